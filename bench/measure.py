@@ -1,0 +1,34 @@
+"""Timing contenders fairly."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+OURS = "tensorferry"
+
+
+def race(
+    contenders: Mapping[str, Callable[[], object]], runs: int = 7, before_each: Callable[[], object] = lambda: None
+) -> dict[str, float]:
+    """The median seconds of each. They run in turn, after one round that warms the caches."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(runs + 1):
+        for name, contender in contenders.items():
+            before_each()
+            start = time.perf_counter()
+            contender()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(own[1:]) for name, own in times.items()}
+
+
+def race_to_file(contenders: Mapping[str, Callable[[], object]], output: Path, runs: int = 7) -> dict[str, float]:
+    """For contenders that all write `output`, which is deleted between runs."""
+    return race(contenders, runs, lambda: output.unlink(missing_ok=True))
+
+
+def report(row: str, seconds: Mapping[str, float], bar: float | None = None) -> None:
+    ratio = min(time for name, time in seconds.items() if name != OURS) / seconds[OURS]
+    verdict = "" if bar is None else f" (bar {bar:g}x: {'met' if ratio >= bar else 'MISSED'})"
+    times = ", ".join(f"{name} {time:.3f} s" for name, time in seconds.items())
+    print(f"{row}: {ratio:.2f}x{verdict}; {times}", flush=True)

@@ -1,0 +1,140 @@
+"""The benchmarks. Each runs tensorferry and its peers in turn, on the same number of threads, and compares outputs."""
+
+import argparse
+import ctypes
+import filecmp
+import os
+import subprocess
+import tempfile
+import zipfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import save_file
+
+from judges import ggml
+from judges.gguf_files import BLOCKS, write_llama
+from judges.programs import BUILD, convert, peak_memory, run, run_peer
+from measure import OURS, race, race_to_file, report
+
+THREADS = 2
+MIB = 1 << 20
+
+
+def weights(*shape: int) -> NDArray[np.float32]:
+    return np.random.default_rng(0).standard_normal(shape, np.float32) * np.float32(0.02)
+
+
+def npz(folder: Path) -> None:
+    """1 GiB in 64 tensors, to safetensors, with the CRCs checked."""
+    source, output = folder / "in.npz", folder / "out.safetensors"
+    base = weights(2048, 2048)
+    arrays: dict[str, Any] = {f"layer.{i}.weight": base + np.float32(i) for i in range(64)}
+    np.savez(source, **arrays)
+    del arrays
+    os.sync()
+    ours = partial(convert, source, output, "--threads", THREADS)
+    report("npz", race_to_file({OURS: ours, "cp": partial(subprocess.check_call, ["cp", source, output])}, output), 1)
+
+    def in_python() -> None:
+        save_file(dict(np.load(source)), output)
+
+    report("npz, against Python", race_to_file({OURS: ours, "NumPy + safetensors": in_python}, output, runs=3))
+    assert filecmp.cmp(output, convert(source, folder / "ours.safetensors"), shallow=False)
+
+
+def llama(folder: Path) -> Path:
+    return write_llama(folder / "bf16.gguf", width=1024, hidden=3584, layers=8, heads=16, kv_heads=4, vocab=16384)
+
+
+def against_llama_quantize(row: str, source: Path, ours: list[str], theirs: list[str], bar: float | None) -> None:
+    """`theirs` is llama-quantize's options, and last its type."""
+    output = source.with_name("out.gguf")
+    os.sync()
+    contenders = {
+        OURS: partial(convert, source, output, *ours, "--threads", THREADS),
+        "llama-quantize": partial(run_peer, "llama-quantize", *theirs[:-1], source, output, theirs[-1], THREADS),
+    }
+    report(row, race_to_file(contenders, output, runs=3 if "--quantize" in ours else 7), bar)
+    assert filecmp.cmp(output, convert(source, source.with_name("ours.gguf"), *ours), shallow=False)
+
+
+def dequantize(folder: Path) -> None:
+    """A Llama of 142 M weights, from Q4_K_M to bf16."""
+    source = folder / "q4_k_m.gguf"
+    run_peer("llama-quantize", llama(folder), source, "Q4_K_M")
+    against_llama_quantize("dequantize", source, ["--dtype", "bf16"], ["--allow-requantize", "BF16"], 5)
+
+
+def quantize(folder: Path) -> None:
+    """The same Llama, from bf16 to Q4_K throughout."""
+    against_llama_quantize("quantize", llama(folder), ["--quantize", "Q4_K", "--pure"], ["--pure", "Q4_K"], None)
+
+
+def transcode(source: str, data: NDArray[Any], shape: tuple[int, ...], target: str, out: NDArray[Any]) -> None:
+    function = ctypes.CDLL(str(BUILD / "bench/libbench_kernels.so")).transcode
+    function.argtypes = [ctypes.c_char_p, ctypes.c_void_p, *[ctypes.c_uint64] * 2, ctypes.c_char_p, ctypes.c_void_p]
+    function.restype = ctypes.c_bool
+    assert function(source.encode(), data.ctypes.data, *shape, target.encode(), out.ctypes.data)
+
+
+def encoders(_: Path) -> None:
+    """4 M Gaussian weights in memory, on one thread."""
+    values = weights(1024, 4096)
+    for encoding, bar in [("q4_k", 12), ("q8_0", None)]:
+        ours, theirs = np.zeros((2, values.size // BLOCKS[encoding].values * BLOCKS[encoding].size), np.uint8)
+        contenders = {
+            OURS: partial(transcode, "f32", values, values.shape, encoding, ours),
+            "ggml_quantize_chunk": partial(ggml.quantize, encoding, values, theirs),
+        }
+        report(f"encode {encoding}", race(contenders), bar)
+        assert np.array_equal(ours, theirs)
+
+
+def memory(folder: Path) -> None:
+    """Peak resident memory on two threads, for one tensor of 1 GiB and of 10 GiB. Needs 25 GB of disk."""
+    # Few enough distinct values to deflate in reasonable time.
+    piece = np.round(weights(4 * MIB) * 50).tobytes()
+    for gib in (1, 10):
+        deflated, plain = folder / "deflated.npz", folder / "plain.safetensors"
+        with (
+            zipfile.ZipFile(deflated, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+            archive.open("w.npy", "w", force_zip64=True) as member,
+        ):
+            header = {"descr": "<f4", "fortran_order": False, "shape": (gib * 16384, 16384)}
+            np.lib.format.write_array_header_1_0(member, header)
+            for _ in range(gib * 1024 * MIB // len(piece)):
+                member.write(piece)
+        for name, source, output, *options in [
+            ("deflated NPZ to safetensors", deflated, plain),
+            ("safetensors to NPZ", plain, folder / "out.npz"),
+            ("deflated NPZ to Q4_K", deflated, folder / "out.gguf", "--quantize", "Q4_K"),
+        ]:
+            peak = peak_memory("convert", source, output, "--threads", THREADS, *options) / MIB
+            print(f"memory, {gib} GiB, {name}: {peak:.1f} MiB (bar 64: {'met' if peak < 64 else 'MISSED'})", flush=True)
+            if output != plain:
+                Path(str(output)).unlink()
+        plain.unlink()
+
+
+ROWS: dict[str, Callable[[Path], None]] = {row.__name__: row for row in (npz, dequantize, quantize, encoders, memory)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(ROWS)}; by default, all")
+    names = parser.parse_args().names or list(ROWS)
+    if unknown := set(names) - set(ROWS):
+        parser.error(f"there is no benchmark {min(unknown)}; there are {', '.join(ROWS)}")
+    print(run("--version").stdout, end="")
+    for name in names:
+        with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+            ROWS[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()

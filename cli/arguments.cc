@@ -1,0 +1,144 @@
+#include "arguments.h"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+namespace ferry::cli {
+namespace {
+
+constexpr const char* kSourceHelp = "A file, a Hugging Face folder, a shard index, or the first file of a split GGUF";
+
+template <class Number>
+Number parse_count(const std::string& text) {
+  Number value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value == 0) {
+    throw std::invalid_argument(fmt::format("\"{}\" is not a whole number above 0", printable(text)));
+  }
+  return value;
+}
+
+uint64_t parse_nonzero_size(const std::string& text) {
+  const uint64_t size = parse_size(text);
+  if (size == 0) throw std::invalid_argument("the size must be above 0");
+  return size;
+}
+
+std::pair<std::string, std::string> split_at_equals(const std::string& text) {
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos) throw std::invalid_argument(fmt::format("\"{}\" has no = in it", printable(text)));
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+Rename parse_rename(const std::string& text) {
+  auto [from, to] = split_at_equals(text);
+  return {std::move(from), std::move(to)};
+}
+
+MetadataEdit parse_edit(const std::string& text) {
+  auto [key, value] = split_at_equals(text);
+  const size_t colon = key.rfind(':');
+  if (colon == std::string::npos) return {std::move(key), std::move(value)};
+  return {key.substr(0, colon), std::move(value), key.substr(colon + 1)};
+}
+
+// An option that takes one value each time it is given, and hands it to `take`.
+CLI::Option* add_value(CLI::App& command, const std::string& flag, const std::string& placeholder, const std::string& help,
+                       std::function<void(const std::string&)> take) {
+  const auto take_all = [flag, take = std::move(take)](const std::vector<std::string>& values) {
+    try {
+      for (const std::string& value : values) take(value);
+    } catch (const std::invalid_argument& error) {
+      throw std::invalid_argument(fmt::format("{}: {}", flag, error.what()));
+    }
+    return true;
+  };
+  return command.add_option(flag, take_all, help)->type_name(placeholder);
+}
+
+template <class Target, class Parse>
+CLI::Option* add_parsed(CLI::App& command, const std::string& flag, const std::string& placeholder, const std::string& help,
+                        Target& target, Parse parse) {
+  return add_value(command, flag, placeholder, help, [&target, parse](const std::string& text) { target = parse(text); });
+}
+
+template <class Item, class Parse>
+void add_repeated(CLI::App& command, const std::string& flag, const std::string& placeholder, const std::string& help,
+                  std::vector<Item>& list, Parse parse) {
+  add_value(command, flag, placeholder, help, [&list, parse](const std::string& text) { list.push_back(parse(text)); })
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+void add_limits(CLI::App& command, Limits& limits) {
+  const auto add = [&](const char* flag, bool is_size, const char* what, uint64_t& limit) {
+    const std::string help = fmt::format("{} (default {})", what, is_size ? format_size(limit) : std::to_string(limit));
+    add_parsed(command, flag, is_size ? "SIZE" : "N", help, limit, is_size ? parse_nonzero_size : parse_count<uint64_t>)->group("Limits");
+  };
+  add("--max-header-size", true, "A JSON or NPY header, or a zip directory", limits.max_header_size);
+  add("--max-metadata-size", true, "A GGUF's metadata", limits.max_metadata_size);
+  add("--max-tensors", false, "The number of tensors", limits.max_tensors);
+  add("--max-nesting", false, "The depth of nested values", limits.max_nesting);
+  add("--max-expansion", false, "Output over stored size, for output above 4 GiB", limits.max_expansion);
+}
+
+CLI::App* add_inspect(CLI::App& app, Inspect& inspect) {
+  CLI::App& command = *app.add_subcommand("inspect", "List the tensors and metadata of a file, reading only its headers");
+  command.add_option("SRC", inspect.source, kSourceHelp)->required()->type_name("");
+  command.add_flag("--json", inspect.json, "Print JSON, with nothing folded or shortened");
+  command.add_flag("--all", inspect.describe.all, "List every tensor, and every value in full");
+  add_limits(command, inspect.limits);
+  return &command;
+}
+
+void add_convert(CLI::App& app, Convert& convert) {
+  CLI::App& command = *app.add_subcommand("convert", "Write tensors in another format, dtype or quantization");
+  ConvertOptions& options = convert.options;
+  const auto as_is = [](const std::string& text) { return text; };
+  command.add_option("SRC", convert.source, kSourceHelp)->required()->type_name("");
+  command.add_option("DST", convert.destination, "Ends in .safetensors, .gguf, .npz or .npy, or in / for a folder")->required()->type_name("");
+  add_parsed(command, "--dtype", "T", "Cast floating and quantized tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2", options.dtype, parse_dtype);
+  add_parsed(command, "--quantize", "Q", "Quantize matrices, for GGUF: Q8_0 or Q4_K", options.quantize, as_is);
+  command.add_flag("--pure", options.pure, "Give every matrix of a model the same type");
+  command.add_flag("--allow-requantize", options.allow_requantize, "Quantize tensors that are already quantized");
+  add_repeated(command, "--include", "GLOB", "Take only the tensors that match (repeatable)", options.include, as_is);
+  add_repeated(command, "--exclude", "GLOB", "Leave out the tensors that match (repeatable)", options.exclude, as_is);
+  add_repeated(command, "--rename", "FROM=TO", "Replace text in the tensors' names (repeatable)", options.rename, parse_rename);
+  add_repeated(command, "--metadata", "KEY[:TYPE]=VALUE", "Set a metadata key (repeatable)", options.metadata, parse_edit);
+  add_parsed(command, "--max-shard-size", "SIZE", "Split the output, for example at 5GB", options.max_shard_size, parse_nonzero_size);
+  add_parsed(command, "--to", "FORMAT", "The format, whatever DST ends in: safetensors, gguf, npz, npy", options.to, as_is);
+  command.add_flag("--compress", options.compress, "Deflate the members of an NPZ");
+  command.add_flag("--raw", options.raw, "Move tensors as they are between a model's folder and GGUF");
+  add_parsed(command, "--threads", "N", "The number of threads (default: all processors)", options.threads, parse_count<unsigned>);
+  command.add_flag("--dry-run", options.dry_run, "Print what would be written, and write nothing");
+  command.add_flag("--sync", options.sync, "Wait until the output is on the disk");
+  command.add_flag("-q,--quiet", convert.quiet, "Print only warnings and errors");
+  add_limits(command, options.limits);
+}
+
+}  // namespace
+
+Command parse_arguments(int argc, const char* const* argv) {
+  CLI::App app("Moves tensors between safetensors, NumPy and GGUF files: exactly, in constant memory.", "tensorferry");
+  app.get_formatter()->column_width(32);
+  app.set_version_flag("--version", [] { return fmt::format("tensorferry {} ({})\n", version(), simd_target()); });
+  app.require_subcommand(0, 1);
+  Inspect inspect;
+  Convert convert;
+  const CLI::App* inspect_command = add_inspect(app, inspect);
+  add_convert(app, convert);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return Print{app.help()};
+  } catch (const CLI::CallForVersion& text) {
+    return Print{text.what()};
+  } catch (const CLI::ParseError& error) {
+    throw std::invalid_argument(printable(error.what()) + "; see --help");
+  }
+  if (app.get_subcommands().empty()) throw std::invalid_argument("name a command, inspect or convert; see --help");
+  return inspect_command->parsed() ? Command(inspect) : Command(convert);
+}
+
+}  // namespace ferry::cli

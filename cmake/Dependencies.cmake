@@ -1,0 +1,28 @@
+# Finds every library, and names all that are missing in one message. Debian 12's versions are the oldest supported.
+set(missing_debian "")
+set(missing_brew "")
+
+macro(require package debian brew)
+  find_package(${package} QUIET)
+  if(NOT ${package}_FOUND)
+    string(APPEND missing_debian " ${debian}")
+    string(APPEND missing_brew " ${brew}")
+  endif()
+endmacro()
+
+find_package(Threads REQUIRED)
+require(hwy libhwy-dev highway)
+require(ISAL libisal-dev isa-l)
+require(ZLIB zlib1g-dev zlib)
+require(fmt libfmt-dev fmt)
+require(nlohmann_json nlohmann-json3-dev nlohmann-json)
+require(CLI11 libcli11-dev cli11)
+if(TENSORFERRY_TESTS)
+  require(GTest libgtest-dev googletest)
+endif()
+
+if(missing_debian AND APPLE)
+  message(FATAL_ERROR "Libraries are missing. Install them with:\n  brew install${missing_brew}")
+elseif(missing_debian)
+  message(FATAL_ERROR "Libraries are missing. Install them with:\n  sudo apt-get install${missing_debian}")
+endif()

@@ -1,0 +1,10 @@
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tensorferry)
+set(version_file ${PROJECT_BINARY_DIR}/tensorferryConfigVersion.cmake)
+write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
+
+install(TARGETS tensorferry_cli)
+install(TARGETS tensorferry EXPORT tensorferryTargets)
+install(DIRECTORY include/tensorferry TYPE INCLUDE)
+install(EXPORT tensorferryTargets NAMESPACE tensorferry:: DESTINATION ${package_dir})
+install(FILES cmake/tensorferryConfig.cmake cmake/FindISAL.cmake ${version_file} DESTINATION ${package_dir})

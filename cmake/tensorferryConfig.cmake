@@ -1,0 +1,10 @@
+# The library is static, so its users link what it links.
+include(CMakeFindDependencyMacro)
+list(PREPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
+find_dependency(ISAL)
+list(POP_FRONT CMAKE_MODULE_PATH)
+find_dependency(Threads)
+find_dependency(hwy)
+find_dependency(ZLIB)
+find_dependency(fmt)
+include(${CMAKE_CURRENT_LIST_DIR}/tensorferryTargets.cmake)

@@ -1,0 +1,66 @@
+/// The contents of a file, or of a set of shards.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "tensorferry/io.h"
+#include "tensorferry/metadata.h"
+#include "tensorferry/tensor.h"
+
+namespace ferry {
+
+/// Tensors with distinct names, in the order in which they were added.
+class TensorList {
+ public:
+  /// Throws std::invalid_argument if the name is taken.
+  void add(Tensor tensor);
+  /// Null if absent. Valid until the next `add`.
+  const Tensor* find(std::string_view name) const;
+
+  size_t size() const { return tensors_.size(); }
+  bool empty() const { return tensors_.empty(); }
+  auto begin() const { return tensors_.begin(); }
+  auto end() const { return tensors_.end(); }
+
+ private:
+  std::vector<Tensor> tensors_;
+  std::unordered_map<std::string, size_t> positions_;
+};
+
+/// Something in a file that is not a tensor, such as an array of strings in an NPZ.
+struct Skipped {
+  std::string name;
+  std::string reason;
+};
+
+/// A file that travels with the weights in a folder: a config, a tokenizer, a licence.
+struct Attachment {
+  /// A file name, with no folder in it.
+  std::string name;
+  std::function<std::shared_ptr<const Source>()> open;
+};
+
+/// What `open` returns and `convert` takes. Build or edit one to write tensors of your own.
+struct Archive {
+  /// "safetensors", "gguf", "npz" or "npy". Empty unless it came from `open`.
+  std::string format = {};
+  /// In file order.
+  TensorList tensors = {};
+  Metadata metadata = {};
+  std::vector<Attachment> attachments = {};
+  std::vector<Skipped> skipped = {};
+  /// The paths that the tensors are read from. `convert` will not write over any of them.
+  std::vector<std::string> files = {};
+  /// The total size of its files or source, against which `Limits::max_expansion` is measured. 0 if it has none.
+  uint64_t stored_size = 0;
+
+  /// Throws std::out_of_range if there is no such tensor.
+  const Tensor& at(std::string_view name) const;
+};
+
+}  // namespace ferry

@@ -1,0 +1,109 @@
+/// Writing files.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorferry/archive.h"
+#include "tensorferry/encoding.h"
+#include "tensorferry/io.h"
+#include "tensorferry/open.h"
+
+namespace ferry {
+
+/// Replaces every occurrence of the text `from` in a tensor's name.
+struct Rename {
+  std::string from;
+  std::string to;
+};
+
+/// Sets a metadata key from text.
+struct MetadataEdit {
+  std::string key;
+  std::string text;
+  /// As in `Value::type_name`. If empty, an existing key keeps its type and a new one is a string.
+  std::string type = {};
+};
+
+/// Bytes of tensor data, as they are in the output before any compression.
+struct Progress {
+  uint64_t done = 0;
+  uint64_t total = 0;
+};
+
+/// The options of `tensorferry convert`, under the same names. With none set, every value arrives exactly.
+struct ConvertOptions {
+  /// Casts floating and quantized tensors; c64 and c128 cast complex ones instead. Integers and bools are left alone.
+  std::optional<DType> dtype = {};
+  /// One of llama-quantize's names, such as "Q8_0".
+  std::string quantize = {};
+  bool pure = false;
+  bool allow_requantize = false;
+
+  /// Globs over whole source names; `*` crosses dots. No `include` means every tensor, and `exclude` wins.
+  std::vector<std::string> include = {};
+  std::vector<std::string> exclude = {};
+  /// Applied in order, after the globs.
+  std::vector<Rename> rename = {};
+  std::vector<MetadataEdit> metadata = {};
+
+  /// The output format, in place of the one that the destination's ending names. A Sink needs it.
+  std::string to = {};
+  /// Bytes of tensor data in each output file; 0 for one file. A larger tensor gets a file to itself.
+  uint64_t max_shard_size = 0;
+  /// Deflates the members of an NPZ.
+  bool compress = false;
+  /// Moves tensors as they are between a model's folder and GGUF.
+  bool raw = false;
+
+  /// 0 for as many as the process may use. The output is the same at any count.
+  unsigned threads = 0;
+  /// Plans and reports, but writes nothing.
+  bool dry_run = false;
+  /// Flushes the output to the disk before returning. Output that replaces a file always is.
+  bool sync = false;
+
+  Limits limits = {};
+  WarningHandler on_warning = {};
+  /// Runs on the calling thread: before any file is made, then about every 50 ms, and last just before the commit.
+  /// Throw from it to cancel the job.
+  std::function<void(const Progress&)> on_progress = {};
+};
+
+/// What a conversion wrote, or what a dry run would write.
+struct Report {
+  struct Entry {
+    std::string name;
+    Shape shape;
+    Encoding from;
+    Encoding to;
+    uint64_t nbytes;
+  };
+  struct File {
+    /// Empty for a Sink.
+    std::string path;
+    /// In a dry run of compressed output, the size before compression.
+    uint64_t size;
+  };
+
+  std::string format;
+  std::vector<Entry> tensors;
+  std::vector<File> files;
+};
+
+/// Writes `source` to the path `destination`, whose ending picks the format; one that ends in "/" is a folder.
+///
+/// The destination appears whole or not at all: after an exception or a kill, what was there before is still there.
+/// Memory use is a few MiB for each thread, whatever the size of the tensors.
+Report convert(const Archive& source, const std::string& destination, const ConvertOptions& options = {});
+
+/// Opens `source` first.
+Report convert(const std::string& source, const std::string& destination, const ConvertOptions& options = {});
+
+/// Writes one file in the format `options.to`.
+Report convert(const Archive& source, Sink& destination, const ConvertOptions& options);
+
+}  // namespace ferry

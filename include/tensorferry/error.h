@@ -1,0 +1,44 @@
+/// What the library throws. Besides the classes here:
+///
+///   std::system_error      the operating system refused (no such file, disk full)
+///   std::invalid_argument  the call is wrong, whatever the input holds
+///   std::out_of_range      there is no tensor or key of that name
+///
+/// Every message is safe to print: control characters that come from a file are escaped.
+#pragma once
+
+#include <stdexcept>
+
+namespace ferry {
+
+/// The job cannot be done with this input.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The input is damaged, or is not a file of tensors.
+class FormatError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The input ends before its header says that it should.
+class TruncatedError : public FormatError {
+ public:
+  using FormatError::FormatError;
+};
+
+/// The input is sound, but tensorferry or the target format cannot handle it.
+class UnsupportedError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The input is past one of the `Limits`. The message names the limit and how to raise it.
+class LimitError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace ferry

@@ -1,0 +1,69 @@
+/// Where bytes come from and where they go. Implement Source or Sink to read or write anything else.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace ferry {
+
+/// A fixed number of bytes, read at offsets. Every method may be called from several threads at once.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  /// What messages call it, such as a path.
+  virtual std::string name() const = 0;
+  virtual uint64_t size() const = 0;
+  /// Fills all of `out`, or throws. The library asks only for ranges within `size()`.
+  virtual void read(uint64_t offset, std::span<std::byte> out) const = 0;
+};
+
+/// Opens a regular file. It is never mapped, so if it shrinks while open, reads throw TruncatedError.
+std::shared_ptr<const Source> file_source(const std::string& path);
+
+/// Borrows `bytes`, which must stay valid and unchanged while the source, or a tensor made from it, lives.
+/// The source holds `owner` for just that long.
+std::shared_ptr<const Source> memory_source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner = {});
+
+/// Takes `bytes` over.
+std::shared_ptr<const Source> memory_source(std::vector<std::byte>&& bytes);
+
+/// One output, which is committed whole or not at all.
+///
+/// A job calls `reserve` (if it knows the size), `write` for every byte once, `flush`, then `commit`. It stops at the
+/// first exception. A sink that was never committed must leave nothing behind.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+
+  /// Announces the exact final size.
+  virtual void reserve(uint64_t /*size*/) {}
+  /// Called from several threads at once, in no set order.
+  virtual void write(uint64_t offset, std::span<const std::byte> bytes) = 0;
+  /// Does the slow part of committing. The job can still be cancelled afterwards.
+  virtual void flush() {}
+  virtual void commit() = 0;
+};
+
+/// Collects the output in memory.
+class MemorySink final : public Sink {
+ public:
+  void reserve(uint64_t size) override;
+  void write(uint64_t offset, std::span<const std::byte> bytes) override;
+  void commit() override;
+
+  /// Moves the committed output out. Empty if no job has committed.
+  std::vector<std::byte> take();
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::byte> pending_;
+  std::vector<std::byte> committed_;
+};
+
+}  // namespace ferry

@@ -1,0 +1,74 @@
+/// Typed key-value metadata. The types are GGUF's, which cover those of every other format.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <unordered_map>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace ferry {
+
+/// A number, a bool, a string (any bytes), an array of one of these, or an array of arrays.
+class Value {
+ public:
+  template <class... T>
+  using ScalarsAndArrays = std::variant<T..., std::vector<T>..., std::vector<Value>>;
+  using Variant = ScalarsAndArrays<std::string, bool, uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, uint64_t,
+                                   int64_t, float, double>;
+
+  /// Keeps the exact type of `value`: 7 is an i32, 7U a u32.
+  template <class T, class = std::enable_if_t<!std::is_same_v<T, Value>>>
+  Value(T value) : variant_(std::move(value)) {}  // NOLINT(google-explicit-constructor)
+
+  /// The value if it has exactly the type T, else null.
+  template <class T>
+  const T* get_if() const {
+    return std::get_if<T>(&variant_);
+  }
+  /// For std::visit.
+  const Variant& variant() const { return variant_; }
+
+  /// "u32", "f32", "bool", "str"; "str[]" for an array of strings; "array[]" for an array of arrays.
+  std::string type_name() const;
+
+  /// Always valid JSON: bytes that are not UTF-8 become U+FFFD, and NaN and the infinities become the strings "NaN",
+  /// "Infinity" and "-Infinity".
+  std::string to_json() const;
+
+  /// Reads `text` as a value of the named type; an array is written as JSON. Throws std::invalid_argument.
+  static Value parse(std::string_view type, std::string_view text);
+
+  bool operator==(const Value& other) const;
+
+ private:
+  Variant variant_;
+};
+
+/// Keys and values, in the order in which they were added.
+class Metadata {
+ public:
+  using Entry = std::pair<std::string, Value>;
+
+  /// Null if absent. Valid until the next change.
+  const Value* find(std::string_view key) const;
+  /// Throws std::out_of_range if absent.
+  const Value& at(std::string_view key) const;
+  /// Replaces the value where it stands, or adds it at the end.
+  void set(std::string key, Value value);
+  void erase(std::string_view key);
+
+  size_t size() const { return entries_.size(); }
+  bool empty() const { return entries_.empty(); }
+  auto begin() const { return entries_.begin(); }
+  auto end() const { return entries_.end(); }
+
+ private:
+  std::vector<Entry> entries_;
+  std::unordered_map<std::string, size_t> positions_;
+};
+
+}  // namespace ferry

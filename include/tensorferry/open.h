@@ -1,0 +1,44 @@
+/// Opening files.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "tensorferry/archive.h"
+#include "tensorferry/io.h"
+
+namespace ferry {
+
+/// Bounds on what an untrusted file may ask for. Past one, the call throws LimitError before it does the work.
+struct Limits {
+  /// Bytes of a safetensors or NPY header, a shard index or a zip directory.
+  uint64_t max_header_size = 100'000'000;
+  /// Bytes of a GGUF's metadata and tensor table.
+  uint64_t max_metadata_size = uint64_t{1} << 30;
+  uint64_t max_tensors = 10'000'000;
+  /// Depth of nested arrays and objects. At most 1,000 takes effect.
+  uint64_t max_nesting = 256;
+  /// Data of over 4 GiB may be at most this many times the bytes stored for it.
+  uint64_t max_expansion = 10'000;
+};
+
+/// Takes one printable line. Runs on the thread that called the library; an exception from it ends the call.
+using WarningHandler = std::function<void(const std::string& message)>;
+
+struct OpenOptions {
+  Limits limits = {};
+  WarningHandler on_warning = {};
+};
+
+/// Opens a file, a Hugging Face folder, a shard index or the first file of a split GGUF.
+///
+/// The format is told from the bytes, never from the name. Only headers are read, and every tensor is checked to lie
+/// inside its file.
+Archive open(const std::string& path, const OpenOptions& options = {});
+
+/// Opens a single file from any Source, such as `memory_source`.
+Archive open(const std::shared_ptr<const Source>& source, const OpenOptions& options = {});
+
+}  // namespace ferry

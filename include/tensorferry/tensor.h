@@ -1,0 +1,86 @@
+/// Lazy tensors.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensorferry/encoding.h"
+#include "tensorferry/io.h"
+
+namespace ferry {
+
+/// Row-major, outermost axis first, in every format. Empty for a scalar.
+using Shape = std::vector<uint64_t>;
+
+/// The elements from `start[i]` up to `start[i] + shape[i]` along each axis i.
+struct Box {
+  Shape start;
+  Shape shape;
+};
+
+class TensorData;
+
+/// A name, a shape, an encoding and a way to get the values, none of which is read until asked for.
+///
+/// Immutable, cheap to copy and safe to use from several threads. It keeps its file open, so it may outlive its Archive.
+class Tensor {
+ public:
+  /// A row-major tensor stored at `offset` in `source`. Throws std::invalid_argument if it does not fit there.
+  Tensor(std::string name, Encoding encoding, Shape shape, std::shared_ptr<const Source> source, uint64_t offset = 0);
+
+  /// A tensor that owns `values`, which are in row-major order.
+  template <class T>
+  static Tensor from_vector(std::string name, Shape shape, std::vector<T> values) {
+    const auto owner = std::make_shared<const std::vector<T>>(std::move(values));
+    return from_bytes(std::move(name), dtype_of<T>(), std::move(shape), std::as_bytes(std::span(*owner)), owner);
+  }
+
+  /// A tensor over exactly `bytes`, which are borrowed as by `memory_source`.
+  static Tensor from_bytes(std::string name, Encoding encoding, Shape shape, std::span<const std::byte> bytes,
+                           std::shared_ptr<const void> owner = {});
+
+  const std::string& name() const { return name_; }
+  const Shape& shape() const;
+  Encoding encoding() const;
+  DType dtype() const { return encoding().dtype(); }
+  /// The number of elements.
+  uint64_t size() const;
+  /// The size in its encoding, before any compression by its container.
+  uint64_t nbytes() const { return encoding().nbytes(size()); }
+
+  Tensor renamed(std::string name) const { return {std::move(name), data_}; }
+
+  /// Writes every element to `out`, row-major, in the encoding `as`, and checks the container's checksum if it has one.
+  ///
+  /// `out` must hold exactly `as.nbytes(size())`; it needs no alignment. Pass `encoding()` for the stored values.
+  /// Floats round to nearest even, and the result counts those that overflowed to infinity (or to the largest value, in
+  /// a type that has no infinity). A value that an integer or quantized encoding cannot hold throws Error, and damaged
+  /// data FormatError; both leave `out` unspecified. Runs on the calling thread.
+  uint64_t read(Encoding as, std::span<std::byte> out) const;
+
+  /// The same for a part, which must fall on the block boundaries of both encodings. Reads only what `box` needs (in a
+  /// compressed member, all that comes before it too), so a checksum is checked only if `box` is the whole tensor.
+  uint64_t read(const Box& box, Encoding as, std::span<std::byte> out) const;
+
+  /// Every element, cast to T.
+  template <class T>
+  std::vector<T> to_vector() const {
+    std::vector<T> values(size());
+    read(dtype_of<T>(), std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+
+  /// For the library's own use.
+  Tensor(std::string name, std::shared_ptr<const TensorData> data) : name_(std::move(name)), data_(std::move(data)) {}
+  const std::shared_ptr<const TensorData>& data() const { return data_; }
+
+ private:
+  std::string name_;
+  std::shared_ptr<const TensorData> data_;
+};
+
+}  // namespace ferry

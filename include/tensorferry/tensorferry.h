@@ -1,0 +1,19 @@
+/// tensorferry moves tensors between files and memory: exactly, in constant memory, on all cores.
+///
+///     ferry::Archive model = ferry::open("model.gguf");                 // Reads headers only.
+///     std::vector<float> norm = model.at("output_norm.weight").to_vector<float>();
+///     ferry::convert(model, "model.safetensors", {.dtype = ferry::DType::kBF16});
+///
+/// Paths and names are UTF-8. The library never prints, exits or aborts: see error.h.
+#pragma once
+
+#include "tensorferry/archive.h"
+#include "tensorferry/convert.h"
+#include "tensorferry/describe.h"
+#include "tensorferry/encoding.h"
+#include "tensorferry/error.h"
+#include "tensorferry/io.h"
+#include "tensorferry/metadata.h"
+#include "tensorferry/open.h"
+#include "tensorferry/runtime.h"
+#include "tensorferry/tensor.h"

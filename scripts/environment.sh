@@ -1,0 +1,59 @@
+# Installs tools and builds, for ./dev. What it installs for the user alone goes in one folder outside the checkout.
+cache=${TENSORFERRY_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tensorferry}
+python=$cache/venv/bin/python
+export TENSORFERRY_PEERS=$cache/peers
+
+# Elsewhere than on Debian or Ubuntu it does nothing, and CMake names the libraries that are missing.
+need_packages() {
+  command -v dpkg-query >/dev/null || return 0
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [ "$(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  echo "Installing ${missing[*]}" >&2
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+need_python() {
+  need_packages python3 python3-venv ca-certificates time
+  if [ -x "$python" ] && cmp -s scripts/requirements.txt "$cache/venv/requirements.txt"; then return; fi
+  echo "Installing Python packages in $cache/venv" >&2
+  python3 -m venv --clear "$cache/venv"
+  "$python" -m pip install --quiet -r scripts/requirements.txt
+  cp scripts/requirements.txt "$cache/venv/"
+}
+
+need_peers() {
+  if cmp -s scripts/peers.txt "$TENSORFERRY_PEERS/peers.txt"; then return; fi
+  local conda
+  conda=$(type -P micromamba mamba conda | head -n 1) || true
+  if [ -z "$conda" ]; then
+    echo "The peers come from conda-forge. Install micromamba, mamba or conda, and run this again." >&2
+    exit 1
+  fi
+  echo "Installing the peers in $TENSORFERRY_PEERS" >&2
+  rm -rf "$TENSORFERRY_PEERS"
+  "$conda" create --quiet --yes --prefix "$TENSORFERRY_PEERS" --override-channels --channel conda-forge --file scripts/peers.txt >/dev/null
+  cp scripts/peers.txt "$TENSORFERRY_PEERS/"
+}
+
+build_folder() { if [ "$1" = dev ]; then echo build; else echo "build/$1"; fi; }
+
+# configure PRESET
+configure() {
+  need_packages g++ cmake ninja-build ccache libhwy-dev libisal-dev zlib1g-dev libfmt-dev nlohmann-json3-dev libcli11-dev \
+    libgtest-dev
+  local options=(-DTENSORFERRY_WERROR="${TENSORFERRY_WERROR:-OFF}")
+  if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 # Lets every checkout share the cache.
+  cmake --preset "$1" "${options[@]}" --log-level=WARNING >/dev/null
+}
+
+# build PRESET [TARGET...]
+build() {
+  configure "$1"
+  ninja -C "$(build_folder "$1")" -j "$(getconf _NPROCESSORS_ONLN)" "${@:2}"
+}

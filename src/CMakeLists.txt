@@ -1,0 +1,17 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_library(tensorferry STATIC ${sources})
+add_library(tensorferry::tensorferry ALIAS tensorferry)
+
+target_compile_features(tensorferry PUBLIC cxx_std_20)
+target_include_directories(tensorferry
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(tensorferry
+  PRIVATE hwy::hwy ISAL::isal ZLIB::ZLIB fmt::fmt Threads::Threads $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+
+# The kernels need 128-bit vectors of a size that is known when compiling. So the fallback is Highway's emulated target,
+# which it avoids on g++ 12.2 for a bug in an operation that we do not use, and Arm runs NEON.
+target_compile_definitions(tensorferry PRIVATE
+  HWY_BROKEN_EMU128=0
+  "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+set_source_files_properties(api/version.cc PROPERTIES COMPILE_DEFINITIONS TENSORFERRY_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,206 @@
+#include "tensorferry/convert.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "api/formats.h"
+#include "api/select.h"
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "base/limits.h"
+#include "engine/fill.h"
+#include "formats/gguf/gguf.h"
+#include "io/file_sink.h"
+#include "io/paths.h"
+#include "io/staging.h"
+#include "recipes/llama_quantize.h"
+
+namespace ferry {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Plans a conversion when it is made, and writes it on request.
+class Conversion {
+ public:
+  // `destination` is empty for a Sink.
+  Conversion(const Archive& source, const std::string& destination, const ConvertOptions& options)
+      : source_(source), destination_(destination), options_(options), format_(output_format(options.to, destination)) {
+    check_options(format_, options);
+    refuse_model_conversion();
+    plan();
+    check_size();
+  }
+
+  const Report& report() const { return report_; }
+
+  void check_destination() const {
+    if (is_folder_output()) check_folder_destination(destination_);
+    for (const Report::File& file : report_.files) {
+      refuse_source(file.path);
+      if (!is_folder_output()) check_replaceable(file.path);
+    }
+    if (!is_staged()) return;
+    const fs::path staged = Staging::folder_for(destination_, staging_kind());
+    for (const std::string& file : source_.files) {
+      if (same_file(folder_of(file), staged) || same_file(folder_of(follow_links(file)), staged)) {
+        fail<Error>("the source is in {}, where the output is gathered; choose another name", printable(staged.string()));
+      }
+    }
+  }
+
+  void write_files() {
+    progress(0);
+    if (!is_staged()) {
+      FileSink sink(destination_, {.sync = options_.sync});
+      return write(0, sink);
+    }
+    const bool replaces = std::ranges::any_of(report_.files, [](const Report::File& file) { return path_exists(file.path); });
+    Staging staging(destination_, staging_kind(), options_.sync || replaces);
+    for (size_t i = 0; i < files_.size(); ++i) write(i, *staging.add(files_[i].name));
+    staging.commit();
+  }
+
+  void write(size_t index, Sink& sink) {
+    constexpr unsigned kMostThreads = 1024;
+    const Layout& layout = files_[index].layout;
+    const FillOptions fill_options{
+        .threads = std::min(options_.threads != 0 ? options_.threads : usable_processors(), kMostThreads),
+        .on_progress = [this](uint64_t done) { progress(done); },
+    };
+    const FillResult result = fill(layout, sink, fill_options);
+    report_.files[index].size = result.size;
+    warn_of_overflows(layout, result);
+    sink.flush();
+    done_ += layout.data_size();
+    progress(0);
+    sink.commit();
+  }
+
+ private:
+  bool is_folder_output() const { return destination_.ends_with('/'); }
+  bool is_staged() const { return is_folder_output() || files_.size() > 1; }
+  Staging::Kind staging_kind() const { return is_folder_output() ? Staging::Kind::kFolder : Staging::Kind::kSiblings; }
+
+  void refuse_model_conversion() const {
+    const bool to_gguf = &format_ == &gguf::kFormat;
+    const bool from_folder = std::ranges::count(source_.attachments, "config.json", &Attachment::name) != 0;
+    const bool from_gguf = source_.format == gguf::kFormat.name && llama_quantize::is_model(source_.metadata);
+    if (options_.raw || !(to_gguf ? from_folder && source_.format != gguf::kFormat.name : from_gguf && is_folder_output())) return;
+    fail<UnsupportedError>("tensorferry does not translate a model's names, config and tokenizer between a Hugging Face "
+                           "folder and GGUF; add --raw to move the tensors as they are");
+  }
+
+  void refuse_source(const std::string& path) const {
+    if (!path_exists(path) || std::ranges::none_of(source_.files, [&](const auto& file) { return same_file(file, path); })) return;
+    fail<Error>("{} is the source, and will not be overwritten; choose another name", printable(path));
+  }
+
+  void plan() {
+    Selection selection = select(source_, format_, options_);
+    report_.format = format_.name;
+    for (const OutputTensor& tensor : selection.tensors) {
+      report_.tensors.push_back({tensor.name(), tensor.source.shape(), tensor.source.encoding(), tensor.encoding, tensor.nbytes()});
+    }
+    // transformers wants to know the framework of a folder's weights.
+    if (is_folder_output() && format_.name == "safetensors" && selection.metadata.find("format") == nullptr) {
+      selection.metadata.set("format", "pt");
+    }
+
+    const std::string extension = fmt::format(".{}", format_.name);
+    const std::string name = is_folder_output() ? "model" + extension : fs::path(destination_).filename().string();
+    const std::string stem = name.substr(0, name.size() - (lower_case(name).ends_with(extension) ? extension.size() : 0));
+    files_ = format_.plan({std::move(selection.tensors), selection.metadata, stem, options_});
+    if (files_.size() == 1) files_[0].name = name;
+    plan_attachments();
+
+    for (const OutputFile& file : files_) {
+      const std::string path = is_staged() ? (fs::path(destination_).parent_path() / file.name).string() : destination_;
+      report_.files.push_back({path, file.layout.size()});
+      total_ = saturating_add(total_, file.layout.data_size());
+    }
+  }
+
+  // An attachment is copied as a file that holds one tensor of bytes.
+  void plan_attachments() {
+    std::vector<std::string> left_out;
+    std::vector<OutputFile> copies;
+    for (const Attachment& attachment : source_.attachments) {
+      const std::string& name = attachment.name;
+      if (!is_folder_output() || std::ranges::count(files_, name, &OutputFile::name) != 0) {
+        left_out.push_back(name);
+        continue;
+      }
+      if (name.empty() || name == "." || name == ".." || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+        fail<std::invalid_argument>("the attachment {} does not have a plain file name", quote(name));
+      }
+      const std::shared_ptr<const Source> contents = attachment.open();
+      copies.push_back({name, layout_with_header({}, {{Tensor(name, DType::kU8, {contents->size()}, contents), DType::kU8}})});
+    }
+    files_.insert(files_.begin(), copies.begin(), copies.end());
+    if (!left_out.empty()) warn(options_.on_warning, "only a folder can carry these files, so they are left out: {}", quote_some(left_out));
+  }
+
+  void check_size() const {
+    if (source_.stored_size == 0) return;
+    uint64_t size = 0;
+    for (const Report::File& file : report_.files) size = saturating_add(size, file.size);
+    check_expansion(options_.limits, destination_.empty() ? "the output" : destination_, source_.stored_size, size);
+  }
+
+  void progress(uint64_t done_in_file) const {
+    if (options_.on_progress) options_.on_progress({done_ + done_in_file, total_});
+  }
+
+  void warn_of_overflows(const Layout& layout, const FillResult& result) const {
+    std::vector<std::string> names;
+    uint64_t count = 0;
+    std::string_view type;
+    for (size_t i = 0; i < layout.tensors.size(); ++i) {
+      if (result.overflows[i] == 0) continue;
+      names.push_back(layout.tensors[i].name());
+      count += result.overflows[i];
+      type = layout.tensors[i].encoding.name();
+    }
+    if (count == 0) return;
+    const bool saturates = type.starts_with("f8") && type != dtype_name(DType::kF8E5M2);
+    warn(options_.on_warning, "{} overflowed {} and became {}, in {}", count_of(count, "value"), type,
+         saturates ? "its largest value" : "infinity", quote_some(names));
+  }
+
+  const Archive& source_;
+  const std::string& destination_;
+  const ConvertOptions& options_;
+  const Format& format_;
+  std::vector<OutputFile> files_;
+  Report report_;
+  uint64_t done_ = 0;
+  uint64_t total_ = 0;
+};
+
+}  // namespace
+
+Report convert(const Archive& source, const std::string& destination, const ConvertOptions& options) {
+  if (destination.empty() || destination.find('\0') != std::string::npos) {
+    fail<std::invalid_argument>("{} is not a path to write to", quote(destination));
+  }
+  Conversion conversion(source, destination, options);
+  conversion.check_destination();
+  if (!options.dry_run) conversion.write_files();
+  return conversion.report();
+}
+
+Report convert(const std::string& source, const std::string& destination, const ConvertOptions& options) {
+  check_options(output_format(options.to, destination), options);  // A wrong call is reported ahead of a bad file.
+  return convert(open(source, {options.limits, options.on_warning}), destination, options);
+}
+
+Report convert(const Archive& source, Sink& destination, const ConvertOptions& options) {
+  if (options.max_shard_size != 0) throw std::invalid_argument("a Sink takes one file, so it cannot have shards");
+  const std::string no_path;
+  Conversion conversion(source, no_path, options);
+  if (!options.dry_run) conversion.write(0, destination);
+  return conversion.report();
+}
+
+}  // namespace ferry

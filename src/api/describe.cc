@@ -1,0 +1,218 @@
+#include "tensorferry/describe.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "api/table.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "encodings/spec.h"
+#include "tensor/value.h"
+
+namespace ferry {
+namespace {
+
+std::string format_count(uint64_t count) { return format_scaled(count, {"", "k", "M", "B", "T"}); }
+
+struct Totals {
+  uint64_t tensors = 0;
+  uint64_t parameters = 0;
+  uint64_t nbytes = 0;
+
+  void add(const Tensor& tensor) {
+    ++tensors;
+    parameters += tensor.size();
+    nbytes += tensor.nbytes();
+  }
+
+  std::string bits_per_weight() const {
+    if (parameters == 0 || nbytes == 0) return "-";
+    return fmt::format("{:.2f}", 8 * static_cast<double>(nbytes) / static_cast<double>(parameters));
+  }
+};
+
+std::string describe_encodings(const Archive& archive) {
+  std::map<std::string_view, Totals> by_name;
+  for (const Tensor& tensor : archive.tensors) by_name[tensor.encoding().name()].add(tensor);
+  std::vector<std::pair<std::string_view, Totals>> rows(by_name.begin(), by_name.end());
+  std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second.nbytes; });
+
+  Table table("lrrrr");
+  table.add({"encoding", "tensors", "parameters", "size", "bits/weight"});
+  for (const auto& [name, totals] : rows) {
+    table.add({std::string(name), with_commas(totals.tensors), format_count(totals.parameters), format_size(totals.nbytes),
+               totals.bits_per_weight()});
+  }
+  return table.text();
+}
+
+template <class T>
+std::string shortened(const T& value) {
+  constexpr size_t kMostCharacters = 60;
+  constexpr size_t kMostItems = 6;
+  if constexpr (std::is_same_v<T, std::string>) {
+    const std::string_view shown = first_code_points(value, kMostCharacters);
+    return shown.size() == value.size() ? json_string(value) : fmt::format("{}... ({})", json_string(shown), format_size(value.size()));
+  } else if constexpr (kIsVector<T>) {
+    std::string items;
+    size_t shown = 0;
+    for (; shown < std::min(value.size(), kMostItems) && items.size() < kMostCharacters; ++shown) {
+      items += (shown == 0 ? "" : ", ") + shortened<typename T::value_type>(value[shown]);
+    }
+    return shown == value.size() ? '[' + items + ']' : fmt::format("[{}, ...] ({})", items, count_of(value.size(), "item"));
+  } else if constexpr (std::is_same_v<T, Value>) {
+    return std::visit([](const auto& inner) { return shortened(inner); }, value.variant());
+  } else {
+    return Value(value).to_json();
+  }
+}
+
+std::string describe_metadata(const Metadata& metadata, bool all) {
+  Table table("lll");
+  for (const auto& [key, value] : metadata) table.add({printable(key), value.type_name(), all ? value.to_json() : shortened(value)});
+  return table.text();
+}
+
+// Tensors that differ only in the numbers in their names, such as the same matrix of every layer.
+struct Family {
+  const Tensor* first;
+  std::vector<std::string_view> texts;         // Around the numbers.
+  std::vector<std::vector<uint64_t>> numbers;  // For each place, the value in each tensor.
+  Totals totals;
+};
+
+// A number is a whole part of a name, between separators: "blk.12.attn", but not "fc1" or "ln_1".
+Family family_of(const Tensor& tensor, bool fold) {
+  Family family{&tensor, {}, {}, {}};
+  const std::string_view name = tensor.name();
+  size_t text_start = 0;
+  for (size_t start = 0, end = 0; fold && start < name.size(); start = end + 1) {
+    end = std::min(name.find_first_of("./", start), name.size());
+    const size_t digits = name.starts_with("arr_") && start == 0 ? 4 : start;  // NumPy's default names.
+    const auto number = parse_number<uint32_t>(name.substr(digits, end - digits));
+    if (!number || (name[digits] == '0' && end - digits > 1)) continue;
+    family.texts.push_back(name.substr(text_start, digits - text_start));
+    family.numbers.push_back({*number});
+    text_start = end;
+  }
+  family.texts.push_back(name.substr(text_start));
+  return family;
+}
+
+// "7", "{0..31}" or "{0,1,4..6}".
+std::string describe_numbers(std::vector<uint64_t> numbers) {
+  constexpr size_t kMostCharacters = 24;
+  std::ranges::sort(numbers);
+  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+  if (numbers.size() == 1) return std::to_string(numbers[0]);
+  std::string out;
+  for (size_t i = 0, last = 0; i < numbers.size(); i = last + 1) {
+    if (out.size() > kMostCharacters) return fmt::format("{{{},...}}", out);
+    for (last = i; last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1;) ++last;
+    out += fmt::format("{}{}", i == 0 ? "" : ",", numbers[i]);
+    if (last > i) out += fmt::format("{}{}", last == i + 1 ? "," : "..", numbers[last]);
+  }
+  return '{' + out + '}';
+}
+
+std::string describe_tensors(const TensorList& tensors, bool fold) {
+  std::vector<Family> families;
+  std::map<std::tuple<std::vector<std::string_view>, Shape, std::string_view>, size_t> positions;
+  for (const Tensor& tensor : tensors) {
+    const Family own = family_of(tensor, fold);
+    const auto [position, added] = positions.try_emplace({own.texts, tensor.shape(), tensor.encoding().name()}, families.size());
+    if (added) families.push_back(own);
+    Family& family = families[position->second];
+    for (size_t i = 0; !added && i < own.numbers.size(); ++i) family.numbers[i].push_back(own.numbers[i][0]);
+    family.totals.add(tensor);
+  }
+
+  const bool folded = families.size() < tensors.size();
+  Table table("lllrr");
+  table.add({"name", "shape", "encoding", "size", folded ? "count" : ""});
+  for (const Family& family : families) {
+    std::string name = printable(family.texts[0]);
+    for (size_t i = 0; i < family.numbers.size(); ++i) name += describe_numbers(family.numbers[i]) + printable(family.texts[i + 1]);
+    const Encoding encoding = family.first->encoding();
+    table.add({name, format_shape(family.first->shape()), std::string(encoding.name()),
+               encoding == kUnknownEncoding ? "?" : format_size(family.first->nbytes()),
+               family.totals.tensors > 1 ? "x " + with_commas(family.totals.tensors) : ""});
+  }
+  return table.text();
+}
+
+// The items one to a line, between brackets, as the value of a member of the root.
+template <class List, class Describe>
+std::string json_lines(const List& list, std::string_view brackets, Describe describe_item) {
+  std::string out(1, brackets[0]);
+  for (const auto& item : list) (out += out.size() == 1 ? "\n    " : ",\n    ") += describe_item(item);
+  return out + (out.size() == 1 ? "" : "\n  ") + brackets[1];
+}
+
+Totals totals_of(const Archive& archive) {
+  Totals totals;
+  for (const Tensor& tensor : archive.tensors) totals.add(tensor);
+  return totals;
+}
+
+}  // namespace
+
+std::string describe(const Archive& archive, const DescribeOptions& options) {
+  const Totals totals = totals_of(archive);
+  std::string out = archive.format.empty() ? "archive" : printable(archive.format);
+  if (archive.files.size() > 1) out += fmt::format(" in {} files", archive.files.size());
+  out += fmt::format(": {}, {} parameters, {}", count_of(totals.tensors, "tensor"), format_count(totals.parameters), format_size(totals.nbytes));
+  out += totals.nbytes == 0 ? "\n" : fmt::format(", {} bits per weight\n", totals.bits_per_weight());
+
+  if (!archive.tensors.empty()) out += "\nEncodings\n" + describe_encodings(archive);
+  if (!archive.metadata.empty()) out += "\nMetadata\n" + describe_metadata(archive.metadata, options.all);
+  if (!archive.tensors.empty()) out += "\nTensors\n" + describe_tensors(archive.tensors, !options.all);
+  if (!archive.attachments.empty()) out += "\nOther files\n";
+  for (const Attachment& attachment : archive.attachments) out += "  " + printable(attachment.name) + '\n';
+  Table skipped("ll");
+  for (const Skipped& other : archive.skipped) skipped.add({printable(other.name), printable(other.reason)});
+  if (!archive.skipped.empty()) out += "\nNot tensors\n" + skipped.text();
+  const bool has_bf16 = std::ranges::count(archive.tensors, DType::kBF16, &Tensor::dtype) != 0;
+  if (has_bf16 && archive.format.starts_with("np")) out += "\nNumPy has no bf16: these are its untyped V2, read as bf16 by convention.\n";
+  return out;
+}
+
+std::string describe_json(const Archive& archive) {
+  const Totals totals = totals_of(archive);
+  const auto entry = [](const Metadata::Entry& item) { return json_string(item.first) + ": " + item.second.to_json(); };
+  const auto type = [](const Metadata::Entry& item) { return json_string(item.first) + ": " + json_string(item.second.type_name()); };
+  const auto tensor = [](const Tensor& item) {
+    const bool known = item.encoding() != kUnknownEncoding;
+    return fmt::format(R"({{"name": {}, "shape": {}, "dtype": {}, "encoding": "{}", "nbytes": {}}})", json_string(item.name()),
+                       format_shape(item.shape()), known ? json_string(dtype_name(item.dtype())) : "null",
+                       item.encoding().name(), known ? std::to_string(item.nbytes()) : "null");
+  };
+  const auto skipped = [](const Skipped& item) {
+    return fmt::format(R"({{"name": {}, "reason": {}}})", json_string(item.name), json_string(item.reason));
+  };
+  return fmt::format(
+      "{{\n  \"format\": {},\n  \"parameters\": {},\n  \"nbytes\": {},\n  \"metadata\": {},\n  \"metadata_types\": {},\n"
+      "  \"tensors\": {},\n  \"attachments\": {},\n  \"skipped\": {}\n}}\n",
+      json_string(archive.format), totals.parameters, totals.nbytes, json_lines(archive.metadata, "{}", entry),
+      json_lines(archive.metadata, "{}", type), json_lines(archive.tensors, "[]", tensor),
+      json_lines(archive.attachments, "[]", [](const Attachment& item) { return json_string(item.name); }),
+      json_lines(archive.skipped, "[]", skipped));
+}
+
+std::string describe(const Report& report) {
+  Table tensors("llllr");
+  tensors.add({"name", "shape", "from", "to", "size"});
+  for (const Report::Entry& tensor : report.tensors) {
+    tensors.add({printable(tensor.name), format_shape(tensor.shape), std::string(tensor.from.name()), std::string(tensor.to.name()),
+                 format_size(tensor.nbytes)});
+  }
+  Table files("lrr");
+  for (const Report::File& file : report.files) {
+    files.add({printable(file.path), format_size(file.size), fmt::format("({} bytes)", file.size)});
+  }
+  return "Tensors\n" + tensors.text() + "\nFiles\n" + files.text();
+}
+
+}  // namespace ferry

@@ -1,0 +1,45 @@
+#include "api/formats.h"
+
+#include <algorithm>
+
+#include "api/diagnose.h"
+#include "base/fail.h"
+#include "formats/gguf/gguf.h"
+#include "formats/numpy/numpy.h"
+#include "formats/safetensors/safetensors.h"
+#include "formats/shard_index/shard_index.h"
+#include "io/sources.h"
+
+namespace ferry {
+namespace {
+
+// In the order in which they are tried. A safetensors length can look like zip's signature, or like an opening brace.
+constexpr const Format* kFormats[] = {&gguf::kFormat, &numpy::kNpy, &safetensors::kFormat, &numpy::kNpz, &shard_index::kFormat};
+
+}  // namespace
+
+const Format& detect_format(const Source& source) {
+  const std::string head = read_string(source, 0, std::min<uint64_t>(source.size(), kProbeBytes));
+  for (const Format* format : kFormats) {
+    if (format->probe(head)) return *format;
+  }
+  fail_unrecognized(source, head);
+}
+
+const Format& output_format(std::string_view to, std::string_view path) {
+  if (to.empty() && path.ends_with('/')) return safetensors::kFormat;
+  const std::string_view wanted = to.empty() ? path : to;
+  const std::string ending = lower_case(wanted.substr(wanted.rfind('.') + 1));
+  std::string names;
+  for (const Format* format : kFormats) {
+    if (format->plan == nullptr) continue;
+    if (format->name == ending && (!to.empty() || ending.size() < path.size())) return *format;
+    (names += names.empty() ? "" : ", ") += format->name;
+  }
+  if (!to.empty()) fail<std::invalid_argument>("{} is not a format that can be written; --to takes {}", quote(to), names);
+  if (path.empty()) fail<std::invalid_argument>("name the output's format with --to: {}", names);
+  fail<std::invalid_argument>("the ending of {} names no format; end it in one of {}, or in / for a folder, or use --to",
+                              quote(path), names);
+}
+
+}  // namespace ferry

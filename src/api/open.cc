@@ -1,0 +1,94 @@
+#include "tensorferry/open.h"
+
+#include <filesystem>
+
+#include "api/folder.h"
+#include "api/formats.h"
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "base/limits.h"
+#include "io/paths.h"
+#include "io/sources.h"
+
+namespace ferry {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Opens one source and the parts that it names, and holds their sum to the limits.
+class Opener {
+ public:
+  explicit Opener(const OpenOptions& options) : options_(options) {}
+
+  Archive open_file(const std::string& path) {
+    std::vector<std::shared_ptr<const Source>> cuts;
+    for (const std::string& cut : find_cuts(path)) cuts.push_back(add_file(cut));
+    const auto open_part = [&](const std::string& name) {
+      const fs::path part = fs::path(path).parent_path() / name;
+      if (!path_exists(part)) {
+        fail<FormatError>("{}: the shard {} is missing; download it into the same folder", printable(path), quote(name));
+      }
+      Archive archive = open_one({add_file(part.string()), options_, name, nullptr});
+      part_tensors_ += archive.tensors.size();
+      check_tensor_count(options_.limits, path, part_tensors_);
+      return archive;
+    };
+    const auto source = cuts.size() == 1 ? cuts[0] : concatenate(cuts);
+    return open_whole({source, options_, fs::path(path).filename().string(), open_part});
+  }
+
+  Archive open_source(const std::shared_ptr<const Source>& source) {
+    stored_bytes_ = source->size();
+    return open_whole({source, options_, {}, [&](const std::string& name) -> Archive {
+                         fail_in<UnsupportedError>(*source, "it needs the file {} too, so open it by its path", quote(name));
+                       }});
+  }
+
+ private:
+  std::shared_ptr<const Source> add_file(const std::string& path) {
+    auto source = file_source(path);
+    files_.push_back(fs::absolute(path).string());
+    stored_bytes_ += source->size();
+    return source;
+  }
+
+  static Archive open_one(const OpenContext& context) {
+    const Format& format = detect_format(*context.source);
+    Archive archive = format.open(context);
+    if (archive.format.empty()) archive.format = format.name;
+    return archive;
+  }
+
+  Archive open_whole(const OpenContext& context) {
+    Archive archive = open_one(context);
+    uint64_t nbytes = 0;
+    for (const Tensor& tensor : archive.tensors) nbytes = saturating_add(nbytes, tensor.nbytes());
+    check_tensor_count(options_.limits, context.source->name(), archive.tensors.size());
+    check_expansion(options_.limits, context.source->name(), stored_bytes_, nbytes);
+    archive.files = files_;
+    archive.stored_size = stored_bytes_;
+    return archive;
+  }
+
+  const OpenOptions& options_;
+  std::vector<std::string> files_;
+  uint64_t stored_bytes_ = 0;
+  uint64_t part_tensors_ = 0;
+};
+
+}  // namespace
+
+Archive open(const std::string& path, const OpenOptions& options) {
+  if (path.find('\0') != std::string::npos) fail<std::invalid_argument>("the path {} has a NUL in it", quote(path));
+  if (!is_folder(path)) return Opener(options).open_file(path);
+  Archive archive = Opener(options).open_file(find_weights(path));
+  archive.attachments = find_attachments(path);
+  return archive;
+}
+
+Archive open(const std::shared_ptr<const Source>& source, const OpenOptions& options) {
+  if (!source) throw std::invalid_argument("the source is null");
+  return Opener(options).open_source(source);
+}
+
+}  // namespace ferry

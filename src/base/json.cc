@@ -1,0 +1,170 @@
+#include "base/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/bytes.h"
+#include "base/fail.h"
+#include "base/limits.h"
+
+namespace ferry {
+namespace {
+
+constexpr char32_t kReplacementCharacter = 0xFFFD;
+
+// Builds a tree from the parser's events. With `on_member`, the root's members go there instead of into the tree.
+class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
+ public:
+  TreeBuilder(std::string_view where, const Limits& limits, std::function<void(const Json&)> on_member)
+      : where_(where), limits_(limits), on_member_(std::move(on_member)) {}
+
+  Json parse(std::string_view text) {
+    // The parser takes a NUL for the end of its input, and would ignore the rest.
+    if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
+      fail<FormatError>("{}: the JSON is not valid: it has a NUL at byte {}", printable(where_), nul);
+    }
+    nlohmann::json::sax_parse(text, this);
+    return std::move(root_);
+  }
+
+  bool null() override { return add(start(Json::Kind::kNull, "null")); }
+  bool boolean(bool value) override { return add(start(Json::Kind::kBool, value ? "true" : "false")); }
+  bool number_integer(number_integer_t value) override { return number(std::to_string(value)); }
+  bool number_unsigned(number_unsigned_t value) override { return number(std::to_string(value)); }
+  bool number_float(number_float_t /*value*/, const string_t& spelling) override { return number(spelling); }
+  bool string(string_t& value) override { return add(start(Json::Kind::kString, std::move(value))); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_object(size_t /*size*/) override { return enter(Json::Kind::kObject); }
+  bool start_array(size_t /*size*/) override { return enter(Json::Kind::kArray); }
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
+
+  bool key(string_t& name) override {
+    key_ = std::move(name);
+    return true;
+  }
+
+  bool parse_error(size_t /*position*/, const std::string& /*token*/, const nlohmann::json::exception& error) override {
+    std::string_view message = error.what();
+    message.remove_prefix(message.find("] ") + 2);  // "[json.exception.parse_error.101] "
+    fail<FormatError>("{}: the JSON is not valid: {}", printable(where_), printable(first_code_points(message, 200)));
+  }
+
+ private:
+  Json start(Json::Kind kind, std::string text) {
+    if (on_member_ && open_.empty() && kind != Json::Kind::kObject) {
+      fail<FormatError>("{}: the JSON is not an object", printable(where_));
+    }
+    return {kind, std::exchange(key_, {}), std::move(text), {}};
+  }
+
+  bool number(std::string spelling) { return add(start(Json::Kind::kNumber, std::move(spelling))); }
+
+  bool enter(Json::Kind kind) {
+    check_nesting(limits_, where_, open_.size() + 1);
+    open_.push_back(start(kind, {}));
+    return true;
+  }
+
+  bool leave() {
+    Json finished = std::move(open_.back());
+    open_.pop_back();
+    return add(std::move(finished));
+  }
+
+  bool add(Json value) {
+    if (open_.empty()) {
+      root_ = std::move(value);
+    } else if (on_member_ && open_.size() == 1) {
+      on_member_(value);
+    } else {
+      open_.back().items.push_back(std::move(value));
+    }
+    return true;
+  }
+
+  std::string_view where_;
+  const Limits& limits_;
+  std::function<void(const Json&)> on_member_;
+  std::vector<Json> open_;
+  std::string key_;
+  Json root_;
+};
+
+}  // namespace
+
+const Json* Json::find(std::string_view name) const {
+  if (kind != Kind::kObject) return nullptr;
+  for (const Json& member : items) {
+    if (member.key == name) return &member;
+  }
+  return nullptr;
+}
+
+std::optional<uint64_t> Json::as_unsigned() const {
+  return kind == Kind::kNumber ? parse_number<uint64_t>(text) : std::nullopt;
+}
+
+std::string Json::dump() const {
+  if (kind == Kind::kString) return json_string(text);
+  if (kind != Kind::kArray && kind != Kind::kObject) return text;
+  std::string out = kind == Kind::kArray ? "[" : "{";
+  for (const Json& item : items) {
+    if (out.size() > 1) out += ", ";
+    if (kind == Kind::kObject) out += json_string(item.key) + ": ";
+    out += item.dump();
+  }
+  return out + (kind == Kind::kArray ? "]" : "}");
+}
+
+Json parse_json(std::string_view text, std::string_view where, const Limits& limits) {
+  return TreeBuilder(where, limits, nullptr).parse(text);
+}
+
+void parse_json_members(std::string_view text, std::string_view where, const Limits& limits,
+                        const std::function<void(const Json&)>& on_member) {
+  TreeBuilder(where, limits, on_member).parse(text);
+}
+
+std::string text_file_as_utf8(std::string bytes) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
+  const bool big_endian = bytes.starts_with("\xFE\xFF");
+  if (!big_endian && !bytes.starts_with("\xFF\xFE")) return bytes;
+
+  const auto unit_at = [&](size_t at) -> char32_t {
+    if (at + 2 > bytes.size()) return kReplacementCharacter;
+    const auto unit = load<uint16_t>(&bytes[at]);
+    return big_endian ? byte_swapped(unit) : unit;
+  };
+  std::string out;
+  for (size_t at = 2; at < bytes.size(); at += 2) {
+    char32_t code_point = unit_at(at);
+    if ((code_point & 0xFC00) == 0xD800 && (unit_at(at + 2) & 0xFC00) == 0xDC00) {
+      at += 2;
+      code_point = 0x10000 + ((code_point & 0x3FF) << 10 | (unit_at(at) & 0x3FF));
+    }
+    append_utf8(out, code_point);
+  }
+  return out;
+}
+
+std::string json_string(std::string_view text, JsonEscapes escapes) {
+  constexpr std::string_view kSpecial = "\"\\\b\f\n\r\t";
+  constexpr std::string_view kLetters = "\"\\bfnrt";
+  std::string out = "\"";
+  while (!text.empty()) {
+    const CodePoint next = first_code_point(text);
+    if (!next.valid) {
+      append_utf8(out, kReplacementCharacter);
+    } else if (const size_t special = kSpecial.find(text[0]); special != std::string_view::npos) {
+      out += {'\\', kLetters[special]};
+    } else if (next.value < 0x20 || (escapes == JsonEscapes::kPrintable && is_control(next.value))) {
+      out += fmt::format("\\u{:04x}", static_cast<uint32_t>(next.value));
+    } else {
+      out += text.substr(0, next.length);
+    }
+    text.remove_prefix(next.length);
+  }
+  return out + '"';
+}
+
+}  // namespace ferry

@@ -1,0 +1,17 @@
+// Enforcing Limits. Each check throws a LimitError that starts with `where` and says how to raise the limit.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "tensorferry/open.h"
+
+namespace ferry {
+
+void check_header_size(const Limits& limits, std::string_view where, uint64_t bytes);
+void check_metadata_size(const Limits& limits, std::string_view where, uint64_t bytes);
+void check_tensor_count(const Limits& limits, std::string_view where, uint64_t count);
+void check_nesting(const Limits& limits, std::string_view where, uint64_t depth);
+void check_expansion(const Limits& limits, std::string_view where, uint64_t stored, uint64_t produced);
+
+}  // namespace ferry

@@ -1,0 +1,102 @@
+#include "base/names.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace ferry {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+
+char32_t take_code_point(std::string_view& text) {
+  const CodePoint next = first_code_point(text);
+  text.remove_prefix(next.length);
+  return next.value;
+}
+
+// Consumes one element of `pattern`, which is not a star, and says whether it matches `c`.
+bool take_element(std::string_view& pattern, char32_t c) {
+  const bool negated = pattern.starts_with("[!") || pattern.starts_with("[^");
+  const size_t first = negated ? 2 : 1;
+  const size_t close = pattern[0] == '[' ? pattern.find(']', first + 1) : kNone;
+  if (close == kNone) {
+    const char32_t element = take_code_point(pattern);
+    return element == '?' || element == c;
+  }
+
+  std::string_view set = pattern.substr(first, close - first);
+  pattern.remove_prefix(close + 1);
+  bool found = false;
+  while (!set.empty()) {
+    const char32_t low = take_code_point(set);
+    char32_t high = low;
+    if (set.size() > 1 && set[0] == '-') {
+      set.remove_prefix(1);
+      high = take_code_point(set);
+    }
+    found = found || (c >= low && c <= high);
+  }
+  return found != negated;
+}
+
+// Consumes a run of digits, and returns it without leading zeros.
+std::string_view take_number(std::string_view& text) {
+  std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
+  text.remove_prefix(digits.size());
+  digits.remove_prefix(std::min(digits.find_first_not_of('0'), digits.size()));
+  return digits;
+}
+
+}  // namespace
+
+bool glob_matches(std::string_view pattern, std::string_view name) {
+  // Only the latest star ever needs to take more text.
+  bool starred = false;
+  std::string_view pattern_after_star;
+  std::string_view name_after_star;
+  while (!name.empty()) {
+    if (pattern.starts_with('*')) {
+      pattern.remove_prefix(1);
+      starred = true;
+      pattern_after_star = pattern;
+      name_after_star = name;
+    } else if (pattern.empty() || !take_element(pattern, take_code_point(name))) {
+      if (!starred) return false;
+      take_code_point(name_after_star);
+      pattern = pattern_after_star;
+      name = name_after_star;
+    }
+  }
+  return pattern.find_first_not_of('*') == kNone;
+}
+
+bool natural_less(std::string_view a, std::string_view b) {
+  std::string_view rest_a = a;
+  std::string_view rest_b = b;
+  while (!rest_a.empty() && !rest_b.empty()) {
+    if (is_digit(rest_a[0]) && is_digit(rest_b[0])) {
+      const std::string_view number_a = take_number(rest_a);
+      const std::string_view number_b = take_number(rest_b);
+      if (number_a.size() != number_b.size()) return number_a.size() < number_b.size();
+      if (number_a != number_b) return number_a < number_b;
+    } else if (rest_a[0] != rest_b[0]) {
+      return rest_a < rest_b;
+    } else {
+      rest_a.remove_prefix(1);
+      rest_b.remove_prefix(1);
+    }
+  }
+  return rest_a.size() == rest_b.size() ? a < b : rest_a.empty();
+}
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string out;
+  for (size_t at = text.find(from); at != kNone; at = text.find(from)) {
+    out.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return out.append(text);
+}
+
+}  // namespace ferry

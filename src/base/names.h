@@ -1,0 +1,19 @@
+// Matching, ordering and rewriting the names of tensors.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace ferry {
+
+// Whether all of `name` matches: `*` is any text, `?` any character, `[a-c]` and `[!a-c]` one in or not in a set.
+// Takes at most (pattern length) x (name length) steps.
+bool glob_matches(std::string_view pattern, std::string_view name);
+
+// Byte order, but with runs of digits compared as numbers: "layer.2" comes before "layer.10".
+bool natural_less(std::string_view a, std::string_view b);
+
+// `from` must not be empty.
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+}  // namespace ferry

@@ -1,0 +1,43 @@
+#include "base/scratch.h"
+
+#include <bit>
+#include <memory>
+#include <new>
+#include <vector>
+
+namespace ferry {
+namespace {
+
+constexpr std::align_val_t kAlignment{64};
+
+struct AlignedDelete {
+  void operator()(std::byte* data) const { ::operator delete(data, kAlignment); }
+};
+
+struct Buffer {
+  std::unique_ptr<std::byte, AlignedDelete> data;
+  size_t capacity = 0;
+};
+
+// Locals end in the reverse of the order in which they began, so the buffers in use are the first `depth`.
+thread_local std::vector<Buffer> stack;
+thread_local size_t depth = 0;
+
+}  // namespace
+
+Scratch::Scratch(size_t size) : size_(size) {
+  if (depth == stack.size()) stack.emplace_back();
+  Buffer& buffer = stack[depth];
+  if (!buffer.data || buffer.capacity < size) {
+    buffer = {};
+    const size_t capacity = std::bit_ceil(size);
+    buffer.data.reset(static_cast<std::byte*>(::operator new(capacity, kAlignment)));
+    buffer.capacity = capacity;
+  }
+  data_ = buffer.data.get();
+  ++depth;
+}
+
+Scratch::~Scratch() { --depth; }
+
+}  // namespace ferry

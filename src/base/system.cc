@@ -1,0 +1,183 @@
+#include "base/system.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <thread>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/fail.h"
+
+namespace ferry {
+namespace {
+
+constexpr size_t kLargestTransfer = size_t{1} << 30;  // macOS refuses 2 GiB in one call.
+constexpr mode_t kNewFileMode = 0666;
+
+[[noreturn]] void fail_errno(std::string_view action, std::string_view path) {
+  fail_system({errno, std::generic_category()}, action, path);
+}
+
+template <class Call>
+auto retry_interrupted(Call call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+struct stat status_of(int descriptor, const std::string& label) {
+  struct stat status = {};
+  if (::fstat(descriptor, &status) != 0) fail_errno("examine", label);
+  return status;
+}
+
+std::string descriptor_path(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
+
+}  // namespace
+
+void fail_system(std::error_code code, std::string_view action, std::string_view path) {
+  throw std::system_error(code, fmt::format("cannot {} {}", action, printable(path)));
+}
+
+File File::open(const std::string& path) {
+  const int descriptor = retry_interrupted([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
+  if (descriptor < 0) fail_errno("open", path);
+  return {descriptor, path};
+}
+
+File File::create(const std::string& path, const std::string& label) {
+  const int descriptor =
+      retry_interrupted([&] { return ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode); });
+  if (descriptor < 0) fail_errno("create", label);
+  return {descriptor, label};
+}
+
+std::optional<File> File::create_unnamed([[maybe_unused]] const std::string& folder,
+                                         [[maybe_unused]] const std::string& label) {
+#ifdef O_TMPFILE
+  const int descriptor =
+      retry_interrupted([&] { return ::open(folder.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, kNewFileMode); });
+  if (descriptor < 0) return std::nullopt;
+  File file(descriptor, label);
+  if (::access(descriptor_path(descriptor).c_str(), F_OK) == 0) return file;  // link() needs /proc.
+#endif
+  return std::nullopt;
+}
+
+File::File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)), label_(std::move(other.label_)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(descriptor_, other.descriptor_);
+  std::swap(label_, other.label_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+bool File::is_regular() const { return S_ISREG(status_of(descriptor_, label_).st_mode); }
+
+uint64_t File::size() const { return static_cast<uint64_t>(status_of(descriptor_, label_).st_size); }
+
+uint64_t File::device() const { return static_cast<uint64_t>(status_of(descriptor_, label_).st_dev); }
+
+size_t File::read(uint64_t offset, std::span<std::byte> out) const {
+  size_t done = 0;
+  while (done < out.size()) {
+    const ssize_t count = retry_interrupted([&] {
+      return ::pread(descriptor_, &out[done], std::min(out.size() - done, kLargestTransfer),
+                     static_cast<off_t>(offset + done));
+    });
+    if (count < 0) fail_errno("read", label_);
+    if (count == 0) break;
+    done += static_cast<size_t>(count);
+  }
+  return done;
+}
+
+void File::write(uint64_t offset, std::span<const std::byte> bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count = retry_interrupted([&] {
+      return ::pwrite(descriptor_, &bytes[done], std::min(bytes.size() - done, kLargestTransfer),
+                      static_cast<off_t>(offset + done));
+    });
+    if (count == 0) errno = ENOSPC;
+    if (count <= 0) fail_errno("write", label_);
+    done += static_cast<size_t>(count);
+  }
+}
+
+void File::allocate([[maybe_unused]] uint64_t size) const {
+#ifdef __linux__
+  if (retry_interrupted([&] { return ::fallocate(descriptor_, 0, 0, static_cast<off_t>(size)); }) == 0) return;
+  const int error = errno;
+  if (error == ENOSPC || error == EDQUOT || error == EFBIG) {
+    fail_system({error, std::generic_category()}, fmt::format("write {} to", format_size(size)), label_);
+  }
+#endif
+}
+
+void File::start_sync([[maybe_unused]] uint64_t offset, [[maybe_unused]] uint64_t size) const {
+#ifdef __linux__
+  ::sync_file_range(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size), SYNC_FILE_RANGE_WRITE);
+#endif
+}
+
+void File::sync() const {
+#ifdef F_FULLFSYNC
+  if (::fcntl(descriptor_, F_FULLFSYNC) == 0) return;
+#endif
+  if (retry_interrupted([&] { return ::fsync(descriptor_); }) != 0) fail_errno("write", label_);
+}
+
+bool File::link(const std::string& path) const {
+  if (::linkat(AT_FDCWD, descriptor_path(descriptor_).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) {
+    return true;
+  }
+  if (errno != EEXIST) fail_errno("create", label_);
+  return false;
+}
+
+void File::copy_access_from(const std::string& path) const {
+  struct stat status = {};
+  if (::stat(path.c_str(), &status) != 0) return;
+  // Only root may give a file away, and some file systems have no permissions; neither should fail the job.
+  [[maybe_unused]] const bool owned = ::fchown(descriptor_, status.st_uid, status.st_gid) == 0 ||
+                                      ::fchown(descriptor_, static_cast<uid_t>(-1), status.st_gid) == 0;
+  ::fchmod(descriptor_, status.st_mode & 0777);
+}
+
+bool File::try_lock() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
+bool is_writable(const std::string& path) { return ::access(path.c_str(), W_OK) == 0; }
+
+void sync_folder(const std::string& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  ::fsync(descriptor);
+  ::close(descriptor);
+}
+
+unsigned usable_processors() {
+  uint64_t count = std::thread::hardware_concurrency();
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = static_cast<uint64_t>(CPU_COUNT(&allowed));
+  uint64_t quota = 0;
+  uint64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    count = std::min(count, ceil_div(quota, period));
+  }
+#endif
+  return static_cast<unsigned>(std::max<uint64_t>(count, 1));
+}
+
+}  // namespace ferry

@@ -1,0 +1,67 @@
+// Every system call that std::filesystem does not cover. Failures throw std::system_error, naming the path.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace ferry {
+
+// `cannot <action> <path>: <reason>`
+[[noreturn]] void fail_system(std::error_code code, std::string_view action, std::string_view path);
+
+// An open file or folder. Reads and writes are positional and thread-safe.
+class File {
+ public:
+  // Never blocks, even on a pipe.
+  static File open(const std::string& path);
+  // The file must not exist. Messages call it `label`.
+  static File create(const std::string& path, const std::string& label);
+  // A file in `folder` that has no name, and so vanishes with the process. Empty where the system has none such.
+  static std::optional<File> create_unnamed(const std::string& folder, const std::string& label);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const std::string& label() const { return label_; }
+  bool is_regular() const;
+  uint64_t size() const;
+  uint64_t device() const;
+
+  // Returns less than `out.size()` only at the end of the file.
+  size_t read(uint64_t offset, std::span<std::byte> out) const;
+  void write(uint64_t offset, std::span<const std::byte> bytes) const;
+  // Claims the disk space now, if the file system can: writes are then faster, and a full disk shows at once.
+  void allocate(uint64_t size) const;
+  // Starts to write a range to the disk, so that `sync` has less to wait for.
+  void start_sync(uint64_t offset, uint64_t size) const;
+  void sync() const;
+
+  // Names an unnamed file. False if `path` exists.
+  bool link(const std::string& path) const;
+  // Gives this file the permissions, and if allowed the owner, of the file at `path`.
+  void copy_access_from(const std::string& path) const;
+  // Takes a lock that ends with this object or the process. False if another holds it.
+  bool try_lock() const;
+
+ private:
+  File(int descriptor, std::string label) : descriptor_(descriptor), label_(std::move(label)) {}
+
+  int descriptor_;
+  std::string label_;
+};
+
+bool is_writable(const std::string& path);
+
+// Makes the folder's entries durable, if its permissions and file system allow.
+void sync_folder(const std::string& path);
+
+// The processors that this process may use, after its affinity mask and its container's quota.
+unsigned usable_processors();
+
+}  // namespace ferry

@@ -1,0 +1,16 @@
+#include "codecs/crc32.h"
+
+#include <isa-l/crc.h>
+#include <zlib.h>
+
+namespace ferry {
+
+uint32_t crc32_of(std::span<const std::byte> bytes, uint32_t crc) {
+  return crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+}
+
+uint32_t crc32_share(uint32_t crc, uint64_t bytes_after) {
+  return static_cast<uint32_t>(crc32_combine(crc, 0, static_cast<z_off_t>(bytes_after)));
+}
+
+}  // namespace ferry

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "tensorferry/io.h"
+
+struct inflate_state;
+
+namespace ferry {
+
+// Streams a raw Deflate stream out of a range of a Source.
+class Inflater {
+ public:
+  // No stream decodes to more than this many times its size.
+  static constexpr uint64_t kMostExpansion = 1032;
+
+  Inflater(const Source& source, uint64_t offset, uint64_t size);
+  ~Inflater();
+
+  // Returns less than `out.size()` only at the stream's proper end, and nothing if the stream is corrupt or cut.
+  std::optional<size_t> read(std::span<std::byte> out);
+
+ private:
+  void refill();
+
+  const Source& source_;
+  uint64_t offset_;
+  uint64_t end_;
+  std::unique_ptr<inflate_state> state_;
+  std::vector<std::byte> input_;
+};
+
+}  // namespace ferry

@@ -1,0 +1,200 @@
+#include "containers/zip_reader.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/arithmetic.h"
+#include "base/limits.h"
+#include "codecs/inflate.h"
+#include "containers/zip_records.h"
+#include "io/cursor.h"
+#include "io/sources.h"
+
+namespace ferry::zip {
+namespace {
+
+struct Directory {
+  uint64_t count;
+  uint64_t size;
+  uint64_t offset;
+};
+
+// A name that is not UTF-8 is in code page 437. (macOS writes UTF-8 without setting the flag for it.)
+std::string decode_name(std::string_view stored) {
+  constexpr std::u32string_view kUpperHalf =
+      U"ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜ¢£¥₧ƒáíóúñÑªº¿⌐¬½¼¡«»░▒▓│┤╡╢╖╕╣║╗╝╜╛┐"
+      U"└┴┬├─┼╞╟╚╔╩╦╠═╬╧╨╤╥╙╘╒╓╫╪┘┌█▄▌▐▀αßΓπΣσµτΦΘΩδ∞φε∩≡±≥≤⌠⌡÷≈°∙·√ⁿ²■\u00A0";
+  static_assert(kUpperHalf.size() == 128);
+  if (is_utf8(stored)) return std::string(stored);
+  std::string name;
+  for (const char c : stored) {
+    const auto byte = static_cast<uint8_t>(c);
+    append_utf8(name, byte < 128 ? byte : kUpperHalf[byte - 128]);
+  }
+  return name;
+}
+
+// Replaces the fields that defer to the zip64 extra field, which lists just those, in this order.
+void apply_zip64(std::string_view extra, Member& member) {
+  while (extra.size() >= 4) {
+    std::string_view body = extra.substr(4, load<uint16_t>(&extra[2]));
+    const size_t length = 4 + body.size();
+    for (uint64_t* field : {&member.size, &member.stored_size, &member.header_offset}) {
+      if (load<uint16_t>(extra.data()) != kZip64Extra || *field != kSeeZip64 || body.size() < 8) continue;
+      *field = load<uint64_t>(body.data());
+      body.remove_prefix(8);
+    }
+    extra.remove_prefix(length);
+  }
+}
+
+struct Lengths {
+  uint16_t name;
+  uint16_t extra;
+};
+
+// The fields that local headers and directory entries share.
+Lengths read_shared_fields(Cursor& in, Member& member) {
+  constexpr std::string_view kWhat = "a zip header";
+  in.skip(2, kWhat);  // The version needed.
+  member.flags = in.number<uint16_t>(kWhat);
+  member.method = in.number<uint16_t>(kWhat);
+  in.skip(4, kWhat);  // The time.
+  member.crc = in.number<uint32_t>(kWhat);
+  member.stored_size = in.number<uint32_t>(kWhat);
+  member.size = in.number<uint32_t>(kWhat);
+  return {in.number<uint16_t>(kWhat), in.number<uint16_t>(kWhat)};
+}
+
+void read_name_and_extra(Cursor& in, Lengths lengths, Member& member) {
+  member.name = decode_name(in.bytes(lengths.name, "a member's name"));
+  apply_zip64(in.bytes(lengths.extra, "the header of member " + quote(member.name)), member);
+}
+
+// The directory is last, so a cut archive has none. The local headers show where the cut fell.
+[[noreturn]] void fail_without_directory(const Source& source, const Limits& limits) {
+  uint64_t position = 0;
+  for (uint64_t count = 1; position + 4 <= source.size(); ++count) {
+    check_tensor_count(limits, source.name(), count);
+    Cursor in(source, position);
+    if (in.number<uint32_t>("a zip header") != kLocalHeader) break;
+    Member member;
+    read_name_and_extra(in, read_shared_fields(in, member), member);
+    if ((member.flags & kSizesFollowFlag) != 0) {
+      fail_in<TruncatedError>(source, "truncated in or after member {}: the zip directory, which has its size, is missing "
+                              "from the {} bytes found; download or copy it again", quote(member.name), source.size());
+    }
+    in.skip(member.stored_size, "member " + quote(member.name));
+    position = in.position();
+  }
+  fail_in<TruncatedError>(source, "truncated: what follows byte {}, up to the end of the zip directory, is missing from "
+                          "the {} bytes found; download or copy it again", position, source.size());
+}
+
+std::optional<Directory> find_directory(const Source& source) {
+  // The end record is followed only by a comment, of up to 65,535 bytes.
+  const uint64_t tail_start = source.size() - std::min(source.size(), kEndSize + 0xFFFF);
+  const std::string tail = read_string(source, tail_start, source.size() - tail_start);
+  for (size_t after = tail.size(); after >= kEndSize; --after) {
+    const char* record = &tail[after - kEndSize];
+    if (load<uint32_t>(record) != kEnd) continue;
+    uint64_t position = tail_start + after - kEndSize;
+    Directory directory{load<uint16_t>(record + 10), load<uint32_t>(record + 12), load<uint32_t>(record + 16)};
+
+    if (position >= kEnd64Size + kEnd64LocatorSize) {
+      const std::string locator = read_string(source, position - kEnd64LocatorSize, kEnd64LocatorSize);
+      const auto end64 = load<uint64_t>(&locator[8]);
+      if (load<uint32_t>(locator.data()) == kEnd64Locator && end64 <= position - kEnd64Size - kEnd64LocatorSize) {
+        const std::string wide = read_string(source, end64, kEnd64Size);
+        if (load<uint32_t>(wide.data()) != kEnd64) continue;
+        directory = {load<uint64_t>(&wide[32]), load<uint64_t>(&wide[40]), load<uint64_t>(&wide[48])};
+        position = end64;
+      }
+    }
+    // Data can look like an end record by chance; a real one comes right after its directory.
+    if (saturating_add(directory.offset, directory.size) == position) return directory;
+  }
+  return std::nullopt;
+}
+
+Member read_entry(Cursor& in) {
+  constexpr std::string_view kWhat = "the zip directory";
+  if (in.number<uint32_t>(kWhat) != kDirectoryEntry) in.fail("the zip directory is corrupt");
+  in.skip(2, kWhat);  // The version that made it.
+  Member member;
+  const Lengths lengths = read_shared_fields(in, member);
+  const auto comment_length = in.number<uint16_t>(kWhat);
+  in.skip(8, kWhat);  // The disk and the attributes.
+  member.header_offset = in.number<uint32_t>(kWhat);
+  read_name_and_extra(in, lengths, member);
+  in.skip(comment_length, kWhat);
+  return member;
+}
+
+// Sets the data's offset, from the lengths in the local header, and checks it against `end`, where the next thing starts.
+void locate_data(const Source& source, Member& member, uint64_t end) {
+  const auto corrupt = [&](std::string_view fault) { fail_in(source, "member {} is corrupt: {}", quote(member.name), fault); };
+  if (saturating_add(member.header_offset, kLocalHeaderSize) > end) corrupt("it overlaps what follows it");
+  Cursor in(source, member.header_offset);
+  if (in.number<uint32_t>("a zip header") != kLocalHeader) corrupt("it has no header");
+  Member local;
+  const Lengths lengths = read_shared_fields(in, local);
+  member.data_offset = in.position() + lengths.name + lengths.extra;
+  if (saturating_add(member.data_offset, member.stored_size) > end) corrupt("it overlaps what follows it");
+  // The checksum does not cover the name, so its two copies have to vouch for each other.
+  local.name = decode_name(in.bytes(lengths.name, "a member's name"));
+  if (local.name != member.name) corrupt("its own header calls it " + quote(local.name));
+
+  if (!why_unreadable(member).empty()) return;
+  const uint64_t most = saturating_mul(member.stored_size, member.method == kStored ? 1 : Inflater::kMostExpansion);
+  if (member.size > most || (member.method == kStored && member.size != member.stored_size)) {
+    corrupt(fmt::format("{} stored bytes cannot hold the {} that it declares", member.stored_size, member.size));
+  }
+}
+
+}  // namespace
+
+bool starts_archive(std::string_view head) {
+  return head.size() >= 4 && (load<uint32_t>(head.data()) == kLocalHeader || load<uint32_t>(head.data()) == kEnd);
+}
+
+std::vector<Member> read_directory(const Source& source, const Limits& limits) {
+  const std::optional<Directory> directory = find_directory(source);
+  if (!directory) fail_without_directory(source, limits);
+  check_tensor_count(limits, source.name(), directory->count);
+  check_header_size(limits, source.name(), directory->size);
+
+  std::vector<Member> members;
+  Cursor in(source, directory->offset);
+  while (in.position() < directory->offset + directory->size) {
+    members.push_back(read_entry(in));
+    check_tensor_count(limits, source.name(), members.size());
+  }
+  // Writers without zip64 let the count wrap.
+  if (members.size() != directory->count && members.size() % 0x10000 != directory->count) {
+    in.fail("the zip directory is corrupt: it declares {} members and lists {}", directory->count, members.size());
+  }
+
+  std::ranges::stable_sort(members, {}, &Member::header_offset);
+  for (size_t i = 0; i < members.size(); ++i) {
+    const uint64_t next = i + 1 < members.size() ? members[i + 1].header_offset : kSaturated;
+    locate_data(source, members[i], std::min(next, directory->offset));
+  }
+  return members;
+}
+
+std::string why_unreadable(const Member& member) {
+  if ((member.flags & kEncryptedFlag) != 0) return "encrypted";
+  switch (member.method) {
+    case kStored:
+    case kDeflated: return {};
+    case 9: return "compressed with Deflate64";
+    case 12: return "compressed with bzip2";
+    case 14: return "compressed with LZMA";
+    case 93: return "compressed with Zstandard";
+    case 95: return "compressed with XZ";
+    default: return fmt::format("compressed with method {}", member.method);
+  }
+}
+
+}  // namespace ferry::zip

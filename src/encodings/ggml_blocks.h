@@ -1,0 +1,255 @@
+// The byte layouts of ggml's blocks, after its src/ggml-common.h. All have an alignment of 1.
+//
+// "Nibbles" of 2n values in n bytes are the low halves of the bytes in turn, then the high halves. "Bit pairs" of 128
+// values in 32 bytes are likewise bits 0-1 of each byte, then bits 2-3, and so on.
+#pragma once
+
+#include <cstdint>
+
+#include "base/bytes.h"
+#include "encodings/spec.h"
+#include "kernels/minifloat.h"
+
+namespace ferry {
+
+template <class T>
+struct Unaligned {
+  uint8_t bytes[sizeof(T)];
+
+  T get() const { return load<T>(bytes); }
+};
+
+struct Half {
+  uint8_t bytes[2];
+
+  float get() const { return half_to_float(load<uint16_t>(bytes)); }
+  // False if `value` is too large for f16.
+  bool set(float value) {
+    const uint16_t code = float_to_half(value);
+    store(bytes, code);
+    return (code & 0x7FFF) <= kHalf.largest();
+  }
+};
+
+template <uint32_t Values>
+struct BlockOf {
+  static constexpr uint32_t kValues = Values;
+};
+
+// The row of a block type. `first` and `second` are the fields that are wider than a byte.
+template <class Block>
+constexpr EncodingSpec block_spec(std::string_view name, Decode decode, Encode encode, WideField first = {},
+                                  WideField second = {}) {
+  static_assert(alignof(Block) == 1);
+  return {name, Kind::kQuantized, DType::kF32, Block::kValues, sizeof(Block), {first, second}, decode, encode};
+}
+
+// One scale for the block.
+
+struct BlockQ1_0 : BlockOf<128> {
+  Half scale;
+  Unaligned<uint16_t> bits[8];  // Bytes, lowest bit first. 1 is scale, and 0 is -scale.
+};
+
+struct BlockQ2_0 : BlockOf<64> {
+  Half scale;
+  Unaligned<uint32_t> codes[4];  // Bytes of four codes, lowest first. scale * (code - 1)
+};
+
+struct BlockQ4_0 : BlockOf<32> {
+  Half scale;
+  uint8_t nibbles[16];  // scale * (code - 8)
+};
+
+struct BlockQ4_1 : BlockOf<32> {
+  Half scale;
+  Half offset;
+  uint8_t nibbles[16];  // scale * code + offset
+};
+
+struct BlockQ5_0 : BlockOf<32> {
+  Half scale;
+  Unaligned<uint32_t> fifth_bits;
+  uint8_t nibbles[16];  // scale * (code - 16)
+};
+
+struct BlockQ5_1 : BlockOf<32> {
+  Half scale;
+  Half offset;
+  Unaligned<uint32_t> fifth_bits;
+  uint8_t nibbles[16];  // scale * code + offset
+};
+
+struct BlockQ8_0 : BlockOf<32> {
+  Half scale;
+  int8_t codes[32];
+};
+
+struct BlockQ8_1 : BlockOf<32> {
+  Half scale;
+  Half sum;  // For dot products only.
+  int8_t codes[32];
+};
+
+struct BlockQ8_K : BlockOf<256> {
+  Unaligned<float> scale;
+  int8_t codes[256];
+  Unaligned<int16_t> sums[16];  // For dot products only.
+};
+
+// K-quants: each group of 16 or 32 values has a small integer that multiplies the block's scale, and in some another
+// that multiplies its minimum. value = (scale * group scale) * code - minimum * group minimum
+
+struct BlockQ2_K : BlockOf<256> {
+  uint8_t groups[16];  // The scale in the low half, the minimum in the high.
+  uint8_t pairs[2][32];
+  Half scale;
+  Half minimum;
+};
+
+struct BlockQ3_K : BlockOf<256> {
+  uint8_t third_bits[32];  // Bit i of each byte is for the i-th run of 32 values. Codes are stored plus 4.
+  uint8_t pairs[2][32];
+  uint8_t group_nibbles[8];  // Six-bit scales, plus 32: the low four bits,
+  uint8_t group_pairs[4];    // and the high two.
+  Half scale;
+};
+
+// Eight six-bit scales and eight six-bit minimums. The first four of each fill the low bits of a byte; the others are
+// nibbles, with their top bits above the first four.
+struct SixBitGroups {
+  Unaligned<uint32_t> first_scales;
+  Unaligned<uint32_t> first_minimums;
+  Unaligned<uint32_t> nibbles;
+
+  // One to a byte, lowest first.
+  uint64_t scales() const { return unpack(first_scales.get(), nibbles.get()); }
+  uint64_t minimums() const { return unpack(first_minimums.get(), nibbles.get() >> 4); }
+
+  void set(uint64_t scales, uint64_t minimums) {
+    const auto first = [](uint64_t all) { return static_cast<uint32_t>(all | (all >> 30 & 0xC0C0C0C0)); };
+    const auto rest = [](uint64_t all) { return static_cast<uint32_t>(all >> 32 & 0x0F0F0F0F); };
+    store(first_scales.bytes, first(scales));
+    store(first_minimums.bytes, first(minimums));
+    store(nibbles.bytes, rest(scales) | rest(minimums) << 4);
+  }
+
+  static uint64_t unpack(uint32_t first, uint32_t rest) {
+    return (first & 0x3F3F3F3F) | uint64_t{(rest & 0x0F0F0F0F) | (first >> 2 & 0x30303030)} << 32;
+  }
+};
+
+struct BlockQ4_K : BlockOf<256> {
+  Half scale;
+  Half minimum;
+  SixBitGroups groups;
+  uint8_t nibbles[4][32];
+};
+
+struct BlockQ5_K : BlockOf<256> {
+  Half scale;
+  Half minimum;
+  SixBitGroups groups;
+  uint8_t fifth_bits[32];  // Bit i of each byte is for group i.
+  uint8_t nibbles[4][32];
+};
+
+struct BlockQ6_K : BlockOf<256> {
+  uint8_t nibbles[2][64];  // Codes are stored plus 32: the low four bits,
+  uint8_t pairs[2][32];    // and the high two.
+  int8_t groups[16];
+  Half scale;
+};
+
+// Grids: an index picks eight (IQ3: four) values at once from a table. Where signs come in sevens, the eighth makes
+// the number of minus signs even.
+
+struct BlockIQ1_S : BlockOf<256> {
+  Half scale;
+  uint8_t indexes[32];
+  Unaligned<uint16_t> groups[8];  // Four times three high index bits, a three-bit scale, and the sign of the shift.
+};
+
+struct BlockIQ1_M : BlockOf<256> {
+  uint8_t indexes[32];
+  uint8_t high_bits[16];          // For each index, a nibble: three high bits and the sign of the shift.
+  Unaligned<uint16_t> groups[4];  // Four three-bit scales, and a quarter of the block's f16 scale.
+};
+
+struct BlockIQ2_XXS : BlockOf<256> {
+  Half scale;
+  struct {
+    uint8_t indexes[4];
+    Unaligned<uint32_t> signs_and_scale;  // Four times seven signs, and a four-bit scale.
+  } groups[8];
+};
+
+struct BlockIQ2_XS : BlockOf<256> {
+  Half scale;
+  Unaligned<uint16_t> entries[32];  // A nine-bit index and seven signs.
+  uint8_t groups[8];                // Two four-bit scales each.
+};
+
+struct BlockIQ2_S : BlockOf<256> {
+  Half scale;
+  uint8_t indexes[32];
+  Unaligned<uint16_t> signs[16];  // Bytes.
+  uint8_t high_bits[8];           // Two for each index.
+  uint8_t groups[8];              // Two four-bit scales each.
+};
+
+struct BlockIQ3_XXS : BlockOf<256> {
+  Half scale;
+  uint8_t indexes[64];
+  Unaligned<uint32_t> signs_and_scale[8];  // As in IQ2_XXS.
+};
+
+struct BlockIQ3_S : BlockOf<256> {
+  Half scale;
+  uint8_t indexes[64];
+  uint8_t high_bits[8];           // One for each index.
+  Unaligned<uint16_t> signs[16];  // Bytes.
+  uint8_t groups[4];              // Two four-bit scales each.
+};
+
+// Lookups: a nibble picks one of 16 values.
+
+struct BlockIQ4_NL : BlockOf<32> {
+  Half scale;
+  uint8_t nibbles[16];
+};
+
+struct BlockIQ4_XS : BlockOf<256> {
+  Half scale;
+  Unaligned<uint16_t> group_pairs;    // Six-bit scales, plus 32, lowest first: the high two bits,
+  Unaligned<uint32_t> group_nibbles;  // and, as bytes, the low four.
+  uint8_t nibbles[8][16];
+};
+
+struct BlockMXFP4 : BlockOf<32> {
+  uint8_t exponent;
+  uint8_t nibbles[16];
+};
+
+struct BlockNVFP4 : BlockOf<64> {
+  uint8_t scales[4];               // E4M3 without a sign.
+  Unaligned<uint64_t> nibbles[4];  // Bytes.
+};
+
+// Ternary: scale * (code - 1)
+
+// A byte is a fraction of 256 whose digits in base 3 are codes. Each run gives the first digit of its bytes in turn,
+// then the second, and so on.
+struct BlockTQ1_0 : BlockOf<256> {
+  uint8_t long_run[32];          // Five digits each.
+  uint8_t short_run[16];         // Five.
+  Unaligned<uint32_t> last_run;  // Four bytes of four.
+  Half scale;
+};
+
+struct BlockTQ2_0 : BlockOf<256> {
+  uint8_t pairs[2][32];
+  Half scale;
+};
+
+}  // namespace ferry

@@ -1,0 +1,103 @@
+// Decoders for ggml's blocks that have one scale.
+#include "encodings/ggml.h"
+#include "encodings/ggml_blocks.h"
+#include "kernels/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "encodings/ggml_linear.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/codes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ferry::HWY_NAMESPACE {
+namespace {
+
+FERRY_BLOCK_DECODER(decode_q1_0, BlockQ1_0) {
+  const float scale = block.scale.get();
+  for (size_t i = 0; i < 8; ++i) {
+    store_scaled(out + 16 * i, minus(hn::And(spread_bits(block.bits[i].get()), all_codes(2)), 1), scale);
+  }
+}
+
+FERRY_BLOCK_DECODER(decode_q2_0, BlockQ2_0) {
+  const float scale = block.scale.get();
+  const Codes low_bit = codes_from(0x4010040140100401, 0x4010040140100401);
+  for (size_t i = 0; i < 4; ++i) {
+    const Codes bytes = hn::TableLookupBytes(codes_from(block.codes[i].get(), 0),
+                                             codes_from(0x0101010100000000, 0x0303030302020202));
+    const Codes low = hn::IfThenElseZero(hn::TestBit(bytes, low_bit), all_codes(1));
+    const Codes high = hn::IfThenElseZero(hn::TestBit(bytes, hn::Add(low_bit, low_bit)), all_codes(2));
+    store_scaled(out + 16 * i, minus(hn::Or(low, high), 1), scale);
+  }
+}
+
+// The first or second 16 codes of a block of four or five bits.
+template <class Block>
+HWY_INLINE Codes half_of(const Block& block, size_t half) {
+  const Codes nibbles = field(load_codes(block.nibbles), 4 * half, 4);
+  if constexpr (requires { block.fifth_bits; }) {
+    return hn::Or(nibbles, hn::And(spread_bits(block.fifth_bits.get() >> (16 * half)), all_codes(16)));
+  }
+  return nibbles;
+}
+
+template <class Block>
+HWY_INLINE void decode_centred(const Block& block, int centre, float* out) {
+  const float scale = block.scale.get();
+  store_scaled(out, minus(half_of(block, 0), centre), scale);
+  store_scaled(out + 16, minus(half_of(block, 1), centre), scale);
+}
+
+template <class Block>
+HWY_INLINE void decode_offset(const Block& block, float* out) {
+  const float scale = block.scale.get();
+  const float offset = block.offset.get();
+  store_scaled(out, half_of(block, 0), scale, offset);
+  store_scaled(out + 16, half_of(block, 1), scale, offset);
+}
+
+template <class Block>
+HWY_INLINE void decode_bytes(const Block& block, float* out) {
+  const float scale = block.scale.get();
+  for (size_t i = 0; i < Block::kValues; i += 16) store_scaled(out + i, load_codes(block.codes + i), scale);
+}
+
+FERRY_BLOCK_DECODER(decode_q4_0, BlockQ4_0) { decode_centred(block, 8, out); }
+FERRY_BLOCK_DECODER(decode_q5_0, BlockQ5_0) { decode_centred(block, 16, out); }
+FERRY_BLOCK_DECODER(decode_q4_1, BlockQ4_1) { decode_offset(block, out); }
+FERRY_BLOCK_DECODER(decode_q5_1, BlockQ5_1) { decode_offset(block, out); }
+FERRY_BLOCK_DECODER(decode_q8_0, BlockQ8_0) { decode_bytes(block, out); }
+FERRY_BLOCK_DECODER(decode_q8_1, BlockQ8_1) { decode_bytes(block, out); }
+FERRY_BLOCK_DECODER(decode_q8_k, BlockQ8_K) { decode_bytes(block, out); }
+
+}  // namespace
+}  // namespace ferry::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ferry {
+
+FERRY_DISPATCH(decode_q1_0);
+FERRY_DISPATCH(decode_q2_0);
+FERRY_DISPATCH(decode_q4_0);
+FERRY_DISPATCH(decode_q4_1);
+FERRY_DISPATCH(decode_q5_0);
+FERRY_DISPATCH(decode_q5_1);
+FERRY_DISPATCH(decode_q8_0);
+FERRY_DISPATCH(decode_q8_1);
+FERRY_DISPATCH(decode_q8_k);
+
+constexpr EncodingSpec kQ1_0 = block_spec<BlockQ1_0>("q1_0", decode_q1_0, nullptr, {0, 2, 1});
+constexpr EncodingSpec kQ2_0 = block_spec<BlockQ2_0>("q2_0", decode_q2_0, nullptr, {0, 2, 1});
+constexpr EncodingSpec kQ4_0 = block_spec<BlockQ4_0>("q4_0", decode_q4_0, nullptr, {0, 2, 1});
+constexpr EncodingSpec kQ4_1 = block_spec<BlockQ4_1>("q4_1", decode_q4_1, nullptr, {0, 2, 2});
+constexpr EncodingSpec kQ5_0 = block_spec<BlockQ5_0>("q5_0", decode_q5_0, nullptr, {0, 2, 1}, {2, 4, 1});
+constexpr EncodingSpec kQ5_1 = block_spec<BlockQ5_1>("q5_1", decode_q5_1, nullptr, {0, 2, 2}, {4, 4, 1});
+constexpr EncodingSpec kQ8_0 = block_spec<BlockQ8_0>("q8_0", decode_q8_0, encode_q8_0, {0, 2, 1});
+constexpr EncodingSpec kQ8_1 = block_spec<BlockQ8_1>("q8_1", decode_q8_1, nullptr, {0, 2, 2});
+constexpr EncodingSpec kQ8_K = block_spec<BlockQ8_K>("q8_k", decode_q8_k, nullptr, {0, 4, 1}, {260, 2, 16});
+
+}  // namespace ferry
+#endif

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+
+#include "encodings/spec.h"
+
+namespace ferry {
+
+// Indexed by DType.
+std::span<const EncodingSpec> plain_encodings();
+
+// The other dtypes that hold every value of `dtype` exactly, best first.
+std::span<const DType> exact_widenings(DType dtype);
+
+}  // namespace ferry

@@ -1,0 +1,54 @@
+// An encoding is its kernels and one EncodingSpec, listed in registry.cc.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "tensorferry/encoding.h"
+
+namespace ferry {
+
+enum class Kind : uint8_t { kBool, kUnsigned, kSigned, kFloat, kComplex, kQuantized, kUnknown };
+
+enum class Fault : uint8_t { kNone, kNotFinite, kScaleOverflow, kOutOfRange };
+
+struct Outcome {
+  uint64_t overflows = 0;
+  Fault fault = Fault::kNone;  // Any other leaves the output unspecified.
+};
+
+// `count` values, which fill whole blocks. The bytes are aligned as the encoding's scalars; blocks need no alignment.
+using Decode = void (*)(const std::byte* in, size_t count, float* out);
+using Encode = Outcome (*)(const float* in, size_t count, std::byte* out);
+
+// `count` numbers of `width` bytes at `offset` in each block, which a big-endian file stores reversed.
+struct WideField {
+  uint16_t offset = 0;
+  uint8_t width = 0;
+  uint8_t count = 0;
+};
+
+struct EncodingSpec {
+  std::string_view name;
+  Kind kind = Kind::kQuantized;
+  DType dtype = DType::kF32;
+  uint32_t block_values = 1;
+  uint32_t block_bytes = 0;
+  WideField wide_fields[2] = {};
+  // Null where f32 is not the way (integers, f64, complex), or where there is no kernel.
+  Decode decode = nullptr;
+  Encode encode = nullptr;
+};
+
+// Every plain dtype in the order of DType, then every quantized encoding.
+std::span<const Encoding> all_encodings();
+
+// Stands for a type that a file names and we do not know. Its tensors have no size, and cannot be read.
+extern const EncodingSpec kUnknownEncoding;
+
+// Turns whole blocks from big-endian to little-endian, or back.
+void swap_byte_order(Encoding encoding, std::span<std::byte> blocks);
+
+}  // namespace ferry

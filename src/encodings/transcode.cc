@@ -1,0 +1,79 @@
+#include "encodings/transcode.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "encodings/casts.h"
+
+namespace ferry {
+namespace {
+
+// Values that go through f32 at a time: a multiple of every block, and few enough to stay in the first-level cache.
+constexpr size_t kStep = 2048;
+
+bool is_arithmetic(Encoding encoding) { return encoding == Encoding(encoding.dtype()) && is_arithmetic(encoding.dtype()); }
+
+bool is_complex(Encoding encoding) { return encoding.spec().kind == Kind::kComplex; }
+
+DType part_of(Encoding complex) { return complex.dtype() == DType::kC64 ? DType::kF32 : DType::kF64; }
+
+// One step of a conversion in which at most one side is arithmetic.
+Outcome through_f32(Encoding from, const std::byte* in, size_t count, Encoding to, std::byte* out) {
+  if (from == DType::kF32) return to.spec().encode(reinterpret_cast<const float*>(in), count, out);
+
+  alignas(64) float buffer[kStep];
+  float* floats = to == DType::kF32 ? reinterpret_cast<float*>(out) : buffer;
+  if (!is_arithmetic(from)) {
+    from.spec().decode(in, count, floats);
+  } else if (to.is_quantized()) {
+    cast_arithmetic(from.dtype(), in, count, DType::kF32, reinterpret_cast<std::byte*>(floats));
+  } else {
+    round_to_odd_f32(from.dtype(), in, count, floats);
+  }
+
+  if (to == DType::kF32) return {};
+  if (!is_arithmetic(to)) return to.spec().encode(floats, count, out);
+  return cast_arithmetic(DType::kF32, reinterpret_cast<const std::byte*>(floats), count, to.dtype(), out);
+}
+
+}  // namespace
+
+bool can_transcode(Encoding from, Encoding to) {
+  if (from == to) return from != kUnknownEncoding;
+  if (is_complex(from) || is_complex(to)) return is_complex(from) && is_complex(to);
+  return (is_arithmetic(from) || from.spec().decode != nullptr) && (is_arithmetic(to) || to.spec().encode != nullptr);
+}
+
+Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding to, std::byte* out) {
+  if (from == to) {
+    std::copy_n(in, from.nbytes(count), out);
+    return {};
+  }
+  if (is_complex(from)) return cast_arithmetic(part_of(from), in, 2 * count, part_of(to), out);
+  if (is_arithmetic(from) && is_arithmetic(to)) return cast_arithmetic(from.dtype(), in, count, to.dtype(), out);
+
+  const uint64_t in_step = from.nbytes(kStep);
+  const uint64_t out_step = to.nbytes(kStep);
+  Outcome total;
+  for (uint64_t step = 0; step * kStep < count && total.fault == Fault::kNone; ++step) {
+    const size_t values = std::min<uint64_t>(kStep, count - step * kStep);
+    const Outcome outcome = through_f32(from, in + step * in_step, values, to, out + step * out_step);
+    total = {total.overflows + outcome.overflows, outcome.fault};
+  }
+  return total;
+}
+
+void throw_if_fault(Fault fault, std::string_view tensor, Encoding to) {
+  switch (fault) {
+    case Fault::kNone: return;
+    case Fault::kNotFinite:
+      fail<Error>("tensor {} holds a NaN or an infinity, which {} cannot store; repair the tensor or --exclude it",
+                  quote(tensor), to.name());
+    case Fault::kScaleOverflow:
+      fail<Error>("tensor {} has values too large for {}, whose f16 scale would overflow; leave it unquantized",
+                  quote(tensor), to.name());
+    case Fault::kOutOfRange: fail<Error>("tensor {} has a value outside the range of {}", quote(tensor), to.name());
+  }
+}
+
+}  // namespace ferry

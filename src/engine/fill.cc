@@ -1,0 +1,207 @@
+#include "engine/fill.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "base/bytes.h"
+#include "base/workers.h"
+#include "codecs/crc32.h"
+#include "tensor/pass.h"
+
+namespace ferry {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+constexpr std::chrono::milliseconds kProgressInterval(50);
+
+// Unwinds a worker after another has failed.
+struct Stopped {};
+
+// A tensor on its way.
+struct Task {
+  Task(size_t position, const OutputTensor& output, Pass::Order order)
+      : index(position), pass(output.source, output.encoding, order), pieces(pass.pieces()), unfinished(pieces) {}
+
+  const size_t index;
+  Pass pass;
+  const uint64_t pieces;
+  std::atomic<uint64_t> unfinished;
+  std::atomic<uint32_t> crc = 0;
+  // Guarded by the job's mutex.
+  uint64_t next_piece = 0;
+  bool held = false;  // A worker is opening it, or reading a piece of it that the next must follow.
+};
+
+struct Claim {
+  std::shared_ptr<Task> task;
+  uint64_t piece;
+  uint64_t turn;  // Its place among all the pieces of the file.
+};
+
+// Workers claim pieces in file order, passing over a tensor while another holds it, so several sequential tensors stream
+// at once. Compressed pieces are claimed strictly in order, and each worker waits with its result for its turn to append.
+class Job {
+ public:
+  Job(const Layout& layout, Sink& sink, const FillOptions& options)
+      : layout_(layout), sink_(sink), options_(options), placed_(layout.place()), overflows_(placed_.size()) {}
+
+  FillResult run() {
+    constexpr uint64_t kWorthAThread = 256 << 10;
+    if (!layout_.compress) sink_.reserve(layout_.size());
+    const uint64_t useful = layout_.data_size() / kWorthAThread + placed_.size() / 64 + 1;
+    run_workers(static_cast<unsigned>(std::min<uint64_t>(options_.threads, useful)), [this] { work(); });
+    if (error_) std::rethrow_exception(error_);
+    return {write_gaps(), std::move(overflows_)};
+  }
+
+ private:
+  void work() {
+    try {
+      while (const std::optional<Claim> claim = next_claim()) process(*claim);
+    } catch (const Stopped&) {
+      return;
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      if (!error_) error_ = std::current_exception();
+      stopped_ = true;
+      changed_.notify_all();
+    }
+  }
+
+  void poll() {
+    if (stopped_) throw Stopped();
+    if (std::this_thread::get_id() != caller_ || !options_.on_progress || Clock::now() < next_progress_) return;
+    options_.on_progress(done_);
+    next_progress_ = Clock::now() + kProgressInterval;
+  }
+
+  // Waits for a change. The calling thread goes on reporting progress meanwhile, so that it can cancel.
+  void wait(std::unique_lock<std::mutex>& lock) {
+    if (!stopped_) changed_.wait_for(lock, kProgressInterval);
+    lock.unlock();
+    poll();
+    lock.lock();
+  }
+
+  std::optional<Claim> next_claim() {
+    poll();
+    std::unique_lock lock(mutex_);
+    while (true) {
+      if (const auto free = std::ranges::find(open_, false, &Task::held); free != open_.end()) {
+        Claim claim{*free, (*free)->next_piece++, claimed_++};
+        claim.task->held = claim.piece == 0 || claim.task->pass.sequential();
+        if (claim.task->next_piece == claim.task->pieces) open_.erase(free);
+        return claim;
+      }
+      if (next_tensor_ < placed_.size() && (open_.empty() || !layout_.compress)) {
+        const Pass::Order order = layout_.compress ? Pass::Order::kRowMajor : Pass::Order::kAny;
+        open_.push_back(std::make_shared<Task>(next_tensor_, layout_.tensors[next_tensor_], order));
+        ++next_tensor_;
+      } else if (open_.empty()) {
+        return std::nullopt;
+      } else {
+        wait(lock);
+      }
+    }
+  }
+
+  void release(Task& task) {
+    const std::lock_guard lock(mutex_);
+    task.held = false;
+    changed_.notify_all();
+  }
+
+  void process(const Claim& claim) {
+    Task& task = *claim.task;
+    if (claim.piece == 0) task.pass.open([this] { poll(); });
+    const bool sequential = task.pass.sequential();
+    if (claim.piece == 0 && !sequential) release(task);
+
+    const uint64_t nbytes = layout_.tensors[task.index].nbytes();
+    std::string compressed;
+    const auto emit = [&](uint64_t offset, std::span<const std::byte> bytes) {
+      if (layout_.checksums) task.crc ^= crc32_share(crc32_of(bytes), nbytes - offset - bytes.size());
+      if (layout_.compress) {
+        compressed = layout_.compress(bytes);
+      } else {
+        sink_.write(placed_[task.index].offset + offset, bytes);
+      }
+      done_ += bytes.size();
+    };
+    task.pass.run(claim.piece, emit, [&] {
+      if (sequential) release(task);
+    });
+    if (layout_.compress) sink_.write(take_room(claim, compressed.size()), bytes_of(compressed));
+
+    if (--task.unfinished == 0) {
+      overflows_[task.index] = task.pass.finish();
+      placed_[task.index].crc = task.crc;
+    }
+  }
+
+  // Waits for the pieces before this one to take their room in the file, and returns the offset of its own.
+  uint64_t take_room(const Claim& claim, uint64_t size) {
+    std::unique_lock lock(mutex_);
+    while (appended_ != claim.turn) wait(lock);
+    Placed& placed = placed_[claim.task->index];
+    if (claim.piece == 0) {
+      end_ += layout_.gap_size(claim.task->index, end_);
+      placed.offset = end_;
+    }
+    end_ += size;
+    placed.size = end_ - placed.offset;
+    ++appended_;
+    changed_.notify_all();
+    return end_ - size;
+  }
+
+  // Returns the size of the file.
+  uint64_t write_gaps() {
+    constexpr uint64_t kMostZeros = 1 << 20;
+    uint64_t offset = 0;
+    for (size_t i = 0; i <= placed_.size(); ++i) {
+      std::string bytes = layout_.gap_bytes(i, placed_);
+      const uint64_t end = offset + std::max<uint64_t>(layout_.gap_size(i, offset), bytes.size());
+      for (; offset < end; bytes.clear()) {
+        poll();
+        bytes.resize(std::min(end - offset, bytes.size() + kMostZeros), '\0');
+        sink_.write(offset, bytes_of(bytes));
+        offset += bytes.size();
+      }
+      if (i < placed_.size()) offset += placed_[i].size;
+    }
+    return offset;
+  }
+
+  const Layout& layout_;
+  Sink& sink_;
+  const FillOptions& options_;
+  std::vector<Placed> placed_;
+  std::vector<uint64_t> overflows_;
+
+  const std::thread::id caller_ = std::this_thread::get_id();
+  Clock::time_point next_progress_;
+  std::atomic<uint64_t> done_ = 0;
+  std::atomic<bool> stopped_ = false;
+
+  std::mutex mutex_;  // Guards all that follows.
+  std::condition_variable changed_;
+  std::exception_ptr error_;
+  std::vector<std::shared_ptr<Task>> open_;  // Those with pieces still to claim.
+  size_t next_tensor_ = 0;
+  uint64_t claimed_ = 0;
+  uint64_t appended_ = 0;
+  uint64_t end_ = 0;
+};
+
+}  // namespace
+
+FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options) { return Job(layout, sink, options).run(); }
+
+}  // namespace ferry

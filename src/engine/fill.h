@@ -1,0 +1,26 @@
+// The engine: fills in a Layout on all threads, in constant memory.
+#pragma once
+
+#include <functional>
+
+#include "plan/layout.h"
+#include "tensorferry/io.h"
+
+namespace ferry {
+
+struct FillOptions {
+  unsigned threads = 1;
+  // Takes the bytes of tensor data done so far. Runs on the calling thread, and may throw to stop the job.
+  std::function<void(uint64_t done)> on_progress = {};
+};
+
+struct FillResult {
+  uint64_t size = 0;
+  std::vector<uint64_t> overflows;  // For each tensor.
+};
+
+// Writes every byte of the file to `sink`, and leaves the commit to the caller. The first exception on any thread stops
+// the others, and is thrown from here. The bytes do not depend on the number of threads.
+FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options);
+
+}  // namespace ferry

@@ -1,0 +1,34 @@
+// GGUF: a magic, a version, two counts, typed keys, a table of tensors, padding, and the data.
+#pragma once
+
+#include "io/cursor.h"
+#include "plan/format.h"
+
+namespace ferry::gguf {
+
+extern const Format kFormat;
+
+inline constexpr std::string_view kMagic = "GGUF";
+inline constexpr std::string_view kExtension = ".gguf";
+inline constexpr std::string_view kAlignmentKey = "general.alignment";
+inline constexpr uint32_t kDefaultAlignment = 32;
+
+// Each file of a split model has these. Only the first has the model's own keys.
+inline constexpr std::string_view kSplitIndexKey = "split.no";
+inline constexpr std::string_view kSplitCountKey = "split.count";
+inline constexpr std::string_view kSplitTensorsKey = "split.tensors.count";
+inline constexpr std::string_view kSplitKeys[] = {kSplitIndexKey, kSplitCountKey, kSplitTensorsKey};
+
+const std::vector<TypeCode<uint32_t>>& types();
+
+// A type code, and a value of that type.
+Value read_value(Cursor& in, std::string_view key, const Limits& limits);
+void write_value(std::string& out, const Value& value);
+
+std::string read_string(Cursor& in, std::string_view what);
+void write_string(std::string& out, std::string_view text);
+
+Archive open(const OpenContext& context);
+std::vector<OutputFile> plan(PlanRequest request);
+
+}  // namespace ferry::gguf

@@ -1,0 +1,96 @@
+// Writes version 3, little-endian, with the tensors packed in order as ggml demands.
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "base/arithmetic.h"
+#include "formats/gguf/gguf.h"
+#include "tensor/value.h"
+
+namespace ferry::gguf {
+namespace {
+
+constexpr uint32_t kVersion = 3;
+
+// Readers demand a u32. Text is taken too, since that is what the key becomes in safetensors.
+uint32_t settle_alignment(Metadata& metadata) {
+  const Value* value = metadata.find(kAlignmentKey);
+  if (value == nullptr) return kDefaultAlignment;
+  const auto* text = value->get_if<std::string>();
+  const uint64_t alignment = (text != nullptr ? parse_number<uint64_t>(*text) : as_count(value)).value_or(0);
+  if (!std::has_single_bit(alignment) || alignment > std::numeric_limits<uint32_t>::max()) {
+    fail<std::invalid_argument>("{} must be a power of two, not {}; set it with --metadata", kAlignmentKey, quote(value->to_json()));
+  }
+  metadata.set(std::string(kAlignmentKey), static_cast<uint32_t>(alignment));
+  return static_cast<uint32_t>(alignment);
+}
+
+// The specification allows these, and some programs use them, so they are written.
+void warn_of_what_ggml_refuses(const PlanRequest& request) {
+  const auto check = [&](std::string_view what, auto refused) {
+    std::vector<std::string> names;
+    for (const OutputTensor& tensor : request.tensors) {
+      if (refused(tensor.source)) names.push_back(tensor.name());
+    }
+    if (!names.empty()) warn(request.options.on_warning, "ggml does not load tensors with {}: {}", what, quote_some(names));
+  };
+  check("names of over 63 bytes (--rename shortens them)", [](const Tensor& tensor) { return tensor.name().size() > 63; });
+  check("over 4 dimensions", [](const Tensor& tensor) { return tensor.shape().size() > 4; });
+  check("no elements", [](const Tensor& tensor) { return tensor.size() == 0; });
+}
+
+Layout plan_file(std::vector<OutputTensor> tensors, const Metadata& metadata, uint32_t alignment) {
+  std::string header(kMagic);
+  put<uint32_t>(header, kVersion);
+  put<uint64_t>(header, tensors.size());
+  put<uint64_t>(header, metadata.size());
+  for (const auto& [key, value] : metadata) {
+    write_string(header, key);
+    write_value(header, value);
+  }
+
+  uint64_t offset = 0;
+  for (const OutputTensor& tensor : tensors) {
+    const Shape& shape = tensor.source.shape();
+    write_string(header, tensor.name());
+    put<uint32_t>(header, static_cast<uint32_t>(shape.size()));
+    for (size_t axis = shape.size(); axis-- > 0;) put<uint64_t>(header, shape[axis]);
+    put<uint32_t>(header, row_for(types(), tensor.encoding)->code);
+    put<uint64_t>(header, offset);
+    offset += round_up(tensor.nbytes(), alignment);
+  }
+  return layout_with_header(std::move(header), std::move(tensors), alignment);
+}
+
+}  // namespace
+
+std::vector<OutputFile> plan(PlanRequest request) {
+  warn_of_what_ggml_refuses(request);
+  Metadata metadata = request.metadata;
+  const uint32_t alignment = settle_alignment(metadata);
+  const size_t tensor_count = request.tensors.size();
+  auto shards = split_into_shards(std::move(request.tensors), request.options.max_shard_size);
+  if (shards.size() > std::numeric_limits<uint16_t>::max()) {
+    fail<UnsupportedError>("GGUF cannot be split into {} files; raise --max-shard-size", with_commas(shards.size()));
+  }
+  // Keys that tell of another split, or of the tensors in one, would make this file unreadable.
+  if (shards.size() > 1 || as_count(metadata.find(kSplitCountKey)) != 0) {
+    for (const std::string_view key : kSplitKeys) metadata.erase(key);
+  }
+
+  std::vector<OutputFile> files;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    if (i == 1) metadata = {};
+    if (i == 1 && alignment != kDefaultAlignment) metadata.set(std::string(kAlignmentKey), alignment);
+    if (shards.size() > 1) {
+      metadata.set(std::string(kSplitIndexKey), static_cast<uint16_t>(i));
+      metadata.set(std::string(kSplitCountKey), static_cast<uint16_t>(shards.size()));
+      metadata.set(std::string(kSplitTensorsKey), static_cast<int32_t>(tensor_count));
+    }
+    files.push_back({shard_name(request.stem, i, shards.size(), kExtension), plan_file(std::move(shards[i]), metadata, alignment)});
+  }
+  std::rotate(files.begin(), files.begin() + 1, files.end());  // Readers open the first.
+  return files;
+}
+
+}  // namespace ferry::gguf

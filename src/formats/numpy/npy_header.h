@@ -1,0 +1,30 @@
+// The header of an NPY array: a magic string, a version, a length, and a Python dict literal.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "tensorferry/open.h"
+
+namespace ferry::numpy {
+
+inline constexpr std::string_view kMagic = "\x93NUMPY";
+
+struct Header {
+  std::optional<Encoding> encoding;  // Empty if the array is not of numbers.
+  std::string description;           // Then, what it is of.
+  Shape shape;
+  bool fortran_order = false;
+  bool big_endian = false;
+  bool untyped_bytes = false;  // "V1", read as u8.
+  uint64_t data_offset = 0;
+};
+
+Header read_header(const Source& source, const Limits& limits);
+
+bool holds(Encoding encoding);
+
+// Byte for byte what numpy.save writes.
+std::string write_header(Encoding encoding, const Shape& shape);
+
+}  // namespace ferry::numpy

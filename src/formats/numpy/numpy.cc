@@ -1,0 +1,25 @@
+#include "formats/numpy/numpy.h"
+
+#include "containers/zip_reader.h"
+#include "formats/numpy/npy_header.h"
+
+namespace ferry::numpy {
+
+constexpr Format kNpy{
+    .name = "npy",
+    .probe = [](std::string_view head) { return head.starts_with(kMagic); },
+    .open = open_npy,
+    .holds = holds,
+    .plan = plan_npy,
+};
+
+constexpr Format kNpz{
+    .name = "npz",
+    .probe = zip::starts_archive,
+    .open = open_npz,
+    .holds = holds,
+    .plan = plan_npz,
+    .compresses = true,
+};
+
+}  // namespace ferry::numpy

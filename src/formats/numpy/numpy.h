@@ -1,0 +1,18 @@
+// NumPy's files: NPY holds one array, and NPZ is a zip of them.
+#pragma once
+
+#include "plan/format.h"
+
+namespace ferry::numpy {
+
+extern const Format kNpy;
+extern const Format kNpz;
+
+inline constexpr std::string_view kMemberSuffix = ".npy";
+
+Archive open_npy(const OpenContext& context);
+Archive open_npz(const OpenContext& context);
+std::vector<OutputFile> plan_npy(PlanRequest request);
+std::vector<OutputFile> plan_npz(PlanRequest request);
+
+}  // namespace ferry::numpy

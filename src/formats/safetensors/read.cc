@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <tuple>
+
+#include "base/arithmetic.h"
+#include "base/json.h"
+#include "base/limits.h"
+#include "formats/safetensors/safetensors.h"
+#include "io/cursor.h"
+#include "io/sources.h"
+#include "tensor/dense.h"
+
+namespace ferry::safetensors {
+namespace {
+
+struct Entry {
+  std::string name;
+  Shape shape;
+  Encoding encoding;
+  uint64_t begin;
+  uint64_t end;
+};
+
+std::optional<std::vector<uint64_t>> numbers_in(const Json* list) {
+  if (list == nullptr || list->kind != Json::Kind::kArray) return std::nullopt;
+  std::vector<uint64_t> numbers;
+  for (const Json& item : list->items) {
+    const std::optional<uint64_t> number = item.as_unsigned();
+    if (!number) return std::nullopt;
+    numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+Entry read_entry(const Source& source, const Json& json) {
+  const std::string& name = json.key;
+  const auto field = [&](std::string_view key) {
+    if (std::ranges::count(json.items, key, &Json::key) > 1) fail_in(source, "tensor {} gives its {} twice", quote(name), key);
+    return json.find(key);
+  };
+  const Json* dtype = field("dtype");
+  auto shape = numbers_in(field("shape"));
+  const auto offsets = numbers_in(field("data_offsets"));
+  if (dtype == nullptr || dtype->kind != Json::Kind::kString) fail_in(source, "tensor {} has no dtype", quote(name));
+  if (!shape) fail_in(source, "tensor {} has no shape, or one that is not a list of whole numbers", quote(name));
+  if (!offsets || offsets->size() != 2 || offsets->front() > offsets->back()) {
+    fail_in(source, "tensor {} has no data_offsets, or ones that are not a start and an end", quote(name));
+  }
+  const std::optional<Encoding> encoding = encoding_for(types(), dtype->text);
+  if (!encoding) fail_in<UnsupportedError>(source, "tensor {} has the unknown dtype {}", quote(name), quote(dtype->text));
+
+  const uint64_t nbytes = declared_nbytes(source, name, *shape, *encoding);
+  if (nbytes != offsets->back() - offsets->front()) {
+    fail_in(source, "tensor {} is {} {}, which is {} bytes, but its data_offsets span {}", quote(name), encoding->name(),
+            format_shape(*shape), nbytes, offsets->back() - offsets->front());
+  }
+  return {name, std::move(*shape), *encoding, offsets->front(), offsets->back()};
+}
+
+// What the official library refuses, though the tensors are not in doubt.
+void tolerate(const OpenContext& context, std::string_view fault) {
+  warn(context.options.on_warning, "{}: {}, which the safetensors library refuses", printable(context.source->name()), fault);
+}
+
+void read_metadata(const OpenContext& context, const Json& json, Metadata& metadata) {
+  if (json.kind == Json::Kind::kNull) return;
+  if (json.kind != Json::Kind::kObject) fail_in(*context.source, "{} is not an object", kMetadataKey);
+  std::vector<std::string> not_strings;
+  for (const Json& member : json.items) {
+    if (member.kind != Json::Kind::kString) not_strings.push_back(member.key);
+    metadata.set(member.key, member.kind == Json::Kind::kString ? member.text : member.dump());
+  }
+  if (!not_strings.empty()) tolerate(context, "there are metadata values that are not strings (" + quote_some(not_strings) + ")");
+}
+
+// Sorts the entries into the order of the data, and checks their ranges against each other and the file.
+void check_ranges(const OpenContext& context, std::vector<Entry>& entries, uint64_t data_start) {
+  const Source& source = *context.source;
+  std::ranges::stable_sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  const Entry* previous = nullptr;
+  uint64_t used = 0;
+  for (const Entry& entry : entries) {
+    if (saturating_add(data_start, entry.end) > source.size()) {
+      const uint64_t whole = saturating_add(data_start, std::ranges::max(entries, {}, &Entry::end).end);
+      fail_truncated(source, "tensor " + quote(entry.name), saturating_add(data_start, entry.end), whole);
+    }
+    if (entry.begin == entry.end) continue;
+    if (previous != nullptr && entry.begin < previous->end) {
+      if (entry.name == previous->name) fail_in(source, "two tensors are named {}", quote(entry.name));
+      fail_in(source, "the data of tensors {} and {} overlap", quote(previous->name), quote(entry.name));
+    }
+    used += entry.end - entry.begin;
+    previous = &entry;
+  }
+  const uint64_t end = previous == nullptr ? 0 : previous->end;
+  if (used < end) tolerate(context, fmt::format("gaps between the tensors take {}", count_of(end - used, "byte")));
+  if (const uint64_t after = source.size() - data_start - end; after > 0) {
+    tolerate(context, fmt::format("the last tensor is followed by {}", count_of(after, "stray byte")));
+  }
+}
+
+}  // namespace
+
+Archive open(const OpenContext& context) {
+  const Source& source = *context.source;
+  const Limits& limits = context.options.limits;
+  const std::string where = source.name();
+  Cursor in(source);
+  const auto header_size = in.number<uint64_t>("the header's length");
+  check_header_size(limits, where, header_size);
+  in.require(header_size, "the header");
+  std::string header = read_string(source, in.position(), header_size);
+  header.erase(header.find_last_not_of(std::string_view("\0 ", 2)) + 1);
+
+  Archive archive;
+  std::vector<Entry> entries;
+  parse_json_members(header, where, limits, [&](const Json& member) {
+    if (member.key == kMetadataKey) return read_metadata(context, member, archive.metadata);
+    check_tensor_count(limits, where, entries.size() + 1);
+    entries.push_back(read_entry(source, member));
+  });
+  if (read_string(source, in.position() + header.size(), header_size - header.size()).find('\0') != std::string::npos) {
+    tolerate(context, "the header is padded with NULs");
+  }
+
+  const uint64_t data_start = in.position() + header_size;
+  check_ranges(context, entries, data_start);
+  const auto extent = plain_extent(context.source);
+  for (Entry& entry : entries) {
+    add_tensor(archive, source,
+               {std::move(entry.name), dense_data(std::move(entry.shape), entry.encoding, {extent, data_start + entry.begin})});
+  }
+  return archive;
+}
+
+}  // namespace ferry::safetensors

@@ -1,0 +1,18 @@
+// safetensors: a u64 length, that many bytes of JSON, and the data, row-major and little-endian.
+#pragma once
+
+#include "plan/format.h"
+
+namespace ferry::safetensors {
+
+extern const Format kFormat;
+
+inline constexpr std::string_view kMetadataKey = "__metadata__";
+
+// In the order of the official library's enum. Its writer puts later types first.
+const std::vector<TypeCode<std::string_view>>& types();
+
+Archive open(const OpenContext& context);
+std::vector<OutputFile> plan(PlanRequest request);
+
+}  // namespace ferry::safetensors

@@ -1,0 +1,108 @@
+// Gives the official writer's bytes. Its order of metadata keys is random; ours is sorted.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/arithmetic.h"
+#include "base/bytes.h"
+#include "base/fail.h"
+#include "base/json.h"
+#include "base/names.h"
+#include "formats/safetensors/safetensors.h"
+
+namespace ferry::safetensors {
+namespace {
+
+constexpr std::string_view kExtension = ".safetensors";
+constexpr uint64_t kLargestHeader = 100'000'000;  // The official reader's limit.
+
+std::string literal(std::string_view text) { return json_string(text, JsonEscapes::kRequired); }
+
+bool is_text(const Value& value) {
+  if (const auto* text = value.get_if<std::string>()) return is_utf8(*text);
+  if (const auto* texts = value.get_if<std::vector<std::string>>()) return std::ranges::all_of(*texts, is_utf8);
+  const auto* arrays = value.get_if<std::vector<Value>>();
+  return arrays == nullptr || std::ranges::all_of(*arrays, is_text);
+}
+
+// The header's first member; empty if there is no metadata.
+std::string metadata_member(const Metadata& metadata, const WarningHandler& on_warning) {
+  std::map<std::string_view, std::string> members;
+  std::vector<std::string> altered;
+  for (const auto& [key, value] : metadata) {
+    const auto* text = value.get_if<std::string>();
+    members[key] = literal(key) + ':' + literal(text != nullptr ? *text : value.to_json());
+    if (!is_utf8(key) || !is_text(value)) altered.push_back(key);
+  }
+  if (!altered.empty()) {
+    warn(on_warning, "safetensors holds only UTF-8, so other bytes became U+FFFD in the metadata {}", quote_some(altered));
+  }
+  std::string out;
+  for (const auto& [key, member] : members) (out += out.empty() ? literal(kMetadataKey) + ":{" : ",") += member;
+  return out.empty() ? out : out + '}';
+}
+
+Layout plan_file(std::vector<OutputTensor> tensors, const std::string& metadata) {
+  std::ranges::sort(tensors, [](const OutputTensor& a, const OutputTensor& b) {
+    return a.encoding == b.encoding ? a.name() < b.name() : row_for(types(), a.encoding) > row_for(types(), b.encoding);
+  });
+
+  std::string json = '{' + metadata;
+  uint64_t offset = 0;
+  for (const OutputTensor& tensor : tensors) {
+    if (tensor.name() == kMetadataKey || !is_utf8(tensor.name())) {
+      fail<UnsupportedError>("safetensors cannot hold a tensor named {}; change the name with --rename", quote(tensor.name()));
+    }
+    json += fmt::format(R"({}{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json.size() > 1 ? "," : "",
+                        literal(tensor.name()), row_for(types(), tensor.encoding)->code, fmt::join(tensor.source.shape(), ","),
+                        offset, offset + tensor.nbytes());
+    offset += tensor.nbytes();
+  }
+  json += '}';
+  json.append(padding_for(json.size(), 8), ' ');
+  if (json.size() > kLargestHeader) {
+    fail<LimitError>("the safetensors header would be {}, over the format's limit of {}; use --max-shard-size, or GGUF",
+                     format_size(json.size()), format_size(kLargestHeader));
+  }
+
+  std::string header;
+  put<uint64_t>(header, json.size());
+  return layout_with_header(header + json, std::move(tensors));
+}
+
+// As huggingface_hub writes it.
+std::string index_of(const std::vector<OutputFile>& shards) {
+  std::map<std::string_view, std::string_view> files;
+  uint64_t total_size = 0;
+  for (const OutputFile& shard : shards) {
+    total_size += shard.layout.data_size();
+    for (const OutputTensor& tensor : shard.layout.tensors) files[tensor.name()] = shard.name;
+  }
+  std::string members;
+  for (const auto& [name, file] : files) {
+    members += fmt::format("{}    {}: {}", members.empty() ? "" : ",\n", json_string(name), json_string(file));
+  }
+  return fmt::format("{{\n  \"metadata\": {{\n    \"total_size\": {}\n  }},\n  \"weight_map\": {{\n{}\n  }}\n}}\n", total_size,
+                     members);
+}
+
+}  // namespace
+
+std::vector<OutputFile> plan(PlanRequest request) {
+  const std::string metadata = metadata_member(request.metadata, request.options.on_warning);
+  if (request.options.max_shard_size != 0) {
+    // Keeps layers together, and makes the shards independent of the input's order.
+    std::ranges::sort(request.tensors, natural_less, &OutputTensor::name);
+  }
+  auto shards = split_into_shards(std::move(request.tensors), request.options.max_shard_size);
+
+  std::vector<OutputFile> files;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    files.push_back({shard_name(request.stem, i, shards.size(), kExtension), plan_file(std::move(shards[i]), metadata)});
+  }
+  if (files.size() > 1) files.push_back({request.stem + ".safetensors.index.json", layout_with_header(index_of(files))});
+  return files;
+}
+
+}  // namespace ferry::safetensors

@@ -1,0 +1,86 @@
+#include "formats/shard_index/shard_index.h"
+
+#include <map>
+#include <unordered_map>
+
+#include "base/fail.h"
+#include "base/json.h"
+#include "base/limits.h"
+#include "base/names.h"
+#include "io/sources.h"
+
+namespace ferry::shard_index {
+namespace {
+
+using WeightMap = std::unordered_map<std::string, std::string>;
+
+bool probe(std::string_view head) { return trimmed(text_file_as_utf8(std::string(head))).starts_with('{'); }
+
+// An index may not reach out of its folder. (Symbolic links inside it may: that is how the hub's cache works.)
+std::string checked_path(const Source& index, std::string_view written) {
+  std::string path = replace_all(written, "\\", "/");
+  while (path.starts_with("./")) path.erase(0, 2);
+  const bool absolute = path.starts_with('/') || (path.size() > 2 && path.substr(1, 2) == ":/");
+  if (path.empty() || absolute || ('/' + path + '/').find("/../") != std::string::npos || path.find('\0') != std::string::npos) {
+    fail_in(index, "the shard {} is not a file inside the index's folder", quote(written));
+  }
+  return path;
+}
+
+Json read_weight_map(const OpenContext& context) {
+  const Source& source = *context.source;
+  const Limits& limits = context.options.limits;
+  check_header_size(limits, source.name(), source.size());
+  Json root = parse_json(text_file_as_utf8(read_string(source, 0, source.size())), source.name(), limits);
+  for (Json& member : root.items) {
+    if (member.key != "weight_map" || member.kind != Json::Kind::kObject) continue;
+    check_tensor_count(limits, source.name(), member.items.size());
+    return std::move(member);
+  }
+  fail_in(source, "this is JSON, but not a shard index, as it has no \"weight_map\"; give the weights' file or their folder");
+}
+
+Archive open(const OpenContext& context) {
+  const Source& source = *context.source;
+  const Json weight_map = read_weight_map(context);
+  if (!context.open_part) fail_in(source, "a shard cannot be an index itself");
+
+  WeightMap file_of;
+  std::map<std::string, Archive, decltype(&natural_less)> shards(natural_less);
+  for (const Json& entry : weight_map.items) {
+    if (entry.kind != Json::Kind::kString) fail_in(source, "the shard of tensor {} is not a file name", quote(entry.key));
+    const std::string path = checked_path(source, entry.text);
+    if (file_of.emplace(entry.key, path).first->second != path) fail_in(source, "tensor {} is given two shards", quote(entry.key));
+    const auto [shard, added] = shards.try_emplace(path);
+    if (added) shard->second = context.open_part(path);
+    if (shard->second.tensors.find(entry.key) == nullptr) {
+      fail_in(source, "tensor {} is not in {}, where the index puts it; the files may be of different versions", quote(entry.key),
+              quote(path));
+    }
+  }
+
+  Archive merged{.format = shards.empty() ? "safetensors" : shards.begin()->second.format};
+  std::vector<std::string> unlisted;
+  for (const auto& [path, shard] : shards) {
+    for (const auto& [key, value] : shard.metadata) {
+      if (merged.metadata.find(key) == nullptr) merged.metadata.set(key, value);
+    }
+    merged.skipped.insert(merged.skipped.end(), shard.skipped.begin(), shard.skipped.end());
+    for (const Tensor& tensor : shard.tensors) {
+      const auto listed = file_of.find(tensor.name());
+      if (listed == file_of.end()) unlisted.push_back(tensor.name());
+      if (listed == file_of.end() || listed->second == path) add_tensor(merged, source, tensor);
+    }
+  }
+  if (!unlisted.empty()) {
+    warn(context.options.on_warning, "{}: the shards hold tensors that the index does not list, which are read too: {}",
+         printable(source.name()), quote_some(unlisted));
+  }
+  return merged;
+}
+
+}  // namespace
+
+constexpr Format kFormat{.name = "shard index", .probe = probe, .open = open};
+
+}  // namespace ferry::shard_index

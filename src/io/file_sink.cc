@@ -1,0 +1,72 @@
+#include "io/file_sink.h"
+
+#include "base/fail.h"
+#include "io/paths.h"
+
+namespace ferry {
+
+namespace fs = std::filesystem;
+
+void check_replaceable(const std::string& path) {
+  const auto refuse = [&](std::errc reason) { fail_system(make_error_code(reason), "write", path); };
+  std::error_code error;
+  const fs::file_type type = fs::status(path, error).type();
+  if (type == fs::file_type::not_found) {
+    if (!is_folder(folder_of(follow_links(path)))) refuse(std::errc::no_such_file_or_directory);
+  } else if (error) {
+    fail_system(error, "write", path);
+  } else if (type == fs::file_type::directory) {
+    refuse(std::errc::is_a_directory);
+  } else if (type != fs::file_type::regular) {
+    fail<Error>("{} is not a regular file; the output is written at offsets, so it needs one", printable(path));
+  } else if (!is_writable(path)) {
+    refuse(std::errc::permission_denied);
+  }
+}
+
+FileSink::FileSink(const std::string& path, const Options& options)
+    : path_(follow_links(path)),
+      sync_(options.sync || path_exists(path_)),
+      file_(create(options.label.empty() ? path : options.label, options.allow_unnamed)) {
+  file_.copy_access_from(path_.string());
+}
+
+FileSink::~FileSink() {
+  std::error_code ignored;
+  if (!temporary_path_.empty()) fs::remove(temporary_path_, ignored);
+}
+
+File FileSink::create(const std::string& label, bool allow_unnamed) {
+  check_replaceable(path_.string());
+  if (allow_unnamed) {
+    if (std::optional<File> unnamed = File::create_unnamed(folder_of(path_).string(), label)) return std::move(*unnamed);
+  }
+  temporary_path_ = temporary_path_in(folder_of(path_));
+  return File::create(temporary_path_, label);
+}
+
+void FileSink::write(uint64_t offset, std::span<const std::byte> bytes) {
+  constexpr size_t kWorthStarting = 256 << 10;
+  file_.write(offset, bytes);
+  if (sync_ && bytes.size() >= kWorthStarting) file_.start_sync(offset, bytes.size());
+}
+
+void FileSink::flush() {
+  sync_ = sync_ || path_exists(path_);
+  if (sync_) file_.sync();
+}
+
+void FileSink::commit() {
+  if (!temporary_path_.empty() || !file_.link(path_.string())) {
+    // Only a rename replaces a file atomically, and it needs a name to start from.
+    if (temporary_path_.empty()) {
+      temporary_path_ = temporary_path_in(folder_of(path_));
+      file_.link(temporary_path_);
+    }
+    rename_path(temporary_path_, path_);
+    temporary_path_.clear();
+  }
+  if (sync_) sync_folder(folder_of(path_).string());
+}
+
+}  // namespace ferry

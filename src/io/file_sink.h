@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "base/system.h"
+#include "tensorferry/io.h"
+
+namespace ferry {
+
+// Writes a file that takes its name only on commit. Until then it has no name, so that not even a kill leaves it
+// behind; where the system has no such files it has a hidden one, which the destructor removes.
+class FileSink final : public Sink {
+ public:
+  struct Options {
+    bool sync = false;  // A file that replaces another is synced anyway.
+    bool allow_unnamed = true;
+    std::string label = {};  // What messages call it, if not its path.
+  };
+
+  FileSink(const std::string& path, const Options& options);
+  ~FileSink() override;
+  FileSink(const FileSink&) = delete;
+  FileSink& operator=(const FileSink&) = delete;
+
+  void reserve(uint64_t size) override { file_.allocate(size); }
+  void write(uint64_t offset, std::span<const std::byte> bytes) override;
+  void flush() override;
+  void commit() override;
+
+ private:
+  File create(const std::string& label, bool allow_unnamed);
+
+  std::filesystem::path path_;
+  std::string temporary_path_;  // Empty while the file has no name, and after the commit.
+  bool sync_;
+  File file_;
+};
+
+// Throws unless a FileSink could take the name `path`: its folder exists, and it is absent or a writable regular file.
+void check_replaceable(const std::string& path);
+
+}  // namespace ferry

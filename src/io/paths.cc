@@ -1,0 +1,63 @@
+#include "io/paths.h"
+
+#include <algorithm>
+#include <random>
+
+#include "base/fail.h"
+#include "base/system.h"
+
+namespace ferry {
+
+namespace fs = std::filesystem;
+
+fs::path folder_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
+fs::path follow_links(fs::path path) {
+  constexpr int kMostLinks = 40;
+  for (int i = 0; i < kMostLinks; ++i) {
+    std::error_code not_a_link;
+    const fs::path target = fs::read_symlink(path, not_a_link);
+    if (not_a_link) return path;
+    path = path.parent_path() / target;
+  }
+  fail_system(make_error_code(std::errc::too_many_symbolic_link_levels), "follow", path.string());
+}
+
+std::string temporary_path_in(const fs::path& folder) {
+  std::random_device random;
+  return (folder / fmt::format(".tensorferry-{:08x}{:08x}.tmp", random(), random())).string();
+}
+
+bool path_exists(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+bool same_file(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  return fs::equivalent(a, b, ignored);
+}
+
+void rename_path(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (error) fail_system(error, "create", to.string());
+}
+
+std::vector<std::string> list_folder(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (error) fail_system(error, "list", folder.string());
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace ferry

@@ -1,0 +1,29 @@
+// Paths. Unlike std::filesystem's, these functions throw errors that are safe to print.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace ferry {
+
+// The folder that holds `path`; "." for a bare name.
+std::filesystem::path folder_of(const std::filesystem::path& path);
+
+// Where symbolic links at `path` lead, whether or not anything is there.
+std::filesystem::path follow_links(std::filesystem::path path);
+
+// A hidden, random name.
+std::string temporary_path_in(const std::filesystem::path& folder);
+
+// These follow symbolic links, and answer no where they cannot tell.
+bool path_exists(const std::filesystem::path& path);
+bool is_folder(const std::filesystem::path& path);
+bool same_file(const std::filesystem::path& a, const std::filesystem::path& b);
+
+void rename_path(const std::filesystem::path& from, const std::filesystem::path& to);
+
+// The names in a folder, sorted.
+std::vector<std::string> list_folder(const std::filesystem::path& folder);
+
+}  // namespace ferry

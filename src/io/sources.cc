@@ -1,0 +1,99 @@
+#include "io/sources.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "base/fail.h"
+#include "base/system.h"
+
+namespace ferry {
+namespace {
+
+class FileSource final : public Source {
+ public:
+  explicit FileSource(const std::string& path) : file_(File::open(path)), size_(file_.size()) {
+    if (!file_.is_regular()) {
+      fail_in<UnsupportedError>(*this, "not a regular file; save the data to a file first, since it is read at offsets");
+    }
+  }
+
+  std::string name() const override { return file_.label(); }
+  uint64_t size() const override { return size_; }
+
+  void read(uint64_t offset, std::span<std::byte> out) const override {
+    if (file_.read(offset, out) == out.size()) return;
+    fail_in<TruncatedError>(*this, "truncated while it was being read: it had {} bytes, and now has {}", size_,
+                            file_.size());
+  }
+
+ private:
+  File file_;
+  uint64_t size_;
+};
+
+class MemorySource final : public Source {
+ public:
+  MemorySource(std::span<const std::byte> bytes, std::shared_ptr<const void> owner)
+      : bytes_(bytes), owner_(std::move(owner)) {}
+
+  std::string name() const override { return "<memory>"; }
+  uint64_t size() const override { return bytes_.size(); }
+
+  void read(uint64_t offset, std::span<std::byte> out) const override {
+    if (offset > size() || out.size() > size() - offset) fail_truncated(*this, "a read", offset + out.size());
+    std::copy_n(bytes_.data() + offset, out.size(), out.data());
+  }
+
+ private:
+  std::span<const std::byte> bytes_;
+  std::shared_ptr<const void> owner_;
+};
+
+class ConcatenatedSource final : public Source {
+ public:
+  explicit ConcatenatedSource(std::vector<std::shared_ptr<const Source>> parts) : parts_(std::move(parts)) {
+    for (const auto& part : parts_) starts_.push_back(starts_.back() + part->size());
+  }
+
+  std::string name() const override { return parts_.front()->name(); }
+  uint64_t size() const override { return starts_.back(); }
+
+  void read(uint64_t offset, std::span<std::byte> out) const override {
+    while (!out.empty()) {
+      const auto part = static_cast<size_t>(std::ranges::upper_bound(starts_, offset) - starts_.begin()) - 1;
+      const size_t count = std::min<uint64_t>(out.size(), starts_.at(part + 1) - offset);
+      parts_[part]->read(offset - starts_[part], out.first(count));
+      offset += count;
+      out = out.subspan(count);
+    }
+  }
+
+ private:
+  std::vector<std::shared_ptr<const Source>> parts_;
+  std::vector<uint64_t> starts_ = {0};
+};
+
+}  // namespace
+
+std::shared_ptr<const Source> file_source(const std::string& path) { return std::make_shared<FileSource>(path); }
+
+std::shared_ptr<const Source> memory_source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
+  return std::make_shared<MemorySource>(bytes, std::move(owner));
+}
+
+std::shared_ptr<const Source> memory_source(std::vector<std::byte>&& bytes) {
+  const auto owner = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
+  return memory_source(*owner, owner);
+}
+
+std::string read_string(const Source& source, uint64_t offset, uint64_t size) {
+  std::string text(size, '\0');
+  source.read(offset, writable_bytes_of(text));
+  return text;
+}
+
+std::shared_ptr<const Source> concatenate(std::vector<std::shared_ptr<const Source>> parts) {
+  return std::make_shared<ConcatenatedSource>(std::move(parts));
+}
+
+}  // namespace ferry

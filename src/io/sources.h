@@ -1,0 +1,18 @@
+// Helpers for Sources. The file and memory sources of tensorferry/io.h are defined beside them.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tensorferry/io.h"
+
+namespace ferry {
+
+// `size` bytes at `offset`, which the caller has checked to lie inside `source`.
+std::string read_string(const Source& source, uint64_t offset, uint64_t size);
+
+// The parts end to end, under the first one's name.
+std::shared_ptr<const Source> concatenate(std::vector<std::shared_ptr<const Source>> parts);
+
+}  // namespace ferry

@@ -1,0 +1,86 @@
+// What a file format implements. It finds bytes and maps its type codes to encodings; it does no arithmetic on values,
+// and knows no model. Formats are listed in api/formats.cc.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plan/layout.h"
+#include "tensorferry/archive.h"
+#include "tensorferry/convert.h"
+
+namespace ferry {
+
+struct OpenContext {
+  std::shared_ptr<const Source> source;
+  const OpenOptions& options;
+  // The file's own name, with no folder. Empty if the source is not a file.
+  std::string file_name;
+  // Opens another file of the same set, by a relative path. Null if this file was itself opened so.
+  std::function<Archive(const std::string& name)> open_part;
+};
+
+struct PlanRequest {
+  std::vector<OutputTensor> tensors;  // Each in an encoding that the format holds.
+  const Metadata& metadata;
+  std::string stem;  // What the names of the files start with.
+  const ConvertOptions& options;
+};
+
+struct OutputFile {
+  std::string name;
+  Layout layout;
+};
+
+struct Format {
+  std::string_view name;
+  // Whether a file that starts with `head`, its first kProbeBytes, is of this format.
+  bool (*probe)(std::string_view head) = nullptr;
+  // Reads the headers, and checks that every tensor lies inside the source.
+  Archive (*open)(const OpenContext& context) = nullptr;
+
+  // The rest is null or false for a format that is only read.
+  bool (*holds)(Encoding encoding) = nullptr;
+  // The file that a reader opens comes last. Warns of whatever the format cannot carry.
+  std::vector<OutputFile> (*plan)(PlanRequest request) = nullptr;
+  bool shards = false;
+  bool compresses = false;
+};
+
+inline constexpr size_t kProbeBytes = 512;
+
+// A row of a format's table of types, which serves both reading and writing.
+template <class Code>
+struct TypeCode {
+  Code code;
+  Encoding encoding;
+};
+
+template <class Table, class Code>
+std::optional<Encoding> encoding_for(const Table& table, const Code& code) {
+  for (const auto& row : table) {
+    if (row.code == code) return row.encoding;
+  }
+  return std::nullopt;
+}
+
+// The first row with that encoding, or null.
+template <class Code>
+const TypeCode<Code>* row_for(const std::vector<TypeCode<Code>>& table, Encoding encoding) {
+  for (const auto& row : table) {
+    if (row.encoding == encoding) return &row;
+  }
+  return nullptr;
+}
+
+// Adds a tensor that was read from `source`. A repeated name is a FormatError.
+void add_tensor(Archive& archive, const Source& source, Tensor tensor);
+
+// The stored size of a tensor that `source` declares. An impossible shape is a FormatError.
+uint64_t declared_nbytes(const Source& source, std::string_view name, const Shape& shape, Encoding encoding);
+
+}  // namespace ferry

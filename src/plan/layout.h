@@ -1,0 +1,58 @@
+// The plan of one output file: all that a format tells the engine.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensorferry/tensor.h"
+
+namespace ferry {
+
+struct OutputTensor {
+  Tensor source;
+  Encoding encoding;
+
+  const std::string& name() const { return source.name(); }
+  uint64_t nbytes() const { return encoding.nbytes(source.size()); }
+};
+
+// Where a tensor's data went.
+struct Placed {
+  uint64_t offset = 0;
+  uint64_t size = 0;  // As stored, so after any compression.
+  uint32_t crc = 0;   // Of the data before compression, if the layout asks for checksums.
+};
+
+// A file is: gap 0, tensor 0, gap 1, tensor 1, ..., and a last gap. The gaps hold the headers and the padding. They are
+// written last, so they can tell of checksums and compressed sizes.
+struct Layout {
+  std::vector<OutputTensor> tensors;
+  // The size of the gap before tensor `index`, which starts at `offset`. For the last gap, the least size.
+  std::function<uint64_t(size_t index, uint64_t offset)> gap_size;
+  // What a gap starts with; the rest of it is zeros. Only the last gap grows to fit.
+  std::function<std::string(size_t index, std::span<const Placed> placed)> gap_bytes;
+  bool checksums = false;
+  // If set, each piece of each tensor goes through this, and the results are stored end to end.
+  std::function<std::string(std::span<const std::byte>)> compress;
+
+  // Without compression, every offset follows from the shapes. Checksums are left 0.
+  std::vector<Placed> place() const;
+  // The size of the file, without compression.
+  uint64_t size() const;
+  uint64_t data_size() const;
+};
+
+// A header that is known in advance, then the tensors. Each of them is padded with zeros to a multiple of `alignment`.
+Layout layout_with_header(std::string header, std::vector<OutputTensor> tensors = {}, uint64_t alignment = 1);
+
+// Runs of consecutive tensors of at most `max_bytes` of data each (0 for no limit); a larger tensor is a run by itself.
+// There is always at least one run.
+std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTensor> tensors, uint64_t max_bytes);
+
+// "model-00001-of-00004.safetensors" for index 0.
+std::string shard_name(std::string_view stem, uint64_t index, uint64_t count, std::string_view extension);
+
+}  // namespace ferry

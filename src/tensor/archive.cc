@@ -1,0 +1,51 @@
+#include "tensorferry/archive.h"
+
+#include "base/fail.h"
+
+namespace ferry {
+
+void TensorList::add(Tensor tensor) {
+  if (!positions_.emplace(tensor.name(), tensors_.size()).second) {
+    fail<std::invalid_argument>("there is already a tensor named {}", quote(tensor.name()));
+  }
+  tensors_.push_back(std::move(tensor));
+}
+
+const Tensor* TensorList::find(std::string_view name) const {
+  const auto found = positions_.find(std::string(name));
+  return found == positions_.end() ? nullptr : &tensors_[found->second];
+}
+
+const Tensor& Archive::at(std::string_view name) const {
+  const Tensor* tensor = tensors.find(name);
+  if (tensor == nullptr) fail<std::out_of_range>("there is no tensor named {}", quote(name));
+  return *tensor;
+}
+
+const Value* Metadata::find(std::string_view key) const {
+  const auto found = positions_.find(std::string(key));
+  return found == positions_.end() ? nullptr : &entries_[found->second].second;
+}
+
+const Value& Metadata::at(std::string_view key) const {
+  const Value* value = find(key);
+  if (value == nullptr) fail<std::out_of_range>("there is no metadata key {}", quote(key));
+  return *value;
+}
+
+void Metadata::set(std::string key, Value value) {
+  if (const auto [found, added] = positions_.emplace(key, entries_.size()); added) {
+    entries_.emplace_back(std::move(key), std::move(value));
+  } else {
+    entries_[found->second].second = std::move(value);
+  }
+}
+
+void Metadata::erase(std::string_view key) {
+  const auto erased = positions_.extract(std::string(key));
+  if (!erased) return;
+  entries_.erase(entries_.begin() + static_cast<ptrdiff_t>(erased.mapped()));
+  for (auto& [other, position] : positions_) position -= position > erased.mapped() ? 1U : 0U;
+}
+
+}  // namespace ferry

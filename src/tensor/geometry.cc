@@ -1,0 +1,56 @@
+#include "tensor/geometry.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "base/arithmetic.h"
+
+namespace ferry {
+
+uint64_t element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), uint64_t{1}, std::multiplies<>());
+}
+
+std::optional<uint64_t> checked_nbytes(const Shape& shape, Encoding encoding) {
+  uint64_t product = 1;
+  for (const uint64_t dimension : shape) product = saturating_mul(product, std::max<uint64_t>(dimension, 1));
+  if (shape.size() > kMaxRank || product >= uint64_t{1} << 58) return std::nullopt;
+  if (element_count(shape) % encoding.block_values() != 0) return std::nullopt;
+  return encoding.nbytes(element_count(shape));
+}
+
+bool rows_hold_whole_blocks(const Shape& shape, Encoding encoding) {
+  return (shape.empty() ? 1 : shape.back()) % encoding.block_values() == 0;
+}
+
+Box whole_box(const Shape& shape) { return {Shape(shape.size(), 0), shape}; }
+
+Shape row_major_piece(const Shape& shape, uint64_t max_values) {
+  Shape piece(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    piece[axis] = std::max<uint64_t>(std::min(shape[axis], max_values), 1);
+    max_values /= piece[axis];
+  }
+  return piece;
+}
+
+PieceGrid::PieceGrid(Box box, Shape piece) : box_(std::move(box)), piece_(std::move(piece)) {
+  for (size_t axis = 0; axis < piece_.size(); ++axis) count_ *= ceil_div(box_.shape[axis], piece_[axis]);
+  count_ = std::max<uint64_t>(count_, 1);
+}
+
+Box PieceGrid::operator[](uint64_t index) const {
+  Box piece = box_;
+  if (count_ == 1) return piece;
+  for (size_t axis = piece_.size(); axis-- > 0;) {
+    const uint64_t along = ceil_div(box_.shape[axis], piece_[axis]);
+    const uint64_t start = index % along * piece_[axis];
+    piece.start[axis] += start;
+    piece.shape[axis] = std::min(piece_[axis], box_.shape[axis] - start);
+    index /= along;
+  }
+  return piece;
+}
+
+}  // namespace ferry

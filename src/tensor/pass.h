@@ -1,0 +1,56 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "tensor/data.h"
+#include "tensor/geometry.h"
+
+namespace ferry {
+
+// Reads a tensor, or a box of it, in pieces of bounded size, and converts each to an encoding. The pieces depend only on
+// the tensor and the encodings.
+//
+// Call `open`; `run` for each piece, from any threads (in order and one read at a time if `sequential`); then `finish`.
+class Pass {
+ public:
+  enum class Order : uint8_t {
+    kAny,       // Pieces may be tiles, each with several runs of output.
+    kRowMajor,  // Each piece is one run, which follows that of the piece before.
+  };
+
+  // Takes converted bytes, and their offset in the row-major output.
+  using Emit = std::function<void(uint64_t offset, std::span<const std::byte> bytes)>;
+
+  // Throws UnsupportedError if there is no such conversion, and std::invalid_argument for a bad box.
+  Pass(const Tensor& tensor, Encoding target, Order order);
+  Pass(const Tensor& tensor, Encoding target, const Box& box);
+
+  uint64_t pieces() const { return grid_->count(); }
+  bool sequential() const { return data_->sequential(); }
+
+  void open(const Poll& poll);
+  // `after_read`, if given, runs as soon as the piece has been read, and before it is converted.
+  void run(uint64_t piece, const Emit& emit, const std::function<void()>& after_read = {});
+  // Checks the checksum, if the whole tensor was read. Returns the number of values that overflowed.
+  uint64_t finish();
+
+ private:
+  void cut(const Box& box);
+  void cut_whole();
+  void reorder(const Poll& poll);
+
+  const Tensor& tensor_;
+  std::shared_ptr<const TensorData> data_;
+  Encoding target_;
+  bool reorders_ = false;
+  std::optional<PieceGrid> grid_;
+  std::unique_ptr<TensorReader> reader_;
+  std::atomic<uint64_t> overflows_ = 0;
+};
+
+}  // namespace ferry

@@ -1,0 +1,81 @@
+#include "base/text.h"
+
+#include "base/json.h"
+#include "base/names.h"
+#include "support.h"
+
+namespace ferry::test {
+namespace {
+
+TEST(Printable, EscapesWhatATerminalWouldActOn) {
+  EXPECT_EQ(printable("é\x1b[2J\n\x7f\xff\xc2\x9b"), "é\\x1b[2J\\n\\x7f\\xff\\u009b");
+  EXPECT_EQ(printable("\xed\xa0\x80\xc0\xaf"), "\\xed\\xa0\\x80\\xc0\\xaf");  // A surrogate, and an overlong slash.
+}
+
+TEST(JsonStrings, OfAnyBytesParseBack) {
+  for (uint64_t seed = 0; seed < 500; ++seed) {
+    const Bytes bytes = random_bytes(seed % 7, seed);
+    const std::string text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    const std::string json = json_string(text);
+    EXPECT_EQ(printable(json), json);
+    EXPECT_EQ(parse_json(json, "test", {}).text == text, is_utf8(text));
+  }
+}
+
+TEST(Sizes, AreReadExactly) {
+  EXPECT_EQ(parse_size("4096"), 4096U);
+  EXPECT_EQ(parse_size("4.1GB"), 4'100'000'000U);
+  EXPECT_EQ(parse_size(" 1.5 gib "), 3U << 29);
+  EXPECT_EQ(parse_size("500M"), 500'000'000U);
+  EXPECT_EQ(parse_size("12B"), 12U);
+  for (const char* text : {"", "GB", "-1", "1e9", "1.2.3", "5XB", "5GBB", "5iB", "99999999999TB"}) {
+    EXPECT_THROW(parse_size(text), std::invalid_argument) << text;
+  }
+}
+
+TEST(Sizes, AreShownInThreeFigures) {
+  EXPECT_EQ(format_size(999), "999 B");
+  EXPECT_EQ(format_size(999'999), "1.00 MB");
+  EXPECT_EQ(format_size(13'450'000'001), "13.5 GB");
+}
+
+TEST(Globs, MatchWholeNames) {
+  EXPECT_TRUE(glob_matches("*.weight", "a.b.weight"));
+  EXPECT_TRUE(glob_matches("blk.[0-2].?*", "blk.1.é"));
+  EXPECT_TRUE(glob_matches("a[!x]c[", "abc["));
+  EXPECT_TRUE(glob_matches("a[[]0]", "a[0]"));
+  EXPECT_FALSE(glob_matches("weight", "a.weight"));
+  EXPECT_FALSE(glob_matches("blk.?.*", "blk.10.x"));
+  EXPECT_FALSE(glob_matches("*a*a*a*a*a*a*a*a*b", std::string(10'000, 'a')));
+}
+
+TEST(NaturalOrder, ComparesNumbersByValue) {
+  const std::vector<std::string> sorted = {"a", "a.02", "a.2", "a.2.x", "a.10", "a.99999999999999999999999", "b"};
+  for (size_t i = 0; i < sorted.size(); ++i) {
+    for (size_t j = 0; j < sorted.size(); ++j) EXPECT_EQ(natural_less(sorted[i], sorted[j]), i < j) << sorted[i] << " " << sorted[j];
+  }
+}
+
+TEST(Values, KeepTheirTypesThroughText) {
+  for (const Value& value : std::vector<Value>{uint8_t{255}, int64_t{-1}, 0.1F, 1e300, true, std::vector<float>{1, 2.5},
+                                               std::vector<std::string>{"a\"b", ""}, std::vector<bool>{}}) {
+    EXPECT_TRUE(Value::parse(value.type_name(), value.to_json()) == value) << value.to_json();
+  }
+  EXPECT_EQ(Value("text").type_name(), "str");
+  EXPECT_THROW(Value::parse("u8", "256"), std::invalid_argument);
+  EXPECT_THROW(Value::parse("i32[]", "[1, 2.5]"), std::invalid_argument);
+  EXPECT_THROW(Value::parse("f16", "1"), std::invalid_argument);
+}
+
+TEST(MetadataKeys, KeepTheirOrder) {
+  Metadata metadata;
+  for (const char* key : {"c", "a", "b"}) metadata.set(key, 1);
+  metadata.erase("c");
+  metadata.set("a", 2);
+  EXPECT_EQ(metadata.begin()->first, "a");
+  EXPECT_TRUE(metadata.at("a") == 2 && metadata.at("b") == 1);
+  EXPECT_THROW(metadata.at("c"), std::out_of_range);
+}
+
+}  // namespace
+}  // namespace ferry::test

@@ -1,0 +1,59 @@
+"""Where the programs are, and how to run ours."""
+
+import json
+import os
+import subprocess
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
+PROGRAM = Path(os.environ.get("TENSORFERRY_PROGRAM", BUILD / "tensorferry"))
+PEERS = Path(os.environ.get("TENSORFERRY_PEERS", Path.home() / ".cache/tensorferry/peers"))
+CORPUS = Path(os.environ.get("TENSORFERRY_CORPUS", ROOT.parent / "shared/corpus"))
+SIMD = os.environ.get("TENSORFERRY_SIMD", "")
+
+
+def run(*arguments: object, status: int = 0, simd: str = SIMD, **options: Any) -> subprocess.CompletedProcess[str]:
+    """Runs tensorferry, and checks its exit status."""
+    environment = {**os.environ, "TENSORFERRY_SIMD": simd, **options.pop("env", {})}
+    result = subprocess.run(
+        [PROGRAM, *map(str, arguments)], capture_output=True, text=True, env=environment, timeout=300, **options
+    )
+    assert result.returncode == status, f"exit status {result.returncode}: {result.stderr}"
+    return result
+
+
+def convert(source: object, destination: Path, *options: object, simd: str = SIMD) -> Path:
+    run("convert", source, destination, *options, simd=simd)
+    return destination
+
+
+def inspect(source: object, *options: object) -> Any:
+    return json.loads(run("inspect", source, "--json", *options).stdout)
+
+
+def error_of(*arguments: object, status: int = 1, **options: Any) -> str:
+    """The message of a run that has to fail."""
+    result = run(*arguments, status=status, **options)
+    assert not result.stdout
+    return result.stderr
+
+
+@cache
+def simd_targets() -> list[str]:
+    return error_of("--version", status=2, simd="?").rpartition("it has ")[2].strip().split(", ")
+
+
+def peak_memory(*arguments: object) -> int:
+    """The most bytes that a run of tensorferry had resident."""
+    command = ["/usr/bin/time", "-f", "%M", PROGRAM, *map(str, arguments)]
+    return int(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()[-1]) * 1024
+
+
+def run_peer(name: str, *arguments: object) -> str:
+    result = subprocess.run([PEERS / "bin" / name, *map(str, arguments)], capture_output=True, check=False)
+    output = (result.stdout + result.stderr).decode(errors="replace")
+    assert result.returncode == 0, output[-2000:]
+    return output
