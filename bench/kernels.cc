@@ -9,7 +9,8 @@ extern "C" __attribute__((visibility("default"))) bool transcode(const char* fro
   if (const char* target = std::getenv("TENSORFERRY_SIMD")) ferry::set_simd_target(target);
   const ferry::Encoding source = ferry::Encoding::parse(from);
   const ferry::Encoding result = ferry::Encoding::parse(to);
-  const auto tensor = ferry::Tensor::from_bytes("weights", source, {rows, columns}, {in, source.nbytes(rows * columns)});
+  const auto tensor =
+      ferry::Tensor::from_bytes("weights", source, {rows, columns}, {in, source.nbytes(rows * columns)});
   tensor.read(result, {out, result.nbytes(rows * columns)});
   return true;
 } catch (const std::exception&) {

@@ -45,8 +45,8 @@ MetadataEdit parse_edit(const std::string& text) {
 }
 
 // An option that takes one value each time it is given, and hands it to `take`.
-CLI::Option* add_value(CLI::App& command, const std::string& flag, const std::string& placeholder, const std::string& help,
-                       std::function<void(const std::string&)> take) {
+CLI::Option* add_value(CLI::App& command, const std::string& flag, const std::string& placeholder,
+                       const std::string& help, std::function<void(const std::string&)> take) {
   const auto take_all = [flag, take = std::move(take)](const std::vector<std::string>& values) {
     try {
       for (const std::string& value : values) take(value);
@@ -59,22 +59,25 @@ CLI::Option* add_value(CLI::App& command, const std::string& flag, const std::st
 }
 
 template <class Target, class Parse>
-CLI::Option* add_parsed(CLI::App& command, const std::string& flag, const std::string& placeholder, const std::string& help,
-                        Target& target, Parse parse) {
-  return add_value(command, flag, placeholder, help, [&target, parse](const std::string& text) { target = parse(text); });
+CLI::Option* add_parsed(CLI::App& command, const std::string& flag, const std::string& placeholder,
+                        const std::string& help, Target& target, Parse parse) {
+  return add_value(command, flag, placeholder, help,
+                   [&target, parse](const std::string& text) { target = parse(text); });
 }
 
 template <class Item, class Parse>
 void add_repeated(CLI::App& command, const std::string& flag, const std::string& placeholder, const std::string& help,
                   std::vector<Item>& list, Parse parse) {
-  add_value(command, flag, placeholder, help, [&list, parse](const std::string& text) { list.push_back(parse(text)); })
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  add_value(command, flag, placeholder, help, [&list, parse](const std::string& text) {
+    list.push_back(parse(text));
+  })->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
 void add_limits(CLI::App& command, Limits& limits) {
   const auto add = [&](const char* flag, bool is_size, const char* what, uint64_t& limit) {
     const std::string help = fmt::format("{} (default {})", what, is_size ? format_size(limit) : std::to_string(limit));
-    add_parsed(command, flag, is_size ? "SIZE" : "N", help, limit, is_size ? parse_nonzero_size : parse_count<uint64_t>)->group("Limits");
+    add_parsed(command, flag, is_size ? "SIZE" : "N", help, limit, is_size ? parse_nonzero_size : parse_count<uint64_t>)
+        ->group("Limits");
   };
   add("--max-header-size", true, "A JSON or NPY header, or a zip directory", limits.max_header_size);
   add("--max-metadata-size", true, "A GGUF's metadata", limits.max_metadata_size);
@@ -84,7 +87,8 @@ void add_limits(CLI::App& command, Limits& limits) {
 }
 
 CLI::App* add_inspect(CLI::App& app, Inspect& inspect) {
-  CLI::App& command = *app.add_subcommand("inspect", "List the tensors and metadata of a file, reading only its headers");
+  CLI::App& command =
+      *app.add_subcommand("inspect", "List the tensors and metadata of a file, reading only its headers");
   command.add_option("SRC", inspect.source, kSourceHelp)->required()->type_name("");
   command.add_flag("--json", inspect.json, "Print JSON, with nothing folded or shortened");
   command.add_flag("--all", inspect.describe.all, "List every tensor, and every value in full");
@@ -97,20 +101,28 @@ void add_convert(CLI::App& app, Convert& convert) {
   ConvertOptions& options = convert.options;
   const auto as_is = [](const std::string& text) { return text; };
   command.add_option("SRC", convert.source, kSourceHelp)->required()->type_name("");
-  command.add_option("DST", convert.destination, "Ends in .safetensors, .gguf, .npz or .npy, or in / for a folder")->required()->type_name("");
-  add_parsed(command, "--dtype", "T", "Cast floating and quantized tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2", options.dtype, parse_dtype);
+  command.add_option("DST", convert.destination, "Ends in .safetensors, .gguf, .npz or .npy, or in / for a folder")
+      ->required()
+      ->type_name("");
+  add_parsed(command, "--dtype", "T", "Cast floating and quantized tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2",
+             options.dtype, parse_dtype);
   add_parsed(command, "--quantize", "Q", "Quantize matrices, for GGUF: Q8_0 or Q4_K", options.quantize, as_is);
   command.add_flag("--pure", options.pure, "Give every matrix of a model the same type");
   command.add_flag("--allow-requantize", options.allow_requantize, "Quantize tensors that are already quantized");
   add_repeated(command, "--include", "GLOB", "Take only the tensors that match (repeatable)", options.include, as_is);
   add_repeated(command, "--exclude", "GLOB", "Leave out the tensors that match (repeatable)", options.exclude, as_is);
-  add_repeated(command, "--rename", "FROM=TO", "Replace text in the tensors' names (repeatable)", options.rename, parse_rename);
-  add_repeated(command, "--metadata", "KEY[:TYPE]=VALUE", "Set a metadata key (repeatable)", options.metadata, parse_edit);
-  add_parsed(command, "--max-shard-size", "SIZE", "Split the output, for example at 5GB", options.max_shard_size, parse_nonzero_size);
-  add_parsed(command, "--to", "FORMAT", "The format, whatever DST ends in: safetensors, gguf, npz, npy", options.to, as_is);
+  add_repeated(command, "--rename", "FROM=TO", "Replace text in the tensors' names (repeatable)", options.rename,
+               parse_rename);
+  add_repeated(command, "--metadata", "KEY[:TYPE]=VALUE", "Set a metadata key (repeatable)", options.metadata,
+               parse_edit);
+  add_parsed(command, "--max-shard-size", "SIZE", "Split the output, for example at 5GB", options.max_shard_size,
+             parse_nonzero_size);
+  add_parsed(command, "--to", "FORMAT", "The format, whatever DST ends in: safetensors, gguf, npz, npy", options.to,
+             as_is);
   command.add_flag("--compress", options.compress, "Deflate the members of an NPZ");
   command.add_flag("--raw", options.raw, "Move tensors as they are between a model's folder and GGUF");
-  add_parsed(command, "--threads", "N", "The number of threads (default: all processors)", options.threads, parse_count<unsigned>);
+  add_parsed(command, "--threads", "N", "The number of threads (default: all processors)", options.threads,
+             parse_count<unsigned>);
   command.add_flag("--dry-run", options.dry_run, "Print what would be written, and write nothing");
   command.add_flag("--sync", options.sync, "Wait until the output is on the disk");
   command.add_flag("-q,--quiet", convert.quiet, "Print only warnings and errors");

@@ -27,10 +27,11 @@ std::string summary(const Report& report, const std::string& destination, double
   for (const Report::File& file : report.files) size += file.size;
   std::string where = printable(destination);
   if (report.files.size() > 1) {
-    where = fmt::format("{} ({} files)", destination.ends_with('/') ? where : printable(report.files.back().path), report.files.size());
+    where = fmt::format("{} ({} files)", destination.ends_with('/') ? where : printable(report.files.back().path),
+                        report.files.size());
   }
-  return fmt::format("wrote {}: {} tensor{}, {} in {:.2f} s\n", where, report.tensors.size(), report.tensors.size() == 1 ? "" : "s",
-                     format_size(size), seconds);
+  return fmt::format("wrote {}: {} tensor{}, {} in {:.2f} s\n", where, report.tensors.size(),
+                     report.tensors.size() == 1 ? "" : "s", format_size(size), seconds);
 }
 
 void run(const Print& command) { print_output(command.text); }
@@ -67,7 +68,8 @@ void run(const Convert& command) {
 int run_program(int argc, const char* const* argv) {
   try {
     prepare_process();
-    if (const char* target = std::getenv("TENSORFERRY_SIMD"); target != nullptr && *target != '\0') set_simd_target(target);
+    if (const char* target = std::getenv("TENSORFERRY_SIMD"); target != nullptr && *target != '\0')
+      set_simd_target(target);
     std::visit([](const auto& command) { run(command); }, parse_arguments(argc, argv));
     return 0;
   } catch (const Interrupted& interrupted) {

@@ -9,7 +9,8 @@ namespace ferry::cli {
 // Lets the process open as many shards as the system allows, and makes a file-size limit an error, not a signal.
 void prepare_process();
 
-// From here on, a first Ctrl-C, SIGTERM or SIGHUP only makes `throw_if_interrupted` throw, so that the job can clean up.
+// From here on, a first Ctrl-C, SIGTERM or SIGHUP only makes `throw_if_interrupted` throw, so that the job can clean
+// up.
 void defer_interrupts();
 
 struct Interrupted {

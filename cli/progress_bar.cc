@@ -35,13 +35,15 @@ void ProgressBar::update(const Progress& progress) {
 
   const double fraction = static_cast<double>(progress.done) / static_cast<double>(progress.total);
   const double rate = static_cast<double>(progress.done) / seconds;
-  std::string line = fmt::format("{:3.0f}%  {} of {}  {}/s  {} left", std::floor(100 * fraction), format_size(progress.done),
-                                 format_size(progress.total), format_size(static_cast<uint64_t>(rate)),
-                                 fraction > 0 ? format_duration(seconds / fraction - seconds) : "?");
+  std::string line =
+      fmt::format("{:3.0f}%  {} of {}  {}/s  {} left", std::floor(100 * fraction), format_size(progress.done),
+                  format_size(progress.total), format_size(static_cast<uint64_t>(rate)),
+                  fraction > 0 ? format_duration(seconds / fraction - seconds) : "?");
   const size_t width = std::max<size_t>(terminal_width(), 2);
   if (width >= kTextWidth + 10) {
     const size_t cells = std::min<size_t>(width - kTextWidth, 40);
-    line = fmt::format("[{:<{}}] {}", std::string(static_cast<size_t>(fraction * static_cast<double>(cells)), '='), cells, line);
+    line = fmt::format("[{:<{}}] {}", std::string(static_cast<size_t>(fraction * static_cast<double>(cells)), '='),
+                       cells, line);
   }
   print_message(std::string(kEraseLine) + line.substr(0, width - 1));
   visible_ = true;

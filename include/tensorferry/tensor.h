@@ -26,7 +26,8 @@ class TensorData;
 
 /// A name, a shape, an encoding and a way to get the values, none of which is read until asked for.
 ///
-/// Immutable, cheap to copy and safe to use from several threads. It keeps its file open, so it may outlive its Archive.
+/// Immutable, cheap to copy and safe to use from several threads. It keeps its file open, so it may outlive its
+/// Archive.
 class Tensor {
  public:
   /// A row-major tensor stored at `offset` in `source`. Throws std::invalid_argument if it does not fit there.

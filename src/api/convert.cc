@@ -44,7 +44,8 @@ class Conversion {
     const fs::path staged = Staging::folder_for(destination_, staging_kind());
     for (const std::string& file : source_.files) {
       if (same_file(folder_of(file), staged) || same_file(folder_of(follow_links(file)), staged)) {
-        fail<Error>("the source is in {}, where the output is gathered; choose another name", printable(staged.string()));
+        fail<Error>("the source is in {}, where the output is gathered; choose another name",
+                    printable(staged.string()));
       }
     }
   }
@@ -55,7 +56,8 @@ class Conversion {
       FileSink sink(destination_, {.sync = options_.sync});
       return write(0, sink);
     }
-    const bool replaces = std::ranges::any_of(report_.files, [](const Report::File& file) { return path_exists(file.path); });
+    const bool replaces =
+        std::ranges::any_of(report_.files, [](const Report::File& file) { return path_exists(file.path); });
     Staging staging(destination_, staging_kind(), options_.sync || replaces);
     for (size_t i = 0; i < files_.size(); ++i) write(i, *staging.add(files_[i].name));
     staging.commit();
@@ -86,13 +88,18 @@ class Conversion {
     const bool to_gguf = &format_ == &gguf::kFormat;
     const bool from_folder = std::ranges::count(source_.attachments, "config.json", &Attachment::name) != 0;
     const bool from_gguf = source_.format == gguf::kFormat.name && llama_quantize::is_model(source_.metadata);
-    if (options_.raw || !(to_gguf ? from_folder && source_.format != gguf::kFormat.name : from_gguf && is_folder_output())) return;
-    fail<UnsupportedError>("tensorferry does not translate a model's names, config and tokenizer between a Hugging Face "
-                           "folder and GGUF; add --raw to move the tensors as they are");
+    if (options_.raw ||
+        !(to_gguf ? from_folder && source_.format != gguf::kFormat.name : from_gguf && is_folder_output()))
+      return;
+    fail<UnsupportedError>(
+        "tensorferry does not translate a model's names, config and tokenizer between a Hugging Face "
+        "folder and GGUF; add --raw to move the tensors as they are");
   }
 
   void refuse_source(const std::string& path) const {
-    if (!path_exists(path) || std::ranges::none_of(source_.files, [&](const auto& file) { return same_file(file, path); })) return;
+    if (!path_exists(path) ||
+        std::ranges::none_of(source_.files, [&](const auto& file) { return same_file(file, path); }))
+      return;
     fail<Error>("{} is the source, and will not be overwritten; choose another name", printable(path));
   }
 
@@ -100,7 +107,8 @@ class Conversion {
     Selection selection = select(source_, format_, options_);
     report_.format = format_.name;
     for (const OutputTensor& tensor : selection.tensors) {
-      report_.tensors.push_back({tensor.name(), tensor.source.shape(), tensor.source.encoding(), tensor.encoding, tensor.nbytes()});
+      report_.tensors.push_back(
+          {tensor.name(), tensor.source.shape(), tensor.source.encoding(), tensor.encoding, tensor.nbytes()});
     }
     // transformers wants to know the framework of a folder's weights.
     if (is_folder_output() && format_.name == "safetensors" && selection.metadata.find("format") == nullptr) {
@@ -109,7 +117,8 @@ class Conversion {
 
     const std::string extension = fmt::format(".{}", format_.name);
     const std::string name = is_folder_output() ? "model" + extension : fs::path(destination_).filename().string();
-    const std::string stem = name.substr(0, name.size() - (lower_case(name).ends_with(extension) ? extension.size() : 0));
+    const std::string stem =
+        name.substr(0, name.size() - (lower_case(name).ends_with(extension) ? extension.size() : 0));
     files_ = format_.plan({std::move(selection.tensors), selection.metadata, stem, options_});
     if (files_.size() == 1) files_[0].name = name;
     plan_attachments();
@@ -131,14 +140,17 @@ class Conversion {
         left_out.push_back(name);
         continue;
       }
-      if (name.empty() || name == "." || name == ".." || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+      if (name.empty() || name == "." || name == ".." ||
+          name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
         fail<std::invalid_argument>("the attachment {} does not have a plain file name", quote(name));
       }
       const std::shared_ptr<const Source> contents = attachment.open();
-      copies.push_back({name, layout_with_header({}, {{Tensor(name, DType::kU8, {contents->size()}, contents), DType::kU8}})});
+      copies.push_back(
+          {name, layout_with_header({}, {{Tensor(name, DType::kU8, {contents->size()}, contents), DType::kU8}})});
     }
     files_.insert(files_.begin(), copies.begin(), copies.end());
-    if (!left_out.empty()) warn(options_.on_warning, "only a folder can carry these files, so they are left out: {}", quote_some(left_out));
+    if (!left_out.empty())
+      warn(options_.on_warning, "only a folder can carry these files, so they are left out: {}", quote_some(left_out));
   }
 
   void check_size() const {

@@ -42,8 +42,8 @@ std::string describe_encodings(const Archive& archive) {
   Table table("lrrrr");
   table.add({"encoding", "tensors", "parameters", "size", "bits/weight"});
   for (const auto& [name, totals] : rows) {
-    table.add({std::string(name), with_commas(totals.tensors), format_count(totals.parameters), format_size(totals.nbytes),
-               totals.bits_per_weight()});
+    table.add({std::string(name), with_commas(totals.tensors), format_count(totals.parameters),
+               format_size(totals.nbytes), totals.bits_per_weight()});
   }
   return table.text();
 }
@@ -54,14 +54,16 @@ std::string shortened(const T& value) {
   constexpr size_t kMostItems = 6;
   if constexpr (std::is_same_v<T, std::string>) {
     const std::string_view shown = first_code_points(value, kMostCharacters);
-    return shown.size() == value.size() ? json_string(value) : fmt::format("{}... ({})", json_string(shown), format_size(value.size()));
+    return shown.size() == value.size() ? json_string(value)
+                                        : fmt::format("{}... ({})", json_string(shown), format_size(value.size()));
   } else if constexpr (kIsVector<T>) {
     std::string items;
     size_t shown = 0;
     for (; shown < std::min(value.size(), kMostItems) && items.size() < kMostCharacters; ++shown) {
       items += (shown == 0 ? "" : ", ") + shortened<typename T::value_type>(value[shown]);
     }
-    return shown == value.size() ? '[' + items + ']' : fmt::format("[{}, ...] ({})", items, count_of(value.size(), "item"));
+    return shown == value.size() ? '[' + items + ']'
+                                 : fmt::format("[{}, ...] ({})", items, count_of(value.size(), "item"));
   } else if constexpr (std::is_same_v<T, Value>) {
     return std::visit([](const auto& inner) { return shortened(inner); }, value.variant());
   } else {
@@ -71,7 +73,8 @@ std::string shortened(const T& value) {
 
 std::string describe_metadata(const Metadata& metadata, bool all) {
   Table table("lll");
-  for (const auto& [key, value] : metadata) table.add({printable(key), value.type_name(), all ? value.to_json() : shortened(value)});
+  for (const auto& [key, value] : metadata)
+    table.add({printable(key), value.type_name(), all ? value.to_json() : shortened(value)});
   return table.text();
 }
 
@@ -122,7 +125,8 @@ std::string describe_tensors(const TensorList& tensors, bool fold) {
   std::map<std::tuple<std::vector<std::string_view>, Shape, std::string_view>, size_t> positions;
   for (const Tensor& tensor : tensors) {
     const Family own = family_of(tensor, fold);
-    const auto [position, added] = positions.try_emplace({own.texts, tensor.shape(), tensor.encoding().name()}, families.size());
+    const auto [position, added] =
+        positions.try_emplace({own.texts, tensor.shape(), tensor.encoding().name()}, families.size());
     if (added) families.push_back(own);
     Family& family = families[position->second];
     for (size_t i = 0; !added && i < own.numbers.size(); ++i) family.numbers[i].push_back(own.numbers[i][0]);
@@ -134,7 +138,8 @@ std::string describe_tensors(const TensorList& tensors, bool fold) {
   table.add({"name", "shape", "encoding", "size", folded ? "count" : ""});
   for (const Family& family : families) {
     std::string name = printable(family.texts[0]);
-    for (size_t i = 0; i < family.numbers.size(); ++i) name += describe_numbers(family.numbers[i]) + printable(family.texts[i + 1]);
+    for (size_t i = 0; i < family.numbers.size(); ++i)
+      name += describe_numbers(family.numbers[i]) + printable(family.texts[i + 1]);
     const Encoding encoding = family.first->encoding();
     table.add({name, format_shape(family.first->shape()), std::string(encoding.name()),
                encoding == kUnknownEncoding ? "?" : format_size(family.first->nbytes()),
@@ -163,7 +168,8 @@ std::string describe(const Archive& archive, const DescribeOptions& options) {
   const Totals totals = totals_of(archive);
   std::string out = archive.format.empty() ? "archive" : printable(archive.format);
   if (archive.files.size() > 1) out += fmt::format(" in {} files", archive.files.size());
-  out += fmt::format(": {}, {} parameters, {}", count_of(totals.tensors, "tensor"), format_count(totals.parameters), format_size(totals.nbytes));
+  out += fmt::format(": {}, {} parameters, {}", count_of(totals.tensors, "tensor"), format_count(totals.parameters),
+                     format_size(totals.nbytes));
   out += totals.nbytes == 0 ? "\n" : fmt::format(", {} bits per weight\n", totals.bits_per_weight());
 
   if (!archive.tensors.empty()) out += "\nEncodings\n" + describe_encodings(archive);
@@ -175,25 +181,30 @@ std::string describe(const Archive& archive, const DescribeOptions& options) {
   for (const Skipped& other : archive.skipped) skipped.add({printable(other.name), printable(other.reason)});
   if (!archive.skipped.empty()) out += "\nNot tensors\n" + skipped.text();
   const bool has_bf16 = std::ranges::count(archive.tensors, DType::kBF16, &Tensor::dtype) != 0;
-  if (has_bf16 && archive.format.starts_with("np")) out += "\nNumPy has no bf16: these are its untyped V2, read as bf16 by convention.\n";
+  if (has_bf16 && archive.format.starts_with("np"))
+    out += "\nNumPy has no bf16: these are its untyped V2, read as bf16 by convention.\n";
   return out;
 }
 
 std::string describe_json(const Archive& archive) {
   const Totals totals = totals_of(archive);
   const auto entry = [](const Metadata::Entry& item) { return json_string(item.first) + ": " + item.second.to_json(); };
-  const auto type = [](const Metadata::Entry& item) { return json_string(item.first) + ": " + json_string(item.second.type_name()); };
+  const auto type = [](const Metadata::Entry& item) {
+    return json_string(item.first) + ": " + json_string(item.second.type_name());
+  };
   const auto tensor = [](const Tensor& item) {
     const bool known = item.encoding() != kUnknownEncoding;
-    return fmt::format(R"({{"name": {}, "shape": {}, "dtype": {}, "encoding": "{}", "nbytes": {}}})", json_string(item.name()),
-                       format_shape(item.shape()), known ? json_string(dtype_name(item.dtype())) : "null",
-                       item.encoding().name(), known ? std::to_string(item.nbytes()) : "null");
+    return fmt::format(R"({{"name": {}, "shape": {}, "dtype": {}, "encoding": "{}", "nbytes": {}}})",
+                       json_string(item.name()), format_shape(item.shape()),
+                       known ? json_string(dtype_name(item.dtype())) : "null", item.encoding().name(),
+                       known ? std::to_string(item.nbytes()) : "null");
   };
   const auto skipped = [](const Skipped& item) {
     return fmt::format(R"({{"name": {}, "reason": {}}})", json_string(item.name), json_string(item.reason));
   };
   return fmt::format(
-      "{{\n  \"format\": {},\n  \"parameters\": {},\n  \"nbytes\": {},\n  \"metadata\": {},\n  \"metadata_types\": {},\n"
+      "{{\n  \"format\": {},\n  \"parameters\": {},\n  \"nbytes\": {},\n  \"metadata\": {},\n  \"metadata_types\": "
+      "{},\n"
       "  \"tensors\": {},\n  \"attachments\": {},\n  \"skipped\": {}\n}}\n",
       json_string(archive.format), totals.parameters, totals.nbytes, json_lines(archive.metadata, "{}", entry),
       json_lines(archive.metadata, "{}", type), json_lines(archive.tensors, "[]", tensor),
@@ -205,8 +216,8 @@ std::string describe(const Report& report) {
   Table tensors("llllr");
   tensors.add({"name", "shape", "from", "to", "size"});
   for (const Report::Entry& tensor : report.tensors) {
-    tensors.add({printable(tensor.name), format_shape(tensor.shape), std::string(tensor.from.name()), std::string(tensor.to.name()),
-                 format_size(tensor.nbytes)});
+    tensors.add({printable(tensor.name), format_shape(tensor.shape), std::string(tensor.from.name()),
+                 std::string(tensor.to.name()), format_size(tensor.nbytes)});
   }
   Table files("lrr");
   for (const Report::File& file : report.files) {

@@ -16,9 +16,11 @@ struct Signature {
   std::string_view what;
 };
 
-constexpr std::string_view kOldGgml = "a ggml file from before GGUF, which tensorferry does not read; get a GGUF of the model";
+constexpr std::string_view kOldGgml =
+    "a ggml file from before GGUF, which tensorferry does not read; get a GGUF of the model";
 constexpr std::string_view kTiff = "a TIFF image, which tensorferry does not read";
-constexpr std::string_view kPickle = "a Python pickle, such as an old PyTorch checkpoint, which tensorferry does not read";
+constexpr std::string_view kPickle =
+    "a Python pickle, such as an old PyTorch checkpoint, which tensorferry does not read";
 
 constexpr Signature kSignatures[] = {
     {0, "lmgg", kOldGgml},
@@ -67,7 +69,8 @@ void fail_unrecognized(const Source& source, std::string_view head) {
   constexpr uint64_t kSmallestFile = 10;
   if (head.empty()) fail_in(source, "the file is empty (0 bytes); its download or copy may have failed");
   if (head.size() < kSmallestFile) {
-    fail_in<TruncatedError>(source, "truncated: any file of tensors needs {} bytes, but only {} were found", kSmallestFile, head.size());
+    fail_in<TruncatedError>(source, "truncated: any file of tensors needs {} bytes, but only {} were found",
+                            kSmallestFile, head.size());
   }
   for (const Signature& signature : kSignatures) {
     if (head.substr(std::min(signature.offset, head.size())).starts_with(signature.bytes)) {

@@ -24,7 +24,8 @@ constexpr std::string_view kUsualNames[] = {
 constexpr std::string_view kOtherNames[] = {"*.safetensors.index*.json", "*.safetensors", "*.gguf", "*.np[zy]"};
 
 constexpr std::string_view kAttachmentNames[] = {
-    "*.json", "*.txt", "*.model", "*.model.v[0-9]", "*.spm", "*.tiktoken", "*.jinja", "*.py", "*.md", "*.yaml", "licen[cs]e*", "notice*",
+    "*.json",  "*.txt", "*.model", "*.model.v[0-9]", "*.spm",       "*.tiktoken",
+    "*.jinja", "*.py",  "*.md",    "*.yaml",         "licen[cs]e*", "notice*",
 };
 
 constexpr std::string_view kShardNumbers = "-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]";
@@ -49,14 +50,16 @@ std::string find_weights(const std::string& folder) {
     for (const std::string& name : names) {
       if (!glob_matches(pattern, name)) continue;
       if (is_shard(name) && name.ends_with(".safetensors")) {
-        fail<FormatError>("{}: the folder has shards, such as {}, but not the model.safetensors.index.json that lists them",
-                          printable(folder), quote(name));
+        fail<FormatError>(
+            "{}: the folder has shards, such as {}, but not the model.safetensors.index.json that lists them",
+            printable(folder), quote(name));
       }
       if (!is_shard(name) || name.find("-00001-of-") != std::string::npos) found.push_back(name);
     }
     if (found.size() == 1) return (fs::path(folder) / found[0]).string();
     if (!found.empty()) {
-      fail<FormatError>("{}: the folder has several sets of weights ({}); give the path of one", printable(folder), quote_some(found));
+      fail<FormatError>("{}: the folder has several sets of weights ({}); give the path of one", printable(folder),
+                        quote_some(found));
     }
   }
   fail<FormatError>("{}: the folder has no safetensors, GGUF or NumPy file{}", printable(folder),
@@ -68,7 +71,8 @@ std::vector<Attachment> find_attachments(const std::string& folder) {
   for (const std::string& name : visible_files(folder)) {
     const auto matches = [lower = lower_case(name)](std::string_view pattern) { return glob_matches(pattern, lower); };
     if (matches("*.index*.json") || std::ranges::none_of(kAttachmentNames, matches)) continue;
-    attachments.push_back({name, [path = fs::absolute(fs::path(folder) / name).string()] { return file_source(path); }});
+    attachments.push_back(
+        {name, [path = fs::absolute(fs::path(folder) / name).string()] { return file_source(path); }});
   }
   return attachments;
 }
@@ -78,7 +82,8 @@ std::vector<std::string> find_cuts(const std::string& path) {
   constexpr std::string_view kFirstPart = ".part1of";
   if (const size_t at = path.rfind(kFirstPart); at != std::string::npos) {
     const int count = parse_number<uint8_t>(std::string_view(path).substr(at + kFirstPart.size())).value_or(1);
-    for (int part = 2; part <= count; ++part) paths.push_back(fmt::format("{}.part{}of{}", path.substr(0, at), part, count));
+    for (int part = 2; part <= count; ++part)
+      paths.push_back(fmt::format("{}.part{}of{}", path.substr(0, at), part, count));
   } else if (path.ends_with("-split-a")) {
     for (std::string next = path; ++next.back() <= 'z' && path_exists(next);) paths.push_back(next);
   }

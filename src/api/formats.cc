@@ -14,7 +14,8 @@ namespace ferry {
 namespace {
 
 // In the order in which they are tried. A safetensors length can look like zip's signature, or like an opening brace.
-constexpr const Format* kFormats[] = {&gguf::kFormat, &numpy::kNpy, &safetensors::kFormat, &numpy::kNpz, &shard_index::kFormat};
+constexpr const Format* kFormats[] = {&gguf::kFormat, &numpy::kNpy, &safetensors::kFormat, &numpy::kNpz,
+                                      &shard_index::kFormat};
 
 }  // namespace
 
@@ -36,10 +37,11 @@ const Format& output_format(std::string_view to, std::string_view path) {
     if (format->name == ending && (!to.empty() || ending.size() < path.size())) return *format;
     (names += names.empty() ? "" : ", ") += format->name;
   }
-  if (!to.empty()) fail<std::invalid_argument>("{} is not a format that can be written; --to takes {}", quote(to), names);
+  if (!to.empty())
+    fail<std::invalid_argument>("{} is not a format that can be written; --to takes {}", quote(to), names);
   if (path.empty()) fail<std::invalid_argument>("name the output's format with --to: {}", names);
-  fail<std::invalid_argument>("the ending of {} names no format; end it in one of {}, or in / for a folder, or use --to",
-                              quote(path), names);
+  fail<std::invalid_argument>(
+      "the ending of {} names no format; end it in one of {}, or in / for a folder, or use --to", quote(path), names);
 }
 
 }  // namespace ferry

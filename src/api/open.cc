@@ -26,7 +26,8 @@ class Opener {
     const auto open_part = [&](const std::string& name) {
       const fs::path part = fs::path(path).parent_path() / name;
       if (!path_exists(part)) {
-        fail<FormatError>("{}: the shard {} is missing; download it into the same folder", printable(path), quote(name));
+        fail<FormatError>("{}: the shard {} is missing; download it into the same folder", printable(path),
+                          quote(name));
       }
       Archive archive = open_one({add_file(part.string()), options_, name, nullptr});
       part_tensors_ += archive.tensors.size();
@@ -40,7 +41,8 @@ class Opener {
   Archive open_source(const std::shared_ptr<const Source>& source) {
     stored_bytes_ = source->size();
     return open_whole({source, options_, {}, [&](const std::string& name) -> Archive {
-                         fail_in<UnsupportedError>(*source, "it needs the file {} too, so open it by its path", quote(name));
+                         fail_in<UnsupportedError>(*source, "it needs the file {} too, so open it by its path",
+                                                   quote(name));
                        }});
   }
 

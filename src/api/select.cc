@@ -18,18 +18,22 @@ namespace {
 
 bool is_selected(std::string_view name, const ConvertOptions& options) {
   const auto matches = [&](const std::string& glob) { return glob_matches(glob, name); };
-  return (options.include.empty() || std::ranges::any_of(options.include, matches)) && std::ranges::none_of(options.exclude, matches);
+  return (options.include.empty() || std::ranges::any_of(options.include, matches)) &&
+         std::ranges::none_of(options.exclude, matches);
 }
 
 std::vector<Tensor> filter(const Archive& source, const ConvertOptions& options) {
   std::vector<Tensor> tensors;
-  std::ranges::copy_if(source.tensors, std::back_inserter(tensors), [&](const Tensor& tensor) { return is_selected(tensor.name(), options); });
+  std::ranges::copy_if(source.tensors, std::back_inserter(tensors),
+                       [&](const Tensor& tensor) { return is_selected(tensor.name(), options); });
   if (tensors.empty() && !source.tensors.empty()) {
-    fail<Error>("--include and --exclude leave no tensor; globs match whole names, such as {}", quote(source.tensors.begin()->name()));
+    fail<Error>("--include and --exclude leave no tensor; globs match whole names, such as {}",
+                quote(source.tensors.begin()->name()));
   }
   for (const auto* globs : {&options.include, &options.exclude}) {
     for (const std::string& glob : *globs) {
-      if (std::ranges::none_of(source.tensors, [&](const Tensor& tensor) { return glob_matches(glob, tensor.name()); }) &&
+      if (std::ranges::none_of(source.tensors,
+                               [&](const Tensor& tensor) { return glob_matches(glob, tensor.name()); }) &&
           std::ranges::none_of(source.skipped, [&](const Skipped& other) { return glob_matches(glob, other.name); })) {
         warn(options.on_warning, "the glob {} matches no tensor", quote(glob));
       }
@@ -40,7 +44,8 @@ std::vector<Tensor> filter(const Archive& source, const ConvertOptions& options)
   for (const Skipped& other : source.skipped) {
     if (is_selected(other.name, options)) skipped[other.reason].push_back(other.name);
   }
-  for (const auto& [reason, names] : skipped) warn(options.on_warning, "left out, as {}: {}", printable(reason), quote_some(names));
+  for (const auto& [reason, names] : skipped)
+    warn(options.on_warning, "left out, as {}: {}", printable(reason), quote_some(names));
   return tensors;
 }
 
@@ -55,7 +60,8 @@ void rename(std::vector<Tensor>& tensors, const ConvertOptions& options) {
       name = replace_all(name, options.rename[i].from, options.rename[i].to);
     }
     if (const auto [other, added] = old_names.emplace(name, tensor.name()); !added) {
-      fail<Error>("--rename makes the tensors {} and {} collide: both would be named {}", quote(other->second), quote(tensor.name()), quote(name));
+      fail<Error>("--rename makes the tensors {} and {} collide: both would be named {}", quote(other->second),
+                  quote(tensor.name()), quote(name));
     }
     tensor = tensor.renamed(std::move(name));
   }
@@ -82,10 +88,14 @@ bool is_floating(Encoding encoding) { return encoding.spec().kind == Kind::kFloa
 class EncodingChoice {
  public:
   EncodingChoice(const Format& format, const ConvertOptions& options, bool model)
-      : format_(format), options_(options), model_(model), mix_(options.quantize.empty() ? nullptr : &llama_quantize::find_mix(options.quantize)) {
+      : format_(format),
+        options_(options),
+        model_(model),
+        mix_(options.quantize.empty() ? nullptr : &llama_quantize::find_mix(options.quantize)) {
     if (model && mix_ != nullptr && !mix_->uniform && !options.pure) {
-      fail<UnsupportedError>("for a model, {} is a mix of types, some of which have no encoder; add --pure to use {} throughout",
-                             mix_->name, mix_->base.name());
+      fail<UnsupportedError>(
+          "for a model, {} is a mix of types, some of which have no encoder; add --pure to use {} throughout",
+          mix_->name, mix_->base.name());
     }
   }
 
@@ -94,8 +104,8 @@ class EncodingChoice {
     const std::optional<Encoding> asked = model_ && !llama_quantize::touches(tensor) ? std::nullopt : requested(tensor);
     if (!asked) return lossless(tensor);
     if (!can_transcode(tensor.encoding(), *asked)) {
-      fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude", quote(tensor.name()),
-                             tensor.encoding().name(), asked->name());
+      fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
+                             quote(tensor.name()), tensor.encoding().name(), asked->name());
     }
     return *asked;
   }
@@ -146,8 +156,9 @@ class EncodingChoice {
       return wider;
     }
     const bool narrows = stored == DType::kC128 && format_.holds(DType::kC64);
-    fail<UnsupportedError>("tensor {} is {}, which {} cannot hold exactly; {}leave it out with --exclude", quote(tensor.name()),
-                           stored.name(), format_.name, narrows ? "round it with --dtype c64, or " : "");
+    fail<UnsupportedError>("tensor {} is {}, which {} cannot hold exactly; {}leave it out with --exclude",
+                           quote(tensor.name()), stored.name(), format_.name,
+                           narrows ? "round it with --dtype c64, or " : "");
   }
 
   const Format& format_;
@@ -167,13 +178,15 @@ void check_options(const Format& format, const ConvertOptions& options) {
     if (wanted.spec().kind != Kind::kComplex && !(is_floating(wanted) && can_transcode(DType::kF32, wanted))) {
       fail<Wrong>("--dtype takes f64, f32, f16, bf16, an f8 type, c64 or c128, not {}", wanted.name());
     }
-    if (!format.holds(wanted)) fail<Wrong>("{} cannot hold {}; choose another --dtype or format", format.name, wanted.name());
+    if (!format.holds(wanted))
+      fail<Wrong>("{} cannot hold {}; choose another --dtype or format", format.name, wanted.name());
   }
   if (!options.quantize.empty() && !format.holds(llama_quantize::find_mix(options.quantize).base)) {
     fail<Wrong>("{} cannot hold {}; write a .gguf", format.name, printable(options.quantize));
   }
   if (options.pure && options.quantize.empty()) fail<Wrong>("--pure needs --quantize");
-  if (options.max_shard_size != 0 && !format.shards) fail<Wrong>("{} has no shards; --max-shard-size is for safetensors and gguf", format.name);
+  if (options.max_shard_size != 0 && !format.shards)
+    fail<Wrong>("{} has no shards; --max-shard-size is for safetensors and gguf", format.name);
   if (options.compress && !format.compresses) fail<Wrong>("{} has no compression; --compress is for npz", format.name);
   if (std::ranges::count(options.rename, "", &Rename::from) != 0) fail<Wrong>("--rename needs some text to replace");
   if (std::ranges::count(options.metadata, "", &MetadataEdit::key) != 0) fail<Wrong>("--metadata needs a key");

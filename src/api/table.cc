@@ -19,7 +19,8 @@ std::string Table::text() const {
   std::string out;
   for (const auto& row : rows_) {
     for (size_t i = 0; i < row.size(); ++i) {
-      out += alignments_[i] == 'r' ? fmt::format("  {:>{}}", row[i], widths_[i]) : fmt::format("  {:<{}}", row[i], widths_[i]);
+      out += alignments_[i] == 'r' ? fmt::format("  {:>{}}", row[i], widths_[i])
+                                   : fmt::format("  {:<{}}", row[i], widths_[i]);
     }
     out.erase(out.find_last_not_of(' ') + 1);
     out += '\n';

@@ -24,9 +24,11 @@ template <class Exception = FormatError, class... Args>
 }
 
 // `what` needs `source` to be `needed` bytes long, and it is shorter. `whole` is its proper size, if that is known.
-[[noreturn]] inline void fail_truncated(const Source& source, std::string_view what, uint64_t needed, uint64_t whole = 0) {
-  fail_in<TruncatedError>(source, "truncated: {} needs the first {} bytes{}, but only {} were found; download or copy it again",
-                          what, needed, whole > needed ? fmt::format(" (and the whole file {})", whole) : "", source.size());
+[[noreturn]] inline void fail_truncated(const Source& source, std::string_view what, uint64_t needed,
+                                        uint64_t whole = 0) {
+  fail_in<TruncatedError>(
+      source, "truncated: {} needs the first {} bytes{}, but only {} were found; download or copy it again", what,
+      needed, whole > needed ? fmt::format(" (and the whole file {})", whole) : "", source.size());
 }
 
 template <class... Args>

@@ -13,8 +13,8 @@ constexpr uint64_t kDeepestNesting = 1000;  // Nested values are walked by recur
 
 void check(std::string_view where, std::string_view what, uint64_t value, uint64_t limit, std::string_view flag) {
   if (value <= limit) return;
-  fail<LimitError>("{}: {} is {}, over the limit of {}; if the file is sound, raise the limit with {}", printable(where),
-                   what, with_commas(value), with_commas(limit), flag);
+  fail<LimitError>("{}: {} is {}, over the limit of {}; if the file is sound, raise the limit with {}",
+                   printable(where), what, with_commas(value), with_commas(limit), flag);
 }
 
 }  // namespace

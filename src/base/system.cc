@@ -71,7 +71,8 @@ std::optional<File> File::create_unnamed([[maybe_unused]] const std::string& fol
   return std::nullopt;
 }
 
-File::File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)), label_(std::move(other.label_)) {}
+File::File(File&& other) noexcept
+    : descriptor_(std::exchange(other.descriptor_, -1)), label_(std::move(other.label_)) {}
 
 File& File::operator=(File&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);

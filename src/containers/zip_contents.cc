@@ -28,8 +28,8 @@ class MemberReader : public ExtentReader {
 
   void check_crc(uint32_t crc) const {
     if (crc == member_.crc) return;
-    fail_in(*this, "CRC mismatch: the data is corrupt (its checksum is {:08x}, not {:08x}); download or copy it again", crc,
-            member_.crc);
+    fail_in(*this, "CRC mismatch: the data is corrupt (its checksum is {:08x}, not {:08x}); download or copy it again",
+            crc, member_.crc);
   }
 
  private:
@@ -130,7 +130,8 @@ class DeflatedReader final : public MemberReader {
   }
 
   [[noreturn]] void fail_corrupt() const {
-    fail_in(*this, "the compressed data is corrupt, or does not hold the {} bytes declared; download or copy it again", size());
+    fail_in(*this, "the compressed data is corrupt, or does not hold the {} bytes declared; download or copy it again",
+            size());
   }
 
   mutable std::optional<Inflater> inflater_;
@@ -159,8 +160,8 @@ class MemberExtent final : public Extent {
 
 std::shared_ptr<const Extent> contents(std::shared_ptr<const Source> archive, Member member) {
   if (const std::string reason = why_unreadable(member); !reason.empty()) {
-    fail_in<UnsupportedError>(*archive, "member {} is {}; unzip the archive, and zip it again with Deflate", quote(member.name),
-                              reason);
+    fail_in<UnsupportedError>(*archive, "member {} is {}; unzip the archive, and zip it again with Deflate",
+                              quote(member.name), reason);
   }
   return std::make_shared<MemberExtent>(std::move(archive), std::move(member));
 }

@@ -81,14 +81,18 @@ void read_name_and_extra(Cursor& in, Lengths lengths, Member& member) {
     Member member;
     read_name_and_extra(in, read_shared_fields(in, member), member);
     if ((member.flags & kSizesFollowFlag) != 0) {
-      fail_in<TruncatedError>(source, "truncated in or after member {}: the zip directory, which has its size, is missing "
-                              "from the {} bytes found; download or copy it again", quote(member.name), source.size());
+      fail_in<TruncatedError>(source,
+                              "truncated in or after member {}: the zip directory, which has its size, is missing "
+                              "from the {} bytes found; download or copy it again",
+                              quote(member.name), source.size());
     }
     in.skip(member.stored_size, "member " + quote(member.name));
     position = in.position();
   }
-  fail_in<TruncatedError>(source, "truncated: what follows byte {}, up to the end of the zip directory, is missing from "
-                          "the {} bytes found; download or copy it again", position, source.size());
+  fail_in<TruncatedError>(source,
+                          "truncated: what follows byte {}, up to the end of the zip directory, is missing from "
+                          "the {} bytes found; download or copy it again",
+                          position, source.size());
 }
 
 std::optional<Directory> find_directory(const Source& source) {
@@ -131,9 +135,12 @@ Member read_entry(Cursor& in) {
   return member;
 }
 
-// Sets the data's offset, from the lengths in the local header, and checks it against `end`, where the next thing starts.
+// Sets the data's offset, from the lengths in the local header, and checks it against `end`, where the next thing
+// starts.
 void locate_data(const Source& source, Member& member, uint64_t end) {
-  const auto corrupt = [&](std::string_view fault) { fail_in(source, "member {} is corrupt: {}", quote(member.name), fault); };
+  const auto corrupt = [&](std::string_view fault) {
+    fail_in(source, "member {} is corrupt: {}", quote(member.name), fault);
+  };
   if (saturating_add(member.header_offset, kLocalHeaderSize) > end) corrupt("it overlaps what follows it");
   Cursor in(source, member.header_offset);
   if (in.number<uint32_t>("a zip header") != kLocalHeader) corrupt("it has no header");

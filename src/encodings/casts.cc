@@ -108,7 +108,8 @@ bool is_arithmetic(DType dtype) {
 
 Outcome cast_arithmetic(DType from, const std::byte* in, size_t count, DType to, std::byte* out) {
   return with_type(from, [&]<class From>(From) {
-    return with_type(to, [&]<class To>(To) { return cast(reinterpret_cast<const From*>(in), count, reinterpret_cast<To*>(out)); });
+    return with_type(
+        to, [&]<class To>(To) { return cast(reinterpret_cast<const From*>(in), count, reinterpret_cast<To*>(out)); });
   });
 }
 

@@ -43,7 +43,8 @@ Outcome encode_q8_0_blocks(const float* in, size_t count, std::byte* out) {
     // Where the inverse overflows, ggml's codes come from an undefined cast, which on x86 gives 0.
     const Floats inverse = splat(scale > 0x1p-128F ? 1 / scale : 0);
     for (size_t i = 0; i < BlockQ8_0::kValues; i += kLanes) {
-      hn::StoreU(hn::DemoteTo(bytes, round_half_away(hn::Mul(hn::LoadU(kFloats, values + i), inverse))), bytes, block->codes + i);
+      hn::StoreU(hn::DemoteTo(bytes, round_half_away(hn::Mul(hn::LoadU(kFloats, values + i), inverse))), bytes,
+                 block->codes + i);
     }
   }
   return {};
@@ -127,12 +128,14 @@ HWY_INLINE bool pack_q4_k(const float* values, const GroupFits& fits, size_t fir
       for (size_t i = 0; i < kGroupSize / kLanes; ++i) {
         const Floats value = hn::LoadU(kFloats, values + group * kGroupSize + i * kLanes);
         const Floats code = scale != 0 ? hn::Div(hn::Add(value, splat(minimum)), splat(scale))
-                                       : hn::Mul(splat(fits.multipliers[first + group]), hn::Sub(value, splat(fits.origins[first + group])));
+                                       : hn::Mul(splat(fits.multipliers[first + group]),
+                                                 hn::Sub(value, splat(fits.origins[first + group])));
         codes[half][i] = nearest_code(code, 15);
       }
     }
     for (size_t i = 0; i < kGroupSize / kLanes; ++i) {
-      hn::StoreU(hn::DemoteTo(bytes, hn::Or(codes[0][i], hn::ShiftLeft<4>(codes[1][i]))), bytes, block.nibbles[pair] + i * kLanes);
+      hn::StoreU(hn::DemoteTo(bytes, hn::Or(codes[0][i], hn::ShiftLeft<4>(codes[1][i]))), bytes,
+                 block.nibbles[pair] + i * kLanes);
     }
   }
   return true;

@@ -50,11 +50,13 @@ FERRY_BLOCK_DECODER(decode_iq1_m, BlockIQ1_M) {
   for (size_t i = 0; i < 16; ++i) {
     const uint32_t high = block.high_bits[i];
     store_iq1(out + 16 * i, block.indexes[2 * i] | (high & 7) << 8, block.indexes[2 * i + 1] | (high >> 4 & 7) << 8,
-              (high >> 3 & 1) * 0xFF | (high >> 7) * 0xFF00, odd_multiple(scale, block.groups[i / 4].get() >> (i % 4 * 3) & 7));
+              (high >> 3 & 1) * 0xFF | (high >> 7) * 0xFF00,
+              odd_multiple(scale, block.groups[i / 4].get() >> (i % 4 * 3) & 7));
   }
 }
 
-HWY_INLINE void store_iq2(float* out, uint64_t first, uint64_t second, uint32_t signs, float scale, uint32_t group_scale) {
+HWY_INLINE void store_iq2(float* out, uint64_t first, uint64_t second, uint32_t signs, float scale,
+                          uint32_t group_scale) {
   store_scaled(out, signed_by(codes_from(first, second), signs), odd_multiple(scale, group_scale & 15) * 0.125F);
 }
 
@@ -63,8 +65,8 @@ FERRY_BLOCK_DECODER(decode_iq2_xxs, BlockIQ2_XXS) {
   for (size_t i = 0; i < 16; ++i) {
     const uint8_t* indexes = block.groups[i / 2].indexes + i % 2 * 2;
     const uint32_t packed = block.groups[i / 2].signs_and_scale.get();
-    store_iq2(out + 16 * i, kIq2XxsGrid[indexes[0]], kIq2XxsGrid[indexes[1]], with_parity(packed >> (i % 2 * 14)), scale,
-              packed >> 28);
+    store_iq2(out + 16 * i, kIq2XxsGrid[indexes[0]], kIq2XxsGrid[indexes[1]], with_parity(packed >> (i % 2 * 14)),
+              scale, packed >> 28);
   }
 }
 
@@ -73,8 +75,8 @@ FERRY_BLOCK_DECODER(decode_iq2_xs, BlockIQ2_XS) {
   for (size_t i = 0; i < 16; ++i) {
     const uint32_t first = block.entries[2 * i].get();
     const uint32_t second = block.entries[2 * i + 1].get();
-    store_iq2(out + 16 * i, kIq2XsGrid[first & 511], kIq2XsGrid[second & 511], with_parity(first >> 9 | second >> 9 << 7),
-              scale, uint32_t{block.groups[i / 2]} >> (i % 2 * 4));
+    store_iq2(out + 16 * i, kIq2XsGrid[first & 511], kIq2XsGrid[second & 511],
+              with_parity(first >> 9 | second >> 9 << 7), scale, uint32_t{block.groups[i / 2]} >> (i % 2 * 4));
   }
 }
 

@@ -66,7 +66,8 @@ FERRY_BLOCK_DECODER(decode_q6_k, BlockQ6_K) {
 #pragma GCC unroll 16
   for (size_t group = 0; group < 16; ++group) {
     const Codes low = field(load_codes(block.nibbles[group / 8] + group % 4 * 16), group % 8 / 4 * 4, 4);
-    store_scaled(out + 16 * group, minus(hn::Or(low, hn::ShiftLeft<4>(bit_pairs(block.pairs, group))), 32), scales[group]);
+    store_scaled(out + 16 * group, minus(hn::Or(low, hn::ShiftLeft<4>(bit_pairs(block.pairs, group))), 32),
+                 scales[group]);
   }
 }
 

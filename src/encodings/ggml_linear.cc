@@ -25,8 +25,8 @@ FERRY_BLOCK_DECODER(decode_q2_0, BlockQ2_0) {
   const float scale = block.scale.get();
   const Codes low_bit = codes_from(0x4010040140100401, 0x4010040140100401);
   for (size_t i = 0; i < 4; ++i) {
-    const Codes bytes = hn::TableLookupBytes(codes_from(block.codes[i].get(), 0),
-                                             codes_from(0x0101010100000000, 0x0303030302020202));
+    const Codes bytes =
+        hn::TableLookupBytes(codes_from(block.codes[i].get(), 0), codes_from(0x0101010100000000, 0x0303030302020202));
     const Codes low = hn::IfThenElseZero(hn::TestBit(bytes, low_bit), all_codes(1));
     const Codes high = hn::IfThenElseZero(hn::TestBit(bytes, hn::Add(low_bit, low_bit)), all_codes(2));
     store_scaled(out + 16 * i, minus(hn::Or(low, high), 1), scale);

@@ -30,7 +30,8 @@ FERRY_BLOCK_DECODER(decode_iq4_xs, BlockIQ4_XS) {
   for (size_t group = 0; group < 8; ++group) {
     const auto low = static_cast<int>(block.group_nibbles.get() >> (4 * group) & 15);
     const int high = block.group_pairs.get() >> (2 * group) & 3;
-    decode_nibbles(block.nibbles[group], kIq4Levels, scale * static_cast<float>((low | high << 4) - 32), out + 32 * group);
+    decode_nibbles(block.nibbles[group], kIq4Levels, scale * static_cast<float>((low | high << 4) - 32),
+                   out + 32 * group);
   }
 }
 

@@ -43,7 +43,8 @@ FERRY_BLOCK_DECODER(decode_tq1_0, BlockTQ1_0) {
 FERRY_BLOCK_DECODER(decode_tq2_0, BlockTQ2_0) {
   const float scale = block.scale.get();
 #pragma GCC unroll 16
-  for (size_t group = 0; group < 16; ++group) store_scaled(out + 16 * group, minus(bit_pairs(block.pairs, group), 1), scale);
+  for (size_t group = 0; group < 16; ++group)
+    store_scaled(out + 16 * group, minus(bit_pairs(block.pairs, group), 1), scale);
 }
 
 }  // namespace

@@ -73,7 +73,12 @@ constexpr EncodingSpec kPlain[] = {
     // safetensors does not say how six-bit values are packed, so they are copied but never decoded.
     {.name = "f6_e2m3", .kind = Kind::kFloat, .dtype = kF6E2M3, .block_values = 4, .block_bytes = 3},
     {.name = "f6_e3m2", .kind = Kind::kFloat, .dtype = kF6E3M2, .block_values = 4, .block_bytes = 3},
-    {.name = "f4_e2m1", .kind = Kind::kFloat, .dtype = kF4E2M1, .block_values = 2, .block_bytes = 1, .decode = decode_e2m1},
+    {.name = "f4_e2m1",
+     .kind = Kind::kFloat,
+     .dtype = kF4E2M1,
+     .block_values = 2,
+     .block_bytes = 1,
+     .decode = decode_e2m1},
 };
 
 template <DType... Wider>

@@ -11,8 +11,9 @@ namespace ferry {
 namespace {
 
 constexpr Encoding kQuantized[] = {
-    kQ1_0, kQ2_0,  kQ4_0,  kQ4_1,    kQ5_0,   kQ5_1,  kQ8_0,    kQ8_1,  kQ2_K,   kQ3_K,   kQ4_K,  kQ5_K,  kQ6_K,  kQ8_K,
-    kIQ1_S, kIQ1_M, kIQ2_XXS, kIQ2_XS, kIQ2_S, kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS, kMXFP4, kNVFP4, kTQ1_0, kTQ2_0,
+    kQ1_0,  kQ2_0,    kQ4_0,  kQ4_1,   kQ5_0,   kQ5_1,  kQ8_0,  kQ8_1,    kQ2_K,
+    kQ3_K,  kQ4_K,    kQ5_K,  kQ6_K,   kQ8_K,   kIQ1_S, kIQ1_M, kIQ2_XXS, kIQ2_XS,
+    kIQ2_S, kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS, kMXFP4, kNVFP4, kTQ1_0,   kTQ2_0,
 };
 
 struct Respelling {
@@ -22,9 +23,8 @@ struct Respelling {
 
 // Applied to a whole name, and then to its start, after underscores and hyphens are dropped.
 constexpr Respelling kWholeNames[] = {
-    {"half", "f16"},           {"float", "f32"},        {"single", "f32"},           {"double", "f64"},
-    {"boolean", "bool"},       {"fp8", "f8e4m3"},       {"e4m3", "f8e4m3"},          {"e5m2", "f8e5m2"},
-    {"float8e8m0fnu", "f8e8m0"}, {"f4", "f4e2m1"},
+    {"half", "f16"},   {"float", "f32"},   {"single", "f32"},  {"double", "f64"},           {"boolean", "bool"},
+    {"fp8", "f8e4m3"}, {"e4m3", "f8e4m3"}, {"e5m2", "f8e5m2"}, {"float8e8m0fnu", "f8e8m0"}, {"f4", "f4e2m1"},
 };
 constexpr Respelling kStarts[] = {
     {"bfloat", "bf"}, {"float", "f"}, {"fp", "f"}, {"uint", "u"}, {"int", "i"}, {"complex", "c"},
@@ -73,7 +73,8 @@ void swap_byte_order(Encoding encoding, std::span<std::byte> blocks) {
     if (size_t{field.width} * field.count == block_bytes) {
       swap_bytes(blocks.data(), blocks.size() / field.width, field.width);
     } else {
-      for (size_t at = field.offset; at < blocks.size(); at += block_bytes) swap_bytes(&blocks[at], field.count, field.width);
+      for (size_t at = field.offset; at < blocks.size(); at += block_bytes)
+        swap_bytes(&blocks[at], field.count, field.width);
     }
   }
 }
@@ -84,7 +85,8 @@ DType parse_dtype(std::string_view name) {
   const std::optional<Encoding> encoding = find_encoding(name);
   if (encoding && !encoding->is_quantized()) return encoding->dtype();
   if (encoding) fail<std::invalid_argument>("{} is a quantized encoding, not a dtype; use --quantize", quote(name));
-  fail<std::invalid_argument>("{} is not a dtype; the floating ones are f64, f32, f16, bf16, f8_e4m3 and f8_e5m2", quote(name));
+  fail<std::invalid_argument>("{} is not a dtype; the floating ones are f64, f32, f16, bf16, f8_e4m3 and f8_e5m2",
+                              quote(name));
 }
 
 Encoding::Encoding(DType dtype) : spec_(&plain_encodings()[static_cast<size_t>(dtype)]) {}

@@ -11,7 +11,9 @@ namespace {
 // Values that go through f32 at a time: a multiple of every block, and few enough to stay in the first-level cache.
 constexpr size_t kStep = 2048;
 
-bool is_arithmetic(Encoding encoding) { return encoding == Encoding(encoding.dtype()) && is_arithmetic(encoding.dtype()); }
+bool is_arithmetic(Encoding encoding) {
+  return encoding == Encoding(encoding.dtype()) && is_arithmetic(encoding.dtype());
+}
 
 bool is_complex(Encoding encoding) { return encoding.spec().kind == Kind::kComplex; }
 

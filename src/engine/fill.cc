@@ -44,8 +44,9 @@ struct Claim {
   uint64_t turn;  // Its place among all the pieces of the file.
 };
 
-// Workers claim pieces in file order, passing over a tensor while another holds it, so several sequential tensors stream
-// at once. Compressed pieces are claimed strictly in order, and each worker waits with its result for its turn to append.
+// Workers claim pieces in file order, passing over a tensor while another holds it, so several sequential tensors
+// stream at once. Compressed pieces are claimed strictly in order, and each worker waits with its result for its turn
+// to append.
 class Job {
  public:
   Job(const Layout& layout, Sink& sink, const FillOptions& options)
@@ -202,6 +203,8 @@ class Job {
 
 }  // namespace
 
-FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options) { return Job(layout, sink, options).run(); }
+FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options) {
+  return Job(layout, sink, options).run();
+}
 
 }  // namespace ferry

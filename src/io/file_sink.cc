@@ -39,7 +39,8 @@ FileSink::~FileSink() {
 File FileSink::create(const std::string& label, bool allow_unnamed) {
   check_replaceable(path_.string());
   if (allow_unnamed) {
-    if (std::optional<File> unnamed = File::create_unnamed(folder_of(path_).string(), label)) return std::move(*unnamed);
+    if (std::optional<File> unnamed = File::create_unnamed(folder_of(path_).string(), label))
+      return std::move(*unnamed);
   }
   temporary_path_ = temporary_path_in(folder_of(path_));
   return File::create(temporary_path_, label);

@@ -52,7 +52,8 @@ void rename_path(const fs::path& from, const fs::path& to) {
 std::vector<std::string> list_folder(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator(); entry.increment(error)) {
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
     names.push_back(entry->path().filename().string());
   }
   if (error) fail_system(error, "list", folder.string());

@@ -13,7 +13,8 @@ class FileSource final : public Source {
  public:
   explicit FileSource(const std::string& path) : file_(File::open(path)), size_(file_.size()) {
     if (!file_.is_regular()) {
-      fail_in<UnsupportedError>(*this, "not a regular file; save the data to a file first, since it is read at offsets");
+      fail_in<UnsupportedError>(*this,
+                                "not a regular file; save the data to a file first, since it is read at offsets");
     }
   }
 

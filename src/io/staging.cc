@@ -55,7 +55,8 @@ Staging::Staging(const std::string& destination, Kind kind, bool sync)
   lock_ = File::open(staged_.string());
   if (!lock_->try_lock()) fail<Error>("another process is writing {}", printable(destination));
   const std::vector<std::string> left = list_folder(staged_);
-  if (fs::is_symlink(staged_) || std::ranges::any_of(left, [&](const auto& name) { return is_folder(staged_ / name); })) {
+  if (fs::is_symlink(staged_) ||
+      std::ranges::any_of(left, [&](const auto& name) { return is_folder(staged_ / name); })) {
     fail<Error>("{} is in the way, and an earlier conversion did not leave it; move it", printable(staged_.string()));
   }
   for (const std::string& name : left) {

@@ -77,12 +77,12 @@ HWY_AFTER_NAMESPACE();
 
 // Starts the definition of a decoder; the body that follows decodes `block` into `out`.
 #undef FERRY_BLOCK_DECODER
-#define FERRY_BLOCK_DECODER(name, Block)                                                                       \
-  HWY_INLINE void name##_block(const Block& block, float* out);                                                \
-  void name(const std::byte* in, size_t count, float* out) {                                                   \
-    const auto* blocks = reinterpret_cast<const Block*>(in);                                                   \
-    for (size_t i = 0; i < count / Block::kValues; ++i) name##_block(blocks[i], out + i * Block::kValues);     \
-  }                                                                                                            \
+#define FERRY_BLOCK_DECODER(name, Block)                                                                   \
+  HWY_INLINE void name##_block(const Block& block, float* out);                                            \
+  void name(const std::byte* in, size_t count, float* out) {                                               \
+    const auto* blocks = reinterpret_cast<const Block*>(in);                                               \
+    for (size_t i = 0; i < count / Block::kValues; ++i) name##_block(blocks[i], out + i * Block::kValues); \
+  }                                                                                                        \
   HWY_INLINE void name##_block(const Block& block, float* out)
 
 #endif

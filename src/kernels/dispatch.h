@@ -1,4 +1,5 @@
-// Run-time dispatch. Highway compiles a file of kernels once for each target, through HWY_TARGET_INCLUDE; the part under
+// Run-time dispatch. Highway compiles a file of kernels once for each target, through HWY_TARGET_INCLUDE; the part
+// under
 // `#if HWY_ONCE` is what the rest of the library sees.
 #pragma once
 

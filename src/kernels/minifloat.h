@@ -44,7 +44,8 @@ uint64_t narrow(const Minifloat& format, const float* in, size_t count, std::byt
 inline float half_to_float(uint16_t half) {
   const uint32_t sign = (half & 0x8000U) << 16;
   const uint32_t magnitude = half & 0x7FFFU;
-  if (magnitude < 0x400) return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F));
+  if (magnitude < 0x400)
+    return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F));
   const uint32_t rebias = magnitude < 0x7C00 ? 127 - 15 : 255 - 31;
   return std::bit_cast<float>(sign | ((magnitude << 13) + (rebias << 23)));
 }

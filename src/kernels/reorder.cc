@@ -56,8 +56,9 @@ void copy_tiled(const std::byte* in, Axis rows, Axis columns, std::byte* out) {
         if (rows.in_stride == Width && tile_rows.size == kTile && tile_columns.size == kTile) {
           for (ptrdiff_t i = 0; i < kTile; i += 16 / Width) {
             for (ptrdiff_t j = 0; j < kTile; j += 16 / Width) {
-              transpose_square<hwy::UnsignedFromSize<Width>>(from + i * Width + j * columns.in_stride, columns.in_stride,
-                                                             to + i * rows.out_stride + j * Width, rows.out_stride);
+              transpose_square<hwy::UnsignedFromSize<Width>>(from + i * Width + j * columns.in_stride,
+                                                             columns.in_stride, to + i * rows.out_stride + j * Width,
+                                                             rows.out_stride);
             }
           }
           continue;
@@ -88,8 +89,8 @@ void copy_plane(const std::byte* in, Axis rows, Axis columns, std::byte* out) {
 
 void swap_numbers(std::byte* numbers, size_t count, size_t width) {
   const hn::ScalableTag<uint8_t> bytes;
-  const auto reversal = hn::And(hn::Xor(hn::Iota(bytes, 0), hn::Set(bytes, static_cast<uint8_t>(width - 1))),
-                                hn::Set(bytes, 15));
+  const auto reversal =
+      hn::And(hn::Xor(hn::Iota(bytes, 0), hn::Set(bytes, static_cast<uint8_t>(width - 1))), hn::Set(bytes, 15));
   auto* data = reinterpret_cast<uint8_t*>(numbers);
   const size_t size = count * width;
   size_t i = 0;

@@ -1,8 +1,8 @@
 // The search for the scale and minimum of a group of weights, with one group in each SIMD lane.
 //
-// ggml's search (make_qkx2_quants) is scalar because its sums are ordered. Here each lane does the same operations in the
-// same order on a group of its own, and branches become masks, so the results are the same to the bit. That rules out
-// fused multiply-adds and any reassociation.
+// ggml's search (make_qkx2_quants) is scalar because its sums are ordered. Here each lane does the same operations in
+// the same order on a group of its own, and branches become masks, so the results are the same to the bit. That rules
+// out fused multiply-adds and any reassociation.
 #if defined(FERRY_KERNELS_SCALE_SEARCH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FERRY_KERNELS_SCALE_SEARCH_INL_H
 #undef FERRY_KERNELS_SCALE_SEARCH_INL_H
@@ -55,11 +55,12 @@ struct Groups {
   }
 };
 
-// Finds, for each group, the scale and the minimum (at most 0) with which `scale * code + minimum` has the least weighted
-// squared error, among candidates that spread the group over slightly more or fewer steps than there are codes.
+// Finds, for each group, the scale and the minimum (at most 0) with which `scale * code + minimum` has the least
+// weighted squared error, among candidates that spread the group over slightly more or fewer steps than there are
+// codes.
 //
-// Fill `values` and `weights`; call `start`; then for each candidate `assign_codes`, `fit` and `keep_if_better`. Each of
-// those waits on the one before, so run several searches in step to keep the processor busy.
+// Fill `values` and `weights`; call `start`; then for each candidate `assign_codes`, `fit` and `keep_if_better`. Each
+// of those waits on the one before, so run several searches in step to keep the processor busy.
 template <size_t Size, int TopCode>
 class AffineSearch {
  public:
@@ -77,7 +78,8 @@ class AffineSearch {
     weight_sum_ = weights[0];
     value_sum_ = hn::Mul(weights[0], values[0]);
     for (size_t i = 1; i < Size; ++i) {
-      lowest_ = hn::IfThenElse(hn::Lt(values[i], lowest_), values[i], lowest_);  // Unlike Min, keeps the first zero's sign.
+      lowest_ =
+          hn::IfThenElse(hn::Lt(values[i], lowest_), values[i], lowest_);  // Unlike Min, keeps the first zero's sign.
       highest_ = hn::Max(values[i], highest_);
       weight_sum_ = hn::Add(weight_sum_, weights[i]);
       value_sum_ = hn::Add(value_sum_, hn::Mul(weights[i], values[i]));
@@ -100,9 +102,11 @@ class AffineSearch {
     // The codes rise with the values, so a group's two ends show which bounds can be met.
     const Floats low = hn::Mul(candidate_multiplier_, hn::Sub(lowest_, minimum));
     const Floats high = hn::Mul(candidate_multiplier_, hn::Sub(highest_, minimum));
-    const auto ordinary = hn::And(hn::And(hn::Gt(low, splat(-0x1p21F)), hn::Lt(high, splat(0x1p21F))), hn::Le(low, high));
+    const auto ordinary =
+        hn::And(hn::And(hn::Gt(low, splat(-0x1p21F)), hn::Lt(high, splat(0x1p21F))), hn::Le(low, high));
     if (HWY_UNLIKELY(!hn::AllTrue(kFloats, ordinary))) return assign_codes_by<Bounds::kWrapping>();
-    if (steps < TopCode + 0.45F && hn::AllTrue(kFloats, hn::Gt(low, splat(-0.5F)))) return assign_codes_by<Bounds::kNone>();
+    if (steps < TopCode + 0.45F && hn::AllTrue(kFloats, hn::Gt(low, splat(-0.5F))))
+      return assign_codes_by<Bounds::kNone>();
     assign_codes_by<Bounds::kBoth>();
   }
 
@@ -114,7 +118,8 @@ class AffineSearch {
     candidate_minimum_ = hn::Div(free_minimum, determinant);
     const auto pinned = hn::Gt(candidate_minimum_, splat(0));
     candidate_minimum_ = hn::IfThenZeroElse(pinned, candidate_minimum_);
-    candidate_scale_ = hn::Div(hn::IfThenElse(pinned, product_sum_, free_scale), hn::IfThenElse(pinned, square_sum_, determinant));
+    candidate_scale_ =
+        hn::Div(hn::IfThenElse(pinned, product_sum_, free_scale), hn::IfThenElse(pinned, square_sum_, determinant));
     determinant_ = determinant;
   }
 

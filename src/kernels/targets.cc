@@ -44,7 +44,8 @@ void set_simd_target(std::string_view name) {
     chosen_target = target;
     return;
   }
-  fail<std::invalid_argument>("this CPU has no SIMD target {}; it has {}", quote(name), fmt::join(simd_targets(), ", "));
+  fail<std::invalid_argument>("this CPU has no SIMD target {}; it has {}", quote(name),
+                              fmt::join(simd_targets(), ", "));
 }
 
 }  // namespace ferry

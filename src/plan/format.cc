@@ -12,10 +12,12 @@ void add_tensor(Archive& archive, const Source& source, Tensor tensor) {
 
 uint64_t declared_nbytes(const Source& source, std::string_view name, const Shape& shape, Encoding encoding) {
   if (shape.size() > kMaxRank) {
-    fail_in<UnsupportedError>(source, "tensor {} has {} dimensions; the limit is {}", quote(name), shape.size(), kMaxRank);
+    fail_in<UnsupportedError>(source, "tensor {} has {} dimensions; the limit is {}", quote(name), shape.size(),
+                              kMaxRank);
   }
   const std::optional<uint64_t> nbytes = checked_nbytes(shape, encoding);
-  if (!nbytes) fail_in(source, "tensor {} has an impossible shape for {}, {}", quote(name), encoding.name(), format_shape(shape));
+  if (!nbytes)
+    fail_in(source, "tensor {} has an impossible shape for {}, {}", quote(name), encoding.name(), format_shape(shape));
   if (encoding.is_quantized() && !rows_hold_whole_blocks(shape, encoding)) {
     fail_in(source, "tensor {} has shape {}, but rows of {} are a multiple of {}", quote(name), format_shape(shape),
             encoding.name(), encoding.block_values());

@@ -21,15 +21,36 @@ constexpr std::string_view kKeptNames[] = {"position_embd.weight", "token_types.
 
 // A tensor whose name has any of these in it is kept.
 constexpr std::string_view kKeptParts[] = {
-    "_norm.weight", "ffn_gate_inp.weight", "attn_rel_b.weight",
-    "altup", "laurel", "per_layer_model_proj",
-    "ssm_conv1d", "shortconv.conv.weight",
-    "time_mix_first.weight", "time_mix_lerp_fused.weight", "time_mix_decay_w1.weight", "time_mix_decay_w2.weight",
-    "time_mix_w0.weight", "time_mix_w1.weight", "time_mix_w2.weight",
-    "time_mix_v0.weight", "time_mix_v1.weight", "time_mix_v2.weight",
-    "time_mix_a0.weight", "time_mix_a1.weight", "time_mix_a2.weight",
-    "time_mix_g1.weight", "time_mix_g2.weight",
-    ".position_embd", "sam.pos_embd", "sam.neck.", "sam.net_", ".rel_pos", ".patch_embd", ".patch_merger",
+    "_norm.weight",
+    "ffn_gate_inp.weight",
+    "attn_rel_b.weight",
+    "altup",
+    "laurel",
+    "per_layer_model_proj",
+    "ssm_conv1d",
+    "shortconv.conv.weight",
+    "time_mix_first.weight",
+    "time_mix_lerp_fused.weight",
+    "time_mix_decay_w1.weight",
+    "time_mix_decay_w2.weight",
+    "time_mix_w0.weight",
+    "time_mix_w1.weight",
+    "time_mix_w2.weight",
+    "time_mix_v0.weight",
+    "time_mix_v1.weight",
+    "time_mix_v2.weight",
+    "time_mix_a0.weight",
+    "time_mix_a1.weight",
+    "time_mix_a2.weight",
+    "time_mix_g1.weight",
+    "time_mix_g2.weight",
+    ".position_embd",
+    "sam.pos_embd",
+    "sam.neck.",
+    "sam.net_",
+    ".rel_pos",
+    ".patch_embd",
+    ".patch_merger",
 };
 
 // -1 outside the blocks.
@@ -48,8 +69,8 @@ const Mix& find_mix(std::string_view name) {
     if (lower_case(mix.name) == lower_case(name)) return mix;
     (names += names.empty() ? "" : ", ") += mix.name;
   }
-  fail<std::invalid_argument>("there is no encoder for {}; --quantize takes {}, and --dtype takes f32, f16 and bf16", quote(name),
-                              names);
+  fail<std::invalid_argument>("there is no encoder for {}; --quantize takes {}, and --dtype takes f32, f16 and bf16",
+                              quote(name), names);
 }
 
 std::optional<uint32_t> file_type_of(DType dtype) {
@@ -71,16 +92,20 @@ bool touches(const Tensor& tensor) {
   const std::string& name = tensor.name();
   const Shape& shape = tensor.shape();
   // ggml does not count leading dimensions of 1.
-  const bool matrix = shape.size() >= 2 && std::any_of(shape.begin(), shape.end() - 1, [](uint64_t size) { return size > 1; });
+  const bool matrix =
+      shape.size() >= 2 && std::any_of(shape.begin(), shape.end() - 1, [](uint64_t size) { return size > 1; });
   return matrix && name.ends_with("weight") && std::ranges::count(kKeptNames, name) == 0 &&
          std::ranges::none_of(kKeptParts, [&](std::string_view part) { return name.find(part) != std::string::npos; });
 }
 
-bool comes_before(std::string_view a, std::string_view b) { return std::pair(block_of(a), a) < std::pair(block_of(b), b); }
+bool comes_before(std::string_view a, std::string_view b) {
+  return std::pair(block_of(a), a) < std::pair(block_of(b), b);
+}
 
 void set_keys(Metadata& metadata, uint32_t file_type) {
   constexpr uint32_t kQuantizationVersion = 2;
-  for (const auto& [key, value] : {std::pair("general.quantization_version", kQuantizationVersion), {"general.file_type", file_type}}) {
+  for (const auto& [key, value] :
+       {std::pair("general.quantization_version", kQuantizationVersion), {"general.file_type", file_type}}) {
     metadata.erase(key);  // ggml moves a key to the end when it sets it.
     metadata.set(key, value);
   }

@@ -1,4 +1,5 @@
-// llama-quantize's conventions for a GGUF model: its names for types, the tensors it touches, their order, and its keys.
+// llama-quantize's conventions for a GGUF model: its names for types, the tensors it touches, their order, and its
+// keys.
 #pragma once
 
 #include <optional>

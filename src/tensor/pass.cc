@@ -19,7 +19,9 @@ constexpr uint64_t kPieceBytes = 1 << 20;
 constexpr uint64_t kTileBytes = 4 << 20;
 
 uint64_t values_in(uint64_t bytes, Encoding a, Encoding b) {
-  return std::bit_floor(bytes * std::min<uint64_t>(a.block_values() * 64 / a.block_bytes(), b.block_values() * 64 / b.block_bytes()) / 64);
+  return std::bit_floor(
+      bytes * std::min<uint64_t>(a.block_values() * 64 / a.block_bytes(), b.block_values() * 64 / b.block_bytes()) /
+      64);
 }
 
 uint64_t common_block(Encoding a, Encoding b) { return std::lcm(a.block_values(), b.block_values()); }
@@ -27,8 +29,8 @@ uint64_t common_block(Encoding a, Encoding b) { return std::lcm(a.block_values()
 void check_conversion(const Tensor& tensor, Encoding target) {
   if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});
   if (!can_transcode(tensor.encoding(), target)) {
-    fail<UnsupportedError>("tensor {} cannot be converted from {} to {}", quote(tensor.name()), tensor.encoding().name(),
-                           target.name());
+    fail<UnsupportedError>("tensor {} cannot be converted from {} to {}", quote(tensor.name()),
+                           tensor.encoding().name(), target.name());
   }
   if (target != tensor.encoding() && !rows_hold_whole_blocks(tensor.shape(), target)) {
     fail<UnsupportedError>("tensor {} has shape {}, but {} needs rows that are a multiple of {}", quote(tensor.name()),
@@ -45,21 +47,24 @@ void check_box(const Tensor& tensor, const Box& box, uint64_t block) {
                                 format_shape(box.start), reason, quote(tensor.name()), format_shape(shape));
   };
   if (!inside) refuse("does not lie inside");
-  if (box.shape != shape && (shape.back() % block != 0 || box.start.back() % block != 0 || box.shape.back() % block != 0)) {
+  if (box.shape != shape &&
+      (shape.back() % block != 0 || box.start.back() % block != 0 || box.shape.back() % block != 0)) {
     refuse(fmt::format("does not fall on the {}-value blocks of", block));
   }
 }
 
 }  // namespace
 
-Pass::Pass(const Tensor& tensor, Encoding target, Order order) : tensor_(tensor), data_(tensor.data()), target_(target) {
+Pass::Pass(const Tensor& tensor, Encoding target, Order order)
+    : tensor_(tensor), data_(tensor.data()), target_(target) {
   check_conversion(tensor, target);
   cut_whole();
   reorders_ = order == Order::kRowMajor && pieces() > 1 && data_->shape().size() > 1;
   if (reorders_) grid_.emplace(whole_box({tensor.size()}), Shape{values_in(kPieceBytes, data_->encoding(), target_)});
 }
 
-Pass::Pass(const Tensor& tensor, Encoding target, const Box& box) : tensor_(tensor), data_(tensor.data()), target_(target) {
+Pass::Pass(const Tensor& tensor, Encoding target, const Box& box)
+    : tensor_(tensor), data_(tensor.data()), target_(target) {
   check_conversion(tensor, target);
   check_box(tensor, box, common_block(tensor.encoding(), target));
   box.shape == tensor.shape() ? cut_whole() : cut(box);

@@ -12,8 +12,8 @@
 
 namespace ferry {
 
-// Reads a tensor, or a box of it, in pieces of bounded size, and converts each to an encoding. The pieces depend only on
-// the tensor and the encodings.
+// Reads a tensor, or a box of it, in pieces of bounded size, and converts each to an encoding. The pieces depend only
+// on the tensor and the encodings.
 //
 // Call `open`; `run` for each piece, from any threads (in order and one read at a time if `sequential`); then `finish`.
 class Pass {

@@ -34,11 +34,12 @@ Tensor::Tensor(std::string name, Encoding encoding, Shape shape, std::shared_ptr
     : name_(std::move(name)) {
   const std::optional<uint64_t> nbytes = checked_nbytes(shape, encoding);
   if (!nbytes || (encoding.is_quantized() && !rows_hold_whole_blocks(shape, encoding))) {
-    fail<std::invalid_argument>("tensor {}: {} is not a possible shape for {}", quote(name_), format_shape(shape), encoding.name());
+    fail<std::invalid_argument>("tensor {}: {} is not a possible shape for {}", quote(name_), format_shape(shape),
+                                encoding.name());
   }
   if (!source || saturating_add(offset, *nbytes) > source->size()) {
-    fail<std::invalid_argument>("tensor {} needs {} bytes at offset {}, but its source has {}", quote(name_), *nbytes, offset,
-                                source ? source->size() : 0);
+    fail<std::invalid_argument>("tensor {} needs {} bytes at offset {}, but its source has {}", quote(name_), *nbytes,
+                                offset, source ? source->size() : 0);
   }
   data_ = dense_data(std::move(shape), encoding, {plain_extent(std::move(source)), offset});
 }
@@ -47,7 +48,8 @@ Tensor Tensor::from_bytes(std::string name, Encoding encoding, Shape shape, std:
                           std::shared_ptr<const void> owner) {
   Tensor tensor(std::move(name), encoding, std::move(shape), memory_source(bytes, std::move(owner)));
   if (tensor.nbytes() != bytes.size()) {
-    fail<std::invalid_argument>("tensor {} needs {} bytes, but was given {}", quote(tensor.name()), tensor.nbytes(), bytes.size());
+    fail<std::invalid_argument>("tensor {} needs {} bytes, but was given {}", quote(tensor.name()), tensor.nbytes(),
+                                bytes.size());
   }
   return tensor;
 }
@@ -61,11 +63,13 @@ uint64_t Tensor::read(Encoding as, std::span<std::byte> out) const { return read
 uint64_t Tensor::read(const Box& box, Encoding as, std::span<std::byte> out) const {
   Pass pass(*this, as, box);
   if (const uint64_t needed = as.nbytes(element_count(box.shape)); out.size() != needed) {
-    fail<std::invalid_argument>("reading tensor {} needs a buffer of {} bytes, not {}", quote(name_), needed, out.size());
+    fail<std::invalid_argument>("reading tensor {} needs a buffer of {} bytes, not {}", quote(name_), needed,
+                                out.size());
   }
   pass.open({});
   for (uint64_t piece = 0; piece < pass.pieces(); ++piece) {
-    pass.run(piece, [&](uint64_t offset, std::span<const std::byte> bytes) { std::ranges::copy(bytes, out.data() + offset); });
+    pass.run(piece,
+             [&](uint64_t offset, std::span<const std::byte> bytes) { std::ranges::copy(bytes, out.data() + offset); });
   }
   return pass.finish();
 }

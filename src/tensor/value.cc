@@ -80,7 +80,8 @@ template <size_t Index = 0>
 Value parse_typed(std::string_view type, std::string_view text) {
   if constexpr (Index == std::variant_size_v<Value::Variant>) {
     fail<std::invalid_argument>(
-        "{} is not a metadata type; they are str, bool, u8 to u64, i8 to i64, f32 and f64, with [] for an array", quote(type));
+        "{} is not a metadata type; they are str, bool, u8 to u64, i8 to i64, f32 and f64, with [] for an array",
+        quote(type));
   } else {
     using T = std::variant_alternative_t<Index, Value::Variant>;
     return name_of_type<T>() == type ? Value(parse_as<T>(text)) : parse_typed<Index + 1>(type, text);

@@ -45,7 +45,8 @@ std::vector<float> awkward_weights(size_t count) {
   for (size_t i = 0; i < count;) {
     const auto& kind = kinds[random() % std::size(kinds)];
     const float magnitude = kMagnitudes[random() % std::size(kMagnitudes)];
-    for (size_t end = std::min(count, i + (size_t{32} << random() % 4)); i < end; ++i) values[i] = kind(values[i]) * magnitude;
+    for (size_t end = std::min(count, i + (size_t{32} << random() % 4)); i < end; ++i)
+      values[i] = kind(values[i]) * magnitude;
   }
   return values;
 }
@@ -57,10 +58,12 @@ TEST_P(Blocks, DecodeAsTheScalarDecodersDo) {
     const Bytes bytes = random_bytes(kBlocks * encoding.block_bytes(), encoding.block_bytes());
     const auto values = Tensor::from_bytes("w", encoding, {kBlocks, encoding.block_values()}, bytes).to_vector<float>();
     for (size_t i = 0; i < values.size(); ++i) {
-      const auto* block = reinterpret_cast<const uint8_t*>(&bytes[i / encoding.block_values() * encoding.block_bytes()]);
+      const auto* block =
+          reinterpret_cast<const uint8_t*>(&bytes[i / encoding.block_values() * encoding.block_bytes()]);
       const float expected = scalar_decode(encoding.name(), block, static_cast<int>(i % encoding.block_values()));
       if (std::isnan(expected) && std::isnan(values[i])) continue;
-      ASSERT_EQ(std::bit_cast<uint32_t>(values[i]), std::bit_cast<uint32_t>(expected)) << encoding.name() << " value " << i;
+      ASSERT_EQ(std::bit_cast<uint32_t>(values[i]), std::bit_cast<uint32_t>(expected))
+          << encoding.name() << " value " << i;
     }
   }
 }
@@ -87,8 +90,11 @@ TEST_P(Blocks, EncodersRefuseWhatTheyCannotStore) {
       for (const size_t position : {0U, 31U, 300U, 767U}) {
         std::vector<float> values = gaussian(768, 2);
         values[position] = bad;
-        const auto message = message_of<Error>([&] { read_as(Tensor::from_vector("odd", {3, 256}, values), encoding); });
-        EXPECT_TRUE(contains(message, "\"odd\"") && contains(message, std::isfinite(bad) ? "too large" : "NaN")) << message;
+        const auto message = message_of<Error>([&] {
+          read_as(Tensor::from_vector("odd", {3, 256}, values), encoding);
+        });
+        EXPECT_TRUE(contains(message, "\"odd\"") && contains(message, std::isfinite(bad) ? "too large" : "NaN"))
+            << message;
       }
     }
   }

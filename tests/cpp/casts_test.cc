@@ -34,7 +34,8 @@ class Definition {
   // For a value that is not NaN.
   uint32_t encode(double value, uint64_t& overflows) const {
     const double size = std::abs(value);
-    auto code = static_cast<uint32_t>(std::upper_bound(magnitudes.begin(), magnitudes.end() - 1, size) - magnitudes.begin() - 1);
+    auto code = static_cast<uint32_t>(std::upper_bound(magnitudes.begin(), magnitudes.end() - 1, size) -
+                                      magnitudes.begin() - 1);
     const double middle = (magnitudes[code] + magnitudes[code + 1]) / 2;
     if (size > middle || (size == middle && code % 2 == 1)) ++code;
     const bool ieee = format.specials == Specials::kIeee;
@@ -56,7 +57,8 @@ const std::vector<Definition>& definitions() {
 }
 
 uint32_t code_at(const Bytes& bytes, size_t index, size_t width) {
-  return static_cast<uint32_t>(bytes[index * width]) | (width == 2 ? static_cast<uint32_t>(bytes[index * 2 + 1]) << 8 : 0);
+  return static_cast<uint32_t>(bytes[index * width]) |
+         (width == 2 ? static_cast<uint32_t>(bytes[index * 2 + 1]) << 8 : 0);
 }
 
 // Every pattern of one or two bytes.
@@ -72,10 +74,12 @@ Tensor every_code(Encoding encoding) {
 // Each value, each midpoint, and the numbers on either side of it.
 template <class T>
 void check_rounding(const Definition& definition) {
-  std::vector<T> inputs = {std::numeric_limits<T>::infinity(), std::numeric_limits<T>::max(), std::numeric_limits<T>::denorm_min()};
+  std::vector<T> inputs = {std::numeric_limits<T>::infinity(), std::numeric_limits<T>::max(),
+                           std::numeric_limits<T>::denorm_min()};
   for (size_t i = 0; i + 1 < definition.magnitudes.size(); ++i) {
     const auto middle = static_cast<T>((definition.magnitudes[i] + definition.magnitudes[i + 1]) / 2);
-    for (const T input : {static_cast<T>(definition.magnitudes[i]), std::nextafter(middle, T{0}), middle, std::nextafter(middle, inputs[0])}) {
+    for (const T input : {static_cast<T>(definition.magnitudes[i]), std::nextafter(middle, T{0}), middle,
+                          std::nextafter(middle, inputs[0])}) {
       inputs.insert(inputs.end(), {input, -input});
     }
   }
@@ -84,7 +88,8 @@ void check_rounding(const Definition& definition) {
   const uint64_t overflows = Tensor::from_vector("x", {inputs.size()}, inputs).read(encoding, bytes);
   uint64_t expected_overflows = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    ASSERT_EQ(code_at(bytes, i, encoding.block_bytes()), definition.encode(inputs[i], expected_overflows)) << encoding.name() << " of " << inputs[i];
+    ASSERT_EQ(code_at(bytes, i, encoding.block_bytes()), definition.encode(inputs[i], expected_overflows))
+        << encoding.name() << " of " << inputs[i];
   }
   EXPECT_EQ(overflows, expected_overflows) << encoding.name();
 }
@@ -98,7 +103,8 @@ TEST_P(Casts, WidenEveryCodeExactly) {
     for (uint32_t code = 0; code < values.size(); ++code) {
       const auto expected = static_cast<float>(definition.decode(code));
       if (std::isnan(expected) && std::isnan(values[code])) continue;
-      ASSERT_EQ(std::bit_cast<uint32_t>(values[code]), std::bit_cast<uint32_t>(expected)) << dtype_name(definition.dtype) << " " << code;
+      ASSERT_EQ(std::bit_cast<uint32_t>(values[code]), std::bit_cast<uint32_t>(expected))
+          << dtype_name(definition.dtype) << " " << code;
     }
   }
 }
@@ -120,7 +126,8 @@ TEST_P(Casts, KeepNaNsAndGiveTheSameBytesAsThePortableTarget) {
     const Bytes narrowed = read_as(floats, definition.dtype);
     const Bytes widened = read_as(every_code(definition.dtype), DType::kF32);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      ASSERT_EQ(std::isnan(definition.decode(code_at(narrowed, i, narrowed.size() / inputs.size()))), std::isnan(inputs[i]));
+      ASSERT_EQ(std::isnan(definition.decode(code_at(narrowed, i, narrowed.size() / inputs.size()))),
+                std::isnan(inputs[i]));
     }
     set_simd_target("portable");
     EXPECT_TRUE(narrowed == read_as(floats, definition.dtype));
@@ -144,7 +151,8 @@ TEST(Widenings, LoseNothing) {
     const Tensor narrow = every_code(spec);
     for (const DType wider : exact_widenings(spec.dtype)) {
       const auto before = narrow.to_vector<double>();
-      const auto after = Tensor("wide", wider, narrow.shape(), memory_source(read_as(narrow, wider))).to_vector<double>();
+      const auto after =
+          Tensor("wide", wider, narrow.shape(), memory_source(read_as(narrow, wider))).to_vector<double>();
       for (size_t i = 0; i < before.size(); ++i) {
         ASSERT_TRUE(before[i] == after[i] || (std::isnan(before[i]) && std::isnan(after[i]))) << spec.name << " " << i;
       }
@@ -183,10 +191,20 @@ TEST(ComplexCasts, ConvertEachPartAndNothingElse) {
 TEST(DTypeNames, TakeTheUsualSpellings) {
   using enum DType;
   for (const EncodingSpec& spec : plain_encodings()) EXPECT_EQ(parse_dtype(dtype_name(spec.dtype)), spec.dtype);
-  for (const auto& [name, dtype] : std::vector<std::pair<std::string, DType>>{
-           {"float16", kF16}, {"FP16", kF16}, {"half", kF16}, {"BF16", kBF16}, {"torch.bfloat16", kBF16}, {"fp32", kF32},
-           {"double", kF64}, {"uint8", kU8}, {"Int64", kI64}, {"complex128", kC128}, {"float8_e4m3fn", kF8E4M3},
-           {"fp8_e5m2", kF8E5M2}, {"float8_e4m3fnuz", kF8E4M3Fnuz}, {"float8_e8m0fnu", kF8E8M0}}) {
+  for (const auto& [name, dtype] : std::vector<std::pair<std::string, DType>>{{"float16", kF16},
+                                                                              {"FP16", kF16},
+                                                                              {"half", kF16},
+                                                                              {"BF16", kBF16},
+                                                                              {"torch.bfloat16", kBF16},
+                                                                              {"fp32", kF32},
+                                                                              {"double", kF64},
+                                                                              {"uint8", kU8},
+                                                                              {"Int64", kI64},
+                                                                              {"complex128", kC128},
+                                                                              {"float8_e4m3fn", kF8E4M3},
+                                                                              {"fp8_e5m2", kF8E5M2},
+                                                                              {"float8_e4m3fnuz", kF8E4M3Fnuz},
+                                                                              {"float8_e8m0fnu", kF8E8M0}}) {
     EXPECT_EQ(parse_dtype(name), dtype) << name;
   }
   for (const char* name : {"", "f", "f17", "q4_k"}) EXPECT_THROW(parse_dtype(name), std::invalid_argument) << name;

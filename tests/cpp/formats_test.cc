@@ -92,8 +92,9 @@ class EveryFormat : public testing::TestWithParam<Target> {
 };
 
 INSTANTIATE_TEST_SUITE_P(, EveryFormat,
-                         testing::Values(Target{"safetensors", "safetensors"}, Target{"gguf", "gguf"}, Target{"npy", "npy"},
-                                         Target{"npz", "npz"}, Target{"deflated_npz", "npz", true}),
+                         testing::Values(Target{"safetensors", "safetensors"}, Target{"gguf", "gguf"},
+                                         Target{"npy", "npy"}, Target{"npz", "npz"},
+                                         Target{"deflated_npz", "npz", true}),
                          [](const auto& target) { return target.param.label; });
 
 TEST_P(EveryFormat, ReadsWhatItWroteAndWritesTheSameOnAnyThreads) {
@@ -136,7 +137,8 @@ TEST_P(EveryFormat, CommitsNothingWhenAnyReadFails) {
   write_to_memory(open(healthy), options());
   for (int call = 0; call < healthy->calls(); ++call) {
     FaultySink sink(-1);
-    EXPECT_THROW(convert(open(std::make_shared<FaultySource>(bytes, call)), sink, options()), std::system_error) << "call " << call;
+    EXPECT_THROW(convert(open(std::make_shared<FaultySource>(bytes, call)), sink, options()), std::system_error)
+        << "call " << call;
     EXPECT_FALSE(sink.committed) << "call " << call;
   }
 }

@@ -89,13 +89,14 @@ float iq1_m(const Block& b, int i) {
 
 float iq2_xxs(const Block& b, int i) {
   const int group = 2 + i / 32 * 8;
-  return b.half(0) * (0.5F + f(b.bits(group + 4, 28, 4))) * 0.25F * grid_value(kIq2XxsGrid, b.byte(group + i % 32 / 8), i % 8) *
+  return b.half(0) * (0.5F + f(b.bits(group + 4, 28, 4))) * 0.25F *
+         grid_value(kIq2XxsGrid, b.byte(group + i % 32 / 8), i % 8) *
          sign_of_seven(b.bits(group + 4, i % 32 / 8 * 7, 7), i % 8);
 }
 
 float iq2_xs(const Block& b, int i) {
-  return b.half(0) * (0.5F + f(b.bits(66, i / 16 * 4, 4))) * 0.25F * grid_value(kIq2XsGrid, b.bits(2, i / 8 * 16, 9), i % 8) *
-         sign_of_seven(b.bits(2, i / 8 * 16 + 9, 7), i % 8);
+  return b.half(0) * (0.5F + f(b.bits(66, i / 16 * 4, 4))) * 0.25F *
+         grid_value(kIq2XsGrid, b.bits(2, i / 8 * 16, 9), i % 8) * sign_of_seven(b.bits(2, i / 8 * 16 + 9, 7), i % 8);
 }
 
 float iq2_s(const Block& b, int i) {
@@ -110,8 +111,8 @@ float iq3_xxs(const Block& b, int i) {
 }
 
 float iq3_s(const Block& b, int i) {
-  return b.half(0) * f(1 + 2 * b.bits(106, i / 32 * 4, 4)) * grid_value(kIq3SGrid, b.byte(2 + i / 4) | b.bits(66, i / 4, 1) << 8, i % 4) *
-         sign_of(b.bits(74, i, 1), 0);
+  return b.half(0) * f(1 + 2 * b.bits(106, i / 32 * 4, 4)) *
+         grid_value(kIq3SGrid, b.byte(2 + i / 4) | b.bits(66, i / 4, 1) << 8, i % 4) * sign_of(b.bits(74, i, 1), 0);
 }
 
 float q2_k(const Block& b, int i) {
@@ -145,7 +146,9 @@ float q4_k(const Block& b, int i) { return six_bit_groups(b, i, b.planar(16, 32,
 float q5_k(const Block& b, int i) { return six_bit_groups(b, i, b.planar(48, 32, 4, i) | b.planar(16, 32, 1, i) << 4); }
 float tq2_0(const Block& b, int i) { return f(b.planar(0, 32, 2, i) - 1) * b.half(64); }
 float iq4_nl(const Block& b, int i) { return b.half(0) * f(kIq4Levels[b.planar(2, 16, 4, i)]); }
-float mxfp4(const Block& b, int i) { return f(kDoubledFp4Levels[b.planar(1, 16, 4, i)]) * std::ldexp(1.0F, b.byte(0) - 128); }
+float mxfp4(const Block& b, int i) {
+  return f(kDoubledFp4Levels[b.planar(1, 16, 4, i)]) * std::ldexp(1.0F, b.byte(0) - 128);
+}
 
 }  // namespace
 
@@ -159,11 +162,12 @@ float scalar_half(uint32_t code) {
 
 float scalar_decode(std::string_view encoding, const uint8_t* block, int index) {
   static const std::map<std::string_view, float (*)(const Block&, int)> decoders = {
-      {"q1_0", q1_0},       {"q2_0", q2_0},     {"q4_0", q4_0},     {"q4_1", q4_1},       {"q5_0", q5_0},   {"q5_1", q5_1},
-      {"q8_0", q8_0},       {"q8_1", q8_1},     {"q8_k", q8_k},     {"q2_k", q2_k},       {"q3_k", q3_k},   {"q4_k", q4_k},
-      {"q5_k", q5_k},       {"q6_k", q6_k},     {"tq1_0", tq1_0},   {"tq2_0", tq2_0},     {"iq1_s", iq1_s}, {"iq1_m", iq1_m},
-      {"iq2_xxs", iq2_xxs}, {"iq2_xs", iq2_xs}, {"iq2_s", iq2_s},   {"iq3_xxs", iq3_xxs}, {"iq3_s", iq3_s}, {"iq4_nl", iq4_nl},
-      {"iq4_xs", iq4_xs},   {"mxfp4", mxfp4},   {"nvfp4", nvfp4},
+      {"q1_0", q1_0},   {"q2_0", q2_0},       {"q4_0", q4_0},   {"q4_1", q4_1},       {"q5_0", q5_0},
+      {"q5_1", q5_1},   {"q8_0", q8_0},       {"q8_1", q8_1},   {"q8_k", q8_k},       {"q2_k", q2_k},
+      {"q3_k", q3_k},   {"q4_k", q4_k},       {"q5_k", q5_k},   {"q6_k", q6_k},       {"tq1_0", tq1_0},
+      {"tq2_0", tq2_0}, {"iq1_s", iq1_s},     {"iq1_m", iq1_m}, {"iq2_xxs", iq2_xxs}, {"iq2_xs", iq2_xs},
+      {"iq2_s", iq2_s}, {"iq3_xxs", iq3_xxs}, {"iq3_s", iq3_s}, {"iq4_nl", iq4_nl},   {"iq4_xs", iq4_xs},
+      {"mxfp4", mxfp4}, {"nvfp4", nvfp4},
   };
   return decoders.at(encoding)(Block(block), index);
 }

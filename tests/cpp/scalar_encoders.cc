@@ -34,7 +34,8 @@ void q8_0(const float* values, uint8_t* block) {
   for (const float value : Values(values, 32)) peak = std::max(peak, std::abs(value));
   put_half(peak / 127, block);
   const float inverse = 1 / (peak / 127);
-  for (int i = 0; i < 32 && std::isfinite(inverse); ++i) block[2 + i] = static_cast<uint8_t>(std::lround(values[i] * inverse));
+  for (int i = 0; i < 32 && std::isfinite(inverse); ++i)
+    block[2 + i] = static_cast<uint8_t>(std::lround(values[i] * inverse));
 }
 
 struct Fit {
@@ -56,7 +57,8 @@ Fit fit_with_minimum(Values values, Values weights, int top) {
   const auto spread_over = [&](float steps) {
     const float multiplier = steps / (highest - best.minimum);
     Fit fit{1 / multiplier, best.minimum, {}};
-    for (const float value : values) fit.codes.push_back(std::clamp(ggml_round(multiplier * (value - best.minimum)), 0, top));
+    for (const float value : values)
+      fit.codes.push_back(std::clamp(ggml_round(multiplier * (value - best.minimum)), 0, top));
     return fit;
   };
   const auto error_of = [&](const Fit& fit) {
@@ -85,7 +87,8 @@ Fit fit_with_minimum(Values values, Values weights, int top) {
 }
 
 // Writes a unit, and six bits for each of eight numbers; returns the numbers as they will be decoded.
-std::array<float, 8> put_six_bits(std::array<float, 8> numbers, uint8_t* unit, uint8_t* first_four, uint8_t* nibbles, int shift) {
+std::array<float, 8> put_six_bits(std::array<float, 8> numbers, uint8_t* unit, uint8_t* first_four, uint8_t* nibbles,
+                                  int shift) {
   const float largest = std::max(0.0F, *std::max_element(numbers.begin(), numbers.end()));
   const float stored_unit = put_half(largest / 63, unit);
   for (size_t i = 0; i < 8; ++i) {

@@ -60,10 +60,12 @@ void check_dense(const Shape& shape, const Box& box, Encoding encoding, bool col
   std::vector<size_t> order = axes_in_order(shape.size());
   if (!column_major) std::reverse(order.begin(), order.end());
 
-  const Tensor tensor("t", dense_data(shape, encoding, {plain_extent(memory_source(stored)), 0, column_major, big_endian}));
+  const Tensor tensor("t",
+                      dense_data(shape, encoding, {plain_extent(memory_source(stored)), 0, column_major, big_endian}));
   Bytes out(encoding.nbytes(element_count(box.shape)));
   tensor.read(box, encoding, out);
-  ASSERT_TRUE(out == scalar_gather(stored, box, strides_of(shape, order, width), width, big_endian)) << testing::PrintToString(shape);
+  ASSERT_TRUE(out == scalar_gather(stored, box, strides_of(shape, order, width), width, big_endian))
+      << testing::PrintToString(shape);
 }
 
 using Reorder = OnEveryTarget;
@@ -105,15 +107,22 @@ TEST(Tensors, LargerThanAPieceAreReadWhole) {
 
 TEST(Tensors, DecodeABoxOfBlocks) {
   const Encoding q8_0 = Encoding::parse("q8_0");
-  const Tensor blocks("w", q8_0, {4, 96}, memory_source(read_as(Tensor::from_vector("w", {4, 96}, gaussian(384, 1)), q8_0)));
+  const Tensor blocks("w", q8_0, {4, 96},
+                      memory_source(read_as(Tensor::from_vector("w", {4, 96}, gaussian(384, 1)), q8_0)));
   const Box box{{1, 32}, {2, 64}};
   Bytes part(2 * 64 * 4 + 1);
   blocks.read(box, DType::kF32, std::span(part).subspan(1));  // Misaligned on purpose.
   part.erase(part.begin());
   EXPECT_TRUE(part == scalar_gather(read_as(blocks, DType::kF32), box, {96 * 4, 4}, 4, false));
 
-  EXPECT_TRUE(contains(message_of<std::invalid_argument>([&] { blocks.read({{1, 1}, {2, 64}}, DType::kF32, part); }), "blocks"));
-  EXPECT_TRUE(contains(message_of<std::invalid_argument>([&] { blocks.read({{3, 0}, {2, 64}}, DType::kF32, part); }), "inside"));
+  EXPECT_TRUE(contains(message_of<std::invalid_argument>([&] {
+                         blocks.read({{1, 1}, {2, 64}}, DType::kF32, part);
+                       }),
+                       "blocks"));
+  EXPECT_TRUE(contains(message_of<std::invalid_argument>([&] {
+                         blocks.read({{3, 0}, {2, 64}}, DType::kF32, part);
+                       }),
+                       "inside"));
   EXPECT_TRUE(contains(message_of<std::invalid_argument>([&] { blocks.read(DType::kF32, part); }), "1536 bytes"));
 }
 

@@ -52,7 +52,8 @@ TEST(Globs, MatchWholeNames) {
 TEST(NaturalOrder, ComparesNumbersByValue) {
   const std::vector<std::string> sorted = {"a", "a.02", "a.2", "a.2.x", "a.10", "a.99999999999999999999999", "b"};
   for (size_t i = 0; i < sorted.size(); ++i) {
-    for (size_t j = 0; j < sorted.size(); ++j) EXPECT_EQ(natural_less(sorted[i], sorted[j]), i < j) << sorted[i] << " " << sorted[j];
+    for (size_t j = 0; j < sorted.size(); ++j)
+      EXPECT_EQ(natural_less(sorted[i], sorted[j]), i < j) << sorted[i] << " " << sorted[j];
   }
 }
 

@@ -64,7 +64,9 @@ def handmade(
     header = b"GGUF" + struct.pack(order + "IQQ", 3, len(tensors), len(keys)) + b"".join(keys)
     body = b""
     for name, shape, code, data in tensors:
-        header += string(name, order) + struct.pack(f"{order}I{len(shape)}QIQ", len(shape), *shape[::-1], code, len(body))
+        header += string(name, order) + struct.pack(
+            f"{order}I{len(shape)}QIQ", len(shape), *shape[::-1], code, len(body)
+        )
         body += data + bytes(-len(data) % 32)
     return header + bytes(-len(header) % 32) + body
 
@@ -95,7 +97,13 @@ def read_keys(path: Path) -> dict[str, Any]:
 
 
 def write_llama(
-    path: Path, width: int = 256, hidden: int = 512, layers: int = 2, heads: int = 4, kv_heads: int = 2, vocab: int = 512
+    path: Path,
+    width: int = 256,
+    hidden: int = 512,
+    layers: int = 2,
+    heads: int = 4,
+    kv_heads: int = 2,
+    vocab: int = 512,
 ) -> Path:
     """A Llama with random bf16 weights and an untied head."""
     writer = gguf.GGUFWriter(path, "llama")

@@ -27,7 +27,8 @@ void read_version(Cursor& in) {
     in.set_big_endian(true);
     version = byte_swapped(version);
   }
-  if (version == 1) in.fail<UnsupportedError>("GGUF version 1 is obsolete, and ggml no longer reads it; get a newer file");
+  if (version == 1)
+    in.fail<UnsupportedError>("GGUF version 1 is obsolete, and ggml no longer reads it; get a newer file");
   if (version != 2 && version != 3) in.fail<UnsupportedError>("GGUF version {} is unknown; 2 and 3 are read", version);
 }
 
@@ -49,7 +50,8 @@ uint64_t alignment_of(const Source& source, const Metadata& metadata) {
   if (value == nullptr) return kDefaultAlignment;
   const auto* alignment = value->get_if<uint32_t>();
   if (alignment == nullptr || !std::has_single_bit(*alignment)) {
-    fail_in(source, "{} must be a u32 power of two, not the {} {}", kAlignmentKey, value->type_name(), quote(value->to_json()));
+    fail_in(source, "{} must be a u32 power of two, not the {} {}", kAlignmentKey, value->type_name(),
+            quote(value->to_json()));
   }
   return *alignment;
 }
@@ -72,7 +74,9 @@ TensorInfo read_tensor_info(Cursor& in, const Source& source) {
 void check_fit(const Source& source, const std::vector<TensorInfo>& infos, uint64_t data_start) {
   const TensorInfo* first_cut = nullptr;
   uint64_t whole = 0;
-  const auto end_of = [&](const TensorInfo& info) { return saturating_add(saturating_add(data_start, info.offset), info.nbytes); };
+  const auto end_of = [&](const TensorInfo& info) {
+    return saturating_add(saturating_add(data_start, info.offset), info.nbytes);
+  };
   for (const TensorInfo& info : infos) {
     if (info.nbytes == 0 || end_of(info) <= source.size()) continue;
     whole = std::max(whole, end_of(info));
@@ -103,9 +107,11 @@ Archive open_file(const OpenContext& context) {
         info.encoding != kUnknownEncoding
             ? dense_data(std::move(info.shape), info.encoding,
                          {.extent = extent, .offset = data_start + info.offset, .big_endian = in.big_endian()})
-            : unreadable_data(std::move(info.shape),
-                              fmt::format("{}: tensor {} has the unknown type {}, which may be retired, new, or from a fork "
-                                          "of llama.cpp; leave it out with --exclude", printable(where), quote(info.name), info.type));
+            : unreadable_data(
+                  std::move(info.shape),
+                  fmt::format("{}: tensor {} has the unknown type {}, which may be retired, new, or from a fork "
+                              "of llama.cpp; leave it out with --exclude",
+                              printable(where), quote(info.name), info.type));
     add_tensor(archive, source, {std::move(info.name), data});
   }
   return archive;
@@ -117,16 +123,19 @@ void merge_splits(const OpenContext& context, Archive& archive, uint64_t count) 
   const uint64_t own_index = as_count(archive.metadata.find(kSplitIndexKey)).value_or(0);
   const std::string suffix = shard_name("", own_index, count, kExtension);
   const bool conventional = context.file_name.ends_with(suffix);
-  const std::string stem = conventional ? context.file_name.substr(0, context.file_name.size() - suffix.size()) : "NAME";
+  const std::string stem =
+      conventional ? context.file_name.substr(0, context.file_name.size() - suffix.size()) : "NAME";
   if (own_index != 0 || !conventional) {
-    fail_in(source, "this is file {} of a GGUF split in {}; open the first, which must be named {}, with the others beside it",
+    fail_in(source,
+            "this is file {} of a GGUF split in {}; open the first, which must be named {}, with the others beside it",
             own_index + 1, count, printable(shard_name(stem, 0, count, kExtension)));
   }
 
   for (uint64_t index = 1; index < count; ++index) {
     const std::string name = shard_name(stem, index, count, kExtension);
     const Archive part = context.open_part(name);
-    if (as_count(part.metadata.find(kSplitIndexKey)) != index || as_count(part.metadata.find(kSplitCountKey)) != count) {
+    if (as_count(part.metadata.find(kSplitIndexKey)) != index ||
+        as_count(part.metadata.find(kSplitCountKey)) != count) {
       fail_in(source, "{} is not file {} of {} of a split GGUF, by its own keys", quote(name), index + 1, count);
     }
     for (const Tensor& tensor : part.tensors) add_tensor(archive, source, tensor);

@@ -10,8 +10,8 @@ namespace ferry::gguf {
 namespace {
 
 // In the order of their codes. Value stands for an array.
-using Types = std::tuple<uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, float, bool, std::string, Value, uint64_t,
-                         int64_t, double>;
+using Types = std::tuple<uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, float, bool, std::string, Value,
+                         uint64_t, int64_t, double>;
 
 template <class T, uint32_t Code = 0>
 constexpr uint32_t code_of() {
@@ -24,7 +24,8 @@ constexpr uint32_t code_of() {
 
 class ValueReader {
  public:
-  ValueReader(Cursor& in, std::string_view key, const Limits& limits) : in_(in), what_("key " + quote(key)), limits_(limits) {}
+  ValueReader(Cursor& in, std::string_view key, const Limits& limits)
+      : in_(in), what_("key " + quote(key)), limits_(limits) {}
 
   // Reads a type code, then one item of that type or an array of them.
   Value typed(bool array) { return of_type(in_.number<uint32_t>(what_), array); }
@@ -97,14 +98,18 @@ void write_item(std::string& out, const T& item) {
 
 }  // namespace
 
-std::string read_string(Cursor& in, std::string_view what) { return std::string(in.bytes(in.number<uint64_t>(what), what)); }
+std::string read_string(Cursor& in, std::string_view what) {
+  return std::string(in.bytes(in.number<uint64_t>(what), what));
+}
 
 void write_string(std::string& out, std::string_view text) {
   put<uint64_t>(out, text.size());
   out += text;
 }
 
-Value read_value(Cursor& in, std::string_view key, const Limits& limits) { return ValueReader(in, key, limits).typed(false); }
+Value read_value(Cursor& in, std::string_view key, const Limits& limits) {
+  return ValueReader(in, key, limits).typed(false);
+}
 
 void write_value(std::string& out, const Value& value) {
   std::visit(

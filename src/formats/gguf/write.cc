@@ -19,7 +19,8 @@ uint32_t settle_alignment(Metadata& metadata) {
   const auto* text = value->get_if<std::string>();
   const uint64_t alignment = (text != nullptr ? parse_number<uint64_t>(*text) : as_count(value)).value_or(0);
   if (!std::has_single_bit(alignment) || alignment > std::numeric_limits<uint32_t>::max()) {
-    fail<std::invalid_argument>("{} must be a power of two, not {}; set it with --metadata", kAlignmentKey, quote(value->to_json()));
+    fail<std::invalid_argument>("{} must be a power of two, not {}; set it with --metadata", kAlignmentKey,
+                                quote(value->to_json()));
   }
   metadata.set(std::string(kAlignmentKey), static_cast<uint32_t>(alignment));
   return static_cast<uint32_t>(alignment);
@@ -32,9 +33,11 @@ void warn_of_what_ggml_refuses(const PlanRequest& request) {
     for (const OutputTensor& tensor : request.tensors) {
       if (refused(tensor.source)) names.push_back(tensor.name());
     }
-    if (!names.empty()) warn(request.options.on_warning, "ggml does not load tensors with {}: {}", what, quote_some(names));
+    if (!names.empty())
+      warn(request.options.on_warning, "ggml does not load tensors with {}: {}", what, quote_some(names));
   };
-  check("names of over 63 bytes (--rename shortens them)", [](const Tensor& tensor) { return tensor.name().size() > 63; });
+  check("names of over 63 bytes (--rename shortens them)",
+        [](const Tensor& tensor) { return tensor.name().size() > 63; });
   check("over 4 dimensions", [](const Tensor& tensor) { return tensor.shape().size() > 4; });
   check("no elements", [](const Tensor& tensor) { return tensor.size() == 0; });
 }
@@ -87,7 +90,8 @@ std::vector<OutputFile> plan(PlanRequest request) {
       metadata.set(std::string(kSplitCountKey), static_cast<uint16_t>(shards.size()));
       metadata.set(std::string(kSplitTensorsKey), static_cast<int32_t>(tensor_count));
     }
-    files.push_back({shard_name(request.stem, i, shards.size(), kExtension), plan_file(std::move(shards[i]), metadata, alignment)});
+    files.push_back(
+        {shard_name(request.stem, i, shards.size(), kExtension), plan_file(std::move(shards[i]), metadata, alignment)});
   }
   std::rotate(files.begin(), files.begin() + 1, files.end());  // Readers open the first.
   return files;

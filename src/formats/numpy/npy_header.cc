@@ -13,8 +13,9 @@ namespace {
 const std::vector<TypeCode<std::string_view>>& types() {
   using enum DType;
   static const std::vector<TypeCode<std::string_view>> table = {
-      {"b1", kBool}, {"u1", kU8},  {"i1", kI8},  {"u2", kU16}, {"i2", kI16}, {"u4", kU32},   {"i4", kI32},  {"u8", kU64},
-      {"i8", kI64},  {"f2", kF16}, {"f4", kF32}, {"f8", kF64}, {"c8", kC64}, {"c16", kC128}, {"V2", kBF16},
+      {"b1", kBool}, {"u1", kU8},  {"i1", kI8},  {"u2", kU16},   {"i2", kI16},
+      {"u4", kU32},  {"i4", kI32}, {"u8", kU64}, {"i8", kI64},   {"f2", kF16},
+      {"f4", kF32},  {"f8", kF64}, {"c8", kC64}, {"c16", kC128}, {"V2", kBF16},
   };
   return table;
 }
@@ -153,7 +154,8 @@ class DictParser {
 Header read_header(const Source& source, const Limits& limits) {
   constexpr std::string_view kWhat = "the NPY header";
   Cursor in(source);
-  if (in.bytes(kMagic.size(), kWhat) != kMagic) fail_in(source, "it does not start as an NPY array does; it may be corrupt");
+  if (in.bytes(kMagic.size(), kWhat) != kMagic)
+    fail_in(source, "it does not start as an NPY array does; it may be corrupt");
   const auto major = in.number<uint8_t>(kWhat);
   const auto minor = in.number<uint8_t>(kWhat);
   if (major < 1 || major > 3) fail_in<UnsupportedError>(source, "NPY version {}.{} is unknown", major, minor);

@@ -21,7 +21,8 @@ void add_array(const OpenContext& context, Archive& archive, std::string name, s
   const uint64_t end = header.data_offset + declared_nbytes(bytes, name, header.shape, *header.encoding);
   if (end > bytes.size()) fail_truncated(bytes, "tensor " + quote(name), end);
   if (end < bytes.size()) {
-    warn(context.options.on_warning, "{}: the {} after the array, perhaps more arrays saved to the same file, are not read",
+    warn(context.options.on_warning,
+         "{}: the {} after the array, perhaps more arrays saved to the same file, are not read",
          printable(bytes.name()), count_of(bytes.size() - end, "byte"));
   }
   if (header.untyped_bytes) {
@@ -29,7 +30,8 @@ void add_array(const OpenContext& context, Archive& archive, std::string name, s
          printable(bytes.name()));
   }
   DenseStorage storage{std::move(extent), header.data_offset, header.fortran_order, header.big_endian};
-  add_tensor(archive, *context.source, {std::move(name), dense_data(std::move(header.shape), *header.encoding, std::move(storage))});
+  add_tensor(archive, *context.source,
+             {std::move(name), dense_data(std::move(header.shape), *header.encoding, std::move(storage))});
 }
 
 // macOS adds a "._name" beside each file that it zips, to hold its attributes.
@@ -57,7 +59,8 @@ Archive open_npy(const OpenContext& context) {
   Archive archive;
   add_array(context, archive, "tensor", plain_extent(context.source), *context.source);
   if (!archive.skipped.empty()) {
-    warn(context.options.on_warning, "{}: this is {}, not a tensor", printable(context.source->name()), archive.skipped[0].reason);
+    warn(context.options.on_warning, "{}: this is {}, not a tensor", printable(context.source->name()),
+         archive.skipped[0].reason);
   }
   return archive;
 }
@@ -69,14 +72,16 @@ Archive open_npz(const OpenContext& context) {
     return std::ranges::any_of(members, [&](const zip::Member& member) { return member.name.ends_with(suffix); });
   };
   const bool has_arrays = any_ends_with(kMemberSuffix);
-  if (!has_arrays && any_ends_with("/data.pkl")) fail_in<UnsupportedError>(source, "this is a PyTorch checkpoint, which tensorferry does not read");
+  if (!has_arrays && any_ends_with("/data.pkl"))
+    fail_in<UnsupportedError>(source, "this is a PyTorch checkpoint, which tensorferry does not read");
 
   Archive archive;
   for (const zip::Member& member : members) {
     if (!member.name.ends_with('/') || member.size != 0) add_member(context, archive, member);
   }
   if (!has_arrays && archive.tensors.empty() && !archive.skipped.empty()) {
-    fail_in(source, "this is a zip archive with no NPY arrays in it, but {}; unzip it first", quote(archive.skipped[0].name));
+    fail_in(source, "this is a zip archive with no NPY arrays in it, but {}; unzip it first",
+            quote(archive.skipped[0].name));
   }
   return archive;
 }

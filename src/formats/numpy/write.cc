@@ -17,7 +17,8 @@ namespace {
 void warn_of_metadata(const PlanRequest& request) {
   std::vector<std::string> keys;
   for (const auto& [key, value] : request.metadata) keys.push_back(key);
-  if (!keys.empty()) warn(request.options.on_warning, "NumPy files have no metadata, so this is left out: {}", quote_some(keys));
+  if (!keys.empty())
+    warn(request.options.on_warning, "NumPy files have no metadata, so this is left out: {}", quote_some(keys));
 }
 
 // The name must survive zip, and must not lead out of a folder when the archive is unzipped.
@@ -35,7 +36,8 @@ class NpzFrame {
  public:
   NpzFrame(const std::vector<OutputTensor>& tensors, bool deflated) : deflated_(deflated) {
     for (const OutputTensor& tensor : tensors) {
-      arrays_.push_back({member_name(tensor.name()), write_header(tensor.encoding, tensor.source.shape()), tensor.nbytes()});
+      arrays_.push_back(
+          {member_name(tensor.name()), write_header(tensor.encoding, tensor.source.shape()), tensor.nbytes()});
     }
   }
 
@@ -48,7 +50,8 @@ class NpzFrame {
   std::string gap_bytes(size_t index, std::span<const Placed> placed) const {
     std::string out(closing(index));
     const uint64_t start = member_start(index, placed);
-    if (index < arrays_.size()) return out + zip::local_header(member(index, placed), padding(index, start)) + opening(index);
+    if (index < arrays_.size())
+      return out + zip::local_header(member(index, placed), padding(index, start)) + opening(index);
 
     std::string directory;
     for (size_t i = 0; i < arrays_.size(); ++i) zip::append_directory_entry(directory, member(i, placed));
@@ -63,7 +66,9 @@ class NpzFrame {
   };
 
   // The bytes of member `index` before its data, and those after the data of the member before it.
-  std::string opening(size_t index) const { return deflated_ ? stored_piece(arrays_[index].header) : arrays_[index].header; }
+  std::string opening(size_t index) const {
+    return deflated_ ? stored_piece(arrays_[index].header) : arrays_[index].header;
+  }
   std::string_view closing(size_t index) const { return deflated_ && index > 0 ? kDeflateEnd : std::string_view(); }
 
   uint64_t member_start(size_t index, std::span<const Placed> placed) const {

@@ -34,7 +34,8 @@ std::optional<std::vector<uint64_t>> numbers_in(const Json* list) {
 Entry read_entry(const Source& source, const Json& json) {
   const std::string& name = json.key;
   const auto field = [&](std::string_view key) {
-    if (std::ranges::count(json.items, key, &Json::key) > 1) fail_in(source, "tensor {} gives its {} twice", quote(name), key);
+    if (std::ranges::count(json.items, key, &Json::key) > 1)
+      fail_in(source, "tensor {} gives its {} twice", quote(name), key);
     return json.find(key);
   };
   const Json* dtype = field("dtype");
@@ -46,19 +47,21 @@ Entry read_entry(const Source& source, const Json& json) {
     fail_in(source, "tensor {} has no data_offsets, or ones that are not a start and an end", quote(name));
   }
   const std::optional<Encoding> encoding = encoding_for(types(), dtype->text);
-  if (!encoding) fail_in<UnsupportedError>(source, "tensor {} has the unknown dtype {}", quote(name), quote(dtype->text));
+  if (!encoding)
+    fail_in<UnsupportedError>(source, "tensor {} has the unknown dtype {}", quote(name), quote(dtype->text));
 
   const uint64_t nbytes = declared_nbytes(source, name, *shape, *encoding);
   if (nbytes != offsets->back() - offsets->front()) {
-    fail_in(source, "tensor {} is {} {}, which is {} bytes, but its data_offsets span {}", quote(name), encoding->name(),
-            format_shape(*shape), nbytes, offsets->back() - offsets->front());
+    fail_in(source, "tensor {} is {} {}, which is {} bytes, but its data_offsets span {}", quote(name),
+            encoding->name(), format_shape(*shape), nbytes, offsets->back() - offsets->front());
   }
   return {name, std::move(*shape), *encoding, offsets->front(), offsets->back()};
 }
 
 // What the official library refuses, though the tensors are not in doubt.
 void tolerate(const OpenContext& context, std::string_view fault) {
-  warn(context.options.on_warning, "{}: {}, which the safetensors library refuses", printable(context.source->name()), fault);
+  warn(context.options.on_warning, "{}: {}, which the safetensors library refuses", printable(context.source->name()),
+       fault);
 }
 
 void read_metadata(const OpenContext& context, const Json& json, Metadata& metadata) {
@@ -69,7 +72,8 @@ void read_metadata(const OpenContext& context, const Json& json, Metadata& metad
     if (member.kind != Json::Kind::kString) not_strings.push_back(member.key);
     metadata.set(member.key, member.kind == Json::Kind::kString ? member.text : member.dump());
   }
-  if (!not_strings.empty()) tolerate(context, "there are metadata values that are not strings (" + quote_some(not_strings) + ")");
+  if (!not_strings.empty())
+    tolerate(context, "there are metadata values that are not strings (" + quote_some(not_strings) + ")");
 }
 
 // Sorts the entries into the order of the data, and checks their ranges against each other and the file.
@@ -127,7 +131,8 @@ Archive open(const OpenContext& context) {
   const auto extent = plain_extent(context.source);
   for (Entry& entry : entries) {
     add_tensor(archive, source,
-               {std::move(entry.name), dense_data(std::move(entry.shape), entry.encoding, {extent, data_start + entry.begin})});
+               {std::move(entry.name),
+                dense_data(std::move(entry.shape), entry.encoding, {extent, data_start + entry.begin})});
   }
   return archive;
 }

@@ -7,7 +7,8 @@ namespace {
 
 // There is no magic number. The length has a zero byte, which text has not, and the JSON opens an object.
 bool probe(std::string_view head) {
-  return head.size() > 8 && head.substr(0, 8).find('\0') != std::string_view::npos && trimmed(head.substr(8)).starts_with('{');
+  return head.size() > 8 && head.substr(0, 8).find('\0') != std::string_view::npos &&
+         trimmed(head.substr(8)).starts_with('{');
 }
 
 bool holds(Encoding encoding) { return row_for(types(), encoding) != nullptr; }
@@ -43,6 +44,7 @@ const std::vector<TypeCode<std::string_view>>& types() {
   return table;
 }
 
-constexpr Format kFormat{.name = "safetensors", .probe = probe, .open = open, .holds = holds, .plan = plan, .shards = true};
+constexpr Format kFormat{
+    .name = "safetensors", .probe = probe, .open = open, .holds = holds, .plan = plan, .shards = true};
 
 }  // namespace ferry::safetensors

@@ -36,7 +36,8 @@ std::string metadata_member(const Metadata& metadata, const WarningHandler& on_w
     if (!is_utf8(key) || !is_text(value)) altered.push_back(key);
   }
   if (!altered.empty()) {
-    warn(on_warning, "safetensors holds only UTF-8, so other bytes became U+FFFD in the metadata {}", quote_some(altered));
+    warn(on_warning, "safetensors holds only UTF-8, so other bytes became U+FFFD in the metadata {}",
+         quote_some(altered));
   }
   std::string out;
   for (const auto& [key, member] : members) (out += out.empty() ? literal(kMetadataKey) + ":{" : ",") += member;
@@ -52,11 +53,12 @@ Layout plan_file(std::vector<OutputTensor> tensors, const std::string& metadata)
   uint64_t offset = 0;
   for (const OutputTensor& tensor : tensors) {
     if (tensor.name() == kMetadataKey || !is_utf8(tensor.name())) {
-      fail<UnsupportedError>("safetensors cannot hold a tensor named {}; change the name with --rename", quote(tensor.name()));
+      fail<UnsupportedError>("safetensors cannot hold a tensor named {}; change the name with --rename",
+                             quote(tensor.name()));
     }
     json += fmt::format(R"({}{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json.size() > 1 ? "," : "",
-                        literal(tensor.name()), row_for(types(), tensor.encoding)->code, fmt::join(tensor.source.shape(), ","),
-                        offset, offset + tensor.nbytes());
+                        literal(tensor.name()), row_for(types(), tensor.encoding)->code,
+                        fmt::join(tensor.source.shape(), ","), offset, offset + tensor.nbytes());
     offset += tensor.nbytes();
   }
   json += '}';
@@ -83,8 +85,8 @@ std::string index_of(const std::vector<OutputFile>& shards) {
   for (const auto& [name, file] : files) {
     members += fmt::format("{}    {}: {}", members.empty() ? "" : ",\n", json_string(name), json_string(file));
   }
-  return fmt::format("{{\n  \"metadata\": {{\n    \"total_size\": {}\n  }},\n  \"weight_map\": {{\n{}\n  }}\n}}\n", total_size,
-                     members);
+  return fmt::format("{{\n  \"metadata\": {{\n    \"total_size\": {}\n  }},\n  \"weight_map\": {{\n{}\n  }}\n}}\n",
+                     total_size, members);
 }
 
 }  // namespace
@@ -99,9 +101,11 @@ std::vector<OutputFile> plan(PlanRequest request) {
 
   std::vector<OutputFile> files;
   for (size_t i = 0; i < shards.size(); ++i) {
-    files.push_back({shard_name(request.stem, i, shards.size(), kExtension), plan_file(std::move(shards[i]), metadata)});
+    files.push_back(
+        {shard_name(request.stem, i, shards.size(), kExtension), plan_file(std::move(shards[i]), metadata)});
   }
-  if (files.size() > 1) files.push_back({request.stem + ".safetensors.index.json", layout_with_header(index_of(files))});
+  if (files.size() > 1)
+    files.push_back({request.stem + ".safetensors.index.json", layout_with_header(index_of(files))});
   return files;
 }
 

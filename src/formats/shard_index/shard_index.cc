@@ -21,7 +21,8 @@ std::string checked_path(const Source& index, std::string_view written) {
   std::string path = replace_all(written, "\\", "/");
   while (path.starts_with("./")) path.erase(0, 2);
   const bool absolute = path.starts_with('/') || (path.size() > 2 && path.substr(1, 2) == ":/");
-  if (path.empty() || absolute || ('/' + path + '/').find("/../") != std::string::npos || path.find('\0') != std::string::npos) {
+  if (path.empty() || absolute || ('/' + path + '/').find("/../") != std::string::npos ||
+      path.find('\0') != std::string::npos) {
     fail_in(index, "the shard {} is not a file inside the index's folder", quote(written));
   }
   return path;
@@ -37,7 +38,8 @@ Json read_weight_map(const OpenContext& context) {
     check_tensor_count(limits, source.name(), member.items.size());
     return std::move(member);
   }
-  fail_in(source, "this is JSON, but not a shard index, as it has no \"weight_map\"; give the weights' file or their folder");
+  fail_in(source,
+          "this is JSON, but not a shard index, as it has no \"weight_map\"; give the weights' file or their folder");
 }
 
 Archive open(const OpenContext& context) {
@@ -48,14 +50,16 @@ Archive open(const OpenContext& context) {
   WeightMap file_of;
   std::map<std::string, Archive, decltype(&natural_less)> shards(natural_less);
   for (const Json& entry : weight_map.items) {
-    if (entry.kind != Json::Kind::kString) fail_in(source, "the shard of tensor {} is not a file name", quote(entry.key));
+    if (entry.kind != Json::Kind::kString)
+      fail_in(source, "the shard of tensor {} is not a file name", quote(entry.key));
     const std::string path = checked_path(source, entry.text);
-    if (file_of.emplace(entry.key, path).first->second != path) fail_in(source, "tensor {} is given two shards", quote(entry.key));
+    if (file_of.emplace(entry.key, path).first->second != path)
+      fail_in(source, "tensor {} is given two shards", quote(entry.key));
     const auto [shard, added] = shards.try_emplace(path);
     if (added) shard->second = context.open_part(path);
     if (shard->second.tensors.find(entry.key) == nullptr) {
-      fail_in(source, "tensor {} is not in {}, where the index puts it; the files may be of different versions", quote(entry.key),
-              quote(path));
+      fail_in(source, "tensor {} is not in {}, where the index puts it; the files may be of different versions",
+              quote(entry.key), quote(path));
     }
   }
 

@@ -1,0 +1,58 @@
+"""The shape of the source tree, and the installed package."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from judges.programs import BUILD, ROOT
+
+# A folder of src/ includes only from itself and from the lines above its own.
+LAYERS = [
+    ["base"],
+    ["io", "kernels", "codecs"],
+    ["encodings"],
+    ["tensor"],
+    ["containers", "plan"],
+    ["formats", "recipes", "engine"],
+    ["api"],
+]
+LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
+
+
+def includes(folder):
+    paths = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cc")]
+    assert paths
+    for path in paths:
+        for name in re.findall(r'^#include ["<](.+?)[">]', path.read_text(), re.MULTILINE):
+            yield path, name
+
+
+def test_the_layers_include_only_downwards():
+    assert {path.name for path in (ROOT / "src").iterdir() if path.is_dir()} == set(LEVELS)
+    for path, name in includes("src"):
+        own = path.relative_to(ROOT / "src")
+        if (ROOT / "src" / name).exists() and Path(name).parent != own.parent:
+            assert LEVELS[Path(name).parts[0]] < LEVELS[own.parts[0]], f"{own} includes {name}"
+
+
+def test_public_headers_include_only_each_other_and_the_standard_library():
+    for path, name in includes("include"):
+        assert name.startswith("tensorferry/") or re.fullmatch("[a-z_]+", name), f"{path} includes {name}"
+
+
+def test_the_programs_use_only_public_headers():
+    for folder in ("cli", "examples"):
+        for path, name in includes(folder):
+            assert not (ROOT / "src" / name).exists(), f"{path} includes {name}"
+
+
+def test_the_examples_build_against_the_installed_package(tmp_path):
+    def call(*command):
+        return subprocess.check_output(command, text=True)
+
+    call("cmake", "--install", BUILD, "--prefix", tmp_path / "prefix")
+    call("cmake", "-G", "Ninja", "-S", ROOT / "examples", "-B", "examples", f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix")
+    call("cmake", "--build", "examples")
+    call("examples/write_model", "model.npz")
+    call("prefix/bin/tensorferry", "convert", "model.npz", "model.gguf", "--quantize", "Q8_0")
+    assert "layers.3.norm.weight: 1 to 1\n" in call("examples/tensor_ranges", "model.gguf")
