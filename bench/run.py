@@ -63,11 +63,24 @@ def against_llama_quantize(row: str, source: Path, ours: list[str], theirs: list
     assert filecmp.cmp(output, convert(source, source.with_name("ours.gguf"), *ours), shallow=False)
 
 
+def write_only(path: Path, size: int) -> None:
+    piece = bytes(MIB // 2)
+    with path.open("wb", buffering=0) as file:
+        os.posix_fallocate(file.fileno(), 0, size)
+        for _ in range(size // len(piece)):
+            file.write(piece)
+
+
 def dequantize(folder: Path) -> None:
     """A Llama of 142 M weights, from Q4_K_M to bf16."""
     source = folder / "q4_k_m.gguf"
     run_peer("llama-quantize", llama(folder), source, "Q4_K_M")
     against_llama_quantize("dequantize", source, ["--dtype", "bf16"], ["--allow-requantize", "BF16"], 5)
+
+    output = folder / "out.gguf"
+    size = output.stat().st_size
+    floor = race_to_file({"floor": partial(write_only, output, size)}, output)["floor"]
+    print(f"dequantize, writing {size / 1e6:.0f} MB and nothing else: {floor:.3f} s")
 
 
 def quantize(folder: Path) -> None:

@@ -46,14 +46,17 @@ HWY_INLINE void decode_six_bit_groups(const Block& block, float* out) {
   HWY_ALIGN float minimums[16];
   store_scaled(scales, groups, block.scale.get());
   store_scaled(minimums, groups, -block.minimum.get());
-#pragma GCC unroll 16
-  for (size_t i = 0; i < 16; ++i) {
-    const size_t group = i / 2;
-    Codes codes = field(load_codes(block.nibbles[group / 2] + i % 2 * 16), group % 2 * 4, 4);
-    if constexpr (requires { block.fifth_bits; }) {
-      codes = hn::Or(codes, where_bit(load_codes(block.fifth_bits + i % 2 * 16), group, 16));
+#pragma GCC unroll 1  // Unrolled, the scales stay in registers, from which they cost more to broadcast.
+  for (size_t pair = 0; pair < 4; ++pair) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; ++i) {
+      const size_t group = 2 * pair + i / 2;
+      Codes codes = field(load_codes(block.nibbles[pair] + i % 2 * 16), i / 2 * 4, 4);
+      if constexpr (requires { block.fifth_bits; }) {
+        codes = hn::Or(codes, where_bit(load_codes(block.fifth_bits + i % 2 * 16), group, 16));
+      }
+      store_scaled(out + 64 * pair + 16 * i, codes, scales[group], minimums[8 + group]);
     }
-    store_scaled(out + 16 * i, codes, scales[group], minimums[8 + group]);
   }
 }
 

@@ -19,24 +19,36 @@ bool is_complex(Encoding encoding) { return encoding.spec().kind == Kind::kCompl
 
 DType part_of(Encoding complex) { return complex.dtype() == DType::kC64 ? DType::kF32 : DType::kF64; }
 
-// One step of a conversion in which at most one side is arithmetic.
-Outcome through_f32(Encoding from, const std::byte* in, size_t count, Encoding to, std::byte* out) {
-  if (from == DType::kF32) return to.spec().encode(reinterpret_cast<const float*>(in), count, out);
+// A conversion in which at most one side is arithmetic.
+class ThroughF32 {
+ public:
+  ThroughF32(Encoding from, Encoding to) : from_(from.spec()), to_(to.spec()) {}
 
-  alignas(64) float buffer[kStep];
-  float* floats = to == DType::kF32 ? reinterpret_cast<float*>(out) : buffer;
-  if (!is_arithmetic(from)) {
-    from.spec().decode(in, count, floats);
-  } else if (to.is_quantized()) {
-    cast_arithmetic(from.dtype(), in, count, DType::kF32, reinterpret_cast<std::byte*>(floats));
-  } else {
-    round_to_odd_f32(from.dtype(), in, count, floats);
+  // For at most kStep values.
+  Outcome step(const std::byte* in, size_t count, std::byte* out) const {
+    if (is_f32(from_)) return to_.encode(reinterpret_cast<const float*>(in), count, out);
+
+    alignas(64) float buffer[kStep];
+    float* floats = is_f32(to_) ? reinterpret_cast<float*>(out) : buffer;
+    if (from_.decode != nullptr) {
+      from_.decode(in, count, floats);
+    } else if (to_.kind == Kind::kQuantized) {
+      cast_arithmetic(from_.dtype, in, count, DType::kF32, reinterpret_cast<std::byte*>(floats));
+    } else {
+      round_to_odd_f32(from_.dtype, in, count, floats);
+    }
+
+    if (is_f32(to_)) return {};
+    if (to_.encode != nullptr) return to_.encode(floats, count, out);
+    return cast_arithmetic(DType::kF32, reinterpret_cast<const std::byte*>(floats), count, to_.dtype, out);
   }
 
-  if (to == DType::kF32) return {};
-  if (!is_arithmetic(to)) return to.spec().encode(floats, count, out);
-  return cast_arithmetic(DType::kF32, reinterpret_cast<const std::byte*>(floats), count, to.dtype(), out);
-}
+ private:
+  static bool is_f32(const EncodingSpec& spec) { return spec.kind == Kind::kFloat && spec.dtype == DType::kF32; }
+
+  const EncodingSpec& from_;
+  const EncodingSpec& to_;
+};
 
 }  // namespace
 
@@ -54,12 +66,13 @@ Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding t
   if (is_complex(from)) return cast_arithmetic(part_of(from), in, 2 * count, part_of(to), out);
   if (is_arithmetic(from) && is_arithmetic(to)) return cast_arithmetic(from.dtype(), in, count, to.dtype(), out);
 
+  const ThroughF32 conversion(from, to);
   const uint64_t in_step = from.nbytes(kStep);
   const uint64_t out_step = to.nbytes(kStep);
   Outcome total;
   for (uint64_t step = 0; step * kStep < count && total.fault == Fault::kNone; ++step) {
     const size_t values = std::min<uint64_t>(kStep, count - step * kStep);
-    const Outcome outcome = through_f32(from, in + step * in_step, values, to, out + step * out_step);
+    const Outcome outcome = conversion.step(in + step * in_step, values, out + step * out_step);
     total = {total.overflows + outcome.overflows, outcome.fault};
   }
   return total;

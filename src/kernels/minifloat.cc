@@ -107,28 +107,48 @@ HWY_INLINE size_t narrow_vector(const float* in, Code<F>* out) {
   return overflows;
 }
 
-// A shorter way for the two common formats. False, with `out` unspecified, if a value is NaN or might overflow.
-template <const Minifloat& F>
-HWY_INLINE bool narrow_ordinary(const float* in, size_t count, uint16_t* out) {
-  Ints peak = hn::Zero(kInts);
+// Shorter ways for the two common formats. False, with `out` unspecified, if a value is NaN or might overflow.
+
+// Parts the floats into their high and low words first, so that each later operation covers twice as many.
+HWY_INLINE bool narrow_ordinary_brain(const float* in, size_t count, uint16_t* out) {
+  const hn::ScalableTag<uint16_t> words;
+  const hn::ScalableTag<int16_t> signed_words;
+  const hn::ScalableTag<uint64_t> quads;
+  const hn::ScalableTag<uint8_t> bytes;
+  HWY_ALIGN constexpr uint8_t kLowThenHigh[16] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+  const auto parting = hn::BitCast(quads, hn::LoadDup128(bytes, kLowThenHigh));
+  auto peak = hn::Zero(signed_words);
+#pragma GCC unroll 2
   for (size_t i = 0; i < count; i += 2 * kLanes) {
-    const Ints first = hn::BitCast(kInts, hn::LoadU(kFloats, in + i));
-    const Ints second = hn::BitCast(kInts, hn::LoadU(kFloats, in + i + kLanes));
-    peak = hn::Max(peak, hn::Max(hn::And(first, splat(kMagnitudeBits)), hn::And(second, splat(kMagnitudeBits))));
-    if constexpr (&F == &kBrain) {
-      const hn::ScalableTag<uint16_t> words;
-      const auto low = hn::BitCast(words, add_rounding<16>(first));
-      const auto high = hn::BitCast(words, add_rounding<16>(second));
-      hn::StoreU(hn::ConcatOdd(words, high, low), words, out + i);
-    } else {
-      const hn::Rebind<hwy::float16_t, decltype(kFloats)> halves;
-      const hn::Rebind<uint16_t, decltype(kFloats)> words;
-      hn::StoreU(hn::BitCast(words, hn::DemoteTo(halves, hn::BitCast(kFloats, first))), words, out + i);
-      hn::StoreU(hn::BitCast(words, hn::DemoteTo(halves, hn::BitCast(kFloats, second))), words, out + i + kLanes);
+    const auto first = hn::TableLookupBytes(hn::BitCast(quads, hn::LoadU(kFloats, in + i)), parting);
+    const auto second = hn::TableLookupBytes(hn::BitCast(quads, hn::LoadU(kFloats, in + i + kLanes)), parting);
+    const auto low = hn::BitCast(words, hn::InterleaveLower(quads, first, second));
+    const auto high = hn::BitCast(words, hn::InterleaveUpper(quads, first, second));
+    peak = hn::Max(peak, hn::BitCast(signed_words, hn::And(high, hn::Set(words, 0x7FFF))));
+
+    // The carry out of low + 0x7FFF + the last bit of high.
+    const auto addend = hn::Or(hn::And(high, hn::Set(words, 1)), hn::Set(words, 0x7FFE));
+    auto rounded = hn::BitCast(quads, hn::Add(high, hn::ShiftRight<15>(hn::AverageRound(low, addend))));
+    if constexpr (kLanes > 4) {
+      // Interleaving works within each 128 bits, so the two vectors' results alternate.
+      HWY_ALIGN constexpr uint64_t kOrder[2][8] = {{0, 2, 1, 3}, {0, 2, 4, 6, 1, 3, 5, 7}};
+      rounded = hn::TableLookupLanes(rounded, hn::SetTableIndices(quads, kOrder[kLanes / 16]));
     }
+    hn::StoreU(hn::BitCast(words, rounded), words, out + i);
   }
-  constexpr int64_t kLargestBits = (int64_t{F.largest()} << (23 - F.mantissa_bits)) + ((127 - F.bias) << 23);
-  return hn::AllFalse(kInts, hn::Gt(peak, splat(kLargestBits)));
+  return hn::AllTrue(signed_words, hn::Lt(peak, hn::Set(signed_words, kBrain.largest())));
+}
+
+HWY_INLINE bool narrow_ordinary_half(const float* in, size_t count, uint16_t* out) {
+  const hn::Rebind<hwy::float16_t, decltype(kFloats)> halves;
+  const hn::Rebind<uint16_t, decltype(kFloats)> words;
+  Ints peak = hn::Zero(kInts);
+  for (size_t i = 0; i < count; i += kLanes) {
+    const auto values = hn::LoadU(kFloats, in + i);
+    peak = hn::Max(peak, hn::BitCast(kInts, hn::Abs(values)));
+    hn::StoreU(hn::BitCast(words, hn::DemoteTo(halves, values)), words, out + i);
+  }
+  return hn::AllFalse(kInts, hn::Gt(peak, hn::BitCast(kInts, hn::Set(kFloats, 65504))));
 }
 
 template <const Minifloat& F>
@@ -152,8 +172,10 @@ uint64_t narrow_all(const float* in, size_t count, std::byte* bytes) {
   uint64_t overflows = 0;
   size_t i = 0;
   for (; i + kRun <= count; i += kRun) {
-    if constexpr (&F == &kBrain || (&F == &kHalf && kHasF16c)) {
-      if (narrow_ordinary<F>(in + i, kRun, out + i)) continue;
+    if constexpr (&F == &kBrain) {
+      if (narrow_ordinary_brain(in + i, kRun, out + i)) continue;
+    } else if constexpr (&F == &kHalf) {
+      if (kHasF16c && narrow_ordinary_half(in + i, kRun, out + i)) continue;
     }
     for (size_t j = i; j < i + kRun; j += kLanes) overflows += narrow_vector<F>(in + j, out + j);
   }

@@ -15,7 +15,7 @@ namespace ferry {
 namespace {
 
 // The size of a piece in the wider of the two encodings. A tile is larger, so that its runs are worth a system call.
-constexpr uint64_t kPieceBytes = 1 << 20;
+constexpr uint64_t kPieceBytes = 512 << 10;
 constexpr uint64_t kTileBytes = 4 << 20;
 
 uint64_t values_in(uint64_t bytes, Encoding a, Encoding b) {

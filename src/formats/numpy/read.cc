@@ -47,7 +47,11 @@ void add_member(const OpenContext& context, Archive& archive, const zip::Member&
     auto extent = zip::contents(context.source, member);
     const auto bytes = extent->open();
     if (expected || read_string(*bytes, 0, std::min<uint64_t>(member.size, kMagic.size())) == kMagic) {
-      return add_array(context, archive, std::move(name), extent, *bytes);
+      const size_t tensors = archive.tensors.size();
+      add_array(context, archive, std::move(name), extent, *bytes);
+      // Nothing else will read a skipped array, whose type may be a damaged one. Check it if that is cheap.
+      if (archive.tensors.size() == tensors && member.size <= 1 << 20) bytes->verify();
+      return;
     }
   }
   archive.skipped.push_back({member.name, "not an NPY array"});
