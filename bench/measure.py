@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 OURS = "tensorferry"
+Contenders = Mapping[str, Callable[[], object]]
 
 
-def race(
-    contenders: Mapping[str, Callable[[], object]], runs: int = 7, before_each: Callable[[], object] = lambda: None
-) -> dict[str, float]:
+def race(contenders: Contenders, runs: int = 7, before_each: Callable[[], object] = lambda: None) -> dict[str, float]:
     """The median seconds of each. They run in turn, after one round that warms the caches."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(runs + 1):
@@ -22,7 +21,7 @@ def race(
     return {name: statistics.median(own[1:]) for name, own in times.items()}
 
 
-def race_to_file(contenders: Mapping[str, Callable[[], object]], output: Path, runs: int = 7) -> dict[str, float]:
+def race_to_file(contenders: Contenders, output: Path, runs: int = 7) -> dict[str, float]:
     """For contenders that all write `output`, which is deleted between runs."""
     return race(contenders, runs, lambda: output.unlink(missing_ok=True))
 

@@ -19,7 +19,7 @@ from safetensors.numpy import save_file
 from judges import ggml
 from judges.gguf_files import BLOCKS, write_llama
 from judges.programs import BUILD, convert, peak_memory, run, run_peer
-from measure import OURS, race, race_to_file, report
+from measure import OURS, Contenders, race, race_to_file, report
 
 THREADS = 2
 MIB = 1 << 20
@@ -55,7 +55,7 @@ def against_llama_quantize(row: str, source: Path, ours: list[str], theirs: list
     """`theirs` is llama-quantize's options, and last its type."""
     output = source.with_name("out.gguf")
     os.sync()
-    contenders = {
+    contenders: Contenders = {
         OURS: partial(convert, source, output, *ours, "--threads", THREADS),
         "llama-quantize": partial(run_peer, "llama-quantize", *theirs[:-1], source, output, theirs[-1], THREADS),
     }
@@ -100,7 +100,7 @@ def encoders(_: Path) -> None:
     values = weights(1024, 4096)
     for encoding, bar in [("q4_k", 12), ("q8_0", None)]:
         ours, theirs = np.zeros((2, values.size // BLOCKS[encoding].values * BLOCKS[encoding].size), np.uint8)
-        contenders = {
+        contenders: Contenders = {
             OURS: partial(transcode, "f32", values, values.shape, encoding, ours),
             "ggml_quantize_chunk": partial(ggml.quantize, encoding, values, theirs),
         }

@@ -48,7 +48,7 @@ def simd_targets() -> list[str]:
 
 def peak_memory(*arguments: object) -> int:
     """The most bytes that a run of tensorferry had resident."""
-    command = ["/usr/bin/time", "-f", "%M", PROGRAM, *map(str, arguments)]
+    command = ["/usr/bin/time", "-f", "%M", str(PROGRAM), *map(str, arguments)]
     return int(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()[-1]) * 1024
 
 
