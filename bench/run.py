@@ -9,16 +9,18 @@ import tempfile
 import zipfile
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
+import tensorferry as ferry
 from judges import ggml
 from judges.gguf_files import BLOCKS, write_llama
-from judges.programs import BUILD, convert, peak_memory, run, run_peer
+from judges.programs import BUILD, convert, peak_memory, peak_memory_of_load, run, run_peer
 from measure import OURS, Contenders, race, race_to_file, report
 
 THREADS = 2
@@ -29,22 +31,53 @@ def weights(*shape: int) -> NDArray[np.float32]:
     return np.random.default_rng(0).standard_normal(shape, np.float32) * np.float32(0.02)
 
 
-def npz(folder: Path) -> None:
-    """1 GiB in 64 tensors, to safetensors, with the CRCs checked."""
-    source, output = folder / "in.npz", folder / "out.safetensors"
+def gibibyte() -> dict[str, Any]:
     base = weights(2048, 2048)
-    arrays: dict[str, Any] = {f"layer.{i}.weight": base + np.float32(i) for i in range(64)}
-    np.savez(source, **arrays)
-    del arrays
+    return {f"layer.{i}.weight": base + np.float32(i) for i in range(64)}
+
+
+def against_cp(row: str, source: Path, peer: str, in_python: Callable[[Path], None]) -> None:
+    output = source.with_name("out.safetensors")
     os.sync()
     ours = partial(convert, source, output, "--threads", THREADS)
-    report("npz", race_to_file({OURS: ours, "cp": partial(subprocess.check_call, ["cp", source, output])}, output), 1)
+    report(row, race_to_file({OURS: ours, "cp": partial(subprocess.check_call, ["cp", source, output])}, output), 1)
+    report(f"{row}, against Python", race_to_file({OURS: ours, peer: partial(in_python, output)}, output))
+    assert filecmp.cmp(output, convert(source, source.with_name("ours.safetensors")), shallow=False)
 
-    def in_python() -> None:
-        save_file(dict(np.load(source)), output)
 
-    report("npz, against Python", race_to_file({OURS: ours, "NumPy + safetensors": in_python}, output, runs=3))
-    assert filecmp.cmp(output, convert(source, folder / "ours.safetensors"), shallow=False)
+def npz(folder: Path) -> None:
+    """1 GiB in 64 tensors, to safetensors, with the CRCs checked."""
+    source = folder / "in.npz"
+    np.savez(source, **gibibyte())
+    against_cp("npz", source, "NumPy + safetensors", lambda output: save_file(dict(np.load(source)), output))
+
+
+def checkpoint(folder: Path) -> None:
+    """The same from a PyTorch checkpoint of bf16."""
+    torch, peer = import_module("torch"), import_module("safetensors.torch")
+    source = folder / "in.pt"
+    torch.save({name: torch.from_numpy(a).repeat(2, 1).bfloat16() for name, a in gibibyte().items()}, source)
+    against_cp(
+        "checkpoint", source, "torch + safetensors", lambda out: peer.save_file(torch.load(source, mmap=True), out)
+    )
+
+
+def load(folder: Path) -> None:
+    """1 GiB of safetensors, to NumPy arrays that own their memory."""
+    source = folder / "in.safetensors"
+    save_file(gibibyte(), source)
+    os.sync()
+    kept: list[object] = []  # Freeing the arrays is not timed.
+    contenders: Contenders = {
+        OURS: lambda: kept.append(ferry.load(source, threads=THREADS)),
+        "safetensors": lambda: kept.append(load_file(source)),
+        "safetensors with pread": lambda: kept.append(load_file(source, backend="pread")),
+    }
+    report("load", race(contenders, before_each=kept.clear), 1.4)
+    ours, theirs = ferry.load(source), load_file(source)
+    assert all(np.array_equal(ours[name], array) for name, array in theirs.items())
+    extra = peak_memory_of_load(source, threads=THREADS) / MIB - 1024
+    print(f"load, memory beyond the result: {extra:.1f} MiB (bar 64: {'met' if extra < 64 else 'MISSED'})")
 
 
 def llama(folder: Path) -> Path:
@@ -134,7 +167,9 @@ def memory(folder: Path) -> None:
         plain.unlink()
 
 
-ROWS: dict[str, Callable[[Path], None]] = {row.__name__: row for row in (npz, dequantize, quantize, encoders, memory)}
+ROWS: dict[str, Callable[[Path], None]] = {
+    row.__name__: row for row in (npz, checkpoint, load, dequantize, quantize, encoders, memory)
+}
 
 
 def main() -> None:

@@ -9,3 +9,14 @@ foreach(example write_model tensor_ranges)
   add_executable(${example} ${example}.cc)
   target_link_libraries(${example} PRIVATE tensorferry::tensorferry)
 endforeach()
+
+# GGML_ROOT is a prefix in which ggml is installed, such as conda-forge's llama.cpp.
+if(GGML_ROOT)
+  find_library(GGML_BASE ggml-base PATHS ${GGML_ROOT}/lib NO_DEFAULT_PATH NO_CACHE REQUIRED)
+  find_library(GGML_CPU ggml-cpu PATHS ${GGML_ROOT}/lib NO_DEFAULT_PATH NO_CACHE REQUIRED)
+  add_executable(ggml_matmul ggml_matmul.cc)
+  target_compile_options(ggml_matmul PRIVATE -idirafter ${GGML_ROOT}/include)
+  # ggml's folder may have its own zlib, and a newer C++ runtime than the linker sees.
+  target_link_libraries(ggml_matmul PRIVATE tensorferry::tensorferry
+    "-Wl,${GGML_CPU},${GGML_BASE},-rpath,${GGML_ROOT}/lib,--allow-shlib-undefined")
+endif()

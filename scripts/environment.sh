@@ -18,7 +18,7 @@ need_packages() {
 }
 
 need_python() {
-  need_packages python3 python3-venv ca-certificates time
+  need_packages python3 python3-venv python3-dev ca-certificates time
   if [ -x "$python" ] && cmp -s scripts/requirements.txt "$cache/venv/requirements.txt"; then return; fi
   echo "Installing Python packages in $cache/venv" >&2
   python3 -m venv --clear "$cache/venv"
@@ -26,8 +26,13 @@ need_python() {
   cp scripts/requirements.txt "$cache/venv/"
 }
 
+# Their Python is of the same version as ours, so that both load the same extension.
 need_peers() {
-  if cmp -s scripts/peers.txt "$TENSORFERRY_PEERS/peers.txt"; then return; fi
+  need_packages git
+  local wanted version
+  version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+  wanted=$(cat scripts/peers.txt scripts/peers-requirements.txt && echo "$version")
+  if [ "$wanted" = "$(cat "$TENSORFERRY_PEERS/peers.txt" 2>/dev/null)" ]; then return; fi
   local conda
   conda=$(type -P micromamba mamba conda | head -n 1) || true
   if [ -z "$conda" ]; then
@@ -36,8 +41,11 @@ need_peers() {
   fi
   echo "Installing the peers in $TENSORFERRY_PEERS" >&2
   rm -rf "$TENSORFERRY_PEERS"
-  "$conda" create --quiet --yes --prefix "$TENSORFERRY_PEERS" --override-channels --channel conda-forge --file scripts/peers.txt >/dev/null
-  cp scripts/peers.txt "$TENSORFERRY_PEERS/"
+  local specs
+  mapfile -t specs <scripts/peers.txt
+  "$conda" create --yes --prefix "$TENSORFERRY_PEERS" --override-channels --channel conda-forge "${specs[@]}" "python=$version" >/dev/null
+  "$TENSORFERRY_PEERS/bin/python" -m pip install --quiet --root-user-action=ignore -r scripts/peers-requirements.txt
+  echo "$wanted" >"$TENSORFERRY_PEERS/peers.txt"
 }
 
 build_folder() { if [ "$1" = dev ]; then echo build; else echo "build/$1"; fi; }
@@ -47,6 +55,10 @@ configure() {
   need_packages g++ cmake ninja-build ccache libhwy-dev libisal-dev zlib1g-dev libfmt-dev nlohmann-json3-dev libcli11-dev \
     libgtest-dev
   local options=(-DTENSORFERRY_WERROR="${TENSORFERRY_WERROR:-OFF}")
+  if [ "$1" = dev ] && [ -x "$python" ] && "$python" -c 'import nanobind' 2>/dev/null; then
+    options+=(-DTENSORFERRY_PYTHON=ON -DPython_EXECUTABLE="$python")
+  fi
+  if [ "$1" = dev ] && [ -f "$TENSORFERRY_PEERS/peers.txt" ]; then options+=(-DGGML_ROOT="$TENSORFERRY_PEERS"); else options+=(-UGGML_ROOT); fi
   if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 # Lets every checkout share the cache.
   cmake --preset "$1" "${options[@]}" --log-level=WARNING >/dev/null

@@ -47,19 +47,21 @@ struct Attachment {
 
 /// What `open` returns and `convert` takes. Build or edit one to write tensors of your own.
 struct Archive {
-  /// "safetensors", "gguf", "npz" or "npy". Empty unless it came from `open`.
+  /// "safetensors", "gguf", "npz", "npy" or "pytorch". Empty unless it came from `open`.
   std::string format = {};
   /// In file order.
   TensorList tensors = {};
   Metadata metadata = {};
   std::vector<Attachment> attachments = {};
   std::vector<Skipped> skipped = {};
+  /// For a folder, the names in it that are neither its weights nor attachments.
+  std::vector<std::string> unread_files = {};
   /// The paths that the tensors are read from. `convert` will not write over any of them.
   std::vector<std::string> files = {};
   /// The total size of its files or source, against which `Limits::max_expansion` is measured. 0 if it has none.
   uint64_t stored_size = 0;
 
-  /// Throws std::out_of_range if there is no such tensor.
+  /// Throws std::out_of_range, with the nearest name, if there is no such tensor.
   const Tensor& at(std::string_view name) const;
 };
 

@@ -26,6 +26,8 @@ struct MetadataEdit {
   std::string text;
   /// As in `Value::type_name`. If empty, an existing key keeps its type and a new one is a string.
   std::string type = {};
+  /// If set, it is used as it is, in place of `text` and `type`.
+  std::optional<Value> value = {};
 };
 
 /// Bytes of tensor data, as they are in the output before any compression.

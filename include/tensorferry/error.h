@@ -41,4 +41,10 @@ class LimitError : public Error {
   using Error::Error;
 };
 
+/// A device is absent, or its memory is out of reach.
+class DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace ferry

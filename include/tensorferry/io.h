@@ -21,10 +21,15 @@ class Source {
   virtual uint64_t size() const = 0;
   /// Fills all of `out`, or throws. The library asks only for ranges within `size()`.
   virtual void read(uint64_t offset, std::span<std::byte> out) const = 0;
+  /// A writable view of a range, whose changes reach neither the source nor another view. Null if there can be none.
+  virtual std::shared_ptr<std::byte> map(uint64_t /*offset*/, uint64_t /*size*/) const { return nullptr; }
 };
 
-/// Opens a regular file. It is never mapped, so if it shrinks while open, reads throw TruncatedError.
+/// Opens a regular file. Reads do not map it, so if it shrinks while open, they throw TruncatedError.
 std::shared_ptr<const Source> file_source(const std::string& path);
+
+/// The same for a file that is already open. It duplicates `descriptor`, and never moves its position.
+std::shared_ptr<const Source> file_source(int descriptor, const std::string& name);
 
 /// Borrows `bytes`, which must stay valid and unchanged while the source, or a tensor made from it, lives.
 /// The source holds `owner` for just that long.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -55,8 +56,21 @@ class Metadata {
 
   /// Null if absent. Valid until the next change.
   const Value* find(std::string_view key) const;
-  /// Throws std::out_of_range if absent.
+  /// Throws std::out_of_range, with the nearest key, if absent.
   const Value& at(std::string_view key) const;
+  /// The value as a T: any of Value's types but the array of arrays. Empty only if the key is absent.
+  ///
+  /// An integer of any width converts if it fits, and any number converts to float or double; so do arrays of them.
+  /// Anything else throws FormatError, naming the key and both types.
+  template <class T>
+  std::optional<T> get(std::string_view key) const;
+  /// The same, but an absent key throws std::out_of_range.
+  template <class T>
+  T require(std::string_view key) const {
+    at(key);
+    return *get<T>(key);
+  }
+
   /// Replaces the value where it stands, or adds it at the end.
   void set(std::string key, Value value);
   void erase(std::string_view key);

@@ -15,7 +15,7 @@ namespace ferry {
 struct Limits {
   /// Bytes of a safetensors or NPY header, a shard index or a zip directory.
   uint64_t max_header_size = 100'000'000;
-  /// Bytes of a GGUF's metadata and tensor table.
+  /// Bytes of a GGUF's metadata and tensor table, or of a PyTorch checkpoint's pickle.
   uint64_t max_metadata_size = uint64_t{1} << 30;
   uint64_t max_tensors = 10'000'000;
   /// Depth of nested arrays and objects. At most 1,000 takes effect.
@@ -30,6 +30,8 @@ using WarningHandler = std::function<void(const std::string& message)>;
 struct OpenOptions {
   Limits limits = {};
   WarningHandler on_warning = {};
+  /// Runs often on the calling thread while headers are parsed. Throw from it to cancel.
+  std::function<void()> poll = {};
 };
 
 /// Opens a file, a Hugging Face folder, a shard index or the first file of a split GGUF.

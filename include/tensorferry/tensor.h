@@ -22,6 +22,13 @@ struct Box {
   Shape shape;
 };
 
+/// The `count` indexes start, start + step, ... along one axis.
+struct Range {
+  uint64_t start = 0;
+  uint64_t count = 0;
+  int64_t step = 1;
+};
+
 class TensorData;
 
 /// A name, a shape, an encoding and a way to get the values, none of which is read until asked for.
@@ -35,6 +42,7 @@ class Tensor {
 
   /// A tensor that owns `values`, which are in row-major order.
   template <class T>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): they are moved, which clang-tidy misses in a template.
   static Tensor from_vector(std::string name, Shape shape, std::vector<T> values) {
     const auto owner = std::make_shared<const std::vector<T>>(std::move(values));
     return from_bytes(std::move(name), dtype_of<T>(), std::move(shape), std::as_bytes(std::span(*owner)), owner);
@@ -43,6 +51,11 @@ class Tensor {
   /// A tensor over exactly `bytes`, which are borrowed as by `memory_source`.
   static Tensor from_bytes(std::string name, Encoding encoding, Shape shape, std::span<const std::byte> bytes,
                            std::shared_ptr<const void> owner = {});
+
+  /// A tensor over borrowed elements, of which (i, j, ...) is at `first + i * strides[0] + j * strides[1] + ...`.
+  /// Strides are in bytes, and may be 0 or negative; none at all means row-major. Nothing needs alignment.
+  static Tensor from_strided(std::string name, DType dtype, Shape shape, const void* first,
+                             std::vector<int64_t> strides, std::shared_ptr<const void> owner = {});
 
   const std::string& name() const { return name_; }
   const Shape& shape() const;
@@ -54,6 +67,14 @@ class Tensor {
   uint64_t nbytes() const { return encoding().nbytes(size()); }
 
   Tensor renamed(std::string name) const { return {std::move(name), data_}; }
+
+  /// A lazy part, which reads and decodes only what it needs. Axes after the last range are taken whole. A part that
+  /// cuts through quantized blocks has the encoding f32. Throws std::invalid_argument if a range is out of bounds.
+  Tensor slice(std::vector<Range> ranges) const;
+
+  /// The same elements, in row-major order, under another shape. If its rows cut through quantized blocks, the result
+  /// has the encoding f32. Throws std::invalid_argument if it has another size.
+  Tensor reshape(Shape shape) const;
 
   /// Writes every element to `out`, row-major, in the encoding `as`, and checks the container's checksum if it has one.
   ///

@@ -8,12 +8,16 @@
 #pragma once
 
 #include "tensorferry/archive.h"
+#include "tensorferry/array.h"
 #include "tensorferry/convert.h"
 #include "tensorferry/describe.h"
+#include "tensorferry/dlpack.h"
 #include "tensorferry/encoding.h"
 #include "tensorferry/error.h"
 #include "tensorferry/io.h"
+#include "tensorferry/load.h"
 #include "tensorferry/metadata.h"
 #include "tensorferry/open.h"
 #include "tensorferry/runtime.h"
 #include "tensorferry/tensor.h"
+#include "tensorferry/weights.h"

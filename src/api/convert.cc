@@ -36,17 +36,21 @@ class Conversion {
 
   void check_destination() const {
     if (is_folder_output()) check_folder_destination(destination_);
+    refuse_source(destination_);
+    for (const Attachment& attachment : source_.attachments) {
+      const bool is_it =
+          !source_.files.empty() && same_file(folder_of(source_.files[0]) / attachment.name, destination_);
+      if (is_it) fail<Error>("{} is part of the source, and will not be overwritten", printable(destination_));
+    }
+    // Readers of the folder could take the other form of this output, from an earlier run, for the new one.
+    if (const std::string other = files_.size() > 1 ? destination_ : destination_ + ".index.json";
+        !is_folder_output() && path_exists(other)) {
+      warn(options_.on_warning, "{} is not part of this output, and stays as it was; remove it if it is out of date",
+           printable(other));
+    }
     for (const Report::File& file : report_.files) {
       refuse_source(file.path);
       if (!is_folder_output()) check_replaceable(file.path);
-    }
-    if (!is_staged()) return;
-    const fs::path staged = Staging::folder_for(destination_, staging_kind());
-    for (const std::string& file : source_.files) {
-      if (same_file(folder_of(file), staged) || same_file(folder_of(follow_links(file)), staged)) {
-        fail<Error>("the source is in {}, where the output is gathered; choose another name",
-                    printable(staged.string()));
-      }
     }
   }
 
@@ -64,15 +68,14 @@ class Conversion {
   }
 
   void write(size_t index, Sink& sink) {
-    constexpr unsigned kMostThreads = 1024;
     const Layout& layout = files_[index].layout;
     const FillOptions fill_options{
-        .threads = std::min(options_.threads != 0 ? options_.threads : usable_processors(), kMostThreads),
+        .threads = options_.threads,
         .on_progress = [this](uint64_t done) { progress(done); },
     };
     const FillResult result = fill(layout, sink, fill_options);
     report_.files[index].size = result.size;
-    warn_of_overflows(layout, result);
+    warn_of_overflows(layout, result, options_.on_warning);
     sink.flush();
     done_ += layout.data_size();
     progress(0);
@@ -149,6 +152,10 @@ class Conversion {
           {name, layout_with_header({}, {{Tensor(name, DType::kU8, {contents->size()}, contents), DType::kU8}})});
     }
     files_.insert(files_.begin(), copies.begin(), copies.end());
+    if (!source_.unread_files.empty()) {
+      warn(options_.on_warning, "these are in the source's folder, and are left out: {}",
+           quote_some(source_.unread_files));
+    }
     if (!left_out.empty())
       warn(options_.on_warning, "only a folder can carry these files, so they are left out: {}", quote_some(left_out));
   }
@@ -164,22 +171,6 @@ class Conversion {
     if (options_.on_progress) options_.on_progress({done_ + done_in_file, total_});
   }
 
-  void warn_of_overflows(const Layout& layout, const FillResult& result) const {
-    std::vector<std::string> names;
-    uint64_t count = 0;
-    std::string_view type;
-    for (size_t i = 0; i < layout.tensors.size(); ++i) {
-      if (result.overflows[i] == 0) continue;
-      names.push_back(layout.tensors[i].name());
-      count += result.overflows[i];
-      type = layout.tensors[i].encoding.name();
-    }
-    if (count == 0) return;
-    const bool saturates = type.starts_with("f8") && type != dtype_name(DType::kF8E5M2);
-    warn(options_.on_warning, "{} overflowed {} and became {}, in {}", count_of(count, "value"), type,
-         saturates ? "its largest value" : "infinity", quote_some(names));
-  }
-
   const Archive& source_;
   const std::string& destination_;
   const ConvertOptions& options_;
@@ -193,7 +184,7 @@ class Conversion {
 }  // namespace
 
 Report convert(const Archive& source, const std::string& destination, const ConvertOptions& options) {
-  if (destination.empty() || destination.find('\0') != std::string::npos) {
+  if (destination.empty() || destination == "-" || destination.find('\0') != std::string::npos) {
     fail<std::invalid_argument>("{} is not a path to write to", quote(destination));
   }
   Conversion conversion(source, destination, options);

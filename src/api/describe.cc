@@ -177,6 +177,8 @@ std::string describe(const Archive& archive, const DescribeOptions& options) {
   if (!archive.tensors.empty()) out += "\nTensors\n" + describe_tensors(archive.tensors, !options.all);
   if (!archive.attachments.empty()) out += "\nOther files\n";
   for (const Attachment& attachment : archive.attachments) out += "  " + printable(attachment.name) + '\n';
+  if (!archive.unread_files.empty()) out += "\nNot read\n";
+  for (const std::string& name : archive.unread_files) out += "  " + printable(name) + '\n';
   Table skipped("ll");
   for (const Skipped& other : archive.skipped) skipped.add({printable(other.name), printable(other.reason)});
   if (!archive.skipped.empty()) out += "\nNot tensors\n" + skipped.text();

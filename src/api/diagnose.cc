@@ -18,9 +18,12 @@ struct Signature {
 
 constexpr std::string_view kOldGgml =
     "a ggml file from before GGUF, which tensorferry does not read; get a GGUF of the model";
+constexpr std::string_view kOldestTorch =
+    "a tar archive; unpack it first, or if it is a checkpoint in PyTorch's oldest format, load it there and save it "
+    "again";
 constexpr std::string_view kTiff = "a TIFF image, which tensorferry does not read";
 constexpr std::string_view kPickle =
-    "a Python pickle, such as an old PyTorch checkpoint, which tensorferry does not read";
+    "a plain Python pickle, not one that torch.save wrote; tensorferry does not read it";
 
 constexpr Signature kSignatures[] = {
     {0, "lmgg", kOldGgml},
@@ -35,6 +38,8 @@ constexpr Signature kSignatures[] = {
     {0, "\x28\xB5\x2F\xFD", "compressed with Zstandard; decompress it first"},
     {0, "\xFD\x37zXZ", "compressed with XZ; decompress it first"},
     {0, "BZh", "compressed with bzip2; decompress it first"},
+    {0, "././@PaxHeader", kOldestTorch},
+    {0, "sys_info\0"sv, kOldestTorch},
     {257, "ustar", "a tar archive; unpack it first"},
     {0, "\x80\x02", kPickle},
     {0, "\x80\x03", kPickle},
@@ -81,7 +86,7 @@ void fail_unrecognized(const Source& source, std::string_view head) {
   if (head.find_first_not_of('\0') == std::string_view::npos) {
     fail_in(source, "the file starts with nothing but zeros; its download may not have finished");
   }
-  fail_in(source, "this is not a safetensors, GGUF, NPY or NPZ file; it starts {}", quote(head.substr(0, 16)));
+  fail_in(source, "this is not a safetensors, GGUF, NumPy or PyTorch file; it starts {}", quote(head.substr(0, 16)));
 }
 
 }  // namespace ferry

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "base/names.h"
@@ -18,14 +19,26 @@ constexpr std::string_view kUsualNames[] = {
     "model.safetensors.index.json",
     "diffusion_pytorch_model.safetensors",
     "diffusion_pytorch_model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
 };
 
 // The first of these that matches any file decides.
-constexpr std::string_view kOtherNames[] = {"*.safetensors.index*.json", "*.safetensors", "*.gguf", "*.np[zy]"};
+constexpr std::string_view kOtherNames[] = {
+    "*.safetensors.index*.json",
+    "*.safetensors",
+    "*.gguf",
+    "*.bin.index*.json",
+    "*model*.bin",
+    "*.pth",
+    "*.pt",
+    "*.ckpt",
+    "*.np[zy]",
+};
 
 constexpr std::string_view kAttachmentNames[] = {
-    "*.json",  "*.txt", "*.model", "*.model.v[0-9]", "*.spm",       "*.tiktoken",
-    "*.jinja", "*.py",  "*.md",    "*.yaml",         "licen[cs]e*", "notice*",
+    "*.json",     "*.txt",   "*.model", "*.model.v[0-9]", "*.spm",  "*.tiktoken", "*.bpe",       "*.codes",
+    "tokenizer*", "*.jinja", "*.py",    "*.md",           "*.yaml", "*.yml",      "licen[cs]e*", "notice*",
 };
 
 constexpr std::string_view kShardNumbers = "-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]";
@@ -49,12 +62,14 @@ std::string find_weights(const std::string& folder) {
     std::vector<std::string> found;
     for (const std::string& name : names) {
       if (!glob_matches(pattern, name)) continue;
-      if (is_shard(name) && name.ends_with(".safetensors")) {
-        fail<FormatError>(
-            "{}: the folder has shards, such as {}, but not the model.safetensors.index.json that lists them",
-            printable(folder), quote(name));
+      if (is_shard(name) && !name.ends_with(".gguf")) {
+        fail<FormatError>("{}: the folder has shards, such as {}, but not the index.json that lists them",
+                          printable(folder), quote(name));
       }
-      if (!is_shard(name) || name.find("-00001-of-") != std::string::npos) found.push_back(name);
+      // A split GGUF counts once, by the first of its files that is there.
+      const size_t numbers = name.rfind("-of-") - std::string_view("00001").size();
+      if (!is_shard(name) || found.empty() || found.back().compare(0, numbers, name, 0, numbers) != 0)
+        found.push_back(name);
     }
     if (found.size() == 1) return (fs::path(folder) / found[0]).string();
     if (!found.empty()) {
@@ -62,19 +77,22 @@ std::string find_weights(const std::string& folder) {
                         quote_some(found));
     }
   }
-  fail<FormatError>("{}: the folder has no safetensors, GGUF or NumPy file{}", printable(folder),
+  fail<FormatError>("{}: the folder has no safetensors, GGUF, PyTorch or NumPy file{}", printable(folder),
                     names.empty() ? "" : ", only " + quote_some(names));
 }
 
-std::vector<Attachment> find_attachments(const std::string& folder) {
-  std::vector<Attachment> attachments;
-  for (const std::string& name : visible_files(folder)) {
+void add_other_files(const std::string& folder, Archive& archive) {
+  const std::unordered_set<std::string> weights(archive.files.begin(), archive.files.end());
+  for (const std::string& name : list_folder(folder)) {
+    const std::string path = fs::absolute(fs::path(folder) / name).string();
+    if (name.starts_with('.') || weights.contains(path)) continue;
     const auto matches = [lower = lower_case(name)](std::string_view pattern) { return glob_matches(pattern, lower); };
-    if (matches("*.index*.json") || std::ranges::none_of(kAttachmentNames, matches)) continue;
-    attachments.push_back(
-        {name, [path = fs::absolute(fs::path(folder) / name).string()] { return file_source(path); }});
+    if (is_folder(path) || matches("*.index*.json") || std::ranges::none_of(kAttachmentNames, matches)) {
+      archive.unread_files.push_back(is_folder(path) ? name + '/' : name);
+    } else {
+      archive.attachments.push_back({name, [path] { return file_source(path); }});
+    }
   }
-  return attachments;
 }
 
 std::vector<std::string> find_cuts(const std::string& path) {

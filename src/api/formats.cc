@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "formats/gguf/gguf.h"
 #include "formats/numpy/numpy.h"
+#include "formats/pytorch/pytorch.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/shard_index/shard_index.h"
 #include "io/sources.h"
@@ -13,16 +14,24 @@
 namespace ferry {
 namespace {
 
+Archive open_zip(const OpenContext& context) {
+  const zip::Listing listing = zip::list_members(*context.source, context.options);
+  return pytorch::is_checkpoint(listing) ? pytorch::open_zip(context, listing) : numpy::open_npz(context, listing);
+}
+
+constexpr Format kZip{.name = "zip", .probe = zip::starts_archive, .open = open_zip};
+
 // In the order in which they are tried. A safetensors length can look like zip's signature, or like an opening brace.
-constexpr const Format* kFormats[] = {&gguf::kFormat, &numpy::kNpy, &safetensors::kFormat, &numpy::kNpz,
-                                      &shard_index::kFormat};
+constexpr const Format* kFormats[] = {
+    &gguf::kFormat, &numpy::kNpy, &numpy::kNpz, &pytorch::kLegacy, &safetensors::kFormat, &kZip, &shard_index::kFormat,
+};
 
 }  // namespace
 
 const Format& detect_format(const Source& source) {
   const std::string head = read_string(source, 0, std::min<uint64_t>(source.size(), kProbeBytes));
   for (const Format* format : kFormats) {
-    if (format->probe(head)) return *format;
+    if (format->probe != nullptr && format->probe(head)) return *format;
   }
   fail_unrecognized(source, head);
 }

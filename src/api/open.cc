@@ -84,7 +84,7 @@ Archive open(const std::string& path, const OpenOptions& options) {
   if (path.find('\0') != std::string::npos) fail<std::invalid_argument>("the path {} has a NUL in it", quote(path));
   if (!is_folder(path)) return Opener(options).open_file(path);
   Archive archive = Opener(options).open_file(find_weights(path));
-  archive.attachments = find_attachments(path);
+  add_other_files(path, archive);
   return archive;
 }
 

@@ -12,6 +12,7 @@
 #include "recipes/llama_quantize.h"
 #include "tensor/data.h"
 #include "tensor/geometry.h"
+#include "tensor/value.h"
 
 namespace ferry {
 namespace {
@@ -30,6 +31,10 @@ std::vector<Tensor> filter(const Archive& source, const ConvertOptions& options)
     fail<Error>("--include and --exclude leave no tensor; globs match whole names, such as {}",
                 quote(source.tensors.begin()->name()));
   }
+  if (tensors.empty() && !source.skipped.empty()) {
+    fail<Error>("the source has no tensors: {} is {}", quote(source.skipped[0].name),
+                printable(source.skipped[0].reason));
+  }
   for (const auto* globs : {&options.include, &options.exclude}) {
     for (const std::string& glob : *globs) {
       if (std::ranges::none_of(source.tensors,
@@ -40,12 +45,9 @@ std::vector<Tensor> filter(const Archive& source, const ConvertOptions& options)
     }
   }
 
-  std::map<std::string_view, std::vector<std::string>> skipped;
-  for (const Skipped& other : source.skipped) {
-    if (is_selected(other.name, options)) skipped[other.reason].push_back(other.name);
-  }
-  for (const auto& [reason, names] : skipped)
-    warn(options.on_warning, "left out, as {}: {}", printable(reason), quote_some(names));
+  std::vector<Skipped> skipped = source.skipped;
+  std::erase_if(skipped, [&](const Skipped& other) { return !is_selected(other.name, options); });
+  warn_of_skipped(skipped, options.on_warning);
   return tensors;
 }
 
@@ -75,7 +77,7 @@ void apply_edits(Metadata& metadata, const std::vector<MetadataEdit>& edits) {
     const Value* existing = metadata.find(edit.key);
     const std::string type = !edit.type.empty() ? edit.type : existing != nullptr ? existing->type_name() : "str";
     try {
-      metadata.set(edit.key, Value::parse(type, edit.text));
+      metadata.set(edit.key, edit.value ? *edit.value : Value::parse(type, edit.text));
     } catch (const std::invalid_argument& error) {
       fail<std::invalid_argument>("metadata key {}: {}", quote(edit.key), error.what());
     }
@@ -140,10 +142,8 @@ class EncodingChoice {
         return mix_->base;
       }
     }
-    if (!options_.dtype) return std::nullopt;
-    const Encoding wanted = *options_.dtype;
-    const bool applies = is_floating(wanted) ? is_floating(stored) : stored.spec().kind == Kind::kComplex;
-    return applies ? std::optional(wanted) : std::nullopt;
+    if (options_.dtype && whole_file_dtype_applies(*options_.dtype, stored)) return *options_.dtype;
+    return std::nullopt;
   }
 
   Encoding lossless(const Tensor& tensor) {
@@ -171,15 +171,30 @@ class EncodingChoice {
 
 }  // namespace
 
+void check_whole_file_dtype(DType dtype) {
+  const Encoding wanted = dtype;
+  if (wanted.spec().kind == Kind::kComplex || (is_floating(wanted) && can_transcode(DType::kF32, wanted))) return;
+  fail<std::invalid_argument>("for a whole file, --dtype takes f64, f32, f16, bf16, an f8 type, c64 or c128, not {}",
+                              wanted.name());
+}
+
+bool whole_file_dtype_applies(DType dtype, Encoding stored) {
+  return is_floating(dtype) ? is_floating(stored) : stored.spec().kind == Kind::kComplex;
+}
+
+void warn_of_skipped(const std::vector<Skipped>& skipped, const WarningHandler& on_warning) {
+  std::map<std::string_view, std::vector<std::string>> by_reason;
+  for (const Skipped& other : skipped) by_reason[other.reason].push_back(other.name);
+  for (const auto& [reason, names] : by_reason)
+    warn(on_warning, "left out, as {}: {}", printable(reason), quote_some(names));
+}
+
 void check_options(const Format& format, const ConvertOptions& options) {
   using Wrong = std::invalid_argument;
   if (options.dtype) {
-    const Encoding wanted = *options.dtype;
-    if (wanted.spec().kind != Kind::kComplex && !(is_floating(wanted) && can_transcode(DType::kF32, wanted))) {
-      fail<Wrong>("--dtype takes f64, f32, f16, bf16, an f8 type, c64 or c128, not {}", wanted.name());
-    }
-    if (!format.holds(wanted))
-      fail<Wrong>("{} cannot hold {}; choose another --dtype or format", format.name, wanted.name());
+    check_whole_file_dtype(*options.dtype);
+    if (!format.holds(*options.dtype))
+      fail<Wrong>("{} cannot hold {}; choose another --dtype or format", format.name, dtype_name(*options.dtype));
   }
   if (!options.quantize.empty() && !format.holds(llama_quantize::find_mix(options.quantize).base)) {
     fail<Wrong>("{} cannot hold {}; write a .gguf", format.name, printable(options.quantize));
@@ -200,9 +215,14 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
 
   const bool model = &format == &gguf::kFormat && llama_quantize::is_model(selection.metadata);
   EncodingChoice choice(format, options, model);
-  if (const std::optional<uint32_t> file_type = choice.file_type(); model && file_type) {
-    std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
-    llama_quantize::set_keys(selection.metadata, *file_type);
+  if (model && !as_count(llama_quantize::block_count(selection.metadata))) {
+    warn(options.on_warning,
+         "the model's keys are text, as in safetensors, where llama.cpp needs numbers; it will not load");
+  }
+  const std::optional<uint32_t> file_type = choice.file_type();
+  if (model && file_type) std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
+  if (&format == &gguf::kFormat && (file_type || options.dtype)) {
+    llama_quantize::relabel(selection.metadata, file_type);
     apply_edits(selection.metadata, options.metadata);  // The user's keys win.
   }
   for (Tensor& tensor : tensors) {
@@ -210,6 +230,10 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
     selection.tensors.push_back({std::move(tensor), encoding});
   }
   choice.report();
+  if (!options.quantize.empty() &&
+      std::ranges::none_of(selection.tensors, &Encoding::is_quantized, &OutputTensor::encoding)) {
+    warn(options.on_warning, "--quantize found no tensor to quantize");
+  }
   return selection;
 }
 

@@ -10,6 +10,13 @@ struct Selection {
   Metadata metadata;
 };
 
+// For a whole file, a floating dtype casts floating and quantized tensors, and a complex one casts complex tensors.
+// Any other is a std::invalid_argument.
+void check_whole_file_dtype(DType dtype);
+bool whole_file_dtype_applies(DType dtype, Encoding stored);
+
+void warn_of_skipped(const std::vector<Skipped>& skipped, const WarningHandler& on_warning);
+
 // Throws std::invalid_argument for options that are wrong whatever the source holds.
 void check_options(const Format& format, const ConvertOptions& options);
 

@@ -31,6 +31,17 @@ void check_tensor_count(const Limits& limits, std::string_view where, uint64_t c
   check(where, "the number of tensors", count, limits.max_tensors, "--max-tensors");
 }
 
+void check_object_count(const Limits& limits, std::string_view where, uint64_t count) {
+  const uint64_t limit = std::max<uint64_t>(saturating_mul(limits.max_tensors, 4), 1'000'000);
+  check(where, "the number of objects in the pickle", count, limit, "--max-tensors (it is 4 times that)");
+}
+
+void check_unfolding(const Limits& limits, std::string_view where, uint64_t objects, uint64_t places) {
+  // Weights that are tied in earnest are repeated some tens of times.
+  const uint64_t limit = saturating_mul(objects + 1000, std::max<uint64_t>(limits.max_expansion / 100, 4));
+  check(where, "the number of places that the pickle's references lead to", places, limit, "--max-expansion");
+}
+
 void check_nesting(const Limits& limits, std::string_view where, uint64_t depth) {
   check(where, "the depth of nesting", depth, std::min(limits.max_nesting, kDeepestNesting),
         "--max-nesting (to at most 1,000)");

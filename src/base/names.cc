@@ -1,6 +1,9 @@
 #include "base/names.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
+#include <vector>
 
 #include "base/text.h"
 
@@ -89,6 +92,30 @@ bool natural_less(std::string_view a, std::string_view b) {
   }
   return rest_a.size() == rest_b.size() ? a < b : rest_a.empty();
 }
+
+void NearestName::consider(std::string_view name) {
+  constexpr size_t kMostSteps = 20'000'000;
+  steps_ += (name.size() + 1) * (wanted_.size() + 1);
+  if (steps_ > kMostSteps) return;
+
+  // The edit distance, one row of its table at a time.
+  std::vector<size_t> row(name.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : wanted_) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 0; i < name.size(); ++i) {
+      diagonal = std::exchange(row[i + 1], std::min({row[i] + 1, row[i + 1] + 1, diagonal + (name[i] == c ? 0 : 1)}));
+    }
+  }
+  // A name that lacks or adds a prefix, such as "model.", is the commonest mistake.
+  const bool prefixed = name.ends_with('.' + std::string(wanted_)) || wanted_.ends_with('.' + std::string(name));
+  if (const size_t distance = prefixed ? 0 : row.back(); distance < distance_) {
+    distance_ = distance;
+    nearest_ = name;
+  }
+}
+
+std::string NearestName::hint() const { return distance_ == kNone ? "" : "; the nearest is " + quote(nearest_); }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
   std::string out;

@@ -13,6 +13,23 @@ bool glob_matches(std::string_view pattern, std::string_view name);
 // Byte order, but with runs of digits compared as numbers: "layer.2" comes before "layer.10".
 bool natural_less(std::string_view a, std::string_view b);
 
+// Finds the likeliest name for one that is missing.
+class NearestName {
+ public:
+  explicit NearestName(std::string_view wanted) : wanted_(wanted) {}
+
+  // It must outlive this object. Past some thousands of names, the rest are ignored.
+  void consider(std::string_view name);
+  // `; the nearest is "x"`, or nothing.
+  std::string hint() const;
+
+ private:
+  std::string_view wanted_;
+  std::string_view nearest_;
+  size_t distance_ = std::string_view::npos;
+  size_t steps_ = 0;
+};
+
 // `from` must not be empty.
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -44,6 +45,39 @@ std::string descriptor_path(int descriptor) { return "/proc/self/fd/" + std::to_
 
 void fail_system(std::error_code code, std::string_view action, std::string_view path) {
   throw std::system_error(code, fmt::format("cannot {} {}", action, printable(path)));
+}
+
+size_t page_size() { return static_cast<size_t>(::sysconf(_SC_PAGESIZE)); }
+
+Pages::~Pages() {
+  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+}
+
+Pages Pages::allocate(uint64_t size, uint64_t alignment) {
+  const uint64_t padded = saturating_add(size, alignment);
+  void* address = ::mmap(nullptr, padded, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED) throw std::bad_alloc();
+  Pages all({static_cast<std::byte*>(address), padded});
+  all.take_front(padding_for(reinterpret_cast<uintptr_t>(address), alignment));
+#ifdef MADV_HUGEPAGE
+  ::madvise(all.data(), size, MADV_HUGEPAGE);
+#endif
+  return all.take_front(round_up(size, page_size()));
+}
+
+Pages Pages::take_front(size_t size) { return Pages(std::exchange(bytes_, bytes_.subspan(size)).first(size)); }
+
+File File::duplicate(int descriptor, const std::string& label) {
+  const int copy = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) fail_errno("open", label);
+  return {copy, label};
+}
+
+Pages File::map(uint64_t offset, uint64_t size) const {
+  void* address = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor_,
+                         static_cast<off_t>(offset));
+  if (address == MAP_FAILED) fail_errno("map", label_);
+  return Pages({static_cast<std::byte*>(address), size});
 }
 
 File File::open(const std::string& path) {

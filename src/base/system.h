@@ -8,17 +8,42 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 namespace ferry {
 
 // `cannot <action> <path>: <reason>`
 [[noreturn]] void fail_system(std::error_code code, std::string_view action, std::string_view path);
 
+size_t page_size();
+
+// A range of the address space, which is unmapped with this object.
+class Pages {
+ public:
+  Pages() = default;
+  Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  ~Pages();
+
+  // Fresh memory, in huge pages if the system gives them. Throws std::bad_alloc.
+  static Pages allocate(uint64_t size, uint64_t alignment);
+
+  std::byte* data() const { return bytes_.data(); }
+  // Splits off the first `size` bytes, which are whole pages.
+  Pages take_front(size_t size);
+
+ private:
+  friend class File;
+  explicit Pages(std::span<std::byte> bytes) : bytes_(bytes) {}
+
+  std::span<std::byte> bytes_;
+};
+
 // An open file or folder. Reads and writes are positional and thread-safe.
 class File {
  public:
   // Never blocks, even on a pipe.
   static File open(const std::string& path);
+  static File duplicate(int descriptor, const std::string& label);
   // The file must not exist. Messages call it `label`.
   static File create(const std::string& path, const std::string& label);
   // A file in `folder` that has no name, and so vanishes with the process. Empty where the system has none such.
@@ -36,6 +61,8 @@ class File {
   // Returns less than `out.size()` only at the end of the file.
   size_t read(uint64_t offset, std::span<std::byte> out) const;
   void write(uint64_t offset, std::span<const std::byte> bytes) const;
+  // Private and writable. `offset` is a multiple of the page size.
+  Pages map(uint64_t offset, uint64_t size) const;
   // Claims the disk space now, if the file system can: writes are then faster, and a full disk shows at once.
   void allocate(uint64_t size) const;
   // Starts to write a range to the disk, so that `sync` has less to wait for.

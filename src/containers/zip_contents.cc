@@ -1,5 +1,6 @@
 // Reading the data of a zip member.
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -15,26 +16,44 @@ namespace {
 
 constexpr uint64_t kStepBytes = 256 << 10;
 
+// A member, and what its readers have learned of it.
+struct SharedMember {
+  std::shared_ptr<const Source> archive;
+  Member member;
+  mutable std::atomic<bool> verified = false;
+};
+
 class MemberReader : public ExtentReader {
  public:
-  MemberReader(const Source& archive, const Member& member) : archive_(archive), member_(member) {}
+  explicit MemberReader(const SharedMember& shared) : shared_(shared) {}
 
-  std::string name() const override { return fmt::format("{}: member {}", archive_.name(), quote(member_.name)); }
-  uint64_t size() const override { return member_.size; }
+  std::string name() const override { return fmt::format("{}: member {}", archive().name(), quote(member().name)); }
+  uint64_t size() const override { return member().size; }
 
- protected:
-  const Source& archive() const { return archive_; }
-  const Member& member() const { return member_; }
-
-  void check_crc(uint32_t crc) const {
-    if (crc == member_.crc) return;
-    fail_in(*this, "CRC mismatch: the data is corrupt (its checksum is {:08x}, not {:08x}); download or copy it again",
-            crc, member_.crc);
+  void verify(Verify effort, const Poll& poll) final {
+    if (!needs_crc() || (effort == Verify::kIfCheap && size() > 2 * bytes_read_ + kStepBytes)) return;
+    const uint32_t crc = finish_crc(poll ? poll : [] {});
+    if (crc != member().crc) {
+      fail_in(*this,
+              "CRC mismatch: the data is corrupt (its checksum is {:08x}, not {:08x}); download or copy it again", crc,
+              member().crc);
+    }
+    shared_.verified = true;
   }
 
+ protected:
+  const Source& archive() const { return *shared_.archive; }
+  const Member& member() const { return shared_.member; }
+  // Once is enough, or each of many views of one member would read all of it.
+  bool needs_crc() const { return member().has_crc && !shared_.verified; }
+  void count_read(uint64_t bytes) const { bytes_read_ += bytes; }
+
+  // Reads what is left, and returns the checksum of the whole.
+  virtual uint32_t finish_crc(const Poll& poll) = 0;
+
  private:
-  const Source& archive_;
-  const Member& member_;
+  const SharedMember& shared_;
+  mutable std::atomic<uint64_t> bytes_read_ = 0;
 };
 
 // Adds each range to the checksum while it is in the cache, in whatever order the threads read them.
@@ -44,24 +63,24 @@ class StoredReader final : public MemberReader {
 
   void read(uint64_t offset, std::span<std::byte> out) const override {
     archive().read(member().data_offset + offset, out);
-    if (out.empty()) return;
+    if (out.empty() || !needs_crc()) return;
+    count_read(out.size());
     const uint32_t share = share_of(offset, out);
     const std::lock_guard lock(mutex_);
     if (cover(offset, offset + out.size())) crc_ ^= share;
   }
 
-  void verify() override {
+ private:
+  uint32_t finish_crc(const Poll& poll) override {
     uint64_t position = 0;
     for (const auto& [start, end] : covered_) {
-      add_unread(position, start);
+      add_unread(position, start, poll);
       position = end;
     }
-    add_unread(position, size());
-    covered_ = {{0, size()}};
-    check_crc(crc_);
+    add_unread(position, size(), poll);
+    return crc_;
   }
 
- private:
   uint32_t share_of(uint64_t offset, std::span<const std::byte> bytes) const {
     return crc32_share(crc32_of(bytes), size() - offset - bytes.size());
   }
@@ -84,8 +103,9 @@ class StoredReader final : public MemberReader {
     return true;
   }
 
-  void add_unread(uint64_t start, uint64_t end) {
+  void add_unread(uint64_t start, uint64_t end, const Poll& poll) {
     for (; start < end; start += kStepBytes) {
+      poll();
       const Scratch buffer(std::min(kStepBytes, end - start));
       archive().read(member().data_offset + start, buffer.bytes());
       crc_ ^= share_of(start, buffer.bytes());
@@ -102,31 +122,35 @@ class DeflatedReader final : public MemberReader {
   using MemberReader::MemberReader;
 
   void read(uint64_t offset, std::span<std::byte> out) const override {
-    seek(offset);
+    seek(offset, [] {});
     inflate(out);
   }
 
-  void verify() override {
-    seek(size());
+ private:
+  uint32_t finish_crc(const Poll& poll) override {
+    seek(size(), poll);
     std::byte extra[1];
     if (inflater_->read(extra) != 0) fail_corrupt();
-    check_crc(crc_);
+    return crc_;
   }
 
- private:
-  void seek(uint64_t offset) const {
+  void seek(uint64_t offset, const Poll& poll) const {
     if (!inflater_ || offset < position_) {
       inflater_.emplace(archive(), member().data_offset, member().stored_size);
       position_ = 0;
       crc_ = 0;
     }
-    while (position_ < offset) inflate(Scratch(std::min(kStepBytes, offset - position_)).bytes());
+    while (position_ < offset) {
+      poll();
+      inflate(Scratch(std::min(kStepBytes, offset - position_)).bytes());
+    }
   }
 
   void inflate(std::span<std::byte> out) const {
     if (inflater_->read(out) != out.size()) fail_corrupt();
     crc_ = crc32_of(out, crc_);
     position_ += out.size();
+    count_read(out.size());
   }
 
   [[noreturn]] void fail_corrupt() const {
@@ -141,19 +165,21 @@ class DeflatedReader final : public MemberReader {
 
 class MemberExtent final : public Extent {
  public:
-  MemberExtent(std::shared_ptr<const Source> archive, Member member)
-      : archive_(std::move(archive)), member_(std::move(member)) {}
+  MemberExtent(std::shared_ptr<const Source> archive, Member member) : shared_{std::move(archive), std::move(member)} {}
 
-  bool sequential() const override { return member_.method == kDeflated; }
+  bool sequential() const override { return shared_.member.method == kDeflated; }
 
-  std::unique_ptr<ExtentReader> open() const override {
-    if (sequential()) return std::make_unique<DeflatedReader>(*archive_, member_);
-    return std::make_unique<StoredReader>(*archive_, member_);
+  std::unique_ptr<ExtentReader> open(const Poll& /*poll*/) const override {
+    if (sequential()) return std::make_unique<DeflatedReader>(shared_);
+    return std::make_unique<StoredReader>(shared_);
+  }
+
+  std::optional<Location> location() const override {
+    return sequential() ? std::nullopt : std::optional(Location{shared_.archive, shared_.member.data_offset});
   }
 
  private:
-  std::shared_ptr<const Source> archive_;
-  Member member_;
+  SharedMember shared_;
 };
 
 }  // namespace

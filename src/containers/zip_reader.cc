@@ -17,6 +17,7 @@ struct Directory {
   uint64_t count;
   uint64_t size;
   uint64_t offset;
+  uint64_t base = 0;  // What offsets count from: not 0 if the archive was appended to another.
 };
 
 // A name that is not UTF-8 is in code page 437. (macOS writes UTF-8 without setting the flag for it.)
@@ -71,28 +72,47 @@ void read_name_and_extra(Cursor& in, Lengths lengths, Member& member) {
   apply_zip64(in.bytes(lengths.extra, "the header of member " + quote(member.name)), member);
 }
 
+// Finds the record that follows a member's data with its checksum and sizes, and returns where that ends.
+std::optional<uint64_t> find_descriptor(const Source& source, Member& member, const Poll& poll) {
+  constexpr uint64_t kLongest = 24;
+  uint64_t step = 4096;
+  for (uint64_t start = member.data_offset; start < source.size();
+       start += step, step = std::min<uint64_t>(2 * step, 1 << 20)) {
+    if (poll) poll();
+    const std::string window = read_string(source, start, std::min(step + kLongest, source.size() - start));
+    for (size_t at = window.find("PK\7\10"); at < step && at + 16 <= window.size();
+         at = window.find("PK\7\10", at + 1)) {
+      const uint64_t distance = start + at - member.data_offset;
+      if (load<uint32_t>(&window[at + 8]) != static_cast<uint32_t>(distance)) continue;
+      const bool narrow = at + kLongest > window.size() || window.compare(at + 16, 2, "PK") == 0;
+      member.crc = load<uint32_t>(&window[at + 4]);
+      member.stored_size = distance;
+      member.size = narrow ? load<uint32_t>(&window[at + 12]) : load<uint64_t>(&window[at + 16]);
+      return start + at + (narrow ? 16 : kLongest);
+    }
+  }
+  member.stored_size = kSaturated;
+  return std::nullopt;
+}
+
 // The directory is last, so a cut archive has none. The local headers show where the cut fell.
-[[noreturn]] void fail_without_directory(const Source& source, const Limits& limits) {
-  uint64_t position = 0;
-  for (uint64_t count = 1; position + 4 <= source.size(); ++count) {
-    check_tensor_count(limits, source.name(), count);
+std::vector<Member> walk_local_headers(const Source& source, const OpenOptions& options) {
+  std::vector<Member> members;
+  for (uint64_t position = 0; saturating_add(position, kLocalHeaderSize) <= source.size();) {
+    check_tensor_count(options.limits, source.name(), members.size());
     Cursor in(source, position);
     if (in.number<uint32_t>("a zip header") != kLocalHeader) break;
     Member member;
-    read_name_and_extra(in, read_shared_fields(in, member), member);
-    if ((member.flags & kSizesFollowFlag) != 0) {
-      fail_in<TruncatedError>(source,
-                              "truncated in or after member {}: the zip directory, which has its size, is missing "
-                              "from the {} bytes found; download or copy it again",
-                              quote(member.name), source.size());
-    }
-    in.skip(member.stored_size, "member " + quote(member.name));
-    position = in.position();
+    const Lengths lengths = read_shared_fields(in, member);
+    if (in.position() + lengths.name + lengths.extra > source.size()) break;
+    read_name_and_extra(in, lengths, member);
+    member.data_offset = in.position();
+    position = (member.flags & kSizesFollowFlag) != 0
+                   ? find_descriptor(source, member, options.poll).value_or(kSaturated)
+                   : saturating_add(member.data_offset, member.stored_size);
+    members.push_back(std::move(member));
   }
-  fail_in<TruncatedError>(source,
-                          "truncated: what follows byte {}, up to the end of the zip directory, is missing from "
-                          "the {} bytes found; download or copy it again",
-                          position, source.size());
+  return members;
 }
 
 std::optional<Directory> find_directory(const Source& source) {
@@ -117,6 +137,13 @@ std::optional<Directory> find_directory(const Source& source) {
     }
     // Data can look like an end record by chance; a real one comes right after its directory.
     if (saturating_add(directory.offset, directory.size) == position) return directory;
+    if (directory.size >= kDirectoryEntrySize && saturating_add(directory.offset, directory.size) < position &&
+        load<uint32_t>(read_string(source, position - directory.size, 4).data()) == kDirectoryEntry &&
+        after == tail.size()) {
+      directory.base = position - directory.size - directory.offset;
+      directory.offset += directory.base;
+      return directory;
+    }
   }
   return std::nullopt;
 }
@@ -165,9 +192,14 @@ bool starts_archive(std::string_view head) {
   return head.size() >= 4 && (load<uint32_t>(head.data()) == kLocalHeader || load<uint32_t>(head.data()) == kEnd);
 }
 
-std::vector<Member> read_directory(const Source& source, const Limits& limits) {
+Listing list_members(const Source& source, const OpenOptions& options) {
+  const Limits& limits = options.limits;
   const std::optional<Directory> directory = find_directory(source);
-  if (!directory) fail_without_directory(source, limits);
+  if (!directory) return {walk_local_headers(source, options), true};
+  if (directory->base != 0) {
+    warn(options.on_warning, "{}: the {} before its last zip archive are not read", printable(source.name()),
+         count_of(directory->base, "byte"));
+  }
   check_tensor_count(limits, source.name(), directory->count);
   check_header_size(limits, source.name(), directory->size);
 
@@ -175,6 +207,7 @@ std::vector<Member> read_directory(const Source& source, const Limits& limits) {
   Cursor in(source, directory->offset);
   while (in.position() < directory->offset + directory->size) {
     members.push_back(read_entry(in));
+    members.back().header_offset = saturating_add(members.back().header_offset, directory->base);
     check_tensor_count(limits, source.name(), members.size());
   }
   // Writers without zip64 let the count wrap.
@@ -186,8 +219,20 @@ std::vector<Member> read_directory(const Source& source, const Limits& limits) {
   for (size_t i = 0; i < members.size(); ++i) {
     const uint64_t next = i + 1 < members.size() ? members[i + 1].header_offset : kSaturated;
     locate_data(source, members[i], std::min(next, directory->offset));
+    if (options.poll) options.poll();
   }
-  return members;
+  return {std::move(members)};
+}
+
+void fail_truncated(const Source& source, const Listing& listing) {
+  const Member* last = listing.members.empty() ? nullptr : &listing.members.back();
+  const uint64_t end = last == nullptr ? 0 : saturating_add(last->data_offset, last->stored_size);
+  if (end > source.size() && end != kSaturated) ferry::fail_truncated(source, "member " + quote(last->name), end);
+  const std::string where =
+      last == nullptr ? "" : fmt::format(" {} member {}", end == kSaturated ? "in" : "after", quote(last->name));
+  fail_in<TruncatedError>(
+      source, "truncated{}: the zip directory is missing from the {} bytes found; download or copy it again", where,
+      source.size());
 }
 
 std::string why_unreadable(const Member& member) {

@@ -20,13 +20,22 @@ struct Member {
   uint64_t size = 0;
   uint64_t header_offset = 0;
   uint64_t data_offset = 0;
+  bool has_crc = true;
 };
 
 bool starts_archive(std::string_view head);
 
-// In the order of the file. Checks that each member lies inside the source and that no two overlap. If the archive is
-// cut short, the TruncatedError names the first member that does not fit.
-std::vector<Member> read_directory(const Source& source, const Limits& limits);
+struct Listing {
+  std::vector<Member> members;  // In the order of the file.
+  // The archive is cut short, so these are the members whose headers were found. The last may not fit.
+  bool cut = false;
+};
+
+// Unless the archive is cut short, checks that each member lies inside the source and that no two overlap.
+Listing list_members(const Source& source, const OpenOptions& options);
+
+// For a listing that is cut. Names the first member that does not fit.
+[[noreturn]] void fail_truncated(const Source& source, const Listing& listing);
 
 // Why the member cannot be read; empty if it can.
 std::string why_unreadable(const Member& member);

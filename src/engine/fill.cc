@@ -10,6 +10,8 @@
 #include <thread>
 
 #include "base/bytes.h"
+#include "base/fail.h"
+#include "base/system.h"
 #include "base/workers.h"
 #include "codecs/crc32.h"
 #include "tensor/pass.h"
@@ -53,12 +55,14 @@ class Job {
       : layout_(layout), sink_(sink), options_(options), placed_(layout.place()), overflows_(placed_.size()) {}
 
   FillResult run() {
+    constexpr uint64_t kMostThreads = 1024;
     constexpr uint64_t kWorthAThread = 256 << 10;
     if (!layout_.compress) sink_.reserve(layout_.size());
     const uint64_t useful = layout_.data_size() / kWorthAThread + placed_.size() / 64 + 1;
-    run_workers(static_cast<unsigned>(std::min<uint64_t>(options_.threads, useful)), [this] { work(); });
+    const uint64_t wanted = options_.threads != 0 || useful == 1 ? std::max(options_.threads, 1U) : usable_processors();
+    run_workers(static_cast<unsigned>(std::min({wanted, useful, kMostThreads})), [this] { work(); });
     if (error_) std::rethrow_exception(error_);
-    return {write_gaps(), std::move(overflows_)};
+    return {layout_.gap_bytes ? write_gaps() : layout_.size(), std::move(overflows_)};
   }
 
  private:
@@ -133,15 +137,15 @@ class Job {
       } else {
         sink_.write(placed_[task.index].offset + offset, bytes);
       }
-      done_ += bytes.size();
     };
-    task.pass.run(claim.piece, emit, [&] {
+    const auto after_read = [&] {
       if (sequential) release(task);
-    });
+    };
+    done_ += task.pass.run(claim.piece, {options_.memory ? options_.memory(task.index) : nullptr, emit, after_read});
     if (layout_.compress) sink_.write(take_room(claim, compressed.size()), bytes_of(compressed));
 
     if (--task.unfinished == 0) {
-      overflows_[task.index] = task.pass.finish();
+      overflows_[task.index] = task.pass.finish(options_.verify, [this] { poll(); });
       placed_[task.index].crc = task.crc;
     }
   }
@@ -205,6 +209,22 @@ class Job {
 
 FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options) {
   return Job(layout, sink, options).run();
+}
+
+void warn_of_overflows(const Layout& layout, const FillResult& result, const WarningHandler& on_warning) {
+  std::vector<std::string> names;
+  uint64_t count = 0;
+  std::string_view type;
+  for (size_t i = 0; i < layout.tensors.size(); ++i) {
+    if (result.overflows[i] == 0) continue;
+    names.push_back(layout.tensors[i].name());
+    count += result.overflows[i];
+    type = layout.tensors[i].encoding.name();
+  }
+  if (count == 0) return;
+  const bool saturates = type.starts_with("f8") && type != dtype_name(DType::kF8E5M2);
+  warn(on_warning, "{} overflowed {} and became {}, in {}", count_of(count, "value"), type,
+       saturates ? "its largest value" : "infinity", quote_some(names));
 }
 
 }  // namespace ferry

@@ -3,15 +3,19 @@
 
 #include <functional>
 
+#include "io/extent.h"
 #include "plan/layout.h"
-#include "tensorferry/io.h"
+#include "tensorferry/open.h"
 
 namespace ferry {
 
 struct FillOptions {
-  unsigned threads = 1;
+  unsigned threads = 0;  // 0 for all that the process may use.
   // Takes the bytes of tensor data done so far. Runs on the calling thread, and may throw to stop the job.
   std::function<void(uint64_t done)> on_progress = {};
+  Verify verify = Verify::kAlways;
+  // Gives the address at which to make a tensor, in place of writing it to the sink; or null.
+  std::function<std::byte*(size_t index)> memory = {};
 };
 
 struct FillResult {
@@ -22,5 +26,7 @@ struct FillResult {
 // Writes every byte of the file to `sink`, and leaves the commit to the caller. The first exception on any thread stops
 // the others, and is thrown from here. The bytes do not depend on the number of threads.
 FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options);
+
+void warn_of_overflows(const Layout& layout, const FillResult& result, const WarningHandler& on_warning);
 
 }  // namespace ferry

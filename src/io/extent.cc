@@ -1,5 +1,9 @@
 #include "io/extent.h"
 
+#include <mutex>
+
+#include "io/spill.h"
+
 namespace ferry {
 namespace {
 
@@ -19,13 +23,41 @@ class PlainExtent final : public Extent {
  public:
   explicit PlainExtent(std::shared_ptr<const Source> source) : source_(std::move(source)) {}
 
-  std::unique_ptr<ExtentReader> open() const override { return std::make_unique<PlainReader>(source_); }
+  std::unique_ptr<ExtentReader> open(const Poll& /*poll*/) const override {
+    return std::make_unique<PlainReader>(source_);
+  }
+  std::optional<Location> location() const override { return Location{source_, 0}; }
 
  private:
   std::shared_ptr<const Source> source_;
 };
 
+class SpilledExtent final : public Extent {
+ public:
+  explicit SpilledExtent(std::shared_ptr<const Extent> extent) : extent_(std::move(extent)) {}
+
+  std::unique_ptr<ExtentReader> open(const Poll& poll) const override {
+    const std::lock_guard lock(mutex_);
+    if (!spill_) {
+      const auto reader = extent_->open(poll);
+      auto copy = Spill::of(*reader, 0, reader->size(), poll);
+      reader->verify(Verify::kAlways, poll);
+      spill_ = std::move(copy);
+    }
+    return std::make_unique<PlainReader>(spill_);
+  }
+
+ private:
+  std::shared_ptr<const Extent> extent_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const Spill> spill_;
+};
+
 }  // namespace
+
+std::shared_ptr<const Extent> spilled_extent(std::shared_ptr<const Extent> extent) {
+  return std::make_shared<SpilledExtent>(std::move(extent));
+}
 
 std::shared_ptr<const Extent> plain_extent(std::shared_ptr<const Source> source) {
   return std::make_shared<PlainExtent>(std::move(source));

@@ -2,29 +2,47 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
+#include "base/workers.h"
 #include "tensorferry/io.h"
 
 namespace ferry {
+
+// A tensor may be a small view of a large extent, whose checksum covers all of it.
+enum class Verify : uint8_t {
+  kIfCheap,  // Unless that means reading more than the pass has.
+  kAlways,
+};
+
+struct Location {
+  std::shared_ptr<const Source> source;
+  uint64_t offset;
+};
 
 // One pass over an Extent. It holds whatever state the pass needs: a decompressor, a running checksum.
 class ExtentReader : public Source {
  public:
   // Throws FormatError unless the extent matches its checksum. Reads whatever the pass has not.
-  virtual void verify() {}
+  virtual void verify(Verify /*effort*/, const Poll& /*poll*/) {}
 };
 
-// Immutable, and cheap until opened.
+// Cheap until opened.
 class Extent {
  public:
   virtual ~Extent() = default;
 
   // If so, a reader serves one thread at a time, and goes back only by starting again.
   virtual bool sequential() const { return false; }
-  virtual std::unique_ptr<ExtentReader> open() const = 0;
+  virtual std::unique_ptr<ExtentReader> open(const Poll& poll) const = 0;
+  // Where it starts, if a source holds it as it is.
+  virtual std::optional<Location> location() const { return std::nullopt; }
 };
 
 // All of `source`, as it is.
 std::shared_ptr<const Extent> plain_extent(std::shared_ptr<const Source> source);
+
+// A sequential extent that many tensors share. The first to open it verifies it, and spills it for the others.
+std::shared_ptr<const Extent> spilled_extent(std::shared_ptr<const Extent> extent);
 
 }  // namespace ferry

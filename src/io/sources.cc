@@ -11,7 +11,7 @@ namespace {
 
 class FileSource final : public Source {
  public:
-  explicit FileSource(const std::string& path) : file_(File::open(path)), size_(file_.size()) {
+  explicit FileSource(File file) : file_(std::move(file)), size_(file_.size()) {
     if (!file_.is_regular()) {
       fail_in<UnsupportedError>(*this,
                                 "not a regular file; save the data to a file first, since it is read at offsets");
@@ -22,22 +22,32 @@ class FileSource final : public Source {
   uint64_t size() const override { return size_; }
 
   void read(uint64_t offset, std::span<std::byte> out) const override {
-    if (file_.read(offset, out) == out.size()) return;
+    if (file_.read(offset, out) != out.size()) fail_shrunk();
+  }
+
+  std::shared_ptr<std::byte> map(uint64_t offset, uint64_t size) const override {
+    if (file_.size() < offset + size) fail_shrunk();
+    const uint64_t lead = offset % page_size();
+    const auto pages = std::make_shared<Pages>(file_.map(offset - lead, lead + size));
+    return {pages, pages->data() + lead};
+  }
+
+ private:
+  [[noreturn]] void fail_shrunk() const {
     fail_in<TruncatedError>(*this, "truncated while it was being read: it had {} bytes, and now has {}", size_,
                             file_.size());
   }
 
- private:
   File file_;
   uint64_t size_;
 };
 
 class MemorySource final : public Source {
  public:
-  MemorySource(std::span<const std::byte> bytes, std::shared_ptr<const void> owner)
-      : bytes_(bytes), owner_(std::move(owner)) {}
+  MemorySource(std::span<const std::byte> bytes, std::shared_ptr<const void> owner, std::string name = "<memory>")
+      : bytes_(bytes), owner_(std::move(owner)), name_(std::move(name)) {}
 
-  std::string name() const override { return "<memory>"; }
+  std::string name() const override { return name_; }
   uint64_t size() const override { return bytes_.size(); }
 
   void read(uint64_t offset, std::span<std::byte> out) const override {
@@ -48,6 +58,7 @@ class MemorySource final : public Source {
  private:
   std::span<const std::byte> bytes_;
   std::shared_ptr<const void> owner_;
+  std::string name_;
 };
 
 class ConcatenatedSource final : public Source {
@@ -76,7 +87,13 @@ class ConcatenatedSource final : public Source {
 
 }  // namespace
 
-std::shared_ptr<const Source> file_source(const std::string& path) { return std::make_shared<FileSource>(path); }
+std::shared_ptr<const Source> file_source(const std::string& path) {
+  return std::make_shared<FileSource>(File::open(path));
+}
+
+std::shared_ptr<const Source> file_source(int descriptor, const std::string& name) {
+  return std::make_shared<FileSource>(File::duplicate(descriptor, name));
+}
 
 std::shared_ptr<const Source> memory_source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
   return std::make_shared<MemorySource>(bytes, std::move(owner));
@@ -85,6 +102,10 @@ std::shared_ptr<const Source> memory_source(std::span<const std::byte> bytes, st
 std::shared_ptr<const Source> memory_source(std::vector<std::byte>&& bytes) {
   const auto owner = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
   return memory_source(*owner, owner);
+}
+
+std::shared_ptr<const Source> named_memory_source(std::span<const std::byte> bytes, std::string name) {
+  return std::make_shared<MemorySource>(bytes, nullptr, std::move(name));
 }
 
 std::string read_string(const Source& source, uint64_t offset, uint64_t size) {

@@ -12,6 +12,9 @@ namespace ferry {
 // `size` bytes at `offset`, which the caller has checked to lie inside `source`.
 std::string read_string(const Source& source, uint64_t offset, uint64_t size);
 
+// Borrows `bytes`, as memory_source does.
+std::shared_ptr<const Source> named_memory_source(std::span<const std::byte> bytes, std::string name);
+
 // The parts end to end, under the first one's name.
 std::shared_ptr<const Source> concatenate(std::vector<std::shared_ptr<const Source>> parts);
 

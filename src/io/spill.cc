@@ -1,13 +1,17 @@
 #include "io/spill.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
 #include "base/fail.h"
+#include "base/scratch.h"
 #include "io/paths.h"
 
 namespace ferry {
 namespace {
+
+constexpr uint64_t kPieceBytes = 1 << 20;
 
 File create_spill_file() {
   const char* variable = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe): the library never sets one.
@@ -25,10 +29,37 @@ File create_spill_file() {
 
 }  // namespace
 
-Spill::Spill(uint64_t size) : file_(create_spill_file()), size_(size) { file_.allocate(size); }
+Spill::Spill(uint64_t size) : size_(size) {
+  if (size <= kPieceBytes) {
+    memory_.resize(size);
+  } else {
+    file_ = create_spill_file();
+    file_->allocate(size);
+  }
+}
+
+std::shared_ptr<const Spill> Spill::of(const Source& source, uint64_t offset, uint64_t size, const Poll& poll) {
+  auto spill = std::make_shared<Spill>(size);
+  for (uint64_t done = 0; done < size; done += kPieceBytes) {
+    if (poll) poll();
+    const Scratch buffer(std::min(kPieceBytes, size - done));
+    source.read(offset + done, buffer.bytes());
+    spill->write(done, buffer.bytes());
+  }
+  return spill;
+}
+
+void Spill::write(uint64_t offset, std::span<const std::byte> bytes) {
+  if (file_) return file_->write(offset, bytes);
+  std::ranges::copy(bytes, memory_.data() + offset);
+}
 
 void Spill::read(uint64_t offset, std::span<std::byte> out) const {
-  if (file_.read(offset, out) != out.size()) fail_system(make_error_code(std::errc::io_error), "read", name());
+  if (!file_) {
+    std::copy_n(memory_.data() + offset, out.size(), out.data());
+  } else if (file_->read(offset, out) != out.size()) {
+    fail_system(make_error_code(std::errc::io_error), "read", name());
+  }
 }
 
 }  // namespace ferry

@@ -12,6 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kSuffix = ".partial";
+constexpr std::string_view kMarker = ".tensorferry";  // Tells that the folder is ours to empty.
 
 fs::path target_folder(std::string destination) {
   while (destination.size() > 1 && destination.ends_with('/')) destination.pop_back();
@@ -22,8 +23,24 @@ fs::path target_folder(std::string destination) {
 bool must_fill_in_place(const fs::path& folder) {
   if (!is_folder(folder)) return false;
   const std::string parent = (folder / "..").string();
-  return folder.filename() == "." || same_file(folder, ".") || !is_writable(parent) ||
+  return path_exists(folder / kSuffix) || folder.filename() == "." || same_file(folder, ".") || !is_writable(parent) ||
          File::open(folder.string()).device() != File::open(parent).device();
+}
+
+bool is_free_or_ours(const fs::path& folder) {
+  std::error_code absent;
+  const fs::file_type type = fs::symlink_status(folder, absent).type();
+  return absent || (type == fs::file_type::directory && (path_exists(folder / kMarker) || list_folder(folder).empty()));
+}
+
+// Something of the user's may have the usual name.
+fs::path staging_folder(const std::string& destination, Staging::Kind kind) {
+  const fs::path base = kind == Staging::Kind::kFolder ? target_folder(destination) : fs::path(destination);
+  const std::string usual =
+      (kind == Staging::Kind::kFolder && must_fill_in_place(base) ? base / "" : base).string() + std::string(kSuffix);
+  std::string folder = usual;
+  for (int number = 2; !is_free_or_ours(folder); ++number) folder = usual + std::to_string(number);
+  return folder;
 }
 
 }  // namespace
@@ -37,15 +54,9 @@ void check_folder_destination(const std::string& destination) {
   }
 }
 
-fs::path Staging::folder_for(const std::string& destination, Kind kind) {
-  if (kind == Kind::kSiblings) return fs::path(destination) += kSuffix;
-  fs::path folder = target_folder(destination);
-  return must_fill_in_place(folder) ? folder / kSuffix : folder += kSuffix;
-}
-
 Staging::Staging(const std::string& destination, Kind kind, bool sync)
     : target_(kind == Kind::kFolder ? target_folder(destination) : folder_of(destination)),
-      staged_(folder_for(destination, kind)),
+      staged_(staging_folder(destination, kind)),
       moves_whole_(kind == Kind::kFolder && staged_.parent_path() != target_),
       sync_(sync) {
   std::error_code error;
@@ -54,15 +65,12 @@ Staging::Staging(const std::string& destination, Kind kind, bool sync)
 
   lock_ = File::open(staged_.string());
   if (!lock_->try_lock()) fail<Error>("another process is writing {}", printable(destination));
-  const std::vector<std::string> left = list_folder(staged_);
-  if (fs::is_symlink(staged_) ||
-      std::ranges::any_of(left, [&](const auto& name) { return is_folder(staged_ / name); })) {
-    fail<Error>("{} is in the way, and an earlier conversion did not leave it; move it", printable(staged_.string()));
-  }
-  for (const std::string& name : left) {
+  for (const std::string& name : list_folder(staged_)) {
+    if (name == kMarker) continue;
     fs::remove(staged_ / name, error);
     if (error) fail_system(error, "remove", (staged_ / name).string());
   }
+  if (const std::string marker = (staged_ / kMarker).string(); !path_exists(marker)) File::create(marker, marker);
 }
 
 Staging::~Staging() {
@@ -83,6 +91,7 @@ void Staging::commit() {
       fs::permissions(staged_, old.permissions(), absent);
     }
     rename_path(staged_, target_);
+    fs::remove(target_ / kMarker, absent);
     moved_ = true;
   } else {
     move_files();
@@ -92,9 +101,12 @@ void Staging::commit() {
 
 void Staging::move_files() {
   std::vector<std::pair<fs::path, fs::path>> moves;
-  for (auto name = names_.rbegin(); name != names_.rend(); ++name) {
-    if (path_exists(target_ / *name)) moves.emplace_back(target_ / *name, staged_ / (*name + ".old"));
+  for (const std::string& name : names_) {
+    if (!path_exists(target_ / name)) continue;
+    moves.emplace_back(target_ / name, staged_ / (name + ".old"));
+    if (path_exists(staged_ / name)) File::open((staged_ / name).string()).copy_access_from((target_ / name).string());
   }
+  std::reverse(moves.begin(), moves.end());
   for (const std::string& name : names_) moves.emplace_back(staged_ / name, target_ / name);
 
   size_t done = 0;

@@ -25,9 +25,6 @@ class Staging {
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
 
-  // Where the files for that destination gather.
-  static std::filesystem::path folder_for(const std::string& destination, Kind kind);
-
   // The caller commits the sink.
   std::unique_ptr<Sink> add(const std::string& name);
   void commit();

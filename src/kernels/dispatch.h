@@ -5,6 +5,8 @@
 
 // Defines `name` as something callable, and convertible to a function pointer, that runs the kernel of that name in
 // ferry::HWY_NAMESPACE for the target in use.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define FERRY_DISPATCH(name) \
   HWY_EXPORT(name);          \
   constexpr auto name = [](auto... args) { return HWY_DYNAMIC_DISPATCH(name)(args...); }
+// NOLINTEND(bugprone-macro-parentheses)

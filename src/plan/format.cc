@@ -5,8 +5,10 @@
 
 namespace ferry {
 
-void add_tensor(Archive& archive, const Source& source, Tensor tensor) {
-  if (archive.tensors.find(tensor.name()) != nullptr) fail_in(source, "two tensors are named {}", quote(tensor.name()));
+void add_tensor(const OpenContext& context, Archive& archive, Tensor tensor) {
+  if (context.options.poll) context.options.poll();
+  if (archive.tensors.find(tensor.name()) != nullptr)
+    fail_in(*context.source, "two tensors are named {}", quote(tensor.name()));
   archive.tensors.add(std::move(tensor));
 }
 

@@ -77,8 +77,8 @@ const TypeCode<Code>* row_for(const std::vector<TypeCode<Code>>& table, Encoding
   return nullptr;
 }
 
-// Adds a tensor that was read from `source`. A repeated name is a FormatError.
-void add_tensor(Archive& archive, const Source& source, Tensor tensor);
+// Adds a tensor that was read from the source, and polls. A repeated name is a FormatError.
+void add_tensor(const OpenContext& context, Archive& archive, Tensor tensor);
 
 // The stored size of a tensor that `source` declares. An impossible shape is a FormatError.
 uint64_t declared_nbytes(const Source& source, std::string_view name, const Shape& shape, Encoding encoding);

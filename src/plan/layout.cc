@@ -22,7 +22,8 @@ std::vector<Placed> Layout::place() const {
 uint64_t Layout::size() const {
   const std::vector<Placed> placed = place();
   const uint64_t end = placed.empty() ? 0 : saturating_add(placed.back().offset, placed.back().size);
-  return saturating_add(end, std::max<uint64_t>(gap_size(placed.size(), end), gap_bytes(placed.size(), placed).size()));
+  const uint64_t tail = gap_bytes ? gap_bytes(placed.size(), placed).size() : 0;
+  return saturating_add(end, std::max(gap_size(placed.size(), end), tail));
 }
 
 uint64_t Layout::data_size() const {

@@ -32,7 +32,8 @@ struct Layout {
   std::vector<OutputTensor> tensors;
   // The size of the gap before tensor `index`, which starts at `offset`. For the last gap, the least size.
   std::function<uint64_t(size_t index, uint64_t offset)> gap_size;
-  // What a gap starts with; the rest of it is zeros. Only the last gap grows to fit.
+  // What a gap starts with; the rest of it is zeros. Only the last gap grows to fit. If null, the gaps
+  // are not written.
   std::function<std::string(size_t index, std::span<const Placed> placed)> gap_bytes;
   bool checksums = false;
   // If set, each piece of each tensor goes through this, and the results are stored end to end.

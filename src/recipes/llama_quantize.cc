@@ -82,10 +82,10 @@ std::optional<uint32_t> file_type_of(DType dtype) {
   }
 }
 
-bool is_model(const Metadata& metadata) {
+const Value* block_count(const Metadata& metadata) {
   const Value* value = metadata.find("general.architecture");
   const auto* architecture = value == nullptr ? nullptr : value->get_if<std::string>();
-  return architecture != nullptr && metadata.find(*architecture + ".block_count") != nullptr;
+  return architecture == nullptr ? nullptr : metadata.find(*architecture + ".block_count");
 }
 
 bool touches(const Tensor& tensor) {
@@ -102,10 +102,12 @@ bool comes_before(std::string_view a, std::string_view b) {
   return std::pair(block_of(a), a) < std::pair(block_of(b), b);
 }
 
-void set_keys(Metadata& metadata, uint32_t file_type) {
+void relabel(Metadata& metadata, std::optional<uint32_t> file_type) {
+  if (!file_type) return metadata.erase("general.file_type");
+  if (!is_model(metadata) && metadata.find("general.file_type") == nullptr) return;
   constexpr uint32_t kQuantizationVersion = 2;
   for (const auto& [key, value] :
-       {std::pair("general.quantization_version", kQuantizationVersion), {"general.file_type", file_type}}) {
+       {std::pair("general.quantization_version", kQuantizationVersion), {"general.file_type", *file_type}}) {
     metadata.erase(key);  // ggml moves a key to the end when it sets it.
     metadata.set(key, value);
   }

@@ -22,8 +22,9 @@ const Mix& find_mix(std::string_view name);
 // The label of a model whose matrices are all `dtype`, if it has one.
 std::optional<uint32_t> file_type_of(DType dtype);
 
-// Whether it has the key <architecture>.block_count.
-bool is_model(const Metadata& metadata);
+// The key <architecture>.block_count, or null. It marks a model.
+const Value* block_count(const Metadata& metadata);
+inline bool is_model(const Metadata& metadata) { return block_count(metadata) != nullptr; }
 
 // Whether it is a matrix that gets the new type. Norms, biases, routers and other small tensors stay as they are.
 bool touches(const Tensor& tensor);
@@ -31,6 +32,7 @@ bool touches(const Tensor& tensor);
 // Tensors outside the blocks first, then by block; within each, by name.
 bool comes_before(std::string_view a, std::string_view b);
 
-void set_keys(Metadata& metadata, uint32_t file_type);
+// For a model, or any file that has a label, sets the keys that tell its type. With no `file_type`, drops the label.
+void relabel(Metadata& metadata, std::optional<uint32_t> file_type);
 
 }  // namespace ferry::llama_quantize

@@ -1,6 +1,7 @@
 #include "tensorferry/archive.h"
 
 #include "base/fail.h"
+#include "base/names.h"
 
 namespace ferry {
 
@@ -17,9 +18,10 @@ const Tensor* TensorList::find(std::string_view name) const {
 }
 
 const Tensor& Archive::at(std::string_view name) const {
-  const Tensor* tensor = tensors.find(name);
-  if (tensor == nullptr) fail<std::out_of_range>("there is no tensor named {}", quote(name));
-  return *tensor;
+  if (const Tensor* tensor = tensors.find(name)) return *tensor;
+  NearestName nearest(name);
+  for (const Tensor& tensor : tensors) nearest.consider(tensor.name());
+  fail<std::out_of_range>("there is no tensor named {}{}", quote(name), nearest.hint());
 }
 
 const Value* Metadata::find(std::string_view key) const {
@@ -28,9 +30,10 @@ const Value* Metadata::find(std::string_view key) const {
 }
 
 const Value& Metadata::at(std::string_view key) const {
-  const Value* value = find(key);
-  if (value == nullptr) fail<std::out_of_range>("there is no metadata key {}", quote(key));
-  return *value;
+  if (const Value* value = find(key)) return *value;
+  NearestName nearest(key);
+  for (const Entry& entry : entries_) nearest.consider(entry.first);
+  fail<std::out_of_range>("there is no metadata key {}{}", quote(key), nearest.hint());
 }
 
 void Metadata::set(std::string key, Value value) {

@@ -2,12 +2,19 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
-#include "base/workers.h"
-#include "tensorferry/tensor.h"
+#include "io/extent.h"
+#include "tensor/geometry.h"
 
 namespace ferry {
+
+struct ReadContext {
+  Poll poll = {};
+  // If not, boxes may come in any order and from several threads, even for a sequential tensor.
+  bool in_order = true;
+};
 
 // One pass over a tensor. It holds whatever state the pass needs, so that the tensor itself has none.
 class TensorReader {
@@ -15,11 +22,14 @@ class TensorReader {
   virtual ~TensorReader() = default;
 
   // Copies the stored elements of `box`, which falls on block boundaries, to `out`: row-major and little-endian.
-  // Thread-safe, unless the tensor is sequential.
+  // Thread-safe, unless the tensor is sequential and was opened to be read in order.
   virtual void read(const Box& box, std::span<std::byte> out) = 0;
   // Checks the container's checksum, if any. Called after the whole tensor was read.
-  virtual void verify() {}
+  virtual void verify(Verify /*effort*/, const Poll& /*poll*/) {}
 };
+
+class TensorData;
+using TensorDataPtr = std::shared_ptr<const TensorData>;
 
 class TensorData {
  public:
@@ -29,21 +39,32 @@ class TensorData {
   const Shape& shape() const { return shape_; }
   Encoding encoding() const { return encoding_; }
 
-  virtual std::unique_ptr<TensorReader> open(const Poll& poll) const = 0;
+  // The reader must not outlive this object.
+  virtual std::unique_ptr<TensorReader> open(const ReadContext& context) const = 0;
 
-  // If so, pieces are read one at a time, and in row-major order.
+  // If so, pieces are best read one at a time, and in row-major order.
   virtual bool sequential() const { return false; }
-  // The same elements along one axis, if they are stored in row-major order; otherwise null.
-  virtual std::shared_ptr<const TensorData> flattened() const = 0;
+  // The same elements in the same order, under a shape that is cheaper to read whole: one axis, if they are stored in
+  // row-major order. Null if there is none.
+  virtual TensorDataPtr simplified() const { return nullptr; }
   // A piece of at most `max_values` elements of a box of shape `within` that is cheap to read, and to write row-major.
-  virtual Shape piece_shape(const Shape& within, uint64_t max_values) const = 0;
+  virtual Shape piece_shape(const Shape& within, uint64_t max_values) const {
+    return row_major_piece(within, max_values);
+  }
+  // Where the elements lie, if a source holds them just as a reader would give them.
+  virtual std::optional<Location> location() const { return std::nullopt; }
 
  private:
   Shape shape_;
   Encoding encoding_;
 };
 
+inline TensorDataPtr simplest(const TensorDataPtr& data) {
+  TensorDataPtr simpler = data->simplified();
+  return simpler ? simpler : data;
+}
+
 // Stands for a tensor of a type that we do not know. Opening it throws UnsupportedError with `message`.
-std::shared_ptr<const TensorData> unreadable_data(Shape shape, std::string message);
+TensorDataPtr unreadable_data(Shape shape, std::string message);
 
 }  // namespace ferry

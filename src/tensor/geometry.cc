@@ -35,6 +35,15 @@ Shape row_major_piece(const Shape& shape, uint64_t max_values) {
   return piece;
 }
 
+bool is_one_run(const Shape& whole, const Shape& part) {
+  size_t axis = 0;
+  while (axis < part.size() && part[axis] == 1) ++axis;
+  for (++axis; axis < part.size(); ++axis) {
+    if (part[axis] != whole[axis]) return false;
+  }
+  return true;
+}
+
 PieceGrid::PieceGrid(Box box, Shape piece) : box_(std::move(box)), piece_(std::move(piece)) {
   for (size_t axis = 0; axis < piece_.size(); ++axis) count_ *= ceil_div(box_.shape[axis], piece_[axis]);
   count_ = std::max<uint64_t>(count_, 1);

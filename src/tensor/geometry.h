@@ -25,6 +25,9 @@ Box whole_box(const Shape& shape);
 // The largest piece of at most `max_values` elements that is contiguous in row-major order.
 Shape row_major_piece(const Shape& shape, uint64_t max_values);
 
+// Whether a box of shape `part` is contiguous in a row-major array of shape `whole`.
+bool is_one_run(const Shape& whole, const Shape& part);
+
 // A box cut into equal pieces (less at the far edges), which are numbered in row-major order.
 class PieceGrid {
  public:
@@ -70,6 +73,19 @@ void for_each_run(const Shape& shape, const Box& box, Visit visit) {
     if (axis == 0) return;
     first += strides[axis - 1];
   }
+}
+
+// Cuts `box`, whose elements fill `out`, in two along its first axis of more than 1, and calls `visit` for each half.
+template <class Visit>
+void for_each_half(Box box, std::span<std::byte> out, Visit visit) {
+  size_t axis = 0;
+  while (box.shape[axis] == 1) ++axis;
+  const uint64_t size = box.shape[axis];
+  box.shape[axis] = size / 2;
+  visit(box, out.first(out.size() / size * (size / 2)));
+  box.start[axis] += size / 2;
+  box.shape[axis] = size - size / 2;
+  visit(box, out.subspan(out.size() / size * (size / 2)));
 }
 
 }  // namespace ferry

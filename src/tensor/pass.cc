@@ -9,7 +9,7 @@
 #include "base/scratch.h"
 #include "encodings/transcode.h"
 #include "io/spill.h"
-#include "tensor/dense.h"
+#include "tensor/strided.h"
 
 namespace ferry {
 namespace {
@@ -25,18 +25,6 @@ uint64_t values_in(uint64_t bytes, Encoding a, Encoding b) {
 }
 
 uint64_t common_block(Encoding a, Encoding b) { return std::lcm(a.block_values(), b.block_values()); }
-
-void check_conversion(const Tensor& tensor, Encoding target) {
-  if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});
-  if (!can_transcode(tensor.encoding(), target)) {
-    fail<UnsupportedError>("tensor {} cannot be converted from {} to {}", quote(tensor.name()),
-                           tensor.encoding().name(), target.name());
-  }
-  if (target != tensor.encoding() && !rows_hold_whole_blocks(tensor.shape(), target)) {
-    fail<UnsupportedError>("tensor {} has shape {}, but {} needs rows that are a multiple of {}", quote(tensor.name()),
-                           format_shape(tensor.shape()), target.name(), target.block_values());
-  }
-}
 
 void check_box(const Tensor& tensor, const Box& box, uint64_t block) {
   const Shape& shape = tensor.shape();
@@ -55,11 +43,23 @@ void check_box(const Tensor& tensor, const Box& box, uint64_t block) {
 
 }  // namespace
 
+void check_conversion(const Tensor& tensor, Encoding target) {
+  if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});
+  if (!can_transcode(tensor.encoding(), target)) {
+    fail<UnsupportedError>("tensor {} cannot be converted from {} to {}", quote(tensor.name()),
+                           tensor.encoding().name(), target.name());
+  }
+  if (target != tensor.encoding() && !rows_hold_whole_blocks(tensor.shape(), target)) {
+    fail<UnsupportedError>("tensor {} has shape {}, but {} needs rows that are a multiple of {}", quote(tensor.name()),
+                           format_shape(tensor.shape()), target.name(), target.block_values());
+  }
+}
+
 Pass::Pass(const Tensor& tensor, Encoding target, Order order)
     : tensor_(tensor), data_(tensor.data()), target_(target) {
   check_conversion(tensor, target);
   cut_whole();
-  reorders_ = order == Order::kRowMajor && pieces() > 1 && data_->shape().size() > 1;
+  reorders_ = order == Order::kRowMajor && pieces() > 1 && !is_one_run(grid_->box().shape, (*grid_)[0].shape);
   if (reorders_) grid_.emplace(whole_box({tensor.size()}), Shape{values_in(kPieceBytes, data_->encoding(), target_)});
 }
 
@@ -71,7 +71,8 @@ Pass::Pass(const Tensor& tensor, Encoding target, const Box& box)
 }
 
 void Pass::cut_whole() {
-  if (auto flat = data_->flattened()) data_ = std::move(flat);
+  const TensorDataPtr simpler = simplest(data_);
+  if (simpler->shape().size() == 1 || rows_hold_whole_blocks(simpler->shape(), target_)) data_ = simpler;
   cut(whole_box(data_->shape()));
 }
 
@@ -84,7 +85,7 @@ void Pass::cut(const Box& box) {
 
 void Pass::open(const Poll& poll) {
   if (reorders_) reorder(poll);
-  reader_ = data_->open(poll);
+  reader_ = data_->open({poll});
 }
 
 // Copies the tensor to a temporary file in row-major order, tile by tile, and goes on from there.
@@ -94,38 +95,52 @@ void Pass::reorder(const Poll& poll) {
   copy.open(poll);
   for (uint64_t piece = 0; piece < copy.pieces(); ++piece) {
     if (poll) poll();
-    copy.run(piece, [&](uint64_t offset, std::span<const std::byte> bytes) { spill->write(offset, bytes); });
+    copy.run(piece, {.emit = [&](uint64_t offset, std::span<const std::byte> bytes) { spill->write(offset, bytes); }});
   }
-  copy.finish();
-  data_ = dense_data({tensor_.size()}, tensor_.encoding(), {plain_extent(spill)});
+  copy.finish(Verify::kAlways, poll);
+  data_ = strided_data({tensor_.size()}, tensor_.encoding(), {plain_extent(spill)});
 }
 
-void Pass::run(uint64_t piece, const Emit& emit, const std::function<void()>& after_read) {
-  Box box = (*grid_)[piece];
+uint64_t Pass::run(uint64_t piece, const Output& output) {
+  const Box box = (*grid_)[piece];
+  Box placed = box;
+  for (size_t axis = 0; axis < box.start.size(); ++axis) placed.start[axis] -= grid_->box().start[axis];
+  const Shape& whole = grid_->box().shape;
   const uint64_t values = element_count(box.shape);
   const Encoding stored = data_->encoding();
-  const Scratch input(stored.nbytes(values));
-  reader_->read(box, input.bytes());
-  if (after_read) after_read();
 
-  const Scratch output(stored == target_ ? 0 : target_.nbytes(values));
-  std::span<const std::byte> result = input.bytes();
+  // A piece that is one aligned run of the caller's memory is made right there.
+  std::byte* direct = nullptr;
+  if (output.memory != nullptr && is_one_run(whole, box.shape) &&
+      reinterpret_cast<uintptr_t>(output.memory) % alignof(double) == 0) {
+    for_each_run(whole, placed,
+                 [&](uint64_t first, uint64_t /*count*/) { direct = output.memory + target_.nbytes(first); });
+  }
+  const Scratch buffer(direct == nullptr ? target_.nbytes(values) : 0);
+  std::span<std::byte> result = direct == nullptr ? buffer.bytes() : std::span(direct, target_.nbytes(values));
+
+  const Scratch input(stored == target_ ? 0 : stored.nbytes(values));
+  reader_->read(box, stored == target_ ? result : input.bytes());
+  if (output.after_read) output.after_read();
   if (stored != target_) {
-    const Outcome outcome = transcode(stored, input.bytes().data(), values, target_, output.bytes().data());
+    const Outcome outcome = transcode(stored, input.bytes().data(), values, target_, result.data());
     throw_if_fault(outcome.fault, tensor_.name(), target_);
     overflows_ += outcome.overflows;
-    result = output.bytes();
   }
 
-  for (size_t axis = 0; axis < box.start.size(); ++axis) box.start[axis] -= grid_->box().start[axis];
-  for_each_run(grid_->box().shape, box, [&](uint64_t first, uint64_t count) {
-    emit(target_.nbytes(first), result.first(target_.nbytes(count)));
-    result = result.subspan(target_.nbytes(count));
-  });
+  if (direct == nullptr) {
+    for_each_run(whole, placed, [&](uint64_t first, uint64_t count) {
+      const std::span<const std::byte> bytes = result.first(target_.nbytes(count));
+      result = result.subspan(bytes.size());
+      if (output.memory == nullptr) return output.emit(target_.nbytes(first), bytes);
+      std::ranges::copy(bytes, output.memory + target_.nbytes(first));
+    });
+  }
+  return target_.nbytes(values);
 }
 
-uint64_t Pass::finish() {
-  if (grid_->box().shape == data_->shape()) reader_->verify();
+uint64_t Pass::finish(Verify effort, const Poll& poll) {
+  if (grid_->box().shape == data_->shape()) reader_->verify(effort, poll);
   reader_.reset();
   return overflows_;
 }

@@ -12,6 +12,9 @@
 
 namespace ferry {
 
+// Throws UnsupportedError unless the tensor can be read in that encoding.
+void check_conversion(const Tensor& tensor, Encoding target);
+
 // Reads a tensor, or a box of it, in pieces of bounded size, and converts each to an encoding. The pieces depend only
 // on the tensor and the encodings.
 //
@@ -23,8 +26,14 @@ class Pass {
     kRowMajor,  // Each piece is one run, which follows that of the piece before.
   };
 
-  // Takes converted bytes, and their offset in the row-major output.
-  using Emit = std::function<void(uint64_t offset, std::span<const std::byte> bytes)>;
+  struct Output {
+    // The start of the whole row-major output, if it is memory.
+    std::byte* memory = nullptr;
+    // If not, this takes the converted bytes and their offset in it.
+    std::function<void(uint64_t offset, std::span<const std::byte> bytes)> emit = {};
+    // Runs as soon as the piece has been read, and before it is converted.
+    std::function<void()> after_read = {};
+  };
 
   // Throws UnsupportedError if there is no such conversion, and std::invalid_argument for a bad box.
   Pass(const Tensor& tensor, Encoding target, Order order);
@@ -34,10 +43,10 @@ class Pass {
   bool sequential() const { return data_->sequential(); }
 
   void open(const Poll& poll);
-  // `after_read`, if given, runs as soon as the piece has been read, and before it is converted.
-  void run(uint64_t piece, const Emit& emit, const std::function<void()>& after_read = {});
+  // Returns the size of the converted piece.
+  uint64_t run(uint64_t piece, const Output& output);
   // Checks the checksum, if the whole tensor was read. Returns the number of values that overflowed.
-  uint64_t finish();
+  uint64_t finish(Verify effort, const Poll& poll);
 
  private:
   void cut(const Box& box);

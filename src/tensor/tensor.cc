@@ -1,12 +1,11 @@
 #include "tensorferry/tensor.h"
 
-#include <algorithm>
-
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "encodings/spec.h"
-#include "tensor/dense.h"
 #include "tensor/pass.h"
+#include "tensor/strided.h"
+#include "tensor/views.h"
 
 namespace ferry {
 namespace {
@@ -16,13 +15,29 @@ class UnreadableData final : public TensorData {
   UnreadableData(Shape shape, std::string message)
       : TensorData(std::move(shape), kUnknownEncoding), message_(std::move(message)) {}
 
-  std::unique_ptr<TensorReader> open(const Poll& /*poll*/) const override { throw UnsupportedError(message_); }
-  std::shared_ptr<const TensorData> flattened() const override { return nullptr; }
-  Shape piece_shape(const Shape& within, uint64_t /*max_values*/) const override { return within; }
+  std::unique_ptr<TensorReader> open(const ReadContext& /*context*/) const override {
+    throw UnsupportedError(message_);
+  }
 
  private:
   std::string message_;
 };
+
+uint64_t possible_nbytes(std::string_view name, const Shape& shape, Encoding encoding) {
+  const std::optional<uint64_t> nbytes = checked_nbytes(shape, encoding);
+  if (!nbytes || (encoding.is_quantized() && !rows_hold_whole_blocks(shape, encoding))) {
+    fail<std::invalid_argument>("tensor {}: {} is not a possible shape for {}", quote(name), format_shape(shape),
+                                encoding.name());
+  }
+  return *nbytes;
+}
+
+bool lies_inside(const Range& range, uint64_t size) {
+  if (range.count == 0) return true;
+  const auto step = static_cast<uint64_t>(range.step);
+  const uint64_t reach = saturating_mul(range.count - 1, range.step < 0 ? 0 - step : step);
+  return range.step != 0 && range.start < size && reach <= (range.step < 0 ? range.start : size - 1 - range.start);
+}
 
 }  // namespace
 
@@ -32,16 +47,12 @@ std::shared_ptr<const TensorData> unreadable_data(Shape shape, std::string messa
 
 Tensor::Tensor(std::string name, Encoding encoding, Shape shape, std::shared_ptr<const Source> source, uint64_t offset)
     : name_(std::move(name)) {
-  const std::optional<uint64_t> nbytes = checked_nbytes(shape, encoding);
-  if (!nbytes || (encoding.is_quantized() && !rows_hold_whole_blocks(shape, encoding))) {
-    fail<std::invalid_argument>("tensor {}: {} is not a possible shape for {}", quote(name_), format_shape(shape),
-                                encoding.name());
-  }
-  if (!source || saturating_add(offset, *nbytes) > source->size()) {
-    fail<std::invalid_argument>("tensor {} needs {} bytes at offset {}, but its source has {}", quote(name_), *nbytes,
+  const uint64_t nbytes = possible_nbytes(name_, shape, encoding);
+  if (!source || saturating_add(offset, nbytes) > source->size()) {
+    fail<std::invalid_argument>("tensor {} needs {} bytes at offset {}, but its source has {}", quote(name_), nbytes,
                                 offset, source ? source->size() : 0);
   }
-  data_ = dense_data(std::move(shape), encoding, {plain_extent(std::move(source)), offset});
+  data_ = strided_data(std::move(shape), encoding, {plain_extent(std::move(source)), offset});
 }
 
 Tensor Tensor::from_bytes(std::string name, Encoding encoding, Shape shape, std::span<const std::byte> bytes,
@@ -52,6 +63,42 @@ Tensor Tensor::from_bytes(std::string name, Encoding encoding, Shape shape, std:
                                 bytes.size());
   }
   return tensor;
+}
+
+Tensor Tensor::from_strided(std::string name, DType dtype, Shape shape, const void* first, std::vector<int64_t> strides,
+                            std::shared_ptr<const void> owner) {
+  if (possible_nbytes(name, shape, dtype) != 0 && first == nullptr)
+    fail<std::invalid_argument>("tensor {} has no data", quote(name));
+  if (!strides.empty() && (strides.size() != shape.size() || Encoding(dtype).block_values() != 1)) {
+    fail<std::invalid_argument>("tensor {} needs a stride for each axis, and elements of whole bytes", quote(name));
+  }
+  return {std::move(name), memory_data(std::move(shape), dtype, static_cast<const std::byte*>(first),
+                                       std::move(strides), std::move(owner))};
+}
+
+Tensor Tensor::slice(std::vector<Range> ranges) const {
+  check_conversion(*this, encoding());
+  while (ranges.size() < shape().size()) ranges.push_back({0, shape()[ranges.size()]});
+  for (size_t axis = 0; axis < ranges.size(); ++axis) {
+    if (axis < shape().size() && lies_inside(ranges[axis], shape()[axis])) continue;
+    fail<std::invalid_argument>("the range for axis {} does not lie inside tensor {}, of shape {}", axis, quote(name_),
+                                format_shape(shape()));
+  }
+  if (encoding().block_values() != 1) check_conversion(*this, DType::kF32);
+  if (!rows_hold_whole_blocks(shape(), encoding())) {
+    fail<UnsupportedError>("tensor {} cannot be sliced, since its rows do not fill whole bytes", quote(name_));
+  }
+  return {name_, slice_view(data_, std::move(ranges))};
+}
+
+Tensor Tensor::reshape(Shape shape) const {
+  possible_nbytes(name_, shape, DType::kU8);
+  if (element_count(shape) != size()) {
+    fail<std::invalid_argument>("tensor {} has shape {}, which is not of the same size as {}", quote(name_),
+                                format_shape(this->shape()), format_shape(shape));
+  }
+  const bool cuts_blocks = encoding().is_quantized() && !rows_hold_whole_blocks(shape, encoding());
+  return {name_, reshape_view(cuts_blocks ? decoded_view(simplest(data_)) : data_, std::move(shape))};
 }
 
 const Shape& Tensor::shape() const { return data_->shape(); }
@@ -67,11 +114,8 @@ uint64_t Tensor::read(const Box& box, Encoding as, std::span<std::byte> out) con
                                 out.size());
   }
   pass.open({});
-  for (uint64_t piece = 0; piece < pass.pieces(); ++piece) {
-    pass.run(piece,
-             [&](uint64_t offset, std::span<const std::byte> bytes) { std::ranges::copy(bytes, out.data() + offset); });
-  }
-  return pass.finish();
+  for (uint64_t piece = 0; piece < pass.pieces(); ++piece) pass.run(piece, {.memory = out.data()});
+  return pass.finish(Verify::kIfCheap, {});
 }
 
 }  // namespace ferry

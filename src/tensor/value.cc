@@ -91,13 +91,42 @@ Value parse_typed(std::string_view type, std::string_view text) {
 // Takes the usual spellings of a type too.
 std::string canonical_type(std::string_view type) {
   if (type.ends_with("[]")) return canonical_type(type.substr(0, type.size() - 2)) + "[]";
-  const std::string name = lower_case(type);
+  std::string name = lower_case(type);
   if (name == "string") return "str";
   try {
     return std::string(dtype_name(parse_dtype(name)));
   } catch (const std::invalid_argument&) {
     return name;
   }
+}
+
+template <class T>
+constexpr bool kIsInteger = std::is_integral_v<T> && !std::is_same_v<T, bool>;
+
+// Empty if the types do not match, or an integer does not fit.
+template <class To, class From>
+std::optional<To> converted(const From& from) {
+  if constexpr (std::is_same_v<To, From>) {
+    return from;
+  } else if constexpr (kIsInteger<To> && kIsInteger<From>) {
+    if (std::in_range<To>(from)) return static_cast<To>(from);
+  } else if constexpr (std::is_floating_point_v<To> && (kIsInteger<From> || std::is_floating_point_v<From>)) {
+    return static_cast<To>(from);
+  } else if constexpr (kIsVector<To> && kIsVector<From>) {
+    To list;
+    for (size_t i = 0; i < from.size(); ++i) {
+      const auto item = converted<typename To::value_type, typename From::value_type>(from[i]);
+      if (!item) return std::nullopt;
+      list.push_back(*item);
+    }
+    return list;
+  }
+  return std::nullopt;
+}
+
+template <class T>
+std::optional<T> converted_value(const Value& value) {
+  return std::visit([](const auto& stored) { return converted<T>(stored); }, value.variant());
 }
 
 }  // namespace
@@ -116,16 +145,35 @@ Value Value::parse(std::string_view type, std::string_view text) { return parse_
 
 bool Value::operator==(const Value& other) const { return variant_ == other.variant_; }
 
-std::optional<uint64_t> as_count(const Value* value) {
+template <class T>
+std::optional<T> Metadata::get(std::string_view key) const {
+  const Value* value = find(key);
   if (value == nullptr) return std::nullopt;
-  return std::visit(
-      []<class T>(const T& number) -> std::optional<uint64_t> {
-        if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-          if (std::in_range<uint64_t>(number)) return static_cast<uint64_t>(number);
-        }
-        return std::nullopt;
-      },
-      value->variant());
+  if (std::optional<T> result = converted_value<T>(*value)) return result;
+  fail<FormatError>("metadata key {} is the {} {}, which cannot be read as {}", quote(key), value->type_name(),
+                    first_code_points(value->to_json(), 60), name_of_type<T>());
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define FERRY_GETTERS(T)                                           \
+  template std::optional<T> Metadata::get(std::string_view) const; \
+  template std::optional<std::vector<T>> Metadata::get(std::string_view) const
+// NOLINTEND(bugprone-macro-parentheses)
+FERRY_GETTERS(std::string);
+FERRY_GETTERS(bool);
+FERRY_GETTERS(uint8_t);
+FERRY_GETTERS(int8_t);
+FERRY_GETTERS(uint16_t);
+FERRY_GETTERS(int16_t);
+FERRY_GETTERS(uint32_t);
+FERRY_GETTERS(int32_t);
+FERRY_GETTERS(uint64_t);
+FERRY_GETTERS(int64_t);
+FERRY_GETTERS(float);
+FERRY_GETTERS(double);
+
+std::optional<uint64_t> as_count(const Value* value) {
+  return value == nullptr ? std::nullopt : converted_value<uint64_t>(*value);
 }
 
 }  // namespace ferry

@@ -129,6 +129,7 @@ def test_an_unknown_type_leaves_the_others_readable():
     ("data", "words"),
     [
         (handmade([F32, F32]), 'two tensors are named "w"'),
+        (handmade([("a", (9,), 0, bytes(32)), F32]), '"a" and "w" overlap'),
         (handmade(keys=[key("a", 0, b"\0")] * 2), '"a" appears twice'),
         (handmade(keys=[key("a", 13, b"\0")]), "unknown type 13"),
         (handmade(keys=[key("general.alignment", 4, struct.pack("<I", 24))]), "power of two"),
@@ -216,3 +217,14 @@ def test_a_model_and_a_folder_need_raw():
     Path("folder/config.json").write_text("{}")
     assert "--raw" in error_of("convert", "folder", OUT)
     assert read_tensors(convert("folder", OUT, "--raw")) == read_tensors(IN)
+
+
+def test_a_label_is_never_left_wrong():
+    IN.write_bytes(handmade([("w", (2, 32), 1, bytes(128))], [key("general.file_type", 4, struct.pack("<I", 1))]))
+    assert read_keys(convert(IN, OUT, "--quantize", "Q8_0"))["general.file_type"] == 7
+    assert read_keys(convert(IN, OUT, "--dtype", "f64")) == {}
+    assert "no tensor to quantize" in run("convert", IN, OUT, "--quantize", "Q4_K").stderr
+
+
+def test_a_model_whose_keys_became_text_is_warned_of():
+    assert "will not load" in run("convert", convert(write_llama(IN), ST), OUT).stderr

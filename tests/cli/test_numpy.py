@@ -207,3 +207,17 @@ def test_a_large_deflated_fortran_array_is_reordered_in_little_memory(shape):
         OUT.unlink(missing_ok=True)
         assert peak_memory("convert", IN, OUT, "--threads", 2, *options) < 64 << 20
         assert np.array_equal(np.load(OUT)["w"], array)
+
+
+def test_a_source_with_nothing_but_objects_is_an_error():
+    np.savez(IN, {"w": gaussian(2)})
+    assert "pickled Python objects" in error_of("convert", IN, ST)
+
+
+def test_of_archives_saved_end_to_end_the_last_is_read_as_in_numpy():
+    files = [io.BytesIO(), io.BytesIO()]
+    np.savez(files[0], a=[1])
+    np.savez(files[1], b=[2])
+    IN.write_bytes(files[0].getvalue() + files[1].getvalue())
+    assert "are not read" in run("convert", IN, ST).stderr
+    assert_identical(load_file(ST), np.load(IN))

@@ -87,7 +87,7 @@ def test_the_next_run_removes_what_a_killed_one_staged(slow):
     with subprocess.Popen([PROGRAM, "convert", IN, "folder/", *slow]) as process:
         wait_until_writing(process)
         process.kill()
-    assert list(snapshot()) == [Path("folder.partial")]
+    assert sorted(map(str, snapshot())) == ["folder.partial", "folder.partial/.tensorferry"]
     Path("folder.partial/model-00001-of-00009.gguf").write_text("stale")
     np.save("small.npy", [1])
     run("convert", "small.npy", "folder/")
@@ -123,18 +123,30 @@ def test_the_source_is_never_the_destination(small):
         assert "is the source" in error_of("convert", IN, name)
     run("convert", IN, "m/", "--max-shard-size", 1)
     assert "is the source" in error_of("convert", "m", "m/model-00002-of-00002.safetensors")
-    Path("m").rename("n.partial")
-    assert "the source is in" in error_of("convert", "n.partial", "n/")
+    assert "is the source" in error_of("convert", IN, IN, "--max-shard-size", 1)
+    Path("m/config.json").write_text("{}")
+    assert "part of the source" in error_of("convert", "m", "m/config.json", "--to", "npz")
+
+
+def test_a_folder_of_the_users_with_the_staging_name_is_left_alone(small):
+    Path("out.partial").mkdir()
+    Path("out.partial/thesis.txt").write_text("mine")
+    run("convert", IN, "out/")
+    assert sorted(map(str, snapshot())) == ["out", "out.partial", "out.partial/thesis.txt", "out/model.safetensors"]
+
+
+def test_the_other_form_of_the_output_is_pointed_out(small):
+    run("convert", IN, "x.safetensors")
+    assert "x.safetensors is not part" in run("convert", IN, "x.safetensors", "--max-shard-size", 1).stderr
+    assert "x.safetensors.index.json is not part" in run("convert", IN, "x.safetensors").stderr
 
 
 def test_destinations_that_are_refused(small):
     Path("full").mkdir()
     Path("full/file").write_text("mine")
-    Path("busy.partial/mine").mkdir(parents=True)
     os.mkfifo("pipe.npz")
     before = snapshot()
     assert "not empty" in error_of("convert", IN, "full/")
-    assert "in the way" in error_of("convert", IN, "busy/")
     assert "Is a directory" in error_of("convert", IN, "full", "--to", "npz")
     assert "not a regular file" in error_of("convert", IN, "pipe.npz")
     assert "No such file" in error_of("convert", IN, "absent/out.npz", "--dry-run")

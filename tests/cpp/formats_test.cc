@@ -3,7 +3,7 @@
 #include <system_error>
 
 #include "support.h"
-#include "tensor/dense.h"
+#include "tensor/strided.h"
 
 namespace ferry::test {
 namespace {
@@ -112,7 +112,8 @@ TEST_P(EveryFormat, ReadsWhatItWroteAndWritesTheSameOnAnyThreads) {
 TEST_P(EveryFormat, TakesColumnMajorInput) {
   const Bytes stored = random_bytes(1500 * 800 * 4, 1);
   Archive input;
-  input.tensors.add({"tensor", dense_data({1500, 800}, DType::kI32, {plain_extent(memory_source(stored)), 0, true})});
+  input.tensors.add(
+      {"tensor", strided_data({1500, 800}, DType::kI32, {plain_extent(memory_source(stored)), 0, {1, 1500}})});
   expect_same_tensors(open(memory_source(write_to_memory(input, options()))), input);
 }
 

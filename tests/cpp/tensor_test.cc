@@ -3,8 +3,8 @@
 
 #include "kernels/reorder.h"
 #include "support.h"
-#include "tensor/dense.h"
 #include "tensor/geometry.h"
+#include "tensor/strided.h"
 
 namespace ferry::test {
 namespace {
@@ -60,8 +60,9 @@ void check_dense(const Shape& shape, const Box& box, Encoding encoding, bool col
   std::vector<size_t> order = axes_in_order(shape.size());
   if (!column_major) std::reverse(order.begin(), order.end());
 
-  const Tensor tensor("t",
-                      dense_data(shape, encoding, {plain_extent(memory_source(stored)), 0, column_major, big_endian}));
+  const Tensor tensor("t", strided_data(shape, encoding,
+                                        {plain_extent(memory_source(stored)), 0,
+                                         column_major ? column_major_strides(shape) : Shape(), big_endian}));
   Bytes out(encoding.nbytes(element_count(box.shape)));
   tensor.read(box, encoding, out);
   ASSERT_TRUE(out == scalar_gather(stored, box, strides_of(shape, order, width), width, big_endian))

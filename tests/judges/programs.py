@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -57,3 +58,20 @@ def run_peer(name: str, *arguments: object) -> str:
     output = (result.stdout + result.stderr).decode(errors="replace")
     assert result.returncode == 0, output[-2000:]
     return output
+
+
+def run_python(code: str, **options: Any) -> str:
+    """What a new interpreter prints, with the package on its path."""
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "python")}
+    return subprocess.check_output([sys.executable, "-c", code], env=environment, **options).decode().strip()  # type: ignore[no-any-return]
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def peak_memory_of_load(path: Path, **options: object) -> int:
+    """How much `load` adds to the most bytes that a new interpreter had resident."""
+    peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    call = f"tensorferry.load({str(path)!r}, **{options!r})"
+    return int(run_python(f"import tensorferry; before = {peak}; {call}; print({peak} - before)")) * 1024

@@ -5,8 +5,8 @@
 #include "base/limits.h"
 #include "encodings/spec.h"
 #include "formats/gguf/gguf.h"
-#include "tensor/dense.h"
 #include "tensor/geometry.h"
+#include "tensor/strided.h"
 #include "tensor/value.h"
 
 namespace ferry::gguf {
@@ -85,6 +85,22 @@ void check_fit(const Source& source, const std::vector<TensorInfo>& infos, uint6
   if (first_cut != nullptr) fail_truncated(source, "tensor " + quote(first_cut->name), end_of(*first_cut), whole);
 }
 
+// Tensors may share all of their bytes, as tied weights could. To share only some is damage.
+void check_overlaps(const Source& source, const std::vector<TensorInfo>& infos) {
+  std::vector<const TensorInfo*> sorted;
+  for (const TensorInfo& info : infos) {
+    if (info.nbytes != 0) sorted.push_back(&info);
+  }
+  std::ranges::stable_sort(sorted, {}, &TensorInfo::offset);
+  for (size_t i = 1; i < sorted.size(); ++i) {
+    const TensorInfo& a = *sorted[i - 1];
+    const TensorInfo& b = *sorted[i];
+    if (b.offset < a.offset + a.nbytes && (a.offset != b.offset || a.nbytes != b.nbytes || a.type != b.type)) {
+      fail_in(source, "the data of tensors {} and {} overlap", quote(a.name), quote(b.name));
+    }
+  }
+}
+
 Archive open_file(const OpenContext& context) {
   const Source& source = *context.source;
   const Limits& limits = context.options.limits;
@@ -100,19 +116,20 @@ Archive open_file(const OpenContext& context) {
   for (uint64_t i = 0; i < tensor_count; ++i) infos.push_back(read_tensor_info(in, source));
   const uint64_t data_start = round_up(in.position(), alignment_of(source, archive.metadata));
   check_fit(source, infos, data_start);
+  check_overlaps(source, infos);
 
   const auto extent = plain_extent(context.source);
   for (TensorInfo& info : infos) {
     const auto data =
         info.encoding != kUnknownEncoding
-            ? dense_data(std::move(info.shape), info.encoding,
-                         {.extent = extent, .offset = data_start + info.offset, .big_endian = in.big_endian()})
+            ? strided_data(std::move(info.shape), info.encoding,
+                           {.extent = extent, .offset = data_start + info.offset, .big_endian = in.big_endian()})
             : unreadable_data(
                   std::move(info.shape),
                   fmt::format("{}: tensor {} has the unknown type {}, which may be retired, new, or from a fork "
                               "of llama.cpp; leave it out with --exclude",
                               printable(where), quote(info.name), info.type));
-    add_tensor(archive, source, {std::move(info.name), data});
+    add_tensor(context, archive, {std::move(info.name), data});
   }
   return archive;
 }
@@ -138,7 +155,7 @@ void merge_splits(const OpenContext& context, Archive& archive, uint64_t count) 
         as_count(part.metadata.find(kSplitCountKey)) != count) {
       fail_in(source, "{} is not file {} of {} of a split GGUF, by its own keys", quote(name), index + 1, count);
     }
-    for (const Tensor& tensor : part.tensors) add_tensor(archive, source, tensor);
+    for (const Tensor& tensor : part.tensors) add_tensor(context, archive, tensor);
   }
   const uint64_t declared = as_count(archive.metadata.find(kSplitTensorsKey)).value_or(archive.tensors.size());
   if (declared != archive.tensors.size()) {

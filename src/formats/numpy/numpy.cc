@@ -1,6 +1,5 @@
 #include "formats/numpy/numpy.h"
 
-#include "containers/zip_reader.h"
 #include "formats/numpy/npy_header.h"
 
 namespace ferry::numpy {
@@ -15,8 +14,6 @@ constexpr Format kNpy{
 
 constexpr Format kNpz{
     .name = "npz",
-    .probe = zip::starts_archive,
-    .open = open_npz,
     .holds = holds,
     .plan = plan_npz,
     .compresses = true,

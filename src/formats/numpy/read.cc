@@ -5,7 +5,7 @@
 #include "formats/numpy/npy_header.h"
 #include "formats/numpy/numpy.h"
 #include "io/sources.h"
-#include "tensor/dense.h"
+#include "tensor/strided.h"
 
 namespace ferry::numpy {
 namespace {
@@ -29,9 +29,10 @@ void add_array(const OpenContext& context, Archive& archive, std::string name, s
     warn(context.options.on_warning, "{}: the type V1 could be any one-byte type, such as f8_e4m3, so it is read as u8",
          printable(bytes.name()));
   }
-  DenseStorage storage{std::move(extent), header.data_offset, header.fortran_order, header.big_endian};
-  add_tensor(archive, *context.source,
-             {std::move(name), dense_data(std::move(header.shape), *header.encoding, std::move(storage))});
+  Storage storage{std::move(extent), header.data_offset,
+                  header.fortran_order ? column_major_strides(header.shape) : Shape(), header.big_endian};
+  add_tensor(context, archive,
+             {std::move(name), strided_data(std::move(header.shape), *header.encoding, std::move(storage))});
 }
 
 // macOS adds a "._name" beside each file that it zips, to hold its attributes.
@@ -45,12 +46,12 @@ void add_member(const OpenContext& context, Archive& archive, const zip::Member&
 
   if (expected || zip::why_unreadable(member).empty()) {
     auto extent = zip::contents(context.source, member);
-    const auto bytes = extent->open();
+    const auto bytes = extent->open({});
     if (expected || read_string(*bytes, 0, std::min<uint64_t>(member.size, kMagic.size())) == kMagic) {
       const size_t tensors = archive.tensors.size();
       add_array(context, archive, std::move(name), extent, *bytes);
       // Nothing else will read a skipped array, whose type may be a damaged one. Check it if that is cheap.
-      if (archive.tensors.size() == tensors && member.size <= 1 << 20) bytes->verify();
+      if (archive.tensors.size() == tensors && member.size <= 1 << 20) bytes->verify(Verify::kAlways, {});
       return;
     }
   }
@@ -62,24 +63,17 @@ void add_member(const OpenContext& context, Archive& archive, const zip::Member&
 Archive open_npy(const OpenContext& context) {
   Archive archive;
   add_array(context, archive, "tensor", plain_extent(context.source), *context.source);
-  if (!archive.skipped.empty()) {
-    warn(context.options.on_warning, "{}: this is {}, not a tensor", printable(context.source->name()),
-         archive.skipped[0].reason);
-  }
   return archive;
 }
 
-Archive open_npz(const OpenContext& context) {
+Archive open_npz(const OpenContext& context, const zip::Listing& listing) {
   const Source& source = *context.source;
-  const std::vector<zip::Member> members = zip::read_directory(source, context.options.limits);
-  const auto any_ends_with = [&](std::string_view suffix) {
-    return std::ranges::any_of(members, [&](const zip::Member& member) { return member.name.ends_with(suffix); });
-  };
-  const bool has_arrays = any_ends_with(kMemberSuffix);
-  if (!has_arrays && any_ends_with("/data.pkl"))
-    fail_in<UnsupportedError>(source, "this is a PyTorch checkpoint, which tensorferry does not read");
+  if (listing.cut) zip::fail_truncated(source, listing);
+  const std::vector<zip::Member>& members = listing.members;
+  const bool has_arrays =
+      std::ranges::any_of(members, [](const zip::Member& member) { return member.name.ends_with(kMemberSuffix); });
 
-  Archive archive;
+  Archive archive{.format = std::string(kNpz.name)};
   for (const zip::Member& member : members) {
     if (!member.name.ends_with('/') || member.size != 0) add_member(context, archive, member);
   }

@@ -7,7 +7,7 @@
 #include "formats/safetensors/safetensors.h"
 #include "io/cursor.h"
 #include "io/sources.h"
-#include "tensor/dense.h"
+#include "tensor/strided.h"
 
 namespace ferry::safetensors {
 namespace {
@@ -119,6 +119,7 @@ Archive open(const OpenContext& context) {
   std::vector<Entry> entries;
   parse_json_members(header, where, limits, [&](const Json& member) {
     if (member.key == kMetadataKey) return read_metadata(context, member, archive.metadata);
+    if (context.options.poll) context.options.poll();
     check_tensor_count(limits, where, entries.size() + 1);
     entries.push_back(read_entry(source, member));
   });
@@ -130,9 +131,9 @@ Archive open(const OpenContext& context) {
   check_ranges(context, entries, data_start);
   const auto extent = plain_extent(context.source);
   for (Entry& entry : entries) {
-    add_tensor(archive, source,
+    add_tensor(context, archive,
                {std::move(entry.name),
-                dense_data(std::move(entry.shape), entry.encoding, {extent, data_start + entry.begin})});
+                strided_data(std::move(entry.shape), entry.encoding, {extent, data_start + entry.begin})});
   }
   return archive;
 }

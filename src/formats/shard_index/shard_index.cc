@@ -73,7 +73,7 @@ Archive open(const OpenContext& context) {
     for (const Tensor& tensor : shard.tensors) {
       const auto listed = file_of.find(tensor.name());
       if (listed == file_of.end()) unlisted.push_back(tensor.name());
-      if (listed == file_of.end() || listed->second == path) add_tensor(merged, source, tensor);
+      if (listed == file_of.end() || listed->second == path) add_tensor(context, merged, tensor);
     }
   }
   if (!unlisted.empty()) {

@@ -1,0 +1,44 @@
+/// Reading tensors into memory, on all cores.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tensorferry/archive.h"
+#include "tensorferry/array.h"
+#include "tensorferry/convert.h"
+
+namespace ferry {
+
+/// As in ConvertOptions.
+struct ReadOptions {
+  unsigned threads = 0;
+  WarningHandler on_warning = {};
+  std::function<void(const Progress&)> on_progress = {};
+};
+
+/// One tensor, cast to `dtype` if given. Integers are cast too, and a value out of range throws Error.
+Array read(const Tensor& tensor, std::optional<DType> dtype = {}, const ReadOptions& options = {});
+
+/// Every tensor, in file order. `dtype` applies as in ConvertOptions, so integers and bools are left alone.
+/// Needs the size of the result, and a few MiB for each thread.
+std::vector<std::pair<std::string, Array>> load(const Archive& archive, std::optional<DType> dtype = {},
+                                                const ReadOptions& options = {});
+
+/// The dtype that `load` gives a tensor.
+DType loaded_dtype(const Tensor& tensor, std::optional<DType> dtype);
+
+/// The tensor where it lies in its file, with nothing read or checked until it is touched.
+///
+/// The mapping is private: writing to it changes neither the file nor any other view. If another program shortens the
+/// file, touching it raises SIGBUS. Empty unless the tensor is stored in a file as plain, aligned, little-endian
+/// elements in row-major order.
+std::optional<Array> map(const Tensor& tensor);
+
+/// The same for the stored bytes, as a one-dimensional u8 array. This takes quantized blocks, and any alignment.
+std::optional<Array> map_bytes(const Tensor& tensor);
+
+}  // namespace ferry

@@ -1,0 +1,194 @@
+// ferry.Array, and tensors made from other libraries' arrays.
+#include <cstring>
+
+#include "bindings.h"
+
+namespace ferry::python {
+namespace {
+
+using namespace nb::literals;
+
+template <class Managed>
+struct Capsule;
+template <>
+struct Capsule<DLManagedTensorVersioned> {
+  static constexpr const char* kFresh = "dltensor_versioned";
+  static constexpr const char* kUsed = "used_dltensor_versioned";
+};
+template <>
+struct Capsule<DLManagedTensor> {
+  static constexpr const char* kFresh = "dltensor";
+  static constexpr const char* kUsed = "used_dltensor";
+};
+
+template <class Managed>
+Managed* unconsumed(PyObject* capsule) {
+  const char* name = Capsule<Managed>::kFresh;
+  return PyCapsule_IsValid(capsule, name) != 0 ? static_cast<Managed*>(PyCapsule_GetPointer(capsule, name)) : nullptr;
+}
+
+// A consumer takes the tensor over by renaming the capsule.
+template <class Managed>
+nb::object make_capsule(Managed* managed) {
+  PyObject* capsule = PyCapsule_New(managed, Capsule<Managed>::kFresh,
+                                    [](PyObject* self) { release_dlpack(unconsumed<Managed>(self)); });
+  if (capsule != nullptr) return nb::steal(capsule);
+  release_dlpack(managed);
+  throw nb::python_error();
+}
+
+template <class Managed>
+std::optional<Tensor> consume(const std::string& name, nb::handle capsule) {
+  Managed* managed = unconsumed<Managed>(capsule.ptr());
+  if (managed == nullptr) return std::nullopt;
+  PyCapsule_SetName(capsule.ptr(), Capsule<Managed>::kUsed);
+  return from_dlpack(name, managed);
+}
+
+// Consumers read a TypeError as an older producer and try again, so refusals are BufferErrors.
+nb::object export_dlpack(const Array& array, nb::handle stream, nb::handle max_version, nb::handle dl_device,
+                         nb::handle copy) {
+  if (!stream.is_none() && !stream.equal(nb::int_(-1))) throw nb::buffer_error("an array on the CPU takes no stream");
+  if (!dl_device.is_none() && !nb::tuple(dl_device).equal(nb::make_tuple(1, 0))) {
+    throw nb::buffer_error("the array is on the CPU, DLPack's device (1, 0), and can go to no other");
+  }
+  const bool copies = static_cast<bool>(nb::bool_(copy));
+  const Array exported = copies ? without_gil([&] { return array.clone(); }) : array;
+  if (max_version.is_none() || nb::cast<int>(max_version[0]) < 1) return make_capsule(to_legacy_dlpack(exported));
+  return make_capsule(to_dlpack(exported, copies));
+}
+
+// Null for a dtype that the struct module has no letter for.
+const char* buffer_format(DType dtype) {
+  using enum DType;
+  constexpr std::pair<DType, const char*> kFormats[] = {
+      {kBool, "?"},
+      {kU8, "B"},
+      {kI8, "b"},
+      {kU16, "H"},
+      {kI16, "h"},
+      {kU32, "I"},
+      {kI32, "i"},
+      {kU64, sizeof(long) == 8 ? "L" : "Q"},
+      {kI64, sizeof(long) == 8 ? "l" : "q"},
+      {kF16, "e"},
+      {kF32, "f"},
+      {kF64, "d"},
+      {kC64, "Zf"},
+      {kC128, "Zd"},
+  };
+  for (const auto& [known, format] : kFormats) {
+    if (known == dtype) return format;
+  }
+  return nullptr;
+}
+
+int get_buffer(PyObject* self, Py_buffer* view, int flags) {
+  const Array& array = *nb::inst_ptr<Array>(self);
+  if (PyBuffer_FillInfo(view, self, array.bytes().data(), static_cast<Py_ssize_t>(array.nbytes()), 0, flags) != 0)
+    return -1;
+  if ((flags & PyBUF_ND) != PyBUF_ND) return 0;  // Plain bytes.
+
+  const size_t rank = array.shape().size();
+  const char* format = buffer_format(array.dtype());
+  const bool wants_fortran = (flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && rank > 1;
+  Py_ssize_t* numbers = format == nullptr || wants_fortran ? nullptr : PyMem_New(Py_ssize_t, 2 * rank + 1);
+  if (numbers == nullptr) {
+    Py_CLEAR(view->obj);
+    PyErr_SetString(PyExc_BufferError,
+                    "the buffer protocol cannot describe this array so; use .numpy(), DLPack or .as_bytes()");
+    return -1;
+  }
+  view->itemsize = Encoding(array.dtype()).block_bytes();
+  Py_ssize_t stride = view->itemsize;
+  for (size_t axis = rank; axis-- > 0; stride *= numbers[axis]) {
+    numbers[axis] = static_cast<Py_ssize_t>(array.shape()[axis]);
+    numbers[rank + axis] = stride;
+  }
+  view->ndim = static_cast<int>(rank);
+  view->format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(format) : nullptr;
+  view->shape = rank == 0 ? nullptr : numbers;
+  view->strides = rank == 0 || (flags & PyBUF_STRIDES) != PyBUF_STRIDES ? nullptr : numbers + rank;
+  view->internal = numbers;
+  return 0;
+}
+
+void release_buffer(PyObject* /*self*/, Py_buffer* view) { PyMem_Free(view->internal); }
+
+nb::object frameworks(const char* function) { return nb::module_::import_("tensorferry._frameworks").attr(function); }
+
+Tensor tensor_from_buffer(nb::handle name, nb::handle object, std::string_view dtype_name) {
+  // Asks for no format, which NumPy cannot give for ml_dtypes' types.
+  const auto buffer = make_shared_with_gil<const Buffer>(object, PyBUF_STRIDES);
+  const Py_buffer& view = buffer->view();
+  const DType dtype = parse_dtype(dtype_name);
+  if (Encoding(dtype).block_values() != 1 || view.itemsize != Encoding(dtype).block_bytes()) {
+    throw std::invalid_argument("the buffer's items are not of that dtype");
+  }
+  return Tensor::from_strided(text_from(name), dtype, {view.shape, view.shape + view.ndim}, view.buf,
+                              {view.strides, view.strides + view.ndim}, buffer);
+}
+
+Tensor tensor_from_capsule(nb::handle name, nb::handle capsule) {
+  std::optional<Tensor> tensor = consume<DLManagedTensorVersioned>(text_from(name), capsule);
+  if (!tensor) tensor = consume<DLManagedTensor>(text_from(name), capsule);
+  if (!tensor) throw nb::value_error("this is not a DLPack capsule, or it was already used");
+  return *tensor;
+}
+
+}  // namespace
+
+void bind_arrays(nb::module_& module) {
+  static PyType_Slot slots[] = {
+      {Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
+      {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
+      {0, nullptr},
+  };
+  nb::class_<Array>(
+      module, "Array", nb::type_slots(slots),
+      "Writable, row-major elements in memory. Any library can share them through DLPack or the buffer protocol.")
+      .def_prop_ro("shape", [](const Array& array) { return to_python(array.shape()); })
+      .def_prop_ro("dtype", [](const Array& array) { return dtype_name(array.dtype()); })
+      .def_prop_ro("nbytes", &Array::nbytes)
+      .def_prop_ro("device", [](const Array& /*array*/) { return "cpu"; })
+      .def(
+          "as_bytes",
+          [](const Array& array) { return Array(DType::kU8, {array.nbytes()}, array.bytes().data(), array.owner()); },
+          "The same memory, as a one-dimensional array of u8.")
+      .def(
+          "numpy", [](nb::handle self) { return frameworks("to_numpy")(self); },
+          "A NumPy array that shares this memory.")
+      .def(
+          "torch", [](nb::handle self) { return frameworks("to_torch")(self); },
+          "A PyTorch tensor that shares this memory.")
+      .def(
+          "__array__",
+          [](nb::handle self, nb::handle dtype, nb::handle copy) { return frameworks("as_numpy")(self, dtype, copy); },
+          "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
+           "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__", [](const Array& /*array*/) { return std::pair(1, 0); })
+      .def("__repr__",
+           [](const Array& array) {
+             return nb::str("<tensorferry.Array {} {}>").format(dtype_name(array.dtype()), to_python(array.shape()));
+           })
+      .def("__getstate__",
+           [](const Array& array) {
+             return nb::make_tuple(dtype_name(array.dtype()), array.shape(),
+                                   nb::bytes(array.bytes().data(), array.nbytes()));
+           })
+      .def("__setstate__",
+           [](Array& self, const std::tuple<std::string, Shape, nb::bytes>& state) {
+             const auto& [dtype, shape, bytes] = state;
+             Array array = Array::allocate(parse_dtype(dtype), shape);
+             if (array.nbytes() != bytes.size()) throw nb::value_error("the pickled array has the wrong size");
+             std::memcpy(array.bytes().data(), bytes.data(), bytes.size());
+             new (&self) Array(std::move(array));
+           })
+      .def("_as_tensor", [](const Array& array, nb::handle name) { return array.as_tensor(text_from(name)); });
+
+  module.def("tensor_from_buffer", tensor_from_buffer);
+  module.def("tensor_from_capsule", tensor_from_capsule);
+}
+
+}  // namespace ferry::python

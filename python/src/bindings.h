@@ -1,0 +1,71 @@
+// The extension module, tensorferry._core. It only translates; the package's Python files give it its public face.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+#include <tensorferry/tensorferry.h>
+
+namespace ferry::python {
+
+namespace nb = nanobind;
+
+struct SourceHandle {
+  std::shared_ptr<const Source> source;
+};
+
+void bind_arrays(nb::module_& module);
+void bind_sources(nb::module_& module);
+void bind_jobs(nb::module_& module);
+
+// Raises the library's exceptions as those of tensorferry._errors, or as Python's own.
+void register_errors();
+
+// Names and paths may be any bytes. Those that are not UTF-8 are surrogate escapes in Python.
+nb::str to_python(std::string_view text);
+std::string text_from(nb::handle text);
+
+nb::object value_to_python(const Value& value);
+// `type` is as in Value::type_name, except that an array of arrays is a list of (type, value) pairs.
+Value value_from(const std::string& type, nb::handle value);
+
+nb::tuple to_python(const Shape& shape);
+
+// Runs `work` with the GIL released.
+template <class Work>
+auto without_gil(Work work) {
+  const nb::gil_scoped_release release;
+  return work();
+}
+
+// Shares ownership of something whose destructor needs the GIL.
+template <class T, class... Args>
+std::shared_ptr<T> make_shared_with_gil(Args&&... args) {
+  return {new T(std::forward<Args>(args)...), [](T* owned) {
+            if (!nb::is_alive()) return;  // Python has gone, and taken the object with it.
+            const nb::gil_scoped_acquire acquire;
+            delete owned;
+          }};
+}
+
+// A view of an object's memory, through the buffer protocol.
+class Buffer {
+ public:
+  Buffer(nb::handle object, int flags) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) throw nb::python_error();
+  }
+  ~Buffer() { PyBuffer_Release(&view_); }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  const Py_buffer& view() const { return view_; }
+
+ private:
+  Py_buffer view_ = {};
+};
+
+}  // namespace ferry::python

@@ -1,0 +1,181 @@
+// The long calls. Each releases the GIL, and stops on Ctrl-C.
+#include <chrono>
+
+#include "bindings.h"
+
+namespace ferry::python {
+namespace {
+
+using namespace nb::literals;
+using Clock = std::chrono::steady_clock;
+
+// Python's side of a job. The library calls these on the calling thread, which has released the GIL.
+class Callbacks {
+ public:
+  explicit Callbacks(nb::handle on_progress = nb::none()) : on_progress_(on_progress) {}
+
+  static void warn(const std::string& message) {
+    const nb::gil_scoped_acquire acquire;
+    nb::module_::import_("tensorferry._errors").attr("warn")(to_python(message));
+  }
+
+  // Taking the GIL can mean a wait for another thread, so a brief job never does.
+  void poll() {
+    if (Clock::now() < next_poll_) return;
+    const nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    next_poll_ = Clock::now() + kInterval;
+  }
+
+  std::function<void(const Progress&)> progress() {
+    return [this](const Progress& now) {
+      poll();
+      if (on_progress_.is_none()) return;
+      const nb::gil_scoped_acquire acquire;
+      on_progress_(now.done, now.total);
+    };
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds kInterval{20};
+  nb::handle on_progress_;
+  Clock::time_point next_poll_ = Clock::now() + kInterval;
+};
+
+// Writes straight into a bytes object, if the size is known in advance.
+class BytesSink final : public Sink {
+ public:
+  void reserve(uint64_t size) override {
+    const nb::gil_scoped_acquire acquire;
+    bytes_ = nb::steal(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
+    if (!bytes_.is_valid()) throw nb::python_error();
+    data_ = reinterpret_cast<std::byte*>(PyBytes_AsString(bytes_.ptr()));
+  }
+  void write(uint64_t offset, std::span<const std::byte> bytes) override {
+    if (data_ == nullptr) return unsized_.write(offset, bytes);
+    std::copy(bytes.begin(), bytes.end(), data_ + offset);
+  }
+  void commit() override { unsized_.commit(); }
+
+  nb::object take() {
+    const std::vector<std::byte> collected = unsized_.take();
+    return data_ != nullptr ? bytes_ : nb::bytes(collected.data(), collected.size());
+  }
+
+ private:
+  nb::object bytes_;
+  std::byte* data_ = nullptr;
+  MemorySink unsized_;
+};
+
+std::optional<DType> dtype_from(nb::handle name) {
+  return name.is_none() ? std::nullopt : std::optional(parse_dtype(text_from(name)));
+}
+
+Limits limits_from(nb::handle limits) {
+  const auto get = [&](const char* name) { return nb::cast<uint64_t>(limits.attr(name)); };
+  return {get("max_header_size"), get("max_metadata_size"), get("max_tensors"), get("max_nesting"),
+          get("max_expansion")};
+}
+
+// From a tensorferry._convert.Options.
+ConvertOptions options_from(nb::handle from) {
+  const auto flag = [&](const char* name) { return static_cast<bool>(nb::bool_(from.attr(name))); };
+  ConvertOptions options{
+      .dtype = dtype_from(from.attr("dtype")),
+      .quantize = text_from(from.attr("quantize")),
+      .pure = flag("pure"),
+      .allow_requantize = flag("allow_requantize"),
+      .to = text_from(from.attr("to")),
+      .max_shard_size = nb::cast<uint64_t>(from.attr("max_shard_size")),
+      .compress = flag("compress"),
+      .raw = flag("raw"),
+      .threads = nb::cast<unsigned>(from.attr("threads")),
+      .dry_run = flag("dry_run"),
+      .sync = flag("sync"),
+      .limits = limits_from(from.attr("limits")),
+      .on_warning = Callbacks::warn,
+  };
+  for (const nb::handle glob : from.attr("include")) options.include.push_back(text_from(glob));
+  for (const nb::handle glob : from.attr("exclude")) options.exclude.push_back(text_from(glob));
+  for (const nb::handle pair : from.attr("rename")) options.rename.push_back({text_from(pair[0]), text_from(pair[1])});
+  for (const nb::handle edit : from.attr("metadata")) options.metadata.push_back(nb::cast<MetadataEdit>(edit));
+  return options;
+}
+
+nb::tuple report_to_python(const Report& report) {
+  nb::list tensors;
+  for (const Report::Entry& entry : report.tensors) {
+    tensors.append(nb::make_tuple(to_python(entry.name), to_python(entry.shape), entry.from.name(), entry.to.name(),
+                                  entry.nbytes));
+  }
+  nb::dict files;
+  for (const Report::File& file : report.files) files[to_python(file.path)] = file.size;
+  return nb::make_tuple(report.format, tensors, files);
+}
+
+// Returns the parts of a report, and the bytes if there is no destination.
+nb::tuple run_convert(const Archive& archive, nb::handle destination, nb::handle from, nb::handle on_progress) {
+  Callbacks callbacks(on_progress);
+  ConvertOptions options = options_from(from);
+  options.on_progress = callbacks.progress();
+  BytesSink sink;
+  const std::optional<std::string> path = destination.is_none() ? std::nullopt : std::optional(text_from(destination));
+  const Report report =
+      without_gil([&] { return path ? convert(archive, *path, options) : convert(archive, sink, options); });
+  return nb::make_tuple(report_to_python(report), sink.take());
+}
+
+template <class From>
+Archive run_open(const From& from, nb::handle limits) {
+  Callbacks callbacks;
+  const OpenOptions options{limits_from(limits), Callbacks::warn, [&] { callbacks.poll(); }};
+  return without_gil([&] { return open(from, options); });
+}
+
+}  // namespace
+
+void bind_jobs(nb::module_& module) {
+  const nb::class_<MetadataEdit> edit(module, "MetadataEdit");
+  module.def("text_edit", [](nb::handle key, nb::handle text) {
+    return MetadataEdit{text_from(key), text_from(text)};
+  });
+  module.def("typed_edit", [](nb::handle key, const std::string& type, nb::handle value) {
+    return MetadataEdit{.key = text_from(key), .text = {}, .value = value_from(type, value)};
+  });
+
+  module.def(
+      "loaded_dtype",
+      [](const Tensor& tensor, nb::handle dtype) { return dtype_name(loaded_dtype(tensor, dtype_from(dtype))); },
+      "tensor"_a, "dtype"_a.none());
+  module.def("open_path", [](nb::handle path, nb::handle limits) { return run_open(text_from(path), limits); });
+  module.def("open_source",
+             [](const SourceHandle& handle, nb::handle limits) { return run_open(handle.source, limits); });
+  module.def("convert", run_convert, "archive"_a, "destination"_a.none(), "options"_a, "on_progress"_a.none());
+
+  module.def(
+      "read",
+      [](const Tensor& tensor, nb::handle dtype, unsigned threads) {
+        Callbacks callbacks;
+        const std::optional<DType> wanted = dtype_from(dtype);
+        return without_gil([&] { return read(tensor, wanted, {threads, Callbacks::warn, callbacks.progress()}); });
+      },
+      "tensor"_a, "dtype"_a.none(), "threads"_a);
+
+  module.def(
+      "load",
+      [](const Archive& archive, nb::handle dtype, unsigned threads, nb::handle on_progress) {
+        Callbacks callbacks(on_progress);
+        const std::optional<DType> wanted = dtype_from(dtype);
+        nb::dict arrays;
+        for (auto& [name, array] : without_gil([&] {
+               return load(archive, wanted, {threads, Callbacks::warn, callbacks.progress()});
+             })) {
+          arrays[to_python(name)] = std::move(array);
+        }
+        return arrays;
+      },
+      "archive"_a, "dtype"_a.none(), "threads"_a, "on_progress"_a.none());
+}
+
+}  // namespace ferry::python

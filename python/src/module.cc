@@ -1,0 +1,88 @@
+#include "bindings.h"
+
+namespace ferry::python {
+namespace {
+
+void bind_tensor(nb::module_& module) {
+  nb::class_<Tensor>(module, "Tensor")
+      .def_prop_ro("name", [](const Tensor& tensor) { return to_python(tensor.name()); })
+      .def_prop_ro("shape", [](const Tensor& tensor) { return to_python(tensor.shape()); })
+      .def_prop_ro("dtype", [](const Tensor& tensor) { return dtype_name(tensor.dtype()); })
+      .def_prop_ro("encoding", [](const Tensor& tensor) { return tensor.encoding().name(); })
+      .def_prop_ro("nbytes", &Tensor::nbytes)
+      .def("renamed", [](const Tensor& tensor, nb::handle name) { return tensor.renamed(text_from(name)); })
+      .def("reshape", &Tensor::reshape)
+      .def("slice",
+           [](const Tensor& tensor, const std::vector<std::tuple<uint64_t, uint64_t, int64_t>>& triples) {
+             std::vector<Range> ranges;
+             ranges.reserve(triples.size());
+             for (const auto& [start, count, step] : triples) ranges.push_back({start, count, step});
+             return tensor.slice(std::move(ranges));
+           })
+      .def("map", [](const Tensor& tensor) { return map(tensor); })
+      .def("map_bytes", [](const Tensor& tensor) { return map_bytes(tensor); });
+}
+
+template <class List, class Convert>
+nb::list list_of(const List& items, Convert convert_item) {
+  nb::list list;
+  for (const auto& item : items) list.append(convert_item(item));
+  return list;
+}
+
+void bind_archive(nb::module_& module) {
+  nb::class_<Archive>(module, "Archive")
+      .def(nb::init<>())
+      .def_ro("format", &Archive::format)
+      .def("__len__", [](const Archive& archive) { return archive.tensors.size(); })
+      .def("add", [](Archive& archive, const Tensor& tensor) { archive.tensors.add(tensor); })
+      .def("has",
+           [](const Archive& archive, nb::handle name) { return archive.tensors.find(text_from(name)) != nullptr; })
+      .def("at", [](const Archive& archive, nb::handle name) -> Tensor { return archive.at(text_from(name)); })
+      .def("names",
+           [](const Archive& archive) {
+             return list_of(archive.tensors, [](const Tensor& tensor) { return to_python(tensor.name()); });
+           })
+      .def("metadata",
+           [](const Archive& archive) {
+             return list_of(archive.metadata, [](const auto& entry) {
+               return nb::make_tuple(to_python(entry.first), value_to_python(entry.second));
+             });
+           })
+      .def("metadata_type",
+           [](const Archive& archive, nb::handle key) {
+             const Value* value = archive.metadata.find(text_from(key));
+             return value == nullptr ? std::nullopt : std::optional(value->type_name());
+           })
+      .def("skipped",
+           [](const Archive& archive) {
+             return list_of(archive.skipped, [](const Skipped& other) {
+               return nb::make_tuple(to_python(other.name), to_python(other.reason));
+             });
+           })
+      .def("files",
+           [](const Archive& archive) {
+             return list_of(archive.files, [](std::string_view path) { return to_python(path); });
+           })
+      .def("describe", [](const Archive& archive) { return without_gil([&] { return describe(archive); }); });
+}
+
+}  // namespace
+}  // namespace ferry::python
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  using namespace ferry;
+  using namespace ferry::python;
+  nb::set_leak_warnings(false);  // A framework may rightly hold an array until the process ends.
+  register_errors();
+  bind_tensor(module);
+  bind_archive(module);
+  bind_arrays(module);
+  bind_sources(module);
+  bind_jobs(module);
+  module.def("version", version);
+  module.def("set_simd_target", set_simd_target);
+  module.def("parse_size", parse_size);
+  module.def("format_size", format_size);
+  module.def("canonical_dtype", [](std::string_view name) { return dtype_name(parse_dtype(name)); });
+}

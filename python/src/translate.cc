@@ -1,0 +1,118 @@
+// Text, metadata values and exceptions, between C++ and Python.
+#include <system_error>
+
+#include "bindings.h"
+
+namespace ferry::python {
+namespace {
+
+template <class T>
+constexpr bool kIsVector = false;
+template <class T>
+constexpr bool kIsVector<std::vector<T>> = true;
+
+template <class T>
+nb::object item_to_python(const T& item) {
+  if constexpr (kIsVector<T>) {
+    nb::list list;
+    for (size_t i = 0; i < item.size(); ++i) list.append(item_to_python<typename T::value_type>(item[i]));
+    return list;
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    return nb::cast(item);
+  } else if constexpr (std::is_same_v<T, Value>) {
+    return value_to_python(item);
+  } else {
+    return to_python(item);
+  }
+}
+
+template <class T>
+T item_from(nb::handle item) {
+  if constexpr (kIsVector<T>) {
+    T list;
+    for (const nb::handle inner : item) list.push_back(item_from<typename T::value_type>(inner));
+    return list;
+  } else if constexpr (std::is_same_v<T, Value>) {
+    return value_from(nb::cast<std::string>(item[0]), nb::object(item[1]));
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return text_from(item);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return static_cast<T>(nb::cast<double>(item));
+  } else {
+    return nb::cast<T>(item);
+  }
+}
+
+template <size_t Index = 0>
+Value typed_value(const std::string& type, nb::handle value) {
+  if constexpr (Index == std::variant_size_v<Value::Variant>) {
+    throw std::invalid_argument(type + " is not a metadata type");
+  } else {
+    using T = std::variant_alternative_t<Index, Value::Variant>;
+    return Value(T()).type_name() == type ? Value(item_from<T>(value)) : typed_value<Index + 1>(type, value);
+  }
+}
+
+void raise(PyObject* type, const std::exception& error) { PyErr_SetObject(type, to_python(error.what()).ptr()); }
+
+void raise_own(const char* name, const std::exception& error) {
+  raise(nb::module_::import_("tensorferry._errors").attr(name).ptr(), error);
+}
+
+// OSError picks its subclass from the number.
+void raise_system(const std::system_error& error) {
+  PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), to_python(error.what())).ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
+  std::rethrow_exception(thrown);
+} catch (const TruncatedError& error) {
+  raise_own("TruncatedError", error);
+} catch (const FormatError& error) {
+  raise_own("FormatError", error);
+} catch (const UnsupportedError& error) {
+  raise_own("UnsupportedError", error);
+} catch (const LimitError& error) {
+  raise_own("LimitError", error);
+} catch (const DeviceError& error) {
+  raise_own("DeviceError", error);
+} catch (const Error& error) {
+  raise_own("Error", error);
+} catch (const std::system_error& error) {
+  raise_system(error);
+} catch (const std::out_of_range& error) {
+  raise(PyExc_KeyError, error);
+}
+
+}  // namespace
+
+// The module has a nanobind domain of its own, so this sees no other extension's exceptions.
+void register_errors() { nb::register_exception_translator(translate); }
+
+nb::str to_python(std::string_view text) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape");
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+std::string text_from(nb::handle text) {
+  if (!nb::isinstance<nb::str>(text))
+    throw nb::type_error((std::string("expected a str, not ") + Py_TYPE(text.ptr())->tp_name).c_str());
+  const auto encoded = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
+  if (!encoded.is_valid()) throw nb::python_error();
+  return {encoded.c_str(), encoded.size()};
+}
+
+nb::object value_to_python(const Value& value) {
+  return std::visit([](const auto& item) { return item_to_python(item); }, value.variant());
+}
+
+Value value_from(const std::string& type, nb::handle value) try {
+  return typed_value(type, value);
+} catch (const nb::cast_error&) {
+  throw std::invalid_argument("the value does not fit the type " + type);
+}
+
+nb::tuple to_python(const Shape& shape) { return nb::tuple(nb::cast(shape)); }
+
+}  // namespace ferry::python

@@ -1,0 +1,55 @@
+"""Moves tensors between files and runtimes: exactly, in constant memory, on all cores.
+
+import tensorferry as ferry
+
+weights = ferry.load("model.gguf", framework="torch", dtype="bf16")
+ferry.save("model.safetensors", weights)
+ferry.convert("checkpoint.pt", "checkpoint.safetensors")
+with ferry.open("model.safetensors") as file:
+    rows = file["output.weight"][:8].numpy()
+"""
+
+import os as _os
+
+from tensorferry import _core
+from tensorferry._archive import Archive, load, open
+from tensorferry._convert import ConvertedTensor, Report, convert, save
+from tensorferry._core import Array
+from tensorferry._errors import (
+    ConversionWarning,
+    DeviceError,
+    Error,
+    FormatError,
+    LimitError,
+    TruncatedError,
+    UnsupportedError,
+)
+from tensorferry._limits import Limits
+from tensorferry._tensor import Tensor
+
+__version__ = _core.version()
+__all__ = [
+    "Archive",
+    "Array",
+    "ConversionWarning",
+    "ConvertedTensor",
+    "DeviceError",
+    "Error",
+    "FormatError",
+    "LimitError",
+    "Limits",
+    "Report",
+    "Tensor",
+    "TruncatedError",
+    "UnsupportedError",
+    "convert",
+    "load",
+    "open",
+    "save",
+]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+
+if _target := _os.environ.get("TENSORFERRY_SIMD"):
+    _core.set_simd_target(_target)

@@ -1,0 +1,125 @@
+"""Opening and loading files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from tensorferry import _core, _frameworks
+from tensorferry._arguments import DTypeLike, Progress, dtype_name, progress_callback, thread_count
+from tensorferry._limits import Limits
+from tensorferry._origin import Origin, Source
+from tensorferry._tensor import Tensor
+
+
+class Archive(Mapping[str, Tensor]):
+    """The tensors of a file, by name, in file order. It may be used from any thread, after a fork, and pickled."""
+
+    def __init__(self, origin: Origin) -> None:
+        self._open: Origin | None = origin
+        self.format: str = origin.archive.format
+        """"safetensors", "gguf", "npz", "npy" or "pytorch"."""
+
+    @property
+    def _origin(self) -> Origin:
+        if (origin := self._open) is None:
+            raise ValueError("the archive is closed")
+        return origin
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """Strings, numbers, bools and lists of them."""
+        return dict(self._origin.archive.metadata())
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """What the file holds that is neither a tensor nor metadata, with the reason for each."""
+        return dict(self._origin.archive.skipped())
+
+    def describe(self) -> str:
+        """What `tensorferry inspect` prints."""
+        return self._origin.archive.describe()
+
+    def close(self) -> None:
+        """Lets go of the file. Tensors that were taken from it keep it open, and arrays do not need it."""
+        self._open = None
+
+    def __getitem__(self, name: str) -> Tensor:
+        if not isinstance(name, str):
+            raise KeyError(name)
+        return Tensor(self._origin, name)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._origin.archive.has(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401 (a KeyError searches for the nearest name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._origin.archive.names())
+
+    def __len__(self) -> int:
+        return len(self._origin.archive)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __enter__(self) -> Archive:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Archive, (self._origin,)
+
+    def __repr__(self) -> str:
+        return f"<tensorferry.Archive {self.format}, {f'{len(self)} tensors' if self._open else 'closed'}>"
+
+
+def open(src: Source, *, limits: Limits | None = None) -> Archive:
+    """Reads the headers of a file, a Hugging Face folder, a shard index or a split GGUF.
+
+    `src` is a path, the contents of a file, or a binary file object, which is read from its start. The format is told
+    from the bytes. No code in the file is ever run.
+    """
+    return Archive(Origin(src, limits or Limits()))
+
+
+def origin_of(src: Source | Archive, limits: Limits | None) -> Origin:
+    return src._origin if isinstance(src, Archive) else Origin(src, limits or Limits())
+
+
+def load(
+    src: Source | Archive,
+    framework: str = "numpy",
+    dtype: DTypeLike = None,
+    device: object = "cpu",
+    copy: bool | None = True,
+    threads: int | None = None,
+    *,
+    progress: Progress = None,
+    limits: Limits | None = None,
+) -> dict[str, Any]:
+    """Every tensor, in file order, as arrays of "numpy", "torch", "jax" or "mlx".
+
+    Quantized tensors decode to f32. `dtype` casts floating and quantized tensors, and leaves integers and bools alone.
+    With `copy=False` the arrays are views of the mapped file, or ValueError is raised if one cannot be; with
+    `copy=None` they are views where possible.
+    """
+    hand_over = _frameworks.converter(framework, device)
+    wanted = dtype_name(dtype)
+    origin = origin_of(src, limits)
+    if copy:
+        with progress_callback(progress) as on_progress:
+            arrays = _core.load(origin.archive, wanted, thread_count(threads), on_progress)
+    else:
+        arrays = {
+            name: tensor.read(_core.loaded_dtype(tensor._core, wanted), copy=copy, threads=threads)
+            for name, tensor in Archive(origin).items()
+        }
+    # Each is dropped as it goes, so that a framework that copies never holds the model twice.
+    return {name: hand_over(arrays.pop(name), name) for name in list(arrays)}

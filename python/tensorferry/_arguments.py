@@ -1,0 +1,53 @@
+"""Arguments that several functions share."""
+
+import contextlib
+import operator
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tensorferry import _core
+
+DTypeLike = Any
+"""A name such as "bf16" or "float16", or a NumPy, ml_dtypes, PyTorch, JAX or MLX dtype."""
+
+OnProgress = Callable[[int, int], object]
+Progress = bool | OnProgress | None
+"""True for a line on standard error, or a function that takes the bytes done and the total."""
+
+
+def dtype_name(dtype: DTypeLike) -> str | None:
+    if dtype is None:
+        return None
+    if type(dtype).__module__.partition(".")[0] in ("torch", "mlx"):
+        dtype = str(dtype).rpartition(".")[2]
+    elif not isinstance(dtype, str):
+        dtype = np.dtype(dtype).name
+    return _core.canonical_dtype(dtype)
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is not None and operator.index(threads) < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}")
+    return min(operator.index(threads or 0), 1 << 16)
+
+
+@contextlib.contextmanager
+def progress_callback(progress: Progress) -> Iterator[OnProgress | None]:
+    if progress is not True:
+        yield progress or None
+        return
+    start = time.monotonic()
+
+    def show(done: int, total: int) -> None:
+        rate = _core.format_size(int(done / max(time.monotonic() - start, 1e-3)))
+        line = f"{100 * done // max(total, 1):3}%  {_core.format_size(done)} of {_core.format_size(total)}  {rate}/s"
+        print(f"\r{line:40}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        print(file=sys.stderr)

@@ -1,0 +1,155 @@
+"""From our arrays to each framework's, and back. No framework is imported until it is asked for."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorferry import _core
+from tensorferry._arguments import dtype_name
+from tensorferry._errors import DeviceError, UnsupportedError, warn
+
+NumPyArray = np.ndarray[Any, Any]
+
+# The names that ml_dtypes and PyTorch share.
+_SMALL_FLOATS = {
+    "bf16": "bfloat16",
+    "f8_e4m3": "float8_e4m3fn",
+    "f8_e5m2": "float8_e5m2",
+    "f8_e4m3fnuz": "float8_e4m3fnuz",
+    "f8_e5m2fnuz": "float8_e5m2fnuz",
+    "f8_e8m0": "float8_e8m0fnu",
+}
+_NARROWED = {"f64": "f32", "i64": "i32", "u64": "u32", "c128": "c64"}
+_CPU = (1, 0)
+
+
+def _cast(array: _core.Array, dtype: str, name: str = "array") -> _core.Array:
+    return _core.read(array._as_tensor(name), dtype, 0)
+
+
+def _unpacked(array: _core.Array) -> _core.Array:
+    """Types of under a byte are packed, which only PyTorch understands."""
+    return _cast(array, "f32") if array.dtype.startswith(("f4_", "f6_")) else array
+
+
+def to_numpy(array: _core.Array) -> NumPyArray:
+    array = _unpacked(array)
+    if array.dtype not in _SMALL_FLOATS:
+        return np.asarray(memoryview(array))
+    dtype = getattr(importlib.import_module("ml_dtypes"), _SMALL_FLOATS[array.dtype])
+    return np.ndarray(array.shape, dtype, buffer=memoryview(array.as_bytes()))
+
+
+def as_numpy(array: _core.Array, dtype: Any, copy: bool | None) -> NumPyArray:
+    """NumPy's __array__ protocol."""
+    return np.array(to_numpy(array), dtype) if copy else np.asarray(to_numpy(array), dtype)
+
+
+def to_torch(array: _core.Array) -> Any:
+    torch = importlib.import_module("torch")
+    if array.dtype == "f4_e2m1" and array.shape and array.shape[-1] % 2 == 0:
+        pairs = torch.from_dlpack(array.as_bytes()).reshape(*array.shape[:-1], array.shape[-1] // 2)
+        return pairs.view(torch.float4_e2m1fn_x2)
+    if array.dtype.startswith("f8"):  # Older versions of PyTorch have the types, but not their DLPack codes.
+        return torch.from_dlpack(array.as_bytes()).reshape(array.shape).view(getattr(torch, _SMALL_FLOATS[array.dtype]))
+    return torch.from_dlpack(_unpacked(array))
+
+
+def _narrowed(array: _core.Array, name: str, reason: str) -> _core.Array:
+    """Narrows here, where an integer out of range is an error, since the frameworks would wrap it."""
+    warn(f"tensor {name!r} is narrowed from {array.dtype} to {_NARROWED[array.dtype]}, since {reason}")
+    return _cast(array, _NARROWED[array.dtype], name)
+
+
+def _to_jax(array: _core.Array, name: str) -> Any:
+    jax = importlib.import_module("jax")
+    if array.dtype in _NARROWED and not jax.config.jax_enable_x64:
+        array = _narrowed(array, name, "jax_enable_x64 is off")
+    return jax.numpy.from_dlpack(_unpacked(array))
+
+
+def _to_mlx(array: _core.Array, name: str) -> Any:
+    mlx = importlib.import_module("mlx.core")
+    if array.dtype in ("f64", "c128"):
+        array = _narrowed(array, name, "MLX computes in 32 bits")
+    elif array.dtype.startswith("f8"):
+        array = _cast(array, "bf16")  # Exact. MLX has no 8-bit floats.
+    if array.dtype == "bf16":
+        return mlx.array(to_numpy(array).view(np.uint16)).view(mlx.bfloat16)
+    return mlx.array(to_numpy(array))
+
+
+def check_cpu(device: object) -> None:
+    if device is not None and str(device).partition(":")[0] != "cpu":
+        raise DeviceError(f"tensors are read to the CPU, or through PyTorch to its devices; not to {device!r}")
+
+
+def converter(framework: str, device: object) -> Callable[[_core.Array, str], Any]:
+    """A function from an array and its name to the framework's array. Fails now if there can be none."""
+    if framework in ("torch", "pt", "pytorch"):
+        torch = importlib.import_module("torch")
+        try:
+            target = torch.empty(0, device="cpu" if device is None else device).device
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise DeviceError(f"PyTorch cannot use the device {device!r}: {error}") from error
+        return lambda array, _: to_torch(array).to(target)
+
+    check_cpu(device)
+    if framework in ("numpy", "np"):
+        return lambda array, _: to_numpy(array)
+    if framework in ("jax", "flax"):
+        importlib.import_module("jax")
+        return _to_jax
+    if framework == "mlx":
+        importlib.import_module("mlx.core")
+        return _to_mlx
+    raise ValueError(f"framework must be 'numpy', 'torch', 'jax' or 'mlx', not {framework!r}")
+
+
+def _from_numpy(name: str, array: NumPyArray) -> _core.Tensor:
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    try:
+        untyped = array.dtype == np.dtype("V2")  # What np.load makes of bf16.
+        return _core.tensor_from_buffer(name, array, "bf16" if untyped else str(dtype_name(array.dtype)))
+    except ValueError:
+        raise UnsupportedError(f"tensor {name!r} has the dtype {array.dtype}, which no format holds") from None
+
+
+def _from_dlpack(name: str, value: Any) -> _core.Tensor:
+    elsewhere = hasattr(value, "__dlpack_device__") and tuple(value.__dlpack_device__()) != _CPU
+    try:
+        capsule = value.__dlpack__(max_version=(1, 1), **({"dl_device": _CPU} if elsewhere else {}))
+    except TypeError:  # A producer from before DLPack 1.0.
+        capsule = value.__dlpack__()
+    return _core.tensor_from_capsule(name, capsule)
+
+
+def borrow(name: str, value: Any) -> _core.Tensor:
+    """A tensor that reads the memory of `value`, which is any array."""
+    if isinstance(value, _core.Array):
+        return value._as_tensor(name)
+    if isinstance(value, np.ndarray | np.generic | bool | int | float | complex):
+        return _from_numpy(name, np.asarray(value))
+
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        if value.layout != torch.strided or value.is_meta:
+            raise UnsupportedError(f"tensor {name!r} is sparse or has no data; only dense tensors can be saved")
+        value = value.dequantize() if value.is_quantized else value
+        value = value.detach().resolve_conj().resolve_neg().cpu()
+    elif type(value).__module__ == "mlx.core":  # Its memory is the CPU's too, whatever device its DLPack names.
+        mlx = sys.modules["mlx.core"]
+        if value.dtype == mlx.bfloat16:
+            return _core.tensor_from_buffer(name, np.asarray(value.view(mlx.uint16)), "bf16")
+        return _from_numpy(name, np.asarray(value))
+
+    if hasattr(value, "__dlpack__"):
+        return _from_dlpack(name, value)
+    try:
+        return _from_numpy(name, np.asarray(memoryview(value)))
+    except TypeError:
+        raise TypeError(f"tensor {name!r} is a {type(value).__name__}, not an array with DLPack or a buffer") from None

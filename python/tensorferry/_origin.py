@@ -1,0 +1,120 @@
+"""Where an archive comes from, in a form that can be pickled and opened again in another process."""
+
+import io
+import os
+import shutil
+import tempfile
+import threading
+import warnings
+import weakref
+from typing import IO, Any
+
+from tensorferry import _core
+from tensorferry._errors import ConversionWarning, Error
+from tensorferry._limits import Limits
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | io.IOBase
+"""A path, the contents of a file, or a binary file object."""
+
+
+class _SeekingReader:
+    """Reads a file object at offsets, for one thread at a time."""
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+        self.lock = threading.Lock()
+        file.seek(0, os.SEEK_END)
+        self.size: int = file.tell()
+        _readers.add(self)
+
+    def __call__(self, offset: int, size: int) -> bytes:
+        with self.lock:
+            self.file.seek(offset)
+            parts = []
+            while size > 0 and (part := self.file.read(size)):
+                parts.append(part)
+                size -= len(part)
+            return b"".join(parts)
+
+
+_readers: weakref.WeakSet[_SeekingReader] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """The thread that held a lock does not come along in a fork."""
+    for reader in _readers:
+        reader.lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
+
+def _plain_descriptor(file: Any) -> int | None:
+    """Only a plain file's descriptor has its bytes: a gzip file's, for one, has others."""
+    raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file
+    return raw.fileno() if type(raw) is io.FileIO and raw.readable() and raw.seekable() else None
+
+
+def _stamps(paths: list[str]) -> list[tuple[int, int]]:
+    return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, paths)]
+
+
+class Origin:
+    """An open archive, and the way to it."""
+
+    def __init__(self, source: Source, limits: Limits) -> None:
+        self._limits = limits
+        self._path: str | None = None
+        self._contents: Any = None
+        self.files: list[str] = []
+        self.archive = self._open(source)
+        self._stamps = _stamps(self.files)
+
+    def _open(self, source: Any) -> _core.Archive:
+        if isinstance(source, str | os.PathLike):
+            archive = _core.open_path(os.fsdecode(source), self._limits)
+            self._path, self.files = os.path.join(os.getcwd(), os.fsdecode(source)), archive.files()
+            return archive
+        if type(source) is io.BytesIO:
+            source = source.getvalue()
+        if isinstance(source, bytes | bytearray | memoryview):
+            self._contents = source
+            return _core.open_source(_core.buffer_source(source), self._limits)
+        if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+            raise TypeError(f"a source is a path, bytes or a binary file object, not {type(source).__name__}")
+        return _core.open_source(self._source_for(source), self._limits)
+
+    def _source_for(self, file: Any) -> _core.Source:
+        name = file.name if isinstance(getattr(file, "name", None), str) else "<file>"
+        if not hasattr(file, "seek") or not getattr(file, "seekable", lambda: True)():
+            stream, file = file, tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, file.close)
+            shutil.copyfileobj(stream, file)
+        descriptor = _plain_descriptor(file)
+        if descriptor is None:
+            self._contents = _SeekingReader(file)
+            return _core.callback_source(name, self._contents.size, self._contents)
+
+        file.flush()
+        if os.path.exists(name) and os.path.samestat(os.stat(name), os.fstat(descriptor)):
+            self._path = os.path.join(os.getcwd(), name)
+            self.files = [self._path]
+        else:
+            self._contents = _SeekingReader(file)
+        return _core.descriptor_source(descriptor, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A file travels as its path, and anything else as its contents."""
+        contents = self._contents
+        if self._path is None:
+            contents = contents(0, contents.size) if isinstance(contents, _SeekingReader) else bytes(contents)
+        return _reopen, (self._path or contents, self._limits, self._stamps if self._path else [])
+
+
+def _reopen(source: Source, limits: Limits, stamps: list[tuple[int, int]]) -> Origin:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConversionWarning)  # They were given when it was first opened.
+        origin = Origin(source, limits)
+    if origin._stamps != stamps:
+        raise Error(f"{source!r} has changed since the pickled handle opened it")
+    return origin

@@ -1,0 +1,155 @@
+"""Lazy tensors."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+from tensorferry import _core, _frameworks
+from tensorferry._arguments import DTypeLike, dtype_name, thread_count
+from tensorferry._frameworks import NumPyArray
+from tensorferry._origin import Origin
+
+
+def _indexed(tensor: _core.Tensor, index: Any) -> _core.Tensor:
+    """NumPy's basic indexing."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    ellipses = [i for i, part in enumerate(parts) if part is Ellipsis]
+    missing = len(tensor.shape) - sum(part is not None and part is not Ellipsis for part in parts)
+    if missing < 0 or len(ellipses) > 1:
+        raise IndexError(f"too many indices for tensor {tensor.name!r}, of shape {tensor.shape}")
+    at = ellipses[0] if ellipses else len(parts)
+    parts[at : at + 1] = [slice(None)] * missing
+
+    ranges: list[tuple[int, int, int]] = []
+    shape = []
+    for part in parts:
+        if part is None:
+            shape.append(1)
+            continue
+        size = tensor.shape[len(ranges)]
+        if isinstance(part, slice):
+            chosen = range(size)[part]
+            ranges.append((max(chosen.start, 0), len(chosen), chosen.step if len(chosen) > 1 else 1))
+            shape.append(len(chosen))
+        elif isinstance(part, bool) or not hasattr(part, "__index__") or getattr(part, "ndim", 0) != 0:
+            raise TypeError("a lazy tensor takes integers, slices, ... and None; read it first for other indexes")
+        elif -size <= operator.index(part) < size:
+            ranges.append((operator.index(part) % size, 1, 1))
+        else:
+            raise IndexError(f"index {part} is out of bounds for axis {len(ranges)}, of size {size}")
+
+    return tensor.slice(ranges).reshape(shape)
+
+
+class Tensor:
+    """A tensor in a file. Nothing is read until you ask for its values, and indexing it gives another lazy tensor.
+
+    It keeps its file open, may be used from any thread, and can be pickled.
+    """
+
+    def __init__(self, origin: Origin, name: str, indexes: tuple[Any, ...] = ()) -> None:
+        self._origin = origin
+        self._indexes = indexes
+        self._core = origin.archive.at(name)
+        for index in indexes:
+            self._core = _indexed(self._core, index)
+
+    @property
+    def name(self) -> str:
+        return self._core.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Row-major, as NumPy shows it, in every format."""
+        return self._core.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> str:
+        """The type of the values, such as "bf16". It is "f32" for a quantized tensor."""
+        return self._core.dtype
+
+    @property
+    def encoding(self) -> str:
+        """How it is stored: its dtype, or a block type such as "q4_k"."""
+        return self._core.encoding
+
+    @property
+    def nbytes(self) -> int:
+        """Its size in its encoding."""
+        return self._core.nbytes
+
+    def read(
+        self, dtype: DTypeLike = None, device: object = "cpu", copy: bool | None = True, threads: int | None = None
+    ) -> _core.Array:
+        """The values, cast to `dtype` if it is given. An integer out of range raises Error.
+
+        With `copy=False` the result is a view of the mapped file, or ValueError is raised if there can be none; with
+        `copy=None` it is a view where possible. Writing to a view never changes the file.
+        """
+        _frameworks.check_cpu(device)
+        wanted = dtype_name(dtype)
+        if not copy and wanted in (None, self.encoding) and (view := self._core.map()) is not None:
+            return view
+        if copy is not None and not copy:
+            raise ValueError(
+                f"tensor {self.name!r} ({self.encoding}) cannot be viewed without a copy: that needs plain, aligned, "
+                "contiguous elements of the wanted dtype in an uncompressed file"
+            )
+        return _core.read(self._core, wanted, thread_count(threads))
+
+    def numpy(self, dtype: DTypeLike = None, copy: bool | None = True) -> NumPyArray:
+        """As `read`, but a writable NumPy array. bf16 and fp8 have ml_dtypes' types."""
+        return _frameworks.to_numpy(self.read(dtype, copy=copy))
+
+    def torch(self, dtype: DTypeLike = None, device: object = "cpu", copy: bool | None = True) -> Any:
+        """As `read`, but a PyTorch tensor, on any of its devices."""
+        return _frameworks.converter("torch", device)(self.read(dtype, copy=copy), self.name)
+
+    def raw(self) -> _core.Array:
+        """The stored bytes, quantized blocks untouched, as a view of the mapped file, or else ValueError."""
+        view = self._core.map_bytes()
+        if view is None:
+            raise ValueError(f"tensor {self.name!r} is not stored as one run of bytes in an uncompressed file")
+        return view
+
+    def __getitem__(self, index: Any) -> Tensor:
+        """Takes integers, slices with any step, `...` and None. Reading the result reads only what it needs."""
+        return Tensor(self._origin, self.name, (*self._indexes, index))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor of no dimensions has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumPyArray:
+        return _frameworks.as_numpy(self.read(copy=copy is not False), dtype, None)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        try:
+            array = self.read(copy=copy is not False)
+        except ValueError as error:
+            raise BufferError(str(error)) from None
+        return array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (1, 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self._origin, self.name, self._indexes)
+
+    def __repr__(self) -> str:
+        return f"<tensorferry.Tensor {self.name!r} {self.encoding} {self.shape}>"

@@ -1,0 +1,16 @@
+// Memory straight from the system.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace ferry {
+
+// Uninitialized blocks of the given sizes, aligned to 64 bytes, each of which is freed by itself. The large ones lie
+// side by side in huge pages, which makes filling them several times as fast. Throws std::bad_alloc.
+std::vector<std::shared_ptr<std::byte>> allocate_blocks(std::span<const uint64_t> sizes);
+
+}  // namespace ferry

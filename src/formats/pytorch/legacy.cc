@@ -1,0 +1,85 @@
+// The pickles are a magic number, a version, facts about the system, the object, and a list of the storages' keys. Each
+// storage follows in that order, as a u64 count and its elements, little-endian.
+#include <map>
+
+#include "base/arithmetic.h"
+#include "base/limits.h"
+#include "formats/pytorch/flatten.h"
+#include "formats/pytorch/pytorch.h"
+#include "io/sources.h"
+
+namespace ferry::pytorch {
+namespace {
+
+struct Stored {
+  StorageId id;
+  std::optional<uint64_t> offset = {};  // Of its elements.
+};
+
+bool probe(std::string_view head) {
+  constexpr std::string_view kMagic = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
+  return head.starts_with('\x80') && head.substr(0, 32).find(kMagic) != std::string_view::npos;
+}
+
+// Only the object's pickle tells the size of each storage's elements.
+std::map<std::string, Stored> locate_storages(const Source& source, const pickle::Reader& pickles,
+                                              const pickle::Node& keys, uint64_t position) {
+  std::map<std::string, Stored> storages;
+  for (const pickle::Node& node : pickles.nodes()) {
+    if (const std::optional<StorageId> id = storage_id(node)) storages.emplace(id->key, Stored{*id});
+  }
+  for (const pickle::Node* key : keys.items) {
+    const auto found = storages.find(key->text);
+    if (found == storages.end() || found->second.offset)
+      fail_in(source, "the list of storages is corrupt at {}", quote(key->text));
+    const StorageId& id = found->second.id;
+    if (!id.dtype)
+      fail_in<UnsupportedError>(source, "a storage has the type {}, which tensorferry does not read", quote(id.type));
+    if (saturating_add(position, 8) <= source.size() &&
+        load<uint64_t>(read_string(source, position, 8).data()) != id.count) {
+      fail_in(source, "byte {}: storage {} does not have the {} elements that the pickle declares", position,
+              quote(id.key), id.count);
+    }
+    found->second.offset = saturating_add(position, 8);
+    position = saturating_add(*found->second.offset, id.nbytes());
+  }
+  return storages;
+}
+
+Archive open(const OpenContext& context) {
+  const Source& source = *context.source;
+  const std::string where = source.name();
+  Cursor in(source, 0, [&](uint64_t reach) { check_metadata_size(context.options.limits, where, reach); });
+  pickle::Reader pickles(context.options);
+  pickles.read(in);
+  if (const int64_t version = pickles.read(in).integer; version != 1001) {
+    fail_in<UnsupportedError>(source, "version {} of PyTorch's legacy format is unknown", version);
+  }
+  pickles.read(in);
+  const pickle::Node& root = pickles.read(in);
+  const pickle::Node& keys = pickles.read(in);
+  const std::map<std::string, Stored> storages = locate_storages(source, pickles, keys, in.position());
+
+  const auto extent = plain_extent(context.source);
+  std::optional<std::pair<uint64_t, std::string>> first_cut;
+  uint64_t whole = 0;
+  const auto find_storage = [&](const StorageId& id, const std::string& tensor) {
+    const Stored& stored = storages.at(id.key);
+    if (!stored.offset || id.nbytes() > stored.id.nbytes())
+      fail_in(source, "the storage of tensor {} is missing", quote(tensor));
+    const uint64_t end = saturating_add(*stored.offset, stored.id.nbytes());
+    if (end > source.size() && (!first_cut || end < first_cut->first)) first_cut = {end, tensor};
+    whole = std::max(whole, end);
+    return Storage{extent, *stored.offset};
+  };
+  Archive archive;
+  flatten(context, pickles, root, "", find_storage, archive);
+  if (first_cut) fail_truncated(source, "tensor " + quote(first_cut->second), first_cut->first, whole);
+  return archive;
+}
+
+}  // namespace
+
+constexpr Format kLegacy{.name = kName, .probe = probe, .open = open};
+
+}  // namespace ferry::pytorch

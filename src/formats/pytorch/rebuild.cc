@@ -1,0 +1,228 @@
+// The arguments are those of the functions in PyTorch's torch/_utils.py and torch/_tensor.py, and of NumPy's reducers.
+#include "formats/pytorch/rebuild.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "encodings/spec.h"
+#include "plan/format.h"
+#include "tensor/adjusted.h"
+
+namespace ferry::pytorch {
+namespace {
+
+using pickle::Node;
+using Kind = Node::Kind;
+
+constexpr std::string_view kRebuild = "torch._utils._rebuild_";
+constexpr std::string_view kSubclass = "torch._tensor._rebuild_from_type";
+
+// The name of a function of NumPy's, whose modules differ between versions; otherwise empty.
+std::string_view numpy_function(std::string_view global) {
+  return global.starts_with("numpy.") ? global.substr(global.rfind('.') + 1) : std::string_view();
+}
+
+std::optional<DType> dtype_named(std::string_view name) {
+  try {
+    return parse_dtype(name);
+  } catch (const std::invalid_argument&) {
+    return std::nullopt;
+  }
+}
+
+class Rebuilder {
+ public:
+  Rebuilder(const Source& source, const std::string& name, const FindStorage& find_storage)
+      : source_(source), name_(name), find_storage_(find_storage) {}
+
+  Rebuilt of(const Node& node) {
+    if (const std::optional<StorageId> id = storage_id(node)) return view(*id, id->dtype, 0, {id->view_count}, {1});
+    if (node.kind != Kind::kObject) malformed();
+    return call(node.global(), *node.arguments, node.state);
+  }
+
+ private:
+  [[noreturn]] void malformed() const {
+    fail_in(source_, "the pickle's description of tensor {} is corrupt", quote(name_));
+  }
+
+  const Node& item(const Node& sequence, size_t index) const {
+    if (index >= sequence.items.size()) malformed();
+    return *sequence.items[index];
+  }
+
+  uint64_t count(const Node& node) const {
+    if (!count_in(node)) malformed();
+    return *count_in(node);
+  }
+
+  Shape counts(const Node& node) const {
+    const Node& sequence = node.global() == "torch.Size" && node.arguments != nullptr ? item(*node.arguments, 0) : node;
+    if (!sequence.is_sequence() || sequence.items.size() > kMaxRank) malformed();
+    Shape numbers;
+    for (const Node* number : sequence.items) numbers.push_back(count(*number));
+    return numbers;
+  }
+
+  Rebuilt call(std::string_view function, const Node& arguments, const Node* state) {
+    constexpr int kMostWrappers = 16;
+    if (++calls_ > kMostWrappers) malformed();
+    if (function.starts_with(kSubclass)) return call(item(arguments, 0).global(), item(arguments, 2), nullptr);
+    if (!numpy_function(function).empty()) return numpy_array(numpy_function(function), arguments, state);
+
+    const std::string_view what = function.starts_with(kRebuild) ? function.substr(kRebuild.size()) : function;
+    if (what.starts_with("parameter") || what.starts_with("device_tensor_from_")) return of(item(arguments, 0));
+    if (what == "tensor" || what == "tensor_v2") return with_flags(dense(arguments, nullptr), arguments, 6);
+    if (what == "tensor_v3") return with_flags(dense(arguments, &item(arguments, 6)), arguments, 7);
+    if (what == "qtensor") return quantized(arguments);
+    if (what.starts_with("sparse")) return {nullptr, "a sparse tensor"};
+    if (what.starts_with("meta_tensor")) return {nullptr, "a tensor with no data"};
+    return {nullptr, fmt::format("a special kind of tensor ({})", what)};
+  }
+
+  // (storage, offset, shape, strides, ...)
+  Rebuilt dense(const Node& arguments, const Node* dtype) const {
+    const std::optional<StorageId> id = storage_id(item(arguments, 0));
+    if (!id) malformed();
+    const uint64_t offset = count(item(arguments, 1));
+    Shape shape = counts(item(arguments, 2));
+    const Shape strides = counts(item(arguments, 3));
+    if (strides.size() != shape.size()) malformed();
+    if (dtype == nullptr) return view(*id, id->dtype, offset, shape, strides);
+
+    if (dtype->global() == "torch.float4_e2m1fn_x2" && !shape.empty()) {
+      const std::optional<Location> pairs = view(*id, DType::kU8, offset, shape, strides).data->location();
+      shape.back() *= 2;
+      if (pairs) return {strided_data(shape, DType::kF4E2M1, {plain_extent(pairs->source), pairs->offset})};
+    }
+    const std::optional<DType> named = dtype_named(dtype->global());
+    if (!named || Encoding(*named).block_values() != 1) return unknown(shape, dtype->global());
+    return view(*id, named, offset, shape, strides);
+  }
+
+  Rebuilt unknown(const Shape& shape, std::string_view type) const {
+    declared_nbytes(source_, name_, shape, kUnknownEncoding);
+    return {unreadable_data(
+        shape,
+        fmt::format("{}: tensor {} has the type {}, which tensorferry does not read; leave it out with --exclude",
+                    printable(source_.name()), quote(name_), quote(type)))};
+  }
+
+  Rebuilt view(const StorageId& id, std::optional<DType> dtype, uint64_t offset, const Shape& shape,
+               const Shape& strides) const {
+    if (!dtype || !id.dtype) return unknown(shape, id.type);
+    const uint64_t width = Encoding(*dtype).block_bytes();
+    const bool empty = declared_nbytes(source_, name_, shape, *dtype) == 0;
+    const uint64_t start = empty ? 0 : saturating_mul(saturating_add(id.view_offset, offset), width);
+    const uint64_t end = saturating_add(start, saturating_mul(elements_spanned(shape, strides), width));
+    if (end > id.nbytes())
+      fail_in(source_, "tensor {} reaches byte {} of a storage that has {}", quote(name_), end, id.nbytes());
+
+    Storage storage = find_storage_(id, name_);
+    storage.offset += start;
+    storage.strides = strides;
+    return {strided_data(shape, *dtype, std::move(storage))};
+  }
+
+  // A view may owe a negation or a conjugation.
+  Rebuilt with_flags(Rebuilt tensor, const Node& arguments, size_t position) const {
+    if (position >= arguments.items.size() || tensor.data->encoding() == kUnknownEncoding) return tensor;
+    const auto flag = [&](std::string_view key) {
+      const Node* value = arguments.items[position]->find(key);
+      return value != nullptr && value->integer != 0;
+    };
+    return {sign_flipped(tensor.data, flag("neg"), flag("conj"))};
+  }
+
+  // The fifth argument is (scheme, scale, zero point), or (scheme, scales, zero points, axis).
+  Rebuilt quantized(const Node& arguments) {
+    const TensorDataPtr codes = dense(arguments, nullptr).data;
+    if (codes->encoding() == kUnknownEncoding) return {codes};
+    const Node& scheme = item(arguments, 4);
+    const bool per_channel = scheme.items.size() > 3;
+    const uint64_t axis = per_channel ? count(item(scheme, 3)) : 0;
+    if (per_channel && axis >= codes->shape().size()) malformed();
+    const uint64_t channels = per_channel ? codes->shape()[axis] : 1;
+    return {affine_view(codes, numbers(item(scheme, 1), channels), numbers(item(scheme, 2), channels), axis)};
+  }
+
+  // From a number, a list or a tensor.
+  Tensor numbers(const Node& node, uint64_t expected) {
+    if (is_tensor(node)) {
+      const TensorDataPtr data = of(node).data;
+      if (!data || element_count(data->shape()) != expected) malformed();
+      return {name_, data};
+    }
+    if (expected != 1 && node.items.size() != expected) malformed();
+    std::vector<double> values;
+    for (size_t i = 0; i < expected; ++i) {
+      const Node& number = node.is_sequence() ? item(node, i) : node;
+      if (number.kind != Kind::kFloat && number.kind != Kind::kInteger) malformed();
+      values.push_back(number.kind == Kind::kFloat ? number.real : static_cast<double>(number.integer));
+    }
+    return Tensor::from_vector(name_, {expected}, std::move(values));
+  }
+
+  Rebuilt numpy_array(std::string_view function, const Node& arguments, const Node* state) const {
+    if (function == "scalar") return numpy_values({}, item(arguments, 0), false, item(arguments, 1));
+    if (function == "_frombuffer") {
+      const std::string& order = item(arguments, 3).text;
+      if (order != "C" && order != "F") return {nullptr, "a NumPy array with its axes permuted"};
+      return numpy_values(counts(item(arguments, 2)), item(arguments, 1), order == "F", item(arguments, 0));
+    }
+    if (state == nullptr || state->items.size() != 5) return {nullptr, "a special kind of NumPy array"};
+    return numpy_values(counts(item(*state, 1)), item(*state, 2), item(*state, 3).integer != 0, item(*state, 4));
+  }
+
+  // `dtype` is a call of numpy.dtype on a code such as "f4", with the byte order in its state.
+  Rebuilt numpy_values(const Shape& shape, const Node& dtype, bool fortran_order, const Node& data) const {
+    const std::string_view code = dtype.kind == Kind::kObject && !dtype.arguments->items.empty()
+                                      ? dtype.arguments->items[0]->text
+                                      : std::string_view();
+    const auto width = parse_number<uint8_t>(code.substr(std::min<size_t>(code.size(), 1)));
+    const std::optional<DType> type = code == "b1" ? DType::kBool
+                                      : width      ? dtype_named(fmt::format("{}{}", code[0], 8 * *width))
+                                                   : std::nullopt;
+    if (!type || dtype.state == nullptr || (code[0] >= 'A' && code[0] <= 'Z'))
+      return {nullptr, "a NumPy value that is not of numbers"};
+
+    std::vector<std::byte> bytes = bytes_in(data);
+    if (declared_nbytes(source_, name_, shape, *type) != bytes.size()) malformed();
+    return {strided_data(shape, *type,
+                         {plain_extent(memory_source(std::move(bytes))), 0,
+                          fortran_order ? column_major_strides(shape) : Shape(), item(*dtype.state, 1).text == ">"})};
+  }
+
+  // Protocol 2 has no bytes, so they arrive as a call of _codecs.encode(text, "latin1").
+  std::vector<std::byte> bytes_in(const Node& node) const {
+    if (node.kind != Kind::kObject) return {bytes_of(node.text).begin(), bytes_of(node.text).end()};
+    std::vector<std::byte> bytes;
+    if (node.global() != "_codecs.encode") return bytes;  // bytes()
+    for (std::string_view text = item(*node.arguments, 0).text; !text.empty();) {
+      const CodePoint next = first_code_point(text);
+      bytes.push_back(static_cast<std::byte>(next.value));
+      text.remove_prefix(next.length);
+    }
+    return bytes;
+  }
+
+  const Source& source_;
+  const std::string& name_;
+  const FindStorage& find_storage_;
+  int calls_ = 0;
+};
+
+}  // namespace
+
+bool is_tensor(const Node& node) {
+  if (node.kind != Kind::kObject) return storage_id(node).has_value();
+  const std::string_view numpy = numpy_function(node.global());
+  return node.global().starts_with(kRebuild) || node.global().starts_with(kSubclass) || numpy == "_reconstruct" ||
+         numpy == "scalar" || numpy == "_frombuffer";
+}
+
+Rebuilt rebuild(const Node& node, const Source& source, const std::string& name, const FindStorage& find_storage) {
+  return Rebuilder(source, name, find_storage).of(node);
+}
+
+}  // namespace ferry::pytorch

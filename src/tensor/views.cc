@@ -1,0 +1,245 @@
+#include "tensor/views.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/arithmetic.h"
+#include "base/scratch.h"
+#include "encodings/transcode.h"
+#include "kernels/reorder.h"
+
+namespace ferry {
+namespace {
+
+// A view that turns each box into reads of one other tensor.
+class View : public TensorData {
+ public:
+  View(TensorDataPtr base, Shape shape, Encoding encoding)
+      : TensorData(std::move(shape), encoding), base_(std::move(base)) {}
+
+  std::unique_ptr<TensorReader> open(const ReadContext& context) const final {
+    return std::make_unique<Reader>(*this, base_->open({context.poll, context.in_order && keeps_order()}));
+  }
+  bool sequential() const final { return base_->sequential() && keeps_order(); }
+
+ protected:
+  const TensorDataPtr& base() const { return base_; }
+
+  virtual void read(TensorReader& from, const Box& box, std::span<std::byte> out) const = 0;
+  // Whether reading the view in row-major order reads the base so too.
+  virtual bool keeps_order() const { return true; }
+
+ private:
+  class Reader final : public TensorReader {
+   public:
+    Reader(const View& view, std::unique_ptr<TensorReader> base) : view_(view), base_(std::move(base)) {}
+
+    void read(const Box& box, std::span<std::byte> out) override {
+      if (!out.empty()) view_.read(*base_, box, out);
+    }
+    // A part of a tensor should not cost a read of the whole.
+    void verify(Verify effort, const Poll& poll) override {
+      if (element_count(view_.shape()) == element_count(view_.base()->shape())) base_->verify(effort, poll);
+    }
+
+   private:
+    const View& view_;
+    std::unique_ptr<TensorReader> base_;
+  };
+
+  TensorDataPtr base_;
+};
+
+Shape shape_of(const std::vector<Range>& ranges) {
+  Shape shape;
+  for (const Range& range : ranges) shape.push_back(range.count);
+  return shape;
+}
+
+bool keeps_blocks(const Range& last, uint64_t block) {
+  return block == 1 || (last.step == 1 && last.start % block == 0 && last.count % block == 0);
+}
+
+class SliceView final : public View {
+ public:
+  SliceView(const TensorDataPtr& whole, std::vector<Range> ranges, Encoding encoding)
+      : View(whole, shape_of(ranges), encoding), ranges_(std::move(ranges)) {}
+
+  Shape piece_shape(const Shape& within, uint64_t max_values) const override {
+    return base()->piece_shape(within, max_values);
+  }
+
+  std::optional<Location> location() const override {
+    std::optional<Location> whole = base()->location();
+    if (!whole || ranges_.size() != 1 || ranges_[0].step != 1 || decodes()) return std::nullopt;
+    return Location{whole->source, whole->offset + encoding().nbytes(ranges_[0].start)};
+  }
+
+ private:
+  bool decodes() const { return encoding() != base()->encoding(); }
+
+  bool keeps_order() const override {
+    return std::ranges::all_of(ranges_, [](const Range& range) { return range.step > 0; });
+  }
+
+  uint64_t position(size_t axis, uint64_t index) const {
+    return ranges_[axis].start + index * static_cast<uint64_t>(ranges_[axis].step);
+  }
+
+  // The smallest box of whole blocks of the base that holds `box`.
+  Box cover_of(const Box& box) const {
+    Box cover = box;
+    for (size_t axis = 0; axis < ranges_.size(); ++axis) {
+      const uint64_t first = position(axis, box.start[axis]);
+      const uint64_t last = position(axis, box.start[axis] + box.shape[axis] - 1);
+      const uint64_t block = axis + 1 == ranges_.size() ? base()->encoding().block_values() : 1;
+      cover.start[axis] = std::min(first, last) / block * block;
+      cover.shape[axis] = round_up(std::max(first, last) + 1, block) - cover.start[axis];
+    }
+    return cover;
+  }
+
+  void read(TensorReader& from, const Box& box, std::span<std::byte> out) const override {
+    constexpr uint64_t kMostValues = 256 << 10;
+    constexpr uint64_t kAsCheapAsOne = 1024;  // So few values cost no more to read than one does.
+    const Box cover = cover_of(box);
+    bool in_place = !decodes();
+    bool skips_much = false;
+    uint64_t stride = 1;
+    for (size_t axis = ranges_.size(); axis-- > 0; stride *= base()->shape()[axis]) {
+      if (box.shape[axis] == 1) continue;
+      in_place = in_place && ranges_[axis].step == 1;
+      skips_much = skips_much || static_cast<uint64_t>(std::abs(ranges_[axis].step) - 1) * stride > kAsCheapAsOne;
+    }
+    if (in_place) return from.read(cover, out);
+    if (skips_much || element_count(cover.shape) > kMostValues) {
+      return for_each_half(box, out, [&](const Box& half, std::span<std::byte> part) { read(from, half, part); });
+    }
+
+    const uint64_t values = element_count(cover.shape);
+    const Scratch stored(base()->encoding().nbytes(values));
+    from.read(cover, stored.bytes());
+    const Scratch decoded(decodes() ? values * sizeof(float) : 0);
+    if (decodes()) transcode(base()->encoding(), stored.bytes().data(), values, encoding(), decoded.bytes().data());
+    pick(box, cover, (decodes() ? decoded : stored).bytes().data(), out);
+  }
+
+  // Copies the elements of `box` out of those of its cover.
+  void pick(const Box& box, const Box& cover, const std::byte* in, std::span<std::byte> out) const {
+    Shape shape = box.shape;
+    std::vector<int64_t> strides(shape.size());
+    uint64_t stride = 1;
+    uint64_t first = 0;
+    for (size_t axis = shape.size(); axis-- > 0; stride *= cover.shape[axis]) {
+      first += (position(axis, box.start[axis]) - cover.start[axis]) * stride;
+      strides[axis] = shape[axis] == 1 ? 0 : static_cast<int64_t>(encoding().nbytes(stride)) * ranges_[axis].step;
+    }
+    size_t width = encoding().block_bytes();
+    if (encoding().block_values() > 1) {  // Rows of blocks move as rows of bytes.
+      shape.back() = encoding().nbytes(shape.back());
+      strides.back() = 1;
+      width = 1;
+    }
+    gather(in + encoding().nbytes(first), shape, strides, width, out.data());
+  }
+
+  std::vector<Range> ranges_;
+};
+
+class ReshapeView final : public View {
+ public:
+  ReshapeView(const TensorDataPtr& whole, Shape shape) : View(simplest(whole), std::move(shape), whole->encoding()) {}
+
+  TensorDataPtr simplified() const override { return base(); }
+  std::optional<Location> location() const override { return base()->location(); }
+
+ private:
+  // Each run of the box is a few boxes of the base.
+  void read(TensorReader& from, const Box& box, std::span<std::byte> out) const override {
+    for_each_run(shape(), box, [&](uint64_t first, uint64_t count) {
+      while (count > 0) {
+        const Box part = first_box_of_run(base()->shape(), first, count);
+        const uint64_t values = element_count(part.shape);
+        from.read(part, out.first(encoding().nbytes(values)));
+        out = out.subspan(encoding().nbytes(values));
+        first += values;
+        count -= values;
+      }
+    });
+  }
+
+  static Box first_box_of_run(const Shape& whole, uint64_t first, uint64_t count) {
+    Box box = whole_box(whole);
+    for (size_t axis = whole.size(); axis-- > 0;) {
+      box.start[axis] = first % whole[axis];
+      box.shape[axis] = std::clamp<uint64_t>(count, 1, whole[axis] - box.start[axis]);
+      count = box.shape[axis] == whole[axis] ? count / whole[axis] : 0;
+      first /= whole[axis];
+    }
+    return box;
+  }
+};
+
+class DerivedView final : public View {
+ public:
+  DerivedView(const TensorDataPtr& from, DType dtype, Derive derive)
+      : View(from, from->shape(), dtype), derive_(std::move(derive)) {}
+
+  Shape piece_shape(const Shape& within, uint64_t max_values) const override {
+    return base()->piece_shape(within, max_values);
+  }
+
+ private:
+  void read(TensorReader& from, const Box& box, std::span<std::byte> out) const override {
+    const Scratch stored(base()->encoding().nbytes(element_count(box.shape)));
+    from.read(box, stored.bytes());
+    derive_(box, stored.bytes(), out);
+  }
+
+  Derive derive_;
+};
+
+// The ranges as one range of the flattened tensor, if they are one.
+std::optional<Range> as_one_run(const Shape& shape, const std::vector<Range>& ranges) {
+  Range run{0, 1};
+  uint64_t stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0; stride *= shape[axis]) {
+    if (ranges[axis].count > 1 && (ranges[axis].step != 1 || run.count != stride)) return std::nullopt;
+    run = {run.start + ranges[axis].start * stride, run.count * ranges[axis].count};
+  }
+  return run;
+}
+
+}  // namespace
+
+TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges) {
+  if (ranges.empty()) return base;
+  for (Range& range : ranges) {
+    if (range.count <= 1) range = {range.count == 0 ? 0 : range.start, range.count, 1};
+  }
+  // A slice of whole rows stays as cheap as its base, and can be mapped.
+  const std::optional<Range> run = as_one_run(base->shape(), ranges);
+  const TensorDataPtr flat = simplest(base);
+  if (!keeps_blocks(ranges.back(), base->encoding().block_values()))
+    return std::make_shared<SliceView>(base, std::move(ranges), DType::kF32);
+  if (run && flat->shape().size() == 1) {
+    return reshape_view(std::make_shared<SliceView>(flat, std::vector{*run}, base->encoding()), shape_of(ranges));
+  }
+  return std::make_shared<SliceView>(base, std::move(ranges), base->encoding());
+}
+
+TensorDataPtr decoded_view(const TensorDataPtr& base) {
+  std::vector<Range> ranges;
+  for (const uint64_t size : base->shape()) ranges.push_back({0, size});
+  return std::make_shared<SliceView>(base, std::move(ranges), DType::kF32);
+}
+
+TensorDataPtr reshape_view(const TensorDataPtr& base, Shape shape) {
+  return shape == base->shape() ? base : std::make_shared<ReshapeView>(base, std::move(shape));
+}
+
+TensorDataPtr derived_view(const TensorDataPtr& base, DType dtype, Derive derive) {
+  return std::make_shared<DerivedView>(base, dtype, std::move(derive));
+}
+
+}  // namespace ferry

@@ -1,0 +1,24 @@
+// Lazy views of other tensors. The callers check their arguments.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "tensor/data.h"
+
+namespace ferry {
+
+// One range for each axis. If the last cuts through blocks, the view is of the decoded f32 values.
+TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges);
+
+// The f32 values of a quantized tensor, of which any box can be read.
+TensorDataPtr decoded_view(const TensorDataPtr& base);
+
+TensorDataPtr reshape_view(const TensorDataPtr& base, Shape shape);
+
+// Turns the elements of `box`, in the base's plain encoding, into the view's. Called from several threads.
+using Derive = std::function<void(const Box& box, std::span<const std::byte> in, std::span<std::byte> out)>;
+
+TensorDataPtr derived_view(const TensorDataPtr& base, DType dtype, Derive derive);
+
+}  // namespace ferry

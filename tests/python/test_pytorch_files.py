@@ -1,0 +1,145 @@
+import argparse
+import collections
+import contextlib
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorferry as ferry
+from judges.arrays import assert_identical, gaussian
+from judges.torch_files import Call, Storage, checkpoint, tensor, view, zipped
+
+W = gaussian(3, 4)
+FORMS = ["zip", "deflated", "big-endian", "legacy"]
+pytestmark = pytest.mark.filterwarnings("ignore::tensorferry.ConversionWarning")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_views_of_one_storage(form):
+    flat = gaussian(1_000_000)
+    storage = Storage(flat)
+    layouts = {
+        "whole": (0, (1000, 1000), (1000, 1)),
+        "transposed": (0, (1000, 1000), (1, 1000)),
+        "column": (7, (1000,), (1000,)),
+        "expanded": (5, (3, 4), (0, 1)),
+        "channels_last": (10, (2, 3, 4, 5), (60, 1, 15, 3)),
+        "scalar": (999_999, (), ()),
+        "empty": (1_000_000, (0, 3), (3, 1)),
+    }
+    expected = {
+        name: np.lib.stride_tricks.as_strided(flat[offset:], shape, [4 * stride for stride in strides])
+        for name, (offset, shape, strides) in layouts.items()
+    }
+    data = checkpoint({name: view(storage, *layout) for name, layout in layouts.items()}, form)
+    assert_identical(ferry.load(data), expected)
+    assert_identical(ferry.load(ferry.convert(data, to="npz", compress=True)), expected)
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("form", ["zip", "legacy"])
+def test_a_training_checkpoint(form, protocol):
+    tied = tensor(W)
+    numpy_values = {"c": W, "f": np.asfortranarray(W), "big": W.astype(">f2"), "empty": W[:0], "best": np.float64(0.5)}
+    root = {
+        "model": collections.OrderedDict(a=tied, b=tied),
+        "optimizer": {"state": {0: {"step": tensor(np.array(3))}}, "param_groups": [{"lr": 0.1, "betas": (0.9, 0.99)}]},
+        "numpy": numpy_values | {"words": np.array(["a"])},
+        "epoch": -(2**40),
+        "seed": 2**100,
+        "nothing": None,
+        "args": argparse.Namespace(lr=0.1, tags={"a"}),
+        "payload": Call("os", "mkdir", "ran"),
+        "wrapper": Call("mine", "Ema", state={"decay": 0.9, "shadow": [tied]}),
+    }
+    root["cycle"] = root
+    archive = ferry.open(checkpoint(root, form, protocol))
+    expected = {"model.a": W, "model.b": W, "optimizer.state.0.step": np.array(3), "wrapper.shadow.0": W}
+    expected |= {f"numpy.{k}": np.asarray(v, v.dtype.newbyteorder("=")) for k, v in numpy_values.items()}
+    assert_identical(ferry.load(archive), expected)
+    assert archive.format == "pytorch"
+    assert archive.metadata == {
+        "optimizer.param_groups.0.lr": 0.1,
+        "optimizer.param_groups.0.betas": [0.9, 0.99],
+        "epoch": -(2**40),
+    }
+    assert list(archive.skipped) == ["numpy.words", "seed", "args", "payload"]
+    assert not Path("ran").exists()
+
+
+def test_a_bare_tensor_and_a_list():
+    assert list(ferry.open(checkpoint(tensor(W)))) == ["tensor"]
+    assert list(ferry.open(checkpoint([tensor(W), (tensor(W),)]))) == ["0", "1.0"]
+
+
+def test_shards_in_a_folder():
+    Path("m").mkdir()
+    for name in "ab":
+        Path(f"m/{name}.bin").write_bytes(checkpoint({name: tensor(W)}))
+    Path("m/pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": {"a": "a.bin", "b": "b.bin"}}))
+    assert_identical(ferry.load("m"), {"a": W, "b": W})
+
+
+def test_a_conversion_checks_the_crc_of_a_storage_that_it_only_partly_reads():
+    values = gaussian(500_000)
+    data = bytearray(checkpoint({"corner": view(Storage(values), 0, (2,), (1,))}))
+    data[len(data) // 2] ^= 1
+    assert ferry.load(data)["corner"].tolist() == values[:2].tolist()
+    with pytest.raises(ferry.FormatError, match="CRC"):
+        ferry.convert(data, to="safetensors")
+
+
+@pytest.mark.parametrize("form", ["zip", "legacy"])
+def test_truncation_names_the_tensor(form):
+    data = checkpoint({"first": tensor(W + 1), "second": tensor(W), "third": tensor(W + 2)}, form)
+    end = data.index(W.tobytes()) + W.nbytes
+    with pytest.raises(ferry.TruncatedError, match=f'"second" needs the first {end} bytes.* only {end - 1} '):
+        ferry.open(data[: end - 1])
+    for size in range(32, len(data)):
+        with pytest.raises(ferry.TruncatedError):
+            ferry.open(data[:size])
+
+
+def laughs(leaf):
+    for _ in range(60):
+        leaf = [leaf, leaf]
+    return leaf
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "words"),
+    [
+        (lambda: checkpoint(view(Storage(W), 1, (12,), (1,))), ferry.FormatError, "reaches byte 52"),
+        (lambda: checkpoint(view(Storage(W), 0, (2,), (-1,))), ferry.FormatError, "corrupt"),
+        (lambda: checkpoint(view(Storage(W), 0, (4,), (2**62,))), ferry.FormatError, "reaches"),
+        (lambda: checkpoint({"a.b": tensor(W), "a": {"b": tensor(W)}}), ferry.FormatError, "two tensors"),
+        (lambda: checkpoint(tensor(W)).replace(b"data/0", b"data/9"), ferry.FormatError, "missing"),
+        (lambda: checkpoint(view(Storage(W), 0, (2**20, 2**20), (0, 0))), ferry.LimitError, "expansion"),
+        (lambda: checkpoint(laughs(tensor(W))), ferry.LimitError, "references"),
+        (lambda: zipped({"data.pkl": b"]" * 100_000 + b"a" * 99_999 + b"."}), ferry.LimitError, "nesting"),
+        (lambda: zipped({"data.pkl": b"\x80\x02h\x05."}), ferry.FormatError, "never made"),
+    ],
+)
+def test_a_bad_checkpoint_is_explained(make, error, words):
+    with pytest.raises(error, match=words):
+        ferry.open(make())
+
+
+def test_repeated_references_with_no_tensor_cost_nothing():
+    assert list(ferry.open(checkpoint({"junk": laughs({}), "w": tensor(W)}))) == ["w"]
+
+
+def test_any_damage_to_the_pickle_gives_tensors_or_our_own_error():
+    module = Call("m", "M", state={"_parameters": {"w": tensor(W)}, "_buffers": {}, "_modules": {}})
+    data = checkpoint({"m": module, "n": W[0], "s": np.int8(1), "x": [1.5, "a"]}, "legacy")
+    generator, loaded = random.Random(1), 0
+    for _ in range(20_000):
+        damaged = bytearray(data)
+        for _ in range(generator.randint(1, 3)):
+            damaged[generator.randrange(len(data))] = generator.choice(data)
+        with contextlib.suppress(ferry.Error):
+            loaded += len(ferry.load(damaged)) > 0
+    assert 0 < loaded < 20_000
