@@ -67,7 +67,7 @@ def awkward_tensors():
         "parameter": nn.Parameter(base[2]),
         "attributed": attributed,
         "conjugate": z.conj(),
-        "negated": z.conj().imag,
+        "negated": z.clone().conj().imag,
     }
 
 
