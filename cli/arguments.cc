@@ -80,7 +80,7 @@ void add_limits(CLI::App& command, Limits& limits) {
         ->group("Limits");
   };
   add("--max-header-size", true, "A JSON or NPY header, or a zip directory", limits.max_header_size);
-  add("--max-metadata-size", true, "A GGUF's metadata", limits.max_metadata_size);
+  add("--max-metadata-size", true, "A GGUF's metadata, or a pickle", limits.max_metadata_size);
   add("--max-tensors", false, "The number of tensors", limits.max_tensors);
   add("--max-nesting", false, "The depth of nested values", limits.max_nesting);
   add("--max-expansion", false, "Output over stored size, for output above 4 GiB", limits.max_expansion);
@@ -132,7 +132,7 @@ void add_convert(CLI::App& app, Convert& convert) {
 }  // namespace
 
 Command parse_arguments(int argc, const char* const* argv) {
-  CLI::App app("Moves tensors between safetensors, NumPy and GGUF files: exactly, in constant memory.", "tensorferry");
+  CLI::App app("Moves tensors between safetensors, NumPy, PyTorch and GGUF files: exactly, in constant memory.", "tensorferry");
   app.get_formatter()->column_width(32);
   app.set_version_flag("--version", [] { return fmt::format("tensorferry {} ({})\n", version(), simd_target()); });
   app.require_subcommand(0, 1);
