@@ -132,7 +132,8 @@ void add_convert(CLI::App& app, Convert& convert) {
 }  // namespace
 
 Command parse_arguments(int argc, const char* const* argv) {
-  CLI::App app("Moves tensors between safetensors, NumPy, PyTorch and GGUF files: exactly, in constant memory.", "tensorferry");
+  CLI::App app("Moves tensors between safetensors, NumPy, PyTorch and GGUF files: exactly, in constant memory.",
+               "tensorferry");
   app.get_formatter()->column_width(32);
   app.set_version_flag("--version", [] { return fmt::format("tensorferry {} ({})\n", version(), simd_target()); });
   app.require_subcommand(0, 1);

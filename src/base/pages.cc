@@ -20,15 +20,18 @@ std::vector<std::shared_ptr<std::byte>> allocate_blocks(std::span<const uint64_t
   for (const uint64_t size : sizes) total = saturating_add(total, pages_for(size));
   Pages pages = total < kHugePage ? Pages() : Pages::allocate(total, kHugePage);
 
-  std::vector<std::shared_ptr<std::byte>> blocks;
-  blocks.reserve(sizes.size());
-  for (const uint64_t size : sizes) {
-    if (pages_for(size) == 0 || total < kHugePage) {
-      blocks.emplace_back(static_cast<std::byte*>(::operator new(size, kAlignment)),
-                          [](std::byte* data) { ::operator delete(data, kAlignment); });
-    } else {
-      const auto own = std::make_shared<Pages>(pages.take_front(pages_for(size)));
-      blocks.emplace_back(own, own->data());
+  // Neighbours in the list are filled at the same time by different threads, which should not meet in one huge page.
+  constexpr size_t kSpread = 16;
+  std::vector<std::shared_ptr<std::byte>> blocks(sizes.size());
+  for (size_t first = 0; first < kSpread; ++first) {
+    for (size_t i = first; i < sizes.size(); i += kSpread) {
+      if (pages_for(sizes[i]) == 0 || total < kHugePage) {
+        blocks[i].reset(static_cast<std::byte*>(::operator new(sizes[i], kAlignment)),
+                        [](std::byte* data) { ::operator delete(data, kAlignment); });
+      } else {
+        const auto own = std::make_shared<Pages>(pages.take_front(pages_for(sizes[i])));
+        blocks[i] = {own, own->data()};
+      }
     }
   }
   return blocks;

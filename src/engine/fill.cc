@@ -27,12 +27,15 @@ struct Stopped {};
 
 // A tensor on its way.
 struct Task {
-  Task(size_t position, const OutputTensor& output, Pass::Order order)
-      : index(position), pass(output.source, output.encoding, order), pieces(pass.pieces()), unfinished(pieces) {}
+  // `offset` is where it goes in the file, or empty if the pieces are appended in order.
+  Task(size_t position, const OutputTensor& output, std::optional<uint64_t> offset)
+      : index(position), pass(output.source, output.encoding, offset ? Pass::Order::kAny : Pass::Order::kRowMajor) {
+    if (offset) pass.align_to(*offset);
+    unfinished = pass.pieces();
+  }
 
   const size_t index;
   Pass pass;
-  const uint64_t pieces;
   std::atomic<uint64_t> unfinished;
   std::atomic<uint32_t> crc = 0;
   // Guarded by the job's mutex.
@@ -43,6 +46,7 @@ struct Task {
 struct Claim {
   std::shared_ptr<Task> task;
   uint64_t piece;
+  uint64_t count;
   uint64_t turn;  // Its place among all the pieces of the file.
 };
 
@@ -68,7 +72,9 @@ class Job {
  private:
   void work() {
     try {
-      while (const std::optional<Claim> claim = next_claim()) process(*claim);
+      while (std::optional<Claim> claim = next_claim()) {
+        for (; claim->count > 0; --claim->count, ++claim->piece) process(*claim);
+      }
     } catch (const Stopped&) {
       return;
     } catch (...) {
@@ -94,19 +100,28 @@ class Job {
     lock.lock();
   }
 
+  // Threads that first touch the same huge page at once each clear a page of their own, so they are kept apart.
+  uint64_t pieces_per_claim(const Task& task) const {
+    constexpr uint64_t kSeveralHugePages = 16;
+    return options_.memory && !task.pass.sequential()
+               ? std::min(kSeveralHugePages, task.pass.pieces() - task.next_piece)
+               : 1;
+  }
+
   std::optional<Claim> next_claim() {
     poll();
     std::unique_lock lock(mutex_);
     while (true) {
       if (const auto free = std::ranges::find(open_, false, &Task::held); free != open_.end()) {
-        Claim claim{*free, (*free)->next_piece++, claimed_++};
+        Claim claim{*free, (*free)->next_piece, pieces_per_claim(**free), claimed_++};
+        claim.task->next_piece += claim.count;
         claim.task->held = claim.piece == 0 || claim.task->pass.sequential();
-        if (claim.task->next_piece == claim.task->pieces) open_.erase(free);
+        if (claim.task->next_piece == claim.task->pass.pieces()) open_.erase(free);
         return claim;
       }
       if (next_tensor_ < placed_.size() && (open_.empty() || !layout_.compress)) {
-        const Pass::Order order = layout_.compress ? Pass::Order::kRowMajor : Pass::Order::kAny;
-        open_.push_back(std::make_shared<Task>(next_tensor_, layout_.tensors[next_tensor_], order));
+        const auto offset = layout_.compress ? std::nullopt : std::optional(placed_[next_tensor_].offset);
+        open_.push_back(std::make_shared<Task>(next_tensor_, layout_.tensors[next_tensor_], offset));
         ++next_tensor_;
       } else if (open_.empty()) {
         return std::nullopt;

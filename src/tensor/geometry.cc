@@ -44,19 +44,25 @@ bool is_one_run(const Shape& whole, const Shape& part) {
   return true;
 }
 
-PieceGrid::PieceGrid(Box box, Shape piece) : box_(std::move(box)), piece_(std::move(piece)) {
-  for (size_t axis = 0; axis < piece_.size(); ++axis) count_ *= ceil_div(box_.shape[axis], piece_[axis]);
+PieceGrid::PieceGrid(Box box, Shape piece, uint64_t shortfall)
+    : box_(std::move(box)), piece_(std::move(piece)), shortfall_(shortfall) {
+  for (size_t axis = 0; axis < piece_.size(); ++axis) count_ *= count_along(axis);
   count_ = std::max<uint64_t>(count_, 1);
+}
+
+uint64_t PieceGrid::count_along(size_t axis) const {
+  return ceil_div(box_.shape[axis] + shortfall_along(axis), piece_[axis]);
 }
 
 Box PieceGrid::operator[](uint64_t index) const {
   Box piece = box_;
   if (count_ == 1) return piece;
   for (size_t axis = piece_.size(); axis-- > 0;) {
-    const uint64_t along = ceil_div(box_.shape[axis], piece_[axis]);
-    const uint64_t start = index % along * piece_[axis];
+    const uint64_t along = count_along(axis);
+    const uint64_t end = (index % along + 1) * piece_[axis] - shortfall_along(axis);
+    const uint64_t start = end - std::min(end, piece_[axis]);
     piece.start[axis] += start;
-    piece.shape[axis] = std::min(piece_[axis], box_.shape[axis] - start);
+    piece.shape[axis] = std::min(end, box_.shape[axis]) - start;
     index /= along;
   }
   return piece;

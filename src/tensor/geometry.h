@@ -31,7 +31,8 @@ bool is_one_run(const Shape& whole, const Shape& part);
 // A box cut into equal pieces (less at the far edges), which are numbered in row-major order.
 class PieceGrid {
  public:
-  PieceGrid(Box box, Shape piece);
+  // The first piece along the last axis is `shortfall` elements shorter than the others.
+  PieceGrid(Box box, Shape piece, uint64_t shortfall = 0);
 
   const Box& box() const { return box_; }
   // At least 1: an empty box is one empty piece.
@@ -39,8 +40,12 @@ class PieceGrid {
   Box operator[](uint64_t index) const;
 
  private:
+  uint64_t shortfall_along(size_t axis) const { return axis + 1 == piece_.size() ? shortfall_ : 0; }
+  uint64_t count_along(size_t axis) const;
+
   Box box_;
   Shape piece_;
+  uint64_t shortfall_;
   uint64_t count_ = 1;
 };
 

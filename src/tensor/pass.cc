@@ -83,6 +83,14 @@ void Pass::cut(const Box& box) {
   grid_.emplace(box, std::move(piece));
 }
 
+void Pass::align_to(uint64_t offset) {
+  if (grid_->box().shape.size() != 1 || pieces() == 1) return;
+  const Shape piece = (*grid_)[0].shape;
+  const uint64_t block = common_block(data_->encoding(), target_);
+  const uint64_t past = offset % target_.nbytes(piece[0]);
+  if (past % target_.nbytes(block) == 0) grid_ = PieceGrid(grid_->box(), piece, past / target_.nbytes(block) * block);
+}
+
 void Pass::open(const Poll& poll) {
   if (reorders_) reorder(poll);
   reader_ = data_->open({poll});

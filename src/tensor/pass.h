@@ -39,6 +39,10 @@ class Pass {
   Pass(const Tensor& tensor, Encoding target, Order order);
   Pass(const Tensor& tensor, Encoding target, const Box& box);
 
+  // Moves the borders of the pieces, where blocks allow, to round offsets of a file in which the output starts at
+  // `offset`. The system then caches each piece as one unit, which makes writing it faster.
+  void align_to(uint64_t offset);
+
   uint64_t pieces() const { return grid_->count(); }
   bool sequential() const { return data_->sequential(); }
 
