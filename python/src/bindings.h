@@ -10,6 +10,8 @@
 #include <nanobind/stl/vector.h>
 #include <tensorferry/tensorferry.h>
 
+#include "gil.h"
+
 namespace ferry::python {
 
 namespace nb = nanobind;
@@ -38,7 +40,7 @@ nb::tuple to_python(const Shape& shape);
 // Runs `work` with the GIL released.
 template <class Work>
 auto without_gil(Work work) {
-  const nb::gil_scoped_release release;
+  const WithoutGil released;
   return work();
 }
 
@@ -46,8 +48,8 @@ auto without_gil(Work work) {
 template <class T, class... Args>
 std::shared_ptr<T> make_shared_with_gil(Args&&... args) {
   return {new T(std::forward<Args>(args)...), [](T* owned) {
-            if (!nb::is_alive()) return;  // Python has gone, and taken the object with it.
-            const nb::gil_scoped_acquire acquire;
+            if (Py_IsInitialized() == 0) return;  // Python is ending, and takes the object with it.
+            const WithGil gil;
             delete owned;
           }};
 }

@@ -15,14 +15,14 @@ class Callbacks {
   explicit Callbacks(nb::handle on_progress = nb::none()) : on_progress_(on_progress) {}
 
   static void warn(const std::string& message) {
-    const nb::gil_scoped_acquire acquire;
+    const WithGil gil;
     nb::module_::import_("tensorferry._errors").attr("warn")(to_python(message));
   }
 
   // Taking the GIL can mean a wait for another thread, so a brief job never does.
   void poll() {
     if (Clock::now() < next_poll_) return;
-    const nb::gil_scoped_acquire acquire;
+    const WithGil gil;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     next_poll_ = Clock::now() + kInterval;
   }
@@ -31,7 +31,7 @@ class Callbacks {
     return [this](const Progress& now) {
       poll();
       if (on_progress_.is_none()) return;
-      const nb::gil_scoped_acquire acquire;
+      const WithGil gil;
       on_progress_(now.done, now.total);
     };
   }
@@ -46,7 +46,7 @@ class Callbacks {
 class BytesSink final : public Sink {
  public:
   void reserve(uint64_t size) override {
-    const nb::gil_scoped_acquire acquire;
+    const WithGil gil;
     bytes_ = nb::steal(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
     if (!bytes_.is_valid()) throw nb::python_error();
     data_ = reinterpret_cast<std::byte*>(PyBytes_AsString(bytes_.ptr()));

@@ -74,6 +74,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace ferry;
   using namespace ferry::python;
   nb::set_leak_warnings(false);  // A framework may rightly hold an array until the process ends.
+  watch_for_exit();
   register_errors();
   bind_tensor(module);
   bind_archive(module);

@@ -14,7 +14,7 @@ class CallbackSource final : public Source {
   uint64_t size() const override { return size_; }
 
   void read(uint64_t offset, std::span<std::byte> out) const override {
-    const nb::gil_scoped_acquire acquire;
+    const WithGil gil;
     const Buffer bytes(read_(offset, out.size()), PyBUF_SIMPLE);
     if (static_cast<size_t>(bytes.view().len) != out.size()) {
       throw TruncatedError(printable(name_) + ": truncated while it was being read: it had " + std::to_string(size_) +

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
 from tensorferry import _core, _frameworks
-from tensorferry._arguments import DTypeLike, Progress, dtype_name, progress_callback, thread_count
+from tensorferry._arguments import DTypeLike, Globs, Progress, as_list, dtype_name, progress_callback, thread_count
 from tensorferry._limits import Limits
 from tensorferry._origin import Origin, Source
 from tensorferry._tensor import Tensor
+
+_WORTH_A_MAPPING = 1 << 16  # A process may have only so many.
 
 
 class Archive(Mapping[str, Tensor]):
@@ -93,6 +96,18 @@ def origin_of(src: Source | Archive, limits: Limits | None) -> Origin:
     return src._origin if isinstance(src, Archive) else Origin(src, limits or Limits())
 
 
+def _selected(archive: _core.Archive, include: list[str], exclude: list[str]) -> _core.Archive:
+    if not include and not exclude:
+        return archive
+    chosen = _core.Archive()
+    for name in archive.names():
+        if any(fnmatchcase(name, glob) for glob in include or ["*"]) and not any(
+            fnmatchcase(name, glob) for glob in exclude
+        ):
+            chosen.add(archive.at(name))
+    return chosen
+
+
 def load(
     src: Source | Archive,
     framework: str = "numpy",
@@ -101,6 +116,8 @@ def load(
     copy: bool | None = True,
     threads: int | None = None,
     *,
+    include: Globs = None,
+    exclude: Globs = None,
     progress: Progress = None,
     limits: Limits | None = None,
 ) -> dict[str, Any]:
@@ -108,18 +125,20 @@ def load(
 
     Quantized tensors decode to f32. `dtype` casts floating and quantized tensors, and leaves integers and bools alone.
     With `copy=False` the arrays are views of the mapped file, or ValueError is raised if one cannot be; with
-    `copy=None` they are views where possible.
+    `copy=None` the large ones are views where possible. `include` and `exclude` are globs over whole names.
     """
     hand_over = _frameworks.converter(framework, device)
     wanted = dtype_name(dtype)
     origin = origin_of(src, limits)
+    archive = _selected(origin.archive, as_list(include), as_list(exclude))
     if copy:
         with progress_callback(progress) as on_progress:
-            arrays = _core.load(origin.archive, wanted, thread_count(threads), on_progress)
+            arrays = _core.load(archive, wanted, thread_count(threads), on_progress)
     else:
-        arrays = {
-            name: tensor.read(_core.loaded_dtype(tensor._core, wanted), copy=copy, threads=threads)
-            for name, tensor in Archive(origin).items()
-        }
+        arrays = {}
+        for name in archive.names():
+            tensor = Tensor(origin, name)
+            small = copy is None and tensor.nbytes < _WORTH_A_MAPPING
+            arrays[name] = tensor.read(_core.loaded_dtype(tensor._core, wanted), copy=small or copy, threads=threads)
     # Each is dropped as it goes, so that a framework that copies never holds the model twice.
     return {name: hand_over(arrays.pop(name), name) for name in list(arrays)}

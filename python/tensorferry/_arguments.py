@@ -4,7 +4,7 @@ import contextlib
 import operator
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tensorferry import _core
 DTypeLike = Any
 """A name such as "bf16" or "float16", or a NumPy, ml_dtypes, PyTorch, JAX or MLX dtype."""
 
+Globs = str | Iterable[str] | None
 OnProgress = Callable[[int, int], object]
 Progress = bool | OnProgress | None
 """True for a line on standard error, or a function that takes the bytes done and the total."""
@@ -27,6 +28,10 @@ def dtype_name(dtype: DTypeLike) -> str | None:
     elif not isinstance(dtype, str):
         dtype = np.dtype(dtype).name
     return _core.canonical_dtype(dtype)
+
+
+def as_list(items: Any) -> list[Any]:
+    return [items] if isinstance(items, str) else list(items or ())
 
 
 def thread_count(threads: int | None) -> int:

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple, overload
 
 from tensorferry import _core, _frameworks, _metadata
 from tensorferry._archive import Archive, origin_of
-from tensorferry._arguments import DTypeLike, Progress, dtype_name, progress_callback, thread_count
+from tensorferry._arguments import DTypeLike, Globs, Progress, as_list, dtype_name, progress_callback, thread_count
 from tensorferry._limits import Limits
 from tensorferry._origin import Source
 from tensorferry._tensor import Tensor
 
 Path = str | os.PathLike[str]
-Globs = str | Iterable[str] | None
 
 
 class ConvertedTensor(NamedTuple):
@@ -67,16 +66,12 @@ class Options:
     ) -> None:
         self.dtype, self.quantize, self.to = dtype_name(dtype), quantize or "", to or ""
         self.pure, self.allow_requantize, self.compress, self.raw = pure, allow_requantize, compress, raw
-        self.include, self.exclude = _as_list(include), _as_list(exclude)
-        self.rename = [_as_pair(pair) for pair in (rename.items() if isinstance(rename, Mapping) else _as_list(rename))]
+        self.include, self.exclude = as_list(include), as_list(exclude)
+        self.rename = [_as_pair(pair) for pair in (rename.items() if isinstance(rename, Mapping) else as_list(rename))]
         self.metadata = [_metadata.edit_for(k, v, archive.metadata_type(k)) for k, v in (metadata or {}).items()]
         self.max_shard_size = 0 if max_shard_size is None else _core.parse_size(str(max_shard_size))
         self.threads, self.dry_run, self.sync = thread_count(threads), dry_run, sync
         self.progress, self.limits = None if quiet else progress, limits or Limits()
-
-
-def _as_list(items: Any) -> list[Any]:
-    return [items] if isinstance(items, str) else list(items or ())
 
 
 def _as_pair(rename: Any) -> tuple[str, str]:

@@ -1,12 +1,15 @@
 """Where an archive comes from, in a form that can be pickled and opened again in another process."""
 
+import contextlib
 import io
+import mmap
 import os
 import shutil
 import tempfile
 import threading
 import warnings
 import weakref
+from pathlib import Path
 from typing import IO, Any
 
 from tensorferry import _core
@@ -21,36 +24,56 @@ class _SeekingReader:
     """Reads a file object at offsets, for one thread at a time."""
 
     def __init__(self, file: Any) -> None:
-        self.file = file
-        self.lock = threading.Lock()
+        self._file = file
+        self._lock = threading.Lock()
+        self._process: int | None = None if isinstance(file, io.BytesIO) else os.getpid()
+        self._copy: IO[bytes] | None = None
         file.seek(0, os.SEEK_END)
         self.size: int = file.tell()
         _readers.add(self)
 
     def __call__(self, offset: int, size: int) -> bytes:
-        with self.lock:
-            self.file.seek(offset)
+        if self._copy:
+            return os.pread(self._copy.fileno(), size, offset)
+        if self._process not in (None, os.getpid()):
+            raise Error("this file object could not be carried across a fork; open it again in this process")
+        with self._lock:
+            self._file.seek(offset)
             parts = []
-            while size > 0 and (part := self.file.read(size)):
+            while size > 0 and (part := self._file.read(size)):
                 parts.append(part)
                 size -= len(part)
             return b"".join(parts)
 
+    def before_fork(self) -> None:
+        """Processes would share the position of whatever is under the object, so they read a copy of it instead."""
+        if self._process is not None and not self._copy:
+            with contextlib.suppress(OSError, ValueError), self._lock:
+                self._file.seek(0)
+                self._copy = _spooled(self._file, self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()  # The thread that held it did not come along.
+
+
+def _spooled(stream: Any, owner: object) -> IO[bytes]:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    weakref.finalize(owner, file.close)
+    shutil.copyfileobj(stream, file)
+    file.flush()
+    return file
+
 
 _readers: weakref.WeakSet[_SeekingReader] = weakref.WeakSet()
-
-
-def _renew_locks() -> None:
-    """The thread that held a lock does not come along in a fork."""
-    for reader in _readers:
-        reader.lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_renew_locks)
+os.register_at_fork(
+    before=lambda: list(map(_SeekingReader.before_fork, list(_readers))),
+    after_in_child=lambda: list(map(_SeekingReader.after_fork, list(_readers))),
+)
 
 
 def _plain_descriptor(file: Any) -> int | None:
     """Only a plain file's descriptor has its bytes: a gzip file's, for one, has others."""
+    file = file.file if isinstance(file, tempfile._TemporaryFileWrapper) else file
     raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file
     return raw.fileno() if type(raw) is io.FileIO and raw.readable() and raw.seekable() else None
 
@@ -73,7 +96,7 @@ class Origin:
     def _open(self, source: Any) -> _core.Archive:
         if isinstance(source, str | os.PathLike):
             archive = _core.open_path(os.fsdecode(source), self._limits)
-            self._path, self.files = os.path.join(os.getcwd(), os.fsdecode(source)), archive.files()
+            self._path, self.files = str(Path(os.fsdecode(source)).absolute()), archive.files()
             return archive
         if type(source) is io.BytesIO:
             source = source.getvalue()
@@ -87,9 +110,7 @@ class Origin:
     def _source_for(self, file: Any) -> _core.Source:
         name = file.name if isinstance(getattr(file, "name", None), str) else "<file>"
         if not hasattr(file, "seek") or not getattr(file, "seekable", lambda: True)():
-            stream, file = file, tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, file.close)
-            shutil.copyfileobj(stream, file)
+            file = _spooled(file, self)
         descriptor = _plain_descriptor(file)
         if descriptor is None:
             self._contents = _SeekingReader(file)
@@ -97,17 +118,23 @@ class Origin:
 
         file.flush()
         if os.path.exists(name) and os.path.samestat(os.stat(name), os.fstat(descriptor)):
-            self._path = os.path.join(os.getcwd(), name)
+            self._path = str(Path(name).absolute())
             self.files = [self._path]
         else:
-            self._contents = _SeekingReader(file)
+            self._contents = io.FileIO(os.dup(descriptor))
+            weakref.finalize(self, self._contents.close)
         return _core.descriptor_source(descriptor, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A file travels as its path, and anything else as its contents."""
         contents = self._contents
-        if self._path is None:
-            contents = contents(0, contents.size) if isinstance(contents, _SeekingReader) else bytes(contents)
+        if isinstance(contents, _SeekingReader):
+            contents = contents(0, contents.size)
+        elif isinstance(contents, io.FileIO):
+            with mmap.mmap(contents.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+                contents = mapped[:]
+        elif contents is not None:
+            contents = bytes(contents)
         return _reopen, (self._path or contents, self._limits, self._stamps if self._path else [])
 
 

@@ -15,6 +15,7 @@ namespace ferry::zip {
 namespace {
 
 constexpr uint64_t kStepBytes = 256 << 10;
+constexpr uint64_t kWorthTracking = 256;  // Shorter ranges cost less to read again.
 
 // A member, and what its readers have learned of it.
 struct SharedMember {
@@ -65,6 +66,7 @@ class StoredReader final : public MemberReader {
     archive().read(member().data_offset + offset, out);
     if (out.empty() || !needs_crc()) return;
     count_read(out.size());
+    if (out.size() < kWorthTracking) return;
     const uint32_t share = share_of(offset, out);
     const std::lock_guard lock(mutex_);
     if (cover(offset, offset + out.size())) crc_ ^= share;

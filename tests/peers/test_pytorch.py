@@ -102,6 +102,8 @@ def test_fp4_pairs():
     pairs = {"w": torch.arange(6, dtype=torch.uint8).reshape(2, 3).view(torch.float4_e2m1fn_x2)}
     assert_same(reloaded(pairs), pairs)
     assert ferry.save(None, pairs) == ferry.convert("saved.pt", to="safetensors") == safetensors.torch.save(pairs)
+    with pytest.raises(ferry.FormatError, match="CRC"):
+        ferry.convert(Path("saved.pt").read_bytes().replace(bytes(range(6)), b"damage"), to="safetensors")
 
 
 @pytest.mark.parametrize("form", FORMS)

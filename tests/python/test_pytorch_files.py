@@ -143,3 +143,31 @@ def test_any_damage_to_the_pickle_gives_tensors_or_our_own_error():
         with contextlib.suppress(ferry.Error):
             loaded += len(ferry.load(damaged)) > 0
     assert 0 < loaded < 20_000
+
+
+class Attributed(dict):
+    pass
+
+
+def test_no_tensor_in_an_object_is_lost():
+    shared = Call("m", "Data", state={"a": tensor(W)})
+    attributed = Attributed(w=tensor(W), epoch=3)
+    attributed.w, attributed.ema = attributed["w"], tensor(W)
+    parameter = Call("torch._utils", "_rebuild_parameter_with_state", tensor(W), True, {}, {"scale": tensor(W)})
+    ring = [Call("m", "Node", state={"t": tensor(W)}) for _ in range(30)]
+    for node in ring:
+        node.state["all"] = ring
+    permuted = gaussian(2, 3, 4).transpose(1, 2, 0)
+    root = {"best": shared, "last": shared, "d": attributed, "p": parameter, (1, "x"): permuted, "ring": ring}
+    archive = ferry.open(checkpoint(root, protocol=5))
+    names = ["best.a", "last.a", "d.w", "d.ema", "p", *[f"ring.{i}.t" for i in range(30)]]
+    assert_identical(ferry.load(archive), {**dict.fromkeys(names, W), "1,x": permuted})
+    assert (archive.metadata, list(archive.skipped)) == ({"d.epoch": 3}, ["p.*"])
+
+
+def test_values_that_many_tensors_share_count_against_the_limit():
+    codes, scales = Storage(np.zeros(2000, "i8")), [1.0] * 2000
+    arguments = (codes, 0, (2000,), (1,), (None, scales, scales, 0), False, {})
+    data = checkpoint([Call("torch._utils", "_rebuild_qtensor", *arguments) for _ in range(100)])
+    with pytest.raises(ferry.LimitError):
+        ferry.open(data, limits=ferry.Limits(max_metadata_size=1_000_000))

@@ -258,3 +258,41 @@ def test_load_needs_only_the_size_of_its_result():
 def test_importing_brings_in_no_framework():
     code = "import sys, tensorferry.compat.safetensors.torch; print({'torch', 'jax', 'mlx'} & set(sys.modules))"
     assert run_python(code) == "set()"
+
+
+def test_forked_readers_of_a_file_object_do_not_share_its_position(file):
+    with zipfile.ZipFile("in.zip", "w") as archive:
+        archive.write(PATH)
+    with zipfile.ZipFile("in.zip") as archive, archive.open(PATH.name) as member:
+        tensor = ferry.open(member)["b"]
+
+        def read_rows():
+            assert all(np.array_equal(tensor[i % 600].numpy(), TENSORS["b"][i % 600]) for i in range(0, 7000, 7))
+
+        children = [multiprocessing.get_context("fork").Process(target=read_rows) for _ in range(3)]
+        for child in children:
+            child.start()
+        for child in children:
+            child.join()
+    assert [child.exitcode for child in children] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("source", ["'in.safetensors'", "File(open('in.safetensors', 'rb').read())"])
+def test_python_can_exit_while_a_daemon_thread_reads(file, source):
+    code = f"""
+import io, threading, time, tensorferry
+class File(io.BytesIO):
+    def read(self, size): return time.sleep(0.001) or super().read(size)
+def read_forever():
+    while True: tensorferry.load({source}, progress=lambda *_: time.sleep(0.001))
+for _ in range(3): threading.Thread(target=read_forever, daemon=True).start()
+print(time.sleep(0.1))
+"""
+    assert run_python(code) == "None"
+
+
+def test_load_takes_globs(file):
+    assert (list(ferry.load(file, exclude="b")), list(ferry.load(file, include=["[ab]"], copy=None))) == (
+        ["a"],
+        ["b", "a"],
+    )

@@ -78,7 +78,8 @@ Archive open_npz(const OpenContext& context, const zip::Listing& listing) {
     if (!member.name.ends_with('/') || member.size != 0) add_member(context, archive, member);
   }
   if (!has_arrays && archive.tensors.empty() && !archive.skipped.empty()) {
-    fail_in(source, "this is a zip archive with no NPY arrays in it, but {}; unzip it first",
+    fail_in(source,
+            "this is a zip archive with no NPY arrays in it, but {}; if it holds a file of weights, unzip it first",
             quote(archive.skipped[0].name));
   }
   return archive;

@@ -74,10 +74,10 @@ std::optional<Value> value_of(const Node& node) {
   }
 }
 
+// A list, a tuple, or a dict of any class.
 bool is_plain_container(const Node& node) {
   return node.is_sequence() || node.kind == Kind::kDict ||
-         (node.kind == Kind::kObject &&
-          (node.global() == "collections.OrderedDict" || node.global() == "collections.defaultdict"));
+         (node.kind == Kind::kObject && (!node.entries.empty() || node.global() == "collections.OrderedDict"));
 }
 
 // An nn.Module's attributes, or null.
@@ -104,11 +104,17 @@ class Flattener {
     if (is_tensor(node)) return add_tensor_at(node, path.empty() ? "tensor" : path);
     if (!holders_.contains(&node)) return plain ? add_data(node, path) : void();
 
-    // Containers and modules may be tied, and give their tensors under each name. Any other object gives them once.
-    const bool tied =
-        is_plain_container(node) || module_state(node) != nullptr || node.global().starts_with("__torch__.");
-    if (!open_.insert(&node).second) return;
-    if (tied || seen_.insert(&node).second) descend(node, path, plain && is_plain_container(node));
+    if (!open_.insert(&node).second) return static_cast<void>(++cycles_);
+
+    // Tied objects give their tensors under each name. Those that refer to each other do so once, or the paths through
+    // them would multiply.
+    const uint64_t cycles = cycles_;
+    if (cyclic_.contains(&node)) {
+      archive_.skipped.push_back({path, "a further reference to an object whose tensors are taken"});
+    } else {
+      descend(node, path, plain && is_plain_container(node));
+    }
+    if (cycles_ != cycles) cyclic_.insert(&node);
     open_.erase(&node);
   }
 
@@ -130,8 +136,17 @@ class Flattener {
     if (key.kind == Kind::kString || key.kind == Kind::kBytes) return key.text;
     if (key.kind == Kind::kBool) return key.integer != 0 ? "True" : "False";
     if (key.kind == Kind::kNone) return "None";
-    const std::optional<Value> number = scalar_of(key);
-    return number ? number->to_json() : fmt::format("<key {}>", position);
+    if (const std::optional<Value> number = scalar_of(key)) return number->to_json();
+
+    // A tuple, a path or an enum is named by its parts.
+    const std::vector<Node*>& parts = (key.kind == Kind::kObject ? *key.arguments : key).items;
+    const bool simple = !parts.empty() && parts.size() <= 16 && std::ranges::all_of(parts, [](const Node* part) {
+      return part->kind <= Kind::kString && part->text.size() < 256;
+    });
+    if (!simple) return fmt::format("<key {}>", position);
+    std::string text;
+    for (const Node* part : parts) text += (text.empty() ? "" : ",") + key_text(*part, position);
+    return text;
   }
 
   void descend(const Node& node, const std::string& path, bool plain) {
@@ -155,20 +170,33 @@ class Flattener {
   void visit_object(const Node& node, const std::string& path, bool plain) {
     const std::vector<Node*>& arguments = node.arguments->items;
     if (node.global() == "collections.OrderedDict") {
-      // Python 2 passes the entries as a list of pairs. The state is a state_dict's versions.
+      // Python 2 passes the entries as a list of pairs.
       for (size_t i = 0; !arguments.empty() && i < arguments[0]->items.size(); ++i) {
         const std::vector<Node*>& pair = arguments[0]->items[i]->items;
         charge(1, 0);
         if (pair.size() == 2) visit(*pair[1], join(path, key_text(*pair[0], i)), plain);
       }
     } else if (node.global().starts_with("torch.jit._pickle.") && !arguments.empty()) {
-      visit(*arguments[0], path, false);                         // TorchScript tags a list or dict with its type.
-    } else if (node.entries.empty() || node.state == nullptr) {  // A dict with attributes often has each entry as both.
-      if (node.state == nullptr || !holders_.contains(node.state)) return visit(*node.arguments, path, false);
-      // A class with __slots__ has a pair of dicts.
-      const std::vector<Node*>& parts = node.state->items;
-      if (parts.size() != 2 || parts[1]->kind != Kind::kDict) return visit(*node.state, path, false);
-      for (const Node* part : parts) visit(*part, path, false);
+      visit(*arguments[0], path, false);  // TorchScript tags a list or dict with its type.
+    } else if (!holders_.contains(node.state)) {
+      visit(*node.arguments, path, false);
+    }
+    if (holders_.contains(node.state)) visit_attributes(node, path);
+  }
+
+  void visit_attributes(const Node& node, const std::string& path) {
+    // A class with __slots__ has a pair of dicts.
+    const std::vector<Node*>& pair = node.state->items;
+    const bool slots = pair.size() == 2 && pair[1]->kind == Kind::kDict;
+    if (node.entries.empty()) {
+      for (const Node* part : slots ? pair : std::vector{node.state}) visit(*part, path, false);
+      return;
+    }
+    // A dict with attributes often has each entry as both.
+    std::unordered_set<std::string_view> taken;
+    for (const auto& [key, value] : node.entries) taken.insert(key->text);
+    for (const auto& [key, value] : node.state->entries) {
+      if (!taken.contains(key->text)) visit(*value, join(path, key->text), false);
     }
   }
 
@@ -182,8 +210,8 @@ class Flattener {
       for (const Node* name : names) transient.insert(name->text);
     }
     const auto skip = [&](const Node& key, const Node& value) {
-      if (!holders_.contains(&value) || module_state(value) != nullptr) return;
-      archive_.skipped.push_back({join(path, key.text), "not in its module's state_dict"});
+      if (!holders_.contains(&value) || open_.contains(&value)) return;
+      archive_.skipped.push_back({join(path, key.text), "neither a parameter nor a persistent buffer of its module"});
       charge(1, archive_.skipped.back().name.size());
     };
 
@@ -206,9 +234,11 @@ class Flattener {
     auto [known, added] = rebuilt_.try_emplace(&node);
     if (added) {
       known->second = rebuild(node, *context_.source, name, find_storage_);
-      // An array's values are copied out of the pickle, where many arrays could share them.
-      const TensorDataPtr& data = known->second.data;
-      if (data && node.global().starts_with("numpy.")) charge(0, data->encoding().nbytes(element_count(data->shape())));
+      charge(0, known->second.copied);
+    }
+    // The fourth argument of a parameter or a subclass has its attributes.
+    if (node.arguments->items.size() == 4 && holders_.contains(node.arguments->items[3])) {
+      archive_.skipped.push_back({name + ".*", "tensors that are attributes of a tensor"});
     }
     if (!known->second.data) return archive_.skipped.push_back({name, known->second.reason});
     add_tensor(context_, archive_, {name, known->second.data});
@@ -222,12 +252,16 @@ class Flattener {
     for (const Node* item : node.items) bytes += sizeof(int64_t) + item->text.size();
     if (node.kind != Kind::kBytes) charge(0, bytes);
 
-    if (std::optional<Value> value = value_of(node)) return archive_.metadata.set(key, std::move(*value));
-    if (is_plain_container(node) && seen_.insert(&node).second) return descend(node, path, true);
-    const bool empty = node.items.empty() && node.entries.empty();
-    if (!is_plain_container(node) || !empty) {
-      archive_.skipped.push_back(
-          {key, node.global().empty() ? "not a tensor" : fmt::format("not a tensor ({})", node.global())});
+    const auto skip = [&](std::string reason) { archive_.skipped.push_back({key, std::move(reason)}); };
+    if (std::optional<Value> value = value_of(node)) {
+      archive_.metadata.find(key) == nullptr ? archive_.metadata.set(key, std::move(*value))
+                                             : skip("a second value of that name");
+    } else if (!is_plain_container(node)) {
+      skip(node.global().empty() ? "not a tensor" : fmt::format("not a tensor ({})", node.global()));
+    } else if (seen_.insert(&node).second) {
+      descend(node, path, true);
+    } else if (!node.items.empty() || !node.entries.empty()) {
+      skip("a further reference to a list or dict of values");
     }
   }
 
@@ -238,8 +272,10 @@ class Flattener {
   uint64_t objects_;
   NodeSet holders_;
   NodeSet open_;  // On the path to the node at hand.
-  NodeSet seen_;
+  NodeSet cyclic_;
+  NodeSet seen_;  // Of those that hold no tensor.
   std::unordered_map<const Node*, Rebuilt> rebuilt_;
+  uint64_t cycles_ = 0;
   uint64_t depth_ = 0;
   uint64_t visits_ = 0;
   uint64_t bytes_ = 0;

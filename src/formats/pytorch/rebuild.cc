@@ -35,6 +35,8 @@ class Rebuilder {
   Rebuilder(const Source& source, const std::string& name, const FindStorage& find_storage)
       : source_(source), name_(name), find_storage_(find_storage) {}
 
+  uint64_t copied() const { return copied_; }
+
   Rebuilt of(const Node& node) {
     if (const std::optional<StorageId> id = storage_id(node)) return view(*id, id->dtype, 0, {id->view_count}, {1});
     if (node.kind != Kind::kObject) malformed();
@@ -91,9 +93,13 @@ class Rebuilder {
     if (dtype == nullptr) return view(*id, id->dtype, offset, shape, strides);
 
     if (dtype->global() == "torch.float4_e2m1fn_x2" && !shape.empty()) {
-      const std::optional<Location> pairs = view(*id, DType::kU8, offset, shape, strides).data->location();
-      shape.back() *= 2;
-      if (pairs) return {strided_data(shape, DType::kF4E2M1, {plain_extent(pairs->source), pairs->offset})};
+      const TensorDataPtr pairs = view(*id, DType::kU8, offset, shape, strides).data;
+      if (simplest(pairs)->shape().size() == 1 && elements_spanned(shape, strides) == element_count(shape)) {
+        Storage storage = find_storage_(*id, name_);
+        storage.offset += id->view_offset + offset;
+        shape.back() *= 2;
+        return {strided_data(shape, DType::kF4E2M1, std::move(storage))};
+      }
     }
     const std::optional<DType> named = dtype_named(dtype->global());
     if (!named || Encoding(*named).block_values() != 1) return unknown(shape, dtype->global());
@@ -154,6 +160,7 @@ class Rebuilder {
       return {name_, data};
     }
     if (expected != 1 && node.items.size() != expected) malformed();
+    copied_ += expected * sizeof(double);
     std::vector<double> values;
     for (size_t i = 0; i < expected; ++i) {
       const Node& number = node.is_sequence() ? item(node, i) : node;
@@ -163,19 +170,22 @@ class Rebuilder {
     return Tensor::from_vector(name_, {expected}, std::move(values));
   }
 
-  Rebuilt numpy_array(std::string_view function, const Node& arguments, const Node* state) const {
+  Rebuilt numpy_array(std::string_view function, const Node& arguments, const Node* state) {
     if (function == "scalar") return numpy_values({}, item(arguments, 0), false, item(arguments, 1));
     if (function == "_frombuffer") {
       const std::string& order = item(arguments, 3).text;
-      if (order != "C" && order != "F") return {nullptr, "a NumPy array with its axes permuted"};
-      return numpy_values(counts(item(arguments, 2)), item(arguments, 1), order == "F", item(arguments, 0));
+      const Shape stored = counts(item(arguments, 2));
+      const Shape axes = order == "K" ? counts(item(arguments, 4)) : Shape();
+      return numpy_values(stored, item(arguments, 1), order == "F", item(arguments, 0), axes);
     }
     if (state == nullptr || state->items.size() != 5) return {nullptr, "a special kind of NumPy array"};
     return numpy_values(counts(item(*state, 1)), item(*state, 2), item(*state, 3).integer != 0, item(*state, 4));
   }
 
-  // `dtype` is a call of numpy.dtype on a code such as "f4", with the byte order in its state.
-  Rebuilt numpy_values(const Shape& shape, const Node& dtype, bool fortran_order, const Node& data) const {
+  // `dtype` is a call of numpy.dtype on a code such as "f4", with the byte order in its state. `axes`, if given,
+  // transposes the stored array.
+  Rebuilt numpy_values(const Shape& shape, const Node& dtype, bool fortran_order, const Node& data,
+                       const Shape& axes = {}) {
     const std::string_view code = dtype.kind == Kind::kObject && !dtype.arguments->items.empty()
                                       ? dtype.arguments->items[0]->text
                                       : std::string_view();
@@ -187,10 +197,22 @@ class Rebuilder {
       return {nullptr, "a NumPy value that is not of numbers"};
 
     std::vector<std::byte> bytes = bytes_in(data);
+    copied_ += bytes.size();
     if (declared_nbytes(source_, name_, shape, *type) != bytes.size()) malformed();
-    return {strided_data(shape, *type,
-                         {plain_extent(memory_source(std::move(bytes))), 0,
-                          fortran_order ? column_major_strides(shape) : Shape(), item(*dtype.state, 1).text == ">"})};
+    Storage storage{plain_extent(memory_source(std::move(bytes))), 0,
+                    fortran_order ? column_major_strides(shape) : Shape(), item(*dtype.state, 1).text == ">"};
+    if (axes.empty()) return {strided_data(shape, *type, std::move(storage))};
+
+    const Shape reversed_strides = column_major_strides({shape.rbegin(), shape.rend()});
+    Shape transposed;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (axes.size() != shape.size() || std::ranges::count(axes, axis) != 1) malformed();
+    }
+    for (const uint64_t axis : shape.empty() ? Shape() : axes) {
+      transposed.push_back(shape[axis]);
+      storage.strides.push_back(reversed_strides[shape.size() - 1 - axis]);
+    }
+    return {strided_data(transposed, *type, std::move(storage))};
   }
 
   // Protocol 2 has no bytes, so they arrive as a call of _codecs.encode(text, "latin1").
@@ -210,6 +232,7 @@ class Rebuilder {
   const std::string& name_;
   const FindStorage& find_storage_;
   int calls_ = 0;
+  uint64_t copied_ = 0;
 };
 
 }  // namespace
@@ -222,7 +245,10 @@ bool is_tensor(const Node& node) {
 }
 
 Rebuilt rebuild(const Node& node, const Source& source, const std::string& name, const FindStorage& find_storage) {
-  return Rebuilder(source, name, find_storage).of(node);
+  Rebuilder rebuilder(source, name, find_storage);
+  Rebuilt result = rebuilder.of(node);
+  result.copied = rebuilder.copied();
+  return result;
 }
 
 }  // namespace ferry::pytorch

@@ -11,6 +11,7 @@ bool is_tensor(const pickle::Node& node);
 struct Rebuilt {
   TensorDataPtr data;       // Null if it has no dense values.
   std::string reason = {};  // Then, what it is.
+  uint64_t copied = 0;      // Bytes of values taken out of the pickle, where any number of tensors could share them.
 };
 
 // For a node that is_tensor. Checks that it lies inside its storage. `source` and `name` are for messages.

@@ -1,5 +1,6 @@
 """The interface of `safetensors.torch`."""
 
+from collections.abc import Container
 from typing import Any
 
 from tensorferry.compat.safetensors import _shared
@@ -22,21 +23,27 @@ def save(tensors: dict[str, Any], metadata: Metadata = None) -> bytes:
     return bytes(_shared.save(None, tensors, metadata))
 
 
-def _ties(state: dict[str, Any]) -> list[list[str]]:
-    """The sorted names of each tensor that has several."""
-    names: dict[object, list[str]] = {}
-    for name, tensor in sorted(state.items()):
+def _aliases(state: dict[str, Any], preferred: Container[str] = ()) -> dict[str, str]:
+    """For each tensor whose memory another holds all of, the name of that other."""
+    storages: dict[object, list[str]] = {}
+    for name, tensor in sorted(state.items(), key=lambda item: (item[0] not in preferred, item[0])):
         if tensor.numel() > 0:
-            names.setdefault(
-                (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()), []
-            ).append(name)
-    return [group for group in names.values() if len(group) > 1]
+            storages.setdefault((tensor.device, tensor.untyped_storage().data_ptr()), []).append(name)
+    aliases: dict[str, str] = {}
+    for names in storages.values():
+        whole = [
+            name
+            for name in names
+            if state[name].is_contiguous() and state[name].nbytes == state[name].untyped_storage().nbytes()
+        ]
+        aliases |= {name: whole[0] for name in names if whole and name != whole[0]}
+    return aliases
 
 
 def save_model(model: Any, filename: Path, metadata: Metadata = None, force_contiguous: bool = True) -> None:
     """Saves a tied tensor once, and records its other names in the metadata."""
     state = model.state_dict()
-    aliases = {alias: group[0] for group in _ties(state) for alias in group[1:]}
+    aliases = _aliases(state)
     save_file({name: state[name] for name in state if name not in aliases}, filename, aliases | (metadata or {}))
 
 
@@ -45,8 +52,9 @@ def load_model(
 ) -> tuple[list[str], list[str]]:
     """Returns the names that are missing and unexpected. One name of a tied tensor stands for them all."""
     state = load_file(filename, device)
-    for group in _ties(model.state_dict()):
-        if stored := [name for name in group if name in state]:
-            state |= {name: state[stored[0]] for name in group if name not in stored}
-    missing, unexpected = model.load_state_dict(state, strict=strict)
-    return list(missing), list(unexpected)
+    aliases = _aliases(model.state_dict(), preferred=state)
+    absent, unexpected = model.load_state_dict(state, strict=False)
+    missing = [name for name in absent if aliases.get(name) not in state]
+    if strict and (missing or unexpected):
+        raise RuntimeError(f"cannot load {type(model).__name__}: missing {missing}, unexpected {unexpected}")
+    return missing, list(unexpected)
