@@ -29,6 +29,11 @@ constexpr int32_t kQuietBit = 0x00400000;
 template <const Minifloat& F>
 using Code = std::conditional_t<F.sign() == 0x80, uint8_t, uint16_t>;
 
+template <const Minifloat& F>
+constexpr bool kIsHalf = F.mantissa_bits == kHalf.mantissa_bits;
+template <const Minifloat& F>
+constexpr bool kIsBrain = F.mantissa_bits == kBrain.mantissa_bits;
+
 HWY_INLINE Ints splat(int64_t value) { return hn::Set(kInts, static_cast<int32_t>(value)); }
 
 constexpr int32_t power_of_two_bits(int exponent) { return (127 + exponent) << 23; }
@@ -38,9 +43,9 @@ HWY_INLINE void widen_vector(const Code<F>* in, float* out) {
   constexpr int kShift = 23 - F.mantissa_bits;
   const auto codes = hn::LoadU(hn::Rebind<Code<F>, decltype(kInts)>(), in);
   const Ints code = hn::PromoteTo(kInts, codes);
-  if constexpr (&F == &kBrain) {
+  if constexpr (kIsBrain<F>) {
     hn::StoreU(hn::BitCast(kFloats, hn::ShiftLeft<16>(code)), kFloats, out);
-  } else if constexpr (&F == &kHalf && kHasF16c) {
+  } else if constexpr (kIsHalf<F> && kHasF16c) {
     const hn::Rebind<hwy::float16_t, decltype(kFloats)> halves;
     hn::StoreU(hn::PromoteTo(kFloats, hn::BitCast(halves, codes)), kFloats, out);
   } else {
@@ -172,9 +177,9 @@ uint64_t narrow_all(const float* in, size_t count, std::byte* bytes) {
   uint64_t overflows = 0;
   size_t i = 0;
   for (; i + kRun <= count; i += kRun) {
-    if constexpr (&F == &kBrain) {
+    if constexpr (kIsBrain<F>) {
       if (narrow_ordinary_brain(in + i, kRun, out + i)) continue;
-    } else if constexpr (&F == &kHalf) {
+    } else if constexpr (kIsHalf<F>) {
       if (kHasF16c && narrow_ordinary_half(in + i, kRun, out + i)) continue;
     }
     for (size_t j = i; j < i + kRun; j += kLanes) overflows += narrow_vector<F>(in + j, out + j);
