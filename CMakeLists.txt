@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(tensorferry VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORFERRY_TESTS "Build the tests, examples and benchmarks" OFF)
-option(TENSORFERRY_PYTHON "Build the Python extension" ${SKBUILD})
+option(TENSORFERRY_PYTHON "Build the Python extension in place" OFF)
 option(TENSORFERRY_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -24,7 +24,7 @@ add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)  # g++ 12 raises it
 
 add_subdirectory(src)
 add_subdirectory(cli)
-if(TENSORFERRY_PYTHON)
+if(TENSORFERRY_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()
 if(TENSORFERRY_TESTS)
