@@ -1,7 +1,6 @@
 """The benchmarks. Each runs tensorferry and its peers in turn, on the same number of threads, and compares outputs."""
 
 import argparse
-import ctypes
 import filecmp
 import os
 import subprocess
@@ -19,7 +18,8 @@ from safetensors.numpy import load_file, save_file
 
 import tensorferry as ferry
 from judges import ggml
-from judges.gguf_files import BLOCKS, write_llama
+from judges.gguf_files import ENCODERS, WEIGHTED
+from judges.models import random_importance, write_imatrix, write_model
 from judges.programs import BUILD, convert, peak_memory, peak_memory_of_load, run, run_peer
 from measure import OURS, Contenders, race, race_to_file, report
 
@@ -81,7 +81,7 @@ def load(folder: Path) -> None:
 
 
 def llama(folder: Path) -> Path:
-    return write_llama(folder / "bf16.gguf", width=1024, hidden=3584, layers=8, heads=16, kv_heads=4, vocab=16384)
+    return write_model(folder / "bf16.gguf", width=1024, hidden=3584, layers=8, heads=16, kv_heads=4, vocab=16384)
 
 
 def against_llama_quantize(row: str, source: Path, ours: list[str], theirs: list[str], bar: float | None) -> None:
@@ -116,29 +116,41 @@ def dequantize(folder: Path) -> None:
     print(f"dequantize, writing {size / 1e6:.0f} MB and nothing else: {floor:.3f} s")
 
 
+def quantize_llama(row: str, source: Path, mix: str, bar: float | None, *flags: str) -> None:
+    against_llama_quantize(row, source, ["--quantize", mix, *flags], [*flags, mix], bar)
+    peak = peak_memory("convert", source, source.with_name("out.gguf"), "--quantize", mix, *flags, "--threads", THREADS)
+    print(f"{row}, memory: {peak / MIB:.1f} MiB (bar 64: {'met' if peak < 64 * MIB else 'MISSED'})", flush=True)
+
+
 def quantize(folder: Path) -> None:
-    """The same Llama, from bf16 to Q4_K throughout."""
-    against_llama_quantize("quantize", llama(folder), ["--quantize", "Q4_K", "--pure"], ["--pure", "Q4_K"], None)
+    """The same Llama, from bf16 to Q4_K_M."""
+    quantize_llama("quantize", llama(folder), "Q4_K_M", 12 if "avx512" in run("--version").stdout else 6)
 
 
-def transcode(source: str, data: NDArray[Any], shape: tuple[int, ...], target: str, out: NDArray[Any]) -> None:
-    function = ctypes.CDLL(str(BUILD / "bench/libbench_kernels.so")).transcode
-    function.argtypes = [ctypes.c_char_p, ctypes.c_void_p, *[ctypes.c_uint64] * 2, ctypes.c_char_p, ctypes.c_void_p]
-    function.restype = ctypes.c_bool
-    assert function(source.encode(), data.ctypes.data, *shape, target.encode(), out.ctypes.data)
+def quantize_imatrix(folder: Path) -> None:
+    """The same, with an importance matrix."""
+    source = llama(folder)
+    imatrix = write_imatrix(folder / "imatrix.gguf", random_importance(source))
+    quantize_llama("quantize-imatrix", source, "Q4_K_M", None, "--imatrix", str(imatrix))
+
+
+def quantize_iq4(folder: Path) -> None:
+    """The same Llama, to IQ4_XS."""
+    quantize_llama("quantize-iq4", llama(folder), "IQ4_XS", 10)
 
 
 def encoders(_: Path) -> None:
-    """4 M Gaussian weights in memory, on one thread."""
+    """4 M Gaussian weights in memory, on one thread, into a new array."""
     values = weights(1024, 4096)
-    for encoding, bar in [("q4_k", 12), ("q8_0", None)]:
-        ours, theirs = np.zeros((2, values.size // BLOCKS[encoding].values * BLOCKS[encoding].size), np.uint8)
-        contenders: Contenders = {
-            OURS: partial(transcode, "f32", values, values.shape, encoding, ours),
-            "ggml_quantize_chunk": partial(ggml.quantize, encoding, values, theirs),
-        }
-        report(f"encode {encoding}", race(contenders), bar)
-        assert np.array_equal(ours, theirs)
+    columns = np.random.default_rng(1).lognormal(0, 2, 4096).astype(np.float32)
+    print(f"encoders, copying the weights and nothing else: {race({'copy': values.copy})['copy']:.4f} s")
+    for encoding in ENCODERS:
+        for importance in [None, columns] if encoding in WEIGHTED else [None]:
+            ours = partial(ferry.quantize, values, encoding, importance, threads=1)
+            theirs = partial(ggml.quantize, encoding, values, importance)
+            row = f"encode {encoding}{'' if importance is None else ' with importance'}"
+            report(row, race({OURS: ours, "ggml_quantize_chunk": theirs}), 4)
+            assert np.array_equal(ours().ravel(), theirs())
 
 
 def memory(folder: Path) -> None:
@@ -168,7 +180,8 @@ def memory(folder: Path) -> None:
 
 
 ROWS: dict[str, Callable[[Path], None]] = {
-    row.__name__: row for row in (npz, checkpoint, load, dequantize, quantize, encoders, memory)
+    row.__name__.replace("_", "-"): row
+    for row in (npz, checkpoint, load, dequantize, quantize, quantize_imatrix, quantize_iq4, encoders, memory)
 }
 
 

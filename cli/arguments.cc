@@ -32,6 +32,20 @@ std::pair<std::string, std::string> split_at_equals(const std::string& text) {
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
+std::string as_is(const std::string& text) { return text; }
+
+// An option that the library would take for absent if it were empty, as it is when a shell variable is not set.
+std::string not_empty(const std::string& text) {
+  if (text.empty()) throw std::invalid_argument("the value is empty");
+  return text;
+}
+
+// A type has no = in it, and a regular expression may.
+TensorType parse_tensor_type(const std::string& text) {
+  split_at_equals(text);
+  return {text.substr(0, text.rfind('=')), text.substr(text.rfind('=') + 1)};
+}
+
 Rename parse_rename(const std::string& text) {
   auto [from, to] = split_at_equals(text);
   return {std::move(from), std::move(to)};
@@ -66,11 +80,11 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& flag, const std::s
 }
 
 template <class Item, class Parse>
-void add_repeated(CLI::App& command, const std::string& flag, const std::string& placeholder, const std::string& help,
-                  std::vector<Item>& list, Parse parse) {
-  add_value(command, flag, placeholder, help, [&list, parse](const std::string& text) {
-    list.push_back(parse(text));
-  })->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+CLI::Option* add_repeated(CLI::App& command, const std::string& flag, const std::string& placeholder,
+                          const std::string& help, std::vector<Item>& list, Parse parse) {
+  return add_value(command, flag, placeholder, help,
+                   [&list, parse](const std::string& text) { list.push_back(parse(text)); })
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
 void add_limits(CLI::App& command, Limits& limits) {
@@ -96,19 +110,43 @@ CLI::App* add_inspect(CLI::App& app, Inspect& inspect) {
   return &command;
 }
 
+void add_quantizing(CLI::App& command, ConvertOptions& options) {
+  for (CLI::Option* option : {
+           add_parsed(command, "--quantize", "Q",
+                      "Q4_K_M, Q5_K_M, Q6_K, Q8_0, IQ4_XS or another of its names, for GGUF", options.quantize,
+                      not_empty),
+           command.add_flag("--pure", options.pure, "Give every matrix of a model the same type"),
+           command.add_flag("--allow-requantize", options.allow_requantize,
+                            "Quantize tensors that are already quantized"),
+           add_parsed(command, "--imatrix", "FILE", "An importance matrix, as GGUF or .dat", options.imatrix,
+                      not_empty),
+           add_repeated(command, "--include-weights", "TEXT", "Use it only for names with this in them (repeatable)",
+                        options.include_weights, as_is),
+           add_repeated(command, "--exclude-weights", "TEXT", "Do not use it for names with this in them (repeatable)",
+                        options.exclude_weights, as_is),
+           add_repeated(command, "--tensor-type", "REGEX=T", "The type of the tensors that match (repeatable)",
+                        options.tensor_type, parse_tensor_type),
+           add_parsed(command, "--tensor-type-file", "FILE", "More of those, between spaces or line breaks",
+                      options.tensor_type_file, not_empty),
+           add_parsed(command, "--output-tensor-type", "T", "The type of output.weight", options.output_tensor_type,
+                      not_empty),
+           add_parsed(command, "--token-embedding-type", "T", "The type of token_embd.weight",
+                      options.token_embedding_type, not_empty),
+           command.add_flag("--leave-output-tensor", options.leave_output_tensor, "Keep output.weight as it is"),
+       }) {
+    option->group("Quantizing, as in llama-quantize");
+  }
+}
+
 void add_convert(CLI::App& app, Convert& convert) {
   CLI::App& command = *app.add_subcommand("convert", "Write tensors in another format, dtype or quantization");
   ConvertOptions& options = convert.options;
-  const auto as_is = [](const std::string& text) { return text; };
   command.add_option("SRC", convert.source, kSourceHelp)->required()->type_name("");
   command.add_option("DST", convert.destination, "Ends in .safetensors, .gguf, .npz or .npy, or in / for a folder")
       ->required()
       ->type_name("");
   add_parsed(command, "--dtype", "T", "Cast floating and quantized tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2",
              options.dtype, parse_dtype);
-  add_parsed(command, "--quantize", "Q", "Quantize matrices, for GGUF: Q8_0 or Q4_K", options.quantize, as_is);
-  command.add_flag("--pure", options.pure, "Give every matrix of a model the same type");
-  command.add_flag("--allow-requantize", options.allow_requantize, "Quantize tensors that are already quantized");
   add_repeated(command, "--include", "GLOB", "Take only the tensors that match (repeatable)", options.include, as_is);
   add_repeated(command, "--exclude", "GLOB", "Leave out the tensors that match (repeatable)", options.exclude, as_is);
   add_repeated(command, "--rename", "FROM=TO", "Replace text in the tensors' names (repeatable)", options.rename,
@@ -117,6 +155,7 @@ void add_convert(CLI::App& app, Convert& convert) {
                parse_edit);
   add_parsed(command, "--max-shard-size", "SIZE", "Split the output, for example at 5GB", options.max_shard_size,
              parse_nonzero_size);
+  command.add_flag("--keep-split", options.keep_split, "Split the output as the source is split");
   add_parsed(command, "--to", "FORMAT", "The format, whatever DST ends in: safetensors, gguf, npz, npy", options.to,
              as_is);
   command.add_flag("--compress", options.compress, "Deflate the members of an NPZ");
@@ -124,8 +163,10 @@ void add_convert(CLI::App& app, Convert& convert) {
   add_parsed(command, "--threads", "N", "The number of threads (default: all processors)", options.threads,
              parse_count<unsigned>);
   command.add_flag("--dry-run", options.dry_run, "Print what would be written, and write nothing");
+  command.add_flag("--report", options.report, "Print each tensor's error, worst first");
   command.add_flag("--sync", options.sync, "Wait until the output is on the disk");
   command.add_flag("-q,--quiet", convert.quiet, "Print only warnings and errors");
+  add_quantizing(command, options);
   add_limits(command, options.limits);
 }
 

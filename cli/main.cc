@@ -23,15 +23,12 @@ int print_error(std::string_view message, int status) {
 }
 
 std::string summary(const Report& report, const std::string& destination, double seconds) {
-  uint64_t size = 0;
-  for (const Report::File& file : report.files) size += file.size;
   std::string where = printable(destination);
   if (report.files.size() > 1) {
     where = fmt::format("{} ({} files)", destination.ends_with('/') ? where : printable(report.files.back().path),
                         report.files.size());
   }
-  return fmt::format("wrote {}: {} tensor{}, {} in {:.2f} s\n", where, report.tensors.size(),
-                     report.tensors.size() == 1 ? "" : "s", format_size(size), seconds);
+  return fmt::format("wrote {}: {} in {:.2f} s\n", where, describe_totals(report), seconds);
 }
 
 void run(const Print& command) { print_output(command.text); }
@@ -58,11 +55,16 @@ void run(const Convert& command) {
 
   const Report report = convert(command.source, command.destination, options);
   bar.clear();
+  std::string fallbacks = describe_fallbacks(report);
+  if (!fallbacks.empty()) fallbacks = fmt::format("fallbacks, for rows that do not fit: {}\n", fallbacks);
+  const std::string errors = options.report ? describe_errors(report) : "";
   if (options.dry_run) {
-    print_output(describe(report));
-  } else if (!command.quiet) {
-    print_message(summary(report, command.destination, bar.elapsed_seconds()));
+    print_output(fmt::format("{}\n{}{}would write {}\n{}", describe(report), errors, errors.empty() ? "" : "\n",
+                             describe_totals(report), fallbacks));
+    return;
   }
+  print_output(errors);
+  if (!command.quiet) print_message(summary(report, command.destination, bar.elapsed_seconds()) + fallbacks);
 }
 
 int run_program(int argc, const char* const* argv) {

@@ -58,6 +58,8 @@ struct Archive {
   std::vector<std::string> unread_files = {};
   /// The paths that the tensors are read from. `convert` will not write over any of them.
   std::vector<std::string> files = {};
+  /// For a set of shards, the index in `tensors` at which each but the first starts.
+  std::vector<size_t> shard_starts = {};
   /// The total size of its files or source, against which `Limits::max_expansion` is measured. 0 if it has none.
   uint64_t stored_size = 0;
 

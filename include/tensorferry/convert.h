@@ -30,6 +30,12 @@ struct MetadataEdit {
   std::optional<Value> value = {};
 };
 
+/// Gives a type, such as "q8_0", to the tensors in whose names a regular expression is found, in any case.
+struct TensorType {
+  std::string pattern;
+  std::string type;
+};
+
 /// Bytes of tensor data, as they are in the output before any compression.
 struct Progress {
   uint64_t done = 0;
@@ -40,10 +46,26 @@ struct Progress {
 struct ConvertOptions {
   /// Casts floating and quantized tensors; c64 and c128 cast complex ones instead. Integers and bools are left alone.
   std::optional<DType> dtype = {};
-  /// One of llama-quantize's names, such as "Q8_0".
+
+  /// One of llama-quantize's names, such as "Q4_K_M". The options down to `leave_output_tensor` are llama-quantize's
+  /// too.
   std::string quantize = {};
   bool pure = false;
   bool allow_requantize = false;
+  /// The path of an importance matrix, as GGUF or in the older form.
+  std::string imatrix = {};
+  /// Entries in place of that file's, or beside them, as `ferry::quantize` takes them. Each has its tensor's new name.
+  std::vector<Tensor> importance = {};
+  /// Keep, or drop, the entries whose names have one of these texts in them.
+  std::vector<std::string> include_weights = {};
+  std::vector<std::string> exclude_weights = {};
+  /// The first that matches a tensor's new name wins.
+  std::vector<TensorType> tensor_type = {};
+  /// The path of a text file of further PATTERN=TYPE, between spaces or line breaks.
+  std::string tensor_type_file = {};
+  std::string output_tensor_type = {};
+  std::string token_embedding_type = {};
+  bool leave_output_tensor = false;
 
   /// Globs over whole source names; `*` crosses dots. No `include` means every tensor, and `exclude` wins.
   std::vector<std::string> include = {};
@@ -56,6 +78,8 @@ struct ConvertOptions {
   std::string to = {};
   /// Bytes of tensor data in each output file; 0 for one file. A larger tensor gets a file to itself.
   uint64_t max_shard_size = 0;
+  /// Gives the output the shards of the source.
+  bool keep_split = false;
   /// Deflates the members of an NPZ.
   bool compress = false;
   /// Moves tensors as they are between a model's folder and GGUF.
@@ -65,6 +89,8 @@ struct ConvertOptions {
   unsigned threads = 0;
   /// Plans and reports, but writes nothing.
   bool dry_run = false;
+  /// Measures what the conversion does to each tensor's values, in a dry run too. See `Report::Entry::error`.
+  bool report = false;
   /// Flushes the output to the disk before returning. Output that replaces a file always is.
   bool sync = false;
 
@@ -77,12 +103,23 @@ struct ConvertOptions {
 
 /// What a conversion wrote, or what a dry run would write.
 struct Report {
+  /// How far the written values are from the source's. Those that are not finite in the source do not count.
+  struct Difference {
+    double rmse = 0;
+    /// `rmse` over the root mean square of the source's values.
+    double relative = 0;
+    double max_abs = 0;
+  };
   struct Entry {
     std::string name;
     Shape shape;
     Encoding from;
     Encoding to;
     uint64_t nbytes;
+    /// If `to` is a fallback, the type that the rows do not fit.
+    std::optional<Encoding> fallback_from = {};
+    /// With the option `report`, for a tensor that changes its encoding.
+    std::optional<Difference> error = {};
   };
   struct File {
     /// Empty for a Sink.
@@ -94,6 +131,9 @@ struct Report {
   std::string format;
   std::vector<Entry> tensors;
   std::vector<File> files;
+
+  /// Over all of the tensors; 0 if they have no elements.
+  double bits_per_weight() const;
 };
 
 /// Writes `source` to the path `destination`, whose ending picks the format; one that ends in "/" is a folder.

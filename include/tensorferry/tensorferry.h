@@ -18,6 +18,7 @@
 #include "tensorferry/load.h"
 #include "tensorferry/metadata.h"
 #include "tensorferry/open.h"
+#include "tensorferry/quantize.h"
 #include "tensorferry/runtime.h"
 #include "tensorferry/tensor.h"
 #include "tensorferry/weights.h"

@@ -72,6 +72,12 @@ std::optional<DType> dtype_from(nb::handle name) {
   return name.is_none() ? std::nullopt : std::optional(parse_dtype(text_from(name)));
 }
 
+std::vector<std::string> texts_from(nb::handle list) {
+  std::vector<std::string> texts;
+  for (const nb::handle text : list) texts.push_back(text_from(text));
+  return texts;
+}
+
 Limits limits_from(nb::handle limits) {
   const auto get = [&](const char* name) { return nb::cast<uint64_t>(limits.attr(name)); };
   return {get("max_header_size"), get("max_metadata_size"), get("max_tensors"), get("max_nesting"),
@@ -86,18 +92,30 @@ ConvertOptions options_from(nb::handle from) {
       .quantize = text_from(from.attr("quantize")),
       .pure = flag("pure"),
       .allow_requantize = flag("allow_requantize"),
+      .imatrix = text_from(from.attr("imatrix")),
+      .include_weights = texts_from(from.attr("include_weights")),
+      .exclude_weights = texts_from(from.attr("exclude_weights")),
+      .tensor_type_file = text_from(from.attr("tensor_type_file")),
+      .output_tensor_type = text_from(from.attr("output_tensor_type")),
+      .token_embedding_type = text_from(from.attr("token_embedding_type")),
+      .leave_output_tensor = flag("leave_output_tensor"),
+      .include = texts_from(from.attr("include")),
+      .exclude = texts_from(from.attr("exclude")),
       .to = text_from(from.attr("to")),
       .max_shard_size = nb::cast<uint64_t>(from.attr("max_shard_size")),
+      .keep_split = flag("keep_split"),
       .compress = flag("compress"),
       .raw = flag("raw"),
       .threads = nb::cast<unsigned>(from.attr("threads")),
       .dry_run = flag("dry_run"),
+      .report = flag("report"),
       .sync = flag("sync"),
       .limits = limits_from(from.attr("limits")),
       .on_warning = Callbacks::warn,
   };
-  for (const nb::handle glob : from.attr("include")) options.include.push_back(text_from(glob));
-  for (const nb::handle glob : from.attr("exclude")) options.exclude.push_back(text_from(glob));
+  for (const nb::handle entry : from.attr("importance")) options.importance.push_back(nb::cast<Tensor>(entry));
+  for (const nb::handle pair : from.attr("tensor_type"))
+    options.tensor_type.push_back({text_from(pair[0]), text_from(pair[1])});
   for (const nb::handle pair : from.attr("rename")) options.rename.push_back({text_from(pair[0]), text_from(pair[1])});
   for (const nb::handle edit : from.attr("metadata")) options.metadata.push_back(nb::cast<MetadataEdit>(edit));
   return options;
@@ -106,12 +124,15 @@ ConvertOptions options_from(nb::handle from) {
 nb::tuple report_to_python(const Report& report) {
   nb::list tensors;
   for (const Report::Entry& entry : report.tensors) {
+    const nb::object fallback_from = entry.fallback_from ? nb::cast(entry.fallback_from->name()) : nb::none();
+    nb::object error = nb::none();
+    if (entry.error) error = nb::make_tuple(entry.error->rmse, entry.error->relative, entry.error->max_abs);
     tensors.append(nb::make_tuple(to_python(entry.name), to_python(entry.shape), entry.from.name(), entry.to.name(),
-                                  entry.nbytes));
+                                  entry.nbytes, fallback_from, error));
   }
   nb::dict files;
   for (const Report::File& file : report.files) files[to_python(file.path)] = file.size;
-  return nb::make_tuple(report.format, tensors, files);
+  return nb::make_tuple(report.format, tensors, files, report.bits_per_weight());
 }
 
 // Returns the parts of a report, and the bytes if there is no destination.
@@ -161,6 +182,30 @@ void bind_jobs(nb::module_& module) {
         return without_gil([&] { return read(tensor, wanted, {threads, Callbacks::warn, callbacks.progress()}); });
       },
       "tensor"_a, "dtype"_a.none(), "threads"_a);
+
+  module.def(
+      "quantize",
+      [](const Tensor& tensor, std::string_view name, const std::optional<Tensor>& importance, unsigned threads) {
+        Callbacks callbacks;
+        const Encoding as = Encoding::parse(name);
+        return without_gil([&] {
+          return quantize(tensor, as, importance, {threads, Callbacks::warn, callbacks.progress()});
+        });
+      },
+      "tensor"_a, "encoding"_a, "importance"_a.none(), "threads"_a);
+
+  module.def("dequantize", [](const Tensor& blocks, std::string_view name, std::string_view dtype, unsigned threads) {
+    Callbacks callbacks;
+    const Encoding from = Encoding::parse(name);
+    const DType wanted = parse_dtype(dtype);
+    return without_gil([&] {
+      return dequantize(blocks, from, wanted, {threads, Callbacks::warn, callbacks.progress()});
+    });
+  });
+
+  module.def("filter", [](const Archive& archive, nb::handle include, nb::handle exclude) {
+    return filter(archive, texts_from(include), texts_from(exclude), Callbacks::warn);
+  });
 
   module.def(
       "load",

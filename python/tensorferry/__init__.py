@@ -13,7 +13,7 @@ import os as _os
 
 from tensorferry import _core
 from tensorferry._archive import Archive, load, open
-from tensorferry._convert import ConvertedTensor, Report, convert, save
+from tensorferry._convert import ConvertedTensor, Difference, Report, convert, save
 from tensorferry._core import Array
 from tensorferry._errors import (
     ConversionWarning,
@@ -25,6 +25,7 @@ from tensorferry._errors import (
     UnsupportedError,
 )
 from tensorferry._limits import Limits
+from tensorferry._quantize import dequantize, quantize
 from tensorferry._tensor import Tensor
 
 __version__ = _core.version()
@@ -34,6 +35,7 @@ __all__ = [
     "ConversionWarning",
     "ConvertedTensor",
     "DeviceError",
+    "Difference",
     "Error",
     "FormatError",
     "LimitError",
@@ -43,8 +45,10 @@ __all__ = [
     "TruncatedError",
     "UnsupportedError",
     "convert",
+    "dequantize",
     "load",
     "open",
+    "quantize",
     "save",
 ]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
@@ -96,18 +95,6 @@ def origin_of(src: Source | Archive, limits: Limits | None) -> Origin:
     return src._origin if isinstance(src, Archive) else Origin(src, limits or Limits())
 
 
-def _selected(archive: _core.Archive, include: list[str], exclude: list[str]) -> _core.Archive:
-    if not include and not exclude:
-        return archive
-    chosen = _core.Archive()
-    for name in archive.names():
-        if any(fnmatchcase(name, glob) for glob in include or ["*"]) and not any(
-            fnmatchcase(name, glob) for glob in exclude
-        ):
-            chosen.add(archive.at(name))
-    return chosen
-
-
 def load(
     src: Source | Archive,
     framework: str = "numpy",
@@ -130,7 +117,7 @@ def load(
     hand_over = _frameworks.converter(framework, device)
     wanted = dtype_name(dtype)
     origin = origin_of(src, limits)
-    archive = _selected(origin.archive, as_list(include), as_list(exclude))
+    archive = _core.filter(origin.archive, as_list(include), as_list(exclude))
     if copy:
         with progress_callback(progress) as on_progress:
             arrays = _core.load(archive, wanted, thread_count(threads), on_progress)

@@ -1,28 +1,45 @@
 """Writing files."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, overload
 
-from tensorferry import _core, _frameworks, _metadata
+from tensorferry import _core, _metadata
 from tensorferry._archive import Archive, origin_of
 from tensorferry._arguments import DTypeLike, Globs, Progress, as_list, dtype_name, progress_callback, thread_count
 from tensorferry._limits import Limits
 from tensorferry._origin import Source
-from tensorferry._tensor import Tensor
+from tensorferry._tensor import as_core
 
 Path = str | os.PathLike[str]
 
 
+Pairs = Mapping[str, str] | Iterable[tuple[str, str] | str] | None
+
+
+class Difference(NamedTuple):
+    """How far written values are from the source's. `relative` is `rmse` over the root mean square of the source's."""
+
+    rmse: float
+    relative: float
+    max_abs: float
+
+
 class ConvertedTensor(NamedTuple):
-    """A tensor as it was written."""
+    """A tensor as it was written.
+
+    If `encoding` is a fallback, `fallback_from` is the type that the rows do not fit. With `report=True`, a tensor that
+    changes its encoding has an `error`.
+    """
 
     name: str
     shape: tuple[int, ...]
     source_encoding: str
     encoding: str
     nbytes: int
+    fallback_from: str | None
+    error: Difference | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +49,7 @@ class Report:
     format: str
     tensors: list[ConvertedTensor]
     files: dict[str, int]
+    bits_per_weight: float
 
     def __repr__(self) -> str:
         size = _core.format_size(sum(self.files.values()))
@@ -49,16 +67,26 @@ class Options:
         quantize: str | None = None,
         pure: bool = False,
         allow_requantize: bool = False,
+        imatrix: Path | Mapping[str, Any] | None = None,
+        include_weights: str | Iterable[str] | None = None,
+        exclude_weights: str | Iterable[str] | None = None,
+        tensor_type: Pairs = None,
+        tensor_type_file: Path | None = None,
+        output_tensor_type: str | None = None,
+        token_embedding_type: str | None = None,
+        leave_output_tensor: bool = False,
         include: Globs = None,
         exclude: Globs = None,
-        rename: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
+        rename: Pairs = None,
         metadata: Mapping[str, Any] | None = None,
         max_shard_size: int | str | None = None,
+        keep_split: bool = False,
         to: str | None = None,
         compress: bool = False,
         raw: bool = False,
         threads: int | None = None,
         dry_run: bool = False,
+        report: bool = False,
         sync: bool = False,
         quiet: bool = False,
         progress: Progress = None,
@@ -67,17 +95,29 @@ class Options:
         self.dtype, self.quantize, self.to = dtype_name(dtype), quantize or "", to or ""
         self.pure, self.allow_requantize, self.compress, self.raw = pure, allow_requantize, compress, raw
         self.include, self.exclude = as_list(include), as_list(exclude)
-        self.rename = [_as_pair(pair) for pair in (rename.items() if isinstance(rename, Mapping) else as_list(rename))]
+        self.imatrix = "" if imatrix is None or isinstance(imatrix, Mapping) else os.fsdecode(imatrix)
+        self.importance = [as_core(*entry) for entry in imatrix.items()] if isinstance(imatrix, Mapping) else []
+        self.include_weights, self.exclude_weights = as_list(include_weights), as_list(exclude_weights)
+        self.tensor_type = _as_pairs(tensor_type, str.rsplit)
+        self.tensor_type_file = os.fsdecode(tensor_type_file or "")
+        self.output_tensor_type, self.token_embedding_type = output_tensor_type or "", token_embedding_type or ""
+        self.leave_output_tensor, self.keep_split, self.report = leave_output_tensor, keep_split, report
+        self.rename = _as_pairs(rename, str.split)
         self.metadata = [_metadata.edit_for(k, v, archive.metadata_type(k)) for k, v in (metadata or {}).items()]
         self.max_shard_size = 0 if max_shard_size is None else _core.parse_size(str(max_shard_size))
         self.threads, self.dry_run, self.sync = thread_count(threads), dry_run, sync
         self.progress, self.limits = None if quiet else progress, limits or Limits()
 
 
-def _as_pair(rename: Any) -> tuple[str, str]:
-    """Takes the command line's "FROM=TO" too."""
-    old, new = rename.split("=", 1) if isinstance(rename, str) else rename
-    return old, new
+def _as_pairs(items: Pairs, split: Callable[[str, str, int], list[str]]) -> list[tuple[str, str]]:
+    """Takes the command line's "A=B" too."""
+    pairs = []
+    for item in items.items() if isinstance(items, Mapping) else as_list(items):
+        parts = split(item, "=", 1) if isinstance(item, str) else item
+        if len(parts) != 2:
+            raise ValueError(f"{item!r} is neither a pair nor two texts with = between them")
+        pairs.append((parts[0], parts[1]))
+    return pairs
 
 
 def _write(archive: _core.Archive, dst: Path | None, options: Options) -> Report | bytes:
@@ -85,7 +125,8 @@ def _write(archive: _core.Archive, dst: Path | None, options: Options) -> Report
         report, contents = _core.convert(archive, None if dst is None else os.fsdecode(dst), options, on_progress)
     if dst is None and not options.dry_run:
         return contents
-    return Report(report[0], [ConvertedTensor(*tensor) for tensor in report[1]], report[2])
+    tensors = [ConvertedTensor(*tensor[:-1], tensor[-1] and Difference(*tensor[-1])) for tensor in report[1]]
+    return Report(report[0], tensors, report[2], report[3])
 
 
 @overload
@@ -103,10 +144,13 @@ def convert(
 
     A `dst` that ends in "/" is a Hugging Face folder. With no `dst`, returns the file's bytes, in the format `to`.
 
-    The options are the command line's: `pure`, `allow_requantize`, `include` and `exclude` (a glob or several),
-    `rename` (a dict, or pairs), `metadata` (a dict), `max_shard_size` (bytes, or "5GB"), `to`, `compress`, `raw`,
-    `threads`, `dry_run` and `sync`. `limits` is a Limits. `progress` is True, or a function of the bytes done and the
-    total.
+    The options are the command line's: `include` and `exclude` (a glob or several), `rename` (a dict, or pairs),
+    `metadata` (a dict), `max_shard_size` (bytes, or "5GB"), `keep_split`, `to`, `compress`, `raw`, `threads`, `dry_run`,
+    `report` and `sync`. `limits` is a Limits. `progress` is True, or a function of the bytes done and the total.
+
+    With `quantize` go `pure`, `allow_requantize`, `imatrix` (a path, or a dict of arrays by tensor name),
+    `include_weights`, `exclude_weights`, `tensor_type` (a dict from regular expressions to types, or pairs),
+    `tensor_type_file`, `output_tensor_type`, `token_embedding_type` and `leave_output_tensor`.
     """
     archive = origin_of(src, options.get("limits")).archive
     return _write(archive, dst, Options(archive, dtype=dtype, quantize=quantize, **options))
@@ -148,7 +192,7 @@ def save(
         raise TypeError(f"tensors must be a mapping from names to arrays, not {type(tensors).__name__}")
     archive = _core.Archive()
     for name, value in tensors.items():
-        archive.add(value._core.renamed(name) if isinstance(value, Tensor) else _frameworks.borrow(name, value))
+        archive.add(as_core(name, value))
     if dst is None and not options.get("to"):
         options["to"] = "safetensors"
     return _write(archive, dst, Options(archive, metadata=metadata, dtype=dtype, quantize=quantize, **options))

@@ -153,3 +153,8 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"<tensorferry.Tensor {self.name!r} {self.encoding} {self.shape}>"
+
+
+def as_core(name: str, value: Any) -> _core.Tensor:
+    """A lazy Tensor or any array, under that name. Nothing is copied."""
+    return value._core.renamed(name) if isinstance(value, Tensor) else _frameworks.borrow(name, value)

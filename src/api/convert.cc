@@ -1,7 +1,9 @@
 #include "tensorferry/convert.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
+#include <unordered_map>
 
 #include "api/formats.h"
 #include "api/select.h"
@@ -19,6 +21,18 @@ namespace ferry {
 namespace {
 
 namespace fs = std::filesystem;
+
+class DiscardingSink final : public Sink {
+ public:
+  void write(uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) override {}
+  void commit() override {}
+};
+
+Report::Difference difference_of(const Deviation& deviation, uint64_t count) {
+  if (deviation.squared_errors == 0) return {.max_abs = deviation.largest_error};
+  return {std::sqrt(deviation.squared_errors / static_cast<double>(count)),
+          std::sqrt(deviation.squared_errors / deviation.squared_values), deviation.largest_error};
+}
 
 // Plans a conversion when it is made, and writes it on request.
 class Conversion {
@@ -67,6 +81,12 @@ class Conversion {
     staging.commit();
   }
 
+  // A dry run has work to do only for the option `report`.
+  void rehearse() {
+    DiscardingSink sink;
+    for (size_t i = 0; options_.report && i < files_.size(); ++i) write(i, sink);
+  }
+
   void write(size_t index, Sink& sink) {
     const Layout& layout = files_[index].layout;
     const FillOptions fill_options{
@@ -76,6 +96,7 @@ class Conversion {
     const FillResult result = fill(layout, sink, fill_options);
     report_.files[index].size = result.size;
     warn_of_overflows(layout, result, options_.on_warning);
+    if (options_.report) note_errors(layout, result);
     sink.flush();
     done_ += layout.data_size();
     progress(0);
@@ -86,6 +107,15 @@ class Conversion {
   bool is_folder_output() const { return destination_.ends_with('/'); }
   bool is_staged() const { return is_folder_output() || files_.size() > 1; }
   Staging::Kind staging_kind() const { return is_folder_output() ? Staging::Kind::kFolder : Staging::Kind::kSiblings; }
+
+  void note_errors(const Layout& layout, const FillResult& result) {
+    for (size_t i = 0; i < layout.tensors.size(); ++i) {
+      const OutputTensor& tensor = layout.tensors[i];
+      if (tensor.encoding == tensor.source.encoding()) continue;
+      report_.tensors[positions_.at(tensor.name())].error =
+          difference_of(result.tensors[i].deviation, tensor.source.size());
+    }
+  }
 
   void refuse_model_conversion() const {
     const bool to_gguf = &format_ == &gguf::kFormat;
@@ -100,6 +130,9 @@ class Conversion {
   }
 
   void refuse_source(const std::string& path) const {
+    if (!options_.imatrix.empty() && path_exists(path) && same_file(options_.imatrix, path)) {
+      fail<Error>("{} is the importance matrix, and will not be overwritten; choose another name", printable(path));
+    }
     if (!path_exists(path) ||
         std::ranges::none_of(source_.files, [&](const auto& file) { return same_file(file, path); }))
       return;
@@ -110,8 +143,9 @@ class Conversion {
     Selection selection = select(source_, format_, options_);
     report_.format = format_.name;
     for (const OutputTensor& tensor : selection.tensors) {
-      report_.tensors.push_back(
-          {tensor.name(), tensor.source.shape(), tensor.source.encoding(), tensor.encoding, tensor.nbytes()});
+      if (options_.report) positions_.emplace(tensor.name(), report_.tensors.size());
+      report_.tensors.push_back({tensor.name(), tensor.source.shape(), tensor.source.encoding(), tensor.encoding,
+                                 tensor.nbytes(), tensor.fallback_from});
     }
     // transformers wants to know the framework of a folder's weights.
     if (is_folder_output() && format_.name == "safetensors" && selection.metadata.find("format") == nullptr) {
@@ -177,6 +211,7 @@ class Conversion {
   const Format& format_;
   std::vector<OutputFile> files_;
   Report report_;
+  std::unordered_map<std::string, size_t> positions_;  // In the report, for the option `report`.
   uint64_t done_ = 0;
   uint64_t total_ = 0;
 };
@@ -189,7 +224,7 @@ Report convert(const Archive& source, const std::string& destination, const Conv
   }
   Conversion conversion(source, destination, options);
   conversion.check_destination();
-  if (!options.dry_run) conversion.write_files();
+  options.dry_run ? conversion.rehearse() : conversion.write_files();
   return conversion.report();
 }
 
@@ -199,10 +234,11 @@ Report convert(const std::string& source, const std::string& destination, const 
 }
 
 Report convert(const Archive& source, Sink& destination, const ConvertOptions& options) {
-  if (options.max_shard_size != 0) throw std::invalid_argument("a Sink takes one file, so it cannot have shards");
+  if (options.max_shard_size != 0 || options.keep_split)
+    throw std::invalid_argument("a Sink takes one file, so it cannot have shards");
   const std::string no_path;
   Conversion conversion(source, no_path, options);
-  if (!options.dry_run) conversion.write(0, destination);
+  options.dry_run ? conversion.rehearse() : conversion.write(0, destination);
   return conversion.report();
 }
 

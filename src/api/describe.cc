@@ -214,18 +214,4 @@ std::string describe_json(const Archive& archive) {
       json_lines(archive.skipped, "[]", skipped));
 }
 
-std::string describe(const Report& report) {
-  Table tensors("llllr");
-  tensors.add({"name", "shape", "from", "to", "size"});
-  for (const Report::Entry& tensor : report.tensors) {
-    tensors.add({printable(tensor.name), format_shape(tensor.shape), std::string(tensor.from.name()),
-                 std::string(tensor.to.name()), format_size(tensor.nbytes)});
-  }
-  Table files("lrr");
-  for (const Report::File& file : report.files) {
-    files.add({printable(file.path), format_size(file.size), fmt::format("({} bytes)", file.size)});
-  }
-  return "Tensors\n" + tensors.text() + "\nFiles\n" + files.text();
-}
-
 }  // namespace ferry

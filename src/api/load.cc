@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "api/memory.h"
 #include "api/select.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
@@ -53,22 +54,6 @@ void fill_memory(const Layout& layout, UploadSink sink, std::function<std::byte*
   progress(total);
 }
 
-std::vector<Array> read_all(std::vector<OutputTensor> tensors, const ReadOptions& options) {
-  std::vector<uint64_t> sizes;
-  for (const OutputTensor& tensor : tensors) {
-    check_conversion(tensor.source, tensor.encoding);
-    sizes.push_back(tensor.nbytes());
-  }
-  const std::vector<std::shared_ptr<std::byte>> blocks = allocate_blocks(sizes);
-  std::vector<Array> arrays;
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    arrays.emplace_back(tensors[i].encoding.dtype(), tensors[i].source.shape(), blocks[i].get(), blocks[i]);
-  }
-  fill_memory(
-      memory_layout(std::move(tensors), 1), {host_backend(), {}}, [&](size_t i) { return blocks[i].get(); }, options);
-  return arrays;
-}
-
 std::optional<Array> map_as(const Tensor& tensor, DType dtype, Shape shape) {
   const std::optional<Location> location = tensor.data()->location();
   if (!location) return std::nullopt;
@@ -91,6 +76,26 @@ class HostBackend final : public Backend {
 };
 
 }  // namespace
+
+std::vector<Array> read_all(std::vector<OutputTensor> tensors, const ReadOptions& options) {
+  std::vector<uint64_t> sizes;
+  for (const OutputTensor& tensor : tensors) {
+    check_conversion(tensor.source, tensor.encoding);
+    sizes.push_back(tensor.nbytes());
+  }
+  const std::vector<std::shared_ptr<std::byte>> blocks = allocate_blocks(sizes);
+  std::vector<Array> arrays;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Encoding encoding = tensors[i].encoding;
+    Shape shape = tensors[i].source.shape();
+    if (encoding.is_quantized()) shape.back() = encoding.nbytes(shape.back());
+    arrays.emplace_back(encoding.is_quantized() ? DType::kU8 : encoding.dtype(), std::move(shape), blocks[i].get(),
+                        blocks[i]);
+  }
+  fill_memory(
+      memory_layout(std::move(tensors), 1), {host_backend(), {}}, [&](size_t i) { return blocks[i].get(); }, options);
+  return arrays;
+}
 
 Array read(const Tensor& tensor, std::optional<DType> dtype, const ReadOptions& options) {
   return read_all({{tensor, dtype.value_or(tensor.dtype())}}, options)[0];
@@ -145,11 +150,12 @@ Weights WeightLoader::load(Backend& backend, const ReadOptions& options) const {
   std::vector<uint64_t> offsets;
   for (const Placed& placed : layout.place()) offsets.push_back(placed.offset);
 
-  const Allocation allocation = backend.allocate(layout.size());
+  const uint64_t size = layout.size();
+  const Allocation allocation = backend.allocate(size);
   auto* host = allocation.is_host_memory ? static_cast<std::byte*>(allocation.address) : nullptr;
   fill_memory(
       layout, {backend, allocation}, [&](size_t i) { return host == nullptr ? nullptr : host + offsets[i]; }, options);
-  return {allocation, layout.size(), std::move(offsets)};
+  return {allocation, size, std::move(offsets)};
 }
 
 }  // namespace ferry

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "api/quantization.h"
 #include "base/fail.h"
 #include "base/names.h"
 #include "encodings/plain.h"
@@ -13,42 +14,15 @@
 #include "tensor/data.h"
 #include "tensor/geometry.h"
 #include "tensor/value.h"
+#include "tensorferry/load.h"
 
 namespace ferry {
 namespace {
 
-bool is_selected(std::string_view name, const ConvertOptions& options) {
+bool is_selected(std::string_view name, const std::vector<std::string>& include,
+                 const std::vector<std::string>& exclude) {
   const auto matches = [&](const std::string& glob) { return glob_matches(glob, name); };
-  return (options.include.empty() || std::ranges::any_of(options.include, matches)) &&
-         std::ranges::none_of(options.exclude, matches);
-}
-
-std::vector<Tensor> filter(const Archive& source, const ConvertOptions& options) {
-  std::vector<Tensor> tensors;
-  std::ranges::copy_if(source.tensors, std::back_inserter(tensors),
-                       [&](const Tensor& tensor) { return is_selected(tensor.name(), options); });
-  if (tensors.empty() && !source.tensors.empty()) {
-    fail<Error>("--include and --exclude leave no tensor; globs match whole names, such as {}",
-                quote(source.tensors.begin()->name()));
-  }
-  if (tensors.empty() && !source.skipped.empty()) {
-    fail<Error>("the source has no tensors: {} is {}", quote(source.skipped[0].name),
-                printable(source.skipped[0].reason));
-  }
-  for (const auto* globs : {&options.include, &options.exclude}) {
-    for (const std::string& glob : *globs) {
-      if (std::ranges::none_of(source.tensors,
-                               [&](const Tensor& tensor) { return glob_matches(glob, tensor.name()); }) &&
-          std::ranges::none_of(source.skipped, [&](const Skipped& other) { return glob_matches(glob, other.name); })) {
-        warn(options.on_warning, "the glob {} matches no tensor", quote(glob));
-      }
-    }
-  }
-
-  std::vector<Skipped> skipped = source.skipped;
-  std::erase_if(skipped, [&](const Skipped& other) { return !is_selected(other.name, options); });
-  warn_of_skipped(skipped, options.on_warning);
-  return tensors;
+  return (include.empty() || std::ranges::any_of(include, matches)) && std::ranges::none_of(exclude, matches);
 }
 
 void rename(std::vector<Tensor>& tensors, const ConvertOptions& options) {
@@ -84,45 +58,20 @@ void apply_edits(Metadata& metadata, const std::vector<MetadataEdit>& edits) {
   }
 }
 
-bool is_floating(Encoding encoding) { return encoding.spec().kind == Kind::kFloat || encoding.is_quantized(); }
-
-// Picks each tensor's encoding.
+// Picks the encoding of each tensor that --quantize leaves alone.
 class EncodingChoice {
  public:
   EncodingChoice(const Format& format, const ConvertOptions& options, bool model)
-      : format_(format),
-        options_(options),
-        model_(model),
-        mix_(options.quantize.empty() ? nullptr : &llama_quantize::find_mix(options.quantize)) {
-    if (model && mix_ != nullptr && !mix_->uniform && !options.pure) {
-      fail<UnsupportedError>(
-          "for a model, {} is a mix of types, some of which have no encoder; add --pure to use {} throughout",
-          mix_->name, mix_->base.name());
-    }
-  }
+      : format_(format), options_(options), model_(model) {}
 
   Encoding choose(const Tensor& tensor) {
-    if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});  // Throws, and says why.
-    const std::optional<Encoding> asked = model_ && !llama_quantize::touches(tensor) ? std::nullopt : requested(tensor);
-    if (!asked) return lossless(tensor);
-    if (!can_transcode(tensor.encoding(), *asked)) {
-      fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
-                             quote(tensor.name()), tensor.encoding().name(), asked->name());
-    }
-    return *asked;
+    // In a model that is being quantized, what is left is to stay as it is.
+    const bool eligible = !model_ || (options_.quantize.empty() && llama_quantize::touches(tensor));
+    const bool casts = eligible && options_.dtype && whole_file_dtype_applies(*options_.dtype, tensor.encoding());
+    return casts ? *options_.dtype : lossless(tensor);
   }
 
-  // The label for a model's general.file_type, if its matrices were given a type.
-  std::optional<uint32_t> file_type() const {
-    if (mix_ != nullptr) return mix_->file_type;
-    return options_.dtype ? llama_quantize::file_type_of(*options_.dtype) : std::nullopt;
-  }
-
-  void report() const {
-    if (!unfit_.empty()) {
-      warn(options_.on_warning, "not quantized, as {} needs rows that are a multiple of {}: {}", mix_->base.name(),
-           mix_->base.block_values(), quote_some(unfit_));
-    }
+  void warn_of_widenings() const {
     for (const auto& [change, names] : widened_) {
       warn(options_.on_warning, "{} has no {}, so {} written as {}, exactly: {}", format_.name, change.first,
            names.size() == 1 ? "this is" : "these are", change.second, quote_some(names));
@@ -130,22 +79,6 @@ class EncodingChoice {
   }
 
  private:
-  std::optional<Encoding> requested(const Tensor& tensor) {
-    const Encoding stored = tensor.encoding();
-    if (mix_ != nullptr && is_floating(stored) && tensor.shape().size() >= 2) {
-      if (!rows_hold_whole_blocks(tensor.shape(), mix_->base)) {
-        unfit_.push_back(tensor.name());
-      } else if (stored.is_quantized() && stored != mix_->base && !options_.allow_requantize) {
-        fail<Error>("tensor {} is already {}, and quantizing it again loses more; add --allow-requantize to do so",
-                    quote(tensor.name()), stored.name());
-      } else {
-        return mix_->base;
-      }
-    }
-    if (options_.dtype && whole_file_dtype_applies(*options_.dtype, stored)) return *options_.dtype;
-    return std::nullopt;
-  }
-
   Encoding lossless(const Tensor& tensor) {
     const Encoding stored = tensor.encoding();
     if (format_.holds(stored)) return stored;
@@ -164,12 +97,57 @@ class EncodingChoice {
   const Format& format_;
   const ConvertOptions& options_;
   bool model_;
-  const llama_quantize::Mix* mix_;
-  std::vector<std::string> unfit_;
   std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>> widened_;
 };
 
+// The shard of `archive` that holds each of its tensors, under its new name.
+std::unordered_map<std::string, size_t> shards_by_name(const Archive& archive, const std::vector<Tensor>& renamed) {
+  std::unordered_map<std::string, size_t> shards;
+  for (size_t i = 0; i < renamed.size(); ++i) {
+    shards.emplace(renamed[i].name(), std::ranges::upper_bound(archive.shard_starts, i) - archive.shard_starts.begin());
+  }
+  return shards;
+}
+
+void label_gguf(Metadata& metadata, const std::optional<Quantization>& quantization, const ConvertOptions& options) {
+  if (!quantization && !options.dtype) return;
+  const llama_quantize::Mix* plain = options.dtype ? llama_quantize::plain_mix(*options.dtype) : nullptr;
+  llama_quantize::relabel(metadata, quantization       ? std::optional(quantization->file_type())
+                                    : plain != nullptr ? std::optional(plain->file_type)
+                                                       : std::nullopt);
+  for (const std::string_view key : gguf::kSplitKeys) metadata.erase(key);
+  if (quantization) record(quantization->imatrix(), metadata);
+  apply_edits(metadata, options.metadata);  // The user's keys win.
+}
+
 }  // namespace
+
+Archive filter(const Archive& source, const std::vector<std::string>& include, const std::vector<std::string>& exclude,
+               const WarningHandler& on_warning) {
+  Archive chosen;
+  size_t index = 0;
+  for (const Tensor& tensor : source.tensors) {
+    for (auto& starts = chosen.shard_starts;
+         starts.size() < source.shard_starts.size() && source.shard_starts[starts.size()] <= index;) {
+      starts.push_back(chosen.tensors.size());
+    }
+    ++index;
+    if (is_selected(tensor.name(), include, exclude)) chosen.tensors.add(tensor);
+  }
+  for (const auto* globs : {&include, &exclude}) {
+    for (const std::string& glob : *globs) {
+      if (std::ranges::none_of(source.tensors,
+                               [&](const Tensor& tensor) { return glob_matches(glob, tensor.name()); }) &&
+          std::ranges::none_of(source.skipped, [&](const Skipped& other) { return glob_matches(glob, other.name); })) {
+        warn(on_warning, "the glob {} matches no tensor", quote(glob));
+      }
+    }
+  }
+  std::vector<Skipped> skipped = source.skipped;
+  std::erase_if(skipped, [&](const Skipped& other) { return !is_selected(other.name, include, exclude); });
+  warn_of_skipped(skipped, on_warning);
+  return chosen;
+}
 
 void check_whole_file_dtype(DType dtype) {
   const Encoding wanted = dtype;
@@ -196,12 +174,12 @@ void check_options(const Format& format, const ConvertOptions& options) {
     if (!format.holds(*options.dtype))
       fail<Wrong>("{} cannot hold {}; choose another --dtype or format", format.name, dtype_name(*options.dtype));
   }
-  if (!options.quantize.empty() && !format.holds(llama_quantize::find_mix(options.quantize).base)) {
-    fail<Wrong>("{} cannot hold {}; write a .gguf", format.name, printable(options.quantize));
+  check_quantize_options(format, options);
+  if ((options.max_shard_size != 0 || options.keep_split) && !format.shards) {
+    fail<Wrong>("{} has no shards; {} is for safetensors and gguf", format.name,
+                options.keep_split ? "--keep-split" : "--max-shard-size");
   }
-  if (options.pure && options.quantize.empty()) fail<Wrong>("--pure needs --quantize");
-  if (options.max_shard_size != 0 && !format.shards)
-    fail<Wrong>("{} has no shards; --max-shard-size is for safetensors and gguf", format.name);
+  if (options.max_shard_size != 0 && options.keep_split) fail<Wrong>("give --keep-split or --max-shard-size, not both");
   if (options.compress && !format.compresses) fail<Wrong>("{} has no compression; --compress is for npz", format.name);
   if (std::ranges::count(options.rename, "", &Rename::from) != 0) fail<Wrong>("--rename needs some text to replace");
   if (std::ranges::count(options.metadata, "", &MetadataEdit::key) != 0) fail<Wrong>("--metadata needs a key");
@@ -210,30 +188,50 @@ void check_options(const Format& format, const ConvertOptions& options) {
 Selection select(const Archive& source, const Format& format, const ConvertOptions& options) {
   Selection selection{{}, source.metadata};
   apply_edits(selection.metadata, options.metadata);
-  std::vector<Tensor> tensors = filter(source, options);
+  const Archive chosen = filter(source, options.include, options.exclude, options.on_warning);
+  if (source.tensors.empty() && !source.skipped.empty()) {
+    fail<Error>("the source has no tensors: {} is {}", quote(source.skipped[0].name),
+                printable(source.skipped[0].reason));
+  }
+  if (chosen.tensors.empty() && !source.tensors.empty()) {
+    fail<Error>("--include and --exclude leave no tensor; globs match whole names, such as {}",
+                quote(source.tensors.begin()->name()));
+  }
+  std::vector<Tensor> tensors(chosen.tensors.begin(), chosen.tensors.end());
   rename(tensors, options);
 
   const bool model = &format == &gguf::kFormat && llama_quantize::is_model(selection.metadata);
-  EncodingChoice choice(format, options, model);
   if (model && !as_count(llama_quantize::block_count(selection.metadata))) {
     warn(options.on_warning,
          "the model's keys are text, as in safetensors, where llama.cpp needs numbers; it will not load");
   }
-  const std::optional<uint32_t> file_type = choice.file_type();
-  if (model && file_type) std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
-  if (&format == &gguf::kFormat && (file_type || options.dtype)) {
-    llama_quantize::relabel(selection.metadata, file_type);
-    apply_edits(selection.metadata, options.metadata);  // The user's keys win.
+  std::unordered_map<std::string, size_t> shards;
+  if (options.keep_split) {
+    shards = shards_by_name(chosen, tensors);
+  } else if (model &&
+             (!options.quantize.empty() || (options.dtype && llama_quantize::plain_mix(*options.dtype) != nullptr))) {
+    std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
   }
-  for (Tensor& tensor : tensors) {
-    const Encoding encoding = choice.choose(tensor);
-    selection.tensors.push_back({std::move(tensor), encoding});
+
+  std::optional<Quantization> quantization;
+  if (!options.quantize.empty()) quantization.emplace(options, model ? &selection.metadata : nullptr, tensors);
+  EncodingChoice choice(format, options, model);
+  for (const Tensor& tensor : tensors) {
+    if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});  // Throws, and says why.
+    const std::optional<OutputTensor> quantized = quantization ? quantization->choose(tensor) : std::nullopt;
+    OutputTensor output = quantized ? *quantized : OutputTensor{tensor, choice.choose(tensor)};
+    if (!can_transcode(tensor.encoding(), output.encoding)) {
+      fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
+                             quote(tensor.name()), tensor.encoding().name(), output.encoding.name());
+    }
+    output.treatment.must_be_finite = model && quantization && is_floating(tensor.encoding());
+    output.treatment.measure = options.report;
+    if (options.keep_split) output.source_shard = shards.at(tensor.name());
+    selection.tensors.push_back(std::move(output));
   }
-  choice.report();
-  if (!options.quantize.empty() &&
-      std::ranges::none_of(selection.tensors, &Encoding::is_quantized, &OutputTensor::encoding)) {
-    warn(options.on_warning, "--quantize found no tensor to quantize");
-  }
+  if (quantization) quantization->warn_of_departures();
+  choice.warn_of_widenings();
+  if (&format == &gguf::kFormat) label_gguf(selection.metadata, quantization, options);
   return selection;
 }
 

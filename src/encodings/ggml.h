@@ -12,7 +12,4 @@ extern const EncodingSpec kIQ1_S, kIQ1_M, kIQ2_XXS, kIQ2_XS, kIQ2_S, kIQ3_XXS, k
 extern const EncodingSpec kIQ4_NL, kIQ4_XS, kMXFP4, kNVFP4;                               // ggml_lookup.cc
 extern const EncodingSpec kTQ1_0, kTQ2_0;                                                 // ggml_ternary.cc
 
-Outcome encode_q8_0(const float* in, size_t count, std::byte* out);
-Outcome encode_q4_k(const float* in, size_t count, std::byte* out);
-
 }  // namespace ferry

@@ -23,12 +23,6 @@ struct Half {
   uint8_t bytes[2];
 
   float get() const { return half_to_float(load<uint16_t>(bytes)); }
-  // False if `value` is too large for f16.
-  bool set(float value) {
-    const uint16_t code = float_to_half(value);
-    store(bytes, code);
-    return (code & 0x7FFF) <= kHalf.largest();
-  }
 };
 
 template <uint32_t Values>
@@ -36,12 +30,18 @@ struct BlockOf {
   static constexpr uint32_t kValues = Values;
 };
 
+struct Encoders {
+  Encode plain = nullptr;
+  EncodeWeighted weighted = nullptr;
+};
+
 // The row of a block type. `first` and `second` are the fields that are wider than a byte.
 template <class Block>
-constexpr EncodingSpec block_spec(std::string_view name, Decode decode, Encode encode, WideField first = {},
+constexpr EncodingSpec block_spec(std::string_view name, Decode decode, Encoders encoders, WideField first = {},
                                   WideField second = {}) {
   static_assert(alignof(Block) == 1);
-  return {name, Kind::kQuantized, DType::kF32, Block::kValues, sizeof(Block), {first, second}, decode, encode};
+  return {name,   Kind::kQuantized, DType::kF32,      Block::kValues, sizeof(Block), {first, second},
+          decode, encoders.plain,   encoders.weighted};
 }
 
 // One scale for the block.
@@ -125,14 +125,6 @@ struct SixBitGroups {
   // One to a byte, lowest first.
   uint64_t scales() const { return unpack(first_scales.get(), nibbles.get()); }
   uint64_t minimums() const { return unpack(first_minimums.get(), nibbles.get() >> 4); }
-
-  void set(uint64_t scales, uint64_t minimums) {
-    const auto first = [](uint64_t all) { return static_cast<uint32_t>(all | (all >> 30 & 0xC0C0C0C0)); };
-    const auto rest = [](uint64_t all) { return static_cast<uint32_t>(all >> 32 & 0x0F0F0F0F); };
-    store(first_scales.bytes, first(scales));
-    store(first_minimums.bytes, first(minimums));
-    store(nibbles.bytes, rest(scales) | rest(minimums) << 4);
-  }
 
   static uint64_t unpack(uint32_t first, uint32_t rest) {
     return (first & 0x3F3F3F3F) | uint64_t{(rest & 0x0F0F0F0F) | (first >> 2 & 0x30303030)} << 32;

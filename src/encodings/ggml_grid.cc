@@ -132,13 +132,13 @@ FERRY_DISPATCH(decode_iq2_s);
 FERRY_DISPATCH(decode_iq3_xxs);
 FERRY_DISPATCH(decode_iq3_s);
 
-constexpr EncodingSpec kIQ1_S = block_spec<BlockIQ1_S>("iq1_s", decode_iq1_s, nullptr, {0, 2, 1}, {34, 2, 8});
-constexpr EncodingSpec kIQ1_M = block_spec<BlockIQ1_M>("iq1_m", decode_iq1_m, nullptr, {48, 2, 4});
-constexpr EncodingSpec kIQ2_XXS = block_spec<BlockIQ2_XXS>("iq2_xxs", decode_iq2_xxs, nullptr, {0, 2, 1}, {2, 4, 16});
-constexpr EncodingSpec kIQ2_XS = block_spec<BlockIQ2_XS>("iq2_xs", decode_iq2_xs, nullptr, {0, 2, 33});
-constexpr EncodingSpec kIQ2_S = block_spec<BlockIQ2_S>("iq2_s", decode_iq2_s, nullptr, {0, 2, 1});
-constexpr EncodingSpec kIQ3_XXS = block_spec<BlockIQ3_XXS>("iq3_xxs", decode_iq3_xxs, nullptr, {0, 2, 1}, {66, 4, 8});
-constexpr EncodingSpec kIQ3_S = block_spec<BlockIQ3_S>("iq3_s", decode_iq3_s, nullptr, {0, 2, 1});
+constexpr EncodingSpec kIQ1_S = block_spec<BlockIQ1_S>("iq1_s", decode_iq1_s, {}, {0, 2, 1}, {34, 2, 8});
+constexpr EncodingSpec kIQ1_M = block_spec<BlockIQ1_M>("iq1_m", decode_iq1_m, {}, {48, 2, 4});
+constexpr EncodingSpec kIQ2_XXS = block_spec<BlockIQ2_XXS>("iq2_xxs", decode_iq2_xxs, {}, {0, 2, 1}, {2, 4, 16});
+constexpr EncodingSpec kIQ2_XS = block_spec<BlockIQ2_XS>("iq2_xs", decode_iq2_xs, {}, {0, 2, 33});
+constexpr EncodingSpec kIQ2_S = block_spec<BlockIQ2_S>("iq2_s", decode_iq2_s, {}, {0, 2, 1});
+constexpr EncodingSpec kIQ3_XXS = block_spec<BlockIQ3_XXS>("iq3_xxs", decode_iq3_xxs, {}, {0, 2, 1}, {66, 4, 8});
+constexpr EncodingSpec kIQ3_S = block_spec<BlockIQ3_S>("iq3_s", decode_iq3_s, {}, {0, 2, 1});
 
 }  // namespace ferry
 #endif

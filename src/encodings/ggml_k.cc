@@ -1,4 +1,4 @@
-// Decoders for ggml's K-quants.
+// ggml's K-quants.
 #include "encodings/ggml.h"
 #include "encodings/ggml_blocks.h"
 #include "kernels/dispatch.h"
@@ -8,7 +8,9 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "encodings/ggml_batch-inl.h"
 #include "kernels/codes-inl.h"
+#include "kernels/scale_search-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
@@ -74,6 +76,205 @@ FERRY_BLOCK_DECODER(decode_q6_k, BlockQ6_K) {
   }
 }
 
+// Every encoder fits each group by itself, rounds the groups' scales to multiples of a unit, and then chooses the codes
+// again for the scales as they were stored. A group whose scale is stored as 0 keeps the codes of its own fit.
+
+// Q2_K, Q4_K and Q5_K.
+template <class Block>
+class AffineBlock {
+  static constexpr bool kTwoBits = std::is_same_v<Block, BlockQ2_K>;
+  static constexpr bool kFiveBits = std::is_same_v<Block, BlockQ5_K>;
+  static constexpr size_t kSize = kTwoBits ? 16 : 32;
+  static constexpr size_t kGroups = kLaneValues / kSize;
+  static constexpr int kTopCode = kTwoBits ? 3 : kFiveBits ? 31 : 15;
+  static constexpr int kTopMultiple = kTwoBits ? 15 : 63;
+
+ public:
+  static void encode(const Floats* values, Blocks<Block> out) {
+    // A value's weight is its magnitude; but for Q2_K, plus the root mean square of its group.
+    Floats weights[kLaneValues];
+    for (size_t first = 0; first < kLaneValues; first += kSize) {
+      const Floats base = kTwoBits ? splat(0) : hn::Sqrt(sum_of_squares(values + first, kSize) * splat(1.0F / kSize));
+      for (size_t i = first; i < first + kSize; ++i) weights[i] = base + hn::Abs(values[i]);
+    }
+    constexpr Loss kLoss = kTwoBits ? Loss::kAbsolute : Loss::kSquared;
+    constexpr Sweep kSweep = kTwoBits || kFiveBits ? Sweep{-0.5F, 0.1F, 16} : Sweep{-1, 0.1F, 21};
+    AffineBlock block;
+    fit_affine<kSize, kLoss>(values, weights, kLaneValues, kTopCode, kSweep, block.fits_);
+    block.store(values, out, multiples_of_largest);
+  }
+
+  static void encode_weighted(const Floats* values, const Floats* weights, Blocks<Block> out) {
+    AffineBlock block;
+    fit_affine<kSize>(values, weights, kLaneValues, kTopCode, kWeightedSweep, block.fits_);
+    Floats group_weights[kGroups];
+    for (size_t group = 0; group < kGroups; ++group) group_weights[group] = sum_of(weights + group * kSize, kSize);
+    block.store(values, out, [&](const Floats* numbers, Ints* multiples) HWY_ATTR {
+      const Floats unit = fit_unsigned<kGroups>(numbers, group_weights, kTopMultiple, multiples);
+      for (size_t i = 0; kFiveBits && i < kGroups; ++i) multiples[i] = hn::Min(multiples[i], ints(kTopMultiple));
+      return unit;
+    });
+  }
+
+ private:
+  // Returns the unit.
+  static HWY_INLINE Floats multiples_of_largest(const Floats* numbers, Ints* multiples) {
+    Floats largest = splat(0);
+    for (size_t i = 0; i < kGroups; ++i) largest = greater(largest, numbers[i]);
+    const Floats inverse = hn::IfThenElseZero(largest > splat(0), splat(kTopMultiple) / largest);
+    for (size_t i = 0; i < kGroups; ++i) {
+      multiples[i] =
+          hn::Min(hn::And(nearest_int(inverse * numbers[i]), ints(255)), ints(kTwoBits ? 255 : kTopMultiple));
+    }
+    return largest / splat(kTopMultiple);
+  }
+
+  template <class ToMultiples>
+  HWY_INLINE void store(const Floats* values, Blocks<Block> out, ToMultiples to_multiples) {
+    Floats numbers[kGroups];
+    for (size_t group = 0; group < kGroups; ++group) numbers[group] = fits_[group].scale;
+    const Floats scale_unit = out.put(&Block::scale, to_multiples(numbers, scales_));
+    for (size_t group = 0; group < kGroups; ++group) numbers[group] = hn::Neg(fits_[group].minimum);
+    const Floats minimum_unit = out.put(&Block::minimum, to_multiples(numbers, minimums_));
+    store_multiples(out);
+
+    Ints codes[kLaneValues];
+    for (size_t group = 0; group < kGroups; ++group) {
+      const Floats scale = scale_unit * to_floats(scales_[group]);
+      const Floats minimum = minimum_unit * to_floats(minimums_[group]);
+      const Mask unscaled = scale == splat(0);
+      const size_t first = group * kSize;
+      for (size_t i = first; i < first + kSize; ++i) codes[i] = nearest_int((values[i] + minimum) / scale, 0, kTopCode);
+      if (hn::AllFalse(kFloats, unscaled)) continue;
+      for (size_t i = first; i < first + kSize; ++i)
+        codes[i] = choose(unscaled, fits_[group].code_of(values[i], kTopCode), codes[i]);
+    }
+    if constexpr (kTwoBits) {
+      out.template pack<2, 32>(&Block::pairs, codes);
+    } else {
+      out.template pack<4, 32>(&Block::nibbles, codes);
+      if constexpr (kFiveBits) out.template pack<1, 32, 4>(&Block::fifth_bits, codes);
+    }
+  }
+
+  // Leaves the multiples as a decoder will see them. That of a negative scale is too wide for its field, and ggml lets
+  // it spill into the next.
+  HWY_INLINE void store_multiples(Blocks<Block> out) {
+    Ints bytes[sizeof(Block::groups)];
+    const auto low = [](Ints number, int mask) HWY_ATTR { return hn::And(number, ints(mask)); };
+    if constexpr (kTwoBits) {
+      for (size_t i = 0; i < kGroups; ++i) {
+        bytes[i] = low(hn::Or(scales_[i], hn::ShiftLeft<4>(minimums_[i])), 255);
+        scales_[i] = low(bytes[i], 15);
+        minimums_[i] = hn::ShiftRight<4>(bytes[i]);
+      }
+    } else {
+      for (size_t i = 0; i < 4; ++i) {
+        bytes[8 + i] = hn::Or(low(scales_[4 + i], 15), hn::ShiftLeft<4>(low(minimums_[4 + i], 15)));
+        for (const auto& [multiples, byte] : {std::pair(scales_, &bytes[i]), std::pair(minimums_, &bytes[4 + i])}) {
+          *byte = hn::Or(multiples[i], hn::ShiftLeft<2>(low(multiples[4 + i], 0x30)));
+          multiples[i] = low(*byte, 63);
+          multiples[4 + i] = hn::Or(low(multiples[4 + i], 15), low(hn::ShiftRight<2>(*byte), 0x30));
+        }
+      }
+    }
+    out.template pack<8, 1>(&Block::groups, bytes);
+  }
+
+  AffineFit fits_[kGroups];
+  Ints scales_[kGroups];
+  Ints minimums_[kGroups];
+};
+
+// Q3_K and Q6_K have 16 groups of 16 values. `codes` holds those of the group's own fit, if `scale` has a 0.
+HWY_INLINE void assign_centred(const Floats* values, Floats scale, int half, Ints* codes) {
+  const Mask unscaled = scale == splat(0);
+  const bool all_scaled = hn::AllFalse(kFloats, unscaled);
+  for (size_t i = 0; i < 16; ++i) {
+    const Ints code = nearest_int(values[i] / scale, -half, half - 1) + ints(half);
+    codes[i] = all_scaled ? code : choose(unscaled, codes[i], code);
+  }
+}
+
+// The multiples are stored plus 32.
+void store_q3_k(const Floats* values, Floats unit, const Ints* multiples, Ints* codes, Blocks<BlockQ3_K> out) {
+  unit = out.put(&BlockQ3_K::scale, unit);
+  out.pack<4, 8>(&BlockQ3_K::group_nibbles, multiples);
+  out.pack<2, 4, 4>(&BlockQ3_K::group_pairs, multiples);
+  for (size_t group = 0; group < 16; ++group) {
+    assign_centred(values + 16 * group, unit * to_floats(multiples[group] - ints(32)), 4, codes + 16 * group);
+  }
+  out.pack<2, 32>(&BlockQ3_K::pairs, codes);
+  out.pack<1, 32, 2>(&BlockQ3_K::third_bits, codes);
+}
+
+void move_q3_k(const Floats* values, const Floats* weights, Blocks<BlockQ3_K> out) {
+  Floats scales[16];
+  Ints codes[kLaneValues];
+  fit_centred_by_moves<16, 16>(values, weights, 4, scales, codes);
+  const Floats peak = peak_of(scales, 16);
+  const CentredFit fit{splat(0), hn::IfThenZeroElse(peak == splat(0), splat(-32) / peak)};
+  Ints multiples[16];
+  for (size_t group = 0; group < 16; ++group) multiples[group] = fit.code_of(scales[group], 32);
+  store_q3_k(values, inverse_of(fit.multiplier), multiples, codes, out);
+}
+
+void search_q3_k(const Floats* values, const Floats* weights, Blocks<BlockQ3_K> out) {
+  Floats scales[16];
+  Floats group_weights[16];
+  Ints codes[kLaneValues];
+  for (size_t group = 0; group < 16; ++group) {
+    const CentredFit fit = fit_centred<16>(values + 16 * group, weights + 16 * group, 4);
+    scales[group] = fit.scale;
+    group_weights[group] = sum_of(weights + 16 * group, 16);
+    for (size_t i = 16 * group; i < 16 * (group + 1); ++i) codes[i] = fit.code_of(values[i], 4);
+  }
+  const CentredFit fit = fit_centred<16>(scales, group_weights, 32);
+  Ints multiples[16];
+  for (size_t group = 0; group < 16; ++group) multiples[group] = fit.code_of(scales[group], 32);
+  store_q3_k(values, fit.scale, multiples, codes, out);
+}
+
+void search_q6_k(const Floats* values, const Floats* weights, Blocks<BlockQ6_K> out) {
+  CentredFit fits[16];
+  Floats scales[16];
+  for (size_t group = 0; group < 16; ++group) {
+    fits[group] = fit_centred<16>(values + 16 * group, weights + 16 * group, 32);
+    scales[group] = fits[group].scale;
+  }
+  // A block of negligible scales is all zeros.
+  const Peak peak(scales, 16);
+  const Floats multiplier = hn::IfThenZeroElse(peak.negligible, splat(-128) / peak.value);
+  const Floats unit = out.put(&BlockQ6_K::scale, inverse_of(multiplier));
+
+  Ints multiples[16];
+  Ints codes[kLaneValues];
+  for (size_t group = 0; group < 16; ++group) {
+    const Ints multiple = nearest_int(multiplier * scales[group], -128, 127);
+    multiples[group] = hn::And(multiple, ints(255));
+    const Floats scale = unit * to_floats(multiple);
+    if (!hn::AllFalse(kFloats, scale == splat(0))) {
+      fits[group].multiplier = hn::IfThenZeroElse(peak.negligible, fits[group].multiplier);
+      for (size_t i = 16 * group; i < 16 * (group + 1); ++i) codes[i] = fits[group].code_of(values[i], 32);
+    }
+    assign_centred(values + 16 * group, scale, 32, codes + 16 * group);
+  }
+  out.pack<8, 1>(&BlockQ6_K::groups, multiples);
+  out.pack<4, 64>(&BlockQ6_K::nibbles, codes);
+  out.pack<2, 32, 4>(&BlockQ6_K::pairs, codes);
+}
+
+FERRY_ENCODER(encode_q2_k, BlockQ2_K, AffineBlock<BlockQ2_K>::encode);
+FERRY_ENCODER(encode_q3_k, BlockQ3_K, weigh_by_squares<BlockQ3_K, move_q3_k>);
+FERRY_ENCODER(encode_q4_k, BlockQ4_K, AffineBlock<BlockQ4_K>::encode);
+FERRY_ENCODER(encode_q5_k, BlockQ5_K, AffineBlock<BlockQ5_K>::encode);
+FERRY_ENCODER(encode_q6_k, BlockQ6_K, weigh_by_squares<BlockQ6_K, search_q6_k>);
+FERRY_WEIGHTED_ENCODER(encode_q2_k_weighted, BlockQ2_K, Spread::kOfBlock, AffineBlock<BlockQ2_K>::encode_weighted);
+FERRY_WEIGHTED_ENCODER(encode_q3_k_weighted, BlockQ3_K, Spread::kTwiceOfBlock, search_q3_k);
+FERRY_WEIGHTED_ENCODER(encode_q4_k_weighted, BlockQ4_K, Spread::kTwiceOfBlock, AffineBlock<BlockQ4_K>::encode_weighted);
+FERRY_WEIGHTED_ENCODER(encode_q5_k_weighted, BlockQ5_K, Spread::kTwiceOfBlock, AffineBlock<BlockQ5_K>::encode_weighted);
+FERRY_WEIGHTED_ENCODER(encode_q6_k_weighted, BlockQ6_K, Spread::kNone, search_q6_k);
+
 }  // namespace
 }  // namespace ferry::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -86,12 +287,27 @@ FERRY_DISPATCH(decode_q3_k);
 FERRY_DISPATCH(decode_q4_k);
 FERRY_DISPATCH(decode_q5_k);
 FERRY_DISPATCH(decode_q6_k);
+FERRY_DISPATCH(encode_q2_k);
+FERRY_DISPATCH(encode_q3_k);
+FERRY_DISPATCH(encode_q4_k);
+FERRY_DISPATCH(encode_q5_k);
+FERRY_DISPATCH(encode_q6_k);
+FERRY_DISPATCH(encode_q2_k_weighted);
+FERRY_DISPATCH(encode_q3_k_weighted);
+FERRY_DISPATCH(encode_q4_k_weighted);
+FERRY_DISPATCH(encode_q5_k_weighted);
+FERRY_DISPATCH(encode_q6_k_weighted);
 
-constexpr EncodingSpec kQ2_K = block_spec<BlockQ2_K>("q2_k", decode_q2_k, nullptr, {80, 2, 2});
-constexpr EncodingSpec kQ3_K = block_spec<BlockQ3_K>("q3_k", decode_q3_k, nullptr, {108, 2, 1});
-constexpr EncodingSpec kQ4_K = block_spec<BlockQ4_K>("q4_k", decode_q4_k, encode_q4_k, {0, 2, 2});
-constexpr EncodingSpec kQ5_K = block_spec<BlockQ5_K>("q5_k", decode_q5_k, nullptr, {0, 2, 2});
-constexpr EncodingSpec kQ6_K = block_spec<BlockQ6_K>("q6_k", decode_q6_k, nullptr, {208, 2, 1});
+constexpr EncodingSpec kQ2_K =
+    block_spec<BlockQ2_K>("q2_k", decode_q2_k, {encode_q2_k, encode_q2_k_weighted}, {80, 2, 2});
+constexpr EncodingSpec kQ3_K =
+    block_spec<BlockQ3_K>("q3_k", decode_q3_k, {encode_q3_k, encode_q3_k_weighted}, {108, 2, 1});
+constexpr EncodingSpec kQ4_K =
+    block_spec<BlockQ4_K>("q4_k", decode_q4_k, {encode_q4_k, encode_q4_k_weighted}, {0, 2, 2});
+constexpr EncodingSpec kQ5_K =
+    block_spec<BlockQ5_K>("q5_k", decode_q5_k, {encode_q5_k, encode_q5_k_weighted}, {0, 2, 2});
+constexpr EncodingSpec kQ6_K =
+    block_spec<BlockQ6_K>("q6_k", decode_q6_k, {encode_q6_k, encode_q6_k_weighted}, {208, 2, 1});
 
 }  // namespace ferry
 #endif

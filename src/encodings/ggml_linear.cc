@@ -1,4 +1,4 @@
-// Decoders for ggml's blocks that have one scale.
+// ggml's blocks that have one scale.
 #include "encodings/ggml.h"
 #include "encodings/ggml_blocks.h"
 #include "kernels/dispatch.h"
@@ -8,7 +8,9 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "encodings/ggml_batch-inl.h"
 #include "kernels/codes-inl.h"
+#include "kernels/scale_search-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
@@ -72,6 +74,103 @@ FERRY_BLOCK_DECODER(decode_q8_0, BlockQ8_0) { decode_bytes(block, out); }
 FERRY_BLOCK_DECODER(decode_q8_1, BlockQ8_1) { decode_bytes(block, out); }
 FERRY_BLOCK_DECODER(decode_q8_k, BlockQ8_K) { decode_bytes(block, out); }
 
+template <class Block>
+constexpr int kCodeCount = requires {
+  &Block::fifth_bits;
+}
+? 32 : 16;
+
+template <class Block>
+HWY_INLINE void put_codes(const Ints* codes, Blocks<Block> out) {
+  out.template pack<4, 16>(&Block::nibbles, codes);
+  if constexpr (kCodeCount<Block> == 32) out.template pack<1, 1, 4>(&Block::fifth_bits, codes);
+}
+
+// The peak gets code 0.
+template <class Block>
+void round_centred(const Floats* values, Blocks<Block> out) {
+  constexpr float kCentre = kCodeCount<Block> / 2.0F;
+  for (size_t block = 0; block < out.kPerLane; ++block, values += 32) {
+    const Floats scale = peak_of(values, 32) * splat(-1 / kCentre);
+    out[block].put(&Block::scale, scale);
+    const Floats inverse = finite_inverse(scale);
+    const Floats bias =
+        hn::IfThenZeroElse(hn::AndNot(scale == splat(0), inverse_overflows(scale)), splat(kCentre + 0.5F));
+    Ints codes[32];
+    for (size_t i = 0; i < 32; ++i)
+      codes[i] = hn::Min(truncated(values[i] * inverse + bias), ints(kCodeCount<Block> - 1));
+    put_codes(codes, out[block]);
+  }
+}
+
+template <class Block>
+void search_centred(const Floats* values, const Floats* weights, Blocks<Block> out) {
+  for (size_t block = 0; block < out.kPerLane; ++block, values += 32, weights += 32) {
+    const CentredFit fit = fit_centred<32>(values, weights, kCodeCount<Block> / 2);
+    out[block].put(&Block::scale, fit.scale);
+    Ints codes[32];
+    for (size_t i = 0; i < 32; ++i) codes[i] = fit.code_of(values[i], kCodeCount<Block> / 2);
+    put_codes(codes, out[block]);
+  }
+}
+
+// The codes span the values.
+template <class Block>
+void round_offset(const Floats* values, Blocks<Block> out) {
+  for (size_t block = 0; block < out.kPerLane; ++block, values += 32) {
+    Floats lowest = values[0];
+    Floats highest = values[0];
+    for (size_t i = 1; i < 32; ++i) {
+      lowest = lesser(lowest, values[i]);
+      highest = hn::Max(highest, values[i]);
+    }
+    const Floats scale = hn::Abs(highest - lowest) / splat(kCodeCount<Block> - 1);
+    out[block].put(&Block::scale, scale);
+    out[block].put(&Block::offset, lowest);
+    const Floats inverse = finite_inverse(scale);
+    Ints codes[32];
+    for (size_t i = 0; i < 32; ++i) codes[i] = truncated((values[i] - lowest) * inverse + splat(0.5F));
+    put_codes(codes, out[block]);
+  }
+}
+
+template <class Block>
+void search_offset(const Floats* values, const Floats* weights, Blocks<Block> out) {
+  AffineFit fits[Blocks<Block>::kPerLane];
+  fit_affine<32>(values, weights, kLaneValues, kCodeCount<Block> - 1, kWeightedSweep, fits);
+  for (size_t block = 0; block < out.kPerLane; ++block, values += 32) {
+    out[block].put(&Block::scale, fits[block].scale);
+    out[block].put(&Block::offset, fits[block].minimum);
+    Ints codes[32];
+    for (size_t i = 0; i < 32; ++i) codes[i] = fits[block].code_of(values[i], kCodeCount<Block> - 1);
+    put_codes(codes, out[block]);
+  }
+}
+
+void round_bytes(const Floats* values, Blocks<BlockQ8_0> out) {
+  for (size_t block = 0; block < out.kPerLane; ++block, values += 32) {
+    const Floats scale = largest_magnitude(values, 32) / splat(127);
+    out[block].put(&BlockQ8_0::scale, scale);
+    const Floats inverse = finite_inverse(scale);
+    Ints codes[32];
+    for (size_t i = 0; i < 32; ++i) {
+      const Floats level = values[i] * inverse;  // Halves go away from zero, as in C's roundf.
+      codes[i] = hn::And(truncated(level + hn::CopySignToAbs(splat(0x1.fffffep-2F), level)), ints(255));
+    }
+    out[block].pack<8, 1>(&BlockQ8_0::codes, codes);
+  }
+}
+
+FERRY_ENCODER(encode_q4_0, BlockQ4_0, round_centred);
+FERRY_ENCODER(encode_q5_0, BlockQ5_0, round_centred);
+FERRY_ENCODER(encode_q4_1, BlockQ4_1, round_offset);
+FERRY_ENCODER(encode_q5_1, BlockQ5_1, round_offset);
+FERRY_ENCODER(encode_q8_0, BlockQ8_0, round_bytes);
+FERRY_WEIGHTED_ENCODER(encode_q4_0_weighted, BlockQ4_0, Spread::kOfRow, search_centred);
+FERRY_WEIGHTED_ENCODER(encode_q5_0_weighted, BlockQ5_0, Spread::kOfRow, search_centred);
+FERRY_WEIGHTED_ENCODER(encode_q4_1_weighted, BlockQ4_1, Spread::kOfRow, search_offset);
+FERRY_WEIGHTED_ENCODER(encode_q5_1_weighted, BlockQ5_1, Spread::kOfRow, search_offset);
+
 }  // namespace
 }  // namespace ferry::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -88,16 +187,29 @@ FERRY_DISPATCH(decode_q5_1);
 FERRY_DISPATCH(decode_q8_0);
 FERRY_DISPATCH(decode_q8_1);
 FERRY_DISPATCH(decode_q8_k);
+FERRY_DISPATCH(encode_q4_0);
+FERRY_DISPATCH(encode_q4_1);
+FERRY_DISPATCH(encode_q5_0);
+FERRY_DISPATCH(encode_q5_1);
+FERRY_DISPATCH(encode_q8_0);
+FERRY_DISPATCH(encode_q4_0_weighted);
+FERRY_DISPATCH(encode_q4_1_weighted);
+FERRY_DISPATCH(encode_q5_0_weighted);
+FERRY_DISPATCH(encode_q5_1_weighted);
 
-constexpr EncodingSpec kQ1_0 = block_spec<BlockQ1_0>("q1_0", decode_q1_0, nullptr, {0, 2, 1});
-constexpr EncodingSpec kQ2_0 = block_spec<BlockQ2_0>("q2_0", decode_q2_0, nullptr, {0, 2, 1});
-constexpr EncodingSpec kQ4_0 = block_spec<BlockQ4_0>("q4_0", decode_q4_0, nullptr, {0, 2, 1});
-constexpr EncodingSpec kQ4_1 = block_spec<BlockQ4_1>("q4_1", decode_q4_1, nullptr, {0, 2, 2});
-constexpr EncodingSpec kQ5_0 = block_spec<BlockQ5_0>("q5_0", decode_q5_0, nullptr, {0, 2, 1}, {2, 4, 1});
-constexpr EncodingSpec kQ5_1 = block_spec<BlockQ5_1>("q5_1", decode_q5_1, nullptr, {0, 2, 2}, {4, 4, 1});
-constexpr EncodingSpec kQ8_0 = block_spec<BlockQ8_0>("q8_0", decode_q8_0, encode_q8_0, {0, 2, 1});
-constexpr EncodingSpec kQ8_1 = block_spec<BlockQ8_1>("q8_1", decode_q8_1, nullptr, {0, 2, 2});
-constexpr EncodingSpec kQ8_K = block_spec<BlockQ8_K>("q8_k", decode_q8_k, nullptr, {0, 4, 1}, {260, 2, 16});
+constexpr EncodingSpec kQ1_0 = block_spec<BlockQ1_0>("q1_0", decode_q1_0, {}, {0, 2, 1});
+constexpr EncodingSpec kQ2_0 = block_spec<BlockQ2_0>("q2_0", decode_q2_0, {}, {0, 2, 1});
+constexpr EncodingSpec kQ4_0 =
+    block_spec<BlockQ4_0>("q4_0", decode_q4_0, {encode_q4_0, encode_q4_0_weighted}, {0, 2, 1});
+constexpr EncodingSpec kQ4_1 =
+    block_spec<BlockQ4_1>("q4_1", decode_q4_1, {encode_q4_1, encode_q4_1_weighted}, {0, 2, 2});
+constexpr EncodingSpec kQ5_0 =
+    block_spec<BlockQ5_0>("q5_0", decode_q5_0, {encode_q5_0, encode_q5_0_weighted}, {0, 2, 1}, {2, 4, 1});
+constexpr EncodingSpec kQ5_1 =
+    block_spec<BlockQ5_1>("q5_1", decode_q5_1, {encode_q5_1, encode_q5_1_weighted}, {0, 2, 2}, {4, 4, 1});
+constexpr EncodingSpec kQ8_0 = block_spec<BlockQ8_0>("q8_0", decode_q8_0, {encode_q8_0}, {0, 2, 1});
+constexpr EncodingSpec kQ8_1 = block_spec<BlockQ8_1>("q8_1", decode_q8_1, {}, {0, 2, 2});
+constexpr EncodingSpec kQ8_K = block_spec<BlockQ8_K>("q8_k", decode_q8_k, {}, {0, 4, 1}, {260, 2, 16});
 
 }  // namespace ferry
 #endif

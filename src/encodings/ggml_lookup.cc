@@ -1,5 +1,6 @@
-// Decoders for ggml's blocks whose nibbles pick from 16 values.
+// ggml's blocks whose nibbles pick from 16 values.
 #include <bit>
+#include <numbers>
 
 #include "encodings/ggml.h"
 #include "encodings/ggml_blocks.h"
@@ -11,7 +12,9 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "encodings/ggml_batch-inl.h"
 #include "kernels/codes-inl.h"
+#include "kernels/scale_search-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
@@ -57,6 +60,151 @@ FERRY_BLOCK_DECODER(decode_nvfp4, BlockNVFP4) {
   }
 }
 
+// kIq4Levels[code]
+HWY_INLINE Floats level_of(Ints code) {
+  const hn::Repartition<int8_t, decltype(kInts)> bytes;
+  const Ints in_top_byte =
+      hn::TableLookupBytes(hn::BitCast(kInts, hn::LoadDup128(bytes, kIq4Levels)), hn::ShiftLeft<24>(code));
+  return to_floats(hn::ShiftRight<24>(in_top_byte));
+}
+
+// Halfway from a level to the next, which the next takes.
+struct Step {
+  Floats below;
+  Floats above;
+
+  HWY_INLINE explicit Step(Ints code) : below(level_of(code)), above(level_of(code + ints(1))) {}
+  HWY_INLINE Floats border() const { return (below + above) * splat(0.5F); }
+};
+
+// The code of the nearest level, and 15 for a NaN. Cut at -97.5 + 14n, the line has the n-th border in or just after
+// its n-th part, so one comparison settles it.
+HWY_INLINE Ints nearest_code(Floats value) {
+  const Floats part = lesser(splat(14), value * splat(1.0F / 14) + splat(111.5F / 14 - 0.5F));
+  const Ints guess = nearest_int(hn::Max(part, splat(0)));
+  return guess + ints(1) + minus_one_if(value < Step(guess).border());
+}
+
+// ggml's search for the scale of 32 values: the peak at the level 127, and then at each from -134 to -120.
+HWY_NOINLINE Floats fit_levels(const Floats* values, const Floats* weights) {
+  constexpr size_t kCount = 15;
+  constexpr size_t kInStep = 3;
+  const Peak peak(values, 32);
+  Floats multipliers[kCount];
+  for (size_t k = 0; k < kCount; ++k) multipliers[k] = splat(static_cast<float>(k) - 134) / peak.value;
+
+  // The multipliers span a ratio of 134 / 120, and neighbouring borders differ by more. So a value meets at most one
+  // border, and has two terms to choose from.
+  struct Choice {
+    Floats border;
+    Correlation below, above;
+  } choices[32];
+  Correlation first = {};
+  const Floats first_multiplier = splat(1) / (peak.value / splat(127));
+  for (size_t i = 0; i < 32; ++i) {
+    const auto term = [&](Floats level) HWY_ATTR {
+      const Floats weighted = weights[i] * level;
+      return Correlation{weighted * values[i], weighted * level};
+    };
+    first += term(level_of(nearest_code(first_multiplier * values[i])));
+    const Floats innermost = multipliers[kCount - 1] * values[i];
+    const Ints outward = nearest_code(innermost) + minus_one_if(innermost < splat(0));
+    const Step step(hn::Min(hn::Max(outward, ints(0)), ints(14)));
+    choices[i] = {step.border(), term(step.below), term(step.above)};
+  }
+
+  BestScale best(first);
+#pragma GCC unroll 1
+  for (size_t start = 0; start < kCount; start += kInStep) {
+    Correlation sums[kInStep] = {};
+    for (size_t i = 0; i < 32; ++i) {
+      const Choice& choice = choices[i];
+      for (size_t k = 0; k < kInStep; ++k) {
+        const Mask below = multipliers[start + k] * values[i] < choice.border;
+        sums[k] += {choose(below, choice.below.product, choice.above.product),
+                    choose(below, choice.below.square, choice.above.square)};
+      }
+    }
+    for (const Correlation& own : sums) best.offer(own);
+  }
+  return hn::IfThenZeroElse(peak.negligible, best.scale());
+}
+
+HWY_INLINE void assign_levels(const Floats* values, Floats scale, Ints* codes) {
+  const Floats inverse = inverse_of(scale);
+  for (size_t i = 0; i < 32; ++i) codes[i] = nearest_code(inverse * values[i]);
+}
+
+void search_iq4_nl(const Floats* values, const Floats* weights, Blocks<BlockIQ4_NL> out) {
+  for (size_t block = 0; block < out.kPerLane; ++block, values += 32, weights += 32) {
+    const Floats scale = fit_levels(values, weights);
+    out[block].put(&BlockIQ4_NL::scale, scale);
+    Ints codes[32];
+    assign_levels(values, scale, codes);
+    out[block].pack<4, 16>(&BlockIQ4_NL::nibbles, codes);
+  }
+}
+
+void search_iq4_xs(const Floats* values, const Floats* weights, Blocks<BlockIQ4_XS> out) {
+  Floats scales[8];
+  for (size_t group = 0; group < 8; ++group) scales[group] = fit_levels(values + 32 * group, weights + 32 * group);
+  const Floats unit = peak_of(scales, 8) * splat(-1.0F / 32);
+  out.put(&BlockIQ4_XS::scale, unit);
+
+  Ints multiples[8];
+  Ints codes[kLaneValues];
+  for (size_t group = 0; group < 8; ++group) {
+    const Ints multiple = nearest_int(inverse_of(unit) * scales[group], -32, 31);
+    assign_levels(values + 32 * group, unit * to_floats(multiple), codes + 32 * group);
+    multiples[group] = multiple + ints(32);
+  }
+  out.pack<4, 1>(&BlockIQ4_XS::group_nibbles, multiples);
+  out.pack<2, 1, 4>(&BlockIQ4_XS::group_pairs, multiples);
+  out.pack<4, 16>(&BlockIQ4_XS::nibbles, codes);
+}
+
+// floorf(log2f(magnitude)), for one above 0. Just below a power of two the logarithm rounds up to a whole number, and
+// there its first-order term is enough to tell.
+HWY_INLINE Ints floor_of_log2(Floats magnitude) {
+  const Mask subnormal = magnitude < splat(0x1p-126F);
+  const Ints bits = bits_of(choose(subnormal, magnitude * splat(0x1p32F), magnitude));
+  const Ints above = hn::ShiftRight<23>(bits) - choose(subnormal, ints(126 + 32), ints(126));
+  const Floats fraction = from_bits(hn::Or(hn::And(bits, ints(0x7FFFFF)), bits_of(splat(0.5F))));
+  const Floats whole = to_floats(above);
+  return above + minus_one_if(whole + (fraction - splat(1)) * splat(std::numbers::log2e_v<float>) < whole);
+}
+
+void round_mxfp4(const Floats* values, Blocks<BlockMXFP4> out) {
+  for (size_t block = 0; block < out.kPerLane; ++block, values += 32) {
+    // Below 2^-125 the exponent wraps around, as ggml's does on x86, and every code is 0.
+    const Floats largest = largest_magnitude(values, 32);
+    const Ints exponent = choose(largest == splat(0), ints(0), hn::And(floor_of_log2(largest) + ints(125), ints(255)));
+    out[block].pack<8, 1>(&BlockMXFP4::exponent, &exponent);
+    const Floats unit = from_bits(hn::IfThenElse(exponent < ints(2), hn::ShiftLeft<21>(exponent + ints(1)),
+                                                 hn::ShiftLeft<23>(exponent - ints(1))));
+
+    // A tie goes to the smaller level. A level that overflows is never the nearest.
+    Floats borders[7];
+    for (size_t k = 0; k < 7; ++k) {
+      borders[k] =
+          unit * splat(kDoubledFp4Levels[k]) * splat(0.5F) + unit * splat(kDoubledFp4Levels[k + 1]) * splat(0.5F);
+    }
+    Ints codes[32];
+    for (size_t i = 0; i < 32; ++i) {
+      Ints code = hn::And(minus_one_if(values[i] < hn::Neg(borders[0])), ints(8));
+      for (const Floats& border : borders) code = code - minus_one_if(hn::Abs(values[i]) > border);
+      codes[i] = code;
+    }
+    out[block].pack<4, 16>(&BlockMXFP4::nibbles, codes);
+  }
+}
+
+FERRY_ENCODER(encode_iq4_nl, BlockIQ4_NL, weigh_by_squares<BlockIQ4_NL, search_iq4_nl>);
+FERRY_ENCODER(encode_iq4_xs, BlockIQ4_XS, weigh_by_squares<BlockIQ4_XS, search_iq4_xs>);
+FERRY_ENCODER(encode_mxfp4, BlockMXFP4, round_mxfp4);
+FERRY_WEIGHTED_ENCODER(encode_iq4_nl_weighted, BlockIQ4_NL, Spread::kTwiceOfBlock, search_iq4_nl);
+FERRY_WEIGHTED_ENCODER(encode_iq4_xs_weighted, BlockIQ4_XS, Spread::kTwiceOfBlock, search_iq4_xs);
+
 }  // namespace
 }  // namespace ferry::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -68,11 +216,18 @@ FERRY_DISPATCH(decode_iq4_nl);
 FERRY_DISPATCH(decode_iq4_xs);
 FERRY_DISPATCH(decode_mxfp4);
 FERRY_DISPATCH(decode_nvfp4);
+FERRY_DISPATCH(encode_iq4_nl);
+FERRY_DISPATCH(encode_iq4_xs);
+FERRY_DISPATCH(encode_mxfp4);
+FERRY_DISPATCH(encode_iq4_nl_weighted);
+FERRY_DISPATCH(encode_iq4_xs_weighted);
 
-constexpr EncodingSpec kIQ4_NL = block_spec<BlockIQ4_NL>("iq4_nl", decode_iq4_nl, nullptr, {0, 2, 1});
-constexpr EncodingSpec kIQ4_XS = block_spec<BlockIQ4_XS>("iq4_xs", decode_iq4_xs, nullptr, {0, 2, 2});
-constexpr EncodingSpec kMXFP4 = block_spec<BlockMXFP4>("mxfp4", decode_mxfp4, nullptr);
-constexpr EncodingSpec kNVFP4 = block_spec<BlockNVFP4>("nvfp4", decode_nvfp4, nullptr);
+constexpr EncodingSpec kIQ4_NL =
+    block_spec<BlockIQ4_NL>("iq4_nl", decode_iq4_nl, {encode_iq4_nl, encode_iq4_nl_weighted}, {0, 2, 1});
+constexpr EncodingSpec kIQ4_XS =
+    block_spec<BlockIQ4_XS>("iq4_xs", decode_iq4_xs, {encode_iq4_xs, encode_iq4_xs_weighted}, {0, 2, 2});
+constexpr EncodingSpec kMXFP4 = block_spec<BlockMXFP4>("mxfp4", decode_mxfp4, {encode_mxfp4});
+constexpr EncodingSpec kNVFP4 = block_spec<BlockNVFP4>("nvfp4", decode_nvfp4, {});
 
 }  // namespace ferry
 #endif

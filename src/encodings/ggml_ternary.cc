@@ -1,4 +1,4 @@
-// Decoders for ggml's ternary blocks.
+// ggml's ternary blocks.
 #include "encodings/ggml.h"
 #include "encodings/ggml_blocks.h"
 #include "kernels/dispatch.h"
@@ -8,6 +8,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "encodings/ggml_batch-inl.h"
 #include "kernels/codes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -47,6 +48,48 @@ FERRY_BLOCK_DECODER(decode_tq2_0, BlockTQ2_0) {
     store_scaled(out + 16 * group, minus(bit_pairs(block.pairs, group), 1), scale);
 }
 
+// Stores the scale, and gives each value its digit.
+template <class Block>
+HWY_INLINE void round_to_digits(const Floats* values, Blocks<Block> out, Ints* digits) {
+  const Floats scale = largest_magnitude(values, kLaneValues);
+  out.put(&Block::scale, scale);
+  const Floats inverse = finite_inverse(scale);
+  for (size_t i = 0; i < kLaneValues; ++i) {
+    const Floats level = values[i] * inverse;
+    digits[i] = ints(1) + minus_one_if(hn::Le(level, splat(-0.5F))) - minus_one_if(hn::Ge(level, splat(0.5F)));
+  }
+}
+
+template <size_t Digits, class Run>
+HWY_INLINE void put_fractions(Run BlockTQ1_0::*run, const Ints* digits, Blocks<BlockTQ1_0> out) {
+  Ints bytes[sizeof(Run)];
+  for (size_t i = 0; i < sizeof(Run); ++i) {
+    Ints number = ints(0);
+    for (size_t place = 0; place < 5; ++place) {
+      number = number + number + number + (place < Digits ? digits[place * sizeof(Run) + i] : ints(0));
+    }
+    bytes[i] = truncated(to_floats(number) * splat(256.0F / 243) + splat(242.5F / 243));  // Rounded up.
+  }
+  out.pack<8, 1>(run, bytes);
+}
+
+void round_to_fractions(const Floats* values, Blocks<BlockTQ1_0> out) {
+  Ints digits[kLaneValues];
+  round_to_digits(values, out, digits);
+  put_fractions<5>(&BlockTQ1_0::long_run, digits, out);
+  put_fractions<5>(&BlockTQ1_0::short_run, digits + 160, out);
+  put_fractions<4>(&BlockTQ1_0::last_run, digits + 240, out);
+}
+
+void round_to_pairs(const Floats* values, Blocks<BlockTQ2_0> out) {
+  Ints digits[kLaneValues];
+  round_to_digits(values, out, digits);
+  out.pack<2, 32>(&BlockTQ2_0::pairs, digits);
+}
+
+FERRY_ENCODER(encode_tq1_0, BlockTQ1_0, round_to_fractions);
+FERRY_ENCODER(encode_tq2_0, BlockTQ2_0, round_to_pairs);
+
 }  // namespace
 }  // namespace ferry::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -56,9 +99,11 @@ namespace ferry {
 
 FERRY_DISPATCH(decode_tq1_0);
 FERRY_DISPATCH(decode_tq2_0);
+FERRY_DISPATCH(encode_tq1_0);
+FERRY_DISPATCH(encode_tq2_0);
 
-constexpr EncodingSpec kTQ1_0 = block_spec<BlockTQ1_0>("tq1_0", decode_tq1_0, nullptr, {52, 2, 1});
-constexpr EncodingSpec kTQ2_0 = block_spec<BlockTQ2_0>("tq2_0", decode_tq2_0, nullptr, {64, 2, 1});
+constexpr EncodingSpec kTQ1_0 = block_spec<BlockTQ1_0>("tq1_0", decode_tq1_0, {encode_tq1_0}, {52, 2, 1});
+constexpr EncodingSpec kTQ2_0 = block_spec<BlockTQ2_0>("tq2_0", decode_tq2_0, {encode_tq2_0}, {64, 2, 1});
 
 }  // namespace ferry
 #endif

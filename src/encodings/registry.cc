@@ -45,6 +45,8 @@ std::string canonical(std::string_view name) {
   return key;
 }
 
+}  // namespace
+
 std::optional<Encoding> find_encoding(std::string_view name) {
   const std::string key = canonical(name);
   for (const Encoding encoding : all_encodings()) {
@@ -52,8 +54,6 @@ std::optional<Encoding> find_encoding(std::string_view name) {
   }
   return std::nullopt;
 }
-
-}  // namespace
 
 constexpr EncodingSpec kUnknownEncoding{.name = "unknown", .kind = Kind::kUnknown};
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -23,6 +24,15 @@ struct Outcome {
 using Decode = void (*)(const std::byte* in, size_t count, float* out);
 using Encode = Outcome (*)(const float* in, size_t count, std::byte* out);
 
+// Whole rows, and how much each column matters: finite numbers that are not negative.
+struct WeightedRows {
+  const float* values;
+  size_t count;
+  size_t columns;
+  const float* importance;
+};
+using EncodeWeighted = Outcome (*)(const WeightedRows& rows, std::byte* out);
+
 // `count` numbers of `width` bytes at `offset` in each block, which a big-endian file stores reversed.
 struct WideField {
   uint16_t offset = 0;
@@ -40,10 +50,17 @@ struct EncodingSpec {
   // Null where f32 is not the way (integers, f64, complex), or where there is no kernel.
   Decode decode = nullptr;
   Encode encode = nullptr;
+  // Null where an importance matrix makes no difference.
+  EncodeWeighted encode_weighted = nullptr;
 };
+
+inline bool is_floating(Encoding encoding) { return encoding.spec().kind == Kind::kFloat || encoding.is_quantized(); }
 
 // Every plain dtype in the order of DType, then every quantized encoding.
 std::span<const Encoding> all_encodings();
+
+// As Encoding::parse, but empty if there is none.
+std::optional<Encoding> find_encoding(std::string_view name);
 
 // Stands for a type that a file names and we do not know. Its tensors have no size, and cannot be read.
 extern const EncodingSpec kUnknownEncoding;

@@ -8,8 +8,9 @@
 namespace ferry {
 namespace {
 
-// Values that go through f32 at a time: a multiple of every block, and few enough to stay in the first-level cache.
-constexpr size_t kStep = 2048;
+// Values that go through f32 at a time: a multiple of every encoder's batch, and few enough to stay in the first-level
+// cache.
+constexpr size_t kStep = 4096;
 
 bool is_arithmetic(Encoding encoding) {
   return encoding == Encoding(encoding.dtype()) && is_arithmetic(encoding.dtype());

@@ -9,6 +9,7 @@
 #include <optional>
 #include <thread>
 
+#include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/system.h"
@@ -29,7 +30,8 @@ struct Stopped {};
 struct Task {
   // `offset` is where it goes in the file, or empty if the pieces are appended in order.
   Task(size_t position, const OutputTensor& output, std::optional<uint64_t> offset)
-      : index(position), pass(output.source, output.encoding, offset ? Pass::Order::kAny : Pass::Order::kRowMajor) {
+      : index(position),
+        pass(output.source, output.encoding, offset ? Pass::Order::kAny : Pass::Order::kRowMajor, output.treatment) {
     if (offset) pass.align_to(*offset);
     unfinished = pass.pieces();
   }
@@ -56,17 +58,20 @@ struct Claim {
 class Job {
  public:
   Job(const Layout& layout, Sink& sink, const FillOptions& options)
-      : layout_(layout), sink_(sink), options_(options), placed_(layout.place()), overflows_(placed_.size()) {}
+      : layout_(layout), sink_(sink), options_(options), placed_(layout.place()), results_(placed_.size()) {}
 
   FillResult run() {
     constexpr uint64_t kMostThreads = 1024;
     constexpr uint64_t kWorthAThread = 256 << 10;
     if (!layout_.compress) sink_.reserve(layout_.size());
-    const uint64_t useful = layout_.data_size() / kWorthAThread + placed_.size() / 64 + 1;
+    uint64_t bytes = 0;
+    for (const OutputTensor& tensor : layout_.tensors)
+      bytes = saturating_add(bytes, std::max(tensor.nbytes(), tensor.source.nbytes()));
+    const uint64_t useful = bytes / kWorthAThread + placed_.size() / 64 + 1;
     const uint64_t wanted = options_.threads != 0 || useful == 1 ? std::max(options_.threads, 1U) : usable_processors();
     run_workers(static_cast<unsigned>(std::min({wanted, useful, kMostThreads})), [this] { work(); });
     if (error_) std::rethrow_exception(error_);
-    return {layout_.gap_bytes ? write_gaps() : layout_.size(), std::move(overflows_)};
+    return {layout_.gap_bytes ? write_gaps() : layout_.size(), std::move(results_)};
   }
 
  private:
@@ -100,10 +105,13 @@ class Job {
     lock.lock();
   }
 
-  // Threads that first touch the same huge page at once each clear a page of their own, so they are kept apart.
+  // Threads that first touch the same huge page at once each clear a page of their own, so they are kept apart. But
+  // a quantizing piece is much work for little memory.
   uint64_t pieces_per_claim(const Task& task) const {
     constexpr uint64_t kSeveralHugePages = 16;
-    return options_.memory && !task.pass.sequential()
+    const OutputTensor& output = layout_.tensors[task.index];
+    const bool encodes = output.encoding.is_quantized() && output.encoding != output.source.encoding();
+    return options_.memory && !task.pass.sequential() && !encodes
                ? std::min(kSeveralHugePages, task.pass.pieces() - task.next_piece)
                : 1;
   }
@@ -160,7 +168,7 @@ class Job {
     if (layout_.compress) sink_.write(take_room(claim, compressed.size()), bytes_of(compressed));
 
     if (--task.unfinished == 0) {
-      overflows_[task.index] = task.pass.finish(options_.verify, [this] { poll(); });
+      results_[task.index] = task.pass.finish(options_.verify, [this] { poll(); });
       placed_[task.index].crc = task.crc;
     }
   }
@@ -203,7 +211,7 @@ class Job {
   Sink& sink_;
   const FillOptions& options_;
   std::vector<Placed> placed_;
-  std::vector<uint64_t> overflows_;
+  std::vector<PassResult> results_;
 
   const std::thread::id caller_ = std::this_thread::get_id();
   Clock::time_point next_progress_;
@@ -231,9 +239,9 @@ void warn_of_overflows(const Layout& layout, const FillResult& result, const War
   uint64_t count = 0;
   std::string_view type;
   for (size_t i = 0; i < layout.tensors.size(); ++i) {
-    if (result.overflows[i] == 0) continue;
+    if (result.tensors[i].overflows == 0) continue;
     names.push_back(layout.tensors[i].name());
-    count += result.overflows[i];
+    count += result.tensors[i].overflows;
     type = layout.tensors[i].encoding.name();
   }
   if (count == 0) return;

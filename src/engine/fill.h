@@ -20,7 +20,7 @@ struct FillOptions {
 
 struct FillResult {
   uint64_t size = 0;
-  std::vector<uint64_t> overflows;  // For each tensor.
+  std::vector<PassResult> tensors;
 };
 
 // Writes every byte of the file to `sink`, and leaves the commit to the caller. The first exception on any thread stops

@@ -1,6 +1,5 @@
 // Run-time dispatch. Highway compiles a file of kernels once for each target, through HWY_TARGET_INCLUDE; the part
-// under
-// `#if HWY_ONCE` is what the rest of the library sees.
+// under `#if HWY_ONCE` is what the rest of the library sees.
 #pragma once
 
 // Defines `name` as something callable, and convertible to a function pointer, that runs the kernel of that name in

@@ -50,17 +50,4 @@ inline float half_to_float(uint16_t half) {
   return std::bit_cast<float>(sign | ((magnitude << 13) + (rebias << 23)));
 }
 
-// Infinity for a NaN too.
-inline uint16_t float_to_half(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  const uint32_t magnitude = bits & 0x7FFFFFFFU;
-  uint32_t code = 0x7C00;
-  if (magnitude < std::bit_cast<uint32_t>(0x1p-14F)) {
-    code = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - std::bit_cast<uint32_t>(0.5F);
-  } else if (magnitude < std::bit_cast<uint32_t>(0x1p16F)) {
-    code = (magnitude - ((127U - 15) << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
-  }
-  return static_cast<uint16_t>((bits >> 16 & 0x8000) | code);
-}
-
 }  // namespace ferry

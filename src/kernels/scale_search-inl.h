@@ -1,8 +1,4 @@
-// The search for the scale and minimum of a group of weights, with one group in each SIMD lane.
-//
-// ggml's search (make_qkx2_quants) is scalar because its sums are ordered. Here each lane does the same operations in
-// the same order on a group of its own, and branches become masks, so the results are the same to the bit. That rules
-// out fused multiply-adds and any reassociation.
+// Searches for the scale of a group of weights that has no minimum: value = scale * level.
 #if defined(FERRY_KERNELS_SCALE_SEARCH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FERRY_KERNELS_SCALE_SEARCH_INL_H
 #undef FERRY_KERNELS_SCALE_SEARCH_INL_H
@@ -12,173 +8,232 @@
 
 #include <hwy/highway.h>
 
-#include <cstddef>
+#include <algorithm>
+#include <iterator>
+#include <utility>
 
-#include "kernels/transpose-inl.h"
+#include "kernels/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
 
-constexpr hn::CappedTag<float, 16> kFloats;
-constexpr hn::RebindToSigned<decltype(kFloats)> kInts;
-constexpr size_t kLanes = hn::MaxLanes(kFloats);
-using Floats = hn::Vec<decltype(kFloats)>;
-using Ints = hn::Vec<decltype(kInts)>;
+// A group whose magnitudes are all below this counts as zeros.
+inline constexpr float kNegligible = 1e-15F;
 
-HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
+// The weighted sums from which least squares gives the scale of some levels.
+struct Correlation {
+  Floats product;  // Of weight * value * level.
+  Floats square;   // Of weight * level * level.
 
-// ggml's nearest_int. It rounds to nearest even below 2^22, and above that wraps in a way that has to be kept too.
-HWY_INLINE Ints nearest_int(Floats value) {
-  const Ints bits = hn::BitCast(kInts, hn::Add(value, splat(0x1.8p23F)));
-  return hn::Sub(hn::And(bits, hn::Set(kInts, 0x7FFFFF)), hn::Set(kInts, 0x400000));
-}
-
-HWY_INLINE Ints nearest_code(Floats value, int top_code) {
-  return hn::Min(hn::Max(nearest_int(value), hn::Zero(kInts)), hn::Set(kInts, top_code));
-}
-
-// Element i of `kLanes` groups, for each i.
-template <size_t Size>
-struct Groups {
-  HWY_ALIGN float rows[Size][kLanes];
-
-  HWY_INLINE Floats operator[](size_t i) const { return hn::Load(kFloats, rows[i]); }
-  HWY_INLINE void set(size_t i, Floats value) { hn::Store(value, kFloats, rows[i]); }
-
-  // From consecutive groups.
-  HWY_INLINE void load(const float* values) {
-    for (size_t lane = 0; lane < kLanes; lane += 4) {
-      for (size_t i = 0; i < Size; i += 4) {
-        transpose_square<float>(values + lane * Size + i, Size * sizeof(float), &rows[i][lane], sizeof rows[0]);
-      }
-    }
+  HWY_INLINE void operator+=(const Correlation& term) {
+    product = product + term.product;
+    square = square + term.square;
   }
+
+  HWY_INLINE void add(Floats weight, Floats weighted_value, Floats level) {
+    *this += {weighted_value * level, weight * level * level};
+  }
+
+  HWY_INLINE Floats scale() const { return hn::IfThenZeroElse(square == splat(0), product / square); }
 };
 
-// Finds, for each group, the scale and the minimum (at most 0) with which `scale * code + minimum` has the least
-// weighted squared error, among candidates that spread the group over slightly more or fewer steps than there are
-// codes.
-//
-// Fill `values` and `weights`; call `start`; then for each candidate `assign_codes`, `fit` and `keep_if_better`. Each
-// of those waits on the one before, so run several searches in step to keep the processor busy.
-template <size_t Size, int TopCode>
-class AffineSearch {
+// The scale of whichever levels explain the most of a group.
+class BestScale {
  public:
-  Groups<Size> values;
-  Groups<Size> weights;
+  HWY_INLINE explicit BestScale(const Correlation& first) : scale_(first.scale()), explained_(scale_ * first.product) {}
 
-  Floats scale;
-  Floats minimum;
-  // The best candidate's codes are nearest_code(multiplier * (value - origin)).
-  Floats multiplier;
-  Floats origin;
-
-  HWY_INLINE void start() {
-    lowest_ = highest_ = values[0];
-    weight_sum_ = weights[0];
-    value_sum_ = hn::Mul(weights[0], values[0]);
-    for (size_t i = 1; i < Size; ++i) {
-      lowest_ =
-          hn::IfThenElse(hn::Lt(values[i], lowest_), values[i], lowest_);  // Unlike Min, keeps the first zero's sign.
-      highest_ = hn::Max(values[i], highest_);
-      weight_sum_ = hn::Add(weight_sum_, weights[i]);
-      value_sum_ = hn::Add(value_sum_, hn::Mul(weights[i], values[i]));
-    }
-    minimum = hn::IfThenZeroElse(hn::Gt(lowest_, splat(0)), lowest_);
-    origin = minimum;
-
-    // A constant group gets scale 0, and an error that nothing beats. Its range is a stand-in that keeps it finite.
-    const auto constant = hn::Eq(highest_, minimum);
-    range_end_ = hn::IfThenElse(constant, splat(1), highest_);
-    assign_codes(static_cast<float>(TopCode));
-    multiplier = hn::IfThenZeroElse(constant, candidate_multiplier_);
-    scale = hn::IfThenZeroElse(constant, hn::Div(splat(1), candidate_multiplier_));
-    least_error_ = hn::IfThenZeroElse(constant, error_of(scale, minimum));
+  // Returns where it is the best so far.
+  HWY_INLINE Mask offer(const Correlation& sums) {
+    const Mask better = hn::And(sums.square > splat(0), sums.product * sums.product > explained_ * sums.square);
+    const Floats own = sums.product / sums.square;
+    scale_ = choose(better, own, scale_);
+    explained_ = choose(better, own * sums.product, explained_);
+    return better;
   }
 
-  // Spreads each group's range over `steps`.
-  HWY_INLINE void assign_codes(float steps) {
-    candidate_multiplier_ = hn::Div(splat(steps), hn::Sub(range_end_, minimum));
-    // The codes rise with the values, so a group's two ends show which bounds can be met.
-    const Floats low = hn::Mul(candidate_multiplier_, hn::Sub(lowest_, minimum));
-    const Floats high = hn::Mul(candidate_multiplier_, hn::Sub(highest_, minimum));
-    const auto ordinary =
-        hn::And(hn::And(hn::Gt(low, splat(-0x1p21F)), hn::Lt(high, splat(0x1p21F))), hn::Le(low, high));
-    if (HWY_UNLIKELY(!hn::AllTrue(kFloats, ordinary))) return assign_codes_by<Bounds::kWrapping>();
-    if (steps < TopCode + 0.45F && hn::AllTrue(kFloats, hn::Gt(low, splat(-0.5F))))
-      return assign_codes_by<Bounds::kNone>();
-    assign_codes_by<Bounds::kBoth>();
-  }
-
-  // Weighted least squares for those codes.
-  HWY_INLINE void fit() {
-    const Floats determinant = hn::Sub(hn::Mul(weight_sum_, square_sum_), hn::Mul(code_sum_, code_sum_));
-    const Floats free_scale = hn::Sub(hn::Mul(weight_sum_, product_sum_), hn::Mul(value_sum_, code_sum_));
-    const Floats free_minimum = hn::Sub(hn::Mul(square_sum_, value_sum_), hn::Mul(code_sum_, product_sum_));
-    candidate_minimum_ = hn::Div(free_minimum, determinant);
-    const auto pinned = hn::Gt(candidate_minimum_, splat(0));
-    candidate_minimum_ = hn::IfThenZeroElse(pinned, candidate_minimum_);
-    candidate_scale_ =
-        hn::Div(hn::IfThenElse(pinned, product_sum_, free_scale), hn::IfThenElse(pinned, square_sum_, determinant));
-    determinant_ = determinant;
-  }
-
-  HWY_INLINE void keep_if_better() {
-    const Floats error = error_of(candidate_scale_, candidate_minimum_);
-    const auto better = hn::And(hn::Gt(determinant_, splat(0)), hn::Lt(error, least_error_));
-    least_error_ = hn::IfThenElse(better, error, least_error_);
-    multiplier = hn::IfThenElse(better, candidate_multiplier_, multiplier);
-    origin = hn::IfThenElse(better, minimum, origin);
-    scale = hn::IfThenElse(better, candidate_scale_, scale);
-    minimum = hn::IfThenElse(better, candidate_minimum_, minimum);
-  }
+  HWY_INLINE Floats scale() const { return scale_; }
 
  private:
-  enum class Bounds : uint8_t { kNone, kBoth, kWrapping };
-
-  template <Bounds Needed>
-  HWY_INLINE void assign_codes_by() {
-    const Floats factor = candidate_multiplier_;
-    const Floats base = minimum;
-    Floats code_sum = splat(0);
-    Floats square_sum = splat(0);
-    Floats product_sum = splat(0);
-#pragma GCC unroll 4
-    for (size_t i = 0; i < Size; ++i) {
-      const Floats value = values[i];
-      Floats code = hn::Mul(factor, hn::Sub(value, base));
-      if constexpr (Needed == Bounds::kWrapping) {
-        code = hn::ConvertTo(kFloats, nearest_code(code, TopCode));
-      } else {
-        if constexpr (Needed == Bounds::kBoth) code = hn::Min(hn::Max(code, splat(0)), splat(TopCode));
-        code = hn::Round(code);
-      }
-      codes_.set(i, code);
-      const Floats weighted = hn::Mul(weights[i], code);
-      code_sum = hn::Add(code_sum, weighted);
-      square_sum = hn::Add(square_sum, hn::Mul(weighted, code));
-      product_sum = hn::Add(product_sum, hn::Mul(weighted, value));
-    }
-    code_sum_ = code_sum;
-    square_sum_ = square_sum;
-    product_sum_ = product_sum;
-  }
-
-  HWY_INLINE Floats error_of(Floats trial_scale, Floats trial_minimum) const {
-    Floats error = splat(0);
-#pragma GCC unroll 4
-    for (size_t i = 0; i < Size; ++i) {
-      const Floats miss = hn::Sub(hn::Add(hn::Mul(trial_scale, codes_[i]), trial_minimum), values[i]);
-      error = hn::Add(error, hn::Mul(weights[i], hn::Mul(miss, miss)));
-    }
-    return error;
-  }
-
-  Groups<Size> codes_;
-  Floats lowest_, highest_, range_end_, weight_sum_, value_sum_, least_error_;
-  Floats code_sum_, square_sum_, product_sum_, determinant_;
-  Floats candidate_multiplier_, candidate_scale_, candidate_minimum_;
+  Floats scale_;
+  Floats explained_;
 };
+
+// A group's peak, or a stand-in that keeps the search finite where the group is negligible.
+struct Peak {
+  Mask negligible;
+  Floats value;
+
+  HWY_INLINE Peak(const Floats* values, size_t count) : value(peak_of(values, count)) {
+    negligible = hn::Abs(value) < splat(kNegligible);
+    value = choose(negligible, splat(1), value);
+  }
+};
+
+// value = scale * (code - half), for codes below 2 * half.
+struct CentredFit {
+  Floats scale;
+  Floats multiplier;  // What gave the best candidate its codes. 0 for a negligible group, whose codes are 0.
+
+  HWY_INLINE Ints code_of(Floats value, int half) const {
+    return choose(multiplier == splat(0), ints(0), nearest_int(multiplier * value, -half, half - 1) + ints(half));
+  }
+};
+
+// Correlates a group with its levels under each of `Count` multipliers, which give magnitudes below 2^22.
+template <size_t Size, size_t Count, bool MayUndershoot>
+HWY_INLINE void correlate(const Floats* values, const Floats* weights, int half, const Floats* multipliers,
+                          Correlation* out) {
+  const Ints top = bits_of(splat(static_cast<float>(half - 1)));
+  const Floats bottom = splat(static_cast<float>(-half));
+  Correlation sums[Count] = {};
+#pragma GCC unroll 2
+  for (size_t i = 0; i < Size; ++i) {
+    const Floats weighted_value = weights[i] * values[i];
+    for (size_t k = 0; k < Count; ++k) {
+      Floats level = from_bits(hn::Min(bits_of(multipliers[k] * values[i]), top));
+      if constexpr (MayUndershoot) level = hn::Max(level, bottom);
+      sums[k].add(weights[i], weighted_value, hn::Round(level));
+    }
+  }
+  std::copy_n(sums, Count, out);
+}
+
+// ggml's make_qx_quants: tries the peak at the level -half, and at 18 others within 0.9 of it.
+template <size_t Size>
+HWY_NOINLINE CentredFit fit_centred(const Floats* values, const Floats* weights, int half) {
+  constexpr int kTenths[] = {0, -9, -8, -7, -6, -5, -4, -3, -2, -1, 1, 2, 3, 4, 5, 6, 7, 8, 9};
+  constexpr size_t kCount = std::size(kTenths);
+  const Peak peak(values, Size);
+  Floats multipliers[kCount];
+  for (size_t k = 0; k < kCount; ++k) {
+    multipliers[k] = splat(-(static_cast<float>(half) + 0.1F * static_cast<float>(kTenths[k]))) / peak.value;
+  }
+
+  // Several at a time hide the latency of the sums. Only the last five can round to below -half.
+  Correlation sums[kCount];
+#pragma GCC unroll 1
+  for (size_t k = 0; k < 12; k += 3) correlate<Size, 3, false>(values, weights, half, multipliers + k, sums + k);
+  correlate<Size, 2, false>(values, weights, half, multipliers + 12, sums + 12);
+  correlate<Size, 2, true>(values, weights, half, multipliers + 14, sums + 14);
+  correlate<Size, 3, true>(values, weights, half, multipliers + 16, sums + 16);
+
+  BestScale best(sums[0]);
+  Floats multiplier = multipliers[0];
+  for (size_t k = 1; k < kCount; ++k) multiplier = choose(best.offer(sums[k]), multipliers[k], multiplier);
+  return {hn::IfThenZeroElse(peak.negligible, best.scale()), hn::IfThenZeroElse(peak.negligible, multiplier)};
+}
+
+// Moves one level to where it best fits the scale of all the others, if that explains more. Returns where it moved.
+// Signed levels run from `-top - 1`. Unsigned ones have no lower bound, and ggml keeps their low byte.
+template <bool Signed>
+HWY_INLINE Mask improve_level(Floats value, Floats weight, int top, Floats& level, Correlation& sums) {
+  const Floats weighted_value = weight * value;
+  const Correlation others{sums.product - weighted_value * level, sums.square - weight * level * level};
+  Ints nearest = hn::Min(nearest_int(value * others.square / others.product), ints(top));
+  if constexpr (Signed) nearest = hn::Max(nearest, ints(-top - 1));
+  const Floats moved = to_floats(nearest);
+  Correlation trial = others;
+  trial.add(weight, weighted_value, moved);
+
+  const Mask defined = hn::And(others.product > splat(0), (Signed ? trial.square : others.square) > splat(0));
+  const Mask gains = trial.product * trial.product * sums.square > sums.product * sums.product * trial.square;
+  const Mask better = hn::AndNot(moved == level, hn::And(defined, gains));
+  level = choose(better, Signed ? moved : to_floats(hn::And(nearest, ints(255))), level);
+  sums = {choose(better, trial.product, sums.product), choose(better, trial.square, sums.square)};
+  return better;
+}
+
+// Improves the levels of `Groups` groups one by one, for five rounds or until none moves. The groups go in step, as
+// each move waits long for the one before.
+template <size_t Size, size_t Groups, bool Signed>
+HWY_INLINE void improve_levels(const Floats* values, const Floats* weights, int top, Floats* levels,
+                               Correlation* sums) {
+  size_t moving[Groups];
+  size_t count = Groups;
+  for (size_t group = 0; group < Groups; ++group) moving[group] = group;
+  for (int round = 0; round < 5 && count > 0; ++round) {
+    Ints moves[Groups];
+    std::fill_n(moves, count, ints(0));
+    for (size_t i = 0; i < Size; ++i) {
+      for (size_t k = 0; k < count; ++k) {
+        const size_t at = moving[k] * Size + i;
+        const Mask moved = improve_level<Signed>(values[at], weights[at], top, levels[at], sums[moving[k]]);
+        moves[k] = hn::Or(moves[k], minus_one_if(moved));
+      }
+    }
+    const size_t before = std::exchange(count, 0);
+    for (size_t k = 0; k < before; ++k) {
+      moving[count] = moving[k];
+      count += hn::AllTrue(kInts, moves[k] == ints(0)) ? 0 : 1;
+    }
+  }
+}
+
+// ggml's make_q3_quants, for `Groups` groups: rounds with the peak at -half, and improves on that.
+template <size_t Size, size_t Groups>
+HWY_NOINLINE void fit_centred_by_moves(const Floats* values, const Floats* weights, int half, Floats* scales,
+                                       Ints* codes) {
+  Floats levels[Groups * Size];
+  Correlation sums[Groups];
+  Mask negligible[Groups];
+  for (size_t group = 0; group < Groups; ++group) {
+    const Peak peak(values + group * Size, Size);
+    const Floats multiplier = splat(static_cast<float>(-half)) / peak.value;
+    Correlation own = {};
+    for (size_t at = group * Size; at < (group + 1) * Size; ++at) {
+      levels[at] = hn::Round(hn::Min(multiplier * values[at], splat(static_cast<float>(half - 1))));
+      own.add(weights[at], weights[at] * values[at], levels[at]);
+    }
+    sums[group] = own;
+    negligible[group] = peak.negligible;
+  }
+  improve_levels<Size, Groups, true>(values, weights, half - 1, levels, sums);
+  for (size_t group = 0; group < Groups; ++group) {
+    scales[group] =
+        hn::IfThenElseZero(hn::AndNot(negligible[group], sums[group].square > splat(0)), sums[group].scale());
+    for (size_t at = group * Size; at < (group + 1) * Size; ++at) {
+      codes[at] = choose(negligible[group], ints(0), nearest_int(levels[at]) + ints(half));
+    }
+  }
+}
+
+// ggml's make_qp_quants: value = scale * code, for values that are not negative and codes up to `top`. Returns the
+// scale. A negative value leaves a code above `top`, as it does there.
+template <size_t Size>
+HWY_NOINLINE Floats fit_unsigned(const Floats* values, const Floats* weights, int top, Ints* codes) {
+  Floats largest = splat(0);
+  for (size_t i = 0; i < Size; ++i) largest = greater(largest, values[i]);
+  const Mask negligible = largest < splat(kNegligible);
+  largest = choose(negligible, splat(1), largest);
+
+  Floats multiplier = splat(0);
+  Floats least_error = splat(0);
+  for (const int tenths : {0, -4, -3, -2, -1, 1, 2, 3, 4}) {
+    const Floats trial = splat(0.1F * static_cast<float>(tenths) + static_cast<float>(top)) / largest;
+    const Floats scale = splat(1) / trial;
+    Floats error = splat(0);
+    for (size_t i = 0; i < Size; ++i) {
+      const Ints nearest = nearest_int(trial * values[i]);
+      const Ints code = tenths == 0 ? hn::And(nearest, ints(255)) : hn::Min(nearest, ints(top));
+      const Floats miss = values[i] - scale * to_floats(code);
+      error = error + weights[i] * miss * miss;
+    }
+    const Mask better = tenths == 0 ? hn::FirstN(kFloats, kLanes) : error < least_error;
+    least_error = choose(better, error, least_error);
+    multiplier = choose(better, trial, multiplier);
+  }
+
+  Floats levels[Size];
+  Correlation sums = {};
+  for (size_t i = 0; i < Size; ++i) {
+    const Ints code = hn::Min(nearest_int(multiplier * values[i]), ints(top));
+    sums.add(weights[i], weights[i] * values[i], to_floats(code));
+    levels[i] = to_floats(hn::And(code, ints(255)));
+  }
+  improve_levels<Size, 1, false>(values, weights, top, levels, &sums);
+  for (size_t i = 0; i < Size; ++i) codes[i] = choose(negligible, ints(0), nearest_int(levels[i]));
+  return hn::IfThenZeroElse(negligible, sums.scale());
+}
 
 }  // namespace ferry::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

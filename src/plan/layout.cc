@@ -44,7 +44,9 @@ Layout layout_with_header(std::string header, std::vector<OutputTensor> tensors,
   return layout;
 }
 
-std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTensor> tensors, uint64_t max_bytes) {
+std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTensor> tensors,
+                                                         const ConvertOptions& options) {
+  const uint64_t max_bytes = options.max_shard_size;
   std::vector<std::vector<OutputTensor>> shards(1);
   uint64_t filled = 0;
   for (OutputTensor& tensor : tensors) {
@@ -53,7 +55,8 @@ std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTenso
       filled = 0;
     }
     filled += tensor.nbytes();
-    shards.back().push_back(std::move(tensor));
+    if (options.keep_split) shards.resize(std::max(shards.size(), tensor.source_shard + 1));
+    (options.keep_split ? shards[tensor.source_shard] : shards.back()).push_back(std::move(tensor));
   }
   return shards;
 }

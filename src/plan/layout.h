@@ -7,13 +7,17 @@
 #include <string>
 #include <vector>
 
-#include "tensorferry/tensor.h"
+#include "tensor/pass.h"
+#include "tensorferry/convert.h"
 
 namespace ferry {
 
 struct OutputTensor {
   Tensor source;
   Encoding encoding;
+  Treatment treatment = {};
+  std::optional<Encoding> fallback_from = {};  // The type that its rows do not fit.
+  size_t source_shard = 0;
 
   const std::string& name() const { return source.name(); }
   uint64_t nbytes() const { return encoding.nbytes(source.size()); }
@@ -49,9 +53,10 @@ struct Layout {
 // A header that is known in advance, then the tensors. Each of them is padded with zeros to a multiple of `alignment`.
 Layout layout_with_header(std::string header, std::vector<OutputTensor> tensors = {}, uint64_t alignment = 1);
 
-// Runs of consecutive tensors of at most `max_bytes` of data each (0 for no limit); a larger tensor is a run by itself.
-// There is always at least one run.
-std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTensor> tensors, uint64_t max_bytes);
+// Runs of consecutive tensors of at most `max_shard_size` bytes of data each; a larger tensor is a run by itself. With
+// `keep_split`, the tensors of each of the source's shards instead. There is always at least one run.
+std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTensor> tensors,
+                                                         const ConvertOptions& options);
 
 // "model-00001-of-00004.safetensors" for index 0.
 std::string shard_name(std::string_view stem, uint64_t index, uint64_t count, std::string_view extension);

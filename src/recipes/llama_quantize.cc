@@ -4,18 +4,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/fail.h"
-#include "encodings/ggml.h"
-
 namespace ferry::llama_quantize {
 namespace {
-
-constexpr Mix kMixes[] = {
-    {"Q8_0", kQ8_0, 7, true},
-    {"Q4_K", kQ4_K, 15, false},
-    {"Q4_K_S", kQ4_K, 14, false},
-    {"Q4_K_M", kQ4_K, 15, false},
-};
 
 constexpr std::string_view kKeptNames[] = {"position_embd.weight", "token_types.weight"};
 
@@ -53,33 +43,13 @@ constexpr std::string_view kKeptParts[] = {
     ".patch_merger",
 };
 
-// -1 outside the blocks.
+}  // namespace
+
 int block_of(std::string_view name) {
   constexpr std::string_view kPrefix = "blk.";
   int block = -1;
   if (name.starts_with(kPrefix)) std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), block);
   return block;
-}
-
-}  // namespace
-
-const Mix& find_mix(std::string_view name) {
-  std::string names;
-  for (const Mix& mix : kMixes) {
-    if (lower_case(mix.name) == lower_case(name)) return mix;
-    (names += names.empty() ? "" : ", ") += mix.name;
-  }
-  fail<std::invalid_argument>("there is no encoder for {}; --quantize takes {}, and --dtype takes f32, f16 and bf16",
-                              quote(name), names);
-}
-
-std::optional<uint32_t> file_type_of(DType dtype) {
-  switch (dtype) {
-    case DType::kF32: return 0;
-    case DType::kF16: return 1;
-    case DType::kBF16: return 32;
-    default: return std::nullopt;
-  }
 }
 
 const Value* block_count(const Metadata& metadata) {
@@ -102,16 +72,17 @@ bool comes_before(std::string_view a, std::string_view b) {
   return std::pair(block_of(a), a) < std::pair(block_of(b), b);
 }
 
+void set_last(Metadata& metadata, const std::string& key, Value value) {
+  metadata.erase(key);
+  metadata.set(key, std::move(value));
+}
+
 void relabel(Metadata& metadata, std::optional<uint32_t> file_type) {
   if (!file_type) return metadata.erase("general.file_type");
   if (!is_model(metadata) && metadata.find("general.file_type") == nullptr) return;
   constexpr uint32_t kQuantizationVersion = 2;
-  for (const auto& [key, value] :
-       {std::pair("general.quantization_version", kQuantizationVersion), {"general.file_type", *file_type}}) {
-    metadata.erase(key);  // ggml moves a key to the end when it sets it.
-    metadata.set(key, value);
-  }
-  for (const std::string_view key : {"split.no", "split.count", "split.tensors.count"}) metadata.erase(key);
+  set_last(metadata, "general.quantization_version", kQuantizationVersion);
+  set_last(metadata, "general.file_type", *file_type);
 }
 
 }  // namespace ferry::llama_quantize

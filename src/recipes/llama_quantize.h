@@ -1,5 +1,4 @@
-// llama-quantize's conventions for a GGUF model: its names for types, the tensors it touches, their order, and its
-// keys.
+// llama-quantize's conventions for a GGUF model: the tensors that it touches, their order, and its keys.
 #pragma once
 
 #include <optional>
@@ -9,19 +8,6 @@
 
 namespace ferry::llama_quantize {
 
-struct Mix {
-  std::string_view name;
-  Encoding base;
-  uint32_t file_type;  // The label in general.file_type.
-  bool uniform;        // Whether every tensor takes the base type even without --pure.
-};
-
-// In any case. Throws std::invalid_argument, with the names that there are.
-const Mix& find_mix(std::string_view name);
-
-// The label of a model whose matrices are all `dtype`, if it has one.
-std::optional<uint32_t> file_type_of(DType dtype);
-
 // The key <architecture>.block_count, or null. It marks a model.
 const Value* block_count(const Metadata& metadata);
 inline bool is_model(const Metadata& metadata) { return block_count(metadata) != nullptr; }
@@ -29,8 +15,14 @@ inline bool is_model(const Metadata& metadata) { return block_count(metadata) !=
 // Whether it is a matrix that gets the new type. Norms, biases, routers and other small tensors stay as they are.
 bool touches(const Tensor& tensor);
 
+// The number in "blk.N.", or -1 outside the blocks.
+int block_of(std::string_view name);
+
 // Tensors outside the blocks first, then by block; within each, by name.
 bool comes_before(std::string_view a, std::string_view b);
+
+// As ggml sets a key: one that exists moves to the end.
+void set_last(Metadata& metadata, const std::string& key, Value value);
 
 // For a model, or any file that has a label, sets the keys that tell its type. With no `file_type`, drops the label.
 void relabel(Metadata& metadata, std::optional<uint32_t> file_type);

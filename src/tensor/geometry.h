@@ -20,6 +20,9 @@ std::optional<uint64_t> checked_nbytes(const Shape& shape, Encoding encoding);
 
 bool rows_hold_whole_blocks(const Shape& shape, Encoding encoding);
 
+// The size of the third axis from the end, which counts the experts. 1 if there is none.
+inline uint64_t matrix_count(const Shape& shape) { return shape.size() < 3 ? 1 : shape[shape.size() - 3]; }
+
 Box whole_box(const Shape& shape);
 
 // The largest piece of at most `max_values` elements that is contiguous in row-major order.

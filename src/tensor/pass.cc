@@ -55,12 +55,19 @@ void check_conversion(const Tensor& tensor, Encoding target) {
   }
 }
 
-Pass::Pass(const Tensor& tensor, Encoding target, Order order)
-    : tensor_(tensor), data_(tensor.data()), target_(target) {
+Pass::Pass(const Tensor& tensor, Encoding target, Order order, Treatment treatment)
+    : tensor_(tensor), data_(tensor.data()), target_(target), treatment_(std::move(treatment)) {
   check_conversion(tensor, target);
   cut_whole();
+  if (tensor.size() == 0) treatment_.importance = nullptr;
+  if (treatment_.importance) order = Order::kRowMajor;
   reorders_ = order == Order::kRowMajor && pieces() > 1 && !is_one_run(grid_->box().shape, (*grid_)[0].shape);
   if (reorders_) grid_.emplace(whole_box({tensor.size()}), Shape{values_in(kPieceBytes, data_->encoding(), target_)});
+  if (treatment_.importance) {
+    Shape piece = (*grid_)[0].shape;
+    piece.back() = round_up(piece.back(), tensor.shape().back());
+    grid_ = PieceGrid(grid_->box(), piece);
+  }
 }
 
 Pass::Pass(const Tensor& tensor, Encoding target, const Box& box)
@@ -84,7 +91,7 @@ void Pass::cut(const Box& box) {
 }
 
 void Pass::align_to(uint64_t offset) {
-  if (grid_->box().shape.size() != 1 || pieces() == 1) return;
+  if (grid_->box().shape.size() != 1 || pieces() == 1 || treatment_.importance) return;
   const Shape piece = (*grid_)[0].shape;
   const uint64_t block = common_block(data_->encoding(), target_);
   const uint64_t past = offset % target_.nbytes(piece[0]);
@@ -94,6 +101,7 @@ void Pass::align_to(uint64_t offset) {
 void Pass::open(const Poll& poll) {
   if (reorders_) reorder(poll);
   reader_ = data_->open({poll});
+  if (treatment_.measure && data_->encoding() != target_) deviations_.resize(pieces());
 }
 
 // Copies the tensor to a temporary file in row-major order, tile by tile, and goes on from there.
@@ -130,11 +138,9 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
   const Scratch input(stored == target_ ? 0 : stored.nbytes(values));
   reader_->read(box, stored == target_ ? result : input.bytes());
   if (output.after_read) output.after_read();
-  if (stored != target_) {
-    const Outcome outcome = transcode(stored, input.bytes().data(), values, target_, result.data());
-    throw_if_fault(outcome.fault, tensor_.name(), target_);
-    overflows_ += outcome.overflows;
-  }
+  uint64_t first_value = 0;
+  for (size_t axis = 0; axis < whole.size(); ++axis) first_value = first_value * whole[axis] + placed.start[axis];
+  convert(piece, first_value, values, stored == target_ ? result.data() : input.bytes().data(), result.data());
 
   if (direct == nullptr) {
     for_each_run(whole, placed, [&](uint64_t first, uint64_t count) {
@@ -147,10 +153,51 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
   return target_.nbytes(values);
 }
 
-uint64_t Pass::finish(Verify effort, const Poll& poll) {
+void Pass::convert(uint64_t piece, uint64_t first, uint64_t count, const std::byte* in, std::byte* out) {
+  const Encoding stored = data_->encoding();
+  const bool encodes = stored != target_ && target_.is_quantized();  // Encoders check for themselves.
+  if (treatment_.must_be_finite && !encodes && !all_finite(stored, in, count)) {
+    fail<Error>("tensor {} holds a NaN or an infinity, which would break the model; repair it, or download it again",
+                quote(tensor_.name()));
+  }
+  if (stored == target_) return;
+
+  const uint64_t columns = treatment_.importance ? tensor_.shape().back() : 0;
+  const Outcome outcome = columns != 0 ? encode_rows(first / columns, count / columns, in, out)
+                                       : transcode(stored, in, count, target_, out);
+  throw_if_fault(treatment_.must_be_finite && outcome.overflows != 0 ? Fault::kOutOfRange : outcome.fault,
+                 tensor_.name(), target_);
+  overflows_ += outcome.overflows;
+  if (treatment_.measure) deviations_[piece] = compare(stored, in, count, target_, out);
+}
+
+Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* in, std::byte* out) const {
+  const Shape& shape = tensor_.shape();
+  const uint64_t columns = shape.back();
+  const uint64_t matrix_rows = shape.size() < 2 ? 1 : shape[shape.size() - 2];
+  const Scratch floats((count + 1) * columns * sizeof(float));
+  auto* importance = reinterpret_cast<float*>(floats.bytes().data());
+  float* values = importance + columns;
+  transcode(data_->encoding(), in, count * columns, DType::kF32, reinterpret_cast<std::byte*>(values));
+
+  Outcome outcome;
+  for (uint64_t done = 0; done < count && outcome.fault == Fault::kNone;) {
+    const uint64_t row = first_row + done;
+    const uint64_t rows = std::min(count - done, matrix_rows - row % matrix_rows);
+    treatment_.importance->read(row / matrix_rows % matrix_count(shape), {importance, columns});
+    outcome = target_.spec().encode_weighted({values + done * columns, rows, columns, importance},
+                                             out + target_.nbytes(done * columns));
+    done += rows;
+  }
+  return outcome;
+}
+
+PassResult Pass::finish(Verify effort, const Poll& poll) {
   if (grid_->box().shape == data_->shape()) reader_->verify(effort, poll);
   reader_.reset();
-  return overflows_;
+  PassResult result{overflows_};
+  for (const Deviation& deviation : deviations_) result.deviation += deviation;
+  return result;
 }
 
 }  // namespace ferry

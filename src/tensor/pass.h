@@ -7,13 +7,30 @@
 #include <span>
 #include <string>
 
+#include "encodings/compare.h"
 #include "tensor/data.h"
 #include "tensor/geometry.h"
+#include "tensor/importance.h"
 
 namespace ferry {
 
 // Throws UnsupportedError unless the tensor can be read in that encoding.
 void check_conversion(const Tensor& tensor, Encoding target);
+
+// What a conversion does besides changing the encoding.
+struct Treatment {
+  // Checked against the tensor, and only for an encoding that takes one. Each piece is then whole rows.
+  std::shared_ptr<const Importance> importance = {};
+  // Throws Error for a NaN or an infinity, whether it is read or comes of a cast.
+  bool must_be_finite = false;
+  // Compares the converted values with the originals.
+  bool measure = false;
+};
+
+struct PassResult {
+  uint64_t overflows = 0;
+  Deviation deviation = {};  // If it was measured.
+};
 
 // Reads a tensor, or a box of it, in pieces of bounded size, and converts each to an encoding. The pieces depend only
 // on the tensor and the encodings.
@@ -36,7 +53,7 @@ class Pass {
   };
 
   // Throws UnsupportedError if there is no such conversion, and std::invalid_argument for a bad box.
-  Pass(const Tensor& tensor, Encoding target, Order order);
+  Pass(const Tensor& tensor, Encoding target, Order order, Treatment treatment = {});
   Pass(const Tensor& tensor, Encoding target, const Box& box);
 
   // Moves the borders of the pieces, where blocks allow, to round offsets of a file in which the output starts at
@@ -49,21 +66,26 @@ class Pass {
   void open(const Poll& poll);
   // Returns the size of the converted piece.
   uint64_t run(uint64_t piece, const Output& output);
-  // Checks the checksum, if the whole tensor was read. Returns the number of values that overflowed.
-  uint64_t finish(Verify effort, const Poll& poll);
+  // Checks the checksum, if the whole tensor was read.
+  PassResult finish(Verify effort, const Poll& poll);
 
  private:
   void cut(const Box& box);
   void cut_whole();
   void reorder(const Poll& poll);
+  // `first` is the index of the piece's first value.
+  void convert(uint64_t piece, uint64_t first, uint64_t count, const std::byte* in, std::byte* out);
+  Outcome encode_rows(uint64_t first_row, uint64_t count, const std::byte* in, std::byte* out) const;
 
   const Tensor& tensor_;
   std::shared_ptr<const TensorData> data_;
   Encoding target_;
+  Treatment treatment_;
   bool reorders_ = false;
   std::optional<PieceGrid> grid_;
   std::unique_ptr<TensorReader> reader_;
   std::atomic<uint64_t> overflows_ = 0;
+  std::vector<Deviation> deviations_;  // Of each piece, so that their sum does not depend on the threads.
 };
 
 }  // namespace ferry

@@ -7,7 +7,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from judges.arrays import assert_identical, assert_same_floats, gaussian, random_bits
-from judges.gguf_files import BLOCKS, finish, handmade, key, random_blocks, read_keys, read_tensors, string, write_llama
+from judges.gguf_files import BLOCKS, finish, handmade, key, random_blocks, read_keys, read_tensors, string
+from judges.models import write_model
 from judges.programs import convert, error_of, inspect, run
 from judges.safetensors_files import read_metadata
 
@@ -199,20 +200,20 @@ def test_quantize_takes_each_matrix_whose_rows_fit():
 
 
 def test_a_model_keeps_its_norms_and_gets_its_label():
-    convert(write_llama(IN), OUT, "--dtype", "f16")
+    convert(write_model(IN), OUT, "--dtype", "f16")
     assert {("norm" in name, kind) for name, (kind, _) in read_tensors(OUT).items()} == {(True, "f32"), (False, "f16")}
     assert read_keys(OUT)["general.file_type"] == 1
 
 
 def test_requantizing_has_to_be_asked_for():
-    convert(write_llama(IN), OUT, "--quantize", "Q8_0")
+    convert(write_model(IN), OUT, "--quantize", "Q8_0")
     assert "--allow-requantize" in error_of("convert", OUT, "again.gguf", "--quantize", "Q4_K", "--pure")
     convert(OUT, Path("again.gguf"), "--quantize", "Q4_K", "--pure", "--allow-requantize")
     assert read_tensors(Path("again.gguf"))["output.weight"][0] == "q4_k"
 
 
 def test_a_model_and_a_folder_need_raw():
-    assert "--raw" in error_of("convert", write_llama(IN), "folder/")
+    assert "--raw" in error_of("convert", write_model(IN), "folder/")
     run("convert", IN, "folder/", "--raw")
     Path("folder/config.json").write_text("{}")
     assert "--raw" in error_of("convert", "folder", OUT)
@@ -227,4 +228,4 @@ def test_a_label_is_never_left_wrong():
 
 
 def test_a_model_whose_keys_became_text_is_warned_of():
-    assert "will not load" in run("convert", convert(write_llama(IN), ST), OUT).stderr
+    assert "will not load" in run("convert", convert(write_model(IN), ST), OUT).stderr

@@ -4,7 +4,8 @@ import gguf
 import numpy as np
 from safetensors.numpy import save_file
 
-from judges.gguf_files import finish, handmade, key, string, write_llama
+from judges.gguf_files import finish, handmade, key, string
+from judges.models import write_model
 from judges.programs import convert, error_of, inspect, run
 
 
@@ -13,7 +14,7 @@ def lines_of(*arguments):
 
 
 def test_totals_and_folded_layers():
-    model = convert(write_llama(Path("in.gguf"), layers=12), Path("q8.gguf"), "--quantize", "Q8_0")
+    model = convert(write_model(Path("in.gguf"), layers=12), Path("q8.gguf"), "--quantize", "Q8_0")
     lines = lines_of(model)
     assert lines[0] == "gguf: 111 tensors, 7.35 M parameters, 7.82 MB, 8.52 bits per weight"
     assert "q8_0 86 7.34 M 7.80 MB 8.50" in lines

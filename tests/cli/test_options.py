@@ -8,7 +8,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from judges.arrays import FP8_DTYPES, assert_identical, assert_same_floats, gaussian, random_bits
-from judges.gguf_files import read_keys, write_llama
+from judges.gguf_files import read_keys
+from judges.models import write_model
 from judges.programs import convert, error_of, inspect, run, simd_targets
 from judges.safetensors_files import read_metadata, read_raw
 
@@ -132,7 +133,7 @@ def test_messages_go_to_standard_error_unless_quiet(layers):
 
 
 def test_the_bytes_do_not_depend_on_threads_or_instruction_set():
-    model = write_llama(Path("in.gguf"), vocab=4096)
+    model = write_model(Path("in.gguf"), vocab=4096)
     for name, *options in [("a.gguf", "--quantize", "Q4_K", "--pure"), ("a.npz", "--dtype", "f16", "--compress")]:
         runs = enumerate(simd_targets(), 1)
         assert (

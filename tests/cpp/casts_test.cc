@@ -137,11 +137,9 @@ TEST_P(Casts, KeepNaNsAndGiveTheSameBytesAsThePortableTarget) {
 
 TEST(ScalarHalf, AgreesWithTheDefinition) {
   const Definition& half = definitions()[0];
-  uint64_t overflows = 0;
-  for (uint32_t bits = 0; bits <= 0x7F800000; bits += 0x800) {
-    const auto value = std::bit_cast<float>(bits);
-    ASSERT_EQ(float_to_half(-value), half.encode(-value, overflows));
-    ASSERT_EQ(half_to_float(float_to_half(value)), half.decode(float_to_half(value)));
+  for (uint16_t code = 0; code <= 0x7C00; ++code) {
+    ASSERT_EQ(half_to_float(code), half.decode(code));
+    ASSERT_EQ(half_to_float(code | 0x8000), -half.decode(code));
   }
 }
 

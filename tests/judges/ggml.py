@@ -24,12 +24,14 @@ def decoder(encoding: str) -> Any:
     return getattr(library(), "dequantize_row_" + encoding.replace("_k", "_K"), None)
 
 
-def quantize(encoding: str, values: NDArray[np.float32], out: NDArray[np.uint8] | None = None) -> NDArray[np.uint8]:
+def quantize(
+    encoding: str, values: NDArray[np.float32], importance: NDArray[np.float32] | None = None
+) -> NDArray[np.uint8]:
     block = BLOCKS[encoding]
     values = np.ascontiguousarray(values, np.float32).reshape(-1, values.shape[-1])
-    if out is None:
-        out = np.zeros(values.size // block.values * block.size, np.uint8)
-    written = library().ggml_quantize_chunk(block.code, values.ctypes.data, out.ctypes.data, 0, *values.shape, None)
+    out = np.empty(values.size // block.values * block.size, np.uint8)
+    columns = None if importance is None else importance.ctypes.data
+    written = library().ggml_quantize_chunk(block.code, values.ctypes.data, out.ctypes.data, 0, *values.shape, columns)
     assert written == out.size
     return out
 

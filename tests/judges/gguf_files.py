@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gguf
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -46,6 +45,9 @@ BLOCKS = {
     "q1_0": Block(41, 128, 18),
     "q2_0": Block(42, 64, 18),
 }
+
+WEIGHTED = ["q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
+ENCODERS = [*WEIGHTED, "q8_0", "tq1_0", "tq2_0", "mxfp4"]
 
 
 def string(text: str | bytes, order: str = "<") -> bytes:
@@ -94,51 +96,3 @@ def read_tensors(path: Path) -> dict[str, tuple[str, bytes]]:
 def read_keys(path: Path) -> dict[str, Any]:
     fields = gguf.GGUFReader(path).fields
     return {name: field.contents() for name, field in fields.items() if not name.startswith("GGUF.")}
-
-
-def write_llama(
-    path: Path,
-    width: int = 256,
-    hidden: int = 512,
-    layers: int = 2,
-    heads: int = 4,
-    kv_heads: int = 2,
-    vocab: int = 512,
-) -> Path:
-    """A Llama with random bf16 weights and an untied head."""
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
-    writer.add_block_count(layers)
-    writer.add_context_length(256)
-    writer.add_embedding_length(width)
-    writer.add_feed_forward_length(hidden)
-    writer.add_head_count(heads)
-    writer.add_head_count_kv(kv_heads)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_vocab_size(vocab)
-    writer.add_tokenizer_model("no_vocab")
-
-    kv_width = width // heads * kv_heads
-    layer = {
-        "attn_norm": (width,),
-        "attn_q": (width, width),
-        "attn_k": (kv_width, width),
-        "attn_v": (kv_width, width),
-        "attn_output": (width, width),
-        "ffn_norm": (width,),
-        "ffn_gate": (hidden, width),
-        "ffn_up": (hidden, width),
-        "ffn_down": (width, hidden),
-    }
-    shapes = {f"blk.{i}.{name}": shape for i in range(layers) for name, shape in layer.items()}
-    shapes |= {"token_embd": (vocab, width), "output_norm": (width,), "output": (vocab, width)}
-    random = np.random.default_rng(0)
-    for name, shape in shapes.items():
-        values = random.standard_normal(shape, np.float32) * np.float32(0.02)
-        if len(shape) == 1:
-            writer.add_tensor(name + ".weight", 1 + values)
-        else:
-            data = values.astype(ml_dtypes.bfloat16).view(np.uint8)
-            writer.add_tensor(name + ".weight", data, raw_dtype=gguf.GGMLQuantizationType.BF16)
-    finish(writer)
-    return path

@@ -11,7 +11,7 @@ import pytest
 
 import tensorferry as ferry
 from judges.arrays import assert_identical, gaussian
-from judges.gguf_files import write_llama
+from judges.models import write_model
 from judges.programs import BUILD, PEERS, ROOT, run_peer
 
 VALUES = np.abs(gaussian(3, 4)) * 9
@@ -87,7 +87,7 @@ def test_our_dlpack_layout_is_the_real_headers():
 
 @pytest.mark.parametrize("matrix", ["blk.0.ffn_up.weight", "output.weight"])
 def test_the_ggml_example_multiplies(matrix):
-    run_peer("llama-quantize", write_llama(Path("m.gguf")), "q.gguf", "Q4_K_M")
+    run_peer("llama-quantize", write_model(Path("m.gguf")), "q.gguf", "Q4_K_M")
     printed = subprocess.check_output(
         [BUILD / "examples/ggml_matmul", "q.gguf", matrix, "output_norm.weight"], text=True
     )

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from judges.gguf_files import read_tensors, write_llama
+from judges.gguf_files import read_tensors
+from judges.models import random_importance, write_imatrix, write_model
 from judges.programs import convert, run, run_peer
 
 OURS, THEIRS = Path("ours.gguf"), Path("theirs.gguf")
@@ -13,14 +14,98 @@ OURS, THEIRS = Path("ours.gguf"), Path("theirs.gguf")
 
 @pytest.fixture
 def model():
-    return write_llama(Path("model.gguf"), layers=11)
+    return write_model(Path("model.gguf"), layers=11)
 
 
-@pytest.mark.parametrize("mix", ["Q8_0", "Q4_K --pure", "Q4_K_S --pure"])
-def test_quantizing_gives_llama_quantizes_file(model, mix):
-    name, *flags = mix.split()
-    run_peer("llama-quantize", *flags, model, THEIRS, name)
-    assert filecmp.cmp(convert(model, OURS, "--quantize", name, *flags), THEIRS, shallow=False)
+MIXES = (
+    "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 "
+    "MXFP4_MOE F16"
+)
+MODELS = {
+    "llama": {"layers": 17},
+    "llama, grouped and tied": {"layers": 9, "heads": 8, "tied": True},
+    "llama, rows of 576": {"layers": 9, "width": 576, "hidden": 1536, "heads": 9, "kv_heads": 3, "tied": True},
+    "llama, rows of 320 and 864": {"layers": 9, "width": 320, "hidden": 864, "kv_heads": 1},
+    "llama 70B": {"layers": 80, "heads": 8, "kv_heads": 1, "rows": 2},
+    "llama 65B": {"layers": 80, "kv_heads": 4, "rows": 2},
+    "qwen2 72B": {"architecture": "qwen2", "layers": 80, "kv_heads": 4, "rows": 2},
+    "mixtral": {"layers": 9, "experts": 8, "heads": 8, "rows": 3},
+    "shared experts": {"architecture": "qwen2moe", "layers": 16, "experts": 3, "rows": 3},
+    "phi-3": {"architecture": "phi3", "layers": 16, "kv_heads": 4},
+    "bert": {"architecture": "bert", "layers": 12, "width": 384, "hidden": 1536, "kv_heads": 4},
+    "falcon": {"architecture": "falcon", "layers": 17, "kv_heads": 1},
+    "falcon with experts": {"architecture": "falcon", "layers": 3, "experts": 8, "rows": 2},
+}
+
+
+def assert_same_file(source, mix, *flags):
+    run_peer("llama-quantize", *flags, source, THEIRS, mix, 2)
+    convert(source, OURS, "--quantize", mix, *flags)
+    if not filecmp.cmp(OURS, THEIRS, shallow=False):
+        ours, theirs = read_tensors(OURS), read_tensors(THEIRS)
+        different = {name: (ours[name][0], theirs[name][0]) for name in theirs if ours[name] != theirs[name]}
+        pytest.fail(f"{mix} {flags}: {different or 'the headers differ'}")
+    OURS.unlink()
+
+
+@pytest.mark.parametrize("imatrix", [None, "imatrix.gguf"])
+@pytest.mark.parametrize("kind", MODELS)
+def test_every_mix_gives_llama_quantizes_file(kind, imatrix):
+    source = write_model(Path("model.gguf"), **{"rows": 5, **MODELS[kind]})
+    flags = ["--imatrix", write_imatrix(Path(imatrix), random_importance(source))] if imatrix else []
+    for mix in MIXES.split():
+        if imatrix or mix != "Q2_K_S":
+            assert_same_file(source, mix, *flags)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "Q4_K --pure",
+        "Q3_K --pure --imatrix imatrix.dat",
+        "MXFP4_MOE --pure",
+        "Q5_K --imatrix imatrix.dat",
+        "15 --imatrix imatrix.gguf --include-weights attn_v --include-weights blk.1",
+        "Q4_0 --imatrix imatrix.gguf --exclude-weights ffn",
+        "Q4_0 --imatrix imatrix.gguf --exclude-weights blk",
+        "Q4_K_M --leave-output-tensor",
+        "Q4_K_M --output-tensor-type q5_1",
+        "Q4_K_M --pure --output-tensor-type Q8_0",
+        "Q4_K_M --token-embedding-type f16 --output-tensor-type bf16",
+        "BF16 --token-embedding-type q4_k",
+        r"Q4_K_M --tensor-type blk\.[0-2]\.ATTN_V=q4_k --tensor-type attn_v|ffn_up=q2_k --tensor-type 3.ffn_down=f32",
+        "Q4_K_M --tensor-type output=q3_k --tensor-type token_embd=iq4_xs --output-tensor-type q4_0",
+        "Q4_K_M --tensor-type-file types.txt",
+        "Q4_K_M --pure --tensor-type attn_q=q8_0",
+    ],
+)
+@pytest.mark.parametrize("shape", [{"experts": 4}, {"tied": True}], ids=str)
+def test_options_give_llama_quantizes_file(shape, options):
+    source = write_model(Path("model.gguf"), layers=11, rows=4, **shape)
+    for name in ("imatrix.dat", "imatrix.gguf"):
+        write_imatrix(Path(name), random_importance(source), dataset="long/" * 40)
+    Path("types.txt").write_text("attn_k=q6_k attn_q=q5_0\r\n\r\n1.ffn_down=iq4_nl\n")
+    assert_same_file(source, *options.split())
+
+
+def test_matrices_of_many_pieces_take_each_experts_importance():
+    source = write_model(Path("model.gguf"), layers=1, hidden=1312, experts=3)
+    for mix in ("Q4_0", "Q5_K_M"):
+        assert_same_file(source, mix, "--imatrix", write_imatrix(Path("imatrix.gguf"), random_importance(source)))
+
+
+def test_requantizing_gives_llama_quantizes_file():
+    run_peer("llama-quantize", write_model(Path("model.gguf"), layers=9, rows=8), "q.gguf", "Q5_K_M")
+    assert_same_file("q.gguf", "Q4_K_M", "--allow-requantize")
+
+
+def test_keeping_the_split_gives_llama_quantizes_files():
+    run_peer("llama-gguf-split", "--split-max-tensors", 40, write_model(Path("model.gguf"), layers=11, rows=8), "in")
+    run_peer("llama-quantize", "--keep-split", "in-00001-of-00003.gguf", THEIRS, "Q4_K_M")
+    run("convert", "in-00001-of-00003.gguf", OURS, "--quantize", "Q4_K_M", "--keep-split")
+    for part in (1, 2, 3):
+        assert filecmp.cmp(f"ours-0000{part}-of-00003.gguf", f"theirs-0000{part}-of-00003.gguf", shallow=False)
+    assert_same_file("in-00001-of-00003.gguf", "Q4_K_M")
 
 
 @pytest.mark.parametrize("dtype", ["F32", "F16", "BF16"])
@@ -41,5 +126,5 @@ def test_each_merges_the_others_splits(model):
 
 
 def test_llama_cpp_runs_our_split_model(model):
-    run("convert", model, OURS, "--quantize", "Q4_K", "--pure", "--max-shard-size", "3MB")
+    run("convert", model, OURS, "--quantize", "Q4_K_M", "--max-shard-size", "3MB")
     assert "tg4" in run_peer("llama-bench", "-m", "ours-00001-of-00002.gguf", "-p", 0, "-n", 4, "-r", 1, "-t", 1)

@@ -21,7 +21,8 @@ from safetensors.numpy import save, save_file
 
 import tensorferry as ferry
 from judges.arrays import FP8_DTYPES, NUMPY_DTYPES, assert_identical, gaussian, random_bits
-from judges.gguf_files import handmade, key, string, write_llama
+from judges.gguf_files import handmade, key, string
+from judges.models import write_model
 from judges.programs import peak_memory_of_load, run_python
 from judges.safetensors_files import entry
 from judges.safetensors_files import handmade as handmade_safetensors
@@ -80,7 +81,7 @@ def test_metadata_and_names_of_any_bytes():
     archive = ferry.open(handmade([(b"\xff", (1,), 0, bytes(4))], [key("text", 8, string(b"\xfe"))]))
     assert archive.metadata == {"text": "\udcfe"}
     assert archive["\udcff"].numpy().tolist() == [0]
-    assert ferry.open(write_llama(Path("m.gguf"))).metadata["llama.block_count"] == 2
+    assert ferry.open(write_model(Path("m.gguf"))).metadata["llama.block_count"] == 2
 
 
 @given(st.data(), st.sampled_from(["plain", "fortran", "deflated", "quantized"]))

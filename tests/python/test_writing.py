@@ -13,7 +13,8 @@ from safetensors.numpy import load, load_file, save, save_file
 
 import tensorferry as ferry
 from judges.arrays import FP8_DTYPES, NUMPY_DTYPES, assert_identical, gaussian, random_bits
-from judges.gguf_files import read_keys, read_tensors, write_llama
+from judges.gguf_files import read_keys, read_tensors
+from judges.models import write_model
 from judges.programs import convert
 
 
@@ -96,7 +97,7 @@ def test_metadata_gets_types_that_hold_it_exactly():
 
 
 def test_lazy_tensors_keep_their_blocks():
-    ferry.convert(write_llama(Path("m.gguf")), "q.gguf", quantize="Q8_0")
+    ferry.convert(write_model(Path("m.gguf")), "q.gguf", quantize="Q8_0")
     with ferry.open("q.gguf") as model:
         ferry.save("copy.gguf", model, model.metadata)
         ferry.save("rows.gguf", {"rows": model["output.weight"][:2]})
@@ -108,7 +109,7 @@ def test_lazy_tensors_keep_their_blocks():
 
 
 def test_convert_takes_the_command_lines_options():
-    model = write_llama(Path("m.gguf"))
+    model = write_model(Path("m.gguf"))
     options = {"pure": True, "include": "blk.*", "exclude": ["*.1.*"], "rename": {"attn": "a"}, "metadata": {"k": "v"}}
     flags = ["--pure", "--include", "blk.*", "--exclude", "*.1.*", "--rename", "attn=a", "--metadata", "k=v"]
     expected = convert(model, Path("cli.gguf"), "--quantize", "Q4_K", *flags).read_bytes()

@@ -155,6 +155,7 @@ void merge_splits(const OpenContext& context, Archive& archive, uint64_t count) 
         as_count(part.metadata.find(kSplitCountKey)) != count) {
       fail_in(source, "{} is not file {} of {} of a split GGUF, by its own keys", quote(name), index + 1, count);
     }
+    archive.shard_starts.push_back(archive.tensors.size());
     for (const Tensor& tensor : part.tensors) add_tensor(context, archive, tensor);
   }
   const uint64_t declared = as_count(archive.metadata.find(kSplitTensorsKey)).value_or(archive.tensors.size());

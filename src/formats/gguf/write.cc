@@ -72,7 +72,7 @@ std::vector<OutputFile> plan(PlanRequest request) {
   Metadata metadata = request.metadata;
   const uint32_t alignment = settle_alignment(metadata);
   const size_t tensor_count = request.tensors.size();
-  auto shards = split_into_shards(std::move(request.tensors), request.options.max_shard_size);
+  auto shards = split_into_shards(std::move(request.tensors), request.options);
   if (shards.size() > std::numeric_limits<uint16_t>::max()) {
     fail<UnsupportedError>("GGUF cannot be split into {} files; raise --max-shard-size", with_commas(shards.size()));
   }

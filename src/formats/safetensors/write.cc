@@ -97,7 +97,7 @@ std::vector<OutputFile> plan(PlanRequest request) {
     // Keeps layers together, and makes the shards independent of the input's order.
     std::ranges::sort(request.tensors, natural_less, &OutputTensor::name);
   }
-  auto shards = split_into_shards(std::move(request.tensors), request.options.max_shard_size);
+  auto shards = split_into_shards(std::move(request.tensors), request.options);
 
   std::vector<OutputFile> files;
   for (size_t i = 0; i < shards.size(); ++i) {

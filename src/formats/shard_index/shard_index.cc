@@ -69,6 +69,7 @@ Archive open(const OpenContext& context) {
     for (const auto& [key, value] : shard.metadata) {
       if (merged.metadata.find(key) == nullptr) merged.metadata.set(key, value);
     }
+    if (&shard != &shards.begin()->second) merged.shard_starts.push_back(merged.tensors.size());
     merged.skipped.insert(merged.skipped.end(), shard.skipped.begin(), shard.skipped.end());
     for (const Tensor& tensor : shard.tensors) {
       const auto listed = file_of.find(tensor.name());

@@ -1,0 +1,50 @@
+// What --quantize and the options that go with it ask of each tensor.
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "api/imatrix.h"
+#include "plan/format.h"
+#include "recipes/llama_types.h"
+
+namespace ferry {
+
+// Throws std::invalid_argument for options that are wrong whatever the source holds.
+void check_quantize_options(const Format& format, const ConvertOptions& options);
+
+class Quantization {
+ public:
+  // `model` is the metadata if the output is a GGUF model, and else null.
+  Quantization(const ConvertOptions& options, const Metadata* model, std::span<const Tensor> tensors);
+
+  uint32_t file_type() const { return mix_.file_type; }
+  const Imatrix& imatrix() const { return imatrix_; }
+
+  // Call it for each tensor in turn. Empty for one that it leaves alone.
+  std::optional<OutputTensor> choose(const Tensor& tensor);
+
+  // Of all that did not go as it was asked.
+  void warn_of_departures() const;
+
+ private:
+  bool touches(const Tensor& tensor) const;
+  Encoding wanted_type(const Tensor& tensor);
+  Encoding fitting_type(const Shape& shape, Encoding wanted) const;
+  std::shared_ptr<const Importance> importance_for(const Tensor& tensor, Encoding type);
+
+  const ConvertOptions& options_;
+  const llama_quantize::Mix& mix_;
+  llama_quantize::Overrides overrides_;
+  const Imatrix imatrix_;
+  std::optional<llama_quantize::Mixer> mixer_;  // For a model.
+
+  // By the type that was wanted and the one that stands in, if any.
+  std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>> unfit_;
+  std::vector<std::string> without_importance_;
+  std::vector<llama_quantize::Role> overridden_;
+  bool touched_any_ = false;
+  bool used_base_ = false;
+};
+
+}  // namespace ferry

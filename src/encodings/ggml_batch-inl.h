@@ -1,0 +1,248 @@
+// What ggml's encoders share. Each takes a batch: 256 consecutive values in each SIMD lane, which make one block or
+// eight.
+#if defined(FERRY_ENCODINGS_GGML_BATCH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FERRY_ENCODINGS_GGML_BATCH_INL_H
+#undef FERRY_ENCODINGS_GGML_BATCH_INL_H
+#else
+#define FERRY_ENCODINGS_GGML_BATCH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "encodings/ggml_blocks.h"
+#include "kernels/affine_search-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ferry::HWY_NAMESPACE {
+
+inline constexpr size_t kLaneValues = 256;
+inline constexpr size_t kBatchValues = kLaneValues * kLanes;
+
+// The candidates of every affine search that has an importance matrix.
+inline constexpr Sweep kWeightedSweep{-0.9F, 0.05F, 37};
+
+// Writes the fields of one block in each lane.
+template <class Block>
+class Blocks {
+ public:
+  static constexpr size_t kPerLane = kLaneValues / Block::kValues;
+
+  HWY_INLINE Blocks(Block* first, Mask& overflowed) : first_(first), overflowed_(overflowed) {}
+
+  // Each lane's block of that index.
+  HWY_INLINE Blocks operator[](size_t index) const { return {first_ + index, overflowed_}; }
+
+  // Returns the value as it was stored.
+  HWY_INLINE Floats put(Half Block::*field, Floats value) const {
+    overflowed_ = hn::Or(overflowed_, hn::Not(hn::Abs(value) < splat(kHalfOverflow)));
+    const Halves half = round_to_half(value);
+    put_word<2>(address_of(field), half.bits);
+    return half.value;
+  }
+
+  // Fills a field with `Width` bits of each code, from bit `Shift`. Each run of `Run` bytes takes its lowest bits from
+  // `Run` consecutive codes, its next bits from those after them, and so on. Codes are below 256.
+  template <int Width, size_t Run, int Shift = 0, class Field>
+  HWY_INLINE void pack(Field Block::*field, const Ints* codes) const {
+    uint8_t* out = address_of(field);
+    if constexpr (sizeof(Field) % 16 == 0) {
+#pragma GCC unroll 1
+      for (size_t byte = 0; byte < sizeof(Field); byte += 16) {
+        Floats quad[4];
+        for (size_t i = 0; i < 4; ++i) {
+          quad[i] = from_bits(word_of<Width, Run, Shift, 4>(codes + first_code<Width, Run>(byte + 4 * i)));
+        }
+        store_quad(quad, out + byte, kStride);
+      }
+    } else {
+      constexpr size_t kWordBytes = std::min<size_t>(sizeof(Field), 4);
+      for (size_t byte = 0; byte < sizeof(Field); byte += kWordBytes) {
+        put_word<kWordBytes>(out + byte, word_of<Width, Run, Shift, kWordBytes>(codes + first_code<Width, Run>(byte)));
+      }
+    }
+  }
+
+ private:
+  static constexpr size_t kStride = kPerLane * sizeof(Block);
+
+  template <class Field>
+  HWY_INLINE uint8_t* address_of(Field Block::*field) const {
+    return reinterpret_cast<uint8_t*>(&(first_->*field));
+  }
+
+  template <int Width, size_t Run>
+  static constexpr size_t first_code(size_t byte) {
+    return byte / Run * Run * (8 / Width) + byte % Run;
+  }
+
+  template <int Width, size_t Run, int Shift, size_t Bytes>
+  static HWY_INLINE Ints word_of(const Ints* codes) {
+    Ints word = ints(0);
+#pragma GCC unroll 8
+    for (size_t part = 0; part < 8 / Width; ++part) {
+      const Ints* own = codes + (8 / Width - 1 - part) * Run;
+      Ints bytes = ints(0);
+#pragma GCC unroll 4
+      for (size_t i = 0; i < Bytes; ++i)
+        bytes = hn::Or(hn::ShiftLeft<8>(bytes), own[first_code<Width, Run>(Bytes - 1 - i)]);
+      if constexpr (Width < 8) bytes = hn::And(hn::ShiftRight<Shift>(bytes), ints(((1 << Width) - 1) * 0x01010101));
+      word = hn::Or(hn::ShiftLeft<Width>(word), bytes);
+    }
+    return word;
+  }
+
+  template <size_t Bytes>
+  static HWY_INLINE void put_word(uint8_t* out, Ints word) {
+    HWY_ALIGN int32_t words[kLanes];
+    hn::Store(word, kInts, words);
+    for (size_t lane = 0; lane < kLanes; ++lane) std::memcpy(out + lane * kStride, &words[lane], Bytes);
+  }
+
+  Block* first_;
+  Mask& overflowed_;
+};
+
+// Returns the bits of the largest magnitude.
+inline HWY_NOINLINE int32_t load_batch(const float* in, Floats* HWY_RESTRICT values) {
+  Ints largest[2] = {ints(0), ints(0)};
+  for (size_t i = 0; i < kLaneValues; i += 4) {
+    Floats quad[4];
+    load_quad(in + i, kLaneValues * sizeof(float), quad);
+    for (size_t k = 0; k < 4; ++k) {
+      values[i + k] = quad[k];
+      largest[k % 2] = hn::Max(largest[k % 2], bits_of(hn::Abs(quad[k])));
+    }
+  }
+  return hn::GetLane(hn::MaxOfLanes(kInts, hn::Max(largest[0], largest[1])));
+}
+
+// Calls `encode(values, blocks, index of the first value)` for each batch. The last is filled up with zeros.
+template <class Block, class Encoder>
+HWY_INLINE Outcome encode_batches(const float* in, size_t count, std::byte* out, Encoder encode) {
+  // No block with an f16 scale reaches this, and ggml's searches lose far larger values among infinities and NaNs.
+  constexpr float kBeyondAnyScale = 0x1p30F;
+  constexpr int32_t kInfinityBits = 0x7F800000;
+  for (size_t first = 0; first < count; first += kBatchValues) {
+    const size_t size = std::min(kBatchValues, count - first);
+    Floats values[kLaneValues];
+    int32_t largest = 0;
+    if (size == kBatchValues) {
+      largest = load_batch(in + first, values);
+    } else {
+      float padded[kBatchValues];
+      std::fill(std::copy_n(in + first, size, padded), std::end(padded), 0.0F);
+      largest = load_batch(padded, values);
+    }
+    if (largest >= kInfinityBits) return {.fault = Fault::kNotFinite};
+    if (requires { &Block::scale; } && std::bit_cast<float>(largest) >= kBeyondAnyScale) {
+      return {.fault = Fault::kScaleOverflow};
+    }
+
+    Block spare[kBatchValues / Block::kValues];
+    Block* blocks = reinterpret_cast<Block*>(out) + first / Block::kValues;
+    Mask overflowed = hn::FirstN(kFloats, 0);
+    encode(values, Blocks<Block>(size == kBatchValues ? blocks : spare, overflowed), first);
+    if (!hn::AllFalse(kFloats, overflowed)) return {.fault = Fault::kScaleOverflow};
+    if (size < kBatchValues) std::memcpy(blocks, spare, size / Block::kValues * sizeof(Block));
+  }
+  return {};
+}
+
+// An EncodingSpec::encode, from the encoder of a batch.
+template <class Block, void (*Encoder)(const Floats* values, Blocks<Block> out)>
+Outcome encode_plain(const float* in, size_t count, std::byte* out) {
+  return encode_batches<Block>(in, count, out,
+                               [](const Floats* values, Blocks<Block> blocks, size_t /*first*/)
+                                   HWY_ATTR { Encoder(values, blocks); });
+}
+
+// Each row's, summed in order. Several rows go in step, to hide the latency of the sums.
+inline std::vector<float> mean_squares(const WeightedRows& rows) {
+  constexpr size_t kInStep = 8;
+  std::vector<float> means;
+  while (means.size() < rows.count) {
+    const float* row[kInStep];
+    float sums[kInStep] = {};
+    for (size_t k = 0; k < kInStep; ++k)
+      row[k] = rows.values + std::min(means.size() + k, rows.count - 1) * rows.columns;
+    for (size_t i = 0; i < rows.columns; ++i) {
+      for (size_t k = 0; k < kInStep; ++k) sums[k] += row[k][i] * row[k][i];
+    }
+    for (const float sum : sums) means.push_back(sum / static_cast<float>(rows.columns));
+  }
+  return means;
+}
+
+// How a value's weight in the search follows from its column's importance. All but the first multiply it by
+// sqrt(spread + value^2), with a mean square for the spread.
+enum class Spread : uint8_t { kNone, kOfBlock, kTwiceOfBlock, kOfRow };
+
+// An EncodingSpec::encode_weighted, from the encoder of a batch.
+template <class Block, Spread Kind, void (*Encoder)(const Floats* values, const Floats* weights, Blocks<Block> out)>
+Outcome encode_weighted(const WeightedRows& rows, std::byte* out) {
+  const std::vector<float> row_spreads = Kind == Spread::kOfRow ? mean_squares(rows) : std::vector<float>();
+  const auto spread_of = [&](const Floats* block, size_t first) HWY_ATTR {
+    if constexpr (Kind == Spread::kOfRow) {
+      HWY_ALIGN float spreads[kLanes];
+      for (size_t lane = 0; lane < kLanes; ++lane) {
+        spreads[lane] = row_spreads[std::min((first + lane * kLaneValues) / rows.columns, rows.count - 1)];
+      }
+      return hn::Load(kFloats, spreads);
+    } else {
+      return sum_of_squares(block, Block::kValues) * splat((Kind == Spread::kOfBlock ? 1.0F : 2.0F) / Block::kValues);
+    }
+  };
+
+  const auto encode = [&](const Floats* values, Blocks<Block> blocks, size_t first) HWY_ATTR {
+    float importance[kBatchValues];
+    for (size_t done = 0, column = first % rows.columns; done < kBatchValues; column = 0) {
+      const size_t size = std::min(kBatchValues - done, rows.columns - column);
+      std::copy_n(rows.importance + column, size, importance + done);
+      done += size;
+    }
+    Floats weights[kLaneValues];
+    load_batch(importance, weights);
+    for (size_t block = 0; Kind != Spread::kNone && block < kLaneValues; block += Block::kValues) {
+      const Floats spread = spread_of(values + block, first + block);
+      for (size_t i = block; i < block + Block::kValues; ++i) {
+        weights[i] = weights[i] * hn::Sqrt(spread + values[i] * values[i]);
+      }
+    }
+    Encoder(values, weights, blocks);
+  };
+  return encode_batches<Block>(rows.values, rows.count * rows.columns, out, encode);
+}
+
+// For the types whose weights, without an importance matrix, are the squares of the values.
+template <class Block, void (*Encoder)(const Floats* values, const Floats* weights, Blocks<Block> out)>
+void weigh_by_squares(const Floats* values, Blocks<Block> out) {
+  Floats weights[kLaneValues];
+  for (size_t i = 0; i < kLaneValues; ++i) weights[i] = values[i] * values[i];
+  Encoder(values, weights, out);
+}
+
+// The inverse of a scale, for the types that need no search. Where it would overflow, ggml's codes come from an
+// undefined cast, which on x86 gives 0.
+HWY_INLINE Mask inverse_overflows(Floats scale) { return hn::Le(hn::Abs(scale), splat(0x1p-128F)); }
+HWY_INLINE Floats finite_inverse(Floats scale) {
+  return hn::IfThenZeroElse(inverse_overflows(scale), splat(1) / scale);
+}
+
+}  // namespace ferry::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+// These define the functions that FERRY_DISPATCH takes. The last argument is the encoder of a batch.
+#undef FERRY_ENCODER
+#define FERRY_ENCODER(name, ...)                                                                                    \
+  Outcome name(const float* in, size_t count, std::byte* out) { return encode_plain<__VA_ARGS__>(in, count, out); } \
+  static_assert(true)
+#undef FERRY_WEIGHTED_ENCODER
+#define FERRY_WEIGHTED_ENCODER(name, ...)                                                                    \
+  Outcome name(const WeightedRows& rows, std::byte* out) { return encode_weighted<__VA_ARGS__>(rows, out); } \
+  static_assert(true)
+
+#endif
