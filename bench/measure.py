@@ -29,5 +29,5 @@ def race_to_file(contenders: Contenders, output: Path, runs: int = 7) -> dict[st
 def report(row: str, seconds: Mapping[str, float], bar: float | None = None) -> None:
     ratio = min(time for name, time in seconds.items() if name != OURS) / seconds[OURS]
     verdict = "" if bar is None else f" (bar {bar:g}x: {'met' if ratio >= bar else 'MISSED'})"
-    times = ", ".join(f"{name} {time:.4f} s" for name, time in seconds.items())
+    times = ", ".join(f"{name} {time:.3f} s" for name, time in seconds.items())
     print(f"{row}: {ratio:.2f}x{verdict}; {times}", flush=True)

@@ -140,16 +140,24 @@ def quantize_iq4(folder: Path) -> None:
 
 
 def encoders(_: Path) -> None:
-    """4 M Gaussian weights in memory, on one thread, into a new array."""
-    values = weights(1024, 4096)
+    """Gaussian weights in memory, on one thread, into a new array: 4 M of them, or 64 M where there is no search."""
+    many = weights(16384, 4096)
+    copy = many.size / race({"copy": many.copy})["copy"]
+    print(f"encoders, copying the weights and nothing else: {copy / 1e6:.0f} M weights/s")
     columns = np.random.default_rng(1).lognormal(0, 2, 4096).astype(np.float32)
-    print(f"encoders, copying the weights and nothing else: {race({'copy': values.copy})['copy']:.4f} s")
     for encoding in ENCODERS:
         for importance in [None, columns] if encoding in WEIGHTED else [None]:
+            searches = importance is not None or encoding.endswith("_k") or encoding.startswith("iq")
+            values = many[:1024] if searches else many
             ours = partial(ferry.quantize, values, encoding, importance, threads=1)
             theirs = partial(ggml.quantize, encoding, values, importance)
-            row = f"encode {encoding}{'' if importance is None else ' with importance'}"
-            report(row, race({OURS: ours, "ggml_quantize_chunk": theirs}), 4)
+            rate, peer = (values.size / seconds for seconds in race({OURS: ours, "ggml": theirs}).values())
+            print(
+                f"encode {encoding}{'' if importance is None else ' with importance'}: {rate / peer:.1f}x "
+                f"(bar 4x, or as fast as copying: {'met' if rate >= min(4 * peer, copy) else 'MISSED'}); "
+                f"{OURS} {rate / 1e6:.0f}, ggml_quantize_chunk {peer / 1e6:.1f} M weights/s",
+                flush=True,
+            )
             assert np.array_equal(ours().ravel(), theirs())
 
 

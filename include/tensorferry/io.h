@@ -23,6 +23,8 @@ class Source {
   virtual void read(uint64_t offset, std::span<std::byte> out) const = 0;
   /// A writable view of a range, whose changes reach neither the source nor another view. Null if there can be none.
   virtual std::shared_ptr<std::byte> map(uint64_t /*offset*/, uint64_t /*size*/) const { return nullptr; }
+  /// All of the bytes, if they are in memory for as long as the source lives. It spares a conversion a copy.
+  virtual const std::byte* data() const { return nullptr; }
 };
 
 /// Opens a regular file. Reads do not map it, so if it shrinks while open, they throw TruncatedError.

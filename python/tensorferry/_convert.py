@@ -27,19 +27,13 @@ class Difference(NamedTuple):
 
 
 class ConvertedTensor(NamedTuple):
-    """A tensor as it was written.
-
-    If `encoding` is a fallback, `fallback_from` is the type that the rows do not fit. With `report=True`, a tensor that
-    changes its encoding has an `error`.
-    """
+    """A tensor as it was written."""
 
     name: str
     shape: tuple[int, ...]
     source_encoding: str
     encoding: str
     nbytes: int
-    fallback_from: str | None
-    error: Difference | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,6 +44,10 @@ class Report:
     tensors: list[ConvertedTensor]
     files: dict[str, int]
     bits_per_weight: float
+    fallbacks: dict[str, str]
+    """For each tensor whose rows do not fit the type that was chosen for it, that type."""
+    errors: dict[str, Difference]
+    """With `report=True`, for each tensor that changes its encoding. The largest relative error comes first."""
 
     def __repr__(self) -> str:
         size = _core.format_size(sum(self.files.values()))
@@ -125,8 +123,16 @@ def _write(archive: _core.Archive, dst: Path | None, options: Options) -> Report
         report, contents = _core.convert(archive, None if dst is None else os.fsdecode(dst), options, on_progress)
     if dst is None and not options.dry_run:
         return contents
-    tensors = [ConvertedTensor(*tensor[:-1], tensor[-1] and Difference(*tensor[-1])) for tensor in report[1]]
-    return Report(report[0], tensors, report[2], report[3])
+    format_name, entries, files, bits_per_weight = report
+    errors = [(entry[0], Difference(*entry[6])) for entry in entries if entry[6]]
+    return Report(
+        format_name,
+        [ConvertedTensor(*entry[:5]) for entry in entries],
+        files,
+        bits_per_weight,
+        {entry[0]: entry[5] for entry in entries if entry[5]},
+        dict(sorted(errors, key=lambda error: -error[1].relative)),
+    )
 
 
 @overload

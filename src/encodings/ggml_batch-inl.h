@@ -7,6 +7,7 @@
 #define FERRY_ENCODINGS_GGML_BATCH_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
@@ -152,12 +153,21 @@ HWY_INLINE Outcome encode_batches(const float* in, size_t count, std::byte* out,
   return {};
 }
 
-// An EncodingSpec::encode, from the encoder of a batch.
+// An EncodingSpec::encode, from the encoder of one block in each lane.
 template <class Block, void (*Encoder)(const Floats* values, Blocks<Block> out)>
 Outcome encode_plain(const float* in, size_t count, std::byte* out) {
-  return encode_batches<Block>(in, count, out,
-                               [](const Floats* values, Blocks<Block> blocks, size_t /*first*/)
-                                   HWY_ATTR { Encoder(values, blocks); });
+  const auto encode = [&](const Floats* values, Blocks<Block> blocks, size_t first) HWY_ATTR {
+    constexpr size_t kCacheLine = 64 / sizeof(float);
+    size_t ahead = first + kBatchValues;
+    for (size_t block = 0; block < blocks.kPerLane; ++block) {
+      // A processor does not foresee reads that go to and fro between the lanes.
+      for (const size_t end = std::min(count, ahead + kLanes * Block::kValues); ahead < end; ahead += kCacheLine) {
+        hwy::Prefetch(in + ahead);
+      }
+      Encoder(values + block * Block::kValues, blocks[block]);
+    }
+  };
+  return encode_batches<Block>(in, count, out, encode);
 }
 
 // Each row's, summed in order. Several rows go in step, to hide the latency of the sums.
@@ -181,8 +191,9 @@ inline std::vector<float> mean_squares(const WeightedRows& rows) {
 // sqrt(spread + value^2), with a mean square for the spread.
 enum class Spread : uint8_t { kNone, kOfBlock, kTwiceOfBlock, kOfRow };
 
-// An EncodingSpec::encode_weighted, from the encoder of a batch.
-template <class Block, Spread Kind, void (*Encoder)(const Floats* values, const Floats* weights, Blocks<Block> out)>
+// An EncodingSpec::encode_weighted, from the encoder of `Count` consecutive blocks in each lane.
+template <class Block, Spread Kind, void (*Encoder)(const Floats* values, const Floats* weights, Blocks<Block> out),
+          size_t Count = 1>
 Outcome encode_weighted(const WeightedRows& rows, std::byte* out) {
   const std::vector<float> row_spreads = Kind == Spread::kOfRow ? mean_squares(rows) : std::vector<float>();
   const auto spread_of = [&](const Floats* block, size_t first) HWY_ATTR {
@@ -212,7 +223,9 @@ Outcome encode_weighted(const WeightedRows& rows, std::byte* out) {
         weights[i] = weights[i] * hn::Sqrt(spread + values[i] * values[i]);
       }
     }
-    Encoder(values, weights, blocks);
+    for (size_t block = 0; block < blocks.kPerLane; block += Count) {
+      Encoder(values + block * Block::kValues, weights + block * Block::kValues, blocks[block]);
+    }
   };
   return encode_batches<Block>(rows.values, rows.count * rows.columns, out, encode);
 }
@@ -220,8 +233,8 @@ Outcome encode_weighted(const WeightedRows& rows, std::byte* out) {
 // For the types whose weights, without an importance matrix, are the squares of the values.
 template <class Block, void (*Encoder)(const Floats* values, const Floats* weights, Blocks<Block> out)>
 void weigh_by_squares(const Floats* values, Blocks<Block> out) {
-  Floats weights[kLaneValues];
-  for (size_t i = 0; i < kLaneValues; ++i) weights[i] = values[i] * values[i];
+  Floats weights[Block::kValues];
+  for (size_t i = 0; i < Block::kValues; ++i) weights[i] = values[i] * values[i];
   Encoder(values, weights, out);
 }
 
@@ -235,7 +248,7 @@ HWY_INLINE Floats finite_inverse(Floats scale) {
 }  // namespace ferry::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-// These define the functions that FERRY_DISPATCH takes. The last argument is the encoder of a batch.
+// These define the functions that FERRY_DISPATCH takes. The other arguments are those of the templates above.
 #undef FERRY_ENCODER
 #define FERRY_ENCODER(name, ...)                                                                                    \
   Outcome name(const float* in, size_t count, std::byte* out) { return encode_plain<__VA_ARGS__>(in, count, out); } \

@@ -90,55 +90,50 @@ HWY_INLINE void put_codes(const Ints* codes, Blocks<Block> out) {
 template <class Block>
 void round_centred(const Floats* values, Blocks<Block> out) {
   constexpr float kCentre = kCodeCount<Block> / 2.0F;
-  for (size_t block = 0; block < out.kPerLane; ++block, values += 32) {
-    const Floats scale = peak_of(values, 32) * splat(-1 / kCentre);
-    out[block].put(&Block::scale, scale);
-    const Floats inverse = finite_inverse(scale);
-    const Floats bias =
-        hn::IfThenZeroElse(hn::AndNot(scale == splat(0), inverse_overflows(scale)), splat(kCentre + 0.5F));
-    Ints codes[32];
-    for (size_t i = 0; i < 32; ++i)
-      codes[i] = hn::Min(truncated(values[i] * inverse + bias), ints(kCodeCount<Block> - 1));
-    put_codes(codes, out[block]);
-  }
+  const Floats scale = peak_of(values, 32) * splat(-1 / kCentre);
+  out.put(&Block::scale, scale);
+  const Floats inverse = finite_inverse(scale);
+  const Floats bias =
+      hn::IfThenZeroElse(hn::AndNot(scale == splat(0), inverse_overflows(scale)), splat(kCentre + 0.5F));
+  Ints codes[32];
+  for (size_t i = 0; i < 32; ++i)
+    codes[i] = hn::Min(truncated(values[i] * inverse + bias), ints(kCodeCount<Block> - 1));
+  put_codes(codes, out);
 }
 
 template <class Block>
 void search_centred(const Floats* values, const Floats* weights, Blocks<Block> out) {
-  for (size_t block = 0; block < out.kPerLane; ++block, values += 32, weights += 32) {
-    const CentredFit fit = fit_centred<32>(values, weights, kCodeCount<Block> / 2);
-    out[block].put(&Block::scale, fit.scale);
-    Ints codes[32];
-    for (size_t i = 0; i < 32; ++i) codes[i] = fit.code_of(values[i], kCodeCount<Block> / 2);
-    put_codes(codes, out[block]);
-  }
+  const CentredFit fit = fit_centred<32>(values, weights, kCodeCount<Block> / 2);
+  out.put(&Block::scale, fit.scale);
+  Ints codes[32];
+  for (size_t i = 0; i < 32; ++i) codes[i] = fit.code_of(values[i], kCodeCount<Block> / 2);
+  put_codes(codes, out);
 }
 
 // The codes span the values.
 template <class Block>
 void round_offset(const Floats* values, Blocks<Block> out) {
-  for (size_t block = 0; block < out.kPerLane; ++block, values += 32) {
-    Floats lowest = values[0];
-    Floats highest = values[0];
-    for (size_t i = 1; i < 32; ++i) {
-      lowest = lesser(lowest, values[i]);
-      highest = hn::Max(highest, values[i]);
-    }
-    const Floats scale = hn::Abs(highest - lowest) / splat(kCodeCount<Block> - 1);
-    out[block].put(&Block::scale, scale);
-    out[block].put(&Block::offset, lowest);
-    const Floats inverse = finite_inverse(scale);
-    Ints codes[32];
-    for (size_t i = 0; i < 32; ++i) codes[i] = truncated((values[i] - lowest) * inverse + splat(0.5F));
-    put_codes(codes, out[block]);
+  Floats lowest = values[0];
+  Floats highest = values[0];
+#pragma GCC unroll 4
+  for (size_t i = 1; i < 32; ++i) {
+    lowest = lesser(lowest, values[i]);
+    highest = hn::Max(highest, values[i]);
   }
+  const Floats scale = hn::Abs(highest - lowest) / splat(kCodeCount<Block> - 1);
+  out.put(&Block::scale, scale);
+  out.put(&Block::offset, lowest);
+  const Floats inverse = finite_inverse(scale);
+  Ints codes[32];
+  for (size_t i = 0; i < 32; ++i) codes[i] = truncated((values[i] - lowest) * inverse + splat(0.5F));
+  put_codes(codes, out);
 }
 
 template <class Block>
 void search_offset(const Floats* values, const Floats* weights, Blocks<Block> out) {
-  AffineFit fits[Blocks<Block>::kPerLane];
-  fit_affine<32>(values, weights, kLaneValues, kCodeCount<Block> - 1, kWeightedSweep, fits);
-  for (size_t block = 0; block < out.kPerLane; ++block, values += 32) {
+  AffineFit fits[kGroupsInStep];
+  fit_affine<32>(values, weights, 32 * kGroupsInStep, kCodeCount<Block> - 1, kWeightedSweep, fits);
+  for (size_t block = 0; block < kGroupsInStep; ++block, values += 32) {
     out[block].put(&Block::scale, fits[block].scale);
     out[block].put(&Block::offset, fits[block].minimum);
     Ints codes[32];
@@ -148,17 +143,15 @@ void search_offset(const Floats* values, const Floats* weights, Blocks<Block> ou
 }
 
 void round_bytes(const Floats* values, Blocks<BlockQ8_0> out) {
-  for (size_t block = 0; block < out.kPerLane; ++block, values += 32) {
-    const Floats scale = largest_magnitude(values, 32) / splat(127);
-    out[block].put(&BlockQ8_0::scale, scale);
-    const Floats inverse = finite_inverse(scale);
-    Ints codes[32];
-    for (size_t i = 0; i < 32; ++i) {
-      const Floats level = values[i] * inverse;  // Halves go away from zero, as in C's roundf.
-      codes[i] = hn::And(truncated(level + hn::CopySignToAbs(splat(0x1.fffffep-2F), level)), ints(255));
-    }
-    out[block].pack<8, 1>(&BlockQ8_0::codes, codes);
+  const Floats scale = largest_magnitude(values, 32) / splat(127);
+  out.put(&BlockQ8_0::scale, scale);
+  const Floats inverse = finite_inverse(scale);
+  Ints codes[32];
+  for (size_t i = 0; i < 32; ++i) {
+    const Floats level = values[i] * inverse;  // Halves go away from zero, as in C's roundf.
+    codes[i] = hn::And(truncated(level + hn::CopySignToAbs(splat(0x1.fffffep-2F), level)), ints(255));
   }
+  out.pack<8, 1>(&BlockQ8_0::codes, codes);
 }
 
 FERRY_ENCODER(encode_q4_0, BlockQ4_0, round_centred);
@@ -168,8 +161,8 @@ FERRY_ENCODER(encode_q5_1, BlockQ5_1, round_offset);
 FERRY_ENCODER(encode_q8_0, BlockQ8_0, round_bytes);
 FERRY_WEIGHTED_ENCODER(encode_q4_0_weighted, BlockQ4_0, Spread::kOfRow, search_centred);
 FERRY_WEIGHTED_ENCODER(encode_q5_0_weighted, BlockQ5_0, Spread::kOfRow, search_centred);
-FERRY_WEIGHTED_ENCODER(encode_q4_1_weighted, BlockQ4_1, Spread::kOfRow, search_offset);
-FERRY_WEIGHTED_ENCODER(encode_q5_1_weighted, BlockQ5_1, Spread::kOfRow, search_offset);
+FERRY_WEIGHTED_ENCODER(encode_q4_1_weighted, BlockQ4_1, Spread::kOfRow, search_offset, kGroupsInStep);
+FERRY_WEIGHTED_ENCODER(encode_q5_1_weighted, BlockQ5_1, Spread::kOfRow, search_offset, kGroupsInStep);
 
 }  // namespace
 }  // namespace ferry::HWY_NAMESPACE

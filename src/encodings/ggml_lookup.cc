@@ -136,13 +136,11 @@ HWY_INLINE void assign_levels(const Floats* values, Floats scale, Ints* codes) {
 }
 
 void search_iq4_nl(const Floats* values, const Floats* weights, Blocks<BlockIQ4_NL> out) {
-  for (size_t block = 0; block < out.kPerLane; ++block, values += 32, weights += 32) {
-    const Floats scale = fit_levels(values, weights);
-    out[block].put(&BlockIQ4_NL::scale, scale);
-    Ints codes[32];
-    assign_levels(values, scale, codes);
-    out[block].pack<4, 16>(&BlockIQ4_NL::nibbles, codes);
-  }
+  const Floats scale = fit_levels(values, weights);
+  out.put(&BlockIQ4_NL::scale, scale);
+  Ints codes[32];
+  assign_levels(values, scale, codes);
+  out.pack<4, 16>(&BlockIQ4_NL::nibbles, codes);
 }
 
 void search_iq4_xs(const Floats* values, const Floats* weights, Blocks<BlockIQ4_XS> out) {
@@ -175,28 +173,26 @@ HWY_INLINE Ints floor_of_log2(Floats magnitude) {
 }
 
 void round_mxfp4(const Floats* values, Blocks<BlockMXFP4> out) {
-  for (size_t block = 0; block < out.kPerLane; ++block, values += 32) {
-    // Below 2^-125 the exponent wraps around, as ggml's does on x86, and every code is 0.
-    const Floats largest = largest_magnitude(values, 32);
-    const Ints exponent = choose(largest == splat(0), ints(0), hn::And(floor_of_log2(largest) + ints(125), ints(255)));
-    out[block].pack<8, 1>(&BlockMXFP4::exponent, &exponent);
-    const Floats unit = from_bits(hn::IfThenElse(exponent < ints(2), hn::ShiftLeft<21>(exponent + ints(1)),
-                                                 hn::ShiftLeft<23>(exponent - ints(1))));
+  // Below 2^-125 the exponent wraps around, as ggml's does on x86, and every code is 0.
+  const Floats largest = largest_magnitude(values, 32);
+  const Ints exponent = choose(largest == splat(0), ints(0), hn::And(floor_of_log2(largest) + ints(125), ints(255)));
+  out.pack<8, 1>(&BlockMXFP4::exponent, &exponent);
+  const Floats unit = from_bits(
+      hn::IfThenElse(exponent < ints(2), hn::ShiftLeft<21>(exponent + ints(1)), hn::ShiftLeft<23>(exponent - ints(1))));
 
-    // A tie goes to the smaller level. A level that overflows is never the nearest.
-    Floats borders[7];
-    for (size_t k = 0; k < 7; ++k) {
-      borders[k] =
-          unit * splat(kDoubledFp4Levels[k]) * splat(0.5F) + unit * splat(kDoubledFp4Levels[k + 1]) * splat(0.5F);
-    }
-    Ints codes[32];
-    for (size_t i = 0; i < 32; ++i) {
-      Ints code = hn::And(minus_one_if(values[i] < hn::Neg(borders[0])), ints(8));
-      for (const Floats& border : borders) code = code - minus_one_if(hn::Abs(values[i]) > border);
-      codes[i] = code;
-    }
-    out[block].pack<4, 16>(&BlockMXFP4::nibbles, codes);
+  // A tie goes to the smaller level. A level that overflows is never the nearest.
+  Floats borders[7];
+  for (size_t k = 0; k < 7; ++k) {
+    borders[k] =
+        unit * splat(kDoubledFp4Levels[k]) * splat(0.5F) + unit * splat(kDoubledFp4Levels[k + 1]) * splat(0.5F);
   }
+  Ints codes[32];
+  for (size_t i = 0; i < 32; ++i) {
+    Ints code = hn::And(minus_one_if(values[i] < hn::Neg(borders[0])), ints(8));
+    for (const Floats& border : borders) code = code - minus_one_if(hn::Abs(values[i]) > border);
+    codes[i] = code;
+  }
+  out.pack<4, 16>(&BlockMXFP4::nibbles, codes);
 }
 
 FERRY_ENCODER(encode_iq4_nl, BlockIQ4_NL, weigh_by_squares<BlockIQ4_NL, search_iq4_nl>);

@@ -20,15 +20,13 @@ bool is_complex(Encoding encoding) { return encoding.spec().kind == Kind::kCompl
 
 DType part_of(Encoding complex) { return complex.dtype() == DType::kC64 ? DType::kF32 : DType::kF64; }
 
-// A conversion in which at most one side is arithmetic.
+// A conversion in which at most one side is arithmetic, from anything but f32.
 class ThroughF32 {
  public:
   ThroughF32(Encoding from, Encoding to) : from_(from.spec()), to_(to.spec()) {}
 
   // For at most kStep values.
   Outcome step(const std::byte* in, size_t count, std::byte* out) const {
-    if (is_f32(from_)) return to_.encode(reinterpret_cast<const float*>(in), count, out);
-
     alignas(64) float buffer[kStep];
     float* floats = is_f32(to_) ? reinterpret_cast<float*>(out) : buffer;
     if (from_.decode != nullptr) {
@@ -66,6 +64,8 @@ Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding t
   }
   if (is_complex(from)) return cast_arithmetic(part_of(from), in, 2 * count, part_of(to), out);
   if (is_arithmetic(from) && is_arithmetic(to)) return cast_arithmetic(from.dtype(), in, count, to.dtype(), out);
+
+  if (from == DType::kF32) return to.spec().encode(reinterpret_cast<const float*>(in), count, out);
 
   const ThroughF32 conversion(from, to);
   const uint64_t in_step = from.nbytes(kStep);

@@ -14,6 +14,7 @@ class PlainReader final : public ExtentReader {
   std::string name() const override { return source_->name(); }
   uint64_t size() const override { return source_->size(); }
   void read(uint64_t offset, std::span<std::byte> out) const override { source_->read(offset, out); }
+  const std::byte* data() const override { return source_->data(); }
 
  private:
   std::shared_ptr<const Source> source_;

@@ -48,6 +48,7 @@ class MemorySource final : public Source {
       : bytes_(bytes), owner_(std::move(owner)), name_(std::move(name)) {}
 
   std::string name() const override { return name_; }
+  const std::byte* data() const override { return bytes_.data(); }
   uint64_t size() const override { return bytes_.size(); }
 
   void read(uint64_t offset, std::span<std::byte> out) const override {

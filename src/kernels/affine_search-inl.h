@@ -207,12 +207,14 @@ class AffineSearch {
   float steps_;
 };
 
-// Fits each group of `Size` among `count` values, which make a multiple of four groups. Of the candidates, it keeps the
-// one with the least weighted loss.
+inline constexpr size_t kGroupsInStep = 4;
+
+// Fits each group of `Size` among `count` values, which make a multiple of kGroupsInStep groups. Of the candidates, it
+// keeps the one with the least weighted loss.
 template <size_t Size, Loss Kind = Loss::kSquared>
 HWY_NOINLINE void fit_affine(const Floats* values, const Floats* weights, size_t count, int top_code, Sweep sweep,
                              AffineFit* fits) {
-  for (size_t first = 0; first < count; first += 4 * Size, fits += 4) {
+  for (size_t first = 0; first < count; first += kGroupsInStep * Size, fits += kGroupsInStep) {
     // Each step of a search waits for the divisions of the one before, so two searches take turns.
     AffineSearch<Size, Kind> searches[2];
     const auto steps = [&](int i) {
@@ -231,7 +233,7 @@ HWY_NOINLINE void fit_affine(const Floats* values, const Floats* weights, size_t
         search.aim(steps(i + 1));
       }
     }
-    for (size_t k = 0; k < 4; ++k) fits[k] = searches[k / 2].best(k % 2);
+    for (size_t k = 0; k < kGroupsInStep; ++k) fits[k] = searches[k / 2].best(k % 2);
   }
 }
 

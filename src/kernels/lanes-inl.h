@@ -32,7 +32,16 @@ HWY_INLINE Ints ints(int value) { return hn::Set(kInts, value); }
 HWY_INLINE Ints bits_of(Floats value) { return hn::BitCast(kInts, value); }
 HWY_INLINE Floats from_bits(Ints bits) { return hn::BitCast(kFloats, bits); }
 HWY_INLINE Floats to_floats(Ints value) { return hn::ConvertTo(kFloats, value); }
-HWY_INLINE Ints truncated(Floats value) { return hn::ConvertTo(kInts, value); }
+
+// For magnitudes below 2^31. On x86, Highway's conversion spends four more instructions on those above.
+HWY_INLINE Ints truncated(Floats value) {
+#if HWY_TARGET == HWY_EMU128
+  return hn::ConvertTo(kInts, value);
+#else
+  using Raw = int32_t __attribute__((vector_size(sizeof(Floats))));
+  return Ints{reinterpret_cast<decltype(Ints::raw)>(__builtin_convertvector(value.raw, Raw))};
+#endif
+}
 
 HWY_INLINE Floats choose(Mask mask, Floats yes, Floats no) { return hn::IfThenElse(mask, yes, no); }
 HWY_INLINE Ints choose(Mask mask, Ints yes, Ints no) { return hn::IfThenElse(hn::RebindMask(kInts, mask), yes, no); }
@@ -70,6 +79,7 @@ HWY_INLINE Floats largest_magnitude(const Floats* values, size_t count) {
 HWY_INLINE Floats peak_of(const Floats* values, size_t count) {
   Floats peak = splat(0);
   Ints magnitude = ints(0);
+#pragma GCC unroll 4
   for (size_t i = 0; i < count; ++i) {
     const Ints own = bits_of(hn::Abs(values[i]));
     peak = choose(hn::RebindMask(kFloats, own > magnitude), values[i], peak);

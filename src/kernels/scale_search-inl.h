@@ -109,31 +109,48 @@ HWY_NOINLINE CentredFit fit_centred(const Floats* values, const Floats* weights,
     multipliers[k] = splat(-(static_cast<float>(half) + 0.1F * static_cast<float>(kTenths[k]))) / peak.value;
   }
 
-  // Several at a time hide the latency of the sums. Only the last five can round to below -half.
-  Correlation sums[kCount];
-#pragma GCC unroll 1
-  for (size_t k = 0; k < 12; k += 3) correlate<Size, 3, false>(values, weights, half, multipliers + k, sums + k);
-  correlate<Size, 2, false>(values, weights, half, multipliers + 12, sums + 12);
-  correlate<Size, 2, true>(values, weights, half, multipliers + 14, sums + 14);
-  correlate<Size, 3, true>(values, weights, half, multipliers + 16, sums + 16);
-
+  // Several at a time hide the latency of the sums, and each lot's sums hide that of the choice among the lot before.
+  // Only the last five can round to below -half.
+  Correlation sums[3];
+  correlate<Size, 2, false>(values, weights, half, multipliers, sums);
   BestScale best(sums[0]);
-  Floats multiplier = multipliers[0];
-  for (size_t k = 1; k < kCount; ++k) multiplier = choose(best.offer(sums[k]), multipliers[k], multiplier);
+  Floats multiplier = choose(best.offer(sums[1]), multipliers[1], multipliers[0]);
+  const auto offer = [&](size_t first, size_t count) HWY_ATTR {
+    for (size_t k = 0; k < count; ++k) multiplier = choose(best.offer(sums[k]), multipliers[first + k], multiplier);
+  };
+#pragma GCC unroll 1
+  for (size_t first = 2; first < 14; first += 3) {
+    correlate<Size, 3, false>(values, weights, half, multipliers + first, sums);
+    offer(first, 3);
+  }
+  correlate<Size, 3, true>(values, weights, half, multipliers + 14, sums);
+  offer(14, 3);
+  correlate<Size, 2, true>(values, weights, half, multipliers + 17, sums);
+  offer(17, 2);
   return {hn::IfThenZeroElse(peak.negligible, best.scale()), hn::IfThenZeroElse(peak.negligible, multiplier)};
 }
 
-// Moves one level to where it best fits the scale of all the others, if that explains more. Returns where it moved.
-// Signed levels run from `-top - 1`. Unsigned ones have no lower bound, and ggml keeps their low byte.
+// Where one level would best fit the scale of all the others.
+struct Move {
+  Correlation others;
+  Floats target;
+};
+
+HWY_INLINE Move propose_move(Floats value, Floats weight, Floats level, const Correlation& sums) {
+  const Correlation others{sums.product - weight * value * level, sums.square - weight * level * level};
+  return {others, value * others.square / others.product};
+}
+
+// Makes the move where that explains more, and returns where. Signed levels run from `-top - 1`. Unsigned ones have no
+// lower bound, and ggml keeps their low byte.
 template <bool Signed>
-HWY_INLINE Mask improve_level(Floats value, Floats weight, int top, Floats& level, Correlation& sums) {
-  const Floats weighted_value = weight * value;
-  const Correlation others{sums.product - weighted_value * level, sums.square - weight * level * level};
-  Ints nearest = hn::Min(nearest_int(value * others.square / others.product), ints(top));
+HWY_INLINE Mask try_move(const Move& move, Floats value, Floats weight, int top, Floats& level, Correlation& sums) {
+  const Correlation& others = move.others;
+  Ints nearest = hn::Min(nearest_int(move.target), ints(top));
   if constexpr (Signed) nearest = hn::Max(nearest, ints(-top - 1));
   const Floats moved = to_floats(nearest);
   Correlation trial = others;
-  trial.add(weight, weighted_value, moved);
+  trial.add(weight, weight * value, moved);
 
   const Mask defined = hn::And(others.product > splat(0), (Signed ? trial.square : others.square) > splat(0));
   const Mask gains = trial.product * trial.product * sums.square > sums.product * sums.product * trial.square;
@@ -148,23 +165,31 @@ HWY_INLINE Mask improve_level(Floats value, Floats weight, int top, Floats& leve
 template <size_t Size, size_t Groups, bool Signed>
 HWY_INLINE void improve_levels(const Floats* values, const Floats* weights, int top, Floats* levels,
                                Correlation* sums) {
+  // A group is done once each of its levels has stayed since the last move.
   size_t moving[Groups];
+  size_t last_step[Groups];
   size_t count = Groups;
-  for (size_t group = 0; group < Groups; ++group) moving[group] = group;
-  for (int round = 0; round < 5 && count > 0; ++round) {
-    Ints moves[Groups];
-    std::fill_n(moves, count, ints(0));
-    for (size_t i = 0; i < Size; ++i) {
-      for (size_t k = 0; k < count; ++k) {
-        const size_t at = moving[k] * Size + i;
-        const Mask moved = improve_level<Signed>(values[at], weights[at], top, levels[at], sums[moving[k]]);
-        moves[k] = hn::Or(moves[k], minus_one_if(moved));
-      }
+  for (size_t group = 0; group < Groups; ++group) {
+    moving[group] = group;
+    last_step[group] = Size;
+  }
+  for (size_t step = 0; step < 5 * Size && count > 0; ++step) {
+    Move moves[Groups];
+    for (size_t k = 0; k < count; ++k) {
+      const size_t at = moving[k] * Size + step % Size;
+      moves[k] = propose_move(values[at], weights[at], levels[at], sums[moving[k]]);
     }
+    for (size_t k = 0; k < count; ++k) {
+      const size_t group = moving[k];
+      const size_t at = group * Size + step % Size;
+      const Mask moved = try_move<Signed>(moves[k], values[at], weights[at], top, levels[at], sums[group]);
+      last_step[group] = std::max(last_step[group], (step + Size + 1) * !hn::AllFalse(kFloats, moved));
+    }
+    if (step % 4 != 3) continue;
     const size_t before = std::exchange(count, 0);
     for (size_t k = 0; k < before; ++k) {
       moving[count] = moving[k];
-      count += hn::AllTrue(kInts, moves[k] == ints(0)) ? 0 : 1;
+      count += step + 1 < last_step[moving[k]];
     }
   }
 }

@@ -24,6 +24,8 @@ class TensorReader {
   // Copies the stored elements of `box`, which falls on block boundaries, to `out`: row-major and little-endian.
   // Thread-safe, unless the tensor is sequential and was opened to be read in order.
   virtual void read(const Box& box, std::span<std::byte> out) = 0;
+  // Where those bytes already lie in memory, so that they need not be read. Null if they do not.
+  virtual const std::byte* view(const Box& /*box*/) const { return nullptr; }
   // Checks the container's checksum, if any. Called after the whole tensor was read.
   virtual void verify(Verify /*effort*/, const Poll& /*poll*/) {}
 };

@@ -26,6 +26,12 @@ bool rows_hold_whole_blocks(const Shape& shape, Encoding encoding) {
 
 Box whole_box(const Shape& shape) { return {Shape(shape.size(), 0), shape}; }
 
+uint64_t flat_index(const Shape& shape, const Shape& index) {
+  uint64_t flat = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) flat = flat * shape[axis] + index[axis];
+  return flat;
+}
+
 Shape row_major_piece(const Shape& shape, uint64_t max_values) {
   Shape piece(shape.size());
   for (size_t axis = shape.size(); axis-- > 0;) {

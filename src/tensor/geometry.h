@@ -25,6 +25,9 @@ inline uint64_t matrix_count(const Shape& shape) { return shape.size() < 3 ? 1 :
 
 Box whole_box(const Shape& shape);
 
+// The place of an element in row-major order.
+uint64_t flat_index(const Shape& shape, const Shape& index);
+
 // The largest piece of at most `max_values` elements that is contiguous in row-major order.
 Shape row_major_piece(const Shape& shape, uint64_t max_values);
 

@@ -135,12 +135,16 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
   const Scratch buffer(direct == nullptr ? target_.nbytes(values) : 0);
   std::span<std::byte> result = direct == nullptr ? buffer.bytes() : std::span(direct, target_.nbytes(values));
 
-  const Scratch input(stored == target_ ? 0 : stored.nbytes(values));
-  reader_->read(box, stored == target_ ? result : input.bytes());
+  const std::byte* in = stored == target_ ? nullptr : reader_->view(box);
+  if (reinterpret_cast<uintptr_t>(in) % alignof(double) != 0) in = nullptr;
+  const Scratch input(stored == target_ || in != nullptr ? 0 : stored.nbytes(values));
+  if (in == nullptr) {
+    const std::span<std::byte> room = stored == target_ ? result : input.bytes();
+    reader_->read(box, room);
+    in = room.data();
+  }
   if (output.after_read) output.after_read();
-  uint64_t first_value = 0;
-  for (size_t axis = 0; axis < whole.size(); ++axis) first_value = first_value * whole[axis] + placed.start[axis];
-  convert(piece, first_value, values, stored == target_ ? result.data() : input.bytes().data(), result.data());
+  convert(piece, flat_index(whole, placed.start), values, in, result.data());
 
   if (direct == nullptr) {
     for_each_run(whole, placed, [&](uint64_t first, uint64_t count) {

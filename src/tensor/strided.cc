@@ -66,6 +66,14 @@ class StridedReader final : public TensorReader {
     if (storage_.big_endian) swap_byte_order(data_.encoding(), out);
   }
 
+  const std::byte* view(const Box& box) const override {
+    if (extent_->data() == nullptr || !storage_.strides.empty() || storage_.big_endian ||
+        !is_one_run(data_.shape(), box.shape)) {
+      return nullptr;
+    }
+    return extent_->data() + base_ + data_.encoding().nbytes(flat_index(data_.shape(), box.start));
+  }
+
   void verify(Verify effort, const Poll& poll) override { extent_->verify(effort, poll); }
 
  private:

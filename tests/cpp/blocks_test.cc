@@ -68,16 +68,35 @@ TEST_P(Blocks, DecodeAsTheScalarDecodersDo) {
   }
 }
 
+// Spans orders of magnitude, with some zeros.
+std::vector<float> random_importance(size_t count) {
+  std::vector<float> importance = gaussian(count, 5);
+  for (float& value : importance) value = value < -1.5F ? 0 : std::exp(3 * value);
+  return importance;
+}
+
 TEST_P(Blocks, EncodeAsTheScalarEncodersDo) {
-  constexpr size_t kValues = 301 * 256;  // An odd number of blocks leaves a batch part full.
-  for (const std::vector<float>& values : {gaussian(kValues, 1), awkward_weights(kValues)}) {
-    for (const Encoding encoding : encoders()) {
-      const Bytes bytes = read_as(Tensor::from_vector("w", {kValues}, values), encoding);
-      for (size_t block = 0; block < kValues / encoding.block_values(); ++block) {
-        std::vector<uint8_t> expected(encoding.block_bytes());
-        scalar_encode(encoding.name(), &values[block * encoding.block_values()], expected.data());
-        const auto* actual = reinterpret_cast<const uint8_t*>(&bytes[block * expected.size()]);
-        ASSERT_EQ(std::vector(actual, actual + expected.size()), expected) << encoding.name() << " block " << block;
+  constexpr size_t kMatrices = 3;
+  constexpr size_t kRows = 9;  // Neither they nor the blocks fill a batch.
+  for (const Encoding encoding : encoders()) {
+    const size_t columns = encoding.block_values() == 32 ? 736 : 768;
+    const size_t count = kMatrices * kRows * columns;
+    const std::vector<float> importance = random_importance(kMatrices * columns);
+    const Tensor importance_tensor = Tensor::from_vector("importance", {kMatrices, columns}, importance);
+    for (const std::vector<float>& values : {gaussian(count, 1), awkward_weights(count)}) {
+      for (const bool given : {false, true}) {
+        const Array bytes = quantize(Tensor::from_vector("w", {kMatrices, kRows, columns}, values), encoding,
+                                     given ? std::optional(importance_tensor) : std::nullopt);
+        ASSERT_EQ(bytes.shape(), (Shape{kMatrices, kRows, encoding.nbytes(columns)}));
+        const size_t weighted_columns = given && encoding.spec().encode_weighted != nullptr ? columns : 0;
+        for (size_t row = 0; row < kMatrices * kRows; ++row) {
+          const std::vector<uint8_t> expected =
+              scalar_encode(encoding, std::span(values).subspan(row * columns, columns),
+                            std::span(importance).subspan(row / kRows * columns, weighted_columns));
+          const auto actual = bytes.values<uint8_t>().subspan(row * expected.size(), expected.size());
+          ASSERT_EQ(std::vector(actual.begin(), actual.end()), expected)
+              << encoding.name() << " row " << row << " " << given;
+        }
       }
     }
   }
@@ -85,16 +104,20 @@ TEST_P(Blocks, EncodeAsTheScalarEncodersDo) {
 
 TEST_P(Blocks, EncodersRefuseWhatTheyCannotStore) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const Tensor ones = Tensor::from_vector("importance", {256}, std::vector<float>(256, 1));
   for (const Encoding encoding : encoders()) {
     for (const float bad : {std::nanf(""), -std::nanf(""), kInfinity, -kInfinity, 1e9F, -1e9F, 3e38F}) {
       for (const size_t position : {0U, 31U, 300U, 767U}) {
         std::vector<float> values = gaussian(768, 2);
         values[position] = bad;
-        const auto message = message_of<Error>([&] {
-          read_as(Tensor::from_vector("odd", {3, 256}, values), encoding);
-        });
-        EXPECT_TRUE(contains(message, "\"odd\"") && contains(message, std::isfinite(bad) ? "too large" : "NaN"))
-            << message;
+        if (std::isfinite(bad) && encoding.name() == "mxfp4") continue;  // Its scale has f32's range.
+        for (const auto& importance : {std::optional<Tensor>(), std::optional(ones)}) {
+          const auto message = message_of<Error>([&] {
+            quantize(Tensor::from_vector("odd", {3, 256}, values), encoding, importance);
+          });
+          EXPECT_TRUE(contains(message, "\"odd\"") && contains(message, std::isfinite(bad) ? "too large" : "NaN"))
+              << encoding.name() << " " << bad << ": " << message;
+        }
       }
     }
   }

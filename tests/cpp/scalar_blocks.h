@@ -3,15 +3,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
+#include <vector>
+
+#include "tensorferry/encoding.h"
 
 namespace ferry::test {
 
 // Element `index` of a block.
 float scalar_decode(std::string_view encoding, const uint8_t* block, int index);
 
-// One block of finite values, into zeroed bytes.
-void scalar_encode(std::string_view encoding, const float* values, uint8_t* block);
+// One row of finite values. `importance` is as long, or empty.
+std::vector<uint8_t> scalar_encode(Encoding encoding, std::span<const float> row, std::span<const float> importance);
 
 float scalar_half(uint32_t code);
 
