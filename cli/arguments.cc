@@ -26,8 +26,7 @@ uint64_t parse_nonzero_size(const std::string& text) {
   return size;
 }
 
-std::pair<std::string, std::string> split_at_equals(const std::string& text) {
-  const size_t equals = text.find('=');
+std::pair<std::string, std::string> split_at(const std::string& text, size_t equals) {
   if (equals == std::string::npos) throw std::invalid_argument(fmt::format("\"{}\" has no = in it", printable(text)));
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
@@ -40,19 +39,18 @@ std::string not_empty(const std::string& text) {
   return text;
 }
 
-// A type has no = in it, and a regular expression may.
 TensorType parse_tensor_type(const std::string& text) {
-  split_at_equals(text);
-  return {text.substr(0, text.rfind('=')), text.substr(text.rfind('=') + 1)};
+  auto [pattern, type] = split_at(text, text.rfind('='));  // A regular expression may have one too.
+  return {std::move(pattern), std::move(type)};
 }
 
 Rename parse_rename(const std::string& text) {
-  auto [from, to] = split_at_equals(text);
+  auto [from, to] = split_at(text, text.find('='));
   return {std::move(from), std::move(to)};
 }
 
 MetadataEdit parse_edit(const std::string& text) {
-  auto [key, value] = split_at_equals(text);
+  auto [key, value] = split_at(text, text.find('='));
   const size_t colon = key.rfind(':');
   if (colon == std::string::npos) return {std::move(key), std::move(value)};
   return {key.substr(0, colon), std::move(value), key.substr(colon + 1)};

@@ -10,9 +10,10 @@ namespace ferry {
 
 /// The blocks that ggml_quantize_chunk makes of `tensor`, as a u8 array whose last axis is the bytes of a row.
 ///
-/// `importance` says how much each column matters: a row's worth of numbers from 0 to 1e18, or for a stack of matrices,
-/// that for each. Types that take no importance matrix check it and ignore it. Throws std::invalid_argument if `as` has
-/// no encoder, UnsupportedError if the rows do not fill its blocks, and Error for a value that it cannot store.
+/// `importance` says how much each column matters: numbers from 0 to 1e18, of shape (columns) or, for a stack of
+/// matrices, (matrices, columns). Types that take no importance matrix check it and ignore it. Throws
+/// std::invalid_argument if `as` has no encoder, UnsupportedError if the rows do not fill its blocks, and Error for a
+/// value that it cannot store.
 Array quantize(const Tensor& tensor, Encoding as, const std::optional<Tensor>& importance = {},
                const ReadOptions& options = {});
 

@@ -123,16 +123,17 @@ ConvertOptions options_from(nb::handle from) {
 
 nb::tuple report_to_python(const Report& report) {
   nb::list tensors;
+  nb::dict fallbacks;
+  nb::dict errors;
   for (const Report::Entry& entry : report.tensors) {
-    const nb::object fallback_from = entry.fallback_from ? nb::cast(entry.fallback_from->name()) : nb::none();
-    nb::object error = nb::none();
-    if (entry.error) error = nb::make_tuple(entry.error->rmse, entry.error->relative, entry.error->max_abs);
-    tensors.append(nb::make_tuple(to_python(entry.name), to_python(entry.shape), entry.from.name(), entry.to.name(),
-                                  entry.nbytes, fallback_from, error));
+    const nb::str name = to_python(entry.name);
+    tensors.append(nb::make_tuple(name, to_python(entry.shape), entry.from.name(), entry.to.name(), entry.nbytes));
+    if (entry.fallback_from) fallbacks[name] = entry.fallback_from->name();
+    if (entry.error) errors[name] = nb::make_tuple(entry.error->rmse, entry.error->relative, entry.error->max_abs);
   }
   nb::dict files;
   for (const Report::File& file : report.files) files[to_python(file.path)] = file.size;
-  return nb::make_tuple(report.format, tensors, files, report.bits_per_weight());
+  return nb::make_tuple(report.format, tensors, files, report.bits_per_weight(), fallbacks, errors);
 }
 
 // Returns the parts of a report, and the bytes if there is no destination.

@@ -30,6 +30,11 @@ def dtype_name(dtype: DTypeLike) -> str | None:
     return _core.canonical_dtype(dtype)
 
 
+def type_name(name: object) -> str:
+    """The name of a block type or a mix, or "" for None. It takes gguf-py's enums, and llama-quantize's numbers."""
+    return "" if name is None else str(getattr(name, "name", name)).removeprefix("MOSTLY_").removeprefix("ALL_")
+
+
 def as_list(items: Any) -> list[Any]:
     return [items] if isinstance(items, str) else list(items or ())
 

@@ -7,7 +7,16 @@ from typing import Any, NamedTuple, overload
 
 from tensorferry import _core, _metadata
 from tensorferry._archive import Archive, origin_of
-from tensorferry._arguments import DTypeLike, Globs, Progress, as_list, dtype_name, progress_callback, thread_count
+from tensorferry._arguments import (
+    DTypeLike,
+    Globs,
+    Progress,
+    as_list,
+    dtype_name,
+    progress_callback,
+    thread_count,
+    type_name,
+)
 from tensorferry._limits import Limits
 from tensorferry._origin import Source
 from tensorferry._tensor import as_core
@@ -90,7 +99,9 @@ class Options:
         progress: Progress = None,
         limits: Limits | None = None,
     ) -> None:
-        self.dtype, self.quantize, self.to = dtype_name(dtype), quantize or "", to or ""
+        if imatrix is not None and not imatrix:
+            raise ValueError("imatrix is empty; give None for no importance matrix")
+        self.dtype, self.quantize, self.to = dtype_name(dtype), type_name(quantize), to or ""
         self.pure, self.allow_requantize, self.compress, self.raw = pure, allow_requantize, compress, raw
         self.include, self.exclude = as_list(include), as_list(exclude)
         self.imatrix = "" if imatrix is None or isinstance(imatrix, Mapping) else os.fsdecode(imatrix)
@@ -98,7 +109,7 @@ class Options:
         self.include_weights, self.exclude_weights = as_list(include_weights), as_list(exclude_weights)
         self.tensor_type = _as_pairs(tensor_type, str.rsplit)
         self.tensor_type_file = os.fsdecode(tensor_type_file or "")
-        self.output_tensor_type, self.token_embedding_type = output_tensor_type or "", token_embedding_type or ""
+        self.output_tensor_type, self.token_embedding_type = map(type_name, (output_tensor_type, token_embedding_type))
         self.leave_output_tensor, self.keep_split, self.report = leave_output_tensor, keep_split, report
         self.rename = _as_pairs(rename, str.split)
         self.metadata = [_metadata.edit_for(k, v, archive.metadata_type(k)) for k, v in (metadata or {}).items()]
@@ -123,15 +134,12 @@ def _write(archive: _core.Archive, dst: Path | None, options: Options) -> Report
         report, contents = _core.convert(archive, None if dst is None else os.fsdecode(dst), options, on_progress)
     if dst is None and not options.dry_run:
         return contents
-    format_name, entries, files, bits_per_weight = report
-    errors = [(entry[0], Difference(*entry[6])) for entry in entries if entry[6]]
+    format_name, tensors, files, bits_per_weight, fallbacks, errors = report
+    worst_first = sorted(
+        ((name, Difference(*error)) for name, error in errors.items()), key=lambda item: -item[1].relative
+    )
     return Report(
-        format_name,
-        [ConvertedTensor(*entry[:5]) for entry in entries],
-        files,
-        bits_per_weight,
-        {entry[0]: entry[5] for entry in entries if entry[5]},
-        dict(sorted(errors, key=lambda error: -error[1].relative)),
+        format_name, list(map(ConvertedTensor._make, tensors)), files, bits_per_weight, fallbacks, dict(worst_first)
     )
 
 
@@ -151,8 +159,9 @@ def convert(
     A `dst` that ends in "/" is a Hugging Face folder. With no `dst`, returns the file's bytes, in the format `to`.
 
     The options are the command line's: `include` and `exclude` (a glob or several), `rename` (a dict, or pairs),
-    `metadata` (a dict), `max_shard_size` (bytes, or "5GB"), `keep_split`, `to`, `compress`, `raw`, `threads`, `dry_run`,
-    `report` and `sync`. `limits` is a Limits. `progress` is True, or a function of the bytes done and the total.
+    `metadata` (a dict), `max_shard_size` (bytes, or "5GB"), `keep_split`, `to`, `compress`, `raw`, `threads`,
+    `dry_run`, `report` and `sync`. `limits` is a Limits. `progress` is True, or a function of the bytes done and the
+    total.
 
     With `quantize` go `pure`, `allow_requantize`, `imatrix` (a path, or a dict of arrays by tensor name),
     `include_weights`, `exclude_weights`, `tensor_type` (a dict from regular expressions to types, or pairs),

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tensorferry import _core, _frameworks
-from tensorferry._arguments import DTypeLike, dtype_name, thread_count
+from tensorferry._arguments import DTypeLike, dtype_name, thread_count, type_name
 from tensorferry._frameworks import NumPyArray
 from tensorferry._tensor import as_core
 
@@ -12,13 +12,17 @@ def quantize(array: Any, encoding: str, importance: Any = None, *, threads: int 
     """The blocks that ggml makes of `array`, as a uint8 array whose last axis is the bytes of a row.
 
     `array` is anything that `save` takes, and `encoding` a block type such as "q4_k". `importance` says how much each
-    column matters: a row's worth of numbers, or for a stack of matrices, that for each.
+    column matters: its shape is (columns,) or, for a stack of matrices, (matrices, columns).
     """
     columns = None if importance is None else as_core("importance", importance)
-    return _frameworks.to_numpy(_core.quantize(as_core("array", array), encoding, columns, thread_count(threads)))
+    return _frameworks.to_numpy(
+        _core.quantize(as_core("array", array), type_name(encoding), columns, thread_count(threads))
+    )
 
 
 def dequantize(blocks: Any, encoding: str, dtype: DTypeLike = None, *, threads: int | None = None) -> NumPyArray:
     """The reverse of `quantize`, for any block type. The values are f32, unless `dtype` is given."""
-    values = _core.dequantize(as_core("blocks", blocks), encoding, dtype_name(dtype) or "f32", thread_count(threads))
+    values = _core.dequantize(
+        as_core("blocks", blocks), type_name(encoding), dtype_name(dtype) or "f32", thread_count(threads)
+    )
     return _frameworks.to_numpy(values)

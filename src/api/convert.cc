@@ -130,8 +130,10 @@ class Conversion {
   }
 
   void refuse_source(const std::string& path) const {
-    if (!options_.imatrix.empty() && path_exists(path) && same_file(options_.imatrix, path)) {
-      fail<Error>("{} is the importance matrix, and will not be overwritten; choose another name", printable(path));
+    for (const std::string& input : {options_.imatrix, options_.tensor_type_file}) {
+      if (!input.empty() && path_exists(path) && same_file(input, path)) {
+        fail<Error>("{} is an input of this job, and will not be overwritten; choose another name", printable(path));
+      }
     }
     if (!path_exists(path) ||
         std::ranges::none_of(source_.files, [&](const auto& file) { return same_file(file, path); }))

@@ -99,6 +99,14 @@ Imatrix open_imatrix(const ConvertOptions& options) {
   }
   for (const Tensor& tensor : options.importance) imatrix.entries[tensor.name()] = std::make_shared<Importance>(tensor);
 
+  for (const auto* parts : {&options.include_weights, &options.exclude_weights}) {
+    for (const std::string& part : *parts) {
+      if (std::ranges::none_of(imatrix.entries,
+                               [&](const auto& entry) { return entry.first.find(part) != std::string::npos; })) {
+        warn(options.on_warning, "no entry of the importance matrix has {} in its name", quote(part));
+      }
+    }
+  }
   const bool had_entries = !imatrix.entries.empty();
   std::erase_if(imatrix.entries, [&](const auto& entry) {
     const auto in_name = [&](const std::string& part) { return entry.first.find(part) != std::string::npos; };

@@ -57,7 +57,13 @@ std::optional<OutputTensor> Quantization::choose(const Tensor& tensor) {
   OutputTensor output{tensor, wanted};
   if (!rows_hold_whole_blocks(tensor.shape(), wanted)) {
     if (mixer_) output.encoding = fitting_type(tensor.shape(), wanted);
-    unfit_[{wanted.name(), mixer_ ? output.encoding.name() : ""}].push_back(tensor.name());
+    const Encoding smallest =
+        mixer_ && !output.encoding.is_quantized() ? llama_quantize::fallback_for(wanted).value_or(wanted) : wanted;
+    unfit_[fmt::format("{}, as {} needs rows that are a multiple of {}",
+                       mixer_ ? fmt::format("fallback to {}", output.encoding.name()) : "not quantized",
+                       smallest.name(), smallest.block_values())]
+        .push_back(tensor.name());
+    used_dtype_ = used_dtype_ || !output.encoding.is_quantized();
     if (!mixer_) return std::nullopt;
     output.fallback_from = wanted;
   }
@@ -91,8 +97,7 @@ Encoding Quantization::wanted_type(const Tensor& tensor) {
   if (!mixer_) return overrides_.for_name(tensor.name()).value_or(mix_.base);
   if (options_.pure || !mix_.base.is_quantized()) return mix_.base;
   if (const auto type = overrides_.for_name(tensor.name())) return *type;
-  if (const auto type = role == Role::kEmbedding && mixer_->tied() ? overridden(Role::kHead) : std::nullopt)
-    return *type;
+  if (const auto type = overridden(mixer_->role_in_mix(tensor.name()))) return *type;
   return mixer_->next(tensor);
 }
 
@@ -108,34 +113,36 @@ std::shared_ptr<const Importance> Quantization::importance_for(const Tensor& ten
     // llama-quantize passes over an embedding's entry of the wrong length, which older files have.
     if (!mixer_ || role != Role::kEmbedding || found->second->fits(tensor.shape())) {
       found->second->check(tensor);
+      used_importance_ = used_importance_ || weighted;
       return weighted ? found->second : nullptr;
     }
     warn(options_.on_warning, "the importance matrix has the wrong length for {}, which is quantized without it",
          quote(tensor.name()));
   }
   if (!weighted || role == Role::kHead || role == Role::kEmbedding) return nullptr;  // Those seldom have an entry.
-  if (mixer_ && mix_.needs_importance && type == mix_.base && !options_.dry_run) {
-    fail<Error>(
-        "{} needs an importance matrix, and there is none for tensor {}; give one with --imatrix, or choose Q2_K",
-        mix_.name, quote(tensor.name()));
-  }
-  without_importance_.push_back(tensor.name());
+  const bool needed = mixer_ && mix_.needs_importance && type == mix_.base;
+  (needed ? lacking_importance_ : without_importance_).push_back(tensor.name());
+  if (needed && !options_.dry_run) throw Error(lack_of_importance());  // A dry run can still give the size.
   return nullptr;
+}
+
+std::string Quantization::lack_of_importance() const {
+  return fmt::format("{} needs an importance matrix for {}; give --imatrix one that has {}, or choose Q2_K", mix_.name,
+                     quote_some(lacking_importance_), lacking_importance_.size() == 1 ? "it" : "them");
 }
 
 void Quantization::warn_of_departures() const {
   const WarningHandler& handler = options_.on_warning;
-  for (const auto& [types, names] : unfit_) {
-    const auto& [wanted, instead] = types;
-    warn(handler, "{}, as {} needs rows that are a multiple of {}: {}",
-         instead.empty() ? "not quantized" : fmt::format("fallback to {}", instead), wanted,
-         Encoding::parse(wanted).block_values(), quote_some(names));
-  }
+  for (const auto& [what, names] : unfit_) warn(handler, "{}: {}", what, quote_some(names));
+  if (!lacking_importance_.empty()) warn(handler, "this job would fail: {}", lack_of_importance());
   if (!without_importance_.empty() && !imatrix_.entries.empty()) {
     warn(handler, "the importance matrix has no entry for these, which are quantized without one: {}",
          quote_some(without_importance_));
-  } else if (!without_importance_.empty() && mixer_ && mix_.needs_importance && options_.dry_run) {
-    warn(handler, "{} needs an importance matrix; give one with --imatrix", mix_.name);
+  } else if (!imatrix_.entries.empty() && !used_importance_) {
+    warn(handler, "--imatrix changes no tensor: none that it has an entry for gets a type that uses one");
+  }
+  if (mixer_ && options_.dtype && !used_dtype_) {
+    warn(handler, "--dtype has no effect: with --quantize on a model, it is only for rows that fit no block");
   }
 
   if (mixer_ && overrides_.has_patterns() && (options_.pure || !mix_.base.is_quantized())) {
@@ -143,6 +150,8 @@ void Quantization::warn_of_departures() const {
          "with {}, --tensor-type has no effect on a model, as in llama-quantize; name a mix, and end with "
          "--tensor-type .={}",
          options_.pure ? "--pure" : fmt::format("--quantize {}", mix_.name), mix_.base.name());
+  } else if (!options_.tensor_type_file.empty() && !overrides_.has_patterns()) {
+    warn(handler, "{} has no PATTERN=TYPE in it", printable(options_.tensor_type_file));
   } else if (const std::vector<std::string> unused = overrides_.unused(); !unused.empty()) {
     warn(handler, "--tensor-type gave no tensor its type with {}", quote_some(unused));
   }

@@ -32,6 +32,7 @@ class Quantization {
   Encoding wanted_type(const Tensor& tensor);
   Encoding fitting_type(const Shape& shape, Encoding wanted) const;
   std::shared_ptr<const Importance> importance_for(const Tensor& tensor, Encoding type);
+  std::string lack_of_importance() const;
 
   const ConvertOptions& options_;
   const llama_quantize::Mix& mix_;
@@ -39,12 +40,15 @@ class Quantization {
   const Imatrix imatrix_;
   std::optional<llama_quantize::Mixer> mixer_;  // For a model.
 
-  // By the type that was wanted and the one that stands in, if any.
-  std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>> unfit_;
+  // The names of tensors, for the warnings.
+  std::map<std::string, std::vector<std::string>> unfit_;  // By what became of them.
   std::vector<std::string> without_importance_;
+  std::vector<std::string> lacking_importance_;  // Those that have to have one.
   std::vector<llama_quantize::Role> overridden_;
   bool touched_any_ = false;
   bool used_base_ = false;
+  bool used_dtype_ = false;
+  bool used_importance_ = false;
 };
 
 }  // namespace ferry

@@ -16,8 +16,12 @@ void check_block_type(Encoding encoding) {
 
 Array quantize(const Tensor& tensor, Encoding as, const std::optional<Tensor>& importance, const ReadOptions& options) {
   check_block_type(as);
-  OutputTensor output{tensor, llama_quantize::find_type(as.name())};
+  OutputTensor output{tensor, llama_quantize::find_type(as.name(), true)};
   check_conversion(tensor, as);
+  if (!is_floating(tensor.encoding())) {
+    fail<UnsupportedError>("tensor {} is {}, and only floats are quantized; cast it first", quote(tensor.name()),
+                           tensor.encoding().name());
+  }
   if (!rows_hold_whole_blocks(tensor.shape(), as)) {
     fail<UnsupportedError>("tensor {} is {} already, in blocks that run across its rows", quote(tensor.name()),
                            as.name());

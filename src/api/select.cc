@@ -25,6 +25,19 @@ bool is_selected(std::string_view name, const std::vector<std::string>& include,
   return (include.empty() || std::ranges::any_of(include, matches)) && std::ranges::none_of(exclude, matches);
 }
 
+Archive filter_to_some(const Archive& source, const ConvertOptions& options) {
+  if (source.tensors.empty() && !source.skipped.empty()) {
+    fail<Error>("the source has no tensors: {} is {}", quote(source.skipped[0].name),
+                printable(source.skipped[0].reason));
+  }
+  Archive chosen = filter(source, options.include, options.exclude, options.on_warning);
+  if (chosen.tensors.empty() && !source.tensors.empty()) {
+    fail<Error>("--include and --exclude leave no tensor; globs match whole names, such as {}",
+                quote(source.tensors.begin()->name()));
+  }
+  return chosen;
+}
+
 void rename(std::vector<Tensor>& tensors, const ConvertOptions& options) {
   if (options.rename.empty()) return;
   std::vector<bool> used(options.rename.size());
@@ -116,7 +129,13 @@ void label_gguf(Metadata& metadata, const std::optional<Quantization>& quantizat
                                     : plain != nullptr ? std::optional(plain->file_type)
                                                        : std::nullopt);
   for (const std::string_view key : gguf::kSplitKeys) metadata.erase(key);
-  if (quantization) record(quantization->imatrix(), metadata);
+  apply_edits(metadata, options.metadata);
+  if (quantization) {
+    // In the order that llama-quantize gives the keys of --override-kv, and then its own.
+    for (const MetadataEdit& edit : options.metadata)
+      llama_quantize::set_last(metadata, edit.key, metadata.at(edit.key));
+    record(quantization->imatrix(), metadata);
+  }
   apply_edits(metadata, options.metadata);  // The user's keys win.
 }
 
@@ -188,15 +207,7 @@ void check_options(const Format& format, const ConvertOptions& options) {
 Selection select(const Archive& source, const Format& format, const ConvertOptions& options) {
   Selection selection{{}, source.metadata};
   apply_edits(selection.metadata, options.metadata);
-  const Archive chosen = filter(source, options.include, options.exclude, options.on_warning);
-  if (source.tensors.empty() && !source.skipped.empty()) {
-    fail<Error>("the source has no tensors: {} is {}", quote(source.skipped[0].name),
-                printable(source.skipped[0].reason));
-  }
-  if (chosen.tensors.empty() && !source.tensors.empty()) {
-    fail<Error>("--include and --exclude leave no tensor; globs match whole names, such as {}",
-                quote(source.tensors.begin()->name()));
-  }
+  const Archive chosen = filter_to_some(source, options);
   std::vector<Tensor> tensors(chosen.tensors.begin(), chosen.tensors.end());
   rename(tensors, options);
 
@@ -212,6 +223,9 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
              (!options.quantize.empty() || (options.dtype && llama_quantize::plain_mix(*options.dtype) != nullptr))) {
     std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
   }
+
+  if (model && !options.quantize.empty())
+    std::ranges::transform(tensors, tensors.begin(), llama_quantize::with_ggml_shape);
 
   std::optional<Quantization> quantization;
   if (!options.quantize.empty()) quantization.emplace(options, model ? &selection.metadata : nullptr, tensors);

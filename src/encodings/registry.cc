@@ -93,7 +93,10 @@ Encoding::Encoding(DType dtype) : spec_(&plain_encodings()[static_cast<size_t>(d
 
 Encoding Encoding::parse(std::string_view name) {
   if (const std::optional<Encoding> encoding = find_encoding(name)) return *encoding;
-  fail<std::invalid_argument>("{} is neither a dtype nor a quantized encoding", quote(name));
+  std::string names;
+  for (const Encoding encoding : kQuantized) (names += names.empty() ? "" : ", ") += encoding.name();
+  fail<std::invalid_argument>("{} is neither a dtype nor a block type: {}. A mix such as Q4_K_M is for a whole model",
+                              quote(name), names);
 }
 
 std::string_view Encoding::name() const { return spec_->name; }

@@ -83,11 +83,11 @@ void throw_if_fault(Fault fault, std::string_view tensor, Encoding to) {
   switch (fault) {
     case Fault::kNone: return;
     case Fault::kNotFinite:
-      fail<Error>("tensor {} holds a NaN or an infinity, which {} cannot store; repair the tensor or --exclude it",
+      fail<Error>("tensor {} holds a NaN or an infinity, which {} cannot store; repair the tensor or leave it out",
                   quote(tensor), to.name());
     case Fault::kScaleOverflow:
       fail<Error>(
-          "tensor {} has values too large for {}, whose f16 scale would overflow; repair the tensor or --exclude it",
+          "tensor {} has values too large for {}, whose f16 scale would overflow; repair the tensor or leave it out",
           quote(tensor), to.name());
     case Fault::kOutOfRange: fail<Error>("tensor {} has a value outside the range of {}", quote(tensor), to.name());
   }

@@ -41,8 +41,8 @@ const std::vector<Mix>& mixes() {
 
 struct Rule {
   std::optional<Role> role;  // Empty for all.
-  std::string_view mixes;    // With spaces between them. Empty for all.
   uint32_t facts;            // All of which must hold.
+  std::string_view mixes;    // With spaces between them. Empty for all.
   Encoding type;
 };
 
@@ -50,58 +50,58 @@ using enum Role;
 
 // The first that applies gives the type. With none, it is the mix's base type.
 constexpr Rule kRules[] = {
-    {kHead, "Q8_0 MXFP4_MOE", 0, kQ8_0},
-    {kHead, "", kFalcon, kQ8_0},
-    {kHead, "", kUnfitRows, kQ8_0},
-    {kHead, "", 0, kQ6_K},
+    {kHead, 0, "Q8_0 MXFP4_MOE", kQ8_0},
+    {kHead, kFalcon, "", kQ8_0},
+    {kHead, kUnfitRows, "", kQ8_0},
+    {kHead, 0, "", kQ6_K},
 
-    {{}, "MXFP4_MOE", kExpertStack, kMXFP4},
-    {{}, "MXFP4_MOE", 0, kQ8_0},
+    {{}, kExpertStack, "MXFP4_MOE", kMXFP4},
+    {{}, 0, "MXFP4_MOE", kQ8_0},
 
-    {kEmbedding, "TQ1_0 TQ2_0", 0, kQ4_K},
+    {kEmbedding, 0, "TQ1_0 TQ2_0", kQ4_K},
 
-    {kKey, "", kEightExperts, kQ8_0},
+    {kKey, kEightExperts, "", kQ8_0},
 
-    {kValue, "", kEightExperts, kQ8_0},
-    {kValue, "Q4_K_M Q5_K_M", kFavoured, kQ6_K},
-    {kValue, "Q2_K Q3_K_S Q3_K_M Q4_K_S Q4_K_M", kSeventyB, kQ5_K},
-    {kValue, "Q2_K_S", kSeventyB | kGrouped, kQ5_K},
-    {kValue, "Q2_K Q2_K_S", kGrouped, kQ4_K},
-    {kValue, "Q2_K", 0, kQ3_K},
-    {kValue, "Q3_K_M", kFirstTwo, kQ5_K},
-    {kValue, "Q3_K_M", 0, kQ4_K},
-    {kValue, "Q3_K_L", 0, kQ5_K},
-    {kValue, "Q4_K_S", kFirstFour, kQ5_K},
-    {kValue, "IQ4_NL IQ4_XS", kGrouped, kQ5_K},
+    {kValue, kEightExperts, "", kQ8_0},
+    {kValue, kFavoured, "Q4_K_M Q5_K_M", kQ6_K},
+    {kValue, kSeventyB, "Q2_K Q3_K_S Q3_K_M Q4_K_S Q4_K_M", kQ5_K},
+    {kValue, kSeventyB | kGrouped, "Q2_K_S", kQ5_K},
+    {kValue, kGrouped, "Q2_K Q2_K_S", kQ4_K},
+    {kValue, 0, "Q2_K", kQ3_K},
+    {kValue, kFirstTwo, "Q3_K_M", kQ5_K},
+    {kValue, 0, "Q3_K_M", kQ4_K},
+    {kValue, 0, "Q3_K_L", kQ5_K},
+    {kValue, kFirstFour, "Q4_K_S", kQ5_K},
+    {kValue, kGrouped, "IQ4_NL IQ4_XS", kQ5_K},
 
-    {kAttentionOutput, "Q2_K", kFalcon, kQ2_K},
-    {kAttentionOutput, "Q3_K_S Q3_K_M", kFalcon, kQ3_K},
-    {kAttentionOutput, "Q3_K_L Q4_K_S Q4_K_M", kFalcon, kQ4_K},
-    {kAttentionOutput, "IQ4_NL", kFalcon, kIQ4_NL},
-    {kAttentionOutput, "IQ4_XS", kFalcon, kIQ4_XS},
-    {kAttentionOutput, "Q2_K Q3_K_S Q3_K_M Q4_K_S Q4_K_M IQ4_NL IQ4_XS", kEightExperts, kQ5_K},
-    {kAttentionOutput, "Q3_K_L", kEightExperts, kQ3_K},
-    {kAttentionOutput, "Q2_K", 0, kQ3_K},
-    {kAttentionOutput, "Q3_K_M", 0, kQ4_K},
-    {kAttentionOutput, "Q3_K_L", 0, kQ5_K},
+    {kAttentionOutput, kFalcon, "Q2_K", kQ2_K},
+    {kAttentionOutput, kFalcon, "Q3_K_S Q3_K_M", kQ3_K},
+    {kAttentionOutput, kFalcon, "Q3_K_L Q4_K_S Q4_K_M", kQ4_K},
+    {kAttentionOutput, kFalcon, "IQ4_NL", kIQ4_NL},
+    {kAttentionOutput, kFalcon, "IQ4_XS", kIQ4_XS},
+    {kAttentionOutput, kEightExperts, "Q2_K Q3_K_S Q3_K_M Q4_K_S Q4_K_M IQ4_NL IQ4_XS", kQ5_K},
+    {kAttentionOutput, kEightExperts, "Q3_K_L", kQ3_K},
+    {kAttentionOutput, 0, "Q2_K", kQ3_K},
+    {kAttentionOutput, 0, "Q3_K_M", kQ4_K},
+    {kAttentionOutput, 0, "Q3_K_L", kQ5_K},
 
-    {kDown, "Q4_0", kImportance | kFirstEighth, kQ4_1},
-    {kDown, "Q5_0", kImportance | kFirstEighth, kQ5_1},
-    {kDown, "Q2_K", 0, kQ3_K},
-    {kDown, "Q2_K_S", kFirstEighth, kQ4_K},
-    {kDown, "Q3_K_M", kFirstSixteenth, kQ5_K},
-    {kDown, "Q3_K_M", kFavoured, kQ4_K},
-    {kDown, "Q3_K_M", kFalcon, kQ3_K},
-    {kDown, "Q3_K_M", 0, kQ4_K},
-    {kDown, "Q3_K_L Q4_K_S", kFalcon, kQ4_K},
-    {kDown, "Q3_K_L", 0, kQ5_K},
-    {kDown, "Q4_K_S", kFirstEighth, kQ5_K},
-    {kDown, "Q4_K_M", kFirstSixteenth, kQ6_K},
-    {kDown, "Q4_K_M", kFalcon | kFavoured, kQ5_K},
-    {kDown, "Q4_K_M Q5_K_M", kFavoured, kQ6_K},
-    {kDown, "IQ4_NL", kImportance, kIQ4_NL},
-    {kDown, "IQ4_XS", kImportance, kIQ4_XS},
-    {kDown, "IQ4_NL IQ4_XS", kFirstEighth, kQ5_K},
+    {kDown, kImportance | kFirstEighth, "Q4_0", kQ4_1},
+    {kDown, kImportance | kFirstEighth, "Q5_0", kQ5_1},
+    {kDown, 0, "Q2_K", kQ3_K},
+    {kDown, kFirstEighth, "Q2_K_S", kQ4_K},
+    {kDown, kFirstSixteenth, "Q3_K_M", kQ5_K},
+    {kDown, kFavoured, "Q3_K_M", kQ4_K},
+    {kDown, kFalcon, "Q3_K_M", kQ3_K},
+    {kDown, 0, "Q3_K_M", kQ4_K},
+    {kDown, kFalcon, "Q3_K_L Q4_K_S", kQ4_K},
+    {kDown, 0, "Q3_K_L", kQ5_K},
+    {kDown, kFirstEighth, "Q4_K_S", kQ5_K},
+    {kDown, kFirstSixteenth, "Q4_K_M", kQ6_K},
+    {kDown, kFalcon | kFavoured, "Q4_K_M", kQ5_K},
+    {kDown, kFavoured, "Q4_K_M Q5_K_M", kQ6_K},
+    {kDown, kImportance, "IQ4_NL", kIQ4_NL},
+    {kDown, kImportance, "IQ4_XS", kIQ4_XS},
+    {kDown, kFirstEighth, "IQ4_NL IQ4_XS", kQ5_K},
 };
 
 constexpr std::pair<Encoding, Encoding> kFallbacks[] = {
@@ -118,25 +118,27 @@ bool has_word(std::string_view words, std::string_view word) {
   return false;
 }
 
-std::string why_not(std::string_view name) {
-  const std::string lower = lower_case(name);
-  const bool grid = lower.starts_with("iq1") || lower.starts_with("iq2") || lower.starts_with("iq3");
-  return fmt::format("there is no encoder for {}{}", quote(name), grid ? " (IQ1, IQ2 and IQ3 are only read)" : "");
+constexpr std::string_view kOnlyRead = "IQ1, IQ2 and IQ3 are only read, as they have no encoder";
+
+const Mix* mix_named(std::string_view name) {
+  const std::string wanted = lower_case(trimmed(name));
+  for (const Mix& mix : mixes()) {
+    if (wanted == lower_case(mix.name) || (!wanted.empty() && wanted == lower_case(mix.alias)) ||
+        wanted == std::to_string(mix.file_type)) {
+      return &mix;
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace
 
 const Mix& find_mix(std::string_view name) {
-  const std::string wanted = lower_case(trimmed(name));
+  if (const Mix* mix = mix_named(name)) return *mix;
   std::string names;
-  for (const Mix& mix : mixes()) {
-    if (wanted == lower_case(mix.name) || (!wanted.empty() && wanted == lower_case(mix.alias)) ||
-        wanted == std::to_string(mix.file_type)) {
-      return mix;
-    }
-    (names += names.empty() ? "" : ", ") += mix.name;
-  }
-  fail<std::invalid_argument>("{}; --quantize takes {}", why_not(name), names);
+  for (const Mix& mix : mixes()) (names += names.empty() ? "" : ", ") += mix.name;
+  fail<std::invalid_argument>("--quantize takes {}, and not {}; {}", names, quote(name),
+                              lower_case(name) == "copy" ? "to copy, leave it out" : kOnlyRead);
 }
 
 const Mix* plain_mix(DType dtype) {
@@ -146,15 +148,17 @@ const Mix* plain_mix(DType dtype) {
   return nullptr;
 }
 
-Encoding find_type(std::string_view name) {
+Encoding find_type(std::string_view name, bool blocks_only) {
   const std::optional<Encoding> wanted = find_encoding(name);
   std::string names;
   std::optional<Encoding> last;
   for (const Mix& mix : mixes()) {
+    if (blocks_only && !mix.base.is_quantized()) continue;
     if (mix.base == wanted) return mix.base;
     if (mix.base != std::exchange(last, mix.base)) (names += names.empty() ? "" : ", ") += mix.base.name();
   }
-  fail<std::invalid_argument>("{}; a tensor's type is one of {}", why_not(name), names);
+  fail<std::invalid_argument>("a tensor can be given {}, and not {}; {}", names, quote(name),
+                              mix_named(name) != nullptr ? "that is the name of a mix, for a whole model" : kOnlyRead);
 }
 
 uint32_t facts_of_place(uint64_t index, uint64_t count) {

@@ -68,6 +68,13 @@ bool touches(const Tensor& tensor) {
          std::ranges::none_of(kKeptParts, [&](std::string_view part) { return name.find(part) != std::string::npos; });
 }
 
+Tensor with_ggml_shape(const Tensor& tensor) {
+  Shape shape = tensor.shape();
+  shape.erase(shape.begin(), std::ranges::find_if(shape, [](uint64_t size) { return size != 1; }));
+  if (shape.empty()) shape = {1};
+  return shape == tensor.shape() ? tensor : tensor.reshape(shape);
+}
+
 bool comes_before(std::string_view a, std::string_view b) {
   return std::pair(block_of(a), a) < std::pair(block_of(b), b);
 }

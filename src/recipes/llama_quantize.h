@@ -15,6 +15,9 @@ inline bool is_model(const Metadata& metadata) { return block_count(metadata) !=
 // Whether it is a matrix that gets the new type. Norms, biases, routers and other small tensors stay as they are.
 bool touches(const Tensor& tensor);
 
+// As ggml writes it: with no leading axes of size 1, but at least one axis.
+Tensor with_ggml_shape(const Tensor& tensor);
+
 // The number in "blk.N.", or -1 outside the blocks.
 int block_of(std::string_view name);
 

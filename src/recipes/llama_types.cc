@@ -160,9 +160,13 @@ Mixer::Mixer(const Mix& mix, const Metadata& metadata, std::span<const Tensor> t
   }
 }
 
+Role Mixer::role_in_mix(std::string_view name) const {
+  const Role role = role_of(name);
+  return role == Role::kEmbedding && tied_ ? Role::kHead : role;
+}
+
 Encoding Mixer::next(const Tensor& tensor) {
-  Role role = role_of(tensor.name());
-  if (role == Role::kEmbedding && tied_) role = Role::kHead;
+  const Role role = role_in_mix(tensor.name());
   uint32_t facts = facts_ | fact_if(matrix_count(tensor.shape()) > 1, kExpertStack) |
                    fact_if(!rows_hold_whole_blocks(tensor.shape(), mix_.base), kUnfitRows);
   if (role == Role::kValue) facts |= facts_of_place(values_seen_++, values_);

@@ -42,6 +42,8 @@ class Mixer {
 
   // Whether the embedding is the head too.
   bool tied() const { return tied_; }
+  // As role_of, but a tied embedding counts as the head.
+  Role role_in_mix(std::string_view name) const;
 
   // Call it in the file's order, for the tensors that nothing else gives a type: llama-quantize counts only those.
   Encoding next(const Tensor& tensor);

@@ -8,18 +8,22 @@
 namespace ferry {
 
 Importance::Importance(const Tensor& sums, std::vector<float> counts)
-    : sums_(sums.reshape({sums.size()})), counts_(std::move(counts)) {}
+    : shape_(sums.shape()), sums_(sums.reshape({sums.size()})), counts_(std::move(counts)) {}
 
 bool Importance::fits(const Shape& shape) const {
-  return !shape.empty() && size() == matrix_count(shape) * shape.back();
+  if (shape.empty() || size() != matrix_count(shape) * shape.back()) return false;
+  return std::ranges::count(shape_, size()) != 0 || shape_.empty() || shape_.back() == shape.back();  // Not transposed.
 }
 
 void Importance::check(const Tensor& tensor) const {
   const Shape& shape = tensor.shape();
   if (!fits(shape)) {
-    fail<Error>("the importance matrix has {} for tensor {}, whose shape {} needs {}; it may be of another model",
-                count_of(size(), "value"), quote(tensor.name()), format_shape(shape),
-                with_commas(shape.empty() ? 0 : matrix_count(shape) * shape.back()));
+    const uint64_t columns = shape.empty() ? 0 : shape.back();
+    fail<Error>(
+        "the importance matrix has {} of shape {} for tensor {}, whose shape {} needs {}; use one that was made for "
+        "these weights",
+        count_of(size(), "value"), format_shape(shape_), quote(tensor.name()), format_shape(shape),
+        matrix_count(shape) == 1 ? with_commas(columns) : format_shape({matrix_count(shape), columns}));
   }
   constexpr float kLargest = 1e18F;  // Beyond it, the searches' sums could overflow.
   std::vector<float> row(size() == 0 ? 0 : shape.back());

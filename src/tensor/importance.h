@@ -26,6 +26,7 @@ class Importance {
   void read(uint64_t matrix, std::span<float> out) const;
 
  private:
+  Shape shape_;
   Tensor sums_;  // Flat.
   std::vector<float> counts_;
 };

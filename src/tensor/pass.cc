@@ -169,8 +169,11 @@ void Pass::convert(uint64_t piece, uint64_t first, uint64_t count, const std::by
   const uint64_t columns = treatment_.importance ? tensor_.shape().back() : 0;
   const Outcome outcome = columns != 0 ? encode_rows(first / columns, count / columns, in, out)
                                        : transcode(stored, in, count, target_, out);
-  throw_if_fault(treatment_.must_be_finite && outcome.overflows != 0 ? Fault::kOutOfRange : outcome.fault,
-                 tensor_.name(), target_);
+  throw_if_fault(outcome.fault, tensor_.name(), target_);
+  if (treatment_.must_be_finite && outcome.overflows != 0) {
+    fail<Error>("tensor {} has values too large for {}; use bf16 or f32, with --quantize or, for a fallback, --dtype",
+                quote(tensor_.name()), target_.name());
+  }
   overflows_ += outcome.overflows;
   if (treatment_.measure) deviations_[piece] = compare(stored, in, count, target_, out);
 }

@@ -168,7 +168,7 @@ def test_the_importance_matrix_is_recorded_and_its_gaps_are_named():
     }
     assert V in refusal("Q2_K_S", "--imatrix", path)
     assert "--imatrix" in refusal("Q2_K_S")
-    assert "--imatrix" in quantize("Q2_K_S", "--dry-run").stderr
+    assert "would fail" in quantize("Q2_K_S", "--imatrix", path, "--dry-run").stderr
 
 
 def test_importance_gives_the_same_bytes_however_the_rows_are_stored():
@@ -198,11 +198,14 @@ def test_a_large_importance_matrix_is_not_held_in_memory():
         ("Q4_K_M --pure --tensor-type attn_q=q8_0", "--tensor-type has no effect"),
         ("Q4_K_M --pure --output-tensor-type q8_0", "--output-tensor-type gave no tensor"),
         ("Q4_K_M --leave-output-tensor", "--leave-output-tensor has no effect"),
+        ("Q4_K_M --dtype f16", "--dtype has no effect"),
+        ("Q8_0 --imatrix imatrix.dat", "--imatrix changes no tensor"),
+        ("Q4_0 --imatrix imatrix.dat --exclude-weights fnn", 'has "fnn" in its name'),
         ("MXFP4", "no tensor of this source the type mxfp4"),
     ],
 )
 def test_an_option_that_does_nothing_is_named(options, warning):
-    write_model(IN, rows=2, tied=True)
+    write_imatrix(Path("imatrix.dat"), random_importance(write_model(IN, rows=2, tied=True)))
     assert warning in quantize(*options.split()).stderr
 
 

@@ -72,7 +72,12 @@ def write_model(
     shapes = {f"blk.{i}.{name}": shape for i in range(layers) for name, shape in layer.items()}
     shapes |= {"token_embd": (vocab, width), "output_norm": (width,)}
     if architecture == "bert":
-        shapes |= {"position_embd": (256, width), "token_types": (2, width), "cls.output": (2, width)}
+        shapes |= {
+            "position_embd": (256, width),
+            "token_types": (2, width),
+            "cls.output": (2, width),
+            "cls": (1, 1, width),
+        }
     elif not tied:
         shapes |= {"output": (vocab, width)}
 
@@ -81,7 +86,7 @@ def write_model(
         shape = (*whole[:-2], min(whole[-2], rows), whole[-1]) if rows and len(whole) > 1 else whole
         values = random.standard_normal(shape, np.float32) * np.float32(0.02)
         if len(shape) == 1 or shape[0] == 1:
-            writer.add_tensor(name + ".weight", 1 + values.ravel())
+            writer.add_tensor(name + ".weight", 1 + values)
         else:
             data = values.astype(ml_dtypes.bfloat16).view(np.uint8)
             writer.add_tensor(name + ".weight", data, raw_dtype=gguf.GGMLQuantizationType.BF16)

@@ -18,8 +18,8 @@ def model():
 
 
 MIXES = (
-    "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 "
-    "MXFP4_MOE F16"
+    "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K IQ4_NL IQ4_XS "
+    "TQ1_0 TQ2_0 MXFP4_MOE F16"
 )
 MODELS = {
     "llama": {"layers": 17},
@@ -92,6 +92,15 @@ def test_matrices_of_many_pieces_take_each_experts_importance():
     source = write_model(Path("model.gguf"), layers=1, hidden=1312, experts=3)
     for mix in ("Q4_0", "Q5_K_M"):
         assert_same_file(source, mix, "--imatrix", write_imatrix(Path("imatrix.gguf"), random_importance(source)))
+
+
+def test_metadata_goes_where_llama_quantize_puts_overridden_keys():
+    source = write_model(Path("model.gguf"), rows=2)
+    flags = ["--imatrix", write_imatrix(Path("imatrix.dat"), random_importance(source))]
+    overrides = ["--override-kv", "general.name=str:Mine", "--override-kv", "llama.context_length=int:99"]
+    run_peer("llama-quantize", *flags, *overrides, source, THEIRS, "Q4_0")
+    edits = ["--metadata", "general.name=Mine", "--metadata", "llama.context_length=99"]
+    assert filecmp.cmp(convert(source, OURS, "--quantize", "Q4_0", *flags, *edits), THEIRS, shallow=False)
 
 
 def test_requantizing_gives_llama_quantizes_file():

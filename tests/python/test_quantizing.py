@@ -29,7 +29,7 @@ def ggml_type(encoding):
 def test_arrays_get_gguf_pys_blocks(encoding, shape, dtype, order):
     values = gaussian(*shape[:-1], shape[-1] * BLOCKS[encoding].values).astype(dtype, order=order)
     expected = gguf.quantize(np.ascontiguousarray(values, "f4"), ggml_type(encoding))
-    blocks = ferry.quantize(values, encoding)
+    blocks = ferry.quantize(values, ggml_type(encoding))
     assert blocks.dtype == np.uint8
     assert np.array_equal(blocks, expected)
 
@@ -67,6 +67,10 @@ def test_bad_arguments_say_what_is_wrong():
         (ferry.UnsupportedError, "multiple of 32", lambda: ferry.quantize(1.0, "q8_0")),
         (ferry.Error, "NaN", lambda: ferry.quantize(values * np.nan, "q4_k")),
         (ferry.Error, "needs 256", lambda: ferry.quantize(values, "q4_k", np.ones(255))),
+        (ferry.Error, r"needs \[2, 256\]", lambda: ferry.quantize(values[:, None], "q4_k", np.ones((256, 2)))),
+        (ValueError, "A mix such as", lambda: ferry.quantize(values, "Q4_K_M")),
+        (ferry.UnsupportedError, "only floats", lambda: ferry.quantize(np.zeros(32, "u1"), "q8_0")),
+        (ValueError, "imatrix is empty", lambda: ferry.save("w.gguf", {"w": values}, quantize="Q4_0", imatrix={})),
         (ValueError, "multiple of 144", lambda: ferry.dequantize(np.zeros(143, "u1"), "q4_k")),
         (ValueError, "u8", lambda: ferry.dequantize(np.zeros(144, "f4"), "q4_k")),
     ]:
