@@ -81,15 +81,15 @@ def test_bad_arguments_say_what_is_wrong():
 def test_convert_takes_llama_quantizes_options():
     model = write_model(Path("model.gguf"), width=320, rows=4)
     imatrix = write_imatrix(Path("imatrix.gguf"), random_importance(model))
-    flags = "--exclude-weights none --tensor-type attn_q=q4_1 --token-embedding-type q5_1 --leave-output-tensor"
+    flags = "--exclude-weights attn_k --tensor-type attn_q=q4_1 --token-embedding-type q5_1 --leave-output-tensor"
     expected = convert(model, Path("cli.gguf"), "--quantize", "Q4_K_M", "--imatrix", imatrix, *flags.split())
-    with pytest.warns(ferry.ConversionWarning, match="fallback"):
+    with pytest.warns(ferry.ConversionWarning, match="fallback|no entry"):
         report = ferry.convert(
             model,
             "out.gguf",
             quantize="Q4_K_M",
             imatrix=imatrix,
-            exclude_weights="none",
+            exclude_weights="attn_k",
             tensor_type={"attn_q": "q4_1"},
             token_embedding_type="q5_1",
             leave_output_tensor=True,
