@@ -81,7 +81,7 @@ class Opener {
 }  // namespace
 
 Archive open(const std::string& path, const OpenOptions& options) {
-  if (path.find('\0') != std::string::npos) fail<std::invalid_argument>("the path {} has a NUL in it", quote(path));
+  check_path(path);
   if (!is_folder(path)) return Opener(options).open_file(path);
   Archive archive = Opener(options).open_file(find_weights(path));
   add_other_files(path, archive);

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "encodings/spec.h"
 #include "formats/gguf/gguf.h"
+#include "io/paths.h"
 #include "recipes/llama_quantize.h"
 #include "tensor/geometry.h"
 
@@ -30,9 +31,8 @@ void check_quantize_options(const Format& format, const ConvertOptions& options)
   if (!has_importance && !(options.include_weights.empty() && options.exclude_weights.empty())) {
     fail<Wrong>("--include-weights and --exclude-weights need --imatrix");
   }
-  for (const std::string& path : {options.imatrix, options.tensor_type_file}) {
-    if (path.find('\0') != std::string::npos) fail<Wrong>("the path {} has a NUL in it", quote(path));
-  }
+  check_path(options.imatrix);
+  check_path(options.tensor_type_file);
   if (options.quantize.empty()) return;
 
   const llama_quantize::Mix& mix = llama_quantize::find_mix(options.quantize);

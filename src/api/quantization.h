@@ -18,7 +18,6 @@ class Quantization {
   // `model` is the metadata if the output is a GGUF model, and else null.
   Quantization(const ConvertOptions& options, const Metadata* model, std::span<const Tensor> tensors);
 
-  uint32_t file_type() const { return mix_.file_type; }
   const Imatrix& imatrix() const { return imatrix_; }
 
   // Call it for each tensor in turn. Empty for one that it leaves alone.

@@ -113,25 +113,25 @@ class EncodingChoice {
   std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>> widened_;
 };
 
-// The shard of `archive` that holds each of its tensors, under its new name.
-std::unordered_map<std::string, size_t> shards_by_name(const Archive& archive, const std::vector<Tensor>& renamed) {
-  std::unordered_map<std::string, size_t> shards;
-  for (size_t i = 0; i < renamed.size(); ++i) {
-    shards.emplace(renamed[i].name(), std::ranges::upper_bound(archive.shard_starts, i) - archive.shard_starts.begin());
-  }
-  return shards;
+// The mix that --quantize names, or else the one whose matrices are all the --dtype. Null if there is none.
+const llama_quantize::Mix* mix_of(const ConvertOptions& options) {
+  if (!options.quantize.empty()) return &llama_quantize::find_mix(options.quantize);
+  return options.dtype ? llama_quantize::plain_mix(*options.dtype) : nullptr;
+}
+
+size_t shard_of(const Archive& archive, size_t tensor_index) {
+  const auto next = std::ranges::upper_bound(archive.shard_starts, tensor_index);
+  return static_cast<size_t>(next - archive.shard_starts.begin());
 }
 
 void label_gguf(Metadata& metadata, const std::optional<Quantization>& quantization, const ConvertOptions& options) {
   if (!quantization && !options.dtype) return;
-  const llama_quantize::Mix* plain = options.dtype ? llama_quantize::plain_mix(*options.dtype) : nullptr;
-  llama_quantize::relabel(metadata, quantization       ? std::optional(quantization->file_type())
-                                    : plain != nullptr ? std::optional(plain->file_type)
-                                                       : std::nullopt);
+  const llama_quantize::Mix* mix = mix_of(options);
+  llama_quantize::relabel(metadata, mix != nullptr ? std::optional(mix->file_type) : std::nullopt);
   for (const std::string_view key : gguf::kSplitKeys) metadata.erase(key);
-  apply_edits(metadata, options.metadata);
   if (quantization) {
     // In the order that llama-quantize gives the keys of --override-kv, and then its own.
+    apply_edits(metadata, options.metadata);
     for (const MetadataEdit& edit : options.metadata)
       llama_quantize::set_last(metadata, edit.key, metadata.at(edit.key));
     record(quantization->imatrix(), metadata);
@@ -216,14 +216,8 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
     warn(options.on_warning,
          "the model's keys are text, as in safetensors, where llama.cpp needs numbers; it will not load");
   }
-  std::unordered_map<std::string, size_t> shards;
-  if (options.keep_split) {
-    shards = shards_by_name(chosen, tensors);
-  } else if (model &&
-             (!options.quantize.empty() || (options.dtype && llama_quantize::plain_mix(*options.dtype) != nullptr))) {
+  if (model && mix_of(options) != nullptr && !options.keep_split)
     std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
-  }
-
   if (model && !options.quantize.empty())
     std::ranges::transform(tensors, tensors.begin(), llama_quantize::with_ggml_shape);
 
@@ -240,7 +234,7 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
     }
     output.treatment.must_be_finite = model && quantization && is_floating(tensor.encoding());
     output.treatment.measure = options.report;
-    if (options.keep_split) output.source_shard = shards.at(tensor.name());
+    if (options.keep_split) output.source_shard = shard_of(chosen, selection.tensors.size());
     selection.tensors.push_back(std::move(output));
   }
   if (quantization) quantization->warn_of_departures();

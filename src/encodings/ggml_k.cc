@@ -91,7 +91,7 @@ class AffineBlock {
 
  public:
   static void encode(const Floats* values, Blocks<Block> out) {
-    // A value's weight is its magnitude; but for Q2_K, plus the root mean square of its group.
+    // A value's weight is its magnitude. Q4_K and Q5_K add the root mean square of its group.
     Floats weights[kLaneValues];
     for (size_t first = 0; first < kLaneValues; first += kSize) {
       const Floats base = kTwoBits ? splat(0) : hn::Sqrt(sum_of_squares(values + first, kSize) * splat(1.0F / kSize));

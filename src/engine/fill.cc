@@ -109,9 +109,7 @@ class Job {
   // a quantizing piece is much work for little memory.
   uint64_t pieces_per_claim(const Task& task) const {
     constexpr uint64_t kSeveralHugePages = 16;
-    const OutputTensor& output = layout_.tensors[task.index];
-    const bool encodes = output.encoding.is_quantized() && output.encoding != output.source.encoding();
-    return options_.memory && !task.pass.sequential() && !encodes
+    return options_.memory && !task.pass.sequential() && !task.pass.quantizes()
                ? std::min(kSeveralHugePages, task.pass.pieces() - task.next_piece)
                : 1;
   }

@@ -28,6 +28,10 @@ std::string temporary_path_in(const fs::path& folder) {
   return (folder / fmt::format(".tensorferry-{:08x}{:08x}.tmp", random(), random())).string();
 }
 
+void check_path(const std::string& path) {
+  if (path.find('\0') != std::string::npos) fail<std::invalid_argument>("the path {} has a NUL in it", quote(path));
+}
+
 bool path_exists(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(path, ignored);

@@ -16,6 +16,9 @@ std::filesystem::path follow_links(std::filesystem::path path);
 // A hidden, random name.
 std::string temporary_path_in(const std::filesystem::path& folder);
 
+// Throws std::invalid_argument for a NUL, at which the system would cut the path short.
+void check_path(const std::string& path);
+
 // These follow symbolic links, and answer no where they cannot tell.
 bool path_exists(const std::filesystem::path& path);
 bool is_folder(const std::filesystem::path& path);

@@ -159,8 +159,8 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
 
 void Pass::convert(uint64_t piece, uint64_t first, uint64_t count, const std::byte* in, std::byte* out) {
   const Encoding stored = data_->encoding();
-  const bool encodes = stored != target_ && target_.is_quantized();  // Encoders check for themselves.
-  if (treatment_.must_be_finite && !encodes && !all_finite(stored, in, count)) {
+  // Encoders check for themselves.
+  if (treatment_.must_be_finite && !quantizes() && !all_finite(stored, in, count)) {
     fail<Error>("tensor {} holds a NaN or an infinity, which would break the model; repair it, or download it again",
                 quote(tensor_.name()));
   }

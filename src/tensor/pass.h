@@ -62,6 +62,7 @@ class Pass {
 
   uint64_t pieces() const { return grid_->count(); }
   bool sequential() const { return data_->sequential(); }
+  bool quantizes() const { return target_.is_quantized() && target_ != data_->encoding(); }
 
   void open(const Poll& poll);
   // Returns the size of the converted piece.

@@ -83,7 +83,7 @@ def test_convert_takes_llama_quantizes_options():
     imatrix = write_imatrix(Path("imatrix.gguf"), random_importance(model))
     flags = "--exclude-weights attn_k --tensor-type attn_q=q4_1 --token-embedding-type q5_1 --leave-output-tensor"
     expected = convert(model, Path("cli.gguf"), "--quantize", "Q4_K_M", "--imatrix", imatrix, *flags.split())
-    with pytest.warns(ferry.ConversionWarning, match="fallback|no entry"):
+    with pytest.warns(ferry.ConversionWarning, match="fallback|no entry") as warned:
         report = ferry.convert(
             model,
             "out.gguf",
@@ -95,6 +95,7 @@ def test_convert_takes_llama_quantizes_options():
             leave_output_tensor=True,
             report=True,
         )
+    assert any("fallback" in str(warning.message) for warning in warned)
     assert Path("out.gguf").read_bytes() == expected.read_bytes()
     assert report.fallbacks["blk.0.attn_k.weight"] == "q4_k"
     assert 5 < report.bits_per_weight < 16

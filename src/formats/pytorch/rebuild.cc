@@ -23,11 +23,8 @@ std::string_view numpy_function(std::string_view global) {
 }
 
 std::optional<DType> dtype_named(std::string_view name) {
-  try {
-    return parse_dtype(name);
-  } catch (const std::invalid_argument&) {
-    return std::nullopt;
-  }
+  const std::optional<Encoding> encoding = find_encoding(name);
+  return encoding && !encoding->is_quantized() ? std::optional(encoding->dtype()) : std::nullopt;
 }
 
 class Rebuilder {
