@@ -9,6 +9,7 @@ namespace ferry::cli {
 namespace {
 
 constexpr const char* kSourceHelp = "A file, a Hugging Face folder, a shard index, or the first file of a split GGUF";
+constexpr const char* kPartsHelp = "Take a raster's mask, overviews and further pages as tensors too";
 
 template <class Number>
 Number parse_count(const std::string& text) {
@@ -91,9 +92,9 @@ void add_limits(CLI::App& command, Limits& limits) {
     add_parsed(command, flag, is_size ? "SIZE" : "N", help, limit, is_size ? parse_nonzero_size : parse_count<uint64_t>)
         ->group("Limits");
   };
-  add("--max-header-size", true, "A JSON or NPY header, or a zip directory", limits.max_header_size);
+  add("--max-header-size", true, "A JSON or NPY header, a zip directory, or a TIFF's tags", limits.max_header_size);
   add("--max-metadata-size", true, "A GGUF's metadata, or a pickle", limits.max_metadata_size);
-  add("--max-tensors", false, "The number of tensors", limits.max_tensors);
+  add("--max-tensors", false, "The number of tensors, or of an image's tiles", limits.max_tensors);
   add("--max-nesting", false, "The depth of nested values", limits.max_nesting);
   add("--max-expansion", false, "Output over stored size, for output above 4 GiB", limits.max_expansion);
 }
@@ -104,6 +105,7 @@ CLI::App* add_inspect(CLI::App& app, Inspect& inspect) {
   command.add_option("SRC", inspect.source, kSourceHelp)->required()->type_name("");
   command.add_flag("--json", inspect.json, "Print JSON, with nothing folded or shortened");
   command.add_flag("--all", inspect.describe.all, "List every tensor, and every value in full");
+  command.add_flag("--parts", inspect.parts, kPartsHelp);
   add_limits(command, inspect.limits);
   return &command;
 }
@@ -136,11 +138,30 @@ void add_quantizing(CLI::App& command, ConvertOptions& options) {
   }
 }
 
+void add_cog(CLI::App& command, CogOptions& options) {
+  const auto parse_overviews = [](const std::string& text) { return text == "0" ? 0 : parse_count<uint32_t>(text); };
+  for (CLI::Option* option : {
+           add_parsed(command, "--compression", "CODEC", "deflate (default), zstd or none", options.compression, not_empty),
+           add_parsed(command, "--compression-level", "N", "1 to 12 for deflate (default 6), 1 to 22 for zstd (9)",
+                      options.compression_level, parse_count<uint32_t>),
+           add_parsed(command, "--predictor", "N", "1 for none, 2 (default for integers) or 3 (for floats)",
+                      options.predictor, parse_count<uint32_t>),
+           add_parsed(command, "--tile-size", "N", "A multiple of 16 (default 512)", options.tile_size, parse_count<uint32_t>),
+           add_parsed(command, "--overviews", "N", "How many (default: until one tile holds the last)", options.overviews,
+                      parse_overviews),
+           add_parsed(command, "--resampling", "WAY", "average (default), nearest, or mode for class labels",
+                      options.resampling, parse_resampling),
+           command.add_flag("--bigtiff", options.bigtiff, "Write BigTIFF even under 4 GiB"),
+       }) {
+    option->group("Cloud-Optimized GeoTIFF");
+  }
+}
+
 void add_convert(CLI::App& app, Convert& convert) {
   CLI::App& command = *app.add_subcommand("convert", "Write tensors in another format, dtype or quantization");
   ConvertOptions& options = convert.options;
   command.add_option("SRC", convert.source, kSourceHelp)->required()->type_name("");
-  command.add_option("DST", convert.destination, "Ends in .safetensors, .gguf, .npz or .npy, or in / for a folder")
+  command.add_option("DST", convert.destination, "Ends in .safetensors, .gguf, .npz, .npy or .tif, or in / for a folder")
       ->required()
       ->type_name("");
   add_parsed(command, "--dtype", "T", "Cast floating and quantized tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2",
@@ -154,10 +175,11 @@ void add_convert(CLI::App& app, Convert& convert) {
   add_parsed(command, "--max-shard-size", "SIZE", "Split the output, for example at 5GB", options.max_shard_size,
              parse_nonzero_size);
   command.add_flag("--keep-split", options.keep_split, "Split the output as the source is split");
-  add_parsed(command, "--to", "FORMAT", "The format, whatever DST ends in: safetensors, gguf, npz, npy", options.to,
+  add_parsed(command, "--to", "FORMAT", "The format, whatever DST ends in: safetensors, gguf, npz, npy, tiff", options.to,
              as_is);
   command.add_flag("--compress", options.compress, "Deflate the members of an NPZ");
   command.add_flag("--raw", options.raw, "Move tensors as they are between a model's folder and GGUF");
+  command.add_flag("--parts", options.parts, kPartsHelp);
   add_parsed(command, "--threads", "N", "The number of threads (default: all processors)", options.threads,
              parse_count<unsigned>);
   command.add_flag("--dry-run", options.dry_run, "Print what would be written, and write nothing");
@@ -165,13 +187,14 @@ void add_convert(CLI::App& app, Convert& convert) {
   command.add_flag("--sync", options.sync, "Wait until the output is on the disk");
   command.add_flag("-q,--quiet", convert.quiet, "Print only warnings and errors");
   add_quantizing(command, options);
+  add_cog(command, options.cog);
   add_limits(command, options.limits);
 }
 
 }  // namespace
 
 Command parse_arguments(int argc, const char* const* argv) {
-  CLI::App app("Moves tensors between safetensors, NumPy, PyTorch and GGUF files: exactly, in constant memory.",
+  CLI::App app("Moves tensors between safetensors, NumPy, PyTorch, GGUF and GeoTIFF files: exactly, in constant memory.",
                "tensorferry");
   app.get_formatter()->column_width(32);
   app.set_version_flag("--version", [] { return fmt::format("tensorferry {} ({})\n", version(), simd_target()); });

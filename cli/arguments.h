@@ -12,6 +12,7 @@ struct Inspect {
   std::string source;
   bool json = false;
   DescribeOptions describe;
+  bool parts = false;
   Limits limits;
 };
 

@@ -34,7 +34,7 @@ std::string summary(const Report& report, const std::string& destination, double
 void run(const Print& command) { print_output(command.text); }
 
 void run(const Inspect& command) {
-  const Archive archive = open(command.source, {command.limits, print_warning});
+  const Archive archive = open(command.source, {command.limits, print_warning, {}, command.parts});
   print_output(command.json ? describe_json(archive) : describe(archive, command.describe));
 }
 

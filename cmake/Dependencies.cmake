@@ -1,6 +1,7 @@
 # Finds every library, and names all that are missing in one message. Debian 12's versions are the oldest supported.
-set(missing_debian "")
-set(missing_brew "")
+include(CodecLibraries)
+set(missing_debian "${tensorferry_missing_debian}")
+set(missing_brew "${tensorferry_missing_brew}")
 
 macro(require package debian brew)
   find_package(${package} QUIET)
@@ -12,9 +13,9 @@ endmacro()
 
 find_package(Threads REQUIRED)
 require(hwy libhwy-dev highway)
-require(ISAL libisal-dev isa-l)
 require(ZLIB zlib1g-dev zlib)
 require(fmt libfmt-dev fmt)
+require(pugixml libpugixml-dev pugixml)
 require(nlohmann_json nlohmann-json3-dev nlohmann-json)
 require(CLI11 libcli11-dev cli11)
 if(TENSORFERRY_TESTS)

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -32,10 +33,12 @@ class TensorList {
   std::unordered_map<std::string, size_t> positions_;
 };
 
-/// Something in a file that is not a tensor, such as an array of strings in an NPZ.
+/// Something in a file that is not among its tensors, such as an array of strings in an NPZ.
 struct Skipped {
   std::string name;
   std::string reason;
+  /// Set for a raster's mask, which goes along into another raster.
+  std::optional<Tensor> tensor = {};
 };
 
 /// A file that travels with the weights in a folder: a config, a tokenizer, a licence.
@@ -47,7 +50,7 @@ struct Attachment {
 
 /// What `open` returns and `convert` takes. Build or edit one to write tensors of your own.
 struct Archive {
-  /// "safetensors", "gguf", "npz", "npy" or "pytorch". Empty unless it came from `open`.
+  /// "safetensors", "gguf", "npz", "npy", "pytorch" or "tiff". Empty unless it came from `open`.
   std::string format = {};
   /// In file order.
   TensorList tensors = {};

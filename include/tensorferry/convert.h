@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tensorferry/archive.h"
@@ -34,6 +35,35 @@ struct MetadataEdit {
 struct TensorType {
   std::string pattern;
   std::string type;
+};
+
+enum class Resampling : uint8_t {
+  kAverage,  ///< Of the valid pixels, by the area that they cover.
+  kNearest,
+  kMode,  ///< The commonest valid value, for class labels.
+};
+
+/// Takes "average", "nearest" or "mode", in any case. Throws std::invalid_argument.
+Resampling parse_resampling(std::string_view name);
+
+/// How a Cloud-Optimized GeoTIFF is written.
+struct CogOptions {
+  /// "deflate" (the default), "zstd" or "none".
+  std::string compression = {};
+  /// 1 to 12 for Deflate, by default 6; 1 to 22 for ZSTD, by default 9.
+  std::optional<uint32_t> compression_level = {};
+  /// 1 for none. By default, 2 for integers and 3 for floats.
+  std::optional<uint32_t> predictor = {};
+  /// A multiple of 16, up to 4096. By default 512.
+  std::optional<uint32_t> tile_size = {};
+  /// By default, as many as it takes for one tile to hold the last.
+  std::optional<uint32_t> overviews = {};
+  /// By default the average, or for a palette the nearest.
+  std::optional<Resampling> resampling = {};
+  /// Writes BigTIFF even if the file is under 4 GiB.
+  bool bigtiff = false;
+
+  bool operator==(const CogOptions&) const = default;
 };
 
 /// Bytes of tensor data, as they are in the output before any compression.
@@ -84,6 +114,9 @@ struct ConvertOptions {
   bool compress = false;
   /// Moves tensors as they are between a model's folder and GGUF.
   bool raw = false;
+  /// As in OpenOptions, for a source that is given by its path.
+  bool parts = false;
+  CogOptions cog = {};
 
   /// 0 for as many as the process may use. The output is the same at any count.
   unsigned threads = 0;

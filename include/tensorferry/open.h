@@ -13,10 +13,11 @@ namespace ferry {
 
 /// Bounds on what an untrusted file may ask for. Past one, the call throws LimitError before it does the work.
 struct Limits {
-  /// Bytes of a safetensors or NPY header, a shard index or a zip directory.
+  /// Bytes of a safetensors or NPY header, a shard index, a zip directory, or a TIFF's directories and tags.
   uint64_t max_header_size = 100'000'000;
   /// Bytes of a GGUF's metadata and tensor table, or of a PyTorch checkpoint's pickle.
   uint64_t max_metadata_size = uint64_t{1} << 30;
+  /// Also bounds a TIFF's directories, and the tiles of each.
   uint64_t max_tensors = 10'000'000;
   /// Depth of nested arrays and objects. At most 1,000 takes effect.
   uint64_t max_nesting = 256;
@@ -32,6 +33,8 @@ struct OpenOptions {
   WarningHandler on_warning = {};
   /// Runs often on the calling thread while headers are parsed. Throw from it to cancel.
   std::function<void()> poll = {};
+  /// Lists what a file stores beside its main tensors: a raster's mask, overviews and further pages.
+  bool parts = false;
 };
 
 /// Opens a file, a Hugging Face folder, a shard index or the first file of a split GGUF.

@@ -19,6 +19,7 @@
 #include "tensorferry/metadata.h"
 #include "tensorferry/open.h"
 #include "tensorferry/quantize.h"
+#include "tensorferry/raster.h"
 #include "tensorferry/runtime.h"
 #include "tensorferry/tensor.h"
 #include "tensorferry/weights.h"

@@ -129,6 +129,14 @@ Tensor tensor_from_buffer(nb::handle name, nb::handle object, std::string_view d
                               {view.strides, view.strides + view.ndim}, buffer);
 }
 
+// The object's own memory, which is writable and row-major, as an array of that dtype and shape.
+Array array_from_buffer(nb::handle object, std::string_view dtype, const Shape& shape) {
+  const auto buffer = make_shared_with_gil<Buffer>(object, PyBUF_WRITABLE);
+  Array array(parse_dtype(dtype), shape, static_cast<std::byte*>(buffer->view().buf), buffer);
+  if (array.nbytes() != static_cast<uint64_t>(buffer->view().len)) throw nb::value_error("the buffer has the wrong size");
+  return array;
+}
+
 Tensor tensor_from_capsule(nb::handle name, nb::handle capsule) {
   std::optional<Tensor> tensor = consume<DLManagedTensorVersioned>(text_from(name), capsule);
   if (!tensor) tensor = consume<DLManagedTensor>(text_from(name), capsule);
@@ -187,6 +195,7 @@ void bind_arrays(nb::module_& module) {
            })
       .def("_as_tensor", [](const Array& array, nb::handle name) { return array.as_tensor(text_from(name)); });
 
+  module.def("array_from_buffer", array_from_buffer);
   module.def("tensor_from_buffer", tensor_from_buffer);
   module.def("tensor_from_capsule", tensor_from_capsule);
 }

@@ -23,6 +23,7 @@ struct SourceHandle {
 void bind_arrays(nb::module_& module);
 void bind_sources(nb::module_& module);
 void bind_jobs(nb::module_& module);
+void bind_rasters(nb::module_& module);
 
 // Raises the library's exceptions as those of tensorferry._errors, or as Python's own.
 void register_errors();
@@ -32,10 +33,18 @@ nb::str to_python(std::string_view text);
 std::string text_from(nb::handle text);
 
 nb::object value_to_python(const Value& value);
+nb::dict to_python(const Metadata& metadata);
 // `type` is as in Value::type_name, except that an array of arrays is a list of (type, value) pairs.
 Value value_from(const std::string& type, nb::handle value);
 
 nb::tuple to_python(const Shape& shape);
+
+template <class List, class Convert>
+nb::list list_of(const List& items, Convert convert_item) {
+  nb::list list;
+  for (const auto& item : items) list.append(convert_item(item));
+  return list;
+}
 
 // Runs `work` with the GIL released.
 template <class Work>

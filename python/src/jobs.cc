@@ -1,46 +1,10 @@
 // The long calls. Each releases the GIL, and stops on Ctrl-C.
-#include <chrono>
-
-#include "bindings.h"
+#include "callbacks.h"
 
 namespace ferry::python {
 namespace {
 
 using namespace nb::literals;
-using Clock = std::chrono::steady_clock;
-
-// Python's side of a job. The library calls these on the calling thread, which has released the GIL.
-class Callbacks {
- public:
-  explicit Callbacks(nb::handle on_progress = nb::none()) : on_progress_(on_progress) {}
-
-  static void warn(const std::string& message) {
-    const WithGil gil;
-    nb::module_::import_("tensorferry._errors").attr("warn")(to_python(message));
-  }
-
-  // Taking the GIL can mean a wait for another thread, so a brief job never does.
-  void poll() {
-    if (Clock::now() < next_poll_) return;
-    const WithGil gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    next_poll_ = Clock::now() + kInterval;
-  }
-
-  std::function<void(const Progress&)> progress() {
-    return [this](const Progress& now) {
-      poll();
-      if (on_progress_.is_none()) return;
-      const WithGil gil;
-      on_progress_(now.done, now.total);
-    };
-  }
-
- private:
-  static constexpr std::chrono::milliseconds kInterval{20};
-  nb::handle on_progress_;
-  Clock::time_point next_poll_ = Clock::now() + kInterval;
-};
 
 // Writes straight into a bytes object, if the size is known in advance.
 class BytesSink final : public Sink {
@@ -68,20 +32,22 @@ class BytesSink final : public Sink {
   MemorySink unsized_;
 };
 
-std::optional<DType> dtype_from(nb::handle name) {
-  return name.is_none() ? std::nullopt : std::optional(parse_dtype(text_from(name)));
-}
-
 std::vector<std::string> texts_from(nb::handle list) {
   std::vector<std::string> texts;
   for (const nb::handle text : list) texts.push_back(text_from(text));
   return texts;
 }
 
-Limits limits_from(nb::handle limits) {
-  const auto get = [&](const char* name) { return nb::cast<uint64_t>(limits.attr(name)); };
-  return {get("max_header_size"), get("max_metadata_size"), get("max_tensors"), get("max_nesting"),
-          get("max_expansion")};
+CogOptions cog_options_from(nb::handle from) {
+  const auto count = [&](const char* name) { return nb::cast<std::optional<uint32_t>>(from.attr(name)); };
+  const nb::object resampling = from.attr("resampling");
+  return {.compression = text_from(from.attr("compression")),
+          .compression_level = count("compression_level"),
+          .predictor = count("predictor"),
+          .tile_size = count("tile_size"),
+          .overviews = count("overviews"),
+          .resampling = resampling.is_none() ? std::nullopt : std::optional(parse_resampling(text_from(resampling))),
+          .bigtiff = static_cast<bool>(nb::bool_(from.attr("bigtiff")))};
 }
 
 // From a tensorferry._convert.Options.
@@ -106,6 +72,7 @@ ConvertOptions options_from(nb::handle from) {
       .keep_split = flag("keep_split"),
       .compress = flag("compress"),
       .raw = flag("raw"),
+      .cog = cog_options_from(from),
       .threads = nb::cast<unsigned>(from.attr("threads")),
       .dry_run = flag("dry_run"),
       .report = flag("report"),
@@ -148,13 +115,6 @@ nb::tuple run_convert(const Archive& archive, nb::handle destination, nb::handle
   return nb::make_tuple(report_to_python(report), sink.take());
 }
 
-template <class From>
-Archive run_open(const From& from, nb::handle limits) {
-  Callbacks callbacks;
-  const OpenOptions options{limits_from(limits), Callbacks::warn, [&] { callbacks.poll(); }};
-  return without_gil([&] { return open(from, options); });
-}
-
 }  // namespace
 
 void bind_jobs(nb::module_& module) {
@@ -170,9 +130,12 @@ void bind_jobs(nb::module_& module) {
       "loaded_dtype",
       [](const Tensor& tensor, nb::handle dtype) { return dtype_name(loaded_dtype(tensor, dtype_from(dtype))); },
       "tensor"_a, "dtype"_a.none());
-  module.def("open_path", [](nb::handle path, nb::handle limits) { return run_open(text_from(path), limits); });
-  module.def("open_source",
-             [](const SourceHandle& handle, nb::handle limits) { return run_open(handle.source, limits); });
+  module.def("open_archive", [](nb::handle from, nb::handle limits, bool parts) {
+    const PathOrSource place = place_from(from);
+    return run_open(limits, parts, [&](const OpenOptions& options) {
+      return std::visit([&](const auto& source) { return open(source, options); }, place);
+    });
+  });
   module.def("convert", run_convert, "archive"_a, "destination"_a.none(), "options"_a, "on_progress"_a.none());
 
   module.def(

@@ -23,13 +23,6 @@ void bind_tensor(nb::module_& module) {
       .def("map_bytes", [](const Tensor& tensor) { return map_bytes(tensor); });
 }
 
-template <class List, class Convert>
-nb::list list_of(const List& items, Convert convert_item) {
-  nb::list list;
-  for (const auto& item : items) list.append(convert_item(item));
-  return list;
-}
-
 void bind_archive(nb::module_& module) {
   nb::class_<Archive>(module, "Archive")
       .def(nb::init<>())
@@ -43,12 +36,7 @@ void bind_archive(nb::module_& module) {
            [](const Archive& archive) {
              return list_of(archive.tensors, [](const Tensor& tensor) { return to_python(tensor.name()); });
            })
-      .def("metadata",
-           [](const Archive& archive) {
-             return list_of(archive.metadata, [](const auto& entry) {
-               return nb::make_tuple(to_python(entry.first), value_to_python(entry.second));
-             });
-           })
+      .def("metadata", [](const Archive& archive) { return to_python(archive.metadata); })
       .def("metadata_type",
            [](const Archive& archive, nb::handle key) {
              const Value* value = archive.metadata.find(text_from(key));
@@ -81,6 +69,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_arrays(module);
   bind_sources(module);
   bind_jobs(module);
+  bind_rasters(module);
   module.def("version", version);
   module.def("set_simd_target", set_simd_target);
   module.def("parse_size", parse_size);

@@ -107,6 +107,12 @@ nb::object value_to_python(const Value& value) {
   return std::visit([](const auto& item) { return item_to_python(item); }, value.variant());
 }
 
+nb::dict to_python(const Metadata& metadata) {
+  nb::dict values;
+  for (const auto& [key, value] : metadata) values[to_python(key)] = value_to_python(value);
+  return values;
+}
+
 Value value_from(const std::string& type, nb::handle value) try {
   return typed_value(type, value);
 } catch (const nb::cast_error&) {

@@ -7,6 +7,7 @@ ferry.save("model.safetensors", weights)
 ferry.convert("checkpoint.pt", "checkpoint.safetensors")
 with ferry.open("model.safetensors") as file:
     rows = file["output.weight"][:8].numpy()
+chip = ferry.open_raster("scene.tif").read(((0, 256), (0, 256))).numpy()
 """
 
 import os as _os
@@ -26,12 +27,14 @@ from tensorferry._errors import (
 )
 from tensorferry._limits import Limits
 from tensorferry._quantize import dequantize, quantize
+from tensorferry._raster import ControlPoint, Raster, open_raster, read_windows, save_raster, set_tile_cache_size
 from tensorferry._tensor import Tensor
 
 __version__ = _core.version()
 __all__ = [
     "Archive",
     "Array",
+    "ControlPoint",
     "ConversionWarning",
     "ConvertedTensor",
     "DeviceError",
@@ -40,6 +43,7 @@ __all__ = [
     "FormatError",
     "LimitError",
     "Limits",
+    "Raster",
     "Report",
     "Tensor",
     "TruncatedError",
@@ -48,8 +52,12 @@ __all__ = [
     "dequantize",
     "load",
     "open",
+    "open_raster",
     "quantize",
+    "read_windows",
     "save",
+    "save_raster",
+    "set_tile_cache_size",
 ]
 
 for _name in __all__:

@@ -9,7 +9,7 @@ from typing import Any
 from tensorferry import _core, _frameworks
 from tensorferry._arguments import DTypeLike, Globs, Progress, as_list, dtype_name, progress_callback, thread_count
 from tensorferry._limits import Limits
-from tensorferry._origin import Origin, Source
+from tensorferry._origin import ArchiveOpener, ArchiveOrigin, Origin, Source
 from tensorferry._tensor import Tensor
 
 _WORTH_A_MAPPING = 1 << 16  # A process may have only so many.
@@ -18,13 +18,13 @@ _WORTH_A_MAPPING = 1 << 16  # A process may have only so many.
 class Archive(Mapping[str, Tensor]):
     """The tensors of a file, by name, in file order. It may be used from any thread, after a fork, and pickled."""
 
-    def __init__(self, origin: Origin) -> None:
-        self._open: Origin | None = origin
-        self.format: str = origin.archive.format
-        """"safetensors", "gguf", "npz", "npy" or "pytorch"."""
+    def __init__(self, origin: ArchiveOrigin) -> None:
+        self._open: ArchiveOrigin | None = origin
+        self.format: str = origin.opened.format
+        """"safetensors", "gguf", "npz", "npy", "pytorch" or "tiff"."""
 
     @property
-    def _origin(self) -> Origin:
+    def _origin(self) -> ArchiveOrigin:
         if (origin := self._open) is None:
             raise ValueError("the archive is closed")
         return origin
@@ -32,16 +32,16 @@ class Archive(Mapping[str, Tensor]):
     @cached_property
     def metadata(self) -> dict[str, Any]:
         """Strings, numbers, bools and lists of them."""
-        return dict(self._origin.archive.metadata())
+        return self._origin.opened.metadata()
 
     @property
     def skipped(self) -> dict[str, str]:
         """What the file holds that is neither a tensor nor metadata, with the reason for each."""
-        return dict(self._origin.archive.skipped())
+        return dict(self._origin.opened.skipped())
 
     def describe(self) -> str:
         """What `tensorferry inspect` prints."""
-        return self._origin.archive.describe()
+        return self._origin.opened.describe()
 
     def close(self) -> None:
         """Lets go of the file. Tensors that were taken from it keep it open, and arrays do not need it."""
@@ -53,16 +53,16 @@ class Archive(Mapping[str, Tensor]):
         return Tensor(self._origin, name)
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._origin.archive.has(name)
+        return isinstance(name, str) and self._origin.opened.has(name)
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401 (a KeyError searches for the nearest name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._origin.archive.names())
+        return iter(self._origin.opened.names())
 
     def __len__(self) -> int:
-        return len(self._origin.archive)
+        return len(self._origin.opened)
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -82,17 +82,18 @@ class Archive(Mapping[str, Tensor]):
         return f"<tensorferry.Archive {self.format}, {f'{len(self)} tensors' if self._open else 'closed'}>"
 
 
-def open(src: Source, *, limits: Limits | None = None) -> Archive:
+def open(src: Source, parts: bool = False, *, limits: Limits | None = None) -> Archive:
     """Reads the headers of a file, a Hugging Face folder, a shard index or a split GGUF.
 
     `src` is a path, the contents of a file, or a binary file object, which is read from its start. The format is told
-    from the bytes. No code in the file is ever run.
+    from the bytes. No code in the file is ever run. A raster is the tensor "image"; `parts` lists its mask, overviews and
+    further pages too.
     """
-    return Archive(Origin(src, limits or Limits()))
+    return Archive(Origin(src, ArchiveOpener(limits, parts)))
 
 
-def origin_of(src: Source | Archive, limits: Limits | None) -> Origin:
-    return src._origin if isinstance(src, Archive) else Origin(src, limits or Limits())
+def origin_of(src: Source | Archive, limits: Limits | None, parts: bool = False) -> ArchiveOrigin:
+    return src._origin if isinstance(src, Archive) else Origin(src, ArchiveOpener(limits, parts))
 
 
 def load(
@@ -105,6 +106,7 @@ def load(
     *,
     include: Globs = None,
     exclude: Globs = None,
+    parts: bool = False,
     progress: Progress = None,
     limits: Limits | None = None,
 ) -> dict[str, Any]:
@@ -116,8 +118,8 @@ def load(
     """
     hand_over = _frameworks.converter(framework, device)
     wanted = dtype_name(dtype)
-    origin = origin_of(src, limits)
-    archive = _core.filter(origin.archive, as_list(include), as_list(exclude))
+    origin = origin_of(src, limits, parts)
+    archive = _core.filter(origin.opened, as_list(include), as_list(exclude))
     if copy:
         with progress_callback(progress) as on_progress:
             arrays = _core.load(archive, wanted, thread_count(threads), on_progress)

@@ -1,5 +1,6 @@
 """Writing files."""
 
+import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -91,6 +92,13 @@ class Options:
         to: str | None = None,
         compress: bool = False,
         raw: bool = False,
+        compression: str | None = None,
+        compression_level: int | None = None,
+        predictor: int | None = None,
+        tile_size: int | None = None,
+        overviews: int | None = None,
+        resampling: str | None = None,
+        bigtiff: bool = False,
         threads: int | None = None,
         dry_run: bool = False,
         report: bool = False,
@@ -114,8 +122,17 @@ class Options:
         self.rename = _as_pairs(rename, str.split)
         self.metadata = [_metadata.edit_for(k, v, archive.metadata_type(k)) for k, v in (metadata or {}).items()]
         self.max_shard_size = 0 if max_shard_size is None else _core.parse_size(str(max_shard_size))
+        self.compression, self.resampling, self.bigtiff = compression or "", resampling, bigtiff
+        self.compression_level, self.predictor = _count("compression_level", compression_level), _count("predictor", predictor)
+        self.tile_size, self.overviews = _count("tile_size", tile_size), _count("overviews", overviews)
         self.threads, self.dry_run, self.sync = thread_count(threads), dry_run, sync
         self.progress, self.limits = None if quiet else progress, limits or Limits()
+
+
+def _count(name: str, value: int | None) -> int | None:
+    if value is not None and (value is True or not 0 <= operator.index(value) < 1 << 32):
+        raise ValueError(f"{name} must be a count, not {value!r}")
+    return None if value is None else operator.index(value)
 
 
 def _as_pairs(items: Pairs, split: Callable[[str, str, int], list[str]]) -> list[tuple[str, str]]:
@@ -166,8 +183,11 @@ def convert(
     With `quantize` go `pure`, `allow_requantize`, `imatrix` (a path, or a dict of arrays by tensor name),
     `include_weights`, `exclude_weights`, `tensor_type` (a dict from regular expressions to types, or pairs),
     `tensor_type_file`, `output_tensor_type`, `token_embedding_type` and `leave_output_tensor`.
+
+    `parts` is as in `open`. For a GeoTIFF there are `compression`, `compression_level`, `predictor`, `tile_size`,
+    `overviews`, `resampling` and `bigtiff`.
     """
-    archive = origin_of(src, options.get("limits")).archive
+    archive = origin_of(src, options.get("limits"), options.pop("parts", False)).opened
     return _write(archive, dst, Options(archive, dtype=dtype, quantize=quantize, **options))
 
 

@@ -153,3 +153,21 @@ def borrow(name: str, value: Any) -> _core.Tensor:
         return _from_numpy(name, np.asarray(memoryview(value)))
     except TypeError:
         raise TypeError(f"tensor {name!r} is a {type(value).__name__}, not an array with DLPack or a buffer") from None
+
+
+def writable(value: Any) -> _core.Array:
+    """An array that is the memory of `value`: a writable, row-major array on the CPU."""
+    if isinstance(value, _core.Array):
+        return value
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        if not value.is_cpu or not value.is_contiguous():
+            raise ValueError("out must be a contiguous tensor on the CPU")
+        memory = value.detach().reshape(-1).view(torch.uint8).numpy()
+    else:
+        if not isinstance(value, np.ndarray):
+            value = np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(memoryview(value))
+        if not (value.flags.c_contiguous and value.flags.writeable and value.dtype.isnative):
+            raise ValueError("out must be writable, row-major (C-contiguous), and in this machine's byte order")
+        memory = value.reshape(-1).view(np.uint8)
+    return _core.array_from_buffer(memory, str(dtype_name(value.dtype)), tuple(value.shape))

@@ -1,4 +1,4 @@
-"""Where an archive comes from, in a form that can be pickled and opened again in another process."""
+"""Where an archive or a raster comes from, in a form that can be pickled and opened again in another process."""
 
 import contextlib
 import io
@@ -9,8 +9,9 @@ import tempfile
 import threading
 import warnings
 import weakref
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Generic, Protocol, TypeVar
 
 from tensorferry import _core
 from tensorferry._errors import ConversionWarning, Error
@@ -82,30 +83,50 @@ def _stamps(paths: list[str]) -> list[tuple[int, int]]:
     return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, paths)]
 
 
-class Origin:
-    """An open archive, and the way to it."""
+_Opened = TypeVar("_Opened", covariant=True)
 
-    def __init__(self, source: Source, limits: Limits) -> None:
-        self._limits = limits
+
+class Opener(Protocol[_Opened]):
+    """Opens a path or a Source. It can be pickled."""
+
+    def __call__(self, place: str | _core.Source, /) -> _Opened: ...
+
+
+@dataclass(frozen=True)
+class ArchiveOpener:
+    limits: Limits | None
+    parts: bool = False
+
+    def __call__(self, place: str | _core.Source, /) -> _core.Archive:
+        return _core.open_archive(place, self.limits or Limits(), bool(self.parts))
+
+
+class Origin(Generic[_Opened]):
+    """Something that is open, and the way to it."""
+
+    def __init__(self, source: Source, opener: Opener[_Opened]) -> None:
+        self._opener = opener
         self._path: str | None = None
         self._contents: Any = None
         self.files: list[str] = []
-        self.archive = self._open(source)
+        self.opened = opener(self._place_of(source))
+        if isinstance(self.opened, _core.Archive):
+            self.files = self.opened.files() or self.files
         self._stamps = _stamps(self.files)
 
-    def _open(self, source: Any) -> _core.Archive:
+    def _place_of(self, source: Any) -> str | _core.Source:
         if isinstance(source, str | os.PathLike):
-            archive = _core.open_path(os.fsdecode(source), self._limits)
-            self._path, self.files = str(Path(os.fsdecode(source)).absolute()), archive.files()
-            return archive
+            self._path = str(Path(os.fsdecode(source)).absolute())
+            self.files = [self._path]
+            return os.fsdecode(source)
         if type(source) is io.BytesIO:
             source = source.getvalue()
         if isinstance(source, bytes | bytearray | memoryview):
             self._contents = source
-            return _core.open_source(_core.buffer_source(source), self._limits)
+            return _core.buffer_source(source)
         if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
             raise TypeError(f"a source is a path, bytes or a binary file object, not {type(source).__name__}")
-        return _core.open_source(self._source_for(source), self._limits)
+        return self._source_for(source)
 
     def _source_for(self, file: Any) -> _core.Source:
         name = file.name if isinstance(getattr(file, "name", None), str) else "<file>"
@@ -135,13 +156,16 @@ class Origin:
                 contents = mapped[:]
         elif contents is not None:
             contents = bytes(contents)
-        return _reopen, (self._path or contents, self._limits, self._stamps if self._path else [])
+        return _reopen, (self._path or contents, self._opener, self._stamps if self._path else [])
 
 
-def _reopen(source: Source, limits: Limits, stamps: list[tuple[int, int]]) -> Origin:
+ArchiveOrigin = Origin[_core.Archive]
+
+
+def _reopen(source: Source, opener: Opener[_Opened], stamps: list[tuple[int, int]]) -> Origin[_Opened]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConversionWarning)  # They were given when it was first opened.
-        origin = Origin(source, limits)
+        origin = Origin(source, opener)
     if origin._stamps != stamps:
         raise Error(f"{source!r} has changed since the pickled handle opened it")
     return origin

@@ -9,7 +9,7 @@ from typing import Any
 from tensorferry import _core, _frameworks
 from tensorferry._arguments import DTypeLike, dtype_name, thread_count
 from tensorferry._frameworks import NumPyArray
-from tensorferry._origin import Origin
+from tensorferry._origin import ArchiveOrigin
 
 
 def _indexed(tensor: _core.Tensor, index: Any) -> _core.Tensor:
@@ -49,10 +49,10 @@ class Tensor:
     It keeps its file open, may be used from any thread, and can be pickled.
     """
 
-    def __init__(self, origin: Origin, name: str, indexes: tuple[Any, ...] = ()) -> None:
+    def __init__(self, origin: ArchiveOrigin, name: str, indexes: tuple[Any, ...] = ()) -> None:
         self._origin = origin
         self._indexes = indexes
-        self._core = origin.archive.at(name)
+        self._core = origin.opened.at(name)
         for index in indexes:
             self._core = _indexed(self._core, index)
 

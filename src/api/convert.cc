@@ -232,7 +232,7 @@ Report convert(const Archive& source, const std::string& destination, const Conv
 
 Report convert(const std::string& source, const std::string& destination, const ConvertOptions& options) {
   check_options(output_format(options.to, destination), options);  // A wrong call is reported ahead of a bad file.
-  return convert(open(source, {options.limits, options.on_warning}), destination, options);
+  return convert(open(source, {options.limits, options.on_warning, {}, options.parts}), destination, options);
 }
 
 Report convert(const Archive& source, Sink& destination, const ConvertOptions& options) {

@@ -21,7 +21,6 @@ constexpr std::string_view kOldGgml =
 constexpr std::string_view kOldestTorch =
     "a tar archive; unpack it first, or if it is a checkpoint in PyTorch's oldest format, load it there and save it "
     "again";
-constexpr std::string_view kTiff = "a TIFF image, which tensorferry does not read";
 constexpr std::string_view kPickle =
     "a plain Python pickle, not one that torch.save wrote; tensorferry does not read it";
 
@@ -29,10 +28,6 @@ constexpr Signature kSignatures[] = {
     {0, "lmgg", kOldGgml},
     {0, "fmgg", kOldGgml},
     {0, "tjgg", kOldGgml},
-    {0, "II*\0"sv, kTiff},
-    {0, "II+\0"sv, kTiff},
-    {0, "MM\0*"sv, kTiff},
-    {0, "MM\0+"sv, kTiff},
     {0, "\x89HDF", "an HDF5 file, which tensorferry does not read"},
     {0, "\x1F\x8B\x08", "compressed with gzip; decompress it first"},
     {0, "\x28\xB5\x2F\xFD", "compressed with Zstandard; decompress it first"},
@@ -86,7 +81,7 @@ void fail_unrecognized(const Source& source, std::string_view head) {
   if (head.find_first_not_of('\0') == std::string_view::npos) {
     fail_in(source, "the file starts with nothing but zeros; its download may not have finished");
   }
-  fail_in(source, "this is not a safetensors, GGUF, NumPy or PyTorch file; it starts {}", quote(head.substr(0, 16)));
+  fail_in(source, "this is not a safetensors, GGUF, NumPy, PyTorch or TIFF file; it starts {}", quote(head.substr(0, 16)));
 }
 
 }  // namespace ferry

@@ -9,6 +9,7 @@
 #include "formats/pytorch/pytorch.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/shard_index/shard_index.h"
+#include "formats/tiff/tiff.h"
 #include "io/sources.h"
 
 namespace ferry {
@@ -21,9 +22,10 @@ Archive open_zip(const OpenContext& context) {
 
 constexpr Format kZip{.name = "zip", .probe = zip::starts_archive, .open = open_zip};
 
-// In the order in which they are tried. A safetensors length can look like zip's signature, or like an opening brace.
+// In the order in which they are tried. A TIFF's first pixel can look like the brace of a safetensors header, whose length
+// can look like zip's signature, or like a brace.
 constexpr const Format* kFormats[] = {
-    &gguf::kFormat, &numpy::kNpy, &numpy::kNpz, &pytorch::kLegacy, &safetensors::kFormat, &kZip, &shard_index::kFormat,
+    &gguf::kFormat, &numpy::kNpy, &numpy::kNpz, &pytorch::kLegacy, &tiff::kFormat, &safetensors::kFormat, &kZip, &shard_index::kFormat,
 };
 
 }  // namespace
@@ -40,10 +42,11 @@ const Format& output_format(std::string_view to, std::string_view path) {
   if (to.empty() && path.ends_with('/')) return safetensors::kFormat;
   const std::string_view wanted = to.empty() ? path : to;
   const std::string ending = lower_case(wanted.substr(wanted.rfind('.') + 1));
+  const bool is_tiff = ending == "tif" || ending == "geotiff" || ending == "cog";
   std::string names;
   for (const Format* format : kFormats) {
     if (format->plan == nullptr) continue;
-    if (format->name == ending && (!to.empty() || ending.size() < path.size())) return *format;
+    if (format->name == (is_tiff ? "tiff" : ending) && (!to.empty() || ending.size() < path.size())) return *format;
     (names += names.empty() ? "" : ", ") += format->name;
   }
   if (!to.empty())

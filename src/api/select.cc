@@ -10,6 +10,7 @@
 #include "encodings/plain.h"
 #include "encodings/transcode.h"
 #include "formats/gguf/gguf.h"
+#include "formats/tiff/tiff.h"
 #include "recipes/llama_quantize.h"
 #include "tensor/data.h"
 #include "tensor/geometry.h"
@@ -36,6 +37,17 @@ Archive filter_to_some(const Archive& source, const ConvertOptions& options) {
                 quote(source.tensors.begin()->name()));
   }
   return chosen;
+}
+
+// A raster's mask goes along into another raster, unless it has several bands.
+Archive with_mask(const Archive& source) {
+  Archive whole = source;
+  std::erase_if(whole.skipped, [&](const Skipped& other) {
+    if (!other.tensor || other.tensor->shape()[0] != 1 || whole.tensors.find(other.name) != nullptr) return false;
+    whole.tensors.add(*other.tensor);
+    return true;
+  });
+  return whole;
 }
 
 void rename(std::vector<Tensor>& tensors, const ConvertOptions& options) {
@@ -96,6 +108,7 @@ class EncodingChoice {
     const Encoding stored = tensor.encoding();
     if (format_.holds(stored)) return stored;
     if (stored.is_quantized()) return stored.dtype();
+    if (&format_ == &tiff::kFormat && stored == DType::kBool && tensor.name() == tiff::kMaskName) return DType::kU8;
     for (const Encoding wider : exact_widenings(stored.dtype())) {
       if (!format_.holds(wider)) continue;
       widened_[{stored.name(), wider.name()}].push_back(tensor.name());
@@ -200,6 +213,9 @@ void check_options(const Format& format, const ConvertOptions& options) {
   }
   if (options.max_shard_size != 0 && options.keep_split) fail<Wrong>("give --keep-split or --max-shard-size, not both");
   if (options.compress && !format.compresses) fail<Wrong>("{} has no compression; --compress is for npz", format.name);
+  if (&format != &tiff::kFormat && options.cog != CogOptions())
+    fail<Wrong>("the options for tiles, overviews and their compression are for GeoTIFF, not {}", format.name);
+  tiff::check_options(options.cog);
   if (std::ranges::count(options.rename, "", &Rename::from) != 0) fail<Wrong>("--rename needs some text to replace");
   if (std::ranges::count(options.metadata, "", &MetadataEdit::key) != 0) fail<Wrong>("--metadata needs a key");
 }
@@ -207,7 +223,7 @@ void check_options(const Format& format, const ConvertOptions& options) {
 Selection select(const Archive& source, const Format& format, const ConvertOptions& options) {
   Selection selection{{}, source.metadata};
   apply_edits(selection.metadata, options.metadata);
-  const Archive chosen = filter_to_some(source, options);
+  const Archive chosen = &format == &tiff::kFormat ? filter_to_some(with_mask(source), options) : filter_to_some(source, options);
   std::vector<Tensor> tensors(chosen.tensors.begin(), chosen.tensors.end());
   rename(tensors, options);
 

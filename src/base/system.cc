@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -213,6 +214,10 @@ unsigned usable_processors() {
   }
 #endif
   return static_cast<unsigned>(std::max<uint64_t>(count, 1));
+}
+
+void around_fork(void (*before)(), void (*after)()) {
+  if (::pthread_atfork(before, after, after) != 0) throw std::bad_alloc();
 }
 
 }  // namespace ferry

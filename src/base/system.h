@@ -91,4 +91,7 @@ void sync_folder(const std::string& path);
 // The processors that this process may use, after its affinity mask and its container's quota.
 unsigned usable_processors();
 
+// Runs `before` ahead of each fork, and `after` behind it in both processes.
+void around_fork(void (*before)(), void (*after)());
+
 }  // namespace ferry

@@ -1,8 +1,16 @@
 #include "base/workers.h"
 
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
 #include <system_error>
 #include <thread>
 #include <vector>
+
+#include "base/system.h"
 
 namespace ferry {
 
@@ -18,6 +26,53 @@ void run_workers(unsigned count, const std::function<void()>& work) {
   }
   work();
   for (std::thread& helper : helpers) helper.join();
+}
+
+void run_workers(unsigned count, const Poll& poll, const std::function<void(const Poll&)>& work) {
+  struct Stopped {};
+  constexpr std::chrono::milliseconds kPollInterval(20);
+  const std::thread::id caller = std::this_thread::get_id();
+  std::atomic<bool> stopped = false;
+  std::mutex mutex;
+  std::condition_variable finished;
+  std::exception_ptr error;
+  unsigned working = 0;
+
+  const Poll shared_poll = [&] {
+    if (stopped) throw Stopped();
+    if (poll && std::this_thread::get_id() == caller) poll();
+  };
+  const auto attempt = [&](const auto& action) {
+    try {
+      action();
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      if (!error) error = std::current_exception();
+      stopped = true;
+    }
+  };
+  run_workers(count, [&] {
+    std::unique_lock lock(mutex);
+    ++working;
+    lock.unlock();
+    attempt([&] { work(shared_poll); });
+    lock.lock();
+    if (--working == 0) finished.notify_all();
+    // The caller goes on polling while another thread is in a long step.
+    while (std::this_thread::get_id() == caller &&
+           !finished.wait_for(lock, kPollInterval, [&] { return working == 0; })) {
+      lock.unlock();
+      attempt(shared_poll);
+      lock.lock();
+    }
+  });
+  if (error) std::rethrow_exception(error);
+}
+
+unsigned worker_count(unsigned wanted, uint64_t useful) {
+  constexpr uint64_t kMost = 1024;
+  if (useful <= 1) return 1;
+  return static_cast<unsigned>(std::min<uint64_t>({wanted != 0 ? wanted : usable_processors(), useful, kMost}));
 }
 
 }  // namespace ferry

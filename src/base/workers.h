@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 
 namespace ferry {
@@ -10,5 +11,12 @@ using Poll = std::function<void()>;
 // Runs `work`, which must not throw, on the calling thread and up to `count - 1` others, and waits for them all.
 // No thread outlives the call, so the process may fork at any other time.
 void run_workers(unsigned count, const std::function<void()>& work);
+
+// The same for work that may throw, and that calls the Poll it is given between steps. The first exception stops the
+// other threads there, and is thrown from here. `poll` runs on the calling thread only.
+void run_workers(unsigned count, const Poll& poll, const std::function<void(const Poll&)>& work);
+
+// How many to run when there is work for `useful`. `wanted` is 0 for all that the process may use.
+unsigned worker_count(unsigned wanted, uint64_t useful);
 
 }  // namespace ferry

@@ -12,7 +12,6 @@
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "base/fail.h"
-#include "base/system.h"
 #include "base/workers.h"
 #include "codecs/crc32.h"
 #include "tensor/pass.h"
@@ -21,7 +20,6 @@ namespace ferry {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-constexpr std::chrono::milliseconds kProgressInterval(50);
 
 // Unwinds a worker after another has failed.
 struct Stopped {};
@@ -61,15 +59,13 @@ class Job {
       : layout_(layout), sink_(sink), options_(options), placed_(layout.place()), results_(placed_.size()) {}
 
   FillResult run() {
-    constexpr uint64_t kMostThreads = 1024;
     constexpr uint64_t kWorthAThread = 256 << 10;
     if (!layout_.compress) sink_.reserve(layout_.size());
     uint64_t bytes = 0;
     for (const OutputTensor& tensor : layout_.tensors)
       bytes = saturating_add(bytes, std::max(tensor.nbytes(), tensor.source.nbytes()));
     const uint64_t useful = bytes / kWorthAThread + placed_.size() / 64 + 1;
-    const uint64_t wanted = options_.threads != 0 || useful == 1 ? std::max(options_.threads, 1U) : usable_processors();
-    run_workers(static_cast<unsigned>(std::min({wanted, useful, kMostThreads})), [this] { work(); });
+    run_workers(worker_count(options_.threads, useful), [this] { work(); });
     if (error_) std::rethrow_exception(error_);
     return {layout_.gap_bytes ? write_gaps() : layout_.size(), std::move(results_)};
   }
@@ -108,10 +104,10 @@ class Job {
   // Threads that first touch the same huge page at once each clear a page of their own, so they are kept apart. But
   // a quantizing piece is much work for little memory.
   uint64_t pieces_per_claim(const Task& task) const {
-    constexpr uint64_t kSeveralHugePages = 16;
-    return options_.memory && !task.pass.sequential() && !task.pass.quantizes()
-               ? std::min(kSeveralHugePages, task.pass.pieces() - task.next_piece)
-               : 1;
+    constexpr uint64_t kSeveralHugePages = 8 << 20;
+    if (!options_.memory || task.pass.sequential() || task.pass.quantizes()) return 1;
+    const uint64_t piece_bytes = layout_.tensors[task.index].nbytes() / task.pass.pieces() + 1;
+    return std::min(ceil_div(kSeveralHugePages, piece_bytes), task.pass.pieces() - task.next_piece);
   }
 
   std::optional<Claim> next_claim() {
@@ -229,23 +225,27 @@ class Job {
 }  // namespace
 
 FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options) {
-  return Job(layout, sink, options).run();
+  return layout.pack ? stage_and_pack(layout, sink, options) : Job(layout, sink, options).run();
+}
+
+void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names, const WarningHandler& on_warning) {
+  if (count == 0) return;
+  const bool saturates = type.name().starts_with("f8") && type != DType::kF8E5M2;
+  warn(on_warning, "{} overflowed {} and became {}, in {}", count_of(count, "value"), type.name(),
+       saturates ? "its largest value" : "infinity", quote_some(names));
 }
 
 void warn_of_overflows(const Layout& layout, const FillResult& result, const WarningHandler& on_warning) {
   std::vector<std::string> names;
   uint64_t count = 0;
-  std::string_view type;
+  Encoding type = DType::kF32;
   for (size_t i = 0; i < layout.tensors.size(); ++i) {
     if (result.tensors[i].overflows == 0) continue;
     names.push_back(layout.tensors[i].name());
     count += result.tensors[i].overflows;
-    type = layout.tensors[i].encoding.name();
+    type = layout.tensors[i].encoding;
   }
-  if (count == 0) return;
-  const bool saturates = type.starts_with("f8") && type != dtype_name(DType::kF8E5M2);
-  warn(on_warning, "{} overflowed {} and became {}, in {}", count_of(count, "value"), type,
-       saturates ? "its largest value" : "infinity", quote_some(names));
+  warn_of_overflows(count, type, names, on_warning);
 }
 
 }  // namespace ferry

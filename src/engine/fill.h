@@ -1,6 +1,7 @@
 // The engine: fills in a Layout on all threads, in constant memory.
 #pragma once
 
+#include <chrono>
 #include <functional>
 
 #include "io/extent.h"
@@ -8,6 +9,8 @@
 #include "tensorferry/open.h"
 
 namespace ferry {
+
+inline constexpr std::chrono::milliseconds kProgressInterval(50);
 
 struct FillOptions {
   unsigned threads = 0;  // 0 for all that the process may use.
@@ -27,6 +30,10 @@ struct FillResult {
 // the others, and is thrown from here. The bytes do not depend on the number of threads.
 FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options);
 
+// What `fill` does for a layout with `pack`. A tensor that has to be decoded or cast first goes to a temporary file.
+FillResult stage_and_pack(const Layout& layout, Sink& sink, const FillOptions& options);
+
+void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names, const WarningHandler& on_warning);
 void warn_of_overflows(const Layout& layout, const FillResult& result, const WarningHandler& on_warning);
 
 }  // namespace ferry

@@ -29,12 +29,12 @@ File create_spill_file() {
 
 }  // namespace
 
-Spill::Spill(uint64_t size) : size_(size) {
+Spill::Spill(uint64_t size, Room room) : size_(size) {
   if (size <= kPieceBytes) {
     memory_.resize(size);
   } else {
     file_ = create_spill_file();
-    file_->allocate(size);
+    if (room == Room::kAtOnce) file_->allocate(size);
   }
 }
 

@@ -14,7 +14,12 @@ namespace ferry {
 // /var/tmp, since /tmp is often memory).
 class Spill final : public Source {
  public:
-  explicit Spill(uint64_t size);
+  enum class Room : uint8_t {
+    kAtOnce,
+    kAsWritten,  // The size is only a bound.
+  };
+
+  explicit Spill(uint64_t size, Room room = Room::kAtOnce);
 
   // A copy of a range of `source`, which is read in order.
   static std::shared_ptr<const Spill> of(const Source& source, uint64_t offset, uint64_t size, const Poll& poll);

@@ -30,6 +30,15 @@ struct Placed {
   uint32_t crc = 0;   // Of the data before compression, if the layout asks for checksums.
 };
 
+// What a format that arranges the values itself works with.
+struct Packing {
+  std::span<const Tensor> tensors;  // In their output encodings. Any box of them is cheap to read, on any thread.
+  Sink& sink;
+  unsigned threads;
+  // Takes the share that is done, from 0 to 1, often and on the calling thread. It throws to stop the job.
+  std::function<void(double share)> on_progress;
+};
+
 // A file is: gap 0, tensor 0, gap 1, tensor 1, ..., and a last gap. The gaps hold the headers and the padding. They are
 // written last, so they can tell of checksums and compressed sizes.
 struct Layout {
@@ -42,6 +51,8 @@ struct Layout {
   bool checksums = false;
   // If set, each piece of each tensor goes through this, and the results are stored end to end.
   std::function<std::string(std::span<const std::byte>)> compress;
+  // If set, it writes the whole file in place of the engine, and returns its size.
+  std::function<uint64_t(const Packing&)> pack = {};
 
   // Without compression, every offset follows from the shapes. Checksums are left 0.
   std::vector<Placed> place() const;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "io/extent.h"
 #include "tensor/geometry.h"
@@ -46,10 +47,15 @@ class TensorData {
 
   // If so, pieces are best read one at a time, and in row-major order.
   virtual bool sequential() const { return false; }
+  // If so, any box costs no more than its own elements.
+  virtual bool random_access() const { return location().has_value(); }
   // The same elements in the same order, under a shape that is cheaper to read whole: one axis, if they are stored in
   // row-major order. Null if there is none.
   virtual TensorDataPtr simplified() const { return nullptr; }
+  // That part, one range for each axis, if the storage reads it better than a view could. Null if not.
+  virtual TensorDataPtr sliced(const std::vector<Range>& /*ranges*/) const { return nullptr; }
   // A piece of at most `max_values` elements of a box of shape `within` that is cheap to read, and to write row-major.
+  // Storage in large chunks may need a few times as many.
   virtual Shape piece_shape(const Shape& within, uint64_t max_values) const {
     return row_major_piece(within, max_values);
   }

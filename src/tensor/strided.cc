@@ -181,6 +181,8 @@ class MemoryData final : public TensorData {
     return std::make_unique<Reader>(*this);
   }
 
+  bool random_access() const override { return true; }
+
   Shape piece_shape(const Shape& within, uint64_t max_values) const override {
     return tile_shape(within, storage_order(within, strides_), max_values);
   }

@@ -217,6 +217,7 @@ TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges) {
   for (Range& range : ranges) {
     if (range.count <= 1) range = {range.count == 0 ? 0 : range.start, range.count, 1};
   }
+  if (TensorDataPtr own = base->sliced(ranges)) return own;
   // A slice of whole rows stays as cheap as its base, and can be mapped.
   const std::optional<Range> run = as_one_run(base->shape(), ranges);
   const TensorDataPtr flat = simplest(base);

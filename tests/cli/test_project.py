@@ -12,7 +12,7 @@ LAYERS = [
     ["io", "kernels", "codecs"],
     ["encodings"],
     ["tensor"],
-    ["containers", "plan"],
+    ["containers", "plan", "raster"],
     ["formats", "recipes", "engine"],
     ["api"],
 ]

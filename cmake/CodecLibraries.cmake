@@ -1,0 +1,28 @@
+# The codecs' libraries, as the targets tensorferry::NAME. Few ship a CMake package on every system, so each is found by
+# a header and its file. The Debian and Homebrew packages of those that are missing go in the two lists.
+set(tensorferry_missing_debian "")
+set(tensorferry_missing_brew "")
+
+macro(tensorferry_find_codec name header debian brew)
+  find_path(TENSORFERRY_${name}_INCLUDE_DIR ${header})
+  find_library(TENSORFERRY_${name}_LIBRARY ${name})
+  if(NOT TENSORFERRY_${name}_INCLUDE_DIR OR NOT TENSORFERRY_${name}_LIBRARY)
+    string(APPEND tensorferry_missing_debian " ${debian}")
+    string(APPEND tensorferry_missing_brew " ${brew}")
+  elseif(NOT TARGET tensorferry::${name})
+    add_library(tensorferry::${name} UNKNOWN IMPORTED)
+    set_target_properties(tensorferry::${name} PROPERTIES
+      IMPORTED_LOCATION ${TENSORFERRY_${name}_LIBRARY}
+      INTERFACE_INCLUDE_DIRECTORIES ${TENSORFERRY_${name}_INCLUDE_DIR})
+  endif()
+  list(APPEND tensorferry_codecs tensorferry::${name})
+endmacro()
+
+set(tensorferry_codecs "")
+tensorferry_find_codec(isal isa-l/igzip_lib.h libisal-dev isa-l)
+tensorferry_find_codec(deflate libdeflate.h libdeflate-dev libdeflate)
+tensorferry_find_codec(zstd zstd.h libzstd-dev zstd)
+tensorferry_find_codec(lzma lzma.h liblzma-dev xz)
+tensorferry_find_codec(jpeg jpeglib.h libjpeg-dev jpeg-turbo)
+tensorferry_find_codec(webp webp/decode.h libwebp-dev webp)
+tensorferry_find_codec(Lerc Lerc_c_api.h liblerc-dev liblerc)

@@ -1,0 +1,69 @@
+// What the long calls share.
+#pragma once
+
+#include <chrono>
+#include <variant>
+
+#include "bindings.h"
+
+namespace ferry::python {
+
+// Python's side of a job. The library calls these on the calling thread, which has released the GIL.
+class Callbacks {
+ public:
+  explicit Callbacks(nb::handle on_progress = nb::none()) : on_progress_(on_progress) {}
+
+  static void warn(const std::string& message) {
+    const WithGil gil;
+    nb::module_::import_("tensorferry._errors").attr("warn")(to_python(message));
+  }
+
+  // Taking the GIL can mean a wait for another thread, so a brief job never does.
+  void poll() {
+    if (Clock::now() < next_poll_) return;
+    const WithGil gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    next_poll_ = Clock::now() + kInterval;
+  }
+
+  std::function<void(const Progress&)> progress() {
+    return [this](const Progress& now) {
+      poll();
+      if (on_progress_.is_none()) return;
+      const WithGil gil;
+      on_progress_(now.done, now.total);
+    };
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kInterval{20};
+  nb::handle on_progress_;
+  Clock::time_point next_poll_ = Clock::now() + kInterval;
+};
+
+inline std::optional<DType> dtype_from(nb::handle name) {
+  return name.is_none() ? std::nullopt : std::optional(parse_dtype(text_from(name)));
+}
+
+inline Limits limits_from(nb::handle limits) {
+  const auto get = [&](const char* name) { return nb::cast<uint64_t>(limits.attr(name)); };
+  return {get("max_header_size"), get("max_metadata_size"), get("max_tensors"), get("max_nesting"),
+          get("max_expansion")};
+}
+
+using PathOrSource = std::variant<std::string, std::shared_ptr<const Source>>;
+
+inline PathOrSource place_from(nb::handle from) {
+  return nb::isinstance<SourceHandle>(from) ? PathOrSource(nb::cast<SourceHandle>(from).source) : text_from(from);
+}
+
+// Runs `open` with its options, and with the GIL released.
+template <class Open>
+auto run_open(nb::handle limits, bool parts, Open open) {
+  Callbacks callbacks;
+  const OpenOptions options{limits_from(limits), Callbacks::warn, [&] { callbacks.poll(); }, parts};
+  return without_gil([&] { return open(options); });
+}
+
+}  // namespace ferry::python

@@ -1,0 +1,265 @@
+"""GeoTIFF: georeferencing, and windows of pixels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorferry import _core
+from tensorferry._arguments import DTypeLike
+from tensorferry._convert import Path, save
+from tensorferry._frameworks import NumPyArray
+from tensorferry._limits import Limits
+from tensorferry._origin import Origin, Source
+from tensorferry._windows import ReadOptions, Step, Window, index_of, steps_of, window_of
+
+Transform = tuple[float, float, float, float, float, float]
+Bands = int | Iterable[int] | None
+
+
+class ControlPoint(NamedTuple):
+    """Ties a place in the image to one on the ground."""
+
+    row: float
+    col: float
+    x: float
+    y: float
+    z: float
+
+
+@dataclass(frozen=True)
+class _RasterOpener:
+    limits: Limits | None
+    page: int
+    overview: int | None
+
+    def __call__(self, place: str | _core.Source, /) -> _core.Raster:
+        return _level(_core.open_raster(place, self.limits or Limits(), index_of("page", self.page)), self.overview)
+
+
+def _level(raster: _core.Raster, overview: int | None) -> _core.Raster:
+    return raster if overview is None else raster.overview(index_of("overview", overview))
+
+
+class Raster:
+    """One image of a TIFF file. It may be used from any thread, after a fork, and pickled."""
+
+    def __init__(self, origin: Origin[_core.Raster]) -> None:
+        self._open: Origin[_core.Raster] | None = origin
+
+    @property
+    def _origin(self) -> Origin[_core.Raster]:
+        if (origin := self._open) is None:
+            raise ValueError("the raster is closed")
+        return origin
+
+    def _at(self, overview: int | None = None) -> _core.Raster:
+        return _level(self._origin.opened, overview)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(band, height, width)"""
+        return self._at().shape
+
+    @property
+    def dtype(self) -> str:
+        return self._at().dtype
+
+    @property
+    def compression(self) -> str:
+        return self._at().compression
+
+    @property
+    def page_count(self) -> int:
+        """The number of images in the file, not counting overviews and masks."""
+        return self._at().page_count
+
+    @property
+    def overviews(self) -> list[tuple[int, int]]:
+        """The (height, width) of each, largest first."""
+        return self._at().overviews()
+
+    @property
+    def tile_size(self) -> tuple[int, int]:
+        """The (height, width) of a tile or a strip, which is what is decoded as one."""
+        return self._at().tile_size
+
+    def tiles(self, overview: int | None = None) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+        """The window of each tile, in row-major order, cut at the raster's edges."""
+        return [((row, row + rows), (col, col + cols)) for row, col, rows, cols in self._at(overview).tiles()]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The georeferencing and the tags, under the keys that `open` gives and `save_raster` takes."""
+        return self._at().metadata()
+
+    @property
+    def transform(self) -> Transform | None:
+        """(a, b, c, d, e, f): x = a * col + b * row + c and y = d * col + e * row + f, from the first pixel's corner."""
+        return self._at().transform()
+
+    def window_transform(self, window: Window = None, overview: int | None = None, step: Step = 1) -> Transform | None:
+        """The transform of what `read` gives for the same arguments."""
+        level = self._at(overview)
+        return level.window_transform(window_of(window, level.shape), steps_of(step))
+
+    def xy_coords(self, overview: int | None = None) -> tuple[NumPyArray, NumPyArray]:
+        """The x of each column's centre and the y of each row's. UnsupportedError if there are none such."""
+        x, y = self._at(overview).xy_coords()
+        return x.numpy(), y.numpy()
+
+    @property
+    def gcps(self) -> list[ControlPoint]:
+        return list(map(ControlPoint._make, self._at().gcps()))
+
+    @property
+    def epsg(self) -> int | None:
+        """None if there is no coordinate system, or the file defines its own."""
+        return self._at().epsg
+
+    @property
+    def nodata(self) -> int | float | None:
+        return self._at().nodata
+
+    @property
+    def scales(self) -> list[float]:
+        return self._at().scales()
+
+    @property
+    def offsets(self) -> list[float]:
+        return self._at().offsets()
+
+    @property
+    def band_names(self) -> list[str]:
+        """Empty for a band that has none."""
+        return self._at().band_names()
+
+    def read(
+        self,
+        window: Window = None,
+        bands: Bands = None,
+        overview: int | None = None,
+        dtype: DTypeLike = None,
+        device: object = "cpu",
+        **options: Any,
+    ) -> _core.Array:
+        """The pixels of a window, ((row0, row1), (col0, col1)), as (band, height, width). Bands count from 0.
+
+        The window is in the pixels of the `overview`, and may overhang on any side. The options are:
+
+        scale          gives stored * scale + offset, with the file's own numbers
+        nodata_to_nan  gives NaN for nodata
+        fill_value     for what lies outside; by default NaN with `nodata_to_nan`, and else nodata or 0
+        step           takes every n-th row and column; or a pair
+        out            an array to read into, whose memory the result shares
+        verify         decodes each tile to its end, where its checksum is
+        threads        by default, all processors
+        """
+        level = self._at(overview)
+        return level.read(window_of(window, level.shape), ReadOptions(bands, dtype, device, **options))
+
+    def read_windows(
+        self,
+        windows: Iterable[Window],
+        bands: Bands = None,
+        overview: int | None = None,
+        dtype: DTypeLike = None,
+        device: object = "cpu",
+        **options: Any,
+    ) -> _core.Array:
+        """As `read`, for windows of one size, as (n, band, height, width). Each tile is decoded once."""
+        level = self._at(overview)
+        shape = level.shape
+        return level.read_windows([window_of(w, shape) for w in windows], ReadOptions(bands, dtype, device, **options))
+
+    def read_mask(
+        self,
+        window: Window = None,
+        bands: Bands = None,
+        overview: int | None = None,
+        *,
+        step: Step = 1,
+        out: Any = None,
+        threads: int | None = None,
+    ) -> _core.Array:
+        """Bools in the shape of `read`, true where a pixel is valid: by the file's mask, or else nodata, or else alpha."""
+        level = self._at(overview)
+        return level.read_mask(window_of(window, level.shape), ReadOptions(bands, step=step, out=out, threads=threads))
+
+    def close(self) -> None:
+        """Lets go of the file. Arrays do not need it."""
+        self._open = None
+
+    def __enter__(self) -> Raster:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Raster, (self._origin,)
+
+    def __repr__(self) -> str:
+        return f"<tensorferry.Raster {f'{self.dtype} {self.shape}, {self.compression}' if self._open else 'closed'}>"
+
+
+def open_raster(src: Source, *, page: int = 0, overview: int | None = None, limits: Limits | None = None) -> Raster:
+    """Reads the headers of a TIFF, BigTIFF or GeoTIFF: a path, its contents, or a binary file object.
+
+    With `overview`, the raster is that overview, with its own shape and transform.
+    """
+    return Raster(Origin(src, _RasterOpener(limits, page, overview)))
+
+
+def read_windows(
+    windows: Iterable[tuple[Raster | Source, Window]],
+    bands: Bands = None,
+    overview: int | None = None,
+    dtype: DTypeLike = None,
+    device: object = "cpu",
+    **options: Any,
+) -> _core.Array:
+    """One (n, band, height, width) batch from pairs of a raster, or its source, and a window. See `Raster.read`."""
+    levels: dict[object, _core.Raster] = {}
+    pairs = []
+    for source, window in list(windows):  # The list keeps each source alive, and so its id its own.
+        key = os.fspath(source) if isinstance(source, str | os.PathLike) else id(source)
+        if key not in levels:
+            levels[key] = (source if isinstance(source, Raster) else open_raster(source))._at(overview)
+        pairs.append((levels[key], window_of(window, levels[key].shape)))
+    return _core.read_windows(pairs, ReadOptions(bands, dtype, device, **options))
+
+
+def save_raster(
+    dst: Path | None,
+    image: Any,
+    transform: Sequence[float] | None = None,
+    epsg: int | None = None,
+    nodata: float | None = None,
+    *,
+    band_names: Sequence[str] | None = None,
+    mask: Any = None,
+    metadata: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Any:
+    """Writes an array of (band, height, width) or (height, width) as a Cloud-Optimized GeoTIFF.
+
+    `mask` is (height, width), and true where a pixel is valid. `metadata` may be another raster's; the other arguments
+    win over it. The options, and the result, are those of `save`.
+    """
+    keys = dict(metadata or {})
+    if transform is not None:
+        keys["geo.transform"] = np.array(tuple(transform), np.float64)
+        keys.pop("geo.gcps", None)
+    given = {"geo.epsg": epsg, "geo.nodata": nodata, "geo.band_names": band_names}
+    keys |= {key: value for key, value in given.items() if value is not None}
+    return save(dst, {"image": image} | ({} if mask is None else {"mask": mask}), keys, to="tiff", **options)
+
+
+def set_tile_cache_size(size: int | str) -> None:
+    """Empties the process's cache of tiles, and sets its size: bytes, or "64MiB". It starts at 32 MiB; 0 turns it off."""
+    _core.set_tile_cache_size(_core.parse_size(str(size)))

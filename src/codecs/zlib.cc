@@ -1,0 +1,73 @@
+#include <isa-l/igzip_lib.h>
+#include <libdeflate.h>
+
+#include <algorithm>
+#include <new>
+
+#include "codecs/chunk_decoder.h"
+#include "codecs/chunk_encoder.h"
+
+namespace ferry {
+namespace {
+
+class ZlibDecoder final : public StreamDecoder {
+ public:
+  void start(const StoredChunk& chunk) override {
+    StreamDecoder::start(chunk);
+    isal_inflate_init(&state_);
+    state_.crc_flag = ISAL_ZLIB;
+  }
+
+  size_t read(std::span<std::byte> out) override {
+    constexpr size_t kLargestStep = size_t{1} << 30;
+    size_t done = 0;
+    while (done < out.size() && state_.block_state != ISAL_BLOCK_FINISH) {
+      if (state_.avail_in == 0 && !input_.ended()) {
+        const std::span<std::byte> piece = input_.more();
+        state_.next_in = reinterpret_cast<uint8_t*>(piece.data());
+        state_.avail_in = static_cast<uint32_t>(piece.size());
+      }
+      const uint32_t had_input = state_.avail_in;
+      const auto wanted = static_cast<uint32_t>(std::min(out.size() - done, kLargestStep));
+      state_.next_out = reinterpret_cast<uint8_t*>(&out[done]);
+      state_.avail_out = wanted;
+      const int status = isal_inflate(&state_);
+      if (status == ISAL_INCORRECT_CHECKSUM) throw BadChunk("its Deflate data does not match its checksum");
+      if (status != ISAL_DECOMP_OK) throw BadChunk("its Deflate data is invalid");
+
+      done += wanted - state_.avail_out;
+      const bool stuck = state_.avail_out == wanted && state_.avail_in == had_input;
+      if (stuck && state_.block_state != ISAL_BLOCK_FINISH) throw BadChunk("its Deflate data is cut short");
+    }
+    return done;
+  }
+
+ private:
+  inflate_state state_;
+};
+
+// Unlike ISA-L, libdeflate makes the same bytes on every CPU.
+class ZlibEncoder final : public ChunkEncoder {
+ public:
+  explicit ZlibEncoder(int level) : compressor_(libdeflate_alloc_compressor(level), libdeflate_free_compressor) {
+    if (!compressor_) throw std::bad_alloc();
+  }
+
+  std::span<const std::byte> encode(std::span<const std::byte> bytes) override {
+    const size_t room = libdeflate_zlib_compress_bound(compressor_.get(), bytes.size());
+    std::byte* out = output_.reserve(room);
+    return {out, libdeflate_zlib_compress(compressor_.get(), bytes.data(), bytes.size(), out, room)};
+  }
+
+ private:
+  std::unique_ptr<libdeflate_compressor, decltype(&libdeflate_free_compressor)> compressor_;
+  ByteBuffer output_;
+};
+
+}  // namespace
+
+std::unique_ptr<StreamDecoder> zlib_decoder() { return std::make_unique_for_overwrite<ZlibDecoder>(); }
+
+std::unique_ptr<ChunkEncoder> zlib_encoder(int level) { return std::make_unique<ZlibEncoder>(level); }
+
+}  // namespace ferry

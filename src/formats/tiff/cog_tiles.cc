@@ -1,0 +1,240 @@
+// Each level is read once: its tiles are compressed, and it is shrunk into a temporary file that is the next level.
+#include <atomic>
+#include <cstring>
+
+#include "codecs/chunk_encoder.h"
+#include "formats/tiff/cog.h"
+#include "kernels/pixels.h"
+#include "raster/shrink.h"
+#include "tensor/data.h"
+
+namespace ferry::tiff {
+namespace {
+
+using raster::Grid;
+using raster::Interval;
+using raster::Patch;
+
+// The pixels of one level, and room for those of the next. Either mask may be absent.
+struct LevelData {
+  std::vector<Tensor> tensors;
+  std::vector<std::shared_ptr<Spill>> next;
+};
+
+// A run of tiles side by side.
+struct Stretch {
+  uint64_t first_tile;
+  uint64_t tiles;
+  Interval bands;
+  Interval rows;
+  Interval columns;
+};
+
+class StretchGrid {
+ public:
+  StretchGrid(const Grid& grid, uint64_t tile_bytes)
+      : grid_(grid), tiles_(ceil_div(kStretchBytes, tile_bytes)), across_(ceil_div(grid.across(), tiles_)) {}
+
+  uint64_t count() const { return grid_.count() / grid_.across() * across_; }
+
+  Stretch operator[](uint64_t index) const {
+    const uint64_t column = index % across_ * tiles_;
+    const uint64_t first = index / across_ * grid_.across() + column;
+    const uint64_t tiles = std::min(tiles_, grid_.across() - column);
+    const uint64_t band = first / (grid_.down() * grid_.across());
+    const Window place = grid_.place(first);
+    const auto top = static_cast<uint64_t>(place.row);
+    const auto left = static_cast<uint64_t>(place.column);
+    return {first,
+            tiles,
+            {band, band + grid_.chunk_bands()},
+            {top, top + place.height},
+            {left, std::min(left + tiles * grid_.chunk.width, grid_.size.width)}};
+  }
+
+ private:
+  static constexpr uint64_t kStretchBytes = 2 << 20;
+
+  const Grid& grid_;
+  uint64_t tiles_;
+  uint64_t across_;
+};
+
+class TileStore {
+ public:
+  explicit TileStore(Spill& spill) : spill_(spill) {}
+
+  ByteRange add(std::span<const std::byte> bytes) {
+    const uint64_t offset = end_.fetch_add(bytes.size());
+    spill_.write(offset, bytes);
+    return {offset, bytes.size()};
+  }
+
+ private:
+  Spill& spill_;
+  std::atomic<uint64_t> end_ = 0;
+};
+
+class StretchEncoder {
+ public:
+  StretchEncoder(const CogPlan& plan, size_t level, const LevelData& data, const Poll& poll)
+      : plan_(plan), level_(level), grid_(plan.levels[level]), data_(data), poll_(poll) {
+    for (const Tensor& tensor : data.tensors) readers_.push_back(tensor.data()->open({poll, false}));
+    if (plan.compression != kNone) encoder_ = (plan.compression == kZstd ? zstd_encoder : zlib_encoder)(plan.compression_level);
+    if (plan.has_mask) mask_encoder_ = zlib_encoder(6);
+  }
+
+  void encode(const Stretch& stretch, TileStore& store, LevelTiles& tiles) {
+    // Shrinking may need one more row and column.
+    const Interval rows{stretch.rows.begin, std::min(stretch.rows.end + 1, grid_.size.height)};
+    const Interval columns{stretch.columns.begin, std::min(stretch.columns.end + 1, grid_.size.width)};
+    const Patch image = read(0, stretch.bands, rows, columns);
+    const Patch mask = plan_.has_mask ? read(1, {0, 1}, rows, columns) : Patch();
+    const bool with_mask = plan_.has_mask && stretch.bands.begin == 0;
+
+    for (uint64_t tile = stretch.first_tile; tile < stretch.first_tile + stretch.tiles; ++tile) {
+      poll_();
+      const std::span<const std::byte> bytes = cut_tile(image, grid_.place(tile));
+      tiles.image[tile] = store.add(encoder_ ? encoder_->encode(bytes) : bytes);
+      if (with_mask) tiles.mask[tile] = store.add(mask_encoder_->encode(cut_mask_tile(mask, grid_.place(tile))));
+    }
+    if (data_.next.empty()) return;
+
+    const size_t plane_bytes = data_.tensors[0].encoding().nbytes(rows.size() * columns.size());
+    for (uint64_t band = stretch.bands.begin; band < stretch.bands.end; ++band) {
+      const Patch plane{image.data + (band - stretch.bands.begin) * plane_bytes, rows, columns};
+      shrink({plan_.rows.dtype, grid_.size, plan_.resampling, plan_.nodata}, plane, mask.data, stretch, band, *data_.next[0]);
+    }
+    // A pixel is valid if any that it was made of is.
+    const Resampling of_mask = plan_.resampling == Resampling::kNearest ? Resampling::kNearest : Resampling::kMode;
+    if (with_mask) shrink({DType::kU8, grid_.size, of_mask, int64_t{0}}, mask, nullptr, stretch, 0, *data_.next[1]);
+  }
+
+ private:
+  Patch read(size_t index, Interval bands, Interval rows, Interval columns) {
+    const Tensor& tensor = data_.tensors[index];
+    Box box{{bands.begin, rows.begin, columns.begin}, {bands.size(), rows.size(), columns.size()}};
+    if (tensor.shape().size() == 2) box = {{rows.begin, columns.begin}, {rows.size(), columns.size()}};
+    const size_t size = tensor.encoding().nbytes(element_count(box.shape));
+    readers_[index]->read(box, {patches_[index].reserve(size), size});
+    return {patches_[index].data(), rows, columns};
+  }
+
+  static size_t index_in(const Patch& patch, const Window& place, uint64_t row) {
+    return row * patch.columns.size() + (static_cast<uint64_t>(place.column) - patch.columns.begin);
+  }
+
+  // Interleaved, padded with zeros, and through the predictor.
+  std::span<const std::byte> cut_tile(const Patch& patch, const Window& place) {
+    const RowFormat& format = plan_.rows;
+    const size_t width = format.type.bits / 8;
+    const size_t count = grid_.chunk.width * format.samples;
+    const size_t row_bytes = count * width;
+    const Interleaving pixels{place.width, format.samples, width,
+                              static_cast<ptrdiff_t>(patch.rows.size() * patch.columns.size() * width)};
+    std::byte* out = tile_.reserve(plan_.tile_bytes());
+    std::byte* row = row_.reserve(2 * row_bytes);
+    std::byte* by_bytes = row + row_bytes;
+    std::memset(row, 0, row_bytes);
+    for (uint64_t i = 0; i < place.height; ++i, out += row_bytes) {
+      join_planes(patch.data + index_in(patch, place, i) * width, pixels, row);
+      if (format.predictor == kByteDifferences) {
+        split_planes(row, {count, width, 1, -static_cast<ptrdiff_t>(count)}, by_bytes + row_bytes - count);
+        differences(by_bytes, row_bytes, format.samples, 1, out);
+      } else if (format.predictor == kDifferences) {
+        differences(row, count, format.samples, width, out);
+      } else {
+        std::memcpy(out, row, row_bytes);
+      }
+    }
+    std::memset(out, 0, (grid_.chunk.height - place.height) * row_bytes);
+    return {tile_.data(), plan_.tile_bytes()};
+  }
+
+  std::span<const std::byte> cut_mask_tile(const Patch& patch, const Window& place) {
+    const size_t row_bytes = grid_.chunk.width / 8;
+    const std::span tile(tile_.data(), grid_.chunk.height * row_bytes);
+    std::ranges::fill(tile, std::byte{0});
+    for (uint64_t row = 0; row < place.height; ++row) {
+      const std::byte* in = patch.data + index_in(patch, place, row);
+      for (uint64_t i = 0; i < place.width; ++i)
+        tile[row * row_bytes + i / 8] |= static_cast<std::byte>(in[i] != std::byte{0}) << (7 - i % 8);
+    }
+    return tile;
+  }
+
+  void shrink(const raster::Shrinking& how, const Patch& plane, const std::byte* mask, const Stretch& stretch,
+              uint64_t band, Spill& next) {
+    const Size size = plan_.levels[level_ + 1].size;
+    const auto half = [](Interval whole, uint64_t end) { return Interval{whole.begin / 2, std::min((whole.end + 1) / 2, end)}; };
+    const Interval rows = half(stretch.rows, size.height);
+    const Interval columns = half(stretch.columns, size.width);
+    if (rows.empty() || columns.empty()) return;
+    const size_t width = Encoding(how.dtype).block_bytes();
+    std::byte* bytes = shrunk_.reserve(rows.size() * columns.size() * width);
+    raster::shrink(how, plane, mask, rows, columns, bytes);
+    for_each_run({grid_.bands, size.height, size.width}, {{band, rows.begin, columns.begin}, {1, rows.size(), columns.size()}},
+                 [&](uint64_t first, uint64_t count) {
+                   next.write(first * width, {std::exchange(bytes, bytes + count * width), count * width});
+                 });
+  }
+
+  const CogPlan& plan_;
+  size_t level_;
+  const Grid& grid_;
+  const LevelData& data_;
+  const Poll& poll_;
+  std::vector<std::unique_ptr<TensorReader>> readers_;
+  std::unique_ptr<ChunkEncoder> encoder_;
+  std::unique_ptr<ChunkEncoder> mask_encoder_;
+  ByteBuffer patches_[2];
+  ByteBuffer tile_;
+  ByteBuffer row_;
+  ByteBuffer shrunk_;
+};
+
+// Gives `data` room for the level of that grid, and returns what will read it.
+std::vector<Tensor> make_room(const Grid& grid, LevelData& data) {
+  std::vector<Tensor> tensors;
+  for (const Tensor& larger : data.tensors) {
+    const Shape shape{tensors.empty() ? grid.bands : 1, grid.size.height, grid.size.width};
+    data.next.push_back(std::make_shared<Spill>(larger.encoding().nbytes(element_count(shape))));
+    tensors.emplace_back(larger.name(), larger.encoding(), shape, data.next.back());
+  }
+  return tensors;
+}
+
+}  // namespace
+
+EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
+  uint64_t total = 0;
+  for (const Grid& grid : plan.levels) total += grid.count();
+  // No codec makes a tile, or its mask, half as large again.
+  EncodedTiles encoded{std::make_unique<Spill>(saturating_mul(total, 2 * plan.tile_bytes() + 512), Spill::Room::kAsWritten), {}};
+  TileStore store(*encoded.spill);
+  std::atomic<uint64_t> done = 0;
+  const Poll report = [&] { packing.on_progress(static_cast<double>(done) / static_cast<double>(total)); };
+
+  LevelData data{{packing.tensors.begin(), packing.tensors.end()}, {}};
+  for (size_t level = 0; level < plan.levels.size(); ++level) {
+    const Grid& grid = plan.levels[level];
+    LevelTiles& tiles = encoded.levels.emplace_back();
+    tiles.image.resize(grid.count());
+    tiles.mask.resize(plan.has_mask ? grid.down() * grid.across() : 0);
+    std::vector<Tensor> next = level + 1 < plan.levels.size() ? make_room(plan.levels[level + 1], data) : std::vector<Tensor>();
+
+    const StretchGrid stretches(grid, plan.tile_bytes());
+    std::atomic<uint64_t> claims = 0;
+    run_workers(worker_count(packing.threads, stretches.count()), report, [&](const Poll& poll) {
+      StretchEncoder encoder(plan, level, data, poll);
+      for (uint64_t index = claims++; index < stretches.count(); index = claims++) {
+        encoder.encode(stretches[index], store, tiles);
+        done += stretches[index].tiles;
+      }
+    });
+    data = {std::move(next), {}};
+  }
+  return encoded;
+}
+
+}  // namespace ferry::tiff

@@ -1,0 +1,41 @@
+// The tags of a directory that is to be written, little-endian.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "formats/tiff/tags.h"
+
+namespace ferry::tiff {
+
+struct Entry {
+  Type type;
+  std::string bytes;
+};
+
+// In the order of their numbers, as TIFF wants them.
+using Entries = std::map<Tag, Entry>;
+
+template <class T>
+Entry entry_of(const std::vector<T>& values) {
+  static_assert(std::is_same_v<T, double> || (std::is_unsigned_v<T> && sizeof(T) > 1));
+  constexpr Type kType = std::is_same_v<T, double> ? Type::kDouble
+                         : sizeof(T) == 2          ? Type::kShort
+                         : sizeof(T) == 4          ? Type::kLong
+                                                   : Type::kLong8;
+  return {kType, {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)}};
+}
+
+inline Entry short_entry(uint64_t value, size_t count = 1) {
+  return entry_of(std::vector(count, static_cast<uint16_t>(value)));
+}
+inline Entry long_entry(uint64_t value) { return entry_of(std::vector{static_cast<uint32_t>(value)}); }
+inline Entry text_entry(const std::string& text) { return {Type::kAscii, text + '\0'}; }
+
+// The start of a file: the header, `ghost`, the directories in a chain, and last their lists of tiles.
+std::string write_directories(std::span<const Entries> directories, const std::string& ghost, bool bigtiff);
+
+}  // namespace ferry::tiff

@@ -1,0 +1,148 @@
+#include "formats/tiff/gdal_xml.h"
+
+#include <pugixml.hpp>
+#include <sstream>
+
+#include "base/fail.h"
+#include "base/names.h"
+#include "formats/tiff/geo.h"
+#include "raster/sample.h"
+
+namespace ferry::tiff {
+namespace {
+
+// A list with an item for each band.
+struct Role {
+  const char* key;
+  const char* name;
+  const char* role;
+  std::optional<double> usual = {};  // For numbers. Texts are usually empty.
+};
+
+constexpr Role kRoles[] = {
+    {key::kScales, "SCALE", "scale", 1},
+    {key::kOffsets, "OFFSET", "offset", 0},
+    {key::kBandNames, "DESCRIPTION", "description"},
+    {key::kUnits, "UNITTYPE", "unittype"},
+    {key::kBandColors, "COLORINTERP", "colorinterp"},
+};
+
+// GDAL escapes a value once more than XML needs.
+constexpr std::pair<std::string_view, std::string_view> kEscapes[] = {
+    {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}};
+
+std::string unescaped(std::string text) {
+  for (size_t i = std::size(kEscapes); i-- > 0;) text = replace_all(text, kEscapes[i].second, kEscapes[i].first);
+  return text;
+}
+
+std::string escaped(std::string text) {
+  std::erase(text, '\0');
+  for (const auto& [plain, escape] : kEscapes) text = replace_all(text, plain, escape);
+  return text;
+}
+
+// False if a text that should be a number is not.
+bool add_list(const Role& role, std::vector<std::string> texts, Metadata& metadata) {
+  if (!role.usual) {
+    metadata.set(role.key, std::move(texts));
+    return true;
+  }
+  std::vector<double> numbers;
+  for (const std::string& text : texts) {
+    const std::optional<Number> number = text.empty() ? *role.usual : raster::parse_nodata(text);
+    if (!number) return false;
+    numbers.push_back(raster::as_double(*number));
+  }
+  metadata.set(role.key, std::move(numbers));
+  return true;
+}
+
+std::vector<std::string> texts_of(const Role& role, const Metadata& metadata) {
+  if (!role.usual) return value_of<std::vector<std::string>>(metadata, role.key).value_or(std::vector<std::string>());
+  std::vector<std::string> texts;
+  for (const double number : value_of<std::vector<double>>(metadata, role.key).value_or(std::vector<double>()))
+    texts.push_back(raster::format_number(number));
+  return texts;
+}
+
+struct ItemName {
+  std::string_view name;
+  std::optional<uint32_t> band = {};
+};
+
+// Empty for a key that is not a plain item.
+std::optional<ItemName> item_name(std::string_view key, uint32_t bands) {
+  if (key.starts_with(key::kTagPrefix)) return ItemName{key.substr(key::kTagPrefix.size())};
+  if (!key.starts_with("geo.")) return ItemName{key};
+  if (!key.starts_with(key::kBandPrefix)) return std::nullopt;
+  key.remove_prefix(key::kBandPrefix.size());
+  const size_t dot = key.find('.');
+  const auto band = parse_number<uint32_t>(key.substr(0, dot));
+  if (dot == std::string_view::npos || !band || *band >= bands) return std::nullopt;
+  return ItemName{key.substr(dot + 1), band};
+}
+
+pugi::xml_node add_item(pugi::xml_node root, const ItemName& name, const std::string& text) {
+  pugi::xml_node item = root.append_child("Item");
+  item.append_attribute("name") = std::string(name.name).c_str();
+  if (name.band) item.append_attribute("sample") = *name.band;
+  item.text() = escaped(text).c_str();
+  return item;
+}
+
+}  // namespace
+
+bool read_gdal_xml(std::string_view xml, uint32_t bands, Metadata& metadata) {
+  pugi::xml_document document;
+  if (!document.load_buffer(xml.data(), xml.size(), pugi::parse_default, pugi::encoding_utf8)) return false;
+  std::vector<std::string> lists[std::size(kRoles)];
+  for (const pugi::xml_node item : document.child("GDALMetadata").children("Item")) {
+    const std::string_view sample = item.attribute("sample").value();
+    const std::optional<uint32_t> band = parse_number<uint32_t>(trimmed(sample));
+    if (!sample.empty() && band.value_or(bands) >= bands) continue;
+    const std::string_view name = item.attribute("name").value();
+    const auto* role = std::ranges::find(kRoles, lower_case(item.attribute("role").value()), &Role::role);
+    if (band && role != std::end(kRoles)) {
+      std::vector<std::string>& list = lists[role - kRoles];
+      list.resize(bands);
+      list[*band] = unescaped(item.text().get());
+    } else if (*item.attribute("domain").value() == '\0' && !name.empty()) {
+      metadata.set(band ? fmt::format("{}{}.{}", key::kBandPrefix, *band, name) : fmt::format("{}{}", key::kTagPrefix, name),
+                   unescaped(item.text().get()));
+    }
+  }
+  bool valid = true;
+  for (size_t i = 0; i < std::size(kRoles); ++i) {
+    if (!lists[i].empty() && !add_list(kRoles[i], std::move(lists[i]), metadata)) valid = false;
+  }
+  return valid;
+}
+
+std::string write_gdal_xml(const Metadata& metadata, uint32_t bands) {
+  pugi::xml_document document;
+  const pugi::xml_node root = document.append_child("GDALMetadata");
+  for (const auto& [key, value] : metadata) {
+    const auto* text = value.get_if<std::string>();
+    if (const auto name = item_name(key, bands)) add_item(root, *name, text != nullptr ? *text : value.to_json());
+  }
+  for (const Role& role : kRoles) {
+    const std::vector<std::string> texts = texts_of(role, metadata);
+    if (!texts.empty() && texts.size() != bands) {
+      fail<FormatError>("metadata key {} has {}, but the image has {}", quote(role.key), count_of(texts.size(), "item"),
+                        count_of(bands, "band"));
+    }
+    for (uint32_t band = 0; band < texts.size(); ++band) {
+      if (!texts[band].empty()) add_item(root, {role.name, band}, texts[band]).append_attribute("role") = role.role;
+    }
+  }
+  std::ostringstream out;
+  if (!root.first_child().empty()) root.print(out, "  ");
+  return out.str();
+}
+
+bool is_gdal_xml_key(std::string_view key, uint32_t bands) {
+  return item_name(key, bands) || std::ranges::count(kRoles, key, &Role::key) != 0;
+}
+
+}  // namespace ferry::tiff

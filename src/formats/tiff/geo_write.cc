@@ -1,0 +1,128 @@
+#include <algorithm>
+
+#include "base/fail.h"
+#include "formats/tiff/gdal_xml.h"
+#include "formats/tiff/geo.h"
+#include "formats/tiff/geo_keys.h"
+#include "raster/sample.h"
+
+namespace ferry::tiff {
+namespace {
+
+constexpr std::string_view kKeysWithTags[] = {
+    key::kTransform,    key::kGcps,     key::kEpsg, key::kPixelIsPoint, key::kNodata,     key::kPhotometric,
+    key::kExtraSamples, key::kColorMap, key::kRpcs, key::kGeoKeys,      key::kGeoDoubles, key::kGeoText,
+};
+
+template <class T>
+std::vector<T> list_of(const Metadata& metadata, std::string_view key) {
+  return value_of<std::vector<T>>(metadata, key).value_or(std::vector<T>());
+}
+
+template <class T>
+void add_list(Entries& entries, Tag tag, const std::vector<T>& values) {
+  if (!values.empty()) entries[tag] = entry_of(values);
+}
+
+// The keys that were read stay whole, unless `geo.epsg` contradicts them.
+GeoKeys write_coordinate_system(const Metadata& metadata, Entries& entries) {
+  GeoKeys keys(list_of<uint16_t>(metadata, key::kGeoKeys));
+  const bool is_point = value_of<bool>(metadata, key::kPixelIsPoint).value_or(keys.pixel_is_point());
+  if (const auto epsg = value_of<uint32_t>(metadata, key::kEpsg); epsg && epsg != keys.epsg()) {
+    if (*epsg == 0 || *epsg >= GeoKeys::kUserDefined)
+      fail<FormatError>("metadata key {} is {}; GeoTIFF holds codes from 1 to 32766", quote(key::kEpsg), *epsg);
+    keys = GeoKeys::for_epsg(static_cast<uint16_t>(*epsg));
+  } else {
+    add_list(entries, Tag::kGeoDoubles, list_of<double>(metadata, key::kGeoDoubles));
+    if (const auto text = metadata.get<std::string>(key::kGeoText)) entries[Tag::kGeoText] = text_entry(*text);
+  }
+  keys.set_pixel_is_point(is_point);
+  add_list(entries, Tag::kGeoKeys, keys.directory());
+  return keys;
+}
+
+void write_placement(const Metadata& metadata, bool pixel_is_point, Entries& entries) {
+  const double half = pixel_is_point ? 0.5 : 0;
+  std::vector<double> ties;
+  for (const ControlPoint& p : gcps_of(metadata)) ties.insert(ties.end(), {p.column - half, p.row - half, 0, p.x, p.y, p.z});
+  if (const std::optional<Transform> transform = transform_of(metadata)) {
+    if (!ties.empty())
+      fail<FormatError>("a GeoTIFF holds {} or {}, and the metadata has both", quote(key::kTransform), quote(key::kGcps));
+    const Transform t = pixel_is_point ? moved(*transform, half, half) : *transform;
+    if (t.b == 0 && t.d == 0 && t.a > 0 && t.e < 0) {
+      add_list<double>(entries, Tag::kPixelScale, {t.a, -t.e, 0});
+      ties = {0, 0, 0, t.c, t.f, 0};
+    } else {
+      add_list<double>(entries, Tag::kMatrix, {t.a, t.b, 0, t.c, t.d, t.e, 0, t.f, 0, 0, 0, 0, 0, 0, 0, 1});
+    }
+  }
+  add_list(entries, Tag::kTiePoints, ties);
+  add_list(entries, Tag::kRpcs, list_of<double>(metadata, key::kRpcs));
+}
+
+// A map has its reds, then its greens, then its blues, for every index that the samples can hold.
+std::vector<uint16_t> full_color_map(const std::vector<uint16_t>& map, DType dtype) {
+  const size_t colors = dtype == DType::kU8 ? 256 : dtype == DType::kU16 ? 65536 : 0;
+  if (map.empty() || map.size() % 3 != 0 || map.size() > 3 * colors) return {};
+  std::vector<uint16_t> full(3 * colors);
+  for (size_t i = 0; i < 3; ++i) std::copy_n(&map[i * map.size() / 3], map.size() / 3, &full[i * colors]);
+  return full;
+}
+
+uint32_t color_bands(size_t photometric) {
+  return photometric == kSeparated ? 4 : photometric == kRgb || photometric > kSeparated ? 3 : 1;
+}
+
+void write_colors(const Metadata& metadata, uint32_t bands, DType dtype, Description& description,
+                  std::vector<std::string>& left_out) {
+  const std::vector<uint16_t> map = full_color_map(list_of<uint16_t>(metadata, key::kColorMap), dtype);
+  const std::optional<std::string> given = metadata.get<std::string>(key::kPhotometric);
+  size_t code = !map.empty() ? kPalette : bands == 3 && dtype == DType::kU8 ? kRgb : kMinIsBlack;
+  if (given) code = static_cast<size_t>(std::ranges::find(kPhotometricNames, lower_case(*given)) - kPhotometricNames);
+  if (code == std::size(kPhotometricNames) || kPhotometricNames[code].empty() || code == kMask ||
+      color_bands(code) > bands || (code == kPalette && map.empty())) {
+    left_out.emplace_back(key::kPhotometric);
+    code = kMinIsBlack;
+  }
+  Entries& entries = description.of_every_level;
+  entries[Tag::kPhotometric] = short_entry(code);
+  if (code == kYCbCr) entries[Tag::kSubsampling] = short_entry(1, 2);
+  description.is_palette = code == kPalette;
+  if (description.is_palette) add_list(entries, Tag::kColorMap, map);
+  if (!description.is_palette && metadata.find(key::kColorMap) != nullptr) left_out.emplace_back(key::kColorMap);
+
+  std::vector<uint16_t> extra = list_of<uint16_t>(metadata, key::kExtraSamples);
+  if (extra.size() != bands - color_bands(code) || std::ranges::any_of(extra, [](uint16_t kind) { return kind > 2; })) {
+    if (std::ranges::count(extra, 0) != std::ssize(extra)) left_out.emplace_back(key::kExtraSamples);
+    extra.assign(bands - color_bands(code), 0);
+  }
+  add_list(entries, Tag::kExtraSamples, extra);
+}
+
+}  // namespace
+
+Description write_metadata(const Metadata& metadata, uint32_t bands, DType dtype, const WarningHandler& on_warning) {
+  Description description;
+  std::vector<std::string> left_out;
+  write_colors(metadata, bands, dtype, description, left_out);
+  if (const std::optional<Number> nodata = nodata_of(metadata)) {
+    description.of_every_level[Tag::kNodata] = text_entry(raster::format_number(raster::nodata_for(*nodata, dtype)));
+    if (!raster::sample_of(*nodata, dtype)) {
+      warn(on_warning, "{} cannot hold the nodata value {}, so it matches no pixel", dtype_name(dtype),
+           raster::format_number(*nodata));
+    }
+  }
+
+  Entries& entries = description.of_the_image;
+  write_placement(metadata, write_coordinate_system(metadata, entries).pixel_is_point(), entries);
+  if (const std::string xml = write_gdal_xml(metadata, bands); !xml.empty()) entries[Tag::kGdalMetadata] = text_entry(xml);
+
+  for (const auto& [key, value] : metadata) {
+    if (std::ranges::count(kKeysWithTags, key) == 0 && !is_gdal_xml_key(key, bands)) left_out.push_back(key);
+  }
+  if (!left_out.empty())
+    warn(on_warning, "this metadata is unknown, or does not fit the image, and is left out: {}", quote_some(left_out));
+  return description;
+}
+
+}  // namespace ferry::tiff

@@ -1,0 +1,213 @@
+#include "formats/tiff/storage.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "base/fail.h"
+#include "base/limits.h"
+#include "tensor/geometry.h"
+
+namespace ferry::tiff {
+namespace {
+
+constexpr uint64_t kLongestSide = 0xFFFFFFFF;
+constexpr uint64_t kLongestRow = 1 << 30;
+constexpr uint64_t kMostPadding = 256 << 20;
+
+constexpr std::pair<uint16_t, std::string_view> kCompressionNames[] = {
+    {kNone, "none"},     {2, "ccittrle"},       {3, "ccittfax3"},      {4, "ccittfax4"},         {kLzw, "lzw"},
+    {6, "ojpeg"},        {kJpeg, "jpeg"},       {kDeflate, "deflate"}, {kPackBits, "packbits"},  {32809, "thunderscan"},
+    {32909, "pixarlog"}, {kOldDeflate, "deflate"}, {33003, "jpeg2000"}, {33005, "jpeg2000"},     {34661, "jbig"},
+    {34676, "sgilog"},   {34677, "sgilog24"},   {34712, "jpeg2000"},   {kLerc, "lerc"},          {kLzma, "lzma"},
+    {34933, "png"},      {kZstd, "zstd"},       {kWebp, "webp"},       {50002, "jpegxl"},        {52546, "jpegxl"},
+};
+
+// Reads a directory into a Storage, one concern at a time.
+class StorageParser {
+ public:
+  StorageParser(const Directory& directory, Storage& storage) : directory_(directory), storage_(storage) {}
+
+  void parse() {
+    parse_grid();
+    parse_samples();
+    check_sizes();
+    parse_codec();
+    parse_chunk_lists();
+  }
+
+ private:
+  template <class Exception = FormatError, class... Args>
+  [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) const {
+    fail_in<Exception>(*storage_.source, "{} {}", storage_.label.empty() ? "the image" : storage_.label,
+                       fmt::format(format, std::forward<Args>(args)...));
+  }
+
+  uint64_t positive(Tag tag, std::string_view what, uint64_t most, std::optional<uint64_t> by_default = {}) const {
+    const std::optional<uint64_t> value = directory_.find(tag) != nullptr ? directory_.integer(tag) : by_default;
+    if (!value) fail("has no {}", what);
+    if (*value == 0 || *value > most) fail("has an impossible {}, {}", what, *value);
+    return *value;
+  }
+
+  template <class Code>
+  Code code(Tag tag, Code by_default) const {
+    return static_cast<Code>(std::min<uint64_t>(directory_.integer(tag).value_or(by_default), 0xFFFF));
+  }
+
+  // A tag with a value for each sample.
+  uint64_t shared_value(Tag tag, std::string_view what) const {
+    std::vector<uint64_t> values = directory_.integers(tag);
+    values.resize(std::clamp<size_t>(values.size(), 1, storage_.grid.bands), 1);
+    if (std::ranges::count(values, values[0]) != std::ssize(values))
+      fail<UnsupportedError>("has bands that differ in their {}", what);
+    return std::min<uint64_t>(values[0], 0xFFFF);
+  }
+
+  void parse_grid() {
+    raster::Grid& grid = storage_.grid;
+    grid.size = {positive(Tag::kHeight, "height", kLongestSide), positive(Tag::kWidth, "width", kLongestSide)};
+    grid.bands = static_cast<uint32_t>(positive(Tag::kSamplesPerPixel, "number of bands", 0xFFFF, 1));
+    grid.planar = grid.bands > 1 && positive(Tag::kPlanarConfiguration, "planar configuration", 2, 1) == 2;
+    if (directory_.integer(Tag::kDepth).value_or(1) > 1) fail<UnsupportedError>("is a volume, which is not supported");
+    storage_.tiled = directory_.find(Tag::kTileWidth) != nullptr;
+    if (storage_.tiled) {
+      grid.chunk = {positive(Tag::kTileHeight, "tile height", kLongestSide),
+                    positive(Tag::kTileWidth, "tile width", kLongestSide)};
+      storage_.padded_height = grid.chunk.height;
+    } else {
+      const uint64_t rows = directory_.integer(Tag::kRowsPerStrip).value_or(0);
+      storage_.padded_height = rows == 0 ? grid.size.height : rows;
+      grid.chunk = {std::min(storage_.padded_height, grid.size.height), grid.size.width};
+    }
+  }
+
+  void parse_samples() {
+    const auto format = static_cast<SampleFormat>(shared_value(Tag::kSampleFormat, "sample format"));
+    const SampleType type{format == kVoid ? kUnsigned : format,
+                          static_cast<uint32_t>(shared_value(Tag::kBitsPerSample, "bits per sample"))};
+    if (type.bits == 0) fail("has samples of 0 bits");
+    const std::optional<DType> dtype = dtype_for(type);
+    if (!dtype) {
+      fail<UnsupportedError>("has samples of {} bits in sample format {}, which no dtype holds", type.bits,
+                             static_cast<int>(format));
+    }
+    storage_.rows = {type, *dtype, storage_.grid.chunk_bands(), directory_.parser().big_endian()};
+  }
+
+  void check_sizes() {
+    const raster::Grid& grid = storage_.grid;
+    if (!checked_nbytes(grid.shape(), storage_.rows.dtype)) fail("has an impossible shape, {}", format_shape(grid.shape()));
+    const uint64_t pixel_bytes = Encoding(storage_.rows.dtype).nbytes(grid.chunk_bands());
+    const uint64_t row_bytes = grid.chunk.width * pixel_bytes;
+    const Window first = grid.place(0);
+    if (saturating_mul(row_bytes, grid.chunk.height) >
+        std::max(kMostPadding, 4 * first.height * first.width * pixel_bytes)) {
+      fail("has tiles of {} by {}, which is impossible for {} by {} pixels", grid.chunk.height, grid.chunk.width,
+           grid.size.height, grid.size.width);
+    }
+    if (row_bytes > kLongestRow) fail<LimitError>("has rows of {}; the limit is 1 GiB", format_size(row_bytes));
+    // RowsPerStrip may be far more than the height.
+    if (saturating_mul(storage_.padded_height, row_bytes) > kMostPadding) storage_.padded_height = grid.chunk.height;
+  }
+
+  void parse_codec() {
+    const Compression compression = storage_.compression = code(Tag::kCompression, kNone);
+    storage_.photometric = code(Tag::kPhotometric, kMinIsBlack);
+    const bool is_image_codec = compression == kJpeg || compression == kWebp || compression == kLerc;
+    if (is_image_codec) storage_.rows.big_endian = false;
+    if (!is_image_codec && compression != kNone) storage_.rows.predictor = code(Tag::kPredictor, kNoPredictor);
+    storage_.reversed_bits = compression != kJpeg && directory_.integer(Tag::kFillOrder) == 2;
+    storage_.subsampled = storage_.photometric == kYCbCr && storage_.grid.bands >= 3 &&
+                          directory_.integers(Tag::kSubsampling) != std::vector<uint64_t>{1, 1};
+    const std::vector<uint64_t> extra = directory_.integers(Tag::kExtraSamples);
+    storage_.last_is_alpha = !extra.empty() && (extra.back() == 1 || extra.back() == 2);
+    if (compression == kJpeg) storage_.jpeg_tables = directory_.bytes(Tag::kJpegTables);
+    if (const auto lerc = directory_.integers(Tag::kLercParameters); lerc.size() > 1) storage_.lerc_wrapper = lerc[1];
+  }
+
+  void parse_chunk_lists() {
+    // Early writers put tiles in the strips' tags.
+    const auto either = [&](Tag of_tiles, Tag of_strips) {
+      const Field* field = directory_.find(storage_.tiled ? of_tiles : of_strips);
+      return field != nullptr ? field : directory_.find(storage_.tiled ? of_strips : of_tiles);
+    };
+    const Field* offsets = either(Tag::kTileOffsets, Tag::kStripOffsets);
+    const Field* sizes = either(Tag::kTileSizes, Tag::kStripSizes);
+    const uint64_t count = storage_.grid.count();
+    const uint64_t listed = offsets == nullptr ? 0 : std::min(offsets->count, sizes != nullptr ? sizes->count : count);
+    if (offsets == nullptr || listed < count) {
+      fail("of shape {} needs {}, but lists {}", format_shape(storage_.grid.shape()),
+           count_of(count, storage_.tiled ? "tile" : "strip"), with_commas(listed));
+    }
+    check_tile_count(directory_.parser().options().limits, storage_.source->name(), count);
+    storage_.offsets = {directory_, *offsets, count};
+    if (sizes != nullptr) storage_.sizes.emplace(directory_, *sizes, count);
+    if (sizes == nullptr && storage_.compression != kNone && count > 1) fail("does not give the sizes of its data");
+  }
+
+  const Directory& directory_;
+  Storage& storage_;
+};
+
+}  // namespace
+
+ChunkList::ChunkList(const Directory& directory, const Field& field, uint64_t count)
+    : type_(field.type), big_endian_(directory.parser().big_endian()), offset_(field.offset) {
+  constexpr uint64_t kMostLoaded = 1 << 20;
+  if (!is_integer(type_)) directory.fail_type(field);
+  Field needed = field;
+  needed.count = count;
+  const uint64_t size = saturating_mul(count, size_of(type_));
+  directory.parser().require(offset_, size, "the list of tiles or strips");
+  if (size <= kMostLoaded) loaded_ = directory.stored(needed);
+}
+
+uint64_t ChunkList::at(const Source& source, uint64_t index) const {
+  const size_t size = size_of(type_);
+  if (!loaded_.empty()) return integer_at(&bytes_of(loaded_)[index * size], type_, big_endian_);
+  std::byte item[8] = {};
+  source.read(offset_ + index * size, {item, size});
+  return integer_at(item, type_, big_endian_);
+}
+
+Storage::Storage(const Directory& directory, std::string name)
+    : source(directory.parser().source()), label(std::move(name)) {
+  StorageParser(directory, *this).parse();
+}
+
+std::string Storage::compression_name() const {
+  for (const auto& [code, name] : kCompressionNames) {
+    if (code != compression) continue;
+    return fmt::format("{}{}", name, code != kLerc || lerc_wrapper == 0 ? "" : lerc_wrapper == 1 ? "_deflate" : "_zstd");
+  }
+  return fmt::format("compression {}", static_cast<int>(compression));
+}
+
+std::string Storage::chunk_name(uint64_t chunk) const {
+  const Window place = grid.place(chunk);
+  return fmt::format("{} {} ({}row {}{}){}{}", tiled ? "tile" : "strip", chunk,
+                     grid.planar ? fmt::format("band {}, ", chunk / (grid.down() * grid.across())) : "", place.row,
+                     tiled ? fmt::format(", column {}", place.column) : "", label.empty() ? "" : " of ", label);
+}
+
+ByteRange Storage::locate(uint64_t chunk) const {
+  ByteRange range{offsets.at(*source, chunk), sizes ? sizes->at(*source, chunk) : 0};
+  const bool size_unknown = range.size == 0 && range.offset != 0 && (!sizes || grid.count() == 1);
+  if (range.size == 0 && !size_unknown) return range;
+  if (range.offset == 0) fail_in(*source, "{} is corrupt: it has a size, but no offset", chunk_name(chunk));
+
+  if (compression == kNone && !subsampled) {
+    const uint64_t needed = grid.place(chunk).height * row_bytes();
+    if (range.size < needed && !size_unknown) {
+      fail_in(*source, "{} is corrupt: it has {} bytes, and its pixels need {}", chunk_name(chunk), range.size, needed);
+    }
+    range.size = needed;
+  } else if (size_unknown) {
+    range.size = std::max(source->size(), saturating_add(range.offset, 1)) - range.offset;
+  }
+  if (const uint64_t end = saturating_add(range.offset, range.size); end > source->size() || range.size == 0)
+    fail_truncated(*source, chunk_name(chunk), end);
+  return range;
+}
+
+}  // namespace ferry::tiff

@@ -1,0 +1,65 @@
+// How and where one directory's pixels are stored.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "formats/tiff/directory.h"
+#include "formats/tiff/samples.h"
+#include "raster/image.h"
+
+namespace ferry::tiff {
+
+// The offset, or the size, of each chunk. A long list stays in the file, and is read an item at a time.
+class ChunkList {
+ public:
+  ChunkList() = default;
+  ChunkList(const Directory& directory, const Field& field, uint64_t count);
+
+  uint64_t at(const Source& source, uint64_t index) const;
+
+ private:
+  Type type_ = Type::kLong;
+  bool big_endian_ = false;
+  uint64_t offset_ = 0;
+  std::string loaded_;
+};
+
+struct ByteRange {
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+// Checked for sense, and against the limits. A codec or a predictor that we lack is not an error yet.
+struct Storage {
+  // Throws UnsupportedError for samples that no dtype holds.
+  Storage(const Directory& directory, std::string label);
+
+  // "deflate", "lerc_zstd", "ccittfax4", or else "compression 9".
+  std::string compression_name() const;
+  // "tile 7 (row 1024, column 512) of overview 0"
+  std::string chunk_name(uint64_t chunk) const;
+  uint64_t row_bytes() const { return rows.row_bytes(grid.chunk.width); }
+  // Of size 0 if the chunk was never written. Throws FormatError unless it lies inside the source.
+  ByteRange locate(uint64_t chunk) const;
+
+  std::shared_ptr<const Source> source;
+  std::string label;  // Empty for the first page's image.
+  raster::Grid grid;
+  bool tiled = false;
+  uint64_t padded_height = 0;  // The most rows that a chunk may hold.
+  RowFormat rows;
+  bool reversed_bits = false;
+
+  Compression compression = kNone;
+  Photometric photometric = kMinIsBlack;
+  bool subsampled = false;
+  bool last_is_alpha = false;
+  uint64_t lerc_wrapper = 0;  // 1 for Deflate, 2 for ZSTD.
+  std::string jpeg_tables;
+
+  ChunkList offsets;
+  std::optional<ChunkList> sizes;  // Some old writers leave them out.
+};
+
+}  // namespace ferry::tiff

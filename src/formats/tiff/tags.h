@@ -1,0 +1,95 @@
+// TIFF's numbers, from TIFF 6.0, OGC GeoTIFF 1.1 and GDAL's description of its own tags.
+#pragma once
+
+#include <cstdint>
+
+namespace ferry::tiff {
+
+enum class Tag : uint16_t {
+  kNewSubfileType = 254,
+  kSubfileType = 255,
+  kWidth = 256,
+  kHeight = 257,
+  kBitsPerSample = 258,
+  kCompression = 259,
+  kPhotometric = 262,
+  kFillOrder = 266,
+  kDocumentName = 269,
+  kDescription = 270,
+  kStripOffsets = 273,
+  kSamplesPerPixel = 277,
+  kRowsPerStrip = 278,
+  kStripSizes = 279,
+  kPlanarConfiguration = 284,
+  kSoftware = 305,
+  kDateTime = 306,
+  kArtist = 315,
+  kHostComputer = 316,
+  kPredictor = 317,
+  kColorMap = 320,
+  kTileWidth = 322,
+  kTileHeight = 323,
+  kTileOffsets = 324,
+  kTileSizes = 325,
+  kSubDirectories = 330,
+  kExtraSamples = 338,
+  kSampleFormat = 339,
+  kJpegTables = 347,
+  kSubsampling = 530,
+  kDepth = 32997,
+  kCopyright = 33432,
+  kPixelScale = 33550,
+  kTiePoints = 33922,
+  kMatrix = 34264,
+  kGeoKeys = 34735,
+  kGeoDoubles = 34736,
+  kGeoText = 34737,
+  kGdalMetadata = 42112,
+  kNodata = 42113,
+  kLercParameters = 50674,
+  kRpcs = 50844,
+};
+
+enum class Type : uint16_t {
+  kByte = 1,
+  kAscii = 2,
+  kShort = 3,
+  kLong = 4,
+  kRational = 5,
+  kSignedByte = 6,
+  kUndefined = 7,
+  kSignedShort = 8,
+  kSignedLong = 9,
+  kSignedRational = 10,
+  kFloat = 11,
+  kDouble = 12,
+  kDirectory = 13,
+  kLong8 = 16,
+  kSignedLong8 = 17,
+  kDirectory8 = 18,
+};
+
+enum Compression : uint16_t {
+  kNone = 1,
+  kLzw = 5,
+  kJpeg = 7,
+  kDeflate = 8,
+  kPackBits = 32773,
+  kOldDeflate = 32946,
+  kLerc = 34887,
+  kLzma = 34925,
+  kZstd = 50000,
+  kWebp = 50001,
+};
+
+enum Photometric : uint16_t { kMinIsBlack = 1, kRgb = 2, kPalette = 3, kMask = 4, kSeparated = 5, kYCbCr = 6 };
+
+enum SampleFormat : uint16_t { kUnsigned = 1, kSigned = 2, kFloat = 3, kVoid = 4, kComplexSigned = 5, kComplexFloat = 6 };
+
+enum Predictor : uint16_t { kNoPredictor = 1, kDifferences = 2, kByteDifferences = 3 };
+
+// The flags of NewSubfileType.
+inline constexpr uint32_t kReducedFlag = 1;
+inline constexpr uint32_t kMaskFlag = 4;
+
+}  // namespace ferry::tiff

@@ -1,0 +1,19 @@
+// TIFF, BigTIFF and GeoTIFF. What is written is a Cloud-Optimized GeoTIFF.
+#pragma once
+
+#include "plan/format.h"
+
+namespace ferry::tiff {
+
+extern const Format kFormat;
+
+inline constexpr char kImageName[] = "image";
+inline constexpr char kMaskName[] = "mask";
+
+Archive open(const OpenContext& context);
+std::vector<OutputFile> plan(PlanRequest request);
+
+// Throws std::invalid_argument for options that are wrong whatever the image.
+void check_options(const CogOptions& options);
+
+}  // namespace ferry::tiff

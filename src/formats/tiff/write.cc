@@ -1,0 +1,132 @@
+#include "base/fail.h"
+#include "base/limits.h"
+#include "formats/tiff/cog.h"
+#include "formats/tiff/tiff.h"
+#include "raster/shrink.h"
+
+namespace ferry {
+
+Resampling parse_resampling(std::string_view name) {
+  const std::string lower = lower_case(name);
+  if (lower == "average") return Resampling::kAverage;
+  if (lower == "nearest") return Resampling::kNearest;
+  if (lower == "mode") return Resampling::kMode;
+  fail<std::invalid_argument>("{} is not a way to resample; there are average, nearest and mode", quote(name));
+}
+
+namespace tiff {
+namespace {
+
+using Wrong = std::invalid_argument;
+
+struct Codec {
+  std::string_view name;
+  Compression code;
+  uint32_t usual_level;
+  uint32_t top_level;
+};
+
+const Codec& codec_for(const CogOptions& options) {
+  static constexpr Codec kCodecs[] = {{"deflate", kDeflate, 6, 12}, {"zstd", kZstd, 9, 22}, {"none", kNone, 0, 0}};
+  const std::string name = options.compression.empty() ? "deflate" : lower_case(options.compression);
+  const Codec* codec = std::ranges::find(kCodecs, name, &Codec::name);
+  if (codec == std::end(kCodecs)) fail<Wrong>("--compression takes deflate, zstd or none, not {}", quote(name));
+  return *codec;
+}
+
+// The image first, and then perhaps its mask.
+void check_tensors(std::vector<OutputTensor>& tensors) {
+  if (tensors.size() == 2 && tensors[0].name() == kMaskName) std::swap(tensors[0], tensors[1]);
+  if (tensors.size() != 1 && !(tensors.size() == 2 && tensors[1].name() == kMaskName)) {
+    fail<UnsupportedError>("a GeoTIFF holds one tensor and perhaps its \"mask\", and there are {}; pick one with --include",
+                           with_commas(tensors.size()));
+  }
+  const Shape& shape = tensors[0].source.shape();
+  if ((shape.size() != 2 && shape.size() != 3) || tensors[0].nbytes() == 0 || (shape.size() == 3 && shape[0] > 0xFFFF) ||
+      std::ranges::max(shape) > UINT32_MAX) {
+    fail<UnsupportedError>("tensor {} has shape {}; a GeoTIFF holds (band, height, width) or (height, width), with 1 to "
+                           "65,535 bands and at least one pixel",
+                           quote(tensors[0].name()), format_shape(shape));
+  }
+  if (tensors.size() == 1) return;
+  const Shape plane(shape.end() - 2, shape.end());
+  const Shape& of_mask = tensors[1].source.shape();
+  if ((of_mask != plane && of_mask != Shape{1, plane[0], plane[1]}) || tensors[1].encoding != DType::kU8) {
+    fail<UnsupportedError>("the mask is {} of shape {}, and must be bool or u8 of shape {}; or leave it out with --exclude",
+                           tensors[1].encoding.name(), format_shape(of_mask), format_shape(plane));
+  }
+}
+
+std::vector<raster::Grid> plan_levels(const OutputTensor& image, const ConvertOptions& options) {
+  constexpr uint64_t kWidestInterleavedPixel = 16;  // Wider ones would make tiles too large to hold.
+  const Shape& shape = image.source.shape();
+  const auto bands = static_cast<uint32_t>(shape.size() == 3 ? shape[0] : 1);
+  const uint64_t side = options.cog.tile_size.value_or(512);
+  raster::Grid grid{bands, {shape[shape.size() - 2], shape.back()}, {side, side},
+                    bands > 1 && image.encoding.nbytes(bands) > kWidestInterleavedPixel};
+  check_tile_count(options.limits, "the output", grid.count());
+  if (bands > 4 && grid.size.width <= 4 && grid.size.height > 4) {
+    warn(options.on_warning, "tensor {} is written as {} of width {}; if its shape is (height, width, band), transpose it first",
+         quote(image.name()), count_of(bands, "band"), grid.size.width);
+  }
+
+  std::vector<raster::Grid> levels{grid};
+  const std::optional<uint32_t> wanted = options.cog.overviews;
+  while (std::max(grid.size.height, grid.size.width) > (wanted ? 1 : side) && levels.size() <= wanted.value_or(64)) {
+    grid.size = raster::halved(grid.size);
+    levels.push_back(grid);
+  }
+  return levels;
+}
+
+Predictor predictor_for(const CogPlan& plan, const CogOptions& options) {
+  RowFormat rows = plan.rows;
+  const bool is_integer = rows.type.format == kUnsigned || rows.type.format == kSigned;
+  if (!options.predictor) {
+    if (plan.compression == kNone || plan.description.is_palette) return kNoPredictor;
+    // GDAL before 3.5 cannot undo differences of 64 bits.
+    return rows.type.format == kFloat ? kByteDifferences : is_integer && rows.type.bits < 64 ? kDifferences : kNoPredictor;
+  }
+  rows.predictor = static_cast<Predictor>(*options.predictor);
+  if (!rows.allows_predictor()) fail<Wrong>("--predictor {} is not for {}", *options.predictor, dtype_name(rows.dtype));
+  return rows.predictor;
+}
+
+}  // namespace
+
+void check_options(const CogOptions& options) {
+  const Codec& codec = codec_for(options);
+  if (codec.code == kNone && (options.compression_level || options.predictor.value_or(1) != 1))
+    fail<Wrong>("--compression none takes no level and no predictor");
+  if (const auto level = options.compression_level; level && (*level == 0 || *level > codec.top_level))
+    fail<Wrong>("--compression-level for {} is 1 to {}, not {}", codec.name, codec.top_level, *level);
+  if (const uint32_t predictor = options.predictor.value_or(1); predictor == 0 || predictor > 3)
+    fail<Wrong>("--predictor is 1, 2 or 3, not {}", predictor);
+  if (const uint32_t side = options.tile_size.value_or(16); side == 0 || side % 16 != 0 || side > 4096)
+    fail<Wrong>("--tile-size is a multiple of 16, up to 4096, not {}", side);
+}
+
+std::vector<OutputFile> plan(PlanRequest request) {
+  check_tensors(request.tensors);
+  const CogOptions& options = request.options.cog;
+  const DType dtype = request.tensors[0].encoding.dtype();
+  const Codec& codec = codec_for(options);
+  const auto cog = std::make_shared<CogPlan>();
+  cog->levels = plan_levels(request.tensors[0], request.options);
+  cog->description = write_metadata(request.metadata, cog->levels[0].bands, dtype, request.options.on_warning);
+  cog->rows = {sample_type_for(dtype).value_or(SampleType()), dtype, cog->levels[0].chunk_bands()};
+  cog->compression = codec.code;
+  cog->compression_level = static_cast<int>(options.compression_level.value_or(codec.usual_level));
+  cog->rows.predictor = predictor_for(*cog, options);
+  cog->resampling = options.resampling.value_or(cog->description.is_palette ? Resampling::kNearest : Resampling::kAverage);
+  cog->nodata = nodata_of(request.metadata);
+  cog->has_mask = request.tensors.size() == 2;
+  cog->bigtiff = options.bigtiff;
+
+  Layout layout = layout_with_header({}, std::move(request.tensors));
+  layout.pack = [cog](const Packing& packing) { return assemble(*cog, encode_tiles(*cog, packing), packing); };
+  return {{{}, std::move(layout)}};
+}
+
+}  // namespace tiff
+}  // namespace ferry

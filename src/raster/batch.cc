@@ -1,0 +1,267 @@
+#include "raster/batch.h"
+
+#include <atomic>
+#include <unordered_map>
+#include <vector>
+
+#include "raster/cache.h"
+
+namespace ferry::raster {
+namespace {
+
+// So many decoded bytes are worth a claim, and a thread.
+constexpr uint64_t kShareBytes = 256 << 10;
+
+// The unit of work is a chunk, or with random access a slab of its rows. This numbers those of one image.
+class Units {
+ public:
+  Units(const Image& image, uint64_t first) : image_(&image), first_(first), height_(image.grid().chunk.height) {
+    const Grid& grid = image.grid();
+    const uint64_t row_bytes = grid.chunk.width * grid.chunk_bands() * image.sample_bytes();
+    if (image.random_access()) height_ = std::min(height_, ceil_div(2 * kShareBytes, row_bytes));
+    slabs_ = ceil_div(std::min(grid.chunk.height, grid.size.height), height_);
+  }
+
+  const Image& image() const { return *image_; }
+  uint64_t end() const { return first_ + image_->grid().count() * slabs_; }
+  uint64_t chunk_of(uint64_t unit) const { return (unit - first_) / slabs_; }
+
+  uint64_t at(uint32_t band, uint64_t row, uint64_t column) const {
+    const Grid& grid = image_->grid();
+    const uint64_t chunk_row = (grid.planar ? band * grid.down() : 0) + row / grid.chunk.height;
+    return first_ + (chunk_row * grid.across() + column / grid.chunk.width) * slabs_ + row % grid.chunk.height / height_;
+  }
+
+  Window place(uint64_t unit) const {
+    Window window = image_->grid().place(chunk_of(unit));
+    const uint64_t above = (unit - first_) % slabs_ * height_;
+    return {window.row + static_cast<int64_t>(above), window.column, std::min(height_, window.height - above),
+            window.width};
+  }
+
+ private:
+  const Image* image_;
+  uint64_t first_;
+  uint64_t height_;
+  uint64_t slabs_;
+};
+
+// A request needs a unit: for all of its bands, or if the image is planar, for the one at `slot`.
+struct Use {
+  uint64_t unit;
+  uint32_t request;
+  uint32_t slot;
+};
+
+// All the uses of one unit.
+struct Task {
+  const Image* image = nullptr;
+  Window place;  // Of its chunk.
+  ChunkPart part;
+  std::vector<Overlap> overlaps;
+  bool wholly_used = false;
+
+  uint64_t row_bytes() const { return place.width * image->grid().chunk_bands() * image->sample_bytes(); }
+  // Whether a later read is likely to want it, and would gain.
+  bool worth_caching(uint64_t capacity) const {
+    return !wholly_used && !image->random_access() && place.height * row_bytes() <= capacity / 2;
+  }
+};
+
+Interval joined(Interval a, Interval b) {
+  return a.empty() ? b : Interval{std::min(a.begin, b.begin), std::max(a.end, b.end)};
+}
+
+// The work of a batch, cut into shares.
+class Plan {
+ public:
+  Plan(std::span<const Request> requests, const BatchOptions& options) : requests_(requests), options_(options) {
+    for (uint32_t request = 0; request < requests.size(); ++request) add_uses(request);
+    if (!std::ranges::is_sorted(uses_, {}, &Use::unit)) std::ranges::sort(uses_, {}, &Use::unit);
+    cut_shares();
+  }
+
+  size_t shares() const { return share_starts_.size() - 1; }
+  // A batch that would flush the cache with its own chunks stays out of it.
+  bool fills_cache(const Task& task) const { return cacheable_bytes_ <= capacity_ && task.worth_caching(capacity_); }
+
+  template <class Visit>
+  void for_each_task(size_t share, Task& task, Visit visit) const {
+    for (size_t use = share_starts_[share]; use < share_starts_[share + 1]; visit(task)) use = load_task(use, task);
+  }
+
+ private:
+  const Units& units_of(const Image& image) {
+    const auto [place, added] = units_.try_emplace(&image, image, unit_count_);
+    if (added) unit_count_ = place->second.end();
+    return place->second;
+  }
+
+  void add_uses(uint32_t index) {
+    const Request& request = requests_[index];
+    const Units& units = units_of(*request.image);
+    request_units_.push_back(&units);
+    const Grid& grid = request.image->grid();
+    const Interval rows = request.rows.indexes_within(0, grid.size.height);
+    const Interval columns = request.columns.indexes_within(0, grid.size.width);
+    if (columns.empty()) return;
+    const size_t slots = grid.planar ? request.bands.size() : std::min<size_t>(request.bands.size(), 1);
+    for (uint32_t slot = 0; slot < slots; ++slot) {
+      for (uint64_t row = rows.begin; row < rows.end;) {
+        Window place;
+        for (uint64_t column = columns.begin; column < columns.end;) {
+          const uint64_t unit = units.at(request.bands[slot], static_cast<uint64_t>(request.rows[row]),
+                                         static_cast<uint64_t>(request.columns[column]));
+          uses_.push_back({unit, index, slot});
+          place = units.place(unit);
+          column = request.columns.indexes_within(place.column, place.width).end;
+        }
+        row = request.rows.indexes_within(place.row, place.height).end;
+      }
+    }
+  }
+
+  void cut_shares() {
+    Task task;
+    uint64_t bytes = kShareBytes;
+    for (size_t use = 0; use < uses_.size();) {
+      if (bytes >= kShareBytes) {
+        if (options_.poll) options_.poll();
+        share_starts_.push_back(use);
+        bytes = 0;
+      }
+      use = load_task(use, task);
+      bytes += task.row_bytes() * (task.image->random_access() ? task.part.rows.size() : task.part.rows.end);
+      if (task.worth_caching(capacity_)) cacheable_bytes_ += task.row_bytes() * task.part.rows.end;
+    }
+    share_starts_.push_back(uses_.size());
+  }
+
+  // Gathers the uses of one unit, and returns the first of the next.
+  size_t load_task(size_t use, Task& task) const {
+    const uint64_t unit = uses_[use].unit;
+    const Units& units = *request_units_[uses_[use].request];
+    const Grid& grid = units.image().grid();
+    const Window slab = units.place(unit);
+    task.image = &units.image();
+    task.part = {.chunk = units.chunk_of(unit), .rows = {}, .columns = {}, .verify = options_.verify};
+    task.place = grid.place(task.part.chunk);
+    task.overlaps.clear();
+    uint64_t used = 0;
+    for (; use < uses_.size() && uses_[use].unit == unit; ++use) {
+      const Request& request = requests_[uses_[use].request];
+      const Interval bands = grid.planar ? Interval{uses_[use].slot, uses_[use].slot + uint64_t{1}}
+                                         : Interval{0, request.bands.size()};
+      const Interval rows = request.rows.indexes_within(slab.row, slab.height);
+      const Interval columns = request.columns.indexes_within(slab.column, slab.width);
+      task.overlaps.emplace_back(request, bands, rows, columns);
+      task.part.rows = joined(task.part.rows, request.rows.reach(rows, task.place.row));
+      task.part.columns = joined(task.part.columns, request.columns.reach(columns, task.place.column));
+      used += bands.size() * rows.size() * columns.size();
+    }
+    task.wholly_used = used >= task.place.height * task.place.width * grid.chunk_bands();
+    return use;
+  }
+
+  std::span<const Request> requests_;
+  const BatchOptions& options_;
+  const uint64_t capacity_ = ChunkCache::shared().capacity();
+  std::unordered_map<const Image*, Units> units_;
+  std::vector<const Units*> request_units_;
+  uint64_t unit_count_ = 0;
+  std::vector<Use> uses_;
+  std::vector<size_t> share_starts_;  // Among the uses, and then their end.
+  uint64_t cacheable_bytes_ = 0;
+};
+
+class Worker {
+ public:
+  Worker(const Plan& plan, const Poll& poll) : plan_(plan), poll_(poll) {}
+
+  uint64_t overflows() const { return overflows_; }
+
+  void run(size_t share) {
+    plan_.for_each_task(share, task_, [this](const Task& task) {
+      if (read(task)) return;
+      for (const Overlap& overlap : task.overlaps) overlap.fill_as_unwritten();
+    });
+  }
+
+ private:
+  ChunkReader& reader_of(const Image& image) {
+    if (image_ != &image) reader_ = image.reader();
+    image_ = &image;
+    return *reader_;
+  }
+
+  void hand_out(const Task& task, const Planes& planes) {
+    poll_();
+    for (const Overlap& overlap : task.overlaps) overflows_ += overlap.take(planes, task.place);
+  }
+
+  // False if the chunk was never written.
+  bool read(const Task& task) {
+    const ChunkCache::Key key(task.image->id(), task.part.chunk);
+    std::shared_ptr<const CachedChunk> cached = task.image->random_access() ? nullptr : ChunkCache::shared().find(key);
+    const uint64_t rows = task.part.verify ? task.place.height : task.part.rows.end;
+    if (!cached || cached->planes.rows.end < rows) {
+      if (!plan_.fills_cache(task))
+        return reader_of(*task.image).read(task.part, [&](const Planes& planes) { hand_out(task, planes); });
+      // A chunk that is wanted again, further down, is decoded whole, so that none is started more than twice.
+      cached = decode(task, cached ? task.place.height : rows);
+      if (!cached) return false;
+      ChunkCache::shared().put(key, cached);
+    }
+    hand_out(task, cached->planes);
+    return true;
+  }
+
+  std::shared_ptr<const CachedChunk> decode(const Task& task, uint64_t rows) {
+    const auto chunk = std::make_shared<CachedChunk>();
+    const size_t row_bytes = task.place.width * task.image->sample_bytes();
+    std::byte* out = chunk->bytes.reserve(rows * task.row_bytes());
+    chunk->planes = {out, rows * row_bytes, row_bytes, {0, rows}};
+    const auto keep = [&](const Planes& planes) {
+      poll_();
+      for (uint32_t band = 0; band < task.image->grid().chunk_bands(); ++band) {
+        for (uint64_t row = 0; row < planes.rows.size(); ++row) {
+          std::copy_n(planes.data + band * planes.band_stride + row * planes.row_stride, row_bytes,
+                      out + (band * rows + planes.rows.begin + row) * row_bytes);
+        }
+      }
+    };
+    return reader_of(*task.image).read({task.part.chunk, {0, rows}, {0, task.place.width}}, keep) ? chunk : nullptr;
+  }
+
+  const Plan& plan_;
+  const Poll& poll_;
+  Task task_;
+  const Image* image_ = nullptr;
+  std::unique_ptr<ChunkReader> reader_;
+  uint64_t overflows_ = 0;
+};
+
+}  // namespace
+
+uint64_t read_batch(std::span<const Request> requests, const BatchOptions& options) {
+  const Plan plan(requests, options);
+  for (const Request& request : requests) fill_overhang(request);
+
+  // Threads that first touch the same huge page at once each clear a page of their own. So claims go round as many
+  // stretches of the work as there are threads.
+  const unsigned threads = worker_count(options.threads, plan.shares());
+  const uint64_t stretch = ceil_div(plan.shares(), threads);
+  std::atomic<uint64_t> claims = 0;
+  std::atomic<uint64_t> overflows = 0;
+  run_workers(threads, options.poll, [&](const Poll& poll) {
+    Worker worker(plan, poll);
+    for (uint64_t claim = claims++; claim < stretch * threads; claim = claims++) {
+      poll();
+      if (const uint64_t share = claim % threads * stretch + claim / threads; share < plan.shares()) worker.run(share);
+    }
+    overflows += worker.overflows();
+  });
+  return overflows;
+}
+
+}  // namespace ferry::raster

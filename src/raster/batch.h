@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+
+#include "base/workers.h"
+#include "raster/request.h"
+
+namespace ferry::raster {
+
+struct BatchOptions {
+  unsigned threads = 0;
+  bool verify = false;
+  Poll poll = {};
+};
+
+// Fills the requests, decoding each chunk once, and only as far down as they need. Returns how many values overflowed.
+uint64_t read_batch(std::span<const Request> requests, const BatchOptions& options);
+
+}  // namespace ferry::raster

@@ -1,0 +1,153 @@
+#include "raster/conversion.h"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "base/bytes.h"
+#include "base/fail.h"
+#include "encodings/casts.h"
+#include "encodings/transcode.h"
+#include "kernels/to_float.h"
+
+namespace ferry::raster {
+namespace {
+
+constexpr size_t kStep = 1024;  // Values that go through a buffer at a time.
+
+bool is_complex(DType dtype) { return Encoding(dtype).spec().kind == Kind::kComplex; }
+
+// Compares the first T of each element, which for a complex number is its real part. A NaN matches any other.
+template <class T>
+void mark_other_than(const std::byte* in, size_t stride, size_t count, T invalid, std::byte* out) {
+  for (size_t i = 0; i < count; ++i) {
+    const T value = load<T>(in + i * stride);
+    out[i] = static_cast<std::byte>(value != invalid && !(std::isnan(value) && std::isnan(invalid)));
+  }
+}
+
+}  // namespace
+
+Conversion::Conversion(const Image& image, Options options)
+    : image_(image),
+      options_(std::move(options)),
+      in_bytes_(image.sample_bytes()),
+      out_bytes_(Encoding(options_.to).block_bytes()),
+      copies_(options_.to == image.dtype() && options_.nodata == Nodata::kKeep && options_.scales.empty()) {
+  using Wrong = std::invalid_argument;
+  const std::string_view from_name = dtype_name(image.dtype());
+  const std::string_view to_name = dtype_name(to());
+  const std::optional<Number>& invalid = options_.invalid ? options_.invalid : image.nodata();
+  if (invalid && options_.nodata != Nodata::kKeep) invalid_ = sample_of(*invalid, image.dtype());
+  if (options_.nodata == Nodata::kToValidity) {
+    outside_.emplace();
+    return;
+  }
+
+  if (Encoding(to()).block_values() != 1 || !can_transcode(image.dtype(), to()))
+    fail<UnsupportedError>("{}: {} pixels cannot be cast to {}", printable(image.name()), from_name, to_name);
+  if ((options_.nodata == Nodata::kToNan || !options_.scales.empty()) && !is_floating(to()))
+    fail<Wrong>("scale and nodata_to_nan need real pixels and a floating dtype, not {}", to_name);
+  if (options_.fill_value) {
+    outside_ = sample_of(*options_.fill_value, to());
+    if (!outside_) fail<Wrong>("{} cannot hold the fill value {}", to_name, format_number(*options_.fill_value));
+  } else if (options_.nodata == Nodata::kToNan) {
+    outside_ = sample_of(std::numeric_limits<double>::quiet_NaN(), to());
+  }
+}
+
+uint64_t Conversion::apply(uint32_t band, const std::byte* in, size_t count, std::byte* out) const {
+  if (copies_) {
+    std::memcpy(out, in, count * in_bytes_);
+    return 0;
+  }
+  uint64_t overflows = 0;
+  for (size_t done = 0; done < count; done += kStep) {
+    overflows += apply_step(band, in + done * in_bytes_, std::min(kStep, count - done), out + done * out_bytes_);
+  }
+  return overflows;
+}
+
+uint64_t Conversion::apply_step(uint32_t band, const std::byte* in, size_t count, std::byte* out) const {
+  if (options_.nodata == Nodata::kToValidity) {
+    mark_valid(in, count, out);
+    return 0;
+  }
+  ToFloat how{image_.dtype(), DType::kF32, invalid_ ? invalid_->bytes.data() : nullptr};
+  if (!options_.scales.empty()) std::tie(how.scale, how.offset) = std::pair(options_.scales[band], options_.offsets[band]);
+  const bool only_casts = how.nodata == nullptr && how.scale == 1 && how.offset == 0;
+  const bool direct = to() == DType::kF32 && fits_f32(how.scale, how.offset);
+  if (only_casts && !(direct && is_arithmetic(how.from))) return cast(how.from, in, count, out);
+
+  alignas(64) std::byte widened[kStep * sizeof(float)];
+  Sample widened_nodata;
+  if (how.from == DType::kF16) {
+    transcode(DType::kF16, in, count, DType::kF32, widened);
+    if (how.nodata != nullptr) {
+      transcode(DType::kF16, how.nodata, 1, DType::kF32, widened_nodata.bytes.data());
+      how.nodata = widened_nodata.bytes.data();
+    }
+    how.from = DType::kF32;
+    in = widened;
+  }
+  if (direct || to() == DType::kF64) {
+    how.to = to();
+    to_float(how, in, count, out);
+    return 0;
+  }
+  // Any other result is rounded once, from a type that holds the value.
+  alignas(64) std::byte exact[kStep * sizeof(double)];
+  how.to = in_bytes_ <= 2 && how.scale == 1 && how.offset == 0 ? DType::kF32 : DType::kF64;
+  to_float(how, in, count, exact);
+  return cast(how.to, exact, count, out);
+}
+
+// Whether no value can overflow f32, so that there is nothing to count.
+bool Conversion::fits_f32(double scale, double offset) const {
+  const DType from = image_.dtype();
+  if (from == DType::kF64 || is_complex(from)) return false;
+  const double largest = from == DType::kF32 ? std::numeric_limits<float>::max() : 0x1p64;
+  return largest * std::abs(scale) + std::abs(offset) <= std::numeric_limits<float>::max();
+}
+
+void Conversion::mark_valid(const std::byte* in, size_t count, std::byte* out) const {
+  if (!invalid_) {
+    std::fill_n(out, count, std::byte{1});
+    return;
+  }
+  const std::byte* invalid = invalid_->bytes.data();
+  const auto mark = [&]<class T>(T) { mark_other_than(in, in_bytes_, count, load<T>(invalid), out); };
+  switch (image_.dtype()) {
+    case DType::kF32:
+    case DType::kC64: return mark(float{});
+    case DType::kF64:
+    case DType::kC128: return mark(double{});
+    case DType::kF16: {
+      float values[kStep + 1];
+      transcode(DType::kF16, in, count, DType::kF32, reinterpret_cast<std::byte*>(values));
+      transcode(DType::kF16, invalid, 1, DType::kF32, reinterpret_cast<std::byte*>(&values[kStep]));
+      return mark_other_than(reinterpret_cast<const std::byte*>(values), sizeof(float), count, values[kStep], out);
+    }
+    default:
+      return in_bytes_ == 1   ? mark(uint8_t{})
+             : in_bytes_ == 2 ? mark(uint16_t{})
+             : in_bytes_ == 4 ? mark(uint32_t{})
+                              : mark(uint64_t{});
+  }
+}
+
+uint64_t Conversion::cast(DType from, const std::byte* in, size_t count, std::byte* out) const {
+  const Outcome outcome = transcode(from, in, count, to(), out);
+  if (outcome.fault != Fault::kNone)
+    fail<Error>("{}: a pixel is outside the range of {}", printable(image_.name()), dtype_name(to()));
+  return outcome.overflows;
+}
+
+Sample Conversion::unwritten(uint32_t band) const {
+  const Sample stored = image_.nodata() ? sample_of(*image_.nodata(), image_.dtype()).value_or(Sample()) : Sample();
+  Sample result;
+  apply(band, stored.bytes.data(), 1, result.bytes.data());
+  return result;
+}
+
+}  // namespace ferry::raster

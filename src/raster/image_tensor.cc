@@ -1,0 +1,185 @@
+#include "raster/image_tensor.h"
+
+#include <array>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "base/scratch.h"
+#include "io/spill.h"
+#include "raster/batch.h"
+#include "tensor/data.h"
+
+namespace ferry::raster {
+namespace {
+
+// Stands in for an image whose chunks are too large to be pieces, such as one of a single strip. A chunk that is read a
+// second time is decoded to a temporary file, so that the time does not grow with the square of its size.
+class SpilledImage final : public Image {
+ public:
+  SpilledImage(const Image& image, Poll poll)
+      : Image(image.grid(), image.dtype(), image.nodata()), image_(image), poll_(std::move(poll)) {}
+
+  std::string name() const override { return image_.name(); }
+  bool random_access() const override { return false; }
+  std::unique_ptr<ChunkReader> reader() const override { return std::make_unique<Reader>(*this); }
+
+ private:
+  using Take = std::function<void(const Planes&)>;
+
+  struct Chunk {
+    uint64_t offset = 0;  // In the spill, where each row holds its bands one after another.
+    std::mutex mutex;
+    bool spilled = false;
+  };
+
+  struct Reader final : ChunkReader {
+    explicit Reader(const SpilledImage& image) : owner(image) {}
+    bool read(const ChunkPart& part, const Take& take) override { return owner.read(part, take); }
+
+    const SpilledImage& owner;
+  };
+
+  bool read(const ChunkPart& part, const Take& take) const {
+    const Window place = grid().place(part.chunk);
+    const size_t band_bytes = place.width * sample_bytes();
+    const size_t row_bytes = band_bytes * grid().chunk_bands();
+    Chunk* chunk = second_time(part.chunk, place.height * row_bytes);
+    if (chunk == nullptr) return image_.reader()->read(part, take);
+
+    const auto keep = [&](const Planes& planes) {
+      if (poll_) poll_();
+      const Scratch rows(planes.rows.size() * row_bytes);
+      std::byte* out = rows.bytes().data();
+      for (uint64_t row = 0; row < planes.rows.size(); ++row) {
+        for (uint32_t band = 0; band < grid().chunk_bands(); ++band)
+          out = std::copy_n(planes.data + band * planes.band_stride + row * planes.row_stride, band_bytes, out);
+      }
+      spill_->write(chunk->offset + planes.rows.begin * row_bytes, rows.bytes());
+    };
+    if (const std::lock_guard lock(chunk->mutex); !chunk->spilled) {
+      if (!image_.reader()->read({part.chunk, {0, place.height}, {0, place.width}}, keep)) return false;
+      chunk->spilled = true;
+    }
+
+    const uint64_t step = ceil_div(64 << 10, row_bytes);
+    for (uint64_t row = part.rows.begin; row < part.rows.end; row += step) {
+      const Interval rows{row, std::min(row + step, part.rows.end)};
+      const Scratch bytes(rows.size() * row_bytes);
+      spill_->read(chunk->offset + row * row_bytes, bytes.bytes());
+      take({bytes.bytes().data(), band_bytes, row_bytes, rows});
+    }
+    return true;
+  }
+
+  // Null the first time.
+  Chunk* second_time(uint64_t index, uint64_t size) const {
+    const std::lock_guard lock(mutex_);
+    const auto [place, added] = chunks_.try_emplace(index);
+    if (added) {
+      place->second.offset = std::exchange(end_, end_ + size);
+      return nullptr;
+    }
+    if (!spill_) spill_.emplace(element_count(grid().shape()) * sample_bytes(), Spill::Room::kAsWritten);
+    return &place->second;
+  }
+
+  const Image& image_;
+  Poll poll_;
+  mutable std::mutex mutex_;
+  mutable std::map<uint64_t, Chunk> chunks_;
+  mutable uint64_t end_ = 0;
+  mutable std::optional<Spill> spill_;
+};
+
+using Axes = std::array<Steps, 3>;
+
+Steps part_of(const Steps& whole, uint64_t start, uint64_t count, int64_t step = 1) {
+  return {whole[start], count, count <= 1 ? 1 : whole.step * step};
+}
+
+class ImageReader final : public TensorReader {
+ public:
+  ImageReader(const Image& image, const Axes& axes, const Poll& poll) : axes_(axes), poll_(poll) {
+    constexpr uint64_t kLargeChunk = 16 << 20;
+    image.reader();  // An unsupported codec is reported now.
+    const Window first = image.grid().place(0);
+    if (!image.random_access() &&
+        first.height * first.width * image.grid().chunk_bands() * image.sample_bytes() > kLargeChunk) {
+      spilled_.emplace(image, poll);
+    }
+    image_ = spilled_ ? &*spilled_ : &image;
+  }
+
+  void read(const Box& box, std::span<std::byte> out) override {
+    if (out.empty()) return;
+    std::vector<uint32_t> bands(box.shape[0]);
+    for (size_t i = 0; i < bands.size(); ++i) bands[i] = static_cast<uint32_t>(axes_[0][box.start[0] + i]);
+    const Conversion copy(*image_, {image_->dtype()});
+    const Request request{image_,
+                          bands,
+                          part_of(axes_[1], box.start[1], box.shape[1]),
+                          part_of(axes_[2], box.start[2], box.shape[2]),
+                          &copy,
+                          out.data()};
+    read_batch({&request, 1}, {.threads = 1, .poll = poll_});
+  }
+
+ private:
+  Axes axes_;
+  Poll poll_;
+  std::optional<SpilledImage> spilled_;
+  const Image* image_;
+};
+
+class ImageData final : public TensorData {
+ public:
+  ImageData(ImagePtr image, const Axes& axes)
+      : TensorData({axes[0].count, axes[1].count, axes[2].count}, image->dtype()),
+        image_(std::move(image)),
+        axes_(axes) {}
+
+  std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
+    return std::make_unique<ImageReader>(*image_, axes_, context.poll);
+  }
+
+  TensorDataPtr sliced(const std::vector<Range>& ranges) const override {
+    Axes axes;
+    for (size_t i = 0; i < axes.size(); ++i) axes[i] = part_of(axes_[i], ranges[i].start, ranges[i].count, ranges[i].step);
+    return std::make_shared<ImageData>(image_, axes);
+  }
+
+  // Whole chunks, and as wide as can be, since each row of a narrower piece is a write of its own. For that, pieces
+  // may be a few times as large as was asked.
+  Shape piece_shape(const Shape& within, uint64_t max_values) const override {
+    if (element_count(within) == 0) return row_major_piece(within, max_values);
+    const Grid& grid = image_->grid();
+    const auto extent = [&](size_t axis, uint64_t chunk) {
+      return std::min(within[axis], ceil_div(chunk, static_cast<uint64_t>(std::abs(axes_[axis].step))));
+    };
+    const uint64_t most = 3 * max_values;
+    const uint64_t bands = grid.planar ? 1 : within[0];
+    const uint64_t chunk_columns = extent(2, grid.chunk.width);
+    uint64_t rows = image_->random_access() ? 1 : extent(1, grid.chunk.height);
+    if (bands * rows * chunk_columns > most) rows = ceil_div(max_values, bands * chunk_columns);
+
+    const uint64_t chunks_across = std::max<uint64_t>(most / (bands * rows * chunk_columns), 1);
+    if (chunks_across * chunk_columns < within[2]) return {bands, rows, chunks_across * chunk_columns};
+    return {bands, std::min(within[1], rows * ceil_div(max_values / 4 + 1, bands * rows * within[2])), within[2]};
+  }
+
+ private:
+  ImagePtr image_;
+  Axes axes_;
+};
+
+}  // namespace
+
+Tensor image_tensor(std::string name, ImagePtr image) {
+  const Shape shape = image->grid().shape();
+  const Axes whole{{{0, shape[0]}, {0, shape[1]}, {0, shape[2]}}};
+  return {std::move(name), std::make_shared<ImageData>(std::move(image), whole)};
+}
+
+}  // namespace ferry::raster

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "raster/image.h"
+#include "tensorferry/tensor.h"
+
+namespace ferry::raster {
+
+// The image as a lazy tensor of shape (band, height, width), whose pieces are whole chunks.
+Tensor image_tensor(std::string name, ImagePtr image);
+
+}  // namespace ferry::raster

@@ -1,0 +1,81 @@
+#include "raster/sample.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/text.h"
+#include "encodings/transcode.h"
+
+namespace ferry::raster {
+namespace {
+
+DType real_dtype(DType dtype) { return dtype == DType::kC64 ? DType::kF32 : dtype == DType::kC128 ? DType::kF64 : dtype; }
+
+template <class T>
+T value_of(const Sample& sample, DType dtype) {
+  T value{};
+  transcode(dtype, sample.bytes.data(), 1, dtype_of<T>(), reinterpret_cast<std::byte*>(&value));
+  return value;
+}
+
+}  // namespace
+
+std::optional<Sample> sample_of(const Number& number, DType dtype) {
+  dtype = real_dtype(dtype);
+  if (!is_floating(dtype) && as_double(number) != std::floor(as_double(number))) return std::nullopt;
+  Sample sample;
+  const Outcome outcome = std::visit(
+      [&]<class T>(const T& value) {
+        return transcode(dtype_of<T>(), reinterpret_cast<const std::byte*>(&value), 1, dtype, sample.bytes.data());
+      },
+      number);
+  return outcome.fault == Fault::kNone && outcome.overflows == 0 ? std::optional(sample) : std::nullopt;
+}
+
+void fill_samples(std::span<std::byte> out, const Sample& sample, size_t width) {
+  if (out.empty()) return;
+  std::copy_n(sample.bytes.data(), width, out.data());
+  for (size_t done = width; done < out.size(); done *= 2) {
+    std::copy_n(out.data(), std::min(done, out.size() - done), out.data() + done);
+  }
+}
+
+std::optional<Number> parse_nodata(std::string_view text) {
+  std::string word = lower_case(trimmed(text));
+  if (word.starts_with('+')) word.erase(0, 1);
+  if (const auto integer = parse_number<int64_t>(word)) return *integer;
+  if (const auto integer = parse_number<uint64_t>(word)) return *integer;
+  std::ranges::replace(word, ',', '.');
+  if (const auto real = parse_number<double>(word)) return *real;
+
+  // The spellings of Microsoft's C library.
+  if (word.find("1.#inf") <= 1) return (word[0] == '-' ? -1 : 1) * std::numeric_limits<double>::infinity();
+  if (word.find("1.#qnan") <= 1 || word.find("1.#snan") <= 1 || word.find("1.#ind") <= 1)
+    return std::numeric_limits<double>::quiet_NaN();
+  // The extremes of f64, rounded up to too few digits.
+  if (word.find("1.7976931348") <= 1 && word.ends_with("308"))
+    return (word[0] == '-' ? -1 : 1) * std::numeric_limits<double>::max();
+  return std::nullopt;
+}
+
+Number nodata_for(const Number& number, DType dtype) {
+  dtype = real_dtype(dtype);
+  const std::optional<Sample> sample = sample_of(number, dtype);
+  if (is_floating(dtype)) return sample ? value_of<double>(*sample, dtype) : as_double(number);
+  if (!sample) return number;
+  return dtype == DType::kU64 ? Number(value_of<uint64_t>(*sample, dtype)) : Number(value_of<int64_t>(*sample, dtype));
+}
+
+double as_double(const Number& number) {
+  return std::visit([](auto value) { return static_cast<double>(value); }, number);
+}
+
+std::string format_number(const Number& number) {
+  if (std::isnan(as_double(number))) return "nan";
+  return std::visit([](auto value) { return fmt::format("{}", value); }, number);
+}
+
+}  // namespace ferry::raster

@@ -1,0 +1,80 @@
+"""Rasters as GDAL writes and reads them."""
+
+import json
+import struct
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from numpy.typing import NDArray
+
+from judges.programs import CORPUS
+
+TRANSFORM = (10.0, 0.0, 399960.0, 0.0, -10.0, 5300040.0)
+MANIFEST = CORPUS / "tiff/manifest.json"
+ENTRIES = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else []
+
+
+def random_pixels(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> NDArray[Any]:
+    """Over the whole range of an integer type."""
+    random, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind in "iu":
+        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)  # type: ignore[no-any-return]
+    values = random.normal(0, 100, shape)
+    return (values + 1j * random.normal(0, 100, shape) if dtype.kind == "c" else values).astype(dtype)
+
+
+def open_gdal(path: Any, *arguments: Any, **options: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        return rasterio.open(path, *arguments, **options)
+
+
+def create(path: Any, shape: tuple[int, ...], dtype: Any, tile: int | None = None, **options: Any) -> Any:
+    """An open file with no pixels yet. The options are GDAL's for creating a GTiff."""
+    tiling = {} if tile is None else {"tiled": True, "blockxsize": tile, "blockysize": tile}
+    profile = {"driver": "GTiff", "crs": "EPSG:32633", "transform": rasterio.Affine(*TRANSFORM), **tiling, **options}
+    return open_gdal(path, "w", count=shape[0], height=shape[1], width=shape[2], dtype=dtype, **profile)
+
+
+def write(path: Any, pixels: NDArray[Any], tile: int | None = None, **options: Any) -> Path:
+    with create(path, pixels.shape, options.pop("dtype", pixels.dtype), tile, **options) as file:
+        file.write(pixels)
+    return Path(path)
+
+
+def read(path: Any, overview: int | None = None, **options: Any) -> NDArray[Any]:
+    with open_gdal(path, **({} if overview is None else {"overview_level": overview})) as file:
+        return file.read(**options)  # type: ignore[no-any-return]
+
+
+def chunk_range(path: Any, row: int, column: int) -> tuple[int, int]:
+    """The offset and the size of a tile or a strip of the first band."""
+    with open_gdal(path) as file:
+        offset, size = (file.get_tag_item(f"BLOCK_{item}_{column}_{row}", "TIFF", bidx=1) for item in ("OFFSET", "SIZE"))
+        return int(offset), int(size)
+
+
+def handmade(tags: dict[int, Any], data: bytes = b"", next_directory: int = 0) -> bytes:
+    """A little-endian TIFF with `data` at byte 8, and then a directory. A tag is a str, or integers or floats."""
+    start = 8 + len(data)
+    entries, values = b"", b""
+    for tag, given in sorted(tags.items()):
+        items = given if isinstance(given, list | str) else [given]
+        if isinstance(items, str):
+            kind, count, packed = 2, len(items.encode()) + 1, items.encode() + b"\0"
+        else:
+            kind, code = (12, "d") if isinstance(items[0], float) else (3, "H") if max(items) < 1 << 16 else (4, "I")
+            count, packed = len(items), struct.pack(f"<{len(items)}{code}", *items)
+        if len(packed) > 4:
+            packed, values = struct.pack("<I", start + 6 + 12 * len(tags) + len(values)), values + packed
+        entries += struct.pack("<HHI4s", tag, kind, count, packed)
+    directory = struct.pack("<H", len(tags)) + entries + struct.pack("<I", next_directory)
+    return b"II*\0" + struct.pack("<I", start) + data + directory + values
+
+
+def one_strip(height: int, width: int, data: bytes, tags: dict[int, Any] | None = None) -> bytes:
+    """By default, of uncompressed bytes."""
+    return handmade({256: width, 257: height, 258: 8, 262: 1, 273: 8, 279: len(data), **(tags or {})}, data)
