@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 OURS = "tensorferry"
+THREADS = 2
+MIB = 1 << 20
 Contenders = Mapping[str, Callable[[], object]]
 
 
@@ -31,3 +33,7 @@ def report(row: str, seconds: Mapping[str, float], bar: float | None = None) -> 
     verdict = "" if bar is None else f" (bar {bar:g}x: {'met' if ratio >= bar else 'MISSED'})"
     times = ", ".join(f"{name} {time:.3f} s" for name, time in seconds.items())
     print(f"{row}: {ratio:.2f}x{verdict}; {times}", flush=True)
+
+
+def report_memory(row: str, size: int) -> None:
+    print(f"{row}: {size / MIB:.1f} MiB (bar 64: {'met' if size < 64 * MIB else 'MISSED'})", flush=True)

@@ -16,15 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
+import rasters
 import tensorferry as ferry
 from judges import ggml
 from judges.gguf_files import ENCODERS, WEIGHTED
 from judges.models import random_importance, write_imatrix, write_model
 from judges.programs import BUILD, convert, peak_memory, peak_memory_of_load, run, run_peer
-from measure import OURS, Contenders, race, race_to_file, report
-
-THREADS = 2
-MIB = 1 << 20
+from measure import MIB, OURS, THREADS, Contenders, race, race_to_file, report, report_memory
 
 
 def weights(*shape: int) -> NDArray[np.float32]:
@@ -76,8 +74,7 @@ def load(folder: Path) -> None:
     report("load", race(contenders, before_each=kept.clear), 1.4)
     ours, theirs = ferry.load(source), load_file(source)
     assert all(np.array_equal(ours[name], array) for name, array in theirs.items())
-    extra = peak_memory_of_load(source, threads=THREADS) / MIB - 1024
-    print(f"load, memory beyond the result: {extra:.1f} MiB (bar 64: {'met' if extra < 64 else 'MISSED'})")
+    report_memory("load, memory beyond the result", peak_memory_of_load(source, threads=THREADS) - 1024 * MIB)
 
 
 def llama(folder: Path) -> Path:
@@ -119,7 +116,7 @@ def dequantize(folder: Path) -> None:
 def quantize_llama(row: str, source: Path, mix: str, bar: float | None, *flags: str) -> None:
     against_llama_quantize(row, source, ["--quantize", mix, *flags], [*flags, mix], bar)
     peak = peak_memory("convert", source, source.with_name("out.gguf"), "--quantize", mix, *flags, "--threads", THREADS)
-    print(f"{row}, memory: {peak / MIB:.1f} MiB (bar 64: {'met' if peak < 64 * MIB else 'MISSED'})", flush=True)
+    report_memory(f"{row}, memory", peak)
 
 
 def quantize(folder: Path) -> None:
@@ -180,8 +177,9 @@ def memory(folder: Path) -> None:
             ("safetensors to NPZ", plain, folder / "out.npz"),
             ("deflated NPZ to Q4_K", deflated, folder / "out.gguf", "--quantize", "Q4_K"),
         ]:
-            peak = peak_memory("convert", source, output, "--threads", THREADS, *options) / MIB
-            print(f"memory, {gib} GiB, {name}: {peak:.1f} MiB (bar 64: {'met' if peak < 64 else 'MISSED'})", flush=True)
+            report_memory(
+                f"memory, {gib} GiB, {name}", peak_memory("convert", source, output, "--threads", THREADS, *options)
+            )
             if output != plain:
                 Path(str(output)).unlink()
         plain.unlink()
@@ -189,7 +187,18 @@ def memory(folder: Path) -> None:
 
 ROWS: dict[str, Callable[[Path], None]] = {
     row.__name__.replace("_", "-"): row
-    for row in (npz, checkpoint, load, dequantize, quantize, quantize_imatrix, quantize_iq4, encoders, memory)
+    for row in (
+        npz,
+        checkpoint,
+        load,
+        dequantize,
+        quantize,
+        quantize_imatrix,
+        quantize_iq4,
+        encoders,
+        *rasters.ROWS,
+        memory,
+    )
 }
 
 

@@ -141,14 +141,16 @@ void add_quantizing(CLI::App& command, ConvertOptions& options) {
 void add_cog(CLI::App& command, CogOptions& options) {
   const auto parse_overviews = [](const std::string& text) { return text == "0" ? 0 : parse_count<uint32_t>(text); };
   for (CLI::Option* option : {
-           add_parsed(command, "--compression", "CODEC", "deflate (default), zstd or none", options.compression, not_empty),
-           add_parsed(command, "--compression-level", "N", "1 to 12 for deflate (default 6), 1 to 22 for zstd (9)",
+           add_parsed(command, "--compression", "CODEC", "deflate (default), zstd or none", options.compression,
+                      not_empty),
+           add_parsed(command, "--compression-level", "N", "1 to 12 for deflate (default 6), 1 to 22 for zstd (3)",
                       options.compression_level, parse_count<uint32_t>),
            add_parsed(command, "--predictor", "N", "1 for none, 2 (default for integers) or 3 (for floats)",
                       options.predictor, parse_count<uint32_t>),
-           add_parsed(command, "--tile-size", "N", "A multiple of 16 (default 512)", options.tile_size, parse_count<uint32_t>),
-           add_parsed(command, "--overviews", "N", "How many (default: until one tile holds the last)", options.overviews,
-                      parse_overviews),
+           add_parsed(command, "--tile-size", "N", "A multiple of 16 (default 512)", options.tile_size,
+                      parse_count<uint32_t>),
+           add_parsed(command, "--overviews", "N", "How many (default: until one tile holds the last)",
+                      options.overviews, parse_overviews),
            add_parsed(command, "--resampling", "WAY", "average (default), nearest, or mode for class labels",
                       options.resampling, parse_resampling),
            command.add_flag("--bigtiff", options.bigtiff, "Write BigTIFF even under 4 GiB"),
@@ -161,7 +163,8 @@ void add_convert(CLI::App& app, Convert& convert) {
   CLI::App& command = *app.add_subcommand("convert", "Write tensors in another format, dtype or quantization");
   ConvertOptions& options = convert.options;
   command.add_option("SRC", convert.source, kSourceHelp)->required()->type_name("");
-  command.add_option("DST", convert.destination, "Ends in .safetensors, .gguf, .npz, .npy or .tif, or in / for a folder")
+  command
+      .add_option("DST", convert.destination, "Ends in .safetensors, .gguf, .npz, .npy or .tif, or in / for a folder")
       ->required()
       ->type_name("");
   add_parsed(command, "--dtype", "T", "Cast floating and quantized tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2",
@@ -175,8 +178,8 @@ void add_convert(CLI::App& app, Convert& convert) {
   add_parsed(command, "--max-shard-size", "SIZE", "Split the output, for example at 5GB", options.max_shard_size,
              parse_nonzero_size);
   command.add_flag("--keep-split", options.keep_split, "Split the output as the source is split");
-  add_parsed(command, "--to", "FORMAT", "The format, whatever DST ends in: safetensors, gguf, npz, npy, tiff", options.to,
-             as_is);
+  add_parsed(command, "--to", "FORMAT", "The format, whatever DST ends in: safetensors, gguf, npz, npy, tiff",
+             options.to, as_is);
   command.add_flag("--compress", options.compress, "Deflate the members of an NPZ");
   command.add_flag("--raw", options.raw, "Move tensors as they are between a model's folder and GGUF");
   command.add_flag("--parts", options.parts, kPartsHelp);
@@ -194,8 +197,9 @@ void add_convert(CLI::App& app, Convert& convert) {
 }  // namespace
 
 Command parse_arguments(int argc, const char* const* argv) {
-  CLI::App app("Moves tensors between safetensors, NumPy, PyTorch, GGUF and GeoTIFF files: exactly, in constant memory.",
-               "tensorferry");
+  CLI::App app(
+      "Moves tensors between safetensors, NumPy, PyTorch, GGUF and GeoTIFF files: exactly, in constant memory.",
+      "tensorferry");
   app.get_formatter()->column_width(32);
   app.set_version_flag("--version", [] { return fmt::format("tensorferry {} ({})\n", version(), simd_target()); });
   app.require_subcommand(0, 1);

@@ -50,11 +50,11 @@ Resampling parse_resampling(std::string_view name);
 struct CogOptions {
   /// "deflate" (the default), "zstd" or "none".
   std::string compression = {};
-  /// 1 to 12 for Deflate, by default 6; 1 to 22 for ZSTD, by default 9.
+  /// 1 to 12 for Deflate, by default 6; 1 to 22 for ZSTD, by default 3.
   std::optional<uint32_t> compression_level = {};
   /// 1 for none. By default, 2 for integers and 3 for floats.
   std::optional<uint32_t> predictor = {};
-  /// A multiple of 16, up to 4096. By default 512.
+  /// A multiple of 16, up to 4096. By default 512, or less if a tall level would be exactly one tile wide.
   std::optional<uint32_t> tile_size = {};
   /// By default, as many as it takes for one tile to hold the last.
   std::optional<uint32_t> overviews = {};

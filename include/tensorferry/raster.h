@@ -142,8 +142,8 @@ struct RasterWindow {
   std::optional<Window> window = {};
 };
 
-/// One batch, (n, band, height, width), from any rasters. They must agree in the size, the number of bands and the dtype
-/// of their results.
+/// One batch, (n, band, height, width), from any rasters. They must agree in the size, the number of bands and the
+/// dtype of their results.
 Array read_windows(std::span<const RasterWindow> windows, const RasterOptions& options = {});
 
 /// Tiles that a read needs only in part are kept for the next, in one cache for the whole process. This empties it, and

@@ -133,7 +133,8 @@ Tensor tensor_from_buffer(nb::handle name, nb::handle object, std::string_view d
 Array array_from_buffer(nb::handle object, std::string_view dtype, const Shape& shape) {
   const auto buffer = make_shared_with_gil<Buffer>(object, PyBUF_WRITABLE);
   Array array(parse_dtype(dtype), shape, static_cast<std::byte*>(buffer->view().buf), buffer);
-  if (array.nbytes() != static_cast<uint64_t>(buffer->view().len)) throw nb::value_error("the buffer has the wrong size");
+  if (array.nbytes() != static_cast<uint64_t>(buffer->view().len))
+    throw nb::value_error("the buffer has the wrong size");
   return array;
 }
 

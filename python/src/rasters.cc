@@ -53,14 +53,16 @@ void bind_headers(nb::class_<Raster>& raster_class) {
   raster_class.def_prop_ro("shape", [](const Raster& raster) { return to_python(raster.shape()); })
       .def_prop_ro("dtype", [](const Raster& raster) { return dtype_name(raster.dtype()); })
       .def_prop_ro("compression", &Raster::compression)
-      .def_prop_ro("tile_size", [](const Raster& raster) { return SizePair(raster.tile_size().height, raster.tile_size().width); })
+      .def_prop_ro("tile_size",
+                   [](const Raster& raster) { return SizePair(raster.tile_size().height, raster.tile_size().width); })
       .def_prop_ro("page_count", &Raster::page_count)
       .def_prop_ro("epsg", &Raster::epsg)
       .def_prop_ro("nodata", &Raster::nodata)
       .def("metadata", [](const Raster& raster) { return to_python(raster.metadata()); })
       .def("tiles",
            [](const Raster& raster) {
-             return list_of(raster.tiles(), [](const Window& w) { return WindowTuple(w.row, w.column, w.height, w.width); });
+             return list_of(raster.tiles(),
+                            [](const Window& w) { return WindowTuple(w.row, w.column, w.height, w.width); });
            })
       .def("transform", [](const Raster& raster) { return transform_to_python(raster.transform()); })
       .def("window_transform",
@@ -74,12 +76,15 @@ void bind_headers(nb::class_<Raster>& raster_class) {
            })
       .def("gcps",
            [](const Raster& raster) {
-             return list_of(raster.gcps(), [](const ControlPoint& p) { return std::tuple(p.row, p.column, p.x, p.y, p.z); });
+             return list_of(raster.gcps(),
+                            [](const ControlPoint& p) { return std::tuple(p.row, p.column, p.x, p.y, p.z); });
            })
       .def("scales", &Raster::scales)
       .def("offsets", &Raster::offsets)
       .def("band_names",
-           [](const Raster& raster) { return list_of(raster.band_names(), [](std::string_view name) { return to_python(name); }); })
+           [](const Raster& raster) {
+             return list_of(raster.band_names(), [](std::string_view name) { return to_python(name); });
+           })
       .def("overviews",
            [](const Raster& raster) {
              return list_of(raster.overviews(), [](Size size) { return SizePair(size.height, size.width); });

@@ -123,7 +123,10 @@ class Options:
         self.metadata = [_metadata.edit_for(k, v, archive.metadata_type(k)) for k, v in (metadata or {}).items()]
         self.max_shard_size = 0 if max_shard_size is None else _core.parse_size(str(max_shard_size))
         self.compression, self.resampling, self.bigtiff = compression or "", resampling, bigtiff
-        self.compression_level, self.predictor = _count("compression_level", compression_level), _count("predictor", predictor)
+        self.compression_level, self.predictor = (
+            _count("compression_level", compression_level),
+            _count("predictor", predictor),
+        )
         self.tile_size, self.overviews = _count("tile_size", tile_size), _count("overviews", overviews)
         self.threads, self.dry_run, self.sync = thread_count(threads), dry_run, sync
         self.progress, self.limits = None if quiet else progress, limits or Limits()

@@ -22,10 +22,11 @@ Archive open_zip(const OpenContext& context) {
 
 constexpr Format kZip{.name = "zip", .probe = zip::starts_archive, .open = open_zip};
 
-// In the order in which they are tried. A TIFF's first pixel can look like the brace of a safetensors header, whose length
-// can look like zip's signature, or like a brace.
+// In the order in which they are tried. A TIFF's first pixel can look like the brace of a safetensors header, whose
+// length can look like zip's signature, or like a brace.
 constexpr const Format* kFormats[] = {
-    &gguf::kFormat, &numpy::kNpy, &numpy::kNpz, &pytorch::kLegacy, &tiff::kFormat, &safetensors::kFormat, &kZip, &shard_index::kFormat,
+    &gguf::kFormat, &numpy::kNpy,          &numpy::kNpz, &pytorch::kLegacy,
+    &tiff::kFormat, &safetensors::kFormat, &kZip,        &shard_index::kFormat,
 };
 
 }  // namespace

@@ -53,7 +53,8 @@ Raster open_raster(const std::shared_ptr<const Source>& source, uint64_t page, c
                                    count_of(pages.count(), "page"));
   }
   const auto contents = std::make_shared<const tiff::Page>(pages.read(page));
-  return Raster(std::make_shared<Raster::State>(Raster::State{contents, 0, std::nullopt, pages.count(), options.limits}));
+  return Raster(
+      std::make_shared<Raster::State>(Raster::State{contents, 0, std::nullopt, pages.count(), options.limits}));
 }
 
 Shape Raster::shape() const { return state_->image().grid().shape(); }
@@ -114,8 +115,9 @@ std::vector<Size> Raster::overviews() const {
 
 Raster Raster::overview(size_t index) const {
   if (const size_t count = state_->page->levels.size() - state_->level - 1; index >= count) {
-    fail_in<std::invalid_argument>(*state_->image().storage().source, "there is no overview {}; it has {}, counted from 0",
-                                   index, count_of(count, "overview"));
+    fail_in<std::invalid_argument>(*state_->image().storage().source,
+                                   "there is no overview {}; it has {}, counted from 0", index,
+                                   count_of(count, "overview"));
   }
   const size_t level = state_->level + 1 + index;
   return Raster(std::make_shared<State>(

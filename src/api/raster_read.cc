@@ -59,15 +59,18 @@ Reading reading_of_validity(const Raster& raster, const RasterOptions& options) 
     fail_in<UnsupportedError>(*state.image().storage().source, "the image has a mask, but this overview has none");
   const tiff::Image& image = state.mask() != nullptr ? *state.mask() : state.image();
   std::vector<uint32_t> bands = bands_for(state.image(), options);
-  const bool by_alpha = state.mask() == nullptr && !image.nodata() && state.page->levels[0].image->storage().last_is_alpha;
+  const bool by_alpha =
+      state.mask() == nullptr && !image.nodata() && state.page->levels[0].image->storage().last_is_alpha;
   if (by_alpha || image.grid().bands == 1) std::ranges::fill(bands, image.grid().bands - 1);
-  const std::optional<Number> invalid = by_alpha || state.mask() != nullptr ? std::optional<Number>(int64_t{0}) : std::nullopt;
+  const std::optional<Number> invalid =
+      by_alpha || state.mask() != nullptr ? std::optional<Number>(int64_t{0}) : std::nullopt;
   return {&image, std::move(bands), Conversion(image, {DType::kBool, Conversion::Nodata::kToValidity, invalid})};
 }
 
 raster::Steps steps_for(int64_t start, uint64_t size, uint64_t step) {
   constexpr int64_t kFarthest = int64_t{1} << 48;
-  if (start < -kFarthest || start > kFarthest || size > kFarthest) fail<Wrong>("a window must lie within 2^48 pixels of the raster");
+  if (start < -kFarthest || start > kFarthest || size > kFarthest)
+    fail<Wrong>("a window must lie within 2^48 pixels of the raster");
   if (step == 0) fail<Wrong>("a step must be at least 1");
   return {start, ceil_div(size, step), step >= size ? 1 : static_cast<int64_t>(step)};
 }
@@ -80,15 +83,18 @@ class Batch {
     const Reading& reading = reading_of(raster);
     const Size size = reading.image->grid().size;
     const Window window = given.value_or(Window{0, 0, size.height, size.width});
-    const raster::Request request{reading.image, reading.bands, steps_for(window.row, window.height, options_.step.height),
+    const raster::Request request{reading.image, reading.bands,
+                                  steps_for(window.row, window.height, options_.step.height),
                                   steps_for(window.column, window.width, options_.step.width), &reading.conversion};
     const Shape shape{reading.bands.size(), request.rows.count, request.columns.count};
     if (requests_.empty()) std::tie(shape_, dtype_) = std::pair(shape, reading.conversion.to());
     if (shape != shape_ || reading.conversion.to() != dtype_) {
-      fail<Wrong>("window {} gives {} {}, but the first gives {} {}; the windows of a batch must agree", requests_.size(),
-                  dtype_name(reading.conversion.to()), format_shape(shape), dtype_name(dtype_), format_shape(shape_));
+      fail<Wrong>("window {} gives {} {}, but the first gives {} {}; the windows of a batch must agree",
+                  requests_.size(), dtype_name(reading.conversion.to()), format_shape(shape), dtype_name(dtype_),
+                  format_shape(shape_));
     }
-    const uint64_t inside = request.rows.indexes_within(0, size.height).size() * request.columns.indexes_within(0, size.width).size();
+    const uint64_t inside =
+        request.rows.indexes_within(0, size.height).size() * request.columns.indexes_within(0, size.width).size();
     raster.state().check_output(saturating_mul(inside, Encoding(dtype_).nbytes(shape[0])));
     requests_.push_back(request);
   }

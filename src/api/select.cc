@@ -223,7 +223,8 @@ void check_options(const Format& format, const ConvertOptions& options) {
 Selection select(const Archive& source, const Format& format, const ConvertOptions& options) {
   Selection selection{{}, source.metadata};
   apply_edits(selection.metadata, options.metadata);
-  const Archive chosen = &format == &tiff::kFormat ? filter_to_some(with_mask(source), options) : filter_to_some(source, options);
+  const Archive chosen =
+      &format == &tiff::kFormat ? filter_to_some(with_mask(source), options) : filter_to_some(source, options);
   std::vector<Tensor> tensors(chosen.tensors.begin(), chosen.tensors.end());
   rename(tensors, options);
 

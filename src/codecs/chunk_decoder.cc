@@ -59,11 +59,18 @@ std::span<std::byte> ChunkInput::take(size_t keep, size_t size) {
 }
 
 void StreamDecoder::start(const StoredChunk& chunk) {
+  constexpr uint64_t kMostAtOnce = 4 << 20;
   input_.start(chunk);
   room_ = chunk.decoded_size;
+  decoded_.reset();
+  if (chunk.wanted_whole && room_ <= kMostAtOnce) {
+    if (const auto size = decode_at_once(chunk, output_.reserve(room_))) decoded_.emplace(output_.data(), *size);
+  }
+  if (!decoded_) restart();
 }
 
 const std::byte* StreamDecoder::next(size_t size) {
+  if (decoded_) return take_front(*decoded_, size);
   if (read({output_.reserve(size), size}) != size) fail_short_chunk();
   room_ -= size;
   return output_.data();
@@ -71,7 +78,7 @@ const std::byte* StreamDecoder::next(size_t size) {
 
 void StreamDecoder::finish() {
   constexpr uint64_t kStepBytes = 256 << 10;
-  while (true) {
+  while (!decoded_) {
     const size_t wanted = std::min(room_ + 1, kStepBytes);
     const size_t made = read({output_.reserve(wanted), wanted});
     if (made < wanted) return;

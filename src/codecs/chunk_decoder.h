@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -83,19 +84,25 @@ class ChunkDecoder {
 // A decoder that makes bytes in any number that it is asked for.
 class StreamDecoder : public ChunkDecoder {
  public:
-  void start(const StoredChunk& chunk) override;
-  const std::byte* next(size_t size) override;
+  void start(const StoredChunk& chunk) final;
+  const std::byte* next(size_t size) final;
   void finish() override;
 
-  // Makes fewer than `out.size()` bytes only at the stream's proper end.
+  // For a chunk that is not `wanted_whole`. Makes fewer than `out.size()` bytes only at the stream's proper end.
   virtual size_t read(std::span<std::byte> out) = 0;
 
  protected:
   ChunkInput input_;
 
  private:
+  // Gets ready for `read`.
+  virtual void restart() {}
+  // Decodes and checks all of a small chunk in one call, and returns its size. Empty if streaming is as fast.
+  virtual std::optional<size_t> decode_at_once(const StoredChunk& /*chunk*/, std::byte* /*out*/) { return {}; }
+
   ByteBuffer output_;
   uint64_t room_ = 0;
+  std::optional<std::span<const std::byte>> decoded_;
 };
 
 // A decoder that can only make a whole chunk at once.
@@ -112,7 +119,7 @@ class WholeChunkDecoder : public ChunkDecoder {
 
 // These hold about as much as `next` asks for, whatever the size of the chunk.
 std::unique_ptr<StreamDecoder> copying_decoder();
-std::unique_ptr<StreamDecoder> zlib_decoder();
+std::unique_ptr<StreamDecoder> zlib_decoder(bool samples_are_bytes);
 std::unique_ptr<StreamDecoder> zstd_decoder();
 std::unique_ptr<StreamDecoder> xz_decoder();
 std::unique_ptr<ChunkDecoder> lzw_decoder();

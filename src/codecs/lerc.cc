@@ -36,8 +36,13 @@ Blob describe_blob(std::span<const std::byte> bytes) {
     throw BadChunk("its LERC header is invalid");
   }
   const auto get = [&](Info field) { return info[static_cast<int>(field)]; };
-  return {bytes,           get(Info::dataType), get(Info::nDim),  get(Info::nCols),
-          get(Info::nRows), get(Info::nBands),   get(Info::nMasks)};
+  return {bytes,
+          get(Info::dataType),
+          get(Info::nDim),
+          get(Info::nCols),
+          get(Info::nRows),
+          get(Info::nBands),
+          get(Info::nMasks)};
 }
 
 class LercDecoder final : public WholeChunkDecoder {

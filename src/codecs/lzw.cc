@@ -107,7 +107,8 @@ class LzwDecoder final : public ChunkDecoder {
   template <uint32_t Width, bool OldStyle>
   bool decode_codes(uint32_t end_slot) {
     constexpr uint32_t kGroup = 56 / Width;  // So many come of one load.
-    const auto last_slot = static_cast<uint32_t>(std::min<size_t>(end_slot, slot_ + (piece_.size() * 8 - bit_) / Width));
+    const auto last_slot =
+        static_cast<uint32_t>(std::min<size_t>(end_slot, slot_ + (piece_.size() * 8 - bit_) / Width));
     while (slot_ < last_slot) {
       const uint32_t first_slot = slot_;
       const uint32_t code = last_slot - slot_ >= kGroup ? copy_short_strings<Width, OldStyle, kGroup>(last_slot)

@@ -8,12 +8,6 @@ namespace {
 
 class PackBitsDecoder final : public StreamDecoder {
  public:
-  void start(const StoredChunk& chunk) override {
-    StreamDecoder::start(chunk);
-    unread_ = {};
-    pending_ = 0;
-  }
-
   size_t read(std::span<std::byte> out) override {
     size_t done = 0;
     while (done < out.size()) {
@@ -39,6 +33,11 @@ class PackBitsDecoder final : public StreamDecoder {
   void finish() override {}
 
  private:
+  void restart() override {
+    unread_ = {};
+    pending_ = 0;
+  }
+
   std::span<const std::byte> unread_;
   size_t pending_ = 0;  // What is left of the run.
   bool repeats_ = false;

@@ -14,14 +14,6 @@ class XzDecoder final : public StreamDecoder {
   XzDecoder& operator=(const XzDecoder&) = delete;
   ~XzDecoder() override { lzma_end(&stream_); }
 
-  void start(const StoredChunk& chunk) override {
-    constexpr uint64_t kMostMemory = 256 << 20;  // The strongest preset needs 65 MiB.
-    StreamDecoder::start(chunk);
-    if (lzma_stream_decoder(&stream_, kMostMemory, 0) != LZMA_OK) throw std::bad_alloc();
-    stream_.avail_in = 0;
-    ended_ = false;
-  }
-
   size_t read(std::span<std::byte> out) override {
     stream_.next_out = reinterpret_cast<uint8_t*>(out.data());
     stream_.avail_out = out.size();
@@ -41,6 +33,13 @@ class XzDecoder final : public StreamDecoder {
   }
 
  private:
+  void restart() override {
+    constexpr uint64_t kMostMemory = 256 << 20;  // The strongest preset needs 65 MiB.
+    if (lzma_stream_decoder(&stream_, kMostMemory, 0) != LZMA_OK) throw std::bad_alloc();
+    stream_.avail_in = 0;
+    ended_ = false;
+  }
+
   lzma_stream stream_ = {};
   bool ended_ = false;
 };

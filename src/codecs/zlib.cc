@@ -12,11 +12,7 @@ namespace {
 
 class ZlibDecoder final : public StreamDecoder {
  public:
-  void start(const StoredChunk& chunk) override {
-    StreamDecoder::start(chunk);
-    isal_inflate_init(&state_);
-    state_.crc_flag = ISAL_ZLIB;
-  }
+  explicit ZlibDecoder(bool samples_are_bytes) : samples_are_bytes_(samples_are_bytes) {}
 
   size_t read(std::span<std::byte> out) override {
     constexpr size_t kLargestStep = size_t{1} << 30;
@@ -43,7 +39,30 @@ class ZlibDecoder final : public StreamDecoder {
   }
 
  private:
-  inflate_state state_;
+  void restart() override {
+    isal_inflate_init(&state_);
+    state_.crc_flag = ISAL_ZLIB;
+  }
+
+  // ISA-L takes several short codes at a step, which wins on long stretches of noisy bytes. libdeflate builds its
+  // tables faster, and wins on the rest.
+  std::optional<size_t> decode_at_once(const StoredChunk& chunk, std::byte* out) override {
+    if (samples_are_bytes_ && chunk.size >= 32 << 10 && chunk.decoded_size < 4 * chunk.size) return std::nullopt;
+    if (!whole_) whole_.reset(libdeflate_alloc_decompressor());
+    if (!whole_) throw std::bad_alloc();
+    const std::span<const std::byte> stored = input_.rest();
+    size_t size = 0;
+    const libdeflate_result result =
+        libdeflate_zlib_decompress(whole_.get(), stored.data(), stored.size(), out, chunk.decoded_size, &size);
+    if (result == LIBDEFLATE_INSUFFICIENT_SPACE) fail_long_chunk();
+    if (result != LIBDEFLATE_SUCCESS) throw BadChunk("its Deflate data is invalid, or does not match its checksum");
+    return size;
+  }
+
+  bool samples_are_bytes_;
+  std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> whole_{
+      nullptr, libdeflate_free_decompressor};
+  inflate_state state_;  // Left as it is until `restart`, since it is large.
 };
 
 // Unlike ISA-L, libdeflate makes the same bytes on every CPU.
@@ -66,7 +85,9 @@ class ZlibEncoder final : public ChunkEncoder {
 
 }  // namespace
 
-std::unique_ptr<StreamDecoder> zlib_decoder() { return std::make_unique_for_overwrite<ZlibDecoder>(); }
+std::unique_ptr<StreamDecoder> zlib_decoder(bool samples_are_bytes) {
+  return std::make_unique<ZlibDecoder>(samples_are_bytes);
+}
 
 std::unique_ptr<ChunkEncoder> zlib_encoder(int level) { return std::make_unique<ZlibEncoder>(level); }
 

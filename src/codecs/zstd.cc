@@ -24,29 +24,6 @@ class ZstdDecoder final : public StreamDecoder {
     if (!context_) throw std::bad_alloc();
   }
 
-  // Streaming copies every byte out of a window, so a small chunk that is wanted whole is decoded in one call.
-  void start(const StoredChunk& chunk) override {
-    constexpr uint64_t kMostAtOnce = 4 << 20;
-    StreamDecoder::start(chunk);
-    ZSTD_DCtx_reset(context_.get(), ZSTD_reset_session_only);
-    in_ = {};
-    ended_ = false;
-    at_once_ = chunk.wanted_whole && chunk.decoded_size <= kMostAtOnce;
-    if (!at_once_) return;
-    const std::span<const std::byte> stored = input_.rest();
-    const size_t frame = checked(ZSTD_findFrameCompressedSize(stored.data(), stored.size()));
-    std::byte* out = whole_.reserve(chunk.decoded_size);
-    unread_ = {out, checked(ZSTD_decompressDCtx(context_.get(), out, chunk.decoded_size, stored.data(), frame))};
-  }
-
-  const std::byte* next(size_t size) override {
-    return at_once_ ? take_front(unread_, size) : StreamDecoder::next(size);
-  }
-
-  void finish() override {
-    if (!at_once_) StreamDecoder::finish();
-  }
-
   size_t read(std::span<std::byte> out) override {
     ZSTD_outBuffer room{out.data(), out.size(), 0};
     while (room.pos < room.size && !ended_) {
@@ -62,12 +39,22 @@ class ZstdDecoder final : public StreamDecoder {
   }
 
  private:
+  void restart() override {
+    ZSTD_DCtx_reset(context_.get(), ZSTD_reset_session_only);
+    in_ = {};
+    ended_ = false;
+  }
+
+  // Streaming copies every byte out of a window.
+  std::optional<size_t> decode_at_once(const StoredChunk& chunk, std::byte* out) override {
+    const std::span<const std::byte> stored = input_.rest();
+    const size_t frame = checked(ZSTD_findFrameCompressedSize(stored.data(), stored.size()));
+    return checked(ZSTD_decompressDCtx(context_.get(), out, chunk.decoded_size, stored.data(), frame));
+  }
+
   std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context_;
   ZSTD_inBuffer in_ = {};
   bool ended_ = false;
-  bool at_once_ = false;
-  ByteBuffer whole_;
-  std::span<const std::byte> unread_;
 };
 
 class ZstdEncoder final : public ChunkEncoder {

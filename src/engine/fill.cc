@@ -228,7 +228,8 @@ FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options) {
   return layout.pack ? stage_and_pack(layout, sink, options) : Job(layout, sink, options).run();
 }
 
-void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names, const WarningHandler& on_warning) {
+void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names,
+                       const WarningHandler& on_warning) {
   if (count == 0) return;
   const bool saturates = type.name().starts_with("f8") && type != DType::kF8E5M2;
   warn(on_warning, "{} overflowed {} and became {}, in {}", count_of(count, "value"), type.name(),

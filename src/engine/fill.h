@@ -33,7 +33,8 @@ FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options);
 // What `fill` does for a layout with `pack`. A tensor that has to be decoded or cast first goes to a temporary file.
 FillResult stage_and_pack(const Layout& layout, Sink& sink, const FillOptions& options);
 
-void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names, const WarningHandler& on_warning);
+void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names,
+                       const WarningHandler& on_warning);
 void warn_of_overflows(const Layout& layout, const FillResult& result, const WarningHandler& on_warning);
 
 }  // namespace ferry

@@ -20,20 +20,22 @@ template <bool Scales, class From, class To>
 void convert_values(const ToFloat& how, const From* HWY_RESTRICT in, size_t count, To* HWY_RESTRICT out) {
   using Bits = hwy::MakeUnsigned<To>;
   const Bits nan = std::bit_cast<Bits>(std::numeric_limits<To>::quiet_NaN());
-  const Bits replaces = how.nodata != nullptr ? ~Bits{0} : 0;
-  const From nodata = how.nodata != nullptr ? load<From>(how.nodata) : From{};
+  const bool replaces = how.lowest_nodata != nullptr;
+  const From lowest = replaces ? load<From>(how.lowest_nodata) : From{1};
+  const From highest = replaces ? load<From>(how.highest_nodata) : From{0};
   const double scale = how.scale;
   const double offset = how.offset;
   for (size_t i = 0; i < count; ++i) {
     const To value = Scales ? static_cast<To>(static_cast<double>(in[i]) * scale + offset) : static_cast<To>(in[i]);
-    const Bits missing = in[i] == nodata ? replaces : 0;
+    const Bits missing = (in[i] >= lowest ? ~Bits{0} : 0) & (in[i] <= highest ? ~Bits{0} : 0);
     out[i] = std::bit_cast<To>((std::bit_cast<Bits>(value) & ~missing) | (nan & missing));
   }
 }
 
 template <class From, class To>
 void convert_to(const ToFloat& how, const std::byte* in, size_t count, std::byte* out) {
-  const auto convert = how.scale == 1 && how.offset == 0 ? convert_values<false, From, To> : convert_values<true, From, To>;
+  const auto convert =
+      how.scale == 1 && how.offset == 0 ? convert_values<false, From, To> : convert_values<true, From, To>;
   convert(how, reinterpret_cast<const From*>(in), count, reinterpret_cast<To*>(out));
 }
 

@@ -9,8 +9,9 @@ namespace ferry {
 struct ToFloat {
   DType from = DType::kF32;  // An integer, f32 or f64.
   DType to = DType::kF32;    // f32 or f64.
-  // If not null, a value of the type `from`, which becomes NaN.
-  const std::byte* nodata = nullptr;
+  // If not null, values of the type `from`. They, and all between them, become NaN.
+  const std::byte* lowest_nodata = nullptr;
+  const std::byte* highest_nodata = nullptr;
   // Unless they are 1 and 0, `value * scale + offset` is taken in f64, and rounded to `to`.
   double scale = 1;
   double offset = 0;

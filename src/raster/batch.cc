@@ -29,7 +29,8 @@ class Units {
   uint64_t at(uint32_t band, uint64_t row, uint64_t column) const {
     const Grid& grid = image_->grid();
     const uint64_t chunk_row = (grid.planar ? band * grid.down() : 0) + row / grid.chunk.height;
-    return first_ + (chunk_row * grid.across() + column / grid.chunk.width) * slabs_ + row % grid.chunk.height / height_;
+    return first_ + (chunk_row * grid.across() + column / grid.chunk.width) * slabs_ +
+           row % grid.chunk.height / height_;
   }
 
   Window place(uint64_t unit) const {
@@ -150,8 +151,8 @@ class Plan {
     uint64_t used = 0;
     for (; use < uses_.size() && uses_[use].unit == unit; ++use) {
       const Request& request = requests_[uses_[use].request];
-      const Interval bands = grid.planar ? Interval{uses_[use].slot, uses_[use].slot + uint64_t{1}}
-                                         : Interval{0, request.bands.size()};
+      const Interval bands =
+          grid.planar ? Interval{uses_[use].slot, uses_[use].slot + uint64_t{1}} : Interval{0, request.bands.size()};
       const Interval rows = request.rows.indexes_within(slab.row, slab.height);
       const Interval columns = request.columns.indexes_within(slab.column, slab.width);
       task.overlaps.emplace_back(request, bands, rows, columns);

@@ -17,12 +17,14 @@ constexpr size_t kStep = 1024;  // Values that go through a buffer at a time.
 
 bool is_complex(DType dtype) { return Encoding(dtype).spec().kind == Kind::kComplex; }
 
-// Compares the first T of each element, which for a complex number is its real part. A NaN matches any other.
+// Looks at the first T of each element, which for a complex number is its real part. A NaN matches any other.
 template <class T>
-void mark_other_than(const std::byte* in, size_t stride, size_t count, T invalid, std::byte* out) {
+void mark_outside(const NodataRange& invalid, const std::byte* in, size_t stride, size_t count, std::byte* out) {
+  const T low = load<T>(invalid.low.bytes.data());
+  const T high = load<T>(invalid.high.bytes.data());
   for (size_t i = 0; i < count; ++i) {
     const T value = load<T>(in + i * stride);
-    out[i] = static_cast<std::byte>(value != invalid && !(std::isnan(value) && std::isnan(invalid)));
+    out[i] = static_cast<std::byte>(!(std::isnan(low) ? std::isnan(value) : value >= low && value <= high));
   }
 }
 
@@ -37,8 +39,8 @@ Conversion::Conversion(const Image& image, Options options)
   using Wrong = std::invalid_argument;
   const std::string_view from_name = dtype_name(image.dtype());
   const std::string_view to_name = dtype_name(to());
-  const std::optional<Number>& invalid = options_.invalid ? options_.invalid : image.nodata();
-  if (invalid && options_.nodata != Nodata::kKeep) invalid_ = sample_of(*invalid, image.dtype());
+  if (options_.nodata != Nodata::kKeep)
+    invalid_ = nodata_range(options_.invalid ? options_.invalid : image.nodata(), image.dtype());
   if (options_.nodata == Nodata::kToValidity) {
     outside_.emplace();
     return;
@@ -73,20 +75,16 @@ uint64_t Conversion::apply_step(uint32_t band, const std::byte* in, size_t count
     mark_valid(in, count, out);
     return 0;
   }
-  ToFloat how{image_.dtype(), DType::kF32, invalid_ ? invalid_->bytes.data() : nullptr};
-  if (!options_.scales.empty()) std::tie(how.scale, how.offset) = std::pair(options_.scales[band], options_.offsets[band]);
-  const bool only_casts = how.nodata == nullptr && how.scale == 1 && how.offset == 0;
+  ToFloat how = to_float_without(invalid_, image_.dtype());
+  if (!options_.scales.empty())
+    std::tie(how.scale, how.offset) = std::pair(options_.scales[band], options_.offsets[band]);
+  const bool only_casts = !invalid_ && how.scale == 1 && how.offset == 0;
   const bool direct = to() == DType::kF32 && fits_f32(how.scale, how.offset);
   if (only_casts && !(direct && is_arithmetic(how.from))) return cast(how.from, in, count, out);
 
   alignas(64) std::byte widened[kStep * sizeof(float)];
-  Sample widened_nodata;
   if (how.from == DType::kF16) {
     transcode(DType::kF16, in, count, DType::kF32, widened);
-    if (how.nodata != nullptr) {
-      transcode(DType::kF16, how.nodata, 1, DType::kF32, widened_nodata.bytes.data());
-      how.nodata = widened_nodata.bytes.data();
-    }
     how.from = DType::kF32;
     in = widened;
   }
@@ -115,18 +113,16 @@ void Conversion::mark_valid(const std::byte* in, size_t count, std::byte* out) c
     std::fill_n(out, count, std::byte{1});
     return;
   }
-  const std::byte* invalid = invalid_->bytes.data();
-  const auto mark = [&]<class T>(T) { mark_other_than(in, in_bytes_, count, load<T>(invalid), out); };
+  const auto mark = [&]<class T>(T) { mark_outside<T>(*invalid_, in, in_bytes_, count, out); };
   switch (image_.dtype()) {
     case DType::kF32:
     case DType::kC64: return mark(float{});
     case DType::kF64:
     case DType::kC128: return mark(double{});
     case DType::kF16: {
-      float values[kStep + 1];
-      transcode(DType::kF16, in, count, DType::kF32, reinterpret_cast<std::byte*>(values));
-      transcode(DType::kF16, invalid, 1, DType::kF32, reinterpret_cast<std::byte*>(&values[kStep]));
-      return mark_other_than(reinterpret_cast<const std::byte*>(values), sizeof(float), count, values[kStep], out);
+      alignas(float) std::byte widened[kStep * sizeof(float)];
+      transcode(DType::kF16, in, count, DType::kF32, widened);
+      return mark_outside<float>(*invalid_, widened, sizeof(float), count, out);
     }
     default:
       return in_bytes_ == 1   ? mark(uint8_t{})

@@ -52,7 +52,7 @@ class Conversion {
   size_t in_bytes_;
   size_t out_bytes_;
   bool copies_;
-  std::optional<Sample> invalid_;
+  std::optional<NodataRange> invalid_;
   std::optional<Sample> outside_;
 };
 

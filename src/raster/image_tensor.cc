@@ -117,12 +117,9 @@ class ImageReader final : public TensorReader {
     std::vector<uint32_t> bands(box.shape[0]);
     for (size_t i = 0; i < bands.size(); ++i) bands[i] = static_cast<uint32_t>(axes_[0][box.start[0] + i]);
     const Conversion copy(*image_, {image_->dtype()});
-    const Request request{image_,
-                          bands,
-                          part_of(axes_[1], box.start[1], box.shape[1]),
-                          part_of(axes_[2], box.start[2], box.shape[2]),
-                          &copy,
-                          out.data()};
+    const Request request{
+        image_, bands,     part_of(axes_[1], box.start[1], box.shape[1]), part_of(axes_[2], box.start[2], box.shape[2]),
+        &copy,  out.data()};
     read_batch({&request, 1}, {.threads = 1, .poll = poll_});
   }
 
@@ -146,7 +143,8 @@ class ImageData final : public TensorData {
 
   TensorDataPtr sliced(const std::vector<Range>& ranges) const override {
     Axes axes;
-    for (size_t i = 0; i < axes.size(); ++i) axes[i] = part_of(axes_[i], ranges[i].start, ranges[i].count, ranges[i].step);
+    for (size_t i = 0; i < axes.size(); ++i)
+      axes[i] = part_of(axes_[i], ranges[i].start, ranges[i].count, ranges[i].step);
     return std::make_shared<ImageData>(image_, axes);
   }
 

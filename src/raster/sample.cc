@@ -12,7 +12,9 @@
 namespace ferry::raster {
 namespace {
 
-DType real_dtype(DType dtype) { return dtype == DType::kC64 ? DType::kF32 : dtype == DType::kC128 ? DType::kF64 : dtype; }
+DType real_dtype(DType dtype) {
+  return dtype == DType::kC64 ? DType::kF32 : dtype == DType::kC128 ? DType::kF64 : dtype;
+}
 
 template <class T>
 T value_of(const Sample& sample, DType dtype) {
@@ -33,6 +35,24 @@ std::optional<Sample> sample_of(const Number& number, DType dtype) {
       },
       number);
   return outcome.fault == Fault::kNone && outcome.overflows == 0 ? std::optional(sample) : std::nullopt;
+}
+
+std::optional<NodataRange> nodata_range(const std::optional<Number>& nodata, DType dtype) {
+  const std::optional<Sample> sample = nodata ? sample_of(*nodata, dtype) : std::nullopt;
+  if (!sample) return std::nullopt;
+  dtype = real_dtype(dtype);
+  if (!is_floating(dtype)) return NodataRange{*sample, *sample};
+  const auto value = value_of<double>(*sample, dtype);
+  const double slack = std::isfinite(value) ? std::abs(value) * 0x1p-21 : 0;
+  const auto end = [&](double at) {
+    const DType type = dtype == DType::kF16 ? DType::kF32 : dtype;
+    return (std::isinf(at) ? std::nullopt : sample_of(at, type)).value_or(sample_of(value, type).value_or(Sample()));
+  };
+  return NodataRange{end(value - slack), end(value + slack)};
+}
+
+ToFloat to_float_without(const std::optional<NodataRange>& nodata, DType from) {
+  return nodata ? ToFloat{from, DType::kF32, nodata->low.bytes.data(), nodata->high.bytes.data()} : ToFloat{from};
 }
 
 void fill_samples(std::span<std::byte> out, const Sample& sample, size_t width) {

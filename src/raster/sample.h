@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "kernels/to_float.h"
 #include "tensorferry/raster.h"
 
 namespace ferry::raster {
@@ -19,6 +20,19 @@ struct Sample {
 // A float is rounded, and a complex number has it as its real part. Empty if an integer dtype cannot hold it exactly,
 // or a floating one only as an infinity that it is not.
 std::optional<Sample> sample_of(const Number& number, DType dtype);
+
+// The values that count as nodata, from `low` to `high`: samples of a real dtype, which for f16 is f32. As in GDAL, a
+// float matches within 4 steps of f32, since files often give nodata to too few digits.
+struct NodataRange {
+  Sample low;
+  Sample high;
+};
+
+// Empty if the dtype cannot hold it.
+std::optional<NodataRange> nodata_range(const std::optional<Number>& nodata, DType dtype);
+
+// Turns those values to NaN. `nodata` must outlive the result.
+ToFloat to_float_without(const std::optional<NodataRange>& nodata, DType from);
 
 // `out` is whole samples of `width` bytes.
 void fill_samples(std::span<std::byte> out, const Sample& sample, size_t width);

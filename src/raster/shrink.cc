@@ -38,7 +38,8 @@ class Shrinker {
         from_(from),
         mask_(mask),
         width_(Encoding(how.dtype).block_bytes()),
-        nodata_(how.nodata ? sample_of(*how.nodata, how.dtype) : std::nullopt) {
+        nodata_(how.nodata ? sample_of(*how.nodata, how.dtype) : std::nullopt),
+        nodata_range_(nodata_range(how.nodata, how.dtype)) {
     covers_.reserve(columns.size());
     for (uint64_t i = columns.begin; i < columns.end; ++i) covers_.emplace_back(i, how.size.width, from.columns.begin);
   }
@@ -95,12 +96,35 @@ class Shrinker {
       transcode(how_.dtype, at(row, 0), count, DType::kF64, out);
       for (size_t i = 0; i < count; ++i) values_[i] = is_nodata(at(row, i)) ? NAN : values_[i];
     } else {
-      to_float({how_.dtype, DType::kF64, nodata_ ? nodata_->bytes.data() : nullptr}, at(row, 0), count, out);
+      ToFloat widening = to_float_without(nodata_range_, how_.dtype);
+      widening.to = DType::kF64;
+      to_float(widening, at(row, 0), count, out);
     }
     for (size_t i = 0; mask_ != nullptr && i < count; ++i) values_[i] = is_masked(row, i) ? NAN : values_[i];
   }
 
+  // The same result for the usual case: small integers, even sides, and nothing invalid. False if it is not that case.
+  template <class T>
+  bool average_fours(const Cover& rows, std::byte* out) const {
+    if (how_.dtype != dtype_of<T>() || mask_ != nullptr || rows.count != 2 || covers_[0].count != 2) return false;
+    const auto* upper = reinterpret_cast<const T*>(at(rows.first, covers_[0].first));
+    const auto* lower = reinterpret_cast<const T*>(at(rows.first + 1, covers_[0].first));
+    auto* means = reinterpret_cast<T*>(out);
+    const T nodata = nodata_ ? load<T>(nodata_->bytes.data()) : T{0};
+    T meets_nodata = 0;
+    for (size_t i = 0, count = covers_.size(); i < count; ++i) {
+      const T four[] = {upper[2 * i], upper[2 * i + 1], lower[2 * i], lower[2 * i + 1]};
+      const int sum = four[0] + four[1] + four[2] + four[3];
+      const auto mean = static_cast<T>((sum + 1 + (sum >> 2 & 1)) >> 2);
+      means[i] = mean;
+      for (const T value : {four[0], four[1], four[2], four[3], mean}) meets_nodata |= static_cast<T>(value == nodata);
+    }
+    return !nodata_ || meets_nodata == 0;
+  }
+
   void average(const Cover& rows, std::byte* out) {
+    if (average_fours<uint8_t>(rows, out) || average_fours<uint16_t>(rows, out) || average_fours<int16_t>(rows, out))
+      return;
     const size_t count = from_.columns.size();
     values_.resize(count);
     sums_.assign(count + 2, 0);
@@ -146,7 +170,8 @@ class Shrinker {
       return;
     }
     const auto store_as = [&]<class T>(T) {
-      for (size_t i = 0; i < covers_.size(); ++i) store(out + i * sizeof(T), static_cast<T>(static_cast<int64_t>(values_[i])));
+      for (size_t i = 0; i < covers_.size(); ++i)
+        store(out + i * sizeof(T), static_cast<T>(static_cast<int64_t>(values_[i])));
     };
     width_ == 1 ? store_as(uint8_t{}) : width_ == 2 ? store_as(uint16_t{}) : store_as(uint32_t{});
   }
@@ -158,6 +183,7 @@ class Shrinker {
   const std::byte* mask_;
   size_t width_;
   std::optional<Sample> nodata_;
+  std::optional<NodataRange> nodata_range_;
   std::vector<Cover> covers_;
   std::vector<double> values_;
   std::vector<double> sums_;

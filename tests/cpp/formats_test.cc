@@ -67,13 +67,19 @@ class EveryFormat : public testing::TestWithParam<Target> {
     return {.to = GetParam().format, .compress = GetParam().compress, .threads = threads};
   }
 
+  static bool is(std::string_view format) { return format == GetParam().format; }
+  static std::string name() { return is("tiff") ? "image" : "tensor"; }
+  static Shape shape(uint64_t rows, uint64_t columns) {
+    return is("tiff") ? Shape{1, rows, columns} : Shape{rows, columns};
+  }
+
   // With 2,500 rows, the first tensor is several pieces.
   static Archive sample(uint64_t rows) {
     std::vector<float> values(rows * 256);
     for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i % 1009);
     Archive archive;
-    archive.tensors.add(Tensor::from_vector("tensor", {rows, 256}, std::move(values)));
-    if (std::string_view(GetParam().format) == "npy") return archive;
+    archive.tensors.add(Tensor::from_vector(name(), shape(rows, 256), std::move(values)));
+    if (is("npy") || is("tiff")) return archive;
     archive.tensors.add(Tensor::from_vector<int8_t>("odd", {3}, {1, -2, 3}));
     archive.tensors.add(Tensor::from_vector<int64_t>("empty", {0, 4}, {}));
     archive.tensors.add(Tensor::from_vector<double>("scalar", {}, {2.5}));
@@ -94,7 +100,7 @@ class EveryFormat : public testing::TestWithParam<Target> {
 INSTANTIATE_TEST_SUITE_P(, EveryFormat,
                          testing::Values(Target{"safetensors", "safetensors"}, Target{"gguf", "gguf"},
                                          Target{"npy", "npy"}, Target{"npz", "npz"},
-                                         Target{"deflated_npz", "npz", true}),
+                                         Target{"deflated_npz", "npz", true}, Target{"tiff", "tiff", true}),
                          [](const auto& target) { return target.param.label; });
 
 TEST_P(EveryFormat, ReadsWhatItWroteAndWritesTheSameOnAnyThreads) {
@@ -112,8 +118,9 @@ TEST_P(EveryFormat, ReadsWhatItWroteAndWritesTheSameOnAnyThreads) {
 TEST_P(EveryFormat, TakesColumnMajorInput) {
   const Bytes stored = random_bytes(1500 * 800 * 4, 1);
   Archive input;
-  input.tensors.add(
-      {"tensor", strided_data({1500, 800}, DType::kI32, {plain_extent(memory_source(stored)), 0, {1, 1500}})});
+  const Shape sizes = shape(1500, 800);
+  input.tensors.add({name(), strided_data(sizes, DType::kI32,
+                                          {plain_extent(memory_source(stored)), 0, column_major_strides(sizes)})});
   expect_same_tensors(open(memory_source(write_to_memory(input, options()))), input);
 }
 
@@ -123,7 +130,7 @@ TEST_P(EveryFormat, WritesEachByteOnceAndCommitsNothingWhenAnyWriteFails) {
   const Report report = convert(input, healthy, options());
   ASSERT_TRUE(healthy.committed);
   EXPECT_EQ(healthy.written, report.files[0].size);
-  EXPECT_EQ(healthy.reserved, GetParam().compress ? 0 : report.files[0].size);
+  EXPECT_EQ(healthy.reserved, GetParam().compress && is("npz") ? 0 : report.files[0].size);
 
   for (int call = 0; call < healthy.calls(); ++call) {
     FaultySink sink(call);
@@ -163,7 +170,7 @@ TEST_P(EveryFormat, CallsEveryCutTruncated) {
   for (size_t size = 1; size < bytes.size(); ++size) {
     try {
       expect_same_tensors(open(memory_source(std::span(bytes).first(size))), input);
-      ASSERT_LT(bytes.size() - size, 32U) << "only GGUF's last padding may be missing";
+      ASSERT_LT(bytes.size() - size, 32U) << "only GGUF's last padding, or a tile's trailer, may be missing";
     } catch (const TruncatedError& error) {
       ASSERT_TRUE(contains(error.what(), "truncated") && contains(error.what(), std::to_string(size))) << error.what();
     }

@@ -71,7 +71,10 @@ def resident_bytes() -> int:
 
 
 def peak_memory_of_load(path: Path, **options: object) -> int:
-    """How much `load` adds to the most bytes that a new interpreter had resident."""
+    return peak_memory_of(f"tensorferry.load({str(path)!r}, **{options!r})")
+
+
+def peak_memory_of(call: str) -> int:
+    """How much a statement adds to the most bytes that a new interpreter had resident."""
     peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    call = f"tensorferry.load({str(path)!r}, **{options!r})"
     return int(run_python(f"import tensorferry; before = {peak}; {call}; print({peak} - before)")) * 1024

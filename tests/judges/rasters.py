@@ -36,6 +36,7 @@ def create(path: Any, shape: tuple[int, ...], dtype: Any, tile: int | None = Non
     """An open file with no pixels yet. The options are GDAL's for creating a GTiff."""
     tiling = {} if tile is None else {"tiled": True, "blockxsize": tile, "blockysize": tile}
     profile = {"driver": "GTiff", "crs": "EPSG:32633", "transform": rasterio.Affine(*TRANSFORM), **tiling, **options}
+    dtype = dtype if dtype == "complex_int16" else np.dtype(dtype)
     return open_gdal(path, "w", count=shape[0], height=shape[1], width=shape[2], dtype=dtype, **profile)
 
 
@@ -53,7 +54,9 @@ def read(path: Any, overview: int | None = None, **options: Any) -> NDArray[Any]
 def chunk_range(path: Any, row: int, column: int) -> tuple[int, int]:
     """The offset and the size of a tile or a strip of the first band."""
     with open_gdal(path) as file:
-        offset, size = (file.get_tag_item(f"BLOCK_{item}_{column}_{row}", "TIFF", bidx=1) for item in ("OFFSET", "SIZE"))
+        offset, size = (
+            file.get_tag_item(f"BLOCK_{item}_{column}_{row}", "TIFF", bidx=1) for item in ("OFFSET", "SIZE")
+        )
         return int(offset), int(size)
 
 

@@ -42,12 +42,18 @@ def test_pip_installs_the_package_and_the_program_from_git(weights):
         "CMAKE_BUILD_PARALLEL_LEVEL": "2",
     }
     subprocess.check_call(["python3", "-m", "venv", "venv"])
-    subprocess.check_call(["venv/bin/pip", "install", "--quiet", f"git+file://{ROOT}"], env=environment)
+    subprocess.check_call(
+        ["venv/bin/pip", "install", "--quiet", f"tensorferry[xarray] @ git+file://{ROOT}"], env=environment
+    )
     assert Path("venv/bin/tensorferry").read_bytes().startswith(b"\x7fELF")
     subprocess.check_call(["venv/bin/tensorferry", "convert", weights, "model.gguf", "--quantize", "Q8_0"])
     code = f"""
 import importlib.resources, tensorferry as ferry
 assert all(importlib.resources.files(ferry).joinpath(name).is_file() for name in ["py.typed", "_core.pyi"])
+import numpy, xarray
+ferry.save_raster("scene.tif", numpy.eye(3), (2, 0, 10, 0, -2, 20), 32633)
+scene = xarray.open_dataarray("scene.tif", engine="tensorferry")
+assert scene.sel(band=1, x=13, y=17) == 1 and scene.spatial_ref.attrs["spatial_ref"] == "EPSG:32633"
 ferry.convert("model.gguf", "model.safetensors", dtype="bf16")
 ours, original = ferry.load("model.safetensors", dtype="f32"), ferry.load({weights!r})
 assert ours.keys() == original.keys()

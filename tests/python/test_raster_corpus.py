@@ -53,10 +53,7 @@ def test_matches_the_manifest(entry):
 
     pixels = raster.read().numpy()
     assert pixels.dtype == entry["dtype"]
-    if entry["lossy"]:
-        assert pixels.mean((1, 2)) == pytest.approx(entry["band_means"], abs=0.05)
-    else:
-        assert hashlib.sha256(pixels).hexdigest() == entry["sha256"]
+    assert hashlib.sha256(pixels).hexdigest() == entry["sha256"]  # For JPEG and WebP too.
     assert ferry.open(MANIFEST.parent / entry["file"])["image"].numpy().tobytes() == pixels.tobytes()
 
 
@@ -66,7 +63,10 @@ def test_overviews_masks_and_tags_are_gdals(entry):
     for overview in [None, *range(len(entry["overviews"]))]:
         raster = ferry.open_raster(path, overview=overview)
         with rasters.open_gdal(path, **({} if overview is None else {"overview_level": overview})) as file:
-            np.testing.assert_allclose(raster.read().numpy(), file.read(), rtol=0, atol=3 if entry["lossy"] else 0)
+            if entry["compression"] == "jpeg":  # The JPEG library of rasterio's wheels upsamples colours otherwise.
+                assert np.abs(raster.read(dtype="f32") - file.read()).mean() < 10
+            else:
+                np.testing.assert_array_equal(raster.read().numpy(), file.read())
             if raster.transform:
                 assert raster.transform == pytest.approx(file.transform[:6], rel=1e-12)
             assert np.allclose(raster.gcps, [(p.row, p.col, p.x, p.y, p.z) for p in file.gcps[0]])
@@ -80,14 +80,21 @@ def test_overviews_masks_and_tags_are_gdals(entry):
 @pytest.mark.filterwarnings("ignore:left out")
 def test_is_the_same_to_gdal_after_a_stay_in_safetensors(entry):
     path = MANIFEST.parent / entry["file"]
-    ferry.convert(path, "between.safetensors", parts=True, include=["image", "mask"][: 1 + ("mask" in ferry.open(path, parts=True))])
+    ferry.convert(
+        path,
+        "between.safetensors",
+        parts=True,
+        include=["image", "mask"][: 1 + ("mask" in ferry.open(path, parts=True))],
+    )
     ferry.convert("between.safetensors", "out.tif", compression="zstd", compression_level=1)
     assert cog_validate("out.tif", strict=True, quiet=True) == (True, [], [])
     with rasters.open_gdal(path) as source, rasters.open_gdal("out.tif") as copy:
         np.testing.assert_array_equal(copy.read(), ferry.open_raster(path).read().numpy())
         assert np.array_equal(copy.read_masks() != 0, source.read_masks() != 0)
-        for name in "crs", "transform", "scales", "offsets", "descriptions", "units", "colorinterp":
+        for name in "crs", "transform", "scales", "offsets", "descriptions", "units":
             assert getattr(copy, name) == getattr(source, name), name
+        if "NBITS" not in source.tags(1, "IMAGE_STRUCTURE"):  # GDAL makes up a palette for one bit.
+            assert copy.colorinterp == source.colorinterp
         assert repr(copy.nodata) == repr(source.nodata)
         assert [p.asdict() for p in copy.gcps[0]] == [p.asdict() for p in source.gcps[0]]
         assert copy.gcps[1] == source.gcps[1]

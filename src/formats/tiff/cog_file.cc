@@ -16,7 +16,8 @@ constexpr uint64_t kFrame = 4;
 std::string ghost_area(const CogPlan& plan) {
   if (plan.levels[0].planar) return {};
   const std::string promises = fmt::format(
-      "LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\nBLOCK_TRAILER=LAST_4_BYTES_REPEATED\n"
+      "LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\nBLOCK_TRAILER=LAST_4_BYTES_"
+      "REPEATED\n"
       "KNOWN_INCOMPATIBLE_EDITION=NO\n {}",
       plan.has_mask ? "MASK_INTERLEAVED_WITH_IMAGERY=YES\n" : "");
   return fmt::format("GDAL_STRUCTURAL_METADATA_SIZE={:06} bytes\n{}", promises.size(), promises);
@@ -70,7 +71,8 @@ Entries image_directory(const CogPlan& plan, size_t level, const LevelTiles& til
 }
 
 Entries mask_directory(const CogPlan& plan, size_t level, const LevelTiles& tiles, bool bigtiff) {
-  Entries entries = tiled_directory(plan.levels[level], tiles.mask, kMaskFlag | (level == 0 ? 0 : kReducedFlag), bigtiff);
+  Entries entries =
+      tiled_directory(plan.levels[level], tiles.mask, kMaskFlag | (level == 0 ? 0 : kReducedFlag), bigtiff);
   entries.insert({
       {Tag::kBitsPerSample, short_entry(1)},
       {Tag::kCompression, short_entry(kDeflate)},
@@ -86,7 +88,8 @@ std::string header_for(const CogPlan& plan, const std::vector<LevelTiles>& level
   std::vector<Entries> directories;
   for (const auto& [first, end] : {std::pair<size_t, size_t>(0, 1), {1, levels.size()}}) {
     for (size_t i = first; i < end; ++i) directories.push_back(image_directory(plan, i, levels[i], bigtiff));
-    for (size_t i = first; i < end && plan.has_mask; ++i) directories.push_back(mask_directory(plan, i, levels[i], bigtiff));
+    for (size_t i = first; i < end && plan.has_mask; ++i)
+      directories.push_back(mask_directory(plan, i, levels[i], bigtiff));
   }
   return write_directories(directories, ghost_area(plan), bigtiff);
 }
@@ -100,7 +103,8 @@ uint64_t assemble(const CogPlan& plan, const EncodedTiles& tiles, const Packing&
   const bool bigtiff = plan.bigtiff || header_for(plan, tiles.levels, false).size() + data_size > UINT32_MAX;
   uint64_t end = header_for(plan, tiles.levels, bigtiff).size();
   std::vector<LevelTiles> placed = tiles.levels;
-  for_each_tile(placed, [&](ByteRange& tile) { tile.offset = std::exchange(end, end + tile.size + 2 * kFrame) + kFrame; });
+  for_each_tile(placed,
+                [&](ByteRange& tile) { tile.offset = std::exchange(end, end + tile.size + 2 * kFrame) + kFrame; });
   packing.sink.reserve(end);
 
   constexpr size_t kWriteBytes = 1 << 20;

@@ -80,7 +80,8 @@ class StretchEncoder {
   StretchEncoder(const CogPlan& plan, size_t level, const LevelData& data, const Poll& poll)
       : plan_(plan), level_(level), grid_(plan.levels[level]), data_(data), poll_(poll) {
     for (const Tensor& tensor : data.tensors) readers_.push_back(tensor.data()->open({poll, false}));
-    if (plan.compression != kNone) encoder_ = (plan.compression == kZstd ? zstd_encoder : zlib_encoder)(plan.compression_level);
+    if (plan.compression != kNone)
+      encoder_ = (plan.compression == kZstd ? zstd_encoder : zlib_encoder)(plan.compression_level);
     if (plan.has_mask) mask_encoder_ = zlib_encoder(6);
   }
 
@@ -103,7 +104,8 @@ class StretchEncoder {
     const size_t plane_bytes = data_.tensors[0].encoding().nbytes(rows.size() * columns.size());
     for (uint64_t band = stretch.bands.begin; band < stretch.bands.end; ++band) {
       const Patch plane{image.data + (band - stretch.bands.begin) * plane_bytes, rows, columns};
-      shrink({plan_.rows.dtype, grid_.size, plan_.resampling, plan_.nodata}, plane, mask.data, stretch, band, *data_.next[0]);
+      shrink({plan_.rows.dtype, grid_.size, plan_.resampling, plan_.nodata}, plane, mask.data, stretch, band,
+             *data_.next[0]);
     }
     // A pixel is valid if any that it was made of is.
     const Resampling of_mask = plan_.resampling == Resampling::kNearest ? Resampling::kNearest : Resampling::kMode;
@@ -166,14 +168,17 @@ class StretchEncoder {
   void shrink(const raster::Shrinking& how, const Patch& plane, const std::byte* mask, const Stretch& stretch,
               uint64_t band, Spill& next) {
     const Size size = plan_.levels[level_ + 1].size;
-    const auto half = [](Interval whole, uint64_t end) { return Interval{whole.begin / 2, std::min((whole.end + 1) / 2, end)}; };
+    const auto half = [](Interval whole, uint64_t end) {
+      return Interval{whole.begin / 2, std::min((whole.end + 1) / 2, end)};
+    };
     const Interval rows = half(stretch.rows, size.height);
     const Interval columns = half(stretch.columns, size.width);
     if (rows.empty() || columns.empty()) return;
     const size_t width = Encoding(how.dtype).block_bytes();
     std::byte* bytes = shrunk_.reserve(rows.size() * columns.size() * width);
     raster::shrink(how, plane, mask, rows, columns, bytes);
-    for_each_run({grid_.bands, size.height, size.width}, {{band, rows.begin, columns.begin}, {1, rows.size(), columns.size()}},
+    for_each_run({grid_.bands, size.height, size.width},
+                 {{band, rows.begin, columns.begin}, {1, rows.size(), columns.size()}},
                  [&](uint64_t first, uint64_t count) {
                    next.write(first * width, {std::exchange(bytes, bytes + count * width), count * width});
                  });
@@ -210,7 +215,8 @@ EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
   uint64_t total = 0;
   for (const Grid& grid : plan.levels) total += grid.count();
   // No codec makes a tile, or its mask, half as large again.
-  EncodedTiles encoded{std::make_unique<Spill>(saturating_mul(total, 2 * plan.tile_bytes() + 512), Spill::Room::kAsWritten), {}};
+  EncodedTiles encoded{
+      std::make_unique<Spill>(saturating_mul(total, 2 * plan.tile_bytes() + 512), Spill::Room::kAsWritten), {}};
   TileStore store(*encoded.spill);
   std::atomic<uint64_t> done = 0;
   const Poll report = [&] { packing.on_progress(static_cast<double>(done) / static_cast<double>(total)); };
@@ -221,7 +227,8 @@ EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
     LevelTiles& tiles = encoded.levels.emplace_back();
     tiles.image.resize(grid.count());
     tiles.mask.resize(plan.has_mask ? grid.down() * grid.across() : 0);
-    std::vector<Tensor> next = level + 1 < plan.levels.size() ? make_room(plan.levels[level + 1], data) : std::vector<Tensor>();
+    std::vector<Tensor> next =
+        level + 1 < plan.levels.size() ? make_room(plan.levels[level + 1], data) : std::vector<Tensor>();
 
     const StretchGrid stretches(grid, plan.tile_bytes());
     std::atomic<uint64_t> claims = 0;

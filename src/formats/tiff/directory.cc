@@ -100,8 +100,12 @@ Directory::Directory(Parser& parser, uint64_t offset) : parser_(&parser), offset
   const std::byte* at = bytes_of(entries).data();
   for (uint64_t i = 0; i < count; ++i, at += entry_size) {
     const std::byte* values = at + 4 + size_of(word);
-    Field field{value_at<Tag>(at, big_endian), value_at<Type>(at + 2, big_endian), integer_at(at + 4, word, big_endian),
-                integer_at(values, word, big_endian), {}, false};
+    Field field{value_at<Tag>(at, big_endian),
+                value_at<Type>(at + 2, big_endian),
+                integer_at(at + 4, word, big_endian),
+                integer_at(values, word, big_endian),
+                {},
+                false};
     if (size_of(field.type) == 0 || field.count == 0) continue;
     field.is_in_place = saturating_mul(field.count, size_of(field.type)) <= size_of(word);
     if (field.is_in_place) field.offset = start + i * entry_size + 4 + size_of(word);

@@ -37,7 +37,8 @@ std::string write_directories(std::span<const Entries> directories, const std::s
       put<Type>(out, entry.type);
       put_number(entry.bytes.size() / size_of(entry.type), word);
       const bool fits = entry.bytes.size() <= word;
-      if (!fits) (tag == Tag::kTileOffsets || tag == Tag::kTileSizes ? tile_lists : others).emplace_back(out.size(), &entry);
+      if (!fits)
+        (tag == Tag::kTileOffsets || tag == Tag::kTileSizes ? tile_lists : others).emplace_back(out.size(), &entry);
       if (fits) out += entry.bytes;
       out.append(fits ? word - entry.bytes.size() : word, '\0');
     }

@@ -108,8 +108,9 @@ bool read_gdal_xml(std::string_view xml, uint32_t bands, Metadata& metadata) {
       list.resize(bands);
       list[*band] = unescaped(item.text().get());
     } else if (*item.attribute("domain").value() == '\0' && !name.empty()) {
-      metadata.set(band ? fmt::format("{}{}.{}", key::kBandPrefix, *band, name) : fmt::format("{}{}", key::kTagPrefix, name),
-                   unescaped(item.text().get()));
+      metadata.set(
+          band ? fmt::format("{}{}.{}", key::kBandPrefix, *band, name) : fmt::format("{}{}", key::kTagPrefix, name),
+          unescaped(item.text().get()));
     }
   }
   bool valid = true;

@@ -46,7 +46,8 @@ std::optional<Transform> transform_of(const Metadata& metadata) {
 
 std::vector<ControlPoint> gcps_of(const Metadata& metadata) {
   const auto n = value_of<std::vector<double>>(metadata, key::kGcps).value_or(std::vector<double>());
-  if (n.size() % 5 != 0) fail<FormatError>("metadata key {} needs a row, column, x, y and z for each point", quote(key::kGcps));
+  if (n.size() % 5 != 0)
+    fail<FormatError>("metadata key {} needs a row, column, x, y and z for each point", quote(key::kGcps));
   std::vector<ControlPoint> points;
   for (size_t i = 0; i < n.size(); i += 5) points.push_back({n[i], n[i + 1], n[i + 2], n[i + 3], n[i + 4]});
   return points;

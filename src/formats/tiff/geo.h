@@ -38,8 +38,8 @@ inline constexpr std::string_view kBandPrefix = "geo.band.";
 }  // namespace key
 
 // By their codes.
-inline constexpr std::string_view kPhotometricNames[] = {"miniswhite", "minisblack", "rgb", "palette", "mask", "separated",
-                                                         "ycbcr",      "",           "cielab", "icclab", "itulab"};
+inline constexpr std::string_view kPhotometricNames[] = {
+    "miniswhite", "minisblack", "rgb", "palette", "mask", "separated", "ycbcr", "", "cielab", "icclab", "itulab"};
 
 Metadata read_metadata(const Directory& directory, const Storage& storage);
 

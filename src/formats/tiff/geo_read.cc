@@ -11,9 +11,12 @@ namespace {
 
 // Under the names that GDAL gives them.
 constexpr std::pair<Tag, std::string_view> kTextTags[] = {
-    {Tag::kDocumentName, "DOCUMENTNAME"}, {Tag::kDescription, "IMAGEDESCRIPTION"},
-    {Tag::kSoftware, "SOFTWARE"},         {Tag::kDateTime, "DATETIME"},
-    {Tag::kArtist, "ARTIST"},             {Tag::kHostComputer, "HOSTCOMPUTER"},
+    {Tag::kDocumentName, "DOCUMENTNAME"},
+    {Tag::kDescription, "IMAGEDESCRIPTION"},
+    {Tag::kSoftware, "SOFTWARE"},
+    {Tag::kDateTime, "DATETIME"},
+    {Tag::kArtist, "ARTIST"},
+    {Tag::kHostComputer, "HOSTCOMPUTER"},
     {Tag::kCopyright, "COPYRIGHT"},
 };
 

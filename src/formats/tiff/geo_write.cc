@@ -44,10 +44,12 @@ GeoKeys write_coordinate_system(const Metadata& metadata, Entries& entries) {
 void write_placement(const Metadata& metadata, bool pixel_is_point, Entries& entries) {
   const double half = pixel_is_point ? 0.5 : 0;
   std::vector<double> ties;
-  for (const ControlPoint& p : gcps_of(metadata)) ties.insert(ties.end(), {p.column - half, p.row - half, 0, p.x, p.y, p.z});
+  for (const ControlPoint& p : gcps_of(metadata))
+    ties.insert(ties.end(), {p.column - half, p.row - half, 0, p.x, p.y, p.z});
   if (const std::optional<Transform> transform = transform_of(metadata)) {
     if (!ties.empty())
-      fail<FormatError>("a GeoTIFF holds {} or {}, and the metadata has both", quote(key::kTransform), quote(key::kGcps));
+      fail<FormatError>("a GeoTIFF holds {} or {}, and the metadata has both", quote(key::kTransform),
+                        quote(key::kGcps));
     const Transform t = pixel_is_point ? moved(*transform, half, half) : *transform;
     if (t.b == 0 && t.d == 0 && t.a > 0 && t.e < 0) {
       add_list<double>(entries, Tag::kPixelScale, {t.a, -t.e, 0});
@@ -87,7 +89,7 @@ void write_colors(const Metadata& metadata, uint32_t bands, DType dtype, Descrip
   Entries& entries = description.of_every_level;
   entries[Tag::kPhotometric] = short_entry(code);
   if (code == kYCbCr) entries[Tag::kSubsampling] = short_entry(1, 2);
-  description.is_palette = code == kPalette;
+  description.is_palette = !map.empty() && color_bands(code) == 1;  // As GDAL has it.
   if (description.is_palette) add_list(entries, Tag::kColorMap, map);
   if (!description.is_palette && metadata.find(key::kColorMap) != nullptr) left_out.emplace_back(key::kColorMap);
 
@@ -115,7 +117,8 @@ Description write_metadata(const Metadata& metadata, uint32_t bands, DType dtype
 
   Entries& entries = description.of_the_image;
   write_placement(metadata, write_coordinate_system(metadata, entries).pixel_is_point(), entries);
-  if (const std::string xml = write_gdal_xml(metadata, bands); !xml.empty()) entries[Tag::kGdalMetadata] = text_entry(xml);
+  if (const std::string xml = write_gdal_xml(metadata, bands); !xml.empty())
+    entries[Tag::kGdalMetadata] = text_entry(xml);
 
   for (const auto& [key, value] : metadata) {
     if (std::ranges::count(kKeysWithTags, key) == 0 && !is_gdal_xml_key(key, bands)) left_out.push_back(key);

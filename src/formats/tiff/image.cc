@@ -128,7 +128,7 @@ std::unique_ptr<ChunkDecoder> decoder_for(const Storage& storage) {
   switch (storage.compression) {
     case kNone: return copying_decoder();
     case kDeflate:
-    case kOldDeflate: return zlib_decoder();
+    case kOldDeflate: return zlib_decoder(rows.type.bits == 8);
     case kLzw: return lzw_decoder();
     case kPackBits: return packbits_decoder();
     case kZstd: return zstd_decoder();
@@ -136,14 +136,12 @@ std::unique_ptr<ChunkDecoder> decoder_for(const Storage& storage) {
     case kJpeg:
       require(rows.type.bits == 8);
       return jpeg_decoder(layout, storage.jpeg_tables, storage.photometric == kYCbCr && rows.samples == 3);
-    case kWebp:
-      require(rows.type.bits == 8 && (rows.samples == 3 || rows.samples == 4));
-      return webp_decoder(layout);
+    case kWebp: require(rows.type.bits == 8 && (rows.samples == 3 || rows.samples == 4)); return webp_decoder(layout);
     case kLerc:
       require(rows.type.bits == 8 * Encoding(rows.dtype).block_bytes() && storage.lerc_wrapper <= 2);
       return lerc_decoder(layout,
                           storage.lerc_wrapper == 0   ? nullptr
-                          : storage.lerc_wrapper == 1 ? zlib_decoder()
+                          : storage.lerc_wrapper == 1 ? zlib_decoder(false)
                                                       : zstd_decoder(),
                           storage.last_is_alpha);
     default:
@@ -158,9 +156,13 @@ std::unique_ptr<raster::ChunkReader> Image::reader() const {
   std::unique_ptr<ChunkDecoder> decoder = random_access() ? nullptr : decoder_for(storage_);
   if (storage_.subsampled && (storage_.compression != kJpeg || storage_.grid.planar))
     fail_unsupported(storage_, "subsampled YCbCr pixels outside interleaved JPEG");
+  // GDAL reverses their bytes, and other programs do not.
+  if (const RowFormat& rows = storage_.rows; rows.big_endian && rows.type.bits == 24 && rows.type.format != kFloat)
+    fail_unsupported(storage_, "big-endian integers of 24 bits");
   if (!storage_.rows.allows_predictor()) {
-    fail_unsupported(storage_, fmt::format("predictor {} on {}-bit samples of {}", static_cast<int>(storage_.rows.predictor),
-                                           storage_.rows.type.bits, dtype_name(dtype())));
+    fail_unsupported(storage_,
+                     fmt::format("predictor {} on {}-bit samples of {}", static_cast<int>(storage_.rows.predictor),
+                                 storage_.rows.type.bits, dtype_name(dtype())));
   }
   if (!decoder) return std::make_unique<PlainReader>(storage_);
   return std::make_unique<DecodingReader>(storage_, std::move(decoder));

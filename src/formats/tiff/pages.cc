@@ -87,7 +87,8 @@ Page Pages::read(size_t index) {
     if ((flags_of(directory) & kMaskFlag) == 0) {
       if (is_overview(*storage, full)) overviews.emplace(key, std::move(*storage));
     } else if (is_mask(*storage, full)) {
-      storage->label = key == key_of(full) ? "the mask" + of_page : fmt::format("the mask of width {}{}", key.first, of_page);
+      storage->label =
+          key == key_of(full) ? "the mask" + of_page : fmt::format("the mask of width {}{}", key.first, of_page);
       masks.try_emplace(key, std::make_shared<Image>(std::move(*storage), std::nullopt));
     }
   }

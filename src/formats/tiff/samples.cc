@@ -18,11 +18,11 @@ struct TypeRow {
 
 // The first row with a dtype stores it as it is.
 constexpr TypeRow kTypes[] = {
-    {{kUnsigned, 8}, DType::kU8},         {{kUnsigned, 16}, DType::kU16},     {{kUnsigned, 32}, DType::kU32},
-    {{kUnsigned, 64}, DType::kU64},       {{kSigned, 8}, DType::kI8},         {{kSigned, 16}, DType::kI16},
-    {{kSigned, 32}, DType::kI32},         {{kSigned, 64}, DType::kI64},       {{kFloat, 16}, DType::kF16},
-    {{kFloat, 32}, DType::kF32},          {{kFloat, 64}, DType::kF64},        {{kComplexFloat, 64}, DType::kC64},
-    {{kComplexFloat, 128}, DType::kC128}, {{kFloat, 24}, DType::kF32},        {{kComplexFloat, 32}, DType::kC64},
+    {{kUnsigned, 8}, DType::kU8},         {{kUnsigned, 16}, DType::kU16},      {{kUnsigned, 32}, DType::kU32},
+    {{kUnsigned, 64}, DType::kU64},       {{kSigned, 8}, DType::kI8},          {{kSigned, 16}, DType::kI16},
+    {{kSigned, 32}, DType::kI32},         {{kSigned, 64}, DType::kI64},        {{kFloat, 16}, DType::kF16},
+    {{kFloat, 32}, DType::kF32},          {{kFloat, 64}, DType::kF64},         {{kComplexFloat, 64}, DType::kC64},
+    {{kComplexFloat, 128}, DType::kC128}, {{kFloat, 24}, DType::kF32},         {{kComplexFloat, 32}, DType::kC64},
     {{kComplexSigned, 16}, DType::kC64},  {{kComplexSigned, 32}, DType::kC64}, {{kComplexSigned, 64}, DType::kC128},
 };
 
@@ -55,17 +55,14 @@ void unpack_single_bits(const std::byte* in, size_t count, std::byte* out) {
   unpack_bits(in + count / 8, count % 8, {kUnsigned, 1}, reinterpret_cast<uint8_t*>(out + count / 8 * 8));
 }
 
-// Unlike other odd sizes, three bytes follow the file's byte order.
-void unpack_low_byte_first(const std::byte* in, size_t count, SampleType type, uint32_t* out) {
-  const uint32_t sign = type.format == kSigned ? 1U << 23 : 0;
-  for (size_t i = 0; i < count; ++i, in += 3) {
-    out[i] = ((load<uint16_t>(in) | uint32_t{load<uint8_t>(in + 2)} << 16) ^ sign) - sign;
-  }
+// Unlike integers of odd sizes, a float of three bytes follows the file's byte order.
+void unpack_low_byte_first(const std::byte* in, size_t count, uint32_t* out) {
+  for (size_t i = 0; i < count; ++i, in += 3) out[i] = load<uint16_t>(in) | uint32_t{load<uint8_t>(in + 2)} << 16;
 }
 
 void unpack_row(const std::byte* in, size_t count, SampleType type, bool big_endian, std::byte* out) {
   if (type.bits == 1 && type.format == kUnsigned) return unpack_single_bits(in, count, out);
-  if (type.bits == 24 && !big_endian) return unpack_low_byte_first(in, count, type, reinterpret_cast<uint32_t*>(out));
+  if (type.format == kFloat && !big_endian) return unpack_low_byte_first(in, count, reinterpret_cast<uint32_t*>(out));
   switch (machine_bits(type.bits)) {
     case 8: return unpack_bits(in, count, type, reinterpret_cast<uint8_t*>(out));
     case 16: return unpack_bits(in, count, type, reinterpret_cast<uint16_t*>(out));
@@ -120,7 +117,8 @@ raster::Planes RowUnpacker::unpack(const std::byte* stored, raster::Interval row
 template <class Step>
 void RowUnpacker::each_plane(size_t size, Step step) {
   std::byte* out = fresh(size * format_.samples);
-  for (size_t plane = 0; plane < format_.samples; ++plane) step(planes_.data + plane * planes_.band_stride, out + plane * size);
+  for (size_t plane = 0; plane < format_.samples; ++plane)
+    step(planes_.data + plane * planes_.band_stride, out + plane * size);
   planes_.data = out;
   planes_.band_stride = size;
 }

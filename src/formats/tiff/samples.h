@@ -27,7 +27,9 @@ struct RowFormat {
   Predictor predictor = kNoPredictor;
 
   // Each row starts on a byte.
-  uint64_t row_bytes(uint64_t pixels) const { return ceil_div(saturating_mul(pixels, uint64_t{samples} * type.bits), 8); }
+  uint64_t row_bytes(uint64_t pixels) const {
+    return ceil_div(saturating_mul(pixels, uint64_t{samples} * type.bits), 8);
+  }
   bool allows_predictor() const;
 };
 

@@ -15,11 +15,13 @@ constexpr uint64_t kLongestRow = 1 << 30;
 constexpr uint64_t kMostPadding = 256 << 20;
 
 constexpr std::pair<uint16_t, std::string_view> kCompressionNames[] = {
-    {kNone, "none"},     {2, "ccittrle"},       {3, "ccittfax3"},      {4, "ccittfax4"},         {kLzw, "lzw"},
-    {6, "ojpeg"},        {kJpeg, "jpeg"},       {kDeflate, "deflate"}, {kPackBits, "packbits"},  {32809, "thunderscan"},
-    {32909, "pixarlog"}, {kOldDeflate, "deflate"}, {33003, "jpeg2000"}, {33005, "jpeg2000"},     {34661, "jbig"},
-    {34676, "sgilog"},   {34677, "sgilog24"},   {34712, "jpeg2000"},   {kLerc, "lerc"},          {kLzma, "lzma"},
-    {34933, "png"},      {kZstd, "zstd"},       {kWebp, "webp"},       {50002, "jpegxl"},        {52546, "jpegxl"},
+    {kNone, "none"},         {2, "ccittrle"},        {3, "ccittfax3"},    {4, "ccittfax4"},
+    {kLzw, "lzw"},           {6, "ojpeg"},           {kJpeg, "jpeg"},     {kDeflate, "deflate"},
+    {kPackBits, "packbits"}, {32809, "thunderscan"}, {32909, "pixarlog"}, {kOldDeflate, "deflate"},
+    {33003, "jpeg2000"},     {33005, "jpeg2000"},    {34661, "jbig"},     {34676, "sgilog"},
+    {34677, "sgilog24"},     {34712, "jpeg2000"},    {kLerc, "lerc"},     {kLzma, "lzma"},
+    {34933, "png"},          {kZstd, "zstd"},        {kWebp, "webp"},     {50002, "jpegxl"},
+    {52546, "jpegxl"},
 };
 
 // Reads a directory into a Storage, one concern at a time.
@@ -96,7 +98,8 @@ class StorageParser {
 
   void check_sizes() {
     const raster::Grid& grid = storage_.grid;
-    if (!checked_nbytes(grid.shape(), storage_.rows.dtype)) fail("has an impossible shape, {}", format_shape(grid.shape()));
+    if (!checked_nbytes(grid.shape(), storage_.rows.dtype))
+      fail("has an impossible shape, {}", format_shape(grid.shape()));
     const uint64_t pixel_bytes = Encoding(storage_.rows.dtype).nbytes(grid.chunk_bands());
     const uint64_t row_bytes = grid.chunk.width * pixel_bytes;
     const Window first = grid.place(0);
@@ -178,7 +181,10 @@ Storage::Storage(const Directory& directory, std::string name)
 std::string Storage::compression_name() const {
   for (const auto& [code, name] : kCompressionNames) {
     if (code != compression) continue;
-    return fmt::format("{}{}", name, code != kLerc || lerc_wrapper == 0 ? "" : lerc_wrapper == 1 ? "_deflate" : "_zstd");
+    return fmt::format("{}{}", name,
+                       code != kLerc || lerc_wrapper == 0 ? ""
+                       : lerc_wrapper == 1                ? "_deflate"
+                                                          : "_zstd");
   }
   return fmt::format("compression {}", static_cast<int>(compression));
 }

@@ -84,7 +84,14 @@ enum Compression : uint16_t {
 
 enum Photometric : uint16_t { kMinIsBlack = 1, kRgb = 2, kPalette = 3, kMask = 4, kSeparated = 5, kYCbCr = 6 };
 
-enum SampleFormat : uint16_t { kUnsigned = 1, kSigned = 2, kFloat = 3, kVoid = 4, kComplexSigned = 5, kComplexFloat = 6 };
+enum SampleFormat : uint16_t {
+  kUnsigned = 1,
+  kSigned = 2,
+  kFloat = 3,
+  kVoid = 4,
+  kComplexSigned = 5,
+  kComplexFloat = 6
+};
 
 enum Predictor : uint16_t { kNoPredictor = 1, kDifferences = 2, kByteDifferences = 3 };
 

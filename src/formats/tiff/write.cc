@@ -27,7 +27,7 @@ struct Codec {
 };
 
 const Codec& codec_for(const CogOptions& options) {
-  static constexpr Codec kCodecs[] = {{"deflate", kDeflate, 6, 12}, {"zstd", kZstd, 9, 22}, {"none", kNone, 0, 0}};
+  static constexpr Codec kCodecs[] = {{"deflate", kDeflate, 6, 12}, {"zstd", kZstd, 3, 22}, {"none", kNone, 0, 0}};
   const std::string name = options.compression.empty() ? "deflate" : lower_case(options.compression);
   const Codec* codec = std::ranges::find(kCodecs, name, &Codec::name);
   if (codec == std::end(kCodecs)) fail<Wrong>("--compression takes deflate, zstd or none, not {}", quote(name));
@@ -38,44 +38,62 @@ const Codec& codec_for(const CogOptions& options) {
 void check_tensors(std::vector<OutputTensor>& tensors) {
   if (tensors.size() == 2 && tensors[0].name() == kMaskName) std::swap(tensors[0], tensors[1]);
   if (tensors.size() != 1 && !(tensors.size() == 2 && tensors[1].name() == kMaskName)) {
-    fail<UnsupportedError>("a GeoTIFF holds one tensor and perhaps its \"mask\", and there are {}; pick one with --include",
-                           with_commas(tensors.size()));
+    fail<UnsupportedError>(
+        "a GeoTIFF holds one tensor and perhaps its \"mask\", and there are {}; pick one with --include",
+        with_commas(tensors.size()));
   }
   const Shape& shape = tensors[0].source.shape();
-  if ((shape.size() != 2 && shape.size() != 3) || tensors[0].nbytes() == 0 || (shape.size() == 3 && shape[0] > 0xFFFF) ||
-      std::ranges::max(shape) > UINT32_MAX) {
-    fail<UnsupportedError>("tensor {} has shape {}; a GeoTIFF holds (band, height, width) or (height, width), with 1 to "
-                           "65,535 bands and at least one pixel",
-                           quote(tensors[0].name()), format_shape(shape));
+  if ((shape.size() != 2 && shape.size() != 3) || tensors[0].nbytes() == 0 ||
+      (shape.size() == 3 && shape[0] > 0xFFFF) || std::ranges::max(shape) > UINT32_MAX) {
+    fail<UnsupportedError>(
+        "tensor {} has shape {}; a GeoTIFF holds (band, height, width) or (height, width), with 1 to "
+        "65,535 bands and at least one pixel",
+        quote(tensors[0].name()), format_shape(shape));
   }
   if (tensors.size() == 1) return;
   const Shape plane(shape.end() - 2, shape.end());
   const Shape& of_mask = tensors[1].source.shape();
   if ((of_mask != plane && of_mask != Shape{1, plane[0], plane[1]}) || tensors[1].encoding != DType::kU8) {
-    fail<UnsupportedError>("the mask is {} of shape {}, and must be bool or u8 of shape {}; or leave it out with --exclude",
-                           tensors[1].encoding.name(), format_shape(of_mask), format_shape(plane));
+    fail<UnsupportedError>(
+        "the mask is {} of shape {}, and must be bool or u8 of shape {}; or leave it out with --exclude",
+        tensors[1].encoding.name(), format_shape(of_mask), format_shape(plane));
   }
 }
+
+std::vector<raster::Grid> pyramid(raster::Grid grid, uint64_t side, std::optional<uint32_t> overviews) {
+  grid.chunk = {side, side};
+  std::vector<raster::Grid> levels{grid};
+  while (std::max(grid.size.height, grid.size.width) > (overviews ? 1 : side) &&
+         levels.size() <= overviews.value_or(64)) {
+    grid.size = raster::halved(grid.size);
+    levels.push_back(grid);
+  }
+  return levels;
+}
+
+// `rio cogeo validate` takes a tall level that is exactly one tile wide for strips, and refuses it.
+bool looks_stripped(const raster::Grid& grid) { return grid.size.width == grid.chunk.width && grid.size.height > 512; }
 
 std::vector<raster::Grid> plan_levels(const OutputTensor& image, const ConvertOptions& options) {
   constexpr uint64_t kWidestInterleavedPixel = 16;  // Wider ones would make tiles too large to hold.
   const Shape& shape = image.source.shape();
   const auto bands = static_cast<uint32_t>(shape.size() == 3 ? shape[0] : 1);
-  const uint64_t side = options.cog.tile_size.value_or(512);
-  raster::Grid grid{bands, {shape[shape.size() - 2], shape.back()}, {side, side},
-                    bands > 1 && image.encoding.nbytes(bands) > kWidestInterleavedPixel};
-  check_tile_count(options.limits, "the output", grid.count());
+  const raster::Grid grid{bands,
+                          {shape[shape.size() - 2], shape.back()},
+                          {},
+                          bands > 1 && image.encoding.nbytes(bands) > kWidestInterleavedPixel};
   if (bands > 4 && grid.size.width <= 4 && grid.size.height > 4) {
-    warn(options.on_warning, "tensor {} is written as {} of width {}; if its shape is (height, width, band), transpose it first",
+    warn(options.on_warning,
+         "tensor {} is written as {} of width {}; if its shape is (height, width, band), transpose it first",
          quote(image.name()), count_of(bands, "band"), grid.size.width);
   }
 
-  std::vector<raster::Grid> levels{grid};
-  const std::optional<uint32_t> wanted = options.cog.overviews;
-  while (std::max(grid.size.height, grid.size.width) > (wanted ? 1 : side) && levels.size() <= wanted.value_or(64)) {
-    grid.size = raster::halved(grid.size);
-    levels.push_back(grid);
+  std::vector<raster::Grid> levels;
+  for (const uint32_t side : {512U, 256U, 384U}) {
+    levels = pyramid(grid, options.cog.tile_size.value_or(side), options.cog.overviews);
+    if (std::ranges::none_of(levels, looks_stripped)) break;
   }
+  check_tile_count(options.limits, "the output", levels[0].count());
   return levels;
 }
 
@@ -85,7 +103,9 @@ Predictor predictor_for(const CogPlan& plan, const CogOptions& options) {
   if (!options.predictor) {
     if (plan.compression == kNone || plan.description.is_palette) return kNoPredictor;
     // GDAL before 3.5 cannot undo differences of 64 bits.
-    return rows.type.format == kFloat ? kByteDifferences : is_integer && rows.type.bits < 64 ? kDifferences : kNoPredictor;
+    return rows.type.format == kFloat          ? kByteDifferences
+           : is_integer && rows.type.bits < 64 ? kDifferences
+                                               : kNoPredictor;
   }
   rows.predictor = static_cast<Predictor>(*options.predictor);
   if (!rows.allows_predictor()) fail<Wrong>("--predictor {} is not for {}", *options.predictor, dtype_name(rows.dtype));
@@ -118,7 +138,8 @@ std::vector<OutputFile> plan(PlanRequest request) {
   cog->compression = codec.code;
   cog->compression_level = static_cast<int>(options.compression_level.value_or(codec.usual_level));
   cog->rows.predictor = predictor_for(*cog, options);
-  cog->resampling = options.resampling.value_or(cog->description.is_palette ? Resampling::kNearest : Resampling::kAverage);
+  cog->resampling =
+      options.resampling.value_or(cog->description.is_palette ? Resampling::kNearest : Resampling::kAverage);
   cog->nodata = nodata_of(request.metadata);
   cog->has_mask = request.tensors.size() == 2;
   cog->bigtiff = options.bigtiff;
