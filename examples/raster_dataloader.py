@@ -11,7 +11,10 @@ import tensorferry as ferry
 
 
 class Chips(Dataset[torch.Tensor]):
-    """The rasters are opened once. A forked worker inherits them, and a spawned one gets them pickled."""
+    """The rasters are opened once. A forked worker inherits them, and a spawned one gets them pickled.
+
+    Each holds a file descriptor. With thousands of files, keep the paths instead: `read_windows` takes those too.
+    """
 
     def __init__(self, paths: Sequence[str], count: int, size: int) -> None:
         self.rasters = [ferry.open_raster(path) for path in paths]

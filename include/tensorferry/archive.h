@@ -57,7 +57,7 @@ struct Archive {
   Metadata metadata = {};
   std::vector<Attachment> attachments = {};
   std::vector<Skipped> skipped = {};
-  /// For a folder, the names in it that are neither its weights nor attachments.
+  /// For a folder, the names in it that are neither its weights nor attachments. For a TIFF, its sidecar files.
   std::vector<std::string> unread_files = {};
   /// The paths that the tensors are read from. `convert` will not write over any of them.
   std::vector<std::string> files = {};

@@ -45,6 +45,9 @@ struct Window {
   uint64_t width = 0;
 };
 
+/// What tells which pixels are valid. A file that has several is judged by the first of them here, as in GDAL.
+enum class MaskSource : uint8_t { kMask, kNodata, kAlpha, kNone };
+
 /// With none set, a read gives every band as it is stored.
 struct RasterOptions {
   /// From 0, in any order.
@@ -54,6 +57,7 @@ struct RasterOptions {
   std::optional<DType> dtype = {};
   /// Gives `stored * scale + offset`, with the file's own numbers for each band.
   bool scale = false;
+  /// It goes by the value alone, and not by a mask.
   bool nodata_to_nan = false;
   /// For what lies outside the raster. By default, NaN with `nodata_to_nan`, and else what nodata (or 0) becomes.
   std::optional<Number> fill_value = {};
@@ -116,8 +120,9 @@ class Raster {
   Array read(const std::optional<Window>& window = {}, const RasterOptions& options = {}) const;
   /// Windows of one size, as (n, band, height, width). Each tile is decoded once.
   Array read_windows(std::span<const Window> windows, const RasterOptions& options = {}) const;
-  /// Bools, true where a pixel is valid: by the file's mask, or else its nodata, or else its alpha band. The options
-  /// that change values do not apply.
+  MaskSource mask_source() const;
+  /// Bools, true where a pixel is valid. An alpha band counts for every band, itself too. The options that change
+  /// values do not apply.
   Array read_mask(const std::optional<Window>& window = {}, const RasterOptions& options = {}) const;
 
   /// A lazy tensor of the stored values, named "image".
@@ -132,7 +137,7 @@ class Raster {
   std::shared_ptr<const State> state_;
 };
 
-/// Reads the headers of one page, and of its overviews and masks.
+/// Reads the headers of one page, and of its overviews and masks. Damage to the latter is a warning.
 Raster open_raster(const std::string& path, uint64_t page = 0, const OpenOptions& options = {});
 Raster open_raster(const std::shared_ptr<const Source>& source, uint64_t page = 0, const OpenOptions& options = {});
 

@@ -56,6 +56,13 @@ void bind_headers(nb::class_<Raster>& raster_class) {
       .def_prop_ro("tile_size",
                    [](const Raster& raster) { return SizePair(raster.tile_size().height, raster.tile_size().width); })
       .def_prop_ro("page_count", &Raster::page_count)
+      .def_prop_ro("mask_source",
+                   [](const Raster& raster) {
+                     constexpr const char* kNames[] = {"mask", "nodata", "alpha"};
+                     const MaskSource source = raster.mask_source();
+                     return source == MaskSource::kNone ? std::nullopt
+                                                        : std::optional(kNames[static_cast<size_t>(source)]);
+                   })
       .def_prop_ro("epsg", &Raster::epsg)
       .def_prop_ro("nodata", &Raster::nodata)
       .def("metadata", [](const Raster& raster) { return to_python(raster.metadata()); })

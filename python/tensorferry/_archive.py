@@ -86,8 +86,8 @@ def open(src: Source, parts: bool = False, *, limits: Limits | None = None) -> A
     """Reads the headers of a file, a Hugging Face folder, a shard index or a split GGUF.
 
     `src` is a path, the contents of a file, or a binary file object, which is read from its start. The format is told
-    from the bytes. No code in the file is ever run. A raster is the tensor "image"; `parts` lists its mask, overviews and
-    further pages too.
+    from the bytes. No code in the file is ever run. A raster is the tensor "image"; `parts` lists its mask, overviews
+    and further pages too.
     """
     return Archive(Origin(src, ArchiveOpener(limits, parts)))
 

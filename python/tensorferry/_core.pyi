@@ -68,6 +68,7 @@ class Raster:
     compression: str
     tile_size: tuple[int, int]
     page_count: int
+    mask_source: str | None
     epsg: int | None
     nodata: int | float | None
     def metadata(self) -> dict[str, Any]: ...

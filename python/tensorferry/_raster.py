@@ -15,10 +15,12 @@ from tensorferry._convert import Path, save
 from tensorferry._frameworks import NumPyArray
 from tensorferry._limits import Limits
 from tensorferry._origin import Origin, Source
-from tensorferry._windows import ReadOptions, Step, Window, index_of, steps_of, window_of
+from tensorferry._windows import ReadOptions, Step, Window, index_of, number_of, steps_of, window_of
 
 Transform = tuple[float, float, float, float, float, float]
 Bands = int | Iterable[int] | None
+
+_PLACING = ("geo.transform", "geo.gcps", "geo.rpcs", "geo.epsg", "geo.pixel_is_point", "geo.key_")
 
 
 class ControlPoint(NamedTuple):
@@ -99,7 +101,7 @@ class Raster:
 
     @property
     def transform(self) -> Transform | None:
-        """(a, b, c, d, e, f): x = a * col + b * row + c and y = d * col + e * row + f, from the first pixel's corner."""
+        """(a, b, c, d, e, f): x = a * col + b * row + c and y = d * col + e * row + f, from the outer corner."""
         return self._at().transform()
 
     def window_transform(self, window: Window = None, overview: int | None = None, step: Step = 1) -> Transform | None:
@@ -124,6 +126,11 @@ class Raster:
     @property
     def nodata(self) -> int | float | None:
         return self._at().nodata
+
+    @property
+    def mask_source(self) -> str | None:
+        """What `read_mask` goes by: "mask", or else "nodata", or else "alpha"; None if every pixel is valid."""
+        return self._at().mask_source
 
     @property
     def scales(self) -> list[float]:
@@ -152,7 +159,7 @@ class Raster:
         The window is in the pixels of the `overview`, and may overhang on any side. The options are:
 
         scale          gives stored * scale + offset, with the file's own numbers
-        nodata_to_nan  gives NaN for nodata
+        nodata_to_nan  gives NaN for nodata, but does not apply a mask
         fill_value     for what lies outside; by default NaN with `nodata_to_nan`, and else nodata or 0
         step           takes every n-th row and column; or a pair
         out            an array to read into, whose memory the result shares
@@ -186,7 +193,7 @@ class Raster:
         out: Any = None,
         threads: int | None = None,
     ) -> _core.Array:
-        """Bools in the shape of `read`, true where a pixel is valid: by the file's mask, or else nodata, or else alpha."""
+        """Bools in the shape of `read`, true where a pixel is valid. See `mask_source`."""
         level = self._at(overview)
         return level.read_mask(window_of(window, level.shape), ReadOptions(bands, step=step, out=out, threads=threads))
 
@@ -210,7 +217,8 @@ class Raster:
 def open_raster(src: Source, *, page: int = 0, overview: int | None = None, limits: Limits | None = None) -> Raster:
     """Reads the headers of a TIFF, BigTIFF or GeoTIFF: a path, its contents, or a binary file object.
 
-    With `overview`, the raster is that overview, with its own shape and transform.
+    With `overview`, the raster is that overview, with its own shape and transform, and the smaller ones as its
+    overviews. It holds a file descriptor until it is closed or dropped.
     """
     return Raster(Origin(src, _RasterOpener(limits, page, overview)))
 
@@ -241,6 +249,7 @@ def save_raster(
     epsg: int | None = None,
     nodata: float | None = None,
     *,
+    like: Raster | None = None,
     band_names: Sequence[str] | None = None,
     mask: Any = None,
     metadata: Mapping[str, Any] | None = None,
@@ -248,18 +257,36 @@ def save_raster(
 ) -> Any:
     """Writes an array of (band, height, width) or (height, width) as a Cloud-Optimized GeoTIFF.
 
-    `mask` is (height, width), and true where a pixel is valid. `metadata` may be another raster's; the other arguments
-    win over it. The options, and the result, are those of `save`.
+    `like` lends its place and its coordinate system, and nothing about its values. `metadata` has the keys of
+    `Raster.metadata`. The other arguments win over both. `mask` is true where a pixel is valid in any band; by default
+    it is that of a masked array. The options, and the result, are those of `save`.
     """
+    if "crs" in options or isinstance(band_names, str) or hasattr(epsg, "to_epsg"):
+        raise TypeError("band_names is a list, and the coordinate system is a number, epsg=, or a raster's, like=")
+    if mask is None and np.ma.is_masked(image):
+        mask = ~np.ma.getmaskarray(image)
+    if mask is not None and np.ndim(mask := np.asarray(mask)) == 3:
+        mask = mask.any(0)
+    image = image.values if type(image).__module__.startswith("xarray.") else image
+
     keys = dict(metadata or {})
+    if like is not None:
+        if transform is None and tuple(image.shape[-2:]) != like.shape[1:]:
+            raise ValueError(f"the image is {tuple(image.shape)}, and `like` {like.shape}; give its own transform too")
+        placing = {key: value for key, value in like.metadata.items() if key.startswith(_PLACING)}
+        keys = {key: value for key, value in keys.items() if not key.startswith(_PLACING)} | placing
     if transform is not None:
+        keys = {key: value for key, value in keys.items() if key not in ("geo.gcps", "geo.rpcs")}
         keys["geo.transform"] = np.array(tuple(transform), np.float64)
-        keys.pop("geo.gcps", None)
-    given = {"geo.epsg": epsg, "geo.nodata": nodata, "geo.band_names": band_names}
+    given = {
+        "geo.epsg": epsg,
+        "geo.nodata": None if nodata is None else number_of(nodata),
+        "geo.band_names": band_names,
+    }
     keys |= {key: value for key, value in given.items() if value is not None}
     return save(dst, {"image": image} | ({} if mask is None else {"mask": mask}), keys, to="tiff", **options)
 
 
 def set_tile_cache_size(size: int | str) -> None:
-    """Empties the process's cache of tiles, and sets its size: bytes, or "64MiB". It starts at 32 MiB; 0 turns it off."""
+    """Empties the process's tile cache, and sets its size: bytes, or "64MiB". It starts at 32 MiB; 0 turns it off."""
     _core.set_tile_cache_size(_core.parse_size(str(size)))

@@ -34,6 +34,8 @@ def _as_slice(part: Any) -> slice:
 def _start_and_size(part: slice, size: int) -> tuple[int, int]:
     if part.step not in (None, 1):
         raise ValueError("a window's slices take no step; use step=")
+    if part.stop is None and (part.start or 0) < 0:
+        raise ValueError("a negative start lies before the raster, and is not counted from its end; give a stop too")
     start = 0 if part.start is None else _pixels(part.start)
     stop = size if part.stop is None else _pixels(part.stop)
     if stop < start:
@@ -67,7 +69,8 @@ def index_of(what: str, value: int) -> int:
     return operator.index(value)
 
 
-def _number(value: Any) -> int | float:
+def number_of(value: Any) -> int | float:
+    value = value.item() if hasattr(value, "item") else value
     exact = isinstance(value, numbers.Integral) and -(1 << 63) <= int(value) < 1 << 64
     return int(value) if exact else float(value)
 
@@ -77,7 +80,7 @@ class ReadOptions:
 
     def __init__(
         self,
-        bands: int | Iterable[int] | None = None,
+        bands: Any = None,
         dtype: DTypeLike = None,
         device: object = "cpu",
         *,
@@ -88,11 +91,17 @@ class ReadOptions:
         verify: bool = False,
         out: Any = None,
         threads: int | None = None,
+        **unknown: object,
     ) -> None:
+        if unknown:
+            raise TypeError(f"a raster's read has no argument {min(unknown)!r}; see help(tensorferry.Raster.read)")
+        if scale not in (False, True):
+            raise TypeError(f"scale is True, to apply the file's own scales and offsets, not {scale!r}")
         _frameworks.check_cpu(device)
+        bands = bands.tolist() if hasattr(bands, "tolist") else bands
         listed = bands if bands is None or isinstance(bands, Iterable) else [bands]
         self.bands = None if listed is None else [index_of("band", band) for band in listed]
         self.dtype, self.scale, self.nodata_to_nan = dtype_name(dtype), scale, nodata_to_nan
-        self.fill_value = None if fill_value is None else _number(fill_value)
+        self.fill_value = None if fill_value is None else number_of(fill_value)
         self.step, self.verify, self.threads = steps_of(step), verify, thread_count(threads)
         self.out = None if out is None else _frameworks.writable(out)

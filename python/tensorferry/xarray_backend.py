@@ -1,54 +1,84 @@
 """Opens a GeoTIFF lazily: `xarray.open_dataarray(path, engine="tensorferry")`."""
 
+from __future__ import annotations
+
 import importlib
+import json
 import os
 from collections.abc import Iterable
+from itertools import count
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray, BackendEntrypoint
+from xarray.backends import BackendArray, BackendEntrypoint, CachingFileManager, DummyFileManager, FileManager
 from xarray.core import indexing
 
 import tensorferry as ferry
 from tensorferry._frameworks import NumPyArray
 
 _DIMS = ("band", "y", "x")
+_VERTICAL_SYSTEM = 4096  # A GeoKey.
+
+
+class _Handle:
+    """What xarray's cache of open files holds. The file closes when the last read that uses it ends."""
+
+    def __init__(self, source: Any, mode: str = "r", **options: Any) -> None:
+        self.raster = ferry.open_raster(source, **options)
+
+    def close(self) -> None:
+        pass
+
+
+def _runs(index: Any, size: int, tile: int) -> list[tuple[range, Any]]:
+    """Cuts a rising slice, a number or a sorted list into what to read, each part with what to pick from it."""
+    if isinstance(index, slice):
+        return [(range(size)[index] or range(0), slice(None))]
+    places = np.atleast_1d(index)
+    groups = np.split(places, np.flatnonzero(np.diff(places // tile)) + 1)
+    return [(range(int(g.min()), int(g.max()) + 1), g - g.min()) if g.size else (range(0), g) for g in groups]
 
 
 class _Pixels(BackendArray):
-    def __init__(self, raster: ferry.Raster, decode: bool, threads: int | None) -> None:
-        self._raster = raster
-        self._options: dict[str, Any] = {"scale": decode, "nodata_to_nan": decode, "threads": threads}
+    def __init__(self, files: FileManager[Any], decode: bool, threads: int | None) -> None:
+        self._files, self._decode, self._threads = files, decode, threads
+        raster = files.acquire().raster
         self.shape = raster.shape
-        self.dtype = raster.read(((0, 0), (0, 0)), **self._options).numpy().dtype
+        self.dtype = raster.read(((0, 0), (0, 0)), scale=decode, nodata_to_nan=decode).numpy().dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> NumPyArray:
-        """Each index is a number, a rising slice, or a sorted list."""
-        bands = np.arange(self.shape[0])[key[0]]
-        rows, columns = (_covering(index, size) for index, size in zip(key[1:], self.shape[1:], strict=True))
+        raster = self._files.acquire().raster
+        bands = np.atleast_1d(np.arange(self.shape[0])[key[0]])
+        down, across = map(_runs, key[1:], self.shape[1:], raster.tile_size)
+        blocks = [
+            [self._read_block(raster, bands, rows, cols)[:, of_rows][:, :, of_cols] for cols, of_cols in across]
+            for rows, of_rows in down
+        ]
+        pixels = blocks[0][0] if len(down) == len(across) == 1 else np.block(blocks)
+        return pixels.squeeze(tuple(axis for axis, index in enumerate(key) if isinstance(index, int | np.integer)))
+
+    def _read_block(self, raster: ferry.Raster, bands: NumPyArray, rows: range, columns: range) -> NumPyArray:
         window = (rows.start, rows.stop), (columns.start, columns.stop)
-        pixels = self._raster.read(window, bands.ravel(), step=(rows.step, columns.step), **self._options).numpy()
-        for axis, index, cover in (2, key[2], columns), (1, key[1], rows):
-            if not isinstance(index, slice):
-                pixels = pixels.take(np.asarray(index) - cover.start, axis)
-        return pixels if bands.ndim else pixels[0, ...]
-
-
-def _covering(index: Any, size: int) -> range:
-    if isinstance(index, slice):
-        return range(size)[index] or range(0)
-    return range(int(np.min(index)), int(np.max(index)) + 1) if np.size(index) else range(0)
+        options: dict[str, Any] = {"step": (rows.step, columns.step), "threads": self._threads}
+        pixels = raster.read(window, bands, scale=self._decode, nodata_to_nan=self._decode, **options).numpy()
+        if self._decode and raster.mask_source in ("mask", "alpha"):
+            invalid = ~raster.read_mask(window, bands, **options).numpy()
+            if raster.mask_source == "alpha":
+                invalid[bands == self.shape[0] - 1] = False
+            pixels[invalid] = np.nan
+        return pixels
 
 
 def _crs_attributes(raster: ferry.Raster) -> dict[str, Any]:
     """CF's attributes, from pyproj and rasterio if they are installed, as they are wherever rioxarray is."""
     crs = None if raster.epsg is None else f"EPSG:{raster.epsg}"
     try:
-        if "geo.key_directory" in raster.metadata and crs is None:
+        keys = raster.metadata.get("geo.key_directory", [])[4::4]
+        if keys and (crs is None or _VERTICAL_SYSTEM in keys):
             crs = _own_crs(raster)
         return {} if crs is None else _as_cf(crs)
     except ImportError:
@@ -72,6 +102,15 @@ def _as_cf(crs: str) -> dict[str, Any]:
     return attributes | {"spatial_ref": attributes["crs_wkt"]}
 
 
+def _feature(point: ferry.ControlPoint, index: int) -> dict[str, Any]:
+    """In GeoJSON, as rioxarray keeps it."""
+    return {
+        "type": "Feature",
+        "properties": {"id": str(index + 1), "info": "", "row": point.row, "col": point.col},
+        "geometry": {"type": "Point", "coordinates": [point.x, point.y, point.z]},
+    }
+
+
 def _coordinates(raster: ferry.Raster) -> dict[str, Any]:
     """Bands are labelled from 1, as in rioxarray."""
     coordinates: dict[str, Any] = {"band": np.arange(1, raster.shape[0] + 1)}
@@ -83,6 +122,10 @@ def _coordinates(raster: ferry.Raster) -> dict[str, Any]:
         reference["GeoTransform"] = " ".join(map(repr, (c, a, b, f, d, e)))
         if b == d == 0:
             coordinates["x"], coordinates["y"] = raster.xy_coords()
+    if raster.gcps:
+        reference["gcps"] = json.dumps(
+            {"type": "FeatureCollection", "features": list(map(_feature, raster.gcps, count()))}
+        )
     if reference:
         coordinates["spatial_ref"] = ((), 0, reference)
     return coordinates
@@ -101,15 +144,17 @@ def _packing(raster: ferry.Raster) -> dict[str, Any]:
     return packing
 
 
-def _variable(raster: ferry.Raster, mask_and_scale: bool, threads: int | None) -> xr.Variable:
+def _variable(files: FileManager[Any], mask_and_scale: bool, threads: int | None) -> xr.Variable:
+    raster = files.acquire().raster
     packing = _packing(raster)
-    stored = _Pixels(raster, False, threads)
-    decode = bool(mask_and_scale and packing) and stored.dtype.kind != "c"
+    stored = _Pixels(files, False, threads)
+    decode = bool(mask_and_scale and (packing or raster.mask_source)) and stored.dtype.kind != "c"
     attributes = {
         key.removeprefix("geo.tag."): value for key, value in raster.metadata.items() if key.startswith("geo.tag.")
     }
-    if any(names := raster.band_names):
-        attributes["long_name"] = names[0] if len(set(names)) == 1 else tuple(names)
+    for name, key in ("long_name", "geo.band_names"), ("units", "geo.units"):
+        if any(texts := raster.metadata.get(key, [])):
+            attributes[name] = texts[0] if len(set(texts)) == 1 else tuple(texts)
     for key in "_FillValue", "scale_factor", "add_offset", "scales", "offsets", "grid_mapping", "coordinates":
         attributes.pop(key, None)  # Left over from a NetCDF file. The TIFF's own tags are what holds.
 
@@ -117,9 +162,12 @@ def _variable(raster: ferry.Raster, mask_and_scale: bool, threads: int | None) -
     height, width = raster.tile_size
     height *= max((1 << 20) // (height * width), 1) if width == raster.shape[2] else 1
     chunks = raster.shape[0], min(height, raster.shape[1]), min(width, raster.shape[2])
-    encoding = {"dtype": stored.dtype, "preferred_chunks": dict(zip(_DIMS, chunks, strict=True))}
-    (encoding if decode else attributes).update(packing)
-    pixels = _Pixels(raster, True, threads) if decode else stored
+    encoding: dict[str, Any] = {"preferred_chunks": dict(zip(_DIMS, chunks, strict=True))}
+    if not decode:
+        attributes |= packing
+    elif "scales" not in packing and raster.mask_source in ("nodata", None):  # Else writing could not undo it.
+        encoding |= {"dtype": stored.dtype, **packing}
+    pixels = _Pixels(files, True, threads) if decode else stored
     return xr.Variable(_DIMS, indexing.LazilyIndexedArray(pixels), attributes, encoding)
 
 
@@ -128,22 +176,31 @@ class TensorferryBackend(BackendEntrypoint):
 
     description = "Opens GeoTIFF and Cloud-Optimized GeoTIFF files without GDAL"
 
-    def open_dataset(  # type: ignore[override]
+    def open_dataset(
         self,
         filename_or_obj: Any,
         *,
         drop_variables: str | Iterable[str] | None = None,
         mask_and_scale: bool = False,
+        decode_coords: object = None,
         overview: int | None = None,
         page: int = 0,
         threads: int | None = None,
     ) -> xr.Dataset:
-        """With `mask_and_scale`, nodata is NaN, and the file's scales and offsets are applied."""
-        raster = ferry.open_raster(filename_or_obj, page=page, overview=overview)
-        image, coordinates = _variable(raster, mask_and_scale, threads), _coordinates(raster)
-        if "spatial_ref" in coordinates:
-            image.encoding["grid_mapping"] = "spatial_ref"
-        return xr.Dataset({"image": image}, coordinates).drop_vars(drop_variables or (), errors="ignore")
+        """With `mask_and_scale`, what is not valid is NaN, and the file's scales and offsets are applied."""
+        options = {"page": page, "overview": overview}
+        path = os.path.abspath(filename_or_obj) if isinstance(filename_or_obj, str | os.PathLike) else None
+        files: FileManager[Any] = (
+            CachingFileManager(_Handle, path, mode="r", kwargs=options)
+            if path
+            else DummyFileManager(_Handle(filename_or_obj, "r", **options))
+        )
+        image, coordinates = _variable(files, mask_and_scale, threads), _coordinates(files.acquire().raster)
+        image.encoding |= {"source": path} if path else {}
+        image.encoding |= {"grid_mapping": "spatial_ref"} if "spatial_ref" in coordinates else {}
+        dataset = xr.Dataset({"image": image}, coordinates).drop_vars(drop_variables or (), errors="ignore")
+        dataset.set_close(files.close)
+        return dataset
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         is_path = isinstance(filename_or_obj, str | os.PathLike)

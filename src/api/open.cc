@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/limits.h"
+#include "formats/tiff/tiff.h"
 #include "io/paths.h"
 #include "io/sources.h"
 
@@ -14,6 +15,16 @@ namespace ferry {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Files beside a TIFF from which GDAL would take georeferencing, tags or a mask.
+std::vector<std::string> sidecars_of(const fs::path& path) {
+  const std::string name = path.filename().string();
+  const std::string stem = path.stem().string();
+  std::vector<std::string> names{name + ".aux.xml", name + ".msk", stem + ".tfw",
+                                 stem + ".TFW",     stem + ".wld", stem + ".prj"};
+  std::erase_if(names, [&](const std::string& other) { return !path_exists(path.parent_path() / other); });
+  return names;
+}
 
 // Opens one source and the parts that it names, and holds their sum to the limits.
 class Opener {
@@ -82,7 +93,11 @@ class Opener {
 
 Archive open(const std::string& path, const OpenOptions& options) {
   check_path(path);
-  if (!is_folder(path)) return Opener(options).open_file(path);
+  if (!is_folder(path)) {
+    Archive archive = Opener(options).open_file(path);
+    if (archive.format == tiff::kFormat.name) archive.unread_files = sidecars_of(path);
+    return archive;
+  }
   Archive archive = Opener(options).open_file(find_weights(path));
   add_other_files(path, archive);
   return archive;

@@ -47,7 +47,7 @@ Raster open_raster(const std::shared_ptr<const Source>& source, uint64_t page, c
   if (!source) throw std::invalid_argument("the source is null");
   if (const Format& format = detect_format(*source); &format != &tiff::kFormat)
     fail_in(*source, "this is a {} file, not a TIFF; use open for it", format.name);
-  tiff::Pages pages(source, options);
+  tiff::Pages pages(source, options, tiff::Pages::Damage::kWarn);
   if (page >= pages.count()) {
     fail_in<std::invalid_argument>(*source, "there is no page {}; it has {}, counted from 0", page,
                                    count_of(pages.count(), "page"));
@@ -104,6 +104,13 @@ std::pair<std::vector<double>, std::vector<double>> Raster::xy_coords() const {
   const Size size = state_->image().grid().size;
   state_->check_output((size.height + size.width) * sizeof(double));
   return {centres(size.width, t->c, t->a), centres(size.height, t->f, t->e)};
+}
+
+MaskSource Raster::mask_source() const {
+  const tiff::Level& full = state_->page->levels[0];
+  if (full.mask) return MaskSource::kMask;
+  if (nodata()) return MaskSource::kNodata;
+  return full.image->storage().last_is_alpha ? MaskSource::kAlpha : MaskSource::kNone;
 }
 
 std::vector<Size> Raster::overviews() const {

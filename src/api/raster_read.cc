@@ -55,15 +55,14 @@ Reading reading_of_values(const Raster& raster, const RasterOptions& options) {
 
 Reading reading_of_validity(const Raster& raster, const RasterOptions& options) {
   const Raster::State& state = raster.state();
-  if (state.mask() == nullptr && state.page->levels[0].mask)
+  const bool by_mask = raster.mask_source() == MaskSource::kMask;
+  const bool by_alpha = raster.mask_source() == MaskSource::kAlpha;
+  if (by_mask && state.mask() == nullptr)
     fail_in<UnsupportedError>(*state.image().storage().source, "the image has a mask, but this overview has none");
-  const tiff::Image& image = state.mask() != nullptr ? *state.mask() : state.image();
+  const tiff::Image& image = by_mask ? *state.mask() : state.image();
   std::vector<uint32_t> bands = bands_for(state.image(), options);
-  const bool by_alpha =
-      state.mask() == nullptr && !image.nodata() && state.page->levels[0].image->storage().last_is_alpha;
   if (by_alpha || image.grid().bands == 1) std::ranges::fill(bands, image.grid().bands - 1);
-  const std::optional<Number> invalid =
-      by_alpha || state.mask() != nullptr ? std::optional<Number>(int64_t{0}) : std::nullopt;
+  const std::optional<Number> invalid = by_mask || by_alpha ? std::optional<Number>(int64_t{0}) : std::nullopt;
   return {&image, std::move(bands), Conversion(image, {DType::kBool, Conversion::Nodata::kToValidity, invalid})};
 }
 
@@ -89,9 +88,9 @@ class Batch {
     const Shape shape{reading.bands.size(), request.rows.count, request.columns.count};
     if (requests_.empty()) std::tie(shape_, dtype_) = std::pair(shape, reading.conversion.to());
     if (shape != shape_ || reading.conversion.to() != dtype_) {
-      fail<Wrong>("window {} gives {} {}, but the first gives {} {}; the windows of a batch must agree",
-                  requests_.size(), dtype_name(reading.conversion.to()), format_shape(shape), dtype_name(dtype_),
-                  format_shape(shape_));
+      fail<Wrong>("{}: window {} gives {} {}, but the first gives {} {}; the windows of a batch must agree",
+                  printable(reading.image->name()), requests_.size(), dtype_name(reading.conversion.to()),
+                  format_shape(shape), dtype_name(dtype_), format_shape(shape_));
     }
     const uint64_t inside =
         request.rows.indexes_within(0, size.height).size() * request.columns.indexes_within(0, size.width).size();

@@ -10,6 +10,7 @@
 #include "encodings/plain.h"
 #include "encodings/transcode.h"
 #include "formats/gguf/gguf.h"
+#include "formats/tiff/geo.h"
 #include "formats/tiff/tiff.h"
 #include "recipes/llama_quantize.h"
 #include "tensor/data.h"
@@ -132,6 +133,16 @@ const llama_quantize::Mix* mix_of(const ConvertOptions& options) {
   return options.dtype ? llama_quantize::plain_mix(*options.dtype) : nullptr;
 }
 
+// A raster's nodata must go on matching its pixels.
+void cast_nodata(Selection& selection) {
+  for (const OutputTensor& tensor : selection.tensors) {
+    const bool is_image =
+        tensor.name() == tiff::kImageName || (selection.tensors.size() <= 2 && tensor.name() != tiff::kMaskName);
+    if (is_image && tensor.encoding != tensor.source.encoding())
+      return tiff::cast_nodata(selection.metadata, tensor.encoding.dtype());
+  }
+}
+
 size_t shard_of(const Archive& archive, size_t tensor_index) {
   const auto next = std::ranges::upper_bound(archive.shard_starts, tensor_index);
   return static_cast<size_t>(next - archive.shard_starts.begin());
@@ -212,6 +223,7 @@ void check_options(const Format& format, const ConvertOptions& options) {
                 options.keep_split ? "--keep-split" : "--max-shard-size");
   }
   if (options.max_shard_size != 0 && options.keep_split) fail<Wrong>("give --keep-split or --max-shard-size, not both");
+  if (options.compress && &format == &tiff::kFormat) fail<Wrong>("for a GeoTIFF, name the codec with --compression");
   if (options.compress && !format.compresses) fail<Wrong>("{} has no compression; --compress is for npz", format.name);
   if (&format != &tiff::kFormat && options.cog != CogOptions())
     fail<Wrong>("the options for tiles, overviews and their compression are for GeoTIFF, not {}", format.name);
@@ -256,6 +268,7 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
   }
   if (quantization) quantization->warn_of_departures();
   choice.warn_of_widenings();
+  if (options.dtype) cast_nodata(selection);
   if (&format == &gguf::kFormat) label_gguf(selection.metadata, quantization, options);
   return selection;
 }

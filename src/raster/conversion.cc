@@ -140,10 +140,21 @@ uint64_t Conversion::cast(DType from, const std::byte* in, size_t count, std::by
 }
 
 Sample Conversion::unwritten(uint32_t band) const {
-  const Sample stored = image_.nodata() ? sample_of(*image_.nodata(), image_.dtype()).value_or(Sample()) : Sample();
+  const Number nodata = image_.nodata().value_or(int64_t{0});
+  const Sample stored = sample_of(nodata, image_.dtype()).value_or(Sample());
   Sample result;
   apply(band, stored.bytes.data(), 1, result.bytes.data());
   return result;
+}
+
+Sample Conversion::outside(uint32_t band) const {
+  if (outside_) return *outside_;
+  const std::optional<Number>& nodata = image_.nodata();
+  if (nodata && options_.scales.empty() && sample_of(*nodata, image_.dtype()) && !sample_of(*nodata, to())) {
+    fail<std::invalid_argument>("{}: a window overhangs, and {} cannot hold the nodata value {}; give a fill_value",
+                                printable(image_.name()), dtype_name(to()), format_number(*nodata));
+  }
+  return unwritten(band);
 }
 
 }  // namespace ferry::raster

@@ -39,7 +39,7 @@ class Conversion {
 
   // What stands for a chunk that was never written, and for what lies outside the image.
   Sample unwritten(uint32_t band) const;
-  Sample outside(uint32_t band) const { return outside_ ? *outside_ : unwritten(band); }
+  Sample outside(uint32_t band) const;
 
  private:
   uint64_t apply_step(uint32_t band, const std::byte* in, size_t count, std::byte* out) const;

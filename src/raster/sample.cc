@@ -63,7 +63,7 @@ void fill_samples(std::span<std::byte> out, const Sample& sample, size_t width) 
   }
 }
 
-std::optional<Number> parse_nodata(std::string_view text) {
+std::optional<Number> parse_printed_number(std::string_view text) {
   std::string word = lower_case(trimmed(text));
   if (word.starts_with('+')) word.erase(0, 1);
   if (const auto integer = parse_number<int64_t>(word)) return *integer;

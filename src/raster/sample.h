@@ -38,7 +38,7 @@ ToFloat to_float_without(const std::optional<NodataRange>& nodata, DType from);
 void fill_samples(std::span<std::byte> out, const Sample& sample, size_t width);
 
 // Reads it as programs have printed it, in any locale: "-9999", "0.0", " 1e+20", "nan", "-1.#INF", "0,5".
-std::optional<Number> parse_nodata(std::string_view text);
+std::optional<Number> parse_printed_number(std::string_view text);
 
 // The number that pixels of that dtype are compared with: rounded for a float, and an integer for an integer.
 Number nodata_for(const Number& number, DType dtype);

@@ -100,7 +100,7 @@ class EveryFormat : public testing::TestWithParam<Target> {
 INSTANTIATE_TEST_SUITE_P(, EveryFormat,
                          testing::Values(Target{"safetensors", "safetensors"}, Target{"gguf", "gguf"},
                                          Target{"npy", "npy"}, Target{"npz", "npz"},
-                                         Target{"deflated_npz", "npz", true}, Target{"tiff", "tiff", true}),
+                                         Target{"deflated_npz", "npz", true}, Target{"tiff", "tiff"}),
                          [](const auto& target) { return target.param.label; });
 
 TEST_P(EveryFormat, ReadsWhatItWroteAndWritesTheSameOnAnyThreads) {
@@ -130,7 +130,7 @@ TEST_P(EveryFormat, WritesEachByteOnceAndCommitsNothingWhenAnyWriteFails) {
   const Report report = convert(input, healthy, options());
   ASSERT_TRUE(healthy.committed);
   EXPECT_EQ(healthy.written, report.files[0].size);
-  EXPECT_EQ(healthy.reserved, GetParam().compress && is("npz") ? 0 : report.files[0].size);
+  EXPECT_EQ(healthy.reserved, GetParam().compress ? 0 : report.files[0].size);
 
   for (int call = 0; call < healthy.calls(); ++call) {
     FaultySink sink(call);

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
+import rasterio  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from judges.programs import CORPUS
@@ -21,7 +21,7 @@ def random_pixels(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> NDArray[
     """Over the whole range of an integer type."""
     random, dtype = np.random.default_rng(seed), np.dtype(dtype)
     if dtype.kind in "iu":
-        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)  # type: ignore[no-any-return]
+        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
     values = random.normal(0, 100, shape)
     return (values + 1j * random.normal(0, 100, shape) if dtype.kind == "c" else values).astype(dtype)
 

@@ -99,6 +99,17 @@ def test_a_window_of_a_vast_sparse_raster_reads():
     assert raster.read(((500_000, 500_001), (7, 9))).numpy().tolist() == [[[9, 9]]]
 
 
+def test_a_cut_overview_leaves_the_image_readable():
+    size = rasters.write("in.tif", PIXELS, 64).stat().st_size
+    with rasters.open_gdal("in.tif", "r+") as file:
+        file.build_overviews([2])
+    contents = Path("in.tif").read_bytes()[: size + 40]
+    with pytest.warns(ferry.ConversionWarning, match="overviews, masks or pages are missing"):
+        assert_array_equal(ferry.open_raster(contents).read(), PIXELS)
+    with pytest.raises(ferry.TruncatedError):
+        ferry.open(contents)
+
+
 def test_loops_and_limits():
     tags = {256: 1, 257: 1, 258: 8, 273: 8, 279: 1}
     with pytest.raises(ferry.FormatError, match="loop"):

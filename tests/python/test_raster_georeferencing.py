@@ -72,6 +72,7 @@ def test_band_names_scales_and_tags_pass_both_ways():
         file.descriptions, file.scales, file.offsets, file.units = names, (1e-4, 1, 2), (0, 0, -0.1), ("m", "", "K")
         file.update_tags(NOTE=note, TIFFTAG_COPYRIGHT="somebody")
         file.update_tags(3, WAVELENGTH="665")
+        file.update_tags(ns="IMAGERY", CLOUDCOVER="3")
     raster = ferry.open_raster("in.tif")
     assert (raster.band_names, raster.scales, raster.offsets) == (list(names), [1e-4, 1, 2], [0, 0, -0.1])
     assert (raster.epsg, raster.metadata["geo.tag.NOTE"], raster.metadata["geo.band.2.WAVELENGTH"]) == (
@@ -84,6 +85,7 @@ def test_band_names_scales_and_tags_pass_both_ways():
         for name in "crs", "transform", "descriptions", "scales", "offsets", "units":
             assert getattr(copy, name) == getattr(source, name)
         assert (copy.tags(), copy.tags(3)) == (source.tags(), source.tags(3))
+        assert copy.tags(ns="IMAGERY") == {"CLOUDCOVER": "3"}
 
 
 def test_tags_that_make_no_sense_warn():
@@ -116,7 +118,7 @@ def open_lazily(path, **options):
     return xr.open_dataarray(path, engine=TensorferryBackend, **options)
 
 
-@pytest.mark.parametrize("crs", ["EPSG:32633", "EPSG:4326", ALBERS, None])
+@pytest.mark.parametrize("crs", ["EPSG:32633", "EPSG:4326", "EPSG:7405", ALBERS, None])
 @pytest.mark.parametrize("decode", [False, True])
 def test_xarray_agrees_with_rioxarray(crs, decode):
     with rasters.create("in.tif", PIXELS.shape, "u2", 32, crs=crs, nodata=int(PIXELS[0, 0, 0])) as file:
@@ -134,6 +136,18 @@ def test_xarray_agrees_with_rioxarray(crs, decode):
     assert ours.band_name.values.tolist() == list(ours.long_name) == ["r", "g", "b"]
     ours.rio.to_raster("out.tif")
     assert_array_equal(rasters.read("out.tif"), PIXELS, strict=True)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"mask": PIXELS[0] > 9000}, {"metadata": {"geo.extra_samples": [2]}}], ids=["mask", "alpha"]
+)
+def test_xarray_applies_masks_and_gives_control_points(keys):
+    keys["metadata"] = {"geo.gcps": [1, 2, 30, 40, 5] * 3, **keys.get("metadata", {})}
+    ferry.save_raster("in.tif", (PIXELS[:2] // 20000).astype("u1"), epsg=4326, **keys)
+    ours, theirs = open_lazily("in.tif", mask_and_scale=True), rioxarray.open_rasterio("in.tif", masked=True)
+    assert ours.isnull().any()
+    assert_array_equal(ours, theirs, strict=True)
+    assert [p.asdict() for p in ours.rio.get_gcps()] == [p.asdict() for p in theirs.rio.get_gcps()]
 
 
 def indexes(size):
@@ -154,4 +168,6 @@ def test_xarray_is_lazy_and_chunked_by_tiles(here):
     assert chunked.chunks == ((3,), (32, 32, 6), (32, 32, 26))
     assert_array_equal(chunked.compute(), PIXELS)
     (here / "cut.tif").write_bytes(contents[:-100])
-    assert_array_equal(open_lazily("cut.tif")[:, :64], PIXELS[:, :64])
+    with open_lazily("cut.tif") as cut:
+        assert_array_equal(cut[:, :64], PIXELS[:, :64])
+    assert_array_equal(cut[:, :5, [0, 89]], PIXELS[:, :5, [0, 89]])

@@ -142,6 +142,18 @@ def test_invalid_lerc_pixels_are_nan(compress, bands, dtype):
     assert_array_equal(read(path), pixels)
 
 
+def test_big_endian_lerc():
+    pixels = random_pixels((2, 9, 11), "u2")
+    assert_array_equal(read(rasters.write("in.tif", pixels, compress="lerc", endianness="big")), pixels)
+    with pytest.raises(ferry.UnsupportedError, match="big-endian floats"):
+        read(rasters.write("in.tif", pixels.astype("f4"), compress="lerc", endianness="big"))
+
+
+def test_a_small_image_of_many_bands_in_a_large_tile():
+    pixels = random_pixels((285, 8, 8), "f4")
+    assert_array_equal(read(rasters.write("in.tif", pixels, 512, compress="zstd", zstd_level=1)), pixels)
+
+
 @pytest.mark.parametrize("options", [{"compress": "webp", "webp_lossless": "yes"}, {"compress": "lerc"}], ids=str)
 @pytest.mark.parametrize("bands", [3, 4])
 def test_lossless_colour_with_and_without_alpha(bands, options):

@@ -105,6 +105,10 @@ def test_overviews_leave_out_what_is_not_valid():
     assert halved(labels, resampling="nearest")[0] == [5, 4, 0]
     assert halved(labels, mask=labels > 1) == ([8, 4, 0], [True, True, False])
     assert halved(labels, metadata={"geo.colormap": [0] * 48})[0] == [5, 4, 0]
+    assert halved(np.uint16([[[0, 90], [0, 70]], [[0, 256], [0, 256]]]), metadata={"geo.extra_samples": [2]})[0] == [
+        80,
+        256,
+    ]
     assert halved(np.int16([[-1, 1], [1, -1]]), nodata=0)[1] == [True]
     assert halved(np.float32([[np.nan, 1], [2, np.nan]]))[0] == [1.5]
     assert halved(np.full((2, 2), np.finfo("f8").max))[0] == [np.finfo("f8").max]
@@ -161,8 +165,34 @@ def test_a_mask_goes_into_a_raster_and_is_named_elsewhere(here):
     assert run("convert", "in.tif", "out.tif", "--quiet", "--rename", "image=pixels").stderr == ""
     with rasters.open_gdal("out.tif") as file:
         assert_array_equal(file.read_masks(1) != 0, mask)
-    assert '--parts lists: "mask"' in run("convert", "in.tif", "out.safetensors").stderr
+    assert '--parts takes: "mask"' in run("convert", "in.tif", "out.safetensors").stderr
     assert_array_equal(np.load(convert("in.tif", here / "out.npz", "--parts"))["mask"][0], mask)
+
+
+def test_a_result_takes_the_place_of_its_scene_and_nothing_else():
+    with rasters.create("in.tif", PIXELS.shape, "u2", crs="+proj=moll", nodata=0) as file:
+        file.scales = (2, 2, 2)
+    scene, result = ferry.open_raster("in.tif"), np.ma.masked_less(PIXELS[:2].astype("f4"), 30000)
+    ferry.save_raster("out.tif", result, like=scene)
+    with rasters.open_gdal("in.tif") as source, rasters.open_gdal("out.tif") as file:
+        assert (file.crs, file.transform, file.scales, file.nodata) == (source.crs, source.transform, (1, 1), None)
+        assert_array_equal(file.read_masks(1) == 0, result.mask.all(0))
+    with pytest.raises(ValueError, match="its own transform"):
+        ferry.save_raster("out.tif", PIXELS[:, :5], like=scene)
+
+
+@pytest.mark.parametrize(("dtype", "nodata"), [("bf16", -9999), ("f16", -3.4e38)])
+@pytest.mark.filterwarnings("ignore:.*overflowed")
+def test_nodata_is_cast_with_the_pixels(dtype, nodata):
+    ferry.convert(ferry.save_raster(None, np.float32([[nodata, 1]]), nodata=nodata), "between.safetensors", dtype)
+    ferry.convert("between.safetensors", "out.tif", "f32")
+    with rasters.open_gdal("out.tif") as file:
+        assert file.read_masks().tolist() == [[[0, 255]]]
+
+
+def test_sidecars_are_named():
+    rasters.write("in.tif", PIXELS, tfw="yes", profile="baseline")
+    assert '"in.tfw"' in run("convert", "in.tif", "out.tif").stderr
 
 
 def test_the_bytes_depend_on_neither_threads_nor_instructions(here):
@@ -178,7 +208,7 @@ def test_the_bytes_depend_on_neither_threads_nor_instructions(here):
 @pytest.mark.parametrize(
     ("tensors", "options", "status", "message"),
     [
-        ({"a": PIXELS, "b": PIXELS}, [], 1, "pick one with --include"),
+        ({"a": PIXELS, "b": PIXELS}, [], 1, "pick them with --include"),
         ({"a": PIXELS[None]}, [], 1, "(band, height, width)"),
         ({"a": PIXELS[:, :0]}, [], 1, "at least one pixel"),
         ({"a": PIXELS, "mask": PIXELS[0]}, [], 1, "must be bool or u8"),
@@ -186,6 +216,8 @@ def test_the_bytes_depend_on_neither_threads_nor_instructions(here):
         ({"a": PIXELS}, ["--metadata", "geo.transform=[1, 2]"], 1, "has 2 numbers"),
         ({"a": PIXELS}, ["--metadata", "geo.scales=[1]"], 1, "the image has 3 bands"),
         ({"a": PIXELS}, ["--metadata", "geo.nodata=none"], 1, "not a number"),
+        ({"a": PIXELS}, ["--metadata", 'geo.transform=[1, 0, 0, 0, "NaN", 0]'], 1, "NaN or an infinity"),
+        ({"a": PIXELS}, ["--compress"], 2, "--compression"),
         ({"a": PIXELS}, ["--predictor", 3], 2, "not for u16"),
         ({"a": PIXELS}, ["--tile-size", 100], 2, "multiple of 16"),
         ({"a": PIXELS}, ["--compression", "lzw"], 2, "deflate, zstd or none"),

@@ -1,6 +1,8 @@
 // Each level is read once: its tiles are compressed, and it is shrunk into a temporary file that is the next level.
 #include <atomic>
 #include <cstring>
+#include <functional>
+#include <numeric>
 
 #include "codecs/chunk_encoder.h"
 #include "formats/tiff/cog.h"
@@ -89,8 +91,8 @@ class StretchEncoder {
     // Shrinking may need one more row and column.
     const Interval rows{stretch.rows.begin, std::min(stretch.rows.end + 1, grid_.size.height)};
     const Interval columns{stretch.columns.begin, std::min(stretch.columns.end + 1, grid_.size.width)};
-    const Patch image = read(0, stretch.bands, rows, columns);
-    const Patch mask = plan_.has_mask ? read(1, {0, 1}, rows, columns) : Patch();
+    const Patch image = read(0, stretch.bands, rows, columns, image_patch_);
+    const Patch mask = plan_.has_mask ? read(1, {0, 1}, rows, columns, mask_patch_) : Patch();
     const bool with_mask = plan_.has_mask && stretch.bands.begin == 0;
 
     for (uint64_t tile = stretch.first_tile; tile < stretch.first_tile + stretch.tiles; ++tile) {
@@ -101,10 +103,12 @@ class StretchEncoder {
     }
     if (data_.next.empty()) return;
 
+    const bool by_alpha = plan_.description.last_is_alpha && !plan_.has_mask && !plan_.nodata;
+    const std::byte* valid = by_alpha ? not_transparent(rows, columns) : mask.data;
     const size_t plane_bytes = data_.tensors[0].encoding().nbytes(rows.size() * columns.size());
     for (uint64_t band = stretch.bands.begin; band < stretch.bands.end; ++band) {
       const Patch plane{image.data + (band - stretch.bands.begin) * plane_bytes, rows, columns};
-      shrink({plan_.rows.dtype, grid_.size, plan_.resampling, plan_.nodata}, plane, mask.data, stretch, band,
+      shrink({plan_.rows.dtype, grid_.size, plan_.resampling, plan_.nodata}, plane, valid, stretch, band,
              *data_.next[0]);
     }
     // A pixel is valid if any that it was made of is.
@@ -113,13 +117,23 @@ class StretchEncoder {
   }
 
  private:
-  Patch read(size_t index, Interval bands, Interval rows, Interval columns) {
+  Patch read(size_t index, Interval bands, Interval rows, Interval columns, ByteBuffer& buffer) {
     const Tensor& tensor = data_.tensors[index];
     Box box{{bands.begin, rows.begin, columns.begin}, {bands.size(), rows.size(), columns.size()}};
     if (tensor.shape().size() == 2) box = {{rows.begin, columns.begin}, {rows.size(), columns.size()}};
     const size_t size = tensor.encoding().nbytes(element_count(box.shape));
-    readers_[index]->read(box, {patches_[index].reserve(size), size});
-    return {patches_[index].data(), rows, columns};
+    readers_[index]->read(box, {buffer.reserve(size), size});
+    return {buffer.data(), rows, columns};
+  }
+
+  // The alpha band, as a mask of bytes.
+  const std::byte* not_transparent(Interval rows, Interval columns) {
+    read(0, {grid_.bands - uint64_t{1}, grid_.bands}, rows, columns, mask_patch_);
+    std::byte* bytes = mask_patch_.data();
+    const size_t width = plan_.rows.type.bits / 8;
+    for (size_t i = 0; width > 1 && i < rows.size() * columns.size(); ++i)
+      bytes[i] = std::accumulate(bytes + i * width, bytes + (i + 1) * width, std::byte{0}, std::bit_or());
+    return bytes;
   }
 
   static size_t index_in(const Patch& patch, const Window& place, uint64_t row) {
@@ -192,7 +206,8 @@ class StretchEncoder {
   std::vector<std::unique_ptr<TensorReader>> readers_;
   std::unique_ptr<ChunkEncoder> encoder_;
   std::unique_ptr<ChunkEncoder> mask_encoder_;
-  ByteBuffer patches_[2];
+  ByteBuffer image_patch_;
+  ByteBuffer mask_patch_;
   ByteBuffer tile_;
   ByteBuffer row_;
   ByteBuffer shrunk_;

@@ -50,7 +50,7 @@ bool add_list(const Role& role, std::vector<std::string> texts, Metadata& metada
   }
   std::vector<double> numbers;
   for (const std::string& text : texts) {
-    const std::optional<Number> number = text.empty() ? *role.usual : raster::parse_nodata(text);
+    const std::optional<Number> number = text.empty() ? *role.usual : raster::parse_printed_number(text);
     if (!number) return false;
     numbers.push_back(raster::as_double(*number));
   }
@@ -66,26 +66,45 @@ std::vector<std::string> texts_of(const Role& role, const Metadata& metadata) {
   return texts;
 }
 
+// Its key is "geo.", perhaps "domain.DOMAIN.", then "tag." or "band.0.", and the name.
 struct ItemName {
   std::string_view name;
   std::optional<uint32_t> band = {};
+  std::string_view domain = {};
+
+  std::string key() const {
+    return fmt::format("geo.{}{}.{}", domain.empty() ? "" : fmt::format("domain.{}.", domain),
+                       band ? fmt::format("band.{}", *band) : "tag", name);
+  }
 };
 
 // Empty for a key that is not a plain item.
 std::optional<ItemName> item_name(std::string_view key, uint32_t bands) {
-  if (key.starts_with(key::kTagPrefix)) return ItemName{key.substr(key::kTagPrefix.size())};
   if (!key.starts_with("geo.")) return ItemName{key};
-  if (!key.starts_with(key::kBandPrefix)) return std::nullopt;
-  key.remove_prefix(key::kBandPrefix.size());
-  const size_t dot = key.find('.');
-  const auto band = parse_number<uint32_t>(key.substr(0, dot));
-  if (dot == std::string_view::npos || !band || *band >= bands) return std::nullopt;
-  return ItemName{key.substr(dot + 1), band};
+  const auto next_word = [&key] {
+    const std::string_view word = key.substr(0, key.find('.'));
+    key.remove_prefix(std::min(word.size() + 1, key.size()));
+    return word;
+  };
+  next_word();
+  ItemName item;
+  std::string_view kind = next_word();
+  if (kind == "domain") {
+    item.domain = next_word();
+    kind = next_word();
+  }
+  if (kind == "band") item.band = parse_number<uint32_t>(next_word());
+  item.name = key;
+  return !key.empty() && (kind == "tag" || item.band.value_or(bands) < bands) ? std::optional(item) : std::nullopt;
 }
+
+// These would be wrong for a file with other tiles.
+bool describes_storage(std::string_view domain) { return domain == "IMAGE_STRUCTURE" || domain == "TILING_SCHEME"; }
 
 pugi::xml_node add_item(pugi::xml_node root, const ItemName& name, const std::string& text) {
   pugi::xml_node item = root.append_child("Item");
   item.append_attribute("name") = std::string(name.name).c_str();
+  if (!name.domain.empty()) item.append_attribute("domain") = std::string(name.domain).c_str();
   if (name.band) item.append_attribute("sample") = *name.band;
   item.text() = escaped(text).c_str();
   return item;
@@ -101,16 +120,14 @@ bool read_gdal_xml(std::string_view xml, uint32_t bands, Metadata& metadata) {
     const std::string_view sample = item.attribute("sample").value();
     const std::optional<uint32_t> band = parse_number<uint32_t>(trimmed(sample));
     if (!sample.empty() && band.value_or(bands) >= bands) continue;
-    const std::string_view name = item.attribute("name").value();
+    const ItemName name{item.attribute("name").value(), band, item.attribute("domain").value()};
     const auto* role = std::ranges::find(kRoles, lower_case(item.attribute("role").value()), &Role::role);
     if (band && role != std::end(kRoles)) {
       std::vector<std::string>& list = lists[role - kRoles];
       list.resize(bands);
       list[*band] = unescaped(item.text().get());
-    } else if (*item.attribute("domain").value() == '\0' && !name.empty()) {
-      metadata.set(
-          band ? fmt::format("{}{}.{}", key::kBandPrefix, *band, name) : fmt::format("{}{}", key::kTagPrefix, name),
-          unescaped(item.text().get()));
+    } else if (!name.name.empty() && !describes_storage(name.domain)) {
+      metadata.set(name.key(), unescaped(item.text().get()));
     }
   }
   bool valid = true;

@@ -8,7 +8,7 @@
 
 namespace ferry::tiff {
 
-// Adds the items of the default domain, and those with a role. False if the XML, or a number in it, is invalid.
+// Adds the items. False if the XML, or a number in it, is invalid.
 bool read_gdal_xml(std::string_view xml, uint32_t bands, Metadata& metadata);
 
 // For the lists that have an item for each band, the tags, and every key that is not in `geo.`. Empty if there is none.

@@ -1,6 +1,7 @@
 #include "formats/tiff/geo.h"
 
 #include "base/fail.h"
+#include "encodings/transcode.h"
 #include "raster/sample.h"
 
 namespace ferry::tiff {
@@ -30,9 +31,20 @@ std::optional<Number> nodata_of(const Metadata& metadata) {
   if (const auto* real = value->get_if<float>()) return static_cast<double>(*real);
   std::string text = value->get_if<std::string>() != nullptr ? *value->get_if<std::string>() : value->to_json();
   std::erase(text, '"');  // JSON has NaN only as a string.
-  const std::optional<Number> number = raster::parse_nodata(text);
+  const std::optional<Number> number = raster::parse_printed_number(text);
   if (!number) fail<FormatError>("metadata key {}: {} is not a number", quote(key::kNodata), quote(text));
   return number;
+}
+
+void cast_nodata(Metadata& metadata, DType to) {
+  const std::optional<Number> nodata = nodata_of(metadata);
+  if (!nodata || !is_floating(to)) return;
+  double value = raster::as_double(*nodata);
+  auto* bytes = reinterpret_cast<std::byte*>(&value);
+  raster::Sample cast;
+  transcode(DType::kF64, bytes, 1, to, cast.bytes.data());
+  transcode(to, cast.bytes.data(), 1, DType::kF64, bytes);
+  metadata.set(key::kNodata, value);
 }
 
 std::optional<Transform> transform_of(const Metadata& metadata) {

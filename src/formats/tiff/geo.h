@@ -33,8 +33,6 @@ inline constexpr char kRpcs[] = "geo.rpcs";
 inline constexpr char kGeoKeys[] = "geo.key_directory";
 inline constexpr char kGeoDoubles[] = "geo.key_doubles";
 inline constexpr char kGeoText[] = "geo.key_text";
-inline constexpr std::string_view kTagPrefix = "geo.tag.";
-inline constexpr std::string_view kBandPrefix = "geo.band.";
 }  // namespace key
 
 // By their codes.
@@ -48,6 +46,7 @@ struct Description {
   Entries of_every_level;
   Entries of_the_image;
   bool is_palette = false;
+  bool last_is_alpha = false;
 };
 Description write_metadata(const Metadata& metadata, uint32_t bands, DType dtype, const WarningHandler& on_warning);
 
@@ -56,6 +55,8 @@ template <class T>
 std::optional<T> value_of(const Metadata& metadata, std::string_view key);
 
 std::optional<Number> nodata_of(const Metadata& metadata);
+// Makes it what a cast to that floating dtype makes of the pixels that have it.
+void cast_nodata(Metadata& metadata, DType to);
 std::optional<Transform> transform_of(const Metadata& metadata);
 std::vector<ControlPoint> gcps_of(const Metadata& metadata);
 void set_transform(Metadata& metadata, const Transform& transform);

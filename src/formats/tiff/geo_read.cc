@@ -52,7 +52,7 @@ void read_placement(const Directory& directory, bool pixel_is_point, Metadata& m
 
 void read_nodata(const Directory& directory, const Storage& storage, Metadata& metadata) {
   const std::string text = directory.text(Tag::kNodata);
-  if (const std::optional<Number> number = raster::parse_nodata(text)) {
+  if (const std::optional<Number> number = raster::parse_printed_number(text)) {
     std::visit([&](auto value) { metadata.set(key::kNodata, value); }, raster::nodata_for(*number, storage.rows.dtype));
   } else if (!trimmed(text).empty()) {
     warn(directory.parser().options().on_warning, "{}: the nodata value {} is not a number, and is ignored",
@@ -92,7 +92,7 @@ Metadata read_metadata(const Directory& directory, const Storage& storage) {
   for (const auto& [tag, name] : kTextTags) {
     const Field* field = directory.find(tag);
     if (field == nullptr || field->type != Type::kAscii) continue;
-    set_unless_empty(metadata, fmt::format("{}TIFFTAG_{}", key::kTagPrefix, name).c_str(), directory.text(tag));
+    set_unless_empty(metadata, fmt::format("geo.tag.TIFFTAG_{}", name).c_str(), directory.text(tag));
   }
   return metadata;
 }

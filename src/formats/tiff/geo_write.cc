@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <cmath>
 
 #include "base/fail.h"
 #include "formats/tiff/gdal_xml.h"
@@ -51,6 +53,8 @@ void write_placement(const Metadata& metadata, bool pixel_is_point, Entries& ent
       fail<FormatError>("a GeoTIFF holds {} or {}, and the metadata has both", quote(key::kTransform),
                         quote(key::kGcps));
     const Transform t = pixel_is_point ? moved(*transform, half, half) : *transform;
+    if (!std::ranges::all_of(std::array{t.a, t.b, t.c, t.d, t.e, t.f}, [](double n) { return std::isfinite(n); }))
+      fail<FormatError>("metadata key {} holds a NaN or an infinity", quote(key::kTransform));
     if (t.b == 0 && t.d == 0 && t.a > 0 && t.e < 0) {
       add_list<double>(entries, Tag::kPixelScale, {t.a, -t.e, 0});
       ties = {0, 0, 0, t.c, t.f, 0};
@@ -99,6 +103,7 @@ void write_colors(const Metadata& metadata, uint32_t bands, DType dtype, Descrip
     extra.assign(bands - color_bands(code), 0);
   }
   add_list(entries, Tag::kExtraSamples, extra);
+  description.last_is_alpha = !extra.empty() && extra.back() != 0;
 }
 
 }  // namespace

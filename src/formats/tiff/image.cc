@@ -139,6 +139,8 @@ std::unique_ptr<ChunkDecoder> decoder_for(const Storage& storage) {
     case kWebp: require(rows.type.bits == 8 && (rows.samples == 3 || rows.samples == 4)); return webp_decoder(layout);
     case kLerc:
       require(rows.type.bits == 8 * Encoding(rows.dtype).block_bytes() && storage.lerc_wrapper <= 2);
+      // libtiff swaps the bytes before it encodes them, and so loses any float that then looks like NaN.
+      if (rows.big_endian && rows.type.format == kFloat) fail_unsupported(storage, "big-endian floats in LERC");
       return lerc_decoder(layout,
                           storage.lerc_wrapper == 0   ? nullptr
                           : storage.lerc_wrapper == 1 ? zlib_decoder(false)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/limits.h"
@@ -38,17 +39,30 @@ std::optional<Storage> storage_if_supported(const Directory& directory) try {
 
 }  // namespace
 
-Pages::Pages(std::shared_ptr<const Source> source, const OpenOptions& options) : parser_(std::move(source), options) {
+template <class Read>
+bool Pages::unless_damaged(Read read) const try {
+  read();
+  return true;
+} catch (const FormatError& error) {
+  if (damage_ == Damage::kRefuse || offsets_.empty()) throw;
+  warn(parser_.options().on_warning, "overviews, masks or pages are missing, and the rest is read: {}", error.what());
+  return false;
+}
+
+Pages::Pages(std::shared_ptr<const Source> source, const OpenOptions& options, Damage damage)
+    : parser_(std::move(source), options), damage_(damage) {
   const std::string name = parser_.source()->name();
   std::unordered_set<uint64_t> seen;
   for (uint64_t offset = parser_.first_directory(); offset != 0;) {
     if (!seen.insert(offset).second)
       fail_in(*parser_.source(), "the directories (IFDs) form a loop, back to the one at byte {}", offset);
     check_tensor_count(options.limits, name, seen.size());
-    const Directory directory(parser_, offset);
-    if (offsets_.empty() || flags_of(directory) == 0) starts_.push_back(offsets_.size());
-    offsets_.push_back(offset);
-    offset = directory.next();
+    const auto take_next = [&] {
+      const Directory directory(parser_, offset);
+      if (offsets_.empty() || flags_of(directory) == 0) starts_.push_back(offsets_.size());
+      offsets_.push_back(std::exchange(offset, directory.next()));
+    };
+    if (!unless_damaged(take_next)) break;
   }
 }
 
@@ -61,13 +75,15 @@ std::vector<Directory> Pages::companions(size_t index, const Directory& main) {
     seen.insert(offsets_[i]);
     found.emplace_back(parser_, offsets_[i]);
   }
-  for (uint64_t offset : main.integers(Tag::kSubDirectories)) {
-    while (seen.insert(offset).second) {
-      Directory directory(parser_, offset);
-      if (flags_of(directory) == 0) break;
-      offset = found.emplace_back(std::move(directory)).next();
+  unless_damaged([&] {
+    for (uint64_t offset : main.integers(Tag::kSubDirectories)) {
+      while (seen.insert(offset).second) {
+        Directory directory(parser_, offset);
+        if (flags_of(directory) == 0) break;
+        offset = found.emplace_back(std::move(directory)).next();
+      }
     }
-  }
+  });
   return found;
 }
 
@@ -81,7 +97,8 @@ Page Pages::read(size_t index) {
   std::multimap<SizeKey, Storage, std::greater<>> overviews;
   std::map<SizeKey, std::shared_ptr<const Image>> masks;
   for (const Directory& directory : companions(index, main)) {
-    std::optional<Storage> storage = storage_if_supported(directory);
+    std::optional<Storage> storage;
+    unless_damaged([&] { storage = storage_if_supported(directory); });
     if (!storage) continue;
     const SizeKey key = key_of(*storage);
     if ((flags_of(directory) & kMaskFlag) == 0) {

@@ -22,8 +22,11 @@ struct Page {
 
 class Pages {
  public:
+  // What to do about a directory, other than the page's own, that is cut or makes no sense.
+  enum class Damage : uint8_t { kRefuse, kWarn };
+
   // Walks the chain of directories. A loop is a FormatError.
-  Pages(std::shared_ptr<const Source> source, const OpenOptions& options);
+  Pages(std::shared_ptr<const Source> source, const OpenOptions& options, Damage damage);
 
   size_t count() const { return starts_.size(); }
   Page read(size_t index);
@@ -31,7 +34,12 @@ class Pages {
  private:
   std::vector<Directory> companions(size_t index, const Directory& main);
 
+  // False if `read` met damage that is only warned of.
+  template <class Read>
+  bool unless_damaged(Read read) const;
+
   Parser parser_;
+  Damage damage_;
   std::vector<uint64_t> offsets_;  // Of the directories in the chain.
   std::vector<size_t> starts_;     // Which of them are pages. The rest belong to the page before them.
 };

@@ -6,7 +6,7 @@
 namespace ferry::tiff {
 namespace {
 
-constexpr char kOnlyAsPart[] = "a raster's mask or further page, which --parts lists";
+constexpr char kOnlyAsPart[] = "a part of the raster that only --parts takes";
 
 Tensor checked_tensor(const OpenContext& context, std::string name, const std::shared_ptr<const Image>& image) {
   for (uint64_t chunk = 0; chunk < image->grid().count(); ++chunk) {
@@ -28,7 +28,7 @@ void add_parts(const OpenContext& context, const Page& page, const std::string& 
 }  // namespace
 
 Archive open(const OpenContext& context) {
-  Pages pages(context.source, context.options);
+  Pages pages(context.source, context.options, Pages::Damage::kRefuse);
   const Page first = pages.read(0);
   Archive archive{.metadata = first.metadata};
   if (context.options.parts) {
@@ -57,7 +57,7 @@ constexpr Format kFormat{
     .open = open,
     .holds = [](Encoding encoding) { return !encoding.is_quantized() && sample_type_for(encoding.dtype()); },
     .plan = plan,
-    .compresses = true,
+
 };
 
 }  // namespace ferry::tiff

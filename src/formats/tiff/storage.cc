@@ -12,6 +12,7 @@ namespace {
 
 constexpr uint64_t kLongestSide = 0xFFFFFFFF;
 constexpr uint64_t kLongestRow = 1 << 30;
+constexpr uint64_t kLargestEmptyTile = 8192 * 8192;  // In pixels. A larger one must be a quarter full.
 constexpr uint64_t kMostPadding = 256 << 20;
 
 constexpr std::pair<uint16_t, std::string_view> kCompressionNames[] = {
@@ -103,12 +104,15 @@ class StorageParser {
     const uint64_t pixel_bytes = Encoding(storage_.rows.dtype).nbytes(grid.chunk_bands());
     const uint64_t row_bytes = grid.chunk.width * pixel_bytes;
     const Window first = grid.place(0);
-    if (saturating_mul(row_bytes, grid.chunk.height) >
-        std::max(kMostPadding, 4 * first.height * first.width * pixel_bytes)) {
+    if (grid.chunk.height * grid.chunk.width > std::max(kLargestEmptyTile, 4 * first.height * first.width)) {
       fail("has tiles of {} by {}, which is impossible for {} by {} pixels", grid.chunk.height, grid.chunk.width,
            grid.size.height, grid.size.width);
     }
     if (row_bytes > kLongestRow) fail<LimitError>("has rows of {}; the limit is 1 GiB", format_size(row_bytes));
+    if (storage_.tiled) {
+      check_expansion(directory_.parser().options().limits, storage_.source->name(), storage_.source->size(),
+                      row_bytes * grid.chunk.height);
+    }
     // RowsPerStrip may be far more than the height.
     if (saturating_mul(storage_.padded_height, row_bytes) > kMostPadding) storage_.padded_height = grid.chunk.height;
   }
@@ -117,7 +121,7 @@ class StorageParser {
     const Compression compression = storage_.compression = code(Tag::kCompression, kNone);
     storage_.photometric = code(Tag::kPhotometric, kMinIsBlack);
     const bool is_image_codec = compression == kJpeg || compression == kWebp || compression == kLerc;
-    if (is_image_codec) storage_.rows.big_endian = false;
+
     if (!is_image_codec && compression != kNone) storage_.rows.predictor = code(Tag::kPredictor, kNoPredictor);
     storage_.reversed_bits = compression != kJpeg && directory_.integer(Tag::kFillOrder) == 2;
     storage_.subsampled = storage_.photometric == kYCbCr && storage_.grid.bands >= 3 &&

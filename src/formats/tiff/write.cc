@@ -39,7 +39,7 @@ void check_tensors(std::vector<OutputTensor>& tensors) {
   if (tensors.size() == 2 && tensors[0].name() == kMaskName) std::swap(tensors[0], tensors[1]);
   if (tensors.size() != 1 && !(tensors.size() == 2 && tensors[1].name() == kMaskName)) {
     fail<UnsupportedError>(
-        "a GeoTIFF holds one tensor and perhaps its \"mask\", and there are {}; pick one with --include",
+        "a GeoTIFF holds one tensor and perhaps its \"mask\", and there are {}; pick them with --include",
         with_commas(tensors.size()));
   }
   const Shape& shape = tensors[0].source.shape();
@@ -54,9 +54,8 @@ void check_tensors(std::vector<OutputTensor>& tensors) {
   const Shape plane(shape.end() - 2, shape.end());
   const Shape& of_mask = tensors[1].source.shape();
   if ((of_mask != plane && of_mask != Shape{1, plane[0], plane[1]}) || tensors[1].encoding != DType::kU8) {
-    fail<UnsupportedError>(
-        "the mask is {} of shape {}, and must be bool or u8 of shape {}; or leave it out with --exclude",
-        tensors[1].encoding.name(), format_shape(of_mask), format_shape(plane));
+    fail<UnsupportedError>("the mask is {} of shape {}, and must be bool or u8 of shape {}",
+                           tensors[1].source.encoding().name(), format_shape(of_mask), format_shape(plane));
   }
 }
 
