@@ -16,10 +16,10 @@ constexpr uint64_t kBatchBytes = 12 << 10;
 
 class Reader : public raster::ChunkReader {
  public:
-  explicit Reader(const Storage& storage) : storage_(storage), unpacker_(storage.rows) {}
+  explicit Reader(const Storage& storage) : storage_(storage), locator_(storage), unpacker_(storage.rows) {}
 
   bool read(const ChunkPart& part, const Take& take) final {
-    const ByteRange range = storage_.locate(part.chunk);
+    const ByteRange range = locator_.locate(part.chunk);
     try {
       if (range.size != 0) read_stored(range, part, take);
     } catch (const BadChunk& error) {
@@ -44,6 +44,7 @@ class Reader : public raster::ChunkReader {
   const Storage& storage_;
 
  private:
+  ChunkLocator locator_;
   RowUnpacker unpacker_;
 };
 

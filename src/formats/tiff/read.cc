@@ -9,9 +9,10 @@ namespace {
 constexpr char kOnlyAsPart[] = "a part of the raster that only --parts takes";
 
 Tensor checked_tensor(const OpenContext& context, std::string name, const std::shared_ptr<const Image>& image) {
+  ChunkLocator locator(image->storage());
   for (uint64_t chunk = 0; chunk < image->grid().count(); ++chunk) {
     if (chunk % 4096 == 0 && context.options.poll) context.options.poll();
-    image->storage().locate(chunk);
+    locator.locate(chunk);
   }
   return raster::image_tensor(std::move(name), image);
 }

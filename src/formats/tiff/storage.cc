@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/limits.h"
+#include "io/sources.h"
 #include "tensor/geometry.h"
 
 namespace ferry::tiff {
@@ -164,17 +165,18 @@ ChunkList::ChunkList(const Directory& directory, const Field& field, uint64_t co
   if (!is_integer(type_)) directory.fail_type(field);
   Field needed = field;
   needed.count = count;
-  const uint64_t size = saturating_mul(count, size_of(type_));
-  directory.parser().require(offset_, size, "the list of tiles or strips");
-  if (size <= kMostLoaded) loaded_ = directory.stored(needed);
+  size_ = saturating_mul(count, size_of(type_));
+  directory.parser().require(offset_, size_, "the list of tiles or strips");
+  if (size_ <= kMostLoaded) loaded_ = directory.stored(needed);
 }
 
-uint64_t ChunkList::at(const Source& source, uint64_t index) const {
-  const size_t size = size_of(type_);
-  if (!loaded_.empty()) return integer_at(&bytes_of(loaded_)[index * size], type_, big_endian_);
-  std::byte item[8] = {};
-  source.read(offset_ + index * size, {item, size});
-  return integer_at(item, type_, big_endian_);
+uint64_t ChunkList::at(const Source& source, uint64_t index, Page& page) const {
+  constexpr uint64_t kPageBytes = 4096;
+  const uint64_t place = index * size_of(type_);
+  if (!loaded_.empty()) return integer_at(&bytes_of(loaded_)[place], type_, big_endian_);
+  if (const uint64_t start = place / kPageBytes * kPageBytes; page.bytes.empty() || page.start != start)
+    page = {start, read_string(source, offset_ + start, std::min(kPageBytes, size_ - start))};
+  return integer_at(&bytes_of(page.bytes)[place - page.start], type_, big_endian_);
 }
 
 Storage::Storage(const Directory& directory, std::string name)
@@ -200,23 +202,25 @@ std::string Storage::chunk_name(uint64_t chunk) const {
                      tiled ? fmt::format(", column {}", place.column) : "", label.empty() ? "" : " of ", label);
 }
 
-ByteRange Storage::locate(uint64_t chunk) const {
-  ByteRange range{offsets.at(*source, chunk), sizes ? sizes->at(*source, chunk) : 0};
-  const bool size_unknown = range.size == 0 && range.offset != 0 && (!sizes || grid.count() == 1);
+ByteRange ChunkLocator::locate(uint64_t chunk) {
+  const Source& source = *storage_.source;
+  const std::optional<ChunkList>& sizes = storage_.sizes;
+  const auto name = [&] { return storage_.chunk_name(chunk); };
+  ByteRange range{storage_.offsets.at(source, chunk, offsets_), sizes ? sizes->at(source, chunk, sizes_) : 0};
+  const bool size_unknown = range.size == 0 && range.offset != 0 && (!sizes || storage_.grid.count() == 1);
   if (range.size == 0 && !size_unknown) return range;
-  if (range.offset == 0) fail_in(*source, "{} is corrupt: it has a size, but no offset", chunk_name(chunk));
+  if (range.offset == 0) fail_in(source, "{} is corrupt: it has a size, but no offset", name());
 
-  if (compression == kNone && !subsampled) {
-    const uint64_t needed = grid.place(chunk).height * row_bytes();
-    if (range.size < needed && !size_unknown) {
-      fail_in(*source, "{} is corrupt: it has {} bytes, and its pixels need {}", chunk_name(chunk), range.size, needed);
-    }
+  if (storage_.compression == kNone && !storage_.subsampled) {
+    const uint64_t needed = storage_.grid.place(chunk).height * storage_.row_bytes();
+    if (range.size < needed && !size_unknown)
+      fail_in(source, "{} is corrupt: it has {} bytes, and its pixels need {}", name(), range.size, needed);
     range.size = needed;
   } else if (size_unknown) {
-    range.size = std::max(source->size(), saturating_add(range.offset, 1)) - range.offset;
+    range.size = std::max(source.size(), saturating_add(range.offset, 1)) - range.offset;
   }
-  if (const uint64_t end = saturating_add(range.offset, range.size); end > source->size() || range.size == 0)
-    fail_truncated(*source, chunk_name(chunk), end);
+  if (const uint64_t end = saturating_add(range.offset, range.size); end > source.size() || range.size == 0)
+    fail_truncated(source, name(), end);
   return range;
 }
 

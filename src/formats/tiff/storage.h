@@ -10,18 +10,25 @@
 
 namespace ferry::tiff {
 
-// The offset, or the size, of each chunk. A long list stays in the file, and is read an item at a time.
+// The offset, or the size, of each chunk. A long list stays in the file, and is read a page at a time.
 class ChunkList {
  public:
+  struct Page {
+    uint64_t start = 0;  // In bytes of the list.
+    std::string bytes;
+  };
+
   ChunkList() = default;
   ChunkList(const Directory& directory, const Field& field, uint64_t count);
 
-  uint64_t at(const Source& source, uint64_t index) const;
+  // `page` is the caller's, and holds what was last read of this list.
+  uint64_t at(const Source& source, uint64_t index, Page& page) const;
 
  private:
   Type type_ = Type::kLong;
   bool big_endian_ = false;
   uint64_t offset_ = 0;
+  uint64_t size_ = 0;
   std::string loaded_;
 };
 
@@ -40,8 +47,6 @@ struct Storage {
   // "tile 7 (row 1024, column 512) of overview 0"
   std::string chunk_name(uint64_t chunk) const;
   uint64_t row_bytes() const { return rows.row_bytes(grid.chunk.width); }
-  // Of size 0 if the chunk was never written. Throws FormatError unless it lies inside the source.
-  ByteRange locate(uint64_t chunk) const;
 
   std::shared_ptr<const Source> source;
   std::string label;  // Empty for the first page's image.
@@ -60,6 +65,20 @@ struct Storage {
 
   ChunkList offsets;
   std::optional<ChunkList> sizes;  // Some old writers leave them out.
+};
+
+// For one thread.
+class ChunkLocator {
+ public:
+  explicit ChunkLocator(const Storage& storage) : storage_(storage) {}
+
+  // Of size 0 if the chunk was never written. Throws FormatError unless it lies inside the source.
+  ByteRange locate(uint64_t chunk);
+
+ private:
+  const Storage& storage_;
+  ChunkList::Page offsets_;
+  ChunkList::Page sizes_;
 };
 
 }  // namespace ferry::tiff
