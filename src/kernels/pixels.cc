@@ -1,7 +1,11 @@
 #include "kernels/pixels.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <cstring>
+
+#include "base/arithmetic.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/pixels.cc"
@@ -178,6 +182,18 @@ void subtract(const std::byte* in, size_t count, size_t distance, size_t width, 
   });
 }
 
+// Only whole cache lines gain from it.
+void stream(const std::byte* in, size_t size, std::byte* out) {
+  constexpr size_t kLine = 64;
+  const hn::CappedTag<uint8_t, kLine> d;
+  size_t i = std::min<size_t>(size, padding_for(reinterpret_cast<uintptr_t>(out), kLine));
+  if (i != 0) std::memcpy(out, in, i);
+  for (const size_t end = i + (size - i) / kLine * kLine; i < end; i += hn::Lanes(d)) {
+    hn::Stream(hn::LoadU(d, reinterpret_cast<const uint8_t*>(in + i)), d, reinterpret_cast<uint8_t*>(out + i));
+  }
+  if (i != size) std::memcpy(out + i, in + i, size - i);
+}
+
 }  // namespace
 }  // namespace ferry::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -190,6 +206,7 @@ HWY_EXPORT(split);
 HWY_EXPORT(join);
 HWY_EXPORT(sum);
 HWY_EXPORT(subtract);
+HWY_EXPORT(stream);
 
 }  // namespace
 
@@ -208,6 +225,10 @@ void running_sums(const std::byte* in, size_t rows, size_t columns, size_t width
 void differences(const std::byte* in, size_t count, size_t distance, size_t width, std::byte* out) {
   HWY_DYNAMIC_DISPATCH(subtract)(in, count, distance, width, out);
 }
+
+void streamed_copy(const std::byte* in, size_t size, std::byte* out) { HWY_DYNAMIC_DISPATCH(stream)(in, size, out); }
+
+void finish_streamed_copies() { hwy::FlushStream(); }
 
 }  // namespace ferry
 #endif

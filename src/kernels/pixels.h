@@ -23,4 +23,9 @@ void running_sums(const std::byte* in, size_t rows, size_t columns, size_t width
 // Takes from each sample of one row the one that is `distance` before it, which with 1 undoes those sums.
 void differences(const std::byte* in, size_t count, size_t distance, size_t width, std::byte* out);
 
+// A copy that does not first read the memory that it overwrites. Before another thread may read `out`, this one must
+// call `finish_streamed_copies`.
+void streamed_copy(const std::byte* in, size_t size, std::byte* out);
+void finish_streamed_copies();
+
 }  // namespace ferry

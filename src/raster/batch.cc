@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "kernels/pixels.h"
 #include "raster/cache.h"
 
 namespace ferry::raster {
@@ -260,6 +261,7 @@ uint64_t read_batch(std::span<const Request> requests, const BatchOptions& optio
       poll();
       if (const uint64_t share = claim % threads * stretch + claim / threads; share < plan.shares()) worker.run(share);
     }
+    finish_streamed_copies();
     overflows += worker.overflows();
   });
   return overflows;

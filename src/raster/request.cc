@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "base/scratch.h"
+#include "kernels/pixels.h"
 #include "kernels/reorder.h"
 
 namespace ferry::raster {
@@ -53,6 +54,10 @@ uint64_t Overlap::take(const Planes& planes, const Window& place) const {
   const int64_t stride = request.columns.step * static_cast<int64_t>(width);
   const uint64_t column = static_cast<uint64_t>(request.columns[columns_.begin] - place.column) - planes.first_column;
   const Scratch picked(request.columns.step == 1 ? 0 : count * width);
+  // A result that no cache would hold is written past the caches.
+  constexpr uint64_t kLargeResult = 32 << 20;
+  const bool streams = request.conversion->copies() && count * width >= 512 &&
+                       request.bands.size() * request.rows.count * request.columns.count * width > kLargeResult;
   uint64_t overflows = 0;
   for (uint64_t slot = bands_.begin; slot < bands_.end; ++slot) {
     const uint32_t band = request.bands[slot];
@@ -64,7 +69,12 @@ uint64_t Overlap::take(const Planes& planes, const Window& place) const {
         gather(in, {&count, 1}, {&stride, 1}, width, picked.bytes().data());
         in = picked.bytes().data();
       }
-      overflows += request.conversion->apply(band, in, count, address_in(request, slot, row, columns_.begin));
+      std::byte* out = address_in(request, slot, row, columns_.begin);
+      if (streams) {
+        streamed_copy(in, count * width, out);
+      } else {
+        overflows += request.conversion->apply(band, in, count, out);
+      }
     }
   }
   return overflows;

@@ -41,6 +41,7 @@ class Overlap {
   Interval columns() const { return columns_; }
 
   // Converts those of the rows that it wants, from the chunk that lies at `place`. Returns how many values overflowed.
+  // The thread must call `finish_streamed_copies` in the end.
   uint64_t take(const Planes& planes, const Window& place) const;
   void fill_as_unwritten() const;
 

@@ -63,6 +63,20 @@ TEST_P(Pixels, SumsRestartOnEachRowAndDifferencesReachBack) {
   }
 }
 
+TEST_P(Pixels, StreamedCopiesTakeAnyAlignment) {
+  const Bytes in = random_bytes(400, 1);
+  for (size_t start = 0; start < 70; ++start) {
+    for (const size_t size : kCounts) {
+      Bytes expected(in.size());
+      Bytes actual(in.size());
+      std::copy_n(&in[3], 2 * size, &expected[start]);
+      streamed_copy(&in[3], 2 * size, &actual[start]);
+      finish_streamed_copies();
+      ASSERT_TRUE(actual == expected) << start << ' ' << size;
+    }
+  }
+}
+
 template <class From, class To>
 void expect_floats(double scale, double offset) {
   constexpr size_t kCount = 203;
