@@ -37,7 +37,7 @@ class StretchGrid {
   StretchGrid(const Grid& grid, uint64_t tile_bytes)
       : grid_(grid), tiles_(ceil_div(kStretchBytes, tile_bytes)), across_(ceil_div(grid.across(), tiles_)) {}
 
-  uint64_t count() const { return grid_.count() / grid_.across() * across_; }
+  uint64_t count() const { return (grid_.planar ? grid_.bands : 1) * grid_.down() * across_; }
 
   Stretch operator[](uint64_t index) const {
     const uint64_t column = index % across_ * tiles_;
@@ -230,8 +230,8 @@ EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
   uint64_t total = 0;
   for (const Grid& grid : plan.levels) total += grid.count();
   // No codec makes a tile, or its mask, half as large again.
-  EncodedTiles encoded{
-      std::make_unique<Spill>(saturating_mul(total, 2 * plan.tile_bytes() + 512), Spill::Room::kAsWritten), {}};
+  EncodedTiles encoded;
+  encoded.spill = std::make_unique<Spill>(saturating_mul(total, 2 * plan.tile_bytes() + 512), Spill::Room::kAsWritten);
   TileStore store(*encoded.spill);
   std::atomic<uint64_t> done = 0;
   const Poll report = [&] { packing.on_progress(static_cast<double>(done) / static_cast<double>(total)); };

@@ -14,6 +14,9 @@ using Take = std::function<void(const raster::Planes&)>;
 constexpr uint64_t kSlabBytes = 256 << 10;
 constexpr uint64_t kBatchBytes = 12 << 10;
 
+// At least one.
+uint64_t rows_in(uint64_t bytes, uint64_t row_bytes) { return ceil_div(bytes, std::max<uint64_t>(row_bytes, 1)); }
+
 class Reader : public raster::ChunkReader {
  public:
   explicit Reader(const Storage& storage) : storage_(storage), locator_(storage), unpacker_(storage.rows) {}
@@ -33,7 +36,7 @@ class Reader : public raster::ChunkReader {
 
   void unpack(const std::byte* stored, Interval rows, Interval columns, const Take& take) {
     const uint64_t row_bytes = storage_.rows.row_bytes(columns.size());
-    const uint64_t step = ceil_div(kBatchBytes, row_bytes);
+    const uint64_t step = rows_in(kBatchBytes, row_bytes);
     for (uint64_t row = rows.begin; row < rows.end; row += step, stored += step * row_bytes) {
       raster::Planes planes = unpacker_.unpack(stored, {row, std::min(row + step, rows.end)}, columns.size());
       planes.first_column = columns.begin;
@@ -63,7 +66,7 @@ class PlainReader final : public Reader {
     if (!row_by_row) columns = {0, storage_.grid.chunk.width};
 
     const uint64_t row_bytes = format.row_bytes(columns.size());
-    const uint64_t step = ceil_div(kSlabBytes / 2, row_bytes);
+    const uint64_t step = rows_in(kSlabBytes / 2, row_bytes);
     for (uint64_t row = part.rows.begin; row < part.rows.end; row += step) {
       const Interval rows{row, std::min(row + step, part.rows.end)};
       std::byte* slab = slab_.reserve(rows.size() * row_bytes);
@@ -94,7 +97,7 @@ class DecodingReader final : public Reader {
     decoder_->start({storage_.source.get(), range.offset, std::min(range.size, most_stored), storage_.reversed_bits,
                      decoded_size, end == height});
 
-    const uint64_t step = ceil_div(kSlabBytes, row_bytes);
+    const uint64_t step = rows_in(kSlabBytes, row_bytes);
     for (uint64_t row = 0; row < end; row += step) {
       const uint64_t count = std::min(step, end - row);
       const std::byte* slab = decoder_->next(count * row_bytes);

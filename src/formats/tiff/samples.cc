@@ -33,7 +33,7 @@ bool is_complex(SampleType type) { return type.format == kComplexSigned || type.
 // High bit first. Signed samples keep their sign.
 template <class T>
 void unpack_bits(const std::byte* in, size_t count, SampleType type, T* out) {
-  const T sign = type.format == kSigned ? static_cast<T>(T{1} << (type.bits - 1)) : T{0};
+  const uint64_t sign = type.format == kSigned ? (uint64_t{1} << type.bits) / 2 : 0;
   uint64_t held = 0;
   uint32_t held_bits = 0;
   const auto take = [&](uint32_t bits) {

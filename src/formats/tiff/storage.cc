@@ -179,8 +179,8 @@ uint64_t ChunkList::at(const Source& source, uint64_t index, Page& page) const {
   return integer_at(&bytes_of(page.bytes)[place - page.start], type_, big_endian_);
 }
 
-Storage::Storage(const Directory& directory, std::string name)
-    : source(directory.parser().source()), label(std::move(name)) {
+Storage::Storage(const Directory& directory, std::string what)
+    : source(directory.parser().source()), label(std::move(what)) {
   StorageParser(directory, *this).parse();
 }
 

@@ -40,7 +40,7 @@ struct ByteRange {
 // Checked for sense, and against the limits. A codec or a predictor that we lack is not an error yet.
 struct Storage {
   // Throws UnsupportedError for samples that no dtype holds.
-  Storage(const Directory& directory, std::string label);
+  Storage(const Directory& directory, std::string what);
 
   // "deflate", "lerc_zstd", "ccittfax4", or else "compression 9".
   std::string compression_name() const;
