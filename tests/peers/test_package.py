@@ -42,9 +42,7 @@ def test_pip_installs_the_package_and_the_program_from_git(weights):
         "CMAKE_BUILD_PARALLEL_LEVEL": "2",
     }
     subprocess.check_call(["python3", "-m", "venv", "venv"])
-    subprocess.check_call(
-        ["venv/bin/pip", "install", "--quiet", f"tensorferry[xarray] @ git+file://{ROOT}"], env=environment
-    )
+    subprocess.check_call(["venv/bin/pip", "install", "--quiet", f"git+file://{ROOT}", "xarray"], env=environment)
     assert Path("venv/bin/tensorferry").read_bytes().startswith(b"\x7fELF")
     subprocess.check_call(["venv/bin/tensorferry", "convert", weights, "model.gguf", "--quantize", "Q8_0"])
     code = f"""
