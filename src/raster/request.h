@@ -36,10 +36,6 @@ class Overlap {
   Overlap(const Request& request, Interval bands, Interval rows, Interval columns)
       : request_(&request), bands_(bands), rows_(rows), columns_(columns) {}
 
-  const Request& request() const { return *request_; }
-  Interval rows() const { return rows_; }
-  Interval columns() const { return columns_; }
-
   // Converts those of the rows that it wants, from the chunk that lies at `place`. Returns how many values overflowed.
   // The thread must call `finish_streamed_copies` in the end.
   uint64_t take(const Planes& planes, const Window& place) const;

@@ -58,7 +58,6 @@ constexpr Format kFormat{
     .open = open,
     .holds = [](Encoding encoding) { return !encoding.is_quantized() && sample_type_for(encoding.dtype()); },
     .plan = plan,
-
 };
 
 }  // namespace ferry::tiff

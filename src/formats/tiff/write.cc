@@ -101,7 +101,7 @@ Predictor predictor_for(const CogPlan& plan, const CogOptions& options) {
   const bool is_integer = rows.type.format == kUnsigned || rows.type.format == kSigned;
   if (!options.predictor) {
     if (plan.compression == kNone || plan.description.is_palette) return kNoPredictor;
-    // GDAL before 3.5 cannot undo differences of 64 bits.
+    // Older readers cannot undo differences of 64 bits.
     return rows.type.format == kFloat          ? kByteDifferences
            : is_integer && rows.type.bits < 64 ? kDifferences
                                                : kNoPredictor;
