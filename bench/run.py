@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 import rasters
+import sbs
 import tensorferry as ferry
 from judges import ggml
 from judges.gguf_files import ENCODERS, WEIGHTED
@@ -176,6 +177,8 @@ def memory(folder: Path) -> None:
             ("deflated NPZ to safetensors", deflated, plain),
             ("safetensors to NPZ", plain, folder / "out.npz"),
             ("deflated NPZ to Q4_K", deflated, folder / "out.gguf", "--quantize", "Q4_K"),
+            ("deflated NPZ to SFP", deflated, folder / "out.sbs", "--quantize", "sfp"),
+            ("safetensors to NUQ", plain, folder / "out.sbs", "--quantize", "nuq"),
         ]:
             report_memory(
                 f"memory, {gib} GiB, {name}", peak_memory("convert", source, output, "--threads", THREADS, *options)
@@ -197,6 +200,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
         quantize_iq4,
         encoders,
         *rasters.ROWS,
+        *sbs.ROWS,
         memory,
     )
 }

@@ -113,8 +113,8 @@ CLI::App* add_inspect(CLI::App& app, Inspect& inspect) {
 void add_quantizing(CLI::App& command, ConvertOptions& options) {
   for (CLI::Option* option : {
            add_parsed(command, "--quantize", "Q",
-                      "Q4_K_M, Q5_K_M, Q6_K, Q8_0, IQ4_XS or another of its names, for GGUF", options.quantize,
-                      not_empty),
+                      "Q4_K_M, Q5_K_M, Q6_K, Q8_0, IQ4_XS or another of its names, for GGUF; sfp, nuq or i8 for SBS",
+                      options.quantize, not_empty),
            command.add_flag("--pure", options.pure, "Give every matrix of a model the same type"),
            command.add_flag("--allow-requantize", options.allow_requantize,
                             "Quantize tensors that are already quantized"),
@@ -164,7 +164,8 @@ void add_convert(CLI::App& app, Convert& convert) {
   ConvertOptions& options = convert.options;
   command.add_option("SRC", convert.source, kSourceHelp)->required()->type_name("");
   command
-      .add_option("DST", convert.destination, "Ends in .safetensors, .gguf, .npz, .npy or .tif, or in / for a folder")
+      .add_option("DST", convert.destination,
+                  "Ends in .safetensors, .gguf, .sbs, .npz, .npy or .tif, or in / for a folder")
       ->required()
       ->type_name("");
   add_parsed(command, "--dtype", "T", "Cast floating and quantized tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2",
@@ -178,7 +179,7 @@ void add_convert(CLI::App& app, Convert& convert) {
   add_parsed(command, "--max-shard-size", "SIZE", "Split the output, for example at 5GB", options.max_shard_size,
              parse_nonzero_size);
   command.add_flag("--keep-split", options.keep_split, "Split the output as the source is split");
-  add_parsed(command, "--to", "FORMAT", "The format, whatever DST ends in: safetensors, gguf, npz, npy, tiff",
+  add_parsed(command, "--to", "FORMAT", "The format, whatever DST ends in: safetensors, gguf, sbs, npz, npy, tiff",
              options.to, as_is);
   command.add_flag("--compress", options.compress, "Deflate the members of an NPZ");
   command.add_flag("--raw", options.raw, "Move tensors as they are between a model's folder and GGUF");

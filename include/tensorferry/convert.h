@@ -77,8 +77,8 @@ struct ConvertOptions {
   /// Casts floating and quantized tensors; c64 and c128 cast complex ones instead. Integers and bools are left alone.
   std::optional<DType> dtype = {};
 
-  /// One of llama-quantize's names, such as "Q4_K_M". The options down to `leave_output_tensor` are llama-quantize's
-  /// too.
+  /// For GGUF, one of llama-quantize's names, such as "Q4_K_M"; for SBS, "sfp", "nuq" or "i8". The options down to
+  /// `leave_output_tensor` are llama-quantize's.
   std::string quantize = {};
   bool pure = false;
   bool allow_requantize = false;
@@ -112,7 +112,7 @@ struct ConvertOptions {
   bool keep_split = false;
   /// Deflates the members of an NPZ.
   bool compress = false;
-  /// Moves tensors as they are between a model's folder and GGUF.
+  /// Moves tensors as they are between a model's folder and GGUF or SBS.
   bool raw = false;
   /// As in OpenOptions, for a source that is given by its path.
   bool parts = false;

@@ -82,7 +82,8 @@ class Encoding {
   bool is_quantized() const;
   uint32_t block_values() const;
   uint32_t block_bytes() const;
-  /// The size of `values` values, which must fill whole blocks.
+  /// The size of `values` values, which must fill whole blocks. Only nuq and sbs_i8 may end in a short one: their
+  /// blocks run across rows.
   uint64_t nbytes(uint64_t values) const;
 
   /// For the library's own use.

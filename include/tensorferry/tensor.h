@@ -66,10 +66,14 @@ class Tensor {
   /// The size in its encoding, before any compression by its container.
   uint64_t nbytes() const { return encoding().nbytes(size()); }
 
+  /// What the stored values are multiplied by when they are read. Only tensors of SBS files have another than 1.
+  float scale() const;
+
   Tensor renamed(std::string name) const { return {std::move(name), data_}; }
 
   /// A lazy part, which reads and decodes only what it needs. Axes after the last range are taken whole. A part that
-  /// cuts through quantized blocks has the encoding f32. Throws std::invalid_argument if a range is out of bounds.
+  /// cuts through quantized blocks, or is of a tensor with a scale, has the encoding f32. Throws std::invalid_argument
+  /// if a range is out of bounds.
   Tensor slice(std::vector<Range> ranges) const;
 
   /// The same elements, in row-major order, under another shape. If its rows cut through quantized blocks, the result
@@ -78,14 +82,16 @@ class Tensor {
 
   /// Writes every element to `out`, row-major, in the encoding `as`, and checks the container's checksum if it has one.
   ///
-  /// `out` must hold exactly `as.nbytes(size())`; it needs no alignment. Pass `encoding()` for the stored values.
+  /// `out` must hold exactly `as.nbytes(size())`; it needs no alignment. Pass `encoding()` for the stored values,
+  /// to which `scale()` is not applied.
   /// Floats round to nearest even, and the result counts those that overflowed to infinity (or to the largest value, in
   /// a type that has no infinity). A value that an integer or quantized encoding cannot hold throws Error, and damaged
   /// data FormatError; both leave `out` unspecified. Runs on the calling thread.
   uint64_t read(Encoding as, std::span<std::byte> out) const;
 
-  /// The same for a part, which must fall on the block boundaries of both encodings. Reads only what `box` needs (in a
-  /// compressed member, all that comes before it too), so a checksum is checked only if `box` is the whole tensor.
+  /// The same for a part, which must fall on the block boundaries of both encodings (any part of nuq and sbs_i8 can be
+  /// decoded). Reads only what `box` needs (in a compressed member, all that comes before it too), so a checksum is
+  /// checked only if `box` is the whole tensor.
   uint64_t read(const Box& box, Encoding as, std::span<std::byte> out) const;
 
   /// Every element, cast to T.

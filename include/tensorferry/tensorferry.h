@@ -21,5 +21,7 @@
 #include "tensorferry/quantize.h"
 #include "tensorferry/raster.h"
 #include "tensorferry/runtime.h"
+#include "tensorferry/sbs.h"
+#include "tensorferry/sbs_config.h"
 #include "tensorferry/tensor.h"
 #include "tensorferry/weights.h"

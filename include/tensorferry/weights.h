@@ -62,6 +62,8 @@ struct Weight {
   uint64_t nbytes;
   /// Its place among the loader's requests. Requests for the same bytes share one.
   size_t slot;
+  /// What the values in memory are still to be multiplied by. Only stored blocks of an SBS file have another than 1.
+  float scale = 1;
 };
 
 /// Loaded weights. They need neither the loader nor the file.
@@ -102,7 +104,7 @@ class WeightLoader {
  private:
   Archive archive_;
   std::vector<std::pair<Tensor, Encoding>> slots_;
-  std::map<std::pair<std::string, std::string_view>, size_t> slot_of_;
+  std::map<std::pair<std::string, const EncodingSpec*>, size_t> slot_of_;
 };
 
 }  // namespace ferry

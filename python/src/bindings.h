@@ -24,6 +24,7 @@ void bind_arrays(nb::module_& module);
 void bind_sources(nb::module_& module);
 void bind_jobs(nb::module_& module);
 void bind_rasters(nb::module_& module);
+void bind_sbs(nb::module_& module);
 
 // Raises the library's exceptions as those of tensorferry._errors, or as Python's own.
 void register_errors();

@@ -10,6 +10,7 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("dtype", [](const Tensor& tensor) { return dtype_name(tensor.dtype()); })
       .def_prop_ro("encoding", [](const Tensor& tensor) { return tensor.encoding().name(); })
       .def_prop_ro("nbytes", &Tensor::nbytes)
+      .def_prop_ro("scale", &Tensor::scale)
       .def("renamed", [](const Tensor& tensor, nb::handle name) { return tensor.renamed(text_from(name)); })
       .def("reshape", &Tensor::reshape)
       .def("slice",
@@ -48,6 +49,16 @@ void bind_archive(nb::module_& module) {
                return nb::make_tuple(to_python(other.name), to_python(other.reason));
              });
            })
+      .def("attachment_names",
+           [](const Archive& archive) {
+             return list_of(archive.attachments,
+                            [](const Attachment& attachment) { return to_python(attachment.name); });
+           })
+      .def("attachment",
+           [](const Archive& archive, size_t index) {
+             const std::shared_ptr<const Source> contents = archive.attachments.at(index).open();
+             return Tensor(archive.attachments[index].name, DType::kU8, {contents->size()}, contents);
+           })
       .def("files",
            [](const Archive& archive) {
              return list_of(archive.files, [](std::string_view path) { return to_python(path); });
@@ -70,6 +81,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_sources(module);
   bind_jobs(module);
   bind_rasters(module);
+  bind_sbs(module);
   module.def("version", version);
   module.def("set_simd_target", set_simd_target);
   module.def("parse_size", parse_size);

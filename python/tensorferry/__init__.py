@@ -13,6 +13,7 @@ chip = ferry.open_raster("scene.tif").read(((0, 256), (0, 256))).numpy()
 import os as _os
 
 from tensorferry import _core
+from tensorferry import sbs as sbs
 from tensorferry._archive import Archive, load, open
 from tensorferry._convert import ConvertedTensor, Difference, Report, convert, save
 from tensorferry._core import Array

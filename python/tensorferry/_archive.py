@@ -15,13 +15,34 @@ from tensorferry._tensor import Tensor
 _WORTH_A_MAPPING = 1 << 16  # A process may have only so many.
 
 
+class _Attachments(Mapping[str, bytes]):
+    def __init__(self, archive: _core.Archive) -> None:
+        self._archive = archive
+        self._indexes = {name: index for index, name in enumerate(archive.attachment_names())}
+
+    def __getitem__(self, name: str) -> bytes:
+        return bytes(_core.read(self._archive.attachment(self._indexes[name]), None, 1))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._indexes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._indexes)
+
+    def __len__(self) -> int:
+        return len(self._indexes)
+
+    def __repr__(self) -> str:
+        return f"<attachments {list(self)}>"
+
+
 class Archive(Mapping[str, Tensor]):
     """The tensors of a file, by name, in file order. It may be used from any thread, after a fork, and pickled."""
 
     def __init__(self, origin: ArchiveOrigin) -> None:
         self._open: ArchiveOrigin | None = origin
         self.format: str = origin.opened.format
-        """"safetensors", "gguf", "npz", "npy", "pytorch" or "tiff"."""
+        """"safetensors", "gguf", "npz", "npy", "pytorch", "sbs" or "tiff"."""
 
     @property
     def _origin(self) -> ArchiveOrigin:
@@ -38,6 +59,11 @@ class Archive(Mapping[str, Tensor]):
     def skipped(self) -> dict[str, str]:
         """What the file holds that is neither a tensor nor metadata, with the reason for each."""
         return dict(self._origin.opened.skipped())
+
+    @property
+    def attachments(self) -> Mapping[str, bytes]:
+        """The files that go with the weights, such as an SBS file's "tokenizer.model". Each is read on request."""
+        return _Attachments(self._origin.opened)
 
     def describe(self) -> str:
         """What `tensorferry inspect` prints."""

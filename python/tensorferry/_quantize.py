@@ -13,6 +13,8 @@ def quantize(array: Any, encoding: str, importance: Any = None, *, threads: int 
 
     `array` is anything that `save` takes, and `encoding` a block type such as "q4_k". `importance` says how much each
     column matters: its shape is (columns,) or, for a stack of matrices, (matrices, columns).
+
+    It takes SBS's "sfp", "nuq" and "i8" too, with no scale. If their blocks run across rows, the result has one axis.
     """
     columns = None if importance is None else as_core("importance", importance)
     return _frameworks.to_numpy(
@@ -21,7 +23,10 @@ def quantize(array: Any, encoding: str, importance: Any = None, *, threads: int 
 
 
 def dequantize(blocks: Any, encoding: str, dtype: DTypeLike = None, *, threads: int | None = None) -> NumPyArray:
-    """The reverse of `quantize`, for any block type. The values are f32, unless `dtype` is given."""
+    """The reverse of `quantize`, for any block type. The values are f32, unless `dtype` is given.
+
+    An odd number of values in "nuq" comes back with one more.
+    """
     values = _core.dequantize(
         as_core("blocks", blocks), type_name(encoding), dtype_name(dtype) or "f32", thread_count(threads)
     )

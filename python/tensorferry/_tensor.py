@@ -89,6 +89,11 @@ class Tensor:
         """Its size in its encoding."""
         return self._core.nbytes
 
+    @property
+    def scale(self) -> float:
+        """What reading multiplies the stored values by. Only tensors of SBS files have another than 1."""
+        return self._core.scale
+
     def read(
         self, dtype: DTypeLike = None, device: object = "cpu", copy: bool | None = True, threads: int | None = None
     ) -> _core.Array:
@@ -117,7 +122,7 @@ class Tensor:
         return _frameworks.converter("torch", device)(self.read(dtype, copy=copy), self.name)
 
     def raw(self) -> _core.Array:
-        """The stored bytes, quantized blocks untouched, as a view of the mapped file, or else ValueError."""
+        """The stored bytes, blocks untouched and with no `scale`, as a view of the mapped file, or else ValueError."""
         view = self._core.map_bytes()
         if view is None:
             raise ValueError(f"tensor {self.name!r} is not stored as one run of bytes in an uncompressed file")

@@ -12,6 +12,7 @@
 #include "base/limits.h"
 #include "engine/fill.h"
 #include "formats/gguf/gguf.h"
+#include "formats/sbs/sbs.h"
 #include "io/file_sink.h"
 #include "io/paths.h"
 #include "io/staging.h"
@@ -95,7 +96,7 @@ class Conversion {
     };
     const FillResult result = fill(layout, sink, fill_options);
     report_.files[index].size = result.size;
-    warn_of_overflows(layout, result, options_.on_warning);
+    warn_of_lost_values(layout, result, options_.on_warning);
     if (options_.report) note_errors(layout, result);
     sink.flush();
     done_ += layout.data_size();
@@ -118,15 +119,21 @@ class Conversion {
   }
 
   void refuse_model_conversion() const {
-    const bool to_gguf = &format_ == &gguf::kFormat;
+    if (options_.raw) return;
+    const bool to_model = (&format_ == &gguf::kFormat || &format_ == &sbs::kFormat) && source_.format != format_.name;
     const bool from_folder = std::ranges::count(source_.attachments, "config.json", &Attachment::name) != 0;
     const bool from_gguf = source_.format == gguf::kFormat.name && llama_quantize::is_model(source_.metadata);
-    if (options_.raw ||
-        !(to_gguf ? from_folder && source_.format != gguf::kFormat.name : from_gguf && is_folder_output()))
-      return;
+    if (!(to_model ? from_folder : from_gguf && is_folder_output() && &format_ != &gguf::kFormat)) return;
     fail<UnsupportedError>(
         "tensorferry does not translate a model's names, config and tokenizer between a Hugging Face "
-        "folder and GGUF; add --raw to move the tensors as they are");
+        "folder and {}; add --raw to move the tensors as they are",
+        &format_ == &sbs::kFormat ? "SBS" : "GGUF");
+  }
+
+  const Attachment* embedded() const {
+    if (format_.embeds == nullptr) return nullptr;
+    const auto found = std::ranges::find_if(source_.attachments, format_.embeds, &Attachment::name);
+    return found == source_.attachments.end() ? nullptr : &*found;
   }
 
   void refuse_source(const std::string& path) const {
@@ -158,7 +165,7 @@ class Conversion {
     const std::string name = is_folder_output() ? "model" + extension : fs::path(destination_).filename().string();
     const std::string stem =
         name.substr(0, name.size() - (lower_case(name).ends_with(extension) ? extension.size() : 0));
-    files_ = format_.plan({std::move(selection.tensors), selection.metadata, stem, options_});
+    files_ = format_.plan({std::move(selection.tensors), selection.metadata, stem, options_, embedded()});
     if (files_.size() == 1) files_[0].name = name;
     plan_attachments();
 
@@ -175,6 +182,7 @@ class Conversion {
     std::vector<OutputFile> copies;
     for (const Attachment& attachment : source_.attachments) {
       const std::string& name = attachment.name;
+      if (&attachment == embedded()) continue;
       if (!is_folder_output() || std::ranges::count(files_, name, &OutputFile::name) != 0) {
         left_out.push_back(name);
         continue;

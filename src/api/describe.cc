@@ -86,13 +86,13 @@ struct Family {
   Totals totals;
 };
 
-// A number is a whole part of a name, between separators: "blk.12.attn", but not "fc1" or "ln_1".
-Family family_of(const Tensor& tensor, bool fold) {
+// A number is a whole part of a name, between separators: "blk.12.attn", but not "fc1".
+Family family_of(const Tensor& tensor, bool fold, std::string_view separators) {
   Family family{&tensor, {}, {}, {}};
   const std::string_view name = tensor.name();
   size_t text_start = 0;
   for (size_t start = 0, end = 0; fold && start < name.size(); start = end + 1) {
-    end = std::min(name.find_first_of("./", start), name.size());
+    end = std::min(name.find_first_of(separators, start), name.size());
     const size_t digits = name.starts_with("arr_") && start == 0 ? 4 : start;  // NumPy's default names.
     const auto number = parse_number<uint32_t>(name.substr(digits, end - digits));
     if (!number || (name[digits] == '0' && end - digits > 1)) continue;
@@ -120,13 +120,20 @@ std::string describe_numbers(std::vector<uint64_t> numbers) {
   return '{' + out + '}';
 }
 
-std::string describe_tensors(const TensorList& tensors, bool fold) {
+std::string describe_encoding(const Tensor& tensor) {
+  const std::string_view name = tensor.encoding().name();
+  return tensor.scale() == 1 ? std::string(name) : fmt::format("{} * {:g}", name, tensor.scale());
+}
+
+std::string describe_tensors(const Archive& archive, bool fold) {
+  const TensorList& tensors = archive.tensors;
+  const std::string_view separators = archive.format == "sbs" ? "_" : "./";
   std::vector<Family> families;
-  std::map<std::tuple<std::vector<std::string_view>, Shape, std::string_view>, size_t> positions;
+  std::map<std::tuple<std::vector<std::string_view>, Shape, std::string>, size_t> positions;
   for (const Tensor& tensor : tensors) {
-    const Family own = family_of(tensor, fold);
+    const Family own = family_of(tensor, fold, separators);
     const auto [position, added] =
-        positions.try_emplace({own.texts, tensor.shape(), tensor.encoding().name()}, families.size());
+        positions.try_emplace({own.texts, tensor.shape(), describe_encoding(tensor)}, families.size());
     if (added) families.push_back(own);
     Family& family = families[position->second];
     for (size_t i = 0; !added && i < own.numbers.size(); ++i) family.numbers[i].push_back(own.numbers[i][0]);
@@ -141,7 +148,7 @@ std::string describe_tensors(const TensorList& tensors, bool fold) {
     for (size_t i = 0; i < family.numbers.size(); ++i)
       name += describe_numbers(family.numbers[i]) + printable(family.texts[i + 1]);
     const Encoding encoding = family.first->encoding();
-    table.add({name, format_shape(family.first->shape()), std::string(encoding.name()),
+    table.add({name, format_shape(family.first->shape()), describe_encoding(*family.first),
                encoding == kUnknownEncoding ? "?" : format_size(family.first->nbytes()),
                family.totals.tensors > 1 ? "x " + with_commas(family.totals.tensors) : ""});
   }
@@ -174,7 +181,7 @@ std::string describe(const Archive& archive, const DescribeOptions& options) {
 
   if (!archive.tensors.empty()) out += "\nEncodings\n" + describe_encodings(archive);
   if (!archive.metadata.empty()) out += "\nMetadata\n" + describe_metadata(archive.metadata, options.all);
-  if (!archive.tensors.empty()) out += "\nTensors\n" + describe_tensors(archive.tensors, !options.all);
+  if (!archive.tensors.empty()) out += "\nTensors\n" + describe_tensors(archive, !options.all);
   if (!archive.attachments.empty()) out += "\nOther files\n";
   for (const Attachment& attachment : archive.attachments) out += "  " + printable(attachment.name) + '\n';
   if (!archive.unread_files.empty()) out += "\nNot read\n";
@@ -196,10 +203,11 @@ std::string describe_json(const Archive& archive) {
   };
   const auto tensor = [](const Tensor& item) {
     const bool known = item.encoding() != kUnknownEncoding;
-    return fmt::format(R"({{"name": {}, "shape": {}, "dtype": {}, "encoding": "{}", "nbytes": {}}})",
+    return fmt::format(R"({{"name": {}, "shape": {}, "dtype": {}, "encoding": "{}", "nbytes": {}{}}})",
                        json_string(item.name()), format_shape(item.shape()),
                        known ? json_string(dtype_name(item.dtype())) : "null", item.encoding().name(),
-                       known ? std::to_string(item.nbytes()) : "null");
+                       known ? std::to_string(item.nbytes()) : "null",
+                       item.scale() == 1 ? "" : ", \"scale\": " + Value(item.scale()).to_json());
   };
   const auto skipped = [](const Skipped& item) {
     return fmt::format(R"({{"name": {}, "reason": {}}})", json_string(item.name), json_string(item.reason));

@@ -81,7 +81,7 @@ void fail_unrecognized(const Source& source, std::string_view head) {
   if (head.find_first_not_of('\0') == std::string_view::npos) {
     fail_in(source, "the file starts with nothing but zeros; its download may not have finished");
   }
-  fail_in(source, "this is not a safetensors, GGUF, NumPy, PyTorch or TIFF file; it starts {}",
+  fail_in(source, "this is not a safetensors, GGUF, NumPy, PyTorch, SBS or TIFF file; it starts {}",
           quote(head.substr(0, 16)));
 }
 

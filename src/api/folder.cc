@@ -34,6 +34,7 @@ constexpr std::string_view kOtherNames[] = {
     "*.pt",
     "*.ckpt",
     "*.np[zy]",
+    "*.sbs",
 };
 
 constexpr std::string_view kAttachmentNames[] = {
@@ -77,7 +78,7 @@ std::string find_weights(const std::string& folder) {
                         quote_some(found));
     }
   }
-  fail<FormatError>("{}: the folder has no safetensors, GGUF, PyTorch or NumPy file{}", printable(folder),
+  fail<FormatError>("{}: the folder has no safetensors, GGUF, PyTorch, NumPy or SBS file{}", printable(folder),
                     names.empty() ? "" : ", only " + quote_some(names));
 }
 
@@ -87,7 +88,8 @@ void add_other_files(const std::string& folder, Archive& archive) {
     const std::string path = fs::absolute(fs::path(folder) / name).string();
     if (name.starts_with('.') || weights.contains(path)) continue;
     const auto matches = [lower = lower_case(name)](std::string_view pattern) { return glob_matches(pattern, lower); };
-    if (is_folder(path) || matches("*.index*.json") || std::ranges::none_of(kAttachmentNames, matches)) {
+    const bool embedded = !archive.attachments.empty() && archive.attachments[0].name == name;
+    if (embedded || is_folder(path) || matches("*.index*.json") || std::ranges::none_of(kAttachmentNames, matches)) {
       archive.unread_files.push_back(is_folder(path) ? name + '/' : name);
     } else {
       archive.attachments.push_back({name, [path] { return file_source(path); }});

@@ -8,6 +8,7 @@
 #include "formats/numpy/numpy.h"
 #include "formats/pytorch/pytorch.h"
 #include "formats/safetensors/safetensors.h"
+#include "formats/sbs/sbs.h"
 #include "formats/shard_index/shard_index.h"
 #include "formats/tiff/tiff.h"
 #include "io/sources.h"
@@ -25,7 +26,7 @@ constexpr Format kZip{.name = "zip", .probe = zip::starts_archive, .open = open_
 // In the order in which they are tried. A TIFF's first pixel can look like the brace of a safetensors header, whose
 // length can look like zip's signature, or like a brace.
 constexpr const Format* kFormats[] = {
-    &gguf::kFormat, &numpy::kNpy,          &numpy::kNpz, &pytorch::kLegacy,
+    &gguf::kFormat, &sbs::kFormat,         &numpy::kNpy, &numpy::kNpz,          &pytorch::kLegacy,
     &tiff::kFormat, &safetensors::kFormat, &kZip,        &shard_index::kFormat,
 };
 

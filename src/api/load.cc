@@ -50,7 +50,7 @@ void fill_memory(const Layout& layout, UploadSink sink, std::function<std::byte*
   const FillResult result = fill(
       layout, sink,
       {.threads = options.threads, .on_progress = progress, .verify = Verify::kIfCheap, .memory = std::move(memory)});
-  warn_of_overflows(layout, result, options.on_warning);
+  warn_of_lost_values(layout, result, options.on_warning);
   progress(total);
 }
 
@@ -88,6 +88,8 @@ std::vector<Array> read_all(std::vector<OutputTensor> tensors, const ReadOptions
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Encoding encoding = tensors[i].encoding;
     Shape shape = tensors[i].source.shape();
+    if (encoding.is_quantized() && (shape.empty() || !rows_hold_whole_blocks(shape, encoding)))
+      shape = {element_count(shape)};
     if (encoding.is_quantized()) shape.back() = encoding.nbytes(shape.back());
     arrays.emplace_back(encoding.is_quantized() ? DType::kU8 : encoding.dtype(), std::move(shape), blocks[i].get(),
                         blocks[i]);
@@ -133,9 +135,11 @@ Weight WeightLoader::require(std::string_view name, const WeightRequest& request
   const Tensor tensor = request.shape ? stored.reshape(*request.shape) : stored;
   const Encoding encoding = request.as.value_or(stored.encoding());
   check_conversion(tensor, encoding);
-  const auto [slot, added] = slot_of_.try_emplace({tensor.name(), encoding.name()}, slots_.size());
+  const auto [slot, added] = slot_of_.try_emplace({tensor.name(), &encoding.spec()}, slots_.size());
   if (added) slots_.emplace_back(tensor, encoding);
-  return {tensor.name(), tensor.shape(), encoding, encoding.nbytes(tensor.size()), slot->second};
+  return {tensor.name(), tensor.shape(),
+          encoding,      encoding.nbytes(tensor.size()),
+          slot->second,  encoding == tensor.encoding() ? tensor.scale() : 1};
 }
 
 std::optional<Weight> WeightLoader::optional(std::string_view name, const WeightRequest& request) {

@@ -4,9 +4,11 @@
 
 #include "api/folder.h"
 #include "api/formats.h"
+#include "api/sbs_models.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/limits.h"
+#include "formats/sbs/sbs.h"
 #include "formats/tiff/tiff.h"
 #include "io/paths.h"
 #include "io/sources.h"
@@ -69,6 +71,7 @@ class Opener {
     const Format& format = detect_format(*context.source);
     Archive archive = format.open(context);
     if (archive.format.empty()) archive.format = format.name;
+    if (&format == &sbs::kFormat) restore_sbs_shapes(archive);
     return archive;
   }
 

@@ -1,32 +1,36 @@
 #include "api/quantization.h"
 
-#include <algorithm>
-
+#include "api/gguf_quantization.h"
+#include "api/sbs_models.h"
+#include "api/sbs_quantization.h"
 #include "base/fail.h"
-#include "encodings/spec.h"
+#include "encodings/sbs.h"
 #include "formats/gguf/gguf.h"
+#include "formats/sbs/sbs.h"
 #include "io/paths.h"
 #include "recipes/llama_quantize.h"
-#include "tensor/geometry.h"
 
 namespace ferry {
-
-using llama_quantize::Role;
 
 void check_quantize_options(const Format& format, const ConvertOptions& options) {
   using Wrong = std::invalid_argument;
   const bool has_importance = !options.imatrix.empty() || !options.importance.empty();
-  const std::pair<std::string_view, bool> dependents[] = {
-      {"--pure", options.pure},
-      {"--imatrix", has_importance},
-      {"--tensor-type", !options.tensor_type.empty()},
-      {"--tensor-type-file", !options.tensor_type_file.empty()},
-      {"--output-tensor-type", !options.output_tensor_type.empty()},
-      {"--token-embedding-type", !options.token_embedding_type.empty()},
-      {"--leave-output-tensor", options.leave_output_tensor},
+  const struct {
+    std::string_view flag;
+    bool given;
+    bool gguf_only;
+  } dependents[] = {
+      {"--pure", options.pure, false},
+      {"--imatrix", has_importance, true},
+      {"--tensor-type", !options.tensor_type.empty(), false},
+      {"--tensor-type-file", !options.tensor_type_file.empty(), false},
+      {"--output-tensor-type", !options.output_tensor_type.empty(), true},
+      {"--token-embedding-type", !options.token_embedding_type.empty(), false},
+      {"--leave-output-tensor", options.leave_output_tensor, true},
   };
-  for (const auto& [flag, given] : dependents) {
+  for (const auto& [flag, given, gguf_only] : dependents) {
     if (given && options.quantize.empty()) fail<Wrong>("{} needs --quantize", flag);
+    if (given && gguf_only && &format == &sbs::kFormat) fail<Wrong>("{} is for GGUF, not sbs", flag);
   }
   if (!has_importance && !(options.include_weights.empty() && options.exclude_weights.empty())) {
     fail<Wrong>("--include-weights and --exclude-weights need --imatrix");
@@ -35,6 +39,12 @@ void check_quantize_options(const Format& format, const ConvertOptions& options)
   check_path(options.tensor_type_file);
   if (options.quantize.empty()) return;
 
+  if (&format == &sbs::kFormat) {
+    const SbsQuantization parsed(options, false);
+    return;
+  }
+  if (const std::optional<Encoding> type = find_sbs_type(options.quantize); type && type->is_quantized())
+    fail<Wrong>("{} cannot hold {}; write a .sbs", format.name, type->name());
   const llama_quantize::Mix& mix = llama_quantize::find_mix(options.quantize);
   if (&format != &gguf::kFormat) {
     fail<Wrong>("{} cannot hold {}; write a .gguf{}", format.name, mix.base.is_quantized() ? mix.name : "a mix",
@@ -43,132 +53,18 @@ void check_quantize_options(const Format& format, const ConvertOptions& options)
   const llama_quantize::Overrides parsed(options);
 }
 
-Quantization::Quantization(const ConvertOptions& options, const Metadata* model, std::span<const Tensor> tensors)
-    : options_(options),
-      mix_(llama_quantize::find_mix(options.quantize)),
-      overrides_(options),
-      imatrix_(open_imatrix(options)) {
-  if (model != nullptr) mixer_.emplace(mix_, *model, tensors, !imatrix_.entries.empty());
+std::unique_ptr<Quantization> make_quantization(const Format& format, const ConvertOptions& options,
+                                                const Metadata& metadata, std::span<const Tensor> tensors) {
+  if (options.quantize.empty()) return nullptr;
+  if (&format == &sbs::kFormat) return std::make_unique<SbsQuantization>(options, is_sbs_model(metadata));
+  return std::make_unique<GgufQuantization>(options, llama_quantize::is_model(metadata) ? &metadata : nullptr, tensors);
 }
 
-std::optional<OutputTensor> Quantization::choose(const Tensor& tensor) {
-  if (!touches(tensor)) return std::nullopt;
-  const Encoding wanted = wanted_type(tensor);
-  OutputTensor output{tensor, wanted};
-  if (!rows_hold_whole_blocks(tensor.shape(), wanted)) {
-    if (mixer_) output.encoding = fitting_type(tensor.shape(), wanted);
-    const Encoding smallest =
-        mixer_ && !output.encoding.is_quantized() ? llama_quantize::fallback_for(wanted).value_or(wanted) : wanted;
-    unfit_[fmt::format("{}, as {} needs rows that are a multiple of {}",
-                       mixer_ ? fmt::format("fallback to {}", output.encoding.name()) : "not quantized",
-                       smallest.name(), smallest.block_values())]
-        .push_back(tensor.name());
-    used_dtype_ = used_dtype_ || !output.encoding.is_quantized();
-    if (!mixer_) return std::nullopt;
-    output.fallback_from = wanted;
-  }
-  touched_any_ = true;
-  used_base_ = used_base_ || wanted == mix_.base;
-
-  const Encoding stored = tensor.encoding();
-  if (stored == output.encoding) return output;
-  if (stored.is_quantized() && output.encoding.is_quantized() && !options_.allow_requantize) {
-    fail<Error>("tensor {} is already {}, and quantizing it again loses more; add --allow-requantize to do so",
-                quote(tensor.name()), stored.name());
-  }
-  output.treatment.importance = importance_for(tensor, output.encoding);
-  return output;
-}
-
-bool Quantization::touches(const Tensor& tensor) const {
-  if (!is_floating(tensor.encoding())) return false;
-  if (options_.leave_output_tensor && llama_quantize::role_of(tensor.name()) == Role::kHead) return false;
-  return mixer_ ? llama_quantize::touches(tensor) : tensor.shape().size() >= 2;
-}
-
-Encoding Quantization::wanted_type(const Tensor& tensor) {
-  const auto overridden = [&](Role role) {
-    const std::optional<Encoding> type = overrides_.for_role(role);
-    if (type) overridden_.push_back(role);
-    return type;
-  };
-  const Role role = llama_quantize::role_of(tensor.name());
-  if (const auto type = overridden(role)) return *type;
-  if (!mixer_) return overrides_.for_name(tensor.name()).value_or(mix_.base);
-  if (options_.pure || !mix_.base.is_quantized()) return mix_.base;
-  if (const auto type = overrides_.for_name(tensor.name())) return *type;
-  if (const auto type = overridden(mixer_->role_in_mix(tensor.name()))) return *type;
-  return mixer_->next(tensor);
-}
-
-Encoding Quantization::fitting_type(const Shape& shape, Encoding wanted) const {
-  const std::optional<Encoding> fallback = llama_quantize::fallback_for(wanted);
-  return fallback && rows_hold_whole_blocks(shape, *fallback) ? *fallback : options_.dtype.value_or(DType::kF16);
-}
-
-std::shared_ptr<const Importance> Quantization::importance_for(const Tensor& tensor, Encoding type) {
-  const Role role = llama_quantize::role_of(tensor.name());
-  const bool weighted = type.spec().encode_weighted != nullptr;
-  if (const auto found = imatrix_.entries.find(tensor.name()); found != imatrix_.entries.end()) {
-    // llama-quantize passes over an embedding's entry of the wrong length, which older files have.
-    if (!mixer_ || role != Role::kEmbedding || found->second->fits(tensor.shape())) {
-      found->second->check(tensor);
-      used_importance_ = used_importance_ || weighted;
-      return weighted ? found->second : nullptr;
-    }
-    warn(options_.on_warning, "the importance matrix has the wrong length for {}, which is quantized without it",
-         quote(tensor.name()));
-  }
-  if (!weighted || role == Role::kHead || role == Role::kEmbedding) return nullptr;  // Those seldom have an entry.
-  const bool needed = mixer_ && mix_.needs_importance && type == mix_.base;
-  (needed ? lacking_importance_ : without_importance_).push_back(tensor.name());
-  if (needed && !options_.dry_run) throw Error(lack_of_importance());  // A dry run can still give the size.
-  return nullptr;
-}
-
-std::string Quantization::lack_of_importance() const {
-  return fmt::format("{} needs an importance matrix for {}; give --imatrix one that has {}, or choose Q2_K", mix_.name,
-                     quote_some(lacking_importance_), lacking_importance_.size() == 1 ? "it" : "them");
-}
-
-void Quantization::warn_of_departures() const {
-  const WarningHandler& handler = options_.on_warning;
-  for (const auto& [what, names] : unfit_) warn(handler, "{}: {}", what, quote_some(names));
-  if (!lacking_importance_.empty()) warn(handler, "this job would fail: {}", lack_of_importance());
-  if (!without_importance_.empty() && !imatrix_.entries.empty()) {
-    warn(handler, "the importance matrix has no entry for these, which are quantized without one: {}",
-         quote_some(without_importance_));
-  } else if (!imatrix_.entries.empty() && !used_importance_) {
-    warn(handler, "--imatrix changes no tensor: none that it has an entry for gets a type that uses one");
-  }
-  if (mixer_ && options_.dtype && !used_dtype_) {
-    warn(handler, "--dtype has no effect: with --quantize on a model, it is only for rows that fit no block");
-  }
-
-  if (mixer_ && overrides_.has_patterns() && (options_.pure || !mix_.base.is_quantized())) {
-    warn(handler,
-         "with {}, --tensor-type has no effect on a model, as in llama-quantize; name a mix, and end with "
-         "--tensor-type .={}",
-         options_.pure ? "--pure" : fmt::format("--quantize {}", mix_.name), mix_.base.name());
-  } else if (!options_.tensor_type_file.empty() && !overrides_.has_patterns()) {
-    warn(handler, "{} has no PATTERN=TYPE in it", printable(options_.tensor_type_file));
-  } else if (const std::vector<std::string> unused = overrides_.unused(); !unused.empty()) {
-    warn(handler, "--tensor-type gave no tensor its type with {}", quote_some(unused));
-  }
-  for (const auto& [role, flag] :
-       {std::pair(Role::kHead, "--output-tensor-type"), {Role::kEmbedding, "--token-embedding-type"}}) {
-    if (overrides_.for_role(role) && std::ranges::count(overridden_, role) == 0)
-      warn(handler, "{} gave no tensor its type", flag);
-  }
-  if (options_.leave_output_tensor && mixer_ && mixer_->tied()) {
-    warn(handler, "--leave-output-tensor has no effect, as the embedding is the head too; see --token-embedding-type");
-  }
-
-  if (!touched_any_) {
-    warn(handler, "--quantize found no tensor to quantize");
-  } else if (!used_base_ && !overrides_.has_patterns()) {
-    warn(handler, "{} gives no tensor of this source the type {}; --pure gives it to all", mix_.name, mix_.base.name());
-  }
+void check_requantizing(const Tensor& tensor, Encoding target, const ConvertOptions& options) {
+  const Encoding stored = without_scale(tensor.encoding());
+  if (stored == target || !stored.is_quantized() || !target.is_quantized() || options.allow_requantize) return;
+  fail<Error>("tensor {} is already {}, and quantizing it again loses more; add --allow-requantize to do so",
+              quote(tensor.name()), stored.name());
 }
 
 }  // namespace ferry

@@ -1,12 +1,11 @@
-// What --quantize and the options that go with it ask of each tensor.
+// What --quantize and the options that go with it ask of each tensor. Each format that quantizes has its own rules.
 #pragma once
 
-#include <map>
+#include <memory>
+#include <optional>
 #include <span>
 
-#include "api/imatrix.h"
 #include "plan/format.h"
-#include "recipes/llama_types.h"
 
 namespace ferry {
 
@@ -15,39 +14,21 @@ void check_quantize_options(const Format& format, const ConvertOptions& options)
 
 class Quantization {
  public:
-  // `model` is the metadata if the output is a GGUF model, and else null.
-  Quantization(const ConvertOptions& options, const Metadata* model, std::span<const Tensor> tensors);
-
-  const Imatrix& imatrix() const { return imatrix_; }
+  virtual ~Quantization() = default;
 
   // Call it for each tensor in turn. Empty for one that it leaves alone.
-  std::optional<OutputTensor> choose(const Tensor& tensor);
-
+  virtual std::optional<OutputTensor> choose(const Tensor& tensor) = 0;
   // Of all that did not go as it was asked.
-  void warn_of_departures() const;
-
- private:
-  bool touches(const Tensor& tensor) const;
-  Encoding wanted_type(const Tensor& tensor);
-  Encoding fitting_type(const Shape& shape, Encoding wanted) const;
-  std::shared_ptr<const Importance> importance_for(const Tensor& tensor, Encoding type);
-  std::string lack_of_importance() const;
-
-  const ConvertOptions& options_;
-  const llama_quantize::Mix& mix_;
-  llama_quantize::Overrides overrides_;
-  const Imatrix imatrix_;
-  std::optional<llama_quantize::Mixer> mixer_;  // For a model.
-
-  // The names of tensors, for the warnings.
-  std::map<std::string, std::vector<std::string>> unfit_;  // By what became of them.
-  std::vector<std::string> without_importance_;
-  std::vector<std::string> lacking_importance_;  // Those that have to have one.
-  std::vector<llama_quantize::Role> overridden_;
-  bool touched_any_ = false;
-  bool used_base_ = false;
-  bool used_dtype_ = false;
-  bool used_importance_ = false;
+  virtual void warn_of_departures() const = 0;
+  // Adds the keys that tell how the file was quantized.
+  virtual void label(Metadata& /*metadata*/) const {}
 };
+
+// Null without --quantize. `metadata` and `tensors` are those of the output.
+std::unique_ptr<Quantization> make_quantization(const Format& format, const ConvertOptions& options,
+                                                const Metadata& metadata, std::span<const Tensor> tensors);
+
+// Throws Error if that would quantize a tensor again, and the options do not allow it.
+void check_requantizing(const Tensor& tensor, Encoding target, const ConvertOptions& options);
 
 }  // namespace ferry

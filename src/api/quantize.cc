@@ -3,6 +3,7 @@
 #include "api/memory.h"
 #include "base/fail.h"
 #include "recipes/llama_mixes.h"
+#include "tensor/views.h"
 
 namespace ferry {
 namespace {
@@ -16,13 +17,16 @@ void check_block_type(Encoding encoding) {
 
 Array quantize(const Tensor& tensor, Encoding as, const std::optional<Tensor>& importance, const ReadOptions& options) {
   check_block_type(as);
-  OutputTensor output{tensor, llama_quantize::find_type(as.name(), true)};
+  OutputTensor output{tensor, as};
+  if (as.spec().encode == nullptr)
+    llama_quantize::find_type(as.name(), true);  // Throws, with the names that there are.
+  if (as == tensor.encoding() && tensor.scale() != 1) output.source = {tensor.name(), decoded_view(tensor.data())};
   check_conversion(tensor, as);
   if (!is_floating(tensor.encoding())) {
     fail<UnsupportedError>("tensor {} is {}, and only floats are quantized; cast it first", quote(tensor.name()),
                            tensor.encoding().name());
   }
-  if (!rows_hold_whole_blocks(tensor.shape(), as)) {
+  if (!can_hold_shape(as, tensor.shape())) {
     fail<UnsupportedError>("tensor {} is {} already, in blocks that run across its rows", quote(tensor.name()),
                            as.name());
   }
@@ -37,11 +41,14 @@ Array quantize(const Tensor& tensor, Encoding as, const std::optional<Tensor>& i
 Array dequantize(const Tensor& blocks, Encoding from, DType dtype, const ReadOptions& options) {
   check_block_type(from);
   Shape shape = blocks.shape();
-  if (blocks.encoding() != DType::kU8 || shape.empty() || shape.back() % from.block_bytes() != 0) {
-    fail<std::invalid_argument>("{} needs rows of u8 that are a multiple of {} bytes, not {} of shape {}", from.name(),
-                                from.block_bytes(), blocks.encoding().name(), format_shape(shape));
+  const std::optional<uint64_t> row = values_in_bytes(from, shape.empty() ? 0 : shape.back());
+  if (blocks.encoding() != DType::kU8 || shape.empty() || !row ||
+      (shape.size() > 1 && *row % from.block_values() != 0)) {
+    fail<std::invalid_argument>(
+        "{} needs rows of u8 that are a multiple of {} bytes{}, not {} of shape {}", from.name(), from.block_bytes(),
+        spans_rows(from) ? ", or one row of any number of values" : "", blocks.encoding().name(), format_shape(shape));
   }
-  shape.back() = shape.back() / from.block_bytes() * from.block_values();
+  shape.back() = *row;
   if (const std::optional<Location> location = blocks.data()->location()) {
     return read({blocks.name(), from, std::move(shape), location->source, location->offset}, dtype, options);
   }

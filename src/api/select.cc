@@ -5,13 +5,17 @@
 #include <unordered_map>
 
 #include "api/quantization.h"
+#include "api/sbs_models.h"
 #include "base/fail.h"
 #include "base/names.h"
 #include "encodings/plain.h"
 #include "encodings/transcode.h"
 #include "formats/gguf/gguf.h"
+#include "formats/sbs/sbs.h"
 #include "formats/tiff/geo.h"
 #include "formats/tiff/tiff.h"
+#include "recipes/gemma_cpp.h"
+#include "recipes/llama_mixes.h"
 #include "recipes/llama_quantize.h"
 #include "tensor/data.h"
 #include "tensor/geometry.h"
@@ -87,13 +91,15 @@ void apply_edits(Metadata& metadata, const std::vector<MetadataEdit>& edits) {
 // Picks the encoding of each tensor that --quantize leaves alone.
 class EncodingChoice {
  public:
-  EncodingChoice(const Format& format, const ConvertOptions& options, bool model)
-      : format_(format), options_(options), model_(model) {}
+  EncodingChoice(const Format& format, const ConvertOptions& options, const Metadata& metadata)
+      : format_(format),
+        options_(options),
+        gguf_model_(&format == &gguf::kFormat && llama_quantize::is_model(metadata)),
+        sbs_model_(&format == &sbs::kFormat && is_sbs_model(metadata)) {}
 
   Encoding choose(const Tensor& tensor) {
-    // In a model that is being quantized, what is left is to stay as it is.
-    const bool eligible = !model_ || (options_.quantize.empty() && llama_quantize::touches(tensor));
-    const bool casts = eligible && options_.dtype && whole_file_dtype_applies(*options_.dtype, tensor.encoding());
+    const bool casts =
+        options_.dtype && may_cast(tensor) && whole_file_dtype_applies(*options_.dtype, tensor.encoding());
     return casts ? *options_.dtype : lossless(tensor);
   }
 
@@ -105,6 +111,12 @@ class EncodingChoice {
   }
 
  private:
+  bool may_cast(const Tensor& tensor) const {
+    if (sbs_model_) return !gemma_cpp::must_be_f32(tensor.name()) || options_.dtype == DType::kF32;
+    // In a GGUF model that is being quantized, what is left is to stay as it is.
+    return !gguf_model_ || (options_.quantize.empty() && llama_quantize::touches(tensor));
+  }
+
   Encoding lossless(const Tensor& tensor) {
     const Encoding stored = tensor.encoding();
     if (format_.holds(stored)) return stored;
@@ -115,15 +127,17 @@ class EncodingChoice {
       widened_[{stored.name(), wider.name()}].push_back(tensor.name());
       return wider;
     }
-    const bool narrows = stored == DType::kC128 && format_.holds(DType::kC64);
+    const DType narrower = stored == DType::kC128 ? DType::kC64 : DType::kF32;
+    const bool narrows = (stored == DType::kC128 || stored == DType::kF64) && format_.holds(narrower);
     fail<UnsupportedError>("tensor {} is {}, which {} cannot hold exactly; {}leave it out with --exclude",
                            quote(tensor.name()), stored.name(), format_.name,
-                           narrows ? "round it with --dtype c64, or " : "");
+                           narrows ? fmt::format("round it with --dtype {}, or ", dtype_name(narrower)) : "");
   }
 
   const Format& format_;
   const ConvertOptions& options_;
-  bool model_;
+  bool gguf_model_;
+  bool sbs_model_;
   std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>> widened_;
 };
 
@@ -148,17 +162,17 @@ size_t shard_of(const Archive& archive, size_t tensor_index) {
   return static_cast<size_t>(next - archive.shard_starts.begin());
 }
 
-void label_gguf(Metadata& metadata, const std::optional<Quantization>& quantization, const ConvertOptions& options) {
-  if (!quantization && !options.dtype) return;
+void label_gguf(Metadata& metadata, const Quantization* quantization, const ConvertOptions& options) {
+  if (quantization == nullptr && !options.dtype) return;
   const llama_quantize::Mix* mix = mix_of(options);
   llama_quantize::relabel(metadata, mix != nullptr ? std::optional(mix->file_type) : std::nullopt);
   for (const std::string_view key : gguf::kSplitKeys) metadata.erase(key);
-  if (quantization) {
+  if (quantization != nullptr) {
     // In the order that llama-quantize gives the keys of --override-kv, and then its own.
     apply_edits(metadata, options.metadata);
     for (const MetadataEdit& edit : options.metadata)
       llama_quantize::set_last(metadata, edit.key, metadata.at(edit.key));
-    record(quantization->imatrix(), metadata);
+    quantization->label(metadata);
   }
   apply_edits(metadata, options.metadata);  // The user's keys win.
 }
@@ -239,6 +253,7 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
       &format == &tiff::kFormat ? filter_to_some(with_mask(source), options) : filter_to_some(source, options);
   std::vector<Tensor> tensors(chosen.tensors.begin(), chosen.tensors.end());
   rename(tensors, options);
+  if (&format == &sbs::kFormat) complete_sbs_model(tensors, selection.metadata, options.on_warning);
 
   const bool model = &format == &gguf::kFormat && llama_quantize::is_model(selection.metadata);
   if (model && !as_count(llama_quantize::block_count(selection.metadata))) {
@@ -250,9 +265,8 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
   if (model && !options.quantize.empty())
     std::ranges::transform(tensors, tensors.begin(), llama_quantize::with_ggml_shape);
 
-  std::optional<Quantization> quantization;
-  if (!options.quantize.empty()) quantization.emplace(options, model ? &selection.metadata : nullptr, tensors);
-  EncodingChoice choice(format, options, model);
+  const std::unique_ptr<Quantization> quantization = make_quantization(format, options, selection.metadata, tensors);
+  EncodingChoice choice(format, options, selection.metadata);
   for (const Tensor& tensor : tensors) {
     if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});  // Throws, and says why.
     const std::optional<OutputTensor> quantized = quantization ? quantization->choose(tensor) : std::nullopt;
@@ -269,7 +283,7 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
   if (quantization) quantization->warn_of_departures();
   choice.warn_of_widenings();
   if (options.dtype) cast_nodata(selection);
-  if (&format == &gguf::kFormat) label_gguf(selection.metadata, quantization, options);
+  if (&format == &gguf::kFormat) label_gguf(selection.metadata, quantization.get(), options);
   return selection;
 }
 

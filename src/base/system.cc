@@ -161,6 +161,11 @@ void File::allocate([[maybe_unused]] uint64_t size) const {
 #endif
 }
 
+void File::truncate(uint64_t size) const {
+  if (retry_interrupted([&] { return ::ftruncate(descriptor_, static_cast<off_t>(size)); }) != 0)
+    fail_system({errno, std::generic_category()}, "write", label_);
+}
+
 void File::start_sync([[maybe_unused]] uint64_t offset, [[maybe_unused]] uint64_t size) const {
 #ifdef __linux__
   ::sync_file_range(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size), SYNC_FILE_RANGE_WRITE);

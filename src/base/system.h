@@ -65,6 +65,7 @@ class File {
   Pages map(uint64_t offset, uint64_t size) const;
   // Claims the disk space now, if the file system can: writes are then faster, and a full disk shows at once.
   void allocate(uint64_t size) const;
+  void truncate(uint64_t size) const;
   // Starts to write a range to the disk, so that `sync` has less to wait for.
   void start_sync(uint64_t offset, uint64_t size) const;
   void sync() const;

@@ -1,10 +1,11 @@
 #include "encodings/compare.h"
 
 #include <algorithm>
-#include <bit>
+
 #include <cmath>
 
 #include "encodings/transcode.h"
+#include "kernels/magnitude.h"
 
 namespace ferry {
 namespace {
@@ -34,8 +35,9 @@ void Deviation::operator+=(const Deviation& other) {
   largest_error = std::max(largest_error, other.largest_error);
 }
 
-Deviation compare(Encoding from, const std::byte* originals, uint64_t count, Encoding to, const std::byte* converted) {
-  const bool complex = from.spec().kind == Kind::kComplex;
+Deviation compare(Encoding from, const std::byte* originals, uint64_t count, Encoding to, const std::byte* converted,
+                  float scale) {
+  const bool complex = is_complex(from);
   const DType wide = complex ? DType::kC128 : DType::kF64;
   Deviation total;
   for (uint64_t first = 0; first < count; first += kStep) {
@@ -44,22 +46,26 @@ Deviation compare(Encoding from, const std::byte* originals, uint64_t count, Enc
     double after[2 * kStep];
     transcode(from, originals + from.nbytes(first), size, wide, reinterpret_cast<std::byte*>(before));
     transcode(to, converted + to.nbytes(first), size, wide, reinterpret_cast<std::byte*>(after));
+    for (size_t i = 0; scale != 1 && i < size; ++i) after[i] = static_cast<float>(after[i]) * scale;
     total += compare_numbers(before, after, complex ? 2 * size : size);
   }
   return total;
 }
 
-bool all_finite(Encoding encoding, const std::byte* in, uint64_t count) {
-  if (!can_transcode(encoding, DType::kF32)) return true;
-  constexpr uint32_t kExponent = 0x7F800000;
-  uint32_t found = 0;
-  for (uint64_t first = 0; first < count && found == 0; first += kStep) {
+float peak_of(Encoding encoding, const std::byte* in, uint64_t count) {
+  if (encoding == DType::kF32) return largest_magnitude(reinterpret_cast<const float*>(in), count);
+  float peak = 0;
+  for (uint64_t first = 0; first < count && std::isfinite(peak); first += kStep) {
     const size_t size = std::min<uint64_t>(kStep, count - first);
-    float values[kStep];
+    alignas(64) float values[kStep];
     transcode(encoding, in + encoding.nbytes(first), size, DType::kF32, reinterpret_cast<std::byte*>(values));
-    for (size_t i = 0; i < size; ++i) found |= (std::bit_cast<uint32_t>(values[i]) & kExponent) == kExponent ? 1U : 0U;
+    peak = std::max(largest_magnitude(values, size), peak);
   }
-  return found == 0;
+  return peak;
+}
+
+bool all_finite(Encoding encoding, const std::byte* in, uint64_t count) {
+  return !can_transcode(encoding, DType::kF32) || std::isfinite(peak_of(encoding, in, count));
 }
 
 }  // namespace ferry

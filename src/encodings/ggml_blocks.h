@@ -40,8 +40,13 @@ template <class Block>
 constexpr EncodingSpec block_spec(std::string_view name, Decode decode, Encoders encoders, WideField first = {},
                                   WideField second = {}) {
   static_assert(alignof(Block) == 1);
-  return {name,   Kind::kQuantized, DType::kF32,      Block::kValues, sizeof(Block), {first, second},
-          decode, encoders.plain,   encoders.weighted};
+  return {.name = name,
+          .block_values = Block::kValues,
+          .block_bytes = sizeof(Block),
+          .wide_fields = {first, second},
+          .decode = decode,
+          .encode = encoders.plain,
+          .encode_weighted = encoders.weighted};
 }
 
 // One scale for the block.

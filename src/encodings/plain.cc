@@ -38,7 +38,13 @@ constexpr EncodingSpec plain(std::string_view name, DType dtype, Kind kind, uint
                              Encode encode = nullptr) {
   const uint8_t scalars = kind == Kind::kComplex ? 2 : 1;
   const WideField field = bytes == 1 ? WideField{} : WideField{0, static_cast<uint8_t>(bytes / scalars), scalars};
-  return {name, kind, dtype, 1, bytes, {field}, decode, encode};
+  return {.name = name,
+          .kind = kind,
+          .dtype = dtype,
+          .block_bytes = bytes,
+          .wide_fields = {field},
+          .decode = decode,
+          .encode = encode};
 }
 
 template <const Minifloat& Format>

@@ -1,19 +1,21 @@
 #include <optional>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/names.h"
 #include "encodings/ggml.h"
 #include "encodings/plain.h"
+#include "encodings/sbs.h"
 #include "kernels/reorder.h"
 
 namespace ferry {
 namespace {
 
 constexpr Encoding kQuantized[] = {
-    kQ1_0,  kQ2_0,    kQ4_0,  kQ4_1,   kQ5_0,   kQ5_1,  kQ8_0,  kQ8_1,    kQ2_K,
-    kQ3_K,  kQ4_K,    kQ5_K,  kQ6_K,   kQ8_K,   kIQ1_S, kIQ1_M, kIQ2_XXS, kIQ2_XS,
-    kIQ2_S, kIQ3_XXS, kIQ3_S, kIQ4_NL, kIQ4_XS, kMXFP4, kNVFP4, kTQ1_0,   kTQ2_0,
+    kQ1_0,  kQ2_0,   kQ4_0,   kQ4_1,  kQ5_0,  kQ5_1,  kQ8_0,    kQ8_1,   kQ2_K,  kQ3_K,
+    kQ4_K,  kQ5_K,   kQ6_K,   kQ8_K,  kIQ1_S, kIQ1_M, kIQ2_XXS, kIQ2_XS, kIQ2_S, kIQ3_XXS,
+    kIQ3_S, kIQ4_NL, kIQ4_XS, kMXFP4, kNVFP4, kTQ1_0, kTQ2_0,   kSfp,    kNuq,   kSbsI8,
 };
 
 struct Respelling {
@@ -66,6 +68,15 @@ std::span<const Encoding> all_encodings() {
   return all;
 }
 
+std::optional<uint64_t> values_in_bytes(Encoding encoding, uint64_t nbytes) {
+  const EncodingSpec& spec = encoding.spec();
+  const uint64_t whole = nbytes / spec.block_bytes * spec.block_values;
+  const uint64_t rest = nbytes % spec.block_bytes;
+  if (rest == 0) return whole;
+  if (!spans_rows(encoding) || rest <= spec.head_bytes) return std::nullopt;
+  return whole + (rest - spec.head_bytes) * spec.block_values / (spec.block_bytes - spec.head_bytes);
+}
+
 void swap_byte_order(Encoding encoding, std::span<std::byte> blocks) {
   const size_t block_bytes = encoding.block_bytes();
   for (const WideField& field : encoding.spec().wide_fields) {
@@ -104,6 +115,12 @@ DType Encoding::dtype() const { return spec_->dtype; }
 bool Encoding::is_quantized() const { return spec_->kind == Kind::kQuantized; }
 uint32_t Encoding::block_values() const { return spec_->block_values; }
 uint32_t Encoding::block_bytes() const { return spec_->block_bytes; }
-uint64_t Encoding::nbytes(uint64_t values) const { return values / spec_->block_values * spec_->block_bytes; }
+
+uint64_t Encoding::nbytes(uint64_t values) const {
+  const uint64_t whole = values / spec_->block_values * spec_->block_bytes;
+  const uint64_t rest = values % spec_->block_values;
+  if (rest == 0 || !spans_rows(*this)) return whole;
+  return whole + spec_->head_bytes + ceil_div(rest * (spec_->block_bytes - spec_->head_bytes), spec_->block_values);
+}
 
 }  // namespace ferry

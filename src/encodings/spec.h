@@ -20,7 +20,8 @@ struct Outcome {
   Fault fault = Fault::kNone;  // Any other leaves the output unspecified.
 };
 
-// `count` values, which fill whole blocks. The bytes are aligned as the encoding's scalars; blocks need no alignment.
+// `count` values, which fill whole blocks or end the tensor. The bytes are aligned as the encoding's scalars; blocks
+// need no alignment.
 using Decode = void (*)(const std::byte* in, size_t count, float* out);
 using Encode = Outcome (*)(const float* in, size_t count, std::byte* out);
 
@@ -46,6 +47,11 @@ struct EncodingSpec {
   DType dtype = DType::kF32;
   uint32_t block_values = 1;
   uint32_t block_bytes = 0;
+  // If not 0, the blocks run across rows, and a tensor's last one is cut short: it has these first bytes, and then just
+  // the codes of its values.
+  uint32_t head_bytes = 0;
+  // If not 0, the largest magnitude that it stores. Larger values need a scale for their whole tensor.
+  float largest = 0;
   WideField wide_fields[2] = {};
   // Null where f32 is not the way (integers, f64, complex), or where there is no kernel.
   Decode decode = nullptr;
@@ -55,6 +61,12 @@ struct EncodingSpec {
 };
 
 inline bool is_floating(Encoding encoding) { return encoding.spec().kind == Kind::kFloat || encoding.is_quantized(); }
+
+inline bool is_complex(Encoding encoding) { return encoding.spec().kind == Kind::kComplex; }
+inline bool spans_rows(Encoding encoding) { return encoding.spec().head_bytes != 0; }
+
+// The most values that `nbytes` bytes hold. Empty if no count takes exactly so many.
+std::optional<uint64_t> values_in_bytes(Encoding encoding, uint64_t nbytes);
 
 // Every plain dtype in the order of DType, then every quantized encoding.
 std::span<const Encoding> all_encodings();

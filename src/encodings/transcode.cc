@@ -1,9 +1,11 @@
 #include "encodings/transcode.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.h"
 #include "encodings/casts.h"
+#include "kernels/magnitude.h"
 
 namespace ferry {
 namespace {
@@ -15,8 +17,6 @@ constexpr size_t kStep = 4096;
 bool is_arithmetic(Encoding encoding) {
   return encoding == Encoding(encoding.dtype()) && is_arithmetic(encoding.dtype());
 }
-
-bool is_complex(Encoding encoding) { return encoding.spec().kind == Kind::kComplex; }
 
 DType part_of(Encoding complex) { return complex.dtype() == DType::kC64 ? DType::kF32 : DType::kF64; }
 
@@ -79,6 +79,26 @@ Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding t
   return total;
 }
 
+float scale_for(float peak, Encoding to) {
+  const float largest = to.spec().largest;
+  if (peak <= largest) return 1;
+  const float scale = peak / largest;
+  return std::isfinite(scale * largest) ? scale : std::nextafter(scale, 0.0F);
+}
+
+Outcome encode_scaled(Encoding from, const std::byte* in, uint64_t count, float scale, Encoding to, std::byte* out) {
+  const auto factor = static_cast<float>(1 / double{scale});
+  Outcome outcome;
+  for (uint64_t first = 0; first < count && outcome.fault == Fault::kNone; first += kStep) {
+    const size_t size = std::min<uint64_t>(kStep, count - first);
+    alignas(64) float values[kStep];
+    transcode(from, in + from.nbytes(first), size, DType::kF32, reinterpret_cast<std::byte*>(values));
+    multiply_within(values, size, factor, to.spec().largest);
+    outcome = to.spec().encode(values, size, out + to.nbytes(first));
+  }
+  return outcome;
+}
+
 void throw_if_fault(Fault fault, std::string_view tensor, Encoding to) {
   switch (fault) {
     case Fault::kNone: return;
@@ -89,7 +109,10 @@ void throw_if_fault(Fault fault, std::string_view tensor, Encoding to) {
       fail<Error>(
           "tensor {} has values too large for {}, whose f16 scale would overflow; repair the tensor or leave it out",
           quote(tensor), to.name());
-    case Fault::kOutOfRange: fail<Error>("tensor {} has a value outside the range of {}", quote(tensor), to.name());
+    case Fault::kOutOfRange:
+      fail<Error>(
+          "tensor {} has a value outside the range of {}{}", quote(tensor), to.name(),
+          to.spec().largest == 0 ? "" : fmt::format(", which ends at {}; divide it by a scale", to.spec().largest));
   }
 }
 

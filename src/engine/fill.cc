@@ -14,6 +14,7 @@
 #include "base/fail.h"
 #include "base/workers.h"
 #include "codecs/crc32.h"
+#include "encodings/sbs.h"
 #include "tensor/pass.h"
 
 namespace ferry {
@@ -164,6 +165,7 @@ class Job {
     if (--task.unfinished == 0) {
       results_[task.index] = task.pass.finish(options_.verify, [this] { poll(); });
       placed_[task.index].crc = task.crc;
+      placed_[task.index].scale = results_[task.index].scale;
     }
   }
 
@@ -236,17 +238,25 @@ void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::str
        saturates ? "its largest value" : "infinity", quote_some(names));
 }
 
-void warn_of_overflows(const Layout& layout, const FillResult& result, const WarningHandler& on_warning) {
+void warn_of_lost_values(const Layout& layout, const FillResult& result, const WarningHandler& on_warning) {
+  std::vector<std::string> vanished;
   std::vector<std::string> names;
   uint64_t count = 0;
   Encoding type = DType::kF32;
   for (size_t i = 0; i < layout.tensors.size(); ++i) {
+    const float peak = result.tensors[i].peak;
+    if (peak > 0 && peak < kSmallestSfp) vanished.push_back(layout.tensors[i].name());
     if (result.tensors[i].overflows == 0) continue;
     names.push_back(layout.tensors[i].name());
     count += result.tensors[i].overflows;
     type = layout.tensors[i].encoding;
   }
   warn_of_overflows(count, type, names, on_warning);
+  if (!vanished.empty()) {
+    warn(on_warning,
+         "every value is below {:.1e}, the least that sfp and nuq store, and becomes that or zero, in {}; use bf16",
+         kSmallestSfp, quote_some(vanished));
+  }
 }
 
 }  // namespace ferry

@@ -25,6 +25,7 @@ class FileSink final : public Sink {
 
   void reserve(uint64_t size) override { file_.allocate(size); }
   void write(uint64_t offset, std::span<const std::byte> bytes) override;
+  void truncate(uint64_t size) { file_.truncate(size); }
   void flush() override;
   void commit() override;
 

@@ -86,6 +86,21 @@ class ConcatenatedSource final : public Source {
   std::vector<uint64_t> starts_ = {0};
 };
 
+class PartSource final : public Source {
+ public:
+  PartSource(std::shared_ptr<const Source> whole, uint64_t offset, uint64_t size)
+      : whole_(std::move(whole)), offset_(offset), size_(size) {}
+
+  std::string name() const override { return whole_->name(); }
+  uint64_t size() const override { return size_; }
+  void read(uint64_t offset, std::span<std::byte> out) const override { whole_->read(offset_ + offset, out); }
+
+ private:
+  std::shared_ptr<const Source> whole_;
+  uint64_t offset_;
+  uint64_t size_;
+};
+
 }  // namespace
 
 std::shared_ptr<const Source> file_source(const std::string& path) {
@@ -113,6 +128,10 @@ std::string read_string(const Source& source, uint64_t offset, uint64_t size) {
   std::string text(size, '\0');
   source.read(offset, writable_bytes_of(text));
   return text;
+}
+
+std::shared_ptr<const Source> part_of(std::shared_ptr<const Source> source, uint64_t offset, uint64_t size) {
+  return std::make_shared<PartSource>(std::move(source), offset, size);
 }
 
 std::shared_ptr<const Source> concatenate(std::vector<std::shared_ptr<const Source>> parts) {

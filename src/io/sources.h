@@ -15,6 +15,9 @@ std::string read_string(const Source& source, uint64_t offset, uint64_t size);
 // Borrows `bytes`, as memory_source does.
 std::shared_ptr<const Source> named_memory_source(std::span<const std::byte> bytes, std::string name);
 
+// `size` bytes at `offset`, which the caller has checked too.
+std::shared_ptr<const Source> part_of(std::shared_ptr<const Source> source, uint64_t offset, uint64_t size);
+
 // The parts end to end, under the first one's name.
 std::shared_ptr<const Source> concatenate(std::vector<std::shared_ptr<const Source>> parts);
 

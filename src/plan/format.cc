@@ -20,7 +20,7 @@ uint64_t declared_nbytes(const Source& source, std::string_view name, const Shap
   const std::optional<uint64_t> nbytes = checked_nbytes(shape, encoding);
   if (!nbytes)
     fail_in(source, "tensor {} has an impossible shape for {}, {}", quote(name), encoding.name(), format_shape(shape));
-  if (encoding.is_quantized() && !rows_hold_whole_blocks(shape, encoding)) {
+  if (encoding.is_quantized() && !can_hold_shape(encoding, shape)) {
     fail_in(source, "tensor {} has shape {}, but rows of {} are a multiple of {}", quote(name), format_shape(shape),
             encoding.name(), encoding.block_values());
   }

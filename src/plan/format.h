@@ -29,6 +29,7 @@ struct PlanRequest {
   const Metadata& metadata;
   std::string stem;  // What the names of the files start with.
   const ConvertOptions& options;
+  const Attachment* embedded = nullptr;  // The first that the format `embeds`.
 };
 
 struct OutputFile {
@@ -47,6 +48,8 @@ struct Format {
   bool (*holds)(Encoding encoding) = nullptr;
   // The file that a reader opens comes last. Warns of whatever the format cannot carry.
   std::vector<OutputFile> (*plan)(PlanRequest request) = nullptr;
+  // Whether it can hold the attachment of that name inside its file.
+  bool (*embeds)(std::string_view name) = nullptr;
   bool shards = false;
   bool compresses = false;
 };

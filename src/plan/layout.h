@@ -28,6 +28,7 @@ struct Placed {
   uint64_t offset = 0;
   uint64_t size = 0;  // As stored, so after any compression.
   uint32_t crc = 0;   // Of the data before compression, if the layout asks for checksums.
+  float scale = 1;
 };
 
 // What a format that arranges the values itself works with.

@@ -15,8 +15,6 @@ namespace {
 
 constexpr size_t kStep = 1024;  // Values that go through a buffer at a time.
 
-bool is_complex(DType dtype) { return Encoding(dtype).spec().kind == Kind::kComplex; }
-
 // Looks at the first T of each element, which for a complex number is its real part. A NaN matches any other.
 template <class T>
 void mark_outside(const NodataRange& invalid, const std::byte* in, size_t stride, size_t count, std::byte* out) {

@@ -51,9 +51,9 @@ std::optional<uint64_t> count_in(const Value* value) {
       value->variant());
 }
 
-std::optional<Encoding> type_if_given(std::string_view flag, const std::string& name) {
+std::optional<Encoding> type_if_given(std::string_view flag, const std::string& name, Overrides::FindType find) {
   try {
-    return name.empty() ? std::nullopt : std::optional(find_type(name));
+    return name.empty() ? std::nullopt : std::optional(find != nullptr ? find(name) : find_type(name));
   } catch (const std::invalid_argument& error) {
     fail<std::invalid_argument>("{}: {}", flag, error.what());
   }
@@ -82,11 +82,11 @@ struct Overrides::Pattern {
   bool used = false;
 };
 
-Overrides::Overrides(const ConvertOptions& options)
-    : head_(type_if_given("--output-tensor-type", options.output_tensor_type)),
-      embedding_(type_if_given("--token-embedding-type", options.token_embedding_type)) {
+Overrides::Overrides(const ConvertOptions& options, FindType find)
+    : head_(type_if_given("--output-tensor-type", options.output_tensor_type, find)),
+      embedding_(type_if_given("--token-embedding-type", options.token_embedding_type, find)) {
   for (const TensorType& item : tensor_types(options)) {
-    const std::optional<Encoding> type = type_if_given("--tensor-type", item.type);
+    const std::optional<Encoding> type = type_if_given("--tensor-type", item.type, find);
     if (item.pattern.empty() || !type) fail<std::invalid_argument>("--tensor-type needs a pattern and a type");
     if (item.pattern.size() > kLongestPattern) {
       fail<std::invalid_argument>("--tensor-type takes patterns of up to {} bytes; give several", kLongestPattern);

@@ -13,8 +13,10 @@ namespace ferry::llama_quantize {
 // The options that name the type of certain tensors.
 class Overrides {
  public:
-  // Throws std::invalid_argument for a bad pattern or type.
-  explicit Overrides(const ConvertOptions& options);
+  using FindType = Encoding (*)(std::string_view name);
+
+  // Throws std::invalid_argument for a bad pattern or type. The types are GGUF's, unless `find` is given.
+  explicit Overrides(const ConvertOptions& options, FindType find = nullptr);
   ~Overrides();
 
   // --output-tensor-type and --token-embedding-type.

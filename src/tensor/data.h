@@ -42,6 +42,9 @@ class TensorData {
   const Shape& shape() const { return shape_; }
   Encoding encoding() const { return encoding_; }
 
+  // What the decoded values are multiplied by. Only quantized data has another than 1.
+  virtual float scale() const { return 1; }
+
   // The reader must not outlive this object.
   virtual std::unique_ptr<TensorReader> open(const ReadContext& context) const = 0;
 

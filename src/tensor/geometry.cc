@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
+#include "encodings/spec.h"
 
 namespace ferry {
 
@@ -16,12 +17,16 @@ std::optional<uint64_t> checked_nbytes(const Shape& shape, Encoding encoding) {
   uint64_t product = 1;
   for (const uint64_t dimension : shape) product = saturating_mul(product, std::max<uint64_t>(dimension, 1));
   if (shape.size() > kMaxRank || product >= uint64_t{1} << 58) return std::nullopt;
-  if (element_count(shape) % encoding.block_values() != 0) return std::nullopt;
+  if (element_count(shape) % encoding.block_values() != 0 && !spans_rows(encoding)) return std::nullopt;
   return encoding.nbytes(element_count(shape));
 }
 
 bool rows_hold_whole_blocks(const Shape& shape, Encoding encoding) {
   return (shape.empty() ? 1 : shape.back()) % encoding.block_values() == 0;
+}
+
+bool can_hold_shape(Encoding encoding, const Shape& shape) {
+  return spans_rows(encoding) || rows_hold_whole_blocks(shape, encoding);
 }
 
 Box whole_box(const Shape& shape) { return {Shape(shape.size(), 0), shape}; }

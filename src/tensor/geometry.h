@@ -19,6 +19,8 @@ uint64_t element_count(const Shape& shape);
 std::optional<uint64_t> checked_nbytes(const Shape& shape, Encoding encoding);
 
 bool rows_hold_whole_blocks(const Shape& shape, Encoding encoding);
+// The same, unless its blocks run across rows.
+bool can_hold_shape(Encoding encoding, const Shape& shape);
 
 // The size of the third axis from the end, which counts the experts. 1 if there is none.
 inline uint64_t matrix_count(const Shape& shape) { return shape.size() < 3 ? 1 : shape[shape.size() - 3]; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "base/arithmetic.h"
@@ -10,6 +11,7 @@
 #include "encodings/transcode.h"
 #include "io/spill.h"
 #include "tensor/strided.h"
+#include "tensor/views.h"
 
 namespace ferry {
 namespace {
@@ -41,6 +43,17 @@ void check_box(const Tensor& tensor, const Box& box, uint64_t block) {
   }
 }
 
+const std::byte* aligned_view(const TensorReader& reader, const Box& box) {
+  const std::byte* bytes = reader.view(box);
+  return reinterpret_cast<uintptr_t>(bytes) % alignof(double) == 0 ? bytes : nullptr;
+}
+
+// What a pass reads: the stored elements, unless they have to be multiplied by a scale.
+TensorDataPtr values_of(const Tensor& tensor, Encoding target) {
+  check_conversion(tensor, target);
+  return tensor.scale() == 1 || target == tensor.encoding() ? tensor.data() : decoded_view(tensor.data());
+}
+
 }  // namespace
 
 void check_conversion(const Tensor& tensor, Encoding target) {
@@ -49,20 +62,18 @@ void check_conversion(const Tensor& tensor, Encoding target) {
     fail<UnsupportedError>("tensor {} cannot be converted from {} to {}", quote(tensor.name()),
                            tensor.encoding().name(), target.name());
   }
-  if (target != tensor.encoding() && !rows_hold_whole_blocks(tensor.shape(), target)) {
+  if (target != tensor.encoding() && !can_hold_shape(target, tensor.shape())) {
     fail<UnsupportedError>("tensor {} has shape {}, but {} needs rows that are a multiple of {}", quote(tensor.name()),
                            format_shape(tensor.shape()), target.name(), target.block_values());
   }
 }
 
 Pass::Pass(const Tensor& tensor, Encoding target, Order order, Treatment treatment)
-    : tensor_(tensor), data_(tensor.data()), target_(target), treatment_(std::move(treatment)) {
-  check_conversion(tensor, target);
+    : tensor_(tensor), data_(values_of(tensor, target)), target_(target), treatment_(std::move(treatment)) {
+  if (treatment_.importance && spans_rows(data_->encoding())) data_ = decoded_view(data_);  // Its pieces are rows.
   cut_whole();
   if (tensor.size() == 0) treatment_.importance = nullptr;
-  if (treatment_.importance) order = Order::kRowMajor;
-  reorders_ = order == Order::kRowMajor && pieces() > 1 && !is_one_run(grid_->box().shape, (*grid_)[0].shape);
-  if (reorders_) grid_.emplace(whole_box({tensor.size()}), Shape{values_in(kPieceBytes, data_->encoding(), target_)});
+  if (order == Order::kRowMajor || treatment_.importance || spans_rows(target_)) put_in_order();
   if (treatment_.importance) {
     Shape piece = (*grid_)[0].shape;
     piece.back() = round_up(piece.back(), tensor.shape().back());
@@ -71,15 +82,24 @@ Pass::Pass(const Tensor& tensor, Encoding target, Order order, Treatment treatme
 }
 
 Pass::Pass(const Tensor& tensor, Encoding target, const Box& box)
-    : tensor_(tensor), data_(tensor.data()), target_(target) {
-  check_conversion(tensor, target);
-  check_box(tensor, box, common_block(tensor.encoding(), target));
-  box.shape == tensor.shape() ? cut_whole() : cut(box);
+    : tensor_(tensor), data_(values_of(tensor, target)), target_(target) {
+  const bool whole = box.shape == tensor.shape();
+  if (!whole && spans_rows(data_->encoding()) && target != tensor.encoding()) data_ = decoded_view(data_);
+  check_box(tensor, box, common_block(data_->encoding(), target));
+  whole ? cut_whole() : cut(box);
+  if (whole && spans_rows(target_)) put_in_order();
+}
+
+void Pass::put_in_order() {
+  reorders_ = pieces() > 1 && !is_one_run(grid_->box().shape, (*grid_)[0].shape);
+  if (!reorders_ && !spans_rows(target_)) return;
+  if (!reorders_) data_ = flat_view(data_);
+  grid_.emplace(whole_box({tensor_.size()}), Shape{values_in(kPieceBytes, data_->encoding(), target_)});
 }
 
 void Pass::cut_whole() {
   const TensorDataPtr simpler = simplest(data_);
-  if (simpler->shape().size() == 1 || rows_hold_whole_blocks(simpler->shape(), target_)) data_ = simpler;
+  if (simpler->shape().size() == 1 || can_hold_shape(target_, simpler->shape())) data_ = simpler;
   cut(whole_box(data_->shape()));
 }
 
@@ -100,8 +120,26 @@ void Pass::align_to(uint64_t offset) {
 
 void Pass::open(const Poll& poll) {
   if (reorders_) reorder(poll);
+  if (treatment_.may_scale && quantizes() && target_.spec().largest != 0) choose_scale(poll);
   reader_ = data_->open({poll});
   if (treatment_.measure && data_->encoding() != target_) deviations_.resize(pieces());
+}
+
+// It costs a second reading of the tensor.
+void Pass::choose_scale(const Poll& poll) {
+  const std::unique_ptr<TensorReader> reader = data_->open({poll});
+  const Encoding stored = data_->encoding();
+  for (uint64_t piece = 0; piece < pieces(); ++piece) {
+    if (poll) poll();
+    const Box box = (*grid_)[piece];
+    const uint64_t count = element_count(box.shape);
+    const std::byte* in = aligned_view(*reader, box);
+    const Scratch buffer(in == nullptr ? stored.nbytes(count) : 0);
+    if (in == nullptr) reader->read(box, buffer.bytes());
+    peak_ = std::max(peak_of(stored, in == nullptr ? buffer.bytes().data() : in, count), peak_);
+    if (!std::isfinite(peak_)) throw_if_fault(Fault::kNotFinite, tensor_.name(), target_);
+  }
+  scale_ = scale_for(peak_, target_);
 }
 
 // Copies the tensor to a temporary file in row-major order, tile by tile, and goes on from there.
@@ -135,8 +173,7 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
   const Scratch buffer(direct == nullptr ? target_.nbytes(values) : 0);
   std::span<std::byte> result = direct == nullptr ? buffer.bytes() : std::span(direct, target_.nbytes(values));
 
-  const std::byte* in = stored == target_ ? nullptr : reader_->view(box);
-  if (reinterpret_cast<uintptr_t>(in) % alignof(double) != 0) in = nullptr;
+  const std::byte* in = stored == target_ ? nullptr : aligned_view(*reader_, box);
   const Scratch input(stored == target_ || in != nullptr ? 0 : stored.nbytes(values));
   if (in == nullptr) {
     const std::span<std::byte> room = stored == target_ ? result : input.bytes();
@@ -167,15 +204,16 @@ void Pass::convert(uint64_t piece, uint64_t first, uint64_t count, const std::by
   if (stored == target_) return;
 
   const uint64_t columns = treatment_.importance ? tensor_.shape().back() : 0;
-  const Outcome outcome = columns != 0 ? encode_rows(first / columns, count / columns, in, out)
-                                       : transcode(stored, in, count, target_, out);
+  const Outcome outcome = columns != 0  ? encode_rows(first / columns, count / columns, in, out)
+                          : scale_ != 1 ? encode_scaled(stored, in, count, scale_, target_, out)
+                                        : transcode(stored, in, count, target_, out);
   throw_if_fault(outcome.fault, tensor_.name(), target_);
   if (treatment_.must_be_finite && outcome.overflows != 0) {
     fail<Error>("tensor {} has values too large for {}; use bf16 or f32, with --quantize or, for a fallback, --dtype",
                 quote(tensor_.name()), target_.name());
   }
   overflows_ += outcome.overflows;
-  if (treatment_.measure) deviations_[piece] = compare(stored, in, count, target_, out);
+  if (treatment_.measure) deviations_[piece] = compare(stored, in, count, target_, out, scale_);
 }
 
 Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* in, std::byte* out) const {
@@ -202,7 +240,7 @@ Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* i
 PassResult Pass::finish(Verify effort, const Poll& poll) {
   if (grid_->box().shape == data_->shape()) reader_->verify(effort, poll);
   reader_.reset();
-  PassResult result{overflows_};
+  PassResult result{.overflows = overflows_, .scale = scale_ * data_->scale(), .peak = peak_};
   for (const Deviation& deviation : deviations_) result.deviation += deviation;
   return result;
 }

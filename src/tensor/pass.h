@@ -25,11 +25,15 @@ struct Treatment {
   bool must_be_finite = false;
   // Compares the converted values with the originals.
   bool measure = false;
+  // Gives the tensor a scale if its values pass the encoding's largest, which is otherwise an Error.
+  bool may_scale = false;
 };
 
 struct PassResult {
   uint64_t overflows = 0;
   Deviation deviation = {};  // If it was measured.
+  float scale = 1;           // Of the output: the one that was chosen, or the source's if its blocks were copied.
+  float peak = 0;            // The largest magnitude, if a scale was chosen.
 };
 
 // Reads a tensor, or a box of it, in pieces of bounded size, and converts each to an encoding. The pieces depend only
@@ -73,7 +77,10 @@ class Pass {
  private:
   void cut(const Box& box);
   void cut_whole();
+  // Makes each piece one run, of whole blocks if they run across rows.
+  void put_in_order();
   void reorder(const Poll& poll);
+  void choose_scale(const Poll& poll);
   // `first` is the index of the piece's first value.
   void convert(uint64_t piece, uint64_t first, uint64_t count, const std::byte* in, std::byte* out);
   Outcome encode_rows(uint64_t first_row, uint64_t count, const std::byte* in, std::byte* out) const;
@@ -83,6 +90,8 @@ class Pass {
   Encoding target_;
   Treatment treatment_;
   bool reorders_ = false;
+  float peak_ = 0;
+  float scale_ = 1;
   std::optional<PieceGrid> grid_;
   std::unique_ptr<TensorReader> reader_;
   std::atomic<uint64_t> overflows_ = 0;

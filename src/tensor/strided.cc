@@ -147,6 +147,7 @@ class StridedData final : public TensorData {
     return std::make_unique<StridedReader>(*this, storage_, context);
   }
 
+  float scale() const override { return storage_.scale; }
   bool sequential() const override { return row_major() && storage_.extent->sequential(); }
 
   TensorDataPtr simplified() const override {

@@ -14,6 +14,7 @@ struct Storage {
   uint64_t offset = 0;  // In bytes.
   Shape strides = {};   // In elements, for plain dtypes only. Empty for row-major order.
   bool big_endian = false;
+  float scale = 1;
 };
 
 // The caller has checked that the shape is possible, and that every element lies inside the extent.

@@ -25,7 +25,7 @@ class UnreadableData final : public TensorData {
 
 uint64_t possible_nbytes(std::string_view name, const Shape& shape, Encoding encoding) {
   const std::optional<uint64_t> nbytes = checked_nbytes(shape, encoding);
-  if (!nbytes || (encoding.is_quantized() && !rows_hold_whole_blocks(shape, encoding))) {
+  if (!nbytes || (encoding.is_quantized() && !can_hold_shape(encoding, shape))) {
     fail<std::invalid_argument>("tensor {}: {} is not a possible shape for {}", quote(name), format_shape(shape),
                                 encoding.name());
   }
@@ -85,7 +85,7 @@ Tensor Tensor::slice(std::vector<Range> ranges) const {
                                 format_shape(shape()));
   }
   if (encoding().block_values() != 1) check_conversion(*this, DType::kF32);
-  if (!rows_hold_whole_blocks(shape(), encoding())) {
+  if (!can_hold_shape(encoding(), shape())) {
     fail<UnsupportedError>("tensor {} cannot be sliced, since its rows do not fill whole bytes", quote(name_));
   }
   return {name_, slice_view(data_, std::move(ranges))};
@@ -97,12 +97,13 @@ Tensor Tensor::reshape(Shape shape) const {
     fail<std::invalid_argument>("tensor {} has shape {}, which is not of the same size as {}", quote(name_),
                                 format_shape(this->shape()), format_shape(shape));
   }
-  const bool cuts_blocks = encoding().is_quantized() && !rows_hold_whole_blocks(shape, encoding());
-  return {name_, reshape_view(cuts_blocks ? decoded_view(simplest(data_)) : data_, std::move(shape))};
+  const bool cuts_blocks = encoding().is_quantized() && !can_hold_shape(encoding(), shape);
+  return {name_, reshape_view(cuts_blocks ? decoded_view(data_) : data_, std::move(shape))};
 }
 
 const Shape& Tensor::shape() const { return data_->shape(); }
 Encoding Tensor::encoding() const { return data_->encoding(); }
+float Tensor::scale() const { return data_->scale(); }
 uint64_t Tensor::size() const { return element_count(shape()); }
 
 uint64_t Tensor::read(Encoding as, std::span<std::byte> out) const { return read(whole_box(shape()), as, out); }

@@ -5,7 +5,8 @@
 
 #include "base/arithmetic.h"
 #include "base/scratch.h"
-#include "encodings/transcode.h"
+#include "encodings/spec.h"
+#include "kernels/magnitude.h"
 #include "kernels/reorder.h"
 
 namespace ferry {
@@ -56,14 +57,17 @@ Shape shape_of(const std::vector<Range>& ranges) {
   return shape;
 }
 
-bool keeps_blocks(const Range& last, uint64_t block) {
+// Whether that part of `whole` can stay in its encoding.
+bool keeps_blocks(const TensorData& whole, const Range& last) {
+  const uint64_t block = whole.encoding().block_values();
+  if (whole.scale() != 1 || !rows_hold_whole_blocks(whole.shape(), whole.encoding())) return false;
   return block == 1 || (last.step == 1 && last.start % block == 0 && last.count % block == 0);
 }
 
 class SliceView final : public View {
  public:
-  SliceView(const TensorDataPtr& whole, std::vector<Range> ranges, Encoding encoding)
-      : View(whole, shape_of(ranges), encoding), ranges_(std::move(ranges)) {}
+  SliceView(const TensorDataPtr& whole, std::vector<Range> ranges)
+      : View(whole, shape_of(ranges), whole->encoding()), ranges_(std::move(ranges)) {}
 
   Shape piece_shape(const Shape& within, uint64_t max_values) const override {
     return base()->piece_shape(within, max_values);
@@ -71,13 +75,11 @@ class SliceView final : public View {
 
   std::optional<Location> location() const override {
     std::optional<Location> whole = base()->location();
-    if (!whole || ranges_.size() != 1 || ranges_[0].step != 1 || decodes()) return std::nullopt;
+    if (!whole || ranges_.size() != 1 || ranges_[0].step != 1) return std::nullopt;
     return Location{whole->source, whole->offset + encoding().nbytes(ranges_[0].start)};
   }
 
  private:
-  bool decodes() const { return encoding() != base()->encoding(); }
-
   bool keeps_order() const override {
     return std::ranges::all_of(ranges_, [](const Range& range) { return range.step > 0; });
   }
@@ -86,15 +88,14 @@ class SliceView final : public View {
     return ranges_[axis].start + index * static_cast<uint64_t>(ranges_[axis].step);
   }
 
-  // The smallest box of whole blocks of the base that holds `box`.
+  // The smallest box of the base that holds `box`.
   Box cover_of(const Box& box) const {
     Box cover = box;
     for (size_t axis = 0; axis < ranges_.size(); ++axis) {
       const uint64_t first = position(axis, box.start[axis]);
       const uint64_t last = position(axis, box.start[axis] + box.shape[axis] - 1);
-      const uint64_t block = axis + 1 == ranges_.size() ? base()->encoding().block_values() : 1;
-      cover.start[axis] = std::min(first, last) / block * block;
-      cover.shape[axis] = round_up(std::max(first, last) + 1, block) - cover.start[axis];
+      cover.start[axis] = std::min(first, last);
+      cover.shape[axis] = std::max(first, last) + 1 - cover.start[axis];
     }
     return cover;
   }
@@ -103,7 +104,7 @@ class SliceView final : public View {
     constexpr uint64_t kMostValues = 256 << 10;
     constexpr uint64_t kAsCheapAsOne = 1024;  // So few values cost no more to read than one does.
     const Box cover = cover_of(box);
-    bool in_place = !decodes();
+    bool in_place = true;
     bool skips_much = false;
     uint64_t stride = 1;
     for (size_t axis = ranges_.size(); axis-- > 0; stride *= base()->shape()[axis]) {
@@ -116,12 +117,9 @@ class SliceView final : public View {
       return for_each_half(box, out, [&](const Box& half, std::span<std::byte> part) { read(from, half, part); });
     }
 
-    const uint64_t values = element_count(cover.shape);
-    const Scratch stored(base()->encoding().nbytes(values));
+    const Scratch stored(encoding().nbytes(element_count(cover.shape)));
     from.read(cover, stored.bytes());
-    const Scratch decoded(decodes() ? values * sizeof(float) : 0);
-    if (decodes()) transcode(base()->encoding(), stored.bytes().data(), values, encoding(), decoded.bytes().data());
-    pick(box, cover, (decodes() ? decoded : stored).bytes().data(), out);
+    pick(box, cover, stored.bytes().data(), out);
   }
 
   // Copies the elements of `box` out of those of its cover.
@@ -150,6 +148,7 @@ class ReshapeView final : public View {
  public:
   ReshapeView(const TensorDataPtr& whole, Shape shape) : View(simplest(whole), std::move(shape), whole->encoding()) {}
 
+  float scale() const override { return base()->scale(); }
   TensorDataPtr simplified() const override { return base(); }
   std::optional<Location> location() const override { return base()->location(); }
 
@@ -177,6 +176,37 @@ class ReshapeView final : public View {
       first /= whole[axis];
     }
     return box;
+  }
+};
+
+// Its base has one axis.
+class DecodedView final : public View {
+ public:
+  explicit DecodedView(const TensorDataPtr& flat) : View(flat, flat->shape(), DType::kF32) {}
+
+ private:
+  void read(TensorReader& from, const Box& box, std::span<std::byte> out) const override {
+    constexpr uint64_t kStep = 4096;  // A multiple of every block, which stays in the first-level cache.
+    const Encoding stored = base()->encoding();
+    const uint64_t start = box.start[0];
+    const uint64_t end = start + box.shape[0];
+    const uint64_t first = start / stored.block_values() * stored.block_values();
+    const uint64_t count = std::min(round_up(end, stored.block_values()), shape()[0]) - first;
+    const Scratch blocks(stored.nbytes(count));
+    from.read({{first}, {count}}, blocks.bytes());
+
+    for (uint64_t done = 0; done < count; done += kStep) {
+      const uint64_t size = std::min(kStep, count - done);
+      const uint64_t at = first + done;
+      const uint64_t from_value = std::max(at, start);
+      const uint64_t wanted = std::min(at + size, end) - from_value;
+      auto* place = reinterpret_cast<float*>(out.data()) + (from_value - start);
+      alignas(64) float edge[kStep];
+      float* values = wanted == size ? place : edge;
+      stored.spec().decode(&blocks.bytes()[stored.nbytes(done)], size, values);
+      if (base()->scale() != 1) multiply(values, size, base()->scale());
+      if (values == edge) std::copy_n(edge + (from_value - at), wanted, place);
+    }
   }
 };
 
@@ -218,21 +248,22 @@ TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges) {
     if (range.count <= 1) range = {range.count == 0 ? 0 : range.start, range.count, 1};
   }
   if (TensorDataPtr own = base->sliced(ranges)) return own;
+  if (!keeps_blocks(*base, ranges.back())) return slice_view(decoded_view(base), std::move(ranges));
   // A slice of whole rows stays as cheap as its base, and can be mapped.
   const std::optional<Range> run = as_one_run(base->shape(), ranges);
   const TensorDataPtr flat = simplest(base);
-  if (!keeps_blocks(ranges.back(), base->encoding().block_values()))
-    return std::make_shared<SliceView>(base, std::move(ranges), DType::kF32);
   if (run && flat->shape().size() == 1) {
-    return reshape_view(std::make_shared<SliceView>(flat, std::vector{*run}, base->encoding()), shape_of(ranges));
+    return reshape_view(std::make_shared<SliceView>(flat, std::vector{*run}), shape_of(ranges));
   }
-  return std::make_shared<SliceView>(base, std::move(ranges), base->encoding());
+  return std::make_shared<SliceView>(base, std::move(ranges));
+}
+
+TensorDataPtr flat_view(const TensorDataPtr& base) {
+  return reshape_view(simplest(base), {element_count(base->shape())});
 }
 
 TensorDataPtr decoded_view(const TensorDataPtr& base) {
-  std::vector<Range> ranges;
-  for (const uint64_t size : base->shape()) ranges.push_back({0, size});
-  return std::make_shared<SliceView>(base, std::move(ranges), DType::kF32);
+  return reshape_view(std::make_shared<DecodedView>(flat_view(base)), base->shape());
 }
 
 TensorDataPtr reshape_view(const TensorDataPtr& base, Shape shape) {

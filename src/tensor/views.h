@@ -8,10 +8,14 @@
 
 namespace ferry {
 
-// One range for each axis. If the last cuts through blocks, the view is of the decoded f32 values.
+// One range for each axis. If the last cuts through blocks, or the base has a scale, the view is of the decoded f32
+// values.
 TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges);
 
-// The f32 values of a quantized tensor, of which any box can be read.
+// With one axis.
+TensorDataPtr flat_view(const TensorDataPtr& base);
+
+// The f32 values of a quantized tensor, times its scale, of which any box can be read.
 TensorDataPtr decoded_view(const TensorDataPtr& base);
 
 TensorDataPtr reshape_view(const TensorDataPtr& base, Shape shape);

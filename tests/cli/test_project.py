@@ -41,7 +41,7 @@ def test_public_headers_include_only_each_other_and_the_standard_library():
 
 
 def test_the_programs_use_only_public_headers():
-    for folder in ("cli", "python", "examples"):
+    for folder in ("cli", "python", "examples", "bench"):
         for path, name in includes(folder):
             assert not (ROOT / "src" / name).exists(), f"{path} includes {name}"
 

@@ -1,10 +1,11 @@
-// The block kernels against their scalar versions. tests/peers holds both to ggml.
+// ggml's block kernels against their scalar versions. tests/peers holds both to ggml.
 #include <bit>
 #include <cmath>
-#include <functional>
+
 #include <limits>
 
 #include "encodings/spec.h"
+#include "formats/gguf/gguf.h"
 #include "scalar_blocks.h"
 #include "support.h"
 
@@ -14,47 +15,20 @@ namespace {
 using Blocks = OnEveryTarget;
 INSTANTIATE_ON_EVERY_TARGET(Blocks);
 
+bool is_ggml_block(Encoding encoding) { return encoding.is_quantized() && gguf::kFormat.holds(encoding); }
+
 std::vector<Encoding> encoders() {
   std::vector<Encoding> found;
   for (const Encoding encoding : all_encodings()) {
-    if (encoding.is_quantized() && encoding.spec().encode != nullptr) found.push_back(encoding);
+    if (is_ggml_block(encoding) && encoding.spec().encode != nullptr) found.push_back(encoding);
   }
   return found;
-}
-
-// Runs of 32 to 256 values, each of one awkward kind and one magnitude.
-std::vector<float> awkward_weights(size_t count) {
-  const std::function<float(float)> kinds[] = {
-      [](float x) { return x; },
-      [](float) { return 0.0F; },
-      [](float x) { return std::copysign(0.0F, x); },
-      [](float) { return 1.0F; },
-      [](float) { return -1.0F; },
-      [](float x) { return std::abs(x); },
-      [](float x) { return -std::abs(x); },
-      [](float x) { return std::round(2 * x) / 2; },
-      [](float x) { return x * x * x; },
-      [](float x) { return x > 2 ? 100 * x : x; },
-      [](float x) { return x > 1.5F ? x : 0; },
-      [](float x) { return -1 + x * 1e-7F; },
-      [](float x) { return -5 + x * 1e-3F; },
-  };
-  constexpr float kMagnitudes[] = {1, 1, 0.02F, 0.02F, 30, 1e-4F, 1e-7F, 1e-12F, 1e-20F, 1e-37F, 1e-42F};
-  std::mt19937 random(3);
-  std::vector<float> values = gaussian(count, 4);
-  for (size_t i = 0; i < count;) {
-    const auto& kind = kinds[random() % std::size(kinds)];
-    const float magnitude = kMagnitudes[random() % std::size(kMagnitudes)];
-    for (size_t end = std::min(count, i + (size_t{32} << random() % 4)); i < end; ++i)
-      values[i] = kind(values[i]) * magnitude;
-  }
-  return values;
 }
 
 TEST_P(Blocks, DecodeAsTheScalarDecodersDo) {
   constexpr size_t kBlocks = 101;
   for (const Encoding encoding : all_encodings()) {
-    if (!encoding.is_quantized()) continue;
+    if (!is_ggml_block(encoding)) continue;
     const Bytes bytes = random_bytes(kBlocks * encoding.block_bytes(), encoding.block_bytes());
     const auto values = Tensor::from_bytes("w", encoding, {kBlocks, encoding.block_values()}, bytes).to_vector<float>();
     for (size_t i = 0; i < values.size(); ++i) {

@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 #include <tensorferry/tensorferry.h>
 
+#include <cmath>
+#include <functional>
 #include <random>
 #include <string>
 #include <vector>
@@ -24,6 +26,35 @@ inline std::vector<float> gaussian(size_t count, uint64_t seed) {
   std::normal_distribution<float> normal;
   std::vector<float> values(count);
   for (float& value : values) value = normal(random);
+  return values;
+}
+
+// Runs of 32 to 256 values, each of one awkward kind and one magnitude.
+inline std::vector<float> awkward_weights(size_t count) {
+  const std::function<float(float)> kinds[] = {
+      [](float x) { return x; },
+      [](float) { return 0.0F; },
+      [](float x) { return std::copysign(0.0F, x); },
+      [](float) { return 1.0F; },
+      [](float) { return -1.0F; },
+      [](float x) { return std::abs(x); },
+      [](float x) { return -std::abs(x); },
+      [](float x) { return std::round(2 * x) / 2; },
+      [](float x) { return x * x * x; },
+      [](float x) { return x > 2 ? 100 * x : x; },
+      [](float x) { return x > 1.5F ? x : 0; },
+      [](float x) { return -1 + x * 1e-7F; },
+      [](float x) { return -5 + x * 1e-3F; },
+  };
+  constexpr float kMagnitudes[] = {1, 1, 0.02F, 0.02F, 30, 1e-4F, 1e-7F, 1e-12F, 1e-20F, 1e-37F, 1e-42F};
+  std::mt19937 random(3);
+  std::vector<float> values = gaussian(count, 4);
+  for (size_t i = 0; i < count;) {
+    const auto& kind = kinds[random() % std::size(kinds)];
+    const float magnitude = kMagnitudes[random() % std::size(kMagnitudes)];
+    for (size_t end = std::min(count, i + (size_t{32} << random() % 4)); i < end; ++i)
+      values[i] = kind(values[i]) * magnitude;
+  }
   return values;
 }
 

@@ -13,6 +13,8 @@ BUILD = ROOT / "build"
 PROGRAM = Path(os.environ.get("TENSORFERRY_PROGRAM", BUILD / "tensorferry"))
 PEERS = Path(os.environ.get("TENSORFERRY_PEERS", Path.home() / ".cache/tensorferry/peers"))
 CORPUS = Path(os.environ.get("TENSORFERRY_CORPUS", ROOT.parent / "shared/corpus"))
+GEMMA_CPP = os.environ.get("TENSORFERRY_GEMMA_CPP", "")
+"""A build of bench/gemma_cpp_peer.cc, if there is one."""
 SIMD = os.environ.get("TENSORFERRY_SIMD", "")
 
 

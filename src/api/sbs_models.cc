@@ -1,0 +1,53 @@
+#include "api/sbs_models.h"
+
+#include "base/fail.h"
+#include "recipes/gemma_cpp.h"
+
+namespace ferry {
+namespace {
+
+constexpr std::string_view kModelKey = "sbs.model";
+constexpr std::string_view kWrappingKey = "sbs.wrapping";
+
+void give_shapes(std::vector<Tensor>& tensors, const sbs::ModelConfig& config) {
+  for (Tensor& tensor : tensors) {
+    if (auto shape = gemma_cpp::shape_of_row(tensor.name(), tensor.shape(), config)) tensor = tensor.reshape(*shape);
+  }
+}
+
+}  // namespace
+
+bool is_sbs_model(const Metadata& metadata) {
+  return sbs::config_from_metadata(metadata).model != sbs::Model::kUnknown;
+}
+
+void restore_sbs_shapes(Archive& archive) {
+  if (archive.tensors.empty() || archive.tensors.begin()->shape().size() != 1) return;
+  std::vector<Tensor> tensors(archive.tensors.begin(), archive.tensors.end());
+  const std::optional<sbs::ModelConfig> config =
+      archive.metadata.empty() ? gemma_cpp::recognize(tensors) : sbs::config_from_metadata(archive.metadata);
+  if (!config) return;
+  give_shapes(tensors, *config);
+  archive.tensors = {};
+  for (Tensor& tensor : tensors) archive.tensors.add(std::move(tensor));
+}
+
+void complete_sbs_model(std::vector<Tensor>& tensors, Metadata& metadata, const WarningHandler& on_warning) {
+  std::optional<sbs::ModelConfig> known =
+      metadata.find(kModelKey) == nullptr ? gemma_cpp::recognize(tensors) : std::nullopt;
+  if (known) {
+    // The weights do not tell, and gemma.cpp assumes the same.
+    if (known->wrapping == sbs::PromptWrapping::kGemmaPT) known->wrapping = sbs::PromptWrapping::kGemmaIT;
+    if (known->wrapping == sbs::PromptWrapping::kGemmaIT && metadata.find(kWrappingKey) == nullptr) {
+      warn(on_warning,
+           "the source has no config, so it gets that of {}, as tuned for chat; for a base model add --metadata {}=1",
+           known->display_name, kWrappingKey);
+    }
+    for (const auto& [key, value] : sbs::to_metadata(*known)) {
+      if (metadata.find(key) == nullptr) metadata.set(key, value);
+    }
+  }
+  give_shapes(tensors, sbs::config_from_metadata(metadata));
+}
+
+}  // namespace ferry

@@ -1,0 +1,138 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/bytes.h"
+#include "encodings/sbs.h"
+#include "kernels/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "encodings/sbs_i8.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ferry::HWY_NAMESPACE {
+namespace {
+
+constexpr size_t kValues = 128;
+constexpr hn::Rebind<int8_t, decltype(kFloats)> kCodes;
+
+struct Group {
+  uint16_t step;
+  uint16_t zero;
+  int8_t codes[kValues];
+};
+constexpr size_t kHeadBytes = offsetof(Group, codes);
+
+HWY_INLINE float from_brain(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+// To nearest even. Not for a NaN.
+HWY_INLINE uint16_t to_brain(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return static_cast<uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+// Both products are exact, so the sum is rounded once, as by a fused multiply-add.
+HWY_INLINE void decode_group(const std::byte* in, float* out) {
+  const float step = from_brain(load<uint16_t>(in));
+  const Floats offset = splat(-from_brain(load<uint16_t>(in + offsetof(Group, zero))) * step);
+  const auto* codes = reinterpret_cast<const int8_t*>(in + kHeadBytes);
+  for (size_t i = 0; i < kValues; i += kLanes) {
+    hn::StoreU(to_floats(hn::PromoteTo(kInts, hn::LoadU(kCodes, codes + i))) * splat(step) + offset, kFloats, out + i);
+  }
+}
+
+void decode_i8(const std::byte* in, size_t count, float* out) {
+  for (; count >= kValues; count -= kValues, in += sizeof(Group), out += kValues) decode_group(in, out);
+  if (count == 0) return;
+  std::byte group[sizeof(Group)] = {};
+  float values[kValues];
+  std::copy_n(in, kHeadBytes + count, group);
+  decode_group(group, values);
+  std::copy_n(values, count, out);
+}
+
+// factor * values + zero, rounded once. Without the instruction, f64 serves: it holds the product, and the sum too
+// wherever its last bits could change the code.
+HWY_INLINE Floats fused(float factor, const float* values, float zero) {
+  if constexpr (HWY_NATIVE_FMA && HWY_TARGET != HWY_EMU128) {
+    return hn::MulAdd(splat(factor), hn::LoadU(kFloats, values), splat(zero));
+  } else {
+    float sums[kLanes];
+    for (size_t i = 0; i < kLanes; ++i) sums[i] = static_cast<float>(double{factor} * values[i] + zero);
+    return hn::LoadU(kFloats, sums);
+  }
+}
+
+HWY_INLINE Fault encode_group(const float* in, std::byte* out) {
+  Floats lows = hn::LoadU(kFloats, in);
+  Floats highs = lows;
+  Ints magnitudes = ints(0);
+  for (size_t i = 0; i < kValues; i += kLanes) {
+    const Floats values = hn::LoadU(kFloats, in + i);
+    lows = hn::Min(lows, values);
+    highs = hn::Max(highs, values);
+    magnitudes = hn::Max(magnitudes, bits_of(hn::Abs(values)));
+  }
+  if (!hn::AllTrue(kInts, magnitudes < bits_of(splat(HUGE_VALF)))) return Fault::kNotFinite;
+  const float low = hn::GetLane(hn::MinOfLanes(kFloats, lows));
+  const float range = hn::GetLane(hn::MaxOfLanes(kFloats, highs)) - low;
+
+  // Where gemma.cpp's factor would be infinite, or its zero point pass an int32, it stores wrong values. These go on.
+  constexpr float kLargestFactor = 0x1.FEp127F;  // As a bf16.
+  const float exact_factor = std::min(255 / (range == 0 ? 1 : range), kLargestFactor);
+  const uint16_t step = to_brain(1 / exact_factor);
+  // Compilers fuse this in gemma.cpp too. Adding 0 rules out -0.
+  const uint16_t zero_bits = to_brain(std::trunc(std::fma(-exact_factor, low, -128.0F)) + 0.0F);
+  const float factor = from_brain(to_brain(exact_factor));
+  const float zero = from_brain(zero_bits);
+  if (!std::isfinite((std::abs(zero) + 128) * from_brain(step))) return Fault::kOutOfRange;
+
+  store(out, step);
+  store(out + offsetof(Group, zero), zero_bits);
+  auto* codes = reinterpret_cast<int8_t*>(out + kHeadBytes);
+  for (size_t i = 0; i < kValues; i += kLanes) {
+    const Floats bounded = hn::Min(hn::Max(fused(factor, in + i, zero), splat(-128)), splat(127));
+    hn::StoreU(hn::DemoteTo(kCodes, nearest_int(bounded)), kCodes, codes + i);
+  }
+  return Fault::kNone;
+}
+
+Outcome encode_i8(const float* in, size_t count, std::byte* out) {
+  for (; count >= kValues; count -= kValues, in += kValues, out += sizeof(Group)) {
+    if (const Fault fault = encode_group(in, out); fault != Fault::kNone) return {0, fault};
+  }
+  if (count == 0) return {};
+  float values[kValues];
+  std::fill(std::copy_n(in, count, values), std::end(values), in[0]);
+  std::byte group[sizeof(Group)] = {};
+  const Fault fault = encode_group(values, group);
+  std::copy_n(group, kHeadBytes + count, out);
+  return {0, fault};
+}
+
+}  // namespace
+}  // namespace ferry::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ferry {
+namespace {
+
+FERRY_DISPATCH(decode_i8);
+FERRY_DISPATCH(encode_i8);
+
+}  // namespace
+
+constexpr EncodingSpec kSbsI8{.name = "sbs_i8",
+                              .block_values = 128,
+                              .block_bytes = 132,
+                              .head_bytes = 4,
+                              .decode = decode_i8,
+                              .encode = encode_i8};
+
+}  // namespace ferry
+#endif

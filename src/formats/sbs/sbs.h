@@ -1,0 +1,35 @@
+// gemma.cpp's weight files: named blobs, of which three may be a table of contents, a config and a tokenizer.
+#pragma once
+
+#include "plan/format.h"
+#include "tensorferry/sbs_config.h"
+
+namespace ferry::sbs {
+
+extern const Format kFormat;
+
+inline constexpr std::string_view kTocKey = "toc";
+inline constexpr std::string_view kConfigKey = "config";
+inline constexpr std::string_view kTokenizerKey = "tokenizer";
+inline constexpr std::string_view kScalesKey = "Fscales";
+inline constexpr std::string_view kNoTokenizer = "unavailable";
+inline constexpr std::string_view kTokenizerName = "tokenizer.model";
+
+struct WeightType {
+  Type code;
+  Encoding encoding;
+  char prefix;  // Of a key, before May 2025.
+  uint32_t element_bytes;
+  int bits;  // As gemma.cpp counts them, to find a file's narrowest type.
+};
+
+std::span<const WeightType> types();
+// Null if there is none.
+const WeightType* type_of(Type code);
+const WeightType* type_of(Encoding encoding);
+const WeightType* type_of_prefix(char prefix);
+
+Archive open(const OpenContext& context);
+std::vector<OutputFile> plan(PlanRequest request);
+
+}  // namespace ferry::sbs

@@ -1,0 +1,128 @@
+// Writes the current layout: the tensors, the config, the tokenizer, and last the table, which holds the scales that
+// were chosen on the way.
+#include "formats/sbs/write.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/bytes.h"
+#include "base/fail.h"
+#include "formats/sbs/config.h"
+
+namespace ferry::sbs {
+namespace {
+
+bool is_retired(Model model) {
+  using enum Model;
+  return std::ranges::count(std::array{kGemma_2B, kGemma_7B, kGriffin_2B, kGemmaTiny, kPaliGemma_224, kPaliGemma_448},
+                            model) != 0;
+}
+
+void warn_of_folds(std::span<const OutputTensor> tensors, std::span<const TocEntry> entries,
+                   const WarningHandler& on_warning) {
+  std::vector<std::string> rows;
+  std::vector<std::string> folded;
+  std::string example;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Shape& shape = tensors[i].source.shape();
+    if (shape.size() != 2) (shape.size() < 2 ? rows : folded).push_back(tensors[i].name());
+    if (shape.size() > 2 && example.empty())
+      example = fmt::format("{} to {}", format_shape(shape), format_shape({entries[i].rows, entries[i].columns}));
+  }
+  if (!folded.empty()) {
+    warn(on_warning, "sbs has two dimensions, so the first ones are folded into rows, as from {}, in {}", example,
+         quote_some(folded));
+  }
+  if (!rows.empty())
+    warn(on_warning, "sbs has two dimensions, so a vector or a scalar becomes one row, [1, n], in {}",
+         quote_some(rows));
+}
+
+void warn_of_other_keys(const Metadata& metadata, const ModelConfig& config, const WarningHandler& on_warning) {
+  const Metadata kept = to_metadata(config);
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : metadata) {
+    if (kept.find(key) == nullptr) keys.push_back(key);
+  }
+  if (!keys.empty())
+    warn(on_warning, "sbs holds no metadata but gemma.cpp's config, so these keys are left out: {}", quote_some(keys));
+}
+
+OutputTensor blob_of(std::string_view key, const std::shared_ptr<const Source>& contents) {
+  return {Tensor(std::string(key), DType::kU8, {contents->size()}, contents), DType::kU8};
+}
+
+OutputTensor blob_of(std::string_view key, std::string_view contents) {
+  const std::span<const std::byte> bytes = bytes_of(contents);
+  return blob_of(key, memory_source(std::vector(bytes.begin(), bytes.end())));
+}
+
+}  // namespace
+
+void check_tensor_count(size_t count) {
+  constexpr size_t kMostTensors = kMostBlobs - 4;
+  if (count == 0) throw UnsupportedError("an SBS file needs at least one tensor");
+  if (count > kMostTensors) {
+    fail<UnsupportedError>("an SBS file holds at most {}, and there are {}", count_of(kMostTensors, "tensor"),
+                           with_commas(count));
+  }
+}
+
+std::string current_config_bytes(ModelConfig config, std::span<const TocEntry> entries,
+                                 const WarningHandler& on_warning) {
+  config.weight = std::ranges::min(entries, {}, [](const TocEntry& entry) { return type_of(entry.type)->bits; }).type;
+  if (config.num_layers == 0) config.num_layers = static_cast<uint32_t>(config.layer_configs.size());
+
+  if (is_retired(config.model)) warn(on_warning, "gemma.cpp no longer runs {}", quote(config.display_name));
+  std::vector<std::string> numbered;
+  for (const TocEntry& entry : entries) {
+    const size_t suffix = entry.name.rfind('_');
+    if (suffix != std::string::npos && parse_number<int32_t>(entry.name.substr(suffix + 1)) >= 999)
+      numbered.push_back(entry.name);
+  }
+  if (config.model != Model::kUnknown && !numbered.empty())
+    warn(on_warning, "gemma.cpp refuses a model with names that end in a number from 999: {}", quote_some(numbered));
+  return config_bytes(config, FileLayout::kCurrent);
+}
+
+std::string current_ending(std::vector<Blob> blobs, std::span<const TocEntry> entries) {
+  const uint64_t end = blobs.back().offset + blobs.back().size;
+  const std::string toc = toc_bytes(entries);
+  blobs.push_back({std::string(kTocKey), round_up(end, kBlobAlignment), toc.size()});
+  return std::string(padding_for(end, kBlobAlignment), '\0') + toc + v2_ending(blobs);
+}
+
+std::vector<OutputFile> plan(PlanRequest request) {
+  const WarningHandler& on_warning = request.options.on_warning;
+  check_tensor_count(request.tensors.size());
+  std::vector<TocEntry> entries;
+  for (const OutputTensor& tensor : request.tensors)
+    entries.push_back(entry_for(tensor.source, tensor.encoding, kKeyBytes));
+  const ModelConfig config = config_from_metadata(request.metadata);
+  warn_of_folds(request.tensors, entries, on_warning);
+  warn_of_other_keys(request.metadata, config, on_warning);
+
+  Layout layout;
+  layout.tensors = std::move(request.tensors);
+  layout.tensors.push_back(blob_of(kConfigKey, current_config_bytes(config, entries, on_warning)));
+  const std::shared_ptr<const Source> tokenizer = request.embedded == nullptr ? nullptr : request.embedded->open();
+  layout.tensors.push_back(tokenizer && tokenizer->size() != 0 ? blob_of(kTokenizerKey, tokenizer)
+                                                               : blob_of(kTokenizerKey, kNoTokenizer));
+  std::vector<Blob> blobs;
+  for (const OutputTensor& tensor : layout.tensors) blobs.push_back({tensor.name()});
+
+  layout.gap_size = [](size_t index, uint64_t offset) {
+    return index == 0 ? kBlobAlignment : padding_for(offset, kBlobAlignment);
+  };
+  layout.gap_bytes = [entries, blobs](size_t index, std::span<const Placed> placed) {
+    if (index < placed.size()) return index == 0 ? v2_start() : std::string();
+    std::vector<TocEntry> scaled = entries;
+    for (size_t i = 0; i < scaled.size(); ++i) scaled[i].scale = placed[i].scale;
+    std::vector<Blob> written = blobs;
+    for (size_t i = 0; i < written.size(); ++i) written[i] = {blobs[i].key, placed[i].offset, placed[i].size};
+    return current_ending(std::move(written), scaled);
+  };
+  return {{request.stem + ".sbs", std::move(layout)}};
+}
+
+}  // namespace ferry::sbs

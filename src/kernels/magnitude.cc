@@ -1,0 +1,72 @@
+#include "kernels/magnitude.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/magnitude.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ferry::HWY_NAMESPACE {
+namespace {
+
+float largest_of_run(const float* values, size_t count) {
+  Ints even = ints(0);
+  Ints odd = ints(0);
+  size_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    even = hn::Max(even, bits_of(hn::Abs(hn::LoadU(kFloats, values + i))));
+    odd = hn::Max(odd, bits_of(hn::Abs(hn::LoadU(kFloats, values + i + kLanes))));
+  }
+  int32_t largest = hn::GetLane(hn::MaxOfLanes(kInts, hn::Max(even, odd)));
+  for (; i < count; ++i) largest = std::max(largest, std::bit_cast<int32_t>(std::abs(values[i])));
+  return std::bit_cast<float>(largest);
+}
+
+void multiply_run(float* values, size_t count, float factor) {
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes)
+    hn::StoreU(hn::LoadU(kFloats, values + i) * splat(factor), kFloats, values + i);
+  for (; i < count; ++i) values[i] *= factor;
+}
+
+void multiply_run_within(float* values, size_t count, float factor, float limit) {
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const Floats product = hn::LoadU(kFloats, values + i) * splat(factor);
+    hn::StoreU(hn::Min(hn::Max(product, splat(-limit)), splat(limit)), kFloats, values + i);
+  }
+  for (; i < count; ++i) values[i] = std::clamp(values[i] * factor, -limit, limit);
+}
+
+}  // namespace
+}  // namespace ferry::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ferry {
+namespace {
+
+HWY_EXPORT(largest_of_run);
+HWY_EXPORT(multiply_run);
+HWY_EXPORT(multiply_run_within);
+
+}  // namespace
+
+float largest_magnitude(const float* values, size_t count) {
+  return HWY_DYNAMIC_DISPATCH(largest_of_run)(values, count);
+}
+
+void multiply(float* values, size_t count, float factor) { HWY_DYNAMIC_DISPATCH(multiply_run)(values, count, factor); }
+
+void multiply_within(float* values, size_t count, float factor, float limit) {
+  HWY_DYNAMIC_DISPATCH(multiply_run_within)(values, count, factor, limit);
+}
+
+}  // namespace ferry
+#endif

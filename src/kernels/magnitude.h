@@ -1,0 +1,16 @@
+// Measuring and scaling runs of floats.
+#pragma once
+
+#include <cstddef>
+
+namespace ferry {
+
+// It is found from the bits, so a NaN counts as larger than infinity. 0 for no values.
+float largest_magnitude(const float* values, size_t count);
+
+void multiply(float* values, size_t count, float factor);
+
+// Multiplies finite values, and holds the products to magnitudes of at most `limit`.
+void multiply_within(float* values, size_t count, float factor, float limit);
+
+}  // namespace ferry
