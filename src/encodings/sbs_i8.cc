@@ -8,6 +8,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "encodings/sbs_i8.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -67,7 +68,8 @@ HWY_INLINE Floats fused(float factor, const float* values, float zero) {
   }
 }
 
-HWY_INLINE Fault encode_group(const float* in, std::byte* out) {
+// False if a value is not finite.
+HWY_INLINE bool measure_group(const float* in, float& low, float& high) {
   Floats lows = hn::LoadU(kFloats, in);
   Floats highs = lows;
   Ints magnitudes = ints(0);
@@ -77,39 +79,74 @@ HWY_INLINE Fault encode_group(const float* in, std::byte* out) {
     highs = hn::Max(highs, values);
     magnitudes = hn::Max(magnitudes, bits_of(hn::Abs(values)));
   }
-  if (!hn::AllTrue(kInts, magnitudes < bits_of(splat(HUGE_VALF)))) return Fault::kNotFinite;
-  const float low = hn::GetLane(hn::MinOfLanes(kFloats, lows));
-  const float range = hn::GetLane(hn::MaxOfLanes(kFloats, highs)) - low;
+  low = hn::GetLane(hn::MinOfLanes(kFloats, lows));
+  high = hn::GetLane(hn::MaxOfLanes(kFloats, highs));
+  return hn::AllTrue(kInts, magnitudes < bits_of(splat(HUGE_VALF)));
+}
 
-  // Where gemma.cpp's factor would be infinite, or its zero point pass an int32, it stores wrong values. These go on.
+struct Mapping {
+  float factor;
+  float zero;
+};
+
+// False if the group's values would not be finite. Where gemma.cpp's factor would be infinite, or its zero point pass
+// an int32, it stores wrong values; this goes on with the same formulas.
+HWY_INLINE bool write_head(float low, float high, std::byte* out, Mapping& mapping) {
   constexpr float kLargestFactor = 0x1.FEp127F;  // As a bf16.
-  const float exact_factor = std::min(255 / (range == 0 ? 1 : range), kLargestFactor);
-  const uint16_t step = to_brain(1 / exact_factor);
+  const float factor = std::min(255 / (high == low ? 1 : high - low), kLargestFactor);
+  const uint16_t step = to_brain(1 / factor);
   // Compilers fuse this in gemma.cpp too. Adding 0 rules out -0.
-  const uint16_t zero_bits = to_brain(std::trunc(std::fma(-exact_factor, low, -128.0F)) + 0.0F);
-  const float factor = from_brain(to_brain(exact_factor));
-  const float zero = from_brain(zero_bits);
-  if (!std::isfinite((std::abs(zero) + 128) * from_brain(step))) return Fault::kOutOfRange;
-
+  const uint16_t zero = to_brain(std::trunc(std::fma(-factor, low, -128.0F)) + 0.0F);
   store(out, step);
-  store(out + offsetof(Group, zero), zero_bits);
+  store(out + offsetof(Group, zero), zero);
+  mapping = {from_brain(to_brain(factor)), from_brain(zero)};
+  return std::isfinite((std::abs(mapping.zero) + 128) * from_brain(step));
+}
+
+HWY_INLINE void write_codes(const float* in, Mapping mapping, std::byte* out) {
   auto* codes = reinterpret_cast<int8_t*>(out + kHeadBytes);
   for (size_t i = 0; i < kValues; i += kLanes) {
-    const Floats bounded = hn::Min(hn::Max(fused(factor, in + i, zero), splat(-128)), splat(127));
-    hn::StoreU(hn::DemoteTo(kCodes, nearest_int(bounded)), kCodes, codes + i);
+    const Floats bounded = hn::Min(hn::Max(fused(mapping.factor, in + i, mapping.zero), splat(-128)), splat(127));
+    // The sum's last bits are the nearest integer.
+    const Ints nearest = bits_of(bounded + splat(0x1.8p23F)) - bits_of(splat(0x1.8p23F));
+    hn::StoreU(hn::DemoteTo(kCodes, nearest), kCodes, codes + i);
+  }
+}
+
+// Each step takes several groups, so that their divisions overlap.
+constexpr size_t kBatch = 8;
+
+Fault encode_groups(const float* in, size_t groups, bool more_follow, std::byte* out) {
+  float lows[kBatch];
+  float highs[kBatch];
+  Mapping mappings[kBatch];
+  for (size_t g = 0; g < groups; ++g) {
+    if (!measure_group(in + g * kValues, lows[g], highs[g])) return Fault::kNotFinite;
+  }
+  for (size_t g = 0; g < groups; ++g) {
+    if (!write_head(lows[g], highs[g], out + g * sizeof(Group), mappings[g])) return Fault::kOutOfRange;
+  }
+  for (size_t g = 0; g < groups; ++g) {
+    for (size_t i = 0; more_follow && i < kValues; i += 16) hwy::Prefetch(in + (kBatch + g) * kValues + i);
+    write_codes(in + g * kValues, mappings[g], out + g * sizeof(Group));
   }
   return Fault::kNone;
 }
 
 Outcome encode_i8(const float* in, size_t count, std::byte* out) {
-  for (; count >= kValues; count -= kValues, in += kValues, out += sizeof(Group)) {
-    if (const Fault fault = encode_group(in, out); fault != Fault::kNone) return {0, fault};
+  while (count >= kValues) {
+    const size_t groups = std::min(kBatch, count / kValues);
+    if (const Fault fault = encode_groups(in, groups, count >= 2 * kBatch * kValues, out); fault != Fault::kNone)
+      return {0, fault};
+    count -= groups * kValues;
+    in += groups * kValues;
+    out += groups * sizeof(Group);
   }
   if (count == 0) return {};
   float values[kValues];
   std::fill(std::copy_n(in, count, values), std::end(values), in[0]);
   std::byte group[sizeof(Group)] = {};
-  const Fault fault = encode_group(values, group);
+  const Fault fault = encode_groups(values, 1, false, group);
   std::copy_n(group, kHeadBytes + count, out);
   return {0, fault};
 }

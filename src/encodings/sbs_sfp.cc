@@ -1,5 +1,6 @@
-// SFP is the upper half of a float, shortened. So both directions work on 16-bit lanes.
+// SFP is the upper half of a float, shortened. So both directions work on narrow lanes.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -10,7 +11,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "encodings/sbs_sfp.cc"
-#include <hwy/cache_control.h>
+
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -32,37 +33,41 @@ using SignedWords = hn::Vec<decltype(kSignedWords)>;
 
 HWY_INLINE Words words(uint16_t value) { return hn::Set(kWords, value); }
 
-// 2 * kLanes values.
+// Interleaving works within each 128 bits, so this first deals the groups of four codes out to those parts.
+constexpr auto kDealing = [] {
+  std::array<uint32_t, kLanes> order{};
+  for (size_t i = 0; i < kLanes; ++i) order[i] = static_cast<uint32_t>(i % 4 * (kLanes / 4) + i / 4);
+  return order;
+}();
+
+HWY_INLINE void store_widened(Words upper, float* out) {
+  hn::StoreU(hn::BitCast(kFloats, hn::InterleaveLower(kWords, words(0), upper)), kFloats, out);
+  hn::StoreU(hn::BitCast(kFloats, hn::InterleaveUpper(kWords, words(0), upper)), kFloats, out + kLanes);
+}
+
 HWY_INLINE void decode_vector(const uint8_t* in, float* out) {
-  const auto extended = hn::PromoteTo(
-      kSignedWords, hn::LoadU(hn::Rebind<int8_t, decltype(kWords)>(), reinterpret_cast<const int8_t*>(in)));
-  const SignedWords code = hn::And(extended, hn::Set(kSignedWords, 0x7F));
+  const auto bytes = hn::BitCast(kBytes, hn::TableLookupLanes(hn::BitCast(kDwords, hn::LoadU(kBytes, in)),
+                                                              hn::SetTableIndices(kDwords, kDealing.data())));
+  const auto code = hn::And(bytes, hn::Set(kBytes, 0x7F));
   // Below 64, a step of the code is two steps of the 3-bit mantissa.
-  const SignedWords steps = code + hn::Min(code, hn::Set(kSignedWords, 64));
-  const SignedWords magnitude =
-      hn::IfThenZeroElse(code == hn::Zero(kSignedWords), hn::ShiftLeft<4>(steps) + hn::Set(kSignedWords, 0x3400));
-  const Words upper = hn::Or(hn::BitCast(kWords, magnitude), hn::And(hn::BitCast(kWords, extended), words(0x8000)));
-  const hn::Half<decltype(kWords)> half;
-  hn::StoreU(hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kDwords, hn::LowerHalf(half, upper)))), kFloats, out);
-  hn::StoreU(hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kDwords, hn::UpperHalf(half, upper)))), kFloats,
-             out + kLanes);
+  const auto steps = code + hn::Min(code, hn::Set(kBytes, 64));
+  const auto exponent = hn::IfThenZeroElse(code == hn::Zero(kBytes), hn::ShiftRight<4>(steps) + hn::Set(kBytes, 0x34));
+  const auto high = hn::Or(exponent, hn::Xor(bytes, code));
+  const auto low = hn::ShiftLeft<4>(steps);
+  store_widened(hn::BitCast(kWords, hn::InterleaveLower(kBytes, low, high)), out);
+  store_widened(hn::BitCast(kWords, hn::InterleaveUpper(kBytes, low, high)), out + 2 * kLanes);
 }
 
 void decode_sfp(const std::byte* bytes, size_t count, float* out) {
   const auto* in = reinterpret_cast<const uint8_t*>(bytes);
   size_t i = 0;
-  for (; i + kStep <= count; i += kStep) {
-    decode_vector(in + i, out + i);
-    decode_vector(in + i + 2 * kLanes, out + i + 2 * kLanes);
-  }
-  for (; i < count; i += 2 * kLanes) {
-    const size_t rest = std::min(2 * kLanes, count - i);
-    uint8_t codes[2 * kLanes] = {};
-    float values[2 * kLanes];
-    std::copy_n(in + i, rest, codes);
-    decode_vector(codes, values);
-    std::copy_n(values, rest, out + i);
-  }
+  for (; i + kStep <= count; i += kStep) decode_vector(in + i, out + i);
+  if (i == count) return;
+  uint8_t codes[kStep] = {};
+  float values[kStep];
+  std::copy(in + i, in + count, codes);
+  decode_vector(codes, values);
+  std::copy_n(values, count - i, out + i);
 }
 
 HWY_INLINE Words upper_halves(const float* in) {
