@@ -103,12 +103,6 @@ nb::tuple report_to_python(const Report& report) {
   return nb::make_tuple(report.format, tensors, files, report.bits_per_weight(), fallbacks, errors);
 }
 
-// As a block type, "i8" can only mean SBS's.
-Encoding block_type_from(std::string_view name) {
-  const Encoding named = Encoding::parse(name);
-  return named == DType::kI8 ? Encoding::parse("sbs_i8") : named;
-}
-
 // Returns the parts of a report, and the bytes if there is no destination.
 nb::tuple run_convert(const Archive& archive, nb::handle destination, nb::handle from, nb::handle on_progress) {
   Callbacks callbacks(on_progress);
@@ -157,7 +151,7 @@ void bind_jobs(nb::module_& module) {
       "quantize",
       [](const Tensor& tensor, std::string_view name, const std::optional<Tensor>& importance, unsigned threads) {
         Callbacks callbacks;
-        const Encoding as = block_type_from(name);
+        const Encoding as = Encoding::parse(name);
         return without_gil([&] {
           return quantize(tensor, as, importance, {threads, Callbacks::warn, callbacks.progress()});
         });
@@ -166,7 +160,7 @@ void bind_jobs(nb::module_& module) {
 
   module.def("dequantize", [](const Tensor& blocks, std::string_view name, std::string_view dtype, unsigned threads) {
     Callbacks callbacks;
-    const Encoding from = block_type_from(name);
+    const Encoding from = Encoding::parse(name);
     const DType wanted = parse_dtype(dtype);
     return without_gil([&] {
       return dequantize(blocks, from, wanted, {threads, Callbacks::warn, callbacks.progress()});

@@ -108,7 +108,7 @@ class Tensor:
             return view
         if copy is not None and not copy:
             raise ValueError(
-                f"tensor {self.name!r} ({self.encoding}) cannot be viewed without a copy: that needs plain, aligned, "
+                f"tensor {self.name!r} ({self._stored_as()}) cannot be viewed without a copy: that needs plain, aligned, "
                 "contiguous elements of the wanted dtype in an uncompressed file"
             )
         return _core.read(self._core, wanted, thread_count(threads))
@@ -157,7 +157,10 @@ class Tensor:
         return Tensor, (self._origin, self.name, self._indexes)
 
     def __repr__(self) -> str:
-        return f"<tensorferry.Tensor {self.name!r} {self.encoding} {self.shape}>"
+        return f"<tensorferry.Tensor {self.name!r} {self._stored_as()} {self.shape}>"
+
+    def _stored_as(self) -> str:
+        return self.encoding if self.scale == 1 else f"{self.encoding} * {self.scale:g}"
 
 
 def as_core(name: str, value: Any) -> _core.Tensor:

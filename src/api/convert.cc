@@ -126,8 +126,9 @@ class Conversion {
     if (!(to_model ? from_folder : from_gguf && is_folder_output() && &format_ != &gguf::kFormat)) return;
     fail<UnsupportedError>(
         "tensorferry does not translate a model's names, config and tokenizer between a Hugging Face "
-        "folder and {}; add --raw to move the tensors as they are",
-        &format_ == &sbs::kFormat ? "SBS" : "GGUF");
+        "folder and {}; add --raw to move the tensors as they are{}",
+        &format_ == &sbs::kFormat ? "SBS" : "GGUF",
+        &format_ == &sbs::kFormat ? ", and --rename to give them names of up to 16 bytes" : "");
   }
 
   const Attachment* embedded() const {

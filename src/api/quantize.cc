@@ -2,24 +2,24 @@
 
 #include "api/memory.h"
 #include "base/fail.h"
-#include "recipes/llama_mixes.h"
+#include "encodings/sbs.h"
 #include "tensor/views.h"
 
 namespace ferry {
 namespace {
 
-void check_block_type(Encoding encoding) {
-  if (!encoding.is_quantized())
+Encoding block_type(Encoding encoding) {
+  if (!as_block_type(encoding).is_quantized())
     fail<std::invalid_argument>("{} is a dtype, not a block type such as q4_k", encoding.name());
+  return as_block_type(encoding);
 }
 
 }  // namespace
 
 Array quantize(const Tensor& tensor, Encoding as, const std::optional<Tensor>& importance, const ReadOptions& options) {
-  check_block_type(as);
+  as = block_type(as);
   OutputTensor output{tensor, as};
-  if (as.spec().encode == nullptr)
-    llama_quantize::find_type(as.name(), true);  // Throws, with the names that there are.
+  if (as.spec().encode == nullptr) fail<std::invalid_argument>("{} is only read, as it has no encoder", as.name());
   if (as == tensor.encoding() && tensor.scale() != 1) output.source = {tensor.name(), decoded_view(tensor.data())};
   check_conversion(tensor, as);
   if (!is_floating(tensor.encoding())) {
@@ -39,7 +39,7 @@ Array quantize(const Tensor& tensor, Encoding as, const std::optional<Tensor>& i
 }
 
 Array dequantize(const Tensor& blocks, Encoding from, DType dtype, const ReadOptions& options) {
-  check_block_type(from);
+  from = block_type(from);
   Shape shape = blocks.shape();
   const std::optional<uint64_t> row = values_in_bytes(from, shape.empty() ? 0 : shape.back());
   if (blocks.encoding() != DType::kU8 || shape.empty() || !row ||

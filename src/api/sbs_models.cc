@@ -6,7 +6,6 @@
 namespace ferry {
 namespace {
 
-constexpr std::string_view kModelKey = "sbs.model";
 constexpr std::string_view kWrappingKey = "sbs.wrapping";
 
 void give_shapes(std::vector<Tensor>& tensors, const sbs::ModelConfig& config) {
@@ -34,7 +33,7 @@ void restore_sbs_shapes(Archive& archive) {
 
 void complete_sbs_model(std::vector<Tensor>& tensors, Metadata& metadata, const WarningHandler& on_warning) {
   std::optional<sbs::ModelConfig> known =
-      metadata.find(kModelKey) == nullptr ? gemma_cpp::recognize(tensors) : std::nullopt;
+      sbs::config_from_metadata(metadata).layer_configs.empty() ? gemma_cpp::recognize(tensors) : std::nullopt;
   if (known) {
     // The weights do not tell, and gemma.cpp assumes the same.
     if (known->wrapping == sbs::PromptWrapping::kGemmaPT) known->wrapping = sbs::PromptWrapping::kGemmaIT;
@@ -48,6 +47,15 @@ void complete_sbs_model(std::vector<Tensor>& tensors, Metadata& metadata, const 
     }
   }
   give_shapes(tensors, sbs::config_from_metadata(metadata));
+}
+
+void check_sbs_model(std::span<const OutputTensor> tensors, const Metadata& metadata,
+                     const WarningHandler& on_warning) {
+  std::vector<gemma_cpp::Stored> stored;
+  for (const OutputTensor& tensor : tensors)
+    stored.push_back(
+        {tensor.name(), tensor.encoding, tensor.encoding == tensor.source.encoding() ? tensor.source.scale() : 1});
+  gemma_cpp::warn_of_objections(sbs::config_from_metadata(metadata), stored, on_warning);
 }
 
 }  // namespace ferry

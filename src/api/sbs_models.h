@@ -1,8 +1,7 @@
 // gemma.cpp's older files store neither shapes nor a config, and leave it to know them. These fill both in.
 #pragma once
 
-#include "tensorferry/archive.h"
-#include "tensorferry/open.h"
+#include "plan/layout.h"
 
 namespace ferry {
 
@@ -15,5 +14,8 @@ void restore_sbs_shapes(Archive& archive);
 // For what is about to become an SBS file, which gemma.cpp runs only with a config and the exact shapes. The keys that
 // `metadata` has win over those of a recognized model.
 void complete_sbs_model(std::vector<Tensor>& tensors, Metadata& metadata, const WarningHandler& on_warning);
+
+// Warns if gemma.cpp would not run the result.
+void check_sbs_model(std::span<const OutputTensor> tensors, const Metadata& metadata, const WarningHandler& on_warning);
 
 }  // namespace ferry

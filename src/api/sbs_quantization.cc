@@ -19,8 +19,8 @@ Encoding require_type(std::string_view name) {
 
 std::optional<Encoding> find_sbs_type(std::string_view name) {
   const std::optional<Encoding> named = find_encoding(name);
-  if (named == Encoding(DType::kI8)) return kSbsI8;
-  return named && sbs::type_of(*named) != nullptr ? named : std::nullopt;
+  if (!named || sbs::type_of(as_block_type(*named)) == nullptr) return std::nullopt;
+  return as_block_type(*named);
 }
 
 SbsQuantization::SbsQuantization(const ConvertOptions& options, bool model)

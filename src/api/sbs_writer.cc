@@ -2,17 +2,15 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "api/blob_file.h"
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/limits.h"
-
-#include "engine/fill.h"
 #include "formats/sbs/config.h"
+#include "formats/sbs/scales.h"
 #include "formats/sbs/write.h"
-#include "io/file_sink.h"
 #include "io/paths.h"
-#include "io/sources.h"
 #include "io/spill.h"
 #include "recipes/gemma_cpp.h"
 #include "tensor/views.h"
@@ -21,66 +19,11 @@
 namespace ferry::sbs {
 namespace {
 
-using WriteAt = std::function<void(uint64_t offset, std::span<const std::byte> bytes)>;
+bool is_usable(float scale) { return std::isfinite(scale) && scale != 0; }
 
-// Part of a file that others write to as well.
-class PartSink final : public Sink {
- public:
-  PartSink(WriteAt write_at, uint64_t start) : write_at_(std::move(write_at)), start_(start) {}
-
-  void write(uint64_t offset, std::span<const std::byte> bytes) override { write_at_(start_ + offset, bytes); }
-  void commit() override {}
-
- private:
-  WriteAt write_at_;
-  uint64_t start_;
-};
-
-// An output file, whose blobs follow one another.
-class Output {
- public:
-  Output(const std::string& path, const std::string& start) : sink_(checked(path), {}) { append(start); }
-
-  uint64_t end() const { return end_; }
-  WriteAt writer() {
-    return [this](uint64_t offset, std::span<const std::byte> bytes) { sink_.write(offset, bytes); };
-  }
-
-  void append(std::string_view bytes) {
-    sink_.write(end_, bytes_of(bytes));
-    end_ += bytes.size();
-  }
-  void pad() { append(std::string(padding_for(end_, kBlobAlignment), '\0')); }
-  Blob append_blob(std::string_view key, std::string_view contents) {
-    pad();
-    append(contents);
-    return {std::string(key), end_ - contents.size(), contents.size()};
-  }
-  // After bytes were written through `writer`, or to forget some.
-  void move_to(uint64_t end) { end_ = end; }
-
-  void commit() {
-    sink_.truncate(end_);  // A tensor that failed may have left bytes beyond it.
-    sink_.flush();
-    sink_.commit();
-  }
-
- private:
-  static const std::string& checked(const std::string& path) {
-    check_path(path);
-    check_replaceable(path);
-    return path;
-  }
-
-  FileSink sink_;
-  uint64_t end_ = 0;
-};
-
-// A serialized SentencePiece model starts with its first piece: field 1, which holds a text as its own field 1.
-bool is_sentencepiece(std::string_view bytes) {
-  size_t end_of_length = 1;
-  while (end_of_length < bytes.size() && static_cast<unsigned char>(bytes[end_of_length]) >= 128) ++end_of_length;
-  return end_of_length + 1 < bytes.size() && bytes[0] == '\n' && bytes[end_of_length + 1] == '\n';
+// In the current layout.
+uint64_t next_offset(std::span<const Blob> blobs) {
+  return blobs.empty() ? kBlobAlignment : round_up(blobs.back().offset + blobs.back().size, kBlobAlignment);
 }
 
 }  // namespace
@@ -96,37 +39,22 @@ class Writer::State {
         spill_(std::make_shared<Spill>(kSaturated, Spill::Room::kAsWritten)) {}
 
   bool is_test() const { return mode_ == CompressorMode::kTestOnly; }
-
   size_t blob_count() const {
-    if (is_test()) return names_.size();
-    return entries_.size() + (scales_ ? 1 : 0) + (tokenizer_ ? 1 : 0) + blobs_of_last_write_;
+    return is_test() ? names_.size() : entries_.size() + extras_.size() + blobs_of_last_write_;
   }
 
   void insert(const Tensor& tensor, Type code, const InsertOptions& how, bool only_count) {
-    require_unfinished();
-    const WeightType* type = type_of(code);
-    if (type == nullptr) {
-      fail<std::invalid_argument>("tensor {}: the type must be kF32, kBF16, kSFP, kNUQ or kI8, not {}",
-                                  quote(tensor.name()), static_cast<uint32_t>(code));
-    }
-    if (how.scale && !std::isfinite(*how.scale))
-      fail<Error>("the scale of tensor {} is not finite", quote(tensor.name()));
-    TocEntry entry = entry_for(tensor, type->encoding, mode_ ? kKeyBytes - 1 : kKeyBytes, how.cols_take_extra_dims);
-    if (names_.contains(entry.name)) fail<Error>("tensor {} was inserted before", quote(entry.name));
-    if (type->prefix + entry.name == kScalesKey || entry.name == kScalesKey)
-      fail<UnsupportedError>("SBS keeps the name {} for add_scales", quote(entry.name));
-    check_tensor_count(names_.size() + 1);
-
+    TocEntry entry = checked_entry(tensor, code, how);
     if (!only_count) {
       // A tensor that has a scale of its own can keep its bytes only if no other is given.
       const Tensor source = how.scale && tensor.scale() != 1 ? Tensor(entry.name, decoded_view(tensor.data())) : tensor;
-      const OutputTensor output{source, type->encoding, {.may_scale = !how.scale}};
-      const uint64_t offset =
-          blobs_.empty() ? kBlobAlignment : round_up(blobs_.back().offset + blobs_.back().size, kBlobAlignment);
+      const OutputTensor output{source, type_of(code)->encoding, {.may_scale = !how.scale}};
       const WriteAt to_spill = [this](uint64_t at, std::span<const std::byte> bytes) { spill_->write(at, bytes); };
-      const float chosen = encode(output, {stream_ ? stream_->writer() : to_spill, offset});
-      entry.scale = how.scale.value_or(chosen);
-      blobs_.push_back({entry.name, offset, output.nbytes()});
+      const FillResult result =
+          write_blobs({output}, stream_ ? stream_->writer() : to_spill, next_offset(blobs_), options_);
+      entry.scale = how.scale.value_or(result.tensors[0].scale);
+      entry.scale_was_chosen = !how.scale;
+      blobs_.push_back({entry.name, next_offset(blobs_), output.nbytes()});
       entries_.push_back(entry);
     }
     names_.insert(entry.name);
@@ -134,12 +62,11 @@ class Writer::State {
 
   void add_scales(std::span<const float> scales) {
     require_unfinished();
-    if (scales_) throw Error("add_scales was called before");
-    if (!std::ranges::all_of(scales, [](float scale) { return std::isfinite(scale); }))
-      throw Error("a scale is not finite");
+    if (!scales_.empty()) throw Error("add_scales was called before");
+    if (!std::ranges::all_of(scales, is_usable)) throw Error("add_scales was given a scale that is 0 or not finite");
     if (scales.empty()) return;
-    scales_ = Extra{kScalesKey, std::string(reinterpret_cast<const char*>(scales.data()), scales.size_bytes()),
-                    entries_.size(), tokenizer_.has_value()};
+    scales_.assign(scales.begin(), scales.end());
+    extras_.push_back({blob_of(kScalesKey, std::as_bytes(scales)), entries_.size()});
   }
 
   void add_tokenizer(const std::string& path) {
@@ -147,61 +74,57 @@ class Writer::State {
     check_path(path);
     const std::shared_ptr<const Source> file = file_source(path);
     check_header_size({}, path, file->size());
-    std::string contents = read_string(*file, 0, file->size());
-    if (!is_sentencepiece(contents)) fail_in(*file, "this is not a SentencePiece model, such as tokenizer.model");
-    if (tokenizer_ && tokenizer_->contents != contents) throw Error("another tokenizer was added before");
-    if (!tokenizer_) tokenizer_ = Extra{kTokenizerKey, std::move(contents), entries_.size(), scales_.has_value()};
+    if (!is_sentencepiece(*file)) fail_in(*file, "this is not a SentencePiece model, such as tokenizer.model");
+
+    tokenizer_ = Spill::of(*file, 0, file->size(), {});
+    std::erase_if(extras_, [](const Extra& extra) { return extra.blob.name() == kTokenizerKey; });
+    extras_.push_back({blob_of(kTokenizerKey, tokenizer_), entries_.size()});
   }
 
   void write_legacy(const std::string& path, const ModelConfig* config) {
     if (!has_work_for_path()) return;
     std::vector<TocEntry> entries = entries_;
-    for (TocEntry& entry : entries) entry.name.insert(0, 1, type_of(entry.type)->prefix);
-    std::vector<Extra> extras;
-    for (const auto& extra : {scales_, tokenizer_}) {
-      if (extra) extras.insert(extra->is_second ? extras.end() : extras.begin(), *extra);
+    if (config == nullptr) {
+      check_scales_without_table(entries, scales_, options_.on_warning);
+    } else {
+      move_scales_into(entries, scales_, *config, options_.on_warning);
+    }
+    std::vector<OutputTensor> contents;
+    for (size_t i = 0; i <= entries.size(); ++i) {
+      for (const Extra& extra : extras_) {
+        if (extra.tensors_before == i) contents.push_back(extra.blob);
+      }
+      if (i == entries.size()) break;
+      entries[i].name = prefixed_key(entries[i]);
+      contents.push_back(spilled(i, entries[i].name));
     }
     if (config != nullptr) {
-      extras.push_back({kTocKey, toc_bytes(entries), entries.size()});
-      extras.push_back({kConfigKey, config_bytes(*config, FileLayout::kLegacy), entries.size()});
-    } else {
-      warn_of_lost_scales();
+      contents.push_back(blob_of(kTocKey, bytes_of(toc_bytes(entries))));
+      contents.push_back(blob_of(kConfigKey, bytes_of(config_bytes(*config, FileLayout::kLegacy))));
     }
 
     std::vector<Blob> blobs;
-    std::vector<Tensor> contents;
-    for (size_t i = 0, next = 0; i <= entries.size(); ++i) {
-      for (; next < extras.size() && extras[next].tensors_before == i; ++next) {
-        const std::string& bytes = extras[next].contents;
-        contents.push_back(
-            Tensor::from_bytes(std::string(extras[next].key), DType::kU8, {bytes.size()}, bytes_of(bytes)));
-      }
-      if (i == entries.size()) break;
-      if (entries[i].name.size() > kKeyBytes)
-        fail<UnsupportedError>("the name of tensor {} leaves no room for a type prefix", quote(entries_[i].name));
-      contents.push_back(spilled(i).renamed(entries[i].name));
-    }
     blobs.reserve(contents.size());
-    for (const Tensor& blob : contents) blobs.push_back({blob.name(), 0, blob.nbytes()});
-    Output output(path, v1_start(blobs));
-    copy(contents, output);
-    output.commit();
+    for (const OutputTensor& blob : contents) blobs.push_back({blob.name(), 0, blob.nbytes()});
+    BlobFile file(path, v1_start(blobs));
+    write_blobs(std::move(contents), file.writer(), blobs[0].offset, options_);
+    file.commit(next_offset(blobs), {});
     blobs_of_last_write_ = config == nullptr ? 0 : 2;
   }
 
   void write_current(const std::string& path, const ModelConfig& config) {
     if (!has_work_for_path()) return;
-    std::vector<Tensor> contents;
+    std::vector<OutputTensor> contents;
     contents.reserve(blobs_.size());
-    for (size_t i = 0; i < blobs_.size(); ++i) contents.push_back(spilled(i));
-    Output output(path, v2_start());
-    copy(contents, output);
-    end_current(output, config);
+    for (size_t i = 0; i < blobs_.size(); ++i) contents.push_back(spilled(i, blobs_[i].key));
+    BlobFile file(path, v2_start());
+    write_blobs(std::move(contents), file.writer(), blobs_[0].offset, options_);
+    end_current(file, config);
   }
 
   void finish(const ModelConfig& config) {
     require_unfinished();
-    if (!stream_) throw std::invalid_argument("this writer has no path; use write or write_with_config");
+    if (!stream_) throw std::invalid_argument("this writer was made with no path, so the call that writes needs one");
     check_tensor_count(entries_.size());
     end_current(*stream_, config);
     stream_.reset();
@@ -210,11 +133,33 @@ class Writer::State {
  private:
   // A blob that is no tensor. The legacy layout has it where its call came.
   struct Extra {
-    std::string_view key;
-    std::string contents;
+    OutputTensor blob;
     size_t tensors_before;
-    bool is_second = false;
   };
+
+  static std::string prefixed_key(const TocEntry& entry) {
+    std::string key = type_of(entry.type)->prefix + entry.name;
+    if (key.size() > kKeyBytes || key == kScalesKey)
+      fail<UnsupportedError>("tensor {} cannot have the key {}, with its type prefix", quote(entry.name), quote(key));
+    return key;
+  }
+
+  TocEntry checked_entry(const Tensor& tensor, Type code, const InsertOptions& how) const {
+    require_unfinished();
+    const WeightType* type = type_of(code);
+    if (type == nullptr) {
+      fail<std::invalid_argument>("tensor {}: the type must be kF32, kBF16, kSFP, kNUQ or kI8, not {}",
+                                  quote(tensor.name()), static_cast<uint32_t>(code));
+    }
+    check_conversion(tensor, type->encoding);
+    if (!is_usable(how.scale.value_or(1)))
+      fail<Error>("the scale of tensor {} is 0 or not finite", quote(tensor.name()));
+    TocEntry entry = entry_for(tensor, type->encoding, mode_ ? kKeyBytes - 1 : kKeyBytes, how.cols_take_extra_dims);
+    if (mode_) prefixed_key(entry);
+    if (names_.contains(entry.name)) fail<Error>("tensor {} was inserted before", quote(entry.name));
+    check_tensor_count(names_.size() + 1);
+    return entry;
+  }
 
   void require_unfinished() const {
     if (!stream_ && !spill_) throw std::invalid_argument("this writer has finished its file");
@@ -227,86 +172,43 @@ class Writer::State {
     return true;
   }
 
-  // Writes the tensors and their padding.
-  FillResult fill_part(const Layout& layout, Sink& sink) const {
-    const auto progress = [&, total = layout.data_size()](uint64_t done) {
-      if (options_.on_progress) options_.on_progress({done, total});
-    };
-    FillResult result = fill(layout, sink, {.threads = options_.threads, .on_progress = progress});
-    warn_of_lost_values(layout, result, options_.on_warning);
-    return result;
+  OutputTensor spilled(size_t index, const std::string& key) const {
+    return {{key, DType::kU8, {blobs_[index].size}, spill_, blobs_[index].offset}, DType::kU8};
   }
 
-  // Returns its scale.
-  float encode(const OutputTensor& tensor, PartSink sink) const {
-    check_conversion(tensor.source, tensor.encoding);
-    return fill_part(layout_with_header({}, {tensor}, kBlobAlignment), sink).tensors[0].scale;
-  }
-
-  Tensor spilled(size_t index) const {
-    return {blobs_[index].key, DType::kU8, {blobs_[index].size}, spill_, blobs_[index].offset};
-  }
-
-  void copy(const std::vector<Tensor>& contents, Output& output) const {
-    std::vector<OutputTensor> tensors;
-    tensors.reserve(contents.size());
-    for (const Tensor& blob : contents) tensors.push_back({blob, DType::kU8});
-    PartSink sink(output.writer(), output.end());
-    output.move_to(output.end() + fill_part(layout_with_header({}, std::move(tensors), kBlobAlignment), sink).size);
-  }
-
-  void warn_of_lost_scales() const {
-    std::vector<std::string> names;
-    for (const TocEntry& entry : entries_) {
-      if (entry.scale != 1 && !scales_) names.push_back(entry.name);
-    }
-    if (!names.empty())
-      warn(options_.on_warning, "with no config there is no table of contents, so these lose their scales: {}",
-           quote_some(names));
-  }
-
-  // gemma.cpp ignores the list once there is a table. False if it is not one for these tensors.
-  bool move_scales_into(std::vector<TocEntry>& entries, const ModelConfig& config, std::string_view scales) const {
-    const std::vector<TocEntry*> scaled = scaled_entries(entries, config);
-    if (scaled.size() * sizeof(float) != scales.size()) {
-      warn(options_.on_warning, "add_scales gave {}, but {} take one; they are stored, and apply to none",
-           count_of(scales.size() / sizeof(float), "scale"), count_of(scaled.size(), "tensor"));
-      return false;
-    }
-    for (size_t i = 0; i < scaled.size(); ++i) {
-      if (scaled[i]->scale == 1) scaled[i]->scale = load<float>(&scales[i * sizeof(float)]);
-    }
-    return true;
-  }
-
-  // The tensors lie in `output` just where `blobs_` says.
-  void end_current(Output& output, const ModelConfig& config) {
+  // The tensors lie in `file` just where `blobs_` says.
+  void end_current(BlobFile& file, const ModelConfig& config) {
     std::vector<TocEntry> entries = entries_;
+    std::vector<OutputTensor> closing;
+    if (!move_scales_into(entries, scales_, config, options_.on_warning) && !names_.contains(std::string(kScalesKey)))
+      closing.push_back(blob_of(kScalesKey, std::as_bytes(std::span(scales_))));
+    std::vector<gemma_cpp::Stored> stored;
     for (TocEntry& entry : entries) {
       if (const auto shape = gemma_cpp::shape_of_row(entry.name, {entry.rows, entry.columns}, config))
-        entry = {entry.name, entry.type, shape->front(), shape->back(), entry.scale};
+        std::tie(entry.rows, entry.columns) = std::pair(shape->front(), shape->back());
+      stored.push_back({entry.name, type_of(entry.type)->encoding, entry.scale});
     }
+    gemma_cpp::warn_of_objections(config, stored, options_.on_warning);
+    for (OutputTensor& blob : closing_blobs(config, entries, tokenizer_)) closing.push_back(std::move(blob));
+
     std::vector<Blob> blobs = blobs_;
-    output.move_to(blobs.back().offset + blobs.back().size);
-    if (scales_ && !move_scales_into(entries, config, scales_->contents))
-      blobs.push_back(output.append_blob(kScalesKey, scales_->contents));
-    blobs.push_back(output.append_blob(kConfigKey, current_config_bytes(config, entries, options_.on_warning)));
-    blobs.push_back(output.append_blob(kTokenizerKey, tokenizer_ ? tokenizer_->contents : kNoTokenizer));
-    output.append(current_ending(std::move(blobs), entries));
-    output.commit();
+    for (const OutputTensor& blob : closing) blobs.push_back({blob.name(), next_offset(blobs), blob.nbytes()});
+    write_blobs(std::move(closing), file.writer(), next_offset(blobs_), options_);
+    file.commit(blobs.back().offset + blobs.back().size, current_ending(blobs, entries));
     blobs_of_last_write_ = 2;
   }
 
   ReadOptions options_;
   std::optional<CompressorMode> mode_;
   // The tensors go to one of these two, at the offsets that they have in the current layout.
-  std::optional<Output> stream_;
+  std::optional<BlobFile> stream_;
   std::shared_ptr<Spill> spill_;
   std::vector<Blob> blobs_;
   std::vector<TocEntry> entries_;
   std::unordered_set<std::string> names_;
-  std::optional<Extra> scales_;
-  std::optional<Extra> tokenizer_;
+  std::vector<float> scales_;
+  std::shared_ptr<const Source> tokenizer_;
+  std::vector<Extra> extras_;
   size_t blobs_of_last_write_ = 0;
 };
 

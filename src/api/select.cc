@@ -97,6 +97,8 @@ class EncodingChoice {
         gguf_model_(&format == &gguf::kFormat && llama_quantize::is_model(metadata)),
         sbs_model_(&format == &sbs::kFormat && is_sbs_model(metadata)) {}
 
+  bool is_for_model() const { return gguf_model_ || sbs_model_; }
+
   Encoding choose(const Tensor& tensor) {
     const bool casts =
         options_.dtype && may_cast(tensor) && whole_file_dtype_applies(*options_.dtype, tensor.encoding());
@@ -275,13 +277,14 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
       fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
                              quote(tensor.name()), tensor.encoding().name(), output.encoding.name());
     }
-    output.treatment.must_be_finite = model && quantization && is_floating(tensor.encoding());
+    output.treatment.must_be_finite = choice.is_for_model() && quantization && is_floating(tensor.encoding());
     output.treatment.measure = options.report;
     if (options.keep_split) output.source_shard = shard_of(chosen, selection.tensors.size());
     selection.tensors.push_back(std::move(output));
   }
   if (quantization) quantization->warn_of_departures();
   choice.warn_of_widenings();
+  if (&format == &sbs::kFormat) check_sbs_model(selection.tensors, selection.metadata, options.on_warning);
   if (options.dtype) cast_nodata(selection);
   if (&format == &gguf::kFormat) label_gguf(selection.metadata, quantization.get(), options);
   return selection;

@@ -93,6 +93,13 @@ bool natural_less(std::string_view a, std::string_view b) {
   return rest_a.size() == rest_b.size() ? a < b : rest_a.empty();
 }
 
+std::pair<std::string_view, std::optional<uint32_t>> split_layer(std::string_view name) {
+  const size_t suffix = name.rfind('_');
+  if (suffix == std::string_view::npos) return {name, std::nullopt};
+  const std::optional<uint32_t> layer = parse_number<uint32_t>(name.substr(suffix + 1));
+  return {layer ? name.substr(0, suffix) : name, layer};
+}
+
 void NearestName::consider(std::string_view name) {
   constexpr size_t kMostSteps = 20'000'000;
   steps_ += (name.size() + 1) * (wanted_.size() + 1);

@@ -1,8 +1,11 @@
 // Matching, ordering and rewriting the names of tensors.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace ferry {
 
@@ -12,6 +15,9 @@ bool glob_matches(std::string_view pattern, std::string_view name);
 
 // Byte order, but with runs of digits compared as numbers: "layer.2" comes before "layer.10".
 bool natural_less(std::string_view a, std::string_view b);
+
+// "w_12" is "w" and 12. A name that does not end in _ and a number is itself and nothing.
+std::pair<std::string_view, std::optional<uint32_t>> split_layer(std::string_view name);
 
 // Finds the likeliest name for one that is missing.
 class NearestName {

@@ -1,7 +1,6 @@
 #include "encodings/compare.h"
 
 #include <algorithm>
-
 #include <cmath>
 
 #include "encodings/transcode.h"

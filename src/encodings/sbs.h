@@ -28,6 +28,9 @@ inline Encoding without_scale(Encoding encoding) {
   return encoding == kScaledBF16 ? DType::kBF16 : encoding;
 }
 
+// Where a block type is asked for, "i8" can only mean SBS's.
+inline Encoding as_block_type(Encoding encoding) { return encoding == DType::kI8 ? kSbsI8 : encoding; }
+
 // Why values of that largest magnitude cannot be stored as SFP, or kNone.
 Fault sfp_fault(float largest);
 

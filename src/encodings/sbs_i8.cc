@@ -116,39 +116,44 @@ HWY_INLINE void write_codes(const float* in, Mapping mapping, std::byte* out) {
 // Each step takes several groups, so that their divisions overlap.
 constexpr size_t kBatch = 8;
 
-Fault encode_groups(const float* in, size_t groups, bool more_follow, std::byte* out) {
+Outcome encode_groups(const float* in, size_t groups, bool more_follow, std::byte* out) {
   float lows[kBatch];
   float highs[kBatch];
   Mapping mappings[kBatch];
+  Outcome outcome;
   for (size_t g = 0; g < groups; ++g) {
-    if (!measure_group(in + g * kValues, lows[g], highs[g])) return Fault::kNotFinite;
+    if (!measure_group(in + g * kValues, lows[g], highs[g])) return {0, Fault::kNotFinite};
   }
   for (size_t g = 0; g < groups; ++g) {
-    if (!write_head(lows[g], highs[g], out + g * sizeof(Group), mappings[g])) return Fault::kOutOfRange;
+    if (!write_head(lows[g], highs[g], out + g * sizeof(Group), mappings[g])) return {0, Fault::kOutOfRange};
+    // A constant group has the step 1/255, however small it is.
+    if (lows[g] == highs[g] && lows[g] != 0 && std::abs(lows[g]) < 0.5F / 255) outcome.underflows += kValues;
   }
   for (size_t g = 0; g < groups; ++g) {
     for (size_t i = 0; more_follow && i < kValues; i += 16) hwy::Prefetch(in + (kBatch + g) * kValues + i);
     write_codes(in + g * kValues, mappings[g], out + g * sizeof(Group));
   }
-  return Fault::kNone;
+  return outcome;
 }
 
 Outcome encode_i8(const float* in, size_t count, std::byte* out) {
-  while (count >= kValues) {
+  Outcome outcome;
+  while (count >= kValues && outcome.fault == Fault::kNone) {
     const size_t groups = std::min(kBatch, count / kValues);
-    if (const Fault fault = encode_groups(in, groups, count >= 2 * kBatch * kValues, out); fault != Fault::kNone)
-      return {0, fault};
+    outcome += encode_groups(in, groups, count >= 2 * kBatch * kValues, out);
     count -= groups * kValues;
     in += groups * kValues;
     out += groups * sizeof(Group);
   }
-  if (count == 0) return {};
+  if (count == 0 || outcome.fault != Fault::kNone) return outcome;
   float values[kValues];
   std::fill(std::copy_n(in, count, values), std::end(values), in[0]);
   std::byte group[sizeof(Group)] = {};
-  const Fault fault = encode_groups(values, 1, false, group);
+  Outcome last = encode_groups(values, 1, false, group);
+  last.underflows = std::min<uint64_t>(last.underflows, count);
+  outcome += last;
   std::copy_n(group, kHeadBytes + count, out);
-  return {0, fault};
+  return outcome;
 }
 
 }  // namespace

@@ -48,19 +48,21 @@ void decode_nuq(const std::byte* in, size_t count, float* out) {
 
 Outcome encode_nuq(const float* in, size_t count, std::byte* out) {
   const Scratch room(sizeof(Clustering));
+  Outcome outcome;
   auto* clustering = new (room.bytes().data()) Clustering;
   for (size_t first = 0; first < count; first += kGroupValues, out += kGroupBytes) {
     const size_t size = std::min(kGroupValues, count - first);
     const Fault fault = sfp_fault(ferry::largest_magnitude(in + first, size));
     if (fault != Fault::kNone) return {0, fault};
 
+    outcome.underflows += count_below(in + first, size, kSmallestSfp / 2);
     clustering->run(in + first, size);
     kSfp.encode(clustering->centres(), kCentres, out);
     const int32_t* indexes = clustering->indexes();
     for (size_t i = 0; i < (size + 1) / 2; ++i)
       out[kCentres + i] = static_cast<std::byte>(indexes[2 * i] | indexes[2 * i + 1] << 4);
   }
-  return {};
+  return outcome;
 }
 
 }  // namespace

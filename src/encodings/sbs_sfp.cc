@@ -86,41 +86,51 @@ HWY_INLINE Words codes_plus_one(Words upper, SignedWords& peak) {
   return hn::ShiftRight<5>(hn::SaturatedSub(rounded, words(415 * 32 - 15)));
 }
 
-HWY_INLINE void encode_vector(const float* in, uint8_t* out, SignedWords& peak) {
+// Of the codes so far.
+struct Extremes {
+  SignedWords peak;
+  hn::Vec<decltype(kBytes)> least;
+};
+
+HWY_INLINE void encode_vector(const float* in, uint8_t* out, Extremes& seen) {
   const Words first = upper_halves(in);
   const Words second = upper_halves(in + 2 * kLanes);
   const auto signs =
       hn::And(hn::ConcatOdd(kBytes, hn::BitCast(kBytes, second), hn::BitCast(kBytes, first)), hn::Set(kBytes, 0x80));
-  const auto raised = hn::ConcatEven(kBytes, hn::BitCast(kBytes, codes_plus_one(second, peak)),
-                                     hn::BitCast(kBytes, codes_plus_one(first, peak)));
+  const auto raised = hn::ConcatEven(kBytes, hn::BitCast(kBytes, codes_plus_one(second, seen.peak)),
+                                     hn::BitCast(kBytes, codes_plus_one(first, seen.peak)));
+  seen.least = hn::Min(seen.least, raised);
   const auto codes = hn::Max(raised, hn::Set(kBytes, 2)) - hn::Set(kBytes, 1);  // Code 0 means zero, not 2^-23.
   hn::StoreU(hn::IfThenZeroElse(raised == hn::Zero(kBytes), hn::Or(codes, signs)), kBytes, out);
 }
 
-// Returns whether a value may be out of range.
-HWY_INLINE bool encode_run(const float* in, size_t count, uint8_t* out) {
+// The rare cases are only noticed on the way, and then looked into.
+HWY_INLINE Outcome encode_run(const float* in, size_t count, uint8_t* out) {
   constexpr int16_t kUpperOfLargest = 0x3FF0;
-  SignedWords peak = hn::Zero(kSignedWords);
+  constexpr float kSmallestKept = 0x1.Ep-24F;
+  Extremes seen{hn::Zero(kSignedWords), hn::Set(kBytes, 1)};
   size_t i = 0;
-  for (; i + kStep <= count; i += kStep) encode_vector(in + i, out + i, peak);
+  for (; i + kStep <= count; i += kStep) encode_vector(in + i, out + i, seen);
   if (i < count) {
     float values[kStep] = {};
     uint8_t codes[kStep];
     std::copy(in + i, in + count, values);
-    encode_vector(values, codes, peak);
+    encode_vector(values, codes, seen);
     std::copy_n(codes, count - i, out + i);
   }
-  return !hn::AllTrue(kSignedWords, peak < hn::Set(kSignedWords, kUpperOfLargest));
+  Outcome outcome;
+  if (!hn::AllTrue(kSignedWords, seen.peak < hn::Set(kSignedWords, kUpperOfLargest)))
+    outcome.fault = sfp_fault(largest_magnitude(in, count));
+  if (!hn::AllFalse(kBytes, seen.least == hn::Zero(kBytes))) outcome.underflows = count_below(in, count, kSmallestKept);
+  return outcome;
 }
 
 Outcome encode_sfp(const float* in, size_t count, std::byte* out) {
   constexpr size_t kRun = 4096;
-  for (size_t first = 0; first < count; first += kRun) {
-    const size_t size = std::min(kRun, count - first);
-    if (!encode_run(in + first, size, reinterpret_cast<uint8_t*>(out) + first)) continue;
-    if (const Fault fault = sfp_fault(largest_magnitude(in + first, size)); fault != Fault::kNone) return {0, fault};
-  }
-  return {};
+  Outcome outcome;
+  for (size_t first = 0; first < count && outcome.fault == Fault::kNone; first += kRun)
+    outcome += encode_run(in + first, std::min(kRun, count - first), reinterpret_cast<uint8_t*>(out) + first);
+  return outcome;
 }
 
 }  // namespace

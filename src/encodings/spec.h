@@ -18,6 +18,12 @@ enum class Fault : uint8_t { kNone, kNotFinite, kScaleOverflow, kOutOfRange };
 struct Outcome {
   uint64_t overflows = 0;
   Fault fault = Fault::kNone;  // Any other leaves the output unspecified.
+  // Values that became zero for their size alone, and not as the small ones among larger.
+  uint64_t underflows = 0;
+
+  void operator+=(const Outcome& next) {
+    *this = {overflows + next.overflows, next.fault, underflows + next.underflows};
+  }
 };
 
 // `count` values, which fill whole blocks or end the tensor. The bytes are aligned as the encoding's scalars; blocks

@@ -73,8 +73,7 @@ Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding t
   Outcome total;
   for (uint64_t step = 0; step * kStep < count && total.fault == Fault::kNone; ++step) {
     const size_t values = std::min<uint64_t>(kStep, count - step * kStep);
-    const Outcome outcome = conversion.step(in + step * in_step, values, out + step * out_step);
-    total = {total.overflows + outcome.overflows, outcome.fault};
+    total += conversion.step(in + step * in_step, values, out + step * out_step);
   }
   return total;
 }
@@ -94,7 +93,7 @@ Outcome encode_scaled(Encoding from, const std::byte* in, uint64_t count, float 
     alignas(64) float values[kStep];
     transcode(from, in + from.nbytes(first), size, DType::kF32, reinterpret_cast<std::byte*>(values));
     multiply_within(values, size, factor, to.spec().largest);
-    outcome = to.spec().encode(values, size, out + to.nbytes(first));
+    outcome += to.spec().encode(values, size, out + to.nbytes(first));
   }
   return outcome;
 }

@@ -14,7 +14,7 @@
 #include "base/fail.h"
 #include "base/workers.h"
 #include "codecs/crc32.h"
-#include "encodings/sbs.h"
+
 #include "tensor/pass.h"
 
 namespace ferry {
@@ -244,19 +244,18 @@ void warn_of_lost_values(const Layout& layout, const FillResult& result, const W
   uint64_t count = 0;
   Encoding type = DType::kF32;
   for (size_t i = 0; i < layout.tensors.size(); ++i) {
-    const float peak = result.tensors[i].peak;
-    if (peak > 0 && peak < kSmallestSfp) vanished.push_back(layout.tensors[i].name());
+    // Any large tensor has a few values that are next to zero.
+    if (result.tensors[i].underflows > layout.tensors[i].source.size() / 100)
+      vanished.push_back(layout.tensors[i].name());
     if (result.tensors[i].overflows == 0) continue;
     names.push_back(layout.tensors[i].name());
     count += result.tensors[i].overflows;
     type = layout.tensors[i].encoding;
   }
   warn_of_overflows(count, type, names, on_warning);
-  if (!vanished.empty()) {
-    warn(on_warning,
-         "every value is below {:.1e}, the least that sfp and nuq store, and becomes that or zero, in {}; use bf16",
-         kSmallestSfp, quote_some(vanished));
-  }
+  if (!vanished.empty())
+    warn(on_warning, "over 1% of the values are too small for the encoding, and became zero, in {}; use bf16",
+         quote_some(vanished));
 }
 
 }  // namespace ferry

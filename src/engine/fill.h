@@ -35,7 +35,7 @@ FillResult stage_and_pack(const Layout& layout, Sink& sink, const FillOptions& o
 
 void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names,
                        const WarningHandler& on_warning);
-// Of values that overflowed, and of tensors that are too small for their encoding to keep any value.
+// Of values that overflowed, and of tensors in which many underflowed.
 void warn_of_lost_values(const Layout& layout, const FillResult& result, const WarningHandler& on_warning);
 
 }  // namespace ferry

@@ -28,6 +28,17 @@ float largest_of_run(const float* values, size_t count) {
   return std::bit_cast<float>(largest);
 }
 
+size_t count_run_below(const float* values, size_t count, float bound) {
+  size_t found = 0;
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const Floats magnitudes = hn::Abs(hn::LoadU(kFloats, values + i));
+    found += hn::CountTrue(kFloats, hn::And(magnitudes > splat(0), magnitudes < splat(bound)));
+  }
+  for (; i < count; ++i) found += values[i] != 0 && std::abs(values[i]) < bound ? 1U : 0U;
+  return found;
+}
+
 void multiply_run(float* values, size_t count, float factor) {
   size_t i = 0;
   for (; i + kLanes <= count; i += kLanes)
@@ -53,6 +64,7 @@ namespace ferry {
 namespace {
 
 HWY_EXPORT(largest_of_run);
+HWY_EXPORT(count_run_below);
 HWY_EXPORT(multiply_run);
 HWY_EXPORT(multiply_run_within);
 
@@ -60,6 +72,10 @@ HWY_EXPORT(multiply_run_within);
 
 float largest_magnitude(const float* values, size_t count) {
   return HWY_DYNAMIC_DISPATCH(largest_of_run)(values, count);
+}
+
+size_t count_below(const float* values, size_t count, float bound) {
+  return HWY_DYNAMIC_DISPATCH(count_run_below)(values, count, bound);
 }
 
 void multiply(float* values, size_t count, float factor) { HWY_DYNAMIC_DISPATCH(multiply_run)(values, count, factor); }

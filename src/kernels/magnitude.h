@@ -8,6 +8,9 @@ namespace ferry {
 // It is found from the bits, so a NaN counts as larger than infinity. 0 for no values.
 float largest_magnitude(const float* values, size_t count);
 
+// Those that are not zero, but have a smaller magnitude than `bound`.
+size_t count_below(const float* values, size_t count, float bound);
+
 void multiply(float* values, size_t count, float factor);
 
 // Multiplies finite values, and holds the products to magnitudes of at most `limit`.

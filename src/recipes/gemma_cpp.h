@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include "tensorferry/open.h"
 #include "tensorferry/sbs_config.h"
 #include "tensorferry/tensor.h"
 
@@ -26,5 +27,15 @@ bool may_quantize(const Tensor& tensor);
 // The built-in config of which these are the tensors, going by their names and sizes. The files that have no config
 // leave gemma.cpp to do the same.
 std::optional<sbs::ModelConfig> recognize(std::span<const Tensor> tensors);
+
+struct Stored {
+  std::string_view name;
+  Encoding encoding;
+  float scale;
+};
+
+// Of whatever gemma.cpp would abort on or run wrongly in a file of these, if the config claims a model.
+void warn_of_objections(const sbs::ModelConfig& config, std::span<const Stored> tensors,
+                        const WarningHandler& on_warning);
 
 }  // namespace ferry::gemma_cpp

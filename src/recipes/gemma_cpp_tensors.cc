@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "base/text.h"
+#include "base/names.h"
 #include "recipes/gemma_cpp.h"
 #include "tensor/geometry.h"
 
@@ -94,16 +94,14 @@ bool are_tensors_of(std::span<const Tensor> tensors, const ModelConfig& config) 
 }  // namespace
 
 std::optional<Shape> shape_of(std::string_view name, const ModelConfig& config) {
-  const size_t suffix = name.rfind('_');
-  const std::optional<uint32_t> layer = parse_number<uint32_t>(name.substr(suffix + 1));
+  const auto [kind, layer] = split_layer(name);
   if (!layer) return shape_in_model(name, config);
-  name = name.substr(0, suffix);
   if (*layer < config.layer_configs.size()) {
-    if (auto shape = shape_in_layer(name, config.model_dim, config.layer_configs[*layer])) return shape;
+    if (auto shape = shape_in_layer(kind, config.model_dim, config.layer_configs[*layer])) return shape;
   }
   const sbs::VitConfig& vit = config.vit_config;
   if (*layer >= vit.layer_configs.size()) return std::nullopt;
-  return shape_in_vit_layer(name, vit.model_dim, vit.layer_configs[*layer]);
+  return shape_in_vit_layer(kind, vit.model_dim, vit.layer_configs[*layer]);
 }
 
 std::optional<Shape> shape_of_row(std::string_view name, const Shape& stored, const ModelConfig& config) {

@@ -148,12 +148,11 @@ const Mix* plain_mix(DType dtype) {
   return nullptr;
 }
 
-Encoding find_type(std::string_view name, bool blocks_only) {
+Encoding find_type(std::string_view name) {
   const std::optional<Encoding> wanted = find_encoding(name);
   std::string names;
   std::optional<Encoding> last;
   for (const Mix& mix : mixes()) {
-    if (blocks_only && !mix.base.is_quantized()) continue;
     if (mix.base == wanted) return mix.base;
     if (mix.base != std::exchange(last, mix.base)) (names += names.empty() ? "" : ", ") += mix.base.name();
   }

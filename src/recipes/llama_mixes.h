@@ -24,7 +24,7 @@ const Mix& find_mix(std::string_view name);
 const Mix* plain_mix(DType dtype);
 
 // A type that a single tensor can be given, in any case. Throws std::invalid_argument, with the names that there are.
-Encoding find_type(std::string_view name, bool blocks_only = false);
+Encoding find_type(std::string_view name);
 
 enum class Role : uint8_t { kHead, kEmbedding, kKey, kValue, kAttentionOutput, kDown, kOther };
 

@@ -53,7 +53,7 @@ std::optional<uint64_t> count_in(const Value* value) {
 
 std::optional<Encoding> type_if_given(std::string_view flag, const std::string& name, Overrides::FindType find) {
   try {
-    return name.empty() ? std::nullopt : std::optional(find != nullptr ? find(name) : find_type(name));
+    return name.empty() ? std::nullopt : std::optional(find(name));
   } catch (const std::invalid_argument& error) {
     fail<std::invalid_argument>("{}: {}", flag, error.what());
   }

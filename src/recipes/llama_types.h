@@ -15,8 +15,8 @@ class Overrides {
  public:
   using FindType = Encoding (*)(std::string_view name);
 
-  // Throws std::invalid_argument for a bad pattern or type. The types are GGUF's, unless `find` is given.
-  explicit Overrides(const ConvertOptions& options, FindType find = nullptr);
+  // Throws std::invalid_argument for a bad pattern or type. `find` knows the format's types.
+  explicit Overrides(const ConvertOptions& options, FindType find = find_type);
   ~Overrides();
 
   // --output-tensor-type and --token-embedding-type.

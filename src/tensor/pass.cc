@@ -129,6 +129,7 @@ void Pass::open(const Poll& poll) {
 void Pass::choose_scale(const Poll& poll) {
   const std::unique_ptr<TensorReader> reader = data_->open({poll});
   const Encoding stored = data_->encoding();
+  float peak = 0;
   for (uint64_t piece = 0; piece < pieces(); ++piece) {
     if (poll) poll();
     const Box box = (*grid_)[piece];
@@ -136,23 +137,24 @@ void Pass::choose_scale(const Poll& poll) {
     const std::byte* in = aligned_view(*reader, box);
     const Scratch buffer(in == nullptr ? stored.nbytes(count) : 0);
     if (in == nullptr) reader->read(box, buffer.bytes());
-    peak_ = std::max(peak_of(stored, in == nullptr ? buffer.bytes().data() : in, count), peak_);
-    if (!std::isfinite(peak_)) throw_if_fault(Fault::kNotFinite, tensor_.name(), target_);
+    peak = std::max(peak_of(stored, in == nullptr ? buffer.bytes().data() : in, count), peak);
+    if (!std::isfinite(peak)) throw_if_fault(Fault::kNotFinite, tensor_.name(), target_);
   }
-  scale_ = scale_for(peak_, target_);
+  scale_ = scale_for(peak, target_);
 }
 
 // Copies the tensor to a temporary file in row-major order, tile by tile, and goes on from there.
 void Pass::reorder(const Poll& poll) {
-  const auto spill = std::make_shared<Spill>(tensor_.nbytes());
-  Pass copy(tensor_, tensor_.encoding(), Order::kAny);
+  const Tensor source(tensor_.name(), data_);
+  const auto spill = std::make_shared<Spill>(source.nbytes());
+  Pass copy(source, source.encoding(), Order::kAny);
   copy.open(poll);
   for (uint64_t piece = 0; piece < copy.pieces(); ++piece) {
     if (poll) poll();
     copy.run(piece, {.emit = [&](uint64_t offset, std::span<const std::byte> bytes) { spill->write(offset, bytes); }});
   }
   copy.finish(Verify::kAlways, poll);
-  data_ = strided_data({tensor_.size()}, tensor_.encoding(), {plain_extent(spill)});
+  data_ = strided_data({tensor_.size()}, source.encoding(), {.extent = plain_extent(spill), .scale = source.scale()});
 }
 
 uint64_t Pass::run(uint64_t piece, const Output& output) {
@@ -213,6 +215,7 @@ void Pass::convert(uint64_t piece, uint64_t first, uint64_t count, const std::by
                 quote(tensor_.name()), target_.name());
   }
   overflows_ += outcome.overflows;
+  underflows_ += outcome.underflows;
   if (treatment_.measure) deviations_[piece] = compare(stored, in, count, target_, out, scale_);
 }
 
@@ -240,7 +243,7 @@ Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* i
 PassResult Pass::finish(Verify effort, const Poll& poll) {
   if (grid_->box().shape == data_->shape()) reader_->verify(effort, poll);
   reader_.reset();
-  PassResult result{.overflows = overflows_, .scale = scale_ * data_->scale(), .peak = peak_};
+  PassResult result{.overflows = overflows_, .underflows = underflows_, .scale = scale_ * data_->scale()};
   for (const Deviation& deviation : deviations_) result.deviation += deviation;
   return result;
 }

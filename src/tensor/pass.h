@@ -31,9 +31,9 @@ struct Treatment {
 
 struct PassResult {
   uint64_t overflows = 0;
+  uint64_t underflows = 0;
   Deviation deviation = {};  // If it was measured.
   float scale = 1;           // Of the output: the one that was chosen, or the source's if its blocks were copied.
-  float peak = 0;            // The largest magnitude, if a scale was chosen.
 };
 
 // Reads a tensor, or a box of it, in pieces of bounded size, and converts each to an encoding. The pieces depend only
@@ -90,11 +90,12 @@ class Pass {
   Encoding target_;
   Treatment treatment_;
   bool reorders_ = false;
-  float peak_ = 0;
+
   float scale_ = 1;
   std::optional<PieceGrid> grid_;
   std::unique_ptr<TensorReader> reader_;
   std::atomic<uint64_t> overflows_ = 0;
+  std::atomic<uint64_t> underflows_ = 0;
   std::vector<Deviation> deviations_;  // Of each piece, so that their sum does not depend on the threads.
 };
 

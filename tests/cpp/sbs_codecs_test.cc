@@ -124,7 +124,13 @@ TEST_P(SbsCodecs, SfpEncodesEveryUpperHalfAsTheScalarEncoderDoes) {
     for (const uint32_t rest : {0U, 0xFFFFU, 0x80000001U}) values.push_back(std::bit_cast<float>(upper << 16 | rest));
   }
   const Bytes bytes = encoded(values, kSfp);
-  for (size_t i = 0; i < values.size(); ++i) ASSERT_EQ(bytes[i], scalar_to_sfp(values[i])) << values[i];
+  uint64_t flushed = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    ASSERT_EQ(bytes[i], scalar_to_sfp(values[i])) << values[i];
+    flushed += values[i] != 0 && bytes[i] == std::byte{0} ? 1U : 0U;
+  }
+  Bytes again(values.size());
+  EXPECT_EQ(kSfp.encode(values.data(), values.size(), again.data()).underflows, flushed);
 }
 
 TEST_P(SbsCodecs, I8EncodesAsTheScalarEncoderDoes) {
@@ -204,6 +210,9 @@ TEST_P(SbsCodecs, RunsAreMeasuredAndScaledAsByPlainLoops) {
       ASSERT_EQ(bounded[i], std::clamp(values[i] * 0.7F, -1.0F, 1.0F));
     }
     EXPECT_EQ(largest_magnitude(values.data(), count), largest);
+    products[0] = 0;
+    EXPECT_EQ(count_below(products.data(), count, 0.5F),
+              std::ranges::count_if(products, [](float x) { return x != 0 && std::abs(x) < 0.5F; }));
   }
 }
 

@@ -93,6 +93,32 @@ def test_what_changes_is_reported():
         assert part in said
 
 
+@pytest.mark.parametrize(
+    ("codec", "values"),
+    [
+        ("sfp", np.full(256, 1e-9)),
+        ("nuq", np.full(256, 1e-9)),
+        ("sfp", np.append(np.full(255, 0.02), 1e6)),
+        ("i8", np.full(256, 0.0015)),
+    ],
+)
+def test_values_that_vanish_are_reported(codec, values):
+    with pytest.warns(ferry.ConversionWarning, match='became zero, in "w"'):
+        data = ferry.save(None, {"w": values.astype("f4")[None]}, to="sbs", quantize=codec)
+    assert not ferry.load(data)["w"][0, :255].any()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ferry.quantize(np.float32([1e-9, *[0] * 255, *gaussian(256) / 8]), codec)
+
+
+def test_a_model_is_not_quantized_around_a_nan():
+    blobs = sbs_files.blobs_of(tiny_model()) | {"c_final_norm": np.full(8, np.nan, "f4").tobytes()}
+    data = sbs_files.container(blobs)
+    assert ferry.convert(data, to="sbs") == data
+    with pytest.raises(ferry.Error, match='"c_final_norm" holds a NaN'):
+        ferry.convert(data, to="sbs", quantize="sfp")
+
+
 def test_the_report_counts_the_scale():
     values = gaussian(50, 50) * 100
     report = ferry.save("out.sbs", {"w": values}, quantize="nuq", report=True)

@@ -101,6 +101,9 @@ def test_a_published_model_with_no_table_gets_its_shapes_and_config():
     with pytest.warns(ferry.ConversionWarning, match="Gemma2_2B, as tuned for chat"):
         ferry.convert(file, "new.sbs", dry_run=True)
     assert not run("convert", "2b-it-sfp.sbs", "new.sbs", "--dry-run", "--metadata", "sbs.wrapping=1").stderr
+    assert (
+        "no layers" not in run("convert", "2b-it-sfp.sbs", "new.sbs", "--dry-run", "--metadata", "sbs.model=3").stderr
+    )
 
 
 def test_configs_of_every_date():

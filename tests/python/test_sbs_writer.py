@@ -61,7 +61,8 @@ def test_blobs_come_in_the_order_of_the_calls(mode):
     assert len(blobs()["2baz"]) == 32 + 150
     assert blobs() == blobs("same.sbs")
 
-    assert writer.write_with_config("out.sbs", ModelConfig(), legacy=True) == 0
+    with pytest.warns(ferry.ConversionWarning, match="apply to none"):
+        assert writer.write_with_config("out.sbs", ModelConfig(), legacy=True) == 0
     assert (list(blobs())[-2:], writer.debug_num_blobs_added()) == (["toc", "config"], 9)
     assert np.array_equal(sbs_files.read(Path("out.sbs").read_bytes())[1]["Fquux"], [SMALL])
 
@@ -102,12 +103,12 @@ def test_flat_inserts_and_listed_scales_become_a_model_that_gemma_cpp_loads(writ
     config.model_dim, config.seq_len, config.layer_configs = 10, 16, []
     config.add_layer_config(sbs.LayerConfig(ff_hidden_dim=30, heads=3, kv_heads=1, qkv_dim=10))
     writer.insert_sfp("linear_w_0", SMALL)
-    writer.insert_nuq("att_ein_0", SMALL)
+    writer.insert("att_ein_0", SMALL, Type.kI8)
     writer.add_scales([2, 3])
-    assert finish(writer, config)[0] == {"linear_w_0": ("sfp", (10, 30), 3), "att_ein_0": ("nuq", (30, 10), 2)}
+    assert finish(writer, config)[0] == {"linear_w_0": ("sfp", (10, 30), 3), "att_ein_0": ("sbs_i8", (30, 10), 2)}
     assert list(blobs())[2:] == ["config", "tokenizer", "toc"]
     stored = sbs.SbsReader("out.sbs").config
-    assert (stored.weight, stored.num_layers, stored.max_seq_len) == (Type.kNUQ, 1, 16)
+    assert (stored.weight, stored.num_layers, stored.max_seq_len) == (Type.kSFP, 1, 16)
     assert (config.weight, config.num_layers) == (Type.kUnknown, 0)
 
 
@@ -120,6 +121,56 @@ def test_scales_that_would_be_lost_are_reported():
     with pytest.warns(ferry.ConversionWarning, match="apply to none"):
         assert finish(writer)[0]["w"].scale == 2.5
     assert blobs()["Fscales"] == struct.pack("<f", 4)
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_a_listed_scale_multiplies_a_chosen_one_and_yields_to_a_given_one(legacy):
+    writer = SbsWriter(CompressorMode.WITH_TOC)
+    writer.insert_sfp("att_ein_0", [1])
+    writer.insert("qkv_ein_0", [1], Type.kSFP, None, 3)
+    writer.insert("linear_w_0", [7.5], Type.kSFP)
+    writer.add_scales([2, 3, 5])
+    writer.write_with_config("out.sbs", ModelConfig(), legacy=legacy)
+    assert [tensor.numpy().item() for tensor in ferry.open("out.sbs").values()] == [2, 3, 37.5]
+    with pytest.raises(ferry.Error, match='"linear_w_0" is out of range without its scale'):
+        writer.write("out.sbs")
+
+
+def test_a_list_of_scales_hides_no_loss():
+    writer = SbsWriter(CompressorMode.NO_TOC)
+    writer.insert("linear_w_0", [1], Type.kSFP, None, 2)
+    writer.add_scales([2])
+    assert writer.write("out.sbs") == 0
+    writer.insert("w", [1], Type.kSFP, None, 3)
+    with pytest.warns(ferry.ConversionWarning, match='lose their scales: "w"$'):
+        writer.write("out.sbs")
+    writer.insert_sfp("linear_w_1", [1])
+    with pytest.warns(ferry.ConversionWarning) as said:
+        writer.write("out.sbs")
+    assert "1 scale for the 2 tensors" in str(said[0].message)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "fields", "message"),
+    [
+        ([("att_ein_0", Type.kNUQ, 1)], {}, "stacked matrices as nuq"),
+        ([("gating1_w_0", Type.kSFP, 1), ("gating2_w_0", Type.kBF16, 1)], {}, "one type"),
+        ([("c_final_norm", Type.kBF16, 4)], {}, "norms"),
+        ([("pre_att_ns_0", Type.kSFP, 1)], {}, "norms"),
+        ([("w_999", Type.kSFP, 1)], {}, "from 999"),
+        ([("w", Type.kSFP, 1)], {"wrapping": 9}, "an enum"),
+        ([("w", Type.kSFP, 1)], {"model": Model.GEMMA_2B}, "no longer runs"),
+        ([("w", Type.kSFP, 1)], {"layer_configs": []}, "no layers"),
+    ],
+)
+def test_what_gemma_cpp_would_not_run_is_reported_here_and_by_convert(tensors, fields, message):
+    writer = SbsWriter("out.sbs")
+    for name, kind, scale in tensors:
+        writer.insert(name, SMALL, kind, None, scale)
+    with pytest.warns(ferry.ConversionWarning, match=message):
+        writer.write(ModelConfig("9b-sfp", **fields), "")
+    with pytest.warns(ferry.ConversionWarning, match=message):
+        ferry.convert("out.sbs", to="sbs")
 
 
 @pytest.mark.parametrize(
@@ -137,6 +188,8 @@ def test_scales_that_would_be_lost_are_reported():
         (lambda w: w.insert("bad", np.append(np.ones(999_999), np.nan), Type.kI8), ferry.Error, "NaN"),
         (lambda w: w.insert("bad", [1], Type.kF64), ValueError, "must be kF32"),
         (lambda w: w.insert("bad", [1], Type.kF32, None, np.inf), ferry.Error, "not finite"),
+        (lambda w: w.insert("bad", [1], Type.kF32, None, 1e-50), ferry.Error, "is 0"),
+        (lambda w: w.insert("bad", [1], "sfp"), TypeError, "Type.kSFP"),
         (lambda w: w.insert_bf16("bad_before", SMALL), ferry.Error, "inserted before"),
     ],
 )
@@ -227,6 +280,10 @@ def test_configs():
     for wrong in "gemma2-2b", "gemma2-2b-sfp-it-pt", "gemma9-sfp", "9b-sfp-x":
         with pytest.raises(ValueError, match="the models are"):
             ModelConfig(wrong)
+    assert sbs.model_from_config(config) == Model.GEMMA3_4B
+    assert (sbs.model_from_config(sbs.vit_config(config)), sbs.vit_config(config).seq_len) == (Model.UNKNOWN, 4096)
+    with pytest.raises(TypeError, match="a Model, a Type"):
+        ModelConfig(Model.GEMMA2_2B)
     with pytest.raises(AttributeError):
         config.modle_dim = 1
     with pytest.raises(ValueError, match="no model"):

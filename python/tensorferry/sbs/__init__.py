@@ -19,11 +19,14 @@ from tensorferry.sbs._configs import (
     PostQKType,
     PromptWrapping,
     QueryScaleType,
+    ResidualType,
     TensorInfo,
     Type,
     VitConfig,
     config_from_model,
     is_paligemma,
+    model_from_config,
+    vit_config,
 )
 from tensorferry.sbs._reader import MatPtr, SbsReader, interleave_nuq
 from tensorferry.sbs._writer import CompressorMode, SbsWriter
@@ -40,6 +43,7 @@ __all__ = [
     "PostQKType",
     "PromptWrapping",
     "QueryScaleType",
+    "ResidualType",
     "SbsReader",
     "SbsWriter",
     "TensorInfo",
@@ -48,6 +52,8 @@ __all__ = [
     "config_from_model",
     "interleave_nuq",
     "is_paligemma",
+    "model_from_config",
+    "vit_config",
 ]
 
 for _name in __all__:

@@ -72,6 +72,10 @@ class ActivationType(IntEnum):
     Gelu = 0
 
 
+class ResidualType(IntEnum):
+    Add = 0
+
+
 class QueryScaleType(IntEnum):
     SqrtKeySize = 0
     SqrtModelDimDivNumHeads = 1
@@ -167,6 +171,8 @@ class ModelConfig(_ModelFields):
 
     def __init__(self, *built_in: Model | Type | PromptWrapping | str, **values: Any) -> None:
         super().__init__()
+        if built_in and len(built_in) != (1 if isinstance(built_in[0], str) else 3):
+            raise TypeError("ModelConfig takes nothing, a specifier, or a Model, a Type and a PromptWrapping")
         if built_in:
             model, weight, wrapping = _parse(built_in[0]) if isinstance(built_in[0], str) else built_in
             if model != Model.UNKNOWN:
@@ -189,6 +195,10 @@ class ModelConfig(_ModelFields):
     def add_layer_config(self, layer_config: LayerConfig) -> None:
         self.layer_configs.append(copy.copy(layer_config))
 
+    def test_equal(self, other: ModelConfig, *_: bool) -> bool:
+        """Whether the two describe one architecture, whatever their names and special tokens."""
+        return _architecture(self) == _architecture(other)
+
     def specifier(self) -> str:
         """Such as "gemma2-2b-sfp-it"."""
         if self.model not in _PREFIXES or self.weight == Type.kUnknown:
@@ -200,6 +210,30 @@ class ModelConfig(_ModelFields):
 def config_from_model(model: Model) -> ModelConfig:
     """The built-in config, as gemma.cpp's function of this name gave it."""
     return ModelConfig.from_metadata(_core.sbs_config(int(model), True))
+
+
+def model_from_config(config: ModelConfig) -> Model:
+    """The built-in model of that architecture, or UNKNOWN."""
+    return next((model for model in Model if model and config.test_equal(config_from_model(model))), Model.UNKNOWN)
+
+
+def vit_config(config: ModelConfig) -> ModelConfig:
+    """The vision encoder, as a model of its own."""
+    vit = copy.deepcopy(config.vit_config)
+    return ModelConfig(
+        model_dim=vit.model_dim,
+        max_seq_len=vit.seq_len,
+        layer_configs=vit.layer_configs,
+        pool_dim=vit.pool_dim,
+        wrapping=config.wrapping,
+        scale_base_names=list(config.scale_base_names),
+    )
+
+
+def _architecture(config: ModelConfig) -> dict[str, Any]:
+    labels = "display_name model wrapping weight num_layers num_tensor_scales eos_id secondary_eos_id scale_base_names"
+    ignored = {*labels.split(), "pool_dim", "optimized_gating"}
+    return {key: value for key, value in config.to_metadata().items() if key.rpartition(".")[2] not in ignored}
 
 
 def is_paligemma(model: Model) -> bool:

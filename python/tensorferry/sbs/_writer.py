@@ -73,6 +73,8 @@ class SbsWriter:
     ) -> None:
         """A `scale` is recorded as it is, and the data is not divided by it. With none, values beyond the range of
         kSFP and kNUQ get one."""
+        if not isinstance(type, int):
+            raise TypeError(f"tensor {name!r}: the type must be a Type, such as Type.kSFP, not {type!r}")
         tensor = _row(name, data)
         info = tensor_info or TensorInfo()
         shape = [operator.index(size) for size in info.shape] or tensor.shape
@@ -127,6 +129,10 @@ class SbsWriter:
         `write(config, tokenizer_path)` finishes the file of `SbsWriter(path)`; "" means no tokenizer. A writer with no
         path takes one as a third argument. It raises OSError if the file cannot be written.
         """
+        if self._path is not None and arguments and not isinstance(arguments[0], ModelConfig):
+            raise TypeError(
+                "this writer was given its path when it was made; end it with write(config, tokenizer_path)"
+            )
         if self._path is not None or "config" in keywords or (arguments and isinstance(arguments[0], ModelConfig)):
             self._finish(*arguments, **keywords)
             return None

@@ -8,12 +8,18 @@
 #include "encodings/sbs.h"
 #include "formats/sbs/config.h"
 #include "formats/sbs/directory.h"
-#include "formats/sbs/toc.h"
+#include "formats/sbs/scales.h"
 #include "io/sources.h"
 #include "tensor/strided.h"
 
 namespace ferry::sbs {
 namespace {
+
+const char* reason_unread(const Blob& blob, bool has_toc) {
+  if (blob.key == kScalesKey)
+    return has_toc ? "scales that the table of contents replaces" : "scales that belong to no tensor";
+  return has_toc ? "a blob that is not in the table of contents" : "a blob of a type that tensorferry does not know";
+}
 
 class Reader {
  public:
@@ -36,10 +42,7 @@ class Reader {
       add_listed(read_toc(context_, contents(*toc)), config == nullptr || toc < config);
     }
     for (const Blob& blob : blobs_) {
-      if (!unread_.contains(blob.key)) continue;
-      archive_.skipped.push_back({blob.key, blob.key == kScalesKey ? "scales that belong to no tensor"
-                                            : toc != nullptr       ? "a blob that is not in the table of contents"
-                                                             : "a blob of a type that tensorferry does not know"});
+      if (unread_.contains(blob.key)) archive_.skipped.push_back({blob.key, reason_unread(blob, toc != nullptr)});
     }
     return std::move(archive_);
   }

@@ -21,8 +21,8 @@ const WeightType* find_type(Field WeightType::*field, Field wanted) {
 
 std::span<const WeightType> types() {
   static const WeightType table[] = {
-      {Type::kF32, DType::kF32, 'F', 4, 32}, {Type::kBF16, DType::kBF16, 'B', 2, 16}, {Type::kSFP, kSfp, '$', 1, 8},
-      {Type::kNUQ, kNuq, '2', 1, 4},         {Type::kI8, kSbsI8, 'I', 1, 8},
+      {DType::kF32, Type::kF32, 'F', 4, 32}, {DType::kBF16, Type::kBF16, 'B', 2, 16}, {kSfp, Type::kSFP, '$', 1, 8},
+      {kNuq, Type::kNUQ, '2', 1, 4},         {kSbsI8, Type::kI8, 'I', 1, 8},
   };
   return table;
 }

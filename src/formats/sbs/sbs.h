@@ -16,8 +16,8 @@ inline constexpr std::string_view kNoTokenizer = "unavailable";
 inline constexpr std::string_view kTokenizerName = "tokenizer.model";
 
 struct WeightType {
-  Type code;
   Encoding encoding;
+  Type code;
   char prefix;  // Of a key, before May 2025.
   uint32_t element_bytes;
   int bits;  // As gemma.cpp counts them, to find a file's narrowest type.

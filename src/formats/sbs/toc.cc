@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <map>
 
 #include "base/limits.h"
 #include "formats/sbs/words.h"
@@ -10,18 +9,11 @@
 namespace ferry::sbs {
 namespace {
 
-// In gemma.cpp's order. Those of the split form have a scale only if the config says so.
-constexpr std::pair<std::string_view, bool> kScaledKinds[] = {
-    {"att_w", false},     {"att_ein", true},    {"qkv_ein", true},      {"qkv1_w", false},   {"qkv2_w", false},
-    {"gr_lin_x_w", true}, {"gr_lin_y_w", true}, {"gr_lin_out_w", true}, {"gr_gate_w", true}, {"gating_ein", true},
-    {"gating1_w", false}, {"gating2_w", false}, {"linear_w", true},
-};
-
 void check_name(const std::string& name, size_t longest) {
   if (name.size() > longest) {
     fail<UnsupportedError>(
-        "the name of tensor {} has {} bytes, and SBS holds {}{}; shorten it with --rename, or convert a whole Gemma "
-        "folder, whose tensors get gemma.cpp's names",
+        "the name of tensor {} has {} bytes, and SBS holds {}{}; shorten it, as with --rename, or convert a whole "
+        "Gemma folder",
         quote(name), name.size(), longest, longest < 16 ? " beside a type prefix" : "");
   }
   if (name.empty() || !is_plain_text(name))
@@ -89,26 +81,6 @@ TocEntry entry_for(const Tensor& tensor, Encoding encoding, size_t longest_name,
   }
   const uint64_t rows = shape.size() < 2 ? 1 : cols_take_extra_dims ? shape.front() : tensor.size() / shape.back();
   return {tensor.name(), type.code, rows, tensor.size() / rows};
-}
-
-std::vector<TocEntry*> scaled_entries(std::span<TocEntry> entries, const ModelConfig& config) {
-  std::vector<std::string_view> kinds;
-  for (const auto& [kind, by_default] : kScaledKinds) {
-    if (config.scale_base_names.empty() ? by_default : std::ranges::count(config.scale_base_names, kind) != 0)
-      kinds.push_back(kind);
-  }
-  std::map<std::pair<uint32_t, ptrdiff_t>, TocEntry*> by_place;
-  for (TocEntry& entry : entries) {
-    const std::string_view name = entry.name;
-    const size_t suffix = name.rfind('_');
-    const auto kind = std::ranges::find(kinds, name.substr(0, suffix));
-    const auto layer = parse_number<uint32_t>(name.substr(suffix + 1));
-    if (kind != kinds.end() && layer) by_place[{*layer, kind - kinds.begin()}] = &entry;
-  }
-  std::vector<TocEntry*> ordered;
-  ordered.reserve(by_place.size());
-  for (const auto& [place, entry] : by_place) ordered.push_back(entry);
-  return ordered;
 }
 
 }  // namespace ferry::sbs

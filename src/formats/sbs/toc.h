@@ -1,4 +1,4 @@
-// The table of contents, and the list of scales that came before it.
+// The table of contents.
 #pragma once
 
 #include <span>
@@ -15,6 +15,7 @@ struct TocEntry {
   uint64_t rows = 0;
   uint64_t columns = 0;
   float scale = 1;
+  bool scale_was_chosen = false;  // By the writer, which divided the values by it.
 };
 
 std::vector<TocEntry> read_toc(const OpenContext& context, std::string_view bytes);
@@ -24,9 +25,5 @@ std::string toc_bytes(std::span<const TocEntry> entries);
 // The entry of a tensor, whose shape is folded to two dimensions. Throws UnsupportedError if SBS cannot hold it under a
 // name of at most `longest_name` bytes.
 TocEntry entry_for(const Tensor& tensor, Encoding encoding, size_t longest_name, bool cols_take_extra_dims = false);
-
-// The entries to which a list of scales belongs, in its order: layer by layer, and within a layer as gemma.cpp visits
-// its matrices. A config may name which kinds have a scale.
-std::vector<TocEntry*> scaled_entries(std::span<TocEntry> entries, const ModelConfig& config);
 
 }  // namespace ferry::sbs

@@ -8,15 +8,10 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "formats/sbs/config.h"
+#include "io/sources.h"
 
 namespace ferry::sbs {
 namespace {
-
-bool is_retired(Model model) {
-  using enum Model;
-  return std::ranges::count(std::array{kGemma_2B, kGemma_7B, kGriffin_2B, kGemmaTiny, kPaliGemma_224, kPaliGemma_448},
-                            model) != 0;
-}
 
 void warn_of_folds(std::span<const OutputTensor> tensors, std::span<const TocEntry> entries,
                    const WarningHandler& on_warning) {
@@ -48,15 +43,6 @@ void warn_of_other_keys(const Metadata& metadata, const ModelConfig& config, con
     warn(on_warning, "sbs holds no metadata but gemma.cpp's config, so these keys are left out: {}", quote_some(keys));
 }
 
-OutputTensor blob_of(std::string_view key, const std::shared_ptr<const Source>& contents) {
-  return {Tensor(std::string(key), DType::kU8, {contents->size()}, contents), DType::kU8};
-}
-
-OutputTensor blob_of(std::string_view key, std::string_view contents) {
-  const std::span<const std::byte> bytes = bytes_of(contents);
-  return blob_of(key, memory_source(std::vector(bytes.begin(), bytes.end())));
-}
-
 }  // namespace
 
 void check_tensor_count(size_t count) {
@@ -68,21 +54,29 @@ void check_tensor_count(size_t count) {
   }
 }
 
-std::string current_config_bytes(ModelConfig config, std::span<const TocEntry> entries,
-                                 const WarningHandler& on_warning) {
+OutputTensor blob_of(std::string_view key, const std::shared_ptr<const Source>& contents) {
+  return {Tensor(std::string(key), DType::kU8, {contents->size()}, contents), DType::kU8};
+}
+
+OutputTensor blob_of(std::string_view key, std::span<const std::byte> contents) {
+  return blob_of(key, memory_source(std::vector(contents.begin(), contents.end())));
+}
+
+// Its first piece is field 1, which holds a text as its own field 1.
+bool is_sentencepiece(const Source& source) {
+  const std::string head = read_string(source, 0, std::min<uint64_t>(source.size(), 8));
+  size_t end_of_length = 1;
+  while (end_of_length < head.size() && static_cast<unsigned char>(head[end_of_length]) >= 128) ++end_of_length;
+  return end_of_length + 1 < head.size() && head[0] == '\n' && head[end_of_length + 1] == '\n';
+}
+
+std::array<OutputTensor, 2> closing_blobs(ModelConfig config, std::span<const TocEntry> entries,
+                                          const std::shared_ptr<const Source>& tokenizer) {
   config.weight = std::ranges::min(entries, {}, [](const TocEntry& entry) { return type_of(entry.type)->bits; }).type;
   if (config.num_layers == 0) config.num_layers = static_cast<uint32_t>(config.layer_configs.size());
-
-  if (is_retired(config.model)) warn(on_warning, "gemma.cpp no longer runs {}", quote(config.display_name));
-  std::vector<std::string> numbered;
-  for (const TocEntry& entry : entries) {
-    const size_t suffix = entry.name.rfind('_');
-    if (suffix != std::string::npos && parse_number<int32_t>(entry.name.substr(suffix + 1)) >= 999)
-      numbered.push_back(entry.name);
-  }
-  if (config.model != Model::kUnknown && !numbered.empty())
-    warn(on_warning, "gemma.cpp refuses a model with names that end in a number from 999: {}", quote_some(numbered));
-  return config_bytes(config, FileLayout::kCurrent);
+  return {blob_of(kConfigKey, bytes_of(config_bytes(config, FileLayout::kCurrent))),
+          tokenizer && tokenizer->size() != 0 ? blob_of(kTokenizerKey, tokenizer)
+                                              : blob_of(kTokenizerKey, bytes_of(kNoTokenizer))};
 }
 
 std::string current_ending(std::vector<Blob> blobs, std::span<const TocEntry> entries) {
@@ -101,13 +95,13 @@ std::vector<OutputFile> plan(PlanRequest request) {
   const ModelConfig config = config_from_metadata(request.metadata);
   warn_of_folds(request.tensors, entries, on_warning);
   warn_of_other_keys(request.metadata, config, on_warning);
+  const std::shared_ptr<const Source> tokenizer = request.embedded == nullptr ? nullptr : request.embedded->open();
+  if (tokenizer && !is_sentencepiece(*tokenizer))
+    warn(on_warning, "{} is not a SentencePiece model; it is stored all the same", quote(request.embedded->name));
 
   Layout layout;
   layout.tensors = std::move(request.tensors);
-  layout.tensors.push_back(blob_of(kConfigKey, current_config_bytes(config, entries, on_warning)));
-  const std::shared_ptr<const Source> tokenizer = request.embedded == nullptr ? nullptr : request.embedded->open();
-  layout.tensors.push_back(tokenizer && tokenizer->size() != 0 ? blob_of(kTokenizerKey, tokenizer)
-                                                               : blob_of(kTokenizerKey, kNoTokenizer));
+  for (OutputTensor& blob : closing_blobs(config, entries, tokenizer)) layout.tensors.push_back(std::move(blob));
   std::vector<Blob> blobs;
   for (const OutputTensor& tensor : layout.tensors) blobs.push_back({tensor.name()});
 

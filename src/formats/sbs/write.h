@@ -1,6 +1,8 @@
 // What the plan of a conversion and the Writer share.
 #pragma once
 
+#include <array>
+
 #include "formats/sbs/directory.h"
 #include "formats/sbs/toc.h"
 
@@ -9,10 +11,17 @@ namespace ferry::sbs {
 // Throws UnsupportedError unless gemma.cpp reads a file of so many tensors, beside the blobs of its own.
 void check_tensor_count(size_t count);
 
-// The config blob of the current layout, with the weight type and the count of layers that gemma.cpp checks. Warns of
-// whatever gemma.cpp would still refuse.
-std::string current_config_bytes(ModelConfig config, std::span<const TocEntry> entries,
-                                 const WarningHandler& on_warning);
+OutputTensor blob_of(std::string_view key, const std::shared_ptr<const Source>& contents);
+// Copies them.
+OutputTensor blob_of(std::string_view key, std::span<const std::byte> contents);
+
+// Going by its first bytes.
+bool is_sentencepiece(const Source& source);
+
+// What follows the tensors in the current layout: the config, with the weight type and the count of layers that
+// gemma.cpp checks, and the tokenizer, which may be null.
+std::array<OutputTensor, 2> closing_blobs(ModelConfig config, std::span<const TocEntry> entries,
+                                          const std::shared_ptr<const Source>& tokenizer);
 
 // All that follows `blobs` in a file of the current layout, from the end of the last: the table, and the directory.
 std::string current_ending(std::vector<Blob> blobs, std::span<const TocEntry> entries);
