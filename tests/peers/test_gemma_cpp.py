@@ -104,6 +104,28 @@ def test_a_model_that_we_quantized_runs(codec, bound):
     assert np.abs(logits("out.sbs") - expected).max() < bound
 
 
+def test_a_whole_model_with_no_table_runs_the_same_after_an_upgrade():
+    sizes = {"Bc_embedding": 262144 * 640, "Bc_final_norm": 640}
+    for i in range(18):
+        sizes |= {f"$att_ein_{i}": 1024 * 640, f"$qkv_ein_{i}": 1536 * 640, f"$gating_ein_{i}": 4096 * 640}
+        sizes |= {f"$linear_w_{i}": 2048 * 640, f"Bquery_norm_{i}": 256, f"Bkey_norm_{i}": 256}
+        sizes |= {f"B{norm}_ns_{i}": 640 for norm in ("pre_att", "post_att", "pre_ff", "post_ff")}
+    writer = sbs.SbsWriter(sbs.CompressorMode.NO_TOC)
+    for seed, (key, size) in enumerate(sizes.items()):
+        insert = writer.insert_sfp if key[0] == "$" else writer.insert_bf16
+        insert(key[1:], np.resize(gaussian(min(size, 1_000_003), seed=seed) / 30, size))
+    writer.add_scales(np.linspace(0.5, 2, 4 * 18))
+    writer.write("old.sbs")
+    ferry.convert("old.sbs", "new.sbs")
+
+    def run(path):
+        peer("logits", path, "logits", 2, 500, 7)
+        return np.fromfile("logits", "f4")
+
+    old, new = run("old.sbs"), run("new.sbs")
+    assert np.linalg.norm(new - old) < 0.05 * np.linalg.norm(old)
+
+
 @needs_corpus
 def test_a_script_of_2024_makes_a_model_that_runs():
     original = CORPUS / "sbs/tiny_gemma2/sfp.sbs"
