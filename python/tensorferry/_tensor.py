@@ -108,8 +108,8 @@ class Tensor:
             return view
         if copy is not None and not copy:
             raise ValueError(
-                f"tensor {self.name!r} ({self._stored_as()}) cannot be viewed without a copy: that needs plain, aligned, "
-                "contiguous elements of the wanted dtype in an uncompressed file"
+                f"tensor {self.name!r} ({self._stored_as()}) cannot be viewed without a copy: that needs plain, "
+                "aligned, contiguous elements of the wanted dtype in an uncompressed file"
             )
         return _core.read(self._core, wanted, thread_count(threads))
 
