@@ -21,7 +21,7 @@ class PartSink final : public Sink {
 
 const std::string& checked(const std::string& path) {
   check_path(path);
-  check_replaceable(path);
+
   return path;
 }
 

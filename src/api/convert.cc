@@ -192,9 +192,7 @@ class Conversion {
           name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
         fail<std::invalid_argument>("the attachment {} does not have a plain file name", quote(name));
       }
-      const std::shared_ptr<const Source> contents = attachment.open();
-      copies.push_back(
-          {name, layout_with_header({}, {{Tensor(name, DType::kU8, {contents->size()}, contents), DType::kU8}})});
+      copies.push_back({name, layout_with_header({}, {bytes_tensor(name, attachment.open())})});
     }
     files_.insert(files_.begin(), copies.begin(), copies.end());
     if (!source_.unread_files.empty()) {

@@ -1,14 +1,12 @@
 #include "api/quantization.h"
 
 #include "api/gguf_quantization.h"
-#include "api/sbs_models.h"
 #include "api/sbs_quantization.h"
 #include "base/fail.h"
 #include "encodings/sbs.h"
 #include "formats/gguf/gguf.h"
 #include "formats/sbs/sbs.h"
 #include "io/paths.h"
-#include "recipes/llama_quantize.h"
 
 namespace ferry {
 
@@ -54,10 +52,10 @@ void check_quantize_options(const Format& format, const ConvertOptions& options)
 }
 
 std::unique_ptr<Quantization> make_quantization(const Format& format, const ConvertOptions& options,
-                                                const Metadata& metadata, std::span<const Tensor> tensors) {
+                                                const Metadata* model, std::span<const Tensor> tensors) {
   if (options.quantize.empty()) return nullptr;
-  if (&format == &sbs::kFormat) return std::make_unique<SbsQuantization>(options, is_sbs_model(metadata));
-  return std::make_unique<GgufQuantization>(options, llama_quantize::is_model(metadata) ? &metadata : nullptr, tensors);
+  if (&format == &sbs::kFormat) return std::make_unique<SbsQuantization>(options, model != nullptr);
+  return std::make_unique<GgufQuantization>(options, model, tensors);
 }
 
 void check_requantizing(const Tensor& tensor, Encoding target, const ConvertOptions& options) {

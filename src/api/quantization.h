@@ -24,9 +24,9 @@ class Quantization {
   virtual void label(Metadata& /*metadata*/) const {}
 };
 
-// Null without --quantize. `metadata` and `tensors` are those of the output.
+// Null without --quantize. `model` is the output's metadata if that is a model's, and else null.
 std::unique_ptr<Quantization> make_quantization(const Format& format, const ConvertOptions& options,
-                                                const Metadata& metadata, std::span<const Tensor> tensors);
+                                                const Metadata* model, std::span<const Tensor> tensors);
 
 // Throws Error if that would quantize a tensor again, and the options do not allow it.
 void check_requantizing(const Tensor& tensor, Encoding target, const ConvertOptions& options);

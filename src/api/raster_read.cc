@@ -39,7 +39,7 @@ DType dtype_for(const raster::Image& image, const RasterOptions& options) {
   if (options.dtype) return *options.dtype;
   if (options.out) return options.out->dtype();
   const DType stored = image.dtype();
-  if ((!options.scale && !options.nodata_to_nan) || Encoding(stored).spec().kind == Kind::kComplex) return stored;
+  if ((!options.scale && !options.nodata_to_nan) || is_complex(stored)) return stored;
   return stored == DType::kF32 || image.sample_bytes() <= 2 ? DType::kF32 : DType::kF64;
 }
 

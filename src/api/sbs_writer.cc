@@ -66,7 +66,7 @@ class Writer::State {
     if (!std::ranges::all_of(scales, is_usable)) throw Error("add_scales was given a scale that is 0 or not finite");
     if (scales.empty()) return;
     scales_.assign(scales.begin(), scales.end());
-    extras_.push_back({blob_of(kScalesKey, std::as_bytes(scales)), entries_.size()});
+    extras_.push_back({bytes_tensor(kScalesKey, std::as_bytes(scales)), entries_.size()});
   }
 
   void add_tokenizer(const std::string& path) {
@@ -75,10 +75,9 @@ class Writer::State {
     const std::shared_ptr<const Source> file = file_source(path);
     check_header_size({}, path, file->size());
     if (!is_sentencepiece(*file)) fail_in(*file, "this is not a SentencePiece model, such as tokenizer.model");
-
     tokenizer_ = Spill::of(*file, 0, file->size(), {});
     std::erase_if(extras_, [](const Extra& extra) { return extra.blob.name() == kTokenizerKey; });
-    extras_.push_back({blob_of(kTokenizerKey, tokenizer_), entries_.size()});
+    extras_.push_back({bytes_tensor(kTokenizerKey, tokenizer_), entries_.size()});
   }
 
   void write_legacy(const std::string& path, const ModelConfig* config) {
@@ -99,8 +98,8 @@ class Writer::State {
       contents.push_back(spilled(i, entries[i].name));
     }
     if (config != nullptr) {
-      contents.push_back(blob_of(kTocKey, bytes_of(toc_bytes(entries))));
-      contents.push_back(blob_of(kConfigKey, bytes_of(config_bytes(*config, FileLayout::kLegacy))));
+      contents.push_back(bytes_tensor(kTocKey, bytes_of(toc_bytes(entries))));
+      contents.push_back(bytes_tensor(kConfigKey, bytes_of(config_bytes(*config, FileLayout::kLegacy))));
     }
 
     std::vector<Blob> blobs;
@@ -181,7 +180,7 @@ class Writer::State {
     std::vector<TocEntry> entries = entries_;
     std::vector<OutputTensor> closing;
     if (!move_scales_into(entries, scales_, config, options_.on_warning) && !names_.contains(std::string(kScalesKey)))
-      closing.push_back(blob_of(kScalesKey, std::as_bytes(std::span(scales_))));
+      closing.push_back(bytes_tensor(kScalesKey, std::as_bytes(std::span(scales_))));
     std::vector<gemma_cpp::Stored> stored;
     for (TocEntry& entry : entries) {
       if (const auto shape = gemma_cpp::shape_of_row(entry.name, {entry.rows, entry.columns}, config))

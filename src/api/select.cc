@@ -91,13 +91,8 @@ void apply_edits(Metadata& metadata, const std::vector<MetadataEdit>& edits) {
 // Picks the encoding of each tensor that --quantize leaves alone.
 class EncodingChoice {
  public:
-  EncodingChoice(const Format& format, const ConvertOptions& options, const Metadata& metadata)
-      : format_(format),
-        options_(options),
-        gguf_model_(&format == &gguf::kFormat && llama_quantize::is_model(metadata)),
-        sbs_model_(&format == &sbs::kFormat && is_sbs_model(metadata)) {}
-
-  bool is_for_model() const { return gguf_model_ || sbs_model_; }
+  EncodingChoice(const Format& format, const ConvertOptions& options, bool model)
+      : format_(format), options_(options), model_(model) {}
 
   Encoding choose(const Tensor& tensor) {
     const bool casts =
@@ -114,9 +109,10 @@ class EncodingChoice {
 
  private:
   bool may_cast(const Tensor& tensor) const {
-    if (sbs_model_) return !gemma_cpp::must_be_f32(tensor.name()) || options_.dtype == DType::kF32;
+    if (!model_) return true;
+    if (&format_ == &sbs::kFormat) return !gemma_cpp::must_be_f32(tensor.name()) || options_.dtype == DType::kF32;
     // In a GGUF model that is being quantized, what is left is to stay as it is.
-    return !gguf_model_ || (options_.quantize.empty() && llama_quantize::touches(tensor));
+    return options_.quantize.empty() && llama_quantize::touches(tensor);
   }
 
   Encoding lossless(const Tensor& tensor) {
@@ -138,8 +134,7 @@ class EncodingChoice {
 
   const Format& format_;
   const ConvertOptions& options_;
-  bool gguf_model_;
-  bool sbs_model_;
+  bool model_;
   std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>> widened_;
 };
 
@@ -210,13 +205,13 @@ Archive filter(const Archive& source, const std::vector<std::string>& include, c
 
 void check_whole_file_dtype(DType dtype) {
   const Encoding wanted = dtype;
-  if (wanted.spec().kind == Kind::kComplex || (is_floating(wanted) && can_transcode(DType::kF32, wanted))) return;
+  if (is_complex(wanted) || (is_floating(wanted) && can_transcode(DType::kF32, wanted))) return;
   fail<std::invalid_argument>("for a whole file, --dtype takes f64, f32, f16, bf16, an f8 type, c64 or c128, not {}",
                               wanted.name());
 }
 
 bool whole_file_dtype_applies(DType dtype, Encoding stored) {
-  return is_floating(dtype) ? is_floating(stored) : stored.spec().kind == Kind::kComplex;
+  return is_floating(dtype) ? is_floating(stored) : is_complex(stored);
 }
 
 void warn_of_skipped(const std::vector<Skipped>& skipped, const WarningHandler& on_warning) {
@@ -257,18 +252,20 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
   rename(tensors, options);
   if (&format == &sbs::kFormat) complete_sbs_model(tensors, selection.metadata, options.on_warning);
 
-  const bool model = &format == &gguf::kFormat && llama_quantize::is_model(selection.metadata);
-  if (model && !as_count(llama_quantize::block_count(selection.metadata))) {
+  const bool gguf_model = &format == &gguf::kFormat && llama_quantize::is_model(selection.metadata);
+  const bool model = gguf_model || (&format == &sbs::kFormat && is_sbs_model(selection.metadata));
+  if (gguf_model && !as_count(llama_quantize::block_count(selection.metadata))) {
     warn(options.on_warning,
          "the model's keys are text, as in safetensors, where llama.cpp needs numbers; it will not load");
   }
-  if (model && mix_of(options) != nullptr && !options.keep_split)
+  if (gguf_model && mix_of(options) != nullptr && !options.keep_split)
     std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
-  if (model && !options.quantize.empty())
+  if (gguf_model && !options.quantize.empty())
     std::ranges::transform(tensors, tensors.begin(), llama_quantize::with_ggml_shape);
 
-  const std::unique_ptr<Quantization> quantization = make_quantization(format, options, selection.metadata, tensors);
-  EncodingChoice choice(format, options, selection.metadata);
+  const std::unique_ptr<Quantization> quantization =
+      make_quantization(format, options, model ? &selection.metadata : nullptr, tensors);
+  EncodingChoice choice(format, options, model);
   for (const Tensor& tensor : tensors) {
     if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});  // Throws, and says why.
     const std::optional<OutputTensor> quantized = quantization ? quantization->choose(tensor) : std::nullopt;
@@ -277,7 +274,7 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
       fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
                              quote(tensor.name()), tensor.encoding().name(), output.encoding.name());
     }
-    output.treatment.must_be_finite = choice.is_for_model() && quantization && is_floating(tensor.encoding());
+    output.treatment.must_be_finite = model && quantization && is_floating(tensor.encoding());
     output.treatment.measure = options.report;
     if (options.keep_split) output.source_shard = shard_of(chosen, selection.tensors.size());
     selection.tensors.push_back(std::move(output));

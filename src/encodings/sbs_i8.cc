@@ -107,9 +107,7 @@ HWY_INLINE void write_codes(const float* in, Mapping mapping, std::byte* out) {
   auto* codes = reinterpret_cast<int8_t*>(out + kHeadBytes);
   for (size_t i = 0; i < kValues; i += kLanes) {
     const Floats bounded = hn::Min(hn::Max(fused(mapping.factor, in + i, mapping.zero), splat(-128)), splat(127));
-    // The sum's last bits are the nearest integer.
-    const Ints nearest = bits_of(bounded + splat(0x1.8p23F)) - bits_of(splat(0x1.8p23F));
-    hn::StoreU(hn::DemoteTo(kCodes, nearest), kCodes, codes + i);
+    hn::StoreU(hn::DemoteTo(kCodes, nearest_int(bounded)), kCodes, codes + i);
   }
 }
 

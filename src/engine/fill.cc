@@ -14,7 +14,6 @@
 #include "base/fail.h"
 #include "base/workers.h"
 #include "codecs/crc32.h"
-
 #include "tensor/pass.h"
 
 namespace ferry {

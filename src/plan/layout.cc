@@ -8,6 +8,14 @@
 
 namespace ferry {
 
+OutputTensor bytes_tensor(std::string_view name, const std::shared_ptr<const Source>& contents) {
+  return {Tensor(std::string(name), DType::kU8, {contents->size()}, contents), DType::kU8};
+}
+
+OutputTensor bytes_tensor(std::string_view name, std::span<const std::byte> contents) {
+  return bytes_tensor(name, memory_source(std::vector(contents.begin(), contents.end())));
+}
+
 std::vector<Placed> Layout::place() const {
   std::vector<Placed> placed;
   placed.reserve(tensors.size());

@@ -23,6 +23,11 @@ struct OutputTensor {
   uint64_t nbytes() const { return encoding.nbytes(source.size()); }
 };
 
+// All of `contents`, copied as one tensor of bytes.
+OutputTensor bytes_tensor(std::string_view name, const std::shared_ptr<const Source>& contents);
+// The same, of a copy that it keeps.
+OutputTensor bytes_tensor(std::string_view name, std::span<const std::byte> contents);
+
 // Where a tensor's data went.
 struct Placed {
   uint64_t offset = 0;

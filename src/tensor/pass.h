@@ -90,7 +90,6 @@ class Pass {
   Encoding target_;
   Treatment treatment_;
   bool reorders_ = false;
-
   float scale_ = 1;
   std::optional<PieceGrid> grid_;
   std::unique_ptr<TensorReader> reader_;

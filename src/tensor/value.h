@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "base/fail.h"
 #include "tensorferry/metadata.h"
 
 namespace ferry {
@@ -16,5 +17,18 @@ inline constexpr bool kIsVector<std::vector<T>> = true;
 
 // A non-negative integer of any width. Empty for anything else, and for null.
 std::optional<uint64_t> as_count(const Value* value);
+
+// As Metadata::get, but the value may be JSON text too, as typed values become in safetensors.
+template <class T>
+std::optional<T> value_of(const Metadata& metadata, std::string_view key) {
+  const Value* value = metadata.find(key);
+  const std::string* text = value != nullptr ? value->get_if<std::string>() : nullptr;
+  if (text == nullptr) return metadata.get<T>(key);
+  try {
+    return *Value::parse(Value(T()).type_name(), *text).template get_if<T>();
+  } catch (const std::invalid_argument& error) {
+    fail<FormatError>("metadata key {}: {}", quote(key), error.what());
+  }
+}
 
 }  // namespace ferry

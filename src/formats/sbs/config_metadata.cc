@@ -52,22 +52,10 @@ void put_record(const Record& record, const std::string& prefix, Metadata& metad
   });
 }
 
-template <class T>
-std::optional<T> get(const Metadata& metadata, const std::string& key) {
-  const Value* value = metadata.find(key);
-  const std::string* text = value == nullptr ? nullptr : value->get_if<std::string>();
-  if (text == nullptr) return metadata.get<T>(key);
-  try {
-    return *Value::parse(Value(T{}).type_name(), *text).template get_if<T>();
-  } catch (const std::invalid_argument& error) {
-    fail<FormatError>("metadata key {}: {}", quote(key), error.what());
-  }
-}
-
 void get_layers(const Metadata& metadata, const std::string& prefix, Layers& layers) {
   const LayerConfig any;
   for_each_field(any, [&]<class T>(const char* name, const T& /*field*/, Since) {
-    const auto column = get<std::vector<Stored<T>>>(metadata, prefix + name);
+    const auto column = value_of<std::vector<Stored<T>>>(metadata, prefix + name);
     if (!column) return;
     if (layers.empty()) layers.resize(column->size());
     if (column->size() != layers.size()) {
@@ -85,7 +73,7 @@ void get_record(const Metadata& metadata, const std::string& prefix, Record& rec
       get_layers(metadata, prefix + name + '.', field);
     } else if constexpr (std::is_same_v<T, VitConfig>) {
       get_record(metadata, prefix + name + '.', field);
-    } else if (const auto value = get<Stored<T>>(metadata, prefix + name)) {
+    } else if (const auto value = value_of<Stored<T>>(metadata, prefix + name)) {
       field = static_cast<T>(*value);
     }
   });

@@ -54,14 +54,6 @@ void check_tensor_count(size_t count) {
   }
 }
 
-OutputTensor blob_of(std::string_view key, const std::shared_ptr<const Source>& contents) {
-  return {Tensor(std::string(key), DType::kU8, {contents->size()}, contents), DType::kU8};
-}
-
-OutputTensor blob_of(std::string_view key, std::span<const std::byte> contents) {
-  return blob_of(key, memory_source(std::vector(contents.begin(), contents.end())));
-}
-
 // Its first piece is field 1, which holds a text as its own field 1.
 bool is_sentencepiece(const Source& source) {
   const std::string head = read_string(source, 0, std::min<uint64_t>(source.size(), 8));
@@ -74,9 +66,9 @@ std::array<OutputTensor, 2> closing_blobs(ModelConfig config, std::span<const To
                                           const std::shared_ptr<const Source>& tokenizer) {
   config.weight = std::ranges::min(entries, {}, [](const TocEntry& entry) { return type_of(entry.type)->bits; }).type;
   if (config.num_layers == 0) config.num_layers = static_cast<uint32_t>(config.layer_configs.size());
-  return {blob_of(kConfigKey, bytes_of(config_bytes(config, FileLayout::kCurrent))),
-          tokenizer && tokenizer->size() != 0 ? blob_of(kTokenizerKey, tokenizer)
-                                              : blob_of(kTokenizerKey, bytes_of(kNoTokenizer))};
+  return {bytes_tensor(kConfigKey, bytes_of(config_bytes(config, FileLayout::kCurrent))),
+          tokenizer && tokenizer->size() != 0 ? bytes_tensor(kTokenizerKey, tokenizer)
+                                              : bytes_tensor(kTokenizerKey, bytes_of(kNoTokenizer))};
 }
 
 std::string current_ending(std::vector<Blob> blobs, std::span<const TocEntry> entries) {

@@ -11,10 +11,6 @@ namespace ferry::sbs {
 // Throws UnsupportedError unless gemma.cpp reads a file of so many tensors, beside the blobs of its own.
 void check_tensor_count(size_t count);
 
-OutputTensor blob_of(std::string_view key, const std::shared_ptr<const Source>& contents);
-// Copies them.
-OutputTensor blob_of(std::string_view key, std::span<const std::byte> contents);
-
 // Going by its first bytes.
 bool is_sentencepiece(const Source& source);
 

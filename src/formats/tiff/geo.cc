@@ -6,24 +6,6 @@
 
 namespace ferry::tiff {
 
-template <class T>
-std::optional<T> value_of(const Metadata& metadata, std::string_view key) {
-  const Value* value = metadata.find(key);
-  const std::string* text = value != nullptr ? value->get_if<std::string>() : nullptr;
-  if (text == nullptr) return metadata.get<T>(key);
-  try {
-    return *Value::parse(Value(T()).type_name(), *text).template get_if<T>();
-  } catch (const std::invalid_argument& error) {
-    fail<FormatError>("metadata key {}: {}", quote(key), error.what());
-  }
-}
-
-template std::optional<bool> value_of(const Metadata&, std::string_view);
-template std::optional<uint32_t> value_of(const Metadata&, std::string_view);
-template std::optional<std::vector<uint16_t>> value_of(const Metadata&, std::string_view);
-template std::optional<std::vector<double>> value_of(const Metadata&, std::string_view);
-template std::optional<std::vector<std::string>> value_of(const Metadata&, std::string_view);
-
 std::optional<Number> nodata_of(const Metadata& metadata) {
   const Value* value = metadata.find(key::kNodata);
   if (value == nullptr) return std::nullopt;

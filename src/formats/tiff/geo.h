@@ -10,6 +10,7 @@
 #include "formats/tiff/directory.h"
 #include "formats/tiff/entries.h"
 #include "formats/tiff/storage.h"
+#include "tensor/value.h"
 #include "tensorferry/metadata.h"
 #include "tensorferry/raster.h"
 
@@ -49,10 +50,6 @@ struct Description {
   bool last_is_alpha = false;
 };
 Description write_metadata(const Metadata& metadata, uint32_t bands, DType dtype, const WarningHandler& on_warning);
-
-// A value may be typed, or else JSON text, as it is after a stay in safetensors. Throws FormatError for any other.
-template <class T>
-std::optional<T> value_of(const Metadata& metadata, std::string_view key);
 
 std::optional<Number> nodata_of(const Metadata& metadata);
 // Makes it what a cast to that floating dtype makes of the pixels that have it.
