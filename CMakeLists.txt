@@ -3,6 +3,7 @@ project(tensorferry VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORFERRY_TESTS "Build the tests, examples and benchmarks" OFF)
 option(TENSORFERRY_PYTHON "Build the Python extension in place" OFF)
+option(TENSORFERRY_CUDA_KERNELS "Compile the GPU's kernels, if nvcc is found" ON)
 option(TENSORFERRY_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -13,6 +14,11 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_OBJCXX_STANDARD 20)
+set(CMAKE_OBJCXX_VISIBILITY_PRESET hidden)
+if(APPLE)
+  enable_language(OBJCXX)
+endif()
 
 include(GNUInstallDirs)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
@@ -20,7 +26,7 @@ include(Dependencies)
 
 # A fused multiply-add rounds once where ggml rounds twice, and only some CPUs have one.
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${TENSORFERRY_WERROR}>:-Werror>)
-add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)  # g++ 12 raises it falsely inside std::string.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>)  # g++ 12 raises it falsely inside std::string.
 
 add_subdirectory(src)
 add_subdirectory(cli)
@@ -30,6 +36,11 @@ endif()
 if(TENSORFERRY_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  add_subdirectory(tests/coreml)
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    add_subdirectory(tests/doubles)
+    add_subdirectory(tests/devices)
+  endif()
   add_subdirectory(examples)
   add_subdirectory(bench)
 endif()

@@ -42,6 +42,15 @@ def true_color(folder: Path) -> Path:
     return write_scene(folder, relief(3, SIDE, 200, 7).clip(0, 255).astype(np.uint8), 1024, "deflate", 2)
 
 
+def one_band(folder: Path) -> Path:
+    return write_scene(folder, (relief(1, SIDE, 8000, 130) + 1000).astype(np.uint16), 512, "lzw", 2)
+
+
+def chip_windows() -> list[Any]:
+    corners = np.random.default_rng(0).integers(0, SIDE - 256, (64, 2)).tolist()
+    return [((row, row + 256), (col, col + 256)) for row, col in corners]
+
+
 def with_gdal(path: Path, driver: str, read: Callable[[Any], object]) -> object:
     with rasters.open_gdal(path, driver=driver, NUM_THREADS=THREADS) as file:
         return read(file)
@@ -83,8 +92,7 @@ def raster_deflate(folder: Path) -> None:
 
 def raster_lzw(folder: Path) -> None:
     """10980 x 10980 u16, predictor 2, tiles of 512."""
-    pixels = (relief(1, SIDE, 8000, 130) + 1000).astype(np.uint16)
-    read_whole("raster-lzw", write_scene(folder, pixels, 512, "lzw", 2), 1.5)
+    read_whole("raster-lzw", one_band(folder), 1.5)
 
 
 def raster_zstd(folder: Path) -> None:
@@ -95,8 +103,7 @@ def raster_zstd(folder: Path) -> None:
 def chips(folder: Path) -> None:
     """64 random windows of 256 x 256 from raster-deflate's file."""
     path = true_color(folder)
-    corners = np.random.default_rng(0).integers(0, SIDE - 256, (64, 2)).tolist()
-    windows = [((row, row + 256), (col, col + 256)) for row, col in corners]
+    windows = chip_windows()
 
     def one_by_one(file: Any) -> object:
         return [file.read(window=window) for window in windows]

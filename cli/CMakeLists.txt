@@ -1,3 +1,7 @@
-add_executable(tensorferry_cli main.cc arguments.cc process.cc progress_bar.cc)
-target_link_libraries(tensorferry_cli PRIVATE tensorferry::tensorferry CLI11::CLI11 fmt::fmt)
+# All but Core ML's route, which the tests also link with a stand-in for Core ML.
+add_library(tensorferry_commands OBJECT main.cc arguments.cc handoff.cc handoff_routes.cc process.cc progress_bar.cc)
+target_link_libraries(tensorferry_commands PUBLIC tensorferry::tensorferry fmt::fmt PRIVATE CLI11::CLI11)
+
+add_executable(tensorferry_cli $<IF:$<BOOL:${APPLE}>,handoff_coreml.mm,handoff_no_coreml.cc>)
+target_link_libraries(tensorferry_cli PRIVATE tensorferry_commands)
 set_target_properties(tensorferry_cli PROPERTIES OUTPUT_NAME tensorferry RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

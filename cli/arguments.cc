@@ -8,8 +8,10 @@
 namespace ferry::cli {
 namespace {
 
-constexpr const char* kSourceHelp = "A file, a Hugging Face folder, a shard index, or the first file of a split GGUF";
-constexpr const char* kPartsHelp = "Take a raster's mask, overviews and further pages as tensors too";
+constexpr const char* kSourceHelp =
+    "A file, a Hugging Face folder, a Core ML model, a shard index, or the first file of a split GGUF";
+constexpr const char* kPartsHelp =
+    "Take a raster's mask, overviews and pages too, and a Core ML weight's parts in place of it";
 
 template <class Number>
 Number parse_count(const std::string& text) {
@@ -195,11 +197,20 @@ void add_convert(CLI::App& app, Convert& convert) {
   add_limits(command, options.limits);
 }
 
+CLI::App* add_bench(CLI::App& app, BenchHandoff& handoff) {
+  CLI::App& bench = *app.add_subcommand("bench", "Measure this machine");
+  bench.require_subcommand(1);
+  bench.add_subcommand("handoff", "Time the handing over of arrays: DLPack, CUDA and MLMultiArray")
+      ->add_flag("--json", handoff.json, "Print JSON");
+  return &bench;
+}
+
 }  // namespace
 
 Command parse_arguments(int argc, const char* const* argv) {
   CLI::App app(
-      "Moves tensors between safetensors, NumPy, PyTorch, GGUF and GeoTIFF files: exactly, in constant memory.",
+      "Moves tensors between safetensors, NumPy, PyTorch, GGUF, SBS, Core ML and GeoTIFF files: exactly, in constant "
+      "memory.",
       "tensorferry");
   app.get_formatter()->column_width(32);
   app.set_version_flag("--version", [] { return fmt::format("tensorferry {} ({})\n", version(), simd_target()); });
@@ -208,6 +219,8 @@ Command parse_arguments(int argc, const char* const* argv) {
   Convert convert;
   const CLI::App* inspect_command = add_inspect(app, inspect);
   add_convert(app, convert);
+  BenchHandoff handoff;
+  const CLI::App* bench_command = add_bench(app, handoff);
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -217,7 +230,9 @@ Command parse_arguments(int argc, const char* const* argv) {
   } catch (const CLI::ParseError& error) {
     throw std::invalid_argument(printable(error.what()) + "; see --help");
   }
-  if (app.get_subcommands().empty()) throw std::invalid_argument("name a command, inspect or convert; see --help");
+  if (app.get_subcommands().empty())
+    throw std::invalid_argument("name a command, inspect, convert or bench; see --help");
+  if (bench_command->parsed()) return handoff;
   return inspect_command->parsed() ? Command(inspect) : Command(convert);
 }
 

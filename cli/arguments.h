@@ -23,12 +23,16 @@ struct Convert {
   ConvertOptions options;
 };
 
+struct BenchHandoff {
+  bool json = false;
+};
+
 // Help or the version: text for standard output.
 struct Print {
   std::string text;
 };
 
-using Command = std::variant<Inspect, Convert, Print>;
+using Command = std::variant<Inspect, Convert, BenchHandoff, Print>;
 
 // Throws std::invalid_argument.
 Command parse_arguments(int argc, const char* const* argv);

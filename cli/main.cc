@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "arguments.h"
+#include "handoff.h"
 #include "process.h"
 #include "progress_bar.h"
 
@@ -32,6 +33,8 @@ std::string summary(const Report& report, const std::string& destination, double
 }
 
 void run(const Print& command) { print_output(command.text); }
+
+void run(const BenchHandoff& command) { print_output(bench_handoff(command.json)); }
 
 void run(const Inspect& command) {
   const Archive archive = open(command.source, {command.limits, print_warning, {}, command.parts});

@@ -1,7 +1,7 @@
 # Installs tools and builds, for ./dev. What it installs for the user alone goes in one folder outside the checkout.
 cache=${TENSORFERRY_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tensorferry}
 python=$cache/venv/bin/python
-export TENSORFERRY_PEERS=$cache/peers
+export TENSORFERRY_PEERS=$cache/peers TENSORFERRY_NVIDIA=$cache/nvidia
 
 # Elsewhere than on Debian or Ubuntu it does nothing, and CMake names the libraries that are missing.
 need_packages() {
@@ -48,12 +48,36 @@ need_peers() {
   echo "$wanted" >"$TENSORFERRY_PEERS/peers.txt"
 }
 
+need_nvidia_headers() {
+  local wheel
+  for wheel in $(grep -v '^#' scripts/nvidia.txt); do
+    [ ! -d "$TENSORFERRY_NVIDIA/$wheel" ] || continue
+    echo "Installing $wheel in $TENSORFERRY_NVIDIA" >&2
+    rm -rf "$TENSORFERRY_NVIDIA/partial"
+    "$python" -m pip install --quiet --no-deps --target "$TENSORFERRY_NVIDIA/partial" "$wheel"
+    mv "$TENSORFERRY_NVIDIA/partial" "$TENSORFERRY_NVIDIA/$wheel"
+  done
+}
+
+# What the bridge to Core ML is tested on, where there is no Core ML.
+need_objective_c() { need_packages clang gobjc libgnustep-base-dev libblocksruntime-dev; }
+
+# PyTorch for CUDA takes gigabytes, so it is installed only where there is a GPU.
+need_gpu_python() {
+  gpu_python=${TENSORFERRY_GPU_PYTHON:-$cache/gpu/bin/python}
+  if [ -n "${TENSORFERRY_GPU_PYTHON:-}" ] || cmp -s scripts/gpu-requirements.txt "$cache/gpu/requirements.txt"; then return; fi
+  echo "Installing PyTorch and nvTIFF in $cache/gpu" >&2
+  python3 -m venv --clear "$cache/gpu"
+  "$gpu_python" -m pip install --quiet -r scripts/requirements.txt -r scripts/gpu-requirements.txt
+  cp scripts/gpu-requirements.txt "$cache/gpu/requirements.txt"
+}
+
 build_folder() { if [ "$1" = dev ]; then echo build; else echo "build/$1"; fi; }
 
 # configure PRESET
 configure() {
   need_packages g++ cmake ninja-build ccache libhwy-dev libisal-dev zlib1g-dev libfmt-dev nlohmann-json3-dev libcli11-dev \
-    libdeflate-dev libzstd-dev liblzma-dev libjpeg-dev libwebp-dev liblerc-dev libpugixml-dev libgtest-dev
+    libdeflate-dev libzstd-dev liblzma-dev libjpeg-dev libwebp-dev liblerc-dev libpugixml-dev libprotozero-dev libgtest-dev libtiff-dev
   local options=(-DTENSORFERRY_WERROR="${TENSORFERRY_WERROR:-OFF}")
   if [ "$1" = dev ] && [ -x "$python" ] && "$python" -c 'import nanobind' 2>/dev/null; then
     options+=(-DTENSORFERRY_PYTHON=ON -DPython_EXECUTABLE="$python")

@@ -7,8 +7,15 @@ target_include_directories(tensorferry
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tensorferry
-  PRIVATE hwy::hwy ${tensorferry_codecs} ZLIB::ZLIB fmt::fmt pugixml::pugixml Threads::Threads
+  PRIVATE hwy::hwy ${tensorferry_codecs} ZLIB::ZLIB fmt::fmt pugixml::pugixml Threads::Threads ${CMAKE_DL_LIBS}
     $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_include_directories(tensorferry SYSTEM PRIVATE ${TENSORFERRY_protozero_INCLUDE_DIR})
+
+include(CudaKernels)
+if(APPLE)
+  target_sources(tensorferry PRIVATE devices/coreml/bridge.mm)
+  target_link_libraries(tensorferry PUBLIC "-framework CoreML" "-framework Foundation")
+endif()
 
 # The kernels need 128-bit vectors of a size that is known when compiling. So the fallback is Highway's emulated target,
 # which it avoids on g++ 12.2 for a bug in an operation that we do not use, and Arm runs NEON.

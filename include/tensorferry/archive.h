@@ -50,7 +50,7 @@ struct Attachment {
 
 /// What `open` returns and `convert` takes. Build or edit one to write tensors of your own.
 struct Archive {
-  /// "safetensors", "gguf", "npz", "npy", "pytorch", "sbs" or "tiff". Empty unless it came from `open`.
+  /// "safetensors", "gguf", "npz", "npy", "pytorch", "sbs", "coreml" or "tiff". Empty unless it came from `open`.
   std::string format = {};
   /// In file order.
   TensorList tensors = {};

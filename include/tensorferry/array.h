@@ -6,46 +6,70 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
+#include "tensorferry/device.h"
 #include "tensorferry/tensor.h"
 
 namespace ferry {
 
-/// Writable, row-major elements of a plain dtype. Copies of an Array share the memory, which lives until the last of
-/// them is gone. It needs no file to stay open.
+/// Writable, row-major elements of a plain dtype, on the CPU or a GPU. Copies of an Array share the memory, which lives
+/// until the last of them is gone. It needs no file to stay open.
 class Array {
  public:
   /// Uninitialized, and aligned to 64 bytes.
-  static Array allocate(DType dtype, Shape shape);
+  static Array allocate(DType dtype, Shape shape, Device device = {});
 
   /// Memory at `data`, which `owner` keeps alive.
-  Array(DType dtype, Shape shape, std::byte* data, std::shared_ptr<void> owner);
+  Array(DType dtype, Shape shape, std::byte* data, std::shared_ptr<void> owner, Device device = {});
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
+  Device device() const { return device_; }
   /// The number of elements.
   uint64_t size() const;
   uint64_t nbytes() const { return Encoding(dtype_).nbytes(size()); }
-  std::span<std::byte> bytes() const { return {data_, nbytes()}; }
+  /// An address on its device.
+  std::byte* data() const { return data_; }
   const std::shared_ptr<void>& owner() const { return owner_; }
 
-  /// Throws std::invalid_argument unless T is the dtype's own C++ type.
+  /// Throws DeviceError unless it is on the CPU.
+  std::span<std::byte> bytes() const;
+  /// Also throws std::invalid_argument unless T is the dtype's own C++ type.
   template <class T>
   std::span<T> values() const {
     if (dtype_of<T>() != dtype_) throw std::invalid_argument("the array holds " + std::string(dtype_name(dtype_)));
-    return {reinterpret_cast<T*>(data_), size()};
+    return {reinterpret_cast<T*>(bytes().data()), size()};
   }
 
-  /// The same elements in memory of their own.
+  /// The same memory, as a one-dimensional array of u8.
+  Array as_bytes() const;
+  /// The same elements in memory of their own, on the same device.
   Array clone() const;
+  /// The array itself if it is on that device, and else a copy that is.
+  Array to(Device device) const;
   /// A tensor that reads this memory, to put in an Archive.
   Tensor as_tensor(std::string name) const;
+
+  /// An array that was read on a stream may still be on its way. This makes later work on `stream` wait for it, and
+  /// does not block. The library's own calls need no such step.
+  void make_ready_for(CudaStream stream) const;
+
+  Decoder decoder() const;
+  /// Why a raster or a quantized tensor that was read to a GPU was decoded on the CPU. Otherwise empty.
+  std::string_view fallback_reason() const;
+
+  /// For the library's own use.
+  struct Arrival;
+  Array with(std::shared_ptr<const Arrival> arrival) const;
 
  private:
   DType dtype_;
   Shape shape_;
+  Device device_;
   std::byte* data_;
   std::shared_ptr<void> owner_;
+  std::shared_ptr<const Arrival> arrival_;
 };
 
 }  // namespace ferry

@@ -41,7 +41,7 @@ class LimitError : public Error {
   using Error::Error;
 };
 
-/// A device is absent, or its memory is out of reach.
+/// A device or its driver is absent or has failed, or its memory is full or out of reach.
 class DeviceError : public Error {
  public:
   using Error::Error;

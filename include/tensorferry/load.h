@@ -13,11 +13,17 @@
 
 namespace ferry {
 
-/// As in ConvertOptions.
 struct ReadOptions {
+  /// These three are as in ConvertOptions.
   unsigned threads = 0;
   WarningHandler on_warning = {};
   std::function<void(const Progress&)> on_progress = {};
+
+  Device device = {};
+  /// Queues the GPU's work on this stream, and may return before it is done. Without one, the call waits.
+  std::optional<CudaStream> stream = {};
+  /// If not, the CPU decodes even the blocks that the GPU could.
+  bool gpu_decode = true;
 };
 
 /// One tensor, cast to `dtype` if given. Integers are cast too, and a value out of range throws Error.

@@ -15,7 +15,7 @@ namespace ferry {
 struct Limits {
   /// Bytes of a safetensors or NPY header, a shard index, a zip directory, or a TIFF's directories and tags.
   uint64_t max_header_size = 100'000'000;
-  /// Bytes of a GGUF's metadata and tensor table, or of a PyTorch checkpoint's pickle.
+  /// Bytes of a GGUF's metadata and tensor table, of a PyTorch checkpoint's pickle, or of a Core ML program.
   uint64_t max_metadata_size = uint64_t{1} << 30;
   /// Also bounds a TIFF's directories, and the tiles of each.
   uint64_t max_tensors = 10'000'000;
@@ -33,11 +33,12 @@ struct OpenOptions {
   WarningHandler on_warning = {};
   /// Runs often on the calling thread while headers are parsed. Throw from it to cancel.
   std::function<void()> poll = {};
-  /// Lists what a file stores beside its main tensors: a raster's mask, overviews and further pages.
+  /// Lists what a file stores beside its main tensors: a raster's mask, overviews and further pages; a Core ML model's
+  /// every constant, with palettes, indexes and scales in place of the weights that they make.
   bool parts = false;
 };
 
-/// Opens a file, a Hugging Face folder, a shard index or the first file of a split GGUF.
+/// Opens a file, a Hugging Face folder, an .mlpackage or .mlmodelc, a shard index or the first file of a split GGUF.
 ///
 /// The format is told from the bytes, never from the name. Only headers are read, and every tensor is checked to lie
 /// inside its file.

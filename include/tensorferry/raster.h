@@ -74,6 +74,12 @@ struct RasterOptions {
   WarningHandler on_warning = {};
   /// Runs often on the calling thread. Throw from it to cancel.
   std::function<void()> poll = {};
+
+  /// As in ReadOptions. With `out`, the device is that array's, and the call waits for the GPU.
+  Device device = {};
+  std::optional<CudaStream> stream = {};
+  /// If not, nvTIFF is not used. It does not guard against damaged tiles as the CPU does.
+  bool gpu_decode = true;
 };
 
 /// One image of a TIFF file, of shape (band, height, width).

@@ -63,8 +63,9 @@ class Tensor {
   DType dtype() const { return encoding().dtype(); }
   /// The number of elements.
   uint64_t size() const;
-  /// The size in its encoding, before any compression by its container.
-  uint64_t nbytes() const { return encoding().nbytes(size()); }
+  /// The size in its encoding, before any compression by its container. For a weight that is stored in several parts,
+  /// such as a palette and its indexes, that of them all; it can be read only as values.
+  uint64_t nbytes() const;
 
   /// What the stored values are multiplied by when they are read. Only tensors of SBS files have another than 1.
   float scale() const;

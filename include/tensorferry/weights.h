@@ -28,6 +28,9 @@ struct Allocation {
   std::shared_ptr<void> owner = {};
   /// If so, the loader writes straight to `address`, and never calls `upload`.
   bool is_host_memory = false;
+  /// If it is CUDA's, the loader fills it as `ferry::load` would, and never calls `upload`. Both `address` and the
+  /// backend's alignment must then be multiples of 16.
+  Device device = {};
 };
 
 /// Where weights go: a GPU, or a runtime's own buffers.
@@ -47,8 +50,12 @@ class Backend {
 /// Ordinary memory, in huge pages where the system gives them.
 Backend& host_backend();
 
+/// The memory of a GPU, at multiples of 256 bytes. Throws DeviceError if there is no such GPU.
+std::unique_ptr<Backend> cuda_backend(int device = 0);
+
 struct WeightRequest {
-  /// The encoding to convert to, such as f32 or f16. By default as stored, with quantized blocks untouched.
+  /// The encoding to convert to, such as f32 or f16. By default as stored, with quantized blocks untouched; a weight
+  /// that is stored in several parts becomes f32.
   std::optional<Encoding> as = {};
   /// Another shape with the same number of elements.
   std::optional<Shape> shape = {};
@@ -98,7 +105,8 @@ class WeightLoader {
   /// The same, but empty if there is no such tensor.
   std::optional<Weight> optional(std::string_view name, const WeightRequest& request = {});
 
-  /// Makes one allocation and fills it in parallel, converting piece by piece.
+  /// Makes one allocation and fills it in parallel, converting piece by piece. The backend decides the device. With a
+  /// stream, the weights are ready for whatever is queued on it next.
   Weights load(Backend& backend = host_backend(), const ReadOptions& options = {}) const;
 
  private:

@@ -1,7 +1,7 @@
 // ferry.Array, and tensors made from other libraries' arrays.
 #include <cstring>
 
-#include "bindings.h"
+#include "callbacks.h"
 
 namespace ferry::python {
 namespace {
@@ -37,25 +37,50 @@ nb::object make_capsule(Managed* managed) {
   throw nb::python_error();
 }
 
-template <class Managed>
-std::optional<Tensor> consume(const std::string& name, nb::handle capsule) {
-  Managed* managed = unconsumed<Managed>(capsule.ptr());
-  if (managed == nullptr) return std::nullopt;
-  PyCapsule_SetName(capsule.ptr(), Capsule<Managed>::kUsed);
-  return from_dlpack(name, managed);
+// Gives `take` the capsule's tensor, of either kind, to own.
+template <class Take>
+auto consume(nb::handle capsule, Take take) {
+  const auto take_over = [&]<class Managed>(Managed* managed) {
+    PyCapsule_SetName(capsule.ptr(), Capsule<Managed>::kUsed);
+    return take(managed);
+  };
+  if (auto* managed = unconsumed<DLManagedTensorVersioned>(capsule.ptr())) return take_over(managed);
+  if (auto* managed = unconsumed<DLManagedTensor>(capsule.ptr())) return take_over(managed);
+  throw nb::value_error("this is not a DLPack capsule, or it was already used");
+}
+
+std::pair<int, int> dlpack_device(Device device) { return {device.is_cpu() ? 1 : 2, device.index}; }
+
+Device device_from_dlpack(nb::handle pair) {
+  const auto [type, index] = std::pair(nb::int_(pair[0]), nb::cast<int>(pair[1]));
+  if (type.equal(nb::int_(1)) && index == 0) return {};
+  if (type.equal(nb::int_(2)) && cuda_device_count() > index && index >= 0) return Device::cuda(index);
+  throw nb::buffer_error("the array can go only to the CPU, DLPack's device (1, 0), or to a CUDA device that exists");
+}
+
+// The stream on which the consumer will use the array. Empty if it sees to the order itself.
+std::optional<CudaStream> consumer_stream(nb::handle stream, Device device) {
+  if (stream.is_none()) return CudaStream();
+  if (stream.equal(nb::int_(-1))) return std::nullopt;
+  if (device.is_cpu()) throw nb::buffer_error("an array on the CPU takes no stream");
+  if (!nb::isinstance<nb::int_>(stream) || stream <= nb::int_(0))
+    throw nb::buffer_error("stream must be None, -1, 1 for the default stream, 2 for the thread's, or a handle");
+  return stream_from(stream);
 }
 
 // Consumers read a TypeError as an older producer and try again, so refusals are BufferErrors.
 nb::object export_dlpack(const Array& array, nb::handle stream, nb::handle max_version, nb::handle dl_device,
                          nb::handle copy) {
-  if (!stream.is_none() && !stream.equal(nb::int_(-1))) throw nb::buffer_error("an array on the CPU takes no stream");
-  if (!dl_device.is_none() && !nb::tuple(dl_device).equal(nb::make_tuple(1, 0))) {
-    throw nb::buffer_error("the array is on the CPU, DLPack's device (1, 0), and can go to no other");
-  }
-  const bool copies = static_cast<bool>(nb::bool_(copy));
-  const Array exported = copies ? without_gil([&] { return array.clone(); }) : array;
-  if (max_version.is_none() || nb::cast<int>(max_version[0]) < 1) return make_capsule(to_legacy_dlpack(exported));
-  return make_capsule(to_dlpack(exported, copies));
+  const Device device = dl_device.is_none() ? array.device() : device_from_dlpack(dl_device);
+  const std::optional<CudaStream> consumer = consumer_stream(stream, device);
+  const bool moves = device != array.device();
+  const bool copies = moves || static_cast<bool>(nb::bool_(copy));
+  if (moves && !copy.is_none() && !nb::bool_(copy))
+    throw nb::buffer_error("the array needs a copy to reach that device");
+  const Array exported = copies ? without_gil([&] { return moves ? array.to(device) : array.clone(); }) : array;
+  if (max_version.is_none() || nb::cast<int>(max_version[0]) < 1)
+    return make_capsule(to_legacy_dlpack(exported, consumer));
+  return make_capsule(to_dlpack(exported, copies, consumer));
 }
 
 // Null for a dtype that the struct module has no letter for.
@@ -85,8 +110,12 @@ const char* buffer_format(DType dtype) {
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   const Array& array = *nb::inst_ptr<Array>(self);
-  if (PyBuffer_FillInfo(view, self, array.bytes().data(), static_cast<Py_ssize_t>(array.nbytes()), 0, flags) != 0)
+  if (!array.device().is_cpu()) {
+    view->obj = nullptr;
+    PyErr_SetString(PyExc_BufferError, "the array is on a GPU; use DLPack, or .to(\"cpu\")");
     return -1;
+  }
+  if (PyBuffer_FillInfo(view, self, array.data(), static_cast<Py_ssize_t>(array.nbytes()), 0, flags) != 0) return -1;
   if ((flags & PyBUF_ND) != PyBUF_ND) return 0;  // Plain bytes.
 
   const size_t rank = array.shape().size();
@@ -139,10 +168,17 @@ Array array_from_buffer(nb::handle object, std::string_view dtype, const Shape& 
 }
 
 Tensor tensor_from_capsule(nb::handle name, nb::handle capsule) {
-  std::optional<Tensor> tensor = consume<DLManagedTensorVersioned>(text_from(name), capsule);
-  if (!tensor) tensor = consume<DLManagedTensor>(text_from(name), capsule);
-  if (!tensor) throw nb::value_error("this is not a DLPack capsule, or it was already used");
-  return *tensor;
+  return consume(capsule, [text = text_from(name)](auto* managed) { return from_dlpack(text, managed); });
+}
+
+Array array_from_capsule(nb::handle capsule) {
+  return consume(capsule, [](auto* managed) { return array_from_dlpack(managed); });
+}
+
+Array array_on(const Array& array, nb::handle device) {
+  const nb::object place = nb::module_::import_("tensorferry._devices").attr("place_of")(device);
+  const Device wanted = placed(ReadOptions(), place).device;
+  return without_gil([&] { return array.to(wanted); });
 }
 
 }  // namespace
@@ -153,17 +189,28 @@ void bind_arrays(nb::module_& module) {
       {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
       {0, nullptr},
   };
-  nb::class_<Array>(
-      module, "Array", nb::type_slots(slots),
-      "Writable, row-major elements in memory. Any library can share them through DLPack or the buffer protocol.")
+  nb::class_<Array>(module, "Array", nb::type_slots(slots),
+                    "Writable, row-major elements on the CPU or a GPU. Any library can share them through DLPack, and "
+                    "on the CPU through the buffer protocol.")
       .def_prop_ro("shape", [](const Array& array) { return to_python(array.shape()); })
       .def_prop_ro("dtype", [](const Array& array) { return dtype_name(array.dtype()); })
       .def_prop_ro("nbytes", &Array::nbytes)
-      .def_prop_ro("device", [](const Array& /*array*/) { return "cpu"; })
-      .def(
-          "as_bytes",
-          [](const Array& array) { return Array(DType::kU8, {array.nbytes()}, array.bytes().data(), array.owner()); },
-          "The same memory, as a one-dimensional array of u8.")
+      .def_prop_ro("device", [](const Array& array) { return array.device().name(); })
+      .def_prop_ro(
+          "decoder",
+          [](const Array& array) {
+            constexpr const char* kNames[] = {"cpu", "cuda", "nvtiff"};
+            return kNames[static_cast<size_t>(array.decoder())];
+          },
+          "What decoded the file's bytes: \"cpu\", \"cuda\" for our kernels, or \"nvtiff\".")
+      .def_prop_ro(
+          "fallback_reason",
+          [](const Array& array) {
+            return array.fallback_reason().empty() ? std::nullopt : std::optional(array.fallback_reason());
+          },
+          "Why a raster or a quantized tensor that was read to a GPU was decoded on the CPU.")
+      .def("as_bytes", &Array::as_bytes, "The same memory, as a one-dimensional array of u8.")
+      .def("to", array_on, "device"_a, "This array if it is on that device, and else a copy that is.")
       .def(
           "numpy", [](nb::handle self) { return frameworks("to_numpy")(self); },
           "A NumPy array that shares this memory.")
@@ -176,27 +223,31 @@ void bind_arrays(nb::module_& module) {
           "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack__", export_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
            "dl_device"_a = nb::none(), "copy"_a = nb::none())
-      .def("__dlpack_device__", [](const Array& /*array*/) { return std::pair(1, 0); })
+      .def("__dlpack_device__", [](const Array& array) { return dlpack_device(array.device()); })
       .def("__repr__",
            [](const Array& array) {
-             return nb::str("<tensorferry.Array {} {}>").format(dtype_name(array.dtype()), to_python(array.shape()));
+             return nb::str("<tensorferry.Array {} {}{}>")
+                 .format(dtype_name(array.dtype()), to_python(array.shape()),
+                         array.device().is_cpu() ? "" : " on " + array.device().name());
            })
       .def("__getstate__",
            [](const Array& array) {
-             return nb::make_tuple(dtype_name(array.dtype()), array.shape(),
-                                   nb::bytes(array.bytes().data(), array.nbytes()));
+             const Array host = without_gil([&] { return array.to({}); });
+             return nb::make_tuple(dtype_name(array.dtype()), array.shape(), nb::bytes(host.data(), host.nbytes()),
+                                   array.device().name());
            })
       .def("__setstate__",
-           [](Array& self, const std::tuple<std::string, Shape, nb::bytes>& state) {
-             const auto& [dtype, shape, bytes] = state;
+           [](Array& self, const std::tuple<std::string, Shape, nb::bytes, std::string>& state) {
+             const auto& [dtype, shape, bytes, device] = state;
              Array array = Array::allocate(parse_dtype(dtype), shape);
              if (array.nbytes() != bytes.size()) throw nb::value_error("the pickled array has the wrong size");
              std::memcpy(array.bytes().data(), bytes.data(), bytes.size());
-             new (&self) Array(std::move(array));
+             new (&self) Array(array.to(Device::parse(device)));
            })
       .def("_as_tensor", [](const Array& array, nb::handle name) { return array.as_tensor(text_from(name)); });
 
   module.def("array_from_buffer", array_from_buffer);
+  module.def("array_from_capsule", array_from_capsule);
   module.def("tensor_from_buffer", tensor_from_buffer);
   module.def("tensor_from_capsule", tensor_from_capsule);
 }

@@ -46,6 +46,19 @@ inline std::optional<DType> dtype_from(nb::handle name) {
   return name.is_none() ? std::nullopt : std::optional(parse_dtype(text_from(name)));
 }
 
+inline CudaStream stream_from(nb::handle handle) {
+  return reinterpret_cast<CudaStream>(nb::cast<uintptr_t>(handle));  // NOLINT(performance-no-int-to-ptr)
+}
+
+// From a tensorferry._devices.Place.
+template <class Options>
+Options placed(Options options, nb::handle place) {
+  options.device = Device::parse(text_from(place.attr("device")));
+  if (const nb::object stream = place.attr("stream"); !stream.is_none()) options.stream = stream_from(stream);
+  options.gpu_decode = nb::cast<bool>(place.attr("gpu_decode"));
+  return options;
+}
+
 inline Limits limits_from(nb::handle limits) {
   const auto get = [&](const char* name) { return nb::cast<uint64_t>(limits.attr(name)); };
   return {get("max_header_size"), get("max_metadata_size"), get("max_tensors"), get("max_nesting"),

@@ -140,12 +140,13 @@ void bind_jobs(nb::module_& module) {
 
   module.def(
       "read",
-      [](const Tensor& tensor, nb::handle dtype, unsigned threads) {
+      [](const Tensor& tensor, nb::handle dtype, unsigned threads, nb::handle place) {
         Callbacks callbacks;
         const std::optional<DType> wanted = dtype_from(dtype);
-        return without_gil([&] { return read(tensor, wanted, {threads, Callbacks::warn, callbacks.progress()}); });
+        const ReadOptions options = placed(ReadOptions{threads, Callbacks::warn, callbacks.progress()}, place);
+        return without_gil([&] { return read(tensor, wanted, options); });
       },
-      "tensor"_a, "dtype"_a.none(), "threads"_a);
+      "tensor"_a, "dtype"_a.none(), "threads"_a, "place"_a);
 
   module.def(
       "quantize",
@@ -173,18 +174,16 @@ void bind_jobs(nb::module_& module) {
 
   module.def(
       "load",
-      [](const Archive& archive, nb::handle dtype, unsigned threads, nb::handle on_progress) {
+      [](const Archive& archive, nb::handle dtype, unsigned threads, nb::handle place, nb::handle on_progress) {
         Callbacks callbacks(on_progress);
         const std::optional<DType> wanted = dtype_from(dtype);
+        const ReadOptions options = placed(ReadOptions{threads, Callbacks::warn, callbacks.progress()}, place);
         nb::dict arrays;
-        for (auto& [name, array] : without_gil([&] {
-               return load(archive, wanted, {threads, Callbacks::warn, callbacks.progress()});
-             })) {
+        for (auto& [name, array] : without_gil([&] { return load(archive, wanted, options); }))
           arrays[to_python(name)] = std::move(array);
-        }
         return arrays;
       },
-      "archive"_a, "dtype"_a.none(), "threads"_a, "on_progress"_a.none());
+      "archive"_a, "dtype"_a.none(), "threads"_a, "place"_a, "on_progress"_a.none());
 }
 
 }  // namespace ferry::python

@@ -84,6 +84,13 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_sbs(module);
   module.def("version", version);
   module.def("set_simd_target", set_simd_target);
+  module.def("check_device", [](nb::handle name) {
+    const Device device = Device::parse(text_from(name));
+    if (!device.is_cpu()) without_gil([&] { check_device(device); });
+    return device.name();
+  });
+  module.def("cuda_device_count", [] { return without_gil(cuda_device_count); });
+  module.def("release_device_caches", [] { without_gil(release_device_caches); });
   module.def("parse_size", parse_size);
   module.def("format_size", format_size);
   module.def("canonical_dtype", [](std::string_view name) { return dtype_name(parse_dtype(name)); });

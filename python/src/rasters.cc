@@ -33,7 +33,7 @@ template <class Read>
 Array run_read(nb::handle from, Read read) {
   Callbacks callbacks;
   const auto flag = [&](const char* name) { return static_cast<bool>(nb::bool_(from.attr(name))); };
-  const RasterOptions options{
+  RasterOptions options{
       .bands = nb::cast<std::optional<std::vector<uint32_t>>>(from.attr("bands")),
       .dtype = dtype_from(from.attr("dtype")),
       .scale = flag("scale"),
@@ -46,6 +46,7 @@ Array run_read(nb::handle from, Read read) {
       .on_warning = Callbacks::warn,
       .poll = [&] { callbacks.poll(); },
   };
+  options = placed(std::move(options), from.attr("place"));
   return without_gil([&] { return read(options); });
 }
 

@@ -17,6 +17,7 @@ from tensorferry import sbs as sbs
 from tensorferry._archive import Archive, load, open
 from tensorferry._convert import ConvertedTensor, Difference, Report, convert, save
 from tensorferry._core import Array
+from tensorferry._devices import cuda_device_count, release_device_caches
 from tensorferry._errors import (
     ConversionWarning,
     DeviceError,
@@ -50,12 +51,14 @@ __all__ = [
     "TruncatedError",
     "UnsupportedError",
     "convert",
+    "cuda_device_count",
     "dequantize",
     "load",
     "open",
     "open_raster",
     "quantize",
     "read_windows",
+    "release_device_caches",
     "save",
     "save_raster",
     "set_tile_cache_size",

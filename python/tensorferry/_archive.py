@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorferry import _core, _frameworks
 from tensorferry._arguments import DTypeLike, Globs, Progress, as_list, dtype_name, progress_callback, thread_count
+from tensorferry._devices import Place, Stream
 from tensorferry._limits import Limits
 from tensorferry._origin import ArchiveOpener, ArchiveOrigin, Origin, Source
 from tensorferry._tensor import Tensor
@@ -21,7 +22,7 @@ class _Attachments(Mapping[str, bytes]):
         self._indexes = {name: index for index, name in enumerate(archive.attachment_names())}
 
     def __getitem__(self, name: str) -> bytes:
-        return bytes(_core.read(self._archive.attachment(self._indexes[name]), None, 1))
+        return bytes(_core.read(self._archive.attachment(self._indexes[name]), None, 1, Place()))
 
     def __contains__(self, name: object) -> bool:
         return name in self._indexes
@@ -42,7 +43,7 @@ class Archive(Mapping[str, Tensor]):
     def __init__(self, origin: ArchiveOrigin) -> None:
         self._open: ArchiveOrigin | None = origin
         self.format: str = origin.opened.format
-        """"safetensors", "gguf", "npz", "npy", "pytorch", "sbs" or "tiff"."""
+        """"safetensors", "gguf", "npz", "npy", "pytorch", "sbs", "coreml" or "tiff"."""
 
     @property
     def _origin(self) -> ArchiveOrigin:
@@ -109,11 +110,11 @@ class Archive(Mapping[str, Tensor]):
 
 
 def open(src: Source, parts: bool = False, *, limits: Limits | None = None) -> Archive:
-    """Reads the headers of a file, a Hugging Face folder, a shard index or a split GGUF.
+    """Reads the headers of a file, a Hugging Face folder, a Core ML model, a shard index or a split GGUF.
 
     `src` is a path, the contents of a file, or a binary file object, which is read from its start. The format is told
     from the bytes. No code in the file is ever run. A raster is the tensor "image"; `parts` lists its mask, overviews
-    and further pages too.
+    and further pages too, and a Core ML model's palettes, indexes and scales in place of the weights that they make.
     """
     return Archive(Origin(src, ArchiveOpener(limits, parts)))
 
@@ -135,20 +136,25 @@ def load(
     parts: bool = False,
     progress: Progress = None,
     limits: Limits | None = None,
+    stream: Stream = None,
+    gpu_decode: bool = True,
 ) -> dict[str, Any]:
     """Every tensor, in file order, as arrays of "numpy", "torch", "jax" or "mlx".
 
     Quantized tensors decode to f32. `dtype` casts floating and quantized tensors, and leaves integers and bools alone.
     With `copy=False` the arrays are views of the mapped file, or ValueError is raised if one cannot be; with
     `copy=None` the large ones are views where possible. `include` and `exclude` are globs over whole names.
+
+    On a CUDA `device`, every tensor is a copy, and "numpy", which has no arrays there, gives tensorferry's own.
+    `stream` and `gpu_decode` are as in `Tensor.read`.
     """
-    hand_over = _frameworks.converter(framework, device)
+    place, hand_over = _frameworks.destination(framework, device, stream, gpu_decode)
     wanted = dtype_name(dtype)
     origin = origin_of(src, limits, parts)
     archive = _core.filter(origin.opened, as_list(include), as_list(exclude))
-    if copy:
+    if copy or place.device != "cpu":
         with progress_callback(progress) as on_progress:
-            arrays = _core.load(archive, wanted, thread_count(threads), on_progress)
+            arrays = _core.load(archive, wanted, thread_count(threads), place, on_progress)
     else:
         arrays = {}
         for name in archive.names():

@@ -1,14 +1,16 @@
 """From our arrays to each framework's, and back. No framework is imported until it is asked for."""
 
+import contextlib
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorferry import _core
 from tensorferry._arguments import dtype_name
+from tensorferry._devices import Place, Stream, place_of
 from tensorferry._errors import DeviceError, UnsupportedError, warn
 
 NumPyArray = np.ndarray[Any, Any]
@@ -24,10 +26,11 @@ _SMALL_FLOATS = {
 }
 _NARROWED = {"f64": "f32", "i64": "i32", "u64": "u32", "c128": "c64"}
 _CPU = (1, 0)
+_CUDA = 2  # DLPack's type of device.
 
 
 def _cast(array: _core.Array, dtype: str, name: str = "array") -> _core.Array:
-    return _core.read(array._as_tensor(name), dtype, 0)
+    return _core.read(array._as_tensor(name), dtype, 0, Place(array.device))
 
 
 def _unpacked(array: _core.Array) -> _core.Array:
@@ -36,6 +39,8 @@ def _unpacked(array: _core.Array) -> _core.Array:
 
 
 def to_numpy(array: _core.Array) -> NumPyArray:
+    if array.device != "cpu":
+        raise DeviceError(f"the array is on {array.device}, which NumPy cannot reach; use .to('cpu').numpy()")
     array = _unpacked(array)
     if array.dtype not in _SMALL_FLOATS:
         return np.asarray(memoryview(array))
@@ -82,30 +87,43 @@ def _to_mlx(array: _core.Array, name: str) -> Any:
     return mlx.array(to_numpy(array))
 
 
-def check_cpu(device: object) -> None:
-    if device is not None and str(device).partition(":")[0] != "cpu":
-        raise DeviceError(f"tensors are read to the CPU, or through PyTorch to its devices; not to {device!r}")
+class Destination(NamedTuple):
+    """Where to read for a framework, and a function from an array there, and its name, to the framework's."""
+
+    place: Place
+    hand_over: Callable[[_core.Array, str], Any]
 
 
-def converter(framework: str, device: object) -> Callable[[_core.Array, str], Any]:
-    """A function from an array and its name to the framework's array. Fails now if there can be none."""
+def _torch_destination(device: object, stream: Stream, gpu_decode: bool) -> Destination:
+    torch = importlib.import_module("torch")
+    try:
+        target = torch.device("cpu" if device is None else device)
+        is_nvidia = target.type == "cuda" and torch.version.hip is None
+        if is_nvidia and not torch.cuda.is_available():
+            place_of(target)  # It knows better what is missing.
+        target = torch.empty(0, device=target).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise DeviceError(f"PyTorch cannot use the device {device!r}: {error}") from error
+    place = place_of(target if is_nvidia else "cpu", stream, gpu_decode)
+    return Destination(place, lambda array, _: to_torch(array).to(target))
+
+
+def destination(framework: str, device: object, stream: Stream = None, gpu_decode: bool = True) -> Destination:
+    """Fails now if there can be none."""
     if framework in ("torch", "pt", "pytorch"):
-        torch = importlib.import_module("torch")
-        try:
-            target = torch.empty(0, device="cpu" if device is None else device).device
-        except (RuntimeError, AssertionError, ImportError) as error:
-            raise DeviceError(f"PyTorch cannot use the device {device!r}: {error}") from error
-        return lambda array, _: to_torch(array).to(target)
+        return _torch_destination(device, stream, gpu_decode)
 
-    check_cpu(device)
+    place = place_of(device, stream, gpu_decode)
     if framework in ("numpy", "np"):
-        return lambda array, _: to_numpy(array)
+        return Destination(place, lambda array, _: to_numpy(array) if array.device == "cpu" else array)
     if framework in ("jax", "flax"):
         importlib.import_module("jax")
-        return _to_jax
+        return Destination(place, _to_jax)
     if framework == "mlx":
+        if place.device != "cpu":
+            raise DeviceError("MLX places its arrays itself; leave device at 'cpu'")
         importlib.import_module("mlx.core")
-        return _to_mlx
+        return Destination(place, _to_mlx)
     raise ValueError(f"framework must be 'numpy', 'torch', 'jax' or 'mlx', not {framework!r}")
 
 
@@ -119,13 +137,22 @@ def _from_numpy(name: str, array: NumPyArray) -> _core.Tensor:
         raise UnsupportedError(f"tensor {name!r} has the dtype {array.dtype}, which no format holds") from None
 
 
-def _from_dlpack(name: str, value: Any) -> _core.Tensor:
-    elsewhere = hasattr(value, "__dlpack_device__") and tuple(value.__dlpack_device__()) != _CPU
-    try:
-        capsule = value.__dlpack__(max_version=(1, 1), **({"dl_device": _CPU} if elsewhere else {}))
-    except TypeError:  # A producer from before DLPack 1.0.
-        capsule = value.__dlpack__()
-    return _core.tensor_from_capsule(name, capsule)
+def _is_on_cuda(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _CUDA
+
+
+def _capsule_of(value: Any, stream: int | None = None) -> Any:
+    """CUDA's memory stays where it is, and is made ready for that stream. Any other comes to the CPU."""
+    on_cuda = _is_on_cuda(value)
+    elsewhere = not on_cuda and hasattr(value, "__dlpack_device__") and tuple(value.__dlpack_device__()) != _CPU
+    ordering = {"stream": stream or 1} if on_cuda else {}
+    torch = sys.modules.get("torch")
+    # PyTorch exports only from its current device.
+    with torch.cuda.device_of(value) if torch and isinstance(value, torch.Tensor) else contextlib.nullcontext():
+        try:
+            return value.__dlpack__(max_version=(1, 1), **ordering, **({"dl_device": _CPU} if elsewhere else {}))
+        except TypeError:  # A producer from before DLPack 1.0.
+            return value.__dlpack__(**ordering)
 
 
 def borrow(name: str, value: Any) -> _core.Tensor:
@@ -140,7 +167,8 @@ def borrow(name: str, value: Any) -> _core.Tensor:
         if value.layout != torch.strided or value.is_meta:
             raise UnsupportedError(f"tensor {name!r} is sparse or has no data; only dense tensors can be saved")
         value = value.dequantize() if value.is_quantized else value
-        value = value.detach().resolve_conj().resolve_neg().cpu()
+        value = value.detach().resolve_conj().resolve_neg()
+        value = value if value.is_cuda and _is_on_cuda(value) else value.cpu()
     elif type(value).__module__ == "mlx.core":  # Its memory is the CPU's too, whatever device its DLPack names.
         mlx = sys.modules["mlx.core"]
         if value.dtype == mlx.bfloat16:
@@ -148,22 +176,26 @@ def borrow(name: str, value: Any) -> _core.Tensor:
         return _from_numpy(name, np.asarray(value))
 
     if hasattr(value, "__dlpack__"):
-        return _from_dlpack(name, value)
+        return _core.tensor_from_capsule(name, _capsule_of(value))
     try:
         return _from_numpy(name, np.asarray(memoryview(value)))
     except TypeError:
         raise TypeError(f"tensor {name!r} is a {type(value).__name__}, not an array with DLPack or a buffer") from None
 
 
-def writable(value: Any) -> _core.Array:
-    """An array that is the memory of `value`: a writable, row-major array on the CPU."""
+def writable(value: Any, stream: int | None) -> _core.Array:
+    """An array that is the memory of `value`, which is writable and row-major. On a GPU, it is ready for `stream`."""
     if isinstance(value, _core.Array):
         return value
     torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
+    is_torch = torch and isinstance(value, torch.Tensor)
+    value = value.detach() if is_torch else value
+    if _is_on_cuda(value):
+        return _core.array_from_capsule(_capsule_of(value, stream))
+    if torch and is_torch:
         if not value.is_cpu or not value.is_contiguous():
-            raise ValueError("out must be a contiguous tensor on the CPU")
-        memory = value.detach().reshape(-1).view(torch.uint8).numpy()
+            raise ValueError("out must be a contiguous tensor, on the CPU or a CUDA device")
+        memory = value.reshape(-1).view(torch.uint8).numpy()
     else:
         if not isinstance(value, np.ndarray):
             value = np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(memoryview(value))

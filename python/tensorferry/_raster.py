@@ -12,6 +12,7 @@ import numpy as np
 from tensorferry import _core
 from tensorferry._arguments import DTypeLike
 from tensorferry._convert import Path, save
+from tensorferry._devices import Stream
 from tensorferry._frameworks import NumPyArray
 from tensorferry._limits import Limits
 from tensorferry._origin import Origin, Source
@@ -165,6 +166,8 @@ class Raster:
         out            an array to read into, whose memory the result shares
         verify         decodes each tile to its end, where its checksum is
         threads        by default, all processors
+        stream         on a CUDA `device`, the stream to queue the work on
+        gpu_decode     if false, nvTIFF is not used; the result's `decoder` tells whether it was
         """
         level = self._at(overview)
         return level.read(window_of(window, level.shape), ReadOptions(bands, dtype, device, **options))
@@ -192,10 +195,13 @@ class Raster:
         step: Step = 1,
         out: Any = None,
         threads: int | None = None,
+        device: object = "cpu",
+        stream: Stream = None,
     ) -> _core.Array:
         """Bools in the shape of `read`, true where a pixel is valid. See `mask_source`."""
         level = self._at(overview)
-        return level.read_mask(window_of(window, level.shape), ReadOptions(bands, step=step, out=out, threads=threads))
+        options = ReadOptions(bands, None, device, step=step, out=out, threads=threads, stream=stream)
+        return level.read_mask(window_of(window, level.shape), options)
 
     def close(self) -> None:
         """Lets go of the file. Arrays do not need it."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorferry import _core, _frameworks
 from tensorferry._arguments import DTypeLike, dtype_name, thread_count
+from tensorferry._devices import Place, Stream, place_of
 from tensorferry._frameworks import NumPyArray
 from tensorferry._origin import ArchiveOrigin
 
@@ -95,15 +96,31 @@ class Tensor:
         return self._core.scale
 
     def read(
-        self, dtype: DTypeLike = None, device: object = "cpu", copy: bool | None = True, threads: int | None = None
+        self,
+        dtype: DTypeLike = None,
+        device: object = "cpu",
+        copy: bool | None = True,
+        threads: int | None = None,
+        *,
+        stream: Stream = None,
+        gpu_decode: bool = True,
     ) -> _core.Array:
         """The values, cast to `dtype` if it is given. An integer out of range raises Error.
 
         With `copy=False` the result is a view of the mapped file, or ValueError is raised if there can be none; with
         `copy=None` it is a view where possible. Writing to a view never changes the file.
+
+        `device` is "cpu", "cuda" or "cuda:1". With a `stream`, the GPU's work is queued on it, and the call may return
+        before that is done. With `gpu_decode=False`, the CPU decodes even the blocks that the GPU could.
         """
-        _frameworks.check_cpu(device)
+        return self._read(dtype, place_of(device, stream, gpu_decode), copy, threads)
+
+    def _read(self, dtype: DTypeLike, place: Place, copy: bool | None, threads: int | None = None) -> _core.Array:
         wanted = dtype_name(dtype)
+        if place.device != "cpu":
+            if copy is not None and not copy:
+                raise ValueError(f"tensor {self.name!r} cannot reach {place.device} without a copy")
+            copy = True
         if not copy and wanted in (None, self.encoding) and (view := self._core.map()) is not None:
             return view
         if copy is not None and not copy:
@@ -111,15 +128,24 @@ class Tensor:
                 f"tensor {self.name!r} ({self._stored_as()}) cannot be viewed without a copy: that needs plain, "
                 "aligned, contiguous elements of the wanted dtype in an uncompressed file"
             )
-        return _core.read(self._core, wanted, thread_count(threads))
+        return _core.read(self._core, wanted, thread_count(threads), place)
 
     def numpy(self, dtype: DTypeLike = None, copy: bool | None = True) -> NumPyArray:
         """As `read`, but a writable NumPy array. bf16 and fp8 have ml_dtypes' types."""
         return _frameworks.to_numpy(self.read(dtype, copy=copy))
 
-    def torch(self, dtype: DTypeLike = None, device: object = "cpu", copy: bool | None = True) -> Any:
+    def torch(
+        self,
+        dtype: DTypeLike = None,
+        device: object = "cpu",
+        copy: bool | None = True,
+        *,
+        stream: Stream = None,
+        gpu_decode: bool = True,
+    ) -> Any:
         """As `read`, but a PyTorch tensor, on any of its devices."""
-        return _frameworks.converter("torch", device)(self.read(dtype, copy=copy), self.name)
+        place, hand_over = _frameworks.destination("torch", device, stream, gpu_decode)
+        return hand_over(self._read(dtype, place, copy if place.device == "cpu" else True), self.name)
 
     def raw(self) -> _core.Array:
         """The stored bytes, blocks untouched and with no `scale`, as a view of the mapped file, or else ValueError."""
@@ -144,8 +170,9 @@ class Tensor:
         return _frameworks.as_numpy(self.read(copy=copy is not False), dtype, None)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        kind, index = options.get("dl_device") or (1, 0)
         try:
-            array = self.read(copy=copy is not False)
+            array = self.read(device=f"cuda:{index}" if kind == 2 else "cpu", copy=copy is not False)
         except ValueError as error:
             raise BufferError(str(error)) from None
         return array.__dlpack__(**options)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorferry import _frameworks
 from tensorferry._arguments import DTypeLike, dtype_name, thread_count
+from tensorferry._devices import Stream, load_nvtiff_wheel, place_of
 
 Window = Any
 """((row0, row1), (col0, col1)), two slices, or a rasterio Window. None is the whole raster."""
@@ -91,17 +92,21 @@ class ReadOptions:
         verify: bool = False,
         out: Any = None,
         threads: int | None = None,
+        stream: Stream = None,
+        gpu_decode: bool = True,
         **unknown: object,
     ) -> None:
         if unknown:
             raise TypeError(f"a raster's read has no argument {min(unknown)!r}; see help(tensorferry.Raster.read)")
         if scale not in (False, True):
             raise TypeError(f"scale is True, to apply the file's own scales and offsets, not {scale!r}")
-        _frameworks.check_cpu(device)
+        self.place = place_of(device, stream, gpu_decode)
         bands = bands.tolist() if hasattr(bands, "tolist") else bands
         listed = bands if bands is None or isinstance(bands, Iterable) else [bands]
         self.bands = None if listed is None else [index_of("band", band) for band in listed]
         self.dtype, self.scale, self.nodata_to_nan = dtype_name(dtype), scale, nodata_to_nan
         self.fill_value = None if fill_value is None else number_of(fill_value)
         self.step, self.verify, self.threads = steps_of(step), verify, thread_count(threads)
-        self.out = None if out is None else _frameworks.writable(out)
+        self.out = None if out is None else _frameworks.writable(out, self.place.stream)
+        if gpu_decode and (self.place if self.out is None else self.out).device != "cpu":
+            load_nvtiff_wheel()

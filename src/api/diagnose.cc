@@ -36,6 +36,7 @@ constexpr Signature kSignatures[] = {
     {0, "././@PaxHeader", kOldestTorch},
     {0, "sys_info\0"sv, kOldestTorch},
     {257, "ustar", "a tar archive; unpack it first"},
+    {64, "\xEF\xBE\xAD\xDE", "the weights of a Core ML model, without their names; give its .mlpackage or .mlmodelc"},
     {0, "\x80\x02", kPickle},
     {0, "\x80\x03", kPickle},
     {0, "\x80\x04", kPickle},
@@ -81,7 +82,7 @@ void fail_unrecognized(const Source& source, std::string_view head) {
   if (head.find_first_not_of('\0') == std::string_view::npos) {
     fail_in(source, "the file starts with nothing but zeros; its download may not have finished");
   }
-  fail_in(source, "this is not a safetensors, GGUF, NumPy, PyTorch, SBS or TIFF file; it starts {}",
+  fail_in(source, "this is not a safetensors, GGUF, NumPy, PyTorch, SBS, Core ML or TIFF file; it starts {}",
           quote(head.substr(0, 16)));
 }
 

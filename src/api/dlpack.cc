@@ -5,6 +5,8 @@
 
 #include "api/dlpack_abi.h"
 #include "base/fail.h"
+#include "devices/cuda/download.h"
+#include "devices/cuda/gpu.h"
 #include "tensor/geometry.h"
 
 namespace ferry {
@@ -51,7 +53,8 @@ struct Export {
 };
 
 template <class Managed>
-Managed* make_export(const Array& array) {
+Managed* make_export(const Array& array, std::optional<CudaStream> consumer) {
+  if (consumer) array.make_ready_for(*consumer);
   auto result = std::make_unique<Export<Managed>>();
   const size_t rank = array.shape().size();
   result->owner = array.owner();
@@ -64,9 +67,16 @@ Managed* make_export(const Array& array) {
   }
 
   const TypeRow& type = *std::ranges::find(kTypes, array.dtype(), &TypeRow::dtype);
-  void* data = array.size() == 0 ? nullptr : array.bytes().data();
-  result->managed.dl_tensor = {data,  dlpack::kCpu, 0, static_cast<int32_t>(rank), type.code, type.bits, 1,
-                               shape, shape + rank, 0};
+  result->managed.dl_tensor = {.data = array.size() == 0 ? nullptr : array.data(),
+                               .device_type = array.device().is_cpu() ? dlpack::kCpu : dlpack::kCuda,
+                               .device_id = array.device().index,
+                               .ndim = static_cast<int32_t>(rank),
+                               .code = type.code,
+                               .bits = type.bits,
+                               .lanes = 1,
+                               .shape = shape,
+                               .strides = shape + rank,
+                               .byte_offset = 0};
   result->managed.manager_ctx = result.get();
   result->managed.deleter = [](Managed* self) { delete static_cast<Export<Managed>*>(self->manager_ctx); };
   return &result.release()->managed;
@@ -95,9 +105,20 @@ DType dtype_of_import(std::string_view name, const dlpack::Tensor& tensor, uint6
   return row->dtype;
 }
 
-Tensor import_tensor(std::string name, const dlpack::Tensor& tensor, uint64_t flags,
-                     std::shared_ptr<const void> owner) {
-  constexpr int32_t kReachable[] = {dlpack::kCpu, dlpack::kCudaHost, dlpack::kRocmHost, dlpack::kCudaManaged};
+// Another library's elements.
+struct Import {
+  Device device;
+  DType dtype;
+  Shape shape;
+  std::byte* first;
+  std::vector<int64_t> strides;  // In bytes. Empty for row-major order.
+  bool read_only;
+  std::shared_ptr<void> owner;
+};
+
+Import import_of(std::string_view name, const dlpack::Tensor& tensor, uint64_t flags, std::shared_ptr<void> owner) {
+  constexpr int32_t kReachable[] = {dlpack::kCpu, dlpack::kCuda, dlpack::kCudaHost, dlpack::kRocmHost,
+                                    dlpack::kCudaManaged};
   if (std::ranges::count(kReachable, tensor.device_type) == 0) {
     fail<DeviceError>("tensor {} is on a device of DLPack's type {}; copy it to the CPU first", quote(name),
                       tensor.device_type);
@@ -116,37 +137,69 @@ Tensor import_tensor(std::string name, const dlpack::Tensor& tensor, uint64_t fl
   }
   if (tensor.lanes == 2) shape.back() *= 2;  // PyTorch counts fp4 in pairs.
   if (row_major || element_count(shape) == 0) strides.clear();
-  const std::byte* first =
-      tensor.data == nullptr ? nullptr : static_cast<const std::byte*>(tensor.data) + tensor.byte_offset;
-  return Tensor::from_strided(std::move(name), dtype, std::move(shape), first, std::move(strides), std::move(owner));
+  if (!checked_nbytes(shape, dtype) || (tensor.data == nullptr && element_count(shape) != 0) ||
+      (!strides.empty() && tensor.bits < 8)) {
+    fail<std::invalid_argument>("tensor {} has no data, no possible shape, or strides within bytes", quote(name));
+  }
+  return {tensor.device_type == dlpack::kCuda ? Device::cuda(tensor.device_id) : Device(),
+          dtype,
+          std::move(shape),
+          tensor.data == nullptr ? nullptr : static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
+          std::move(strides),
+          (flags & dlpack::kReadOnlyFlag) != 0,
+          std::move(owner)};
+}
+
+Import import_of(std::string_view name, DLManagedTensorVersioned* managed) {
+  const auto owner = take_over<dlpack::Versioned>(managed);
+  if (owner->major != dlpack::kMajorVersion) {
+    fail<UnsupportedError>("tensor {} is of DLPack {}.{}; only 1.x is known", quote(name), owner->major, owner->minor);
+  }
+  return import_of(name, owner->dl_tensor, owner->flags, owner);
+}
+
+Import import_of(std::string_view name, DLManagedTensor* managed) {
+  const auto owner = take_over<dlpack::Legacy>(managed);
+  return import_of(name, owner->dl_tensor, 0, owner);
+}
+
+template <class Managed>
+Tensor tensor_from(std::string name, Managed* managed) {
+  Import from = import_of(name, managed);
+  if (from.device.is_cpu()) {
+    return Tensor::from_strided(std::move(name), from.dtype, std::move(from.shape), from.first, std::move(from.strides),
+                                std::move(from.owner));
+  }
+  return {std::move(name), cuda::device_data(cuda::Gpu::get(from.device.index)->context(), std::move(from.shape),
+                                             from.dtype, from.first, from.strides, std::move(from.owner))};
+}
+
+Array array_from(Import from) {
+  if (from.read_only || !from.strides.empty()) throw std::invalid_argument("the array must be writable and row-major");
+  return {from.dtype, std::move(from.shape), from.first, std::move(from.owner), from.device};
 }
 
 }  // namespace
 
-DLManagedTensorVersioned* to_dlpack(const Array& array, bool is_copy) {
-  auto* managed = make_export<dlpack::Versioned>(array);
+DLManagedTensorVersioned* to_dlpack(const Array& array, bool is_copy, std::optional<CudaStream> consumer) {
+  auto* managed = make_export<dlpack::Versioned>(array, consumer);
   managed->major = dlpack::kMajorVersion;
   managed->minor = dlpack::kMinorVersion;
   managed->flags = is_copy ? dlpack::kIsCopiedFlag : 0;
   return reinterpret_cast<DLManagedTensorVersioned*>(managed);
 }
 
-DLManagedTensor* to_legacy_dlpack(const Array& array) {
-  return reinterpret_cast<DLManagedTensor*>(make_export<dlpack::Legacy>(array));
+DLManagedTensor* to_legacy_dlpack(const Array& array, std::optional<CudaStream> consumer) {
+  return reinterpret_cast<DLManagedTensor*>(make_export<dlpack::Legacy>(array, consumer));
 }
 
 Tensor from_dlpack(std::string name, DLManagedTensorVersioned* managed) {
-  const auto owner = take_over<dlpack::Versioned>(managed);
-  if (owner->major != dlpack::kMajorVersion) {
-    fail<UnsupportedError>("tensor {} is of DLPack {}.{}; only 1.x is known", quote(name), owner->major, owner->minor);
-  }
-  return import_tensor(std::move(name), owner->dl_tensor, owner->flags, owner);
+  return tensor_from(std::move(name), managed);
 }
+Tensor from_dlpack(std::string name, DLManagedTensor* managed) { return tensor_from(std::move(name), managed); }
 
-Tensor from_dlpack(std::string name, DLManagedTensor* managed) {
-  const auto owner = take_over<dlpack::Legacy>(managed);
-  return import_tensor(std::move(name), owner->dl_tensor, 0, owner);
-}
+Array array_from_dlpack(DLManagedTensorVersioned* managed) { return array_from(import_of("array", managed)); }
+Array array_from_dlpack(DLManagedTensor* managed) { return array_from(import_of("array", managed)); }
 
 void release_dlpack(DLManagedTensorVersioned* managed) noexcept {
   release(reinterpret_cast<dlpack::Versioned*>(managed));

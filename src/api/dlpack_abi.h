@@ -8,10 +8,11 @@ namespace ferry::dlpack {
 inline constexpr uint32_t kMajorVersion = 1;
 inline constexpr uint32_t kMinorVersion = 1;  // The first with codes for fp8, fp6 and fp4.
 
+inline constexpr uint64_t kReadOnlyFlag = 1;
 inline constexpr uint64_t kIsCopiedFlag = 2;
 inline constexpr uint64_t kSubBytePaddedFlag = 4;
 
-enum Device : int32_t { kCpu = 1, kCudaHost = 3, kRocmHost = 11, kCudaManaged = 13 };
+enum Device : int32_t { kCpu = 1, kCuda = 2, kCudaHost = 3, kRocmHost = 11, kCudaManaged = 13 };
 
 enum Code : uint8_t {
   kInt = 0,

@@ -78,7 +78,13 @@ std::string find_weights(const std::string& folder) {
                         quote_some(found));
     }
   }
-  fail<FormatError>("{}: the folder has no safetensors, GGUF, PyTorch, NumPy or SBS file{}", printable(folder),
+  std::vector<std::string> models = list_folder(folder);
+  std::erase_if(models,
+                [](const std::string& name) { return !name.ends_with(".mlpackage") && !name.ends_with(".mlmodelc"); });
+  if (!models.empty())
+    fail<FormatError>("{}: the folder holds Core ML models ({}); give the path of one", printable(folder),
+                      quote_some(models));
+  fail<FormatError>("{}: the folder has no safetensors, GGUF, PyTorch, NumPy, SBS or Core ML file{}", printable(folder),
                     names.empty() ? "" : ", only " + quote_some(names));
 }
 

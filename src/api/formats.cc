@@ -4,6 +4,7 @@
 
 #include "api/diagnose.h"
 #include "base/fail.h"
+#include "formats/coreml/coreml.h"
 #include "formats/gguf/gguf.h"
 #include "formats/numpy/numpy.h"
 #include "formats/pytorch/pytorch.h"
@@ -27,7 +28,7 @@ constexpr Format kZip{.name = "zip", .probe = zip::starts_archive, .open = open_
 // length can look like zip's signature, or like a brace.
 constexpr const Format* kFormats[] = {
     &gguf::kFormat, &sbs::kFormat,         &numpy::kNpy, &numpy::kNpz,          &pytorch::kLegacy,
-    &tiff::kFormat, &safetensors::kFormat, &kZip,        &shard_index::kFormat,
+    &tiff::kFormat, &safetensors::kFormat, &kZip,        &shard_index::kFormat, &coreml::kFormat,
 };
 
 }  // namespace

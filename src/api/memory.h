@@ -1,10 +1,23 @@
-// What the calls that fill memory share. It is defined in load.cc.
+// What the calls that fill memory share.
 #pragma once
 
+#include "engine/fill.h"
 #include "plan/layout.h"
 #include "tensorferry/load.h"
 
 namespace ferry {
+
+// Tensors at multiples of `alignment`, with nothing written between them.
+Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment = 1);
+
+// Runs the engine for a read. Each tensor goes where `places.memory` or `places.outlet` says, or else to the sink.
+FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink = nullptr);
+
+// Makes each tensor at its address on `options.device`, and warns of the values that are lost. For a GPU, it returns
+// how each came.
+std::vector<std::shared_ptr<const Array::Arrival>> fill_addresses(std::vector<OutputTensor> tensors,
+                                                                  std::vector<std::byte*> addresses,
+                                                                  const ReadOptions& options);
 
 // An array for each. One of blocks is u8, and its last axis is the bytes of a row.
 std::vector<Array> read_all(std::vector<OutputTensor> tensors, const ReadOptions& options);

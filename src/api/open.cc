@@ -1,17 +1,21 @@
 #include "tensorferry/open.h"
 
+#include <algorithm>
 #include <filesystem>
 
+#include "api/diagnose.h"
 #include "api/folder.h"
 #include "api/formats.h"
 #include "api/sbs_models.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/limits.h"
+#include "formats/coreml/coreml.h"
 #include "formats/sbs/sbs.h"
 #include "formats/tiff/tiff.h"
 #include "io/paths.h"
 #include "io/sources.h"
+#include "tensor/data.h"
 
 namespace ferry {
 namespace {
@@ -48,15 +52,27 @@ class Opener {
       return archive;
     };
     const auto source = cuts.size() == 1 ? cuts[0] : concatenate(cuts);
-    return open_whole({source, options_, fs::path(path).filename().string(), open_part});
+    const auto open_beside = [&](const std::string& name) { return add_member(fs::path(path).parent_path(), name); };
+    return open_whole({source, options_, fs::path(path).filename().string(), open_part, open_beside});
+  }
+
+  Archive open_core_ml(const std::string& folder, const std::vector<std::string>& programs) {
+    const auto open_member = [&](const std::string& name) {
+      std::shared_ptr<const Source> source = add_member(folder, name);
+      if (std::ranges::count(programs, name) == 0) return source;
+      const std::string head = read_string(*source, 0, std::min<uint64_t>(source->size(), kProbeBytes));
+      if (!coreml::kFormat.probe(head)) fail_unrecognized(*source, head);
+      return source;
+    };
+    return held_to_limits(coreml::open_programs(programs, open_member, options_), folder);
   }
 
   Archive open_source(const std::shared_ptr<const Source>& source) {
     stored_bytes_ = source->size();
-    return open_whole({source, options_, {}, [&](const std::string& name) -> Archive {
-                         fail_in<UnsupportedError>(*source, "it needs the file {} too, so open it by its path",
-                                                   quote(name));
-                       }});
+    const auto refuse = [&](const std::string& name) -> std::shared_ptr<const Source> {
+      fail_in<UnsupportedError>(*source, "it needs the file {} too, so open it by its path", quote(name));
+    };
+    return open_whole({source, options_, {}, [&](const std::string& name) { return open(refuse(name)); }, refuse});
   }
 
  private:
@@ -67,6 +83,13 @@ class Opener {
     return source;
   }
 
+  std::shared_ptr<const Source> add_member(const fs::path& folder, const std::string& name) {
+    const std::string path = (folder / name).string();
+    if (!path_exists(path))
+      fail<FormatError>("{}: this part of the model is missing; download or copy all of its folder", printable(path));
+    return add_file(path);
+  }
+
   static Archive open_one(const OpenContext& context) {
     const Format& format = detect_format(*context.source);
     Archive archive = format.open(context);
@@ -75,12 +98,14 @@ class Opener {
     return archive;
   }
 
-  Archive open_whole(const OpenContext& context) {
-    Archive archive = open_one(context);
+  Archive open_whole(const OpenContext& context) { return held_to_limits(open_one(context), context.source->name()); }
+
+  Archive held_to_limits(Archive archive, const std::string& name) const {
     uint64_t nbytes = 0;
-    for (const Tensor& tensor : archive.tensors) nbytes = saturating_add(nbytes, tensor.nbytes());
-    check_tensor_count(options_.limits, context.source->name(), archive.tensors.size());
-    check_expansion(options_.limits, context.source->name(), stored_bytes_, nbytes);
+    for (const Tensor& tensor : archive.tensors)
+      nbytes = saturating_add(nbytes, tensor.data()->encoding().nbytes(tensor.size()));
+    check_tensor_count(options_.limits, name, archive.tensors.size());
+    check_expansion(options_.limits, name, stored_bytes_, nbytes);
     archive.files = files_;
     archive.stored_size = stored_bytes_;
     return archive;
@@ -101,6 +126,8 @@ Archive open(const std::string& path, const OpenOptions& options) {
     if (archive.format == tiff::kFormat.name) archive.unread_files = sidecars_of(path);
     return archive;
   }
+  if (const std::vector<std::string> programs = coreml::find_programs(path, options.limits); !programs.empty())
+    return Opener(options).open_core_ml(path, programs);
   Archive archive = Opener(options).open_file(find_weights(path));
   add_other_files(path, archive);
   return archive;

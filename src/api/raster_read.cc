@@ -2,6 +2,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "api/raster_gpu.h"
 #include "api/raster_state.h"
 #include "base/fail.h"
 #include "engine/fill.h"
@@ -121,13 +122,17 @@ class Batch {
   }
 
   Array output(const Shape& shape) const {
-    if (!options_.out) return Array::allocate(dtype_, shape);
+    const Device device = options_.out ? options_.out->device() : options_.device;
+    if (options_.stream && device.is_cpu()) fail<Wrong>("a stream is for a CUDA device, and this read is to the CPU");
+    if (!options_.out) return Array::allocate(dtype_, shape, device);
     const Array& out = *options_.out;
+    if (!options_.device.is_cpu() && options_.device != device)
+      fail<Wrong>("out is on {}, not on {}", device.name(), options_.device.name());
     if (out.shape() != shape || out.dtype() != dtype_) {
       fail<Wrong>("out is {} {}, but the result is {} {}", dtype_name(out.dtype()), format_shape(out.shape()),
                   dtype_name(dtype_), format_shape(shape));
     }
-    if (reinterpret_cast<uintptr_t>(out.bytes().data()) % std::min(Encoding(dtype_).block_bytes(), 8U) != 0)
+    if (reinterpret_cast<uintptr_t>(out.data()) % std::min(Encoding(dtype_).block_bytes(), 8U) != 0)
       fail<Wrong>("out is not aligned as its elements");
     return out;
   }
@@ -136,8 +141,13 @@ class Batch {
     Array result = output(shape);
     if (result.size() == 0) return result;
     const uint64_t bytes = result.nbytes() / requests_.size();
-    for (size_t i = 0; i < requests_.size(); ++i) requests_[i].out = result.bytes().data() + i * bytes;
-    const uint64_t overflows = raster::read_batch(requests_, {options_.threads, options_.verify, options_.poll});
+    for (size_t i = 0; i < requests_.size(); ++i) requests_[i].out = result.data() + i * bytes;
+    uint64_t overflows = 0;
+    if (result.device().is_cpu()) {
+      overflows = raster::read_batch(requests_, {options_.threads, options_.verify, options_.poll});
+    } else {
+      result = read_to_gpu(result, requests_, options_, overflows);
+    }
     warn_of_overflows(overflows, dtype_, {requests_[0].image->name()}, options_.on_warning);
     return result;
   }

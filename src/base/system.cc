@@ -1,5 +1,6 @@
 #include "base/system.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
@@ -198,6 +199,14 @@ void File::copy_access_from(const std::string& path) const {
 
 bool File::try_lock() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
+SharedLibrary::SharedLibrary(const char* name) : handle_(::dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
+  if (handle_ != nullptr) return;
+  const char* reason = ::dlerror();
+  failure_ = printable(reason != nullptr ? reason : name);
+}
+
+void* SharedLibrary::find(const char* symbol) const { return handle_ == nullptr ? nullptr : ::dlsym(handle_, symbol); }
+
 bool is_writable(const std::string& path) { return ::access(path.c_str(), W_OK) == 0; }
 
 void sync_folder(const std::string& path) {
@@ -220,6 +229,8 @@ unsigned usable_processors() {
 #endif
   return static_cast<unsigned>(std::max<uint64_t>(count, 1));
 }
+
+int64_t process_id() { return ::getpid(); }
 
 void around_fork(void (*before)(), void (*after)()) {
   if (::pthread_atfork(before, after, after) != 0) throw std::bad_alloc();

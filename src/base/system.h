@@ -84,6 +84,21 @@ class File {
   std::string label_;
 };
 
+// A library that is loaded at run time, and stays so.
+class SharedLibrary {
+ public:
+  explicit SharedLibrary(const char* name);
+
+  // Why it could not be loaded. Empty if it was.
+  const std::string& failure() const { return failure_; }
+  // Null if there is no such symbol.
+  void* find(const char* symbol) const;
+
+ private:
+  void* handle_;
+  std::string failure_;
+};
+
 bool is_writable(const std::string& path);
 
 // Makes the folder's entries durable, if its permissions and file system allow.
@@ -91,6 +106,8 @@ void sync_folder(const std::string& path);
 
 // The processors that this process may use, after its affinity mask and its container's quota.
 unsigned usable_processors();
+
+int64_t process_id();
 
 // Runs `before` ahead of each fork, and `after` behind it in both processes.
 void around_fork(void (*before)(), void (*after)());

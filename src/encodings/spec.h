@@ -58,6 +58,8 @@ struct EncodingSpec {
   uint32_t head_bytes = 0;
   // If not 0, the largest magnitude that it stores. Larger values need a scale for their whole tensor.
   float largest = 0;
+  // If so, it only names a way of storing a tensor in several parts. Its values come as f32, and it has no bytes.
+  bool folded = false;
   WideField wide_fields[2] = {};
   // Null where f32 is not the way (integers, f64, complex), or where there is no kernel.
   Decode decode = nullptr;
@@ -69,6 +71,7 @@ struct EncodingSpec {
 inline bool is_floating(Encoding encoding) { return encoding.spec().kind == Kind::kFloat || encoding.is_quantized(); }
 
 inline bool is_complex(Encoding encoding) { return encoding.spec().kind == Kind::kComplex; }
+inline bool is_folded(Encoding encoding) { return encoding.spec().folded; }
 inline bool spans_rows(Encoding encoding) { return encoding.spec().head_bytes != 0; }
 
 // The most values that `nbytes` bytes hold. Empty if no count takes exactly so many.

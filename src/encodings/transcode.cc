@@ -52,6 +52,8 @@ class ThroughF32 {
 }  // namespace
 
 bool can_transcode(Encoding from, Encoding to) {
+  if (is_folded(to)) return false;
+  if (is_folded(from)) return can_transcode(DType::kF32, to);
   if (from == to) return from != kUnknownEncoding;
   if (is_complex(from) || is_complex(to)) return is_complex(from) && is_complex(to);
   return (is_arithmetic(from) || from.spec().decode != nullptr) && (is_arithmetic(to) || to.spec().encode != nullptr);

@@ -73,9 +73,11 @@ class Job {
  private:
   void work() {
     try {
+      const std::unique_ptr<Outlet> outlet = options_.outlet ? options_.outlet() : nullptr;
       while (std::optional<Claim> claim = next_claim()) {
-        for (; claim->count > 0; --claim->count, ++claim->piece) process(*claim);
+        for (; claim->count > 0; --claim->count, ++claim->piece) process(*claim, outlet.get());
       }
+      if (outlet) outlet->close();
     } catch (const Stopped&) {
       return;
     } catch (...) {
@@ -101,11 +103,11 @@ class Job {
     lock.lock();
   }
 
-  // Threads that first touch the same huge page at once each clear a page of their own, so they are kept apart. But
-  // a quantizing piece is much work for little memory.
+  // Threads that first touch the same huge page at once each clear a page of their own, so they are kept apart; and
+  // an outlet sends neighbours as one. But a quantizing piece is much work for little memory.
   uint64_t pieces_per_claim(const Task& task) const {
     constexpr uint64_t kSeveralHugePages = 8 << 20;
-    if (!options_.memory || task.pass.sequential() || task.pass.quantizes()) return 1;
+    if ((!options_.memory && !options_.outlet) || task.pass.sequential() || task.pass.quantizes()) return 1;
     const uint64_t piece_bytes = layout_.tensors[task.index].nbytes() / task.pass.pieces() + 1;
     return std::min(ceil_div(kSeveralHugePages, piece_bytes), task.pass.pieces() - task.next_piece);
   }
@@ -139,7 +141,7 @@ class Job {
     changed_.notify_all();
   }
 
-  void process(const Claim& claim) {
+  void process(const Claim& claim, Outlet* outlet) {
     Task& task = *claim.task;
     if (claim.piece == 0) task.pass.open([this] { poll(); });
     const bool sequential = task.pass.sequential();
@@ -151,6 +153,8 @@ class Job {
       if (layout_.checksums) task.crc ^= crc32_share(crc32_of(bytes), nbytes - offset - bytes.size());
       if (layout_.compress) {
         compressed = layout_.compress(bytes);
+      } else if (outlet != nullptr) {
+        outlet->send(task.index, offset, bytes);
       } else {
         sink_.write(placed_[task.index].offset + offset, bytes);
       }
@@ -158,7 +162,9 @@ class Job {
     const auto after_read = [&] {
       if (sequential) release(task);
     };
-    done_ += task.pass.run(claim.piece, {options_.memory ? options_.memory(task.index) : nullptr, emit, after_read});
+    const auto room = [outlet](uint64_t size) { return outlet != nullptr ? outlet->room(size) : nullptr; };
+    done_ +=
+        task.pass.run(claim.piece, {options_.memory ? options_.memory(task.index) : nullptr, emit, after_read, room});
     if (layout_.compress) sink_.write(take_room(claim, compressed.size()), bytes_of(compressed));
 
     if (--task.unfinished == 0) {

@@ -6,6 +6,7 @@
 
 #include "io/extent.h"
 #include "plan/layout.h"
+#include "plan/outlet.h"
 #include "tensorferry/open.h"
 
 namespace ferry {
@@ -19,6 +20,8 @@ struct FillOptions {
   Verify verify = Verify::kAlways;
   // Gives the address at which to make a tensor, in place of writing it to the sink; or null.
   std::function<std::byte*(size_t index)> memory = {};
+  // Makes an outlet for each worker, which takes the tensors in place of the sink.
+  std::function<std::unique_ptr<Outlet>()> outlet = {};
 };
 
 struct FillResult {

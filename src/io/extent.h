@@ -23,6 +23,10 @@ struct Location {
 // One pass over an Extent. It holds whatever state the pass needs: a decompressor, a running checksum.
 class ExtentReader : public Source {
  public:
+  // Fills `out` with runs of `width` bytes that start `pitch` apart.
+  virtual void read_rows(uint64_t offset, uint64_t width, uint64_t pitch, std::span<std::byte> out) const {
+    for (; !out.empty(); out = out.subspan(width), offset += pitch) read(offset, out.first(width));
+  }
   // Throws FormatError unless the extent matches its checksum. Reads whatever the pass has not.
   virtual void verify(Verify /*effort*/, const Poll& /*poll*/) {}
 };

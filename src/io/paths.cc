@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/fail.h"
+#include "base/names.h"
 #include "base/system.h"
 
 namespace ferry {
@@ -30,6 +31,14 @@ std::string temporary_path_in(const fs::path& folder) {
 
 void check_path(const std::string& path) {
   if (path.find('\0') != std::string::npos) fail<std::invalid_argument>("the path {} has a NUL in it", quote(path));
+}
+
+std::optional<std::string> path_inside(const std::string& start, std::string_view written) {
+  const std::string path = replace_all(written, "\\", "/");
+  const bool absolute = path.starts_with('/') || (path.size() > 2 && path.substr(1, 2) == ":/");
+  if (path.empty() || absolute || path.find('\0') != std::string::npos) return std::nullopt;
+  const std::filesystem::path normal = std::filesystem::path(start + path).lexically_normal();
+  return *normal.begin() == ".." ? std::nullopt : std::optional(normal.string());
 }
 
 bool path_exists(const fs::path& path) {

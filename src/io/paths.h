@@ -2,7 +2,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace ferry {
@@ -18,6 +20,11 @@ std::string temporary_path_in(const std::filesystem::path& folder);
 
 // Throws std::invalid_argument for a NUL, at which the system would cut the path short.
 void check_path(const std::string& path);
+
+// A path that a file gives, from `start`, with no "." or ".." left in it. `start` is relative, and empty or ends in a
+// slash. Empty if the path is absolute, or leads out of the folder that holds `start`. (Symbolic links inside it may:
+// that is how the hub's cache works.)
+std::optional<std::string> path_inside(const std::string& start, std::string_view written);
 
 // These follow symbolic links, and answer no where they cannot tell.
 bool path_exists(const std::filesystem::path& path);

@@ -40,8 +40,8 @@ void widen(const Minifloat& format, const std::byte* in, size_t count, float* ou
 // Returns how many values overflowed: to infinity, or to the largest value in a format that has none.
 uint64_t narrow(const Minifloat& format, const float* in, size_t count, std::byte* out);
 
-// One value at a time, for the scales of blocks.
-inline float half_to_float(uint16_t half) {
+// One value at a time, for the scales of blocks. Being constexpr, it compiles for a GPU too.
+constexpr float half_to_float(uint16_t half) {
   const uint32_t sign = (half & 0x8000U) << 16;
   const uint32_t magnitude = half & 0x7FFFU;
   if (magnitude < 0x400)

@@ -22,6 +22,8 @@ struct OpenContext {
   std::string file_name;
   // Opens another file of the same set, by a relative path. Null if this file was itself opened so.
   std::function<Archive(const std::string& name)> open_part;
+  // The same for a file of no format of its own.
+  std::function<std::shared_ptr<const Source>(const std::string& name)> open_file = {};
 };
 
 struct PlanRequest {

@@ -33,7 +33,7 @@ Conversion::Conversion(const Image& image, Options options)
       options_(std::move(options)),
       in_bytes_(image.sample_bytes()),
       out_bytes_(Encoding(options_.to).block_bytes()),
-      copies_(options_.to == image.dtype() && options_.nodata == Nodata::kKeep && options_.scales.empty()) {
+      copies_(options_.to == image.dtype() && only_casts()) {
   using Wrong = std::invalid_argument;
   const std::string_view from_name = dtype_name(image.dtype());
   const std::string_view to_name = dtype_name(to());
@@ -76,9 +76,9 @@ uint64_t Conversion::apply_step(uint32_t band, const std::byte* in, size_t count
   ToFloat how = to_float_without(invalid_, image_.dtype());
   if (!options_.scales.empty())
     std::tie(how.scale, how.offset) = std::pair(options_.scales[band], options_.offsets[band]);
-  const bool only_casts = !invalid_ && how.scale == 1 && how.offset == 0;
+  const bool unchanged = !invalid_ && how.scale == 1 && how.offset == 0;
   const bool direct = to() == DType::kF32 && fits_f32(how.scale, how.offset);
-  if (only_casts && !(direct && is_arithmetic(how.from))) return cast(how.from, in, count, out);
+  if (unchanged && !(direct && is_arithmetic(how.from))) return cast(how.from, in, count, out);
 
   alignas(64) std::byte widened[kStep * sizeof(float)];
   if (how.from == DType::kF16) {

@@ -34,6 +34,7 @@ class Conversion {
   DType to() const { return options_.to; }
   size_t out_bytes() const { return out_bytes_; }
   bool copies() const { return copies_; }
+  bool only_casts() const { return options_.nodata == Nodata::kKeep && options_.scales.empty(); }
 
   // Returns how many values overflowed, and throws Error for one that an integer cannot hold.
   uint64_t apply(uint32_t band, const std::byte* in, size_t count, std::byte* out) const;

@@ -31,6 +31,18 @@ class TensorReader {
   virtual void verify(Verify /*effort*/, const Poll& /*poll*/) {}
 };
 
+// How a tensor of f32 values is stored, if that is in several parts.
+struct Folded {
+  Encoding encoding;
+  uint64_t nbytes;
+};
+
+// Elements in the host's memory.
+struct InMemory {
+  const std::byte* first;
+  std::vector<int64_t> strides;  // In bytes. Empty for row-major order.
+};
+
 class TensorData;
 using TensorDataPtr = std::shared_ptr<const TensorData>;
 
@@ -64,6 +76,13 @@ class TensorData {
   }
   // Where the elements lie, if a source holds them just as a reader would give them.
   virtual std::optional<Location> location() const { return std::nullopt; }
+  // Where they lie, if that is memory that lives as long as this object.
+  virtual std::optional<InMemory> in_memory() const {
+    const std::optional<Location> found = location();
+    if (!found || found->source->data() == nullptr) return std::nullopt;
+    return InMemory{found->source->data() + found->offset, {}};
+  }
+  virtual std::optional<Folded> folded() const { return std::nullopt; }
 
  private:
   Shape shape_;

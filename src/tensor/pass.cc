@@ -146,15 +146,15 @@ void Pass::choose_scale(const Poll& poll) {
 // Copies the tensor to a temporary file in row-major order, tile by tile, and goes on from there.
 void Pass::reorder(const Poll& poll) {
   const Tensor source(tensor_.name(), data_);
-  const auto spill = std::make_shared<Spill>(source.nbytes());
-  Pass copy(source, source.encoding(), Order::kAny);
+  const auto spill = std::make_shared<Spill>(data_->encoding().nbytes(source.size()));
+  Pass copy(source, data_->encoding(), Order::kAny);
   copy.open(poll);
   for (uint64_t piece = 0; piece < copy.pieces(); ++piece) {
     if (poll) poll();
     copy.run(piece, {.emit = [&](uint64_t offset, std::span<const std::byte> bytes) { spill->write(offset, bytes); }});
   }
   copy.finish(Verify::kAlways, poll);
-  data_ = strided_data({tensor_.size()}, source.encoding(), {.extent = plain_extent(spill), .scale = source.scale()});
+  data_ = strided_data({tensor_.size()}, data_->encoding(), {.extent = plain_extent(spill), .scale = source.scale()});
 }
 
 uint64_t Pass::run(uint64_t piece, const Output& output) {
@@ -172,8 +172,9 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
     for_each_run(whole, placed,
                  [&](uint64_t first, uint64_t /*count*/) { direct = output.memory + target_.nbytes(first); });
   }
-  const Scratch buffer(direct == nullptr ? target_.nbytes(values) : 0);
-  std::span<std::byte> result = direct == nullptr ? buffer.bytes() : std::span(direct, target_.nbytes(values));
+  std::byte* const given = direct == nullptr && output.room ? output.room(target_.nbytes(values)) : direct;
+  const Scratch buffer(given == nullptr ? target_.nbytes(values) : 0);
+  std::span<std::byte> result = given == nullptr ? buffer.bytes() : std::span(given, target_.nbytes(values));
 
   const std::byte* in = stored == target_ ? nullptr : aligned_view(*reader_, box);
   const Scratch input(stored == target_ || in != nullptr ? 0 : stored.nbytes(values));

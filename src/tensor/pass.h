@@ -54,6 +54,8 @@ class Pass {
     std::function<void(uint64_t offset, std::span<const std::byte> bytes)> emit = {};
     // Runs as soon as the piece has been read, and before it is converted.
     std::function<void()> after_read = {};
+    // Gives memory, aligned to 64 bytes, in which to make what is emitted; or null.
+    std::function<std::byte*(uint64_t size)> room = {};
   };
 
   // Throws UnsupportedError if there is no such conversion, and std::invalid_argument for a bad box.

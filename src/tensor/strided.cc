@@ -124,6 +124,14 @@ class StridedReader final : public TensorReader {
   void read_runs(const Shape& shape, std::span<const size_t> axes, uint64_t first, uint64_t run,
                  std::span<std::byte>& out) const {
     if (axes.empty()) return read_run(first, run, out);
+    if (axes.size() == 1 && !spill_) {
+      const Encoding encoding = data_.encoding();
+      const uint64_t size = encoding.nbytes(run * shape[axes[0]]);
+      extent_->read_rows(base_ + encoding.nbytes(first), encoding.nbytes(run),
+                         encoding.nbytes(storage_.strides[axes[0]]), out.first(size));
+      out = out.subspan(size);
+      return;
+    }
     for (uint64_t i = 0; i < shape[axes.back()]; ++i) {
       read_runs(shape, axes.first(axes.size() - 1), first + i * storage_.strides[axes.back()], run, out);
     }
@@ -183,6 +191,7 @@ class MemoryData final : public TensorData {
   }
 
   bool random_access() const override { return true; }
+  std::optional<InMemory> in_memory() const override { return InMemory{first_, strides_}; }
 
   Shape piece_shape(const Shape& within, uint64_t max_values) const override {
     return tile_shape(within, storage_order(within, strides_), max_values);

@@ -77,7 +77,7 @@ Tensor Tensor::from_strided(std::string name, DType dtype, Shape shape, const vo
 }
 
 Tensor Tensor::slice(std::vector<Range> ranges) const {
-  check_conversion(*this, encoding());
+  check_conversion(*this, data_->encoding());
   while (ranges.size() < shape().size()) ranges.push_back({0, shape()[ranges.size()]});
   for (size_t axis = 0; axis < ranges.size(); ++axis) {
     if (axis < shape().size() && lies_inside(ranges[axis], shape()[axis])) continue;
@@ -102,7 +102,17 @@ Tensor Tensor::reshape(Shape shape) const {
 }
 
 const Shape& Tensor::shape() const { return data_->shape(); }
-Encoding Tensor::encoding() const { return data_->encoding(); }
+
+Encoding Tensor::encoding() const {
+  const std::optional<Folded> folded = data_->folded();
+  return folded ? folded->encoding : data_->encoding();
+}
+
+uint64_t Tensor::nbytes() const {
+  const std::optional<Folded> folded = data_->folded();
+  return folded ? folded->nbytes : encoding().nbytes(size());
+}
+
 float Tensor::scale() const { return data_->scale(); }
 uint64_t Tensor::size() const { return element_count(shape()); }
 

@@ -13,14 +13,14 @@ LAYERS = [
     ["encodings"],
     ["tensor"],
     ["containers", "plan", "raster"],
-    ["formats", "recipes", "engine"],
+    ["formats", "recipes", "engine", "devices"],
     ["api"],
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
 
 
 def includes(folder):
-    paths = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cc")]
+    paths = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cc", ".cu", ".mm")]
     assert paths
     for path in paths:
         for name in re.findall(r'^#include ["<](.+?)[">]', path.read_text(), re.MULTILINE):

@@ -160,7 +160,7 @@ TEST(DLPack, ImportsHonourStridesAndReleaseWhatTheyRefuse) {
   EXPECT_EQ(altered(flip_rows), (std::vector{3, 4, 1, 2}));
   EXPECT_THROW(altered([](auto& m) { m.major = 2; }), UnsupportedError);
   EXPECT_THROW(altered([](auto& m) { m.dl_tensor.lanes = 4; }), UnsupportedError);
-  EXPECT_THROW(altered([](auto& m) { m.dl_tensor.device_type = 2; }), DeviceError);
+  EXPECT_THROW(altered([](auto& m) { m.dl_tensor.device_type = 10; }), DeviceError);
   EXPECT_THROW(altered([](auto& m) { m.dl_tensor.shape[0] = -1; }), std::invalid_argument);
   EXPECT_EQ(array.owner().use_count(), 1);
 }

@@ -12,6 +12,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 PROGRAM = Path(os.environ.get("TENSORFERRY_PROGRAM", BUILD / "tensorferry"))
 PEERS = Path(os.environ.get("TENSORFERRY_PEERS", Path.home() / ".cache/tensorferry/peers"))
+NVIDIA = Path(os.environ.get("TENSORFERRY_NVIDIA", Path.home() / ".cache/tensorferry/nvidia"))
+DOUBLES = BUILD / "tests/doubles"
 CORPUS = Path(os.environ.get("TENSORFERRY_CORPUS", ROOT.parent / "shared/corpus"))
 GEMMA_CPP = os.environ.get("TENSORFERRY_GEMMA_CPP", "")
 """A build of bench/gemma_cpp_peer.cc, if there is one."""
@@ -64,7 +66,7 @@ def run_peer(name: str, *arguments: object) -> str:
 
 def run_python(code: str, **options: Any) -> str:
     """What a new interpreter prints, with the package on its path."""
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "python")}
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "python"), **options.pop("env", {})}
     return subprocess.check_output([sys.executable, "-c", code], env=environment, **options).decode().strip()  # type: ignore[no-any-return]
 
 

@@ -65,6 +65,7 @@ def test_our_dlpack_layout_is_the_real_headers():
     }
     constants = """kMajorVersion:DLPACK_MAJOR_VERSION kIsCopiedFlag:DLPACK_FLAG_BITMASK_IS_COPIED
         kSubBytePaddedFlag:DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED kCpu:kDLCPU kCudaHost:kDLCUDAHost
+        kReadOnlyFlag:DLPACK_FLAG_BITMASK_READ_ONLY kCuda:kDLCUDA
         kRocmHost:kDLROCMHost kCudaManaged:kDLCUDAManaged kInt:kDLInt kUInt:kDLUInt kFloat:kDLFloat kBfloat:kDLBfloat
         kComplex:kDLComplex kBool:kDLBool kE4M3Fn:kDLFloat8_e4m3fn kE4M3Fnuz:kDLFloat8_e4m3fnuz kE5M2:kDLFloat8_e5m2
         kE5M2Fnuz:kDLFloat8_e5m2fnuz kE8M0Fnu:kDLFloat8_e8m0fnu kE2M3Fn:kDLFloat6_e2m3fn kE3M2Fn:kDLFloat6_e3m2fn

@@ -1,6 +1,7 @@
 """A drop-in for cog3pio. Bands are never scrambled, coordinates honour PixelIsPoint, and more files are read."""
 
 import contextlib
+import operator
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +11,7 @@ from urllib.request import url2pathname
 import tensorferry as ferry
 from tensorferry._frameworks import NumPyArray
 
-__all__ = ["CogReader", "read_geotiff"]
+__all__ = ["CogReader", "CudaCogReader", "read_geotiff"]
 
 
 @contextlib.contextmanager
@@ -28,10 +29,8 @@ def _both(kind: type[ferry.Error]) -> type[ferry.Error]:
     return made
 
 
-_BOTH = {
-    kind: _both(kind)
-    for kind in (ferry.Error, ferry.FormatError, ferry.TruncatedError, ferry.UnsupportedError, ferry.LimitError)
-}
+_KINDS = (ferry.FormatError, ferry.TruncatedError, ferry.UnsupportedError, ferry.LimitError, ferry.DeviceError)
+_BOTH = {kind: _both(kind) for kind in (ferry.Error, *_KINDS)}
 
 
 def _open(path: str | os.PathLike[str]) -> ferry.Raster:
@@ -47,11 +46,18 @@ def _open(path: str | os.PathLike[str]) -> ferry.Raster:
         raise FileNotFoundError(error.errno, f"Cannot find file: {name}") from None
 
 
-class CogReader:
-    """A GeoTIFF whose pixels any library can take through DLPack, as (band, height, width)."""
-
+class _Reader:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._raster = _open(path)
+
+    def xy_coords(self) -> tuple[NumPyArray, NumPyArray]:
+        """The x of each column's centre, and the y of each row's."""
+        with _as_value_error():
+            return self._raster.xy_coords()
+
+
+class CogReader(_Reader):
+    """A GeoTIFF whose pixels any library can take through DLPack, as (band, height, width)."""
 
     def __dlpack__(self, stream: int | None = None, *, copy: bool | None = None, **options: Any) -> Any:
         if stream not in (None, -1):
@@ -63,10 +69,34 @@ class CogReader:
     def __dlpack_device__() -> tuple[int, int]:
         return (1, 0)
 
-    def xy_coords(self) -> tuple[NumPyArray, NumPyArray]:
-        """The x of each column's centre, and the y of each row's."""
+
+class CudaCogReader(_Reader):
+    """The same on a GPU. What nvTIFF cannot decode, the CPU does; `decoder` tells which ran last."""
+
+    def __init__(self, path: str | os.PathLike[str], device_id: int = 0) -> None:
+        super().__init__(path)
+        self._device_id = operator.index(device_id)
+        self.decoder: str | None = None
+        self.fallback_reason: str | None = None
+
+    def __dlpack__(
+        self,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        kind, index = dl_device or self.__dlpack_device__()
+        if kind not in (1, 2) or stream == 0:
+            raise BufferError("the pixels go to a CUDA device or the CPU, and DLPack allows no stream 0")
+        queue = None if kind == 1 or stream == -1 else stream or 1
         with _as_value_error():
-            return self._raster.xy_coords()
+            array = self._raster.read(device=f"cuda:{index}" if kind == 2 else "cpu", stream=queue)
+        self.decoder, self.fallback_reason = array.decoder, array.fallback_reason
+        return array.__dlpack__(stream=stream, max_version=max_version)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (2, self._device_id)
 
 
 def read_geotiff(path: str | os.PathLike[str]) -> NumPyArray:

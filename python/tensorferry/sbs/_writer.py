@@ -13,6 +13,7 @@ import numpy as np
 from tensorferry import _core, _frameworks, _metadata
 from tensorferry._arguments import thread_count
 from tensorferry._convert import Path
+from tensorferry._devices import Place
 from tensorferry._errors import warn
 from tensorferry._tensor import as_core
 from tensorferry.sbs._configs import ModelConfig, TensorInfo, Type
@@ -36,7 +37,7 @@ def _row(name: str, data: Any) -> _core.Tensor:
     if not isinstance(data, np.ndarray) and hasattr(data, "__dlpack__"):
         tensor = as_core(name, data)
         dense = tensor.dtype != "f32" or getattr(data, "is_contiguous", lambda: True)()
-        data = _frameworks.to_numpy(_core.read(tensor, None, 0))
+        data = _frameworks.to_numpy(_core.read(tensor, None, 0, Place()))
     array = np.asarray(data)
     if array.dtype.kind in "cOSU":
         raise TypeError(f"tensor {name!r} holds {array.dtype}, not real numbers")

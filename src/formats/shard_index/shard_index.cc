@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/limits.h"
 #include "base/names.h"
+#include "io/paths.h"
 #include "io/sources.h"
 
 namespace ferry::shard_index {
@@ -16,16 +17,10 @@ using WeightMap = std::unordered_map<std::string, std::string>;
 
 bool probe(std::string_view head) { return trimmed(text_file_as_utf8(std::string(head))).starts_with('{'); }
 
-// An index may not reach out of its folder. (Symbolic links inside it may: that is how the hub's cache works.)
 std::string checked_path(const Source& index, std::string_view written) {
-  std::string path = replace_all(written, "\\", "/");
-  while (path.starts_with("./")) path.erase(0, 2);
-  const bool absolute = path.starts_with('/') || (path.size() > 2 && path.substr(1, 2) == ":/");
-  if (path.empty() || absolute || ('/' + path + '/').find("/../") != std::string::npos ||
-      path.find('\0') != std::string::npos) {
-    fail_in(index, "the shard {} is not a file inside the index's folder", quote(written));
-  }
-  return path;
+  const std::optional<std::string> path = path_inside("", written);
+  if (!path) fail_in(index, "the shard {} is not a file inside the index's folder", quote(written));
+  return *path;
 }
 
 Json read_weight_map(const OpenContext& context) {

@@ -58,13 +58,13 @@ class PySafeSlice:
         return self._tensor.dtype.removesuffix("_e2m1").upper()
 
     def __getitem__(self, index: Any) -> Any:
-        hand_over = _frameworks.converter(self._framework, self._device)
+        place, hand_over = _frameworks.destination(self._framework, self._device)
         with _own_errors():
             try:
                 part = self._tensor[index]
             except TypeError:  # Lists, masks and the like are the framework's to interpret.
-                return hand_over(self._tensor.read(), self._tensor.name)[index]
-            return hand_over(part.read(), part.name)
+                return hand_over(self._tensor.read(device=place.device), self._tensor.name)[index]
+            return hand_over(part.read(device=place.device), part.name)
 
 
 class safe_open:
@@ -73,7 +73,9 @@ class safe_open:
     def __init__(self, filename: Path, framework: str, device: object = "cpu", *, backend: str = "mmap") -> None:
         self._framework, self._device = framework, _device(device)
         with _own_errors(ValueError):
-            _frameworks.converter(self._framework, self._device)
+            place, _ = _frameworks.destination(self._framework, self._device)
+            if place.device != "cpu" and framework in ("numpy", "np"):
+                raise ValueError(f"NumPy has no arrays on {place.device}")
             self._archive = ferry.open(filename)
 
     def __enter__(self) -> safe_open:

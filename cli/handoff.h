@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace ferry::cli {
+
+// Times each route on each shape, for a few seconds in all, and returns the tables or the JSON.
+std::string bench_handoff(bool json);
+
+}  // namespace ferry::cli

@@ -1,0 +1,116 @@
+#include "devices/cuda/gpu.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "base/fail.h"
+#include "devices/cuda/kernel_image.h"
+
+namespace ferry::cuda {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::map<int, std::shared_ptr<Gpu>> gpus;
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;  // Threads may still read while the process exits.
+  return *instance;
+}
+
+Kernels load_kernels(const Context& context) {
+  if (kernel_image() == nullptr) return {.failure = "tensorferry was built without nvcc, and has no kernels"};
+  const Driver& driver = context.driver();
+  CUmod_st* module = nullptr;
+  const int result = context.attempt(driver.load_module, &module, kernel_image());
+  if (result != kSuccess && result != kOutOfMemory)
+    return {.failure = "the driver cannot load our kernels: " + driver.describe(result)};
+  context.check(result, driver.load_module.name());
+  Kernels kernels{.module = context.own(module, driver.unload_module)};
+  context.call(driver.find_kernel, &kernels.decode_blocks, module, "ferry_decode_blocks");
+  context.call(driver.find_kernel, &kernels.copy_pixels, module, "ferry_copy_pixels");
+  return kernels;
+}
+
+}  // namespace
+
+std::shared_ptr<Gpu> Gpu::get(int index) {
+  // The driver starts first, so that its own handler runs after ours.
+  Driver::get();
+  [[maybe_unused]] static const int registered = std::atexit(release_all);
+  const std::lock_guard lock(registry().mutex);
+  auto& gpus = registry().gpus;
+  if (!gpus.contains(index)) gpus.emplace(index, std::make_shared<Gpu>(index));
+  return gpus.at(index);
+}
+
+void Gpu::release_all() {
+  if (Driver::was_forked()) return;
+  std::map<int, std::shared_ptr<Gpu>> released;
+  const std::lock_guard lock(registry().mutex);
+  released.swap(registry().gpus);
+}
+
+// An idle one if there is any. With only a few busy ones, it is better to make another than to wait behind whatever
+// else is on their streams.
+std::optional<Staging> Gpu::take_spare(uint64_t size) {
+  constexpr int kFew = 4;
+  const std::lock_guard lock(mutex_);
+  const auto fits = [&](const Staging& spare) { return spare.size >= size; };
+  auto found = std::ranges::find_if(spares_, [&](const Staging& spare) {
+    return fits(spare) && context_->attempt(context_->driver().query_event, spare.last_use.get()) != kNotReady;
+  });
+  if (found == spares_.end() && std::ranges::count_if(spares_, fits) >= kFew)
+    found = std::ranges::find_if(spares_, fits);
+  if (found == spares_.end()) return std::nullopt;
+  Staging staging = std::move(*found);
+  spares_.erase(found);
+  return staging;
+}
+
+Staging Gpu::take_staging(uint64_t size) {
+  if (std::optional<Staging> spare = take_spare(size)) {
+    context_->call(context_->driver().wait_for_event, spare->last_use.get());
+    return std::move(*spare);
+  }
+  size = std::bit_ceil(std::max(size, Staging::kUsualSize));
+  return {.size = size, .host = context_->allocate_pinned(size), .last_use = context_->create_event()};
+}
+
+void Gpu::give_back(Staging staging) {
+  constexpr uint64_t kMostKept = 128 << 20;
+  std::vector<Staging> dropped;  // Freeing blocks, so it follows the unlocking.
+  const std::lock_guard lock(mutex_);
+  spares_.push_back(std::move(staging));
+  uint64_t kept = 0;
+  for (const Staging& spare : spares_) kept += spare.size;
+  for (; kept > kMostKept; spares_.erase(spares_.begin())) {
+    kept -= spares_.front().size;
+    dropped.push_back(std::move(spares_.front()));
+  }
+}
+
+const Kernels& Gpu::kernels(const WarningHandler& on_warning) {
+  std::unique_lock lock(mutex_);
+  if (kernels_) return *kernels_;
+  kernels_ = load_kernels(*context_);
+  lock.unlock();
+  if (!kernels_->failure.empty() && kernel_image() != nullptr)
+    warn(on_warning, "{}: {}; the CPU decodes instead", context_->device().name(), kernels_->failure);
+  return *kernels_;
+}
+
+std::optional<std::string> Gpu::verdict(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  const auto found = verdicts_.find(key);
+  return found == verdicts_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void Gpu::set_verdict(const std::string& key, std::string verdict) {
+  const std::lock_guard lock(mutex_);
+  verdicts_[key] = std::move(verdict);
+}
+
+}  // namespace ferry::cuda

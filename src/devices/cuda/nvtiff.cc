@@ -1,0 +1,73 @@
+#include "devices/cuda/nvtiff.h"
+
+#include <fmt/core.h>
+
+namespace ferry::cuda {
+
+template <class... Args>
+void NvTiff::call(const Function<Args...>& function, std::type_identity_t<Args>... args) const {
+  const int status = transfer_.context().attempt(function, args...);
+  if (status == kSuccess) return;
+  const auto refuse = [&](std::string_view what, bool lasting) {
+    throw NvTiffRefusal{fmt::format("nvTIFF 0.{} {}", minor_version_, what), lasting};
+  };
+  if (status == nvtiff::kNotSupported) refuse("does not decode tiles of this kind", true);
+  if (status == nvtiff::kNvcompNotFound) refuse("needs nvCOMP for this codec, and does not find it", true);
+  if (status == nvtiff::kArchMismatch) refuse("does not run on this GPU", true);
+  if (status == nvtiff::kAllocatorFailure) refuse("ran out of memory", false);
+  refuse(fmt::format("failed in {}, with status {}", function.name(), status), false);
+}
+
+NvTiff::NvTiff(Transfer& transfer) : transfer_(transfer) {
+  if (!api_.library.failure().empty()) throw NvTiffRefusal{fmt::format("no nvTIFF ({})", api_.library.failure())};
+  int major = 0;
+  if (api_.get_property(nvtiff::kMajorVersion, &major) != kSuccess ||
+      api_.get_property(nvtiff::kMinorVersion, &minor_version_) != kSuccess) {
+    throw NvTiffRefusal{fmt::format("nvTIFF does not tell its version; 0.{} and later do", nvtiff::kOldestMinor)};
+  }
+  if (major != 0 || minor_version_ < nvtiff::kOldestMinor || minor_version_ > nvtiff::kNewestMinor) {
+    throw NvTiffRefusal{fmt::format("nvTIFF is {}.{}, and only the APIs of 0.{} to 0.{} are known", major,
+                                    minor_version_, nvtiff::kOldestMinor, nvtiff::kNewestMinor)};
+  }
+
+  nvtiffDecoder* decoder = nullptr;
+  call(api_.create_decoder, &decoder, transfer_.stream());
+  decoder_.reset(decoder, [this](nvtiffDecoder* owned) {
+    transfer_.context().call_quietly(api_.destroy_decoder, owned, transfer_.stream());
+  });
+  nvtiffDecodeParams* params = nullptr;
+  call(api_.create_params, &params);
+  params_ = transfer_.context().own(params, api_.destroy_params);
+}
+
+// Even a call that failed may have queued work.
+NvTiff::~NvTiff() {
+  const Context& context = transfer_.context();
+  if (file_) context.call_quietly(context.driver().wait_for_stream, transfer_.stream());
+}
+
+void NvTiff::start(std::span<const std::byte> file, std::byte* out, size_t row_bytes) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(file.data());
+  nvtiffStream* opened = nullptr;
+  if (minor_version_ < nvtiff::kFirstOfNewApi) {
+    call(api_.old_create, &opened);
+    file_ = transfer_.context().own(opened, api_.old_destroy);
+    call(api_.old_parse, bytes, file.size(), opened);
+    call(api_.old_check, opened, decoder_.get(), params_.get(), 0);
+    call(api_.old_decode, opened, decoder_.get(), params_.get(), 0, out, transfer_.stream());
+  } else {
+    call(api_.new_open, bytes, file.size(), &opened);
+    file_ = transfer_.context().own(opened, api_.new_close);
+    void* plane = out;
+    nvtiff::Image image{&plane, &row_bytes, 1};
+    call(api_.new_check, opened, decoder_.get(), params_.get(), &image);
+    call(api_.new_decode, opened, decoder_.get(), params_.get(), &image, transfer_.stream());
+  }
+}
+
+void NvTiff::finish() {
+  transfer_.wait();
+  file_.reset();
+}
+
+}  // namespace ferry::cuda

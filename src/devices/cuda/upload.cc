@@ -1,0 +1,58 @@
+#include "devices/cuda/upload.h"
+
+#include "devices/cuda/blocks.h"
+#include "devices/cuda/lane.h"
+
+namespace ferry::cuda {
+
+class Upload::TensorOutlet final : public Outlet {
+ public:
+  explicit TensorOutlet(const Upload& upload) : upload_(upload), lane_(upload.transfer_) {}
+
+  std::byte* room(uint64_t size) override { return lane_.room(size); }
+
+  void send(size_t tensor, uint64_t offset, std::span<const std::byte> bytes) override {
+    if (std::exchange(last_tensor_, tensor) != tensor) lane_.queue_copy();
+    std::byte* const address = upload_.addresses_[tensor];
+    const std::optional<DType> to = upload_.decoded_to_[tensor];
+    if (!to) return lane_.send(bytes, address + offset);
+
+    const Encoding from = upload_.tensors_[tensor].encoding;
+    const auto values_in = [&](uint64_t size) { return size / from.block_bytes() * from.block_values(); };
+    lane_.send_blocks(bytes, {.out = address + Encoding(*to).nbytes(values_in(offset)),
+                              .overflows = upload_.counters_ ? upload_.counters_.get() + tensor : nullptr,
+                              .values = values_in(bytes.size()),
+                              .type = *block_type_of(from),
+                              .to = *to});
+  }
+
+  void close() override { lane_.close(); }
+
+ private:
+  const Upload& upload_;
+  Lane lane_;
+  size_t last_tensor_ = 0;
+};
+
+Upload::Upload(Transfer& transfer, std::vector<OutputTensor> tensors, std::vector<std::byte*> addresses)
+    : transfer_(transfer),
+      tensors_(std::move(tensors)),
+      addresses_(std::move(addresses)),
+      decoded_to_(tensors_.size()) {}
+
+void Upload::decode_on_gpu(size_t tensor) {
+  OutputTensor& output = tensors_[tensor];
+  decoded_to_[tensor] = std::exchange(output.encoding, output.source.encoding()).dtype();
+  // No block has a value that is too large for bf16.
+  if (decoded_to_[tensor] == DType::kF16 && !counters_) counters_ = transfer_.make_counters(tensors_.size());
+}
+
+std::unique_ptr<Outlet> Upload::make_outlet() const { return std::make_unique<TensorOutlet>(*this); }
+
+std::vector<Counter> Upload::overflows() const {
+  std::vector<Counter> counts(tensors_.size());
+  if (counters_) transfer_.download(counters_.get(), std::as_writable_bytes(std::span(counts)));
+  return counts;
+}
+
+}  // namespace ferry::cuda

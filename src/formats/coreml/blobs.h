@@ -1,0 +1,36 @@
+// weight.bin: a header, then a record and the data of each blob. The program has their names and shapes.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "formats/coreml/program.h"
+#include "tensor/formula.h"
+
+namespace ferry::coreml {
+
+// Takes a path inside the model.
+using OpenFile = std::function<std::shared_ptr<const Source>(const std::string& path)>;
+
+class Blobs {
+ public:
+  explicit Blobs(OpenFile open_file) : open_file_(std::move(open_file)) {}
+
+  // Checks that the literal's numbers are all there. `folder` is the program's, inside the model.
+  StoredNumbers locate(const Literal& literal, const Source& program, const std::string& folder,
+                       std::string_view tensor);
+
+  // Of the files that were opened.
+  uint64_t size() const { return size_; }
+
+ private:
+  const std::shared_ptr<const Source>& file(const std::string& path);
+
+  OpenFile open_file_;
+  std::map<std::string, std::shared_ptr<const Source>> files_;
+  uint64_t size_ = 0;
+};
+
+}  // namespace ferry::coreml

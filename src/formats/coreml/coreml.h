@@ -1,0 +1,21 @@
+// The weights of Core ML's ML programs: .mlpackage and .mlmodelc. They are only read.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formats/coreml/blobs.h"
+#include "plan/format.h"
+
+namespace ferry::coreml {
+
+// A program's own file: model.mlmodel or model.mil.
+extern const Format kFormat;
+
+// The paths of the programs inside a folder. None if it is not a Core ML model.
+std::vector<std::string> find_programs(const std::string& folder, const Limits& limits);
+
+// A compiled pipeline has several, each in a folder of its own.
+Archive open_programs(const std::vector<std::string>& programs, const OpenFile& open_file, const OpenOptions& options);
+
+}  // namespace ferry::coreml

@@ -1,0 +1,241 @@
+#include "formats/coreml/decompress.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "encodings/folded.h"
+#include "io/sources.h"
+
+namespace ferry::coreml {
+namespace {
+
+// The longest chain that coremltools makes has about a dozen. One that feeds each result to the next twice would double
+// with every link.
+constexpr uint32_t kMostSteps = 64;
+constexpr uint64_t kLongestVector = 4096;
+
+// A mask in the program's text is not packed yet.
+Location packed_mask(const Formula& mask) {
+  const uint64_t count = element_count(mask.shape());
+  std::vector<float> values(count);
+  if (count != 0) mask.evaluate(whole_box(mask.shape()), values.data());
+  std::vector<std::byte> bits(ceil_div(count, 8));
+  for (uint64_t i = 0; i < count; ++i) bits[i / 8] |= static_cast<std::byte>(values[i] != 0 ? 1 << i % 8 : 0);
+  return {memory_source(std::move(bits)), 0};
+}
+
+bool same_bits(const Location& a, const Location& b, uint64_t count) {
+  constexpr uint64_t kStep = 256 << 10;
+  if (a.source == b.source && a.offset == b.offset) return true;
+  for (uint64_t done = 0, size = ceil_div(count, 8); done < size; done += kStep) {
+    const uint64_t step = std::min(kStep, size - done);
+    if (read_string(*a.source, a.offset + done, step) != read_string(*b.source, b.offset + done, step)) return false;
+  }
+  return true;
+}
+
+class Decompression {
+ public:
+  Decompression(const Operands& operands, const std::string& what) : operands_(operands), what_(what) {}
+
+  std::vector<Constant> run(std::string_view operation) const {
+    const bool old = operands_.contains("shape");  // Before iOS 18, indexes and masks were flat bytes.
+    if (operation == "constexpr_affine_dequantize") return {affine()};
+    if (operation == "constexpr_cast") return {made(numbers("source_val"), at("source_val").type, kCoreMlCast)};
+    if (operation == "constexpr_blockwise_shift_scale") return {blockwise(numbers("data"))};
+    if (operation == "constexpr_lut_to_dense")
+      return {old ? old_palette() : palette(numbers("indices"), at("indices").type)};
+    if (operation == "constexpr_sparse_to_dense") return {old ? old_sparse() : sparse()};
+    if (operation == "constexpr_lut_to_sparse") {
+      const Constant dense = palette(in_place("indices_mask", "indices_nonzero_data"), at("indices_nonzero_data").type);
+      return pruned(at("indices_mask"), dense);
+    }
+    if (operation == "constexpr_sparse_blockwise_shift_scale")
+      return pruned(at("data_mask"), blockwise(in_place("data_mask", "nonzero_data")));
+    fail<UnsupportedError>("{} is made by {}, which tensorferry does not know", what_, quote(operation));
+  }
+
+ private:
+  void require(bool sound, std::string_view fault) const {
+    if (!sound) fail<FormatError>("{} {}", what_, fault);
+  }
+
+  const Constant& at(std::string_view parameter) const {
+    const auto found = operands_.find(parameter);
+    require(found != operands_.end(), fmt::format("has no {}", parameter));
+    if (!found->second.formula) throw UnsupportedError(found->second.unreadable);
+    return found->second;
+  }
+
+  // An operand that f32 holds exactly.
+  FormulaPtr numbers(std::string_view parameter) const {
+    const Constant& operand = at(parameter);
+    if (operand.sparse_key || (operand.type->bits > 16 && operand.type->dtype != DType::kF32))
+      fail<UnsupportedError>("{} has a kind of {} that tensorferry does not know", what_, parameter);
+    return operand.formula;
+  }
+
+  std::vector<int64_t> integers(std::string_view parameter) const {
+    const Constant& operand = at(parameter);
+    const Shape& shape = operand.formula->shape();
+    require(operand.stored && operand.stored->bits == 32 && !is_floating(operand.type->dtype) &&
+                element_count(shape) <= kMaxRank,
+            fmt::format("has no possible {}", parameter));
+    const auto& [source, offset] = operand.stored->location;
+    return Tensor("", operand.type->dtype, shape, source, offset).to_vector<int64_t>();
+  }
+
+  size_t axis_of(std::string_view parameter, size_t rank) const {
+    const std::vector<int64_t> axis = integers(parameter);
+    const auto count = static_cast<int64_t>(rank);
+    require(axis.size() == 1 && axis[0] >= -count && axis[0] < count, fmt::format("has no such {}", parameter));
+    return static_cast<size_t>((axis[0] + count) % count);
+  }
+
+  Constant made(FormulaPtr formula, const ElementType* type, const EncodingSpec& encoding) const {
+    require(checked_nbytes(formula->shape(), DType::kF32).has_value(), "has an impossible shape");
+    Constant result{.formula = std::move(formula), .type = type, .encoding = &encoding};
+    for (const auto& [parameter, operand] : operands_) {
+      if (parameter == "shape" || parameter.ends_with("axis")) continue;
+      result.parts.insert(operand.parts.begin(), operand.parts.end());
+      result.steps += operand.steps;
+    }
+    if (result.steps > kMostSteps)
+      fail<UnsupportedError>("{} is made by a chain of over {} operations", what_, kMostSteps);
+    return result;
+  }
+
+  void check_table(std::string_view parameter, const Shape& table, const Shape& values, size_t further_axes = 0) const {
+    bool fits = table.size() == values.size() + further_axes;
+    for (size_t axis = 0; fits && axis < values.size(); ++axis)
+      fits = table[axis] != 0 && values[axis] % table[axis] == 0;
+    require(fits, fmt::format("has a {} of shape {}, which does not fit {}", parameter, format_shape(table),
+                              format_shape(values)));
+  }
+
+  // The tables have the rank of the codes by now.
+  Constant scaled(const FormulaPtr& codes, const FormulaPtr& scale, const FormulaPtr& offset,
+                  const EncodingSpec& encoding) const {
+    require(scale->dtype() == DType::kF16 || scale->dtype() == DType::kF32, "has a scale that is not fp16 or fp32");
+    check_table("scale", scale->shape(), codes->shape());
+    if (offset) check_table("offset", offset->shape(), codes->shape());
+    return made(scaled_formula(codes, scale, offset), at("scale").type, encoding);
+  }
+
+  Constant blockwise(const FormulaPtr& codes) const {
+    return scaled(codes, numbers("scale"), operands_.contains("offset") ? numbers("offset") : nullptr,
+                  kCoreMlBlockwise);
+  }
+
+  Constant affine() const {
+    const FormulaPtr codes = numbers("quantized_data");
+    const auto along_axis = [&](std::string_view parameter) {
+      const FormulaPtr table = numbers(parameter);
+      const uint64_t size = element_count(table->shape());
+      Shape shape(codes->shape().size(), 1);
+      const size_t axis = size == 1 ? 0 : axis_of("axis", shape.size());
+      require(table->shape().size() <= 1 && (size == 1 || size == codes->shape()[axis]),
+              fmt::format("has a {} that is neither one number nor one for each channel", parameter));
+      if (size != 1) shape[axis] = size;
+      return reshaped_formula(table, shape);
+    };
+    return scaled(codes, along_axis("scale"), along_axis("zero_point"), kCoreMlAffine);
+  }
+
+  Constant palette(const FormulaPtr& indexes, const ElementType* index_type) const {
+    const FormulaPtr table = numbers("lut");
+    const size_t rank = indexes->shape().size();
+    check_table("palette", table->shape(), indexes->shape(), 2);
+    const uint64_t vector = table->shape().back();
+    require(rank > 0 && index_type->dtype == DType::kU8 && table->shape()[rank] == uint64_t{1} << index_type->bits,
+            fmt::format("has {} indexes, and palettes of {}", index_type->name, table->shape()[rank]));
+    require(vector > 0 && vector <= kLongestVector, "has palettes of impossible vectors");
+    const size_t axis = vector == 1 ? 0 : axis_of("vector_axis", rank);
+    require(saturating_mul(indexes->shape()[axis], vector) != kSaturated, "has an impossible shape");
+    return made(palette_formula(indexes, table, axis), at("lut").type, kCoreMlPalette);
+  }
+
+  Shape old_shape() const {
+    const std::vector<int64_t> sizes = integers("shape");
+    Shape shape(sizes.begin(), sizes.end());
+    require(!shape.empty() && checked_nbytes(shape, DType::kF32), "has an impossible shape");
+    return shape;
+  }
+
+  Location packed_bytes(std::string_view parameter, const Shape& shape, uint32_t bits) const {
+    const Constant& bytes = at(parameter);
+    require(bytes.stored && bytes.type->name == "uint8" &&
+                element_count(bytes.formula->shape()) == ceil_div(element_count(shape) * bits, 8),
+            fmt::format("has too few or too many bytes in its {} for the shape {}", parameter, format_shape(shape)));
+    return bytes.stored->location;
+  }
+
+  Constant old_palette() const {
+    const FormulaPtr table = numbers("lut");
+    const uint64_t entries = element_count(table->shape());
+    require(table->shape().size() == 1 && std::has_single_bit(entries) && entries > 1 && entries <= 256,
+            "has a palette of an impossible size");
+    const auto bits = static_cast<uint32_t>(std::countr_zero(entries));
+    const Shape shape = old_shape();
+    Shape table_shape(shape.size(), 1);
+    table_shape.insert(table_shape.end(), {entries, 1});
+    const FormulaPtr indexes = stored_formula(shape, {packed_bytes("indices", shape, bits), DType::kU8, bits});
+    return made(palette_formula(indexes, reshaped_formula(table, table_shape), 0), at("lut").type, kCoreMlPalette);
+  }
+
+  FormulaPtr scattered(const Shape& shape, const Location& mask, std::string_view parameter) const {
+    const FormulaPtr values = numbers(parameter);
+    require(values->shape().size() == 1, fmt::format("has {} of several axes", parameter));
+    return sparse_formula(shape, mask, values, what_);
+  }
+
+  Constant old_sparse() const {
+    const Shape shape = old_shape();
+    return made(scattered(shape, packed_bytes("mask", shape, 1), "nonzero_data"), at("nonzero_data").type,
+                kCoreMlSparse);
+  }
+
+  // The values at the mask's places, and 0 elsewhere.
+  FormulaPtr in_place(std::string_view mask_parameter, std::string_view values_parameter) const {
+    const Constant& mask = at(mask_parameter);
+    const Constant& values = at(values_parameter);
+    if (values.sparse_key && values.sparse_key == mask.sparse_key && values.formula == values.sparse_key)
+      return values.formula;
+    // coremltools may also give the next operation a copy of the mask.
+    const Location bits = mask_bits(mask);
+    const Shape& shape = mask.formula->shape();
+    if (values.kept_by && values.formula->shape() == shape && same_bits(*values.kept_by, bits, element_count(shape)))
+      return values.formula;
+    return scattered(shape, bits, values_parameter);
+  }
+
+  Location mask_bits(const Constant& mask) const {
+    require(mask.type->bits == 1, "has a mask that is not of uint1");
+    if (!mask.stored) fail<UnsupportedError>("{} has a mask that is computed, which tensorferry does not know", what_);
+    return mask.stored->bits == 1 ? mask.stored->location : packed_mask(*mask.formula);
+  }
+
+  Constant sparse() const { return made(in_place("mask", "nonzero_data"), at("nonzero_data").type, kCoreMlSparse); }
+
+  // With palettes of vectors, each bit of the mask stands for a block.
+  std::vector<Constant> pruned(Constant mask, Constant values) const {
+    if (mask.formula->shape() != values.formula->shape()) mask.stored.reset();
+    if (mask.stored) values.kept_by = mask_bits(mask);
+    values.formula = masked_formula(values.formula, mask.formula);
+    mask.sparse_key = values.sparse_key = values.formula;
+    return {std::move(mask), std::move(values)};
+  }
+
+  const Operands& operands_;
+  const std::string& what_;
+};
+
+}  // namespace
+
+std::vector<Constant> decompress(std::string_view operation, const Operands& operands, const std::string& what) {
+  return Decompression(operands, what).run(operation);
+}
+
+}  // namespace ferry::coreml

@@ -1,0 +1,8 @@
+# They have the real libraries' names, so the product finds them as it would those, and knows nothing of them.
+add_library(cuda_double SHARED cuda.cc machine.cc)
+target_include_directories(cuda_double PUBLIC . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+
+add_library(nvtiff_double SHARED nvtiff.cc)
+target_link_libraries(nvtiff_double PUBLIC cuda_double PRIVATE TIFF::TIFF)
+set_target_properties(nvtiff_double PROPERTIES OUTPUT_NAME nvtiff SOVERSION 0)

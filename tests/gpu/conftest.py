@@ -1,0 +1,57 @@
+"""These tests need a CUDA driver: the real one under `./dev test-gpu`, and its double under `./dev test`."""
+
+import ctypes
+import functools
+
+import numpy as np
+import pytest
+
+import tensorferry as ferry
+
+
+@pytest.fixture(autouse=True)
+def gpu():
+    if ferry.cuda_device_count() == 0:
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture
+def kernels():
+    blocks = ferry.open(ferry.save(None, {"w": np.ones((2, 32), "f4")}, to="gguf", quantize="Q8_0"))["w"]
+    if "without nvcc" in (reason := blocks.read(device="cuda").fallback_reason or ""):
+        pytest.skip(reason)
+
+
+class Stream:
+    """Another library's stream, made through the driver."""
+
+    def __init__(self):
+        self._driver, self._context, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+        assert self._driver.cuDevicePrimaryCtxRetain(ctypes.byref(self._context), 0) == 0
+        self._call("cuStreamCreate", ctypes.byref(handle), 1)
+        self.cuda_stream = handle.value
+
+    def _call(self, name, *arguments):
+        assert self._driver.cuCtxPushCurrent_v2(self._context) == 0
+        assert getattr(self._driver, name)(*arguments) == 0
+        assert self._driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p())) == 0
+
+    def consume(self, producer, like):
+        """Imports through DLPack, and copies to the host at once on this stream."""
+        capsule = producer.__dlpack__(stream=self.cuda_stream, max_version=(1, 0))
+        get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+            ("PyCapsule_GetPointer", ctypes.pythonapi)
+        )
+        address = ctypes.c_uint64.from_address(get(capsule, b"dltensor_versioned") + 32)
+        out, stream = np.empty_like(like), ctypes.c_void_p(self.cuda_stream)
+        self._call(
+            "cuMemcpyDtoHAsync_v2", ctypes.c_void_p(out.ctypes.data), address, ctypes.c_size_t(out.nbytes), stream
+        )
+        self._call("cuStreamSynchronize", stream)
+        return out
+
+
+@pytest.fixture(scope="session")
+def stream():
+    """Gives the n-th of some streams."""
+    return functools.cache(lambda _: Stream())
