@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
+import core_ml
 import rasters
 import sbs
 import tensorferry as ferry
@@ -201,6 +202,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
         encoders,
         *rasters.ROWS,
         *sbs.ROWS,
+        core_ml.coreml,
         memory,
     )
 }

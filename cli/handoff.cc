@@ -57,7 +57,11 @@ class Measurement {
                                     kMostRepeats);
   }
 
-  void add_sample() { samples_.push_back(sample(*trip_, repeats_)); }
+  // The first run only takes the caches back from the route before.
+  void add_sample() {
+    sample(*trip_, repeats_);
+    samples_.push_back(sample(*trip_, repeats_));
+  }
 
   Row finish(const Array& array) {
     if (trip_->returned().shape() != array.shape() ||

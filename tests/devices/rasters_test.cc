@@ -146,6 +146,14 @@ TEST_F(GpuRasters, GoInSlabsWhenTheyAreLarge) {
   EXPECT_GT(machine.log.host_waits_with_more_queued, 0);
 }
 
+TEST_F(GpuRasters, FillAnArrayOnlyAfterItsOwnReadHasEnded) {
+  const auto stream = std::make_shared<cuda::Context>(0)->create_stream();
+  const Raster raster = scene();
+  const Array out = raster.read(Window{0, 0, 9, 9}, {.device = kGpu, .stream = stream.get(), .gpu_decode = false});
+  raster.read(Window{9, 9, 9, 9}, {.out = out, .gpu_decode = false});
+  EXPECT_EQ(bytes_in(out), bytes_in(raster.read(Window{9, 9, 9, 9})));
+}
+
 TEST_F(GpuRasters, FillAnArrayThatExists) {
   const Raster raster = scene();
   for (const bool gpu_decode : {true, false}) {

@@ -176,6 +176,23 @@ TEST_F(Uploads, FillTheWeightLoadersOneAllocation) {
   EXPECT_THROW(loader.load(host_backend(), {.device = kGpu}), std::invalid_argument);
 }
 
+TEST_F(Uploads, StopWritingToABackendsOwnMemoryBeforeTheyThrow) {
+  struct Arena final : Backend {
+    Array memory = Array::allocate(DType::kU8, {1 << 20}, kGpu);
+    Allocation allocate(uint64_t /*size*/) override { return {.address = memory.data(), .device = kGpu}; }
+    void upload(const Allocation& /*allocation*/, uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) override {
+      FAIL();
+    }
+  } arena;
+  WeightLoader loader(mixed_model());
+  loader.require("matrix");
+  const auto cancel = [](const Progress& progress) {
+    if (progress.done == progress.total) throw std::runtime_error("cancelled");
+  };
+  EXPECT_THROW(loader.load(arena, {.on_progress = cancel, .stream = CudaStream()}), std::runtime_error);
+  EXPECT_EQ(machine.pending(), 0U);
+}
+
 TEST_F(Uploads, SayWhatIsMissing) {
   const Tensor tensor = floats("w", {1000});
   EXPECT_EQ(cuda_device_count(), 2);
