@@ -199,7 +199,7 @@ void add_convert(CLI::App& app, Convert& convert) {
 
 CLI::App* add_bench(CLI::App& app, BenchHandoff& handoff) {
   CLI::App& bench = *app.add_subcommand("bench", "Measure this machine");
-  bench.require_subcommand(1);
+
   bench.add_subcommand("handoff", "Time the handing over of arrays: DLPack, CUDA and MLMultiArray")
       ->add_flag("--json", handoff.json, "Print JSON");
   return &bench;
@@ -232,6 +232,8 @@ Command parse_arguments(int argc, const char* const* argv) {
   }
   if (app.get_subcommands().empty())
     throw std::invalid_argument("name a command, inspect, convert or bench; see --help");
+  if (bench_command->parsed() && bench_command->get_subcommands().empty())
+    throw std::invalid_argument("name the benchmark, handoff; see --help");
   if (bench_command->parsed()) return handoff;
   return inspect_command->parsed() ? Command(inspect) : Command(convert);
 }

@@ -66,7 +66,7 @@ need_objective_c() { need_packages clang gobjc libgnustep-base-dev libblocksrunt
 need_gpu_python() {
   gpu_python=${TENSORFERRY_GPU_PYTHON:-$cache/gpu/bin/python}
   if [ -n "${TENSORFERRY_GPU_PYTHON:-}" ] || cmp -s scripts/gpu-requirements.txt "$cache/gpu/requirements.txt"; then return; fi
-  echo "Installing PyTorch and nvTIFF in $cache/gpu" >&2
+  echo "Installing PyTorch, CuPy, JAX and nvTIFF in $cache/gpu" >&2
   python3 -m venv --clear "$cache/gpu"
   "$gpu_python" -m pip install --quiet -r scripts/requirements.txt -r scripts/gpu-requirements.txt
   cp scripts/gpu-requirements.txt "$cache/gpu/requirements.txt"

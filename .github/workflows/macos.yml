@@ -7,7 +7,7 @@ permissions:
 
 jobs:
   coreml:
-    runs-on: macos-26  # The library needs std::from_chars for floats, which older ones may lack.
+    runs-on: macos-15
     steps:
       - uses: actions/checkout@v4
       - run: >

@@ -1,5 +1,5 @@
-/// The bridge to Core ML's MLMultiArray. It is built on Apple's systems, from macOS 12.3 and iOS 15.4, and its callers
-/// may use ARC or not. The options and the errors are those of multi_array.h.
+/// The bridge to Core ML's MLMultiArray. It is built on Apple's systems, uses calls of macOS 12.3 and iOS 15.4, and its
+/// callers may use ARC or not. The options and the errors are those of multi_array.h.
 #pragma once
 
 #include <functional>

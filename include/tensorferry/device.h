@@ -42,8 +42,8 @@ int cuda_device_count();
 /// Throws a DeviceError that says why, if the device cannot be used.
 void check_device(Device device);
 
-/// Frees what is kept from one read to the next: up to 128 MiB of pinned memory for each GPU, as much on the GPU, and
-/// the kernels. Arrays stay valid. It also runs when the process exits.
+/// Frees what is kept from one read to the next: pinned buffers, working memory on the GPU, nvTIFF's decoder, and the
+/// kernels. Arrays stay valid. It also runs when the process exits.
 void release_device_caches();
 
 }  // namespace ferry

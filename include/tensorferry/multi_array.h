@@ -44,7 +44,8 @@ struct MultiArrayOptions {
   /// By default, `multi_array_dtype` of the tensor's.
   std::optional<DType> dtype = {};
   /// By default, only if it is needed. If false, a tensor in a file is mapped as by `ferry::map`, and one that needs a
-  /// copy throws std::invalid_argument.
+  /// copy throws std::invalid_argument. Padded rows are shared only if it is false, by which the caller vouches that
+  /// the last row has its padding too.
   std::optional<bool> copy = {};
   /// Each row starts a multiple of so many bytes after the first. The Neural Engine's own outputs have 64.
   uint64_t row_alignment = 1;
@@ -65,7 +66,7 @@ DType dtype_of_multi_array_code(int64_t code);
 MultiArray to_multi_array(const Tensor& tensor, const MultiArrayOptions& options = {});
 
 /// Writes the tensor to memory of that layout, casting it if need be, and leaves the padding alone. Throws
-/// std::invalid_argument if the shapes differ, or `bytes` is too short.
+/// std::invalid_argument if the shapes differ, elements overlap, or `bytes` is too short.
 void copy_to_multi_array(const Tensor& tensor, const MultiArrayLayout& layout, std::span<std::byte> bytes,
                          const ReadOptions& options = {});
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorferry import _core, _frameworks
 from tensorferry._arguments import DTypeLike, Globs, Progress, as_list, dtype_name, progress_callback, thread_count
-from tensorferry._devices import Place, Stream
+from tensorferry._devices import Place, Stream, with_room
 from tensorferry._limits import Limits
 from tensorferry._origin import ArchiveOpener, ArchiveOrigin, Origin, Source
 from tensorferry._tensor import Tensor
@@ -152,14 +152,14 @@ def load(
     wanted = dtype_name(dtype)
     origin = origin_of(src, limits, parts)
     archive = _core.filter(origin.opened, as_list(include), as_list(exclude))
-    if copy or place.device != "cpu":
+    if copy or (copy is None and place.device != "cpu"):
         with progress_callback(progress) as on_progress:
-            arrays = _core.load(archive, wanted, thread_count(threads), place, on_progress)
+            arrays = with_room(lambda: _core.load(archive, wanted, thread_count(threads), place, on_progress))
     else:
         arrays = {}
         for name in archive.names():
             tensor = Tensor(origin, name)
             small = copy is None and tensor.nbytes < _WORTH_A_MAPPING
-            arrays[name] = tensor.read(_core.loaded_dtype(tensor._core, wanted), copy=small or copy, threads=threads)
+            arrays[name] = tensor._read(_core.loaded_dtype(tensor._core, wanted), place, small or copy, threads)
     # Each is dropped as it goes, so that a framework that copies never holds the model twice.
     return {name: hand_over(arrays.pop(name), name) for name in list(arrays)}

@@ -3,17 +3,21 @@
 import contextlib
 import ctypes
 import functools
+import numbers
 import operator
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tensorferry import _core
+from tensorferry._errors import DeviceError
 
 Stream = Any
 """A stream of PyTorch's, CuPy's or cuda-python's, or its handle as an integer."""
 
+_Result = TypeVar("_Result")
 _NVTIFF = "libnvtiff.so.0"
 
 
@@ -35,10 +39,40 @@ def _handle_of(stream: Stream) -> int:
     return operator.index(handle)
 
 
+def _current_gpu() -> int:
+    """That of the framework in use, as with one process for each GPU."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        return int(torch.cuda.current_device())
+    if (cupy := sys.modules.get("cupy")) and _core.cuda_device_count() > 0:
+        return int(cupy.cuda.runtime.getDevice())
+    return 0
+
+
+def _name_of(device: Any) -> str:
+    if type(device).__module__.startswith("cupy."):
+        device = device.id
+    if isinstance(device, numbers.Integral) and not isinstance(device, bool):
+        return f"cuda:{device}"
+    return f"cuda:{_current_gpu()}" if str(device) == "cuda" else str(device)
+
+
 def place_of(device: object, stream: Stream = None, gpu_decode: bool = True) -> Place:
     """Raises DeviceError now if the device cannot be used."""
-    name = "cpu" if device is None else _core.check_device(f"cuda:{device}" if type(device) is int else str(device))
+    name = "cpu" if device is None else _core.check_device(_name_of(device))
     return Place(name, None if stream is None else _handle_of(stream), bool(gpu_decode))
+
+
+def with_room(read: Callable[[], _Result]) -> _Result:
+    """If the GPU is full, frees what PyTorch and we keep there but do not use, and reads once more."""
+    try:
+        return read()
+    except DeviceError as error:
+        if not str(error).startswith("out of memory on cuda"):
+            raise
+    _core.release_device_caches()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+    return read()
 
 
 @functools.cache
@@ -55,10 +89,10 @@ def load_nvtiff_wheel() -> None:
 
 
 def cuda_device_count() -> int:
-    """The number of GPUs; 0 if there is no CUDA driver."""
+    """The number of GPUs; 0 if there is no driver. It starts CUDA, which a child forked later cannot use."""
     return _core.cuda_device_count()
 
 
 def release_device_caches() -> None:
-    """Frees the pinned buffers and the kernels that are kept from one read to the next. Arrays stay valid."""
+    """Frees the buffers, the decoder and the kernels that are kept from one read to the next. Arrays stay valid."""
     _core.release_device_caches()

@@ -108,6 +108,16 @@ def _torch_destination(device: object, stream: Stream, gpu_decode: bool) -> Dest
     return Destination(place, lambda array, _: to_torch(array).to(target))
 
 
+def _jax_destination(place: Place) -> Destination:
+    jax = importlib.import_module("jax")
+    if place.device != "cpu":
+        try:
+            jax.devices("cuda")
+        except RuntimeError as error:
+            raise DeviceError(f"JAX cannot use {place.device}: {error}") from error
+    return Destination(place, _to_jax)
+
+
 def destination(framework: str, device: object, stream: Stream = None, gpu_decode: bool = True) -> Destination:
     """Fails now if there can be none."""
     if framework in ("torch", "pt", "pytorch"):
@@ -117,8 +127,7 @@ def destination(framework: str, device: object, stream: Stream = None, gpu_decod
     if framework in ("numpy", "np"):
         return Destination(place, lambda array, _: to_numpy(array) if array.device == "cpu" else array)
     if framework in ("jax", "flax"):
-        importlib.import_module("jax")
-        return Destination(place, _to_jax)
+        return _jax_destination(place)
     if framework == "mlx":
         if place.device != "cpu":
             raise DeviceError("MLX places its arrays itself; leave device at 'cpu'")

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorferry import _core, _frameworks
 from tensorferry._arguments import DTypeLike, dtype_name, thread_count
-from tensorferry._devices import Place, Stream, place_of
+from tensorferry._devices import Place, Stream, place_of, with_room
 from tensorferry._frameworks import NumPyArray
 from tensorferry._origin import ArchiveOrigin
 
@@ -128,7 +128,7 @@ class Tensor:
                 f"tensor {self.name!r} ({self._stored_as()}) cannot be viewed without a copy: that needs plain, "
                 "aligned, contiguous elements of the wanted dtype in an uncompressed file"
             )
-        return _core.read(self._core, wanted, thread_count(threads), place)
+        return with_room(lambda: _core.read(self._core, wanted, thread_count(threads), place))
 
     def numpy(self, dtype: DTypeLike = None, copy: bool | None = True) -> NumPyArray:
         """As `read`, but a writable NumPy array. bf16 and fp8 have ml_dtypes' types."""
@@ -145,7 +145,7 @@ class Tensor:
     ) -> Any:
         """As `read`, but a PyTorch tensor, on any of its devices."""
         place, hand_over = _frameworks.destination("torch", device, stream, gpu_decode)
-        return hand_over(self._read(dtype, place, copy if place.device == "cpu" else True), self.name)
+        return hand_over(self._read(dtype, place, copy), self.name)
 
     def raw(self) -> _core.Array:
         """The stored bytes, blocks untouched and with no `scale`, as a view of the mapped file, or else ValueError."""

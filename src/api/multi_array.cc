@@ -21,6 +21,20 @@ class ScatterOutlet final : public Outlet {
   std::byte* out_;
 };
 
+// Whether some axis steps by less than those with smaller strides span.
+bool overlaps(const MultiArrayLayout& layout) {
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    uint64_t span = 1;
+    for (size_t other = 0; other < layout.shape.size(); ++other) {
+      if (layout.shape[other] == 0) return false;
+      const bool inner = std::pair(layout.strides[other], other) < std::pair(layout.strides[axis], axis);
+      if (inner) span += (layout.shape[other] - 1) * layout.strides[other];
+    }
+    if (layout.shape[axis] > 1 && layout.strides[axis] < span) return true;
+  }
+  return false;
+}
+
 // Rows that are dense, aligned and in order, as Core ML's own are. Empty if the memory has any others.
 std::optional<MultiArrayLayout> layout_to_share(const InMemory& memory, const Tensor& tensor,
                                                 const MultiArrayLayout& wanted, uint64_t row_alignment) {
@@ -32,7 +46,7 @@ std::optional<MultiArrayLayout> layout_to_share(const InMemory& memory, const Te
     const bool moves = layout.shape[axis] > 1;
     const auto stride = moves && !memory.strides.empty() ? memory.strides[axis] : static_cast<int64_t>(least);
     const auto bytes = static_cast<uint64_t>(stride);
-    const bool aligned = bytes % width == 0 && (!moves || bytes % row_alignment == 0);
+    const bool aligned = bytes % width == 0 && ((!moves && axis + 1 != last) || bytes % row_alignment == 0);
     if (axis == last ? bytes != width : stride < static_cast<int64_t>(least) || !aligned) return std::nullopt;
     layout.strides[axis] = bytes / width;
     least = bytes * layout.shape[axis];
@@ -41,11 +55,12 @@ std::optional<MultiArrayLayout> layout_to_share(const InMemory& memory, const Te
 }
 
 std::optional<MultiArray> shared_multi_array(const Tensor& tensor, const MultiArrayLayout& wanted,
-                                             uint64_t row_alignment) {
+                                             const MultiArrayOptions& options) {
   const std::optional<InMemory> memory = tensor.data()->in_memory();
   std::optional<MultiArrayLayout> layout =
-      memory ? layout_to_share(*memory, tensor, wanted, row_alignment) : std::nullopt;
-  if (!layout) return std::nullopt;
+      memory ? layout_to_share(*memory, tensor, wanted, options.row_alignment) : std::nullopt;
+  // Nothing tells whether the last row has its padding, so only the caller can vouch for it.
+  if (!layout || (!layout->is_dense() && options.copy != false)) return std::nullopt;
   return MultiArray{std::move(*layout), const_cast<std::byte*>(memory->first),
                     std::const_pointer_cast<TensorData>(tensor.data())};
 }
@@ -60,8 +75,7 @@ MultiArray to_multi_array(const Tensor& tensor, const MultiArrayOptions& options
   if (options.copy != true && tensor.size() != 0) {
     const std::optional<Array> mapped =
         options.copy == false && !tensor.data()->in_memory() ? map(tensor) : std::nullopt;
-    if (auto shared =
-            shared_multi_array(mapped ? mapped->as_tensor(tensor.name()) : tensor, layout, options.row_alignment))
+    if (auto shared = shared_multi_array(mapped ? mapped->as_tensor(tensor.name()) : tensor, layout, options))
       return std::move(*shared);
     if (options.copy == false) {
       fail<std::invalid_argument>(
@@ -83,6 +97,7 @@ void copy_to_multi_array(const Tensor& tensor, const MultiArrayLayout& layout, s
     fail<std::invalid_argument>("tensor {} has shape {}, and the array {}", quote(tensor.name()),
                                 format_shape(tensor.shape()), format_shape(layout.shape));
   }
+  if (overlaps(layout)) throw std::invalid_argument("the array's strides put several elements in one place");
   if (!options.device.is_cpu()) throw std::invalid_argument("an MLMultiArray is in the CPU's memory");
   if (tensor.encoding() == layout.dtype) {
     if (const std::optional<InMemory> memory = tensor.data()->in_memory(); memory && memory->strides.empty())

@@ -57,14 +57,14 @@ class Opener {
   }
 
   Archive open_core_ml(const std::string& folder, const std::vector<std::string>& programs) {
-    const auto open_member = [&](const std::string& name) {
-      std::shared_ptr<const Source> source = add_member(folder, name);
-      if (std::ranges::count(programs, name) == 0) return source;
+    const auto open_member = [&](const std::string& name) { return add_member(folder, name); };
+    const auto open_program = [&](const std::string& name) {
+      std::shared_ptr<const Source> source = open_member(name);
       const std::string head = read_string(*source, 0, std::min<uint64_t>(source->size(), kProbeBytes));
       if (!coreml::kFormat.probe(head)) fail_unrecognized(*source, head);
       return source;
     };
-    return held_to_limits(coreml::open_programs(programs, open_member, options_), folder);
+    return held_to_limits(coreml::open_programs(folder, programs, open_member, open_program, options_), folder);
   }
 
   Archive open_source(const std::shared_ptr<const Source>& source) {
@@ -85,8 +85,7 @@ class Opener {
 
   std::shared_ptr<const Source> add_member(const fs::path& folder, const std::string& name) {
     const std::string path = (folder / name).string();
-    if (!path_exists(path))
-      fail<FormatError>("{}: this part of the model is missing; download or copy all of its folder", printable(path));
+    if (!path_exists(path)) coreml::fail_as_missing(path);
     return add_file(path);
   }
 

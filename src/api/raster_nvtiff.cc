@@ -1,6 +1,7 @@
 // nvTIFF decodes mosaics of the chunks that are needed, and a kernel copies their pixels into the windows' bands.
 #include <algorithm>
 
+#include "api/raster_comparison.h"
 #include "api/raster_gpu.h"
 #include "api/raster_patches.h"
 #include "base/fail.h"
@@ -8,7 +9,6 @@
 #include "devices/cuda/lane.h"
 #include "devices/cuda/nvtiff.h"
 #include "formats/tiff/mosaic.h"
-#include "raster/batch.h"
 
 namespace ferry {
 namespace {
@@ -82,13 +82,15 @@ class NvTiffRead {
         options_(options),
         first_(requests[0]),
         to_(first_.conversion->to()),
-        nvtiff_(transfer),
-        plan_(requests) {}
+        nvtiff_(transfer.gpu().take_nvtiff()),
+        plan_(requests) {
+    if (!nvtiff_) nvtiff_ = std::make_shared<cuda::NvTiff>(transfer);
+  }
 
   uint64_t run() {
     group_chunks();
     upload_tables();
-    if (to_ == DType::kF16) overflows_ = transfer_.make_counters(1);
+    if (to_ == DType::kF16) overflows_.emplace(transfer_, 1);
     for (const Launch& fill : fills_) launch(fill, to_);
 
     // Each mosaic is read from its files while the GPU decodes the one before.
@@ -97,13 +99,15 @@ class NvTiffRead {
       file_ = std::exchange(next_file_, std::nullopt);
       start(batches_[i]);
       if (i + 1 < batches_.size()) next_file_.emplace(transfer_.gpu(), batches_[i + 1].mosaic, options_);
-      nvtiff_.finish();
+      nvtiff_->finish();
       file_->recycle(transfer_.gpu());
       compare_with_cpu(batches_[i]);
     }
-    cuda::Counter count = 0;
-    if (overflows_) transfer_.download(overflows_.get(), std::as_writable_bytes(std::span(&count, 1)));
-    return count;
+    transfer_.wait();
+    // nvTIFF keeps buffers of its own, as large as its last job needed.
+    if (scratch_.size <= cuda::Workspace::kMostKept) transfer_.gpu().give_back(std::move(nvtiff_));
+    transfer_.gpu().give_back(std::move(scratch_));
+    return overflows_ ? overflows_->collect()[0] : 0;
   }
 
  private:
@@ -160,17 +164,17 @@ class NvTiffRead {
     }
     for (Batch& batch : batches_) batch.launch.in_at = tables.size();
 
-    scratch_ = transfer_.context().allocate(tables.size() + most_decoded);
+    scratch_ = transfer_.gpu().take_workspace(tables.size() + most_decoded);
     cuda::Lane lane(transfer_);
-    lane.send(tables, scratch_.get());
+    lane.send(tables, scratch_.memory.get());
     lane.close();
   }
 
   void launch(const Launch& where, DType from) const {
-    const cuda::PixelJob job{.patches = reinterpret_cast<const cuda::Patch*>(scratch_.get() + where.patches_at),
-                             .in = scratch_.get() + where.in_at,
+    const cuda::PixelJob job{.patches = reinterpret_cast<const cuda::Patch*>(scratch_.memory.get() + where.patches_at),
+                             .in = scratch_.memory.get() + where.in_at,
                              .out = first_.out,
-                             .overflows = overflows_.get(),
+                             .overflows = overflows_ ? overflows_->at(0) : nullptr,
                              .out_row_stride = first_.columns.count,
                              .from = from,
                              .to = to_,
@@ -181,7 +185,8 @@ class NvTiffRead {
   void start(const Batch& batch) {
     const tiff::Storage& storage = batch.mosaic.storage();
     try {
-      nvtiff_.start(file_->bytes(), scratch_.get() + batch.launch.in_at, storage.row_bytes());
+      nvtiff_->start(file_->bytes(), scratch_.memory.get() + batch.launch.in_at, storage.row_bytes(),
+                     transfer_.stream());
     } catch (const NvTiffRefusal& refusal) {
       if (refusal.lasting) transfer_.gpu().set_verdict(key_of(storage, to_), refusal.reason);
       throw;
@@ -189,26 +194,12 @@ class NvTiffRead {
     launch(batch.launch, storage.rows.dtype);
   }
 
-  // A piece of one value proves little, so then the next read is compared too.
   void compare_with_cpu(const Batch& batch) const {
     const std::string key = key_of(batch.mosaic.storage(), to_);
     if (transfer_.gpu().verdict(key) == "") return;
-    Request corner = batch.chunks[batch.chunks.size() / 2]->corner;
-    const size_t width = corner.conversion->out_bytes();
-    const size_t row_bytes = corner.columns.count * width;
-    std::vector<std::byte> actual(corner.rows.count * row_bytes);
-    for (uint64_t row = 0; row < corner.rows.count; ++row)
-      transfer_.download(corner.out + row * first_.columns.count * width,
-                         std::span(actual).subspan(row * row_bytes, row_bytes));
-    std::vector<std::byte> expected(actual.size());
-    corner.out = expected.data();
-    raster::read_batch({&corner, 1}, {.threads = 1});
-
-    if (actual == expected) {
-      const std::span<const std::byte> rest = std::span(actual).subspan(width);
-      if (!std::equal(rest.begin(), rest.end(), actual.begin())) transfer_.gpu().set_verdict(key, "");
-      return;
-    }
+    const Comparison comparison = compare_some(transfer_, batch.chunks, first_.columns.count);
+    if (comparison == Comparison::kEqual) transfer_.gpu().set_verdict(key, "");
+    if (comparison != Comparison::kDifferent) return;
     const std::string verdict = fmt::format("nvTIFF's pixels for {} differ from the CPU's", key);
     transfer_.gpu().set_verdict(key, verdict);
     warn(options_.on_warning, "{}: {}, which decodes instead", transfer_.context().device().name(), verdict);
@@ -219,11 +210,11 @@ class NvTiffRead {
   const RasterOptions& options_;
   const Request& first_;
   DType to_;
-  cuda::Memory scratch_;
-  std::shared_ptr<cuda::Counter> overflows_;
+  cuda::Workspace scratch_;
+  std::optional<cuda::Counters> overflows_;
   std::optional<HostFile> file_;
   std::optional<HostFile> next_file_;
-  cuda::NvTiff nvtiff_;  // It is destroyed before those, and waits for the work that uses them.
+  std::shared_ptr<cuda::NvTiff> nvtiff_;  // It is destroyed before those, and waits for the work that uses them.
   PatchPlan plan_;
   std::vector<Launch> fills_;
   std::vector<Batch> batches_;

@@ -19,11 +19,6 @@ std::vector<Interval> cut_at_chunks(const Steps& steps, uint64_t size, uint64_t 
   return stretches;
 }
 
-Steps last_of(const Steps& steps, Interval indexes, uint64_t most) {
-  const uint64_t count = std::min(indexes.size(), most);
-  return {steps[indexes.end - count], count, steps.step};
-}
-
 class Planner {
  public:
   Planner(PatchPlan& plan, std::byte* out) : plan_(plan), out_(out) {}
@@ -67,7 +62,6 @@ class Planner {
   }
 
   void add_patch(const Request& request, tiff::ChunkLocator& locator, size_t band, Interval rows, Interval columns) {
-    constexpr Size kCorner{32, 256};
     const auto* image = static_cast<const tiff::Image*>(request.image);
     const raster::Grid& grid = image->grid();
     const auto row = static_cast<uint64_t>(request.rows[rows.begin]);
@@ -85,15 +79,15 @@ class Planner {
     patch.row_stride = static_cast<uint64_t>(request.rows.step) * grid.chunk.width * samples;
     patch.column_stride = static_cast<uint64_t>(request.columns.step) * samples;
 
-    Request corner{image, request.bands.subspan(band, 1), last_of(request.rows, rows, kCorner.height),
-                   last_of(request.columns, columns, kCorner.width), request.conversion};
-    const uint64_t skipped =
-        (patch.rows - corner.rows.count) * request.columns.count + patch.columns - corner.columns.count;
-    corner.out = out_ + (patch.to + skipped) * request.conversion->out_bytes();
-
-    PatchPlan::Chunk& chunk = chunks_[{image->id(), index}];
-    chunk = {image, index, range, std::move(chunk.patches), corner};
+    PatchPlan::Chunk& chunk =
+        chunks_.try_emplace({image->id(), index}, PatchPlan::Chunk{image, index, range, {}, {}}).first->second;
     chunk.patches.push_back(patch);
+    chunk.reads.push_back({image,
+                           request.bands.subspan(band, 1),
+                           {request.rows[rows.begin], rows.size(), request.rows.step},
+                           {request.columns[columns.begin], columns.size(), request.columns.step},
+                           request.conversion,
+                           out_ + patch.to * request.conversion->out_bytes()});
   }
 
   PatchPlan& plan_;

@@ -16,8 +16,8 @@ struct PatchPlan {
     const tiff::Image* image;
     uint64_t index;
     tiff::ByteRange range;
-    std::vector<cuda::Patch> patches;  // Their `from` counts from the chunk's start, with its samples interleaved.
-    raster::Request corner;            // The last few rows and columns of its last patch, and where they go.
+    std::vector<cuda::Patch> patches;    // Their `from` counts from the chunk's start, with its samples interleaved.
+    std::vector<raster::Request> reads;  // The same patches, as the CPU would read them.
   };
 
   // Patches whose `from` is one of `values`, which are of the result's dtype.

@@ -51,13 +51,22 @@ std::string lower_case(std::string_view text);
 std::string_view trimmed(std::string_view text);
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
+// As std::from_chars, which Apple's systems before version 26 lack for floats. `T` is float or double. Hexadecimal has
+// its 0x.
+template <class T>
+std::optional<T> parse_floating(std::string_view text, bool allow_hexadecimal = false);
+
 // Empty unless all of `text` is a number that T can hold.
 template <class T>
 std::optional<T> parse_number(std::string_view text) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
+  if constexpr (std::is_floating_point_v<T>) {
+    return parse_floating<T>(text);
+  } else {
+    T value{};
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+    return value;
+  }
 }
 
 }  // namespace ferry

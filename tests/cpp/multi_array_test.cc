@@ -29,6 +29,8 @@ TEST(MultiArrays, ShareDenseAndPaddedRows) {
     const MultiArray padded = to_multi_array(array.as_tensor("w"), {.row_alignment = 64});
     EXPECT_TRUE(padded.is_copy);
     EXPECT_EQ(Encoding(dtype).nbytes(padded.layout.strides[1]), 64U);
+    EXPECT_TRUE(to_multi_array(tensor_of(padded)).is_copy);
+    EXPECT_EQ(to_multi_array(counting({1, 5}), {.row_alignment = 64}).layout.strides[0], 16U);
     const MultiArray again = to_multi_array(tensor_of(padded), {.copy = false});
     EXPECT_EQ(std::pair(again.data, again.layout.strides), std::pair(padded.data, padded.layout.strides));
     EXPECT_EQ(stored_bytes(tensor_of(again)), stored_bytes(array.as_tensor("w")));
@@ -123,6 +125,7 @@ TEST(MultiArrays, RefuseMemoryThatIsTooShort) {
   EXPECT_THROW(copy_to_multi_array(counting({3, 2}), layout, bytes), std::invalid_argument);
   EXPECT_THROW(from_multi_array("w", {DType::kF32, {2, 3}, {~uint64_t{0}, 1}}, bytes), std::invalid_argument);
   EXPECT_THROW(from_multi_array("w", {DType::kF32, {2, 3}, {1}}, bytes), std::invalid_argument);
+  EXPECT_THROW(copy_to_multi_array(counting({2, 3}), {DType::kF32, {2, 3}, {2, 1}}, bytes), std::invalid_argument);
   EXPECT_THROW(dtype_of_multi_array_code(0x20008), UnsupportedError);
 }
 

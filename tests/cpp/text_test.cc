@@ -78,5 +78,14 @@ TEST(MetadataKeys, KeepTheirOrder) {
   EXPECT_THROW(metadata.at("c"), std::out_of_range);
 }
 
+TEST(Text, FloatsAreParsedWholeOrNotAtAll) {
+  EXPECT_EQ(parse_number<double>("-1.5e-3"), -1.5e-3);
+  EXPECT_EQ(parse_number<float>("1e-45"), 0x1p-149F);
+  EXPECT_EQ(parse_floating<double>("-0x1.8p+1", true), -3);
+  EXPECT_TRUE(std::isinf(parse_number<float>("inf").value_or(0)));
+  for (const char* text : {"", " 1", "+1", "1 ", "1,5", "0x1p0", "1e39", "1e-50"})
+    EXPECT_FALSE(parse_number<float>(text)) << text;
+}
+
 }  // namespace
 }  // namespace ferry::test

@@ -36,6 +36,7 @@ const std::vector<Window> kOverhanging = {{-5, 20, 60, 90}, {30, -9, 60, 90}};
 TEST_F(NvTiff, GivesAnyWindowsInEitherApi) {
   std::mt19937 random(1);
   for (const int minor : {6, 7, 8, 9}) {
+    release_device_caches();
     machine.settings.nvtiff_minor = minor;
     for (const DType stored :
          {DType::kU8, DType::kI8, DType::kU16, DType::kI16, DType::kU32, DType::kI32, DType::kF32}) {
@@ -92,6 +93,7 @@ TEST_F(NvTiff, LeavesTheRestToTheCpuAndSaysWhy) {
     EXPECT_EQ(reason(scene({.compression = "zstd"})), "nvTIFF 0.8 does not decode tiles of this kind");
   EXPECT_EQ(machine.log.counts["nvtiffDecodeCheckSupported"], 1);
   for (const int minor : {5, 10}) {
+    release_device_caches();
     machine.settings.nvtiff_minor = minor;
     EXPECT_TRUE(contains(reason(scene()), "only the APIs of 0.6 to 0.9 are known"));
   }
@@ -110,13 +112,36 @@ TEST_F(NvTiff, FallsBackWithOneWarningIfItErrs) {
   EXPECT_TRUE(contains(warnings[0], "deflate, predictor 2, 3 x u16 to u16 differ")) << warnings[0];
 }
 
+TEST_F(NvTiff, IsComparedWhereThereIsDetail) {
+  std::vector<uint8_t> pixels(2 * 256 * 256);
+  pixels[200 * 256 + 130] = 1;  // In one tile, and not in the last band.
+  Archive archive;
+  archive.tensors.add(Tensor::from_vector("image", {2, 256, 256}, pixels));
+  const Raster raster = open_raster(memory_source(write_to_memory(archive, {.to = "tif", .cog = {.tile_size = 32}})));
+  machine.settings.nvtiff_errs = true;
+  EXPECT_EQ(raster.read(Window{0, 0, 64, 64}, {.device = kGpu}).decoder(), Decoder::kNvTiff);
+  EXPECT_EQ(expect_as_on_cpu(raster, {{0, 0, 256, 256}}, {}).decoder(), Decoder::kCpu);
+}
+
+TEST_F(NvTiff, AllocatesAndFreesNothingInALoop) {
+  const Raster raster = scene();
+  const Array out = Array::allocate(DType::kF16, {3, 20, 20}, kGpu);
+  for (int64_t step = 0; step < 5; ++step) {
+    if (step == 1) machine.log.counts.clear();
+    EXPECT_EQ(raster.read(Window{step, step, 20, 20}, {.out = out, .stream = CudaStream()}).decoder(),
+              Decoder::kNvTiff);
+  }
+  for (const char* slow : {"cuCtxSynchronize", "cuMemAlloc_v2", "cuMemHostAlloc", "nvtiffDecoderCreateSimple"})
+    EXPECT_EQ(machine.log.counts[slow], 0) << slow;
+}
+
 TEST_F(NvTiff, IsComparedOnlyUntilItHasMatched) {
   const Raster raster = scene();
   raster.read({}, {.device = kGpu});
-  const int downloads = machine.log.counts["cuMemcpyDtoHAsync_v2"];
+  const int downloads = machine.log.counts["cuMemcpy2DAsync_v2"];
   EXPECT_GT(downloads, 0);
   raster.read({}, {.device = kGpu});
-  EXPECT_EQ(machine.log.counts["cuMemcpyDtoHAsync_v2"], downloads);
+  EXPECT_EQ(machine.log.counts["cuMemcpy2DAsync_v2"], downloads);
 }
 
 TEST_F(NvTiff, SurvivesAFailureAtEachCall) {

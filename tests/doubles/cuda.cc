@@ -37,10 +37,26 @@ bool is_pinned(const void* start, size_t size) {
 void upload_now(Address to, const void* from, size_t size) {
   if (!is_pinned(from, size)) return void(machine().fault("an upload from memory that is not pinned, or was freed"));
   if (std::byte* target = machine().resolve(to, size)) std::memcpy(target, from, size);
+  machine().log.uploaded_bytes += size;
 }
 
 void download_now(void* to, Address from, size_t size) {
   if (const std::byte* source = machine().resolve(from, size)) std::memcpy(to, source, size);
+}
+
+void copy_rows_now(const cuda::RowCopy& copy) {
+  const bool uploads = copy.to.type == cuda::kDeviceMemory;
+  const cuda::RowCopy::Side& device = uploads ? copy.to : copy.from;
+  const cuda::RowCopy::Side& host = uploads ? copy.from : copy.to;
+  if (device.type != cuda::kDeviceMemory || host.type != cuda::kHostMemory ||
+      std::min(device.pitch, host.pitch) < copy.width)
+    return void(machine().fault("a bad copy of rows"));
+  machine().resolve(device.device, (copy.height - 1) * device.pitch + copy.width);
+  for (size_t row = 0; row < copy.height; ++row) {
+    char* const bytes = static_cast<char*>(const_cast<void*>(host.host)) + row * host.pitch;
+    const Address address = device.device + row * device.pitch;
+    uploads ? upload_now(address, bytes, copy.width) : download_now(bytes, address, copy.width);
+  }
 }
 
 int enqueue(const char* name, void* stream, std::function<void()> work) {
@@ -187,36 +203,14 @@ int cuMemFreeHost(void* address) {
 }
 
 int cuMemcpyHtoDAsync_v2(Address to, const void* from, size_t size, void* stream) {
-  return enqueue(__func__, stream, [=] {
-    upload_now(to, from, size);
-    machine().log.uploaded_bytes += size;
-  });
+  return enqueue(__func__, stream, [=] { upload_now(to, from, size); });
 }
 
 int cuMemcpy2DAsync_v2(const cuda::RowCopy* given, void* stream) {
-  return enqueue(__func__, stream, [copy = *given] {
-    if (copy.from.type != cuda::kHostMemory || copy.to.type != cuda::kDeviceMemory ||
-        std::min(copy.from.pitch, copy.to.pitch) < copy.width)
-      machine().fault("a bad copy of rows");
-    machine().resolve(copy.to.device, (copy.height - 1) * copy.to.pitch + copy.width);
-    for (size_t row = 0; row < copy.height; ++row)
-      upload_now(copy.to.device + row * copy.to.pitch, static_cast<const char*>(copy.from.host) + row * copy.from.pitch,
-                 copy.width);
-    machine().log.uploaded_bytes += copy.width * copy.height;
-  });
+  return enqueue(__func__, stream, [copy = *given] { copy_rows_now(copy); });
 }
 
-int cuMemcpy2D_v2(const cuda::RowCopy* copy) {
-  return machine().call(__func__, kNeedsContext, [&] {
-    if (copy->from.type != cuda::kDeviceMemory || copy->to.type != cuda::kHostMemory)
-      return machine().fault("a bad copy of rows");
-    drain(nullptr);
-    auto* to = static_cast<char*>(const_cast<void*>(copy->to.host));
-    for (size_t row = 0; row < copy->height; ++row)
-      download_now(to + row * copy->to.pitch, copy->from.device + row * copy->from.pitch, copy->width);
-    return 0;
-  });
-}
+int cuMemcpy2D_v2(const cuda::RowCopy* copy) { CALL(kNeedsContext, drain(nullptr); copy_rows_now(*copy); return 0;); }
 
 int cuMemcpyDtoDAsync_v2(Address to, Address from, size_t size, void* stream) {
   return enqueue(__func__, stream, [=] {

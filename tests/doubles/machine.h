@@ -23,8 +23,8 @@ struct Settings {
   bool kernels_load = true;
   bool kernels_err = false;  // They flip one bit in every value.
   int nvtiff_minor = 8;
-  int nvtiff_refusal = 0;  // The status of its check.
-  bool nvtiff_errs = false;
+  int nvtiff_refusal = 0;     // The status of its check.
+  bool nvtiff_errs = false;   // It gives zeros.
   int64_t failing_call = -1;  // Counted from 0 over both libraries.
   int failure = 999;
 };

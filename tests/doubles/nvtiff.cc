@@ -84,7 +84,7 @@ void decode_now(File& file, Address to, size_t pitch) {
   for (uint32_t strip = 0; out != nullptr && strip < TIFFNumberOfStrips(tiff.get()); ++strip)
     TIFFReadEncodedStrip(tiff.get(), strip, out + strip * static_cast<size_t>(TIFFStripSize(tiff.get())), -1);
   for (size_t i = 0; out != nullptr && machine().settings.nvtiff_errs && i < height * row_bytes; ++i)
-    out[i] ^= std::byte{1};
+    out[i] = std::byte{0};
 }
 
 // It queues its work even if it then reports a failure, as the real one may.

@@ -1,4 +1,4 @@
-"""PyTorch and CuPy, which run only on a real GPU."""
+"""PyTorch, CuPy and JAX, which run only on a real GPU."""
 
 import numpy as np
 import pytest
@@ -57,3 +57,12 @@ def test_cupy_both_ways():
         array = cupy.from_dlpack(ferry.load(ferry.save(None, {"w": VALUES}), device="cuda", stream=stream)["w"])
         saved = ferry.save(None, {"w": (array + 1)[::-1, ::-3]})
     assert_identical(ferry.load(saved), {"w": (VALUES + 1)[::-1, ::-3]})
+
+
+def test_jax_both_ways(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if pytest.importorskip("jax").default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+    array = ferry.load(ferry.save(None, {"w": VALUES}), "jax", device="cuda")["w"]
+    assert array.device.platform == "gpu"
+    assert_identical(ferry.load(ferry.save(None, {"w": array + 1})), {"w": VALUES + 1})

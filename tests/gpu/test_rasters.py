@@ -47,6 +47,14 @@ def test_nvtiff_gives_gdals_pixels(dtype, options, tile, interleave):
     assert_same(raster.read_windows(windows, device="cuda", step=(2, 3)), raster.read_windows(windows, step=(2, 3)))
 
 
+@pytest.mark.parametrize(
+    "options", [{"compress": "zstd"}, {"compress": "packbits"}, {"compress": "lzw", "predictor": 3}]
+)
+def test_what_only_some_versions_of_nvtiff_decode(options):
+    pixels = rasters.random_pixels((2, 100, 150), "f4")
+    assert_same(ferry.open_raster(rasters.write("in.tif", pixels, 64, **options)).read(device="cuda"), pixels)
+
+
 @pytest.mark.usefixtures("nvtiff")
 def test_unwritten_tiles_are_nodata():
     with rasters.create("in.tif", (2, 100, 100), "i2", 32, compress="lzw", sparse_ok=True, nodata=-9) as file:

@@ -1,8 +1,10 @@
 import os
 import pickle
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from json import loads
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 import tensorferry as ferry
 from judges.arrays import NUMPY_DTYPES, assert_identical, gaussian, random_bits
 from judges.programs import PROGRAM
+from judges.rasters import handmade
 
 VALUES = gaussian(700, 2048)
 
@@ -83,11 +86,34 @@ def test_an_array_on_a_gpu_is_never_mistaken_for_the_hosts():
             use(array)
     with pytest.raises(ValueError, match="without a copy"):
         tensor.read(device="cuda", copy=False)
+    with pytest.raises(ValueError, match="without a copy"):
+        ferry.load(ferry.save(None, {"w": VALUES}), device="cuda", copy=False)
     with pytest.raises(ferry.DeviceError, match="no CUDA device 99"):
         tensor.read(device="cuda:99")
     again = pickle.loads(pickle.dumps(array))
     assert again.device == "cuda:0"
     assert np.array_equal(again.to("cpu").numpy(), VALUES[:2])
+
+
+def test_a_bare_cuda_is_the_frameworks_current_device(monkeypatch):
+    last = ferry.cuda_device_count() - 1
+    tensor = ferry.open(ferry.save(None, {"w": VALUES[:2]}))["w"]
+    cupy_device = type("Device", (), {"__module__": "cupy.cuda.device", "id": last})()
+    cuda = SimpleNamespace(is_initialized=lambda: True, current_device=lambda: last)
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
+    assert {tensor.read(device=device).device for device in ("cuda", np.int64(last), cupy_device)} == {f"cuda:{last}"}
+
+
+def test_a_full_gpu_is_tried_once_more_and_then_named(monkeypatch):
+    emptied = []
+    monkeypatch.setitem(
+        sys.modules, "torch", SimpleNamespace(cuda=SimpleNamespace(empty_cache=lambda: emptied.append(1)))
+    )
+    rows = 1 << 19
+    sparse = handmade({256: rows, 257: rows, 258: 8, 262: 1, 273: [0] * 64, 278: rows // 64, 279: [0] * 64})
+    with pytest.raises(ferry.DeviceError, match=r"out of memory on cuda:0: 2\.20 TB more"):
+        ferry.open(sparse, limits=ferry.Limits(max_expansion=1 << 40))["image"].read("f64", "cuda:0")
+    assert emptied == [1]
 
 
 def test_threads_share_the_buffers_and_arrays_outlive_them(stream):

@@ -226,10 +226,12 @@ def test_the_metadata_and_the_programs_own_path():
     path = save(model)
     assert ferry.open(path).metadata.items() >= {"coreml.author": "é", "note": "text"}.items()
     assert_identical(ferry.load(path / "Data/com.apple.CoreML/model.mlmodel"), ferry.load(path))
+    assert_identical(ferry.load(path / "Data/com.apple.CoreML"), ferry.load(path))
+    assert "source" in error_of("convert", path, path / "Manifest.json", "--to", "npz")
 
 
 @pytest.mark.filterwarnings("ignore::tensorferry.ConversionWarning")
-def test_any_damage_to_the_program_is_an_error_or_harmless():
+def test_a_cut_program_is_an_error_and_a_damaged_one_never_crashes():
     model = network(NEW)
     for step, (compress, config) in enumerate([prune(), palettize(nbits=4)]):
         model = compress(model, optimize.OptimizationConfig(global_config=config), joint_compression=step > 0)
@@ -248,7 +250,9 @@ def test_any_damage_to_the_program_is_an_error_or_harmless():
 
 
 def test_the_older_kind_is_refused_by_name():
-    program = mb.program(input_specs=[mb.TensorSpec((1, 4))])(lambda x: mb.linear(x=x, weight=gaussian(4, 4)))
+    program = mb.program(input_specs=[mb.TensorSpec((1, 16))])(lambda y: mb.linear(x=y, weight=gaussian(4, 16)))
     model = ct.convert(program, convert_to="neuralnetwork", skip_model_load=True)
     for name in "old.mlmodel", "old.mlpackage":
         assert 'convert_to="mlprogram"' in error_of("inspect", save(model, name))
+    file = ferry.open(save(ct.utils.make_pipeline(layer(gaussian(16, 16), "y"), model)))
+    assert ("model0.w" in file, list(file.skipped)) == (True, ["model1.*"])

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -171,8 +172,9 @@ def test_functions_list_a_shared_weight_once():
 
     add_weights()
     others = model.function("prefill")
+    others += others.replace("prefill", "twin")
     add_weights()
-    assert list(ferry.open(model.write(functions=others))) == ["shared", "own", "prefill.own"]
+    assert list(ferry.open(model.write(functions=others))) == ["shared", "own", "prefill.own", "twin.own"]
 
 
 def test_nested_blocks_and_operands_that_have_names():
@@ -195,6 +197,20 @@ def test_a_pipeline_shares_its_folder_of_weights():
         model.write(f"pipeline.mlmodelc/model{stage}")
     Path("pipeline.mlmodelc/coremldata.bin").touch()
     assert {name: array[0] for name, array in ferry.load("pipeline.mlmodelc").items()} == {"model0.w": 0, "model1.w": 1}
+
+
+def test_a_pipeline_is_whole_or_says_what_it_lacks():
+    for stage in range(3):
+        model = Compiled()
+        model.const("w", model.blob("fp16", [stage] * 10))
+        model.write(f"pipeline/model{stage}")
+    Path("pipeline/model1/model.mil").rename("pipeline/model1/model.espresso.net")
+    file = ferry.open("pipeline")
+    assert (list(file), list(file.skipped)) == (["model0.w", "model2.w"], ["model1.*"])
+    Path("pipeline/model1/model.espresso.net").unlink()
+    assert "model1/model.mil: this part of the model is missing" in error_of("inspect", "pipeline")
+    shutil.rmtree("pipeline/model1")
+    assert "model1: this part of the model is missing" in error_of("inspect", "pipeline")
 
 
 def test_converting_takes_constant_memory():
@@ -223,7 +239,9 @@ def test_converting_takes_constant_memory():
         ("[4, 5]> w", "[5, 4]> w", "declared with the shape"),
         ("[4, 2]", "[8, 1]", "does not fit"),
         ("[4, 2]", "[4, 3]", "needs 24 bytes"),
-        ("scale =", "other =", "has no scale"),
+        ("scale =", "offset =", "has no scale"),
+        ("val =", "other =", "its value is missing"),
+        ("<fp16, [4, 5]> w", "<int8, [4, 5]> w", "declared as int8"),
         ("0x1.", "0z1.", "line 6: expected a value of fp16"),
     ],
 )
@@ -259,10 +277,11 @@ def test_what_cannot_be_computed_spoils_only_its_own_tensor():
     for link in range(100):  # Each link doubles the work.
         model.constexpr(f"w{link + 1}", [10], "blockwise_shift_scale", data=f"w{link}", scale=f"w{link}")
     model.constexpr("new", [3], "of_the_future", data=inline("fp16", [1.0]))
+    model.constexpr("newer", [10], "blockwise_shift_scale", data="w0", scale="w0", bias="w0")
     model.const("plain", inline("fp32", [1.0]))
     file = ferry.open(model.write())
     assert file["plain"].numpy().tolist() == [1]
-    for name, message in [("w100", "chain"), ("new", "constexpr_of_the_future")]:
+    for name, message in [("w100", "chain"), ("new", "constexpr_of_the_future"), ("newer", "bias")]:
         with pytest.raises(ferry.UnsupportedError, match=message):
             file[name].numpy()
 

@@ -45,11 +45,9 @@ void lend_bytes(MLMultiArray* array, const UseBytes& use) {
       use(layout_of(array), {static_cast<const std::byte*>(bytes), static_cast<size_t>(size)});
     });
   };
-  @autoreleasepool {  // The engine's threads have no pool of their own.
-    [array getBytesWithHandler:^(const void* bytes, NSInteger size) {
-      handler(bytes, size);
-    }];
-  }
+  [array getBytesWithHandler:^(const void* bytes, NSInteger size) {
+    handler(bytes, size);
+  }];
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -96,7 +94,11 @@ Tensor from_ml_multi_array(std::string name, MLMultiArray* array) {
   const std::shared_ptr<void> retained(static_cast<void*>([array retain]),
                                        [](void* object) { [static_cast<id>(object) release]; });
   return from_multi_array(std::move(name), layout, [retained](const UseBytes& use) {
-    lend_bytes(static_cast<MLMultiArray*>(retained.get()), use);
+    std::exception_ptr failure;
+    @autoreleasepool {  // The engine's threads have no pool of their own.
+      failure = failure_of([&] { lend_bytes(static_cast<MLMultiArray*>(retained.get()), use); });
+    }
+    if (failure) std::rethrow_exception(failure);
   });
 }
 

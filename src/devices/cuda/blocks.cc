@@ -20,8 +20,11 @@ constexpr std::pair<Encoding, BlockType> kBlockTypes[] = {
 // The sample's values run from under the smallest f16 to thousands.
 bool gives_cpu_values(const std::shared_ptr<Gpu>& gpu, Encoding from, DType to) {
   constexpr int kValues = 8192;
-  std::vector<float> values;
-  for (int i = 0; i < kValues; ++i) values.push_back(std::ldexp(std::sin(static_cast<float>(i * i)), i / 256 - 20));
+  std::vector<float> values(kValues);
+  std::ranges::generate(values, [i = 0]() mutable {
+    ++i;
+    return std::ldexp(std::sin(static_cast<float>(i * i)), i / 256 - 20);
+  });
   std::vector<std::byte> blocks(from.nbytes(kValues));
   std::vector<std::byte> expected(Encoding(to).nbytes(kValues));
   from.spec().encode(values.data(), kValues, blocks.data());
@@ -29,11 +32,11 @@ bool gives_cpu_values(const std::shared_ptr<Gpu>& gpu, Encoding from, DType to) 
 
   Transfer transfer(gpu, std::nullopt);
   const Memory out = transfer.context().allocate(expected.size());
-  const std::shared_ptr<Counter> overflows = transfer.make_counters(1);
+  const Counters overflows(transfer, 1);
   Lane lane(transfer);
   std::byte* const room = lane.room(blocks.size());
   std::ranges::copy(blocks, room);
-  lane.send_blocks({room, blocks.size()}, {nullptr, out.get(), overflows.get(), kValues, *block_type_of(from), to});
+  lane.send_blocks({room, blocks.size()}, {nullptr, out.get(), overflows.at(0), kValues, *block_type_of(from), to});
   lane.close();
   std::vector<std::byte> actual(expected.size());
   transfer.download(out.get(), actual);

@@ -37,8 +37,7 @@ Memory Context::allocate(uint64_t size) const {
   size_t total = 0;
   if (result == kOutOfMemory && attempt(driver_.memory_info, &free, &total) == kSuccess) {
     fail<OutOfMemory>(
-        "out of memory on {}: {} more are needed, and {} of its {} are free; ask for a narrower dtype, or have the "
-        "framework empty its cache",
+        "out of memory on {}: {} more are needed, and {} of its {} are free; ask for less, or a narrower dtype",
         device().name(), format_size(size), format_size(free), format_size(total));
   }
   check(result, driver_.allocate.name());

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "devices/cuda/kernel_image.h"
 
@@ -18,6 +19,20 @@ struct Registry {
 Registry& registry() {
   static auto* const instance = new Registry;  // Threads may still read while the process exits.
   return *instance;
+}
+
+// Adds to the spares, and frees the oldest of them that do not fit.
+template <class Spare>
+void keep(Spare spare, std::vector<Spare>& spares, uint64_t most_bytes, std::mutex& mutex) {
+  std::vector<Spare> dropped;  // Freeing blocks, so it follows the unlocking.
+  const std::lock_guard lock(mutex);
+  spares.push_back(std::move(spare));
+  uint64_t kept = 0;
+  for (const Spare& other : spares) kept += other.size;
+  for (; kept > most_bytes; spares.erase(spares.begin())) {
+    kept -= spares.front().size;
+    dropped.push_back(std::move(spares.front()));
+  }
 }
 
 Kernels load_kernels(const Context& context) {
@@ -81,15 +96,37 @@ Staging Gpu::take_staging(uint64_t size) {
 
 void Gpu::give_back(Staging staging) {
   constexpr uint64_t kMostKept = 128 << 20;
-  std::vector<Staging> dropped;  // Freeing blocks, so it follows the unlocking.
-  const std::lock_guard lock(mutex_);
-  spares_.push_back(std::move(staging));
-  uint64_t kept = 0;
-  for (const Staging& spare : spares_) kept += spare.size;
-  for (; kept > kMostKept; spares_.erase(spares_.begin())) {
-    kept -= spares_.front().size;
-    dropped.push_back(std::move(spares_.front()));
+  keep(std::move(staging), spares_, kMostKept, mutex_);
+}
+
+Workspace Gpu::take_workspace(uint64_t size) {
+  {
+    const std::lock_guard lock(mutex_);
+    const auto best = std::ranges::min_element(
+        workspaces_, {}, [&](const Workspace& spare) { return std::pair(spare.size < size, spare.size); });
+    if (best != workspaces_.end() && best->size >= size) {
+      Workspace workspace = std::move(*best);
+      workspaces_.erase(best);
+      return workspace;
+    }
   }
+  size = round_up(
+      size, std::max<uint64_t>(std::bit_ceil(size) / 8, 256));  // So that the next, which is about as large, fits too.
+  return {size, context_->allocate(size)};
+}
+
+void Gpu::give_back(Workspace workspace) {
+  if (workspace.size <= Workspace::kMostKept) keep(std::move(workspace), workspaces_, Workspace::kMostKept, mutex_);
+}
+
+std::shared_ptr<NvTiff> Gpu::take_nvtiff() {
+  const std::lock_guard lock(mutex_);
+  return std::move(nvtiff_);
+}
+
+void Gpu::give_back(std::shared_ptr<NvTiff> nvtiff) {
+  const std::lock_guard lock(mutex_);
+  nvtiff_.swap(nvtiff);
 }
 
 const Kernels& Gpu::kernels(const WarningHandler& on_warning) {

@@ -22,6 +22,16 @@ struct Staging {
   Event last_use = {};
 };
 
+// Device memory for one call's own use.
+struct Workspace {
+  static constexpr uint64_t kMostKept = 512 << 20;
+
+  uint64_t size = 0;
+  Memory memory = {};
+};
+
+class NvTiff;
+
 struct Kernels {
   std::shared_ptr<CUmod_st> module = {};
   CUfunc_st* decode_blocks = nullptr;
@@ -29,7 +39,7 @@ struct Kernels {
   std::string failure = {};  // Why there are none.
 };
 
-// What the process keeps for one device, since it is too slow to make for each read. Thread-safe.
+// What the process keeps for one device, since it is slow to make, and freeing it waits for every stream. Thread-safe.
 class Gpu {
  public:
   static std::shared_ptr<Gpu> get(int index);
@@ -45,6 +55,14 @@ class Gpu {
   // Its event must follow all work that uses it.
   void give_back(Staging staging);
 
+  // Of at least that size. It is given back once its work is done, and kept unless it is very large.
+  Workspace take_workspace(uint64_t size);
+  void give_back(Workspace workspace);
+
+  // Null if there is no idle one.
+  std::shared_ptr<NvTiff> take_nvtiff();
+  void give_back(std::shared_ptr<NvTiff> nvtiff);
+
   // Loads them on first use, and warns if the driver cannot.
   const Kernels& kernels(const WarningHandler& on_warning);
 
@@ -58,6 +76,8 @@ class Gpu {
   ContextPtr context_;
   std::mutex mutex_;
   std::vector<Staging> spares_;  // Oldest first.
+  std::vector<Workspace> workspaces_;
+  std::shared_ptr<NvTiff> nvtiff_;
   std::optional<Kernels> kernels_;
   std::map<std::string, std::string> verdicts_;
 };

@@ -6,7 +6,7 @@ namespace ferry::cuda {
 
 template <class... Args>
 void NvTiff::call(const Function<Args...>& function, std::type_identity_t<Args>... args) const {
-  const int status = transfer_.context().attempt(function, args...);
+  const int status = context_->attempt(function, args...);
   if (status == kSuccess) return;
   const auto refuse = [&](std::string_view what, bool lasting) {
     throw NvTiffRefusal{fmt::format("nvTIFF 0.{} {}", minor_version_, what), lasting};
@@ -18,7 +18,7 @@ void NvTiff::call(const Function<Args...>& function, std::type_identity_t<Args>.
   refuse(fmt::format("failed in {}, with status {}", function.name(), status), false);
 }
 
-NvTiff::NvTiff(Transfer& transfer) : transfer_(transfer) {
+NvTiff::NvTiff(const Transfer& transfer) : context_(transfer.gpu().context()) {
   if (!api_.library.failure().empty()) throw NvTiffRefusal{fmt::format("no nvTIFF ({})", api_.library.failure())};
   int major = 0;
   if (api_.get_property(nvtiff::kMajorVersion, &major) != kSuccess ||
@@ -31,42 +31,41 @@ NvTiff::NvTiff(Transfer& transfer) : transfer_(transfer) {
   }
 
   nvtiffDecoder* decoder = nullptr;
-  call(api_.create_decoder, &decoder, transfer_.stream());
-  decoder_.reset(decoder, [this](nvtiffDecoder* owned) {
-    transfer_.context().call_quietly(api_.destroy_decoder, owned, transfer_.stream());
-  });
+  call(api_.create_decoder, &decoder, transfer.stream());
+  decoder_.reset(decoder,
+                 [this](nvtiffDecoder* owned) { context_->call_quietly(api_.destroy_decoder, owned, nullptr); });
   nvtiffDecodeParams* params = nullptr;
   call(api_.create_params, &params);
-  params_ = transfer_.context().own(params, api_.destroy_params);
+  params_ = context_->own(params, api_.destroy_params);
 }
 
 // Even a call that failed may have queued work.
 NvTiff::~NvTiff() {
-  const Context& context = transfer_.context();
-  if (file_) context.call_quietly(context.driver().wait_for_stream, transfer_.stream());
+  if (file_) context_->call_quietly(context_->driver().wait_for_stream, stream_);
 }
 
-void NvTiff::start(std::span<const std::byte> file, std::byte* out, size_t row_bytes) {
+void NvTiff::start(std::span<const std::byte> file, std::byte* out, size_t row_bytes, CudaStream stream) {
+  stream_ = stream;
   const auto* bytes = reinterpret_cast<const uint8_t*>(file.data());
   nvtiffStream* opened = nullptr;
   if (minor_version_ < nvtiff::kFirstOfNewApi) {
     call(api_.old_create, &opened);
-    file_ = transfer_.context().own(opened, api_.old_destroy);
+    file_ = context_->own(opened, api_.old_destroy);
     call(api_.old_parse, bytes, file.size(), opened);
     call(api_.old_check, opened, decoder_.get(), params_.get(), 0);
-    call(api_.old_decode, opened, decoder_.get(), params_.get(), 0, out, transfer_.stream());
+    call(api_.old_decode, opened, decoder_.get(), params_.get(), 0, out, stream_);
   } else {
     call(api_.new_open, bytes, file.size(), &opened);
-    file_ = transfer_.context().own(opened, api_.new_close);
+    file_ = context_->own(opened, api_.new_close);
     void* plane = out;
     nvtiff::Image image{&plane, &row_bytes, 1};
     call(api_.new_check, opened, decoder_.get(), params_.get(), &image);
-    call(api_.new_decode, opened, decoder_.get(), params_.get(), &image, transfer_.stream());
+    call(api_.new_decode, opened, decoder_.get(), params_.get(), &image, stream_);
   }
 }
 
 void NvTiff::finish() {
-  transfer_.wait();
+  context_->call(context_->driver().wait_for_stream, stream_);
   file_.reset();
 }
 

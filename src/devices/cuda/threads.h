@@ -88,7 +88,8 @@ FERRY_ON_GPU float widened(const Half& half) {
 }
 
 FERRY_ON_GPU float value_in(const BlockQ4_0& block, unsigned i) {
-  return widened(block.scale) * static_cast<float>((block.nibbles[i % 16] >> (i / 16 * 4) & 15) - 8);
+  const int code = block.nibbles[i % 16] >> (i / 16 * 4) & 15;
+  return widened(block.scale) * static_cast<float>(code - 8);
 }
 
 FERRY_ON_GPU float value_in(const BlockQ8_0& block, unsigned i) {

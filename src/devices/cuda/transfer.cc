@@ -37,18 +37,21 @@ void Transfer::launch(PixelJob job, uint64_t patches, uint64_t largest) const {
   launch(gpu_->kernels({}).copy_pixels, patches, groups, &job);
 }
 
-std::shared_ptr<Counter> Transfer::make_counters(size_t count) const {
-  const Memory memory = context().allocate(count * sizeof(Counter));
-  queue(&Driver::fill, address_of(memory.get()), uint8_t{0}, count * sizeof(Counter));
-  return std::reinterpret_pointer_cast<Counter>(memory);
-}
-
 void Transfer::download(const void* on_device, std::span<std::byte> out) const {
   queue(&Driver::download, out.data(), address_of(on_device), out.size());
+  end_download();
+}
+
+void Transfer::download(const RowCopy& rows) const {
+  queue(&Driver::copy_rows, &rows);
+  end_download();
+}
+
+void Transfer::end_download() const {
   try {
     wait();
   } catch (const DeviceError&) {
-    context().call_quietly(context().driver().wait_for_stream, stream_);  // The caller is about to free `out`.
+    context().call_quietly(context().driver().wait_for_stream, stream_);  // The caller is about to free the memory.
     throw;
   }
 }
@@ -60,6 +63,18 @@ Event Transfer::finish() {
   done ? queue(&Driver::record_event, done.get()) : wait();
   finished_ = true;
   return done;
+}
+
+Counters::Counters(const Transfer& transfer, size_t count)
+    : transfer_(transfer), count_(count), workspace_(transfer.gpu().take_workspace(count * sizeof(Counter))) {
+  transfer.queue(&Driver::fill, address_of(at(0)), uint8_t{0}, count * sizeof(Counter));
+}
+
+std::vector<Counter> Counters::collect() {
+  std::vector<Counter> counts(count_);
+  transfer_.download(at(0), std::as_writable_bytes(std::span(counts)));
+  transfer_.gpu().give_back(std::exchange(workspace_, {}));
+  return counts;
 }
 
 }  // namespace ferry::cuda

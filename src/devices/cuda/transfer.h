@@ -32,22 +32,37 @@ class Transfer {
   // `largest` is the most pixels in one patch.
   void launch(PixelJob job, uint64_t patches, uint64_t largest) const;
 
-  // Zeros on the device, for kernels to count overflows in.
-  std::shared_ptr<Counter> make_counters(size_t count) const;
-  // Waits for the stream.
+  // These wait for the stream.
   void download(const void* on_device, std::span<std::byte> out) const;
+  void download(const RowCopy& rows) const;
   void wait() const;
 
   // On the caller's stream, returns an event that follows the work. Otherwise it waits, and returns null.
   Event finish();
 
  private:
+  void end_download() const;
   void launch(CUfunc_st* kernel, uint64_t groups_x, uint64_t groups_y, void* job) const;
 
   std::shared_ptr<Gpu> gpu_;
   std::shared_ptr<CUstream_st> own_stream_;
   CudaStream stream_;
   bool finished_ = false;
+};
+
+// Zeros on the device, for kernels to count overflows in.
+class Counters {
+ public:
+  Counters(const Transfer& transfer, size_t count);
+
+  Counter* at(size_t index) const { return reinterpret_cast<Counter*>(workspace_.memory.get()) + index; }
+  // Waits for the stream, and ends their use.
+  std::vector<Counter> collect();
+
+ private:
+  const Transfer& transfer_;
+  size_t count_;
+  Workspace workspace_;
 };
 
 }  // namespace ferry::cuda

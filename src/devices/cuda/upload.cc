@@ -20,7 +20,7 @@ class Upload::TensorOutlet final : public Outlet {
     const Encoding from = upload_.tensors_[tensor].encoding;
     const auto values_in = [&](uint64_t size) { return size / from.block_bytes() * from.block_values(); };
     lane_.send_blocks(bytes, {.out = address + Encoding(*to).nbytes(values_in(offset)),
-                              .overflows = upload_.counters_ ? upload_.counters_.get() + tensor : nullptr,
+                              .overflows = upload_.counters_ ? upload_.counters_->at(tensor) : nullptr,
                               .values = values_in(bytes.size()),
                               .type = *block_type_of(from),
                               .to = *to});
@@ -44,15 +44,13 @@ void Upload::decode_on_gpu(size_t tensor) {
   OutputTensor& output = tensors_[tensor];
   decoded_to_[tensor] = std::exchange(output.encoding, output.source.encoding()).dtype();
   // No block has a value that is too large for bf16.
-  if (decoded_to_[tensor] == DType::kF16 && !counters_) counters_ = transfer_.make_counters(tensors_.size());
+  if (decoded_to_[tensor] == DType::kF16 && !counters_) counters_.emplace(transfer_, tensors_.size());
 }
 
 std::unique_ptr<Outlet> Upload::make_outlet() const { return std::make_unique<TensorOutlet>(*this); }
 
-std::vector<Counter> Upload::overflows() const {
-  std::vector<Counter> counts(tensors_.size());
-  if (counters_) transfer_.download(counters_.get(), std::as_writable_bytes(std::span(counts)));
-  return counts;
+std::vector<Counter> Upload::overflows() {
+  return counters_ ? counters_->collect() : std::vector<Counter>(tensors_.size());
 }
 
 }  // namespace ferry::cuda

@@ -23,7 +23,7 @@ class Upload {
 
   std::unique_ptr<Outlet> make_outlet() const;
   // How many values of each overflowed on the GPU. It waits for the stream if any could.
-  std::vector<Counter> overflows() const;
+  std::vector<Counter> overflows();
 
  private:
   class TensorOutlet;
@@ -32,7 +32,7 @@ class Upload {
   std::vector<OutputTensor> tensors_;
   std::vector<std::byte*> addresses_;
   std::vector<std::optional<DType>> decoded_to_;
-  std::shared_ptr<Counter> counters_;
+  std::optional<Counters> counters_;
 };
 
 }  // namespace ferry::cuda

@@ -33,50 +33,67 @@ std::optional<std::string> root_model_of(const Source& manifest, const Limits& l
   return "Data/" + *inside;
 }
 
-// A compiled pipeline has a folder for each stage, which may be a pipeline too.
+constexpr std::string_view kNeuralNetwork = "model.espresso.net";
+
+// The folders model0, model1 and so on.
+std::vector<std::string> stages_in(const fs::path& folder) {
+  std::vector<std::string> names = list_folder(folder);
+  std::erase_if(names, [&](const std::string& name) {
+    return !name.starts_with("model") || !parse_number<uint32_t>(name.substr(5)) || !is_folder(folder / name);
+  });
+  std::ranges::sort(names, natural_less);
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (const std::string wanted = fmt::format("model{}", i); names[i] != wanted)
+      fail_as_missing((folder / wanted).string());
+  }
+  return names;
+}
+
+bool is_compiled(const fs::path& folder) {
+  return path_exists(folder / "model.mil") || path_exists(folder / "coremldata.bin");
+}
+
+// A compiled pipeline has a folder for each stage, which may be a pipeline too, or a model with no weights.
 std::vector<std::string> find_compiled(const fs::path& root) {
   constexpr size_t kMostStages = 1024;  // Symbolic links can make any number.
   std::vector<std::string> programs;
   std::vector<std::string> folders = {""};
   for (size_t i = 0; i < folders.size(); ++i) {
     const std::string prefix = folders[i];
-    if (path_exists(root / prefix / "model.espresso.net")) fail_as_neural_network((root / prefix).string());
-    if (path_exists(root / prefix / "model.mil")) programs.push_back(prefix + "model.mil");
-    if (!path_exists(root / prefix / "coremldata.bin")) continue;
-    for (int stage = 0; is_folder(root / fmt::format("{}model{}", prefix, stage)); ++stage) {
-      if (folders.size() > kMostStages)
-        fail<FormatError>("{}: the pipeline has over {} stages", printable(root.string()), kMostStages);
-      folders.push_back(fmt::format("{}model{}/", prefix, stage));
+    const fs::path folder = root / prefix;
+    if (const bool old = path_exists(folder / kNeuralNetwork); old || path_exists(folder / "model.mil")) {
+      programs.push_back(prefix + std::string(old ? kNeuralNetwork : "model.mil"));
+      continue;
     }
+    const std::vector<std::string> stages = stages_in(folder);
+    if (stages.empty() && (path_exists(folder / "weights") || !is_compiled(folder)))
+      fail_as_missing((folder / "model.mil").string());
+    for (const std::string& stage : stages) folders.push_back(prefix + stage + '/');
+    if (folders.size() > kMostStages)
+      fail<FormatError>("{}: the pipeline has over {} stages", printable(root.string()), kMostStages);
   }
-  if (programs.empty() && path_exists(root / "coremldata.bin"))
-    fail<UnsupportedError>("{}: this compiled Core ML model has no model.mil; it is incomplete, or not an ML program",
-                           printable(root.string()));
+  if (programs.empty()) fail_without_program({}, root.string());
   std::ranges::sort(programs, natural_less);
   return programs;
 }
 
-void read_program(const Source& program, const std::string& folder, WeightList& weights, Metadata& metadata,
+void read_program(const Source& program, const std::string& folder, WeightList& weights, Archive& archive,
                   const OpenOptions& options) {
   check_metadata_size(options.limits, program.name(), program.size());
   std::string contents = read_string(program, 0, program.size());
-  if (starts_protobuf(contents)) {
-    metadata = parse_protobuf(contents, program, options, [&](const std::string& stage, const Function& function) {
-      weights.add(program, folder, stage, function);
-    });
-    return;
-  }
-  parse_text(text_file_as_utf8(std::move(contents)), program, options,
-             [&](const std::string& /*stage*/, const Function& function) {
-               weights.add(program, folder, replace_all(folder, "/", "."), function);
-             });
+  const bool is_protobuf = starts_protobuf(contents);
+  const auto take = [&](const std::string& stage, const Function& function) {
+    weights.add(program, folder, is_protobuf ? stage : replace_all(folder, "/", "."), function);
+  };
+  is_protobuf ? parse_protobuf(contents, program, options, take, archive)
+              : parse_text(text_file_as_utf8(std::move(contents)), program, options, take);
 }
 
 Archive open(const OpenContext& context) {
   if (!context.open_file) fail_in(*context.source, "a shard cannot be a Core ML model");
   Archive archive;
   WeightList weights(archive, context.open_file, context.options);
-  read_program(*context.source, "", weights, archive.metadata, context.options);
+  read_program(*context.source, "", weights, archive, context.options);
   return archive;
 }
 
@@ -90,17 +107,33 @@ std::vector<std::string> find_programs(const std::string& folder, const Limits& 
     if (auto path = root_model_of(*file_source((root / "Manifest.json").string()), limits)) return {*path};
   }
   // Some downloads leave the manifest out.
-  const std::string usual = "Data/com.apple.CoreML/model.mlmodel";
-  if (path_exists(root / usual)) return {usual};
-  return find_compiled(root);
+  for (const char* usual : {"Data/com.apple.CoreML/model.mlmodel", "model.mlmodel"}) {
+    if (path_exists(root / usual) && is_folder(root / fs::path(usual).replace_filename("weights"))) return {usual};
+  }
+  return is_compiled(root) || is_compiled(root / "model0") ? find_compiled(root) : std::vector<std::string>();
 }
 
-Archive open_programs(const std::vector<std::string>& programs, const OpenFile& open_file, const OpenOptions& options) {
+Archive open_programs(const std::string& folder, const std::vector<std::string>& programs, const OpenFile& open_file,
+                      const OpenFile& open_program, const OpenOptions& options) {
   Archive archive{.format = std::string(kFormat.name)};
   WeightList weights(archive, open_file, options);
-  for (const std::string& path : programs)
-    read_program(*open_file(path), path.substr(0, path.rfind('/') + 1), weights, archive.metadata, options);
+  if (path_exists(fs::path(folder) / "Manifest.json")) open_file("Manifest.json");  // It is one of the model's files.
+  bool has_program = false;
+  for (const std::string& path : programs) {
+    const std::string inside = path.substr(0, path.rfind('/') + 1);
+    if (path.ends_with(kNeuralNetwork)) {
+      skip_neural_network(archive, replace_all(inside, "/", "."));
+    } else {
+      read_program(*open_program(path), inside, weights, archive, options);
+      has_program = true;
+    }
+  }
+  if (!has_program) fail_without_program(archive, folder);
   return archive;
+}
+
+void fail_as_missing(const std::string& path) {
+  fail<FormatError>("{}: this part of the model is missing; download or copy all of its folder", printable(path));
 }
 
 }  // namespace ferry::coreml

@@ -15,7 +15,10 @@ extern const Format kFormat;
 // The paths of the programs inside a folder. None if it is not a Core ML model.
 std::vector<std::string> find_programs(const std::string& folder, const Limits& limits);
 
-// A compiled pipeline has several, each in a folder of its own.
-Archive open_programs(const std::vector<std::string>& programs, const OpenFile& open_file, const OpenOptions& options);
+// A compiled pipeline has several, each in a folder of its own. `open_program` also refuses what is not one.
+Archive open_programs(const std::string& folder, const std::vector<std::string>& programs, const OpenFile& open_file,
+                      const OpenFile& open_program, const OpenOptions& options);
+
+[[noreturn]] void fail_as_missing(const std::string& path);
 
 }  // namespace ferry::coreml

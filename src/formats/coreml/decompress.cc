@@ -16,6 +16,12 @@ namespace {
 constexpr uint32_t kMostSteps = 64;
 constexpr uint64_t kLongestVector = 4096;
 
+// To ignore any other might give wrong values.
+constexpr std::string_view kParameters[] = {
+    "axis",  "data",       "data_mask",    "indices",   "indices_mask",   "indices_nonzero_data",
+    "lut",   "mask",       "nonzero_data", "offset",    "quantized_data", "scale",
+    "shape", "source_val", "vector_axis",  "zero_point"};
+
 // A mask in the program's text is not packed yet.
 Location packed_mask(const Formula& mask) {
   const uint64_t count = element_count(mask.shape());
@@ -41,6 +47,10 @@ class Decompression {
   Decompression(const Operands& operands, const std::string& what) : operands_(operands), what_(what) {}
 
   std::vector<Constant> run(std::string_view operation) const {
+    for (const auto& [parameter, operand] : operands_) {
+      if (std::ranges::count(kParameters, parameter) != 0) continue;
+      fail<UnsupportedError>("{} has the parameter {}, which tensorferry does not know", what_, quote(parameter));
+    }
     const bool old = operands_.contains("shape");  // Before iOS 18, indexes and masks were flat bytes.
     if (operation == "constexpr_affine_dequantize") return {affine()};
     if (operation == "constexpr_cast") return {made(numbers("source_val"), at("source_val").type, kCoreMlCast)};

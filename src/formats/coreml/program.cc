@@ -60,10 +60,15 @@ bool Literal::append(int64_t integer) {
 
 bool Literal::append(double number) { return is_floating(type->dtype) && append_number(*this, number); }
 
-void fail_as_neural_network(std::string_view where) {
-  fail<UnsupportedError>(
-      "{}: this Core ML model is of the older neuralnetwork kind; convert it again, with convert_to=\"mlprogram\"",
-      printable(where));
+void skip_neural_network(Archive& archive, const std::string& stage) {
+  archive.skipped.push_back({stage + '*', "a stage of the older neuralnetwork kind"});
+}
+
+void fail_without_program(const Archive& archive, std::string_view where) {
+  fail<UnsupportedError>("{}: this Core ML model is {}", printable(where),
+                         archive.skipped.empty()
+                             ? "not an ML program, and has no weights that tensorferry reads"
+                             : "of the older neuralnetwork kind; convert it again, with convert_to=\"mlprogram\"");
 }
 
 bool makes_constants(std::string_view operation_type) {

@@ -48,6 +48,7 @@ struct Argument {
 struct Output {
   std::string name;
   std::optional<Shape> shape;  // Empty unless it is a tensor of known size.
+  const ElementType* type = nullptr;
 };
 
 // `const`, or one of the `constexpr_` that decompress.
@@ -87,11 +88,14 @@ class Function {
 // The default function of a stage comes first.
 using TakeFunction = std::function<void(const std::string& stage, const Function& function)>;
 
-[[noreturn]] void fail_as_neural_network(std::string_view where);
+// A stage of the older kind, whose weights are in its layers, is skipped. A model with no other kind is refused.
+void skip_neural_network(Archive& archive, const std::string& stage);
+[[noreturn]] void fail_without_program(const Archive& archive, std::string_view where);
 
 bool starts_protobuf(std::string_view head);
-Metadata parse_protobuf(std::string_view bytes, const Source& source, const OpenOptions& options,
-                        const TakeFunction& take);
+// It adds the metadata to `archive`, and the stages that are skipped.
+void parse_protobuf(std::string_view bytes, const Source& source, const OpenOptions& options, const TakeFunction& take,
+                    Archive& archive);
 
 bool starts_text(std::string_view head);
 void parse_text(std::string_view text, const Source& source, const OpenOptions& options, const TakeFunction& take);

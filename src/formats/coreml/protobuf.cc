@@ -69,21 +69,20 @@ constexpr uint32_t kNeuralNetworks[] = {500, 303, 403};
 
 class Parser {
  public:
-  Parser(const Source& source, const OpenOptions& options, const TakeFunction& take)
-      : source_(source), name_(source.name()), options_(options), take_(take) {}
+  Parser(const Source& source, const OpenOptions& options, const TakeFunction& take, Archive& archive)
+      : source_(source), name_(source.name()), options_(options), take_(take), archive_(archive) {}
 
   void parse(Message model) {
     parse_model(model, "", 0);
-    if (!has_program_)
-      fail_in<UnsupportedError>(source_,
-                                "this Core ML model is not an ML program, and has no weights that tensorferry reads");
+    if (!has_program_) fail_without_program(archive_, name_);
   }
 
  private:
   void parse_model(Message model, const std::string& stage, uint64_t depth) {
     check_nesting(options_.limits, name_, depth);
     if (std::ranges::any_of(kNeuralNetworks, [&](uint32_t field) { return model[field].is_present(); })) {
-      fail_as_neural_network(name_);
+      check_tensor_count(options_.limits, name_, archive_.skipped.size());
+      skip_neural_network(archive_, stage);
     }
     uint64_t index = 0;
     for (const Message pipeline : {model[kPipeline], model[kPipelineClassifier][1], model[kPipelineRegressor][1]})
@@ -130,7 +129,8 @@ class Parser {
   void parse_constant(Message message, Function& function) const {
     Operation operation{std::string(message[kType].bytes())};
     message.for_each(kOutputs, [&](Message output) {
-      function.add_output(operation, {std::string(output[1].bytes()), shape_of(output[2][1])});
+      function.add_output(
+          operation, {std::string(output[1].bytes()), shape_of(output[2][1]), type_by_code(output[2][1].number(1))});
     });
     message.for_each_entry(kInputs, [&](std::string_view parameter, Message argument) {
       const Message binding = argument[1];
@@ -187,6 +187,7 @@ class Parser {
   std::string name_;
   const OpenOptions& options_;
   const TakeFunction& take_;
+  Archive& archive_;
   bool has_program_ = false;
 };
 
@@ -210,12 +211,12 @@ bool starts_protobuf(std::string_view head) {
   return head.size() > 3 && head[0] == 0x08 && head[1] > 0 && head[1] < 64 && head[2] == 0x12;
 }
 
-Metadata parse_protobuf(std::string_view bytes, const Source& source, const OpenOptions& options,
-                        const TakeFunction& take) {
+void parse_protobuf(std::string_view bytes, const Source& source, const OpenOptions& options, const TakeFunction& take,
+                    Archive& archive) {
   try {
     const Message model(bytes);
-    Parser(source, options, take).parse(model);
-    return metadata_of(model[kDescription][kMetadata]);
+    Parser(source, options, take, archive).parse(model);
+    archive.metadata = metadata_of(model[kDescription][kMetadata]);
   } catch (const protozero::end_of_buffer_exception&) {
     fail_in<TruncatedError>(
         source, "truncated or damaged: a field of the Core ML model runs past its end; download or copy it again");

@@ -6,8 +6,6 @@
 //
 // Of the rest, it checks that the braces close, and notes which constants are named.
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
 #include "base/fail.h"
 #include "base/json.h"
@@ -78,25 +76,11 @@ class Tokens {
   size_t end_ = 0;
 };
 
-// Floats are mostly hexadecimal, as C's %a prints them.
-std::optional<double> parse_float(std::string_view text) {
-  const bool negative = text.starts_with('-');
-  text.remove_prefix(negative ? 1 : 0);
-  const bool hexadecimal = text.starts_with("0x");
-  text.remove_prefix(hexadecimal ? 2 : 0);
-  double value = 0;
-  const char* last = text.data() + text.size();
-  const auto [end, error] =
-      std::from_chars(text.data(), last, value, hexadecimal ? std::chars_format::hex : std::chars_format::general);
-  if (error != std::errc() || end != last) return std::nullopt;
-  return negative ? -value : value;
-}
-
 bool append_token(Literal& literal, std::string_view token) {
   if (token == "true" || token == "false") return literal.append(int64_t{token == "true" ? 1 : 0});
   const std::optional<int64_t> integer = parse_number<int64_t>(token);
   if (integer && token != "-0") return literal.append(*integer);
-  const std::optional<double> number = parse_float(token);
+  const std::optional<double> number = parse_floating<double>(token, true);
   return number && literal.append(*number);
 }
 
@@ -111,8 +95,8 @@ class ConstantParser {
 
   void parse() {
     do {
-      std::optional<Shape> shape = parse_type(tokens_.require()).shape;
-      function_.add_output(operation_, {std::string(tokens_.require()), std::move(shape)});
+      ValueType type = parse_type(tokens_.require());
+      function_.add_output(operation_, {std::string(tokens_.require()), std::move(type.shape), type.element});
     } while (tokens_.take_if(","));
     tokens_.expect("=");
     if (!makes_constants(tokens_.peek())) tokens_.fail_before("a constant, or the end of the statement before it");

@@ -1,5 +1,6 @@
 #include "formats/coreml/weights.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/arithmetic.h"
@@ -53,8 +54,8 @@ class WeightList::Scope {
     }
     for (const auto& [name, constant, shape] : candidates_) {
       if (!is_listed(name, constant)) continue;
-      const bool shared = !list_.listed_.emplace(stage_ + name, constant.parts).second;
-      if (shared && !first_) continue;
+      if (first_) list_.listed_.emplace(stage_ + name, constant.parts);
+      if (!first_ && list_.listed_.contains({stage_ + name, constant.parts})) continue;
       list_.list(stage_ + (first_ ? "" : function_.name() + '.') + name, constant, shape);
     }
   }
@@ -102,10 +103,15 @@ class WeightList::Scope {
   }
 
   void define_literal(const Operation& operation) {
-    for (const Argument& argument : operation.arguments) {
-      if (argument.parameter == "val" && argument.literal.type != nullptr)
-        return define(operation.outputs[0], constant_of(argument.literal, operation.outputs[0].name));
+    const Output& output = operation.outputs[0];
+    const auto value = std::ranges::find(operation.arguments, "val", &Argument::parameter);
+    const ElementType* type = value == operation.arguments.end() ? nullptr : value->literal.type;
+    if (type != output.type) {
+      fail_in(program_, "tensor {} is declared as {}, but its value is {}", quote(output.name),
+              output.type != nullptr ? output.type->name : "an unknown type",
+              type != nullptr ? type->name : "missing, or not numbers");
     }
+    if (type != nullptr) define(output, constant_of(value->literal, output.name));
   }
 
   void define_decompressed(const Operation& operation) {

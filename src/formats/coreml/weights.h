@@ -29,7 +29,7 @@ class WeightList {
   const OpenOptions& options_;
   std::set<std::string> stages_;
   std::map<std::string, size_t> part_numbers_;
-  std::set<std::pair<std::string, Parts>> listed_;
+  std::set<std::pair<std::string, Parts>> listed_;  // Those of the first functions.
   uint64_t operand_values_ = 0;
   std::map<std::string, uint64_t> repeats_;
 };

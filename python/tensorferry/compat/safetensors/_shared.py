@@ -32,9 +32,15 @@ def _device(device: object) -> object:
     return f"cuda:{device}" if isinstance(device, int) else device
 
 
-def load(source: Path | bytes, framework: str, device: object = "cpu") -> dict[str, Any]:
+def _in_own_memory(value: Any) -> Any:
+    """PyTorch can resize a CUDA tensor, or share it with another process, only if it allocated it."""
+    return value.clone() if getattr(value, "is_cuda", False) else value
+
+
+def load(source: Path | bytes | ferry.Archive, framework: str, device: object = "cpu") -> dict[str, Any]:
     with _own_errors():
-        return ferry.load(source, framework, device=_device(device))
+        loaded = ferry.load(source, framework, device=_device(device))
+    return {name: _in_own_memory(loaded.pop(name)) for name in list(loaded)}
 
 
 def save(filename: Path | None, tensors: Mapping[str, Any], metadata: Metadata) -> Any:
@@ -64,7 +70,7 @@ class PySafeSlice:
                 part = self._tensor[index]
             except TypeError:  # Lists, masks and the like are the framework's to interpret.
                 return hand_over(self._tensor.read(device=place.device), self._tensor.name)[index]
-            return hand_over(part.read(device=place.device), part.name)
+            return _in_own_memory(hand_over(part.read(device=place.device), part.name))
 
 
 class safe_open:
@@ -104,4 +110,4 @@ class safe_open:
 
     def get_tensors(self) -> dict[str, Any]:
         with _own_errors(ValueError):
-            return ferry.load(self._archive, self._framework, device=self._device)
+            return load(self._archive, self._framework, self._device)
