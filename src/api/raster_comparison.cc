@@ -43,7 +43,7 @@ Comparison compare_chunk(const cuda::Transfer& transfer, const PatchPlan::Chunk&
 // The edges of a scene are often all nodata, so among equals the search starts in the middle.
 Comparison compare_some(const cuda::Transfer& transfer, std::vector<const PatchPlan::Chunk*> chunks,
                         uint64_t row_stride) {
-  std::ranges::rotate(chunks, chunks.begin() + std::ssize(chunks) / 2);
+  std::rotate(chunks.begin(), chunks.begin() + std::ssize(chunks) / 2, chunks.end());
   std::ranges::stable_sort(chunks, std::greater(), [](const PatchPlan::Chunk* chunk) {
     return saturating_mul(chunk->range.size, chunk->patches[0].rows * chunk->patches[0].columns);
   });

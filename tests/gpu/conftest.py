@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import shutil
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ def gpu():
 def kernels():
     blocks = ferry.open(ferry.save(None, {"w": np.ones((2, 32), "f4")}, to="gguf", quantize="Q8_0"))["w"]
     if "without nvcc" in (reason := blocks.read(device="cuda").fallback_reason or ""):
+        assert shutil.which("nvcc") is None, "nvcc is here, but did not compile the kernels; see CMake's warning"
         pytest.skip(reason)
 
 

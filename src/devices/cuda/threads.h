@@ -118,7 +118,8 @@ FERRY_ON_GPU float value_in(const BlockQ5_K& block, unsigned i) {
 FERRY_ON_GPU float value_in(const BlockQ6_K& block, unsigned i) {
   const int low = block.nibbles[i / 128][i % 64] >> (i / 64 % 2 * 4) & 15;
   const int high = block.pairs[i / 128][i % 32] >> (i / 32 % 4 * 2) & 3;
-  return widened(block.scale) * static_cast<float>(block.groups[i / 16]) * static_cast<float>((low | high << 4) - 32);
+  const int8_t group_scale = block.groups[i / 16];
+  return widened(block.scale) * static_cast<float>(group_scale) * static_cast<float>((low | high << 4) - 32);
 }
 
 template <class Block>

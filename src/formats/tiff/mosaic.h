@@ -23,7 +23,7 @@ class Mosaic {
   static uint64_t chunk_bytes(const Storage& storage) { return storage.grid.chunk.height * storage.row_bytes(); }
 
   // False if it is of another kind or size, or the mosaic is full. The storage must outlive this object.
-  bool add(const Storage& storage, uint64_t chunk, ByteRange range);
+  bool add(const Storage& from, uint64_t chunk, ByteRange range);
 
   // The rest need a chunk.
   const Storage& storage() const { return *strips_.front().storage; }

@@ -71,7 +71,7 @@ extern "C" __attribute__((visibility("default"))) _Unwind_Reason_Code __wrap___g
                               error:(NSError**)error {
   self = [super init];
   if ([shape count] == 0 || [shape count] != [strides count] || at(shape, 0) == 0) {
-    *error = [NSError errorWithDomain:@"CoreML" code:0 userInfo:nil];
+    if (error != nullptr) *error = [NSError errorWithDomain:@"CoreML" code:0 userInfo:nil];
     [self release];
     return nil;
   }
