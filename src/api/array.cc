@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "api/arrival.h"
+#include "api/memory.h"
 #include "base/fail.h"
-#include "base/pages.h"
 #include "devices/cuda/download.h"
 #include "devices/cuda/transfer.h"
 #include "tensor/geometry.h"
@@ -23,8 +23,7 @@ uint64_t possible_nbytes(DType dtype, const Shape& shape) {
 
 Array Array::allocate(DType dtype, Shape shape, Device device) {
   const uint64_t sizes[] = {possible_nbytes(dtype, shape)};
-  const std::shared_ptr<std::byte> block =
-      device.is_cpu() ? allocate_blocks(sizes)[0] : cuda::Gpu::get(device.index)->context()->allocate(sizes[0]);
+  const std::shared_ptr<std::byte> block = allocate_on(device, sizes)[0];
   return {dtype, std::move(shape), block.get(), block, device};
 }
 

@@ -33,9 +33,11 @@ constexpr const Format* kFormats[] = {
 
 }  // namespace
 
-const Format& detect_format(const Source& source) {
+const Format& detect_format(const Source& source) { return detect_format(source, kFormats); }
+
+const Format& detect_format(const Source& source, std::span<const Format* const> candidates) {
   const std::string head = read_string(source, 0, std::min<uint64_t>(source.size(), kProbeBytes));
-  for (const Format* format : kFormats) {
+  for (const Format* format : candidates) {
     if (format->probe != nullptr && format->probe(head)) return *format;
   }
   fail_unrecognized(source, head);

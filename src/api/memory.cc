@@ -50,7 +50,9 @@ Arrivals fill_gpu(std::vector<OutputTensor> tensors, std::vector<std::byte*> add
   return shared;
 }
 
-std::vector<std::shared_ptr<std::byte>> allocate_on(Device device, const std::vector<uint64_t>& sizes) {
+}  // namespace
+
+std::vector<std::shared_ptr<std::byte>> allocate_on(Device device, std::span<const uint64_t> sizes) {
   if (device.is_cpu()) return allocate_blocks(sizes);
   const cuda::ContextPtr context = cuda::Gpu::get(device.index)->context();
   std::vector<std::shared_ptr<std::byte>> blocks;
@@ -58,8 +60,6 @@ std::vector<std::shared_ptr<std::byte>> allocate_on(Device device, const std::ve
   for (const uint64_t size : sizes) blocks.push_back(context->allocate(size));
   return blocks;
 }
-
-}  // namespace
 
 Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment) {
   Layout layout;

@@ -7,6 +7,9 @@
 
 namespace ferry {
 
+// Uninitialized blocks of those sizes, each of which is freed by itself.
+std::vector<std::shared_ptr<std::byte>> allocate_on(Device device, std::span<const uint64_t> sizes);
+
 // Tensors at multiples of `alignment`, with nothing written between them.
 Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment = 1);
 

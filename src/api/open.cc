@@ -1,9 +1,8 @@
 #include "tensorferry/open.h"
 
-#include <algorithm>
+#include <array>
 #include <filesystem>
 
-#include "api/diagnose.h"
 #include "api/folder.h"
 #include "api/formats.h"
 #include "api/sbs_models.h"
@@ -60,8 +59,7 @@ class Opener {
     const auto open_member = [&](const std::string& name) { return add_member(folder, name); };
     const auto open_program = [&](const std::string& name) {
       std::shared_ptr<const Source> source = open_member(name);
-      const std::string head = read_string(*source, 0, std::min<uint64_t>(source->size(), kProbeBytes));
-      if (!coreml::kFormat.probe(head)) fail_unrecognized(*source, head);
+      detect_format(*source, std::array{&coreml::kFormat});
       return source;
     };
     return held_to_limits(coreml::open_programs(folder, programs, open_member, open_program, options_), folder);

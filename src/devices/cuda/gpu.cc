@@ -110,8 +110,8 @@ Workspace Gpu::take_workspace(uint64_t size) {
       return workspace;
     }
   }
-  size = round_up(
-      size, std::max<uint64_t>(std::bit_ceil(size) / 8, 256));  // So that the next, which is about as large, fits too.
+  // So that the next, which is about as large, fits too.
+  size = round_up(size, std::max<uint64_t>(std::bit_ceil(size) / 8, 256));
   return {size, context_->allocate(size)};
 }
 

@@ -83,9 +83,7 @@ class WeightList::Scope {
                                   : fmt::format("{}@{}", numbers.location.source->name(), literal.record);
     const size_t number =
         list_.part_numbers_.try_emplace(format_shape(literal.shape) + place, list_.part_numbers_.size()).first->second;
-    const uint64_t count = element_count(literal.shape);
-    const uint64_t size =
-        literal.type->bits < 8 ? ceil_div(count * literal.type->bits, 8) : Encoding(numbers.dtype).nbytes(count);
+    const uint64_t size = ceil_div(element_count(literal.shape) * literal.type->bits, 8);
     return {.formula = stored_formula(literal.shape, numbers),
             .type = literal.type,
             .stored = numbers,
