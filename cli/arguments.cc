@@ -10,8 +10,6 @@ namespace {
 
 constexpr const char* kSourceHelp =
     "A file, a Hugging Face folder, a Core ML model, a shard index, or the first file of a split GGUF";
-constexpr const char* kPartsHelp =
-    "Take a raster's mask, overviews and pages too, and a Core ML weight's parts in place of it";
 
 template <class Number>
 Number parse_count(const std::string& text) {
@@ -101,13 +99,20 @@ void add_limits(CLI::App& command, Limits& limits) {
   add("--max-expansion", false, "Output over stored size, for output above 4 GiB", limits.max_expansion);
 }
 
+void add_opening(CLI::App& command, bool& parts, std::string& quantization_config) {
+  command.add_flag("--parts", parts,
+                   "Take a weight's codes and scales in place of it, and a raster's mask, overviews and pages too");
+  add_parsed(command, "--quantization-config", "JSON", "Keys in place of those of a quantized checkpoint's config",
+             quantization_config, not_empty);
+}
+
 CLI::App* add_inspect(CLI::App& app, Inspect& inspect) {
   CLI::App& command =
       *app.add_subcommand("inspect", "List the tensors and metadata of a file, reading only its headers");
   command.add_option("SRC", inspect.source, kSourceHelp)->required()->type_name("");
   command.add_flag("--json", inspect.json, "Print JSON, with nothing folded or shortened");
   command.add_flag("--all", inspect.describe.all, "List every tensor, and every value in full");
-  command.add_flag("--parts", inspect.parts, kPartsHelp);
+  add_opening(command, inspect.parts, inspect.quantization_config);
   add_limits(command, inspect.limits);
   return &command;
 }
@@ -115,7 +120,7 @@ CLI::App* add_inspect(CLI::App& app, Inspect& inspect) {
 void add_quantizing(CLI::App& command, ConvertOptions& options) {
   for (CLI::Option* option : {
            add_parsed(command, "--quantize", "Q",
-                      "Q4_K_M, Q5_K_M, Q6_K, Q8_0, IQ4_XS or another of its names, for GGUF; sfp, nuq or i8 for SBS",
+                      "Q4_K_M, Q8_0, IQ4_XS and so on for GGUF; nf4 or fp8 for safetensors; sfp, nuq or i8 for SBS",
                       options.quantize, not_empty),
            command.add_flag("--pure", options.pure, "Give every matrix of a model the same type"),
            command.add_flag("--allow-requantize", options.allow_requantize,
@@ -135,8 +140,9 @@ void add_quantizing(CLI::App& command, ConvertOptions& options) {
            add_parsed(command, "--token-embedding-type", "T", "The type of token_embd.weight",
                       options.token_embedding_type, not_empty),
            command.add_flag("--leave-output-tensor", options.leave_output_tensor, "Keep output.weight as it is"),
+           command.add_flag("--double-quant", options.double_quant, "With nf4, quantize the scales too"),
        }) {
-    option->group("Quantizing, as in llama-quantize");
+    option->group("Quantizing, with the flags of llama-quantize");
   }
 }
 
@@ -185,7 +191,7 @@ void add_convert(CLI::App& app, Convert& convert) {
              options.to, as_is);
   command.add_flag("--compress", options.compress, "Deflate the members of an NPZ");
   command.add_flag("--raw", options.raw, "Move tensors as they are between a model's folder and GGUF");
-  command.add_flag("--parts", options.parts, kPartsHelp);
+  add_opening(command, options.parts, options.quantization_config);
   add_parsed(command, "--threads", "N", "The number of threads (default: all processors)", options.threads,
              parse_count<unsigned>);
   command.add_flag("--dry-run", options.dry_run, "Print what would be written, and write nothing");

@@ -13,6 +13,7 @@ struct Inspect {
   bool json = false;
   DescribeOptions describe;
   bool parts = false;
+  std::string quantization_config;
   Limits limits;
 };
 

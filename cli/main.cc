@@ -37,7 +37,8 @@ void run(const Print& command) { print_output(command.text); }
 void run(const BenchHandoff& command) { print_output(bench_handoff(command.json)); }
 
 void run(const Inspect& command) {
-  const Archive archive = open(command.source, {command.limits, print_warning, {}, command.parts});
+  const Archive archive =
+      open(command.source, {command.limits, print_warning, {}, command.parts, command.quantization_config});
   print_output(command.json ? describe_json(archive) : describe(archive, command.describe));
 }
 

@@ -31,7 +31,7 @@ need_peers() {
   need_packages git
   local wanted version
   version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-  wanted=$(cat scripts/peers.txt scripts/peers-requirements.txt && echo "$version")
+  wanted=$(cat scripts/peers*.txt && echo "$version")
   if [ "$wanted" = "$(cat "$TENSORFERRY_PEERS/peers.txt" 2>/dev/null)" ]; then return; fi
   local conda
   conda=$(type -P micromamba mamba conda | head -n 1) || true
@@ -45,6 +45,7 @@ need_peers() {
   mapfile -t specs <scripts/peers.txt
   "$conda" create --yes --prefix "$TENSORFERRY_PEERS" --override-channels --channel conda-forge "${specs[@]}" "python=$version" >/dev/null
   "$TENSORFERRY_PEERS/bin/python" -m pip install --quiet --root-user-action=ignore -r scripts/peers-requirements.txt
+  "$TENSORFERRY_PEERS/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps -r scripts/peers-unresolved.txt
   echo "$wanted" >"$TENSORFERRY_PEERS/peers.txt"
 }
 

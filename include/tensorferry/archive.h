@@ -65,6 +65,9 @@ struct Archive {
   std::vector<size_t> shard_starts = {};
   /// The total size of its files or source, against which `Limits::max_expansion` is measured. 0 if it has none.
   uint64_t stored_size = 0;
+  /// In a quantized checkpoint, what is a part of no one weight, such as the scales of the KV cache. These are written
+  /// only where the weights keep their parts.
+  std::vector<Tensor> companions = {};
 
   /// Throws std::out_of_range, with the nearest name, if there is no such tensor.
   const Tensor& at(std::string_view name) const;

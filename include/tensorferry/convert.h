@@ -77,8 +77,8 @@ struct ConvertOptions {
   /// Casts floating and quantized tensors; c64 and c128 cast complex ones instead. Integers and bools are left alone.
   std::optional<DType> dtype = {};
 
-  /// For GGUF, one of llama-quantize's names, such as "Q4_K_M"; for SBS, "sfp", "nuq" or "i8". The options down to
-  /// `leave_output_tensor` are llama-quantize's.
+  /// For GGUF, one of llama-quantize's names, such as "Q4_K_M"; for SBS, "sfp", "nuq" or "i8"; for safetensors, "nf4"
+  /// or "fp8". The options down to `leave_output_tensor` are llama-quantize's.
   std::string quantize = {};
   bool pure = false;
   bool allow_requantize = false;
@@ -96,6 +96,8 @@ struct ConvertOptions {
   std::string output_tensor_type = {};
   std::string token_embedding_type = {};
   bool leave_output_tensor = false;
+  /// With "nf4", quantizes the scales too, as bitsandbytes' `bnb_4bit_use_double_quant` does.
+  bool double_quant = false;
 
   /// Globs over whole source names; `*` crosses dots. No `include` means every tensor, and `exclude` wins.
   std::vector<std::string> include = {};
@@ -114,8 +116,9 @@ struct ConvertOptions {
   bool compress = false;
   /// Moves tensors as they are between a model's folder and GGUF or SBS.
   bool raw = false;
-  /// As in OpenOptions, for a source that is given by its path.
+  /// These two are as in OpenOptions, for a source that is given by its path.
   bool parts = false;
+  std::string quantization_config = {};
   CogOptions cog = {};
 
   /// 0 for as many as the process may use. The output is the same at any count.

@@ -33,15 +33,17 @@ struct OpenOptions {
   WarningHandler on_warning = {};
   /// Runs often on the calling thread while headers are parsed. Throw from it to cancel.
   std::function<void()> poll = {};
-  /// Lists what a file stores beside its main tensors: a raster's mask, overviews and further pages; a Core ML model's
-  /// every constant, with palettes, indexes and scales in place of the weights that they make.
+  /// Lists what a file stores: a quantized checkpoint's codes and scales, and a Core ML model's every constant, in
+  /// place of the weights that they make; a raster's mask, overviews and further pages beside its image.
   bool parts = false;
+  /// A JSON object whose keys replace those of a quantized checkpoint's "quantization_config".
+  std::string quantization_config = {};
 };
 
 /// Opens a file, a Hugging Face folder, an .mlpackage or .mlmodelc, a shard index or the first file of a split GGUF.
 ///
 /// The format is told from the bytes, never from the name. Only headers are read, and every tensor is checked to lie
-/// inside its file.
+/// inside its file. For a quantized checkpoint, so are its config and the few bytes in which a layer gives its shape.
 Archive open(const std::string& path, const OpenOptions& options = {});
 
 /// Opens a single file from any Source, such as `memory_source`.

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,6 +28,16 @@ struct Range {
   uint64_t start = 0;
   uint64_t count = 0;
   int64_t step = 1;
+};
+
+/// How a layer of a quantized checkpoint is stored, beyond what the name of its encoding says.
+struct Scheme {
+  /// Of each code.
+  uint32_t bits = 0;
+  /// How many values of an output channel share a scale. Under act-order they are not neighbours.
+  uint64_t group_size = 0;
+  /// For people: "4-bit, groups of 128, v2, act-order".
+  std::string description;
 };
 
 class TensorData;
@@ -69,6 +80,9 @@ class Tensor {
 
   /// What the stored values are multiplied by when they are read. Only tensors of SBS files have another than 1.
   float scale() const;
+
+  /// Empty unless it is a layer of a quantized checkpoint, and one that can be read.
+  std::optional<Scheme> scheme() const;
 
   Tensor renamed(std::string name) const { return {std::move(name), data_}; }
 

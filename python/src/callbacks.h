@@ -73,9 +73,10 @@ inline PathOrSource place_from(nb::handle from) {
 
 // Runs `open` with its options, and with the GIL released.
 template <class Open>
-auto run_open(nb::handle limits, bool parts, Open open) {
+auto run_open(nb::handle limits, bool parts, const std::string& quantization_config, Open open) {
   Callbacks callbacks;
-  const OpenOptions options{limits_from(limits), Callbacks::warn, [&] { callbacks.poll(); }, parts};
+  const OpenOptions options{limits_from(limits), Callbacks::warn, [&] { callbacks.poll(); }, parts,
+                            quantization_config};
   return without_gil([&] { return open(options); });
 }
 

@@ -65,6 +65,7 @@ ConvertOptions options_from(nb::handle from) {
       .output_tensor_type = text_from(from.attr("output_tensor_type")),
       .token_embedding_type = text_from(from.attr("token_embedding_type")),
       .leave_output_tensor = flag("leave_output_tensor"),
+      .double_quant = flag("double_quant"),
       .include = texts_from(from.attr("include")),
       .exclude = texts_from(from.attr("exclude")),
       .to = text_from(from.attr("to")),
@@ -130,9 +131,9 @@ void bind_jobs(nb::module_& module) {
       "loaded_dtype",
       [](const Tensor& tensor, nb::handle dtype) { return dtype_name(loaded_dtype(tensor, dtype_from(dtype))); },
       "tensor"_a, "dtype"_a.none());
-  module.def("open_archive", [](nb::handle from, nb::handle limits, bool parts) {
+  module.def("open_archive", [](nb::handle from, nb::handle limits, bool parts, nb::handle quantization_config) {
     const PathOrSource place = place_from(from);
-    return run_open(limits, parts, [&](const OpenOptions& options) {
+    return run_open(limits, parts, text_from(quantization_config), [&](const OpenOptions& options) {
       return std::visit([&](const auto& source) { return open(source, options); }, place);
     });
   });

@@ -11,6 +11,12 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("encoding", [](const Tensor& tensor) { return tensor.encoding().name(); })
       .def_prop_ro("nbytes", &Tensor::nbytes)
       .def_prop_ro("scale", &Tensor::scale)
+      .def_prop_ro("scheme",
+                   [](const Tensor& tensor) -> nb::object {
+                     const std::optional<Scheme> scheme = tensor.scheme();
+                     if (!scheme) return nb::none();
+                     return nb::make_tuple(scheme->bits, scheme->group_size, scheme->description);
+                   })
       .def("renamed", [](const Tensor& tensor, nb::handle name) { return tensor.renamed(text_from(name)); })
       .def("reshape", &Tensor::reshape)
       .def("slice",

@@ -30,7 +30,7 @@ from tensorferry._errors import (
 from tensorferry._limits import Limits
 from tensorferry._quantize import dequantize, quantize
 from tensorferry._raster import ControlPoint, Raster, open_raster, read_windows, save_raster, set_tile_cache_size
-from tensorferry._tensor import Tensor
+from tensorferry._tensor import Scheme, Tensor
 
 __version__ = _core.version()
 __all__ = [
@@ -47,6 +47,7 @@ __all__ = [
     "Limits",
     "Raster",
     "Report",
+    "Scheme",
     "Tensor",
     "TruncatedError",
     "UnsupportedError",

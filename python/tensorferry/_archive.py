@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,9 @@ from tensorferry._origin import ArchiveOpener, ArchiveOrigin, Origin, Source
 from tensorferry._tensor import Tensor
 
 _WORTH_A_MAPPING = 1 << 16  # A process may have only so many.
+
+QuantizationConfig = Mapping[str, Any] | str | None
+"""Keys in place of those of a quantized checkpoint's config, as a dict or as JSON."""
 
 
 class _Attachments(Mapping[str, bytes]):
@@ -109,18 +113,30 @@ class Archive(Mapping[str, Tensor]):
         return f"<tensorferry.Archive {self.format}, {f'{len(self)} tensors' if self._open else 'closed'}>"
 
 
-def open(src: Source, parts: bool = False, *, limits: Limits | None = None) -> Archive:
+def open(
+    src: Source, parts: bool = False, *, limits: Limits | None = None, quantization_config: QuantizationConfig = None
+) -> Archive:
     """Reads the headers of a file, a Hugging Face folder, a Core ML model, a shard index or a split GGUF.
 
     `src` is a path, the contents of a file, or a binary file object, which is read from its start. The format is told
     from the bytes. No code in the file is ever run. A raster is the tensor "image"; `parts` lists its mask, overviews
-    and further pages too, and a Core ML model's palettes, indexes and scales in place of the weights that they make.
+    and further pages too, and the codes, palettes and scales of a quantized checkpoint or a Core ML model in place of
+    the weights that they make.
     """
-    return Archive(Origin(src, ArchiveOpener(limits, parts)))
+    return Archive(Origin(src, _opener(limits, parts, quantization_config)))
 
 
-def origin_of(src: Source | Archive, limits: Limits | None, parts: bool = False) -> ArchiveOrigin:
-    return src._origin if isinstance(src, Archive) else Origin(src, ArchiveOpener(limits, parts))
+def _opener(limits: Limits | None, parts: bool, config: QuantizationConfig) -> ArchiveOpener:
+    text = config if isinstance(config, str) else json.dumps(dict(config)) if config else ""
+    return ArchiveOpener(limits, parts, text)
+
+
+def origin_of(
+    src: Source | Archive, limits: Limits | None, parts: bool = False, config: QuantizationConfig = None
+) -> ArchiveOrigin:
+    if isinstance(src, Archive) and config:
+        raise ValueError("the archive is open already; give quantization_config to open()")
+    return src._origin if isinstance(src, Archive) else Origin(src, _opener(limits, parts, config))
 
 
 def load(
@@ -134,6 +150,7 @@ def load(
     include: Globs = None,
     exclude: Globs = None,
     parts: bool = False,
+    quantization_config: QuantizationConfig = None,
     progress: Progress = None,
     limits: Limits | None = None,
     stream: Stream = None,
@@ -150,7 +167,7 @@ def load(
     """
     place, hand_over = _frameworks.destination(framework, device, stream, gpu_decode)
     wanted = dtype_name(dtype)
-    origin = origin_of(src, limits, parts)
+    origin = origin_of(src, limits, parts, quantization_config)
     archive = _core.filter(origin.opened, as_list(include), as_list(exclude))
     if copy or (copy is None and place.device != "cpu"):
         with progress_callback(progress) as on_progress:

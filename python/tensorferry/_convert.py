@@ -83,6 +83,7 @@ class Options:
         output_tensor_type: str | None = None,
         token_embedding_type: str | None = None,
         leave_output_tensor: bool = False,
+        double_quant: bool = False,
         include: Globs = None,
         exclude: Globs = None,
         rename: Pairs = None,
@@ -119,6 +120,7 @@ class Options:
         self.tensor_type_file = os.fsdecode(tensor_type_file or "")
         self.output_tensor_type, self.token_embedding_type = map(type_name, (output_tensor_type, token_embedding_type))
         self.leave_output_tensor, self.keep_split, self.report = leave_output_tensor, keep_split, report
+        self.double_quant = double_quant
         self.rename = _as_pairs(rename, str.split)
         self.metadata = [_metadata.edit_for(k, v, archive.metadata_type(k)) for k, v in (metadata or {}).items()]
         self.max_shard_size = 0 if max_shard_size is None else _core.parse_size(str(max_shard_size))
@@ -185,12 +187,13 @@ def convert(
 
     With `quantize` go `pure`, `allow_requantize`, `imatrix` (a path, or a dict of arrays by tensor name),
     `include_weights`, `exclude_weights`, `tensor_type` (a dict from regular expressions to types, or pairs),
-    `tensor_type_file`, `output_tensor_type`, `token_embedding_type` and `leave_output_tensor`.
+    `tensor_type_file`, `output_tensor_type`, `token_embedding_type`, `leave_output_tensor` and `double_quant`.
 
-    `parts` is as in `open`. For a GeoTIFF there are `compression`, `compression_level`, `predictor`, `tile_size`,
-    `overviews`, `resampling` and `bigtiff`.
+    `parts` and `quantization_config` are as in `open`. For a GeoTIFF there are `compression`, `compression_level`,
+    `predictor`, `tile_size`, `overviews`, `resampling` and `bigtiff`.
     """
-    archive = origin_of(src, options.get("limits"), options.pop("parts", False)).opened
+    parts, config = options.pop("parts", False), options.pop("quantization_config", None)
+    archive = origin_of(src, options.get("limits"), parts, config).opened
     return _write(archive, dst, Options(archive, dtype=dtype, quantize=quantize, **options))
 
 
@@ -223,8 +226,8 @@ def save(
     """Writes arrays in the format that `dst` ends in, straight from their own memory.
 
     An array is anything with DLPack or the buffer protocol, with any strides, or a lazy Tensor, whose quantized blocks
-    are copied as they are. Tied tensors are written under each name. With no `dst`, returns the bytes of a safetensors
-    file, or of the format `to`. The options are those of `convert`.
+    or parts are copied as they are. Tied tensors are written under each name. With no `dst`, returns the bytes of a
+    safetensors file, or of the format `to`. The options are those of `convert`.
     """
     if not hasattr(tensors, "items"):
         raise TypeError(f"tensors must be a mapping from names to arrays, not {type(tensors).__name__}")

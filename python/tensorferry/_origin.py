@@ -96,9 +96,10 @@ class Opener(Protocol[_Opened]):
 class ArchiveOpener:
     limits: Limits | None
     parts: bool = False
+    quantization_config: str = ""
 
     def __call__(self, place: str | _core.Source, /) -> _core.Archive:
-        return _core.open_archive(place, self.limits or Limits(), bool(self.parts))
+        return _core.open_archive(place, self.limits or Limits(), bool(self.parts), self.quantization_config)
 
 
 class Origin(Generic[_Opened]):

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorferry import _core, _frameworks
 from tensorferry._arguments import DTypeLike, dtype_name, thread_count
 from tensorferry._devices import Place, Stream, place_of, with_room
 from tensorferry._frameworks import NumPyArray
 from tensorferry._origin import ArchiveOrigin
+
+
+class Scheme(NamedTuple):
+    """How a layer of a quantized checkpoint is stored. `group_size` values of an output channel share a scale."""
+
+    bits: int
+    group_size: int
+    description: str
 
 
 def _indexed(tensor: _core.Tensor, index: Any) -> _core.Tensor:
@@ -82,7 +90,7 @@ class Tensor:
 
     @property
     def encoding(self) -> str:
-        """How it is stored: its dtype, or a block type such as "q4_k"."""
+        """How it is stored: its dtype, a block type such as "q4_k", or a scheme such as "gptq"."""
         return self._core.encoding
 
     @property
@@ -94,6 +102,12 @@ class Tensor:
     def scale(self) -> float:
         """What reading multiplies the stored values by. Only tensors of SBS files have another than 1."""
         return self._core.scale
+
+    @property
+    def scheme(self) -> Scheme | None:
+        """None unless it is a layer of a quantized checkpoint, and one that can be read."""
+        scheme = self._core.scheme
+        return None if scheme is None else Scheme(*scheme)
 
     def read(
         self,

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <filesystem>
 #include <unordered_map>
+#include <utility>
 
 #include "api/formats.h"
 #include "api/select.h"
@@ -112,9 +113,13 @@ class Conversion {
   void note_errors(const Layout& layout, const FillResult& result) {
     for (size_t i = 0; i < layout.tensors.size(); ++i) {
       const OutputTensor& tensor = layout.tensors[i];
-      if (tensor.encoding == tensor.source.encoding()) continue;
-      report_.tensors[positions_.at(tensor.name())].error =
-          difference_of(result.tensors[i].deviation, tensor.source.size());
+      if (const Whole* whole = tensor.whole.get(); whole != nullptr && whole->deviation && !tensor.follows) {
+        report_.tensors[positions_.at(whole->source.name())].error =
+            difference_of(whole->deviation(), whole->source.size());
+      } else if (tensor.encoding != tensor.source.encoding()) {
+        report_.tensors[positions_.at(tensor.name())].error =
+            difference_of(result.tensors[i].deviation, tensor.source.size());
+      }
     }
   }
 
@@ -133,8 +138,8 @@ class Conversion {
 
   const Attachment* embedded() const {
     if (format_.embeds == nullptr) return nullptr;
-    const auto found = std::ranges::find_if(source_.attachments, format_.embeds, &Attachment::name);
-    return found == source_.attachments.end() ? nullptr : &*found;
+    const auto found = std::ranges::find_if(attachments_, format_.embeds, &Attachment::name);
+    return found == attachments_.end() ? nullptr : &*found;
   }
 
   void refuse_source(const std::string& path) const {
@@ -149,14 +154,26 @@ class Conversion {
     fail<Error>("{} is the source, and will not be overwritten; choose another name", printable(path));
   }
 
-  void plan() {
-    Selection selection = select(source_, format_, options_);
-    report_.format = format_.name;
-    for (const OutputTensor& tensor : selection.tensors) {
-      if (options_.report) positions_.emplace(tensor.name(), report_.tensors.size());
-      report_.tensors.push_back({tensor.name(), tensor.source.shape(), tensor.source.encoding(), tensor.encoding,
-                                 tensor.nbytes(), tensor.fallback_from});
+  // The parts of a whole are one entry.
+  void list_tensors(std::span<const OutputTensor> tensors) {
+    const Whole* last = nullptr;
+    for (const OutputTensor& tensor : tensors) {
+      const Whole* whole = tensor.whole.get();
+      if (std::exchange(last, whole) != whole || whole == nullptr) {
+        const Tensor& source = whole != nullptr ? whole->source : tensor.source;
+        if (options_.report) positions_.emplace(source.name(), report_.tensors.size());
+        report_.tensors.push_back({source.name(), source.shape(), source.encoding(),
+                                   whole != nullptr ? whole->encoding : tensor.encoding, 0, tensor.fallback_from});
+      }
+      report_.tensors.back().nbytes += tensor.nbytes();
     }
+  }
+
+  void plan() {
+    Selection selection = select(source_, format_, options_, is_folder_output());
+    attachments_ = std::move(selection.attachments);
+    report_.format = format_.name;
+    list_tensors(selection.tensors);
     // transformers wants to know the framework of a folder's weights.
     if (is_folder_output() && format_.name == "safetensors" && selection.metadata.find("format") == nullptr) {
       selection.metadata.set("format", "pt");
@@ -181,7 +198,7 @@ class Conversion {
   void plan_attachments() {
     std::vector<std::string> left_out;
     std::vector<OutputFile> copies;
-    for (const Attachment& attachment : source_.attachments) {
+    for (const Attachment& attachment : attachments_) {
       const std::string& name = attachment.name;
       if (&attachment == embedded()) continue;
       if (!is_folder_output() || std::ranges::count(files_, name, &OutputFile::name) != 0) {
@@ -218,6 +235,7 @@ class Conversion {
   const std::string& destination_;
   const ConvertOptions& options_;
   const Format& format_;
+  std::vector<Attachment> attachments_;
   std::vector<OutputFile> files_;
   Report report_;
   std::unordered_map<std::string, size_t> positions_;  // In the report, for the option `report`.
@@ -239,7 +257,8 @@ Report convert(const Archive& source, const std::string& destination, const Conv
 
 Report convert(const std::string& source, const std::string& destination, const ConvertOptions& options) {
   check_options(output_format(options.to, destination), options);  // A wrong call is reported ahead of a bad file.
-  return convert(open(source, {options.limits, options.on_warning, {}, options.parts}), destination, options);
+  return convert(open(source, {options.limits, options.on_warning, {}, options.parts, options.quantization_config}),
+                 destination, options);
 }
 
 Report convert(const Archive& source, Sink& destination, const ConvertOptions& options) {

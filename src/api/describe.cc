@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "encodings/spec.h"
+#include "tensor/data.h"
 #include "tensor/value.h"
 
 namespace ferry {
@@ -34,16 +35,19 @@ struct Totals {
 };
 
 std::string describe_encodings(const Archive& archive) {
-  std::map<std::string_view, Totals> by_name;
-  for (const Tensor& tensor : archive.tensors) by_name[tensor.encoding().name()].add(tensor);
-  std::vector<std::pair<std::string_view, Totals>> rows(by_name.begin(), by_name.end());
+  using Kind = std::pair<std::string_view, std::string>;
+  std::map<Kind, Totals> by_kind;
+  for (const Tensor& tensor : archive.tensors)
+    by_kind[{tensor.encoding().name(), tensor.scheme().value_or(Scheme()).description}].add(tensor);
+  std::vector<std::pair<Kind, Totals>> rows(by_kind.begin(), by_kind.end());
   std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second.nbytes; });
 
-  Table table("lrrrr");
-  table.add({"encoding", "tensors", "parameters", "size", "bits/weight"});
-  for (const auto& [name, totals] : rows) {
-    table.add({std::string(name), with_commas(totals.tensors), format_count(totals.parameters),
-               format_size(totals.nbytes), totals.bits_per_weight()});
+  const bool has_schemes = std::ranges::any_of(rows, [](const auto& row) { return !row.first.second.empty(); });
+  Table table("lrrrrl");
+  table.add({"encoding", "tensors", "parameters", "size", "bits/weight", has_schemes ? "scheme" : ""});
+  for (const auto& [kind, totals] : rows) {
+    table.add({std::string(kind.first), with_commas(totals.tensors), format_count(totals.parameters),
+               format_size(totals.nbytes), totals.bits_per_weight(), kind.second});
   }
   return table.text();
 }
@@ -155,6 +159,29 @@ std::string describe_tensors(const Archive& archive, bool fold) {
   return table.text();
 }
 
+bool is_unreadable_layer(const Tensor& tensor) { return tensor.encoding() == kUnknownEncoding && stored_layer(tensor); }
+
+std::string describe_unreadable_layers(const Archive& archive, bool all) {
+  constexpr uint64_t kMostShown = 3;
+  std::string out;
+  uint64_t count = 0;
+  for (const Tensor& tensor : archive.tensors) {
+    if (is_unreadable_layer(tensor) && (++count <= kMostShown || all)) out += "  " + why_unreadable(tensor) + '\n';
+  }
+  if (count > kMostShown && !all) out += fmt::format("  and {} more\n", with_commas(count - kMostShown));
+  return out.empty() ? out : "\nCannot be read\n" + out;
+}
+
+// The members that only some tensors have, each after a comma.
+std::string json_details(const Tensor& tensor) {
+  if (const std::optional<Scheme> scheme = tensor.scheme()) {
+    return fmt::format(R"(, "bits": {}, "group_size": {}, "scheme": {})", scheme->bits, scheme->group_size,
+                       json_string(scheme->description));
+  }
+  if (is_unreadable_layer(tensor)) return ", \"error\": " + json_string(why_unreadable(tensor));
+  return tensor.scale() == 1 ? "" : ", \"scale\": " + Value(tensor.scale()).to_json();
+}
+
 // The items one to a line, between brackets, as the value of a member of the root.
 template <class List, class Describe>
 std::string json_lines(const List& list, std::string_view brackets, Describe describe_item) {
@@ -182,6 +209,7 @@ std::string describe(const Archive& archive, const DescribeOptions& options) {
   if (!archive.tensors.empty()) out += "\nEncodings\n" + describe_encodings(archive);
   if (!archive.metadata.empty()) out += "\nMetadata\n" + describe_metadata(archive.metadata, options.all);
   if (!archive.tensors.empty()) out += "\nTensors\n" + describe_tensors(archive, !options.all);
+  out += describe_unreadable_layers(archive, options.all);
   if (!archive.attachments.empty()) out += "\nOther files\n";
   for (const Attachment& attachment : archive.attachments) out += "  " + printable(attachment.name) + '\n';
   if (!archive.unread_files.empty()) out += "\nNot read\n";
@@ -206,8 +234,7 @@ std::string describe_json(const Archive& archive) {
     return fmt::format(R"({{"name": {}, "shape": {}, "dtype": {}, "encoding": "{}", "nbytes": {}{}}})",
                        json_string(item.name()), format_shape(item.shape()),
                        known ? json_string(dtype_name(item.dtype())) : "null", item.encoding().name(),
-                       known ? std::to_string(item.nbytes()) : "null",
-                       item.scale() == 1 ? "" : ", \"scale\": " + Value(item.scale()).to_json());
+                       known ? std::to_string(item.nbytes()) : "null", json_details(item));
   };
   const auto skipped = [](const Skipped& item) {
     return fmt::format(R"({{"name": {}, "reason": {}}})", json_string(item.name), json_string(item.reason));

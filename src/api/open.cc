@@ -1,5 +1,6 @@
 #include "tensorferry/open.h"
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 
@@ -14,12 +15,15 @@
 #include "formats/tiff/tiff.h"
 #include "io/paths.h"
 #include "io/sources.h"
+#include "schemes/fold.h"
 #include "tensor/data.h"
 
 namespace ferry {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view kCheckpointFormats[] = {"safetensors", "pytorch", "npz"};
 
 // Files beside a TIFF from which GDAL would take georeferencing, tags or a mask.
 std::vector<std::string> sidecars_of(const fs::path& path) {
@@ -34,7 +38,9 @@ std::vector<std::string> sidecars_of(const fs::path& path) {
 // Opens one source and the parts that it names, and holds their sum to the limits.
 class Opener {
  public:
-  explicit Opener(const OpenOptions& options) : options_(options) {}
+  explicit Opener(const OpenOptions& options) : options_(options) {
+    schemes::parse_override(options);  // A wrong call is reported ahead of a bad file.
+  }
 
   Archive open_file(const std::string& path) {
     std::vector<std::shared_ptr<const Source>> cuts;
@@ -52,7 +58,11 @@ class Opener {
     };
     const auto source = cuts.size() == 1 ? cuts[0] : concatenate(cuts);
     const auto open_beside = [&](const std::string& name) { return add_member(fs::path(path).parent_path(), name); };
-    return open_whole({source, options_, fs::path(path).filename().string(), open_part, open_beside});
+    const auto open_config = [&](std::string_view name) {
+      const fs::path config = fs::path(path).parent_path() / name;
+      return path_exists(config) && !is_folder(config) ? file_source(config.string()) : nullptr;
+    };
+    return open_whole({source, options_, fs::path(path).filename().string(), open_part, open_beside}, open_config);
   }
 
   Archive open_core_ml(const std::string& folder, const std::vector<std::string>& programs) {
@@ -70,7 +80,8 @@ class Opener {
     const auto refuse = [&](const std::string& name) -> std::shared_ptr<const Source> {
       fail_in<UnsupportedError>(*source, "it needs the file {} too, so open it by its path", quote(name));
     };
-    return open_whole({source, options_, {}, [&](const std::string& name) { return open(refuse(name)); }, refuse});
+    return open_whole({source, options_, {}, [&](const std::string& name) { return open(refuse(name)); }, refuse},
+                      [](std::string_view /*name*/) { return nullptr; });
   }
 
  private:
@@ -95,7 +106,12 @@ class Opener {
     return archive;
   }
 
-  Archive open_whole(const OpenContext& context) { return held_to_limits(open_one(context), context.source->name()); }
+  Archive open_whole(const OpenContext& context, const schemes::OpenBeside& open_config) {
+    Archive archive = held_to_limits(open_one(context), context.source->name());
+    if (!options_.parts && std::ranges::count(kCheckpointFormats, archive.format) != 0)
+      schemes::fold(archive, open_config, context.source->name(), options_);
+    return archive;
+  }
 
   Archive held_to_limits(Archive archive, const std::string& name) const {
     uint64_t nbytes = 0;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "api/model_config.h"
 #include "plan/format.h"
 
 namespace ferry {
@@ -18,15 +19,20 @@ class Quantization {
 
   // Call it for each tensor in turn. Empty for one that it leaves alone.
   virtual std::optional<OutputTensor> choose(const Tensor& tensor) = 0;
+  // What is written for one that it chose.
+  virtual std::vector<OutputTensor> parts_of(const OutputTensor& chosen) const { return {chosen}; }
   // Of all that did not go as it was asked.
   virtual void warn_of_departures() const = 0;
   // Adds the keys that tell how the file was quantized.
   virtual void label(Metadata& /*metadata*/) const {}
+  // The same for a model's config.json.
+  virtual std::optional<Json> settings() const { return std::nullopt; }
 };
 
 // Null without --quantize. `model` is the output's metadata if that is a model's, and else null.
 std::unique_ptr<Quantization> make_quantization(const Format& format, const ConvertOptions& options,
-                                                const Metadata* model, std::span<const Tensor> tensors);
+                                                const Metadata* model, const ModelConfig& config,
+                                                std::span<const Tensor> tensors);
 
 // Throws Error if that would quantize a tensor again, and the options do not allow it.
 void check_requantizing(const Tensor& tensor, Encoding target, const ConvertOptions& options);

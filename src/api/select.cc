@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "api/kept_layers.h"
 #include "api/quantization.h"
 #include "api/sbs_models.h"
 #include "base/fail.h"
@@ -11,12 +13,15 @@
 #include "encodings/plain.h"
 #include "encodings/transcode.h"
 #include "formats/gguf/gguf.h"
+#include "formats/safetensors/safetensors.h"
 #include "formats/sbs/sbs.h"
 #include "formats/tiff/geo.h"
 #include "formats/tiff/tiff.h"
 #include "recipes/gemma_cpp.h"
 #include "recipes/llama_mixes.h"
 #include "recipes/llama_quantize.h"
+#include "schemes/config.h"
+#include "schemes/fold.h"
 #include "tensor/data.h"
 #include "tensor/geometry.h"
 #include "tensor/value.h"
@@ -55,6 +60,30 @@ Archive with_mask(const Archive& source) {
   return whole;
 }
 
+Archive with_companions(const Archive& source) {
+  Archive whole = source;
+  for (const Tensor& companion : source.companions) whole.tensors.add(companion);
+  return whole;
+}
+
+Metadata without_settings(const Metadata& metadata) {
+  Metadata rest;
+  for (const auto& [key, value] : metadata) {
+    if (!schemes::is_settings_metadata(key)) rest.set(key, value);
+  }
+  return rest;
+}
+
+void check_part_names(std::span<const OutputTensor> tensors) {
+  if (std::ranges::none_of(tensors, [](const OutputTensor& tensor) { return tensor.whole != nullptr; })) return;
+  std::unordered_set<std::string_view> names;
+  for (const OutputTensor& tensor : tensors) {
+    if (names.insert(tensor.name()).second) continue;
+    fail<Error>("{} would name both a tensor and a part of a quantized layer; change it with --rename, or --exclude it",
+                quote(tensor.name()));
+  }
+}
+
 void rename(std::vector<Tensor>& tensors, const ConvertOptions& options) {
   if (options.rename.empty()) return;
   std::vector<bool> used(options.rename.size());
@@ -91,8 +120,13 @@ void apply_edits(Metadata& metadata, const std::vector<MetadataEdit>& edits) {
 // Picks the encoding of each tensor that --quantize leaves alone.
 class EncodingChoice {
  public:
-  EncodingChoice(const Format& format, const ConvertOptions& options, bool model)
-      : format_(format), options_(options), model_(model) {}
+  EncodingChoice(const Format& format, const ConvertOptions& options, bool model, const TensorList& source)
+      : format_(format), options_(options), model_(model) {
+    for (const Tensor& tensor : source) {
+      if (options.dtype && schemes::holds_packed_codes(source, tensor.name()))
+        packed_codes_.insert(tensor.data().get());
+    }
+  }
 
   Encoding choose(const Tensor& tensor) {
     const bool casts =
@@ -109,7 +143,7 @@ class EncodingChoice {
 
  private:
   bool may_cast(const Tensor& tensor) const {
-    if (!model_) return true;
+    if (!model_) return !packed_codes_.contains(tensor.data().get());
     if (&format_ == &sbs::kFormat) return !gemma_cpp::must_be_f32(tensor.name()) || options_.dtype == DType::kF32;
     // In a GGUF model that is being quantized, what is left is to stay as it is.
     return options_.quantize.empty() && llama_quantize::touches(tensor);
@@ -135,8 +169,22 @@ class EncodingChoice {
   const Format& format_;
   const ConvertOptions& options_;
   bool model_;
+  std::unordered_set<const TensorData*> packed_codes_;
   std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>> widened_;
 };
+
+std::vector<OutputTensor> outputs_of(const Tensor& tensor, Quantization* quantization, EncodingChoice& choice) {
+  const std::optional<OutputTensor> quantized = quantization != nullptr ? quantization->choose(tensor) : std::nullopt;
+  if (!quantized && tensor.encoding() == kUnknownEncoding) tensor.data()->open({});  // Throws, and says why.
+  std::vector<OutputTensor> outputs =
+      quantized ? quantization->parts_of(*quantized) : std::vector{OutputTensor{tensor, choice.choose(tensor)}};
+  for (const OutputTensor& output : outputs) {
+    if (can_transcode(output.source.encoding(), output.encoding)) continue;
+    fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
+                           quote(tensor.name()), tensor.encoding().name(), output.encoding.name());
+  }
+  return outputs;
+}
 
 // The mix that --quantize names, or else the one whose matrices are all the --dtype. Null if there is none.
 const llama_quantize::Mix* mix_of(const ConvertOptions& options) {
@@ -243,12 +291,21 @@ void check_options(const Format& format, const ConvertOptions& options) {
   if (std::ranges::count(options.metadata, "", &MetadataEdit::key) != 0) fail<Wrong>("--metadata needs a key");
 }
 
-Selection select(const Archive& source, const Format& format, const ConvertOptions& options) {
-  Selection selection{{}, source.metadata};
+Selection select(const Archive& source, const Format& format, const ConvertOptions& options, bool to_folder) {
+  const bool has_layers =
+      std::ranges::any_of(source.tensors, [](const Tensor& tensor) { return stored_layer(tensor) != nullptr; });
+  const bool encodes = &format == &safetensors::kFormat && !options.quantize.empty();
+  const bool keeps_parts = has_layers && &format == &safetensors::kFormat && !options.dtype && !encodes;
+  const bool decodes = has_layers && !keeps_parts;
+  const ModelConfig config(source, options, to_folder, decodes, encodes);
+
+  Selection selection{{}, decodes || encodes ? without_settings(source.metadata) : source.metadata};
   apply_edits(selection.metadata, options.metadata);
-  const Archive chosen =
-      &format == &tiff::kFormat ? filter_to_some(with_mask(source), options) : filter_to_some(source, options);
+  const Archive chosen = &format == &tiff::kFormat ? filter_to_some(with_mask(source), options)
+                         : keeps_parts             ? filter_to_some(with_companions(source), options)
+                                                   : filter_to_some(source, options);
   std::vector<Tensor> tensors(chosen.tensors.begin(), chosen.tensors.end());
+  config.restore_axes(tensors);
   rename(tensors, options);
   if (&format == &sbs::kFormat) complete_sbs_model(tensors, selection.metadata, options.on_warning);
 
@@ -264,26 +321,29 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
     std::ranges::transform(tensors, tensors.begin(), llama_quantize::with_ggml_shape);
 
   const std::unique_ptr<Quantization> quantization =
-      make_quantization(format, options, model ? &selection.metadata : nullptr, tensors);
-  EncodingChoice choice(format, options, model);
-  for (const Tensor& tensor : tensors) {
-    if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});  // Throws, and says why.
-    const std::optional<OutputTensor> quantized = quantization ? quantization->choose(tensor) : std::nullopt;
-    OutputTensor output = quantized ? *quantized : OutputTensor{tensor, choice.choose(tensor)};
-    if (!can_transcode(tensor.encoding(), output.encoding)) {
-      fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
-                             quote(tensor.name()), tensor.encoding().name(), output.encoding.name());
+      keeps_parts ? std::make_unique<KeptLayers>(options, tensors, config.settings_travel())
+                  : make_quantization(format, options, model ? &selection.metadata : nullptr, config, tensors);
+  EncodingChoice choice(format, options, model, chosen.tensors);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    for (OutputTensor& output : outputs_of(tensors[i], quantization.get(), choice)) {
+      output.treatment.must_be_finite = model && quantization && is_floating(tensors[i].encoding());
+      output.treatment.measure = options.report;
+      if (options.keep_split) output.source_shard = shard_of(chosen, i);
+      selection.tensors.push_back(std::move(output));
     }
-    output.treatment.must_be_finite = model && quantization && is_floating(tensor.encoding());
-    output.treatment.measure = options.report;
-    if (options.keep_split) output.source_shard = shard_of(chosen, selection.tensors.size());
-    selection.tensors.push_back(std::move(output));
   }
+  check_part_names(selection.tensors);
   if (quantization) quantization->warn_of_departures();
   choice.warn_of_widenings();
   if (&format == &sbs::kFormat) check_sbs_model(selection.tensors, selection.metadata, options.on_warning);
   if (options.dtype) cast_nodata(selection);
-  if (&format == &gguf::kFormat) label_gguf(selection.metadata, quantization.get(), options);
+  if (&format == &gguf::kFormat) {
+    label_gguf(selection.metadata, quantization.get(), options);
+  } else if (quantization) {
+    quantization->label(selection.metadata);
+    if (keeps_parts || encodes) apply_edits(selection.metadata, options.metadata);  // The user's keys win.
+  }
+  selection.attachments = config.attachments(quantization ? quantization->settings() : std::nullopt);
   return selection;
 }
 

@@ -8,6 +8,7 @@ namespace ferry {
 struct Selection {
   std::vector<OutputTensor> tensors;
   Metadata metadata;
+  std::vector<Attachment> attachments = {};
 };
 
 // For a whole file, a floating dtype casts floating and quantized tensors, and a complex one casts complex tensors.
@@ -20,6 +21,6 @@ void warn_of_skipped(const std::vector<Skipped>& skipped, const WarningHandler& 
 // Throws std::invalid_argument for options that are wrong whatever the source holds.
 void check_options(const Format& format, const ConvertOptions& options);
 
-Selection select(const Archive& source, const Format& format, const ConvertOptions& options);
+Selection select(const Archive& source, const Format& format, const ConvertOptions& options, bool to_folder);
 
 }  // namespace ferry

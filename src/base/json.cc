@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/bytes.h"
@@ -26,7 +27,31 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
     return std::move(root_);
   }
 
-  bool null() override { return add(start(Json::Kind::kNull, "null")); }
+  // The parser knows no NaN, so it is given null, and `nulls_` keeps what each stood for.
+  Json parse_with_python_numbers(std::string_view text) {
+    constexpr std::string_view kWords[] = {"null", "NaN", "Infinity", "-Infinity"};
+    std::string strict;
+    for (bool quoted = false; !text.empty();) {
+      const auto* word =
+          quoted ? std::end(kWords) : std::ranges::find_if(kWords, [&](auto w) { return text.starts_with(w); });
+      if (word != std::end(kWords)) {
+        nulls_.push_back(*word);
+        strict += "null";
+        text.remove_prefix(word->size());
+        continue;
+      }
+      const std::string_view next = text.substr(0, quoted && text[0] == '\\' ? 2 : 1);
+      quoted ^= next == "\"";
+      strict += next;
+      text.remove_prefix(next.size());
+    }
+    return parse(strict);
+  }
+
+  bool null() override {
+    const std::string_view word = next_null_ < nulls_.size() ? nulls_[next_null_++] : "null";
+    return add(start(word == "null" ? Json::Kind::kNull : Json::Kind::kNumber, std::string(word)));
+  }
   bool boolean(bool value) override { return add(start(Json::Kind::kBool, value ? "true" : "false")); }
   bool number_integer(number_integer_t value) override { return number(std::to_string(value)); }
   bool number_unsigned(number_unsigned_t value) override { return number(std::to_string(value)); }
@@ -88,6 +113,8 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
   std::vector<Json> open_;
   std::string key_;
   Json root_;
+  std::vector<std::string_view> nulls_;
+  size_t next_null_ = 0;
 };
 
 }  // namespace
@@ -114,6 +141,21 @@ std::string Json::dump() const {
     out += item.dump();
   }
   return out + (kind == Kind::kArray ? "]" : "}");
+}
+
+std::string Json::dump_indented(size_t depth) const {
+  if (items.empty()) return dump();
+  std::string out = kind == Kind::kArray ? "[" : "{";
+  for (const Json& item : items) {
+    out += (out.size() > 1 ? ",\n" : "\n") + std::string(2 * depth + 2, ' ');
+    if (kind == Kind::kObject) out += json_string(item.key) + ": ";
+    out += item.dump_indented(depth + 1);
+  }
+  return out + '\n' + std::string(2 * depth, ' ') + (kind == Kind::kArray ? "]" : "}");
+}
+
+Json parse_json_file(std::string contents, std::string_view where, const Limits& limits) {
+  return TreeBuilder(where, limits, nullptr).parse_with_python_numbers(text_file_as_utf8(std::move(contents)));
 }
 
 Json parse_json(std::string_view text, std::string_view where, const Limits& limits) {

@@ -24,10 +24,15 @@ struct Json {
   const Json* find(std::string_view name) const;
   std::optional<uint64_t> as_unsigned() const;
   std::string dump() const;
+  // As Python's json.dumps with indent=2.
+  std::string dump_indented(size_t depth = 0) const;
 };
 
 // Throws FormatError, starting with `where`, or LimitError.
 Json parse_json(std::string_view text, std::string_view where, const Limits& limits);
+
+// A file that Python wrote or a person edited. It may have a byte-order mark, NaN and Infinity, which count as numbers.
+Json parse_json_file(std::string contents, std::string_view where, const Limits& limits);
 
 // Parses an object, and hands over each member as it ends, so that only one is in memory at a time.
 void parse_json_members(std::string_view text, std::string_view where, const Limits& limits,

@@ -1,4 +1,4 @@
-// The names of ways to store a tensor in several parts. tensor/formula.h computes their values.
+// The names of ways to store a tensor in several parts. tensor/formula.h and tensor/coded.h compute their values.
 #pragma once
 
 #include "encodings/spec.h"
@@ -12,5 +12,17 @@ inline constexpr EncodingSpec kCoreMlBlockwise = folded_spec("coreml_blockwise")
 inline constexpr EncodingSpec kCoreMlPalette = folded_spec("coreml_palette");
 inline constexpr EncodingSpec kCoreMlSparse = folded_spec("coreml_sparse");
 inline constexpr EncodingSpec kCoreMlCast = folded_spec("coreml_cast");
+
+inline constexpr EncodingSpec kFp8 = folded_spec("fp8");
+inline constexpr EncodingSpec kScaledInt8 = folded_spec("scaled_int8");
+inline constexpr EncodingSpec kGptq = folded_spec("gptq");
+inline constexpr EncodingSpec kAwq = folded_spec("awq");
+inline constexpr EncodingSpec kNf4 = folded_spec("nf4");
+inline constexpr EncodingSpec kFp4 = folded_spec("fp4");
+inline constexpr EncodingSpec kBnbInt8 = folded_spec("bnb_int8");
+inline constexpr EncodingSpec kPackQuantized = folded_spec("pack_quantized");
+inline constexpr EncodingSpec kMxfp4Hf = folded_spec("mxfp4_hf");
+inline constexpr EncodingSpec kNvfp4Hf = folded_spec("nvfp4_hf");
+inline constexpr EncodingSpec kMlxAffine = folded_spec("mlx_affine");
 
 }  // namespace ferry

@@ -4,10 +4,13 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <deque>
 #include <exception>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <unordered_map>
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
@@ -56,7 +59,12 @@ struct Claim {
 class Job {
  public:
   Job(const Layout& layout, Sink& sink, const FillOptions& options)
-      : layout_(layout), sink_(sink), options_(options), placed_(layout.place()), results_(placed_.size()) {}
+      : layout_(layout), sink_(sink), options_(options), placed_(layout.place()), results_(placed_.size()) {
+    for (size_t i = 0; i < placed_.size(); ++i) {
+      const OutputTensor& tensor = layout.tensors[i];
+      tensor.follows ? followers_[tensor.whole.get()].push_back(i) : ready_.push_back(i);
+    }
+  }
 
   FillResult run() {
     constexpr uint64_t kWorthAThread = 256 << 10;
@@ -123,11 +131,12 @@ class Job {
         if (claim.task->next_piece == claim.task->pass.pieces()) open_.erase(free);
         return claim;
       }
-      if (next_tensor_ < placed_.size() && (open_.empty() || !layout_.compress)) {
-        const auto offset = layout_.compress ? std::nullopt : std::optional(placed_[next_tensor_].offset);
-        open_.push_back(std::make_shared<Task>(next_tensor_, layout_.tensors[next_tensor_], offset));
-        ++next_tensor_;
-      } else if (open_.empty()) {
+      if (!ready_.empty() && (open_.empty() || !layout_.compress)) {
+        const size_t next = ready_.front();
+        const auto offset = layout_.compress ? std::nullopt : std::optional(placed_[next].offset);
+        open_.push_back(std::make_shared<Task>(next, layout_.tensors[next], offset));
+        ready_.pop_front();
+      } else if (open_.empty() && followers_.empty()) {
         return std::nullopt;
       } else {
         wait(lock);
@@ -171,7 +180,16 @@ class Job {
       results_[task.index] = task.pass.finish(options_.verify, [this] { poll(); });
       placed_[task.index].crc = task.crc;
       placed_[task.index].scale = results_[task.index].scale;
+      if (const OutputTensor& tensor = layout_.tensors[task.index]; tensor.whole) start_followers(*tensor.whole);
     }
+  }
+
+  // They go first, so that what they are made from is soon freed.
+  void start_followers(const Whole& whole) {
+    const std::lock_guard lock(mutex_);
+    if (const auto waiting = followers_.extract(&whole))
+      ready_.insert(ready_.begin(), waiting.mapped().begin(), waiting.mapped().end());
+    changed_.notify_all();
   }
 
   // Waits for the pieces before this one to take their room in the file, and returns the offset of its own.
@@ -223,7 +241,8 @@ class Job {
   std::condition_variable changed_;
   std::exception_ptr error_;
   std::vector<std::shared_ptr<Task>> open_;  // Those with pieces still to claim.
-  size_t next_tensor_ = 0;
+  std::deque<size_t> ready_;                 // The tensors that may be opened next.
+  std::unordered_map<const Whole*, std::vector<size_t>> followers_;
   uint64_t claimed_ = 0;
   uint64_t appended_ = 0;
   uint64_t end_ = 0;
@@ -246,9 +265,11 @@ void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::str
 void warn_of_lost_values(const Layout& layout, const FillResult& result, const WarningHandler& on_warning) {
   std::vector<std::string> vanished;
   std::vector<std::string> names;
+  std::map<std::string_view, std::vector<std::string>> doubts;
   uint64_t count = 0;
   Encoding type = DType::kF32;
   for (size_t i = 0; i < layout.tensors.size(); ++i) {
+    if (!result.tensors[i].doubt.empty()) doubts[result.tensors[i].doubt].push_back(layout.tensors[i].name());
     // Any large tensor has a few values that are next to zero.
     if (result.tensors[i].underflows > layout.tensors[i].source.size() / 100)
       vanished.push_back(layout.tensors[i].name());
@@ -257,6 +278,7 @@ void warn_of_lost_values(const Layout& layout, const FillResult& result, const W
     count += result.tensors[i].overflows;
     type = layout.tensors[i].encoding;
   }
+  for (const auto& [doubt, doubted] : doubts) warn(on_warning, "in {}, {}", quote_some(doubted), doubt);
   warn_of_overflows(count, type, names, on_warning);
   if (!vanished.empty())
     warn(on_warning, "over 1% of the values are too small for the encoding, and became zero, in {}; use bf16",

@@ -38,7 +38,7 @@ FillResult stage_and_pack(const Layout& layout, Sink& sink, const FillOptions& o
 
 void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names,
                        const WarningHandler& on_warning);
-// Of values that overflowed, and of tensors in which many underflowed.
+// Of values that overflowed, of tensors in which many underflowed, and of the doubts of readers.
 void warn_of_lost_values(const Layout& layout, const FillResult& result, const WarningHandler& on_warning);
 
 }  // namespace ferry

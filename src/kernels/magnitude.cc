@@ -28,6 +28,13 @@ float largest_of_run(const float* values, size_t count) {
   return std::bit_cast<float>(largest);
 }
 
+void raise_run_peaks(const float* values, size_t count, size_t group, float* peaks) {
+  for (size_t first = 0; first < count; first += group, ++peaks) {
+    const float peak = largest_of_run(values + first, std::min(group, count - first));
+    *peaks = std::bit_cast<float>(std::max(std::bit_cast<int32_t>(peak), std::bit_cast<int32_t>(*peaks)));
+  }
+}
+
 size_t count_run_below(const float* values, size_t count, float bound) {
   size_t found = 0;
   size_t i = 0;
@@ -64,6 +71,7 @@ namespace ferry {
 namespace {
 
 HWY_EXPORT(largest_of_run);
+HWY_EXPORT(raise_run_peaks);
 HWY_EXPORT(count_run_below);
 HWY_EXPORT(multiply_run);
 HWY_EXPORT(multiply_run_within);
@@ -72,6 +80,10 @@ HWY_EXPORT(multiply_run_within);
 
 float largest_magnitude(const float* values, size_t count) {
   return HWY_DYNAMIC_DISPATCH(largest_of_run)(values, count);
+}
+
+void raise_peaks(const float* values, size_t count, size_t group, float* peaks) {
+  HWY_DYNAMIC_DISPATCH(raise_run_peaks)(values, count, group, peaks);
 }
 
 size_t count_below(const float* values, size_t count, float bound) {

@@ -57,12 +57,18 @@ std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTenso
   const uint64_t max_bytes = options.max_shard_size;
   std::vector<std::vector<OutputTensor>> shards(1);
   uint64_t filled = 0;
-  for (OutputTensor& tensor : tensors) {
-    if (max_bytes != 0 && filled != 0 && tensor.nbytes() != 0 && saturating_add(filled, tensor.nbytes()) > max_bytes) {
+  for (size_t i = 0, end = 0; i < tensors.size(); ++i) {
+    OutputTensor& tensor = tensors[i];
+    uint64_t size = 0;
+    if (i == end) {
+      for (; end == i || (end < tensors.size() && tensor.whole && tensors[end].whole == tensor.whole); ++end)
+        size = saturating_add(size, tensors[end].nbytes());
+    }
+    if (max_bytes != 0 && filled != 0 && size != 0 && saturating_add(filled, size) > max_bytes) {
       shards.emplace_back();
       filled = 0;
     }
-    filled += tensor.nbytes();
+    filled += size;
     if (options.keep_split) shards.resize(std::max(shards.size(), tensor.source_shard + 1));
     (options.keep_split ? shards[tensor.source_shard] : shards.back()).push_back(std::move(tensor));
   }

@@ -12,12 +12,23 @@
 
 namespace ferry {
 
+// A tensor that is written as several parts, which all go into one file.
+struct Whole {
+  Tensor source;
+  Encoding encoding;
+  // Once the parts are written, and if they were measured.
+  std::function<Deviation()> deviation = {};
+};
+
 struct OutputTensor {
   Tensor source;
   Encoding encoding;
   Treatment treatment = {};
   std::optional<Encoding> fallback_from = {};  // The type that its rows do not fit.
   size_t source_shard = 0;
+  std::shared_ptr<const Whole> whole = {};
+  // If so, it can be read only after the one part of its whole that does not follow. Not for compressed output.
+  bool follows = false;
 
   const std::string& name() const { return source.name(); }
   uint64_t nbytes() const { return encoding.nbytes(source.size()); }
@@ -70,7 +81,8 @@ struct Layout {
 // A header that is known in advance, then the tensors. Each of them is padded with zeros to a multiple of `alignment`.
 Layout layout_with_header(std::string header, std::vector<OutputTensor> tensors = {}, uint64_t alignment = 1);
 
-// Runs of consecutive tensors of at most `max_shard_size` bytes of data each; a larger tensor is a run by itself. With
+// Runs of consecutive tensors of at most `max_shard_size` bytes of data each; a larger tensor is a run by itself. The
+// parts of a whole, which have to be neighbours, count as one tensor. With
 // `keep_split`, the tensors of each of the source's shards instead. There is always at least one run.
 std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTensor> tensors,
                                                          const ConvertOptions& options);

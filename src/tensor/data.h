@@ -15,6 +15,13 @@ struct ReadContext {
   Poll poll = {};
   // If not, boxes may come in any order and from several threads, even for a sequential tensor.
   bool in_order = true;
+  // If set, no box will reach outside it, so there is no use in reading further ahead.
+  std::optional<Box> within = {};
+  // Takes a constant text, from any thread, that says why the values may not be what the file's writer meant.
+  std::function<void(std::string_view doubt)> on_doubt = {};
+
+  // For another tensor, which this one reads in any order.
+  ReadContext for_part(std::optional<Box> box = {}) const { return {poll, false, std::move(box), on_doubt}; }
 };
 
 // One pass over a tensor. It holds whatever state the pass needs, so that the tensor itself has none.
@@ -31,10 +38,22 @@ class TensorReader {
   virtual void verify(Verify /*effort*/, const Poll& /*poll*/) {}
 };
 
+// A weight of a quantized checkpoint, as the file has it.
+struct StoredLayer {
+  std::string name;  // When it was opened. It may be renamed since, and its parts are not.
+  std::vector<Tensor> parts;
+  std::optional<Scheme> scheme;                 // Empty if it cannot be read.
+  std::shared_ptr<const std::string> settings;  // The checkpoint's, as JSON. Null if they cannot be read.
+  bool needs_settings = false;                  // The parts would be misread without them.
+  bool named_in_settings = false;
+  bool settings_overridden = false;  // They are not those of the checkpoint's files.
+};
+
 // How a tensor of f32 values is stored, if that is in several parts.
 struct Folded {
   Encoding encoding;
   uint64_t nbytes;
+  std::shared_ptr<const StoredLayer> layer = {};
 };
 
 // Elements in the host's memory.
@@ -74,6 +93,8 @@ class TensorData {
   virtual Shape piece_shape(const Shape& within, uint64_t max_values) const {
     return row_major_piece(within, max_values);
   }
+  // If so, it can be read only in the pieces that tile it from its start.
+  virtual bool fixed_pieces() const { return false; }
   // Where the elements lie, if a source holds them just as a reader would give them.
   virtual std::optional<Location> location() const { return std::nullopt; }
   // Where they lie, if that is memory that lives as long as this object.
@@ -94,7 +115,17 @@ inline TensorDataPtr simplest(const TensorDataPtr& data) {
   return simpler ? simpler : data;
 }
 
-// Stands for a tensor of a type that we do not know. Opening it throws UnsupportedError with `message`.
-TensorDataPtr unreadable_data(Shape shape, std::string message);
+// Stands for a tensor of a type that we do not know, or a damaged one. Opening it throws UnsupportedError or
+// FormatError, with `message`.
+TensorDataPtr unreadable_data(Shape shape, std::string message, bool damaged = false);
+
+// Why a tensor of the unknown encoding cannot be read.
+std::string why_unreadable(const Tensor& tensor);
+
+// Null unless the tensor is a weight of a quantized checkpoint.
+inline std::shared_ptr<const StoredLayer> stored_layer(const Tensor& tensor) {
+  const std::optional<Folded> folded = tensor.data()->folded();
+  return folded ? folded->layer : nullptr;
+}
 
 }  // namespace ferry

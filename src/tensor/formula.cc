@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "encodings/transcode.h"
 #include "kernels/bit_fields.h"
+#include "kernels/dequantize.h"
 
 namespace ferry {
 namespace {
@@ -23,15 +24,12 @@ void read_numbers(const StoredNumbers& numbers, uint64_t first, uint64_t count, 
   const uint64_t skipped = first % 8;
   const uint64_t groups = ceil_div(skipped + count, 8);
   const uint64_t size = ceil_div((skipped + count) * numbers.bits, 8);
-  const Scratch packed(groups * numbers.bits + 8);
+  const Scratch packed(groups * numbers.bits + kUnpackingSlack);
   source->read(offset + first / 8 * numbers.bits, packed.bytes().first(size));
-  std::ranges::fill(packed.bytes().subspan(size), std::byte{0});
-
-  const bool whole_groups = groups * 8 == count;
-  const Scratch padded(whole_groups ? 0 : groups * 8 * sizeof(float));
-  float* values = whole_groups ? out : reinterpret_cast<float*>(padded.bytes().data());
-  unpack_bit_fields(packed.bytes().data(), groups, numbers.bits, numbers.dtype == DType::kI8, values);
-  if (!whole_groups) std::copy_n(values + skipped, count, out);
+  const Scratch fields(8 * groups + kUnpackingSlack);
+  auto* codes = reinterpret_cast<uint8_t*>(fields.bytes().data());
+  unpack_bit_fields(packed.bytes().data(), 8 * groups, numbers.bits, codes);
+  integers_to_floats(codes + skipped, count, numbers.dtype == DType::kI8 ? 1 << (numbers.bits - 1) : 0, out);
 }
 
 // One that is made run by run.
@@ -137,7 +135,7 @@ class FormulaData final : public TensorData {
   FormulaData(FormulaPtr formula, std::optional<Folded> folded)
       : TensorData(formula->shape(), folded ? DType::kF32 : formula->dtype()),
         formula_(std::move(formula)),
-        folded_(folded) {}
+        folded_(std::move(folded)) {}
 
   std::unique_ptr<TensorReader> open(const ReadContext& /*context*/) const override {
     return std::make_unique<Reader>(*this);
@@ -190,7 +188,7 @@ FormulaPtr sparse_formula(Shape shape, Location mask, FormulaPtr values, std::st
 }
 
 TensorDataPtr formula_data(FormulaPtr formula, std::optional<Folded> folded) {
-  return std::make_shared<FormulaData>(std::move(formula), folded);
+  return std::make_shared<FormulaData>(std::move(formula), std::move(folded));
 }
 
 }  // namespace ferry

@@ -9,8 +9,7 @@
 #include "base/fail.h"
 #include "base/scratch.h"
 #include "encodings/transcode.h"
-#include "io/spill.h"
-#include "tensor/strided.h"
+#include "tensor/runs.h"
 #include "tensor/views.h"
 
 namespace ferry {
@@ -111,7 +110,7 @@ void Pass::cut(const Box& box) {
 }
 
 void Pass::align_to(uint64_t offset) {
-  if (grid_->box().shape.size() != 1 || pieces() == 1 || treatment_.importance) return;
+  if (grid_->box().shape.size() != 1 || pieces() == 1 || treatment_.importance || data_->fixed_pieces()) return;
   const Shape piece = (*grid_)[0].shape;
   const uint64_t block = common_block(data_->encoding(), target_);
   const uint64_t past = offset % target_.nbytes(piece[0]);
@@ -119,9 +118,13 @@ void Pass::align_to(uint64_t offset) {
 }
 
 void Pass::open(const Poll& poll) {
-  if (reorders_) reorder(poll);
+  if (reorders_) data_ = row_major_copy(Tensor(tensor_.name(), data_), poll);
   if (treatment_.may_scale && quantizes() && target_.spec().largest != 0) choose_scale(poll);
-  reader_ = data_->open({poll});
+  const auto on_doubt = [this](std::string_view doubt) {
+    const std::lock_guard lock(doubt_mutex_);
+    doubt_ = std::max(doubt_, doubt);  // The same one, whatever the order of the pieces.
+  };
+  reader_ = data_->open({.poll = poll, .within = grid_->box(), .on_doubt = on_doubt});
   if (treatment_.measure && data_->encoding() != target_) deviations_.resize(pieces());
 }
 
@@ -141,20 +144,6 @@ void Pass::choose_scale(const Poll& poll) {
     if (!std::isfinite(peak)) throw_if_fault(Fault::kNotFinite, tensor_.name(), target_);
   }
   scale_ = scale_for(peak, target_);
-}
-
-// Copies the tensor to a temporary file in row-major order, tile by tile, and goes on from there.
-void Pass::reorder(const Poll& poll) {
-  const Tensor source(tensor_.name(), data_);
-  const auto spill = std::make_shared<Spill>(data_->encoding().nbytes(source.size()));
-  Pass copy(source, data_->encoding(), Order::kAny);
-  copy.open(poll);
-  for (uint64_t piece = 0; piece < copy.pieces(); ++piece) {
-    if (poll) poll();
-    copy.run(piece, {.emit = [&](uint64_t offset, std::span<const std::byte> bytes) { spill->write(offset, bytes); }});
-  }
-  copy.finish(Verify::kAlways, poll);
-  data_ = strided_data({tensor_.size()}, data_->encoding(), {.extent = plain_extent(spill), .scale = source.scale()});
 }
 
 uint64_t Pass::run(uint64_t piece, const Output& output) {
@@ -244,7 +233,8 @@ Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* i
 PassResult Pass::finish(Verify effort, const Poll& poll) {
   if (grid_->box().shape == data_->shape()) reader_->verify(effort, poll);
   reader_.reset();
-  PassResult result{.overflows = overflows_, .underflows = underflows_, .scale = scale_ * data_->scale()};
+  PassResult result{
+      .overflows = overflows_, .underflows = underflows_, .scale = scale_ * data_->scale(), .doubt = doubt_};
   for (const Deviation& deviation : deviations_) result.deviation += deviation;
   return result;
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -32,8 +33,9 @@ struct Treatment {
 struct PassResult {
   uint64_t overflows = 0;
   uint64_t underflows = 0;
-  Deviation deviation = {};  // If it was measured.
-  float scale = 1;           // Of the output: the one that was chosen, or the source's if its blocks were copied.
+  Deviation deviation = {};     // If it was measured.
+  float scale = 1;              // Of the output: the one that was chosen, or the source's if its blocks were copied.
+  std::string_view doubt = {};  // See ReadContext.
 };
 
 // Reads a tensor, or a box of it, in pieces of bounded size, and converts each to an encoding. The pieces depend only
@@ -68,6 +70,8 @@ class Pass {
 
   uint64_t pieces() const { return grid_->count(); }
   bool sequential() const { return data_->sequential(); }
+  // If so, `open` first copies the tensor into row-major order.
+  bool reorders() const { return reorders_; }
   bool quantizes() const { return target_.is_quantized() && target_ != data_->encoding(); }
 
   void open(const Poll& poll);
@@ -81,7 +85,6 @@ class Pass {
   void cut_whole();
   // Makes each piece one run, of whole blocks if they run across rows.
   void put_in_order();
-  void reorder(const Poll& poll);
   void choose_scale(const Poll& poll);
   // `first` is the index of the piece's first value.
   void convert(uint64_t piece, uint64_t first, uint64_t count, const std::byte* in, std::byte* out);
@@ -97,6 +100,8 @@ class Pass {
   std::unique_ptr<TensorReader> reader_;
   std::atomic<uint64_t> overflows_ = 0;
   std::atomic<uint64_t> underflows_ = 0;
+  std::mutex doubt_mutex_;
+  std::string_view doubt_;
   std::vector<Deviation> deviations_;  // Of each piece, so that their sum does not depend on the threads.
 };
 

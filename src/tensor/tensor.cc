@@ -12,15 +12,17 @@ namespace {
 
 class UnreadableData final : public TensorData {
  public:
-  UnreadableData(Shape shape, std::string message)
-      : TensorData(std::move(shape), kUnknownEncoding), message_(std::move(message)) {}
+  UnreadableData(Shape shape, std::string message, bool damaged)
+      : TensorData(std::move(shape), kUnknownEncoding), message_(std::move(message)), damaged_(damaged) {}
 
   std::unique_ptr<TensorReader> open(const ReadContext& /*context*/) const override {
+    if (damaged_) throw FormatError(message_);
     throw UnsupportedError(message_);
   }
 
  private:
   std::string message_;
+  bool damaged_;
 };
 
 uint64_t possible_nbytes(std::string_view name, const Shape& shape, Encoding encoding) {
@@ -41,8 +43,17 @@ bool lies_inside(const Range& range, uint64_t size) {
 
 }  // namespace
 
-std::shared_ptr<const TensorData> unreadable_data(Shape shape, std::string message) {
-  return std::make_shared<UnreadableData>(std::move(shape), std::move(message));
+std::shared_ptr<const TensorData> unreadable_data(Shape shape, std::string message, bool damaged) {
+  return std::make_shared<UnreadableData>(std::move(shape), std::move(message), damaged);
+}
+
+std::string why_unreadable(const Tensor& tensor) {
+  try {
+    tensor.data()->open({});
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return {};
 }
 
 Tensor::Tensor(std::string name, Encoding encoding, Shape shape, std::shared_ptr<const Source> source, uint64_t offset)
@@ -111,6 +122,11 @@ Encoding Tensor::encoding() const {
 uint64_t Tensor::nbytes() const {
   const std::optional<Folded> folded = data_->folded();
   return folded ? folded->nbytes : encoding().nbytes(size());
+}
+
+std::optional<Scheme> Tensor::scheme() const {
+  const std::shared_ptr<const StoredLayer> layer = stored_layer(*this);
+  return layer ? layer->scheme : std::nullopt;
 }
 
 float Tensor::scale() const { return data_->scale(); }

@@ -19,7 +19,10 @@ class View : public TensorData {
       : TensorData(std::move(shape), encoding), base_(std::move(base)) {}
 
   std::unique_ptr<TensorReader> open(const ReadContext& context) const final {
-    return std::make_unique<Reader>(*this, base_->open({context.poll, context.in_order && keeps_order()}));
+    const Box box = context.within.value_or(whole_box(shape()));
+    ReadContext inner = context.for_part(element_count(box.shape) == 0 ? std::nullopt : bounds_of(box));
+    inner.in_order = context.in_order && keeps_order();
+    return std::make_unique<Reader>(*this, base_->open(inner));
   }
   bool sequential() const final { return base_->sequential() && keeps_order(); }
 
@@ -29,6 +32,8 @@ class View : public TensorData {
   virtual void read(TensorReader& from, const Box& box, std::span<std::byte> out) const = 0;
   // Whether reading the view in row-major order reads the base so too.
   virtual bool keeps_order() const { return true; }
+  // A box of the base that holds all that `box`, which is not empty, needs. Empty for the whole.
+  virtual std::optional<Box> bounds_of(const Box& /*box*/) const { return std::nullopt; }
 
  private:
   class Reader final : public TensorReader {
@@ -83,6 +88,8 @@ class SliceView final : public View {
   bool keeps_order() const override {
     return std::ranges::all_of(ranges_, [](const Range& range) { return range.step > 0; });
   }
+
+  std::optional<Box> bounds_of(const Box& box) const override { return cover_of(box); }
 
   uint64_t position(size_t axis, uint64_t index) const {
     return ranges_[axis].start + index * static_cast<uint64_t>(ranges_[axis].step);
@@ -144,15 +151,32 @@ class SliceView final : public View {
   std::vector<Range> ranges_;
 };
 
-class ReshapeView final : public View {
+class ReshapeView : public View {
  public:
-  ReshapeView(const TensorDataPtr& whole, Shape shape) : View(simplest(whole), std::move(shape), whole->encoding()) {}
+  ReshapeView(const TensorDataPtr& whole, Shape shape) : View(whole, std::move(shape), whole->encoding()) {}
 
   float scale() const override { return base()->scale(); }
   TensorDataPtr simplified() const override { return base(); }
   std::optional<Location> location() const override { return base()->location(); }
 
  private:
+  std::optional<Box> bounds_of(const Box& box) const override {
+    Shape last = box.start;
+    for (size_t axis = 0; axis < last.size(); ++axis) last[axis] += box.shape[axis] - 1;
+    const uint64_t from = flat_index(shape(), box.start);
+    const uint64_t to = flat_index(shape(), last);
+    Box bounds = whole_box(base()->shape());
+    uint64_t stride = element_count(shape());
+    for (size_t axis = 0; axis < bounds.shape.size(); ++axis) {
+      const uint64_t size = bounds.shape[axis];
+      stride /= size;
+      bounds.start[axis] = from / stride % size;
+      bounds.shape[axis] = to / stride % size + 1 - bounds.start[axis];
+      if (bounds.shape[axis] > 1) break;
+    }
+    return bounds;
+  }
+
   // Each run of the box is a few boxes of the base.
   void read(TensorReader& from, const Box& box, std::span<std::byte> out) const override {
     for_each_run(shape(), box, [&](uint64_t first, uint64_t count) {
@@ -177,6 +201,28 @@ class ReshapeView final : public View {
     }
     return box;
   }
+};
+
+// Of a tensor that is as cheap to read in runs as in any other box.
+class RunsView final : public ReshapeView {
+ public:
+  explicit RunsView(const TensorDataPtr& whole) : ReshapeView(whole, {element_count(whole->shape())}) {}
+
+  TensorDataPtr simplified() const override { return nullptr; }
+};
+
+class FoldedView final : public TensorData {
+ public:
+  FoldedView(const TensorDataPtr& values, Folded folded)
+      : TensorData(values->shape(), values->encoding()), values_(values), folded_(std::move(folded)) {}
+
+  std::unique_ptr<TensorReader> open(const ReadContext& context) const override { return values_->open(context); }
+  TensorDataPtr simplified() const override { return std::make_shared<RunsView>(simplest(values_)); }
+  std::optional<Folded> folded() const override { return folded_; }
+
+ private:
+  TensorDataPtr values_;
+  Folded folded_;
 };
 
 // Its base has one axis.
@@ -220,6 +266,8 @@ class DerivedView final : public View {
   }
 
  private:
+  std::optional<Box> bounds_of(const Box& box) const override { return box; }
+
   void read(TensorReader& from, const Box& box, std::span<std::byte> out) const override {
     const Scratch stored(base()->encoding().nbytes(element_count(box.shape)));
     from.read(box, stored.bytes());
@@ -267,7 +315,11 @@ TensorDataPtr decoded_view(const TensorDataPtr& base) {
 }
 
 TensorDataPtr reshape_view(const TensorDataPtr& base, Shape shape) {
-  return shape == base->shape() ? base : std::make_shared<ReshapeView>(base, std::move(shape));
+  return shape == base->shape() ? base : std::make_shared<ReshapeView>(simplest(base), std::move(shape));
+}
+
+TensorDataPtr folded_view(const TensorDataPtr& values, Folded folded) {
+  return std::make_shared<FoldedView>(values, std::move(folded));
 }
 
 TensorDataPtr derived_view(const TensorDataPtr& base, DType dtype, Derive derive) {

@@ -20,6 +20,9 @@ TensorDataPtr decoded_view(const TensorDataPtr& base);
 
 TensorDataPtr reshape_view(const TensorDataPtr& base, Shape shape);
 
+// The same values, which are as cheap to read in row-major runs as in any other box, and a note of how they are stored.
+TensorDataPtr folded_view(const TensorDataPtr& values, Folded folded);
+
 // Turns the elements of `box`, in the base's plain encoding, into the view's. Called from several threads.
 using Derive = std::function<void(const Box& box, std::span<const std::byte> in, std::span<std::byte> out)>;
 

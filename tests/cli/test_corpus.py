@@ -14,9 +14,7 @@ ENTRIES = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else [{"path": "
 
 
 @pytest.mark.skipif(not MANIFEST.exists(), reason="there is no corpus; TENSORFERRY_CORPUS gives its folder")
-@pytest.mark.parametrize(
-    "entry", [e for e in ENTRIES if e["path"].startswith(("gguf/", "npz/", "pth/"))], ids=lambda e: e["path"]
-)
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda e: e["path"])
 def test_weights_match_the_manifest(entry):
     output = convert(MANIFEST.parent / entry["path"], Path("out.safetensors"), "--dtype", entry["tensors"][0]["dtype"])
     found = {

@@ -13,7 +13,7 @@ LAYERS = [
     ["encodings"],
     ["tensor"],
     ["containers", "plan", "raster"],
-    ["formats", "recipes", "engine", "devices"],
+    ["formats", "schemes", "recipes", "engine", "devices"],
     ["api"],
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}

@@ -95,7 +95,9 @@ std::vector<OutputFile> plan(PlanRequest request) {
   const std::string metadata = metadata_member(request.metadata, request.options.on_warning);
   if (request.options.max_shard_size != 0) {
     // Keeps layers together, and makes the shards independent of the input's order.
-    std::ranges::sort(request.tensors, natural_less, &OutputTensor::name);
+    std::ranges::stable_sort(request.tensors, natural_less, [](const OutputTensor& tensor) -> const std::string& {
+      return tensor.whole ? tensor.whole->source.name() : tensor.name();
+    });
   }
   auto shards = split_into_shards(std::move(request.tensors), request.options);
 

@@ -27,7 +27,7 @@ Json read_weight_map(const OpenContext& context) {
   const Source& source = *context.source;
   const Limits& limits = context.options.limits;
   check_header_size(limits, source.name(), source.size());
-  Json root = parse_json(text_file_as_utf8(read_string(source, 0, source.size())), source.name(), limits);
+  Json root = parse_json_file(read_string(source, 0, source.size()), source.name(), limits);
   for (Json& member : root.items) {
     if (member.key != "weight_map" || member.kind != Json::Kind::kObject) continue;
     check_tensor_count(limits, source.name(), member.items.size());

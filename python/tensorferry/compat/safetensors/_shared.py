@@ -39,7 +39,7 @@ def _in_own_memory(value: Any) -> Any:
 
 def load(source: Path | bytes | ferry.Archive, framework: str, device: object = "cpu") -> dict[str, Any]:
     with _own_errors():
-        loaded = ferry.load(source, framework, device=_device(device))
+        loaded = ferry.load(source, framework, device=_device(device), parts=True)
     return {name: _in_own_memory(loaded.pop(name)) for name in list(loaded)}
 
 
@@ -82,7 +82,7 @@ class safe_open:
             place, _ = _frameworks.destination(self._framework, self._device)
             if place.device != "cpu" and framework in ("numpy", "np"):
                 raise ValueError(f"NumPy has no arrays on {place.device}")
-            self._archive = ferry.open(filename)
+            self._archive = ferry.open(filename, parts=True)
 
     def __enter__(self) -> safe_open:
         return self

@@ -1,0 +1,74 @@
+#include "api/model_config.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "encodings/folded.h"
+#include "recipes/transformers.h"
+#include "schemes/config.h"
+#include "schemes/settings.h"
+#include "tensor/transposed.h"
+#include "tensor/views.h"
+
+namespace ferry {
+namespace {
+
+bool holds_only_settings(const Attachment& file) { return std::ranges::count(schemes::kSettingsFiles, file.name) != 0; }
+
+Attachment config_file(const Json& config) {
+  const auto text = std::make_shared<const std::string>(config.dump_indented() + '\n');
+  return {std::string(schemes::kConfigFile), [text] { return memory_source(std::as_bytes(std::span(*text)), text); }};
+}
+
+}  // namespace
+
+ModelConfig::ModelConfig(const Archive& source, const ConvertOptions& options, bool to_folder, bool decodes,
+                         bool encodes)
+    : source_(source), options_(options), to_folder_(to_folder), drops_settings_(decodes || encodes) {
+  const auto file = std::ranges::find(source.attachments, schemes::kConfigFile, &Attachment::name);
+  if (file == source.attachments.end() || !(encodes || (to_folder && (decodes || options.dtype)))) return;
+  try {
+    json_ = schemes::read_config(*file->open(), options.limits);
+  } catch (const Error& error) {
+    if (encodes) throw;
+    warn(options.on_warning, "{} is copied as it is, since it cannot be read: {}", schemes::kConfigFile, error.what());
+  }
+  if (encodes && !decodes && schemes::has_settings(*json_)) {
+    fail<UnsupportedError>(
+        "{} says that the model is quantized, but no layer was decoded, so --quantize would take codes for values; "
+        "leave out --parts, or remove the quantization config if it is wrong",
+        schemes::kConfigFile);
+  }
+}
+
+bool ModelConfig::settings_travel() const {
+  return to_folder_ && std::ranges::any_of(source_.attachments, [](const Attachment& file) {
+           return file.name == schemes::kConfigFile || holds_only_settings(file);
+         });
+}
+
+void ModelConfig::restore_axes(std::span<Tensor> tensors) const {
+  if (!travels() || !drops_settings_) return;
+  const transformers::Model model(*json_);
+  const Encoding swapping[] = {kGptq, kAwq, kNf4, kFp4,
+                               kBnbInt8};  // Their libraries turn a Conv1D into a linear layer.
+  for (Tensor& tensor : tensors) {
+    if (tensor.shape().size() == 2 && std::ranges::count(swapping, tensor.encoding()) != 0 &&
+        model.is_conv1d(tensor.name()))
+      tensor = Tensor(tensor.name(), folded_view(transposed_view(tensor.data()), *tensor.data()->folded()));
+  }
+}
+
+std::vector<Attachment> ModelConfig::attachments(const std::optional<Json>& settings) const {
+  std::vector<Attachment> files = source_.attachments;
+  if (drops_settings_) std::erase_if(files, holds_only_settings);
+  if (!travels()) return files;
+  Json config = *json_;
+  bool changed = drops_settings_ && schemes::remove_settings(config);
+  changed |= options_.dtype && schemes::set_dtype(config, *options_.dtype);
+  if (settings) schemes::set_settings(config, *settings);
+  if (changed || settings) *std::ranges::find(files, schemes::kConfigFile, &Attachment::name) = config_file(config);
+  return files;
+}
+
+}  // namespace ferry

@@ -1,0 +1,34 @@
+// The steps from codes, a byte each, to values. Every step rounds to f32.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ferry {
+
+// `sign` is the bit that makes a code negative, in two's complement, or 0 if none does.
+void integers_to_floats(const uint8_t* codes, size_t count, int sign, float* out);
+
+// Sixteen floats, parted into their first bytes, their second, and so on.
+struct NibbleTable {
+  explicit NibbleTable(const float* values);
+
+  alignas(16) uint8_t planes[4][16];
+};
+
+// The codes are under 16.
+void look_up(const uint8_t* codes, size_t count, const NibbleTable& table, float* out);
+
+enum class Operation : uint8_t { kSubtract, kMultiply, kDivide, kAdd };
+
+// Which operand goes with value i: that at `indexes[i]`, or without those, at `(phase + i) / group`.
+struct Operands {
+  const float* values;
+  uint64_t group = 1;
+  uint64_t phase = 0;  // Less than `group`.
+  const int32_t* indexes = nullptr;
+};
+
+void apply(Operation operation, const Operands& operands, float* values, size_t count);
+
+}  // namespace ferry

@@ -1,0 +1,112 @@
+#include "recipes/transformers.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace ferry::transformers {
+namespace {
+
+constexpr std::string_view kWeight = ".weight";
+constexpr std::string_view kExperts = ".experts.";
+
+constexpr std::string_view kTables[] = {"wte", "wpe", "shared", "relative_attention_bias", "codebook", "tokens"};
+constexpr std::string_view kHeads[] = {
+    "lm_head",           "head",       "embed_out", "output_layer", "output_projection", "vocab_projector",
+    "generator_lm_head", "classifier", "score",     "qa_outputs",
+};
+// Heads under names that other layers have too, but with something before them.
+constexpr std::string_view kBareHeads[] = {"output", "proj_out", "decoder"};
+// Heads that may be missing from the file, since they share the embedding's weight. Each goes with a sign in the name
+// of another tensor.
+constexpr std::pair<std::string_view, std::string_view> kTiedHeads[] = {
+    {"predictions.", "predictions.decoder"}, {"embed_in.", "embed_out"},    {"generator_", "generator_lm_head"},
+    {"biogpt.", "output_projection"},        {"vocab_", "vocab_projector"}, {"encoder.conv1.", "proj_out"},
+};
+// Routers, which are often no linear layers; and layers whose weight a model reads by itself.
+constexpr std::string_view kNotSwapped[] = {"gate", "router", "shared_expert_gate", "weights_proj"};
+
+constexpr std::string_view kConv1dModels[] = {"gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"};
+constexpr std::string_view kConv1dLayers[] = {"c_attn", "q_attn", "c_proj", "c_fc"};
+// They keep "wo" in f32.
+constexpr std::string_view kT5Models[] = {"t5", "mt5", "umt5", "pop2piano", "udop"};
+
+std::string_view module_of(std::string_view name) {
+  return name.ends_with(kWeight) ? name.substr(0, name.size() - kWeight.size()) : name;
+}
+
+std::string_view last_word(std::string_view module) { return module.substr(module.rfind('.') + 1); }
+
+bool is_among(std::string_view word, std::span<const std::string_view> words) {
+  return std::ranges::count(words, word) != 0;
+}
+
+bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+bool is_matrix(const Tensor& tensor) { return tensor.shape().size() == 2 && tensor.name().ends_with(kWeight); }
+
+}  // namespace
+
+bool is_embedding_norm_or_head(std::string_view name) {
+  const std::string module = lower_case(module_of(name));
+  const std::string_view word = last_word(module);
+  return contains(module, "emb") || contains(word, "norm") || word == "ln" || word.starts_with("ln_") ||
+         is_among(word, kTables) || is_among(word, kHeads) || is_among(module, kBareHeads) ||
+         contains(module, "lm_head") || module.ends_with("predictions.decoder");
+}
+
+Model::Model(const Json& config) {
+  const auto note = [&](const Json& part) {
+    if (const Json* type = part.find("model_type")) types_.insert(lower_case(type->text));
+    if (const Json* size = part.find("vocab_size")) vocabulary_sizes_.insert(size->as_unsigned().value_or(0));
+  };
+  note(config);
+  std::ranges::for_each(config.items, note);
+}
+
+bool Model::is_linear(const Tensor& tensor) const {
+  const std::string& name = tensor.name();
+  if (!is_matrix(tensor) || is_embedding_norm_or_head(name) || contains(name, kExperts)) return false;
+  const std::string_view module = module_of(name);
+  const std::string_view word = last_word(module);
+  const auto is_type = [&](std::string_view type) { return types_.contains(std::string(type)); };
+  const bool in_a_block = std::ranges::any_of(module, is_digit);
+  return !is_among(word, kNotSwapped) && !contains(module, ".router.") &&
+         !(word == "wo" && std::ranges::any_of(kT5Models, is_type)) &&
+         (in_a_block || !vocabulary_sizes_.contains(tensor.shape()[0]));
+}
+
+bool Model::is_expert(const Tensor& tensor) const { return is_matrix(tensor) && contains(tensor.name(), kExperts); }
+
+bool Model::is_conv1d(std::string_view name) const {
+  const auto is_type = [&](std::string_view type) { return types_.contains(std::string(type)); };
+  return name.ends_with(kWeight) && is_among(last_word(module_of(name)), kConv1dLayers) &&
+         std::ranges::any_of(kConv1dModels, is_type);
+}
+
+PlainModules::PlainModules(std::span<const Tensor> plain_tensors) {
+  modules_.emplace("lm_head");
+  for (const Tensor& tensor : plain_tensors) {
+    const std::string& name = tensor.name();
+    for (const auto& [sign, head] : kTiedHeads) {
+      if (contains(name, sign)) modules_.emplace(head);
+    }
+    if (const size_t at = name.find(kExperts); at != std::string::npos && tensor.shape().size() >= 2) {
+      modules_.insert(name.substr(0, at + kExperts.size() - 1));
+    } else if (is_matrix(tensor)) {
+      modules_.emplace(module_of(name));
+    } else if (name.ends_with(".in_proj_weight")) {  // PyTorch's own attention, which reads its out_proj by itself.
+      modules_.insert(name.substr(0, name.rfind('.')) + ".out_proj");
+    }
+  }
+  for (const std::string& module : modules_) lengths_.insert(module.size());
+}
+
+bool PlainModules::catch_weight(std::string_view name) const {
+  const std::string_view module = module_of(name);
+  return std::any_of(lengths_.begin(), lengths_.upper_bound(module.size()), [&](size_t length) {
+    return modules_.contains(module.substr(0, length)) || modules_.contains(module.substr(module.size() - length));
+  });
+}
+
+}  // namespace ferry::transformers

@@ -1,0 +1,132 @@
+// bitsandbytes' NF4, FP4 and int8.
+//
+// The 4-bit codes are of the flattened weight, the high nibble first, and the value is quant_map[code] * absmax[block].
+// Under double quantization, absmax is nested_quant_map[code] * nested_absmax[block] + nested_offset.
+#include <algorithm>
+#include <cmath>
+
+#include "base/arithmetic.h"
+#include "encodings/folded.h"
+#include "encodings/transcode.h"
+#include "schemes/tables.h"
+#include "tensor/views.h"
+
+namespace ferry::schemes {
+namespace {
+
+constexpr PartName kNf4State = "*.quant_state.bitsandbytes__nf4";
+constexpr PartName kFp4State = "*.quant_state.bitsandbytes__fp4";
+
+uint64_t size_in(Layer& layer, const Json& state, std::string_view key) {
+  const int64_t size = integer_of(state.find(key)).value_or(0);
+  if (size <= 0) layer.fail_as_damaged("its quant_state has no {} above 0", key);
+  return static_cast<uint64_t>(size);
+}
+
+Shape shape_in(Layer& layer, const Json& state) {
+  const Json* list = state.find("shape");
+  if (list == nullptr || list->kind != Json::Kind::kArray) layer.fail_as_damaged("its quant_state has no shape");
+  Shape shape;
+  for (const Json& size : list->items) shape.push_back(size.as_unsigned().value_or(0));
+  if (!checked_nbytes(shape, DType::kF32) || element_count(shape) == 0)
+    layer.fail_as_damaged("its quant_state has the impossible shape {}",
+                          printable(first_code_points(list->dump(), 80)));
+  return shape;
+}
+
+TensorDataPtr flat_floats(Layer& layer, PartName part, uint64_t count) {
+  const Tensor& tensor = layer.require_floats(part);
+  layer.check_shape(tensor, {count});
+  return tensor.data();
+}
+
+// The stored table has +0 for code 8. The CUDA kernel ignores it, and negates code 0.
+TensorDataPtr with_negative_zero(const TensorDataPtr& table) {
+  return derived_view(
+      table, DType::kF32,
+      [stored = table->encoding()](const Box& box, std::span<const std::byte> in, std::span<std::byte> out) {
+        transcode(stored, in.data(), box.shape[0], DType::kF32, out.data());
+        const uint64_t place = 8 - box.start[0];
+        auto* values = reinterpret_cast<float*>(out.data());
+        if (place < box.shape[0] && values[place] == 0) values[place] = -0.0F;
+      });
+}
+
+TensorDataPtr nested_scales(Layer& layer, const Json& state, uint64_t blocks) {
+  const Tensor& codes = layer.require("*.absmax", {DType::kU8});
+  layer.check_shape(codes, {blocks});
+  Coding coding{{blocks}, {.stored = codes.data(), .table = flat_floats(layer, "*.nested_quant_map", 256)}};
+  const uint64_t size = size_in(layer, state, "nested_blocksize");
+  const std::optional<double> offset = parse_number<double>(text_of(state.find("nested_offset")));
+  if (!offset || !(std::abs(*offset) <= std::numeric_limits<float>::max()))
+    layer.fail_as_damaged("its quant_state has no finite nested_offset");
+  coding.steps = {group_step(Operation::kMultiply, flat_floats(layer, "*.nested_absmax", ceil_div(blocks, size)), size),
+                  constant_step(Operation::kAdd, static_cast<float>(*offset), coding.shape)};
+  return coded_data(std::move(coding));
+}
+
+Decoded four_bits(Layer& layer) {
+  const bool fp4 =
+      layer.has(kFp4State) || (!layer.has(kNf4State) && layer.settings().text("bnb_4bit_quant_type") == "fp4");
+  layer.recognize(fp4 ? "bitsandbytes FP4" : "bitsandbytes NF4");
+  const Json state = layer.read_json(fp4 ? kFp4State : kNf4State);
+  const Shape shape = shape_in(layer, state);
+  const uint64_t count = element_count(shape);
+
+  // Under bnb_4bit_quant_storage, the same bytes are labelled as floats.
+  const Tensor& codes = layer.require("*");
+  if (codes.nbytes() != ceil_div(count, 2) || codes.encoding().block_values() != 1) {
+    layer.fail_as_damaged("its codes take {}, but the shape {} calls for {}", count_of(codes.nbytes(), "byte"),
+                          format_shape(shape), ceil_div(count, 2));
+  }
+  layer.set_shape(shape);
+  const uint64_t size = size_in(layer, state, "blocksize");
+  const uint64_t blocks = ceil_div(count, size);
+  const bool nested = state.find("nested_offset") != nullptr || layer.has("*.nested_absmax");
+  const TensorDataPtr scales = nested ? nested_scales(layer, state, blocks) : flat_floats(layer, "*.absmax", blocks);
+  const TensorDataPtr table = flat_floats(layer, "*.quant_map", 16);
+
+  const TensorDataPtr values = coded_data({
+      {count},
+      {flat_view(codes.data()), 4, BitOrder::kHighNibbleFirst, DType::kU8, fp4 ? with_negative_zero(table) : table},
+      {group_step(Operation::kMultiply, scales, size)},
+  });
+  return {fp4 ? kFp4 : kNf4,
+          reshape_view(values, shape),
+          {4, size, fmt::format("4-bit, groups of {}{}", size, nested ? ", double quantization" : "")}};
+}
+
+Decoded eight_bits(Layer& layer) {
+  layer.recognize("bitsandbytes int8");
+  const Tensor& codes = layer.require("*", {DType::kI8});
+  layer.check_rank(codes, 2, 2);
+  layer.set_shape(codes.shape());
+  if (layer.has("*_format")) {
+    const Tensor& format = layer.require_integers("*_format");
+    if (format.size() != 1 || format.to_vector<int64_t>()[0] != 0) layer.refuse("bitsandbytes int8 in a GPU's tiles");
+  }
+  const TensorDataPtr scales = reshape_view(flat_floats(layer, "SCB", codes.shape()[0]), {codes.shape()[0], 1});
+  const Step rows = group_step(Operation::kMultiply, scales, codes.shape()[1]);
+  return {kBnbInt8,
+          coded_data({codes.shape(),
+                      {.stored = codes.data(), .type = DType::kI8},
+                      {rows, constant_step(Operation::kMultiply, 1.0F / 127, codes.shape())}}),
+          scheme_of(8, rows, codes.shape())};
+}
+
+}  // namespace
+
+std::optional<Decoded> fold_bitsandbytes(Layer& layer) {
+  const auto is_declared = [&](DType codes) {
+    return layer.name().ends_with("weight") && layer.has("*", {codes}) && layer.settings().method().starts_with("bits");
+  };
+  if (layer.has(kNf4State) || layer.has(kFp4State) || (layer.has("*.absmax") && layer.has("*.quant_map")) ||
+      is_declared(DType::kU8)) {
+    return four_bits(layer);
+  }
+  const bool has_wide_weight = layer.has("*") && !layer.has("*", {DType::kI8});
+  if ((layer.has("SCB") && !has_wide_weight) || is_declared(DType::kI8)) return eight_bits(layer);
+  return std::nullopt;
+}
+
+}  // namespace ferry::schemes

@@ -1,0 +1,72 @@
+#include "schemes/config.h"
+
+#include <algorithm>
+
+#include "schemes/settings.h"
+
+namespace ferry::schemes {
+namespace {
+
+bool is_settings(const Json& member) {
+  return std::ranges::count(kSettingsKeys, member.key) != 0 && member.kind == Json::Kind::kObject;
+}
+
+bool is_part(const Json& member) { return member.key.ends_with("_config") && member.kind == Json::Kind::kObject; }
+
+}  // namespace
+
+std::string_view torch_name(DType dtype) {
+  switch (dtype) {
+    case DType::kF64: return "float64";
+    case DType::kF32: return "float32";
+    case DType::kF16: return "float16";
+    case DType::kBF16: return "bfloat16";
+    default: return "";
+  }
+}
+
+Json settings_from(std::string_view json, std::string_view key, std::span<const std::string> modules) {
+  Json settings = parse_json(json, kSettingsKey, {});
+  Json list{Json::Kind::kArray, std::string(key), "", {}};
+  for (const std::string& module : modules) list.items.push_back({Json::Kind::kString, "", module, {}});
+  if (!modules.empty()) settings.items.push_back(std::move(list));
+  return settings;
+}
+
+bool has_settings(const Json& config) {
+  return std::ranges::any_of(config.items, [](const Json& member) {
+    return is_settings(member) ? !member.items.empty() : is_part(member) && has_settings(member);
+  });
+}
+
+bool remove_settings(Json& config) {
+  bool changed = std::erase_if(config.items, is_settings) != 0;
+  for (Json& member : config.items) changed |= is_part(member) && remove_settings(member);
+  return changed;
+}
+
+bool set_dtype(Json& config, DType dtype) {
+  const std::string_view name = torch_name(dtype);
+  bool changed = false;
+  for (Json& member : config.items) {
+    if (is_part(member) && !is_settings(member)) changed |= set_dtype(member, dtype);
+    const bool names_dtype =
+        (member.key == "dtype" || member.key == "torch_dtype") && member.kind == Json::Kind::kString;
+    if (!names_dtype || name.empty() || member.text == name) continue;
+    member.text = name;
+    changed = true;
+  }
+  return changed;
+}
+
+void set_settings(Json& config, Json settings) {
+  std::erase_if(config.items, [](const Json& member) { return member.key == kSettingsKey; });
+  settings.key = kSettingsKey;
+  config.items.push_back(std::move(settings));
+}
+
+bool is_settings_metadata(std::string_view key) {
+  return key == kSettingsKey || key == kComfyKey || key.starts_with("gptq_") || key == "auto_gptq_version";
+}
+
+}  // namespace ferry::schemes

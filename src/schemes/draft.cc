@@ -1,0 +1,118 @@
+#include "schemes/draft.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+namespace ferry::schemes {
+namespace {
+
+// What the parts of one layer share.
+class Draft {
+ public:
+  Draft(Tensor source, uint64_t scale_count, size_t parts)
+      : source_(std::move(source)), scale_count_(scale_count), unopened_(parts) {}
+
+  const Tensor& source() const { return source_; }
+
+  // The scales last from the opening of the first part to the closing of the last.
+  std::shared_ptr<Spill> borrow_scales() {
+    const std::lock_guard lock(mutex_);
+    if (!scales_) scales_ = std::make_shared<Spill>(scale_count_ * sizeof(float));
+    return --unopened_ == 0 ? std::move(scales_) : scales_;
+  }
+
+  void note(uint64_t place, const Deviation& deviation) {
+    const std::lock_guard lock(mutex_);
+    deviations_[place] += deviation;
+  }
+
+  Deviation deviation() const {
+    Deviation total;
+    for (const auto& [place, deviation] : deviations_) total += deviation;
+    return total;
+  }
+
+ private:
+  Tensor source_;
+  uint64_t scale_count_;
+  std::mutex mutex_;
+  size_t unopened_;
+  std::shared_ptr<Spill> scales_;
+  std::map<uint64_t, Deviation> deviations_;
+};
+
+class PartReader final : public TensorReader, private Materials {
+ public:
+  PartReader(Draft& draft, const DraftPart& part, const ReadContext& context)
+      : draft_(draft), part_(part), scales_(draft.borrow_scales()) {
+    if (part.reads_values) values_ = std::make_unique<RunReader>(draft.source(), context);
+  }
+
+  void read(const Box& box, std::span<std::byte> out) override { part_.make(*this, box, out); }
+  void verify(Verify effort, const Poll& poll) override {
+    if (values_) values_->verify(effort, poll);
+  }
+
+ private:
+  const RunReader& values() const override { return *values_; }
+  void put_scales(uint64_t first, std::span<const float> scales) override {
+    scales_->write(first * sizeof(float), std::as_bytes(scales));
+  }
+  void get_scales(uint64_t first, std::span<float> scales) const override {
+    scales_->read(first * sizeof(float), std::as_writable_bytes(scales));
+  }
+  void note(uint64_t place, const Deviation& deviation) override { draft_.note(place, deviation); }
+
+  Draft& draft_;
+  const DraftPart& part_;
+  std::shared_ptr<Spill> scales_;
+  std::unique_ptr<RunReader> values_;
+};
+
+class PartData final : public TensorData {
+ public:
+  PartData(std::shared_ptr<Draft> draft, DraftPart part)
+      : TensorData(part.shape, part.dtype), draft_(std::move(draft)), part_(std::move(part)) {}
+
+  std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
+    return std::make_unique<PartReader>(*draft_, part_, context);
+  }
+  Shape piece_shape(const Shape& within, uint64_t /*max_values*/) const override {
+    Shape piece = part_.piece;
+    for (size_t axis = 0; axis < piece.size(); ++axis) piece[axis] = std::min(piece[axis], within[axis]);
+    return piece;
+  }
+  bool fixed_pieces() const override { return true; }
+
+ private:
+  std::shared_ptr<Draft> draft_;
+  DraftPart part_;
+};
+
+}  // namespace
+
+std::vector<OutputTensor> draft_layer(const Tensor& source, Encoding encoding, uint64_t scale_count,
+                                      std::vector<DraftPart> parts) {
+  const auto draft = std::make_shared<Draft>(source, scale_count, parts.size());
+  const auto whole = std::make_shared<const Whole>(Whole{source, encoding, [draft] { return draft->deviation(); }});
+  std::vector<OutputTensor> outputs;
+  for (DraftPart& part : parts) {
+    std::string name = source.name() + std::string(part.suffix);
+    const Tensor tensor(std::move(name), std::make_shared<PartData>(draft, std::move(part)));
+    outputs.push_back({.source = tensor, .encoding = tensor.encoding(), .whole = whole, .follows = !outputs.empty()});
+  }
+  return outputs;
+}
+
+DraftPart constant_part(std::string_view suffix, std::span<const float> values) {
+  return {suffix,
+          DType::kF32,
+          {values.size()},
+          {values.size()},
+          [values](Materials& /*materials*/, const Box& /*box*/, std::span<std::byte> out) {
+            std::ranges::copy(std::as_bytes(values), out.begin());
+          }};
+}
+
+}  // namespace ferry::schemes

@@ -1,0 +1,155 @@
+#include "schemes/fold.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "encodings/spec.h"
+#include "schemes/layer.h"
+#include "schemes/part_names.h"
+#include "tensor/views.h"
+
+namespace ferry::schemes {
+namespace {
+
+constexpr std::optional<Decoded> (*kSchemes[])(Layer&) = {
+    fold_unknown_layout, fold_bitsandbytes, fold_gptq_or_awq, fold_compressed_tensors,
+    fold_gpt_oss,        fold_mlx,          fold_scaled,
+};
+
+// Whether it is a weight as it stands. With bitsandbytes' state beside it, it only looks so.
+bool is_plain_weight(const Tensor* tensor, const TensorList& tensors) {
+  return tensor != nullptr && is_floating(tensor->encoding()) && tensor->encoding().block_bytes() > 1 &&
+         !holds_packed_codes(tensors, tensor->name());
+}
+
+// The weights of which the tensor may be a part. Its own name comes last, as the least likely.
+std::vector<std::string> weights_named_by(const Tensor& tensor) {
+  std::vector<std::string> names;
+  const auto consider = [&](PartName part) {
+    if (std::string name = name_of_weight(tensor.name(), part); !name.empty()) names.push_back(std::move(name));
+  };
+  std::ranges::for_each(kWeightParts, consider);
+  for (const UnknownLayout& layout : kUnknownLayouts) {
+    if (layout.parts[0] != "*") consider(layout.parts[0]);
+  }
+  if (is_integer(tensor.encoding()) || is_float8(tensor.encoding())) names.push_back(tensor.name());
+  return names;
+}
+
+class Folding {
+ public:
+  Folding(const Archive& archive, const OpenBeside& open, std::string_view where, const OpenOptions& options)
+      : archive_(archive), checkpoint_(archive, open, options), where_(where), options_(options) {}
+
+  // False if there are none.
+  bool find_layers() {
+    std::unordered_set<std::string> tried;
+    for (const Tensor& tensor : archive_.tensors) {
+      if (options_.poll) options_.poll();
+      for (const std::string& name : weights_named_by(tensor)) {
+        if (!owners_.contains(&tensor) && tried.insert(name).second) try_layer(name, kSchemes);
+      }
+    }
+    for (const Tensor& tensor : archive_.tensors) {
+      if (!owners_.contains(&tensor) && tried.contains(tensor.name()))
+        try_layer(tensor.name(), std::array{fold_unclaimed_codes});
+    }
+    return !layers_.empty();
+  }
+
+  void rebuild(Archive& archive) {
+    TensorList tensors;
+    size_t index = 0;
+    auto next_shard = archive.shard_starts.begin();
+    for (const Tensor& tensor : archive.tensors) {
+      for (; next_shard != archive.shard_starts.end() && *next_shard == index; ++next_shard)
+        *next_shard = tensors.size();
+      ++index;
+      const auto owner = owners_.find(&tensor);
+      if (owner == owners_.end()) {
+        is_companion(tensor) ? archive.companions.push_back(tensor) : tensors.add(tensor);
+      } else if (const Tensor& layer = layers_[owner->second]; tensors.find(layer.name()) == nullptr) {
+        tensors.add(layer);
+      }
+    }
+    std::fill(next_shard, archive.shard_starts.end(), tensors.size());
+    archive.tensors = std::move(tensors);
+  }
+
+ private:
+  void try_layer(const std::string& name, std::span<std::optional<Decoded> (*const)(Layer&)> schemes) {
+    const Tensor* own = archive_.tensors.find(name);
+    if (is_plain_weight(own, archive_.tensors) || owners_.contains(own)) return;
+    Layer layer(checkpoint_, name);
+    try {
+      for (const auto scheme : schemes) {
+        std::optional<Decoded> decoded = scheme(layer);
+        if (!decoded) continue;
+        if (!checked_nbytes(decoded->values->shape(), DType::kF32)) layer.fail_as_damaged("its shape is impossible");
+        return add(layer, decoded->encoding, decoded->values, decoded->scheme);
+      }
+    } catch (const Error& error) {
+      const bool damaged = dynamic_cast<const UnsupportedError*>(&error) == nullptr;
+      const std::string message =
+          fmt::format("{}: layer {} ({}) cannot be read: {}; --parts shows what is stored", printable(where_),
+                      quote(name), printable(first_code_points(layer.layout(), 80)), error.what());
+      const Shape shape = checked_nbytes(layer.shape(), DType::kF32) ? layer.shape() : Shape{0};
+      add(layer, kUnknownEncoding, unreadable_data(shape, message, damaged), std::nullopt);
+    }
+  }
+
+  void add(const Layer& layer, Encoding encoding, const TensorDataPtr& values, const std::optional<Scheme>& scheme) {
+    std::vector<const Tensor*> parts = layer.taken();
+    parts.push_back(layer.find("*"));
+    for (const PartName part : kActivationParts) parts.push_back(layer.find(part));
+    for (const PartName part : kWeightParts) {
+      if (!scheme || part == "*_shape") parts.push_back(layer.find(part));
+    }
+
+    StoredLayer stored{
+        .name = layer.name(),
+        .parts = {},
+        .scheme = scheme,
+        .settings = layer.settings().json(),
+        .needs_settings = layer.relies_on_settings() || (!scheme && !layer.settings().empty()),
+        .named_in_settings = layer.settings().find(layer.module()) != nullptr,
+        .settings_overridden = !options_.quantization_config.empty(),
+    };
+    uint64_t nbytes = 0;
+    for (const Tensor* part : parts) {
+      if (part == nullptr || !owners_.emplace(part, layers_.size()).second) continue;
+      stored.parts.push_back(*part);
+      nbytes += part->nbytes();
+    }
+    layers_.emplace_back(
+        layer.name(), folded_view(values, {encoding, nbytes, std::make_shared<const StoredLayer>(std::move(stored))}));
+  }
+
+  // Some models learn a vector of such a name, which only compressed-tensors stores for each head.
+  bool is_companion(const Tensor& tensor) {
+    const auto is_named = [&](PartName part) { return !name_of_weight(tensor.name(), part).empty(); };
+    return std::ranges::any_of(kCompanions, is_named) &&
+           (tensor.size() <= 2 || checkpoint_.settings().find("kv_cache_scheme") != nullptr);
+  }
+
+  const Archive& archive_;
+  Checkpoint checkpoint_;
+  std::string_view where_;
+  const OpenOptions& options_;
+  std::vector<Tensor> layers_;
+  std::unordered_map<const Tensor*, size_t> owners_;
+};
+
+}  // namespace
+
+void fold(Archive& archive, const OpenBeside& open, std::string_view where, const OpenOptions& options) {
+  Folding folding(archive, open, where, options);
+  if (folding.find_layers()) folding.rebuild(archive);
+}
+
+bool holds_packed_codes(const TensorList& parts, const std::string& name) {
+  return parts.find(name + ".quant_map") != nullptr || parts.find(name + ".quant_state.bitsandbytes__nf4") != nullptr ||
+         parts.find(name + ".quant_state.bitsandbytes__fp4") != nullptr;
+}
+
+}  // namespace ferry::schemes

@@ -1,0 +1,45 @@
+// gpt-oss' MXFP4: X_blocks [experts, out, in / 32, 16] and X_scales [experts, out, in / 32].
+//
+// transformers' parameter X is the transpose, [experts, in, out]. OpenAI's own files have X.blocks, and do not
+// transpose.
+#include "encodings/folded.h"
+#include "schemes/tables.h"
+#include "tensor/transposed.h"
+#include "tensor/views.h"
+
+namespace ferry::schemes {
+
+std::optional<Decoded> fold_gpt_oss(Layer& layer) {
+  constexpr uint64_t kGroup = 32;
+  const bool dotted = layer.has("*.blocks") || layer.has("*.scales");
+  const PartName blocks_name = dotted ? "*.blocks" : "*_blocks";
+  const PartName scales_name = dotted ? "*.scales" : "*_scales";
+  const bool has_blocks = layer.has(blocks_name, {DType::kU8});
+  const bool has_scales = layer.has(scales_name, {DType::kU8, DType::kF8E8M0});
+  if (!(has_blocks && has_scales)) {
+    const bool is_stack = has_blocks && layer.find(blocks_name)->shape().size() == 4 &&
+                          layer.find(blocks_name)->shape().back() == kGroup / 2 &&
+                          layer.name().find("mlp") != std::string::npos;
+    if (!is_stack && !((has_blocks || has_scales) && layer.settings().method() == "mxfp4" && !layer.has("*.weight")))
+      return std::nullopt;
+  }
+
+  layer.recognize("MXFP4");
+  const Tensor& blocks = layer.require(blocks_name, {DType::kU8});
+  const Tensor& scales = layer.require(scales_name, {DType::kU8, DType::kF8E8M0});
+  layer.check_rank(scales, 2);
+  Shape shape = scales.shape();
+  shape.push_back(kGroup / 2);
+  layer.check_shape(blocks, shape);
+  shape.pop_back();
+  shape.back() *= kGroup / 2;
+  const TensorDataPtr rows = reshape_view(blocks.data(), shape);
+  if (dotted || shape.size() != 3) return mxfp4(layer, rows, scales);
+
+  Coding coding = e2m1_coding(transposed_nibbles_view(rows, kLowestFirst));
+  coding.shape.back() = shape[1];
+  coding.steps = {{Operation::kMultiply, relabelled(transposed_view(scales.data()), DType::kF8E8M0), {1, kGroup, 1}}};
+  return Decoded{kMxfp4Hf, coded_data(std::move(coding)), {4, kGroup, "4-bit, groups of 32"}};
+}
+
+}  // namespace ferry::schemes

@@ -1,0 +1,210 @@
+// GPTQ and AWQ. Both store a layer as [in, out], and its value is (code - zero) * scale.
+//
+//   GPTQ: qweight [in * bits / 32, out], each column a stream of bits; qzeros [groups, out * bits / 32], each row one.
+//   AWQ:  qweight [in, out / 8] and qzeros [groups, out / 8], with the nibbles of each word interleaved.
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/bytes.h"
+#include "encodings/folded.h"
+#include "schemes/tables.h"
+#include "tensor/transposed.h"
+#include "tensor/views.h"
+
+namespace ferry::schemes {
+namespace {
+
+constexpr NibbleOrder kAwqOrder = {0, 4, 1, 5, 2, 6, 3, 7};
+
+constexpr std::string_view kWrapped =
+    "some of GPTQ's v1 zero points are stored as all ones, on which libraries disagree; they were read as GPTQModel "
+    "reads them";
+constexpr std::string_view kLooksLikeV2 =
+    "the zero points are those of GPTQ's v2, but were read as v1; if the values are off by one step, add "
+    R"(--quantization-config '{"checkpoint_format": "gptq_v2"}')";
+constexpr std::string_view kLooksLikeV1 =
+    "the zero points are those of GPTQ's v1, but were read as v2; if the values are off by one step, add "
+    R"(--quantization-config '{"checkpoint_format": "gptq"}')";
+
+// Passes GPTQ's decoded zero points on, and tells of those that it doubts.
+class WatchedZeros final : public TensorData {
+ public:
+  // `middle` is the zero point of a symmetric layer; 0 if this is not one.
+  WatchedZeros(TensorDataPtr zeros, bool v1, uint32_t middle)
+      : TensorData(zeros->shape(), DType::kF32), zeros_(std::move(zeros)), v1_(v1), middle_(middle) {}
+
+  std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
+    return std::make_unique<Reader>(*this, context);
+  }
+
+ private:
+  class Reader final : public TensorReader {
+   public:
+    Reader(const WatchedZeros& data, const ReadContext& context)
+        : data_(data), zeros_(data.zeros_->open(context)), on_doubt_(context.on_doubt) {}
+
+    void read(const Box& box, std::span<std::byte> out) override {
+      zeros_->read(box, out);
+      const std::string_view doubt = data_.doubt_of({reinterpret_cast<float*>(out.data()), element_count(box.shape)});
+      if (on_doubt_ && !doubt.empty()) on_doubt_(doubt);
+    }
+    void verify(Verify effort, const Poll& poll) override { zeros_->verify(effort, poll); }
+
+   private:
+    const WatchedZeros& data_;
+    std::unique_ptr<TensorReader> zeros_;
+    std::function<void(std::string_view)> on_doubt_;
+  };
+
+  std::string_view doubt_of(std::span<const float> zeros) const {
+    constexpr ptrdiff_t kBeyondChance = 32;
+    const auto count = [&](uint32_t zero) { return std::ranges::count(zeros, static_cast<float>(zero)); };
+    if (middle_ != 0 && count(v1_ ? middle_ + 1 : middle_ - 1) >= std::max(std::ssize(zeros), kBeyondChance))
+      return v1_ ? kLooksLikeV2 : kLooksLikeV1;
+    return v1_ && count(0) != 0 ? kWrapped : "";
+  }
+
+  TensorDataPtr zeros_;
+  bool v1_;
+  uint32_t middle_;
+};
+
+// v1 stores each zero point less one. GPTQModel takes that off whole words, so a field borrows from the next; but not
+// where the fields straddle words.
+void undo_v1(Codes& zeros) {
+  if (zeros.bits == 3) {
+    zeros.table = Tensor::from_vector<float>("", {16}, {1, 2, 3, 4, 5, 6, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0}).data();
+    return;
+  }
+  const size_t width = zeros.stored->encoding().block_bytes();
+  const uint64_t ones = ~uint64_t{0} / ((uint64_t{1} << zeros.bits) - 1);
+  zeros.stored = derived_view(zeros.stored, zeros.stored->encoding().dtype(),
+                              [=](const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
+                                for (size_t at = 0; at < in.size(); at += width) {
+                                  uint64_t word = 0;
+                                  std::memcpy(&word, &in[at], width);
+                                  word += ones;
+                                  std::memcpy(&out[at], &word, width);
+                                }
+                              });
+}
+
+bool is_v1(Layer& layer) {
+  const Settings& settings = layer.settings();
+  const std::string format = settings.text("checkpoint_format");
+  if (format == "gptq_v2") return false;
+  if (format == "gptq" || !settings.method().ends_with("auto-round")) return true;
+  const std::string packing = settings.text(settings.find("packing_format") != nullptr ? "packing_format" : "backend");
+  return packing.empty() || (packing.find("gptq") != std::string::npos && !packing.ends_with("gptqmodel"));
+}
+
+// The config may give other widths to other layers, so the shapes choose.
+uint32_t gptq_bits(Layer& layer, const Tensor& codes, const Tensor& zeros) {
+  const uint64_t word = uint64_t{8} * codes.encoding().block_bytes();
+  const Tensor* groups = layer.find("g_idx");
+  std::vector<uint64_t> fitting;
+  for (uint64_t bits = 2; bits <= 8; ++bits) {
+    if (ceil_div(codes.shape()[1] * bits, word) == zeros.shape()[1]) fitting.push_back(bits);
+  }
+  const auto narrow = [&](auto keeps) {
+    if (std::ranges::any_of(fitting, keeps)) std::erase_if(fitting, std::not_fn(keeps));
+  };
+  narrow([&](uint64_t bits) { return groups != nullptr && ceil_div(groups->size() * bits, word) == codes.shape()[0]; });
+  if (fitting.size() > 1) layer.rely_on_settings();
+  narrow([&](uint64_t bits) { return layer.settings().bit_widths().contains(bits); });
+  narrow([&](uint64_t bits) { return codes.shape()[1] * bits % word == 0; });
+  if (fitting.size() != 1) {
+    layer.fail_as_damaged("its part {} has shape {}, which fits no one width of code for {} outputs",
+                          quote(zeros.name()), format_shape(zeros.shape()), codes.shape()[1]);
+  }
+  const auto bits = static_cast<uint32_t>(fitting[0]);
+  if ((bits > 4 && bits < 8) || (bits == 3 && word != 32)) layer.refuse(fmt::format("GPTQ of {} bits, planar", bits));
+  return bits;
+}
+
+Decoded gptq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tensor& scales) {
+  const uint32_t bits = gptq_bits(layer, codes, zeros);
+  const uint64_t word = uint64_t{8} * codes.encoding().block_bytes();
+  const uint64_t outputs = codes.shape()[1];
+  const uint64_t groups = scales.shape()[0];
+  uint64_t inputs = codes.shape()[0] * word / bits;
+  const Tensor* index = layer.find("g_idx");
+  if (index != nullptr && ceil_div(index->size() * bits, word) == codes.shape()[0]) inputs = index->size();
+  Coding coding{{outputs, inputs}, {transposed_view(codes.data()), bits}};
+  layer.set_shape(coding.shape);
+  layer.check_shape(zeros, {groups, zeros.shape()[1]});
+  take_groups(layer, "g_idx", coding);
+  const uint64_t size = coding.groups ? find_group_size(layer, inputs, groups).value_or(ceil_div(inputs, groups))
+                                      : group_size(layer, scales, inputs, groups);
+
+  const bool v1 = is_v1(layer);
+  Codes stored_zeros{zeros.data(), bits};
+  v1 ? undo_v1(stored_zeros) : layer.rely_on_settings();
+  const bool symmetric = flag_of(layer.settings().find("sym")).value_or(true);
+  const auto points = std::make_shared<WatchedZeros>(coded_data({scales.shape(), std::move(stored_zeros)}), v1,
+                                                     symmetric ? 1U << (bits - 1) : 0);
+  coding.steps = {group_step(Operation::kSubtract, transposed_view(points), size),
+                  group_step(Operation::kMultiply, transposed_view(scales.data()), size)};
+  const bool act_order = coding.groups && flag_of(layer.settings().find("desc_act")).value_or(false);
+  Scheme scheme = scheme_of(
+      bits, coding.steps[1], coding.shape,
+      fmt::format("{}{}{}", v1 ? "v1" : "v2", symmetric ? "" : ", asymmetric", act_order ? ", act-order" : ""));
+  return {kGptq, coded_data(std::move(coding)), std::move(scheme)};
+}
+
+Decoded awq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tensor& scales) {
+  const uint64_t groups = scales.shape()[0];
+  Coding coding{{scales.shape()[1], codes.shape()[0]}, {transposed_nibbles_view(codes.data(), kAwqOrder), 4}};
+  layer.set_shape(coding.shape);
+  layer.check_shape(zeros, {groups, codes.shape()[1]});
+  const uint64_t size = group_size(layer, scales, coding.shape[1], groups);
+  const TensorDataPtr points =
+      coded_data({{coding.shape[0], groups}, {transposed_nibbles_view(zeros.data(), kAwqOrder), 4}});
+  coding.steps = {group_step(Operation::kSubtract, points, size),
+                  group_step(Operation::kMultiply, transposed_view(scales.data()), size)};
+  Scheme scheme = scheme_of(4, coding.steps[1], coding.shape);
+  return {kAwq, coded_data(std::move(coding)), std::move(scheme)};
+}
+
+// Those that have the same names as GPTQ and AWQ.
+void refuse_other_layouts(Layer& layer) {
+  const Settings& settings = layer.settings();
+  const auto refuse = [&](std::string_view layout) {
+    layer.rely_on_settings();
+    layer.refuse(layout);
+  };
+  if (layer.is_foreign()) refuse(settings.method());
+  const std::string format = settings.text("checkpoint_format");
+  if (format == "marlin" || flag_of(settings.find("is_marlin_format")).value_or(false)) refuse("Marlin");
+  constexpr std::string_view kOurs[] = {"", "gptq", "gptq_v2", "gemm", "exllama", "ipex"};
+  std::string version = settings.method() == "awq" || settings.method().empty() ? settings.text("version") : "";
+  version.erase(0, version.rfind('.') + 1);  // Python's "AWQLinearVersion.GEMM".
+  if (!version.empty() && !is_digit(version[0]) && std::ranges::count(kOurs, version) == 0) refuse("AWQ's " + version);
+  if (std::ranges::count(kOurs, format) == 0) refuse(format);
+  if (settings.text("backend") == "llm-awq" || layer.has("scaled_zeros")) refuse("llm-awq");
+  if (layer.has("zeros") && !layer.has("qzeros")) refuse("BitBLAS, or GPTQ with zero points that are not packed");
+}
+
+}  // namespace
+
+std::optional<Decoded> fold_gptq_or_awq(Layer& layer) {
+  const auto has_integers = [&](PartName part) { return layer.has(part) && is_integer(layer.find(part)->encoding()); };
+  if (!has_integers("qweight") && !has_integers("qzeros")) return std::nullopt;
+  layer.recognize(layer.settings().method() == "awq" ? "AWQ" : "GPTQ");
+  refuse_other_layouts(layer);
+  const Tensor& codes = layer.require_integers("qweight");
+  const Tensor& scales = layer.require("scales", {DType::kF16, DType::kBF16, DType::kF32, DType::kF64});
+  layer.check_rank(codes, 2, 2);
+  layer.check_rank(scales, 2, 2);
+  const bool is_awq = codes.encoding().block_bytes() == 4 && scales.shape()[1] == 8 * codes.shape()[1];
+  if (!is_awq && scales.shape()[1] != codes.shape()[1]) {
+    layer.fail_as_damaged("its codes have shape {} and its scales {}, which fits neither GPTQ nor AWQ's gemm",
+                          format_shape(codes.shape()), format_shape(scales.shape()));
+  }
+  layer.recognize(is_awq ? "AWQ" : "GPTQ");
+  const Tensor& zeros = layer.require("qzeros", {codes.dtype()});
+  layer.check_rank(zeros, 2, 2);
+  return is_awq ? awq(layer, codes, zeros, scales) : gptq(layer, codes, zeros, scales);
+}
+
+}  // namespace ferry::schemes

@@ -1,0 +1,126 @@
+// Weights that keep their name, beside a scale: FP8, int8, and the 4-bit floats of ModelOpt and DeepSeek.
+#include <algorithm>
+
+#include "encodings/folded.h"
+#include "schemes/compressed_tensors.h"
+#include "schemes/tables.h"
+#include "tensor/views.h"
+
+namespace ferry::schemes {
+namespace {
+
+// Each is multiplied by, whatever its name says.
+constexpr PartName kScaleNames[] = {"*_scale_inv",  "*_scale",       "*_weight_scale",
+                                    "scale_weight", "qscale_weight", "scale"};
+
+// What ComfyUI says the layer is, in the layer or in the metadata. Empty if it does not.
+std::string comfy_format(Layer& layer) {
+  const Json own = layer.has("comfy_quant") ? layer.read_json("comfy_quant") : Json();
+  const Json* said = layer.has("comfy_quant") ? &own : layer.settings().comfy_layer(layer.module());
+  if (said == nullptr) return "";
+  for (const Json* options : {said, said->find("params")}) {
+    if (options != nullptr && flag_of(options->find("convrot")).value_or(false)) layer.refuse("ComfyUI's convrot");
+  }
+  return text_of(said->kind == Json::Kind::kObject ? said->find("format") : said);
+}
+
+Decoded one_byte_each(Layer& layer, const Tensor& codes, DType type, const Tensor& stored_scales) {
+  const Shape& shape = codes.shape();
+  layer.set_shape(shape);
+  Coding coding{shape, {.stored = codes.data(), .type = type}};
+  const Step scales = step_from(layer, Operation::kMultiply, stored_scales, shape);
+  add_zero_points(layer, scales, coding);
+  coding.steps.push_back(scales);
+  take_groups(layer, "*_g_idx", coding);
+
+  std::string remarks = type == DType::kI8 ? remarks_on(layer) : std::string(dtype_name(type).substr(3));
+  if (scales.table->encoding() == DType::kF8E8M0) remarks += ", ue8m0 scales";
+  Scheme scheme = scheme_of(8, scales, shape, remarks);
+  // A convolution's rows are too short to decode one by one.
+  if (shape.size() > 2 && stored_scales.size() == 1 && !coding.groups) {
+    coding.shape = {codes.size()};
+    coding.codes.stored = flat_view(codes.data());
+    for (Step& step : coding.steps) step = {step.operation, flat_view(step.table), coding.shape};
+  }
+  return {type == DType::kI8 ? kScaledInt8 : kFp8, reshape_view(coded_data(std::move(coding)), shape),
+          std::move(scheme)};
+}
+
+const Tensor& require_scales(Layer& layer, PartName part) {
+  return layer.has(part, {DType::kU8}) ? layer.require(part) : layer.require_floats(part);
+}
+
+Decoded integer_codes(Layer& layer, const Tensor& codes, PartName scale) {
+  if (layer.is_foreign()) layer.refuse(layer.settings().method());
+  if (!rows_hold_whole_blocks(codes.shape(), codes.encoding())) layer.fail_as_damaged("its rows do not fill bytes");
+  if (layer.has(scale, {DType::kF8E4M3})) {
+    layer.recognize("ModelOpt NVFP4");
+    const std::string overall = std::string(scale) + "_2";
+    return nvfp4(layer, codes.data(), layer.require(scale), Operation::kMultiply, &layer.require_floats(overall));
+  }
+  // An FP8 model's experts may be 4-bit floats, in bytes of either sign.
+  const bool in_fp8_model = layer.settings().method() == "fp8";
+  if (layer.has(scale, {DType::kU8, DType::kF8E8M0}) || in_fp8_model) {
+    layer.recognize("MXFP4");
+    if (!layer.has(scale, {DType::kU8, DType::kF8E8M0})) layer.rely_on_settings();
+    return mxfp4(layer, codes.data(), require_scales(layer, scale));
+  }
+  if (codes.encoding() != DType::kI8) {
+    const std::string algorithm = layer.settings().text("quant_algo");
+    layer.refuse(algorithm.empty() ? "bytes with a scale, as in BitNet" : "ModelOpt's " + algorithm);
+  }
+  layer.recognize("int8 with scales");
+  return one_byte_each(layer, codes, DType::kI8, layer.require_floats(scale));
+}
+
+// A weight of FP8 with no scale is otherwise a plain cast.
+bool ought_to_have_scales(const Layer& layer) {
+  if (!layer.name().ends_with(".weight")) return false;
+  if (layer.has("*_scale_2") || layer.has("input_scale") || layer.has("activation_scale")) return true;
+  return layer.checkpoint().has_inverse_scales() || (!layer.settings().method().empty() && !layer.is_foreign());
+}
+
+}  // namespace
+
+std::optional<Decoded> fold_scaled(Layer& layer) {
+  const Tensor* codes = layer.find("*");
+  const auto* found = std::ranges::find_if(kScaleNames, [&](PartName part) { return layer.has(part); });
+  const PartName scale = found != std::end(kScaleNames) ? *found
+                         : layer.checkpoint().has_inverse_scales() || layer.settings().method() == "fp8"
+                             ? kScaleNames[0]
+                             : kScaleNames[1];
+  if (codes == nullptr) {
+    const bool is_orphan = layer.name().ends_with(".weight") && layer.has(scale) && scale != "scale" &&
+                           (scale != "*_scale" || !layer.settings().empty());
+    if (!is_orphan) return std::nullopt;
+    layer.recognize("a weight with scales");
+    layer.require("*");
+  }
+  const bool is_fp8 = layer.has("*") && is_float8(codes->encoding());
+  if (is_fp8) {
+    if (!layer.has(scale) && (codes->shape().size() < 2 || !ought_to_have_scales(layer))) return std::nullopt;
+  } else {
+    // Bytes beside something called a scale may be anything.
+    const bool is_weight = layer.name().ends_with("weight") || layer.has(scale, {DType::kF8E4M3, DType::kF8E8M0});
+    const bool is_scale = scale != "scale" || layer.has(scale, {DType::kF8E8M0}) || !layer.settings().empty();
+    if (!layer.has("*", {DType::kI8, DType::kU8, DType::kF4E2M1}) || codes->shape().size() < 2 || !is_weight ||
+        !is_scale || !(layer.has(scale) || layer.has("*_scale_2"))) {
+      return std::nullopt;
+    }
+  }
+
+  layer.recognize(is_fp8 ? "FP8" : layer.has("*_scale_2") ? "ModelOpt NVFP4" : "a weight with scales");
+  layer.check_rank(layer.require("*"), 1);
+  if (is_fp8) layer.set_shape(codes->shape());
+  refuse_transforms(layer);
+  const Tensor& scales = require_scales(layer, scale);
+  // ComfyUI's 4-bit floats have the names of ModelOpt's, with the nibbles swapped; their scales and MXFP8's are tiled.
+  const std::string comfy = comfy_format(layer);
+  if (!comfy.empty() && !comfy.starts_with("float8") && comfy != "int8_tensorwise") layer.refuse("ComfyUI's " + comfy);
+  if (is_fp8) return one_byte_each(layer, *codes, codes->dtype(), scales);
+  if (!comfy.starts_with("float8")) return integer_codes(layer, *codes, scale);
+  layer.require("*", {DType::kU8, DType::kI8});
+  return one_byte_each(layer, *codes, comfy.starts_with("float8_e5m2") ? DType::kF8E5M2 : DType::kF8E4M3, scales);
+}
+
+}  // namespace ferry::schemes

@@ -1,0 +1,175 @@
+#include "schemes/settings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.h"
+#include "base/limits.h"
+#include "base/names.h"
+#include "io/sources.h"
+
+namespace ferry::schemes {
+namespace {
+
+constexpr size_t kMostChoices = 16;  // Of each kind, since every layer tries them all.
+
+constexpr std::pair<std::string_view, std::string_view> kOlderNames[] = {
+    {"w_bit", "bits"},
+    {"wbits", "bits"},
+    {"q_group_size", "group_size"},
+    {"format", "checkpoint_format"},
+};
+
+void keep_last_of_each_key(Json& value) {
+  for (Json& item : value.items) keep_last_of_each_key(item);
+  if (value.kind != Json::Kind::kObject) return;
+  std::unordered_map<std::string, size_t> places;
+  std::vector<Json> members;
+  for (Json& member : value.items) {
+    const size_t place = places.emplace(member.key, members.size()).first->second;
+    members.resize(places.size());
+    members[place] = std::move(member);
+  }
+  value.items = std::move(members);
+}
+
+Json parse_object(std::string text, std::string_view where, const Limits& limits) {
+  Json root = parse_json_file(std::move(text), where, limits);
+  if (root.kind != Json::Kind::kObject) fail<FormatError>("{}: the JSON is not an object", printable(where));
+  keep_last_of_each_key(root);
+  return root;
+}
+
+Json object_in(const Metadata& metadata, std::string_view key, const Limits& limits) {
+  const Value* value = metadata.find(key);
+  const auto* text = value == nullptr ? nullptr : value->get_if<std::string>();
+  return text == nullptr ? Json() : parse_object(*text, fmt::format("the metadata {}", key), limits);
+}
+
+std::optional<uint64_t> count_in(const Json& value) {
+  const std::optional<int64_t> number = integer_of(&value);
+  return number > 0 ? std::optional(static_cast<uint64_t>(*number)) : std::nullopt;
+}
+
+// [128, 128], or "128x128".
+std::optional<std::array<uint64_t, 2>> block_in(const Json& value) {
+  std::vector<Json> sides = value.items;
+  const std::string text = text_of(&value);
+  if (const size_t x = text.find('x'); x != std::string::npos)
+    sides = {{Json::Kind::kString, "", text.substr(0, x), {}}, {Json::Kind::kString, "", text.substr(x + 1), {}}};
+  if (sides.size() != 2) return std::nullopt;
+  const std::array block{count_in(sides[0]).value_or(0), count_in(sides[1]).value_or(0)};
+  return block[0] != 0 && block[1] != 0 ? std::optional(block) : std::nullopt;
+}
+
+template <class T>
+void add_choice(std::set<T>& choices, const std::optional<T>& choice) {
+  if (choice) choices.insert(*choice);
+  if (choices.size() > kMostChoices)
+    fail<UnsupportedError>("the quantization config has over {} sizes of group, block or code", kMostChoices);
+}
+
+}  // namespace
+
+Json read_config(const Source& file, const Limits& limits) {
+  check_header_size(limits, file.name(), file.size());
+  return parse_object(read_string(file, 0, file.size()), file.name(), limits);
+}
+
+std::string text_of(const Json* value) {
+  return value == nullptr || value->kind == Json::Kind::kNull ? "" : lower_case(trimmed(value->text));
+}
+
+std::optional<int64_t> integer_of(const Json* value) {
+  const double number = parse_number<double>(text_of(value)).value_or(0.5);
+  return std::abs(number) < 0x1p53 && number == std::floor(number) ? std::optional(static_cast<int64_t>(number))
+                                                                   : std::nullopt;
+}
+
+std::optional<bool> flag_of(const Json* value) {
+  const std::string text = text_of(value);
+  if (text == "true" || text == "1") return true;
+  return text == "false" || text == "0" ? std::optional(false) : std::nullopt;
+}
+
+Json parse_override(const OpenOptions& options) {
+  try {
+    const std::string& text = options.quantization_config;
+    return text.empty() ? Json() : parse_object(text, "--quantization-config", options.limits);
+  } catch (const FormatError& error) {
+    throw std::invalid_argument(error.what());
+  }
+}
+
+Settings::Settings(const OpenBeside& open, const Metadata& metadata, const Json& override, const Limits& limits) {
+  for (const std::string_view name : kSettingsFiles) {
+    const std::shared_ptr<const Source> file = open(name);
+    if (!file) continue;
+    const Json root = read_config(*file, limits);
+    const Json* inner = root.find("quantization");  // ModelOpt's.
+    merge(inner != nullptr ? *inner : root);
+  }
+  if (const std::shared_ptr<const Source> file = open(kConfigFile)) merge_config(read_config(*file, limits));
+  merge(object_in(metadata, kSettingsKey, limits));
+  merge(override);
+
+  method_ = replace_all(text("quant_method"), "_", "-");
+  method_.erase(0, method_.rfind('.') + 1);  // Python's "QuantizationMethod.GPTQ".
+  if (method_.empty() && find("quant_algo") != nullptr) method_ = "modelopt";
+  Json all{Json::Kind::kObject, "", "", {}};
+  for (const auto& [key, value] : members_) all.items.push_back(value);
+  std::ranges::sort(all.items, {}, &Json::key);
+  collect(all);
+  json_ = std::make_shared<const std::string>(all.dump());
+
+  const Json comfy = object_in(metadata, kComfyKey, limits);
+  if (const Json* layers = comfy.find("layers")) {
+    for (const Json& layer : layers->items) comfy_layers_[layer.key] = layer;
+  }
+}
+
+const Json* Settings::find(const std::string& key) const {
+  const auto found = members_.find(key);
+  return found == members_.end() ? nullptr : &found->second;
+}
+
+const Json* Settings::comfy_layer(std::string_view layer) const {
+  constexpr int kMostPrefixes = 4;
+  for (int prefixes = 0; prefixes <= kMostPrefixes && !comfy_layers_.empty(); ++prefixes) {
+    if (const auto found = comfy_layers_.find(std::string(layer)); found != comfy_layers_.end()) return &found->second;
+    layer.remove_prefix(layer.find('.') + 1);
+  }
+  return nullptr;
+}
+
+void Settings::merge(const Json& object) {
+  if (object.kind != Json::Kind::kObject) return;
+  const auto set = [&](std::string_view key, const Json* value) {
+    if (value != nullptr && value->kind != Json::Kind::kNull) (members_[std::string(key)] = *value).key = key;
+  };
+  for (const auto& [older, newer] : kOlderNames) set(newer, object.find(older));
+  for (const Json& member : object.items) set(member.key, &member);
+}
+
+// A model of several parts may keep the settings with its language model.
+void Settings::merge_config(const Json& config) {
+  for (const Json& member : config.items) {
+    if (member.key.ends_with("_config") && member.key != "text_config") merge_config(member);
+  }
+  if (const Json* language = config.find("text_config")) merge_config(*language);
+  for (const std::string_view key : kSettingsKeys) {
+    if (const Json* own = config.find(key)) merge(*own);
+  }
+}
+
+void Settings::collect(const Json& value) {
+  if (value.key.ends_with("_activations") || value.key == "kv_cache_scheme") return;
+  if (value.key == "bits" || value.key == "num_bits") add_choice(bit_widths_, count_in(value));
+  if (value.key == "group_size") add_choice(group_sizes_, count_in(value));
+  if (value.key == "weight_block_size" || value.key == "block_structure") add_choice(blocks_, block_in(value));
+  if (value.key == "weights" && !value.items.empty())
+    symmetries_.insert(flag_of(value.find("symmetric")).value_or(true));
+  for (const Json& item : value.items) collect(item);
+}
+
+}  // namespace ferry::schemes

@@ -1,0 +1,173 @@
+#include "schemes/tables.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.h"
+#include "encodings/folded.h"
+#include "tensor/views.h"
+
+namespace ferry::schemes {
+namespace {
+
+using Block = std::array<uint64_t, 2>;
+
+constexpr Block kUsualBlock = {128, 128};
+
+// Sizes are powers of two but for a rare one that divides the row. If both would fit, the shapes do not tell.
+std::optional<uint64_t> evident_group_size(uint64_t columns, uint64_t groups) {
+  if (groups == 1) return columns;
+  const uint64_t least = ceil_div(columns, groups);
+  const bool power_fits = ceil_div(columns, std::bit_ceil(least)) == groups;
+  if (columns % groups != 0) return power_fits ? std::optional(std::bit_ceil(least)) : std::nullopt;
+  return !power_fits || std::has_single_bit(least) ? std::optional(least) : std::nullopt;
+}
+
+// The table's shape, with as many axes as the weight's.
+Shape aligned_shape(Shape table, const Shape& shape) {
+  if (element_count(table) == 1) table.clear();
+  if (shape.size() == 2 && table.size() == 4 && table[1] == 1 && table[3] == 1)
+    return {table[0], table[2]};  // ModelOpt.
+  while (table.size() > shape.size() && table.back() == 1) table.pop_back();
+  table.resize(std::max(table.size(), shape.size()), 1);
+  return table;
+}
+
+// Of the last two axes. Empty if there is none that fits.
+std::optional<Block> block_of(Layer& layer, const Tensor& part, Block size, Block entries) {
+  const auto fits = [&](const Block& block) {
+    return ceil_div(size[0], block[0]) == entries[0] && ceil_div(size[1], block[1]) == entries[1];
+  };
+  const std::set<Block>& declared = layer.settings().blocks();
+  if (const auto found = std::ranges::find_if(declared, fits); found != declared.end() && part.shape().size() > 1) {
+    if (std::ranges::count_if(declared, fits) > 1 && entries != Block{1, 1}) return std::nullopt;
+    if (*found != kUsualBlock) layer.rely_on_settings();
+    return *found;
+  }
+  if (entries == Block{1, 1}) return size;
+  if (entries[0] == size[0]) return Block{1, group_size(layer, part, size[1], entries[1])};
+  if (entries == Block{1, size[1]}) return Block{size[0], 1};
+  for (const uint64_t side : {kUsualBlock[0], uint64_t{64}, uint64_t{32}, uint64_t{256}}) {
+    if (declared.empty() && part.shape().size() > 1 && fits({side, side})) return Block{side, side};
+  }
+  return std::nullopt;
+}
+
+// With a scale for every `group` values.
+Decoded scaled_e2m1(Encoding encoding, Coding coding, TensorDataPtr scales, uint64_t group) {
+  coding.steps = {group_step(Operation::kMultiply, std::move(scales), group)};
+  Scheme scheme = scheme_of(4, coding.steps[0], coding.shape);
+  return {encoding, coded_data(std::move(coding)), std::move(scheme)};
+}
+
+Shape with_groups(Shape shape, uint64_t size) {
+  shape.back() = ceil_div(shape.back(), size);
+  return shape;
+}
+
+}  // namespace
+
+std::optional<uint64_t> find_group_size(Layer& layer, uint64_t columns, uint64_t groups) {
+  const std::optional<uint64_t> evident = evident_group_size(columns, groups);
+  std::vector<uint64_t> fitting;
+  for (const uint64_t size : layer.settings().group_sizes()) {
+    if (ceil_div(columns, size) == groups) fitting.push_back(std::min(size, columns));
+  }
+  if (fitting.size() != 1) return evident;
+  if (fitting[0] != evident) layer.rely_on_settings();
+  return fitting[0];
+}
+
+uint64_t group_size(Layer& layer, const Tensor& scales, uint64_t columns, uint64_t groups) {
+  if (const std::optional<uint64_t> size = find_group_size(layer, columns, groups)) return *size;
+  layer.fail_as_damaged("its part {} has {} for {} columns, and the config has no one group_size that fits",
+                        quote(scales.name()), count_of(groups, "group"), columns);
+}
+
+Step step_from(Layer& layer, Operation operation, const Tensor& part, const Shape& shape) {
+  const Shape entries = aligned_shape(part.shape(), shape);
+  const size_t rank = shape.size();
+  Step step{operation, reshape_view(part.data(), entries), shape};
+  if (operation == Operation::kMultiply && part.encoding() == DType::kU8)
+    step.table = relabelled(step.table, DType::kF8E8M0);
+
+  bool fits = entries.size() == rank;
+  for (size_t axis = 0; fits && axis < (rank == 1 ? 1 : rank - 2); ++axis) {
+    fits = entries[axis] == shape[axis] || entries[axis] == 1;
+    step.block[axis] = shape[axis] / std::min(entries[axis], shape[axis]);
+  }
+  if (fits && rank > 1) {
+    const auto block =
+        block_of(layer, part, {shape[rank - 2], shape[rank - 1]}, {entries[rank - 2], entries[rank - 1]});
+    fits = block.has_value();
+    if (block) std::ranges::copy(*block, step.block.end() - 2);
+  }
+  if (fits) return step;
+  layer.fail_as_damaged("its part {} has shape {}, which fits neither the weight's, {}, nor a block size of the config",
+                        quote(part.name()), format_shape(part.shape()), format_shape(shape));
+}
+
+Step constant_step(Operation operation, float operand, const Shape& shape) {
+  return {operation, Tensor::from_vector("", Shape(shape.size(), 1), std::vector{operand}).data(), shape};
+}
+
+Step group_step(Operation operation, TensorDataPtr table, uint64_t size) {
+  Shape block(table->shape().size(), 1);
+  block.back() = size;
+  return {operation, std::move(table), std::move(block)};
+}
+
+TensorDataPtr relabelled(const TensorDataPtr& bytes, DType type) {
+  if (bytes->encoding() != DType::kU8) return bytes;
+  return derived_view(bytes, type, [](const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
+    std::ranges::copy(in, out.begin());
+  });
+}
+
+void take_groups(Layer& layer, PartName part, Coding& coding) {
+  if (!layer.has(part)) return;
+  const Tensor& groups = layer.require_integers(part);
+  layer.check_shape(groups, {coding.shape.back()});
+  coding.groups = groups.data();
+  coding.groups_may_be_unset = part.starts_with('*');
+  coding.groups_label = fmt::format("layer {} ({}): {}", quote(layer.name()), layer.layout(), quote(groups.name()));
+}
+
+Scheme scheme_of(uint32_t bits, const Step& scales, const Shape& shape, std::string_view remarks) {
+  const uint64_t columns = scales.block.back();
+  const uint64_t rows = shape.size() > 1 ? scales.block[shape.size() - 2] : 1;
+  std::string sharing = fmt::format("blocks of {} x {}", rows, columns);
+  if (rows == 1) sharing = columns == shape.back() ? "per channel" : fmt::format("groups of {}", columns);
+  if (shape.size() > 1 && rows == shape[shape.size() - 2] && columns == shape.back())
+    sharing = element_count(scales.table->shape()) == 1 ? "per tensor" : "per matrix";
+  return {bits, columns, fmt::format("{}-bit, {}{}{}", bits, sharing, remarks.empty() ? "" : ", ", remarks)};
+}
+
+Coding e2m1_coding(const TensorDataPtr& stored) {
+  static const TensorDataPtr values = [] {
+    static constexpr uint8_t kEveryCode[] = {0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE};
+    return Tensor::from_bytes("", DType::kF4E2M1, {16}, std::as_bytes(std::span(kEveryCode))).data();
+  }();
+  Shape shape = stored->shape();
+  shape.back() = 2 * stored->encoding().nbytes(shape.back());
+  return {std::move(shape), {.stored = stored, .bits = 4, .table = values}};
+}
+
+Decoded mxfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales) {
+  Coding coding = e2m1_coding(codes);
+  layer.set_shape(coding.shape);
+  layer.check_shape(scales, with_groups(coding.shape, 32));
+  return scaled_e2m1(kMxfp4Hf, std::move(coding), relabelled(scales.data(), DType::kF8E8M0), 32);
+}
+
+Decoded nvfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales, Operation operation,
+              const Tensor* overall) {
+  Coding coding = e2m1_coding(codes);
+  layer.set_shape(coding.shape);
+  layer.check_shape(scales, with_groups(coding.shape, 16));
+  Coding of_scales{scales.shape(), {.stored = scales.data(), .type = DType::kF8E4M3}};
+  if (overall != nullptr) of_scales.steps = {step_from(layer, operation, *overall, scales.shape())};
+  return scaled_e2m1(kNvfp4Hf, std::move(coding), coded_data(std::move(of_scales)), 16);
+}
+
+}  // namespace ferry::schemes

@@ -1,0 +1,36 @@
+// Fitting a layer's scales and zero points to its weight.
+#pragma once
+
+#include "schemes/layer.h"
+
+namespace ferry::schemes {
+
+// The size of `groups` groups, of which the last may be short, that make `columns`. Empty if nothing settles it.
+std::optional<uint64_t> find_group_size(Layer& layer, uint64_t columns, uint64_t groups);
+uint64_t group_size(Layer& layer, const Tensor& scales, uint64_t columns, uint64_t groups);
+
+// For a part with an entry for the tensor, or for each matrix, row, group or block. Unsigned bytes to multiply by are
+// exponents.
+Step step_from(Layer& layer, Operation operation, const Tensor& part, const Shape& shape);
+
+Step constant_step(Operation operation, float operand, const Shape& shape);
+// One entry for each `size` values of a row.
+Step group_step(Operation operation, TensorDataPtr table, uint64_t size);
+
+// Bytes that are labelled u8, as the type that they are.
+TensorDataPtr relabelled(const TensorDataPtr& bytes, DType type);
+
+// Gives the coding the layer's index of groups, if it has that part.
+void take_groups(Layer& layer, PartName part, Coding& coding);
+
+// "4-bit, groups of 128", and then the remarks.
+Scheme scheme_of(uint32_t bits, const Step& scales, const Shape& shape, std::string_view remarks = {});
+
+// Nibbles that are E2M1, the low one first, in rows of any dtype, with the shape that they make.
+Coding e2m1_coding(const TensorDataPtr& stored);
+// MXFP4 has an exponent for 32 values, and NVFP4 an E4M3 for 16. `overall` is its scale for those, if it has one.
+Decoded mxfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales);
+Decoded nvfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales, Operation operation,
+              const Tensor* overall);
+
+}  // namespace ferry::schemes

@@ -1,0 +1,32 @@
+// Reading a tensor's values in row-major runs, from any thread and in any order, however it is stored.
+#pragma once
+
+#include "tensor/data.h"
+
+namespace ferry {
+
+// A flat copy, made tile by tile, in memory if it is small and else in a temporary file. The checksum is verified.
+TensorDataPtr row_major_copy(const Tensor& tensor, const Poll& poll);
+
+// The same values, as elements of whole bytes.
+TensorDataPtr plain_elements(const TensorDataPtr& data);
+
+class RunReader {
+ public:
+  RunReader(const Tensor& tensor, const ReadContext& context);
+
+  // Of what `read_elements` gives. It is not quantized.
+  Encoding encoding() const { return flat_->encoding(); }
+  void read_elements(uint64_t first, uint64_t count, std::byte* out) const;
+  void read_floats(uint64_t first, uint64_t count, float* out) const;
+  void verify(Verify effort, const Poll& poll) const { reader_->verify(effort, poll); }
+
+ private:
+  TensorDataPtr flat_;
+  std::unique_ptr<TensorReader> reader_;
+};
+
+// Reads a box of a tensor whose elements are `stored`, as f32.
+void read_floats(TensorReader& reader, Encoding stored, const Box& box, float* out);
+
+}  // namespace ferry
