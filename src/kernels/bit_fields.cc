@@ -62,8 +62,9 @@ void pair_rows(const uint8_t* first, const uint8_t* second, size_t size, uint8_t
     hn::StoreU(hn::BitCast(kBytes, hn::Xor(b, swapped)), kBytes, highs + i);
   }
   for (; i < size; ++i) {
-    lows[i] = static_cast<uint8_t>((first[i] & 15) | second[i] << 4);
-    highs[i] = static_cast<uint8_t>(first[i] >> 4 | (second[i] & 0xF0));
+    const int swapped = (first[i] >> 4 ^ second[i]) & 15;
+    lows[i] = static_cast<uint8_t>(first[i] ^ swapped << 4);
+    highs[i] = static_cast<uint8_t>(second[i] ^ swapped);
   }
 }
 

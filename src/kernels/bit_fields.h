@@ -19,7 +19,7 @@ void unpack_high_nibbles_first(const std::byte* in, size_t count, uint8_t* out);
 void unpack_padded_words(const std::byte* in, size_t count, uint32_t bits, uint8_t* out);
 
 // Half of transposing nibbles. Byte i of `lows` gets the low nibbles of byte i of `first` and of `second`, in that
-// order, and byte i of `highs` their high ones.
+// order, and byte i of `highs` their high ones. It may work in place.
 void pair_nibbles(const std::byte* first, const std::byte* second, size_t size, std::byte* lows, std::byte* highs);
 
 uint64_t count_set_bits(const std::byte* in, uint64_t bits);

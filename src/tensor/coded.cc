@@ -140,6 +140,13 @@ class CodedReader final : public TensorReader {
     if (!in_order) groups_.assign(groups.begin(), groups.end());
   }
 
+  Operands operands_from(uint64_t column, const Step& step, const Entries& entries) const {
+    if (entries.box.shape.back() == 1) return {entries.row, kStretch};
+    if (!groups_.empty()) return {.values = entries.row, .indexes = &groups_[column]};
+    const uint64_t group = step.block.back();
+    return {entries.row + (column / group - entries.box.start.back()), group, column % group};
+  }
+
   // `packed` starts with the unit that holds `column`.
   void decode_row(const std::byte* packed, std::span<const Entries> entries, uint64_t column, uint64_t count,
                   float* out) const {
@@ -147,15 +154,8 @@ class CodedReader final : public TensorReader {
     for (uint64_t skipped = column % unit_.codes; count > 0; skipped = 0) {
       const uint64_t size = std::min(stretch - skipped, count);
       decode_codes(packed, skipped, size, out);
-      for (size_t i = 0; i < entries.size(); ++i) {
-        const Step& step = coding_.steps[i];
-        const uint64_t group = step.block.back();
-        apply(step.operation,
-              groups_.empty()
-                  ? Operands{entries[i].row + (column / group - entries[i].box.start.back()), group, column % group}
-                  : Operands{.values = entries[i].row, .indexes = &groups_[column]},
-              out, size);
-      }
+      for (size_t i = 0; i < entries.size(); ++i)
+        apply(coding_.steps[i].operation, operands_from(column, coding_.steps[i], entries[i]), out, size);
       column += size;
       count -= size;
       out += size;

@@ -1,5 +1,4 @@
 // Core ML's formulas under the sanitizers. tests/python and tests/peers have NumPy and coremltools judge the values.
-#include "kernels/bit_fields.h"
 #include "support.h"
 
 namespace ferry::test {
@@ -47,25 +46,6 @@ TEST(CoreMl, RefusesOrReadsAnyDamagedProgram) {
     }
   }
   EXPECT_GT(refused, 1000);
-}
-
-TEST(CoreMl, UnpacksFieldsOfEveryWidth) {
-  constexpr size_t kGroups = 300;
-  const Bytes bytes = random_bytes(8 * kGroups + 8, 1);
-  for (uint32_t bits = 1; bits <= 8; ++bits) {
-    for (const bool is_signed : {false, true}) {
-      std::vector<float> values(8 * kGroups);
-      unpack_bit_fields(bytes.data(), kGroups, bits, is_signed, values.data());
-      for (size_t i = 0; i < values.size(); ++i) {
-        int expected = 0;
-        for (size_t bit = 0; bit < bits; ++bit) {
-          const int set = static_cast<int>(bytes[(i * bits + bit) / 8]) >> (i * bits + bit) % 8 & 1;
-          expected += (is_signed && bit + 1 == bits ? -1 : 1) * (set << bit);
-        }
-        ASSERT_EQ(values[i], static_cast<float>(expected)) << bits << " bits, field " << i;
-      }
-    }
-  }
 }
 
 }  // namespace

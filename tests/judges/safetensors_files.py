@@ -3,7 +3,18 @@
 import json
 import struct
 
+import ml_dtypes
+import numpy as np
 import safetensors
+
+CODES = {
+    **{np.dtype(f"{kind}{size}"): f"{kind.upper()}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)},
+    **{np.dtype(f"f{size}"): f"F{8 * size}" for size in (2, 4, 8)},
+    np.dtype(ml_dtypes.bfloat16): "BF16",
+    np.dtype(ml_dtypes.float8_e4m3fn): "F8_E4M3",
+    np.dtype(ml_dtypes.float8_e5m2): "F8_E5M2",
+    np.dtype(ml_dtypes.float8_e8m0fnu): "F8_E8M0",
+}
 
 
 def handmade(header, data=b""):
@@ -24,3 +35,17 @@ def read_raw(path):
 def read_metadata(path):
     with safetensors.safe_open(path, "numpy") as file:
         return file.metadata()
+
+
+def write_arrays(path, arrays, metadata=None):
+    """Takes the dtypes of ml_dtypes too."""
+    header, size = {"__metadata__": metadata} if metadata else {}, 0
+    for name, array in arrays.items():
+        header[name] = entry(CODES[array.dtype], list(array.shape), size, size := size + array.nbytes)
+    path.write_bytes(handmade(header, b"".join(array.tobytes() for array in arrays.values())))
+    return path
+
+
+def read_arrays(path):
+    dtypes = {code: dtype for dtype, code in CODES.items()}
+    return {n: np.frombuffer(data, dtypes[code]).reshape(shape) for n, (code, shape, data) in read_raw(path).items()}
