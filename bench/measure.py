@@ -1,5 +1,6 @@
 """Timing contenders fairly."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -26,6 +27,14 @@ def race(contenders: Contenders, runs: int = 7, before_each: Callable[[], object
 def race_to_file(contenders: Contenders, output: Path, runs: int = 7) -> dict[str, float]:
     """For contenders that all write `output`, which is deleted between runs."""
     return race(contenders, runs, lambda: output.unlink(missing_ok=True))
+
+
+def write_only(path: Path, size: int) -> None:
+    piece = bytes(MIB // 2)
+    with path.open("wb", buffering=0) as file:
+        os.posix_fallocate(file.fileno(), 0, size)
+        for _ in range(size // len(piece)):
+            file.write(piece)
 
 
 def report(row: str, seconds: Mapping[str, float], bar: float | None = None) -> None:

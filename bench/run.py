@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
+import checkpoints
 import core_ml
 import rasters
 import sbs
@@ -24,7 +25,7 @@ from judges import ggml
 from judges.gguf_files import ENCODERS, WEIGHTED
 from judges.models import random_importance, write_imatrix, write_model
 from judges.programs import BUILD, convert, peak_memory, peak_memory_of_load, run, run_peer
-from measure import MIB, OURS, THREADS, Contenders, race, race_to_file, report, report_memory
+from measure import MIB, OURS, THREADS, Contenders, race, race_to_file, report, report_memory, write_only
 
 
 def weights(*shape: int) -> NDArray[np.float32]:
@@ -93,14 +94,6 @@ def against_llama_quantize(row: str, source: Path, ours: list[str], theirs: list
     }
     report(row, race_to_file(contenders, output, runs=3 if "--quantize" in ours else 7), bar)
     assert filecmp.cmp(output, convert(source, source.with_name("ours.gguf"), *ours), shallow=False)
-
-
-def write_only(path: Path, size: int) -> None:
-    piece = bytes(MIB // 2)
-    with path.open("wb", buffering=0) as file:
-        os.posix_fallocate(file.fileno(), 0, size)
-        for _ in range(size // len(piece)):
-            file.write(piece)
 
 
 def dequantize(folder: Path) -> None:
@@ -200,6 +193,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
         quantize_imatrix,
         quantize_iq4,
         encoders,
+        *checkpoints.ROWS,
         *rasters.ROWS,
         *sbs.ROWS,
         core_ml.coreml,

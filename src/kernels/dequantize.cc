@@ -15,13 +15,15 @@ HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
 namespace {
 
+HWY_INLINE Ints codes_at(const uint8_t* codes) {
+  return hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<uint8_t, decltype(kInts)>(), codes));
+}
+
 void convert_integers(const uint8_t* codes, size_t count, int sign, float* out) {
   size_t i = 0;
 #pragma GCC unroll 4
-  for (; i + kLanes <= count; i += kLanes) {
-    const Ints code = hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<uint8_t, decltype(kInts)>(), codes + i));
-    hn::StoreU(to_floats(hn::Xor(code, ints(sign)) - ints(sign)), kFloats, out + i);
-  }
+  for (; i + kLanes <= count; i += kLanes)
+    hn::StoreU(to_floats(hn::Xor(codes_at(codes + i), ints(sign)) - ints(sign)), kFloats, out + i);
   for (; i < count; ++i) out[i] = static_cast<float>((codes[i] ^ sign) - sign);
 }
 
@@ -126,6 +128,52 @@ void apply_any(Operation operation, const Operands* operands, float* values, siz
   }
 }
 
+// A scale that was stored in 16 bits leaves its lowest byte free for the zero point, so that one gather fetches both.
+// False if they do not all fit so.
+bool pack_pairs(const float* zeros, const float* scales, size_t entries, int32_t* pairs) {
+  Ints misfits = ints(0);
+  for (size_t next = 0; next < entries; next += kLanes) {
+    const size_t i = std::min(next, entries - kLanes);
+    const Floats zero = hn::LoadU(kFloats, zeros + i);
+    const Ints byte = hn::And(hn::ConvertTo(kInts, zero), ints(255));
+    const Ints scale = bits_of(hn::LoadU(kFloats, scales + i));
+    misfits = hn::Or(misfits, hn::Or(hn::And(scale, ints(255)), hn::Xor(bits_of(to_floats(byte)), bits_of(zero))));
+    hn::StoreU(hn::Or(scale, byte), kInts, pairs + i);
+  }
+  return hn::AllTrue(kInts, misfits == ints(0));
+}
+
+void shift_and_scale_by_index(const uint8_t* codes, size_t count, const float* zeros, const Operands& scales,
+                              size_t entries, float* out) {
+  constexpr size_t kMostPairs = 1024;
+  int32_t pairs[kMostPairs];
+  const bool paired = entries >= kLanes && entries <= kMostPairs && pack_pairs(zeros, scales.values, entries, pairs);
+  size_t i = 0;
+  for (; paired && i + kLanes <= count; i += kLanes) {
+    const Ints pair = hn::GatherIndex(kInts, pairs, hn::LoadU(kInts, scales.indexes + i));
+    const Floats steps = to_floats(codes_at(codes + i) - hn::And(pair, ints(255)));
+    hn::StoreU(steps * from_bits(hn::And(pair, ints(~255))), kFloats, out + i);
+  }
+  convert_integers(codes + i, count - i, 0, out + i);
+  apply_as<Operation::kSubtract>({.values = zeros, .indexes = scales.indexes + i}, out + i, count - i);
+  apply_as<Operation::kMultiply>({.values = scales.values, .indexes = scales.indexes + i}, out + i, count - i);
+}
+
+void shift_and_scale_any(const uint8_t* codes, size_t count, const float* zeros, const Operands* scales, size_t entries,
+                         float* out) {
+  if (scales->indexes != nullptr) return shift_and_scale_by_index(codes, count, zeros, *scales, entries, out);
+  const uint64_t group = scales->group;
+  const float* scale = scales->values;
+  for (uint64_t i = 0, border = group - scales->phase; i < count; border += group, ++zeros, ++scale) {
+    const uint64_t end = std::min<uint64_t>(border, count);
+    const Floats shift = splat(*zeros);
+    const Floats factor = splat(*scale);
+    for (; i + kLanes <= end; i += kLanes)
+      hn::StoreU((to_floats(codes_at(codes + i)) - shift) * factor, kFloats, out + i);
+    for (; i < end; ++i) out[i] = (static_cast<float>(codes[i]) - *zeros) * *scale;
+  }
+}
+
 }  // namespace
 }  // namespace ferry::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -139,6 +187,7 @@ namespace {
 FERRY_DISPATCH(convert_integers);
 FERRY_DISPATCH(look_up_planes);
 FERRY_DISPATCH(apply_any);
+FERRY_DISPATCH(shift_and_scale_any);
 
 }  // namespace
 
@@ -158,6 +207,11 @@ void look_up(const uint8_t* codes, size_t count, const NibbleTable& table, float
 
 void apply(Operation operation, const Operands& operands, float* values, size_t count) {
   if (count != 0) apply_any(operation, &operands, values, count);
+}
+
+void shift_and_scale(const uint8_t* codes, size_t count, const float* zeros, const Operands& scales, size_t entries,
+                     float* out) {
+  shift_and_scale_any(codes, count, zeros, &scales, entries, out);
 }
 
 }  // namespace ferry

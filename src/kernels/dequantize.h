@@ -31,4 +31,9 @@ struct Operands {
 
 void apply(Operation operation, const Operands& operands, float* values, size_t count);
 
+// (code - zero) * scale for unsigned codes, as the three steps give it, but faster. `zeros` is indexed as `scales` is,
+// and both have `entries`.
+void shift_and_scale(const uint8_t* codes, size_t count, const float* zeros, const Operands& scales, size_t entries,
+                     float* out);
+
 }  // namespace ferry

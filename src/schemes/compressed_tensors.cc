@@ -126,7 +126,8 @@ std::string remarks_on(const Layer& layer) {
 }
 
 std::optional<Decoded> fold_compressed_tensors(Layer& layer) {
-  const bool lost_its_codes = (layer.has("*_shape") || layer.has("*_global_scale")) && layer.has("*_scale") && !layer.has("*") && !layer.has("*_packed");
+  const bool lost_its_codes = (layer.has("*_shape") || layer.has("*_global_scale")) && layer.has("*_scale") &&
+                              !layer.has("*") && !layer.has("*_packed");
   const bool has_company = layer.has("*_scale") || layer.has("*_shape") || layer.name().ends_with(".weight");
   if (!lost_its_codes && !(has_company && layer.has("*_packed", {DType::kI32, DType::kU8}))) return std::nullopt;
   layer.recognize("compressed-tensors");

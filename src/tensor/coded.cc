@@ -52,6 +52,13 @@ Box table_box(const Step& step, Box box, bool all_columns) {
   return box;
 }
 
+bool shifts_and_scales(const Coding& coding) {
+  const std::vector<Step>& steps = coding.steps;
+  return coding.codes.type == DType::kU8 && !coding.codes.table && steps.size() == 2 &&
+         steps[0].operation == Operation::kSubtract && steps[1].operation == Operation::kMultiply &&
+         steps[0].block == steps[1].block && steps[0].table->shape() == steps[1].table->shape();
+}
+
 template <class T>
 std::vector<T> read_whole(const TensorDataPtr& data) {
   return Tensor("", data).to_vector<T>();
@@ -59,7 +66,8 @@ std::vector<T> read_whole(const TensorDataPtr& data) {
 
 class CodedReader final : public TensorReader {
  public:
-  CodedReader(const Coding& coding, const ReadContext& context) : coding_(coding), unit_(unit_of(coding.codes)) {
+  CodedReader(const Coding& coding, const ReadContext& context)
+      : coding_(coding), unit_(unit_of(coding.codes)), shifts_and_scales_(shifts_and_scales(coding)) {
     const Box within = context.within.value_or(whole_box(coding.shape));
     if (coding.codes.table) table_ = read_whole<float>(coding.codes.table);
     if (table_.size() == 16) nibble_table_.emplace(table_.data());
@@ -153,9 +161,8 @@ class CodedReader final : public TensorReader {
     const uint64_t stretch = kStretch / unit_.codes * unit_.codes;
     for (uint64_t skipped = column % unit_.codes; count > 0; skipped = 0) {
       const uint64_t size = std::min(stretch - skipped, count);
-      decode_codes(packed, skipped, size, out);
-      for (size_t i = 0; i < entries.size(); ++i)
-        apply(coding_.steps[i].operation, operands_from(column, coding_.steps[i], entries[i]), out, size);
+      alignas(64) uint8_t room[kStretch + kUnpackingSlack];
+      decode_stretch(unpack(packed, skipped + size, room) + skipped, entries, column, size, out);
       column += size;
       count -= size;
       out += size;
@@ -163,20 +170,29 @@ class CodedReader final : public TensorReader {
     }
   }
 
-  void decode_codes(const std::byte* packed, uint64_t skipped, uint64_t count, float* out) const {
+  const uint8_t* unpack(const std::byte* packed, uint64_t count, uint8_t* room) const {
     const Codes& how = coding_.codes;
-    alignas(64) uint8_t unpacked[kStretch + kUnpackingSlack];
-    const uint8_t* codes = unpacked + skipped;
-    if (how.bits == 8) {
-      codes = reinterpret_cast<const uint8_t*>(packed) + skipped;
-    } else if (how.order == BitOrder::kStream) {
-      unpack_bit_fields(packed, skipped + count, how.bits, unpacked);
-    } else if (how.order == BitOrder::kHighNibbleFirst) {
-      unpack_high_nibbles_first(packed, skipped + count, unpacked);
-    } else {
-      unpack_padded_words(packed, skipped + count, how.bits, unpacked);
+    if (how.bits == 8) return reinterpret_cast<const uint8_t*>(packed);
+    switch (how.order) {
+      case BitOrder::kStream: unpack_bit_fields(packed, count, how.bits, room); break;
+      case BitOrder::kHighNibbleFirst: unpack_high_nibbles_first(packed, count, room); break;
+      case BitOrder::kPaddedWords: unpack_padded_words(packed, count, how.bits, room); break;
     }
+    return room;
+  }
 
+  void decode_stretch(const uint8_t* codes, std::span<const Entries> entries, uint64_t column, uint64_t count,
+                      float* out) const {
+    const auto operands = [&](size_t step) { return operands_from(column, coding_.steps[step], entries[step]); };
+    if (shifts_and_scales_)
+      return shift_and_scale(codes, count, operands(0).values, operands(1), entries[1].box.shape.back(), out);
+    to_floats(codes, count, out);
+    for (size_t step = 0; step < entries.size(); ++step)
+      apply(coding_.steps[step].operation, operands(step), out, count);
+  }
+
+  void to_floats(const uint8_t* codes, uint64_t count, float* out) const {
+    const Codes& how = coding_.codes;
     if (nibble_table_) return look_up(codes, count, *nibble_table_, out);
     if (!table_.empty()) {
       std::transform(codes, codes + count, out, [&](uint8_t code) { return table_[code]; });
@@ -189,6 +205,7 @@ class CodedReader final : public TensorReader {
 
   const Coding& coding_;
   Unit unit_;
+  bool shifts_and_scales_;
   std::vector<float> table_;
   std::optional<NibbleTable> nibble_table_;
   std::vector<int32_t> groups_;

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/pages.h"
@@ -44,13 +45,15 @@ struct Transposition {
 // A box of the view within one matrix, kept as slabs of neighbouring columns.
 class Band {
  public:
-  Band(const Transposition& how, Box box)
+  // It takes over the memory of `spent`, if there is one and that is enough.
+  Band(const Transposition& how, Box box, Band* spent = nullptr)
       : how_(how),
         box_(std::move(box)),
         last_(box_.shape.size() - 1),
         slab_columns_(kSlabRowBytes / how.width()),
         slabs_(ceil_div(box_.shape[last_], slab_columns_)),
-        bytes_(allocate_blocks(std::array{element_count(box_.shape) * how.width()})[0]) {}
+        bytes_(spent != nullptr && spent->nbytes() >= nbytes() ? std::move(spent->bytes_)
+                                                               : allocate_blocks(std::array{nbytes()})[0]) {}
 
   // Returns once every slab is there, having loaded those that no other thread was loading.
   void load(TensorReader& base) {
@@ -92,6 +95,7 @@ class Band {
     std::atomic<bool> loaded = false;
   };
 
+  uint64_t nbytes() const { return element_count(box_.shape) * how_.width(); }
   uint64_t rows() const { return box_.shape[last_ - 1]; }
   uint64_t columns_of_slab(uint64_t first) const { return std::min(slab_columns_, box_.shape[last_] - first); }
 
@@ -182,15 +186,16 @@ class TransposedReader final : public TensorReader {
 
   // A band lasts while it is the latest of some thread.
   std::shared_ptr<Band> shared_band(const Box& place) {
-    std::shared_ptr<Band> previous;  // Freed after the lock.
     const std::lock_guard lock(mutex_);
     Latest& own = latest_[std::this_thread::get_id()];
     if (own.band && own.start == place.start) return own.band;
-    previous = std::move(own.band);
+    const std::shared_ptr<Band> previous = std::move(own.band);
+    const auto is_previous = [&](const auto& other) { return other.second.band == previous; };
+    if (previous && std::ranges::none_of(latest_, is_previous)) spent_ = previous;
     for (const auto& [thread, other] : latest_) {
       if (other.band && other.start == place.start) return (own = other).band;
     }
-    return (own = {place.start, std::make_shared<Band>(how_, place)}).band;
+    return (own = {place.start, std::make_shared<Band>(how_, place, std::exchange(spent_, nullptr).get())}).band;
   }
 
   struct Latest {
@@ -205,6 +210,7 @@ class TransposedReader final : public TensorReader {
   uint64_t band_rows_ = 0;
   std::mutex mutex_;
   std::map<std::thread::id, Latest> latest_;
+  std::shared_ptr<Band> spent_;
 };
 
 class TransposedView final : public TensorData {

@@ -1,4 +1,5 @@
-// Quantized checkpoints under the sanitizers. tests/python and tests/peers have NumPy and the libraries judge the values.
+// Quantized checkpoints under the sanitizers. tests/python and tests/peers have NumPy and the libraries judge the
+// values.
 #include <map>
 
 #include "support.h"
@@ -30,7 +31,8 @@ Archive open_checkpoint(const Checkpoint& checkpoint) {
   Archive parts;
   for (const auto& [name, dtype, shape, integers] : checkpoint.parts) {
     const bool given = !integers.empty() && dtype == kI32 && element_count(shape) == integers.size();
-    parts.tensors.add(given ? Tensor::from_vector("l." + name, shape, integers) : random_tensor("l." + name, dtype, shape));
+    parts.tensors.add(given ? Tensor::from_vector("l." + name, shape, integers)
+                            : random_tensor("l." + name, dtype, shape));
   }
   return open(memory_source(write_to_memory(parts, {.to = "safetensors"})), {.quantization_config = checkpoint.config});
 }
@@ -40,15 +42,28 @@ std::vector<Checkpoint> checkpoints() {
   std::vector<int32_t> groups(96);
   for (size_t i = 0; i < groups.size(); ++i) groups[i] = static_cast<int32_t>(i % 3);
   return {
-      {"", {{"qweight", kI32, {9, 32}}, {"qzeros", kI32, {3, 3}}, {"scales", kF16, {3, 32}}, {"g_idx", kI32, {96}, groups}}},
+      {"",
+       {{"qweight", kI32, {9, 32}},
+        {"qzeros", kI32, {3, 3}},
+        {"scales", kF16, {3, 32}},
+        {"g_idx", kI32, {96}, groups}}},
       {"", {{"qweight", kI32, {96, 4}}, {"qzeros", kI32, {3, 4}}, {"scales", kF16, {3, 32}}}},
-      {"", {{"weight_packed", kI32, {32, 12}}, {"weight_shape", kI32, {2}, {32, 96}}, {"weight_scale", kBF16, {32, 3}}, {"weight_g_idx", kI32, {96}, groups}}},
-      {"", {{"weight_packed", kI32, {32, 12}}, {"weight_shape", kI32, {2}, {32, 96}}, {"weight_scale", kF32, {32, 3}}, {"weight_zero_point", kI32, {4, 3}}}},
+      {"",
+       {{"weight_packed", kI32, {32, 12}},
+        {"weight_shape", kI32, {2}, {32, 96}},
+        {"weight_scale", kBF16, {32, 3}},
+        {"weight_g_idx", kI32, {96}, groups}}},
+      {"",
+       {{"weight_packed", kI32, {32, 12}},
+        {"weight_shape", kI32, {2}, {32, 96}},
+        {"weight_scale", kF32, {32, 3}},
+        {"weight_zero_point", kI32, {4, 3}}}},
       {R"({"weight_block_size": [20, 40]})", {{"weight", kF8E4M3, {32, 96}}, {"weight_scale_inv", kF32, {2, 3}}}},
       {"", {{"weight", kI8, {32, 96}}, {"SCB", kF32, {32}}}},
       {"", {{"weight", kU8, {32, 48}}, {"weight_scale", kF8E4M3, {32, 6}}, {"weight_scale_2", kF32, {}}}},
       {"", {{"weight_blocks", kU8, {1, 96, 1, 16}}, {"weight_scales", kU8, {1, 96, 1}}}},
-      {R"({"bits": 5, "group_size": 32})", {{"weight", kU32, {32, 15}}, {"scales", kF16, {32, 3}}, {"biases", kF16, {32, 3}}}},
+      {R"({"bits": 5, "group_size": 32})",
+       {{"weight", kU32, {32, 15}}, {"scales", kF16, {32, 3}}, {"biases", kF16, {32, 3}}}},
   };
 }
 
@@ -116,7 +131,8 @@ TEST(Checkpoints, WhatIsEncodedDecodesNearby) {
     Archive source;
     source.tensors.add(Tensor::from_vector("w", shape, values));
     for (const auto& [type, nested] : {std::pair{"fp8", false}, {"nf4", false}, {"nf4", true}}) {
-      const Archive written = open(memory_source(write_to_memory(source, {.quantize = type, .double_quant = nested, .to = "safetensors", .report = true})));
+      const Archive written = open(memory_source(
+          write_to_memory(source, {.quantize = type, .double_quant = nested, .to = "safetensors", .report = true})));
       EXPECT_EQ(written.at("w").encoding().name(), type);
       const std::vector<float> decoded = written.at("w").to_vector<float>();
       for (size_t i = 0; i < values.size(); ++i) ASSERT_NEAR(decoded[i], values[i], 0.8);

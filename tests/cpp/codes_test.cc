@@ -36,7 +36,8 @@ TEST_P(Codes, FieldsOfEveryWidthAndOrder) {
       const size_t per_word = 32 / bits;
       const Bytes words = random_bytes(count / per_word * 4 + kUnpackingSlack, bits);
       unpack_padded_words(words.data(), count, bits, codes.data());
-      for (size_t i = 0; i < count; ++i) ASSERT_EQ(codes[i], field_at(words, i / per_word * 32 + i % per_word * bits, bits));
+      for (size_t i = 0; i < count; ++i)
+        ASSERT_EQ(codes[i], field_at(words, i / per_word * 32 + i % per_word * bits, bits));
     }
     const Bytes nibbles = random_bytes(count / 2 + kUnpackingSlack, 0);
     unpack_high_nibbles_first(nibbles.data(), count, codes.data());
@@ -62,7 +63,9 @@ TEST_P(Codes, BecomeFloats) {
     std::vector<uint8_t> codes(count);
     std::vector<float> values(count);
     for (const int sign : {0, 4, 128}) {
-      std::ranges::transform(random_bytes(count, 3), codes.begin(), [&](std::byte byte) { return static_cast<uint8_t>(static_cast<int>(byte) & (2 * sign - 1)); });
+      std::ranges::transform(random_bytes(count, 3), codes.begin(), [&](std::byte byte) {
+        return static_cast<uint8_t>(static_cast<int>(byte) & (2 * sign - 1));
+      });
       integers_to_floats(codes.data(), count, sign, values.data());
       for (size_t i = 0; i < count; ++i) ASSERT_EQ(values[i], codes[i] - 2 * (codes[i] & sign));
     }
@@ -79,7 +82,8 @@ void check_operations(const Operands& operands, size_t count) {
     apply(operation, operands, values.data(), count);
     for (size_t i = 0; i < count; ++i) {
       const float x = before[i];
-      const float y = operands.indexes != nullptr ? operands.values[operands.indexes[i]] : operands.values[(operands.phase + i) / operands.group];
+      const float y = operands.indexes != nullptr ? operands.values[operands.indexes[i]]
+                                                  : operands.values[(operands.phase + i) / operands.group];
       const float expected[] = {x - y, x * y, x / y, x + y};
       ASSERT_EQ(bits_of(values[i]), bits_of(expected[static_cast<size_t>(operation)])) << operands.group << " " << i;
     }
@@ -95,6 +99,33 @@ TEST_P(Codes, StepsTakeEachValuesOperand) {
     std::vector<int32_t> indexes;
     for (const std::byte byte : random_bytes(count, 6)) indexes.push_back(static_cast<int32_t>(byte));
     check_operations({.values = gaussian(256, 5).data(), .indexes = indexes.data()}, count);
+  }
+}
+
+// Only whole zero points beside short scales take the fastest path.
+TEST_P(Codes, ShiftingAndScalingAtOnce) {
+  constexpr size_t kCount = 1001;
+  const Bytes bytes = random_bytes(kCount + 1, 8);
+  const auto* codes = reinterpret_cast<const uint8_t*>(bytes.data());
+  for (const size_t entries : {3U, 37U, 256U}) {
+    for (const auto& [mask, odd_zero] : {std::pair{~0xFFU, 255.0F}, {~0U, 1.0F}, {~0xFFU, 256.0F}, {~0xFFU, 0.5F}}) {
+      std::vector<float> scales = gaussian(entries, 9);
+      for (float& scale : scales) scale = std::bit_cast<float>(bits_of(scale) & mask);
+      std::vector<float> zeros(codes, codes + entries);
+      zeros.back() = odd_zero;
+      std::vector<int32_t> indexes(kCount);
+      for (size_t i = 0; i < kCount; ++i) indexes[i] = static_cast<int32_t>(codes[i + 1] % entries);
+      const uint64_t group = kCount / entries + 2;
+      for (const Operands& how :
+           {Operands{scales.data(), group, 1}, Operands{.values = scales.data(), .indexes = indexes.data()}}) {
+        std::vector<float> values(kCount);
+        shift_and_scale(codes, kCount, zeros.data(), how, entries, values.data());
+        for (size_t i = 0; i < kCount; ++i) {
+          const size_t entry = how.indexes != nullptr ? static_cast<size_t>(indexes[i]) : (i + 1) / group;
+          ASSERT_EQ(bits_of(values[i]), bits_of((static_cast<float>(codes[i]) - zeros[entry]) * scales[entry]));
+        }
+      }
+    }
   }
 }
 
@@ -129,7 +160,8 @@ TEST_P(Codes, Nf4TakesTheNearest) {
       const float divisor = std::max(peak, 1e-38F);
       ASSERT_EQ(scales[first / kNf4Block], whole ? peak : divisor);
       for (size_t i = first; i < end; ++i)
-        ASSERT_EQ(field_at(codes, 4 * (i ^ 1), 4), nearest_nf4(whole ? values[i] * (1 / divisor) : values[i] / divisor)) << i;
+        ASSERT_EQ(field_at(codes, 4 * (i ^ 1), 4), nearest_nf4(whole ? values[i] * (1 / divisor) : values[i] / divisor))
+            << i;
     }
   }
 }

@@ -115,7 +115,12 @@ def awq(rows, columns, group=128):
     parts = {"qweight": interleaved(codes), "qzeros": interleaved(zeros), "scales": scales}
     config = {"quant_method": "awq", "bits": 4, "group_size": group, "version": "GEMM", "zero_point": True}
     return Layer(
-        "awq", 4, group, parts, config, lambda: ((codes.astype("f4") - zeros.repeat(group, 0)) * scales.repeat(group, 0)).T
+        "awq",
+        4,
+        group,
+        parts,
+        config,
+        lambda: ((codes.astype("f4") - zeros.repeat(group, 0)) * scales.repeat(group, 0)).T,
     )
 
 

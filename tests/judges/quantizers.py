@@ -5,6 +5,7 @@ A decoder takes the layer and a dtype, prepares what a loaded model would have, 
 
 import json
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -25,7 +26,9 @@ def as_numpy(tensor):
 def parts_of(layer, dtype):
     """Libraries compute in the dtype of the scales, so for f32 those are widened."""
     parts = {name: as_torch(part) for name, part in layer.parts.items()}
-    is_scale = {name: name != "weight" and part.dtype in (torch.float16, torch.bfloat16) for name, part in parts.items()}
+    is_scale = {
+        name: name != "weight" and part.dtype in (torch.float16, torch.bfloat16) for name, part in parts.items()
+    }
     return {name: part.to(dtype) if is_scale[name] else part for name, part in parts.items()}
 
 
@@ -47,7 +50,9 @@ def pytorch_fp8(layer, dtype):
 def gptqmodel(layer, dtype):
     parts, config = parts_of(layer, dtype), layer.config
     linear = import_module("gptqmodel.nn_modules.qlinear.torch").TorchLinear(
-        *(config[key] for key in ("bits", "group_size", "sym", "desc_act")), len(parts["g_idx"]), parts["scales"].shape[1]
+        *(config[key] for key in ("bits", "group_size", "sym", "desc_act")),
+        len(parts["g_idx"]),
+        parts["scales"].shape[1],
     )
     for name, part in parts.items():
         setattr(linear, name, part)
@@ -106,6 +111,12 @@ def mlx(layer, dtype):
         return values
 
     return decode
+
+
+def transformers_fp8(name, values):
+    """This one encodes."""
+    quantizer = SimpleNamespace(quantization_config=import_module("transformers").FineGrainedFP8Config())
+    return import_module("transformers.integrations.finegrained_fp8").Fp8Quantize(quantizer)._quantize_one(name, values)
 
 
 def decoder_of(layer):

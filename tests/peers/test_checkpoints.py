@@ -11,18 +11,16 @@ import torch
 from compressed_tensors.compressors import PackedQuantizationCompressor
 from compressed_tensors.quantization import QuantizationScheme
 from ml_dtypes import bfloat16
-from transformers import FineGrainedFP8Config
-from transformers.integrations.finegrained_fp8 import Fp8Quantize
 
 import tensorferry as ferry
 from judges import checkpoints
 from judges.arrays import assert_identical, gaussian
 from judges.checkpoints import SCHEMES, WEIGHT, Layer
-from judges.quantizers import as_numpy, as_torch, decoder_of
+from judges.quantizers import as_numpy, as_torch, decoder_of, transformers_fp8
 from judges.safetensors_files import read_arrays
 
-# This compressed-tensors reads neither: the one is of its versions up to 0.14, and it has dropped the other.
-NOT_IN_THE_LIBRARY = {"pack-quantized in padded words"}
+# Older versions of compressed-tensors wrote these, and this one no longer reads them.
+NOT_IN_THE_LIBRARY = {"pack-quantized in padded words", "pack-quantized act-order"}
 # Their libraries decode only to bf16.
 ONLY_BF16 = {"nvfp4 of compressed-tensors", "mxfp4 of compressed-tensors"}
 # On a CPU, their libraries give +0 for code 8.
@@ -59,7 +57,13 @@ def test_v1_zero_points_of_all_ones_are_gptqmodels(bits):
 
 @pytest.mark.parametrize("bits", [2, 3, 4, 5, 6, 8])
 def test_what_mlx_quantized(bits):
-    parts = dict(zip(["weight", "scales", "biases"], map(np.array, mx.quantize(mx.array(gaussian(24, 256)), 32, bits)), strict=True))
+    parts = dict(
+        zip(
+            ["weight", "scales", "biases"],
+            map(np.array, mx.quantize(mx.array(gaussian(24, 256)), 32, bits)),
+            strict=True,
+        )
+    )
     layer = Layer("mlx_affine", bits, 32, parts, {"bits": bits, "group_size": 32}, list)
     assert_identical(ferry.load(layer.write()), {WEIGHT: theirs(layer)})
 
@@ -111,6 +115,5 @@ def test_fp8_is_transformers_own():
     values = gaussian(384, 1280).astype(bfloat16)
     values[:128, :128] = 0
     ferry.save("out.safetensors", {WEIGHT: values}, quantize="fp8")
-    quantizer = type("Quantizer", (), {"quantization_config": FineGrainedFP8Config()})
-    expected = Fp8Quantize(quantizer)._quantize_one(WEIGHT, as_torch(values))
+    expected = transformers_fp8(WEIGHT, as_torch(values))
     assert_identical(read_arrays(Path("out.safetensors")), {name: as_numpy(part) for name, part in expected.items()})

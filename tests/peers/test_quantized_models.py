@@ -11,13 +11,25 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 import tensorferry as ferry
 from judges.programs import run
 
-SMALL = {"vocab_size": 300, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 2}
+SMALL = {
+    "vocab_size": 300,
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+}
 FAMILIES = {
     "llama": ("LlamaForCausalLM", {**SMALL, "tie_word_embeddings": True}),
-    "qwen3_moe": ("Qwen3MoeForCausalLM", {**SMALL, "num_key_value_heads": 1, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128}),
+    "qwen3_moe": (
+        "Qwen3MoeForCausalLM",
+        {**SMALL, "num_key_value_heads": 1, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128},
+    ),
     "gpt2": ("GPT2LMHeadModel", {"vocab_size": 300, "n_embd": 128, "n_layer": 2, "n_head": 2}),
     "bert": ("BertForMaskedLM", SMALL),
-    "t5": ("T5ForConditionalGeneration", {"vocab_size": 300, "d_model": 128, "d_ff": 256, "num_layers": 2, "num_heads": 2}),
+    "t5": (
+        "T5ForConditionalGeneration",
+        {"vocab_size": 300, "d_model": 128, "d_ff": 256, "num_layers": 2, "num_heads": 2},
+    ),
 }
 
 

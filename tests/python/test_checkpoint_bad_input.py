@@ -59,7 +59,9 @@ def test_a_missing_part(scheme, part):
 def test_a_group_out_of_range(scheme, part, group):
     layer = SCHEMES[scheme](32, 512, act_order=True)
     layer.parts[part][77] = group
-    assert_refused(layer, ferry.FormatError, f"column 77 in group {group}", "GPTQ" if part == "g_idx" else "pack-quantized")
+    assert_refused(
+        layer, ferry.FormatError, f"column 77 in group {group}", "GPTQ" if part == "g_idx" else "pack-quantized"
+    )
 
 
 @pytest.mark.parametrize(
@@ -122,7 +124,8 @@ def test_an_override_is_a_json_object(text):
 
 
 @pytest.mark.parametrize(
-    "change", [{"shape": [2**40, 2**40]}, {"shape": [32, 129]}, {"shape": "\x1b[2J"}, {"blocksize": 0}, {"blocksize": 32}]
+    "change",
+    [{"shape": [2**40, 2**40]}, {"shape": [32, 129]}, {"shape": "\x1b[2J"}, {"blocksize": 0}, {"blocksize": 32}],
 )
 def test_a_quant_state_that_contradicts_the_parts(change):
     layer, part = checkpoints.bnb_4bit(32, 128), "weight.quant_state.bitsandbytes__nf4"

@@ -202,4 +202,6 @@ def test_memory_does_not_grow_with_the_layer():
     words = np.zeros((8192, 4096), "i4")
     parts = {"qweight": words, "qzeros": words[:512, :512], "scales": np.ones((512, 4096), "f2")}
     path = write_arrays(Path("big.safetensors"), {f"{MODULE}.{name}": part for name, part in parts.items()})
-    assert peak_memory("convert", path, "out.gguf", "--quantize", "Q4_0", "--allow-requantize", "--threads", 2) < 64 << 20
+    assert (
+        peak_memory("convert", path, "out.gguf", "--quantize", "Q4_0", "--allow-requantize", "--threads", 2) < 64 << 20
+    )

@@ -58,7 +58,9 @@ def test_parts_follow_their_layers_name():
 
 def test_saving_layers_of_two_checkpoints():
     old, new = checkpoints.gptq(32, 128), checkpoints.gptq(32, 128, v2=True)
-    tensors = {f"{name}.weight": ferry.open(layer.write(Path(name)))[WEIGHT] for name, layer in [("a", old), ("b", new)]}
+    tensors = {
+        f"{name}.weight": ferry.open(layer.write(Path(name)))[WEIGHT] for name, layer in [("a", old), ("b", new)]
+    }
     with pytest.warns(ferry.ConversionWarning, match="decoded to f32"):
         ferry.save("both.safetensors", tensors)
     assert_identical(ferry.load("both.safetensors"), {"a.weight": old.decode(), "b.weight": new.decode()})
@@ -86,7 +88,9 @@ def test_a_decoded_folder_no_longer_says_that_it_is_quantized():
     run("convert", layer.write(others=KV_SCALE | UNTOUCHED), "out/", "--dtype", "bf16")
     assert sorted(path.name for path in Path("out").iterdir()) == ["config.json", "model.safetensors", "tokenizer.json"]
     assert config_of("out") == {**rest, "torch_dtype": "bfloat16", "text_config": {"dtype": "bfloat16"}}
-    expected = {n: a.astype(bfloat16) if a.dtype == "f4" else a for n, a in (UNTOUCHED | {WEIGHT: layer.decode()}).items()}
+    expected = {
+        n: a.astype(bfloat16) if a.dtype == "f4" else a for n, a in (UNTOUCHED | {WEIGHT: layer.decode()}).items()
+    }
     assert_identical(read_arrays(Path("out/model.safetensors")), expected)
 
 
@@ -133,11 +137,15 @@ def test_nf4_takes_the_nearest_code(shape):
     assert (abs(ferry.load(outputs[0])["w"] - values) <= least + 1e-6).all()
 
 
-@pytest.mark.parametrize("options", [{"quantize": "fp8"}, {"quantize": "nf4"}, {"quantize": "nf4", "double_quant": True}])
+@pytest.mark.parametrize(
+    "options", [{"quantize": "fp8"}, {"quantize": "nf4"}, {"quantize": "nf4", "double_quant": True}]
+)
 def test_the_report_and_the_bytes_at_any_thread_count(options):
     values = gaussian(1100, 2000)
     report = ferry.save("out.safetensors", {"w": values, "v": values[:3]}, report=True, threads=5, **options)
-    assert Path("out.safetensors").read_bytes() == ferry.save(None, {"w": values, "v": values[:3]}, threads=1, **options)
+    assert Path("out.safetensors").read_bytes() == ferry.save(
+        None, {"w": values, "v": values[:3]}, threads=1, **options
+    )
     stored = ferry.open("out.safetensors")["w"]
     assert report.tensors[0] == ("w", values.shape, "f32", options["quantize"], stored.nbytes)
     errors = stored.numpy().astype("f8") - values
@@ -172,7 +180,9 @@ def test_fp8_for_transformers_has_no_partial_blocks():
 
 def test_tensor_type_spares_and_adds_layers():
     ferry.save("in.safetensors", {WEIGHT: gaussian(8, 64), "lm_head.weight": gaussian(8, 64)})
-    report = ferry.convert("in.safetensors", "out.safetensors", quantize="nf4", tensor_type={"up_": "f16", "head": "nf4"})
+    report = ferry.convert(
+        "in.safetensors", "out.safetensors", quantize="nf4", tensor_type={"up_": "f16", "head": "nf4"}
+    )
     assert {tensor.name: tensor.encoding for tensor in report.tensors} == {WEIGHT: "f16", "lm_head.weight": "nf4"}
 
 
@@ -219,4 +229,6 @@ def test_wrong_usage(arguments, word):
 @pytest.mark.parametrize("options", ["fp8", "nf4 --double-quant"])
 def test_memory_does_not_grow_with_the_layer(options):
     np.save("big.npy", np.ones((8192, 8192), "f2"))
-    assert peak_memory("convert", "big.npy", "out.safetensors", "--threads", 2, "--quantize", *options.split()) < 64 << 20
+    assert (
+        peak_memory("convert", "big.npy", "out.safetensors", "--threads", 2, "--quantize", *options.split()) < 64 << 20
+    )
