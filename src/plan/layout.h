@@ -82,8 +82,8 @@ struct Layout {
 Layout layout_with_header(std::string header, std::vector<OutputTensor> tensors = {}, uint64_t alignment = 1);
 
 // Runs of consecutive tensors of at most `max_shard_size` bytes of data each; a larger tensor is a run by itself. The
-// parts of a whole, which have to be neighbours, count as one tensor. With
-// `keep_split`, the tensors of each of the source's shards instead. There is always at least one run.
+// parts of a whole, which have to be neighbours, count as one tensor. With `keep_split`, the tensors of each of the
+// source's shards instead. There is always at least one run.
 std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTensor> tensors,
                                                          const ConvertOptions& options);
 

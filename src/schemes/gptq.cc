@@ -69,6 +69,14 @@ class WatchedZeros final : public TensorData {
   uint32_t middle_;
 };
 
+template <class Word>
+void add_to_words(uint64_t addend, const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
+  for (size_t at = 0; at < in.size(); at += sizeof(Word)) {
+    const auto word = static_cast<Word>(load<Word>(&in[at]) + addend);
+    std::memcpy(&out[at], &word, sizeof(Word));
+  }
+}
+
 // v1 stores each zero point less one. GPTQModel takes that off whole words, so a field borrows from the next; but not
 // where the fields straddle words.
 void undo_v1(Codes& zeros) {
@@ -77,16 +85,12 @@ void undo_v1(Codes& zeros) {
     return;
   }
   const size_t width = zeros.stored->encoding().block_bytes();
+  const auto add = width == 1   ? add_to_words<uint8_t>
+                   : width == 2 ? add_to_words<uint16_t>
+                   : width == 4 ? add_to_words<uint32_t>
+                                : add_to_words<uint64_t>;
   const uint64_t ones = ~uint64_t{0} / ((uint64_t{1} << zeros.bits) - 1);
-  zeros.stored = derived_view(zeros.stored, zeros.stored->encoding().dtype(),
-                              [=](const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
-                                for (size_t at = 0; at < in.size(); at += width) {
-                                  uint64_t word = 0;
-                                  std::memcpy(&word, &in[at], width);
-                                  word += ones;
-                                  std::memcpy(&out[at], &word, width);
-                                }
-                              });
+  zeros.stored = derived_view(zeros.stored, zeros.stored->encoding().dtype(), std::bind_front(add, ones));
 }
 
 bool is_v1(Layer& layer) {

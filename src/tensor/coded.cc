@@ -13,7 +13,7 @@ namespace ferry {
 namespace {
 
 constexpr uint64_t kMostValues = 256 << 10;  // Whose parts are read at once.
-constexpr uint64_t kStretch = 2048;          // Values that go through all steps at once, in the first-level cache.
+constexpr uint64_t kStretch = 4096;          // Values that go through all steps at once, in the first-level cache.
 
 // The fewest stored elements that hold a whole number of codes, and those codes.
 struct Unit {

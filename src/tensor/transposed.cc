@@ -19,7 +19,7 @@ namespace {
 
 constexpr uint64_t kMostBandBytes = 8 << 20;
 constexpr uint64_t kRunBytes = 2048;     // Of a stored row: enough to be worth a system call.
-constexpr uint64_t kSlabRowBytes = 256;  // Of a row of the view. A slab then fits the second-level cache.
+constexpr uint64_t kSlabRowBytes = 512;  // Of a row of the view. A slab then fits the second-level cache.
 constexpr uint64_t kNibbleGroup = 8;
 
 struct Transposition {
