@@ -14,7 +14,8 @@
 namespace ferry {
 namespace {
 
-constexpr uint64_t kUsualSide = 128;
+using schemes::kUsualSide;
+
 constexpr uint64_t kSmallestSide = 32;
 
 template <const EncodingSpec& Quantized>
@@ -72,6 +73,9 @@ CheckpointQuantization::CheckpointQuantization(const ConvertOptions& options, co
     if (!is_floating(tensor.encoding()) || tensor.shape().size() < 2 || tensor.size() == 0) continue;
     const std::optional<Encoding> named = overrides_.for_name(tensor.name());
     if (named && named != type_) types_.emplace(tensor.name(), *named);
+    if (named == type_ && config.travels() && transformers::is_embedding_norm_or_head(tensor.name()) &&
+        tensor.name() != "lm_head.weight")
+      forced_.push_back(tensor.name());
     if (named ? named == type_ : is_quantized_by_default(tensor)) chosen_.push_back(tensor);
   }
   if (config.travels() && type_ == kFp8 && !options.pure) fit_blocks();
@@ -85,8 +89,9 @@ bool CheckpointQuantization::is_quantized_by_default(const Tensor& tensor) {
     const bool has_blocks = type_ == kNf4 || tensor.shape().size() == 2 || tensor.shape().back() >= kSmallestSide;
     return has_blocks && !transformers::is_embedding_norm_or_head(tensor.name());
   }
-  if (model_->is_expert(tensor)) {
-    if (type_ == kFp8 || !config_.travels()) return !transformers::is_embedding_norm_or_head(tensor.name());
+  if (transformers::is_expert(tensor) || transformers::is_stack_of_experts(tensor)) {
+    if (!config_.travels() || (type_ == kFp8 && transformers::is_expert(tensor)))
+      return !transformers::is_embedding_norm_or_head(tensor.name());
     experts_.push_back(tensor.name());
     return false;
   }
@@ -136,6 +141,7 @@ std::optional<OutputTensor> CheckpointQuantization::choose(const Tensor& tensor)
   if (found == types_.end()) {
     // Among quantized layers, it would pass for one that has lost its scales.
     if (!options_.dtype && schemes::is_float8(tensor.encoding())) return OutputTensor{tensor, DType::kBF16};
+    if (!options_.dtype && tensor.encoding().is_quantized()) widened_.push_back(tensor.name());
     return std::nullopt;
   }
   check_requantizing(tensor, found->second, options_);
@@ -154,10 +160,17 @@ void CheckpointQuantization::warn_of_departures() const {
   const auto warn_of_plain = [&](const std::vector<std::string>& names, std::string_view reason) {
     if (!names.empty()) warn(handler, "{}, so these are not quantized: {}", reason, quote_some(names));
   };
-  warn_of_plain(experts_, "transformers loads no experts as NF4");
+  warn_of_plain(experts_, type_ == kNf4 ? "transformers loads no experts as NF4"
+                                        : "transformers loads stacked experts only plain");
   warn_of_plain(conv1d_, "transformers loads no Conv1D layers as FP8");
   warn_of_plain(unfit_, "on a CPU, transformers misreads partial blocks, which only --pure writes");
-  warn_of_plain(lookalikes_, "transformers would take their names for those of plain layers");
+  warn_of_plain(lookalikes_, "transformers needs some layers plain, and matches their names loosely");
+  if (!forced_.empty())
+    warn(handler, "transformers may not load the model with these quantized: {}", quote_some(forced_));
+  if (!widened_.empty())
+    warn(handler, "these were quantized, and are now f32; --dtype bf16 halves them: {}", quote_some(widened_));
+  if (type_ == kNf4 && config_.travels() && !model_->loads_as_nf4())
+    warn(handler, "transformers 5 does not load this architecture rightly as NF4; use fp8, or another engine");
   if (side_ != kUsualSide) {
     warn(
         handler,
@@ -167,7 +180,7 @@ void CheckpointQuantization::warn_of_departures() const {
   }
   if (const std::vector<std::string> unused = overrides_.unused(); !unused.empty())
     warn(handler, "--tensor-type gave no tensor its type with {}", quote_some(unused));
-  if (chosen_.empty()) {
+  if (chosen_.empty() && conv1d_.empty() && unfit_.empty()) {
     warn(handler, "--quantize found no tensor to quantize; it takes {}, but no embedding, norm or head",
          model_ ? "the weights of linear layers" : "floats of two or more dimensions");
   } else if (config_.to_folder() && !config_.travels()) {

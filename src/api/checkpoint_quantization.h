@@ -40,10 +40,14 @@ class CheckpointQuantization final : public Quantization {
   std::unordered_map<std::string, Encoding> types_;  // Of those, and of what --tensor-type names.
   std::vector<std::string> plain_modules_;
   uint64_t side_;  // Of a block of FP8.
+
+  // For the warnings.
   std::vector<std::string> experts_;
   std::vector<std::string> conv1d_;
   std::vector<std::string> unfit_;
   std::vector<std::string> lookalikes_;
+  std::vector<std::string> forced_;
+  std::vector<std::string> widened_;
 };
 
 }  // namespace ferry

@@ -9,7 +9,9 @@ namespace {
 // Parts are known by their names, some of which stand in place of the word "weight".
 bool can_take_name(const StoredLayer& layer, const std::string& name) {
   const auto is_weight = [](const std::string& text) { return !schemes::name_of_part(text, "weight").empty(); };
-  return name == layer.name || (!layer.named_in_settings && (is_weight(name) || !is_weight(layer.name)));
+  const bool loses_word =
+      (is_weight(layer.name) && !is_weight(name)) || (layer.name.ends_with("weight") && !name.ends_with("weight"));
+  return name == layer.name || (!layer.named_in_settings && !loses_word);
 }
 
 Tensor renamed_part(const Tensor& part, const std::string& old_name, const std::string& new_name) {
@@ -20,7 +22,7 @@ Tensor renamed_part(const Tensor& part, const std::string& old_name, const std::
 }  // namespace
 
 KeptLayers::KeptLayers(const ConvertOptions& options, std::span<const Tensor> tensors, bool settings_travel)
-    : options_(options) {
+    : options_(options), settings_travel_(settings_travel) {
   for (const Tensor& tensor : tensors) {
     const std::shared_ptr<const StoredLayer> layer = stored_layer(tensor);
     if (layer && !settings_ && (layer->settings_overridden || (layer->needs_settings && !settings_travel)))
@@ -61,6 +63,9 @@ void KeptLayers::warn_of_departures() const {
   if (!at_odds_.empty())
     warn(handler, "a file has one quantization config, so these, which had another, are decoded to f32: {}",
          quote_some(at_odds_));
+  if (settings_ && settings_travel_)
+    warn(handler,
+         "the config is copied as it is; the keys of --quantization-config go only into the weights' metadata");
   if (!unreadable_.empty()) {
     warn(handler, "copied the parts of {} that cannot be decoded, such as {}", count_of(unreadable_.size(), "layer"),
          why_unreadable(unreadable_[0]));

@@ -17,6 +17,7 @@ class KeptLayers final : public Quantization {
 
  private:
   const ConvertOptions& options_;
+  bool settings_travel_;
   std::shared_ptr<const std::string> settings_;  // For the metadata. Null if the output needs none there.
   std::vector<std::string> misnamed_;
   std::vector<std::string> at_odds_;

@@ -35,10 +35,25 @@ ModelConfig::ModelConfig(const Archive& source, const ConvertOptions& options, b
   }
   if (encodes && !decodes && schemes::has_settings(*json_)) {
     fail<UnsupportedError>(
-        "{} says that the model is quantized, but no layer was decoded, so --quantize would take codes for values; "
-        "leave out --parts, or remove the quantization config if it is wrong",
+        "{} has a quantization config, but no layer was decoded; leave out --parts if you gave it, or, if the weights "
+        "are plain, remove that config",
         schemes::kConfigFile);
   }
+}
+
+void ModelConfig::warn_if_settings_are_lost() const {
+  if (to_folder_) return;
+  const auto has_settings = [&](const Attachment& file) {
+    try {
+      return holds_only_settings(file) || (file.name == schemes::kConfigFile &&
+                                           schemes::has_settings(schemes::read_config(*file.open(), options_.limits)));
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  if (std::ranges::any_of(source_.attachments, has_settings))
+    warn(options_.on_warning,
+         "the quantization config is left out, and the parts may be misread without it; write a folder");
 }
 
 bool ModelConfig::settings_travel() const {

@@ -22,6 +22,8 @@ class ModelConfig {
   // Whether any file that may hold a checkpoint's settings goes into the output.
   bool settings_travel() const;
 
+  // For parts that are written as loose tensors.
+  void warn_if_settings_are_lost() const;
   // Gives decoded layers the axes that the model has for them when they are not quantized.
   void restore_axes(std::span<Tensor> tensors) const;
   // The source's, but for those that are no longer true. `settings` are those of newly quantized layers.

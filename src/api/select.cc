@@ -335,6 +335,7 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
   check_part_names(selection.tensors);
   if (quantization) quantization->warn_of_departures();
   choice.warn_of_widenings();
+  if (!has_layers && !encodes) config.warn_if_settings_are_lost();
   if (&format == &sbs::kFormat) check_sbs_model(selection.tensors, selection.metadata, options.on_warning);
   if (options.dtype) cast_nodata(selection);
   if (&format == &gguf::kFormat) {

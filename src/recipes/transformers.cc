@@ -13,21 +13,25 @@ constexpr std::string_view kExperts = ".experts.";
 constexpr std::string_view kTables[] = {"wte", "wpe", "shared", "relative_attention_bias", "codebook", "tokens"};
 constexpr std::string_view kHeads[] = {
     "lm_head",           "head",       "embed_out", "output_layer", "output_projection", "vocab_projector",
-    "generator_lm_head", "classifier", "score",     "qa_outputs",
+    "generator_lm_head", "classifier", "score",     "qa_outputs",   "pre_classifier",
 };
 // Heads under names that other layers have too, but with something before them.
 constexpr std::string_view kBareHeads[] = {"output", "proj_out", "decoder"};
-// Heads that may be missing from the file, since they share the embedding's weight. Each goes with a sign in the name
-// of another tensor.
-constexpr std::pair<std::string_view, std::string_view> kTiedHeads[] = {
-    {"predictions.", "predictions.decoder"}, {"embed_in.", "embed_out"},    {"generator_", "generator_lm_head"},
-    {"biogpt.", "output_projection"},        {"vocab_", "vocab_projector"}, {"encoder.conv1.", "proj_out"},
+// Heads may be missing from the file: they share the embedding's weight, or are made anew for another task.
+constexpr std::string_view kUsualHeads[] = {"lm_head", "score", "classifier", "qa_outputs"};
+// Each of these goes with a sign in the name of another tensor.
+constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
+    {"predictions.", "predictions.decoder"}, {"word_embeddings.", "pooler.dense"}, {"embed_in.", "embed_out"},
+    {"generator_", "generator_lm_head"},     {"biogpt.", "output_projection"},     {"vocab_", "vocab_projector"},
+    {"encoder.conv1.", "proj_out"},
 };
 // Routers, which are often no linear layers; and layers whose weight a model reads by itself.
 constexpr std::string_view kNotSwapped[] = {"gate", "router", "shared_expert_gate", "weights_proj"};
 
 constexpr std::string_view kConv1dModels[] = {"gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"};
 constexpr std::string_view kConv1dLayers[] = {"c_attn", "q_attn", "c_proj", "c_fc"};
+// Falcon's linear layers are of a class that is not swapped, and Llama 4's experts are swapped for another layout.
+constexpr std::string_view kModelsWithoutNf4[] = {"falcon", "llama4", "llama4_text"};
 // They keep "wo" in f32.
 constexpr std::string_view kT5Models[] = {"t5", "mt5", "umt5", "pop2piano", "udop"};
 
@@ -52,7 +56,7 @@ bool is_embedding_norm_or_head(std::string_view name) {
   const std::string_view word = last_word(module);
   return contains(module, "emb") || contains(word, "norm") || word == "ln" || word.starts_with("ln_") ||
          is_among(word, kTables) || is_among(word, kHeads) || is_among(module, kBareHeads) ||
-         contains(module, "lm_head") || module.ends_with("predictions.decoder");
+         contains(module, "lm_head") || module.ends_with("pooler.dense") || module.ends_with("predictions.decoder");
 }
 
 Model::Model(const Json& config) {
@@ -69,28 +73,35 @@ bool Model::is_linear(const Tensor& tensor) const {
   if (!is_matrix(tensor) || is_embedding_norm_or_head(name) || contains(name, kExperts)) return false;
   const std::string_view module = module_of(name);
   const std::string_view word = last_word(module);
-  const auto is_type = [&](std::string_view type) { return types_.contains(std::string(type)); };
   const bool in_a_block = std::ranges::any_of(module, is_digit);
-  return !is_among(word, kNotSwapped) && !contains(module, ".router.") &&
-         !(word == "wo" && std::ranges::any_of(kT5Models, is_type)) &&
+  return !is_among(word, kNotSwapped) && !contains(module, ".router.") && !(word == "wo" && is_any_of(kT5Models)) &&
          (in_a_block || !vocabulary_sizes_.contains(tensor.shape()[0]));
 }
 
-bool Model::is_expert(const Tensor& tensor) const { return is_matrix(tensor) && contains(tensor.name(), kExperts); }
+bool is_expert(const Tensor& tensor) { return is_matrix(tensor) && contains(tensor.name(), kExperts); }
+
+bool is_stack_of_experts(const Tensor& tensor) {
+  return tensor.shape().size() == 3 && (contains(tensor.name(), kExperts) || contains(tensor.name(), "moe."));
+}
+
+bool Model::loads_as_nf4() const { return !is_any_of(kModelsWithoutNf4); }
+
+bool Model::is_any_of(std::span<const std::string_view> types) const {
+  return std::ranges::any_of(types, [&](std::string_view type) { return types_.contains(std::string(type)); });
+}
 
 bool Model::is_conv1d(std::string_view name) const {
-  const auto is_type = [&](std::string_view type) { return types_.contains(std::string(type)); };
-  return name.ends_with(kWeight) && is_among(last_word(module_of(name)), kConv1dLayers) &&
-         std::ranges::any_of(kConv1dModels, is_type);
+  return name.ends_with(kWeight) && is_among(last_word(module_of(name)), kConv1dLayers) && is_any_of(kConv1dModels);
 }
 
 PlainModules::PlainModules(std::span<const Tensor> plain_tensors) {
-  modules_.emplace("lm_head");
+  for (const std::string_view head : kUsualHeads) modules_.emplace(head);
   for (const Tensor& tensor : plain_tensors) {
     const std::string& name = tensor.name();
-    for (const auto& [sign, head] : kTiedHeads) {
+    for (const auto& [sign, head] : kOtherHeads) {
       if (contains(name, sign)) modules_.emplace(head);
     }
+    if (name == "decoder.bias") modules_.emplace("decoder");
     if (const size_t at = name.find(kExperts); at != std::string::npos && tensor.shape().size() >= 2) {
       modules_.insert(name.substr(0, at + kExperts.size() - 1));
     } else if (is_matrix(tensor)) {

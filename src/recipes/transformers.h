@@ -13,18 +13,23 @@ namespace ferry::transformers {
 // By its name alone.
 bool is_embedding_norm_or_head(std::string_view name);
 
+// The weight of one expert. transformers stacks those into a parameter, which only some libraries can quantize.
+bool is_expert(const Tensor& tensor);
+bool is_stack_of_experts(const Tensor& tensor);
+
 class Model {
  public:
   explicit Model(const Json& config);
 
   // The weight of a layer that transformers would swap, other than the head, a router or an expert.
   bool is_linear(const Tensor& tensor) const;
-  // That of one expert. transformers stacks them into a parameter, which only some libraries can quantize.
-  bool is_expert(const Tensor& tensor) const;
   // GPT-2's linear layers, which are [in, out] until they are swapped.
   bool is_conv1d(std::string_view name) const;
+  bool loads_as_nf4() const;
 
  private:
+  bool is_any_of(std::span<const std::string_view> types) const;
+
   std::set<std::string> types_;  // Of the model and its parts.
   std::set<uint64_t> vocabulary_sizes_;
 };

@@ -42,17 +42,16 @@ Packing packing_of(Layer& layer, const Tensor& codes, uint64_t columns) {
       if (distinct && packing.words_for(columns) == codes.shape().back()) fitting.push_back(packing);
     }
   }
-  const auto narrow = [&](auto keeps) {
-    if (std::ranges::any_of(fitting, keeps)) std::erase_if(fitting, std::not_fn(keeps));
-  };
   const bool older = is_before_dense_packing(layer.settings().text("version"));
   const size_t candidates = fitting.size();
-  narrow([&](Packing packing) { return layer.settings().bit_widths().contains(packing.bits); });
-  narrow([&](Packing packing) { return 32 % packing.bits == 0 || (packing.order == BitOrder::kStream) != older; });
+  prefer(fitting, [&](Packing packing) { return layer.settings().bit_widths().contains(packing.bits); });
+  prefer(fitting,
+         [&](Packing packing) { return 32 % packing.bits == 0 || (packing.order == BitOrder::kStream) != older; });
   if (fitting.size() != 1) {
     layer.fail_as_damaged("its part {} has shape {}, which fits no one width of code for {} columns",
                           quote(codes.name()), format_shape(codes.shape()), columns);
   }
+  // With no config, 8 bits win over 7 in padded words, which take as much room.
   if (candidates > 1 && (fitting[0].bits != 8 || candidates > 2)) layer.rely_on_settings();
   return fitting[0];
 }
@@ -94,7 +93,7 @@ Decoded packed_integers(Layer& layer, const Tensor& codes) {
     add_zero_points(layer, scales, coding);
   }
   coding.steps.push_back(scales);
-  take_groups(layer, "*_g_idx", coding);
+  add_groups(layer, scales, coding);
   Scheme scheme = scheme_of(packing.bits, scales, shape, remarks_on(layer));
   return {kPackQuantized, coded_data(std::move(coding)), std::move(scheme)};
 }
@@ -116,6 +115,11 @@ void add_zero_points(Layer& layer, const Step& scales, Coding& coding) {
                                                      : layer.require("*_zero_point", {DType::kI8, DType::kI32});
   if (zeros.size() != element_count(scales.table->shape())) layer.check_shape(zeros, scales.table->shape());
   coding.steps.push_back({Operation::kSubtract, reshape_view(zeros.data(), scales.table->shape()), scales.block});
+}
+
+void add_groups(Layer& layer, const Step& scales, Coding& coding) {
+  take_groups(layer, "*_g_idx", scales.table->shape().back(), coding);
+  coding.groups_may_be_unset = true;
 }
 
 std::string remarks_on(const Layer& layer) {

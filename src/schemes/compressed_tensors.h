@@ -11,6 +11,8 @@ void refuse_transforms(Layer& layer);
 // Subtracts those that are stored one to an element, if the layer has them or ought to.
 void add_zero_points(Layer& layer, const Step& scales, Coding& coding);
 
+void add_groups(Layer& layer, const Step& scales, Coding& coding);
+
 // "asymmetric, act-order".
 std::string remarks_on(const Layer& layer);
 

@@ -7,10 +7,6 @@
 namespace ferry::schemes {
 namespace {
 
-bool is_settings(const Json& member) {
-  return std::ranges::count(kSettingsKeys, member.key) != 0 && member.kind == Json::Kind::kObject;
-}
-
 bool is_part(const Json& member) { return member.key.ends_with("_config") && member.kind == Json::Kind::kObject; }
 
 }  // namespace
@@ -35,12 +31,14 @@ Json settings_from(std::string_view json, std::string_view key, std::span<const 
 
 bool has_settings(const Json& config) {
   return std::ranges::any_of(config.items, [](const Json& member) {
-    return is_settings(member) ? !member.items.empty() : is_part(member) && has_settings(member);
+    return holds_settings(member) ? !member.items.empty() : is_part(member) && has_settings(member);
   });
 }
 
 bool remove_settings(Json& config) {
-  bool changed = std::erase_if(config.items, is_settings) != 0;
+  bool changed = std::erase_if(config.items, [](const Json& member) {
+                   return holds_settings(member) || member.key == kBitsKey;
+                 }) != 0;
   for (Json& member : config.items) changed |= is_part(member) && remove_settings(member);
   return changed;
 }
@@ -49,7 +47,7 @@ bool set_dtype(Json& config, DType dtype) {
   const std::string_view name = torch_name(dtype);
   bool changed = false;
   for (Json& member : config.items) {
-    if (is_part(member) && !is_settings(member)) changed |= set_dtype(member, dtype);
+    if (is_part(member) && !holds_settings(member)) changed |= set_dtype(member, dtype);
     const bool names_dtype =
         (member.key == "dtype" || member.key == "torch_dtype") && member.kind == Json::Kind::kString;
     if (!names_dtype || name.empty() || member.text == name) continue;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "encodings/spec.h"
+#include "encodings/folded.h"
 #include "schemes/layer.h"
 #include "schemes/part_names.h"
 #include "tensor/views.h"
@@ -34,6 +34,21 @@ std::vector<std::string> weights_named_by(const Tensor& tensor) {
   }
   if (is_integer(tensor.encoding()) || is_float8(tensor.encoding())) names.push_back(tensor.name());
   return names;
+}
+
+bool is_bitsandbytes(Encoding encoding) { return encoding == kNf4 || encoding == kFp4 || encoding == kBnbInt8; }
+
+// A model may have learned a vector of such a name. A real one has a value for the layer, or for each expert.
+bool scales_activations(const Layer& layer, Encoding encoding, const Tensor* part) {
+  if (part == nullptr || is_bitsandbytes(encoding)) return false;
+  return part->size() == 1 || layer.shape().size() != 2 || layer.settings().method() == "compressed-tensors";
+}
+
+// Whether it would be read otherwise under another name.
+bool is_named_in_settings(const Layer& layer) {
+  const bool tells_its_type = layer.has("*") && is_float8(layer.find("*")->encoding()) && layer.layout() == "FP8";
+  return layer.settings().find(layer.module()) != nullptr ||
+         (layer.settings().comfy_layer(layer.module()) != nullptr && !tells_its_type);
 }
 
 class Folding {
@@ -89,6 +104,9 @@ class Folding {
         return add(layer, decoded->encoding, decoded->values, decoded->scheme);
       }
     } catch (const Error& error) {
+      // Arrays of any kind may be called "B" and "s", or "mask_packed" and "mask_shape".
+      const bool has_config = !checkpoint_.settings().empty() || !checkpoint_.settings_error().empty();
+      if (own == nullptr && !name.ends_with(".weight") && !has_config) return;
       const bool damaged = dynamic_cast<const UnsupportedError*>(&error) == nullptr;
       const std::string message =
           fmt::format("{}: layer {} ({}) cannot be read: {}; --parts shows what is stored", printable(where_),
@@ -101,7 +119,10 @@ class Folding {
   void add(const Layer& layer, Encoding encoding, const TensorDataPtr& values, const std::optional<Scheme>& scheme) {
     std::vector<const Tensor*> parts = layer.taken();
     parts.push_back(layer.find("*"));
-    for (const PartName part : kActivationParts) parts.push_back(layer.find(part));
+    for (const PartName part : kActivationParts) {
+      if (scales_activations(layer, encoding, layer.find(part))) parts.push_back(layer.find(part));
+    }
+    scales_activations_ = scales_activations_ || !is_bitsandbytes(encoding);
     for (const PartName part : kWeightParts) {
       if (!scheme || part == "*_shape") parts.push_back(layer.find(part));
     }
@@ -112,7 +133,7 @@ class Folding {
         .scheme = scheme,
         .settings = layer.settings().json(),
         .needs_settings = layer.relies_on_settings() || (!scheme && !layer.settings().empty()),
-        .named_in_settings = layer.settings().find(layer.module()) != nullptr,
+        .named_in_settings = is_named_in_settings(layer),
         .settings_overridden = !options_.quantization_config.empty(),
     };
     uint64_t nbytes = 0;
@@ -128,7 +149,7 @@ class Folding {
   // Some models learn a vector of such a name, which only compressed-tensors stores for each head.
   bool is_companion(const Tensor& tensor) {
     const auto is_named = [&](PartName part) { return !name_of_weight(tensor.name(), part).empty(); };
-    return std::ranges::any_of(kCompanions, is_named) &&
+    return scales_activations_ && std::ranges::any_of(kCompanions, is_named) &&
            (tensor.size() <= 2 || checkpoint_.settings().find("kv_cache_scheme") != nullptr);
   }
 
@@ -137,14 +158,30 @@ class Folding {
   std::string_view where_;
   const OpenOptions& options_;
   std::vector<Tensor> layers_;
+  bool scales_activations_ = false;  // Whether any layer's library may.
   std::unordered_map<const Tensor*, size_t> owners_;
 };
+
+// AWQ gives some architectures a further step, which divides an activation function's result.
+void warn_of_scaled_activations(const TensorList& tensors, const WarningHandler& on_warning) {
+  if (std::ranges::count(tensors, Encoding(kAwq), &Tensor::encoding) == 0) return;
+  std::vector<std::string> names;
+  for (const Tensor& tensor : tensors) {
+    if (tensor.name().ends_with(".scales")) names.push_back(tensor.name());
+  }
+  if (!names.empty())
+    warn(on_warning,
+         "AWQ divides activations by {}, and a plain model does not; divide the next layer's columns by them",
+         quote_some(names));
+}
 
 }  // namespace
 
 void fold(Archive& archive, const OpenBeside& open, std::string_view where, const OpenOptions& options) {
   Folding folding(archive, open, where, options);
-  if (folding.find_layers()) folding.rebuild(archive);
+  if (!folding.find_layers()) return;
+  folding.rebuild(archive);
+  warn_of_scaled_activations(archive.tensors, options.on_warning);
 }
 
 bool holds_packed_codes(const TensorList& parts, const std::string& name) {

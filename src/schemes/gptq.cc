@@ -110,13 +110,11 @@ uint32_t gptq_bits(Layer& layer, const Tensor& codes, const Tensor& zeros) {
   for (uint64_t bits = 2; bits <= 8; ++bits) {
     if (ceil_div(codes.shape()[1] * bits, word) == zeros.shape()[1]) fitting.push_back(bits);
   }
-  const auto narrow = [&](auto keeps) {
-    if (std::ranges::any_of(fitting, keeps)) std::erase_if(fitting, std::not_fn(keeps));
-  };
-  narrow([&](uint64_t bits) { return groups != nullptr && ceil_div(groups->size() * bits, word) == codes.shape()[0]; });
+  prefer(fitting,
+         [&](uint64_t bits) { return groups != nullptr && ceil_div(groups->size() * bits, word) == codes.shape()[0]; });
   if (fitting.size() > 1) layer.rely_on_settings();
-  narrow([&](uint64_t bits) { return layer.settings().bit_widths().contains(bits); });
-  narrow([&](uint64_t bits) { return codes.shape()[1] * bits % word == 0; });
+  prefer(fitting, [&](uint64_t bits) { return layer.settings().bit_widths().contains(bits); });
+  prefer(fitting, [&](uint64_t bits) { return codes.shape()[1] * bits % word == 0; });
   if (fitting.size() != 1) {
     layer.fail_as_damaged("its part {} has shape {}, which fits no one width of code for {} outputs",
                           quote(zeros.name()), format_shape(zeros.shape()), codes.shape()[1]);
@@ -137,13 +135,14 @@ Decoded gptq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tenso
   Coding coding{{outputs, inputs}, {transposed_view(codes.data()), bits}};
   layer.set_shape(coding.shape);
   layer.check_shape(zeros, {groups, zeros.shape()[1]});
-  take_groups(layer, "g_idx", coding);
+  take_groups(layer, "g_idx", groups, coding);
   const uint64_t size = coding.groups ? find_group_size(layer, inputs, groups).value_or(ceil_div(inputs, groups))
                                       : group_size(layer, scales, inputs, groups);
 
   const bool v1 = is_v1(layer);
   Codes stored_zeros{zeros.data(), bits};
-  v1 ? undo_v1(stored_zeros) : layer.rely_on_settings();
+  if (v1) undo_v1(stored_zeros);
+  if (!v1) layer.rely_on_settings();
   const bool symmetric = flag_of(layer.settings().find("sym")).value_or(true);
   const auto points = std::make_shared<WatchedZeros>(coded_data({scales.shape(), std::move(stored_zeros)}), v1,
                                                      symmetric ? 1U << (bits - 1) : 0);
@@ -184,7 +183,7 @@ void refuse_other_layouts(Layer& layer) {
   std::string version = settings.method() == "awq" || settings.method().empty() ? settings.text("version") : "";
   version.erase(0, version.rfind('.') + 1);  // Python's "AWQLinearVersion.GEMM".
   if (!version.empty() && !is_digit(version[0]) && std::ranges::count(kOurs, version) == 0) refuse("AWQ's " + version);
-  if (std::ranges::count(kOurs, format) == 0) refuse(format);
+  if (std::ranges::count(kOurs, format) == 0) refuse(fmt::format("checkpoint_format {}, not gptq or gptq_v2", format));
   if (settings.text("backend") == "llm-awq" || layer.has("scaled_zeros")) refuse("llm-awq");
   if (layer.has("zeros") && !layer.has("qzeros")) refuse("BitBLAS, or GPTQ with zero points that are not packed");
 }

@@ -49,7 +49,8 @@ Decoded mxfp8(const Tensor& codes, const Tensor& scales) {
 }  // namespace
 
 std::optional<Decoded> fold_mlx(Layer& layer) {
-  const bool has_tables = layer.has("scales") || layer.has("biases");
+  const bool has_tables =
+      (layer.has("scales") && (layer.has("*") || layer.find("scales")->shape().size() > 1)) || layer.has("biases");
   const auto is_declared = [&] { return layer.settings().method().empty() && setting_of(layer, "group_size") != 0; };
   const bool is_ours = layer.has("*") ? layer.has("*", {DType::kU32}) && layer.name().ends_with("weight") &&
                                             (has_tables || is_declared())

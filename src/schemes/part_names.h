@@ -71,6 +71,7 @@ inline constexpr UnknownLayout kUnknownLayouts[] = {
     {"AQLM", {"codes", "codebooks"}},
     {"Quanto", {"*._data", "*._scale", "*._shift"}},
     {"Quanto", {"*._data._data", "*._scale", "*._shift"}},
+    {"torchao", {"_weight_qdata", "_weight_scale", "_weight_zero_point"}},
     {"SVDQuant", {"qweight", "wscales", "wzeros", "wtscale", "wcscales"}},
     {"ModelOpt with smoothed inputs", {"*", "pre_quant_scale", "svdquant_lora_a", "svdquant_lora_b"}},
 };

@@ -31,7 +31,7 @@ Decoded one_byte_each(Layer& layer, const Tensor& codes, DType type, const Tenso
   const Step scales = step_from(layer, Operation::kMultiply, stored_scales, shape);
   add_zero_points(layer, scales, coding);
   coding.steps.push_back(scales);
-  take_groups(layer, "*_g_idx", coding);
+  add_groups(layer, scales, coding);
 
   std::string remarks = type == DType::kI8 ? remarks_on(layer) : std::string(dtype_name(type).substr(3));
   if (scales.table->encoding() == DType::kF8E8M0) remarks += ", ue8m0 scales";
@@ -69,6 +69,8 @@ Decoded integer_codes(Layer& layer, const Tensor& codes, PartName scale) {
     const std::string algorithm = layer.settings().text("quant_algo");
     layer.refuse(algorithm.empty() ? "bytes with a scale, as in BitNet" : "ModelOpt's " + algorithm);
   }
+  if (integer_of(layer.settings().find(std::string(kBitsKey))).value_or(8) != 8) layer.refuse("ChatGLM's int4");
+  if (scale == "scale") layer.rely_on_settings();
   layer.recognize("int8 with scales");
   return one_byte_each(layer, codes, DType::kI8, layer.require_floats(scale));
 }
@@ -80,47 +82,64 @@ bool ought_to_have_scales(const Layer& layer) {
   return layer.checkpoint().has_inverse_scales() || (!layer.settings().method().empty() && !layer.is_foreign());
 }
 
+// The one that the layer has, or else the one that it would have.
+PartName scale_name(const Layer& layer) {
+  const auto* found = std::ranges::find_if(kScaleNames, [&](PartName part) { return layer.has(part); });
+  if (found != std::end(kScaleNames)) return *found;
+  return layer.checkpoint().has_inverse_scales() || layer.settings().method() == "fp8" ? kScaleNames[0]
+                                                                                       : kScaleNames[1];
+}
+
+bool has_scale(const Layer& layer) {
+  return std::ranges::any_of(kScaleNames, [&](PartName part) { return layer.has(part); });
+}
+
+bool has_lost_its_codes(const Layer& layer) {
+  if (!layer.name().ends_with(".weight") || !has_scale(layer)) return false;
+  const PartName scale = scale_name(layer);
+  return scale != "scale" && (scale != "*_scale" || !layer.settings().empty());
+}
+
+// A plain model that was cast to FP8 may have learned something called a scale, which is then FP8 too.
+bool is_scaled_fp8(const Layer& layer, const Tensor& codes) {
+  const bool is_matrix = codes.shape().size() >= 2;
+  if (!has_scale(layer)) return is_matrix && ought_to_have_scales(layer);
+  return !is_float8(layer.find(scale_name(layer))->encoding()) && (is_matrix || !layer.settings().empty());
+}
+
+// Bytes beside something called a scale may be anything.
+bool is_scaled_bytes(const Layer& layer, const Tensor& codes) {
+  if (!layer.has("*", {DType::kI8, DType::kU8, DType::kF4E2M1}) || codes.shape().size() < 2) return false;
+  if (!has_scale(layer) && !layer.has("*_scale_2")) return false;
+  const PartName scale = scale_name(layer);
+  const bool is_weight = layer.name().ends_with("weight") || layer.has(scale, {DType::kF8E4M3, DType::kF8E8M0});
+  return is_weight && (scale != "scale" || layer.has(scale, {DType::kF8E8M0}) || !layer.settings().empty());
+}
+
 }  // namespace
 
 std::optional<Decoded> fold_scaled(Layer& layer) {
   const Tensor* codes = layer.find("*");
-  const auto* found = std::ranges::find_if(kScaleNames, [&](PartName part) { return layer.has(part); });
-  const PartName scale = found != std::end(kScaleNames) ? *found
-                         : layer.checkpoint().has_inverse_scales() || layer.settings().method() == "fp8"
-                             ? kScaleNames[0]
-                             : kScaleNames[1];
-  if (codes == nullptr) {
-    const bool is_orphan = layer.name().ends_with(".weight") && layer.has(scale) && scale != "scale" &&
-                           (scale != "*_scale" || !layer.settings().empty());
-    if (!is_orphan) return std::nullopt;
-    layer.recognize("a weight with scales");
-    layer.require("*");
-  }
-  const bool is_fp8 = layer.has("*") && is_float8(codes->encoding());
-  if (is_fp8) {
-    if (!layer.has(scale) && (codes->shape().size() < 2 || !ought_to_have_scales(layer))) return std::nullopt;
-  } else {
-    // Bytes beside something called a scale may be anything.
-    const bool is_weight = layer.name().ends_with("weight") || layer.has(scale, {DType::kF8E4M3, DType::kF8E8M0});
-    const bool is_scale = scale != "scale" || layer.has(scale, {DType::kF8E8M0}) || !layer.settings().empty();
-    if (!layer.has("*", {DType::kI8, DType::kU8, DType::kF4E2M1}) || codes->shape().size() < 2 || !is_weight ||
-        !is_scale || !(layer.has(scale) || layer.has("*_scale_2"))) {
-      return std::nullopt;
-    }
-  }
+  const bool is_fp8 = codes != nullptr && is_float8(codes->encoding());
+  if (!(codes == nullptr ? has_lost_its_codes(layer)
+        : is_fp8         ? is_scaled_fp8(layer, *codes)
+                         : is_scaled_bytes(layer, *codes)))
+    return std::nullopt;
 
+  const PartName scale = scale_name(layer);
   layer.recognize(is_fp8 ? "FP8" : layer.has("*_scale_2") ? "ModelOpt NVFP4" : "a weight with scales");
-  layer.check_rank(layer.require("*"), 1);
-  if (is_fp8) layer.set_shape(codes->shape());
+  const Tensor& weight = layer.require("*");
+  layer.check_rank(weight, 1);
+  if (is_fp8) layer.set_shape(weight.shape());
   refuse_transforms(layer);
   const Tensor& scales = require_scales(layer, scale);
   // ComfyUI's 4-bit floats have the names of ModelOpt's, with the nibbles swapped; their scales and MXFP8's are tiled.
   const std::string comfy = comfy_format(layer);
   if (!comfy.empty() && !comfy.starts_with("float8") && comfy != "int8_tensorwise") layer.refuse("ComfyUI's " + comfy);
-  if (is_fp8) return one_byte_each(layer, *codes, codes->dtype(), scales);
-  if (!comfy.starts_with("float8")) return integer_codes(layer, *codes, scale);
+  if (is_fp8) return one_byte_each(layer, weight, weight.dtype(), scales);
+  if (!comfy.starts_with("float8")) return integer_codes(layer, weight, scale);
   layer.require("*", {DType::kU8, DType::kI8});
-  return one_byte_each(layer, *codes, comfy.starts_with("float8_e5m2") ? DType::kF8E5M2 : DType::kF8E4M3, scales);
+  return one_byte_each(layer, weight, comfy.starts_with("float8_e5m2") ? DType::kF8E5M2 : DType::kF8E4M3, scales);
 }
 
 }  // namespace ferry::schemes

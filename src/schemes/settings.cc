@@ -71,6 +71,11 @@ void add_choice(std::set<T>& choices, const std::optional<T>& choice) {
 
 }  // namespace
 
+bool holds_settings(const Json& member) {
+  if (member.kind != Json::Kind::kObject || std::ranges::count(kSettingsKeys, member.key) == 0) return false;
+  return member.key != kSettingsKeys[0] || member.find("bits") != nullptr || member.find("group_size") != nullptr;
+}
+
 Json read_config(const Source& file, const Limits& limits) {
   check_header_size(limits, file.name(), file.size());
   return parse_object(read_string(file, 0, file.size()), file.name(), limits);
@@ -97,7 +102,7 @@ Json parse_override(const OpenOptions& options) {
     const std::string& text = options.quantization_config;
     return text.empty() ? Json() : parse_object(text, "--quantization-config", options.limits);
   } catch (const FormatError& error) {
-    throw std::invalid_argument(error.what());
+    fail<std::invalid_argument>(R"({}; give the text of an object, such as '{{"bits": 4}}')", error.what());
   }
 }
 
@@ -158,8 +163,9 @@ void Settings::merge_config(const Json& config) {
   }
   if (const Json* language = config.find("text_config")) merge_config(*language);
   for (const std::string_view key : kSettingsKeys) {
-    if (const Json* own = config.find(key)) merge(*own);
+    if (const Json* own = config.find(key); own != nullptr && holds_settings(*own)) merge(*own);
   }
+  if (const Json* bits = config.find(kBitsKey); integer_of(bits) > 0) members_[bits->key] = *bits;
 }
 
 void Settings::collect(const Json& value) {
@@ -167,8 +173,13 @@ void Settings::collect(const Json& value) {
   if (value.key == "bits" || value.key == "num_bits") add_choice(bit_widths_, count_in(value));
   if (value.key == "group_size") add_choice(group_sizes_, count_in(value));
   if (value.key == "weight_block_size" || value.key == "block_structure") add_choice(blocks_, block_in(value));
-  if (value.key == "weights" && !value.items.empty())
+  if (value.key == "weights" && !value.items.empty()) {
     symmetries_.insert(flag_of(value.find("symmetric")).value_or(true));
+    const std::string order = text_of(value.find("actorder"));
+    act_orders_.insert(order == "group" || order == "dynamic" || order == "true");
+  }
+  if (const std::optional<bool> ordered = flag_of(value.find("desc_act")))
+    act_orders_.insert(*ordered && !flag_of(value.find("static_groups")).value_or(false));
   for (const Json& item : value.items) collect(item);
 }
 

@@ -14,6 +14,8 @@
 
 namespace ferry::schemes {
 
+inline constexpr uint64_t kUsualSide = 128;  // Of a block of FP8.
+
 inline constexpr std::string_view kConfigFile = "config.json";
 // Files that hold nothing but settings. The later ones win.
 inline constexpr std::string_view kSettingsFiles[] = {"hf_quant_config.json", "quant_config.json",
@@ -23,6 +25,12 @@ inline constexpr std::string_view kSettingsKeys[] = {"quantization", "compressio
 // The key of the metadata under which they travel where there is no config.
 inline constexpr std::string_view kSettingsKey = kSettingsKeys[2];
 inline constexpr std::string_view kComfyKey = "_quantization_metadata";
+
+// ChatGLM's, a number.
+inline constexpr std::string_view kBitsKey = "quantization_bit";
+
+// Whether that member of a model's config is one of `kSettingsKeys`, and about its weights.
+bool holds_settings(const Json& member);
 
 // Opens a file beside the weights. Null if there is none.
 using OpenBeside = std::function<std::shared_ptr<const Source>(std::string_view name)>;
@@ -59,6 +67,8 @@ class Settings {
   const std::set<std::array<uint64_t, 2>>& blocks() const { return blocks_; }
   // If so, every layer of compressed-tensors has zero points.
   bool all_asymmetric() const { return symmetries_ == std::set{false}; }
+  // If so, every layer has an index of its groups.
+  bool all_act_order() const { return act_orders_ == std::set{true}; }
   bool all_symmetric() const { return symmetries_ == std::set{true}; }
 
   // What ComfyUI's metadata says of a layer, under its name or an ending of that. Null if nothing.
@@ -77,6 +87,7 @@ class Settings {
   std::set<uint64_t> group_sizes_;
   std::set<std::array<uint64_t, 2>> blocks_;
   std::set<bool> symmetries_;
+  std::set<bool> act_orders_;
 };
 
 }  // namespace ferry::schemes

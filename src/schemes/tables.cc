@@ -12,7 +12,7 @@ namespace {
 
 using Block = std::array<uint64_t, 2>;
 
-constexpr Block kUsualBlock = {128, 128};
+constexpr Block kUsualBlock = {kUsualSide, kUsualSide};
 
 // Sizes are powers of two but for a rare one that divides the row. If both would fit, the shapes do not tell.
 std::optional<uint64_t> evident_group_size(uint64_t columns, uint64_t groups) {
@@ -41,13 +41,13 @@ std::optional<Block> block_of(Layer& layer, const Tensor& part, Block size, Bloc
   const std::set<Block>& declared = layer.settings().blocks();
   if (const auto found = std::ranges::find_if(declared, fits); found != declared.end() && part.shape().size() > 1) {
     if (std::ranges::count_if(declared, fits) > 1 && entries != Block{1, 1}) return std::nullopt;
-    if (*found != kUsualBlock) layer.rely_on_settings();
+    if (*found != kUsualBlock || entries[0] == size[0]) layer.rely_on_settings();
     return *found;
   }
   if (entries == Block{1, 1}) return size;
   if (entries[0] == size[0]) return Block{1, group_size(layer, part, size[1], entries[1])};
   if (entries == Block{1, size[1]}) return Block{size[0], 1};
-  for (const uint64_t side : {kUsualBlock[0], uint64_t{64}, uint64_t{32}, uint64_t{256}}) {
+  for (const uint64_t side : {kUsualSide, uint64_t{64}, uint64_t{32}, uint64_t{256}}) {
     if (declared.empty() && part.shape().size() > 1 && fits({side, side})) return Block{side, side};
   }
   return std::nullopt;
@@ -124,12 +124,11 @@ TensorDataPtr relabelled(const TensorDataPtr& bytes, DType type) {
   });
 }
 
-void take_groups(Layer& layer, PartName part, Coding& coding) {
-  if (!layer.has(part)) return;
+void take_groups(Layer& layer, PartName part, uint64_t group_count, Coding& coding) {
+  if (!layer.has(part) && !(group_count > 1 && layer.settings().all_act_order())) return;
   const Tensor& groups = layer.require_integers(part);
   layer.check_shape(groups, {coding.shape.back()});
   coding.groups = groups.data();
-  coding.groups_may_be_unset = part.starts_with('*');
   coding.groups_label = fmt::format("layer {} ({}): {}", quote(layer.name()), layer.layout(), quote(groups.name()));
 }
 
@@ -164,10 +163,13 @@ Decoded nvfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales, Op
               const Tensor* overall) {
   Coding coding = e2m1_coding(codes);
   layer.set_shape(coding.shape);
-  layer.check_shape(scales, with_groups(coding.shape, 16));
+  const bool wide = layer.settings().group_sizes().contains(32) && scales.shape() == with_groups(coding.shape, 32);
+  if (wide) layer.rely_on_settings();
+  const uint64_t group = wide ? 32 : 16;
+  layer.check_shape(scales, with_groups(coding.shape, group));
   Coding of_scales{scales.shape(), {.stored = scales.data(), .type = DType::kF8E4M3}};
   if (overall != nullptr) of_scales.steps = {step_from(layer, operation, *overall, scales.shape())};
-  return scaled_e2m1(kNvfp4Hf, std::move(coding), coded_data(std::move(of_scales)), 16);
+  return scaled_e2m1(kNvfp4Hf, std::move(coding), coded_data(std::move(of_scales)), group);
 }
 
 }  // namespace ferry::schemes

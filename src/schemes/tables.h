@@ -1,9 +1,18 @@
 // Fitting a layer's scales and zero points to its weight.
 #pragma once
 
+#include <algorithm>
+#include <functional>
+
 #include "schemes/layer.h"
 
 namespace ferry::schemes {
+
+// Narrows the readings that the shapes allow, unless that would leave none.
+template <class Reading, class Keeps>
+void prefer(std::vector<Reading>& readings, Keeps keeps) {
+  if (std::ranges::any_of(readings, keeps)) std::erase_if(readings, std::not_fn(keeps));
+}
 
 // The size of `groups` groups, of which the last may be short, that make `columns`. Empty if nothing settles it.
 std::optional<uint64_t> find_group_size(Layer& layer, uint64_t columns, uint64_t groups);
@@ -20,8 +29,8 @@ Step group_step(Operation operation, TensorDataPtr table, uint64_t size);
 // Bytes that are labelled u8, as the type that they are.
 TensorDataPtr relabelled(const TensorDataPtr& bytes, DType type);
 
-// Gives the coding the layer's index of groups, if it has that part.
-void take_groups(Layer& layer, PartName part, Coding& coding);
+// Gives the coding the layer's index of groups, if it has that part or, by the config, ought to.
+void take_groups(Layer& layer, PartName part, uint64_t group_count, Coding& coding);
 
 // "4-bit, groups of 128", and then the remarks.
 Scheme scheme_of(uint32_t bits, const Step& scales, const Shape& shape, std::string_view remarks = {});

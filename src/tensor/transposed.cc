@@ -62,8 +62,8 @@ class Band {
         Slab& slab = slabs_[index];
         if (slab.loaded) continue;
         std::unique_lock lock(slab.mutex, std::defer_lock);
-        wait ? lock.lock() : void(lock.try_lock());
-        if (!lock || slab.loaded) continue;
+        if (wait) lock.lock();
+        if (!(wait || lock.try_lock()) || slab.loaded) continue;
         load_slab(base, index * slab_columns_);
         slab.loaded = true;
       }

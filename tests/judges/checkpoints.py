@@ -175,6 +175,7 @@ def pack_quantized(rows, columns, bits=4, group=128, sym=True, act_order=False, 
     config = compressed_tensors_config(
         "pack-quantized", num_bits=bits, type="int", symmetric=sym, strategy="group", group_size=group
     )
+    config["config_groups"]["group_0"]["weights"]["actorder"] = "group" if act_order else None
     config["version"] = "0.14.0" if padded_words else "0.21.0"
     return Layer(
         "pack_quantized",
@@ -221,14 +222,14 @@ def mxfp4(rows, columns, writer="compressed-tensors", experts=2):
     return Layer("mxfp4_hf", 4, 32, parts, config, decode)
 
 
-def nvfp4(rows, columns, writer="compressed-tensors"):
+def nvfp4(rows, columns, writer="compressed-tensors", group=16):
     codes, overall = codes_of(4, rows, columns), np.float32(1234.567)
-    scales = (codes_of(6, rows, columns // 16) + 40).view(float8_e4m3fn)
+    scales = (codes_of(6, rows, columns // group) + 40).view(float8_e4m3fn)
     nibbles, factors, files = packed(codes, 4, "u1"), scales.astype("f4"), {}
     if writer == "modelopt":
         parts = {"weight": nibbles, "weight_scale": scales, "weight_scale_2": np.array(1 / overall)}
         factors, config = factors * (1 / overall), {}
-        files = {"hf_quant_config.json": {"quantization": {"quant_algo": "NVFP4", "group_size": 16}}}
+        files = {"hf_quant_config.json": {"quantization": {"quant_algo": "NVFP4", "group_size": group}}}
     elif writer == "mlx":
         parts = {"weight": nibbles.view("u4"), "scales": scales.view("u1")}
         config = {"bits": 4, "group_size": 16, "mode": "nvfp4"}
@@ -238,7 +239,7 @@ def nvfp4(rows, columns, writer="compressed-tensors"):
         config = compressed_tensors_config(
             "nvfp4-pack-quantized", num_bits=4, type="float", strategy="tensor_group", group_size=16
         )
-    return Layer("nvfp4_hf", 4, 16, parts, config, lambda: E2M1[codes] * factors.repeat(16, 1), files)
+    return Layer("nvfp4_hf", 4, group, parts, config, lambda: E2M1[codes] * factors.repeat(group, 1), files)
 
 
 def mlx_affine(rows, columns, bits=4, group=64, stack=()):
@@ -298,6 +299,7 @@ SCHEMES: dict[str, Callable[..., Layer]] = {
     "int-quantized asymmetric": partial(int_quantized, sym=False),
     **{f"mxfp4 of {writer}": partial(mxfp4, writer=writer) for writer in ("gpt-oss", "compressed-tensors", "mlx")},
     **{f"nvfp4 of {writer}": partial(nvfp4, writer=writer) for writer in ("modelopt", "compressed-tensors", "mlx")},
+    "nvfp4 of modelopt in groups of 32": partial(nvfp4, writer="modelopt", group=32),
     **{f"mlx {bits}": partial(mlx_affine, bits=bits) for bits in (2, 3, 4, 5, 6, 8)},
     "mlx experts": partial(mlx_affine, group=32, stack=(3,)),
     "mlx mxfp8": mlx_mxfp8,

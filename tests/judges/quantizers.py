@@ -96,7 +96,11 @@ def modelopt(layer, dtype):
     parts, library = parts_of(layer, dtype), import_module("modelopt.torch.quantization.qtensor")
     rows, columns = parts["weight"].shape
     tensor = library.NVFP4QTensor(torch.Size([rows, 2 * columns]), dtype, parts["weight"])
-    scales = {"scale": parts["weight_scale"], "double_scale": parts["weight_scale_2"], "block_sizes": {-1: 16}}
+    scales = {
+        "scale": parts["weight_scale"],
+        "double_scale": parts["weight_scale_2"],
+        "block_sizes": {-1: layer.group_size},
+    }
     return lambda: tensor.dequantize(dtype, **scales)
 
 

@@ -24,7 +24,7 @@ NOT_IN_THE_LIBRARY = {"pack-quantized in padded words", "pack-quantized act-orde
 # Their libraries decode only to bf16.
 ONLY_BF16 = {"nvfp4 of compressed-tensors", "mxfp4 of compressed-tensors"}
 # On a CPU, their libraries give +0 for code 8.
-NO_NEGATIVE_ZERO = {"bnb fp4", "nvfp4 of modelopt"}
+NO_NEGATIVE_ZERO = {"bnb fp4", "nvfp4 of modelopt", "nvfp4 of modelopt in groups of 32"}
 
 
 def theirs(layer, dtype=torch.float32):

@@ -25,6 +25,7 @@ FAMILIES = {
         {**SMALL, "num_key_value_heads": 1, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128},
     ),
     "gpt2": ("GPT2LMHeadModel", {"vocab_size": 300, "n_embd": 128, "n_layer": 2, "n_head": 2}),
+    "modernbert": ("ModernBertForMaskedLM", {**SMALL, "pad_token_id": 0}),
     "bert": ("BertForMaskedLM", SMALL),
     "t5": (
         "T5ForConditionalGeneration",
@@ -42,6 +43,14 @@ def load(folder, architecture=AutoModelForCausalLM, **options):
     model, found = architecture.from_pretrained(folder, device_map="cpu", output_loading_info=True, **options)
     assert not any(found.values()), found
     return model
+
+
+def save_random_model(family):
+    name, options = FAMILIES[family]
+    architecture = getattr(transformers, name)
+    torch.manual_seed(0)
+    architecture(architecture.config_class(**options)).save_pretrained("model")
+    return architecture
 
 
 def answer(folder):
@@ -88,10 +97,7 @@ def test_a_real_model_that_bitsandbytes_quantized(smollm):
 @pytest.mark.parametrize("kind", ["nf4", "fp8"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_transformers_sees_the_values_that_we_decode(family, kind):
-    name, options = FAMILIES[family]
-    architecture = getattr(transformers, name)
-    torch.manual_seed(0)
-    architecture(architecture.config_class(**options)).save_pretrained("model")
+    architecture = save_random_model(family)
     run("convert", "model", "quantized/", "--quantize", kind)
     run("convert", "quantized", "plain/", "--dtype", "f32")
     tokens = torch.arange(3, 19)[None]
@@ -100,3 +106,11 @@ def test_transformers_sees_the_values_that_we_decode(family, kind):
     loss = (plain - original).abs().max()
     assert (loss == 0) == ((family, kind) == ("gpt2", "fp8"))
     assert (quantized - plain).abs().max() <= loss / 4
+
+
+@pytest.mark.parametrize("family", ["llama", "bert"])
+def test_nf4_takes_a_new_head(family):
+    save_random_model(family)
+    run("convert", "model", "quantized/", "--quantize", "nf4")
+    model = transformers.AutoModelForSequenceClassification.from_pretrained("quantized", device_map="cpu", num_labels=3)
+    assert model(torch.arange(3, 19)[None]).logits.shape == (1, 3)

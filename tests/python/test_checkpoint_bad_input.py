@@ -54,6 +54,25 @@ def test_a_missing_part(scheme, part):
     assert_refused(layer, ferry.FormatError, f'"{MODULE}.{part}" is missing')
 
 
+@pytest.mark.parametrize(("scheme", "part"), [("gptq 4 v1", "g_idx"), ("pack-quantized 4", "weight_g_idx")])
+def test_act_order_without_its_index(scheme, part):
+    layer = SCHEMES[scheme](32, 512, act_order=True)
+    del layer.parts[part]
+    assert_refused(layer, ferry.FormatError, f'{part}" is missing')
+
+
+def test_chatglms_nibbles_are_not_taken_for_bytes():
+    layer = checkpoints.int_quantized(8, 32)
+    layer.files = {"config.json": {"quantization_bit": 4}}
+    assert_refused(layer, ferry.UnsupportedError, "ChatGLM")
+
+
+def test_a_new_name_does_not_hide_a_layout():
+    metadata = {"_quantization_metadata": json.dumps({"layers": {MODULE: {"format": "nvfp4"}}})}
+    path = write_arrays(Path("in.safetensors"), checkpoints.nvfp4(8, 32, "modelopt").tensors(), metadata)
+    assert "ComfyUI's nvfp4" in error_of("convert", path, "out.safetensors", "--rename", "up=down")
+
+
 @pytest.mark.parametrize("group", [-1, 4, 2**31 - 1])
 @pytest.mark.parametrize(("scheme", "part"), [("gptq 4 v1", "g_idx"), ("pack-quantized 4", "weight_g_idx")])
 def test_a_group_out_of_range(scheme, part, group):
@@ -84,7 +103,12 @@ def test_a_layout_that_only_the_config_tells(scheme, config, word):
 
 @pytest.mark.parametrize(
     ("layout", "parts"),
-    [("Marlin", "B s workspace"), ("EXL2", "q_weight q_scale q_scale_max q_groups q_invperm"), ("EXL3", "trellis suh")],
+    [
+        ("Marlin", "B s workspace"),
+        ("EXL2", "q_weight q_scale q_scale_max q_groups q_invperm"),
+        ("EXL3", "trellis suh"),
+        ("torchao", "_weight_qdata _weight_scale"),
+    ],
 )
 def test_a_layout_that_its_names_tell(layout, parts):
     layer = checkpoints.Layer("", 0, 0, dict.fromkeys(parts.split(), np.ones((4, 4), "i4")), {}, list)

@@ -1,4 +1,4 @@
-"""Quantized checkpoints, against their formulas in NumPy. tests/peers has the same layers decoded by their libraries."""
+"""Quantized checkpoints, against their formulas in NumPy. tests/peers has their libraries decode the same layers."""
 
 import json
 import pickle
@@ -182,8 +182,25 @@ def test_tensors_that_only_sound_like_parts_are_left_alone():
         "attention.k_scale": gaussian(1),
         "image": np.ones((4, 4), "u1"),
         "image_scale": gaussian(1),
+        **dict.fromkeys(["cast.weight", "cast.scale"], gaussian(4, 4).astype(float8_e4m3fn)),
+        **dict.fromkeys(["mask_packed", "B", "qweight", "trellis"], np.ones((4, 4), "u1")),
+        **dict.fromkeys(["mask_shape", "tile_shape", "tile_scale", "s", "SCB"], np.array([4, 32])),
     }
     assert_identical(ferry.load(write_arrays(Path("plain.safetensors"), tensors)), tensors)
+
+
+@pytest.mark.parametrize("kind", ["nf4", "fp8"])
+def test_learned_scales_outlast_quantizing(kind):
+    learned = {"a.output_scale": gaussian(64), "a.input_scale": gaussian(64), "attention.q_scale": gaussian(64)}
+    contents = ferry.save(None, {"a.weight": gaussian(64, 64), **learned}, quantize=kind)
+    assert_identical(ferry.load(contents, exclude="a.weight"), learned)
+
+
+def test_old_awq_with_a_scaled_activation():
+    layer, divisors = checkpoints.awq(32, 128), {"mlp.act.scales": gaussian(32)}
+    layer.config, layer.files = {}, {"quant_config.json": {"w_bit": 4, "q_group_size": 128, "version": "GEMM"}}
+    with pytest.warns(ferry.ConversionWarning, match="AWQ divides activations"):
+        assert_identical(ferry.load(layer.write(others=divisors)), {WEIGHT: layer.decode(), **divisors})
 
 
 @pytest.mark.parametrize("v2", [False, True])

@@ -44,7 +44,12 @@ def test_safetensors_keeps_the_parts(scheme):
     assert config_of("copy") == config_of(folder)
     for path in (Path("copy/model.safetensors"), convert(folder, Path("elsewhere/alone.safetensors"))):
         assert_identical(read_arrays(path), layer.tensors() | KV_SCALE)
-        assert_identical(ferry.load(path), {WEIGHT: layer.decode()})
+        assert_identical(ferry.load(path, include=WEIGHT), {WEIGHT: layer.decode()})
+
+
+def test_a_lone_row_of_blocks_keeps_its_settings():
+    layer = checkpoints.fp8_blocks(1, 300)
+    assert_identical(ferry.load(ferry.convert(layer.write(), to="safetensors")), {WEIGHT: layer.decode()})
 
 
 def test_parts_follow_their_layers_name():
@@ -162,7 +167,14 @@ def test_a_model_has_only_its_linear_layers_quantized(kind, key):
     assert_identical(ferry.load("out", exclude=WEIGHT), plain)
     settings = config_of("out")["quantization_config"]
     assert settings["quant_method"] == {"nf4": "bitsandbytes", "fp8": "fp8"}[kind]
-    assert settings[key] == ["lm_head", "model.embed_tokens", "model.layers.0.moe.gate"]
+    assert settings[key] == [
+        "classifier",
+        "lm_head",
+        "model.embed_tokens",
+        "model.layers.0.moe.gate",
+        "qa_outputs",
+        "score",
+    ]
 
 
 def test_fp8_for_transformers_has_no_partial_blocks():
@@ -176,6 +188,29 @@ def test_fp8_for_transformers_has_no_partial_blocks():
     assert blocks() == ([128, None], True)
     assert blocks("--pure") == ([128, 128], False)
     assert blocks("--exclude", "a.0.*") == ([64], True)
+
+
+@pytest.mark.parametrize(
+    ("config", "others", "options", "word"),
+    [
+        ({"text_config": {"model_type": "llama4_text"}}, {}, [], "does not load"),
+        ({}, {"model.layers.0.mlp.experts.down_proj": gaussian(2, 64, 64)}, [], "no experts"),
+        ({}, UNTOUCHED, ["--tensor-type", "embed=nf4"], "may not load"),
+        ({}, checkpoints.awq(32, 128).tensors("lm_head"), [], "are now f32"),
+    ],
+)
+def test_what_goes_otherwise_than_expected_gets_a_warning(config, others, options, word):
+    folder = model({WEIGHT: gaussian(64, 64), **others}, **config)
+    assert word in run("convert", folder, "out/", "--quantize", "nf4", *options).stderr
+
+
+def test_settings_that_do_not_go_along_get_a_warning():
+    folder = checkpoints.gptq(32, 128, v2=True).write()
+    assert "may be misread" in run("convert", folder, "parts.npz", "--parts").stderr
+    assert (
+        "only into the weights' metadata"
+        in run("convert", folder, "out/", "--quantization-config", '{"sym": true}').stderr
+    )
 
 
 def test_tensor_type_spares_and_adds_layers():
