@@ -34,7 +34,7 @@ def schemes(folder: Path) -> None:
     output = folder / "out.safetensors"
     for name, make in LAYERS.items():
         layer = make(*SHAPE)
-        arguments = [layer.write(folder / "model"), output, "--dtype", "bf16", "--threads", THREADS]
+        arguments = (layer.write(folder / "model"), output, "--dtype", "bf16", "--threads", THREADS)
         os.sync()
         contenders: Contenders = {
             "library": quantizers.decoder_of(layer)(layer, torch.bfloat16),
@@ -62,10 +62,11 @@ def encode(row: str, folder: Path, flags: str, peer: str, theirs: Callable[[Any]
     values = torch.from_numpy(np.random.default_rng(0).standard_normal(SHAPE, np.float32)).bfloat16()
     ferry.save(source, {"w": values})
     os.sync()
-    arguments = [source, output, "--quantize", *flags.split(), "--threads", THREADS]
-    report(row, race_to_file({peer: partial(theirs, values), OURS: partial(convert, *arguments)}, output), bar)
+    options = ("--quantize", *flags.split(), "--threads", THREADS)
+    contenders: Contenders = {peer: partial(theirs, values), OURS: partial(convert, source, output, *options)}
+    report(row, race_to_file(contenders, output), bar)
     assert torch.equal(ferry.load(output, "torch", parts=True)["w"].view(torch.uint8), theirs(values).view(torch.uint8))
-    report_memory(f"{row}, memory", peak_memory("convert", *arguments))
+    report_memory(f"{row}, memory", peak_memory("convert", source, output, *options))
 
 
 def nf4(folder: Path) -> None:

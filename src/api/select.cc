@@ -5,7 +5,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "api/gguf_models.h"
 #include "api/kept_layers.h"
+#include "api/metadata_edits.h"
 #include "api/quantization.h"
 #include "api/sbs_models.h"
 #include "base/fail.h"
@@ -18,13 +20,11 @@
 #include "formats/tiff/geo.h"
 #include "formats/tiff/tiff.h"
 #include "recipes/gemma_cpp.h"
-#include "recipes/llama_mixes.h"
 #include "recipes/llama_quantize.h"
 #include "schemes/config.h"
 #include "schemes/fold.h"
 #include "tensor/data.h"
 #include "tensor/geometry.h"
-#include "tensor/value.h"
 #include "tensorferry/load.h"
 
 namespace ferry {
@@ -105,18 +105,6 @@ void rename(std::vector<Tensor>& tensors, const ConvertOptions& options) {
   }
 }
 
-void apply_edits(Metadata& metadata, const std::vector<MetadataEdit>& edits) {
-  for (const MetadataEdit& edit : edits) {
-    const Value* existing = metadata.find(edit.key);
-    const std::string type = !edit.type.empty() ? edit.type : existing != nullptr ? existing->type_name() : "str";
-    try {
-      metadata.set(edit.key, edit.value ? *edit.value : Value::parse(type, edit.text));
-    } catch (const std::invalid_argument& error) {
-      fail<std::invalid_argument>("metadata key {}: {}", quote(edit.key), error.what());
-    }
-  }
-}
-
 // Picks the encoding of each tensor that --quantize leaves alone.
 class EncodingChoice {
  public:
@@ -186,12 +174,6 @@ std::vector<OutputTensor> outputs_of(const Tensor& tensor, Quantization* quantiz
   return outputs;
 }
 
-// The mix that --quantize names, or else the one whose matrices are all the --dtype. Null if there is none.
-const llama_quantize::Mix* mix_of(const ConvertOptions& options) {
-  if (!options.quantize.empty()) return &llama_quantize::find_mix(options.quantize);
-  return options.dtype ? llama_quantize::plain_mix(*options.dtype) : nullptr;
-}
-
 // A raster's nodata must go on matching its pixels.
 void cast_nodata(Selection& selection) {
   for (const OutputTensor& tensor : selection.tensors) {
@@ -205,21 +187,6 @@ void cast_nodata(Selection& selection) {
 size_t shard_of(const Archive& archive, size_t tensor_index) {
   const auto next = std::ranges::upper_bound(archive.shard_starts, tensor_index);
   return static_cast<size_t>(next - archive.shard_starts.begin());
-}
-
-void label_gguf(Metadata& metadata, const Quantization* quantization, const ConvertOptions& options) {
-  if (quantization == nullptr && !options.dtype) return;
-  const llama_quantize::Mix* mix = mix_of(options);
-  llama_quantize::relabel(metadata, mix != nullptr ? std::optional(mix->file_type) : std::nullopt);
-  for (const std::string_view key : gguf::kSplitKeys) metadata.erase(key);
-  if (quantization != nullptr) {
-    // In the order that llama-quantize gives the keys of --override-kv, and then its own.
-    apply_edits(metadata, options.metadata);
-    for (const MetadataEdit& edit : options.metadata)
-      llama_quantize::set_last(metadata, edit.key, metadata.at(edit.key));
-    quantization->label(metadata);
-  }
-  apply_edits(metadata, options.metadata);  // The user's keys win.
 }
 
 }  // namespace
@@ -311,14 +278,7 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
 
   const bool gguf_model = &format == &gguf::kFormat && llama_quantize::is_model(selection.metadata);
   const bool model = gguf_model || (&format == &sbs::kFormat && is_sbs_model(selection.metadata));
-  if (gguf_model && !as_count(llama_quantize::block_count(selection.metadata))) {
-    warn(options.on_warning,
-         "the model's keys are text, as in safetensors, where llama.cpp needs numbers; it will not load");
-  }
-  if (gguf_model && mix_of(options) != nullptr && !options.keep_split)
-    std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
-  if (gguf_model && !options.quantize.empty())
-    std::ranges::transform(tensors, tensors.begin(), llama_quantize::with_ggml_shape);
+  if (gguf_model) arrange_gguf_model(tensors, selection.metadata, options);
 
   const std::unique_ptr<Quantization> quantization =
       keeps_parts ? std::make_unique<KeptLayers>(options, tensors, config.settings_travel())

@@ -1,0 +1,48 @@
+#include "api/gguf_models.h"
+
+#include <algorithm>
+
+#include "api/metadata_edits.h"
+#include "base/fail.h"
+#include "formats/gguf/gguf.h"
+#include "recipes/llama_mixes.h"
+#include "recipes/llama_quantize.h"
+#include "tensor/value.h"
+
+namespace ferry {
+namespace {
+
+// The mix that --quantize names, or else the one whose matrices are all the --dtype. Null if there is none.
+const llama_quantize::Mix* mix_of(const ConvertOptions& options) {
+  if (!options.quantize.empty()) return &llama_quantize::find_mix(options.quantize);
+  return options.dtype ? llama_quantize::plain_mix(*options.dtype) : nullptr;
+}
+
+}  // namespace
+
+void arrange_gguf_model(std::vector<Tensor>& tensors, const Metadata& metadata, const ConvertOptions& options) {
+  if (!as_count(llama_quantize::block_count(metadata))) {
+    warn(options.on_warning,
+         "the model's keys are text, as in safetensors, where llama.cpp needs numbers; it will not load");
+  }
+  if (mix_of(options) != nullptr && !options.keep_split)
+    std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
+  if (!options.quantize.empty()) std::ranges::transform(tensors, tensors.begin(), llama_quantize::with_ggml_shape);
+}
+
+void label_gguf(Metadata& metadata, const Quantization* quantization, const ConvertOptions& options) {
+  if (quantization == nullptr && !options.dtype) return;
+  const llama_quantize::Mix* mix = mix_of(options);
+  llama_quantize::relabel(metadata, mix != nullptr ? std::optional(mix->file_type) : std::nullopt);
+  for (const std::string_view key : gguf::kSplitKeys) metadata.erase(key);
+  if (quantization != nullptr) {
+    // In the order that llama-quantize gives the keys of --override-kv, and then its own.
+    apply_edits(metadata, options.metadata);
+    for (const MetadataEdit& edit : options.metadata)
+      llama_quantize::set_last(metadata, edit.key, metadata.at(edit.key));
+    quantization->label(metadata);
+  }
+  apply_edits(metadata, options.metadata);  // The user's keys win.
+}
+
+}  // namespace ferry
