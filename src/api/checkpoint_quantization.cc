@@ -7,9 +7,7 @@
 #include "schemes/config.h"
 #include "schemes/encode.h"
 #include "schemes/layer.h"
-#include "tensor/runs.h"
 #include "tensor/transposed.h"
-#include "tensor/views.h"
 
 namespace ferry {
 namespace {
@@ -36,12 +34,6 @@ llama_quantize::Overrides overrides_of(const ConvertOptions& options) {
 bool has_even_blocks(const Tensor& tensor, uint64_t side) {
   return std::all_of(tensor.shape().end() - 2, tensor.shape().end(),
                      [&](uint64_t size) { return size < side || size % side == 0; });
-}
-
-Tensor transposed(const Tensor& tensor) {
-  const TensorDataPtr values = transposed_view(plain_elements(tensor.data()));
-  const std::optional<Folded> folded = tensor.data()->folded();
-  return {tensor.name(), folded ? folded_view(values, *folded) : values};
 }
 
 }  // namespace
@@ -178,8 +170,7 @@ void CheckpointQuantization::warn_of_departures() const {
         "on a CPU; --pure writes those",
         side_, kUsualSide);
   }
-  if (const std::vector<std::string> unused = overrides_.unused(); !unused.empty())
-    warn(handler, "--tensor-type gave no tensor its type with {}", quote_some(unused));
+  overrides_.warn_of_unused(handler);
   if (chosen_.empty() && conv1d_.empty() && unfit_.empty()) {
     warn(handler, "--quantize found no tensor to quantize; it takes {}, but no embedding, norm or head",
          model_ ? "the weights of linear layers" : "floats of two or more dimensions");
@@ -191,8 +182,8 @@ void CheckpointQuantization::warn_of_departures() const {
 
 // An NF4 layer describes itself.
 void CheckpointQuantization::label(Metadata& metadata) const {
-  if (const std::optional<Json> own = settings(); own && type_ == kFp8 && !config_.travels())
-    metadata.set(std::string(schemes::kSettingsKey), own->dump());
+  if (type_ != kFp8 || config_.travels()) return;
+  if (const std::optional<Json> own = settings()) metadata.set(std::string(schemes::kSettingsKey), own->dump());
 }
 
 std::optional<Json> CheckpointQuantization::settings() const {

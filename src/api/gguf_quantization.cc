@@ -117,8 +117,8 @@ void GgufQuantization::warn_of_departures() const {
          options_.pure ? "--pure" : fmt::format("--quantize {}", mix_.name), mix_.base.name());
   } else if (!options_.tensor_type_file.empty() && !overrides_.has_patterns()) {
     warn(handler, "{} has no PATTERN=TYPE in it", printable(options_.tensor_type_file));
-  } else if (const std::vector<std::string> unused = overrides_.unused(); !unused.empty()) {
-    warn(handler, "--tensor-type gave no tensor its type with {}", quote_some(unused));
+  } else {
+    overrides_.warn_of_unused(handler);
   }
   for (const auto& [role, flag] :
        {std::pair(Role::kHead, "--output-tensor-type"), {Role::kEmbedding, "--token-embedding-type"}}) {

@@ -8,7 +8,6 @@
 #include "schemes/config.h"
 #include "schemes/settings.h"
 #include "tensor/transposed.h"
-#include "tensor/views.h"
 
 namespace ferry {
 namespace {
@@ -65,12 +64,12 @@ bool ModelConfig::settings_travel() const {
 void ModelConfig::restore_axes(std::span<Tensor> tensors) const {
   if (!travels() || !drops_settings_) return;
   const transformers::Model model(*json_);
-  const Encoding swapping[] = {kGptq, kAwq, kNf4, kFp4,
-                               kBnbInt8};  // Their libraries turn a Conv1D into a linear layer.
+  // Their libraries turn a Conv1D into a linear layer.
+  const Encoding swapping[] = {kGptq, kAwq, kNf4, kFp4, kBnbInt8};
   for (Tensor& tensor : tensors) {
     if (tensor.shape().size() == 2 && std::ranges::count(swapping, tensor.encoding()) != 0 &&
         model.is_conv1d(tensor.name()))
-      tensor = Tensor(tensor.name(), folded_view(transposed_view(tensor.data()), *tensor.data()->folded()));
+      tensor = transposed(tensor);
   }
 }
 

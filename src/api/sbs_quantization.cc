@@ -41,8 +41,7 @@ std::optional<OutputTensor> SbsQuantization::choose(const Tensor& tensor) {
 
 void SbsQuantization::warn_of_departures() const {
   const WarningHandler& handler = options_.on_warning;
-  if (const std::vector<std::string> unused = overrides_.unused(); !unused.empty())
-    warn(handler, "--tensor-type gave no tensor its type with {}", quote_some(unused));
+  overrides_.warn_of_unused(handler);
   if (overrides_.for_role(Role::kEmbedding) && !touched_embedding_)
     warn(handler, "--token-embedding-type gave no tensor its type, as none is named {}", gemma_cpp::kEmbedding);
   if (!touched_any_) warn(handler, "--quantize found no tensor to quantize; it takes floats of two or more dimensions");

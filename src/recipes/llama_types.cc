@@ -121,12 +121,12 @@ std::optional<Encoding> Overrides::for_name(const std::string& name) {
   return std::nullopt;
 }
 
-std::vector<std::string> Overrides::unused() const {
+void Overrides::warn_of_unused(const WarningHandler& on_warning) const {
   std::vector<std::string> texts;
   for (const Pattern& pattern : patterns_) {
     if (!pattern.used) texts.push_back(pattern.text);
   }
-  return texts;
+  if (!texts.empty()) warn(on_warning, "--tensor-type gave no tensor its type with {}", quote_some(texts));
 }
 
 Role role_of(std::string_view name) {

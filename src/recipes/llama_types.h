@@ -24,8 +24,8 @@ class Overrides {
   // The first --tensor-type that matches.
   std::optional<Encoding> for_name(const std::string& name);
   bool has_patterns() const;
-  // The patterns that have given no tensor its type.
-  std::vector<std::string> unused() const;
+  // Of the patterns that have given no tensor its type.
+  void warn_of_unused(const WarningHandler& on_warning) const;
 
  private:
   struct Pattern;

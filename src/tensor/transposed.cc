@@ -13,6 +13,8 @@
 #include "base/scratch.h"
 #include "kernels/bit_fields.h"
 #include "kernels/reorder.h"
+#include "tensor/runs.h"
+#include "tensor/views.h"
 
 namespace ferry {
 namespace {
@@ -230,6 +232,12 @@ class TransposedView final : public TensorData {
 
 TensorDataPtr transposed_view(const TensorDataPtr& base) {
   return std::make_shared<TransposedView>(Transposition{base, std::nullopt});
+}
+
+Tensor transposed(const Tensor& tensor) {
+  const TensorDataPtr values = transposed_view(plain_elements(tensor.data()));
+  const std::optional<Folded> folded = tensor.data()->folded();
+  return {tensor.name(), folded ? folded_view(values, *folded) : values};
 }
 
 TensorDataPtr transposed_nibbles_view(const TensorDataPtr& base, const NibbleOrder& order) {

@@ -13,6 +13,9 @@ namespace ferry {
 // The base has at least two axes, and a plain dtype of whole bytes.
 TensorDataPtr transposed_view(const TensorDataPtr& base);
 
+// The values of a tensor of any encoding. One that is folded stays so.
+Tensor transposed(const Tensor& tensor);
+
 // For each of eight neighbouring columns, its place among their nibbles, counted from the lowest.
 using NibbleOrder = std::array<uint8_t, 8>;
 inline constexpr NibbleOrder kLowestFirst = {0, 1, 2, 3, 4, 5, 6, 7};
