@@ -190,7 +190,8 @@ void add_convert(CLI::App& app, Convert& convert) {
   add_parsed(command, "--to", "FORMAT", "The format, whatever DST ends in: safetensors, gguf, sbs, npz, npy, tiff",
              options.to, as_is);
   command.add_flag("--compress", options.compress, "Deflate the members of an NPZ");
-  command.add_flag("--raw", options.raw, "Move tensors as they are between a model's folder and GGUF");
+  command.add_flag("--raw", options.raw, "Do not translate a model between a Hugging Face folder and GGUF or SBS");
+  add_parsed(command, "--lora", "DIR", "Merge the PEFT adapter in this folder", options.lora, not_empty);
   add_opening(command, options.parts, options.quantization_config);
   add_parsed(command, "--threads", "N", "The number of threads (default: all processors)", options.threads,
              parse_count<unsigned>);

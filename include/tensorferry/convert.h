@@ -114,8 +114,11 @@ struct ConvertOptions {
   bool keep_split = false;
   /// Deflates the members of an NPZ.
   bool compress = false;
-  /// Moves tensors as they are between a model's folder and GGUF or SBS.
+  /// A folder with a config.json that goes to GGUF or SBS, and a GGUF model that goes to a folder, are translated as
+  /// models: names, layouts, config and tokenizer. This moves their tensors as they are instead.
   bool raw = false;
+  /// The folder of a PEFT LoRA adapter, which is merged into the weights.
+  std::string lora = {};
   /// These two are as in OpenOptions, for a source that is given by its path.
   bool parts = false;
   std::string quantization_config = {};

@@ -73,6 +73,7 @@ ConvertOptions options_from(nb::handle from) {
       .keep_split = flag("keep_split"),
       .compress = flag("compress"),
       .raw = flag("raw"),
+      .lora = text_from(from.attr("lora")),
       .cog = cog_options_from(from),
       .threads = nb::cast<unsigned>(from.attr("threads")),
       .dry_run = flag("dry_run"),

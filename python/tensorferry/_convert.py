@@ -93,6 +93,7 @@ class Options:
         to: str | None = None,
         compress: bool = False,
         raw: bool = False,
+        lora: Path | None = None,
         compression: str | None = None,
         compression_level: int | None = None,
         predictor: int | None = None,
@@ -120,7 +121,9 @@ class Options:
         self.tensor_type_file = os.fsdecode(tensor_type_file or "")
         self.output_tensor_type, self.token_embedding_type = map(type_name, (output_tensor_type, token_embedding_type))
         self.leave_output_tensor, self.keep_split, self.report = leave_output_tensor, keep_split, report
-        self.double_quant = double_quant
+        if lora is not None and not os.fspath(lora):
+            raise ValueError("lora is empty; give None for no adapter")
+        self.double_quant, self.lora = double_quant, os.fsdecode(lora or "")
         self.rename = _as_pairs(rename, str.split)
         self.metadata = [_metadata.edit_for(k, v, archive.metadata_type(k)) for k, v in (metadata or {}).items()]
         self.max_shard_size = 0 if max_shard_size is None else _core.parse_size(str(max_shard_size))
@@ -180,9 +183,12 @@ def convert(
 
     A `dst` that ends in "/" is a Hugging Face folder. With no `dst`, returns the file's bytes, in the format `to`.
 
+    A folder with a config.json that goes to GGUF or SBS, and a GGUF model that goes to a folder, are translated as
+    models, with their configs and tokenizers, unless `raw`. `lora` is the folder of a PEFT adapter to merge.
+
     The options are the command line's: `include` and `exclude` (a glob or several), `rename` (a dict, or pairs),
-    `metadata` (a dict), `max_shard_size` (bytes, or "5GB"), `keep_split`, `to`, `compress`, `raw`, `threads`,
-    `dry_run`, `report` and `sync`. `limits` is a Limits. `progress` is True, or a function of the bytes done and the
+    `metadata` (a dict), `max_shard_size` (bytes, or "5GB"), `keep_split`, `to`, `compress`, `threads`, `dry_run`,
+    `report` and `sync`. `limits` is a Limits. `progress` is True, or a function of the bytes done and the
     total.
 
     With `quantize` go `pure`, `allow_requantize`, `imatrix` (a path, or a dict of arrays by tensor name),

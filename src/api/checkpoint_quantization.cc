@@ -175,8 +175,7 @@ void CheckpointQuantization::warn_of_departures() const {
     warn(handler, "--quantize found no tensor to quantize; it takes {}, but no embedding, norm or head",
          model_ ? "the weights of linear layers" : "floats of two or more dimensions");
   } else if (config_.to_folder() && !config_.travels()) {
-    warn(handler, "the source has no {}, so the output has none, and transformers will not load it",
-         schemes::kConfigFile);
+    warn(handler, "the source has no {}, so the output has none, and transformers will not load it", kConfigFile);
   }
 }
 

@@ -8,16 +8,14 @@
 
 #include "api/formats.h"
 #include "api/select.h"
+#include "api/translation.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/limits.h"
 #include "engine/fill.h"
-#include "formats/gguf/gguf.h"
-#include "formats/sbs/sbs.h"
 #include "io/file_sink.h"
 #include "io/paths.h"
 #include "io/staging.h"
-#include "recipes/llama_quantize.h"
 
 namespace ferry {
 namespace {
@@ -36,14 +34,23 @@ Report::Difference difference_of(const Deviation& deviation, uint64_t count) {
           std::sqrt(deviation.squared_errors / deviation.squared_values), deviation.largest_error};
 }
 
+const Format& checked_format(const ConvertOptions& options, const std::string& destination) {
+  const Format& format = output_format(options.to, destination);
+  check_options(format, options);
+  return format;
+}
+
 // Plans a conversion when it is made, and writes it on request.
 class Conversion {
  public:
   // `destination` is empty for a Sink.
   Conversion(const Archive& source, const std::string& destination, const ConvertOptions& options)
-      : source_(source), destination_(destination), options_(options), format_(output_format(options.to, destination)) {
-    check_options(format_, options);
-    refuse_model_conversion();
+      : original_(source),
+        destination_(destination),
+        format_(checked_format(options, destination)),
+        translation_(translate(source, format_, options, is_folder_output())),
+        source_(translation_ ? translation_->archive : source),
+        options_(translation_ ? translation_->options : options) {
     plan();
     check_size();
   }
@@ -53,7 +60,7 @@ class Conversion {
   void check_destination() const {
     if (is_folder_output()) check_folder_destination(destination_);
     refuse_source(destination_);
-    for (const Attachment& attachment : source_.attachments) {
+    for (const Attachment& attachment : original_.attachments) {
       const bool is_it =
           !source_.files.empty() && same_file(folder_of(source_.files[0]) / attachment.name, destination_);
       if (is_it) fail<Error>("{} is part of the source, and will not be overwritten", printable(destination_));
@@ -121,19 +128,6 @@ class Conversion {
             difference_of(result.tensors[i].deviation, tensor.source.size());
       }
     }
-  }
-
-  void refuse_model_conversion() const {
-    if (options_.raw) return;
-    const bool to_model = (&format_ == &gguf::kFormat || &format_ == &sbs::kFormat) && source_.format != format_.name;
-    const bool from_folder = std::ranges::count(source_.attachments, "config.json", &Attachment::name) != 0;
-    const bool from_gguf = source_.format == gguf::kFormat.name && llama_quantize::is_model(source_.metadata);
-    if (!(to_model ? from_folder : from_gguf && is_folder_output() && &format_ != &gguf::kFormat)) return;
-    fail<UnsupportedError>(
-        "tensorferry does not translate a model's names, config and tokenizer between a Hugging Face "
-        "folder and {}; add --raw to move the tensors as they are{}",
-        &format_ == &sbs::kFormat ? "SBS" : "GGUF",
-        &format_ == &sbs::kFormat ? ", and --rename to give them names of up to 16 bytes" : "");
   }
 
   const Attachment* embedded() const {
@@ -231,10 +225,12 @@ class Conversion {
     if (options_.on_progress) options_.on_progress({done_ + done_in_file, total_});
   }
 
-  const Archive& source_;
+  const Archive& original_;
   const std::string& destination_;
-  const ConvertOptions& options_;
   const Format& format_;
+  std::optional<Translation> translation_;
+  const Archive& source_;
+  const ConvertOptions& options_;
   std::vector<Attachment> attachments_;
   std::vector<OutputFile> files_;
   Report report_;
@@ -256,7 +252,7 @@ Report convert(const Archive& source, const std::string& destination, const Conv
 }
 
 Report convert(const std::string& source, const std::string& destination, const ConvertOptions& options) {
-  check_options(output_format(options.to, destination), options);  // A wrong call is reported ahead of a bad file.
+  checked_format(options, destination);  // A wrong call is reported ahead of a bad file.
   return convert(open(source, {options.limits, options.on_warning, {}, options.parts, options.quantization_config}),
                  destination, options);
 }

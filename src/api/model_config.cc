@@ -14,29 +14,24 @@ namespace {
 
 bool holds_only_settings(const Attachment& file) { return std::ranges::count(schemes::kSettingsFiles, file.name) != 0; }
 
-Attachment config_file(const Json& config) {
-  const auto text = std::make_shared<const std::string>(config.dump_indented() + '\n');
-  return {std::string(schemes::kConfigFile), [text] { return memory_source(std::as_bytes(std::span(*text)), text); }};
-}
-
 }  // namespace
 
 ModelConfig::ModelConfig(const Archive& source, const ConvertOptions& options, bool to_folder, bool decodes,
                          bool encodes)
     : source_(source), options_(options), to_folder_(to_folder), drops_settings_(decodes || encodes) {
-  const auto file = std::ranges::find(source.attachments, schemes::kConfigFile, &Attachment::name);
+  const auto file = std::ranges::find(source.attachments, kConfigFile, &Attachment::name);
   if (file == source.attachments.end() || !(encodes || (to_folder && (decodes || options.dtype)))) return;
   try {
-    json_ = schemes::read_config(*file->open(), options.limits);
+    json_ = read_config(*file->open(), options.limits);
   } catch (const Error& error) {
     if (encodes) throw;
-    warn(options.on_warning, "{} is copied as it is, since it cannot be read: {}", schemes::kConfigFile, error.what());
+    warn(options.on_warning, "{} is copied as it is, since it cannot be read: {}", kConfigFile, error.what());
   }
   if (encodes && !decodes && schemes::has_settings(*json_)) {
     fail<UnsupportedError>(
         "{} has a quantization config, but no layer was decoded; leave out --parts if you gave it, or, if the weights "
         "are plain, remove that config",
-        schemes::kConfigFile);
+        kConfigFile);
   }
 }
 
@@ -44,8 +39,8 @@ void ModelConfig::warn_if_settings_are_lost() const {
   if (to_folder_) return;
   const auto has_settings = [&](const Attachment& file) {
     try {
-      return holds_only_settings(file) || (file.name == schemes::kConfigFile &&
-                                           schemes::has_settings(schemes::read_config(*file.open(), options_.limits)));
+      return holds_only_settings(file) ||
+             (file.name == kConfigFile && schemes::has_settings(read_config(*file.open(), options_.limits)));
     } catch (const Error&) {
       return false;
     }
@@ -57,7 +52,7 @@ void ModelConfig::warn_if_settings_are_lost() const {
 
 bool ModelConfig::settings_travel() const {
   return to_folder_ && std::ranges::any_of(source_.attachments, [](const Attachment& file) {
-           return file.name == schemes::kConfigFile || holds_only_settings(file);
+           return file.name == kConfigFile || holds_only_settings(file);
          });
 }
 
@@ -81,7 +76,8 @@ std::vector<Attachment> ModelConfig::attachments(const std::optional<Json>& sett
   bool changed = drops_settings_ && schemes::remove_settings(config);
   changed |= options_.dtype && schemes::set_dtype(config, *options_.dtype);
   if (settings) schemes::set_settings(config, *settings);
-  if (changed || settings) *std::ranges::find(files, schemes::kConfigFile, &Attachment::name) = config_file(config);
+  if (changed || settings)
+    *std::ranges::find(files, kConfigFile, &Attachment::name) = json_attachment(kConfigFile, config);
   return files;
 }
 

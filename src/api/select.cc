@@ -19,6 +19,7 @@
 #include "formats/sbs/sbs.h"
 #include "formats/tiff/geo.h"
 #include "formats/tiff/tiff.h"
+#include "io/paths.h"
 #include "recipes/gemma_cpp.h"
 #include "recipes/llama_quantize.h"
 #include "schemes/config.h"
@@ -244,6 +245,8 @@ void check_options(const Format& format, const ConvertOptions& options) {
       fail<Wrong>("{} cannot hold {}; choose another --dtype or format", format.name, dtype_name(*options.dtype));
   }
   check_quantize_options(format, options);
+  check_path(options.lora);
+  if (!options.lora.empty() && options.parts) fail<Wrong>("--lora merges into whole weights, so leave out --parts");
   if ((options.max_shard_size != 0 || options.keep_split) && !format.shards) {
     fail<Wrong>("{} has no shards; {} is for safetensors and gguf", format.name,
                 options.keep_split ? "--keep-split" : "--max-shard-size");
@@ -258,11 +261,23 @@ void check_options(const Format& format, const ConvertOptions& options) {
   if (std::ranges::count(options.metadata, "", &MetadataEdit::key) != 0) fail<Wrong>("--metadata needs a key");
 }
 
+TensorList take_chosen(const Archive& source, ConvertOptions& options) {
+  const Archive chosen = filter_to_some(source, options);
+  std::vector<Tensor> tensors(chosen.tensors.begin(), chosen.tensors.end());
+  rename(tensors, options);
+  options.include = options.exclude = {};
+  options.rename = {};
+  TensorList list;
+  for (Tensor& tensor : tensors) list.add(std::move(tensor));
+  return list;
+}
+
 Selection select(const Archive& source, const Format& format, const ConvertOptions& options, bool to_folder) {
   const bool has_layers =
       std::ranges::any_of(source.tensors, [](const Tensor& tensor) { return stored_layer(tensor) != nullptr; });
   const bool encodes = &format == &safetensors::kFormat && !options.quantize.empty();
-  const bool keeps_parts = has_layers && &format == &safetensors::kFormat && !options.dtype && !encodes;
+  const bool keeps_parts =
+      has_layers && &format == &safetensors::kFormat && !options.dtype && !encodes && options.lora.empty();
   const bool decodes = has_layers && !keeps_parts;
   const ModelConfig config(source, options, to_folder, decodes, encodes);
 

@@ -21,6 +21,9 @@ void warn_of_skipped(const std::vector<Skipped>& skipped, const WarningHandler& 
 // Throws std::invalid_argument for options that are wrong whatever the source holds.
 void check_options(const Format& format, const ConvertOptions& options);
 
+// The tensors that the globs leave, renamed. Those options are then cleared.
+TensorList take_chosen(const Archive& source, ConvertOptions& options);
+
 Selection select(const Archive& source, const Format& format, const ConvertOptions& options, bool to_folder);
 
 }  // namespace ferry

@@ -1,6 +1,7 @@
 #include "base/json.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/bytes.h"
@@ -12,11 +13,11 @@ namespace {
 
 constexpr char32_t kReplacementCharacter = 0xFFFD;
 
-// Builds a tree from the parser's events. With `on_member`, the root's members go there instead of into the tree.
+// Builds a tree from the parser's events.
 class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
  public:
-  TreeBuilder(std::string_view where, const Limits& limits, std::function<void(const Json&)> on_member)
-      : where_(where), limits_(limits), on_member_(std::move(on_member)) {}
+  TreeBuilder(std::string_view where, const Limits& limits, JsonTaker take = {})
+      : where_(where), limits_(limits), take_(std::move(take)) {}
 
   Json parse(std::string_view text) {
     // The parser takes a NUL for the end of its input, and would ignore the rest.
@@ -75,12 +76,7 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
   }
 
  private:
-  Json start(Json::Kind kind, std::string text) {
-    if (on_member_ && open_.empty() && kind != Json::Kind::kObject) {
-      fail<FormatError>("{}: the JSON is not an object", printable(where_));
-    }
-    return {kind, std::exchange(key_, {}), std::move(text), {}};
-  }
+  Json start(Json::Kind kind, std::string text) { return {kind, std::exchange(key_, {}), std::move(text), {}}; }
 
   bool number(std::string spelling) { return add(start(Json::Kind::kNumber, std::move(spelling))); }
 
@@ -99,9 +95,7 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
   bool add(Json value) {
     if (open_.empty()) {
       root_ = std::move(value);
-    } else if (on_member_ && open_.size() == 1) {
-      on_member_(value);
-    } else {
+    } else if (!take_ || !take_(open_, value)) {
       open_.back().items.push_back(std::move(value));
     }
     return true;
@@ -109,7 +103,7 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
 
   std::string_view where_;
   const Limits& limits_;
-  std::function<void(const Json&)> on_member_;
+  JsonTaker take_;
   std::vector<Json> open_;
   std::string key_;
   Json root_;
@@ -127,11 +121,18 @@ const Json* Json::find(std::string_view name) const {
   return nullptr;
 }
 
+void Json::set(std::string_view name, Json value) {
+  value.key = name;
+  const auto found = std::ranges::find(items, name, &Json::key);
+  found == items.end() ? items.push_back(std::move(value)) : static_cast<void>(*found = std::move(value));
+}
+
 std::optional<uint64_t> Json::as_unsigned() const {
   return kind == Kind::kNumber ? parse_number<uint64_t>(text) : std::nullopt;
 }
 
 std::string Json::dump() const {
+  if (kind == Kind::kNull) return "null";
   if (kind == Kind::kString) return json_string(text);
   if (kind != Kind::kArray && kind != Kind::kObject) return text;
   std::string out = kind == Kind::kArray ? "[" : "{";
@@ -154,17 +155,56 @@ std::string Json::dump_indented(size_t depth) const {
   return out + '\n' + std::string(2 * depth, ' ') + (kind == Kind::kArray ? "]" : "}");
 }
 
-Json parse_json_file(std::string contents, std::string_view where, const Limits& limits) {
-  return TreeBuilder(where, limits, nullptr).parse_with_python_numbers(text_file_as_utf8(std::move(contents)));
+Json json_text(std::string_view text) { return {Json::Kind::kString, "", std::string(text), {}}; }
+Json json_flag(bool flag) { return {Json::Kind::kBool, "", flag ? "true" : "false", {}}; }
+Json json_integer(int64_t number) { return {Json::Kind::kNumber, "", std::to_string(number), {}}; }
+Json json_array(std::vector<Json> items) { return {Json::Kind::kArray, "", "", std::move(items)}; }
+
+Json json_real(float number) {
+  const std::string text = fmt::format("{}", number);
+  return {Json::Kind::kNumber, "", text.find_first_of(".e") == std::string::npos ? text + ".0" : text, {}};
 }
 
-Json parse_json(std::string_view text, std::string_view where, const Limits& limits) {
-  return TreeBuilder(where, limits, nullptr).parse(text);
+Json json_object(std::initializer_list<std::pair<std::string_view, Json>> members) {
+  Json object{Json::Kind::kObject, "", "", {}};
+  for (const auto& [key, value] : members) object.set(key, value);
+  return object;
+}
+
+std::string text_of(const Json* value) {
+  return value == nullptr || value->kind == Json::Kind::kNull ? "" : lower_case(trimmed(value->text));
+}
+
+std::optional<int64_t> integer_of(const Json* value) {
+  const double number = parse_number<double>(text_of(value)).value_or(0.5);
+  return std::abs(number) < 0x1p53 && number == std::floor(number) ? std::optional(static_cast<int64_t>(number))
+                                                                   : std::nullopt;
+}
+
+std::optional<bool> flag_of(const Json* value) {
+  const std::string text = text_of(value);
+  if (text == "true" || text == "1") return true;
+  return text == "false" || text == "0" ? std::optional(false) : std::nullopt;
+}
+
+Json parse_json_file(std::string contents, std::string_view where, const Limits& limits) {
+  return TreeBuilder(where, limits).parse_with_python_numbers(text_file_as_utf8(std::move(contents)));
+}
+
+Json parse_json(std::string_view text, std::string_view where, const Limits& limits, const JsonTaker& take) {
+  return TreeBuilder(where, limits, take).parse(text);
 }
 
 void parse_json_members(std::string_view text, std::string_view where, const Limits& limits,
                         const std::function<void(const Json&)>& on_member) {
-  TreeBuilder(where, limits, on_member).parse(text);
+  const auto check = [&](const Json& root) {
+    if (root.kind != Json::Kind::kObject) fail<FormatError>("{}: the JSON is not an object", printable(where));
+  };
+  check(parse_json(text, where, limits, [&](std::span<const Json> around, const Json& value) {
+    check(around[0]);
+    if (around.size() == 1) on_member(value);
+    return around.size() == 1;
+  }));
 }
 
 std::string text_file_as_utf8(std::string bytes) {

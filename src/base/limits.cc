@@ -35,6 +35,10 @@ void check_tile_count(const Limits& limits, std::string_view where, uint64_t cou
   check(where, "the number of tiles or strips", count, limits.max_tensors, "--max-tensors");
 }
 
+void check_token_count(const Limits& limits, std::string_view where, uint64_t count) {
+  check(where, "the number of tokens", count, limits.max_tensors, "--max-tensors");
+}
+
 void check_object_count(const Limits& limits, std::string_view where, uint64_t count) {
   const uint64_t limit = std::max<uint64_t>(saturating_mul(limits.max_tensors, 4), 1'000'000);
   check(where, "the number of objects in the pickle", count, limit, "--max-tensors (it is 4 times that)");

@@ -12,6 +12,7 @@ void check_header_size(const Limits& limits, std::string_view where, uint64_t by
 void check_metadata_size(const Limits& limits, std::string_view where, uint64_t bytes);
 void check_tensor_count(const Limits& limits, std::string_view where, uint64_t count);
 void check_tile_count(const Limits& limits, std::string_view where, uint64_t count);
+void check_token_count(const Limits& limits, std::string_view where, uint64_t count);
 // A pickle's objects, of which each tensor needs a few, and the places in which references put them.
 void check_object_count(const Limits& limits, std::string_view where, uint64_t count);
 void check_unfolding(const Limits& limits, std::string_view where, uint64_t objects, uint64_t places);

@@ -23,9 +23,9 @@ std::string_view torch_name(DType dtype) {
 
 Json settings_from(std::string_view json, std::string_view key, std::span<const std::string> modules) {
   Json settings = parse_json(json, kSettingsKey, {});
-  Json list{Json::Kind::kArray, std::string(key), "", {}};
-  for (const std::string& module : modules) list.items.push_back({Json::Kind::kString, "", module, {}});
-  if (!modules.empty()) settings.items.push_back(std::move(list));
+  Json list = json_array();
+  for (const std::string& module : modules) list.items.push_back(json_text(module));
+  if (!modules.empty()) settings.set(key, std::move(list));
   return settings;
 }
 

@@ -1,12 +1,9 @@
 #include "schemes/settings.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/fail.h"
-#include "base/limits.h"
 #include "base/names.h"
-#include "io/sources.h"
 
 namespace ferry::schemes {
 namespace {
@@ -20,30 +17,10 @@ constexpr std::pair<std::string_view, std::string_view> kOlderNames[] = {
     {"format", "checkpoint_format"},
 };
 
-void keep_last_of_each_key(Json& value) {
-  for (Json& item : value.items) keep_last_of_each_key(item);
-  if (value.kind != Json::Kind::kObject) return;
-  std::unordered_map<std::string, size_t> places;
-  std::vector<Json> members;
-  for (Json& member : value.items) {
-    const size_t place = places.emplace(member.key, members.size()).first->second;
-    members.resize(places.size());
-    members[place] = std::move(member);
-  }
-  value.items = std::move(members);
-}
-
-Json parse_object(std::string text, std::string_view where, const Limits& limits) {
-  Json root = parse_json_file(std::move(text), where, limits);
-  if (root.kind != Json::Kind::kObject) fail<FormatError>("{}: the JSON is not an object", printable(where));
-  keep_last_of_each_key(root);
-  return root;
-}
-
 Json object_in(const Metadata& metadata, std::string_view key, const Limits& limits) {
   const Value* value = metadata.find(key);
   const auto* text = value == nullptr ? nullptr : value->get_if<std::string>();
-  return text == nullptr ? Json() : parse_object(*text, fmt::format("the metadata {}", key), limits);
+  return text == nullptr ? Json() : parse_config(*text, fmt::format("the metadata {}", key), limits);
 }
 
 std::optional<uint64_t> count_in(const Json& value) {
@@ -76,31 +53,10 @@ bool holds_settings(const Json& member) {
   return member.key != kSettingsKeys[0] || member.find("bits") != nullptr || member.find("group_size") != nullptr;
 }
 
-Json read_config(const Source& file, const Limits& limits) {
-  check_header_size(limits, file.name(), file.size());
-  return parse_object(read_string(file, 0, file.size()), file.name(), limits);
-}
-
-std::string text_of(const Json* value) {
-  return value == nullptr || value->kind == Json::Kind::kNull ? "" : lower_case(trimmed(value->text));
-}
-
-std::optional<int64_t> integer_of(const Json* value) {
-  const double number = parse_number<double>(text_of(value)).value_or(0.5);
-  return std::abs(number) < 0x1p53 && number == std::floor(number) ? std::optional(static_cast<int64_t>(number))
-                                                                   : std::nullopt;
-}
-
-std::optional<bool> flag_of(const Json* value) {
-  const std::string text = text_of(value);
-  if (text == "true" || text == "1") return true;
-  return text == "false" || text == "0" ? std::optional(false) : std::nullopt;
-}
-
 Json parse_override(const OpenOptions& options) {
   try {
     const std::string& text = options.quantization_config;
-    return text.empty() ? Json() : parse_object(text, "--quantization-config", options.limits);
+    return text.empty() ? Json() : parse_config(text, "--quantization-config", options.limits);
   } catch (const FormatError& error) {
     fail<std::invalid_argument>(R"({}; give the text of an object, such as '{{"bits": 4}}')", error.what());
   }

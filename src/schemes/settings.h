@@ -9,14 +9,13 @@
 #include <string>
 #include <unordered_map>
 
-#include "base/json.h"
+#include "io/config_file.h"
 #include "tensorferry/metadata.h"
 
 namespace ferry::schemes {
 
 inline constexpr uint64_t kUsualSide = 128;  // Of a block of FP8.
 
-inline constexpr std::string_view kConfigFile = "config.json";
 // Files that hold nothing but settings. The later ones win.
 inline constexpr std::string_view kSettingsFiles[] = {"hf_quant_config.json", "quant_config.json",
                                                       "quantization_config.json", "quantize_config.json"};
@@ -34,14 +33,6 @@ bool holds_settings(const Json& member);
 
 // Opens a file beside the weights. Null if there is none.
 using OpenBeside = std::function<std::shared_ptr<const Source>(std::string_view name)>;
-
-// A config file, which is an object. Of a repeated key, only the last is kept, as in Python.
-Json read_config(const Source& file, const Limits& limits);
-
-// Each takes null, and the value as a string too. Text comes trimmed and in lower case.
-std::string text_of(const Json* value);
-std::optional<int64_t> integer_of(const Json* value);
-std::optional<bool> flag_of(const Json* value);
 
 // OpenOptions::quantization_config. Throws std::invalid_argument unless it is empty or a JSON object.
 Json parse_override(const OpenOptions& options);

@@ -1,5 +1,8 @@
 #include "tensor/runs.h"
 
+#include <algorithm>
+#include <cstring>
+
 #include "base/scratch.h"
 #include "encodings/transcode.h"
 #include "io/spill.h"
@@ -26,9 +29,42 @@ TensorDataPtr plain_elements(const TensorDataPtr& data) {
   return data->encoding().is_quantized() || data->encoding().block_values() != 1 ? decoded_view(data) : data;
 }
 
-RunReader::RunReader(const Tensor& tensor, const ReadContext& context) {
+TensorDataPtr cast_view(const TensorDataPtr& data, DType dtype) {
+  const TensorDataPtr plain = plain_elements(data);
+  const Encoding stored = plain->encoding();
+  if (stored == dtype) return plain;
+  const auto cast = [=](const Box& box, std::span<const std::byte> in, std::span<std::byte> out) {
+    const Scratch aligned(out.size());
+    transcode(stored, in.data(), element_count(box.shape), dtype, aligned.bytes().data());
+    std::ranges::copy(aligned.bytes(), out.begin());
+  };
+  return reshape_view(derived_view(simplest(plain), dtype, cast), data->shape());
+}
+
+bool same_values(const Tensor& a, const Tensor& b) {
+  if (a.shape() != b.shape()) return false;
+  const std::optional<Location> here = a.data()->location();
+  const std::optional<Location> there = b.data()->location();
+  if (here && there && here->source == there->source && here->offset == there->offset && a.encoding() == b.encoding())
+    return true;
+  constexpr uint64_t kStep = 64 << 10;
+  const RunReader first(a, {});
+  const RunReader second(b, {});
+  std::vector<float> values(2 * kStep);
+  for (uint64_t done = 0; done < a.size(); done += kStep) {
+    const uint64_t count = std::min(kStep, a.size() - done);
+    first.read_floats(done, count, values.data());
+    second.read_floats(done, count, &values[kStep]);
+    const auto bytes = std::as_bytes(std::span(values));
+    if (std::memcmp(bytes.data(), &bytes[kStep * sizeof(float)], count * sizeof(float)) != 0) return false;
+  }
+  return true;
+}
+
+RunReader::RunReader(const Tensor& tensor, const ReadContext& context, bool keeps_blocks) {
   const bool scattered = Pass(tensor, tensor.data()->encoding(), Pass::Order::kRowMajor).reorders();
-  flat_ = flat_view(plain_elements(scattered ? row_major_copy(tensor, context.poll) : tensor.data()));
+  const TensorDataPtr ordered = scattered ? row_major_copy(tensor, context.poll) : tensor.data();
+  flat_ = flat_view(keeps_blocks ? ordered : plain_elements(ordered));
   reader_ = flat_->open(context.for_part());
 }
 

@@ -11,11 +11,18 @@ TensorDataPtr row_major_copy(const Tensor& tensor, const Poll& poll);
 // The same values, as elements of whole bytes.
 TensorDataPtr plain_elements(const TensorDataPtr& data);
 
+// Those values, cast.
+TensorDataPtr cast_view(const TensorDataPtr& data, DType dtype);
+
+// Whether the values are the same to the bit as f32. It stops at the first piece that differs.
+bool same_values(const Tensor& a, const Tensor& b);
+
 class RunReader {
  public:
-  RunReader(const Tensor& tensor, const ReadContext& context);
+  // With `keeps_blocks`, quantized data is not decoded, and only whole blocks can be read.
+  RunReader(const Tensor& tensor, const ReadContext& context, bool keeps_blocks = false);
 
-  // Of what `read_elements` gives. It is not quantized.
+  // Of what `read_elements` gives.
   Encoding encoding() const { return flat_->encoding(); }
   void read_elements(uint64_t first, uint64_t count, std::byte* out) const;
   void read_floats(uint64_t first, uint64_t count, float* out) const;

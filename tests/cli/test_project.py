@@ -12,7 +12,7 @@ LAYERS = [
     ["io", "kernels", "codecs"],
     ["encodings"],
     ["tensor"],
-    ["containers", "plan", "raster"],
+    ["containers", "plan", "raster", "tokenizers"],
     ["formats", "schemes", "recipes", "engine", "devices"],
     ["api"],
 ]
@@ -31,7 +31,7 @@ def test_the_layers_include_only_downwards():
     assert {path.name for path in (ROOT / "src").iterdir() if path.is_dir()} == set(LEVELS)
     for path, name in includes("src"):
         own = path.relative_to(ROOT / "src")
-        if (ROOT / "src" / name).exists() and Path(name).parent != own.parent:
+        if (ROOT / "src" / name).exists() and Path(name).parent not in own.parents:
             assert LEVELS[Path(name).parts[0]] < LEVELS[own.parts[0]], f"{own} includes {name}"
 
 

@@ -1,0 +1,21 @@
+// What a conversion does to a model as a whole, before it looks at any one tensor: merging an adapter, and translating
+// between a Hugging Face folder and GGUF or SBS.
+#pragma once
+
+#include <optional>
+
+#include "plan/format.h"
+
+namespace ferry {
+
+// What is left to do is a plain conversion of these.
+struct Translation {
+  Archive archive;
+  ConvertOptions options;
+};
+
+// Empty if the source is to be converted as it is.
+std::optional<Translation> translate(const Archive& source, const Format& format, const ConvertOptions& options,
+                                     bool to_folder);
+
+}  // namespace ferry

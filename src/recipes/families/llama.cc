@@ -1,0 +1,103 @@
+// Llama, with SmolLM and the others that are saved as one; Mistral; and Mixtral. llama.cpp runs all as "llama".
+#include "base/fail.h"
+#include "base/names.h"
+#include "recipes/recipe.h"
+
+namespace ferry::recipes {
+namespace {
+
+std::vector<Weight> attention() {
+  return {{"input_layernorm.weight", "attn_norm.weight", {kWidth}},
+          {"self_attn.q_proj.weight", "attn_q.weight", {kQueries, kWidth}, kPairedRows},
+          {"self_attn.k_proj.weight", "attn_k.weight", {kKeys, kWidth}, kPairedRows},
+          {"self_attn.v_proj.weight", "attn_v.weight", {kKeys, kWidth}},
+          {"self_attn.o_proj.weight", "attn_output.weight", {kWidth, kQueries}}};
+}
+
+std::vector<Weight> biases() {
+  return {{"self_attn.q_proj.bias", "attn_q.bias", {kQueries}, kPairedRows, "", "attention_bias"},
+          {"self_attn.k_proj.bias", "attn_k.bias", {kKeys}, kPairedRows, "", "attention_bias"},
+          {"self_attn.v_proj.bias", "attn_v.bias", {kKeys}, kSame, "", "attention_bias"},
+          {"self_attn.o_proj.bias", "attn_output.bias", {kWidth}, kSame, "", "attention_bias"},
+          {"mlp.gate_proj.bias", "ffn_gate.bias", {kHidden}, kSame, "", "mlp_bias"},
+          {"mlp.up_proj.bias", "ffn_up.bias", {kHidden}, kSame, "", "mlp_bias"},
+          {"mlp.down_proj.bias", "ffn_down.bias", {kWidth}, kSame, "", "mlp_bias"}};
+}
+
+std::vector<Weight> experts() {
+  return {{"post_attention_layernorm.weight", "ffn_norm.weight", {kWidth}},
+          {"block_sparse_moe.gate.weight", "ffn_gate_inp.weight", {kExperts, kWidth}},
+          {"block_sparse_moe.experts.{}.w1.weight", "ffn_gate_exps.weight", {kHidden, kWidth}, kStacked},
+          {"block_sparse_moe.experts.{}.w3.weight", "ffn_up_exps.weight", {kHidden, kWidth}, kStacked},
+          {"block_sparse_moe.experts.{}.w2.weight", "ffn_down_exps.weight", {kWidth, kHidden}, kStacked}};
+}
+
+// transformers 5 can save the experts as it holds them: stacked, and with w1 above w3.
+TensorList with_experts_apart(const TensorList& tensors) {
+  constexpr uint64_t kMostExperts = 4096;
+  TensorList apart;
+  for (const Tensor& tensor : tensors) {
+    const std::string name = replace_all(tensor.name(), ".mlp.", ".block_sparse_moe.");
+    const bool is_pair = name.ends_with(".experts.gate_up_proj");
+    const Shape& shape = tensor.shape();
+    if (!(is_pair || name.ends_with(".experts.down_proj")) || shape.size() != 3 || shape[0] > kMostExperts ||
+        (is_pair && shape[1] % 2 != 0)) {
+      apart.add(tensors.find(name) == nullptr ? tensor.renamed(name) : tensor);
+      continue;
+    }
+    const uint64_t rows = is_pair ? shape[1] / 2 : shape[1];
+    for (uint64_t i = 0; i < shape[0] * (is_pair ? 2 : 1); ++i) {
+      const uint64_t expert = is_pair ? i / 2 : i;
+      const std::string own =
+          fmt::format("{}.{}.w{}.weight", name.substr(0, name.rfind('.')), expert, is_pair ? 1 + i % 2 * 2 : 2);
+      if (tensors.find(own) != nullptr)
+        fail<FormatError>("{} holds {} a second time", quote(tensor.name()), quote(own));
+      apart.add(tensor.slice({{expert, 1}, {is_pair ? i % 2 * rows : 0, rows}}).reshape({rows, shape[2]}).renamed(own));
+    }
+  }
+  return apart;
+}
+
+}  // namespace
+
+Recipe llama() {
+  return {.model_type = "llama",
+          .classes = {"LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel"},
+          .architecture = "llama",
+          .tokenizer_class = "LlamaTokenizer",
+          .defaults = R"({"hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
+              "num_attention_heads": 32, "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "vocab_size": 32000,
+              "bos_token_id": 1, "eos_token_id": 2})",
+          .assumptions = {silu()},
+          .outer = usual_outer(),
+          .layer = joined({attention(), usual_feed_forward(), biases()}),
+          .takes_rope_divisors = true};
+}
+
+Recipe mistral() {
+  Recipe recipe = llama();
+  recipe.model_type = "mistral";
+  recipe.classes = {"MistralForCausalLM", "MistralModel"};
+  recipe.defaults = R"({"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
+      "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-6,
+      "vocab_size": 32000, "sliding_window": 4096, "bos_token_id": 1, "eos_token_id": 2})";
+  recipe.layer = joined({attention(), usual_feed_forward()});
+  return recipe;
+}
+
+Recipe mixtral() {
+  Recipe recipe = llama();
+  recipe.model_type = "mixtral";
+  recipe.classes = {"MixtralForCausalLM", "MixtralModel"};
+  recipe.defaults = R"({"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
+      "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-5,
+      "vocab_size": 32000, "sliding_window": null, "rope_theta": 1e6, "num_local_experts": 8, "num_experts_per_tok": 2,
+      "bos_token_id": 1, "eos_token_id": 2})";
+  recipe.keys = {{"num_local_experts", "expert_count", &Settings::experts},
+                 {"num_experts_per_tok", "expert_used_count", &Settings::experts_used}};
+  recipe.layer = joined({attention(), experts()});
+  recipe.respell = with_experts_apart;
+  return recipe;
+}
+
+}  // namespace ferry::recipes

@@ -1,0 +1,20 @@
+// What reading and writing a GGUF model both have to know.
+#pragma once
+
+#include "recipes/model.h"
+
+namespace ferry::recipes {
+
+inline constexpr const char* kWindowKey = "attention.sliding_window";
+inline constexpr const char* kPeriodKey = "attention.sliding_window_pattern";
+// Each is the head size too.
+inline constexpr const char* kHeadSizeKeys[] = {"attention.value_length", "rope.dimension_count"};
+
+// The slot's one tensor in GGUF, and its tensors from that.
+Tensor to_gguf_layout(const Slot& slot, const Settings& settings);
+std::vector<Tensor> from_gguf_layout(const Tensor& tensor, Layout layout, const Settings& settings);
+
+// GGUF has no key for it. 0 if the family has none.
+float llama_cpp_query_scalar(const Recipe& recipe, const Settings& settings);
+
+}  // namespace ferry::recipes

@@ -1,0 +1,71 @@
+#include "recipes/lora_settings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.h"
+#include "base/names.h"
+
+namespace ferry::lora {
+namespace {
+
+constexpr std::string_view kOtherVariants[] = {
+    "alora_invocation_tokens", "arrow_config", "kasa_config", "layer_replication", "target_parameters",
+    "trainable_token_indices", "use_bdlora",   "use_qalora"};
+
+// With these, PEFT changes the base's weights as it loads the adapter.
+constexpr std::string_view kChangingStarts[] = {"pissa", "olora", "corda", "loftq", "lora_ga", "astra"};
+
+// A key of alpha_pattern is a regular expression, though nearly always just a name. As a glob, it cannot take long.
+std::string as_glob(const Config& patterns, std::string_view key) {
+  std::string glob;
+  std::string_view rest = key.substr(key.starts_with('^') ? 1 : 0);
+  if (rest.ends_with('$')) rest.remove_suffix(1);
+  constexpr std::pair<std::string_view, std::string_view> kParts[] = {{"\\.", "."}, {"\\d", "[0-9]"}, {"[^", "[!"},
+                                                                      {".*", "*"},  {".+", "?*"},     {".", "?"}};
+  while (!rest.empty()) {
+    const auto* part = std::ranges::find_if(kParts, [&](const auto& one) { return rest.starts_with(one.first); });
+    if (part == std::end(kParts) && std::string_view("\\()|*+?{}^$").find(rest[0]) != std::string_view::npos) {
+      fail<UnsupportedError>("{}: the alpha_pattern {} is beyond tensorferry; list the modules by name",
+                             printable(patterns.where()), quote(key));
+    }
+    glob += part == std::end(kParts) ? rest.substr(0, 1) : part->second;
+    rest.remove_prefix(part == std::end(kParts) ? 1 : part->first.size());
+  }
+  return (key.starts_with('^') ? "." : "*.") + glob;
+}
+
+}  // namespace
+
+Settings::Settings(Config config) : config_(std::move(config)) {
+  const auto refuse = [&](std::string_view key) {
+    fail<UnsupportedError>("{}: tensorferry cannot merge an adapter whose {} is {}; merge it with PEFT",
+                           printable(config_.where()), key,
+                           printable(first_code_points(config_.find(key)->dump(), 80)));
+  };
+  if (config_.find("peft_type") != nullptr && text_of(config_.find("peft_type")) != "lora") refuse("peft_type");
+  for (const std::string_view key : kOtherVariants) {
+    const Json* value = config_.find(key);
+    if (value != nullptr && (!value->items.empty() || flag_of(value) == true)) refuse(key);
+  }
+  for (const std::string_view start : kChangingStarts) {
+    if (text_of(config_.find("init_lora_weights")).starts_with(start)) refuse("init_lora_weights");
+  }
+  if (!config_.real("lora_alpha")) config_.refuse("lora_alpha", "a number");
+  const Config patterns = config_.part("alpha_pattern");
+  for (const Json& pattern : patterns.json().items) {
+    const std::optional<float> alpha = parse_number<float>(pattern.text);
+    if (!alpha || !std::isfinite(*alpha)) patterns.refuse(pattern.key, "a number");
+    alphas_.emplace_back(as_glob(patterns, pattern.key), *alpha);
+  }
+}
+
+float Settings::scale_of(const std::string& module, uint64_t rank) const {
+  const std::string dotted = '.' + module;
+  const auto own = std::ranges::find_if(alphas_, [&](const auto& entry) { return glob_matches(entry.first, dotted); });
+  const double alpha = own != alphas_.end() ? own->second : *config_.real("lora_alpha");
+  const auto count = static_cast<double>(rank);
+  return static_cast<float>(alpha / (config_.flag("use_rslora") == true ? std::sqrt(count) : count));
+}
+
+}  // namespace ferry::lora

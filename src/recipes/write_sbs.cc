@@ -1,0 +1,153 @@
+// The matrices are in gemma.cpp's split forms, which it runs in every encoding. No value changes.
+#include <algorithm>
+
+#include "base/fail.h"
+#include "recipes/model.h"
+#include "tensor/rearranged.h"
+#include "tensor/runs.h"
+#include "tokenizers/sentencepiece.h"
+
+namespace ferry::recipes {
+namespace {
+
+using tokenizers::Tokenizer;
+
+sbs::ModelConfig nearest_built_in(const Model& model) {
+  const std::vector<sbs::Model>& models = model.recipe->gemma_cpp_models;
+  const auto found =
+      std::ranges::find(models, model.settings.layers, [](sbs::Model id) { return sbs::model_config(id).num_layers; });
+  return sbs::model_config(found != models.end() ? *found : models[0]);
+}
+
+// gemma.cpp keeps a name of printable ASCII, and of at most 256 bytes.
+std::string display_name(std::string name) {
+  std::ranges::replace_if(
+      name, [](char c) { return c < ' ' || c > '~'; }, '_');
+  return name.substr(0, 200);
+}
+
+void add_tokens(const Tokenizer& tokenizer, sbs::ModelConfig& config) {
+  const uint32_t eos = tokenizer.ids[tokenizers::kEos].value_or(1);
+  std::vector<uint32_t> stops = tokenizer.other_stops;
+  if (const std::optional<uint32_t> turn = tokenizer.find("<end_of_turn>"); turn && turn != eos) stops = {*turn};
+  config.eos_id = static_cast<int32_t>(eos);
+  config.secondary_eos_id = static_cast<int32_t>(stops.empty() ? eos : stops[0]);
+  if (!tokenizer.templates.empty()) config.wrapping = sbs::PromptWrapping::kGemmaIT;
+}
+
+sbs::ModelConfig config_of(const Model& model) {
+  const Settings& settings = model.settings;
+  sbs::ModelConfig config = nearest_built_in(model);
+  sbs::LayerConfig layer = config.layer_configs[0];
+  layer.model_dim = config.model_dim = settings.width;
+  layer.ff_hidden_dim = settings.hidden;
+  layer.heads = settings.heads;
+  layer.kv_heads = settings.kv_heads;
+  layer.qkv_dim = settings.head_size;
+  config.layer_configs.assign(settings.layers, layer);
+  if (!model.name.empty()) config.display_name = display_name(model.name);
+  config.wrapping = sbs::PromptWrapping::kGemmaPT;
+  config.num_layers = settings.layers;
+  config.vocab_size = settings.vocabulary;
+  config.max_seq_len = settings.context;
+  config.att_cap = settings.attention_cap;
+  config.final_cap = settings.final_cap;
+  const uint32_t share = settings.width / settings.heads;
+  config.query_scale = share != settings.head_size && settings.query_scalar == static_cast<float>(share) ? 1 : 0;
+  config.vit_config = {};
+  config.scale_base_names = {};
+  config.use_global_timescale = settings.local_theta != 0;
+  // A window of just the context marks a global layer, which in Gemma 3 has another RoPE base.
+  const uint32_t window = std::min(settings.window, settings.context - (settings.local_theta != 0 ? 1 : 0));
+  config.attention_window_sizes.clear();
+  for (const bool slides : settings.slides) config.attention_window_sizes.push_back(slides ? window : settings.context);
+  if (model.tokenizer) add_tokens(*model.tokenizer, config);
+  return config;
+}
+
+void warn_of_fixed_settings(const Model& model, const sbs::ModelConfig& config, const WarningHandler& on_warning) {
+  const Settings& settings = model.settings;
+  const auto expect = [&](std::string_view key, float value, float fixed) {
+    if (value != fixed) warn(on_warning, "SBS cannot hold the {} {}, and gemma.cpp takes {}", key, value, fixed);
+  };
+  const uint32_t scalar = config.query_scale == 1 ? settings.width / settings.heads : settings.head_size;
+  expect("query_pre_attn_scalar", settings.query_scalar, static_cast<float>(scalar));
+  expect("rms_norm_eps", settings.norm_epsilon, 1e-6F);
+  expect("rope_theta", settings.rope.theta, settings.local_theta != 0 ? 1e6F : 1e4F);
+  if (settings.local_theta != 0) expect("rope_local_base_freq", settings.local_theta, 1e4F);
+  if (model.tokenizer)
+    expect("bos_token_id", static_cast<float>(model.tokenizer->ids[tokenizers::kBos].value_or(2)), 2);
+  if (settings.rope.scaling != Rope::Scaling::kNone)
+    warn(on_warning, "SBS cannot hold the config's RoPE scaling, and gemma.cpp runs with none");
+}
+
+void warn_of_sizes(const Archive& file, const Settings& settings, const WarningHandler& on_warning) {
+  constexpr uint64_t kMostColumns = 36864;
+  constexpr uint32_t kLargestHead = 1024;
+  std::vector<std::string> names;
+  for (const Tensor& tensor : file.tensors) {
+    const Shape& shape = tensor.shape();
+    if (shape[0] != 1 && (shape[0] % 4 != 0 || shape[1] > kMostColumns)) names.push_back(tensor.name());
+  }
+  if (!names.empty())
+    warn(on_warning, "gemma.cpp needs a multiple of 4 rows and at most {} columns, and will abort on {}", kMostColumns,
+         quote_some(names));
+  if (settings.head_size > kLargestHead)
+    warn(on_warning, "gemma.cpp will abort on a head size of over {}", kLargestHead);
+}
+
+// The folder's own file, if that is what the tokenizer was read from.
+std::optional<Attachment> tokenizer_of(const Tokenizer& tokenizer, std::span<const Attachment> files,
+                                       const WarningHandler& on_warning) {
+  if (tokenizer.pieces_in_file != 0) {
+    std::vector<std::string> others;
+    for (size_t id = tokenizer.pieces_in_file; id < tokenizer.tokens.size(); ++id) {
+      if (!tokenizer.tokens[id].text.empty()) others.push_back(tokenizer.tokens[id].text);
+    }
+    if (!others.empty())
+      warn(on_warning, "SBS holds {} alone, which lacks the added tokens {}", tokenizers::kPiecesFile,
+           quote_some(others));
+    return *std::ranges::find(files, tokenizers::kPiecesFile, &Attachment::name);
+  }
+  const std::optional<std::string> pieces = tokenizer.kind == tokenizers::Kind::kSentencePiece
+                                                ? tokenizers::pieces_file(tokenizer, tokenizer.tokens.size())
+                                                : std::nullopt;
+  if (pieces) return text_attachment(tokenizers::kPiecesFile, *pieces);
+  warn(on_warning, "SBS holds only a SentencePiece tokenizer with an unknown token, so this one is left out");
+  return std::nullopt;
+}
+
+}  // namespace
+
+Archive write_sbs(const Model& model, std::span<const Attachment> files, const Context& context) {
+  Archive file;
+  const Settings& settings = model.settings;
+  for (size_t i = 0; i < model.slots.size(); ++i) {
+    const Slot& slot = model.slots[i];
+    Tensor tensor = slot.tensors[0];
+    if (slot.weight->sbs.empty()) {
+      if (same_values(tensor, model.slots[0].tensors[0])) continue;
+      fail<UnsupportedError>(
+          "{}: {} differs from the embedding, which is the only head that gemma.cpp has; write a .gguf",
+          printable(context.where), quote(tensor.name()));
+    }
+    if (i + 1 < model.slots.size() && model.slots[i + 1].weight->sbs == slot.weight->sbs) {
+      const Shape shape = {2 * tensor.shape()[0], settings.width};
+      tensor =
+          interleaved("", {tensor, model.slots[++i].tensors[0]}, uint64_t{settings.head_size} * settings.width, shape);
+    }
+    if (tensor.shape().size() == 1) tensor = tensor.reshape({1, tensor.size()});
+    file.tensors.add(tensor.renamed(slot.layer ? fmt::format("{}_{}", slot.weight->sbs, *slot.layer)
+                                               : std::string(slot.weight->sbs)));
+  }
+  const sbs::ModelConfig config = config_of(model);
+  file.metadata = sbs::to_metadata(config);
+  warn_of_fixed_settings(model, config, context.on_warning);
+  warn_of_sizes(file, settings, context.on_warning);
+  if (!model.tokenizer) return file;
+  if (auto tokenizer = tokenizer_of(*model.tokenizer, files, context.on_warning))
+    file.attachments.push_back(*tokenizer);
+  return file;
+}
+
+}  // namespace ferry::recipes

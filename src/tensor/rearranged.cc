@@ -1,0 +1,155 @@
+#include "tensor/rearranged.h"
+
+#include <algorithm>
+#include <functional>
+#include <mutex>
+#include <tuple>
+
+#include "base/scratch.h"
+#include "tensor/runs.h"
+#include "tensor/views.h"
+
+namespace ferry {
+namespace {
+
+struct Place {
+  size_t part;
+  uint64_t run;
+};
+
+struct Arrangement {
+  std::vector<Tensor> parts;  // In one encoding. Each of their runs is used once.
+  uint64_t run_values;
+  std::function<Place(uint64_t run)> place_of;
+};
+
+// Values that are neighbours both in a part and in the view.
+struct Stretch {
+  size_t part;
+  uint64_t from;
+  uint64_t to;  // In the box that is being read.
+  uint64_t count;
+};
+
+// A part is open only from its first read until it has been read whole, since a reader may hold megabytes, and a stack
+// of experts has many parts.
+class RearrangedReader final : public TensorReader {
+ public:
+  RearrangedReader(const Arrangement& how, Encoding encoding, const ReadContext& context)
+      : how_(how), encoding_(encoding), context_(context.for_part()), parts_(how.parts.size()) {}
+
+  void read(const Box& box, std::span<std::byte> out) override {
+    const std::vector<Stretch> stretches = stretches_of(box.start[0], box.shape[0]);
+    for (size_t first = 0, end = 0; first < stretches.size(); first = end) {
+      for (++end; end < stretches.size() && follows(stretches[end - 1], stretches[end]);) ++end;
+      read_neighbours(std::span(stretches).subspan(first, end - first), out.data());
+    }
+  }
+
+  void verify(Verify effort, const Poll& poll) override {
+    for (const Part& part : parts_) {
+      if (part.reader) part.reader->verify(effort, poll);
+    }
+  }
+
+ private:
+  struct Part {
+    std::mutex mutex;
+    std::shared_ptr<const RunReader> reader;
+    uint64_t values_read = 0;
+  };
+
+  static bool follows(const Stretch& a, const Stretch& b) { return a.part == b.part && a.from + a.count == b.from; }
+
+  // In the order in which they are stored.
+  std::vector<Stretch> stretches_of(uint64_t first, uint64_t count) const {
+    std::vector<Stretch> stretches;
+    for (uint64_t done = 0; done < count; done += stretches.back().count) {
+      const Place place = how_.place_of((first + done) / how_.run_values);
+      const uint64_t skipped = (first + done) % how_.run_values;
+      stretches.push_back(
+          {place.part, place.run * how_.run_values + skipped, done, std::min(how_.run_values - skipped, count - done)});
+    }
+    std::ranges::sort(stretches, {}, [](const Stretch& stretch) { return std::tuple(stretch.part, stretch.from); });
+    return stretches;
+  }
+
+  void read_neighbours(std::span<const Stretch> stretches, std::byte* out) {
+    const Stretch& first = stretches.front();
+    const uint64_t count = stretches.back().from + stretches.back().count - first.from;
+    if (stretches.size() == 1) return read_part(first.part, first.from, count, out + encoding_.nbytes(first.to));
+    const Scratch stored(encoding_.nbytes(count));
+    read_part(first.part, first.from, count, stored.bytes().data());
+    for (const Stretch& stretch : stretches) {
+      std::copy_n(&stored.bytes()[encoding_.nbytes(stretch.from - first.from)], encoding_.nbytes(stretch.count),
+                  out + encoding_.nbytes(stretch.to));
+    }
+  }
+
+  void read_part(size_t index, uint64_t first, uint64_t count, std::byte* out) {
+    Part& part = parts_[index];
+    std::unique_lock lock(part.mutex);
+    if (!part.reader) part.reader = std::make_shared<RunReader>(how_.parts[index], context_, /*keeps_blocks=*/true);
+    const std::shared_ptr<const RunReader> reader = part.reader;
+    lock.unlock();
+    reader->read_elements(first, count, out);
+
+    lock.lock();
+    part.values_read += count;
+    if (part.values_read != how_.parts[index].size() || parts_.size() == 1) return;
+    part.reader = nullptr;
+    reader->verify(Verify::kAlways, context_.poll);
+  }
+
+  const Arrangement& how_;
+  Encoding encoding_;
+  ReadContext context_;
+  std::vector<Part> parts_;
+};
+
+// With one axis.
+class RearrangedView final : public TensorData {
+ public:
+  explicit RearrangedView(Arrangement how)
+      : TensorData({how.parts.size() * how.parts[0].size()}, how.parts[0].data()->encoding()), how_(std::move(how)) {}
+
+  std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
+    return std::make_unique<RearrangedReader>(how_, encoding(), context);
+  }
+
+ private:
+  Arrangement how_;
+};
+
+Tensor rearranged(std::string name, Arrangement how, Shape shape) {
+  const Encoding first = how.parts[0].encoding();
+  const bool alike = std::ranges::all_of(how.parts, [&](const Tensor& part) {
+    return part.encoding() == first && part.scale() == 1 &&
+           how.run_values % part.data()->encoding().block_values() == 0;
+  });
+  const bool folded = alike && how.parts[0].data()->folded();
+  uint64_t nbytes = 0;
+  for (Tensor& part : how.parts) {
+    nbytes += part.nbytes();
+    if (!alike) part = Tensor(part.name(), cast_view(part.data(), DType::kF32));
+  }
+  const TensorDataPtr view = reshape_view(std::make_shared<RearrangedView>(std::move(how)), std::move(shape));
+  return {std::move(name), folded ? folded_view(view, {first, nbytes}) : view};
+}
+
+}  // namespace
+
+Tensor interleaved(std::string name, std::vector<Tensor> parts, uint64_t run, Shape shape) {
+  const auto place_of = [count = parts.size()](uint64_t index) { return Place{index % count, index / count}; };
+  return rearranged(std::move(name), {std::move(parts), run, place_of}, std::move(shape));
+}
+
+Tensor with_rows_transposed(const Tensor& tensor, uint64_t outer, uint64_t inner) {
+  const auto place_of = [=](uint64_t row) {
+    const uint64_t within = row % (outer * inner);
+    return Place{0, row - within + within % outer * inner + within / outer};
+  };
+  return rearranged(tensor.name(), {{tensor}, tensor.size() / tensor.shape()[0], place_of}, tensor.shape());
+}
+
+}  // namespace ferry

@@ -1,0 +1,74 @@
+#include "tokenizers/chat_templates.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace ferry::tokenizers {
+namespace {
+
+constexpr std::string_view kKey = "tokenizer.chat_template";
+constexpr std::string_view kExtension = ".jinja";
+
+// A string, a list of names and templates, or an object of them.
+std::vector<ChatTemplate> templates_in(const Config& settings) {
+  const Json* value = settings.find("chat_template");
+  if (value == nullptr) return {};
+  if (value->kind == Json::Kind::kString) return {{"default", value->text}};
+  if (value->kind != Json::Kind::kArray && value->kind != Json::Kind::kObject)
+    settings.refuse("chat_template", "a string");
+  std::vector<ChatTemplate> templates;
+  for (const Json& item : value->items) {
+    const Config entry(item, settings.where());
+    templates.push_back(item.key.empty() ? ChatTemplate{entry.text("name"), entry.text("template")}
+                                         : ChatTemplate{item.key, item.text});
+    if (templates.back().name.empty()) settings.refuse("chat_template", "a string, or a list of names and templates");
+  }
+  return templates;
+}
+
+std::vector<ChatTemplate> templates_in_files(const FolderRequest& request) {
+  std::vector<ChatTemplate> templates;
+  for (const Attachment& file : request.files) {
+    std::string_view name = file.name;
+    if (name != kTemplateFile && !(name.starts_with(kTemplatesFolder) && name.ends_with(kExtension))) continue;
+    const std::shared_ptr<const Source> source = file.open();
+    std::string text = text_file_as_utf8(read_whole(*source, request.limits));
+    if (!is_utf8(text)) fail_in(*source, "the template is not UTF-8; save it so");
+    name.remove_suffix(kExtension.size());
+    templates.push_back(
+        {file.name == kTemplateFile ? "default" : std::string(name.substr(kTemplatesFolder.size())), std::move(text)});
+  }
+  return templates;
+}
+
+}  // namespace
+
+std::vector<ChatTemplate> read_templates(const FolderRequest& request, const Config& settings) {
+  std::vector<ChatTemplate> templates = templates_in_files(request);
+  if (templates.empty()) templates = templates_in(settings);
+  if (templates.empty()) templates = templates_in(Config::read(request.files, kProcessorTemplateFile, request.limits));
+  std::erase_if(templates, [](const ChatTemplate& one) { return one.text.empty(); });
+  return templates;
+}
+
+std::vector<ChatTemplate> read_templates(const Metadata& metadata) {
+  std::vector<ChatTemplate> templates;
+  for (const auto& [key, value] : metadata) {
+    if (key == kKey) templates.insert(templates.begin(), {"default", metadata.require<std::string>(key)});
+    if (key.starts_with(std::string(kKey) + '.'))
+      templates.push_back({key.substr(kKey.size() + 1), metadata.require<std::string>(key)});
+  }
+  return templates;
+}
+
+void write_templates(std::span<const ChatTemplate> templates, Metadata& metadata) {
+  std::vector<std::string> names;
+  for (const ChatTemplate& one : templates) {
+    if (one.name != "default") names.push_back(one.name);
+    metadata.set(one.name == "default" ? std::string(kKey) : fmt::format("{}.{}", kKey, one.name), one.text);
+  }
+  if (!names.empty()) metadata.set("tokenizer.chat_templates", std::move(names));
+}
+
+}  // namespace ferry::tokenizers

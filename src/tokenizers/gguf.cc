@@ -1,0 +1,222 @@
+// The keys under "tokenizer.".
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/fail.h"
+#include "base/names.h"
+#include "tokenizers/chat_templates.h"
+#include "tokenizers/sentencepiece.h"
+#include "tokenizers/splitters.h"
+
+namespace ferry::tokenizers {
+namespace {
+
+constexpr std::string_view kModelNames[] = {"llama", "gpt2"};  // By Kind.
+constexpr const char* kPipelineKey = "tokenizer.tensorferry.pipeline";
+constexpr std::string_view kStopRoles[] = {"eot", "eom"};
+
+// llama.cpp stops at these by their names.
+constexpr std::string_view kKnownStops[] = {"<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",     "<|end|>",
+                                            "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"};
+
+std::string key_of(std::string_view name) { return fmt::format("tokenizer.ggml.{}", name); }
+std::string id_key_of(std::string_view role) { return fmt::format("tokenizer.ggml.{}_token_id", role); }
+
+// What the pipeline is the full form of. If someone has changed any of it since, the pipeline is out of date.
+std::string outline_of(const Tokenizer& tokenizer) {
+  if (tokenizer.kind == Kind::kByteLevel) return tokenizer.splitter;
+  return tokenizer.adds_space ? "sentencepiece, with a space in front" : "sentencepiece";
+}
+
+// llama.cpp finds a token by its text, and aborts if two have the same. An added token wins, and else the first.
+void drop_repeats(std::vector<Token>& tokens, const WarningHandler& on_warning) {
+  std::unordered_map<std::string_view, size_t> ids(tokens.size());
+  std::vector<size_t> repeats;
+  for (size_t id = 0; id < tokens.size(); ++id) {
+    const auto [kept, is_new] = ids.emplace(tokens[id].text, id);
+    if (is_new) continue;
+    const bool wins = is_added(tokens[id].type) && !is_added(tokens[kept->second].type);
+    repeats.push_back(wins ? std::exchange(kept->second, id) : id);
+  }
+  std::vector<std::string> texts;
+  std::vector<std::string> fillers;
+  for (const size_t id : repeats) {
+    texts.push_back(tokens[id].text);
+    for (fillers.push_back(filler_for(id)); ids.contains(fillers.back());) fillers.back() += '_';
+  }
+  for (size_t i = 0; i < repeats.size(); ++i) tokens[repeats[i]] = {fillers[i], kNeverMerged, TokenType::kUnused};
+  if (!texts.empty()) warn(on_warning, "these tokens have several ids, of which one is kept: {}", quote_some(texts));
+}
+
+void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const WarningHandler& on_warning) {
+  const bool pieces = tokenizer.kind == Kind::kSentencePiece;
+  for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
+    Token& token = tokenizer.tokens[id];
+    if (token.text.empty()) token = {filler_for(id), -1000, TokenType::kUnused};
+    // llama.cpp looks for these before it marks the spaces.
+    if (pieces && token.type == TokenType::kUserDefined) token.text = replace_all(token.text, kSpaceMark, " ");
+  }
+  drop_repeats(tokenizer.tokens, on_warning);
+  std::vector<std::string> texts;
+  std::vector<float> scores;
+  std::vector<int32_t> types;
+  texts.reserve(tokenizer.tokens.size());
+  for (Token& token : tokenizer.tokens) {
+    texts.push_back(std::move(token.text));
+    scores.push_back(token.score);
+    types.push_back(static_cast<int32_t>(token.type));
+  }
+  metadata.set(key_of("tokens"), std::move(texts));
+  if (pieces) metadata.set(key_of("scores"), std::move(scores));
+  metadata.set(key_of("token_type"), std::move(types));
+  if (!pieces) metadata.set(key_of("merges"), std::move(tokenizer.merges));
+}
+
+// Those that llama.cpp does not know by name go under its two other keys for a stop.
+std::vector<uint32_t> stops_to_list(const Tokenizer& tokenizer, const WarningHandler& on_warning) {
+  std::vector<uint32_t> ids;
+  std::vector<std::string> left_out;
+  for (const uint32_t id : tokenizer.other_stops) {
+    const std::string& text = tokenizer.tokens[id].text;
+    if (std::ranges::count(kKnownStops, text) != 0) continue;
+    ids.size() < std::size(kStopRoles) ? ids.push_back(id) : left_out.push_back(text);
+  }
+  if (!left_out.empty())
+    warn(on_warning, "GGUF has no key left to say that these end an answer: {}", quote_some(left_out));
+  return ids;
+}
+
+void warn_of_gaps(const Tokenizer& tokenizer, const WarningHandler& on_warning) {
+  for (const std::string_view what : tokenizer.peculiarities)
+    warn(on_warning, "{} {}, which GGUF cannot say, so llama.cpp will give some text other tokens", kPiecesFile, what);
+  if (!tokenizer.ids[kEos]) {
+    warn(on_warning,
+         "the model names no eos_token, so llama.cpp will stop at a wrong one; set it with --metadata {}:u32=ID",
+         id_key_of("eos"));
+  }
+  if (tokenizer.kind == Kind::kSentencePiece &&
+      std::ranges::count(byte_tokens(tokenizer), std::optional<uint32_t>()) != 0)
+    warn(on_warning,
+         "the vocabulary lacks tokens for bytes, so llama.cpp will fail on a character that it does not have");
+}
+
+template <class T>
+std::vector<T> list_of(const Metadata& metadata, std::string_view name, size_t size) {
+  std::vector<T> list = metadata.get<std::vector<T>>(key_of(name)).value_or(std::vector<T>(size));
+  if (list.size() != size) {
+    fail<FormatError>("metadata key {} has {}, and the embedding {}", quote(key_of(name)),
+                      count_of(list.size(), "item"), count_of(size, "row"));
+  }
+  return list;
+}
+
+void read_tokens(const Metadata& metadata, uint32_t size, Tokenizer& tokenizer) {
+  if (metadata.find(key_of("tokens")) == nullptr)
+    fail<FormatError>("metadata key {} is missing", quote(key_of("tokens")));
+  std::vector<std::string> texts = list_of<std::string>(metadata, "tokens", size);
+  const std::vector<float> scores = list_of<float>(metadata, "scores", size);
+  const std::vector<int32_t> types = list_of<int32_t>(metadata, "token_type", size);
+  tokenizer.tokens.resize(size);
+  for (size_t id = 0; id < size; ++id) {
+    if (texts[id].empty() || (texts[id].starts_with("[PAD") && texts[id] == filler_for(id))) continue;
+    if (!is_utf8(texts[id])) fail<UnsupportedError>("token {} is not UTF-8, as JSON needs: {}", id, quote(texts[id]));
+    const bool is_known = types[id] >= 1 && types[id] <= static_cast<int32_t>(TokenType::kByte);
+    tokenizer.tokens[id] = {std::move(texts[id]), scores[id], is_known ? TokenType(types[id]) : TokenType::kNormal};
+  }
+  // Inside SentencePiece's own vocabulary, a space is a mark. A token that was added to it has real ones.
+  const size_t marked = tokenizer.kind == Kind::kSentencePiece ? tokenizer.base_size() : 0;
+  for (Token& token : std::span(tokenizer.tokens).first(marked)) {
+    if (token.type == TokenType::kUserDefined) token.text = replace_all(token.text, " ", kSpaceMark);
+  }
+}
+
+void read_merges(const Metadata& metadata, Tokenizer& tokenizer) {
+  if (metadata.find(key_of("merges")) == nullptr)
+    fail<FormatError>("metadata key {} is missing", quote(key_of("merges")));
+  tokenizer.merges = metadata.require<std::vector<std::string>>(key_of("merges"));
+  std::unordered_set<std::string_view> texts(tokenizer.tokens.size());
+  for (const Token& token : tokenizer.tokens) texts.insert(token.text);
+  for (const std::string& merge : tokenizer.merges) {
+    const size_t space = merge.find(' ');
+    const std::string left = merge.substr(0, space);
+    const std::string right = space == std::string::npos ? "" : merge.substr(space + 1);
+    if (left.empty() || right.empty() || !texts.contains(left) || !texts.contains(right) ||
+        !texts.contains(left + right))
+      fail<FormatError>("the merge {} does not join two tokens of the vocabulary into a third", quote(merge));
+  }
+}
+
+void read_roles(const Metadata& metadata, Tokenizer& tokenizer) {
+  const auto id_of = [&](std::string_view role) -> std::optional<uint32_t> {
+    const std::optional<uint32_t> id = metadata.get<uint32_t>(id_key_of(role));
+    return id && *id < tokenizer.tokens.size() && !tokenizer.tokens[*id].text.empty() ? id : std::nullopt;
+  };
+  for (size_t role = 0; role < kRoles; ++role) tokenizer.ids[role] = id_of(kRoleNames[role].gguf);
+  if (tokenizer.kind == Kind::kSentencePiece) {
+    for (const auto& [role, name] : {std::pair(kUnk, "<unk>"), {kBos, "<s>"}, {kEos, "</s>"}}) {
+      if (!tokenizer.ids[role]) tokenizer.ids[role] = tokenizer.find(name);
+    }
+  }
+  std::vector<std::optional<uint32_t>> stops;
+  for (const std::string_view role : kStopRoles) stops.push_back(id_of(role));
+  for (const std::string_view name : kKnownStops) stops.push_back(tokenizer.find(name));
+  for (const std::optional<uint32_t> id : stops) {
+    if (id && id != tokenizer.ids[kEos] && std::ranges::count(tokenizer.other_stops, *id) == 0)
+      tokenizer.other_stops.push_back(*id);
+  }
+}
+
+}  // namespace
+
+void write_gguf(Tokenizer tokenizer, Metadata& metadata, const WarningHandler& on_warning) {
+  const bool pieces = tokenizer.kind == Kind::kSentencePiece;
+  warn_of_gaps(tokenizer, on_warning);
+  const std::vector<uint32_t> stops = stops_to_list(tokenizer, on_warning);
+  metadata.set(std::string(kModelKey), std::string(kModelNames[static_cast<size_t>(tokenizer.kind)]));
+  metadata.set(std::string(kSplitterKey), pieces ? std::string("default") : tokenizer.splitter);
+  write_tokens(tokenizer, metadata, on_warning);
+  for (size_t role = 0; role < kRoles; ++role) {
+    if (tokenizer.ids[role]) metadata.set(id_key_of(kRoleNames[role].gguf), *tokenizer.ids[role]);
+  }
+  for (size_t i = 0; i < stops.size(); ++i) metadata.set(id_key_of(kStopRoles[i]), stops[i]);
+  metadata.set(key_of("add_bos_token"), tokenizer.adds_bos);
+  metadata.set(key_of("add_eos_token"), tokenizer.adds_eos);
+  if (pieces) metadata.set(key_of("add_space_prefix"), tokenizer.adds_space);
+  write_templates(tokenizer.templates, metadata);
+  if (tokenizer.pipeline.items.empty()) return;
+  tokenizer.pipeline.set("outline", json_text(outline_of(tokenizer)));
+  metadata.set(kPipelineKey, tokenizer.pipeline.dump());
+}
+
+std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, const Limits& limits) {
+  const std::string model = metadata.get<std::string>(kModelKey).value_or(std::string(kNoVocabulary[0]));
+  if (std::ranges::count(kNoVocabulary, model) != 0) return std::nullopt;
+  if (std::ranges::count(kModelNames, model) == 0) {
+    fail<UnsupportedError>(
+        "the tokenizer is of the kind {}, and tensorferry takes llama and gpt2; leave it out with --metadata {}=none",
+        quote(model), kModelKey);
+  }
+  Tokenizer tokenizer;
+  const bool pieces = model == kModelNames[0];
+  tokenizer.kind = pieces ? Kind::kSentencePiece : Kind::kByteLevel;
+  read_tokens(metadata, size, tokenizer);
+  if (!pieces) read_merges(metadata, tokenizer);
+  if (!pieces) tokenizer.splitter = metadata.get<std::string>(kSplitterKey).value_or("default");
+  read_roles(metadata, tokenizer);
+
+  const Splitter* splitter = find_splitter(tokenizer.splitter);
+  const auto flag = [&](std::string_view name, bool absent) {
+    return metadata.get<bool>(key_of(name)).value_or(absent);
+  };
+  tokenizer.adds_bos =
+      flag("add_bos_token", pieces || (splitter != nullptr && splitter->adds_bos)) && tokenizer.ids[kBos];
+  tokenizer.adds_eos = flag("add_eos_token", false) && tokenizer.ids[kEos];
+  tokenizer.adds_space = pieces && flag("add_space_prefix", true);
+  tokenizer.templates = read_templates(metadata);
+  Json pipeline = parse_config(metadata.get<std::string>(kPipelineKey).value_or("{}"), kPipelineKey, limits);
+  if (text_of(pipeline.find("outline")) == lower_case(outline_of(tokenizer))) tokenizer.pipeline = std::move(pipeline);
+  return tokenizer;
+}
+
+}  // namespace ferry::tokenizers

@@ -1,0 +1,254 @@
+// A folder spreads its tokenizer over up to nine files, which may disagree. Each step here follows the one that
+// transformers would.
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "base/fail.h"
+#include "tokenizers/chat_templates.h"
+#include "tokenizers/sentencepiece.h"
+#include "tokenizers/tokenizer_json.h"
+
+namespace ferry::tokenizers {
+namespace {
+
+constexpr std::string_view kVocabularyFile = "vocab.json";
+constexpr std::string_view kMergesFile = "merges.txt";
+constexpr std::string_view kAddedFile = "added_tokens.json";
+constexpr std::string_view kSpecialFile = "special_tokens_map.json";
+
+constexpr float kAddedScore = -1000;
+
+// llama.cpp's converter takes these for control tokens, whatever their flags say.
+bool looks_special(std::string_view text) {
+  const auto is_between = [&](std::string_view start, std::string_view end) {
+    return text.starts_with(start) && text.ends_with(end);
+  };
+  return text == "<pad>" || text == "<mask>" || text == "<2mass>" || text == "[@BOS@]" || is_between("<|", "|>") ||
+         is_between("<｜", "｜>") || is_between("<unused", ">");
+}
+
+// A string, or an object with it as its content.
+std::string token_in(const Json* value) {
+  if (value != nullptr && value->kind == Json::Kind::kObject) value = value->find("content");
+  return value != nullptr && value->kind == Json::Kind::kString ? value->text : "";
+}
+
+// Added tokens may have been renamed, and transformers respells Gemma's byte for a tab.
+bool are_pieces_of(const Tokenizer& pieces, const JsonTokenizer& json) {
+  std::unordered_set<size_t> added;
+  for (const AddedToken& token : json.added) added.insert(token.id);
+  const std::vector<Token>& tokens = json.tokenizer.tokens;
+  for (size_t id = 0; id < std::max(tokens.size(), pieces.tokens.size()); ++id) {
+    if (added.contains(id)) continue;
+    if (id >= std::min(tokens.size(), pieces.tokens.size())) return false;
+    if (tokens[id].text != pieces.tokens[id].text && pieces.tokens[id].type != TokenType::kByte) return false;
+  }
+  return true;
+}
+
+class FolderReader {
+ public:
+  explicit FolderReader(const FolderRequest& request)
+      : request_(request), settings_(Config::read(request.files, kSettingsFile, request.limits)) {
+    settings_.add_defaults(Config::read(request.files, kSpecialFile, request.limits).json());
+    class_name_ =
+        settings_.find("tokenizer_class") != nullptr ? settings_.text("tokenizer_class") : request.usual_class;
+  }
+
+  Tokenizer read() {
+    read_vocabulary();
+    add_tokens();
+    find_roles();
+    read_flags();
+    tokenizer_.templates = read_templates(request_, settings_);
+    return std::move(tokenizer_);
+  }
+
+ private:
+  std::shared_ptr<const Source> open(std::string_view name) const { return open_attachment(request_.files, name); }
+
+  void read_vocabulary() {
+    const std::shared_ptr<const Source> json = open(kJsonFile);
+    has_json_ = json != nullptr;
+    if (json) read_ = read_json(*json, request_);
+    const std::shared_ptr<const Source> model =
+        !json || tokenizer_.kind == Kind::kSentencePiece ? open(kPiecesFile) : nullptr;
+    std::optional<Tokenizer> pieces = model ? read_pieces(*model, request_.limits) : std::nullopt;
+    if (pieces && json && !are_pieces_of(*pieces, read_)) {
+      warn(request_.on_warning, "{} has other tokens than {}, and is not used", kPiecesFile, kJsonFile);
+    } else if (pieces) {
+      take_pieces(std::move(*pieces), *model);
+    } else if (!json && open(kVocabularyFile) && open(kMergesFile)) {
+      read_ = read_vocabulary_and_merges(*open(kVocabularyFile), *open(kMergesFile), class_name_, request_);
+    } else if (!json) {
+      fail_in(*model, "it is not a SentencePiece model; add the model's {}, or download this file again", kJsonFile);
+    }
+    tokenizer_.tokens.resize(request_.size);
+  }
+
+  // They have the true scores.
+  void take_pieces(Tokenizer pieces, const Source& file) {
+    if (pieces.base_size() > request_.size) {
+      fail_in(file, "it has {}, and the embedding only {}; is this the model's own tokenizer?",
+              count_of(pieces.tokens.size(), "token"), count_of(request_.size, "row"));
+    }
+    if (has_json_) {
+      pieces.adds_space = tokenizer_.adds_space;
+      pieces.pipeline = std::move(tokenizer_.pipeline);
+    }
+    tokenizer_ = std::move(pieces);
+  }
+
+  std::vector<AddedToken> added_in_settings() const {
+    std::vector<AddedToken> added;
+    const Config older = Config::read(request_.files, kAddedFile, request_.limits);
+    for (const Json& entry : older.json().items) {
+      const std::optional<uint32_t> id = parse_number<uint32_t>(entry.text);
+      if (!id || entry.key.empty()) older.refuse(entry.key, "a token's id");
+      added.push_back({*id, entry.key, false});
+    }
+    const Config decoder = settings_.part("added_tokens_decoder");
+    for (const Json& entry : decoder.json().items) {
+      const std::optional<uint32_t> id = parse_number<uint32_t>(entry.key);
+      if (!id) decoder.refuse(entry.key, "under a token's id");
+      added.push_back(added_token_from({entry, decoder.where()}, *id));
+    }
+    return added;
+  }
+
+  // Beside tokenizer.json, the other files only fill its gaps.
+  std::map<uint32_t, AddedToken> all_added() {
+    std::map<uint32_t, AddedToken> by_id;
+    for (AddedToken& token : added_in_settings()) {
+      const bool is_free = token.id >= request_.size || tokenizer_.tokens[token.id].text.empty();
+      if (!has_json_ || is_free || tokenizer_.tokens[token.id].text == token.text) by_id[token.id] = std::move(token);
+    }
+    for (AddedToken& token : read_.added) {
+      AddedToken& known = by_id[token.id];
+      token.special = token.special || (known.special && known.text == token.text);
+      known = std::move(token);
+    }
+    return by_id;
+  }
+
+  void add_tokens() {
+    std::unordered_set<std::string> special;
+    for (const std::string_view key : {"additional_special_tokens", "extra_special_tokens"}) {
+      for (const Json& item : settings_.list(key)) special.insert(token_in(&item));
+    }
+    std::vector<std::string> beyond;
+    std::vector<std::string> stripping;
+    for (auto& [id, added] : all_added()) {
+      if (id >= request_.size) beyond.push_back(added.text);
+      if (id >= request_.size) continue;
+      if (added.strips) stripping.push_back(added.text);
+      Token& token = tokenizer_.tokens[id];
+      if (token.text == added.text && (token.type == TokenType::kByte || token.type == TokenType::kUnknown)) continue;
+      const bool is_control = added.special || special.contains(added.text) || looks_special(added.text);
+      const float score = token.text == added.text ? token.score : kAddedScore;
+      token = {std::move(added.text), score, is_control ? TokenType::kControl : TokenType::kUserDefined};
+    }
+    if (!beyond.empty())
+      warn(request_.on_warning, "the embedding has no row for these tokens, so they are left out: {}",
+           quote_some(beyond));
+    if (!stripping.empty()) {
+      warn(request_.on_warning, "the output cannot hold the lstrip, rstrip and single_word flags of the tokens {}",
+           quote_some(stripping));
+    }
+  }
+
+  // Those of the list that have a token. Some configs have -1 for none.
+  std::vector<uint32_t> ids_in(const Config& config, const std::string& key) const {
+    std::vector<uint32_t> ids;
+    for (const Json& item : config.list(key)) {
+      const std::optional<int64_t> id = integer_of(&item);
+      if (!id) config.refuse(key, "a token's id, or a list of them");
+      if (*id >= 0 && *id < request_.size && !tokenizer_.tokens[static_cast<size_t>(*id)].text.empty())
+        ids.push_back(static_cast<uint32_t>(*id));
+    }
+    return ids;
+  }
+
+  // The token that the settings name wins over the id in the model's config, and that over SentencePiece's.
+  void find_role(size_t role, const Config& generation) {
+    const std::string key = fmt::format("{}_token", kRoleNames[role].folder);
+    const std::string named = token_in(settings_.find(key));
+    std::optional<uint32_t>& id = tokenizer_.ids[role];
+    if (id && (*id >= request_.size || tokenizer_.tokens[*id].text.empty())) id.reset();
+    for (const Config* config : {&generation, &request_.model_config}) {
+      if (const std::vector<uint32_t> ids = ids_in(*config, key + "_id"); !ids.empty()) id = ids[0];
+    }
+    if (const std::optional<uint32_t> found = tokenizer_.find(named)) {
+      id = found;
+      TokenType& type = tokenizer_.tokens[*id].type;
+      if (type == TokenType::kNormal || type == TokenType::kUserDefined) type = TokenType::kControl;
+    } else if (!named.empty()) {
+      warn(request_.on_warning, "the {}, {}, is not in the vocabulary", key, quote(named));
+    }
+    if (id && role == kUnk && tokenizer_.kind == Kind::kSentencePiece)
+      tokenizer_.tokens[*id].type = TokenType::kUnknown;
+  }
+
+  void find_roles() {
+    const Config generation = Config::read(request_.files, kGenerationFile, request_.limits);
+    for (size_t role = 0; role < kRoles; ++role) find_role(role, generation);
+    std::unordered_set<uint32_t> seen;
+    for (const Config* config : {&request_.model_config, &generation}) {
+      for (const uint32_t id : ids_in(*config, "eos_token_id")) {
+        if (id != tokenizer_.ids[kEos] && seen.insert(id).second) tokenizer_.other_stops.push_back(id);
+      }
+    }
+  }
+
+  // Whether the token of that role is put around each text. `around` is what the post-processor puts on that side.
+  bool adds(Role role, const std::vector<std::string>& around, bool otherwise) {
+    const std::optional<bool> flag = settings_.flag(fmt::format("add_{}_token", kRoleNames[role].folder));
+    if (!flag.value_or(has_json_ ? !around.empty() : otherwise)) return false;
+    std::optional<uint32_t>& id = tokenizer_.ids[role];
+    const std::optional<uint32_t> put = around.empty() ? id : tokenizer_.find(around[0]);
+    if (!id) id = put;
+    if (around.size() <= 1 && put == id) return id.has_value();
+    warn(request_.on_warning, "the output can only put the {}_token beside each text, and not {}",
+         kRoleNames[role].folder, quote_some(around));
+    return put == id && id.has_value();
+  }
+
+  void read_flags() {
+    tokenizer_.adds_bos = adds(kBos, read_.before, tokenizer_.adds_bos);
+    tokenizer_.adds_eos = adds(kEos, read_.after, false);
+    // These classes pay no heed to what the vocabulary's file says of the space.
+    if (class_name_.starts_with("Gemma")) tokenizer_.adds_space = false;
+    if (class_name_.starts_with("Llama") && tokenizer_.kind == Kind::kSentencePiece)
+      tokenizer_.adds_space = settings_.flag("add_prefix_space").value_or(tokenizer_.adds_space);
+    if (settings_.find("tokenizer_class") != nullptr)
+      tokenizer_.pipeline.set("tokenizer_class", json_text(class_name_));
+    for (const std::string_view key : kSpaceSettings) {
+      if (const std::optional<bool> flag = settings_.flag(key)) tokenizer_.pipeline.set(key, json_flag(*flag));
+    }
+  }
+
+  const FolderRequest& request_;
+  Config settings_;
+  std::string class_name_;
+  bool has_json_ = false;
+  JsonTokenizer read_;
+  Tokenizer& tokenizer_ = read_.tokenizer;
+};
+
+}  // namespace
+
+bool has_tokenizer(std::span<const Attachment> files) {
+  const auto has = [&](std::string_view name) { return std::ranges::count(files, name, &Attachment::name) != 0; };
+  return has(kJsonFile) || has(kPiecesFile) || (has(kVocabularyFile) && has(kMergesFile));
+}
+
+bool is_tokenizer_file(std::string_view name) {
+  constexpr std::string_view kNames[] = {kJsonFile,  kPiecesFile,  kSettingsFile, kVocabularyFile,       kMergesFile,
+                                         kAddedFile, kSpecialFile, kTemplateFile, kProcessorTemplateFile};
+  return std::ranges::count(kNames, name) != 0;
+}
+
+Tokenizer read_folder(const FolderRequest& request) { return FolderReader(request).read(); }
+
+}  // namespace ferry::tokenizers

@@ -1,0 +1,241 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/fail.h"
+#include "base/names.h"
+#include "tokenizers/sentencepiece.h"
+#include "tokenizers/splitters.h"
+#include "tokenizers/tokenizer_json.h"
+
+namespace ferry::tokenizers {
+namespace {
+
+// Takes the entries of the vocabulary and the merges as they are parsed.
+class Lists {
+ public:
+  Lists(const Source& file, uint32_t size) : file_(file), size_(size) {}
+
+  void add_token(Json& entry) {
+    const std::optional<uint64_t> id = entry.as_unsigned();
+    if (!id) fail_in(file_, "the id of the token {} is not a whole number", quote(entry.key));
+    if (*id >= size_) return beyond_.push_back(std::move(entry.key));
+    if (*id >= tokenizer.tokens.size()) tokenizer.tokens.resize(*id + 1);
+    Token& token = tokenizer.tokens[*id];
+    if (!token.text.empty())
+      fail_in(file_, "the tokens {} and {} both have the id {}", quote(token.text), quote(entry.key), *id);
+    token = {std::move(entry.key), 0, TokenType::kNormal};
+  }
+
+  // "a b", or a pair.
+  void add_merge(Json& entry) {
+    if (entry.items.size() == 2) {
+      entry.text.clear();
+      for (const Json& part : entry.items) {
+        if (&part != entry.items.data()) entry.text += ' ';
+        entry.text += part.text.find(' ') == std::string::npos ? part.text : replace_all(part.text, " ", "Ġ");
+      }
+    }
+    const std::string& text = entry.text;
+    if (std::ranges::count(text, ' ') != 1 || text.front() == ' ' || text.back() == ' ')
+      fail_in(file_, "merge {} is not of two tokens: {}", tokenizer.merges.size(), quote(text));
+    tokenizer.merges.push_back(std::move(entry.text));
+  }
+
+  // Only added tokens can be left out: ordinary text would need the others.
+  void check_size(std::span<const AddedToken> added) {
+    std::vector<std::string_view> texts;
+    for (const AddedToken& token : added) texts.emplace_back(token.text);
+    std::ranges::sort(texts);
+    std::erase_if(beyond_, [&](const std::string& text) { return std::ranges::binary_search(texts, text); });
+    if (!beyond_.empty()) {
+      fail_in(file_, "the embedding has only {}, and so none for {}; is this the model's own tokenizer?",
+              count_of(size_, "row"), quote_some(beyond_));
+    }
+    if (tokenizer.tokens.empty()) fail_in(file_, "the vocabulary is empty");
+  }
+
+  Tokenizer tokenizer;
+
+ private:
+  const Source& file_;
+  uint32_t size_;
+  std::vector<std::string> beyond_;
+};
+
+bool has_step(const Config& root, std::string_view stage, std::string_view type) {
+  return std::ranges::any_of(steps_of(root.find(stage)), [&](const Json* step) { return type_of(step) == type; });
+}
+
+std::string literal_in(const Json* step) {
+  const Json* pattern = step->find("pattern");
+  return pattern != nullptr && pattern->find("String") != nullptr ? pattern->find("String")->text : "";
+}
+
+bool marks_spaces(const Json* step) {
+  const bool replaces =
+      type_of(step) == "replace" && literal_in(step) == " " && text_of(step->find("content")) == kSpaceMark;
+  return replaces || (type_of(step) == "metaspace" && text_of(step->find("replacement")) == kSpaceMark);
+}
+
+bool adds_space(const Json* step) {
+  if (type_of(step) == "prepend") return text_of(step->find("prepend")) == kSpaceMark;
+  return type_of(step) == "metaspace" && text_of(step->find("prepend_scheme")) != "never" &&
+         flag_of(step->find("add_prefix_space")) != false;
+}
+
+bool is_sentencepiece(const Config& root, const Config& model) {
+  if (has_step(root, "pre_tokenizer", "bytelevel")) return false;
+  return model.flag("byte_fallback") == true || std::ranges::any_of(steps_of(root.find("normalizer")), marks_spaces) ||
+         std::ranges::any_of(steps_of(root.find("pre_tokenizer")), marks_spaces);
+}
+
+[[noreturn]] void refuse_splitter(const Source& file, std::string_view what) {
+  fail_in<UnsupportedError>(
+      file,
+      "{} is none that tensorferry knows ({}), and a wrong one would spoil the model's output; if "
+      "llama.cpp has it, give its name with --metadata {}=NAME",
+      what, splitter_names(), kSplitterKey);
+}
+
+// SentencePiece merges the pair whose result has the highest score, so a token's is minus the rank of its first merge.
+void turn_merges_into_scores(Tokenizer& tokenizer, std::string_view unknown) {
+  std::unordered_map<std::string_view, Token*> by_text(tokenizer.tokens.size());
+  for (Token& token : tokenizer.tokens) {
+    token.score = kNeverMerged;
+    by_text.emplace(token.text, &token);
+    if (byte_of(token.text)) token.type = TokenType::kByte;
+  }
+  for (size_t rank = tokenizer.merges.size(); rank-- > 0;) {
+    std::string& joined = tokenizer.merges[rank];
+    joined.erase(joined.find(' '), 1);
+    if (const auto found = by_text.find(joined); found != by_text.end())
+      found->second->score = -static_cast<float>(rank);
+  }
+  tokenizer.merges = {};
+  tokenizer.ids[kUnk] = tokenizer.find(unknown);
+}
+
+// Returns the steps that llama.cpp will not take.
+std::vector<std::string> read_sentencepiece_steps(const Config& root, Tokenizer& tokenizer) {
+  std::vector<std::string> left_out;
+  for (const std::string_view stage : {"normalizer", "pre_tokenizer"}) {
+    for (const Json* step : steps_of(root.find(stage))) {
+      tokenizer.adds_space = tokenizer.adds_space || adds_space(step);
+      // No space is left to split at, and no token of such a vocabulary joins a digit to anything.
+      const bool is_idle = (type_of(step) == "split" && literal_in(step) == " ") || type_of(step) == "digits";
+      if (!marks_spaces(step) && !adds_space(step) && !is_idle) left_out.push_back(type_of(step));
+    }
+  }
+  return left_out;
+}
+
+std::vector<std::string> read_byte_level_steps(const Config& root, const Source& file, std::string_view chosen,
+                                               Tokenizer& tokenizer) {
+  const Splitter* splitter = chosen.empty() ? recognize_splitter(root.find("pre_tokenizer")) : find_splitter(chosen);
+  if (splitter == nullptr && chosen.empty()) refuse_splitter(file, "the pre-tokenizer");
+  tokenizer.splitter = chosen.empty() ? splitter->names[0] : chosen;
+  std::vector<std::string> left_out;
+  for (const Json* step : steps_of(root.find("normalizer"))) {
+    if (type_of(step) != "nfc" || splitter == nullptr || !splitter->composes) left_out.push_back(type_of(step));
+  }
+  return left_out;
+}
+
+void read_post_processor(const Config& root, JsonTokenizer& read) {
+  for (const Json* step : steps_of(root.find("post_processor"))) {
+    const Json* single = step->find("single");
+    std::vector<std::string>* side = &read.before;
+    for (const Json& item : single != nullptr ? std::span(single->items) : std::span<const Json>()) {
+      const Json* token = item.find("SpecialToken");
+      if (token == nullptr) side = &read.after;
+      if (token != nullptr && token->find("id") != nullptr) side->push_back(token->find("id")->text);
+    }
+  }
+}
+
+void check_model(const Config& model, const Source& file) {
+  const bool marks_words =
+      !model.text("continuing_subword_prefix").empty() || !model.text("end_of_word_suffix").empty();
+  const std::string type = model.text("type");
+  if (model.find("vocab") == nullptr) model.refuse("vocab", "an object, in \"model\"");
+  if (type.empty() ? model.find("merges") != nullptr && !marks_words : type == "BPE" && !marks_words) return;
+  fail_in<UnsupportedError>(file, "its model is {}{}; tensorferry takes SentencePiece's BPE and byte-level BPE",
+                            quote(type), marks_words ? ", with marks on parts of words" : "");
+}
+
+}  // namespace
+
+AddedToken added_token_from(const Config& entry, uint32_t id) {
+  if (entry.text("content").empty()) entry.refuse("content", "the text of an added token");
+  return {id, entry.text("content"), entry.flag("special") == true,
+          entry.flag("lstrip") == true || entry.flag("rstrip") == true || entry.flag("single_word") == true};
+}
+
+JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
+  Lists lists(file, request.size);
+  JsonTokenizer read;
+  const auto take = [&](std::span<const Json> around, Json& value) {
+    if (around.size() == 2 && around[1].key == "added_tokens") {
+      const Config entry(std::move(value), file.name());
+      if (!entry.count("id")) entry.refuse("id", "that of an added token");
+      read.added.push_back(added_token_from(entry, *entry.count("id")));
+      return true;
+    }
+    if (around.size() != 3 || around[1].key != "model") return false;
+    if (around[2].key == "merges") lists.add_merge(value);
+    if (around[2].key == "vocab" && around[2].kind == Json::Kind::kObject) lists.add_token(value);
+    return true;
+  };
+  const Config root(parse_json(text_file_as_utf8(read_whole(file, request.limits)), file.name(), request.limits, take),
+                    file.name());
+  const Config model = root.part("model");
+  check_model(model, file);
+  lists.check_size(read.added);
+
+  Tokenizer& tokenizer = read.tokenizer = std::move(lists.tokenizer);
+  tokenizer.kind = is_sentencepiece(root, model) ? Kind::kSentencePiece : Kind::kByteLevel;
+  if (tokenizer.kind == Kind::kSentencePiece) turn_merges_into_scores(tokenizer, model.text("unk_token"));
+  const std::vector<std::string> left_out = tokenizer.kind == Kind::kSentencePiece
+                                                ? read_sentencepiece_steps(root, tokenizer)
+                                                : read_byte_level_steps(root, file, request.splitter, tokenizer);
+  if (!left_out.empty()) {
+    warn(request.on_warning, "the output cannot hold these steps of {}, so some text will get other tokens: {}",
+         kJsonFile, quote_some(left_out));
+  }
+  read_post_processor(root, read);
+  for (const std::string_view stage : kStages)
+    tokenizer.pipeline.set(stage, root.find(stage) != nullptr ? *root.find(stage) : Json());
+  tokenizer.pipeline.set(kWholeWordsKey, json_flag(model.flag(kWholeWordsKey) == true));
+  return read;
+}
+
+JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source& merges, std::string_view class_name,
+                                         const FolderRequest& request) {
+  Lists lists(vocabulary, request.size);
+  parse_json(text_file_as_utf8(read_whole(vocabulary, request.limits)), vocabulary.name(), request.limits,
+             [&](std::span<const Json> /*around*/, Json& value) {
+               lists.add_token(value);
+               return true;
+             });
+  lists.check_size({});
+
+  Lists pairs(merges, 0);
+  const std::string text = text_file_as_utf8(read_whole(merges, request.limits));
+  for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
+    end = std::min(text.find('\n', start), text.size());
+    Json line = json_text(trimmed(std::string_view(text).substr(start, end - start)));
+    if (!line.text.empty() && !(start == 0 && line.text.starts_with("#version"))) pairs.add_merge(line);
+  }
+
+  JsonTokenizer read;
+  read.tokenizer = std::move(lists.tokenizer);
+  read.tokenizer.merges = std::move(pairs.tokenizer.merges);
+  read.tokenizer.splitter = !request.splitter.empty()         ? request.splitter
+                            : class_name.starts_with("Qwen2") ? "qwen2"
+                            : class_name.starts_with("GPT2")  ? "gpt-2"
+                                                              : "";
+  if (read.tokenizer.splitter.empty()) refuse_splitter(vocabulary, "the pre-tokenizer of " + quote(class_name));
+  return read;
+}
+
+}  // namespace ferry::tokenizers

@@ -1,0 +1,172 @@
+// The numbers of the fields are those of sentencepiece_model.proto.
+#include "tokenizers/sentencepiece.h"
+
+#include <algorithm>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
+#include "base/fail.h"
+#include "base/limits.h"
+
+namespace ferry::tokenizers {
+namespace {
+
+using protozero::pbf_reader;
+using protozero::pbf_writer;
+using protozero::tag_and_type;
+using Wire = protozero::pbf_wire_type;
+
+enum ModelField : uint8_t { kPiece = 1, kTrainer, kNormalizer };
+enum PieceField : uint8_t { kText = 1, kScore, kType };
+enum TrainerField : uint8_t { kAlgorithm = 3, kSpaceIsSuffix = 24, kByteFallback = 35, kFirstId = 40, kFirstName = 45 };
+enum NormalizerField : uint8_t { kName = 1, kCharacterMap, kAddsSpace, kSqueezesSpaces };
+
+constexpr uint64_t kBpe = 2;
+// The order of their ids, and of their names, among the trainer's fields.
+constexpr Role kNamedRoles[] = {kUnk, kBos, kEos, kPad};
+constexpr std::string_view kUsualNames[] = {"<unk>", "<s>", "</s>", "<pad>"};
+
+uint64_t number_in(protozero::data_view message, uint32_t field, uint64_t absent) {
+  for (pbf_reader reader(message); reader.next(field, Wire::varint);) absent = reader.get_uint64();
+  return absent;
+}
+
+std::string_view text_in(protozero::data_view message, uint32_t field, std::string_view absent = {}) {
+  for (pbf_reader reader(message); reader.next(field, Wire::length_delimited);) {
+    const protozero::data_view text = reader.get_view();
+    absent = {text.data(), text.size()};
+  }
+  return absent;
+}
+
+Token read_piece(pbf_reader piece, const Source& file) {
+  Token token{.text = {}, .type = TokenType::kNormal};
+  while (piece.next()) {
+    switch (piece.tag_and_type()) {
+      case tag_and_type(kText, Wire::length_delimited): token.text = piece.get_string(); break;
+      case tag_and_type(kScore, Wire::fixed32): token.score = piece.get_float(); break;
+      case tag_and_type(kType, Wire::varint):
+        token.type = TokenType(std::min<uint64_t>(piece.get_uint64(), 255));
+        break;
+      default: piece.skip();
+    }
+  }
+  if (token.text.empty() || token.type < TokenType::kNormal || token.type > TokenType::kByte)
+    fail_in(file, "the piece {} is empty, or of an unknown type", quote(token.text));
+  return token;
+}
+
+Tokenizer read_model(const std::string& bytes, const Source& file, const Limits& limits) {
+  Tokenizer tokenizer;
+  tokenizer.kind = Kind::kSentencePiece;
+  std::optional<protozero::data_view> trainer;
+  protozero::data_view normalizer;
+  for (pbf_reader model(bytes); model.next();) {
+    switch (model.tag_and_type()) {
+      case tag_and_type(kPiece, Wire::length_delimited):
+        tokenizer.tokens.push_back(read_piece(model.get_message(), file));
+        check_token_count(limits, file.name(), tokenizer.tokens.size());
+        break;
+      case tag_and_type(kTrainer, Wire::length_delimited): trainer = model.get_view(); break;
+      case tag_and_type(kNormalizer, Wire::length_delimited): normalizer = model.get_view(); break;
+      default: model.skip();
+    }
+  }
+  if (!trainer) throw protozero::end_of_buffer_exception();  // It follows the pieces, so the file is cut short.
+
+  for (uint32_t i = 0; i < std::size(kNamedRoles); ++i) {
+    const std::optional<uint32_t> id = tokenizer.find(text_in(*trainer, kFirstName + i, kUsualNames[i]));
+    if (id && is_added(tokenizer.tokens[*id].type)) tokenizer.ids[kNamedRoles[i]] = id;
+  }
+  tokenizer.adds_space = number_in(normalizer, kAddsSpace, 1) != 0;
+  tokenizer.adds_bos = true;
+  tokenizer.pieces_in_file = tokenizer.tokens.size();
+  const auto note_if = [&](bool holds, std::string_view what) {
+    if (holds) tokenizer.peculiarities.push_back(what);
+  };
+  note_if(number_in(*trainer, kAlgorithm, 1) != kBpe, "is not BPE");
+  note_if(number_in(*trainer, kSpaceIsSuffix, 0) != 0, "puts spaces at the ends of words");
+  note_if(!text_in(normalizer, kCharacterMap).empty(), "normalizes characters");
+  note_if(number_in(normalizer, kSqueezesSpaces, 1) != 0, "removes extra spaces");
+  return tokenizer;
+}
+
+// SentencePiece never finds a control piece in text, so the markers of a chat have to be user-defined.
+TokenType type_in_file(const Tokenizer& tokenizer, uint32_t id) {
+  if (id == tokenizer.ids[kUnk]) return TokenType::kUnknown;
+  const TokenType type = tokenizer.tokens[id].type;
+  if (type == TokenType::kByte) return TokenType::kNormal;  // Unless there is one for every byte.
+  if (!is_added(type)) return type;
+  const bool named = std::ranges::any_of(kNamedRoles, [&](Role role) { return tokenizer.ids[role] == id; });
+  return named ? TokenType::kControl : TokenType::kUserDefined;
+}
+
+}  // namespace
+
+std::optional<Tokenizer> read_pieces(const Source& file, const Limits& limits) {
+  const std::string bytes = read_whole(file, limits);
+  if (!bytes.starts_with('\n')) return std::nullopt;
+  try {
+    return read_model(bytes, file, limits);
+  } catch (const protozero::exception&) {
+    fail_in(file, "the SentencePiece model is damaged or cut short; download or copy it again");
+  }
+}
+
+std::optional<std::string> pieces_file(const Tokenizer& tokenizer, size_t count) {
+  if (tokenizer.ids[kUnk].value_or(count) >= count) return std::nullopt;
+  std::vector<Token> tokens;
+  for (uint32_t id = 0; id < count; ++id) {
+    const Token& token = tokenizer.tokens[id];
+    tokens.push_back({token.text.empty() ? filler_for(id) : token.text, token.score, type_in_file(tokenizer, id)});
+  }
+  const auto bytes = byte_tokens(tokenizer);
+  const bool has_bytes = std::ranges::all_of(bytes, [&](auto id) { return id.value_or(count) < count; });
+  for (size_t byte = 0; has_bytes && byte < bytes.size(); ++byte)
+    tokens[*bytes[byte]] = {fmt::format("<0x{:02X}>", byte), 0, TokenType::kByte};
+
+  std::string out;
+  pbf_writer model(out);
+  for (const Token& token : tokens) {
+    pbf_writer piece(model, kPiece);
+    piece.add_string(kText, token.text);
+    piece.add_float(kScore, token.score);
+    piece.add_enum(kType, static_cast<int32_t>(token.type));
+  }
+  pbf_writer trainer(model, kTrainer);
+  trainer.add_uint64(kAlgorithm, kBpe);
+  trainer.add_bool(kByteFallback, has_bytes);
+  for (uint32_t i = 0; i < std::size(kNamedRoles); ++i) {
+    const size_t id = tokenizer.ids[kNamedRoles[i]].value_or(count);
+    trainer.add_int32(kFirstId + i, id < count ? static_cast<int32_t>(id) : -1);
+    if (id < count) trainer.add_string(kFirstName + i, tokens[id].text);
+  }
+  trainer.commit();
+  pbf_writer normalizer(model, kNormalizer);
+  normalizer.add_string(kName, "identity");
+  normalizer.add_bool(kAddsSpace, tokenizer.adds_space);
+  normalizer.add_bool(kSqueezesSpaces, false);
+  normalizer.commit();
+  return out;
+}
+
+std::optional<uint8_t> byte_of(std::string_view token) {
+  constexpr std::string_view kDigits = "0123456789ABCDEF";
+  if (token.size() != 6 || !token.starts_with("<0x") || token.find_first_not_of(kDigits, 3) != 5 || token[5] != '>')
+    return std::nullopt;
+  return static_cast<uint8_t>(kDigits.find(token[3]) * 16 + kDigits.find(token[4]));
+}
+
+std::array<std::optional<uint32_t>, 256> byte_tokens(const Tokenizer& tokenizer) {
+  std::array<std::optional<uint32_t>, 256> ids;
+  for (uint32_t id = 0; id < tokenizer.tokens.size(); ++id) {
+    const std::string& text = tokenizer.tokens[id].text;
+    if (const std::optional<uint8_t> byte = byte_of(text)) ids[*byte] = id;
+    if (text.size() == 1 && !ids[static_cast<uint8_t>(text[0])]) ids[static_cast<uint8_t>(text[0])] = id;
+  }
+  return ids;
+}
+
+std::string filler_for(size_t id) { return fmt::format("[PAD{}]", id); }
+
+}  // namespace ferry::tokenizers

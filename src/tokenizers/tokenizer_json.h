@@ -1,0 +1,44 @@
+// tokenizer.json, the file of Hugging Face's tokenizers library.
+#pragma once
+
+#include "tokenizers/tokenizer.h"
+
+namespace ferry::tokenizers {
+
+// The members of the file that `Tokenizer::pipeline` keeps.
+inline constexpr std::string_view kStages[] = {"normalizer", "pre_tokenizer", "decoder"};
+inline constexpr std::string_view kWholeWordsKey = "ignore_merges";
+// And the flags of tokenizer_config.json that it keeps, beside the class.
+inline constexpr std::string_view kSpaceSettings[] = {"add_prefix_space", "legacy"};
+
+struct AddedToken {
+  uint32_t id;
+  std::string text;
+  bool special;
+  bool strips = false;  // It takes the spaces beside it, or matches only a whole word.
+};
+
+// From an entry of "added_tokens", or of tokenizer_config.json's "added_tokens_decoder".
+AddedToken added_token_from(const Config& entry, uint32_t id);
+
+struct JsonTokenizer {
+  Tokenizer tokenizer;  // With none of the added tokens.
+  std::vector<AddedToken> added;
+  // What the post-processor puts around a text.
+  std::vector<std::string> before;
+  std::vector<std::string> after;
+};
+
+// Throws FormatError for a token that the embedding has no row for, and UnsupportedError for a kind that GGUF lacks.
+JsonTokenizer read_json(const Source& file, const FolderRequest& request);
+
+// The older vocab.json and merges.txt, which leave the splitter to the tokenizer's class.
+JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source& merges, std::string_view class_name,
+                                         const FolderRequest& request);
+
+std::string json_file(const Tokenizer& tokenizer);
+
+// An added token's entry, but for its id.
+Json entry_of(const Token& token);
+
+}  // namespace ferry::tokenizers

@@ -1,0 +1,128 @@
+"""Small tokenizers of each kind, trained by their own libraries, and the texts to try them on."""
+
+import argparse
+import inspect
+import io
+import json
+from functools import cache
+from pathlib import Path
+
+import sentencepiece
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+TEXTS = [
+    "The quick brown fox doesn't jump; it's 12345.678 o'clock, and WE'LL wait.",
+    "def f(x):\n    return {'a': x[0] ** 2}  # 100%\n\n\tprint(f(1_000_000))\r\n",
+    "Привет, мир! Γειά σου κόσμε. 你好，世界。こんにちは 안녕하세요 مرحبا नमस्ते",  # noqa: RUF001
+    "🙂👍🏽 👨‍👩‍👧 naïve café ½ ⅷ",
+    "a    b\n\n\n        c   ",
+]
+CORPUS = inspect.getsource(argparse).splitlines() + TEXTS * 20
+TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+
+_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CASES = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+ENDING|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*ENDING"
+    r"|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n/]*"
+)
+_PATTERNS = {
+    "llama-bpe": _WORDS.replace("DIGITS", r"\p{N}{1,3}"),
+    "qwen2": _WORDS.replace("DIGITS", r"\p{N}"),
+    "tekken": _CASES.replace("ENDING", "").replace("DIGITS", r"\p{N}"),
+    "gpt-4o": _CASES.replace("ENDING", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?").replace("DIGITS", r"\p{N}{1,3}"),
+}
+SPLITTERS = [*_PATTERNS, "smollm", "gpt-2"]
+KINDS = [*SPLITTERS, "llama.model", "llama.json", "gemma.model", "gemma.json"]
+
+
+def pre_tokenizer(splitter):
+    steps = [pre_tokenizers.Digits(individual_digits=True)] if splitter == "smollm" else []
+    if splitter in _PATTERNS:
+        steps = [pre_tokenizers.Split(Regex(_PATTERNS[splitter] + r"|\s*[\r\n]+|\s+(?!\S)|\s+"), "isolated")]
+    last = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=splitter not in _PATTERNS)
+    return pre_tokenizers.Sequence([*steps, last]) if steps else last
+
+
+@cache
+def byte_level(splitter, size=600):
+    """As JSON. Its last five tokens are added ones."""
+    tokenizer = Tokenizer(models.BPE(ignore_merges=splitter in ("llama-bpe", "tekken")))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizer(splitter), decoders.ByteLevel()
+    if splitter == "qwen2":
+        tokenizer.normalizer = normalizers.NFC()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=size - 5, initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator(CORPUS, trainer)
+    tokenizer.add_special_tokens(["<|begin|>", "<|im_start|>", "<|im_end|>"])
+    tokenizer.add_tokens(["<tool>", "two words"])
+    if splitter in ("llama-bpe", "tekken"):
+        tokenizer.post_processor = processors.TemplateProcessing("<|begin|> $A", None, [("<|begin|>", size - 5)])
+    return tokenizer.to_str(pretty=True)
+
+
+@cache
+def pieces(family, size=600, **options):
+    """A tokenizer.model."""
+    model = io.BytesIO()
+    if family == "gemma":
+        options |= {"pad_id": 0, "eos_id": 1, "bos_id": 2, "unk_id": 3, "bos_piece": "<bos>", "eos_piece": "<eos>"}
+        options |= {"add_dummy_prefix": False, "user_defined_symbols": ["<start_of_turn>", "<end_of_turn>", "▁▁", "\n"]}
+    usual = {"model_type": "bpe", "byte_fallback": True, "split_digits": True, "character_coverage": 0.998}
+    usual |= {"normalization_rule_name": "identity", "remove_extra_whitespaces": False, "minloglevel": 2}
+    train = sentencepiece.SentencePieceTrainer.train
+    train(sentence_iterator=iter(CORPUS), model_writer=model, vocab_size=size, **usual | options)
+    return model.getvalue()
+
+
+def pieces_as_json(family):
+    """The same, with merges in place of scores. Its ids are shuffled, so that they tell nothing of the order."""
+    model = sentencepiece.SentencePieceProcessor(model_proto=pieces(family))
+    texts = [model.id_to_piece(i) for i in range(len(model))]
+    known = set(texts)
+    merges = [(t[:i], t[i:]) for t in texts for i in range(1, len(t)) if t[:i] in known and t[i:] in known]
+    texts[300:] = sorted(texts[300:])
+    vocabulary = {text: i for i, text in enumerate(texts)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True, fuse_unk=True))
+    steps = [normalizers.Prepend("▁")] if family == "llama" else []
+    tokenizer.normalizer = normalizers.Sequence([*steps, normalizers.Replace(" ", "▁")])
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.add_special_tokens(texts[: 3 if family == "llama" else 6])
+    bos = model.bos_id()
+    tokenizer.post_processor = processors.TemplateProcessing(f"{texts[bos]} $A", None, [(texts[bos], bos)])
+    return tokenizer.to_str()
+
+
+def write_tokenizer(folder: Path, kind: str, size: int = 600) -> None:
+    family, _, form = kind.partition(".")
+    if form == "model":
+        (folder / "tokenizer.model").write_bytes(pieces(family))
+    else:
+        (folder / "tokenizer.json").write_text(pieces_as_json(family) if form else byte_level(kind, size))
+    bos, eos = {"llama": ("<s>", "</s>"), "gemma": ("<bos>", "<eos>")}.get(family, ("<|begin|>", "<|im_end|>"))
+    settings = {"bos_token": bos, "eos_token": {"content": eos, "__type": "AddedToken"}, "chat_template": TEMPLATE}
+    if form != "model":
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def token_ids(folder: Path, texts: list[str]) -> list[list[int]]:
+    """By the library whose file the folder has."""
+    if (folder / "tokenizer.json").exists():
+        return [encoding.ids for encoding in Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch(texts)]
+    return sentencepiece.SentencePieceProcessor(str(folder / "tokenizer.model")).encode(texts, add_bos=True)
+
+
+def write_huge_tokenizer(folder: Path, size: int) -> None:
+    """Byte-level, with about two merges for each token, as the largest real ones have."""
+    letters = "ĠĊабвгдежзиклмнопрст"
+    tokens = list(letters)
+    for token in tokens:
+        if len(tokens) >= size:
+            break
+        tokens += [token + letter for letter in letters]
+    tokens = [token * 3 if len(token) == 1 else "".join(letter * 3 for letter in token) for token in tokens[:size]]
+    merges = [[token[:cut], token[cut:]] for token in tokens if len(token) > 3 for cut in (3, len(token) - 3)]
+    tokenizer = json.loads(byte_level("qwen2"))
+    tokenizer["model"] |= {"vocab": {token: i for i, token in enumerate(tokens)}, "merges": merges}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer | {"added_tokens": []}, indent=2, ensure_ascii=False))

@@ -1,0 +1,238 @@
+"""Whole models: llama.cpp runs our GGUF as transformers runs the folder, and transformers runs the way back."""
+
+import json
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+
+from judges import llama_cpp, vocabularies
+from judges.gguf_files import read_tensors
+from judges.programs import convert, run, run_peer
+from judges.vocabularies import TEXTS
+
+PROMPT = " ".join(TEXTS[:2]) + "And so on"
+SIZES = {"vocab_size": 608, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
+SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512}
+GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3 |= {"original_max_position_embeddings": 64}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+LINEAR = {"rope_type": "linear", "factor": 8.0}
+MODELS = {
+    "llama 2": ("Llama", "llama.model", {}),
+    "llama 3": ("Llama", "llama-bpe", {"rope_scaling": LLAMA3, "rope_theta": 5e5, "tie_word_embeddings": True}),
+    "odd llama 3": ("Llama", "gpt-2", {"rope_scaling": LLAMA3 | {"low_freq_factor": 0.7, "high_freq_factor": 9.0}}),
+    "llama with biases": ("Llama", "smollm", {"attention_bias": True, "mlp_bias": True, "rope_scaling": LINEAR}),
+    "mistral": ("Mistral", "tekken", {"head_dim": 32, "rope_theta": 1e6}),
+    "mixtral": ("Mixtral", "llama.json", {"num_local_experts": 4}),
+    "qwen2": ("Qwen2", "qwen2", {"rope_scaling": YARN}),
+    "qwen3": ("Qwen3", "qwen2", {"head_dim": 32, "tie_word_embeddings": True}),
+    "loud qwen3": ("Qwen3", "qwen2", {"head_dim": 16, "rope_scaling": YARN | {"attention_factor": 1.5}}),
+    "gemma2": ("Gemma2", "gemma.model", GEMMA | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0}),
+    "gemma3": ("Gemma3", "gemma.json", GEMMA | {"num_hidden_layers": 7, "rope_scaling": LINEAR}),
+    "untied gemma3": ("Gemma3", "gemma.model", GEMMA | {"tie_word_embeddings": False, "rope_local_base_freq": 300.0}),
+}
+
+
+def randomize(model, seed=0):
+    """Norms and biases too, whose usual values would hide a mistake."""
+    torch.manual_seed(seed)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += torch.randn_like(parameter) * (0.3 if parameter.dim() == 1 else 0.12)
+    return model.eval()
+
+
+def write_model(family, tokenizer, settings, folder=Path("hf"), **saving):
+    architecture = getattr(transformers, f"{family}ForCausalLM")
+    model = randomize(architecture(architecture.config_class(**json.loads(json.dumps(SIZES | settings)))))
+    model.save_pretrained(folder, **saving)
+    vocabularies.write_tokenizer(folder, tokenizer)
+    return load(folder)
+
+
+def load(folder):
+    options = {"dtype": torch.float32, "attn_implementation": "eager", "output_loading_info": True}
+    model, found = AutoModelForCausalLM.from_pretrained(folder, **options)
+    assert not any(found.values()), found
+    return model
+
+
+def logits(model, tokens):
+    with torch.no_grad():
+        return model(torch.tensor([tokens])).logits[0, -1].float().numpy()
+
+
+def assert_runs_as(model, path, tolerance=0.01):
+    tokens, theirs = llama_cpp.last_logits(path, PROMPT)
+    expected = logits(model, tokens)
+    assert len(tokens) > 64
+    assert np.abs(expected).max() > 1
+    print(f"llama.cpp differs by {np.abs(theirs - expected).max():.1e}")
+    assert np.abs(theirs - expected).max() < tolerance
+    return tokens, expected
+
+
+def assert_comes_back(path, tokens, expected):
+    run("convert", path, "back/")
+    difference = np.abs(logits(load("back"), tokens) - expected).max()
+    print(f"the way back differs by {difference:.1e}")
+    assert difference < 0.001
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_family_there_and_back(name):
+    model = write_model(*MODELS[name])
+    assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
+    tokens, expected = assert_runs_as(model, "model.gguf")
+    assert_comes_back("model.gguf", tokens, expected)
+    back = AutoTokenizer.from_pretrained("back")
+    assert back(TEXTS).input_ids == vocabularies.token_ids(Path("hf"), TEXTS)
+    assert back.chat_template == vocabularies.TEMPLATE
+    assert back.eos_token_id in np.ravel(transformers.GenerationConfig.from_pretrained("back").eos_token_id)
+
+
+@pytest.mark.parametrize("kind", vocabularies.KINDS)
+def test_llama_cpp_gives_the_same_tokens(kind):
+    write_model("Llama", kind, {})
+    convert("hf", Path("model.gguf"))
+    texts = [*TEXTS, " starts with a space"]
+    if "." not in kind:
+        texts.append("<|im_start|>user\nsay two words<tool> x<|im_end|>")
+    assert [llama_cpp.token_ids("model.gguf", text) for text in texts] == vocabularies.token_ids(Path("hf"), texts)
+
+
+@pytest.mark.parametrize("family", ["Gemma2", "Gemma3"])
+@pytest.mark.parametrize("period", [1, 3])
+def test_other_patterns_of_sliding_layers(family, period):
+    types = ["sliding_attention" if (i + 1) % period else "full_attention" for i in range(4)]
+    model = write_model(family, "gemma.model", GEMMA | {"num_hidden_layers": 4, "layer_types": types})
+    assert "layer_types" in run("convert", "hf", "model.gguf").stderr
+    assert_comes_back("model.gguf", *assert_runs_as(model, "model.gguf"))
+
+
+def test_the_text_model_of_a_gemma_3_that_sees():
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.Gemma3Config(
+        text_config=SIZES | GEMMA, vision_config=vision | {"image_size": 28, "patch_size": 14}, mm_tokens_per_image=4
+    )
+    model = randomize(transformers.Gemma3ForConditionalGeneration(config))
+    model.save_pretrained("hf")
+    vocabularies.write_tokenizer(Path("hf"), "gemma.model")
+    assert "only the text model" in run("convert", "hf", "model.gguf").stderr
+    assert_runs_as(model, "model.gguf")
+
+
+def test_experts_saved_in_stacks():
+    model = write_model(*MODELS["mixtral"], save_original_format=False)
+    assert "gate_up_proj" in run("inspect", "hf").stdout
+    assert_runs_as(model, convert("hf", Path("model.gguf")))
+
+
+def test_a_sharded_pytorch_checkpoint_with_its_tied_head():
+    model = write_model(*MODELS["llama 3"])
+    Path("hf/model.safetensors").unlink()
+    weights = model.state_dict()
+    files = {name: f"pytorch_model-0000{1 + i % 2}-of-00002.bin" for i, name in enumerate(weights)}
+    for file in set(files.values()):
+        torch.save({name: weights[name] for name in files if files[name] == file}, f"hf/{file}")
+    Path("hf/pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": files}))
+    assert_runs_as(model, convert("hf", Path("model.gguf")))
+    assert "output.weight" not in read_tensors(Path("model.gguf"))
+
+
+ALL_LINEAR = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+ADAPTERS = {
+    "plain": {"target_modules": ALL_LINEAR},
+    "patterns": {"rank_pattern": {"q_proj": 3}, "alpha_pattern": {"layers.1.self_attn.v_proj": 40}, "use_rslora": True},
+    "dora": {"target_modules": ALL_LINEAR, "use_dora": True},
+    "embedding": {"target_modules": ["embed_tokens", "q_proj"]},
+    "head": {"target_modules": ["lm_head"]},
+    "whole modules": {"modules_to_save": ["embed_tokens", "lm_head", "norm"]},
+    "tied modules": {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True},
+}
+
+
+def write_adapter(model, settings):
+    adapted = get_peft_model(model, LoraConfig(r=4, lora_alpha=12, **settings))
+    with torch.no_grad():
+        for parameter in adapted.parameters():
+            if parameter.requires_grad:
+                parameter += torch.randn_like(parameter) * 0.05
+    adapted.save_pretrained("adapter")
+    return adapted.eval()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize("base", ["llama 2", "llama 3"])
+def test_an_adapter_is_merged(base, adapter):
+    adapted = write_adapter(write_model(*MODELS[base]), ADAPTERS[adapter])
+    tokens, expected = assert_runs_as(adapted, convert("hf", Path("model.gguf"), "--lora", "adapter"))
+    assert np.abs(logits(load("hf"), tokens) - expected).max() > 0.05
+    run("convert", "hf", "merged/", "--lora", "adapter")
+    assert np.abs(logits(load("merged"), tokens) - expected).max() < 0.001
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_with_new_tokens():
+    model = write_model(*MODELS["llama 3"])
+    tokenizer = AutoTokenizer.from_pretrained("hf")
+    tokenizer.add_tokens([f"<new{i}>" for i in range(20)])
+    model.resize_token_embeddings(len(tokenizer))
+    adapted = write_adapter(model, {})
+    tokenizer.save_pretrained("adapter")
+    assert_runs_as(adapted, convert("hf", Path("model.gguf"), "--lora", "adapter"))
+    assert "output.weight" not in read_tensors(Path("model.gguf"))
+    assert llama_cpp.token_ids("model.gguf", "a<new19>") == tokenizer("a<new19>").input_ids
+
+
+def test_qlora():
+    write_model(*MODELS["llama 2"])
+    four_bits = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained("hf", quantization_config=four_bits, device_map="cpu")
+    model.save_pretrained("nf4")
+    vocabularies.write_tokenizer(Path("nf4"), "llama.model")
+    adapted = write_adapter(model.dequantize(), {})
+    tokens, expected = assert_runs_as(adapted, convert("nf4", Path("model.gguf"), "--lora", "adapter"))
+    run("convert", "nf4", "merged/", "--lora", "adapter")
+    assert np.abs(logits(load("merged"), tokens) - expected).max() < 0.001
+    assert "already quantized" in run("convert", "nf4", "q8.gguf", "--lora", "adapter", "--quantize", "Q8_0").stderr
+    assert_runs_as(adapted, "q8.gguf", tolerance=0.3)
+
+
+def test_an_adapter_of_gpt_2_whose_matrices_are_transposed():
+    config = transformers.GPT2Config(vocab_size=300, n_embd=64, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
+    randomize(transformers.GPT2LMHeadModel(config)).save_pretrained("hf")
+    adapted = write_adapter(load("hf"), {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True})
+    run("convert", "hf", "merged/", "--lora", "adapter")
+    assert np.abs(logits(load("merged"), [1, 2, 3]) - logits(adapted, [1, 2, 3])).max() < 0.001
+
+
+def test_a_real_chat_model():
+    folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"])
+    ours = convert(folder, Path("ours.gguf"), "--quantize", "Q4_K_M")
+    question = ["-cnv", "-st", "--jinja", "--temp", "0", "-n", "24", "-p", "What is the capital of France?"]
+    assert "Paris" in run_peer("llama-completion", "-m", ours, *question)
+
+    run_peer("llama-quantize", convert(folder, Path("bf16.gguf")), "theirs.gguf", "Q4_K_M")
+    same_bytes = ours.read_bytes() == Path("theirs.gguf").read_bytes()
+    assert same_bytes
+    assert gguf.GGUFReader(ours).fields["general.name"].contents() == "SmolLM2-135M-Instruct"
+
+    original = AutoTokenizer.from_pretrained(folder)
+    assert [llama_cpp.token_ids(ours, text) for text in TEXTS] == original(TEXTS).input_ids
+    run("convert", "bf16.gguf", "back/")
+    back = AutoTokenizer.from_pretrained("back")
+    assert (back(TEXTS).input_ids, back.chat_template) == (original(TEXTS).input_ids, original.chat_template)
+    same_bytes = Path("back/model.safetensors").read_bytes() == Path(folder, "model.safetensors").read_bytes()
+    assert same_bytes
+    tokens = original(PROMPT).input_ids
+    assert np.array_equal(logits(load("back"), tokens), logits(load(folder), tokens))
