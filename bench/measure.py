@@ -44,5 +44,5 @@ def report(row: str, seconds: Mapping[str, float], bar: float | None = None) -> 
     print(f"{row}: {ratio:.2f}x{verdict}; {times}", flush=True)
 
 
-def report_memory(row: str, size: int) -> None:
-    print(f"{row}: {size / MIB:.1f} MiB (bar 64: {'met' if size < 64 * MIB else 'MISSED'})", flush=True)
+def report_memory(row: str, size: int, bar: int = 64) -> None:
+    print(f"{row}: {size / MIB:.1f} MiB (bar {bar}: {'met' if size < bar * MIB else 'MISSED'})", flush=True)

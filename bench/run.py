@@ -20,6 +20,7 @@ import checkpoints
 import core_ml
 import rasters
 import sbs
+import whole_models
 import tensorferry as ferry
 from judges import ggml
 from judges.gguf_files import ENCODERS, WEIGHTED
@@ -192,6 +193,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
         quantize,
         quantize_imatrix,
         quantize_iq4,
+        *whole_models.ROWS,
         encoders,
         *checkpoints.ROWS,
         *rasters.ROWS,

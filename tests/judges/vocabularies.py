@@ -18,6 +18,7 @@ TEXTS = [
     "a    b\n\n\n        c   ",
 ]
 CORPUS = inspect.getsource(argparse).splitlines() + TEXTS * 20
+SIZE = 600
 TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -45,24 +46,24 @@ def pre_tokenizer(splitter):
 
 
 @cache
-def byte_level(splitter, size=600):
+def byte_level(splitter):
     """As JSON. Its last five tokens are added ones."""
     tokenizer = Tokenizer(models.BPE(ignore_merges=splitter in ("llama-bpe", "tekken")))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizer(splitter), decoders.ByteLevel()
     if splitter == "qwen2":
         tokenizer.normalizer = normalizers.NFC()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=size - 5, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(vocab_size=SIZE - 5, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator(CORPUS, trainer)
     tokenizer.add_special_tokens(["<|begin|>", "<|im_start|>", "<|im_end|>"])
     tokenizer.add_tokens(["<tool>", "two words"])
     if splitter in ("llama-bpe", "tekken"):
-        tokenizer.post_processor = processors.TemplateProcessing("<|begin|> $A", None, [("<|begin|>", size - 5)])
+        tokenizer.post_processor = processors.TemplateProcessing("<|begin|> $A", None, [("<|begin|>", SIZE - 5)])
     return tokenizer.to_str(pretty=True)
 
 
 @cache
-def pieces(family, size=600, **options):
+def pieces(family, **options):
     """A tokenizer.model."""
     model = io.BytesIO()
     if family == "gemma":
@@ -71,7 +72,7 @@ def pieces(family, size=600, **options):
     usual = {"model_type": "bpe", "byte_fallback": True, "split_digits": True, "character_coverage": 0.998}
     usual |= {"normalization_rule_name": "identity", "remove_extra_whitespaces": False, "minloglevel": 2}
     train = sentencepiece.SentencePieceTrainer.train
-    train(sentence_iterator=iter(CORPUS), model_writer=model, vocab_size=size, **usual | options)
+    train(sentence_iterator=iter(CORPUS), model_writer=model, vocab_size=SIZE, **usual | options)
     return model.getvalue()
 
 
@@ -93,12 +94,12 @@ def pieces_as_json(family):
     return tokenizer.to_str()
 
 
-def write_tokenizer(folder: Path, kind: str, size: int = 600) -> None:
+def write_tokenizer(folder: Path, kind: str) -> None:
     family, _, form = kind.partition(".")
     if form == "model":
         (folder / "tokenizer.model").write_bytes(pieces(family))
     else:
-        (folder / "tokenizer.json").write_text(pieces_as_json(family) if form else byte_level(kind, size))
+        (folder / "tokenizer.json").write_text(pieces_as_json(family) if form else byte_level(kind))
     bos, eos = {"llama": ("<s>", "</s>"), "gemma": ("<bos>", "<eos>")}.get(family, ("<|begin|>", "<|im_end|>"))
     settings = {"bos_token": bos, "eos_token": {"content": eos, "__type": "AddedToken"}, "chat_template": TEMPLATE}
     if form != "model":
@@ -113,7 +114,7 @@ def token_ids(folder: Path, texts: list[str]) -> list[list[int]]:
     return sentencepiece.SentencePieceProcessor(str(folder / "tokenizer.model")).encode(texts, add_bos=True)
 
 
-def write_huge_tokenizer(folder: Path, size: int) -> None:
+def write_large_tokenizer(folder: Path, size: int) -> None:
     """Byte-level, with about two merges for each token, as the largest real ones have."""
     letters = "ĠĊабвгдежзиклмнопрст"
     tokens = list(letters)
@@ -121,8 +122,9 @@ def write_huge_tokenizer(folder: Path, size: int) -> None:
         if len(tokens) >= size:
             break
         tokens += [token + letter for letter in letters]
-    tokens = [token * 3 if len(token) == 1 else "".join(letter * 3 for letter in token) for token in tokens[:size]]
-    merges = [[token[:cut], token[cut:]] for token in tokens if len(token) > 3 for cut in (3, len(token) - 3)]
+    tokens = ["".join(letter * 2 for letter in token) for token in tokens[:size]]
+    merges = [[token[:cut], token[cut:]] for token in tokens if len(token) > 2 for cut in {2, len(token) - 2}]
     tokenizer = json.loads(byte_level("qwen2"))
     tokenizer["model"] |= {"vocab": {token: i for i, token in enumerate(tokens)}, "merges": merges}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer | {"added_tokens": []}, indent=2, ensure_ascii=False))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": tokens[-1]}))

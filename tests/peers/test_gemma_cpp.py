@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorferry as ferry
-from judges import sbs_files
+from judges import folders, sbs_files
 from judges.arrays import gaussian
 from judges.programs import CORPUS, GEMMA_CPP
 from tensorferry import sbs
@@ -102,6 +102,24 @@ def test_a_model_that_we_quantized_runs(codec, bound):
     ferry.convert(CORPUS / "sbs/tiny_gemma2/bf16.sbs", "out.sbs", quantize=codec)
     expected = np.fromfile(CORPUS / "sbs/tiny_gemma2/logits_transformers.f32", "f4")
     assert np.abs(logits("out.sbs") - expected).max() < bound
+
+
+@needs_corpus
+@pytest.mark.parametrize("model", ["tiny_gemma2", "tiny_gemma3"])
+@pytest.mark.parametrize(("codec", "bound"), [(None, 0.05), ("i8", 0.25), ("sfp", 0.6), ("nuq", 1.6)])
+def test_a_hugging_face_model_runs(model, codec, bound):
+    ferry.convert(CORPUS / "sbs" / model, "out.sbs", quantize=codec)
+    difference = np.abs(logits("out.sbs") - np.fromfile(CORPUS / "sbs" / model / "logits_transformers.f32", "f4")).max()
+    print(f"gemma.cpp differs by {difference:.3f}")
+    assert difference < bound
+
+
+def test_a_tokenizer_that_we_made_of_json_loads():
+    ferry.convert(folders.write_folder("gemma3", tokenizer="gemma.json"), "out.sbs")
+    assert peer("model", "out.sbs").split()[-2:] == [
+        "gemma3-1b-bf16-it",
+        str(len(ferry.open("out.sbs").attachments["tokenizer.model"])),
+    ]
 
 
 def test_a_whole_model_with_no_table_runs_the_same_after_an_upgrade():

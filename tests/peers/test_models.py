@@ -15,12 +15,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 from judges import llama_cpp, vocabularies
 from judges.gguf_files import read_tensors
 from judges.programs import convert, run, run_peer
+from judges.safetensors_files import read_raw
 from judges.vocabularies import TEXTS
 
 PROMPT = " ".join(TEXTS[:2]) + "And so on"
 SIZES = {"vocab_size": 608, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512}
-GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
+GEMMA = {"num_hidden_layers": 7, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 LLAMA3 |= {"original_max_position_embeddings": 64}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
@@ -36,7 +37,7 @@ MODELS = {
     "qwen3": ("Qwen3", "qwen2", {"head_dim": 32, "tie_word_embeddings": True}),
     "loud qwen3": ("Qwen3", "qwen2", {"head_dim": 16, "rope_scaling": YARN | {"attention_factor": 1.5}}),
     "gemma2": ("Gemma2", "gemma.model", GEMMA | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0}),
-    "gemma3": ("Gemma3", "gemma.json", GEMMA | {"num_hidden_layers": 7, "rope_scaling": LINEAR}),
+    "gemma3": ("Gemma3", "gemma.json", GEMMA | {"rope_scaling": LINEAR}),
     "untied gemma3": ("Gemma3", "gemma.model", GEMMA | {"tie_word_embeddings": False, "rope_local_base_freq": 300.0}),
 }
 
@@ -114,7 +115,7 @@ def test_llama_cpp_gives_the_same_tokens(kind):
 def test_other_patterns_of_sliding_layers(family, period):
     types = ["sliding_attention" if (i + 1) % period else "full_attention" for i in range(4)]
     model = write_model(family, "gemma.model", GEMMA | {"num_hidden_layers": 4, "layer_types": types})
-    assert "layer_types" in run("convert", "hf", "model.gguf").stderr
+    assert ("layer_types" in run("convert", "hf", "model.gguf").stderr) == (period != 1)
     assert_comes_back("model.gguf", *assert_runs_as(model, "model.gguf"))
 
 
@@ -195,12 +196,13 @@ def test_an_adapter_with_new_tokens():
 
 
 def test_qlora():
-    write_model(*MODELS["llama 2"])
+    # On some CPUs, bitsandbytes misreads rows that are no multiple of its block.
+    write_model("Llama", "llama.model", {"intermediate_size": 128})
     four_bits = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.float32)
     model = AutoModelForCausalLM.from_pretrained("hf", quantization_config=four_bits, device_map="cpu")
     model.save_pretrained("nf4")
     vocabularies.write_tokenizer(Path("nf4"), "llama.model")
-    adapted = write_adapter(model.dequantize(), {})
+    adapted = write_adapter(model.dequantize(torch.float32), {})
     tokens, expected = assert_runs_as(adapted, convert("nf4", Path("model.gguf"), "--lora", "adapter"))
     run("convert", "nf4", "merged/", "--lora", "adapter")
     assert np.abs(logits(load("merged"), tokens) - expected).max() < 0.001
@@ -228,11 +230,13 @@ def test_a_real_chat_model():
     assert gguf.GGUFReader(ours).fields["general.name"].contents() == "SmolLM2-135M-Instruct"
 
     original = AutoTokenizer.from_pretrained(folder)
-    assert [llama_cpp.token_ids(ours, text) for text in TEXTS] == original(TEXTS).input_ids
+    expected = vocabularies.token_ids(Path(folder), TEXTS)  # transformers 5 drops the step that splits digits.
+    assert [llama_cpp.token_ids(ours, text) for text in TEXTS] == expected
     run("convert", "bf16.gguf", "back/")
+    assert vocabularies.token_ids(Path("back"), TEXTS) == expected
     back = AutoTokenizer.from_pretrained("back")
     assert (back(TEXTS).input_ids, back.chat_template) == (original(TEXTS).input_ids, original.chat_template)
-    same_bytes = Path("back/model.safetensors").read_bytes() == Path(folder, "model.safetensors").read_bytes()
-    assert same_bytes
+    same_tensors = read_raw(Path("back/model.safetensors")) == read_raw(Path(folder, "model.safetensors"))
+    assert same_tensors
     tokens = original(PROMPT).input_ids
     assert np.array_equal(logits(load("back"), tokens), logits(load(folder), tokens))

@@ -1,0 +1,55 @@
+"""From a Hugging Face folder to a quantized GGUF, in one step."""
+
+import filecmp
+import os
+from functools import partial
+from pathlib import Path
+
+from judges.folders import write_adapter, write_folder
+from judges.programs import convert, peak_memory, run, run_peer
+from judges.vocabularies import write_large_tokenizer
+from measure import OURS, THREADS, Contenders, race, race_to_file, report, report_memory
+
+Q4_K_M = ["--quantize", "Q4_K_M", "--threads", THREADS]
+
+
+def llama(folder: Path, vocabulary: int) -> Path:
+    sizes = {"hidden_size": 1024, "intermediate_size": 3584, "num_hidden_layers": 8, "vocab_size": vocabulary}
+    heads = {"num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 64}
+    source: Path = write_folder("llama", folder / "hf", tokenizer="none", **sizes, **heads)
+    write_large_tokenizer(source, vocabulary)
+    return source
+
+
+def one_step(folder: Path) -> None:
+    """The Llama of the row quantize, as a folder. llama-quantize is given a BF16 GGUF, whose making is not timed."""
+    source, output = llama(folder, 16384), folder / "out.gguf"
+    bf16 = convert(source, folder / "bf16.gguf")
+    adapter = write_adapter(source, rank=16)
+    os.sync()
+    contenders: Contenders = {
+        OURS: partial(convert, source, output, *Q4_K_M),
+        "llama-quantize": partial(run_peer, "llama-quantize", bf16, output, "Q4_K_M", THREADS),
+    }
+    report("one-step", race_to_file(contenders, output, runs=3), 12 if "avx512" in run("--version").stdout else 6)
+    assert filecmp.cmp(output, convert(source, folder / "ours.gguf", *Q4_K_M), shallow=False)
+    report_memory("one-step, memory", peak_memory("convert", source, output, *Q4_K_M))
+
+    contenders = {
+        "from the BF16 GGUF": partial(convert, bf16, output, *Q4_K_M),
+        "from the folder": partial(convert, source, output, *Q4_K_M),
+        "with an adapter of rank 16": partial(convert, source, output, *Q4_K_M, "--lora", adapter),
+    }
+    print("one-step,", ", ".join(f"{name} {time:.3f} s" for name, time in race_to_file(contenders, output).items()))
+
+
+def vocabulary(folder: Path) -> None:
+    """The same with 256,000 tokens, there and back."""
+    source, output = llama(folder, 256_000), folder / "out.gguf"
+    report_memory("vocabulary, to GGUF", peak_memory("convert", source, output, *Q4_K_M), 256)
+    report_memory("vocabulary, back", peak_memory("convert", output, f"{folder}/back/", "--dtype", "bf16"), 256)
+    seconds = race({OURS: partial(convert, source, output, "--dry-run")})[OURS]
+    print(f"vocabulary, a dry run over {(source / 'tokenizer.json').stat().st_size / 1e6:.0f} MB of JSON: {seconds:.2f} s")
+
+
+ROWS = (one_step, vocabulary)
