@@ -20,8 +20,8 @@ import checkpoints
 import core_ml
 import rasters
 import sbs
-import whole_models
 import tensorferry as ferry
+import whole_models
 from judges import ggml
 from judges.gguf_files import ENCODERS, WEIGHTED
 from judges.models import random_importance, write_imatrix, write_model

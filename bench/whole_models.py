@@ -49,7 +49,9 @@ def vocabulary(folder: Path) -> None:
     report_memory("vocabulary, to GGUF", peak_memory("convert", source, output, *Q4_K_M), 256)
     report_memory("vocabulary, back", peak_memory("convert", output, f"{folder}/back/", "--dtype", "bf16"), 256)
     seconds = race({OURS: partial(convert, source, output, "--dry-run")})[OURS]
-    print(f"vocabulary, a dry run over {(source / 'tokenizer.json').stat().st_size / 1e6:.0f} MB of JSON: {seconds:.2f} s")
+    print(
+        f"vocabulary, a dry run over {(source / 'tokenizer.json').stat().st_size / 1e6:.0f} MB of JSON: {seconds:.2f} s"
+    )
 
 
 ROWS = (one_step, vocabulary)

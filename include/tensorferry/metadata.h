@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,6 +15,7 @@
 namespace ferry {
 
 /// A number, a bool, a string (any bytes), an array of one of these, or an array of arrays.
+/// Immutable, and cheap to copy.
 class Value {
  public:
   template <class... T>
@@ -23,15 +25,19 @@ class Value {
 
   /// Keeps the exact type of `value`: 7 is an i32, 7U a u32.
   template <class T, class = std::enable_if_t<!std::is_same_v<T, Value>>>
-  Value(T value) : variant_(std::move(value)) {}  // NOLINT(google-explicit-constructor)
+  Value(T value)
+      : variant_(std::make_shared<const Variant>(std::move(value))) {}  // NOLINT(google-explicit-constructor)
+  // With no moves, so that none is ever left empty.
+  Value(const Value&) = default;
+  Value& operator=(const Value&) = default;
 
   /// The value if it has exactly the type T, else null.
   template <class T>
   const T* get_if() const {
-    return std::get_if<T>(&variant_);
+    return std::get_if<T>(variant_.get());
   }
   /// For std::visit.
-  const Variant& variant() const { return variant_; }
+  const Variant& variant() const { return *variant_; }
 
   /// "u32", "f32", "bool", "str"; "str[]" for an array of strings; "array[]" for an array of arrays.
   std::string type_name() const;
@@ -46,7 +52,7 @@ class Value {
   bool operator==(const Value& other) const;
 
  private:
-  Variant variant_;
+  std::shared_ptr<const Variant> variant_;
 };
 
 /// Keys and values, in the order in which they were added.

@@ -92,7 +92,7 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
     return add(std::move(finished));
   }
 
-  bool add(Json value) {
+  bool add(Json&& value) {
     if (open_.empty()) {
       root_ = std::move(value);
     } else if (!take_ || !take_(open_, value)) {

@@ -40,7 +40,8 @@ void write_windows(const Model& model, const std::string& prefix, Metadata& meta
     return;
   }
   // llama.cpp aborts on a window that no layer has. It takes Gemma 3 without one, and Gemma 2 with one that holds all.
-  if (any_slides || settings.local_theta == 0) metadata.set(prefix + kWindowKey, any_slides ? settings.window : settings.context);
+  if (any_slides || settings.local_theta == 0)
+    metadata.set(prefix + kWindowKey, any_slides ? settings.window : settings.context);
   if (settings.slides == sliding_layers(settings.layers, 0))
     warn(on_warning, "all layers slide, and llama.cpp aborts on a model that has no full_attention layer");
   if (!any_slides || settings.slides == sliding_layers(settings.layers, usual)) return;

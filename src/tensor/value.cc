@@ -132,18 +132,18 @@ std::optional<T> converted_value(const Value& value) {
 }  // namespace
 
 std::string Value::type_name() const {
-  return std::visit([]<class T>(const T& /*value*/) { return name_of_type<T>(); }, variant_);
+  return std::visit([]<class T>(const T& /*value*/) { return name_of_type<T>(); }, *variant_);
 }
 
 std::string Value::to_json() const {
   std::string out;
-  std::visit([&](const auto& value) { append_json(out, value); }, variant_);
+  std::visit([&](const auto& value) { append_json(out, value); }, *variant_);
   return out;
 }
 
 Value Value::parse(std::string_view type, std::string_view text) { return parse_typed(canonical_type(type), text); }
 
-bool Value::operator==(const Value& other) const { return variant_ == other.variant_; }
+bool Value::operator==(const Value& other) const { return *variant_ == *other.variant_; }
 
 template <class T>
 std::optional<T> Metadata::get(std::string_view key) const {

@@ -1,13 +1,12 @@
 // The keys under "tokenizer.".
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "base/fail.h"
 #include "base/names.h"
 #include "tokenizers/chat_templates.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/splitters.h"
+#include "tokenizers/token_index.h"
 
 namespace ferry::tokenizers {
 namespace {
@@ -29,21 +28,15 @@ std::string outline_of(const Tokenizer& tokenizer) {
   return tokenizer.adds_space ? "sentencepiece, with a space in front" : "sentencepiece";
 }
 
-// llama.cpp finds a token by its text, and aborts if two have the same. An added token wins, and else the first.
+// llama.cpp finds a token by its text, and aborts if two have the same.
 void drop_repeats(std::vector<Token>& tokens, const WarningHandler& on_warning) {
-  std::unordered_map<std::string_view, size_t> ids(tokens.size());
-  std::vector<size_t> repeats;
-  for (size_t id = 0; id < tokens.size(); ++id) {
-    const auto [kept, is_new] = ids.emplace(tokens[id].text, id);
-    if (is_new) continue;
-    const bool wins = is_added(tokens[id].type) && !is_added(tokens[kept->second].type);
-    repeats.push_back(wins ? std::exchange(kept->second, id) : id);
-  }
+  const TokenIndex index(tokens);
+  const std::vector<uint32_t>& repeats = index.repeats();
   std::vector<std::string> texts;
   std::vector<std::string> fillers;
   for (const size_t id : repeats) {
     texts.push_back(tokens[id].text);
-    for (fillers.push_back(filler_for(id)); ids.contains(fillers.back());) fillers.back() += '_';
+    for (fillers.push_back(filler_for(id)); index.find(fillers.back());) fillers.back() += '_';
   }
   for (size_t i = 0; i < repeats.size(); ++i) tokens[repeats[i]] = {fillers[i], kNeverMerged, TokenType::kUnused};
   if (!texts.empty()) warn(on_warning, "these tokens have several ids, of which one is kept: {}", quote_some(texts));
@@ -135,14 +128,12 @@ void read_merges(const Metadata& metadata, Tokenizer& tokenizer) {
   if (metadata.find(key_of("merges")) == nullptr)
     fail<FormatError>("metadata key {} is missing", quote(key_of("merges")));
   tokenizer.merges = metadata.require<std::vector<std::string>>(key_of("merges"));
-  std::unordered_set<std::string_view> texts(tokenizer.tokens.size());
-  for (const Token& token : tokenizer.tokens) texts.insert(token.text);
+  const TokenIndex index(tokenizer.tokens);
   for (const std::string& merge : tokenizer.merges) {
     const size_t space = merge.find(' ');
     const std::string left = merge.substr(0, space);
     const std::string right = space == std::string::npos ? "" : merge.substr(space + 1);
-    if (left.empty() || right.empty() || !texts.contains(left) || !texts.contains(right) ||
-        !texts.contains(left + right))
+    if (!index.find(left) || !index.find(right) || !index.find(left + right))
       fail<FormatError>("the merge {} does not join two tokens of the vocabulary into a third", quote(merge));
   }
 }

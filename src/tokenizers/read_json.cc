@@ -1,19 +1,22 @@
 #include <algorithm>
-#include <unordered_map>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/names.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/splitters.h"
+#include "tokenizers/token_index.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
 namespace {
 
+using namespace std::string_view_literals;
+
 // Takes the entries of the vocabulary and the merges as they are parsed.
 class Lists {
  public:
-  Lists(const Source& file, uint32_t size) : file_(file), size_(size) {}
+  Lists(const Source& file, uint32_t size) : file_(file), size_(size) { tokenizer.tokens.reserve(size); }
 
   void add_token(Json& entry) {
     const std::optional<uint64_t> id = entry.as_unsigned();
@@ -26,19 +29,19 @@ class Lists {
     token = {std::move(entry.key), 0, TokenType::kNormal};
   }
 
-  // "a b", or a pair.
-  void add_merge(Json& entry) {
-    if (entry.items.size() == 2) {
-      entry.text.clear();
-      for (const Json& part : entry.items) {
-        if (&part != entry.items.data()) entry.text += ' ';
-        entry.text += part.text.find(' ') == std::string::npos ? part.text : replace_all(part.text, " ", "Ġ");
-      }
-    }
-    const std::string& text = entry.text;
+  // Of a merge that is written as a pair.
+  void add_part(const Json& part) {
+    if (!parts_.empty()) parts_ += ' ';
+    parts_ += part.text.find(' ') == std::string::npos ? part.text : replace_all(part.text, " ", "Ġ");
+  }
+
+  // "a b", or the end of a pair.
+  void add_merge(const Json& entry) {
+    const std::string& text = entry.kind == Json::Kind::kArray ? parts_ : entry.text;
     if (std::ranges::count(text, ' ') != 1 || text.front() == ' ' || text.back() == ' ')
       fail_in(file_, "merge {} is not of two tokens: {}", tokenizer.merges.size(), quote(text));
-    tokenizer.merges.push_back(std::move(entry.text));
+    tokenizer.merges.push_back(text);
+    parts_.clear();
   }
 
   // Only added tokens can be left out: ordinary text would need the others.
@@ -60,6 +63,7 @@ class Lists {
   const Source& file_;
   uint32_t size_;
   std::vector<std::string> beyond_;
+  std::string parts_;
 };
 
 bool has_step(const Config& root, std::string_view stage, std::string_view type) {
@@ -99,19 +103,17 @@ bool is_sentencepiece(const Config& root, const Config& model) {
 
 // SentencePiece merges the pair whose result has the highest score, so a token's is minus the rank of its first merge.
 void turn_merges_into_scores(Tokenizer& tokenizer, std::string_view unknown) {
-  std::unordered_map<std::string_view, Token*> by_text(tokenizer.tokens.size());
+  const TokenIndex index(tokenizer.tokens);
   for (Token& token : tokenizer.tokens) {
     token.score = kNeverMerged;
-    by_text.emplace(token.text, &token);
     if (byte_of(token.text)) token.type = TokenType::kByte;
   }
   for (size_t rank = tokenizer.merges.size(); rank-- > 0;) {
     std::string& joined = tokenizer.merges[rank];
     joined.erase(joined.find(' '), 1);
-    if (const auto found = by_text.find(joined); found != by_text.end())
-      found->second->score = -static_cast<float>(rank);
+    if (const std::optional<uint32_t> id = index.find(joined)) tokenizer.tokens[*id].score = -static_cast<float>(rank);
   }
-  tokenizer.merges = {};
+  tokenizer.merges = std::vector<std::string>();
   tokenizer.ids[kUnk] = tokenizer.find(unknown);
 }
 
@@ -181,9 +183,10 @@ JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
       read.added.push_back(added_token_from(entry, *entry.count("id")));
       return true;
     }
-    if (around.size() != 3 || around[1].key != "model") return false;
-    if (around[2].key == "merges") lists.add_merge(value);
-    if (around[2].key == "vocab" && around[2].kind == Json::Kind::kObject) lists.add_token(value);
+    if (around.size() < 3 || around[1].key != "model"sv) return false;
+    if (around[2].key == "merges"sv) around.size() == 3 ? lists.add_merge(value) : lists.add_part(value);
+    if (around[2].key == "vocab"sv && around[2].kind == Json::Kind::kObject && around.size() == 3)
+      lists.add_token(value);
     return true;
   };
   const Config root(parse_json(text_file_as_utf8(read_whole(file, request.limits)), file.name(), request.limits, take),
@@ -223,7 +226,7 @@ JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source&
   const std::string text = text_file_as_utf8(read_whole(merges, request.limits));
   for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
     end = std::min(text.find('\n', start), text.size());
-    Json line = json_text(trimmed(std::string_view(text).substr(start, end - start)));
+    const Json line = json_text(trimmed(std::string_view(text).substr(start, end - start)));
     if (!line.text.empty() && !(start == 0 && line.text.starts_with("#version"))) pairs.add_merge(line);
   }
 

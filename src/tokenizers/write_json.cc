@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/splitters.h"
+#include "tokenizers/token_index.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
@@ -83,10 +84,13 @@ std::vector<Merge> merges_from_scores(std::span<const Token> tokens) {
   const auto is_mergeable = [](const Token& token) {
     return token.type == TokenType::kNormal || token.type == TokenType::kUserDefined;
   };
-  std::unordered_set<std::string_view> texts(tokens.size());
+  const TokenIndex index(tokens);
+  const auto is_part = [&](std::string_view text) {
+    const std::optional<uint32_t> id = index.find(text);
+    return id && is_mergeable(tokens[*id]);
+  };
   std::unordered_set<float> some_scores;
   for (const Token& token : tokens) {
-    if (is_mergeable(token)) texts.insert(token.text);
     if (token.type == TokenType::kNormal && some_scores.size() < 2) some_scores.insert(token.score);
   }
   std::vector<Merge> merges;
@@ -96,7 +100,7 @@ std::vector<Merge> merges_from_scores(std::span<const Token> tokens) {
     const float rank =
         some_scores.size() < 2 || std::isnan(tokens[id].score) ? static_cast<float>(id) : -tokens[id].score;
     for (size_t cut = 0; cut < text.size(); cut += first_code_point(text.substr(cut)).length) {
-      if (cut != 0 && texts.contains(text.substr(0, cut)) && texts.contains(text.substr(cut)))
+      if (is_part(text.substr(0, cut)) && is_part(text.substr(cut)))
         merges.push_back({rank, text.substr(0, cut), text.substr(cut)});
     }
   }

@@ -30,7 +30,9 @@ def shapes_of(family, config):
     width, hidden, head = config["hidden_size"], config["intermediate_size"], config["head_dim"]
     queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
     rows = {"q": queries, "k": keys, "v": keys}
-    layer = {f"self_attn.{x}_proj.weight": (rows[x], width) for x in rows} | {"self_attn.o_proj.weight": (width, queries)}
+    layer = {f"self_attn.{x}_proj.weight": (rows[x], width) for x in rows} | {
+        "self_attn.o_proj.weight": (width, queries)
+    }
     norms = ["input", "post_attention", *(["pre_feedforward", "post_feedforward"] if "gemma" in family else [])]
     layer |= {f"{norm}_layernorm.weight": (width,) for norm in norms}
     if family == "qwen2":
@@ -40,7 +42,9 @@ def shapes_of(family, config):
     matrices = [(hidden, width), (width, hidden), (hidden, width)]
     if experts := config.get("num_local_experts"):
         layer["block_sparse_moe.gate.weight"] = (experts, width)
-        layer |= {f"block_sparse_moe.experts.{e}.w{i + 1}.weight": matrices[i] for e in range(experts) for i in range(3)}
+        layer |= {
+            f"block_sparse_moe.experts.{e}.w{i + 1}.weight": matrices[i] for e in range(experts) for i in range(3)
+        }
     else:
         layer |= {f"mlp.{x}_proj.weight": shape for x, shape in zip(["gate", "down", "up"], matrices, strict=True)}
     shapes = {"model.embed_tokens.weight": (config["vocab_size"], width), "model.norm.weight": (width,)}
@@ -48,7 +52,9 @@ def shapes_of(family, config):
     return shapes if config.get("tie_word_embeddings") else shapes | {"lm_head.weight": (config["vocab_size"], width)}
 
 
-def write_folder(family: str = "llama", folder: Path = Path("hf"), tokenizer: str = "", dtype: Any = bfloat16, **changes: Any) -> Path:
+def write_folder(
+    family: str = "llama", folder: Path = Path("hf"), tokenizer: str = "", dtype: Any = bfloat16, **changes: Any
+) -> Path:
     folder.mkdir()
     config = config_of(family, **changes)
     (folder / "config.json").write_text(json.dumps(config))
