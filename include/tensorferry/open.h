@@ -13,11 +13,11 @@ namespace ferry {
 
 /// Bounds on what an untrusted file may ask for. Past one, the call throws LimitError before it does the work.
 struct Limits {
-  /// Bytes of a safetensors or NPY header, a shard index, a zip directory, or a TIFF's directories and tags.
+  /// Bytes of a safetensors or NPY header, a shard index, a config or tokenizer, a zip directory, or a TIFF's tags.
   uint64_t max_header_size = 100'000'000;
   /// Bytes of a GGUF's metadata and tensor table, of a PyTorch checkpoint's pickle, or of a Core ML program.
   uint64_t max_metadata_size = uint64_t{1} << 30;
-  /// Also bounds a TIFF's directories, and the tiles of each.
+  /// Also bounds a TIFF's directories, the tiles of each, and a model's tokens.
   uint64_t max_tensors = 10'000'000;
   /// Depth of nested arrays and objects. At most 1,000 takes effect.
   uint64_t max_nesting = 256;
