@@ -193,11 +193,12 @@ class FolderReader {
   void find_roles() {
     const Config generation = Config::read(request_.files, kGenerationFile, request_.limits);
     for (size_t role = 0; role < kRoles; ++role) find_role(role, generation);
+    // An ordinary token in the model's config is a leftover, or a default.
+    const bool is_stated = generation.find("eos_token_id") != nullptr;
     std::unordered_set<uint32_t> seen;
-    for (const Config* config : {&request_.model_config, &generation}) {
-      for (const uint32_t id : ids_in(*config, "eos_token_id")) {
-        if (id != tokenizer_.ids[kEos] && seen.insert(id).second) tokenizer_.other_stops.push_back(id);
-      }
+    for (const uint32_t id : ids_in(is_stated ? generation : request_.model_config, "eos_token_id")) {
+      if (id != tokenizer_.ids[kEos] && (is_stated || is_added(tokenizer_.tokens[id].type)) && seen.insert(id).second)
+        tokenizer_.other_stops.push_back(id);
     }
   }
 
@@ -207,7 +208,7 @@ class FolderReader {
     if (!flag.value_or(has_json_ ? !around.empty() : otherwise)) return false;
     std::optional<uint32_t>& id = tokenizer_.ids[role];
     const std::optional<uint32_t> put = around.empty() ? id : tokenizer_.find(around[0]);
-    if (!id) id = put;
+    if (put && settings_.find(fmt::format("{}_token", kRoleNames[role].folder)) == nullptr) id = put;
     if (around.size() <= 1 && put == id) return id.has_value();
     warn(request_.on_warning, "the output can only put the {}_token beside each text, and not {}",
          kRoleNames[role].folder, quote_some(around));

@@ -212,9 +212,8 @@ def test_requantizing_has_to_be_asked_for():
     assert read_tensors(Path("again.gguf"))["output.weight"][0] == "q4_k"
 
 
-def test_a_model_and_a_folder_need_raw():
-    assert "--raw" in error_of("convert", write_model(IN), "folder/")
-    run("convert", IN, "folder/", "--raw")
+def test_raw_moves_a_models_tensors_through_a_folder():
+    run("convert", write_model(IN), "folder/", "--raw")
     Path("folder/config.json").write_text("{}")
     assert "--raw" in error_of("convert", "folder", OUT)
     assert read_tensors(convert("folder", OUT, "--raw")) == read_tensors(IN)

@@ -1,0 +1,231 @@
+"""Whole models: the tokenizer. Its own library has to give the same ids after the way back."""
+
+import json
+from pathlib import Path
+
+import gguf
+import pytest
+import sentencepiece
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Tokenizer
+
+import tensorferry as ferry
+from judges import vocabularies
+from judges.folders import edit_json, read_json, write_folder
+from judges.gguf_files import read_keys
+from judges.programs import convert, error_of, peak_memory, run
+from judges.vocabularies import KINDS, SPLITTERS, TEMPLATE, TEXTS, token_ids
+
+OUT = Path("model.gguf")
+JSON, SETTINGS = "hf/tokenizer.json", "hf/tokenizer_config.json"
+Type = gguf.TokenType
+pytestmark = pytest.mark.filterwarnings("error::tensorferry.ConversionWarning")
+
+
+def converted(**options):
+    ferry.convert("hf", OUT, **options)
+    return {key.removeprefix("tokenizer.").removeprefix("ggml."): value for key, value in read_keys(OUT).items()}
+
+
+def added(token_id, content, special=False, **flags):
+    return {"id": token_id, "content": content, "special": special, **flags}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("from_us", [True, False])
+def test_the_way_back_gives_the_same_ids(kind, from_us):
+    write_folder("gemma2" if "gemma" in kind else "llama", tokenizer=kind)
+    keys = converted(metadata={} if from_us else {"tokenizer.tensorferry.pipeline": "{}"})
+    assert (keys["model"], keys["pre"]) == (("gpt2", kind) if kind in SPLITTERS else ("llama", "default"))
+    assert (keys["tokens"][600:602], keys["token_type"][600]) == (["[PAD600]", "[PAD601]"], Type.UNUSED)
+    assert keys["add_bos_token"] == (kind in ("llama-bpe", "tekken") or "." in kind)
+    ferry.convert(OUT, "back/")
+    assert read_json("back/tokenizer_config.json")["chat_template"] == TEMPLATE
+
+    @given(
+        st.lists(st.sampled_from(vocabularies.CORPUS) | st.text(max_size=9) | st.text(" \n1a", max_size=9), max_size=4)
+    )
+    def check(parts):
+        assert token_ids(Path("back"), ["".join(parts)]) == token_ids(Path("hf"), ["".join(parts)])
+
+    check()
+    back = Tokenizer.from_file("back/tokenizer.json")
+    assert back.get_vocab_size() == 600
+    assert back.decode(back.encode(TEXTS[2]).ids).strip() == TEXTS[2]
+    if "." in kind:
+        pieces = sentencepiece.SentencePieceProcessor("back/tokenizer.model")
+        assert pieces.encode(TEXTS, add_bos=True) == token_ids(Path("hf"), TEXTS)
+
+
+def test_pieces_keep_their_scores_and_types():
+    write_folder("gemma2")
+    edit_json("hf/added_tokens.json", **{"new word": 600, "<|stop|>": 602, "<image>": 608})
+    edit_json(SETTINGS, added_tokens_decoder={"4": added(4, "<start_of_turn>", True), "5": added(5, "<renamed>")})
+    with pytest.warns(ferry.ConversionWarning, match='no row for these tokens, so they are left out: "<image>"'):
+        keys = converted()
+    model = sentencepiece.SentencePieceProcessor("hf/tokenizer.model")
+    assert keys["scores"][8:600] == [model.get_score(i) for i in range(8, 600)]
+    assert keys["tokens"][:9] == [
+        "<pad>",
+        "<eos>",
+        "<bos>",
+        "<unk>",
+        "<start_of_turn>",
+        "<renamed>",
+        "  ",
+        "\n",
+        "<0x00>",
+    ]
+    assert keys["token_type"][:9] + keys["token_type"][600:603] == [3, 3, 3, 2, 3, 4, 4, 4, 6, 4, 5, 3]
+    assert [keys[f"{role}_token_id"] for role in ("padding", "eos", "bos", "unknown")] == [0, 1, 2, 3]
+    assert keys["add_space_prefix"] is False
+    ferry.convert(OUT, "back/")
+    back = Tokenizer.from_file("back/tokenizer.json")
+    assert [back.token_to_id(text) for text in ("▁▁", "new word", "<|stop|>")] == [6, 600, 602]
+
+
+def test_with_both_files_the_pieces_count_only_if_they_agree():
+    write_folder(tokenizer="llama.model")
+    expected = converted()
+    ferry.convert(OUT, "back/")
+    Path("back/tokenizer.json").rename(JSON)
+    assert converted()["scores"] == expected["scores"]
+
+    Path(JSON).write_text(vocabularies.pieces_as_json("llama"))
+    with pytest.warns(ferry.ConversionWarning, match="other tokens"):
+        assert converted()["tokens"][:600] == list(read_json(JSON)["model"]["vocab"])
+
+    Path(JSON).write_text(vocabularies.byte_level("llama-bpe"))
+    Path("hf/tokenizer.model").write_text("IQ== 0\n")  # As Llama 3's is.
+    edit_json(SETTINGS, bos_token="<|begin|>", eos_token="<|im_end|>")
+    assert converted()["pre"] == "llama-bpe"
+
+
+def test_the_older_spellings_of_merges():
+    write_folder("qwen2", tokenizer="qwen2")
+    expected, model = converted(), read_json(JSON)["model"]
+    merges = [" ".join(pair) for pair in model["merges"]]
+    assert expected["merges"] == merges
+    edit_json(JSON, model=model | {"merges": merges})
+    assert converted() == expected
+
+    edit_json(
+        SETTINGS,
+        tokenizer_class="Qwen2Tokenizer",
+        added_tokens_decoder={t["id"]: t for t in read_json(JSON)["added_tokens"]},
+    )
+    Path(JSON).unlink()
+    edit_json("hf/vocab.json", **model["vocab"])
+    Path("hf/merges.txt").write_text("\r\n".join(["#version: 0.2", *merges, ""]))
+    keys = converted()
+    assert all(keys[key] == expected[key] for key in ("tokens", "token_type", "merges", "pre", "eos_token_id"))
+
+
+@pytest.mark.parametrize(
+    "pre_tokenizer",
+    [
+        None,
+        {"type": "Whitespace"},
+        {"type": "ByteLevel", "add_prefix_space": True},
+        {
+            "type": "Sequence",
+            "pretokenizers": [{"type": "Punctuation"}, {"type": "ByteLevel", "add_prefix_space": False}],
+        },
+    ],
+)
+def test_an_unknown_pre_tokenizer_has_to_be_named(pre_tokenizer):
+    write_folder()
+    edit_json(JSON, pre_tokenizer=pre_tokenizer)
+    assert "--metadata tokenizer.ggml.pre=NAME" in error_of("convert", "hf", OUT)
+    assert not OUT.exists()
+    assert converted(metadata={"tokenizer.ggml.pre": "falcon"})["pre"] == "falcon"
+    ferry.convert(OUT, "back/")
+    assert read_json("back/tokenizer.json")["pre_tokenizer"] == pre_tokenizer
+    assert "--metadata tokenizer.ggml.pre=" in error_of("convert", OUT, "other/", "--metadata", "tokenizer.ggml.pre=x")
+
+
+def test_special_ids():
+    write_folder(eos_token_id=[596, 597, 598], pad_token_id=-1, bos_token_id=7)
+    edit_json("hf/special_tokens_map.json", unk_token="<tool>", eos_token="<tool>")
+    keys = converted()
+    assert [keys.get(f"{role}_token_id") for role in ("bos", "eos", "eot", "eom", "unknown", "padding")] == [
+        595,
+        597,
+        596,
+        598,
+        598,
+        None,
+    ]
+    ferry.convert(OUT, "back/")
+    assert read_json("back/generation_config.json")["eos_token_id"] == [597, 596, 598]
+    edit_json(SETTINGS, add_bos_token=False, add_eos_token=True, eos_token=None)
+    keys = converted()
+    assert (keys["add_bos_token"], keys["add_eos_token"], keys["eos_token_id"]) == (False, True, 596)
+
+
+def test_where_chat_templates_come_from():
+    write_folder()
+    named = [{"name": "default", "template": "usual"}, {"name": "tool_use", "template": "tools"}]
+    edit_json("hf/chat_template.json", chat_template="processor's")
+    assert converted()["chat_template"] == TEMPLATE
+    edit_json(SETTINGS, chat_template=None)
+    assert converted()["chat_template"] == "processor's"
+    edit_json(SETTINGS, chat_template=named)
+    keys = converted()
+    assert [keys[f"chat_template{end}"] for end in ("", ".tool_use", "s")] == ["usual", "tools", ["tool_use"]]
+    ferry.convert(OUT, "back/")
+    assert read_json("back/tokenizer_config.json")["chat_template"] == named
+
+    Path("hf/chat_template.jinja").write_text("jinja é\n")
+    Path("hf/additional_chat_templates").mkdir()
+    Path("hf/additional_chat_templates/rag.jinja").write_text("documents")
+    keys = converted()
+    assert [keys[f"chat_template{end}"] for end in ("", ".rag", "s")] == ["jinja é\n", "documents", ["rag"]]
+
+
+def test_two_tokens_never_have_one_text():
+    write_folder(tokenizer="llama.model")
+    edit_json("hf/added_tokens.json", **{"▁the": 601, "[PAD600]": 602, "self": 603, "a": 604})
+    with pytest.warns(ferry.ConversionWarning, match="several ids"):
+        tokens = converted()["tokens"]
+    assert len(set(tokens)) == 608
+    assert tokens[601:605] == [" the", "[PAD600]", "self", "a"]
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        ({"model_type": "unigram"}, "not BPE"),
+        ({"normalization_rule_name": "nmt_nfkc"}, "normalizes"),
+        ({"remove_extra_whitespaces": True}, "extra spaces"),
+        ({"byte_fallback": False}, "tokens for bytes"),
+    ],
+)
+def test_pieces_that_llama_cpp_runs_differently(options, word):
+    write_folder(tokenizer="llama.model")
+    Path("hf/tokenizer.model").write_bytes(vocabularies.pieces("llama", **options))
+    assert word in run("convert", "hf", OUT).stderr
+
+
+def test_steps_that_llama_cpp_leaves_out():
+    write_folder()
+    tokens = read_json(JSON)["added_tokens"]
+    edit_json(JSON, normalizer={"type": "Lowercase"}, added_tokens=[*tokens, added(600, "<mask>", lstrip=True)])
+    warnings = run("convert", "hf", OUT).stderr
+    assert "lowercase" in warnings
+    assert "lstrip" in warnings
+
+
+def test_a_model_with_no_tokenizer():
+    write_folder(tokenizer="none")
+    assert "tokenizer.ggml.model=none" in error_of("convert", "hf", OUT)
+    convert("hf", OUT, "--metadata", "tokenizer.ggml.model=none")
+    assert "no tokenizer" in run("convert", OUT, "back/").stderr
+    assert json.loads(Path("back/config.json").read_text())["vocab_size"] == 608
+
+
+def test_a_large_vocabulary_stays_small():
+    vocabularies.write_large_tokenizer(write_folder(tokenizer="none", vocab_size=256_000, hidden_size=32), 256_000)
+    assert peak_memory("convert", "hf", OUT, "--quantize", "Q8_0") < 256 << 20
+    assert peak_memory("convert", OUT, "back/") < 256 << 20

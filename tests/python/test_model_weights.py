@@ -1,0 +1,239 @@
+"""Whole models: the weights and the config, to GGUF and back. gguf-py knows the names."""
+
+import json
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import tensorferry as ferry
+from judges import checkpoints, torch_files
+from judges.folders import FAMILIES, edit_json, edit_weights, read_json, weights_of, write_folder
+from judges.gguf_files import read_keys, read_tensors
+from judges.programs import convert, run
+from judges.safetensors_files import read_raw
+
+OUT = Path("model.gguf")
+LLAMA3 = {"rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3 |= {"original_max_position_embeddings": 8192}
+pytestmark = pytest.mark.filterwarnings("error::tensorferry.ConversionWarning")
+
+
+def paired(weight, head=32):
+    return weight.reshape(-1, 2, head // 2, *weight.shape[1:]).swapaxes(1, 2).reshape(weight.shape)
+
+
+def expected_in_gguf(family, weights):
+    architecture = "llama" if family in ("mistral", "mixtral") else family
+    names = gguf.get_tensor_name_map({name: id for id, name in gguf.MODEL_ARCH_NAMES.items()}[architecture], 8)
+    expected = {}
+    for name, stored in weights.items():
+        weight = stored.astype("f4") if stored.ndim == 1 or name.endswith("moe.gate.weight") else stored
+        if architecture == "llama" and (".q_proj" in name or ".k_proj" in name):
+            weight = paired(weight)
+        if "gemma" in family and name.endswith("norm.weight"):
+            weight = weight + 1
+        if ".experts." in name:
+            layer, kind = name.split(".")[2], name.split(".")[-2]
+            stack = names.get_name(f"layers.{layer}.feed_forward.experts.{kind}.weight", [".weight"])
+            expected[stack] = np.stack(
+                [weights[f"{name.split('.experts.')[0]}.experts.{i}.{kind}.weight"] for i in range(3)]
+            )
+        else:
+            expected[names.get_name(name, [".weight", ".bias"])] = weight
+    types = {np.dtype("f4"): "f32", np.dtype("f2"): "f16", np.dtype(bfloat16): "bf16"}
+    return {name: (types[array.dtype], array.tobytes()) for name, array in expected.items()}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("dtype", "label"), [(bfloat16, 32), ("f2", 1), ("f4", 0)])
+def test_there_and_back(family, dtype, label):
+    ferry.convert(write_folder(family, dtype=dtype), OUT)
+    assert read_tensors(OUT) == expected_in_gguf(family, weights_of())
+    keys = read_keys(OUT)
+    prefix = keys["general.architecture"]
+    assert (keys["general.file_type"], keys["general.name"], keys[f"{prefix}.attention.key_length"]) == (
+        label,
+        "hf",
+        32,
+    )
+    assert keys[f"{prefix}.rope.freq_base"] == (1e6 if family in ("mixtral", "gemma3") else 1e4)
+
+    ferry.convert(OUT, "back/")
+    for name, weight in weights_of().items():
+        back = weights_of("back")[name]
+        assert back.dtype == weight.dtype
+        np.testing.assert_allclose(back.astype("f4"), weight.astype("f4"), 0, 6e-8 if "gemma" in family else 0)
+    config = read_json("back/config.json")
+    changed = {key for key, value in read_json("hf/config.json").items() if config[key] != value}
+    assert changed == ({"architectures", "model_type"} if family == "mistral" else set())
+    assert config["dtype"] == np.dtype(dtype).name
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral", "gemma3"])
+@pytest.mark.parametrize("options", [["--quantize", "Q4_K_M"], ["--quantize", "IQ4_XS", "--pure"], ["--dtype", "f16"]])
+def test_one_step_gives_the_file_of_two(family, options):
+    write_folder(family, hidden_size=256, intermediate_size=768)
+    two_steps = convert(convert("hf", Path("bf16.gguf")), Path("two.gguf"), *options).read_bytes()
+    assert all(convert("hf", OUT, *options, "--threads", n).read_bytes() == two_steps for n in (1, 3))
+
+
+def test_a_quantized_gguf_comes_back_decoded():
+    convert(write_folder("mixtral"), OUT, "--quantize", "Q8_0", "--max-shard-size", "100kB")
+    first = min(Path().glob("model-*.gguf"))
+    ferry.convert(first, "back/")
+    decoded = {name: ("f32", array.tobytes()) for name, array in ferry.load(first, dtype="f32").items()}
+    assert expected_in_gguf("mixtral", weights_of("back")) == decoded
+    ferry.convert(first, "small/", dtype="bf16")
+    assert (read_json("back/config.json")["dtype"], read_json("small/config.json")["dtype"]) == ("float32", "bfloat16")
+
+
+@pytest.mark.parametrize(
+    "scheme", ["fp8 blocks", "gptq 4 v1 asymmetric act-order", "awq", "bnb nf4 nested", "bnb int8"]
+)
+def test_quantized_checkpoints(scheme):
+    write_folder("mixtral", hidden_size=128, intermediate_size=256, num_key_value_heads=4, num_hidden_layers=1)
+    decoded, changes = weights_of(), {}
+    for name, weight in weights_of().items():
+        if "_proj" in name or ".experts." in name:
+            layer = checkpoints.SCHEMES[scheme](*weight.shape)
+            decoded[name] = layer.decode().astype("f4")
+            changes |= {name: None} | layer.tensors(name.removesuffix(".weight"))
+    edit_weights(changes)
+    edit_json(quantization_config=layer.config)
+    assert read_tensors(convert("hf", OUT)) == expected_in_gguf("mixtral", decoded)
+    two_steps = convert(OUT, Path("two.gguf"), "--quantize", "Q5_0").read_bytes()
+    assert "already quantized" in run("convert", "hf", OUT, "--quantize", "Q5_0").stderr
+    assert OUT.read_bytes() == two_steps
+
+
+@pytest.mark.parametrize("form", ["zip", "deflated", "legacy"])
+def test_pytorch_checkpoints_with_their_tied_head_and_buffers(form):
+    expected = convert(write_folder(dtype="f2", tie_word_embeddings=True), OUT).read_bytes()
+    weights = weights_of() | {"model.layers.0.self_attn.rotary_emb.inv_freq": np.ones(16, "f4")}
+    tensors = {name: torch_files.tensor(weight) for name, weight in weights.items()}
+    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"]
+    Path("hf/model.safetensors").unlink()
+    Path("hf/pytorch_model.bin").write_bytes(torch_files.checkpoint(tensors, form))
+    assert ferry.convert("hf", to="gguf") == expected
+
+
+@pytest.mark.parametrize("prefix", ["", "_orig_mod.model.", "language_model.model.", "model.language_model."])
+def test_other_prefixes(prefix):
+    expected = convert(write_folder(tie_word_embeddings=True), OUT).read_bytes()
+    weights = weights_of()
+    edit_weights(dict.fromkeys(weights) | {name.replace("model.", prefix, 1): w for name, w in weights.items()})
+    assert ferry.convert("hf", to="gguf") == expected
+
+
+def test_tied_heads():
+    expected = convert(write_folder(tie_word_embeddings=True), OUT).read_bytes()
+    embedding = weights_of()["model.embed_tokens.weight"]
+    edit_weights({"lm_head.weight": embedding.astype("f4")})
+    assert ferry.convert("hf", to="gguf") == expected
+    edit_weights({"lm_head.weight": embedding, "model.embed_tokens.weight": None})
+    assert ferry.convert("hf", to="gguf") == expected
+    edit_weights({"lm_head.weight": embedding[::-1], "model.embed_tokens.weight": embedding})
+    assert "has other values" in run("convert", "hf", OUT).stderr
+    assert read_tensors(OUT)["output.weight"][1] == embedding[::-1].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("family", "older", "newer"),
+    [
+        ("llama", {"rope_theta": 5e5, "rope_scaling": LLAMA3}, LLAMA3 | {"rope_theta": 5e5}),
+        (
+            "qwen2",
+            {"rope_scaling": {"type": "yarn", "factor": 4}},
+            {"rope_type": "yarn", "factor": 4, "rope_theta": 1e4},
+        ),
+        (
+            "gemma3",
+            {"rope_theta": 2e6, "rope_local_base_freq": 2e4, "rope_scaling": {"rope_type": "linear", "factor": 8}},
+            {
+                "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 2e6},
+                "sliding_attention": {"rope_type": "default", "rope_theta": 2e4},
+            },
+        ),
+    ],
+)
+def test_both_dialects(family, older, newer):
+    plain = ferry.convert(write_folder(family), to="gguf")
+    config = read_json("hf/config.json")
+    edit_json(**older)
+    ferry.convert("hf", OUT)
+    Path("hf/config.json").write_text(json.dumps(config | {"rope_parameters": newer}))
+    assert ferry.convert("hf", to="gguf") == OUT.read_bytes() != plain
+
+    ferry.convert(OUT, "back/")
+    back = read_json("back/config.json")
+    assert back["rope_scaling"].items() >= {k: v for k, v in older["rope_scaling"].items() if k != "type"}.items()
+    again = convert("back", Path("again.gguf"), "--metadata", "general.name=hf")
+    assert read_keys(again).items() >= {k: v for k, v in read_keys(OUT).items() if k.startswith(family)}.items()
+
+
+def test_llama_3s_divisors():
+    convert(write_folder(rope_theta=5e5, rope_scaling=LLAMA3), OUT)
+    turns = 8192 / (2 * np.pi * 5e5 ** (np.arange(16) / 16))
+    kept = np.clip((turns - 1) / 3, 0, 1)
+    np.testing.assert_allclose(ferry.load(OUT)["rope_freqs.weight"], 1 / ((1 - kept) / 32 + kept), 1e-6)
+
+
+def test_the_sparse_config_of_a_gemma_3_that_sees():
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 6, "vocab_size": 608}
+    write_folder("gemma3", **sizes, head_dim=256, num_attention_heads=8, num_key_value_heads=4)
+    config = {"architectures": ["Gemma3ForConditionalGeneration"], "model_type": "gemma3", "text_config": sizes}
+    Path("hf/config.json").write_text(json.dumps(config))
+    edit_weights({"vision_tower.vision_model.encoder.layers.0.self_attn.q_proj.weight": np.ones((2, 2), "f4")})
+    assert "only the text model" in run("convert", "hf", OUT).stderr
+    keys = read_keys(OUT)
+    assert [keys[f"gemma3.{key}"] for key in ("context_length", "attention.sliding_window")] == [131072, 4096]
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "word"),
+    [
+        ("mistral", {"sliding_window": 64}, "sliding_window"),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 64, "max_window_layers": 1}, "sliding_window"),
+        ("qwen3", {"rope_scaling": LLAMA3}, "llama3"),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
+        ("llama", {"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}}, "beta_fast"),
+        ("llama", {"hidden_act": "relu"}, "relu"),
+        ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("llama", {"model_type": "mine"}, "mine"),
+        ("llama", {"dtype": "f8"}, "f64"),
+        ("gemma2", {"query_pre_attn_scalar": 256}, "query_pre_attn_scalar"),
+        ("gemma2", {"final_logit_softcapping": None}, "final_logit_softcapping"),
+        ("gemma2", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
+        ("gemma3", {"num_hidden_layers": 2}, "all layers slide"),
+        ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+    ],
+)
+def test_what_gguf_cannot_hold_is_warned_of(family, changes, word):
+    with pytest.warns(ferry.ConversionWarning, match=word):
+        ferry.convert(write_folder(family, **changes), OUT)
+
+
+def test_metadata_is_set_in_both_directions():
+    write_folder()
+    edit_json("hf/generation_config.json", temperature=0.6, top_k=20, do_sample=True)
+    ferry.convert("hf", OUT, metadata={"llama.rope.freq_base": 500000, "general.license": "mit"})
+    file = ferry.open(OUT)
+    assert (file.metadata["llama.rope.freq_base"], file.metadata["general.sampling.top_k"]) == (5e5, 20)
+    assert gguf.GGUFReader(OUT).fields["llama.rope.freq_base"].types == [gguf.GGUFValueType.FLOAT32]
+    ferry.convert(OUT, "back/", metadata={"llama.context_length": 99})
+    assert read_json("back/config.json")["max_position_embeddings"] == 99
+    assert read_json("back/generation_config.json").items() >= read_json("hf/generation_config.json").items()
+    assert ferry.open("back").metadata["general.license"] == "mit"
+    assert "llama.attention.scale" in run("convert", OUT, "other/", "--metadata", "llama.attention.scale:f32=2").stderr
+
+
+def test_raw_and_a_path_to_the_weights_leave_the_names():
+    write_folder()
+    for source in (["hf", "--raw"], ["hf/model.safetensors"]):
+        assert (
+            read_tensors(convert(source[0], OUT, *source[1:])).keys() == read_raw(Path("hf/model.safetensors")).keys()
+        )
