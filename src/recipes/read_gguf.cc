@@ -137,7 +137,7 @@ Model read_gguf(const Archive& source, const Context& context) {
   for (const SamplingKey& key : kSamplingKeys) {
     if (const Value* value = metadata.find(key.gguf)) model.sampling.set(std::string(key.gguf), *value);
   }
-  model.tokenizer = tokenizers::read_gguf(metadata, settings.vocabulary, context.limits);
+  model.tokenizer = tokenizers::read_gguf(metadata, settings.vocabulary, context.limits, context.on_warning);
   if (!model.tokenizer) warn(context.on_warning, "the folder gets no tokenizer, as the model has none");
   return model;
 }

@@ -124,18 +124,11 @@ void read_tokens(const Metadata& metadata, uint32_t size, Tokenizer& tokenizer) 
   }
 }
 
-void read_merges(const Metadata& metadata, Tokenizer& tokenizer) {
+void read_merges(const Metadata& metadata, Tokenizer& tokenizer, const WarningHandler& on_warning) {
   if (metadata.find(key_of("merges")) == nullptr)
     fail<FormatError>("metadata key {} is missing", quote(key_of("merges")));
   tokenizer.merges = metadata.require<std::vector<std::string>>(key_of("merges"));
-  const TokenIndex index(tokenizer.tokens);
-  for (const std::string& merge : tokenizer.merges) {
-    const size_t space = merge.find(' ');
-    const std::string left = merge.substr(0, space);
-    const std::string right = space == std::string::npos ? "" : merge.substr(space + 1);
-    if (!index.find(left) || !index.find(right) || !index.find(left + right))
-      fail<FormatError>("the merge {} does not join two tokens of the vocabulary into a third", quote(merge));
-  }
+  tokenizer.drop_stray_merges(on_warning);
 }
 
 void read_roles(const Metadata& metadata, Tokenizer& tokenizer) {
@@ -180,7 +173,8 @@ void write_gguf(Tokenizer tokenizer, Metadata& metadata, const WarningHandler& o
   metadata.set(kPipelineKey, tokenizer.pipeline.dump());
 }
 
-std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, const Limits& limits) {
+std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, const Limits& limits,
+                                   const WarningHandler& on_warning) {
   const std::string model = metadata.get<std::string>(kModelKey).value_or(std::string(kNoVocabulary[0]));
   if (std::ranges::count(kNoVocabulary, model) != 0) return std::nullopt;
   if (std::ranges::count(kModelNames, model) == 0) {
@@ -192,7 +186,7 @@ std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, cons
   const bool pieces = model == kModelNames[0];
   tokenizer.kind = pieces ? Kind::kSentencePiece : Kind::kByteLevel;
   read_tokens(metadata, size, tokenizer);
-  if (!pieces) read_merges(metadata, tokenizer);
+  if (!pieces) read_merges(metadata, tokenizer, on_warning);
   if (!pieces) tokenizer.splitter = metadata.get<std::string>(kSplitterKey).value_or("default");
   read_roles(metadata, tokenizer);
 

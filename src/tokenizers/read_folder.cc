@@ -59,6 +59,7 @@ class FolderReader {
   Tokenizer read() {
     read_vocabulary();
     add_tokens();
+    tokenizer_.drop_stray_merges(request_.on_warning);
     find_roles();
     read_flags();
     tokenizer_.templates = read_templates(request_, settings_);

@@ -76,6 +76,8 @@ struct Tokenizer {
   std::optional<uint32_t> find(std::string_view text) const;
   // Up to the last token that is neither added nor absent.
   size_t base_size() const;
+  // Those that do not join two tokens into a third, which the tokenizers library refuses.
+  void drop_stray_merges(const WarningHandler& on_warning);
 };
 
 struct FolderRequest {
@@ -95,7 +97,8 @@ Tokenizer read_folder(const FolderRequest& request);
 std::vector<Attachment> write_folder(const Tokenizer& tokenizer, uint32_t context);
 
 // Empty for a file that says it has no vocabulary.
-std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, const Limits& limits);
+std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, const Limits& limits,
+                                   const WarningHandler& on_warning);
 void write_gguf(Tokenizer tokenizer, Metadata& metadata, const WarningHandler& on_warning);
 
 }  // namespace ferry::tokenizers

@@ -134,7 +134,6 @@ def test_a_damaged_vocabulary(model, word):
         ("llama.rope.scaling.type=longrope", "longrope"),
         ("tokenizer.ggml.model=bert", "bert"),
         ('tokenizer.ggml.tokens=["a"]', "608 rows"),
-        ('tokenizer.ggml.merges=["no such"]', "no such"),
         ("tokenizer.tensorferry.pipeline=[", "pipeline"),
     ],
 )

@@ -217,6 +217,16 @@ def test_steps_that_llama_cpp_leaves_out():
     assert "lstrip" in warnings
 
 
+def test_merges_of_unknown_tokens_are_left_out():
+    write_folder()
+    model = read_json(JSON)["model"]
+    edit_json(JSON, model=model | {"merges": [["no", "such"], *model["merges"]]})
+    assert '"no such"' in run("convert", "hf", OUT).stderr
+    assert len(read_keys(OUT)["tokenizer.ggml.merges"]) == len(model["merges"])
+    assert '"x"' in run("convert", OUT, "back/", "--metadata", 'tokenizer.ggml.merges=["x"]').stderr
+    assert Tokenizer.from_file("back/tokenizer.json").encode("ab").tokens[1:] == ["a", "b"]
+
+
 def test_a_model_with_no_tokenizer():
     write_folder(tokenizer="none")
     assert "tokenizer.ggml.model=none" in error_of("convert", "hf", OUT)
