@@ -1,16 +1,15 @@
 #include "api/translation.h"
 
 #include <algorithm>
-#include <filesystem>
 
-#include "api/folder.h"
 #include "api/metadata_edits.h"
+#include "api/model_files.h"
 #include "api/select.h"
 #include "base/fail.h"
 #include "encodings/spec.h"
 #include "formats/gguf/gguf.h"
+#include "formats/safetensors/safetensors.h"
 #include "formats/sbs/sbs.h"
-#include "io/paths.h"
 #include "recipes/llama_quantize.h"
 #include "recipes/lora.h"
 #include "recipes/model.h"
@@ -19,53 +18,7 @@
 namespace ferry {
 namespace {
 
-namespace fs = std::filesystem;
-
-bool has_file(const Archive& archive, std::string_view name) {
-  return std::ranges::count(archive.attachments, name, &Attachment::name) != 0;
-}
-
-fs::path folder_of_source(const Archive& source) {
-  return source.files.empty() ? fs::path() : fs::path(source.files[0]).lexically_normal().parent_path();
-}
-
-// The folder's, or for a snapshot in the hub's cache, which is "models--owner--name/snapshots/hash", the repository's.
-std::string model_name(const Archive& source) {
-  const fs::path folder = folder_of_source(source);
-  const std::string cached = folder.parent_path().parent_path().filename().string();
-  const std::string name = folder.parent_path().filename() == "snapshots" && cached.starts_with("models--")
-                               ? cached.substr(cached.rfind("--") + 2)
-                               : folder.filename().string();
-  return is_utf8(name) ? name : "";
-}
-
-Archive open_adapter(const ConvertOptions& options) {
-  const fs::path given = options.lora;
-  const fs::path folder = is_folder(given) || !path_exists(given) ? given : folder_of(given);
-  if (!path_exists(folder / lora::kSettingsFile)) {
-    fail<FormatError>("{}: there is no {}; --lora takes a folder in which PEFT saved an adapter",
-                      printable(folder.string()), lora::kSettingsFile);
-  }
-  const fs::path older = folder / "adapter_model.bin";
-  const fs::path usual = folder / "adapter_model.safetensors";
-  const fs::path weights = folder != given ? given : path_exists(older) && !path_exists(usual) ? older : usual;
-  Archive adapter = open(weights.string(), {.limits = options.limits, .on_warning = options.on_warning, .parts = true});
-  add_other_files(folder.string(), adapter);
-  adapter.files.push_back((folder / lora::kSettingsFile).string());
-  return adapter;
-}
-
-std::vector<Attachment> further_templates(const Archive& source) {
-  std::vector<Attachment> files;
-  if (std::ranges::count(source.unread_files, tokenizers::kTemplatesFolder) == 0) return files;
-  const fs::path folder = folder_of_source(source) / tokenizers::kTemplatesFolder;
-  for (const std::string& name : list_folder(folder)) {
-    if (name.starts_with('.')) continue;
-    files.push_back({std::string(tokenizers::kTemplatesFolder) + name,
-                     [path = folder / name] { return file_source(path.string()); }});
-  }
-  return files;
-}
+constexpr std::string_view kNameKey = "general.name";
 
 std::string text_given_for(const ConvertOptions& options, std::string_view key) {
   std::string text;
@@ -88,6 +41,19 @@ void keep_types_of_keys(const Metadata& metadata, std::vector<MetadataEdit>& edi
   }
 }
 
+// A new key is a string unless it is given a type.
+void warn_of_untyped_keys(const Metadata& metadata, const ConvertOptions& options) {
+  const std::string own = metadata.require<std::string>("general.architecture") + '.';
+  for (const MetadataEdit& edit : options.metadata) {
+    const bool is_text = !edit.value && edit.type.empty() && metadata.find(edit.key) == nullptr;
+    const bool is_number = parse_number<double>(edit.text) || edit.text == "true" || edit.text == "false";
+    if (is_text && is_number && (edit.key.starts_with(own) || edit.key.starts_with("tokenizer.ggml.")))
+      warn(options.on_warning,
+           "the new key {} is a string, which llama.cpp may refuse; give its type, as in KEY:u32=VALUE",
+           quote(edit.key));
+  }
+}
+
 void warn_of_types(const Archive& model, const ConvertOptions& options) {
   std::set<std::string> schemes;
   bool has_f64 = false;
@@ -95,41 +61,46 @@ void warn_of_types(const Archive& model, const ConvertOptions& options) {
     if (tensor.data()->folded()) schemes.emplace(tensor.encoding().name());
     has_f64 = has_f64 || tensor.encoding() == DType::kF64;
   }
-  if (!schemes.empty() && !options.quantize.empty() && !options.allow_requantize) {
+  if (!schemes.empty() && !options.quantize.empty() && !options.allow_requantize && options.lora.empty()) {
     warn(options.on_warning, "the source is already quantized, as {}, so this loses more than it would of the original",
          quote_some({schemes.begin(), schemes.end()}));
   }
-  if (has_f64 && !options.dtype && options.quantize.empty())
-    warn(options.on_warning, "no runtime computes with f64 matrices; add --dtype f32");
+  if ((options.dtype ? options.dtype == DType::kF64 : has_f64) && options.quantize.empty())
+    warn(options.on_warning, "no runtime computes with f64 matrices; give --dtype f32");
 }
 
 void warn_of_what_stays_behind(const Archive& source, const ConvertOptions& options) {
-  if (has_file(source, lora::kSettingsFile))
+  if (has_attachment(source.attachments, lora::kSettingsFile))
     warn(options.on_warning, "the folder has an adapter too, which is left out; --lora merges it");
   std::vector<std::string> keys;
   for (const auto& [key, value] : source.metadata) {
-    if (key != "format" && !key.starts_with("total_")) keys.push_back(key);
+    if (key != "format" && key != kNameKey && !key.starts_with("total_")) keys.push_back(key);
   }
   if (!keys.empty()) warn(options.on_warning, "the checkpoint's metadata is left out: {}", quote_some(keys));
 }
 
-Archive from_folder(Archive source, const Format& format, ConvertOptions& options, const recipes::Context& context) {
+Archive from_folder(const Archive& source, const Format& format, ConvertOptions& options,
+                    const recipes::Context& context) {
   const bool to_sbs = &format == &sbs::kFormat;
   const recipes::FolderChoice choice{
       .with_tokenizer =
           std::ranges::count(tokenizers::kNoVocabulary, text_given_for(options, tokenizers::kModelKey)) == 0,
       .splitter = text_given_for(options, tokenizers::kSplitterKey),
       .for_gemma_cpp = to_sbs};
-  std::ranges::copy(further_templates(source), std::back_inserter(source.attachments));
   recipes::Model model = recipes::read_folder(source, choice, context);
-  model.name = model_name(source);
+  const Value* name = source.metadata.find(kNameKey);
+  model.name =
+      name != nullptr && name->get_if<std::string>() != nullptr ? *name->get_if<std::string>() : model_name(source);
   Archive file =
       to_sbs ? recipes::write_sbs(model, source.attachments, context) : recipes::write_gguf(std::move(model), context);
   warn_of_what_stays_behind(source, options);
   warn_of_types(file, options);
 
-  if (to_sbs)
+  if (to_sbs) {
     std::erase_if(options.metadata, [](const MetadataEdit& edit) { return edit.key == tokenizers::kModelKey; });
+  } else {
+    warn_of_untyped_keys(file.metadata, options);
+  }
   keep_types_of_keys(file.metadata, options.metadata);
   options.allow_requantize = true;  // Neither format can hold a checkpoint's own quantization.
   // As in gemma.cpp's own files.
@@ -153,16 +124,42 @@ Archive from_gguf(Archive source, ConvertOptions& options, const recipes::Contex
                                            "general.alignment",
                                            "general.file_type",
                                            "general.quantization_version",
+                                           "general.tensorferry.",
                                            "general.sampling."};
     if (!starts(fmt::format("{}.", model.recipe->architecture)) && std::ranges::none_of(kSpent, starts))
       folder.metadata.set(key, value);
   }
   for (const Attachment& file : source.attachments) {
-    if (!has_file(folder, file.name) && !(model.tokenizer && tokenizers::is_tokenizer_file(file.name)))
+    if (!has_attachment(folder.attachments, file.name) &&
+        !(model.tokenizer && tokenizers::is_tokenizer_file(file.name)))
       folder.attachments.push_back(file);
   }
   folder.unread_files = source.unread_files;
   return folder;
+}
+
+// Even one whose keys are incomplete, so that it gets an error and not a folder that nothing loads.
+bool is_gguf_model(const Archive& source) {
+  return source.format == gguf::kFormat.name && source.metadata.find("general.architecture") != nullptr &&
+         (llama_quantize::is_model(source.metadata) || source.tensors.find("token_embd.weight") != nullptr);
+}
+
+void warn_if_it_looks_like_a_model(const Archive& source, const ConvertOptions& options) {
+  if (has_attachment(source.attachments, lora::kSettingsFile)) {
+    warn(options.on_warning,
+         "the source is an adapter, so the output is no model; convert its base, and name this with --lora");
+  } else if (tokenizers::has_tokenizer(source.attachments) && source.metadata.find("sbs.model") == nullptr) {
+    warn(options.on_warning, "the folder has no {}, so the output is loose tensors and no model", kConfigFile);
+  }
+}
+
+void merge_adapter(Archive& base, const Format& format, const ConvertOptions& options, bool for_runtime) {
+  if (options.lora.empty()) return;
+  Archive adapter = open_adapter(options);
+  if (for_runtime) attach_further_templates(adapter);
+  // A quantized checkpoint records the type that its model had.
+  const bool keeps_types = !options.dtype && (options.quantize.empty() || &format == &safetensors::kFormat);
+  base = lora::merged(base, adapter, {keeps_types, options.limits, options.on_warning});
 }
 
 }  // namespace
@@ -170,20 +167,25 @@ Archive from_gguf(Archive source, ConvertOptions& options, const recipes::Contex
 std::optional<Translation> translate(const Archive& source, const Format& format, const ConvertOptions& options,
                                      bool to_folder) {
   const bool to_runtime = (&format == &gguf::kFormat || &format == &sbs::kFormat) && source.format != format.name;
-  const bool is_gguf_model = source.format == gguf::kFormat.name && llama_quantize::is_model(source.metadata);
-  const bool translates = !options.raw && (to_runtime ? has_file(source, kConfigFile)
-                                                      : is_gguf_model && to_folder && &format != &gguf::kFormat);
+  const bool translates =
+      !options.raw && (to_runtime ? has_attachment(source.attachments, kConfigFile)
+                                  : is_gguf_model(source) && to_folder && &format != &gguf::kFormat);
+  if (to_runtime && !translates && !options.raw) warn_if_it_looks_like_a_model(source, options);
   if (!translates && options.lora.empty()) return std::nullopt;
 
   Translation job{source, options};
-  const auto merge = [&] {
-    if (options.lora.empty()) return;
-    const bool keeps_types = !options.dtype && options.quantize.empty();
-    job.archive = lora::merged(job.archive, open_adapter(options), {keeps_types, options.limits, options.on_warning});
-  };
-  if (to_runtime || !translates) merge();  // An adapter has the names of a folder.
-  if (!translates) return job;
-
+  if (!translates) {
+    if (is_gguf_model(source))
+      fail<UnsupportedError>(
+          "an adapter has the names of a Hugging Face model; convert the GGUF to a folder with --lora, and go on from "
+          "that");
+    merge_adapter(job.archive, format, options, false);
+    return job;
+  }
+  if (to_runtime) {
+    attach_further_templates(job.archive);
+    merge_adapter(job.archive, format, options, true);
+  }
   if (options.keep_split)
     fail<std::invalid_argument>("a model's tensors change, so it cannot --keep-split; give --max-shard-size");
   job.archive.tensors = take_chosen(job.archive, job.options);
@@ -191,11 +193,11 @@ std::optional<Translation> translate(const Archive& source, const Format& format
   const uint64_t stored_size = job.archive.stored_size;
   const std::string where = files.empty() ? "the source" : to_runtime ? folder_of_source(source).string() : files[0];
   const recipes::Context context{where, options.limits, options.on_warning};
-  job.archive = to_runtime ? from_folder(std::move(job.archive), format, job.options, context)
+  job.archive = to_runtime ? from_folder(job.archive, format, job.options, context)
                            : from_gguf(std::move(job.archive), job.options, context);
   job.archive.files = files;
   job.archive.stored_size = stored_size;
-  if (!to_runtime) merge();
+  if (!to_runtime) merge_adapter(job.archive, format, options, false);
   return job;
 }
 

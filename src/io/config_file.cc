@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "base/limits.h"
@@ -36,11 +37,18 @@ Json parse_config(std::string text, std::string_view where, const Limits& limits
 
 std::string read_whole(const Source& file, const Limits& limits) {
   check_header_size(limits, file.name(), file.size());
-  return read_string(file, 0, file.size());
+  std::string contents = read_string(file, 0, file.size());
+  if (contents.starts_with("version https://git-lfs"))
+    fail_in(file, "this is a Git LFS pointer, not the file itself; run `git lfs pull` to download it");
+  return contents;
 }
 
 Json read_config(const Source& file, const Limits& limits) {
   return parse_config(read_whole(file, limits), file.name(), limits);
+}
+
+bool has_attachment(std::span<const Attachment> files, std::string_view name) {
+  return std::ranges::count(files, name, &Attachment::name) != 0;
 }
 
 std::shared_ptr<const Source> open_attachment(std::span<const Attachment> files, std::string_view name) {
@@ -105,8 +113,10 @@ Config Config::part(std::string_view key) const {
 }
 
 void Config::add_defaults(const Json& defaults) {
+  std::unordered_set<std::string> keys;
+  for (const Json& member : json_.items) keys.insert(member.key);
   for (const Json& member : defaults.items) {
-    if (json_.find(member.key) == nullptr) json_.items.push_back(member);
+    if (!keys.contains(member.key)) json_.items.push_back(member);
   }
 }
 

@@ -21,6 +21,7 @@ std::string read_whole(const Source& file, const Limits& limits);
 Json parse_config(std::string text, std::string_view where, const Limits& limits);
 Json read_config(const Source& file, const Limits& limits);
 
+bool has_attachment(std::span<const Attachment> files, std::string_view name);
 // Null if there is none of that name.
 std::shared_ptr<const Source> open_attachment(std::span<const Attachment> files, std::string_view name);
 Attachment text_attachment(std::string_view name, std::string contents);

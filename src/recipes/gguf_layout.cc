@@ -13,7 +13,7 @@ Tensor plus(const Tensor& tensor, float term) {
   const auto add = [term](const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
     for (size_t at = 0; at < out.size(); at += sizeof(float)) store(&out[at], load<float>(&in[at]) + term);
   };
-  return {tensor.name(), derived_view(cast_view(tensor.data(), DType::kF32), DType::kF32, add)};
+  return {tensor.name(), derived_view(cast(tensor, DType::kF32).data(), DType::kF32, add)};
 }
 
 }  // namespace

@@ -7,6 +7,8 @@ namespace ferry::recipes {
 
 inline constexpr const char* kWindowKey = "attention.sliding_window";
 inline constexpr const char* kPeriodKey = "attention.sliding_window_pattern";
+// Ours, for a family that is not the first of its architecture.
+inline constexpr const char* kFamilyKey = "general.tensorferry.model_type";
 // Each is the head size too.
 inline constexpr const char* kHeadSizeKeys[] = {"attention.value_length", "rope.dimension_count"};
 

@@ -40,7 +40,8 @@ void Inventory::report(bool has_asked_for_all) const {
   if (!unexpected.empty()) add("unexpected: " + quote_some(unexpected));
   if (faults.empty()) return;
   if (!hint_.empty()) add(hint_);
-  if (misfits_ == 0 && missing_.empty()) add("if the model runs without them, leave them out with --exclude");
+  if (hint_.empty() && misfits_ == 0 && missing_.empty())
+    add("if the model runs without them, leave them out with --exclude");
   fail<FormatError>(
       "{}: the tensors are not those of the {} model that the config describes (--raw moves them as they are): {}",
       printable(context_.where), recipe_.model_type, faults);

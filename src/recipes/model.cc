@@ -46,12 +46,15 @@ void settle_sizes(Settings& settings, const Context& context) {
     if (!holds) fail<FormatError>("{}: the config has {}", printable(context.where), otherwise);
   };
   constexpr uint32_t kLargestHead = 1 << 14;
+  constexpr uint64_t kMostExperts = 1024;
   require(settings.vocabulary != 0, "no vocab_size");
   require(settings.heads % settings.kv_heads == 0,
           fmt::format("{} attention heads, which is no multiple of its {} key-value heads", settings.heads,
                       settings.kv_heads));
   require(settings.head_size != 0 && settings.head_size % 2 == 0 && settings.head_size <= kLargestHead,
           fmt::format("a head size of {}, which must be even and from 2 to {}", settings.head_size, kLargestHead));
+  require(settings.experts <= kMostExperts && uint64_t{settings.experts} * settings.layers <= 256 * kMostExperts,
+          fmt::format("{} experts in each of {} layers, which is too many", settings.experts, settings.layers));
   require(settings.experts_used <= settings.experts,
           fmt::format("{} experts for each token, of {}", settings.experts_used, settings.experts));
   check_token_count(context.limits, context.where, settings.vocabulary);

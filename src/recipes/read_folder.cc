@@ -7,8 +7,6 @@
 namespace ferry::recipes {
 namespace {
 
-constexpr std::string_view kBody = "model.";
-
 bool suits(const Recipe& recipe, const FolderChoice& choice) {
   return !choice.for_gemma_cpp || !recipe.gemma_cpp_models.empty();
 }
@@ -90,21 +88,6 @@ void warn_of_assumptions(const Recipe& recipe, const Config& config, const Warni
   }
 }
 
-bool is_of_vision(std::string_view name) {
-  return name.find("vision_tower.") != std::string::npos || name.find("multi_modal_projector.") != std::string::npos;
-}
-
-// What a checkpoint has in place of "model.": nothing for a bare model, or more after a wrapper, torch.compile or
-// training on several devices.
-std::string body_prefix(const TensorList& tensors) {
-  for (const Tensor& tensor : tensors) {
-    const std::string& name = tensor.name();
-    const size_t at = name.find("layers.0.self_attn.");
-    if (at != std::string::npos && !is_of_vision(name)) return name.substr(0, at);
-  }
-  return std::string(kBody);
-}
-
 // Takes the weights of a recipe from a checkpoint.
 class WeightReader {
  public:
@@ -116,8 +99,12 @@ class WeightReader {
         prefix_(body_prefix(tensors)),
         is_tied_(config.flag("tie_word_embeddings") == true) {
     for (const Tensor& tensor : tensors) {
-      if (tensor.name() == kHead || tensor.name().ends_with(fmt::format(".{}", kHead))) head_ = &tensor;
+      if (is_head(tensor.name())) head_ = &tensor;
     }
+    if (config.flag("attention_bias") == true && std::ranges::none_of(model.recipe->layer, [](const Weight& weight) {
+          return weight.folder.ends_with(".bias");
+        }))
+      inventory_.add_hint("the runtimes have no attention_bias for this family");
   }
 
   void read() {
@@ -185,7 +172,8 @@ class WeightReader {
 Metadata read_sampling(const Config& generation) {
   Metadata sampling;
   for (const auto& [key, gguf] : kSamplingKeys) {
-    const std::optional<float> value = generation.real(key);
+    const bool applies = generation.flag("do_sample") != false || key == "repetition_penalty";
+    const std::optional<float> value = applies ? generation.real(key) : std::nullopt;
     if (value)
       sampling.set(std::string(gguf),
                    key == "top_k" ? Value(static_cast<int32_t>(std::clamp(*value, -1.0F, 1e9F))) : Value(*value));
@@ -208,7 +196,8 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
   Settings& settings = model.settings;
   read_keys(recipe, config, settings);
   settle_sizes(settings, context);
-  WeightReader(recipe.respell != nullptr ? recipe.respell(source.tensors) : source.tensors, model, config, context)
+  WeightReader(recipe.respell != nullptr ? recipe.respell(source.tensors, settings) : source.tensors, model, config,
+               context)
       .read();
 
   settings.rope = rope_from_config(config, settings.head_size, settings.context, context.on_warning);

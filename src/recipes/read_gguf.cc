@@ -11,14 +11,18 @@ namespace {
 const Recipe& find_recipe(const Metadata& metadata, const Context& context) {
   const auto architecture = metadata.require<std::string>("general.architecture");
   const bool has_experts = metadata.get<uint32_t>(architecture + ".expert_count").value_or(0) != 0;
+  const std::string family = metadata.get<std::string>(kFamilyKey).value_or("");
+  const Recipe* found = nullptr;
   std::set<std::string_view> seen;
   std::string known;
   for (const Recipe& recipe : all_recipes()) {
     const bool takes_experts = std::ranges::count(recipe.layer, kStacked, &Weight::layout) != 0;
-    if (recipe.architecture == architecture && takes_experts == has_experts) return recipe;
+    const bool fits = recipe.architecture == architecture && takes_experts == has_experts;
+    if (fits && (found == nullptr || recipe.model_type == family)) found = &recipe;
     if (seen.insert(recipe.architecture).second)
       known += fmt::format("{}{}", known.empty() ? "" : ", ", recipe.architecture);
   }
+  if (found != nullptr) return *found;
   fail<UnsupportedError>(
       "{}: the architecture {}{} is unknown; tensorferry translates {}. Add --raw to move the tensors as they are",
       printable(context.where), quote(architecture), has_experts ? ", with experts," : "", known);

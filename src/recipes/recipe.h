@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "recipes/checkpoint_names.h"
 #include "recipes/rope.h"
 #include "tensorferry/archive.h"
 #include "tensorferry/sbs_config.h"
@@ -89,13 +90,12 @@ struct Recipe {
   // With this many layers, llama.cpp takes width / heads for the query scalar, and otherwise the head size.
   uint32_t layers_of_largest = 0;
   bool takes_rope_divisors = false;
+  bool takes_any_head_size = true;  // If not, llama.cpp needs it to be width / heads.
   // Turns another way of saving the weights into that of the tables.
-  TensorList (*respell)(const TensorList& tensors) = nullptr;
+  TensorList (*respell)(const TensorList& tensors, const Settings& settings) = nullptr;
   // The models of gemma.cpp that run this family. If none has as many layers, the first does.
   std::vector<sbs::Model> gemma_cpp_models = {};
 };
-
-inline constexpr std::string_view kHead = "lm_head.weight";
 
 // The rows that families share.
 std::vector<Weight> usual_outer();
@@ -112,7 +112,7 @@ Recipe qwen3();
 Recipe gemma2();
 Recipe gemma3();
 
-// Of those that fit a GGUF, the first is taken.
+// Of those that fit a GGUF, the first is taken, unless the file names another.
 std::span<const Recipe> all_recipes();
 
 // The common keys, and then its own.

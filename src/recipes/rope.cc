@@ -110,6 +110,12 @@ Rope rope_from_config(const Config& config, uint32_t head_size, uint32_t context
   Config parameters = parameters_for(config, "rope_scaling", "full_attention");
   const Config newer = parameters_for(config, "rope_parameters", "full_attention");
   const std::string name = scaling_name(scaling_name(parameters).empty() ? newer : parameters);
+  const bool hides_theta = !parameters.json().items.empty() && parameters.find("rope_theta") == nullptr &&
+                           config.part("rope_parameters").find("rope_theta") != nullptr;
+  if (hides_theta)
+    warn(on_warning,
+         "the config has rope_scaling beside rope_parameters; the output has the rope_theta of those, which "
+         "transformers 5 drops");
   parameters.add_defaults(newer.json());
   Rope rope{.theta = positive(parameters, "rope_theta", config.real("rope_theta").value_or(Rope().theta))};
   constexpr std::string_view kOriginal = "original_max_position_embeddings";

@@ -21,7 +21,9 @@ DType type_of_matrices(const Model& model) {
 // GGUF widens norms, biases and routers. They get the matrices' type back if that changes no value.
 Tensor narrowed_if_exact(const Tensor& tensor, DType dtype) {
   if (tensor.encoding() != DType::kF32 || dtype == DType::kF32) return tensor;
-  const Tensor narrowed(tensor.name(), cast_view(tensor.data(), dtype));
+  const auto bytes = std::make_shared<std::vector<std::byte>>(Encoding(dtype).nbytes(tensor.size()));
+  tensor.read(dtype, *bytes);
+  const Tensor narrowed = Tensor::from_bytes(tensor.name(), dtype, tensor.shape(), *bytes, bytes);
   return same_values(tensor, narrowed) ? narrowed : tensor;
 }
 
@@ -69,6 +71,7 @@ Json config_of(const Model& model, DType dtype) {
     if (!weight.only_if.empty()) config.set(weight.only_if, json_flag(settings.options.contains(weight.only_if)));
   }
   rope_to_config(settings.rope, settings.context, config);
+  if (recipe.defaults.find("sliding_window") != std::string_view::npos) config.set("sliding_window", Json());
   if (recipe.global_every != 0) add_windows(settings, config);
   if (settings.query_scalar != 0)
     config.set("query_pre_attn_scalar", json_integer(static_cast<int64_t>(settings.query_scalar)));

@@ -21,6 +21,9 @@ void write_keys(const Model& model, const std::string& prefix, Metadata& metadat
     std::visit(write, key.field);
   }
   for (const char* key : kHeadSizeKeys) metadata.set(prefix + key, settings.head_size);
+  if (!model.recipe->takes_any_head_size && uint64_t{settings.head_size} * settings.heads != settings.width)
+    warn(on_warning, "llama.cpp refuses a {} model whose head_dim is not hidden_size / num_attention_heads",
+         model.recipe->architecture);
   rope_to_gguf(settings.rope, prefix, metadata);
   if (const float scalar = llama_cpp_query_scalar(*model.recipe, settings); scalar != settings.query_scalar)
     warn(on_warning, "GGUF cannot hold the query_pre_attn_scalar {}, and llama.cpp takes {}", settings.query_scalar,
@@ -58,8 +61,7 @@ std::vector<Tensor> tensors_of(const Model& model, const WarningHandler& on_warn
   for (const Slot& slot : model.slots) {
     const Tensor tensor = to_gguf_layout(slot, model.settings);
     // llama.cpp needs norms, biases and routers as f32.
-    tensors.push_back(llama_quantize::touches(tensor) ? tensor
-                                                      : Tensor(tensor.name(), cast_view(tensor.data(), DType::kF32)));
+    tensors.push_back(llama_quantize::touches(tensor) ? tensor : cast(tensor, DType::kF32));
   }
   if (const std::vector<float>& divisors = model.settings.rope.divisors; model.recipe->takes_rope_divisors) {
     if (!divisors.empty())
@@ -91,6 +93,8 @@ Archive write_gguf(Model model, const Context& context) {
   metadata.set("general.architecture", std::string(model.recipe->architecture));
   metadata.set("general.type", std::string("model"));
   metadata.set("general.name", model.name.empty() ? std::string(model.recipe->model_type) : model.name);
+  if (&*std::ranges::find(all_recipes(), model.recipe->architecture, &Recipe::architecture) != model.recipe)
+    metadata.set(kFamilyKey, std::string(model.recipe->model_type));
   for (const auto& [key, value] : model.sampling) metadata.set(key, value);
   write_keys(model, prefix, metadata, context.on_warning);
   write_windows(model, prefix, metadata, context.on_warning);

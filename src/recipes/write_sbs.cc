@@ -26,16 +26,22 @@ std::string display_name(std::string name) {
   return name.substr(0, 200);
 }
 
-void add_tokens(const Tokenizer& tokenizer, sbs::ModelConfig& config) {
+// gemma.cpp has two. In a chat, the second has to be the end of a turn.
+void add_stops(const Tokenizer& tokenizer, sbs::ModelConfig& config, const WarningHandler& on_warning) {
   const uint32_t eos = tokenizer.ids[tokenizers::kEos].value_or(1);
-  std::vector<uint32_t> stops = tokenizer.other_stops;
-  if (const std::optional<uint32_t> turn = tokenizer.find("<end_of_turn>"); turn && turn != eos) stops = {*turn};
+  uint32_t second = tokenizer.other_stops.empty() ? eos : tokenizer.other_stops[0];
+  if (const std::optional<uint32_t> turn = tokenizer.find("<end_of_turn>"); turn && turn != eos) second = *turn;
   config.eos_id = static_cast<int32_t>(eos);
-  config.secondary_eos_id = static_cast<int32_t>(stops.empty() ? eos : stops[0]);
-  if (!tokenizer.templates.empty()) config.wrapping = sbs::PromptWrapping::kGemmaIT;
+  config.secondary_eos_id = static_cast<int32_t>(second);
+  std::vector<std::string> left_out;
+  for (const uint32_t id : tokenizer.other_stops) {
+    if (id != second) left_out.push_back(tokenizer.tokens[id].text);
+  }
+  if (!left_out.empty())
+    warn(on_warning, "SBS has no place left to say that these end an answer: {}", quote_some(left_out));
 }
 
-sbs::ModelConfig config_of(const Model& model) {
+sbs::ModelConfig config_of(const Model& model, const WarningHandler& on_warning) {
   const Settings& settings = model.settings;
   sbs::ModelConfig config = nearest_built_in(model);
   sbs::LayerConfig layer = config.layer_configs[0];
@@ -46,7 +52,8 @@ sbs::ModelConfig config_of(const Model& model) {
   layer.qkv_dim = settings.head_size;
   config.layer_configs.assign(settings.layers, layer);
   if (!model.name.empty()) config.display_name = display_name(model.name);
-  config.wrapping = sbs::PromptWrapping::kGemmaPT;
+  const bool chats = model.tokenizer && !model.tokenizer->templates.empty();
+  config.wrapping = chats ? sbs::PromptWrapping::kGemmaIT : sbs::PromptWrapping::kGemmaPT;
   config.num_layers = settings.layers;
   config.vocab_size = settings.vocabulary;
   config.max_seq_len = settings.context;
@@ -61,7 +68,7 @@ sbs::ModelConfig config_of(const Model& model) {
   const uint32_t window = std::min(settings.window, settings.context - (settings.local_theta != 0 ? 1 : 0));
   config.attention_window_sizes.clear();
   for (const bool slides : settings.slides) config.attention_window_sizes.push_back(slides ? window : settings.context);
-  if (model.tokenizer) add_tokens(*model.tokenizer, config);
+  if (model.tokenizer) add_stops(*model.tokenizer, config, on_warning);
   return config;
 }
 
@@ -96,19 +103,13 @@ void warn_of_sizes(const Archive& file, const Settings& settings, const WarningH
     warn(on_warning, "gemma.cpp will abort on a head size of over {}", kLargestHead);
 }
 
-// The folder's own file, if that is what the tokenizer was read from.
+// The folder's own file, if that has just these tokens.
 std::optional<Attachment> tokenizer_of(const Tokenizer& tokenizer, std::span<const Attachment> files,
                                        const WarningHandler& on_warning) {
-  if (tokenizer.pieces_in_file != 0) {
-    std::vector<std::string> others;
-    for (size_t id = tokenizer.pieces_in_file; id < tokenizer.tokens.size(); ++id) {
-      if (!tokenizer.tokens[id].text.empty()) others.push_back(tokenizer.tokens[id].text);
-    }
-    if (!others.empty())
-      warn(on_warning, "SBS holds {} alone, which lacks the added tokens {}", tokenizers::kPiecesFile,
-           quote_some(others));
-    return *std::ranges::find(files, tokenizers::kPiecesFile, &Attachment::name);
-  }
+  if (tokenizer.is_pieces_file) return *std::ranges::find(files, tokenizers::kPiecesFile, &Attachment::name);
+  for (const std::string_view what : tokenizer.peculiarities)
+    warn(on_warning, "{} {}, and the one that is made to hold the added tokens does not", tokenizers::kPiecesFile,
+         what);
   const std::optional<std::string> pieces = tokenizer.kind == tokenizers::Kind::kSentencePiece
                                                 ? tokenizers::pieces_file(tokenizer, tokenizer.tokens.size())
                                                 : std::nullopt;
@@ -140,7 +141,7 @@ Archive write_sbs(const Model& model, std::span<const Attachment> files, const C
     file.tensors.add(tensor.renamed(slot.layer ? fmt::format("{}_{}", slot.weight->sbs, *slot.layer)
                                                : std::string(slot.weight->sbs)));
   }
-  const sbs::ModelConfig config = config_of(model);
+  const sbs::ModelConfig config = config_of(model, context.on_warning);
   file.metadata = sbs::to_metadata(config);
   warn_of_fixed_settings(model, config, context.on_warning);
   warn_of_sizes(file, settings, context.on_warning);

@@ -71,6 +71,10 @@ class LowRankView final : public TensorData {
     return std::make_unique<LowRankReader>(base_, update_, context);
   }
 
+  Shape piece_shape(const Shape& within, uint64_t max_values) const override {
+    return row_major_piece(within, std::max(max_values, base_.shape()[1]));
+  }
+
  private:
   Tensor base_;
   LowRankUpdate update_;

@@ -131,7 +131,7 @@ Tensor rearranged(std::string name, Arrangement how, Shape shape) {
   uint64_t nbytes = 0;
   for (Tensor& part : how.parts) {
     nbytes += part.nbytes();
-    if (!alike) part = Tensor(part.name(), cast_view(part.data(), DType::kF32));
+    if (!alike) part = cast(part, DType::kF32);
   }
   const TensorDataPtr view = reshape_view(std::make_shared<RearrangedView>(std::move(how)), std::move(shape));
   return {std::move(name), folded ? folded_view(view, {first, nbytes}) : view};

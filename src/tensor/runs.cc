@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/fail.h"
 #include "base/scratch.h"
 #include "encodings/transcode.h"
 #include "io/spill.h"
@@ -29,16 +30,19 @@ TensorDataPtr plain_elements(const TensorDataPtr& data) {
   return data->encoding().is_quantized() || data->encoding().block_values() != 1 ? decoded_view(data) : data;
 }
 
-TensorDataPtr cast_view(const TensorDataPtr& data, DType dtype) {
-  const TensorDataPtr plain = plain_elements(data);
+Tensor cast(const Tensor& tensor, DType dtype) {
+  const TensorDataPtr plain = plain_elements(tensor.data());
   const Encoding stored = plain->encoding();
-  if (stored == dtype) return plain;
-  const auto cast = [=](const Box& box, std::span<const std::byte> in, std::span<std::byte> out) {
+  if (stored == dtype) return {tensor.name(), plain};
+  const auto derive = [=, name = tensor.name()](const Box& box, std::span<const std::byte> in,
+                                                std::span<std::byte> out) {
     const Scratch aligned(out.size());
-    transcode(stored, in.data(), element_count(box.shape), dtype, aligned.bytes().data());
+    if (transcode(stored, in.data(), element_count(box.shape), dtype, aligned.bytes().data()).overflows != 0)
+      fail<Error>("tensor {} has values too large for {}; choose another type with --dtype", quote(name),
+                  dtype_name(dtype));
     std::ranges::copy(aligned.bytes(), out.begin());
   };
-  return reshape_view(derived_view(simplest(plain), dtype, cast), data->shape());
+  return {tensor.name(), reshape_view(derived_view(simplest(plain), dtype, derive), tensor.shape())};
 }
 
 bool same_values(const Tensor& a, const Tensor& b) {

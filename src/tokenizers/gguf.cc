@@ -4,6 +4,8 @@
 #include "base/fail.h"
 #include "base/names.h"
 #include "tokenizers/chat_templates.h"
+#include "tokenizers/merges.h"
+#include "tokenizers/pipeline.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/splitters.h"
 #include "tokenizers/token_index.h"
@@ -21,12 +23,6 @@ constexpr std::string_view kKnownStops[] = {"<|eot_id|>",    "<|eom_id|>",    "<
 
 std::string key_of(std::string_view name) { return fmt::format("tokenizer.ggml.{}", name); }
 std::string id_key_of(std::string_view role) { return fmt::format("tokenizer.ggml.{}_token_id", role); }
-
-// What the pipeline is the full form of. If someone has changed any of it since, the pipeline is out of date.
-std::string outline_of(const Tokenizer& tokenizer) {
-  if (tokenizer.kind == Kind::kByteLevel) return tokenizer.splitter;
-  return tokenizer.adds_space ? "sentencepiece, with a space in front" : "sentencepiece";
-}
 
 // llama.cpp finds a token by its text, and aborts if two have the same.
 void drop_repeats(std::vector<Token>& tokens, const WarningHandler& on_warning) {
@@ -88,10 +84,12 @@ void warn_of_gaps(const Tokenizer& tokenizer, const WarningHandler& on_warning) 
          "the model names no eos_token, so llama.cpp will stop at a wrong one; set it with --metadata {}:u32=ID",
          id_key_of("eos"));
   }
-  if (tokenizer.kind == Kind::kSentencePiece &&
-      std::ranges::count(byte_tokens(tokenizer), std::optional<uint32_t>()) != 0)
+  if (tokenizer.kind != Kind::kSentencePiece) return;
+  if (std::ranges::count(byte_tokens(tokenizer), std::optional<uint32_t>()) != 0)
     warn(on_warning,
          "the vocabulary lacks tokens for bytes, so llama.cpp will fail on a character that it does not have");
+  if (const std::vector<std::string> texts = made_by_scores_alone(tokenizer.tokens); !texts.empty())
+    warn(on_warning, "no merge of {} makes these tokens, but llama.cpp will: {}", kJsonFile, quote_some(texts));
 }
 
 template <class T>
@@ -128,7 +126,7 @@ void read_merges(const Metadata& metadata, Tokenizer& tokenizer, const WarningHa
   if (metadata.find(key_of("merges")) == nullptr)
     fail<FormatError>("metadata key {} is missing", quote(key_of("merges")));
   tokenizer.merges = metadata.require<std::vector<std::string>>(key_of("merges"));
-  tokenizer.drop_stray_merges(on_warning);
+  drop_stray_merges(tokenizer, on_warning);
 }
 
 void read_roles(const Metadata& metadata, Tokenizer& tokenizer) {
@@ -157,6 +155,7 @@ void write_gguf(Tokenizer tokenizer, Metadata& metadata, const WarningHandler& o
   const bool pieces = tokenizer.kind == Kind::kSentencePiece;
   warn_of_gaps(tokenizer, on_warning);
   const std::vector<uint32_t> stops = stops_to_list(tokenizer, on_warning);
+  const std::optional<std::string> pipeline = pipeline_text(tokenizer);
   metadata.set(std::string(kModelKey), std::string(kModelNames[static_cast<size_t>(tokenizer.kind)]));
   metadata.set(std::string(kSplitterKey), pieces ? std::string("default") : tokenizer.splitter);
   write_tokens(tokenizer, metadata, on_warning);
@@ -168,9 +167,7 @@ void write_gguf(Tokenizer tokenizer, Metadata& metadata, const WarningHandler& o
   metadata.set(key_of("add_eos_token"), tokenizer.adds_eos);
   if (pieces) metadata.set(key_of("add_space_prefix"), tokenizer.adds_space);
   write_templates(tokenizer.templates, metadata);
-  if (tokenizer.pipeline.items.empty()) return;
-  tokenizer.pipeline.set("outline", json_text(outline_of(tokenizer)));
-  metadata.set(kPipelineKey, tokenizer.pipeline.dump());
+  if (pipeline) metadata.set(kPipelineKey, *pipeline);
 }
 
 std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, const Limits& limits,
@@ -199,8 +196,8 @@ std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, cons
   tokenizer.adds_eos = flag("add_eos_token", false) && tokenizer.ids[kEos];
   tokenizer.adds_space = pieces && flag("add_space_prefix", true);
   tokenizer.templates = read_templates(metadata);
-  Json pipeline = parse_config(metadata.get<std::string>(kPipelineKey).value_or("{}"), kPipelineKey, limits);
-  if (text_of(pipeline.find("outline")) == lower_case(outline_of(tokenizer))) tokenizer.pipeline = std::move(pipeline);
+  if (const std::optional<std::string> text = metadata.get<std::string>(kPipelineKey))
+    take_pipeline({parse_config(*text, kPipelineKey, limits), kPipelineKey}, tokenizer);
   return tokenizer;
 }
 

@@ -6,7 +6,10 @@
 
 #include "base/fail.h"
 #include "tokenizers/chat_templates.h"
+#include "tokenizers/merges.h"
+#include "tokenizers/pipeline.h"
 #include "tokenizers/sentencepiece.h"
+#include "tokenizers/splitters.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
@@ -59,8 +62,9 @@ class FolderReader {
   Tokenizer read() {
     read_vocabulary();
     add_tokens();
-    tokenizer_.drop_stray_merges(request_.on_warning);
+    drop_stray_merges(tokenizer_, request_.on_warning);
     find_roles();
+    settle_whole_words();
     read_flags();
     tokenizer_.templates = read_templates(request_, settings_);
     return std::move(tokenizer_);
@@ -98,6 +102,7 @@ class FolderReader {
       pieces.adds_space = tokenizer_.adds_space;
       pieces.pipeline = std::move(tokenizer_.pipeline);
     }
+    pieces.is_pieces_file = pieces.tokens.size() <= request_.size;
     tokenizer_ = std::move(pieces);
   }
 
@@ -138,24 +143,51 @@ class FolderReader {
     for (const std::string_view key : {"additional_special_tokens", "extra_special_tokens"}) {
       for (const Json& item : settings_.list(key)) special.insert(token_in(&item));
     }
+    const int unheld = kSingleWord | kLeftStrip | kRightStrip | (read_.prepends_by_normalizing ? kNormalized : 0);
     std::vector<std::string> beyond;
-    std::vector<std::string> stripping;
+    std::vector<std::string> flagged;
     for (auto& [id, added] : all_added()) {
-      if (id >= request_.size) beyond.push_back(added.text);
-      if (id >= request_.size) continue;
-      if (added.strips) stripping.push_back(added.text);
-      Token& token = tokenizer_.tokens[id];
-      if (token.text == added.text && (token.type == TokenType::kByte || token.type == TokenType::kUnknown)) continue;
-      const bool is_control = added.special || special.contains(added.text) || looks_special(added.text);
-      const float score = token.text == added.text ? token.score : kAddedScore;
-      token = {std::move(added.text), score, is_control ? TokenType::kControl : TokenType::kUserDefined};
+      added.special = added.special || special.contains(added.text);
+      if (id < request_.size && (added.flags & unheld) != 0) flagged.push_back(added.text);
+      id < request_.size ? add_token(added) : beyond.push_back(added.text);
     }
     if (!beyond.empty())
       warn(request_.on_warning, "the embedding has no row for these tokens, so they are left out: {}",
            quote_some(beyond));
-    if (!stripping.empty()) {
-      warn(request_.on_warning, "the output cannot hold the lstrip, rstrip and single_word flags of the tokens {}",
-           quote_some(stripping));
+    if (!flagged.empty()) {
+      warn(request_.on_warning,
+           "llama.cpp and gemma.cpp ignore the lstrip, rstrip, single_word or normalized flag of the tokens {}",
+           quote_some(flagged));
+    }
+  }
+
+  void add_token(const AddedToken& added) {
+    Token& token = tokenizer_.tokens[added.id];
+    token.flags = added.flags;
+    if (token.text == added.text && (token.type == TokenType::kByte || token.type == TokenType::kUnknown)) return;
+    if (token.text != added.text) {
+      token.text = added.text;
+      token.score = kAddedScore;
+      tokenizer_.is_pieces_file = false;
+    }
+    token.type = added.special || looks_special(added.text) ? TokenType::kControl : TokenType::kUserDefined;
+    if (token.type == TokenType::kControl && !added.special) token.flags |= kNotSpecial;
+    if (tokenizer_.kind == Kind::kSentencePiece && added.text.find(kSpaceMark) != std::string::npos &&
+        added.text.find(' ') == std::string::npos)
+      token.flags |= kHasSpaceMarks;
+  }
+
+  // In llama.cpp that goes with the splitter.
+  void settle_whole_words() {
+    const Splitter* splitter = find_splitter(tokenizer_.splitter);
+    const bool wanted = flag_of(tokenizer_.pipeline.find(kWholeWordsKey)) == true;
+    if (splitter == nullptr || splitter->takes_whole_words == wanted || merges_reach_every_token(tokenizer_)) return;
+    if (const Splitter* twin = twin_of(*splitter); twin != nullptr && request_.splitter.empty()) {
+      tokenizer_.splitter = twin->names[0];
+    } else {
+      warn(request_.on_warning,
+           "with the pre-tokenizer {}, llama.cpp takes {} to be {}, so some text will get other tokens",
+           splitter->names[0], kWholeWordsKey, !wanted);
     }
   }
 
@@ -184,6 +216,7 @@ class FolderReader {
       id = found;
       TokenType& type = tokenizer_.tokens[*id].type;
       if (type == TokenType::kNormal || type == TokenType::kUserDefined) type = TokenType::kControl;
+      tokenizer_.tokens[*id].flags &= static_cast<uint8_t>(~kNotSpecial);
     } else if (!named.empty()) {
       warn(request_.on_warning, "the {}, {}, is not in the vocabulary", key, quote(named));
     }
@@ -205,7 +238,15 @@ class FolderReader {
 
   // Whether the token of that role is put around each text. `around` is what the post-processor puts on that side.
   bool adds(Role role, const std::vector<std::string>& around, bool otherwise) {
-    const std::optional<bool> flag = settings_.flag(fmt::format("add_{}_token", kRoleNames[role].folder));
+    const std::string key = fmt::format("add_{}_token", kRoleNames[role].folder);
+    const std::optional<bool> flag = settings_.flag(key);
+    if (has_json_ && flag == around.empty()) {
+      warn(request_.on_warning,
+           "{} is {}, and the post-processor of {} does the opposite; the output follows the flag, and transformers 5 "
+           "does not",
+           key, *flag, kJsonFile);
+      tokenizer_.pipeline.set(kPostProcessor, read_.post_processor);
+    }
     if (!flag.value_or(has_json_ ? !around.empty() : otherwise)) return false;
     std::optional<uint32_t>& id = tokenizer_.ids[role];
     const std::optional<uint32_t> put = around.empty() ? id : tokenizer_.find(around[0]);
@@ -213,6 +254,7 @@ class FolderReader {
     if (around.size() <= 1 && put == id) return id.has_value();
     warn(request_.on_warning, "the output can only put the {}_token beside each text, and not {}",
          kRoleNames[role].folder, quote_some(around));
+    tokenizer_.pipeline.set(kPostProcessor, read_.post_processor);
     return put == id && id.has_value();
   }
 
@@ -223,11 +265,7 @@ class FolderReader {
     if (class_name_.starts_with("Gemma")) tokenizer_.adds_space = false;
     if (class_name_.starts_with("Llama") && tokenizer_.kind == Kind::kSentencePiece)
       tokenizer_.adds_space = settings_.flag("add_prefix_space").value_or(tokenizer_.adds_space);
-    if (settings_.find("tokenizer_class") != nullptr)
-      tokenizer_.pipeline.set("tokenizer_class", json_text(class_name_));
-    for (const std::string_view key : kSpaceSettings) {
-      if (const std::optional<bool> flag = settings_.flag(key)) tokenizer_.pipeline.set(key, json_flag(*flag));
-    }
+    keep_settings(settings_, tokenizer_);
   }
 
   const FolderRequest& request_;
@@ -241,14 +279,14 @@ class FolderReader {
 }  // namespace
 
 bool has_tokenizer(std::span<const Attachment> files) {
-  const auto has = [&](std::string_view name) { return std::ranges::count(files, name, &Attachment::name) != 0; };
+  const auto has = [&](std::string_view name) { return has_attachment(files, name); };
   return has(kJsonFile) || has(kPiecesFile) || (has(kVocabularyFile) && has(kMergesFile));
 }
 
 bool is_tokenizer_file(std::string_view name) {
   constexpr std::string_view kNames[] = {kJsonFile,  kPiecesFile,  kSettingsFile, kVocabularyFile,       kMergesFile,
                                          kAddedFile, kSpecialFile, kTemplateFile, kProcessorTemplateFile};
-  return std::ranges::count(kNames, name) != 0;
+  return std::ranges::count(kNames, name) != 0 || name.starts_with(kTemplatesFolder);
 }
 
 Tokenizer read_folder(const FolderRequest& request) { return FolderReader(request).read(); }

@@ -3,9 +3,10 @@
 
 #include "base/fail.h"
 #include "base/names.h"
+#include "tokenizers/merges.h"
+#include "tokenizers/pipeline.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/splitters.h"
-#include "tokenizers/token_index.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
@@ -101,19 +102,11 @@ bool is_sentencepiece(const Config& root, const Config& model) {
       what, splitter_names(), kSplitterKey);
 }
 
-// SentencePiece merges the pair whose result has the highest score, so a token's is minus the rank of its first merge.
-void turn_merges_into_scores(Tokenizer& tokenizer, std::string_view unknown) {
-  const TokenIndex index(tokenizer.tokens);
+void make_pieces(Tokenizer& tokenizer, std::string_view unknown) {
+  turn_merges_into_scores(tokenizer);
   for (Token& token : tokenizer.tokens) {
-    token.score = kNeverMerged;
     if (byte_of(token.text)) token.type = TokenType::kByte;
   }
-  for (size_t rank = tokenizer.merges.size(); rank-- > 0;) {
-    std::string& joined = tokenizer.merges[rank];
-    joined.erase(joined.find(' '), 1);
-    if (const std::optional<uint32_t> id = index.find(joined)) tokenizer.tokens[*id].score = -static_cast<float>(rank);
-  }
-  tokenizer.merges = std::vector<std::string>();
   tokenizer.ids[kUnk] = tokenizer.find(unknown);
 }
 
@@ -144,7 +137,8 @@ std::vector<std::string> read_byte_level_steps(const Config& root, const Source&
 }
 
 void read_post_processor(const Config& root, JsonTokenizer& read) {
-  for (const Json* step : steps_of(root.find("post_processor"))) {
+  if (root.find(kPostProcessor) != nullptr) read.post_processor = *root.find(kPostProcessor);
+  for (const Json* step : steps_of(&read.post_processor)) {
     const Json* single = step->find("single");
     std::vector<std::string>* side = &read.before;
     for (const Json& item : single != nullptr ? std::span(single->items) : std::span<const Json>()) {
@@ -169,8 +163,11 @@ void check_model(const Config& model, const Source& file) {
 
 AddedToken added_token_from(const Config& entry, uint32_t id) {
   if (entry.text("content").empty()) entry.refuse("content", "the text of an added token");
-  return {id, entry.text("content"), entry.flag("special") == true,
-          entry.flag("lstrip") == true || entry.flag("rstrip") == true || entry.flag("single_word") == true};
+  AddedToken token{id, entry.text("content"), entry.flag("special") == true};
+  for (const auto& [name, flag] : kFlagNames) {
+    if (entry.flag(name) == true) token.flags |= flag;
+  }
+  return token;
 }
 
 JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
@@ -197,7 +194,7 @@ JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
 
   Tokenizer& tokenizer = read.tokenizer = std::move(lists.tokenizer);
   tokenizer.kind = is_sentencepiece(root, model) ? Kind::kSentencePiece : Kind::kByteLevel;
-  if (tokenizer.kind == Kind::kSentencePiece) turn_merges_into_scores(tokenizer, model.text("unk_token"));
+  if (tokenizer.kind == Kind::kSentencePiece) make_pieces(tokenizer, model.text("unk_token"));
   const std::vector<std::string> left_out = tokenizer.kind == Kind::kSentencePiece
                                                 ? read_sentencepiece_steps(root, tokenizer)
                                                 : read_byte_level_steps(root, file, request.splitter, tokenizer);
@@ -206,6 +203,7 @@ JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
          kJsonFile, quote_some(left_out));
   }
   read_post_processor(root, read);
+  read.prepends_by_normalizing = has_step(root, "normalizer", "prepend");
   for (const std::string_view stage : kStages)
     tokenizer.pipeline.set(stage, root.find(stage) != nullptr ? *root.find(stage) : Json());
   tokenizer.pipeline.set(kWholeWordsKey, json_flag(model.flag(kWholeWordsKey) == true));

@@ -7,6 +7,8 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "base/names.h"
+#include "tokenizers/token_index.h"
 
 namespace ferry::tokenizers {
 namespace {
@@ -80,7 +82,6 @@ Tokenizer read_model(const std::string& bytes, const Source& file, const Limits&
   }
   tokenizer.adds_space = number_in(normalizer, kAddsSpace, 1) != 0;
   tokenizer.adds_bos = true;
-  tokenizer.pieces_in_file = tokenizer.tokens.size();
   const auto note_if = [&](bool holds, std::string_view what) {
     if (holds) tokenizer.peculiarities.push_back(what);
   };
@@ -118,8 +119,12 @@ std::optional<std::string> pieces_file(const Tokenizer& tokenizer, size_t count)
   std::vector<Token> tokens;
   for (uint32_t id = 0; id < count; ++id) {
     const Token& token = tokenizer.tokens[id];
-    tokens.push_back({token.text.empty() ? filler_for(id) : token.text, token.score, type_in_file(tokenizer, id)});
+    tokens.push_back({token.text.empty() ? filler_for(id) : replace_all(token.text, " ", kSpaceMark), token.score,
+                      type_in_file(tokenizer, id)});
   }
+  // SentencePiece refuses a text that it has twice.
+  for (const uint32_t id : std::vector(TokenIndex(tokens).repeats()))
+    tokens[id] = {filler_for(id), 0, TokenType::kUnused};
   const auto bytes = byte_tokens(tokenizer);
   const bool has_bytes = std::ranges::all_of(bytes, [&](auto id) { return id.value_or(count) < count; });
   for (size_t byte = 0; has_bytes && byte < bytes.size(); ++byte)

@@ -87,6 +87,13 @@ const Splitter* recognize_splitter(const Json* pre_tokenizer) {
   return found == splitters().end() ? nullptr : &*found;
 }
 
+const Splitter* twin_of(const Splitter& splitter) {
+  for (const Splitter& other : splitters()) {
+    if (other.patterns == splitter.patterns && other.takes_whole_words != splitter.takes_whole_words) return &other;
+  }
+  return nullptr;
+}
+
 Json pre_tokenizer_of(const Splitter& splitter) {
   Json steps = json_array();
   for (const std::string& pattern : splitter.patterns) {

@@ -19,6 +19,8 @@ struct Splitter {
 // Null if there is none.
 const Splitter* find_splitter(std::string_view name);
 const Splitter* recognize_splitter(const Json* pre_tokenizer);
+// The one with the same patterns, and the other answer to `takes_whole_words`.
+const Splitter* twin_of(const Splitter& splitter);
 
 Json pre_tokenizer_of(const Splitter& splitter);
 

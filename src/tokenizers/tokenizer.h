@@ -34,10 +34,21 @@ enum class TokenType : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, 
 // One that is found in the text whole, before the rest is split.
 inline bool is_added(TokenType type) { return type >= TokenType::kUnknown && type <= TokenType::kUserDefined; }
 
+// What a folder says of an added token, and GGUF's types do not.
+enum TokenFlag : uint8_t {
+  kSingleWord = 1,
+  kLeftStrip = 2,
+  kRightStrip = 4,
+  kNormalized = 8,
+  kNotSpecial = 16,  // Though it is a control token.
+  kHasSpaceMarks = 32,
+};
+
 struct Token {
   std::string text;  // As the folder spells it. Empty for an id that has no token.
   float score = 0;   // In SentencePiece, the pair that makes the token with the highest is merged first.
   TokenType type = TokenType::kUnused;
+  uint8_t flags = 0;
 };
 
 enum Role : uint8_t { kBos, kEos, kUnk, kSep, kPad, kMask, kRoles };
@@ -66,18 +77,15 @@ struct Tokenizer {
   std::array<std::optional<uint32_t>, kRoles> ids;
   std::vector<uint32_t> other_stops;  // Beside the EOS.
   std::vector<ChatTemplate> templates;
-  // If it was read from a tokenizer.model: the tokens in that, and how it differs from the plain BPE of llama.cpp.
-  size_t pieces_in_file = 0;
+  bool is_pieces_file = false;  // Its tokens are just those of the folder's tokenizer.model.
+  // How that differs from the plain BPE that llama.cpp runs.
   std::vector<std::string_view> peculiarities;
-  // Members of tokenizer.json and tokenizer_config.json that GGUF has only roughly, kept for the way back.
-  Json pipeline = json_object();
+  Json pipeline = json_object();  // See pipeline.h.
 
   // The last with that text.
   std::optional<uint32_t> find(std::string_view text) const;
   // Up to the last token that is neither added nor absent.
   size_t base_size() const;
-  // Those that do not join two tokens into a third, which the tokenizers library refuses.
-  void drop_stray_merges(const WarningHandler& on_warning);
 };
 
 struct FolderRequest {

@@ -5,17 +5,14 @@
 
 namespace ferry::tokenizers {
 
-// The members of the file that `Tokenizer::pipeline` keeps.
-inline constexpr std::string_view kStages[] = {"normalizer", "pre_tokenizer", "decoder"};
-inline constexpr std::string_view kWholeWordsKey = "ignore_merges";
-// And the flags of tokenizer_config.json that it keeps, beside the class.
-inline constexpr std::string_view kSpaceSettings[] = {"add_prefix_space", "legacy"};
+inline constexpr std::pair<std::string_view, TokenFlag> kFlagNames[] = {
+    {"single_word", kSingleWord}, {"lstrip", kLeftStrip}, {"rstrip", kRightStrip}, {"normalized", kNormalized}};
 
 struct AddedToken {
   uint32_t id;
   std::string text;
   bool special;
-  bool strips = false;  // It takes the spaces beside it, or matches only a whole word.
+  uint8_t flags = 0;
 };
 
 // From an entry of "added_tokens", or of tokenizer_config.json's "added_tokens_decoder".
@@ -27,6 +24,8 @@ struct JsonTokenizer {
   // What the post-processor puts around a text.
   std::vector<std::string> before;
   std::vector<std::string> after;
+  Json post_processor;
+  bool prepends_by_normalizing = false;  // Then a normalized token is found only after a space.
 };
 
 // Throws FormatError for a token that the embedding has no row for, and UnsupportedError for a kind that GGUF lacks.

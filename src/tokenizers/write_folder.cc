@@ -1,23 +1,12 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "tokenizers/pipeline.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
 namespace {
-
-// Those that transformers has built in. Each rebuilds a part of the pipeline in its own way.
-constexpr std::string_view kKnownClasses[] = {"LlamaTokenizer", "CodeLlamaTokenizer", "GemmaTokenizer",
-                                              "Qwen2Tokenizer", "GPT2Tokenizer"};
-
-std::string class_of(const Tokenizer& tokenizer) {
-  const Json* name = tokenizer.pipeline.find("tokenizer_class");
-  for (const std::string_view known : kKnownClasses) {
-    if (name != nullptr && (name->text == known || name->text == std::string(known) + "Fast")) return name->text;
-  }
-  return "PreTrainedTokenizerFast";
-}
 
 Json templates_of(const Tokenizer& tokenizer) {
   if (tokenizer.templates.size() == 1 && tokenizer.templates[0].name == "default")
@@ -29,20 +18,18 @@ Json templates_of(const Tokenizer& tokenizer) {
 }
 
 Json settings_of(const Tokenizer& tokenizer, uint32_t context) {
-  Json settings = json_object({{"tokenizer_class", json_text(class_of(tokenizer))},
+  Json settings = json_object({{"tokenizer_class", json_text("PreTrainedTokenizerFast")},
                                {"model_max_length", json_integer(context)},
                                {"model_input_names", json_array({json_text("input_ids"), json_text("attention_mask")})},
                                {"clean_up_tokenization_spaces", json_flag(false)},
                                {"add_bos_token", json_flag(tokenizer.adds_bos)},
                                {"add_eos_token", json_flag(tokenizer.adds_eos)}});
-  for (const std::string_view key : kSpaceSettings) {
-    if (const std::optional<bool> flag = flag_of(tokenizer.pipeline.find(key))) settings.set(key, json_flag(*flag));
-  }
   // Null keeps a class from adding a token of its own choice.
   for (size_t role = 0; role < kRoles; ++role) {
     const std::optional<uint32_t> id = tokenizer.ids[role];
     settings.set(fmt::format("{}_token", kRoleNames[role].folder), id ? json_text(tokenizer.tokens[*id].text) : Json());
   }
+  restore_settings(tokenizer, settings);
   Json added = json_object();
   for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
     if (!is_added(tokenizer.tokens[id].type)) continue;

@@ -1,18 +1,14 @@
 #include <algorithm>
-#include <cmath>
-#include <tuple>
-#include <unordered_set>
 
 #include "base/fail.h"
+#include "tokenizers/merges.h"
+#include "tokenizers/pipeline.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/splitters.h"
-#include "tokenizers/token_index.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
 namespace {
-
-constexpr size_t kLongestMerged = 1024;  // In bytes. Trying every cut of a token costs the square of its length.
 
 // As transformers sets up Gemma's tokenizer. For Llama's, a space goes in front and is stripped again.
 constexpr std::string_view kSentencePieceStages = R"({
@@ -72,44 +68,6 @@ Json post_processor_of(const Tokenizer& tokenizer) {
       {{"type", json_text("TemplateProcessing")}, {"single", single}, {"pair", pair}, {"special_tokens", special}});
 }
 
-struct Merge {
-  float rank;
-  std::string_view left;
-  std::string_view right;
-};
-
-// Every way to join two tokens into a third, the best score first. Among equals, the longer parts come first, as
-// transformers has them. A file whose scores are all the same has lost them, and its ids are the best guess.
-std::vector<Merge> merges_from_scores(std::span<const Token> tokens) {
-  const auto is_mergeable = [](const Token& token) {
-    return token.type == TokenType::kNormal || token.type == TokenType::kUserDefined;
-  };
-  const TokenIndex index(tokens);
-  const auto is_part = [&](std::string_view text) {
-    const std::optional<uint32_t> id = index.find(text);
-    return id && is_mergeable(tokens[*id]);
-  };
-  std::unordered_set<float> some_scores;
-  for (const Token& token : tokens) {
-    if (token.type == TokenType::kNormal && some_scores.size() < 2) some_scores.insert(token.score);
-  }
-  std::vector<Merge> merges;
-  for (size_t id = 0; id < tokens.size(); ++id) {
-    const std::string_view text = tokens[id].text;
-    if (!is_mergeable(tokens[id]) || text.size() > kLongestMerged || tokens[id].score == kNeverMerged) continue;
-    const float rank =
-        some_scores.size() < 2 || std::isnan(tokens[id].score) ? static_cast<float>(id) : -tokens[id].score;
-    for (size_t cut = 0; cut < text.size(); cut += first_code_point(text.substr(cut)).length) {
-      if (is_part(text.substr(0, cut)) && is_part(text.substr(cut)))
-        merges.push_back({rank, text.substr(0, cut), text.substr(cut)});
-    }
-  }
-  std::ranges::stable_sort(merges, [](const Merge& a, const Merge& b) {
-    return std::tuple(a.rank, b.left.size(), b.right.size()) < std::tuple(b.rank, a.left.size(), a.right.size());
-  });
-  return merges;
-}
-
 // Adds an item to a long list that is being written, on a line of its own.
 void add_line(std::string& out, std::string_view item) {
   out += out.back() == '[' || out.back() == '{' ? "\n      " : ",\n      ";
@@ -123,24 +81,25 @@ void add_merges(const Tokenizer& tokenizer, std::span<const Token> vocabulary, s
     add_line(out, fmt::format("[{}, {}]", json_string(merge.left), json_string(merge.right)));
 }
 
-// The library numbers added tokens itself, from the end of the vocabulary. So that must reach past every gap.
+// The library numbers added tokens itself, from the end of the vocabulary. So that must reach past every gap, and past
+// the tokens that its model needs.
 size_t vocabulary_size(const Tokenizer& tokenizer) {
-  size_t size = tokenizer.tokens.size();
-  while (size > 0 && tokenizer.tokens[size - 1].text.empty()) --size;
-  while (size > 0 && is_added(tokenizer.tokens[size - 1].type)) --size;
-  return std::max<size_t>(size,
-                          tokenizer.kind == Kind::kSentencePiece && tokenizer.ids[kUnk] ? *tokenizer.ids[kUnk] + 1 : 0);
+  const std::span<const Token> tokens = tokenizer.tokens;
+  size_t end = tokens.size();
+  while (end > 0 && tokens[end - 1].text.empty()) --end;
+  size_t size = end;
+  while (size > 0 && is_added(tokens[size - 1].type)) --size;
+  const bool has_unknown = tokenizer.kind == Kind::kSentencePiece && tokenizer.ids[kUnk] >= size;
+  return has_unknown || merges_use(tokenizer, tokens.subspan(size)) ? end : size;
 }
 
 }  // namespace
 
 Json entry_of(const Token& token) {
-  return json_object({{"content", json_text(token.text)},
-                      {"single_word", json_flag(false)},
-                      {"lstrip", json_flag(false)},
-                      {"rstrip", json_flag(false)},
-                      {"normalized", json_flag(false)},
-                      {"special", json_flag(token.type != TokenType::kUserDefined)}});
+  Json entry = json_object({{"content", json_text(token.text)}});
+  for (const auto& [name, flag] : kFlagNames) entry.set(name, json_flag((token.flags & flag) != 0));
+  entry.set("special", json_flag(token.type != TokenType::kUserDefined && (token.flags & kNotSpecial) == 0));
+  return entry;
 }
 
 std::string json_file(const Tokenizer& tokenizer) {
@@ -158,7 +117,9 @@ std::string json_file(const Tokenizer& tokenizer) {
     const Json* value = stages.find(stage);
     out += fmt::format("  \"{}\": {},\n", stage, value != nullptr ? value->dump_indented(1) : "null");
   }
-  out += fmt::format("  \"post_processor\": {},\n  \"model\": {{\n", post_processor_of(tokenizer).dump_indented(1));
+  const Json* kept = tokenizer.pipeline.find(kPostProcessor);
+  out += fmt::format("  \"{}\": {},\n  \"model\": {{\n", kPostProcessor,
+                     (kept != nullptr ? *kept : post_processor_of(tokenizer)).dump_indented(1));
 
   const Json unknown = pieces && tokenizer.ids[kUnk] ? json_text(tokenizer.tokens[*tokenizer.ids[kUnk]].text) : Json();
   const Json model = json_object({{"type", json_text("BPE")},

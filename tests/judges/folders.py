@@ -17,6 +17,8 @@ def config_of(family, **changes):
     config = {"architectures": [f"{family.capitalize()}ForCausalLM"], "model_type": family.replace("a3", "a3_text")}
     config |= {"vocab_size": 608, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "head_dim": 32}
     config |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512, "rms_norm_eps": 1e-6}
+    if family == "qwen2":
+        config |= {"head_dim": 16}
     if family == "mixtral":
         config |= {"num_local_experts": 3}
     if family.startswith("gemma"):

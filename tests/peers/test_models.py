@@ -183,15 +183,16 @@ def test_an_adapter_is_merged(base, adapter):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_an_adapter_with_new_tokens():
+@pytest.mark.parametrize("trained", [None, ["embed_tokens", "lm_head"], ["embed_tokens"]])
+def test_an_adapter_with_new_tokens(trained):
     model = write_model(*MODELS["llama 3"])
     tokenizer = AutoTokenizer.from_pretrained("hf")
     tokenizer.add_tokens([f"<new{i}>" for i in range(20)])
     model.resize_token_embeddings(len(tokenizer))
-    adapted = write_adapter(model, {})
+    adapted = write_adapter(model, {"modules_to_save": trained})
     tokenizer.save_pretrained("adapter")
     assert_runs_as(adapted, convert("hf", Path("model.gguf"), "--lora", "adapter"))
-    assert "output.weight" not in read_tensors(Path("model.gguf"))
+    assert ("output.weight" in read_tensors(Path("model.gguf"))) == bool(trained)
     assert llama_cpp.token_ids("model.gguf", "a<new19>") == tokenizer("a<new19>").input_ids
 
 
@@ -206,14 +207,24 @@ def test_qlora():
     tokens, expected = assert_runs_as(adapted, convert("nf4", Path("model.gguf"), "--lora", "adapter"))
     run("convert", "nf4", "merged/", "--lora", "adapter")
     assert np.abs(logits(load("merged"), tokens) - expected).max() < 0.001
-    assert "already quantized" in run("convert", "nf4", "q8.gguf", "--lora", "adapter", "--quantize", "Q8_0").stderr
-    assert_runs_as(adapted, "q8.gguf", tolerance=0.3)
+    assert_runs_as(adapted, convert("nf4", Path("q8.gguf"), "--lora", "adapter", "--quantize", "Q8_0"), tolerance=0.3)
 
 
-def test_an_adapter_of_gpt_2_whose_matrices_are_transposed():
-    config = transformers.GPT2Config(vocab_size=300, n_embd=64, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
-    randomize(transformers.GPT2LMHeadModel(config)).save_pretrained("hf")
-    adapted = write_adapter(load("hf"), {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True})
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        ("GPT2LMHeadModel", {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True}),
+        ("GPT2LMHeadModel", {"target_modules": ["c_attn", "c_proj", "lm_head"]}),
+        ("BloomForCausalLM", {"modules_to_save": ["word_embeddings"]}),
+        ("BloomForCausalLM", {"modules_to_save": ["lm_head"]}),
+    ],
+)
+def test_adapters_of_other_architectures(architecture, settings):
+    model = getattr(transformers, architecture)
+    sizes = {"vocab_size": 300, "hidden_size": 64, "n_layer": 2, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
+    randomize(model(model.config_class(**sizes))).save_pretrained("hf")
+    adapted = write_adapter(load("hf"), settings)
     run("convert", "hf", "merged/", "--lora", "adapter")
     assert np.abs(logits(load("merged"), [1, 2, 3]) - logits(adapted, [1, 2, 3])).max() < 0.001
 

@@ -1,5 +1,6 @@
 """Merging adapters, against NumPy. tests/peers has PEFT judge the same."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +114,7 @@ def test_a_larger_vocabulary_and_its_tokenizer():
         ({"layer_replication": [[0, 2]]}, {}, "layer_replication"),
         ({"lora_alpha": None}, {}, "lora_alpha"),
         ({"alpha_pattern": {"(a+)+b": 1}}, {}, "alpha_pattern"),
+        ({"lora_alpha": 1e9}, {}, "too large for f16"),
         ({}, {B: None}, "lacks lora_A or lora_B"),
         ({}, {A: np.ones((3, 65), "f4")}, "[3, 65]"),
         ({}, {A.replace(".1.", ".7."): np.ones((3, 64), "f4")}, "model.layers.7"),
@@ -122,7 +124,7 @@ def test_a_larger_vocabulary_and_its_tokenizer():
     ],
 )
 def test_an_adapter_that_cannot_be_merged(settings, tensors, word):
-    write_adapter(write_folder(), **settings)
+    write_adapter(write_folder(dtype="f2"), **settings)
     edit_adapter(tensors)
     assert word in error_of("convert", "hf", "out.gguf", "--lora", "adapter")
     assert not Path("out.gguf").exists()
@@ -132,6 +134,7 @@ def test_mistakes():
     write_adapter(write_folder())
     assert "adapter_config.json" in error_of("convert", "hf", "out.gguf", "--lora", "hf")
     assert "will not be overwritten" in error_of("convert", "hf", ADAPTER, "--lora", "adapter")
+    assert "to a folder" in error_of("convert", convert("hf", Path("base.gguf")), "out.gguf", "--lora", "adapter")
     assert "--parts" in error_of("convert", "hf", "out/", "--lora", "adapter", "--parts", status=2)
     with pytest.raises(ValueError, match="lora is empty"):
         ferry.convert("hf", "out.gguf", lora="")
@@ -139,3 +142,41 @@ def test_mistakes():
         file.rename(Path("hf") / file.name)
     assert "--lora merges it" in run("convert", "hf", "out.gguf").stderr
     assert run("convert", "hf", "out.gguf", "--lora", "hf", "--quiet").stderr == ""
+
+
+def test_the_adapters_chat_templates_replace_the_bases():
+    write_adapter(write_folder())
+
+    def templates():
+        keys = ferry.open(ferry.convert("hf", to="gguf", lora="adapter")).metadata
+        return {
+            key.removeprefix("tokenizer.chat_template"): keys[key]
+            for key in keys
+            if key.endswith(("template", ".a", ".b"))
+        }
+
+    for path in map(Path, ["hf/additional_chat_templates/a.jinja", "adapter/chat_template.jinja"]):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(path.stem)
+    assert templates() == {"": "chat_template", ".a": "a"}
+    shutil.copy("hf/tokenizer.json", "adapter")
+    shutil.copy("hf/tokenizer_config.json", "adapter")
+    Path("adapter/additional_chat_templates").mkdir()
+    Path("adapter/additional_chat_templates/b.jinja").write_text("b")
+    assert templates() == {"": "chat_template", ".b": "b"}
+
+
+def test_a_base_with_another_prefix_and_an_adapter_of_wider_floats():
+    write_adapter(write_folder())
+    edit_adapter({"base_model.model.lm_head.weight": np.ones((608, 64), "f4")})
+    expected, weights = ferry.convert("hf", to="gguf", lora="adapter"), weights_of()
+    assert ferry.open(expected)["output.weight"].encoding == "bf16"
+    edit_weights(dict.fromkeys(weights) | {f"_orig_mod.{name}": weight for name, weight in weights.items()})
+    assert ferry.convert("hf", to="gguf", lora="adapter") == expected
+
+
+def test_a_tied_head_of_an_unknown_name_is_warned_of():
+    write_adapter(write_folder(tie_word_embeddings=True, architectures=["WhisperForConditionalGeneration"]))
+    edit_adapter({"base_model.model.model.embed_tokens.weight": np.ones((608, 64), "f4")})
+    with pytest.warns(ferry.ConversionWarning, match="whatever is tied"):
+        assert "lm_head.weight" not in merged()

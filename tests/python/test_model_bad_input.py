@@ -135,6 +135,7 @@ def test_a_damaged_vocabulary(model, word):
         ("tokenizer.ggml.model=bert", "bert"),
         ('tokenizer.ggml.tokens=["a"]', "608 rows"),
         ("tokenizer.tensorferry.pipeline=[", "pipeline"),
+        ('tokenizer.tensorferry.pipeline={"outline": "llama-bpe", "token_flags": [[600, 9, 1]]}', "token_flags"),
     ],
 )
 def test_a_gguf_that_does_not_fit(edit, word):
@@ -145,6 +146,17 @@ def test_a_gguf_that_does_not_fit(edit, word):
 def test_a_gguf_of_another_architecture():
     message = refusal(source=write_model(OUT, "phi3"), destination="back/")
     assert all(word in message for word in ("phi3", "llama, qwen2, qwen3, gemma2, gemma3", "--raw"))
+    assert "--raw" in refusal("--metadata", "general.architecture=x", source=OUT, destination="back/")
+
+
+def test_a_tokenizer_that_git_has_not_fetched():
+    (write_folder() / "tokenizer.json").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "git lfs pull" in refusal()
+
+
+def test_a_config_of_very_many_keys():
+    edit_json(write_folder() / "config.json", **{f"key {i}": i for i in range(300_000)})
+    assert ferry.convert("hf", OUT).format == "gguf"
 
 
 JUNK = st.sampled_from(

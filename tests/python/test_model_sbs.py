@@ -8,7 +8,7 @@ import sentencepiece
 
 import tensorferry as ferry
 from judges import sbs_files
-from judges.folders import weights_of, write_folder
+from judges.folders import edit_json, weights_of, write_folder
 from judges.programs import CORPUS, run
 from judges.vocabularies import TEXTS, token_ids
 
@@ -71,7 +71,17 @@ def test_a_tokenizer_is_made_of_json():
         ({"query_pre_attn_scalar": 100}, "query_pre_attn_scalar"),
         ({"vocab_size": 610}, "multiple of 4"),
         ({"tokenizer": "qwen2"}, "left out"),
+        ({"eos_token_id": [1, 5, 4]}, "<start_of_turn>"),
     ],
 )
 def test_what_sbs_cannot_hold_is_warned_of(changes, word):
     assert word in run("convert", write_folder("gemma3", **changes), OUT).stderr
+
+
+def test_added_and_renamed_tokens_are_in_the_tokenizer():
+    edit_json(write_folder("gemma2") / "added_tokens.json", **{"<think>": 4, "New York": 600})
+    pieces = sentencepiece.SentencePieceProcessor(
+        model_proto=sbs_files.blobs_of(ferry.convert("hf", to="sbs"))["tokenizer"]
+    )
+    assert pieces.encode("<think>New York") == [4, 600]
+    assert pieces.encode(TEXTS, add_bos=True) == token_ids(Path("hf"), TEXTS)

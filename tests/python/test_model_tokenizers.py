@@ -8,7 +8,7 @@ import pytest
 import sentencepiece
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer
 
 import tensorferry as ferry
 from judges import vocabularies
@@ -160,7 +160,10 @@ def test_special_ids():
     ferry.convert(OUT, "back/")
     assert read_json("back/generation_config.json")["eos_token_id"] == [597, 596, 598]
     edit_json(SETTINGS, add_bos_token=False, add_eos_token=True, eos_token=None)
-    keys = converted()
+    with pytest.warns(ferry.ConversionWarning, match="post-processor"):
+        keys = converted()
+    ferry.convert(OUT, "other/")
+    assert token_ids(Path("other"), TEXTS) == token_ids(Path("hf"), TEXTS)
     assert (keys["add_bos_token"], keys["add_eos_token"], keys["eos_token_id"]) == (False, True, 596)
 
 
@@ -239,3 +242,47 @@ def test_a_large_vocabulary_stays_small():
     vocabularies.write_large_tokenizer(write_folder(tokenizer="none", vocab_size=256_000, hidden_size=32), 256_000)
     assert peak_memory("convert", "hf", OUT, "--quantize", "Q8_0") < 256 << 20
     assert peak_memory("convert", OUT, "back/") < 256 << 20
+
+
+def test_added_tokens_and_settings_come_back_as_they_were():
+    write_folder(tokenizer="llama.json")
+    tokenizer = Tokenizer.from_file(JSON)
+    tokenizer.add_tokens(["foobar", "<|plain|>", AddedToken("▁x▁", normalized=False), AddedToken("<m>", lstrip=True)])
+    tokenizer.save(JSON)
+    settings = {"padding_side": "right", "legacy": True, "tokenizer_class": "LlamaTokenizerFast"}
+    edit_json(SETTINGS, **settings, auto_map={"AutoTokenizer": ["mine.Mine", None]})
+    with pytest.warns(ferry.ConversionWarning, match='normalized flag of the tokens "foobar"'):
+        converted()
+    ferry.convert(OUT, "back/")
+    assert read_json("back/tokenizer.json")["added_tokens"] == read_json(JSON)["added_tokens"]
+    assert read_json("back/tokenizer_config.json").items() >= settings.items()
+    assert "mine" not in Path("back/tokenizer_config.json").read_text()
+
+
+def test_an_added_token_that_a_merge_makes_stays_in_the_vocabulary():
+    write_folder()
+    last = list(read_json(JSON)["model"]["vocab"])[-1]
+    edit_json(JSON, added_tokens=[added(594, last), *read_json(JSON)["added_tokens"]])
+    converted()
+    ferry.convert(OUT, "back/")
+    assert Tokenizer.from_file("back/tokenizer.json").token_to_id(last) == 594
+
+
+def test_ignore_merges_counts_where_it_changes_the_ids():
+    write_folder()
+    model = read_json(JSON)["model"]
+    edit_json(JSON, model=model | {"ignore_merges": False})
+    assert converted()["pre"] == "llama-bpe"
+    edit_json(JSON, model=model | {"ignore_merges": False, "merges": model["merges"][:150]})
+    assert converted()["pre"] == "dbrx"
+    edit_json(JSON, pre_tokenizer=json.loads(vocabularies.byte_level("qwen2"))["pre_tokenizer"])
+    assert converted()["pre"] == "qwen2"
+    edit_json(JSON, model=model | {"merges": model["merges"][:150]})
+    assert "ignore_merges" in run("convert", "hf", OUT).stderr
+
+
+def test_pieces_that_no_merge_makes():
+    write_folder(tokenizer="llama.json")
+    model = read_json(JSON)["model"]
+    edit_json(JSON, model=model | {"merges": model["merges"][:150]})
+    assert "no merge" in run("convert", "hf", OUT).stderr

@@ -10,7 +10,7 @@ from ml_dtypes import bfloat16
 
 import tensorferry as ferry
 from judges import checkpoints, torch_files
-from judges.folders import FAMILIES, edit_json, edit_weights, read_json, weights_of, write_folder
+from judges.folders import FAMILIES, edit_json, edit_weights, read_json, weights_of, write_adapter, write_folder
 from judges.gguf_files import read_keys, read_tensors
 from judges.programs import convert, run
 from judges.safetensors_files import read_raw
@@ -54,11 +54,8 @@ def test_there_and_back(family, dtype, label):
     assert read_tensors(OUT) == expected_in_gguf(family, weights_of())
     keys = read_keys(OUT)
     prefix = keys["general.architecture"]
-    assert (keys["general.file_type"], keys["general.name"], keys[f"{prefix}.attention.key_length"]) == (
-        label,
-        "hf",
-        32,
-    )
+    assert (keys["general.file_type"], keys["general.name"]) == (label, "hf")
+    assert keys[f"{prefix}.attention.key_length"] == read_json("hf/config.json")["head_dim"]
     assert keys[f"{prefix}.rope.freq_base"] == (1e6 if family in ("mixtral", "gemma3") else 1e4)
 
     ferry.convert(OUT, "back/")
@@ -67,8 +64,7 @@ def test_there_and_back(family, dtype, label):
         assert back.dtype == weight.dtype
         np.testing.assert_allclose(back.astype("f4"), weight.astype("f4"), 0, 6e-8 if "gemma" in family else 0)
     config = read_json("back/config.json")
-    changed = {key for key, value in read_json("hf/config.json").items() if config[key] != value}
-    assert changed == ({"architectures", "model_type"} if family == "mistral" else set())
+    assert config.items() >= read_json("hf/config.json").items()
     assert config["dtype"] == np.dtype(dtype).name
 
 
@@ -170,8 +166,9 @@ def test_both_dialects(family, older, newer):
     ferry.convert(OUT, "back/")
     back = read_json("back/config.json")
     assert back["rope_scaling"].items() >= {k: v for k, v in older["rope_scaling"].items() if k != "type"}.items()
-    again = convert("back", Path("again.gguf"), "--metadata", "general.name=hf")
-    assert read_keys(again).items() >= {k: v for k, v in read_keys(OUT).items() if k.startswith(family)}.items()
+    ferry.convert("back", "again.gguf")
+    own = {key: value for key, value in read_keys(OUT).items() if key.startswith((family, "general"))}
+    assert read_keys(Path("again.gguf")).items() >= own.items()
 
 
 def test_llama_3s_divisors():
@@ -197,6 +194,8 @@ def test_the_sparse_config_of_a_gemma_3_that_sees():
     [
         ("mistral", {"sliding_window": 64}, "sliding_window"),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 64, "max_window_layers": 1}, "sliding_window"),
+        ("qwen2", {"head_dim": 32}, "head_dim"),
+        ("qwen3", {"rope_parameters": {"rope_theta": 1e6}, "rope_scaling": {"type": "yarn", "factor": 2}}, "beside"),
         ("qwen3", {"rope_scaling": LLAMA3}, "llama3"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
         ("llama", {"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}}, "beta_fast"),
@@ -237,3 +236,30 @@ def test_raw_and_a_path_to_the_weights_leave_the_names():
         assert (
             read_tensors(convert(source[0], OUT, *source[1:])).keys() == read_raw(Path("hf/model.safetensors")).keys()
         )
+
+
+def test_greedy_models_get_no_sampling_keys():
+    edit_json(write_folder() / "generation_config.json", temperature=0.6, repetition_penalty=1.5, do_sample=False)
+    assert [key for key in read_keys(convert("hf", OUT)) if "sampling" in key] == ["general.sampling.penalty_repeat"]
+
+
+def test_experts_that_were_saved_in_stacks():
+    expected, weights = convert(write_folder("mixtral"), OUT).read_bytes(), weights_of()
+    changes = {name: None for name in weights if "_moe" in name}
+    for layer in ("model.layers.0", "model.layers.1"):
+        w1, w2, w3 = (
+            np.stack([weights[f"{layer}.block_sparse_moe.experts.{e}.w{i}.weight"] for e in range(3)]) for i in "123"
+        )
+        changes[f"{layer}.mlp.gate.weight"] = weights[f"{layer}.block_sparse_moe.gate.weight"]
+        changes |= {f"{layer}.mlp.experts.gate_up_proj": np.hstack([w1, w3]), f"{layer}.mlp.experts.down_proj": w2}
+    edit_weights(changes)
+    assert ferry.convert("hf", to="gguf") == expected
+
+
+def test_outputs_that_will_not_run_are_warned_of():
+    write_adapter(write_folder())
+    assert "KEY:u32=VALUE" in run("convert", "hf", OUT, "--metadata", "tokenizer.ggml.eot_token_id=5").stderr
+    assert "f64" in run("convert", "hf", OUT, "--dtype", "f64").stderr
+    assert "--lora" in run("convert", "adapter", OUT).stderr
+    Path("hf/config.json").unlink()
+    assert "no model" in run("convert", "hf", OUT).stderr

@@ -33,26 +33,31 @@ std::vector<Weight> experts() {
 }
 
 // transformers 5 can save the experts as it holds them: stacked, and with w1 above w3.
-TensorList with_experts_apart(const TensorList& tensors) {
-  constexpr uint64_t kMostExperts = 4096;
+TensorList with_experts_apart(const TensorList& tensors, const Settings& settings) {
+  const uint64_t hidden = settings.hidden;
   TensorList apart;
+  const auto add = [&](const Tensor& tensor) {
+    if (apart.find(tensor.name()) != nullptr)
+      fail<FormatError>("the checkpoint has {} in two forms", quote(tensor.name()));
+    apart.add(tensor);
+  };
   for (const Tensor& tensor : tensors) {
     const std::string name = replace_all(tensor.name(), ".mlp.", ".block_sparse_moe.");
-    const bool is_pair = name.ends_with(".experts.gate_up_proj");
-    const Shape& shape = tensor.shape();
-    if (!(is_pair || name.ends_with(".experts.down_proj")) || shape.size() != 3 || shape[0] > kMostExperts ||
-        (is_pair && shape[1] % 2 != 0)) {
-      apart.add(tensors.find(name) == nullptr ? tensor.renamed(name) : tensor);
-      continue;
-    }
-    const uint64_t rows = is_pair ? shape[1] / 2 : shape[1];
-    for (uint64_t i = 0; i < shape[0] * (is_pair ? 2 : 1); ++i) {
-      const uint64_t expert = is_pair ? i / 2 : i;
-      const std::string own =
-          fmt::format("{}.{}.w{}.weight", name.substr(0, name.rfind('.')), expert, is_pair ? 1 + i % 2 * 2 : 2);
-      if (tensors.find(own) != nullptr)
-        fail<FormatError>("{} holds {} a second time", quote(tensor.name()), quote(own));
-      apart.add(tensor.slice({{expert, 1}, {is_pair ? i % 2 * rows : 0, rows}}).reshape({rows, shape[2]}).renamed(own));
+    const auto split = [&](std::string_view kind, uint64_t first_row, const Shape& shape) {
+      for (uint64_t i = 0; i < settings.experts; ++i) {
+        const std::string own = fmt::format("{}.{}.{}.weight", name.substr(0, name.rfind('.')), i, kind);
+        add(tensor.slice({{i, 1}, {first_row, shape[0]}}).reshape(shape).renamed(own));
+      }
+    };
+    if (name.ends_with(".experts.gate_up_proj") &&
+        tensor.shape() == Shape{settings.experts, 2 * hidden, settings.width}) {
+      split("w1", 0, {hidden, settings.width});
+      split("w3", hidden, {hidden, settings.width});
+    } else if (name.ends_with(".experts.down_proj") &&
+               tensor.shape() == Shape{settings.experts, settings.width, hidden}) {
+      split("w2", 0, {settings.width, hidden});
+    } else {
+      add(tensor.renamed(name));
     }
   }
   return apart;

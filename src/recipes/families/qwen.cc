@@ -18,7 +18,8 @@ Recipe qwen2() {
                            {{"self_attn.q_proj.bias", "attn_q.bias", {kQueries}},
                             {"self_attn.k_proj.bias", "attn_k.bias", {kKeys}},
                             {"self_attn.v_proj.bias", "attn_v.bias", {kKeys}}},
-                           usual_feed_forward()})};
+                           usual_feed_forward()}),
+          .takes_any_head_size = false};
 }
 
 Recipe qwen3() {

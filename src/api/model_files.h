@@ -1,0 +1,22 @@
+// What a model's translation needs of the file system, beyond the Archive.
+#pragma once
+
+#include <filesystem>
+
+#include "tensorferry/convert.h"
+
+namespace ferry {
+
+// Empty for one that is not from files.
+std::filesystem::path folder_of_source(const Archive& source);
+
+// The folder's, or for a snapshot in the hub's cache, the repository's.
+std::string model_name(const Archive& source);
+
+// The folder `options.lora`, or the one that holds that file.
+Archive open_adapter(const ConvertOptions& options);
+
+// Attaches the files in the folder of further chat templates. The Archive can then not be written as a folder.
+void attach_further_templates(Archive& source);
+
+}  // namespace ferry

@@ -1,0 +1,159 @@
+#include "tokenizers/merges.h"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+#include <unordered_map>
+
+#include "base/fail.h"
+#include "tokenizers/token_index.h"
+
+namespace ferry::tokenizers {
+namespace {
+
+constexpr size_t kLongestMerged = 512;  // In bytes. The work on a token grows with the square of its length.
+
+struct Joint {
+  std::optional<uint32_t> left;
+  std::optional<uint32_t> right;
+  std::optional<uint32_t> both;
+};
+
+// `room` is only for reuse.
+Joint joint_of(const std::string& merge, const TokenIndex& index, std::string& room) {
+  const size_t space = merge.find(' ');
+  if (space == std::string::npos) return {};
+  const std::string_view both = room.assign(merge).erase(space, 1);
+  return {index.find(both.substr(0, space)), index.find(both.substr(space)), index.find(both)};
+}
+
+bool is_mergeable(const Token& token) {
+  return token.type == TokenType::kNormal || token.type == TokenType::kUserDefined;
+}
+
+template <class Visit>
+void for_each_cut(std::string_view text, std::span<const Token> tokens, const TokenIndex& index, Visit visit) {
+  const auto is_part = [&](std::string_view part) {
+    const std::optional<uint32_t> id = index.find(part);
+    return id && is_mergeable(tokens[*id]);
+  };
+  for (size_t cut = 0; cut < text.size() && text.size() <= kLongestMerged;
+       cut += first_code_point(text.substr(cut)).length) {
+    if (is_part(text.substr(0, cut)) && is_part(text.substr(cut))) visit(text.substr(0, cut), text.substr(cut));
+  }
+}
+
+struct Outcome {
+  size_t rank;
+  uint32_t id;
+};
+using Outcomes = std::unordered_map<uint64_t, Outcome>;  // By the two ids.
+
+uint64_t key_of(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
+
+bool merges_into_one(std::vector<uint32_t> ids, const Outcomes& outcomes) {
+  while (ids.size() > 1) {
+    Outcome best{SIZE_MAX, 0};
+    size_t place = 0;
+    for (size_t i = 0; i + 1 < ids.size(); ++i) {
+      const auto found = outcomes.find(key_of(ids[i], ids[i + 1]));
+      if (found != outcomes.end() && found->second.rank < best.rank)
+        std::tie(best, place) = std::pair(found->second, i);
+    }
+    if (best.rank == SIZE_MAX) return false;
+    *ids.erase(ids.begin() + static_cast<ptrdiff_t>(place)) = best.id;
+  }
+  return true;
+}
+
+}  // namespace
+
+void drop_stray_merges(Tokenizer& tokenizer, const WarningHandler& on_warning) {
+  if (tokenizer.merges.empty()) return;
+  const TokenIndex index(tokenizer.tokens);
+  std::vector<std::string> strays;
+  std::string room;
+  std::erase_if(tokenizer.merges, [&](const std::string& merge) {
+    const auto [left, right, both] = joint_of(merge, index, room);
+    if (left && right && both) return false;
+    strays.push_back(merge);
+    return true;
+  });
+  if (!strays.empty())
+    warn(on_warning, "these merges are of tokens that the vocabulary lacks, and are left out: {}", quote_some(strays));
+}
+
+bool merges_reach_every_token(const Tokenizer& tokenizer) {
+  const TokenIndex index(tokenizer.tokens);
+  Outcomes outcomes(tokenizer.merges.size());
+  std::string room;
+  for (const std::string& merge : tokenizer.merges) {
+    const auto [left, right, both] = joint_of(merge, index, room);
+    if (left && right && both) outcomes.emplace(key_of(*left, *right), Outcome{outcomes.size(), *both});
+  }
+  return std::ranges::all_of(tokenizer.tokens, [&](const Token& token) {
+    if (token.type != TokenType::kNormal || token.text.size() > kLongestMerged) return true;
+    std::vector<uint32_t> ids;
+    for (std::string_view rest = token.text; !rest.empty(); rest.remove_prefix(first_code_point(rest).length)) {
+      const std::optional<uint32_t> id = index.find(first_code_points(rest, 1));
+      if (!id) return true;  // No text has it.
+      ids.push_back(*id);
+    }
+    return merges_into_one(std::move(ids), outcomes);
+  });
+}
+
+bool merges_use(const Tokenizer& tokenizer, std::span<const Token> tokens) {
+  const TokenIndex index(tokens);
+  std::string room;
+  return std::ranges::any_of(tokenizer.merges, [&](const std::string& merge) {
+    const auto [left, right, both] = joint_of(merge, index, room);
+    return left || right || both;
+  });
+}
+
+void turn_merges_into_scores(Tokenizer& tokenizer) {
+  const TokenIndex index(tokenizer.tokens);
+  for (Token& token : tokenizer.tokens) token.score = kNeverMerged;
+  for (size_t rank = tokenizer.merges.size(); rank-- > 0;) {
+    std::string& joined = tokenizer.merges[rank];
+    joined.erase(joined.find(' '), 1);
+    if (const std::optional<uint32_t> id = index.find(joined)) tokenizer.tokens[*id].score = -static_cast<float>(rank);
+  }
+  tokenizer.merges = std::vector<std::string>();
+}
+
+std::vector<std::string> made_by_scores_alone(std::span<const Token> tokens) {
+  const TokenIndex index(tokens);
+  std::vector<std::string> texts;
+  for (const Token& token : tokens) {
+    bool has_cut = false;
+    if (token.type == TokenType::kNormal && token.score == kNeverMerged)
+      for_each_cut(token.text, tokens, index,
+                   [&](std::string_view /*left*/, std::string_view /*right*/) { has_cut = true; });
+    if (has_cut) texts.push_back(token.text);
+  }
+  return texts;
+}
+
+std::vector<Merge> merges_from_scores(std::span<const Token> tokens) {
+  const auto first = std::ranges::find(tokens, TokenType::kNormal, &Token::type);
+  const bool has_scores = std::ranges::any_of(
+      tokens, [&](const Token& token) { return token.type == TokenType::kNormal && token.score != first->score; });
+  const TokenIndex index(tokens);
+  std::vector<Merge> merges;
+  for (size_t id = 0; id < tokens.size(); ++id) {
+    const Token& token = tokens[id];
+    if (!is_mergeable(token) || token.score == kNeverMerged) continue;
+    const float rank = has_scores && !std::isnan(token.score) ? -token.score : static_cast<float>(id);
+    for_each_cut(token.text, tokens, index, [&](std::string_view left, std::string_view right) {
+      merges.push_back({rank, left, right});
+    });
+  }
+  std::ranges::stable_sort(merges, [](const Merge& a, const Merge& b) {
+    return std::tuple(a.rank, b.left.size(), b.right.size()) < std::tuple(b.rank, a.left.size(), a.right.size());
+  });
+  return merges;
+}
+
+}  // namespace ferry::tokenizers
