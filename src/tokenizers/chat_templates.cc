@@ -1,6 +1,7 @@
 #include "tokenizers/chat_templates.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/fail.h"
 
@@ -46,8 +47,16 @@ std::vector<ChatTemplate> templates_in_files(const FolderRequest& request) {
 
 std::vector<ChatTemplate> read_templates(const FolderRequest& request, const Config& settings) {
   std::vector<ChatTemplate> templates = templates_in_files(request);
-  if (templates.empty()) templates = templates_in(settings);
-  if (templates.empty()) templates = templates_in(Config::read(request.files, kProcessorTemplateFile, request.limits));
+  const auto fill_from = [&](const Config& config) {
+    std::unordered_set<std::string> names;
+    for (const ChatTemplate& one : templates) names.insert(one.name);
+    for (ChatTemplate& one : templates_in(config)) {
+      if (!names.contains(one.name)) templates.push_back(std::move(one));
+    }
+  };
+  const auto lacks_default = [&] { return std::ranges::count(templates, "default", &ChatTemplate::name) == 0; };
+  if (lacks_default()) fill_from(settings);
+  if (lacks_default()) fill_from(Config::read(request.files, kProcessorTemplateFile, request.limits));
   std::erase_if(templates, [](const ChatTemplate& one) { return one.text.empty(); });
   return templates;
 }

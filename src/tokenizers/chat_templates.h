@@ -7,7 +7,7 @@ namespace ferry::tokenizers {
 inline constexpr std::string_view kTemplateFile = "chat_template.jinja";
 inline constexpr std::string_view kProcessorTemplateFile = "chat_template.json";
 
-// From the first place that has any, as transformers looks: .jinja files, `settings`, then chat_template.json.
+// Until one place has the default: .jinja files, `settings`, then chat_template.json.
 std::vector<ChatTemplate> read_templates(const FolderRequest& request, const Config& settings);
 
 std::vector<ChatTemplate> read_templates(const Metadata& metadata);

@@ -20,16 +20,28 @@ constexpr std::string_view kSentencePieceStages = R"({
     {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
   "ignore_merges": false
 })";
+constexpr std::string_view kSpaceOnlyAtStart =
+    R"({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false})";
 constexpr std::string_view kByteDecoder =
     R"({"type": "ByteLevel", "add_prefix_space": true, "trim_offsets": true, "use_regex": true})";
 
-// What llama.cpp does.
-Json usual_stages(const Tokenizer& tokenizer) {
-  if (tokenizer.kind == Kind::kSentencePiece) {
-    return parse_json(kSentencePieceStages, kJsonFile, {}, [&](std::span<const Json> /*around*/, const Json& step) {
-      return !tokenizer.adds_space && (type_of(&step) == "prepend" || type_of(&step) == "strip");
-    });
+Json sentencepiece_stages(const Tokenizer& tokenizer) {
+  Json stages =
+      parse_json(kSentencePieceStages, kJsonFile, {}, [&](std::span<const Json> /*around*/, const Json& step) {
+        return !tokenizer.adds_space && (type_of(&step) == "prepend" || type_of(&step) == "strip");
+      });
+  Json settings = json_object();
+  restore_settings(tokenizer, settings);
+  if (tokenizer.adds_space && flag_of(settings.find("legacy")) == false) {
+    stages.set("normalizer", Json());
+    stages.set("pre_tokenizer", parse_json(kSpaceOnlyAtStart, kJsonFile, {}));
   }
+  return stages;
+}
+
+// What llama.cpp does, unless the folder's settings said otherwise.
+Json usual_stages(const Tokenizer& tokenizer) {
+  if (tokenizer.kind == Kind::kSentencePiece) return sentencepiece_stages(tokenizer);
   const Splitter* splitter = find_splitter(tokenizer.splitter);
   if (splitter == nullptr) {
     fail<UnsupportedError>(

@@ -13,6 +13,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from judges import llama_cpp, vocabularies
+from judges.folders import edit_json
 from judges.gguf_files import read_tensors
 from judges.programs import convert, run, run_peer
 from judges.safetensors_files import read_raw
@@ -108,6 +109,19 @@ def test_llama_cpp_gives_the_same_tokens(kind):
     if "." not in kind:
         texts.append("<|im_start|>user\nsay two words<tool> x<|im_end|>")
     assert [llama_cpp.token_ids("model.gguf", text) for text in texts] == vocabularies.token_ids(Path("hf"), texts)
+
+
+@pytest.mark.parametrize("family", ["Llama", "Mistral"])
+@pytest.mark.parametrize("kind", ["llama.model", "llama.json"])
+@pytest.mark.parametrize("legacy", [True, False])
+def test_the_leading_space_comes_back_as_it_was(family, kind, legacy):
+    write_model(family, kind, {})
+    edit_json("hf/tokenizer_config.json", tokenizer_class="LlamaTokenizer", legacy=legacy, add_bos_token=True)
+    run("convert", convert("hf", Path("model.gguf")), "back/")
+    texts = [*TEXTS, "  two spaces", "<s>a</s> b</s>c"]
+    assert (
+        AutoTokenizer.from_pretrained("back")(texts).input_ids == AutoTokenizer.from_pretrained("hf")(texts).input_ids
+    )
 
 
 @pytest.mark.parametrize("family", ["Gemma2", "Gemma3"])

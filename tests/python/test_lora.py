@@ -164,6 +164,8 @@ def test_the_adapters_chat_templates_replace_the_bases():
     Path("adapter/additional_chat_templates").mkdir()
     Path("adapter/additional_chat_templates/b.jinja").write_text("b")
     assert templates() == {"": "chat_template", ".b": "b"}
+    Path("adapter/chat_template.jinja").unlink()
+    assert templates() == {"": read_json("hf/tokenizer_config.json")["chat_template"], ".b": "b"}
 
 
 def test_a_base_with_another_prefix_and_an_adapter_of_wider_floats():
