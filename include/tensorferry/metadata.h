@@ -25,8 +25,8 @@ class Value {
 
   /// Keeps the exact type of `value`: 7 is an i32, 7U a u32.
   template <class T, class = std::enable_if_t<!std::is_same_v<T, Value>>>
-  Value(T value)
-      : variant_(std::make_shared<const Variant>(std::move(value))) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Value(T value) : variant_(std::make_shared<const Variant>(std::move(value))) {}
   // With no moves, so that none is ever left empty.
   Value(const Value&) = default;
   Value& operator=(const Value&) = default;

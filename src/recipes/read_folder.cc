@@ -101,9 +101,8 @@ class WeightReader {
     for (const Tensor& tensor : tensors) {
       if (is_head(tensor.name())) head_ = &tensor;
     }
-    if (config.flag("attention_bias") == true && std::ranges::none_of(model.recipe->layer, [](const Weight& weight) {
-          return weight.folder.ends_with(".bias");
-        }))
+    const auto is_bias = [](const Weight& weight) { return weight.folder.ends_with(".bias"); };
+    if (config.flag("attention_bias") == true && std::ranges::none_of(model.recipe->layer, is_bias))
       inventory_.add_hint("the runtimes have no attention_bias for this family");
   }
 
@@ -186,25 +185,23 @@ Metadata read_sampling(const Config& generation) {
 Model read_folder(const Archive& source, const FolderChoice& choice, const Context& context) {
   const Config whole = Config::read(source.attachments, kConfigFile, context.limits);
   const Recipe& recipe = find_recipe(whole, choice, context.on_warning);
-  const Json defaults = parse_json(recipe.defaults, recipe.model_type, {});
   Config config = whole.part("text_config");
   config.add_defaults(whole.json());
-  config.add_defaults(defaults);
+  config.add_defaults(parse_json(recipe.defaults, recipe.model_type, {}));
 
   Model model;
   model.recipe = &recipe;
   Settings& settings = model.settings;
   read_keys(recipe, config, settings);
   settle_sizes(settings, context);
-  WeightReader(recipe.respell != nullptr ? recipe.respell(source.tensors, settings) : source.tensors, model, config,
-               context)
-      .read();
+  const TensorList tensors = recipe.respell != nullptr ? recipe.respell(source.tensors, settings) : source.tensors;
+  WeightReader(tensors, model, config, context).read();
 
   settings.rope = rope_from_config(config, settings.head_size, settings.context, context.on_warning);
   if (settings.local_theta != 0)
     settings.local_theta = local_theta_from_config(config, context.on_warning).value_or(settings.local_theta);
-  if (defaults.find("sliding_window") != nullptr) read_windows(recipe, config, settings);
-  if (defaults.find("query_pre_attn_scalar") != nullptr)
+  if (recipe.has_default("sliding_window")) read_windows(recipe, config, settings);
+  if (recipe.has_default("query_pre_attn_scalar"))
     settings.query_scalar = config.real("query_pre_attn_scalar").value_or(0);
   warn_of_assumptions(recipe, config, context.on_warning);
   model.sampling = read_sampling(Config::read(source.attachments, kGenerationFile, context.limits));

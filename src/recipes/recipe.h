@@ -81,9 +81,9 @@ struct Recipe {
   // A JSON object of what transformers takes for keys that config.json lacks. If it has "sliding_window", the family
   // has windows.
   std::string_view defaults;
-  std::vector<Assumption> assumptions;
-  std::vector<Key> keys = {};  // Beside the common ones.
-  std::vector<Weight> outer;   // The embedding comes first.
+  std::vector<Assumption> assumptions;  // The first is the activation, which a new config states.
+  std::vector<Key> keys = {};           // Beside the common ones.
+  std::vector<Weight> outer;            // The embedding comes first.
   std::vector<Weight> layer;
   // In llama.cpp all layers slide but every so many. 0 if none does.
   uint32_t global_every = 0;
@@ -95,6 +95,8 @@ struct Recipe {
   TensorList (*respell)(const TensorList& tensors, const Settings& settings) = nullptr;
   // The models of gemma.cpp that run this family. If none has as many layers, the first does.
   std::vector<sbs::Model> gemma_cpp_models = {};
+
+  bool has_default(std::string_view key) const;
 };
 
 // The rows that families share.

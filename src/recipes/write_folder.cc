@@ -71,7 +71,7 @@ Json config_of(const Model& model, DType dtype) {
     if (!weight.only_if.empty()) config.set(weight.only_if, json_flag(settings.options.contains(weight.only_if)));
   }
   rope_to_config(settings.rope, settings.context, config);
-  if (recipe.defaults.find("sliding_window") != std::string_view::npos) config.set("sliding_window", Json());
+  if (recipe.has_default("sliding_window")) config.set("sliding_window", Json());
   if (recipe.global_every != 0) add_windows(settings, config);
   if (settings.query_scalar != 0)
     config.set("query_pre_attn_scalar", json_integer(static_cast<int64_t>(settings.query_scalar)));

@@ -126,7 +126,11 @@ void read_merges(const Metadata& metadata, Tokenizer& tokenizer, const WarningHa
   if (metadata.find(key_of("merges")) == nullptr)
     fail<FormatError>("metadata key {} is missing", quote(key_of("merges")));
   tokenizer.merges = metadata.require<std::vector<std::string>>(key_of("merges"));
-  drop_stray_merges(tokenizer, on_warning);
+  std::vector<std::string> strays = stray_merges(tokenizer);
+  if (strays.empty()) return;
+  warn(on_warning, "these merges are of tokens that the vocabulary lacks, and are left out: {}", quote_some(strays));
+  std::ranges::sort(strays);
+  std::erase_if(tokenizer.merges, [&](const std::string& merge) { return std::ranges::binary_search(strays, merge); });
 }
 
 void read_roles(const Metadata& metadata, Tokenizer& tokenizer) {

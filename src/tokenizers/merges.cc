@@ -5,7 +5,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "base/fail.h"
+#include "base/text.h"
 #include "tokenizers/token_index.h"
 
 namespace ferry::tokenizers {
@@ -68,19 +68,16 @@ bool merges_into_one(std::vector<uint32_t> ids, const Outcomes& outcomes) {
 
 }  // namespace
 
-void drop_stray_merges(Tokenizer& tokenizer, const WarningHandler& on_warning) {
-  if (tokenizer.merges.empty()) return;
+std::vector<std::string> stray_merges(const Tokenizer& tokenizer) {
+  if (tokenizer.merges.empty()) return {};
   const TokenIndex index(tokenizer.tokens);
   std::vector<std::string> strays;
   std::string room;
-  std::erase_if(tokenizer.merges, [&](const std::string& merge) {
+  for (const std::string& merge : tokenizer.merges) {
     const auto [left, right, both] = joint_of(merge, index, room);
-    if (left && right && both) return false;
-    strays.push_back(merge);
-    return true;
-  });
-  if (!strays.empty())
-    warn(on_warning, "these merges are of tokens that the vocabulary lacks, and are left out: {}", quote_some(strays));
+    if (!left || !right || !both) strays.push_back(merge);
+  }
+  return strays;
 }
 
 bool merges_reach_every_token(const Tokenizer& tokenizer) {

@@ -5,8 +5,8 @@
 
 namespace ferry::tokenizers {
 
-// Those that do not join two tokens into a third, which the tokenizers library refuses.
-void drop_stray_merges(Tokenizer& tokenizer, const WarningHandler& on_warning);
+// Those that do not join two tokens into a third, in order. llama.cpp bears them, and the tokenizers library does not.
+std::vector<std::string> stray_merges(const Tokenizer& tokenizer);
 
 // Whether each ordinary token comes of merging its own characters. If so, "ignore_merges" changes nothing.
 bool merges_reach_every_token(const Tokenizer& tokenizer);

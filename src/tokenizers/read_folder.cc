@@ -62,7 +62,8 @@ class FolderReader {
   Tokenizer read() {
     read_vocabulary();
     add_tokens();
-    drop_stray_merges(tokenizer_, request_.on_warning);
+    if (const std::vector<std::string> strays = stray_merges(tokenizer_); !strays.empty())
+      warn(request_.on_warning, "these merges are of tokens that the vocabulary lacks: {}", quote_some(strays));
     find_roles();
     settle_whole_words();
     read_flags();
@@ -79,7 +80,7 @@ class FolderReader {
     if (json) read_ = read_json(*json, request_);
     const std::shared_ptr<const Source> model =
         !json || tokenizer_.kind == Kind::kSentencePiece ? open(kPiecesFile) : nullptr;
-    std::optional<Tokenizer> pieces = model ? read_pieces(*model, request_.limits) : std::nullopt;
+    std::optional<Tokenizer> pieces = model ? read_pieces(*model, request_) : std::nullopt;
     if (pieces && json && !are_pieces_of(*pieces, read_)) {
       warn(request_.on_warning, "{} has other tokens than {}, and is not used", kPiecesFile, kJsonFile);
     } else if (pieces) {

@@ -58,35 +58,48 @@ Token read_piece(pbf_reader piece, const Source& file) {
   return token;
 }
 
-Tokenizer read_model(const std::string& bytes, const Source& file, const Limits& limits) {
+[[noreturn]] void refuse_as_damaged(const Source& file) {
+  fail_in(file, "the SentencePiece model is damaged or cut short; download or copy it again");
+}
+
+// The trainer's settings follow the pieces. A file without them is valid, but more likely cut at the end of a piece.
+void check_bare_pieces(size_t count, const Source& file, const FolderRequest& request) {
+  if (count < request.size / 2 + request.size / 4) refuse_as_damaged(file);
+  if (count < request.size) {
+    warn(request.on_warning, "{} ends after {} of the model's {}, and may be cut short", kPiecesFile,
+         with_commas(count), count_of(request.size, "token"));
+  }
+}
+
+Tokenizer read_model(const std::string& bytes, const Source& file, const FolderRequest& request) {
   Tokenizer tokenizer;
   tokenizer.kind = Kind::kSentencePiece;
-  std::optional<protozero::data_view> trainer;
+  protozero::data_view trainer;
   protozero::data_view normalizer;
   for (pbf_reader model(bytes); model.next();) {
     switch (model.tag_and_type()) {
       case tag_and_type(kPiece, Wire::length_delimited):
         tokenizer.tokens.push_back(read_piece(model.get_message(), file));
-        check_token_count(limits, file.name(), tokenizer.tokens.size());
+        check_token_count(request.limits, file.name(), tokenizer.tokens.size());
         break;
       case tag_and_type(kTrainer, Wire::length_delimited): trainer = model.get_view(); break;
       case tag_and_type(kNormalizer, Wire::length_delimited): normalizer = model.get_view(); break;
       default: model.skip();
     }
   }
-  if (!trainer) throw protozero::end_of_buffer_exception();  // It follows the pieces, so the file is cut short.
+  if (trainer.empty()) check_bare_pieces(tokenizer.tokens.size(), file, request);
 
   for (uint32_t i = 0; i < std::size(kNamedRoles); ++i) {
-    const std::optional<uint32_t> id = tokenizer.find(text_in(*trainer, kFirstName + i, kUsualNames[i]));
+    const std::optional<uint32_t> id = tokenizer.find(text_in(trainer, kFirstName + i, kUsualNames[i]));
     if (id && is_added(tokenizer.tokens[*id].type)) tokenizer.ids[kNamedRoles[i]] = id;
   }
   tokenizer.adds_space = number_in(normalizer, kAddsSpace, 1) != 0;
   tokenizer.adds_bos = true;
   const auto note_if = [&](bool holds, std::string_view what) {
-    if (holds) tokenizer.peculiarities.push_back(what);
+    if (holds && !trainer.empty()) tokenizer.peculiarities.push_back(what);
   };
-  note_if(number_in(*trainer, kAlgorithm, 1) != kBpe, "is not BPE");
-  note_if(number_in(*trainer, kSpaceIsSuffix, 0) != 0, "puts spaces at the ends of words");
+  note_if(number_in(trainer, kAlgorithm, 1) != kBpe, "is not BPE");
+  note_if(number_in(trainer, kSpaceIsSuffix, 0) != 0, "puts spaces at the ends of words");
   note_if(!text_in(normalizer, kCharacterMap).empty(), "normalizes characters");
   note_if(number_in(normalizer, kSqueezesSpaces, 1) != 0, "removes extra spaces");
   return tokenizer;
@@ -104,13 +117,13 @@ TokenType type_in_file(const Tokenizer& tokenizer, uint32_t id) {
 
 }  // namespace
 
-std::optional<Tokenizer> read_pieces(const Source& file, const Limits& limits) {
-  const std::string bytes = read_whole(file, limits);
+std::optional<Tokenizer> read_pieces(const Source& file, const FolderRequest& request) {
+  const std::string bytes = read_whole(file, request.limits);
   if (!bytes.starts_with('\n')) return std::nullopt;
   try {
-    return read_model(bytes, file, limits);
+    return read_model(bytes, file, request);
   } catch (const protozero::exception&) {
-    fail_in(file, "the SentencePiece model is damaged or cut short; download or copy it again");
+    refuse_as_damaged(file);
   }
 }
 

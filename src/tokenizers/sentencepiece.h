@@ -6,7 +6,7 @@
 namespace ferry::tokenizers {
 
 // Empty if the file is of another kind, as Llama 3's of that name is. Throws FormatError if it is damaged.
-std::optional<Tokenizer> read_pieces(const Source& file, const Limits& limits);
+std::optional<Tokenizer> read_pieces(const Source& file, const FolderRequest& request);
 
 // A model of the first `count` tokens. Empty if it has no unknown token, which SentencePiece demands.
 std::optional<std::string> pieces_file(const Tokenizer& tokenizer, size_t count);

@@ -62,7 +62,7 @@ std::optional<std::string> pattern_of(const Json* step) {
   // Dropping what does not match is the same, if everything does.
   const std::string behavior = text_of(step->find("behavior"));
   const bool drops_nothing = flag_of(step->find("invert")) == true && regex->text.ends_with(R"(|\s+)");
-  if (behavior != "isolated" && !(behavior == "removed" && drops_nothing)) return std::nullopt;
+  if (!behavior.empty() && behavior != "isolated" && !(behavior == "removed" && drops_nothing)) return std::nullopt;
   return in_usual_spelling(regex->text);
 }
 
@@ -77,8 +77,7 @@ const Splitter* find_splitter(std::string_view name) {
 
 const Splitter* recognize_splitter(const Json* pre_tokenizer) {
   const std::vector<const Json*> steps = steps_of(pre_tokenizer);
-  if (steps.empty() || type_of(steps.back()) != "bytelevel" ||
-      flag_of(steps.back()->find("add_prefix_space")).value_or(true))
+  if (steps.empty() || type_of(steps.back()) != "bytelevel" || flag_of(steps.back()->find("add_prefix_space")) == true)
     return nullptr;
   std::vector<std::string> patterns;
   for (size_t i = 0; i + 1 < steps.size(); ++i) patterns.push_back(pattern_of(steps[i]).value_or("?"));

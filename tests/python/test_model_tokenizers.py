@@ -220,14 +220,29 @@ def test_steps_that_llama_cpp_leaves_out():
     assert "lstrip" in warnings
 
 
-def test_merges_of_unknown_tokens_are_left_out():
+def test_merges_of_unknown_tokens_do_not_come_back():
     write_folder()
     model = read_json(JSON)["model"]
-    edit_json(JSON, model=model | {"merges": [["no", "such"], *model["merges"]]})
-    assert '"no such"' in run("convert", "hf", OUT).stderr
-    assert len(read_keys(OUT)["tokenizer.ggml.merges"]) == len(model["merges"])
-    assert '"x"' in run("convert", OUT, "back/", "--metadata", 'tokenizer.ggml.merges=["x"]').stderr
-    assert Tokenizer.from_file("back/tokenizer.json").encode("ab").tokens[1:] == ["a", "b"]
+    edit_json(JSON, model=model | {"merges": [["no", " such"], *model["merges"]]})
+    assert '"no Ġsuch"' in run("convert", "hf", OUT).stderr
+    assert read_keys(OUT)["tokenizer.ggml.merges"][0] == "no Ġsuch"
+    assert "left out" in run("convert", OUT, "back/").stderr
+    assert len(json.loads(Tokenizer.from_file("back/tokenizer.json").to_str())["model"]["merges"]) == len(
+        model["merges"]
+    )
+
+
+def test_pieces_with_no_settings_after_them():
+    write_folder(tokenizer="llama.model")
+    expected, data = converted(), Path("hf/tokenizer.model").read_bytes()
+    ends = [0]
+    while data[ends[-1]] == 0x0A:
+        ends.append(ends[-1] + 2 + data[ends[-1] + 1])
+    Path("hf/tokenizer.model").write_bytes(data[: ends[-1]])
+    with pytest.warns(ferry.ConversionWarning, match="cut short"):
+        assert converted() == expected
+    Path("hf/tokenizer.model").write_bytes(data[: ends[280]])
+    assert "cut short" in error_of("convert", "hf", OUT)
 
 
 def test_a_model_with_no_tokenizer():
