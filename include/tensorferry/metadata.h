@@ -15,7 +15,7 @@
 namespace ferry {
 
 /// A number, a bool, a string (any bytes), an array of one of these, or an array of arrays.
-/// Immutable, and cheap to copy.
+/// Immutable, and cheap to copy. One that was moved from may only be assigned to.
 class Value {
  public:
   template <class... T>
@@ -27,9 +27,6 @@ class Value {
   template <class T, class = std::enable_if_t<!std::is_same_v<T, Value>>>
   // NOLINTNEXTLINE(google-explicit-constructor)
   Value(T value) : variant_(std::make_shared<const Variant>(std::move(value))) {}
-  // With no moves, so that none is ever left empty.
-  Value(const Value&) = default;
-  Value& operator=(const Value&) = default;
 
   /// The value if it has exactly the type T, else null.
   template <class T>

@@ -126,9 +126,13 @@ std::vector<std::string> read_sentencepiece_steps(const Config& root, Tokenizer&
 
 std::vector<std::string> read_byte_level_steps(const Config& root, const Source& file, std::string_view chosen,
                                                Tokenizer& tokenizer) {
-  const Splitter* splitter = chosen.empty() ? recognize_splitter(root.find("pre_tokenizer")) : find_splitter(chosen);
-  if (splitter == nullptr && chosen.empty()) refuse_splitter(file, "the pre-tokenizer");
-  tokenizer.splitter = chosen.empty() ? splitter->names[0] : chosen;
+  if (chosen.empty()) {
+    const Splitter* recognized = recognize_splitter(root.find("pre_tokenizer"));
+    if (recognized == nullptr) refuse_splitter(file, "the pre-tokenizer");
+    chosen = recognized->names[0];
+  }
+  tokenizer.splitter = chosen;
+  const Splitter* splitter = find_splitter(chosen);
   std::vector<std::string> left_out;
   for (const Json* step : steps_of(root.find("normalizer"))) {
     if (type_of(step) != "nfc" || splitter == nullptr || !splitter->composes) left_out.push_back(type_of(step));
