@@ -232,6 +232,7 @@ def test_qlora():
         ("GPT2LMHeadModel", {"target_modules": ["c_attn", "c_proj", "lm_head"]}),
         ("BloomForCausalLM", {"modules_to_save": ["word_embeddings"]}),
         ("BloomForCausalLM", {"modules_to_save": ["lm_head"]}),
+        ("BloomForCausalLM", {"bias": "all"}),
     ],
 )
 def test_adapters_of_other_architectures(architecture, settings):
