@@ -19,7 +19,7 @@ Tensor plus(const Tensor& tensor, float term) {
 }  // namespace
 
 Tensor to_gguf_layout(const Slot& slot, const Settings& settings) {
-  const Tensor first = slot.tensors[0].renamed(slot.gguf_name());
+  Tensor first = slot.tensors[0].renamed(slot.gguf_name());
   switch (slot.weight->layout) {
     case kPairedRows: return with_rows_transposed(first, 2, settings.head_size / 2);
     case kPlusOne: return plus(first, 1);
@@ -28,7 +28,7 @@ Tensor to_gguf_layout(const Slot& slot, const Settings& settings) {
                          {settings.experts, first.shape()[0], first.shape()[1]});
     case kSame: break;
   }
-  return slot.tensors[0].renamed(slot.gguf_name());
+  return first;
 }
 
 std::vector<Tensor> from_gguf_layout(const Tensor& tensor, Layout layout, const Settings& settings) {

@@ -34,10 +34,10 @@ std::vector<Weight> usual_outer() {
           {kHead, "output.weight", {kVocabulary, kWidth}}};
 }
 
-std::vector<Weight> usual_attention() {
+std::vector<Weight> usual_attention(Layout of_queries_and_keys) {
   return {{"input_layernorm.weight", "attn_norm.weight", {kWidth}},
-          {"self_attn.q_proj.weight", "attn_q.weight", {kQueries, kWidth}},
-          {"self_attn.k_proj.weight", "attn_k.weight", {kKeys, kWidth}},
+          {"self_attn.q_proj.weight", "attn_q.weight", {kQueries, kWidth}, of_queries_and_keys},
+          {"self_attn.k_proj.weight", "attn_k.weight", {kKeys, kWidth}, of_queries_and_keys},
           {"self_attn.v_proj.weight", "attn_v.weight", {kKeys, kWidth}},
           {"self_attn.o_proj.weight", "attn_output.weight", {kWidth, kQueries}}};
 }

@@ -101,7 +101,7 @@ struct Recipe {
 
 // The rows that families share.
 std::vector<Weight> usual_outer();
-std::vector<Weight> usual_attention();
+std::vector<Weight> usual_attention(Layout of_queries_and_keys = kSame);
 std::vector<Weight> usual_feed_forward();
 std::vector<Weight> joined(std::initializer_list<std::vector<Weight>> tables);
 inline Assumption silu() { return {"hidden_act", {"silu", "swish"}}; }

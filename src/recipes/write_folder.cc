@@ -7,7 +7,7 @@
 namespace ferry::recipes {
 namespace {
 
-// The 16-bit type of all of the layers' matrices, if they have one. Else f32, which holds anything.
+// The 16-bit type of all matrices but the routers, if they have one. Else f32, which holds anything.
 DType type_of_matrices(const Model& model) {
   std::set<DType> types;
   for (const Slot& slot : model.slots) {

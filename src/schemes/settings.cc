@@ -33,7 +33,7 @@ std::optional<std::array<uint64_t, 2>> block_in(const Json& value) {
   std::vector<Json> sides = value.items;
   const std::string text = text_of(&value);
   if (const size_t x = text.find('x'); x != std::string::npos)
-    sides = {{Json::Kind::kString, "", text.substr(0, x), {}}, {Json::Kind::kString, "", text.substr(x + 1), {}}};
+    sides = {json_text(text.substr(0, x)), json_text(text.substr(x + 1))};
   if (sides.size() != 2) return std::nullopt;
   const std::array block{count_in(sides[0]).value_or(0), count_in(sides[1]).value_or(0)};
   return block[0] != 0 && block[1] != 0 ? std::optional(block) : std::nullopt;
@@ -77,7 +77,7 @@ Settings::Settings(const OpenBeside& open, const Metadata& metadata, const Json&
   method_ = replace_all(text("quant_method"), "_", "-");
   method_.erase(0, method_.rfind('.') + 1);  // Python's "QuantizationMethod.GPTQ".
   if (method_.empty() && find("quant_algo") != nullptr) method_ = "modelopt";
-  Json all{Json::Kind::kObject, "", "", {}};
+  Json all = json_object();
   for (const auto& [key, value] : members_) all.items.push_back(value);
   std::ranges::sort(all.items, {}, &Json::key);
   collect(all);

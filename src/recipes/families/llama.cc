@@ -6,14 +6,6 @@
 namespace ferry::recipes {
 namespace {
 
-std::vector<Weight> attention() {
-  return {{"input_layernorm.weight", "attn_norm.weight", {kWidth}},
-          {"self_attn.q_proj.weight", "attn_q.weight", {kQueries, kWidth}, kPairedRows},
-          {"self_attn.k_proj.weight", "attn_k.weight", {kKeys, kWidth}, kPairedRows},
-          {"self_attn.v_proj.weight", "attn_v.weight", {kKeys, kWidth}},
-          {"self_attn.o_proj.weight", "attn_output.weight", {kWidth, kQueries}}};
-}
-
 std::vector<Weight> biases() {
   return {{"self_attn.q_proj.bias", "attn_q.bias", {kQueries}, kPairedRows, "", "attention_bias"},
           {"self_attn.k_proj.bias", "attn_k.bias", {kKeys}, kPairedRows, "", "attention_bias"},
@@ -75,7 +67,7 @@ Recipe llama() {
               "bos_token_id": 1, "eos_token_id": 2})",
           .assumptions = {silu()},
           .outer = usual_outer(),
-          .layer = joined({attention(), usual_feed_forward(), biases()}),
+          .layer = joined({usual_attention(kPairedRows), usual_feed_forward(), biases()}),
           .takes_rope_divisors = true};
 }
 
@@ -86,7 +78,7 @@ Recipe mistral() {
   recipe.defaults = R"({"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
       "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-6,
       "vocab_size": 32000, "sliding_window": 4096, "bos_token_id": 1, "eos_token_id": 2})";
-  recipe.layer = joined({attention(), usual_feed_forward()});
+  recipe.layer = joined({usual_attention(kPairedRows), usual_feed_forward()});
   return recipe;
 }
 
@@ -100,7 +92,7 @@ Recipe mixtral() {
       "bos_token_id": 1, "eos_token_id": 2})";
   recipe.keys = {{"num_local_experts", "expert_count", &Settings::experts},
                  {"num_experts_per_tok", "expert_used_count", &Settings::experts_used}};
-  recipe.layer = joined({attention(), experts()});
+  recipe.layer = joined({usual_attention(kPairedRows), experts()});
   recipe.respell = with_experts_apart;
   return recipe;
 }
