@@ -9,7 +9,8 @@ namespace ferry::cli {
 namespace {
 
 constexpr const char* kSourceHelp =
-    "A file, a Hugging Face folder, a Core ML model, a shard index, or the first file of a split GGUF";
+    "A file, a Hugging Face folder, a Core ML model, a shard index, or the first file of a split GGUF; by its path, or "
+    "as http(s)://..., s3://bucket/key, hf://org/repo[@revision][/file] or ollama:name[:tag]";
 
 template <class Number>
 Number parse_count(const std::string& text) {

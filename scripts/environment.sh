@@ -79,6 +79,7 @@ build_folder() { if [ "$1" = dev ]; then echo build; else echo "build/$1"; fi; }
 configure() {
   need_packages g++ cmake ninja-build ccache libhwy-dev libisal-dev zlib1g-dev libfmt-dev nlohmann-json3-dev libcli11-dev \
     libdeflate-dev libzstd-dev liblzma-dev libjpeg-dev libwebp-dev liblerc-dev libpugixml-dev libprotozero-dev libgtest-dev libtiff-dev
+  [ -n "$(compgen -G '/usr/include/*/curl/curl.h')" ] || need_packages libcurl4-openssl-dev # Its other flavours conflict.
   local options=(-DTENSORFERRY_WERROR="${TENSORFERRY_WERROR:-OFF}")
   if [ "$1" = dev ] && [ -x "$python" ] && "$python" -c 'import nanobind' 2>/dev/null; then
     options+=(-DTENSORFERRY_PYTHON=ON -DPython_EXECUTABLE="$python")

@@ -1,4 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+file(GLOB remote_sources CONFIGURE_DEPENDS remote/*.cc)
 add_library(tensorferry STATIC ${sources})
 add_library(tensorferry::tensorferry ALIAS tensorferry)
 
@@ -10,6 +11,7 @@ target_link_libraries(tensorferry
   PRIVATE hwy::hwy ${tensorferry_codecs} ZLIB::ZLIB fmt::fmt pugixml::pugixml Threads::Threads ${CMAKE_DL_LIBS}
     $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(tensorferry SYSTEM PRIVATE ${TENSORFERRY_protozero_INCLUDE_DIR})
+set_source_files_properties(${remote_sources} PROPERTIES INCLUDE_DIRECTORIES ${TENSORFERRY_curl_INCLUDE_DIR})
 
 include(CudaKernels)
 if(APPLE)

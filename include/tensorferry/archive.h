@@ -59,7 +59,7 @@ struct Archive {
   std::vector<Skipped> skipped = {};
   /// For a folder, the names in it that are neither its weights nor attachments. For a TIFF, its sidecar files.
   std::vector<std::string> unread_files = {};
-  /// The paths that the tensors are read from. `convert` will not write over any of them.
+  /// The paths or URLs that the tensors are read from. `convert` will not write over any of them.
   std::vector<std::string> files = {};
   /// For a set of shards, the index in `tensors` at which each but the first starts.
   std::vector<size_t> shard_starts = {};
@@ -68,6 +68,10 @@ struct Archive {
   /// In a quantized checkpoint, what is a part of no one weight, such as the scales of the KV cache. These are written
   /// only where the weights keep their parts.
   std::vector<Tensor> companions = {};
+  /// The files in a folder's "additional_chat_templates/", with that in their names. A model's translation reads them.
+  std::vector<Attachment> further_templates = {};
+  /// A text that differs once any of `files`, or a config that was read with them, does. Empty if nothing tells.
+  std::string version = {};
 
   /// Throws std::out_of_range, with the nearest name, if there is no such tensor.
   const Tensor& at(std::string_view name) const;

@@ -138,6 +138,8 @@ struct ConvertOptions {
   /// Runs on the calling thread: before any file is made, then about every 50 ms, and last just before the commit.
   /// Throw from it to cancel the job.
   std::function<void(const Progress&)> on_progress = {};
+  /// Runs on the calling thread before that, whenever the planning waits for a server. Throw from it to cancel.
+  std::function<void()> poll = {};
 };
 
 /// What a conversion wrote, or what a dry run would write.

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <stdexcept>
+#include <string>
 
 namespace ferry {
 
@@ -39,6 +40,18 @@ class UnsupportedError : public Error {
 class LimitError : public Error {
  public:
   using Error::Error;
+};
+
+/// A server refused, cannot be reached or keeps failing, or its file changed while it was being read.
+class RemoteError : public Error {
+ public:
+  explicit RemoteError(const std::string& message, int status = 0) : Error(message), status_(status) {}
+
+  /// The HTTP status that refused the request; 0 for any other fault.
+  int status() const { return status_; }
+
+ private:
+  int status_;
 };
 
 /// A device or its driver is absent or has failed, or its memory is full or out of reach.

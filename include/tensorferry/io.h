@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -25,6 +26,17 @@ class Source {
   virtual std::shared_ptr<std::byte> map(uint64_t /*offset*/, uint64_t /*size*/) const { return nullptr; }
   /// All of the bytes, if they are in memory for as long as the source lives. It spares a conversion a copy.
   virtual const std::byte* data() const { return nullptr; }
+  /// A text that differs once the contents do, such as an ETag. Empty if nothing tells.
+  virtual std::string version() const { return {}; }
+
+  /// Whether each read costs a round trip. If so, jobs call `prefetch` for what they will read, a few MiB at a time.
+  virtual bool is_remote() const { return false; }
+  /// Starts to fetch a range, and keeps it for as long as the result lives. The first read that touches the range calls
+  /// `on_read`, with no lock held, so that the job can ask for more.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): a source keeps the function.
+  virtual std::shared_ptr<void> prefetch(uint64_t /*offset*/, uint64_t /*size*/, std::function<void()> /*on_read*/) const {
+    return nullptr;
+  }
 };
 
 /// Opens a regular file. Reads do not map it, so if it shrinks while open, they throw TruncatedError.

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "tensorferry/archive.h"
 #include "tensorferry/io.h"
@@ -41,6 +42,7 @@ struct OpenOptions {
 };
 
 /// Opens a file, a Hugging Face folder, an .mlpackage or .mlmodelc, a shard index or the first file of a split GGUF.
+/// `path` may also be "http(s)://...", "s3://bucket/key", "hf://org/repo[@revision][/file]" or "ollama:name[:tag]".
 ///
 /// The format is told from the bytes, never from the name. Only headers are read, and every tensor is checked to lie
 /// inside its file. For a quantized checkpoint, so are its config and the few bytes in which a layer gives its shape.
@@ -48,5 +50,14 @@ Archive open(const std::string& path, const OpenOptions& options = {});
 
 /// Opens a single file from any Source, such as `memory_source`.
 Archive open(const std::shared_ptr<const Source>& source, const OpenOptions& options = {});
+
+/// The bytes of the one file at a path or a URL, in any form that `open` takes.
+std::shared_ptr<const Source> open_source(const std::string& path, const OpenOptions& options = {});
+
+/// Whether `open` takes it for something other than a path of the file system.
+bool is_url(std::string_view path);
+
+/// A URL without its password and its query, which may be a signature. A path stays as it is.
+std::string without_secrets(std::string_view path);
 
 }  // namespace ferry

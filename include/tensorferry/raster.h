@@ -98,6 +98,8 @@ class Raster {
   std::vector<Window> tiles() const;
   /// The number of images in the file, not counting overviews and masks.
   uint64_t page_count() const;
+  /// That of its Source.
+  std::string version() const;
 
   /// The georeferencing and the tags, under the keys that `ferry::open` gives. The accessors below read them.
   const Metadata& metadata() const;

@@ -13,6 +13,7 @@
 #include "tensorferry/coreml.h"
 #include "tensorferry/describe.h"
 #include "tensorferry/device.h"
+#include "tensorferry/divided.h"
 #include "tensorferry/dlpack.h"
 #include "tensorferry/encoding.h"
 #include "tensorferry/error.h"

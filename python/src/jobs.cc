@@ -90,6 +90,10 @@ ConvertOptions options_from(nb::handle from) {
   return options;
 }
 
+nb::tuple difference_to_python(const Report::Difference& error) {
+  return nb::make_tuple(error.rmse, error.relative, error.max_abs);
+}
+
 nb::tuple report_to_python(const Report& report) {
   nb::list tensors;
   nb::dict fallbacks;
@@ -98,7 +102,7 @@ nb::tuple report_to_python(const Report& report) {
     const nb::str name = to_python(entry.name);
     tensors.append(nb::make_tuple(name, to_python(entry.shape), entry.from.name(), entry.to.name(), entry.nbytes));
     if (entry.fallback_from) fallbacks[name] = entry.fallback_from->name();
-    if (entry.error) errors[name] = nb::make_tuple(entry.error->rmse, entry.error->relative, entry.error->max_abs);
+    if (entry.error) errors[name] = difference_to_python(*entry.error);
   }
   nb::dict files;
   for (const Report::File& file : report.files) files[to_python(file.path)] = file.size;
@@ -110,6 +114,7 @@ nb::tuple run_convert(const Archive& archive, nb::handle destination, nb::handle
   Callbacks callbacks(on_progress);
   ConvertOptions options = options_from(from);
   options.on_progress = callbacks.progress();
+  options.poll = [&] { callbacks.poll(); };
   BytesSink sink;
   const std::optional<std::string> path = destination.is_none() ? std::nullopt : std::optional(text_from(destination));
   const Report report =
@@ -117,9 +122,39 @@ nb::tuple run_convert(const Archive& archive, nb::handle destination, nb::handle
   return nb::make_tuple(report_to_python(report), sink.take());
 }
 
+// Its warnings come from the planning, which every process repeats, so only the one that `leads` gives them.
+void bind_divided(nb::module_& module) {
+  nb::class_<DividedConversion>(module, "DividedConversion")
+      .def("__init__",
+           [](DividedConversion* self, const Archive& archive, nb::handle destination, nb::handle from, bool leads) {
+             ConvertOptions options = options_from(from);
+             if (!leads) options.on_warning = nullptr;
+             options.poll = [callbacks = Callbacks()]() mutable { callbacks.poll(); };
+             const std::string path = text_from(destination);
+             without_gil([&] { new (self) DividedConversion(archive, path, options); });
+           })
+      .def("begin",
+           [](DividedConversion& self) {
+             return list_of(without_gil([&] { return self.begin(); }), [](const DividedConversion::Part& part) {
+               return nb::make_tuple(part.index, part.nbytes, part.finished);
+             });
+           })
+      .def("write",
+           [](const DividedConversion& self, size_t index) {
+             Callbacks callbacks;
+             const auto outcome = without_gil([&] { return self.write(index, [&] { callbacks.poll(); }); });
+             nb::dict errors;
+             for (const auto& [name, error] : outcome.errors) errors[to_python(name)] = difference_to_python(error);
+             return nb::make_tuple(list_of(outcome.warnings, [](std::string_view text) { return to_python(text); }), errors);
+           })
+      .def("commit", [](DividedConversion& self) { return report_to_python(without_gil([&] { return self.commit(); })); })
+      .def("abandon", [](DividedConversion& self) { without_gil([&] { self.abandon(); }); });
+}
+
 }  // namespace
 
 void bind_jobs(nb::module_& module) {
+  bind_divided(module);
   const nb::class_<MetadataEdit> edit(module, "MetadataEdit");
   module.def("text_edit", [](nb::handle key, nb::handle text) {
     return MetadataEdit{text_from(key), text_from(text)};

@@ -62,9 +62,10 @@ void bind_archive(nb::module_& module) {
            })
       .def("attachment",
            [](const Archive& archive, size_t index) {
-             const std::shared_ptr<const Source> contents = archive.attachments.at(index).open();
+             const std::shared_ptr<const Source> contents = without_gil(archive.attachments.at(index).open);
              return Tensor(archive.attachments[index].name, DType::kU8, {contents->size()}, contents);
            })
+      .def_ro("version", &Archive::version)
       .def("files",
            [](const Archive& archive) {
              return list_of(archive.files, [](std::string_view path) { return to_python(path); });
@@ -89,6 +90,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_rasters(module);
   bind_sbs(module);
   module.def("version", version);
+  module.def("is_url", [](nb::handle path) { return is_url(text_from(path)); });
+  module.def("without_secrets", [](nb::handle path) { return to_python(without_secrets(text_from(path))); });
   module.def("set_simd_target", set_simd_target);
   module.def("check_device", [](nb::handle name) {
     const Device device = Device::parse(text_from(name));

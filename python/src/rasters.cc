@@ -56,6 +56,7 @@ void bind_headers(nb::class_<Raster>& raster_class) {
       .def_prop_ro("compression", &Raster::compression)
       .def_prop_ro("tile_size",
                    [](const Raster& raster) { return SizePair(raster.tile_size().height, raster.tile_size().width); })
+      .def_prop_ro("version", [](const Raster& raster) { return to_python(raster.version()); })
       .def_prop_ro("page_count", &Raster::page_count)
       .def_prop_ro("mask_source",
                    [](const Raster& raster) {

@@ -76,6 +76,10 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
   raise_own("LimitError", error);
 } catch (const DeviceError& error) {
   raise_own("DeviceError", error);
+} catch (const RemoteError& error) {
+  const nb::object make = nb::module_::import_("tensorferry._errors").attr("remote_error");
+  const nb::object made = make(to_python(error.what()), error.status());
+  PyErr_SetObject(made.type().ptr(), made.ptr());
 } catch (const Error& error) {
   raise_own("Error", error);
 } catch (const std::system_error& error) {

@@ -24,6 +24,7 @@ from tensorferry._errors import (
     Error,
     FormatError,
     LimitError,
+    RemoteError,
     TruncatedError,
     UnsupportedError,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "LimitError",
     "Limits",
     "Raster",
+    "RemoteError",
     "Report",
     "Scheme",
     "Tensor",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, overload
 
-from tensorferry import _core, _metadata
+from tensorferry import _cluster, _core, _metadata
 from tensorferry._archive import Archive, origin_of
 from tensorferry._arguments import (
     DTypeLike,
@@ -157,8 +157,10 @@ def _as_pairs(items: Pairs, split: Callable[[str, str, int], list[str]]) -> list
 def _write(archive: _core.Archive, dst: Path | None, options: Options) -> Report | bytes:
     with progress_callback(options.progress) as on_progress:
         report, contents = _core.convert(archive, None if dst is None else os.fsdecode(dst), options, on_progress)
-    if dst is None and not options.dry_run:
-        return contents
+    return contents if dst is None and not options.dry_run else _as_report(report)
+
+
+def _as_report(report: Any) -> Report:
     format_name, tensors, files, bits_per_weight, fallbacks, errors = report
     worst_first = sorted(
         ((name, Difference(*error)) for name, error in errors.items()), key=lambda item: -item[1].relative
@@ -197,10 +199,17 @@ def convert(
 
     `parts` and `quantization_config` are as in `open`. For a GeoTIFF there are `compression`, `compression_level`,
     `predictor`, `tile_size`, `overviews`, `resampling` and `bigtiff`.
+
+    `client` is a `distributed.Client` whose workers share a file system with this process. Each output shard is then a
+    task, and the bytes are the same. If the job fails or is killed, running it again skips the finished shards.
     """
     parts, config = options.pop("parts", False), options.pop("quantization_config", None)
-    archive = origin_of(src, options.get("limits"), parts, config).opened
-    return _write(archive, dst, Options(archive, dtype=dtype, quantize=quantize, **options))
+    client = options.pop("client", None)
+    origin = origin_of(src, options.get("limits"), parts, config)
+    options |= {"dtype": dtype, "quantize": quantize}
+    if client is None or options.get("dry_run"):
+        return _write(origin.opened, dst, Options(origin.opened, **options))
+    return _as_report(_cluster.convert(client, origin, dst, options, Options))
 
 
 @overload

@@ -1,7 +1,9 @@
 """The package's exceptions and warnings."""
 
+import errno
 import inspect
 import warnings
+from typing import Any
 
 
 class Error(Exception):
@@ -22,6 +24,41 @@ class UnsupportedError(Error):
 
 class LimitError(Error):
     """The input is past one of the Limits."""
+
+
+class RemoteError(Error, OSError):
+    """A server refused, cannot be reached or keeps failing, or its file changed while it was being read.
+
+    `status` is the HTTP status that refused the request, or 0. For 404 it is a FileNotFoundError too, and for 401 and
+    403 a PermissionError.
+    """
+
+    status = 0
+
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return remote_error, (str(self), self.status)
+
+
+class RemoteNotFoundError(RemoteError, FileNotFoundError):
+    pass
+
+
+class RemotePermissionError(RemoteError, PermissionError):
+    pass
+
+
+def remote_error(message: str, status: int) -> RemoteError:
+    kind, number = RemoteError, errno.EIO
+    if status in (404, 410):
+        kind, number = RemoteNotFoundError, errno.ENOENT
+    elif status in (401, 403):
+        kind, number = RemotePermissionError, errno.EACCES
+    error = kind(message)
+    error.status, error.errno = status, number
+    return error
 
 
 class DeviceError(Error):

@@ -18,7 +18,7 @@ from tensorferry._errors import ConversionWarning, Error
 from tensorferry._limits import Limits
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | io.IOBase
-"""A path, the contents of a file, or a binary file object."""
+"""A path or a URL, the contents of a file, or a binary file object."""
 
 
 class _SeekingReader:
@@ -79,11 +79,13 @@ def _plain_descriptor(file: Any) -> int | None:
     return raw.fileno() if type(raw) is io.FileIO and raw.readable() and raw.seekable() else None
 
 
-def _stamps(paths: list[str]) -> list[tuple[int, int]]:
-    return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, paths)]
+def anchored(path: str | os.PathLike[str]) -> str:
+    """The same place from any working folder."""
+    text = os.fsdecode(path)
+    return text if _core.is_url(text) else str(Path(text).absolute())
 
 
-_Opened = TypeVar("_Opened", covariant=True)
+_Opened = TypeVar("_Opened", bound=_core.Archive | _core.Raster, covariant=True)
 
 
 class Opener(Protocol[_Opened]):
@@ -107,18 +109,23 @@ class Origin(Generic[_Opened]):
 
     def __init__(self, source: Source, opener: Opener[_Opened]) -> None:
         self._opener = opener
-        self._path: str | None = None
+        self.path: str | None = None
+        self.by_path = isinstance(source, str | os.PathLike)
         self._contents: Any = None
         self.files: list[str] = []
         self.opened = opener(self._place_of(source))
         if isinstance(self.opened, _core.Archive):
             self.files = self.opened.files() or self.files
-        self._stamps = _stamps(self.files)
+        self._stamps: object = (
+            self.opened.version
+            if self.path and _core.is_url(self.path)
+            else [(status.st_size, status.st_mtime_ns) for status in map(os.stat, self.files)]
+        )
 
     def _place_of(self, source: Any) -> str | _core.Source:
         if isinstance(source, str | os.PathLike):
-            self._path = str(Path(os.fsdecode(source)).absolute())
-            self.files = [self._path]
+            self.path = anchored(source)
+            self.files = [_core.without_secrets(self.path)]
             return os.fsdecode(source)
         if type(source) is io.BytesIO:
             source = source.getvalue()
@@ -126,7 +133,7 @@ class Origin(Generic[_Opened]):
             self._contents = source
             return _core.buffer_source(source)
         if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
-            raise TypeError(f"a source is a path, bytes or a binary file object, not {type(source).__name__}")
+            raise TypeError(f"a source is a path, a URL, bytes or a binary file object, not {type(source).__name__}")
         return self._source_for(source)
 
     def _source_for(self, file: Any) -> _core.Source:
@@ -140,8 +147,8 @@ class Origin(Generic[_Opened]):
 
         file.flush()
         if os.path.exists(name) and os.path.samestat(os.stat(name), os.fstat(descriptor)):
-            self._path = str(Path(name).absolute())
-            self.files = [self._path]
+            self.path = str(Path(name).absolute())
+            self.files = [self.path]
         else:
             self._contents = io.FileIO(os.dup(descriptor))
             weakref.finalize(self, self._contents.close)
@@ -157,16 +164,16 @@ class Origin(Generic[_Opened]):
                 contents = mapped[:]
         elif contents is not None:
             contents = bytes(contents)
-        return _reopen, (self._path or contents, self._opener, self._stamps if self._path else [])
+        return _reopen, (self.path or contents, self._opener, self._stamps if self.path else None)
 
 
 ArchiveOrigin = Origin[_core.Archive]
 
 
-def _reopen(source: Source, opener: Opener[_Opened], stamps: list[tuple[int, int]]) -> Origin[_Opened]:
+def _reopen(source: Source, opener: Opener[_Opened], stamps: object) -> Origin[_Opened]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConversionWarning)  # They were given when it was first opened.
         origin = Origin(source, opener)
-    if origin._stamps != stamps:
-        raise Error(f"{source!r} has changed since the pickled handle opened it")
+    if stamps is not None and origin._stamps != stamps:
+        raise Error(f"{_core.without_secrets(str(source))!r} has changed since the pickled handle opened it")
     return origin

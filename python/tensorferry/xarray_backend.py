@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import uuid
 from collections.abc import Iterable
 from itertools import count
 from typing import Any
@@ -15,17 +16,40 @@ from xarray.backends import BackendArray, BackendEntrypoint, CachingFileManager,
 from xarray.core import indexing
 
 import tensorferry as ferry
+from tensorferry import _core
 from tensorferry._frameworks import NumPyArray
+from tensorferry._origin import anchored
 
 _DIMS = ("band", "y", "x")
 _VERTICAL_SYSTEM = 4096  # A GeoKey.
 
 
+class _Pin:
+    """The version of a remote file when it was first opened, which each process that opens it again has to find."""
+
+    def __init__(self) -> None:
+        self._name, self._version = uuid.uuid4().hex, ""
+
+    def check(self, url: str, version: str) -> None:
+        self._version = self._version or version
+        if version != self._version:
+            raise ferry.RemoteError(f"{_core.without_secrets(url)} has changed on the server since it was opened")
+
+    # It is a part of the key in xarray's cache of open files.
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Pin) and self._name == other._name
+
+
 class _Handle:
     """What xarray's cache of open files holds. The file closes when the last read that uses it ends."""
 
-    def __init__(self, source: Any, mode: str = "r", **options: Any) -> None:
+    def __init__(self, source: Any, mode: str = "r", pin: _Pin | None = None, **options: Any) -> None:
         self.raster = ferry.open_raster(source, **options)
+        if pin:
+            pin.check(source, self.raster._origin.opened.version)
 
     def close(self) -> None:
         pass
@@ -188,15 +212,16 @@ class TensorferryBackend(BackendEntrypoint):
         threads: int | None = None,
     ) -> xr.Dataset:
         """With `mask_and_scale`, what is not valid is NaN, and the file's scales and offsets are applied."""
-        options = {"page": page, "overview": overview}
-        path = os.path.abspath(filename_or_obj) if isinstance(filename_or_obj, str | os.PathLike) else None
+        options: dict[str, Any] = {"page": page, "overview": overview}
+        path = anchored(filename_or_obj) if isinstance(filename_or_obj, str | os.PathLike) else None
+        options |= {"pin": _Pin()} if path and _core.is_url(path) else {}
         files: FileManager[Any] = (
             CachingFileManager(_Handle, path, mode="r", kwargs=options)
             if path
             else DummyFileManager(_Handle(filename_or_obj, "r", **options))
         )
         image, coordinates = _variable(files, mask_and_scale, threads), _coordinates(files.acquire().raster)
-        image.encoding |= {"source": path} if path else {}
+        image.encoding |= {"source": _core.without_secrets(path)} if path else {}
         image.encoding |= {"grid_mapping": "spatial_ref"} if "spatial_ref" in coordinates else {}
         dataset = xr.Dataset({"image": image}, coordinates).drop_vars(drop_variables or (), errors="ignore")
         dataset.set_close(files.close)
@@ -204,4 +229,4 @@ class TensorferryBackend(BackendEntrypoint):
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         is_path = isinstance(filename_or_obj, str | os.PathLike)
-        return is_path and os.fsdecode(filename_or_obj).lower().endswith((".tif", ".tiff"))
+        return is_path and _core.without_secrets(os.fsdecode(filename_or_obj)).lower().endswith((".tif", ".tiff"))

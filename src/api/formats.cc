@@ -18,7 +18,7 @@ namespace ferry {
 namespace {
 
 Archive open_zip(const OpenContext& context) {
-  const zip::Listing listing = zip::list_members(*context.source, context.options);
+  const zip::Listing listing = zip::list_members(context.source, context.options);
   return pytorch::is_checkpoint(listing) ? pytorch::open_zip(context, listing) : numpy::open_npz(context, listing);
 }
 

@@ -116,7 +116,7 @@ void GgufQuantization::warn_of_departures() const {
          "--tensor-type .={}",
          options_.pure ? "--pure" : fmt::format("--quantize {}", mix_.name), mix_.base.name());
   } else if (!options_.tensor_type_file.empty() && !overrides_.has_patterns()) {
-    warn(handler, "{} has no PATTERN=TYPE in it", printable(options_.tensor_type_file));
+    warn(handler, "{} has no PATTERN=TYPE in it", printable(without_secrets(options_.tensor_type_file)));
   } else {
     overrides_.warn_of_unused(handler);
   }

@@ -88,9 +88,9 @@ std::string shortened(std::string_view text) {
 
 Imatrix open_imatrix(const ConvertOptions& options) {
   Imatrix imatrix;
-  imatrix.path = options.imatrix;
+  imatrix.path = without_secrets(options.imatrix);
   if (!options.imatrix.empty()) {
-    const auto source = file_source(options.imatrix);
+    const auto source = open_source(options.imatrix, {options.limits, options.on_warning});
     if (source->size() >= gguf::kMagic.size() && read_string(*source, 0, gguf::kMagic.size()) == gguf::kMagic) {
       read_gguf(*source, open(source, {options.limits, options.on_warning}), imatrix);
     } else {

@@ -23,6 +23,8 @@ ModelConfig::ModelConfig(const Archive& source, const ConvertOptions& options, b
   if (file == source.attachments.end() || !(encodes || (to_folder && (decodes || options.dtype)))) return;
   try {
     json_ = read_config(*file->open(), options.limits);
+  } catch (const RemoteError&) {
+    throw;
   } catch (const Error& error) {
     if (encodes) throw;
     warn(options.on_warning, "{} is copied as it is, since it cannot be read: {}", kConfigFile, error.what());
@@ -41,6 +43,8 @@ void ModelConfig::warn_if_settings_are_lost() const {
     try {
       return holds_only_settings(file) ||
              (file.name == kConfigFile && schemes::has_settings(read_config(*file.open(), options_.limits)));
+    } catch (const RemoteError&) {
+      throw;
     } catch (const Error&) {
       return false;
     }

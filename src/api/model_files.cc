@@ -1,24 +1,28 @@
 #include "api/model_files.h"
 
-#include <algorithm>
+#include <filesystem>
 
 #include "api/folder.h"
+#include "api/open.h"
 #include "base/fail.h"
-#include "io/paths.h"
 #include "recipes/lora.h"
-#include "tokenizers/tokenizer.h"
+#include "remote/locate.h"
 
 namespace ferry {
 
 namespace fs = std::filesystem;
 
-fs::path folder_of_source(const Archive& source) {
-  return source.files.empty() ? fs::path() : fs::path(source.files[0]).lexically_normal().parent_path();
+std::string folder_of_source(const Archive& source) {
+  if (source.files.empty()) return {};
+  const std::string& file = source.files[0];
+  return is_url(file) ? file.substr(0, file.rfind('/')) : fs::path(file).lexically_normal().parent_path().string();
 }
 
 // A snapshot is in "models--owner--name/snapshots/hash".
 std::string model_name(const Archive& source) {
   const fs::path folder = folder_of_source(source);
+  if (const std::string name = folder.filename().string(); folder.string().starts_with("hf://"))
+    return name.substr(0, name.find('@'));
   const std::string cached = folder.parent_path().parent_path().filename().string();
   const std::string name = folder.parent_path().filename() == "snapshots" && cached.starts_with("models--")
                                ? cached.substr(cached.rfind("--") + 2)
@@ -27,29 +31,26 @@ std::string model_name(const Archive& source) {
 }
 
 Archive open_adapter(const ConvertOptions& options) {
-  const fs::path given = options.lora;
-  const fs::path folder = is_folder(given) || !path_exists(given) ? given : folder_of(given);
-  if (!path_exists(folder / lora::kSettingsFile)) {
+  const OpenOptions opening{.limits = options.limits, .on_warning = options.on_warning, .parts = true};
+  const Place given = remote::locate(options.lora, opening);
+  const bool is_file = given.is_file();
+  const Place folder = is_file ? given.parent() : given;
+  const Place settings = folder / lora::kSettingsFile;
+  if (!settings.is_file()) {
+    if (!settings.is_local()) settings.open();  // The server's own refusal says more.
     fail<FormatError>("{}: there is no {}; --lora takes a folder in which PEFT saved an adapter",
-                      printable(folder.string()), lora::kSettingsFile);
+                      printable(folder.name().empty() ? "." : folder.name()), lora::kSettingsFile);
   }
-  const fs::path older = folder / "adapter_model.bin";
-  const fs::path usual = folder / "adapter_model.safetensors";
-  const fs::path weights = folder != given ? given : path_exists(older) && !path_exists(usual) ? older : usual;
-  Archive adapter = open(weights.string(), {.limits = options.limits, .on_warning = options.on_warning, .parts = true});
-  add_other_files(folder.string(), adapter);
-  adapter.files.push_back((folder / lora::kSettingsFile).string());
+  const Place older = folder / "adapter_model.bin";
+  const Place usual = folder / "adapter_model.safetensors";
+  Archive adapter = open_place(is_file ? given : !usual.is_file() && older.is_file() ? older : usual, opening);
+  add_other_files(folder, adapter);
+  adapter.files.push_back(settings.full_name());
   return adapter;
 }
 
 void attach_further_templates(Archive& source) {
-  if (source.files.empty() || std::ranges::count(source.unread_files, tokenizers::kTemplatesFolder) == 0) return;
-  const fs::path folder = folder_of_source(source) / tokenizers::kTemplatesFolder;
-  for (const std::string& name : list_folder(folder)) {
-    if (name.starts_with('.')) continue;
-    source.attachments.push_back({std::string(tokenizers::kTemplatesFolder) + name,
-                                  [path = folder / name] { return file_source(path.string()); }});
-  }
+  source.attachments.insert(source.attachments.end(), source.further_templates.begin(), source.further_templates.end());
 }
 
 }  // namespace ferry

@@ -1,14 +1,14 @@
-// What a model's translation needs of the file system, beyond the Archive.
+// What a model's translation needs of its folder, beyond the Archive.
 #pragma once
 
-#include <filesystem>
+#include <string>
 
 #include "tensorferry/convert.h"
 
 namespace ferry {
 
 // Empty for one that is not from files.
-std::filesystem::path folder_of_source(const Archive& source);
+std::string folder_of_source(const Archive& source);
 
 // The folder's, or for a snapshot in the hub's cache, the repository's.
 std::string model_name(const Archive& source);

@@ -1,9 +1,10 @@
-#include "tensorferry/open.h"
+#include "api/open.h"
 
 #include <algorithm>
 #include <array>
 #include <filesystem>
 
+#include "api/fingerprint.h"
 #include "api/folder.h"
 #include "api/formats.h"
 #include "api/sbs_models.h"
@@ -15,6 +16,7 @@
 #include "formats/tiff/tiff.h"
 #include "io/paths.h"
 #include "io/sources.h"
+#include "remote/locate.h"
 #include "schemes/fold.h"
 #include "tensor/data.h"
 
@@ -42,41 +44,43 @@ class Opener {
     schemes::parse_override(options);  // A wrong call is reported ahead of a bad file.
   }
 
-  Archive open_file(const std::string& path) {
+  Archive open_file(const Place& file) {
+    const Place folder = file.parent();
     std::vector<std::shared_ptr<const Source>> cuts;
-    for (const std::string& cut : find_cuts(path)) cuts.push_back(add_file(cut));
+    for (const Place& cut : find_cuts(file)) cuts.push_back(add_file(cut));
     const auto open_part = [&](const std::string& name) {
-      const fs::path part = fs::path(path).parent_path() / name;
-      if (!path_exists(part)) {
-        fail<FormatError>("{}: the shard {} is missing; download it into the same folder", printable(path),
+      if (const Place part = folder / name; part.is_local() && !path_exists(part.name())) {
+        fail<FormatError>("{}: the shard {} is missing; download it into the same folder", printable(file.name()),
                           quote(name));
       }
-      Archive archive = open_one({add_file(part.string()), options_, name, nullptr});
+      Archive archive = open_one({add_file(folder / name), options_, name, nullptr});
       part_tensors_ += archive.tensors.size();
-      check_tensor_count(options_.limits, path, part_tensors_);
+      check_tensor_count(options_.limits, file.name(), part_tensors_);
       return archive;
     };
     const auto source = cuts.size() == 1 ? cuts[0] : concatenate(cuts);
-    const auto open_beside = [&](const std::string& name) { return add_member(fs::path(path).parent_path(), name); };
+    const auto open_beside = [&](const std::string& name) { return add_member(folder / name); };
+    const auto expect_parts = [&](const std::vector<std::string>& names) { folder.expect(names); };
     const auto open_config = [&](std::string_view name) {
-      const fs::path config = fs::path(path).parent_path() / name;
-      return path_exists(config) && !is_folder(config) ? file_source(config.string()) : nullptr;
+      const Place config = folder / name;
+      return config.is_file() ? noted(config.open()) : nullptr;
     };
-    return open_whole({source, options_, fs::path(path).filename().string(), open_part, open_beside}, open_config);
+    return open_whole({source, options_, file.file_name(), open_part, open_beside, expect_parts}, open_config);
   }
 
-  Archive open_core_ml(const std::string& folder, const std::vector<std::string>& programs) {
-    const auto open_member = [&](const std::string& name) { return add_member(folder, name); };
+  Archive open_core_ml(const Place& folder, const std::vector<std::string>& programs) {
+    const auto open_member = [&](const std::string& name) { return add_member(folder / name); };
     const auto open_program = [&](const std::string& name) {
       std::shared_ptr<const Source> source = open_member(name);
       detect_format(*source, std::array{&coreml::kFormat});
       return source;
     };
-    return held_to_limits(coreml::open_programs(folder, programs, open_member, open_program, options_), folder);
+    return versioned(
+        held_to_limits(coreml::open_programs(folder, programs, open_member, open_program, options_), folder.name()));
   }
 
   Archive open_source(const std::shared_ptr<const Source>& source) {
-    stored_bytes_ = source->size();
+    stored_bytes_ = noted(source)->size();
     const auto refuse = [&](const std::string& name) -> std::shared_ptr<const Source> {
       fail_in<UnsupportedError>(*source, "it needs the file {} too, so open it by its path", quote(name));
     };
@@ -85,17 +89,21 @@ class Opener {
   }
 
  private:
-  std::shared_ptr<const Source> add_file(const std::string& path) {
-    auto source = file_source(path);
-    files_.push_back(fs::absolute(path).string());
+  std::shared_ptr<const Source> noted(std::shared_ptr<const Source> source) {
+    versions_.add_version(source->version());
+    return source;
+  }
+
+  std::shared_ptr<const Source> add_file(const Place& file) {
+    auto source = noted(file.open());
+    files_.push_back(file.full_name());
     stored_bytes_ += source->size();
     return source;
   }
 
-  std::shared_ptr<const Source> add_member(const fs::path& folder, const std::string& name) {
-    const std::string path = (folder / name).string();
-    if (!path_exists(path)) coreml::fail_as_missing(path);
-    return add_file(path);
+  std::shared_ptr<const Source> add_member(const Place& file) {
+    if (file.is_local() && !path_exists(file.name())) coreml::fail_as_missing(file.name());
+    return add_file(file);
   }
 
   static Archive open_one(const OpenContext& context) {
@@ -110,6 +118,11 @@ class Opener {
     Archive archive = held_to_limits(open_one(context), context.source->name());
     if (!options_.parts && std::ranges::count(kCheckpointFormats, archive.format) != 0)
       schemes::fold(archive, open_config, context.source->name(), options_);
+    return versioned(std::move(archive));
+  }
+
+  Archive versioned(Archive archive) const {
+    if (versions_.is_certain()) archive.version = versions_.text();
     return archive;
   }
 
@@ -126,28 +139,36 @@ class Opener {
 
   const OpenOptions& options_;
   std::vector<std::string> files_;
+  Fingerprint versions_;
   uint64_t stored_bytes_ = 0;
   uint64_t part_tensors_ = 0;
 };
 
 }  // namespace
 
-Archive open(const std::string& path, const OpenOptions& options) {
-  check_path(path);
-  if (!is_folder(path)) {
-    Archive archive = Opener(options).open_file(path);
-    if (archive.format == tiff::kFormat.name) archive.unread_files = sidecars_of(path);
+Archive open_place(const Place& place, const OpenOptions& options) {
+  Opener opener(options);
+  if (!place.is_folder()) {
+    Archive archive = opener.open_file(place);
+    if (archive.format == tiff::kFormat.name && place.is_local()) archive.unread_files = sidecars_of(place.name());
     return archive;
   }
-  if (const std::vector<std::string> programs = coreml::find_programs(path, options.limits); !programs.empty())
-    return Opener(options).open_core_ml(path, programs);
-  Archive archive = Opener(options).open_file(find_weights(path));
-  add_other_files(path, archive);
+  if (!place.is_local()) place.list();  // It answers most of the questions that follow.
+  if (const std::vector<std::string> programs = coreml::find_programs(place, options.limits); !programs.empty())
+    return opener.open_core_ml(place, programs);
+  Archive archive = opener.open_file(find_weights(place));
+  add_other_files(place, archive);
   return archive;
+}
+
+Archive open(const std::string& path, const OpenOptions& options) {
+  const PollScope scope(options.poll);
+  return open_place(remote::locate(path, options), options);
 }
 
 Archive open(const std::shared_ptr<const Source>& source, const OpenOptions& options) {
   if (!source) throw std::invalid_argument("the source is null");
+  const PollScope scope(options.poll);
   return Opener(options).open_source(source);
 }
 

@@ -6,7 +6,6 @@
 #include "base/fail.h"
 #include "formats/tiff/geo.h"
 #include "formats/tiff/tiff.h"
-#include "io/paths.h"
 #include "raster/cache.h"
 #include "raster/image_tensor.h"
 
@@ -39,12 +38,12 @@ Metadata metadata_of_overview(const tiff::Page& page, size_t level) {
 }  // namespace
 
 Raster open_raster(const std::string& path, uint64_t page, const OpenOptions& options) {
-  check_path(path);
-  return open_raster(file_source(path), page, options);
+  return open_raster(open_source(path, options), page, options);
 }
 
 Raster open_raster(const std::shared_ptr<const Source>& source, uint64_t page, const OpenOptions& options) {
   if (!source) throw std::invalid_argument("the source is null");
+  const PollScope scope(options.poll);
   if (const Format& format = detect_format(*source); &format != &tiff::kFormat)
     fail_in(*source, "this is a {} file, not a TIFF; use open for it", format.name);
   tiff::Pages pages(source, options, tiff::Pages::Damage::kWarn);
@@ -60,6 +59,7 @@ Raster open_raster(const std::shared_ptr<const Source>& source, uint64_t page, c
 Shape Raster::shape() const { return state_->image().grid().shape(); }
 DType Raster::dtype() const { return state_->image().dtype(); }
 std::string Raster::compression() const { return state_->image().storage().compression_name(); }
+std::string Raster::version() const { return state_->image().storage().source->version(); }
 Size Raster::tile_size() const { return state_->image().grid().chunk; }
 uint64_t Raster::page_count() const { return state_->page_count; }
 

@@ -69,7 +69,7 @@ class Planner {
     const uint64_t plane = grid.planar ? request.bands[band] : 0;
     const uint64_t index = (plane * grid.down() + row / grid.chunk.height) * grid.across() + column / grid.chunk.width;
     cuda::Patch patch = patch_for(request, band, rows, columns);
-    const tiff::ByteRange range = locator.locate(index);
+    const ByteRange range = locator.locate(index);
     if (range.size == 0)
       return add_fill(plan_.unwritten, request, patch, request.conversion->unwritten(request.bands[band]));
 

@@ -15,7 +15,7 @@ struct PatchPlan {
   struct Chunk {
     const tiff::Image* image;
     uint64_t index;
-    tiff::ByteRange range;
+    ByteRange range;
     std::vector<cuda::Patch> patches;    // Their `from` counts from the chunk's start, with its samples interleaved.
     std::vector<raster::Request> reads;  // The same patches, as the CPU would read them.
   };

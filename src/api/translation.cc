@@ -191,7 +191,7 @@ std::optional<Translation> translate(const Archive& source, const Format& format
   job.archive.tensors = take_chosen(job.archive, job.options);
   const std::vector<std::string> files = job.archive.files;
   const uint64_t stored_size = job.archive.stored_size;
-  const std::string where = files.empty() ? "the source" : to_runtime ? folder_of_source(source).string() : files[0];
+  const std::string where = files.empty() ? "the source" : to_runtime ? folder_of_source(source) : files[0];
   const recipes::Context context{where, options.limits, options.on_warning};
   job.archive = to_runtime ? from_folder(job.archive, format, job.options, context)
                            : from_gguf(std::move(job.archive), job.options, context);

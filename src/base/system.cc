@@ -126,6 +126,15 @@ uint64_t File::size() const { return static_cast<uint64_t>(status_of(descriptor_
 
 uint64_t File::device() const { return static_cast<uint64_t>(status_of(descriptor_, label_).st_dev); }
 
+int64_t File::modified() const {
+#ifdef __APPLE__
+  const timespec time = status_of(descriptor_, label_).st_mtimespec;
+#else
+  const timespec time = status_of(descriptor_, label_).st_mtim;
+#endif
+  return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(time.tv_nsec));
+}
+
 size_t File::read(uint64_t offset, std::span<std::byte> out) const {
   size_t done = 0;
   while (done < out.size()) {
@@ -206,6 +215,11 @@ SharedLibrary::SharedLibrary(const char* name) : handle_(::dlopen(name, RTLD_NOW
 }
 
 void* SharedLibrary::find(const char* symbol) const { return handle_ == nullptr ? nullptr : ::dlsym(handle_, symbol); }
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): the library never sets one.
+  return value == nullptr ? "" : value;
+}
 
 bool is_writable(const std::string& path) { return ::access(path.c_str(), W_OK) == 0; }
 

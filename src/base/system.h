@@ -57,6 +57,8 @@ class File {
   bool is_regular() const;
   uint64_t size() const;
   uint64_t device() const;
+  // In nanoseconds since 1970.
+  int64_t modified() const;
 
   // Returns less than `out.size()` only at the end of the file.
   size_t read(uint64_t offset, std::span<std::byte> out) const;
@@ -98,6 +100,9 @@ class SharedLibrary {
   void* handle_;
   std::string failure_;
 };
+
+// Empty if it is not set.
+std::string environment_variable(const char* name);
 
 bool is_writable(const std::string& path);
 

@@ -13,6 +13,25 @@
 #include "base/system.h"
 
 namespace ferry {
+namespace {
+
+thread_local const Poll* thread_poll = nullptr;
+
+}  // namespace
+
+PollScope::PollScope(Poll poll) : poll_(std::move(poll)), outer_(thread_poll) {
+  if (poll_) thread_poll = &poll_;
+}
+
+PollScope::~PollScope() { thread_poll = outer_; }
+
+// A poll that itself polls this thread reaches no further.
+void poll_this_thread() {
+  const Poll* const poll = thread_poll;
+  if (poll == nullptr) return;
+  const PollScope quiet([] {});
+  (*poll)();
+}
 
 void run_workers(unsigned count, const std::function<void()>& work) {
   std::vector<std::thread> helpers;
@@ -38,9 +57,10 @@ void run_workers(unsigned count, const Poll& poll, const std::function<void(cons
   std::exception_ptr error;
   unsigned working = 0;
 
+  const Poll* const outer = poll ? &poll : thread_poll;
   const Poll shared_poll = [&] {
     if (stopped) throw Stopped();
-    if (poll && std::this_thread::get_id() == caller) poll();
+    if (outer != nullptr && std::this_thread::get_id() == caller) (*outer)();
   };
   const auto attempt = [&](const auto& action) {
     try {
@@ -55,7 +75,10 @@ void run_workers(unsigned count, const Poll& poll, const std::function<void(cons
     std::unique_lock lock(mutex);
     ++working;
     lock.unlock();
-    attempt([&] { work(shared_poll); });
+    attempt([&] {
+      const PollScope scope(shared_poll);
+      work(shared_poll);
+    });
     lock.lock();
     if (--working == 0) finished.notify_all();
     // The caller goes on polling while another thread is in a long step.

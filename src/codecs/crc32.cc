@@ -1,6 +1,7 @@
 #include "codecs/crc32.h"
 
 #include <isa-l/crc.h>
+#include <isa-l/crc64.h>
 #include <zlib.h>
 
 namespace ferry {
@@ -11,6 +12,10 @@ uint32_t crc32_of(std::span<const std::byte> bytes, uint32_t crc) {
 
 uint32_t crc32_share(uint32_t crc, uint64_t bytes_after) {
   return static_cast<uint32_t>(crc32_combine(crc, 0, static_cast<z_off_t>(bytes_after)));
+}
+
+uint64_t crc64_of(std::span<const std::byte> bytes, uint64_t crc) {
+  return crc64_ecma_refl(crc, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
 }
 
 }  // namespace ferry

@@ -14,4 +14,7 @@ uint32_t crc32_of(std::span<const std::byte> bytes, uint32_t crc = 0);
 // checksum of the whole is the exclusive or of the shares of ranges that cover it once.
 uint32_t crc32_share(uint32_t crc, uint64_t bytes_after);
 
+// CRC-64/XZ, which continues likewise.
+uint64_t crc64_of(std::span<const std::byte> bytes, uint64_t crc = 0);
+
 }  // namespace ferry

@@ -180,6 +180,17 @@ class MemberExtent final : public Extent {
     return sequential() ? std::nullopt : std::optional(Location{shared_.archive, shared_.member.data_offset});
   }
 
+  bool is_remote() const override { return shared_.archive->is_remote(); }
+
+  // Large deflated members are read several at once, which no one window can follow; the source sees to each.
+  void list_reads(ByteRange range, ReadList& reads) const override {
+    constexpr uint64_t kMostListed = 16 << 20;
+    const Member& member = shared_.member;
+    if (!sequential()) return Extent::list_reads(range, reads);
+    if (member.stored_size <= kMostListed && range.end() > member.size / 2)
+      reads.add(shared_.archive, member.data_offset, member.stored_size);
+  }
+
  private:
   SharedMember shared_;
 };

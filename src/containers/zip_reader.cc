@@ -192,7 +192,9 @@ bool starts_archive(std::string_view head) {
   return head.size() >= 4 && (load<uint32_t>(head.data()) == kLocalHeader || load<uint32_t>(head.data()) == kEnd);
 }
 
-Listing list_members(const Source& source, const OpenOptions& options) {
+Listing list_members(const std::shared_ptr<const Source>& archive, const OpenOptions& options) {
+  constexpr uint64_t kWithArrayHeader = 2048;
+  const Source& source = *archive;
   const Limits& limits = options.limits;
   const std::optional<Directory> directory = find_directory(source);
   if (!directory) return {walk_local_headers(source, options), true};
@@ -216,6 +218,9 @@ Listing list_members(const Source& source, const OpenOptions& options) {
   }
 
   std::ranges::stable_sort(members, {}, &Member::header_offset);
+  ReadList headers;
+  for (const Member& member : members) headers.add(archive, member.header_offset, kWithArrayHeader);
+  const ReadAhead ahead(headers);
   for (size_t i = 0; i < members.size(); ++i) {
     const uint64_t next = i + 1 < members.size() ? members[i + 1].header_offset : kSaturated;
     locate_data(source, members[i], std::min(next, directory->offset));

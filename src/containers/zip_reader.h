@@ -32,7 +32,7 @@ struct Listing {
 };
 
 // Unless the archive is cut short, checks that each member lies inside the source and that no two overlap.
-Listing list_members(const Source& source, const OpenOptions& options);
+Listing list_members(const std::shared_ptr<const Source>& archive, const OpenOptions& options);
 
 // For a listing that is cut. Names the first member that does not fit.
 [[noreturn]] void fail_truncated(const Source& source, const Listing& listing);

@@ -73,19 +73,27 @@ class Job {
     for (const OutputTensor& tensor : layout_.tensors)
       bytes = saturating_add(bytes, std::max(tensor.nbytes(), tensor.source.nbytes()));
     const uint64_t useful = bytes / kWorthAThread + placed_.size() / 64 + 1;
-    run_workers(worker_count(options_.threads, useful), [this] { work(); });
+    const auto keep_polling = [this] { attempt([this] { poll(); }); };
+    run_workers(worker_count(options_.threads, useful), keep_polling,
+                [this](const Poll& /*poll*/) { attempt([this] { work(); }); });
     if (error_) std::rethrow_exception(error_);
     return {layout_.gap_bytes ? write_gaps() : layout_.size(), std::move(results_)};
   }
 
  private:
   void work() {
+    const PollScope scope([this] { poll(); });
+    const std::unique_ptr<Outlet> outlet = options_.outlet ? options_.outlet() : nullptr;
+    while (std::optional<Claim> claim = next_claim()) {
+      for (; claim->count > 0; --claim->count, ++claim->piece) process(*claim, outlet.get());
+    }
+    if (outlet) outlet->close();
+  }
+
+  template <class Action>
+  void attempt(Action action) {
     try {
-      const std::unique_ptr<Outlet> outlet = options_.outlet ? options_.outlet() : nullptr;
-      while (std::optional<Claim> claim = next_claim()) {
-        for (; claim->count > 0; --claim->count, ++claim->piece) process(*claim, outlet.get());
-      }
-      if (outlet) outlet->close();
+      action();
     } catch (const Stopped&) {
       return;
     } catch (...) {
@@ -251,7 +259,11 @@ class Job {
 }  // namespace
 
 FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options) {
-  return layout.pack ? stage_and_pack(layout, sink, options) : Job(layout, sink, options).run();
+  if (layout.pack) return stage_and_pack(layout, sink, options);
+  ReadList reads;
+  for (const OutputTensor& tensor : layout.tensors) tensor.list_reads(reads);
+  const ReadAhead ahead(reads);
+  return Job(layout, sink, options).run();
 }
 
 void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names,

@@ -19,7 +19,10 @@ class SpillSink final : public Sink {
 };
 
 bool is_ready(const OutputTensor& tensor) {
-  return tensor.encoding == tensor.source.encoding() && tensor.source.data()->random_access();
+  const TensorData& data = *tensor.source.data();
+  const std::optional<Location> location = data.location();
+  return tensor.encoding == tensor.source.encoding() && data.random_access() &&
+         !(location && location->source->is_remote());
 }
 
 }  // namespace

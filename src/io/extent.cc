@@ -56,6 +56,15 @@ class SpilledExtent final : public Extent {
 
 }  // namespace
 
+bool Extent::is_remote() const {
+  const std::optional<Location> found = location();
+  return found && found->source->is_remote();
+}
+
+void Extent::list_reads(ByteRange range, ReadList& reads) const {
+  if (const std::optional<Location> found = location()) reads.add(found->source, found->offset + range.offset, range.size);
+}
+
 std::shared_ptr<const Extent> spilled_extent(std::shared_ptr<const Extent> extent) {
   return std::make_shared<SpilledExtent>(std::move(extent));
 }

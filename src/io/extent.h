@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/workers.h"
+#include "io/read_ahead.h"
 #include "tensorferry/io.h"
 
 namespace ferry {
@@ -41,6 +42,10 @@ class Extent {
   virtual std::unique_ptr<ExtentReader> open(const Poll& poll) const = 0;
   // Where it starts, if a source holds it as it is.
   virtual std::optional<Location> location() const { return std::nullopt; }
+  // Whether `list_reads` has anything to add.
+  virtual bool is_remote() const;
+  // Adds what a read of that range will need.
+  virtual void list_reads(ByteRange range, ReadList& reads) const;
 };
 
 // All of `source`, as it is.

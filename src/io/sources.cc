@@ -11,7 +11,7 @@ namespace {
 
 class FileSource final : public Source {
  public:
-  explicit FileSource(File file) : file_(std::move(file)), size_(file_.size()) {
+  explicit FileSource(File file) : file_(std::move(file)), size_(file_.size()), modified_(file_.modified()) {
     if (!file_.is_regular()) {
       fail_in<UnsupportedError>(*this,
                                 "not a regular file; save the data to a file first, since it is read at offsets");
@@ -20,6 +20,7 @@ class FileSource final : public Source {
 
   std::string name() const override { return file_.label(); }
   uint64_t size() const override { return size_; }
+  std::string version() const override { return fmt::format("{} {}", size_, modified_); }
 
   void read(uint64_t offset, std::span<std::byte> out) const override {
     if (file_.read(offset, out) != out.size()) fail_shrunk();
@@ -40,6 +41,7 @@ class FileSource final : public Source {
 
   File file_;
   uint64_t size_;
+  int64_t modified_;
 };
 
 class MemorySource final : public Source {
@@ -73,7 +75,7 @@ class ConcatenatedSource final : public Source {
 
   void read(uint64_t offset, std::span<std::byte> out) const override {
     while (!out.empty()) {
-      const auto part = static_cast<size_t>(std::ranges::upper_bound(starts_, offset) - starts_.begin()) - 1;
+      const size_t part = part_at(offset);
       const size_t count = std::min<uint64_t>(out.size(), starts_.at(part + 1) - offset);
       parts_[part]->read(offset - starts_[part], out.first(count));
       offset += count;
@@ -81,7 +83,19 @@ class ConcatenatedSource final : public Source {
     }
   }
 
+  bool is_remote() const override { return std::ranges::any_of(parts_, &Source::is_remote); }
+
+  // Only as far as the end of its first part.
+  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, std::function<void()> on_read) const override {
+    const size_t part = part_at(offset);
+    return parts_[part]->prefetch(offset - starts_[part], std::min(size, starts_[part + 1] - offset), std::move(on_read));
+  }
+
  private:
+  size_t part_at(uint64_t offset) const {
+    return static_cast<size_t>(std::ranges::upper_bound(starts_, offset) - starts_.begin()) - 1;
+  }
+
   std::vector<std::shared_ptr<const Source>> parts_;
   std::vector<uint64_t> starts_ = {0};
 };
@@ -94,11 +108,37 @@ class PartSource final : public Source {
   std::string name() const override { return whole_->name(); }
   uint64_t size() const override { return size_; }
   void read(uint64_t offset, std::span<std::byte> out) const override { whole_->read(offset_ + offset, out); }
+  std::string version() const override { return whole_->version(); }
+  bool is_remote() const override { return whole_->is_remote(); }
+  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, std::function<void()> on_read) const override {
+    return whole_->prefetch(offset_ + offset, size, std::move(on_read));
+  }
 
  private:
   std::shared_ptr<const Source> whole_;
   uint64_t offset_;
   uint64_t size_;
+};
+
+class RelabelledSource final : public Source {
+ public:
+  RelabelledSource(std::shared_ptr<const Source> source, std::string name, std::string version)
+      : source_(std::move(source)), name_(std::move(name)), version_(std::move(version)) {}
+
+  std::string name() const override { return name_; }
+  std::string version() const override { return version_; }
+  uint64_t size() const override { return source_->size(); }
+  void read(uint64_t offset, std::span<std::byte> out) const override { source_->read(offset, out); }
+  std::shared_ptr<std::byte> map(uint64_t offset, uint64_t size) const override { return source_->map(offset, size); }
+  bool is_remote() const override { return source_->is_remote(); }
+  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, std::function<void()> on_read) const override {
+    return source_->prefetch(offset, size, std::move(on_read));
+  }
+
+ private:
+  std::shared_ptr<const Source> source_;
+  std::string name_;
+  std::string version_;
 };
 
 }  // namespace
@@ -132,6 +172,10 @@ std::string read_string(const Source& source, uint64_t offset, uint64_t size) {
 
 std::shared_ptr<const Source> part_of(std::shared_ptr<const Source> source, uint64_t offset, uint64_t size) {
   return std::make_shared<PartSource>(std::move(source), offset, size);
+}
+
+std::shared_ptr<const Source> relabelled(std::shared_ptr<const Source> source, std::string name, std::string version) {
+  return std::make_shared<RelabelledSource>(std::move(source), std::move(name), std::move(version));
 }
 
 std::shared_ptr<const Source> concatenate(std::vector<std::shared_ptr<const Source>> parts) {

@@ -18,6 +18,9 @@ std::shared_ptr<const Source> named_memory_source(std::span<const std::byte> byt
 // `size` bytes at `offset`, which the caller has checked too.
 std::shared_ptr<const Source> part_of(std::shared_ptr<const Source> source, uint64_t offset, uint64_t size);
 
+// The same bytes.
+std::shared_ptr<const Source> relabelled(std::shared_ptr<const Source> source, std::string name, std::string version);
+
 // The parts end to end, under the first one's name.
 std::shared_ptr<const Source> concatenate(std::vector<std::shared_ptr<const Source>> parts);
 

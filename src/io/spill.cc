@@ -1,7 +1,6 @@
 #include "io/spill.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 
 #include "base/fail.h"
@@ -14,10 +13,8 @@ namespace {
 constexpr uint64_t kPieceBytes = 1 << 20;
 
 File create_spill_file() {
-  const char* variable = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe): the library never sets one.
-  const std::string folder = variable != nullptr && *variable != '\0' ? variable
-                             : is_writable("/var/tmp")                ? "/var/tmp"
-                                                                      : "/tmp";
+  std::string folder = environment_variable("TMPDIR");
+  if (folder.empty()) folder = is_writable("/var/tmp") ? "/var/tmp" : "/tmp";
   const std::string label = fmt::format("a temporary file in {} (TMPDIR chooses the folder)", folder);
   if (std::optional<File> unnamed = File::create_unnamed(folder, label)) return std::move(*unnamed);
 

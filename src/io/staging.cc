@@ -43,7 +43,49 @@ fs::path staging_folder(const std::string& destination, Staging::Kind kind) {
   return folder;
 }
 
+fs::path workshop_in(const fs::path& staged, const std::string& job) { return staged / ("." + job); }
+
+void remove_tree(const fs::path& path) {
+  std::error_code error;
+  fs::remove_all(path, error);
+  if (error) fail_system(error, "remove", path.string());
+}
+
+class MovingSink final : public Sink {
+ public:
+  MovingSink(std::string from, std::string to)
+      : from_(std::move(from)), to_(std::move(to)), file_(from_, {.sync = true, .label = to_}) {}
+
+  void reserve(uint64_t size) override { file_.reserve(size); }
+  void write(uint64_t offset, std::span<const std::byte> bytes) override { file_.write(offset, bytes); }
+  void flush() override { file_.flush(); }
+  void commit() override {
+    file_.commit();
+    rename_path(from_, to_);
+  }
+
+ private:
+  std::string from_;
+  std::string to_;
+  FileSink file_;
+};
+
 }  // namespace
+
+SharedStaging::SharedStaging(const std::string& destination, Staging::Kind kind, const std::string& job)
+    : staged_(staging_folder(destination, kind)), workshop_(workshop_in(staged_, job)) {}
+
+bool SharedStaging::exists() const { return is_folder(workshop_); }
+
+std::optional<uint64_t> SharedStaging::size_of(const std::string& name) const {
+  std::error_code absent;
+  const uint64_t size = fs::file_size(staged_ / name, absent);
+  return absent ? std::nullopt : std::optional(size);
+}
+
+std::unique_ptr<Sink> SharedStaging::add(const std::string& name) const {
+  return std::make_unique<MovingSink>(temporary_path_in(workshop_), (staged_ / name).string());
+}
 
 void check_folder_destination(const std::string& destination) {
   const fs::path folder = target_folder(destination);
@@ -54,9 +96,10 @@ void check_folder_destination(const std::string& destination) {
   }
 }
 
-Staging::Staging(const std::string& destination, Kind kind, bool sync)
+Staging::Staging(const std::string& destination, Kind kind, bool sync, const std::optional<Shared>& shared)
     : target_(kind == Kind::kFolder ? target_folder(destination) : folder_of(destination)),
       staged_(staging_folder(destination, kind)),
+      workshop_(shared ? workshop_in(staged_, shared->job) : fs::path()),
       moves_whole_(kind == Kind::kFolder && staged_.parent_path() != target_),
       sync_(sync) {
   std::error_code error;
@@ -65,18 +108,34 @@ Staging::Staging(const std::string& destination, Kind kind, bool sync)
 
   lock_ = File::open(staged_.string());
   if (!lock_->try_lock()) fail<Error>("another process is writing {}", printable(destination));
-  for (const std::string& name : list_folder(staged_)) {
-    if (name == kMarker) continue;
-    fs::remove(staged_ / name, error);
-    if (error) fail_system(error, "remove", (staged_ / name).string());
-  }
+  if (shared && shared->resumes && is_folder(workshop_)) return;
+  empty();
   if (const std::string marker = (staged_ / kMarker).string(); !path_exists(marker)) File::create(marker, marker);
+  if (shared && !fs::create_directory(workshop_, error)) fail_system(error, "create", workshop_.string());
+}
+
+// A workshop goes first, so that nothing more comes out of it.
+void Staging::empty() {
+  for (const bool folders : {true, false}) {
+    for (const std::string& name : list_folder(staged_)) {
+      if (name != kMarker && is_folder(staged_ / name) == folders) remove_tree(staged_ / name);
+    }
+  }
 }
 
 Staging::~Staging() {
   std::error_code ignored;
-  if (!moved_) fs::remove_all(staged_, ignored);
+  if (moved_) return;
+  // Beside the marker and the workshop, there may be files for the next run.
+  int entries = 0;
+  if (!workshop_.empty() && is_folder(workshop_)) {
+    for (fs::directory_iterator entry(staged_, ignored); !ignored && entry != fs::directory_iterator(); entry.increment(ignored))
+      ++entries;
+  }
+  if (entries <= 2) fs::remove_all(staged_, ignored);
 }
+
+void Staging::add_finished(const std::string& name) { names_.push_back(name); }
 
 std::unique_ptr<Sink> Staging::add(const std::string& name) {
   names_.push_back(name);
@@ -85,6 +144,7 @@ std::unique_ptr<Sink> Staging::add(const std::string& name) {
 }
 
 void Staging::commit() {
+  if (!workshop_.empty()) remove_tree(workshop_);
   if (moves_whole_) {
     std::error_code absent;
     if (const fs::file_status old = fs::status(target_, absent); !absent) {
@@ -103,7 +163,7 @@ void Staging::move_files() {
   std::vector<std::pair<fs::path, fs::path>> moves;
   for (const std::string& name : names_) {
     if (!path_exists(target_ / name)) continue;
-    moves.emplace_back(target_ / name, staged_ / (name + ".old"));
+    if (names_.size() > 1) moves.emplace_back(target_ / name, staged_ / (name + ".old"));
     if (path_exists(staged_ / name)) File::open((staged_ / name).string()).copy_access_from((target_ / name).string());
   }
   std::reverse(moves.begin(), moves.end());

@@ -24,6 +24,8 @@ struct OpenContext {
   std::function<Archive(const std::string& name)> open_part;
   // The same for a file of no format of its own.
   std::function<std::shared_ptr<const Source>(const std::string& name)> open_file = {};
+  // Tells which parts will be opened, so that remote ones are asked for together. It may be null.
+  std::function<void(const std::vector<std::string>& names)> expect_parts = {};
 };
 
 struct PlanRequest {

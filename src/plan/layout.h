@@ -32,6 +32,10 @@ struct OutputTensor {
 
   const std::string& name() const { return source.name(); }
   uint64_t nbytes() const { return encoding.nbytes(source.size()); }
+  // A whole is read for the part that does not follow.
+  void list_reads(ReadList& reads) const {
+    if (!follows) list_all_reads(*(whole ? whole->source : source).data(), reads);
+  }
 };
 
 // All of `contents`, copied as one tensor of bytes.

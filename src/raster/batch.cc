@@ -64,6 +64,14 @@ struct Task {
   bool wholly_used = false;
 
   uint64_t row_bytes() const { return place.width * image->grid().chunk_bands() * image->sample_bytes(); }
+  ChunkCache::Key key() const { return {image->id(), part.chunk}; }
+  uint64_t rows_to_decode() const { return part.verify ? place.height : part.rows.end; }
+  std::shared_ptr<const CachedChunk> cached() const {
+    return image->random_access() ? nullptr : ChunkCache::shared().find(key());
+  }
+  bool is_served_by(const std::shared_ptr<const CachedChunk>& chunk) const {
+    return chunk && chunk->planes.rows.end >= rows_to_decode();
+  }
   // Whether a later read is likely to want it, and would gain.
   bool worth_caching(uint64_t capacity) const {
     return !wholly_used && !image->random_access() && place.height * row_bytes() <= capacity / 2;
@@ -90,6 +98,23 @@ class Plan {
   template <class Visit>
   void for_each_task(size_t share, Task& task, Visit visit) const {
     for (size_t use = share_starts_[share]; use < share_starts_[share + 1]; visit(task)) use = load_task(use, task);
+  }
+
+  void list_reads(ReadList& reads) const {
+    constexpr size_t kPartsAtOnce = 4096;
+    if (std::ranges::none_of(units_, [](const auto& units) { return units.first->is_remote(); })) return;
+    std::vector<ChunkPart> parts;
+    const Image* image = nullptr;
+    Task task;
+    for (size_t use = 0; use < uses_.size();) {
+      use = load_task(use, task);
+      if (task.image != image || parts.size() == kPartsAtOnce) {
+        if (!parts.empty()) image->list_reads(std::exchange(parts, {}), reads);
+        image = task.image;
+      }
+      if (image->is_remote() && !task.is_served_by(task.cached())) parts.push_back(task.part);
+    }
+    if (!parts.empty()) image->list_reads(parts, reads);
   }
 
  private:
@@ -203,16 +228,14 @@ class Worker {
 
   // False if the chunk was never written.
   bool read(const Task& task) {
-    const ChunkCache::Key key(task.image->id(), task.part.chunk);
-    std::shared_ptr<const CachedChunk> cached = task.image->random_access() ? nullptr : ChunkCache::shared().find(key);
-    const uint64_t rows = task.part.verify ? task.place.height : task.part.rows.end;
-    if (!cached || cached->planes.rows.end < rows) {
+    std::shared_ptr<const CachedChunk> cached = task.cached();
+    if (!task.is_served_by(cached)) {
       if (!plan_.fills_cache(task))
         return reader_of(*task.image).read(task.part, [&](const Planes& planes) { hand_out(task, planes); });
       // A chunk that is wanted again, further down, is decoded whole, so that none is started more than twice.
-      cached = decode(task, cached ? task.place.height : rows);
+      cached = decode(task, cached ? task.place.height : task.rows_to_decode());
       if (!cached) return false;
-      ChunkCache::shared().put(key, cached);
+      ChunkCache::shared().put(task.key(), cached);
     }
     hand_out(task, cached->planes);
     return true;
@@ -245,12 +268,18 @@ class Worker {
 
 }  // namespace
 
+void list_reads(std::span<const Request> requests, ReadList& reads) { Plan(requests, {}).list_reads(reads); }
+
 uint64_t read_batch(std::span<const Request> requests, const BatchOptions& options) {
+  const PollScope scope(options.poll);
   const Plan plan(requests, options);
+  ReadList reads;
+  plan.list_reads(reads);
+  const ReadAhead ahead(reads);
   for (const Request& request : requests) fill_overhang(request);
 
   // Threads that first touch the same huge page at once each clear a page of their own. So claims go round as many
-  // stretches of the work as there are threads.
+  // stretches of the work as there are threads. But remote chunks are taken in the order in which they arrive.
   const unsigned threads = worker_count(options.threads, plan.shares());
   const uint64_t stretch = ceil_div(plan.shares(), threads);
   std::atomic<uint64_t> claims = 0;
@@ -259,7 +288,8 @@ uint64_t read_batch(std::span<const Request> requests, const BatchOptions& optio
     Worker worker(plan, poll);
     for (uint64_t claim = claims++; claim < stretch * threads; claim = claims++) {
       poll();
-      if (const uint64_t share = claim % threads * stretch + claim / threads; share < plan.shares()) worker.run(share);
+      const uint64_t share = ahead.empty() ? claim % threads * stretch + claim / threads : claim;
+      if (share < plan.shares()) worker.run(share);
     }
     finish_streamed_copies();
     overflows += worker.overflows();

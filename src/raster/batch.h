@@ -13,6 +13,9 @@ struct BatchOptions {
   Poll poll = {};
 };
 
+// Adds what `read_batch` would need of remote sources. It uses neither the requests' conversions nor their outputs.
+void list_reads(std::span<const Request> requests, ReadList& reads);
+
 // Fills the requests, decoding each chunk once, and only as far down as they need. Returns how many values overflowed.
 uint64_t read_batch(std::span<const Request> requests, const BatchOptions& options);
 

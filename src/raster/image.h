@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/arithmetic.h"
+#include "io/read_ahead.h"
 #include "tensorferry/raster.h"
 
 namespace ferry::raster {
@@ -88,6 +89,9 @@ class Image {
   virtual std::string name() const = 0;
   // If so, a part costs only its own pixels. If not, it costs every row of the chunk down to its last.
   virtual bool random_access() const = 0;
+  virtual bool is_remote() const { return false; }
+  // Adds what reading those parts of a remote image will need.
+  virtual void list_reads(std::span<const ChunkPart> /*parts*/, ReadList& /*reads*/) const {}
   // It must not outlive the image. Throws UnsupportedError if the chunks cannot be decoded.
   virtual std::unique_ptr<ChunkReader> reader() const = 0;
 

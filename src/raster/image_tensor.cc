@@ -99,6 +99,17 @@ Steps part_of(const Steps& whole, uint64_t start, uint64_t count, int64_t step =
   return {whole[start], count, count <= 1 ? 1 : whole.step * step};
 }
 
+std::vector<uint32_t> bands_of(const Axes& axes, const Box& box) {
+  std::vector<uint32_t> bands(box.shape[0]);
+  for (size_t i = 0; i < bands.size(); ++i) bands[i] = static_cast<uint32_t>(axes[0][box.start[0] + i]);
+  return bands;
+}
+
+Request request_for(const Image& image, const Axes& axes, const Box& box, std::span<const uint32_t> bands) {
+  return {&image, bands, part_of(axes[1], box.start[1], box.shape[1]), part_of(axes[2], box.start[2], box.shape[2]),
+          nullptr, nullptr};
+}
+
 class ImageReader final : public TensorReader {
  public:
   ImageReader(const Image& image, const Axes& axes, const Poll& poll) : axes_(axes), poll_(poll) {
@@ -114,12 +125,11 @@ class ImageReader final : public TensorReader {
 
   void read(const Box& box, std::span<std::byte> out) override {
     if (out.empty()) return;
-    std::vector<uint32_t> bands(box.shape[0]);
-    for (size_t i = 0; i < bands.size(); ++i) bands[i] = static_cast<uint32_t>(axes_[0][box.start[0] + i]);
+    const std::vector<uint32_t> bands = bands_of(axes_, box);
     const Conversion copy(*image_, {image_->dtype()});
-    const Request request{
-        image_, bands,     part_of(axes_[1], box.start[1], box.shape[1]), part_of(axes_[2], box.start[2], box.shape[2]),
-        &copy,  out.data()};
+    Request request = request_for(*image_, axes_, box, bands);
+    request.conversion = &copy;
+    request.out = out.data();
     read_batch({&request, 1}, {.threads = 1, .poll = poll_});
   }
 
@@ -139,6 +149,13 @@ class ImageData final : public TensorData {
 
   std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
     return std::make_unique<ImageReader>(*image_, axes_, context.poll);
+  }
+
+  void list_reads(const Box& box, ReadList& reads) const override {
+    if (!image_->is_remote()) return;
+    const std::vector<uint32_t> bands = bands_of(axes_, box);
+    const Request request = request_for(*image_, axes_, box, bands);
+    raster::list_reads({&request, 1}, reads);
   }
 
   TensorDataPtr sliced(const std::vector<Range>& ranges) const override {

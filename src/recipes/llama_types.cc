@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/limits.h"
 #include "io/sources.h"
+#include "remote/locate.h"
 #include "recipes/llama_quantize.h"
 #include "tensor/geometry.h"
 #include "tensor/value.h"
@@ -62,7 +63,7 @@ std::optional<Encoding> type_if_given(std::string_view flag, const std::string& 
 std::vector<TensorType> tensor_types(const ConvertOptions& options) {
   std::vector<TensorType> types = options.tensor_type;
   if (options.tensor_type_file.empty()) return types;
-  const auto file = file_source(options.tensor_type_file);
+  const auto file = remote::locate(options.tensor_type_file, {options.limits, options.on_warning}).open();
   check_header_size(options.limits, file->name(), file->size());
   std::istringstream words(text_file_as_utf8(read_string(*file, 0, file->size())));
   for (std::string word; words >> word;) {

@@ -103,6 +103,8 @@ class Folding {
         if (!checked_nbytes(decoded->values->shape(), DType::kF32)) layer.fail_as_damaged("its shape is impossible");
         return add(layer, decoded->encoding, decoded->values, decoded->scheme);
       }
+    } catch (const RemoteError&) {
+      throw;
     } catch (const Error& error) {
       // Arrays of any kind may be called "B" and "s", or "mask_packed" and "mask_shape".
       const bool has_config = !checkpoint_.settings().empty() || !checkpoint_.settings_error().empty();
@@ -178,6 +180,14 @@ void warn_of_scaled_activations(const TensorList& tensors, const WarningHandler&
 }  // namespace
 
 void fold(Archive& archive, const OpenBeside& open, std::string_view where, const OpenOptions& options) {
+  // The few bytes in which layers describe themselves.
+  ReadList reads;
+  for (const Tensor& tensor : archive.tensors) {
+    const std::string& name = tensor.name();
+    if (name.ends_with("_shape") || name.ends_with("comfy_quant") || name.find(".quant_state.") != std::string::npos)
+      list_all_reads(*tensor.data(), reads);
+  }
+  const ReadAhead ahead(reads);
   Folding folding(archive, open, where, options);
   if (!folding.find_layers()) return;
   folding.rebuild(archive);

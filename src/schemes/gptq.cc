@@ -36,6 +36,7 @@ class WatchedZeros final : public TensorData {
   std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
     return std::make_unique<Reader>(*this, context);
   }
+  void list_reads(const Box& box, ReadList& reads) const override { zeros_->list_reads(box, reads); }
 
  private:
   class Reader final : public TensorReader {

@@ -56,6 +56,8 @@ const Settings& Checkpoint::settings() {
   if (settings_) return *settings_;
   try {
     return settings_.emplace(open_, archive_.metadata, override_, limits_);
+  } catch (const RemoteError&) {
+    throw;
   } catch (const Error& error) {
     settings_error_ = error.what();
   } catch (const std::system_error& error) {

@@ -221,6 +221,15 @@ class CodedData final : public TensorData {
     return std::make_unique<CodedReader>(coding_, context);
   }
 
+  // The small parts are read alongside the codes, so they go first.
+  void list_reads(const Box& box, ReadList& reads) const override {
+    for (const TensorDataPtr& part : {coding_.codes.table, coding_.groups}) {
+      if (part) list_all_reads(*part, reads);
+    }
+    for (const Step& step : coding_.steps) step.table->list_reads(table_box(step, box, coding_.groups != nullptr), reads);
+    coding_.codes.stored->list_reads(codes_box(coding_.codes, box), reads);
+  }
+
  private:
   Coding coding_;
 };

@@ -79,6 +79,9 @@ class TensorData {
   // The reader must not outlive this object.
   virtual std::unique_ptr<TensorReader> open(const ReadContext& context) const = 0;
 
+  // Adds what reading `box`, which is not empty, will need of remote sources.
+  virtual void list_reads(const Box& /*box*/, ReadList& /*reads*/) const {}
+
   // If so, pieces are best read one at a time, and in row-major order.
   virtual bool sequential() const { return false; }
   // If so, any box costs no more than its own elements.
@@ -113,6 +116,10 @@ class TensorData {
 inline TensorDataPtr simplest(const TensorDataPtr& data) {
   TensorDataPtr simpler = data->simplified();
   return simpler ? simpler : data;
+}
+
+inline void list_all_reads(const TensorData& data, ReadList& reads) {
+  if (element_count(data.shape()) != 0) data.list_reads(whole_box(data.shape()), reads);
 }
 
 // Stands for a tensor of a type that we do not know, or a damaged one. Opening it throws UnsupportedError or

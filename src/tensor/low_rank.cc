@@ -71,6 +71,10 @@ class LowRankView final : public TensorData {
     return std::make_unique<LowRankReader>(base_, update_, context);
   }
 
+  void list_reads(const Box& /*box*/, ReadList& reads) const override {
+    for (const Tensor* part : {&update_.right, &update_.left, &base_}) list_all_reads(*part->data(), reads);
+  }
+
   Shape piece_shape(const Shape& within, uint64_t max_values) const override {
     return row_major_piece(within, std::max(max_values, base_.shape()[1]));
   }

@@ -117,6 +117,11 @@ class RearrangedView final : public TensorData {
     return std::make_unique<RearrangedReader>(how_, encoding(), context);
   }
 
+  void list_reads(const Box& box, ReadList& reads) const override {
+    if (box.shape != shape()) return;
+    for (const Tensor& part : how_.parts) list_all_reads(*part.data(), reads);
+  }
+
  private:
   Arrangement how_;
 };

@@ -1,7 +1,11 @@
 #include "tensor/strided.h"
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cstdlib>
+#include <mutex>
+#include <numeric>
 
 #include "base/arithmetic.h"
 #include "base/scratch.h"
@@ -50,18 +54,36 @@ Shape tile_shape(const Shape& within, std::vector<size_t> to_read, uint64_t max_
   }
 }
 
+// From the first stored byte of a box, which is not empty, to its last.
+ByteRange span_of(const TensorData& data, const Storage& storage, const Box& box) {
+  Shape last = box.start;
+  for (size_t axis = 0; axis < last.size(); ++axis) last[axis] += box.shape[axis] - 1;
+  const auto place = [&](const Shape& index) {
+    return storage.strides.empty() ? flat_index(data.shape(), index)
+                                   : std::inner_product(index.begin(), index.end(), storage.strides.begin(), uint64_t{0});
+  };
+  const Encoding encoding = data.encoding();
+  const uint64_t start = encoding.nbytes(place(box.start) / encoding.block_values() * encoding.block_values());
+  return {storage.offset + start, encoding.nbytes(place(last) + 1) - start};
+}
+
 class StridedReader final : public TensorReader {
  public:
   StridedReader(const TensorData& data, const Storage& storage, const ReadContext& context)
-      : data_(data), storage_(storage), extent_(storage.extent->open(context.poll)), base_(storage.offset) {
-    if (!storage.extent->sequential() || (storage.strides.empty() && context.in_order)) return;
-    const uint64_t size = data.encoding().nbytes(elements_spanned(data.shape(), storage.strides));
-    spill_ = Spill::of(*extent_, storage.offset, size, context.poll);
-    base_ = 0;
+      : data_(data), storage_(storage), extent_(storage.extent->open(context.poll)) {
+    constexpr uint64_t kCachedBySource = 24 << 20;
+    if (element_count(data.shape()) == 0) return;
+    if (storage.extent->sequential()) {
+      if (!storage.strides.empty() || !context.in_order) spill(whole_box(data.shape()), context.poll);
+    } else if (storage.extent->is_remote()) {
+      const Box within = context.within.value_or(whole_box(data.shape()));
+      if (element_count(within.shape) != 0 && span_of(data, storage, within).size > kCachedBySource) uncached_ = within;
+    }
   }
 
   void read(const Box& box, std::span<std::byte> out) override {
     if (out.empty()) return;
+    if (uncached_ && !spilled_ && (!storage_.strides.empty() || !is_one_run(uncached_->shape, box.shape))) spill_once();
     storage_.strides.empty() ? read_row_major(box, out) : read_strided(box, out);
     if (storage_.big_endian) swap_byte_order(data_.encoding(), out);
   }
@@ -71,18 +93,32 @@ class StridedReader final : public TensorReader {
         !is_one_run(data_.shape(), box.shape)) {
       return nullptr;
     }
-    return extent_->data() + base_ + data_.encoding().nbytes(flat_index(data_.shape(), box.start));
+    return extent_->data() + storage_.offset + data_.encoding().nbytes(flat_index(data_.shape(), box.start));
   }
 
   void verify(Verify effort, const Poll& poll) override { extent_->verify(effort, poll); }
 
  private:
+  void spill(const Box& box, const Poll& poll) {
+    spilled_range_ = span_of(data_, storage_, box);
+    spill_ = Spill::of(*extent_, spilled_range_.offset, spilled_range_.size, poll);
+    spilled_ = true;
+  }
+
+  // Tiles would fetch the same rows again and again.
+  void spill_once() {
+    std::unique_lock lock(spill_mutex_, std::defer_lock);
+    while (!lock.try_lock_for(std::chrono::milliseconds(20))) poll_this_thread();
+    if (!spilled_ && uncached_) spill(*uncached_, poll_this_thread);
+  }
+
   // Fills the start of `out` with `count` elements from element `first`, and drops that much of it.
   void read_run(uint64_t first, uint64_t count, std::span<std::byte>& out) const {
-    const Source& source = spill_ ? static_cast<const Source&>(*spill_) : *extent_;
-    const uint64_t size = data_.encoding().nbytes(count);
-    source.read(base_ + data_.encoding().nbytes(first), out.first(size));
-    out = out.subspan(size);
+    const uint64_t offset = storage_.offset + data_.encoding().nbytes(first);
+    const std::span<std::byte> run = out.first(data_.encoding().nbytes(count));
+    const bool from_spill = spilled_ && offset >= spilled_range_.offset && offset + run.size() <= spilled_range_.end();
+    from_spill ? spill_->read(offset - spilled_range_.offset, run) : extent_->read(offset, run);
+    out = out.subspan(run.size());
   }
 
   void read_row_major(const Box& box, std::span<std::byte> out) const {
@@ -124,10 +160,10 @@ class StridedReader final : public TensorReader {
   void read_runs(const Shape& shape, std::span<const size_t> axes, uint64_t first, uint64_t run,
                  std::span<std::byte>& out) const {
     if (axes.empty()) return read_run(first, run, out);
-    if (axes.size() == 1 && !spill_) {
+    if (axes.size() == 1 && !spilled_) {
       const Encoding encoding = data_.encoding();
       const uint64_t size = encoding.nbytes(run * shape[axes[0]]);
-      extent_->read_rows(base_ + encoding.nbytes(first), encoding.nbytes(run),
+      extent_->read_rows(storage_.offset + encoding.nbytes(first), encoding.nbytes(run),
                          encoding.nbytes(storage_.strides[axes[0]]), out.first(size));
       out = out.subspan(size);
       return;
@@ -140,8 +176,11 @@ class StridedReader final : public TensorReader {
   const TensorData& data_;
   const Storage& storage_;
   std::unique_ptr<ExtentReader> extent_;
+  std::optional<Box> uncached_;  // What will be read, if it is remote and more than the source keeps.
+  std::timed_mutex spill_mutex_;
   std::shared_ptr<const Spill> spill_;
-  uint64_t base_;
+  ByteRange spilled_range_;
+  std::atomic<bool> spilled_ = false;
 };
 
 class StridedData final : public TensorData {
@@ -153,6 +192,15 @@ class StridedData final : public TensorData {
 
   std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
     return std::make_unique<StridedReader>(*this, storage_, context);
+  }
+
+  void list_reads(const Box& box, ReadList& reads) const override {
+    const Extent& extent = *storage_.extent;
+    if (!extent.is_remote()) return;
+    if (!row_major() || extent.sequential()) return extent.list_reads(span_of(*this, storage_, box), reads);
+    for_each_run(shape(), box, [&](uint64_t first, uint64_t count) {
+      extent.list_reads({storage_.offset + encoding().nbytes(first), encoding().nbytes(count)}, reads);
+    });
   }
 
   float scale() const override { return storage_.scale; }

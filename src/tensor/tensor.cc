@@ -140,6 +140,9 @@ uint64_t Tensor::read(const Box& box, Encoding as, std::span<std::byte> out) con
     fail<std::invalid_argument>("reading tensor {} needs a buffer of {} bytes, not {}", quote(name_), needed,
                                 out.size());
   }
+  ReadList reads;
+  if (!out.empty()) data_->list_reads(box, reads);
+  const ReadAhead ahead(reads);
   pass.open({});
   for (uint64_t piece = 0; piece < pass.pieces(); ++piece) pass.run(piece, {.memory = out.data()});
   return pass.finish(Verify::kIfCheap, {}).overflows;

@@ -224,6 +224,13 @@ class TransposedView final : public TensorData {
     return std::make_unique<TransposedReader>(how_, context.within.value_or(whole_box(shape())), context);
   }
 
+  void list_reads(const Box& box, ReadList& reads) const override {
+    Box matrices = whole_box(how_.base->shape());
+    std::copy_n(box.start.begin(), box.start.size() - 2, matrices.start.begin());
+    std::copy_n(box.shape.begin(), box.shape.size() - 2, matrices.shape.begin());
+    how_.base->list_reads(matrices, reads);
+  }
+
  private:
   Transposition how_;
 };

@@ -24,6 +24,9 @@ class View : public TensorData {
     inner.in_order = context.in_order && keeps_order();
     return std::make_unique<Reader>(*this, base_->open(inner));
   }
+  void list_reads(const Box& box, ReadList& reads) const override {
+    base_->list_reads(bounds_of(box).value_or(whole_box(base_->shape())), reads);
+  }
   bool sequential() const final { return base_->sequential() && keeps_order(); }
 
  protected:
@@ -76,6 +79,19 @@ class SliceView final : public View {
 
   Shape piece_shape(const Shape& within, uint64_t max_values) const override {
     return base()->piece_shape(within, max_values);
+  }
+
+  // Rows that are far apart, or that go backwards, are listed a few at a time.
+  void list_reads(const Box& box, ReadList& reads) const override {
+    constexpr uint64_t kFar = 64 << 10;
+    const uint64_t row_bytes = encoding().nbytes(element_count(base()->shape())) / base()->shape()[0];
+    const int64_t step = ranges_[0].step;
+    const uint64_t pitch = static_cast<uint64_t>(std::abs(step)) * row_bytes;
+    const uint64_t rows = pitch - row_bytes > kFar ? 1 : step < 0 ? ceil_div(16 * kFar, pitch + 1) : box.shape[0];
+    for (Box part = box; part.start[0] < box.start[0] + box.shape[0]; part.start[0] += rows) {
+      part.shape[0] = std::min(rows, box.start[0] + box.shape[0] - part.start[0]);
+      View::list_reads(part, reads);
+    }
   }
 
   std::optional<Location> location() const override {
@@ -217,6 +233,7 @@ class FoldedView final : public TensorData {
       : TensorData(values->shape(), values->encoding()), values_(values), folded_(std::move(folded)) {}
 
   std::unique_ptr<TensorReader> open(const ReadContext& context) const override { return values_->open(context); }
+  void list_reads(const Box& box, ReadList& reads) const override { values_->list_reads(box, reads); }
   TensorDataPtr simplified() const override { return std::make_shared<RunsView>(simplest(values_)); }
   std::optional<Folded> folded() const override { return folded_; }
 
@@ -231,15 +248,24 @@ class DecodedView final : public View {
   explicit DecodedView(const TensorDataPtr& flat) : View(flat, flat->shape(), DType::kF32) {}
 
  private:
+  std::optional<Box> bounds_of(const Box& box) const override { return blocks_around(box); }
+
+  Box blocks_around(const Box& box) const {
+    const uint64_t block = base()->encoding().block_values();
+    const uint64_t first = box.start[0] / block * block;
+    return Box{{first}, {std::min(round_up(box.start[0] + box.shape[0], block), shape()[0]) - first}};
+  }
+
   void read(TensorReader& from, const Box& box, std::span<std::byte> out) const override {
     constexpr uint64_t kStep = 4096;  // A multiple of every block, which stays in the first-level cache.
     const Encoding stored = base()->encoding();
     const uint64_t start = box.start[0];
     const uint64_t end = start + box.shape[0];
-    const uint64_t first = start / stored.block_values() * stored.block_values();
-    const uint64_t count = std::min(round_up(end, stored.block_values()), shape()[0]) - first;
+    const Box bounds = blocks_around(box);
+    const uint64_t first = bounds.start[0];
+    const uint64_t count = bounds.shape[0];
     const Scratch blocks(stored.nbytes(count));
-    from.read({{first}, {count}}, blocks.bytes());
+    from.read(bounds, blocks.bytes());
 
     for (uint64_t done = 0; done < count; done += kStep) {
       const uint64_t size = std::min(kStep, count - done);

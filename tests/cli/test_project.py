@@ -10,7 +10,7 @@ from judges.programs import BUILD, ROOT
 LAYERS = [
     ["base"],
     ["io", "kernels", "codecs"],
-    ["encodings"],
+    ["encodings", "remote"],
     ["tensor"],
     ["containers", "plan", "raster", "tokenizers"],
     ["formats", "schemes", "recipes", "engine", "devices"],

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import tensorferry as ferry
+from tensorferry import _core
 from tensorferry._frameworks import NumPyArray
 
 __all__ = ["CogReader", "CudaCogReader", "read_geotiff"]
@@ -19,8 +20,10 @@ def _as_value_error() -> Iterator[None]:
     """cog3pio's callers catch ValueError for a bad file, and ours catch tensorferry's errors, so it is both."""
     try:
         yield
+    except FileNotFoundError:
+        raise
     except ferry.Error as error:
-        raise _BOTH[type(error)](*error.args) from None
+        raise _BOTH[ferry.RemoteError if isinstance(error, ferry.RemoteError) else type(error)](*error.args) from None
 
 
 def _both(kind: type[ferry.Error]) -> type[ferry.Error]:
@@ -30,20 +33,18 @@ def _both(kind: type[ferry.Error]) -> type[ferry.Error]:
 
 
 _KINDS = (ferry.FormatError, ferry.TruncatedError, ferry.UnsupportedError, ferry.LimitError, ferry.DeviceError)
-_BOTH = {kind: _both(kind) for kind in (ferry.Error, *_KINDS)}
+_BOTH = {kind: _both(kind) for kind in (ferry.Error, ferry.RemoteError, *_KINDS)}
 
 
 def _open(path: str | os.PathLike[str]) -> ferry.Raster:
     name = os.fsdecode(path)
     if name.startswith("file://"):
         name = url2pathname(urlsplit(name).path)
-    elif "://" in name and not os.path.exists(name):
-        raise ValueError(f"Cannot parse url: {name.partition('?')[0]}; only local files are read")
     try:
         with _as_value_error():
             return ferry.open_raster(name)
     except FileNotFoundError as error:
-        raise FileNotFoundError(error.errno, f"Cannot find file: {name}") from None
+        raise FileNotFoundError(error.errno, f"Cannot find file: {_core.without_secrets(name)}") from None
 
 
 class _Reader:

@@ -1,7 +1,6 @@
 #include "formats/coreml/coreml.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/fail.h"
 #include "base/json.h"
@@ -13,8 +12,6 @@
 
 namespace ferry::coreml {
 namespace {
-
-namespace fs = std::filesystem;
 
 bool probe(std::string_view head) { return starts_protobuf(head) || starts_text(head); }
 
@@ -36,43 +33,43 @@ std::optional<std::string> root_model_of(const Source& manifest, const Limits& l
 constexpr std::string_view kNeuralNetwork = "model.espresso.net";
 
 // The folders model0, model1 and so on.
-std::vector<std::string> stages_in(const fs::path& folder) {
-  std::vector<std::string> names = list_folder(folder);
+std::vector<std::string> stages_in(const Place& folder) {
+  std::vector<std::string> names = folder.list_or_try({});
   std::erase_if(names, [&](const std::string& name) {
-    return !name.starts_with("model") || !parse_number<uint32_t>(name.substr(5)) || !is_folder(folder / name);
+    return !name.starts_with("model") || !parse_number<uint32_t>(name.substr(5)) || !(folder / name).is_folder();
   });
   std::ranges::sort(names, natural_less);
   for (size_t i = 0; i < names.size(); ++i) {
     if (const std::string wanted = fmt::format("model{}", i); names[i] != wanted)
-      fail_as_missing((folder / wanted).string());
+      fail_as_missing((folder / wanted).name());
   }
   return names;
 }
 
-bool is_compiled(const fs::path& folder) {
-  return path_exists(folder / "model.mil") || path_exists(folder / "coremldata.bin");
+bool is_compiled(const Place& folder) {
+  return folder.is_folder() && ((folder / "model.mil").is_file() || (folder / "coremldata.bin").is_file());
 }
 
 // A compiled pipeline has a folder for each stage, which may be a pipeline too, or a model with no weights.
-std::vector<std::string> find_compiled(const fs::path& root) {
+std::vector<std::string> find_compiled(const Place& root) {
   constexpr size_t kMostStages = 1024;  // Symbolic links can make any number.
   std::vector<std::string> programs;
   std::vector<std::string> folders = {""};
   for (size_t i = 0; i < folders.size(); ++i) {
     const std::string prefix = folders[i];
-    const fs::path folder = root / prefix;
-    if (const bool old = path_exists(folder / kNeuralNetwork); old || path_exists(folder / "model.mil")) {
+    const Place folder = root / prefix;
+    if (const bool old = (folder / kNeuralNetwork).is_file(); old || (folder / "model.mil").is_file()) {
       programs.push_back(prefix + std::string(old ? kNeuralNetwork : "model.mil"));
       continue;
     }
     const std::vector<std::string> stages = stages_in(folder);
-    if (stages.empty() && (path_exists(folder / "weights") || !is_compiled(folder)))
-      fail_as_missing((folder / "model.mil").string());
+    if (stages.empty() && ((folder / "weights").is_folder() || !is_compiled(folder)))
+      fail_as_missing((folder / "model.mil").name());
     for (const std::string& stage : stages) folders.push_back(prefix + stage + '/');
     if (folders.size() > kMostStages)
-      fail<FormatError>("{}: the pipeline has over {} stages", printable(root.string()), kMostStages);
+      fail<FormatError>("{}: the pipeline has over {} stages", printable(root.name()), kMostStages);
   }
-  if (programs.empty()) fail_without_program({}, root.string());
+  if (programs.empty()) fail_without_program({}, root.name());
   std::ranges::sort(programs, natural_less);
   return programs;
 }
@@ -101,23 +98,24 @@ Archive open(const OpenContext& context) {
 
 constexpr Format kFormat{.name = "coreml", .probe = probe, .open = open};
 
-std::vector<std::string> find_programs(const std::string& folder, const Limits& limits) {
-  const fs::path root = folder;
-  if (path_exists(root / "Manifest.json") && is_folder(root / "Data")) {
-    if (auto path = root_model_of(*file_source((root / "Manifest.json").string()), limits)) return {*path};
+std::vector<std::string> find_programs(const Place& root, const Limits& limits) {
+  if ((root / "Manifest.json").is_file() && (root / "Data/").is_folder()) {
+    if (auto path = root_model_of(*(root / "Manifest.json").open(), limits)) return {*path};
   }
   // Some downloads leave the manifest out.
-  for (const char* usual : {"Data/com.apple.CoreML/model.mlmodel", "model.mlmodel"}) {
-    if (path_exists(root / usual) && is_folder(root / fs::path(usual).replace_filename("weights"))) return {usual};
+  for (const std::string usual : {"Data/com.apple.CoreML/", ""}) {
+    const bool may_be_there = usual.empty() || (root / "Data/").is_folder();
+    if (may_be_there && (root / usual / "model.mlmodel").is_file() && (root / usual / "weights/").is_folder())
+      return {usual + "model.mlmodel"};
   }
   return is_compiled(root) || is_compiled(root / "model0") ? find_compiled(root) : std::vector<std::string>();
 }
 
-Archive open_programs(const std::string& folder, const std::vector<std::string>& programs, const OpenFile& open_file,
+Archive open_programs(const Place& folder, const std::vector<std::string>& programs, const OpenFile& open_file,
                       const OpenFile& open_program, const OpenOptions& options) {
   Archive archive{.format = std::string(kFormat.name)};
   WeightList weights(archive, open_file, options);
-  if (path_exists(fs::path(folder) / "Manifest.json")) open_file("Manifest.json");  // It is one of the model's files.
+  if ((folder / "Manifest.json").is_file()) open_file("Manifest.json");  // It is one of the model's files.
   bool has_program = false;
   for (const std::string& path : programs) {
     const std::string inside = path.substr(0, path.rfind('/') + 1);
@@ -128,7 +126,7 @@ Archive open_programs(const std::string& folder, const std::vector<std::string>&
       has_program = true;
     }
   }
-  if (!has_program) fail_without_program(archive, folder);
+  if (!has_program) fail_without_program(archive, folder.name());
   return archive;
 }
 

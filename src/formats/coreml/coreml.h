@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "formats/coreml/blobs.h"
+#include "io/place.h"
 #include "plan/format.h"
 
 namespace ferry::coreml {
@@ -13,10 +14,10 @@ namespace ferry::coreml {
 extern const Format kFormat;
 
 // The paths of the programs inside a folder. None if it is not a Core ML model.
-std::vector<std::string> find_programs(const std::string& folder, const Limits& limits);
+std::vector<std::string> find_programs(const Place& root, const Limits& limits);
 
 // A compiled pipeline has several, each in a folder of its own. `open_program` also refuses what is not one.
-Archive open_programs(const std::string& folder, const std::vector<std::string>& programs, const OpenFile& open_file,
+Archive open_programs(const Place& folder, const std::vector<std::string>& programs, const OpenFile& open_file,
                       const OpenFile& open_program, const OpenOptions& options);
 
 [[noreturn]] void fail_as_missing(const std::string& path);

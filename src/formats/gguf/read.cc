@@ -148,6 +148,11 @@ void merge_splits(const OpenContext& context, Archive& archive, uint64_t count) 
             own_index + 1, count, printable(shard_name(stem, 0, count, kExtension)));
   }
 
+  constexpr uint64_t kMostExpected = 1024;
+  std::vector<std::string> names;
+  for (uint64_t index = 1; index < std::min(count, kMostExpected); ++index)
+    names.push_back(shard_name(stem, index, count, kExtension));
+  if (context.expect_parts) context.expect_parts(names);
   for (uint64_t index = 1; index < count; ++index) {
     const std::string name = shard_name(stem, index, count, kExtension);
     const Archive part = context.open_part(name);

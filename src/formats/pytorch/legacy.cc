@@ -22,12 +22,22 @@ bool probe(std::string_view head) {
 }
 
 // Only the object's pickle tells the size of each storage's elements.
-std::map<std::string, Stored> locate_storages(const Source& source, const pickle::Reader& pickles,
+std::map<std::string, Stored> locate_storages(const std::shared_ptr<const Source>& file, const pickle::Reader& pickles,
                                               const pickle::Node& keys, uint64_t position) {
+  const Source& source = *file;
   std::map<std::string, Stored> storages;
   for (const pickle::Node& node : pickles.nodes()) {
     if (const std::optional<StorageId> id = storage_id(node)) storages.emplace(id->key, Stored{*id});
   }
+  ReadList counts;
+  uint64_t next = position;
+  for (const pickle::Node* key : keys.items) {
+    const auto found = storages.find(key->text);
+    if (found == storages.end() || !found->second.id.dtype) break;
+    counts.add(file, next, 8);
+    next = saturating_add(next, saturating_add(8, found->second.id.nbytes()));
+  }
+  const ReadAhead ahead(counts);
   for (const pickle::Node* key : keys.items) {
     const auto found = storages.find(key->text);
     if (found == storages.end() || found->second.offset)
@@ -58,7 +68,7 @@ Archive open(const OpenContext& context) {
   pickles.read(in);
   const pickle::Node& root = pickles.read(in);
   const pickle::Node& keys = pickles.read(in);
-  const std::map<std::string, Stored> storages = locate_storages(source, pickles, keys, in.position());
+  const std::map<std::string, Stored> storages = locate_storages(context.source, pickles, keys, in.position());
 
   const auto extent = plain_extent(context.source);
   std::optional<std::pair<uint64_t, std::string>> first_cut;

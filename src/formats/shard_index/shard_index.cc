@@ -2,6 +2,7 @@
 
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "base/json.h"
@@ -37,11 +38,25 @@ Json read_weight_map(const OpenContext& context) {
           "this is JSON, but not a shard index, as it has no \"weight_map\"; give the weights' file or their folder");
 }
 
+// In the order in which they are opened, up to the first that is refused.
+std::vector<std::string> shards_in(const Json& weight_map) {
+  std::unordered_set<std::string_view> seen;
+  std::vector<std::string> paths;
+  for (const Json& entry : weight_map.items) {
+    if (!seen.insert(entry.text).second) continue;
+    const std::optional<std::string> path = path_inside("", entry.text);
+    if (!path) break;
+    paths.push_back(*path);
+  }
+  return paths;
+}
+
 Archive open(const OpenContext& context) {
   const Source& source = *context.source;
   const Json weight_map = read_weight_map(context);
   if (!context.open_part) fail_in(source, "a shard cannot be an index itself");
 
+  if (context.expect_parts) context.expect_parts(shards_in(weight_map));
   WeightMap file_of;
   std::map<std::string, Archive, decltype(&natural_less)> shards(natural_less);
   for (const Json& entry : weight_map.items) {

@@ -158,6 +158,22 @@ std::unique_ptr<ChunkDecoder> decoder_for(const Storage& storage) {
 
 }  // namespace
 
+void Image::list_reads(std::span<const ChunkPart> parts, ReadList& reads) const {
+  constexpr uint64_t kWorthCutting = 4 << 20;
+  ChunkLocator locator(storage_);
+  for (const ChunkPart& part : parts) {
+    ByteRange range = locator.locate(part.chunk);
+    if (range.size == 0) continue;
+    if (random_access()) {
+      range = {range.offset + part.rows.begin * storage_.row_bytes(), part.rows.size() * storage_.row_bytes()};
+    } else if (range.size > kWorthCutting && !part.verify) {  // The decoder stops at the part's last row.
+      const uint64_t share = ceil_div(range.size, grid().place(part.chunk).height) * part.rows.end;
+      range.size = std::min(range.size, share + kWorthCutting / 4);
+    }
+    reads.add(storage_.source, range.offset, range.size);
+  }
+}
+
 std::unique_ptr<raster::ChunkReader> Image::reader() const {
   std::unique_ptr<ChunkDecoder> decoder = random_access() ? nullptr : decoder_for(storage_);
   if (storage_.subsampled && (storage_.compression != kJpeg || storage_.grid.planar))

@@ -15,6 +15,8 @@ class Image final : public raster::Image {
 
   std::string name() const override { return storage_.source->name(); }
   bool random_access() const override { return storage_.compression == kNone && !storage_.reversed_bits; }
+  bool is_remote() const override { return storage_.source->is_remote(); }
+  void list_reads(std::span<const raster::ChunkPart> parts, ReadList& reads) const override;
   std::unique_ptr<raster::ChunkReader> reader() const override;
 
  private:

@@ -105,6 +105,9 @@ bool Mosaic::write(std::span<std::byte> file, unsigned threads, const Poll& poll
   constexpr uint64_t kWorthAThread = 1 << 20;
   const std::string start = header();
   std::ranges::copy(bytes_of(start), file.begin());
+  ReadList reads;
+  for (const Strip& strip : strips_) reads.add(strip.storage->source, strip.range.offset, strip.range.size);
+  const ReadAhead ahead(reads);
   std::atomic<size_t> next = 0;
   std::atomic<bool> old_lzw = false;
   run_workers(worker_count(threads, stored_size_ / kWorthAThread + 1), poll, [&](const Poll& step) {

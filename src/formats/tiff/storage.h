@@ -6,6 +6,7 @@
 
 #include "formats/tiff/directory.h"
 #include "formats/tiff/samples.h"
+#include "io/read_ahead.h"
 #include "raster/image.h"
 
 namespace ferry::tiff {
@@ -30,11 +31,6 @@ class ChunkList {
   uint64_t offset_ = 0;
   uint64_t size_ = 0;
   std::string loaded_;
-};
-
-struct ByteRange {
-  uint64_t offset = 0;
-  uint64_t size = 0;
 };
 
 // Checked for sense, and against the limits. A codec or a predictor that we lack is not an error yet.

@@ -1,0 +1,229 @@
+#include "api/conversion.h"
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <utility>
+
+#include "api/formats.h"
+#include "api/select.h"
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "base/limits.h"
+#include "io/file_sink.h"
+#include "io/paths.h"
+
+namespace ferry {
+namespace {
+
+namespace fs = std::filesystem;
+
+class DiscardingSink final : public Sink {
+ public:
+  void write(uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) override {}
+  void commit() override {}
+};
+
+Report::Difference difference_of(const Deviation& deviation, uint64_t count) {
+  if (deviation.squared_errors == 0) return {.max_abs = deviation.largest_error};
+  return {std::sqrt(deviation.squared_errors / static_cast<double>(count)),
+          std::sqrt(deviation.squared_errors / deviation.squared_values), deviation.largest_error};
+}
+
+Conversion::Errors errors_of(const Layout& layout, const FillResult& result) {
+  Conversion::Errors errors;
+  for (size_t i = 0; i < layout.tensors.size(); ++i) {
+    const OutputTensor& tensor = layout.tensors[i];
+    if (const Whole* whole = tensor.whole.get(); whole != nullptr && whole->deviation && !tensor.follows) {
+      errors.emplace_back(whole->source.name(), difference_of(whole->deviation(), whole->source.size()));
+    } else if (tensor.encoding != tensor.source.encoding()) {
+      errors.emplace_back(tensor.name(), difference_of(result.tensors[i].deviation, tensor.source.size()));
+    }
+  }
+  return errors;
+}
+
+}  // namespace
+
+const Format& checked_format(const ConvertOptions& options, const std::string& destination) {
+  const Format& format = output_format(options.to, destination);
+  check_options(format, options);
+  return format;
+}
+
+void check_output_path(const std::string& destination) {
+  if (destination.empty() || destination == "-" || destination.find('\0') != std::string::npos)
+    fail<std::invalid_argument>("{} is not a path to write to", quote(destination));
+  if (is_url(destination) && destination.find("://") != std::string::npos)
+    fail<std::invalid_argument>("{} is a URL, and those are only read; write to a path", quote(without_secrets(destination)));
+}
+
+Conversion::Conversion(const Archive& source, const std::string& destination, const ConvertOptions& options)
+    : original_(source),
+      destination_(destination),
+      format_(checked_format(options, destination)),
+      translation_(translate(source, format_, options, is_folder_output())),
+      source_(translation_ ? translation_->archive : source),
+      options_(translation_ ? translation_->options : options) {
+  plan();
+  check_size();
+}
+
+void Conversion::check_destination() const {
+  if (is_folder_output()) check_folder_destination(destination_);
+  refuse_source(destination_);
+  for (const Attachment& attachment : original_.attachments) {
+    const bool is_it =
+        !source_.files.empty() && same_file(folder_of(source_.files[0]) / attachment.name, destination_);
+    if (is_it) fail<Error>("{} is part of the source, and will not be overwritten", printable(destination_));
+  }
+  // Readers of the folder could take the other form of this output, from an earlier run, for the new one.
+  if (const std::string other = files_.size() > 1 ? destination_ : destination_ + ".index.json";
+      !is_folder_output() && path_exists(other)) {
+    warn(options_.on_warning, "{} is not part of this output, and stays as it was; remove it if it is out of date",
+         printable(other));
+  }
+  for (const Report::File& file : report_.files) {
+    refuse_source(file.path);
+    if (!is_folder_output()) check_replaceable(file.path);
+  }
+}
+
+void Conversion::write_files() {
+  progress(0);
+  if (!is_staged()) {
+    FileSink sink(destination_, {.sync = options_.sync});
+    return write(0, sink);
+  }
+  const bool replaces =
+      std::ranges::any_of(report_.files, [](const Report::File& file) { return path_exists(file.path); });
+  Staging staging(destination_, staging_kind(), options_.sync || replaces);
+  for (size_t i = 0; i < files_.size(); ++i) write(i, *staging.add(files_[i].name));
+  staging.commit();
+}
+
+void Conversion::rehearse() {
+  for (size_t i = 0; options_.report && i < files_.size(); ++i) run(i, nullptr);
+}
+
+void Conversion::write(size_t index, Sink& sink) {
+  run(index, &sink);
+  sink.commit();
+}
+
+void Conversion::run(size_t index, Sink* sink) {
+  const Written written = fill_file(index, sink, [this](uint64_t done) { progress(done); }, options_.on_warning);
+  report_.files[index].size = written.size;
+  for (const auto& [name, error] : written.errors) report_.tensors[positions_.at(name)].error = error;
+  done_ += files_[index].layout.data_size();
+  progress(0);
+}
+
+Conversion::Written Conversion::fill_file(size_t index, Sink* sink, std::function<void(uint64_t done)> on_progress,
+                                          const WarningHandler& on_warning) const {
+  DiscardingSink discarding;
+  Sink& output = sink != nullptr ? *sink : discarding;
+  const Layout& layout = files_[index].layout;
+  const FillResult result = fill(layout, output, {.threads = options_.threads, .on_progress = std::move(on_progress)});
+  warn_of_lost_values(layout, result, on_warning);
+  output.flush();
+  return {result.size, options_.report ? errors_of(layout, result) : Errors()};
+}
+
+const Attachment* Conversion::embedded() const {
+  if (format_.embeds == nullptr) return nullptr;
+  const auto found = std::ranges::find_if(attachments_, format_.embeds, &Attachment::name);
+  return found == attachments_.end() ? nullptr : &*found;
+}
+
+void Conversion::refuse_source(const std::string& path) const {
+  for (const std::string& input : {options_.imatrix, options_.tensor_type_file}) {
+    if (!input.empty() && path_exists(path) && same_file(input, path)) {
+      fail<Error>("{} is an input of this job, and will not be overwritten; choose another name", printable(path));
+    }
+  }
+  if (!path_exists(path) ||
+      std::ranges::none_of(source_.files, [&](const auto& file) { return same_file(file, path); }))
+    return;
+  fail<Error>("{} is the source, and will not be overwritten; choose another name", printable(path));
+}
+
+// The parts of a whole are one entry.
+void Conversion::list_tensors(std::span<const OutputTensor> tensors) {
+  const Whole* last = nullptr;
+  for (const OutputTensor& tensor : tensors) {
+    const Whole* whole = tensor.whole.get();
+    if (std::exchange(last, whole) != whole || whole == nullptr) {
+      const Tensor& source = whole != nullptr ? whole->source : tensor.source;
+      if (options_.report) positions_.emplace(source.name(), report_.tensors.size());
+      report_.tensors.push_back({source.name(), source.shape(), source.encoding(),
+                                 whole != nullptr ? whole->encoding : tensor.encoding, 0, tensor.fallback_from});
+    }
+    report_.tensors.back().nbytes += tensor.nbytes();
+  }
+}
+
+void Conversion::plan() {
+  Selection selection = select(source_, format_, options_, is_folder_output());
+  attachments_ = std::move(selection.attachments);
+  report_.format = format_.name;
+  list_tensors(selection.tensors);
+  // transformers wants to know the framework of a folder's weights.
+  if (is_folder_output() && format_.name == "safetensors" && selection.metadata.find("format") == nullptr) {
+    selection.metadata.set("format", "pt");
+  }
+
+  const std::string extension = fmt::format(".{}", format_.name);
+  const std::string name = is_folder_output() ? "model" + extension : fs::path(destination_).filename().string();
+  const std::string stem =
+      name.substr(0, name.size() - (lower_case(name).ends_with(extension) ? extension.size() : 0));
+  files_ = format_.plan({std::move(selection.tensors), selection.metadata, stem, options_, embedded()});
+  if (files_.size() == 1) files_[0].name = name;
+  plan_attachments();
+
+  for (const OutputFile& file : files_) {
+    const std::string path = is_staged() ? (fs::path(destination_).parent_path() / file.name).string() : destination_;
+    report_.files.push_back({path, file.layout.size()});
+    total_ = saturating_add(total_, file.layout.data_size());
+  }
+}
+
+// An attachment is copied as a file that holds one tensor of bytes.
+void Conversion::plan_attachments() {
+  std::vector<std::string> left_out;
+  std::vector<OutputFile> copies;
+  for (const Attachment& attachment : attachments_) {
+    const std::string& name = attachment.name;
+    if (&attachment == embedded()) continue;
+    if (!is_folder_output() || std::ranges::count(files_, name, &OutputFile::name) != 0) {
+      left_out.push_back(name);
+      continue;
+    }
+    if (name.empty() || name == "." || name == ".." ||
+        name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+      fail<std::invalid_argument>("the attachment {} does not have a plain file name", quote(name));
+    }
+    copies.push_back({name, layout_with_header({}, {bytes_tensor(name, attachment.open())})});
+  }
+  files_.insert(files_.begin(), copies.begin(), copies.end());
+  copies_ = copies.size();
+  if (!source_.unread_files.empty()) {
+    warn(options_.on_warning, "these are in the source's folder, and are left out: {}",
+         quote_some(source_.unread_files));
+  }
+  if (!left_out.empty())
+    warn(options_.on_warning, "only a folder can carry these files, so they are left out: {}", quote_some(left_out));
+}
+
+void Conversion::check_size() const {
+  if (source_.stored_size == 0) return;
+  uint64_t size = 0;
+  for (const Report::File& file : report_.files) size = saturating_add(size, file.size);
+  check_expansion(options_.limits, destination_.empty() ? "the output" : destination_, source_.stored_size, size);
+}
+
+void Conversion::progress(uint64_t done_in_file) const {
+  if (options_.on_progress) options_.on_progress({done_ + done_in_file, total_});
+}
+
+}  // namespace ferry

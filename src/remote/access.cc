@@ -1,0 +1,106 @@
+#include "remote/access.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/system.h"
+#include "tensorferry/runtime.h"
+
+namespace ferry::remote {
+namespace {
+
+std::chrono::milliseconds patience_from_environment() {
+  constexpr const char* kName = "TENSORFERRY_HTTP_TIMEOUT";
+  const std::string text = first_variable({kName});
+  const double seconds = text.empty() ? 45 : parse_number<double>(text).value_or(0);
+  if (!(seconds >= 0.1 && seconds <= 1e6))
+    fail<std::invalid_argument>("{} is {}, but it takes a number of seconds, from 0.1", kName, quote(text));
+  return std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000));
+}
+
+}  // namespace
+
+void RequestOptions::add_header(const std::string& line) {
+  curl_slist* const list = Curl::get().list_append(headers_.get(), line.c_str());
+  if (list == nullptr) throw std::bad_alloc();
+  if (!headers_) headers_.reset(list);
+  set(CURLOPT_HTTPHEADER, list);
+}
+
+Access::Access(Credentials credentials, Advice advice, const char* own_bundle)
+    : patience(patience_from_environment()),
+      credentials_(std::move(credentials)),
+      advice_(std::move(advice)),
+      // Under CGI, a request's own header sets HTTP_PROXY.
+      http_proxy_(first_variable({"REQUEST_METHOD"}).empty()
+                      ? first_variable({"http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"})
+                      : first_variable({"http_proxy", "all_proxy", "ALL_PROXY"})),
+      https_proxy_(first_variable({"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"})),
+      no_proxy_(first_variable({"no_proxy", "NO_PROXY"})) {
+  for (const char* name : {own_bundle, "CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
+    const std::string bundle = name == nullptr ? "" : first_variable({name});
+    if (!bundle.empty() && std::ranges::count(trusts_, bundle, &Trust::bundle) == 0) trusts_.push_back({bundle, ""});
+  }
+  if (const std::string folder = first_variable({"SSL_CERT_DIR"}); !folder.empty()) trusts_.push_back({"", folder});
+  // libcurl parses a bundle anew for each connection if it has a folder too, so that comes second.
+  if (trusts_.empty()) trusts_ = {{"", ""}, {"", "", true}};
+}
+
+void Access::apply(const Url& url, size_t trust, RequestOptions& options) const {
+  options.set(CURLOPT_URL, url.text().c_str());
+  options.set(CURLOPT_USERAGENT, fmt::format("tensorferry/{}", version()).c_str());
+  const std::string& proxy = url.scheme == "http" ? http_proxy_ : https_proxy_;
+  options.set(CURLOPT_PROXY, proxy.c_str());
+  options.set(CURLOPT_NOPROXY, no_proxy_.c_str());
+
+  const auto& [bundle, folder, usual_folder] = trusts_[trust];
+  if (!bundle.empty()) {
+    options.set(CURLOPT_CAINFO, bundle.c_str());
+    options.set(CURLOPT_PROXY_CAINFO, bundle.c_str());
+  } else if (!folder.empty()) {
+    options.set(CURLOPT_CAINFO, static_cast<const char*>(nullptr));
+  }
+  if (!usual_folder) options.set(CURLOPT_CAPATH, folder.empty() ? nullptr : folder.c_str());
+
+  if (url.origin() != credentials_.origin) return;
+  for (const std::string& header : credentials_.headers) options.add_header(header);
+  if (credentials_.user.empty() && credentials_.password.empty()) return;
+  // Without this, libcurl would send the secret as a password.
+  if (!credentials_.signing.empty() && !options.set(CURLOPT_AWS_SIGV4, credentials_.signing.c_str()))
+    fail<UnsupportedError>("signed requests need libcurl 7.75 or later; set AWS_NO_SIGN_REQUEST=1 for a public bucket");
+  options.set(CURLOPT_USERNAME, credentials_.user.c_str());
+  options.set(CURLOPT_PASSWORD, credentials_.password.c_str());
+}
+
+std::string Access::proxy_note(const Url& url) const {
+  return (url.scheme == "http" ? http_proxy_ : https_proxy_).empty()
+             ? ""
+             : fmt::format(", and the proxy that {}_proxy or all_proxy names", url.scheme);
+}
+
+bool Access::try_other_trust(size_t failed, size_t tried) const {
+  if (tried >= trusts_.size()) return false;
+  trust_ = (failed + 1) % trusts_.size();
+  return true;
+}
+
+std::string first_variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (std::string value(trimmed(environment_variable(name))); !value.empty()) return value;
+  }
+  return {};
+}
+
+std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise) {
+  std::string path = first_variable(names);
+  if (path.empty()) path = otherwise;
+  return path == "~" || path.starts_with("~/") ? environment_variable("HOME") + path.substr(1) : path;
+}
+
+std::string header_safe(std::string_view value, std::string_view what) {
+  if (!std::ranges::all_of(value, [](char c) { return c > ' ' && c < 0x7F; }))
+    fail<Error>("{} has a space, a line break or another character that cannot be sent; set it again", what);
+  return std::string(value);
+}
+
+}  // namespace ferry::remote

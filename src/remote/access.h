@@ -1,0 +1,88 @@
+// How a store's servers are reached, and as whom. The environment is read once, when a URL is opened.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "remote/curl.h"
+#include "remote/response.h"
+#include "remote/url.h"
+
+namespace ferry::remote {
+
+struct Credentials {
+  // They go with requests to this origin, and to no other.
+  std::string origin = {};
+  std::vector<std::string> headers = {};
+  // For Basic authentication, or with `signing`, AWS's key and its secret.
+  std::string user = {};
+  std::string password = {};
+  std::string signing = {};  // As CURLOPT_AWS_SIGV4 takes it.
+};
+
+// The options of one request. It must outlive the request.
+class RequestOptions {
+ public:
+  explicit RequestOptions(CURL* handle) : handle_(handle) {}
+
+  // False if this libcurl lacks it.
+  template <class Value>
+  bool set(CURLoption option, Value value) {
+    return Curl::get().set_option(handle_, option, value) == CURLE_OK;
+  }
+  void add_header(const std::string& line);
+
+ private:
+  CURL* handle_;
+  std::unique_ptr<curl_slist, decltype(Curl::list_free)> headers_{nullptr, Curl::get().list_free};
+};
+
+class Access {
+ public:
+  // What to do about a refusal. It must not repeat the server's words, which may hold the credentials.
+  using Advice = std::function<std::string(const Response&)>;
+
+  // `own_bundle` names a variable for the store's own certificates.
+  Access(Credentials credentials, Advice advice, const char* own_bundle = nullptr);
+
+  void apply(const Url& url, size_t trust, RequestOptions& options) const;
+  std::string advise(const Response& response) const { return advice_(response); }
+  std::string proxy_note(const Url& url) const;
+
+  // Each bundle and folder of certificates that the environment names is trusted, but libcurl takes one at a time.
+  size_t trust() const { return trust_; }
+  // The one to try after `failed`, which later requests then start with. False if none is left.
+  bool try_other_trust(size_t failed, size_t tried) const;
+
+  // For how long a request may make no progress, over all of its attempts.
+  std::chrono::milliseconds patience;
+
+ private:
+  struct Trust {
+    std::string bundle;  // Empty for libcurl's own.
+    std::string folder;
+    bool usual_folder = false;
+  };
+
+  Credentials credentials_;
+  Advice advice_;
+  std::string http_proxy_;
+  std::string https_proxy_;
+  std::string no_proxy_;
+  std::vector<Trust> trusts_;
+  mutable std::atomic<size_t> trust_ = 0;
+};
+
+// The first of these variables that is set and not blank, trimmed.
+std::string first_variable(std::initializer_list<const char*> names);
+// The same for a path, with "~" expanded.
+std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise);
+// Throws Error, without the value, unless it can stand in a header. `what` says where it comes from.
+std::string header_safe(std::string_view value, std::string_view what);
+
+}  // namespace ferry::remote

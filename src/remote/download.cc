@@ -1,0 +1,343 @@
+#include "remote/download.h"
+
+#include <algorithm>
+#include <random>
+#include <system_error>
+
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "remote/network.h"
+
+namespace ferry::remote {
+namespace {
+
+using namespace std::chrono_literals;
+using Delay = std::optional<Clock::duration>;
+
+constexpr int kMostRedirects = 10;
+constexpr int kMostFailuresInARow = 6;
+constexpr int kMostCuts = 40;
+constexpr uint64_t kProgressBytes = 4096;  // A slower trickle is a stall.
+constexpr size_t kMostErrorBody = 16 << 10;
+
+std::string strong_part(const std::string& etag) { return etag.starts_with("W/") ? etag.substr(2) : etag; }
+
+bool agrees(const Identity& first, const Response& response, std::optional<uint64_t> size) {
+  if (first.size && size && first.size != size) return false;
+  for (const std::string_view name : {"etag", "last-modified"}) {
+    const std::string before = first.response.header(name);
+    const std::string now = response.header(name);
+    if (!before.empty() && !now.empty()) return strong_part(before) == strong_part(now);
+  }
+  return true;
+}
+
+bool is_distrust(CURLcode code) { return code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE; }
+
+bool is_unreachable(CURLcode code) {
+  return code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_COULDNT_CONNECT ||
+         code == CURLE_SSL_CONNECT_ERROR || code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_URL_MALFORMAT;
+}
+
+// libcurl's fuller messages are not used, since they may quote a URL or a proxy with its password.
+std::string describe(CURL* handle, CURLcode code) {
+  if (code == CURLE_OK || code == CURLE_PARTIAL_FILE) return "the server cut its answer short";
+  if (code == CURLE_OPERATION_TIMEDOUT) return "the server stalled, and the request timed out";
+  long number = 0;
+  if (Curl::get().get_info(handle, CURLINFO_HTTP_CONNECTCODE, &number) == CURLE_OK && number >= 300)
+    return fmt::format("the proxy answered {}", Response{static_cast<int>(number), {}, {}}.status_text());
+  Curl::get().get_info(handle, CURLINFO_OS_ERRNO, &number);
+  return Curl::get().describe(code) +
+         (number == 0 ? "" : fmt::format(" ({})", std::generic_category().message(static_cast<int>(number))));
+}
+
+// From half of it to all, so that the requests that failed together do not come back together.
+Clock::duration backoff(int failures) {
+  thread_local std::minstd_rand random(std::random_device{}());
+  const Clock::duration longest = 125ms * (1 << failures);
+  return Clock::duration(std::uniform_int_distribution(longest.count() / 2, longest.count())(random));
+}
+
+}  // namespace
+
+class Download::Attempts final : public Exchange {
+ public:
+  Attempts(std::shared_ptr<Resource> resource, std::optional<ByteRange> range, Receiver receiver)
+      : resource_(std::move(resource)),
+        name_(printable(resource_->name)),
+        ranged_(range.has_value()),
+        start_(range ? range->offset : 0),
+        end_(range ? range->end() : kSaturated),
+        receiver_(std::move(receiver)) {}
+
+  void start(CURL* handle) override {
+    const Clock::time_point now = Clock::now();
+    if (!last_progress_) last_progress_ = now;
+    if (redirects_ == 0) {
+      remembered_ = resource_->redirected.has_value();
+      url_ = resource_->redirected.value_or(resource_->url);
+    }
+    attempt_ = {.trust = resource_->access->trust(), .last_activity = now};
+
+    RequestOptions& options = options_.emplace(handle);
+    resource_->access->apply(url_, attempt_.trust, options);
+    options.set(CURLOPT_NOSIGNAL, 1L);
+    // Several connections carry more than the streams of one do.
+    options.set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
+    options.set(CURLOPT_BUFFERSIZE, static_cast<long>(std::clamp<uint64_t>(end_ - start_, 16 << 10, 256 << 10)));
+    options.set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    options.set(CURLOPT_HEADERFUNCTION, callback<&Attempts::take_header>);
+    options.set(CURLOPT_HEADERDATA, this);
+    options.set(CURLOPT_WRITEFUNCTION, callback<&Attempts::take_body>);
+    options.set(CURLOPT_WRITEDATA, this);
+    options.add_header("Accept-Encoding: identity");
+    if (ranged_) options.add_header(fmt::format("Range: bytes={}-{}", position(), end_ - 1));
+    // Only where the tag came from: a server that redirects may have another.
+    if (resource_->identity && redirects_ == 0 && (remembered_ || !was_redirected_)) {
+      const std::string etag = resource_->identity->response.header("etag");
+      const auto is_plain = [](char c) { return c >= ' '; };
+      if (etag.starts_with('"') && std::ranges::all_of(etag, is_plain)) options.add_header("If-Match: " + etag);
+    }
+  }
+
+  bool is_stalled(Clock::time_point now) const override {
+    return now - attempt_.last_activity > resource_->access->patience / 3 || time_left(now) < 0s;
+  }
+
+  Delay finish(CURL* handle, CURLcode code) override {
+    if (attempt_.error) std::rethrow_exception(attempt_.error);
+    const Response& response = attempt_.response;
+    const bool answered = code == CURLE_OK || !response.body.empty();
+    if (answered && response.is_redirect()) return follow();
+    redirects_ = 0;
+    if (answered && !response.is_success()) return after_refusal(handle);
+    if (code == CURLE_OK && !attempt_.portion) accept();
+    if (range_ignored || position() == end_) return std::nullopt;
+
+    if (code == CURLE_OK && attempt_.portion && !attempt_.portion->end) {  // It ends where the body does.
+      if (attempt_.position < position() || resource_->identity.value().size.value_or(position()) != position())
+        fail_changed();
+      return std::nullopt;
+    }
+    const bool gained = attempt_.first_position && position() > *attempt_.first_position;
+    if (gained && attempt_.portion && attempt_.portion->end == position()) return 0s;  // A server that caps its ranges.
+    return after_fault(handle, code, gained);
+  }
+
+  void end(std::exception_ptr thrown) noexcept override {
+    error = std::move(thrown);
+    over = true;
+  }
+
+  Network& network = Network::get();
+  std::atomic<uint64_t> received = 0;
+  std::atomic<bool> range_ignored = false;
+  std::atomic<bool> over = false;
+  std::exception_ptr error;  // Set before `over`.
+
+ private:
+  struct Attempt {
+    size_t trust = 0;
+    Clock::time_point last_activity = {};
+    Response response = {};
+    std::optional<Portion> portion = {};          // Once a success is accepted.
+    std::optional<uint64_t> first_position = {};  // Of the download, at that time.
+    uint64_t position = 0;                        // In the file, of the body's next byte.
+    uint64_t uncounted = 0;                       // Bytes since the last progress.
+    std::exception_ptr error = {};
+  };
+
+  // A method returns false to end the request.
+  template <bool (Attempts::*kMethod)(std::string_view)>
+  static size_t callback(char* data, size_t /*one*/, size_t size, void* own) noexcept {
+    auto& self = *static_cast<Attempts*>(own);
+    try {
+      return (self.*kMethod)({data, size}) ? size : 0;
+    } catch (...) {
+      self.attempt_.error = std::current_exception();
+      return 0;
+    }
+  }
+
+  uint64_t position() const { return start_ + received; }
+  Clock::duration time_left(Clock::time_point now) const {
+    return last_progress_.value_or(now) + resource_->access->patience - now;
+  }
+
+  bool take_header(std::string_view line) {
+    attempt_.response.add_line(line);
+    return true;
+  }
+
+  bool take_body(std::string_view bytes) {
+    if (!attempt_.response.is_success()) {
+      attempt_.response.body += bytes;
+      return attempt_.response.body.size() < kMostErrorBody;
+    }
+    if (!attempt_.portion) accept();
+    if (range_ignored || cancelled) return false;
+    if ((attempt_.uncounted += bytes.size()) >= kProgressBytes) {
+      last_progress_ = attempt_.last_activity = Clock::now();
+      attempt_.uncounted = 0;
+    }
+
+    const uint64_t first = std::exchange(attempt_.position, attempt_.position + bytes.size());
+    if (attempt_.position > attempt_.portion->end.value_or(resource_->identity.value().size.value_or(kSaturated)))
+      fail<RemoteError>("{}: the server sends more than it announced; download the file first", name_);
+    if (const uint64_t last = std::min(attempt_.position, end_); last > position()) {
+      receiver_(received, std::as_bytes(std::span(bytes)).subspan(position() - first, last - position()));
+      received = last - start_;
+    }
+    return attempt_.position <= end_;
+  }
+
+  void accept() {
+    const Portion portion = Portion::of(attempt_.response, name_);
+    pin(portion.total);
+    if (portion.start > position())
+      fail<RemoteError>("{}: the server sends another range than it was asked for; download the file first", name_);
+    const std::optional<uint64_t> size = resource_->identity.value().size;
+    range_ignored = ranged_ && (!size || (!portion.is_range && (start_ != 0 || *size > end_)));
+    if (!ranged_ && portion.is_range && portion.end != portion.total)
+      fail<RemoteError>("{}: the server sends a part of the file for the whole; download it first", name_);
+    end_ = std::min(end_, size.value_or(kSaturated));
+    if (url_.text() != resource_->url.text()) resource_->redirected = url_;
+    attempt_.portion = portion;
+    attempt_.position = portion.start;
+    attempt_.first_position = position();
+  }
+
+  void pin(std::optional<uint64_t> size) {
+    if (resource_->identity) {
+      if (!agrees(*resource_->identity, attempt_.response, size)) fail_changed();
+      return;
+    }
+    resource_->identity = {size, attempt_.response};
+    if (!commit_.empty()) resource_->identity->response.headers.emplace("x-repo-commit", commit_);
+  }
+
+  [[noreturn]] void fail_changed() const {
+    fail<RemoteError>("{}: the file changed on the server while it was being read; open it again", name_);
+  }
+
+  Delay follow() {
+    if (++redirects_ > kMostRedirects)
+      fail<RemoteError>("{}: the server redirects over {} times in a row; check the URL", name_, kMostRedirects);
+    const std::optional<Url> next = url_.follow(attempt_.response.header("location"));
+    if (!next) fail<RemoteError>("{}: the server redirects to something other than an http or https URL", name_);
+    if (commit_.empty()) commit_ = attempt_.response.header("x-repo-commit");  // The hub tells it as it redirects.
+    url_ = *next;
+    was_redirected_ = true;
+    return 0s;
+  }
+
+  Delay after_refusal(CURL* handle) {
+    const Response& response = attempt_.response;
+    if (response.status == 416 && position() == 0 && !resource_->identity) {
+      pin(0);
+      return std::nullopt;
+    }
+    if (response.status == 412 || response.status == 416) fail_changed();
+    // The URL that it was redirected to may have expired.
+    if (remembered_ && response.status != 429) resource_->redirected.reset();
+    if (remembered_ && !response.is_passing_fault() && ++cuts_ < kMostCuts) return 0s;
+
+    const std::string what = fmt::format("{}: the server answered {}", name_, response.status_text());
+    if (!response.is_passing_fault()) throw Refusal(fmt::format("{}; {}", what, resource_->access->advise(response)), response);
+    curl_off_t asked = 0;
+    Curl::get().get_info(handle, CURLINFO_RETRY_AFTER, &asked);
+    const std::chrono::seconds wait(std::clamp<curl_off_t>(asked, 0, 1'000'000));
+    if (wait > time_left(Clock::now()))
+      throw Refusal(fmt::format("{}, and asks to wait {} s; try again then", what, wait.count()), response);
+    // A server that says when to come back is not failing.
+    if (wait > 0s) return wait + backoff(0);
+    if (const Delay delay = next_delay(kMostFailuresInARow)) return delay;
+    throw Refusal(fmt::format("{}, in {}; try again later", what, count_of(static_cast<uint64_t>(failures_), "attempt")),
+                  response);
+  }
+
+  Delay after_fault(CURL* handle, CURLcode code, bool gained) {
+    const Access& access = *resource_->access;
+    if (is_distrust(code)) {
+      if (access.try_other_trust(attempt_.trust, ++distrusts_)) return 0s;
+      fail<RemoteError>(
+          "{}: the certificate of {} cannot be verified ({}); if its authority is your own, name that one's "
+          "certificate in SSL_CERT_FILE",
+          name_, printable(url_.host), Curl::get().describe(code));
+    }
+    if (gained) failures_ = 0;
+    if (gained && ++cuts_ < kMostCuts) return backoff(0);
+    if (remembered_) resource_->redirected.reset();
+    // A server that has never answered is more likely a wrong address than one that is starting again.
+    const bool wrong_address = is_unreachable(code) && !resource_->identity;
+    if (const Delay delay = gained ? std::nullopt : next_delay(wrong_address ? 2 : kMostFailuresInARow)) return delay;
+    fail<RemoteError>("{}: cannot read from {}: {}, in {}; {}", name_, printable(url_.host), describe(handle, code),
+                      count_of(static_cast<uint64_t>(failures_ + cuts_), "attempt"),
+                      is_unreachable(code) ? "check the address and the network" + access.proxy_note(url_)
+                      : code == CURLE_OPERATION_TIMEDOUT ? "try again later, or raise TENSORFERRY_HTTP_TIMEOUT"
+                                                         : "try again later");
+  }
+
+  Delay next_delay(int most_failures) {
+    if (++failures_ >= most_failures) return std::nullopt;
+    const Clock::duration delay = backoff(failures_);
+    return delay < time_left(Clock::now()) ? Delay(delay) : std::nullopt;
+  }
+
+  const std::shared_ptr<Resource> resource_;
+  const std::string name_;
+  const bool ranged_;
+  const uint64_t start_;
+  uint64_t end_;
+  const Receiver receiver_;
+
+  Url url_;
+  bool remembered_ = false;  // The chain of redirects started from `Resource::redirected`.
+  bool was_redirected_ = false;
+  std::string commit_;
+  std::optional<RequestOptions> options_;
+  Attempt attempt_;
+  std::optional<Clock::time_point> last_progress_;
+  int redirects_ = 0;
+  int failures_ = 0;  // Since the last new byte.
+  int cuts_ = 0;
+  size_t distrusts_ = 0;
+};
+
+Download::Download(std::shared_ptr<Resource> resource, std::optional<ByteRange> range, Receiver receiver)
+    : attempts_(std::make_shared<Attempts>(std::move(resource), range, std::move(receiver))) {
+  attempts_->network.add(attempts_);
+}
+
+Download::~Download() {
+  attempts_->cancelled = true;
+  if (!attempts_->over && !attempts_->network.is_inherited()) attempts_->network.wake();
+}
+
+uint64_t Download::wait_for(uint64_t count) const {
+  Attempts& attempts = *attempts_;
+  const auto ready = [&] { return attempts.received >= count || attempts.over; };
+  if (!ready()) {
+    if (!attempts.urgent.exchange(true)) attempts.network.wake();
+    attempts.network.wait(ready);
+  }
+  if (attempts.received < count && attempts.error) std::rethrow_exception(attempts.error);
+  return attempts.received;
+}
+
+bool Download::was_range_ignored() const { return attempts_->range_ignored; }
+
+bool Download::is_lost() const { return attempts_->over ? attempts_->error != nullptr : attempts_->network.is_inherited(); }
+
+std::string fetch_text(Resource resource, uint64_t most) {
+  const auto text = std::make_shared<std::string>();
+  const auto append = [text, most, name = resource.name](uint64_t /*offset*/, std::span<const std::byte> bytes) {
+    if (text->size() + bytes.size() > most)
+      fail<LimitError>("{}: the server's answer is over {}; raise max_header_size", printable(name), format_size(most));
+    text->append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  };
+  Download(std::make_shared<Resource>(std::move(resource)), std::nullopt, append).wait_for(kSaturated);
+  return std::move(*text);
+}
+
+}  // namespace ferry::remote

@@ -1,0 +1,215 @@
+#include "remote/http_source.h"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "io/spill.h"
+#include "remote/blocks.h"
+
+namespace ferry::remote {
+namespace {
+
+using BlockPtr = std::shared_ptr<Block>;
+
+constexpr uint64_t kFirstRequest = 32 << 10;
+constexpr uint64_t kLeastRequest = 16 << 10;
+constexpr uint64_t kLongestUnannounced = 2 << 20;
+constexpr uint64_t kMostAskedAtOnce = 16 << 20;
+
+// For a server that ignores ranges: the file on its way into a temporary one.
+class WholeCopy {
+ public:
+  WholeCopy(const std::shared_ptr<Resource>& resource, std::optional<uint64_t> size)
+      : spill_(std::make_shared<Spill>(size.value_or(kMostUnannounced), Spill::Room::kAsWritten)),
+        download_(resource, std::nullopt,
+                  [spill = spill_, name = resource->name](uint64_t offset, std::span<const std::byte> bytes) {
+                    if (offset + bytes.size() > spill->size()) {
+                      fail<LimitError>("{}: the server tells no size, and sends over {}; download the file first",
+                                       printable(name), format_size(spill->size()));
+                    }
+                    spill->write(offset, bytes);
+                  }) {}
+
+  const Download& download() const { return download_; }
+
+  void read(uint64_t offset, std::span<std::byte> out) const {
+    if (download_.wait_for(offset + out.size()) < offset + out.size())
+      throw RemoteError("a file changed on its server while it was being read; open it again");
+    spill_->read(offset, out);
+  }
+
+ private:
+  static constexpr uint64_t kMostUnannounced = 16'000'000'000;
+
+  std::shared_ptr<Spill> spill_;
+  Download download_;
+};
+
+class HttpSource final : public Source {
+ public:
+  explicit HttpSource(std::shared_ptr<Resource> resource) : resource_(std::move(resource)) {
+    const auto first = std::make_shared<Block>(resource_, ByteRange{0, kFirstRequest});
+    first->download().wait_for(kSaturated);
+    const Identity& identity = resource_->identity.value();
+    for (const std::string_view name : {"last-modified", "etag"}) {
+      if (const std::string value = identity.response.header(name); !value.empty()) validator_ = value;
+    }
+    if (!identity.size) {
+      whole_ = std::make_shared<WholeCopy>(resource_, std::nullopt);
+      size_ = whole_->download().wait_for(kSaturated);
+    } else {
+      size_ = *identity.size;
+    }
+    ignores_ranges_ = first->download().was_range_ignored();
+    if (ignores_ranges_) return;
+    const std::lock_guard lock(cache_.mutex());
+    first->run = kFirstRequest;
+    blocks_[0] = first;
+    cache_.keep_as_read(first);
+  }
+
+  ~HttpSource() override {
+    const std::lock_guard lock(cache_.mutex());
+    cache_.drop_all_of(*resource_);
+  }
+  HttpSource(const HttpSource&) = delete;
+  HttpSource& operator=(const HttpSource&) = delete;
+
+  std::string name() const override { return resource_->name; }
+  uint64_t size() const override { return size_; }
+  std::string version() const override { return validator_.empty() ? "" : fmt::format("{} {}", size_, validator_); }
+  bool is_remote() const override { return !ignores_ranges_; }
+
+  void read(uint64_t offset, std::span<std::byte> out) const override {
+    if (saturating_add(offset, out.size()) > size_) fail_truncated(*this, "a read", saturating_add(offset, out.size()));
+    while (!out.empty() && !ignores_ranges_) {
+      for (const BlockPtr& block : claim({offset, std::min<uint64_t>(out.size(), kMostAskedAtOnce)})) {
+        const std::span<std::byte> part = out.first(std::min<uint64_t>(out.size(), block->range().end() - offset));
+        if (!block->read(offset, part)) {
+          ignores_ranges_ = true;
+          break;
+        }
+        offset += part.size();
+        out = out.subspan(part.size());
+      }
+    }
+    if (!out.empty()) whole_copy()->read(offset, out);
+  }
+
+  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, std::function<void()> on_read) const override {
+    struct Ticket {
+      std::function<void()> on_read;
+      std::vector<BlockPtr> blocks;
+    };
+    if (ignores_ranges_ || offset >= size_) return nullptr;
+    const auto ticket = std::make_shared<Ticket>(Ticket{std::move(on_read), {}});
+    const uint64_t end = std::min(saturating_add(offset, size), size_);
+    const std::lock_guard lock(cache_.mutex());
+    for (; offset < end; offset = ticket->blocks.back()->range().end()) {
+      const BlockPtr found = block_at(offset);
+      ticket->blocks.push_back(found ? found : request(offset, end - offset));
+      auto& waiting = ticket->blocks.back()->on_first_read;
+      std::erase_if(waiting, [](const auto& other) { return other.expired(); });
+      waiting.push_back(std::shared_ptr<std::function<void()>>(ticket, &ticket->on_read));
+    }
+    return ticket;
+  }
+
+ private:
+  // The blocks that hold a range, end to end.
+  std::vector<BlockPtr> claim(ByteRange range) const {
+    std::vector<BlockPtr> blocks;
+    std::vector<std::shared_ptr<std::function<void()>>> to_tell;
+    std::unique_lock lock(cache_.mutex());
+    for (uint64_t offset = range.offset; offset < range.end(); offset = blocks.back()->range().end()) {
+      const BlockPtr found = block_at(offset);
+      blocks.push_back(found ? found : request_unannounced(offset, range.end() - offset));
+      cache_.keep_as_read(blocks.back());
+      for (const auto& waiting : std::exchange(blocks.back()->on_first_read, {})) to_tell.push_back(waiting.lock());
+    }
+    guess_ahead(*blocks.back());
+    lock.unlock();
+    for (const auto& tell : to_tell) {
+      if (tell && *tell) (*tell)();
+    }
+    return blocks;
+  }
+
+  // The methods from here on need the cache's mutex.
+  BlockPtr block_at(uint64_t offset) const {
+    for (auto after = blocks_.upper_bound(offset); after != blocks_.begin();) {
+      BlockPtr block = std::prev(after)->second.lock();
+      if (block && !block->download().is_lost()) return offset < block->range().end() ? block : nullptr;
+      blocks_.erase(std::prev(after));
+    }
+    return nullptr;
+  }
+
+  // For an offset that no block holds. It stops short at the next one.
+  BlockPtr request(uint64_t offset, uint64_t size) const {
+    uint64_t end = std::min(offset + size, size_);
+    for (auto next = blocks_.upper_bound(offset); next != blocks_.end() && next->first < end;) {
+      if (next->second.expired()) {
+        next = blocks_.erase(next);
+      } else {
+        end = next->first;
+      }
+    }
+    if (blocks_.size() >= sweep_at_) {
+      std::erase_if(blocks_, [](const auto& entry) { return entry.second.expired(); });
+      sweep_at_ = 2 * blocks_.size() + 64;
+    }
+    auto block = std::make_shared<Block>(resource_, ByteRange{offset, end - offset});
+    blocks_[offset] = block;
+    return block;
+  }
+
+  // Reads that follow each other ask for as much again as they have had, so at most half is wasted.
+  BlockPtr request_unannounced(uint64_t offset, uint64_t needed) const {
+    const BlockPtr before = offset == 0 ? nullptr : block_at(offset - 1);
+    const uint64_t run = before ? before->run : 0;
+    BlockPtr block = request(offset, std::clamp(std::max(needed, run), kLeastRequest, kLongestUnannounced));
+    block->run = run + block->range().size;
+    return block;
+  }
+
+  void guess_ahead(const Block& read) const {
+    if (read.run < kLongestUnannounced) return;
+    const uint64_t end = std::min(size_, read.range().end() + std::min(read.run / 2, 2 * kMostAskedAtOnce));
+    for (uint64_t offset = read.range().end(); offset < end && cache_.has_room_to_guess();) {
+      BlockPtr block = block_at(offset);
+      if (!block) {
+        block = request_unannounced(offset, kLongestUnannounced);
+        cache_.keep_as_guess(block);
+      }
+      offset = block->range().end();
+    }
+  }
+
+  std::shared_ptr<const WholeCopy> whole_copy() const {
+    const std::lock_guard lock(cache_.mutex());
+    if (!whole_ || whole_->download().is_lost()) whole_ = std::make_shared<WholeCopy>(resource_, size_);
+    return whole_;
+  }
+
+  const std::shared_ptr<Resource> resource_;
+  BlockCache& cache_ = BlockCache::shared();
+  uint64_t size_ = 0;
+  std::string validator_;
+  mutable std::atomic<bool> ignores_ranges_ = false;
+  // Guarded by the cache's mutex.
+  mutable std::map<uint64_t, std::weak_ptr<Block>> blocks_;  // By their offsets. They do not overlap.
+  mutable size_t sweep_at_ = 0;
+  mutable std::shared_ptr<const WholeCopy> whole_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Source> http_source(const std::shared_ptr<Resource>& resource) {
+  return std::make_shared<HttpSource>(resource);
+}
+
+}  // namespace ferry::remote

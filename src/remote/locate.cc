@@ -1,0 +1,57 @@
+#include "remote/locate.h"
+
+#include "base/fail.h"
+#include "base/workers.h"
+#include "io/paths.h"
+#include "remote/url.h"
+
+namespace ferry {
+namespace {
+
+constexpr std::string_view kOllama = "ollama:";
+
+}  // namespace
+
+// A file that happens to have such a name wins, but for the schemes that we read.
+bool is_url(std::string_view path) {
+  const std::string scheme = remote::scheme_of(path);
+  if (scheme == "http" || scheme == "https" || scheme == "hf" || scheme == "s3") return true;
+  return (!scheme.empty() || path.starts_with(kOllama)) && !path_exists(path);
+}
+
+std::string without_secrets(std::string_view path) {
+  const std::string scheme = remote::scheme_of(path);
+  if (scheme.empty() || !is_url(path)) return std::string(path);
+  std::string_view rest = path.substr(scheme.size() + 3);
+  if (scheme == "hf" && rest.substr(0, rest.find('@')).find(':') == std::string_view::npos)
+    return std::string(path.substr(0, path.find('?')));
+  // A password may have a slash in it that was not escaped, and then the URL is not one.
+  const bool is_sound = remote::Url::parse(fmt::format("http://{}", rest)).has_value();
+  const size_t at = rest.substr(0, is_sound ? rest.find_first_of("/?#") : rest.size()).rfind('@');
+  rest.remove_prefix(at + 1);
+  return fmt::format("{}://{}", scheme, rest.substr(0, scheme == "s3" ? rest.size() : rest.find_first_of("?#")));
+}
+
+std::shared_ptr<const Source> open_source(const std::string& path, const OpenOptions& options) {
+  const PollScope scope(options.poll);
+  return remote::locate(path, options).open();
+}
+
+Place remote::locate(const std::string& location, const OpenOptions& options) {
+  if (location.find('\0') != std::string::npos) check_path(without_secrets(location) + '\0');
+  if (!is_url(location)) return Place(location);
+  const std::string scheme = scheme_of(location);
+  const std::string_view rest = std::string_view(location).substr(scheme.empty() ? kOllama.size() : scheme.size() + 3);
+  if (scheme == "http" || scheme == "https") return locate_on_web(location);
+  if (scheme == "hf") return locate_on_hub(rest, options);
+  if (scheme == "s3") return locate_in_s3(rest, options);
+  if (scheme.empty() || scheme == "ollama") return locate_in_ollama(rest, options);
+  if (scheme == "file" && rest.starts_with('/')) {
+    check_path(unescape(rest));
+    return Place(unescape(rest));
+  }
+  fail<UnsupportedError>("{}: only http, https, hf and s3 URLs are read; give the file's https URL, or download it",
+                         printable(without_secrets(location)));
+}
+
+}  // namespace ferry

@@ -1,0 +1,176 @@
+#include "remote/network.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+#include "base/system.h"
+#include "base/workers.h"
+
+namespace ferry::remote {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr long kMostInFlight = 32;
+// Requests start a few at a time, since a small server drops the connections that overflow its backlog, and each of
+// those then waits for a second.
+constexpr int kBurst = 4;
+constexpr Clock::duration kBetweenBursts = 2ms;
+constexpr Clock::duration kLongestSleep = 100ms;
+
+// Held while the thread is inside libcurl, so that neither a fork nor the end of the process finds it there.
+std::mutex& working() {
+  static auto* const mutex = new std::mutex;
+  return *mutex;
+}
+
+std::atomic<bool> exiting = false;
+
+bool guard_forks_and_exit() {
+  Curl::get();  // First, so that the handlers of its libraries run after ours.
+  working();
+  around_fork([] { working().lock(); }, [] { working().unlock(); });
+  return std::atexit([] {
+           const std::lock_guard lock(working());
+           exiting = true;
+         }) == 0;
+}
+
+}  // namespace
+
+// None is ever freed: its thread may outlive any owner, and closing inherited connections would end them for the parent.
+Network& Network::get() {
+  [[maybe_unused]] static const bool guarded = guard_forks_and_exit();
+  static std::atomic<Network*> current = nullptr;
+  if (Network* network = current; network != nullptr && !network->is_inherited()) return *network;
+  const std::lock_guard lock(working());
+  if (current == nullptr || current.load()->is_inherited()) current = new Network;
+  return *current;
+}
+
+Network::Network() : process_(process_id()), multi_(curl_.multi_init()) {
+  if (multi_ == nullptr) throw std::bad_alloc();
+  curl_.multi_set_option(multi_, CURLMOPT_MAXCONNECTS, 2 * kMostInFlight);
+}
+
+bool Network::is_inherited() const { return process_ != process_id(); }
+
+void Network::add(std::shared_ptr<Exchange> exchange) {
+  const std::lock_guard lock(mutex_);
+  if (!running_) std::thread([this] { run(); }).detach();
+  running_ = true;
+  added_.push_back({std::move(exchange)});
+  wake();
+}
+
+void Network::wake() { curl_.multi_wake(multi_); }
+
+void Network::wait(const std::function<bool()>& ready) {
+  std::unique_lock lock(mutex_);
+  while (!moved_.wait_for(lock, 20ms, ready)) {
+    lock.unlock();
+    poll_this_thread();
+    lock.lock();
+  }
+}
+
+void Network::run() {
+  while (true) {
+    std::unique_lock work(working());
+    if (exiting) return;
+    std::unique_lock lock(mutex_);
+    entries_.splice(entries_.end(), added_);
+    lock.unlock();
+
+    const Clock::duration idle = step();
+
+    lock.lock();
+    moved_.notify_all();
+    running_ = !entries_.empty() || !added_.empty();
+    if (!running_) return;
+    lock.unlock();
+    work.unlock();
+    curl_.multi_poll(multi_, nullptr, 0, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(idle).count()),
+                     nullptr);
+  }
+}
+
+Clock::duration Network::step() {
+  int count = 0;
+  curl_.multi_perform(multi_, &count);
+  while (const CURLMsg* message = curl_.multi_next_message(multi_, &count)) {
+    if (message->msg == CURLMSG_DONE)
+      finish(*std::ranges::find(entries_, message->easy_handle, &Entry::handle), message->data.result);
+  }
+  const Clock::time_point now = Clock::now();
+  for (Entry& entry : entries_) {
+    if (entry.exchange->cancelled) {
+      release_handle(entry);
+      entry.over = true;
+    } else if (entry.handle != nullptr && entry.exchange->is_stalled(now)) {
+      finish(entry, CURLE_OPERATION_TIMEDOUT);
+    }
+  }
+  const Clock::duration idle = start_those_due();
+  entries_.remove_if([](const Entry& entry) { return entry.over; });
+  return idle;
+}
+
+Clock::duration Network::start_those_due() {
+  const Clock::time_point now = Clock::now();
+  Clock::duration idle = kLongestSleep;
+  auto admitted = std::ranges::count_if(entries_, [](const Entry& entry) { return entry.admitted && !entry.over; });
+  int burst = now >= next_burst_ ? kBurst : 0;
+  for (Entry& entry : entries_) {
+    if (entry.over || entry.handle != nullptr) continue;
+    if (!entry.admitted && !entry.exchange->urgent) {
+      if (admitted >= kMostInFlight) continue;
+      if (burst == 0) {
+        idle = std::min(idle, next_burst_ - now);
+        continue;
+      }
+      --burst;
+      next_burst_ = now + kBetweenBursts;
+    }
+    if (!std::exchange(entry.admitted, true)) ++admitted;
+    idle = std::clamp(entry.due - now, Clock::duration::zero(), idle);
+    if (entry.due <= now) start(entry);
+  }
+  return idle;
+}
+
+void Network::start(Entry& entry) {
+  try {
+    entry.handle = curl_.easy_init();
+    if (entry.handle == nullptr) throw std::bad_alloc();
+    entry.exchange->start(entry.handle);
+    if (curl_.multi_add(multi_, entry.handle) != CURLM_OK) throw std::bad_alloc();
+  } catch (...) {
+    release_handle(entry);
+    entry.over = true;
+    entry.exchange->end(std::current_exception());
+  }
+}
+
+void Network::finish(Entry& entry, CURLcode code) {
+  std::optional<Clock::duration> delay;
+  std::exception_ptr error;
+  try {
+    delay = entry.exchange->finish(entry.handle, code);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  release_handle(entry);
+  entry.due = Clock::now() + delay.value_or(0s);
+  entry.over = !delay;
+  if (entry.over) entry.exchange->end(error);
+}
+
+void Network::release_handle(Entry& entry) {
+  if (entry.handle == nullptr) return;
+  curl_.multi_remove(multi_, entry.handle);
+  curl_.easy_cleanup(std::exchange(entry.handle, nullptr));
+}
+
+}  // namespace ferry::remote

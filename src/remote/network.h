@@ -1,0 +1,82 @@
+// The thread that runs every request of the process, on connections that they share.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "remote/curl.h"
+
+namespace ferry::remote {
+
+using Clock = std::chrono::steady_clock;
+
+// One or more requests in a row. The virtual methods run on the network's thread.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  // Sets the options of the next request. It may throw.
+  virtual void start(CURL* handle) = 0;
+  // If so, the request is ended as one that timed out.
+  virtual bool is_stalled(Clock::time_point now) const = 0;
+  // How long to wait before another request; empty if the exchange is over. It may throw.
+  virtual std::optional<Clock::duration> finish(CURL* handle, CURLcode code) = 0;
+  // Takes what one of them threw, or null. No other call follows.
+  virtual void end(std::exception_ptr error) noexcept = 0;
+
+  // A thread waits for it, so it passes the queue.
+  std::atomic<bool> urgent = false;
+  std::atomic<bool> cancelled = false;
+};
+
+// The thread runs only while there are exchanges. A forked child gets a network of its own, and leaves the parent's
+// connections alone.
+class Network {
+ public:
+  static Network& get();
+
+  bool is_inherited() const;
+  void add(std::shared_ptr<Exchange> exchange);
+  // Has it look at `urgent` and `cancelled` now.
+  void wake();
+  // Returns once `ready`, which is asked whenever an exchange may have moved on. It polls this thread meanwhile.
+  void wait(const std::function<bool()>& ready);
+
+ private:
+  struct Entry {
+    std::shared_ptr<Exchange> exchange;
+    Clock::time_point due = {};
+    CURL* handle = nullptr;  // While a request is in flight.
+    bool admitted = false;   // It keeps its place between requests.
+    bool over = false;
+  };
+
+  Network();
+  void run();
+  // Returns how long there is nothing to do but wait for the sockets.
+  Clock::duration step();
+  Clock::duration start_those_due();
+  void start(Entry& entry);
+  void finish(Entry& entry, CURLcode code);
+  void release_handle(Entry& entry);
+
+  const Curl& curl_ = Curl::get();
+  const int64_t process_;
+  CURLM* multi_;
+  std::list<Entry> entries_;  // The thread's own.
+  Clock::time_point next_burst_;
+
+  std::mutex mutex_;  // Guards what follows.
+  std::condition_variable moved_;
+  std::list<Entry> added_;
+  bool running_ = false;
+};
+
+}  // namespace ferry::remote

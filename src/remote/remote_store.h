@@ -1,0 +1,49 @@
+#pragma once
+
+#include <exception>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "io/place.h"
+
+namespace ferry::remote {
+
+// A store in which each question costs a request, so it asks each once. Looking for a file opens it. Paths start at its
+// root, with no slash.
+class RemoteStore : public Store {
+ public:
+  bool is_file(const std::string& path) const final;
+  bool is_folder(const std::string& path) const final;
+  std::optional<std::vector<std::string>> list(const std::string& path) const final;
+  std::shared_ptr<const Source> open(const std::string& path) const final;
+  void expect(const std::vector<std::string>& paths) const final;
+
+ protected:
+  // Those of folders end in a slash.
+  using Names = std::set<std::string>;
+
+  virtual std::shared_ptr<const Source> open_anew(const std::string& path) const = 0;
+  // `prefix` is empty, or ends in a slash. Null if the store does not tell.
+  virtual std::shared_ptr<const Names> list_anew(const std::string& /*prefix*/) const { return nullptr; }
+
+  // Adds the first step of `path` after `prefix`, unless it could lead out of the folder.
+  static void add_name(std::string_view path, std::string_view prefix, Names& names);
+
+ private:
+  struct Opened {
+    std::shared_ptr<const Source> source;
+    std::exception_ptr absence;
+  };
+
+  Opened try_open(const std::string& path) const;
+  std::shared_ptr<const Names> names_in(const std::string& path) const;
+  // Whether the listing of its folder has it, if that has been fetched.
+  std::optional<bool> is_listed(const std::string& path, std::string_view ending) const;
+
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, Opened> opened_;
+  mutable std::map<std::string, std::shared_ptr<const Names>> listings_;
+};
+
+}  // namespace ferry::remote

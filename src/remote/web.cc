@@ -1,0 +1,68 @@
+// Plain web servers. They list no folders.
+#include "base/fail.h"
+#include "remote/http_source.h"
+#include "remote/locate.h"
+#include "remote/remote_store.h"
+
+namespace ferry::remote {
+namespace {
+
+Access::Advice advice_for(const Url& url) {
+  return [has_user = !url.user_and_password.empty(), has_query = !url.query.empty(),
+          is_hub = url.host == "huggingface.co"](const Response& response) -> std::string {
+    if (response.status == 404 || response.status == 410)
+      return "there is no such file, so check the URL; that of a model's folder ends in a slash";
+    if (response.status == 407) return "give the proxy's user and password in http_proxy or https_proxy";
+    if (response.status != 401 && response.status != 403) return "check the URL";
+    if (is_hub) return "a gated or private model needs a token, which is sent for hf://org/repo/file";
+    if (has_user) return "check the user and the password, and that they give access to this file";
+    if (has_query) return "if the URL is signed, it may have expired; get a new one";
+    return "it needs credentials: use a signed URL, https://user:password@host/..., or s3:// or hf:// with a key or a token";
+  };
+}
+
+Credentials credentials_in(const Url& url) {
+  const std::string& both = url.user_and_password;
+  const size_t colon = std::min(both.find(':'), both.size());
+  return {.origin = url.origin(),
+          .user = unescape(both.substr(0, colon)),
+          .password = unescape(both.substr(std::min(colon + 1, both.size())))};
+}
+
+// Its root is the folder of the URL. The files beside that one get its query, which may be a token for them all.
+class WebStore final : public RemoteStore {
+ public:
+  explicit WebStore(Url url)
+      : url_(std::move(url)),
+        folder_(url_.path.substr(0, url_.path.rfind('/') + 1)),
+        access_(std::make_shared<Access>(credentials_in(url_), advice_for(url_))) {}
+
+  std::string given_path() const { return unescape(url_.path.substr(folder_.size())); }
+  std::string name_of(const std::string& path) const override { return url_.origin() + url_of(path).path; }
+
+ private:
+  Url url_of(const std::string& path) const {
+    Url url = url_;
+    if (path != given_path()) url.path = folder_ + escape_path(path);
+    return url;
+  }
+
+  std::shared_ptr<const Source> open_anew(const std::string& path) const override {
+    return http_source(std::make_shared<Resource>(Resource{name_of(path), url_of(path), access_}));
+  }
+
+  Url url_;
+  std::string folder_;
+  std::shared_ptr<const Access> access_;
+};
+
+}  // namespace
+
+Place locate_on_web(std::string_view url) {
+  std::optional<Url> parsed = Url::parse(trimmed(url));
+  if (!parsed) fail<std::invalid_argument>("{} is not a URL: check its host and port", quote(without_secrets(url)));
+  const auto store = std::make_shared<WebStore>(std::move(*parsed));
+  return {store, store->given_path()};
+}
+
+}  // namespace ferry::remote
