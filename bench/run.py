@@ -19,6 +19,7 @@ from safetensors.numpy import load_file, save_file
 import checkpoints
 import core_ml
 import rasters
+import remote
 import sbs
 import tensorferry as ferry
 import whole_models
@@ -197,6 +198,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
         encoders,
         *checkpoints.ROWS,
         *rasters.ROWS,
+        *remote.ROWS,
         *sbs.ROWS,
         core_ml.coreml,
         memory,

@@ -1,7 +1,7 @@
 # Installs tools and builds, for ./dev. What it installs for the user alone goes in one folder outside the checkout.
 cache=${TENSORFERRY_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tensorferry}
 python=$cache/venv/bin/python
-export TENSORFERRY_PEERS=$cache/peers TENSORFERRY_NVIDIA=$cache/nvidia
+export TENSORFERRY_PEERS=$cache/peers TENSORFERRY_SERVERS=$cache/servers TENSORFERRY_NVIDIA=$cache/nvidia
 
 # Elsewhere than on Debian or Ubuntu it does nothing, and CMake names the libraries that are missing.
 need_packages() {
@@ -26,6 +26,27 @@ need_python() {
   cp scripts/requirements.txt "$cache/venv/"
 }
 
+# install_from_conda_forge FOLDER LIST [PACKAGE...]
+install_from_conda_forge() {
+  local conda specs
+  conda=$(type -P micromamba mamba conda | head -n 1) || true
+  if [ -z "$conda" ]; then
+    echo "The programs in $2 come from conda-forge. Install micromamba, mamba or conda, and run this again." >&2
+    exit 1
+  fi
+  echo "Installing $2 in $1" >&2
+  rm -rf "$1"
+  mapfile -t specs <"$2"
+  "$conda" create --yes --prefix "$1" --override-channels --channel conda-forge "${specs[@]}" "${@:3}" >/dev/null
+}
+
+# The tests start and stop them. A system's own package would leave a service listening.
+need_servers() {
+  cmp -s scripts/servers.txt "$TENSORFERRY_SERVERS/servers.txt" && return
+  install_from_conda_forge "$TENSORFERRY_SERVERS" scripts/servers.txt
+  cp scripts/servers.txt "$TENSORFERRY_SERVERS/"
+}
+
 # Their Python is of the same version as ours, so that both load the same extension.
 need_peers() {
   need_packages git
@@ -33,17 +54,7 @@ need_peers() {
   version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
   wanted=$(cat scripts/peers*.txt && echo "$version")
   if [ "$wanted" = "$(cat "$TENSORFERRY_PEERS/peers.txt" 2>/dev/null)" ]; then return; fi
-  local conda
-  conda=$(type -P micromamba mamba conda | head -n 1) || true
-  if [ -z "$conda" ]; then
-    echo "The peers come from conda-forge. Install micromamba, mamba or conda, and run this again." >&2
-    exit 1
-  fi
-  echo "Installing the peers in $TENSORFERRY_PEERS" >&2
-  rm -rf "$TENSORFERRY_PEERS"
-  local specs
-  mapfile -t specs <scripts/peers.txt
-  "$conda" create --yes --prefix "$TENSORFERRY_PEERS" --override-channels --channel conda-forge "${specs[@]}" "python=$version" >/dev/null
+  install_from_conda_forge "$TENSORFERRY_PEERS" scripts/peers.txt "python=$version"
   "$TENSORFERRY_PEERS/bin/python" -m pip install --quiet --root-user-action=ignore -r scripts/peers-requirements.txt
   "$TENSORFERRY_PEERS/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps -r scripts/peers-unresolved.txt
   echo "$wanted" >"$TENSORFERRY_PEERS/peers.txt"

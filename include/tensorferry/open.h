@@ -39,6 +39,8 @@ struct OpenOptions {
   bool parts = false;
   /// A JSON object whose keys replace those of a quantized checkpoint's "quantization_config".
   std::string quantization_config = {};
+  /// Says that every tensor will be read. A remote file's data then starts to arrive with its header.
+  bool reads_all = false;
 };
 
 /// Opens a file, a Hugging Face folder, an .mlpackage or .mlmodelc, a shard index or the first file of a split GGUF.

@@ -167,9 +167,10 @@ void bind_jobs(nb::module_& module) {
       "loaded_dtype",
       [](const Tensor& tensor, nb::handle dtype) { return dtype_name(loaded_dtype(tensor, dtype_from(dtype))); },
       "tensor"_a, "dtype"_a.none());
-  module.def("open_archive", [](nb::handle from, nb::handle limits, bool parts, nb::handle quantization_config) {
+  module.def("open_archive", [](nb::handle from, nb::handle limits, bool parts, nb::handle quantization_config, bool reads_all) {
     const PathOrSource place = place_from(from);
-    return run_open(limits, parts, text_from(quantization_config), [&](const OpenOptions& options) {
+    return run_open(limits, parts, text_from(quantization_config), [&](OpenOptions options) {
+      options.reads_all = reads_all;
       return std::visit([&](const auto& source) { return open(source, options); }, place);
     });
   });

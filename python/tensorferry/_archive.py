@@ -128,17 +128,17 @@ def open(
     return Archive(Origin(src, _opener(limits, parts, quantization_config)))
 
 
-def _opener(limits: Limits | None, parts: bool, config: QuantizationConfig) -> ArchiveOpener:
+def _opener(limits: Limits | None, parts: bool, config: QuantizationConfig, reads_all: bool = False) -> ArchiveOpener:
     text = config if isinstance(config, str) else json.dumps(dict(config)) if config else ""
-    return ArchiveOpener(limits, parts, text)
+    return ArchiveOpener(limits, parts, text, reads_all)
 
 
 def origin_of(
-    src: Source | Archive, limits: Limits | None, parts: bool = False, config: QuantizationConfig = None
+    src: Source | Archive, limits: Limits | None, parts: bool = False, config: QuantizationConfig = None, reads_all: bool = False
 ) -> ArchiveOrigin:
     if isinstance(src, Archive) and config:
         raise ValueError("the archive is open already; give quantization_config to open()")
-    return src._origin if isinstance(src, Archive) else Origin(src, _opener(limits, parts, config))
+    return src._origin if isinstance(src, Archive) else Origin(src, _opener(limits, parts, config, reads_all))
 
 
 def load(
@@ -169,7 +169,7 @@ def load(
     """
     place, hand_over = _frameworks.destination(framework, device, stream, gpu_decode)
     wanted = dtype_name(dtype)
-    origin = origin_of(src, limits, parts, quantization_config)
+    origin = origin_of(src, limits, parts, quantization_config, not include and not exclude)
     archive = _core.filter(origin.opened, as_list(include), as_list(exclude))
     if copy or (copy is None and place.device != "cpu"):
         with progress_callback(progress) as on_progress:

@@ -205,7 +205,8 @@ def convert(
     """
     parts, config = options.pop("parts", False), options.pop("quantization_config", None)
     client = options.pop("client", None)
-    origin = origin_of(src, options.get("limits"), parts, config)
+    reads_all = client is None and not any(map(options.get, ("include", "exclude", "dry_run")))
+    origin = origin_of(src, options.get("limits"), parts, config, reads_all)
     options |= {"dtype": dtype, "quantize": quantize}
     if client is None or options.get("dry_run"):
         return _write(origin.opened, dst, Options(origin.opened, **options))

@@ -99,9 +99,10 @@ class ArchiveOpener:
     limits: Limits | None
     parts: bool = False
     quantization_config: str = ""
+    reads_all: bool = False
 
     def __call__(self, place: str | _core.Source, /) -> _core.Archive:
-        return _core.open_archive(place, self.limits or Limits(), bool(self.parts), self.quantization_config)
+        return _core.open_archive(place, self.limits or Limits(), bool(self.parts), self.quantization_config, self.reads_all)
 
 
 class Origin(Generic[_Opened]):

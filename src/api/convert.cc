@@ -16,9 +16,9 @@ Report convert(const Archive& source, const std::string& destination, const Conv
 Report convert(const std::string& source, const std::string& destination, const ConvertOptions& options) {
   check_output_path(destination);  // A wrong call is reported ahead of a bad file.
   checked_format(options, destination);
-  return convert(
-      open(source, {options.limits, options.on_warning, options.poll, options.parts, options.quantization_config}),
-      destination, options);
+  const bool reads_all = options.include.empty() && options.exclude.empty() && !options.dry_run;
+  const OpenOptions opening{options.limits, options.on_warning, options.poll, options.parts, options.quantization_config, reads_all};
+  return convert(open(source, opening), destination, options);
 }
 
 Report convert(const Archive& source, Sink& destination, const ConvertOptions& options) {

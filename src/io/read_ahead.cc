@@ -41,13 +41,10 @@ std::map<size_t, Entry> merged(std::span<const Entry> entries) {
   return results;
 }
 
-// A long range goes over more connections, since stores cap the rate of each.
 void add_cut(const Entry& entry, std::vector<Entry>& requests) {
   const ByteRange range = entry.range;
-  const uint64_t step =
-      range.size <= kLongestRequest ? range.size : ceil_div(range.size, ceil_div(range.size, kLongestRequest / 2));
-  for (uint64_t done = 0; done < range.size; done += step)
-    requests.push_back({entry.source, {range.offset + done, std::min(step, range.size - done)}});
+  for (uint64_t done = 0; done < range.size; done += kLongestRequest)
+    requests.push_back({entry.source, {range.offset + done, std::min(kLongestRequest, range.size - done)}});
 }
 
 }  // namespace

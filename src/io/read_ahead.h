@@ -26,6 +26,7 @@ class ReadList {
 
   // Ignores a source that is not remote, and whatever lies past its end.
   void add(const std::shared_ptr<const Source>& source, uint64_t offset, uint64_t size);
+  bool empty() const { return entries_.empty(); }
   // One for each request: near ranges are merged, and long ones are cut.
   std::vector<Entry> requests() const;
 

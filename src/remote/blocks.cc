@@ -1,14 +1,17 @@
 #include "remote/blocks.h"
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 
 #include "base/arithmetic.h"
 #include "base/system.h"
+#include "kernels/pixels.h"
 
 namespace ferry::remote {
 namespace {
 
-constexpr uint64_t kPageBytes = 64 << 10;  // Small enough for the allocator to recycle.
+constexpr uint64_t kPageBytes = 64 << 10;
 constexpr uint64_t kCapacity = 48 << 20;
 constexpr uint64_t kMostGuessed = kCapacity / 2;
 
@@ -24,26 +27,80 @@ void for_each_page(uint64_t offset, uint64_t size, Visit visit) {
   }
 }
 
+using Page = std::unique_ptr<std::byte[]>;
+
+// A fresh page costs more than to fill it. No thread waits
+// for this, so a fork can at worst leave it unused.
+class SparePages {
+ public:
+  static SparePages& shared() {
+    static auto* const pages = new SparePages;
+    return *pages;
+  }
+
+  Page take() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    return lock && count_ != 0 ? std::move(pages_[--count_]) : std::make_unique_for_overwrite<std::byte[]>(kPageBytes);
+  }
+
+  void give(std::span<Page> pages) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    for (Page& page : pages) {
+      if (lock && page && count_ < pages_.size()) pages_[count_++] = std::move(page);
+    }
+  }
+
+ private:
+  std::mutex mutex_;
+  std::array<Page, (16 << 20) / kPageBytes> pages_;
+  size_t count_ = 0;
+};
+
 }  // namespace
+
+// Whole pages, and then the rest.
+class Block::Memory {
+ public:
+  explicit Memory(uint64_t size) : rest_size_(size % kPageBytes), pages_(size / kPageBytes) {}
+  ~Memory() { SparePages::shared().give(pages_); }
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+
+  // In order.
+  void write(uint64_t offset, std::span<const std::byte> bytes) {
+    for_each_page(offset, bytes.size(), [&](size_t page, uint64_t at, uint64_t done, uint64_t count) {
+      if (at == 0 && page < pages_.size()) pages_[page] = SparePages::shared().take();
+      if (at == 0 && page == pages_.size()) rest_ = std::make_unique_for_overwrite<std::byte[]>(rest_size_);
+      streamed_copy(&bytes[done], count, start_of(page) + at);
+    });
+    finish_streamed_copies();
+  }
+
+  void read(uint64_t offset, std::span<std::byte> out) const {
+    for_each_page(offset, out.size(), [&](size_t page, uint64_t at, uint64_t done, uint64_t count) {
+      std::memcpy(&out[done], start_of(page) + at, count);
+    });
+  }
+
+ private:
+  std::byte* start_of(size_t page) const { return page < pages_.size() ? pages_[page].get() : rest_.get(); }
+
+  uint64_t rest_size_;
+  std::vector<Page> pages_;
+  std::unique_ptr<std::byte[]> rest_;
+};
 
 Block::Block(const std::shared_ptr<Resource>& resource, ByteRange range)
     : range_(range),
-      pages_(std::make_shared<Pages>(ceil_div(range.size, kPageBytes))),
+      memory_(std::make_shared<Memory>(range.size)),
       download_(resource, range,
-                [pages = pages_, size = range.size](uint64_t offset, std::span<const std::byte> bytes) {
-                  for_each_page(offset, bytes.size(), [&](size_t page, uint64_t at, uint64_t done, uint64_t count) {
-                    if (at == 0) (*pages)[page].reset(new std::byte[std::min(kPageBytes, size - page * kPageBytes)]);
-                    std::copy_n(&bytes[done], count, &(*pages)[page][at]);
-                  });
-                }),
+                [memory = memory_](uint64_t offset, std::span<const std::byte> bytes) { memory->write(offset, bytes); }),
       file_(resource.get()) {}
 
 bool Block::read(uint64_t offset, std::span<std::byte> out) const {
   offset -= range_.offset;
   if (download_.wait_for(offset + out.size()) < offset + out.size()) return false;
-  for_each_page(offset, out.size(), [&](size_t page, uint64_t at, uint64_t done, uint64_t count) {
-    std::copy_n(&(*pages_)[page][at], count, &out[done]);
-  });
+  memory_->read(offset, out);
   return true;
 }
 
@@ -56,7 +113,13 @@ BlockCache::BlockCache() {
   around_fork([] { shared().mutex_.lock(); }, [] { shared().mutex_.unlock(); });
 }
 
-void BlockCache::keep_as_read(const std::shared_ptr<Block>& block) {
+void BlockCache::keep_as_read(const std::shared_ptr<Block>& block, uint64_t bytes) {
+  constexpr uint64_t kLarge = 1 << 20;
+  const uint64_t size = block->range().size;
+  const uint64_t before = std::exchange(block->bytes_read_, block->bytes_read_ + bytes);
+  if (size >= kLarge && block->run == 0 && before < size && before + bytes >= size) {
+    if (const std::shared_ptr<Block> older = std::exchange(spent_, block).lock()) forget(*older);
+  }
   forget(*block);
   block->place_ = newest_first_.insert(newest_first_.begin(), block);
   bytes_ += cost_of(*block);
@@ -64,7 +127,7 @@ void BlockCache::keep_as_read(const std::shared_ptr<Block>& block) {
 }
 
 void BlockCache::keep_as_guess(const std::shared_ptr<Block>& block) {
-  keep_as_read(block);
+  keep_as_read(block, 0);
   block->guessed_ = true;
   guessed_bytes_ += cost_of(*block);
 }

@@ -27,14 +27,15 @@ class Block {
 
  private:
   friend class BlockCache;
-  using Pages = std::vector<std::unique_ptr<std::byte[]>>;
+  class Memory;
 
   ByteRange range_;
-  std::shared_ptr<Pages> pages_;
+  std::shared_ptr<Memory> memory_;
   Download download_;
   const void* file_;
   std::optional<std::list<std::shared_ptr<Block>>::iterator> place_;
   bool guessed_ = false;
+  uint64_t bytes_read_ = 0;
 };
 
 // Keeps the blocks that were read last, of all files. A block that a job has announced is kept by the job till then.
@@ -44,7 +45,8 @@ class BlockCache {
 
   // The other methods need it. It guards each file's index of its blocks too, and is safe across a fork.
   std::mutex& mutex() { return mutex_; }
-  void keep_as_read(const std::shared_ptr<Block>& block);
+  // A large block whose bytes have all been read soon makes room, so that the same few pages are used again.
+  void keep_as_read(const std::shared_ptr<Block>& block, uint64_t bytes);
   // For a block that no one has asked for yet. There is room for only so many.
   void keep_as_guess(const std::shared_ptr<Block>& block);
   bool has_room_to_guess() const;
@@ -56,6 +58,7 @@ class BlockCache {
 
   std::mutex mutex_;
   std::list<std::shared_ptr<Block>> newest_first_;
+  std::weak_ptr<Block> spent_;
   uint64_t bytes_ = 0;
   uint64_t guessed_bytes_ = 0;
 };

@@ -24,7 +24,7 @@ Curl load() {
   const SharedLibrary library = find_library();
   const auto find = [&]<class Function>(Function& function, const char* name) {
     function = reinterpret_cast<Function>(library.find(name));
-    if (function == nullptr) fail<UnsupportedError>("URLs need libcurl 7.68 or later; this one has no {}", name);
+    if (function == nullptr) fail<UnsupportedError>("URLs need a libcurl that has {}", name);
   };
   Curl curl{};
   find(curl.easy_init, "curl_easy_init");
@@ -38,10 +38,9 @@ Curl load() {
   find(curl.multi_set_option, "curl_multi_setopt");
   find(curl.multi_add, "curl_multi_add_handle");
   find(curl.multi_remove, "curl_multi_remove_handle");
-  find(curl.multi_perform, "curl_multi_perform");
+  find(curl.multi_act, "curl_multi_socket_action");
+  find(curl.multi_timeout, "curl_multi_timeout");
   find(curl.multi_next_message, "curl_multi_info_read");
-  find(curl.multi_poll, "curl_multi_poll");
-  find(curl.multi_wake, "curl_multi_wakeup");
 
   decltype(&curl_global_init) start = nullptr;
   find(start, "curl_global_init");

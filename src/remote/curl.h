@@ -6,7 +6,7 @@
 namespace ferry::remote {
 
 struct Curl {
-  // Throws UnsupportedError if there is none, or it is older than 7.68.
+  // Throws UnsupportedError if there is none.
   static const Curl& get();
 
   decltype(&curl_easy_init) easy_init;
@@ -20,10 +20,9 @@ struct Curl {
   decltype(&curl_multi_setopt) multi_set_option;
   decltype(&curl_multi_add_handle) multi_add;
   decltype(&curl_multi_remove_handle) multi_remove;
-  decltype(&curl_multi_perform) multi_perform;
+  decltype(&curl_multi_socket_action) multi_act;
+  decltype(&curl_multi_timeout) multi_timeout;
   decltype(&curl_multi_info_read) multi_next_message;
-  decltype(&curl_multi_poll) multi_poll;
-  decltype(&curl_multi_wakeup) multi_wake;
 };
 
 }  // namespace ferry::remote

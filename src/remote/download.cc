@@ -100,6 +100,8 @@ class Download::Attempts final : public Exchange {
     }
   }
 
+  bool is_receiving() const override { return attempt_.portion.has_value(); }
+
   bool is_stalled(Clock::time_point now) const override {
     return now - attempt_.last_activity > resource_->access->patience / 3 || time_left(now) < 0s;
   }

@@ -14,7 +14,6 @@ namespace {
 
 using BlockPtr = std::shared_ptr<Block>;
 
-constexpr uint64_t kFirstRequest = 32 << 10;
 constexpr uint64_t kLeastRequest = 16 << 10;
 constexpr uint64_t kLongestUnannounced = 2 << 20;
 constexpr uint64_t kMostAskedAtOnce = 16 << 20;
@@ -50,9 +49,9 @@ class WholeCopy {
 
 class HttpSource final : public Source {
  public:
-  explicit HttpSource(std::shared_ptr<Resource> resource) : resource_(std::move(resource)) {
-    const auto first = std::make_shared<Block>(resource_, ByteRange{0, kFirstRequest});
-    first->download().wait_for(kSaturated);
+  HttpSource(std::shared_ptr<Resource> resource, uint64_t first_request) : resource_(std::move(resource)) {
+    const auto first = std::make_shared<Block>(resource_, ByteRange{0, first_request});
+    first->download().wait_for(std::min(first_request, kHeaderRequest) + 1);
     const Identity& identity = resource_->identity.value();
     for (const std::string_view name : {"last-modified", "etag"}) {
       if (const std::string value = identity.response.header(name); !value.empty()) validator_ = value;
@@ -66,9 +65,9 @@ class HttpSource final : public Source {
     ignores_ranges_ = first->download().was_range_ignored();
     if (ignores_ranges_) return;
     const std::lock_guard lock(cache_.mutex());
-    first->run = kFirstRequest;
+    first->run = first_request > kHeaderRequest ? 0 : first_request;
     blocks_[0] = first;
-    cache_.keep_as_read(first);
+    cache_.keep_as_read(first, 0);
   }
 
   ~HttpSource() override {
@@ -127,7 +126,7 @@ class HttpSource final : public Source {
     for (uint64_t offset = range.offset; offset < range.end(); offset = blocks.back()->range().end()) {
       const BlockPtr found = block_at(offset);
       blocks.push_back(found ? found : request_unannounced(offset, range.end() - offset));
-      cache_.keep_as_read(blocks.back());
+      cache_.keep_as_read(blocks.back(), std::min(blocks.back()->range().end(), range.end()) - offset);
       for (const auto& waiting : std::exchange(blocks.back()->on_first_read, {})) to_tell.push_back(waiting.lock());
     }
     guess_ahead(*blocks.back());
@@ -208,8 +207,8 @@ class HttpSource final : public Source {
 
 }  // namespace
 
-std::shared_ptr<const Source> http_source(const std::shared_ptr<Resource>& resource) {
-  return std::make_shared<HttpSource>(resource);
+std::shared_ptr<const Source> http_source(const std::shared_ptr<Resource>& resource, uint64_t first_request) {
+  return std::make_shared<HttpSource>(resource, first_request);
 }
 
 }  // namespace ferry::remote

@@ -7,7 +7,11 @@
 
 namespace ferry::remote {
 
+// The first request holds most headers; or, for a file that will all be read, enough to last until the next are answered.
+inline constexpr uint64_t kHeaderRequest = 32 << 10;
+inline constexpr uint64_t kEagerRequest = 40 << 20;
+
 // Asks for the start of the file, and returns once the answer has told its size, so `resource->identity` is set.
-std::shared_ptr<const Source> http_source(const std::shared_ptr<Resource>& resource);
+std::shared_ptr<const Source> http_source(const std::shared_ptr<Resource>& resource, uint64_t first_request);
 
 }  // namespace ferry::remote

@@ -222,13 +222,13 @@ class Hub final : public RemoteStore {
     return std::make_shared<const Names>(std::move(names));
   }
 
-  std::shared_ptr<const Source> open_anew(const std::string& path) const override {
+  std::shared_ptr<const Source> open_anew(const std::string& path, uint64_t first_request) const override {
     if (const Place cached(snapshot_path(path)); !commit().empty() && cached.is_file())
       return relabelled(cached.open(), name_of(path), commit());
     if (offline_) fail_as_not_cached(path);
     const auto file = std::make_shared<Resource>(
         resource(name_of(path), fmt::format("/{}/resolve/{}/{}", address_.prefixed(), pinned_revision(), escape_path(path))));
-    const std::shared_ptr<const Source> source = http_source(file);
+    const std::shared_ptr<const Source> source = http_source(file, first_request);
     pin(file->identity.value().response.header("x-repo-commit"));
     return commit().empty() ? source : relabelled(source, name_of(path), commit());
   }
@@ -251,7 +251,7 @@ Place locate_on_hub(std::string_view rest, const OpenOptions& options) {
   const Address address(rest);
   const auto hub = std::make_shared<Hub>(address, options.limits);
   hub->consult_cache(options.on_warning);
-  return {hub, address.path};
+  return RemoteStore::place_in(hub, address.path, options);
 }
 
 }  // namespace ferry::remote

@@ -42,7 +42,7 @@ Place remote::locate(const std::string& location, const OpenOptions& options) {
   if (!is_url(location)) return Place(location);
   const std::string scheme = scheme_of(location);
   const std::string_view rest = std::string_view(location).substr(scheme.empty() ? kOllama.size() : scheme.size() + 3);
-  if (scheme == "http" || scheme == "https") return locate_on_web(location);
+  if (scheme == "http" || scheme == "https") return locate_on_web(location, options);
   if (scheme == "hf") return locate_on_hub(rest, options);
   if (scheme == "s3") return locate_in_s3(rest, options);
   if (scheme.empty() || scheme == "ollama") return locate_in_ollama(rest, options);

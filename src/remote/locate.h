@@ -12,7 +12,7 @@ namespace ferry::remote {
 // Takes a path or any URL that `open` does. A malformed URL is std::invalid_argument.
 Place locate(const std::string& location, const OpenOptions& options);
 
-Place locate_on_web(std::string_view url);
+Place locate_on_web(std::string_view url, const OpenOptions& options);
 // These take what follows "hf://", "s3://" and "ollama:".
 Place locate_on_hub(std::string_view rest, const OpenOptions& options);
 Place locate_in_s3(std::string_view rest, const OpenOptions& options);

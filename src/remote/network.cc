@@ -52,6 +52,18 @@ Network& Network::get() {
 Network::Network() : process_(process_id()), multi_(curl_.multi_init()) {
   if (multi_ == nullptr) throw std::bad_alloc();
   curl_.multi_set_option(multi_, CURLMOPT_MAXCONNECTS, 2 * kMostInFlight);
+  curl_.multi_set_option(multi_, CURLMOPT_SOCKETFUNCTION, watch);
+  curl_.multi_set_option(multi_, CURLMOPT_SOCKETDATA, this);
+}
+
+int Network::watch(CURL* handle, curl_socket_t socket, int what, void* network, void* /*unused*/) {
+  auto& watched = static_cast<Network*>(network)->watched_;
+  if (what == CURL_POLL_REMOVE) {
+    watched.erase(socket);
+  } else {
+    watched[socket] = {handle, what};
+  }
+  return 0;
 }
 
 bool Network::is_inherited() const { return process_ != process_id(); }
@@ -64,8 +76,6 @@ void Network::add(std::shared_ptr<Exchange> exchange) {
   wake();
 }
 
-void Network::wake() { curl_.multi_wake(multi_); }
-
 void Network::wait(const std::function<bool()>& ready) {
   std::unique_lock lock(mutex_);
   while (!moved_.wait_for(lock, 20ms, ready)) {
@@ -76,6 +86,8 @@ void Network::wait(const std::function<bool()>& ready) {
 }
 
 void Network::run() {
+  ignore_broken_pipes_in_this_thread();
+  std::vector<SocketEvents> events;
   while (true) {
     std::unique_lock work(working());
     if (exiting) return;
@@ -83,7 +95,11 @@ void Network::run() {
     entries_.splice(entries_.end(), added_);
     lock.unlock();
 
+    serve(events);
     const Clock::duration idle = step();
+    events.clear();
+    for (const auto& [socket, watch] : watched_)
+      events.push_back({socket, (watch.what & CURL_POLL_IN) != 0, (watch.what & CURL_POLL_OUT) != 0});
 
     lock.lock();
     moved_.notify_all();
@@ -91,14 +107,37 @@ void Network::run() {
     if (!running_) return;
     lock.unlock();
     work.unlock();
-    curl_.multi_poll(multi_, nullptr, 0, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(idle).count()),
-                     nullptr);
+    waiter_.wait(events, std::chrono::ceil<std::chrono::milliseconds>(idle));
   }
+}
+
+// Of the bodies that have more, only the oldest is read. While the network is the slower, that is each in turn. When this
+// thread is, they finish in the order in which they are needed, and the others wait in the system's buffers.
+void Network::serve(std::span<const SocketEvents> events) {
+  int running = 0;
+  const auto act = [&](const SocketEvents& event) {
+    const int mask = (event.readable ? CURL_CSELECT_IN : 0) | (event.writable ? CURL_CSELECT_OUT : 0);
+    curl_.multi_act(multi_, event.socket, mask, &running);
+  };
+  std::map<CURL*, const SocketEvents*> ready;
+  for (const SocketEvents& event : events) {
+    const auto watch = watched_.find(event.socket);
+    if (watch == watched_.end() || !(event.readable || event.writable)) continue;
+    if (!ready.emplace(watch->second.handle, &event).second) act(event);
+  }
+  bool has_read = false;
+  for (const Entry& entry : entries_) {
+    const auto found = entry.handle == nullptr ? ready.end() : ready.find(entry.handle);
+    if (found == ready.end() || !entry.exchange->is_receiving()) continue;
+    if (!std::exchange(has_read, true) || entry.exchange->urgent) act(*found->second);
+    ready.erase(found);
+  }
+  for (const auto& [handle, event] : ready) act(*event);
+  curl_.multi_act(multi_, CURL_SOCKET_TIMEOUT, 0, &running);
 }
 
 Clock::duration Network::step() {
   int count = 0;
-  curl_.multi_perform(multi_, &count);
   while (const CURLMsg* message = curl_.multi_next_message(multi_, &count)) {
     if (message->msg == CURLMSG_DONE)
       finish(*std::ranges::find(entries_, message->easy_handle, &Entry::handle), message->data.result);
@@ -114,7 +153,9 @@ Clock::duration Network::step() {
   }
   const Clock::duration idle = start_those_due();
   entries_.remove_if([](const Entry& entry) { return entry.over; });
-  return idle;
+  long timeout = -1;
+  curl_.multi_timeout(multi_, &timeout);
+  return timeout < 0 ? idle : std::min<Clock::duration>(idle, std::chrono::milliseconds(timeout));
 }
 
 Clock::duration Network::start_those_due() {

@@ -7,10 +7,13 @@
 #include <exception>
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
+#include "base/sockets.h"
 #include "remote/curl.h"
 
 namespace ferry::remote {
@@ -24,6 +27,8 @@ class Exchange {
 
   // Sets the options of the next request. It may throw.
   virtual void start(CURL* handle) = 0;
+  // Whether the body of the answer has begun.
+  virtual bool is_receiving() const = 0;
   // If so, the request is ended as one that timed out.
   virtual bool is_stalled(Clock::time_point now) const = 0;
   // How long to wait before another request; empty if the exchange is over. It may throw.
@@ -45,7 +50,7 @@ class Network {
   bool is_inherited() const;
   void add(std::shared_ptr<Exchange> exchange);
   // Has it look at `urgent` and `cancelled` now.
-  void wake();
+  void wake() const { waiter_.wake(); }
   // Returns once `ready`, which is asked whenever an exchange may have moved on. It polls this thread meanwhile.
   void wait(const std::function<bool()>& ready);
 
@@ -58,8 +63,15 @@ class Network {
     bool over = false;
   };
 
+  struct Watch {
+    CURL* handle;
+    int what;  // CURL_POLL_IN and so on.
+  };
+
   Network();
+  static int watch(CURL* handle, curl_socket_t socket, int what, void* network, void* unused);
   void run();
+  void serve(std::span<const SocketEvents> events);
   // Returns how long there is nothing to do but wait for the sockets.
   Clock::duration step();
   Clock::duration start_those_due();
@@ -71,7 +83,9 @@ class Network {
   const int64_t process_;
   CURLM* multi_;
   std::list<Entry> entries_;  // The thread's own.
+  std::map<curl_socket_t, Watch> watched_;
   Clock::time_point next_burst_;
+  SocketWaiter waiter_;
 
   std::mutex mutex_;  // Guards what follows.
   std::condition_variable moved_;

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "base/workers.h"
-#include "tensorferry/error.h"
+#include "remote/http_source.h"
 
 namespace ferry::remote {
 namespace {
@@ -12,6 +12,11 @@ namespace {
 std::string without_slash(const std::string& path) { return path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0)); }
 
 }  // namespace
+
+Place RemoteStore::place_in(const std::shared_ptr<RemoteStore>& store, const std::string& path, const OpenOptions& options) {
+  if (options.reads_all) store->eager_path_ = path;
+  return {store, path};
+}
 
 bool RemoteStore::is_file(const std::string& path) const {
   if (path.empty() || path.ends_with('/')) return false;
@@ -75,7 +80,7 @@ RemoteStore::Opened RemoteStore::try_open(const std::string& path) const {
   lock.unlock();
   Opened opened;
   try {
-    opened.source = open_anew(path);
+    opened.source = open_anew(path, path == eager_path_ ? kEagerRequest : kHeaderRequest);
   } catch (const RemoteError& error) {
     if (error.status() != 403 && error.status() != 404 && error.status() != 410) throw;
     opened.absence = std::current_exception();

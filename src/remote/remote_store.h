@@ -6,6 +6,7 @@
 #include <set>
 
 #include "io/place.h"
+#include "tensorferry/open.h"
 
 namespace ferry::remote {
 
@@ -13,6 +14,9 @@ namespace ferry::remote {
 // root, with no slash.
 class RemoteStore : public Store {
  public:
+  // Gives a place in `store`.
+  static Place place_in(const std::shared_ptr<RemoteStore>& store, const std::string& path, const OpenOptions& options);
+
   bool is_file(const std::string& path) const final;
   bool is_folder(const std::string& path) const final;
   std::optional<std::vector<std::string>> list(const std::string& path) const final;
@@ -23,7 +27,7 @@ class RemoteStore : public Store {
   // Those of folders end in a slash.
   using Names = std::set<std::string>;
 
-  virtual std::shared_ptr<const Source> open_anew(const std::string& path) const = 0;
+  virtual std::shared_ptr<const Source> open_anew(const std::string& path, uint64_t first_request) const = 0;
   // `prefix` is empty, or ends in a slash. Null if the store does not tell.
   virtual std::shared_ptr<const Names> list_anew(const std::string& /*prefix*/) const { return nullptr; }
 
@@ -41,6 +45,7 @@ class RemoteStore : public Store {
   // Whether the listing of its folder has it, if that has been fetched.
   std::optional<bool> is_listed(const std::string& path, std::string_view ending) const;
 
+  std::optional<std::string> eager_path_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, Opened> opened_;
   mutable std::map<std::string, std::shared_ptr<const Names>> listings_;

@@ -119,8 +119,8 @@ class Bucket final : public RemoteStore {
     return use(resource());
   }
 
-  std::shared_ptr<const Source> open_anew(const std::string& path) const override {
-    return ask(name_of(path), path, "", [](Resource file) { return http_source(std::make_shared<Resource>(std::move(file))); });
+  std::shared_ptr<const Source> open_anew(const std::string& path, uint64_t first_request) const override {
+    return ask(name_of(path), path, "", [&](Resource file) { return http_source(std::make_shared<Resource>(std::move(file)), first_request); });
   }
 
   std::shared_ptr<const Names> list_anew(const std::string& prefix) const override {
@@ -169,8 +169,8 @@ Place locate_in_s3(std::string_view rest, const OpenOptions& options) {
     fail<std::invalid_argument>("{} is not of the form s3://bucket/key; credentials go in AWS's variables or files",
                                 quote(without_secrets(fmt::format("s3://{}", rest))));
   }
-  return {std::make_shared<Bucket>(bucket, AwsSettings::read(options), options.limits),
-          std::string(rest.substr(std::min(bucket.size() + 1, rest.size())))};
+  return RemoteStore::place_in(std::make_shared<Bucket>(bucket, AwsSettings::read(options), options.limits),
+          std::string(rest.substr(std::min(bucket.size() + 1, rest.size()))), options);
 }
 
 }  // namespace ferry::remote

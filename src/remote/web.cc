@@ -47,8 +47,8 @@ class WebStore final : public RemoteStore {
     return url;
   }
 
-  std::shared_ptr<const Source> open_anew(const std::string& path) const override {
-    return http_source(std::make_shared<Resource>(Resource{name_of(path), url_of(path), access_}));
+  std::shared_ptr<const Source> open_anew(const std::string& path, uint64_t first_request) const override {
+    return http_source(std::make_shared<Resource>(Resource{name_of(path), url_of(path), access_}), first_request);
   }
 
   Url url_;
@@ -58,11 +58,11 @@ class WebStore final : public RemoteStore {
 
 }  // namespace
 
-Place locate_on_web(std::string_view url) {
+Place locate_on_web(std::string_view url, const OpenOptions& options) {
   std::optional<Url> parsed = Url::parse(trimmed(url));
   if (!parsed) fail<std::invalid_argument>("{} is not a URL: check its host and port", quote(without_secrets(url)));
   const auto store = std::make_shared<WebStore>(std::move(*parsed));
-  return {store, store->given_path()};
+  return RemoteStore::place_in(store, store->given_path(), options);
 }
 
 }  // namespace ferry::remote

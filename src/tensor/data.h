@@ -19,9 +19,11 @@ struct ReadContext {
   std::optional<Box> within = {};
   // Takes a constant text, from any thread, that says why the values may not be what the file's writer meant.
   std::function<void(std::string_view doubt)> on_doubt = {};
+  // Each box will be read twice, so remote data is worth keeping.
+  bool twice = false;
 
   // For another tensor, which this one reads in any order.
-  ReadContext for_part(std::optional<Box> box = {}) const { return {poll, false, std::move(box), on_doubt}; }
+  ReadContext for_part(std::optional<Box> box = {}) const { return {poll, false, std::move(box), on_doubt, twice}; }
 };
 
 // One pass over a tensor. It holds whatever state the pass needs, so that the tensor itself has none.

@@ -119,27 +119,31 @@ void Pass::align_to(uint64_t offset) {
 
 void Pass::open(const Poll& poll) {
   if (reorders_) data_ = row_major_copy(Tensor(tensor_.name(), data_), poll);
-  if (treatment_.may_scale && quantizes() && target_.spec().largest != 0) choose_scale(poll);
+  const bool scales = treatment_.may_scale && quantizes() && target_.spec().largest != 0;
+  ReadList remote;
+  if (scales) list_all_reads(*data_, remote);
+  const bool shares_reader = !remote.empty() && !sequential();
+  if (scales && !shares_reader) choose_scale(*data_->open({poll}), poll);
   const auto on_doubt = [this](std::string_view doubt) {
     const std::lock_guard lock(doubt_mutex_);
     doubt_ = std::max(doubt_, doubt);  // The same one, whatever the order of the pieces.
   };
-  reader_ = data_->open({.poll = poll, .within = grid_->box(), .on_doubt = on_doubt});
+  reader_ = data_->open({.poll = poll, .within = grid_->box(), .on_doubt = on_doubt, .twice = shares_reader});
+  if (shares_reader) choose_scale(*reader_, poll);
   if (treatment_.measure && data_->encoding() != target_) deviations_.resize(pieces());
 }
 
 // It costs a second reading of the tensor.
-void Pass::choose_scale(const Poll& poll) {
-  const std::unique_ptr<TensorReader> reader = data_->open({poll});
+void Pass::choose_scale(TensorReader& reader, const Poll& poll) {
   const Encoding stored = data_->encoding();
   float peak = 0;
   for (uint64_t piece = 0; piece < pieces(); ++piece) {
     if (poll) poll();
     const Box box = (*grid_)[piece];
     const uint64_t count = element_count(box.shape);
-    const std::byte* in = aligned_view(*reader, box);
+    const std::byte* in = aligned_view(reader, box);
     const Scratch buffer(in == nullptr ? stored.nbytes(count) : 0);
-    if (in == nullptr) reader->read(box, buffer.bytes());
+    if (in == nullptr) reader.read(box, buffer.bytes());
     peak = std::max(peak_of(stored, in == nullptr ? buffer.bytes().data() : in, count), peak);
     if (!std::isfinite(peak)) throw_if_fault(Fault::kNotFinite, tensor_.name(), target_);
   }

@@ -85,7 +85,7 @@ class Pass {
   void cut_whole();
   // Makes each piece one run, of whole blocks if they run across rows.
   void put_in_order();
-  void choose_scale(const Poll& poll);
+  void choose_scale(TensorReader& reader, const Poll& poll);
   // `first` is the index of the piece's first value.
   void convert(uint64_t piece, uint64_t first, uint64_t count, const std::byte* in, std::byte* out);
   Outcome encode_rows(uint64_t first_row, uint64_t count, const std::byte* in, std::byte* out) const;

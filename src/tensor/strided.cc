@@ -77,7 +77,9 @@ class StridedReader final : public TensorReader {
       if (!storage.strides.empty() || !context.in_order) spill(whole_box(data.shape()), context.poll);
     } else if (storage.extent->is_remote()) {
       const Box within = context.within.value_or(whole_box(data.shape()));
-      if (element_count(within.shape) != 0 && span_of(data, storage, within).size > kCachedBySource) uncached_ = within;
+      if (element_count(within.shape) == 0) return;
+      if (context.twice) spill(within, context.poll);
+      if (span_of(data, storage, within).size > kCachedBySource) uncached_ = within;
     }
   }
 

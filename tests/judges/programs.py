@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 PROGRAM = Path(os.environ.get("TENSORFERRY_PROGRAM", BUILD / "tensorferry"))
 PEERS = Path(os.environ.get("TENSORFERRY_PEERS", Path.home() / ".cache/tensorferry/peers"))
+SERVERS = Path(os.environ.get("TENSORFERRY_SERVERS", Path.home() / ".cache/tensorferry/servers"))
 NVIDIA = Path(os.environ.get("TENSORFERRY_NVIDIA", Path.home() / ".cache/tensorferry/nvidia"))
 DOUBLES = BUILD / "tests/doubles"
 CORPUS = Path(os.environ.get("TENSORFERRY_CORPUS", ROOT.parent / "shared/corpus"))

@@ -14,6 +14,8 @@ from tensorferry._frameworks import NumPyArray
 
 __all__ = ["CogReader", "CudaCogReader", "read_geotiff"]
 
+_SCHEMES = "http://", "https://", "s3://", "hf://"
+
 
 @contextlib.contextmanager
 def _as_value_error() -> Iterator[None]:
@@ -40,6 +42,8 @@ def _open(path: str | os.PathLike[str]) -> ferry.Raster:
     name = os.fsdecode(path)
     if name.startswith("file://"):
         name = url2pathname(urlsplit(name).path)
+    elif "://" in name and not name.lower().startswith(_SCHEMES) and not os.path.exists(name):
+        raise ValueError(f"Cannot parse url: {_core.without_secrets(name)}; http, https, s3 and hf are read")
     try:
         with _as_value_error():
             return ferry.open_raster(name)
