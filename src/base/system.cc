@@ -216,6 +216,13 @@ SharedLibrary::SharedLibrary(const char* name) : handle_(::dlopen(name, RTLD_NOW
 
 void* SharedLibrary::find(const char* symbol) const { return handle_ == nullptr ? nullptr : ::dlsym(handle_, symbol); }
 
+void prefault([[maybe_unused]] std::span<std::byte> memory) {
+#ifdef MADV_POPULATE_WRITE
+  const size_t lead = reinterpret_cast<uintptr_t>(memory.data()) % page_size();
+  ::madvise(memory.data() - lead, lead + memory.size(), MADV_POPULATE_WRITE);
+#endif
+}
+
 std::string environment_variable(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): the library never sets one.
   return value == nullptr ? "" : value;

@@ -17,6 +17,9 @@ namespace ferry {
 
 size_t page_size();
 
+// Has the system back fresh memory in one go, if it can, which costs less than a fault for each page.
+void prefault(std::span<std::byte> memory);
+
 // A range of the address space, which is unmapped with this object.
 class Pages {
  public:

@@ -39,8 +39,10 @@ class SparePages {
   }
 
   Page take() {
-    const std::unique_lock lock(mutex_, std::try_to_lock);
-    return lock && count_ != 0 ? std::move(pages_[--count_]) : std::make_unique_for_overwrite<std::byte[]>(kPageBytes);
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && count_ != 0) return std::move(pages_[--count_]);
+    Page page = std::make_unique_for_overwrite<std::byte[]>(kPageBytes);
+    prefault({page.get(), kPageBytes});
+    return page;
   }
 
   void give(std::span<Page> pages) {
@@ -123,7 +125,14 @@ void BlockCache::keep_as_read(const std::shared_ptr<Block>& block, uint64_t byte
   forget(*block);
   block->place_ = newest_first_.insert(newest_first_.begin(), block);
   bytes_ += cost_of(*block);
-  while (bytes_ > kCapacity && newest_first_.size() > 1) forget(*std::shared_ptr(newest_first_.back()));
+  while (bytes_ > kCapacity && newest_first_.size() > 1) {
+    const std::shared_ptr<Block> oldest = newest_first_.back();
+    if (oldest->guessed_ && oldest->reprieves_-- > 0) {
+      newest_first_.splice(newest_first_.begin(), newest_first_, std::prev(newest_first_.end()));
+    } else {
+      forget(*oldest);
+    }
+  }
 }
 
 void BlockCache::keep_as_guess(const std::shared_ptr<Block>& block) {

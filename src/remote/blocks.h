@@ -35,6 +35,7 @@ class Block {
   const void* file_;
   std::optional<std::list<std::shared_ptr<Block>>::iterator> place_;
   bool guessed_ = false;
+  int reprieves_ = 8;  // A guess outlasts that many rounds of the cache, since other files may be read faster.
   uint64_t bytes_read_ = 0;
 };
 

@@ -84,7 +84,8 @@ class Download::Attempts final : public Exchange {
     options.set(CURLOPT_NOSIGNAL, 1L);
     // Several connections carry more than the streams of one do.
     options.set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
-    options.set(CURLOPT_BUFFERSIZE, static_cast<long>(std::clamp<uint64_t>(end_ - start_, 16 << 10, 256 << 10)));
+    // libcurl fills it a hundred times before it lets another request start, which those that follow the first must.
+    options.set(CURLOPT_BUFFERSIZE, resource_->identity && end_ - start_ > (64 << 10) ? 256L << 10 : 64L << 10);
     options.set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     options.set(CURLOPT_HEADERFUNCTION, callback<&Attempts::take_header>);
     options.set(CURLOPT_HEADERDATA, this);
@@ -99,8 +100,6 @@ class Download::Attempts final : public Exchange {
       if (etag.starts_with('"') && std::ranges::all_of(etag, is_plain)) options.add_header("If-Match: " + etag);
     }
   }
-
-  bool is_receiving() const override { return attempt_.portion.has_value(); }
 
   bool is_stalled(Clock::time_point now) const override {
     return now - attempt_.last_activity > resource_->access->patience / 3 || time_left(now) < 0s;
@@ -132,7 +131,6 @@ class Download::Attempts final : public Exchange {
   }
 
   Network& network = Network::get();
-  std::atomic<uint64_t> received = 0;
   std::atomic<bool> range_ignored = false;
   std::atomic<bool> over = false;
   std::exception_ptr error;  // Set before `over`.
@@ -202,7 +200,7 @@ class Download::Attempts final : public Exchange {
     range_ignored = ranged_ && (!size || (!portion.is_range && (start_ != 0 || *size > end_)));
     if (!ranged_ && portion.is_range && portion.end != portion.total)
       fail<RemoteError>("{}: the server sends a part of the file for the whole; download it first", name_);
-    end_ = std::min(end_, size.value_or(kSaturated));
+    end_ = std::min(end_, size.value_or(portion.total.value_or(kSaturated)));
     if (url_.text() != resource_->url.text()) resource_->redirected = url_;
     attempt_.portion = portion;
     attempt_.position = portion.start;

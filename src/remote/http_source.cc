@@ -65,9 +65,13 @@ class HttpSource final : public Source {
     ignores_ranges_ = first->download().was_range_ignored();
     if (ignores_ranges_) return;
     const std::lock_guard lock(cache_.mutex());
-    first->run = first_request > kHeaderRequest ? 0 : first_request;
     blocks_[0] = first;
-    cache_.keep_as_read(first, 0);
+    if (first_request > kHeaderRequest) {
+      eager_ = first;
+    } else {
+      first->run = first_request;
+      cache_.keep_as_read(first, 0);
+    }
   }
 
   ~HttpSource() override {
@@ -126,7 +130,7 @@ class HttpSource final : public Source {
     for (uint64_t offset = range.offset; offset < range.end(); offset = blocks.back()->range().end()) {
       const BlockPtr found = block_at(offset);
       blocks.push_back(found ? found : request_unannounced(offset, range.end() - offset));
-      cache_.keep_as_read(blocks.back(), std::min(blocks.back()->range().end(), range.end()) - offset);
+      note_read(blocks.back(), std::min(blocks.back()->range().end(), range.end()) - offset);
       for (const auto& waiting : std::exchange(blocks.back()->on_first_read, {})) to_tell.push_back(waiting.lock());
     }
     guess_ahead(*blocks.back());
@@ -138,6 +142,12 @@ class HttpSource final : public Source {
   }
 
   // The methods from here on need the cache's mutex.
+  void note_read(const BlockPtr& block, uint64_t bytes) const {
+    if (block != eager_) cache_.keep_as_read(block, bytes);
+    read_since_eager_ = block == eager_ ? 0 : read_since_eager_ + bytes;
+    if (read_since_eager_ > kEagerRequest / 2) eager_ = nullptr;
+  }
+
   BlockPtr block_at(uint64_t offset) const {
     for (auto after = blocks_.upper_bound(offset); after != blocks_.begin();) {
       BlockPtr block = std::prev(after)->second.lock();
@@ -177,7 +187,7 @@ class HttpSource final : public Source {
 
   void guess_ahead(const Block& read) const {
     if (read.run < kLongestUnannounced) return;
-    const uint64_t end = std::min(size_, read.range().end() + std::min(read.run / 2, 2 * kMostAskedAtOnce));
+    const uint64_t end = std::min(size_, read.range().end() + std::min(read.run / 2, kMostAskedAtOnce));
     for (uint64_t offset = read.range().end(); offset < end && cache_.has_room_to_guess();) {
       BlockPtr block = block_at(offset);
       if (!block) {
@@ -202,6 +212,8 @@ class HttpSource final : public Source {
   // Guarded by the cache's mutex.
   mutable std::map<uint64_t, std::weak_ptr<Block>> blocks_;  // By their offsets. They do not overlap.
   mutable size_t sweep_at_ = 0;
+  mutable BlockPtr eager_;  // It is too large for the cache, so it stays here for as long as it is likely to be read.
+  mutable uint64_t read_since_eager_ = 0;
   mutable std::shared_ptr<const WholeCopy> whole_;
 };
 

@@ -18,6 +18,7 @@ constexpr long kMostInFlight = 32;
 constexpr int kBurst = 4;
 constexpr Clock::duration kBetweenBursts = 2ms;
 constexpr Clock::duration kLongestSleep = 100ms;
+constexpr uint64_t kMuch = 128 << 10;
 
 // Held while the thread is inside libcurl, so that neither a fork nor the end of the process finds it there.
 std::mutex& working() {
@@ -111,8 +112,8 @@ void Network::run() {
   }
 }
 
-// Of the bodies that have more, only the oldest is read. While the network is the slower, that is each in turn. When this
-// thread is, they finish in the order in which they are needed, and the others wait in the system's buffers.
+// After a body that had much, it looks again from the oldest. So when this thread is slower than the network, the bytes
+// come in the order in which they are needed, and the others wait in the system's buffers.
 void Network::serve(std::span<const SocketEvents> events) {
   int running = 0;
   const auto act = [&](const SocketEvents& event) {
@@ -123,14 +124,15 @@ void Network::serve(std::span<const SocketEvents> events) {
   for (const SocketEvents& event : events) {
     const auto watch = watched_.find(event.socket);
     if (watch == watched_.end() || !(event.readable || event.writable)) continue;
-    if (!ready.emplace(watch->second.handle, &event).second) act(event);
+    if (event.writable || !ready.emplace(watch->second.handle, &event).second) act(event);
   }
-  bool has_read = false;
+  bool has_read_much = false;
   for (const Entry& entry : entries_) {
-    const auto found = entry.handle == nullptr ? ready.end() : ready.find(entry.handle);
-    if (found == ready.end() || !entry.exchange->is_receiving()) continue;
-    if (!std::exchange(has_read, true) || entry.exchange->urgent) act(*found->second);
-    ready.erase(found);
+    const auto found = ready.extract(entry.handle);
+    if (!found || (has_read_much && !entry.exchange->urgent)) continue;
+    const uint64_t before = entry.exchange->received;
+    act(*found.mapped());
+    has_read_much = has_read_much || entry.exchange->received - before >= kMuch;
   }
   for (const auto& [handle, event] : ready) act(*event);
   curl_.multi_act(multi_, CURL_SOCKET_TIMEOUT, 0, &running);

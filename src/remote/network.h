@@ -27,8 +27,6 @@ class Exchange {
 
   // Sets the options of the next request. It may throw.
   virtual void start(CURL* handle) = 0;
-  // Whether the body of the answer has begun.
-  virtual bool is_receiving() const = 0;
   // If so, the request is ended as one that timed out.
   virtual bool is_stalled(Clock::time_point now) const = 0;
   // How long to wait before another request; empty if the exchange is over. It may throw.
@@ -36,6 +34,7 @@ class Exchange {
   // Takes what one of them threw, or null. No other call follows.
   virtual void end(std::exception_ptr error) noexcept = 0;
 
+  std::atomic<uint64_t> received = 0;  // Bytes, over all of its requests.
   // A thread waits for it, so it passes the queue.
   std::atomic<bool> urgent = false;
   std::atomic<bool> cancelled = false;
