@@ -83,7 +83,11 @@ def remote_file(folder: Path) -> None:
     source, output = folder / "in.safetensors", folder / "out.safetensors"
     with distant(folder) as root:
         url = f"{root}/{source.name}"
-        for row, count, bar in ("remote-file", 64, 1), ("remote-file, 256 MiB", 16, 1), ("remote-file, 16 MiB", 1, None):
+        for row, count, bar in (
+            ("remote-file", 64, 1),
+            ("remote-file, 256 MiB", 16, 1),
+            ("remote-file, 16 MiB", 1, None),
+        ):
             ferry.save(source, {f"layer.{i}.weight": base + np.float32(i) for i in range(count)})
             os.sync()
             contenders: Contenders = {

@@ -145,9 +145,11 @@ void bind_divided(nb::module_& module) {
              const auto outcome = without_gil([&] { return self.write(index, [&] { callbacks.poll(); }); });
              nb::dict errors;
              for (const auto& [name, error] : outcome.errors) errors[to_python(name)] = difference_to_python(error);
-             return nb::make_tuple(list_of(outcome.warnings, [](std::string_view text) { return to_python(text); }), errors);
+             return nb::make_tuple(list_of(outcome.warnings, [](std::string_view text) { return to_python(text); }),
+                                   errors);
            })
-      .def("commit", [](DividedConversion& self) { return report_to_python(without_gil([&] { return self.commit(); })); })
+      .def("commit",
+           [](DividedConversion& self) { return report_to_python(without_gil([&] { return self.commit(); })); })
       .def("abandon", [](DividedConversion& self) { without_gil([&] { self.abandon(); }); });
 }
 
@@ -167,13 +169,14 @@ void bind_jobs(nb::module_& module) {
       "loaded_dtype",
       [](const Tensor& tensor, nb::handle dtype) { return dtype_name(loaded_dtype(tensor, dtype_from(dtype))); },
       "tensor"_a, "dtype"_a.none());
-  module.def("open_archive", [](nb::handle from, nb::handle limits, bool parts, nb::handle quantization_config, bool reads_all) {
-    const PathOrSource place = place_from(from);
-    return run_open(limits, parts, text_from(quantization_config), [&](OpenOptions options) {
-      options.reads_all = reads_all;
-      return std::visit([&](const auto& source) { return open(source, options); }, place);
-    });
-  });
+  module.def("open_archive",
+             [](nb::handle from, nb::handle limits, bool parts, nb::handle quantization_config, bool reads_all) {
+               const PathOrSource place = place_from(from);
+               return run_open(limits, parts, text_from(quantization_config), [&](OpenOptions options) {
+                 options.reads_all = reads_all;
+                 return std::visit([&](const auto& source) { return open(source, options); }, place);
+               });
+             });
   module.def("convert", run_convert, "archive"_a, "destination"_a.none(), "options"_a, "on_progress"_a.none());
 
   module.def(

@@ -134,7 +134,11 @@ def _opener(limits: Limits | None, parts: bool, config: QuantizationConfig, read
 
 
 def origin_of(
-    src: Source | Archive, limits: Limits | None, parts: bool = False, config: QuantizationConfig = None, reads_all: bool = False
+    src: Source | Archive,
+    limits: Limits | None,
+    parts: bool = False,
+    config: QuantizationConfig = None,
+    reads_all: bool = False,
 ) -> ArchiveOrigin:
     if isinstance(src, Archive) and config:
         raise ValueError("the archive is open already; give quantization_config to open()")

@@ -102,7 +102,9 @@ class ArchiveOpener:
     reads_all: bool = False
 
     def __call__(self, place: str | _core.Source, /) -> _core.Archive:
-        return _core.open_archive(place, self.limits or Limits(), bool(self.parts), self.quantization_config, self.reads_all)
+        return _core.open_archive(
+            place, self.limits or Limits(), bool(self.parts), self.quantization_config, self.reads_all
+        )
 
 
 class Origin(Generic[_Opened]):

@@ -55,7 +55,8 @@ void check_output_path(const std::string& destination) {
   if (destination.empty() || destination == "-" || destination.find('\0') != std::string::npos)
     fail<std::invalid_argument>("{} is not a path to write to", quote(destination));
   if (is_url(destination) && destination.find("://") != std::string::npos)
-    fail<std::invalid_argument>("{} is a URL, and those are only read; write to a path", quote(without_secrets(destination)));
+    fail<std::invalid_argument>("{} is a URL, and those are only read; write to a path",
+                                quote(without_secrets(destination)));
 }
 
 Conversion::Conversion(const Archive& source, const std::string& destination, const ConvertOptions& options)
@@ -73,8 +74,7 @@ void Conversion::check_destination() const {
   if (is_folder_output()) check_folder_destination(destination_);
   refuse_source(destination_);
   for (const Attachment& attachment : original_.attachments) {
-    const bool is_it =
-        !source_.files.empty() && same_file(folder_of(source_.files[0]) / attachment.name, destination_);
+    const bool is_it = !source_.files.empty() && same_file(folder_of(source_.files[0]) / attachment.name, destination_);
     if (is_it) fail<Error>("{} is part of the source, and will not be overwritten", printable(destination_));
   }
   // Readers of the folder could take the other form of this output, from an earlier run, for the new one.
@@ -112,7 +112,8 @@ void Conversion::write(size_t index, Sink& sink) {
 }
 
 void Conversion::run(size_t index, Sink* sink) {
-  const Written written = fill_file(index, sink, [this](uint64_t done) { progress(done); }, options_.on_warning);
+  const Written written = fill_file(
+      index, sink, [this](uint64_t done) { progress(done); }, options_.on_warning);
   report_.files[index].size = written.size;
   for (const auto& [name, error] : written.errors) report_.tensors[positions_.at(name)].error = error;
   done_ += files_[index].layout.data_size();
@@ -175,8 +176,7 @@ void Conversion::plan() {
 
   const std::string extension = fmt::format(".{}", format_.name);
   const std::string name = is_folder_output() ? "model" + extension : fs::path(destination_).filename().string();
-  const std::string stem =
-      name.substr(0, name.size() - (lower_case(name).ends_with(extension) ? extension.size() : 0));
+  const std::string stem = name.substr(0, name.size() - (lower_case(name).ends_with(extension) ? extension.size() : 0));
   files_ = format_.plan({std::move(selection.tensors), selection.metadata, stem, options_, embedded()});
   if (files_.size() == 1) files_[0].name = name;
   plan_attachments();

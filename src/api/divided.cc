@@ -15,12 +15,14 @@ namespace {
 void add_archive(const Archive& archive, Fingerprint& print) {
   print.add_version(archive.version);
   for (const std::string& file : archive.files) print.add(std::filesystem::path(file).lexically_normal().string());
-  for (const Tensor& tensor : archive.tensors) print.add(tensor.name(), format_shape(tensor.shape()), tensor.encoding().name());
+  for (const Tensor& tensor : archive.tensors)
+    print.add(tensor.name(), format_shape(tensor.shape()), tensor.encoding().name());
   for (const auto* files : {&archive.attachments, &archive.further_templates}) {
     for (const Attachment& file : *files) {
       print.add(file.name);
       const std::shared_ptr<const Source> source = file.open();
-      source->data() != nullptr ? print.add_bytes({source->data(), source->size()}) : print.add_version(source->version());
+      source->data() != nullptr ? print.add_bytes({source->data(), source->size()})
+                                : print.add_version(source->version());
     }
   }
 }
@@ -41,19 +43,21 @@ void add_options(const ConvertOptions& options, Fingerprint& print) {
     for (const std::string& text : *texts) print.add(text);
   }
   for (const Rename& rename : options.rename) print.add(rename.from, rename.to);
-  for (const MetadataEdit& edit : options.metadata) print.add(edit.key, edit.text, edit.type, edit.value ? edit.value->to_json() : "");
+  for (const MetadataEdit& edit : options.metadata)
+    print.add(edit.key, edit.text, edit.type, edit.value ? edit.value->to_json() : "");
   const CogOptions& cog = options.cog;
   print.add(options.dtype ? dtype_name(*options.dtype) : "", options.quantize, options.pure, options.double_quant,
-            options.compress, options.raw, options.quantization_config, cog.compression, cog.compression_level.value_or(0),
-            cog.predictor.value_or(0), cog.tile_size.value_or(0), cog.overviews.value_or(UINT32_MAX),
-            cog.resampling ? static_cast<int>(*cog.resampling) : -1, cog.bigtiff);
+            options.compress, options.raw, options.quantization_config, cog.compression,
+            cog.compression_level.value_or(0), cog.predictor.value_or(0), cog.tile_size.value_or(0),
+            cog.overviews.value_or(UINT32_MAX), cog.resampling ? static_cast<int>(*cog.resampling) : -1, cog.bigtiff);
 }
 
 void add_plan(const Conversion& conversion, Fingerprint& print) {
   for (const OutputFile& file : conversion.files()) {
     print.add(file.name, file.layout.size());
     for (const OutputTensor& tensor : file.layout.tensors)
-      print.add(tensor.name(), format_shape(tensor.source.shape()), tensor.source.encoding().name(), tensor.encoding.name());
+      print.add(tensor.name(), format_shape(tensor.source.shape()), tensor.source.encoding().name(),
+                tensor.encoding.name());
   }
 }
 
@@ -61,7 +65,10 @@ void add_plan(const Conversion& conversion, Fingerprint& print) {
 
 struct DividedConversion::State {
   State(Archive archive, std::string path, ConvertOptions given)
-      : source(std::move(archive)), destination(std::move(path)), options(std::move(given)), conversion(source, destination, options) {
+      : source(std::move(archive)),
+        destination(std::move(path)),
+        options(std::move(given)),
+        conversion(source, destination, options) {
     job.add(version());
     add_archive(source, job);
     add_options(options, job);
@@ -78,7 +85,8 @@ struct DividedConversion::State {
   std::optional<Staging> staging;  // The leader's.
 };
 
-DividedConversion::DividedConversion(const Archive& source, const std::string& destination, const ConvertOptions& options) {
+DividedConversion::DividedConversion(const Archive& source, const std::string& destination,
+                                     const ConvertOptions& options) {
   check_output_path(destination);
   if (options.dry_run) throw std::invalid_argument("a dry run writes no parts; use convert for it");
   const PollScope scope(options.poll);
@@ -96,7 +104,8 @@ std::vector<DividedConversion::Part> DividedConversion::begin() {
   std::vector<Part> parts;
   for (size_t i = 0; i < conversion.files().size(); ++i) {
     const OutputFile& file = conversion.files()[i];
-    if (conversion.holds_weights(i)) parts.push_back({i, file.layout.data_size(), shared.size_of(file.name).has_value()});
+    if (conversion.holds_weights(i))
+      parts.push_back({i, file.layout.data_size(), shared.size_of(file.name).has_value()});
   }
   return parts;
 }
@@ -109,8 +118,10 @@ DividedConversion::Outcome DividedConversion::write(size_t index, const std::fun
   const auto check = [&] {
     if (poll) poll();
     if (shared.exists()) return;
-    fail<Error>("{} does not hold this job: it has ended, or this machine does not share that file system, or sees another "
-                "version of the source or of tensorferry", printable(shared.folder()));
+    fail<Error>(
+        "{} does not hold this job: it has ended, or this machine does not share that file system, or sees another "
+        "version of the source or of tensorferry",
+        printable(shared.folder()));
   };
   check();
 
@@ -119,7 +130,10 @@ DividedConversion::Outcome DividedConversion::write(size_t index, const std::fun
   Outcome outcome;
   if (!sink && !state_->options.report) return outcome;
   const auto keep = [&](const std::string& message) { outcome.warnings.push_back(message); };
-  outcome.errors = conversion.fill_file(index, sink.get(), [&](uint64_t /*done*/) { check(); }, keep).errors;
+  outcome.errors = conversion
+                       .fill_file(
+                           index, sink.get(), [&](uint64_t /*done*/) { check(); }, keep)
+                       .errors;
   if (sink) sink->commit();
   return outcome;
 }
@@ -133,7 +147,8 @@ Report DividedConversion::commit() {
   for (size_t i = 0; i < report.files.size(); ++i) {
     if (!conversion.holds_weights(i)) continue;
     const std::optional<uint64_t> size = shared.size_of(conversion.files()[i].name);
-    if (!size) fail<Error>("{} has not been written, or this machine does not see it yet", printable(report.files[i].path));
+    if (!size)
+      fail<Error>("{} has not been written, or this machine does not see it yet", printable(report.files[i].path));
     report.files[i].size = *size;
   }
   for (size_t i = 0; i < report.files.size(); ++i) {

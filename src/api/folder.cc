@@ -41,10 +41,27 @@ constexpr std::string_view kAttachmentNames[] = {
 
 // What is asked for, beside the usual weights, of a server that lists no folders.
 constexpr std::string_view kLikelyNames[] = {
-    "adapter_config.json", "adapter_model.bin", "adapter_model.safetensors", "added_tokens.json", "chat_template.jinja",
-    "chat_template.json", "config.json", "generation_config.json", "hf_quant_config.json", "merges.txt", "model.gguf",
-    "preprocessor_config.json", "processor_config.json", "quant_config.json", "quantize_config.json",
-    "special_tokens_map.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.json", "vocab.txt",
+    "adapter_config.json",
+    "adapter_model.bin",
+    "adapter_model.safetensors",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "config.json",
+    "generation_config.json",
+    "hf_quant_config.json",
+    "merges.txt",
+    "model.gguf",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "quant_config.json",
+    "quantize_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "vocab.json",
+    "vocab.txt",
 };
 
 constexpr std::string_view kShardNumbers = "-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]";
@@ -67,8 +84,11 @@ Attachment attachment_of(std::string name, const Place& file) {
   (folder / kUsualNames[0]).open();
   fail<FormatError>("{}: {} is not a file", printable(folder.name()), kUsualNames[0]);
 } catch (const RemoteError& error) {
-  throw RemoteError(fmt::format("{}: the folder cannot be listed, and has no weights of a usual name, so give their own "
-                                "URL ({})", printable(folder.name()), error.what()), error.status());
+  throw RemoteError(
+      fmt::format("{}: the folder cannot be listed, and has no weights of a usual name, so give their own "
+                  "URL ({})",
+                  printable(folder.name()), error.what()),
+      error.status());
 }
 
 }  // namespace
@@ -90,8 +110,8 @@ Place find_weights(const Place& folder) {
     for (const std::string& name : names) {
       if (!glob_matches(pattern, name)) continue;
       if (is_shard(name) && !name.ends_with(".gguf")) {
-        fail<FormatError>("{}: the folder has shards, such as {}, but not the index.json that lists them",
-                          where, quote(name));
+        fail<FormatError>("{}: the folder has shards, such as {}, but not the index.json that lists them", where,
+                          quote(name));
       }
       // A split GGUF counts once, by the first of its files that is there.
       const size_t numbers = name.rfind("-of-") - std::string_view("00001").size();
@@ -100,7 +120,8 @@ Place find_weights(const Place& folder) {
     }
     if (found.size() == 1) return folder / found[0];
     if (!found.empty()) {
-      fail<FormatError>("{}: the folder has several sets of weights ({}); give the path of one", where, quote_some(found));
+      fail<FormatError>("{}: the folder has several sets of weights ({}); give the path of one", where,
+                        quote_some(found));
     }
   }
   if (!folder.list()) fail_as_unlisted(folder);
@@ -108,8 +129,7 @@ Place find_weights(const Place& folder) {
   std::erase_if(models,
                 [](const std::string& name) { return !name.ends_with(".mlpackage") && !name.ends_with(".mlmodelc"); });
   if (!models.empty())
-    fail<FormatError>("{}: the folder holds Core ML models ({}); give the path of one", where,
-                      quote_some(models));
+    fail<FormatError>("{}: the folder holds Core ML models ({}); give the path of one", where, quote_some(models));
   fail<FormatError>("{}: the folder has no safetensors, GGUF, PyTorch, NumPy, SBS or Core ML file{}", where,
                     names.empty() ? "" : ", only " + quote_some(names));
 }

@@ -27,7 +27,8 @@ SocketWaiter::~SocketWaiter() {
 void SocketWaiter::wait(std::span<SocketEvents> sockets, std::chrono::milliseconds longest) const {
   std::vector<pollfd> polled;
   for (const SocketEvents& wanted : sockets)
-    polled.push_back({wanted.socket, static_cast<short>((wanted.readable ? POLLIN : 0) | (wanted.writable ? POLLOUT : 0)), 0});
+    polled.push_back(
+        {wanted.socket, static_cast<short>((wanted.readable ? POLLIN : 0) | (wanted.writable ? POLLOUT : 0)), 0});
   polled.push_back({pipe_[0], POLLIN, 0});
   ::poll(polled.data(), static_cast<nfds_t>(polled.size()), static_cast<int>(longest.count()));
   for (size_t i = 0; i < sockets.size(); ++i) {
@@ -35,7 +36,8 @@ void SocketWaiter::wait(std::span<SocketEvents> sockets, std::chrono::millisecon
     sockets[i].writable = (polled[i].revents & ~POLLIN) != 0;
   }
   char bytes[256];
-  if (polled.back().revents != 0) [[maybe_unused]] const ssize_t count = ::read(pipe_[0], bytes, sizeof bytes);
+  if (polled.back().revents != 0) [[maybe_unused]]
+    const ssize_t count = ::read(pipe_[0], bytes, sizeof bytes);
 }
 
 // A full pipe wakes it just as well.

@@ -62,7 +62,8 @@ bool Extent::is_remote() const {
 }
 
 void Extent::list_reads(ByteRange range, ReadList& reads) const {
-  if (const std::optional<Location> found = location()) reads.add(found->source, found->offset + range.offset, range.size);
+  if (const std::optional<Location> found = location())
+    reads.add(found->source, found->offset + range.offset, range.size);
 }
 
 std::shared_ptr<const Extent> spilled_extent(std::shared_ptr<const Extent> extent) {

@@ -20,7 +20,8 @@ constexpr size_t kWindowRequests = 256;
 
 bool absorbs(Entry& entry, const std::shared_ptr<const Source>& source, ByteRange next) {
   ByteRange& range = entry.range;
-  if (entry.source != source || next.offset < range.offset || next.offset > range.end() + kGapWorthFetching) return false;
+  if (entry.source != source || next.offset < range.offset || next.offset > range.end() + kGapWorthFetching)
+    return false;
   range.size = std::max(range.end(), next.end()) - range.offset;
   return true;
 }

@@ -88,7 +88,8 @@ class ConcatenatedSource final : public Source {
   // Only as far as the end of its first part.
   std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, std::function<void()> on_read) const override {
     const size_t part = part_at(offset);
-    return parts_[part]->prefetch(offset - starts_[part], std::min(size, starts_[part + 1] - offset), std::move(on_read));
+    return parts_[part]->prefetch(offset - starts_[part], std::min(size, starts_[part + 1] - offset),
+                                  std::move(on_read));
   }
 
  private:

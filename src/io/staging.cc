@@ -129,7 +129,8 @@ Staging::~Staging() {
   // Beside the marker and the workshop, there may be files for the next run.
   int entries = 0;
   if (!workshop_.empty() && is_folder(workshop_)) {
-    for (fs::directory_iterator entry(staged_, ignored); !ignored && entry != fs::directory_iterator(); entry.increment(ignored))
+    for (fs::directory_iterator entry(staged_, ignored); !ignored && entry != fs::directory_iterator();
+         entry.increment(ignored))
       ++entries;
   }
   if (entries <= 2) fs::remove_all(staged_, ignored);

@@ -51,8 +51,8 @@ class Staging {
   std::vector<std::string> names_;
 };
 
-// A shared Staging, as any of the job's processes sees it. A file is made in a subfolder that has the job's name, and is
-// renamed out of that when it is whole and synced. So a writer that outlives its job can leave nothing in another's.
+// A shared Staging, as any of the job's processes sees it. A file is made in a subfolder that has the job's name, and
+// is renamed out of that when it is whole and synced. So a writer that outlives its job can leave nothing in another's.
 class SharedStaging {
  public:
   SharedStaging(const std::string& destination, Staging::Kind kind, const std::string& job);

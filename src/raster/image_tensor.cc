@@ -106,7 +106,7 @@ std::vector<uint32_t> bands_of(const Axes& axes, const Box& box) {
 }
 
 Request request_for(const Image& image, const Axes& axes, const Box& box, std::span<const uint32_t> bands) {
-  return {&image, bands, part_of(axes[1], box.start[1], box.shape[1]), part_of(axes[2], box.start[2], box.shape[2]),
+  return {&image,  bands,  part_of(axes[1], box.start[1], box.shape[1]), part_of(axes[2], box.start[2], box.shape[2]),
           nullptr, nullptr};
 }
 

@@ -8,8 +8,8 @@
 #include "base/json.h"
 #include "base/limits.h"
 #include "io/sources.h"
-#include "remote/locate.h"
 #include "recipes/llama_quantize.h"
+#include "remote/locate.h"
 #include "tensor/geometry.h"
 #include "tensor/value.h"
 

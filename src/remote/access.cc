@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/system.h"
+#include "io/place.h"
 #include "tensorferry/runtime.h"
 
 namespace ferry::remote {
@@ -16,6 +17,12 @@ std::chrono::milliseconds patience_from_environment() {
   if (!(seconds >= 0.1 && seconds <= 1e6))
     fail<std::invalid_argument>("{} is {}, but it takes a number of seconds, from 0.1", kName, quote(text));
   return std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000));
+}
+
+// libcurl keeps a bundle by its name, and the working folder may change.
+std::string absolute_path_in(const char* variable) {
+  const std::string path = path_variable({variable}, "");
+  return path.empty() ? path : Place(path).full_name();
 }
 
 }  // namespace
@@ -38,10 +45,10 @@ Access::Access(Credentials credentials, Advice advice, const char* own_bundle)
       https_proxy_(first_variable({"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"})),
       no_proxy_(first_variable({"no_proxy", "NO_PROXY"})) {
   for (const char* name : {own_bundle, "CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
-    const std::string bundle = name == nullptr ? "" : first_variable({name});
+    const std::string bundle = name == nullptr ? "" : absolute_path_in(name);
     if (!bundle.empty() && std::ranges::count(trusts_, bundle, &Trust::bundle) == 0) trusts_.push_back({bundle, ""});
   }
-  if (const std::string folder = first_variable({"SSL_CERT_DIR"}); !folder.empty()) trusts_.push_back({"", folder});
+  if (const std::string folder = absolute_path_in("SSL_CERT_DIR"); !folder.empty()) trusts_.push_back({"", folder});
   // libcurl parses a bundle anew for each connection if it has a folder too, so that comes second.
   if (trusts_.empty()) trusts_ = {{"", ""}, {"", "", true}};
 }

@@ -98,10 +98,12 @@ void find_key(Section& profile, AwsSettings& settings) {
   if (settings.key_id.empty() && settings.secret.empty()) {
     settings.key_id = profile["aws_access_key_id"];
     settings.secret = profile["aws_secret_access_key"];
-    settings.session_token = profile[profile.contains("aws_session_token") ? "aws_session_token" : "aws_security_token"];
+    settings.session_token =
+        profile[profile.contains("aws_session_token") ? "aws_session_token" : "aws_security_token"];
     names = "the AWS profile's aws_access_key_id and aws_secret_access_key";
   }
-  if (settings.key_id.empty() != settings.secret.empty()) fail<Error>("only one of {} is set; set both, or neither", names);
+  if (settings.key_id.empty() != settings.secret.empty())
+    fail<Error>("only one of {} is set; set both, or neither", names);
   header_safe(settings.key_id, "the AWS access key");
   header_safe(settings.session_token, "the AWS session token");
   for (const char* way : {"sso_session", "sso_start_url", "role_arn", "credential_process", "login_session"}) {
@@ -120,8 +122,8 @@ AwsSettings AwsSettings::read(const OpenOptions& options) {
     return found == values.end() ? "" : *found;
   };
   settings.region = first_of({first_variable({"AWS_REGION", "AWS_DEFAULT_REGION"}), profile["region"], "us-east-1"});
-  settings.endpoint = first_of({first_variable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}), services["s3.endpoint_url"],
-                                profile["endpoint_url"], profile["s3.endpoint_url"]});
+  settings.endpoint = first_of({first_variable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}),
+                                services["s3.endpoint_url"], profile["endpoint_url"], profile["s3.endpoint_url"]});
   settings.addressing_style = profile["s3.addressing_style"];
   settings.requester_pays = lower_case(first_variable({"AWS_REQUEST_PAYER"})) == "requester";
   return settings;

@@ -95,8 +95,9 @@ class Block::Memory {
 Block::Block(const std::shared_ptr<Resource>& resource, ByteRange range)
     : range_(range),
       memory_(std::make_shared<Memory>(range.size)),
-      download_(resource, range,
-                [memory = memory_](uint64_t offset, std::span<const std::byte> bytes) { memory->write(offset, bytes); }),
+      download_(
+          resource, range,
+          [memory = memory_](uint64_t offset, std::span<const std::byte> bytes) { memory->write(offset, bytes); }),
       file_(resource.get()) {}
 
 bool Block::read(uint64_t offset, std::span<std::byte> out) const {

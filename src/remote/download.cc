@@ -243,7 +243,8 @@ class Download::Attempts final : public Exchange {
     if (remembered_ && !response.is_passing_fault() && ++cuts_ < kMostCuts) return 0s;
 
     const std::string what = fmt::format("{}: the server answered {}", name_, response.status_text());
-    if (!response.is_passing_fault()) throw Refusal(fmt::format("{}; {}", what, resource_->access->advise(response)), response);
+    if (!response.is_passing_fault())
+      throw Refusal(fmt::format("{}; {}", what, resource_->access->advise(response)), response);
     curl_off_t asked = 0;
     Curl::get().get_info(handle, CURLINFO_RETRY_AFTER, &asked);
     const std::chrono::seconds wait(std::clamp<curl_off_t>(asked, 0, 1'000'000));
@@ -252,8 +253,9 @@ class Download::Attempts final : public Exchange {
     // A server that says when to come back is not failing.
     if (wait > 0s) return wait + backoff(0);
     if (const Delay delay = next_delay(kMostFailuresInARow)) return delay;
-    throw Refusal(fmt::format("{}, in {}; try again later", what, count_of(static_cast<uint64_t>(failures_), "attempt")),
-                  response);
+    throw Refusal(
+        fmt::format("{}, in {}; try again later", what, count_of(static_cast<uint64_t>(failures_), "attempt")),
+        response);
   }
 
   Delay after_fault(CURL* handle, CURLcode code, bool gained) {
@@ -273,7 +275,7 @@ class Download::Attempts final : public Exchange {
     if (const Delay delay = gained ? std::nullopt : next_delay(wrong_address ? 2 : kMostFailuresInARow)) return delay;
     fail<RemoteError>("{}: cannot read from {}: {}, in {}; {}", name_, printable(url_.host), describe(handle, code),
                       count_of(static_cast<uint64_t>(failures_ + cuts_), "attempt"),
-                      is_unreachable(code) ? "check the address and the network" + access.proxy_note(url_)
+                      is_unreachable(code)               ? "check the address and the network" + access.proxy_note(url_)
                       : code == CURLE_OPERATION_TIMEDOUT ? "try again later, or raise TENSORFERRY_HTTP_TIMEOUT"
                                                          : "try again later");
   }
@@ -327,7 +329,9 @@ uint64_t Download::wait_for(uint64_t count) const {
 
 bool Download::was_range_ignored() const { return attempts_->range_ignored; }
 
-bool Download::is_lost() const { return attempts_->over ? attempts_->error != nullptr : attempts_->network.is_inherited(); }
+bool Download::is_lost() const {
+  return attempts_->over ? attempts_->error != nullptr : attempts_->network.is_inherited();
+}
 
 std::string fetch_text(Resource resource, uint64_t most) {
   const auto text = std::make_shared<std::string>();

@@ -43,7 +43,8 @@ class Download {
   Download(const Download&) = delete;
   Download& operator=(const Download&) = delete;
 
-  // Returns how many bytes there are, once that is `count` or no more will come. Throws what has ended it short of that.
+  // Returns how many bytes there are, once that is `count` or no more will come. Throws what has ended it short of
+  // that.
   uint64_t wait_for(uint64_t count) const;
   // It ended with no error, since the server would send only the whole file.
   bool was_range_ignored() const;

@@ -7,7 +7,8 @@
 
 namespace ferry::remote {
 
-// The first request holds most headers; or, for a file that will all be read, enough to last until the next are answered.
+// The first request holds most headers; or, for a file that will all be read, enough to last until the next are
+// answered.
 inline constexpr uint64_t kHeaderRequest = 32 << 10;
 inline constexpr uint64_t kEagerRequest = 40 << 20;
 

@@ -90,15 +90,20 @@ std::string advise(const Response& response, const std::string& page, bool has_t
   if (code == "RevisionNotFound") return fmt::format("the repository has no such revision; see {}", page);
   if (code == "EntryNotFound") return fmt::format("the repository has no such file; see {}", page);
   if (code == "GatedRepo" || response.status == 403) {
-    return has_token ? fmt::format("the model is gated or private: ask for access at {}, and check that the token in "
-                                   "HF_TOKEN or from `hf auth login` may read it", page)
-                     : fmt::format("the model is gated, so it needs a token: ask for access at {}, then {}", page, kHow);
+    return has_token
+               ? fmt::format(
+                     "the model is gated or private: ask for access at {}, and check that the token in "
+                     "HF_TOKEN or from `hf auth login` may read it",
+                     page)
+               : fmt::format("the model is gated, so it needs a token: ask for access at {}, then {}", page, kHow);
   }
   if (response.status == 401 && has_token)
     return fmt::format("the token is not valid, or not for this repository; check the name, and {}", kHow);
   if (response.status == 401)
-    return fmt::format("there is no such repository, or it is private or gated and needs a token: check the name, or {}", kHow);
-  return fmt::format("check the names of the repository, the revision and the file at {}; a private one needs a token", page);
+    return fmt::format(
+        "there is no such repository, or it is private or gated and needs a token: check the name, or {}", kHow);
+  return fmt::format("check the names of the repository, the revision and the file at {}; a private one needs a token",
+                     page);
 }
 
 class Hub final : public RemoteStore {
@@ -118,9 +123,9 @@ class Hub final : public RemoteStore {
     Credentials credentials{endpoint_.origin()};
     if (!token.empty()) credentials.headers = {"Authorization: Bearer " + token};
     const std::string page = printable(fmt::format("{}{}/{}", endpoint_.origin(), endpoint_.path, address_.prefixed()));
-    access_ = std::make_shared<Access>(std::move(credentials), [page, has_token = !token.empty()](const Response& response) {
-      return advise(response, page, has_token);
-    });
+    access_ = std::make_shared<Access>(
+        std::move(credentials),
+        [page, has_token = !token.empty()](const Response& response) { return advise(response, page, has_token); });
     // It bounds one stall, which is a third of our patience. Ours is the least.
     if (const auto seconds = parse_number<uint16_t>(first_variable({"HF_HUB_DOWNLOAD_TIMEOUT"}));
         seconds && first_variable({"TENSORFERRY_HTTP_TIMEOUT"}).empty()) {
@@ -132,7 +137,8 @@ class Hub final : public RemoteStore {
   // The cache is of use only for the commit that the revision names now; unless the hub cannot say.
   void consult_cache(const WarningHandler& on_warning) {
     const std::string known = commit_.empty() ? first_line_of(cache_ + "/refs/" + address_.revision, limits_) : commit_;
-    const bool cached = is_commit(known) && path_exists(fmt::format("{}/snapshots/{}/{}", cache_, known, address_.path));
+    const bool cached =
+        is_commit(known) && path_exists(fmt::format("{}/snapshots/{}/{}", cache_, known, address_.path));
     if (is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})) {
       if (!cached) fail_as_not_cached(address_.path);
     } else {
@@ -148,7 +154,9 @@ class Hub final : public RemoteStore {
     offline_ = true;
   }
 
-  std::string name_of(const std::string& path) const override { return address_.name() + (path.empty() ? "" : '/' + path); }
+  std::string name_of(const std::string& path) const override {
+    return address_.name() + (path.empty() ? "" : '/' + path);
+  }
 
  private:
   using Files = std::shared_ptr<const std::vector<std::string>>;
@@ -164,7 +172,9 @@ class Hub final : public RemoteStore {
     if (commit_.empty() && is_commit(commit)) commit_ = commit;
   }
 
-  std::string snapshot_path(const std::string& path) const { return fmt::format("{}/snapshots/{}/{}", cache_, commit(), path); }
+  std::string snapshot_path(const std::string& path) const {
+    return fmt::format("{}/snapshots/{}/{}", cache_, commit(), path);
+  }
 
   Resource resource(std::string name, const std::string& path) const {
     Url url = endpoint_;
@@ -176,7 +186,8 @@ class Hub final : public RemoteStore {
 
   [[noreturn]] void fail_as_not_cached(const std::string& path) const {
     throw RemoteError(fmt::format("{}: it is not in the cache, and the hub is out of reach or HF_HUB_OFFLINE is set",
-                                  printable(name_of(path))), 404);
+                                  printable(name_of(path))),
+                      404);
   }
 
   // Null for a mirror that has the files, but not the API.
@@ -190,7 +201,8 @@ class Hub final : public RemoteStore {
   }
 
   Files fetch_files() const {
-    const std::string path = fmt::format("/api/{}/{}/revision/{}", address_.kind, address_.repository, pinned_revision());
+    const std::string path =
+        fmt::format("/api/{}/{}/revision/{}", address_.kind, address_.repository, pinned_revision());
     std::string text;
     try {
       text = fetch_text(resource(address_.name(), path), limits_.max_header_size);
@@ -226,8 +238,8 @@ class Hub final : public RemoteStore {
     if (const Place cached(snapshot_path(path)); !commit().empty() && cached.is_file())
       return relabelled(cached.open(), name_of(path), commit());
     if (offline_) fail_as_not_cached(path);
-    const auto file = std::make_shared<Resource>(
-        resource(name_of(path), fmt::format("/{}/resolve/{}/{}", address_.prefixed(), pinned_revision(), escape_path(path))));
+    const auto file = std::make_shared<Resource>(resource(
+        name_of(path), fmt::format("/{}/resolve/{}/{}", address_.prefixed(), pinned_revision(), escape_path(path))));
     const std::shared_ptr<const Source> source = http_source(file, first_request);
     pin(file->identity.value().response.header("x-repo-commit"));
     return commit().empty() ? source : relabelled(source, name_of(path), commit());

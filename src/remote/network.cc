@@ -40,7 +40,8 @@ bool guard_forks_and_exit() {
 
 }  // namespace
 
-// None is ever freed: its thread may outlive any owner, and closing inherited connections would end them for the parent.
+// None is ever freed: its thread may outlive any owner, and closing inherited connections would end them for the
+// parent.
 Network& Network::get() {
   [[maybe_unused]] static const bool guarded = guard_forks_and_exit();
   static std::atomic<Network*> current = nullptr;

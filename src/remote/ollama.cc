@@ -18,7 +18,8 @@ constexpr std::string_view kMediaPrefix = "application/vnd.ollama.image.";
 std::vector<std::string> steps_of(std::string_view name) {
   std::string_view rest = name;
   std::vector<std::string> steps = {"registry.ollama.ai", "library", "", "latest"};
-  if (const size_t colon = rest.rfind(':'); colon != std::string_view::npos && rest.find('/', colon) == std::string_view::npos) {
+  if (const size_t colon = rest.rfind(':');
+      colon != std::string_view::npos && rest.find('/', colon) == std::string_view::npos) {
     steps[3] = rest.substr(colon + 1);
     rest = rest.substr(0, colon);
   }
@@ -43,7 +44,8 @@ std::vector<std::string> stores() {
 }
 
 // Ollama's names match in any case. `tags` gets the model's, if it lacks the one wanted.
-std::optional<Place> find_manifest(const Place& store, const std::vector<std::string>& steps, std::vector<std::string>& tags) {
+std::optional<Place> find_manifest(const Place& store, const std::vector<std::string>& steps,
+                                   std::vector<std::string>& tags) {
   Place place = store / "manifests";
   for (const std::string& step : steps) {
     if (!place.is_folder()) return std::nullopt;
@@ -86,8 +88,10 @@ Place weights_in(const Place& store, const Place& manifest, const std::string& l
       others.push_back(fmt::format("its {}, {}", kind, printable(blob_of(store, layer, label).name())));
     }
   }
-  if (!weights) fail<UnsupportedError>("{}: the manifest has no GGUF layer; a cloud model, for one, keeps none here", label);
-  for (const std::string& other : others) warn(options.on_warning, "{}: only the model is read, and not {}", label, other);
+  if (!weights)
+    fail<UnsupportedError>("{}: the manifest has no GGUF layer; a cloud model, for one, keeps none here", label);
+  for (const std::string& other : others)
+    warn(options.on_warning, "{}: only the model is read, and not {}", label, other);
   return *weights;
 }
 
@@ -99,7 +103,8 @@ Place locate_in_ollama(std::string_view name, const OpenOptions& options) {
   std::vector<std::string> tags;
   for (const std::string& folder : stores()) {
     const Place store(folder);
-    if (const std::optional<Place> manifest = find_manifest(store, steps, tags)) return weights_in(store, *manifest, label, options);
+    if (const std::optional<Place> manifest = find_manifest(store, steps, tags))
+      return weights_in(store, *manifest, label, options);
   }
   throw std::system_error(
       make_error_code(std::errc::no_such_file_or_directory),

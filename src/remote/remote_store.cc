@@ -9,11 +9,14 @@
 namespace ferry::remote {
 namespace {
 
-std::string without_slash(const std::string& path) { return path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0)); }
+std::string without_slash(const std::string& path) {
+  return path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0));
+}
 
 }  // namespace
 
-Place RemoteStore::place_in(const std::shared_ptr<RemoteStore>& store, const std::string& path, const OpenOptions& options) {
+Place RemoteStore::place_in(const std::shared_ptr<RemoteStore>& store, const std::string& path,
+                            const OpenOptions& options) {
   if (options.reads_all) store->eager_path_ = path;
   return {store, path};
 }
@@ -69,7 +72,8 @@ void RemoteStore::add_name(std::string_view path, std::string_view prefix, Names
   if (!path.starts_with(prefix)) return;
   path.remove_prefix(prefix.size());
   const std::string_view name = path.substr(0, path.find('/'));
-  if (name.empty() || name == "." || name == ".." || name.find_first_of(std::string_view("\\\0", 2)) != name.npos) return;
+  if (name.empty() || name == "." || name == ".." || name.find_first_of(std::string_view("\\\0", 2)) != name.npos)
+    return;
   names.emplace(path.substr(0, name.size() + 1));
 }
 

@@ -42,10 +42,12 @@ std::string advise(const Response& response, const AwsSettings& settings) {
   if (!settings.key_id.empty())
     return "these credentials may not read it, or there is no such key; AWS_NO_SIGN_REQUEST=1 asks without them";
   if (!settings.unfollowed.empty()) {
-    return fmt::format("the profile's {} is not followed; run `eval \"$(aws configure export-credentials --format env)\"`",
-                       settings.unfollowed);
+    return fmt::format(
+        "the profile's {} is not followed; run `eval \"$(aws configure export-credentials --format env)\"`",
+        settings.unfollowed);
   }
-  return "it needs credentials, or there is no such key; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
+  return "it needs credentials, or there is no such key; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+         "AWS_PROFILE";
 }
 
 bool is_label(std::string_view text) {
@@ -70,10 +72,12 @@ class Bucket final : public RemoteStore {
     if (escape(region) != region || region.find('.') != std::string::npos)
       fail<std::invalid_argument>("{} is not the name of a region; see AWS_REGION", quote(region));
     const std::string& custom = settings_.endpoint;
-    std::optional<Url> root =
-        Url::parse(custom.empty() ? fmt::format("https://s3.{}.amazonaws.com{}", region, region.starts_with("cn-") ? ".cn" : "")
-                   : scheme_of(custom).empty() ? "https://" + custom : custom);
-    if (!root) fail<std::invalid_argument>("the endpoint in AWS_ENDPOINT_URL or the profile is not an http or https URL");
+    std::optional<Url> root = Url::parse(
+        custom.empty() ? fmt::format("https://s3.{}.amazonaws.com{}", region, region.starts_with("cn-") ? ".cn" : "")
+        : scheme_of(custom).empty() ? "https://" + custom
+                                    : custom);
+    if (!root)
+      fail<std::invalid_argument>("the endpoint in AWS_ENDPOINT_URL or the profile is not an http or https URL");
     if (!root->path.ends_with('/')) root->path += '/';
     const std::string& style = settings_.addressing_style;
     if (is_label(name_) && (style == "virtual" || (custom.empty() && style != "path"))) {
@@ -84,9 +88,13 @@ class Bucket final : public RemoteStore {
 
     Credentials credentials{root->origin()};
     if (!settings_.key_id.empty()) {
-      credentials = {root->origin(), {fmt::format("x-amz-content-sha256: {}", kEmptySha256)}, settings_.key_id,
-                     settings_.secret, fmt::format("aws:amz:{}:s3", region)};
-      if (!settings_.session_token.empty()) credentials.headers.push_back("x-amz-security-token: " + settings_.session_token);
+      credentials = {root->origin(),
+                     {fmt::format("x-amz-content-sha256: {}", kEmptySha256)},
+                     settings_.key_id,
+                     settings_.secret,
+                     fmt::format("aws:amz:{}:s3", region)};
+      if (!settings_.session_token.empty())
+        credentials.headers.push_back("x-amz-security-token: " + settings_.session_token);
       if (settings_.requester_pays) credentials.headers.emplace_back("x-amz-request-payer: requester");
     }
     const auto advice = [settings = settings_](const Response& response) { return advise(response, settings); };
@@ -120,7 +128,8 @@ class Bucket final : public RemoteStore {
   }
 
   std::shared_ptr<const Source> open_anew(const std::string& path, uint64_t first_request) const override {
-    return ask(name_of(path), path, "", [&](Resource file) { return http_source(std::make_shared<Resource>(std::move(file)), first_request); });
+    return ask(name_of(path), path, "",
+               [&](Resource file) { return http_source(std::make_shared<Resource>(std::move(file)), first_request); });
   }
 
   std::shared_ptr<const Names> list_anew(const std::string& prefix) const override {
@@ -138,19 +147,24 @@ class Bucket final : public RemoteStore {
   std::string list_page(const std::string& prefix, const std::string& token, Names& names) const {
     constexpr size_t kMostNames = 100'000;
     const std::string name = name_of(prefix);
-    const std::string query = fmt::format("?{}delimiter=%2F&list-type=2&prefix={}",
-                                          token.empty() ? "" : "continuation-token=" + escape(token) + '&', escape(prefix));
-    const std::string text = ask(name, "", query, [this](Resource page) { return fetch_text(std::move(page), limits_.max_header_size); });
+    const std::string query =
+        fmt::format("?{}delimiter=%2F&list-type=2&prefix={}",
+                    token.empty() ? "" : "continuation-token=" + escape(token) + '&', escape(prefix));
+    const std::string text =
+        ask(name, "", query, [this](Resource page) { return fetch_text(std::move(page), limits_.max_header_size); });
     pugi::xml_document document;
     document.load_buffer(text.data(), text.size());
     const pugi::xml_node result = document.child("ListBucketResult");
-    if (!result) fail<RemoteError>("{}: the server's answer is not a bucket's listing; check AWS_ENDPOINT_URL", printable(name));
+    if (!result)
+      fail<RemoteError>("{}: the server's answer is not a bucket's listing; check AWS_ENDPOINT_URL", printable(name));
     const size_t before = names.size();
     for (const pugi::xml_node entry : result.children("Contents")) add_name(entry.child_value("Key"), prefix, names);
-    for (const pugi::xml_node entry : result.children("CommonPrefixes")) add_name(entry.child_value("Prefix"), prefix, names);
+    for (const pugi::xml_node entry : result.children("CommonPrefixes"))
+      add_name(entry.child_value("Prefix"), prefix, names);
     std::string next = result.child_value("NextContinuationToken");
     if (names.size() > kMostNames || (!next.empty() && !token.empty() && names.size() == before))
-      fail<LimitError>("{}: the listing does not end within {} names; give the weights' file", printable(name), with_commas(kMostNames));
+      fail<LimitError>("{}: the listing does not end within {} names; give the weights' file", printable(name),
+                       with_commas(kMostNames));
     return next;
   }
 
@@ -170,7 +184,7 @@ Place locate_in_s3(std::string_view rest, const OpenOptions& options) {
                                 quote(without_secrets(fmt::format("s3://{}", rest))));
   }
   return RemoteStore::place_in(std::make_shared<Bucket>(bucket, AwsSettings::read(options), options.limits),
-          std::string(rest.substr(std::min(bucket.size() + 1, rest.size()))), options);
+                               std::string(rest.substr(std::min(bucket.size() + 1, rest.size()))), options);
 }
 
 }  // namespace ferry::remote

@@ -17,7 +17,8 @@ Access::Advice advice_for(const Url& url) {
     if (is_hub) return "a gated or private model needs a token, which is sent for hf://org/repo/file";
     if (has_user) return "check the user and the password, and that they give access to this file";
     if (has_query) return "if the URL is signed, it may have expired; get a new one";
-    return "it needs credentials: use a signed URL, https://user:password@host/..., or s3:// or hf:// with a key or a token";
+    return "it needs credentials: use a signed URL, https://user:password@host/..., or s3:// or hf:// with a key or a "
+           "token";
   };
 }
 

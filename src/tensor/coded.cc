@@ -226,7 +226,8 @@ class CodedData final : public TensorData {
     for (const TensorDataPtr& part : {coding_.codes.table, coding_.groups}) {
       if (part) list_all_reads(*part, reads);
     }
-    for (const Step& step : coding_.steps) step.table->list_reads(table_box(step, box, coding_.groups != nullptr), reads);
+    for (const Step& step : coding_.steps)
+      step.table->list_reads(table_box(step, box, coding_.groups != nullptr), reads);
     coding_.codes.stored->list_reads(codes_box(coding_.codes, box), reads);
   }
 

@@ -59,8 +59,9 @@ ByteRange span_of(const TensorData& data, const Storage& storage, const Box& box
   Shape last = box.start;
   for (size_t axis = 0; axis < last.size(); ++axis) last[axis] += box.shape[axis] - 1;
   const auto place = [&](const Shape& index) {
-    return storage.strides.empty() ? flat_index(data.shape(), index)
-                                   : std::inner_product(index.begin(), index.end(), storage.strides.begin(), uint64_t{0});
+    return storage.strides.empty()
+               ? flat_index(data.shape(), index)
+               : std::inner_product(index.begin(), index.end(), storage.strides.begin(), uint64_t{0});
   };
   const Encoding encoding = data.encoding();
   const uint64_t start = encoding.nbytes(place(box.start) / encoding.block_values() * encoding.block_values());

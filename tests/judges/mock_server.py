@@ -53,7 +53,9 @@ def file_reply(path: Path, wanted: tuple[int, int] | None) -> Reply:
         return Reply(416, {"Content-Range": f"bytes */{status.st_size}"})
     with path.open("rb") as file:
         file.seek(start)
-        return Reply(206, headers | {"Content-Range": f"bytes {start}-{end - 1}/{status.st_size}"}, file.read(end - start))
+        return Reply(
+            206, headers | {"Content-Range": f"bytes {start}-{end - 1}/{status.st_size}"}, file.read(end - start)
+        )
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -77,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
             with contextlib.suppress(OSError):
                 self.connection.shutdown(socket.SHUT_RDWR)
 
-    do_HEAD = do_PUT = do_CONNECT = do_GET  # noqa: N815
+    do_HEAD = do_PUT = do_CONNECT = do_GET
 
     def _send(self, reply):
         self.send_response(reply.status)

@@ -60,7 +60,9 @@ def nginx(root: Path, work: Path, more: str = "", certificate: Path | None = Non
         more += f" ssl_certificate {certificate.absolute()}; ssl_certificate_key {certificate.absolute()}.key;"
     user = f"user {getpass.getuser()};" if os.getuid() == 0 else ""
     listen = " ssl" if certificate else ""
-    (work / "conf").write_text(_NGINX.format(user=user, work=work, port=port, listen=listen, root=root.absolute(), more=more))
+    (work / "conf").write_text(
+        _NGINX.format(user=user, work=work, port=port, listen=listen, root=root.absolute(), more=more)
+    )
     with _running([SERVERS / "sbin/nginx", "-c", work / "conf", "-e", "stderr"], port, work / "output"):
         yield f"http{'s' * bool(certificate)}://127.0.0.1:{port}"
 
@@ -69,14 +71,24 @@ def self_signed(path: Path) -> Path:
     """For 127.0.0.1. Its key goes beside it."""
     names = "-subj", "/CN=tensorferry tests", "-addext", "subjectAltName=IP:127.0.0.1"
     key = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{path}.key"
-    subprocess.run([SERVERS / "bin/openssl", "req", "-x509", *key, *names, "-out", path], check=True, capture_output=True)
+    subprocess.run(
+        [SERVERS / "bin/openssl", "req", "-x509", *key, *names, "-out", path], check=True, capture_output=True
+    )
     return path
 
 
 @contextlib.contextmanager
 def minio(work: Path, key: str, secret: str, region: str) -> Iterator[str]:
     port = free_port()
-    command = [SERVERS / "bin/minio", "--certs-dir", work / "certs", "server", work / "data", "--address", f"127.0.0.1:{port}"]
+    command = [
+        SERVERS / "bin/minio",
+        "--certs-dir",
+        work / "certs",
+        "server",
+        work / "data",
+        "--address",
+        f"127.0.0.1:{port}",
+    ]
     settings = {"ROOT_USER": key, "ROOT_PASSWORD": secret, "SITE_REGION": region, "BROWSER": "off", "UPDATE": "off"}
     with _running(command, port, work / "output", **{f"MINIO_{name}": value for name, value in settings.items()}):
         yield f"http://127.0.0.1:{port}"

@@ -1,5 +1,6 @@
 """Whole models: llama.cpp runs our GGUF as transformers runs the folder, and transformers runs the way back."""
 
+import filecmp
 import json
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 from judges import llama_cpp, vocabularies
 from judges.folders import edit_json
 from judges.gguf_files import read_tensors
-from judges.programs import convert, run, run_peer
+from judges.programs import convert, peak_memory, run, run_peer
 from judges.safetensors_files import read_raw
 from judges.vocabularies import TEXTS
 
@@ -242,6 +243,17 @@ def test_adapters_of_other_architectures(architecture, settings):
     adapted = write_adapter(load("hf"), settings)
     run("convert", "hf", "merged/", "--lora", "adapter")
     assert np.abs(logits(load("merged"), [1, 2, 3]) - logits(adapted, [1, 2, 3])).max() < 0.001
+
+
+def test_a_real_model_converts_straight_from_the_hub(monkeypatch):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    folder = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+    local = convert(folder, Path("local.gguf"), "--quantize", "Q4_K_M")
+    run("convert", f"hf://{name}", "cached.gguf", "--quantize", "Q4_K_M", env={"HF_HUB_OFFLINE": "1"})
+    monkeypatch.setenv("HF_HUB_CACHE", "empty")
+    assert peak_memory("convert", f"hf://{name}", "remote.gguf", "--quantize", "Q4_K_M", "--threads", 2) < 256 << 20
+    assert all(filecmp.cmp(local, other, shallow=False) for other in ("cached.gguf", "remote.gguf"))
+    assert not Path("empty").exists()
 
 
 def test_a_real_chat_model():

@@ -31,7 +31,9 @@ def client():
     environment = {"PYTHONPATH": str(ROOT / "python"), "no_proxy": "127.0.0.1"}
     listening = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, env=environment, scheduler_kwargs={"dashboard": False}, **listening) as cluster,
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, env=environment, scheduler_kwargs={"dashboard": False}, **listening
+        ) as cluster,
         Client(cluster, set_as_default=False) as connected,
     ):
         yield connected
@@ -76,7 +78,9 @@ def test_progress_and_warnings_reach_the_caller(client):
     ferry.save("in.safetensors", {name: values * 1e9 for name, values in TENSORS.items()})
     seen = []
     with pytest.warns(ferry.ConversionWarning, match="overflowed"):
-        ferry.convert("in.safetensors", "out/", "f16", client=client, max_shard_size=1, progress=lambda *now: seen.append(now))
+        ferry.convert(
+            "in.safetensors", "out/", "f16", client=client, max_shard_size=1, progress=lambda *now: seen.append(now)
+        )
     assert seen == [(i * 131072, 6 * 131072) for i in range(7)]
 
 
@@ -160,7 +164,9 @@ def test_another_job_takes_none_of_them(client, web, change):
 def test_a_part_may_be_written_twice_at_once_and_too_late():
     ferry.save("in.safetensors", TENSORS)
     archive = ferry.open("in.safetensors")._origin.opened
-    leader, worker = (_core.DividedConversion(archive, "out/", Options(archive, max_shard_size=1), True) for _ in range(2))
+    leader, worker = (
+        _core.DividedConversion(archive, "out/", Options(archive, max_shard_size=1), True) for _ in range(2)
+    )
     indexes = [index for index, _, _ in leader.begin()]
     assert "another process is writing" in run("convert", "in.safetensors", "out/", status=1).stderr
     with pytest.raises(ferry.Error, match="has not been written"):

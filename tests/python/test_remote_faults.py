@@ -51,7 +51,20 @@ def error_of_conversion(url, **options):
     return message
 
 
-@pytest.mark.parametrize("quirk", ["ignores ranges", "tells no size", "ignores later", "caps", "starts early", "chunks", "no tag", "weak tag", "star"])
+@pytest.mark.parametrize(
+    "quirk",
+    [
+        "ignores ranges",
+        "tells no size",
+        "ignores later",
+        "caps",
+        "starts early",
+        "chunks",
+        "no tag",
+        "weak tag",
+        "star",
+    ],
+)
 def test_odd_servers_are_read(web, url, quirk):
     def answer(request):
         path, reply = web.root / "in.safetensors", web.usual(request)
@@ -123,7 +136,10 @@ def test_retry_after_is_kept(web, url):
         (lambda reply: replace(reply, body=reply.body[1:]), "Content-Range"),
         (lambda reply: replace(reply, body=reply.body + b"more", chunked=True), "more than it announced"),
         (lambda reply: without(reply, "Content-Range"), "Content-Range"),
-        (lambda reply: Reply(206, reply.headers | {"Content-Range": "bytes 999999-999999/1229088"}, b"x"), "another range|changed"),
+        (
+            lambda reply: Reply(206, reply.headers | {"Content-Range": "bytes 999999-999999/1229088"}, b"x"),
+            "another range|changed",
+        ),
         (lambda reply: replace(reply, headers=reply.headers | {"Content-Encoding": "gzip"}), "compressed with gzip"),
         (lambda _: Reply(204), "answered 204"),
         (lambda _: Reply(302, {"Location": "/again"}), "redirects over 10 times"),
@@ -132,7 +148,9 @@ def test_retry_after_is_kept(web, url):
 )
 def test_a_lasting_fault_is_an_error(web, url, fault, message, when, monkeypatch):
     monkeypatch.setenv("TENSORFERRY_HTTP_TIMEOUT", "0.6")
-    web.answer = lambda request: web.usual(request) if when == "later" and len(web.requests) == 1 else fault(web.usual(request))
+    web.answer = lambda request: (
+        web.usual(request) if when == "later" and len(web.requests) == 1 else fault(web.usual(request))
+    )
     found = error_of_conversion(url)
     assert any(part in found for part in message.split("|")), found
 
@@ -142,8 +160,11 @@ def test_a_file_that_changes_is_an_error(web, url, sign):
     def answer(request):
         reply, first = web.usual(request), len(web.requests) == 1
         if first:
-            ferry.save("in.safetensors", {"w": np.zeros(9)} if sign == "shorter" else {n: -a for n, a in TENSORS.items()},
-                       {"size": "other"} if sign == "size" else None)
+            ferry.save(
+                "in.safetensors",
+                {"w": np.zeros(9)} if sign == "shorter" else {n: -a for n, a in TENSORS.items()},
+                {"size": "other"} if sign == "size" else None,
+            )
         if sign == "if-match" and not first:
             return Reply(412) if request.headers["If-Match"] != reply.headers["ETag"] else without(reply, "ETag")
         if sign == "whole" and not first:
@@ -189,7 +210,17 @@ def test_a_refusal_says_what_to_do_and_keeps_the_secrets(web, status, kind, advi
     assert isinstance(again, ferry.RemoteError)
 
 
-@pytest.mark.parametrize("url", ["http://me:SECRET@/x", "http://me:SE/CRET@127.0.0.1:x/", "https://", "gs://b/k?SECRET", "s3://key:SECRET@b/k", "hf://me:SECRET@org/repo"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://me:SECRET@/x",
+        "http://me:SE/CRET@127.0.0.1:x/",
+        "https://",
+        "gs://b/k?SECRET",
+        "s3://key:SECRET@b/k",
+        "hf://me:SECRET@org/repo",
+    ],
+)
 def test_a_malformed_url_is_refused(no_accounts, url):
     with pytest.raises((ValueError, ferry.UnsupportedError)) as caught:
         ferry.open(url)
@@ -207,7 +238,9 @@ def test_a_password_follows_a_redirect_only_within_its_origin(web, url):
         web.answer = lambda request: Reply(307, {"Location": hops[request.path]}, b"moved")
         assert_reads(web.url.replace("//", "//me:p%40ss@") + "/a")
         assert {r.headers["Authorization"] for r in web.requests} == {"Basic " + base64.b64encode(b"me:p@ss").decode()}
-        assert {(r.target, r.headers["Authorization"]) for r in other.requests} == {("/in.safetensors?signed=a%2Bb", None)}
+        assert {(r.target, r.headers["Authorization"]) for r in other.requests} == {
+            ("/in.safetensors?signed=a%2Bb", None)
+        }
         assert [request.target for request in web.requests] == ["/a", "/b?x=%2F"] * 2  # Once for each opening.
 
 
@@ -243,8 +276,12 @@ def test_ctrl_c_ends_a_wait(web, url, job, answered):
     command = [PROGRAM, "convert", url, "out.npz", "--include", "*"]
     if job != "program":
         command = [sys.executable, "-c", f"import tensorferry; url = {url!r}; tensorferry.{job}"]
-    process = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT / "python")}, stderr=subprocess.DEVNULL,
-                               preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = subprocess.Popen(
+        command,
+        env=os.environ | {"PYTHONPATH": str(ROOT / "python")},
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     while len(web.requests) <= answered and process.poll() is None:
         time.sleep(0.01)
     process.send_signal(signal.SIGINT)

@@ -105,10 +105,17 @@ def test_every_file_comes_from_one_commit(hub, path):
     assert_reads(f"hf://org/hf{path}")
 
 
-@pytest.mark.parametrize("way", ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HOME", "XDG_CACHE_HOME", "HOME"])
+@pytest.mark.parametrize(
+    "way", ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HOME", "XDG_CACHE_HOME", "HOME"]
+)
 def test_the_token_goes_to_the_hub_alone(hub, monkeypatch, way):
     hub.gated = True
-    path = Path("there", {"HF_TOKEN_PATH": "", "HF_HOME": "token", "XDG_CACHE_HOME": "huggingface/token"}.get(way, ".cache/huggingface/token"))
+    path = Path(
+        "there",
+        {"HF_TOKEN_PATH": "", "HF_HOME": "token", "XDG_CACHE_HOME": "huggingface/token"}.get(
+            way, ".cache/huggingface/token"
+        ),
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"\ufeff{TOKEN}\r\n")
     monkeypatch.setenv(way, f" {TOKEN}\n" if way.endswith("TOKEN") else "there")
@@ -130,7 +137,9 @@ def test_refusals_say_what_to_do(hub, monkeypatch):
             assert "WRONG" not in message
 
 
-@pytest.mark.parametrize(("variable", "root"), [("HF_HUB_CACHE", "there"), ("HF_HOME", "there/hub"), ("", "home/.cache/huggingface/hub")])
+@pytest.mark.parametrize(
+    ("variable", "root"), [("HF_HUB_CACHE", "there"), ("HF_HOME", "there/hub"), ("", "home/.cache/huggingface/hub")]
+)
 def test_the_cache_spares_the_download(hub, monkeypatch, variable, root):
     monkeypatch.setenv(variable or "UNUSED", "there")
     hub.cache(root)

@@ -87,7 +87,9 @@ def test_the_headers_of_a_checkpoint_are_fetched_together(web, form):
     assert_identical(ferry.load(f"{web.url}/in.pt"), values)
 
 
-@pytest.mark.parametrize(("name", "first"), [("m.safetensors", "m.safetensors.index.json"), ("m.gguf", "m-00001-of-00030.gguf")])
+@pytest.mark.parametrize(
+    ("name", "first"), [("m.safetensors", "m.safetensors.index.json"), ("m.gguf", "m-00001-of-00030.gguf")]
+)
 def test_shards_are_opened_together(web, name, first):
     values = {f"w{i}": gaussian(200, 256, seed=i) for i in range(30)}
     ferry.save(name, values, max_shard_size=1)
@@ -102,7 +104,14 @@ def test_a_folder_with_no_listing_converts_as_a_model(web):
     imatrix = write_imatrix(Path("imatrix.gguf"), random_importance(convert(folder, Path("plain.gguf"))))
     for root, name in (".", "local.gguf"), (web.url, "remote.gguf"):
         convert(f"{root}/hf/", name, "--lora", f"{root}/{adapter}/", "--quantize", "Q4_K_M")
-        convert(f"{root}/hf/", f"i-{name}", "--imatrix", f"{root}/{imatrix}" + "?secret" * (root != "."), "--quantize", "Q4_K_M")
+        convert(
+            f"{root}/hf/",
+            f"i-{name}",
+            "--imatrix",
+            f"{root}/{imatrix}" + "?secret" * (root != "."),
+            "--quantize",
+            "Q4_K_M",
+        )
     assert filecmp.cmp("local.gguf", "remote.gguf", shallow=False)
     assert_identical(ferry.load("i-remote.gguf"), ferry.load("i-local.gguf"))
     assert b"secret" not in Path("i-remote.gguf").read_bytes()
@@ -151,7 +160,9 @@ def test_many_windows_are_in_flight_at_once_on_kept_connections(web):
     windows = [((row, row + 9), (col, col + 9)) for row in range(0, 2048, 256) for col in range(0, 4096, 512)]
     chips = []
     assert round_trips(web, lambda: chips.extend(raster.read_windows(windows, threads=1).numpy())) < 16
-    assert all(np.array_equal(chip, pixels[:, slice(*r), slice(*c)]) for chip, (r, c) in zip(chips, windows, strict=True))
+    assert all(
+        np.array_equal(chip, pixels[:, slice(*r), slice(*c)]) for chip, (r, c) in zip(chips, windows, strict=True)
+    )
     assert len({request.port for request in web.requests}) <= 34 < len(web.requests)
 
 
@@ -187,9 +198,13 @@ def test_a_large_job_fetches_each_byte_once_in_bounded_memory(web, case):
     source, output, options = Path("in.npz"), "out.safetensors", []
     if case == "gptq":
         parts = checkpoints.gptq(8192, 256).tensors()
-        write_arrays(source := Path("in.safetensors"), {
-            name: np.arange(16384, dtype="i4") // 128 if "g_idx" in name else np.tile(part, (64, 1)) for name, part in parts.items()
-        })
+        write_arrays(
+            source := Path("in.safetensors"),
+            {
+                name: np.arange(16384, dtype="i4") // 128 if "g_idx" in name else np.tile(part, (64, 1))
+                for name, part in parts.items()
+            },
+        )
         output, options = "out.gguf", ["--dtype", "f16"]
     elif case == "raster":
         source = rasters.write("in.tif", values[None], 512)
@@ -207,7 +222,10 @@ def test_a_large_job_fetches_each_byte_once_in_bounded_memory(web, case):
 def test_handles_pickle_as_their_urls(web):
     ferry.save("in.safetensors", TENSORS)
     rasters.write("in.tif", TENSORS["w0"][None])
-    pickles = [pickle.dumps(ferry.open(f"{web.url}/in.safetensors?secret")["w1"]), pickle.dumps(ferry.open_raster(f"{web.url}/in.tif"))]
+    pickles = [
+        pickle.dumps(ferry.open(f"{web.url}/in.safetensors?secret")["w1"]),
+        pickle.dumps(ferry.open_raster(f"{web.url}/in.tif")),
+    ]
     assert max(map(len, pickles)) < 1000
     assert np.array_equal(pickle.loads(pickles[0]).numpy(), TENSORS["w1"])
     assert np.array_equal(pickle.loads(pickles[1]).read().numpy()[0], TENSORS["w0"])
@@ -251,8 +269,18 @@ def test_a_forked_child_takes_over_reads_that_were_in_flight(web):
         assert np.array_equal(parents.result(), TENSORS["w3"])
 
 
-@pytest.mark.parametrize("shard", ["../outside.safetensors", "/outside.safetensors", "//{host}/outside.safetensors", "a\\..\\..\\outside.safetensors",
-                                   "http://{host}/outside.safetensors", "%2e%2e/outside.safetensors", "?/../../outside.safetensors"])
+@pytest.mark.parametrize(
+    "shard",
+    [
+        "../outside.safetensors",
+        "/outside.safetensors",
+        "//{host}/outside.safetensors",
+        "a\\..\\..\\outside.safetensors",
+        "http://{host}/outside.safetensors",
+        "%2e%2e/outside.safetensors",
+        "?/../../outside.safetensors",
+    ],
+)
 def test_an_index_cannot_lead_out_of_its_folder(web, shard):
     ferry.save("outside.safetensors", {"w": TENSORS["w0"]})
     Path("model").mkdir()

@@ -43,7 +43,11 @@ def test_with_no_credentials_nothing_else_is_asked(s3, monkeypatch):
 )
 def test_the_hosts_of_aws(web, bucket, region, host):
     web.answer = lambda _: Reply(403)  # As a proxy, which lets nothing through.
-    assert "the proxy answered 403" in error_of("inspect", f"s3://{bucket}/k", env={"https_proxy": web.url, "AWS_REGION": region, "TENSORFERRY_HTTP_TIMEOUT": "0.2"})
+    assert "the proxy answered 403" in error_of(
+        "inspect",
+        f"s3://{bucket}/k",
+        env={"https_proxy": web.url, "AWS_REGION": region, "TENSORFERRY_HTTP_TIMEOUT": "0.2"},
+    )
     assert {request.target for request in web.requests} == {f"{host}:443"}
 
 
@@ -110,7 +114,9 @@ def pull(name, store="home/.ollama/models", **layers):
     for kind, contents in ({"license": b"text"} | layers).items():
         digest = hashlib.sha256(contents).hexdigest()
         Path(store, f"blobs/sha256-{digest}").write_bytes(contents)
-        entries.append({"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{digest}", "size": len(contents)})
+        entries.append(
+            {"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{digest}", "size": len(contents)}
+        )
     manifest = Path(store, "manifests", name)
     manifest.parent.mkdir(parents=True, exist_ok=True)
     manifest.write_text(json.dumps({"schemaVersion": 2, "layers": entries}))

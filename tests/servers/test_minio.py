@@ -22,7 +22,9 @@ CONTENTS = ferry.save(None, TENSORS)
 
 def connect(service, url):
     config = Config(signature_version="s3v4" if service == "s3" else "v4", retries={"max_attempts": 10}, proxies={})
-    return boto3.client(service, REGION, endpoint_url=url, aws_access_key_id=KEY, aws_secret_access_key=SECRET, config=config)
+    return boto3.client(
+        service, REGION, endpoint_url=url, aws_access_key_id=KEY, aws_secret_access_key=SECRET, config=config
+    )
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,9 @@ def server(tmp_path_factory):
             client.create_bucket(Bucket=bucket)
             client.put_object(Bucket=bucket, Key="m.safetensors", Body=CONTENTS)
         statement = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::public/*"}
-        client.put_bucket_policy(Bucket="public", Policy=json.dumps({"Version": "2012-10-17", "Statement": [statement]}))
+        client.put_bucket_policy(
+            Bucket="public", Policy=json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+        )
         yield client
 
 

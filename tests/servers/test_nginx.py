@@ -76,4 +76,6 @@ def test_tls_needs_a_trusted_certificate(monkeypatch, variable, others):
         assert "certificate of 127.0.0.1" in error_of("inspect", f"{url}/in.safetensors")
         monkeypatch.setenv(variable, "folder" if variable == "SSL_CERT_DIR" else str(certificate))
         assert_identical(ferry.load(f"{url}/in.safetensors"), TENSORS)
-        assert "certificate of localhost" in error_of("inspect", f"{url.replace('127.0.0.1', 'localhost')}/in.safetensors")
+        assert "certificate of localhost" in error_of(
+            "inspect", f"{url.replace('127.0.0.1', 'localhost')}/in.safetensors"
+        )
