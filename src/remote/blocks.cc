@@ -29,8 +29,7 @@ void for_each_page(uint64_t offset, uint64_t size, Visit visit) {
 
 using Page = std::unique_ptr<std::byte[]>;
 
-// A fresh page costs more than to fill it. No thread waits
-// for this, so a fork can at worst leave it unused.
+// A fresh page costs more than to fill it. No thread waits for this, so a fork can at worst leave it unused.
 class SparePages {
  public:
   static SparePages& shared() {
