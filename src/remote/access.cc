@@ -98,6 +98,11 @@ std::string first_variable(std::initializer_list<const char*> names) {
   return {};
 }
 
+bool is_on(std::initializer_list<const char*> names) {
+  const std::string value = lower_case(first_variable(names));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
+}
+
 std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise) {
   std::string path = first_variable(names);
   if (path.empty()) path = otherwise;

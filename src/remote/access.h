@@ -80,6 +80,7 @@ class Access {
 
 // The first of these variables that is set and not blank, trimmed.
 std::string first_variable(std::initializer_list<const char*> names);
+bool is_on(std::initializer_list<const char*> names);
 // The same for a path, with "~" expanded.
 std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise);
 // Throws Error, without the value, unless it can stand in a header. `what` says where it comes from.

@@ -67,11 +67,6 @@ Sections read_ini(const std::string& path, const Limits& limits) {
   return sections;
 }
 
-bool is_on(const char* name) {
-  const std::string value = lower_case(first_variable({name}));
-  return value == "1" || value == "yes" || value == "true" || value == "on";
-}
-
 // That of the credentials file, and under it that of the config file. The second is its section of services.
 std::pair<Section, Section> read_profile(const std::string& chosen, const Limits& limits) {
   const std::string name = chosen.empty() ? "default" : chosen;
@@ -116,7 +111,7 @@ void find_key(Section& profile, AwsSettings& settings) {
 AwsSettings AwsSettings::read(const OpenOptions& options) {
   auto [profile, services] = read_profile(first_variable({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"}), options.limits);
   AwsSettings settings;
-  if (!is_on("AWS_NO_SIGN_REQUEST")) find_key(profile, settings);
+  if (!is_on({"AWS_NO_SIGN_REQUEST"})) find_key(profile, settings);
   const auto first_of = [](std::initializer_list<std::string> values) {
     const auto* found = std::ranges::find_if_not(values, &std::string::empty);
     return found == values.end() ? "" : *found;

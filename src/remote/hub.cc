@@ -14,11 +14,6 @@
 namespace ferry::remote {
 namespace {
 
-bool is_on(std::initializer_list<const char*> names) {
-  const std::string value = lower_case(first_variable(names));
-  return value == "1" || value == "on" || value == "yes" || value == "true";
-}
-
 bool is_commit(std::string_view text) {
   return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
