@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <span>
 
 namespace ferry::cli {
 namespace {
@@ -213,6 +214,16 @@ CLI::App* add_bench(CLI::App& app, BenchHandoff& handoff) {
   return &bench;
 }
 
+// The parser quotes the arguments that it does not expect, and one may be a signed URL, alone or after "--flag=".
+std::string hide_secrets(std::string message, std::span<const char* const> arguments) {
+  for (std::string_view argument : arguments) {
+    if (argument.starts_with('-')) argument.remove_prefix(argument.find('=') + 1);
+    if (const size_t at = message.find(argument); at != std::string::npos)
+      message.replace(at, argument.size(), without_secrets(argument));
+  }
+  return message;
+}
+
 }  // namespace
 
 Command parse_arguments(int argc, const char* const* argv) {
@@ -236,7 +247,9 @@ Command parse_arguments(int argc, const char* const* argv) {
   } catch (const CLI::CallForVersion& text) {
     return Print{text.what()};
   } catch (const CLI::ParseError& error) {
-    throw std::invalid_argument(printable(error.what()) + "; see --help");
+    throw std::invalid_argument(printable(hide_secrets(error.what(), {argv, argv + argc})) + "; see --help");
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(hide_secrets(error.what(), {argv, argv + argc}));
   }
   if (app.get_subcommands().empty())
     throw std::invalid_argument("name a command, inspect, convert or bench; see --help");

@@ -221,9 +221,11 @@ class TensorferryBackend(BackendEntrypoint):
             else DummyFileManager(_Handle(filename_or_obj, "r", **options))
         )
         image, coordinates = _variable(files, mask_and_scale, threads), _coordinates(files.acquire().raster)
-        image.encoding |= {"source": _core.without_secrets(path)} if path else {}
+        source = {"source": _core.without_secrets(path)} if path else {}
+        image.encoding |= source
         image.encoding |= {"grid_mapping": "spatial_ref"} if "spatial_ref" in coordinates else {}
         dataset = xr.Dataset({"image": image}, coordinates).drop_vars(drop_variables or (), errors="ignore")
+        dataset.encoding |= source  # Or xarray would put the whole URL there.
         dataset.set_close(files.close)
         return dataset
 

@@ -47,9 +47,9 @@ void add_options(const ConvertOptions& options, Fingerprint& print) {
     print.add(edit.key, edit.text, edit.type, edit.value ? edit.value->to_json() : "");
   const CogOptions& cog = options.cog;
   print.add(options.dtype ? dtype_name(*options.dtype) : "", options.quantize, options.pure, options.double_quant,
-            options.compress, options.raw, options.quantization_config, cog.compression,
-            cog.compression_level.value_or(0), cog.predictor.value_or(0), cog.tile_size.value_or(0),
-            cog.overviews.value_or(UINT32_MAX), cog.resampling ? static_cast<int>(*cog.resampling) : -1, cog.bigtiff);
+            options.compress, options.raw, cog.compression, cog.compression_level.value_or(0),
+            cog.predictor.value_or(0), cog.tile_size.value_or(0), cog.overviews.value_or(UINT32_MAX),
+            cog.resampling ? static_cast<int>(*cog.resampling) : -1, cog.bigtiff);
 }
 
 void add_plan(const Conversion& conversion, Fingerprint& print) {

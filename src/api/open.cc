@@ -42,6 +42,7 @@ class Opener {
  public:
   explicit Opener(const OpenOptions& options) : options_(options) {
     schemes::parse_override(options);  // A wrong call is reported ahead of a bad file.
+    versions_.add(options.parts, options.quantization_config);
   }
 
   Archive open_file(const Place& file) {
@@ -61,10 +62,7 @@ class Opener {
     const auto source = cuts.size() == 1 ? cuts[0] : concatenate(cuts);
     const auto open_beside = [&](const std::string& name) { return add_member(folder / name); };
     const auto expect_parts = [&](const std::vector<std::string>& names) { folder.expect(names); };
-    const auto open_config = [&](std::string_view name) {
-      const Place config = folder / name;
-      return config.is_file() ? noted(config.open()) : nullptr;
-    };
+    const auto open_config = [&](std::string_view name) { return open_settings(folder / name); };
     return open_whole({source, options_, file.file_name(), open_part, open_beside, expect_parts}, open_config);
   }
 
@@ -104,6 +102,18 @@ class Opener {
   std::shared_ptr<const Source> add_member(const Place& file) {
     if (file.is_local() && !path_exists(file.name())) coreml::fail_as_missing(file.name());
     return add_file(file);
+  }
+
+  // A signed URL opens its own file alone.
+  std::shared_ptr<const Source> open_settings(const Place& file) {
+    if (file.is_file()) return noted(file.open());
+    if (file.file_name() == kConfigFile && file.is_withheld() && options_.quantization_config.empty()) {
+      warn(options_.on_warning,
+           "{}: the server refuses it, so quantized weights are decoded by their shapes alone, and may be wrong; give "
+           "the model's settings in --quantization-config",
+           printable(file.name()));
+    }
+    return nullptr;
   }
 
   static Archive open_one(const OpenContext& context) {

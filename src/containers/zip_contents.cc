@@ -17,6 +17,9 @@ namespace {
 constexpr uint64_t kStepBytes = 256 << 10;
 constexpr uint64_t kWorthTracking = 256;  // Shorter ranges cost less to read again.
 
+// Whether so much of a member is read that its checksum is worth reading the rest.
+bool is_cheap_to_verify(uint64_t size, uint64_t bytes_read) { return size <= 2 * bytes_read + kStepBytes; }
+
 // A member, and what its readers have learned of it.
 struct SharedMember {
   std::shared_ptr<const Source> archive;
@@ -32,7 +35,7 @@ class MemberReader : public ExtentReader {
   uint64_t size() const override { return member().size; }
 
   void verify(Verify effort, const Poll& poll) final {
-    if (!needs_crc() || (effort == Verify::kIfCheap && size() > 2 * bytes_read_ + kStepBytes)) return;
+    if (!needs_crc() || (effort == Verify::kIfCheap && !is_cheap_to_verify(size(), bytes_read_))) return;
     const uint32_t crc = finish_crc(poll ? poll : [] {});
     if (crc != member().crc) {
       fail_in(*this,
@@ -186,7 +189,8 @@ class MemberExtent final : public Extent {
   void list_reads(ByteRange range, ReadList& reads) const override {
     constexpr uint64_t kMostListed = 16 << 20;
     const Member& member = shared_.member;
-    if (!sequential()) return Extent::list_reads(range, reads);
+    const bool reads_rest = member.has_crc && !shared_.verified && is_cheap_to_verify(member.size, range.size);
+    if (!sequential()) return Extent::list_reads(reads_rest ? ByteRange{0, member.size} : range, reads);
     if (member.stored_size <= kMostListed && range.end() > member.size / 2)
       reads.add(shared_.archive, member.data_offset, member.stored_size);
   }

@@ -58,8 +58,13 @@ struct Claim {
 // to append.
 class Job {
  public:
-  Job(const Layout& layout, Sink& sink, const FillOptions& options)
-      : layout_(layout), sink_(sink), options_(options), placed_(layout.place()), results_(placed_.size()) {
+  Job(const Layout& layout, Sink& sink, const FillOptions& options, bool is_remote)
+      : layout_(layout),
+        sink_(sink),
+        options_(options),
+        is_remote_(is_remote),
+        placed_(layout.place()),
+        results_(placed_.size()) {
     for (size_t i = 0; i < placed_.size(); ++i) {
       const OutputTensor& tensor = layout.tensors[i];
       tensor.follows ? followers_[tensor.whole.get()].push_back(i) : ready_.push_back(i);
@@ -120,10 +125,12 @@ class Job {
   }
 
   // Threads that first touch the same huge page at once each clear a page of their own, so they are kept apart; and
-  // an outlet sends neighbours as one. But a quantizing piece is much work for little memory.
+  // an outlet sends neighbours as one. But a quantizing piece is much work for little memory, and threads that are
+  // far apart in a remote file would need more of it at once than is kept.
   uint64_t pieces_per_claim(const Task& task) const {
     constexpr uint64_t kSeveralHugePages = 8 << 20;
-    if ((!options_.memory && !options_.outlet) || task.pass.sequential() || task.pass.quantizes()) return 1;
+    if ((!options_.memory && !options_.outlet) || is_remote_ || task.pass.sequential() || task.pass.quantizes())
+      return 1;
     const uint64_t piece_bytes = layout_.tensors[task.index].nbytes() / task.pass.pieces() + 1;
     return std::min(ceil_div(kSeveralHugePages, piece_bytes), task.pass.pieces() - task.next_piece);
   }
@@ -237,6 +244,7 @@ class Job {
   const Layout& layout_;
   Sink& sink_;
   const FillOptions& options_;
+  const bool is_remote_;
   std::vector<Placed> placed_;
   std::vector<PassResult> results_;
 
@@ -263,7 +271,7 @@ FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options) {
   ReadList reads;
   for (const OutputTensor& tensor : layout.tensors) tensor.list_reads(reads);
   const ReadAhead ahead(reads);
-  return Job(layout, sink, options).run();
+  return Job(layout, sink, options, !ahead.empty()).run();
 }
 
 void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names,

@@ -20,6 +20,8 @@ class Store {
   virtual std::string name_of(const std::string& path) const = 0;
   virtual bool is_file(const std::string& path) const = 0;
   virtual bool is_folder(const std::string& path) const = 0;
+  // Whether it does not count as a file only because the store refuses to tell.
+  virtual bool is_withheld(const std::string& /*path*/) const { return false; }
   // The names in a folder, sorted. Empty if the store does not tell.
   virtual std::optional<std::vector<std::string>> list(const std::string& path) const = 0;
   virtual std::shared_ptr<const Source> open(const std::string& path) const = 0;
@@ -46,6 +48,7 @@ class Place {
   // Locally, anything that is not a folder counts as a file.
   bool is_file() const { return store_->is_file(path_); }
   bool is_folder() const { return store_->is_folder(path_); }
+  bool is_withheld() const { return store_->is_withheld(path_); }
   std::optional<std::vector<std::string>> list() const { return store_->list(path_); }
   // The listing, or where there is none, those of `likely` that are files in this folder.
   std::vector<std::string> list_or_try(const std::vector<std::string>& likely) const;

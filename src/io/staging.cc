@@ -146,18 +146,23 @@ std::unique_ptr<Sink> Staging::add(const std::string& name) {
 
 void Staging::commit() {
   if (!workshop_.empty()) remove_tree(workshop_);
-  if (moves_whole_) {
-    std::error_code absent;
-    if (const fs::file_status old = fs::status(target_, absent); !absent) {
-      fs::permissions(staged_, old.permissions(), absent);
-    }
-    rename_path(staged_, target_);
-    fs::remove(target_ / kMarker, absent);
-    moved_ = true;
-  } else {
-    move_files();
+  try {
+    moves_whole_ ? move_folder() : move_files();
+  } catch (...) {
+    std::error_code ignored;
+    if (!workshop_.empty()) fs::create_directory(workshop_, ignored);  // It keeps the files for the next run.
+    throw;
   }
   if (sync_) sync_folder((moves_whole_ ? folder_of(target_) : target_).string());
+}
+
+void Staging::move_folder() {
+  std::error_code absent;
+  if (const fs::file_status old = fs::status(target_, absent); !absent)
+    fs::permissions(staged_, old.permissions(), absent);
+  rename_path(staged_, target_);
+  fs::remove(target_ / kMarker, absent);
+  moved_ = true;
 }
 
 void Staging::move_files() {

@@ -39,6 +39,7 @@ class Staging {
 
  private:
   void empty();
+  void move_folder();
   void move_files();
 
   std::filesystem::path target_;  // The folder that will hold the files.

@@ -69,6 +69,8 @@ void Access::apply(const Url& url, size_t trust, RequestOptions& options) const 
   }
   if (!usual_folder) options.set(CURLOPT_CAPATH, folder.empty() ? nullptr : folder.c_str());
 
+  // libcurl would sign this header, and Google's storage changes it before it checks the signature.
+  if (credentials_.signing.empty()) options.add_header("Accept-Encoding: identity");
   if (url.origin() != credentials_.origin) return;
   for (const std::string& header : credentials_.headers) options.add_header(header);
   if (credentials_.user.empty() && credentials_.password.empty()) return;

@@ -16,6 +16,7 @@ using Delay = std::optional<Clock::duration>;
 
 constexpr int kMostRedirects = 10;
 constexpr int kMostFailuresInARow = 6;
+constexpr int kMostFailuresWhileBusy = 16;
 constexpr int kMostCuts = 40;
 constexpr uint64_t kProgressBytes = 4096;  // A slower trickle is a stall.
 constexpr size_t kMostErrorBody = 16 << 10;
@@ -51,10 +52,23 @@ std::string describe(CURL* handle, CURLcode code) {
          (number == 0 ? "" : fmt::format(" ({})", std::generic_category().message(static_cast<int>(number))));
 }
 
+// Retry-After, or else the hub's `RateLimit: "api";r=0;t=55`.
+std::chrono::seconds asked_wait(CURL* handle, const Response& response) {
+  curl_off_t seconds = 0;
+  Curl::get().get_info(handle, CURLINFO_RETRY_AFTER, &seconds);
+  const std::string limit = response.header("ratelimit");
+  constexpr std::string_view kSpent = ";r=0;t=";
+  if (const size_t at = limit.find(kSpent); seconds == 0 && at != std::string::npos) {
+    const std::string rest = limit.substr(at + kSpent.size());
+    seconds = parse_number<curl_off_t>(rest.substr(0, rest.find_first_of(";,"))).value_or(0);
+  }
+  return std::chrono::seconds(std::clamp<curl_off_t>(seconds, 0, 1'000'000));
+}
+
 // From half of it to all, so that the requests that failed together do not come back together.
 Clock::duration backoff(int failures) {
   thread_local std::minstd_rand random(std::random_device{}());
-  const Clock::duration longest = 125ms * (1 << failures);
+  const Clock::duration longest = 125ms * (1 << std::min(failures, 5));
   return Clock::duration(std::uniform_int_distribution(longest.count() / 2, longest.count())(random));
 }
 
@@ -63,16 +77,17 @@ Clock::duration backoff(int failures) {
 class Download::Attempts final : public Exchange {
  public:
   Attempts(std::shared_ptr<Resource> resource, std::optional<ByteRange> range, Receiver receiver)
-      : resource_(std::move(resource)),
+      : Exchange(resource->url.origin()),
+        resource_(std::move(resource)),
         name_(printable(resource_->name)),
         ranged_(range.has_value()),
         start_(range ? range->offset : 0),
         end_(range ? range->end() : kSaturated),
         receiver_(std::move(receiver)) {}
 
-  void start(CURL* handle) override {
+  void start(CURL* handle, Clock::duration queued) override {
     const Clock::time_point now = Clock::now();
-    if (!last_progress_) last_progress_ = now;
+    last_progress_ = last_progress_ ? *last_progress_ + queued : now;
     if (redirects_ == 0) {
       remembered_ = resource_->redirected.has_value();
       url_ = resource_->redirected.value_or(resource_->url);
@@ -91,10 +106,9 @@ class Download::Attempts final : public Exchange {
     options.set(CURLOPT_HEADERDATA, this);
     options.set(CURLOPT_WRITEFUNCTION, callback<&Attempts::take_body>);
     options.set(CURLOPT_WRITEDATA, this);
-    options.add_header("Accept-Encoding: identity");
-    if (ranged_) options.add_header(fmt::format("Range: bytes={}-{}", position(), end_ - 1));
+    if (ranged_ && !fits_in_range_) options.add_header(fmt::format("Range: bytes={}-{}", position(), end_ - 1));
     // Only where the tag came from: a server that redirects may have another.
-    if (resource_->identity && redirects_ == 0 && (remembered_ || !was_redirected_)) {
+    if (resource_->identity && resource_->identity->place == url_.origin() + url_.path) {
       const std::string etag = resource_->identity->response.header("etag");
       const auto is_plain = [](char c) { return c >= ' '; };
       if (etag.starts_with('"') && std::ranges::all_of(etag, is_plain)) options.add_header("If-Match: " + etag);
@@ -212,7 +226,7 @@ class Download::Attempts final : public Exchange {
       if (!agrees(*resource_->identity, attempt_.response, size)) fail_changed();
       return;
     }
-    resource_->identity = {size, attempt_.response};
+    resource_->identity = {size, attempt_.response, url_.origin() + url_.path};
     if (!commit_.empty()) resource_->identity->response.headers.emplace("x-repo-commit", commit_);
   }
 
@@ -227,17 +241,13 @@ class Download::Attempts final : public Exchange {
     if (!next) fail<RemoteError>("{}: the server redirects to something other than an http or https URL", name_);
     if (commit_.empty()) commit_ = attempt_.response.header("x-repo-commit");  // The hub tells it as it redirects.
     url_ = *next;
-    was_redirected_ = true;
     return 0s;
   }
 
   Delay after_refusal(CURL* handle) {
     const Response& response = attempt_.response;
-    if (response.status == 416 && position() == 0 && !resource_->identity) {
-      pin(0);
-      return std::nullopt;
-    }
-    if (response.status == 412 || response.status == 416) fail_changed();
+    if (response.status == 416 && !resource_->identity && !std::exchange(fits_in_range_, true)) return 0s;
+    if (resource_->identity && (response.status == 412 || response.status == 416)) fail_changed();
     // The URL that it was redirected to may have expired.
     if (remembered_ && response.status != 429) resource_->redirected.reset();
     if (remembered_ && !response.is_passing_fault() && ++cuts_ < kMostCuts) return 0s;
@@ -245,14 +255,13 @@ class Download::Attempts final : public Exchange {
     const std::string what = fmt::format("{}: the server answered {}", name_, response.status_text());
     if (!response.is_passing_fault())
       throw Refusal(fmt::format("{}; {}", what, resource_->access->advise(response)), response);
-    curl_off_t asked = 0;
-    Curl::get().get_info(handle, CURLINFO_RETRY_AFTER, &asked);
-    const std::chrono::seconds wait(std::clamp<curl_off_t>(asked, 0, 1'000'000));
+    found_busy = response.status == 429 || response.status == 503;
+    const std::chrono::seconds wait = asked_wait(handle, response);
     if (wait > time_left(Clock::now()))
       throw Refusal(fmt::format("{}, and asks to wait {} s; try again then", what, wait.count()), response);
     // A server that says when to come back is not failing.
     if (wait > 0s) return wait + backoff(0);
-    if (const Delay delay = next_delay(kMostFailuresInARow)) return delay;
+    if (const Delay delay = next_delay(found_busy ? kMostFailuresWhileBusy : kMostFailuresInARow)) return delay;
     throw Refusal(
         fmt::format("{}, in {}; try again later", what, count_of(static_cast<uint64_t>(failures_), "attempt")),
         response);
@@ -294,8 +303,8 @@ class Download::Attempts final : public Exchange {
   const Receiver receiver_;
 
   Url url_;
-  bool remembered_ = false;  // The chain of redirects started from `Resource::redirected`.
-  bool was_redirected_ = false;
+  bool remembered_ = false;     // The chain of redirects started from `Resource::redirected`.
+  bool fits_in_range_ = false;  // The server refused the first range as too long.
   std::string commit_;
   std::optional<RequestOptions> options_;
   Attempt attempt_;

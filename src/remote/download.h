@@ -17,6 +17,7 @@ namespace ferry::remote {
 struct Identity {
   std::optional<uint64_t> size;
   Response response;
+  std::string place;  // The URL that answered, with no query.
 };
 
 // A URL, and what its downloads have learned of it.

@@ -10,18 +10,24 @@ namespace {
 
 constexpr std::string_view kOllama = "ollama:";
 
+// A URL that was pasted may start with a space.
+std::string_view unindented(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+}
+
 }  // namespace
 
 // A file that happens to have such a name wins, but for the schemes that we read.
 bool is_url(std::string_view path) {
-  const std::string scheme = remote::scheme_of(path);
+  const std::string scheme = remote::scheme_of(unindented(path));
   if (scheme == "http" || scheme == "https" || scheme == "hf" || scheme == "s3") return true;
   return (!scheme.empty() || path.starts_with(kOllama)) && !path_exists(path);
 }
 
 std::string without_secrets(std::string_view path) {
-  const std::string scheme = remote::scheme_of(path);
+  const std::string scheme = remote::scheme_of(unindented(path));
   if (scheme.empty() || !is_url(path)) return std::string(path);
+  path = unindented(path);
   std::string_view rest = path.substr(scheme.size() + 3);
   if (scheme == "hf" && rest.substr(0, rest.find('@')).find(':') == std::string_view::npos)
     return std::string(path.substr(0, path.find('?')));
@@ -40,8 +46,9 @@ std::shared_ptr<const Source> open_source(const std::string& path, const OpenOpt
 Place remote::locate(const std::string& location, const OpenOptions& options) {
   if (location.find('\0') != std::string::npos) check_path(without_secrets(location) + '\0');
   if (!is_url(location)) return Place(location);
-  const std::string scheme = scheme_of(location);
-  const std::string_view rest = std::string_view(location).substr(scheme.empty() ? kOllama.size() : scheme.size() + 3);
+  const std::string_view url = unindented(location);
+  const std::string scheme = scheme_of(url);
+  const std::string_view rest = url.substr(scheme.empty() ? kOllama.size() : scheme.size() + 3);
   if (scheme == "http" || scheme == "https") return locate_on_web(location, options);
   if (scheme == "hf") return locate_on_hub(rest, options);
   if (scheme == "s3") return locate_in_s3(rest, options);

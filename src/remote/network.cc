@@ -12,7 +12,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr long kMostInFlight = 32;
 // Requests start a few at a time, since a small server drops the connections that overflow its backlog, and each of
 // those then waits for a second.
 constexpr int kBurst = 4;
@@ -53,7 +52,7 @@ Network& Network::get() {
 
 Network::Network() : process_(process_id()), multi_(curl_.multi_init()) {
   if (multi_ == nullptr) throw std::bad_alloc();
-  curl_.multi_set_option(multi_, CURLMOPT_MAXCONNECTS, 2 * kMostInFlight);
+  curl_.multi_set_option(multi_, CURLMOPT_MAXCONNECTS, 2L * kMostInFlight);
   curl_.multi_set_option(multi_, CURLMOPT_SOCKETFUNCTION, watch);
   curl_.multi_set_option(multi_, CURLMOPT_SOCKETDATA, this);
 }
@@ -154,21 +153,23 @@ Clock::duration Network::step() {
       finish(entry, CURLE_OPERATION_TIMEDOUT);
     }
   }
-  const Clock::duration idle = start_those_due();
+  Clock::duration idle = start_those_due(true);
+  idle = std::min(idle, start_those_due(false));
   entries_.remove_if([](const Entry& entry) { return entry.over; });
   long timeout = -1;
   curl_.multi_timeout(multi_, &timeout);
   return timeout < 0 ? idle : std::min<Clock::duration>(idle, std::chrono::milliseconds(timeout));
 }
 
-Clock::duration Network::start_those_due() {
+Clock::duration Network::start_those_due(bool urgent) {
   const Clock::time_point now = Clock::now();
   Clock::duration idle = kLongestSleep;
   auto admitted = std::ranges::count_if(entries_, [](const Entry& entry) { return entry.admitted && !entry.over; });
   int burst = now >= next_burst_ ? kBurst : 0;
   for (Entry& entry : entries_) {
-    if (entry.over || entry.handle != nullptr) continue;
-    if (!entry.admitted && !entry.exchange->urgent) {
+    if (entry.over || entry.handle != nullptr || entry.exchange->urgent != urgent) continue;
+    if (!throttle_.has_room(entry.exchange->origin)) continue;
+    if (!entry.admitted && !urgent) {
       if (admitted >= kMostInFlight) continue;
       if (burst == 0) {
         idle = std::min(idle, next_burst_ - now);
@@ -188,7 +189,8 @@ void Network::start(Entry& entry) {
   try {
     entry.handle = curl_.easy_init();
     if (entry.handle == nullptr) throw std::bad_alloc();
-    entry.exchange->start(entry.handle);
+    throttle_.enter(entry.exchange->origin);
+    entry.exchange->start(entry.handle, Clock::now() - entry.due);
     if (curl_.multi_add(multi_, entry.handle) != CURLM_OK) throw std::bad_alloc();
   } catch (...) {
     release_handle(entry);
@@ -205,6 +207,13 @@ void Network::finish(Entry& entry, CURLcode code) {
   } catch (...) {
     error = std::current_exception();
   }
+  if (std::exchange(entry.exchange->found_busy, false)) {
+    throttle_.note_busy(entry.exchange->origin);
+  } else if (code == CURLE_OPERATION_TIMEDOUT) {
+    throttle_.note_stall(entry.exchange->origin);
+  } else if (!delay && !error) {
+    throttle_.note_success(entry.exchange->origin);
+  }
   release_handle(entry);
   entry.due = Clock::now() + delay.value_or(0s);
   entry.over = !delay;
@@ -213,6 +222,7 @@ void Network::finish(Entry& entry, CURLcode code) {
 
 void Network::release_handle(Entry& entry) {
   if (entry.handle == nullptr) return;
+  throttle_.leave(entry.exchange->origin);
   curl_.multi_remove(multi_, entry.handle);
   curl_.easy_cleanup(std::exchange(entry.handle, nullptr));
 }

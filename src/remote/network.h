@@ -11,10 +11,12 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/sockets.h"
 #include "remote/curl.h"
+#include "remote/throttle.h"
 
 namespace ferry::remote {
 
@@ -23,10 +25,11 @@ using Clock = std::chrono::steady_clock;
 // One or more requests in a row. The virtual methods run on the network's thread.
 class Exchange {
  public:
+  explicit Exchange(std::string server) : origin(std::move(server)) {}
   virtual ~Exchange() = default;
 
-  // Sets the options of the next request. It may throw.
-  virtual void start(CURL* handle) = 0;
+  // Sets the options of the next request, which has had to wait its turn for `queued`. It may throw.
+  virtual void start(CURL* handle, Clock::duration queued) = 0;
   // If so, the request is ended as one that timed out.
   virtual bool is_stalled(Clock::time_point now) const = 0;
   // How long to wait before another request; empty if the exchange is over. It may throw.
@@ -34,6 +37,8 @@ class Exchange {
   // Takes what one of them threw, or null. No other call follows.
   virtual void end(std::exception_ptr error) noexcept = 0;
 
+  const std::string origin;
+  bool found_busy = false;             // `finish` sets it if the server turned the request away for its load.
   std::atomic<uint64_t> received = 0;  // Bytes, over all of its requests.
   // A thread waits for it, so it passes the queue.
   std::atomic<bool> urgent = false;
@@ -73,7 +78,7 @@ class Network {
   void serve(std::span<const SocketEvents> events);
   // Returns how long there is nothing to do but wait for the sockets.
   Clock::duration step();
-  Clock::duration start_those_due();
+  Clock::duration start_those_due(bool urgent);
   void start(Entry& entry);
   void finish(Entry& entry, CURLcode code);
   void release_handle(Entry& entry);
@@ -84,6 +89,7 @@ class Network {
   std::list<Entry> entries_;  // The thread's own.
   std::map<curl_socket_t, Watch> watched_;
   Clock::time_point next_burst_;
+  Throttle throttle_;
   SocketWaiter waiter_;
 
   std::mutex mutex_;  // Guards what follows.

@@ -42,6 +42,10 @@ bool RemoteStore::is_folder(const std::string& path) const {
   }
 }
 
+bool RemoteStore::is_withheld(const std::string& path) const {
+  return is_listed(path, "").value_or(true) && try_open(path).withheld;
+}
+
 std::optional<std::vector<std::string>> RemoteStore::list(const std::string& path) const {
   const std::shared_ptr<const Names> names = names_in(path);
   if (!names) return std::nullopt;
@@ -77,7 +81,7 @@ void RemoteStore::add_name(std::string_view path, std::string_view prefix, Names
   names.emplace(path.substr(0, name.size() + 1));
 }
 
-// A bucket that may not be listed answers 403 for a key that it lacks.
+// A bucket that may not be listed answers 403 for a key that it lacks, and another file's signature gets 400 to 403.
 RemoteStore::Opened RemoteStore::try_open(const std::string& path) const {
   std::unique_lock lock(mutex_);
   if (const auto known = opened_.find(path); known != opened_.end()) return known->second;
@@ -86,7 +90,9 @@ RemoteStore::Opened RemoteStore::try_open(const std::string& path) const {
   try {
     opened.source = open_anew(path, path == eager_path_ ? kEagerRequest : kHeaderRequest);
   } catch (const RemoteError& error) {
-    if (error.status() != 403 && error.status() != 404 && error.status() != 410) throw;
+    const int status = error.status();
+    opened.withheld = status == 400 || status == 401 || status == 403;
+    if (!opened.withheld && status != 404 && status != 410) throw;
     opened.absence = std::current_exception();
   }
   lock.lock();

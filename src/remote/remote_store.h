@@ -19,6 +19,7 @@ class RemoteStore : public Store {
 
   bool is_file(const std::string& path) const final;
   bool is_folder(const std::string& path) const final;
+  bool is_withheld(const std::string& path) const final;
   std::optional<std::vector<std::string>> list(const std::string& path) const final;
   std::shared_ptr<const Source> open(const std::string& path) const final;
   void expect(const std::vector<std::string>& paths) const final;
@@ -38,6 +39,7 @@ class RemoteStore : public Store {
   struct Opened {
     std::shared_ptr<const Source> source;
     std::exception_ptr absence;
+    bool withheld = false;
   };
 
   Opened try_open(const std::string& path) const;

@@ -183,6 +183,11 @@ Place locate_in_s3(std::string_view rest, const OpenOptions& options) {
     fail<std::invalid_argument>("{} is not of the form s3://bucket/key; credentials go in AWS's variables or files",
                                 quote(without_secrets(fmt::format("s3://{}", rest))));
   }
+  // Clients and proxies would resolve such a step, and so ask for another key.
+  if (const std::string steps = fmt::format("{}/", rest);
+      steps.find("/../") != steps.npos || steps.find("/./") != steps.npos)
+    fail<std::invalid_argument>("s3://{}: a key with . or .. as a step is not read; give the key itself",
+                                printable(rest));
   return RemoteStore::place_in(std::make_shared<Bucket>(bucket, AwsSettings::read(options), options.limits),
                                std::string(rest.substr(std::min(bucket.size() + 1, rest.size()))), options);
 }

@@ -13,7 +13,7 @@ import xarray as xr
 from distributed import Client, LocalCluster
 
 import tensorferry as ferry
-from judges import rasters
+from judges import checkpoints, rasters
 from judges.arrays import gaussian
 from judges.folders import write_adapter, write_folder
 from judges.mock_server import Reply
@@ -161,6 +161,38 @@ def test_another_job_takes_none_of_them(client, web, change):
     assert not Path("out.partial").exists()
 
 
+def begin(source, **options):
+    """The leader, and for each shard whether it was finished before. Then it writes them all."""
+    archive = ferry.open(source, **options)._origin.opened
+    leader = _core.DividedConversion(archive, "out/", Options(archive, dtype="f32"), True)
+    parts = leader.begin()
+    for index, _, _ in parts:
+        leader.write(index)
+    return leader, [finished for _, _, finished in parts]
+
+
+def test_shards_are_kept_only_for_the_same_settings():
+    checkpoints.gptq(64, 256, v2=True).write()
+    for layout, kept in ("gptq", False), ("gptq_v2", False), ("gptq_v2", True):
+        leader, finished = begin("model", quantization_config={"checkpoint_format": layout})
+        leader.abandon()
+        assert finished == [kept]
+
+
+def test_shards_outlive_a_failure_to_move_them():
+    ferry.save("in.safetensors", TENSORS)
+    leader, _ = begin("in.safetensors")
+    Path("out/other").mkdir(parents=True)
+    with pytest.raises(OSError, match="out"):
+        leader.commit()
+    leader.abandon()
+    Path("out/other").rmdir()
+    leader, finished = begin("in.safetensors")
+    leader.commit()
+    ferry.convert("in.safetensors", "one/")
+    assert (finished, files_in("out")) == ([True], files_in("one"))
+
+
 def test_a_part_may_be_written_twice_at_once_and_too_late():
     ferry.save("in.safetensors", TENSORS)
     archive = ferry.open("in.safetensors")._origin.opened
@@ -185,6 +217,7 @@ def test_chunks_of_a_remote_raster_compute_there(client, web):
     rasters.write("in.tif", pixels, 256, compress="deflate")
     image = xr.open_dataarray(f"{web.url}/in.tif?SECRET", engine=TensorferryBackend, chunks={})
     assert (image.data.numblocks, image.encoding["source"]) == ((1, 4, 4), f"{web.url}/in.tif")
+    assert xr.open_dataset(f"{web.url}/in.tif?SECRET", engine=TensorferryBackend).encoding["source"].endswith(".tif")
     assert np.array_equal(client.compute(image.sum("x")).result(), pixels.sum(2))
 
     unread = xr.open_dataarray(f"{web.url}/in.tif", engine=TensorferryBackend, chunks={})

@@ -7,6 +7,7 @@ import random
 import signal
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import replace
 from itertools import count
@@ -86,6 +87,16 @@ def test_odd_servers_are_read(web, url, quirk):
     assert quirk == "caps" or len(web.requests) <= 8
 
 
+@pytest.mark.parametrize("headers", [{}, {"Content-Range": "bytes */80"}])
+def test_a_server_that_refuses_a_range_past_the_end(web, headers):
+    ferry.save("in.npy", {"w": np.arange(9)})
+    size = Path("in.npy").stat().st_size
+    web.answer = lambda request: Reply(416, headers) if (request.range or (0, 0))[1] > size else web.usual(request)
+    assert [values.tolist() for values in ferry.load(f"{web.url}/in.npy").values()] == [list(range(9))]
+    web.answer = lambda _: Reply(416, headers)
+    assert "answered 416" in error_of("inspect", f"{web.url}/in.npy")
+
+
 def test_an_empty_file_is_called_so(web):
     Path("empty").touch()
     assert "empty" in error_of("inspect", f"{web.url}/empty").partition("/empty")[2]
@@ -122,6 +133,28 @@ def test_retry_after_is_kept(web, url):
     assert times[1] - times[0] >= 1
     web.answer = lambda _: Reply(503, {"Retry-After": 3600})
     assert "asks to wait 3600 s" in error_of("inspect", url)
+    web.answer = lambda _: Reply(429, {"RateLimit": '"resolvers";r=0;t=280'})
+    assert "asks to wait 280 s" in error_of("inspect", url)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_server_that_takes_few_requests_at_once(web, status):
+    pixels = rasters.random_pixels((1, 256, 128 * 160), "u2")
+    raster = ferry.open_raster(f"{web.url}/{rasters.write('in.tif', pixels, 128)}")
+    places, refused = threading.Semaphore(2), []
+
+    def answer(request):
+        if not places.acquire(blocking=False):
+            refused.append(request)
+            return Reply(status)
+        time.sleep(0.02)
+        places.release()
+        return web.usual(request)
+
+    web.answer = answer
+    windows = [((0, 128), (left, left + 128)) for left in range(0, pixels.shape[2], 512)]
+    assert np.array_equal(raster.read_windows(windows), [pixels[:, :128, slice(*columns)] for _, columns in windows])
+    assert 0 < len(refused) < len(windows) + 10
 
 
 @pytest.mark.parametrize("when", ["at once", "later"])
@@ -195,6 +228,19 @@ def test_a_config_that_fails_is_not_taken_for_absent(web, monkeypatch):
             ferry.open(f"{web.url}/{name}")
 
 
+@pytest.mark.parametrize("status", [400, 401, 403])
+def test_a_signed_url_that_hides_the_config_is_warned_of(web, url, status):
+    layer = checkpoints.gptq(64, 256, v2=True, sym=False)
+    layer.write()
+    web.answer = lambda request: web.usual(request) if request.path.endswith(".safetensors") else Reply(status)
+    quantized = f"{web.url}/model/model.safetensors?signature=1"
+    with pytest.warns(ferry.ConversionWarning, match=r"config\.json: the server refuses it.*--quantization-config"):
+        ferry.open(quantized)
+    told = ferry.load(quantized, quantization_config={"checkpoint_format": "gptq_v2"})
+    assert_identical(told, ferry.load("model"))
+    assert_reads(url)
+
+
 @pytest.mark.parametrize(
     ("status", "kind", "advice"),
     [(401, PermissionError, "password"), (403, PermissionError, "password"), (404, FileNotFoundError, "check the URL")],
@@ -227,6 +273,13 @@ def test_a_malformed_url_is_refused(no_accounts, url):
     assert "CRET" not in str(caught.value)
 
 
+def test_a_url_in_the_wrong_place_keeps_its_secrets(web, url):
+    for extra in f"{url}?SECRET", f"--unknown={url}?SECRET", f"--threads={url}?SECRET":
+        assert "SECRET" not in error_of("convert", url, "out.npz", extra, status=2)
+    assert_reads(f" {url}?SECRET\n")
+    assert "SECRET" not in error_of("inspect", f" {web.url}/absent?SECRET")
+
+
 def test_a_closed_port_and_a_url_to_write_to(url):
     assert "check the address" in error_of("inspect", f"http://127.0.0.1:{free_port()}/x")
     assert "only read" in error_of("convert", "in.safetensors", url, status=2)
@@ -254,6 +307,22 @@ def test_a_redirect_that_expires_is_followed_anew(web, url):
 
     web.answer = answer
     assert_reads(f"{web.url}/start")
+
+
+def test_a_tag_goes_only_to_where_it_came_from(web, url):
+    failed = []
+
+    def answer(request):
+        if request.path == "/start":
+            return Reply(412) if request.headers["If-Match"] else Reply(302, {"Location": "/in.safetensors"})
+        if request.range[0] and not failed:
+            failed.append(request.headers["If-Match"])
+            return Reply(500)
+        return web.usual(request)
+
+    web.answer = answer
+    assert_reads(f"{web.url}/start")
+    assert failed[0]
 
 
 @pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "all_proxy"])

@@ -192,6 +192,13 @@ def test_a_slice_costs_its_own_bytes(web):
         assert web.bytes_sent < values[index].nbytes + 100_000
 
 
+def test_many_threads_fetch_each_byte_once(web):
+    values = np.arange(48 * MIB, dtype="f4")
+    ferry.save("in.safetensors", {"w": values})
+    assert np.array_equal(ferry.load(f"{web.url}/in.safetensors", threads=32)["w"], values)
+    assert web.bytes_sent < 1.05 * values.nbytes
+
+
 @pytest.mark.parametrize("case", ["plain", "transposed", "deflated", "scaled", "gptq", "raster"])
 def test_a_large_job_fetches_each_byte_once_in_bounded_memory(web, case):
     values = np.tile(gaussian(512, 8192), (8 if case != "plain" else 24, 1))

@@ -67,6 +67,15 @@ def test_profiles_as_people_write_them(s3, monkeypatch, encoding):
     assert "only one of" in error_of("inspect", "s3://bucket/m.gguf", env={"AWS_ACCESS_KEY_ID": "C"})
 
 
+def test_a_key_is_asked_for_as_it_is_signed(s3, monkeypatch):
+    for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
+        monkeypatch.setenv(name, "key")
+    for key in "../bucket/m.gguf", "./m.gguf", "a/..":
+        assert "give the key itself" in error_of("inspect", f"s3://bucket/{key}", status=2)
+    ferry.open("s3://bucket/m.gguf")
+    assert ["accept-encoding" in request.headers["Authorization"] for request in s3.requests] == [False]
+
+
 def test_a_profile_that_needs_a_program_says_so(s3):
     Path("home/.aws/config").write_text("[default]\ncredential_process = touch ran\n")
     s3.answer = lambda _: Reply(403)
