@@ -13,7 +13,8 @@ namespace {
 std::chrono::milliseconds patience_from_environment() {
   constexpr const char* kName = "TENSORFERRY_HTTP_TIMEOUT";
   const std::string text = first_variable({kName});
-  const double seconds = text.empty() ? 45 : parse_number<double>(text).value_or(0);
+  // A request may first queue behind another's stall, which takes a third as long: under a minute together.
+  const double seconds = text.empty() ? 42 : parse_number<double>(text).value_or(0);
   if (!(seconds >= 0.1 && seconds <= 1e6))
     fail<std::invalid_argument>("{} is {}, but it takes a number of seconds, from 0.1", kName, quote(text));
   return std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000));
