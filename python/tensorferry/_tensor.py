@@ -140,7 +140,7 @@ class Tensor:
         if copy is not None and not copy:
             raise ValueError(
                 f"tensor {self.name!r} ({self._stored_as()}) cannot be viewed without a copy: that needs plain, "
-                "aligned, contiguous elements of the wanted dtype in an uncompressed file"
+                "aligned, contiguous elements of the wanted dtype in an uncompressed local file"
             )
         return with_room(lambda: _core.read(self._core, wanted, thread_count(threads), place))
 

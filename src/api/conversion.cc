@@ -54,7 +54,7 @@ const Format& checked_format(const ConvertOptions& options, const std::string& d
 void check_output_path(const std::string& destination) {
   if (destination.empty() || destination == "-" || destination.find('\0') != std::string::npos)
     fail<std::invalid_argument>("{} is not a path to write to", quote(destination));
-  if (is_url(destination) && destination.find("://") != std::string::npos)
+  if (is_url(destination))
     fail<std::invalid_argument>("{} is a URL, and those are only read; write to a path",
                                 quote(without_secrets(destination)));
 }

@@ -61,6 +61,13 @@ void add_plan(const Conversion& conversion, Fingerprint& print) {
   }
 }
 
+// Empty unless it is there, and nothing has cut it since.
+std::optional<uint64_t> finished_size(const SharedStaging& shared, const OutputFile& file) {
+  const std::optional<uint64_t> size = shared.size_of(file.name);
+  const bool is_planned = !file.layout.compress && !file.layout.pack;
+  return size && is_planned && *size < file.layout.size() ? std::nullopt : size;
+}
+
 }  // namespace
 
 struct DividedConversion::State {
@@ -105,7 +112,7 @@ std::vector<DividedConversion::Part> DividedConversion::begin() {
   for (size_t i = 0; i < conversion.files().size(); ++i) {
     const OutputFile& file = conversion.files()[i];
     if (conversion.holds_weights(i))
-      parts.push_back({i, file.layout.data_size(), shared.size_of(file.name).has_value()});
+      parts.push_back({i, file.layout.data_size(), finished_size(shared, file).has_value()});
   }
   return parts;
 }
@@ -125,8 +132,8 @@ DividedConversion::Outcome DividedConversion::write(size_t index, const std::fun
   };
   check();
 
-  const std::string& name = conversion.files()[index].name;
-  const std::unique_ptr<Sink> sink = shared.size_of(name) ? nullptr : shared.add(name);
+  const OutputFile& file = conversion.files()[index];
+  const std::unique_ptr<Sink> sink = finished_size(shared, file) ? nullptr : shared.add(file.name);
   Outcome outcome;
   if (!sink && !state_->options.report) return outcome;
   const auto keep = [&](const std::string& message) { outcome.warnings.push_back(message); };
@@ -146,7 +153,7 @@ Report DividedConversion::commit() {
   Report report = conversion.report();
   for (size_t i = 0; i < report.files.size(); ++i) {
     if (!conversion.holds_weights(i)) continue;
-    const std::optional<uint64_t> size = shared.size_of(conversion.files()[i].name);
+    const std::optional<uint64_t> size = finished_size(shared, conversion.files()[i]);
     if (!size)
       fail<Error>("{} has not been written, or this machine does not see it yet", printable(report.files[i].path));
     report.files[i].size = *size;

@@ -41,6 +41,8 @@ constexpr std::string_view kAttachmentNames[] = {
 
 // What is asked for, beside the usual weights, of a server that lists no folders.
 constexpr std::string_view kLikelyNames[] = {
+    "LICENSE",
+    "README.md",
     "adapter_config.json",
     "adapter_model.bin",
     "adapter_model.safetensors",
@@ -85,10 +87,25 @@ Attachment attachment_of(std::string name, const Place& file) {
   fail<FormatError>("{}: {} is not a file", printable(folder.name()), kUsualNames[0]);
 } catch (const RemoteError& error) {
   throw RemoteError(
-      fmt::format("{}: the folder cannot be listed, and has no weights of a usual name, so give their own "
-                  "URL ({})",
-                  printable(folder.name()), error.what()),
+      fmt::format("{}. The folder cannot be listed, so give the weights' own URL if they have another name",
+                  error.what()),
       error.status());
+}
+
+// Of a folder that cannot be listed. A server that refuses every name that it does not serve tells nothing by it.
+std::vector<std::string> withheld_files(const Place& folder) {
+  std::vector<std::string> names;
+  bool tells_absence = false;
+  for (const std::string_view name : kLikelyNames) {
+    if ((folder / name).is_file()) continue;
+    if ((folder / name).is_withheld()) {
+      names.emplace_back(name);
+    } else {
+      tells_absence = true;
+    }
+  }
+  if (!tells_absence) names.clear();
+  return names;
 }
 
 }  // namespace
@@ -126,6 +143,8 @@ Place find_weights(const Place& folder) {
   }
   if (!folder.list()) fail_as_unlisted(folder);
   std::vector<std::string> models = names_in(folder);
+  if (models.empty() && !folder.is_local())
+    throw RemoteError(fmt::format("{}: there is no such folder, or it is empty; check its name", where), 404);
   std::erase_if(models,
                 [](const std::string& name) { return !name.ends_with(".mlpackage") && !name.ends_with(".mlmodelc"); });
   if (!models.empty())
@@ -149,6 +168,8 @@ void add_other_files(const Place& folder, Archive& archive) {
       archive.attachments.push_back(attachment_of(name, place));
     }
   }
+  if (!folder.is_local() && !folder.list())
+    std::ranges::copy(withheld_files(folder), std::back_inserter(archive.unread_files));
   if (std::ranges::count(archive.unread_files, tokenizers::kTemplatesFolder) == 0) return;
   for (const std::string& name : (folder / tokenizers::kTemplatesFolder).list_or_try({})) {
     const std::string path = std::string(tokenizers::kTemplatesFolder) + name;

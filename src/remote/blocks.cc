@@ -102,6 +102,7 @@ Block::Block(const std::shared_ptr<Resource>& resource, ByteRange range)
 bool Block::read(uint64_t offset, std::span<std::byte> out) const {
   offset -= range_.offset;
   if (download_.wait_for(offset + out.size()) < offset + out.size()) return false;
+  download_.check_unchanged();
   memory_->read(offset, out);
   return true;
 }

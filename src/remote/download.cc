@@ -20,6 +20,7 @@ constexpr int kMostFailuresWhileBusy = 16;
 constexpr int kMostCuts = 40;
 constexpr uint64_t kProgressBytes = 4096;  // A slower trickle is a stall.
 constexpr size_t kMostErrorBody = 16 << 10;
+constexpr Clock::duration kLongestUnvouched = 500ms;  // So a quick job pays for no further round trip.
 
 std::string strong_part(const std::string& etag) { return etag.starts_with("W/") ? etag.substr(2) : etag; }
 
@@ -140,12 +141,16 @@ class Download::Attempts final : public Exchange {
   }
 
   void end(std::exception_ptr thrown) noexcept override {
+    if (!thrown) completed = Clock::now();
     error = std::move(thrown);
     over = true;
   }
 
+  const std::shared_ptr<Resource>& resource() const { return resource_; }
+
   Network& network = Network::get();
   std::atomic<bool> range_ignored = false;
+  Moment completed = {};  // Set before the last bytes count as received.
   std::atomic<bool> over = false;
   std::exception_ptr error;  // Set before `over`.
 
@@ -200,6 +205,7 @@ class Download::Attempts final : public Exchange {
       fail<RemoteError>("{}: the server sends more than it announced; download the file first", name_);
     if (const uint64_t last = std::min(attempt_.position, end_); last > position()) {
       receiver_(received, std::as_bytes(std::span(bytes)).subspan(position() - first, last - position()));
+      if (last == end_) completed = Clock::now();
       received = last - start_;
     }
     return attempt_.position <= end_;
@@ -208,6 +214,7 @@ class Download::Attempts final : public Exchange {
   void accept() {
     const Portion portion = Portion::of(attempt_.response, name_);
     pin(portion.total);
+    *resource_->vouched = Clock::now();
     if (portion.start > position())
       fail<RemoteError>("{}: the server sends another range than it was asked for; download the file first", name_);
     const std::optional<uint64_t> size = resource_->identity.value().size;
@@ -256,6 +263,8 @@ class Download::Attempts final : public Exchange {
     if (!response.is_passing_fault())
       throw Refusal(fmt::format("{}; {}", what, resource_->access->advise(response)), response);
     found_busy = response.status == 429 || response.status == 503;
+    // Its limit may count the redirect too, and so refuse every request that comes straight after one.
+    if (found_busy && !remembered_ && url_.text() != resource_->url.text()) resource_->redirected = url_;
     const std::chrono::seconds wait = asked_wait(handle, response);
     if (wait > time_left(Clock::now()))
       throw Refusal(fmt::format("{}, and asks to wait {} s; try again then", what, wait.count()), response);
@@ -334,6 +343,16 @@ uint64_t Download::wait_for(uint64_t count) const {
   }
   if (attempts.received < count && attempts.error) std::rethrow_exception(attempts.error);
   return attempts.received;
+}
+
+void Download::check_unchanged() const {
+  const std::shared_ptr<Resource>& resource = attempts_->resource();
+  if (attempts_->completed.load() <= resource->vouched->load() + kLongestUnvouched) return;
+  try {
+    Download(resource, ByteRange{0, 1}, [](uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) {}).wait_for(1);
+  } catch (const Refusal&) {
+    *resource->vouched = Clock::now();  // A signature that has expired meanwhile says nothing against the bytes.
+  }
 }
 
 bool Download::was_range_ignored() const { return attempts_->range_ignored; }

@@ -1,6 +1,8 @@
 // Fetching a range of a file, or all of it, through redirects and faults.
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -12,6 +14,8 @@
 #include "remote/access.h"
 
 namespace ferry::remote {
+
+using Moment = std::atomic<std::chrono::steady_clock::time_point>;
 
 // What a file was when it first answered. Each later answer has to agree.
 struct Identity {
@@ -29,6 +33,8 @@ struct Resource {
   // The network's thread writes these. `identity` is set once, before any byte is handed on.
   std::optional<Identity> identity = {};
   std::optional<Url> redirected = {};
+  // When an answer last agreed with `identity`. Any thread may use it.
+  std::unique_ptr<Moment> vouched = std::make_unique<Moment>();
 };
 
 // It starts at once, and is cancelled with this object. Any thread may wait for it.
@@ -47,6 +53,9 @@ class Download {
   // Returns how many bytes there are, once that is `count` or no more will come. Throws what has ended it short of
   // that.
   uint64_t wait_for(uint64_t count) const;
+  // A file that is overwritten in place changes in the middle of a body. If this one is complete, and its end came long
+  // after the file's newest answer, asks once more, and throws if it has changed.
+  void check_unchanged() const;
   // It ended with no error, since the server would send only the whole file.
   bool was_range_ignored() const;
   // It failed, or belongs to the parent of this process. Only a new one can give the rest.

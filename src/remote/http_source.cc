@@ -5,7 +5,9 @@
 #include <map>
 
 #include "base/arithmetic.h"
+#include "base/bytes.h"
 #include "base/fail.h"
+#include "codecs/crc32.h"
 #include "io/spill.h"
 #include "remote/blocks.h"
 
@@ -37,6 +39,7 @@ class WholeCopy {
   void read(uint64_t offset, std::span<std::byte> out) const {
     if (download_.wait_for(offset + out.size()) < offset + out.size())
       throw RemoteError("a file changed on its server while it was being read; open it again");
+    download_.check_unchanged();
     spill_->read(offset, out);
   }
 
@@ -83,7 +86,11 @@ class HttpSource final : public Source {
 
   std::string name() const override { return resource_->name; }
   uint64_t size() const override { return size_; }
-  std::string version() const override { return validator_.empty() ? "" : fmt::format("{} {}", size_, validator_); }
+  // Files that differ in the query alone may have the same size and time. It may hold a secret too.
+  std::string version() const override {
+    if (validator_.empty()) return {};
+    return fmt::format("{} {} {:x}", size_, validator_, crc32_of(bytes_of(resource_->url.unsigned_query())));
+  }
   bool is_remote() const override { return !ignores_ranges_; }
 
   void read(uint64_t offset, std::span<std::byte> out) const override {

@@ -15,16 +15,31 @@ std::string_view unindented(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
 }
 
+bool is_ours(std::string_view scheme) {
+  return scheme == "http" || scheme == "https" || scheme == "hf" || scheme == "s3";
+}
+
+// "https:/host/file" is what a library of paths makes of a URL. Empty for any other text.
+std::string with_slash_restored(std::string_view text) {
+  const size_t colon = text.find(":/");
+  if (colon == text.npos || !is_ours(lower_case(text.substr(0, colon))) || text.substr(colon).starts_with("://"))
+    return {};
+  return std::string(text).insert(colon + 1, "/");
+}
+
 }  // namespace
 
 // A file that happens to have such a name wins, but for the schemes that we read.
 bool is_url(std::string_view path) {
   const std::string scheme = remote::scheme_of(unindented(path));
-  if (scheme == "http" || scheme == "https" || scheme == "hf" || scheme == "s3") return true;
+  if (is_ours(scheme)) return true;
+  if (!with_slash_restored(path).empty()) return !path_exists(path.substr(0, path.find('/')));
   return (!scheme.empty() || path.starts_with(kOllama)) && !path_exists(path);
 }
 
 std::string without_secrets(std::string_view path) {
+  const std::string restored = with_slash_restored(path);
+  if (!restored.empty() && is_url(path)) path = restored;
   const std::string scheme = remote::scheme_of(unindented(path));
   if (scheme.empty() || !is_url(path)) return std::string(path);
   path = unindented(path);
@@ -46,6 +61,10 @@ std::shared_ptr<const Source> open_source(const std::string& path, const OpenOpt
 Place remote::locate(const std::string& location, const OpenOptions& options) {
   if (location.find('\0') != std::string::npos) check_path(without_secrets(location) + '\0');
   if (!is_url(location)) return Place(location);
+  if (!with_slash_restored(location).empty()) {
+    fail<std::invalid_argument>("the URL {} has lost a slash, as it does in a pathlib.Path; give it as text",
+                                quote(without_secrets(location)));
+  }
   const std::string_view url = unindented(location);
   const std::string scheme = scheme_of(url);
   const std::string_view rest = url.substr(scheme.empty() ? kOllama.size() : scheme.size() + 3);

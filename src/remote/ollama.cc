@@ -59,18 +59,23 @@ std::optional<Place> find_manifest(const Place& store, const std::vector<std::st
   return place;
 }
 
-Place blob_of(const Place& store, const Config& layer, const std::string& label) {
+Place blob_of(const Place& store, const Config& layer) {
   const std::string digest = replace_all(layer.text("digest"), ":", "-");
   constexpr std::string_view kStart = "sha256-";
   if (!digest.starts_with(kStart) || digest.size() != kStart.size() + 64 ||
       digest.find_first_not_of("0123456789abcdefABCDEF", kStart.size()) != std::string::npos) {
     layer.refuse("digest", "\"sha256:\" and 64 hexadecimal digits");
   }
-  Place blob = store / "blobs" / digest;
-  if (const Place older = store / "blobs" / replace_all(digest, "-", ":"); !blob.is_file()) blob = older;
+  const Place usual = store / "blobs" / digest;
+  const Place older = store / "blobs" / replace_all(digest, "-", ":");
+  return !usual.is_file() && older.is_file() ? older : usual;
+}
+
+Place whole_blob_of(const Place& store, const Config& layer, const std::string& label) {
+  Place blob = blob_of(store, layer);
   const std::optional<int64_t> size = integer_of(layer.find("size"));
   if (!blob.is_file() || (size && static_cast<uint64_t>(*size) != blob.open()->size()))
-    fail<FormatError>("{}: the blob {} is missing or incomplete; run `ollama pull` again", label, digest);
+    fail<FormatError>("{}: the blob {} is missing or incomplete; run `ollama pull` again", label, blob.file_name());
   return blob;
 }
 
@@ -83,9 +88,9 @@ Place weights_in(const Place& store, const Place& manifest, const std::string& l
     const std::string type = layer.text("mediaType");
     const std::string kind = type.starts_with(kMediaPrefix) ? type.substr(kMediaPrefix.size()) : "";
     if (kind == "model" && !weights) {
-      weights = blob_of(store, layer, label);
+      weights = whole_blob_of(store, layer, label);
     } else if (kind == "model" || kind == "adapter" || kind == "projector") {
-      others.push_back(fmt::format("its {}, {}", kind, printable(blob_of(store, layer, label).name())));
+      others.push_back(fmt::format("its {}, {}", kind, printable(blob_of(store, layer).name())));
     }
   }
   if (!weights)

@@ -76,6 +76,19 @@ std::optional<Url> Url::follow(std::string_view location) const {
   return next;
 }
 
+std::string Url::unsigned_query() const {
+  constexpr std::string_view kSigning[] = {
+      "x-amz-", "x-goog-", "expires=", "signature=", "policy=", "key-pair-id=", "sig=", "st=", "se=", "skt=", "ske="};
+  std::string kept;
+  for (size_t start = 1, end = 0; start < query.size(); start = end + 1) {
+    end = std::min(query.find('&', start), query.size());
+    const std::string parameter = query.substr(start, end - start);
+    const auto starts = [lower = lower_case(parameter)](std::string_view text) { return lower.starts_with(text); };
+    if (std::ranges::none_of(kSigning, starts)) kept += parameter + '&';
+  }
+  return kept;
+}
+
 std::string scheme_of(std::string_view text) {
   const std::string_view scheme = text.substr(0, text.find("://"));
   const auto fits = [](char c) { return is_alphanumeric(c) || c == '+'; };

@@ -17,6 +17,8 @@ struct Url {
   std::string origin() const { return scheme + "://" + host; }
   // With no user or password.
   std::string text() const { return origin() + path + query; }
+  // Without the parameters that differ between two signatures of S3, Google Cloud, CloudFront or Azure.
+  std::string unsigned_query() const;
 
   std::string scheme;
   std::string user_and_password;

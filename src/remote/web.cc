@@ -16,9 +16,9 @@ Access::Advice advice_for(const Url& url) {
     if (response.status != 401 && response.status != 403) return "check the URL";
     if (is_hub) return "a gated or private model needs a token, which is sent for hf://org/repo/file";
     if (has_user) return "check the user and the password, and that they give access to this file";
-    if (has_query) return "if the URL is signed, it may have expired; get a new one";
+    if (has_query) return "if the URL is signed, it may have expired, and it opens no file but its own";
     return "it needs credentials: use a signed URL, https://user:password@host/..., or s3:// or hf:// with a key or a "
-           "token";
+           "token. If it is a model's folder, end it in a slash";
   };
 }
 
@@ -28,6 +28,15 @@ Credentials credentials_in(const Url& url) {
   return {.origin = url.origin(),
           .user = unescape(both.substr(0, colon)),
           .password = unescape(both.substr(std::min(colon + 1, both.size())))};
+}
+
+// Some servers answer any name that they lack with their front page.
+bool is_web_page(const Resource& file, const Source& source) {
+  if (!lower_case(file.identity.value().response.header("content-type")).starts_with("text/html")) return false;
+  std::string start(std::min<uint64_t>(source.size(), 256), '\0');
+  source.read(0, std::as_writable_bytes(std::span(start)));
+  start = lower_case(trimmed(start));
+  return start.starts_with("<!doctype html") || start.starts_with("<html");
 }
 
 // Its root is the folder of the URL. The files beside that one get its query, which may be a token for them all.
@@ -49,7 +58,12 @@ class WebStore final : public RemoteStore {
   }
 
   std::shared_ptr<const Source> open_anew(const std::string& path, uint64_t first_request) const override {
-    return http_source(std::make_shared<Resource>(Resource{name_of(path), url_of(path), access_}), first_request);
+    const auto file = std::make_shared<Resource>(Resource{name_of(path), url_of(path), access_});
+    std::shared_ptr<const Source> source = http_source(file, first_request);
+    if (path != given_path() && is_web_page(*file, *source))
+      throw RemoteError(fmt::format("{}: the server has no such file, and sends a web page", printable(file->name)),
+                        404);
+    return source;
   }
 
   Url url_;

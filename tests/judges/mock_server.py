@@ -39,6 +39,8 @@ class Reply:
     """It sends only so many bytes of the body, and then closes the connection, or with `stalls`, does nothing."""
     stalls: bool = False
     chunked: bool = False
+    rest: Callable[[], bytes] | None = None
+    """With `cut`, it gives what is sent in place of the rest."""
 
 
 def file_reply(path: Path, wanted: tuple[int, int] | None) -> Reply:
@@ -74,7 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(reply)
         if reply.stalls:
             self.server.closing.wait()
-        if reply.cut is not None or not reply.status:
+        if (reply.cut is not None and not reply.rest) or not reply.status:
             self.close_connection = True
             with contextlib.suppress(OSError):
                 self.connection.shutdown(socket.SHUT_RDWR)
@@ -92,6 +94,8 @@ class _Handler(BaseHTTPRequestHandler):
             body = (b"%x\r\n%s\r\n" % (len(body), body) if body else b"") + b"0\r\n\r\n"
         self.server.bytes_sent += len(body[: reply.cut])
         self.wfile.write(body[: reply.cut])
+        if reply.rest:
+            self.wfile.write(reply.rest())
 
     def log_message(self, *_):
         pass

@@ -179,6 +179,24 @@ def test_shards_are_kept_only_for_the_same_settings():
         assert finished == [kept]
 
 
+def test_shards_are_kept_for_a_new_signature_but_not_for_another_query(web):
+    ferry.save("in.safetensors", TENSORS)
+    for query, kept in ("id=1&X-Amz-Date=1", False), ("id=1&X-Amz-Date=2&sig=3", True), ("id=2", False):
+        leader, finished = begin(f"{web.url}/in.safetensors?{query}")
+        leader.abandon()
+        assert finished == [kept]
+
+
+def test_a_shard_that_was_cut_is_written_again():
+    ferry.save("in.safetensors", TENSORS)
+    begin("in.safetensors")[0].abandon()
+    os.truncate("out.partial/model.safetensors", 1000)
+    leader, finished = begin("in.safetensors")
+    leader.commit()
+    ferry.convert("in.safetensors", "one/")
+    assert (finished, files_in("out")) == ([False], files_in("one"))
+
+
 def test_shards_outlive_a_failure_to_move_them():
     ferry.save("in.safetensors", TENSORS)
     leader, _ = begin("in.safetensors")

@@ -356,3 +356,49 @@ def test_ctrl_c_ends_a_wait(web, url, job, answered):
     process.send_signal(signal.SIGINT)
     assert process.wait(10) == -signal.SIGINT
     assert not Path("out.npz").exists()
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("meanwhile", ["overwritten", "expired", "nothing"])
+def test_the_end_of_a_slow_body_is_vouched_for(web, url, ranges, meanwhile):
+    path, cut, paused = Path("in.safetensors"), 500_000, threading.Event()
+
+    def rest():
+        time.sleep(0.7)
+        if meanwhile == "overwritten":
+            ferry.save(path, {name: -values for name, values in TENSORS.items()})
+        paused.set()
+        return path.read_bytes()[cut:]
+
+    def answer(request):
+        if paused.is_set() and meanwhile == "expired":
+            return Reply(403)
+        reply = file_reply(path, request.range if ranges else None)
+        return reply if paused.is_set() or len(reply.body) < cut else replace(reply, cut=cut, rest=rest)
+
+    web.answer = answer
+    if meanwhile == "overwritten":
+        assert "changed" in error_of("convert", url, "out.npz")
+        assert not Path("out.npz").exists()
+    else:
+        assert_identical(ferry.load(url), TENSORS)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_rate_limit_may_count_the_redirect(web, url, status):
+    def answer(request):
+        if request.path == "/latest":
+            return Reply(302, {"Location": url})
+        return Reply(status) if web.requests[-2].path == "/latest" else web.usual(request)
+
+    web.answer = answer
+    assert_identical(ferry.load(f"{web.url}/latest"), TENSORS)
+
+
+def test_a_url_that_was_made_a_path_says_so_and_keeps_its_secrets(url):
+    path = Path(url.replace("//", "//me:SECRET@") + "?SECRET")
+    with pytest.raises(ValueError, match="lost a slash") as raised:
+        ferry.open(path)
+    assert "SECRET" not in str(raised.value) + error_of("inspect", path, status=2)
+    for destination in path, "ollama:new":
+        assert "only read" in error_of("convert", "in.safetensors", destination, "--to", "gguf", status=2)

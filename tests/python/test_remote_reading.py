@@ -20,6 +20,7 @@ from judges import checkpoints, rasters, torch_files
 from judges.arrays import assert_identical, gaussian
 from judges.coreml_files import Compiled
 from judges.folders import write_adapter, write_folder
+from judges.mock_server import Reply
 from judges.models import random_importance, write_imatrix
 from judges.programs import convert, inspect, peak_memory
 from judges.safetensors_files import write_arrays
@@ -115,6 +116,28 @@ def test_a_folder_with_no_listing_converts_as_a_model(web):
     assert filecmp.cmp("local.gguf", "remote.gguf", shallow=False)
     assert_identical(ferry.load("i-remote.gguf"), ferry.load("i-local.gguf"))
     assert b"secret" not in Path("i-remote.gguf").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("absent", "tells"),
+    [
+        (Reply(404), True),
+        (Reply(200, {"Content-Type": "text/html"}, b"\n<!DOCTYPE html><p>Home"), True),
+        (Reply(403), False),
+    ],
+)
+def test_a_folder_has_the_usual_files_that_its_server_gives(web, recwarn, absent, tells):
+    folder = write_folder()
+    (folder / "LICENSE").write_text("terms")
+
+    def answer(request):
+        reply = Reply(403) if request.path.endswith("/tokenizer.json") else web.usual(request)
+        return absent if reply.status == 404 else reply
+
+    web.answer = answer
+    ferry.convert(f"{web.url}/hf/", "out/")
+    assert set(os.listdir("out")) == set(os.listdir(folder)) - {"tokenizer.json"}
+    assert [str(warning.message).endswith('left out: "tokenizer.json"') for warning in recwarn] == [True] * tells
 
 
 def test_a_quantized_file_finds_the_config_beside_it(web):

@@ -54,8 +54,14 @@ def test_the_hosts_of_aws(web, bucket, region, host):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_profiles_as_people_write_them(s3, monkeypatch, encoding):
     monkeypatch.delenv("AWS_ENDPOINT_URL")
-    credentials = "# keys\r\n[default]\r\naws_access_key_id=A\r\naws_secret_access_key=a\r\n\r\n[ my work ] ; note\r\n  AWS_ACCESS_KEY_ID : B\r\n  aws_secret_access_key = b\r\n  aws_session_token = t+/=="
-    config = f"[default]\nendpoint_url = {s3.url}\n[profile 'my work']\ns3 =\n  region = no\nregion = eu-west-1 # Dublin\nservices = own\n[services own]\ns3 =\n\tendpoint_url = {s3.url}\n"
+    credentials = (
+        "# keys\r\n[default]\r\naws_access_key_id=A\r\naws_secret_access_key=a\r\n\r\n[ my work ] ; note\r\n"
+        "  AWS_ACCESS_KEY_ID : B\r\n  aws_secret_access_key = b\r\n  aws_session_token = t+/=="
+    )
+    config = (
+        f"[default]\nendpoint_url = {s3.url}\n[profile 'my work']\ns3 =\n  region = no\nregion = eu-west-1 # Dublin\n"
+        f"services = own\n[services own]\ns3 =\n\tendpoint_url = {s3.url}\n"
+    )
     Path("home/.aws/credentials").write_bytes(credentials.encode(encoding))
     Path("home/.aws/config").write_bytes(config.encode(encoding))
     ferry.open("s3://bucket/m.gguf")
@@ -112,6 +118,7 @@ def test_a_listing_has_pages_and_an_end(s3):
 
     s3.answer = answer
     assert list(ferry.open("s3://bucket").attachments) == ["a.txt"]
+    assert "no such folder" in error_of("inspect", "s3://bucket/other/")
     pages["t/1="] = ("m.gguf", "t/1=")
     assert "does not end" in error_of("inspect", "s3://bucket/")
 
@@ -149,6 +156,7 @@ def test_ollamas_names(no_accounts, monkeypatch, name, path):
     with pytest.raises(FileNotFoundError, match="ollama pull"):
         ferry.open(f"ollama:{name}")
     pull(path, "other", model=CONTENTS, projector=b"other weights")
+    Path(f"other/blobs/sha256-{hashlib.sha256(b'other weights').hexdigest()}").unlink()
     with pytest.warns(ferry.ConversionWarning, match="not its projector"):
         assert ferry.convert(f"ollama:{name}", None, to="gguf") == CONTENTS
 
