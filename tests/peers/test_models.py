@@ -249,6 +249,7 @@ def test_a_real_model_converts_straight_from_the_hub(monkeypatch):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     folder = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
     local = convert(folder, Path("local.gguf"), "--quantize", "Q4_K_M")
+    monkeypatch.setenv("HF_HUB_CACHE", str(Path(folder).parents[2]))  # GPTQModel's imports move it.
     run("convert", f"hf://{name}", "cached.gguf", "--quantize", "Q4_K_M", env={"HF_HUB_OFFLINE": "1"})
     monkeypatch.setenv("HF_HUB_CACHE", "empty")
     assert peak_memory("convert", f"hf://{name}", "remote.gguf", "--quantize", "Q4_K_M", "--threads", 2) < 256 << 20
