@@ -15,6 +15,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # The kernels are the same source for every SIMD target, so one target is checked.
 TIDY = ["clang-tidy", "--quiet", "--extra-arg=-DHWY_COMPILE_ONLY_STATIC", "--extra-arg=-Wno-everything"]
+# At its default of 225,000 steps for each function, the path analyzer takes twice as long as all other checks together.
+TIDY += [f"--extra-arg={word}" for word in ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=25000")]
 
 
 def fingerprint(entry: dict[str, str], tool: bytes) -> str:

@@ -33,9 +33,8 @@ class Source {
   virtual bool is_remote() const { return false; }
   /// Starts to fetch a range, and keeps it for as long as the result lives. The first read that touches the range calls
   /// `on_read`, with no lock held, so that the job can ask for more.
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): a source keeps the function.
   virtual std::shared_ptr<void> prefetch(uint64_t /*offset*/, uint64_t /*size*/,
-                                         std::function<void()> /*on_read*/) const {
+                                         const std::function<void()>& /*on_read*/) const {
     return nullptr;
   }
 };

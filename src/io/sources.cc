@@ -86,10 +86,9 @@ class ConcatenatedSource final : public Source {
   bool is_remote() const override { return std::ranges::any_of(parts_, &Source::is_remote); }
 
   // Only as far as the end of its first part.
-  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, std::function<void()> on_read) const override {
+  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, const std::function<void()>& on_read) const override {
     const size_t part = part_at(offset);
-    return parts_[part]->prefetch(offset - starts_[part], std::min(size, starts_[part + 1] - offset),
-                                  std::move(on_read));
+    return parts_[part]->prefetch(offset - starts_[part], std::min(size, starts_[part + 1] - offset), on_read);
   }
 
  private:
@@ -111,8 +110,8 @@ class PartSource final : public Source {
   void read(uint64_t offset, std::span<std::byte> out) const override { whole_->read(offset_ + offset, out); }
   std::string version() const override { return whole_->version(); }
   bool is_remote() const override { return whole_->is_remote(); }
-  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, std::function<void()> on_read) const override {
-    return whole_->prefetch(offset_ + offset, size, std::move(on_read));
+  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, const std::function<void()>& on_read) const override {
+    return whole_->prefetch(offset_ + offset, size, on_read);
   }
 
  private:
@@ -132,8 +131,8 @@ class RelabelledSource final : public Source {
   void read(uint64_t offset, std::span<std::byte> out) const override { source_->read(offset, out); }
   std::shared_ptr<std::byte> map(uint64_t offset, uint64_t size) const override { return source_->map(offset, size); }
   bool is_remote() const override { return source_->is_remote(); }
-  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, std::function<void()> on_read) const override {
-    return source_->prefetch(offset, size, std::move(on_read));
+  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, const std::function<void()>& on_read) const override {
+    return source_->prefetch(offset, size, on_read);
   }
 
  private:

@@ -292,7 +292,7 @@ class Download::Attempts final : public Exchange {
     const bool wrong_address = is_unreachable(code) && !resource_->identity;
     if (const Delay delay = gained ? std::nullopt : next_delay(wrong_address ? 2 : kMostFailuresInARow)) return delay;
     fail<RemoteError>("{}: cannot read from {}: {}, in {}; {}", name_, printable(url_.host), describe(handle, code),
-                      count_of(static_cast<uint64_t>(failures_ + cuts_), "attempt"),
+                      count_of(static_cast<uint64_t>(failures_) + static_cast<uint64_t>(cuts_), "attempt"),
                       is_unreachable(code)               ? "check the address and the network" + access.proxy_note(url_)
                       : code == CURLE_OPERATION_TIMEDOUT ? "try again later, or raise TENSORFERRY_HTTP_TIMEOUT"
                                                          : "try again later");

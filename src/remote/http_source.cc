@@ -109,13 +109,13 @@ class HttpSource final : public Source {
     if (!out.empty()) whole_copy()->read(offset, out);
   }
 
-  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, std::function<void()> on_read) const override {
+  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, const std::function<void()>& on_read) const override {
     struct Ticket {
       std::function<void()> on_read;
       std::vector<BlockPtr> blocks;
     };
     if (ignores_ranges_ || offset >= size_) return nullptr;
-    const auto ticket = std::make_shared<Ticket>(Ticket{std::move(on_read), {}});
+    const auto ticket = std::make_shared<Ticket>(Ticket{on_read, {}});
     const uint64_t end = std::min(saturating_add(offset, size), size_);
     const std::lock_guard lock(cache_.mutex());
     for (; offset < end; offset = ticket->blocks.back()->range().end()) {

@@ -22,10 +22,10 @@ class FarSource final : public Source {
   uint64_t size() const override { return bytes_.size(); }
   bool is_remote() const override { return true; }
 
-  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, std::function<void()> on_read) const override {
+  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, const std::function<void()>& on_read) const override {
     const std::lock_guard lock(mutex_);
     announced.push_back({offset, size});
-    callbacks_.push_back(std::move(on_read));
+    callbacks_.push_back(on_read);
     return nullptr;
   }
 
