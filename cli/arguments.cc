@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <tensorferry/detail/frontend.h>
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <span>

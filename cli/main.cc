@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 #include <tensorferry/tensorferry.h>
 
+#include <tensorferry/detail/frontend.h>
 #include <cstdlib>
 #include <new>
 #include <utility>

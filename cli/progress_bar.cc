@@ -1,7 +1,7 @@
 #include "progress_bar.h"
 
 #include <fmt/core.h>
-#include <tensorferry/describe.h>
+#include <tensorferry/text.h>
 
 #include <algorithm>
 #include <cmath>

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -37,8 +36,6 @@ class TensorList {
 struct Skipped {
   std::string name;
   std::string reason;
-  /// Set for a raster's mask, which goes along into another raster.
-  std::optional<Tensor> tensor = {};
 };
 
 /// A file that travels with the weights in a folder: a config, a tokenizer, a licence.
@@ -61,17 +58,10 @@ struct Archive {
   std::vector<std::string> unread_files = {};
   /// The paths or URLs that the tensors are read from. `convert` will not write over any of them.
   std::vector<std::string> files = {};
-  /// For a set of shards, the index in `tensors` at which each but the first starts.
-  std::vector<size_t> shard_starts = {};
-  /// The total size of its files or source, against which `Limits::max_expansion` is measured. 0 if it has none.
-  uint64_t stored_size = 0;
-  /// In a quantized checkpoint, what is a part of no one weight, such as the scales of the KV cache. These are written
-  /// only where the weights keep their parts.
-  std::vector<Tensor> companions = {};
-  /// The files in a folder's "additional_chat_templates/", with that in their names. A model's translation reads them.
-  std::vector<Attachment> further_templates = {};
   /// A text that differs once any of `files`, or a config that was read with them, does. Empty if nothing tells.
   std::string version = {};
+  /// For the library's own use.
+  std::shared_ptr<struct ArchiveDetails> details = {};
 
   /// Throws std::out_of_range, with the nearest name, if there is no such tensor.
   const Tensor& at(std::string_view name) const;

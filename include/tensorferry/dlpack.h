@@ -29,8 +29,4 @@ Tensor from_dlpack(std::string name, DLManagedTensor* managed);
 Array array_from_dlpack(DLManagedTensorVersioned* managed);
 Array array_from_dlpack(DLManagedTensor* managed);
 
-/// Calls the deleter, for a holder that does not include DLPack's header.
-void release_dlpack(DLManagedTensorVersioned* managed) noexcept;
-void release_dlpack(DLManagedTensor* managed) noexcept;
-
 }  // namespace ferry

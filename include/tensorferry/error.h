@@ -54,10 +54,16 @@ class RemoteError : public Error {
   int status_;
 };
 
-/// A device or its driver is absent or has failed, or its memory is full or out of reach.
+/// A device or its driver is absent or has failed, or its memory is out of reach.
 class DeviceError : public Error {
  public:
   using Error::Error;
+};
+
+/// A device's memory, or the pinned memory that feeds it, is full. The call may succeed once some is freed.
+class DeviceMemoryError : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
 };
 
 }  // namespace ferry

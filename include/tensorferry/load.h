@@ -34,13 +34,10 @@ Array read(const Tensor& tensor, std::optional<DType> dtype = {}, const ReadOpti
 std::vector<std::pair<std::string, Array>> load(const Archive& archive, std::optional<DType> dtype = {},
                                                 const ReadOptions& options = {});
 
-/// The tensors that globs select, as in ConvertOptions, and nothing else of the archive. Warns of a glob that matches
-/// nothing, and of what would be selected if it were a tensor.
+/// The archive with just the tensors that globs select, as in ConvertOptions. Warns of a glob that matches nothing, and
+/// of what would be selected if it were a tensor.
 Archive filter(const Archive& source, const std::vector<std::string>& include, const std::vector<std::string>& exclude,
                const WarningHandler& on_warning = {});
-
-/// The dtype that `load` gives a tensor.
-DType loaded_dtype(const Tensor& tensor, std::optional<DType> dtype);
 
 /// The tensor where it lies in its file, with nothing read or checked until it is touched.
 ///

@@ -17,9 +17,10 @@ namespace ferry {
 /// A number, a bool, a string (any bytes), an array of one of these, or an array of arrays.
 /// Immutable, and cheap to copy. One that was moved from may only be assigned to.
 class Value {
- public:
   template <class... T>
   using ScalarsAndArrays = std::variant<T..., std::vector<T>..., std::vector<Value>>;
+
+ public:
   using Variant = ScalarsAndArrays<std::string, bool, uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, uint64_t,
                                    int64_t, float, double>;
 

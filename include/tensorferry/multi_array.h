@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -56,10 +55,6 @@ struct MultiArrayOptions {
 /// complex numbers.
 DType multi_array_dtype(DType dtype);
 
-/// The values of MLMultiArrayDataType, and back. Both throw UnsupportedError for any type but those four.
-int64_t multi_array_code(DType dtype);
-DType dtype_of_multi_array_code(int64_t code);
-
 /// Shares the tensor's memory if it has that dtype, in rows that are dense or padded. An MLMultiArray is always
 /// writable, so do not write to one that shares constant memory. Anything else is read or converted into new memory; an
 /// integer out of range throws Error. A scalar gets the shape [1].
@@ -77,13 +72,5 @@ void copy_from_multi_array(const MultiArrayLayout& layout, std::span<const std::
 /// too few.
 Tensor from_multi_array(std::string name, const MultiArrayLayout& layout, std::span<const std::byte> bytes,
                         std::shared_ptr<const void> owner = {});
-
-/// Calls its argument with bytes that are valid only meanwhile, as `getBytesWithHandler:` does, and their layout.
-using UseBytes = std::function<void(const MultiArrayLayout& layout, std::span<const std::byte> bytes)>;
-using LendBytes = std::function<void(const UseBytes& use)>;
-
-/// The same for bytes that are only lent. Each read borrows them anew, one thread at a time; only their strides may
-/// differ from `layout`.
-Tensor from_multi_array(std::string name, const MultiArrayLayout& layout, LendBytes lend);
 
 }  // namespace ferry

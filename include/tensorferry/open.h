@@ -5,7 +5,6 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "tensorferry/archive.h"
 #include "tensorferry/io.h"
@@ -18,7 +17,7 @@ struct Limits {
   uint64_t max_header_size = 100'000'000;
   /// Bytes of a GGUF's metadata and tensor table, of a PyTorch checkpoint's pickle, or of a Core ML program.
   uint64_t max_metadata_size = uint64_t{1} << 30;
-  /// Also bounds a TIFF's directories, the tiles of each, and a model's tokens.
+  /// Also bounds a TIFF's directories, the tiles of the images that are opened, and a model's tokens.
   uint64_t max_tensors = 10'000'000;
   /// Depth of nested arrays and objects. At most 1,000 takes effect.
   uint64_t max_nesting = 256;
@@ -55,11 +54,5 @@ Archive open(const std::shared_ptr<const Source>& source, const OpenOptions& opt
 
 /// The bytes of the one file at a path or a URL, in any form that `open` takes.
 std::shared_ptr<const Source> open_source(const std::string& path, const OpenOptions& options = {});
-
-/// Whether `open` takes it for something other than a path of the file system.
-bool is_url(std::string_view path);
-
-/// A URL without its password and its query, which may be a signature. A path stays as it is.
-std::string without_secrets(std::string_view path);
 
 }  // namespace ferry

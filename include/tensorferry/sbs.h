@@ -55,6 +55,7 @@ class Writer {
   void insert(const Tensor& tensor, Type type, const InsertOptions& options = {});
 
   /// One row, with a scale of 1.
+  void insert_row(const Tensor& tensor, Type type);
   void insert_sfp(const Tensor& tensor) { insert_row(tensor, Type::kSFP); }
   void insert_nuq(const Tensor& tensor) { insert_row(tensor, Type::kNUQ); }
   void insert_bf16(const Tensor& tensor) { insert_row(tensor, Type::kBF16); }
@@ -78,7 +79,6 @@ class Writer {
 
  private:
   class State;
-  void insert_row(const Tensor& tensor, Type type);
 
   std::unique_ptr<State> state_;
 };

@@ -5,6 +5,9 @@
 ///     ferry::convert(model, "model.safetensors", {.dtype = ferry::DType::kBF16});
 ///
 /// Paths and names are UTF-8. The library never prints, exits or aborts: see error.h.
+///
+/// Later releases keep all that these headers declare, but for what is marked as for the library's own use. Structs of
+/// options gain members, so name those that you set.
 #pragma once
 
 #include "tensorferry/archive.h"
@@ -28,4 +31,5 @@
 #include "tensorferry/sbs.h"
 #include "tensorferry/sbs_config.h"
 #include "tensorferry/tensor.h"
+#include "tensorferry/text.h"
 #include "tensorferry/weights.h"

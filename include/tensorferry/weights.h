@@ -76,9 +76,6 @@ struct Weight {
 /// Loaded weights. They need neither the loader nor the file.
 class Weights {
  public:
-  Weights(Allocation allocation, uint64_t size, std::vector<uint64_t> offsets)
-      : allocation_(std::move(allocation)), size_(size), offsets_(std::move(offsets)) {}
-
   const Allocation& allocation() const { return allocation_; }
   uint64_t size() const { return size_; }
   uint64_t offset(const Weight& weight) const { return offsets_.at(weight.slot); }
@@ -86,6 +83,10 @@ class Weights {
   void* data(const Weight& weight) const { return static_cast<std::byte*>(allocation_.address) + offset(weight); }
 
  private:
+  friend class WeightLoader;
+  Weights(Allocation allocation, uint64_t size, std::vector<uint64_t> offsets)
+      : allocation_(std::move(allocation)), size_(size), offsets_(std::move(offsets)) {}
+
   Allocation allocation_;
   uint64_t size_;
   std::vector<uint64_t> offsets_;

@@ -1,4 +1,5 @@
 // ferry.Array, and tensors made from other libraries' arrays.
+#include <tensorferry/detail/frontend.h>
 #include <cstring>
 
 #include "callbacks.h"

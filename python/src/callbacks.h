@@ -67,7 +67,7 @@ inline Limits limits_from(nb::handle limits) {
 
 using PathOrSource = std::variant<std::string, std::shared_ptr<const Source>>;
 
-inline PathOrSource place_from(nb::handle from) {
+inline PathOrSource source_from(nb::handle from) {
   return nb::isinstance<SourceHandle>(from) ? PathOrSource(nb::cast<SourceHandle>(from).source) : text_from(from);
 }
 

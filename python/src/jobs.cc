@@ -1,4 +1,5 @@
 // The long calls. Each releases the GIL, and stops on Ctrl-C.
+#include <tensorferry/detail/frontend.h>
 #include "callbacks.h"
 
 namespace ferry::python {
@@ -74,6 +75,7 @@ ConvertOptions options_from(nb::handle from) {
       .compress = flag("compress"),
       .raw = flag("raw"),
       .lora = text_from(from.attr("lora")),
+      .parts = flag("parts"),
       .cog = cog_options_from(from),
       .threads = nb::cast<unsigned>(from.attr("threads")),
       .dry_run = flag("dry_run"),
@@ -171,7 +173,7 @@ void bind_jobs(nb::module_& module) {
       "tensor"_a, "dtype"_a.none());
   module.def("open_archive",
              [](nb::handle from, nb::handle limits, bool parts, nb::handle quantization_config, bool reads_all) {
-               const PathOrSource place = place_from(from);
+               const PathOrSource place = source_from(from);
                return run_open(limits, parts, text_from(quantization_config), [&](OpenOptions options) {
                  options.reads_all = reads_all;
                  return std::visit([&](const auto& source) { return open(source, options); }, place);

@@ -1,3 +1,4 @@
+#include <tensorferry/detail/frontend.h>
 #include "bindings.h"
 
 namespace ferry::python {

@@ -121,7 +121,7 @@ void bind_rasters(nb::module_& module) {
   bind_headers(raster_class);
   bind_reads(raster_class);
   module.def("open_raster", [](nb::handle from, nb::handle limits, uint64_t page) {
-    const PathOrSource place = place_from(from);
+    const PathOrSource place = source_from(from);
     return run_open(limits, false, {}, [&](const OpenOptions& options) {
       return std::visit([&](const auto& source) { return open_raster(source, page, options); }, place);
     });

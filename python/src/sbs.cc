@@ -33,15 +33,6 @@ class SbsWriter {
   sbs::Writer writer_;
 };
 
-void insert_row(sbs::Writer& writer, const Tensor& tensor, sbs::Type type) {
-  switch (type) {
-    case sbs::Type::kSFP: return writer.insert_sfp(tensor);
-    case sbs::Type::kNUQ: return writer.insert_nuq(tensor);
-    case sbs::Type::kBF16: return writer.insert_bf16(tensor);
-    default: return writer.insert_float(tensor);
-  }
-}
-
 void bind_writer(nb::module_& module) {
   nb::class_<SbsWriter>(module, "SbsWriter")
       .def(
@@ -65,7 +56,7 @@ void bind_writer(nb::module_& module) {
           "tensor"_a, "type"_a, "scale"_a.none(), "fold_columns"_a)
       .def("insert_row",
            [](SbsWriter& self, const Tensor& tensor, uint32_t type) {
-             self.run([&](sbs::Writer& writer) { insert_row(writer, tensor, static_cast<sbs::Type>(type)); });
+             self.run([&](sbs::Writer& writer) { writer.insert_row(tensor, static_cast<sbs::Type>(type)); });
            })
       .def("add_scales",
            [](SbsWriter& self, const std::vector<float>& scales) {

@@ -74,6 +74,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
   raise_own("UnsupportedError", error);
 } catch (const LimitError& error) {
   raise_own("LimitError", error);
+} catch (const DeviceMemoryError& error) {
+  raise_own("DeviceMemoryError", error);
 } catch (const DeviceError& error) {
   raise_own("DeviceError", error);
 } catch (const RemoteError& error) {

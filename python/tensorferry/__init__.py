@@ -21,6 +21,7 @@ from tensorferry._devices import cuda_device_count, release_device_caches
 from tensorferry._errors import (
     ConversionWarning,
     DeviceError,
+    DeviceMemoryError,
     Error,
     FormatError,
     LimitError,
@@ -41,6 +42,7 @@ __all__ = [
     "ConversionWarning",
     "ConvertedTensor",
     "DeviceError",
+    "DeviceMemoryError",
     "Difference",
     "Error",
     "FormatError",

@@ -140,9 +140,11 @@ def origin_of(
     config: QuantizationConfig = None,
     reads_all: bool = False,
 ) -> ArchiveOrigin:
-    if isinstance(src, Archive) and config:
-        raise ValueError("the archive is open already; give quantization_config to open()")
-    return src._origin if isinstance(src, Archive) else Origin(src, _opener(limits, parts, config, reads_all))
+    if not isinstance(src, Archive):
+        return Origin(src, _opener(limits, parts, config, reads_all))
+    if config or (parts and not getattr(src._origin.opener, "parts", False)):
+        raise ValueError(f"the archive is open already; give {'quantization_config' if config else 'parts'} to open()")
+    return src._origin
 
 
 def load(

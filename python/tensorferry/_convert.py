@@ -1,5 +1,6 @@
 """Writing files."""
 
+import math
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -94,6 +95,7 @@ class Options:
         compress: bool = False,
         raw: bool = False,
         lora: Path | None = None,
+        parts: bool = False,
         compression: str | None = None,
         compression_level: int | None = None,
         predictor: int | None = None,
@@ -123,7 +125,7 @@ class Options:
         self.leave_output_tensor, self.keep_split, self.report = leave_output_tensor, keep_split, report
         if lora is not None and not os.fspath(lora):
             raise ValueError("lora is empty; give None for no adapter")
-        self.double_quant, self.lora = double_quant, os.fsdecode(lora or "")
+        self.double_quant, self.lora, self.parts = double_quant, os.fsdecode(lora or ""), parts
         self.rename = _as_pairs(rename, str.split)
         self.metadata = [_metadata.edit_for(k, v, archive.metadata_type(k)) for k, v in (metadata or {}).items()]
         self.max_shard_size = 0 if max_shard_size is None else _core.parse_size(str(max_shard_size))
@@ -163,7 +165,8 @@ def _write(archive: _core.Archive, dst: Path | None, options: Options) -> Report
 def _as_report(report: Any) -> Report:
     format_name, tensors, files, bits_per_weight, fallbacks, errors = report
     worst_first = sorted(
-        ((name, Difference(*error)) for name, error in errors.items()), key=lambda item: -item[1].relative
+        ((name, Difference(*error)) for name, error in errors.items()),
+        key=lambda item: -math.inf if math.isnan(item[1].relative) else -item[1].relative,
     )
     return Report(
         format_name, list(map(ConvertedTensor._make, tensors)), files, bits_per_weight, fallbacks, dict(worst_first)
@@ -203,7 +206,7 @@ def convert(
     `client` is a `distributed.Client` whose workers share a file system with this process. Each output shard is then a
     task, and the bytes are the same. If the job fails or is killed, running it again skips the finished shards.
     """
-    parts, config = options.pop("parts", False), options.pop("quantization_config", None)
+    parts, config = options.get("parts", False), options.pop("quantization_config", None)
     client = options.pop("client", None)
     reads_all = client is None and not any(map(options.get, ("include", "exclude", "dry_run")))
     origin = origin_of(src, options.get("limits"), parts, config, reads_all)

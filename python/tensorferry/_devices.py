@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tensorferry import _core
-from tensorferry._errors import DeviceError
+from tensorferry._errors import DeviceMemoryError
 
 Stream = Any
 """A stream of PyTorch's, CuPy's or cuda-python's, or its handle as an integer."""
@@ -64,11 +64,8 @@ def place_of(device: object, stream: Stream = None, gpu_decode: bool = True) -> 
 
 def with_room(read: Callable[[], _Result]) -> _Result:
     """If the GPU is full, frees what PyTorch and we keep there but do not use, and reads once more."""
-    try:
+    with contextlib.suppress(DeviceMemoryError):
         return read()
-    except DeviceError as error:
-        if not str(error).startswith("out of memory on cuda"):
-            raise
     _core.release_device_caches()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()

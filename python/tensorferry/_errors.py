@@ -65,6 +65,10 @@ class DeviceError(Error):
     """A device is absent, or its memory is out of reach."""
 
 
+class DeviceMemoryError(DeviceError):
+    """A device's memory is full."""
+
+
 class ConversionWarning(UserWarning):
     """Something was left out, widened, narrowed or overflowed, or a file bends its format's rules."""
 

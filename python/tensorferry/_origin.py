@@ -111,7 +111,7 @@ class Origin(Generic[_Opened]):
     """Something that is open, and the way to it."""
 
     def __init__(self, source: Source, opener: Opener[_Opened]) -> None:
-        self._opener = opener
+        self.opener = opener
         self.path: str | None = None
         self.by_path = isinstance(source, str | os.PathLike)
         self._contents: Any = None
@@ -167,7 +167,7 @@ class Origin(Generic[_Opened]):
                 contents = mapped[:]
         elif contents is not None:
             contents = bytes(contents)
-        return _reopen, (self.path or contents, self._opener, self._stamps if self.path else None)
+        return _reopen, (self.path or contents, self.opener, self._stamps if self.path else None)
 
 
 ArchiveOrigin = Origin[_core.Archive]

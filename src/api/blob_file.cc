@@ -1,6 +1,7 @@
 #include "api/blob_file.h"
 
 #include "base/bytes.h"
+#include "engine/losses.h"
 #include "formats/sbs/directory.h"
 #include "io/paths.h"
 

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "encodings/folded.h"
+#include "io/config_file.h"
 #include "schemes/config.h"
 #include "schemes/encode.h"
 #include "schemes/layer.h"
@@ -25,9 +26,9 @@ Encoding require_type(std::string_view name) {
                               Quantized.name, quote(name));
 }
 
-llama_quantize::Overrides overrides_of(const ConvertOptions& options) {
+TypeOverrides overrides_of(const ConvertOptions& options) {
   const bool nf4 = find_checkpoint_type(options.quantize) == Encoding(kNf4);
-  return llama_quantize::Overrides(options, nf4 ? require_type<kNf4> : require_type<kFp8>);
+  return TypeOverrides(options, nf4 ? require_type<kNf4> : require_type<kFp8>);
 }
 
 // On a CPU, transformers finds the size of the blocks by dividing shapes, which is wrong if the last is partial.
@@ -46,14 +47,14 @@ std::optional<Encoding> find_checkpoint_type(std::string_view name) {
 }
 
 void check_checkpoint_options(const ConvertOptions& options) {
-  if (options.dtype && schemes::torch_name(*options.dtype).empty()) {
+  if (options.dtype && torch_name(*options.dtype).empty()) {
     fail<std::invalid_argument>("beside --quantize {}, --dtype takes bf16, f16, f32 or f64",
                                 lower_case(options.quantize));
   }
   overrides_of(options);
 }
 
-CheckpointQuantization::CheckpointQuantization(const ConvertOptions& options, const ModelConfig& config,
+CheckpointQuantization::CheckpointQuantization(const ConvertOptions& options, const TravellingConfig& config,
                                                std::span<const Tensor> tensors)
     : options_(options),
       config_(config),

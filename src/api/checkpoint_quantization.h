@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "api/quantization.h"
-#include "recipes/llama_types.h"
 #include "recipes/transformers.h"
+#include "recipes/type_overrides.h"
 
 namespace ferry {
 
@@ -17,7 +17,8 @@ void check_checkpoint_options(const ConvertOptions& options);
 
 class CheckpointQuantization final : public Quantization {
  public:
-  CheckpointQuantization(const ConvertOptions& options, const ModelConfig& config, std::span<const Tensor> tensors);
+  CheckpointQuantization(const ConvertOptions& options, const TravellingConfig& config,
+                         std::span<const Tensor> tensors);
 
   std::optional<OutputTensor> choose(const Tensor& tensor) override;
   std::vector<OutputTensor> parts_of(const OutputTensor& layer) const override;
@@ -32,9 +33,9 @@ class CheckpointQuantization final : public Quantization {
   DType decoded_dtype(const Tensor& tensor) const;
 
   const ConvertOptions& options_;
-  const ModelConfig& config_;
+  const TravellingConfig& config_;
   Encoding type_;
-  llama_quantize::Overrides overrides_;
+  TypeOverrides overrides_;
   std::optional<transformers::Model> model_;
   std::vector<Tensor> chosen_;
   std::unordered_map<std::string, Encoding> types_;  // Of those, and of what --tensor-type names.

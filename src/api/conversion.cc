@@ -1,28 +1,52 @@
 #include "api/conversion.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <filesystem>
 #include <utility>
 
 #include "api/formats.h"
+#include "api/quantization.h"
 #include "api/select.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/limits.h"
+#include "engine/losses.h"
+#include "formats/tiff/tiff.h"
 #include "io/file_sink.h"
 #include "io/paths.h"
+#include "tensor/archive_details.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 namespace {
 
 namespace fs = std::filesystem;
 
-class DiscardingSink final : public Sink {
- public:
-  void write(uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) override {}
-  void commit() override {}
-};
+void check_options(const Format& format, const ConvertOptions& options) {
+  using Wrong = std::invalid_argument;
+  if (options.dtype) {
+    check_whole_file_dtype(*options.dtype);
+    if (!format.holds(*options.dtype))
+      fail<Wrong>("{} cannot hold {}; choose another --dtype or format", format.name, dtype_name(*options.dtype));
+  }
+  check_quantize_options(format, options);
+  check_path(options.lora);
+  if (!options.lora.empty() && options.parts) fail<Wrong>("--lora merges into whole weights, so leave out --parts");
+  if ((options.max_shard_size != 0 || options.keep_split) && !format.shards) {
+    fail<Wrong>("{} has no shards; {} is for safetensors and gguf", format.name,
+                options.keep_split ? "--keep-split" : "--max-shard-size");
+  }
+  if (options.max_shard_size != 0 && options.keep_split) fail<Wrong>("give --keep-split or --max-shard-size, not both");
+  if (options.compress && format.tiles) fail<Wrong>("for a GeoTIFF, name the codec with --compression");
+  if (options.compress && !format.compresses) fail<Wrong>("{} has no compression; --compress is for npz", format.name);
+  if (!format.tiles && options.cog != CogOptions())
+    fail<Wrong>("the options for tiles, overviews and their compression are for GeoTIFF, not {}", format.name);
+  tiff::check_options(options.cog);
+  if (std::ranges::count(options.rename, "", &Rename::from) != 0) fail<Wrong>("--rename needs some text to replace");
+  if (std::ranges::count(options.metadata, "", &MetadataEdit::key) != 0) fail<Wrong>("--metadata needs a key");
+}
 
 Report::Difference difference_of(const Deviation& deviation, uint64_t count) {
   if (deviation.squared_errors == 0) return {.max_abs = deviation.largest_error};
@@ -72,7 +96,10 @@ Conversion::Conversion(const Archive& source, const std::string& destination, co
 
 void Conversion::check_destination() const {
   if (is_folder_output()) check_folder_destination(destination_);
-  refuse_source(destination_);
+  ProtectedFiles inputs;
+  inputs.add(std::array{options_.imatrix, options_.tensor_type_file}, "an input of this job");
+  inputs.add(source_.files, "the source");
+  inputs.refuse(destination_);
   for (const Attachment& attachment : original_.attachments) {
     const bool is_it = !source_.files.empty() && same_file(folder_of(source_.files[0]) / attachment.name, destination_);
     if (is_it) fail<Error>("{} is part of the source, and will not be overwritten", printable(destination_));
@@ -84,7 +111,7 @@ void Conversion::check_destination() const {
          printable(other));
   }
   for (const Report::File& file : report_.files) {
-    refuse_source(file.path);
+    inputs.refuse(file.path);
     if (!is_folder_output()) check_replaceable(file.path);
   }
 }
@@ -135,18 +162,6 @@ const Attachment* Conversion::embedded() const {
   if (format_.embeds == nullptr) return nullptr;
   const auto found = std::ranges::find_if(attachments_, format_.embeds, &Attachment::name);
   return found == attachments_.end() ? nullptr : &*found;
-}
-
-void Conversion::refuse_source(const std::string& path) const {
-  for (const std::string& input : {options_.imatrix, options_.tensor_type_file}) {
-    if (!input.empty() && path_exists(path) && same_file(input, path)) {
-      fail<Error>("{} is an input of this job, and will not be overwritten; choose another name", printable(path));
-    }
-  }
-  if (!path_exists(path) ||
-      std::ranges::none_of(source_.files, [&](const auto& file) { return same_file(file, path); }))
-    return;
-  fail<Error>("{} is the source, and will not be overwritten; choose another name", printable(path));
 }
 
 // The parts of a whole are one entry.
@@ -216,10 +231,11 @@ void Conversion::plan_attachments() {
 }
 
 void Conversion::check_size() const {
-  if (source_.stored_size == 0) return;
+  if (details_of(source_).stored_size == 0) return;
   uint64_t size = 0;
   for (const Report::File& file : report_.files) size = saturating_add(size, file.size);
-  check_expansion(options_.limits, destination_.empty() ? "the output" : destination_, source_.stored_size, size);
+  check_expansion(options_.limits, destination_.empty() ? "the output" : destination_, details_of(source_).stored_size,
+                  size);
 }
 
 void Conversion::progress(uint64_t done_in_file) const {

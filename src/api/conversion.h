@@ -50,7 +50,6 @@ class Conversion {
   bool is_folder_output() const { return destination_.ends_with('/'); }
   bool is_staged() const { return is_folder_output() || files_.size() > 1; }
   const Attachment* embedded() const;
-  void refuse_source(const std::string& path) const;
   void list_tensors(std::span<const OutputTensor> tensors);
   void plan();
   void plan_attachments();

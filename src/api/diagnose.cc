@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/json.h"
+#include "io/sources.h"
 
 namespace ferry {
 namespace {
@@ -46,13 +46,8 @@ constexpr Signature kSignatures[] = {
 void diagnose_text(const Source& source, std::string_view head) {
   const std::string converted = text_file_as_utf8(std::string(head));
   const std::string_view text = trimmed(converted);
+  refuse_lfs_pointer(source, text);
   const std::string lower = lower_case(text);
-  if (lower.starts_with("version https://git-lfs")) {
-    const size_t field = lower.find("\nsize ");
-    const auto size = parse_number<uint64_t>(field == std::string::npos ? "" : trimmed(text.substr(field + 6)));
-    fail_in(source, "this is a Git LFS pointer of {} bytes, not the file itself{}; run `git lfs pull` to download it",
-            source.size(), size ? fmt::format(", which has {}", *size) : "");
-  }
   if (lower.starts_with('<')) {
     const bool xml = lower.starts_with("<?xml") && lower.find("html") == std::string::npos;
     fail_in(source, "this is {}, not a file of tensors; the download may have fetched an error or a login page",

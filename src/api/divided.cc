@@ -6,6 +6,7 @@
 #include "api/fingerprint.h"
 #include "api/model_files.h"
 #include "base/fail.h"
+#include "tensor/archive_details.h"
 #include "tensorferry/load.h"
 #include "tensorferry/runtime.h"
 
@@ -17,7 +18,7 @@ void add_archive(const Archive& archive, Fingerprint& print) {
   for (const std::string& file : archive.files) print.add(std::filesystem::path(file).lexically_normal().string());
   for (const Tensor& tensor : archive.tensors)
     print.add(tensor.name(), format_shape(tensor.shape()), tensor.encoding().name());
-  for (const auto* files : {&archive.attachments, &archive.further_templates}) {
+  for (const auto* files : {&archive.attachments, &details_of(archive).further_templates}) {
     for (const Attachment& file : *files) {
       print.add(file.name);
       const std::shared_ptr<const Source> source = file.open();
@@ -44,7 +45,7 @@ void add_options(const ConvertOptions& options, Fingerprint& print) {
   }
   for (const Rename& rename : options.rename) print.add(rename.from, rename.to);
   for (const MetadataEdit& edit : options.metadata)
-    print.add(edit.key, edit.text, edit.type, edit.value ? edit.value->to_json() : "");
+    print.add(edit.key, edit.text, edit.type, edit.value ? edit.value->type_name() + edit.value->to_json() : "");
   const CogOptions& cog = options.cog;
   print.add(options.dtype ? dtype_name(*options.dtype) : "", options.quantize, options.pure, options.double_quant,
             options.compress, options.raw, cog.compression, cog.compression_level.value_or(0),

@@ -8,6 +8,7 @@
 #include "devices/cuda/download.h"
 #include "devices/cuda/gpu.h"
 #include "tensor/geometry.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 namespace {

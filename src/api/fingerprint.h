@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/bytes.h"
-#include "codecs/crc32.h"
+#include "codecs/crc.h"
 
 namespace ferry {
 

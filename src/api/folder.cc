@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/names.h"
+#include "tensor/archive_details.h"
 #include "tokenizers/tokenizer.h"
 
 namespace ferry {
@@ -173,7 +174,7 @@ void add_other_files(const Place& folder, Archive& archive) {
   if (std::ranges::count(archive.unread_files, tokenizers::kTemplatesFolder) == 0) return;
   for (const std::string& name : (folder / tokenizers::kTemplatesFolder).list_or_try({})) {
     const std::string path = std::string(tokenizers::kTemplatesFolder) + name;
-    if (!name.starts_with('.')) archive.further_templates.push_back(attachment_of(path, folder / path));
+    if (!name.starts_with('.')) edit_details(archive).further_templates.push_back(attachment_of(path, folder / path));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/diagnose.h"
+#include "api/sbs_models.h"
 #include "base/fail.h"
 #include "formats/coreml/coreml.h"
 #include "formats/gguf/gguf.h"
@@ -24,14 +25,26 @@ Archive open_zip(const OpenContext& context) {
 
 constexpr Format kZip{.name = "zip", .probe = zip::starts_archive, .open = open_zip};
 
-// In the order in which they are tried. A TIFF's first pixel can look like the brace of a safetensors header, whose
+Archive open_sbs(const OpenContext& context) {
+  Archive archive = sbs::kFormat.open(context);
+  restore_sbs_shapes(archive);
+  return archive;
+}
+
+// It stands ahead of the format itself, which knows no model.
+constexpr Format kSbsWithShapes{
+    .name = "sbs", .probe = [](std::string_view head) { return sbs::kFormat.probe(head); }, .open = open_sbs};
+
+// A TIFF's first pixel can look like the brace of a safetensors header, whose
 // length can look like zip's signature, or like a brace.
 constexpr const Format* kFormats[] = {
-    &gguf::kFormat, &sbs::kFormat,         &numpy::kNpy, &numpy::kNpz,          &pytorch::kLegacy,
-    &tiff::kFormat, &safetensors::kFormat, &kZip,        &shard_index::kFormat, &coreml::kFormat,
+    &gguf::kFormat, &kSbsWithShapes,       &sbs::kFormat, &numpy::kNpy,          &numpy::kNpz,     &pytorch::kLegacy,
+    &tiff::kFormat, &safetensors::kFormat, &kZip,         &shard_index::kFormat, &coreml::kFormat,
 };
 
 }  // namespace
+
+std::span<const Format* const> all_formats() { return kFormats; }
 
 const Format& detect_format(const Source& source) { return detect_format(source, kFormats); }
 

@@ -5,6 +5,9 @@
 
 namespace ferry {
 
+// In the order in which they are tried.
+std::span<const Format* const> all_formats();
+
 // Tells the format from the first bytes. If it is none of ours, throws an error that says what the source is instead.
 const Format& detect_format(const Source& source);
 const Format& detect_format(const Source& source, std::span<const Format* const> candidates);

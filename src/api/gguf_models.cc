@@ -1,6 +1,7 @@
 #include "api/gguf_models.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "api/metadata_edits.h"
 #include "base/fail.h"
@@ -16,6 +17,20 @@ namespace {
 const llama_quantize::Mix* mix_of(const ConvertOptions& options) {
   if (!options.quantize.empty()) return &llama_quantize::find_mix(options.quantize);
   return options.dtype ? llama_quantize::plain_mix(*options.dtype) : nullptr;
+}
+
+// Each edited key stands where its last edit does.
+Metadata with_keys_last(const Metadata& metadata, std::span<const MetadataEdit> edits) {
+  std::unordered_map<std::string_view, const MetadataEdit*> last_edits;
+  for (const MetadataEdit& edit : edits) last_edits[edit.key] = &edit;
+  Metadata ordered;
+  for (const auto& [key, value] : metadata) {
+    if (!last_edits.contains(key)) ordered.set(key, value);
+  }
+  for (const MetadataEdit& edit : edits) {
+    if (last_edits[edit.key] == &edit) ordered.set(edit.key, metadata.at(edit.key));
+  }
+  return ordered;
 }
 
 }  // namespace
@@ -38,8 +53,7 @@ void label_gguf(Metadata& metadata, const Quantization* quantization, const Conv
   if (quantization != nullptr) {
     // In the order that llama-quantize gives the keys of --override-kv, and then its own.
     apply_edits(metadata, options.metadata);
-    for (const MetadataEdit& edit : options.metadata)
-      llama_quantize::set_last(metadata, edit.key, metadata.at(edit.key));
+    metadata = with_keys_last(metadata, options.metadata);
     quantization->label(metadata);
   }
   apply_edits(metadata, options.metadata);  // The user's keys win.

@@ -6,6 +6,7 @@
 #include "encodings/spec.h"
 #include "recipes/llama_quantize.h"
 #include "tensor/geometry.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 
@@ -15,7 +16,7 @@ GgufQuantization::GgufQuantization(const ConvertOptions& options, const Metadata
                                    std::span<const Tensor> tensors)
     : options_(options),
       mix_(llama_quantize::find_mix(options.quantize)),
-      overrides_(options),
+      overrides_(options, llama_quantize::find_type),
       imatrix_(open_imatrix(options)) {
   if (model != nullptr) mixer_.emplace(mix_, *model, tensors, !imatrix_.entries.empty());
 }

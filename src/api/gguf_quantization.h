@@ -7,6 +7,7 @@
 #include "api/imatrix.h"
 #include "api/quantization.h"
 #include "recipes/llama_types.h"
+#include "recipes/type_overrides.h"
 
 namespace ferry {
 
@@ -28,7 +29,7 @@ class GgufQuantization final : public Quantization {
 
   const ConvertOptions& options_;
   const llama_quantize::Mix& mix_;
-  llama_quantize::Overrides overrides_;
+  TypeOverrides overrides_;
   const Imatrix imatrix_;
   std::optional<llama_quantize::Mixer> mixer_;  // For a model.
 

@@ -9,6 +9,7 @@
 #include "io/sources.h"
 #include "recipes/llama_quantize.h"
 #include "tensor/value.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 namespace {

@@ -1,7 +1,9 @@
 #include "tensorferry/load.h"
 
+#include "api/filter.h"
 #include "api/memory.h"
 #include "api/select.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 namespace {

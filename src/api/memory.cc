@@ -5,18 +5,13 @@
 #include "base/pages.h"
 #include "devices/cuda/blocks.h"
 #include "devices/cuda/upload.h"
+#include "engine/losses.h"
 #include "tensor/pass.h"
 
 namespace ferry {
 namespace {
 
 using Arrivals = std::vector<std::shared_ptr<const Array::Arrival>>;
-
-class NoSink final : public Sink {
- public:
-  void write(uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) override {}
-  void commit() override {}
-};
 
 Arrivals fill_gpu(std::vector<OutputTensor> tensors, std::vector<std::byte*> addresses, ReadOptions options) {
   const std::shared_ptr<cuda::Gpu> gpu = cuda::Gpu::get(options.device.index);
@@ -61,6 +56,11 @@ std::vector<std::shared_ptr<std::byte>> allocate_on(Device device, std::span<con
   return blocks;
 }
 
+void check_stream(Device device, const std::optional<CudaStream>& stream) {
+  if (stream && device.is_cpu())
+    throw std::invalid_argument("a stream is for a CUDA device, and this read is to the CPU");
+}
+
 Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment) {
   Layout layout;
   layout.tensors = std::move(tensors);
@@ -75,7 +75,7 @@ FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptio
   places.on_progress = [&](uint64_t done) {
     if (options.on_progress) options.on_progress({done, total});
   };
-  NoSink none;
+  DiscardingSink none;
   FillResult result = fill(layout, sink != nullptr ? *sink : none, places);
   places.on_progress(total);
   return result;
@@ -84,7 +84,7 @@ FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptio
 Arrivals fill_addresses(std::vector<OutputTensor> tensors, std::vector<std::byte*> addresses,
                         const ReadOptions& options) {
   if (!options.device.is_cpu()) return fill_gpu(std::move(tensors), std::move(addresses), options);
-  if (options.stream) throw std::invalid_argument("a stream is for a CUDA device, and this read is to the CPU");
+  check_stream(options.device, options.stream);
   const Layout layout = memory_layout(std::move(tensors));
   warn_of_lost_values(layout, fill_memory(layout, {.memory = [&](size_t i) { return addresses[i]; }}, options),
                       options.on_warning);

@@ -10,6 +10,9 @@ namespace ferry {
 // Uninitialized blocks of those sizes, each of which is freed by itself.
 std::vector<std::shared_ptr<std::byte>> allocate_on(Device device, std::span<const uint64_t> sizes);
 
+// Throws std::invalid_argument for a stream on the CPU.
+void check_stream(Device device, const std::optional<CudaStream>& stream);
+
 // Tensors at multiples of `alignment`, with nothing written between them.
 Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment = 1);
 

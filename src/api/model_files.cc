@@ -1,5 +1,6 @@
 #include "api/model_files.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "api/folder.h"
@@ -7,6 +8,8 @@
 #include "base/fail.h"
 #include "recipes/lora.h"
 #include "remote/locate.h"
+#include "tensor/archive_details.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 
@@ -50,7 +53,7 @@ Archive open_adapter(const ConvertOptions& options) {
 }
 
 void attach_further_templates(Archive& source) {
-  source.attachments.insert(source.attachments.end(), source.further_templates.begin(), source.further_templates.end());
+  std::ranges::copy(details_of(source).further_templates, std::back_inserter(source.attachments));
 }
 
 }  // namespace ferry

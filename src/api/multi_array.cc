@@ -4,6 +4,7 @@
 #include "api/memory.h"
 #include "base/fail.h"
 #include "devices/coreml/marshal.h"
+#include "engine/losses.h"
 
 namespace ferry {
 namespace {

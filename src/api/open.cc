@@ -1,40 +1,32 @@
 #include "api/open.h"
 
 #include <algorithm>
-#include <array>
-#include <filesystem>
 
 #include "api/fingerprint.h"
 #include "api/folder.h"
 #include "api/formats.h"
-#include "api/sbs_models.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/limits.h"
-#include "formats/coreml/coreml.h"
-#include "formats/sbs/sbs.h"
-#include "formats/tiff/tiff.h"
 #include "io/paths.h"
 #include "io/sources.h"
 #include "remote/locate.h"
 #include "schemes/fold.h"
+#include "tensor/archive_details.h"
 #include "tensor/data.h"
 
 namespace ferry {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::string_view kCheckpointFormats[] = {"safetensors", "pytorch", "npz"};
 
-// Files beside a TIFF from which GDAL would take georeferencing, tags or a mask.
-std::vector<std::string> sidecars_of(const fs::path& path) {
-  const std::string name = path.filename().string();
-  const std::string stem = path.stem().string();
-  std::vector<std::string> names{name + ".aux.xml", name + ".msk", stem + ".tfw",
-                                 stem + ".TFW",     stem + ".wld", stem + ".prj"};
-  std::erase_if(names, [&](const std::string& other) { return !path_exists(path.parent_path() / other); });
-  return names;
+void add_sidecars(const Place& file, Archive& archive) {
+  for (const Format* format : all_formats()) {
+    if (format->name != archive.format || format->sidecars == nullptr) continue;
+    for (const std::string& name : format->sidecars(file.file_name())) {
+      if (path_exists((file.parent() / name).name())) archive.unread_files.push_back(name);
+    }
+  }
 }
 
 // Opens one source and the parts that it names, and holds their sum to the limits.
@@ -66,15 +58,22 @@ class Opener {
     return open_whole({source, options_, file.file_name(), open_part, open_beside, expect_parts}, open_config);
   }
 
-  Archive open_core_ml(const Place& folder, const std::vector<std::string>& programs) {
+  // Empty unless the folder as a whole is of some format.
+  std::optional<Archive> open_folder(const Place& folder) {
     const auto open_member = [&](const std::string& name) { return add_member(folder / name); };
-    const auto open_program = [&](const std::string& name) {
-      std::shared_ptr<const Source> source = open_member(name);
-      detect_format(*source, std::array{&coreml::kFormat});
-      return source;
-    };
-    return versioned(
-        held_to_limits(coreml::open_programs(folder, programs, open_member, open_program, options_), folder.name()));
+    for (const Format* format : all_formats()) {
+      const auto open_probed = [&](const std::string& name) {
+        std::shared_ptr<const Source> source = open_member(name);
+        detect_format(*source, {&format, 1});
+        return source;
+      };
+      if (format->open_folder == nullptr) continue;
+      if (std::optional<Archive> archive = format->open_folder({folder, options_, open_member, open_probed})) {
+        archive->format = format->name;
+        return versioned(held_to_limits(std::move(*archive), folder.name()));
+      }
+    }
+    return std::nullopt;
   }
 
   Archive open_source(const std::shared_ptr<const Source>& source) {
@@ -100,7 +99,7 @@ class Opener {
   }
 
   std::shared_ptr<const Source> add_member(const Place& file) {
-    if (file.is_local() && !path_exists(file.name())) coreml::fail_as_missing(file.name());
+    if (file.is_local() && !path_exists(file.name())) fail_as_missing(file.name());
     return add_file(file);
   }
 
@@ -120,7 +119,6 @@ class Opener {
     const Format& format = detect_format(*context.source);
     Archive archive = format.open(context);
     if (archive.format.empty()) archive.format = format.name;
-    if (&format == &sbs::kFormat) restore_sbs_shapes(archive);
     return archive;
   }
 
@@ -143,7 +141,7 @@ class Opener {
     check_tensor_count(options_.limits, name, archive.tensors.size());
     check_expansion(options_.limits, name, stored_bytes_, nbytes);
     archive.files = files_;
-    archive.stored_size = stored_bytes_;
+    edit_details(archive).stored_size = stored_bytes_;
     return archive;
   }
 
@@ -160,12 +158,11 @@ Archive open_place(const Place& place, const OpenOptions& options) {
   Opener opener(options);
   if (!place.is_folder()) {
     Archive archive = opener.open_file(place);
-    if (archive.format == tiff::kFormat.name && place.is_local()) archive.unread_files = sidecars_of(place.name());
+    if (place.is_local()) add_sidecars(place, archive);
     return archive;
   }
   if (!place.is_local()) place.list();  // It answers most of the questions that follow.
-  if (const std::vector<std::string> programs = coreml::find_programs(place, options.limits); !programs.empty())
-    return opener.open_core_ml(place, programs);
+  if (std::optional<Archive> archive = opener.open_folder(place)) return std::move(*archive);
   Archive archive = opener.open_file(find_weights(place));
   add_other_files(place, archive);
   return archive;

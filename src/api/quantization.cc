@@ -71,16 +71,7 @@ void check_quantize_options(const Format& format, const ConvertOptions& options)
     fail<Wrong>("{} cannot hold {}; write a .gguf{}", format.name, mix.base.is_quantized() ? mix.name : "a mix",
                 mix.base.is_quantized() ? "" : ", or use --dtype");
   }
-  const llama_quantize::Overrides parsed(options);
-}
-
-std::unique_ptr<Quantization> make_quantization(const Format& format, const ConvertOptions& options,
-                                                const Metadata* model, const ModelConfig& config,
-                                                std::span<const Tensor> tensors) {
-  if (options.quantize.empty()) return nullptr;
-  if (&format == &safetensors::kFormat) return std::make_unique<CheckpointQuantization>(options, config, tensors);
-  if (&format == &sbs::kFormat) return std::make_unique<SbsQuantization>(options, model != nullptr);
-  return std::make_unique<GgufQuantization>(options, model, tensors);
+  const TypeOverrides parsed(options, llama_quantize::find_type);
 }
 
 void check_requantizing(const Tensor& tensor, Encoding target, const ConvertOptions& options) {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "api/model_config.h"
+#include "api/travelling_config.h"
 #include "plan/format.h"
 
 namespace ferry {
@@ -28,11 +28,6 @@ class Quantization {
   // The same for a model's config.json.
   virtual std::optional<Json> settings() const { return std::nullopt; }
 };
-
-// Null without --quantize. `model` is the output's metadata if that is a model's, and else null.
-std::unique_ptr<Quantization> make_quantization(const Format& format, const ConvertOptions& options,
-                                                const Metadata* model, const ModelConfig& config,
-                                                std::span<const Tensor> tensors);
 
 // Throws Error if that would quantize a tensor again, and the options do not allow it.
 void check_requantizing(const Tensor& tensor, Encoding target, const ConvertOptions& options);

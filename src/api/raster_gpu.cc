@@ -96,7 +96,7 @@ Array read_to_gpu(const Array& result, std::span<const Request> requests, const 
     arrival.decoder = Decoder::kNvTiff;
   } catch (const cuda::NvTiffRefusal& refusal) {
     arrival.fallback_reason = refusal.reason;
-  } catch (const cuda::OutOfMemory&) {
+  } catch (const DeviceMemoryError&) {
     arrival.fallback_reason = "there is too little memory for nvTIFF's buffers";
   }
   if (arrival.decoder == Decoder::kCpu) overflows += SlabUpload(transfer, options).run(requests);

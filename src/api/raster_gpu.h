@@ -14,7 +14,7 @@ namespace ferry {
 Array read_to_gpu(const Array& result, std::span<const raster::Request> requests, const RasterOptions& options,
                   uint64_t& overflows);
 
-// Returns how many values overflowed. Throws cuda::NvTiffRefusal or cuda::OutOfMemory if the CPU should do it all.
+// Returns how many values overflowed. Throws cuda::NvTiffRefusal or DeviceMemoryError if the CPU should do it all.
 uint64_t decode_by_nvtiff(cuda::Transfer& transfer, std::span<const raster::Request> requests,
                           const RasterOptions& options);
 

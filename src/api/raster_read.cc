@@ -2,10 +2,12 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "api/memory.h"
 #include "api/raster_gpu.h"
 #include "api/raster_state.h"
 #include "base/fail.h"
 #include "engine/fill.h"
+#include "engine/losses.h"
 #include "formats/tiff/geo.h"
 #include "raster/batch.h"
 #include "tensor/geometry.h"
@@ -123,7 +125,7 @@ class Batch {
 
   Array output(const Shape& shape) const {
     const Device device = options_.out ? options_.out->device() : options_.device;
-    if (options_.stream && device.is_cpu()) fail<Wrong>("a stream is for a CUDA device, and this read is to the CPU");
+    check_stream(device, options_.stream);
     if (!options_.out) return Array::allocate(dtype_, shape, device);
     const Array& out = *options_.out;
     if (!options_.device.is_cpu() && options_.device != device)

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "tensor/geometry.h"
 #include "tensorferry/describe.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/quantization.h"
-#include "recipes/llama_types.h"
+#include "recipes/type_overrides.h"
 
 namespace ferry {
 
@@ -20,7 +20,7 @@ class SbsQuantization final : public Quantization {
  private:
   const ConvertOptions& options_;
   Encoding base_;
-  llama_quantize::Overrides overrides_;
+  TypeOverrides overrides_;
   bool model_;
   bool touched_any_ = false;
   bool touched_embedding_ = false;

@@ -124,7 +124,7 @@ class Writer::State {
   void finish(const ModelConfig& config) {
     require_unfinished();
     if (!stream_) throw std::invalid_argument("this writer was made with no path, so the call that writes needs one");
-    check_tensor_count(entries_.size());
+    check_blob_count(entries_.size());
     end_current(*stream_, config);
     stream_.reset();
   }
@@ -156,7 +156,7 @@ class Writer::State {
     TocEntry entry = entry_for(tensor, type->encoding, mode_ ? kKeyBytes - 1 : kKeyBytes, how.cols_take_extra_dims);
     if (mode_) prefixed_key(entry);
     if (names_.contains(entry.name)) fail<Error>("tensor {} was inserted before", quote(entry.name));
-    check_tensor_count(names_.size() + 1);
+    check_blob_count(names_.size() + 1);
     return entry;
   }
 
@@ -167,7 +167,7 @@ class Writer::State {
   bool has_work_for_path() const {
     if (!spill_) throw std::invalid_argument("this writer was given its path when it was made");
     if (is_test() && entries_.empty()) return false;
-    check_tensor_count(entries_.size());
+    check_blob_count(entries_.size());
     return true;
   }
 

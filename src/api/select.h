@@ -16,14 +16,6 @@ struct Selection {
 void check_whole_file_dtype(DType dtype);
 bool whole_file_dtype_applies(DType dtype, Encoding stored);
 
-void warn_of_skipped(const std::vector<Skipped>& skipped, const WarningHandler& on_warning);
-
-// Throws std::invalid_argument for options that are wrong whatever the source holds.
-void check_options(const Format& format, const ConvertOptions& options);
-
-// The tensors that the globs leave, renamed. Those options are then cleared.
-TensorList take_chosen(const Archive& source, ConvertOptions& options);
-
 Selection select(const Archive& source, const Format& format, const ConvertOptions& options, bool to_folder);
 
 }  // namespace ferry

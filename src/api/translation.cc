@@ -2,17 +2,18 @@
 
 #include <algorithm>
 
+#include "api/filter.h"
 #include "api/metadata_edits.h"
 #include "api/model_files.h"
-#include "api/select.h"
+#include "api/targets.h"
 #include "base/fail.h"
 #include "encodings/spec.h"
 #include "formats/gguf/gguf.h"
-#include "formats/safetensors/safetensors.h"
 #include "formats/sbs/sbs.h"
 #include "recipes/llama_quantize.h"
 #include "recipes/lora.h"
 #include "recipes/model.h"
+#include "tensor/archive_details.h"
 #include "tensor/data.h"
 
 namespace ferry {
@@ -158,7 +159,7 @@ void merge_adapter(Archive& base, const Format& format, const ConvertOptions& op
   Archive adapter = open_adapter(options);
   if (for_runtime) attach_further_templates(adapter);
   // A quantized checkpoint records the type that its model had.
-  const bool keeps_types = !options.dtype && (options.quantize.empty() || &format == &safetensors::kFormat);
+  const bool keeps_types = !options.dtype && (options.quantize.empty() || target_of(format).holds_parts());
   base = lora::merged(base, adapter, {keeps_types, options.limits, options.on_warning});
 }
 
@@ -190,13 +191,13 @@ std::optional<Translation> translate(const Archive& source, const Format& format
     fail<std::invalid_argument>("a model's tensors change, so it cannot --keep-split; give --max-shard-size");
   job.archive.tensors = take_chosen(job.archive, job.options);
   const std::vector<std::string> files = job.archive.files;
-  const uint64_t stored_size = job.archive.stored_size;
+  const uint64_t stored_size = details_of(job.archive).stored_size;
   const std::string where = files.empty() ? "the source" : to_runtime ? folder_of_source(source) : files[0];
   const recipes::Context context{where, options.limits, options.on_warning};
   job.archive = to_runtime ? from_folder(job.archive, format, job.options, context)
                            : from_gguf(std::move(job.archive), job.options, context);
   job.archive.files = files;
-  job.archive.stored_size = stored_size;
+  edit_details(job.archive).stored_size = stored_size;
   if (!to_runtime) merge_adapter(job.archive, format, options, false);
   return job;
 }

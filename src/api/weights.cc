@@ -6,6 +6,7 @@
 #include "api/memory.h"
 #include "base/pages.h"
 #include "devices/cuda/lane.h"
+#include "engine/losses.h"
 #include "tensor/pass.h"
 
 namespace ferry {

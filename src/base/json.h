@@ -58,9 +58,6 @@ Json parse_json_file(std::string contents, std::string_view where, const Limits&
 void parse_json_members(std::string_view text, std::string_view where, const Limits& limits,
                         const std::function<void(const Json&)>& on_member);
 
-// The contents of a text file as UTF-8 with no byte-order mark. Windows tools also save UTF-16, with a mark.
-std::string text_file_as_utf8(std::string bytes);
-
 enum class JsonEscapes : uint8_t {
   kRequired,   // Just what JSON demands, spelled as serde_json spells it.
   kPrintable,  // Also whatever a terminal might act on.

@@ -228,6 +228,12 @@ std::string environment_variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+std::optional<FileId> identify(const std::string& path) {
+  struct stat status = {};
+  if (::stat(path.c_str(), &status) != 0) return std::nullopt;
+  return FileId(status.st_dev, status.st_ino);
+}
+
 bool is_writable(const std::string& path) { return ::access(path.c_str(), W_OK) == 0; }
 
 void sync_folder(const std::string& path) {

@@ -1,4 +1,5 @@
-// Every system call that std::filesystem does not cover. Failures throw std::system_error, naming the path.
+// Every system call that std::filesystem does not cover, but for sockets. Failures throw std::system_error, naming the
+// path.
 #pragma once
 
 #include <cstddef>
@@ -106,6 +107,10 @@ class SharedLibrary {
 
 // Empty if it is not set.
 std::string environment_variable(const char* name);
+
+// The device and the inode, which links to one file share. Empty if there is no such file.
+using FileId = std::pair<uint64_t, uint64_t>;
+std::optional<FileId> identify(const std::string& path);
 
 bool is_writable(const std::string& path);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "base/bytes.h"
 #include "base/fail.h"
 
 namespace ferry {
@@ -42,6 +43,28 @@ bool is_utf8(std::string_view text) {
     text.remove_prefix(next.length);
   }
   return true;
+}
+
+std::string text_file_as_utf8(std::string bytes) {
+  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
+  const bool big_endian = bytes.starts_with("\xFE\xFF");
+  if (!big_endian && !bytes.starts_with("\xFF\xFE")) return bytes;
+
+  const auto unit_at = [&](size_t at) -> char32_t {
+    if (at + 2 > bytes.size()) return kReplacementCharacter;
+    const auto unit = load<uint16_t>(&bytes[at]);
+    return big_endian ? byte_swapped(unit) : unit;
+  };
+  std::string out;
+  for (size_t at = 2; at < bytes.size(); at += 2) {
+    char32_t code_point = unit_at(at);
+    if ((code_point & 0xFC00) == 0xD800 && (unit_at(at + 2) & 0xFC00) == 0xDC00) {
+      at += 2;
+      code_point = 0x10000 + ((code_point & 0x3FF) << 10 | (unit_at(at) & 0x3FF));
+    }
+    append_utf8(out, code_point);
+  }
+  return out;
 }
 
 bool is_control(char32_t code_point) {

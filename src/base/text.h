@@ -8,9 +8,11 @@
 #include <string_view>
 #include <vector>
 
-#include "tensorferry/describe.h"
+#include "tensorferry/text.h"
 
 namespace ferry {
+
+inline constexpr char32_t kReplacementCharacter = 0xFFFD;
 
 struct CodePoint {
   char32_t value;
@@ -22,6 +24,9 @@ struct CodePoint {
 CodePoint first_code_point(std::string_view text);
 void append_utf8(std::string& out, char32_t code_point);
 bool is_utf8(std::string_view text);
+
+// The contents of a text file as UTF-8 with no byte-order mark. Windows tools also save UTF-16, with a mark.
+std::string text_file_as_utf8(std::string bytes);
 
 // Whether a terminal would act on it, or reorder the text around it, instead of showing it.
 bool is_control(char32_t code_point);

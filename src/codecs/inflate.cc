@@ -6,6 +6,29 @@
 
 namespace ferry {
 
+Inflated inflate_into(inflate_state& state, std::span<std::byte> out,
+                      const std::function<std::span<std::byte>()>& more) {
+  constexpr size_t kLargestStep = size_t{1} << 30;
+  size_t done = 0;
+  while (done < out.size() && state.block_state != ISAL_BLOCK_FINISH) {
+    if (const std::span<std::byte> input = state.avail_in == 0 ? more() : std::span<std::byte>(); !input.empty()) {
+      state.next_in = reinterpret_cast<uint8_t*>(input.data());
+      state.avail_in = static_cast<uint32_t>(input.size());
+    }
+    const uint32_t had_input = state.avail_in;
+    const auto wanted = static_cast<uint32_t>(std::min(out.size() - done, kLargestStep));
+    state.next_out = reinterpret_cast<uint8_t*>(&out[done]);
+    state.avail_out = wanted;
+    if (const int status = isal_inflate(&state); status != ISAL_DECOMP_OK)
+      return {done, status == ISAL_INCORRECT_CHECKSUM ? InflateFault::kChecksum : InflateFault::kInvalid};
+
+    done += wanted - state.avail_out;
+    const bool stuck = state.avail_out == wanted && state.avail_in == had_input;
+    if (stuck && state.block_state != ISAL_BLOCK_FINISH) return {done, InflateFault::kCut};
+  }
+  return {done};
+}
+
 Inflater::Inflater(const Source& source, uint64_t offset, uint64_t size)
     : source_(source), offset_(offset), end_(offset + size), state_(std::make_unique_for_overwrite<inflate_state>()) {
   isal_inflate_init(state_.get());
@@ -14,31 +37,18 @@ Inflater::Inflater(const Source& source, uint64_t offset, uint64_t size)
 Inflater::~Inflater() = default;
 
 std::optional<size_t> Inflater::read(std::span<std::byte> out) {
-  constexpr size_t kLargestStep = size_t{1} << 30;
-  size_t done = 0;
-  while (done < out.size() && state_->block_state != ISAL_BLOCK_FINISH) {
-    if (state_->avail_in == 0 && offset_ < end_) refill();
-    const uint32_t had_input = state_->avail_in;
-    const auto wanted = static_cast<uint32_t>(std::min(out.size() - done, kLargestStep));
-    state_->next_out = reinterpret_cast<uint8_t*>(&out[done]);
-    state_->avail_out = wanted;
-    if (isal_inflate(state_.get()) != ISAL_DECOMP_OK) return std::nullopt;
-
-    done += wanted - state_->avail_out;
-    const bool stuck = state_->avail_out == wanted && state_->avail_in == had_input;
-    if (stuck && state_->block_state != ISAL_BLOCK_FINISH) return std::nullopt;
-  }
-  return done;
+  const Inflated result = inflate_into(*state_, out, [this] { return more(); });
+  return result.fault == InflateFault::kNone ? std::optional(result.size) : std::nullopt;
 }
 
-void Inflater::refill() {
+std::span<std::byte> Inflater::more() {
+  if (offset_ == end_) return {};
   // Starts small, since many streams are opened just for their first bytes.
   const uint64_t ahead = std::clamp<uint64_t>(4 * input_.size(), 1 << 10, 256 << 10);
   input_.resize(std::min(ahead, end_ - offset_));
   source_.read(offset_, input_);
   offset_ += input_.size();
-  state_->next_in = reinterpret_cast<uint8_t*>(input_.data());
-  state_->avail_in = static_cast<uint32_t>(input_.size());
+  return input_;
 }
 
 }  // namespace ferry

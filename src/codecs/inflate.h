@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,6 +12,17 @@
 struct inflate_state;
 
 namespace ferry {
+
+enum class InflateFault : uint8_t { kNone, kInvalid, kChecksum, kCut };
+
+struct Inflated {
+  size_t size;  // Less than was asked for only at the stream's end.
+  InflateFault fault = InflateFault::kNone;
+};
+
+// Fills `out` from a stream of ISA-L's. `more` gives its next input, or nothing if there is none left.
+Inflated inflate_into(inflate_state& state, std::span<std::byte> out,
+                      const std::function<std::span<std::byte>()>& more);
 
 // Streams a raw Deflate stream out of a range of a Source.
 class Inflater {
@@ -25,7 +37,7 @@ class Inflater {
   std::optional<size_t> read(std::span<std::byte> out);
 
  private:
-  void refill();
+  std::span<std::byte> more();
 
   const Source& source_;
   uint64_t offset_;

@@ -1,11 +1,11 @@
 #include <isa-l/igzip_lib.h>
 #include <libdeflate.h>
 
-#include <algorithm>
 #include <new>
 
 #include "codecs/chunk_decoder.h"
 #include "codecs/chunk_encoder.h"
+#include "codecs/inflate.h"
 
 namespace ferry {
 namespace {
@@ -15,27 +15,12 @@ class ZlibDecoder final : public StreamDecoder {
   explicit ZlibDecoder(bool samples_are_bytes) : samples_are_bytes_(samples_are_bytes) {}
 
   size_t read(std::span<std::byte> out) override {
-    constexpr size_t kLargestStep = size_t{1} << 30;
-    size_t done = 0;
-    while (done < out.size() && state_.block_state != ISAL_BLOCK_FINISH) {
-      if (state_.avail_in == 0 && !input_.ended()) {
-        const std::span<std::byte> piece = input_.more();
-        state_.next_in = reinterpret_cast<uint8_t*>(piece.data());
-        state_.avail_in = static_cast<uint32_t>(piece.size());
-      }
-      const uint32_t had_input = state_.avail_in;
-      const auto wanted = static_cast<uint32_t>(std::min(out.size() - done, kLargestStep));
-      state_.next_out = reinterpret_cast<uint8_t*>(&out[done]);
-      state_.avail_out = wanted;
-      const int status = isal_inflate(&state_);
-      if (status == ISAL_INCORRECT_CHECKSUM) throw BadChunk("its Deflate data does not match its checksum");
-      if (status != ISAL_DECOMP_OK) throw BadChunk("its Deflate data is invalid");
-
-      done += wanted - state_.avail_out;
-      const bool stuck = state_.avail_out == wanted && state_.avail_in == had_input;
-      if (stuck && state_.block_state != ISAL_BLOCK_FINISH) throw BadChunk("its Deflate data is cut short");
-    }
-    return done;
+    const Inflated result =
+        inflate_into(state_, out, [this] { return input_.ended() ? std::span<std::byte>() : input_.more(); });
+    if (result.fault == InflateFault::kChecksum) throw BadChunk("its Deflate data does not match its checksum");
+    if (result.fault == InflateFault::kInvalid) throw BadChunk("its Deflate data is invalid");
+    if (result.fault == InflateFault::kCut) throw BadChunk("its Deflate data is cut short");
+    return result.size;
   }
 
  private:

@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "base/scratch.h"
-#include "codecs/crc32.h"
+#include "codecs/crc.h"
 #include "codecs/inflate.h"
 #include "containers/zip_reader.h"
 #include "containers/zip_records.h"

@@ -99,6 +99,7 @@ std::optional<uint64_t> find_descriptor(const Source& source, Member& member, co
 std::vector<Member> walk_local_headers(const Source& source, const OpenOptions& options) {
   std::vector<Member> members;
   for (uint64_t position = 0; saturating_add(position, kLocalHeaderSize) <= source.size();) {
+    if (options.poll) options.poll();
     check_tensor_count(options.limits, source.name(), members.size());
     Cursor in(source, position);
     if (in.number<uint32_t>("a zip header") != kLocalHeader) break;

@@ -49,10 +49,12 @@ constexpr EncodingSpec plain(std::string_view name, DType dtype, Kind kind, uint
 
 template <const Minifloat& Format>
 constexpr EncodingSpec minifloat(std::string_view name, DType dtype) {
-  return plain(
+  EncodingSpec spec = plain(
       name, dtype, Kind::kFloat, Format.sign() == 0x80 ? 1 : 2,
       [](const std::byte* in, size_t count, float* out) { widen(Format, in, count, out); },
       [](const float* in, size_t count, std::byte* out) { return Outcome{narrow(Format, in, count, out)}; });
+  spec.saturates = Format.specials != Specials::kIeee;
+  return spec;
 }
 
 constexpr EncodingSpec kPlain[] = {

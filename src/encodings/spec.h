@@ -58,6 +58,8 @@ struct EncodingSpec {
   uint32_t head_bytes = 0;
   // If not 0, the largest magnitude that it stores. Larger values need a scale for their whole tensor.
   float largest = 0;
+  // If so, it has no infinity, and a value that overflows becomes its largest.
+  bool saturates = false;
   // If so, it only names a way of storing a tensor in several parts. Its values come as f32, and it has no bytes.
   bool folded = false;
   WideField wide_fields[2] = {};
@@ -71,6 +73,10 @@ struct EncodingSpec {
 inline bool is_floating(Encoding encoding) { return encoding.spec().kind == Kind::kFloat || encoding.is_quantized(); }
 
 inline bool is_complex(Encoding encoding) { return encoding.spec().kind == Kind::kComplex; }
+// That of the two parts of a complex number. Any other stays.
+inline DType real_dtype(DType dtype) {
+  return dtype == DType::kC64 ? DType::kF32 : dtype == DType::kC128 ? DType::kF64 : dtype;
+}
 inline bool is_folded(Encoding encoding) { return encoding.spec().folded; }
 inline bool spans_rows(Encoding encoding) { return encoding.spec().head_bytes != 0; }
 

@@ -18,8 +18,6 @@ bool is_arithmetic(Encoding encoding) {
   return encoding == Encoding(encoding.dtype()) && is_arithmetic(encoding.dtype());
 }
 
-DType part_of(Encoding complex) { return complex.dtype() == DType::kC64 ? DType::kF32 : DType::kF64; }
-
 // A conversion in which at most one side is arithmetic, from anything but f32.
 class ThroughF32 {
  public:
@@ -64,7 +62,7 @@ Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding t
     std::copy_n(in, from.nbytes(count), out);
     return {};
   }
-  if (is_complex(from)) return cast_arithmetic(part_of(from), in, 2 * count, part_of(to), out);
+  if (is_complex(from)) return cast_arithmetic(real_dtype(from.dtype()), in, 2 * count, real_dtype(to.dtype()), out);
   if (is_arithmetic(from) && is_arithmetic(to)) return cast_arithmetic(from.dtype(), in, count, to.dtype(), out);
 
   if (from == DType::kF32) return to.spec().encode(reinterpret_cast<const float*>(in), count, out);

@@ -5,27 +5,18 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
-#include <exception>
-#include <map>
 #include <mutex>
 #include <optional>
-#include <thread>
 #include <unordered_map>
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
-#include "base/fail.h"
 #include "base/workers.h"
-#include "codecs/crc32.h"
+#include "codecs/crc.h"
 #include "tensor/pass.h"
 
 namespace ferry {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-// Unwinds a worker after another has failed.
-struct Stopped {};
 
 // A tensor on its way.
 struct Task {
@@ -78,47 +69,24 @@ class Job {
     for (const OutputTensor& tensor : layout_.tensors)
       bytes = saturating_add(bytes, std::max(tensor.nbytes(), tensor.source.nbytes()));
     const uint64_t useful = bytes / kWorthAThread + placed_.size() / 64 + 1;
-    const auto keep_polling = [this] { attempt([this] { poll(); }); };
-    run_workers(worker_count(options_.threads, useful), keep_polling,
-                [this](const Poll& /*poll*/) { attempt([this] { work(); }); });
-    if (error_) std::rethrow_exception(error_);
+    run_workers(
+        worker_count(options_.threads, useful), [this] { progress_(done_); }, [this](const Poll& poll) { work(poll); });
     return {layout_.gap_bytes ? write_gaps() : layout_.size(), std::move(results_)};
   }
 
  private:
-  void work() {
-    const PollScope scope([this] { poll(); });
+  void work(const Poll& poll) {
     const std::unique_ptr<Outlet> outlet = options_.outlet ? options_.outlet() : nullptr;
-    while (std::optional<Claim> claim = next_claim()) {
-      for (; claim->count > 0; --claim->count, ++claim->piece) process(*claim, outlet.get());
+    while (std::optional<Claim> claim = next_claim(poll)) {
+      for (; claim->count > 0; --claim->count, ++claim->piece) process(*claim, outlet.get(), poll);
     }
     if (outlet) outlet->close();
   }
 
-  template <class Action>
-  void attempt(Action action) {
-    try {
-      action();
-    } catch (const Stopped&) {
-      return;
-    } catch (...) {
-      const std::lock_guard lock(mutex_);
-      if (!error_) error_ = std::current_exception();
-      stopped_ = true;
-      changed_.notify_all();
-    }
-  }
-
-  void poll() {
-    if (stopped_) throw Stopped();
-    if (std::this_thread::get_id() != caller_ || !options_.on_progress || Clock::now() < next_progress_) return;
-    options_.on_progress(done_);
-    next_progress_ = Clock::now() + kProgressInterval;
-  }
-
-  // Waits for a change. The calling thread goes on reporting progress meanwhile, so that it can cancel.
-  void wait(std::unique_lock<std::mutex>& lock) {
-    if (!stopped_) changed_.wait_for(lock, kProgressInterval);
+  // Waits for a change. It polls meanwhile, so that it hears of another worker's failure, and the caller can cancel.
+  void wait(std::unique_lock<std::mutex>& lock, const Poll& poll) {
+    constexpr std::chrono::milliseconds kLongestWait(10);
+    changed_.wait_for(lock, kLongestWait);
     lock.unlock();
     poll();
     lock.lock();
@@ -135,7 +103,7 @@ class Job {
     return std::min(ceil_div(kSeveralHugePages, piece_bytes), task.pass.pieces() - task.next_piece);
   }
 
-  std::optional<Claim> next_claim() {
+  std::optional<Claim> next_claim(const Poll& poll) {
     poll();
     std::unique_lock lock(mutex_);
     while (true) {
@@ -154,7 +122,7 @@ class Job {
       } else if (open_.empty() && followers_.empty()) {
         return std::nullopt;
       } else {
-        wait(lock);
+        wait(lock, poll);
       }
     }
   }
@@ -165,9 +133,9 @@ class Job {
     changed_.notify_all();
   }
 
-  void process(const Claim& claim, Outlet* outlet) {
+  void process(const Claim& claim, Outlet* outlet, const Poll& poll) {
     Task& task = *claim.task;
-    if (claim.piece == 0) task.pass.open([this] { poll(); });
+    if (claim.piece == 0) task.pass.open(poll);
     const bool sequential = task.pass.sequential();
     if (claim.piece == 0 && !sequential) release(task);
 
@@ -189,10 +157,10 @@ class Job {
     const auto room = [outlet](uint64_t size) { return outlet != nullptr ? outlet->room(size) : nullptr; };
     done_ +=
         task.pass.run(claim.piece, {options_.memory ? options_.memory(task.index) : nullptr, emit, after_read, room});
-    if (layout_.compress) sink_.write(take_room(claim, compressed.size()), bytes_of(compressed));
+    if (layout_.compress) sink_.write(take_room(claim, compressed.size(), poll), bytes_of(compressed));
 
     if (--task.unfinished == 0) {
-      results_[task.index] = task.pass.finish(options_.verify, [this] { poll(); });
+      results_[task.index] = task.pass.finish(options_.verify, poll);
       placed_[task.index].crc = task.crc;
       placed_[task.index].scale = results_[task.index].scale;
       if (const OutputTensor& tensor = layout_.tensors[task.index]; tensor.whole) start_followers(*tensor.whole);
@@ -208,9 +176,9 @@ class Job {
   }
 
   // Waits for the pieces before this one to take their room in the file, and returns the offset of its own.
-  uint64_t take_room(const Claim& claim, uint64_t size) {
+  uint64_t take_room(const Claim& claim, uint64_t size, const Poll& poll) {
     std::unique_lock lock(mutex_);
-    while (appended_ != claim.turn) wait(lock);
+    while (appended_ != claim.turn) wait(lock, poll);
     Placed& placed = placed_[claim.task->index];
     if (claim.piece == 0) {
       end_ += layout_.gap_size(claim.task->index, end_);
@@ -231,7 +199,7 @@ class Job {
       std::string bytes = layout_.gap_bytes(i, placed_);
       const uint64_t end = offset + std::max<uint64_t>(layout_.gap_size(i, offset), bytes.size());
       for (; offset < end; bytes.clear()) {
-        poll();
+        progress_(done_);
         bytes.resize(std::min(end - offset, bytes.size() + kMostZeros), '\0');
         sink_.write(offset, bytes_of(bytes));
         offset += bytes.size();
@@ -248,14 +216,11 @@ class Job {
   std::vector<Placed> placed_;
   std::vector<PassResult> results_;
 
-  const std::thread::id caller_ = std::this_thread::get_id();
-  Clock::time_point next_progress_;
+  ThrottledProgress progress_{options_.on_progress};
   std::atomic<uint64_t> done_ = 0;
-  std::atomic<bool> stopped_ = false;
 
   std::mutex mutex_;  // Guards all that follows.
   std::condition_variable changed_;
-  std::exception_ptr error_;
   std::vector<std::shared_ptr<Task>> open_;  // Those with pieces still to claim.
   std::deque<size_t> ready_;                 // The tensors that may be opened next.
   std::unordered_map<const Whole*, std::vector<size_t>> followers_;
@@ -272,37 +237,6 @@ FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options) {
   for (const OutputTensor& tensor : layout.tensors) tensor.list_reads(reads);
   const ReadAhead ahead(reads);
   return Job(layout, sink, options, !ahead.empty()).run();
-}
-
-void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names,
-                       const WarningHandler& on_warning) {
-  if (count == 0) return;
-  const bool saturates = type.name().starts_with("f8") && type != DType::kF8E5M2;
-  warn(on_warning, "{} overflowed {} and became {}, in {}", count_of(count, "value"), type.name(),
-       saturates ? "its largest value" : "infinity", quote_some(names));
-}
-
-void warn_of_lost_values(const Layout& layout, const FillResult& result, const WarningHandler& on_warning) {
-  std::vector<std::string> vanished;
-  std::vector<std::string> names;
-  std::map<std::string_view, std::vector<std::string>> doubts;
-  uint64_t count = 0;
-  Encoding type = DType::kF32;
-  for (size_t i = 0; i < layout.tensors.size(); ++i) {
-    if (!result.tensors[i].doubt.empty()) doubts[result.tensors[i].doubt].push_back(layout.tensors[i].name());
-    // Any large tensor has a few values that are next to zero.
-    if (result.tensors[i].underflows > layout.tensors[i].source.size() / 100)
-      vanished.push_back(layout.tensors[i].name());
-    if (result.tensors[i].overflows == 0) continue;
-    names.push_back(layout.tensors[i].name());
-    count += result.tensors[i].overflows;
-    type = layout.tensors[i].encoding;
-  }
-  for (const auto& [doubt, doubted] : doubts) warn(on_warning, "in {}, {}", quote_some(doubted), doubt);
-  warn_of_overflows(count, type, names, on_warning);
-  if (!vanished.empty())
-    warn(on_warning, "over 1% of the values are too small for the encoding, and became zero, in {}; use bf16",
-         quote_some(vanished));
 }
 
 }  // namespace ferry

@@ -13,6 +13,22 @@ namespace ferry {
 
 inline constexpr std::chrono::milliseconds kProgressInterval(50);
 
+// Passes progress on, but no more often than that. For one thread.
+class ThrottledProgress {
+ public:
+  explicit ThrottledProgress(std::function<void(uint64_t done)> on_progress) : on_progress_(std::move(on_progress)) {}
+
+  void operator()(uint64_t done) {
+    if (!on_progress_ || std::chrono::steady_clock::now() < next_) return;
+    on_progress_(done);
+    next_ = std::chrono::steady_clock::now() + kProgressInterval;
+  }
+
+ private:
+  std::function<void(uint64_t done)> on_progress_;
+  std::chrono::steady_clock::time_point next_;
+};
+
 struct FillOptions {
   unsigned threads = 0;  // 0 for all that the process may use.
   // Takes the bytes of tensor data done so far. Runs on the calling thread, and may throw to stop the job.
@@ -22,6 +38,13 @@ struct FillOptions {
   std::function<std::byte*(size_t index)> memory = {};
   // Makes an outlet for each worker, which takes the tensors in place of the sink.
   std::function<std::unique_ptr<Outlet>()> outlet = {};
+};
+
+// For a job that fills memory, or only measures.
+class DiscardingSink final : public Sink {
+ public:
+  void write(uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) override {}
+  void commit() override {}
 };
 
 struct FillResult {
@@ -35,10 +58,5 @@ FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options);
 
 // What `fill` does for a layout with `pack`. A tensor that has to be decoded or cast first goes to a temporary file.
 FillResult stage_and_pack(const Layout& layout, Sink& sink, const FillOptions& options);
-
-void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names,
-                       const WarningHandler& on_warning);
-// Of values that overflowed, of tensors in which many underflowed, and of the doubts of readers.
-void warn_of_lost_values(const Layout& layout, const FillResult& result, const WarningHandler& on_warning);
 
 }  // namespace ferry

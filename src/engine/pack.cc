@@ -1,6 +1,5 @@
 // Filling a layout whose format arranges the values itself.
 #include <algorithm>
-#include <chrono>
 
 #include "engine/fill.h"
 #include "io/spill.h"
@@ -28,12 +27,9 @@ bool is_ready(const OutputTensor& tensor) {
 }  // namespace
 
 FillResult stage_and_pack(const Layout& layout, Sink& sink, const FillOptions& options) {
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point next_progress;
+  ThrottledProgress report(options.on_progress);
   const auto progress = [&](double share) {
-    if (!options.on_progress || Clock::now() < next_progress) return;
-    options.on_progress(static_cast<uint64_t>(share * static_cast<double>(layout.data_size())));
-    next_progress = Clock::now() + kProgressInterval;
+    report(static_cast<uint64_t>(share * static_cast<double>(layout.data_size())));
   };
   const double staging_share = std::ranges::all_of(layout.tensors, is_ready) ? 0 : 0.2;
 

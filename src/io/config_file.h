@@ -14,7 +14,11 @@ namespace ferry {
 inline constexpr std::string_view kConfigFile = "config.json";
 inline constexpr std::string_view kGenerationFile = "generation_config.json";
 
-// Throws LimitError for one of over `max_header_size`.
+// Where a config names its dtype, and the name: "bfloat16". Empty for a dtype in which transformers builds no model.
+inline constexpr std::string_view kDtypeKeys[] = {"dtype", "torch_dtype"};
+std::string_view torch_name(DType dtype);
+
+// Throws LimitError for one of over `max_header_size`, and FormatError for a Git LFS pointer.
 std::string read_whole(const Source& file, const Limits& limits);
 
 // A JSON object. Of a repeated key, only the last is kept, as in Python.

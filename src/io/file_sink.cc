@@ -24,6 +24,18 @@ void check_replaceable(const std::string& path) {
   }
 }
 
+void ProtectedFiles::add(std::span<const std::string> paths, std::string_view role) {
+  for (const std::string& path : paths) {
+    if (const std::optional<FileId> id = identify(path)) roles_.emplace(*id, role);
+  }
+}
+
+void ProtectedFiles::refuse(const std::string& path) const {
+  const std::optional<FileId> id = identify(path);
+  if (const auto found = id ? roles_.find(*id) : roles_.end(); found != roles_.end())
+    fail<Error>("{} is {}, and will not be overwritten; choose another name", printable(path), found->second);
+}
+
 FileSink::FileSink(const std::string& path, const Options& options)
     : path_(follow_links(path)),
       sync_(options.sync || path_exists(path_)),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
 #include "base/system.h"
@@ -36,6 +37,18 @@ class FileSink final : public Sink {
   std::string temporary_path_;  // Empty while the file has no name, and after the commit.
   bool sync_;
   File file_;
+};
+
+// The files that a job reads, none of which it may write.
+class ProtectedFiles {
+ public:
+  // `role` is a constant text, such as "the source".
+  void add(std::span<const std::string> paths, std::string_view role);
+  // Throws Error if it is one of them, under any name.
+  void refuse(const std::string& path) const;
+
+ private:
+  std::map<FileId, std::string_view> roles_;
 };
 
 // Throws unless a FileSink could take the name `path`: its folder exists, and it is absent or a writable regular file.

@@ -100,15 +100,19 @@ class ConcatenatedSource final : public Source {
   std::vector<uint64_t> starts_ = {0};
 };
 
+// A range of another source, under a name and a version of its own.
 class PartSource final : public Source {
  public:
-  PartSource(std::shared_ptr<const Source> whole, uint64_t offset, uint64_t size)
-      : whole_(std::move(whole)), offset_(offset), size_(size) {}
+  PartSource(std::shared_ptr<const Source> whole, uint64_t offset, uint64_t size, std::string name, std::string version)
+      : whole_(std::move(whole)), offset_(offset), size_(size), name_(std::move(name)), version_(std::move(version)) {}
 
-  std::string name() const override { return whole_->name(); }
+  std::string name() const override { return name_; }
+  std::string version() const override { return version_; }
   uint64_t size() const override { return size_; }
   void read(uint64_t offset, std::span<std::byte> out) const override { whole_->read(offset_ + offset, out); }
-  std::string version() const override { return whole_->version(); }
+  std::shared_ptr<std::byte> map(uint64_t offset, uint64_t size) const override {
+    return whole_->map(offset_ + offset, size);
+  }
   bool is_remote() const override { return whole_->is_remote(); }
   std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, const std::function<void()>& on_read) const override {
     return whole_->prefetch(offset_ + offset, size, on_read);
@@ -118,25 +122,6 @@ class PartSource final : public Source {
   std::shared_ptr<const Source> whole_;
   uint64_t offset_;
   uint64_t size_;
-};
-
-class RelabelledSource final : public Source {
- public:
-  RelabelledSource(std::shared_ptr<const Source> source, std::string name, std::string version)
-      : source_(std::move(source)), name_(std::move(name)), version_(std::move(version)) {}
-
-  std::string name() const override { return name_; }
-  std::string version() const override { return version_; }
-  uint64_t size() const override { return source_->size(); }
-  void read(uint64_t offset, std::span<std::byte> out) const override { source_->read(offset, out); }
-  std::shared_ptr<std::byte> map(uint64_t offset, uint64_t size) const override { return source_->map(offset, size); }
-  bool is_remote() const override { return source_->is_remote(); }
-  std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, const std::function<void()>& on_read) const override {
-    return source_->prefetch(offset, size, on_read);
-  }
-
- private:
-  std::shared_ptr<const Source> source_;
   std::string name_;
   std::string version_;
 };
@@ -170,12 +155,23 @@ std::string read_string(const Source& source, uint64_t offset, uint64_t size) {
   return text;
 }
 
-std::shared_ptr<const Source> part_of(std::shared_ptr<const Source> source, uint64_t offset, uint64_t size) {
-  return std::make_shared<PartSource>(std::move(source), offset, size);
+void refuse_lfs_pointer(const Source& source, std::string_view head) {
+  constexpr size_t kLongestPointer = 1024;
+  const std::string text = lower_case(trimmed(head.substr(0, kLongestPointer)));
+  if (!text.starts_with("version https://git-lfs")) return;
+  const size_t field = text.find("\nsize ");
+  const auto size = parse_number<uint64_t>(field == std::string::npos ? "" : text.substr(field + 6));
+  fail_in(source, "this is a Git LFS pointer of {} bytes, not the file itself{}; run `git lfs pull` to download it",
+          source.size(), size ? fmt::format(", which has {}", *size) : "");
 }
 
-std::shared_ptr<const Source> relabelled(std::shared_ptr<const Source> source, std::string name, std::string version) {
-  return std::make_shared<RelabelledSource>(std::move(source), std::move(name), std::move(version));
+std::shared_ptr<const Source> part_of(const std::shared_ptr<const Source>& source, uint64_t offset, uint64_t size) {
+  return std::make_shared<PartSource>(source, offset, size, source->name(), source->version());
+}
+
+std::shared_ptr<const Source> relabelled(const std::shared_ptr<const Source>& source, std::string name,
+                                         std::string version) {
+  return std::make_shared<PartSource>(source, 0, source->size(), std::move(name), std::move(version));
 }
 
 std::shared_ptr<const Source> concatenate(std::vector<std::shared_ptr<const Source>> parts) {

@@ -27,4 +27,17 @@ uint64_t declared_nbytes(const Source& source, std::string_view name, const Shap
   return *nbytes;
 }
 
+void CutFinder::note(std::string_view tensor, uint64_t end) {
+  if (end > source_.size() && (!first_ || end < first_->first)) first_.emplace(end, tensor);
+  whole_ = std::max(whole_, end);
+}
+
+void CutFinder::check() const {
+  if (first_) fail_truncated(source_, "tensor " + quote(first_->second), first_->first, whole_);
+}
+
+void fail_as_missing(const std::string& path) {
+  fail<FormatError>("{}: this part of the model is missing; download or copy all of its folder", printable(path));
+}
+
 }  // namespace ferry

@@ -9,11 +9,14 @@
 #include <string_view>
 #include <vector>
 
+#include "io/place.h"
 #include "plan/layout.h"
 #include "tensorferry/archive.h"
 #include "tensorferry/convert.h"
 
 namespace ferry {
+
+using OpenFile = std::function<std::shared_ptr<const Source>(const std::string& path)>;
 
 struct OpenContext {
   std::shared_ptr<const Source> source;
@@ -23,9 +26,17 @@ struct OpenContext {
   // Opens another file of the same set, by a relative path. Null if this file was itself opened so.
   std::function<Archive(const std::string& name)> open_part;
   // The same for a file of no format of its own.
-  std::function<std::shared_ptr<const Source>(const std::string& name)> open_file = {};
+  OpenFile open_file = {};
   // Tells which parts will be opened, so that remote ones are asked for together. It may be null.
   std::function<void(const std::vector<std::string>& names)> expect_parts = {};
+};
+
+struct FolderContext {
+  const Place& folder;
+  const OpenOptions& options;
+  // By a relative path. The second also refuses a file that the format's `probe` does not know.
+  OpenFile open_file;
+  OpenFile open_probed;
 };
 
 struct PlanRequest {
@@ -47,6 +58,10 @@ struct Format {
   bool (*probe)(std::string_view head) = nullptr;
   // Reads the headers, and checks that every tensor lies inside the source.
   Archive (*open)(const OpenContext& context) = nullptr;
+  // For a format whose models are folders. Empty if this is not one.
+  std::optional<Archive> (*open_folder)(const FolderContext& context) = nullptr;
+  // The names of files that other programs would read together with a file of that name, and we do not.
+  std::vector<std::string> (*sidecars)(const std::string& name) = nullptr;
 
   // The rest is null or false for a format that is only read.
   bool (*holds)(Encoding encoding) = nullptr;
@@ -56,6 +71,7 @@ struct Format {
   bool (*embeds)(std::string_view name) = nullptr;
   bool shards = false;
   bool compresses = false;
+  bool tiles = false;  // It takes CogOptions.
 };
 
 inline constexpr size_t kProbeBytes = 512;
@@ -89,5 +105,22 @@ void add_tensor(const OpenContext& context, Archive& archive, Tensor tensor);
 
 // The stored size of a tensor that `source` declares. An impossible shape is a FormatError.
 uint64_t declared_nbytes(const Source& source, std::string_view name, const Shape& shape, Encoding encoding);
+
+// Finds the first tensor that runs past the end of a source, and the size that the source should have.
+class CutFinder {
+ public:
+  explicit CutFinder(const Source& source) : source_(source) {}
+
+  void note(std::string_view tensor, uint64_t end);
+  // Throws TruncatedError if there is one.
+  void check() const;
+
+ private:
+  const Source& source_;
+  std::optional<std::pair<uint64_t, std::string>> first_;
+  uint64_t whole_ = 0;
+};
+
+[[noreturn]] void fail_as_missing(const std::string& path);
 
 }  // namespace ferry

@@ -12,10 +12,6 @@
 namespace ferry::raster {
 namespace {
 
-DType real_dtype(DType dtype) {
-  return dtype == DType::kC64 ? DType::kF32 : dtype == DType::kC128 ? DType::kF64 : dtype;
-}
-
 template <class T>
 T value_of(const Sample& sample, DType dtype) {
   T value{};

@@ -26,8 +26,9 @@ struct Shrinking {
 };
 
 // Makes those rows and columns of the halved level, row-major. Pixel i comes of those from 2 i to 2 i + 2, which `from`
-// must hold, as far as they exist. Nodata, NaN, and pixels that are 0 in `mask` (bytes laid out as `from`, or null) are
-// left out of an average or a mode. Complex and 64-bit integer pixels are never averaged, but taken from the nearest.
+// must hold, as far as they exist. Nodata, and pixels that are 0 in `mask` (bytes laid out as `from`, or null), are
+// left out of an average or a mode, and NaN out of an average. Complex and 64-bit integer pixels are never averaged,
+// but taken from the nearest.
 void shrink(const Shrinking& how, const Patch& from, const std::byte* mask, Interval rows, Interval columns,
             std::byte* out);
 

@@ -2,7 +2,7 @@
 
 #include "base/bytes.h"
 #include "tensor/rearranged.h"
-#include "tensor/runs.h"
+#include "tensor/values.h"
 #include "tensor/views.h"
 
 namespace ferry::recipes {

@@ -1,38 +1,12 @@
-// The type that llama-quantize gives each tensor: the user's overrides, and then the mix.
+// The type that llama-quantize gives each tensor of a mix.
 #pragma once
 
-#include <memory>
 #include <span>
-#include <vector>
 
 #include "recipes/llama_mixes.h"
-#include "tensorferry/convert.h"
+#include "tensorferry/archive.h"
 
 namespace ferry::llama_quantize {
-
-// The options that name the type of certain tensors.
-class Overrides {
- public:
-  using FindType = Encoding (*)(std::string_view name);
-
-  // Throws std::invalid_argument for a bad pattern or type. `find` knows the format's types.
-  explicit Overrides(const ConvertOptions& options, FindType find = find_type);
-  ~Overrides();
-
-  // --output-tensor-type and --token-embedding-type.
-  std::optional<Encoding> for_role(Role role) const;
-  // The first --tensor-type that matches.
-  std::optional<Encoding> for_name(const std::string& name);
-  bool has_patterns() const;
-  // Of the patterns that have given no tensor its type.
-  void warn_of_unused(const WarningHandler& on_warning) const;
-
- private:
-  struct Pattern;
-  std::optional<Encoding> head_;
-  std::optional<Encoding> embedding_;
-  std::vector<Pattern> patterns_;
-};
 
 // Fused attention matrices count as values.
 Role role_of(std::string_view name);

@@ -8,10 +8,11 @@
 #include "recipes/lora_changes.h"
 #include "recipes/lora_settings.h"
 #include "recipes/transformers.h"
+#include "tensor/archive_details.h"
 #include "tensor/low_rank.h"
 #include "tensor/pass.h"
-#include "tensor/runs.h"
 #include "tensor/transposed.h"
+#include "tensor/values.h"
 #include "tensor/views.h"
 #include "tokenizers/tokenizer.h"
 
@@ -60,7 +61,7 @@ class Merger {
     take_tokenizer();
     std::erase_if(result_.attachments, [](const Attachment& file) { return file.name == kSettingsFile; });
     result_.files.insert(result_.files.end(), adapter_.files.begin(), adapter_.files.end());
-    if (result_.stored_size != 0) result_.stored_size += adapter_.stored_size;
+    if (uint64_t& size = edit_details(result_).stored_size; size != 0) size += details_of(adapter_).stored_size;
     return std::move(result_);
   }
 

@@ -6,7 +6,7 @@
 #include "base/names.h"
 #include "recipes/checkpoint_names.h"
 #include "tensor/pass.h"
-#include "tensor/runs.h"
+#include "tensor/values.h"
 
 namespace ferry::lora {
 namespace {
@@ -43,7 +43,7 @@ std::string name_in(const TensorList& base, const std::string& body, const std::
   for (const auto& [from, to] : starts) {
     if (!name.starts_with(from)) continue;
     const std::string other = std::string(to) + name.substr(from.size());
-    for (const std::string& spelled : {other, replace_all(other, ".mlp.", ".block_sparse_moe.")}) {
+    for (const std::string& spelled : {other, recipes::with_mixtral_names(other)}) {
       if (base.find(spelled) != nullptr) return spelled;
     }
   }

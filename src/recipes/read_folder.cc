@@ -2,7 +2,7 @@
 
 #include "base/fail.h"
 #include "recipes/inventory.h"
-#include "tensor/runs.h"
+#include "tensor/values.h"
 
 namespace ferry::recipes {
 namespace {
@@ -198,11 +198,12 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
   WeightReader(tensors, model, config, context).read();
 
   settings.rope = rope_from_config(config, settings.head_size, settings.context, context.on_warning);
-  if (settings.local_theta != 0)
+  if (recipe.has_local_rope) {
     settings.local_theta = local_theta_from_config(config, context.on_warning).value_or(settings.local_theta);
-  if (recipe.has_default("sliding_window")) read_windows(recipe, config, settings);
-  if (recipe.has_default("query_pre_attn_scalar"))
-    settings.query_scalar = config.real("query_pre_attn_scalar").value_or(0);
+    if (settings.local_theta == 0) config.refuse("rope_local_base_freq", "above 0");
+  }
+  if (recipe.has_windows) read_windows(recipe, config, settings);
+  if (recipe.layers_of_largest != 0) settings.query_scalar = config.real("query_pre_attn_scalar").value_or(0);
   warn_of_assumptions(recipe, config, context.on_warning);
   model.sampling = read_sampling(Config::read(source.attachments, kGenerationFile, context.limits));
   if (choice.with_tokenizer) {

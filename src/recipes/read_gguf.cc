@@ -82,9 +82,7 @@ void read_weights(const TensorList& tensors, Model& model, const Context& contex
 }
 
 void read_windows(const Metadata& metadata, const Recipe& recipe, const std::string& prefix, Settings& settings) {
-  // With no key, llama.cpp gives Gemma 2 its usual window, and Gemma 3 none.
-  const uint32_t usual = settings.local_theta == 0 ? 4096 : 0;
-  const uint32_t window = metadata.get<uint32_t>(prefix + kWindowKey).value_or(usual);
+  const uint32_t window = metadata.get<uint32_t>(prefix + kWindowKey).value_or(recipe.usual_window);
   settings.window = window != 0 ? window : settings.context;
   const Value* pattern = metadata.find(prefix + kPeriodKey);
   if (const auto* list = pattern != nullptr ? pattern->get_if<std::vector<bool>>() : nullptr) {
@@ -132,6 +130,8 @@ Model read_gguf(const Archive& source, const Context& context) {
   model.recipe = &recipe;
   Settings& settings = model.settings;
   read_keys(source, recipe, prefix, settings);
+  if (recipe.has_local_rope && settings.local_theta == 0)
+    fail<FormatError>("metadata key {} is not above 0", quote(prefix + "rope.freq_base_swa"));
   settle_sizes(settings, context);
   settings.rope = rope_from_gguf(metadata, prefix, settings.context);
   read_weights(source.tensors, model, context);

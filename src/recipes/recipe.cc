@@ -2,10 +2,6 @@
 
 namespace ferry::recipes {
 
-bool Recipe::has_default(std::string_view key) const {
-  return parse_json(defaults, model_type, {}).find(key) != nullptr;
-}
-
 std::span<const Recipe> all_recipes() {
   static const Recipe recipes[] = {llama(), mistral(), mixtral(), qwen2(), qwen3(), gemma2(), gemma3()};
   return recipes;

@@ -78,16 +78,19 @@ struct Recipe {
   std::vector<std::string_view> classes;  // As in "architectures". The first is written.
   std::string_view architecture;          // GGUF's.
   std::string_view tokenizer_class;
-  // A JSON object of what transformers takes for keys that config.json lacks. If it has "sliding_window", the family
-  // has windows.
+  // A JSON object of what transformers takes for keys that config.json lacks.
   std::string_view defaults;
   std::vector<Assumption> assumptions;  // The first is the activation, which a new config states.
   std::vector<Key> keys = {};           // Beside the common ones.
   std::vector<Weight> outer;            // The embedding comes first.
   std::vector<Weight> layer;
+  bool has_windows = false;     // Its config has "sliding_window".
+  bool has_local_rope = false;  // The sliding layers have a RoPE base of their own.
+  uint32_t usual_window = 0;    // What llama.cpp takes if the key is absent.
   // In llama.cpp all layers slide but every so many. 0 if none does.
   uint32_t global_every = 0;
   // With this many layers, llama.cpp takes width / heads for the query scalar, and otherwise the head size.
+  // 0 if the family has no such scalar.
   uint32_t layers_of_largest = 0;
   bool takes_rope_divisors = false;
   bool takes_any_head_size = true;  // If not, llama.cpp needs it to be width / heads.
@@ -95,8 +98,6 @@ struct Recipe {
   TensorList (*respell)(const TensorList& tensors, const Settings& settings) = nullptr;
   // The models of gemma.cpp that run this family. If none has as many layers, the first does.
   std::vector<sbs::Model> gemma_cpp_models = {};
-
-  bool has_default(std::string_view key) const;
 };
 
 // The rows that families share.

@@ -2,7 +2,7 @@
 
 #include "base/fail.h"
 #include "recipes/model.h"
-#include "tensor/runs.h"
+#include "tensor/values.h"
 
 namespace ferry::recipes {
 namespace {
@@ -71,14 +71,14 @@ Json config_of(const Model& model, DType dtype) {
     if (!weight.only_if.empty()) config.set(weight.only_if, json_flag(settings.options.contains(weight.only_if)));
   }
   rope_to_config(settings.rope, settings.context, config);
-  if (recipe.has_default("sliding_window")) config.set("sliding_window", Json());
+  if (recipe.has_windows) config.set("sliding_window", Json());
   if (recipe.global_every != 0) add_windows(settings, config);
   if (settings.query_scalar != 0)
     config.set("query_pre_attn_scalar", json_integer(static_cast<int64_t>(settings.query_scalar)));
   config.set("tie_word_embeddings", json_flag(!model.has_head()));
   add_token_ids(model, false, config);
-  for (const std::string_view key : {"dtype", "torch_dtype"})
-    config.set(key, json_text(dtype == DType::kBF16 ? "bfloat16" : dtype == DType::kF16 ? "float16" : "float32"));
+  for (const std::string_view key : kDtypeKeys)
+    config.set(key, json_text(torch_name(dtype == DType::kBF16 || dtype == DType::kF16 ? dtype : DType::kF32)));
   return config;
 }
 

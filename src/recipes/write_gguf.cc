@@ -5,7 +5,7 @@
 #include "recipes/gguf_layout.h"
 #include "recipes/llama_mixes.h"
 #include "recipes/llama_quantize.h"
-#include "tensor/runs.h"
+#include "tensor/values.h"
 
 namespace ferry::recipes {
 namespace {
@@ -43,7 +43,7 @@ void write_windows(const Model& model, const std::string& prefix, Metadata& meta
     return;
   }
   // llama.cpp aborts on a window that no layer has. It takes Gemma 3 without one, and Gemma 2 with one that holds all.
-  if (any_slides || settings.local_theta == 0)
+  if (any_slides || model.recipe->usual_window != 0)
     metadata.set(prefix + kWindowKey, any_slides ? settings.window : settings.context);
   if (settings.slides == sliding_layers(settings.layers, 0))
     warn(on_warning, "all layers slide, and llama.cpp aborts on a model that has no full_attention layer");

@@ -4,7 +4,7 @@
 #include "base/fail.h"
 #include "recipes/model.h"
 #include "tensor/rearranged.h"
-#include "tensor/runs.h"
+#include "tensor/values.h"
 #include "tokenizers/sentencepiece.h"
 
 namespace ferry::recipes {
@@ -63,9 +63,9 @@ sbs::ModelConfig config_of(const Model& model, const WarningHandler& on_warning)
   config.query_scale = share != settings.head_size && settings.query_scalar == static_cast<float>(share) ? 1 : 0;
   config.vit_config = {};
   config.scale_base_names = {};
-  config.use_global_timescale = settings.local_theta != 0;
+  config.use_global_timescale = model.recipe->has_local_rope;
   // A window of just the context marks a global layer, which in Gemma 3 has another RoPE base.
-  const uint32_t window = std::min(settings.window, settings.context - (settings.local_theta != 0 ? 1 : 0));
+  const uint32_t window = std::min(settings.window, settings.context - (model.recipe->has_local_rope ? 1 : 0));
   config.attention_window_sizes.clear();
   for (const bool slides : settings.slides) config.attention_window_sizes.push_back(slides ? window : settings.context);
   if (model.tokenizer) add_stops(*model.tokenizer, config, on_warning);
@@ -80,8 +80,8 @@ void warn_of_fixed_settings(const Model& model, const sbs::ModelConfig& config, 
   const uint32_t scalar = config.query_scale == 1 ? settings.width / settings.heads : settings.head_size;
   expect("query_pre_attn_scalar", settings.query_scalar, static_cast<float>(scalar));
   expect("rms_norm_eps", settings.norm_epsilon, 1e-6F);
-  expect("rope_theta", settings.rope.theta, settings.local_theta != 0 ? 1e6F : 1e4F);
-  if (settings.local_theta != 0) expect("rope_local_base_freq", settings.local_theta, 1e4F);
+  expect("rope_theta", settings.rope.theta, model.recipe->has_local_rope ? 1e6F : 1e4F);
+  if (model.recipe->has_local_rope) expect("rope_local_base_freq", settings.local_theta, 1e4F);
   if (model.tokenizer)
     expect("bos_token_id", static_cast<float>(model.tokenizer->ids[tokenizers::kBos].value_or(2)), 2);
   if (settings.rope.scaling != Rope::Scaling::kNone)

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/system.h"
 #include "io/place.h"
+#include "remote/environment.h"
 #include "tensorferry/runtime.h"
 
 namespace ferry::remote {
@@ -92,30 +93,6 @@ bool Access::try_other_trust(size_t failed, size_t tried) const {
   if (tried >= trusts_.size()) return false;
   trust_ = (failed + 1) % trusts_.size();
   return true;
-}
-
-std::string first_variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (std::string value(trimmed(environment_variable(name))); !value.empty()) return value;
-  }
-  return {};
-}
-
-bool is_on(std::initializer_list<const char*> names) {
-  const std::string value = lower_case(first_variable(names));
-  return value == "1" || value == "on" || value == "yes" || value == "true";
-}
-
-std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise) {
-  std::string path = first_variable(names);
-  if (path.empty()) path = otherwise;
-  return path == "~" || path.starts_with("~/") ? environment_variable("HOME") + path.substr(1) : path;
-}
-
-std::string header_safe(std::string_view value, std::string_view what) {
-  if (!std::ranges::all_of(value, [](char c) { return c > ' ' && c < 0x7F; }))
-    fail<Error>("{} has a space, a line break or another character that cannot be sent; set it again", what);
-  return std::string(value);
 }
 
 }  // namespace ferry::remote

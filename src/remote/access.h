@@ -78,12 +78,4 @@ class Access {
   mutable std::atomic<size_t> trust_ = 0;
 };
 
-// The first of these variables that is set and not blank, trimmed.
-std::string first_variable(std::initializer_list<const char*> names);
-bool is_on(std::initializer_list<const char*> names);
-// The same for a path, with "~" expanded.
-std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise);
-// Throws Error, without the value, unless it can stand in a header. `what` says where it comes from.
-std::string header_safe(std::string_view value, std::string_view what);
-
 }  // namespace ferry::remote

@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "io/config_file.h"
 #include "io/place.h"
-#include "remote/access.h"
+#include "remote/environment.h"
 
 namespace ferry::remote {
 namespace {

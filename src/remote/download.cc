@@ -132,7 +132,7 @@ class Download::Attempts final : public Exchange {
 
     if (code == CURLE_OK && attempt_.portion && !attempt_.portion->end) {  // It ends where the body does.
       if (attempt_.position < position() || resource_->identity.value().size.value_or(position()) != position())
-        fail_changed();
+        fail_changed(name_);
       return std::nullopt;
     }
     const bool gained = attempt_.first_position && position() > *attempt_.first_position;
@@ -230,15 +230,11 @@ class Download::Attempts final : public Exchange {
 
   void pin(std::optional<uint64_t> size) {
     if (resource_->identity) {
-      if (!agrees(*resource_->identity, attempt_.response, size)) fail_changed();
+      if (!agrees(*resource_->identity, attempt_.response, size)) fail_changed(name_);
       return;
     }
     resource_->identity = {size, attempt_.response, url_.origin() + url_.path};
     if (!commit_.empty()) resource_->identity->response.headers.emplace("x-repo-commit", commit_);
-  }
-
-  [[noreturn]] void fail_changed() const {
-    fail<RemoteError>("{}: the file changed on the server while it was being read; open it again", name_);
   }
 
   Delay follow() {
@@ -254,7 +250,7 @@ class Download::Attempts final : public Exchange {
   Delay after_refusal(CURL* handle) {
     const Response& response = attempt_.response;
     if (response.status == 416 && !resource_->identity && !std::exchange(fits_in_range_, true)) return 0s;
-    if (resource_->identity && (response.status == 412 || response.status == 416)) fail_changed();
+    if (resource_->identity && (response.status == 412 || response.status == 416)) fail_changed(name_);
     // The URL that it was redirected to may have expired.
     if (remembered_ && response.status != 429) resource_->redirected.reset();
     if (remembered_ && !response.is_passing_fault() && ++cuts_ < kMostCuts) return 0s;
@@ -370,6 +366,10 @@ std::string fetch_text(Resource resource, uint64_t most) {
   };
   Download(std::make_shared<Resource>(std::move(resource)), std::nullopt, append).wait_for(kSaturated);
   return std::move(*text);
+}
+
+void fail_changed(std::string_view name) {
+  fail<RemoteError>("{}: the file changed on the server while it was being read; open it again", printable(name));
 }
 
 }  // namespace ferry::remote

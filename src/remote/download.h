@@ -69,4 +69,6 @@ class Download {
 // A whole answer of an API. Throws LimitError for one of over `most` bytes.
 std::string fetch_text(Resource resource, uint64_t most);
 
+[[noreturn]] void fail_changed(std::string_view name);
+
 }  // namespace ferry::remote

@@ -7,7 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "base/fail.h"
-#include "codecs/crc32.h"
+#include "codecs/crc.h"
 #include "io/spill.h"
 #include "remote/blocks.h"
 
@@ -24,7 +24,8 @@ constexpr uint64_t kMostAskedAtOnce = 16 << 20;
 class WholeCopy {
  public:
   WholeCopy(const std::shared_ptr<Resource>& resource, std::optional<uint64_t> size)
-      : spill_(std::make_shared<Spill>(size.value_or(kMostUnannounced), Spill::Room::kAsWritten)),
+      : name_(resource->name),
+        spill_(std::make_shared<Spill>(size.value_or(kMostUnannounced), Spill::Room::kAsWritten)),
         download_(resource, std::nullopt,
                   [spill = spill_, name = resource->name](uint64_t offset, std::span<const std::byte> bytes) {
                     if (offset + bytes.size() > spill->size()) {
@@ -37,13 +38,13 @@ class WholeCopy {
   const Download& download() const { return download_; }
 
   void read(uint64_t offset, std::span<std::byte> out) const {
-    if (download_.wait_for(offset + out.size()) < offset + out.size())
-      throw RemoteError("a file changed on its server while it was being read; open it again");
+    if (download_.wait_for(offset + out.size()) < offset + out.size()) fail_changed(name_);
     download_.check_unchanged();
     spill_->read(offset, out);
   }
 
  private:
+  std::string name_;
   static constexpr uint64_t kMostUnannounced = 16'000'000'000;
 
   std::shared_ptr<Spill> spill_;

@@ -7,9 +7,11 @@
 #include "io/config_file.h"
 #include "io/paths.h"
 #include "io/sources.h"
+#include "remote/environment.h"
 #include "remote/http_source.h"
 #include "remote/locate.h"
 #include "remote/remote_store.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry::remote {
 namespace {

@@ -4,6 +4,7 @@
 #include "base/workers.h"
 #include "io/paths.h"
 #include "remote/url.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/names.h"
 #include "io/config_file.h"
 #include "io/paths.h"
-#include "remote/access.h"
+#include "remote/environment.h"
 #include "remote/locate.h"
 #include "remote/url.h"
 

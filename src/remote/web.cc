@@ -3,6 +3,7 @@
 #include "remote/http_source.h"
 #include "remote/locate.h"
 #include "remote/remote_store.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry::remote {
 namespace {

@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "encodings/folded.h"
+#include "schemes/e2m1.h"
 #include "schemes/tables.h"
 #include "tensor/transposed.h"
 #include "tensor/views.h"

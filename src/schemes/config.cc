@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "io/config_file.h"
 #include "schemes/settings.h"
 
 namespace ferry::schemes {
@@ -10,16 +11,6 @@ namespace {
 bool is_part(const Json& member) { return member.key.ends_with("_config") && member.kind == Json::Kind::kObject; }
 
 }  // namespace
-
-std::string_view torch_name(DType dtype) {
-  switch (dtype) {
-    case DType::kF64: return "float64";
-    case DType::kF32: return "float32";
-    case DType::kF16: return "float16";
-    case DType::kBF16: return "bfloat16";
-    default: return "";
-  }
-}
 
 Json settings_from(std::string_view json, std::string_view key, std::span<const std::string> modules) {
   Json settings = parse_json(json, kSettingsKey, {});
@@ -48,8 +39,7 @@ bool set_dtype(Json& config, DType dtype) {
   bool changed = false;
   for (Json& member : config.items) {
     if (is_part(member) && !holds_settings(member)) changed |= set_dtype(member, dtype);
-    const bool names_dtype =
-        (member.key == "dtype" || member.key == "torch_dtype") && member.kind == Json::Kind::kString;
+    const bool names_dtype = std::ranges::count(kDtypeKeys, member.key) != 0 && member.kind == Json::Kind::kString;
     if (!names_dtype || name.empty() || member.text == name) continue;
     member.text = name;
     changed = true;

@@ -8,9 +8,6 @@
 
 namespace ferry::schemes {
 
-// "bfloat16". Empty for a dtype in which transformers builds no model.
-std::string_view torch_name(DType dtype);
-
 // The object in `json`, with a list of modules under `key` unless that is empty.
 Json settings_from(std::string_view json, std::string_view key, std::span<const std::string> modules);
 

@@ -6,6 +6,7 @@
 #include "encodings/folded.h"
 #include "schemes/layer.h"
 #include "schemes/part_names.h"
+#include "tensor/archive_details.h"
 #include "tensor/views.h"
 
 namespace ferry::schemes {
@@ -75,19 +76,20 @@ class Folding {
   void rebuild(Archive& archive) {
     TensorList tensors;
     size_t index = 0;
-    auto next_shard = archive.shard_starts.begin();
+    ArchiveDetails& details = edit_details(archive);
+    auto next_shard = details.shard_starts.begin();
     for (const Tensor& tensor : archive.tensors) {
-      for (; next_shard != archive.shard_starts.end() && *next_shard == index; ++next_shard)
+      for (; next_shard != details.shard_starts.end() && *next_shard == index; ++next_shard)
         *next_shard = tensors.size();
       ++index;
       const auto owner = owners_.find(&tensor);
       if (owner == owners_.end()) {
-        is_companion(tensor) ? archive.companions.push_back(tensor) : tensors.add(tensor);
+        is_companion(tensor) ? details.companions.push_back(tensor) : tensors.add(tensor);
       } else if (const Tensor& layer = layers_[owner->second]; tensors.find(layer.name()) == nullptr) {
         tensors.add(layer);
       }
     }
-    std::fill(next_shard, archive.shard_starts.end(), tensors.size());
+    std::fill(next_shard, details.shard_starts.end(), tensors.size());
     archive.tensors = std::move(tensors);
   }
 

@@ -3,6 +3,7 @@
 // transformers' parameter X is the transpose, [experts, in, out]. OpenAI's own files have X.blocks, and do not
 // transpose.
 #include "encodings/folded.h"
+#include "schemes/e2m1.h"
 #include "schemes/tables.h"
 #include "tensor/transposed.h"
 #include "tensor/views.h"
@@ -38,7 +39,8 @@ std::optional<Decoded> fold_gpt_oss(Layer& layer) {
 
   Coding coding = e2m1_coding(transposed_nibbles_view(rows, kLowestFirst));
   coding.shape.back() = shape[1];
-  coding.steps = {{Operation::kMultiply, relabelled(transposed_view(scales.data()), DType::kF8E8M0), {1, kGroup, 1}}};
+  coding.steps = {
+      {Operation::kMultiply, reinterpreted(transposed_view(scales.data()), DType::kF8E8M0), {1, kGroup, 1}}};
   return Decoded{kMxfp4Hf, coded_data(std::move(coding)), {4, kGroup, "4-bit, groups of 32"}};
 }
 

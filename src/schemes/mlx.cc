@@ -1,6 +1,8 @@
 // MLX: each row of the u32 weight is a stream of codes. In the mode "affine", the value is code * scale + bias. The
 // other modes have bytes for scales, and no biases.
+#include "base/arithmetic.h"
 #include "encodings/folded.h"
+#include "schemes/e2m1.h"
 #include "schemes/tables.h"
 
 namespace ferry::schemes {
@@ -22,7 +24,7 @@ Decoded affine(Layer& layer, const Tensor& codes, const Tensor& scales, uint64_t
                           R"('{{"bits": B, "group_size": G}}', where B x G is {})",
                           bits_per_group);
   }
-  if (said_bits > 8 || said_bits * size != bits_per_group) {
+  if (said_bits > 8 || saturating_mul(said_bits, size) != bits_per_group) {
     layer.fail_as_damaged("the config says {} bits and groups of {}, but by its shapes a group takes {} bits",
                           said_bits, size, bits_per_group);
   }
@@ -41,7 +43,7 @@ Decoded affine(Layer& layer, const Tensor& codes, const Tensor& scales, uint64_t
 Decoded mxfp8(const Tensor& codes, const Tensor& scales) {
   Coding coding{codes.shape(), {.stored = codes.data(), .type = DType::kF8E4M3}};
   coding.shape.back() *= 4;
-  coding.steps = {group_step(Operation::kMultiply, relabelled(scales.data(), DType::kF8E8M0), 32)};
+  coding.steps = {group_step(Operation::kMultiply, reinterpreted(scales.data(), DType::kF8E8M0), 32)};
   Scheme scheme = scheme_of(8, coding.steps[0], coding.shape, "e4m3, ue8m0 scales");
   return {kFp8, coded_data(std::move(coding)), std::move(scheme)};
 }

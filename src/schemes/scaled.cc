@@ -3,6 +3,7 @@
 
 #include "encodings/folded.h"
 #include "schemes/compressed_tensors.h"
+#include "schemes/e2m1.h"
 #include "schemes/tables.h"
 #include "tensor/views.h"
 

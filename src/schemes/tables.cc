@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "base/arithmetic.h"
-#include "encodings/folded.h"
 #include "tensor/views.h"
 
 namespace ferry::schemes {
@@ -53,18 +52,6 @@ std::optional<Block> block_of(Layer& layer, const Tensor& part, Block size, Bloc
   return std::nullopt;
 }
 
-// With a scale for every `group` values.
-Decoded scaled_e2m1(Encoding encoding, Coding coding, TensorDataPtr scales, uint64_t group) {
-  coding.steps = {group_step(Operation::kMultiply, std::move(scales), group)};
-  Scheme scheme = scheme_of(4, coding.steps[0], coding.shape);
-  return {encoding, coded_data(std::move(coding)), std::move(scheme)};
-}
-
-Shape with_groups(Shape shape, uint64_t size) {
-  shape.back() = ceil_div(shape.back(), size);
-  return shape;
-}
-
 }  // namespace
 
 std::optional<uint64_t> find_group_size(Layer& layer, uint64_t columns, uint64_t groups) {
@@ -89,7 +76,7 @@ Step step_from(Layer& layer, Operation operation, const Tensor& part, const Shap
   const size_t rank = shape.size();
   Step step{operation, reshape_view(part.data(), entries), shape};
   if (operation == Operation::kMultiply && part.encoding() == DType::kU8)
-    step.table = relabelled(step.table, DType::kF8E8M0);
+    step.table = reinterpreted(step.table, DType::kF8E8M0);
 
   bool fits = entries.size() == rank;
   for (size_t axis = 0; fits && axis < (rank == 1 ? 1 : rank - 2); ++axis) {
@@ -117,7 +104,7 @@ Step group_step(Operation operation, TensorDataPtr table, uint64_t size) {
   return {operation, std::move(table), std::move(block)};
 }
 
-TensorDataPtr relabelled(const TensorDataPtr& bytes, DType type) {
+TensorDataPtr reinterpreted(const TensorDataPtr& bytes, DType type) {
   if (bytes->encoding() != DType::kU8) return bytes;
   return derived_view(bytes, type, [](const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
     std::ranges::copy(in, out.begin());
@@ -140,36 +127,6 @@ Scheme scheme_of(uint32_t bits, const Step& scales, const Shape& shape, std::str
   if (shape.size() > 1 && rows == shape[shape.size() - 2] && columns == shape.back())
     sharing = element_count(scales.table->shape()) == 1 ? "per tensor" : "per matrix";
   return {bits, columns, fmt::format("{}-bit, {}{}{}", bits, sharing, remarks.empty() ? "" : ", ", remarks)};
-}
-
-Coding e2m1_coding(const TensorDataPtr& stored) {
-  static const TensorDataPtr values = [] {
-    static constexpr uint8_t kEveryCode[] = {0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE};
-    return Tensor::from_bytes("", DType::kF4E2M1, {16}, std::as_bytes(std::span(kEveryCode))).data();
-  }();
-  Shape shape = stored->shape();
-  shape.back() = 2 * stored->encoding().nbytes(shape.back());
-  return {std::move(shape), {.stored = stored, .bits = 4, .table = values}};
-}
-
-Decoded mxfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales) {
-  Coding coding = e2m1_coding(codes);
-  layer.set_shape(coding.shape);
-  layer.check_shape(scales, with_groups(coding.shape, 32));
-  return scaled_e2m1(kMxfp4Hf, std::move(coding), relabelled(scales.data(), DType::kF8E8M0), 32);
-}
-
-Decoded nvfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales, Operation operation,
-              const Tensor* overall) {
-  Coding coding = e2m1_coding(codes);
-  layer.set_shape(coding.shape);
-  const bool wide = layer.settings().group_sizes().contains(32) && scales.shape() == with_groups(coding.shape, 32);
-  if (wide) layer.rely_on_settings();
-  const uint64_t group = wide ? 32 : 16;
-  layer.check_shape(scales, with_groups(coding.shape, group));
-  Coding of_scales{scales.shape(), {.stored = scales.data(), .type = DType::kF8E4M3}};
-  if (overall != nullptr) of_scales.steps = {step_from(layer, operation, *overall, scales.shape())};
-  return scaled_e2m1(kNvfp4Hf, std::move(coding), coded_data(std::move(of_scales)), group);
 }
 
 }  // namespace ferry::schemes

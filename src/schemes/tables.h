@@ -27,19 +27,12 @@ Step constant_step(Operation operation, float operand, const Shape& shape);
 Step group_step(Operation operation, TensorDataPtr table, uint64_t size);
 
 // Bytes that are labelled u8, as the type that they are.
-TensorDataPtr relabelled(const TensorDataPtr& bytes, DType type);
+TensorDataPtr reinterpreted(const TensorDataPtr& bytes, DType type);
 
 // Gives the coding the layer's index of groups, if it has that part or, by the config, ought to.
 void take_groups(Layer& layer, PartName part, uint64_t group_count, Coding& coding);
 
 // "4-bit, groups of 128", and then the remarks.
 Scheme scheme_of(uint32_t bits, const Step& scales, const Shape& shape, std::string_view remarks = {});
-
-// Nibbles that are E2M1, the low one first, in rows of any dtype, with the shape that they make.
-Coding e2m1_coding(const TensorDataPtr& stored);
-// MXFP4 has an exponent for 32 values, and NVFP4 an E4M3 for 16. `overall` is its scale for those, if it has one.
-Decoded mxfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales);
-Decoded nvfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales, Operation operation,
-              const Tensor* overall);
 
 }  // namespace ferry::schemes

@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "base/names.h"
+#include "tensor/archive_details.h"
 
 namespace ferry {
 
@@ -22,6 +23,16 @@ const Tensor& Archive::at(std::string_view name) const {
   NearestName nearest(name);
   for (const Tensor& tensor : tensors) nearest.consider(tensor.name());
   fail<std::out_of_range>("there is no tensor named {}{}", quote(name), nearest.hint());
+}
+
+const ArchiveDetails& details_of(const Archive& archive) {
+  static const ArchiveDetails none;
+  return archive.details ? *archive.details : none;
+}
+
+ArchiveDetails& edit_details(Archive& archive) {
+  if (archive.details.use_count() != 1) archive.details = std::make_shared<ArchiveDetails>(details_of(archive));
+  return *archive.details;
 }
 
 const Value* Metadata::find(std::string_view key) const {

@@ -71,7 +71,8 @@ class LowRankView final : public TensorData {
     return std::make_unique<LowRankReader>(base_, update_, context);
   }
 
-  void list_reads(const Box& /*box*/, ReadList& reads) const override {
+  void list_reads(const Box& box, ReadList& reads) const override {
+    if (box.shape != shape()) return;
     for (const Tensor* part : {&update_.right, &update_.left, &base_}) list_all_reads(*part->data(), reads);
   }
 

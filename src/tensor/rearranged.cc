@@ -7,12 +7,13 @@
 
 #include "base/scratch.h"
 #include "tensor/runs.h"
+#include "tensor/values.h"
 #include "tensor/views.h"
 
 namespace ferry {
 namespace {
 
-struct Place {
+struct RunOfPart {
   size_t part;
   uint64_t run;
 };
@@ -20,7 +21,7 @@ struct Place {
 struct Arrangement {
   std::vector<Tensor> parts;  // In one encoding. Each of their runs is used once.
   uint64_t run_values;
-  std::function<Place(uint64_t run)> place_of;
+  std::function<RunOfPart(uint64_t run)> place_of;
 };
 
 // Values that are neighbours both in a part and in the view.
@@ -65,7 +66,7 @@ class RearrangedReader final : public TensorReader {
   std::vector<Stretch> stretches_of(uint64_t first, uint64_t count) const {
     std::vector<Stretch> stretches;
     for (uint64_t done = 0; done < count; done += stretches.back().count) {
-      const Place place = how_.place_of((first + done) / how_.run_values);
+      const RunOfPart place = how_.place_of((first + done) / how_.run_values);
       const uint64_t skipped = (first + done) % how_.run_values;
       stretches.push_back(
           {place.part, place.run * how_.run_values + skipped, done, std::min(how_.run_values - skipped, count - done)});
@@ -96,7 +97,7 @@ class RearrangedReader final : public TensorReader {
 
     lock.lock();
     part.values_read += count;
-    if (part.values_read != how_.parts[index].size() || parts_.size() == 1) return;
+    if (part.values_read != how_.parts[index].size() * (context_.twice ? 2 : 1) || parts_.size() == 1) return;
     part.reader = nullptr;
     reader->verify(Verify::kAlways, context_.poll);
   }
@@ -145,14 +146,14 @@ Tensor rearranged(std::string name, Arrangement how, Shape shape) {
 }  // namespace
 
 Tensor interleaved(std::string name, std::vector<Tensor> parts, uint64_t run, Shape shape) {
-  const auto place_of = [count = parts.size()](uint64_t index) { return Place{index % count, index / count}; };
+  const auto place_of = [count = parts.size()](uint64_t index) { return RunOfPart{index % count, index / count}; };
   return rearranged(std::move(name), {std::move(parts), run, place_of}, std::move(shape));
 }
 
 Tensor with_rows_transposed(const Tensor& tensor, uint64_t outer, uint64_t inner) {
   const auto place_of = [=](uint64_t row) {
     const uint64_t within = row % (outer * inner);
-    return Place{0, row - within + within % outer * inner + within / outer};
+    return RunOfPart{0, row - within + within % outer * inner + within / outer};
   };
   return rearranged(tensor.name(), {{tensor}, tensor.size() / tensor.shape()[0], place_of}, tensor.shape());
 }

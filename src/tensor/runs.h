@@ -11,12 +11,6 @@ TensorDataPtr row_major_copy(const Tensor& tensor, const Poll& poll);
 // The same values, as elements of whole bytes.
 TensorDataPtr plain_elements(const TensorDataPtr& data);
 
-// Those values in another float type. Reading one that is too large for it throws Error.
-Tensor cast(const Tensor& tensor, DType dtype);
-
-// Whether the values are the same to the bit as f32. It stops at the first piece that differs.
-bool same_values(const Tensor& a, const Tensor& b);
-
 class RunReader {
  public:
   // With `keeps_blocks`, quantized data is not decoded, and only whole blocks can be read.

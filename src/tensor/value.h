@@ -18,6 +18,12 @@ inline constexpr bool kIsVector<std::vector<T>> = true;
 // A non-negative integer of any width. Empty for anything else, and for null.
 std::optional<uint64_t> as_count(const Value* value);
 
+// A string as it is, and anything else as JSON.
+inline std::string as_text(const Value& value) {
+  const auto* text = value.get_if<std::string>();
+  return text != nullptr ? *text : value.to_json();
+}
+
 // As Metadata::get, but the value may be JSON text too, as typed values become in safetensors.
 template <class T>
 std::optional<T> value_of(const Metadata& metadata, std::string_view key) {
@@ -29,6 +35,12 @@ std::optional<T> value_of(const Metadata& metadata, std::string_view key) {
   } catch (const std::invalid_argument& error) {
     fail<FormatError>("metadata key {}: {}", quote(key), error.what());
   }
+}
+
+// The same for an array, which is empty if the key is absent.
+template <class T>
+std::vector<T> list_of(const Metadata& metadata, std::string_view key) {
+  return value_of<std::vector<T>>(metadata, key).value_or(std::vector<T>());
 }
 
 }  // namespace ferry

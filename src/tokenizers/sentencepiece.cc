@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/names.h"
+#include "base/protobuf.h"
 #include "tokenizers/token_index.h"
 
 namespace ferry::tokenizers {
@@ -27,19 +28,6 @@ constexpr uint64_t kBpe = 2;
 // The order of their ids, and of their names, among the trainer's fields.
 constexpr Role kNamedRoles[] = {kUnk, kBos, kEos, kPad};
 constexpr std::string_view kUsualNames[] = {"<unk>", "<s>", "</s>", "<pad>"};
-
-uint64_t number_in(protozero::data_view message, uint32_t field, uint64_t absent) {
-  for (pbf_reader reader(message); reader.next(field, Wire::varint);) absent = reader.get_uint64();
-  return absent;
-}
-
-std::string_view text_in(protozero::data_view message, uint32_t field, std::string_view absent = {}) {
-  for (pbf_reader reader(message); reader.next(field, Wire::length_delimited);) {
-    const protozero::data_view text = reader.get_view();
-    absent = {text.data(), text.size()};
-  }
-  return absent;
-}
 
 Token read_piece(pbf_reader piece, const Source& file) {
   Token token{.text = {}, .type = TokenType::kNormal};
@@ -74,34 +62,35 @@ void check_bare_pieces(size_t count, const Source& file, const FolderRequest& re
 Tokenizer read_model(const std::string& bytes, const Source& file, const FolderRequest& request) {
   Tokenizer tokenizer;
   tokenizer.kind = Kind::kSentencePiece;
-  protozero::data_view trainer;
-  protozero::data_view normalizer;
+  Message trainer;
+  Message normalizer;
   for (pbf_reader model(bytes); model.next();) {
     switch (model.tag_and_type()) {
       case tag_and_type(kPiece, Wire::length_delimited):
         tokenizer.tokens.push_back(read_piece(model.get_message(), file));
         check_token_count(request.limits, file.name(), tokenizer.tokens.size());
         break;
-      case tag_and_type(kTrainer, Wire::length_delimited): trainer = model.get_view(); break;
-      case tag_and_type(kNormalizer, Wire::length_delimited): normalizer = model.get_view(); break;
+      case tag_and_type(kTrainer, Wire::length_delimited): trainer = Message(model.get_view()); break;
+      case tag_and_type(kNormalizer, Wire::length_delimited): normalizer = Message(model.get_view()); break;
       default: model.skip();
     }
   }
-  if (trainer.empty()) check_bare_pieces(tokenizer.tokens.size(), file, request);
+  if (trainer.bytes().empty()) check_bare_pieces(tokenizer.tokens.size(), file, request);
 
   for (uint32_t i = 0; i < std::size(kNamedRoles); ++i) {
-    const std::optional<uint32_t> id = tokenizer.find(text_in(trainer, kFirstName + i, kUsualNames[i]));
+    const Message name = trainer[kFirstName + i];
+    const std::optional<uint32_t> id = tokenizer.find(name.is_present() ? name.bytes() : kUsualNames[i]);
     if (id && is_added(tokenizer.tokens[*id].type)) tokenizer.ids[kNamedRoles[i]] = id;
   }
-  tokenizer.adds_space = number_in(normalizer, kAddsSpace, 1) != 0;
+  tokenizer.adds_space = normalizer.number(kAddsSpace, 1) != 0;
   tokenizer.adds_bos = true;
   const auto note_if = [&](bool holds, std::string_view what) {
-    if (holds && !trainer.empty()) tokenizer.peculiarities.push_back(what);
+    if (holds && !trainer.bytes().empty()) tokenizer.peculiarities.push_back(what);
   };
-  note_if(number_in(trainer, kAlgorithm, 1) != kBpe, "is not BPE");
-  note_if(number_in(trainer, kSpaceIsSuffix, 0) != 0, "puts spaces at the ends of words");
-  note_if(!text_in(normalizer, kCharacterMap).empty(), "normalizes characters");
-  note_if(number_in(normalizer, kSqueezesSpaces, 1) != 0, "removes extra spaces");
+  note_if(trainer.number(kAlgorithm, 1) != kBpe, "is not BPE");
+  note_if(trainer.number(kSpaceIsSuffix, 0) != 0, "puts spaces at the ends of words");
+  note_if(!normalizer[kCharacterMap].bytes().empty(), "normalizes characters");
+  note_if(normalizer.number(kSqueezesSpaces, 1) != 0, "removes extra spaces");
   return tokenizer;
 }
 

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "devices/coreml/marshal.h"
 #include "support.h"
 
 namespace ferry::test {

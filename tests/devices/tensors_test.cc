@@ -1,4 +1,5 @@
 // Tensors to a GPU and back, on the double of the driver.
+#include <tensorferry/detail/frontend.h>
 #include <thread>
 
 #include "api/dlpack_abi.h"

@@ -3,9 +3,10 @@
 
 #include <exception>
 
+#include "devices/coreml/marshal.h"
 #include "tensorferry/coreml.h"
-#include "tensorferry/describe.h"
 #include "tensorferry/error.h"
+#include "tensorferry/text.h"
 
 namespace ferry {
 namespace {

@@ -25,7 +25,7 @@ void Context::pop() const noexcept {
 }
 
 void Context::check(int result, const char* function) const {
-  if (result == kOutOfMemory) fail<OutOfMemory>("out of memory on {}, in {}", device().name(), function);
+  if (result == kOutOfMemory) fail<DeviceMemoryError>("out of memory on {}, in {}", device().name(), function);
   if (result != kSuccess) fail<DeviceError>("{}: {} failed: {}", device().name(), function, driver_.describe(result));
 }
 
@@ -36,7 +36,7 @@ Memory Context::allocate(uint64_t size) const {
   size_t free = 0;
   size_t total = 0;
   if (result == kOutOfMemory && attempt(driver_.memory_info, &free, &total) == kSuccess) {
-    fail<OutOfMemory>(
+    fail<DeviceMemoryError>(
         "out of memory on {}: {} more are needed, and {} of its {} are free; ask for less, or a narrower dtype",
         device().name(), format_size(size), format_size(free), format_size(total));
   }
@@ -52,7 +52,8 @@ Memory Context::allocate_pinned(uint64_t size) const {
   void* address = nullptr;
   const int result = attempt(driver_.allocate_pinned, &address, size, 0);
   if (result == kOutOfMemory)
-    fail<OutOfMemory>("out of memory on the host: {} could not be pinned for {}", format_size(size), device().name());
+    fail<DeviceMemoryError>("out of memory on the host: {} could not be pinned for {}", format_size(size),
+                            device().name());
   check(result, driver_.allocate_pinned.name());
   return {static_cast<std::byte*>(address), [self = shared_from_this()](std::byte* memory) {
             self->call_quietly(self->driver_.wait_for_context);

@@ -7,11 +7,6 @@
 
 namespace ferry::cuda {
 
-class OutOfMemory : public DeviceError {
- public:
-  using DeviceError::DeviceError;
-};
-
 using Memory = std::shared_ptr<std::byte>;
 using Event = std::shared_ptr<CUevent_st>;
 

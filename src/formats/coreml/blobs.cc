@@ -34,8 +34,7 @@ const std::shared_ptr<const Source>& Blobs::file(const std::string& path) {
   const std::shared_ptr<const Source> source = open_file_(path);
   if (source->size() < kRecordSize) fail_truncated(*source, "the header", kRecordSize);
   const std::string head = read_string(*source, 0, kRecordSize);
-  if (head.starts_with("version https://git-lfs"))
-    fail_in(*source, "this is a Git LFS pointer, not the file itself; run `git lfs pull` to download it");
+  refuse_lfs_pointer(*source, head);
   if (const uint32_t version = load<Header>(head.data()).version; version != kVersion)
     fail_in(*source, "this is not a file of Core ML's weights: its version is {}, not {}", version, kVersion);
   size_ += source->size();

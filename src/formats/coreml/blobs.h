@@ -7,12 +7,10 @@
 #include <string>
 
 #include "formats/coreml/program.h"
+#include "plan/format.h"
 #include "tensor/formula.h"
 
 namespace ferry::coreml {
-
-// Takes a path inside the model.
-using OpenFile = std::function<std::shared_ptr<const Source>(const std::string& path)>;
 
 class Blobs {
  public:

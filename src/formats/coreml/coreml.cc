@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "base/names.h"
 #include "formats/coreml/weights.h"
+#include "io/config_file.h"
 #include "io/paths.h"
 #include "io/sources.h"
 
@@ -17,8 +18,7 @@ bool probe(std::string_view head) { return starts_protobuf(head) || starts_text(
 
 // Empty if it is some other manifest.
 std::optional<std::string> root_model_of(const Source& manifest, const Limits& limits) {
-  check_header_size(limits, manifest.name(), manifest.size());
-  const Json root = parse_json(text_file_as_utf8(read_string(manifest, 0, manifest.size())), manifest.name(), limits);
+  const Json root = parse_json(text_file_as_utf8(read_whole(manifest, limits)), manifest.name(), limits);
   const Json* entries = root.find("itemInfoEntries");
   const Json* id = root.find("rootModelIdentifier");
   const Json* entry = entries != nullptr && id != nullptr ? entries->find(id->text) : nullptr;
@@ -94,10 +94,7 @@ Archive open(const OpenContext& context) {
   return archive;
 }
 
-}  // namespace
-
-constexpr Format kFormat{.name = "coreml", .probe = probe, .open = open};
-
+// The paths of the programs inside a folder. None if it is not a Core ML model.
 std::vector<std::string> find_programs(const Place& root, const Limits& limits) {
   if ((root / "Manifest.json").is_file() && (root / "Data/").is_folder()) {
     if (auto path = root_model_of(*(root / "Manifest.json").open(), limits)) return {*path};
@@ -111,9 +108,12 @@ std::vector<std::string> find_programs(const Place& root, const Limits& limits) 
   return is_compiled(root) || is_compiled(root / "model0") ? find_compiled(root) : std::vector<std::string>();
 }
 
-Archive open_programs(const Place& folder, const std::vector<std::string>& programs, const OpenFile& open_file,
-                      const OpenFile& open_program, const OpenOptions& options) {
-  Archive archive{.format = std::string(kFormat.name)};
+// A compiled pipeline has several programs, each in a folder of its own.
+std::optional<Archive> open_folder(const FolderContext& context) {
+  const auto& [folder, options, open_file, open_program] = context;
+  const std::vector<std::string> programs = find_programs(folder, options.limits);
+  if (programs.empty()) return std::nullopt;
+  Archive archive;
   WeightList weights(archive, open_file, options);
   if ((folder / "Manifest.json").is_file()) open_file("Manifest.json");  // It is one of the model's files.
   bool has_program = false;
@@ -130,8 +130,8 @@ Archive open_programs(const Place& folder, const std::vector<std::string>& progr
   return archive;
 }
 
-void fail_as_missing(const std::string& path) {
-  fail<FormatError>("{}: this part of the model is missing; download or copy all of its folder", printable(path));
-}
+}  // namespace
+
+constexpr Format kFormat{.name = "coreml", .probe = probe, .open = open, .open_folder = open_folder};
 
 }  // namespace ferry::coreml

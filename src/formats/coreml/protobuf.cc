@@ -5,53 +5,12 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "base/protobuf.h"
 #include "formats/coreml/program.h"
 #include "tensor/geometry.h"
 
 namespace ferry::coreml {
 namespace {
-
-// Each lookup walks the message's own fields. A field of another wire type counts as absent.
-class Message {
- public:
-  explicit Message(std::string_view bytes = {}) : bytes_(bytes) {}
-
-  std::string_view bytes() const { return bytes_; }
-  bool is_present() const { return bytes_.data() != nullptr; }
-
-  template <class Visit>
-  void for_each(uint32_t field, Visit visit) const {
-    for (protozero::pbf_reader reader(bytes_.data(), bytes_.size());
-         reader.next(field, protozero::pbf_wire_type::length_delimited);) {
-      const protozero::data_view view = reader.get_view();
-      visit(Message({view.data(), view.size()}));
-    }
-  }
-
-  // Calls `visit(key, value)` for a map with strings as keys.
-  template <class Visit>
-  void for_each_entry(uint32_t field, Visit visit) const {
-    for_each(field, [&](Message entry) { visit(entry[1].bytes(), entry[2]); });
-  }
-
-  // Empty if it is absent.
-  Message operator[](uint32_t field) const {
-    Message last;
-    for_each(field, [&](Message found) { last = found; });
-    return last;
-  }
-
-  uint64_t number(uint32_t field) const {
-    uint64_t last = 0;
-    for (protozero::pbf_reader reader(bytes_.data(), bytes_.size());
-         reader.next(field, protozero::pbf_wire_type::varint);)
-      last = reader.get_uint64();
-    return last;
-  }
-
- private:
-  std::string_view bytes_;
-};
 
 enum ModelField : uint32_t {
   kDescription = 2,

@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "encodings/spec.h"
 #include "formats/gguf/gguf.h"
+#include "tensor/archive_details.h"
 #include "tensor/geometry.h"
 #include "tensor/strided.h"
 #include "tensor/value.h"
@@ -72,17 +73,11 @@ TensorInfo read_tensor_info(Cursor& in, const Source& source) {
 }
 
 void check_fit(const Source& source, const std::vector<TensorInfo>& infos, uint64_t data_start) {
-  const TensorInfo* first_cut = nullptr;
-  uint64_t whole = 0;
-  const auto end_of = [&](const TensorInfo& info) {
-    return saturating_add(saturating_add(data_start, info.offset), info.nbytes);
-  };
+  CutFinder cuts(source);
   for (const TensorInfo& info : infos) {
-    if (info.nbytes == 0 || end_of(info) <= source.size()) continue;
-    whole = std::max(whole, end_of(info));
-    if (first_cut == nullptr || info.offset < first_cut->offset) first_cut = &info;
+    if (info.nbytes != 0) cuts.note(info.name, saturating_add(saturating_add(data_start, info.offset), info.nbytes));
   }
-  if (first_cut != nullptr) fail_truncated(source, "tensor " + quote(first_cut->name), end_of(*first_cut), whole);
+  cuts.check();
 }
 
 // Tensors may share all of their bytes, as tied weights could. To share only some is damage.
@@ -160,7 +155,7 @@ void merge_splits(const OpenContext& context, Archive& archive, uint64_t count) 
         as_count(part.metadata.find(kSplitCountKey)) != count) {
       fail_in(source, "{} is not file {} of {} of a split GGUF, by its own keys", quote(name), index + 1, count);
     }
-    archive.shard_starts.push_back(archive.tensors.size());
+    edit_details(archive).shard_starts.push_back(archive.tensors.size());
     for (const Tensor& tensor : part.tensors) add_tensor(context, archive, tensor);
   }
   const uint64_t declared = as_count(archive.metadata.find(kSplitTensorsKey)).value_or(archive.tensors.size());

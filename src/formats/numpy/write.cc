@@ -4,7 +4,7 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/names.h"
-#include "codecs/crc32.h"
+#include "codecs/crc.h"
 #include "codecs/deflate.h"
 #include "containers/zip_records.h"
 #include "containers/zip_writer.h"

@@ -206,8 +206,10 @@ class Flattener {
     if (const Node* set = state.find("_non_persistent_buffers_set")) {
       const bool as_call = set->kind == Kind::kObject && !set->arguments->items.empty();  // Before protocol 4.
       const std::vector<Node*>& names = (as_call ? set->arguments->items[0] : set)->items;
-      charge(names.size(), 0);
-      for (const Node* name : names) transient.insert(name->text);
+      for (const Node* name : names) {
+        charge(1, name->text.size());
+        transient.insert(name->text);
+      }
     }
     const auto skip = [&](const Node& key, const Node& value) {
       if (!holders_.contains(&value) || open_.contains(&value)) return;
@@ -219,9 +221,9 @@ class Flattener {
     for (const std::string_view group : kGroups) {
       const Node* members = state.find(group);
       if (members == nullptr) continue;
-      charge(members->entries.size(), 0);
       if (members->entries.empty()) visit(*members, path, false);
       for (const auto& [key, value] : members->entries) {
+        charge(1, key->text.size());
         transient.contains(key->text) ? skip(*key, *value) : visit(*value, join(path, key->text), false);
       }
     }

@@ -71,20 +71,17 @@ Archive open(const OpenContext& context) {
   const std::map<std::string, Stored> storages = locate_storages(context.source, pickles, keys, in.position());
 
   const auto extent = plain_extent(context.source);
-  std::optional<std::pair<uint64_t, std::string>> first_cut;
-  uint64_t whole = 0;
+  CutFinder cuts(source);
   const auto find_storage = [&](const StorageId& id, const std::string& tensor) {
     const Stored& stored = storages.at(id.key);
     if (!stored.offset || id.nbytes() > stored.id.nbytes())
       fail_in(source, "the storage of tensor {} is missing", quote(tensor));
-    const uint64_t end = saturating_add(*stored.offset, stored.id.nbytes());
-    if (end > source.size() && (!first_cut || end < first_cut->first)) first_cut = {end, tensor};
-    whole = std::max(whole, end);
+    cuts.note(tensor, saturating_add(*stored.offset, stored.id.nbytes()));
     return Storage{extent, *stored.offset};
   };
   Archive archive;
   flatten(context, pickles, root, "", find_storage, archive);
-  if (first_cut) fail_truncated(source, "tensor " + quote(first_cut->second), first_cut->first, whole);
+  cuts.check();
   return archive;
 }
 

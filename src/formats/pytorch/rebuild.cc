@@ -89,7 +89,7 @@ class Rebuilder {
     if (strides.size() != shape.size()) malformed();
     if (dtype == nullptr) return view(*id, id->dtype, offset, shape, strides);
 
-    if (dtype->global() == "torch.float4_e2m1fn_x2" && !shape.empty()) {
+    if (dtype->global() == "torch.float4_e2m1fn_x2" && id->dtype && !shape.empty()) {
       const TensorDataPtr pairs = view(*id, DType::kU8, offset, shape, strides).data;
       if (simplest(pairs)->shape().size() == 1 && elements_spanned(shape, strides) == element_count(shape)) {
         Storage storage = find_storage_(*id, name_);
@@ -130,6 +130,8 @@ class Rebuilder {
   // A view may owe a negation or a conjugation.
   Rebuilt with_flags(Rebuilt tensor, const Node& arguments, size_t position) const {
     if (position >= arguments.items.size() || tensor.data->encoding() == kUnknownEncoding) return tensor;
+    constexpr size_t kMostFlags = 16;  // Every tensor may share one dict.
+    if (arguments.items[position]->entries.size() > kMostFlags) malformed();
     const auto flag = [&](std::string_view key) {
       const Node* value = arguments.items[position]->find(key);
       return value != nullptr && value->integer != 0;

@@ -80,13 +80,12 @@ void read_metadata(const OpenContext& context, const Json& json, Metadata& metad
 void check_ranges(const OpenContext& context, std::vector<Entry>& entries, uint64_t data_start) {
   const Source& source = *context.source;
   std::ranges::stable_sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  CutFinder cuts(source);
+  for (const Entry& entry : entries) cuts.note(entry.name, saturating_add(data_start, entry.end));
+  cuts.check();
   const Entry* previous = nullptr;
   uint64_t used = 0;
   for (const Entry& entry : entries) {
-    if (saturating_add(data_start, entry.end) > source.size()) {
-      const uint64_t whole = saturating_add(data_start, std::ranges::max(entries, {}, &Entry::end).end);
-      fail_truncated(source, "tensor " + quote(entry.name), saturating_add(data_start, entry.end), whole);
-    }
     if (entry.begin == entry.end) continue;
     if (previous != nullptr && entry.begin < previous->end) {
       if (entry.name == previous->name) fail_in(source, "two tensors are named {}", quote(entry.name));

@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/names.h"
 #include "formats/safetensors/safetensors.h"
+#include "tensor/value.h"
 
 namespace ferry::safetensors {
 namespace {
@@ -31,8 +32,7 @@ std::string metadata_member(const Metadata& metadata, const WarningHandler& on_w
   std::map<std::string_view, std::string> members;
   std::vector<std::string> altered;
   for (const auto& [key, value] : metadata) {
-    const auto* text = value.get_if<std::string>();
-    members[key] = literal(key) + ':' + literal(text != nullptr ? *text : value.to_json());
+    members[key] = literal(key) + ':' + literal(as_text(value));
     if (!is_utf8(key) || !is_text(value)) altered.push_back(key);
   }
   if (!altered.empty()) {
@@ -44,33 +44,43 @@ std::string metadata_member(const Metadata& metadata, const WarningHandler& on_w
   return out.empty() ? out : out + '}';
 }
 
-Layout plan_file(std::vector<OutputTensor> tensors, const std::string& metadata) {
+// The shards share `metadata`, which may be large.
+Layout plan_file(std::vector<OutputTensor> tensors, const std::shared_ptr<const std::string>& metadata) {
   std::ranges::sort(tensors, [](const OutputTensor& a, const OutputTensor& b) {
     return a.encoding == b.encoding ? a.name() < b.name() : row_for(types(), a.encoding) > row_for(types(), b.encoding);
   });
 
-  std::string json = '{' + metadata;
+  std::string json;  // What follows the metadata.
   uint64_t offset = 0;
   for (const OutputTensor& tensor : tensors) {
     if (tensor.name() == kMetadataKey || !is_utf8(tensor.name())) {
       fail<UnsupportedError>("safetensors cannot hold a tensor named {}; change the name with --rename",
                              quote(tensor.name()));
     }
-    json += fmt::format(R"({}{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json.size() > 1 ? "," : "",
-                        literal(tensor.name()), row_for(types(), tensor.encoding)->code,
-                        fmt::join(tensor.source.shape(), ","), offset, offset + tensor.nbytes());
+    json += fmt::format(R"({}{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+                        json.empty() && metadata->empty() ? "" : ",", literal(tensor.name()),
+                        row_for(types(), tensor.encoding)->code, fmt::join(tensor.source.shape(), ","), offset,
+                        offset + tensor.nbytes());
     offset += tensor.nbytes();
   }
   json += '}';
-  json.append(padding_for(json.size(), 8), ' ');
-  if (json.size() > kLargestHeader) {
-    fail<LimitError>("the safetensors header would be {}, over the format's limit of {}; use --max-shard-size, or GGUF",
-                     format_size(json.size()), format_size(kLargestHeader));
+  const uint64_t size = round_up(1 + metadata->size() + json.size(), 8);
+  json.resize(size - 1 - metadata->size(), ' ');
+  if (size > kLargestHeader) {
+    fail<LimitError>("the safetensors header would be {}, over the format's limit of {}; use {}GGUF", format_size(size),
+                     format_size(kLargestHeader), metadata->size() < kLargestHeader ? "--max-shard-size, or " : "");
   }
 
-  std::string header;
-  put<uint64_t>(header, json.size());
-  return layout_with_header(header + json, std::move(tensors));
+  Layout layout;
+  layout.tensors = std::move(tensors);
+  layout.gap_size = [size](size_t index, uint64_t /*offset*/) { return index == 0 ? sizeof size + size : 0; };
+  layout.gap_bytes = [size, metadata, json = std::move(json)](size_t index, std::span<const Placed> /*placed*/) {
+    std::string header;
+    if (index != 0) return header;
+    put<uint64_t>(header, size);
+    return std::move(header) + '{' + *metadata + json;
+  };
+  return layout;
 }
 
 // As huggingface_hub writes it.
@@ -92,7 +102,8 @@ std::string index_of(const std::vector<OutputFile>& shards) {
 }  // namespace
 
 std::vector<OutputFile> plan(PlanRequest request) {
-  const std::string metadata = metadata_member(request.metadata, request.options.on_warning);
+  const auto metadata =
+      std::make_shared<const std::string>(metadata_member(request.metadata, request.options.on_warning));
   if (request.options.max_shard_size != 0) {
     // Keeps layers together, and makes the shards independent of the input's order.
     std::ranges::stable_sort(request.tensors, natural_less, [](const OutputTensor& tensor) -> const std::string& {

@@ -45,7 +45,7 @@ void warn_of_other_keys(const Metadata& metadata, const ModelConfig& config, con
 
 }  // namespace
 
-void check_tensor_count(size_t count) {
+void check_blob_count(size_t count) {
   constexpr size_t kMostTensors = kMostBlobs - 4;
   if (count == 0) throw UnsupportedError("an SBS file needs at least one tensor");
   if (count > kMostTensors) {
@@ -80,7 +80,7 @@ std::string current_ending(std::vector<Blob> blobs, std::span<const TocEntry> en
 
 std::vector<OutputFile> plan(PlanRequest request) {
   const WarningHandler& on_warning = request.options.on_warning;
-  check_tensor_count(request.tensors.size());
+  check_blob_count(request.tensors.size());
   std::vector<TocEntry> entries;
   for (const OutputTensor& tensor : request.tensors)
     entries.push_back(entry_for(tensor.source, tensor.encoding, kKeyBytes));

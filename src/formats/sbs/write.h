@@ -9,7 +9,7 @@
 namespace ferry::sbs {
 
 // Throws UnsupportedError unless gemma.cpp reads a file of so many tensors, beside the blobs of its own.
-void check_tensor_count(size_t count);
+void check_blob_count(size_t count);
 
 // Going by its first bytes.
 bool is_sentencepiece(const Source& source);

@@ -8,8 +8,10 @@
 #include "base/json.h"
 #include "base/limits.h"
 #include "base/names.h"
+#include "io/config_file.h"
 #include "io/paths.h"
 #include "io/sources.h"
+#include "tensor/archive_details.h"
 
 namespace ferry::shard_index {
 namespace {
@@ -27,8 +29,7 @@ std::string checked_path(const Source& index, std::string_view written) {
 Json read_weight_map(const OpenContext& context) {
   const Source& source = *context.source;
   const Limits& limits = context.options.limits;
-  check_header_size(limits, source.name(), source.size());
-  Json root = parse_json_file(read_string(source, 0, source.size()), source.name(), limits);
+  Json root = parse_json_file(read_whole(source, limits), source.name(), limits);
   for (Json& member : root.items) {
     if (member.key != "weight_map" || member.kind != Json::Kind::kObject) continue;
     check_tensor_count(limits, source.name(), member.items.size());
@@ -79,7 +80,7 @@ Archive open(const OpenContext& context) {
     for (const auto& [key, value] : shard.metadata) {
       if (merged.metadata.find(key) == nullptr) merged.metadata.set(key, value);
     }
-    if (&shard != &shards.begin()->second) merged.shard_starts.push_back(merged.tensors.size());
+    if (&shard != &shards.begin()->second) edit_details(merged).shard_starts.push_back(merged.tensors.size());
     merged.skipped.insert(merged.skipped.end(), shard.skipped.begin(), shard.skipped.end());
     for (const Tensor& tensor : shard.tensors) {
       const auto listed = file_of.find(tensor.name());

@@ -59,10 +59,9 @@ bool add_list(const Role& role, std::vector<std::string> texts, Metadata& metada
 }
 
 std::vector<std::string> texts_of(const Role& role, const Metadata& metadata) {
-  if (!role.usual) return value_of<std::vector<std::string>>(metadata, role.key).value_or(std::vector<std::string>());
+  if (!role.usual) return list_of<std::string>(metadata, role.key);
   std::vector<std::string> texts;
-  for (const double number : value_of<std::vector<double>>(metadata, role.key).value_or(std::vector<double>()))
-    texts.push_back(raster::format_number(number));
+  for (const double number : list_of<double>(metadata, role.key)) texts.push_back(raster::format_number(number));
   return texts;
 }
 
@@ -141,8 +140,7 @@ std::string write_gdal_xml(const Metadata& metadata, uint32_t bands) {
   pugi::xml_document document;
   const pugi::xml_node root = document.append_child("GDALMetadata");
   for (const auto& [key, value] : metadata) {
-    const auto* text = value.get_if<std::string>();
-    if (const auto name = item_name(key, bands)) add_item(root, *name, text != nullptr ? *text : value.to_json());
+    if (const auto name = item_name(key, bands)) add_item(root, *name, as_text(value));
   }
   for (const Role& role : kRoles) {
     const std::vector<std::string> texts = texts_of(role, metadata);

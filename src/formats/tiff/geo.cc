@@ -11,7 +11,7 @@ std::optional<Number> nodata_of(const Metadata& metadata) {
   if (value == nullptr) return std::nullopt;
   if (const auto* real = value->get_if<double>()) return *real;
   if (const auto* real = value->get_if<float>()) return static_cast<double>(*real);
-  std::string text = value->get_if<std::string>() != nullptr ? *value->get_if<std::string>() : value->to_json();
+  std::string text = as_text(*value);
   std::erase(text, '"');  // JSON has NaN only as a string.
   const std::optional<Number> number = raster::parse_printed_number(text);
   if (!number) fail<FormatError>("metadata key {}: {} is not a number", quote(key::kNodata), quote(text));
@@ -39,7 +39,7 @@ std::optional<Transform> transform_of(const Metadata& metadata) {
 }
 
 std::vector<ControlPoint> gcps_of(const Metadata& metadata) {
-  const auto n = value_of<std::vector<double>>(metadata, key::kGcps).value_or(std::vector<double>());
+  const auto n = list_of<double>(metadata, key::kGcps);
   if (n.size() % 5 != 0)
     fail<FormatError>("metadata key {} needs a row, column, x, y and z for each point", quote(key::kGcps));
   std::vector<ControlPoint> points;

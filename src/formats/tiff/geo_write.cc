@@ -17,11 +17,6 @@ constexpr std::string_view kKeysWithTags[] = {
 };
 
 template <class T>
-std::vector<T> list_of(const Metadata& metadata, std::string_view key) {
-  return value_of<std::vector<T>>(metadata, key).value_or(std::vector<T>());
-}
-
-template <class T>
 void add_list(Entries& entries, Tag tag, const std::vector<T>& values) {
   if (!values.empty()) entries[tag] = entry_of(values);
 }

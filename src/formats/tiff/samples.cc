@@ -181,7 +181,7 @@ void RowUnpacker::widen(size_t count) {
   } else if (is_complex(type) && size != count * width_) {
     const SampleFormat format = type.format == kComplexSigned ? kSigned : kFloat;
     const DType part = dtype_for({format, type.bits / 2}).value_or(DType::kI16);
-    const DType wide = format_.dtype == DType::kC64 ? DType::kF32 : DType::kF64;
+    const DType wide = real_dtype(format_.dtype);
     each_plane(size, [&](const std::byte* in, std::byte* out) { transcode(part, in, 2 * count, wide, out); });
   }
 }

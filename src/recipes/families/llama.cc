@@ -1,6 +1,5 @@
 // Llama, with SmolLM and the others that are saved as one; Mistral; and Mixtral. llama.cpp runs all as "llama".
 #include "base/fail.h"
-#include "base/names.h"
 #include "recipes/recipe.h"
 
 namespace ferry::recipes {
@@ -26,6 +25,7 @@ std::vector<Weight> experts() {
 
 // transformers 5 can save the experts as it holds them: stacked, and with w1 above w3.
 TensorList with_experts_apart(const TensorList& tensors, const Settings& settings) {
+  constexpr size_t kLongestSplitName = 1024;  // It is copied for each expert.
   const uint64_t hidden = settings.hidden;
   TensorList apart;
   const auto add = [&](const Tensor& tensor) {
@@ -34,18 +34,19 @@ TensorList with_experts_apart(const TensorList& tensors, const Settings& setting
     apart.add(tensor);
   };
   for (const Tensor& tensor : tensors) {
-    const std::string name = replace_all(tensor.name(), ".mlp.", ".block_sparse_moe.");
+    const std::string name = with_mixtral_names(tensor.name());
     const auto split = [&](std::string_view kind, uint64_t first_row, const Shape& shape) {
       for (uint64_t i = 0; i < settings.experts; ++i) {
         const std::string own = fmt::format("{}.{}.{}.weight", name.substr(0, name.rfind('.')), i, kind);
         add(tensor.slice({{i, 1}, {first_row, shape[0]}}).reshape(shape).renamed(own));
       }
     };
-    if (name.ends_with(".experts.gate_up_proj") &&
+    const bool may_split = name.size() <= kLongestSplitName;
+    if (may_split && name.ends_with(".experts.gate_up_proj") &&
         tensor.shape() == Shape{settings.experts, 2 * hidden, settings.width}) {
       split("w1", 0, {hidden, settings.width});
       split("w3", hidden, {hidden, settings.width});
-    } else if (name.ends_with(".experts.down_proj") &&
+    } else if (may_split && name.ends_with(".experts.down_proj") &&
                tensor.shape() == Shape{settings.experts, settings.width, hidden}) {
       split("w2", 0, {settings.width, hidden});
     } else {
@@ -79,6 +80,7 @@ Recipe mistral() {
       "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-6,
       "vocab_size": 32000, "sliding_window": 4096, "bos_token_id": 1, "eos_token_id": 2})";
   recipe.layer = joined({usual_attention(kPairedRows), usual_feed_forward()});
+  recipe.has_windows = true;
   return recipe;
 }
 
@@ -94,6 +96,7 @@ Recipe mixtral() {
                  {"num_experts_per_tok", "expert_used_count", &Settings::experts_used}};
   recipe.layer = joined({usual_attention(kPairedRows), experts()});
   recipe.respell = with_experts_apart;
+  recipe.has_windows = true;
   return recipe;
 }
 

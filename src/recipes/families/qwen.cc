@@ -19,6 +19,7 @@ Recipe qwen2() {
                             {"self_attn.k_proj.bias", "attn_k.bias", {kKeys}},
                             {"self_attn.v_proj.bias", "attn_v.bias", {kKeys}}},
                            usual_feed_forward()}),
+          .has_windows = true,
           .takes_any_head_size = false};
 }
 
@@ -36,7 +37,8 @@ Recipe qwen3() {
           .layer = joined({usual_attention(),
                            {{"self_attn.q_norm.weight", "attn_q_norm.weight", {kHeadSize}},
                             {"self_attn.k_norm.weight", "attn_k_norm.weight", {kHeadSize}}},
-                           usual_feed_forward()})};
+                           usual_feed_forward()}),
+          .has_windows = true};
 }
 
 }  // namespace ferry::recipes

@@ -9,11 +9,11 @@
 
 namespace ferry {
 
-class ModelConfig {
+class TravellingConfig {
  public:
   // The file is read only if the options, or `decodes`, may change it. That tells whether the source has quantized
   // layers that do not keep their parts.
-  ModelConfig(const Archive& source, const ConvertOptions& options, bool to_folder, bool decodes, bool encodes);
+  TravellingConfig(const Archive& source, const ConvertOptions& options, bool to_folder, bool decodes, bool encodes);
 
   // Null if there is none, or it was not read.
   const Json* json() const { return json_ ? &*json_ : nullptr; }

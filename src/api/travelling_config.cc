@@ -1,4 +1,4 @@
-#include "api/model_config.h"
+#include "api/travelling_config.h"
 
 #include <algorithm>
 
@@ -16,8 +16,8 @@ bool holds_only_settings(const Attachment& file) { return std::ranges::count(sch
 
 }  // namespace
 
-ModelConfig::ModelConfig(const Archive& source, const ConvertOptions& options, bool to_folder, bool decodes,
-                         bool encodes)
+TravellingConfig::TravellingConfig(const Archive& source, const ConvertOptions& options, bool to_folder, bool decodes,
+                                   bool encodes)
     : source_(source), options_(options), to_folder_(to_folder), drops_settings_(decodes || encodes) {
   const auto file = std::ranges::find(source.attachments, kConfigFile, &Attachment::name);
   if (file == source.attachments.end() || !(encodes || (to_folder && (decodes || options.dtype)))) return;
@@ -37,7 +37,7 @@ ModelConfig::ModelConfig(const Archive& source, const ConvertOptions& options, b
   }
 }
 
-void ModelConfig::warn_if_settings_are_lost() const {
+void TravellingConfig::warn_if_settings_are_lost() const {
   if (to_folder_) return;
   const auto has_settings = [&](const Attachment& file) {
     try {
@@ -54,13 +54,13 @@ void ModelConfig::warn_if_settings_are_lost() const {
          "the quantization config is left out, and the parts may be misread without it; write a folder");
 }
 
-bool ModelConfig::settings_travel() const {
+bool TravellingConfig::settings_travel() const {
   return to_folder_ && std::ranges::any_of(source_.attachments, [](const Attachment& file) {
            return file.name == kConfigFile || holds_only_settings(file);
          });
 }
 
-void ModelConfig::restore_axes(std::span<Tensor> tensors) const {
+void TravellingConfig::restore_axes(std::span<Tensor> tensors) const {
   if (!travels() || !drops_settings_) return;
   const transformers::Model model(*json_);
   // Their libraries turn a Conv1D into a linear layer.
@@ -72,7 +72,7 @@ void ModelConfig::restore_axes(std::span<Tensor> tensors) const {
   }
 }
 
-std::vector<Attachment> ModelConfig::attachments(const std::optional<Json>& settings) const {
+std::vector<Attachment> TravellingConfig::attachments(const std::optional<Json>& settings) const {
   std::vector<Attachment> files = source_.attachments;
   if (drops_settings_) std::erase_if(files, holds_only_settings);
   if (!travels()) return files;

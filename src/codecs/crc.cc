@@ -1,4 +1,4 @@
-#include "codecs/crc32.h"
+#include "codecs/crc.h"
 
 #include <isa-l/crc.h>
 #include <isa-l/crc64.h>

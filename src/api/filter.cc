@@ -1,0 +1,132 @@
+#include "api/filter.h"
+
+#include <map>
+#include <unordered_map>
+
+#include "base/fail.h"
+#include "base/names.h"
+#include "base/workers.h"
+#include "tensor/archive_details.h"
+#include "tensorferry/load.h"
+
+namespace ferry {
+
+NameFilter::Globs::Globs(std::span<const std::string> given) : all(given) {
+  for (const std::string& glob : all) {
+    if (glob.find_first_of("*?[") == std::string::npos) {
+      names.insert(glob);
+    } else {
+      patterns.push_back(glob);
+    }
+  }
+}
+
+bool NameFilter::Globs::matches(std::string_view name) {
+  const auto plain = names.find(name);
+  bool found = plain != names.end();
+  if (found) matched.insert(*plain);
+  for (const std::string_view pattern : patterns) {
+    if ((found && matched.contains(pattern)) || !glob_matches(pattern, name)) continue;
+    matched.insert(pattern);
+    found = true;
+  }
+  return found;
+}
+
+NameFilter::NameFilter(std::span<const std::string> include, std::span<const std::string> exclude)
+    : include_(include), exclude_(exclude) {}
+
+bool NameFilter::selects(std::string_view name) {
+  if (!include_.patterns.empty() || !exclude_.patterns.empty()) poll_this_thread();
+  const bool included = include_.all.empty() || include_.matches(name);
+  return !exclude_.matches(name) && included;
+}
+
+void NameFilter::warn_of_unmatched(const WarningHandler& on_warning) const {
+  for (const Globs* globs : {&include_, &exclude_}) {
+    for (const std::string& glob : globs->all) {
+      if (!globs->matched.contains(glob)) warn(on_warning, "the glob {} matches no tensor", quote(glob));
+    }
+  }
+}
+
+Archive filter(const Archive& source, const std::vector<std::string>& include, const std::vector<std::string>& exclude,
+               const WarningHandler& on_warning) {
+  Archive chosen{.format = source.format,
+                 .metadata = source.metadata,
+                 .attachments = source.attachments,
+                 .unread_files = source.unread_files,
+                 .files = source.files,
+                 .details = source.details};
+  NameFilter names(include, exclude);
+  edit_details(chosen).companions.clear();
+  std::vector<size_t>& starts = edit_details(chosen).shard_starts;
+  auto next_shard = starts.begin();
+  size_t index = 0;
+  for (const Tensor& tensor : source.tensors) {
+    for (; next_shard != starts.end() && *next_shard <= index; ++next_shard) *next_shard = chosen.tensors.size();
+    ++index;
+    if (names.selects(tensor.name())) chosen.tensors.add(tensor);
+  }
+  starts.erase(next_shard, starts.end());
+  std::vector<Skipped> skipped = source.skipped;
+  std::erase_if(skipped, [&](const Skipped& other) { return !names.selects(other.name); });
+  names.warn_of_unmatched(on_warning);
+  warn_of_skipped(skipped, on_warning);
+  return chosen;
+}
+
+Archive filter_to_some(const Archive& source, const ConvertOptions& options) {
+  if (source.tensors.empty() && !source.skipped.empty()) {
+    fail<Error>("the source has no tensors: {} is {}", quote(source.skipped[0].name),
+                printable(source.skipped[0].reason));
+  }
+  Archive chosen = filter(source, options.include, options.exclude, options.on_warning);
+  if (chosen.tensors.empty() && !source.tensors.empty()) {
+    fail<Error>("--include and --exclude leave no tensor; globs match whole names, such as {}",
+                quote(source.tensors.begin()->name()));
+  }
+  return chosen;
+}
+
+void rename(std::span<Tensor> tensors, std::span<const Rename> renames, const WarningHandler& on_warning) {
+  if (renames.empty()) return;
+  std::vector<bool> used(renames.size());
+  std::unordered_map<std::string, std::string> old_names;
+  for (Tensor& tensor : tensors) {
+    std::string name = tensor.name();
+    for (size_t i = 0; i < used.size(); ++i) {
+      if (name.find(renames[i].from) == std::string::npos) continue;
+      used[i] = true;
+      name = replace_all(name, renames[i].from, renames[i].to);
+    }
+    if (const auto [other, added] = old_names.emplace(name, tensor.name()); !added) {
+      fail<Error>("--rename makes the tensors {} and {} collide: both would be named {}", quote(other->second),
+                  quote(tensor.name()), quote(name));
+    }
+    tensor = tensor.renamed(std::move(name));
+  }
+  for (size_t i = 0; i < used.size(); ++i) {
+    if (!used[i]) warn(on_warning, "no tensor has {} in its name to rename", quote(renames[i].from));
+  }
+}
+
+TensorList take_chosen(const Archive& source, ConvertOptions& options) {
+  const Archive chosen = filter_to_some(source, options);
+  std::vector<Tensor> tensors(chosen.tensors.begin(), chosen.tensors.end());
+  rename(tensors, options.rename, options.on_warning);
+  options.include = options.exclude = {};
+  options.rename = {};
+  TensorList list;
+  for (Tensor& tensor : tensors) list.add(std::move(tensor));
+  return list;
+}
+
+void warn_of_skipped(const std::vector<Skipped>& skipped, const WarningHandler& on_warning) {
+  std::map<std::string_view, std::vector<std::string>> by_reason;
+  for (const Skipped& other : skipped) by_reason[other.reason].push_back(other.name);
+  for (const auto& [reason, names] : by_reason)
+    warn(on_warning, "left out, as {}: {}", printable(reason), quote_some(names));
+}
+
+}  // namespace ferry

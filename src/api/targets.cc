@@ -1,0 +1,114 @@
+#include "api/targets.h"
+
+#include "api/checkpoint_quantization.h"
+#include "api/gguf_models.h"
+#include "api/gguf_quantization.h"
+#include "api/metadata_edits.h"
+#include "api/sbs_models.h"
+#include "api/sbs_quantization.h"
+#include "formats/gguf/gguf.h"
+#include "formats/safetensors/safetensors.h"
+#include "formats/sbs/sbs.h"
+#include "formats/tiff/tiff.h"
+#include "recipes/gemma_cpp.h"
+#include "recipes/llama_quantize.h"
+#include "tensor/archive_details.h"
+
+namespace ferry {
+namespace {
+
+class SafetensorsTarget final : public Target {
+  bool holds_parts() const override { return true; }
+
+  std::unique_ptr<Quantization> quantization(const ConvertOptions& options, const Metadata* /*model*/,
+                                             const TravellingConfig& config,
+                                             std::span<const Tensor> tensors) const override {
+    return std::make_unique<CheckpointQuantization>(options, config, tensors);
+  }
+
+  void finish(Selection& selection, const Quantization* quantization, const ConvertOptions& options) const override {
+    if (quantization == nullptr) return;
+    quantization->label(selection.metadata);
+    apply_edits(selection.metadata, options.metadata);  // The user's keys win.
+  }
+};
+
+class GgufTarget final : public Target {
+  bool prepare(std::vector<Tensor>& tensors, Metadata& metadata, const ConvertOptions& options) const override {
+    if (!llama_quantize::is_model(metadata)) return false;
+    arrange_gguf_model(tensors, metadata, options);
+    return true;
+  }
+
+  std::unique_ptr<Quantization> quantization(const ConvertOptions& options, const Metadata* model,
+                                             const TravellingConfig& /*config*/,
+                                             std::span<const Tensor> tensors) const override {
+    return std::make_unique<GgufQuantization>(options, model, tensors);
+  }
+
+  // In a model that is being quantized, what is left is to stay as it is.
+  bool may_cast(const Tensor& tensor, const ConvertOptions& options) const override {
+    return options.quantize.empty() && llama_quantize::touches(tensor);
+  }
+
+  void finish(Selection& selection, const Quantization* quantization, const ConvertOptions& options) const override {
+    label_gguf(selection.metadata, quantization, options);
+  }
+};
+
+class SbsTarget final : public Target {
+  bool prepare(std::vector<Tensor>& tensors, Metadata& metadata, const ConvertOptions& options) const override {
+    complete_sbs_model(tensors, metadata, options.on_warning);
+    return is_sbs_model(metadata);
+  }
+
+  std::unique_ptr<Quantization> quantization(const ConvertOptions& options, const Metadata* model,
+                                             const TravellingConfig& /*config*/,
+                                             std::span<const Tensor> /*tensors*/) const override {
+    return std::make_unique<SbsQuantization>(options, model != nullptr);
+  }
+
+  bool may_cast(const Tensor& tensor, const ConvertOptions& options) const override {
+    return !gemma_cpp::must_be_f32(tensor.name()) || options.dtype == DType::kF32;
+  }
+
+  void finish(Selection& selection, const Quantization* /*quantization*/,
+              const ConvertOptions& options) const override {
+    check_sbs_model(selection.tensors, selection.metadata, options.on_warning);
+  }
+};
+
+class TiffTarget final : public Target {
+  // A raster's mask goes along into another raster, unless it has several bands.
+  std::optional<Archive> gather(const Archive& source) const override {
+    const std::optional<Tensor>& mask = details_of(source).mask;
+    if (!mask || mask->shape()[0] != 1 || source.tensors.find(mask->name()) != nullptr) return std::nullopt;
+    Archive whole = source;
+    if (std::erase_if(whole.skipped, [&](const Skipped& other) { return other.name == mask->name(); }) != 0)
+      whole.tensors.add(*mask);
+    return whole;
+  }
+
+  std::optional<Encoding> usual_encoding(const Tensor& tensor) const override {
+    if (tensor.encoding() == DType::kBool && tensor.name() == tiff::kMaskName) return DType::kU8;
+    return std::nullopt;
+  }
+};
+
+template <class Kind>
+const Target& instance() {
+  static const Kind target;
+  return target;
+}
+
+}  // namespace
+
+const Target& target_of(const Format& format) {
+  if (&format == &safetensors::kFormat) return instance<SafetensorsTarget>();
+  if (&format == &gguf::kFormat) return instance<GgufTarget>();
+  if (&format == &sbs::kFormat) return instance<SbsTarget>();
+  if (&format == &tiff::kFormat) return instance<TiffTarget>();
+  return instance<Target>();
+}
+
+}  // namespace ferry

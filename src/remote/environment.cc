@@ -1,0 +1,34 @@
+#include "remote/environment.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/system.h"
+
+namespace ferry::remote {
+
+std::string first_variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (std::string value(trimmed(environment_variable(name))); !value.empty()) return value;
+  }
+  return {};
+}
+
+bool is_on(std::initializer_list<const char*> names) {
+  const std::string value = lower_case(first_variable(names));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
+}
+
+std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise) {
+  std::string path = first_variable(names);
+  if (path.empty()) path = otherwise;
+  return path == "~" || path.starts_with("~/") ? environment_variable("HOME") + path.substr(1) : path;
+}
+
+std::string header_safe(std::string_view value, std::string_view what) {
+  if (!std::ranges::all_of(value, [](char c) { return c > ' ' && c < 0x7F; }))
+    fail<Error>("{} has a space, a line break or another character that cannot be sent; set it again", what);
+  return std::string(value);
+}
+
+}  // namespace ferry::remote

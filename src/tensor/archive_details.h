@@ -1,0 +1,29 @@
+// What `open` learns of an archive that only a conversion needs.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tensorferry/archive.h"
+
+namespace ferry {
+
+struct ArchiveDetails {
+  // For a set of shards, the index in `tensors` at which each but the first starts.
+  std::vector<size_t> shard_starts;
+  // The total size of its files or source, against which `Limits::max_expansion` is measured. 0 if it has none.
+  uint64_t stored_size = 0;
+  // In a quantized checkpoint, what is a part of no one weight, such as the scales of the KV cache. These are written
+  // only where the weights keep their parts.
+  std::vector<Tensor> companions;
+  // The files in a folder's "additional_chat_templates/", with that in their names. A model's translation reads them.
+  std::vector<Attachment> further_templates;
+  // A raster's, if it is among the skipped. It goes along into another raster.
+  std::optional<Tensor> mask;
+};
+
+const ArchiveDetails& details_of(const Archive& archive);
+// Copies of the archive keep theirs as they were.
+ArchiveDetails& edit_details(Archive& archive);
+
+}  // namespace ferry
