@@ -1,5 +1,13 @@
+foreach(shell bash zsh fish)
+  file(READ completions/tensorferry.${shell} ${shell}_script)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS completions/tensorferry.${shell})
+endforeach()
+configure_file(completions/scripts.h.in completion_scripts.h @ONLY)
+
 # All but Core ML's route, which the tests also link with a stand-in for Core ML.
-add_library(tensorferry_commands OBJECT main.cc arguments.cc handoff.cc handoff_routes.cc process.cc progress_bar.cc)
+add_library(tensorferry_commands OBJECT
+  main.cc arguments.cc completion.cc handoff.cc handoff_routes.cc process.cc progress_bar.cc values.cc)
+target_include_directories(tensorferry_commands PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tensorferry_commands PUBLIC tensorferry::tensorferry fmt::fmt PRIVATE CLI11::CLI11)
 
 add_executable(tensorferry_cli $<IF:$<BOOL:${APPLE}>,handoff_coreml.mm,handoff_no_coreml.cc>)

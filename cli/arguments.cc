@@ -4,8 +4,10 @@
 
 #include <tensorferry/detail/frontend.h>
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <span>
+
+#include "completion.h"
+#include "values.h"
 
 namespace ferry::cli {
 namespace {
@@ -13,52 +15,6 @@ namespace {
 constexpr const char* kSourceHelp =
     "A file, a Hugging Face folder, a Core ML model, a shard index, or the first file of a split GGUF; by its path, or "
     "as http(s)://..., s3://bucket/key, hf://org/repo[@revision][/file] or ollama:name[:tag]";
-
-template <class Number>
-Number parse_count(const std::string& text) {
-  Number value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value == 0) {
-    throw std::invalid_argument(fmt::format("\"{}\" is not a whole number above 0", printable(text)));
-  }
-  return value;
-}
-
-uint64_t parse_nonzero_size(const std::string& text) {
-  const uint64_t size = parse_size(text);
-  if (size == 0) throw std::invalid_argument("the size must be above 0");
-  return size;
-}
-
-std::pair<std::string, std::string> split_at(const std::string& text, size_t equals) {
-  if (equals == std::string::npos) throw std::invalid_argument(fmt::format("\"{}\" has no = in it", printable(text)));
-  return {text.substr(0, equals), text.substr(equals + 1)};
-}
-
-std::string as_is(const std::string& text) { return text; }
-
-// An option that the library would take for absent if it were empty, as it is when a shell variable is not set.
-std::string not_empty(const std::string& text) {
-  if (text.empty()) throw std::invalid_argument("the value is empty");
-  return text;
-}
-
-TensorType parse_tensor_type(const std::string& text) {
-  auto [pattern, type] = split_at(text, text.rfind('='));  // A regular expression may have one too.
-  return {std::move(pattern), std::move(type)};
-}
-
-Rename parse_rename(const std::string& text) {
-  auto [from, to] = split_at(text, text.find('='));
-  return {std::move(from), std::move(to)};
-}
-
-MetadataEdit parse_edit(const std::string& text) {
-  auto [key, value] = split_at(text, text.find('='));
-  const size_t colon = key.rfind(':');
-  if (colon == std::string::npos) return {std::move(key), std::move(value)};
-  return {key.substr(0, colon), std::move(value), key.substr(colon + 1)};
-}
 
 // An option that takes one value each time it is given, and hands it to `take`.
 CLI::Option* add_value(CLI::App& command, const std::string& flag, const std::string& placeholder,
@@ -109,15 +65,95 @@ void add_opening(CLI::App& command, bool& parts, std::string& quantization_confi
              quantization_config, not_empty);
 }
 
-CLI::App* add_inspect(CLI::App& app, Inspect& inspect) {
-  CLI::App& command =
-      *app.add_subcommand("inspect", "List the tensors and metadata of a file, reading only its headers");
-  command.add_option("SRC", inspect.source, kSourceHelp)->required()->type_name("");
+void add_opening(CLI::App& command, OpenOptions& options) {
+  add_opening(command, options.parts, options.quantization_config);
+  add_limits(command, options.limits);
+}
+
+void add_source(CLI::App& command, const std::string& name, std::string& source, const char* help = kSourceHelp) {
+  command.add_option(name, source, help)->required()->type_name("");
+}
+
+template <class Options>
+void add_globs(CLI::App& command, Options& options) {
+  add_repeated(command, "--include", "GLOB", "Take only the tensors that match (repeatable)", options.include, as_is);
+  add_repeated(command, "--exclude", "GLOB", "Leave out the tensors that match (repeatable)", options.exclude, as_is);
+}
+
+void add_threads(CLI::App& command, unsigned& threads) {
+  add_parsed(command, "--threads", "N", "The number of threads (default: all processors)", threads,
+             parse_count<unsigned>);
+}
+
+void add_reading(CLI::App& command, Reading& reading, unsigned& threads) {
+  add_threads(command, threads);
+  command.add_flag("-q,--quiet", reading.quiet, "Print only warnings and errors, or the JSON");
+  add_opening(command, reading.opening);
+}
+
+// Once it has been parsed, `chosen` is what it was given.
+template <class Arguments>
+std::pair<CLI::App&, Arguments&> add_command(CLI::App& app, const std::string& name, const std::string& help,
+                                             std::optional<Command>& chosen) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App* command = app.add_subcommand(name, help)->callback([arguments, &chosen] { chosen = *arguments; });
+  return {*command, *arguments};
+}
+
+void add_inspect(CLI::App& app, std::optional<Command>& chosen) {
+  auto [command, inspect] =
+      add_command<Inspect>(app, "inspect", "List the tensors and metadata of a file, reading only its headers", chosen);
+  add_source(command, "SRC", inspect.source);
   command.add_flag("--json", inspect.json, "Print JSON, with nothing folded or shortened");
   command.add_flag("--all", inspect.describe.all, "List every tensor, and every value in full");
-  add_opening(command, inspect.parts, inspect.quantization_config);
-  add_limits(command, inspect.limits);
-  return &command;
+  add_opening(command, inspect.opening);
+}
+
+void add_diff(CLI::App& app, std::optional<Command>& chosen) {
+  auto [command, diff] = add_command<DiffCommand>(
+      app, "diff", "Compare the values of two files, of any formats; the exit status is 3 if they differ", chosen);
+  add_source(command, "A", diff.a);
+  add_source(command, "B", diff.b, "Another");
+  add_parsed(command, "--atol", "X", "Values differ if |a - b| > atol + rtol * |b| (default 0)", diff.options.atol,
+             parse_tolerance);
+  add_parsed(command, "--rtol", "X", "See --atol (default 0)", diff.options.rtol, parse_tolerance);
+  command.add_flag("--json", diff.json, "Print JSON, with every tensor");
+  command.add_flag("--all", diff.describe.all, "List every tensor, and not just the worst");
+  add_globs(command, diff.options);
+  add_repeated(command, "--rename", "FROM=TO", "Replace text in the names of A (repeatable)", diff.options.rename,
+               parse_rename);
+  command.add_flag("--raw", diff.options.raw, "Do not match a Hugging Face model to a GGUF or SBS as a model");
+  add_reading(command, diff, diff.options.threads);
+}
+
+void add_verify(CLI::App& app, std::optional<Command>& chosen) {
+  auto [command, verify] = add_command<VerifyCommand>(
+      app, "verify", "Decode every tensor and check its checksum; the exit status is 1 on damage", chosen);
+  add_source(command, "SRC", verify.source);
+  command.add_flag("--json", verify.json, "Print JSON, with each tensor's SHA-256");
+  command.add_flag("--all", verify.describe.all, "Do not shorten the lists");
+  command.add_flag("--finite", verify.options.finite, "Count a NaN or an infinity as damage");
+  add_globs(command, verify.options);
+  add_reading(command, verify, verify.options.threads);
+}
+
+void add_show(CLI::App& app, std::optional<Command>& chosen) {
+  auto [command, show] =
+      add_command<ShowCommand>(app, "show", "Print a tensor's corners, statistics and histogram, and draw it", chosen);
+  add_source(command, "SRC", show.source);
+  add_parsed(command, "TENSOR", "", "Its name, unless it is the only one", show.tensor, as_is);
+  add_parsed(command, "--png", "FILE", "Write a heat map, or a stretched preview of a raster", show.options.png,
+             not_empty);
+  add_parsed(command, "--bands", "R,G,B", "The bands of that preview, from 0; or one, for grey", show.options.bands,
+             parse_bands);
+  command.add_flag("--json", show.json, "Print JSON");
+  add_reading(command, show, show.options.threads);
+}
+
+void add_completions(CLI::App& app, std::optional<Command>& chosen) {
+  auto [command, print] =
+      add_command<Print>(app, "completions", "Print the script that completes commands in a shell", chosen);
+  add_parsed(command, "SHELL", "", "bash, zsh or fish", print.text, completion_script)->required();
 }
 
 void add_quantizing(CLI::App& command, ConvertOptions& options) {
@@ -150,7 +186,6 @@ void add_quantizing(CLI::App& command, ConvertOptions& options) {
 }
 
 void add_cog(CLI::App& command, CogOptions& options) {
-  const auto parse_overviews = [](const std::string& text) { return text == "0" ? 0 : parse_count<uint32_t>(text); };
   for (CLI::Option* option : {
            add_parsed(command, "--compression", "CODEC", "deflate (default), zstd or none", options.compression,
                       not_empty),
@@ -161,7 +196,7 @@ void add_cog(CLI::App& command, CogOptions& options) {
            add_parsed(command, "--tile-size", "N", "A multiple of 16 (default 512)", options.tile_size,
                       parse_count<uint32_t>),
            add_parsed(command, "--overviews", "N", "How many (default: until one tile holds the last)",
-                      options.overviews, parse_overviews),
+                      options.overviews, parse_index),
            add_parsed(command, "--resampling", "WAY", "average (default), nearest, or mode for class labels",
                       options.resampling, parse_resampling),
            command.add_flag("--bigtiff", options.bigtiff, "Write BigTIFF even under 4 GiB"),
@@ -170,19 +205,16 @@ void add_cog(CLI::App& command, CogOptions& options) {
   }
 }
 
-void add_convert(CLI::App& app, Convert& convert) {
-  CLI::App& command = *app.add_subcommand("convert", "Write tensors in another format, dtype or quantization");
+void add_convert(CLI::App& app, std::optional<Command>& chosen) {
+  auto [command, convert] =
+      add_command<Convert>(app, "convert", "Write tensors in another format, dtype or quantization", chosen);
   ConvertOptions& options = convert.options;
-  command.add_option("SRC", convert.source, kSourceHelp)->required()->type_name("");
-  command
-      .add_option("DST", convert.destination,
-                  "Ends in .safetensors, .gguf, .sbs, .npz, .npy or .tif, or in / for a folder")
-      ->required()
-      ->type_name("");
+  add_source(command, "SRC", convert.source);
+  add_source(command, "DST", convert.destination,
+             "Ends in .safetensors, .gguf, .sbs, .npz, .npy or .tif, or in / for a folder");
   add_parsed(command, "--dtype", "T", "Cast floating and quantized tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2",
              options.dtype, parse_dtype);
-  add_repeated(command, "--include", "GLOB", "Take only the tensors that match (repeatable)", options.include, as_is);
-  add_repeated(command, "--exclude", "GLOB", "Leave out the tensors that match (repeatable)", options.exclude, as_is);
+  add_globs(command, options);
   add_repeated(command, "--rename", "FROM=TO", "Replace text in the tensors' names (repeatable)", options.rename,
                parse_rename);
   add_repeated(command, "--metadata", "KEY[:TYPE]=VALUE", "Set a metadata key (repeatable)", options.metadata,
@@ -196,8 +228,7 @@ void add_convert(CLI::App& app, Convert& convert) {
   command.add_flag("--raw", options.raw, "Do not translate a model between a Hugging Face folder and GGUF or SBS");
   add_parsed(command, "--lora", "DIR", "Merge the PEFT adapter in this folder", options.lora, not_empty);
   add_opening(command, options.parts, options.quantization_config);
-  add_parsed(command, "--threads", "N", "The number of threads (default: all processors)", options.threads,
-             parse_count<unsigned>);
+  add_threads(command, options.threads);
   command.add_flag("--dry-run", options.dry_run, "Print what would be written, and write nothing");
   command.add_flag("--report", options.report, "Print each tensor's error, worst first");
   command.add_flag("--sync", options.sync, "Wait until the output is on the disk");
@@ -207,12 +238,12 @@ void add_convert(CLI::App& app, Convert& convert) {
   add_limits(command, options.limits);
 }
 
-CLI::App* add_bench(CLI::App& app, BenchHandoff& handoff) {
-  CLI::App& bench = *app.add_subcommand("bench", "Measure this machine");
-
-  bench.add_subcommand("handoff", "Time the handing over of arrays: DLPack, CUDA and MLMultiArray")
-      ->add_flag("--json", handoff.json, "Print JSON");
-  return &bench;
+CLI::App* add_bench(CLI::App& app, std::optional<Command>& chosen) {
+  CLI::App* bench = app.add_subcommand("bench", "Measure this machine");
+  auto [command, handoff] = add_command<BenchHandoff>(
+      *bench, "handoff", "Time the handing over of arrays: DLPack, CUDA and MLMultiArray", chosen);
+  command.add_flag("--json", handoff.json, "Print JSON");
+  return bench;
 }
 
 // The parser quotes the arguments that it does not expect, and one may be a signed URL, alone or after "--flag=".
@@ -235,12 +266,11 @@ Command parse_arguments(int argc, const char* const* argv) {
   app.get_formatter()->column_width(32);
   app.set_version_flag("--version", [] { return fmt::format("tensorferry {} ({})\n", version(), simd_target()); });
   app.require_subcommand(0, 1);
-  Inspect inspect;
-  Convert convert;
-  const CLI::App* inspect_command = add_inspect(app, inspect);
-  add_convert(app, convert);
-  BenchHandoff handoff;
-  const CLI::App* bench_command = add_bench(app, handoff);
+  std::optional<Command> chosen;
+  for (const auto add : {add_inspect, add_convert, add_diff, add_verify, add_show}) add(app, chosen);
+  const CLI::App* bench = add_bench(app, chosen);
+  add_completions(app, chosen);
+  if (argc > 1 && argv[1] == kCompleteCommand) return Print{complete(app, {argv + 2, argv + argc})};
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -252,12 +282,9 @@ Command parse_arguments(int argc, const char* const* argv) {
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(hide_secrets(error.what(), {argv, argv + argc}));
   }
-  if (app.get_subcommands().empty())
-    throw std::invalid_argument("name a command, inspect, convert or bench; see --help");
-  if (bench_command->parsed() && bench_command->get_subcommands().empty())
-    throw std::invalid_argument("name the benchmark, handoff; see --help");
-  if (bench_command->parsed()) return handoff;
-  return inspect_command->parsed() ? Command(inspect) : Command(convert);
+  if (chosen) return *chosen;
+  throw std::invalid_argument(bench->parsed() ? "name the benchmark, handoff; see --help"
+                                              : "name a command: inspect, convert, diff, verify or show; see --help");
 }
 
 }  // namespace ferry::cli

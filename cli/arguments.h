@@ -12,9 +12,32 @@ struct Inspect {
   std::string source;
   bool json = false;
   DescribeOptions describe;
-  bool parts = false;
-  std::string quantization_config;
-  Limits limits;
+  OpenOptions opening;
+};
+
+// What the commands that read values and print a result share.
+struct Reading {
+  bool json = false;
+  bool quiet = false;
+  DescribeOptions describe;
+  OpenOptions opening;
+};
+
+struct DiffCommand : Reading {
+  std::string a;
+  std::string b;
+  DiffOptions options;
+};
+
+struct VerifyCommand : Reading {
+  std::string source;
+  VerifyOptions options;
+};
+
+struct ShowCommand : Reading {
+  std::string source;
+  std::optional<std::string> tensor;
+  ShowOptions options;
 };
 
 struct Convert {
@@ -28,12 +51,12 @@ struct BenchHandoff {
   bool json = false;
 };
 
-// Help or the version: text for standard output.
+// Help, the version or completions: text for standard output.
 struct Print {
   std::string text;
 };
 
-using Command = std::variant<Inspect, Convert, BenchHandoff, Print>;
+using Command = std::variant<Inspect, Convert, DiffCommand, VerifyCommand, ShowCommand, BenchHandoff, Print>;
 
 // Throws std::invalid_argument.
 Command parse_arguments(int argc, const char* const* argv);

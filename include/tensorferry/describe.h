@@ -1,4 +1,4 @@
-/// Archives and reports as text. All of it is safe to print: control characters from a file are escaped.
+/// Archives and results as text. All of it is safe to print: control characters from a file are escaped.
 #pragma once
 
 #include <string>
@@ -8,8 +8,12 @@
 
 namespace ferry {
 
+struct Diff;
+struct Summary;
+struct Verification;
+
 struct DescribeOptions {
-  /// Shows each tensor and each value in full, where repeated layers would be folded and long values shortened.
+  /// Shows each tensor and each value in full, where some would be folded, shortened or left out.
   bool all = false;
 };
 
@@ -19,10 +23,21 @@ std::string describe(const Archive& archive, const DescribeOptions& options = {}
 /// What `tensorferry inspect --json` prints.
 std::string describe_json(const Archive& archive);
 
+/// The same as `describe`, as HTML tables for a notebook. Each ends after 500 rows.
+std::string describe_html(const Archive& archive);
+
 /// What `tensorferry convert --dry-run` prints: each tensor and each file.
 std::string describe(const Report& report);
 
 /// What `tensorferry convert --report` prints: each tensor's error, the largest relative one first.
 std::string describe_errors(const Report& report);
+
+/// What `tensorferry diff`, `verify` and `show` print, without and with `--json`.
+std::string describe(const Diff& diff, const DescribeOptions& options = {});
+std::string describe(const Verification& verification, const DescribeOptions& options = {});
+std::string describe(const Summary& summary);
+std::string describe_json(const Diff& diff);
+std::string describe_json(const Verification& verification);
+std::string describe_json(const Summary& summary);
 
 }  // namespace ferry

@@ -23,6 +23,7 @@ struct SourceHandle {
 void bind_arrays(nb::module_& module);
 void bind_sources(nb::module_& module);
 void bind_jobs(nb::module_& module);
+void bind_checks(nb::module_& module);
 void bind_rasters(nb::module_& module);
 void bind_sbs(nb::module_& module);
 
@@ -32,6 +33,9 @@ void register_errors();
 // Names and paths may be any bytes. Those that are not UTF-8 are surrogate escapes in Python.
 nb::str to_python(std::string_view text);
 std::string text_from(nb::handle text);
+std::vector<std::string> texts_from(nb::handle list);
+std::vector<Rename> renames_from(nb::handle pairs);
+nb::dict to_python(const std::vector<Skipped>& skipped);
 
 nb::object value_to_python(const Value& value);
 nb::dict to_python(const Metadata& metadata);

@@ -33,12 +33,6 @@ class BytesSink final : public Sink {
   MemorySink unsized_;
 };
 
-std::vector<std::string> texts_from(nb::handle list) {
-  std::vector<std::string> texts;
-  for (const nb::handle text : list) texts.push_back(text_from(text));
-  return texts;
-}
-
 CogOptions cog_options_from(nb::handle from) {
   const auto count = [&](const char* name) { return nb::cast<std::optional<uint32_t>>(from.attr(name)); };
   const nb::object resampling = from.attr("resampling");
@@ -87,7 +81,7 @@ ConvertOptions options_from(nb::handle from) {
   for (const nb::handle entry : from.attr("importance")) options.importance.push_back(nb::cast<Tensor>(entry));
   for (const nb::handle pair : from.attr("tensor_type"))
     options.tensor_type.push_back({text_from(pair[0]), text_from(pair[1])});
-  for (const nb::handle pair : from.attr("rename")) options.rename.push_back({text_from(pair[0]), text_from(pair[1])});
+  options.rename = renames_from(from.attr("rename"));
   for (const nb::handle edit : from.attr("metadata")) options.metadata.push_back(nb::cast<MetadataEdit>(edit));
   return options;
 }
@@ -212,7 +206,9 @@ void bind_jobs(nb::module_& module) {
   });
 
   module.def("filter", [](const Archive& archive, nb::handle include, nb::handle exclude) {
-    return filter(archive, texts_from(include), texts_from(exclude), Callbacks::warn);
+    return without_gil([&, taken = texts_from(include), left = texts_from(exclude)] {
+      return filter(archive, taken, left, Callbacks::warn);
+    });
   });
 
   module.def(

@@ -50,12 +50,7 @@ void bind_archive(nb::module_& module) {
              const Value* value = archive.metadata.find(text_from(key));
              return value == nullptr ? std::nullopt : std::optional(value->type_name());
            })
-      .def("skipped",
-           [](const Archive& archive) {
-             return list_of(archive.skipped, [](const Skipped& other) {
-               return nb::make_tuple(to_python(other.name), to_python(other.reason));
-             });
-           })
+      .def("skipped", [](const Archive& archive) { return to_python(archive.skipped); })
       .def("attachment_names",
            [](const Archive& archive) {
              return list_of(archive.attachments,
@@ -71,6 +66,7 @@ void bind_archive(nb::module_& module) {
            [](const Archive& archive) {
              return list_of(archive.files, [](std::string_view path) { return to_python(path); });
            })
+      .def("describe_html", [](const Archive& archive) { return without_gil([&] { return describe_html(archive); }); })
       .def("describe", [](const Archive& archive) { return without_gil([&] { return describe(archive); }); });
 }
 
@@ -88,6 +84,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_arrays(module);
   bind_sources(module);
   bind_jobs(module);
+  bind_checks(module);
   bind_rasters(module);
   bind_sbs(module);
   module.def("version", version);

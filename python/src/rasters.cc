@@ -67,6 +67,12 @@ void bind_headers(nb::class_<Raster>& raster_class) {
                    })
       .def_prop_ro("epsg", &Raster::epsg)
       .def_prop_ro("nodata", &Raster::nodata)
+      .def("as_archive",
+           [](const Raster& raster) {
+             Archive archive{.format = "tiff", .metadata = raster.metadata()};
+             archive.tensors.add(raster.tensor());
+             return archive;
+           })
       .def("metadata", [](const Raster& raster) { return to_python(raster.metadata()); })
       .def("tiles",
            [](const Raster& raster) {

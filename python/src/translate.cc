@@ -109,6 +109,24 @@ std::string text_from(nb::handle text) {
   return {encoded.c_str(), encoded.size()};
 }
 
+std::vector<std::string> texts_from(nb::handle list) {
+  std::vector<std::string> texts;
+  for (const nb::handle text : list) texts.push_back(text_from(text));
+  return texts;
+}
+
+std::vector<Rename> renames_from(nb::handle pairs) {
+  std::vector<Rename> renames;
+  for (const nb::handle pair : pairs) renames.push_back({text_from(pair[0]), text_from(pair[1])});
+  return renames;
+}
+
+nb::dict to_python(const std::vector<Skipped>& skipped) {
+  nb::dict reasons;
+  for (const Skipped& other : skipped) reasons[to_python(other.name)] = to_python(other.reason);
+  return reasons;
+}
+
 nb::object value_to_python(const Value& value) {
   return std::visit([](const auto& item) { return item_to_python(item); }, value.variant());
 }

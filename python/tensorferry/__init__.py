@@ -15,6 +15,7 @@ import os as _os
 from tensorferry import _core
 from tensorferry import sbs as sbs
 from tensorferry._archive import Archive, load, open
+from tensorferry._checks import Diff, TensorDiff, Verification, VerifiedTensor, diff, verify
 from tensorferry._convert import ConvertedTensor, Difference, Report, convert, save
 from tensorferry._core import Array
 from tensorferry._devices import cuda_device_count, release_device_caches
@@ -32,6 +33,7 @@ from tensorferry._errors import (
 from tensorferry._limits import Limits
 from tensorferry._quantize import dequantize, quantize
 from tensorferry._raster import ControlPoint, Raster, open_raster, read_windows, save_raster, set_tile_cache_size
+from tensorferry._show import Histogram, Summary, show
 from tensorferry._tensor import Scheme, Tensor
 
 __version__ = _core.version()
@@ -43,21 +45,28 @@ __all__ = [
     "ConvertedTensor",
     "DeviceError",
     "DeviceMemoryError",
+    "Diff",
     "Difference",
     "Error",
     "FormatError",
+    "Histogram",
     "LimitError",
     "Limits",
     "Raster",
     "RemoteError",
     "Report",
     "Scheme",
+    "Summary",
     "Tensor",
+    "TensorDiff",
     "TruncatedError",
     "UnsupportedError",
+    "Verification",
+    "VerifiedTensor",
     "convert",
     "cuda_device_count",
     "dequantize",
+    "diff",
     "load",
     "open",
     "open_raster",
@@ -67,6 +76,8 @@ __all__ = [
     "save",
     "save_raster",
     "set_tile_cache_size",
+    "show",
+    "verify",
 ]
 
 for _name in __all__:

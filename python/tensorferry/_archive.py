@@ -63,7 +63,7 @@ class Archive(Mapping[str, Tensor]):
     @property
     def skipped(self) -> dict[str, str]:
         """What the file holds that is neither a tensor nor metadata, with the reason for each."""
-        return dict(self._origin.opened.skipped())
+        return self._origin.opened.skipped()
 
     @property
     def attachments(self) -> Mapping[str, bytes]:
@@ -111,6 +111,9 @@ class Archive(Mapping[str, Tensor]):
 
     def __repr__(self) -> str:
         return f"<tensorferry.Archive {self.format}, {f'{len(self)} tensors' if self._open else 'closed'}>"
+
+    def _repr_html_(self) -> str | None:
+        return self._open.opened.describe_html() if self._open else None
 
 
 def open(

@@ -2,9 +2,10 @@
 
 import contextlib
 import operator
+import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from tensorferry import _core
 DTypeLike = Any
 """A name such as "bf16" or "float16", or a NumPy, ml_dtypes, PyTorch, JAX or MLX dtype."""
 
+Path = str | os.PathLike[str]
+Pairs = Mapping[str, str] | Iterable[tuple[str, str] | str] | None
 Globs = str | Iterable[str] | None
 OnProgress = Callable[[int, int], object]
 Progress = bool | OnProgress | None
@@ -37,6 +40,17 @@ def type_name(name: object) -> str:
 
 def as_list(items: Any) -> list[Any]:
     return [items] if isinstance(items, str) else list(items or ())
+
+
+def as_pairs(items: Pairs, split: Callable[[str, str, int], list[str]]) -> list[tuple[str, str]]:
+    """Takes the command line's "A=B" too."""
+    pairs = []
+    for item in items.items() if isinstance(items, Mapping) else as_list(items):
+        parts = split(item, "=", 1) if isinstance(item, str) else item
+        if len(parts) != 2:
+            raise ValueError(f"{item!r} is neither a pair nor two texts with = between them")
+        pairs.append((parts[0], parts[1]))
+    return pairs
 
 
 def thread_count(threads: int | None) -> int:

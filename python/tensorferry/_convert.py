@@ -3,7 +3,7 @@
 import math
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, overload
 
@@ -12,8 +12,11 @@ from tensorferry._archive import Archive, origin_of
 from tensorferry._arguments import (
     DTypeLike,
     Globs,
+    Pairs,
+    Path,
     Progress,
     as_list,
+    as_pairs,
     dtype_name,
     progress_callback,
     thread_count,
@@ -21,12 +24,7 @@ from tensorferry._arguments import (
 )
 from tensorferry._limits import Limits
 from tensorferry._origin import Source
-from tensorferry._tensor import as_core
-
-Path = str | os.PathLike[str]
-
-
-Pairs = Mapping[str, str] | Iterable[tuple[str, str] | str] | None
+from tensorferry._tensor import as_archive, as_core
 
 
 class Difference(NamedTuple):
@@ -119,14 +117,14 @@ class Options:
         self.imatrix = "" if imatrix is None or isinstance(imatrix, Mapping) else os.fsdecode(imatrix)
         self.importance = [as_core(*entry) for entry in imatrix.items()] if isinstance(imatrix, Mapping) else []
         self.include_weights, self.exclude_weights = as_list(include_weights), as_list(exclude_weights)
-        self.tensor_type = _as_pairs(tensor_type, str.rsplit)
+        self.tensor_type = as_pairs(tensor_type, str.rsplit)
         self.tensor_type_file = os.fsdecode(tensor_type_file or "")
         self.output_tensor_type, self.token_embedding_type = map(type_name, (output_tensor_type, token_embedding_type))
         self.leave_output_tensor, self.keep_split, self.report = leave_output_tensor, keep_split, report
         if lora is not None and not os.fspath(lora):
             raise ValueError("lora is empty; give None for no adapter")
         self.double_quant, self.lora, self.parts = double_quant, os.fsdecode(lora or ""), parts
-        self.rename = _as_pairs(rename, str.split)
+        self.rename = as_pairs(rename, str.split)
         self.metadata = [_metadata.edit_for(k, v, archive.metadata_type(k)) for k, v in (metadata or {}).items()]
         self.max_shard_size = 0 if max_shard_size is None else _core.parse_size(str(max_shard_size))
         self.compression, self.resampling, self.bigtiff = compression or "", resampling, bigtiff
@@ -143,17 +141,6 @@ def _count(name: str, value: int | None) -> int | None:
     if value is not None and (value is True or not 0 <= operator.index(value) < 1 << 32):
         raise ValueError(f"{name} must be a count, not {value!r}")
     return None if value is None else operator.index(value)
-
-
-def _as_pairs(items: Pairs, split: Callable[[str, str, int], list[str]]) -> list[tuple[str, str]]:
-    """Takes the command line's "A=B" too."""
-    pairs = []
-    for item in items.items() if isinstance(items, Mapping) else as_list(items):
-        parts = split(item, "=", 1) if isinstance(item, str) else item
-        if len(parts) != 2:
-            raise ValueError(f"{item!r} is neither a pair nor two texts with = between them")
-        pairs.append((parts[0], parts[1]))
-    return pairs
 
 
 def _write(archive: _core.Archive, dst: Path | None, options: Options) -> Report | bytes:
@@ -250,9 +237,7 @@ def save(
     """
     if not hasattr(tensors, "items"):
         raise TypeError(f"tensors must be a mapping from names to arrays, not {type(tensors).__name__}")
-    archive = _core.Archive()
-    for name, value in tensors.items():
-        archive.add(as_core(name, value))
+    archive = as_archive(tensors)
     if dst is None and not options.get("to"):
         options["to"] = "safetensors"
     return _write(archive, dst, Options(archive, metadata=metadata, dtype=dtype, quantize=quantize, **options))

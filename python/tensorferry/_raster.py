@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorferry import _core
-from tensorferry._arguments import DTypeLike
-from tensorferry._convert import Path, save
+from tensorferry._arguments import DTypeLike, Path
+from tensorferry._convert import save
 from tensorferry._devices import Stream
 from tensorferry._frameworks import NumPyArray
 from tensorferry._limits import Limits

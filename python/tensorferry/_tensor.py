@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tensorferry import _core, _frameworks
@@ -207,3 +208,10 @@ class Tensor:
 def as_core(name: str, value: Any) -> _core.Tensor:
     """A lazy Tensor or any array, under that name. Nothing is copied."""
     return value._core.renamed(name) if isinstance(value, Tensor) else _frameworks.borrow(name, value)
+
+
+def as_archive(tensors: Mapping[str, Any]) -> _core.Archive:
+    archive = _core.Archive()
+    for name, value in tensors.items():
+        archive.add(as_core(name, value))
+    return archive

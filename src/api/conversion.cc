@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "api/filter.h"
 #include "api/formats.h"
 #include "api/quantization.h"
 #include "api/select.h"
@@ -44,14 +45,13 @@ void check_options(const Format& format, const ConvertOptions& options) {
   if (!format.tiles && options.cog != CogOptions())
     fail<Wrong>("the options for tiles, overviews and their compression are for GeoTIFF, not {}", format.name);
   tiff::check_options(options.cog);
-  if (std::ranges::count(options.rename, "", &Rename::from) != 0) fail<Wrong>("--rename needs some text to replace");
+  check_renames(options.rename);
   if (std::ranges::count(options.metadata, "", &MetadataEdit::key) != 0) fail<Wrong>("--metadata needs a key");
 }
 
 Report::Difference difference_of(const Deviation& deviation, uint64_t count) {
-  if (deviation.squared_errors == 0) return {.max_abs = deviation.largest_error};
-  return {std::sqrt(deviation.squared_errors / static_cast<double>(count)),
-          std::sqrt(deviation.squared_errors / deviation.squared_values), deviation.largest_error};
+  if (deviation.lost != 0) return {HUGE_VAL, HUGE_VAL, HUGE_VAL};
+  return {deviation.rmse(count), deviation.relative(), deviation.largest_error};
 }
 
 Conversion::Errors errors_of(const Layout& layout, const FillResult& result) {

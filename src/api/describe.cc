@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "api/json_text.h"
 #include "api/table.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -34,7 +35,7 @@ struct Totals {
   }
 };
 
-std::string describe_encodings(const Archive& archive) {
+Table describe_encodings(const Archive& archive) {
   using Kind = std::pair<std::string_view, std::string>;
   std::map<Kind, Totals> by_kind;
   for (const Tensor& tensor : archive.tensors)
@@ -43,13 +44,12 @@ std::string describe_encodings(const Archive& archive) {
   std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second.nbytes; });
 
   const bool has_schemes = std::ranges::any_of(rows, [](const auto& row) { return !row.first.second.empty(); });
-  Table table("lrrrrl");
-  table.add({"encoding", "tensors", "parameters", "size", "bits/weight", has_schemes ? "scheme" : ""});
+  Table table("lrrrrl", {"encoding", "tensors", "parameters", "size", "bits/weight", has_schemes ? "scheme" : ""});
   for (const auto& [kind, totals] : rows) {
     table.add({std::string(kind.first), with_commas(totals.tensors), format_count(totals.parameters),
                format_size(totals.nbytes), totals.bits_per_weight(), kind.second});
   }
-  return table.text();
+  return table;
 }
 
 template <class T>
@@ -75,11 +75,11 @@ std::string shortened(const T& value) {
   }
 }
 
-std::string describe_metadata(const Metadata& metadata, bool all) {
+Table describe_metadata(const Metadata& metadata, bool all) {
   Table table("lll");
   for (const auto& [key, value] : metadata)
     table.add({printable(key), value.type_name(), all ? value.to_json() : shortened(value)});
-  return table.text();
+  return table;
 }
 
 // Tensors that differ only in the numbers in their names, such as the same matrix of every layer.
@@ -129,7 +129,7 @@ std::string describe_encoding(const Tensor& tensor) {
   return tensor.scale() == 1 ? std::string(name) : fmt::format("{} * {:g}", name, tensor.scale());
 }
 
-std::string describe_tensors(const Archive& archive, bool fold) {
+Table describe_tensors(const Archive& archive, bool fold) {
   const TensorList& tensors = archive.tensors;
   const std::string_view separators = archive.format == "sbs" ? "_" : "./";
   std::vector<Family> families;
@@ -145,8 +145,7 @@ std::string describe_tensors(const Archive& archive, bool fold) {
   }
 
   const bool folded = families.size() < tensors.size();
-  Table table("lllrr");
-  table.add({"name", "shape", "encoding", "size", folded ? "count" : ""});
+  Table table("lllrr", {"name", "shape", "encoding", "size", folded ? "count" : ""});
   for (const Family& family : families) {
     std::string name = printable(family.texts[0]);
     for (size_t i = 0; i < family.numbers.size(); ++i)
@@ -156,20 +155,20 @@ std::string describe_tensors(const Archive& archive, bool fold) {
                encoding == kUnknownEncoding ? "?" : format_size(family.first->nbytes()),
                family.totals.tensors > 1 ? "x " + with_commas(family.totals.tensors) : ""});
   }
-  return table.text();
+  return table;
 }
 
 bool is_unreadable_layer(const Tensor& tensor) { return tensor.encoding() == kUnknownEncoding && stored_layer(tensor); }
 
-std::string describe_unreadable_layers(const Archive& archive, bool all) {
+Table describe_unreadable_layers(const Archive& archive, bool all) {
   constexpr uint64_t kMostShown = 3;
-  std::string out;
+  Table table("l");
   uint64_t count = 0;
   for (const Tensor& tensor : archive.tensors) {
-    if (is_unreadable_layer(tensor) && (++count <= kMostShown || all)) out += "  " + why_unreadable(tensor) + '\n';
+    if (is_unreadable_layer(tensor) && (++count <= kMostShown || all)) table.add({why_unreadable(tensor)});
   }
-  if (count > kMostShown && !all) out += fmt::format("  and {} more\n", with_commas(count - kMostShown));
-  return out.empty() ? out : "\nCannot be read\n" + out;
+  if (count > kMostShown && !all) table.add({fmt::format("and {} more", with_commas(count - kMostShown))});
+  return table;
 }
 
 // The members that only some tensors have, each after a comma.
@@ -182,41 +181,57 @@ std::string json_details(const Tensor& tensor) {
   return tensor.scale() == 1 ? "" : ", \"scale\": " + Value(tensor.scale()).to_json();
 }
 
-// The items one to a line, between brackets, as the value of a member of the root.
-template <class List, class Describe>
-std::string json_lines(const List& list, std::string_view brackets, Describe describe_item) {
-  std::string out(1, brackets[0]);
-  for (const auto& item : list) (out += out.size() == 1 ? "\n    " : ",\n    ") += describe_item(item);
-  return out + (out.size() == 1 ? "" : "\n  ") + brackets[1];
-}
-
 Totals totals_of(const Archive& archive) {
   Totals totals;
   for (const Tensor& tensor : archive.tensors) totals.add(tensor);
   return totals;
 }
 
-}  // namespace
-
-std::string describe(const Archive& archive, const DescribeOptions& options) {
+std::string headline(const Archive& archive) {
   const Totals totals = totals_of(archive);
   std::string out = archive.format.empty() ? "archive" : printable(archive.format);
   if (archive.files.size() > 1) out += fmt::format(" in {} files", archive.files.size());
   out += fmt::format(": {}, {} parameters, {}", count_of(totals.tensors, "tensor"), format_count(totals.parameters),
                      format_size(totals.nbytes));
-  out += totals.nbytes == 0 ? "\n" : fmt::format(", {} bits per weight\n", totals.bits_per_weight());
+  return totals.nbytes == 0 ? out : out + fmt::format(", {} bits per weight", totals.bits_per_weight());
+}
 
-  if (!archive.tensors.empty()) out += "\nEncodings\n" + describe_encodings(archive);
-  if (!archive.metadata.empty()) out += "\nMetadata\n" + describe_metadata(archive.metadata, options.all);
-  if (!archive.tensors.empty()) out += "\nTensors\n" + describe_tensors(archive, !options.all);
-  out += describe_unreadable_layers(archive, options.all);
-  if (!archive.attachments.empty()) out += "\nOther files\n";
-  for (const Attachment& attachment : archive.attachments) out += "  " + printable(attachment.name) + '\n';
-  if (!archive.unread_files.empty()) out += "\nNot read\n";
-  for (const std::string& name : archive.unread_files) out += "  " + printable(name) + '\n';
+// Each with its title. Some may be empty.
+std::vector<std::pair<std::string_view, Table>> sections_of(const Archive& archive, bool all) {
+  Table attachments("l");
+  for (const Attachment& attachment : archive.attachments) attachments.add({printable(attachment.name)});
+  Table unread("l");
+  for (const std::string& name : archive.unread_files) unread.add({printable(name)});
   Table skipped("ll");
   for (const Skipped& other : archive.skipped) skipped.add({printable(other.name), printable(other.reason)});
-  if (!archive.skipped.empty()) out += "\nNot tensors\n" + skipped.text();
+  std::vector<std::pair<std::string_view, Table>> sections;
+  sections.emplace_back("Encodings", describe_encodings(archive));
+  sections.emplace_back("Metadata", describe_metadata(archive.metadata, all));
+  sections.emplace_back("Tensors", describe_tensors(archive, !all));
+  sections.emplace_back("Cannot be read", describe_unreadable_layers(archive, all));
+  sections.emplace_back("Other files", std::move(attachments));
+  sections.emplace_back("Not read", std::move(unread));
+  sections.emplace_back("Not tensors", std::move(skipped));
+  return sections;
+}
+
+}  // namespace
+
+// The classes keep MathJax from taking dollar signs in a name for a formula.
+std::string describe_html(const Archive& archive) {
+  std::string out =
+      fmt::format("<div class=\"tex2jax_ignore mathjax_ignore\">\n<p><b>{}</b></p>\n", escape_html(headline(archive)));
+  for (const auto& [title, table] : sections_of(archive, false)) {
+    if (table.empty()) continue;
+    out += fmt::format("<details{}><summary>{}</summary>\n{}</details>\n", title == "Tensors" ? " open" : "", title,
+                       table.html());
+  }
+  return out + "</div>\n";
+}
+
+std::string describe(const Archive& archive, const DescribeOptions& options) {
+  std::string out = headline(archive) + '\n';
+  for (const auto& [title, table] : sections_of(archive, options.all)) out += table.section(title);
   const bool has_bf16 = std::ranges::count(archive.tensors, DType::kBF16, &Tensor::dtype) != 0;
   if (has_bf16 && archive.format.starts_with("np"))
     out += "\nNumPy has no bf16: these are its untyped V2, read as bf16 by convention.\n";
@@ -236,17 +251,15 @@ std::string describe_json(const Archive& archive) {
                        known ? json_string(dtype_name(item.dtype())) : "null", item.encoding().name(),
                        known ? std::to_string(item.nbytes()) : "null", json_details(item));
   };
-  const auto skipped = [](const Skipped& item) {
-    return fmt::format(R"({{"name": {}, "reason": {}}})", json_string(item.name), json_string(item.reason));
-  };
-  return fmt::format(
-      "{{\n  \"format\": {},\n  \"parameters\": {},\n  \"nbytes\": {},\n  \"metadata\": {},\n  \"metadata_types\": "
-      "{},\n"
-      "  \"tensors\": {},\n  \"attachments\": {},\n  \"skipped\": {}\n}}\n",
-      json_string(archive.format), totals.parameters, totals.nbytes, json_lines(archive.metadata, "{}", entry),
-      json_lines(archive.metadata, "{}", type), json_lines(archive.tensors, "[]", tensor),
-      json_lines(archive.attachments, "[]", [](const Attachment& item) { return json_string(item.name); }),
-      json_lines(archive.skipped, "[]", skipped));
+  const auto attachment = [](const Attachment& item) { return json_string(item.name); };
+  return json_root({{"format", json_string(archive.format)},
+                    {"parameters", std::to_string(totals.parameters)},
+                    {"nbytes", std::to_string(totals.nbytes)},
+                    {"metadata", json_lines(archive.metadata, "{}", entry)},
+                    {"metadata_types", json_lines(archive.metadata, "{}", type)},
+                    {"tensors", json_lines(archive.tensors, "[]", tensor)},
+                    {"attachments", json_lines(archive.attachments, "[]", attachment)},
+                    {"skipped", json_skipped(archive.skipped)}});
 }
 
 }  // namespace ferry

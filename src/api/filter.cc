@@ -1,5 +1,6 @@
 #include "api/filter.h"
 
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 
@@ -36,10 +37,15 @@ bool NameFilter::Globs::matches(std::string_view name) {
 NameFilter::NameFilter(std::span<const std::string> include, std::span<const std::string> exclude)
     : include_(include), exclude_(exclude) {}
 
-bool NameFilter::selects(std::string_view name) {
+bool NameFilter::selects(std::string_view name, std::span<const std::string> other_names) {
   if (!include_.patterns.empty() || !exclude_.patterns.empty()) poll_this_thread();
-  const bool included = include_.all.empty() || include_.matches(name);
-  return !exclude_.matches(name) && included;
+  const auto matches = [&](Globs& globs) {
+    bool found = globs.matches(name);
+    for (const std::string& other : other_names) found = globs.matches(other) || found;
+    return found;
+  };
+  const bool included = include_.all.empty() || matches(include_);
+  return !matches(exclude_) && included;
 }
 
 void NameFilter::warn_of_unmatched(const WarningHandler& on_warning) const {
@@ -59,8 +65,10 @@ Archive filter(const Archive& source, const std::vector<std::string>& include, c
                  .files = source.files,
                  .details = source.details};
   NameFilter names(include, exclude);
-  edit_details(chosen).companions.clear();
-  std::vector<size_t>& starts = edit_details(chosen).shard_starts;
+  ArchiveDetails& details = edit_details(chosen);
+  details.companions.clear();
+  details.other_parts = nullptr;
+  std::vector<size_t>& starts = details.shard_starts;
   auto next_shard = starts.begin();
   size_t index = 0;
   for (const Tensor& tensor : source.tensors) {
@@ -76,16 +84,17 @@ Archive filter(const Archive& source, const std::vector<std::string>& include, c
   return chosen;
 }
 
+void fail_as_none_selected(std::string_view example) {
+  fail<Error>("--include and --exclude leave no tensor; globs match whole names, such as {}", quote(example));
+}
+
 Archive filter_to_some(const Archive& source, const ConvertOptions& options) {
   if (source.tensors.empty() && !source.skipped.empty()) {
     fail<Error>("the source has no tensors: {} is {}", quote(source.skipped[0].name),
                 printable(source.skipped[0].reason));
   }
   Archive chosen = filter(source, options.include, options.exclude, options.on_warning);
-  if (chosen.tensors.empty() && !source.tensors.empty()) {
-    fail<Error>("--include and --exclude leave no tensor; globs match whole names, such as {}",
-                quote(source.tensors.begin()->name()));
-  }
+  if (chosen.tensors.empty() && !source.tensors.empty()) fail_as_none_selected(source.tensors.begin()->name());
   return chosen;
 }
 
@@ -111,15 +120,24 @@ void rename(std::span<Tensor> tensors, std::span<const Rename> renames, const Wa
   }
 }
 
+TensorList renamed(const TensorList& tensors, std::span<const Rename> renames, const WarningHandler& on_warning) {
+  std::vector<Tensor> list(tensors.begin(), tensors.end());
+  rename(list, renames, on_warning);
+  TensorList result;
+  for (Tensor& tensor : list) result.add(std::move(tensor));
+  return result;
+}
+
+void check_renames(std::span<const Rename> renames) {
+  if (std::ranges::count(renames, "", &Rename::from) != 0)
+    throw std::invalid_argument("--rename needs some text to replace");
+}
+
 TensorList take_chosen(const Archive& source, ConvertOptions& options) {
-  const Archive chosen = filter_to_some(source, options);
-  std::vector<Tensor> tensors(chosen.tensors.begin(), chosen.tensors.end());
-  rename(tensors, options.rename, options.on_warning);
+  TensorList chosen = renamed(filter_to_some(source, options).tensors, options.rename, options.on_warning);
   options.include = options.exclude = {};
   options.rename = {};
-  TensorList list;
-  for (Tensor& tensor : tensors) list.add(std::move(tensor));
-  return list;
+  return chosen;
 }
 
 void warn_of_skipped(const std::vector<Skipped>& skipped, const WarningHandler& on_warning) {

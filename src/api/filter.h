@@ -14,7 +14,8 @@ class NameFilter {
  public:
   NameFilter(std::span<const std::string> include, std::span<const std::string> exclude);
 
-  bool selects(std::string_view name);
+  // A glob may match any of its names.
+  bool selects(std::string_view name, std::span<const std::string> other_names = {});
   // Of the globs that have matched none of the names so far.
   void warn_of_unmatched(const WarningHandler& on_warning) const;
 
@@ -33,11 +34,17 @@ class NameFilter {
   Globs exclude_;
 };
 
+// `example` is a name that there is.
+[[noreturn]] void fail_as_none_selected(std::string_view example);
+
 // As `filter`, but it throws Error if no tensor is left.
 Archive filter_to_some(const Archive& source, const ConvertOptions& options);
 
 // Throws Error if two names become one.
 void rename(std::span<Tensor> tensors, std::span<const Rename> renames, const WarningHandler& on_warning);
+TensorList renamed(const TensorList& tensors, std::span<const Rename> renames, const WarningHandler& on_warning);
+// Throws std::invalid_argument for one that is wrong whatever the names.
+void check_renames(std::span<const Rename> renames);
 
 // The tensors that the globs leave, renamed. Those options are then cleared.
 TensorList take_chosen(const Archive& source, ConvertOptions& options);

@@ -68,10 +68,11 @@ Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment) {
   return layout;
 }
 
-FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink) {
+FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink,
+                       Verify verify) {
   const uint64_t total = layout.data_size();
   places.threads = options.threads;
-  places.verify = Verify::kIfCheap;
+  places.verify = verify;
   places.on_progress = [&](uint64_t done) {
     if (options.on_progress) options.on_progress({done, total});
   };
@@ -79,6 +80,16 @@ FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptio
   FillResult result = fill(layout, sink != nullptr ? *sink : none, places);
   places.on_progress(total);
   return result;
+}
+
+void observe(const std::vector<Observed>& tensors, const ReadOptions& options) {
+  Layout layout = memory_layout({});
+  layout.tensors.reserve(tensors.size());
+  for (const auto& [tensor, observer] : tensors) {
+    const Encoding stored = tensor.data()->encoding();
+    layout.tensors.push_back({tensor, stored, {.observer = observer}});
+  }
+  warn_of_lost_values(layout, fill_memory(layout, {}, options, nullptr, Verify::kAlways), options.on_warning);
 }
 
 Arrivals fill_addresses(std::vector<OutputTensor> tensors, std::vector<std::byte*> addresses,

@@ -1,4 +1,4 @@
-// What the calls that fill memory share.
+// What the calls that read tensors, and write no file, share.
 #pragma once
 
 #include "engine/fill.h"
@@ -17,7 +17,12 @@ void check_stream(Device device, const std::optional<CudaStream>& stream);
 Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment = 1);
 
 // Runs the engine for a read. Each tensor goes where `places.memory` or `places.outlet` says, or else to the sink.
-FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink = nullptr);
+FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink = nullptr,
+                       Verify verify = Verify::kIfCheap);
+
+// Reads each tensor as it is stored, for its observer alone, and checks its checksum.
+using Observed = std::pair<Tensor, std::shared_ptr<Observer>>;
+void observe(const std::vector<Observed>& tensors, const ReadOptions& options);
 
 // Makes each tensor at its address on `options.device`, and warns of the values that are lost. For a GPU, it returns
 // how each came.

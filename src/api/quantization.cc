@@ -10,6 +10,7 @@
 #include "formats/safetensors/safetensors.h"
 #include "formats/sbs/sbs.h"
 #include "io/paths.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 namespace {
@@ -72,6 +73,12 @@ void check_quantize_options(const Format& format, const ConvertOptions& options)
                 mix.base.is_quantized() ? "" : ", or use --dtype");
   }
   const TypeOverrides parsed(options, llama_quantize::find_type);
+}
+
+std::vector<std::string> quantize_names() {
+  std::vector<std::string> names = {"nf4", "fp8", "sfp", "nuq", "i8"};
+  for (const llama_quantize::Mix& mix : llama_quantize::all_mixes()) names.emplace_back(mix.name);
+  return names;
 }
 
 void check_requantizing(const Tensor& tensor, Encoding target, const ConvertOptions& options) {

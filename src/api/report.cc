@@ -24,8 +24,7 @@ double Report::bits_per_weight() const {
 }
 
 std::string describe(const Report& report) {
-  Table tensors("llllrl");
-  tensors.add({"name", "shape", "from", "to", "size", ""});
+  Table tensors("llllrl", {"name", "shape", "from", "to", "size", ""});
   for (const Report::Entry& tensor : report.tensors) {
     tensors.add({printable(tensor.name), format_shape(tensor.shape), std::string(tensor.from.name()),
                  std::string(tensor.to.name()), format_size(tensor.nbytes),
@@ -71,8 +70,7 @@ std::string describe_errors(const Report& report) {
     return std::isnan(tensor->error->relative) ? HUGE_VAL : tensor->error->relative;
   });
 
-  Table table("lllrrr");
-  table.add({"name", "from", "to", "relative", "rmse", "largest"});
+  Table table("lllrrr", {"name", "from", "to", "relative", "rmse", "largest"});
   for (const Report::Entry* tensor : measured) {
     table.add({printable(tensor->name), std::string(tensor->from.name()), std::string(tensor->to.name()),
                fmt::format("{:.3f}%", 100 * tensor->error->relative), fmt::format("{:.2e}", tensor->error->rmse),

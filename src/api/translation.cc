@@ -139,12 +139,6 @@ Archive from_gguf(Archive source, ConvertOptions& options, const recipes::Contex
   return folder;
 }
 
-// Even one whose keys are incomplete, so that it gets an error and not a folder that nothing loads.
-bool is_gguf_model(const Archive& source) {
-  return source.format == gguf::kFormat.name && source.metadata.find("general.architecture") != nullptr &&
-         (llama_quantize::is_model(source.metadata) || source.tensors.find("token_embd.weight") != nullptr);
-}
-
 void warn_if_it_looks_like_a_model(const Archive& source, const ConvertOptions& options) {
   if (has_attachment(source.attachments, lora::kSettingsFile)) {
     warn(options.on_warning,
@@ -164,6 +158,11 @@ void merge_adapter(Archive& base, const Format& format, const ConvertOptions& op
 }
 
 }  // namespace
+
+bool is_gguf_model(const Archive& source) {
+  return source.format == gguf::kFormat.name && source.metadata.find("general.architecture") != nullptr &&
+         (llama_quantize::is_model(source.metadata) || source.tensors.find("token_embd.weight") != nullptr);
+}
 
 std::optional<Translation> translate(const Archive& source, const Format& format, const ConvertOptions& options,
                                      bool to_folder) {

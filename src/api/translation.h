@@ -14,6 +14,9 @@ struct Translation {
   ConvertOptions options;
 };
 
+// Even one whose keys are incomplete, so that it gets an error and not a folder that nothing loads.
+bool is_gguf_model(const Archive& source);
+
 // Empty if the source is to be converted as it is.
 std::optional<Translation> translate(const Archive& source, const Format& format, const ConvertOptions& options,
                                      bool to_folder);

@@ -25,6 +25,7 @@ struct SharedMember {
   std::shared_ptr<const Source> archive;
   Member member;
   mutable std::atomic<bool> verified = false;
+  mutable std::atomic<int64_t> wrong_crc = -1;
 };
 
 class MemberReader : public ExtentReader {
@@ -36,8 +37,10 @@ class MemberReader : public ExtentReader {
 
   void verify(Verify effort, const Poll& poll) final {
     if (!needs_crc() || (effort == Verify::kIfCheap && !is_cheap_to_verify(size(), bytes_read_))) return;
-    const uint32_t crc = finish_crc(poll ? poll : [] {});
+    const int64_t known = shared_.wrong_crc;
+    const uint32_t crc = known >= 0 ? static_cast<uint32_t>(known) : finish_crc(poll ? poll : [] {});
     if (crc != member().crc) {
+      shared_.wrong_crc = crc;
       fail_in(*this,
               "CRC mismatch: the data is corrupt (its checksum is {:08x}, not {:08x}); download or copy it again", crc,
               member().crc);

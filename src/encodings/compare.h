@@ -1,27 +1,38 @@
-// What a conversion did to the values.
+// How far one run of values, b, is from another, a.
 #pragma once
 
-#include "encodings/spec.h"
+#include "encodings/values.h"
 
 namespace ferry {
 
-struct Deviation {
-  double squared_errors = 0;
-  double squared_values = 0;  // Of the originals.
-  double largest_error = 0;
-
-  void operator+=(const Deviation& other);
+// Two values differ if |a - b| > absolute + relative * |b|.
+struct Tolerance {
+  double absolute = 0;
+  double relative = 0;
 };
 
-// Of `count` values, which fill whole blocks of both encodings. An original that is not finite is passed over.
-// `scale` is that of the converted tensor.
-Deviation compare(Encoding from, const std::byte* originals, uint64_t count, Encoding to, const std::byte* converted,
-                  float scale);
+struct Deviation {
+  // Over the pairs in which both are finite. Where long double is wider than f64, no square overflows or vanishes.
+  uint64_t finite = 0;
+  uint64_t beyond = 0;  // The tolerance.
+  long double squared_errors = 0;
+  long double squared_a = 0;
+  long double squared_b = 0;
+  long double products = 0;
+  double largest_error = 0;
+  // The other pairs, but for those of two NaNs or two like infinities; and those of them in which a is finite.
+  uint64_t unlike = 0;
+  uint64_t lost = 0;
 
-// The largest magnitude, as an f32. It is not finite if a value is not.
-float peak_of(Encoding encoding, const std::byte* in, uint64_t count);
+  void operator+=(const Deviation& other);
 
-// True too for an encoding that cannot be decoded to f32.
-bool all_finite(Encoding encoding, const std::byte* in, uint64_t count);
+  double rmse(uint64_t count) const;
+  // The root mean square of the errors, over that of a.
+  double relative() const;
+  double cosine() const;
+};
+
+// `count` values fill whole blocks of both encodings, which can be decoded. Any two dtypes are compared exactly.
+Deviation compare(const Values& a, const Values& b, uint64_t count, const Tolerance& tolerance = {});
 
 }  // namespace ferry

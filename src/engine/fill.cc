@@ -32,6 +32,7 @@ struct Task {
   Pass pass;
   std::atomic<uint64_t> unfinished;
   std::atomic<uint32_t> crc = 0;
+  std::atomic<bool> given_up = false;
   // Guarded by the job's mutex.
   uint64_t next_piece = 0;
   bool held = false;  // A worker is opening it, or reading a piece of it that the next must follow.
@@ -78,7 +79,7 @@ class Job {
   void work(const Poll& poll) {
     const std::unique_ptr<Outlet> outlet = options_.outlet ? options_.outlet() : nullptr;
     while (std::optional<Claim> claim = next_claim(poll)) {
-      for (; claim->count > 0; --claim->count, ++claim->piece) process(*claim, outlet.get(), poll);
+      for (; claim->count > 0; --claim->count, ++claim->piece) attempt(*claim, outlet.get(), poll);
     }
     if (outlet) outlet->close();
   }
@@ -131,6 +132,18 @@ class Job {
     const std::lock_guard lock(mutex_);
     task.held = false;
     changed_.notify_all();
+  }
+
+  void attempt(const Claim& claim, Outlet* outlet, const Poll& poll) {
+    Task& task = *claim.task;
+    try {
+      if (!task.given_up) return process(claim, outlet, poll);
+    } catch (const Error& error) {
+      Observer* observer = layout_.tensors[task.index].treatment.observer.get();
+      if (observer == nullptr || !observer->forgives(error)) throw;
+      task.given_up = true;
+    }
+    release(task);
   }
 
   void process(const Claim& claim, Outlet* outlet, const Poll& poll) {

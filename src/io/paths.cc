@@ -62,6 +62,12 @@ void rename_path(const fs::path& from, const fs::path& to) {
   if (error) fail_system(error, "create", to.string());
 }
 
+void remove_tree(const fs::path& path) {
+  std::error_code error;
+  fs::remove_all(path, error);
+  if (error) fail_system(error, "remove", path.string());
+}
+
 std::vector<std::string> list_folder(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code error;

@@ -32,6 +32,8 @@ bool is_folder(const std::filesystem::path& path);
 bool same_file(const std::filesystem::path& a, const std::filesystem::path& b);
 
 void rename_path(const std::filesystem::path& from, const std::filesystem::path& to);
+// A link is removed, and not followed.
+void remove_tree(const std::filesystem::path& path);
 
 // The names in a folder, sorted.
 std::vector<std::string> list_folder(const std::filesystem::path& folder);

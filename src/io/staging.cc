@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "io/file_sink.h"
 #include "io/paths.h"
+#include "io/switch.h"
 
 namespace ferry {
 namespace {
@@ -30,6 +31,7 @@ bool must_fill_in_place(const fs::path& folder) {
 bool is_free_or_ours(const fs::path& folder) {
   std::error_code absent;
   const fs::file_type type = fs::symlink_status(folder, absent).type();
+  if (absent && type != fs::file_type::not_found) fail_system(absent, "examine", folder.string());
   return absent || (type == fs::file_type::directory && (path_exists(folder / kMarker) || list_folder(folder).empty()));
 }
 
@@ -44,12 +46,6 @@ fs::path staging_folder(const std::string& destination, Staging::Kind kind) {
 }
 
 fs::path workshop_in(const fs::path& staged, const std::string& job) { return staged / ("." + job); }
-
-void remove_tree(const fs::path& path) {
-  std::error_code error;
-  fs::remove_all(path, error);
-  if (error) fail_system(error, "remove", path.string());
-}
 
 class MovingSink final : public Sink {
  public:
@@ -103,11 +99,12 @@ Staging::Staging(const std::string& destination, Kind kind, bool sync, const std
       moves_whole_(kind == Kind::kFolder && staged_.parent_path() != target_),
       sync_(sync) {
   std::error_code error;
-  fs::create_directory(staged_, error);
+  const bool is_new = fs::create_directory(staged_, error);
   if (error) fail_system(error, "create", staged_.string());
 
   lock_ = File::open(staged_.string());
   if (!lock_->try_lock()) fail<Error>("another process is writing {}", printable(destination));
+  if (!is_new) settle_switch(staged_, target_);
   if (shared && shared->resumes && is_folder(workshop_)) return;
   empty();
   if (const std::string marker = (staged_ / kMarker).string(); !path_exists(marker)) File::create(marker, marker);
@@ -125,7 +122,7 @@ void Staging::empty() {
 
 Staging::~Staging() {
   std::error_code ignored;
-  if (moved_) return;
+  if (moved_ || !settle()) return;
   // Beside the marker and the workshop, there may be files for the next run.
   int entries = 0;
   if (!workshop_.empty() && is_folder(workshop_)) {
@@ -134,6 +131,14 @@ Staging::~Staging() {
       ++entries;
   }
   if (entries <= 2) fs::remove_all(staged_, ignored);
+}
+
+bool Staging::settle() noexcept try {
+  if (unsettled_) settle_switch(staged_, target_);
+  unsettled_ = false;
+  return true;
+} catch (const std::exception&) {
+  return false;
 }
 
 void Staging::add_finished(const std::string& name) { names_.push_back(name); }
@@ -171,6 +176,11 @@ void Staging::move_files() {
     if (!path_exists(target_ / name)) continue;
     if (names_.size() > 1) moves.emplace_back(target_ / name, staged_ / (name + ".old"));
     if (path_exists(staged_ / name)) File::open((staged_ / name).string()).copy_access_from((target_ / name).string());
+  }
+  unsettled_ = !moves.empty();
+  if (unsettled_ && switch_files(staged_, target_, names_)) {
+    settle();  // If it fails, the new files are in effect all the same.
+    return;
   }
   std::reverse(moves.begin(), moves.end());
   for (const std::string& name : names_) moves.emplace_back(staged_ / name, target_ / name);

@@ -13,8 +13,9 @@ namespace ferry {
 
 // Output of several files. They gather in `<destination>.partial/`, and move into place on commit.
 //
-// A folder moves whole, in one rename. Files that go beside others move one by one: the last one added, which is the
-// one that a reader opens, leaves first and arrives last, so that a mix of old and new shards never opens.
+// A folder moves whole, in one rename. Files that replace others switch at one instant, as switch.h tells. Otherwise,
+// and where there can be no links, they move one by one: the last one added, which is the one that a reader opens,
+// leaves first and arrives last, so that a part or a mix never opens.
 class Staging {
  public:
   enum class Kind : uint8_t { kFolder, kSiblings };
@@ -41,6 +42,8 @@ class Staging {
   void empty();
   void move_folder();
   void move_files();
+  // False if the destination still needs what is staged.
+  bool settle() noexcept;
 
   std::filesystem::path target_;  // The folder that will hold the files.
   std::filesystem::path staged_;
@@ -48,6 +51,7 @@ class Staging {
   bool moves_whole_;
   bool sync_;
   bool moved_ = false;
+  bool unsettled_ = false;
   std::optional<File> lock_;
   std::vector<std::string> names_;
 };

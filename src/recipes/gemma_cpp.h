@@ -28,6 +28,9 @@ bool may_quantize(const Tensor& tensor);
 // leave gemma.cpp to do the same.
 std::optional<sbs::ModelConfig> recognize(std::span<const Tensor> tensors);
 
+// gemma.cpp takes some matrices stacked or split. This splits those for which `split` has the parts' shapes.
+TensorList in_split_forms(const TensorList& tensors, const TensorList& split);
+
 struct Stored {
   std::string_view name;
   Encoding encoding;

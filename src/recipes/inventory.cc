@@ -21,11 +21,19 @@ std::optional<Tensor> Inventory::take(const std::string& name, const Shape& shap
                       printable(context_.where), quote(name), tensor->encoding().name());
   }
   if (tensor->shape() == shape) return *tensor;
+  if (context_.strays != nullptr) context_.strays->push_back(*tensor);
   if (misfits_++ == 0) {
     first_misfit_ = fmt::format("tensor {} has the shape {}, but the config makes it {}", quote(name),
                                 format_shape(tensor->shape()), format_shape(shape));
   }
   return std::nullopt;
+}
+
+void Inventory::finish() const {
+  if (context_.strays == nullptr) return report(true);
+  for (const Tensor& tensor : tensors_) {
+    if (!taken_.contains(tensor.name())) context_.strays->push_back(tensor);
+  }
 }
 
 void Inventory::report(bool has_asked_for_all) const {

@@ -20,7 +20,7 @@ class Inventory {
   void add_hint(std::string hint) { hint_ = std::move(hint); }
 
   // Throws FormatError for any tensor that was missing, had the wrong shape, or was not asked for.
-  void finish() const { report(true); }
+  void finish() const;
 
  private:
   void report(bool has_asked_for_all) const;

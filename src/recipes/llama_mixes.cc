@@ -133,6 +133,8 @@ const Mix* mix_named(std::string_view name) {
 
 }  // namespace
 
+std::span<const Mix> all_mixes() { return mixes(); }
+
 const Mix& find_mix(std::string_view name) {
   if (const Mix* mix = mix_named(name)) return *mix;
   std::string names;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "tensorferry/encoding.h"
@@ -16,6 +17,8 @@ struct Mix {
   std::string_view alias = {};
   bool needs_importance = false;  // For the matrices of the blocks that get the base type.
 };
+
+std::span<const Mix> all_mixes();
 
 // By name or alias in any case, or by label. Throws std::invalid_argument, with the names that there are.
 const Mix& find_mix(std::string_view name);

@@ -13,6 +13,10 @@ std::string Slot::folder_name(uint32_t expert) const {
   return layer ? fmt::format("model.layers.{}.{}", *layer, own) : own;
 }
 
+std::string Slot::sbs_name() const {
+  return layer ? fmt::format("{}_{}", weight->sbs, *layer) : std::string(weight->sbs);
+}
+
 std::string Slot::gguf_name() const {
   return layer ? fmt::format("blk.{}.{}", *layer, weight->gguf) : std::string(weight->gguf);
 }

@@ -17,6 +17,8 @@ struct Slot {
 
   std::string folder_name(uint32_t expert = 0) const;
   std::string gguf_name() const;
+  std::string sbs_name() const;
+  size_t tensors_needed(const Settings& settings) const { return weight->layout == kStacked ? settings.experts : 1; }
 };
 
 struct Model {
@@ -47,6 +49,8 @@ struct Context {
   std::string where;  // What messages call the source.
   const Limits& limits;
   const WarningHandler& on_warning;
+  // If set, a folder's tensors that the model has no place for go here, and are no error; nor are slots that lack some.
+  std::vector<Tensor>* strays = nullptr;
 };
 
 struct FolderChoice {

@@ -115,7 +115,8 @@ class WeightReader {
     for (const Tensor& tensor : tensors_) {
       const std::string& name = tensor.name();
       if (is_of_vision(name)) vision.push_back(name);
-      if (is_of_vision(name) || name.find("rotary_emb.") != std::string::npos) inventory_.pass_over(name);
+      if ((is_of_vision(name) && context_.strays == nullptr) || name.find("rotary_emb.") != std::string::npos)
+        inventory_.pass_over(name);
     }
     inventory_.finish();
     if (!vision.empty())
@@ -124,7 +125,7 @@ class WeightReader {
 
  private:
   void read_slot(Slot slot) {
-    const uint32_t count = slot.weight->layout == kStacked ? model_.settings.experts : 1;
+    const size_t count = slot.tensors_needed(model_.settings);
     for (uint32_t expert = 0; expert < count; ++expert) {
       std::string name = prefix_ + slot.folder_name(expert).substr(kBody.size());
       // Of two tied tensors, safetensors may have kept either.

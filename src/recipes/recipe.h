@@ -84,14 +84,14 @@ struct Recipe {
   std::vector<Key> keys = {};           // Beside the common ones.
   std::vector<Weight> outer;            // The embedding comes first.
   std::vector<Weight> layer;
-  bool has_windows = false;     // Its config has "sliding_window".
-  bool has_local_rope = false;  // The sliding layers have a RoPE base of their own.
-  uint32_t usual_window = 0;    // What llama.cpp takes if the key is absent.
+  uint32_t usual_window = 0;  // What llama.cpp takes if the key is absent.
   // In llama.cpp all layers slide but every so many. 0 if none does.
   uint32_t global_every = 0;
   // With this many layers, llama.cpp takes width / heads for the query scalar, and otherwise the head size.
   // 0 if the family has no such scalar.
   uint32_t layers_of_largest = 0;
+  bool has_windows = false;     // Its config has "sliding_window".
+  bool has_local_rope = false;  // The sliding layers have a RoPE base of their own.
   bool takes_rope_divisors = false;
   bool takes_any_head_size = true;  // If not, llama.cpp needs it to be width / heads.
   // Turns another way of saving the weights into that of the tables.

@@ -132,14 +132,13 @@ Archive write_sbs(const Model& model, std::span<const Attachment> files, const C
           "{}: {} differs from the embedding, which is the only head that gemma.cpp has; write a .gguf",
           printable(context.where), quote(tensor.name()));
     }
-    if (i + 1 < model.slots.size() && model.slots[i + 1].weight->sbs == slot.weight->sbs) {
+    if (i + 1 < model.slots.size() && model.slots[i + 1].sbs_name() == slot.sbs_name()) {
       const Shape shape = {2 * tensor.shape()[0], settings.width};
       tensor =
           interleaved("", {tensor, model.slots[++i].tensors[0]}, uint64_t{settings.head_size} * settings.width, shape);
     }
     if (tensor.shape().size() == 1) tensor = tensor.reshape({1, tensor.size()});
-    file.tensors.add(tensor.renamed(slot.layer ? fmt::format("{}_{}", slot.weight->sbs, *slot.layer)
-                                               : std::string(slot.weight->sbs)));
+    file.tensors.add(tensor.renamed(slot.sbs_name()));
   }
   const sbs::ModelConfig config = config_of(model, context.on_warning);
   file.metadata = sbs::to_metadata(config);

@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "encodings/folded.h"
 #include "schemes/tables.h"
+#include "tensor/views.h"
 
 namespace ferry::schemes {
 namespace {

@@ -90,7 +90,7 @@ struct Fp8Layer {
       if (!measure) continue;
       transcode(DType::kF8E4M3, out, band.columns, DType::kF32, bytes);
       apply(Operation::kMultiply, {scales.data(), side}, values, band.columns);
-      materials.note(first_scale, compare(band.stored, band.row(row), band.columns, DType::kF32, bytes, 1));
+      materials.note(first_scale, compare({band.stored, band.row(row)}, {DType::kF32, bytes}, band.columns));
     }
   }
 };

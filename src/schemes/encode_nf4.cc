@@ -9,6 +9,7 @@
 #include "base/scratch.h"
 #include "encodings/folded.h"
 #include "encodings/transcode.h"
+#include "io/config_file.h"
 #include "kernels/bit_fields.h"
 #include "kernels/dequantize.h"
 #include "kernels/magnitude.h"
@@ -133,8 +134,8 @@ class Nf4Layer {
       unpack_high_nibbles_first(packed.data(), values.size(), codes.data());
       look_up(codes.data(), values.size(), NibbleTable(kNf4Values.data()), decoded.data());
       apply(Operation::kMultiply, {&scales[block], kNf4Block}, decoded.data(), values.size());
-      materials.note(first, compare(DType::kF32, std::as_bytes(values).data(), values.size(), DType::kF32,
-                                    std::as_bytes(std::span(decoded)).data(), 1));
+      materials.note(first, compare({DType::kF32, std::as_bytes(values).data()},
+                                    {DType::kF32, std::as_bytes(std::span(decoded)).data()}, values.size()));
     });
   }
 

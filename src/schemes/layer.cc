@@ -60,8 +60,6 @@ const Settings& Checkpoint::settings() {
     throw;
   } catch (const Error& error) {
     settings_error_ = error.what();
-  } catch (const std::system_error& error) {
-    settings_error_ = error.what();
   }
   return settings_.emplace();
 }

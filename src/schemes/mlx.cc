@@ -4,6 +4,7 @@
 #include "encodings/folded.h"
 #include "schemes/e2m1.h"
 #include "schemes/tables.h"
+#include "tensor/views.h"
 
 namespace ferry::schemes {
 namespace {

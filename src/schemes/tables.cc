@@ -104,13 +104,6 @@ Step group_step(Operation operation, TensorDataPtr table, uint64_t size) {
   return {operation, std::move(table), std::move(block)};
 }
 
-TensorDataPtr reinterpreted(const TensorDataPtr& bytes, DType type) {
-  if (bytes->encoding() != DType::kU8) return bytes;
-  return derived_view(bytes, type, [](const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
-    std::ranges::copy(in, out.begin());
-  });
-}
-
 void take_groups(Layer& layer, PartName part, uint64_t group_count, Coding& coding) {
   if (!layer.has(part) && !(group_count > 1 && layer.settings().all_act_order())) return;
   const Tensor& groups = layer.require_integers(part);

@@ -26,9 +26,6 @@ Step constant_step(Operation operation, float operand, const Shape& shape);
 // One entry for each `size` values of a row.
 Step group_step(Operation operation, TensorDataPtr table, uint64_t size);
 
-// Bytes that are labelled u8, as the type that they are.
-TensorDataPtr reinterpreted(const TensorDataPtr& bytes, DType type);
-
 // Gives the coding the layer's index of groups, if it has that part or, by the config, ought to.
 void take_groups(Layer& layer, PartName part, uint64_t group_count, Coding& coding);
 

@@ -20,6 +20,10 @@ const Tensor* TensorList::find(std::string_view name) const {
 
 const Tensor& Archive::at(std::string_view name) const {
   if (const Tensor* tensor = tensors.find(name)) return *tensor;
+  for (const Skipped& other : skipped) {
+    if (other.name == name)
+      fail<std::out_of_range>("there is no tensor named {}: that is {}", quote(name), printable(other.reason));
+  }
   NearestName nearest(name);
   for (const Tensor& tensor : tensors) nearest.consider(tensor.name());
   fail<std::out_of_range>("there is no tensor named {}{}", quote(name), nearest.hint());

@@ -20,6 +20,8 @@ struct ArchiveDetails {
   std::vector<Attachment> further_templates;
   // A raster's, if it is among the skipped. It goes along into another raster.
   std::optional<Tensor> mask;
+  // Opens what the file stores besides its tensors, such as a raster's overviews. It may be null.
+  std::function<std::vector<Tensor>()> other_parts;
 };
 
 const ArchiveDetails& details_of(const Archive& archive);

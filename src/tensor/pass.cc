@@ -67,12 +67,14 @@ void check_conversion(const Tensor& tensor, Encoding target) {
   }
 }
 
+void check_decodable(const Tensor& tensor) { check_conversion(tensor, widest_dtype(tensor.encoding())); }
+
 Pass::Pass(const Tensor& tensor, Encoding target, Order order, Treatment treatment)
     : tensor_(tensor), data_(values_of(tensor, target)), target_(target), treatment_(std::move(treatment)) {
   if (treatment_.importance && spans_rows(data_->encoding())) data_ = decoded_view(data_);  // Its pieces are rows.
   cut_whole();
   if (tensor.size() == 0) treatment_.importance = nullptr;
-  if (order == Order::kRowMajor || treatment_.importance || spans_rows(target_)) put_in_order();
+  if (order == Order::kRowMajor || observes_in_order() || treatment_.importance || spans_rows(target_)) put_in_order();
   if (treatment_.importance) {
     Shape piece = (*grid_)[0].shape;
     piece.back() = round_up(piece.back(), tensor.shape().back());
@@ -130,7 +132,7 @@ void Pass::open(const Poll& poll) {
   };
   reader_ = data_->open({.poll = poll, .within = grid_->box(), .on_doubt = on_doubt, .twice = shares_reader});
   if (shares_reader) choose_scale(*reader_, poll);
-  if (treatment_.measure && data_->encoding() != target_) deviations_.resize(pieces());
+  if (treatment_.observer) treatment_.observer->start(poll);
 }
 
 // It costs a second reading of the tensor.
@@ -176,6 +178,7 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
     reader_->read(box, room);
     in = room.data();
   }
+  if (treatment_.observer) treatment_.observer->see({piece, whole, placed, {stored, in, data_->scale()}});
   if (output.after_read) output.after_read();
   convert(piece, flat_index(whole, placed.start), values, in, result.data());
 
@@ -210,7 +213,7 @@ void Pass::convert(uint64_t piece, uint64_t first, uint64_t count, const std::by
   }
   overflows_ += outcome.overflows;
   underflows_ += outcome.underflows;
-  if (treatment_.measure) deviations_[piece] = compare(stored, in, count, target_, out, scale_);
+  if (treatment_.measure) deviation_.add(piece, compare({stored, in}, {target_, out, scale_}, count));
 }
 
 Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* in, std::byte* out) const {
@@ -237,10 +240,8 @@ Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* i
 PassResult Pass::finish(Verify effort, const Poll& poll) {
   if (grid_->box().shape == data_->shape()) reader_->verify(effort, poll);
   reader_.reset();
-  PassResult result{
-      .overflows = overflows_, .underflows = underflows_, .scale = scale_ * data_->scale(), .doubt = doubt_};
-  for (const Deviation& deviation : deviations_) result.deviation += deviation;
-  return result;
+  if (treatment_.observer) treatment_.observer->finish(poll);
+  return {overflows_, underflows_, deviation_.total(), scale_ * data_->scale(), doubt_};
 }
 
 }  // namespace ferry

@@ -8,15 +8,20 @@
 #include <span>
 #include <string>
 
+#include "base/ordered_sum.h"
 #include "encodings/compare.h"
 #include "tensor/data.h"
 #include "tensor/geometry.h"
 #include "tensor/importance.h"
+#include "tensor/observer.h"
 
 namespace ferry {
 
 // Throws UnsupportedError unless the tensor can be read in that encoding.
 void check_conversion(const Tensor& tensor, Encoding target);
+
+// The same, unless its values can be decoded.
+void check_decodable(const Tensor& tensor);
 
 // What a conversion does besides changing the encoding.
 struct Treatment {
@@ -28,6 +33,8 @@ struct Treatment {
   bool measure = false;
   // Gives the tensor a scale if its values pass the encoding's largest, which is otherwise an Error.
   bool may_scale = false;
+  // Sees each piece before it is converted.
+  std::shared_ptr<Observer> observer = {};
 };
 
 struct PassResult {
@@ -69,7 +76,7 @@ class Pass {
   void align_to(uint64_t offset);
 
   uint64_t pieces() const { return grid_->count(); }
-  bool sequential() const { return data_->sequential(); }
+  bool sequential() const { return data_->sequential() || observes_in_order(); }
   // If so, `open` first copies the tensor into row-major order.
   bool reorders() const { return reorders_; }
   bool quantizes() const { return target_.is_quantized() && target_ != data_->encoding(); }
@@ -81,6 +88,7 @@ class Pass {
   PassResult finish(Verify effort, const Poll& poll);
 
  private:
+  bool observes_in_order() const { return treatment_.observer && treatment_.observer->in_order(); }
   void cut(const Box& box);
   void cut_whole();
   // Makes each piece one run, of whole blocks if they run across rows.
@@ -102,7 +110,7 @@ class Pass {
   std::atomic<uint64_t> underflows_ = 0;
   std::mutex doubt_mutex_;
   std::string_view doubt_;
-  std::vector<Deviation> deviations_;  // Of each piece, so that their sum does not depend on the threads.
+  OrderedSum<Deviation> deviation_;
 };
 
 }  // namespace ferry

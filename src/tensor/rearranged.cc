@@ -90,7 +90,8 @@ class RearrangedReader final : public TensorReader {
   void read_part(size_t index, uint64_t first, uint64_t count, std::byte* out) {
     Part& part = parts_[index];
     std::unique_lock lock(part.mutex);
-    if (!part.reader) part.reader = std::make_shared<RunReader>(how_.parts[index], context_, /*keeps_blocks=*/true);
+    if (!part.reader)
+      part.reader = std::make_shared<RunReader>(how_.parts[index], context_, RunReader::Options{.keeps_blocks = true});
     const std::shared_ptr<const RunReader> reader = part.reader;
     lock.unlock();
     reader->read_elements(first, count, out);

@@ -26,11 +26,13 @@ TensorDataPtr plain_elements(const TensorDataPtr& data) {
   return data->encoding().is_quantized() || data->encoding().block_values() != 1 ? decoded_view(data) : data;
 }
 
-RunReader::RunReader(const Tensor& tensor, const ReadContext& context, bool keeps_blocks) {
+RunReader::RunReader(const Tensor& tensor, const ReadContext& context, Options options) {
   const bool scattered = Pass(tensor, tensor.data()->encoding(), Pass::Order::kRowMajor).reorders();
   const TensorDataPtr ordered = scattered ? row_major_copy(tensor, context.poll) : tensor.data();
-  flat_ = flat_view(keeps_blocks ? ordered : plain_elements(ordered));
-  reader_ = flat_->open(context.for_part());
+  flat_ = flat_view(options.keeps_blocks ? ordered : plain_elements(ordered));
+  ReadContext own = context.for_part();
+  own.in_order = options.in_order;
+  reader_ = flat_->open(own);
 }
 
 void RunReader::read_elements(uint64_t first, uint64_t count, std::byte* out) const {

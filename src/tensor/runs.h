@@ -13,8 +13,15 @@ TensorDataPtr plain_elements(const TensorDataPtr& data);
 
 class RunReader {
  public:
-  // With `keeps_blocks`, quantized data is not decoded, and only whole blocks can be read.
-  RunReader(const Tensor& tensor, const ReadContext& context, bool keeps_blocks = false);
+  struct Options {
+    // Quantized data is not decoded, and only whole blocks can be read.
+    bool keeps_blocks = false;
+    // Each run will follow the last, so a sequential tensor needs no temporary file.
+    bool in_order = false;
+  };
+
+  RunReader(const Tensor& tensor, const ReadContext& context) : RunReader(tensor, context, Options()) {}
+  RunReader(const Tensor& tensor, const ReadContext& context, Options options);
 
   // Of what `read_elements` gives.
   Encoding encoding() const { return flat_->encoding(); }

@@ -348,6 +348,13 @@ TensorDataPtr folded_view(const TensorDataPtr& values, Folded folded) {
   return std::make_shared<FoldedView>(values, std::move(folded));
 }
 
+TensorDataPtr reinterpreted(const TensorDataPtr& bytes, DType type) {
+  if (bytes->encoding() != DType::kU8) return bytes;
+  return derived_view(bytes, type, [](const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
+    std::ranges::copy(in, out.begin());
+  });
+}
+
 TensorDataPtr derived_view(const TensorDataPtr& base, DType dtype, Derive derive) {
   return std::make_shared<DerivedView>(base, dtype, std::move(derive));
 }

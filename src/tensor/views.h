@@ -28,4 +28,7 @@ using Derive = std::function<void(const Box& box, std::span<const std::byte> in,
 
 TensorDataPtr derived_view(const TensorDataPtr& base, DType dtype, Derive derive);
 
+// Bytes that are labelled u8, as the type that they are.
+TensorDataPtr reinterpreted(const TensorDataPtr& bytes, DType type);
+
 }  // namespace ferry

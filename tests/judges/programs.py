@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -56,6 +57,21 @@ def peak_memory(*arguments: object) -> int:
     """The most bytes that a run of tensorferry had resident."""
     command = ["/usr/bin/time", "-f", "%M", str(PROGRAM), *map(str, arguments)]
     return int(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()[-1]) * 1024
+
+
+def check_installation(prefix: Path) -> None:
+    """Builds a copy of the examples against it, and runs the main job."""
+
+    def call(*command: Any) -> str:
+        return subprocess.check_output(command, text=True)
+
+    assert not (prefix / "include/tensorferry/detail").exists()
+    shutil.copytree(ROOT / "examples", "consumer")
+    call("cmake", "-G", "Ninja", "-S", "consumer", "-B", "examples", f"-DCMAKE_PREFIX_PATH={prefix.resolve()}")
+    call("cmake", "--build", "examples")
+    call("examples/write_model", "model/")
+    call(prefix / "bin/tensorferry", "convert", "model/", "model.gguf", "--quantize", "Q4_K_M")
+    assert "blk.3.ffn_norm.weight: 1 to 1\n" in call("examples/tensor_ranges", "model.gguf")
 
 
 def run_peer(name: str, *arguments: object) -> str:

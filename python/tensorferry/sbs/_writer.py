@@ -11,8 +11,7 @@ from typing import Any, overload
 import numpy as np
 
 from tensorferry import _core, _frameworks, _metadata
-from tensorferry._arguments import thread_count
-from tensorferry._convert import Path
+from tensorferry._arguments import Path, thread_count
 from tensorferry._devices import Place
 from tensorferry._errors import warn
 from tensorferry._tensor import as_core

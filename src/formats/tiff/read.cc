@@ -64,6 +64,14 @@ Archive open(const OpenContext& context) {
       archive.skipped.push_back({kMaskName, kOnlyAsPart});
       edit_details(archive).mask = tensors.make(kMaskName, full.mask);
     }
+    edit_details(archive).other_parts = [source = context.source, limits = context.options.limits] {
+      const TensorList all =
+          open({source, {.limits = limits, .poll = poll_this_thread, .parts = true}, {}, {}}).tensors;
+      uint64_t nbytes = 0;
+      for (const Tensor& part : all) nbytes = saturating_add(nbytes, part.nbytes());
+      check_expansion(limits, source->name(), source->size(), nbytes);
+      return std::vector(all.begin() + 1, all.end());
+    };
   }
 
   for (size_t index = 1; index < pages.count(); ++index) {

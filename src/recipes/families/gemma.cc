@@ -44,10 +44,10 @@ Recipe gemma2() {
                    {"final_logit_softcapping", "final_logit_softcapping", &Settings::final_cap, 30}},
           .outer = outer(),
           .layer = layer(),
-          .has_windows = true,
           .usual_window = 4096,
           .global_every = 2,
           .layers_of_largest = 46,
+          .has_windows = true,
           .gemma_cpp_models = {kGemma2_2B, kGemma2_9B, kGemma2_27B}};
 }
 
@@ -69,10 +69,10 @@ Recipe gemma3() {
           .layer = joined({layer(),
                            {{"self_attn.q_norm.weight", "attn_q_norm.weight", {kHeadSize}, kPlusOne, "query_norm"},
                             {"self_attn.k_norm.weight", "attn_k_norm.weight", {kHeadSize}, kPlusOne, "key_norm"}}}),
-          .has_windows = true,
-          .has_local_rope = true,
           .global_every = 6,
           .layers_of_largest = 62,
+          .has_windows = true,
+          .has_local_rope = true,
           // Not the 270M, to which gemma.cpp gives the wrong RoPE base.
           .gemma_cpp_models = {kGemma3_1B, kGemma3_4B, kGemma3_12B, kGemma3_27B}};
 }

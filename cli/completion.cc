@@ -1,0 +1,103 @@
+#include "completion.h"
+
+#include <fmt/core.h>
+#include <tensorferry/detail/frontend.h>
+#include <tensorferry/tensorferry.h>
+
+#include <CLI/App.hpp>
+#include <algorithm>
+
+#include "completion_scripts.h"
+
+namespace ferry::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+Words values_of(const std::string& flag) {
+  if (flag == "--dtype")
+    return {"f64", "f32", "f16", "bf16", "f8_e4m3", "f8_e5m2", "f8_e4m3fnuz", "f8_e5m2fnuz", "c64", "c128"};
+  if (flag == "--quantize") return quantize_names();
+  if (flag == "--to") return {"safetensors", "gguf", "sbs", "npz", "npy", "tiff"};
+  if (flag == "--compression") return {"deflate", "zstd", "none"};
+  if (flag == "--resampling") return {"average", "nearest", "mode"};
+  return {};
+}
+
+// A key that is pressed reaches no server, and a file that does not open has no names.
+Words tensors_in(const std::string& path) {
+  Words names;
+  try {
+    const TensorList tensors = is_url(path) ? TensorList() : open(path).tensors;
+    for (const Tensor& tensor : tensors) {
+      if (printable(tensor.name()) == tensor.name()) names.push_back(tensor.name());
+    }
+  } catch (const std::exception&) {
+    return {};
+  }
+  return names;
+}
+
+bool takes_value(const CLI::App& command, const std::string& word) {
+  const CLI::Option* option = word.starts_with('-') ? command.get_option_no_throw(word) : nullptr;
+  return option != nullptr && option->get_items_expected_max() > 0;
+}
+
+std::vector<const CLI::App*> commands_of(const CLI::App& app) {
+  return app.get_subcommands([](const CLI::App* /*command*/) { return true; });
+}
+
+Words candidates(const CLI::App& app, const Words& before, const std::string& typed) {
+  const CLI::App* command = &app;
+  Words positionals;
+  for (size_t i = 0; i < before.size(); ++i) {
+    const std::vector<const CLI::App*> inner = commands_of(*command);
+    if (const auto named = std::ranges::find(inner, before[i], &CLI::App::get_name); named != inner.end()) {
+      command = *named;
+    } else if (takes_value(*command, before[i])) {
+      if (++i == before.size()) return values_of(before.back());
+    } else if (!before[i].starts_with('-')) {
+      positionals.push_back(before[i]);
+    }
+  }
+  Words words;
+  if (typed.starts_with('-')) {
+    for (const CLI::Option* option : command->get_options()) {
+      for (const std::string& name : option->get_lnames()) words.push_back("--" + name);
+    }
+    return words;
+  }
+  if (command->get_name() == "show" && positionals.size() == 1) return tensors_in(positionals[0]);
+  if (command->get_name() == "completions") return {"bash", "zsh", "fish"};
+  for (const CLI::App* inner : commands_of(*command)) words.push_back(inner->get_name());
+  return words;
+}
+
+}  // namespace
+
+std::string complete(const CLI::App& app, Words words) {
+  // bash makes three words of "--flag=value", and the others one.
+  std::string typed = words.empty() || words.back() == "=" ? "" : words.back();
+  if (!words.empty()) words.pop_back();
+  std::erase(words, "=");
+  std::string flag;
+  if (const size_t equals = typed.find('='); typed.starts_with("--") && equals != std::string::npos) {
+    words.push_back(typed.substr(0, equals));
+    flag = typed.substr(0, equals + 1);
+    typed.erase(0, equals + 1);
+  }
+  std::string lines;
+  for (const std::string& word : candidates(app, words, typed)) {
+    if (word.starts_with(typed)) lines += fmt::format("{}{}\n", flag, word);
+  }
+  return lines;
+}
+
+std::string completion_script(const std::string& shell) {
+  if (shell == "bash") return kBashScript;
+  if (shell == "zsh") return kZshScript;
+  if (shell == "fish") return kFishScript;
+  throw std::invalid_argument(fmt::format("\"{}\" is not bash, zsh or fish", printable(shell)));
+}
+
+}  // namespace ferry::cli

@@ -1,0 +1,155 @@
+"""Comparing and verifying files."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tensorferry import _core
+from tensorferry._archive import Archive, QuantizationConfig, origin_of
+from tensorferry._arguments import Globs, Pairs, Progress, as_list, as_pairs, progress_callback, thread_count
+from tensorferry._errors import FormatError
+from tensorferry._limits import Limits
+from tensorferry._raster import Raster
+from tensorferry._tensor import as_archive
+
+
+class TensorDiff(NamedTuple):
+    """If the shapes differ, the five numbers are None. `relative` is `rmse` over the root mean square of A's values.
+
+    `max_abs` is infinite if a NaN or an infinity meets any other value; the next three are over the finite pairs.
+    """
+
+    name: str
+    equal: bool
+    max_abs: float | None
+    rmse: float | None
+    relative: float | None
+    cosine: float | None
+    differing: int | None
+    shape_a: tuple[int, ...]
+    shape_b: tuple[int, ...]
+    encoding_a: str
+    encoding_b: str
+
+
+@dataclass(frozen=True, repr=False)
+class Diff:
+    """It prints as `tensorferry diff` does. `tensors` are those in both, worst first. `skipped` is not compared."""
+
+    equal: bool
+    only_in_a: list[str]
+    only_in_b: list[str]
+    tensors: list[TensorDiff]
+    skipped: dict[str, str]
+    text: str = field(compare=False)
+
+    def __repr__(self) -> str:
+        return self.text.rstrip()
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Diff is neither true nor false; use its `equal`")
+
+
+class VerifiedTensor(NamedTuple):
+    """`sha256` is of the stored bytes, and `decoded_sha256` of a quantized tensor's f32 values."""
+
+    name: str
+    shape: tuple[int, ...]
+    encoding: str
+    nans: int
+    infinities: int
+    sha256: str | None
+    decoded_sha256: str | None
+    error: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """It is true if `ok`, and prints as `tensorferry verify` does. `error` is damage that is no one tensor's."""
+
+    ok: bool
+    format: str | None
+    error: str | None
+    tensors: list[VerifiedTensor]
+    skipped: dict[str, str]
+    text: str = field(compare=False)
+
+    def __repr__(self) -> str:
+        return self.text.rstrip()
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def archive_of(
+    src: Any, limits: Limits | None, parts: bool, config: QuantizationConfig, reads_all: bool = False
+) -> _core.Archive:
+    if isinstance(src, Raster):
+        return src._at().as_archive()
+    if hasattr(src, "__dlpack__") or hasattr(src, "__array__"):
+        return as_archive({"tensor": src})
+    if hasattr(src, "items") and not isinstance(src, Archive):
+        return as_archive(src)
+    return origin_of(src, limits, parts, config, reads_all).opened
+
+
+def diff(
+    a: Any,
+    b: Any,
+    atol: float = 0,
+    rtol: float = 0,
+    *,
+    include: Globs = None,
+    exclude: Globs = None,
+    rename: Pairs = None,
+    raw: bool = False,
+    parts: bool = False,
+    quantization_config: QuantizationConfig = None,
+    threads: int | None = None,
+    progress: Progress = None,
+    limits: Limits | None = None,
+) -> Diff:
+    """Compares the decoded values of two files, of any formats, in constant memory.
+
+    Each is a source, an Archive, a Raster, a dict of arrays, or one array or lazy Tensor.
+
+    Two values differ if |a - b| > atol + rtol * |b|. NaN equals NaN, -0 equals +0, and metadata does not count. A
+    Hugging Face model is compared with a GGUF or SBS model in that one's names and layout, unless `raw`. `rename`
+    applies to the names of `a`. The globs match a tensor's name in the result, or in its source.
+    """
+
+    opened = [archive_of(src, limits, parts, quantization_config, not include and not exclude) for src in (a, b)]
+    choice = as_pairs(rename, str.split), as_list(include), as_list(exclude)
+    with progress_callback(progress) as on_progress:
+        equal, only_in_a, only_in_b, tensors, skipped, text = _core.diff(
+            opened[0], opened[1], float(atol), float(rtol), bool(raw), *choice, thread_count(threads), on_progress
+        )
+    return Diff(equal, only_in_a, only_in_b, list(map(TensorDiff._make, tensors)), skipped, text)
+
+
+def verify(
+    src: Any,
+    sha256: bool = True,
+    *,
+    finite: bool = False,
+    include: Globs = None,
+    exclude: Globs = None,
+    parts: bool = False,
+    quantization_config: QuantizationConfig = None,
+    threads: int | None = None,
+    progress: Progress = None,
+    limits: Limits | None = None,
+) -> Verification:
+    """Checks the structure and each tensor's checksum, decodes every block, and counts NaNs and infinities.
+
+    Damage is told in the result, and is not raised. With `finite`, a NaN or an infinity is damage too.
+    """
+    try:
+        archive = archive_of(src, limits, parts, quantization_config, not include and not exclude)
+    except FormatError as error:
+        return Verification(False, None, str(error), [], {}, f"failed: {error}\n")
+    globs = as_list(include), as_list(exclude)
+    with progress_callback(progress) as on_progress:
+        ok, format_name, damage, tensors, skipped, text = _core.verify(
+            archive, bool(sha256), bool(finite), *globs, thread_count(threads), on_progress
+        )
+    return Verification(ok, format_name, damage, list(map(VerifiedTensor._make, tensors)), skipped, text)

@@ -1,0 +1,102 @@
+"""A look at one tensor."""
+
+import base64
+import html
+import operator
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorferry import _core
+from tensorferry._archive import QuantizationConfig
+from tensorferry._arguments import Path, Progress, progress_callback, thread_count
+from tensorferry._checks import archive_of
+from tensorferry._frameworks import NumPyArray
+from tensorferry._limits import Limits
+from tensorferry._tensor import Tensor
+
+
+class Histogram(NamedTuple):
+    """As numpy.histogram's, but the last bin too is without its upper edge."""
+
+    counts: NumPyArray
+    edges: NumPyArray
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary:
+    """It prints as `tensorferry show` does, and in a notebook shows its picture too.
+
+    `corners` has the values in `corner_rows`, which count through all axes but the last, and `corner_columns`. `count`
+    is of the values that are not NaN, infinite or a raster's nodata; the fields from it to `histogram` describe those.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    encoding: str
+    corners: NumPyArray
+    corner_rows: list[int]
+    corner_columns: list[int]
+    nans: int
+    infinities: int
+    nodata: int
+    count: int
+    zeros: int
+    min: float
+    max: float
+    mean: float
+    std: float
+    histogram: Histogram
+    png: bytes | None
+    legend: str | None
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text.rstrip()
+
+    def _repr_html_(self) -> str:
+        text = f"<pre>{html.escape(self.text)}</pre>"
+        if not self.png or not self.legend:
+            return text
+        image = f'<img src="data:image/png;base64,{base64.b64encode(self.png).decode()}" alt="">'
+        return f"{text}<figure>{image}<figcaption>{html.escape(self.legend)}</figcaption></figure>"
+
+
+def show(
+    src: Any,
+    tensor: str | None = None,
+    png: Path | None = None,
+    *,
+    picture: bool = True,
+    bands: int | Iterable[int] | None = None,
+    parts: bool = False,
+    quantization_config: QuantizationConfig = None,
+    threads: int | None = None,
+    progress: Progress = None,
+    limits: Limits | None = None,
+) -> Summary:
+    """A tensor's corners, statistics, histogram and picture, from one pass in constant memory. It prints nothing.
+
+    `src` is whatever `diff` takes. `tensor` is a name in it, unless it has just one.
+    The picture is a heat map, or for a raster a stretched preview of one band or three `bands`. `png` is a path to
+    write it to.
+    """
+    source = archive_of({src.name: src} if isinstance(src, Tensor) else src, limits, parts, quantization_config)
+    if tensor is None and len(source) != 1:
+        raise ValueError(f"name a tensor, of the {len(source)} that there are")
+    name = source.names()[0] if tensor is None else tensor
+    chosen = [] if bands is None else list(map(operator.index, bands if isinstance(bands, Iterable) else [bands]))
+    if any(not 0 <= band < 1 << 32 for band in chosen):
+        raise ValueError(f"bands count from 0, and cannot be {bands}")
+    with progress_callback(progress) as on_progress:
+        fields = _core.show(
+            source, name, bool(picture), os.fsdecode(png or ""), chosen, thread_count(threads), on_progress
+        )
+    values = dict(zip(Summary.__dataclass_fields__, fields, strict=True))
+    counts, edges = values["histogram"]
+    histogram = Histogram(np.array(counts, np.int64), np.array(edges))
+    values.update(corners=values["corners"].numpy(), histogram=histogram)
+    return Summary(**values)
