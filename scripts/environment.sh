@@ -2,6 +2,9 @@
 cache=${TENSORFERRY_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tensorferry}
 python=$cache/venv/bin/python
 export TENSORFERRY_PEERS=$cache/peers TENSORFERRY_SERVERS=$cache/servers TENSORFERRY_NVIDIA=$cache/nvidia
+export TENSORFERRY_ARM=$cache/arm
+libraries=(libhwy-dev libisal-dev zlib1g-dev libfmt-dev nlohmann-json3-dev libcli11-dev libdeflate-dev libzstd-dev liblzma-dev
+  libjpeg-dev libwebp-dev liblerc-dev libpng-dev nettle-dev libpugixml-dev libprotozero-dev libgtest-dev libtiff-dev)
 
 # Elsewhere than on Debian or Ubuntu it does nothing, and CMake names the libraries that are missing.
 need_packages() {
@@ -74,6 +77,28 @@ need_nvidia_headers() {
 # What the bridge to Core ML is tested on, where there is no Core ML.
 need_objective_c() { need_packages clang gobjc libgnustep-base-dev libblocksruntime-dev; }
 
+need_sanitizers() { need_packages clang libclang-rt-dev llvm; }
+
+# Arm's libraries are unpacked in a folder of their own, so that the system's packages stay as they are. It takes Debian:
+# Ubuntu keeps them on other servers.
+need_arm() {
+  need_packages g++-aarch64-linux-gnu qemu-user
+  local wanted=("${libraries[@]}" libcurl4-openssl-dev libstdc++6) work=$TENSORFERRY_ARM/apt package
+  [ "${wanted[*]}" != "$(cat "$TENSORFERRY_ARM/packages.txt" 2>/dev/null)" ] || return 0
+  echo "Unpacking Arm's libraries in $TENSORFERRY_ARM" >&2
+  rm -rf "$TENSORFERRY_ARM"
+  mkdir -p "$work/lists/partial" "$work/archives/partial"
+  touch "$work/status"
+  local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::State="$work" -o Dir::Cache="$work"
+    -o Dir::State::status="$work/status" -o APT::Sandbox::User="$(id -un)")
+  "${apt[@]}" update
+  "${apt[@]}" install -y --download-only --no-install-recommends "${wanted[@]}"
+  for package in "$work"/archives/*.deb; do dpkg-deb --extract "$package" "$TENSORFERRY_ARM"; done
+  find "$TENSORFERRY_ARM" -lname '/*' -exec sh -c 'ln -sfn "$TENSORFERRY_ARM$(readlink "$1")" "$1"' sh {} ';'
+  rm -rf "$work"
+  echo "${wanted[*]}" >"$TENSORFERRY_ARM/packages.txt"
+}
+
 # PyTorch for CUDA takes gigabytes, so it is installed only where there is a GPU.
 need_gpu_python() {
   gpu_python=${TENSORFERRY_GPU_PYTHON:-$cache/gpu/bin/python}
@@ -88,8 +113,7 @@ build_folder() { if [ "$1" = dev ]; then echo build; else echo "build/$1"; fi; }
 
 # configure PRESET
 configure() {
-  need_packages g++ cmake ninja-build ccache libhwy-dev libisal-dev zlib1g-dev libfmt-dev nlohmann-json3-dev libcli11-dev \
-    libdeflate-dev libzstd-dev liblzma-dev libjpeg-dev libwebp-dev liblerc-dev libpugixml-dev libprotozero-dev libgtest-dev libtiff-dev
+  need_packages g++ cmake ninja-build ccache "${libraries[@]}"
   [ -n "$(compgen -G '/usr/include/*/curl/curl.h')" ] || need_packages libcurl4-openssl-dev # Its other flavours conflict.
   local options=(-DTENSORFERRY_WERROR="${TENSORFERRY_WERROR:-OFF}")
   if [ "$1" = dev ] && [ -x "$python" ] && "$python" -c 'import nanobind' 2>/dev/null; then

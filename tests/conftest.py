@@ -1,4 +1,6 @@
+import itertools
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("judges")
 from judges.mock_server import MockServer  # noqa: E402
+from judges.seeds import Seeds  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -18,6 +21,30 @@ def here(tmp_path, monkeypatch):
     """Each test runs in an empty folder of its own."""
     monkeypatch.chdir(tmp_path)
     return Path()
+
+
+@pytest.fixture(scope="session")
+def seeds():
+    return Seeds(Path(folder)) if (folder := os.environ.get("TENSORFERRY_SEEDS")) else None
+
+
+@pytest.fixture(autouse=True)
+def sow(seeds, tmp_path, monkeypatch):
+    """What a test opens from memory, or leaves in its folder, seeds the fuzzers."""
+    if seeds:
+        core = import_module("tensorferry._core")
+        borrow, calls = core.buffer_source, itertools.count()
+
+        def keep_and_borrow(buffer):
+            if (call := next(calls)) < 20 or call % 100 == 0:  # Some tests damage a file in every way.
+                with memoryview(buffer) as contents:
+                    seeds.add_contents(contents)
+            return borrow(buffer)
+
+        monkeypatch.setattr(core, "buffer_source", keep_and_borrow)
+    yield
+    if seeds:
+        seeds.add_files(tmp_path)
 
 
 @pytest.fixture

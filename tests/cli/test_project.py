@@ -4,7 +4,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from judges.programs import BUILD, ROOT
+from judges.programs import BUILD, ROOT, check_installation
 
 # A folder of src/ includes only from itself and from the lines above its own.
 LAYERS = [
@@ -12,7 +12,7 @@ LAYERS = [
     ["io", "kernels", "codecs"],
     ["encodings", "remote"],
     ["tensor"],
-    ["containers", "plan", "raster", "tokenizers"],
+    ["containers", "plan", "raster", "survey", "tokenizers"],
     ["formats", "schemes", "recipes", "engine", "devices"],
     ["api"],
 ]
@@ -47,12 +47,18 @@ def test_the_programs_use_only_public_headers():
 
 
 def test_the_examples_build_against_the_installed_package(tmp_path):
-    def call(*command):
-        return subprocess.check_output(command, text=True)
+    subprocess.check_call(["cmake", "--install", BUILD, "--prefix", tmp_path / "prefix"])
+    check_installation(tmp_path / "prefix")
 
-    call("cmake", "--install", BUILD, "--prefix", tmp_path / "prefix")
-    call("cmake", "-G", "Ninja", "-S", ROOT / "examples", "-B", "examples", f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix")
-    call("cmake", "--build", "examples")
-    call("examples/write_model", "model/")
-    call("prefix/bin/tensorferry", "convert", "model/", "model.gguf", "--quantize", "Q8_0")
-    assert "blk.3.ffn_norm.weight: 1 to 1\n" in call("examples/tensor_ranges", "model.gguf")
+
+def test_the_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for name, anchor in re.findall(
+            r"\]\((?!https:)([^)#]*)#?([^)]*)\)", re.sub("```(?s:.*?)```", "", page.read_text())
+        ):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            titles = re.findall("^#+ (.+)", target.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], (
+                f"{page.name}: {anchor}"
+            )

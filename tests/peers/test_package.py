@@ -1,6 +1,5 @@
-"""The package as a user installs it, and real weights in transformers."""
+"""The packages as a user installs them, and real weights in transformers."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from huggingface_hub import hf_hub_download
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import tensorferry as ferry
-from judges.programs import ROOT
+from judges.programs import PEERS, ROOT, check_installation, run
 
 MODEL = "distilbert/distilgpt2"
 
@@ -32,18 +31,35 @@ def test_transformers_gives_the_same_logits(weights):
         assert torch.equal(model(tokens).logits, reference(tokens).logits)
 
 
-def test_pip_installs_the_package_and_the_program_from_git(weights):
-    """It installs the last commit, not the working tree."""
-    # Every run builds in a new folder, which the compiler's cache is told to disregard.
-    environment = {**os.environ, "TMPDIR": os.getcwd(), "CCACHE_BASEDIR": os.getcwd()}
-    environment |= {
-        "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
-        "SKBUILD_BUILD_DIR": "build",
-        "CMAKE_BUILD_PARALLEL_LEVEL": "2",
-    }
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    subprocess.check_call([PEERS.with_name("venv") / "bin/python", ROOT / "scripts/package.py", folder])
+    return folder
+
+
+def test_the_debian_packages_hold_the_program_and_the_library(packages):
+    for name, needs in {"tensorferry": "libisal2", "libtensorferry-dev": "libisal-dev"}.items():
+        (package,) = packages.glob(f"{name}_*.deb")
+        assert needs in subprocess.check_output(["dpkg-deb", "--field", package, "Depends"], text=True)
+        subprocess.check_call(["dpkg-deb", "--extract", package, "root"])
+    assert Path("root/usr/share/bash-completion/completions/tensorferry").is_file()
+    check_installation(Path("root/usr"))
+
+
+def test_the_wheel_of_the_source_distribution_stands_alone(packages, weights):
+    (wheel,) = packages.glob("*manylinux*.whl")
     subprocess.check_call(["python3", "-m", "venv", "venv"])
-    subprocess.check_call(["venv/bin/pip", "install", "--quiet", f"git+file://{ROOT}", "xarray"], env=environment)
-    assert Path("venv/bin/tensorferry").read_bytes().startswith(b"\x7fELF")
+    subprocess.check_call(["venv/bin/pip", "install", "--quiet", f"{wheel}[xarray]"])
+    (site,) = Path("venv/lib").glob("*/site-packages")
+    for binary in (next(site.glob("tensorferry/_core*.so")), site / "tensorferry.scripts/tensorferry"):
+        lines = subprocess.check_output(["ldd", binary], text=True).splitlines()
+        outside = {
+            line.split()[0].partition(".so")[0] for line in lines if "=>" in line and "tensorferry.libs" not in line
+        }
+        assert outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libz"}
+    assert list(site.glob("tensorferry-*.dist-info/licenses/libisal*"))
+    assert subprocess.check_output(["venv/bin/tensorferry", "--version"], text=True) == run("--version").stdout
     subprocess.check_call(["venv/bin/tensorferry", "convert", weights, "model.gguf", "--quantize", "Q8_0"])
     code = f"""
 import importlib.resources, tensorferry as ferry

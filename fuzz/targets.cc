@@ -1,0 +1,193 @@
+// None of them opens a socket or writes a file.
+#include "targets.h"
+
+#include <sys/mman.h>
+#include <tensorferry/detail/frontend.h>
+#include <tensorferry/tensorferry.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "api/open.h"
+#include "base/bytes.h"
+#include "base/fail.h"
+#include "base/json.h"
+#include "base/names.h"
+#include "bundle.h"
+#include "io/paths.h"
+#include "raster/sample.h"
+#include "recipes/lora.h"
+#include "remote/aws_settings.h"
+#include "remote/response.h"
+#include "remote/url.h"
+
+namespace ferry::fuzz {
+namespace {
+
+// A small file may rightly stand for gigabytes, which would only be slow to read.
+constexpr uint64_t kMostValues = 1 << 18;
+constexpr Limits kLimits{.max_header_size = 1 << 20, .max_metadata_size = 1 << 20, .max_tensors = 10'000};
+const OpenOptions kOpening{kLimits, check_printable};
+
+[[noreturn]] void report(std::string_view finding, std::string_view text) {
+  fmt::print(stderr, "{}: {}\n", finding, printable(text));
+  std::abort();
+}
+
+void check_json(const std::string& text) {
+  check_printable(text);
+  if (!nlohmann::json::accept(text)) report("this is not JSON", text);
+}
+
+// For a step after which there is more to try.
+template <class Allowed = Error, class Step>
+void attempt(Step step) {
+  try {
+    step();
+  } catch (const Allowed& error) {
+    check_printable(error.what());
+  }
+}
+
+bool is_small(const Archive& archive) {
+  uint64_t values = 0;
+  for (const Tensor& tensor : archive.tensors) values += std::min(tensor.size(), kMostValues + 1);
+  return values <= kMostValues;
+}
+
+void write(const Archive& archive, const std::string& format) {
+  MemorySink sink;
+  Limits limits = kLimits;
+  limits.max_expansion = 1;
+  const Report planned =
+      convert(archive, sink, {.to = format, .dry_run = true, .limits = limits, .on_warning = check_printable});
+  if (planned.files[0].size <= 32 * kMostValues) convert(archive, sink, {.to = format, .threads = 1});
+}
+
+// Returns whether it was small enough to be read.
+bool exercise(const Archive& archive) {
+  check_printable(describe(archive));
+  check_json(describe_json(archive));
+  if (!is_small(archive)) return false;
+  check_json(describe_json(verify(archive, {.threads = 1, .on_warning = check_printable})));
+  return true;
+}
+
+void run_file(std::string_view input) {
+  const Archive archive = open(memory_source(bytes_of(input)), kOpening);
+  if (!exercise(archive)) return;
+  constexpr const char* kOthers[] = {"safetensors", "gguf", "npz"};
+  write(archive, archive.format == "sbs" ? "sbs" : kOthers[input.size() % std::size(kOthers)]);
+}
+
+void run_tiff(std::string_view input) {
+  const std::shared_ptr<const Source> source = memory_source(bytes_of(input));
+  const Raster raster = open_raster(source, 0, kOpening);
+  if (raster.tile_size().height * raster.tile_size().width > kMostValues / raster.shape()[0]) return;
+  attempt([&] { raster.read(Window{-1, 3, 20, 20}, {.step = {2, 3}, .threads = 1}); });
+  attempt([&] { raster.read_mask(Window{0, 0, 8, 8}, {.threads = 1}); });
+  OpenOptions opening = kOpening;
+  opening.parts = true;
+  if (!exercise(open(source, opening))) return;
+  const Archive archive = open(source, kOpening);
+  MemorySink sink;
+  // These read the tags.
+  if (archive.at("image").size() <= 4096) show(archive, "image", {.picture = true, .threads = 1});
+  convert(archive, sink, {.to = "tiff", .dry_run = true, .on_warning = check_printable});
+}
+
+void run_folder(std::string_view input) {
+  const Archive archive = open_place(folder_of(unbundle(input)), kOpening);
+  if (!exercise(archive)) return;
+  for (const std::optional<DType> dtype : {std::optional<DType>(), std::optional(DType::kBF16)})
+    attempt([&] {
+      convert(archive, "out/", {.dtype = dtype, .dry_run = true, .limits = kLimits, .on_warning = check_printable});
+    });
+}
+
+// A Hugging Face folder, perhaps with "adapter/" in it, or a GGUF.
+void run_model(std::string_view input) {
+  const Place folder = folder_of(unbundle(input));
+  Archive model = open_place(folder, kOpening);
+  if (!is_small(model)) return;
+  if ((folder / "adapter").is_folder()) {
+    const Archive adapter = open_place(folder / "adapter", kOpening);
+    model = lora::merged(model, adapter, {true, kLimits, kOpening.on_warning});
+    exercise(model);
+  }
+  const ConvertOptions planning{.dry_run = true, .limits = kLimits, .on_warning = check_printable};
+  if (model.format != "gguf") attempt([&] { convert(model, "out.sbs", planning); });
+  convert(model, model.format == "gguf" ? "out/" : "out.gguf", planning);
+}
+
+// A path at which the input can be read, until the next call.
+std::string path_to(std::string_view input) {
+  static const int file = ::memfd_create("input", 0);
+  if (::ftruncate(file, 0) != 0 || ::pwrite(file, input.data(), input.size(), 0) < 0) std::abort();
+  return fmt::format("/proc/self/fd/{}", file);
+}
+
+void run_imatrix(std::string_view input) {
+  Archive weights;
+  for (const char* name : {"w", "blk.0.attn_q.weight", "blk.0.ffn_up.weight"})
+    weights.tensors.add(Tensor::from_vector(name, {1, 256}, std::vector(256, 0.5F)));
+  MemorySink sink;
+  convert(weights, sink,
+          {.quantize = "Q4_0",
+           .imatrix = path_to(input),
+           .to = "gguf",
+           .threads = 1,
+           .limits = kLimits,
+           .on_warning = check_printable});
+}
+
+// What users type and servers send. Where a parser takes two texts, a line break parts them.
+void run_text(std::string_view input) {
+  const std::string_view line = input.substr(0, input.find('\n'));
+  const std::string_view rest = input.substr(std::min(line.size() + 1, input.size()));
+  if (const std::optional<remote::Url> url = remote::Url::parse(line)) {
+    url->unsigned_query();
+    const std::optional<remote::Url> next = url->follow(rest);
+    if (next && remote::Url::parse(next->text()).value_or(remote::Url()).origin() != next->origin())
+      report("this URL changes its origin when it is read again", next->text());
+  }
+  without_secrets(line);
+  if (remote::unescape(remote::escape(input)) != input) report("escaping changes this", input);
+  remote::Response response;
+  for (size_t start = 0, end = 0; start < input.size(); start = end + 1) {
+    end = std::min(input.find('\n', start), input.size());
+    response.add_line(input.substr(start, end + 1 - start));
+  }
+  check_printable(response.status_text());
+  attempt([&] { remote::Portion::of(response, "a server"); });
+
+  glob_matches(line, rest);
+  path_inside("a/", line);
+  raster::parse_printed_number(line);
+  attempt<std::invalid_argument>([&] { parse_size(line); });
+  attempt<std::invalid_argument>([&] { check_json(Value::parse(line, rest).to_json()); });
+  attempt([&] { parse_json_file(std::string(input), "a config", kLimits).dump_indented(); });
+
+  for (const char* variable : {"AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"})
+    ::setenv(variable, path_to(input).c_str(), 1);
+  remote::AwsSettings::read(kOpening);
+}
+
+// Those that share a function differ in their seeds.
+constexpr Target kTargets[] = {
+    {"safetensors", run_file}, {"gguf", run_file},       {"numpy", run_file},    {"pytorch", run_file},
+    {"sbs", run_file},         {"tiff", run_tiff},       {"coreml", run_folder}, {"checkpoint", run_folder},
+    {"model", run_model},      {"imatrix", run_imatrix}, {"text", run_text},
+};
+
+}  // namespace
+
+std::span<const Target> all_targets() { return kTargets; }
+
+void check_printable(std::string_view text) {
+  if (const std::string line = replace_all(text, "\n", ""); printable(line) != line)
+    report("this is not safe to print", text);
+}
+
+}  // namespace ferry::fuzz
