@@ -5,11 +5,24 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 OURS = "tensorferry"
 THREADS = 2
 MIB = 1 << 20
 Contenders = Mapping[str, Callable[[], object]]
+
+
+def weights(*shape: int) -> NDArray[np.float32]:
+    return np.random.default_rng(0).standard_normal(shape, np.float32) * np.float32(0.02)
+
+
+def gibibyte() -> dict[str, Any]:
+    base = weights(2048, 2048)
+    return {f"layer.{i}.weight": base + np.float32(i) for i in range(64)}
 
 
 def race(contenders: Contenders, runs: int = 7, before_each: Callable[[], object] = lambda: None) -> dict[str, float]:

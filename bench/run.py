@@ -10,13 +10,12 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 import checkpoints
+import checks
 import core_ml
 import rasters
 import remote
@@ -27,16 +26,19 @@ from judges import ggml
 from judges.gguf_files import ENCODERS, WEIGHTED
 from judges.models import random_importance, write_imatrix, write_model
 from judges.programs import BUILD, convert, peak_memory, peak_memory_of_load, run, run_peer
-from measure import MIB, OURS, THREADS, Contenders, race, race_to_file, report, report_memory, write_only
-
-
-def weights(*shape: int) -> NDArray[np.float32]:
-    return np.random.default_rng(0).standard_normal(shape, np.float32) * np.float32(0.02)
-
-
-def gibibyte() -> dict[str, Any]:
-    base = weights(2048, 2048)
-    return {f"layer.{i}.weight": base + np.float32(i) for i in range(64)}
+from measure import (
+    MIB,
+    OURS,
+    THREADS,
+    Contenders,
+    gibibyte,
+    race,
+    race_to_file,
+    report,
+    report_memory,
+    weights,
+    write_only,
+)
 
 
 def against_cp(row: str, source: Path, peer: str, in_python: Callable[[Path], None]) -> None:
@@ -201,6 +203,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
         *remote.ROWS,
         *sbs.ROWS,
         core_ml.coreml,
+        *checks.ROWS,
         memory,
     )
 }
