@@ -1,3 +1,6 @@
+# Their handles are void pointers, where the callers have opaque types. C cannot tell, but this sanitizer would.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
+
 # They have the real libraries' names, so the product finds them as it would those, and knows nothing of them.
 add_library(cuda_double SHARED cuda.cc machine.cc)
 target_include_directories(cuda_double PUBLIC . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tomllib
 import torch
 
 import tensorferry as ferry
@@ -59,6 +60,15 @@ def write_core_ml():
     compiled.write()
 
 
+def register_entry_points():
+    """As pip would. The current folder is on the examples' path."""
+    (record := Path("tensorferry-0.dist-info")).mkdir()
+    (record / "METADATA").write_text("Name: tensorferry\n")
+    with (record / "entry_points.txt").open("w") as file:
+        for group, points in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"].items():
+            print(f"[{group}]", *(f"{name} = {target}" for name, target in points.items()), sep="\n", file=file)
+
+
 @pytest.fixture(scope="module")
 def given(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -85,6 +95,7 @@ def given(tmp_path_factory):
             scene.build_overviews([2, 4, 8])
         shutil.copy("scene.tif", "other.tif")
         write_core_ml()
+        register_entry_points()
     return folder
 
 
