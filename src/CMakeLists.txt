@@ -28,3 +28,10 @@ set_source_files_properties(api/version.cc PROPERTIES COMPILE_DEFINITIONS TENSOR
 # Under the sanitizers, g++ 12 raises it falsely inside std::regex.
 set_source_files_properties(recipes/type_overrides.cc PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+
+# These keep vectors in structs, and g++ compiles implicit constructors for the baseline, where Highway's NEON ones
+# cannot be inlined. No instruction of the extension is emitted.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(encodings/ggml_k.cc encodings/ggml_linear.cc encodings/ggml_lookup.cc
+    PROPERTIES COMPILE_OPTIONS -march=armv8-a+crypto)
+endif()

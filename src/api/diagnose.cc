@@ -53,7 +53,7 @@ void diagnose_text(const Source& source, std::string_view head) {
     fail_in(source, "this is {}, not a file of tensors; the download may have fetched an error or a login page",
             xml ? "an XML document" : "an HTML page");
   }
-  const bool plain = std::ranges::none_of(text, [](char c) { return c >= 0 && c < '\t'; });
+  const bool plain = std::ranges::none_of(text, [](char c) { return static_cast<uint8_t>(c) < '\t'; });
   if (plain && !text.empty() && is_utf8(text.substr(0, text.find_last_of(" \n")))) {
     fail_in(source, "this is text, not a file of tensors; it starts {}", quote(first_code_points(text, 60)));
   }

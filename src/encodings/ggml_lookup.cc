@@ -99,7 +99,7 @@ HWY_NOINLINE Floats fit_levels(const Floats* values, const Floats* weights) {
     Floats border;
     Correlation below, above;
   } choices[32];
-  Correlation first = {};
+  auto first = Correlation::zero();
   const Floats first_multiplier = splat(1) / (peak.value / splat(127));
   for (size_t i = 0; i < 32; ++i) {
     const auto term = [&](Floats level) HWY_ATTR {
@@ -116,7 +116,8 @@ HWY_NOINLINE Floats fit_levels(const Floats* values, const Floats* weights) {
   BestScale best(first);
 #pragma GCC unroll 1
   for (size_t start = 0; start < kCount; start += kInStep) {
-    Correlation sums[kInStep] = {};
+    Correlation sums[kInStep];
+    for (Correlation& own : sums) own = Correlation::zero();
     for (size_t i = 0; i < 32; ++i) {
       const Choice& choice = choices[i];
       for (size_t k = 0; k < kInStep; ++k) {

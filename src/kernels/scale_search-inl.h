@@ -25,6 +25,9 @@ struct Correlation {
   Floats product;  // Of weight * value * level.
   Floats square;   // Of weight * level * level.
 
+  // Empty braces would leave NEON's vectors unset.
+  static HWY_INLINE Correlation zero() { return {splat(0), splat(0)}; }
+
   HWY_INLINE void operator+=(const Correlation& term) {
     product = product + term.product;
     square = square + term.square;
@@ -85,7 +88,8 @@ HWY_INLINE void correlate(const Floats* values, const Floats* weights, int half,
                           Correlation* out) {
   const Ints top = bits_of(splat(static_cast<float>(half - 1)));
   const Floats bottom = splat(static_cast<float>(-half));
-  Correlation sums[Count] = {};
+  Correlation sums[Count];
+  for (Correlation& own : sums) own = Correlation::zero();
 #pragma GCC unroll 2
   for (size_t i = 0; i < Size; ++i) {
     const Floats weighted_value = weights[i] * values[i];
@@ -204,7 +208,7 @@ HWY_NOINLINE void fit_centred_by_moves(const Floats* values, const Floats* weigh
   for (size_t group = 0; group < Groups; ++group) {
     const Peak peak(values + group * Size, Size);
     const Floats multiplier = splat(static_cast<float>(-half)) / peak.value;
-    Correlation own = {};
+    auto own = Correlation::zero();
     for (size_t at = group * Size; at < (group + 1) * Size; ++at) {
       levels[at] = hn::Round(hn::Min(multiplier * values[at], splat(static_cast<float>(half - 1))));
       own.add(weights[at], weights[at] * values[at], levels[at]);
@@ -249,7 +253,7 @@ HWY_NOINLINE Floats fit_unsigned(const Floats* values, const Floats* weights, in
   }
 
   Floats levels[Size];
-  Correlation sums = {};
+  auto sums = Correlation::zero();
   for (size_t i = 0; i < Size; ++i) {
     const Ints code = hn::Min(nearest_int(multiplier * values[i]), ints(top));
     sums.add(weights[i], weights[i] * values[i], to_floats(code));
