@@ -20,16 +20,14 @@ ARM = ["qemu-aarch64", "-L", os.environ.get("TENSORFERRY_ARM", ""), BUILD / "arm
 
 
 def assert_same(command, source, output, *options):
-    """On each of Arm's targets. `output` is None for a command that prints."""
+    """`output` is None for a command that prints."""
     results = []
-    for program, target in [([PROGRAM], ""), (ARM, "neon"), (ARM, "portable")]:
+    for program in ([PROGRAM], ARM):
         arguments = [*program, command, source, *[output] * bool(output), *options]
-        result = subprocess.run(
-            arguments, env={**os.environ, "TENSORFERRY_SIMD": target}, capture_output=True, check=False
-        )
+        result = subprocess.run(arguments, capture_output=True, check=False)
         assert result.returncode in (0, 3), result.stderr
         results.append(Path(output).read_bytes() if output else result.stdout)
-    assert results[0] == results[1] == results[2]
+    assert results[0] == results[1]
 
 
 @pytest.mark.parametrize(
@@ -64,11 +62,8 @@ def test_each_other_encoder(job):
 def test_each_decoder(encoding):
     """Which NaN comes of an infinite scale times 0 is the processor's choice, so values are compared and not bits."""
     gguf_files.random_blocks(Path("in.gguf"), encoding)
-    for target in ("neon", "portable"):
-        subprocess.check_call(
-            [*ARM, "convert", "in.gguf", "out.npy", "-q"], env={**os.environ, "TENSORFERRY_SIMD": target}
-        )
-        run("diff", "in.gguf", "out.npy")
+    subprocess.check_call([*ARM, "convert", "in.gguf", "out.npy", "-q"])
+    run("diff", "in.gguf", "out.npy")
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

@@ -117,7 +117,7 @@ TEST_P(Casts, RoundF64Once) {
   for (const Definition& definition : definitions()) check_rounding<double>(definition);
 }
 
-TEST_P(Casts, KeepNaNsAndGiveTheSameBytesAsThePortableTarget) {
+TEST_P(Casts, KeepNaNsAndGiveTheSameBytesAsThePlainestTarget) {
   const Bytes bytes = random_bytes(4 * 50'001, 5);
   const Tensor floats = Tensor::from_bytes("x", DType::kF32, {bytes.size() / 4}, bytes);
   const auto inputs = floats.to_vector<float>();
@@ -129,7 +129,7 @@ TEST_P(Casts, KeepNaNsAndGiveTheSameBytesAsThePortableTarget) {
       ASSERT_EQ(std::isnan(definition.decode(code_at(narrowed, i, narrowed.size() / inputs.size()))),
                 std::isnan(inputs[i]));
     }
-    set_simd_target("portable");
+    set_simd_target(simd_targets().back());
     EXPECT_TRUE(narrowed == read_as(floats, definition.dtype));
     EXPECT_TRUE(widened == read_as(every_code(definition.dtype), DType::kF32));
   }

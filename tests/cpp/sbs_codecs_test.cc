@@ -154,7 +154,7 @@ TEST_P(SbsCodecs, NuqIsTheSameOnEveryTargetAndInEveryPosition) {
     const Bytes bytes = encoded(values, kNuq);
     const Bytes later = encoded({values.begin() + 256, values.end()}, kNuq);
     EXPECT_TRUE(std::equal(later.begin(), later.end(), bytes.begin() + 144));
-    set_simd_target("portable");
+    set_simd_target(simd_targets().back());
     EXPECT_TRUE(encoded(values, kNuq) == bytes);
     set_simd_target(GetParam());
   }
