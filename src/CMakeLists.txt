@@ -29,9 +29,12 @@ set_source_files_properties(api/version.cc PROPERTIES COMPILE_DEFINITIONS TENSOR
 set_source_files_properties(recipes/type_overrides.cc PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
-# These keep vectors in structs, and g++ compiles implicit constructors for the baseline, where Highway's NEON ones
-# cannot be inlined. No instruction of the extension is emitted.
+set(searches encodings/ggml_k.cc encodings/ggml_linear.cc encodings/ggml_lookup.cc)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(encodings/ggml_k.cc encodings/ggml_linear.cc encodings/ggml_lookup.cc
-    PROPERTIES COMPILE_OPTIONS -march=armv8-a+crypto)
+  # These keep vectors in structs, and g++ compiles implicit constructors for the baseline, where Highway's NEON ones
+  # cannot be inlined. They call for none of the extension's instructions.
+  set_source_files_properties(${searches} PROPERTIES COMPILE_OPTIONS -march=armv8-a+crypto)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND TENSORFERRY_FUZZ)
+  # SSSE3 stands in for their portable target, which takes clang's sanitizers over ten minutes to compile.
+  set_source_files_properties(${searches} PROPERTIES COMPILE_OPTIONS -mssse3)
 endif()
