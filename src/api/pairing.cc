@@ -85,10 +85,9 @@ void translate_weights(const Archive& source, TensorList& own, const Archive& ru
 void add_shared_parts(const Archive& a, const Archive& b, Pairing& pairing) {
   const auto parts_of = [](const Archive& archive) {
     TensorList parts;
-    const auto& open_parts = details_of(archive).other_parts;
-    if (!open_parts || archive.skipped.empty()) return parts;
-    for (const Tensor& part : open_parts()) {
-      if (part.name().find("overview.") != std::string::npos) continue;
+    if (archive.skipped.empty()) return parts;
+    for (const Tensor& part : open_other_parts(archive)) {
+      if (part.name().find(tiff::kOverviewPrefix) != std::string::npos) continue;
       parts.add(part.name().ends_with(tiff::kMaskName) ? Tensor(part.name(), reinterpreted(part.data(), DType::kBool))
                                                        : part);
     }

@@ -161,8 +161,9 @@ std::optional<RasterTags> raster_tags(const Archive& archive, const Tensor& tens
   const bool is_placed = is_image && archive.metadata.find(tiff::key::kTransform) != nullptr;
   if (tensor.shape().size() != 3 || (archive.format != tiff::kFormat.name && !is_placed)) return std::nullopt;
   const Metadata none;
-  const Metadata& tags =
-      is_image || (name.starts_with("overview.") && name.ends_with(tiff::kImageName)) ? archive.metadata : none;
+  const Metadata& tags = is_image || (name.starts_with(tiff::kOverviewPrefix) && name.ends_with(tiff::kImageName))
+                             ? archive.metadata
+                             : none;
 
   const uint64_t count = tensor.shape()[0];
   if (bands.size() == 2 || bands.size() > 3 || (!bands.empty() && std::ranges::max(bands) >= count))
@@ -194,12 +195,10 @@ void check_picture_path(const std::string& path) {
 }
 
 Tensor tensor_or_part(const Archive& archive, std::string_view name) {
-  if (const auto& open_parts = details_of(archive).other_parts; open_parts && archive.tensors.find(name) == nullptr) {
-    for (const Tensor& part : open_parts()) {
-      if (part.name() == name) return part;
-    }
-  }
-  return archive.at(name);
+  if (const Tensor* tensor = archive.tensors.find(name)) return *tensor;
+  const TensorList parts = open_other_parts(archive);
+  const Tensor* part = parts.find(name);
+  return part != nullptr ? *part : archive.at(name);
 }
 
 void write_file(const std::string& path, std::span<const std::byte> bytes) {

@@ -89,15 +89,14 @@ class Checker final : public Observer {
 
 TensorList all_tensors(const Archive& archive, Verification& result) {
   TensorList tensors = archive.tensors;
-  const ArchiveDetails& details = details_of(archive);
-  const auto add = [&](const std::vector<Tensor>& others) {
+  const auto add = [&](const auto& others) {
     for (const Tensor& other : others) {
       if (tensors.find(other.name()) == nullptr) tensors.add(other);
     }
   };
-  add(details.companions);
+  add(details_of(archive).companions);
   try {
-    if (details.other_parts) add(details.other_parts());
+    add(open_other_parts(archive));
   } catch (const FormatError& error) {
     result.error = error.what();
   }

@@ -39,6 +39,14 @@ ArchiveDetails& edit_details(Archive& archive) {
   return *archive.details;
 }
 
+TensorList open_other_parts(const Archive& archive) {
+  TensorList parts;
+  if (const auto& open_parts = details_of(archive).other_parts) {
+    for (Tensor& part : open_parts()) parts.add(std::move(part));
+  }
+  return parts;
+}
+
 const Value* Metadata::find(std::string_view key) const {
   const auto found = positions_.find(std::string(key));
   return found == positions_.end() ? nullptr : &entries_[found->second].second;

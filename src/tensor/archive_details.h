@@ -27,5 +27,7 @@ struct ArchiveDetails {
 const ArchiveDetails& details_of(const Archive& archive);
 // Copies of the archive keep theirs as they were.
 ArchiveDetails& edit_details(Archive& archive);
+// Empty if it has none. Throws FormatError if one is damaged.
+TensorList open_other_parts(const Archive& archive);
 
 }  // namespace ferry

@@ -30,7 +30,7 @@ class TensorMaker {
 
   void add_parts(const Page& page, const std::string& prefix, Archive& archive) {
     for (size_t i = 0; i < page.levels.size(); ++i) {
-      const std::string start = i == 0 ? prefix : fmt::format("{}overview.{}.", prefix, i - 1);
+      const std::string start = i == 0 ? prefix : fmt::format("{}{}{}.", prefix, kOverviewPrefix, i - 1);
       const Level& level = page.levels[i];
       add_tensor(context_, archive, make(start + kImageName, level.image));
       if (level.mask) add_tensor(context_, archive, make(start + kMaskName, level.mask));

@@ -9,6 +9,7 @@ extern const Format kFormat;
 
 inline constexpr char kImageName[] = "image";
 inline constexpr char kMaskName[] = "mask";
+inline constexpr char kOverviewPrefix[] = "overview.";
 
 Archive open(const OpenContext& context);
 std::vector<OutputFile> plan(PlanRequest request);
