@@ -261,11 +261,11 @@ class Download::Attempts final : public Exchange {
     found_busy = response.status == 429 || response.status == 503;
     // Its limit may count the redirect too, and so refuse every request that comes straight after one.
     if (found_busy && !remembered_ && url_.text() != resource_->url.text()) resource_->redirected = url_;
-    const std::chrono::seconds wait = asked_wait(handle, response);
-    if (wait > time_left(Clock::now()))
-      throw Refusal(fmt::format("{}, and asks to wait {} s; try again then", what, wait.count()), response);
     // A server that says when to come back is not failing.
-    if (wait > 0s) return wait + backoff(0);
+    if (const std::chrono::seconds wait = asked_wait(handle, response); wait > 0s) {
+      if (wait <= time_left(Clock::now())) return wait + backoff(0);
+      throw Refusal(fmt::format("{}, and asks to wait {} s; try again then", what, wait.count()), response);
+    }
     if (const Delay delay = next_delay(found_busy ? kMostFailuresWhileBusy : kMostFailuresInARow)) return delay;
     throw Refusal(
         fmt::format("{}, in {}; try again later", what, count_of(static_cast<uint64_t>(failures_), "attempt")),

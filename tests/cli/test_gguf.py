@@ -94,6 +94,13 @@ def test_typed_values_reach_safetensors_as_json():
     assert read_keys(convert(ST, OUT))["general.alignment"] == 64
 
 
+@pytest.mark.parametrize("alignment", ["../x", "24", str(1 << 32)])
+def test_another_formats_bad_alignment_is_the_files_fault_and_can_be_set(alignment):
+    save_file(PLAIN, ST, {"general.alignment": alignment})
+    assert f'power of two, not "{alignment}"; set it' in error_of("convert", ST, OUT)
+    assert read_keys(convert(ST, OUT, "--metadata", "general.alignment=64"))["general.alignment"] == 64
+
+
 @pytest.mark.parametrize("encoding", sorted(set(BLOCKS) - {"q8_1", "q8_k", "q1_0", "q2_0", "mxfp4", "nvfp4"}))
 def test_blocks_decode_as_in_gguf_py(encoding):
     data = random_blocks(IN, encoding)

@@ -19,8 +19,8 @@ uint32_t settle_alignment(Metadata& metadata) {
   const auto* text = value->get_if<std::string>();
   const uint64_t alignment = (text != nullptr ? parse_number<uint64_t>(*text) : as_count(value)).value_or(0);
   if (!std::has_single_bit(alignment) || alignment > std::numeric_limits<uint32_t>::max()) {
-    fail<std::invalid_argument>("{} must be a power of two, not {}; set it with --metadata", kAlignmentKey,
-                                quote(value->to_json()));
+    fail<UnsupportedError>("{} must be a power of two, not {}; set it with --metadata", kAlignmentKey,
+                           quote(text != nullptr ? *text : value->to_json()));
   }
   metadata.set(std::string(kAlignmentKey), static_cast<uint32_t>(alignment));
   return static_cast<uint32_t>(alignment);
