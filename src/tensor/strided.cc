@@ -191,6 +191,7 @@ class StridedData final : public TensorData {
   StridedData(Shape shape, Encoding encoding, Storage storage)
       : TensorData(std::move(shape), encoding), storage_(std::move(storage)) {
     if (is_row_major(this->shape(), storage_.strides, 1)) storage_.strides = Shape();
+    if (element_count(this->shape()) == 0) storage_.offset = 0;  // Files put these anywhere, even past their end.
   }
 
   std::unique_ptr<TensorReader> open(const ReadContext& context) const override {

@@ -152,6 +152,12 @@ def test_a_bad_header_is_explained(data, words):
     assert words in error_of("inspect", IN)
 
 
+def test_an_empty_tensor_may_lie_anywhere():
+    place = struct.pack("<I2QIQ", 2, 32, 0, 0, 2**64 - 4096)
+    IN.write_bytes(b"GGUF" + struct.pack("<IQQ", 3, 1, 0) + string("w") + place + bytes(31))
+    assert_identical(load_file(convert(IN, ST)), {"w": np.zeros((0, 32), "f4")})
+
+
 def test_what_ggml_refuses_is_written_with_a_warning():
     save_file({"n" * 64: gaussian(1), "deep": gaussian(1, 2, 1, 2, 1)}, ST)
     messages = run("convert", ST, OUT).stderr

@@ -203,6 +203,13 @@ TEST_P(EveryFormat, AnswersAnyDamageWithItsOwnErrors) {
   EXPECT_GT(refused, 100);
 }
 
+TEST(EmptyTensors, LieInsideTheirSourceWhateverTheFileSays) {
+  const std::shared_ptr<const Source> source = memory_source(Bytes(8));
+  const Tensor empty("w", strided_data({0, 4}, DType::kF32, {plain_extent(source), uint64_t{0} - 4096}));
+  EXPECT_LE(empty.data()->location().value_or(Location{source, UINT64_MAX}).offset, source->size());
+  EXPECT_TRUE(stored_bytes(empty).empty());
+}
+
 TEST(StoredZipMembers, CheckTheirCrcOnlyWhenReadWhole) {
   Archive input;
   input.tensors.add(Tensor::from_vector("w", {100, 10}, gaussian(1000, 1)));
