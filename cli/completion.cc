@@ -76,10 +76,8 @@ Words candidates(const CLI::App& app, const Words& before, const std::string& ty
 }  // namespace
 
 std::string complete(const CLI::App& app, Words words) {
-  // bash makes three words of "--flag=value", and the others one.
-  std::string typed = words.empty() || words.back() == "=" ? "" : words.back();
+  std::string typed = words.empty() ? "" : words.back();
   if (!words.empty()) words.pop_back();
-  std::erase(words, "=");
   std::string flag;
   if (const size_t equals = typed.find('='); typed.starts_with("--") && equals != std::string::npos) {
     words.push_back(typed.substr(0, equals));

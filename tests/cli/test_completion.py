@@ -20,11 +20,20 @@ SHELLS = {
     "fish": (["--no-config", "-i"], "tensorferry completions fish | source"),
 }
 ODD_NAME = "odd $(touch pwned) `name`"
+KEYS_AND_NAMES = [
+    ("sh\t--js\tmode\tod\t", ODD_NAME),
+    ("show --json 'a copy' kernel:\t", "kernel:0"),
+    ("show --json a\\ copy q@k\t", "q@k=1"),
+    ('show --json "a copy" q@k=\t', "q@k=1"),
+    ("show --json ~/model.safetensors 'two \t", "two words"),
+]
 
 
 @pytest.fixture(autouse=True)
 def model(here):
-    write_arrays(Path("model.safetensors"), dict.fromkeys(["blk.0", "blk.1", ODD_NAME, "bell\a"], gaussian(2)))
+    names = ["blk.0", "blk.1", ODD_NAME, "bell\a", "kernel:0", "q@k=1", "two words"]
+    write_arrays(Path("model.safetensors"), dict.fromkeys(names, gaussian(2)))
+    shutil.copy("model.safetensors", "a copy")
 
 
 def offered(*words):
@@ -34,7 +43,7 @@ def offered(*words):
 def test_what_is_offered():
     assert offered("") == ["inspect", "convert", "diff", "verify", "show", "bench", "completions"]
     assert offered("diff", "a", "--r") == ["--rtol", "--rename", "--raw"]
-    assert offered("convert", "--dtype", "b") == offered("convert", "--dtype", "=", "b") == ["bf16"]
+    assert offered("convert", "--dtype", "b") == ["bf16"]
     assert offered("convert", "--dtype=b") == ["--dtype=bf16"]
     assert offered("show", "--threads", "2", "model.safetensors", "b") == ["blk.0", "blk.1"]
     assert offered("bench", "") == ["handoff"]
@@ -56,15 +65,14 @@ def test_pressing_tab(shell):
         pytest.skip(f"there is no {shell}")
     flags, setup = SHELLS[shell]
     environment = {"PATH": f"{PROGRAM.parent}:{os.environ['PATH']}", "HOME": os.getcwd(), "TERM": "vt100"}
+    lines = [(setup + "; echo ready > ready", "ready")]
+    lines += [(f"tensorferry {keys}> shown{index}", f"shown{index}") for index, (keys, _) in enumerate(KEYS_AND_NAMES)]
     keyboard, terminal = pty.openpty()
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
     with subprocess.Popen(["setsid", "-cw", shell, *flags], env=environment, **streams) as process:
         os.close(terminal)
         try:
-            for line, file in [
-                (setup + "; echo ready > ready", "ready"),
-                ("tensorferry sh\t--js\tmode\tod\t> shown", "shown"),
-            ]:
+            for line, file in lines:
                 os.write(keyboard, line.encode() + b"\n")
                 deadline = time.monotonic() + 30
                 while not (Path(file).exists() and Path(file).read_text()):
@@ -74,5 +82,6 @@ def test_pressing_tab(shell):
         finally:
             process.kill()
             os.close(keyboard)
-    assert f'"name": "{ODD_NAME}"' in Path("shown").read_text()
+    for index, (_, name) in enumerate(KEYS_AND_NAMES):
+        assert f'"name": "{name}"' in Path(f"shown{index}").read_text()
     assert not Path("pwned").exists()
