@@ -23,8 +23,8 @@ from judges.safetensors_files import read_arrays
 NOT_IN_THE_LIBRARY = {"pack-quantized in padded words", "pack-quantized act-order"}
 # Their libraries decode only to bf16.
 ONLY_BF16 = {"nvfp4 of compressed-tensors", "mxfp4 of compressed-tensors"}
-# On a CPU, their libraries give +0 for code 8.
-NO_NEGATIVE_ZERO = {"bnb fp4", "nvfp4 of modelopt", "nvfp4 of modelopt in groups of 32"}
+# On a CPU, their libraries may give +0 for code 8; whether bitsandbytes does depends on the processor.
+MAY_LACK_NEGATIVE_ZERO = {"bnb fp4", "nvfp4 of modelopt", "nvfp4 of modelopt in groups of 32"}
 
 
 def theirs(layer, dtype=torch.float32):
@@ -42,8 +42,10 @@ def with_the_librarys_tables(layer):
 def test_the_library_decodes_the_same_values(scheme, shape):
     layer = with_the_librarys_tables(SCHEMES[scheme](*shape))
     dtype = torch.bfloat16 if scheme in ONLY_BF16 else torch.float32
-    ours = ferry.load(layer.write(), dtype=dtype)[WEIGHT]
-    assert_identical({"": ours + 0 if scheme in NO_NEGATIVE_ZERO else ours}, {"": theirs(layer, dtype)})
+    ours, expected = ferry.load(layer.write(), dtype=dtype)[WEIGHT], theirs(layer, dtype)
+    if scheme in MAY_LACK_NEGATIVE_ZERO and not np.signbit(expected[expected == 0]).any():
+        ours = ours + 0
+    assert_identical({"": ours}, {"": expected})
 
 
 @pytest.mark.parametrize("bits", [2, 3, 4, 8])
