@@ -25,6 +25,7 @@ KEYS_AND_NAMES = [
     ("show --json 'a copy' kernel:\t", "kernel:0"),
     ("show --json a\\ copy q@k\t", "q@k=1"),
     ('show --json "a copy" q@k=\t', "q@k=1"),
+    ("convert model.safetensors half.npz --dtype=f1\t&& tensorferry show --json half.npz blk.0 ", "blk.0"),
     ("show --json ~/model.safetensors 'two \t", "two words"),
 ]
 
