@@ -67,6 +67,7 @@ void add_opening(CLI::App& command, bool& parts, std::string& quantization_confi
 
 void add_opening(CLI::App& command, OpenOptions& options) {
   add_opening(command, options.parts, options.quantization_config);
+  command.add_flag("--allow-inexact", options.allow_inexact, "Read a source even if its values may come out wrong");
   add_limits(command, options.limits);
 }
 
@@ -229,6 +230,9 @@ void add_convert(CLI::App& app, std::optional<Command>& chosen) {
   add_parsed(command, "--lora", "DIR", "Merge the PEFT adapter in this folder", options.lora, not_empty);
   add_opening(command, options.parts, options.quantization_config);
   add_threads(command, options.threads);
+  command.add_flag("--allow-inexact", options.allow_inexact,
+                   "Write the output even if it will hold or compute something else, and say what");
+  command.add_flag("!--no-verify", options.verify, "Do not check the source's checksums");
   command.add_flag("--dry-run", options.dry_run, "Print what would be written, and write nothing");
   command.add_flag("--report", options.report, "Print each tensor's error, worst first");
   command.add_flag("--sync", options.sync, "Wait until the output is on the disk");

@@ -36,11 +36,14 @@ class TensorList {
 struct Skipped {
   std::string name;
   std::string reason;
+  /// Whether it holds values that a conversion would lose, as a further page or a tensor of an unknown kind does. If
+  /// so, `convert` throws InexactError unless the globs leave it out.
+  bool holds_values = false;
 };
 
 /// A file that travels with the weights in a folder: a config, a tokenizer, a licence.
 struct Attachment {
-  /// A file name, with no folder in it.
+  /// A path within the folder, such as "config.json" or "1_Pooling/config.json".
   std::string name;
   std::function<std::shared_ptr<const Source>()> open;
 };

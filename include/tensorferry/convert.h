@@ -15,7 +15,7 @@
 
 namespace ferry {
 
-/// Replaces every occurrence of the text `from` in a tensor's name.
+/// Replaces `from` with `to` in a tensor's name.
 struct Rename {
   std::string from;
   std::string to;
@@ -25,7 +25,8 @@ struct Rename {
 struct MetadataEdit {
   std::string key;
   std::string text;
-  /// As in `Value::type_name`. If empty, an existing key keeps its type and a new one is a string.
+  /// As in `Value::type_name`. If empty, an existing key keeps its type, a GGUF key that llama.cpp knows takes the type
+  /// that it reads, and any other is a string.
   std::string type = {};
   /// If set, it is used as it is, in place of `text` and `type`.
   std::optional<Value> value = {};
@@ -102,8 +103,13 @@ struct ConvertOptions {
   /// Globs over whole source names; `*` crosses dots. No `include` means every tensor, and `exclude` wins.
   std::vector<std::string> include = {};
   std::vector<std::string> exclude = {};
-  /// Applied in order, after the globs.
+  /// These three follow the globs, in this order. Each prefix is taken once from the names that start with it.
+  std::vector<std::string> strip_prefix = {};
+  /// Each replaces every occurrence of a text. But one that deletes a text that ends in "." or "/", and with which some
+  /// name starts, strips that prefix.
   std::vector<Rename> rename = {};
+  /// Each replaces every match of an ECMAScript regular expression. In `to`, \\1 to \\9 stand for its groups.
+  std::vector<Rename> rename_regex = {};
   std::vector<MetadataEdit> metadata = {};
 
   /// The output format, in place of the one that the destination's ending names. A Sink needs it.
@@ -123,6 +129,12 @@ struct ConvertOptions {
   bool parts = false;
   std::string quantization_config = {};
   CogOptions cog = {};
+
+  /// Writes a result that will hold or compute something other than the source does, and warns of each difference.
+  /// Without it, such a job throws InexactError and writes nothing.
+  bool allow_inexact = false;
+  /// As in OpenOptions.
+  bool verify = true;
 
   /// 0 for as many as the process may use. The output is the same at any count.
   unsigned threads = 0;

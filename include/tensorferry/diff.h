@@ -16,8 +16,10 @@ struct DiffOptions {
   /// A Hugging Face model is compared with a GGUF or SBS model in that one's names and layout. This pairs the tensors
   /// by their own names instead.
   bool raw = false;
-  /// Applied to the names of A.
+  /// These three are applied to the names of A, as in ConvertOptions.
+  std::vector<std::string> strip_prefix = {};
   std::vector<Rename> rename = {};
+  std::vector<Rename> rename_regex = {};
   /// Globs, as in ConvertOptions. They may match the name that a tensor has in the result, or in its source.
   std::vector<std::string> include = {};
   std::vector<std::string> exclude = {};

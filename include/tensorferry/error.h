@@ -36,6 +36,13 @@ class UnsupportedError : public Error {
   using Error::Error;
 };
 
+/// The job could be done, but its result would hold or compute something other than its source does. The option
+/// `allow_inexact` turns each such refusal into a warning that says what differs.
+class InexactError : public UnsupportedError {
+ public:
+  using UnsupportedError::UnsupportedError;
+};
+
 /// The input is past one of the `Limits`. The message names the limit and how to raise it.
 class LimitError : public Error {
  public:

@@ -24,6 +24,8 @@ struct ReadOptions {
   std::optional<CudaStream> stream = {};
   /// If not, the CPU decodes even the blocks that the GPU could.
   bool gpu_decode = true;
+  /// If false, checksums are not checked, so a slice of a zip member reads only what it needs.
+  bool verify = true;
 };
 
 /// One tensor, cast to `dtype` if given. Integers are cast too, and a value out of range throws Error.
@@ -38,6 +40,11 @@ std::vector<std::pair<std::string, Array>> load(const Archive& archive, std::opt
 /// of what would be selected if it were a tensor.
 Archive filter(const Archive& source, const std::vector<std::string>& include, const std::vector<std::string>& exclude,
                const WarningHandler& on_warning = {});
+
+/// The archive with its tensors renamed, as by the options of the same names in ConvertOptions. Throws Error if two
+/// names become one.
+Archive rename(const Archive& source, const std::vector<std::string>& strip_prefix, const std::vector<Rename>& rename,
+               const std::vector<Rename>& rename_regex, const WarningHandler& on_warning = {});
 
 /// The tensor where it lies in its file, with nothing read or checked until it is touched.
 ///

@@ -40,6 +40,10 @@ struct OpenOptions {
   std::string quantization_config = {};
   /// Says that every tensor will be read. A remote file's data then starts to arrive with its header.
   bool reads_all = false;
+  /// Opens a source whose values or description cannot be vouched for, with a warning in place of InexactError.
+  bool allow_inexact = false;
+  /// If false, no read of the archive's tensors, or of the raster, checks a checksum.
+  bool verify = true;
 };
 
 /// Opens a file, a Hugging Face folder, an .mlpackage or .mlmodelc, a shard index or the first file of a split GGUF.

@@ -105,8 +105,8 @@ class Tensor {
   uint64_t read(Encoding as, std::span<std::byte> out) const;
 
   /// The same for a part, which must fall on the block boundaries of both encodings (any part of nuq and sbs_i8 can be
-  /// decoded). Reads only what `box` needs (in a compressed member, all that comes before it too), so a checksum is
-  /// checked only if `box` is the whole tensor.
+  /// decoded). The first read of a zip member reads all of it, to check its checksum, unless the archive was opened
+  /// without `verify`. Others read only what `box` needs (in a compressed member, all that comes before it too).
   uint64_t read(const Box& box, Encoding as, std::span<std::byte> out) const;
 
   /// Every element, cast to T.

@@ -71,12 +71,15 @@ inline PathOrSource source_from(nb::handle from) {
   return nb::isinstance<SourceHandle>(from) ? PathOrSource(nb::cast<SourceHandle>(from).source) : text_from(from);
 }
 
-// Runs `open` with its options, and with the GIL released.
+// Runs `open` with the GIL released, and with the options that a tensorferry._origin.Opener has.
 template <class Open>
-auto run_open(nb::handle limits, bool parts, const std::string& quantization_config, Open open) {
+auto run_open(nb::handle opener, Open open) {
   Callbacks callbacks;
-  const OpenOptions options{limits_from(limits), Callbacks::warn, [&] { callbacks.poll(); }, parts,
-                            quantization_config};
+  const OpenOptions options{.limits = limits_from(opener.attr("limits")),
+                            .on_warning = Callbacks::warn,
+                            .poll = [&] { callbacks.poll(); },
+                            .allow_inexact = static_cast<bool>(nb::bool_(opener.attr("allow_inexact"))),
+                            .verify = static_cast<bool>(nb::bool_(opener.attr("verify")))};
   return without_gil([&] { return open(options); });
 }
 

@@ -71,6 +71,8 @@ ConvertOptions options_from(nb::handle from) {
       .lora = text_from(from.attr("lora")),
       .parts = flag("parts"),
       .cog = cog_options_from(from),
+      .allow_inexact = flag("allow_inexact"),
+      .verify = flag("verify"),
       .threads = nb::cast<unsigned>(from.attr("threads")),
       .dry_run = flag("dry_run"),
       .report = flag("report"),
@@ -165,14 +167,18 @@ void bind_jobs(nb::module_& module) {
       "loaded_dtype",
       [](const Tensor& tensor, nb::handle dtype) { return dtype_name(loaded_dtype(tensor, dtype_from(dtype))); },
       "tensor"_a, "dtype"_a.none());
-  module.def("open_archive",
-             [](nb::handle from, nb::handle limits, bool parts, nb::handle quantization_config, bool reads_all) {
-               const PathOrSource place = source_from(from);
-               return run_open(limits, parts, text_from(quantization_config), [&](OpenOptions options) {
-                 options.reads_all = reads_all;
-                 return std::visit([&](const auto& source) { return open(source, options); }, place);
-               });
-             });
+  module.def("open_archive", [](nb::handle from, nb::handle opener) {
+    const PathOrSource place = source_from(from);
+    const bool parts = nb::cast<bool>(opener.attr("parts"));
+    const bool reads_all = nb::cast<bool>(opener.attr("reads_all"));
+    const std::string quantization_config = text_from(opener.attr("quantization_config"));
+    return run_open(opener, [&](OpenOptions options) {
+      options.parts = parts;
+      options.reads_all = reads_all;
+      options.quantization_config = quantization_config;
+      return std::visit([&](const auto& source) { return open(source, options); }, place);
+    });
+  });
   module.def("convert", run_convert, "archive"_a, "destination"_a.none(), "options"_a, "on_progress"_a.none());
 
   module.def(

@@ -126,9 +126,9 @@ void bind_rasters(nb::module_& module) {
   nb::class_<Raster> raster_class(module, "Raster");
   bind_headers(raster_class);
   bind_reads(raster_class);
-  module.def("open_raster", [](nb::handle from, nb::handle limits, uint64_t page) {
+  module.def("open_raster", [](nb::handle from, nb::handle opener, uint64_t page) {
     const PathOrSource place = source_from(from);
-    return run_open(limits, false, {}, [&](const OpenOptions& options) {
+    return run_open(opener, [&](const OpenOptions& options) {
       return std::visit([&](const auto& source) { return open_raster(source, page, options); }, place);
     });
   });

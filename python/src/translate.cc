@@ -70,6 +70,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
   raise_own("TruncatedError", error);
 } catch (const FormatError& error) {
   raise_own("FormatError", error);
+} catch (const InexactError& error) {
+  raise_own("InexactError", error);
 } catch (const UnsupportedError& error) {
   raise_own("UnsupportedError", error);
 } catch (const LimitError& error) {

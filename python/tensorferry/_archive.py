@@ -117,7 +117,13 @@ class Archive(Mapping[str, Tensor]):
 
 
 def open(
-    src: Source, parts: bool = False, *, limits: Limits | None = None, quantization_config: QuantizationConfig = None
+    src: Source,
+    parts: bool = False,
+    *,
+    limits: Limits | None = None,
+    quantization_config: QuantizationConfig = None,
+    allow_inexact: bool = False,
+    verify: bool = True,
 ) -> Archive:
     """Reads the headers of a file, a Hugging Face folder, a Core ML model, a shard index or a split GGUF.
 
@@ -127,13 +133,11 @@ def open(
     The format is told from the bytes. No code in the file is ever run. A raster is the tensor "image"; `parts` lists
     its mask, overviews and further pages too, and the codes, palettes and scales of a quantized checkpoint or a Core ML
     model in place of the weights that they make.
+
+    `allow_inexact` opens a source whose values may come out wrong, with a warning in place of InexactError. With
+    `verify=False`, no read of its tensors checks a checksum.
     """
-    return Archive(Origin(src, _opener(limits, parts, quantization_config)))
-
-
-def _opener(limits: Limits | None, parts: bool, config: QuantizationConfig, reads_all: bool = False) -> ArchiveOpener:
-    text = config if isinstance(config, str) else json.dumps(dict(config)) if config else ""
-    return ArchiveOpener(limits, parts, text, reads_all)
+    return Archive(origin_of(src, limits, parts, quantization_config, allow_inexact=allow_inexact, verify=verify))
 
 
 def origin_of(
@@ -142,9 +146,13 @@ def origin_of(
     parts: bool = False,
     config: QuantizationConfig = None,
     reads_all: bool = False,
+    *,
+    allow_inexact: bool = False,
+    verify: bool = True,
 ) -> ArchiveOrigin:
     if not isinstance(src, Archive):
-        return Origin(src, _opener(limits, parts, config, reads_all))
+        text = config if isinstance(config, str) else json.dumps(dict(config)) if config else ""
+        return Origin(src, ArchiveOpener(limits or Limits(), bool(parts), text, reads_all, allow_inexact, verify))
     if config or (parts and not getattr(src._origin.opener, "parts", False)):
         raise ValueError(f"the archive is open already; give {'quantization_config' if config else 'parts'} to open()")
     return src._origin

@@ -101,6 +101,8 @@ class Options:
         overviews: int | None = None,
         resampling: str | None = None,
         bigtiff: bool = False,
+        allow_inexact: bool = False,
+        verify: bool = True,
         threads: int | None = None,
         dry_run: bool = False,
         report: bool = False,
@@ -133,6 +135,7 @@ class Options:
             _count("predictor", predictor),
         )
         self.tile_size, self.overviews = _count("tile_size", tile_size), _count("overviews", overviews)
+        self.allow_inexact, self.verify = allow_inexact, verify
         self.threads, self.dry_run, self.sync = thread_count(threads), dry_run, sync
         self.progress, self.limits = None if quiet else progress, limits or Limits()
 
@@ -196,7 +199,8 @@ def convert(
     parts, config = options.get("parts", False), options.pop("quantization_config", None)
     client = options.pop("client", None)
     reads_all = client is None and not any(map(options.get, ("include", "exclude", "dry_run")))
-    origin = origin_of(src, options.get("limits"), parts, config, reads_all)
+    checks = {name: options[name] for name in ("allow_inexact", "verify") if name in options}
+    origin = origin_of(src, options.get("limits"), parts, config, reads_all, **checks)
     options |= {"dtype": dtype, "quantize": quantize}
     if client is None or options.get("dry_run"):
         return _write(origin.opened, dst, Options(origin.opened, **options))

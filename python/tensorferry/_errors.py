@@ -22,6 +22,10 @@ class UnsupportedError(Error):
     """The input is sound, but tensorferry or the target cannot handle it."""
 
 
+class InexactError(UnsupportedError):
+    """The result would hold or compute something other than its source does. `allow_inexact=True` accepts that."""
+
+
 class LimitError(Error):
     """The input is past one of the Limits."""
 
@@ -70,7 +74,7 @@ class DeviceMemoryError(DeviceError):
 
 
 class ConversionWarning(UserWarning):
-    """Something was left out, widened, narrowed or overflowed, or a file bends its format's rules."""
+    """Something that changes no value of the result, or a difference that `allow_inexact` has accepted."""
 
 
 def warn(message: str) -> None:

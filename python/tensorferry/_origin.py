@@ -89,22 +89,22 @@ _Opened = TypeVar("_Opened", bound=_core.Archive | _core.Raster, covariant=True)
 
 
 class Opener(Protocol[_Opened]):
-    """Opens a path or a Source. It can be pickled."""
+    """Opens a path or a Source. It can be pickled. The extension reads its `limits`, `allow_inexact` and `verify`."""
 
     def __call__(self, place: str | _core.Source, /) -> _Opened: ...
 
 
 @dataclass(frozen=True)
 class ArchiveOpener:
-    limits: Limits | None
+    limits: Limits
     parts: bool = False
     quantization_config: str = ""
     reads_all: bool = False
+    allow_inexact: bool = False
+    verify: bool = True
 
     def __call__(self, place: str | _core.Source, /) -> _core.Archive:
-        return _core.open_archive(
-            place, self.limits or Limits(), bool(self.parts), self.quantization_config, self.reads_all
-        )
+        return _core.open_archive(place, self)
 
 
 class Origin(Generic[_Opened]):

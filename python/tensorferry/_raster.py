@@ -36,12 +36,14 @@ class ControlPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class _RasterOpener:
-    limits: Limits | None
+    limits: Limits
     page: int
     overview: int | None
+    allow_inexact: bool = False
+    verify: bool = True
 
     def __call__(self, place: str | _core.Source, /) -> _core.Raster:
-        return _level(_core.open_raster(place, self.limits or Limits(), index_of("page", self.page)), self.overview)
+        return _level(_core.open_raster(place, self, index_of("page", self.page)), self.overview)
 
 
 def _level(raster: _core.Raster, overview: int | None) -> _core.Raster:
@@ -226,7 +228,7 @@ def open_raster(src: Source, *, page: int = 0, overview: int | None = None, limi
     With `overview`, the raster is that overview, with its own shape and transform, and the smaller ones as its
     overviews. It holds a file descriptor until it is closed or dropped.
     """
-    return Raster(Origin(src, _RasterOpener(limits, page, overview)))
+    return Raster(Origin(src, _RasterOpener(limits or Limits(), page, overview)))
 
 
 def read_windows(

@@ -17,8 +17,14 @@ Report convert(const std::string& source, const std::string& destination, const 
   check_output_path(destination);  // A wrong call is reported ahead of a bad file.
   checked_format(options, destination);
   const bool reads_all = options.include.empty() && options.exclude.empty() && !options.dry_run;
-  const OpenOptions opening{options.limits, options.on_warning,          options.poll,
-                            options.parts,  options.quantization_config, reads_all};
+  const OpenOptions opening{.limits = options.limits,
+                            .on_warning = options.on_warning,
+                            .poll = options.poll,
+                            .parts = options.parts,
+                            .quantization_config = options.quantization_config,
+                            .reads_all = reads_all,
+                            .allow_inexact = options.allow_inexact,
+                            .verify = options.verify};
   return convert(open(source, opening), destination, options);
 }
 

@@ -93,6 +93,12 @@ Archive filter_to_some(const Archive& source, const ConvertOptions& options) {
     fail<Error>("the source has no tensors: {} is {}", quote(source.skipped[0].name),
                 printable(source.skipped[0].reason));
   }
+  NameFilter names(options.include, options.exclude);
+  for (const Skipped& other : source.skipped) {
+    if (other.holds_values && !options.allow_inexact && names.selects(other.name))
+      inexact(options, "{} would be left out, as {}; --exclude it to do without", quote(other.name),
+              printable(other.reason));
+  }
   Archive chosen = filter(source, options.include, options.exclude, options.on_warning);
   if (chosen.tensors.empty() && !source.tensors.empty()) fail_as_none_selected(source.tensors.begin()->name());
   return chosen;

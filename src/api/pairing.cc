@@ -58,7 +58,7 @@ void translate_weights(const Archive& source, TensorList& own, const Archive& ru
   const bool to_sbs = runtime.format == sbs::kFormat.name;
   const Limits limits;
   const WarningHandler quiet;
-  const recipes::Context context{source.files.empty() ? "the model" : folder_of_source(source), limits, quiet};
+  const recipes::Context context{source.files.empty() ? "the model" : folder_of_source(source), limits, quiet, true};
   std::vector<Tensor> strays;
   recipes::Model model = read_model(source, to_sbs, context, strays);
   if (to_sbs && model.recipe->gemma_cpp_models.empty()) return;

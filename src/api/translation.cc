@@ -154,7 +154,7 @@ void merge_adapter(Archive& base, const Format& format, const ConvertOptions& op
   if (for_runtime) attach_further_templates(adapter);
   // A quantized checkpoint records the type that its model had.
   const bool keeps_types = !options.dtype && (options.quantize.empty() || target_of(format).holds_parts());
-  base = lora::merged(base, adapter, {keeps_types, options.limits, options.on_warning});
+  base = lora::merged(base, adapter, {keeps_types, options.limits, options.on_warning, options.allow_inexact});
 }
 
 }  // namespace
@@ -192,7 +192,7 @@ std::optional<Translation> translate(const Archive& source, const Format& format
   const std::vector<std::string> files = job.archive.files;
   const uint64_t stored_size = details_of(job.archive).stored_size;
   const std::string where = files.empty() ? "the source" : to_runtime ? folder_of_source(source) : files[0];
-  const recipes::Context context{where, options.limits, options.on_warning};
+  const recipes::Context context{where, options.limits, options.on_warning, options.allow_inexact};
   job.archive = to_runtime ? from_folder(job.archive, format, job.options, context)
                            : from_gguf(std::move(job.archive), job.options, context);
   job.archive.files = files;

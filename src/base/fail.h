@@ -36,4 +36,25 @@ void warn(const WarningHandler& handler, fmt::format_string<Args...> format, Arg
   if (handler) handler(fmt::format(format, std::forward<Args>(args)...));
 }
 
+// Reports that the result would hold or compute something other than its source does. It throws InexactError, or only
+// warns if the user has allowed that. The message must read well either way: it gives the cause, and any better cure.
+// `options` is anything with the members `allow_inexact` and `on_warning`.
+template <class Options, class... Args>
+void inexact(const Options& options, fmt::format_string<Args...> format, Args&&... args) {
+  const std::string message = fmt::format(format, std::forward<Args>(args)...);
+  if (!options.allow_inexact) throw InexactError(message + " (--allow-inexact accepts that)");
+  if (options.on_warning) options.on_warning(message);
+}
+
+// The options that `inexact` takes, for code that needs no others.
+struct Leniency {
+  bool allow_inexact = false;
+  WarningHandler on_warning = {};
+
+  template <class Options>
+  static Leniency of(const Options& options) {
+    return {options.allow_inexact, options.on_warning};
+  }
+};
+
 }  // namespace ferry

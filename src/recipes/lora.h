@@ -13,6 +13,7 @@ struct MergeOptions {
   bool keeps_types;
   const Limits& limits;
   const WarningHandler& on_warning;
+  bool allow_inexact = false;
 };
 
 // The result is lazy. Its config follows a resized vocabulary or an untied head, and the adapter's tokenizer, if it has

@@ -49,6 +49,7 @@ struct Context {
   std::string where;  // What messages call the source.
   const Limits& limits;
   const WarningHandler& on_warning;
+  bool allow_inexact = false;
   // If set, a folder's tensors that the model has no place for go here, and are no error; nor are slots that lack some.
   std::vector<Tensor>* strays = nullptr;
 };
