@@ -63,8 +63,9 @@ struct RasterOptions {
   std::optional<Number> fill_value = {};
   /// Takes every n-th row and column of a window, starting with its first.
   Size step = {1, 1};
-  /// A tile is decoded only as far as it is needed, and its checksum is at its end. This decodes each to its end.
-  bool verify = false;
+  /// Decodes each tile to its end the first time that the raster reads it, to check its checksum and its length. If
+  /// this or `OpenOptions::verify` is false, a tile is decoded only as far as it is needed, and no checksum is checked.
+  bool verify = true;
 
   /// Memory to read into, of the result's shape, and aligned as its elements. Its dtype is the default `dtype`.
   /// After an exception its contents are unspecified.
@@ -78,8 +79,9 @@ struct RasterOptions {
   /// As in ReadOptions. With `out`, the device is that array's, and the call waits for the GPU.
   Device device = {};
   std::optional<CudaStream> stream = {};
-  /// If not, nvTIFF is not used. It does not guard against damaged tiles as the CPU does.
-  bool gpu_decode = true;
+  /// Lets nvTIFF decode the tiles. It checks no checksum and its behaviour on a damaged tile is undefined, so this is
+  /// for trusted files.
+  bool gpu_decode = false;
 };
 
 /// One image of a TIFF file, of shape (band, height, width).

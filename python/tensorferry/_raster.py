@@ -166,10 +166,10 @@ class Raster:
         fill_value     for what lies outside; by default NaN with `nodata_to_nan`, and else nodata or 0
         step           takes every n-th row and column; or a pair
         out            an array to read into, whose memory the result shares
-        verify         decodes each tile to its end, where its checksum is
+        verify         if false, no checksum is checked, and a tile is decoded only as far as it is needed
         threads        by default, all processors
         stream         on a CUDA `device`, the stream to queue the work on
-        gpu_decode     if false, nvTIFF is not used; the result's `decoder` tells whether it was
+        gpu_decode     if true, nvTIFF may decode, which is for trusted files; the result's `decoder` tells if it did
         """
         level = self._at(overview)
         return level.read(window_of(window, level.shape), ReadOptions(bands, dtype, device, **options))

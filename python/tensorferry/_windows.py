@@ -89,11 +89,11 @@ class ReadOptions:
         nodata_to_nan: bool = False,
         fill_value: float | None = None,
         step: Step = 1,
-        verify: bool = False,
+        verify: bool = True,
         out: Any = None,
         threads: int | None = None,
         stream: Stream = None,
-        gpu_decode: bool = True,
+        gpu_decode: bool = False,
         **unknown: object,
     ) -> None:
         if unknown:

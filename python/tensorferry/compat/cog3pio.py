@@ -96,7 +96,7 @@ class CudaCogReader(_Reader):
             raise BufferError("the pixels go to a CUDA device or the CPU, and DLPack allows no stream 0")
         queue = None if kind == 1 or stream == -1 else stream or 1
         with _as_value_error():
-            array = self._raster.read(device=f"cuda:{index}" if kind == 2 else "cpu", stream=queue)
+            array = self._raster.read(device=f"cuda:{index}" if kind == 2 else "cpu", stream=queue, gpu_decode=True)
         self.decoder, self.fallback_reason = array.decoder, array.fallback_reason
         return array.__dlpack__(stream=stream, max_version=max_version)
 
