@@ -81,6 +81,17 @@ void add_globs(CLI::App& command, Options& options) {
   add_repeated(command, "--exclude", "GLOB", "Leave out the tensors that match (repeatable)", options.exclude, as_is);
 }
 
+template <class Options>
+void add_renaming(CLI::App& command, Options& options, std::string_view names) {
+  add_repeated(command, "--strip-prefix", "TEXT", fmt::format("Take this from the start of {} (repeatable)", names),
+               options.strip_prefix, as_is);
+  add_repeated(command, "--rename", "FROM=TO", fmt::format("Replace text in {} (repeatable)", names), options.rename,
+               parse_rename);
+  add_repeated(command, "--rename-regex", "PATTERN=TEXT",
+               fmt::format("Replace matches in {}; \\1 stands for a group (repeatable)", names), options.rename_regex,
+               parse_rename_regex);
+}
+
 void add_threads(CLI::App& command, unsigned& threads) {
   add_parsed(command, "--threads", "N", "The number of threads (default: all processors)", threads,
              parse_count<unsigned>);
@@ -121,8 +132,7 @@ void add_diff(CLI::App& app, std::optional<Command>& chosen) {
   command.add_flag("--json", diff.json, "Print JSON, with every tensor");
   command.add_flag("--all", diff.describe.all, "List every tensor, and not just the worst");
   add_globs(command, diff.options);
-  add_repeated(command, "--rename", "FROM=TO", "Replace text in the names of A (repeatable)", diff.options.rename,
-               parse_rename);
+  add_renaming(command, diff.options, "the names of A");
   command.add_flag("--raw", diff.options.raw, "Do not match a Hugging Face model to a GGUF or SBS as a model");
   add_reading(command, diff, diff.options.threads);
 }
@@ -216,8 +226,7 @@ void add_convert(CLI::App& app, std::optional<Command>& chosen) {
   add_parsed(command, "--dtype", "T", "Cast floating and quantized tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2",
              options.dtype, parse_dtype);
   add_globs(command, options);
-  add_repeated(command, "--rename", "FROM=TO", "Replace text in the tensors' names (repeatable)", options.rename,
-               parse_rename);
+  add_renaming(command, options, "the tensors' names");
   add_repeated(command, "--metadata", "KEY[:TYPE]=VALUE", "Set a metadata key (repeatable)", options.metadata,
                parse_edit);
   add_parsed(command, "--max-shard-size", "SIZE", "Split the output, for example at 5GB", options.max_shard_size,

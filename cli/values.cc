@@ -35,6 +35,12 @@ Rename parse_rename(const std::string& text) {
   return {std::move(from), std::move(to)};
 }
 
+// The pattern may have a "=" of its own, in a lookahead.
+Rename parse_rename_regex(const std::string& text) {
+  auto [pattern, replacement] = split_at(text, text.rfind('='));
+  return {std::move(pattern), std::move(replacement)};
+}
+
 MetadataEdit parse_edit(const std::string& text) {
   auto [key, value] = split_at(text, text.find('='));
   const size_t colon = key.rfind(':');

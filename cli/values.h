@@ -38,6 +38,7 @@ std::string not_empty(const std::string& text);
 
 TensorType parse_tensor_type(const std::string& text);
 Rename parse_rename(const std::string& text);
+Rename parse_rename_regex(const std::string& text);
 MetadataEdit parse_edit(const std::string& text);
 
 }  // namespace ferry::cli

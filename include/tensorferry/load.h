@@ -46,14 +46,15 @@ Archive filter(const Archive& source, const std::vector<std::string>& include, c
 Archive rename(const Archive& source, const std::vector<std::string>& strip_prefix, const std::vector<Rename>& rename,
                const std::vector<Rename>& rename_regex, const WarningHandler& on_warning = {});
 
-/// The tensor where it lies in its file, with nothing read or checked until it is touched.
+/// The tensor where it lies in its file, with nothing read until it is touched. The exception is a zip member, which is
+/// read once to check its checksum, unless `verify` is false.
 ///
 /// The mapping is private: writing to it changes neither the file nor any other view. If another program shortens the
 /// file, touching it raises SIGBUS. Empty unless the tensor is stored in a file as plain, aligned, little-endian
 /// elements in row-major order.
-std::optional<Array> map(const Tensor& tensor);
+std::optional<Array> map(const Tensor& tensor, bool verify = true);
 
 /// The same for the stored bytes, as a one-dimensional u8 array. This takes quantized blocks, and any alignment.
-std::optional<Array> map_bytes(const Tensor& tensor);
+std::optional<Array> map_bytes(const Tensor& tensor, bool verify = true);
 
 }  // namespace ferry

@@ -20,11 +20,12 @@ auto run_check(Options options, unsigned threads, nb::handle on_progress, Job jo
   return without_gil([&] { return job(options); });
 }
 
-nb::tuple run_diff(const Archive& a, const Archive& b, double atol, double rtol, bool raw, nb::handle rename,
+nb::tuple run_diff(const Archive& a, const Archive& b, double atol, double rtol, bool raw, nb::handle renaming,
                    nb::handle include, nb::handle exclude, unsigned threads, nb::handle on_progress) {
-  const Diff result =
-      run_check(DiffOptions{atol, rtol, raw, {}, renames_from(rename), {}, texts_from(include), texts_from(exclude)},
-                threads, on_progress, [&](const DiffOptions& options) { return diff(a, b, options); });
+  const Diff result = run_check(
+      DiffOptions{atol, rtol, raw, texts_from(renaming.attr("strip_prefix")), renames_from(renaming.attr("rename")),
+                  renames_from(renaming.attr("rename_regex")), texts_from(include), texts_from(exclude)},
+      threads, on_progress, [&](const DiffOptions& options) { return diff(a, b, options); });
   const nb::list tensors = list_of(result.tensors, [](const Diff::Entry& entry) {
     const auto field = [&](auto member) { return entry.errors ? nb::cast(*entry.errors.*member) : nb::none(); };
     return nb::make_tuple(to_python(entry.name), entry.equal(), field(&Diff::Errors::max_abs),

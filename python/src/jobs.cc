@@ -83,9 +83,19 @@ ConvertOptions options_from(nb::handle from) {
   for (const nb::handle entry : from.attr("importance")) options.importance.push_back(nb::cast<Tensor>(entry));
   for (const nb::handle pair : from.attr("tensor_type"))
     options.tensor_type.push_back({text_from(pair[0]), text_from(pair[1])});
-  options.rename = renames_from(from.attr("rename"));
+  const nb::object renaming = from.attr("renaming");
+  options.strip_prefix = texts_from(renaming.attr("strip_prefix"));
+  options.rename = renames_from(renaming.attr("rename"));
+  options.rename_regex = renames_from(renaming.attr("rename_regex"));
   for (const nb::handle edit : from.attr("metadata")) options.metadata.push_back(nb::cast<MetadataEdit>(edit));
   return options;
+}
+
+ReadOptions read_options(unsigned threads, nb::handle place, bool verify, Callbacks& callbacks) {
+  return placed(
+      ReadOptions{
+          .threads = threads, .on_warning = Callbacks::warn, .on_progress = callbacks.progress(), .verify = verify},
+      place);
 }
 
 nb::tuple difference_to_python(const Report::Difference& error) {
@@ -183,13 +193,13 @@ void bind_jobs(nb::module_& module) {
 
   module.def(
       "read",
-      [](const Tensor& tensor, nb::handle dtype, unsigned threads, nb::handle place) {
+      [](const Tensor& tensor, nb::handle dtype, unsigned threads, nb::handle place, bool verify) {
         Callbacks callbacks;
         const std::optional<DType> wanted = dtype_from(dtype);
-        const ReadOptions options = placed(ReadOptions{threads, Callbacks::warn, callbacks.progress()}, place);
+        const ReadOptions options = read_options(threads, place, verify, callbacks);
         return without_gil([&] { return read(tensor, wanted, options); });
       },
-      "tensor"_a, "dtype"_a.none(), "threads"_a, "place"_a);
+      "tensor"_a, "dtype"_a.none(), "threads"_a, "place"_a, "verify"_a = true);
 
   module.def(
       "quantize",
@@ -217,18 +227,26 @@ void bind_jobs(nb::module_& module) {
     });
   });
 
+  module.def("rename", [](const Archive& archive, nb::handle from) {
+    return without_gil([&, prefixes = texts_from(from.attr("strip_prefix")), texts = renames_from(from.attr("rename")),
+                        patterns = renames_from(from.attr("rename_regex"))] {
+      return rename(archive, prefixes, texts, patterns, Callbacks::warn);
+    });
+  });
+
   module.def(
       "load",
-      [](const Archive& archive, nb::handle dtype, unsigned threads, nb::handle place, nb::handle on_progress) {
+      [](const Archive& archive, nb::handle dtype, unsigned threads, nb::handle place, bool verify,
+         nb::handle on_progress) {
         Callbacks callbacks(on_progress);
         const std::optional<DType> wanted = dtype_from(dtype);
-        const ReadOptions options = placed(ReadOptions{threads, Callbacks::warn, callbacks.progress()}, place);
+        const ReadOptions options = read_options(threads, place, verify, callbacks);
         nb::dict arrays;
         for (auto& [name, array] : without_gil([&] { return load(archive, wanted, options); }))
           arrays[to_python(name)] = std::move(array);
         return arrays;
       },
-      "archive"_a, "dtype"_a.none(), "threads"_a, "place"_a, "on_progress"_a.none());
+      "archive"_a, "dtype"_a.none(), "threads"_a, "place"_a, "verify"_a, "on_progress"_a.none());
 }
 
 }  // namespace ferry::python

@@ -27,8 +27,9 @@ void bind_tensor(nb::module_& module) {
              for (const auto& [start, count, step] : triples) ranges.push_back({start, count, step});
              return tensor.slice(std::move(ranges));
            })
-      .def("map", [](const Tensor& tensor) { return map(tensor); })
-      .def("map_bytes", [](const Tensor& tensor) { return map_bytes(tensor); });
+      .def("map", [](const Tensor& tensor, bool verify) { return without_gil([&] { return map(tensor, verify); }); })
+      .def("map_bytes",
+           [](const Tensor& tensor, bool verify) { return without_gil([&] { return map_bytes(tensor, verify); }); });
 }
 
 void bind_archive(nb::module_& module) {

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 from tensorferry import _core, _frameworks
-from tensorferry._arguments import DTypeLike, Globs, Progress, as_list, dtype_name, progress_callback, thread_count
+from tensorferry._arguments import (
+    DTypeLike,
+    Globs,
+    Pairs,
+    Progress,
+    Renaming,
+    as_list,
+    dtype_name,
+    progress_callback,
+    thread_count,
+)
 from tensorferry._devices import Place, Stream, with_room
 from tensorferry._limits import Limits
 from tensorferry._origin import ArchiveOpener, ArchiveOrigin, Origin, Source
@@ -168,34 +178,45 @@ def load(
     *,
     include: Globs = None,
     exclude: Globs = None,
+    strip_prefix: str | Iterable[str] | None = None,
+    rename: Pairs = None,
+    rename_regex: Pairs = None,
     parts: bool = False,
     quantization_config: QuantizationConfig = None,
     progress: Progress = None,
     limits: Limits | None = None,
     stream: Stream = None,
     gpu_decode: bool = True,
+    allow_inexact: bool = False,
+    verify: bool = True,
 ) -> dict[str, Any]:
     """Every tensor, in file order, as arrays of "numpy", "torch", "jax" or "mlx".
 
     Quantized tensors decode to f32. `dtype` casts floating and quantized tensors, and leaves integers and bools alone.
     With `copy=False` the arrays are views of the mapped file, or ValueError is raised if one cannot be; with
     `copy=None` the large ones are views where possible. `include` and `exclude` are globs over whole names.
+    `strip_prefix`, `rename` and `rename_regex` then change the names, as in `convert`. `allow_inexact` and `verify` are
+    as in `open`.
 
     On a CUDA `device`, every tensor is a copy, and "numpy", which has no arrays there, gives tensorferry's own.
     `stream` and `gpu_decode` are as in `Tensor.read`.
     """
     place, hand_over = _frameworks.destination(framework, device, stream, gpu_decode)
     wanted = dtype_name(dtype)
-    origin = origin_of(src, limits, parts, quantization_config, not include and not exclude)
-    archive = _core.filter(origin.opened, as_list(include), as_list(exclude))
+    renaming, reads_all = Renaming(strip_prefix, rename, rename_regex), not include and not exclude
+    origin = origin_of(src, limits, parts, quantization_config, reads_all, allow_inexact=allow_inexact, verify=verify)
+    chosen = _core.filter(origin.opened, as_list(include), as_list(exclude))
+    archive = _core.rename(chosen, renaming)
     if copy or (copy is None and place.device != "cpu"):
         with progress_callback(progress) as on_progress:
-            arrays = with_room(lambda: _core.load(archive, wanted, thread_count(threads), place, on_progress))
+            arrays = with_room(
+                lambda: _core.load(archive, wanted, thread_count(threads), place, bool(verify), on_progress)
+            )
     else:
         arrays = {}
-        for name in archive.names():
-            tensor = Tensor(origin, name)
+        for name, stored_name in zip(archive.names(), chosen.names(), strict=True):
+            tensor = Tensor(origin, stored_name)
             small = copy is None and tensor.nbytes < _WORTH_A_MAPPING
-            arrays[name] = tensor._read(_core.loaded_dtype(tensor._core, wanted), place, small or copy, threads)
+            arrays[name] = tensor._read(_core.loaded_dtype(tensor._core, wanted), place, small or copy, threads, verify)
     # Each is dropped as it goes, so that a framework that copies never holds the model twice.
     return {name: hand_over(arrays.pop(name), name) for name in list(arrays)}

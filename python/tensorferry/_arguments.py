@@ -53,6 +53,14 @@ def as_pairs(items: Pairs, split: Callable[[str, str, int], list[str]]) -> list[
     return pairs
 
 
+class Renaming:
+    """The three keywords that change names, in the form that the extension reads."""
+
+    def __init__(self, strip_prefix: str | Iterable[str] | None, rename: Pairs, rename_regex: Pairs) -> None:
+        self.strip_prefix = as_list(strip_prefix)
+        self.rename, self.rename_regex = as_pairs(rename, str.split), as_pairs(rename_regex, str.rsplit)
+
+
 def thread_count(threads: int | None) -> int:
     if threads is not None and operator.index(threads) < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")

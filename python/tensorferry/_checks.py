@@ -1,11 +1,12 @@
 """Comparing and verifying files."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tensorferry import _core
 from tensorferry._archive import Archive, QuantizationConfig, origin_of
-from tensorferry._arguments import Globs, Pairs, Progress, as_list, as_pairs, progress_callback, thread_count
+from tensorferry._arguments import Globs, Pairs, Progress, Renaming, as_list, progress_callback, thread_count
 from tensorferry._errors import FormatError
 from tensorferry._limits import Limits
 from tensorferry._raster import Raster
@@ -81,7 +82,12 @@ class Verification:
 
 
 def archive_of(
-    src: Any, limits: Limits | None, parts: bool, config: QuantizationConfig, reads_all: bool = False
+    src: Any,
+    limits: Limits | None,
+    parts: bool,
+    config: QuantizationConfig,
+    reads_all: bool = False,
+    allow_inexact: bool = False,
 ) -> _core.Archive:
     if isinstance(src, Raster):
         return src._at().as_archive()
@@ -89,7 +95,7 @@ def archive_of(
         return as_archive({"tensor": src})
     if hasattr(src, "items") and not isinstance(src, Archive):
         return as_archive(src)
-    return origin_of(src, limits, parts, config, reads_all).opened
+    return origin_of(src, limits, parts, config, reads_all, allow_inexact=allow_inexact).opened
 
 
 def diff(
@@ -100,10 +106,13 @@ def diff(
     *,
     include: Globs = None,
     exclude: Globs = None,
+    strip_prefix: str | Iterable[str] | None = None,
     rename: Pairs = None,
+    rename_regex: Pairs = None,
     raw: bool = False,
     parts: bool = False,
     quantization_config: QuantizationConfig = None,
+    allow_inexact: bool = False,
     threads: int | None = None,
     progress: Progress = None,
     limits: Limits | None = None,
@@ -113,12 +122,15 @@ def diff(
     Each is a source, an Archive, a Raster, a dict of arrays, or one array or lazy Tensor.
 
     Two values differ if |a - b| > atol + rtol * |b|. NaN equals NaN, -0 equals +0, and metadata does not count. A
-    Hugging Face model is compared with a GGUF or SBS model in that one's names and layout, unless `raw`. `rename`
-    applies to the names of `a`. The globs match a tensor's name in the result, or in its source.
+    Hugging Face model is compared with a GGUF or SBS model in that one's names and layout, unless `raw`.
+    `strip_prefix`, `rename` and `rename_regex` apply to the names of `a`. The globs match a tensor's name in the
+    result, or in its source.
     """
-
-    opened = [archive_of(src, limits, parts, quantization_config, not include and not exclude) for src in (a, b)]
-    choice = as_pairs(rename, str.split), as_list(include), as_list(exclude)
+    opened = [
+        archive_of(src, limits, parts, quantization_config, not include and not exclude, allow_inexact)
+        for src in (a, b)
+    ]
+    choice = Renaming(strip_prefix, rename, rename_regex), as_list(include), as_list(exclude)
     with progress_callback(progress) as on_progress:
         equal, only_in_a, only_in_b, tensors, skipped, text = _core.diff(
             opened[0], opened[1], float(atol), float(rtol), bool(raw), *choice, thread_count(threads), on_progress
@@ -135,6 +147,7 @@ def verify(
     exclude: Globs = None,
     parts: bool = False,
     quantization_config: QuantizationConfig = None,
+    allow_inexact: bool = False,
     threads: int | None = None,
     progress: Progress = None,
     limits: Limits | None = None,
@@ -144,7 +157,7 @@ def verify(
     Damage is told in the result, and is not raised. With `finite`, a NaN or an infinity is damage too.
     """
     try:
-        archive = archive_of(src, limits, parts, quantization_config, not include and not exclude)
+        archive = archive_of(src, limits, parts, quantization_config, not include and not exclude, allow_inexact)
     except FormatError as error:
         return Verification(False, None, str(error), [], {}, f"failed: {error}\n")
     globs = as_list(include), as_list(exclude)

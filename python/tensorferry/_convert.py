@@ -15,6 +15,7 @@ from tensorferry._arguments import (
     Pairs,
     Path,
     Progress,
+    Renaming,
     as_list,
     as_pairs,
     dtype_name,
@@ -85,7 +86,9 @@ class Options:
         double_quant: bool = False,
         include: Globs = None,
         exclude: Globs = None,
+        strip_prefix: str | Iterable[str] | None = None,
         rename: Pairs = None,
+        rename_regex: Pairs = None,
         metadata: Mapping[str, Any] | None = None,
         max_shard_size: int | str | None = None,
         keep_split: bool = False,
@@ -126,7 +129,7 @@ class Options:
         if lora is not None and not os.fspath(lora):
             raise ValueError("lora is empty; give None for no adapter")
         self.double_quant, self.lora, self.parts = double_quant, os.fsdecode(lora or ""), parts
-        self.rename = as_pairs(rename, str.split)
+        self.renaming = Renaming(strip_prefix, rename, rename_regex)
         self.metadata = [_metadata.edit_for(k, v, archive.metadata_type(k)) for k, v in (metadata or {}).items()]
         self.max_shard_size = 0 if max_shard_size is None else _core.parse_size(str(max_shard_size))
         self.compression, self.resampling, self.bigtiff = compression or "", resampling, bigtiff
@@ -181,10 +184,13 @@ def convert(
     A folder with a config.json that goes to GGUF or SBS, and a GGUF model that goes to a folder, are translated as
     models, with their configs and tokenizers, unless `raw`. `lora` is the folder of a PEFT adapter to merge.
 
-    The options are the command line's: `include` and `exclude` (a glob or several), `rename` (a dict, or pairs),
-    `metadata` (a dict), `max_shard_size` (bytes, or "5GB"), `keep_split`, `to`, `compress`, `threads`, `dry_run`,
-    `report` and `sync`. `limits` is a Limits. `progress` is True, or a function of the bytes done and the
-    total.
+    The options are the command line's: `include` and `exclude` (a glob or several), `strip_prefix` (a text or several),
+    `rename` and `rename_regex` (a dict, or pairs), `metadata` (a dict), `max_shard_size` (bytes, or "5GB"),
+    `keep_split`, `to`, `compress`, `threads`, `dry_run`, `report` and `sync`. `limits` is a Limits. `progress` is True,
+    or a function of the bytes done and the total. With `verify=False`, the source's checksums are not checked.
+
+    If the output would hold or compute something other than the source does, InexactError is raised and nothing is
+    written. With `allow_inexact`, it is written, and a warning tells each difference.
 
     With `quantize` go `pure`, `allow_requantize`, `imatrix` (a path, or a dict of arrays by tensor name),
     `include_weights`, `exclude_weights`, `tensor_type` (a dict from regular expressions to types, or pairs),

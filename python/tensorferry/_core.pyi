@@ -5,7 +5,6 @@ import numpy as np
 
 from tensorferry._convert import Options
 from tensorferry._devices import Place
-from tensorferry._limits import Limits
 from tensorferry._windows import ReadOptions
 
 class Array:

@@ -119,6 +119,7 @@ class Tensor:
         *,
         stream: Stream = None,
         gpu_decode: bool = True,
+        verify: bool = True,
     ) -> _core.Array:
         """The values, cast to `dtype` if it is given. An integer out of range raises Error.
 
@@ -127,27 +128,32 @@ class Tensor:
 
         `device` is "cpu", "cuda" or "cuda:1". With a `stream`, the GPU's work is queued on it, and the call may return
         before that is done. With `gpu_decode=False`, the CPU decodes even the blocks that the GPU could.
-        """
-        return self._read(dtype, place_of(device, stream, gpu_decode), copy, threads)
 
-    def _read(self, dtype: DTypeLike, place: Place, copy: bool | None, threads: int | None = None) -> _core.Array:
+        The first read of a zip member, even of a slice or as a view, reads all of it to check its checksum, unless
+        `verify` is false.
+        """
+        return self._read(dtype, place_of(device, stream, gpu_decode), copy, threads, verify)
+
+    def _read(
+        self, dtype: DTypeLike, place: Place, copy: bool | None, threads: int | None = None, verify: bool = True
+    ) -> _core.Array:
         wanted = dtype_name(dtype)
         if place.device != "cpu":
             if copy is not None and not copy:
                 raise ValueError(f"tensor {self.name!r} cannot reach {place.device} without a copy")
             copy = True
-        if not copy and wanted in (None, self.encoding) and (view := self._core.map()) is not None:
+        if not copy and wanted in (None, self.encoding) and (view := self._core.map(bool(verify))) is not None:
             return view
         if copy is not None and not copy:
             raise ValueError(
                 f"tensor {self.name!r} ({self._stored_as()}) cannot be viewed without a copy: that needs plain, "
                 "aligned, contiguous elements of the wanted dtype in an uncompressed local file"
             )
-        return with_room(lambda: _core.read(self._core, wanted, thread_count(threads), place))
+        return with_room(lambda: _core.read(self._core, wanted, thread_count(threads), place, bool(verify)))
 
-    def numpy(self, dtype: DTypeLike = None, copy: bool | None = True) -> NumPyArray:
+    def numpy(self, dtype: DTypeLike = None, copy: bool | None = True, *, verify: bool = True) -> NumPyArray:
         """As `read`, but a writable NumPy array. bf16 and fp8 have ml_dtypes' types."""
-        return _frameworks.to_numpy(self.read(dtype, copy=copy))
+        return _frameworks.to_numpy(self.read(dtype, copy=copy, verify=verify))
 
     def torch(
         self,
@@ -157,20 +163,21 @@ class Tensor:
         *,
         stream: Stream = None,
         gpu_decode: bool = True,
+        verify: bool = True,
     ) -> Any:
         """As `read`, but a PyTorch tensor, on any of its devices."""
         place, hand_over = _frameworks.destination("torch", device, stream, gpu_decode)
-        return hand_over(self._read(dtype, place, copy), self.name)
+        return hand_over(self._read(dtype, place, copy, verify=verify), self.name)
 
-    def raw(self) -> _core.Array:
+    def raw(self, *, verify: bool = True) -> _core.Array:
         """The stored bytes, blocks untouched and with no `scale`, as a view of the mapped file, or else ValueError."""
-        view = self._core.map_bytes()
+        view = self._core.map_bytes(bool(verify))
         if view is None:
             raise ValueError(f"tensor {self.name!r} is not stored as one run of bytes in an uncompressed file")
         return view
 
     def __getitem__(self, index: Any) -> Tensor:
-        """Takes integers, slices with any step, `...` and None. Reading the result reads only what it needs."""
+        """Takes integers, slices with any step, `...` and None. Reading the result decodes only what it needs."""
         return Tensor(self._origin, self.name, (*self._indexes, index))
 
     def __len__(self) -> int:

@@ -1,14 +1,13 @@
 #include "api/conversion.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <filesystem>
 #include <utility>
 
-#include "api/filter.h"
 #include "api/formats.h"
 #include "api/quantization.h"
+#include "api/renaming.h"
 #include "api/select.h"
 #include "base/arithmetic.h"
 #include "base/fail.h"
@@ -45,7 +44,7 @@ void check_options(const Format& format, const ConvertOptions& options) {
   if (!format.tiles && options.cog != CogOptions())
     fail<Wrong>("the options for tiles, overviews and their compression are for GeoTIFF, not {}", format.name);
   tiff::check_options(options.cog);
-  check_renames(options.rename);
+  const Renaming renaming(options);  // It checks its patterns.
   if (std::ranges::count(options.metadata, "", &MetadataEdit::key) != 0) fail<Wrong>("--metadata needs a key");
 }
 
@@ -89,44 +88,41 @@ Conversion::Conversion(const Archive& source, const std::string& destination, co
       format_(checked_format(options, destination)),
       translation_(translate(source, format_, options, is_folder_output())),
       source_(translation_ ? translation_->archive : source),
-      options_(translation_ ? translation_->options : options) {
+      options_(translation_ ? translation_->options : options),
+      privacy_(source_) {
   plan();
   check_size();
 }
 
 void Conversion::check_destination() const {
   if (is_folder_output()) check_folder_destination(destination_);
-  ProtectedFiles inputs;
-  inputs.add(std::array{options_.imatrix, options_.tensor_type_file}, "an input of this job");
-  inputs.add(source_.files, "the source");
+  const ProtectedFiles inputs = inputs_of(source_, original_, options_);
   inputs.refuse(destination_);
-  for (const Attachment& attachment : original_.attachments) {
-    const bool is_it = !source_.files.empty() && same_file(folder_of(source_.files[0]) / attachment.name, destination_);
-    if (is_it) fail<Error>("{} is part of the source, and will not be overwritten", printable(destination_));
-  }
-  // Readers of the folder could take the other form of this output, from an earlier run, for the new one.
-  if (const std::string other = files_.size() > 1 ? destination_ : destination_ + ".index.json";
-      !is_folder_output() && path_exists(other)) {
-    warn(options_.on_warning, "{} is not part of this output, and stays as it was; remove it if it is out of date",
-         printable(other));
-  }
   for (const Report::File& file : report_.files) {
     inputs.refuse(file.path);
     if (!is_folder_output()) check_replaceable(file.path);
   }
 }
 
+void Conversion::supersede(const std::function<void()>& commit) const {
+  if (is_folder_output()) return commit();
+  superseded_by(report_, destination_, stem_, format_, inputs_of(source_, original_, options_)).remove_around(commit);
+}
+
 void Conversion::write_files() {
   progress(0);
   if (!is_staged()) {
-    FileSink sink(destination_, {.sync = options_.sync});
-    return write(0, sink);
+    FileSink sink(destination_, {.sync = options_.sync, .withheld = withheld(0)});
+    run(0, &sink);
+    return supersede([&] { sink.commit(); });
   }
   const bool replaces =
+      (!is_folder_output() && path_exists(destination_)) ||
       std::ranges::any_of(report_.files, [](const Report::File& file) { return path_exists(file.path); });
   Staging staging(destination_, staging_kind(), options_.sync || replaces);
-  for (size_t i = 0; i < files_.size(); ++i) write(i, *staging.add(files_[i].name));
-  staging.commit();
+  staging.withhold(privacy_.of_folder());
+  for (size_t i = 0; i < files_.size(); ++i) write(i, *staging.add(files_[i].name, withheld(i)));
+  supersede([&] { staging.commit(); });
 }
 
 void Conversion::rehearse() {
@@ -152,8 +148,11 @@ Conversion::Written Conversion::fill_file(size_t index, Sink* sink, std::functio
   DiscardingSink discarding;
   Sink& output = sink != nullptr ? *sink : discarding;
   const Layout& layout = files_[index].layout;
-  const FillResult result = fill(layout, output, {.threads = options_.threads, .on_progress = std::move(on_progress)});
-  warn_of_lost_values(layout, result, on_warning);
+  const FillResult result = fill(layout, output,
+                                 {.threads = options_.threads,
+                                  .on_progress = std::move(on_progress),
+                                  .verify = options_.verify ? Verify::kAlways : Verify::kIfCheap});
+  refuse_lost_values(layout, result, {options_.allow_inexact, on_warning});
   output.flush();
   return {result.size, options_.report ? errors_of(layout, result) : Errors()};
 }
@@ -182,6 +181,7 @@ void Conversion::list_tensors(std::span<const OutputTensor> tensors) {
 void Conversion::plan() {
   Selection selection = select(source_, format_, options_, is_folder_output());
   attachments_ = std::move(selection.attachments);
+  if (is_folder_output()) attachments_ = for_new_weights(std::move(attachments_), options_.limits);
   report_.format = format_.name;
   list_tensors(selection.tensors);
   // transformers wants to know the framework of a folder's weights.
@@ -190,9 +190,10 @@ void Conversion::plan() {
   }
 
   const std::string extension = fmt::format(".{}", format_.name);
-  const std::string name = is_folder_output() ? "model" + extension : fs::path(destination_).filename().string();
-  const std::string stem = name.substr(0, name.size() - (lower_case(name).ends_with(extension) ? extension.size() : 0));
-  files_ = format_.plan({std::move(selection.tensors), selection.metadata, stem, options_, embedded()});
+  const std::string name =
+      is_folder_output() ? std::string(folder_stem(original_)) + extension : fs::path(destination_).filename().string();
+  stem_ = name.substr(0, name.size() - (lower_case(name).ends_with(extension) ? extension.size() : 0));
+  files_ = format_.plan({std::move(selection.tensors), selection.metadata, stem_, options_, embedded()});
   if (files_.size() == 1) files_[0].name = name;
   plan_attachments();
 
@@ -214,11 +215,14 @@ void Conversion::plan_attachments() {
       left_out.push_back(name);
       continue;
     }
-    if (name.empty() || name == "." || name == ".." ||
-        name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
-      fail<std::invalid_argument>("the attachment {} does not have a plain file name", quote(name));
+    if (path_inside("", name) != name || name == "." || name.ends_with('/'))
+      fail<std::invalid_argument>("the name of the attachment {} is not a plain path inside a folder", quote(name));
+    try {
+      copies.push_back({name, layout_with_header({}, {bytes_tensor(name, attachment.open())})});
+    } catch (const RemoteError& error) {
+      if (error.status() != 401 && error.status() != 403) throw;
+      inexact(options_, "{}; the folder would lack that file", error.what());
     }
-    copies.push_back({name, layout_with_header({}, {bytes_tensor(name, attachment.open())})});
   }
   files_.insert(files_.begin(), copies.begin(), copies.end());
   copies_ = copies.size();

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "api/destination.h"
 #include "api/translation.h"
 #include "engine/fill.h"
 #include "io/staging.h"
@@ -35,7 +36,15 @@ class Conversion {
   bool holds_weights(size_t index) const { return index >= copies_ && !files_[index].layout.tensors.empty(); }
   Staging::Kind staging_kind() const { return is_folder_output() ? Staging::Kind::kFolder : Staging::Kind::kSiblings; }
 
+  // The permissions that a file must not get.
+  Withheld withheld(size_t index) const {
+    return index < copies_ ? privacy_.of_attachment(files_[index].name) : privacy_.of_weights();
+  }
+  const Privacy& privacy() const { return privacy_; }
+
   void check_destination() const;
+  // Runs `commit`, and removes what an earlier output left that readers would mix with this one.
+  void supersede(const std::function<void()>& commit) const;
   void write_files();
   // A dry run has work to do only for the option `report`.
   void rehearse();
@@ -63,6 +72,8 @@ class Conversion {
   std::optional<Translation> translation_;
   const Archive& source_;
   const ConvertOptions& options_;
+  Privacy privacy_;
+  std::string stem_;  // What the names of the files start with.
   std::vector<Attachment> attachments_;
   std::vector<OutputFile> files_;
   size_t copies_ = 0;  // The attachments are the first of the files.

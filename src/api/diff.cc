@@ -6,6 +6,7 @@
 #include "api/filter.h"
 #include "api/memory.h"
 #include "api/pairing.h"
+#include "api/renaming.h"
 #include "api/translation.h"
 #include "base/fail.h"
 #include "base/scratch.h"
@@ -75,7 +76,7 @@ void check_options(const DiffOptions& options) {
     if (!(value >= 0 && std::isfinite(value)))
       fail<std::invalid_argument>("{} must be finite and at least 0, not {}", flag, value);
   }
-  check_renames(options.rename);
+  const Renaming renaming(options);  // It checks its patterns.
 }
 
 auto badness(const Diff::Entry& entry) {
@@ -131,6 +132,18 @@ Diff diff(const Archive& a, const Archive& b, const DiffOptions& options) {
       return first.find(other.name) == nullptr && names.selects(other.name) && seen.insert(other.name).second;
     });
   }
+  // Values that one side has in a form that is no tensor, and the other lacks altogether, are a difference.
+  const auto add_lacking = [&](const Archive& own, const Archive& other, std::vector<std::string>& only_own) {
+    std::unordered_set<std::string_view> others;
+    for (const Skipped& entry : other.skipped) others.insert(entry.name);
+    for (const Skipped& entry : own.skipped) {
+      const bool is_paired = first.find(entry.name) != nullptr || second.find(entry.name) != nullptr;
+      if (entry.holds_values && !is_paired && !others.contains(entry.name) && names.selects(entry.name))
+        only_own.push_back(entry.name);
+    }
+  };
+  add_lacking(a, b, result.only_in_a);
+  add_lacking(b, a, result.only_in_b);
   names.warn_of_unmatched(options.on_warning);
   if (result.tensors.empty() && result.equal()) {
     if (!first.empty() || !second.empty()) fail_as_none_selected((first.empty() ? second : first).begin()->name());

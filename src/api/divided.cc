@@ -39,18 +39,22 @@ void add_options(const ConvertOptions& options, Fingerprint& print) {
     print.add_bytes(std::as_bytes(std::span<const float>(entry.to_vector<float>())));
   }
   if (!options.lora.empty()) add_archive(open_adapter({.lora = options.lora, .limits = options.limits}), print);
-  for (const auto* texts : {&options.include, &options.exclude, &options.include_weights, &options.exclude_weights}) {
+  for (const auto* texts : {&options.include, &options.exclude, &options.include_weights, &options.exclude_weights,
+                            &options.strip_prefix}) {
     print.add(texts->size());
     for (const std::string& text : *texts) print.add(text);
   }
-  for (const Rename& rename : options.rename) print.add(rename.from, rename.to);
+  for (const auto* renames : {&options.rename, &options.rename_regex}) {
+    print.add(renames->size());
+    for (const Rename& rename : *renames) print.add(rename.from, rename.to);
+  }
   for (const MetadataEdit& edit : options.metadata)
     print.add(edit.key, edit.text, edit.type, edit.value ? edit.value->type_name() + edit.value->to_json() : "");
   const CogOptions& cog = options.cog;
   print.add(options.dtype ? dtype_name(*options.dtype) : "", options.quantize, options.pure, options.double_quant,
-            options.compress, options.raw, cog.compression, cog.compression_level.value_or(0),
-            cog.predictor.value_or(0), cog.tile_size.value_or(0), cog.overviews.value_or(UINT32_MAX),
-            cog.resampling ? static_cast<int>(*cog.resampling) : -1, cog.bigtiff);
+            options.compress, options.raw, options.allow_inexact, options.verify, cog.compression,
+            cog.compression_level.value_or(0), cog.predictor.value_or(0), cog.tile_size.value_or(0),
+            cog.overviews.value_or(UINT32_MAX), cog.resampling ? static_cast<int>(*cog.resampling) : -1, cog.bigtiff);
 }
 
 void add_plan(const Conversion& conversion, Fingerprint& print) {
@@ -108,6 +112,7 @@ std::vector<DividedConversion::Part> DividedConversion::begin() {
   conversion.check_destination();
   state_->staging.emplace(state_->destination, conversion.staging_kind(), true,
                           Staging::Shared{state_->job.text(), state_->job.is_certain()});
+  state_->staging->withhold(conversion.privacy().of_folder());
   const SharedStaging shared = state_->shared();
   std::vector<Part> parts;
   for (size_t i = 0; i < conversion.files().size(); ++i) {
@@ -134,7 +139,8 @@ DividedConversion::Outcome DividedConversion::write(size_t index, const std::fun
   check();
 
   const OutputFile& file = conversion.files()[index];
-  const std::unique_ptr<Sink> sink = finished_size(shared, file) ? nullptr : shared.add(file.name);
+  const std::unique_ptr<Sink> sink =
+      finished_size(shared, file) ? nullptr : shared.add(file.name, conversion.withheld(index));
   Outcome outcome;
   if (!sink && !state_->options.report) return outcome;
   const auto keep = [&](const std::string& message) { outcome.warnings.push_back(message); };
@@ -165,11 +171,11 @@ Report DividedConversion::commit() {
       state_->staging->add_finished(name);
       continue;
     }
-    const std::unique_ptr<Sink> sink = state_->staging->add(name);
+    const std::unique_ptr<Sink> sink = state_->staging->add(name, conversion.withheld(i));
     report.files[i].size = conversion.fill_file(i, sink.get(), {}, {}).size;
     sink->commit();
   }
-  state_->staging->commit();
+  conversion.supersede([&] { state_->staging->commit(); });
   state_->staging.reset();
   return report;
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <unordered_map>
 
+#include "api/renaming.h"
 #include "base/fail.h"
 #include "base/names.h"
 #include "base/workers.h"
@@ -104,45 +104,14 @@ Archive filter_to_some(const Archive& source, const ConvertOptions& options) {
   return chosen;
 }
 
-void rename(std::span<Tensor> tensors, std::span<const Rename> renames, const WarningHandler& on_warning) {
-  if (renames.empty()) return;
-  std::vector<bool> used(renames.size());
-  std::unordered_map<std::string, std::string> old_names;
-  for (Tensor& tensor : tensors) {
-    std::string name = tensor.name();
-    for (size_t i = 0; i < used.size(); ++i) {
-      if (name.find(renames[i].from) == std::string::npos) continue;
-      used[i] = true;
-      name = replace_all(name, renames[i].from, renames[i].to);
-    }
-    if (const auto [other, added] = old_names.emplace(name, tensor.name()); !added) {
-      fail<Error>("--rename makes the tensors {} and {} collide: both would be named {}", quote(other->second),
-                  quote(tensor.name()), quote(name));
-    }
-    tensor = tensor.renamed(std::move(name));
-  }
-  for (size_t i = 0; i < used.size(); ++i) {
-    if (!used[i]) warn(on_warning, "no tensor has {} in its name to rename", quote(renames[i].from));
-  }
-}
-
 TensorList renamed(const TensorList& tensors, std::span<const Rename> renames, const WarningHandler& on_warning) {
-  std::vector<Tensor> list(tensors.begin(), tensors.end());
-  rename(list, renames, on_warning);
-  TensorList result;
-  for (Tensor& tensor : list) result.add(std::move(tensor));
-  return result;
-}
-
-void check_renames(std::span<const Rename> renames) {
-  if (std::ranges::count(renames, "", &Rename::from) != 0)
-    throw std::invalid_argument("--rename needs some text to replace");
+  return Renaming({}, renames, {}).applied_to(tensors, on_warning);
 }
 
 TensorList take_chosen(const Archive& source, ConvertOptions& options) {
-  TensorList chosen = renamed(filter_to_some(source, options).tensors, options.rename, options.on_warning);
-  options.include = options.exclude = {};
-  options.rename = {};
+  TensorList chosen = Renaming(options).applied_to(filter_to_some(source, options).tensors, options.on_warning);
+  options.include = options.exclude = options.strip_prefix = {};
+  options.rename = options.rename_regex = {};
   return chosen;
 }
 

@@ -1,4 +1,4 @@
-// Picking tensors by their names, and renaming them. `filter` of tensorferry/load.h is defined beside these.
+// Picking tensors by their names. `filter` of tensorferry/load.h is defined beside these.
 #pragma once
 
 #include <span>
@@ -40,11 +40,7 @@ class NameFilter {
 // As `filter`, but it throws Error if no tensor is left.
 Archive filter_to_some(const Archive& source, const ConvertOptions& options);
 
-// Throws Error if two names become one.
-void rename(std::span<Tensor> tensors, std::span<const Rename> renames, const WarningHandler& on_warning);
 TensorList renamed(const TensorList& tensors, std::span<const Rename> renames, const WarningHandler& on_warning);
-// Throws std::invalid_argument for one that is wrong whatever the names.
-void check_renames(std::span<const Rename> renames);
 
 // The tensors that the globs leave, renamed. Those options are then cleared.
 TensorList take_chosen(const Archive& source, ConvertOptions& options);

@@ -1,12 +1,13 @@
 #include "api/folder.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "base/fail.h"
 #include "base/names.h"
-#include "tensor/archive_details.h"
-#include "tokenizers/tokenizer.h"
+#include "formats/pytorch/pytorch.h"
+#include "io/config_file.h"
+#include "io/paths.h"
+#include "io/sources.h"
 
 namespace ferry {
 namespace {
@@ -35,11 +36,6 @@ constexpr std::string_view kOtherNames[] = {
     "*.sbs",
 };
 
-constexpr std::string_view kAttachmentNames[] = {
-    "*.json",     "*.txt",   "*.model", "*.model.v[0-9]", "*.spm",  "*.tiktoken", "*.bpe",       "*.codes",
-    "tokenizer*", "*.jinja", "*.py",    "*.md",           "*.yaml", "*.yml",      "licen[cs]e*", "notice*",
-};
-
 // What is asked for, beside the usual weights, of a server that lists no folders.
 constexpr std::string_view kLikelyNames[] = {
     "LICENSE",
@@ -55,6 +51,7 @@ constexpr std::string_view kLikelyNames[] = {
     "hf_quant_config.json",
     "merges.txt",
     "model.gguf",
+    "modules.json",
     "preprocessor_config.json",
     "processor_config.json",
     "quant_config.json",
@@ -77,11 +74,6 @@ std::vector<std::string> visible_files(const Place& folder) {
   return names;
 }
 
-Attachment attachment_of(std::string name, const Place& file) {
-  const Place lasting = file.is_local() ? Place(file.full_name()) : file;  // The working folder may change.
-  return {std::move(name), [lasting] { return lasting.open(); }};
-}
-
 // What the server said of the likeliest name tells whether it is the URL that is wrong, or the credentials.
 [[noreturn]] void fail_as_unlisted(const Place& folder) try {
   (folder / kUsualNames[0]).open();
@@ -93,9 +85,93 @@ Attachment attachment_of(std::string name, const Place& file) {
       error.status());
 }
 
-// Of a folder that cannot be listed. A server that refuses every name that it does not serve tells nothing by it.
-std::vector<std::string> withheld_files(const Place& folder) {
+std::optional<Place> named_weights(const Place& folder) {
+  const auto file = (folder / kConfigFile).open();
+  std::optional<Json> config = config_that_names_weights(*file, {});
+  const std::string name = config ? Config(std::move(*config), file->name()).text(kWeightsKey) : "";
+  if (name.empty()) return std::nullopt;
+  const std::optional<std::string> path = path_inside("", name);
+  if (!path || !(folder / *path).is_file())
+    fail_in(*file, "{} names {}, which is not a file in the model's folder", kWeightsKey, quote(name));
+  return folder / *path;
+}
+
+[[noreturn]] void fail_as_several(const std::string& where, const std::vector<std::string>& names) {
+  const auto is_rank = [](const std::string& name) {
+    return glob_matches("consolidated.[0-9][0-9].*", name) || glob_matches("*mp_rank_*", name) ||
+           glob_matches("*world_size_*_rank_*", name);
+  };
+  if (std::ranges::all_of(names, is_rank)) {
+    fail<UnsupportedError>(
+        "{}: each of {} holds a slice of the matrices of one model, and tensorferry does not join such slices; convert "
+        "the model's Hugging Face release",
+        where, quote_some(names));
+  }
+  fail<FormatError>("{}: the folder has several sets of weights ({}); give the path of one", where, quote_some(names));
+}
+
+}  // namespace
+
+std::vector<std::string> names_in(const Place& folder) {
+  std::vector<std::string> likely(std::begin(kUsualNames), std::end(kUsualNames));
+  likely.insert(likely.end(), std::begin(kLikelyNames), std::end(kLikelyNames));
+  return folder.list_or_try(likely);
+}
+
+std::optional<Json> config_that_names_weights(const Source& config, const Limits& limits) {
+  if (config.size() > limits.max_header_size) return std::nullopt;
+  std::string text = read_string(config, 0, config.size());
+  if (text_file_as_utf8(text).find(kWeightsKey) == std::string::npos) return std::nullopt;
+  return parse_config(std::move(text), config.name(), limits);
+}
+
+Place find_weights(const Place& folder) {
+  const std::vector<std::string> names = visible_files(folder);
+  const std::string where = printable(folder.name());
+  if (std::ranges::count(names, kConfigFile) != 0) {
+    if (std::optional<Place> named = named_weights(folder)) return std::move(*named);
+  }
+  for (const std::string_view name : kUsualNames) {
+    if (std::ranges::count(names, name) != 0) return folder / name;
+  }
+  for (const std::string_view pattern : kOtherNames) {
+    std::vector<std::string> found;
+    for (const std::string& name : names) {
+      const std::string lower = lower_case(name);
+      if (!glob_matches(pattern, lower)) continue;
+      if (is_shard(name) && !lower.ends_with(".gguf")) {
+        fail<FormatError>("{}: the folder has shards, such as {}, but not the index.json that lists them", where,
+                          quote(name));
+      }
+      // A split GGUF counts once, by the first of its files that is there.
+      const size_t numbers = name.rfind("-of-") - std::string_view("00001").size();
+      if (!is_shard(name) || found.empty() || found.back().compare(0, numbers, name, 0, numbers) != 0)
+        found.push_back(name);
+    }
+    if (found.size() == 1) return folder / found[0];
+    if (!found.empty()) fail_as_several(where, found);
+  }
+  if (std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".distcp"); })) {
+    fail<UnsupportedError>("{}: {}", where, pytorch::kDistributedAdvice);
+  }
+  if (!folder.list()) fail_as_unlisted(folder);
+  std::vector<std::string> models = names_in(folder);
+  if (models.empty() && !folder.is_local())
+    throw RemoteError(fmt::format("{}: there is no such folder, or it is empty; check its name", where), 404);
+  std::erase_if(models, [](const std::string& name) {
+    const std::string lower = lower_case(name);
+    return !lower.ends_with(".mlpackage") && !lower.ends_with(".mlmodelc");
+  });
+  if (!models.empty())
+    fail<FormatError>("{}: the folder holds Core ML models ({}); give the path of one", where, quote_some(models));
+  fail<FormatError>("{}: the folder has no safetensors, GGUF, PyTorch, NumPy, SBS or Core ML file{}", where,
+                    names.empty() ? "" : ", only " + quote_some(names));
+}
+
+// A server that refuses every name that it does not serve tells nothing by it.
+std::vector<std::string> withheld_names_in(const Place& folder) {
   std::vector<std::string> names;
+  if (folder.is_local() || folder.list()) return names;
   bool tells_absence = false;
   for (const std::string_view name : kLikelyNames) {
     if ((folder / name).is_file()) continue;
@@ -107,75 +183,6 @@ std::vector<std::string> withheld_files(const Place& folder) {
   }
   if (!tells_absence) names.clear();
   return names;
-}
-
-}  // namespace
-
-std::vector<std::string> names_in(const Place& folder) {
-  std::vector<std::string> likely(std::begin(kUsualNames), std::end(kUsualNames));
-  likely.insert(likely.end(), std::begin(kLikelyNames), std::end(kLikelyNames));
-  return folder.list_or_try(likely);
-}
-
-Place find_weights(const Place& folder) {
-  const std::vector<std::string> names = visible_files(folder);
-  const std::string where = printable(folder.name());
-  for (const std::string_view name : kUsualNames) {
-    if (std::ranges::count(names, name) != 0) return folder / name;
-  }
-  for (const std::string_view pattern : kOtherNames) {
-    std::vector<std::string> found;
-    for (const std::string& name : names) {
-      if (!glob_matches(pattern, name)) continue;
-      if (is_shard(name) && !name.ends_with(".gguf")) {
-        fail<FormatError>("{}: the folder has shards, such as {}, but not the index.json that lists them", where,
-                          quote(name));
-      }
-      // A split GGUF counts once, by the first of its files that is there.
-      const size_t numbers = name.rfind("-of-") - std::string_view("00001").size();
-      if (!is_shard(name) || found.empty() || found.back().compare(0, numbers, name, 0, numbers) != 0)
-        found.push_back(name);
-    }
-    if (found.size() == 1) return folder / found[0];
-    if (!found.empty()) {
-      fail<FormatError>("{}: the folder has several sets of weights ({}); give the path of one", where,
-                        quote_some(found));
-    }
-  }
-  if (!folder.list()) fail_as_unlisted(folder);
-  std::vector<std::string> models = names_in(folder);
-  if (models.empty() && !folder.is_local())
-    throw RemoteError(fmt::format("{}: there is no such folder, or it is empty; check its name", where), 404);
-  std::erase_if(models,
-                [](const std::string& name) { return !name.ends_with(".mlpackage") && !name.ends_with(".mlmodelc"); });
-  if (!models.empty())
-    fail<FormatError>("{}: the folder holds Core ML models ({}); give the path of one", where, quote_some(models));
-  fail<FormatError>("{}: the folder has no safetensors, GGUF, PyTorch, NumPy, SBS or Core ML file{}", where,
-                    names.empty() ? "" : ", only " + quote_some(names));
-}
-
-void add_other_files(const Place& folder, Archive& archive) {
-  const std::unordered_set<std::string> weights(archive.files.begin(), archive.files.end());
-  for (const std::string& name : names_in(folder)) {
-    const Place place = folder / name;
-    if (name.starts_with('.') || weights.contains(place.full_name())) continue;
-    const auto matches = [lower = lower_case(name)](std::string_view pattern) { return glob_matches(pattern, lower); };
-    const bool embedded = !archive.attachments.empty() && archive.attachments[0].name == name;
-    if (place.is_folder()) {
-      archive.unread_files.push_back(name + '/');
-    } else if (embedded || matches("*.index*.json") || std::ranges::none_of(kAttachmentNames, matches)) {
-      archive.unread_files.push_back(name);
-    } else {
-      archive.attachments.push_back(attachment_of(name, place));
-    }
-  }
-  if (!folder.is_local() && !folder.list())
-    std::ranges::copy(withheld_files(folder), std::back_inserter(archive.unread_files));
-  if (std::ranges::count(archive.unread_files, tokenizers::kTemplatesFolder) == 0) return;
-  for (const std::string& name : (folder / tokenizers::kTemplatesFolder).list_or_try({})) {
-    const std::string path = std::string(tokenizers::kTemplatesFolder) + name;
-    if (!name.starts_with('.')) edit_details(archive).further_templates.push_back(attachment_of(path, folder / path));
-  }
 }
 
 std::vector<Place> find_cuts(const Place& file) {

@@ -20,6 +20,12 @@ namespace {
 
 Archive open_zip(const OpenContext& context) {
   const zip::Listing listing = zip::list_members(context.source, context.options);
+  if (listing.has_neighbours) {
+    const bool is_distributed = lower_case(context.file_name).ends_with(".distcp");
+    inexact(context.options, "{}: it holds several zip archives end to end, and only the last is read; {}",
+            printable(context.source->name()),
+            is_distributed ? pytorch::kDistributedAdvice : "save each to a file of its own");
+  }
   return pytorch::is_checkpoint(listing) ? pytorch::open_zip(context, listing) : numpy::open_npz(context, listing);
 }
 

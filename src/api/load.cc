@@ -8,13 +8,15 @@
 namespace ferry {
 namespace {
 
-std::optional<Array> map_as(const Tensor& tensor, DType dtype, Shape shape) {
+std::optional<Array> map_as(const Tensor& tensor, DType dtype, Shape shape, bool verify) {
   const std::optional<Location> location = tensor.data()->location();
   if (!location) return std::nullopt;
   if (tensor.nbytes() == 0) return Array::allocate(dtype, std::move(shape));
   if (location->offset % Encoding(dtype).block_bytes() != 0) return std::nullopt;
   const std::shared_ptr<std::byte> bytes = location->source->map(location->offset, tensor.nbytes());
-  return bytes ? std::optional(Array(dtype, std::move(shape), bytes.get(), bytes)) : std::nullopt;
+  if (!bytes) return std::nullopt;
+  if (verify) tensor.data()->open({})->verify(Verify::kAlways, poll_this_thread);
+  return Array(dtype, std::move(shape), bytes.get(), bytes);
 }
 
 }  // namespace
@@ -39,10 +41,12 @@ DType loaded_dtype(const Tensor& tensor, std::optional<DType> dtype) {
   return dtype && whole_file_dtype_applies(*dtype, tensor.encoding()) ? *dtype : tensor.dtype();
 }
 
-std::optional<Array> map(const Tensor& tensor) {
-  return tensor.encoding().is_quantized() ? std::nullopt : map_as(tensor, tensor.dtype(), tensor.shape());
+std::optional<Array> map(const Tensor& tensor, bool verify) {
+  return tensor.encoding().is_quantized() ? std::nullopt : map_as(tensor, tensor.dtype(), tensor.shape(), verify);
 }
 
-std::optional<Array> map_bytes(const Tensor& tensor) { return map_as(tensor, DType::kU8, {tensor.nbytes()}); }
+std::optional<Array> map_bytes(const Tensor& tensor, bool verify) {
+  return map_as(tensor, DType::kU8, {tensor.nbytes()}, verify);
+}
 
 }  // namespace ferry

@@ -68,11 +68,10 @@ Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment) {
   return layout;
 }
 
-FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink,
-                       Verify verify) {
+FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink) {
   const uint64_t total = layout.data_size();
   places.threads = options.threads;
-  places.verify = verify;
+  places.verify = options.verify ? Verify::kAlways : Verify::kIfCheap;
   places.on_progress = [&](uint64_t done) {
     if (options.on_progress) options.on_progress({done, total});
   };
@@ -89,7 +88,7 @@ void observe(const std::vector<Observed>& tensors, const ReadOptions& options) {
     const Encoding stored = tensor.data()->encoding();
     layout.tensors.push_back({tensor, stored, {.observer = observer}});
   }
-  warn_of_lost_values(layout, fill_memory(layout, {}, options, nullptr, Verify::kAlways), options.on_warning);
+  warn_of_lost_values(layout, fill_memory(layout, {}, options), options.on_warning);
 }
 
 Arrivals fill_addresses(std::vector<OutputTensor> tensors, std::vector<std::byte*> addresses,

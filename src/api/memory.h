@@ -17,8 +17,7 @@ void check_stream(Device device, const std::optional<CudaStream>& stream);
 Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment = 1);
 
 // Runs the engine for a read. Each tensor goes where `places.memory` or `places.outlet` says, or else to the sink.
-FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink = nullptr,
-                       Verify verify = Verify::kIfCheap);
+FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink = nullptr);
 
 // Reads each tensor as it is stored, for its observer alone, and checks its checksum.
 using Observed = std::pair<Tensor, std::shared_ptr<Observer>>;

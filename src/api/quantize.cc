@@ -50,6 +50,7 @@ Array dequantize(const Tensor& blocks, Encoding from, DType dtype, const ReadOpt
   }
   shape.back() = *row;
   if (const std::optional<Location> location = blocks.data()->location()) {
+    if (options.verify) blocks.data()->open({})->verify(Verify::kAlways, poll_this_thread);
     return read({blocks.name(), from, std::move(shape), location->source, location->offset}, dtype, options);
   }
   const Array packed = read(blocks, {}, {.threads = options.threads});

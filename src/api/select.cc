@@ -4,13 +4,16 @@
 #include <map>
 #include <unordered_set>
 
+#include "api/carried.h"
 #include "api/filter.h"
 #include "api/kept_layers.h"
 #include "api/metadata_edits.h"
+#include "api/renaming.h"
 #include "api/targets.h"
 #include "base/fail.h"
 #include "encodings/plain.h"
 #include "encodings/transcode.h"
+#include "formats/gguf/gguf.h"
 #include "formats/tiff/geo.h"
 #include "formats/tiff/tiff.h"
 #include "schemes/config.h"
@@ -49,10 +52,13 @@ void check_part_names(std::span<const OutputTensor> tensors) {
 // Picks the encoding of each tensor that --quantize leaves alone.
 class EncodingChoice {
  public:
-  EncodingChoice(const Format& format, const ConvertOptions& options, bool model, const TensorList& source)
-      : format_(format), options_(options), model_(model) {
-    for (const Tensor& tensor : source) {
-      if (options.dtype && schemes::holds_packed_codes(source, tensor.name()))
+  EncodingChoice(const Format& format, const ConvertOptions& options, bool model, const Archive& source)
+      : format_(format),
+        options_(options),
+        model_(model),
+        widens_f8_(&format == &gguf::kFormat && source.format != format.name) {
+    for (const Tensor& tensor : source.tensors) {
+      if (options.dtype && schemes::holds_packed_codes(source.tensors, tensor.name()))
         packed_codes_.insert(tensor.data().get());
     }
   }
@@ -77,11 +83,11 @@ class EncodingChoice {
 
   Encoding lossless(const Tensor& tensor) {
     const Encoding stored = tensor.encoding();
-    if (format_.holds(stored)) return stored;
+    if (format_.holds(stored) && !(widens_f8_ && stored == DType::kF8E4M3)) return stored;
     if (stored.is_quantized()) return stored.dtype();
     if (const std::optional<Encoding> usual = target_of(format_).usual_encoding(tensor)) return *usual;
     for (const Encoding wider : exact_widenings(stored.dtype())) {
-      if (!format_.holds(wider)) continue;
+      if (!format_.holds(wider) || wider == DType::kF8E4M3) continue;
       widened_[{stored.name(), wider.name()}].push_back(tensor.name());
       return wider;
     }
@@ -95,6 +101,7 @@ class EncodingChoice {
   const Format& format_;
   const ConvertOptions& options_;
   bool model_;
+  bool widens_f8_;  // Only recent builds of ggml load F8_E4M3.
   std::unordered_set<const TensorData*> packed_codes_;
   std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>> widened_;
 };
@@ -149,13 +156,17 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
   const bool decodes = has_layers && !keeps_parts;
   const TravellingConfig config(source, options, to_folder, decodes, encodes);
 
-  Selection selection{{}, decodes || encodes ? without_settings(source.metadata) : source.metadata};
+  Selection selection{{}, carried_metadata(source, format, options)};
+  if (decodes || encodes) selection.metadata = without_settings(selection.metadata);
   apply_edits(selection.metadata, options.metadata);
   const std::optional<Archive> gathered = keeps_parts ? with_companions(source) : target.gather(source);
   const Archive chosen = filter_to_some(gathered ? *gathered : source, options);
   std::vector<Tensor> tensors(chosen.tensors.begin(), chosen.tensors.end());
   config.restore_axes(tensors);
-  rename(tensors, options.rename, options.on_warning);
+  const bool stays_gguf = &format == &gguf::kFormat && source.format == format.name;
+  if (stays_gguf) keep_stored_shapes(source, tensors);
+  Renaming(options).apply(tensors, options.on_warning);
+  if (stays_gguf) rename_shape_keys(chosen.tensors, tensors, selection.metadata);
   const bool model = target.prepare(tensors, selection.metadata, options);
 
   std::unique_ptr<Quantization> quantization;
@@ -164,7 +175,7 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
   } else if (!options.quantize.empty()) {
     quantization = target.quantization(options, model ? &selection.metadata : nullptr, config, tensors);
   }
-  EncodingChoice choice(format, options, model, chosen.tensors);
+  EncodingChoice choice(format, options, model, chosen);
   for (size_t i = 0; i < tensors.size(); ++i) {
     for (OutputTensor& output : outputs_of(tensors[i], quantization.get(), choice)) {
       output.treatment.must_be_finite = model && quantization && is_floating(tensors[i].encoding());
@@ -174,6 +185,8 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
     }
   }
   check_part_names(selection.tensors);
+  // Other programs write GGUF files that ggml does not load, and a copy of one serves those programs as well.
+  if (&format == &gguf::kFormat && !stays_gguf) check_ggml_loads(selection.tensors, options);
   if (quantization) quantization->warn_of_departures();
   choice.warn_of_widenings();
   if (!has_layers && !encodes) config.warn_if_settings_are_lost();

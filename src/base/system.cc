@@ -6,11 +6,13 @@
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <fstream>
 #include <thread>
 #include <utility>
@@ -39,6 +41,21 @@ struct stat status_of(int descriptor, const std::string& label) {
   struct stat status = {};
   if (::fstat(descriptor, &status) != 0) fail_errno("examine", label);
   return status;
+}
+
+int64_t nanoseconds_of(const timespec& time) {
+  return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(time.tv_nsec));
+}
+
+// The time that a write would give a file now, at the earliest.
+int64_t file_clock() {
+  timespec now = {};
+#ifdef CLOCK_REALTIME_COARSE
+  ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
+#else
+  ::clock_gettime(CLOCK_REALTIME, &now);
+#endif
+  return nanoseconds_of(now);
 }
 
 std::string descriptor_path(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
@@ -82,24 +99,27 @@ Pages File::map(uint64_t offset, uint64_t size) const {
   return Pages({static_cast<std::byte*>(address), size});
 }
 
-File File::open(const std::string& path) {
+File File::open(const std::string& path, const std::string& label) {
   const int descriptor = retry_interrupted([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
-  if (descriptor < 0) fail_errno("open", path);
-  return {descriptor, path};
+  if (descriptor < 0) fail_errno("open", label.empty() ? path : label);
+  return {descriptor, label.empty() ? path : label};
 }
 
-File File::create(const std::string& path, const std::string& label) {
+File File::create(const std::string& path, const std::string& label, Withheld withheld) {
+  const auto mode = static_cast<mode_t>(kNewFileMode & ~withheld);
   const int descriptor =
-      retry_interrupted([&] { return ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode); });
+      retry_interrupted([&] { return ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode); });
   if (descriptor < 0) fail_errno("create", label);
   return {descriptor, label};
 }
 
 std::optional<File> File::create_unnamed([[maybe_unused]] const std::string& folder,
-                                         [[maybe_unused]] const std::string& label) {
+                                         [[maybe_unused]] const std::string& label,
+                                         [[maybe_unused]] Withheld withheld) {
 #ifdef O_TMPFILE
+  const auto mode = static_cast<mode_t>(kNewFileMode & ~withheld);
   const int descriptor =
-      retry_interrupted([&] { return ::open(folder.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, kNewFileMode); });
+      retry_interrupted([&] { return ::open(folder.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, mode); });
   if (descriptor < 0) return std::nullopt;
   File file(descriptor, label);
   if (::access(descriptor_path(descriptor).c_str(), F_OK) == 0) return file;  // link() needs /proc.
@@ -126,13 +146,32 @@ uint64_t File::size() const { return static_cast<uint64_t>(status_of(descriptor_
 
 uint64_t File::device() const { return static_cast<uint64_t>(status_of(descriptor_, label_).st_dev); }
 
-int64_t File::modified() const {
+FileState File::state() const {
+  const struct stat status = status_of(descriptor_, label_);
 #ifdef __APPLE__
-  const timespec time = status_of(descriptor_, label_).st_mtimespec;
+  const timespec time = status.st_mtimespec;
 #else
-  const timespec time = status_of(descriptor_, label_).st_mtim;
+  const timespec time = status.st_mtim;
 #endif
-  return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(time.tv_nsec));
+  return {FileId(status.st_dev, status.st_ino), static_cast<uint64_t>(status.st_size), nanoseconds_of(time)};
+}
+
+FileState File::settled_state() const {
+  constexpr int64_t kLongestTick = 10'000'000;
+  const FileState first = state();
+  // A time further ahead comes from another machine's clock, and is not worth waiting for.
+  if (first.modified < file_clock() || first.modified > file_clock() + kLongestTick) return first;
+  for (int naps = 0; first.modified >= file_clock() && naps < 100; ++naps)
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  return state();
+}
+
+// The system gives out the lowest free descriptor, so its number tells how many are in use.
+bool File::is_scarce() const {
+  constexpr rlim_t kReserve = 256;
+  rlimit limit = {};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+         static_cast<rlim_t>(descriptor_) >= limit.rlim_cur - std::min(limit.rlim_cur / 2, kReserve);
 }
 
 size_t File::read(uint64_t offset, std::span<std::byte> out) const {
@@ -232,6 +271,15 @@ std::optional<FileId> identify(const std::string& path) {
   struct stat status = {};
   if (::stat(path.c_str(), &status) != 0) return std::nullopt;
   return FileId(status.st_dev, status.st_ino);
+}
+
+Withheld withheld_from_copy_of(const std::string& path) {
+  struct stat status = {};
+  if (::stat(path.c_str(), &status) != 0) return 0;
+  const bool others_read = (status.st_mode & S_IROTH) != 0;
+  // A copy gets the group of this process, whose members count as others for the original unless that is its group too.
+  const bool group_reads = status.st_gid == ::getegid() ? (status.st_mode & S_IRGRP) != 0 : others_read;
+  return (group_reads ? 0U : S_IRWXG) | (others_read ? 0U : S_IRWXO);
 }
 
 bool is_writable(const std::string& path) { return ::access(path.c_str(), W_OK) == 0; }

@@ -42,16 +42,32 @@ class Pages {
   std::span<std::byte> bytes_;
 };
 
+// The device and the inode, which links to one file share.
+using FileId = std::pair<uint64_t, uint64_t>;
+
+// What tells one state of a file from another.
+struct FileState {
+  FileId id;
+  uint64_t size = 0;
+  int64_t modified = 0;  // In nanoseconds since 1970.
+
+  bool operator==(const FileState&) const = default;
+};
+
+// Permission bits that a new file must not get, whatever the umask allows.
+using Withheld = uint32_t;
+inline constexpr Withheld kOwnerOnly = 0077;
+
 // An open file or folder. Reads and writes are positional and thread-safe.
 class File {
  public:
-  // Never blocks, even on a pipe.
-  static File open(const std::string& path);
+  // Never blocks, even on a pipe. Messages call it `label`, or else by its path.
+  static File open(const std::string& path, const std::string& label = {});
   static File duplicate(int descriptor, const std::string& label);
   // The file must not exist. Messages call it `label`.
-  static File create(const std::string& path, const std::string& label);
+  static File create(const std::string& path, const std::string& label, Withheld withheld = 0);
   // A file in `folder` that has no name, and so vanishes with the process. Empty where the system has none such.
-  static std::optional<File> create_unnamed(const std::string& folder, const std::string& label);
+  static std::optional<File> create_unnamed(const std::string& folder, const std::string& label, Withheld withheld = 0);
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
@@ -61,8 +77,12 @@ class File {
   bool is_regular() const;
   uint64_t size() const;
   uint64_t device() const;
-  // In nanoseconds since 1970.
-  int64_t modified() const;
+  FileState state() const;
+  // The same, but any later write is sure to change it. File times come from a clock that ticks only every few
+  // milliseconds, so for a file that was written just now, this waits for the next tick.
+  FileState settled_state() const;
+  // Whether the process was close to its limit on open files when it opened this one.
+  bool is_scarce() const;
 
   // Returns less than `out.size()` only at the end of the file.
   size_t read(uint64_t offset, std::span<std::byte> out) const;
@@ -108,9 +128,12 @@ class SharedLibrary {
 // Empty if it is not set.
 std::string environment_variable(const char* name);
 
-// The device and the inode, which links to one file share. Empty if there is no such file.
-using FileId = std::pair<uint64_t, uint64_t>;
+// Empty if there is no such file.
 std::optional<FileId> identify(const std::string& path);
+
+// What to withhold from a copy of that file or folder, so that nobody can read the copy who cannot read the original.
+// It is 0 if there is no such file.
+Withheld withheld_from_copy_of(const std::string& path);
 
 bool is_writable(const std::string& path);
 

@@ -17,9 +17,6 @@ namespace {
 constexpr uint64_t kStepBytes = 256 << 10;
 constexpr uint64_t kWorthTracking = 256;  // Shorter ranges cost less to read again.
 
-// Whether so much of a member is read that its checksum is worth reading the rest.
-bool is_cheap_to_verify(uint64_t size, uint64_t bytes_read) { return size <= 2 * bytes_read + kStepBytes; }
-
 // A member, and what its readers have learned of it.
 struct SharedMember {
   std::shared_ptr<const Source> archive;
@@ -36,7 +33,7 @@ class MemberReader : public ExtentReader {
   uint64_t size() const override { return member().size; }
 
   void verify(Verify effort, const Poll& poll) final {
-    if (!needs_crc() || (effort == Verify::kIfCheap && !is_cheap_to_verify(size(), bytes_read_))) return;
+    if (!needs_crc() || effort != Verify::kAlways) return;
     const int64_t known = shared_.wrong_crc;
     const uint32_t crc = known >= 0 ? static_cast<uint32_t>(known) : finish_crc(poll ? poll : [] {});
     if (crc != member().crc) {
@@ -53,14 +50,12 @@ class MemberReader : public ExtentReader {
   const Member& member() const { return shared_.member; }
   // Once is enough, or each of many views of one member would read all of it.
   bool needs_crc() const { return member().has_crc && !shared_.verified; }
-  void count_read(uint64_t bytes) const { bytes_read_ += bytes; }
 
   // Reads what is left, and returns the checksum of the whole.
   virtual uint32_t finish_crc(const Poll& poll) = 0;
 
  private:
   const SharedMember& shared_;
-  mutable std::atomic<uint64_t> bytes_read_ = 0;
 };
 
 // Adds each range to the checksum while it is in the cache, in whatever order the threads read them.
@@ -70,9 +65,7 @@ class StoredReader final : public MemberReader {
 
   void read(uint64_t offset, std::span<std::byte> out) const override {
     archive().read(member().data_offset + offset, out);
-    if (out.empty() || !needs_crc()) return;
-    count_read(out.size());
-    if (out.size() < kWorthTracking) return;
+    if (out.size() < kWorthTracking || !needs_crc()) return;
     const uint32_t share = share_of(offset, out);
     const std::lock_guard lock(mutex_);
     if (cover(offset, offset + out.size())) crc_ ^= share;
@@ -158,7 +151,6 @@ class DeflatedReader final : public MemberReader {
     if (inflater_->read(out) != out.size()) fail_corrupt();
     crc_ = crc32_of(out, crc_);
     position_ += out.size();
-    count_read(out.size());
   }
 
   [[noreturn]] void fail_corrupt() const {
@@ -192,7 +184,8 @@ class MemberExtent final : public Extent {
   void list_reads(ByteRange range, ReadList& reads) const override {
     constexpr uint64_t kMostListed = 16 << 20;
     const Member& member = shared_.member;
-    const bool reads_rest = member.has_crc && !shared_.verified && is_cheap_to_verify(member.size, range.size);
+    // The checksum needs the rest too. If that is much, it is left to the source, since the reader may not check.
+    const bool reads_rest = member.has_crc && !shared_.verified && member.size <= 2 * range.size + kStepBytes;
     if (!sequential()) return Extent::list_reads(reads_rest ? ByteRange{0, member.size} : range, reads);
     if (member.stored_size <= kMostListed && range.end() > member.size / 2)
       reads.add(shared_.archive, member.data_offset, member.stored_size);

@@ -18,6 +18,7 @@ struct Directory {
   uint64_t size;
   uint64_t offset;
   uint64_t base = 0;  // What offsets count from: not 0 if the archive was appended to another.
+  uint64_t end = 0;   // Of the end record and its comment.
 };
 
 // A name that is not UTF-8 is in code page 437. (macOS writes UTF-8 without setting the flag for it.)
@@ -116,6 +117,11 @@ std::vector<Member> walk_local_headers(const Source& source, const OpenOptions& 
   return members;
 }
 
+// 0 if the source ends before it.
+uint32_t signature_at(const Source& source, uint64_t offset) {
+  return saturating_add(offset, 4) <= source.size() ? load<uint32_t>(read_string(source, offset, 4).data()) : 0;
+}
+
 std::optional<Directory> find_directory(const Source& source) {
   // The end record is followed only by a comment, of up to 65,535 bytes.
   const uint64_t tail_start = source.size() - std::min(source.size(), kEndSize + 0xFFFF);
@@ -128,19 +134,21 @@ std::optional<Directory> find_directory(const Source& source) {
 
     if (position >= kEnd64Size + kEnd64LocatorSize) {
       const std::string locator = read_string(source, position - kEnd64LocatorSize, kEnd64LocatorSize);
-      const auto end64 = load<uint64_t>(&locator[8]);
-      if (load<uint32_t>(locator.data()) == kEnd64Locator && end64 <= position - kEnd64Size - kEnd64LocatorSize) {
-        const std::string wide = read_string(source, end64, kEnd64Size);
-        if (load<uint32_t>(wide.data()) != kEnd64) continue;
+      // Its own offset of the zip64 record is wrong if the archive was appended to another.
+      const uint64_t adjacent = position - kEnd64Size - kEnd64LocatorSize;
+      if (load<uint32_t>(locator.data()) == kEnd64Locator) {
+        const auto is_end64 = [&](uint64_t at) { return at <= adjacent && signature_at(source, at) == kEnd64; };
+        position = is_end64(adjacent) ? adjacent : load<uint64_t>(&locator[8]);
+        if (!is_end64(position)) continue;
+        const std::string wide = read_string(source, position, kEnd64Size);
         directory = {load<uint64_t>(&wide[32]), load<uint64_t>(&wide[40]), load<uint64_t>(&wide[48])};
-        position = end64;
       }
     }
+    directory.end = tail_start + after + load<uint16_t>(record + 20);
     // Data can look like an end record by chance; a real one comes right after its directory.
     if (saturating_add(directory.offset, directory.size) == position) return directory;
     if (directory.size >= kDirectoryEntrySize && saturating_add(directory.offset, directory.size) < position &&
-        load<uint32_t>(read_string(source, position - directory.size, 4).data()) == kDirectoryEntry &&
-        after == tail.size()) {
+        signature_at(source, position - directory.size) == kDirectoryEntry && after == tail.size()) {
       directory.base = position - directory.size - directory.offset;
       directory.offset += directory.base;
       return directory;
@@ -187,6 +195,12 @@ void locate_data(const Source& source, Member& member, uint64_t end) {
   }
 }
 
+// Whether another archive ends where the first member of this one starts, or starts where this one ends.
+bool has_neighbour(const Source& source, const Directory& directory, uint64_t first_member) {
+  return directory.base != 0 || (first_member >= kEndSize && signature_at(source, first_member - kEndSize) == kEnd) ||
+         signature_at(source, directory.end) == kLocalHeader;
+}
+
 }  // namespace
 
 bool starts_archive(std::string_view head) {
@@ -199,10 +213,6 @@ Listing list_members(const std::shared_ptr<const Source>& archive, const OpenOpt
   const Limits& limits = options.limits;
   const std::optional<Directory> directory = find_directory(source);
   if (!directory) return {walk_local_headers(source, options), true};
-  if (directory->base != 0) {
-    warn(options.on_warning, "{}: the {} before its last zip archive are not read", printable(source.name()),
-         count_of(directory->base, "byte"));
-  }
   check_tensor_count(limits, source.name(), directory->count);
   check_header_size(limits, source.name(), directory->size);
 
@@ -211,6 +221,7 @@ Listing list_members(const std::shared_ptr<const Source>& archive, const OpenOpt
   while (in.position() < directory->offset + directory->size) {
     members.push_back(read_entry(in));
     members.back().header_offset = saturating_add(members.back().header_offset, directory->base);
+    members.back().has_crc = options.verify;
     check_tensor_count(limits, source.name(), members.size());
   }
   // Writers without zip64 let the count wrap.
@@ -227,7 +238,8 @@ Listing list_members(const std::shared_ptr<const Source>& archive, const OpenOpt
     locate_data(source, members[i], std::min(next, directory->offset));
     if (options.poll) options.poll();
   }
-  return {std::move(members)};
+  const bool neighbours = has_neighbour(source, *directory, members.empty() ? 0 : members[0].header_offset);
+  return {.members = std::move(members), .has_neighbours = neighbours};
 }
 
 void fail_truncated(const Source& source, const Listing& listing) {

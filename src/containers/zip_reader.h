@@ -29,6 +29,8 @@ struct Listing {
   std::vector<Member> members;  // In the order of the file.
   // The archive is cut short, so these are the members whose headers were found. The last may not fit.
   bool cut = false;
+  // The source holds several archives end to end, and these are the members of the last whole one.
+  bool has_neighbours = false;
 };
 
 // Unless the archive is cut short, checks that each member lies inside the source and that no two overlap.

@@ -2,18 +2,22 @@
 
 #include <map>
 
-#include "base/fail.h"
-
 namespace ferry {
+namespace {
+
+std::string overflow_message(uint64_t count, Encoding type, const std::vector<std::string>& names) {
+  return fmt::format("{} overflowed {} and became {}, in {}", count_of(count, "value"), type.name(),
+                     type.spec().saturates ? "its largest value" : "infinity", quote_some(names));
+}
+
+}  // namespace
 
 void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names,
                        const WarningHandler& on_warning) {
-  if (count == 0) return;
-  warn(on_warning, "{} overflowed {} and became {}, in {}", count_of(count, "value"), type.name(),
-       type.spec().saturates ? "its largest value" : "infinity", quote_some(names));
+  if (count != 0) warn(on_warning, "{}", overflow_message(count, type, names));
 }
 
-void warn_of_lost_values(const Layout& layout, const FillResult& result, const WarningHandler& on_warning) {
+void refuse_lost_values(const Layout& layout, const FillResult& result, const Leniency& leniency) {
   struct Overflows {
     uint64_t count = 0;
     std::vector<std::string> names;
@@ -23,20 +27,21 @@ void warn_of_lost_values(const Layout& layout, const FillResult& result, const W
   std::map<std::string_view, Overflows> overflows;  // By the encoding.
   for (size_t i = 0; i < layout.tensors.size(); ++i) {
     if (!result.tensors[i].doubt.empty()) doubts[result.tensors[i].doubt].push_back(layout.tensors[i].name());
-    // Any large tensor has a few values that are next to zero.
-    if (result.tensors[i].underflows > layout.tensors[i].source.size() / 100)
+    // Values next to zero round to it, as any lossy encoding has them do. If most of a tensor does, it is gone.
+    if (result.tensors[i].underflows > layout.tensors[i].source.size() / 2)
       vanished.push_back(layout.tensors[i].name());
     if (result.tensors[i].overflows == 0) continue;
     Overflows& of_type = overflows[layout.tensors[i].encoding.name()];
     of_type.count += result.tensors[i].overflows;
     of_type.names.push_back(layout.tensors[i].name());
   }
-  for (const auto& [doubt, doubted] : doubts) warn(on_warning, "in {}, {}", quote_some(doubted), doubt);
+  for (const auto& [doubt, doubted] : doubts) inexact(leniency, "in {}, {}", quote_some(doubted), doubt);
   for (const auto& [type, lost] : overflows)
-    warn_of_overflows(lost.count, Encoding::parse(type), lost.names, on_warning);
+    inexact(leniency, "{}; use a type with a wider range",
+            overflow_message(lost.count, Encoding::parse(type), lost.names));
   if (!vanished.empty())
-    warn(on_warning, "over 1% of the values are too small for the encoding, and became zero, in {}; use bf16",
-         quote_some(vanished));
+    inexact(leniency, "most values are too small for the encoding, and became zero, in {}; use bf16",
+            quote_some(vanished));
 }
 
 }  // namespace ferry

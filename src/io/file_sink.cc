@@ -30,6 +30,11 @@ void ProtectedFiles::add(std::span<const std::string> paths, std::string_view ro
   }
 }
 
+bool ProtectedFiles::has(const std::string& path) const {
+  const std::optional<FileId> id = identify(path);
+  return id && roles_.contains(*id);
+}
+
 void ProtectedFiles::refuse(const std::string& path) const {
   const std::optional<FileId> id = identify(path);
   if (const auto found = id ? roles_.find(*id) : roles_.end(); found != roles_.end())
@@ -39,7 +44,7 @@ void ProtectedFiles::refuse(const std::string& path) const {
 FileSink::FileSink(const std::string& path, const Options& options)
     : path_(follow_links(path)),
       sync_(options.sync || path_exists(path_)),
-      file_(create(options.label.empty() ? path : options.label, options.allow_unnamed)) {
+      file_(create(options.label.empty() ? path : options.label, options)) {
   file_.copy_access_from(path_.string());
 }
 
@@ -48,14 +53,14 @@ FileSink::~FileSink() {
   if (!temporary_path_.empty()) fs::remove(temporary_path_, ignored);
 }
 
-File FileSink::create(const std::string& label, bool allow_unnamed) {
+File FileSink::create(const std::string& label, const Options& options) {
   check_replaceable(path_.string());
-  if (allow_unnamed) {
-    if (std::optional<File> unnamed = File::create_unnamed(folder_of(path_).string(), label))
+  if (options.allow_unnamed) {
+    if (std::optional<File> unnamed = File::create_unnamed(folder_of(path_).string(), label, options.withheld))
       return std::move(*unnamed);
   }
   temporary_path_ = temporary_path_in(folder_of(path_));
-  return File::create(temporary_path_, label);
+  return File::create(temporary_path_, label, options.withheld);
 }
 
 void FileSink::write(uint64_t offset, std::span<const std::byte> bytes) {

@@ -17,6 +17,7 @@ class FileSink final : public Sink {
     bool sync = false;  // A file that replaces another is synced anyway.
     bool allow_unnamed = true;
     std::string label = {};  // What messages call it, if not its path.
+    Withheld withheld = 0;   // A file that replaces another keeps that one's permissions instead.
   };
 
   FileSink(const std::string& path, const Options& options);
@@ -31,7 +32,7 @@ class FileSink final : public Sink {
   void commit() override;
 
  private:
-  File create(const std::string& label, bool allow_unnamed);
+  File create(const std::string& label, const Options& options);
 
   std::filesystem::path path_;
   std::string temporary_path_;  // Empty while the file has no name, and after the commit.
@@ -44,6 +45,7 @@ class ProtectedFiles {
  public:
   // `role` is a constant text, such as "the source".
   void add(std::span<const std::string> paths, std::string_view role);
+  bool has(const std::string& path) const;
   // Throws Error if it is one of them, under any name.
   void refuse(const std::string& path) const;
 

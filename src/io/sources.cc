@@ -4,45 +4,9 @@
 
 #include "base/bytes.h"
 #include "base/fail.h"
-#include "base/system.h"
 
 namespace ferry {
 namespace {
-
-class FileSource final : public Source {
- public:
-  explicit FileSource(File file) : file_(std::move(file)), size_(file_.size()), modified_(file_.modified()) {
-    if (!file_.is_regular()) {
-      fail_in<UnsupportedError>(*this,
-                                "not a regular file; save the data to a file first, since it is read at offsets");
-    }
-  }
-
-  std::string name() const override { return file_.label(); }
-  uint64_t size() const override { return size_; }
-  std::string version() const override { return fmt::format("{} {}", size_, modified_); }
-
-  void read(uint64_t offset, std::span<std::byte> out) const override {
-    if (file_.read(offset, out) != out.size()) fail_shrunk();
-  }
-
-  std::shared_ptr<std::byte> map(uint64_t offset, uint64_t size) const override {
-    if (file_.size() < offset + size) fail_shrunk();
-    const uint64_t lead = offset % page_size();
-    const auto pages = std::make_shared<Pages>(file_.map(offset - lead, lead + size));
-    return {pages, pages->data() + lead};
-  }
-
- private:
-  [[noreturn]] void fail_shrunk() const {
-    fail_in<TruncatedError>(*this, "truncated while it was being read: it had {} bytes, and now has {}", size_,
-                            file_.size());
-  }
-
-  File file_;
-  uint64_t size_;
-  int64_t modified_;
-};
 
 class MemorySource final : public Source {
  public:
@@ -127,14 +91,6 @@ class PartSource final : public Source {
 };
 
 }  // namespace
-
-std::shared_ptr<const Source> file_source(const std::string& path) {
-  return std::make_shared<FileSource>(File::open(path));
-}
-
-std::shared_ptr<const Source> file_source(int descriptor, const std::string& name) {
-  return std::make_shared<FileSource>(File::duplicate(descriptor, name));
-}
 
 std::shared_ptr<const Source> memory_source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
   return std::make_shared<MemorySource>(bytes, std::move(owner));

@@ -1,4 +1,4 @@
-// Helpers for Sources. The file and memory sources of tensorferry/io.h are defined beside them.
+// Helpers for Sources. The memory sources of tensorferry/io.h are defined beside them.
 #pragma once
 
 #include <memory>

@@ -16,10 +16,10 @@ File create_spill_file() {
   std::string folder = environment_variable("TMPDIR");
   if (folder.empty()) folder = is_writable("/var/tmp") ? "/var/tmp" : "/tmp";
   const std::string label = fmt::format("a temporary file in {} (TMPDIR chooses the folder)", folder);
-  if (std::optional<File> unnamed = File::create_unnamed(folder, label)) return std::move(*unnamed);
+  if (std::optional<File> unnamed = File::create_unnamed(folder, label, kOwnerOnly)) return std::move(*unnamed);
 
   const std::string path = temporary_path_in(folder);
-  File file = File::create(path, label);
+  File file = File::create(path, label, kOwnerOnly);
   std::filesystem::remove(path);
   return file;
 }

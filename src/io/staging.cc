@@ -49,8 +49,8 @@ fs::path workshop_in(const fs::path& staged, const std::string& job) { return st
 
 class MovingSink final : public Sink {
  public:
-  MovingSink(std::string from, std::string to)
-      : from_(std::move(from)), to_(std::move(to)), file_(from_, {.sync = true, .label = to_}) {}
+  MovingSink(std::string from, std::string to, Withheld withheld)
+      : from_(std::move(from)), to_(std::move(to)), file_(from_, {.sync = true, .label = to_, .withheld = withheld}) {}
 
   void reserve(uint64_t size) override { file_.reserve(size); }
   void write(uint64_t offset, std::span<const std::byte> bytes) override { file_.write(offset, bytes); }
@@ -79,8 +79,8 @@ std::optional<uint64_t> SharedStaging::size_of(const std::string& name) const {
   return absent ? std::nullopt : std::optional(size);
 }
 
-std::unique_ptr<Sink> SharedStaging::add(const std::string& name) const {
-  return std::make_unique<MovingSink>(temporary_path_in(workshop_), (staged_ / name).string());
+std::unique_ptr<Sink> SharedStaging::add(const std::string& name, Withheld withheld) const {
+  return std::make_unique<MovingSink>(temporary_path_in(workshop_), (staged_ / name).string(), withheld);
 }
 
 void check_folder_destination(const std::string& destination) {
@@ -143,10 +143,23 @@ bool Staging::settle() noexcept try {
 
 void Staging::add_finished(const std::string& name) { names_.push_back(name); }
 
-std::unique_ptr<Sink> Staging::add(const std::string& name) {
-  names_.push_back(name);
-  return std::make_unique<FileSink>((staged_ / name).string(),
-                                    FileSink::Options{.sync = sync_, .label = (target_ / name).string()});
+void Staging::withhold(Withheld withheld) {
+  std::error_code ignored;  // Some file systems have no permissions.
+  if (moves_whole_ && withheld != 0)
+    fs::permissions(staged_, static_cast<fs::perms>(withheld), fs::perm_options::remove, ignored);
+}
+
+std::unique_ptr<Sink> Staging::add(const std::string& name, Withheld withheld) {
+  const std::string top = name.substr(0, name.find('/'));
+  if (top == name || std::ranges::count(names_, top) == 0) names_.push_back(top);
+  if (top != name) {
+    std::error_code error;
+    fs::create_directories(folder_of(staged_ / name), error);
+    if (error) fail_system(error, "create", folder_of(target_ / name).string());
+  }
+  return std::make_unique<FileSink>(
+      (staged_ / name).string(),
+      FileSink::Options{.sync = sync_, .label = (target_ / name).string(), .withheld = withheld});
 }
 
 void Staging::commit() {

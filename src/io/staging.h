@@ -32,8 +32,10 @@ class Staging {
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
 
-  // The caller commits the sink.
-  std::unique_ptr<Sink> add(const std::string& name);
+  // Takes those permissions from a folder that is new.
+  void withhold(Withheld withheld);
+  // In a folder, the name may be a path with subfolders. The caller commits the sink.
+  std::unique_ptr<Sink> add(const std::string& name, Withheld withheld = 0);
   // For a file that a SharedStaging has finished.
   void add_finished(const std::string& name);
   void commit();
@@ -53,7 +55,7 @@ class Staging {
   bool moved_ = false;
   bool unsettled_ = false;
   std::optional<File> lock_;
-  std::vector<std::string> names_;
+  std::vector<std::string> names_;  // Of the files and the subfolders at the top.
 };
 
 // A shared Staging, as any of the job's processes sees it. A file is made in a subfolder that has the job's name, and
@@ -68,7 +70,7 @@ class SharedStaging {
   // Empty unless the file is finished.
   std::optional<uint64_t> size_of(const std::string& name) const;
   // The caller commits the sink.
-  std::unique_ptr<Sink> add(const std::string& name) const;
+  std::unique_ptr<Sink> add(const std::string& name, Withheld withheld) const;
 
  private:
   std::filesystem::path staged_;

@@ -238,7 +238,7 @@ Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* i
 }
 
 PassResult Pass::finish(Verify effort, const Poll& poll) {
-  if (grid_->box().shape == data_->shape()) reader_->verify(effort, poll);
+  reader_->verify(effort, poll);
   reader_.reset();
   if (treatment_.observer) treatment_.observer->finish(poll);
   return {overflows_, underflows_, deviation_.total(), scale_ * data_->scale(), doubt_};

@@ -46,10 +46,7 @@ class View : public TensorData {
     void read(const Box& box, std::span<std::byte> out) override {
       if (!out.empty()) view_.read(*base_, box, out);
     }
-    // A part of a tensor should not cost a read of the whole.
-    void verify(Verify effort, const Poll& poll) override {
-      if (element_count(view_.shape()) == element_count(view_.base()->shape())) base_->verify(effort, poll);
-    }
+    void verify(Verify effort, const Poll& poll) override { base_->verify(effort, poll); }
 
    private:
     const View& view_;

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+import torch.distributed.checkpoint
 from torch import nn
 
 import tensorferry as ferry
-from judges.programs import convert, resident_bytes
+from judges.programs import convert, error_of, resident_bytes
 from tensorferry.compat import safetensors as compat
 
 DTYPES = [
@@ -222,3 +223,38 @@ def test_the_safetensors_drop_in():
     with compat.safe_open("theirs.safetensors", "pt") as a, safetensors.safe_open("theirs.safetensors", "pt") as b:
         for index in [(..., slice(1, None)), [2, 0], (None, -1)]:
             assert torch.equal(a.get_slice("head.weight")[index], b.get_slice("head.weight")[index])
+
+
+def sparse_tensors():
+    generator = torch.Generator().manual_seed(0)
+    dense = torch.randn(2, 6, 8, 3, generator=generator) * (torch.rand(1, 6, 8, 1, generator=generator) < 0.3) + 0.0
+    matrix = dense[0, :, :, 0]
+    tensors = {f"coo{axes}": dense.to_sparse(axes) for axes in range(1, 5)}
+    tensors |= {"empty": torch.zeros(3, 4).to_sparse(), "scalar": torch.tensor(2.0).to_sparse()}
+    for layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc):
+        block = (3, 2) if layout in (torch.sparse_bsr, torch.sparse_bsc) else None
+        tensors[f"{layout}"] = matrix.to_sparse(layout=layout, blocksize=block)
+        tensors[f"{layout} of a batch"] = dense.to_sparse(layout=layout, blocksize=block, dense_dim=1)
+    repeated = torch.randint(0, 3, (2, 40), generator=generator)
+    for dtype in (torch.bool, torch.int8, torch.int64, torch.bfloat16, torch.float32, torch.complex64):
+        values = (100 * torch.rand(40, generator=generator)).to(dtype)
+        tensors[f"repeats of {dtype}"] = torch.sparse_coo_tensor(repeated, values, (4, 3))
+    return tensors
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_sparse_tensors_are_what_to_dense_gives(form):
+    tensors = sparse_tensors()
+    torch.save(tensors | {"parameter": nn.Parameter(tensors["coo4"])}, "a.pt", **FORMS[form])
+    dense = {name: tensor.to_dense() for name, tensor in (tensors | {"parameter": tensors["coo4"]}).items()}
+    assert_same(ferry.load("a.pt", "torch"), dense)
+    for name in (name for name, tensor in dense.items() if tensor.ndim == 4):
+        assert torch.equal(ferry.open("a.pt")[name][1, 1:5, ::3, 1:].torch(), dense[name][1, 1:5, ::3, 1:])
+
+
+@pytest.mark.parametrize("sizes", [(4, 4), (4, 300, 5), (300, 4)])
+def test_a_distributed_checkpoint_is_called_what_it_is(sizes):
+    tensors = {str(i): torch.ones(size) for i, size in enumerate(sizes)}
+    torch.distributed.checkpoint.save(tensors, checkpoint_id="ck", no_dist=True)
+    for source in ("ck", *Path("ck").glob("*.distcp")):
+        assert "dcp_to_torch" in error_of("convert", source, "out.safetensors")

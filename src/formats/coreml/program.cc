@@ -61,7 +61,7 @@ bool Literal::append(int64_t integer) {
 bool Literal::append(double number) { return is_floating(type->dtype) && append_number(*this, number); }
 
 void skip_neural_network(Archive& archive, const std::string& stage) {
-  archive.skipped.push_back({stage + '*', "a stage of the older neuralnetwork kind"});
+  archive.skipped.push_back({stage + '*', "a stage of the older neuralnetwork kind", true});
 }
 
 void fail_without_program(const Archive& archive, std::string_view where) {

@@ -170,7 +170,8 @@ void WeightList::add(const Source& program, const std::string& folder, const std
 
 // Two nested blocks may each have a constant of the same name.
 void WeightList::list(const std::string& name, const Constant& constant, const Shape& shape) {
-  if (constant.sparse_key) return archive_.skipped.push_back({name, "sparse data that the program never makes dense"});
+  if (constant.sparse_key)
+    return archive_.skipped.push_back({name, "sparse data that the program never makes dense", true});
   std::string unique = name;
   while (archive_.tensors.find(unique) != nullptr) unique = fmt::format("{}.{}", name, ++repeats_[name]);
   archive_.tensors.add({std::move(unique), data_of(constant, shape)});

@@ -31,4 +31,10 @@ void write_string(std::string& out, std::string_view text);
 Archive open(const OpenContext& context);
 std::vector<OutputFile> plan(PlanRequest request);
 
+// With a tensor's name after it, this is the key of the shape that the tensor stands for.
+inline constexpr std::string_view kShapeKeyPrefix = "comfy.gguf.orig_shape.";
+
+// Gives the tensors that have such a key their shapes. The archive's other parts are then those tensors as stored.
+void restore_shapes(const Source& source, Archive& archive);
+
 }  // namespace ferry::gguf

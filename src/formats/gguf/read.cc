@@ -72,6 +72,23 @@ TensorInfo read_tensor_info(Cursor& in, const Source& source) {
   return info;
 }
 
+// Forks of llama.cpp gave the number of F8_E4M3 to smaller types of their own, before ggml used it. The room that the
+// file leaves for a tensor tells them apart.
+void doubt_contested_type(std::vector<TensorInfo>& infos, uint64_t data_size) {
+  const auto is_contested = [](const TensorInfo& info) { return info.encoding == DType::kF8E4M3; };
+  if (std::ranges::none_of(infos, is_contested)) return;
+  std::vector<uint64_t> starts;
+  for (const TensorInfo& info : infos) starts.push_back(info.offset);
+  std::ranges::sort(starts);
+  const bool overruns = std::ranges::any_of(infos, [&](const TensorInfo& info) {
+    const auto next = std::ranges::upper_bound(starts, info.offset);
+    return is_contested(info) && next != starts.end() && *next <= data_size && info.nbytes > *next - info.offset;
+  });
+  for (TensorInfo& info : infos) {
+    if (overruns && is_contested(info)) info = {info.name, info.shape, info.type, kUnknownEncoding, info.offset};
+  }
+}
+
 void check_fit(const Source& source, const std::vector<TensorInfo>& infos, uint64_t data_start) {
   CutFinder cuts(source);
   for (const TensorInfo& info : infos) {
@@ -110,6 +127,7 @@ Archive open_file(const OpenContext& context) {
   std::vector<TensorInfo> infos;
   for (uint64_t i = 0; i < tensor_count; ++i) infos.push_back(read_tensor_info(in, source));
   const uint64_t data_start = round_up(in.position(), alignment_of(source, archive.metadata));
+  doubt_contested_type(infos, source.size() - std::min(source.size(), data_start));
   check_fit(source, infos, data_start);
   check_overlaps(source, infos);
 
@@ -133,7 +151,11 @@ Archive open_file(const OpenContext& context) {
 void merge_splits(const OpenContext& context, Archive& archive, uint64_t count) {
   const Source& source = *context.source;
   const uint64_t own_index = as_count(archive.metadata.find(kSplitIndexKey)).value_or(0);
-  const std::string suffix = shard_name("", own_index, count, kExtension);
+  // The other files are taken to have this one's ending, in its case.
+  const std::string ending = lower_case(context.file_name).ends_with(kExtension)
+                                 ? context.file_name.substr(context.file_name.size() - kExtension.size())
+                                 : std::string(kExtension);
+  const std::string suffix = shard_name("", own_index, count, ending);
   const bool conventional = context.file_name.ends_with(suffix);
   const std::string stem =
       conventional ? context.file_name.substr(0, context.file_name.size() - suffix.size()) : "NAME";
@@ -146,10 +168,10 @@ void merge_splits(const OpenContext& context, Archive& archive, uint64_t count) 
   constexpr uint64_t kMostExpected = 1024;
   std::vector<std::string> names;
   for (uint64_t index = 1; index < std::min(count, kMostExpected); ++index)
-    names.push_back(shard_name(stem, index, count, kExtension));
+    names.push_back(shard_name(stem, index, count, ending));
   if (context.expect_parts) context.expect_parts(names);
   for (uint64_t index = 1; index < count; ++index) {
-    const std::string name = shard_name(stem, index, count, kExtension);
+    const std::string name = shard_name(stem, index, count, ending);
     const Archive part = context.open_part(name);
     if (as_count(part.metadata.find(kSplitIndexKey)) != index ||
         as_count(part.metadata.find(kSplitCountKey)) != count) {
@@ -175,6 +197,7 @@ Archive open(const OpenContext& context) {
     merge_splits(context, archive, count);
     for (const std::string_view key : kSplitKeys) archive.metadata.erase(key);
   }
+  if (!context.options.parts && context.open_part) restore_shapes(*context.source, archive);
   return archive;
 }
 

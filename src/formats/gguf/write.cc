@@ -26,22 +26,6 @@ uint32_t settle_alignment(Metadata& metadata) {
   return static_cast<uint32_t>(alignment);
 }
 
-// The specification allows these, and some programs use them, so they are written.
-void warn_of_what_ggml_refuses(const PlanRequest& request) {
-  const auto check = [&](std::string_view what, auto refused) {
-    std::vector<std::string> names;
-    for (const OutputTensor& tensor : request.tensors) {
-      if (refused(tensor.source)) names.push_back(tensor.name());
-    }
-    if (!names.empty())
-      warn(request.options.on_warning, "ggml does not load tensors with {}: {}", what, quote_some(names));
-  };
-  check("names of over 63 bytes (--rename shortens them)",
-        [](const Tensor& tensor) { return tensor.name().size() > 63; });
-  check("over 4 dimensions", [](const Tensor& tensor) { return tensor.shape().size() > 4; });
-  check("no elements", [](const Tensor& tensor) { return tensor.size() == 0; });
-}
-
 Layout plan_file(std::vector<OutputTensor> tensors, const Metadata& metadata, uint32_t alignment) {
   std::string header(kMagic);
   put<uint32_t>(header, kVersion);
@@ -68,7 +52,6 @@ Layout plan_file(std::vector<OutputTensor> tensors, const Metadata& metadata, ui
 }  // namespace
 
 std::vector<OutputFile> plan(PlanRequest request) {
-  warn_of_what_ggml_refuses(request);
   Metadata metadata = request.metadata;
   const uint32_t alignment = settle_alignment(metadata);
   const size_t tensor_count = request.tensors.size();

@@ -151,9 +151,9 @@ class DictParser {
 
 }  // namespace
 
-Header read_header(const Source& source, const Limits& limits) {
+Header read_header(const Source& source, const Limits& limits, uint64_t start) {
   constexpr std::string_view kWhat = "the NPY header";
-  Cursor in(source);
+  Cursor in(source, start);
   if (in.bytes(kMagic.size(), kWhat) != kMagic)
     fail_in(source, "it does not start as an NPY array does; it may be corrupt");
   const auto major = in.number<uint8_t>(kWhat);

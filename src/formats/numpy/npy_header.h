@@ -16,11 +16,11 @@ struct Header {
   Shape shape;
   bool fortran_order = false;
   bool big_endian = false;
-  bool untyped_bytes = false;  // "V1", read as u8.
+  bool untyped_bytes = false;  // "V1", whose `encoding` is u8.
   uint64_t data_offset = 0;
 };
 
-Header read_header(const Source& source, const Limits& limits);
+Header read_header(const Source& source, const Limits& limits, uint64_t start = 0);
 
 bool holds(Encoding encoding);
 

@@ -16,7 +16,9 @@ namespace {
 
 void warn_of_metadata(const PlanRequest& request) {
   std::vector<std::string> keys;
-  for (const auto& [key, value] : request.metadata) keys.push_back(key);
+  for (const auto& [key, value] : request.metadata) {
+    if (key != "format") keys.push_back(key);
+  }
   if (!keys.empty())
     warn(request.options.on_warning, "NumPy files have no metadata, so this is left out: {}", quote_some(keys));
 }

@@ -213,7 +213,8 @@ class Flattener {
     }
     const auto skip = [&](const Node& key, const Node& value) {
       if (!holders_.contains(&value) || open_.contains(&value)) return;
-      archive_.skipped.push_back({join(path, key.text), "neither a parameter nor a persistent buffer of its module"});
+      archive_.skipped.push_back({join(path, key.text), "neither a parameter nor a persistent buffer of its module",
+                                  key.text.starts_with("_packed")});  // A quantized module's weights.
       charge(1, archive_.skipped.back().name.size());
     };
 
@@ -240,9 +241,10 @@ class Flattener {
     }
     // The fourth argument of a parameter or a subclass has its attributes.
     if (node.arguments->items.size() == 4 && holders_.contains(node.arguments->items[3])) {
-      archive_.skipped.push_back({name + ".*", "tensors that are attributes of a tensor"});
+      archive_.skipped.push_back({name + ".*", "tensors that are attributes of a tensor", true});
     }
-    if (!known->second.data) return archive_.skipped.push_back({name, known->second.reason});
+    if (!known->second.data)
+      return archive_.skipped.push_back({name, known->second.reason, known->second.holds_values});
     add_tensor(context_, archive_, {name, known->second.data});
   }
 

@@ -82,6 +82,16 @@ Archive open(const OpenContext& context) {
   Archive archive;
   flatten(context, pickles, root, "", find_storage, archive);
   cuts.check();
+  // torch.save may be called several times on one open file.
+  uint64_t end = in.position();
+  for (const auto& [key, stored] : storages) {
+    if (stored.offset) end = std::max(end, saturating_add(*stored.offset, stored.id.nbytes()));
+  }
+  if (end < source.size() && probe(read_string(source, end, std::min<uint64_t>(source.size() - end, kProbeBytes)))) {
+    inexact(context.options,
+            "{}: it holds several checkpoints end to end, and only the first is read; save each to a file of its own",
+            printable(where));
+  }
   return archive;
 }
 

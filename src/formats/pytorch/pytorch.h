@@ -8,6 +8,11 @@ namespace ferry::pytorch {
 
 inline constexpr std::string_view kName = "pytorch";
 
+inline constexpr std::string_view kDistributedAdvice =
+    "a distributed checkpoint's .distcp files hold nameless pieces of tensors, which tensorferry does not put "
+    "together; "
+    "run `python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER out.pt`, and convert that file";
+
 // Five pickles and then the storages, as before PyTorch 1.6.
 extern const Format kLegacy;
 

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "encodings/spec.h"
+#include "formats/pytorch/sparse.h"
 #include "plan/format.h"
 #include "tensor/adjusted.h"
 
@@ -74,7 +75,7 @@ class Rebuilder {
     if (what == "tensor" || what == "tensor_v2") return with_flags(dense(arguments, nullptr), arguments, 6);
     if (what == "tensor_v3") return with_flags(dense(arguments, &item(arguments, 6)), arguments, 7);
     if (what == "qtensor") return quantized(arguments);
-    if (what.starts_with("sparse")) return {nullptr, "a sparse tensor"};
+    if (what.starts_with("sparse")) return sparse(item(arguments, 0), item(arguments, 1));
     if (what.starts_with("meta_tensor")) return {nullptr, "a tensor with no data"};
     return {nullptr, fmt::format("a special kind of tensor ({})", what)};
   }
@@ -151,6 +152,37 @@ class Rebuilder {
     return {affine_view(codes, numbers(item(scheme, 1), channels), numbers(item(scheme, 2), channels), axis)};
   }
 
+  // `layout` is a call on a name such as "torch.sparse_csr". `parts` is (indices, values, shape, ...) for COO, and
+  // (compressed indices, plain indices, values, shape) for the others.
+  Rebuilt sparse(const Node& layout, const Node& parts) {
+    if (layout.kind != Kind::kObject) malformed();
+    const std::string& name = item(*layout.arguments, 0).text;
+    const bool by_rows = name == "torch.sparse_csr" || name == "torch.sparse_bsr";
+    const bool in_blocks = name == "torch.sparse_bsr" || name == "torch.sparse_bsc";
+    const bool compressed = by_rows || in_blocks || name == "torch.sparse_csc";
+    if (!compressed && name != "torch.sparse_coo") return {nullptr, "a sparse tensor of an unknown layout"};
+
+    std::vector<Tensor> stored;
+    uint64_t nbytes = 0;
+    for (size_t i = 0; i < (compressed ? 3U : 2U); ++i) {
+      const TensorDataPtr data = is_tensor(item(parts, i)) ? of(item(parts, i)).data : nullptr;
+      if (!data || data->encoding() == kUnknownEncoding) return {nullptr, "a sparse tensor whose parts cannot be read"};
+      nbytes = saturating_add(nbytes, stored.emplace_back(name_, data).nbytes());
+    }
+    // Reading it takes memory for all of its entries, of which a view with strides of 0 can claim any number.
+    constexpr uint64_t kMostInflation = 64;
+    if (nbytes / kMostInflation > source_.size()) return {nullptr, "a sparse tensor that is far larger than its file"};
+    const Shape shape = counts(item(parts, stored.size()));
+    declared_nbytes(source_, name_, shape, stored.back().encoding());
+    const SparseParts sparse{
+        shape,   stored.back(), stored[stored.size() - 2], compressed ? std::optional(stored[0]) : std::nullopt,
+        by_rows, in_blocks};
+    const TensorDataPtr data =
+        dense_view(sparse, fmt::format("{}: tensor {}", printable(source_.name()), quote(name_)));
+    if (!data) malformed();
+    return {data};
+  }
+
   // From a number, a list or a tensor.
   Tensor numbers(const Node& node, uint64_t expected) {
     if (is_tensor(node)) {
@@ -193,7 +225,7 @@ class Rebuilder {
                                       : width      ? dtype_named(fmt::format("{}{}", code[0], 8 * *width))
                                                    : std::nullopt;
     if (!type || dtype.state == nullptr || (code[0] >= 'A' && code[0] <= 'Z'))
-      return {nullptr, "a NumPy value that is not of numbers"};
+      return {.data = nullptr, .reason = "a NumPy value that is not of numbers", .holds_values = false};
 
     std::vector<std::byte> bytes = bytes_in(data);
     copied_ += bytes.size();

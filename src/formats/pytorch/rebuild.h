@@ -9,9 +9,10 @@ namespace ferry::pytorch {
 bool is_tensor(const pickle::Node& node);
 
 struct Rebuilt {
-  TensorDataPtr data;       // Null if it has no dense values.
-  std::string reason = {};  // Then, what it is.
-  uint64_t copied = 0;      // Bytes of values taken out of the pickle, where any number of tensors could share them.
+  TensorDataPtr data;        // Null if it has no dense values.
+  std::string reason = {};   // Then, what it is.
+  uint64_t copied = 0;       // Bytes of values taken out of the pickle, where any number of tensors could share them.
+  bool holds_values = true;  // Whether an output without it lacks a tensor.
 };
 
 // For a node that is_tensor. Checks that it lies inside its storage. `source` and `name` are for messages.

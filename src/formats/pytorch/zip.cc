@@ -73,7 +73,7 @@ class Checkpoint {
   }
 
   std::shared_ptr<const Extent> contents(zip::Member member) const {
-    member.has_crc = has_crcs_;
+    member.has_crc = member.has_crc && has_crcs_;
     return zip::contents(context_.source, std::move(member));
   }
 
@@ -119,8 +119,9 @@ class Checkpoint {
 }  // namespace
 
 bool is_checkpoint(const zip::Listing& listing) {
-  return find_pickle(listing) != nullptr &&
-         std::ranges::none_of(listing.members, [](const zip::Member& member) { return member.name.ends_with(".npy"); });
+  return find_pickle(listing) != nullptr && std::ranges::none_of(listing.members, [](const zip::Member& member) {
+           return lower_case(member.name).ends_with(".npy");
+         });
 }
 
 Archive open_zip(const OpenContext& context, const zip::Listing& listing) {

@@ -97,6 +97,13 @@ void check_ranges(const OpenContext& context, std::vector<Entry>& entries, uint6
   const uint64_t end = previous == nullptr ? 0 : previous->end;
   if (used < end) tolerate(context, fmt::format("gaps between the tensors take {}", count_of(end - used, "byte")));
   if (const uint64_t after = source.size() - data_start - end; after > 0) {
+    const std::string stray = read_string(source, data_start + end, std::min<uint64_t>(after, kProbeBytes));
+    if (kFormat.probe(stray) && stray.size() > 8 && load<uint64_t>(stray.data()) < after) {
+      return inexact(
+          context.options,
+          "{}: another safetensors file follows the first in it, and is not read; shards cannot be joined with cat",
+          printable(source.name()));
+    }
     tolerate(context, fmt::format("the last tensor is followed by {}", count_of(after, "stray byte")));
   }
 }

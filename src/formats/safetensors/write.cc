@@ -28,7 +28,7 @@ bool is_text(const Value& value) {
 }
 
 // The header's first member; empty if there is no metadata.
-std::string metadata_member(const Metadata& metadata, const WarningHandler& on_warning) {
+std::string metadata_member(const Metadata& metadata, const ConvertOptions& options) {
   std::map<std::string_view, std::string> members;
   std::vector<std::string> altered;
   for (const auto& [key, value] : metadata) {
@@ -36,8 +36,8 @@ std::string metadata_member(const Metadata& metadata, const WarningHandler& on_w
     if (!is_utf8(key) || !is_text(value)) altered.push_back(key);
   }
   if (!altered.empty()) {
-    warn(on_warning, "safetensors holds only UTF-8, so other bytes became U+FFFD in the metadata {}",
-         quote_some(altered));
+    inexact(options, "safetensors holds only UTF-8, so other bytes become U+FFFD in the metadata {}",
+            quote_some(altered));
   }
   std::string out;
   for (const auto& [key, member] : members) (out += out.empty() ? literal(kMetadataKey) + ":{" : ",") += member;
@@ -102,8 +102,7 @@ std::string index_of(const std::vector<OutputFile>& shards) {
 }  // namespace
 
 std::vector<OutputFile> plan(PlanRequest request) {
-  const auto metadata =
-      std::make_shared<const std::string>(metadata_member(request.metadata, request.options.on_warning));
+  const auto metadata = std::make_shared<const std::string>(metadata_member(request.metadata, request.options));
   if (request.options.max_shard_size != 0) {
     // Keeps layers together, and makes the shards independent of the input's order.
     std::ranges::stable_sort(request.tensors, natural_less, [](const OutputTensor& tensor) -> const std::string& {

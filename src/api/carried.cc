@@ -1,0 +1,108 @@
+#include "api/carried.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "api/filter.h"
+#include "base/fail.h"
+#include "base/names.h"
+#include "formats/gguf/gguf.h"
+#include "formats/pytorch/pytorch.h"
+#include "tensor/archive_details.h"
+
+namespace ferry {
+namespace {
+
+// A tokenizer's "eos_token" is none, so a token counts only under the names that trainers and loggers give theirs.
+bool is_credential(std::string_view key, const Value& value) {
+  constexpr std::string_view kNames[] = {"token",         "*hub_token", "*hf_token",      "*auth_token",
+                                         "*access_token", "*api_token", "*session_token", "*wandb*key",
+                                         "*api_key*",     "*apikey*",   "*access_key*",   "*private_key*",
+                                         "*password*",    "*passwd*",   "*secret*",       "*credential*"};
+  const auto* text = value.get_if<std::string>();
+  if (text == nullptr) return false;
+  const std::string name = lower_case(key.substr(key.rfind('.') + 1));
+  constexpr size_t kHubTokenLength = 37;
+  return (text->starts_with("hf_") && text->size() == kHubTokenLength && text->find('_', 3) == std::string::npos) ||
+         std::ranges::any_of(kNames, [&](std::string_view pattern) { return glob_matches(pattern, name); });
+}
+
+std::string_view branch_of(std::string_view name) { return name.substr(0, name.find('.')); }
+
+bool takes_a_part(const ConvertOptions& options) {
+  const auto deletes = [](const Rename& rule) { return rule.to.empty(); };
+  return !options.include.empty() || !options.exclude.empty() || !options.strip_prefix.empty() ||
+         !options.rename_regex.empty() || std::ranges::any_of(options.rename, deletes);
+}
+
+Metadata checkpoint_metadata(const Archive& source, const ConvertOptions& options) {
+  const bool is_part = takes_a_part(options);
+  NameFilter names(options.include, options.exclude);
+  std::unordered_set<std::string_view> branches;
+  for (const Tensor& tensor : source.tensors) {
+    if (is_part && names.selects(tensor.name())) branches.insert(branch_of(tensor.name()));
+  }
+  Metadata kept;
+  std::vector<std::string> credentials;
+  for (const auto& [key, value] : source.metadata) {
+    if (is_part && !(branches.contains(branch_of(key)) && names.selects(key))) continue;
+    is_credential(key, value) ? credentials.push_back(key) : kept.set(key, value);
+  }
+  if (!credentials.empty())
+    warn(options.on_warning, "these look like credentials, and are left out: {}", quote_some(credentials));
+  return kept;
+}
+
+}  // namespace
+
+Metadata carried_metadata(const Archive& source, const Format& format, const ConvertOptions& options) {
+  if (source.format == pytorch::kName) return checkpoint_metadata(source, options);
+  if (source.format != gguf::kFormat.name || &format == &gguf::kFormat || !details_of(source).other_parts)
+    return source.metadata;
+  Metadata kept;
+  for (const auto& [key, value] : source.metadata) {
+    if (!key.starts_with(gguf::kShapeKeyPrefix)) kept.set(key, value);
+  }
+  return kept;
+}
+
+void keep_stored_shapes(const Archive& source, std::span<Tensor> tensors) {
+  const TensorList stored = open_other_parts(source);
+  for (Tensor& tensor : tensors) {
+    if (const Tensor* found = stored.find(tensor.name())) tensor = *found;
+  }
+}
+
+void rename_shape_keys(const TensorList& before, std::span<const Tensor> tensors, Metadata& metadata) {
+  const std::string prefix(gguf::kShapeKeyPrefix);
+  std::unordered_map<std::string, std::string> new_keys;
+  auto old = before.begin();
+  for (const Tensor& tensor : tensors) {
+    const std::string key = prefix + (old++)->name();
+    if (metadata.find(key) != nullptr) new_keys[key] = prefix + tensor.name();
+  }
+  if (new_keys.empty()) return;
+  Metadata renamed;
+  for (const auto& [key, value] : metadata) {
+    const auto found = new_keys.find(key);
+    if (found != new_keys.end() || !key.starts_with(prefix))
+      renamed.set(found == new_keys.end() ? key : found->second, value);
+  }
+  metadata = std::move(renamed);
+}
+
+void check_ggml_loads(std::span<const OutputTensor> tensors, const ConvertOptions& options) {
+  const auto check = [&](std::string_view what, auto refused) {
+    std::vector<std::string> names;
+    for (const OutputTensor& tensor : tensors) {
+      if (refused(tensor.source)) names.push_back(tensor.name());
+    }
+    if (!names.empty()) inexact(options, "ggml does not load tensors with {}: {}", what, quote_some(names));
+  };
+  check("names of over 63 bytes (--rename shortens them)",
+        [](const Tensor& tensor) { return tensor.name().size() > 63; });
+  check("over 4 dimensions", [](const Tensor& tensor) { return tensor.shape().size() > 4; });
+  check("no elements", [](const Tensor& tensor) { return tensor.size() == 0; });
+}
+
+}  // namespace ferry

@@ -1,0 +1,204 @@
+// Every layout comes down to cells: runs of values along the dense axes, each with its place in the dense tensor. A
+// reader sorts the cells by place, and fills a box from those that fall in it.
+#include "formats/pytorch/sparse.h"
+
+#include <algorithm>
+#include <complex>
+
+#include "base/fail.h"
+#include "encodings/transcode.h"
+#include "encodings/values.h"
+
+namespace ferry::pytorch {
+namespace {
+
+// Both count cells.
+struct Cell {
+  uint64_t place;
+  uint64_t stored_at;
+};
+
+// What follows from the shapes of the parts.
+struct Geometry {
+  uint64_t cell_values = 1;
+  uint64_t entries = 0;  // Of one matrix of the batch.
+  uint64_t batch = 1;
+  uint64_t rows = 0;
+  uint64_t columns = 0;
+  uint64_t block_rows = 1;
+  uint64_t block_columns = 1;
+};
+
+bool holds_indices(const Tensor& tensor) {
+  return tensor.encoding() == DType::kI64 || tensor.encoding() == DType::kI32;
+}
+
+Shape from_axis(const Shape& shape, size_t first) {
+  return {shape.begin() + static_cast<ptrdiff_t>(first), shape.end()};
+}
+
+std::optional<Geometry> coordinate_geometry(const SparseParts& parts) {
+  const Shape& indices = parts.indices.shape();
+  if (indices.size() != 2 || indices[0] > parts.shape.size()) return std::nullopt;
+  Shape values = from_axis(parts.shape, indices[0]);
+  const Geometry geometry{element_count(values), indices[1]};
+  values.insert(values.begin(), geometry.entries);
+  return values == parts.values.shape() ? std::optional(geometry) : std::nullopt;
+}
+
+std::optional<Geometry> compressed_geometry(const SparseParts& parts, const Tensor& starts) {
+  const Shape& stored = parts.values.shape();
+  Shape values = parts.indices.shape();
+  const size_t batch_axes = values.size() - 1;
+  if (values.empty() || parts.shape.size() < batch_axes + 2 || stored.size() < batch_axes + (parts.in_blocks ? 3 : 1))
+    return std::nullopt;
+  Shape batch(values.begin(), values.end() - 1);
+  const Shape dense = from_axis(parts.shape, batch_axes + 2);
+  Geometry geometry{element_count(dense), values.back(), element_count(batch), parts.shape[batch_axes],
+                    parts.shape[batch_axes + 1]};
+  if (parts.in_blocks) {
+    values.push_back(geometry.block_rows = stored[batch_axes + 1]);
+    values.push_back(geometry.block_columns = stored[batch_axes + 2]);
+  }
+  values.insert(values.end(), dense.begin(), dense.end());
+  if (values != stored || !std::equal(batch.begin(), batch.end(), parts.shape.begin()) || geometry.block_rows == 0 ||
+      geometry.block_columns == 0 ||
+      geometry.rows % geometry.block_rows + geometry.columns % geometry.block_columns != 0)
+    return std::nullopt;
+  batch.push_back((parts.by_rows ? geometry.rows / geometry.block_rows : geometry.columns / geometry.block_columns) +
+                  1);
+  return holds_indices(starts) && starts.shape() == batch ? std::optional(geometry) : std::nullopt;
+}
+
+// Adds as PyTorch does in that type: floats round, integers wrap, and bools are ored.
+void add_value(Encoding type, std::byte* sum, const std::byte* term) {
+  if (type == DType::kBool) {
+    *sum |= *term;
+  } else if (is_floating(type) || is_complex(type)) {
+    const DType wide = widest_dtype(type);
+    std::complex<double> both[2] = {};
+    alignas(double) std::byte aligned[sizeof both[0]];
+    for (size_t i = 0; i < 2; ++i) {
+      std::copy_n(i == 0 ? sum : term, type.block_bytes(), aligned);
+      transcode(type, aligned, 1, wide, reinterpret_cast<std::byte*>(&both[i]));
+    }
+    both[0] += both[1];
+    transcode(wide, reinterpret_cast<const std::byte*>(&both[0]), 1, type, aligned);
+    std::copy_n(aligned, type.block_bytes(), sum);
+  } else {
+    unsigned carry = 0;
+    for (size_t i = 0; i < type.block_bytes(); ++i, carry >>= 8)
+      sum[i] = static_cast<std::byte>(carry += static_cast<unsigned>(sum[i]) + static_cast<unsigned>(term[i]));
+  }
+}
+
+class SparseData final : public TensorData {
+ public:
+  SparseData(const SparseParts& parts, const Geometry& geometry, std::string where)
+      : TensorData(parts.shape, parts.values.encoding()),
+        parts_(parts),
+        geometry_(geometry),
+        where_(std::move(where)) {}
+
+  std::unique_ptr<TensorReader> open(const ReadContext& /*context*/) const override {
+    return std::make_unique<Reader>(*this);
+  }
+
+ private:
+  class Reader final : public TensorReader {
+   public:
+    explicit Reader(const SparseData& data) : data_(data), values_(data.parts_.values.nbytes()) {
+      if (values_.empty()) return;
+      data.parts_.values.read(data.encoding(), values_);
+      cells_ = data.parts_.starts ? data.compressed_cells(*data.parts_.starts) : data.coordinate_cells();
+      std::ranges::stable_sort(cells_, {}, &Cell::place);
+    }
+
+    // The entries of a tensor that is not coalesced may share a place, and are then summed in their order.
+    void read(const Box& box, std::span<std::byte> out) override {
+      std::ranges::fill(out, std::byte{0});
+      if (cells_.empty()) return;
+      const uint64_t size = data_.geometry_.cell_values;
+      const uint64_t width = data_.encoding().block_bytes();
+      for_each_run(data_.shape(), box, [&](uint64_t first, uint64_t count) {
+        auto cell = std::ranges::lower_bound(cells_, first / size, {}, &Cell::place);
+        for (; cell != cells_.end() && cell->place * size < first + count; ++cell) {
+          const uint64_t start = std::max(first, cell->place * size);
+          const uint64_t bytes = (std::min(first + count, (cell->place + 1) * size) - start) * width;
+          const std::byte* from = &values_[(cell->stored_at * size + start - cell->place * size) * width];
+          std::byte* to = &out[(start - first) * width];
+          if (cell == cells_.begin() || std::prev(cell)->place != cell->place) {
+            std::copy_n(from, bytes, to);
+          } else {
+            for (uint64_t at = 0; at < bytes; at += width) add_value(data_.encoding(), to + at, from + at);
+          }
+        }
+        out = out.subspan(count * width);
+      });
+    }
+
+   private:
+    const SparseData& data_;
+    std::vector<std::byte> values_;
+    std::vector<Cell> cells_;
+  };
+
+  uint64_t checked(int64_t index, uint64_t end) const {
+    if (index < 0 || static_cast<uint64_t>(index) >= end)
+      fail<FormatError>("{} is sparse, and has the index {} where the limit is {}", where_, index, end);
+    return static_cast<uint64_t>(index);
+  }
+
+  std::vector<Cell> coordinate_cells() const {
+    const std::vector<int64_t> indices = parts_.indices.to_vector<int64_t>();
+    std::vector<Cell> cells(geometry_.entries);
+    for (uint64_t entry = 0; entry < cells.size(); ++entry) {
+      uint64_t place = 0;
+      for (uint64_t axis = 0; axis < parts_.indices.shape()[0]; ++axis)
+        place = place * shape()[axis] + checked(indices[axis * cells.size() + entry], shape()[axis]);
+      cells[entry] = {place, entry};
+    }
+    return cells;
+  }
+
+  std::vector<Cell> compressed_cells(const Tensor& compressed) const {
+    const Geometry& g = geometry_;
+    const std::vector<int64_t> starts = compressed.to_vector<int64_t>();
+    const std::vector<int64_t> indices = parts_.indices.to_vector<int64_t>();
+    const uint64_t lines = compressed.shape().back() - 1;
+    const uint64_t across = parts_.by_rows ? g.columns / g.block_columns : g.rows / g.block_rows;
+    const uint64_t block = g.block_rows * g.block_columns;
+    std::vector<Cell> cells;
+    for (uint64_t matrix = 0; matrix < g.batch; ++matrix) {
+      const int64_t* start = &starts[matrix * (lines + 1)];
+      if (start[0] != 0 || static_cast<uint64_t>(start[lines]) != g.entries ||
+          !std::is_sorted(start, start + lines + 1))
+        fail<FormatError>("{} is sparse, and its compressed indices do not count its {} entries", where_, g.entries);
+      for (uint64_t entry = 0, line = 0; entry < g.entries; ++entry) {
+        while (static_cast<uint64_t>(start[line + 1]) <= entry) ++line;
+        const uint64_t stored = matrix * g.entries + entry;
+        const uint64_t other = checked(indices[stored], across);
+        const uint64_t top = matrix * g.rows + (parts_.by_rows ? line : other) * g.block_rows;
+        const uint64_t left = (parts_.by_rows ? other : line) * g.block_columns;
+        for (uint64_t i = 0; i < block; ++i)
+          cells.push_back({(top + i / g.block_columns) * g.columns + left + i % g.block_columns, stored * block + i});
+      }
+    }
+    return cells;
+  }
+
+  SparseParts parts_;
+  Geometry geometry_;
+  std::string where_;
+};
+
+}  // namespace
+
+TensorDataPtr dense_view(const SparseParts& parts, std::string where) {
+  const std::optional<Geometry> geometry =
+      parts.starts ? compressed_geometry(parts, *parts.starts) : coordinate_geometry(parts);
+  if (!geometry || !holds_indices(parts.indices) || parts.values.encoding().block_values() != 1) return nullptr;
+  return std::make_shared<SparseData>(parts, *geometry, std::move(where));
+}
+
+}  // namespace ferry::pytorch

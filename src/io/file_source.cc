@@ -1,0 +1,78 @@
+// A local file as a Source. Every read is followed by a look at the file's size and time, so that a file which another
+// program rewrites gives an error, and never a mixture of old and new values.
+#include <filesystem>
+
+#include "base/fail.h"
+#include "base/system.h"
+#include "tensorferry/io.h"
+
+namespace ferry {
+namespace {
+
+class FileSource final : public Source {
+ public:
+  // Given a `path`, it lets go of a descriptor that the process cannot spare, and opens the file again for each read.
+  FileSource(File file, const std::string& path) : name_(file.label()), state_(file.settled_state()) {
+    if (!file.is_regular()) {
+      fail_in<UnsupportedError>(*this,
+                                "not a regular file; save the data to a file first, since it is read at offsets");
+    }
+    if (!path.empty() && file.is_scarce()) {
+      path_ = std::filesystem::absolute(path).string();
+    } else {
+      file_ = std::move(file);
+    }
+  }
+
+  std::string name() const override { return name_; }
+  uint64_t size() const override { return state_.size; }
+  std::string version() const override { return fmt::format("{} {}", state_.size, state_.modified); }
+
+  void read(uint64_t offset, std::span<std::byte> out) const override {
+    with_file([&](const File& file) {
+      if (file.read(offset, out) != out.size()) fail_shrunk(file.size());
+    });
+  }
+
+  std::shared_ptr<std::byte> map(uint64_t offset, uint64_t size) const override {
+    const uint64_t lead = offset % page_size();
+    std::shared_ptr<Pages> pages;
+    with_file([&](const File& file) { pages = std::make_shared<Pages>(file.map(offset - lead, lead + size)); });
+    return {pages, pages->data() + lead};
+  }
+
+ private:
+  // The system sets a file's time before it changes the bytes, so checking afterwards leaves no gap.
+  template <class Use>
+  void with_file(Use use) const {
+    const std::optional<File> reopened = file_ ? std::nullopt : std::optional(File::open(path_, name_));
+    const File& file = file_ ? *file_ : *reopened;
+    use(file);
+    const FileState now = file.state();
+    if (now.id == state_.id && now.size < state_.size) fail_shrunk(now.size);
+    if (now != state_)
+      fail_in<Error>(*this, "the file has changed since it was opened; open it again once it is complete");
+  }
+
+  [[noreturn]] void fail_shrunk(uint64_t size) const {
+    fail_in<TruncatedError>(*this, "truncated while it was being read: it had {} bytes, and now has {}", state_.size,
+                            size);
+  }
+
+  std::string name_;
+  FileState state_;
+  std::optional<File> file_;
+  std::string path_;  // If there is no `file_`.
+};
+
+}  // namespace
+
+std::shared_ptr<const Source> file_source(const std::string& path) {
+  return std::make_shared<FileSource>(File::open(path), path);
+}
+
+std::shared_ptr<const Source> file_source(int descriptor, const std::string& name) {
+  return std::make_shared<FileSource>(File::duplicate(descriptor, name), "");
+}
+
+}  // namespace ferry
