@@ -74,6 +74,7 @@ def show(
     bands: int | Iterable[int] | None = None,
     parts: bool = False,
     quantization_config: QuantizationConfig = None,
+    allow_inexact: bool = False,
     threads: int | None = None,
     progress: Progress = None,
     limits: Limits | None = None,
@@ -84,7 +85,8 @@ def show(
     The picture is a heat map, or for a raster a stretched preview of one band or three `bands`. `png` is a path to
     write it to.
     """
-    source = archive_of({src.name: src} if isinstance(src, Tensor) else src, limits, parts, quantization_config)
+    named = {src.name: src} if isinstance(src, Tensor) else src
+    source = archive_of(named, limits, parts, quantization_config, allow_inexact=allow_inexact)
     if tensor is None and len(source) != 1:
         raise ValueError(f"name a tensor, of the {len(source)} that there are")
     name = source.names()[0] if tensor is None else tensor

@@ -43,7 +43,7 @@ def offered(*words):
 
 def test_what_is_offered():
     assert offered("") == ["inspect", "convert", "diff", "verify", "show", "bench", "completions"]
-    assert offered("diff", "a", "--r") == ["--rtol", "--rename", "--raw"]
+    assert offered("diff", "a", "--r") == ["--rtol", "--rename", "--rename-regex", "--raw"]
     assert offered("convert", "--dtype", "b") == ["bf16"]
     assert offered("convert", "--dtype=b") == ["--dtype=bf16"]
     assert offered("show", "--threads", "2", "model.safetensors", "b") == ["blk.0", "blk.1"]

@@ -83,7 +83,8 @@ def test_awkward_metadata_is_kept_exactly():
     IN.write_bytes(handmade([F32, ("scalar", (), 26, b"1234")], keys))
     assert convert(IN, OUT).read_bytes() == IN.read_bytes()
     assert inspect(IN)["metadata"] == {"empty": [], "nested": [[1], ["x"], []], "\ufffd": "\ufffd\0", "nan": "NaN"}
-    assert "U+FFFD" in run("convert", IN, ST).stderr
+    assert "U+FFFD" in error_of("convert", IN, ST)
+    assert "U+FFFD" in run("convert", IN, ST, "--allow-inexact").stderr
 
 
 def test_typed_values_reach_safetensors_as_json():
@@ -158,9 +159,9 @@ def test_an_empty_tensor_may_lie_anywhere():
     assert_identical(load_file(convert(IN, ST)), {"w": np.zeros((0, 32), "f4")})
 
 
-def test_what_ggml_refuses_is_written_with_a_warning():
+def test_what_ggml_refuses_is_written_on_request():
     save_file({"n" * 64: gaussian(1), "deep": gaussian(1, 2, 1, 2, 1)}, ST)
-    messages = run("convert", ST, OUT).stderr
+    messages = run("convert", ST, OUT, "--allow-inexact").stderr
     assert "63 bytes" in messages
     assert "4 dimensions" in messages
     assert_identical({t.name: t.data for t in gguf.GGUFReader(OUT).tensors}, load_file(ST))

@@ -71,7 +71,7 @@ def test_one_byte_ml_dtypes():
     np.savez(IN, e5m2=np.array([1.5], ml_dtypes.float8_e5m2), e4m3=np.array([1.5], ml_dtypes.float8_e4m3fn))
     Path("f1.npy").write_bytes(npy_with_header("{'descr': '<f1', 'fortran_order': False, 'shape': (1,)}", b"\x3e"))
     assert np.load(convert("f1.npy", OUT))["tensor"].tolist() == [1.5]
-    assert "V1" in run("convert", IN, OUT).stderr
+    assert "V1" in run("convert", IN, OUT, "--allow-inexact").stderr
     assert np.load(OUT)["e4m3"].tobytes() == b"\x3c"
 
 
@@ -97,7 +97,7 @@ def test_arrays_that_are_not_tensors_are_named_and_skipped():
     }
     np.savez(IN, w=gaussian(2), **others)
     assert [other["name"] for other in inspect(IN)["skipped"]] == list(others)
-    messages = run("convert", IN, ST).stderr
+    messages = run("convert", IN, ST, "--allow-inexact").stderr
     assert all(f'"{name}"' in messages for name in others)
     assert list(load_file(ST)) == ["w"]
 
@@ -219,5 +219,5 @@ def test_of_archives_saved_end_to_end_the_last_is_read_as_in_numpy():
     np.savez(files[0], a=[1])
     np.savez(files[1], b=[2])
     IN.write_bytes(files[0].getvalue() + files[1].getvalue())
-    assert "are not read" in run("convert", IN, ST).stderr
+    assert "only the last is read" in run("convert", IN, ST, "--allow-inexact").stderr
     assert_identical(load_file(ST), np.load(IN))

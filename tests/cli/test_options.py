@@ -32,7 +32,7 @@ def test_casts_agree_with_numpy_and_ml_dtypes(target):
     if target not in ("f64", "f32", "f16"):
         del tensors["f64"]  # ml_dtypes rounds these twice.
     save_file(tensors, IN)
-    result = read_raw(convert(IN, OUT, "--dtype", target))
+    result = read_raw(convert(IN, OUT, "--dtype", target, "--allow-inexact"))
     dtype = FLOATS[target]
     for name, array in tensors.items():
         with np.errstate(all="ignore"):
@@ -42,12 +42,11 @@ def test_casts_agree_with_numpy_and_ml_dtypes(target):
             assert_same_floats(np.frombuffer(result[name][2], dtype), wide.astype(dtype))
 
 
-def test_dtype_leaves_integers_alone_and_warns_of_overflow():
+def test_dtype_leaves_integers_alone_and_counts_overflows():
     others = {"i": np.array([70_000]), "b": np.array([True]), "c": np.array([1j], "c8")}
     save_file({"w": np.array([1, 7e4, -7e4, np.inf], "f4"), **others}, IN)
-    assert (
-        '2 values overflowed f16 and became infinity, in "w"' in run("convert", IN, OUT, "--dtype", "half", "-q").stderr
-    )
+    said = run("convert", IN, OUT, "--dtype", "half", "--allow-inexact").stderr
+    assert '2 values overflowed f16 and became infinity, in "w"' in said
     assert_identical(load_file(OUT), {"w": np.array([1, np.inf, -np.inf, np.inf], "f2"), **others})
 
 

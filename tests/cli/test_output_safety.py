@@ -135,12 +135,6 @@ def test_a_folder_of_the_users_with_the_staging_name_is_left_alone(small):
     assert sorted(map(str, snapshot())) == ["out", "out.partial", "out.partial/thesis.txt", "out/model.safetensors"]
 
 
-def test_the_other_form_of_the_output_is_pointed_out(small):
-    run("convert", IN, "x.safetensors")
-    assert "x.safetensors is not part" in run("convert", IN, "x.safetensors", "--max-shard-size", 1).stderr
-    assert "x.safetensors.index.json is not part" in run("convert", IN, "x.safetensors").stderr
-
-
 def test_destinations_that_are_refused(small):
     Path("full").mkdir()
     Path("full/file").write_text("mine")

@@ -159,8 +159,8 @@ def test_a_folder_is_written_as_the_hub_lays_it_out():
     write_sharded(Path("m"))
     Path("m/config.json").write_text('{"a": 1}')
     Path("m/pytorch_model.bin").write_text("other weights")
-    Path("m/1_Pooling").mkdir()
-    assert '"1_Pooling/", "pytorch_model.bin"' in run("convert", "m", "out/", "--max-shard-size", "5kB").stderr
+    Path("m/onnx").mkdir()
+    assert '"onnx/", "pytorch_model.bin"' in run("convert", "m", "out/", "--max-shard-size", "5kB").stderr
     shards = [f"model-0000{i}-of-00003.safetensors" for i in (1, 2, 3)]
     assert sorted(p.name for p in Path("out").iterdir()) == ["config.json", *shards, "model.safetensors.index.json"]
     assert Path("out/config.json").read_text() == '{"a": 1}'

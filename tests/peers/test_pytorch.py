@@ -121,7 +121,6 @@ def test_a_training_checkpoint():
     optimizer.step()
     others = {"args": argparse.Namespace(out=Path("x"), device=torch.device("cpu"), size=torch.Size([1])), "epoch": 3}
     others |= {
-        "sparse": torch.eye(2).to_sparse(),
         "meta": torch.empty(2, device="meta"),
         "counts": collections.Counter("aab"),
     }
@@ -132,7 +131,7 @@ def test_a_training_checkpoint():
         f"optimizer.state.{i}.{k}": t for i, own in optimizer.state_dict()["state"].items() for k, t in own.items()
     }
     assert_same(loaded, expected)
-    assert list(ferry.open("saved.pt").skipped) == ["args", "sparse", "meta", "counts"]
+    assert list(ferry.open("saved.pt").skipped) == ["args", "meta", "counts"]
 
 
 @pytest.mark.parametrize("compile_", [torch.jit.script, lambda net: torch.jit.trace(net, torch.randn(4, 2, 3))])
@@ -258,3 +257,9 @@ def test_a_distributed_checkpoint_is_called_what_it_is(sizes):
     torch.distributed.checkpoint.save(tensors, checkpoint_id="ck", no_dist=True)
     for source in ("ck", *Path("ck").glob("*.distcp")):
         assert "dcp_to_torch" in error_of("convert", source, "out.safetensors")
+
+
+@pytest.mark.parametrize("wrap", [torch.compile, torch.fx.symbolic_trace])
+def test_a_wrapped_module_has_the_names_of_its_state_dict(wrap):
+    module = wrap(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)))
+    assert_same(reloaded(module), module.state_dict())

@@ -77,10 +77,11 @@ def test_the_bytes_are_those_of_one_machine(client, name, options):
 def test_progress_and_warnings_reach_the_caller(client):
     ferry.save("in.safetensors", {name: values * 1e9 for name, values in TENSORS.items()})
     seen = []
+    job = {"dtype": "f16", "client": client, "max_shard_size": 1}
+    with pytest.raises(ferry.InexactError, match="overflowed"):
+        ferry.convert("in.safetensors", "out/", **job)
     with pytest.warns(ferry.ConversionWarning, match="overflowed"):
-        ferry.convert(
-            "in.safetensors", "out/", "f16", client=client, max_shard_size=1, progress=lambda *now: seen.append(now)
-        )
+        ferry.convert("in.safetensors", "out/", allow_inexact=True, progress=lambda *now: seen.append(now), **job)
     assert seen == [(i * 131072, 6 * 131072) for i in range(7)]
 
 

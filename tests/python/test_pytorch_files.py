@@ -87,7 +87,7 @@ def test_a_conversion_checks_the_crc_of_a_storage_that_it_only_partly_reads():
     values = gaussian(500_000)
     data = bytearray(checkpoint({"corner": view(Storage(values), 0, (2,), (1,))}))
     data[len(data) // 2] ^= 1
-    assert ferry.load(data)["corner"].tolist() == values[:2].tolist()
+    assert ferry.load(data, verify=False)["corner"].tolist() == values[:2].tolist()
     with pytest.raises(ferry.FormatError, match="CRC"):
         ferry.convert(data, to="safetensors")
 

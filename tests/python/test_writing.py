@@ -128,7 +128,7 @@ def test_convert_takes_the_command_lines_options():
 
 def test_folders_and_compressed_bytes():
     tensors = {name: gaussian(100) for name in "abc"}
-    assert len(ferry.save("m/", tensors, max_shard_size="400B").files) == 4
+    assert len(ferry.save("m/", tensors, {"epoch": "3"}, max_shard_size="400B").files) == 4
     with pytest.warns(ferry.ConversionWarning, match="no metadata"):
         assert_identical(np.load(io.BytesIO(ferry.convert("m", to="npz", compress=True))), tensors)
 

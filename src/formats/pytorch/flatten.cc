@@ -80,9 +80,16 @@ bool is_plain_container(const Node& node) {
          (node.kind == Kind::kObject && (!node.entries.empty() || node.global() == "collections.OrderedDict"));
 }
 
+// Null if it has none. An fx module passes its own to the function that rebuilds it.
+const Node* attributes_of(const Node& node) {
+  const bool is_fx =
+      node.kind == Kind::kObject && node.global().starts_with("torch.fx.") && !node.arguments->items.empty();
+  return is_fx && node.state == nullptr ? node.arguments->items[0] : node.state;
+}
+
 // An nn.Module's attributes, or null.
 const Node* module_state(const Node& node) {
-  const Node* state = node.state;
+  const Node* state = attributes_of(node);
   return state != nullptr && state->find("_parameters") != nullptr && state->find("_modules") != nullptr ? state
                                                                                                          : nullptr;
 }
@@ -151,7 +158,7 @@ class Flattener {
 
   void descend(const Node& node, const std::string& path, bool plain) {
     check_nesting(context_.options.limits, where_, ++depth_);
-    if (node.state != nullptr) charge(node.state->entries.size(), 0);
+    if (const Node* attributes = attributes_of(node)) charge(attributes->entries.size(), 0);
     if (const Node* state = module_state(node)) {
       visit_module(*state, path);
     } else {
@@ -178,6 +185,8 @@ class Flattener {
       }
     } else if (node.global().starts_with("torch.jit._pickle.") && !arguments.empty()) {
       visit(*arguments[0], path, false);  // TorchScript tags a list or dict with its type.
+    } else if (node.global() == "torch._dynamo.eval_frame.OptimizedModule" && !arguments.empty()) {
+      visit(*arguments[0], join(path, "_orig_mod"), false);  // What torch.compile wraps.
     } else if (!holders_.contains(node.state)) {
       visit(*node.arguments, path, false);
     }
