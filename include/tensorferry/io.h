@@ -39,7 +39,8 @@ class Source {
   }
 };
 
-/// Opens a regular file. Reads do not map it, so if it shrinks while open, they throw TruncatedError.
+/// Opens a regular file. Reads do not map it. If it shrinks while open they throw TruncatedError, and if it changes
+/// otherwise, Error.
 std::shared_ptr<const Source> file_source(const std::string& path);
 
 /// The same for a file that is already open. It duplicates `descriptor`, and never moves its position.

@@ -151,7 +151,7 @@ Conversion::Written Conversion::fill_file(size_t index, Sink* sink, std::functio
   const FillResult result = fill(layout, output,
                                  {.threads = options_.threads,
                                   .on_progress = std::move(on_progress),
-                                  .verify = options_.verify ? Verify::kAlways : Verify::kIfCheap});
+                                  .verify = options_.verify ? Verify::kAlways : Verify::kNever});
   refuse_lost_values(layout, result, {options_.allow_inexact, on_warning});
   output.flush();
   return {result.size, options_.report ? errors_of(layout, result) : Errors()};

@@ -71,7 +71,7 @@ Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment) {
 FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink) {
   const uint64_t total = layout.data_size();
   places.threads = options.threads;
-  places.verify = options.verify ? Verify::kAlways : Verify::kIfCheap;
+  places.verify = options.verify ? Verify::kAlways : Verify::kNever;
   places.on_progress = [&](uint64_t done) {
     if (options.on_progress) options.on_progress({done, total});
   };

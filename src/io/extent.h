@@ -10,11 +10,8 @@
 
 namespace ferry {
 
-// A tensor may be a small view of a large extent, whose checksum covers all of it.
-enum class Verify : uint8_t {
-  kIfCheap,  // Unless that means reading more than the pass has.
-  kAlways,
-};
+// Whether a pass ends by checking checksums. A checksum covers a whole extent, of which a tensor may be a small view.
+enum class Verify : uint8_t { kNever, kAlways };
 
 struct Location {
   std::shared_ptr<const Source> source;

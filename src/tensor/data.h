@@ -36,7 +36,7 @@ class TensorReader {
   virtual void read(const Box& box, std::span<std::byte> out) = 0;
   // Where those bytes already lie in memory, so that they need not be read. Null if they do not.
   virtual const std::byte* view(const Box& /*box*/) const { return nullptr; }
-  // Checks the container's checksum, if any. Called after the whole tensor was read.
+  // Checks the container's checksum, if any, and reads whatever the pass has not. Called after the last read.
   virtual void verify(Verify /*effort*/, const Poll& /*poll*/) {}
 };
 

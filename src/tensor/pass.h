@@ -84,7 +84,7 @@ class Pass {
   void open(const Poll& poll);
   // Returns the size of the converted piece.
   uint64_t run(uint64_t piece, const Output& output);
-  // Checks the checksum, if the whole tensor was read.
+  // Checks the checksum, even if only a box was read.
   PassResult finish(Verify effort, const Poll& poll);
 
  private:
