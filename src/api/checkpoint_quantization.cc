@@ -66,14 +66,31 @@ CheckpointQuantization::CheckpointQuantization(const ConvertOptions& options, co
     if (!is_floating(tensor.encoding()) || tensor.shape().size() < 2 || tensor.size() == 0) continue;
     const std::optional<Encoding> named = overrides_.for_name(tensor.name());
     if (named && named != type_) types_.emplace(tensor.name(), *named);
-    if (named == type_ && config.travels() && transformers::is_embedding_norm_or_head(tensor.name()) &&
-        tensor.name() != "lm_head.weight")
-      forced_.push_back(tensor.name());
     if (named ? named == type_ : is_quantized_by_default(tensor)) chosen_.push_back(tensor);
   }
   if (config.travels() && type_ == kFp8 && !options.pure) fit_blocks();
   if (config.travels()) spare_lookalikes(tensors);
+  if (config.travels()) check_loadable();
   for (const Tensor& tensor : chosen_) types_.emplace(tensor.name(), type_);
+}
+
+bool CheckpointQuantization::loads_quantized(const Tensor& tensor) const {
+  if (type_ == kFp8 && model_->is_conv1d(tensor.name())) return false;
+  return model_->is_linear(tensor) || (type_ == kFp8 && transformers::is_expert(tensor));
+}
+
+// Only --tensor-type can choose a tensor that transformers needs plain.
+void CheckpointQuantization::check_loadable() const {
+  if (const std::string_view obstacle = model_->obstacle_to(type_); !obstacle.empty() && !chosen_.empty())
+    inexact(options_, "transformers does not load this model rightly as {}: {}", type_.name(), obstacle);
+  std::vector<std::string> forced;
+  for (const Tensor& tensor : chosen_) {
+    if (!loads_quantized(tensor)) forced.push_back(tensor.name());
+  }
+  if (!forced.empty()) {
+    inexact(options_, "transformers needs these tensors plain, but --tensor-type makes them {}: {}", type_.name(),
+            quote_some(forced));
+  }
 }
 
 bool CheckpointQuantization::is_quantized_by_default(const Tensor& tensor) {
@@ -158,25 +175,14 @@ void CheckpointQuantization::warn_of_departures() const {
   warn_of_plain(conv1d_, "transformers loads no Conv1D layers as FP8");
   warn_of_plain(unfit_, "on a CPU, transformers misreads partial blocks, which only --pure writes");
   warn_of_plain(lookalikes_, "transformers needs some layers plain, and matches their names loosely");
-  if (!forced_.empty())
-    warn(handler, "transformers may not load the model with these quantized: {}", quote_some(forced_));
   if (!widened_.empty())
     warn(handler, "these were quantized, and are now f32; --dtype bf16 halves them: {}", quote_some(widened_));
-  if (type_ == kNf4 && config_.travels() && !model_->loads_as_nf4())
-    warn(handler, "transformers 5 does not load this architecture rightly as NF4; use fp8, or another engine");
-  if (side_ != kUsualSide) {
-    warn(
-        handler,
-        "the blocks are {0} x {0}, since every layer would have partial ones of {1} x {1}, which transformers misreads "
-        "on a CPU; --pure writes those",
-        side_, kUsualSide);
-  }
+  if (side_ != kUsualSide)
+    warn(handler, "the blocks are {0} x {0}, since those of {1} x {1} would be partial; see --pure", side_, kUsualSide);
   overrides_.warn_of_unused(handler);
   if (chosen_.empty() && conv1d_.empty() && unfit_.empty()) {
     warn(handler, "--quantize found no tensor to quantize; it takes {}, but no embedding, norm or head",
          model_ ? "the weights of linear layers" : "floats of two or more dimensions");
-  } else if (config_.to_folder() && !config_.travels()) {
-    warn(handler, "the source has no {}, so the output has none, and transformers will not load it", kConfigFile);
   }
 }
 

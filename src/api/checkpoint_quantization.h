@@ -28,6 +28,8 @@ class CheckpointQuantization final : public Quantization {
 
  private:
   bool is_quantized_by_default(const Tensor& tensor);
+  bool loads_quantized(const Tensor& tensor) const;
+  void check_loadable() const;
   void fit_blocks();
   void spare_lookalikes(std::span<const Tensor> tensors);
   DType decoded_dtype(const Tensor& tensor) const;
@@ -47,7 +49,6 @@ class CheckpointQuantization final : public Quantization {
   std::vector<std::string> conv1d_;
   std::vector<std::string> unfit_;
   std::vector<std::string> lookalikes_;
-  std::vector<std::string> forced_;
   std::vector<std::string> widened_;
 };
 

@@ -14,6 +14,7 @@ class KeptLayers final : public Quantization {
   std::vector<OutputTensor> parts_of(const OutputTensor& layer) const override;
   void warn_of_departures() const override;
   void label(Metadata& metadata) const override;
+  std::optional<Json> settings() const override;
 
  private:
   const ConvertOptions& options_;
@@ -22,6 +23,7 @@ class KeptLayers final : public Quantization {
   std::vector<std::string> misnamed_;
   std::vector<std::string> at_odds_;
   std::vector<Tensor> unreadable_;
+  std::vector<Tensor> without_settings_;  // Those whose config could not be read.
 };
 
 }  // namespace ferry

@@ -26,8 +26,8 @@ TravellingConfig::TravellingConfig(const Archive& source, const ConvertOptions& 
   } catch (const RemoteError&) {
     throw;
   } catch (const Error& error) {
-    if (encodes) throw;
-    warn(options.on_warning, "{} is copied as it is, since it cannot be read: {}", kConfigFile, error.what());
+    if (encodes || decodes) throw;
+    inexact(options, "{} cannot be read, so it cannot be made to name the new dtype: {}", kConfigFile, error.what());
   }
   if (encodes && !decodes && schemes::has_settings(*json_)) {
     fail<UnsupportedError>(
@@ -54,6 +54,19 @@ void TravellingConfig::warn_if_settings_are_lost() const {
          "the quantization config is left out, and the parts may be misread without it; write a folder");
 }
 
+void TravellingConfig::carry_settings(Metadata& metadata) const {
+  if (to_folder_) return;
+  const auto open_beside = [&](std::string_view name) { return open_attachment(source_.attachments, name); };
+  const Json override = schemes::parse_override({.quantization_config = options_.quantization_config});
+  try {
+    const schemes::Settings settings(open_beside, metadata, override, options_.limits);
+    if (!settings.empty()) metadata.set(std::string(schemes::kSettingsKey), *settings.json());
+  } catch (const FormatError& error) {
+    if (options_.parts)
+      inexact(options_, "the output lacks any quantization config that its parts need: {}", error.what());
+  }
+}
+
 bool TravellingConfig::settings_travel() const {
   return to_folder_ && std::ranges::any_of(source_.attachments, [](const Attachment& file) {
            return file.name == kConfigFile || holds_only_settings(file);
@@ -72,7 +85,24 @@ void TravellingConfig::restore_axes(std::span<Tensor> tensors) const {
   }
 }
 
+std::vector<Attachment> TravellingConfig::with_overridden_settings(const Json& settings) const {
+  std::vector<Attachment> files = source_.attachments;
+  for (Attachment& file : files) {
+    if (file.name != kConfigFile && !holds_only_settings(file)) continue;
+    Json contents = read_config(*file.open(), options_.limits);
+    const auto inner = std::ranges::find(contents.items, schemes::kSettingsKeys[0], &Json::key);
+    if (file.name == kConfigFile) {
+      schemes::update_config(contents, settings);
+    } else {
+      schemes::update_settings(inner != contents.items.end() ? *inner : contents, settings);
+    }
+    file = json_attachment(file.name, contents);
+  }
+  return files;
+}
+
 std::vector<Attachment> TravellingConfig::attachments(const std::optional<Json>& settings) const {
+  if (settings && !drops_settings_) return with_overridden_settings(*settings);
   std::vector<Attachment> files = source_.attachments;
   if (drops_settings_) std::erase_if(files, holds_only_settings);
   if (!travels()) return files;

@@ -17,19 +17,23 @@ class TravellingConfig {
 
   // Null if there is none, or it was not read.
   const Json* json() const { return json_ ? &*json_ : nullptr; }
-  bool to_folder() const { return to_folder_; }
   bool travels() const { return to_folder_ && json_.has_value(); }
   // Whether any file that may hold a checkpoint's settings goes into the output.
   bool settings_travel() const;
 
   // For parts that are written as loose tensors.
   void warn_if_settings_are_lost() const;
+  // For parts that are written as loose tensors: puts their settings into the metadata, unless the output is a folder.
+  void carry_settings(Metadata& metadata) const;
   // Gives decoded layers the axes that the model has for them when they are not quantized.
   void restore_axes(std::span<Tensor> tensors) const;
-  // The source's, but for those that are no longer true. `settings` are those of newly quantized layers.
+  // The source's, but for those that are no longer true. `settings` are those of newly quantized layers,
+  // or those with which the user had layers read that keep their parts.
   std::vector<Attachment> attachments(const std::optional<Json>& settings) const;
 
  private:
+  std::vector<Attachment> with_overridden_settings(const Json& settings) const;
+
   const Archive& source_;
   const ConvertOptions& options_;
   bool to_folder_;

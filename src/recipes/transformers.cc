@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "encodings/folded.h"
 
 namespace ferry::transformers {
 namespace {
@@ -21,19 +22,70 @@ constexpr std::string_view kBareHeads[] = {"output", "proj_out", "decoder"};
 constexpr std::string_view kUsualHeads[] = {"lm_head", "score", "classifier", "qa_outputs"};
 // Each of these goes with a sign in the name of another tensor.
 constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
-    {"predictions.", "predictions.decoder"}, {"word_embeddings.", "pooler.dense"}, {"embed_in.", "embed_out"},
-    {"generator_", "generator_lm_head"},     {"biogpt.", "output_projection"},     {"vocab_", "vocab_projector"},
+    {"predictions.", "predictions.decoder"},
+    {"word_embeddings.", "pooler.dense"},
+    {"embed_in.", "embed_out"},
+    {"generator_", "generator_lm_head"},
+    {"biogpt.", "output_projection"},
+    {"vocab_", "vocab_projector"},
     {"encoder.conv1.", "proj_out"},
+    {"lm_loss.", "lm_loss"},
+    {"pred_layer.", "pred_layer.proj"},
+    {"mlm_score.", "mlm_score.decoder"},
 };
 // Routers, which are often no linear layers; and layers whose weight a model reads by itself.
 constexpr std::string_view kNotSwapped[] = {"gate", "router", "shared_expert_gate", "weights_proj"};
 
 constexpr std::string_view kConv1dModels[] = {"gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"};
 constexpr std::string_view kConv1dLayers[] = {"c_attn", "q_attn", "c_proj", "c_fc"};
-// Falcon's linear layers are of a class that is not swapped, and Llama 4's experts are swapped for another layout.
-constexpr std::string_view kModelsWithoutNf4[] = {"falcon", "llama4", "llama4_text"};
-// They keep "wo" in f32.
-constexpr std::string_view kT5Models[] = {"t5", "mt5", "umt5", "pop2piano", "udop"};
+constexpr std::string_view kFalconModels[] = {"falcon", "refinedweb", "refinedwebmodel"};
+constexpr std::string_view kLlama4Models[] = {"llama4", "llama4_text"};
+// Matrices that only look like those of linear layers: embeddings under other names, layers of a class that is not
+// swapped, and layers whose weight, or its dtype, the model reads by itself. Each row has the start of a model_type,
+// which may be empty, and the last word of the module's name.
+constexpr std::pair<std::string_view, std::string_view> kSpecialLayers[] = {
+    {"", "dt_proj"},
+    {"", "global_relative_attention_bias"},
+    {"", "hq_token"},
+    {"", "iou_token"},
+    {"", "mask_tokens"},
+    {"", "obj_score_token"},
+    {"", "presence_token"},
+    {"", "project_q"},
+    {"", "queries_features"},
+    {"", "query_feat"},
+    {"blip-2", "text_projection"},
+    {"blip-2", "vision_projection"},
+    {"ctrl", "w"},
+    {"dab-detr", "patterns"},
+    {"deepseek_ocr2", "query_1024_resolution"},
+    {"deepseek_ocr2", "query_768_resolution"},
+    {"deepseek_v4", "o_a_proj"},
+    {"eomt", "query"},
+    {"gemma3n", "correction_coefs"},
+    {"gemma3n", "prediction_coefs"},
+    {"grounding-dino", "reference_points"},
+    {"layoutlmv", "rel_pos_bias"},
+    {"layoutlmv", "rel_pos_x_bias"},
+    {"layoutlmv", "rel_pos_y_bias"},
+    {"oneformer", "prompt_ctx"},
+    {"phi4_multimodal", "bias_values"},
+    {"qwen2_5_omni", "audio_bos_eos_token"},
+    {"reformer", "query_key"},
+    {"reformer", "value"},
+    {"rwkv", "output"},
+    {"rwkv", "value"},
+    {"sam3", "reference_points"},
+    {"videomt", "query"},
+    {"wavlm", "k_proj"},
+    {"wavlm", "out_proj"},
+    {"wavlm", "q_proj"},
+    {"wavlm", "v_proj"},
+};
+// They cast the input of "wo" to the dtype of its weight.
+constexpr std::string_view kT5Models[] = {
+    "t5", "mt5", "umt5", "longt5", "pop2piano", "udop", "switch_transformers", "pix2struct", "kosmos-2.5",
+};
 
 std::string_view module_of(std::string_view name) {
   return name.ends_with(kWeight) ? name.substr(0, name.size() - kWeight.size()) : name;
@@ -74,6 +126,9 @@ bool Model::is_linear(const Tensor& tensor) const {
   const std::string_view module = module_of(name);
   const std::string_view word = last_word(module);
   const bool in_a_block = std::ranges::any_of(module, is_digit);
+  if (has_special_layer(word) || module.ends_with("predictions.dense") ||
+      (word == "kernel" && contains(module, "tdnn.")))
+    return false;
   return !is_among(word, kNotSwapped) && !contains(module, ".router.") && !(word == "wo" && is_any_of(kT5Models)) &&
          (in_a_block || !vocabulary_sizes_.contains(tensor.shape()[0]));
 }
@@ -84,7 +139,18 @@ bool is_stack_of_experts(const Tensor& tensor) {
   return tensor.shape().size() == 3 && (contains(tensor.name(), kExperts) || contains(tensor.name(), "moe."));
 }
 
-bool Model::loads_as_nf4() const { return !is_any_of(kModelsWithoutNf4); }
+std::string_view Model::obstacle_to(Encoding type) const {
+  if (is_any_of(kFalconModels)) return "it does not replace Falcon's linear layers, which are of a class of their own";
+  if (type == kNf4 && is_any_of(kLlama4Models)) return "it expects Llama 4's experts in another layout";
+  return "";
+}
+
+bool Model::has_special_layer(std::string_view word) const {
+  return std::ranges::any_of(kSpecialLayers, [&](const auto& layer) {
+    const auto is_its_model = [&](const std::string& type) { return type.starts_with(layer.first); };
+    return word == layer.second && (layer.first.empty() || std::ranges::any_of(types_, is_its_model));
+  });
+}
 
 bool Model::is_any_of(std::span<const std::string_view> types) const {
   return std::ranges::any_of(types, [&](std::string_view type) { return types_.contains(std::string(type)); });

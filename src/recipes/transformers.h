@@ -25,9 +25,11 @@ class Model {
   bool is_linear(const Tensor& tensor) const;
   // GPT-2's linear layers, which are [in, out] until they are swapped.
   bool is_conv1d(std::string_view name) const;
-  bool loads_as_nf4() const;
+  // Why transformers cannot load the model with its linear layers quantized so. Empty if it can.
+  std::string_view obstacle_to(Encoding type) const;
 
  private:
+  bool has_special_layer(std::string_view word) const;
   bool is_any_of(std::span<const std::string_view> types) const;
 
   std::set<std::string> types_;  // Of the model and its parts.

@@ -99,13 +99,21 @@ Decoded packed_integers(Layer& layer, const Tensor& codes) {
   return {kPackQuantized, coded_data(std::move(coding)), std::move(scheme)};
 }
 
+// Whether the transforms of that group were all multiplied into the weights, and so do nothing as the model runs.
+bool is_fused(const Json& group) {
+  const Json* uses = group.find("apply");
+  return uses != nullptr && std::ranges::all_of(uses->items, [](const Json& use) {
+           return text_of(use.find("location")).starts_with("weight_");
+         });
+}
+
 }  // namespace
 
 void refuse_transforms(Layer& layer) {
   const Json* transforms = layer.settings().find("transform_config");
   if (transforms == nullptr || transforms->items.empty()) return;
   const Json* groups = transforms->find("config_groups");
-  if (groups != nullptr && groups->items.empty()) return;
+  if (groups != nullptr && std::ranges::all_of(groups->items, is_fused)) return;
   layer.rely_on_settings();
   layer.refuse("compressed-tensors with a transform_config");
 }

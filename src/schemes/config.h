@@ -18,6 +18,11 @@ bool set_dtype(Json& config, DType dtype);
 
 void set_settings(Json& config, Json settings);
 
+// Each makes settings that are stored somewhere say what `settings` do, under the names that they have for the keys.
+// The first takes an object of settings, and the second a model's config, which gets them anew if it has none.
+void update_settings(Json& stored, const Json& settings);
+void update_config(Json& config, const Json& settings);
+
 // Whether a key of a file's metadata speaks of its quantization.
 bool is_settings_metadata(std::string_view key);
 

@@ -4,9 +4,11 @@
 #include <unordered_set>
 
 #include "encodings/folded.h"
+#include "schemes/input_scales.h"
 #include "schemes/layer.h"
 #include "schemes/part_names.h"
 #include "tensor/archive_details.h"
+#include "tensor/values.h"
 #include "tensor/views.h"
 
 namespace ferry::schemes {
@@ -52,6 +54,25 @@ bool is_named_in_settings(const Layer& layer) {
          (layer.settings().comfy_layer(layer.module()) != nullptr && !tells_its_type);
 }
 
+// A weight that AWQ left unquantized, though it scaled its input.
+std::optional<Decoded> fold_plain_weight(Layer& layer) {
+  layer.recognize("a plain weight with scaled inputs");
+  const Tensor& weight = layer.require_floats("*");
+  layer.check_rank(weight, 2, 2);
+  layer.set_shape(weight.shape());
+  const uint32_t bits = 8 * weight.encoding().block_bytes();
+  return Decoded{kAwq,
+                 cast(weight, DType::kF32).data(),
+                 {bits, weight.shape()[1], fmt::format("{}-bit, with scaled inputs", bits)}};
+}
+
+// Divisors that no weight takes in would be lost on a plain model.
+std::optional<Decoded> fold_stray_divisors(Layer& layer) {
+  layer.recognize("AWQ's divisors of an activation");
+  layer.set_shape(layer.require("*").shape());
+  throw UnsupportedError("the layer that follows was not found; if this is one shard of several, give their folder");
+}
+
 class Folding {
  public:
   Folding(const Archive& archive, const OpenBeside& open, std::string_view where, const OpenOptions& options)
@@ -63,14 +84,16 @@ class Folding {
     for (const Tensor& tensor : archive_.tensors) {
       if (options_.poll) options_.poll();
       for (const std::string& name : weights_named_by(tensor)) {
-        if (!owners_.contains(&tensor) && tried.insert(name).second) try_layer(name, kSchemes);
+        if (!owners_.contains(&tensor) && tried.insert(name).second && !is_plain(name)) try_layer(name, kSchemes);
       }
     }
     for (const Tensor& tensor : archive_.tensors) {
-      if (!owners_.contains(&tensor) && tried.contains(tensor.name()))
+      if (!owners_.contains(&tensor) && tried.contains(tensor.name()) && !is_plain(tensor.name()))
         try_layer(tensor.name(), std::array{fold_unclaimed_codes});
     }
-    return !layers_.empty();
+    if (layers_.empty()) return false;
+    claim_input_scales();
+    return true;
   }
 
   void rebuild(Archive& archive) {
@@ -94,16 +117,32 @@ class Folding {
   }
 
  private:
+  bool is_plain(const std::string& name) const {
+    return is_plain_weight(archive_.tensors.find(name), archive_.tensors);
+  }
+
+  // Takes care of the scales of inputs that no quantized layer has taken.
+  void claim_input_scales() {
+    const bool is_awq = std::ranges::count(layers_, Encoding(kAwq), &Tensor::encoding) != 0;
+    if (!is_awq && !checkpoint_.settings().method().starts_with("modelopt")) return;
+    for (const Tensor& tensor : archive_.tensors) {
+      for (const std::string& name : weights_scaled_by(tensor)) {
+        if (!owners_.contains(&tensor) && is_plain(name)) try_layer(name, std::array{fold_plain_weight});
+      }
+      if (is_awq && is_activation_divisor(tensor)) try_layer(tensor.name(), std::array{fold_stray_divisors});
+    }
+  }
+
   void try_layer(const std::string& name, std::span<std::optional<Decoded> (*const)(Layer&)> schemes) {
     const Tensor* own = archive_.tensors.find(name);
-    if (is_plain_weight(own, archive_.tensors) || owners_.contains(own)) return;
+    if (owners_.contains(own)) return;
     Layer layer(checkpoint_, name);
     try {
       for (const auto scheme : schemes) {
         std::optional<Decoded> decoded = scheme(layer);
         if (!decoded) continue;
         if (!checked_nbytes(decoded->values->shape(), DType::kF32)) layer.fail_as_damaged("its shape is impossible");
-        return add(layer, decoded->encoding, decoded->values, decoded->scheme);
+        return add(layer, decoded->encoding, with_input_scales(layer, decoded->values), decoded->scheme);
       }
     } catch (const RemoteError&) {
       throw;
@@ -166,19 +205,6 @@ class Folding {
   std::unordered_map<const Tensor*, size_t> owners_;
 };
 
-// AWQ gives some architectures a further step, which divides an activation function's result.
-void warn_of_scaled_activations(const TensorList& tensors, const WarningHandler& on_warning) {
-  if (std::ranges::count(tensors, Encoding(kAwq), &Tensor::encoding) == 0) return;
-  std::vector<std::string> names;
-  for (const Tensor& tensor : tensors) {
-    if (tensor.name().ends_with(".scales")) names.push_back(tensor.name());
-  }
-  if (!names.empty())
-    warn(on_warning,
-         "AWQ divides activations by {}, and a plain model does not; divide the next layer's columns by them",
-         quote_some(names));
-}
-
 }  // namespace
 
 void fold(Archive& archive, const OpenBeside& open, std::string_view where, const OpenOptions& options) {
@@ -191,9 +217,7 @@ void fold(Archive& archive, const OpenBeside& open, std::string_view where, cons
   }
   const ReadAhead ahead(reads);
   Folding folding(archive, open, where, options);
-  if (!folding.find_layers()) return;
-  folding.rebuild(archive);
-  warn_of_scaled_activations(archive.tensors, options.on_warning);
+  if (folding.find_layers()) folding.rebuild(archive);
 }
 
 bool holds_packed_codes(const TensorList& parts, const std::string& name) {

@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "encodings/folded.h"
+#include "schemes/gptq_zeros.h"
 #include "schemes/tables.h"
 #include "tensor/transposed.h"
 #include "tensor/views.h"
@@ -15,60 +16,6 @@ namespace ferry::schemes {
 namespace {
 
 constexpr NibbleOrder kAwqOrder = {0, 4, 1, 5, 2, 6, 3, 7};
-
-constexpr std::string_view kWrapped =
-    "some of GPTQ's v1 zero points are stored as all ones, on which libraries disagree; they were read as GPTQModel "
-    "reads them";
-constexpr std::string_view kLooksLikeV2 =
-    "the zero points are those of GPTQ's v2, but were read as v1; if the values are off by one step, add "
-    R"(--quantization-config '{"checkpoint_format": "gptq_v2"}')";
-constexpr std::string_view kLooksLikeV1 =
-    "the zero points are those of GPTQ's v1, but were read as v2; if the values are off by one step, add "
-    R"(--quantization-config '{"checkpoint_format": "gptq"}')";
-
-// Passes GPTQ's decoded zero points on, and tells of those that it doubts.
-class WatchedZeros final : public TensorData {
- public:
-  // `middle` is the zero point of a symmetric layer; 0 if this is not one.
-  WatchedZeros(TensorDataPtr zeros, bool v1, uint32_t middle)
-      : TensorData(zeros->shape(), DType::kF32), zeros_(std::move(zeros)), v1_(v1), middle_(middle) {}
-
-  std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
-    return std::make_unique<Reader>(*this, context);
-  }
-  void list_reads(const Box& box, ReadList& reads) const override { zeros_->list_reads(box, reads); }
-
- private:
-  class Reader final : public TensorReader {
-   public:
-    Reader(const WatchedZeros& data, const ReadContext& context)
-        : data_(data), zeros_(data.zeros_->open(context)), on_doubt_(context.on_doubt) {}
-
-    void read(const Box& box, std::span<std::byte> out) override {
-      zeros_->read(box, out);
-      const std::string_view doubt = data_.doubt_of({reinterpret_cast<float*>(out.data()), element_count(box.shape)});
-      if (on_doubt_ && !doubt.empty()) on_doubt_(doubt);
-    }
-    void verify(Verify effort, const Poll& poll) override { zeros_->verify(effort, poll); }
-
-   private:
-    const WatchedZeros& data_;
-    std::unique_ptr<TensorReader> zeros_;
-    std::function<void(std::string_view)> on_doubt_;
-  };
-
-  std::string_view doubt_of(std::span<const float> zeros) const {
-    constexpr ptrdiff_t kBeyondChance = 32;
-    const auto count = [&](uint32_t zero) { return std::ranges::count(zeros, static_cast<float>(zero)); };
-    if (middle_ != 0 && count(v1_ ? middle_ + 1 : middle_ - 1) >= std::max(std::ssize(zeros), kBeyondChance))
-      return v1_ ? kLooksLikeV2 : kLooksLikeV1;
-    return v1_ && count(0) != 0 ? kWrapped : "";
-  }
-
-  TensorDataPtr zeros_;
-  bool v1_;
-  uint32_t middle_;
-};
 
 template <class Word>
 void add_to_words(uint64_t addend, const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
@@ -94,13 +41,40 @@ void undo_v1(Codes& zeros) {
   zeros.stored = derived_view(zeros.stored, zeros.stored->encoding().dtype(), std::bind_front(add, ones));
 }
 
-bool is_v1(Layer& layer) {
-  const Settings& settings = layer.settings();
+bool is_labelled_v1(const Settings& settings) {
   const std::string format = settings.text("checkpoint_format");
   if (format == "gptq_v2") return false;
   if (format == "gptq" || !settings.method().ends_with("auto-round")) return true;
   const std::string packing = settings.text(settings.find("packing_format") != nullptr ? "packing_format" : "backend");
   return packing.empty() || (packing.find("gptq") != std::string::npos && !packing.ends_with("gptqmodel"));
+}
+
+// GPTQModel lists itself in "meta": {"quantizer": ["gptqmodel:1.0.0"]}.
+bool is_by_gptqmodel(const Settings& settings) {
+  const Json* meta = settings.find("meta");
+  const Json* writers = meta != nullptr ? meta->find("quantizer") : nullptr;
+  return writers != nullptr && lower_case(writers->dump()).find("gptqmodel") != std::string::npos;
+}
+
+// A config that names no format is v1, and so is a file that AutoGPTQ has marked as its own.
+GptqClaims claims_of(const Layer& layer) {
+  const Settings& settings = layer.settings();
+  const Checkpoint& checkpoint = layer.checkpoint();
+  GptqClaims claims{
+      .format = std::nullopt,
+      .format_is_forced = checkpoint.overrides("checkpoint_format") || checkpoint.overrides("format"),
+      .symmetric = flag_of(settings.find("sym")),
+      .by_gptqmodel = is_by_gptqmodel(settings),
+  };
+  if (!settings.empty() || checkpoint.metadata().find("auto_gptq_version") != nullptr)
+    claims.format = is_labelled_v1(settings) ? GptqFormat::kV1 : GptqFormat::kV2;
+  return claims;
+}
+
+std::string remarks_on(const GptqClaims& claims, bool act_order) {
+  if (!claims.format) return "";
+  return fmt::format("{}{}{}", claims.format == GptqFormat::kV1 ? "v1" : "v2",
+                     claims.symmetric == false ? ", asymmetric" : "", act_order ? ", act-order" : "");
 }
 
 // The config may give other widths to other layers, so the shapes choose.
@@ -140,20 +114,32 @@ Decoded gptq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tenso
   const uint64_t size = coding.groups ? find_group_size(layer, inputs, groups).value_or(ceil_div(inputs, groups))
                                       : group_size(layer, scales, inputs, groups);
 
-  const bool v1 = is_v1(layer);
-  Codes stored_zeros{zeros.data(), bits};
-  if (v1) undo_v1(stored_zeros);
-  if (!v1) layer.rely_on_settings();
-  const bool symmetric = flag_of(layer.settings().find("sym")).value_or(true);
-  const auto points = std::make_shared<WatchedZeros>(coded_data({scales.shape(), std::move(stored_zeros)}), v1,
-                                                     symmetric ? 1U << (bits - 1) : 0);
-  coding.steps = {group_step(Operation::kSubtract, transposed_view(points), size),
-                  group_step(Operation::kMultiply, transposed_view(scales.data()), size)};
+  const Step scaling = group_step(Operation::kMultiply, transposed_view(scales.data()), size);
+  const auto decoded_with = [&](const TensorDataPtr& points, bool is_scaled) {
+    Coding whole = coding;
+    whole.steps = {group_step(Operation::kSubtract, transposed_view(points), size)};
+    if (is_scaled) whole.steps.push_back(scaling);
+    return coded_data(std::move(whole));
+  };
+  const TensorDataPtr stored_zeros = coded_data({scales.shape(), {zeros.data(), bits}});
+  Codes v1_zeros{zeros.data(), bits};
+  undo_v1(v1_zeros);
+  GptqReadings readings{
+      .as_v1 = decoded_with(coded_data({scales.shape(), std::move(v1_zeros)}), true),
+      .as_v2 = decoded_with(stored_zeros, true),
+      .stored_zeros = stored_zeros,
+      .offsets = decoded_with(stored_zeros, false),
+      .bits = bits,
+      .word_bits = static_cast<uint32_t>(word),
+  };
+
+  if (!layer.settings().empty()) layer.rely_on_settings();
+  const GptqClaims claims = claims_of(layer);
   const bool act_order = coding.groups && flag_of(layer.settings().find("desc_act")).value_or(false);
-  Scheme scheme = scheme_of(
-      bits, coding.steps[1], coding.shape,
-      fmt::format("{}{}{}", v1 ? "v1" : "v2", symmetric ? "" : ", asymmetric", act_order ? ", act-order" : ""));
-  return {kGptq, coded_data(std::move(coding)), std::move(scheme)};
+  return {kGptq,
+          gptq_data(std::move(readings), claims, fmt::format("layer {}", quote(layer.name())),
+                    layer.checkpoint().allows_inexact()),
+          scheme_of(bits, scaling, coding.shape, remarks_on(claims, act_order))};
 }
 
 Decoded awq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tensor& scales) {

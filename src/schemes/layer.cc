@@ -47,7 +47,7 @@ bool is_float8(Encoding encoding) {
 Checkpoint::Checkpoint(const Archive& archive, OpenBeside open, const OpenOptions& options)
     : archive_(archive),
       open_(std::move(open)),
-      limits_(options.limits),
+      options_(options),
       override_(parse_override(options)),
       has_inverse_scales_(std::ranges::any_of(
           archive.tensors, [](const Tensor& tensor) { return tensor.name().ends_with("weight_scale_inv"); })) {}
@@ -55,7 +55,7 @@ Checkpoint::Checkpoint(const Archive& archive, OpenBeside open, const OpenOption
 const Settings& Checkpoint::settings() {
   if (settings_) return *settings_;
   try {
-    return settings_.emplace(open_, archive_.metadata, override_, limits_);
+    return settings_.emplace(open_, archive_.metadata, override_, limits());
   } catch (const RemoteError&) {
     throw;
   } catch (const Error& error) {
@@ -94,10 +94,13 @@ void Layer::refuse(std::string_view layout) {
 
 const Tensor* Layer::take(PartName part) {
   const Tensor* tensor = find(part);
-  if (tensor == nullptr) return nullptr;
-  if (tensor->size() == 0) fail_as_damaged("its part {} is empty", quote(tensor->name()));
-  if (std::ranges::count(taken_, tensor) == 0) taken_.push_back(tensor);
-  return tensor;
+  return tensor == nullptr ? nullptr : &take(*tensor);
+}
+
+const Tensor& Layer::take(const Tensor& part) {
+  if (part.size() == 0) fail_as_damaged("its part {} is empty", quote(part.name()));
+  if (std::ranges::count(taken_, &part) == 0) taken_.push_back(&part);
+  return part;
 }
 
 const Tensor& Layer::require(PartName part) {

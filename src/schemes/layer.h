@@ -26,7 +26,11 @@ class Checkpoint {
   Checkpoint(const Archive& archive, OpenBeside open, const OpenOptions& options);
 
   const TensorList& tensors() const { return archive_.tensors; }
-  const Limits& limits() const { return limits_; }
+  const Metadata& metadata() const { return archive_.metadata; }
+  const Limits& limits() const { return options_.limits; }
+  bool allows_inexact() const { return options_.allow_inexact; }
+  // Whether the user gave that key of the settings.
+  bool overrides(std::string_view key) const { return override_.find(key) != nullptr; }
   // They are read when they are first needed. If that fails they are empty, and `settings_error` says why.
   const Settings& settings();
   const std::string& settings_error() const { return settings_error_; }
@@ -36,7 +40,7 @@ class Checkpoint {
  private:
   const Archive& archive_;
   OpenBeside open_;
-  const Limits& limits_;
+  const OpenOptions& options_;
   Json override_;
   std::optional<Settings> settings_;
   std::string settings_error_;
@@ -78,6 +82,7 @@ class Layer {
   // Each makes the part one of the layer's own, and checks that it has elements, of that kind. A required one that is
   // missing is a FormatError.
   const Tensor* take(PartName part);
+  const Tensor& take(const Tensor& part);
   const Tensor& require(PartName part);
   const Tensor& require(PartName part, std::initializer_list<DType> types);
   const Tensor& require_integers(PartName part);

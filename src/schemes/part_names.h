@@ -73,7 +73,7 @@ inline constexpr UnknownLayout kUnknownLayouts[] = {
     {"Quanto", {"*._data._data", "*._scale", "*._shift"}},
     {"torchao", {"_weight_qdata", "_weight_scale", "_weight_zero_point"}},
     {"SVDQuant", {"qweight", "wscales", "wzeros", "wtscale", "wcscales"}},
-    {"ModelOpt with smoothed inputs", {"*", "pre_quant_scale", "svdquant_lora_a", "svdquant_lora_b"}},
+    {"ModelOpt's SVDQuant", {"*", "svdquant_lora_a", "svdquant_lora_b", "pre_quant_scale"}},
 };
 
 }  // namespace ferry::schemes

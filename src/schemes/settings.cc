@@ -10,13 +10,6 @@ namespace {
 
 constexpr size_t kMostChoices = 16;  // Of each kind, since every layer tries them all.
 
-constexpr std::pair<std::string_view, std::string_view> kOlderNames[] = {
-    {"w_bit", "bits"},
-    {"wbits", "bits"},
-    {"q_group_size", "group_size"},
-    {"format", "checkpoint_format"},
-};
-
 Json object_in(const Metadata& metadata, std::string_view key, const Limits& limits) {
   const Value* value = metadata.find(key);
   const auto* text = value == nullptr ? nullptr : value->get_if<std::string>();

@@ -25,6 +25,14 @@ inline constexpr std::string_view kSettingsKeys[] = {"quantization", "compressio
 inline constexpr std::string_view kSettingsKey = kSettingsKeys[2];
 inline constexpr std::string_view kComfyKey = "_quantization_metadata";
 
+// Other names of some keys, and the usual ones.
+inline constexpr std::pair<std::string_view, std::string_view> kOlderNames[] = {
+    {"w_bit", "bits"},
+    {"wbits", "bits"},
+    {"q_group_size", "group_size"},
+    {"format", "checkpoint_format"},
+};
+
 // ChatGLM's, a number.
 inline constexpr std::string_view kBitsKey = "quantization_bit";
 

@@ -42,7 +42,7 @@ std::vector<Checkpoint> checkpoints() {
   std::vector<int32_t> groups(96);
   for (size_t i = 0; i < groups.size(); ++i) groups[i] = static_cast<int32_t>(i % 3);
   return {
-      {"",
+      {R"({"meta": {"quantizer": ["gptqmodel:1.0.0"]}})",
        {{"qweight", kI32, {9, 32}},
         {"qzeros", kI32, {3, 3}},
         {"scales", kF16, {3, 32}},

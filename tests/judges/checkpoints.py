@@ -106,6 +106,22 @@ def gptq(rows, columns, bits=4, group=128, sym=True, act_order=False, v2=False):
     return Layer("gptq", bits, size, parts, config, lambda: (codes.astype("f4") - zeros[index].T) * scales[index].T)
 
 
+def trained_gptq(rows, columns, bits=4, group=128, v2=False):
+    """Asymmetric, and made by rounding weights that are centred on 0, as a real layer's are."""
+    values = np.random.default_rng([5, bits]).normal(0, 0.02, (rows, columns // group, group))
+    scales = (np.ptp(values, axis=2, keepdims=True) / (2**bits - 1)).astype("f2")
+    zeros = np.round(-values.min(2, keepdims=True) / scales).clip(1, 2**bits - 2)
+    codes = (np.round(values / scales) + zeros).clip(0, 2**bits - 1)
+    layer = gptq(rows, columns, bits, group, sym=False, v2=v2)
+    layer.parts |= {
+        "qweight": packed(codes.astype("u1").reshape(rows, -1), bits).T,
+        "qzeros": packed((zeros[..., 0].T - (not v2)).astype("u1"), bits),
+        "scales": scales[..., 0].T,
+    }
+    layer.decode = lambda: ((codes - zeros).astype("f4") * scales).reshape(rows, -1)
+    return layer
+
+
 def awq(rows, columns, group=128):
     def interleaved(table):
         return packed(table.reshape(len(table), -1, 8)[..., AWQ_ORDER].reshape(table.shape), 4)

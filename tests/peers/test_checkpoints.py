@@ -53,8 +53,8 @@ def test_v1_zero_points_of_all_ones_are_gptqmodels(bits):
     layer = checkpoints.gptq(64, 256, bits, sym=False)
     layer.parts["qzeros"] = checkpoints.packed(checkpoints.codes_of(bits, 2, 64) | 1, bits)
     layer.parts["qzeros"][0] = -1
-    with pytest.warns(ferry.ConversionWarning, match="GPTQModel"):
-        assert_identical(ferry.load(layer.write()), {WEIGHT: theirs(layer)})
+    layer.config["meta"] = {"quantizer": ["gptqmodel:7.7.0"]}
+    assert_identical(ferry.load(layer.write()), {WEIGHT: theirs(layer)})
 
 
 @pytest.mark.parametrize("bits", [2, 3, 4, 5, 6, 8])

@@ -1,6 +1,9 @@
 """Whole quantized models, into transformers and out of it."""
 
+import copy
+
 import bitsandbytes as bnb
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -9,6 +12,8 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 import tensorferry as ferry
+from judges import checkpoints
+from judges.folders import edit_json, edit_weights, weights_of
 from judges.programs import run
 
 SMALL = {
@@ -27,6 +32,11 @@ FAMILIES = {
     "gpt2": ("GPT2LMHeadModel", {"vocab_size": 300, "n_embd": 128, "n_layer": 2, "n_head": 2}),
     "modernbert": ("ModernBertForMaskedLM", {**SMALL, "pad_token_id": 0}),
     "bert": ("BertForMaskedLM", SMALL),
+    "rwkv": ("RwkvForCausalLM", SMALL),
+    "xlnet": ("XLNetLMHeadModel", {"vocab_size": 300, "d_model": 128, "n_layer": 1, "n_head": 2, "d_inner": 256}),
+    "longt5": ("LongT5ForConditionalGeneration", {"vocab_size": 300, "d_model": 128, "d_ff": 256, "num_layers": 1}),
+    "mamba": ("MambaForCausalLM", {"vocab_size": 300, "hidden_size": 128, "num_hidden_layers": 1}),
+    "ctrl": ("CTRLLMHeadModel", {"vocab_size": 300, "n_embd": 128, "dff": 256, "n_layer": 1, "n_head": 2}),
     "t5": (
         "T5ForConditionalGeneration",
         {"vocab_size": 300, "d_model": 128, "d_ff": 256, "num_layers": 2, "num_heads": 2},
@@ -101,7 +111,7 @@ def test_transformers_sees_the_values_that_we_decode(family, kind):
     run("convert", "model", "quantized/", "--quantize", kind)
     run("convert", "quantized", "plain/", "--dtype", "f32")
     tokens = torch.arange(3, 19)[None]
-    inputs = {"input_ids": tokens} | ({"decoder_input_ids": tokens} if family == "t5" else {})
+    inputs = {"input_ids": tokens} | ({"decoder_input_ids": tokens} if family.endswith("t5") else {})
     original, quantized, plain = (load(f, architecture)(**inputs).logits for f in ("model", "quantized", "plain"))
     loss = (plain - original).abs().max()
     assert (loss == 0) == ((family, kind) == ("gpt2", "fp8"))
@@ -114,3 +124,56 @@ def test_nf4_takes_a_new_head(family):
     run("convert", "model", "quantized/", "--quantize", "nf4")
     model = transformers.AutoModelForSequenceClassification.from_pretrained("quantized", device_map="cpu", num_labels=3)
     assert model(torch.arange(3, 19)[None]).logits.shape == (1, 3)
+
+
+def pack_layers(make, ending, with_biases=False):
+    """Puts random layers in place of those weights of "model". Returns their values."""
+    values = {}
+    for name, weight in weights_of("model").items():
+        if name.endswith(ending):
+            layer, module = make(*weight.shape), name.removesuffix(".weight")
+            biases = {f"{module}.bias": np.zeros(len(weight), "f2")} if with_biases else {}
+            edit_weights({name: None} | layer.tensors(module) | biases, "model")
+            values[name] = torch.from_numpy(layer.decode())
+    edit_json("model/config.json", quantization_config=layer.config)
+    return values
+
+
+def assert_decodes_to(expected):
+    run("convert", "model", "plain/", "--dtype", "f32")
+    tokens = torch.arange(3, 19)[None]
+    model, found = AutoModelForCausalLM.from_pretrained("plain", output_loading_info=True)
+    assert not found["missing_keys"]
+    torch.testing.assert_close(model(tokens).logits, expected.eval()(tokens).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_the_zero_biases_of_autogptq_change_nothing():
+    expected = save_random_model("llama").from_pretrained("model")
+    expected = copy.deepcopy(expected)  # Its weights map the file, which is about to change.
+    expected.load_state_dict(pack_layers(checkpoints.gptq, "_proj.weight", with_biases=True), strict=False)
+    assert_decodes_to(expected)
+
+
+@pytest.mark.parametrize(
+    ("family", "activation", "layer"),
+    [
+        ("Falcon", "mlp.act", "mlp.dense_4h_to_h"),
+        ("Bloom", "mlp.gelu_impl", "mlp.dense_4h_to_h"),
+        ("GPTNeoX", "mlp.act", "mlp.dense_4h_to_h"),
+        ("GPTBigCode", "mlp.act", "mlp.c_proj"),
+        ("Starcoder2", "mlp.act", "mlp.c_proj"),
+        ("GPTJ", "mlp.act", "mlp.fc_out"),
+        ("Mpt", "ffn.act", "ffn.down_proj"),
+    ],
+)
+def test_a_decoded_awq_model_computes_what_one_with_scaled_activations_does(family, activation, layer):
+    architecture = getattr(transformers, f"{family}ForCausalLM")
+    torch.manual_seed(0)
+    expected = architecture(architecture.config_class(**SMALL | {"num_hidden_layers": 1, "num_key_value_heads": 2}))
+    expected.save_pretrained("model")
+    ((name, values),) = pack_layers(checkpoints.awq, f"{layer}.weight").items()
+    expected.load_state_dict({name: values}, strict=False)
+    module, divisors = name.replace(f"{layer}.weight", activation), torch.rand(values.shape[1]) + 0.5
+    expected.get_submodule(module).register_forward_hook(lambda _module, _inputs, output: output / divisors)
+    edit_weights({f"{module}.scales": divisors.numpy()}, "model")
+    assert_decodes_to(expected)

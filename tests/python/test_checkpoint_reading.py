@@ -196,28 +196,9 @@ def test_learned_scales_outlast_quantizing(kind):
     assert_identical(ferry.load(contents, exclude="a.weight"), learned)
 
 
-def test_old_awq_with_a_scaled_activation():
-    layer, divisors = checkpoints.awq(32, 128), {"mlp.act.scales": gaussian(32)}
-    layer.config, layer.files = {}, {"quant_config.json": {"w_bit": 4, "q_group_size": 128, "version": "GEMM"}}
-    with pytest.warns(ferry.ConversionWarning, match="AWQ divides activations"):
-        assert_identical(ferry.load(layer.write(others=divisors)), {WEIGHT: layer.decode(), **divisors})
-
-
-@pytest.mark.parametrize("v2", [False, True])
-def test_zero_points_that_contradict_the_label_get_a_warning(v2):
-    layer = checkpoints.gptq(64, 128, v2=v2)
-    truth = layer.config["checkpoint_format"]
-    layer.config["checkpoint_format"] = "gptq" if v2 else "gptq_v2"
-    folder = layer.write()
-    remedy = json.dumps({"checkpoint_format": truth})
-    assert remedy in run("convert", folder, "wrong.npz").stderr
-    assert "warning: in" not in run("convert", folder, "right.npz", "--quantization-config", remedy).stderr
-    assert_reads_as("right.npz", layer)
-
-
 def test_memory_does_not_grow_with_the_layer():
     words = np.zeros((8192, 4096), "i4")
-    parts = {"qweight": words, "qzeros": words[:512, :512], "scales": np.ones((512, 4096), "f2")}
+    parts = {"qweight": words, "qzeros": words[:512, :512] + 0x77777777, "scales": np.ones((512, 4096), "f2")}
     path = write_arrays(Path("big.safetensors"), {f"{MODULE}.{name}": part for name, part in parts.items()})
     assert (
         peak_memory("convert", path, "out.gguf", "--quantize", "Q4_0", "--allow-requantize", "--threads", 2) < 64 << 20

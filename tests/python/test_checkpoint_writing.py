@@ -193,9 +193,7 @@ def test_fp8_for_transformers_has_no_partial_blocks():
 @pytest.mark.parametrize(
     ("config", "others", "options", "word"),
     [
-        ({"text_config": {"model_type": "llama4_text"}}, {}, [], "does not load"),
         ({}, {"model.layers.0.mlp.experts.down_proj": gaussian(2, 64, 64)}, [], "no experts"),
-        ({}, UNTOUCHED, ["--tensor-type", "embed=nf4"], "may not load"),
         ({}, checkpoints.awq(32, 128).tensors("lm_head"), [], "are now f32"),
     ],
 )
@@ -204,13 +202,62 @@ def test_what_goes_otherwise_than_expected_gets_a_warning(config, others, option
     assert word in run("convert", folder, "out/", "--quantize", "nf4", *options).stderr
 
 
-def test_settings_that_do_not_go_along_get_a_warning():
-    folder = checkpoints.gptq(32, 128, v2=True).write()
-    assert "may be misread" in run("convert", folder, "parts.npz", "--parts").stderr
-    assert (
-        "only into the weights' metadata"
-        in run("convert", folder, "out/", "--quantization-config", '{"sym": true}').stderr
-    )
+@pytest.mark.parametrize(
+    ("config", "others", "options", "word"),
+    [
+        ({"text_config": {"model_type": "llama4_text"}}, {}, "nf4", "Llama 4"),
+        ({"model_type": "falcon"}, {}, "nf4 --double-quant", "Falcon"),
+        ({"model_type": "RefinedWebModel"}, {}, "fp8", "Falcon"),
+        ({}, UNTOUCHED, "nf4 --tensor-type embed=nf4", "embed_tokens"),
+        ({}, {"model.layers.0.mlp.gate.weight": gaussian(8, 64)}, "fp8 --tensor-type .*=fp8", "mlp.gate"),
+        ({}, {"model.layers.0.mlp.experts.0.w1.weight": gaussian(64, 64)}, "nf4 --tensor-type w1=nf4", "w1"),
+    ],
+)
+def test_a_folder_that_transformers_would_misread_is_refused(config, others, options, word):
+    folder = model({WEIGHT: gaussian(64, 64), **others}, **config)
+    arguments = ["--quantize", *options.split()]
+    assert word in error_of("convert", folder, "out/", *arguments)
+    assert not Path("out").exists()
+    assert word in run("convert", folder, "out/", *arguments, "--allow-inexact").stderr
+    run("convert", folder, "loose.safetensors", *arguments)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("jamba", "mamba.dt_proj"), ("ctrl", "w"), ("gemma3n_text", "altup.correction_coefs")]
+)
+def test_a_matrix_that_the_model_reads_by_itself_stays_plain(kind, name):
+    plain = {f"model.layers.0.{name}.weight": gaussian(64, 64)}
+    run("convert", model({WEIGHT: gaussian(64, 64), **plain}, model_type=kind), "out/", "--quantize", "nf4")
+    assert_identical(ferry.load("out", exclude=WEIGHT), plain)
+
+
+def test_an_override_goes_into_every_file_of_settings():
+    layer = checkpoints.gptq(32, 256, sym=False, v2=True)
+    layer.config["checkpoint_format"] = "gptq"
+    layer.files = {"quantize_config.json": {"bits": 4, "format": "gptq"}}
+    override = '{"checkpoint_format": "gptq_v2"}'
+    assert "warning" not in run("convert", layer.write(), "out/", "--quantization-config", override).stderr
+    assert config_of("out")["quantization_config"] == layer.config | json.loads(override)
+    assert json.loads(Path("out/quantize_config.json").read_text())["format"] == "gptq_v2"
+
+
+def test_a_config_that_cannot_be_read_is_not_left_behind():
+    folder = checkpoints.gptq(32, 128, sym=False, v2=True).write()
+    (folder / "config.json").write_text('{"quantization_config": {')
+    assert "lacks the quantization config" in error_of("convert", folder, "out.safetensors")
+    run("convert", folder, "copy/")
+    assert Path("copy/config.json").read_text() == (folder / "config.json").read_text()
+
+
+def test_a_config_that_cannot_be_read_does_not_keep_the_old_dtype():
+    folder = model(UNTOUCHED)
+    (folder / "config.json").write_text('{"dtype": "float32",}')
+    assert "new dtype" in error_of("convert", folder, "out/", "--dtype", "f16")
+
+
+def test_a_folder_does_not_mix_decoded_layers_with_a_config_that_says_otherwise():
+    folder = checkpoints.gptq(32, 128).write()
+    assert "--dtype decodes all" in error_of("convert", folder, "out/", "--rename", ".weight=.w")
 
 
 def test_tensor_type_spares_and_adds_layers():
