@@ -34,19 +34,24 @@ std::string model_name(const Archive& source) {
 }
 
 Archive open_adapter(const ConvertOptions& options) {
-  const OpenOptions opening{.limits = options.limits, .on_warning = options.on_warning, .parts = true};
+  const OpenOptions opening{.limits = options.limits,
+                            .on_warning = options.on_warning,
+                            .parts = true,
+                            .allow_inexact = options.allow_inexact,
+                            .verify = options.verify};
   const Place given = remote::locate(options.lora, opening);
   const bool is_file = given.is_file();
   const Place folder = is_file ? given.parent() : given;
   const Place settings = folder / lora::kSettingsFile;
   if (!settings.is_file()) {
     if (!settings.is_local()) settings.open();  // The server's own refusal says more.
-    fail<FormatError>("{}: there is no {}; --lora takes a folder in which PEFT saved an adapter",
+    fail<FormatError>("{}: there is no {}; --lora takes a folder in which PEFT or MLX saved an adapter",
                       printable(folder.name().empty() ? "." : folder.name()), lora::kSettingsFile);
   }
-  const Place older = folder / "adapter_model.bin";
-  const Place usual = folder / "adapter_model.safetensors";
-  Archive adapter = open_place(is_file ? given : !usual.is_file() && older.is_file() ? older : usual, opening);
+  const auto* found = std::ranges::find_if(lora::kWeightsFiles,
+                                           [&](std::string_view name) { return is_file || (folder / name).is_file(); });
+  const std::string_view name = found != std::end(lora::kWeightsFiles) ? *found : lora::kWeightsFiles[0];
+  Archive adapter = open_place(is_file ? given : folder / name, opening);
   add_other_files(folder, adapter);
   adapter.files.push_back(settings.full_name());
   return adapter;

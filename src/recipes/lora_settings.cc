@@ -9,9 +9,8 @@
 namespace ferry::lora {
 namespace {
 
-constexpr std::string_view kOtherVariants[] = {
-    "alora_invocation_tokens", "arrow_config", "kasa_config", "layer_replication", "target_parameters",
-    "trainable_token_indices", "use_bdlora",   "use_qalora"};
+constexpr std::string_view kOtherVariants[] = {"alora_invocation_tokens", "arrow_config", "kasa_config",
+                                               "layer_replication",       "use_bdlora",   "use_qalora"};
 
 // With these, PEFT changes the base's weights as it loads the adapter.
 constexpr std::string_view kChangingStarts[] = {"pissa", "olora", "corda", "loftq", "lora_ga", "astra"};
@@ -37,7 +36,10 @@ std::string as_glob(const Config& patterns, std::string_view key) {
 
 }  // namespace
 
-Settings::Settings(Config config) : config_(std::move(config)) {
+Settings::Settings(Config config)
+    : config_(std::move(config)),
+      is_mlx_(config_.find("lora_parameters") != nullptr || config_.find("fine_tune_type") != nullptr) {
+  if (is_mlx_) return;
   const auto refuse = [&](std::string_view key) {
     fail<UnsupportedError>("{}: tensorferry cannot merge an adapter whose {} is {}; merge it with PEFT",
                            printable(config_.where()), key,
@@ -61,11 +63,43 @@ Settings::Settings(Config config) : config_(std::move(config)) {
 }
 
 float Settings::scale_of(const std::string& module, uint64_t rank) const {
+  if (is_mlx_) {
+    const Config parameters = config_.part("lora_parameters");
+    const std::optional<float> scale = parameters.real("scale");
+    if (!scale) parameters.refuse("scale", "a number, in the lora_parameters of an MLX adapter");
+    return *scale;
+  }
   const std::string dotted = '.' + module;
-  const auto own = std::ranges::find_if(alphas_, [&](const auto& entry) { return glob_matches(entry.first, dotted); });
+  const bool may_be_parameter = !config_.list("target_parameters").empty();
+  const auto own = std::ranges::find_if(alphas_, [&](const auto& entry) {
+    return glob_matches(entry.first, dotted) || (may_be_parameter && glob_matches(entry.first, dotted + ".weight"));
+  });
   const double alpha = own != alphas_.end() ? own->second : *config_.real("lora_alpha");
   const auto count = static_cast<double>(rank);
   return static_cast<float>(alpha / (config_.flag("use_rslora") == true ? std::sqrt(count) : count));
+}
+
+bool Settings::has_older_experts() const {
+  const std::string version = text_of(config_.find("peft_version"));
+  return version.empty() || natural_less(version, "0.19");
+}
+
+// The setting is a list, or an object with a list for the end of each module's name.
+std::vector<uint64_t> Settings::trained_tokens(const std::string& module) const {
+  constexpr std::string_view kKey = "trainable_token_indices";
+  const Json* list = config_.find(kKey);
+  if (list != nullptr && list->kind == Json::Kind::kObject) {
+    const auto own = std::ranges::find_if(list->items, [&](const Json& one) { return module.ends_with(one.key); });
+    list = own != list->items.end() ? &*own : list->items.size() == 1 ? list->items.data() : nullptr;
+  }
+  if (list == nullptr) config_.refuse(kKey, fmt::format("a list of the trained tokens of {}", quote(module)));
+  std::vector<uint64_t> tokens;
+  for (const Json& item : list->items) {
+    const std::optional<uint64_t> token = item.as_unsigned();
+    if (!token) config_.refuse(kKey, "a list of token ids");
+    tokens.push_back(*token);
+  }
+  return tokens;
 }
 
 }  // namespace ferry::lora

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/arithmetic.h"
 #include "base/scratch.h"
+#include "kernels/dequantize.h"
 #include "kernels/low_rank.h"
 #include "kernels/magnitude.h"
 #include "tensor/runs.h"
+#include "tensor/values.h"
 #include "tensor/views.h"
 
 namespace ferry {
@@ -28,7 +31,9 @@ class LowRankReader final : public TensorReader {
         lengths_(update.row_lengths ? update.row_lengths->to_vector<float>() : std::vector<float>()),
         rank_(update.right.shape()[0]),
         columns_(update.right.shape()[1]),
-        scale_(update.scale) {}
+        scale_(update.scale) {
+    if (update.column_lengths) find_column_factors(*update.column_lengths, base.shape()[0], context.poll);
+  }
 
   // Whole rows are made, so a box that starts or ends inside one costs that row.
   void read(const Box& box, std::span<std::byte> out) override {
@@ -43,6 +48,8 @@ class LowRankReader final : public TensorReader {
     add_low_rank({left, right_.data(), rows, rank_, columns_, scale_}, values);
     for (uint64_t row = 0; row < rows && !lengths_.empty(); ++row)
       scale_to_length({values + row * columns_, columns_}, lengths_[first_row + row]);
+    for (uint64_t row = 0; row < rows && !column_factors_.empty(); ++row)
+      apply(Operation::kMultiply, {column_factors_.data()}, values + row * columns_, columns_);
     std::copy_n(&scratch.bytes()[box.start[0] % columns_ * sizeof(float)], out.size(), out.data());
   }
 
@@ -52,10 +59,27 @@ class LowRankReader final : public TensorReader {
   }
 
  private:
+  void find_column_factors(const Tensor& lengths, uint64_t rows, const Poll& poll) {
+    const uint64_t step = ceil_div(uint64_t{64} << 10, columns_);
+    std::vector<float> values;
+    std::vector<double> squares(columns_);
+    for (uint64_t row = 0; row < rows; row += step) {
+      if (poll) poll();
+      values.resize(std::min(step, rows - row) * columns_);
+      read({{row * columns_}, {values.size()}}, std::as_writable_bytes(std::span(values)));
+      for (size_t at = 0; at < values.size(); at += columns_) {
+        for (size_t i = 0; i < columns_; ++i) squares[i] += double{values[at + i]} * values[at + i];
+      }
+    }
+    column_factors_ = lengths.to_vector<float>();
+    for (size_t i = 0; i < columns_; ++i) column_factors_[i] /= static_cast<float>(std::sqrt(squares[i]));
+  }
+
   RunReader base_;
   RunReader left_;
   std::vector<float> right_;
   std::vector<float> lengths_;
+  std::vector<float> column_factors_;
   uint64_t rank_;
   uint64_t columns_;
   float scale_;
@@ -89,6 +113,22 @@ class LowRankView final : public TensorData {
 
 TensorDataPtr low_rank_view(const Tensor& base, LowRankUpdate update) {
   return reshape_view(std::make_shared<LowRankView>(base, std::move(update)), base.shape());
+}
+
+TensorDataPtr replaced_rows_view(const Tensor& base, const std::vector<uint64_t>& places, const Tensor& rows) {
+  const uint64_t columns = base.shape()[1];
+  std::map<uint64_t, uint64_t> starts;
+  for (size_t i = 0; i < places.size(); ++i) starts[places[i]] = i * columns;
+  const auto values = std::make_shared<const std::vector<float>>(rows.to_vector<float>());
+  const auto derive = [starts, values](const Box& box, std::span<const std::byte> in, std::span<std::byte> out) {
+    std::ranges::copy(in, out.begin());
+    const auto end = starts.lower_bound(box.start[0] + box.shape[0]);
+    for (auto row = starts.lower_bound(box.start[0]); row != end; ++row) {
+      const auto bytes = std::as_bytes(std::span(*values).subspan(row->second + box.start[1], box.shape[1]));
+      std::ranges::copy(bytes, out.subspan((row->first - box.start[0]) * bytes.size()).begin());
+    }
+  };
+  return derived_view(cast(base, DType::kF32).data(), DType::kF32, derive);
 }
 
 }  // namespace ferry

@@ -1,14 +1,20 @@
 """Merging adapters, against NumPy. tests/peers has PEFT judge the same."""
 
+import contextlib
+import re
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
 import tensorferry as ferry
 from judges import checkpoints
+from judges.arrays import assert_identical, gaussian
 from judges.folders import edit_json, edit_weights, read_json, weights_of, write_adapter, write_folder
 from judges.gguf_files import read_tensors
 from judges.programs import convert, error_of, run, simd_targets
@@ -118,7 +124,7 @@ def test_a_larger_vocabulary_and_its_tokenizer():
         ({}, {B: None}, "lacks lora_A or lora_B"),
         ({}, {A: np.ones((3, 65), "f4")}, "[3, 65]"),
         ({}, {A.replace(".1.", ".7."): np.ones((3, 64), "f4")}, "model.layers.7"),
-        ({}, {B.replace("weight", "bias"): np.ones(128, "f4")}, "lora_B.bias"),
+        ({}, {B.replace("weight", "bias"): np.ones(128, "f4")}, "lora_bias"),
         ({}, {"base_model.model.model.norm.weight": np.ones(5, "f4")}, "[5]"),
         ({}, {"base_model.model.model.embed_tokens.weight": np.ones((700, 64), "f4")}, "[700, 64]"),
     ],
@@ -140,7 +146,6 @@ def test_mistakes():
         ferry.convert("hf", "out.gguf", lora="")
     for file in Path("adapter").iterdir():
         file.rename(Path("hf") / file.name)
-    assert "--lora merges it" in run("convert", "hf", "out.gguf").stderr
     assert run("convert", "hf", "out.gguf", "--lora", "hf", "--quiet").stderr == ""
 
 
@@ -177,8 +182,194 @@ def test_a_base_with_another_prefix_and_an_adapter_of_wider_floats():
     assert ferry.convert("hf", to="gguf", lora="adapter") == expected
 
 
-def test_a_tied_head_of_an_unknown_name_is_warned_of():
+def test_a_tied_head_of_another_name_is_untied():
     write_adapter(write_folder(tie_word_embeddings=True, architectures=["WhisperForConditionalGeneration"]))
     edit_adapter({"base_model.model.model.embed_tokens.weight": np.ones((608, 64), "f4")})
-    with pytest.warns(ferry.ConversionWarning, match="whatever is tied"):
-        assert "lm_head.weight" not in merged()
+    assert np.array_equal(merged()["proj_out.weight"], weights_of()["model.embed_tokens.weight"])
+
+
+@pytest.mark.parametrize("config", [{"architectures": ["BertForMaskedLM"]}, {"is_encoder_decoder": True}])
+def test_weights_that_cannot_be_untied(config):
+    write_adapter(write_folder(tie_word_embeddings=True, **config))
+    edit_adapter({"base_model.model.model.embed_tokens.weight": np.ones((608, 64), "f4")})
+    with pytest.raises(ferry.InexactError, match="cannot untie"):
+        merged()
+    with pytest.warns(ferry.ConversionWarning, match="cannot untie"):
+        assert "lm_head.weight" not in merged(allow_inexact=True)
+
+
+def rename_all(path, old, new):
+    write_arrays(path, {re.sub(old, new, name): values for name, values in read_arrays(path).items()})
+
+
+@pytest.mark.parametrize("in_base", ["model.", "", "transformer.", "language_model.model.", "module._orig_mod.model."])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (r"^base_model\.model\.", ""),
+        (r"\.model\.layers", ".layers"),
+        (r"\.model\.layers", ".model.language_model.layers"),
+        ("^", "module.base_model.model."),
+        (r"\.model\.layers", "._orig_mod.model.layers"),
+        (r"\.(self_attn|mlp)", r"._checkpoint_wrapped_module.\1"),
+        (r"\.weight$", ".default.weight"),
+        (r"\.weight$", ".french.weight"),
+    ],
+)
+def test_prefixes_and_wrappers(in_base, old, new):
+    write_adapter(write_folder())
+    expected = weights_of(convert("hf", "expected/", "--lora", "adapter"))
+    rename_all(ADAPTER, old, new)
+    rename_all(Path("hf/model.safetensors"), r"^model\.", in_base)
+    assert_identical(merged(), {re.sub(r"^model\.", in_base, name): values for name, values in expected.items()})
+
+
+def test_names_that_could_mean_two_things():
+    write_adapter(write_folder())
+    edit_adapter({A.replace(".weight", f".{name}.weight"): np.ones((3, 64), "f4") for name in ("french", "german")})
+    assert "several adapters" in error_of("convert", "hf", "out/", "--lora", "adapter")
+    edit_adapter({A.replace(".weight", f".{name}.weight"): None for name in ("french", "german")})
+    rename_all(ADAPTER, r"\.model\.layers", ".layers")
+    edit_weights({f"language_model.{MODULE}.weight": np.ones((128, 64), "f4")})
+    assert "may be the model's" in error_of("convert", "hf", "out/", "--lora", "adapter")
+
+
+def write_vocabulary(folder, added, **settings):
+    tokens = [{"id": number, "content": text} for text, number in added.items()]
+    edit_json(f"{folder}/tokenizer.json", added_tokens=tokens, model={"vocab": {"<s>": 1, "</s>": 2, "stop": 77}})
+    edit_json(f"{folder}/tokenizer_config.json", **{"bos_token": "<s>", "eos_token": "</s>"} | settings)
+
+
+def token_ids(name):
+    config = read_json(f"merged/{name}.json")
+    return [config.get("text_config", config).get(f"{role}_token_id") for role in ("bos", "eos", "pad")]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "config", "generation"),
+    [
+        ({}, [1, 2, None], [1, [2, 3], None]),
+        ({"eos_token": "<end>"}, [1, 600, None], [1, [600, 2, 3], None]),
+        ({"eos_token": {"content": "stop"}, "pad_token": "</s>"}, [1, 77, 2], [1, [77, 2, 3], 2]),
+        ({"bos_token": "<end>"}, [600, 2, None], [600, [2, 3], None]),
+    ],
+)
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_configs_follow_the_adapters_tokenizer(tokens, config, generation, nested):
+    ids = {"bos_token_id": 1, "eos_token_id": 2}
+    write_adapter(write_folder(tokenizer="none", **({"text_config": ids} if nested else ids)))
+    edit_json("hf/generation_config.json", bos_token_id=1, eos_token_id=[2, 3], temperature=0.6)
+    write_vocabulary("hf", {})
+    edit_json("hf/special_tokens_map.json", eos_token="</s>")
+    write_vocabulary("adapter", {"<end>": 600}, **tokens)
+    merged()
+    assert (token_ids("config"), token_ids("generation_config")) == (config, generation)
+    assert read_json("merged/generation_config.json")["temperature"] == 0.6
+    assert not Path("merged/special_tokens_map.json").exists()
+
+
+def test_an_eos_token_that_the_model_has_no_row_for():
+    write_adapter(write_folder(tokenizer="none"))
+    write_vocabulary("hf", {})
+    write_vocabulary("adapter", {"<end>": 608}, eos_token="<end>")
+    assert "<end>" in error_of("convert", "hf", "merged/", "--lora", "adapter")
+
+
+def test_a_template_in_the_adapters_settings_is_not_hidden_by_the_bases_file():
+    write_adapter(write_folder())
+    Path("hf/chat_template.jinja").write_text("old")
+    edit_json("adapter/tokenizer_config.json", **read_json("hf/tokenizer_config.json") | {"chat_template": "new"})
+    merged()
+    assert not Path("merged/chat_template.jinja").exists()
+    assert read_json("merged/tokenizer_config.json")["chat_template"] == "new"
+
+
+def test_an_adapter_in_the_models_own_folder_does_not_reach_the_merged_one():
+    write_adapter(write_folder())
+    expected = weights_of(convert("hf", "expected/", "--lora", "adapter"))
+    names = sorted(path.name for path in Path("hf").iterdir())
+    shutil.copytree("adapter", "hf", dirs_exist_ok=True)
+    ferry.convert("hf", "merged/", lora="hf")
+    assert sorted(path.name for path in Path("merged").iterdir()) == names
+    assert_identical(weights_of("merged"), expected)
+
+
+def test_a_classifier_takes_its_labels_from_a_config_beside_the_adapter():
+    write_adapter(write_folder(), task_type="SEQ_CLS")
+    edit_adapter({"base_model.model.score.modules_to_save.default.weight": np.ones((2, 64), "f4")})
+    edit_json("adapter/config.json", id2label={"0": "ham", "1": "spam"})
+    weights, config = merged(), read_json("merged/config.json")
+    assert (weights["score.weight"].dtype, "lm_head.weight" in weights) == (bfloat16, False)
+    assert (config["architectures"], config["label2id"]) == (["LlamaForSequenceClassification"], {"ham": 0, "spam": 1})
+
+
+def test_an_adapter_on_awq_sees_the_divided_input():
+    write_adapter(write_folder())
+    module, layer, divisors = "model.layers.1.mlp.down_proj", checkpoints.awq(64, 96, 32), checkpoints.scales_of(96) + 1
+    edit_weights({f"{module}.weight": None, "model.layers.1.mlp.act.scales": divisors} | layer.tensors(module))
+    a, b = (read_arrays(ADAPTER)[f"base_model.model.{module}.lora_{part}.weight"] for part in "AB")
+    np.testing.assert_allclose(merged()[f"{module}.weight"], (layer.decode() + 2 * b @ a) / divisors, 0, 1e-6)
+
+
+def write_mlx_adapter(tensors, kind="lora"):
+    Path("adapter").mkdir()
+    write_arrays(Path("adapter/adapters.safetensors"), tensors)
+    edit_json("adapter/adapter_config.json", fine_tune_type=kind, lora_parameters={"rank": 4, "scale": 20.0})
+
+
+@pytest.mark.parametrize("kind", ["lora", "dora"])
+@pytest.mark.parametrize("module", ["model.layers.1.mlp.up_proj", "model.embed_tokens"])
+def test_an_mlx_adapter(module, kind):
+    weight = weights_of(write_folder(dtype="f4", tie_word_embeddings=True))[f"{module}.weight"]
+    is_linear = module.endswith("proj")
+    inputs, outputs = weight.shape[::-1] if is_linear else weight.shape
+    parts = {"lora_a": gaussian(inputs, 4), "lora_b": gaussian(4, outputs)}
+    product = 20 * parts["lora_a"].astype("f8") @ parts["lora_b"]
+    expected = weight + (product.T if is_linear else product)
+    if kind == "dora":
+        parts["m"] = checkpoints.scales_of(len(weight))
+        expected *= (parts["m"] / np.linalg.norm(expected, axis=1))[:, None]
+    write_mlx_adapter({f"{module}.{name}": part for name, part in parts.items()}, kind)
+    weights = merged()
+    np.testing.assert_allclose(weights[f"{module}.weight"], expected, 0, 1e-6 * abs(expected).max())
+    assert "lm_head.weight" not in weights
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_an_mlx_adapter_on_experts(stacked):
+    write_folder("mixtral", dtype="f4")
+    module = "model.layers.0.block_sparse_moe.switch_mlp.up_proj"
+    names = [f"model.layers.0.block_sparse_moe.experts.{expert}.w3.weight" for expert in range(3)]
+    stack, a, b = np.stack([weights_of()[name] for name in names]), gaussian(3, 4, 64), gaussian(3, 96, 4)
+    if stacked:
+        edit_weights(dict.fromkeys(names) | {f"{module}.weight": stack})
+    write_mlx_adapter({f"{module}.lora_a": a, f"{module}.lora_b": b})
+    weights, expected = merged(), stack + 20 * b.astype("f8") @ a
+    found = weights[f"{module}.weight"] if stacked else np.stack([weights[name] for name in names])
+    np.testing.assert_allclose(found, expected, 0, 1e-6 * abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("settings", "names"),
+    [
+        ({}, "layers.1.self_attn.q_proj.{lora_A.weight,lora_B.weight,lora_B.bias,lora_magnitude_vector}"),
+        ({}, "embed_tokens.{lora_embedding_A,lora_embedding_B,lora_magnitude_vector,weight}"),
+        ({"trainable_token_indices": [1, 2, 3]}, "embed_tokens.{token_adapter.trainable_tokens_delta,weight}"),
+        ({}, "layers.0.mlp.experts.{lora_A.weight,lora_B.weight}"),
+        ({"task_type": "SEQ_CLS"}, "score.{weight,bias,lora_A.weight,lora_B.weight}"),
+        ({"lora_parameters": {"scale": 2}}, "layers.0.block_sparse_moe.switch_mlp.up_proj.{lora_a,lora_b,m}"),
+    ],
+)
+def test_any_tensor_may_have_any_shape(settings, names):
+    write_adapter(write_folder("mixtral"), **settings)
+    start, endings = names.rstrip("}").split("{")
+    shapes = st.lists(st.sampled_from([0, 1, 3, 64, 96]), max_size=3)
+
+    @given(st.dictionaries(st.sampled_from(endings.split(",")), shapes, min_size=1))
+    def check(tensors):
+        write_arrays(ADAPTER, {f"model.{start}{name}": np.ones(shape, "f2") for name, shape in tensors.items()})
+        with contextlib.suppress(ferry.FormatError, ferry.UnsupportedError), warnings.catch_warnings():
+            warnings.simplefilter("ignore", ferry.ConversionWarning)
+            assert ferry.convert("hf", to="safetensors", lora="adapter")
+
+    check()
