@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 struct sha256_ctx;
 
@@ -21,5 +23,11 @@ class Sha256 {
  private:
   std::unique_ptr<sha256_ctx> state_;
 };
+
+using Sha256Digest = std::array<std::byte, 32>;
+
+Sha256Digest hmac_sha256(std::span<const std::byte> key, std::string_view message);
+// Returns the digest in lower-case hexadecimal.
+std::string hexadecimal(const Sha256Digest& digest);
 
 }  // namespace ferry

@@ -22,10 +22,7 @@ std::chrono::milliseconds patience_from_environment() {
 }
 
 // libcurl keeps a bundle by its name, and the working folder may change.
-std::string absolute_path_in(const char* variable) {
-  const std::string path = path_variable({variable}, "");
-  return path.empty() ? path : Place(path).full_name();
-}
+std::string absolute_path(const std::string& path) { return path.empty() ? path : Place(path).full_name(); }
 
 }  // namespace
 
@@ -36,7 +33,7 @@ void RequestOptions::add_header(const std::string& line) {
   set(CURLOPT_HTTPHEADER, list);
 }
 
-Access::Access(Credentials credentials, Advice advice, const char* own_bundle)
+Access::Access(Credentials credentials, Advice advice, const std::string& own_bundle)
     : patience(patience_from_environment()),
       credentials_(std::move(credentials)),
       advice_(std::move(advice)),
@@ -46,11 +43,13 @@ Access::Access(Credentials credentials, Advice advice, const char* own_bundle)
                       : first_variable({"http_proxy", "all_proxy", "ALL_PROXY"})),
       https_proxy_(first_variable({"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"})),
       no_proxy_(first_variable({"no_proxy", "NO_PROXY"})) {
-  for (const char* name : {own_bundle, "CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
-    const std::string bundle = name == nullptr ? "" : absolute_path_in(name);
+  if (!own_bundle.empty()) trusts_.push_back({absolute_path(own_bundle), ""});
+  for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
+    const std::string bundle = absolute_path(path_variable({name}, ""));
     if (!bundle.empty() && std::ranges::count(trusts_, bundle, &Trust::bundle) == 0) trusts_.push_back({bundle, ""});
   }
-  if (const std::string folder = absolute_path_in("SSL_CERT_DIR"); !folder.empty()) trusts_.push_back({"", folder});
+  if (const std::string folder = absolute_path(path_variable({"SSL_CERT_DIR"}, "")); !folder.empty())
+    trusts_.push_back({"", folder});
   // libcurl parses a bundle anew for each connection if it has a folder too, so that comes second.
   if (trusts_.empty()) trusts_ = {{"", ""}, {"", "", true}};
 }
@@ -71,14 +70,14 @@ void Access::apply(const Url& url, size_t trust, RequestOptions& options) const 
   }
   if (!usual_folder) options.set(CURLOPT_CAPATH, folder.empty() ? nullptr : folder.c_str());
 
-  // libcurl would sign this header, and Google's storage changes it before it checks the signature.
-  if (credentials_.signing.empty()) options.add_header("Accept-Encoding: identity");
+  options.add_header("Accept-Encoding: identity");
   if (url.origin() != credentials_.origin) return;
   for (const std::string& header : credentials_.headers) options.add_header(header);
+  if (credentials_.signer) {
+    for (const std::string& header : credentials_.signer->headers_for(url, std::time(nullptr)))
+      options.add_header(header);
+  }
   if (credentials_.user.empty() && credentials_.password.empty()) return;
-  // Without this, libcurl would send the secret as a password.
-  if (!credentials_.signing.empty() && !options.set(CURLOPT_AWS_SIGV4, credentials_.signing.c_str()))
-    fail<UnsupportedError>("signed requests need libcurl 7.75 or later; set AWS_NO_SIGN_REQUEST=1 for a public bucket");
   options.set(CURLOPT_USERNAME, credentials_.user.c_str());
   options.set(CURLOPT_PASSWORD, credentials_.password.c_str());
 }

@@ -5,10 +5,12 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "remote/aws_signature.h"
 #include "remote/curl.h"
 #include "remote/response.h"
 #include "remote/url.h"
@@ -19,10 +21,10 @@ struct Credentials {
   // They go with requests to this origin, and to no other.
   std::string origin = {};
   std::vector<std::string> headers = {};
-  // For Basic authentication, or with `signing`, AWS's key and its secret.
+  // For Basic authentication.
   std::string user = {};
   std::string password = {};
-  std::string signing = {};  // As CURLOPT_AWS_SIGV4 takes it.
+  std::optional<AwsSigner> signer = {};
 };
 
 // The options of one request. It must outlive the request.
@@ -47,8 +49,8 @@ class Access {
   // What to do about a refusal. It must not repeat the server's words, which may hold the credentials.
   using Advice = std::function<std::string(const Response&)>;
 
-  // `own_bundle` names a variable for the store's own certificates.
-  Access(Credentials credentials, Advice advice, const char* own_bundle = nullptr);
+  // `own_bundle` is the path of the store's own certificates, if it has any.
+  Access(Credentials credentials, Advice advice, const std::string& own_bundle = {});
 
   void apply(const Url& url, size_t trust, RequestOptions& options) const;
   std::string advise(const Response& response) const { return advice_(response); }
@@ -61,6 +63,8 @@ class Access {
 
   // For how long a request may make no progress, over all of its attempts.
   std::chrono::milliseconds patience;
+  // Whether the time that a rate limit asks for is waited out, however much patience is left.
+  bool waits_out_rate_limits = false;
 
  private:
   struct Trust {

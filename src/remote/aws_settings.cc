@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "base/fail.h"
-#include "base/json.h"
+#include "base/names.h"
 #include "io/config_file.h"
 #include "io/place.h"
 #include "remote/environment.h"
@@ -40,7 +40,8 @@ std::string section_name(std::string_view line) {
 Sections read_ini(const std::string& path, const Limits& limits) {
   Sections sections;
   if (!Place(path).is_file() || path == "/dev/null") return sections;
-  std::string text = text_file_as_utf8(read_whole(*file_source(path), limits));
+  // botocore strips a no-break space, which comes with text pasted from a web page.
+  std::string text = replace_all(text_file_as_utf8(read_whole(*file_source(path), limits)), "\u00A0", " ");
   std::ranges::replace(text, '\r', '\n');
   std::istringstream lines(text);
   Section* section = &sections[""];
@@ -67,59 +68,138 @@ Sections read_ini(const std::string& path, const Limits& limits) {
   return sections;
 }
 
-// That of the credentials file, and under it that of the config file. The second is its section of services.
-std::pair<Section, Section> read_profile(const std::string& chosen, const Limits& limits) {
-  const std::string name = chosen.empty() ? "default" : chosen;
-  const std::string credentials_path = path_variable({"AWS_SHARED_CREDENTIALS_FILE"}, "~/.aws/credentials");
-  const std::string config_path = path_variable({"AWS_CONFIG_FILE"}, "~/.aws/config");
-  Sections credentials = read_ini(credentials_path, limits);
-  Sections config = read_ini(config_path, limits);
-  if (name != "default" && !credentials.contains(name) && !config.contains("profile " + name)) {
-    fail<Error>("AWS_PROFILE names the profile {}, which is in neither {} nor {}", quote(name),
-                printable(credentials_path), printable(config_path));
-  }
-  Section profile = std::move(credentials[name]);
-  profile.merge(config["profile " + name]);
-  if (name == "default") profile.merge(config[name]);
-  Section services = config["services " + profile["services"]];
-  return {std::move(profile), std::move(services)};
+std::string value_in(const Section& section, const std::string& key) {
+  const auto found = section.find(key);
+  return found == section.end() ? "" : found->second;
 }
 
-void find_key(Section& profile, AwsSettings& settings) {
-  settings.key_id = first_variable({"AWS_ACCESS_KEY_ID"});
-  settings.secret = first_variable({"AWS_SECRET_ACCESS_KEY"});
-  settings.session_token = first_variable({"AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"});
-  std::string_view names = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
-  if (settings.key_id.empty() && settings.secret.empty()) {
-    settings.key_id = profile["aws_access_key_id"];
-    settings.secret = profile["aws_secret_access_key"];
-    settings.session_token =
-        profile[profile.contains("aws_session_token") ? "aws_session_token" : "aws_security_token"];
-    names = "the AWS profile's aws_access_key_id and aws_secret_access_key";
+std::string first_of(std::initializer_list<std::string> values) {
+  const auto* found = std::ranges::find_if_not(values, &std::string::empty);
+  return found == values.end() ? "" : *found;
+}
+
+// The profile that the environment chooses.
+struct Profile {
+  explicit Profile(const Limits& limits)
+      : name(first_of({first_variable({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"}), "default"})) {
+    const std::string credentials_path = path_variable({"AWS_SHARED_CREDENTIALS_FILE"}, "~/.aws/credentials");
+    const std::string config_path = path_variable({"AWS_CONFIG_FILE"}, "~/.aws/config");
+    Sections credentials_file = read_ini(credentials_path, limits);
+    config_file = read_ini(config_path, limits);
+    if (name != "default" && !credentials_file.contains(name) && !config_file.contains("profile " + name)) {
+      fail<Error>("AWS_PROFILE names the profile {}, which is in neither {} nor {}", quote(name),
+                  printable(credentials_path), printable(config_path));
+    }
+    credentials = std::move(credentials_file[name]);
+    config = std::move(config_file["profile " + name]);
+    if (name == "default") config.merge(config_file[name]);
   }
-  if (settings.key_id.empty() != settings.secret.empty())
-    fail<Error>("only one of {} is set; set both, or neither", names);
-  header_safe(settings.key_id, "the AWS access key");
-  header_safe(settings.session_token, "the AWS session token");
-  for (const char* way : {"sso_session", "sso_start_url", "role_arn", "credential_process", "login_session"}) {
-    if (settings.key_id.empty() && profile.contains(way)) settings.unfollowed = way;
+
+  std::string operator[](const std::string& key) const {
+    return first_of({value_in(credentials, key), value_in(config, key)});
   }
+
+  // The variable wins over the profile's key, even if it turns the setting off.
+  bool flag(const char* variable, const std::string& key) const {
+    return means_yes(first_of({first_variable({variable}), (*this)[key]}));
+  }
+
+  std::string name;
+  Section credentials;  // Its section of the credentials file.
+  Section config;       // Its section of the config file.
+  Sections config_file;
+};
+
+// Takes a whole key from one place, and returns whether there was one. `names` are those of its first two parts.
+bool take_key(std::string id, std::string secret, std::string_view token, std::string_view names,
+              AwsSettings& settings) {
+  if (id.empty() != secret.empty()) fail<Error>("only one of {} is set; set both, or neither", names);
+  if (id.empty()) return false;
+  header_safe(id, "the AWS access key");
+  settings.key_id = std::move(id);
+  settings.secret = std::move(secret);
+  settings.session_token = header_safe(token, "the AWS session token");
+  return true;
+}
+
+bool take_key(const Section& section, std::string_view file, AwsSettings& settings) {
+  return take_key(value_in(section, "aws_access_key_id"), value_in(section, "aws_secret_access_key"),
+                  first_of({value_in(section, "aws_session_token"), value_in(section, "aws_security_token")}),
+                  fmt::format("aws_access_key_id and aws_secret_access_key in {}", file), settings);
+}
+
+[[noreturn]] void fail_as_unfollowed(std::string_view setting) {
+  fail<UnsupportedError>(
+      "AWS credentials from {} are not supported; first run `eval \"$(aws configure export-credentials --format "
+      "env)\"`, or set AWS_NO_SIGN_REQUEST=1 for a public bucket",
+      setting);
+}
+
+// Goes down botocore's chain of providers. Passing over one would ask as someone else, or as nobody.
+void find_key(const Profile& profile, const Limits& limits, AwsSettings& settings) {
+  const auto refuse_keys = [&](std::initializer_list<const char*> keys) {
+    for (const char* key : keys) {
+      if (!profile[key].empty()) fail_as_unfollowed(fmt::format("{} in the profile {}", key, quote(profile.name)));
+    }
+  };
+  const auto refuse_variables = [](std::initializer_list<const char*> variables) {
+    for (const char* variable : variables) {
+      if (!first_variable({variable}).empty()) fail_as_unfollowed(variable);
+    }
+  };
+  if (take_key(first_variable({"AWS_ACCESS_KEY_ID"}), first_variable({"AWS_SECRET_ACCESS_KEY"}),
+               first_variable({"AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"}),
+               "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", settings)) {
+    return;
+  }
+  refuse_keys({"web_identity_token_file", "role_arn", "sso_role_name", "sso_account_id"});
+  refuse_variables({"AWS_WEB_IDENTITY_TOKEN_FILE"});
+  if (take_key(profile.credentials, "AWS's credentials file", settings)) return;
+  refuse_keys({"login_session", "credential_process"});
+  if (take_key(profile.config, "AWS's config file", settings)) return;
+  refuse_variables({"AWS_CREDENTIAL_FILE"});
+  for (const char* usual : {"/etc/boto.cfg", "~/.boto"}) {
+    const std::string path = path_variable({"BOTO_CONFIG"}, usual);
+    if (take_key(read_ini(path, limits)["Credentials"], printable(path), settings)) return;
+  }
+  refuse_keys({"sso_session", "sso_start_url", "credential_source", "source_profile"});
+  refuse_variables({"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"});
+}
+
+std::string configured_endpoint(const Profile& profile) {
+  if (profile.flag("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "ignore_configured_endpoint_urls")) return {};
+  if (std::string endpoint = first_variable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}); !endpoint.empty())
+    return endpoint;
+  std::string of_service;
+  if (const std::string name = profile["services"]; !name.empty()) {
+    const auto services = profile.config_file.find("services " + name);
+    if (services == profile.config_file.end()) {
+      fail<Error>("the AWS profile {} names the services {}, but the config file has no such section",
+                  quote(profile.name), quote(name));
+    }
+    of_service = value_in(services->second, "s3.endpoint_url");
+  }
+  return first_of({of_service, profile["endpoint_url"], profile["s3.endpoint_url"]});
 }
 
 }  // namespace
 
 AwsSettings AwsSettings::read(const OpenOptions& options) {
-  auto [profile, services] = read_profile(first_variable({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"}), options.limits);
+  const Profile profile(options.limits);
   AwsSettings settings;
-  if (!is_on({"AWS_NO_SIGN_REQUEST"})) find_key(profile, settings);
-  const auto first_of = [](std::initializer_list<std::string> values) {
-    const auto* found = std::ranges::find_if_not(values, &std::string::empty);
-    return found == values.end() ? "" : *found;
-  };
-  settings.region = first_of({first_variable({"AWS_REGION", "AWS_DEFAULT_REGION"}), profile["region"], "us-east-1"});
-  settings.endpoint = first_of({first_variable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}),
-                                services["s3.endpoint_url"], profile["endpoint_url"], profile["s3.endpoint_url"]});
+  if (!is_on({"AWS_NO_SIGN_REQUEST"})) find_key(profile, options.limits, settings);
+
+  const std::string region = first_of({first_variable({"AWS_REGION", "AWS_DEFAULT_REGION"}), profile["region"]});
+  // An older way to ask for FIPS is a region such as "fips-us-gov-west-1".
+  const std::string plain_region = replace_all(replace_all(region, "fips-", ""), "-fips", "");
+  settings.region = region.empty() || region == "aws-global" ? "us-east-1" : plain_region;
+  settings.endpoint = configured_endpoint(profile);
   settings.addressing_style = profile["s3.addressing_style"];
+  settings.fips = plain_region != region || profile.flag("AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint");
+  settings.dual_stack = means_yes(profile["s3.use_dualstack_endpoint"]) ||
+                        profile.flag("AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint");
+  settings.accelerate = means_yes(profile["s3.use_accelerate_endpoint"]);
+  settings.ca_bundle = path_variable({"AWS_CA_BUNDLE"}, profile["ca_bundle"]);
   settings.requester_pays = lower_case(first_variable({"AWS_REQUEST_PAYER"})) == "requester";
   return settings;
 }

@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
+#include "codecs/crc.h"
 #include "remote/network.h"
 
 namespace ferry::remote {
@@ -18,7 +19,9 @@ constexpr int kMostRedirects = 10;
 constexpr int kMostFailuresInARow = 6;
 constexpr int kMostFailuresWhileBusy = 16;
 constexpr int kMostCuts = 40;
-constexpr uint64_t kProgressBytes = 4096;  // A slower trickle is a stall.
+constexpr int kMostRateLimits = 5;
+constexpr Clock::duration kLongestRateLimit = 10min;  // The hub's quotas are renewed every five minutes.
+constexpr uint64_t kProgressBytes = 4096;             // A slower trickle is a stall.
 constexpr size_t kMostErrorBody = 16 << 10;
 constexpr Clock::duration kLongestUnvouched = 500ms;  // So a quick job pays for no further round trip.
 
@@ -53,18 +56,22 @@ std::string describe(CURL* handle, CURLcode code) {
          (number == 0 ? "" : fmt::format(" ({})", std::generic_category().message(static_cast<int>(number))));
 }
 
-// Retry-After, or else the hub's `RateLimit: "api";r=0;t=55`.
+// Returns the seconds until a spent quota is renewed, from the hub's `RateLimit: "api";r=0;t=55`, or else Retry-After.
 std::chrono::seconds asked_wait(CURL* handle, const Response& response) {
   curl_off_t seconds = 0;
   Curl::get().get_info(handle, CURLINFO_RETRY_AFTER, &seconds);
-  const std::string limit = response.header("ratelimit");
+  std::string limit = response.header("ratelimit");
+  std::erase(limit, ' ');
   constexpr std::string_view kSpent = ";r=0;t=";
-  if (const size_t at = limit.find(kSpent); seconds == 0 && at != std::string::npos) {
+  if (const size_t at = limit.find(kSpent); response.status == 429 && at != std::string::npos) {
     const std::string rest = limit.substr(at + kSpent.size());
-    seconds = parse_number<curl_off_t>(rest.substr(0, rest.find_first_of(";,"))).value_or(0);
+    seconds = parse_number<curl_off_t>(rest.substr(0, rest.find_first_of(";,"))).value_or(seconds);
   }
   return std::chrono::seconds(std::clamp<curl_off_t>(seconds, 0, 1'000'000));
 }
+
+// The hub and its mirrors redirect such a URL to a CDN, with a signature that covers the request's Range if it had one.
+bool is_resolver(const Url& url) { return url.path.find("/resolve/") != std::string::npos; }
 
 // From half of it to all, so that the requests that failed together do not come back together.
 Clock::duration backoff(int failures) {
@@ -91,7 +98,7 @@ class Download::Attempts final : public Exchange {
     last_progress_ = last_progress_ ? *last_progress_ + queued : now;
     if (redirects_ == 0) {
       remembered_ = resource_->redirected.has_value();
-      url_ = resource_->redirected.value_or(resource_->url);
+      url_ = first_url_ = resource_->redirected.value_or(resource_->url);
     }
     attempt_ = {.trust = resource_->access->trust(), .last_activity = now};
 
@@ -107,7 +114,10 @@ class Download::Attempts final : public Exchange {
     options.set(CURLOPT_HEADERDATA, this);
     options.set(CURLOPT_WRITEFUNCTION, callback<&Attempts::take_body>);
     options.set(CURLOPT_WRITEDATA, this);
-    if (ranged_ && !fits_in_range_) options.add_header(fmt::format("Range: bytes={}-{}", position(), end_ - 1));
+    // One redirect then serves every range of the file.
+    attempt_.resolves = ranged_ && is_resolver(url_) && !resource_->resolver_sends_bytes;
+    if (ranged_ && !fits_in_range_ && !attempt_.resolves)
+      options.add_header(fmt::format("Range: bytes={}-{}", position(), end_ - 1));
     // Only where the tag came from: a server that redirects may have another.
     if (resource_->identity && resource_->identity->place == url_.origin() + url_.path) {
       const std::string etag = resource_->identity->response.header("etag");
@@ -128,6 +138,7 @@ class Download::Attempts final : public Exchange {
     redirects_ = 0;
     if (answered && !response.is_success()) return after_refusal(handle);
     if (code == CURLE_OK && !attempt_.portion) accept();
+    if (attempt_.needs_range) return 0s;
     if (range_ignored || position() == end_) return std::nullopt;
 
     if (code == CURLE_OK && attempt_.portion && !attempt_.portion->end) {  // It ends where the body does.
@@ -158,6 +169,9 @@ class Download::Attempts final : public Exchange {
   struct Attempt {
     size_t trust = 0;
     Clock::time_point last_activity = {};
+    bool resolves = false;     // It has no Range, since a redirect is expected.
+    bool needs_range = false;  // It got the whole file instead, which is of no use to it.
+    uint32_t resent_crc = 0;   // Of the bytes that an earlier attempt had received already.
     Response response = {};
     std::optional<Portion> portion = {};          // Once a success is accepted.
     std::optional<uint64_t> first_position = {};  // Of the download, at that time.
@@ -194,7 +208,7 @@ class Download::Attempts final : public Exchange {
       return attempt_.response.body.size() < kMostErrorBody;
     }
     if (!attempt_.portion) accept();
-    if (range_ignored || cancelled) return false;
+    if (attempt_.needs_range || range_ignored || cancelled) return false;
     if ((attempt_.uncounted += bytes.size()) >= kProgressBytes) {
       last_progress_ = attempt_.last_activity = Clock::now();
       attempt_.uncounted = 0;
@@ -203,6 +217,7 @@ class Download::Attempts final : public Exchange {
     const uint64_t first = std::exchange(attempt_.position, attempt_.position + bytes.size());
     if (attempt_.position > attempt_.portion->end.value_or(resource_->identity.value().size.value_or(kSaturated)))
       fail<RemoteError>("{}: the server sends more than it announced; download the file first", name_);
+    if (!ranged_) check_resent(first, std::as_bytes(std::span(bytes)));
     if (const uint64_t last = std::min(attempt_.position, end_); last > position()) {
       receiver_(received, std::as_bytes(std::span(bytes)).subspan(position() - first, last - position()));
       if (last == end_) completed = Clock::now();
@@ -211,14 +226,27 @@ class Download::Attempts final : public Exchange {
     return attempt_.position <= end_;
   }
 
+  // A whole file that was cut comes again from its start, and must start as it did. `offset` is that of `bytes`.
+  void check_resent(uint64_t offset, std::span<const std::byte> bytes) {
+    const size_t resent = offset < position() ? std::min<uint64_t>(position() - offset, bytes.size()) : 0;
+    attempt_.resent_crc = crc32_of(bytes.first(resent), attempt_.resent_crc);
+    if (resent != 0 && offset + resent == position() && attempt_.resent_crc != received_crc_) fail_changed(name_);
+    received_crc_ = crc32_of(bytes.subspan(resent), received_crc_);
+  }
+
   void accept() {
     const Portion portion = Portion::of(attempt_.response, name_);
+    if (attempt_.resolves) {
+      resource_->resolver_sends_bytes = true;
+      attempt_.needs_range = position() != 0 || !portion.total;
+      if (attempt_.needs_range) return;
+    }
     pin(portion.total);
     *resource_->vouched = Clock::now();
     if (portion.start > position())
       fail<RemoteError>("{}: the server sends another range than it was asked for; download the file first", name_);
     const std::optional<uint64_t> size = resource_->identity.value().size;
-    range_ignored = ranged_ && (!size || (!portion.is_range && (start_ != 0 || *size > end_)));
+    range_ignored = ranged_ && !attempt_.resolves && (!size || (!portion.is_range && (start_ != 0 || *size > end_)));
     if (!ranged_ && portion.is_range && portion.end != portion.total)
       fail<RemoteError>("{}: the server sends a part of the file for the whole; download it first", name_);
     end_ = std::min(end_, size.value_or(portion.total.value_or(kSaturated)));
@@ -247,12 +275,18 @@ class Download::Attempts final : public Exchange {
     return 0s;
   }
 
+  // It keeps a newer one, which another download has got meanwhile.
+  void forget_redirect() {
+    std::optional<Url>& redirected = resource_->redirected;
+    if (remembered_ && redirected && redirected->text() == first_url_.text()) redirected.reset();
+  }
+
   Delay after_refusal(CURL* handle) {
     const Response& response = attempt_.response;
     if (response.status == 416 && !resource_->identity && !std::exchange(fits_in_range_, true)) return 0s;
     if (resource_->identity && (response.status == 412 || response.status == 416)) fail_changed(name_);
     // The URL that it was redirected to may have expired.
-    if (remembered_ && response.status != 429) resource_->redirected.reset();
+    if (response.status != 429) forget_redirect();
     if (remembered_ && !response.is_passing_fault() && ++cuts_ < kMostCuts) return 0s;
 
     const std::string what = fmt::format("{}: the server answered {}", name_, response.status_text());
@@ -263,7 +297,13 @@ class Download::Attempts final : public Exchange {
     if (found_busy && !remembered_ && url_.text() != resource_->url.text()) resource_->redirected = url_;
     // A server that says when to come back is not failing.
     if (const std::chrono::seconds wait = asked_wait(handle, response); wait > 0s) {
-      if (wait <= time_left(Clock::now())) return wait + backoff(0);
+      if (resource_->access->waits_out_rate_limits && response.status == 429) {
+        const Clock::duration delay = wait + 1s;  // The hub rounds its seconds down.
+        last_progress_ = Clock::now() + delay;
+        if (wait <= kLongestRateLimit && ++rate_limits_ <= kMostRateLimits) return delay;
+      } else if (wait <= time_left(Clock::now())) {
+        return wait + backoff(0);
+      }
       throw Refusal(fmt::format("{}, and asks to wait {} s; try again then", what, wait.count()), response);
     }
     if (const Delay delay = next_delay(found_busy ? kMostFailuresWhileBusy : kMostFailuresInARow)) return delay;
@@ -283,7 +323,7 @@ class Download::Attempts final : public Exchange {
     }
     if (gained) failures_ = 0;
     if (gained && ++cuts_ < kMostCuts) return backoff(0);
-    if (remembered_) resource_->redirected.reset();
+    forget_redirect();
     // A server that has never answered is more likely a wrong address than one that is starting again.
     const bool wrong_address = is_unreachable(code) && !resource_->identity;
     if (const Delay delay = gained ? std::nullopt : next_delay(wrong_address ? 2 : kMostFailuresInARow)) return delay;
@@ -307,6 +347,7 @@ class Download::Attempts final : public Exchange {
   uint64_t end_;
   const Receiver receiver_;
 
+  Url first_url_;  // Where the present chain of redirects started.
   Url url_;
   bool remembered_ = false;     // The chain of redirects started from `Resource::redirected`.
   bool fits_in_range_ = false;  // The server refused the first range as too long.
@@ -317,6 +358,8 @@ class Download::Attempts final : public Exchange {
   int redirects_ = 0;
   int failures_ = 0;  // Since the last new byte.
   int cuts_ = 0;
+  int rate_limits_ = 0;
+  uint32_t received_crc_ = 0;  // Kept only if there is no range.
   size_t distrusts_ = 0;
 };
 
@@ -357,15 +400,18 @@ bool Download::is_lost() const {
   return attempts_->over ? attempts_->error != nullptr : attempts_->network.is_inherited();
 }
 
-std::string fetch_text(Resource resource, uint64_t most) {
+Response fetch(Resource resource, uint64_t most) {
   const auto text = std::make_shared<std::string>();
   const auto append = [text, most, name = resource.name](uint64_t /*offset*/, std::span<const std::byte> bytes) {
     if (text->size() + bytes.size() > most)
       fail<LimitError>("{}: the server's answer is over {}; raise max_header_size", printable(name), format_size(most));
     text->append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   };
-  Download(std::make_shared<Resource>(std::move(resource)), std::nullopt, append).wait_for(kSaturated);
-  return std::move(*text);
+  const auto shared = std::make_shared<Resource>(std::move(resource));
+  Download(shared, std::nullopt, append).wait_for(kSaturated);
+  Response response = shared->identity.value().response;
+  response.body = std::move(*text);
+  return response;
 }
 
 void fail_changed(std::string_view name) {

@@ -33,6 +33,7 @@ struct Resource {
   // The network's thread writes these. `identity` is set once, before any byte is handed on.
   std::optional<Identity> identity = {};
   std::optional<Url> redirected = {};
+  bool resolver_sends_bytes = false;  // Its "/resolve/" URL has answered with the file, and not with a redirect.
   // When an answer last agreed with `identity`. Any thread may use it.
   std::unique_ptr<Moment> vouched = std::make_unique<Moment>();
 };
@@ -66,8 +67,8 @@ class Download {
   std::shared_ptr<Attempts> attempts_;
 };
 
-// A whole answer of an API. Throws LimitError for one of over `most` bytes.
-std::string fetch_text(Resource resource, uint64_t most);
+// Returns an API's answer with its whole body. Throws LimitError for one of over `most` bytes.
+Response fetch(Resource resource, uint64_t most);
 
 [[noreturn]] void fail_changed(std::string_view name);
 

@@ -14,10 +14,12 @@ std::string first_variable(std::initializer_list<const char*> names) {
   return {};
 }
 
-bool is_on(std::initializer_list<const char*> names) {
-  const std::string value = lower_case(first_variable(names));
+bool means_yes(std::string_view text) {
+  const std::string value = lower_case(text);
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
+
+bool is_on(std::initializer_list<const char*> names) { return means_yes(first_variable(names)); }
 
 std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise) {
   std::string path = first_variable(names);

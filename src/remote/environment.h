@@ -9,6 +9,8 @@ namespace ferry::remote {
 
 // The first of these variables that is set and not blank, trimmed.
 std::string first_variable(std::initializer_list<const char*> names);
+// Whether the text is "1", "on", "yes" or "true", in any case.
+bool means_yes(std::string_view text);
 bool is_on(std::initializer_list<const char*> names);
 // The same for a path, with "~" expanded.
 std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise);

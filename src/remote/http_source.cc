@@ -20,7 +20,7 @@ constexpr uint64_t kLeastRequest = 16 << 10;
 constexpr uint64_t kLongestUnannounced = 2 << 20;
 constexpr uint64_t kMostAskedAtOnce = 16 << 20;
 
-// For a server that ignores ranges: the file on its way into a temporary one.
+// For a file that cannot be read in ranges: all of it, on its way into a temporary one.
 class WholeCopy {
  public:
   WholeCopy(const std::shared_ptr<Resource>& resource, std::optional<uint64_t> size)
@@ -53,7 +53,8 @@ class WholeCopy {
 
 class HttpSource final : public Source {
  public:
-  HttpSource(std::shared_ptr<Resource> resource, uint64_t first_request) : resource_(std::move(resource)) {
+  HttpSource(std::shared_ptr<Resource> resource, uint64_t first_request, Unversioned unversioned)
+      : resource_(std::move(resource)) {
     const auto first = std::make_shared<Block>(resource_, ByteRange{0, first_request});
     first->download().wait_for(std::min(first_request, kHeaderRequest) + 1);
     const Identity& identity = resource_->identity.value();
@@ -66,11 +67,12 @@ class HttpSource final : public Source {
     } else {
       size_ = *identity.size;
     }
-    ignores_ranges_ = first->download().was_range_ignored();
+    const bool in_one_answer = validator_.empty() && unversioned == Unversioned::kInOneAnswer;
+    ignores_ranges_ = first->download().was_range_ignored() || (in_one_answer && size_ > kHeaderRequest);
     if (ignores_ranges_) return;
     const std::lock_guard lock(cache_.mutex());
     blocks_[0] = first;
-    if (first_request > kHeaderRequest) {
+    if (first_request > kHeaderRequest || in_one_answer) {
       eager_ = first;
     } else {
       first->run = first_request;
@@ -227,8 +229,9 @@ class HttpSource final : public Source {
 
 }  // namespace
 
-std::shared_ptr<const Source> http_source(const std::shared_ptr<Resource>& resource, uint64_t first_request) {
-  return std::make_shared<HttpSource>(resource, first_request);
+std::shared_ptr<const Source> http_source(const std::shared_ptr<Resource>& resource, uint64_t first_request,
+                                          Unversioned unversioned) {
+  return std::make_shared<HttpSource>(resource, first_request, unversioned);
 }
 
 }  // namespace ferry::remote

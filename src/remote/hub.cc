@@ -1,14 +1,14 @@
-// Repositories of the Hugging Face Hub. The variables and the cache's layout are those of huggingface_hub.
+// Repositories of the Hugging Face Hub. The variables are those of huggingface_hub.
 #include <algorithm>
 
 #include "base/fail.h"
 #include "base/json.h"
-#include "base/names.h"
 #include "io/config_file.h"
 #include "io/paths.h"
 #include "io/sources.h"
 #include "remote/environment.h"
 #include "remote/http_source.h"
+#include "remote/hub_cache.h"
 #include "remote/locate.h"
 #include "remote/remote_store.h"
 #include "tensorferry/detail/frontend.h"
@@ -16,18 +16,7 @@
 namespace ferry::remote {
 namespace {
 
-bool is_commit(std::string_view text) {
-  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
-
 bool stays_inside(const std::string& path) { return path_inside("", path) == path && path != "."; }
-
-std::string first_line_of(const std::string& path, const Limits& limits) {
-  if (!Place(path).is_file()) return {};
-  const std::string contents = text_file_as_utf8(read_whole(*file_source(path), limits));
-  const std::string_view text = trimmed(contents);
-  return std::string(trimmed(text.substr(0, text.find('\n'))));
-}
 
 // [datasets/ or spaces/]org/repo[@revision][/path]
 struct Address {
@@ -69,16 +58,23 @@ struct Address {
   std::string path;
 };
 
-std::string hub_home() {
-  return path_variable({"HF_HOME"}, path_variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface");
+// Returns the target of `Link: <https://...>; rel="next"`, or nothing on the last page.
+std::string next_page(const Response& response) {
+  const std::string links = response.header("link");
+  for (size_t start = links.find('<'), next = 0; start != std::string::npos; start = next) {
+    const size_t end = links.find('>', start);
+    if (end == std::string::npos) break;
+    next = links.find('<', end);
+    std::string parameters = lower_case(links.substr(end, next - end));
+    std::erase_if(parameters, [](char c) { return c == ' ' || c == '"'; });
+    if (parameters.find(";rel=next") != std::string::npos) return links.substr(start + 1, end - start - 1);
+  }
+  return {};
 }
 
-std::string find_token(const Limits& limits) {
-  if (is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return {};
-  if (const std::string token = first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}); !token.empty())
-    return header_safe(token, "HF_TOKEN");
-  const std::string path = path_variable({"HF_TOKEN_PATH"}, hub_home() + "/token");
-  return header_safe(first_line_of(path, limits), "the token in " + printable(path));
+// A mirror may have the files, but not this part of the API. The hub itself says what it has not found.
+bool lacks_api(const Refusal& refusal) {
+  return refusal.status() == 404 && refusal.response().header("x-error-code").empty();
 }
 
 std::string advise(const Response& response, const std::string& page, bool has_token) {
@@ -106,23 +102,21 @@ std::string advise(const Response& response, const std::string& page, bool has_t
 class Hub final : public RemoteStore {
  public:
   Hub(Address address, const Limits& limits)
-      : address_(std::move(address)),
-        limits_(limits),
-        cache_(fmt::format("{}/{}--{}", path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home() + "/hub"),
-                           address_.kind, replace_all(address_.repository, "/", "--"))) {
+      : address_(std::move(address)), limits_(limits), cache_(address_.kind, address_.repository, limits) {
     const std::string endpoint = first_variable({"HF_ENDPOINT"});
     std::optional<Url> url = Url::parse(endpoint.empty() ? "https://huggingface.co" : endpoint);
     if (!url) fail<std::invalid_argument>("HF_ENDPOINT is not an http or https URL");
     endpoint_ = std::move(*url);
     while (endpoint_.path.ends_with('/')) endpoint_.path.pop_back();
 
-    const std::string token = find_token(limits);
+    const std::string token = find_hub_token(limits);
     Credentials credentials{endpoint_.origin()};
     if (!token.empty()) credentials.headers = {"Authorization: Bearer " + token};
     const std::string page = printable(fmt::format("{}{}/{}", endpoint_.origin(), endpoint_.path, address_.prefixed()));
     access_ = std::make_shared<Access>(
         std::move(credentials),
         [page, has_token = !token.empty()](const Response& response) { return advise(response, page, has_token); });
+    access_->waits_out_rate_limits = true;
     // It bounds one stall, which is a third of our patience. Ours is the least.
     if (const auto seconds = parse_number<uint16_t>(first_variable({"HF_HUB_DOWNLOAD_TIMEOUT"}));
         seconds && first_variable({"TENSORFERRY_HTTP_TIMEOUT"}).empty()) {
@@ -131,24 +125,28 @@ class Hub final : public RemoteStore {
     if (is_commit(address_.revision)) commit_ = address_.revision;
   }
 
-  // The cache is of use only for the commit that the revision names now; unless the hub cannot say.
-  void consult_cache(const WarningHandler& on_warning) {
-    const std::string known = commit_.empty() ? first_line_of(cache_ + "/refs/" + address_.revision, limits_) : commit_;
-    const bool cached =
-        is_commit(known) && path_exists(fmt::format("{}/snapshots/{}/{}", cache_, known, address_.path));
+  // The cache stands in for the hub only at the commit that the revision names now, unless the user is offline.
+  void consult_cache(const OpenOptions& options) {
+    const std::string known = commit_.empty() ? cache_.commit_of(address_.revision) : commit_;
+    const bool cached = is_commit(known) && path_exists(cache_.path_of(known, address_.path));
     if (is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})) {
       if (!cached) fail_as_not_cached(address_.path);
     } else {
       try {
-        if (cached && (commit_.empty() || !Place(snapshot_path(address_.path)).is_file())) files();
+        if (cached && (commit_.empty() || !Place(cache_.path_of(known, address_.path)).is_file())) files();
         return;
       } catch (const RemoteError& error) {
         if (error.status() == 404) throw;
-        warn(on_warning, "{}; the copy in the cache is read instead", error.what());
+        if (commit_.empty() || !cache_.has_tree(known)) {
+          inexact(options, "{}. The copy in the cache, which HF_HUB_OFFLINE=1 reads, may {}", error.what(),
+                  commit_.empty() ? "be of an older commit" : "lack some files");
+        }
       }
     }
     commit_ = known;
     offline_ = true;
+    files_ = std::make_shared<const FileList>(
+        FileList{.is_complete = true, .paths = cache_.files_of(known, Leniency::of(options))});
   }
 
   std::string name_of(const std::string& path) const override {
@@ -156,7 +154,13 @@ class Hub final : public RemoteStore {
   }
 
  private:
-  using Files = std::shared_ptr<const std::vector<std::string>>;
+  // What is known of the repository's files without paging through its tree.
+  struct FileList {
+    bool has_api = true;
+    bool is_complete = false;
+    std::vector<std::string> paths = {};  // Sorted.
+  };
+  using Files = std::shared_ptr<const FileList>;
 
   std::string commit() const {
     const std::lock_guard lock(mutex_);
@@ -167,10 +171,6 @@ class Hub final : public RemoteStore {
   void pin(const std::string& commit) const {
     const std::lock_guard lock(mutex_);
     if (commit_.empty() && is_commit(commit)) commit_ = commit;
-  }
-
-  std::string snapshot_path(const std::string& path) const {
-    return fmt::format("{}/snapshots/{}/{}", cache_, commit(), path);
   }
 
   Resource resource(std::string name, const std::string& path) const {
@@ -187,71 +187,124 @@ class Hub final : public RemoteStore {
                       404);
   }
 
-  // Null for a mirror that has the files, but not the API.
-  Files files() const {
-    std::unique_lock lock(mutex_);
-    if (files_) return *files_;
-    lock.unlock();
-    const Files found = fetch_files();
-    lock.lock();
-    return files_.emplace(found);
+  std::string api_path(std::string_view call) const {
+    return fmt::format("/api/{}/{}/{}/{}", address_.kind, address_.repository, call, pinned_revision());
   }
 
-  Files fetch_files() const {
-    const std::string path =
-        fmt::format("/api/{}/{}/revision/{}", address_.kind, address_.repository, pinned_revision());
+  Files files() const {
+    std::unique_lock lock(mutex_);
+    if (files_) return files_;
+    lock.unlock();
+    Files found = std::make_shared<const FileList>(fetch_files());
+    lock.lock();
+    return files_ = std::move(found);
+  }
+
+  FileList fetch_files() const {
+    // The hub cuts the `siblings` of a large repository short, and does not say so.
+    constexpr size_t kFewestThatMayBeCut = 1000;
     std::string text;
     try {
-      text = fetch_text(resource(address_.name(), path), limits_.max_header_size);
+      text = fetch(resource(address_.name(), api_path("revision")), limits_.max_header_size).body;
     } catch (const Refusal& refusal) {
-      if (refusal.status() != 404 || !refusal.response().header("x-error-code").empty()) throw;
-      return nullptr;
+      if (!lacks_api(refusal)) throw;
+      return {.has_api = false};
     }
     const Config info(parse_config(std::move(text), address_.name() + ": the hub's answer", limits_), address_.name());
     pin(info.text("sha"));
-    if (info.find("siblings") == nullptr) return nullptr;
-    std::vector<std::string> names;
+    FileList list;
     for (const Json& file : info.list("siblings")) {
-      if (const Json* name = file.find("rfilename")) names.push_back(name->text);
+      if (const Json* name = file.find("rfilename")) list.paths.push_back(name->text);
     }
-    return std::make_shared<const std::vector<std::string>>(std::move(names));
+    std::ranges::sort(list.paths);
+    list.is_complete = !list.paths.empty() && list.paths.size() < kFewestThatMayBeCut;
+    return list;
+  }
+
+  // Pages through one folder of the tree. Empty if the server has no such call.
+  std::optional<Names> fetch_tree(const std::string& prefix) const {
+    const std::string folder = prefix.empty() ? "" : '/' + escape(prefix.substr(0, prefix.size() - 1));
+    Resource first = resource(name_of(prefix), api_path("tree") + folder);
+    Url url = first.url;
+    Names names;
+    Response page;
+    try {
+      page = fetch(std::move(first), limits_.max_header_size);
+    } catch (const Refusal& refusal) {
+      if (lacks_api(refusal)) return std::nullopt;
+      if (refusal.response().header("x-error-code") != "EntryNotFound") throw;
+      return names;
+    }
+    for (size_t pages = 1;; ++pages) {
+      add_tree_entries(page, prefix, names);
+      const std::string link = next_page(page);
+      if (link.empty()) return names;
+      const std::optional<Url> next = url.follow(link);
+      if (!next)
+        fail<RemoteError>("{}: the next page of the listing is not an http or https URL", printable(name_of(prefix)));
+      check_listing_ends(prefix, names, pages, next->text() == url.text());
+      url = *next;
+      page = fetch({name_of(prefix), url, access_}, limits_.max_header_size);
+    }
+  }
+
+  void add_tree_entries(const Response& page, const std::string& prefix, Names& names) const {
+    const std::string where = printable(name_of(prefix)) + ": the hub's listing";
+    const Json entries = parse_json(page.body, where, limits_);
+    if (entries.kind != Json::Kind::kArray) fail<RemoteError>("{} is not a list; check HF_ENDPOINT", where);
+    for (const Json& entry : entries.items) {
+      const Json* path = entry.find("path");
+      if (path == nullptr) fail<RemoteError>("{} has an entry with no path; check HF_ENDPOINT", where);
+      add_name(text_of(entry.find("type")) == "directory" ? path->text + '/' : path->text, prefix, names);
+    }
   }
 
   std::shared_ptr<const Names> list_anew(const std::string& prefix) const override {
-    Names names;
-    if (offline_) {
-      const Place folder(snapshot_path(prefix));
-      for (const std::string& name : folder.is_folder() ? folder.list_or_try({}) : std::vector<std::string>())
-        names.insert((folder / name).is_folder() ? name + '/' : name);
-    } else if (const Files all = files()) {
-      for (const std::string& file : *all) add_name(file, prefix, names);
-    } else {
-      return nullptr;
+    const Files all = files();
+    if (all->has_api && !all->is_complete) {
+      if (std::optional<Names> names = fetch_tree(prefix)) return std::make_shared<const Names>(std::move(*names));
     }
+    if (!all->is_complete && all->paths.empty()) return nullptr;
+    Names names;
+    for (auto path = std::ranges::lower_bound(all->paths, prefix);
+         path != all->paths.end() && path->starts_with(prefix); ++path)
+      add_name(*path, prefix, names);
     return std::make_shared<const Names>(std::move(names));
   }
 
+  bool lists_for_free() const override {
+    const std::lock_guard lock(mutex_);
+    return files_ && files_->is_complete;
+  }
+
+  // The hub answers 404 for a file that it lacks, and gives each refusal a code. A mirror may do neither.
+  bool may_hide_absence(const Response& response) const override { return response.header("x-error-code").empty(); }
+
   std::shared_ptr<const Source> open_anew(const std::string& path, uint64_t first_request) const override {
-    if (const Place cached(snapshot_path(path)); !commit().empty() && cached.is_file())
+    if (const Place cached(cache_.path_of(commit(), path)); !commit().empty() && cached.is_file())
       return relabelled(cached.open(), name_of(path), commit());
     if (offline_) fail_as_not_cached(path);
-    const auto file = std::make_shared<Resource>(resource(
-        name_of(path), fmt::format("/{}/resolve/{}/{}", address_.prefixed(), pinned_revision(), escape_path(path))));
+    const std::string revision = pinned_revision();
+    const auto file = std::make_shared<Resource>(
+        resource(name_of(path), fmt::format("/{}/resolve/{}/{}", address_.prefixed(), revision, escape_path(path))));
     const std::shared_ptr<const Source> source = http_source(file, first_request);
-    pin(file->identity.value().response.header("x-repo-commit"));
+    const std::string answered = file->identity.value().response.header("x-repo-commit");
+    pin(answered);
+    // Files are opened side by side, so the branch may have moved between two answers.
+    if (!is_commit(revision) && is_commit(answered) && answered != commit()) return open_anew(path, first_request);
     return commit().empty() ? source : relabelled(source, name_of(path), commit());
   }
 
   const Address address_;
   const Limits limits_;
-  const std::string cache_;  // The repository's folder in it.
+  const HubCache cache_;
   Url endpoint_;
   std::shared_ptr<Access> access_;
   bool offline_ = false;
 
   mutable std::mutex mutex_;
   mutable std::string commit_;
-  mutable std::optional<Files> files_;
+  mutable Files files_;
 };
 
 }  // namespace
@@ -259,7 +312,7 @@ class Hub final : public RemoteStore {
 Place locate_on_hub(std::string_view rest, const OpenOptions& options) {
   const Address address(rest);
   const auto hub = std::make_shared<Hub>(address, options.limits);
-  hub->consult_cache(options.on_warning);
+  hub->consult_cache(options);
   return RemoteStore::place_in(hub, address.path, options);
 }
 

@@ -82,7 +82,7 @@ Place whole_blob_of(const Place& store, const Config& layer, const std::string& 
 Place weights_in(const Place& store, const Place& manifest, const std::string& label, const OpenOptions& options) {
   const Config root(read_config(*manifest.open(), options.limits), manifest.name());
   std::optional<Place> weights;
-  std::vector<std::string> others;
+  std::vector<std::pair<std::string, std::string>> others;  // Each one's kind and path.
   for (const Json& entry : root.list("layers")) {
     const Config layer(entry, manifest.name());
     const std::string type = layer.text("mediaType");
@@ -90,13 +90,20 @@ Place weights_in(const Place& store, const Place& manifest, const std::string& l
     if (kind == "model" && !weights) {
       weights = whole_blob_of(store, layer, label);
     } else if (kind == "model" || kind == "adapter" || kind == "projector") {
-      others.push_back(fmt::format("its {}, {}", kind, printable(blob_of(store, layer).name())));
+      others.emplace_back(kind, blob_of(store, layer).name());
     }
   }
   if (!weights)
     fail<UnsupportedError>("{}: the manifest has no GGUF layer; a cloud model, for one, keeps none here", label);
-  for (const std::string& other : others)
-    warn(options.on_warning, "{}: only the model is read, and not {}", label, other);
+  for (const auto& [kind, path] : others) {
+    // A projector changes none of the model's own tensors, so only a job that is meant to take everything misses it.
+    if (kind == "projector" && !options.reads_all) {
+      warn(options.on_warning, "{}: its projector is a file of its own, {}", label, printable(path));
+      continue;
+    }
+    inexact(options, "{}: only the model's layer, {}, is read, and not its {}, {}; each opens by its own path", label,
+            printable(weights->name()), kind, printable(path));
+  }
   return *weights;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/fail.h"
 #include "base/workers.h"
 #include "remote/http_source.h"
 
@@ -81,7 +82,14 @@ void RemoteStore::add_name(std::string_view path, std::string_view prefix, Names
   names.emplace(path.substr(0, name.size() + 1));
 }
 
-// A bucket that may not be listed answers 403 for a key that it lacks, and another file's signature gets 400 to 403.
+void RemoteStore::check_listing_ends(const std::string& prefix, const Names& names, size_t pages, bool repeats) const {
+  constexpr size_t kMostNames = 100'000;
+  constexpr size_t kMostPages = 2'000;
+  if (!repeats && names.size() <= kMostNames && pages <= kMostPages) return;
+  fail<LimitError>("{}: the listing does not end within {} names or {} pages; give the weights' file",
+                   printable(name_of(prefix)), with_commas(kMostNames), with_commas(kMostPages));
+}
+
 RemoteStore::Opened RemoteStore::try_open(const std::string& path) const {
   std::unique_lock lock(mutex_);
   if (const auto known = opened_.find(path); known != opened_.end()) return known->second;
@@ -89,10 +97,13 @@ RemoteStore::Opened RemoteStore::try_open(const std::string& path) const {
   Opened opened;
   try {
     opened.source = open_anew(path, path == eager_path_ ? kEagerRequest : kHeaderRequest);
-  } catch (const RemoteError& error) {
-    const int status = error.status();
-    opened.withheld = status == 400 || status == 401 || status == 403;
+  } catch (const Refusal& refusal) {
+    const int status = refusal.status();
+    opened.withheld = (status == 400 || status == 401 || status == 403) && may_hide_absence(refusal.response());
     if (!opened.withheld && status != 404 && status != 410) throw;
+    opened.absence = std::current_exception();
+  } catch (const RemoteError& error) {
+    if (error.status() != 404) throw;
     opened.absence = std::current_exception();
   }
   lock.lock();
@@ -110,11 +121,19 @@ std::shared_ptr<const RemoteStore::Names> RemoteStore::names_in(const std::strin
 }
 
 std::optional<bool> RemoteStore::is_listed(const std::string& path, std::string_view ending) const {
-  const size_t start = path.rfind('/') + 1;
+  if (lists_for_free()) names_in(path.substr(0, path.rfind('/') + 1));
+  const std::string wanted = path + std::string(ending);
   const std::lock_guard lock(mutex_);
-  const auto known = listings_.find(path.substr(0, start));
-  if (known == listings_.end() || !known->second) return std::nullopt;
-  return known->second->contains(path.substr(start).append(ending));
+  // A folder further up tells too, if it lacks the next step of the path.
+  for (std::string step = wanted; !step.empty();) {
+    const size_t start = without_slash(step).rfind('/') + 1;
+    if (const auto known = listings_.find(step.substr(0, start)); known != listings_.end() && known->second) {
+      const bool found = known->second->contains(step.substr(start));
+      return found && step != wanted ? std::nullopt : std::optional(found);
+    }
+    step.resize(start);
+  }
+  return std::nullopt;
 }
 
 }  // namespace ferry::remote

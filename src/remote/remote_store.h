@@ -6,6 +6,7 @@
 #include <set>
 
 #include "io/place.h"
+#include "remote/response.h"
 #include "tensorferry/open.h"
 
 namespace ferry::remote {
@@ -31,9 +32,15 @@ class RemoteStore : public Store {
   virtual std::shared_ptr<const Source> open_anew(const std::string& path, uint64_t first_request) const = 0;
   // `prefix` is empty, or ends in a slash. Null if the store does not tell.
   virtual std::shared_ptr<const Names> list_anew(const std::string& /*prefix*/) const { return nullptr; }
+  // Whether `list_anew` would need no request.
+  virtual bool lists_for_free() const { return false; }
+  // Whether a 400, 401 or 403 may be how this store answers for a file that it lacks. If not, that is an error.
+  virtual bool may_hide_absence(const Response& /*response*/) const { return true; }
 
   // Adds the first step of `path` after `prefix`, unless it could lead out of the folder.
   static void add_name(std::string_view path, std::string_view prefix, Names& names);
+  // Throws LimitError if a listing has had too many names or pages, or if its pages repeat.
+  void check_listing_ends(const std::string& prefix, const Names& names, size_t pages, bool repeats) const;
 
  private:
   struct Opened {
@@ -44,7 +51,7 @@ class RemoteStore : public Store {
 
   Opened try_open(const std::string& path) const;
   std::shared_ptr<const Names> names_in(const std::string& path) const;
-  // Whether the listing of its folder has it, if that has been fetched.
+  // Whether its folder has it, if the listings that are at hand tell.
   std::optional<bool> is_listed(const std::string& path, std::string_view ending) const;
 
   std::optional<std::string> eager_path_;

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "remote/aws_endpoint.h"
 #include "remote/aws_settings.h"
 #include "remote/http_source.h"
 #include "remote/locate.h"
@@ -12,8 +13,6 @@
 
 namespace ferry::remote {
 namespace {
-
-constexpr std::string_view kEmptySha256 = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 
 constexpr std::pair<std::string_view, std::string_view> kAdvice[] = {
     {"NoSuchBucket", "there is no such bucket; check its name, and AWS_ENDPOINT_URL"},
@@ -34,25 +33,23 @@ std::string error_field(const Response& response, const char* name) {
   return document.child("Error").child_value(name);
 }
 
-std::string advise(const Response& response, const AwsSettings& settings) {
+std::string advise(const Response& response, bool has_key) {
   const std::string code = error_field(response, "Code");
   for (const auto& [known, advice] : kAdvice) {
     if (code == known) return std::string(advice);
   }
   if (response.status != 401 && response.status != 403) return "check the bucket, the key and AWS_ENDPOINT_URL";
-  if (!settings.key_id.empty())
+  if (has_key)
     return "these credentials may not read it, or there is no such key; AWS_NO_SIGN_REQUEST=1 asks without them";
-  if (!settings.unfollowed.empty()) {
-    return fmt::format(
-        "the profile's {} is not followed; run `eval \"$(aws configure export-credentials --format env)\"`",
-        settings.unfollowed);
-  }
   return "it needs credentials, or there is no such key; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
-         "AWS_PROFILE";
+         "AWS_PROFILE. On EC2, `aws configure export-credentials` gives those of the instance";
 }
 
-bool is_label(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string_view::npos;
+// Whether the bucket's policy is what refuses. Any other code means that something is wrong with the request, such as
+// its signature or its token, or with the object.
+bool is_denial(const Response& response) {
+  const std::string code = error_field(response, "Code");
+  return (response.status == 401 || response.status == 403) && (code.empty() || code == "AccessDenied");
 }
 
 class Bucket final : public RemoteStore {
@@ -70,39 +67,17 @@ class Bucket final : public RemoteStore {
   };
 
   Route route_to(const std::string& region) const {
-    if (escape(region) != region || region.find('.') != std::string::npos)
-      fail<std::invalid_argument>("{} is not the name of a region; see AWS_REGION", quote(region));
-    const std::string& custom = settings_.endpoint;
-    std::optional<Url> root = Url::parse(
-        custom.empty() ? fmt::format("https://s3.{}.amazonaws.com{}", region, region.starts_with("cn-") ? ".cn" : "")
-        : scheme_of(custom).empty() ? "https://" + custom
-                                    : custom);
-    if (!root)
-      fail<std::invalid_argument>("the endpoint in AWS_ENDPOINT_URL or the profile is not an http or https URL");
-    if (!root->path.ends_with('/')) root->path += '/';
-    const std::string& style = settings_.addressing_style;
-    if (is_label(name_) && (style == "virtual" || (custom.empty() && style != "path"))) {
-      root->host = name_ + '.' + root->host;
-    } else {
-      root->path += name_ + '/';
-    }
-
-    Credentials credentials{root->origin()};
-    if (!settings_.key_id.empty()) {
-      credentials = {root->origin(),
-                     {fmt::format("x-amz-content-sha256: {}", kEmptySha256)},
-                     settings_.key_id,
-                     settings_.secret,
-                     fmt::format("aws:amz:{}:s3", region)};
-      if (!settings_.session_token.empty())
-        credentials.headers.push_back("x-amz-security-token: " + settings_.session_token);
-      if (settings_.requester_pays) credentials.headers.emplace_back("x-amz-request-payer: requester");
-    }
-    const auto advice = [settings = settings_](const Response& response) { return advise(response, settings); };
-    return {region, std::move(*root), std::make_shared<Access>(std::move(credentials), advice, "AWS_CA_BUNDLE")};
+    Url root = bucket_root(name_, region, settings_);
+    Credentials credentials{root.origin()};
+    const bool has_key = !settings_.key_id.empty();
+    if (has_key)
+      credentials.signer = {settings_.key_id, settings_.secret, settings_.session_token, region,
+                            settings_.requester_pays};
+    const auto advice = [has_key](const Response& response) { return advise(response, has_key); };
+    return {region, std::move(root), std::make_shared<Access>(std::move(credentials), advice, settings_.ca_bundle)};
   }
 
-  // Once more in the bucket's own region, if a refusal names another. `query` is sorted, as it is signed.
+  // Once more in the bucket's own region, if a refusal names another.
   template <class Use>
   auto ask(const std::string& name, const std::string& key, const std::string& query, Use use) const {
     std::unique_lock lock(mutex_);
@@ -119,7 +94,7 @@ class Bucket final : public RemoteStore {
     } catch (const Refusal& refusal) {
       std::string region = refusal.response().header("x-amz-bucket-region");
       if (region.empty()) region = error_field(refusal.response(), "Region");
-      if (!is_label(region) || region == route.region || refusal.status() == 404) throw;
+      if (!is_dns_label(region) || region == route.region || refusal.status() == 404) throw;
       route = route_to(region);
     }
     lock.lock();
@@ -133,40 +108,55 @@ class Bucket final : public RemoteStore {
                [&](Resource file) { return http_source(std::make_shared<Resource>(std::move(file)), first_request); });
   }
 
+  // A bucket that may not be listed denies a key that it lacks.
+  bool may_hide_absence(const Response& response) const override { return is_denial(response); }
+
   std::shared_ptr<const Names> list_anew(const std::string& prefix) const override {
     Names names;
+    std::string next;
     try {
-      for (std::string token = list_page(prefix, "", names); !token.empty();) token = list_page(prefix, token, names);
+      next = list_page(prefix, "list-type=2", names);
     } catch (const Refusal& refusal) {
-      if (refusal.status() != 403) throw;
+      if (!is_denial(refusal.response())) throw;
       return nullptr;  // Its files may be readable all the same.
+    }
+    // Each page may be empty, as where a versioned bucket has many deleted keys.
+    for (size_t pages = 1; !next.empty(); ++pages) {
+      const std::string asked = std::move(next);
+      next = list_page(prefix, asked, names);
+      check_listing_ends(prefix, names, pages, next == asked);
     }
     return std::make_shared<const Names>(std::move(names));
   }
 
-  // Returns the token of the next page, if there is one.
-  std::string list_page(const std::string& prefix, const std::string& token, Names& names) const {
-    constexpr size_t kMostNames = 100'000;
+  // `page` is the part of the query that chooses a page. Returns that of the next one, or nothing after the last.
+  std::string list_page(const std::string& prefix, const std::string& page, Names& names) const {
     const std::string name = name_of(prefix);
-    const std::string query =
-        fmt::format("?{}delimiter=%2F&list-type=2&prefix={}",
-                    token.empty() ? "" : "continuation-token=" + escape(token) + '&', escape(prefix));
-    const std::string text =
-        ask(name, "", query, [this](Resource page) { return fetch_text(std::move(page), limits_.max_header_size); });
+    const std::string query = fmt::format("?delimiter=%2F&{}&prefix={}", page, escape(prefix));
+    const std::string text = ask(
+        name, "", query, [this](Resource listing) { return fetch(std::move(listing), limits_.max_header_size).body; });
     pugi::xml_document document;
-    document.load_buffer(text.data(), text.size());
+    const bool is_whole = document.load_buffer(text.data(), text.size());
     const pugi::xml_node result = document.child("ListBucketResult");
-    if (!result)
-      fail<RemoteError>("{}: the server's answer is not a bucket's listing; check AWS_ENDPOINT_URL", printable(name));
-    const size_t before = names.size();
-    for (const pugi::xml_node entry : result.children("Contents")) add_name(entry.child_value("Key"), prefix, names);
-    for (const pugi::xml_node entry : result.children("CommonPrefixes"))
-      add_name(entry.child_value("Prefix"), prefix, names);
-    std::string next = result.child_value("NextContinuationToken");
-    if (names.size() > kMostNames || (!next.empty() && !token.empty() && names.size() == before))
-      fail<LimitError>("{}: the listing does not end within {} names; give the weights' file", printable(name),
-                       with_commas(kMostNames));
-    return next;
+    if (!is_whole || !result) {
+      fail<RemoteError>("{}: the server's answer is not a bucket's listing, or is cut short; check AWS_ENDPOINT_URL",
+                        printable(name));
+    }
+    std::string_view last;
+    for (const auto& [element, field] : {std::pair("Contents", "Key"), {"CommonPrefixes", "Prefix"}}) {
+      for (const pugi::xml_node entry : result.children(element)) {
+        add_name(entry.child_value(field), prefix, names);
+        last = std::max<std::string_view>(last, entry.child_value(field));
+      }
+    }
+    if (const std::string_view token = result.child_value("NextContinuationToken"); !token.empty())
+      return "list-type=2&continuation-token=" + escape(token);
+    if (!result.child("IsTruncated").text().as_bool()) return {};
+    // A store that has only the first version of the call goes on after a key.
+    const std::string_view marker = result.child_value("NextMarker");
+    if (marker.empty() && last.empty())
+      fail<RemoteError>("{}: the server's listing is incomplete, and names no next page", printable(name));
+    return "marker=" + escape(marker.empty() ? last : marker);
   }
 
   const std::string name_;

@@ -8,9 +8,11 @@
 namespace ferry::remote {
 namespace {
 
+bool is_on_hub(const Url& url) { return url.host == "huggingface.co" || url.host == "hf.co"; }
+
 Access::Advice advice_for(const Url& url) {
   return [has_user = !url.user_and_password.empty(), has_query = !url.query.empty(),
-          is_hub = url.host == "huggingface.co"](const Response& response) -> std::string {
+          is_hub = is_on_hub(url)](const Response& response) -> std::string {
     if (response.status == 404 || response.status == 410)
       return "there is no such file, so check the URL; that of a model's folder ends in a slash";
     if (response.status == 407) return "give the proxy's user and password in http_proxy or https_proxy";
@@ -43,10 +45,13 @@ bool is_web_page(const Resource& file, const Source& source) {
 // Its root is the folder of the URL. The files beside that one get its query, which may be a token for them all.
 class WebStore final : public RemoteStore {
  public:
-  explicit WebStore(Url url)
+  WebStore(Url url, const OpenOptions& options)
       : url_(std::move(url)),
         folder_(url_.path.substr(0, url_.path.rfind('/') + 1)),
-        access_(std::make_shared<Access>(credentials_in(url_), advice_for(url_))) {}
+        access_(std::make_shared<Access>(credentials_in(url_), advice_for(url_))),
+        unversioned_(options.verify ? Unversioned::kInOneAnswer : Unversioned::kInRanges) {
+    access_->waits_out_rate_limits = is_on_hub(url_);
+  }
 
   std::string given_path() const { return unescape(url_.path.substr(folder_.size())); }
   std::string name_of(const std::string& path) const override { return url_.origin() + url_of(path).path; }
@@ -60,7 +65,7 @@ class WebStore final : public RemoteStore {
 
   std::shared_ptr<const Source> open_anew(const std::string& path, uint64_t first_request) const override {
     const auto file = std::make_shared<Resource>(Resource{name_of(path), url_of(path), access_});
-    std::shared_ptr<const Source> source = http_source(file, first_request);
+    std::shared_ptr<const Source> source = http_source(file, first_request, unversioned_);
     if (path != given_path() && is_web_page(*file, *source))
       throw RemoteError(fmt::format("{}: the server has no such file, and sends a web page", printable(file->name)),
                         404);
@@ -69,7 +74,8 @@ class WebStore final : public RemoteStore {
 
   Url url_;
   std::string folder_;
-  std::shared_ptr<const Access> access_;
+  std::shared_ptr<Access> access_;
+  Unversioned unversioned_;
 };
 
 }  // namespace
@@ -77,7 +83,7 @@ class WebStore final : public RemoteStore {
 Place locate_on_web(std::string_view url, const OpenOptions& options) {
   std::optional<Url> parsed = Url::parse(trimmed(url));
   if (!parsed) fail<std::invalid_argument>("{} is not a URL: check its host and port", quote(without_secrets(url)));
-  const auto store = std::make_shared<WebStore>(std::move(*parsed));
+  const auto store = std::make_shared<WebStore>(std::move(*parsed), options);
   return RemoteStore::place_in(store, store->given_path(), options);
 }
 

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "io/read_ahead.h"
+#include "remote/aws_signature.h"
 #include "remote/url.h"
 #include "support.h"
 
@@ -109,6 +110,22 @@ TEST(ReadAhead, IsToldOfAllThatAJobReads) {
       read(whole ? tensor : tensor.slice(ranges), DType::kF32);
       EXPECT_EQ(source->surprises, 0) << to;
     }
+  }
+}
+
+// Two examples from "Signature Calculations for the Authorization Header" in AWS's reference for S3.
+TEST(AwsSigner, GivesThePublishedSignatures) {
+  const remote::AwsSigner signer{
+      .key_id = "AKIAIOSFODNN7EXAMPLE", .secret = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY", .region = "us-east-1"};
+  const std::pair<std::string, std::string> examples[] = {
+      {"?lifecycle", "fea454ca298b7da1c68078a5d1bdbfbbe0d65c699e0f91ac7a200a0136783543"},
+      {"?prefix=J&max-keys=2", "34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7"}};
+  for (const auto& [query, signature] : examples) {
+    const Url url = Url::parse("https://examplebucket.s3.amazonaws.com/" + query).value_or(Url());
+    EXPECT_EQ(signer.headers_for(url, 1'369'353'600).back(),
+              "Authorization: AWS4-HMAC-SHA256 Credential=AKIAIOSFODNN7EXAMPLE/20130524/us-east-1/s3/aws4_request, "
+              "SignedHeaders=host;x-amz-content-sha256;x-amz-date, Signature=" +
+                  signature);
   }
 }
 

@@ -209,6 +209,27 @@ def test_a_file_that_changes_is_an_error(web, url, sign):
     assert "the file changed on the server" in error_of_conversion(url)
 
 
+@pytest.mark.parametrize("cut", [None, 500_000])
+def test_a_file_with_no_version_is_never_a_mix_of_two(web, url, cut):
+    """It is replaced by one of the same size after each answer."""
+    versions = [TENSORS, {name: -values for name, values in TENSORS.items()}]
+
+    def answer(request):
+        reply = without(web.usual(request), "ETag")
+        ferry.save("in.safetensors", versions[len(web.requests) % 2])
+        return replace(reply, cut=cut) if len(web.requests) == 2 and cut else reply
+
+    web.answer = answer
+    if cut:
+        assert "the file changed on the server" in error_of_conversion(url)
+    else:
+        file = ferry.open(url)
+        assert_identical({name: file[name].numpy() for name in file}, versions[1])
+        web.reset()
+        ferry.open(url, verify=False)["w3"].numpy()
+        assert all(request.range for request in web.requests)
+
+
 def test_a_failed_read_can_be_tried_again(web):
     pixels = rasters.random_pixels((1, 600, 600), "u2")
     raster = ferry.open_raster(f"{web.url}/{rasters.write('in.tif', pixels, 64, compress='lzw')}")

@@ -31,7 +31,7 @@ def signer_of(server):
 
 
 def test_with_no_credentials_nothing_else_is_asked(s3, monkeypatch):
-    for name in "AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_CONTAINER_CREDENTIALS_FULL_URI", "http_proxy":
+    for name in "AWS_EC2_METADATA_SERVICE_ENDPOINT", "http_proxy":
         monkeypatch.setenv(name, s3.url)  # Any request at all would come here.
     assert list(ferry.open("s3://bucket/m.gguf")) == ["w"]
     assert [(request.path, request.headers["Authorization"]) for request in s3.requests] == [("/bucket/m.gguf", None)]
@@ -59,7 +59,7 @@ def test_profiles_as_people_write_them(s3, monkeypatch, encoding):
         "  AWS_ACCESS_KEY_ID : B\r\n  aws_secret_access_key = b\r\n  aws_session_token = t+/=="
     )
     config = (
-        f"[default]\nendpoint_url = {s3.url}\n[profile 'my work']\ns3 =\n  region = no\nregion = eu-west-1 # Dublin\n"
+        f"[default]\nendpoint_url = {s3.url}\n[profile 'my work']\ns3 =\n  region = no\nregion =\xa0eu-west-1 # Cork\n"
         f"services = own\n[services own]\ns3 =\n\tendpoint_url = {s3.url}\n"
     )
     Path("home/.aws/credentials").write_bytes(credentials.encode(encoding))
@@ -80,13 +80,6 @@ def test_a_key_is_asked_for_as_it_is_signed(s3, monkeypatch):
         assert "give the key itself" in error_of("inspect", f"s3://bucket/{key}", status=2)
     ferry.open("s3://bucket/m.gguf")
     assert ["accept-encoding" in request.headers["Authorization"] for request in s3.requests] == [False]
-
-
-def test_a_profile_that_needs_a_program_says_so(s3):
-    Path("home/.aws/config").write_text("[default]\ncredential_process = touch ran\n")
-    s3.answer = lambda _: Reply(403)
-    assert "export-credentials" in error_of("inspect", "s3://bucket/m.gguf")
-    assert not Path("ran").exists()
 
 
 def test_the_buckets_region_is_found_and_signatures_stay_with_it(s3, monkeypatch):
@@ -158,7 +151,21 @@ def test_ollamas_names(no_accounts, monkeypatch, name, path):
     pull(path, "other", model=CONTENTS, projector=b"other weights")
     Path(f"other/blobs/sha256-{hashlib.sha256(b'other weights').hexdigest()}").unlink()
     with pytest.warns(ferry.ConversionWarning, match="not its projector"):
-        assert ferry.convert(f"ollama:{name}", None, to="gguf") == CONTENTS
+        assert ferry.convert(f"ollama:{name}", None, to="gguf", allow_inexact=True) == CONTENTS
+
+
+@pytest.mark.parametrize("layer", ["adapter", "projector"])
+def test_ollamas_other_weights_are_not_dropped(no_accounts, layer):
+    pull("registry.ollama.ai/library/m/latest", model=CONTENTS, **{layer: b"other weights"})
+    message = error_of("convert", "ollama:m", "out.gguf")
+    assert f"not its {layer}" in message
+    assert not Path("out.gguf").exists()
+    assert list(ferry.open(message.partition("layer, ")[2].partition(", is read")[0])) == ["w"]
+    if layer == "projector":
+        assert inspect("ollama:m")["format"] == "gguf"
+    else:
+        with pytest.raises(ferry.InexactError, match="not its adapter"):
+            ferry.open("ollama:m")
 
 
 def test_ollamas_faults(no_accounts):

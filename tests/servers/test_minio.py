@@ -88,6 +88,11 @@ def test_anonymous_reads_of_a_bucket_that_cannot_be_listed(anonymous):
     assert "403 Forbidden; it needs credentials" in error_of("inspect", "s3://private/m.safetensors")
 
 
+def test_a_wrong_signature_is_not_taken_for_a_bucket_that_cannot_be_listed(s3):
+    message = error_of("inspect", "s3://public/", env={"AWS_SECRET_ACCESS_KEY": "wrong"})
+    assert "s3://public/: the server answered 403 Forbidden; the signature is wrong" in message
+
+
 def test_temporary_credentials_from_the_file_in_the_wrong_region(anonymous):
     sts = connect("sts", anonymous.meta.endpoint_url)
     given = sts.assume_role(RoleArn="arn:minio:iam:::role/any", RoleSessionName="test")["Credentials"]

@@ -1,0 +1,18 @@
+// Where a bucket is reached, by the rules of AWS's own SDKs.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "remote/aws_settings.h"
+#include "remote/url.h"
+
+namespace ferry::remote {
+
+// Whether the text can be one step of a host's name.
+bool is_dns_label(std::string_view text);
+
+// Returns the URL to which a key is appended. Throws UnsupportedError if the settings name no endpoint that we can use.
+Url bucket_root(const std::string& bucket, const std::string& region, const AwsSettings& settings);
+
+}  // namespace ferry::remote
