@@ -31,13 +31,13 @@ std::string key_of(const tiff::Storage& storage, DType to) {
 
 void check_suitable(cuda::Gpu& gpu, std::span<const Request> requests, const RasterOptions& options) {
   if (!options.gpu_decode) throw NvTiffRefusal{"gpu_decode is off"};
-  if (options.verify) throw NvTiffRefusal{"only the CPU verifies checksums"};
   const raster::Image* last = nullptr;
   for (const Request& request : requests) {
     if (std::exchange(last, request.image) == request.image) continue;
     const tiff::Storage& storage = static_cast<const tiff::Image*>(request.image)->storage();
     const DType to = request.conversion->to();
-    if (!request.conversion->only_casts()) throw NvTiffRefusal{"only the CPU applies scales, nodata and masks"};
+    if (options.nodata_to_nan || !request.conversion->only_casts())
+      throw NvTiffRefusal{"only the CPU applies scales, nodata and masks"};
     if (const std::string why = tiff::why_no_mosaic(storage); !why.empty()) throw NvTiffRefusal{why};
     if (!kernel_casts(storage.rows.dtype, to))
       throw NvTiffRefusal{fmt::format("only the CPU casts {} to {}", dtype_name(storage.rows.dtype), dtype_name(to))};
@@ -184,9 +184,11 @@ class NvTiffRead {
 
   void start(const Batch& batch) {
     const tiff::Storage& storage = batch.mosaic.storage();
+    std::byte* const pixels = scratch_.memory.get() + batch.launch.in_at;
+    // nvTIFF may leave a damaged tile's pixels unwritten, and the scratch memory still holds those of an earlier read.
+    transfer_.queue(&cuda::Driver::fill, cuda::address_of(pixels), uint8_t{0}, batch.mosaic.decoded_size());
     try {
-      nvtiff_->start(file_->bytes(), scratch_.memory.get() + batch.launch.in_at, storage.row_bytes(),
-                     transfer_.stream());
+      nvtiff_->start(file_->bytes(), pixels, storage.row_bytes(), transfer_.stream());
     } catch (const NvTiffRefusal& refusal) {
       if (refusal.lasting) transfer_.gpu().set_verdict(key_of(storage, to_), refusal.reason);
       throw;

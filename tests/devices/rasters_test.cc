@@ -14,13 +14,15 @@ Raster scene(const CogOptions& options = {.tile_size = 32}, const Shape& shape =
   return open_raster(memory_source(write_to_memory(archive, {.to = "tif", .cog = options})));
 }
 
-Array expect_as_on_cpu(const Raster& raster, const std::vector<Window>& windows, RasterOptions options) {
+Array expect_as_on_cpu(const Raster& raster, const std::vector<Window>& windows, RasterOptions options,
+                       bool gpu_decode = true) {
   const Array expected = raster.read_windows(windows, {.bands = options.bands,
                                                        .dtype = options.dtype,
                                                        .scale = options.scale,
                                                        .fill_value = options.fill_value,
                                                        .step = options.step});
   options.device = kGpu;
+  options.gpu_decode = gpu_decode;
   Array array = raster.read_windows(windows, options);
   EXPECT_EQ(array.shape(), expected.shape());
   EXPECT_EQ(array.dtype(), expected.dtype());
@@ -31,6 +33,7 @@ Array expect_as_on_cpu(const Raster& raster, const std::vector<Window>& windows,
 using GpuRasters = OnDouble;
 using NvTiff = OnDoubleWithKernels;
 
+const RasterOptions kByNvTiff = {.device = kGpu, .gpu_decode = true};
 const std::vector<Window> kOverhanging = {{-5, 20, 60, 90}, {30, -9, 60, 90}};
 
 TEST_F(NvTiff, GivesAnyWindowsInEitherApi) {
@@ -66,14 +69,14 @@ TEST_F(NvTiff, DecodesABatchOfSeveralFilesAtOnce) {
   const RasterWindow windows[] = {{scene(), Window{0, 0, 40, 40}},
                                   {scene({.tile_size = 32}, {3, 50, 50}), Window{10, 10, 40, 40}},
                                   {scene({.compression = "none", .tile_size = 16}), Window{5, 5, 40, 40}}};
-  EXPECT_EQ(bytes_in(read_windows(windows, {.device = kGpu})), bytes_in(read_windows(windows)));
+  EXPECT_EQ(bytes_in(read_windows(windows, kByNvTiff)), bytes_in(read_windows(windows)));
   EXPECT_EQ(machine.log.counts["nvtiffDecode"], 2);
 }
 
 TEST_F(NvTiff, WarnsOfOverflowsAsTheCpuDoes) {
   const Raster raster = scene();
   for (const Device device : {kGpu, Device()})
-    raster.read({}, {.dtype = DType::kF16, .on_warning = collect, .device = device});
+    raster.read({}, {.dtype = DType::kF16, .on_warning = collect, .device = device, .gpu_decode = true});
   ASSERT_EQ(warnings.size(), 2U);
   EXPECT_EQ(warnings[0], warnings[1]);
 }
@@ -85,8 +88,6 @@ TEST_F(NvTiff, LeavesTheRestToTheCpuAndSaysWhy) {
     return std::string(array.fallback_reason());
   };
   EXPECT_EQ(reason(scene({.tile_size = 32}, {1, 70, 70}, DType::kU64)), "the samples have 64 bits");
-  EXPECT_EQ(reason(scene(), {.gpu_decode = false}), "gpu_decode is off");
-  EXPECT_EQ(reason(scene(), {.verify = true}), "only the CPU verifies checksums");
   EXPECT_EQ(reason(scene(), {.scale = true}), "only the CPU applies scales, nodata and masks");
   EXPECT_EQ(reason(scene(), {.dtype = DType::kI64}), "only the CPU casts u16 to i64");
   for (int i = 0; i < 2; ++i)
@@ -104,6 +105,22 @@ TEST_F(NvTiff, LeavesTheRestToTheCpuAndSaysWhy) {
   EXPECT_EQ(reason(scene()), "there is too little memory for nvTIFF's buffers");
 }
 
+TEST_F(NvTiff, IsUsedOnlyWhenAskedFor) {
+  const Raster raster = scene();
+  EXPECT_EQ(raster.read({}, {.device = kGpu}).fallback_reason(), "gpu_decode is off");
+  EXPECT_EQ(machine.log.counts["nvtiffGetProperty"], 0);
+  for (const bool verify : {true, false})
+    EXPECT_EQ(expect_as_on_cpu(raster, kOverhanging, {.verify = verify}).decoder(), Decoder::kNvTiff);
+}
+
+TEST_F(NvTiff, NeverShowsThePixelsOfAnEarlierRead) {
+  scene().read({}, kByNvTiff);
+  machine.settings.nvtiff_writes = false;
+  const Array array = scene({.tile_size = 32}, {3, 50, 50}).read({}, kByNvTiff);
+  EXPECT_EQ(array.decoder(), Decoder::kNvTiff);
+  EXPECT_TRUE(bytes_in(array) == Bytes(3 * 50 * 50 * 2));
+}
+
 TEST_F(NvTiff, FallsBackWithOneWarningIfItErrs) {
   machine.settings.nvtiff_errs = true;
   for (int i = 0; i < 2; ++i)
@@ -119,7 +136,7 @@ TEST_F(NvTiff, IsComparedWhereThereIsDetail) {
   archive.tensors.add(Tensor::from_vector("image", {2, 256, 256}, pixels));
   const Raster raster = open_raster(memory_source(write_to_memory(archive, {.to = "tif", .cog = {.tile_size = 32}})));
   machine.settings.nvtiff_errs = true;
-  EXPECT_EQ(raster.read(Window{0, 0, 64, 64}, {.device = kGpu}).decoder(), Decoder::kNvTiff);
+  EXPECT_EQ(raster.read(Window{0, 0, 64, 64}, kByNvTiff).decoder(), Decoder::kNvTiff);
   EXPECT_EQ(expect_as_on_cpu(raster, {{0, 0, 256, 256}}, {}).decoder(), Decoder::kCpu);
 }
 
@@ -128,8 +145,9 @@ TEST_F(NvTiff, AllocatesAndFreesNothingInALoop) {
   const Array out = Array::allocate(DType::kF16, {3, 20, 20}, kGpu);
   for (int64_t step = 0; step < 5; ++step) {
     if (step == 1) machine.log.counts.clear();
-    EXPECT_EQ(raster.read(Window{step, step, 20, 20}, {.out = out, .stream = CudaStream()}).decoder(),
-              Decoder::kNvTiff);
+    EXPECT_EQ(
+        raster.read(Window{step, step, 20, 20}, {.out = out, .stream = CudaStream(), .gpu_decode = true}).decoder(),
+        Decoder::kNvTiff);
   }
   for (const char* slow : {"cuCtxSynchronize", "cuMemAlloc_v2", "cuMemHostAlloc", "nvtiffDecoderCreateSimple"})
     EXPECT_EQ(machine.log.counts[slow], 0) << slow;
@@ -137,10 +155,10 @@ TEST_F(NvTiff, AllocatesAndFreesNothingInALoop) {
 
 TEST_F(NvTiff, IsComparedOnlyUntilItHasMatched) {
   const Raster raster = scene();
-  raster.read({}, {.device = kGpu});
+  raster.read({}, kByNvTiff);
   const int downloads = machine.log.counts["cuMemcpy2DAsync_v2"];
   EXPECT_GT(downloads, 0);
-  raster.read({}, {.device = kGpu});
+  raster.read({}, kByNvTiff);
   EXPECT_EQ(machine.log.counts["cuMemcpy2DAsync_v2"], downloads);
 }
 
@@ -152,7 +170,8 @@ TEST_F(NvTiff, SurvivesAFailureAtEachCall) {
     const auto stream = minor == 7 ? std::optional(CudaStream()) : std::nullopt;
     fail_each_call(
         [&] {
-          EXPECT_EQ(bytes_in(read_windows(windows, {.dtype = DType::kF16, .device = kGpu, .stream = stream})),
+          EXPECT_EQ(bytes_in(read_windows(
+                        windows, {.dtype = DType::kF16, .device = kGpu, .stream = stream, .gpu_decode = true})),
                     expected);
         },
         {.nvtiff_minor = minor});
@@ -161,7 +180,7 @@ TEST_F(NvTiff, SurvivesAFailureAtEachCall) {
 
 TEST_F(GpuRasters, SurviveAFailureAtEachCallOfTheCpusPath) {
   const Raster raster = scene();
-  fail_each_call([&] { expect_as_on_cpu(raster, kOverhanging, {.gpu_decode = false}); });
+  fail_each_call([&] { expect_as_on_cpu(raster, kOverhanging, {}, false); });
 }
 
 TEST_F(GpuRasters, GoInSlabsWhenTheyAreLarge) {

@@ -25,6 +25,7 @@ struct Settings {
   int nvtiff_minor = 8;
   int nvtiff_refusal = 0;     // The status of its check.
   bool nvtiff_errs = false;   // It gives zeros.
+  bool nvtiff_writes = true;  // If not, it reports success and leaves its output as it was.
   int64_t failing_call = -1;  // Counted from 0 over both libraries.
   int failure = 999;
 };

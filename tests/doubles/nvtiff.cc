@@ -76,6 +76,7 @@ int check(File* file) {
 void decode_now(File& file, Address to, size_t pitch) {
   const std::shared_ptr<TIFF> tiff = open_tiff(file);
   if (!tiff) return void(machine().fault("the file changed while it was decoded"));
+  if (!machine().settings.nvtiff_writes) return;
   uint32_t height = 0;
   TIFFGetField(tiff.get(), TIFFTAG_IMAGELENGTH, &height);
   const auto row_bytes = static_cast<size_t>(TIFFScanlineSize(tiff.get()));

@@ -123,7 +123,8 @@ print(json.dumps([max(statuses), info[1], info[2], info[6] & 0xFFFF]))
 
 def read_on_doubles(**environment):
     code = (
-        "import tensorferry as f; a = f.open_raster('in.tif').read(device='cuda'); print(a.decoder, a.fallback_reason)"
+        "import tensorferry as f; a = f.open_raster('in.tif').read(device='cuda', gpu_decode=True);"
+        "print(a.decoder, a.fallback_reason)"
     )
     printed = run_python(code, env={"LD_LIBRARY_PATH": str(DOUBLES), **environment})
     if "without nvcc" in printed:
