@@ -16,5 +16,7 @@ install(DIRECTORY docs TYPE DOC COMPONENT program)
 install(TARGETS tensorferry EXPORT tensorferryTargets COMPONENT library)
 install(DIRECTORY include/tensorferry TYPE INCLUDE COMPONENT library PATTERN detail EXCLUDE)
 install(EXPORT tensorferryTargets NAMESPACE tensorferry:: DESTINATION ${package_dir} COMPONENT library)
+# The GPU bundle links its extension to the library where it was built.
+export(EXPORT tensorferryTargets NAMESPACE tensorferry:: FILE ${PROJECT_BINARY_DIR}/tensorferryTargets.cmake)
 install(FILES cmake/tensorferryConfig.cmake cmake/CodecLibraries.cmake ${version_file} DESTINATION ${package_dir}
   COMPONENT library)

@@ -109,6 +109,19 @@ need_gpu_python() {
   cp scripts/gpu-requirements.txt "$cache/gpu/requirements.txt"
 }
 
+# The Python that the GPU bundle's extension is compiled for, and in "packages", what the bundle carries for it.
+need_bundle_python() {
+  bundle_python=$cache/gpu-bundle
+  local wanted pip=("$bundle_python/bin/python" -m pip install --quiet --root-user-action=ignore)
+  wanted=$(cat scripts/gpu_bundle/*python*.txt && grep '^nanobind' scripts/requirements.txt && grep '^nvidia' scripts/gpu-requirements.txt)
+  if [ "$wanted" = "$(cat "$bundle_python/wanted.txt" 2>/dev/null)" ]; then return; fi
+  install_from_conda_forge "$bundle_python" scripts/gpu_bundle/python.txt
+  "${pip[@]}" -r <(grep '^nanobind' scripts/requirements.txt)
+  "${pip[@]}" --no-compile --target "$bundle_python/packages" -r scripts/gpu_bundle/python-packages.txt \
+    -r <(grep '^nvidia' scripts/gpu-requirements.txt)
+  echo "$wanted" >"$bundle_python/wanted.txt"
+}
+
 build_folder() { if [ "$1" = dev ]; then echo build; else echo "build/$1"; fi; }
 
 # configure PRESET

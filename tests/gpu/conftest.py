@@ -2,12 +2,15 @@
 
 import ctypes
 import functools
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tensorferry as ferry
+from judges import rasters
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +25,23 @@ def kernels():
     if "without nvcc" in (reason := blocks.read(device="cuda").fallback_reason or ""):
         assert shutil.which("nvcc") is None, "nvcc is here, but did not compile the kernels; see CMake's warning"
         pytest.skip(reason)
+
+
+@pytest.fixture
+def by_gdal(request):
+    """Has `write(path)` make the test's TIFF with GDAL, and returns its path and the pixels that GDAL reads from it.
+
+    Both are kept in TENSORFERRY_GDAL_FILES if that is set, so that the GPU bundle can run where there is no GDAL.
+    """
+
+    def make(write):
+        path = Path(os.environ.get("TENSORFERRY_GDAL_FILES", ""), f"{request.node.name}.tif")
+        if not path.exists():
+            write(path)
+            np.save(path.with_suffix(".npy"), rasters.read(path))
+        return path, np.load(path.with_suffix(".npy"))
+
+    return make
 
 
 class Stream:

@@ -1,13 +1,13 @@
-"""Rasters as GDAL writes and reads them."""
+"""Rasters as GDAL writes and reads them. rasterio is imported on first use, since the GPU bundle runs without it."""
 
 import json
 import struct
 import warnings
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from judges.programs import CORPUS
@@ -27,6 +27,7 @@ def random_pixels(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> NDArray[
 
 
 def open_gdal(path: Any, *arguments: Any, **options: Any) -> Any:
+    rasterio = import_module("rasterio")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         return rasterio.open(path, *arguments, **options)
@@ -35,7 +36,8 @@ def open_gdal(path: Any, *arguments: Any, **options: Any) -> Any:
 def create(path: Any, shape: tuple[int, ...], dtype: Any, tile: int | None = None, **options: Any) -> Any:
     """An open file with no pixels yet. The options are GDAL's for creating a GTiff."""
     tiling = {} if tile is None else {"tiled": True, "blockxsize": tile, "blockysize": tile}
-    profile = {"driver": "GTiff", "crs": "EPSG:32633", "transform": rasterio.Affine(*TRANSFORM), **tiling, **options}
+    transform = import_module("rasterio").Affine(*TRANSFORM)
+    profile = {"driver": "GTiff", "crs": "EPSG:32633", "transform": transform, **tiling, **options}
     dtype = dtype if dtype == "complex_int16" else np.dtype(dtype)
     return open_gdal(path, "w", count=shape[0], height=shape[1], width=shape[2], dtype=dtype, **profile)
 
