@@ -22,9 +22,11 @@ std::string hub_home() {
   return path_variable({"HF_HOME"}, path_variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface");
 }
 
-// People leave out a model's card and its weights in other formats on purpose, and the model works without them.
-bool affects_the_model(std::string_view path) {
-  constexpr std::string_view kEndings[] = {".json", ".jinja", ".model", ".tiktoken", ".py", "merges.txt", "vocab.txt"};
+// Configs, tokenizers, code and a raster's sidecars do. People leave out a model's card and its weights in other
+// formats on purpose, and the model works without them.
+bool affects_the_result(std::string_view path) {
+  constexpr std::string_view kEndings[] = {".json",     ".jinja",   ".model", ".tiktoken", ".py", "merges.txt",
+                                           "vocab.txt", ".aux.xml", ".msk",   ".tfw",      ".wld"};
   return path.find(".index.") == std::string_view::npos &&
          std::ranges::any_of(kEndings, [&](std::string_view ending) { return path.ends_with(ending); });
 }
@@ -75,7 +77,7 @@ std::vector<std::string> HubCache::files_of(const std::string& commit, const Len
   const Config files = tree.part("files");
   std::vector<std::string> missing;
   for (const Json& file : files.json().items) {
-    if (affects_the_model(file.key) && !std::ranges::binary_search(paths, file.key)) missing.push_back(file.key);
+    if (affects_the_result(file.key) && !std::ranges::binary_search(paths, file.key)) missing.push_back(file.key);
   }
   if (leniency.allow_inexact) {
     if (!missing.empty()) warn(leniency.on_warning, "{}: the cache lacks {}", printable(snapshot), quote_some(missing));

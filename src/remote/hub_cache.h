@@ -27,7 +27,8 @@ class HubCache {
   bool has_tree(const std::string& commit) const;
 
   // Returns the paths of the commit's cached files, sorted. Unless `leniency` allows a partial copy, they include the
-  // configs, tokenizers and code that the cache is known to lack, so that a job which needs one fails to open it.
+  // configs, tokenizers, code and sidecars that the cache is known to lack, so that a job which needs one fails to open
+  // it.
   std::vector<std::string> files_of(const std::string& commit, const Leniency& leniency) const;
 
  private:

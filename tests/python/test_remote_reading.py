@@ -135,9 +135,12 @@ def test_a_folder_has_the_usual_files_that_its_server_gives(web, recwarn, absent
         return absent if reply.status == 404 else reply
 
     web.answer = answer
-    ferry.convert(f"{web.url}/hf/", "out/")
+    if tells:
+        with pytest.raises(ferry.InexactError, match=r"tokenizer\.json: the server answered 403"):
+            ferry.convert(f"{web.url}/hf/", "out/")
+    ferry.convert(f"{web.url}/hf/", "out/", allow_inexact=tells)
     assert set(os.listdir("out")) == set(os.listdir(folder)) - {"tokenizer.json"}
-    assert [str(warning.message).endswith('left out: "tokenizer.json"') for warning in recwarn] == [True] * tells
+    assert ["tokenizer.json" in str(warning.message) for warning in recwarn] == [True] * tells
 
 
 def test_a_quantized_file_finds_the_config_beside_it(web):
