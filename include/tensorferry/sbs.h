@@ -51,6 +51,10 @@ class Writer {
   Writer& operator=(Writer&&) noexcept;
   ~Writer();
 
+  /// The calls that write throw InexactError if the file would lose a scale, or gemma.cpp would ignore one. With this
+  /// set, they only warn.
+  void set_allow_inexact(bool allow);
+
   /// Throws Error, naming the tensor, if it is empty, its name is too long or taken, or `type` cannot store a value.
   void insert(const Tensor& tensor, Type type, const InsertOptions& options = {});
 

@@ -54,6 +54,8 @@ void bind_writer(nb::module_& module) {
             });
           },
           "tensor"_a, "type"_a, "scale"_a.none(), "fold_columns"_a)
+      .def("set_allow_inexact",
+           [](SbsWriter& self, bool allow) { self.run([&](sbs::Writer& writer) { writer.set_allow_inexact(allow); }); })
       .def("insert_row",
            [](SbsWriter& self, const Tensor& tensor, uint32_t type) {
              self.run([&](sbs::Writer& writer) { writer.insert_row(tensor, static_cast<sbs::Type>(type)); });

@@ -37,8 +37,7 @@ Metadata with_keys_last(const Metadata& metadata, std::span<const MetadataEdit> 
 
 void arrange_gguf_model(std::vector<Tensor>& tensors, const Metadata& metadata, const ConvertOptions& options) {
   if (!as_count(llama_quantize::block_count(metadata))) {
-    warn(options.on_warning,
-         "the model's keys are text, as in safetensors, where llama.cpp needs numbers; it will not load");
+    inexact(options, "the model's block_count is not a whole number, so llama.cpp will not load it");
   }
   if (mix_of(options) != nullptr && !options.keep_split)
     std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);

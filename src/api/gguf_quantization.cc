@@ -26,15 +26,14 @@ std::optional<OutputTensor> GgufQuantization::choose(const Tensor& tensor) {
   const Encoding wanted = wanted_type(tensor);
   OutputTensor output{tensor, wanted};
   if (!rows_hold_whole_blocks(tensor.shape(), wanted)) {
-    if (mixer_) output.encoding = fitting_type(tensor.shape(), wanted);
-    const Encoding smallest =
-        mixer_ && !output.encoding.is_quantized() ? llama_quantize::fallback_for(wanted).value_or(wanted) : wanted;
-    unfit_[fmt::format("{}, as {} needs rows that are a multiple of {}",
-                       mixer_ ? fmt::format("fallback to {}", output.encoding.name()) : "not quantized",
-                       smallest.name(), smallest.block_values())]
-        .push_back(tensor.name());
+    if (!mixer_) {
+      unfit_[fmt::format("{} needs rows that are a multiple of {}", wanted.name(), wanted.block_values())].push_back(
+          tensor.name());
+      return std::nullopt;
+    }
+    // A fallback is a part of the mix, and the report lists it.
+    output.encoding = fitting_type(tensor.shape(), wanted);
     used_dtype_ = used_dtype_ || !output.encoding.is_quantized();
-    if (!mixer_) return std::nullopt;
     output.fallback_from = wanted;
   }
   touched_any_ = true;
@@ -99,7 +98,7 @@ std::string GgufQuantization::lack_of_importance() const {
 
 void GgufQuantization::warn_of_departures() const {
   const WarningHandler& handler = options_.on_warning;
-  for (const auto& [what, names] : unfit_) warn(handler, "{}: {}", what, quote_some(names));
+  for (const auto& [what, names] : unfit_) warn(handler, "not quantized, as {}: {}", what, quote_some(names));
   if (!lacking_importance_.empty()) warn(handler, "this job would fail: {}", lack_of_importance());
   if (!without_importance_.empty() && !imatrix_.entries.empty()) {
     warn(handler, "the importance matrix has no entry for these, which are quantized without one: {}",

@@ -34,7 +34,7 @@ class GgufQuantization final : public Quantization {
   std::optional<llama_quantize::Mixer> mixer_;  // For a model.
 
   // The names of tensors, for the warnings.
-  std::map<std::string, std::vector<std::string>> unfit_;  // By what became of them.
+  std::map<std::string, std::vector<std::string>> unfit_;  // Loose tensors that fit no block, by the reason.
   std::vector<std::string> without_importance_;
   std::vector<std::string> lacking_importance_;  // Those that have to have one.
   std::vector<llama_quantize::Role> overridden_;

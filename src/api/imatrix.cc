@@ -75,8 +75,10 @@ void read_legacy(const std::shared_ptr<const Source>& source, const Limits& limi
   imatrix.dataset = in.bytes(count("the length of the dataset's name", 0, kLongestName), "the dataset's name");
 }
 
-// llama-quantize keeps 127 bytes. This does not cut through a character.
-std::string shortened(std::string_view text) {
+// Returns the last part of a path from any system, since the folders above it may be private. Like llama-quantize, this
+// keeps 127 bytes, but it does not cut through a character.
+std::string recorded_name(std::string_view path) {
+  const std::string_view text = path.substr(path.find_last_of("/\\") + 1);
   constexpr size_t kMostBytes = 127;
   size_t size = 0;
   while (size < text.size() && size + first_code_point(text.substr(size)).length <= kMostBytes) {
@@ -123,8 +125,8 @@ Imatrix open_imatrix(const ConvertOptions& options) {
 void record(const Imatrix& imatrix, Metadata& metadata) {
   if (imatrix.entries.empty()) return;
   using llama_quantize::set_last;
-  if (!imatrix.path.empty()) set_last(metadata, "quantize.imatrix.file", shortened(imatrix.path));
-  if (imatrix.dataset) set_last(metadata, "quantize.imatrix.dataset", shortened(*imatrix.dataset));
+  if (!imatrix.path.empty()) set_last(metadata, "quantize.imatrix.file", recorded_name(imatrix.path));
+  if (imatrix.dataset) set_last(metadata, "quantize.imatrix.dataset", recorded_name(*imatrix.dataset));
   set_last(metadata, "quantize.imatrix.entries_count", static_cast<uint32_t>(imatrix.entries.size()));
   if (imatrix.chunks > 0) set_last(metadata, "quantize.imatrix.chunks_count", static_cast<uint32_t>(imatrix.chunks));
 }

@@ -35,6 +35,8 @@ void complete_sbs_model(std::vector<Tensor>& tensors, Metadata& metadata, const 
   std::optional<sbs::ModelConfig> known =
       sbs::config_from_metadata(metadata).layer_configs.empty() ? gemma_cpp::recognize(tensors) : std::nullopt;
   if (known) {
+    // Under its own number, gemma.cpp would give the 270M's global layers the wrong RoPE base.
+    if (known->model == sbs::Model::kGemma3_270M) known->model = sbs::Model::kGemma3_1B;
     // The weights do not tell, and gemma.cpp assumes the same.
     if (known->wrapping == sbs::PromptWrapping::kGemmaPT) known->wrapping = sbs::PromptWrapping::kGemmaIT;
     if (known->wrapping == sbs::PromptWrapping::kGemmaIT && metadata.find(kWrappingKey) == nullptr) {
@@ -49,13 +51,13 @@ void complete_sbs_model(std::vector<Tensor>& tensors, Metadata& metadata, const 
   give_shapes(tensors, sbs::config_from_metadata(metadata));
 }
 
-void check_sbs_model(std::span<const OutputTensor> tensors, const Metadata& metadata,
-                     const WarningHandler& on_warning) {
+void check_sbs_model(std::span<const OutputTensor> tensors, const Metadata& metadata, const Leniency& leniency) {
   std::vector<gemma_cpp::Stored> stored;
-  for (const OutputTensor& tensor : tensors)
-    stored.push_back(
-        {tensor.name(), tensor.encoding, tensor.encoding == tensor.source.encoding() ? tensor.source.scale() : 1});
-  gemma_cpp::warn_of_objections(sbs::config_from_metadata(metadata), stored, on_warning);
+  for (const OutputTensor& tensor : tensors) {
+    const bool is_reencoded = tensor.encoding != tensor.source.encoding();
+    stored.push_back({tensor.name(), tensor.encoding, is_reencoded ? 1 : tensor.source.scale(), is_reencoded});
+  }
+  gemma_cpp::check_objections(sbs::config_from_metadata(metadata), stored, leniency);
 }
 
 }  // namespace ferry

@@ -1,6 +1,7 @@
 // gemma.cpp's older files store neither shapes nor a config, and leave it to know them. These fill both in.
 #pragma once
 
+#include "base/fail.h"
 #include "plan/layout.h"
 
 namespace ferry {
@@ -15,7 +16,7 @@ void restore_sbs_shapes(Archive& archive);
 // `metadata` has win over those of a recognized model.
 void complete_sbs_model(std::vector<Tensor>& tensors, Metadata& metadata, const WarningHandler& on_warning);
 
-// Warns if gemma.cpp would not run the result.
-void check_sbs_model(std::span<const OutputTensor> tensors, const Metadata& metadata, const WarningHandler& on_warning);
+// Reports what would keep gemma.cpp from running the result rightly.
+void check_sbs_model(std::span<const OutputTensor> tensors, const Metadata& metadata, const Leniency& leniency);
 
 }  // namespace ferry

@@ -38,6 +38,7 @@ class Writer::State {
         mode_(mode),
         spill_(std::make_shared<Spill>(kSaturated, Spill::Room::kAsWritten)) {}
 
+  void set_allow_inexact(bool allow) { allow_inexact_ = allow; }
   bool is_test() const { return mode_ == CompressorMode::kTestOnly; }
   size_t blob_count() const {
     return is_test() ? names_.size() : entries_.size() + extras_.size() + blobs_of_last_write_;
@@ -84,9 +85,9 @@ class Writer::State {
     if (!has_work_for_path()) return;
     std::vector<TocEntry> entries = entries_;
     if (config == nullptr) {
-      check_scales_without_table(entries, scales_, options_.on_warning);
+      check_scales_without_table(entries, scales_, leniency());
     } else {
-      move_scales_into(entries, scales_, *config, options_.on_warning);
+      move_scales_into(entries, scales_, *config, leniency());
     }
     std::vector<OutputTensor> contents;
     for (size_t i = 0; i <= entries.size(); ++i) {
@@ -160,6 +161,8 @@ class Writer::State {
     return entry;
   }
 
+  Leniency leniency() const { return {allow_inexact_, options_.on_warning}; }
+
   void require_unfinished() const {
     if (!stream_ && !spill_) throw std::invalid_argument("this writer has finished its file");
   }
@@ -179,7 +182,7 @@ class Writer::State {
   void end_current(BlobFile& file, const ModelConfig& config) {
     std::vector<TocEntry> entries = entries_;
     std::vector<OutputTensor> closing;
-    if (!move_scales_into(entries, scales_, config, options_.on_warning) && !names_.contains(std::string(kScalesKey)))
+    if (!move_scales_into(entries, scales_, config, leniency()) && !names_.contains(std::string(kScalesKey)))
       closing.push_back(bytes_tensor(kScalesKey, std::as_bytes(std::span(scales_))));
     std::vector<gemma_cpp::Stored> stored;
     for (TocEntry& entry : entries) {
@@ -187,7 +190,7 @@ class Writer::State {
         std::tie(entry.rows, entry.columns) = std::pair(shape->front(), shape->back());
       stored.push_back({entry.name, type_of(entry.type)->encoding, entry.scale});
     }
-    gemma_cpp::warn_of_objections(config, stored, options_.on_warning);
+    gemma_cpp::check_objections(config, stored, leniency());
     for (OutputTensor& blob : closing_blobs(config, entries, tokenizer_)) closing.push_back(std::move(blob));
 
     std::vector<Blob> blobs = blobs_;
@@ -198,6 +201,7 @@ class Writer::State {
   }
 
   ReadOptions options_;
+  bool allow_inexact_ = false;
   std::optional<CompressorMode> mode_;
   // The tensors go to one of these two, at the offsets that they have in the current layout.
   std::optional<BlobFile> stream_;
@@ -227,6 +231,7 @@ void Writer::insert_row(const Tensor& tensor, Type type) {
   state_->insert(tensor.reshape({tensor.size()}), type, {.scale = 1}, false);
 }
 
+void Writer::set_allow_inexact(bool allow) { state_->set_allow_inexact(allow); }
 void Writer::add_scales(std::span<const float> scales) { state_->add_scales(scales); }
 void Writer::add_tokenizer(const std::string& path) { state_->add_tokenizer(path); }
 size_t Writer::debug_num_blobs_added() const { return state_->blob_count(); }

@@ -74,7 +74,7 @@ class SbsTarget final : public Target {
 
   void finish(Selection& selection, const Quantization* /*quantization*/,
               const ConvertOptions& options) const override {
-    check_sbs_model(selection.tensors, selection.metadata, options.on_warning);
+    check_sbs_model(selection.tensors, selection.metadata, Leniency::of(options));
   }
 };
 

@@ -17,7 +17,7 @@ struct Translation {
 // Even one whose keys are incomplete, so that it gets an error and not a folder that nothing loads.
 bool is_gguf_model(const Archive& source);
 
-// Empty if the source is to be converted as it is.
+// Empty if neither the source nor the options need a change.
 std::optional<Translation> translate(const Archive& source, const Format& format, const ConvertOptions& options,
                                      bool to_folder);
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "tensorferry/open.h"
+#include "base/fail.h"
 #include "tensorferry/sbs_config.h"
 #include "tensorferry/tensor.h"
 
@@ -35,10 +35,12 @@ struct Stored {
   std::string_view name;
   Encoding encoding;
   float scale;
+  bool is_reencoded = false;  // Whether this job changes its encoding.
 };
 
-// Of whatever gemma.cpp would abort on or run wrongly in a file of these, if the config claims a model.
-void warn_of_objections(const sbs::ModelConfig& config, std::span<const Stored> tensors,
-                        const WarningHandler& on_warning);
+// Reports whatever gemma.cpp would abort on or run wrongly in a file of these, if the config claims a model. A wrong
+// result is inexact, and so is an abort that this job's choice of encodings causes. What the source already had, such
+// as a model that gemma.cpp has retired, is a warning.
+void check_objections(const sbs::ModelConfig& config, std::span<const Stored> tensors, const Leniency& leniency);
 
 }  // namespace ferry::gemma_cpp

@@ -30,7 +30,8 @@ bool is_norm(std::string_view kind) { return kind.ends_with("_ns") || kind.ends_
 
 }  // namespace
 
-void warn_of_objections(const ModelConfig& config, std::span<const Stored> tensors, const WarningHandler& on_warning) {
+void check_objections(const ModelConfig& config, std::span<const Stored> tensors, const Leniency& leniency) {
+  const WarningHandler& on_warning = leniency.on_warning;
   if (config.model == sbs::Model::kUnknown) return;
   if (is_retired(config.model)) warn(on_warning, "gemma.cpp no longer runs {}", quote(config.display_name));
   if (has_unknown_enum(config))
@@ -38,24 +39,35 @@ void warn_of_objections(const ModelConfig& config, std::span<const Stored> tenso
   if (config.layer_configs.empty())
     warn(on_warning, "the config names a model but has no layers, so gemma.cpp cannot run it");
 
-  std::map<std::string_view, std::vector<std::string>> names;  // By objection.
-  std::map<uint32_t, Encoding> gating_types;
+  struct Objection {
+    std::vector<std::string> names;
+    bool is_inexact = false;
+  };
+  std::map<std::string_view, Objection> objections;
+  std::map<uint32_t, const Stored*> first_gating;
   for (const Stored& tensor : tensors) {
     const auto [kind, layer] = split_layer(tensor.name);
-    const auto object_if = [&](bool holds, std::string_view objection) {
-      if (holds) names[objection].emplace_back(tensor.name);
+    const auto object_if = [&](bool holds, bool is_inexact, std::string_view what) {
+      if (!holds) return;
+      objections[what].names.emplace_back(tensor.name);
+      objections[what].is_inexact |= is_inexact;
     };
     const Encoding encoding = without_scale(tensor.encoding);
-    object_if(layer >= 999U, "refuses names that end in a number from 999");
-    object_if(kind.ends_with("_ein") && encoding == kNuq, "does not run stacked matrices as nuq; choose sfp or i8 for");
-    object_if(is_norm(kind) && (tensor.scale != 1 || encoding.is_quantized()),
+    object_if(layer >= 999U, false, "refuses names that end in a number from 999");
+    object_if(kind.ends_with("_ein") && encoding == kNuq, tensor.is_reencoded,
+              "does not run stacked matrices as nuq; choose sfp or i8 for");
+    object_if(is_norm(kind) && (tensor.scale != 1 || encoding.is_quantized()), tensor.scale != 1 || tensor.is_reencoded,
               "needs norms as bf16 or f32 with no scale");
     if (layer && (kind == "gating1_w" || kind == "gating2_w")) {
-      object_if(gating_types.emplace(*layer, encoding).first->second != encoding,
+      const Stored& first = *first_gating.emplace(*layer, &tensor).first->second;
+      object_if(without_scale(first.encoding) != encoding, first.is_reencoded || tensor.is_reencoded,
                 "needs one type for gating1_w and gating2_w");
     }
   }
-  for (const auto& [objection, own] : names) warn(on_warning, "gemma.cpp {}: {}", objection, quote_some(own));
+  for (const auto& [what, objection] : objections) {
+    inexact(Leniency{leniency.allow_inexact || !objection.is_inexact, on_warning}, "gemma.cpp {}: {}", what,
+            quote_some(objection.names));
+  }
 }
 
 }  // namespace ferry::gemma_cpp

@@ -1,5 +1,7 @@
 #include "recipes/gguf_layout.h"
 
+#include <algorithm>
+
 #include "base/bytes.h"
 #include "tensor/rearranged.h"
 #include "tensor/values.h"
@@ -39,6 +41,12 @@ std::vector<Tensor> from_gguf_layout(const Tensor& tensor, Layout layout, const 
   for (uint64_t i = 0; i < settings.experts; ++i)
     experts.push_back(tensor.slice({{i, 1}}).reshape({tensor.shape()[1], tensor.shape()[2]}));
   return experts;
+}
+
+void check_window_direction(const Settings& settings, const Context& context) {
+  const bool any_slides = std::find(settings.slides.begin(), settings.slides.end(), true) != settings.slides.end();
+  if (!settings.is_causal && any_slides && settings.window < settings.context)
+    inexact(context, "with is_causal false, llama.cpp and transformers apply the sliding_window differently");
 }
 
 float llama_cpp_query_scalar(const Recipe& recipe, const Settings& settings) {

@@ -16,6 +16,7 @@ class Inventory {
   std::optional<Tensor> take(const std::string& name, const Shape& shape);
   // For one that is not needed.
   void pass_over(const std::string& name) { taken_.insert(name); }
+  bool has_taken(const std::string& name) const { return taken_.contains(name); }
   // Goes into the message, if there is one.
   void add_hint(std::string hint) { hint_ = std::move(hint); }
 

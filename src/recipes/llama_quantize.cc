@@ -3,6 +3,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
+
+#include "recipes/llama_mixes.h"
 
 namespace ferry::llama_quantize {
 namespace {
@@ -82,6 +85,16 @@ bool comes_before(std::string_view a, std::string_view b) {
 void set_last(Metadata& metadata, const std::string& key, Value value) {
   metadata.erase(key);
   metadata.set(key, std::move(value));
+}
+
+uint32_t plain_file_type(std::span<const Tensor> tensors) {
+  std::map<uint32_t, uint64_t> values;
+  for (const Tensor& tensor : tensors) {
+    const bool widens_to_f16 = tensor.encoding().block_bytes() == 1 && !tensor.encoding().is_quantized();
+    const Mix* mix = plain_mix(widens_to_f16 ? DType::kF16 : tensor.dtype());
+    values[mix != nullptr ? mix->file_type : 0] += tensor.size();
+  }
+  return std::ranges::max_element(values, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
 void relabel(Metadata& metadata, std::optional<uint32_t> file_type) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "tensorferry/archive.h"
@@ -26,6 +27,9 @@ bool comes_before(std::string_view a, std::string_view b);
 
 // As ggml sets a key: one that exists moves to the end.
 void set_last(Metadata& metadata, const std::string& key, Value value);
+
+// Returns the general.file_type for the float type that most of the values are in. `tensors` must not be empty.
+uint32_t plain_file_type(std::span<const Tensor> tensors);
 
 // For a model, or any file that has a label, sets the keys that tell its type. With no `file_type`, drops the label.
 void relabel(Metadata& metadata, std::optional<uint32_t> file_type);

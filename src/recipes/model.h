@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "recipes/pooling.h"
 #include "recipes/recipe.h"
 #include "tokenizers/tokenizer.h"
 
@@ -28,6 +29,8 @@ struct Model {
   std::vector<Slot> slots;  // With no head if the embedding serves as one.
   std::optional<tokenizers::Tokenizer> tokenizer;
   Metadata sampling;  // Under GGUF's keys.
+  Pooling pooling;
+  bool generates = true;  // False for a model that is meant to give vectors, and not text.
 
   bool has_head() const;
 };
@@ -60,9 +63,10 @@ struct FolderChoice {
   bool for_gemma_cpp = false;  // Only the families that it runs are taken.
 };
 
-// Each reader checks every tensor against the config. Each writer warns of what its form cannot hold.
+// Each reader checks every tensor against the config. Readers and writers call `inexact` for whatever
+// would make the model compute something else.
 Model read_folder(const Archive& source, const FolderChoice& choice, const Context& context);
-Model read_gguf(const Archive& source, const Context& context);
+Model read_gguf(const Archive& file, const Context& context);
 Archive write_folder(const Model& model);
 Archive write_gguf(Model model, const Context& context);
 // `files` are those of the model's folder.

@@ -23,7 +23,7 @@ bool suits(const Recipe& recipe, const FolderChoice& choice) {
                          printable(config.where()), fault, known);
 }
 
-const Recipe& find_recipe(const Config& config, const FolderChoice& choice, const WarningHandler& on_warning) {
+const Recipe& find_recipe(const Config& config, const FolderChoice& choice, const Context& context) {
   const std::span<const Json> classes = config.list("architectures");
   const std::string type = text_of(config.find("model_type"));
   const auto has_type = [&](const Recipe& recipe) {
@@ -39,8 +39,8 @@ const Recipe& find_recipe(const Config& config, const FolderChoice& choice, cons
   if (by_class == recipes.end() || !suits(*found, choice))
     refuse_architecture(config, classes.empty() ? type : classes[0].text, choice);
   if (by_type == recipes.end() && !type.empty())
-    warn(on_warning, "the model_type {} is unknown, so the model is taken for a plain {}", quote(type),
-         by_class->classes[0]);
+    inexact(context, "the model_type {} is unknown, and may compute something else than a plain {}", quote(type),
+            by_class->classes[0]);
   return *found;
 }
 
@@ -80,12 +80,38 @@ void read_windows(const Recipe& recipe, const Config& config, Settings& settings
   std::fill_n(settings.slides.begin(), std::min(settings.layers, config.count("max_window_layers").value_or(0)), false);
 }
 
-void warn_of_assumptions(const Recipe& recipe, const Config& config, const WarningHandler& on_warning) {
+// The code that a folder brings along replaces transformers' own, and may compute anything.
+void check_for_own_code(const Config& config, const Recipe& recipe, const Context& context) {
+  const Config classes = config.part("auto_map");
+  for (const std::string_view key : {"AutoModelForCausalLM", "AutoModel"}) {
+    if (const Json* name = classes.find(key)) {
+      return inexact(context, "the config's auto_map names the model's own code, {}, and the output runs as a plain {}",
+                     quote(name->text), recipe.classes[0]);
+    }
+  }
+}
+
+void check_assumptions(const Recipe& recipe, const Config& config, const Context& context) {
   for (const auto& [key, values] : recipe.assumptions) {
     const Json* value = config.find(key);
     if (value != nullptr && std::ranges::count(values, text_of(value)) == 0)
-      warn(on_warning, "the output cannot hold the {} {}, and runs with {}", key, quote(value->text), values[0]);
+      inexact(context, "the output cannot hold the {} {}, and runs with {}", key, quote(value->text), values[0]);
   }
+  // Granite is a Llama but for these.
+  for (const std::string_view key : {"embedding_multiplier", "residual_multiplier", "logits_scaling"}) {
+    if (config.real(key).value_or(1) != 1) inexact(context, "the output cannot hold the config's {}", key);
+  }
+  for (const std::string_view key : {"attention_multiplier", "per_layer_config"}) {
+    const Json* value = config.find(key);
+    if (value != nullptr && !(value->text.empty() && value->items.empty()))
+      inexact(context, "the output cannot hold the config's {}", key);
+  }
+}
+
+// A bare model, such as LlamaModel, gives hidden states and has no head.
+bool is_bare(const Config& config) {
+  const std::span<const Json> classes = config.list("architectures");
+  return !classes.empty() && trimmed(classes[0].text).ends_with("Model");
 }
 
 // Takes the weights of a recipe from a checkpoint.
@@ -111,19 +137,30 @@ class WeightReader {
       if (slot.weight->folder != kHead) read_slot(std::move(slot));
     });
     read_head();
-    std::vector<std::string> vision;
+    bool has_vision = false;
     for (const Tensor& tensor : tensors_) {
       const std::string& name = tensor.name();
-      if (is_of_vision(name)) vision.push_back(name);
-      if ((is_of_vision(name) && context_.strays == nullptr) || name.find("rotary_emb.") != std::string::npos)
+      has_vision = has_vision || is_of_vision(name);
+      if ((is_of_vision(name) && context_.strays == nullptr) || name.find("rotary_emb.") != std::string::npos ||
+          is_idle_bias(tensor))
         inventory_.pass_over(name);
     }
     inventory_.finish();
-    if (!vision.empty())
-      warn(context_.on_warning, "only the text model is converted, so these are left out: {}", quote_some(vision));
+    if (has_vision) warn(context_.on_warning, "only the text model is converted, and not the vision tower");
   }
 
  private:
+  // AutoGPTQ saves a bias of zeros for each quantized layer that has none.
+  bool is_idle_bias(const Tensor& tensor) const {
+    constexpr std::string_view kBias = ".bias";
+    const std::string& name = tensor.name();
+    if (!name.ends_with(kBias) || inventory_.has_taken(name) || !is_floating(tensor.encoding())) return false;
+    const Tensor* weight = tensors_.find(name.substr(0, name.size() - kBias.size()) + ".weight");
+    return weight != nullptr && inventory_.has_taken(weight->name()) && !weight->shape().empty() &&
+           tensor.shape() == Shape{weight->shape()[0]} &&
+           std::ranges::all_of(tensor.to_vector<float>(), [](float value) { return value == 0; });
+  }
+
   void read_slot(Slot slot) {
     const size_t count = slot.tensors_needed(model_.settings);
     for (uint32_t expert = 0; expert < count; ++expert) {
@@ -140,8 +177,9 @@ class WeightReader {
     const std::vector<Tensor>& embedding = model_.slots[0].tensors;
     const auto row = std::ranges::find(model_.recipe->outer, kHead, &Weight::folder);
     const bool has_row = row != model_.recipe->outer.end();
-    if (head_ == nullptr && (is_tied_ || prefix_.empty() || !has_row)) {
-      if (!is_tied_) warn(context_.on_warning, "there is no {}, so the embedding serves as the head", kHead);
+    if (head_ == nullptr && (is_tied_ || prefix_.empty() || !has_row || !model_.generates)) {
+      if (!is_tied_ && model_.generates)
+        inexact(context_, "there is no {}, so the embedding would serve as the head, to which it is not tied", kHead);
       return;
     }
     if (head_ == nullptr) inventory_.add_hint("if the embedding is the head too, set tie_word_embeddings to true");
@@ -185,7 +223,9 @@ Metadata read_sampling(const Config& generation) {
 
 Model read_folder(const Archive& source, const FolderChoice& choice, const Context& context) {
   const Config whole = Config::read(source.attachments, kConfigFile, context.limits);
-  const Recipe& recipe = find_recipe(whole, choice, context.on_warning);
+  const Recipe& recipe = find_recipe(whole, choice, context);
+  const Leniency leniency = Leniency::of(context);
+  check_for_own_code(whole, recipe, context);
   Config config = whole.part("text_config");
   config.add_defaults(whole.json());
   config.add_defaults(parse_json(recipe.defaults, recipe.model_type, {}));
@@ -195,17 +235,20 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
   Settings& settings = model.settings;
   read_keys(recipe, config, settings);
   settle_sizes(settings, context);
+  settings.is_causal = config.flag("is_causal") != false;
+  model.pooling = pooling_from_folder(source.attachments, context.limits, leniency);
+  model.generates = !is_bare(whole) && model.pooling.mode == Pooling::Mode::kNone;
   const TensorList tensors = recipe.respell != nullptr ? recipe.respell(source.tensors, settings) : source.tensors;
   WeightReader(tensors, model, config, context).read();
 
-  settings.rope = rope_from_config(config, settings.head_size, settings.context, context.on_warning);
+  settings.rope = rope_from_config(config, settings.head_size, settings.context, leniency);
   if (recipe.has_local_rope) {
-    settings.local_theta = local_theta_from_config(config, context.on_warning).value_or(settings.local_theta);
+    settings.local_theta = local_theta_from_config(config, leniency).value_or(settings.local_theta);
     if (settings.local_theta == 0) config.refuse("rope_local_base_freq", "above 0");
   }
   if (recipe.has_windows) read_windows(recipe, config, settings);
   if (recipe.layers_of_largest != 0) settings.query_scalar = config.real("query_pre_attn_scalar").value_or(0);
-  warn_of_assumptions(recipe, config, context.on_warning);
+  check_assumptions(recipe, config, context);
   model.sampling = read_sampling(Config::read(source.attachments, kGenerationFile, context.limits));
   if (choice.with_tokenizer) {
     if (!tokenizers::has_tokenizer(source.attachments)) {
@@ -214,8 +257,9 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
           "{}=none",
           printable(context.where), tokenizers::kJsonFile, tokenizers::kPiecesFile, tokenizers::kModelKey);
     }
-    model.tokenizer = tokenizers::read_folder({source.attachments, config, settings.vocabulary, recipe.tokenizer_class,
-                                               choice.splitter, context.limits, context.on_warning});
+    model.tokenizer =
+        tokenizers::read_folder({source.attachments, config, settings.vocabulary, recipe.tokenizer_class,
+                                 choice.splitter, context.limits, context.on_warning, context.allow_inexact});
   }
   return model;
 }

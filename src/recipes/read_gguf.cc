@@ -2,8 +2,10 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "recipes/gguf_keys.h"
 #include "recipes/gguf_layout.h"
 #include "recipes/inventory.h"
+#include "recipes/ollama.h"
 
 namespace ferry::recipes {
 namespace {
@@ -51,17 +53,9 @@ void read_keys(const Archive& source, const Recipe& recipe, const std::string& p
   }
 }
 
-std::vector<float> read_divisors(const Tensor& tensor, const Rope& rope) {
-  std::vector<float> divisors = tensor.to_vector<float>();
-  if (!std::ranges::all_of(divisors, [](float divisor) { return divisor > 0 && std::isfinite(divisor); }))
-    fail<FormatError>("tensor {} has a value that is not above 0, or not finite", quote(tensor.name()));
-  if (rope.scaling != Rope::Scaling::kNone)
-    fail<UnsupportedError>("transformers cannot apply both {} and the RoPE scaling of the keys", quote(tensor.name()));
-  return divisors;
-}
-
-void read_weights(const TensorList& tensors, Model& model, const Context& context) {
-  Settings& settings = model.settings;
+// Returns the divisors of the RoPE's frequencies, if the file has any.
+std::vector<float> read_weights(const TensorList& tensors, Model& model, const Context& context) {
+  const Settings& settings = model.settings;
   Inventory inventory(tensors, *model.recipe, context);
   for_each_slot(*model.recipe, settings, [&](Slot slot) {
     if (slot.weight->folder == kHead && tensors.find(slot.gguf_name()) == nullptr) return;
@@ -72,13 +66,11 @@ void read_weights(const TensorList& tensors, Model& model, const Context& contex
     slot.tensors = from_gguf_layout(*tensor, slot.weight->layout, settings);
     model.slots.push_back(std::move(slot));
   });
-  if (model.recipe->takes_rope_divisors && tensors.find(kDivisorsName) != nullptr) {
-    if (const std::optional<Tensor> tensor = inventory.take(std::string(kDivisorsName), {settings.head_size / 2})) {
-      settings.rope.divisors = read_divisors(*tensor, settings.rope);
-      settings.rope.scaling = Rope::Scaling::kDivisors;
-    }
-  }
+  std::optional<Tensor> divisors;
+  if (model.recipe->takes_rope_divisors && tensors.find(kDivisorsName) != nullptr)
+    divisors = inventory.take(std::string(kDivisorsName), {settings.head_size / 2});
   inventory.finish();
+  return divisors ? divisors->to_vector<float>() : std::vector<float>();
 }
 
 void read_windows(const Metadata& metadata, const Recipe& recipe, const std::string& prefix, Settings& settings) {
@@ -95,34 +87,59 @@ void read_windows(const Metadata& metadata, const Recipe& recipe, const std::str
   }
 }
 
-void warn_of_other_keys(const Metadata& metadata, const Model& model, const std::string& prefix,
-                        const WarningHandler& on_warning) {
-  std::set<std::string_view> known = {"rope.freq_base",
-                                      "rope.scale_linear",
-                                      "rope.scaling.type",
-                                      "rope.scaling.factor",
-                                      "rope.scaling.attn_factor",
-                                      "rope.scaling.finetuned",
-                                      "rope.scaling.original_context_length"};
-  for (const Key& key : keys_of(*model.recipe)) known.insert(key.gguf);
-  if (model.recipe->global_every != 0) known.insert({kWindowKey, kPeriodKey});
-  for (const char* key : kHeadSizeKeys) {
-    if (metadata.get<uint32_t>(prefix + key) == model.settings.head_size) known.insert(key);
-  }
+// Whether a hyperparameter that no config has a place for leaves the model as it would be without it.
+bool is_neutral(std::string_view name, const Value& value, const Settings& settings) {
+  const std::optional<float> number = parse_number<float>(value.to_json());
+  if (std::ranges::count(kHeadSizeKeys, name) != 0 || name.ends_with("_length_swa") ||
+      name == "rope.dimension_count_swa")
+    return number == static_cast<float>(settings.head_size);
+  if (name == "rope.freq_base_swa") return number == settings.rope.theta;
+  if (name == "expert_feed_forward_length" && number == static_cast<float>(settings.hidden)) return true;
+  if (name == kWindowKey && number >= static_cast<float>(settings.context)) return true;
+  if (name == "attention.scale" && number == 1 / std::sqrt(static_cast<float>(settings.head_size))) return true;
+  constexpr std::string_view kNeutralAtOne[] = {"embedding_scale",
+                                                "residual_scale",
+                                                "logit_scale",
+                                                "expert_weights_scale",
+                                                "expert_gating_func",
+                                                "rope.scaling.yarn_ext_factor",
+                                                "rope.scaling.yarn_attn_factor"};
+  return number == 0.0F || (number == 1.0F && std::ranges::count(kNeutralAtOne, name) != 0);
+}
+
+// A key that llama.cpp does not know cannot change what it computes, and passes.
+void check_other_keys(const Metadata& metadata, const Model& model, const std::string& prefix, const Context& context) {
+  std::set<std::string_view> read = {"rope.freq_base",
+                                     "rope.scale_linear",
+                                     "rope.scaling.type",
+                                     "rope.scaling.factor",
+                                     "rope.scaling.attn_factor",
+                                     "rope.scaling.finetuned",
+                                     "rope.scaling.original_context_length",
+                                     "rope.scaling.yarn_beta_fast",
+                                     "rope.scaling.yarn_beta_slow",
+                                     "attention.layer_norm_epsilon",
+                                     "tensor_data_layout",
+                                     kCausalKey,
+                                     kPoolingKey};
+  for (const Key& key : keys_of(*model.recipe)) read.insert(key.gguf);
+  if (model.recipe->global_every != 0) read.insert({kWindowKey, kPeriodKey});
   std::vector<std::string> others;
   for (const auto& [key, value] : metadata) {
-    if (key.starts_with(prefix) && !known.contains(std::string_view(key).substr(prefix.size())) &&
-        value != Value(uint32_t{0}))
+    if (!key.starts_with(prefix)) continue;
+    const std::string_view name = std::string_view(key).substr(prefix.size());
+    if (gguf_keys::is_hyperparameter(name) && !read.contains(name) && !is_neutral(name, value, model.settings))
       others.push_back(key);
   }
   if (!others.empty())
-    warn(on_warning, "{} cannot hold these keys, so the model may run differently: {}", kConfigFile,
-         quote_some(others));
+    inexact(context, "{} cannot hold these keys, so the model may run differently: {}", kConfigFile,
+            quote_some(others));
 }
 
 }  // namespace
 
-Model read_gguf(const Archive& source, const Context& context) {
+Model read_gguf(const Archive& file, const Context& context) {
+  const Archive source = without_ollama_dialect(file, context.on_warning);
   const Metadata& metadata = source.metadata;
   const Recipe& recipe = find_recipe(metadata, context);
   const std::string prefix = fmt::format("{}.", recipe.architecture);
@@ -133,15 +150,17 @@ Model read_gguf(const Archive& source, const Context& context) {
   if (recipe.has_local_rope && settings.local_theta == 0)
     fail<FormatError>("metadata key {} is not above 0", quote(prefix + "rope.freq_base_swa"));
   settle_sizes(settings, context);
-  settings.rope = rope_from_gguf(metadata, prefix, settings.context);
-  read_weights(source.tensors, model, context);
+  settings.rope = rope_from_gguf(metadata, prefix, settings.context, read_weights(source.tensors, model, context));
+  settings.is_causal = metadata.get<bool>(prefix + kCausalKey).value_or(true);
+  model.pooling = pooling_from_gguf(metadata, prefix, Leniency::of(context));
   if (recipe.global_every != 0) read_windows(metadata, recipe, prefix, settings);
   settings.query_scalar = llama_cpp_query_scalar(recipe, settings);
-  warn_of_other_keys(metadata, model, prefix, context.on_warning);
+  check_window_direction(settings, context);
+  check_other_keys(metadata, model, prefix, context);
   for (const SamplingKey& key : kSamplingKeys) {
     if (const Value* value = metadata.find(key.gguf)) model.sampling.set(std::string(key.gguf), *value);
   }
-  model.tokenizer = tokenizers::read_gguf(metadata, settings.vocabulary, context.limits, context.on_warning);
+  model.tokenizer = tokenizers::read_gguf(metadata, settings.vocabulary, context.limits, Leniency::of(context));
   if (!model.tokenizer) warn(context.on_warning, "the folder gets no tokenizer, as the model has none");
   return model;
 }

@@ -32,6 +32,7 @@ struct Settings {
   float attention_cap = 0;  // 0 for none, as in the next.
   float final_cap = 0;
   float query_scalar = 0;  // Attention scores are divided by its root.
+  bool is_causal = true;
   Rope rope;
   float local_theta = 0;  // Of the sliding layers, if they have their own.
   uint32_t window = 0;
@@ -48,7 +49,7 @@ struct Key {
   std::optional<float> absent = {};
 };
 
-// A setting that the runtimes have built in. Any but these values gets a warning.
+// A setting that the runtimes have built in. A model with any other value cannot be translated exactly.
 struct Assumption {
   std::string_view key;
   std::vector<std::string_view> values;

@@ -71,6 +71,7 @@ Json config_of(const Model& model, DType dtype) {
     if (!weight.only_if.empty()) config.set(weight.only_if, json_flag(settings.options.contains(weight.only_if)));
   }
   rope_to_config(settings.rope, settings.context, config);
+  if (!settings.is_causal) config.set("is_causal", json_flag(false));
   if (recipe.has_windows) config.set("sliding_window", Json());
   if (recipe.global_every != 0) add_windows(settings, config);
   if (settings.query_scalar != 0)
@@ -107,6 +108,7 @@ Archive write_folder(const Model& model) {
   if (model.tokenizer) folder.attachments = tokenizers::write_folder(*model.tokenizer, model.settings.context);
   folder.attachments.push_back(json_attachment(kConfigFile, config_of(model, dtype)));
   folder.attachments.push_back(json_attachment(kGenerationFile, generation_of(model)));
+  std::ranges::move(pooling_to_folder(model.pooling, model.settings.width), std::back_inserter(folder.attachments));
   return folder;
 }
 

@@ -1,87 +1,83 @@
 #include <algorithm>
-#include <map>
 
 #include "base/fail.h"
 #include "recipes/gguf_layout.h"
-#include "recipes/llama_mixes.h"
 #include "recipes/llama_quantize.h"
 #include "tensor/values.h"
 
 namespace ferry::recipes {
 namespace {
 
-void write_keys(const Model& model, const std::string& prefix, Metadata& metadata, const WarningHandler& on_warning) {
+void write_keys(const Model& model, const std::string& prefix, Metadata& metadata, const Context& context) {
   const Settings& settings = model.settings;
   for (const Key& key : keys_of(*model.recipe)) {
     const auto write = [&](auto field) {
       if (settings.*field != 0) return metadata.set(prefix + std::string(key.gguf), settings.*field);
       if (key.absent != 0.0F)
-        warn(on_warning, "GGUF cannot say that there is no {}, and llama.cpp takes {}", key.config, *key.absent);
+        inexact(context, "GGUF cannot say that there is no {}, and llama.cpp takes {}", key.config, *key.absent);
     };
     std::visit(write, key.field);
   }
   for (const char* key : kHeadSizeKeys) metadata.set(prefix + key, settings.head_size);
   if (!model.recipe->takes_any_head_size && uint64_t{settings.head_size} * settings.heads != settings.width)
-    warn(on_warning, "llama.cpp refuses a {} model whose head_dim is not hidden_size / num_attention_heads",
-         model.recipe->architecture);
-  rope_to_gguf(settings.rope, prefix, metadata);
+    inexact(context, "llama.cpp refuses a {} model whose head_dim is not hidden_size / num_attention_heads",
+            model.recipe->architecture);
   if (const float scalar = llama_cpp_query_scalar(*model.recipe, settings); scalar != settings.query_scalar)
-    warn(on_warning, "GGUF cannot hold the query_pre_attn_scalar {}, and llama.cpp takes {}", settings.query_scalar,
-         scalar);
+    inexact(context, "GGUF cannot hold the query_pre_attn_scalar {}, and llama.cpp takes {}", settings.query_scalar,
+            scalar);
+  if (!settings.is_causal) metadata.set(prefix + kCausalKey, false);
+  pooling_to_gguf(model.pooling, prefix, metadata);
 }
 
-void write_windows(const Model& model, const std::string& prefix, Metadata& metadata,
-                   const WarningHandler& on_warning) {
+bool has_layer(const Settings& settings, bool sliding) {
+  return std::find(settings.slides.begin(), settings.slides.end(), sliding) != settings.slides.end();
+}
+
+// llama.cpp has sliding windows only in Gemma, where every nth layer must be full. Any other model computes the same
+// without its window as long as the text fits into one, so the window becomes the context.
+void replace_window_by_context(const Recipe& recipe, Settings& settings, const Context& context) {
+  const bool all_slide = !has_layer(settings, false);
+  if (!has_layer(settings, true) || (recipe.global_every != 0 && !all_slide && period_of(settings.slides))) return;
+  if (recipe.has_local_rope && !all_slide) return;  // The two kinds of layer differ in their RoPE too.
+  if (recipe.has_local_rope) settings.rope = {.theta = settings.local_theta};
+  if (settings.window < settings.context) {
+    warn(context.on_warning, "the context is {}, the sliding_window, since llama.cpp cannot slide it in this model",
+         count_of(settings.window, "token"));
+    settings.context = settings.window;
+  }
+  settings.slides.assign(settings.layers, false);
+}
+
+void write_windows(const Model& model, const std::string& prefix, Metadata& metadata, const Context& context) {
   const Settings& settings = model.settings;
-  const uint32_t usual = model.recipe->global_every;
-  const bool any_slides = std::find(settings.slides.begin(), settings.slides.end(), true) != settings.slides.end();
-  if (usual == 0) {
-    if (any_slides && settings.window < settings.context) {
-      warn(on_warning, "llama.cpp has no sliding_window for this architecture, so its output differs after {}",
-           count_of(settings.window, "token"));
-    }
+  if (!has_layer(settings, true)) {
+    // llama.cpp aborts on a window that no layer has. It takes Gemma 3 without one, and Gemma 2 with one that holds
+    // all.
+    if (model.recipe->usual_window != 0) metadata.set(prefix + kWindowKey, settings.context);
     return;
   }
-  // llama.cpp aborts on a window that no layer has. It takes Gemma 3 without one, and Gemma 2 with one that holds all.
-  if (any_slides || model.recipe->usual_window != 0)
-    metadata.set(prefix + kWindowKey, any_slides ? settings.window : settings.context);
-  if (settings.slides == sliding_layers(settings.layers, 0))
-    warn(on_warning, "all layers slide, and llama.cpp aborts on a model that has no full_attention layer");
-  if (!any_slides || settings.slides == sliding_layers(settings.layers, usual)) return;
-  const std::optional<uint32_t> period = period_of(settings.slides);
-  if (period) metadata.set(prefix + kPeriodKey, *period);
-  warn(on_warning, "the config's layer_types are not the usual ones, a full layer after every {} sliding; {}",
-       usual - 1,
-       period ? fmt::format("a runtime that does not read {}{} will run it wrongly", prefix, kPeriodKey)
-              : "GGUF cannot hold them, and llama.cpp takes the usual");
+  metadata.set(prefix + kWindowKey, settings.window);
+  check_window_direction(settings, context);
+  if (model.recipe->has_local_rope && settings.rope.attention_factor != 1)
+    inexact(context, "llama.cpp applies the RoPE's attention_factor to the sliding layers too");
+  if (settings.slides == sliding_layers(settings.layers, model.recipe->global_every)) return;
+  if (const std::optional<uint32_t> period = period_of(settings.slides))
+    return metadata.set(prefix + kPeriodKey, *period);
+  inexact(context, "GGUF cannot hold the config's layer_types, and llama.cpp takes one layer in {} as full",
+          model.recipe->global_every);
 }
 
-std::vector<Tensor> tensors_of(const Model& model, const WarningHandler& on_warning) {
+std::vector<Tensor> tensors_of(const Model& model, const std::vector<float>& divisors) {
   std::vector<Tensor> tensors;
   for (const Slot& slot : model.slots) {
     const Tensor tensor = to_gguf_layout(slot, model.settings);
     // llama.cpp needs norms, biases and routers as f32.
     tensors.push_back(llama_quantize::touches(tensor) ? tensor : cast(tensor, DType::kF32));
   }
-  if (const std::vector<float>& divisors = model.settings.rope.divisors; model.recipe->takes_rope_divisors) {
-    if (!divisors.empty())
-      tensors.push_back(Tensor::from_vector(std::string(kDivisorsName), {divisors.size()}, divisors));
-  } else if (!divisors.empty()) {
-    warn(on_warning, "llama.cpp has no llama3 RoPE scaling for this architecture, and runs with none");
-  }
+  if (!divisors.empty())
+    tensors.push_back(Tensor::from_vector(std::string(kDivisorsName), {divisors.size()}, divisors));
   std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
   return tensors;
-}
-
-// The label for the type that most of the values are in.
-uint32_t file_type_of(std::span<const Tensor> tensors) {
-  std::map<uint32_t, uint64_t> values;
-  for (const Tensor& tensor : tensors) {
-    const bool widens_to_f16 = tensor.encoding().block_bytes() == 1 && !tensor.encoding().is_quantized();
-    const llama_quantize::Mix* mix = llama_quantize::plain_mix(widens_to_f16 ? DType::kF16 : tensor.dtype());
-    values[mix != nullptr ? mix->file_type : 0] += tensor.size();
-  }
-  return std::ranges::max_element(values, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
 }  // namespace
@@ -96,16 +92,21 @@ Archive write_gguf(Model model, const Context& context) {
   if (&*std::ranges::find(all_recipes(), model.recipe->architecture, &Recipe::architecture) != model.recipe)
     metadata.set(kFamilyKey, std::string(model.recipe->model_type));
   for (const auto& [key, value] : model.sampling) metadata.set(key, value);
-  write_keys(model, prefix, metadata, context.on_warning);
-  write_windows(model, prefix, metadata, context.on_warning);
+  replace_window_by_context(*model.recipe, model.settings, context);
+  write_keys(model, prefix, metadata, context);
+  const std::vector<float> divisors =
+      rope_to_gguf(model.settings.rope, model.settings.head_size, model.recipe->takes_rope_divisors, prefix, metadata,
+                   Leniency::of(context));
+  write_windows(model, prefix, metadata, context);
   if (model.tokenizer) {
-    tokenizers::write_gguf(std::move(*model.tokenizer), metadata, context.on_warning);
+    if (model.generates) tokenizers::leave_chat_prompts_open(*model.tokenizer);
+    tokenizers::write_gguf(std::move(*model.tokenizer), metadata, Leniency::of(context));
   } else {
     metadata.set(std::string(tokenizers::kModelKey), std::string(tokenizers::kNoVocabulary[0]));
   }
-  const std::vector<Tensor> tensors = tensors_of(model, context.on_warning);
+  const std::vector<Tensor> tensors = tensors_of(model, divisors);
   for (const Tensor& tensor : tensors) file.tensors.add(tensor);
-  llama_quantize::relabel(metadata, file_type_of(tensors));
+  llama_quantize::relabel(metadata, llama_quantize::plain_file_type(tensors));
   return file;
 }
 

@@ -27,7 +27,7 @@ std::string display_name(std::string name) {
 }
 
 // gemma.cpp has two. In a chat, the second has to be the end of a turn.
-void add_stops(const Tokenizer& tokenizer, sbs::ModelConfig& config, const WarningHandler& on_warning) {
+void add_stops(const Tokenizer& tokenizer, sbs::ModelConfig& config, const Context& context) {
   const uint32_t eos = tokenizer.ids[tokenizers::kEos].value_or(1);
   uint32_t second = tokenizer.other_stops.empty() ? eos : tokenizer.other_stops[0];
   if (const std::optional<uint32_t> turn = tokenizer.find("<end_of_turn>"); turn && turn != eos) second = *turn;
@@ -38,10 +38,10 @@ void add_stops(const Tokenizer& tokenizer, sbs::ModelConfig& config, const Warni
     if (id != second) left_out.push_back(tokenizer.tokens[id].text);
   }
   if (!left_out.empty())
-    warn(on_warning, "SBS has no place left to say that these end an answer: {}", quote_some(left_out));
+    inexact(context, "SBS has no place left to say that these end an answer: {}", quote_some(left_out));
 }
 
-sbs::ModelConfig config_of(const Model& model, const WarningHandler& on_warning) {
+sbs::ModelConfig config_of(const Model& model, const Context& context) {
   const Settings& settings = model.settings;
   sbs::ModelConfig config = nearest_built_in(model);
   sbs::LayerConfig layer = config.layer_configs[0];
@@ -68,14 +68,14 @@ sbs::ModelConfig config_of(const Model& model, const WarningHandler& on_warning)
   const uint32_t window = std::min(settings.window, settings.context - (model.recipe->has_local_rope ? 1 : 0));
   config.attention_window_sizes.clear();
   for (const bool slides : settings.slides) config.attention_window_sizes.push_back(slides ? window : settings.context);
-  if (model.tokenizer) add_stops(*model.tokenizer, config, on_warning);
+  if (model.tokenizer) add_stops(*model.tokenizer, config, context);
   return config;
 }
 
-void warn_of_fixed_settings(const Model& model, const sbs::ModelConfig& config, const WarningHandler& on_warning) {
+void check_fixed_settings(const Model& model, const sbs::ModelConfig& config, const Context& context) {
   const Settings& settings = model.settings;
   const auto expect = [&](std::string_view key, float value, float fixed) {
-    if (value != fixed) warn(on_warning, "SBS cannot hold the {} {}, and gemma.cpp takes {}", key, value, fixed);
+    if (value != fixed) inexact(context, "SBS cannot hold the {} {}, and gemma.cpp takes {}", key, value, fixed);
   };
   const uint32_t scalar = config.query_scale == 1 ? settings.width / settings.heads : settings.head_size;
   expect("query_pre_attn_scalar", settings.query_scalar, static_cast<float>(scalar));
@@ -85,10 +85,14 @@ void warn_of_fixed_settings(const Model& model, const sbs::ModelConfig& config, 
   if (model.tokenizer)
     expect("bos_token_id", static_cast<float>(model.tokenizer->ids[tokenizers::kBos].value_or(2)), 2);
   if (settings.rope.scaling != Rope::Scaling::kNone)
-    warn(on_warning, "SBS cannot hold the config's RoPE scaling, and gemma.cpp runs with none");
+    inexact(context, "SBS cannot hold the config's RoPE scaling, and gemma.cpp runs with none");
+  if (!settings.is_causal) inexact(context, "SBS cannot hold is_causal, and gemma.cpp attends only to earlier tokens");
+  if (model.pooling.mode != Pooling::Mode::kNone) inexact(context, "SBS cannot hold the pooling of an embedding model");
+  if (model.tokenizer && !model.tokenizer->adds_bos)
+    inexact(context, "gemma.cpp puts the bos_token before each text, and this model's tokenizer does not");
 }
 
-void warn_of_sizes(const Archive& file, const Settings& settings, const WarningHandler& on_warning) {
+void check_sizes(const Archive& file, const Settings& settings, const Context& context) {
   constexpr uint64_t kMostColumns = 36864;
   constexpr uint32_t kLargestHead = 1024;
   std::vector<std::string> names;
@@ -97,24 +101,24 @@ void warn_of_sizes(const Archive& file, const Settings& settings, const WarningH
     if (shape[0] != 1 && (shape[0] % 4 != 0 || shape[1] > kMostColumns)) names.push_back(tensor.name());
   }
   if (!names.empty())
-    warn(on_warning, "gemma.cpp needs a multiple of 4 rows and at most {} columns, and will abort on {}", kMostColumns,
-         quote_some(names));
+    inexact(context, "gemma.cpp needs a multiple of 4 rows and at most {} columns, and will abort on {}", kMostColumns,
+            quote_some(names));
   if (settings.head_size > kLargestHead)
-    warn(on_warning, "gemma.cpp will abort on a head size of over {}", kLargestHead);
+    inexact(context, "gemma.cpp will abort on a head size of over {}", kLargestHead);
 }
 
 // The folder's own file, if that has just these tokens.
 std::optional<Attachment> tokenizer_of(const Tokenizer& tokenizer, std::span<const Attachment> files,
-                                       const WarningHandler& on_warning) {
+                                       const Context& context) {
   if (tokenizer.is_pieces_file) return *std::ranges::find(files, tokenizers::kPiecesFile, &Attachment::name);
   for (const std::string_view what : tokenizer.peculiarities)
-    warn(on_warning, "{} {}, and the one that is made to hold the added tokens does not", tokenizers::kPiecesFile,
-         what);
+    inexact(context, "{} {}, and the one that is made to hold the added tokens does not", tokenizers::kPiecesFile,
+            what);
   const std::optional<std::string> pieces = tokenizer.kind == tokenizers::Kind::kSentencePiece
                                                 ? tokenizers::pieces_file(tokenizer, tokenizer.tokens.size())
                                                 : std::nullopt;
   if (pieces) return text_attachment(tokenizers::kPiecesFile, *pieces);
-  warn(on_warning, "SBS holds only a SentencePiece tokenizer with an unknown token, so this one is left out");
+  inexact(context, "SBS holds only a SentencePiece tokenizer with an unknown token, so this one would be left out");
   return std::nullopt;
 }
 
@@ -140,13 +144,12 @@ Archive write_sbs(const Model& model, std::span<const Attachment> files, const C
     if (tensor.shape().size() == 1) tensor = tensor.reshape({1, tensor.size()});
     file.tensors.add(tensor.renamed(slot.sbs_name()));
   }
-  const sbs::ModelConfig config = config_of(model, context.on_warning);
+  const sbs::ModelConfig config = config_of(model, context);
   file.metadata = sbs::to_metadata(config);
-  warn_of_fixed_settings(model, config, context.on_warning);
-  warn_of_sizes(file, settings, context.on_warning);
+  check_fixed_settings(model, config, context);
+  check_sizes(file, settings, context);
   if (!model.tokenizer) return file;
-  if (auto tokenizer = tokenizer_of(*model.tokenizer, files, context.on_warning))
-    file.attachments.push_back(*tokenizer);
+  if (auto tokenizer = tokenizer_of(*model.tokenizer, files, context)) file.attachments.push_back(*tokenizer);
   return file;
 }
 

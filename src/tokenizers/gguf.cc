@@ -1,5 +1,6 @@
 // The keys under "tokenizer.".
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "base/names.h"
@@ -9,6 +10,7 @@
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/splitters.h"
 #include "tokenizers/token_index.h"
+#include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
 namespace {
@@ -25,7 +27,7 @@ std::string key_of(std::string_view name) { return fmt::format("tokenizer.ggml.{
 std::string id_key_of(std::string_view role) { return fmt::format("tokenizer.ggml.{}_token_id", role); }
 
 // llama.cpp finds a token by its text, and aborts if two have the same.
-void drop_repeats(std::vector<Token>& tokens, const WarningHandler& on_warning) {
+void drop_repeats(std::vector<Token>& tokens, const Leniency& leniency) {
   const TokenIndex index(tokens);
   const std::vector<uint32_t>& repeats = index.repeats();
   std::vector<std::string> texts;
@@ -35,10 +37,11 @@ void drop_repeats(std::vector<Token>& tokens, const WarningHandler& on_warning) 
     for (fillers.push_back(filler_for(id)); index.find(fillers.back());) fillers.back() += '_';
   }
   for (size_t i = 0; i < repeats.size(); ++i) tokens[repeats[i]] = {fillers[i], kNeverMerged, TokenType::kUnused};
-  if (!texts.empty()) warn(on_warning, "these tokens have several ids, of which one is kept: {}", quote_some(texts));
+  if (!texts.empty())
+    inexact(leniency, "these tokens have several ids, and llama.cpp takes only one for each: {}", quote_some(texts));
 }
 
-void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const WarningHandler& on_warning) {
+void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const Leniency& leniency) {
   const bool pieces = tokenizer.kind == Kind::kSentencePiece;
   for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
     Token& token = tokenizer.tokens[id];
@@ -46,7 +49,7 @@ void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const WarningHandler
     // llama.cpp looks for these before it marks the spaces.
     if (pieces && token.type == TokenType::kUserDefined) token.text = replace_all(token.text, kSpaceMark, " ");
   }
-  drop_repeats(tokenizer.tokens, on_warning);
+  drop_repeats(tokenizer.tokens, leniency);
   std::vector<std::string> texts;
   std::vector<float> scores;
   std::vector<int32_t> types;
@@ -63,7 +66,7 @@ void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const WarningHandler
 }
 
 // Those that llama.cpp does not know by name go under its two other keys for a stop.
-std::vector<uint32_t> stops_to_list(const Tokenizer& tokenizer, const WarningHandler& on_warning) {
+std::vector<uint32_t> stops_to_list(const Tokenizer& tokenizer, const Leniency& leniency) {
   std::vector<uint32_t> ids;
   std::vector<std::string> left_out;
   for (const uint32_t id : tokenizer.other_stops) {
@@ -72,24 +75,19 @@ std::vector<uint32_t> stops_to_list(const Tokenizer& tokenizer, const WarningHan
     ids.size() < std::size(kStopRoles) ? ids.push_back(id) : left_out.push_back(text);
   }
   if (!left_out.empty())
-    warn(on_warning, "GGUF has no key left to say that these end an answer: {}", quote_some(left_out));
+    inexact(leniency, "GGUF has no key left to say that these end an answer: {}", quote_some(left_out));
   return ids;
 }
 
-void warn_of_gaps(const Tokenizer& tokenizer, const WarningHandler& on_warning) {
+void check_gaps(const Tokenizer& tokenizer, const Leniency& leniency) {
   for (const std::string_view what : tokenizer.peculiarities)
-    warn(on_warning, "{} {}, which GGUF cannot say, so llama.cpp will give some text other tokens", kPiecesFile, what);
-  if (!tokenizer.ids[kEos]) {
-    warn(on_warning,
-         "the model names no eos_token, so llama.cpp will stop at a wrong one; set it with --metadata {}:u32=ID",
-         id_key_of("eos"));
-  }
+    inexact(leniency, "{} {}, which GGUF cannot say, so llama.cpp will give some text other tokens", kPiecesFile, what);
   if (tokenizer.kind != Kind::kSentencePiece) return;
   if (std::ranges::count(byte_tokens(tokenizer), std::optional<uint32_t>()) != 0)
-    warn(on_warning,
-         "the vocabulary lacks tokens for bytes, so llama.cpp will fail on a character that it does not have");
+    inexact(leniency,
+            "the vocabulary lacks tokens for bytes, so llama.cpp will fail on a character that it does not have");
   if (const std::vector<std::string> texts = made_by_scores_alone(tokenizer.tokens); !texts.empty())
-    warn(on_warning, "no merge of {} makes these tokens, but llama.cpp will: {}", kJsonFile, quote_some(texts));
+    inexact(leniency, "no merge of {} makes these tokens, but llama.cpp will: {}", kJsonFile, quote_some(texts));
 }
 
 template <class T>
@@ -122,13 +120,15 @@ void read_tokens(const Metadata& metadata, uint32_t size, Tokenizer& tokenizer) 
   }
 }
 
-void read_merges(const Metadata& metadata, Tokenizer& tokenizer, const WarningHandler& on_warning) {
+void read_merges(const Metadata& metadata, Tokenizer& tokenizer, const Leniency& leniency) {
   if (metadata.find(key_of("merges")) == nullptr)
     fail<FormatError>("metadata key {} is missing", quote(key_of("merges")));
   tokenizer.merges = metadata.require<std::vector<std::string>>(key_of("merges"));
   std::vector<std::string> strays = stray_merges(tokenizer);
   if (strays.empty()) return;
-  warn(on_warning, "these merges are of tokens that the vocabulary lacks, and are left out: {}", quote_some(strays));
+  if (const std::vector<std::string> active = merges_into_nothing(tokenizer, strays); !active.empty())
+    inexact(leniency, "{} cannot hold these merges, whose results the vocabulary lacks: {}", kJsonFile,
+            quote_some(active));
   std::ranges::sort(strays);
   std::erase_if(tokenizer.merges, [&](const std::string& merge) { return std::ranges::binary_search(strays, merge); });
 }
@@ -146,23 +146,36 @@ void read_roles(const Metadata& metadata, Tokenizer& tokenizer) {
   }
   std::vector<std::optional<uint32_t>> stops;
   for (const std::string_view role : kStopRoles) stops.push_back(id_of(role));
+  // Ollama lists all of them.
+  for (const int64_t id :
+       metadata.get<std::vector<int64_t>>(key_of("eos_token_ids")).value_or(std::vector<int64_t>())) {
+    if (id >= 0 && id < std::ssize(tokenizer.tokens) && !tokenizer.tokens[static_cast<size_t>(id)].text.empty())
+      stops.emplace_back(static_cast<uint32_t>(id));
+  }
   for (const std::string_view name : kKnownStops) stops.push_back(tokenizer.find(name));
+  std::unordered_set<uint32_t> seen;
   for (const std::optional<uint32_t> id : stops) {
-    if (id && id != tokenizer.ids[kEos] && std::ranges::count(tokenizer.other_stops, *id) == 0)
-      tokenizer.other_stops.push_back(*id);
+    if (id && id != tokenizer.ids[kEos] && seen.insert(*id).second) tokenizer.other_stops.push_back(*id);
   }
 }
 
 }  // namespace
 
-void write_gguf(Tokenizer tokenizer, Metadata& metadata, const WarningHandler& on_warning) {
+void leave_chat_prompts_open(Tokenizer& tokenizer) {
+  if (!tokenizer.adds_eos || tokenizer.templates.empty()) return;
+  if (tokenizer.pipeline.find(kPostProcessor) == nullptr)
+    tokenizer.pipeline.set(kPostProcessor, post_processor_of(tokenizer));
+  tokenizer.adds_eos = false;
+}
+
+void write_gguf(Tokenizer tokenizer, Metadata& metadata, const Leniency& leniency) {
   const bool pieces = tokenizer.kind == Kind::kSentencePiece;
-  warn_of_gaps(tokenizer, on_warning);
-  const std::vector<uint32_t> stops = stops_to_list(tokenizer, on_warning);
+  check_gaps(tokenizer, leniency);
+  const std::vector<uint32_t> stops = stops_to_list(tokenizer, leniency);
   const std::optional<std::string> pipeline = pipeline_text(tokenizer);
   metadata.set(std::string(kModelKey), std::string(kModelNames[static_cast<size_t>(tokenizer.kind)]));
   metadata.set(std::string(kSplitterKey), pieces ? std::string("default") : tokenizer.splitter);
-  write_tokens(tokenizer, metadata, on_warning);
+  write_tokens(tokenizer, metadata, leniency);
   for (size_t role = 0; role < kRoles; ++role) {
     if (tokenizer.ids[role]) metadata.set(id_key_of(kRoleNames[role].gguf), *tokenizer.ids[role]);
   }
@@ -175,7 +188,7 @@ void write_gguf(Tokenizer tokenizer, Metadata& metadata, const WarningHandler& o
 }
 
 std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, const Limits& limits,
-                                   const WarningHandler& on_warning) {
+                                   const Leniency& leniency) {
   const std::string model = metadata.get<std::string>(kModelKey).value_or(std::string(kNoVocabulary[0]));
   if (std::ranges::count(kNoVocabulary, model) != 0) return std::nullopt;
   if (std::ranges::count(kModelNames, model) == 0) {
@@ -187,7 +200,7 @@ std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, cons
   const bool pieces = model == kModelNames[0];
   tokenizer.kind = pieces ? Kind::kSentencePiece : Kind::kByteLevel;
   read_tokens(metadata, size, tokenizer);
-  if (!pieces) read_merges(metadata, tokenizer, on_warning);
+  if (!pieces) read_merges(metadata, tokenizer, leniency);
   if (!pieces) tokenizer.splitter = metadata.get<std::string>(kSplitterKey).value_or("default");
   read_roles(metadata, tokenizer);
 

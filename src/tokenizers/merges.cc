@@ -80,6 +80,17 @@ std::vector<std::string> stray_merges(const Tokenizer& tokenizer) {
   return strays;
 }
 
+std::vector<std::string> merges_into_nothing(const Tokenizer& tokenizer, std::span<const std::string> strays) {
+  if (strays.empty()) return {};
+  const TokenIndex index(tokenizer.tokens);
+  std::vector<std::string> merges;
+  std::string room;
+  for (const std::string& merge : strays) {
+    if (const Joint joint = joint_of(merge, index, room); joint.left && joint.right) merges.push_back(merge);
+  }
+  return merges;
+}
+
 bool merges_reach_every_token(const Tokenizer& tokenizer) {
   const TokenIndex index(tokenizer.tokens);
   Outcomes outcomes(tokenizer.merges.size());

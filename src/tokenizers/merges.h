@@ -8,6 +8,10 @@ namespace ferry::tokenizers {
 // Those that do not join two tokens into a third, in order. llama.cpp bears them, and the tokenizers library does not.
 std::vector<std::string> stray_merges(const Tokenizer& tokenizer);
 
+// Those of the stray merges that join two tokens. Only these can take effect in llama.cpp, which then falls back to
+// bytes.
+std::vector<std::string> merges_into_nothing(const Tokenizer& tokenizer, std::span<const std::string> strays);
+
 // Whether each ordinary token comes of merging its own characters. If so, "ignore_merges" changes nothing.
 bool merges_reach_every_token(const Tokenizer& tokenizer);
 

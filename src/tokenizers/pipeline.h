@@ -9,7 +9,7 @@ namespace ferry::tokenizers {
 // Its members that are tokenizer.json's. It has all of these or none.
 inline constexpr std::string_view kStages[] = {"normalizer", "pre_tokenizer", "decoder"};
 inline constexpr std::string_view kWholeWordsKey = "ignore_merges";
-// And this one only if it does not do what add_bos_token and add_eos_token say.
+// It has this one only if GGUF's add_bos_token and add_eos_token do not say the same.
 inline constexpr std::string_view kPostProcessor = "post_processor";
 
 // From and to tokenizer_config.json.

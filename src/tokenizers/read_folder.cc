@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/fail.h"
 #include "tokenizers/chat_templates.h"
@@ -62,9 +63,10 @@ class FolderReader {
   Tokenizer read() {
     read_vocabulary();
     add_tokens();
-    if (const std::vector<std::string> strays = stray_merges(tokenizer_); !strays.empty())
-      warn(request_.on_warning, "these merges are of tokens that the vocabulary lacks: {}", quote_some(strays));
+    if (const auto strays = merges_into_nothing(tokenizer_, stray_merges(tokenizer_)); !strays.empty())
+      inexact(request_, "the vocabulary lacks the results of these merges: {}", quote_some(strays));
     find_roles();
+    check_token_flags();
     settle_whole_words();
     read_flags();
     tokenizer_.templates = read_templates(request_, settings_);
@@ -81,9 +83,8 @@ class FolderReader {
     const std::shared_ptr<const Source> model =
         !json || tokenizer_.kind == Kind::kSentencePiece ? open(kPiecesFile) : nullptr;
     std::optional<Tokenizer> pieces = model ? read_pieces(*model, request_) : std::nullopt;
-    if (pieces && json && !are_pieces_of(*pieces, read_)) {
-      warn(request_.on_warning, "{} has other tokens than {}, and is not used", kPiecesFile, kJsonFile);
-    } else if (pieces) {
+    // transformers runs tokenizer.json, so the other file only lends its scores, and only if the two agree.
+    if (pieces && (!json || (pieces->peculiarities.empty() && are_pieces_of(*pieces, read_)))) {
       take_pieces(std::move(*pieces), *model);
     } else if (!json && open(kVocabularyFile) && open(kMergesFile)) {
       read_ = read_vocabulary_and_merges(*open(kVocabularyFile), *open(kMergesFile), class_name_, request_);
@@ -91,6 +92,9 @@ class FolderReader {
       fail_in(*model, "it is not a SentencePiece model; add the model's {}, or download this file again", kJsonFile);
     }
     tokenizer_.tokens.resize(request_.size);
+    if (!json && settings_.find("auto_map") != nullptr)
+      inexact(request_, "the auto_map of {} names the tokenizer's own code, which the output will not run",
+              kSettingsFile);
   }
 
   // They have the true scores.
@@ -144,21 +148,32 @@ class FolderReader {
     for (const std::string_view key : {"additional_special_tokens", "extra_special_tokens"}) {
       for (const Json& item : settings_.list(key)) special.insert(token_in(&item));
     }
-    const int unheld = kSingleWord | kLeftStrip | kRightStrip | (read_.prepends_by_normalizing ? kNormalized : 0);
     std::vector<std::string> beyond;
-    std::vector<std::string> flagged;
     for (auto& [id, added] : all_added()) {
       added.special = added.special || special.contains(added.text);
-      if (id < request_.size && (added.flags & unheld) != 0) flagged.push_back(added.text);
       id < request_.size ? add_token(added) : beyond.push_back(added.text);
     }
     if (!beyond.empty())
       warn(request_.on_warning, "the embedding has no row for these tokens, so they are left out: {}",
            quote_some(beyond));
+  }
+
+  // The runtimes find an added token wherever its text is, and leave the spaces around it.
+  void check_token_flags() const {
+    // transformers builds the classes of Llama without the normalizer that puts a space in front.
+    const bool prepends = read_.prepends_by_normalizing && class_name_.find("LlamaTokenizer") == std::string::npos;
+    const int unheld = kSingleWord | kLeftStrip | kRightStrip | (prepends ? kNormalized : 0);
+    std::vector<std::string> flagged;
+    for (uint32_t id = 0; id < tokenizer_.tokens.size(); ++id) {
+      if ((tokenizer_.tokens[id].flags & unheld) == 0) continue;
+      const auto is = [&](Role role) { return tokenizer_.ids[role] == id; };
+      const bool is_never_in_text = (is(kPad) || is(kUnk) || is(kMask)) && !is(kBos) && !is(kEos);
+      if (!is_never_in_text) flagged.push_back(tokenizer_.tokens[id].text);
+    }
     if (!flagged.empty()) {
-      warn(request_.on_warning,
-           "llama.cpp and gemma.cpp ignore the lstrip, rstrip, single_word or normalized flag of the tokens {}",
-           quote_some(flagged));
+      inexact(request_,
+              "llama.cpp and gemma.cpp ignore the lstrip, rstrip, single_word or normalized flag of the tokens {}",
+              quote_some(flagged));
     }
   }
 
@@ -186,9 +201,8 @@ class FolderReader {
     if (const Splitter* twin = twin_of(*splitter); twin != nullptr && request_.splitter.empty()) {
       tokenizer_.splitter = twin->names[0];
     } else {
-      warn(request_.on_warning,
-           "with the pre-tokenizer {}, llama.cpp takes {} to be {}, so some text will get other tokens",
-           splitter->names[0], kWholeWordsKey, !wanted);
+      inexact(request_, "with the pre-tokenizer {}, llama.cpp takes {} to be {}, so some text will get other tokens",
+              splitter->names[0], kWholeWordsKey, !wanted);
     }
   }
 
@@ -238,23 +252,21 @@ class FolderReader {
   }
 
   // Whether the token of that role is put around each text. `around` is what the post-processor puts on that side.
+  // As in transformers 5, add_bos_token and add_eos_token count only where there is no tokenizer.json.
   bool adds(Role role, const std::vector<std::string>& around, bool otherwise) {
-    const std::string key = fmt::format("add_{}_token", kRoleNames[role].folder);
-    const std::optional<bool> flag = settings_.flag(key);
-    if (has_json_ && flag == around.empty()) {
-      warn(request_.on_warning,
-           "{} is {}, and the post-processor of {} does the opposite; the output follows the flag, and transformers 5 "
-           "does not",
-           key, *flag, kJsonFile);
-      tokenizer_.pipeline.set(kPostProcessor, read_.post_processor);
-    }
-    if (!flag.value_or(has_json_ ? !around.empty() : otherwise)) return false;
+    const std::optional<bool> flag = settings_.flag(fmt::format("add_{}_token", kRoleNames[role].folder));
+    if (has_json_ ? around.empty() : !flag.value_or(otherwise)) return false;
     std::optional<uint32_t>& id = tokenizer_.ids[role];
     const std::optional<uint32_t> put = around.empty() ? id : tokenizer_.find(around[0]);
     if (put && settings_.find(fmt::format("{}_token", kRoleNames[role].folder)) == nullptr) id = put;
+    // llama.cpp appends its EOS, and can stop at other tokens too. So the appended token takes that role.
+    if (role == kEos && put && id && put != id && around.size() == 1) {
+      std::erase(tokenizer_.other_stops, *put);
+      tokenizer_.other_stops.push_back(*std::exchange(id, put));
+    }
     if (around.size() <= 1 && put == id) return id.has_value();
-    warn(request_.on_warning, "the output can only put the {}_token beside each text, and not {}",
-         kRoleNames[role].folder, quote_some(around));
+    inexact(request_, "the output can only put the {}_token beside each text, and not {}", kRoleNames[role].folder,
+            quote_some(around));
     tokenizer_.pipeline.set(kPostProcessor, read_.post_processor);
     return put == id && id.has_value();
   }
@@ -266,6 +278,10 @@ class FolderReader {
     if (class_name_.starts_with("Gemma")) tokenizer_.adds_space = false;
     if (class_name_.starts_with("Llama") && tokenizer_.kind == Kind::kSentencePiece)
       tokenizer_.adds_space = settings_.flag("add_prefix_space").value_or(tokenizer_.adds_space);
+    if (tokenizer_.kind == Kind::kByteLevel && (class_name_.starts_with("GPT2") || class_name_.starts_with("Qwen2")) &&
+        settings_.flag("add_prefix_space") == true)
+      inexact(request_,
+              "llama.cpp has no add_prefix_space for byte-level BPE, so the first word will get other tokens");
     keep_settings(settings_, tokenizer_);
   }
 

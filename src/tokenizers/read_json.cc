@@ -110,15 +110,26 @@ void make_pieces(Tokenizer& tokenizer, std::string_view unknown) {
   tokenizer.ids[kUnk] = tokenizer.find(unknown);
 }
 
+// Whether cutting the text as this step does could keep a token of the vocabulary from being made.
+bool cuts_through_tokens(const Json* step, const Tokenizer& tokenizer) {
+  const bool at_digits = type_of(step) == "digits";
+  if (!at_digits && !(type_of(step) == "metaspace" && flag_of(step->find("split")) == true)) return false;
+  return std::ranges::any_of(tokenizer.tokens, [&](const Token& token) {
+    if (token.type != TokenType::kNormal || token.score == kNeverMerged) return false;
+    return at_digits ? std::ranges::any_of(token.text, is_digit) : token.text.find(kSpaceMark, 1) != std::string::npos;
+  });
+}
+
 // Returns the steps that llama.cpp will not take.
 std::vector<std::string> read_sentencepiece_steps(const Config& root, Tokenizer& tokenizer) {
   std::vector<std::string> left_out;
   for (const std::string_view stage : {"normalizer", "pre_tokenizer"}) {
     for (const Json* step : steps_of(root.find(stage))) {
       tokenizer.adds_space = tokenizer.adds_space || adds_space(step);
-      // No space is left to split at, and no token of such a vocabulary joins a digit to anything.
-      const bool is_idle = (type_of(step) == "split" && literal_in(step) == " ") || type_of(step) == "digits";
-      if (!marks_spaces(step) && !adds_space(step) && !is_idle) left_out.push_back(type_of(step));
+      // No space is left to split at, once all are marks.
+      const bool only_cuts = (type_of(step) == "split" && literal_in(step) == " ") || type_of(step) == "digits";
+      const bool is_known = marks_spaces(step) || adds_space(step) || only_cuts;
+      if (!is_known || cuts_through_tokens(step, tokenizer)) left_out.push_back(type_of(step));
     }
   }
   return left_out;
@@ -143,6 +154,11 @@ std::vector<std::string> read_byte_level_steps(const Config& root, const Source&
 void read_post_processor(const Config& root, JsonTokenizer& read) {
   if (root.find(kPostProcessor) != nullptr) read.post_processor = *root.find(kPostProcessor);
   for (const Json* step : steps_of(&read.post_processor)) {
+    // The processors of BERT and RoBERTa give their two tokens as [text, id].
+    for (const auto& [key, tokens] : {std::pair("cls", &read.before), {"sep", &read.after}}) {
+      if (const Json* token = step->find(key); token != nullptr && !token->items.empty())
+        tokens->push_back(token->items[0].text);
+    }
     const Json* single = step->find("single");
     std::vector<std::string>* side = &read.before;
     for (const Json& item : single != nullptr ? std::span(single->items) : std::span<const Json>()) {
@@ -203,8 +219,8 @@ JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
                                                 ? read_sentencepiece_steps(root, tokenizer)
                                                 : read_byte_level_steps(root, file, request.splitter, tokenizer);
   if (!left_out.empty()) {
-    warn(request.on_warning, "the output cannot hold these steps of {}, so some text will get other tokens: {}",
-         kJsonFile, quote_some(left_out));
+    inexact(request, "the output cannot hold these steps of {}, so some text will get other tokens: {}", kJsonFile,
+            quote_some(left_out));
   }
   read_post_processor(root, read);
   read.prepends_by_normalizing = has_step(root, "normalizer", "prepend");

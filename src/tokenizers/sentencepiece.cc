@@ -54,8 +54,8 @@ Token read_piece(pbf_reader piece, const Source& file) {
 void check_bare_pieces(size_t count, const Source& file, const FolderRequest& request) {
   if (count < request.size / 2 + request.size / 4) refuse_as_damaged(file);
   if (count < request.size) {
-    warn(request.on_warning, "{} ends after {} of the model's {}, and may be cut short", kPiecesFile,
-         with_commas(count), count_of(request.size, "token"));
+    inexact(request, "{} ends after {} of the model's {}, and may be cut short", kPiecesFile, with_commas(count),
+            count_of(request.size, "token"));
   }
 }
 

@@ -28,14 +28,14 @@ std::string by_case(std::string_view ending, std::string_view digits) {
 
 const std::vector<Splitter>& splitters() {
   static const std::vector<Splitter> table = {
-      {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral"},
+      {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3"},
        .patterns = {by_letters(kThreeDigits)},
        .takes_whole_words = true,
        .adds_bos = true},
       {.names = {"qwen2", "deepseek-r1-qwen", "megrez"}, .patterns = {by_letters(kDigit)}, .composes = true},
       {.names = {"smollm", "starcoder", "refact", "command-r", "codeshell", "exaone"}, .patterns = {kDigit, kGpt2}},
       {.names = {"gpt-2", "phi-2", "mpt", "olmo"}, .patterns = {kGpt2}},
-      {.names = {"tekken"}, .patterns = {by_case("", kDigit)}, .takes_whole_words = true, .adds_bos = true},
+      {.names = {"tekken", "pixtral"}, .patterns = {by_case("", kDigit)}, .takes_whole_words = true, .adds_bos = true},
       {.names = {"gpt-4o"}, .patterns = {by_case(std::string(kEndings) + '?', kThreeDigits)}},
       {.names = {"dbrx", "smaug-bpe"}, .patterns = {by_letters(kThreeDigits)}},
   };

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fail.h"
 #include "io/config_file.h"
 
 namespace ferry::tokenizers {
@@ -96,6 +97,7 @@ struct FolderRequest {
   std::string_view splitter;     // The user's, or empty.
   const Limits& limits;
   const WarningHandler& on_warning;
+  bool allow_inexact = false;
 };
 
 bool has_tokenizer(std::span<const Attachment> files);
@@ -106,7 +108,11 @@ std::vector<Attachment> write_folder(const Tokenizer& tokenizer, uint32_t contex
 
 // Empty for a file that says it has no vocabulary.
 std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, const Limits& limits,
-                                   const WarningHandler& on_warning);
-void write_gguf(Tokenizer tokenizer, Metadata& metadata, const WarningHandler& on_warning);
+                                   const Leniency& leniency);
+void write_gguf(Tokenizer tokenizer, Metadata& metadata, const Leniency& leniency);
+
+// A chat model's tokenizer may append the EOS to each text, for training. transformers never does that to the prompt of
+// a chat, but llama.cpp would, or aborts. This turns it off for GGUF, and keeps it for the way back.
+void leave_chat_prompts_open(Tokenizer& tokenizer);
 
 }  // namespace ferry::tokenizers

@@ -35,6 +35,9 @@ JsonTokenizer read_json(const Source& file, const FolderRequest& request);
 JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source& merges, std::string_view class_name,
                                          const FolderRequest& request);
 
+// The post-processor that does what `adds_bos` and `adds_eos` say.
+Json post_processor_of(const Tokenizer& tokenizer);
+
 std::string json_file(const Tokenizer& tokenizer);
 
 // An added token's entry, but for its id.

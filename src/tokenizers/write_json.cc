@@ -55,31 +55,6 @@ Json usual_stages(const Tokenizer& tokenizer) {
                       {kWholeWordsKey, json_flag(splitter->takes_whole_words)}});
 }
 
-Json post_processor_of(const Tokenizer& tokenizer) {
-  Json special = json_object();
-  Json single = json_array();
-  Json pair = json_array();
-  for (const int second : {0, 1}) {
-    const auto add = [&](std::string_view kind, std::string_view id) {
-      pair.items.push_back(
-          json_object({{kind, json_object({{"id", json_text(id)}, {"type_id", json_integer(second)}})}}));
-    };
-    const auto add_token = [&](Role role) {
-      const uint32_t id = *tokenizer.ids[role];
-      const Json text = json_text(tokenizer.tokens[id].text);
-      add("SpecialToken", text.text);
-      special.set(text.text,
-                  json_object({{"id", text}, {"ids", json_array({json_integer(id)})}, {"tokens", json_array({text})}}));
-    };
-    if (tokenizer.adds_bos) add_token(kBos);
-    add("Sequence", second == 0 ? "A" : "B");
-    if (tokenizer.adds_eos) add_token(kEos);
-    if (second == 0) single = pair;
-  }
-  return json_object(
-      {{"type", json_text("TemplateProcessing")}, {"single", single}, {"pair", pair}, {"special_tokens", special}});
-}
-
 // Adds an item to a long list that is being written, on a line of its own.
 void add_line(std::string& out, std::string_view item) {
   out += out.back() == '[' || out.back() == '{' ? "\n      " : ",\n      ";
@@ -106,6 +81,31 @@ size_t vocabulary_size(const Tokenizer& tokenizer) {
 }
 
 }  // namespace
+
+Json post_processor_of(const Tokenizer& tokenizer) {
+  Json special = json_object();
+  Json single = json_array();
+  Json pair = json_array();
+  for (const int second : {0, 1}) {
+    const auto add = [&](std::string_view kind, std::string_view id) {
+      pair.items.push_back(
+          json_object({{kind, json_object({{"id", json_text(id)}, {"type_id", json_integer(second)}})}}));
+    };
+    const auto add_token = [&](Role role) {
+      const uint32_t id = *tokenizer.ids[role];
+      const Json text = json_text(tokenizer.tokens[id].text);
+      add("SpecialToken", text.text);
+      special.set(text.text,
+                  json_object({{"id", text}, {"ids", json_array({json_integer(id)})}, {"tokens", json_array({text})}}));
+    };
+    if (tokenizer.adds_bos) add_token(kBos);
+    add("Sequence", second == 0 ? "A" : "B");
+    if (tokenizer.adds_eos) add_token(kEos);
+    if (second == 0) single = pair;
+  }
+  return json_object(
+      {{"type", json_text("TemplateProcessing")}, {"single", single}, {"pair", pair}, {"special_tokens", special}});
+}
 
 Json entry_of(const Token& token) {
   Json entry = json_object({{"content", json_text(token.text)}});

@@ -59,12 +59,15 @@ class SbsWriter:
 
     `SbsWriter(path)` streams to that file; end with `write(config, tokenizer_path)`. `SbsWriter(mode)` collects in a
     temporary file; end with `write(path)` or `write_with_config(path, config)`.
+
+    Writing a file in which a scale would be lost or ignored raises InexactError, unless `allow_inexact`.
     """
 
-    def __init__(self, mode_or_path: CompressorMode | Path | None = None, /, *, threads: int | None = None) -> None:
+    def __init__(self, mode_or_path: CompressorMode | Path | None = None, /, *, threads: int | None = None, allow_inexact: bool = False) -> None:
         self._mode = CompressorMode(mode_or_path) if isinstance(mode_or_path, int) else None
         self._path = None if mode_or_path is None or isinstance(mode_or_path, int) else os.fsdecode(mode_or_path)
         self._writer = _core.SbsWriter(self._path, self._mode, thread_count(threads))
+        self._writer.set_allow_inexact(allow_inexact)
         self._lock = threading.RLock()
         self._misfit: str | None = None
 

@@ -9,6 +9,7 @@
 #include "formats/sbs/config.h"
 #include "formats/sbs/directory.h"
 #include "formats/sbs/scales.h"
+#include "formats/sbs/split_nuq.h"
 #include "io/sources.h"
 #include "tensor/strided.h"
 
@@ -42,7 +43,8 @@ class Reader {
       add_listed(read_toc(context_, contents(*toc)), config == nullptr || toc < config);
     }
     for (const Blob& blob : blobs_) {
-      if (unread_.contains(blob.key)) archive_.skipped.push_back({blob.key, reason_unread(blob, toc != nullptr)});
+      if (unread_.contains(blob.key))
+        archive_.skipped.push_back({blob.key, reason_unread(blob, toc != nullptr), blob.key != kScalesKey});
     }
     return std::move(archive_);
   }
@@ -116,7 +118,24 @@ class Reader {
       places.push_back(take(blob.key));
     }
     apply_scales(scaled_entries(entries, config_));
-    for (size_t i = 0; i < entries.size(); ++i) add(entries[i], {entries[i].columns}, *places[i]);
+    std::optional<bool> is_split;  // One writer made all of the blobs, so the first that tells is enough.
+    for (size_t i = 0; i < entries.size() && !is_split; ++i) {
+      if (entries[i].type == Type::kNUQ) is_split = is_split_nuq(source_, *places[i]);
+    }
+    for (size_t i = 0; i < entries.size(); ++i) {
+      if (entries[i].type == Type::kNUQ && is_split == true) {
+        add_split_nuq(entries[i], *places[i]);
+      } else {
+        add(entries[i], {entries[i].columns}, *places[i]);
+      }
+    }
+  }
+
+  void add_split_nuq(const TocEntry& entry, const Blob& blob) {
+    const std::shared_ptr<const Source> bytes = interleaved_nuq(context_.source, blob);
+    if (!bytes) return add_unreadable(entry, "is NUQ from before February 2025, with padding that hides its size");
+    const Storage storage{.extent = plain_extent(bytes), .offset = 0, .scale = entry.scale};
+    add_tensor(context_, archive_, {entry.name, strided_data({entry.columns}, kNuq, storage)});
   }
 
   void apply_scales(const std::vector<TocEntry*>& entries) {

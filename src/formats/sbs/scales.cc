@@ -37,12 +37,13 @@ std::vector<TocEntry*> scaled_entries(std::span<TocEntry> entries, const ModelCo
 }
 
 bool move_scales_into(std::span<TocEntry> entries, std::span<const float> scales, const ModelConfig& config,
-                      const WarningHandler& on_warning) {
+                      const Leniency& leniency) {
   if (scales.empty()) return true;
   const std::vector<TocEntry*> scaled = scaled_entries(entries, config);
   if (scaled.size() != scales.size()) {
-    warn(on_warning, "add_scales gave {} for the {} that take one; they are stored, and apply to none",
-         count_of(scales.size(), "scale"), count_of(scaled.size(), "tensor"));
+    inexact(Leniency{leniency.allow_inexact || scaled.empty(), leniency.on_warning},
+            "add_scales gave {} for the {} that take one; they are stored, and apply to none",
+            count_of(scales.size(), "scale"), count_of(scaled.size(), "tensor"));
     return false;
   }
   for (size_t i = 0; i < scaled.size(); ++i) {
@@ -52,12 +53,12 @@ bool move_scales_into(std::span<TocEntry> entries, std::span<const float> scales
 }
 
 void check_scales_without_table(std::vector<TocEntry> entries, std::span<const float> scales,
-                                const WarningHandler& on_warning) {
+                                const Leniency& leniency) {
   const std::vector<TocEntry*> scaled = scaled_entries(entries, {});
   if (!scales.empty() && !scaled.empty() && scaled.size() != scales.size()) {
-    warn(on_warning,
-         "add_scales gave {} for the {} that take one, so neither gemma.cpp nor tensorferry will read the file",
-         count_of(scales.size(), "scale"), count_of(scaled.size(), "tensor"));
+    inexact(leniency,
+            "add_scales gave {} for the {} that take one, so neither gemma.cpp nor tensorferry will read the file",
+            count_of(scales.size(), "scale"), count_of(scaled.size(), "tensor"));
   }
   for (size_t i = 0; scaled.size() == scales.size() && i < scaled.size(); ++i) {
     if (scaled[i]->scale == scales[i] && !scaled[i]->scale_was_chosen) scaled[i]->scale = 1;
@@ -73,7 +74,8 @@ void check_scales_without_table(std::vector<TocEntry> entries, std::span<const f
     names.push_back(entry.name);
   }
   if (!names.empty())
-    warn(on_warning, "with no config there is no table of contents, so these lose their scales: {}", quote_some(names));
+    inexact(leniency, "with no config there is no table of contents, so these lose their scales: {}",
+            quote_some(names));
 }
 
 }  // namespace ferry::sbs

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "base/fail.h"
 #include "formats/sbs/toc.h"
 
 namespace ferry::sbs {
@@ -12,12 +13,12 @@ namespace ferry::sbs {
 std::vector<TocEntry*> scaled_entries(std::span<TocEntry> entries, const ModelConfig& config);
 
 // For a file with a table. An entry keeps a scale that the caller gave it, since a script may give the same one twice.
-// False, with a warning, if the list is not one for these tensors.
+// Returns false if the list is not one for these tensors, which is inexact if any of them takes a scale.
 bool move_scales_into(std::span<TocEntry> entries, std::span<const float> scales, const ModelConfig& config,
-                      const WarningHandler& on_warning);
+                      const Leniency& leniency);
 
-// For a file with none. Throws Error if a tensor was divided by a scale that would be lost, and warns of other losses.
-void check_scales_without_table(std::vector<TocEntry> entries, std::span<const float> scales,
-                                const WarningHandler& on_warning);
+// For a file with none. Throws Error if a tensor was divided by a scale that would be lost, and
+// calls `inexact` for other losses.
+void check_scales_without_table(std::vector<TocEntry> entries, std::span<const float> scales, const Leniency& leniency);
 
 }  // namespace ferry::sbs

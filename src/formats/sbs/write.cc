@@ -89,7 +89,8 @@ std::vector<OutputFile> plan(PlanRequest request) {
   warn_of_other_keys(request.metadata, config, on_warning);
   const std::shared_ptr<const Source> tokenizer = request.embedded == nullptr ? nullptr : request.embedded->open();
   if (tokenizer && !is_sentencepiece(*tokenizer))
-    warn(on_warning, "{} is not a SentencePiece model; it is stored all the same", quote(request.embedded->name));
+    inexact(Leniency{request.options.allow_inexact || config.model == Model::kUnknown, on_warning},
+            "{} is not a SentencePiece model, which is all that gemma.cpp reads", quote(request.embedded->name));
 
   Layout layout;
   layout.tensors = std::move(request.tensors);

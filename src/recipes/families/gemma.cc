@@ -54,7 +54,7 @@ Recipe gemma2() {
 Recipe gemma3() {
   using enum sbs::Model;
   return {.model_type = "gemma3_text",
-          .classes = {"Gemma3ForCausalLM", "Gemma3ForConditionalGeneration"},
+          .classes = {"Gemma3ForCausalLM", "Gemma3ForConditionalGeneration", "Gemma3TextModel"},
           .architecture = "gemma3",
           .tokenizer_class = "GemmaTokenizer",
           .defaults = R"({"hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,

@@ -1,0 +1,74 @@
+#include "formats/sbs/split_nuq.h"
+
+#include <algorithm>
+
+#include "io/sources.h"
+
+namespace ferry::sbs {
+namespace {
+
+constexpr uint64_t kTableBytes = 16;
+constexpr uint64_t kIndexBytes = 128;
+constexpr uint64_t kGroupBytes = kTableBytes + kIndexBytes;
+constexpr uint64_t kProbedGroups = 8;
+
+// The unused entries of a table come first, and are 0. An SFP code is a sign bit and a magnitude.
+bool ascends(std::string_view table) {
+  table.remove_prefix(std::min(table.find_first_not_of('\0'), table.size()));
+  return std::ranges::is_sorted(table, {}, [](char code) { return (code & 0x80) != 0 ? -(code & 0x7F) : code & 0x7F; });
+}
+
+bool has_tables_every(uint64_t stride, std::string_view bytes) {
+  for (uint64_t group = 0; group < kProbedGroups; ++group) {
+    if (!ascends(bytes.substr(group * stride, kTableBytes))) return false;
+  }
+  return true;
+}
+
+class Interleaved final : public Source {
+ public:
+  Interleaved(std::shared_ptr<const Source> file, const Blob& blob)
+      : file_(std::move(file)), start_(blob.offset), groups_(blob.size / kGroupBytes) {}
+
+  std::string name() const override { return file_->name(); }
+  uint64_t size() const override { return groups_ * kGroupBytes; }
+
+  void read(uint64_t offset, std::span<std::byte> out) const override {
+    constexpr uint64_t kGroupsAtOnce = 4096;
+    while (!out.empty()) {
+      const uint64_t first = offset / kGroupBytes;
+      const uint64_t count = std::min((offset + out.size() - 1) / kGroupBytes + 1 - first, kGroupsAtOnce);
+      const std::string tables = read_string(*file_, start_ + first * kTableBytes, count * kTableBytes);
+      const std::string indices =
+          read_string(*file_, start_ + groups_ * kTableBytes + first * kIndexBytes, count * kIndexBytes);
+      std::string groups;
+      for (uint64_t i = 0; i < count; ++i)
+        groups.append(tables, i * kTableBytes, kTableBytes).append(indices, i * kIndexBytes, kIndexBytes);
+      const auto available = std::as_bytes(std::span(groups)).subspan(offset % kGroupBytes);
+      const size_t size = std::min(available.size(), out.size());
+      std::ranges::copy(available.first(size), out.begin());
+      out = out.subspan(size);
+      offset += size;
+    }
+  }
+
+ private:
+  std::shared_ptr<const Source> file_;
+  uint64_t start_;
+  uint64_t groups_;
+};
+
+}  // namespace
+
+std::optional<bool> is_split_nuq(const Source& file, const Blob& blob) {
+  if (blob.size < kProbedGroups * kGroupBytes) return std::nullopt;
+  const std::string bytes = read_string(file, blob.offset, kProbedGroups * kGroupBytes);
+  return has_tables_every(kTableBytes, bytes) && !has_tables_every(kGroupBytes, bytes);
+}
+
+std::shared_ptr<const Source> interleaved_nuq(std::shared_ptr<const Source> file, const Blob& blob) {
+  // The tables are padded to 64 bytes, which is four of them.
+  return blob.size % (4 * kGroupBytes) == 0 ? std::make_shared<Interleaved>(std::move(file), blob) : nullptr;
+}
+
+}  // namespace ferry::sbs
