@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "encodings/spec.h"
 #include "recipes/inventory.h"
 #include "tensor/values.h"
 

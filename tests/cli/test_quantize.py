@@ -48,12 +48,11 @@ def test_a_mix_raises_some_layers():
 
 def test_a_run_ends_with_size_bits_and_fallbacks():
     write_model(IN, width=320, hidden=500, rows=8)
-    *warnings, summary, fallbacks = quantize("Q4_K_M").stderr.splitlines()
+    summary, fallbacks = quantize("Q4_K_M").stderr.splitlines()
     facts = inspect(OUT)
     assert f"kB, {8 * facts['nbytes'] / facts['parameters']:.2f} bits per weight" in summary
     assert "12 tensors from q4_k to q5_0" in fallbacks
     assert "1 tensor from q6_k to f16" in fallbacks
-    assert any("fallback to q8_0" in warning and V in warning for warning in warnings)
 
 
 @pytest.mark.parametrize("options", ["Q8_0", "Q4_K --pure", "Q4_0 --tensor-type down=q6_k"])
@@ -158,7 +157,7 @@ def test_other_files_are_not_taken_for_an_importance_matrix():
 def test_the_importance_matrix_is_recorded_and_its_gaps_are_named():
     importance = random_importance(write_model(IN, rows=4))
     del importance[V]
-    path = write_imatrix(Path("imatrix.dat"), importance, dataset="é" * 100)
+    path = write_imatrix(Path("imatrix.dat").resolve(), importance, dataset="C:\\private\\" + "é" * 100)
     assert f'quantized without one: "{V}"' in quantize("Q4_K_M", "--imatrix", path).stderr
     assert {key: value for key, value in read_keys(OUT).items() if key.startswith("quantize.")} == {
         "quantize.imatrix.file": "imatrix.dat",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ml_dtypes import bfloat16
 
+from judges.programs import error_of, run
 from judges.safetensors_files import read_arrays, write_arrays
 from judges.vocabularies import write_tokenizer
 
@@ -82,6 +83,16 @@ def write_adapter(base: Path = Path("hf"), rank: int = 3, **settings: Any) -> Pa
     write_arrays(folder / "adapter_model.safetensors", arrays)
     edit_json(folder / "adapter_config.json", **{"peft_type": "LORA", "r": rank, "lora_alpha": 2 * rank} | settings)
     return folder
+
+
+def inexact_cause(source, destination, *options):
+    """Checks that the job is refused with no output, and that --allow-inexact does it. Returns what both say."""
+    refusal = error_of("convert", source, destination, *options)
+    assert not Path(destination).exists()
+    cause, flag, _ = refusal.partition(" (--allow-inexact")
+    assert flag, refusal
+    assert cause[-30:] in run("convert", source, destination, *options, "--allow-inexact").stderr
+    return cause
 
 
 def weights_of(folder="hf"):

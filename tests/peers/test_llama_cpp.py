@@ -83,7 +83,7 @@ def test_every_mix_gives_llama_quantizes_file(kind, imatrix):
 def test_options_give_llama_quantizes_file(shape, options):
     source = write_model(Path("model.gguf"), layers=11, rows=4, **shape)
     for name in ("imatrix.dat", "imatrix.gguf"):
-        write_imatrix(Path(name), random_importance(source), dataset="long/" * 40)
+        write_imatrix(Path(name), random_importance(source), dataset="long-" * 40)
     Path("types.txt").write_text("attn_k=q6_k attn_q=q5_0\r\n\r\n1.ffn_down=iq4_nl\n")
     assert_same_file(source, *options.split())
 

@@ -33,6 +33,11 @@ MODELS = {
     "llama 3": ("Llama", "llama-bpe", {"rope_scaling": LLAMA3, "rope_theta": 5e5, "tie_word_embeddings": True}),
     "odd llama 3": ("Llama", "gpt-2", {"rope_scaling": LLAMA3 | {"low_freq_factor": 0.7, "high_freq_factor": 9.0}}),
     "llama with biases": ("Llama", "smollm", {"attention_bias": True, "mlp_bias": True, "rope_scaling": LINEAR}),
+    "llama with its own yarn": ("Llama", "gpt-2", {"rope_scaling": YARN | {"beta_fast": 4, "beta_slow": 2}}),
+    "llama with untruncated yarn": ("Llama", "gpt-2", {"rope_scaling": YARN | {"truncate": False}}),
+    "llama that sees both ways": ("Llama", "gpt-2", {"is_causal": False}),
+    "qwen3 that sees both ways": ("Qwen3", "qwen2", {"head_dim": 32, "is_causal": False}),
+    "gemma3 with yarn": ("Gemma3", "gemma.json", GEMMA | {"rope_scaling": YARN}),
     "mistral": ("Mistral", "tekken", {"head_dim": 32, "rope_theta": 1e6}),
     "mixtral": ("Mixtral", "llama.json", {"num_local_experts": 4}),
     "qwen2": ("Qwen2", "qwen2", {"rope_scaling": YARN}),
@@ -130,8 +135,41 @@ def test_the_leading_space_comes_back_as_it_was(family, kind, legacy):
 def test_other_patterns_of_sliding_layers(family, period):
     types = ["sliding_attention" if (i + 1) % period else "full_attention" for i in range(4)]
     model = write_model(family, "gemma.model", GEMMA | {"num_hidden_layers": 4, "layer_types": types})
-    assert ("layer_types" in run("convert", "hf", "model.gguf").stderr) == (period != 1)
+    assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
     assert_comes_back("model.gguf", *assert_runs_as(model, "model.gguf"))
+
+
+@pytest.mark.parametrize(("family", "tokenizer"), [("Mistral", "llama.model"), ("Gemma3", "gemma.model")])
+def test_a_model_whose_layers_all_slide_is_right_within_its_window(family, tokenizer):
+    model = write_model(family, tokenizer, GEMMA | {"num_hidden_layers": 2, "sliding_window": 256})
+    assert "the context is 256" in run("convert", "hf", "model.gguf").stderr
+    assert_comes_back("model.gguf", *assert_runs_as(model, "model.gguf"))
+
+
+@pytest.mark.parametrize("mode", ["mean", "lasttoken"])
+def test_an_embedding_model_gives_its_vector(mode):
+    model = write_model(*MODELS["qwen3"])
+    Path("hf/modules.json").write_text('[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]')
+    Path("hf/1_Pooling").mkdir()
+    edit_json("hf/1_Pooling/config.json", pooling_mode=mode)
+    flags = ["-p", TEXTS[0], "--embd-normalize", "-1", "--embd-output-format", "array", "--log-verbosity", "0"]
+    said = run_peer("llama-embedding", "-m", convert("hf", Path("model.gguf")), *flags)
+    states = model.model(torch.tensor(vocabularies.token_ids(Path("hf"), TEXTS[:1]))).last_hidden_state[0].detach()
+    vector = json.loads(said[said.index("[[") : said.index("]]") + 2])[0]
+    np.testing.assert_allclose(vector, states.mean(0) if mode == "mean" else states[-1], atol=0.02)
+
+
+def test_a_chat_model_that_appends_its_eos_still_completes():
+    write_model("Llama", "llama.model", {})
+    edit_json("hf/tokenizer_config.json", add_eos_token=True)
+    run_peer("llama-completion", "-m", convert("hf", Path("model.gguf")), "-no-cnv", "-n", "1", "-p", "a")
+    assert llama_cpp.token_ids("model.gguf", TEXTS[0]) == vocabularies.token_ids(Path("hf"), TEXTS[:1])[0]
+
+
+def test_a_gguf_still_runs_after_safetensors():
+    model = write_model(*MODELS["llama 3"])
+    between = convert(convert("hf", Path("first.gguf")), Path("between.safetensors"), "--dtype", "f16")
+    assert_runs_as(model, convert(between, Path("model.gguf")), tolerance=0.05)
 
 
 def test_the_text_model_of_a_gemma_3_that_sees():
@@ -209,6 +247,11 @@ def test_an_adapter_with_new_tokens(trained):
     assert_runs_as(adapted, convert("hf", Path("model.gguf"), "--lora", "adapter"))
     assert ("output.weight" in read_tensors(Path("model.gguf"))) == bool(trained)
     assert llama_cpp.token_ids("model.gguf", "a<new19>") == tokenizer("a<new19>").input_ids
+
+
+def test_an_adapter_in_the_models_folder_is_applied_as_transformers_does():
+    write_adapter(write_model(*MODELS["llama 2"]), {}).save_pretrained("hf")
+    assert_runs_as(AutoModelForCausalLM.from_pretrained("hf"), convert("hf", Path("model.gguf")))
 
 
 def test_qlora():

@@ -8,8 +8,8 @@ import sentencepiece
 
 import tensorferry as ferry
 from judges import sbs_files
-from judges.folders import edit_json, weights_of, write_folder
-from judges.programs import CORPUS, run
+from judges.folders import edit_json, inexact_cause, weights_of, write_folder
+from judges.programs import CORPUS
 from judges.vocabularies import TEXTS, token_ids
 
 OUT = Path("model.sbs")
@@ -70,12 +70,13 @@ def test_a_tokenizer_is_made_of_json():
         ({"rms_norm_eps": 1e-5}, "rms_norm_eps"),
         ({"query_pre_attn_scalar": 100}, "query_pre_attn_scalar"),
         ({"vocab_size": 610}, "multiple of 4"),
-        ({"tokenizer": "qwen2"}, "left out"),
+        ({"tokenizer": "qwen2"}, "bos_token"),
+        ({"is_causal": False}, "is_causal"),
         ({"eos_token_id": [1, 5, 4]}, "<start_of_turn>"),
     ],
 )
-def test_what_sbs_cannot_hold_is_warned_of(changes, word):
-    assert word in run("convert", write_folder("gemma3", **changes), OUT).stderr
+def test_what_sbs_cannot_hold_is_refused(changes, word):
+    assert word in inexact_cause(write_folder("gemma3", **changes), OUT)
 
 
 def test_added_and_renamed_tokens_are_in_the_tokenizer():

@@ -8,11 +8,11 @@ import pytest
 import sentencepiece
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, Tokenizer, processors
 
 import tensorferry as ferry
 from judges import vocabularies
-from judges.folders import edit_json, read_json, write_folder
+from judges.folders import edit_json, inexact_cause, read_json, write_folder
 from judges.gguf_files import read_keys
 from judges.programs import convert, error_of, peak_memory, run
 from judges.vocabularies import KINDS, SPLITTERS, TEMPLATE, TEXTS, token_ids
@@ -93,8 +93,7 @@ def test_with_both_files_the_pieces_count_only_if_they_agree():
     assert converted()["scores"] == expected["scores"]
 
     Path(JSON).write_text(vocabularies.pieces_as_json("llama"))
-    with pytest.warns(ferry.ConversionWarning, match="other tokens"):
-        assert converted()["tokens"][:600] == list(read_json(JSON)["model"]["vocab"])
+    assert converted()["tokens"][:600] == list(read_json(JSON)["model"]["vocab"])
 
     Path(JSON).write_text(vocabularies.byte_level("llama-bpe"))
     Path("hf/tokenizer.model").write_text("IQ== 0\n")  # As Llama 3's is.
@@ -160,11 +159,39 @@ def test_special_ids():
     ferry.convert(OUT, "back/")
     assert read_json("back/generation_config.json")["eos_token_id"] == [597, 596, 598]
     edit_json(SETTINGS, add_bos_token=False, add_eos_token=True, eos_token=None)
-    with pytest.warns(ferry.ConversionWarning, match="post-processor"):
-        keys = converted()
+    keys = converted()
     ferry.convert(OUT, "other/")
     assert token_ids(Path("other"), TEXTS) == token_ids(Path("hf"), TEXTS)
-    assert (keys["add_bos_token"], keys["add_eos_token"], keys["eos_token_id"]) == (False, True, 596)
+    assert (keys["add_bos_token"], keys["add_eos_token"], keys["eos_token_id"]) == (True, False, 596)
+
+
+@pytest.mark.parametrize("use", ["chat", "completion", "embedding"])
+def test_a_tokenizer_that_appends_a_token(use):
+    write_folder(architectures=["LlamaModel" if use == "embedding" else "LlamaForCausalLM"])
+    tokenizer = Tokenizer.from_file(JSON)
+    tokenizer.post_processor = processors.TemplateProcessing("$A <|im_start|>", None, [("<|im_start|>", 596)])
+    tokenizer.save(JSON)
+    if use == "completion":
+        edit_json(SETTINGS, chat_template=None)
+    assert ("llama-completion" in run("convert", "hf", OUT).stderr) == (use == "completion")
+    keys = read_keys(OUT)
+    assert (keys["tokenizer.ggml.add_eos_token"], keys["tokenizer.ggml.eos_token_id"]) == (use != "chat", 596)
+    ferry.convert(OUT, "back/")
+    assert token_ids(Path("back"), TEXTS) == token_ids(Path("hf"), TEXTS)
+    assert 597 in read_json("back/generation_config.json")["eos_token_id"]
+
+
+def test_a_model_that_names_no_eos():
+    write_folder(eos_token_id=None)
+    edit_json(SETTINGS, eos_token=None)
+    assert "no eos_token" in inexact_cause("hf", OUT)
+    assert converted(metadata={"tokenizer.ggml.eos_token_id": 597})["eos_token_id"] == 597
+
+
+def test_pixtral_is_tekkens_pattern():
+    convert(write_folder(tokenizer="tekken"), OUT, "--metadata", "tokenizer.tensorferry.pipeline={}")
+    ferry.convert(OUT, "back/", metadata={"tokenizer.ggml.pre": "pixtral"})
+    assert token_ids(Path("back"), TEXTS) == token_ids(Path("hf"), TEXTS)
 
 
 def test_where_chat_templates_come_from():
@@ -191,7 +218,7 @@ def test_two_tokens_never_have_one_text():
     write_folder(tokenizer="llama.model")
     edit_json("hf/added_tokens.json", **{"▁the": 601, "[PAD600]": 602, "self": 603, "a": 604})
     with pytest.warns(ferry.ConversionWarning, match="several ids"):
-        tokens = converted()["tokens"]
+        tokens = converted(allow_inexact=True)["tokens"]
     assert len(set(tokens)) == 608
     assert tokens[601:605] == [" the", "[PAD600]", "self", "a"]
 
@@ -208,25 +235,47 @@ def test_two_tokens_never_have_one_text():
 def test_pieces_that_llama_cpp_runs_differently(options, word):
     write_folder(tokenizer="llama.model")
     Path("hf/tokenizer.model").write_bytes(vocabularies.pieces("llama", **options))
-    assert word in run("convert", "hf", OUT).stderr
+    assert word in inexact_cause("hf", OUT)
 
 
-def test_steps_that_llama_cpp_leaves_out():
+@pytest.mark.parametrize(
+    ("kind", "steps", "word"),
+    [
+        ("llama-bpe", {"normalizer": {"type": "Lowercase"}}, "lowercase"),
+        ("qwen2", {"normalizer": {"type": "NFKC"}}, "nfkc"),
+        ("llama.json", {"normalizer": {"type": "Strip"}}, "strip"),
+        ("gemma.json", {"pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "split": True}}, "metaspace"),
+        ("gpt-2", {"post_processor": {"type": "RobertaProcessing", "cls": ["<tool>", 598]}}, "<tool>"),
+    ],
+)
+def test_steps_that_llama_cpp_leaves_out(kind, steps, word):
+    write_folder(tokenizer=kind)
+    edit_json(JSON, **steps)
+    assert word in inexact_cause("hf", OUT)
+
+
+def test_the_flags_of_a_token_count_if_it_can_be_in_a_text():
     write_folder()
-    tokens = read_json(JSON)["added_tokens"]
-    edit_json(JSON, normalizer={"type": "Lowercase"}, added_tokens=[*tokens, added(600, "<mask>", lstrip=True)])
-    warnings = run("convert", "hf", OUT).stderr
-    assert "lowercase" in warnings
-    assert "lstrip" in warnings
+    edit_json(JSON, added_tokens=[*read_json(JSON)["added_tokens"], added(600, "<fill>", lstrip=True)])
+    assert "lstrip" in inexact_cause("hf", OUT)
+    edit_json(SETTINGS, pad_token="<fill>")
+    assert converted()["padding_token_id"] == 600
+
+
+def test_llama_2s_normalized_special_tokens_pass():
+    write_folder(tokenizer="llama.json")
+    edit_json(JSON, added_tokens=[token | {"normalized": True} for token in read_json(JSON)["added_tokens"]])
+    edit_json(SETTINGS, tokenizer_class="LlamaTokenizer")
+    assert converted()["bos_token_id"] == 1
 
 
 def test_merges_of_unknown_tokens_do_not_come_back():
     write_folder()
     model = read_json(JSON)["model"]
-    edit_json(JSON, model=model | {"merges": [["no", " such"], *model["merges"]]})
-    assert '"no Ġsuch"' in run("convert", "hf", OUT).stderr
-    assert read_keys(OUT)["tokenizer.ggml.merges"][0] == "no Ġsuch"
-    assert "left out" in run("convert", OUT, "back/").stderr
+    edit_json(JSON, model=model | {"merges": [["q", " "], *model["merges"]]})
+    assert '"q Ġ"' in inexact_cause("hf", OUT)
+    assert read_keys(OUT)["tokenizer.ggml.merges"][0] == "q Ġ"
+    assert '"q Ġ"' in inexact_cause(OUT, "back/")
     assert len(json.loads(Tokenizer.from_file("back/tokenizer.json").to_str())["model"]["merges"]) == len(
         model["merges"]
     )
@@ -240,7 +289,7 @@ def test_pieces_with_no_settings_after_them():
         ends.append(ends[-1] + 2 + data[ends[-1] + 1])
     Path("hf/tokenizer.model").write_bytes(data[: ends[-1]])
     with pytest.warns(ferry.ConversionWarning, match="cut short"):
-        assert converted() == expected
+        assert converted(allow_inexact=True) == expected
     Path("hf/tokenizer.model").write_bytes(data[: ends[280]])
     assert "cut short" in error_of("convert", "hf", OUT)
 
@@ -266,8 +315,8 @@ def test_added_tokens_and_settings_come_back_as_they_were():
     tokenizer.save(JSON)
     settings = {"padding_side": "right", "legacy": True, "tokenizer_class": "LlamaTokenizerFast"}
     edit_json(SETTINGS, **settings, auto_map={"AutoTokenizer": ["mine.Mine", None]})
-    with pytest.warns(ferry.ConversionWarning, match='normalized flag of the tokens "foobar"'):
-        converted()
+    with pytest.warns(ferry.ConversionWarning, match='normalized flag of the tokens "<m>"'):
+        converted(allow_inexact=True)
     ferry.convert(OUT, "back/")
     assert read_json("back/tokenizer.json")["added_tokens"] == read_json(JSON)["added_tokens"]
     assert read_json("back/tokenizer_config.json").items() >= settings.items()
@@ -293,11 +342,11 @@ def test_ignore_merges_counts_where_it_changes_the_ids():
     edit_json(JSON, pre_tokenizer=json.loads(vocabularies.byte_level("qwen2"))["pre_tokenizer"])
     assert converted()["pre"] == "qwen2"
     edit_json(JSON, model=model | {"merges": model["merges"][:150]})
-    assert "ignore_merges" in run("convert", "hf", OUT).stderr
+    assert "ignore_merges" in inexact_cause("hf", "other.gguf")
 
 
 def test_pieces_that_no_merge_makes():
     write_folder(tokenizer="llama.json")
     model = read_json(JSON)["model"]
     edit_json(JSON, model=model | {"merges": model["merges"][:150]})
-    assert "no merge" in run("convert", "hf", OUT).stderr
+    assert "no merge" in inexact_cause("hf", OUT)

@@ -10,7 +10,7 @@ from ml_dtypes import bfloat16
 
 import tensorferry as ferry
 from judges import checkpoints, torch_files
-from judges.folders import FAMILIES, edit_json, edit_weights, read_json, weights_of, write_adapter, write_folder
+from judges.folders import FAMILIES, edit_json, edit_weights, inexact_cause, read_json, weights_of, write_folder
 from judges.gguf_files import read_keys, read_tensors
 from judges.programs import convert, run
 from judges.safetensors_files import read_raw
@@ -192,28 +192,75 @@ def test_the_sparse_config_of_a_gemma_3_that_sees():
 @pytest.mark.parametrize(
     ("family", "changes", "word"),
     [
-        ("mistral", {"sliding_window": 64}, "sliding_window"),
-        ("qwen2", {"use_sliding_window": True, "sliding_window": 64, "max_window_layers": 1}, "sliding_window"),
         ("qwen2", {"head_dim": 32}, "head_dim"),
         ("qwen3", {"rope_parameters": {"rope_theta": 1e6}, "rope_scaling": {"type": "yarn", "factor": 2}}, "beside"),
         ("qwen3", {"rope_scaling": LLAMA3}, "llama3"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
-        ("llama", {"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}}, "beta_fast"),
+        ("qwen3", {"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}}, "beta_fast"),
+        ("llama", {"auto_map": {"AutoModelForCausalLM": "mine.Model"}}, "mine.Model"),
+        ("llama", {"residual_multiplier": 0.22}, "residual_multiplier"),
+        ("qwen3", {"per_layer_config": {"1": {"rms_norm_eps": 1}}}, "per_layer_config"),
         ("llama", {"hidden_act": "relu"}, "relu"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"model_type": "mine"}, "mine"),
         ("llama", {"dtype": "f8"}, "f64"),
         ("gemma2", {"query_pre_attn_scalar": 256}, "query_pre_attn_scalar"),
         ("gemma2", {"final_logit_softcapping": None}, "final_logit_softcapping"),
-        ("gemma2", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
-        ("gemma3", {"num_hidden_layers": 2}, "all layers slide"),
+        ("gemma3", {"layer_types": ["full_attention", *["sliding_attention"] * 5]}, "layer_types"),
+        ("gemma3", {"is_causal": False}, "is_causal"),
+        ("gemma3", {"rope_scaling": {"type": "yarn", "factor": 2, "attention_factor": 2}}, "attention_factor"),
         ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
         ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
     ],
 )
-def test_what_gguf_cannot_hold_is_warned_of(family, changes, word):
-    with pytest.warns(ferry.ConversionWarning, match=word):
+def test_what_gguf_cannot_hold_is_refused(family, changes, word):
+    with pytest.raises(ferry.InexactError, match=word):
         ferry.convert(write_folder(family, **changes), OUT)
+    assert not OUT.exists()
+    with pytest.warns(ferry.ConversionWarning, match=word):
+        ferry.convert("hf", OUT, allow_inexact=True)
+
+
+def test_keys_that_change_nothing_pass():
+    expected = convert(write_folder("qwen3", rope_scaling={"type": "yarn", "factor": 2}), OUT).read_bytes()
+    edit_json(unsloth_version="1", pretraining_tp=2, is_causal=True, logits_scaling=1, auto_map={"AutoConfig": "a.B"})
+    edit_json(rope_scaling={"type": "yarn", "factor": 2, "beta_fast": 31, "beta_slow": 0})
+    assert ferry.convert("hf", to="gguf") == expected
+    ferry.convert(
+        OUT, "back/", metadata={"qwen3.my_note": 3, "qwen3.embedding_scale": 1, "qwen3.expert_group_count": 0}
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("mistral", {}),
+        ("qwen2", {"use_sliding_window": True, "max_window_layers": 1}),
+        ("gemma2", {"layer_types": ["full_attention", "sliding_attention"]}),
+        ("gemma3", {"num_hidden_layers": 2}),
+    ],
+)
+def test_a_window_that_llama_cpp_cannot_slide_bounds_the_context(family, changes):
+    with pytest.warns(ferry.ConversionWarning, match="the context is 64 tokens"):
+        ferry.convert(write_folder(family, sliding_window=64, **changes), OUT)
+    keys = read_keys(OUT)
+    assert keys[f"{keys['general.architecture']}.context_length"] == 64
+
+
+def test_unusual_yarn_and_attention_both_ways_come_back():
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+    yarn |= {"beta_fast": 6.0, "beta_slow": 0.5, "truncate": False}
+    ferry.convert(convert(write_folder(rope_scaling=yarn, is_causal=False), OUT), "back/")
+    assert read_keys(OUT)["llama.attention.causal"] is False
+    assert read_json("back/config.json").items() >= {"rope_scaling": yarn, "is_causal": False}.items()
+    ferry.convert(OUT, "other/", metadata={"llama.rope.freq_base": 500})
+    assert read_json("other/config.json")["rope_scaling"]["rope_type"] == "longrope"
+
+
+@pytest.mark.parametrize("edit", ["attention.scale=2", "rope.dimension_count=16", "pooling_type=4"])
+def test_keys_that_a_config_cannot_hold_are_refused(edit):
+    cause = inexact_cause(convert(write_folder(), OUT), "back/", "--metadata", f"llama.{edit}")
+    assert edit.partition("=")[0] in cause
 
 
 def test_metadata_is_set_in_both_directions():
@@ -227,15 +274,12 @@ def test_metadata_is_set_in_both_directions():
     assert read_json("back/config.json")["max_position_embeddings"] == 99
     assert read_json("back/generation_config.json").items() >= read_json("hf/generation_config.json").items()
     assert ferry.open("back").metadata["general.license"] == "mit"
-    assert "llama.attention.scale" in run("convert", OUT, "other/", "--metadata", "llama.attention.scale:f32=2").stderr
 
 
-def test_raw_and_a_path_to_the_weights_leave_the_names():
+def test_raw_leaves_the_names():
     write_folder()
-    for source in (["hf", "--raw"], ["hf/model.safetensors"]):
-        assert (
-            read_tensors(convert(source[0], OUT, *source[1:])).keys() == read_raw(Path("hf/model.safetensors")).keys()
-        )
+    for source in "hf", "hf/model.safetensors":
+        assert read_tensors(convert(source, OUT, "--raw")).keys() == read_raw(Path("hf/model.safetensors")).keys()
 
 
 def test_greedy_models_get_no_sampling_keys():
@@ -256,10 +300,7 @@ def test_experts_that_were_saved_in_stacks():
     assert ferry.convert("hf", to="gguf") == expected
 
 
-def test_outputs_that_will_not_run_are_warned_of():
-    write_adapter(write_folder())
-    assert "KEY:u32=VALUE" in run("convert", "hf", OUT, "--metadata", "tokenizer.ggml.eot_token_id=5").stderr
-    assert "f64" in run("convert", "hf", OUT, "--dtype", "f64").stderr
-    assert "--lora" in run("convert", "adapter", OUT).stderr
-    Path("hf/config.json").unlink()
-    assert "no model" in run("convert", "hf", OUT).stderr
+def test_a_language_model_that_has_lost_its_head():
+    write_folder("gemma2", tie_word_embeddings=False)
+    edit_weights({"lm_head.weight": None})
+    assert "no lm_head.weight" in inexact_cause("hf", OUT)

@@ -83,7 +83,7 @@ def test_convert_takes_llama_quantizes_options():
     imatrix = write_imatrix(Path("imatrix.gguf"), random_importance(model))
     flags = "--exclude-weights attn_k --tensor-type attn_q=q4_1 --token-embedding-type q5_1 --leave-output-tensor"
     expected = convert(model, Path("cli.gguf"), "--quantize", "Q4_K_M", "--imatrix", imatrix, *flags.split())
-    with pytest.warns(ferry.ConversionWarning, match="fallback|no entry") as warned:
+    with pytest.warns(ferry.ConversionWarning, match="no entry") as warned:
         report = ferry.convert(
             model,
             "out.gguf",

@@ -189,6 +189,31 @@ def test_a_model_keeps_what_gemma_cpp_needs():
     assert sbs.SbsReader(ferry.convert(tiny_model(), to="sbs", quantize="nuq")).config.weight == sbs.Type.kNUQ
 
 
+def test_types_that_gemma_cpp_aborts_on_are_refused():
+    metadata = ferry.open(tiny_model()).metadata
+    for names, options in (["qkv_ein_0"], {}), (["gating1_w_0", "gating2_w_0"], {"tensor_type": {"gating2": "sfp"}}):
+        tensors = {name: gaussian(16, 8) for name in names}
+        with pytest.raises(ferry.InexactError, match=names[-1]):
+            saved(tensors, metadata=metadata, quantize="nuq", **options)
+        assert (
+            list(ferry.open(saved(tensors, metadata=metadata, quantize="nuq", allow_inexact=True, **options))) == names
+        )
+
+
+def test_the_older_layout_of_nuq_is_recognized():
+    def split_file(groups):
+        tables = groups[:, :16].tobytes()
+        return sbs_files.container({"2w": tables + bytes(-len(tables) % 64) + groups[:, 16:].tobytes()}, "v1")
+
+    groups = ferry.quantize(gaussian(5000 * 256) / 8, "nuq").reshape(-1, 144)
+    expected = ferry.dequantize(groups.ravel(), "nuq")
+    for data in split_file(groups), sbs_files.container({"2w": groups.tobytes()}, "v1"):
+        assert np.array_equal(ferry.load(data)["w"], expected)
+        assert np.array_equal(ferry.open(data)["w"][300:999].numpy(), expected[300:999])
+    with pytest.raises(ferry.Error, match="before February 2025"):
+        ferry.load(split_file(groups[:9]))
+
+
 def test_a_model_comes_back_whole_from_a_folder():
     blobs = sbs_files.blobs_of(tiny_model()) | {"tokenizer": sbs_files.TOKENIZER}
     Path("in.sbs").write_bytes(sbs_files.container(blobs))

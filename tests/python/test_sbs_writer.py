@@ -112,8 +112,19 @@ def test_flat_inserts_and_listed_scales_become_a_model_that_gemma_cpp_loads(writ
     assert (config.weight, config.num_layers) == (Type.kUnknown, 0)
 
 
-def test_scales_that_would_be_lost_are_reported():
+def test_scales_that_would_be_lost_are_refused():
     writer = SbsWriter(CompressorMode.NO_TOC)
+    writer.insert("linear_w_0", SMALL, Type.kSFP, None, 2.5)
+    with pytest.raises(ferry.InexactError, match="lose their scales"):
+        writer.write("out.sbs")
+    writer.add_scales([4, 5])
+    with pytest.raises(ferry.InexactError, match="2 scales for the 1 tensor"):
+        writer.write_with_config("out.sbs", ModelConfig())
+    assert not Path("out.sbs").exists()
+
+
+def test_scales_may_be_lost_on_request():
+    writer = SbsWriter(CompressorMode.NO_TOC, allow_inexact=True)
     writer.insert("w", SMALL, Type.kSFP, TensorInfo(shape=[300]), 2.5)
     with pytest.warns(ferry.ConversionWarning, match='lose their scales: "w"'):
         writer.write("out.sbs")
@@ -137,7 +148,7 @@ def test_a_listed_scale_multiplies_a_chosen_one_and_yields_to_a_given_one(legacy
 
 
 def test_a_list_of_scales_hides_no_loss():
-    writer = SbsWriter(CompressorMode.NO_TOC)
+    writer = SbsWriter(CompressorMode.NO_TOC, allow_inexact=True)
     writer.insert("linear_w_0", [1], Type.kSFP, None, 2)
     writer.add_scales([2])
     assert writer.write("out.sbs") == 0
@@ -164,13 +175,17 @@ def test_a_list_of_scales_hides_no_loss():
     ],
 )
 def test_what_gemma_cpp_would_not_run_is_reported_here_and_by_convert(tensors, fields, message):
-    writer = SbsWriter("out.sbs")
+    is_wrong = any(scale != 1 for _, _, scale in tensors)
+    writer = SbsWriter("out.sbs", allow_inexact=is_wrong)
     for name, kind, scale in tensors:
         writer.insert(name, SMALL, kind, None, scale)
     with pytest.warns(ferry.ConversionWarning, match=message):
         writer.write(ModelConfig("9b-sfp", **fields), "")
     with pytest.warns(ferry.ConversionWarning, match=message):
-        ferry.convert("out.sbs", to="sbs")
+        ferry.convert("out.sbs", to="sbs", allow_inexact=is_wrong)
+    if is_wrong:
+        with pytest.raises(ferry.InexactError, match=message):
+            ferry.convert("out.sbs", to="sbs")
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,14 @@ class SbsWriter:
     Writing a file in which a scale would be lost or ignored raises InexactError, unless `allow_inexact`.
     """
 
-    def __init__(self, mode_or_path: CompressorMode | Path | None = None, /, *, threads: int | None = None, allow_inexact: bool = False) -> None:
+    def __init__(
+        self,
+        mode_or_path: CompressorMode | Path | None = None,
+        /,
+        *,
+        threads: int | None = None,
+        allow_inexact: bool = False,
+    ) -> None:
         self._mode = CompressorMode(mode_or_path) if isinstance(mode_or_path, int) else None
         self._path = None if mode_or_path is None or isinstance(mode_or_path, int) else os.fsdecode(mode_or_path)
         self._writer = _core.SbsWriter(self._path, self._mode, thread_count(threads))
