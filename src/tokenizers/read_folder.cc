@@ -51,6 +51,19 @@ bool are_pieces_of(const Tokenizer& pieces, const JsonTokenizer& json) {
   return true;
 }
 
+// Whether the scores of `pieces` put the merges in the order that tokenizer.json has them in. A file that transformers
+// 5 has saved may have another, such as for runs of spaces.
+bool merge_alike(const Tokenizer& pieces, const Tokenizer& json) {
+  std::vector<std::pair<float, float>> scores;
+  for (size_t id = 0; id < std::min(pieces.tokens.size(), json.tokens.size()); ++id) {
+    if (pieces.tokens[id].type == TokenType::kNormal && json.tokens[id].score != kNeverMerged &&
+        !json.tokens[id].text.empty())
+      scores.emplace_back(json.tokens[id].score, pieces.tokens[id].score);
+  }
+  std::ranges::sort(scores, {}, &std::pair<float, float>::first);
+  return std::ranges::is_sorted(scores, {}, &std::pair<float, float>::second);
+}
+
 class FolderReader {
  public:
   explicit FolderReader(const FolderRequest& request)
@@ -97,17 +110,22 @@ class FolderReader {
               kSettingsFile);
   }
 
-  // They have the true scores.
+  // They have the tokens' types, and the true scores.
   void take_pieces(Tokenizer pieces, const Source& file) {
     if (pieces.base_size() > request_.size) {
       fail_in(file, "it has {}, and the embedding only {}; is this the model's own tokenizer?",
               count_of(pieces.tokens.size(), "token"), count_of(request_.size, "row"));
     }
+    pieces.is_pieces_file = pieces.tokens.size() <= request_.size;
+    if (has_json_ && !merge_alike(pieces, tokenizer_)) {
+      for (size_t id = 0; id < std::min(pieces.tokens.size(), tokenizer_.tokens.size()); ++id)
+        pieces.tokens[id].score = tokenizer_.tokens[id].score;
+      pieces.is_pieces_file = false;
+    }
     if (has_json_) {
       pieces.adds_space = tokenizer_.adds_space;
       pieces.pipeline = std::move(tokenizer_.pipeline);
     }
-    pieces.is_pieces_file = pieces.tokens.size() <= request_.size;
     tokenizer_ = std::move(pieces);
   }
 

@@ -91,6 +91,11 @@ def test_with_both_files_the_pieces_count_only_if_they_agree():
     ferry.convert(OUT, "back/")
     Path("back/tokenizer.json").rename(JSON)
     assert converted()["scores"] == expected["scores"]
+    model = read_json(JSON)["model"]
+    edit_json(JSON, model=model | {"merges": model["merges"][::-1]})
+    assert converted()["scores"] != expected["scores"]
+    ferry.convert(OUT, "reversed/")
+    assert token_ids(Path("reversed"), TEXTS) == token_ids(Path("hf"), TEXTS)
 
     Path(JSON).write_text(vocabularies.pieces_as_json("llama"))
     assert converted()["tokens"][:600] == list(read_json(JSON)["model"]["vocab"])

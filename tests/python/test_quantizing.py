@@ -95,7 +95,7 @@ def test_convert_takes_llama_quantizes_options():
             leave_output_tensor=True,
             report=True,
         )
-    assert any("fallback" in str(warning.message) for warning in warned)
+    assert len(warned) == 1
     assert Path("out.gguf").read_bytes() == expected.read_bytes()
     assert report.fallbacks["blk.0.attn_k.weight"] == "q4_k"
     assert 5 < report.bits_per_weight < 16

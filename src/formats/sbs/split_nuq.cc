@@ -12,17 +12,12 @@ constexpr uint64_t kIndexBytes = 128;
 constexpr uint64_t kGroupBytes = kTableBytes + kIndexBytes;
 constexpr uint64_t kProbedGroups = 8;
 
-// The unused entries of a table come first, and are 0. An SFP code is a sign bit and a magnitude.
-bool ascends(std::string_view table) {
-  table.remove_prefix(std::min(table.find_first_not_of('\0'), table.size()));
-  return std::ranges::is_sorted(table, {}, [](char code) { return (code & 0x80) != 0 ? -(code & 0x7F) : code & 0x7F; });
-}
-
-bool has_tables_every(uint64_t stride, std::string_view bytes) {
-  for (uint64_t group = 0; group < kProbedGroups; ++group) {
-    if (!ascends(bytes.substr(group * stride, kTableBytes))) return false;
-  }
-  return true;
+// Whether these bytes are the table of a group of varied values. An SFP code is a sign bit and a magnitude, and the
+// unused entries come first and are 0. The indices of constant or sorted values ascend too, but repeat.
+bool is_varied_table(std::string table) {
+  table.erase(0, table.find_first_not_of('\0'));
+  const auto rank = [](char code) { return (code & 0x80) != 0 ? -(code & 0x7F) : code & 0x7F; };
+  return std::ranges::is_sorted(table, {}, rank) && std::unique(table.begin(), table.end()) - table.begin() >= 8;
 }
 
 class Interleaved final : public Source {
@@ -62,8 +57,13 @@ class Interleaved final : public Source {
 
 std::optional<bool> is_split_nuq(const Source& file, const Blob& blob) {
   if (blob.size < kProbedGroups * kGroupBytes) return std::nullopt;
-  const std::string bytes = read_string(file, blob.offset, kProbedGroups * kGroupBytes);
-  return has_tables_every(kTableBytes, bytes) && !has_tables_every(kGroupBytes, bytes);
+  // Both layouts start with a table. What follows it is either its indices, or the next tables.
+  const std::string bytes = read_string(file, blob.offset, kProbedGroups * kTableBytes);
+  uint64_t tables = 0;
+  for (size_t at = 0; at < bytes.size(); at += kTableBytes)
+    tables += is_varied_table(bytes.substr(at, kTableBytes)) ? 1 : 0;
+  if (tables == 0) return std::nullopt;
+  return tables > 2;
 }
 
 std::shared_ptr<const Source> interleaved_nuq(std::shared_ptr<const Source> file, const Blob& blob) {

@@ -10,7 +10,7 @@
 
 namespace ferry::sbs {
 
-// Whether the blob has the split layout. Returns nothing if it is too short to tell.
+// Whether the blob has the split layout. Returns nothing if it is too short or too uniform to tell.
 std::optional<bool> is_split_nuq(const Source& file, const Blob& blob);
 
 // Returns the bytes of a split blob in today's layout, or null if it has padding, which hides its number of values.
