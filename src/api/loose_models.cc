@@ -46,6 +46,12 @@ bool names_architecture(const Archive& source, const ConvertOptions& options) {
          std::ranges::count(options.metadata, gguf_keys::kArchitecture, &MetadataEdit::key) != 0;
 }
 
+bool is_weights_of_its_folder(const Place& file) try {
+  return find_weights(file.parent()).file_name() == file.file_name();
+} catch (const FormatError&) {
+  return false;  // The folder has several sets of weights.
+}
+
 bool must_be_f32(const Tensor& tensor) {
   return tensor.shape().size() == 1 || tensor.name().ends_with("ffn_gate_inp.weight");
 }
@@ -56,13 +62,12 @@ bool attach_model_folder(Archive& source, const ConvertOptions& options) {
   if (source.files.empty() || !source.attachments.empty() || names_architecture(source, options)) return false;
   const bool is_model = is_language_model(source, options);
   if (!is_model && !(options.include.empty() && options.exclude.empty())) return false;
-  // `files` has a URL without its secrets, with which the files beside it may not open.
-  if (source.files[0].find('?') != std::string::npos) return false;
   const Place file = remote::locate(source.files[0], {.limits = options.limits, .poll = options.poll});
-  if (!matches_any(kWeightsFiles, lower_case(file.file_name())) || !(is_model || file.is_local())) return false;
   const Place config = file.parent() / kConfigFile;
-  if (!config.is_file() || (!is_model && read_config(*config.open(), options.limits).find("model_type") == nullptr))
-    return false;
+  const bool has_usual_name = matches_any(kWeightsFiles, lower_case(file.file_name()));
+  if (!(is_model || (has_usual_name && file.is_local())) || !config.is_file()) return false;
+  if (!has_usual_name && !is_weights_of_its_folder(file)) return false;
+  if (!is_model && read_config(*config.open(), options.limits).find("model_type") == nullptr) return false;
   add_other_files(file.parent(), source);
   // The file was named, so an adapter that lies beside it is no part of the source.
   std::erase_if(source.attachments, [](const Attachment& other) { return other.name == lora::kSettingsFile; });

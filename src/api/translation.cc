@@ -193,10 +193,9 @@ void adopt_own_adapter(Archive& source, ConvertOptions& options) {
   std::erase_if(source.unread_files, is_adapter_file);
 }
 
-void merge_adapter(Archive& base, const Format& format, const ConvertOptions& options, bool for_runtime) {
+void merge_adapter(Archive& base, const Format& format, const ConvertOptions& options) {
   if (options.lora.empty()) return;
-  Archive adapter = open_adapter(options);
-  if (for_runtime) attach_further_templates(adapter);
+  const Archive adapter = open_adapter(options);
   // A quantized checkpoint records the type that its model had.
   const bool keeps_types = !options.dtype && (options.quantize.empty() || target_of(format).holds_parts());
   base = lora::merged(base, adapter, {keeps_types, options.limits, options.on_warning, options.allow_inexact});
@@ -213,15 +212,12 @@ void prepare_plain_job(Translation& job, const Format& format) {
         "an adapter has the names of a Hugging Face model; convert the GGUF to a folder with --lora, and go on from "
         "that");
   }
-  merge_adapter(job.archive, format, job.options, false);
+  merge_adapter(job.archive, format, job.options);
 }
 
 void translate_model(Translation& job, const Format& format, bool to_runtime) {
   ConvertOptions& options = job.options;
-  if (to_runtime) {
-    attach_further_templates(job.archive);
-    merge_adapter(job.archive, format, options, true);
-  }
+  if (to_runtime) merge_adapter(job.archive, format, options);
   if (options.keep_split)
     fail<std::invalid_argument>("a model's tensors change, so it cannot --keep-split; give --max-shard-size");
   job.archive.tensors = take_chosen(job.archive, options);
@@ -233,7 +229,7 @@ void translate_model(Translation& job, const Format& format, bool to_runtime) {
                            : from_gguf(std::move(job.archive), options, context);
   job.archive.files = files;
   edit_details(job.archive).stored_size = stored_size;
-  if (!to_runtime) merge_adapter(job.archive, format, options, false);
+  if (!to_runtime) merge_adapter(job.archive, format, options);
 }
 
 }  // namespace

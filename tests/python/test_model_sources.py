@@ -23,7 +23,7 @@ def types_of(path):
     return {name: field.types for name, field in gguf.GGUFReader(path).fields.items()}
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "model.fp16.safetensors"])
+@pytest.mark.parametrize("name", ["model.safetensors", "model.fp16.safetensors", "only.safetensors"])
 def test_a_weights_file_is_converted_with_its_folder(name):
     expected = convert(write_folder("qwen3"), OUT).read_bytes()
     Path("hf/model.safetensors").rename(f"hf/{name}")
