@@ -113,7 +113,9 @@ def dequantize(folder: Path) -> None:
 
 
 def quantize_llama(row: str, source: Path, mix: str, bar: float | None, *flags: str) -> None:
-    against_llama_quantize(row, source, ["--quantize", mix, *flags], [*flags, mix], bar)
+    # llama-quantize records the matrix's whole path, and the two files are compared.
+    path = ["--metadata", f"quantize.imatrix.file={flags[-1][:127]}"] if "--imatrix" in flags else []
+    against_llama_quantize(row, source, ["--quantize", mix, *flags, *path], [*flags, mix], bar)
     peak = peak_memory("convert", source, source.with_name("out.gguf"), "--quantize", mix, *flags, "--threads", THREADS)
     report_memory(f"{row}, memory", peak)
 

@@ -29,7 +29,7 @@ def test_through_npz_and_back(gpt2):
 
 def test_to_q4_k(gpt2):
     original = load_file(gpt2)
-    tensors = gguf.GGUFReader(convert(gpt2, Path("gpt2.gguf"), "--quantize", "Q4_K", "--pure")).tensors
+    tensors = gguf.GGUFReader(convert(gpt2, Path("gpt2.gguf"), "--quantize", "Q4_K", "--pure", "--raw")).tensors
     assert sorted(tensor.name for tensor in tensors) == sorted(original)
     for tensor in tensors:
         values = original[tensor.name]
