@@ -88,7 +88,7 @@ def test_what_changes_is_reported():
     save_file(
         {"cube": gaussian(2, 3, 4), "row": gaussian(4), "dust": gaussian(2, 2) * 1e-9}, "in.safetensors", {"k": "v"}
     )
-    said = run("convert", "in.safetensors", "out.sbs", "--quantize", "sfp").stderr
+    said = run("convert", "in.safetensors", "out.sbs", "--quantize", "sfp", "--allow-inexact").stderr
     for part in '[2, 3, 4] to [6, 4], in "cube"', '[1, n], in "row"', 'left out: "k"', 'zero, in "dust"':
         assert part in said
 
@@ -102,9 +102,11 @@ def test_what_changes_is_reported():
         ("i8", np.full(256, 0.0015)),
     ],
 )
-def test_values_that_vanish_are_reported(codec, values):
+def test_values_that_vanish_are_refused(codec, values):
+    with pytest.raises(ferry.InexactError, match='became zero, in "w"'):
+        ferry.save(None, {"w": values.astype("f4")[None]}, to="sbs", quantize=codec)
     with pytest.warns(ferry.ConversionWarning, match='became zero, in "w"'):
-        data = ferry.save(None, {"w": values.astype("f4")[None]}, to="sbs", quantize=codec)
+        data = ferry.save(None, {"w": values.astype("f4")[None]}, to="sbs", quantize=codec, allow_inexact=True)
     assert not ferry.load(data)["w"][0, :255].any()
     with warnings.catch_warnings():
         warnings.simplefilter("error")
