@@ -57,7 +57,7 @@ struct RasterOptions {
   std::optional<DType> dtype = {};
   /// Gives `stored * scale + offset`, with the file's own numbers for each band.
   bool scale = false;
-  /// It goes by the value alone, and not by a mask.
+  /// Gives NaN for nodata, and wherever `read_mask` is false.
   bool nodata_to_nan = false;
   /// For what lies outside the raster. By default, NaN with `nodata_to_nan`, and else what nodata (or 0) becomes.
   std::optional<Number> fill_value = {};
@@ -98,9 +98,9 @@ class Raster {
   Size tile_size() const;
   /// The window of each tile, in row-major order, cut at the raster's edges.
   std::vector<Window> tiles() const;
-  /// The number of images in the file, not counting overviews and masks.
+  /// The number of images in the file, not counting overviews and masks. Throws InexactError if damage may hide some.
   uint64_t page_count() const;
-  /// That of its Source.
+  /// A text that differs once the file or one of its sidecars does. Empty if nothing tells.
   std::string version() const;
 
   /// The georeferencing and the tags, under the keys that `ferry::open` gives. The accessors below read them.
@@ -112,10 +112,13 @@ class Raster {
   /// rotated.
   std::pair<std::vector<double>, std::vector<double>> xy_coords() const;
   std::vector<ControlPoint> gcps() const;
-  /// Empty if there is no coordinate system, or the file defines its own.
+  /// Empty if there is no coordinate system, or the file defines its own, or overrides a part of the code's.
   std::optional<uint32_t> epsg() const;
-  /// Rounded to a floating dtype. One that an integer dtype cannot hold is given as it is, and matches no pixel.
+  /// That of the first band, rounded to a floating dtype. One that is outside an integer dtype's range is given as it
+  /// is, and matches no pixel.
   std::optional<Number> nodata() const;
+  /// One for each band. They differ only if an .aux.xml says so.
+  std::vector<std::optional<Number>> band_nodata() const;
   /// One for each band; 1, 0 and "" where the file has none.
   std::vector<double> scales() const;
   std::vector<double> offsets() const;
@@ -130,9 +133,9 @@ class Raster {
   Array read(const std::optional<Window>& window = {}, const RasterOptions& options = {}) const;
   /// Windows of one size, as (n, band, height, width). Each tile is decoded once.
   Array read_windows(std::span<const Window> windows, const RasterOptions& options = {}) const;
+  /// Throws InexactError if a damaged directory may be the mask's, and so do `read_mask` and `nodata_to_nan`.
   MaskSource mask_source() const;
-  /// Bools, true where a pixel is valid. An alpha band counts for every band, itself too. The options that change
-  /// values do not apply.
+  /// Bools, true where a pixel is valid, as GDAL tells it. The options that change values do not apply.
   Array read_mask(const std::optional<Window>& window = {}, const RasterOptions& options = {}) const;
 
   /// A lazy tensor of the stored values, named "image".
@@ -147,7 +150,9 @@ class Raster {
   std::shared_ptr<const State> state_;
 };
 
-/// Reads the headers of one page, and of its overviews and masks. Damage to the latter is a warning.
+/// Reads the headers of one page, of its overviews and masks, and the sidecars that GDAL reads, such as an .aux.xml or
+/// a world file. A Source has sidecars if it is a file that its name leads to. Damage to the directory of an overview
+/// or a mask is a warning, and then only the calls that depend on it throw.
 Raster open_raster(const std::string& path, uint64_t page = 0, const OpenOptions& options = {});
 Raster open_raster(const std::shared_ptr<const Source>& source, uint64_t page = 0, const OpenOptions& options = {});
 

@@ -67,6 +67,7 @@ void bind_headers(nb::class_<Raster>& raster_class) {
                    })
       .def_prop_ro("epsg", &Raster::epsg)
       .def_prop_ro("nodata", &Raster::nodata)
+      .def("band_nodata", &Raster::band_nodata)
       .def("as_archive",
            [](const Raster& raster) {
              Archive archive{.format = "tiff", .metadata = raster.metadata()};

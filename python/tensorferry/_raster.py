@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorferry import _core
+from tensorferry import _core, _data_array
 from tensorferry._arguments import DTypeLike, Path
 from tensorferry._convert import save
 from tensorferry._devices import Stream
+from tensorferry._errors import Error
 from tensorferry._frameworks import NumPyArray
 from tensorferry._limits import Limits
 from tensorferry._origin import Origin, Source
@@ -21,7 +22,8 @@ from tensorferry._windows import ReadOptions, Step, Window, index_of, number_of,
 Transform = tuple[float, float, float, float, float, float]
 Bands = int | Iterable[int] | None
 
-_PLACING = ("geo.transform", "geo.gcps", "geo.rpcs", "geo.epsg", "geo.pixel_is_point", "geo.key_")
+_SYSTEM = ("geo.epsg", "geo.wkt", "geo.key_")
+_PLACING = ("geo.transform", "geo.gcps", "geo.rpcs", "geo.pixel_is_point", *_SYSTEM)
 
 
 class ControlPoint(NamedTuple):
@@ -123,12 +125,18 @@ class Raster:
 
     @property
     def epsg(self) -> int | None:
-        """None if there is no coordinate system, or the file defines its own."""
+        """None if there is no coordinate system, or the file defines its own, or overrides a part of the code's."""
         return self._at().epsg
 
     @property
     def nodata(self) -> int | float | None:
+        """That of the first band."""
         return self._at().nodata
+
+    @property
+    def band_nodata(self) -> list[int | float | None]:
+        """One for each band. They differ only if an .aux.xml says so."""
+        return self._at().band_nodata()
 
     @property
     def mask_source(self) -> str | None:
@@ -162,7 +170,7 @@ class Raster:
         The window is in the pixels of the `overview`, and may overhang on any side. The options are:
 
         scale          gives stored * scale + offset, with the file's own numbers
-        nodata_to_nan  gives NaN for nodata, but does not apply a mask
+        nodata_to_nan  gives NaN for nodata, and wherever `read_mask` is false
         fill_value     for what lies outside; by default NaN with `nodata_to_nan`, and else nodata or 0
         step           takes every n-th row and column; or a pair
         out            an array to read into, whose memory the result shares
@@ -199,10 +207,11 @@ class Raster:
         threads: int | None = None,
         device: object = "cpu",
         stream: Stream = None,
+        verify: bool = True,
     ) -> _core.Array:
         """Bools in the shape of `read`, true where a pixel is valid. See `mask_source`."""
         level = self._at(overview)
-        options = ReadOptions(bands, None, device, step=step, out=out, threads=threads, stream=stream)
+        options = ReadOptions(bands, None, device, step=step, out=out, threads=threads, stream=stream, verify=verify)
         return level.read_mask(window_of(window, level.shape), options)
 
     def close(self) -> None:
@@ -216,19 +225,38 @@ class Raster:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Raster, (self._origin,)
+        return _unpickled, (self._origin, self._at().version if self._origin.path else None)
 
     def __repr__(self) -> str:
         return f"<tensorferry.Raster {f'{self.dtype} {self.shape}, {self.compression}' if self._open else 'closed'}>"
 
 
-def open_raster(src: Source, *, page: int = 0, overview: int | None = None, limits: Limits | None = None) -> Raster:
-    """Reads the headers of a TIFF, BigTIFF or GeoTIFF: a path, its contents, or a binary file object.
+def _unpickled(origin: Origin[_core.Raster], version: str | None) -> Raster:
+    if version is not None and origin.opened.version != version:
+        raise Error(
+            f"{_core.without_secrets(str(origin.path))!r} or a sidecar has changed since the pickled handle opened it"
+        )
+    return Raster(origin)
+
+
+def open_raster(
+    src: Source,
+    *,
+    page: int = 0,
+    overview: int | None = None,
+    limits: Limits | None = None,
+    verify: bool = True,
+    allow_inexact: bool = False,
+) -> Raster:
+    """Reads the headers of a TIFF, BigTIFF or GeoTIFF: a path, a URL, its contents, or a binary file object.
+
+    The sidecars that GDAL reads, such as an .aux.xml or a world file, are read too. With `verify=False`, no read checks
+    a checksum. `allow_inexact` accepts damaged metadata, with a warning.
 
     With `overview`, the raster is that overview, with its own shape and transform, and the smaller ones as its
     overviews. It holds a file descriptor until it is closed or dropped.
     """
-    return Raster(Origin(src, _RasterOpener(limits or Limits(), page, overview)))
+    return Raster(Origin(src, _RasterOpener(limits or Limits(), page, overview, allow_inexact, verify)))
 
 
 def read_windows(
@@ -268,9 +296,19 @@ def save_raster(
     `like` lends its place and its coordinate system, and nothing about its values. `metadata` has the keys of
     `Raster.metadata`. The other arguments win over both. `mask` is true where a pixel is valid in any band; by default
     it is that of a masked array. The options, and the result, are those of `save`.
+
+    An xarray DataArray is written by the names of its dimensions, with its own georeferencing, nodata, scales and band
+    names wherever the arguments give none.
     """
     if "crs" in options or isinstance(band_names, str) or hasattr(epsg, "to_epsg"):
         raise TypeError("band_names is a list, and the coordinate system is a number, epsg=, or a raster's, like=")
+    labelled = _data_array.in_raster_order(image) if _data_array.is_data_array(image) else None
+    if labelled is not None:
+        if mask is not None and not _data_array.is_data_array(mask) and np.shape(mask) == image.shape:
+            mask = image.copy(data=np.asarray(mask))
+        image = labelled
+    if _data_array.is_data_array(mask):
+        mask = _data_array.in_raster_order(mask)
     if mask is None and np.ma.is_masked(image):
         mask = ~np.ma.getmaskarray(image)
     if mask is not None and np.ndim(mask := np.asarray(mask)) == 3:
@@ -286,12 +324,21 @@ def save_raster(
     if transform is not None:
         keys = {key: value for key, value in keys.items() if key not in ("geo.gcps", "geo.rpcs")}
         keys["geo.transform"] = np.array(tuple(transform), np.float64)
+    if epsg is not None and keys.get("geo.epsg") != epsg:
+        keys = {key: value for key, value in keys.items() if not key.startswith(_SYSTEM)}
     given = {
         "geo.epsg": epsg,
         "geo.nodata": None if nodata is None else number_of(nodata),
         "geo.band_names": band_names,
     }
     keys |= {key: value for key, value in given.items() if value is not None}
+    if labelled is not None:
+        is_placed = "geo.transform" in keys or "geo.gcps" in keys
+        has_system = any(key.startswith(_SYSTEM) for key in keys)
+        own = ({} if is_placed else _data_array.placing_of(labelled)) | (
+            {} if has_system else _data_array.system_of(labelled)
+        )
+        keys = _data_array.values_of(labelled) | own | keys
     return save(dst, {"image": image} | ({} if mask is None else {"mask": mask}), keys, to="tiff", **options)
 
 

@@ -88,13 +88,7 @@ class _Pixels(BackendArray):
     def _read_block(self, raster: ferry.Raster, bands: NumPyArray, rows: range, columns: range) -> NumPyArray:
         window = (rows.start, rows.stop), (columns.start, columns.stop)
         options: dict[str, Any] = {"step": (rows.step, columns.step), "threads": self._threads}
-        pixels = raster.read(window, bands, scale=self._decode, nodata_to_nan=self._decode, **options).numpy()
-        if self._decode and raster.mask_source in ("mask", "alpha"):
-            invalid = ~raster.read_mask(window, bands, **options).numpy()
-            if raster.mask_source == "alpha":
-                invalid[bands == self.shape[0] - 1] = False
-            pixels[invalid] = np.nan
-        return pixels
+        return raster.read(window, bands, scale=self._decode, nodata_to_nan=self._decode, **options).numpy()
 
 
 def _crs_attributes(raster: ferry.Raster) -> dict[str, Any]:
@@ -102,7 +96,9 @@ def _crs_attributes(raster: ferry.Raster) -> dict[str, Any]:
     crs = None if raster.epsg is None else f"EPSG:{raster.epsg}"
     try:
         keys = raster.metadata.get("geo.key_directory", [])[4::4]
-        if keys and (crs is None or _VERTICAL_SYSTEM in keys):
+        if "geo.wkt" in raster.metadata:
+            crs = raster.metadata["geo.wkt"]
+        elif keys and (crs is None or _VERTICAL_SYSTEM in keys):
             crs = _own_crs(raster)
         return {} if crs is None else _as_cf(crs)
     except ImportError:
@@ -158,7 +154,9 @@ def _coordinates(raster: ferry.Raster) -> dict[str, Any]:
 def _packing(raster: ferry.Raster) -> dict[str, Any]:
     """How the stored values stand for the real ones, in CF's words, or where bands differ, in rioxarray's."""
     packing: dict[str, Any] = {}
-    if raster.nodata is not None:
+    if len(set(map(repr, raster.band_nodata))) > 1:
+        packing["nodatavals"] = tuple(raster.band_nodata)
+    elif raster.nodata is not None:
         packing["_FillValue"] = raster.nodata
     scales, offsets = raster.scales, raster.offsets
     if len(set(zip(scales, offsets, strict=True))) > 1:
@@ -166,6 +164,12 @@ def _packing(raster: ferry.Raster) -> dict[str, Any]:
     elif (scales[0], offsets[0]) != (1, 0):
         packing |= {"scale_factor": scales[0], "add_offset": offsets[0]}
     return packing
+
+
+def _can_be_packed_again(raster: ferry.Raster, packing: dict[str, Any]) -> bool:
+    """Whether CF's attributes say all that writing needs to undo the decoding."""
+    by_value = raster.mask_source == "nodata" and "_FillValue" in packing
+    return "scales" not in packing and (by_value or raster.mask_source is None)
 
 
 def _variable(files: FileManager[Any], mask_and_scale: bool, threads: int | None) -> xr.Variable:
@@ -189,7 +193,7 @@ def _variable(files: FileManager[Any], mask_and_scale: bool, threads: int | None
     encoding: dict[str, Any] = {"preferred_chunks": dict(zip(_DIMS, chunks, strict=True))}
     if not decode:
         attributes |= packing
-    elif "scales" not in packing and raster.mask_source in ("nodata", None):  # Else writing could not undo it.
+    elif _can_be_packed_again(raster, packing):
         encoding |= {"dtype": stored.dtype, **packing}
     pixels = _Pixels(files, True, threads) if decode else stored
     return xr.Variable(_DIMS, indexing.LazilyIndexedArray(pixels), attributes, encoding)
@@ -210,9 +214,11 @@ class TensorferryBackend(BackendEntrypoint):
         overview: int | None = None,
         page: int = 0,
         threads: int | None = None,
+        verify: bool = True,
+        allow_inexact: bool = False,
     ) -> xr.Dataset:
         """With `mask_and_scale`, what is not valid is NaN, and the file's scales and offsets are applied."""
-        options: dict[str, Any] = {"page": page, "overview": overview}
+        options: dict[str, Any] = {"page": page, "overview": overview, "verify": verify, "allow_inexact": allow_inexact}
         path = anchored(filename_or_obj) if isinstance(filename_or_obj, str | os.PathLike) else None
         options |= {"pin": _Pin()} if path and _core.is_url(path) else {}
         files: FileManager[Any] = (

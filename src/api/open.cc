@@ -20,15 +20,6 @@ namespace {
 
 constexpr std::string_view kCheckpointFormats[] = {"safetensors", "pytorch", "npz"};
 
-void add_sidecars(const Place& file, Archive& archive) {
-  for (const Format* format : all_formats()) {
-    if (format->name != archive.format || format->sidecars == nullptr) continue;
-    for (const std::string& name : format->sidecars(file.file_name())) {
-      if (path_exists((file.parent() / name).name())) archive.unread_files.push_back(name);
-    }
-  }
-}
-
 // Opens one source and the parts that it names, and holds their sum to the limits.
 class Opener {
  public:
@@ -55,7 +46,7 @@ class Opener {
     const auto open_beside = [&](const std::string& name) { return add_member(folder / name); };
     const auto expect_parts = [&](const std::vector<std::string>& names) { folder.expect(names); };
     const auto open_config = [&](std::string_view name) { return open_settings(folder / name); };
-    return open_whole({source, options_, file.file_name(), open_part, open_beside, expect_parts}, open_config);
+    return open_whole({source, options_, file.file_name(), open_part, open_beside, expect_parts, file}, open_config);
   }
 
   // Empty unless the folder as a whole is of some format.
@@ -81,8 +72,13 @@ class Opener {
     const auto refuse = [&](const std::string& name) -> std::shared_ptr<const Source> {
       fail_in<UnsupportedError>(*source, "it needs the file {} too, so open it by its path", quote(name));
     };
-    return open_whole({source, options_, {}, [&](const std::string& name) { return open(refuse(name)); }, refuse},
-                      [](std::string_view /*name*/) { return nullptr; });
+    OpenContext context{source, options_, {}, [&](const std::string& name) { return open(refuse(name)); }, refuse};
+    if (const auto file = place_of(*source); file && detect_format(*source).sidecars != nullptr) {
+      files_.push_back(file->full_name());
+      context.open_file = [this, folder = file->parent()](const std::string& name) { return add_file(folder / name); };
+      context.place = file;
+    }
+    return open_whole(context, [](std::string_view /*name*/) { return nullptr; });
   }
 
  private:
@@ -154,13 +150,17 @@ class Opener {
 
 }  // namespace
 
+std::optional<Place> place_of(const Source& source) {
+  const std::string path = source.name();
+  std::error_code error;
+  if (source.is_remote() || source.version().empty() || !std::filesystem::is_regular_file(path, error))
+    return std::nullopt;
+  return file_source(path)->version() == source.version() ? std::optional(Place(path)) : std::nullopt;
+}
+
 Archive open_place(const Place& place, const OpenOptions& options) {
   Opener opener(options);
-  if (!place.is_folder()) {
-    Archive archive = opener.open_file(place);
-    if (place.is_local()) add_sidecars(place, archive);
-    return archive;
-  }
+  if (!place.is_folder()) return opener.open_file(place);
   if (!place.is_local()) place.list();  // It answers most of the questions that follow.
   if (std::optional<Archive> archive = opener.open_folder(place)) return std::move(*archive);
   Archive archive = opener.open_file(find_weights(place));

@@ -11,7 +11,6 @@
 #include "formats/tiff/tiff.h"
 #include "recipes/gemma_cpp.h"
 #include "recipes/model.h"
-#include "tensor/archive_details.h"
 #include "tensor/views.h"
 
 namespace ferry {
@@ -81,26 +80,19 @@ void translate_weights(const Archive& source, TensorList& own, const Archive& ru
   }
 }
 
-// A raster's mask and further pages, where both sides have them. Writers differ in the value that a mask has for valid.
-void add_shared_parts(const Archive& a, const Archive& b, Pairing& pairing) {
-  const auto parts_of = [](const Archive& archive) {
-    TensorList parts;
-    if (archive.skipped.empty()) return parts;
-    for (const Tensor& part : open_other_parts(archive)) {
-      if (part.name().find(tiff::kOverviewPrefix) != std::string::npos) continue;
-      parts.add(part.name().ends_with(tiff::kMaskName) ? Tensor(part.name(), reinterpreted(part.data(), DType::kBool))
-                                                       : part);
-    }
-    return parts;
-  };
-  if (a.format != b.format) return;
-  const TensorList others = parts_of(b);
-  for (const Tensor& part : parts_of(a)) {
-    const Tensor* match = others.find(part.name());
-    if (match == nullptr || pairing.a.find(part.name()) != nullptr || pairing.b.find(part.name()) != nullptr) continue;
-    pairing.a.add(part);
-    pairing.b.add(*match);
-  }
+// Writers differ in the value that a raster's mask has for a valid pixel.
+TensorList with_boolean_masks(const TensorList& tensors) {
+  return changed(tensors, [](const Tensor& tensor) {
+    const bool is_mask = tiff::is_mask_name(tensor.name()) && tensor.encoding() == DType::kU8;
+    return is_mask ? Tensor(tensor.name(), reinterpreted(tensor.data(), DType::kBool)) : tensor;
+  });
+}
+
+// Calls a lone array "image", if the other side is a raster of several tensors and has none of its name.
+void name_as_image(TensorList& lone, const Archive& other) {
+  if (lone.size() == 1 && other.format == tiff::kFormat.name && other.tensors.size() > 1 &&
+      other.tensors.find(lone.begin()->name()) == nullptr)
+    lone = changed(lone, [](const Tensor& one) { return one.renamed(tiff::kImageName); });
 }
 
 // These hold one array, and no name for it.
@@ -144,9 +136,13 @@ Pairing paired(const Archive& a, const Archive& b, const DiffOptions& options) {
     for (TensorList* list : {&first, &second})
       *list = changed(*list, [&](const Tensor& one) { return one.renamed(name); });
   }
+  name_as_image(first, b);
+  name_as_image(second, a);
   take_shapes(first, a.format, second);
   take_shapes(second, b.format, first);
-  add_shared_parts(a, b, pairing);
+  if (a.format == tiff::kFormat.name || b.format == tiff::kFormat.name) {
+    for (TensorList* list : {&first, &second}) *list = with_boolean_masks(*list);
+  }
   return pairing;
 }
 

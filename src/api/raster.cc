@@ -2,12 +2,15 @@
 #include "tensorferry/raster.h"
 
 #include "api/formats.h"
+#include "api/open.h"
 #include "api/raster_state.h"
 #include "base/fail.h"
 #include "formats/tiff/geo.h"
 #include "formats/tiff/tiff.h"
 #include "raster/cache.h"
 #include "raster/image_tensor.h"
+#include "raster/sample.h"
+#include "remote/locate.h"
 
 namespace ferry {
 namespace {
@@ -17,51 +20,66 @@ std::vector<T> per_band(const Raster& raster, std::string_view key, const T& usu
   return raster.metadata().get<std::vector<T>>(key).value_or(std::vector<T>(raster.shape()[0], usual));
 }
 
-double ratio(uint64_t a, uint64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
+Raster open_page(const std::shared_ptr<const Source>& source, const std::optional<Place>& place, uint64_t page,
+                 const OpenOptions& options) {
+  if (const Format& format = detect_format(*source); &format != &tiff::kFormat)
+    fail_in(*source, "this is a {} file, not a TIFF; use open for it", format.name);
+  const auto file = std::make_shared<Raster::State::File>();
+  file->limits = options.limits;
+  file->version = source->version();
+  const auto open_beside = [&](const std::string& name) {
+    std::shared_ptr<const Source> sidecar = (place->parent() / name).open();
+    if (!file->version.empty()) file->version += fmt::format("; {} {}", name, sidecar->version());
+    return sidecar;
+  };
+  tiff::Pages pages(source, options, place ? tiff::Sidecars(*place, open_beside, options.limits) : tiff::Sidecars(),
+                    tiff::Damage::Policy::kNote);
+  if (page >= pages.count()) {
+    fail_in<std::invalid_argument>(*source, "there is no page {}; it has {}, counted from 0", page,
+                                   count_of(pages.count(), "page"));
+  }
+  const auto contents = std::make_shared<const tiff::Page>(pages.read(page, true));
+  file->page_count = pages.count();
+  file->is_count_certain = pages.is_count_certain();
+  if (!options.allow_inexact) file->damage = pages.first_damage();
+  return Raster(std::make_shared<Raster::State>(Raster::State{file, contents, 0, std::nullopt}));
+}
 
-// An overview covers the same ground as its image, so its pixels are seldom exactly 2^n times as large.
-Metadata metadata_of_overview(const tiff::Page& page, size_t level) {
-  const Size full = page.levels[0].image->grid().size;
-  const Size size = page.levels[level].image->grid().size;
-  const double down = ratio(full.height, size.height);
-  const double across = ratio(full.width, size.width);
-  Metadata metadata = page.metadata;
-  if (const auto transform = tiff::transform_of(metadata))
-    tiff::set_transform(metadata, tiff::stretched(*transform, down, across));
-  std::vector<ControlPoint> points = tiff::gcps_of(metadata);
-  for (ControlPoint& point : points) point = {point.row / down, point.column / across, point.x, point.y, point.z};
-  tiff::set_gcps(metadata, points);
-  metadata.erase(tiff::key::kRpcs);
-  return metadata;
+void refuse_if_damaged(const Raster::State& state, std::string_view unknown) {
+  if (!state.file->damage.empty())
+    inexact(Leniency(), "{} cannot be told, since a directory is damaged: {}", unknown, state.file->damage);
 }
 
 }  // namespace
 
 Raster open_raster(const std::string& path, uint64_t page, const OpenOptions& options) {
-  return open_raster(open_source(path, options), page, options);
+  const PollScope scope(options.poll);
+  const Place place = remote::locate(path, options);
+  return open_page(place.open(), place, page, options);
 }
 
 Raster open_raster(const std::shared_ptr<const Source>& source, uint64_t page, const OpenOptions& options) {
   if (!source) throw std::invalid_argument("the source is null");
   const PollScope scope(options.poll);
-  if (const Format& format = detect_format(*source); &format != &tiff::kFormat)
-    fail_in(*source, "this is a {} file, not a TIFF; use open for it", format.name);
-  tiff::Pages pages(source, options, tiff::Pages::Damage::kWarn);
-  if (page >= pages.count()) {
-    fail_in<std::invalid_argument>(*source, "there is no page {}; it has {}, counted from 0", page,
-                                   count_of(pages.count(), "page"));
-  }
-  const auto contents = std::make_shared<const tiff::Page>(pages.read(page));
-  return Raster(
-      std::make_shared<Raster::State>(Raster::State{contents, 0, std::nullopt, pages.count(), options.limits}));
+  return open_page(source, place_of(*source), page, options);
+}
+
+raster::Mask Raster::State::mask(MaskSource source) const {
+  const tiff::Level& own = page->levels[level];
+  if (source == MaskSource::kAlpha) return {own.image.get(), own.image->grid().bands - 1};
+  return {(own.mask ? own.mask : own.color_key).get()};
 }
 
 Shape Raster::shape() const { return state_->image().grid().shape(); }
 DType Raster::dtype() const { return state_->image().dtype(); }
 std::string Raster::compression() const { return state_->image().storage().compression_name(); }
-std::string Raster::version() const { return state_->image().storage().source->version(); }
+std::string Raster::version() const { return state_->file->version; }
 Size Raster::tile_size() const { return state_->image().grid().chunk; }
-uint64_t Raster::page_count() const { return state_->page_count; }
+
+uint64_t Raster::page_count() const {
+  if (!state_->file->is_count_certain) refuse_if_damaged(*state_, "the number of pages");
+  return state_->file->page_count;
+}
 
 std::vector<Window> Raster::tiles() const {
   const raster::Grid& grid = state_->image().grid();
@@ -74,7 +92,13 @@ const Metadata& Raster::metadata() const { return state_->metadata ? *state_->me
 std::optional<Transform> Raster::transform() const { return tiff::transform_of(metadata()); }
 std::vector<ControlPoint> Raster::gcps() const { return tiff::gcps_of(metadata()); }
 std::optional<uint32_t> Raster::epsg() const { return metadata().get<uint32_t>(tiff::key::kEpsg); }
-std::optional<Number> Raster::nodata() const { return state_->image().nodata(); }
+std::optional<Number> Raster::nodata() const { return state_->image().nodata(0); }
+
+std::vector<std::optional<Number>> Raster::band_nodata() const {
+  const raster::BandNodata& values = state_->image().band_nodata();
+  return values.size() > 1 ? values : raster::BandNodata(shape()[0], nodata());
+}
+
 std::vector<double> Raster::scales() const { return per_band(*this, tiff::key::kScales, 1.0); }
 std::vector<double> Raster::offsets() const { return per_band(*this, tiff::key::kOffsets, 0.0); }
 std::vector<std::string> Raster::band_names() const { return per_band(*this, tiff::key::kBandNames, std::string()); }
@@ -109,8 +133,12 @@ std::pair<std::vector<double>, std::vector<double>> Raster::xy_coords() const {
 MaskSource Raster::mask_source() const {
   const tiff::Level& full = state_->page->levels[0];
   if (full.mask) return MaskSource::kMask;
-  if (nodata()) return MaskSource::kNodata;
-  return full.image->storage().last_is_alpha ? MaskSource::kAlpha : MaskSource::kNone;
+  refuse_if_damaged(*state_, "whether the raster has a mask");
+  const auto can_match = [&](const std::optional<Number>& value) {
+    return raster::nodata_sample(value, dtype()).has_value();
+  };
+  if (full.color_key || std::ranges::any_of(full.image->band_nodata(), can_match)) return MaskSource::kNodata;
+  return tiff::alpha_band_of(metadata(), shape()[0], dtype()) ? MaskSource::kAlpha : MaskSource::kNone;
 }
 
 std::vector<Size> Raster::overviews() const {
@@ -127,8 +155,9 @@ Raster Raster::overview(size_t index) const {
                                    count_of(count, "overview"));
   }
   const size_t level = state_->level + 1 + index;
+  const auto [down, across] = state_->page->reduction(level);
   return Raster(std::make_shared<State>(
-      State{state_->page, level, metadata_of_overview(*state_->page, level), state_->page_count, state_->limits}));
+      State{state_->file, state_->page, level, tiff::reduced(state_->page->metadata, down, across)}));
 }
 
 Tensor Raster::tensor() const {

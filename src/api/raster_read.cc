@@ -51,22 +51,20 @@ Reading reading_of_values(const Raster& raster, const RasterOptions& options) {
   return {&image, bands_for(image, options),
           Conversion(image, {.to = dtype_for(image, options),
                              .nodata = options.nodata_to_nan ? Conversion::Nodata::kToNan : Conversion::Nodata::kKeep,
+                             .mask = options.nodata_to_nan ? raster.state().mask(raster.mask_source()) : raster::Mask(),
                              .scales = options.scale ? raster.scales() : std::vector<double>(),
                              .offsets = options.scale ? raster.offsets() : std::vector<double>(),
                              .fill_value = options.fill_value})};
 }
 
 Reading reading_of_validity(const Raster& raster, const RasterOptions& options) {
-  const Raster::State& state = raster.state();
-  const bool by_mask = raster.mask_source() == MaskSource::kMask;
-  const bool by_alpha = raster.mask_source() == MaskSource::kAlpha;
-  if (by_mask && state.mask() == nullptr)
-    fail_in<UnsupportedError>(*state.image().storage().source, "the image has a mask, but this overview has none");
-  const tiff::Image& image = by_mask ? *state.mask() : state.image();
-  std::vector<uint32_t> bands = bands_for(state.image(), options);
-  if (by_alpha || image.grid().bands == 1) std::ranges::fill(bands, image.grid().bands - 1);
-  const std::optional<Number> invalid = by_mask || by_alpha ? std::optional<Number>(int64_t{0}) : std::nullopt;
-  return {&image, std::move(bands), Conversion(image, {DType::kBool, Conversion::Nodata::kToValidity, invalid})};
+  const raster::Mask mask = raster.state().mask(raster.mask_source());
+  const raster::Image& image = mask.image != nullptr ? *mask.image : raster.state().image();
+  std::vector<uint32_t> bands = bands_for(raster.state().image(), options);
+  if (mask.image != nullptr) {
+    for (uint32_t& band : bands) band = mask.band_for(band);
+  }
+  return {&image, std::move(bands), Conversion(image, {DType::kBool, Conversion::Nodata::kToValidity, mask})};
 }
 
 raster::Steps steps_for(int64_t start, uint64_t size, uint64_t step) {
@@ -148,7 +146,11 @@ class Batch {
     if (result.device().is_cpu()) {
       overflows = raster::read_batch(requests_, {options_.threads, options_.verify, options_.poll});
     } else {
-      result = read_to_gpu(result, requests_, options_, overflows);
+      RasterOptions options = options_;
+      options.gpu_decode = options.gpu_decode && std::ranges::all_of(readings_, [](const auto& known) {
+                             return dynamic_cast<const tiff::Image*>(known.second.image) != nullptr;
+                           });
+      result = read_to_gpu(result, requests_, options, overflows);
     }
     warn_of_overflows(overflows, dtype_, {requests_[0].image->name()}, options_.on_warning);
     return result;

@@ -14,8 +14,6 @@
 #include "encodings/plain.h"
 #include "encodings/transcode.h"
 #include "formats/gguf/gguf.h"
-#include "formats/tiff/geo.h"
-#include "formats/tiff/tiff.h"
 #include "schemes/config.h"
 #include "schemes/fold.h"
 #include "tensor/archive_details.h"
@@ -119,16 +117,6 @@ std::vector<OutputTensor> outputs_of(const Tensor& tensor, Quantization* quantiz
   return outputs;
 }
 
-// A raster's nodata must go on matching its pixels.
-void cast_nodata(Selection& selection) {
-  for (const OutputTensor& tensor : selection.tensors) {
-    const bool is_image =
-        tensor.name() == tiff::kImageName || (selection.tensors.size() <= 2 && tensor.name() != tiff::kMaskName);
-    if (is_image && tensor.encoding != tensor.source.encoding())
-      return tiff::cast_nodata(selection.metadata, tensor.encoding.dtype());
-  }
-}
-
 size_t shard_of(const Archive& archive, size_t tensor_index) {
   const std::vector<size_t>& starts = details_of(archive).shard_starts;
   return static_cast<size_t>(std::ranges::upper_bound(starts, tensor_index) - starts.begin());
@@ -190,7 +178,6 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
   if (quantization) quantization->warn_of_departures();
   choice.warn_of_widenings();
   if (!has_layers && !encodes) config.warn_if_settings_are_lost();
-  if (options.dtype) cast_nodata(selection);
   target.finish(selection, quantization.get(), options);
   selection.attachments = config.attachments(quantization ? quantization->settings() : std::nullopt);
   return selection;

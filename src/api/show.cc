@@ -17,12 +17,16 @@
 #include "survey/canvas.h"
 #include "survey/statistics.h"
 #include "tensor/archive_details.h"
+#include "tensor/runs.h"
 
 namespace ferry {
 namespace {
 
 struct RasterTags {
-  std::optional<Number> nodata;
+  raster::BandNodata nodata;
+  // Of the raster's size, with one band or as many, and 0 where a pixel is not valid.
+  std::optional<Tensor> mask;
+  std::optional<uint32_t> alpha_band;  // If set, `mask` is that band, which does not mask itself.
   survey::PreviewStyle style;
 };
 
@@ -37,21 +41,77 @@ std::vector<uint64_t> ends_of(uint64_t count) {
   return indexes;
 }
 
+// Finds the pixels of a raster that are nodata or masked.
+class Validity {
+ public:
+  Validity(const RasterTags& tags, const Shape& shape, DType dtype) : tags_(tags), plane_(shape[1] * shape[2]) {
+    for (const std::optional<Number>& value : tags.nodata) {
+      const std::optional<raster::Sample> sample = raster::nodata_sample(value, dtype);
+      const bool is_wide = sample && (dtype == DType::kI64 || dtype == DType::kU64);
+      nodata_.push_back({raster::nodata_bounds(value, dtype),
+                         is_wide ? std::optional(load<uint64_t>(sample->bytes.data())) : std::nullopt});
+    }
+    if (nodata_.empty()) nodata_.push_back({{NAN, NAN}, {}});
+  }
+
+  void start(const Poll& poll) {
+    if (tags_.mask) mask_.emplace(*tags_.mask, ReadContext{poll, false});
+  }
+
+  // Turns them to NaN, and returns how many they are. `first` is the index of the first value in the tensor.
+  uint64_t blank(uint64_t first, const Values& stored, std::span<double> values) const {
+    uint64_t count = 0;
+    for (size_t done = 0, size = 0; done < values.size(); done += size) {
+      size = std::min<uint64_t>(values.size() - done, plane_ - (first + done) % plane_);
+      count += blank_in_band(first + done, stored.bytes, done, values.subspan(done, size));
+    }
+    return count;
+  }
+
+ private:
+  struct Nodata {
+    std::pair<double, double> bounds;
+    std::optional<uint64_t> bits;  // For the integers that f64 would round.
+  };
+
+  // `values` are those of `stored` from `start` on.
+  uint64_t blank_in_band(uint64_t first, const std::byte* stored, size_t start, std::span<double> values) const {
+    const uint64_t band = first / plane_;
+    const Nodata& nodata = nodata_[std::min<uint64_t>(band, nodata_.size() - 1)];
+    const bool is_masked = mask_ && tags_.mask && band != tags_.alpha_band;
+    if (!is_masked && std::isnan(nodata.bounds.first)) return 0;
+    float valid[kValueStep];
+    if (is_masked) mask_->read_floats(first % tags_.mask->size(), values.size(), valid);
+    uint64_t count = 0;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const bool is_nodata = nodata.bits ? load<uint64_t>(stored + (start + i) * sizeof(uint64_t)) == *nodata.bits
+                                         : values[i] >= nodata.bounds.first && values[i] <= nodata.bounds.second;
+      const bool is_invalid = is_nodata || (is_masked && valid[i] == 0);
+      count += is_invalid ? 1U : 0U;
+      values[i] = is_invalid ? NAN : values[i];
+    }
+    return count;
+  }
+
+  const RasterTags& tags_;
+  uint64_t plane_;
+  std::vector<Nodata> nodata_;
+  std::optional<RunReader> mask_;
+};
+
 class Surveyor final : public Observer {
  public:
-  Surveyor(Summary& summary, const std::optional<Number>& nodata, survey::Canvas* canvas)
+  Surveyor(Summary& summary, const std::optional<RasterTags>& raster, survey::Canvas* canvas)
       : summary_(summary), canvas_(canvas) {
     const uint64_t columns = summary.shape.empty() ? 1 : summary.shape.back();
     for (const uint64_t row : summary.corner_rows) {
       for (const uint64_t column : summary.corner_columns) corners_.push_back(row * columns + column);
     }
-    const DType dtype = summary.encoding.dtype();
-    if (const auto range = is_complex(dtype) ? std::nullopt : raster::nodata_range(nodata, dtype)) {
-      const DType held = dtype == DType::kF16 ? DType::kF32 : dtype;
-      Values{held, range->low.bytes.data()}.decode(1, DType::kF64, &nodata_low_);
-      Values{held, range->high.bytes.data()}.decode(1, DType::kF64, &nodata_high_);
-      if (dtype == DType::kI64 || dtype == DType::kU64) nodata_bits_ = load<uint64_t>(range->low.bytes.data());
-    }
+    if (raster) validity_.emplace(*raster, summary.shape, summary.encoding.dtype());
+  }
+
+  void start(const Poll& poll) override {
+    if (validity_) validity_->start(poll);
   }
 
   void see(const Piece& piece) override {
@@ -61,7 +121,8 @@ class Surveyor final : public Observer {
       double reals[kValueStep];
       decode_reals(values, count, reals);
       const std::span<double> all(reals, count);
-      const uint64_t nodata = blank_nodata(values, all);
+      const uint64_t nodata = validity_ ? validity_->blank(first, values, all) : 0;
+      nodata_ += nodata;
       if (canvas_ != nullptr) canvas_->add(first, all);
       const bool are_integers = !is_floating(values.encoding) && !is_complex(values.encoding);
       statistics += survey::Statistics(keep_finite(all, nodata), are_integers);
@@ -98,20 +159,6 @@ class Surveyor final : public Observer {
     }
   }
 
-  // Turns them to NaN, and returns how many they are.
-  uint64_t blank_nodata(const Values& stored, std::span<double> values) {
-    if (std::isnan(nodata_low_)) return 0;
-    uint64_t count = 0;
-    for (size_t i = 0; i < values.size(); ++i) {
-      const bool is_nodata = nodata_bits_ ? load<uint64_t>(stored.bytes + i * sizeof(uint64_t)) == *nodata_bits_
-                                          : values[i] >= nodata_low_ && values[i] <= nodata_high_;
-      count += is_nodata ? 1U : 0U;
-      values[i] = is_nodata ? NAN : values[i];
-    }
-    nodata_ += count;
-    return count;
-  }
-
   // Moves them to the front, and counts the others.
   std::span<const double> keep_finite(std::span<double> values, uint64_t nodata) {
     const auto is_finite = [](double value) { return std::isfinite(value); };
@@ -132,9 +179,7 @@ class Surveyor final : public Observer {
   Summary& summary_;
   survey::Canvas* canvas_;
   std::vector<uint64_t> corners_;  // Their indexes in the tensor, ascending.
-  double nodata_low_ = NAN;
-  double nodata_high_ = NAN;
-  std::optional<uint64_t> nodata_bits_;  // For the integers that f64 would round.
+  std::optional<Validity> validity_;
   OrderedSum<survey::Statistics> statistics_;
   std::atomic<uint64_t> nans_ = 0;
   std::atomic<uint64_t> infinities_ = 0;
@@ -153,34 +198,58 @@ std::vector<uint32_t> usual_bands(const Metadata& tags, uint64_t count) {
   return count < 3 ? std::vector<uint32_t>{0} : std::vector<uint32_t>{0, 1, 2};
 }
 
-// Empty unless the tensor is a raster's. The tags are those of the first page, and not of masks.
-std::optional<RasterTags> raster_tags(const Archive& archive, const Tensor& tensor,
-                                      const std::vector<uint32_t>& bands) {
-  const std::string& name = tensor.name();
-  const bool is_image = name == tiff::kImageName;
-  const bool is_placed = is_image && archive.metadata.find(tiff::key::kTransform) != nullptr;
-  if (tensor.shape().size() != 3 || (archive.format != tiff::kFormat.name && !is_placed)) return std::nullopt;
-  const Metadata none;
-  const Metadata& tags = is_image || (name.starts_with(tiff::kOverviewPrefix) && name.ends_with(tiff::kImageName))
-                             ? archive.metadata
-                             : none;
+// Also finds the mask of a raster's image.
+Tensor tensor_or_part(const Archive& archive, std::string_view name, std::optional<Tensor>& mask) {
+  const bool is_listed = archive.tensors.find(name) != nullptr;
+  const TensorList parts = is_listed ? TensorList() : open_other_parts(archive);
+  const TensorList& tensors = parts.find(name) != nullptr ? parts : archive.tensors;
+  if (const std::optional<std::string> prefix = tiff::prefix_of(name)) {
+    const Tensor* stored = tensors.find(*prefix + tiff::kMaskName);
+    mask = stored != nullptr ? *stored : prefix->empty() ? details_of(archive).mask : std::nullopt;
+  }
+  return parts.find(name) != nullptr ? *parts.find(name) : archive.at(name);
+}
 
+survey::PreviewStyle style_for(const Metadata& tags, const Tensor& tensor, const std::vector<uint32_t>& bands) {
   const uint64_t count = tensor.shape()[0];
   if (bands.size() == 2 || bands.size() > 3 || (!bands.empty() && std::ranges::max(bands) >= count))
     fail<std::invalid_argument>("--bands takes one band or three, counting from 0; the raster has {}", count);
+  const std::optional<std::string> photometric = tags.get<std::string>(tiff::key::kPhotometric);
   survey::PreviewStyle style{bands.empty() ? usual_bands(tags, count) : bands};
+  if (bands.empty() && count >= 4 && photometric == tiff::kPhotometricNames[tiff::kSeparated] &&
+      value_of<uint16_t>(tags, tiff::key::kInkSet).value_or(1) == 1) {
+    const uint32_t bits = value_of<uint32_t>(tags, tiff::key::kBits).value_or(8 * tensor.encoding().block_bytes());
+    style.bands = {0, 1, 2, 3};
+    style.full_ink = is_floating(tensor.encoding()) ? 1 : std::exp2(bits) - 1;
+  }
   constexpr uint16_t kAlphaKinds[] = {1, 2};
   if (const auto extras = list_of<uint16_t>(tags, tiff::key::kExtraSamples);
       count > 1 && !extras.empty() && std::ranges::count(kAlphaKinds, extras.back()) != 0)
     style.alpha_band = static_cast<uint32_t>(count - 1);
   if (style.bands == std::vector<uint32_t>{0}) {
     style.color_map = list_of<uint16_t>(tags, tiff::key::kColorMap);
-    style.zero_is_white = tags.get<std::string>(tiff::key::kPhotometric) == tiff::kPhotometricNames[0];
+    style.zero_is_white = photometric == tiff::kPhotometricNames[0];
   }
-  const std::optional<Tensor>& mask = details_of(archive).mask;
-  if (is_image && mask && std::ranges::equal(std::span(mask->shape()).last(2), std::span(tensor.shape()).last(2)))
-    style.mask = mask;
-  return RasterTags{tiff::nodata_of(tags), std::move(style)};
+  return style;
+}
+
+// Empty unless the tensor is a raster's. A mask has no tags.
+std::optional<RasterTags> raster_tags(const Archive& archive, const Tensor& tensor, const std::optional<Tensor>& mask,
+                                      const std::vector<uint32_t>& bands) {
+  const std::optional<std::string> prefix = tiff::prefix_of(tensor.name());
+  const bool is_placed = prefix && archive.metadata.find(tiff::key::kTransform) != nullptr;
+  const Shape& shape = tensor.shape();
+  if (shape.size() != 3 || (archive.format != tiff::kFormat.name && !is_placed)) return std::nullopt;
+  const Metadata tags = prefix ? tiff::metadata_of_part(archive.metadata, *prefix) : Metadata();
+  RasterTags raster{tiff::band_nodata_of(tags), {}, {}, style_for(tags, tensor, bands)};
+  if (mask && (mask->shape() == shape || mask->shape() == Shape{1, shape[1], shape[2]})) {
+    raster.mask = mask;
+  } else if (const auto alpha = tiff::alpha_band_of(tags, shape[0], tensor.encoding().dtype());
+             alpha && raster.nodata.empty()) {
+    raster.mask = tensor.slice({{*alpha, 1}, {0, shape[1]}, {0, shape[2]}});
+    raster.alpha_band = alpha;
+  }
+  return raster;
 }
 
 // A slip of the hand must not cost a file of data, least of all the source.
@@ -192,13 +261,6 @@ void check_picture_path(const std::string& path) {
   const std::shared_ptr<const Source> old = file_source(path);
   if (!kSignature.starts_with(read_string(*old, 0, std::min<uint64_t>(old->size(), kSignature.size()))))
     fail<Error>("{} is not a PNG, and will not be overwritten; choose another name", printable(path));
-}
-
-Tensor tensor_or_part(const Archive& archive, std::string_view name) {
-  if (const Tensor* tensor = archive.tensors.find(name)) return *tensor;
-  const TensorList parts = open_other_parts(archive);
-  const Tensor* part = parts.find(name);
-  return part != nullptr ? *part : archive.at(name);
 }
 
 void write_file(const std::string& path, std::span<const std::byte> bytes) {
@@ -224,7 +286,7 @@ Summary summarize(const Tensor& tensor, const std::optional<RasterTags>& raster,
   Array corners = Array::allocate(widest_dtype(tensor.encoding()), {corner_rows.size(), corner_columns.size()});
   Summary summary{tensor.name(),      tensor.shape(),         tensor.encoding(),
                   std::move(corners), std::move(corner_rows), std::move(corner_columns)};
-  observe({{tensor, std::make_shared<Surveyor>(summary, raster ? raster->nodata : std::nullopt, canvas.get())}},
+  observe({{tensor, std::make_shared<Surveyor>(summary, raster, canvas.get())}},
           {options.threads, options.on_warning, options.on_progress});
   if (canvas) {
     survey::Picture picture = canvas->draw();
@@ -240,8 +302,9 @@ Summary summarize(const Tensor& tensor, const std::optional<RasterTags>& raster,
 Summary show(const Tensor& tensor, const ShowOptions& options) { return summarize(tensor, std::nullopt, options); }
 
 Summary show(const Archive& archive, std::string_view name, const ShowOptions& options) {
-  const Tensor tensor = tensor_or_part(archive, name);
-  return summarize(tensor, raster_tags(archive, tensor, options.bands), options);
+  std::optional<Tensor> mask;
+  const Tensor tensor = tensor_or_part(archive, name, mask);
+  return summarize(tensor, raster_tags(archive, tensor, mask, options.bands), options);
 }
 
 }  // namespace ferry

@@ -4,6 +4,7 @@
 #include "api/gguf_models.h"
 #include "api/gguf_quantization.h"
 #include "api/metadata_edits.h"
+#include "api/raster_output.h"
 #include "api/sbs_models.h"
 #include "api/sbs_quantization.h"
 #include "formats/gguf/gguf.h"
@@ -12,7 +13,6 @@
 #include "formats/tiff/tiff.h"
 #include "recipes/gemma_cpp.h"
 #include "recipes/llama_quantize.h"
-#include "tensor/archive_details.h"
 
 namespace ferry {
 namespace {
@@ -27,6 +27,7 @@ class SafetensorsTarget final : public Target {
   }
 
   void finish(Selection& selection, const Quantization* quantization, const ConvertOptions& options) const override {
+    Target::finish(selection, quantization, options);
     if (quantization == nullptr) return;
     quantization->label(selection.metadata);
     apply_edits(selection.metadata, options.metadata);  // The user's keys win.
@@ -52,6 +53,7 @@ class GgufTarget final : public Target {
   }
 
   void finish(Selection& selection, const Quantization* quantization, const ConvertOptions& options) const override {
+    Target::finish(selection, quantization, options);
     label_gguf(selection.metadata, quantization, options);
   }
 };
@@ -79,19 +81,15 @@ class SbsTarget final : public Target {
 };
 
 class TiffTarget final : public Target {
-  // A raster's mask goes along into another raster, unless it has several bands.
-  std::optional<Archive> gather(const Archive& source) const override {
-    const std::optional<Tensor>& mask = details_of(source).mask;
-    if (!mask || mask->shape()[0] != 1 || source.tensors.find(mask->name()) != nullptr) return std::nullopt;
-    Archive whole = source;
-    if (std::erase_if(whole.skipped, [&](const Skipped& other) { return other.name == mask->name(); }) != 0)
-      whole.tensors.add(*mask);
-    return whole;
+  std::optional<Encoding> usual_encoding(const Tensor& tensor) const override {
+    if (tensor.encoding() == DType::kBool && tiff::is_mask_name(tensor.name())) return DType::kU8;
+    return std::nullopt;
   }
 
-  std::optional<Encoding> usual_encoding(const Tensor& tensor) const override {
-    if (tensor.encoding() == DType::kBool && tensor.name() == tiff::kMaskName) return DType::kU8;
-    return std::nullopt;
+  void finish(Selection& selection, const Quantization* /*quantization*/,
+              const ConvertOptions& options) const override {
+    describe_chosen_image(selection, true, options);
+    keep_nodata_apart(selection, options);
   }
 };
 
@@ -102,6 +100,11 @@ const Target& instance() {
 }
 
 }  // namespace
+
+void Target::finish(Selection& selection, const Quantization* /*quantization*/, const ConvertOptions& options) const {
+  describe_chosen_image(selection, false, options);
+  keep_nodata_apart(selection, options);
+}
 
 const Target& target_of(const Format& format) {
   if (&format == &safetensors::kFormat) return instance<SafetensorsTarget>();

@@ -31,8 +31,8 @@ class Target {
   // For a tensor whose encoding the format lacks, one that it is meant to have there, and that needs no warning.
   virtual std::optional<Encoding> usual_encoding(const Tensor& /*tensor*/) const { return std::nullopt; }
   // Labels the output, and warns of what its runtime would refuse. `quantization` may be null.
-  virtual void finish(Selection& /*selection*/, const Quantization* /*quantization*/,
-                      const ConvertOptions& /*options*/) const {}
+  // By default, it keeps a raster's metadata true of its pixels.
+  virtual void finish(Selection& selection, const Quantization* quantization, const ConvertOptions& options) const;
 };
 
 const Target& target_of(const Format& format);

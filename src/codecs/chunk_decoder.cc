@@ -61,6 +61,7 @@ std::span<std::byte> ChunkInput::take(size_t keep, size_t size) {
 void StreamDecoder::start(const StoredChunk& chunk) {
   constexpr uint64_t kMostAtOnce = 4 << 20;
   input_.start(chunk);
+  verify_ = chunk.verify;
   room_ = chunk.decoded_size;
   decoded_.reset();
   if (chunk.wanted_whole && room_ <= kMostAtOnce) {

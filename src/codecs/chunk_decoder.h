@@ -36,6 +36,8 @@ struct StoredChunk {
   uint64_t decoded_size = 0;
   // The caller will take all the rows that it knows of, and call `finish`.
   bool wanted_whole = false;
+  // If false, the codec's checksum is ignored.
+  bool verify = true;
 };
 
 // A chunk's stored bytes, a piece at a time.
@@ -92,7 +94,11 @@ class StreamDecoder : public ChunkDecoder {
   virtual size_t read(std::span<std::byte> out) = 0;
 
  protected:
+  // Whether the chunk may decode to more bytes than `next` has given.
+  bool has_room() const { return room_ != 0; }
+
   ChunkInput input_;
+  bool verify_ = true;
 
  private:
   // Gets ready for `read`.

@@ -61,7 +61,10 @@ class LzwDecoder final : public ChunkDecoder {
       begin_ = end_ = kAlphabet;
       decode_segment();
     }
-    if (end_ - begin_ > room_ && state_ == State::kEnded) fail_long_chunk();
+    if (end_ - begin_ <= room_) return;
+    // A garbled end code is followed by a few bits of padding, and never by a further segment that decodes.
+    const bool goes_on = state_ == State::kRunning && (piece_.size() - bit_ / 8 > kShortCopy || !input_.ended());
+    if (state_ == State::kEnded || (goes_on && end_ - begin_ > room_ + kShortCopy)) fail_long_chunk();
   }
 
  private:

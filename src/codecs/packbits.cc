@@ -29,8 +29,10 @@ class PackBitsDecoder final : public StreamDecoder {
     return done;
   }
 
-  // There is no end mark, and writers pad.
-  void finish() override {}
+  // There is no end mark, and writers pad. But damage to a control byte nearly always leaves a run across the end.
+  void finish() override {
+    if (verify_ && pending_ != 0 && !has_room()) fail_long_chunk();
+  }
 
  private:
   void restart() override {

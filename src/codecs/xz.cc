@@ -35,7 +35,7 @@ class XzDecoder final : public StreamDecoder {
  private:
   void restart() override {
     constexpr uint64_t kMostMemory = 256 << 20;  // The strongest preset needs 65 MiB.
-    if (lzma_stream_decoder(&stream_, kMostMemory, 0) != LZMA_OK) throw std::bad_alloc();
+    if (lzma_stream_decoder(&stream_, kMostMemory, verify_ ? 0 : LZMA_IGNORE_CHECK) != LZMA_OK) throw std::bad_alloc();
     stream_.avail_in = 0;
     ended_ = false;
   }

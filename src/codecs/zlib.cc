@@ -24,9 +24,12 @@ class ZlibDecoder final : public StreamDecoder {
   }
 
  private:
+  static constexpr size_t kHeaderBytes = 2;  // What follows zlib's header is raw Deflate, and then the checksum.
+
   void restart() override {
     isal_inflate_init(&state_);
-    state_.crc_flag = ISAL_ZLIB;
+    state_.crc_flag = verify_ ? ISAL_ZLIB : ISAL_DEFLATE;
+    if (!verify_) input_.next(kHeaderBytes);
   }
 
   // ISA-L takes several short codes at a step, which wins on long stretches of noisy bytes. libdeflate builds its
@@ -35,10 +38,12 @@ class ZlibDecoder final : public StreamDecoder {
     if (samples_are_bytes_ && chunk.size >= 32 << 10 && chunk.decoded_size < 4 * chunk.size) return std::nullopt;
     if (!whole_) whole_.reset(libdeflate_alloc_decompressor());
     if (!whole_) throw std::bad_alloc();
+    if (!verify_) input_.next(kHeaderBytes);
     const std::span<const std::byte> stored = input_.rest();
     size_t size = 0;
+    const auto decompress = verify_ ? libdeflate_zlib_decompress : libdeflate_deflate_decompress;
     const libdeflate_result result =
-        libdeflate_zlib_decompress(whole_.get(), stored.data(), stored.size(), out, chunk.decoded_size, &size);
+        decompress(whole_.get(), stored.data(), stored.size(), out, chunk.decoded_size, &size);
     if (result == LIBDEFLATE_INSUFFICIENT_SPACE) fail_long_chunk();
     if (result != LIBDEFLATE_SUCCESS) throw BadChunk("its Deflate data is invalid, or does not match its checksum");
     return size;

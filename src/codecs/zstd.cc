@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#define ZSTD_STATIC_LINKING_ONLY  // For the number of one parameter, which a shared libzstd takes too.
 #include <zstd.h>
 #include <zstd_errors.h>
 
@@ -41,12 +42,14 @@ class ZstdDecoder final : public StreamDecoder {
  private:
   void restart() override {
     ZSTD_DCtx_reset(context_.get(), ZSTD_reset_session_only);
+    ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_forceIgnoreChecksum, verify_ ? 0 : 1);
     in_ = {};
     ended_ = false;
   }
 
   // Streaming copies every byte out of a window.
   std::optional<size_t> decode_at_once(const StoredChunk& chunk, std::byte* out) override {
+    restart();
     const std::span<const std::byte> stored = input_.rest();
     const size_t frame = checked(ZSTD_findFrameCompressedSize(stored.data(), stored.size()));
     return checked(ZSTD_decompressDCtx(context_.get(), out, chunk.decoded_size, stored.data(), frame));

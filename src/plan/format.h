@@ -29,6 +29,8 @@ struct OpenContext {
   OpenFile open_file = {};
   // Tells which parts will be opened, so that remote ones are asked for together. It may be null.
   std::function<void(const std::vector<std::string>& names)> expect_parts = {};
+  // Where the file lies, so that a format can look for sidecars. Empty if the source is not a file.
+  std::optional<Place> place = {};
 };
 
 struct FolderContext {
@@ -60,8 +62,9 @@ struct Format {
   Archive (*open)(const OpenContext& context) = nullptr;
   // For a format whose models are folders. Empty if this is not one.
   std::optional<Archive> (*open_folder)(const FolderContext& context) = nullptr;
-  // The names of files that other programs would read together with a file of that name, and we do not.
-  std::vector<std::string> (*sidecars)(const std::string& name) = nullptr;
+  // The paths of the files that other programs would wrongly apply to a new file at `path`, and that belong to no other
+  // file. It is called before the old file is replaced.
+  std::vector<std::string> (*sidecars)(const std::string& path) = nullptr;
 
   // The rest is null or false for a format that is only read.
   bool (*holds)(Encoding encoding) = nullptr;

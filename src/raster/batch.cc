@@ -1,6 +1,7 @@
 #include "raster/batch.h"
 
 #include <atomic>
+#include <deque>
 #include <unordered_map>
 #include <vector>
 
@@ -65,12 +66,12 @@ struct Task {
 
   uint64_t row_bytes() const { return place.width * image->grid().chunk_bands() * image->sample_bytes(); }
   ChunkCache::Key key() const { return {image->id(), part.chunk}; }
-  uint64_t rows_to_decode() const { return part.verify ? place.height : part.rows.end; }
+  uint64_t rows_to_decode() const { return part.to_end ? place.height : part.rows.end; }
   std::shared_ptr<const CachedChunk> cached() const {
     return image->random_access() ? nullptr : ChunkCache::shared().find(key());
   }
   bool is_served_by(const std::shared_ptr<const CachedChunk>& chunk) const {
-    return chunk && chunk->planes.rows.end >= rows_to_decode();
+    return chunk && !part.to_end && chunk->planes.rows.end >= part.rows.end;
   }
   // Whether a later read is likely to want it, and would gain.
   bool worth_caching(uint64_t capacity) const {
@@ -158,8 +159,8 @@ class Plan {
         bytes = 0;
       }
       use = load_task(use, task);
-      bytes += task.row_bytes() * (task.image->random_access() ? task.part.rows.size() : task.part.rows.end);
-      if (task.worth_caching(capacity_)) cacheable_bytes_ += task.row_bytes() * task.part.rows.end;
+      bytes += task.row_bytes() * (task.image->random_access() ? task.part.rows.size() : task.rows_to_decode());
+      if (task.worth_caching(capacity_)) cacheable_bytes_ += task.row_bytes() * task.rows_to_decode();
     }
     share_starts_.push_back(uses_.size());
   }
@@ -171,7 +172,10 @@ class Plan {
     const Grid& grid = units.image().grid();
     const Window slab = units.place(unit);
     task.image = &units.image();
-    task.part = {.chunk = units.chunk_of(unit), .rows = {}, .columns = {}, .verify = options_.verify};
+    const uint64_t chunk = units.chunk_of(unit);
+    const bool verify = options_.verify && task.image->verifies();
+    task.part = {
+        chunk, {}, {}, verify, verify && !task.image->random_access() && !task.image->verified().contains(chunk)};
     task.place = grid.place(task.part.chunk);
     task.overlaps.clear();
     uint64_t used = 0;
@@ -209,8 +213,11 @@ class Worker {
 
   void run(size_t share) {
     plan_.for_each_task(share, task_, [this](const Task& task) {
-      if (read(task)) return;
-      for (const Overlap& overlap : task.overlaps) overlap.fill_as_unwritten();
+      if (!read(task)) {
+        for (const Overlap& overlap : task.overlaps) overlap.fill_as_unwritten();
+      } else if (task.part.to_end) {
+        task.image->verified().add(task.part.chunk);
+      }
     });
   }
 
@@ -255,7 +262,8 @@ class Worker {
         }
       }
     };
-    return reader_of(*task.image).read({task.part.chunk, {0, rows}, {0, task.place.width}}, keep) ? chunk : nullptr;
+    const ChunkPart part{task.part.chunk, {0, rows}, {0, task.place.width}, task.part.verify, task.part.to_end};
+    return reader_of(*task.image).read(part, keep) ? chunk : nullptr;
   }
 
   const Plan& plan_;
@@ -266,17 +274,12 @@ class Worker {
   uint64_t overflows_ = 0;
 };
 
-}  // namespace
-
-void list_reads(std::span<const Request> requests, ReadList& reads) { Plan(requests, {}).list_reads(reads); }
-
-uint64_t read_batch(std::span<const Request> requests, const BatchOptions& options) {
-  const PollScope scope(options.poll);
+// Fills what lies inside the images.
+uint64_t read_chunks(std::span<const Request> requests, const BatchOptions& options) {
   const Plan plan(requests, options);
   ReadList reads;
   plan.list_reads(reads);
   const ReadAhead ahead(reads);
-  for (const Request& request : requests) fill_overhang(request);
 
   // Threads that first touch the same huge page at once each clear a page of their own. So claims go round as many
   // stretches of the work as there are threads. But remote chunks are taken in the order in which they arrive.
@@ -294,6 +297,37 @@ uint64_t read_batch(std::span<const Request> requests, const BatchOptions& optio
     finish_streamed_copies();
     overflows += worker.overflows();
   });
+  return overflows;
+}
+
+// Reads the masks of the requests whose conversions have one, and puts NaN over the pixels that they hide.
+void apply_masks(std::span<const Request> requests, const BatchOptions& options) {
+  std::vector<Request> of_masks;
+  std::deque<uint32_t> bands;
+  for (const Request& request : requests) {
+    const Conversion* blanking = request.conversion->blanking();
+    if (blanking == nullptr) continue;
+    const Mask& mask = request.conversion->mask();
+    const uint64_t band_bytes = request.rows.count * request.columns.count * blanking->out_bytes();
+    for (size_t slot = 0; slot < request.bands.size(); ++slot) {
+      const std::span band(&bands.emplace_back(mask.band_for(request.bands[slot])), 1);
+      if (request.bands[slot] != mask.alpha_band)
+        of_masks.push_back(
+            {mask.image, band, request.rows, request.columns, blanking, request.out + slot * band_bytes});
+    }
+  }
+  if (!of_masks.empty()) read_chunks(of_masks, options);
+}
+
+}  // namespace
+
+void list_reads(std::span<const Request> requests, ReadList& reads) { Plan(requests, {}).list_reads(reads); }
+
+uint64_t read_batch(std::span<const Request> requests, const BatchOptions& options) {
+  const PollScope scope(options.poll);
+  for (const Request& request : requests) fill_overhang(request);
+  const uint64_t overflows = read_chunks(requests, options);
+  apply_masks(requests, options);
   return overflows;
 }
 

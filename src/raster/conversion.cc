@@ -26,6 +26,20 @@ void mark_outside(const NodataRange& invalid, const std::byte* in, size_t stride
   }
 }
 
+std::vector<std::optional<NodataRange>> invalid_ranges(const Image& image, const Conversion::Options& options) {
+  BandNodata values;
+  if (options.mask.image != nullptr && options.nodata != Conversion::Nodata::kToNan) {
+    const std::optional<uint32_t> alpha = options.mask.alpha_band;
+    values.resize(alpha ? image.grid().bands : 1);
+    values[alpha.value_or(0)] = int64_t{0};
+  } else if (options.nodata != Conversion::Nodata::kKeep) {
+    values = image.band_nodata();
+  }
+  std::vector<std::optional<NodataRange>> ranges(std::max<size_t>(values.size(), 1));
+  for (size_t i = 0; i < values.size(); ++i) ranges[i] = nodata_range(values[i], image.dtype());
+  return ranges;
+}
+
 }  // namespace
 
 Conversion::Conversion(const Image& image, Options options)
@@ -33,12 +47,11 @@ Conversion::Conversion(const Image& image, Options options)
       options_(std::move(options)),
       in_bytes_(image.sample_bytes()),
       out_bytes_(Encoding(options_.to).block_bytes()),
-      copies_(options_.to == image.dtype() && only_casts()) {
+      copies_(options_.to == image.dtype() && only_casts()),
+      invalid_(invalid_ranges(image, options_)) {
   using Wrong = std::invalid_argument;
   const std::string_view from_name = dtype_name(image.dtype());
   const std::string_view to_name = dtype_name(to());
-  if (options_.nodata != Nodata::kKeep)
-    invalid_ = nodata_range(options_.invalid ? options_.invalid : image.nodata(), image.dtype());
   if (options_.nodata == Nodata::kToValidity) {
     outside_.emplace();
     return;
@@ -51,9 +64,12 @@ Conversion::Conversion(const Image& image, Options options)
   if (options_.fill_value) {
     outside_ = sample_of(*options_.fill_value, to());
     if (!outside_) fail<Wrong>("{} cannot hold the fill value {}", to_name, format_number(*options_.fill_value));
-  } else if (options_.nodata == Nodata::kToNan) {
+  } else if (options_.nodata != Nodata::kKeep) {
     outside_ = sample_of(std::numeric_limits<double>::quiet_NaN(), to());
   }
+  if (options_.nodata == Nodata::kBlanking && !outside_) fail<Wrong>("{} has no NaN for masked pixels", to_name);
+  if (options_.nodata == Nodata::kToNan && mask().image != nullptr)
+    blanking_ = std::make_shared<Conversion>(*mask().image, Options{to(), Nodata::kBlanking, mask()});
 }
 
 uint64_t Conversion::apply(uint32_t band, const std::byte* in, size_t count, std::byte* out) const {
@@ -69,14 +85,14 @@ uint64_t Conversion::apply(uint32_t band, const std::byte* in, size_t count, std
 }
 
 uint64_t Conversion::apply_step(uint32_t band, const std::byte* in, size_t count, std::byte* out) const {
-  if (options_.nodata == Nodata::kToValidity) {
-    mark_valid(in, count, out);
+  if (options_.nodata == Nodata::kToValidity || options_.nodata == Nodata::kBlanking) {
+    options_.nodata == Nodata::kBlanking ? blank(band, in, count, out) : mark_valid(band, in, count, out);
     return 0;
   }
-  ToFloat how = to_float_without(invalid_, image_.dtype());
+  ToFloat how = to_float_without(invalid(band), image_.dtype());
   if (!options_.scales.empty())
     std::tie(how.scale, how.offset) = std::pair(options_.scales[band], options_.offsets[band]);
-  const bool unchanged = !invalid_ && how.scale == 1 && how.offset == 0;
+  const bool unchanged = !invalid(band) && how.scale == 1 && how.offset == 0;
   const bool direct = to() == DType::kF32 && fits_f32(how.scale, how.offset);
   if (unchanged && !(direct && is_arithmetic(how.from))) return cast(how.from, in, count, out);
 
@@ -106,12 +122,26 @@ bool Conversion::fits_f32(double scale, double offset) const {
   return largest * std::abs(scale) + std::abs(offset) <= std::numeric_limits<float>::max();
 }
 
-void Conversion::mark_valid(const std::byte* in, size_t count, std::byte* out) const {
-  if (!invalid_) {
+void Conversion::blank(uint32_t band, const std::byte* in, size_t count, std::byte* out) const {
+  std::byte valid[kStep];
+  mark_valid(band, in, count, valid);
+  const Sample nan = outside_.value_or(Sample());
+  const std::span flags(valid, count);
+  for (auto first = std::ranges::find(flags, std::byte{0}); first != flags.end();) {
+    const auto end = std::find(first, flags.end(), std::byte{1});
+    const auto start = static_cast<size_t>(first - flags.begin());
+    fill_samples({out + start * out_bytes_, static_cast<size_t>(end - first) * out_bytes_}, nan, out_bytes_);
+    first = std::find(end, flags.end(), std::byte{0});
+  }
+}
+
+void Conversion::mark_valid(uint32_t band, const std::byte* in, size_t count, std::byte* out) const {
+  const std::optional<NodataRange>& range = invalid(band);
+  if (!range) {
     std::fill_n(out, count, std::byte{1});
     return;
   }
-  const auto mark = [&]<class T>(T) { mark_outside<T>(*invalid_, in, in_bytes_, count, out); };
+  const auto mark = [&]<class T>(T) { mark_outside<T>(*range, in, in_bytes_, count, out); };
   switch (image_.dtype()) {
     case DType::kF32:
     case DType::kC64: return mark(float{});
@@ -120,7 +150,7 @@ void Conversion::mark_valid(const std::byte* in, size_t count, std::byte* out) c
     case DType::kF16: {
       alignas(float) std::byte widened[kStep * sizeof(float)];
       transcode(DType::kF16, in, count, DType::kF32, widened);
-      return mark_outside<float>(*invalid_, widened, sizeof(float), count, out);
+      return mark_outside<float>(*range, widened, sizeof(float), count, out);
     }
     default:
       return in_bytes_ == 1   ? mark(uint8_t{})
@@ -138,8 +168,7 @@ uint64_t Conversion::cast(DType from, const std::byte* in, size_t count, std::by
 }
 
 Sample Conversion::unwritten(uint32_t band) const {
-  const Number nodata = image_.nodata().value_or(int64_t{0});
-  const Sample stored = sample_of(nodata, image_.dtype()).value_or(Sample());
+  const Sample stored = nodata_sample(image_.nodata(band), image_.dtype()).value_or(Sample());
   Sample result;
   apply(band, stored.bytes.data(), 1, result.bytes.data());
   return result;
@@ -147,7 +176,7 @@ Sample Conversion::unwritten(uint32_t band) const {
 
 Sample Conversion::outside(uint32_t band) const {
   if (outside_) return *outside_;
-  const std::optional<Number>& nodata = image_.nodata();
+  const std::optional<Number> nodata = image_.nodata(band);
   if (nodata && options_.scales.empty() && sample_of(*nodata, image_.dtype()) && !sample_of(*nodata, to())) {
     fail<std::invalid_argument>("{}: a window overhangs, and {} cannot hold the nodata value {}; give a fill_value",
                                 printable(image_.name()), dtype_name(to()), format_number(*nodata));

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "raster/image.h"
+#include "raster/masks.h"
 #include "raster/sample.h"
 
 namespace ferry::raster {
@@ -15,13 +17,14 @@ class Conversion {
     kKeep,
     kToNan,
     kToValidity,  // The result is bools: whether the value is not nodata.
+    kBlanking,    // Writes NaN for nodata, and leaves the rest of the result as it finds it.
   };
 
   struct Options {
     DType to;
     Nodata nodata = Nodata::kKeep;
-    // In place of the image's own nodata.
-    std::optional<Number> invalid = {};
+    // With kToNan, what it hides becomes NaN too. With the last two, it is the image that is read, and 0 is its nodata.
+    Mask mask = {};
     // Empty, or one of each for each of the image's bands.
     std::vector<double> scales = {};
     std::vector<double> offsets = {};
@@ -35,6 +38,9 @@ class Conversion {
   size_t out_bytes() const { return out_bytes_; }
   bool copies() const { return copies_; }
   bool only_casts() const { return options_.nodata == Nodata::kKeep && options_.scales.empty(); }
+  const Mask& mask() const { return options_.mask; }
+  // What applies `mask` to the result, in a second pass. Null if there is no mask to apply.
+  const Conversion* blanking() const { return blanking_.get(); }
 
   // Returns how many values overflowed, and throws Error for one that an integer cannot hold.
   uint64_t apply(uint32_t band, const std::byte* in, size_t count, std::byte* out) const;
@@ -46,7 +52,9 @@ class Conversion {
  private:
   uint64_t apply_step(uint32_t band, const std::byte* in, size_t count, std::byte* out) const;
   bool fits_f32(double scale, double offset) const;
-  void mark_valid(const std::byte* in, size_t count, std::byte* out) const;
+  const std::optional<NodataRange>& invalid(uint32_t band) const { return invalid_[invalid_.size() == 1 ? 0 : band]; }
+  void blank(uint32_t band, const std::byte* in, size_t count, std::byte* out) const;
+  void mark_valid(uint32_t band, const std::byte* in, size_t count, std::byte* out) const;
   uint64_t cast(DType from, const std::byte* in, size_t count, std::byte* out) const;
 
   const Image& image_;
@@ -54,8 +62,9 @@ class Conversion {
   size_t in_bytes_;
   size_t out_bytes_;
   bool copies_;
-  std::optional<NodataRange> invalid_;
+  std::vector<std::optional<NodataRange>> invalid_;  // One for all bands, or one for each.
   std::optional<Sample> outside_;
+  std::shared_ptr<const Conversion> blanking_;
 };
 
 }  // namespace ferry::raster

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/arithmetic.h"
 #include "io/read_ahead.h"
@@ -49,7 +51,8 @@ struct ChunkPart {
   uint64_t chunk = 0;
   Interval rows;
   Interval columns;
-  bool verify = false;  // Decodes the chunk to its end all the same.
+  bool verify = true;   // Checks the chunk's checksum, if the decoder gets to it.
+  bool to_end = false;  // Decodes the chunk to its end, even below the last of `rows`.
 };
 
 // Some rows of a chunk's bands, in the image's dtype. `data` is at `rows.begin` and `first_column`.
@@ -71,9 +74,30 @@ class ChunkReader {
   virtual bool read(const ChunkPart& part, const std::function<void(const Planes&)>& take) = 0;
 };
 
+// A set of chunks that only grows. It takes no memory until the first is added. Thread-safe, and safe across a fork.
+class ChunkSet {
+ public:
+  explicit ChunkSet(uint64_t count) : count_(count) {}
+  ChunkSet(const ChunkSet&) = delete;
+  ChunkSet& operator=(const ChunkSet&) = delete;
+  ~ChunkSet();
+
+  bool contains(uint64_t chunk) const;
+  void add(uint64_t chunk);
+
+ private:
+  using Bits = std::vector<std::atomic<uint64_t>>;
+
+  uint64_t count_;
+  std::atomic<Bits*> bits_ = nullptr;
+};
+
+// An image's nodata: no entry if it has none, one entry for all of its bands, or else an entry for each band.
+using BandNodata = std::vector<std::optional<Number>>;
+
 class Image {
  public:
-  Image(const Grid& grid, DType dtype, std::optional<Number> nodata);
+  Image(const Grid& grid, DType dtype, BandNodata nodata = {});
   Image(const Image&) = delete;
   Image& operator=(const Image&) = delete;
   virtual ~Image();
@@ -81,7 +105,10 @@ class Image {
   const Grid& grid() const { return grid_; }
   DType dtype() const { return dtype_; }
   size_t sample_bytes() const { return Encoding(dtype_).block_bytes(); }
-  const std::optional<Number>& nodata() const { return nodata_; }
+  const BandNodata& band_nodata() const { return nodata_; }
+  std::optional<Number> nodata(uint32_t band) const {
+    return nodata_.empty() ? std::nullopt : nodata_[nodata_.size() == 1 ? 0 : band];
+  }
   // No other image of the process has had it.
   uint64_t id() const { return id_; }
 
@@ -90,6 +117,10 @@ class Image {
   // If so, a part costs only its own pixels. If not, it costs every row of the chunk down to its last.
   virtual bool random_access() const = 0;
   virtual bool is_remote() const { return false; }
+  // If false, no read checks a checksum.
+  virtual bool verifies() const { return true; }
+  // The chunks that were decoded to their end and found sound. A later read may stop early in those.
+  virtual ChunkSet& verified() const { return verified_; }
   // Adds what reading those parts of a remote image will need.
   virtual void list_reads(std::span<const ChunkPart> /*parts*/, ReadList& /*reads*/) const {}
   // It must not outlive the image. Throws UnsupportedError if the chunks cannot be decoded.
@@ -98,8 +129,9 @@ class Image {
  private:
   Grid grid_;
   DType dtype_;
-  std::optional<Number> nodata_;
+  BandNodata nodata_;
   uint64_t id_;
+  mutable ChunkSet verified_;
 };
 
 using ImagePtr = std::shared_ptr<const Image>;

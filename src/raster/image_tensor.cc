@@ -18,11 +18,17 @@ namespace {
 // second time is decoded to a temporary file, so that the time does not grow with the square of its size.
 class SpilledImage final : public Image {
  public:
-  SpilledImage(const Image& image, Poll poll)
-      : Image(image.grid(), image.dtype(), image.nodata()), image_(image), poll_(std::move(poll)) {}
+  // `will_return` says that each chunk will be read several times, so that its first decoding is worth keeping.
+  SpilledImage(const Image& image, bool will_return, Poll poll)
+      : Image(image.grid(), image.dtype(), image.band_nodata()),
+        image_(image),
+        will_return_(will_return),
+        poll_(std::move(poll)) {}
 
   std::string name() const override { return image_.name(); }
   bool random_access() const override { return false; }
+  bool verifies() const override { return image_.verifies(); }
+  ChunkSet& verified() const override { return image_.verified(); }
   std::unique_ptr<ChunkReader> reader() const override { return std::make_unique<Reader>(*this); }
 
  private:
@@ -45,7 +51,7 @@ class SpilledImage final : public Image {
     const Window place = grid().place(part.chunk);
     const size_t band_bytes = place.width * sample_bytes();
     const size_t row_bytes = band_bytes * grid().chunk_bands();
-    Chunk* chunk = second_time(part.chunk, place.height * row_bytes);
+    Chunk* chunk = chunk_to_spill(part.chunk, place.height * row_bytes, part.to_end && will_return_);
     if (chunk == nullptr) return image_.reader()->read(part, take);
 
     const auto keep = [&](const Planes& planes) {
@@ -59,7 +65,7 @@ class SpilledImage final : public Image {
       spill_->write(chunk->offset + planes.rows.begin * row_bytes, rows.bytes());
     };
     if (const std::lock_guard lock(chunk->mutex); !chunk->spilled) {
-      if (!image_.reader()->read({part.chunk, {0, place.height}, {0, place.width}}, keep)) return false;
+      if (!image_.reader()->read({part.chunk, {0, place.height}, {0, place.width}, part.verify}, keep)) return false;
       chunk->spilled = true;
     }
 
@@ -73,19 +79,20 @@ class SpilledImage final : public Image {
     return true;
   }
 
-  // Null the first time.
-  Chunk* second_time(uint64_t index, uint64_t size) const {
+  // Null the first time, unless `at_once`.
+  Chunk* chunk_to_spill(uint64_t index, uint64_t size, bool at_once) const {
     const std::lock_guard lock(mutex_);
     const auto [place, added] = chunks_.try_emplace(index);
     if (added) {
       place->second.offset = std::exchange(end_, end_ + size);
-      return nullptr;
+      if (!at_once) return nullptr;
     }
     if (!spill_) spill_.emplace(element_count(grid().shape()) * sample_bytes(), Spill::Room::kAsWritten);
     return &place->second;
   }
 
   const Image& image_;
+  bool will_return_;
   Poll poll_;
   mutable std::mutex mutex_;
   mutable std::map<uint64_t, Chunk> chunks_;
@@ -118,7 +125,8 @@ class ImageReader final : public TensorReader {
     const Window first = image.grid().place(0);
     if (!image.random_access() &&
         first.height * first.width * image.grid().chunk_bands() * image.sample_bytes() > kLargeChunk) {
-      spilled_.emplace(image, poll);
+      spilled_.emplace(image, axes[0].count * axes[1].count * axes[2].count * image.sample_bytes() > kLargeChunk / 4,
+                       poll);
     }
     image_ = spilled_ ? &*spilled_ : &image;
   }
@@ -146,6 +154,8 @@ class ImageData final : public TensorData {
       : TensorData({axes[0].count, axes[1].count, axes[2].count}, image->dtype()),
         image_(std::move(image)),
         axes_(axes) {}
+
+  const Image& image() const { return *image_; }
 
   std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
     return std::make_unique<ImageReader>(*image_, axes_, context.poll);
@@ -195,6 +205,11 @@ Tensor image_tensor(std::string name, ImagePtr image) {
   const Shape shape = image->grid().shape();
   const Axes whole{{{0, shape[0]}, {0, shape[1]}, {0, shape[2]}}};
   return {std::move(name), std::make_shared<ImageData>(std::move(image), whole)};
+}
+
+const Image* image_of(const Tensor& tensor) {
+  const auto* data = dynamic_cast<const ImageData*>(tensor.data().get());
+  return data != nullptr ? &data->image() : nullptr;
 }
 
 }  // namespace ferry::raster

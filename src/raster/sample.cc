@@ -33,8 +33,16 @@ std::optional<Sample> sample_of(const Number& number, DType dtype) {
   return outcome.fault == Fault::kNone && outcome.overflows == 0 ? std::optional(sample) : std::nullopt;
 }
 
+std::optional<Sample> nodata_sample(const std::optional<Number>& nodata, DType dtype) {
+  if (!nodata) return std::nullopt;
+  const double* real = std::get_if<double>(&*nodata);
+  if (real == nullptr || is_floating(real_dtype(dtype))) return sample_of(*nodata, dtype);
+  const bool in_range = sample_of(std::floor(*real), dtype) && sample_of(std::ceil(*real), dtype);
+  return in_range ? sample_of(std::trunc(*real), dtype) : std::nullopt;
+}
+
 std::optional<NodataRange> nodata_range(const std::optional<Number>& nodata, DType dtype) {
-  const std::optional<Sample> sample = nodata ? sample_of(*nodata, dtype) : std::nullopt;
+  const std::optional<Sample> sample = nodata_sample(nodata, dtype);
   if (!sample) return std::nullopt;
   dtype = real_dtype(dtype);
   if (!is_floating(dtype)) return NodataRange{*sample, *sample};
@@ -44,7 +52,21 @@ std::optional<NodataRange> nodata_range(const std::optional<Number>& nodata, DTy
     const DType type = dtype == DType::kF16 ? DType::kF32 : dtype;
     return (std::isinf(at) ? std::nullopt : sample_of(at, type)).value_or(sample_of(value, type).value_or(Sample()));
   };
+  const bool is_f64 = dtype == DType::kF64;
+  const double largest = is_f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+  if (std::isfinite(value) && std::abs(value) > largest / 2) {
+    const double half_step = is_f64 ? 0x1p970 : 0x1p103;
+    const double least = std::min(largest - std::abs(value) + half_step, std::abs(value) - slack);
+    return value > 0 ? NodataRange{end(least), end(largest)} : NodataRange{end(-largest), end(-least)};
+  }
   return NodataRange{end(value - slack), end(value + slack)};
+}
+
+std::pair<double, double> nodata_bounds(const std::optional<Number>& nodata, DType dtype) {
+  const std::optional<NodataRange> range = is_complex(dtype) ? std::nullopt : nodata_range(nodata, dtype);
+  if (!range) return {NAN, NAN};
+  const DType held = dtype == DType::kF16 ? DType::kF32 : dtype;
+  return {value_of<double>(range->low, held), value_of<double>(range->high, held)};
 }
 
 ToFloat to_float_without(const std::optional<NodataRange>& nodata, DType from) {
@@ -69,7 +91,7 @@ std::optional<Number> parse_printed_number(std::string_view text) {
 
   // The spellings of Microsoft's C library.
   if (word.find("1.#inf") <= 1) return (word[0] == '-' ? -1 : 1) * std::numeric_limits<double>::infinity();
-  if (word.find("1.#qnan") <= 1 || word.find("1.#snan") <= 1 || word.find("1.#ind") <= 1)
+  if (word.find("1.#qnan") <= 1 || word.find("1.#snan") <= 1 || word.find("1.#ind") <= 1 || word.find("nan(") <= 1)
     return std::numeric_limits<double>::quiet_NaN();
   // The extremes of f64, rounded up to too few digits.
   if (word.find("1.7976931348") <= 1 && word.ends_with("308"))

@@ -21,8 +21,12 @@ struct Sample {
 // or a floating one only as an infinity that it is not.
 std::optional<Sample> sample_of(const Number& number, DType dtype);
 
+// The pixel that is nodata. As in GDAL, an integer dtype drops a fraction. Empty if no pixel can be nodata.
+std::optional<Sample> nodata_sample(const std::optional<Number>& nodata, DType dtype);
+
 // The values that count as nodata, from `low` to `high`: samples of a real dtype, which for f16 is f32. As in GDAL, a
-// float matches within 4 steps of f32, since files often give nodata to too few digits.
+// float matches within 4 steps of f32, since files often give nodata to too few digits. GDAL's comparison
+// overflows in the upper half of the type's range, where any value whose sum with nodata is infinite matches.
 struct NodataRange {
   Sample low;
   Sample high;
@@ -30,6 +34,9 @@ struct NodataRange {
 
 // Empty if the dtype cannot hold it.
 std::optional<NodataRange> nodata_range(const std::optional<Number>& nodata, DType dtype);
+
+// The ends of that range, which are NaN if it is empty. An integer of over 53 bits is rounded.
+std::pair<double, double> nodata_bounds(const std::optional<Number>& nodata, DType dtype);
 
 // Turns those values to NaN. `nodata` must outlive the result.
 ToFloat to_float_without(const std::optional<NodataRange>& nodata, DType from);

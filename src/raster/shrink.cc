@@ -38,7 +38,7 @@ class Shrinker {
         from_(from),
         mask_(mask),
         width_(Encoding(how.dtype).block_bytes()),
-        nodata_(how.nodata ? sample_of(*how.nodata, how.dtype) : std::nullopt),
+        nodata_(nodata_sample(how.nodata, how.dtype)),
         nodata_range_(nodata_range(how.nodata, how.dtype)) {
     covers_.reserve(columns.size());
     for (uint64_t i = columns.begin; i < columns.end; ++i) covers_.emplace_back(i, how.size.width, from.columns.begin);

@@ -24,7 +24,7 @@ class Canvas {
  public:
   virtual ~Canvas() = default;
 
-  // Takes each value once, in row-major stretches, from any threads. Nodata comes as NaN.
+  // Takes each value once, in row-major stretches, from any threads. Nodata and masked pixels come as NaN.
   virtual void add(uint64_t first, std::span<const double> values) = 0;
   virtual Picture draw() const = 0;
 };
@@ -33,14 +33,14 @@ class Canvas {
 std::unique_ptr<Canvas> heat_map(const Shape& shape);
 
 struct PreviewStyle {
-  // Grey, or red, green and blue.
+  // Grey; or red, green and blue; or cyan, magenta, yellow and black.
   std::vector<uint32_t> bands;
   std::optional<uint32_t> alpha_band = {};
   // All reds, then greens, then blues, for the values of the one band.
   std::vector<uint16_t> color_map = {};
   bool zero_is_white = false;
-  // Of the raster's size, and 0 where a pixel is not valid.
-  std::optional<Tensor> mask = {};
+  // With four bands, the value of an ink that covers the paper.
+  double full_ink = 255;
 };
 
 // `shape` is (band, height, width), with at least one element.

@@ -36,7 +36,9 @@ class Preview final : public Canvas {
   Picture draw() const override {
     const std::vector<bool> valid = validity();
     Picture picture{std::vector<Rgba>(valid.size()), static_cast<uint32_t>(width_)};
-    picture.legend = style_.color_map.empty() ? paint_stretched(valid, picture.pixels) : paint_by_map(picture.pixels);
+    picture.legend = colors().size() == 4       ? paint_inks(picture.pixels)
+                     : style_.color_map.empty() ? paint_stretched(valid, picture.pixels)
+                                                : paint_by_map(picture.pixels);
     for (size_t i = 0; i < valid.size(); ++i) {
       picture.pixels[i][3] = 255;
       if (!valid[i]) picture.pixels[i] = {};
@@ -51,16 +53,24 @@ class Preview final : public Canvas {
 
   // As in GDAL, a pixel is valid if any of its bands is.
   std::vector<bool> validity() const {
-    const auto step = static_cast<int64_t>(step_);
-    const std::vector<uint8_t> mask =
-        style_.mask ? style_.mask->slice({{0, 1}, {0, height_, step}, {0, width_, step}}).to_vector<uint8_t>()
-                    : std::vector<uint8_t>();
     std::vector<bool> valid(height_ * width_);
     for (size_t i = 0; i < valid.size(); ++i) {
       valid[i] = std::ranges::any_of(colors(), [i](const auto& plane) { return std::isfinite(plane[i]); }) &&
-                 (mask.empty() || mask[i] != 0) && (!style_.alpha_band || planes_.back()[i] > 0);
+                 (!style_.alpha_band || planes_.back()[i] > 0);
     }
     return valid;
+  }
+
+  // As libtiff does without a colour profile: each ink, and the black, takes its share of the light.
+  std::string paint_inks(std::span<Rgba> pixels) const {
+    const auto light = [&](size_t ink, size_t i) {
+      return std::isfinite(planes_[ink][i]) ? 1 - std::clamp(planes_[ink][i] / style_.full_ink, 0.0, 1.0) : 1;
+    };
+    for (size_t i = 0; i < pixels.size(); ++i) {
+      for (size_t channel = 0; channel < 3; ++channel)
+        pixels[i][channel] = static_cast<uint8_t>(std::lround(255 * light(channel, i) * light(3, i)));
+    }
+    return "a preview of bands 0 to 3 as cyan, magenta, yellow and black";
   }
 
   std::string paint_by_map(std::span<Rgba> pixels) const {

@@ -18,7 +18,7 @@ struct ArchiveDetails {
   std::vector<Tensor> companions;
   // The files in a folder's "additional_chat_templates/", with that in their names. A model's translation reads them.
   std::vector<Attachment> further_templates;
-  // A raster's, if it is among the skipped. It goes along into another raster.
+  // For a raster that marks invalid pixels with one colour, a mask that is 0 at those.
   std::optional<Tensor> mask;
   // Opens what the file stores besides its tensors, such as a raster's overviews. It may be null.
   std::function<std::vector<Tensor>()> other_parts;

@@ -57,8 +57,8 @@ def test_the_checksum_is_checked_at_the_end_of_a_tile(side):
     data = bytearray(zlib.compress(bytes(side * side), 0))
     data[20] = 1
     raster = ferry.open_raster(one_strip(side, side, bytes(data), {259: 8}))
-    raster.read(((0, 9), (0, 9)))
-    for options in {}, {"window": ((0, 9), (0, 9)), "verify": True}, {"window": ((side - 1, side), (0, 1))}:
+    raster.read(((0, 9), (0, 9)), verify=False)
+    for options in {}, {"window": ((0, 9), (0, 9))}, {"window": ((side - 1, side), (0, 1))}:
         with pytest.raises(ferry.FormatError, match=r"strip 0 .* checksum"):
             raster.read(**options)
 
@@ -130,7 +130,9 @@ def test_another_format_is_named():
 
 def test_text_from_the_file_stays_text():
     Path("in.tif").write_bytes(one_strip(1, 1, b"\7", {270: "\x1b[2J", 42113: "\x1b[31m"}))
-    result = run("inspect", "in.tif")
+    result = run("convert", "in.tif", "out.safetensors", "--allow-inexact")
+    assert "\x1b" not in result.stderr
+    result = run("inspect", "out.safetensors")
     assert "IMAGEDESCRIPTION" in result.stdout
     assert "\x1b" not in result.stdout + result.stderr
 

@@ -230,8 +230,7 @@ def test_pages_and_their_overviews():
     assert (raster.page_count, raster.overviews) == (2, [(20, 30), (10, 15)])
     assert_array_equal(raster.read(overview=1).numpy()[0], first[::4, ::4])
     assert_array_equal(ferry.open_raster("in.tif", page=1).read(), second)
-    assert list(ferry.open("in.tif")) == ["image"]
-    assert list(ferry.open("in.tif").skipped) == ["page.1.image"]
+    assert list(ferry.open("in.tif")) == ["image", "page.1.image"]
     parts = ferry.load("in.tif", parts=True)
     assert list(parts) == ["image", "overview.0.image", "overview.1.image", "page.1.image"]
     assert_array_equal(parts["page.1.image"], second)

@@ -163,7 +163,7 @@ def test_overflow_warns():
         ("0.0", 0, [0, 1]),
         (" +2.41e2\n", 241, [1, 0]),
         ("-9999", -9999, [1, 1]),
-        ("0,5", 0.5, [1, 1]),
+        ("0,5", 0.5, [0, 1]),
         ("", None, [1, 1]),
     ],
 )
@@ -206,7 +206,7 @@ def test_a_tile_is_decoded_once_and_only_as_far_as_needed():
     file = CountingFile(
         rasters.write("in.tif", random_pixels((1, 2048, 2048), "u2"), 1024, compress="deflate").read_bytes()
     )
-    raster, tile = ferry.open_raster(file), rasters.chunk_range("in.tif", 0, 0)[1]
+    raster, tile = ferry.open_raster(file, verify=False), rasters.chunk_range("in.tif", 0, 0)[1]
     assert file.count < 2000
     top, lower, last = (((row, row + 24), (100, 200)) for row in (0, 500, 1000))
     assert 0 < file.cost_of(raster.read, top) < tile / 8
@@ -219,6 +219,11 @@ def test_a_tile_is_decoded_once_and_only_as_far_as_needed():
     ferry.set_tile_cache_size("5MiB")  # Two tiles.
     ends = [((row, row + 1), (col, col + 1)) for row, col in ((1023, 0), (1023, 1024), (2047, 0))]
     assert [file.cost_of(raster.read, ends[i]) > 0 for i in (0, 1, 0, 2, 0, 1)] == [1, 1, 0, 1, 0, 1]
+
+    ferry.set_tile_cache_size(0)
+    checked = ferry.open_raster(file)
+    assert file.cost_of(checked.read, top) == tile
+    assert 0 < file.cost_of(checked.read, top) < tile / 8  # The tile is checked only once.
 
 
 def chip(raster):

@@ -85,7 +85,7 @@ def test_the_ghost_area_keeps_its_promises():
 def test_averages_are_gdals(dtype, shape, nodata):
     pixels = (random_pixels(shape, "u1") % 90).astype(dtype)
     pixels[:, 10:21, 7:30] = 100
-    ferry.save_raster("out.tif", pixels, nodata=nodata, tile_size=16, overviews=1)
+    ferry.save_raster("out.tif", pixels, nodata=nodata, tile_size=16, overviews=1, resampling="average")
     ours = rasters.read("out.tif", 0)
     plain = rasters.write("plain.tif", pixels.astype("f8"), nodata=nodata)
     exact = rasters.read(plain, out_shape=ours.shape, resampling=rasterio.enums.Resampling.average)
@@ -94,8 +94,10 @@ def test_averages_are_gdals(dtype, shape, nodata):
         assert_array_equal(ours, exact.round())
 
 
-def halved(pixels, **options):
-    raster = ferry.open_raster(ferry.save_raster(None, pixels, overviews=1, **options), overview=0)
+def halved(pixels, resampling="average", **options):
+    raster = ferry.open_raster(
+        ferry.save_raster(None, pixels, overviews=1, resampling=resampling, **options), overview=0
+    )
     return raster.read().numpy().ravel().tolist(), raster.read_mask().numpy().ravel().tolist()
 
 
@@ -104,7 +106,7 @@ def test_overviews_leave_out_what_is_not_valid():
     assert halved(labels, resampling="mode", nodata=0) == ([9, 4, 0], [True, True, False])
     assert halved(labels, resampling="nearest")[0] == [5, 4, 0]
     assert halved(labels, mask=labels > 1) == ([8, 4, 0], [True, True, False])
-    assert halved(labels, metadata={"geo.colormap": [0] * 48})[0] == [5, 4, 0]
+    assert halved(labels, None, metadata={"geo.colormap": [0] * 48})[0] == [5, 4, 0]
     assert halved(np.uint16([[[0, 90], [0, 70]], [[0, 256], [0, 256]]]), metadata={"geo.extra_samples": [2]})[0] == [
         80,
         256,
@@ -159,14 +161,13 @@ def test_from_and_to_numpy(here):
     assert_array_equal(np.load("out.npz")["image"], PIXELS)
 
 
-def test_a_mask_goes_into_a_raster_and_is_named_elsewhere(here):
+def test_a_mask_goes_along(here):
     mask = PIXELS[0] > 9000
     ferry.save_raster("in.tif", PIXELS, mask=mask)
     assert run("convert", "in.tif", "out.tif", "--quiet", "--rename", "image=pixels").stderr == ""
     with rasters.open_gdal("out.tif") as file:
         assert_array_equal(file.read_masks(1) != 0, mask)
-    assert '--parts takes: "mask"' in run("convert", "in.tif", "out.safetensors").stderr
-    assert_array_equal(np.load(convert("in.tif", here / "out.npz", "--parts"))["mask"][0], mask)
+    assert_array_equal(np.load(convert("in.tif", here / "out.npz"))["mask"][0], mask)
 
 
 def test_a_result_takes_the_place_of_its_scene_and_nothing_else():
@@ -188,11 +189,6 @@ def test_nodata_is_cast_with_the_pixels(dtype, nodata):
     ferry.convert("between.safetensors", "out.tif", "f32")
     with rasters.open_gdal("out.tif") as file:
         assert file.read_masks().tolist() == [[[0, 255]]]
-
-
-def test_sidecars_are_named():
-    rasters.write("in.tif", PIXELS, tfw="yes", profile="baseline")
-    assert '"in.tfw"' in run("convert", "in.tif", "out.tif").stderr
 
 
 def test_the_bytes_depend_on_neither_threads_nor_instructions(here):

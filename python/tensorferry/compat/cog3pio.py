@@ -35,7 +35,7 @@ def _both(kind: type[ferry.Error]) -> type[ferry.Error]:
 
 
 _KINDS = (ferry.FormatError, ferry.TruncatedError, ferry.UnsupportedError, ferry.LimitError, ferry.DeviceError)
-_BOTH = {kind: _both(kind) for kind in (ferry.Error, ferry.RemoteError, *_KINDS)}
+_BOTH = {kind: _both(kind) for kind in (ferry.Error, ferry.RemoteError, ferry.InexactError, *_KINDS)}
 
 
 def _open(path: str | os.PathLike[str]) -> ferry.Raster:

@@ -20,6 +20,8 @@ struct CogPlan {
   Compression compression = kDeflate;
   int compression_level = 0;
   Resampling resampling = Resampling::kAverage;
+  // What takes the place of `resampling` if the pixels may be class labels. Empty if the choice is already made.
+  std::optional<Resampling> resampling_for_labels;
   std::optional<Number> nodata;
   bool has_mask = false;
   bool bigtiff = false;

@@ -7,6 +7,7 @@
 #include "codecs/chunk_encoder.h"
 #include "formats/tiff/cog.h"
 #include "kernels/pixels.h"
+#include "raster/labels.h"
 #include "raster/shrink.h"
 #include "tensor/data.h"
 
@@ -79,8 +80,8 @@ class TileStore {
 
 class StretchEncoder {
  public:
-  StretchEncoder(const CogPlan& plan, size_t level, const LevelData& data, const Poll& poll)
-      : plan_(plan), level_(level), grid_(plan.levels[level]), data_(data), poll_(poll) {
+  StretchEncoder(const CogPlan& plan, Resampling resampling, size_t level, const LevelData& data, const Poll& poll)
+      : plan_(plan), resampling_(resampling), level_(level), grid_(plan.levels[level]), data_(data), poll_(poll) {
     for (const Tensor& tensor : data.tensors) readers_.push_back(tensor.data()->open({poll, false}));
     if (plan.compression != kNone)
       encoder_ = (plan.compression == kZstd ? zstd_encoder : zlib_encoder)(plan.compression_level);
@@ -108,11 +109,10 @@ class StretchEncoder {
     const size_t plane_bytes = data_.tensors[0].encoding().nbytes(rows.size() * columns.size());
     for (uint64_t band = stretch.bands.begin; band < stretch.bands.end; ++band) {
       const Patch plane{image.data + (band - stretch.bands.begin) * plane_bytes, rows, columns};
-      shrink({plan_.rows.dtype, grid_.size, plan_.resampling, plan_.nodata}, plane, valid, stretch, band,
-             *data_.next[0]);
+      shrink({plan_.rows.dtype, grid_.size, resampling_, plan_.nodata}, plane, valid, stretch, band, *data_.next[0]);
     }
     // A pixel is valid if any that it was made of is.
-    const Resampling of_mask = plan_.resampling == Resampling::kNearest ? Resampling::kNearest : Resampling::kMode;
+    const Resampling of_mask = resampling_ == Resampling::kNearest ? Resampling::kNearest : Resampling::kMode;
     if (with_mask) shrink({DType::kU8, grid_.size, of_mask, int64_t{0}}, mask, nullptr, stretch, 0, *data_.next[1]);
   }
 
@@ -130,7 +130,7 @@ class StretchEncoder {
   const std::byte* not_transparent(Interval rows, Interval columns) {
     read(0, {grid_.bands - uint64_t{1}, grid_.bands}, rows, columns, mask_patch_);
     std::byte* bytes = mask_patch_.data();
-    const size_t width = plan_.rows.type.bits / 8;
+    const size_t width = Encoding(plan_.rows.dtype).block_bytes();
     for (size_t i = 0; width > 1 && i < rows.size() * columns.size(); ++i)
       bytes[i] = std::accumulate(bytes + i * width, bytes + (i + 1) * width, std::byte{0}, std::bit_or());
     return bytes;
@@ -143,7 +143,7 @@ class StretchEncoder {
   // Interleaved, padded with zeros, and through the predictor.
   std::span<const std::byte> cut_tile(const Patch& patch, const Window& place) {
     const RowFormat& format = plan_.rows;
-    const size_t width = format.type.bits / 8;
+    const size_t width = Encoding(format.dtype).block_bytes();
     const size_t count = grid_.chunk.width * format.samples;
     const size_t row_bytes = count * width;
     const Interleaving pixels{place.width, format.samples, width,
@@ -152,18 +152,22 @@ class StretchEncoder {
     std::byte* row = row_.reserve(2 * row_bytes);
     std::byte* by_bytes = row + row_bytes;
     std::memset(row, 0, row_bytes);
-    for (uint64_t i = 0; i < place.height; ++i, out += row_bytes) {
+    const size_t stored_row_bytes = format.row_bytes(grid_.chunk.width);
+    for (uint64_t i = 0; i < place.height; ++i, out += stored_row_bytes) {
       join_planes(patch.data + index_in(patch, place, i) * width, pixels, row);
       if (format.predictor == kByteDifferences) {
         split_planes(row, {count, width, 1, -static_cast<ptrdiff_t>(count)}, by_bytes + row_bytes - count);
         differences(by_bytes, row_bytes, format.samples, 1, out);
       } else if (format.predictor == kDifferences) {
         differences(row, count, format.samples, width, out);
-      } else {
+      } else if (!is_packed(format)) {
         std::memcpy(out, row, row_bytes);
+      } else if (!pack_samples(row, count, format, out)) {
+        fail<Error>("a pixel needs more than the {} that metadata key {} gives; remove that key",
+                    count_of(format.type.bits, "bit"), quote(key::kBits));
       }
     }
-    std::memset(out, 0, (grid_.chunk.height - place.height) * row_bytes);
+    std::memset(out, 0, (grid_.chunk.height - place.height) * stored_row_bytes);
     return {tile_.data(), plan_.tile_bytes()};
   }
 
@@ -199,6 +203,7 @@ class StretchEncoder {
   }
 
   const CogPlan& plan_;
+  Resampling resampling_;
   size_t level_;
   const Grid& grid_;
   const LevelData& data_;
@@ -236,6 +241,10 @@ EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
   std::atomic<uint64_t> done = 0;
   const Poll report = [&] { packing.on_progress(static_cast<double>(done) / static_cast<double>(total)); };
 
+  Resampling resampling = plan.resampling;
+  if (plan.resampling_for_labels && raster::may_be_labels(packing.tensors[0], plan.nodata, report))
+    resampling = *plan.resampling_for_labels;
+
   LevelData data{{packing.tensors.begin(), packing.tensors.end()}, {}};
   for (size_t level = 0; level < plan.levels.size(); ++level) {
     const Grid& grid = plan.levels[level];
@@ -248,7 +257,7 @@ EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
     const StretchGrid stretches(grid, plan.tile_bytes());
     std::atomic<uint64_t> claims = 0;
     run_workers(worker_count(packing.threads, stretches.count()), report, [&](const Poll& poll) {
-      StretchEncoder encoder(plan, level, data, poll);
+      StretchEncoder encoder(plan, resampling, level, data, poll);
       for (uint64_t index = claims++; index < stretches.count(); index = claims++) {
         encoder.encode(stretches[index], store, tiles);
         done += stretches[index].tiles;

@@ -18,6 +18,8 @@ T value_at(const std::byte* at, bool big_endian) {
   return big_endian ? byte_swapped(load<T>(at)) : load<T>(at);
 }
 
+}  // namespace
+
 double number_at(const std::byte* at, Type type, bool big_endian) {
   switch (type) {
     case Type::kFloat: return value_at<float>(at, big_endian);
@@ -32,8 +34,6 @@ double number_at(const std::byte* at, Type type, bool big_endian) {
     default: return static_cast<double>(integer_at(at, type, big_endian));
   }
 }
-
-}  // namespace
 
 bool starts_tiff(std::string_view head) {
   // The length of a safetensors header can look like the signature, but then no directory's offset follows.

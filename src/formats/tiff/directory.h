@@ -24,6 +24,7 @@ struct Field {
 size_t size_of(Type type);  // 0 for a type that we do not know.
 bool is_integer(Type type);
 uint64_t integer_at(const std::byte* at, Type type, bool big_endian);
+double number_at(const std::byte* at, Type type, bool big_endian);
 
 // What the directories of a file share while it is being opened. It counts what they read against the limits.
 class Parser {
@@ -60,6 +61,7 @@ class Directory {
   // 0 if it is the last.
   uint64_t next() const { return next_; }
 
+  const std::vector<Field>& fields() const { return fields_; }
   const Field* find(Tag tag) const;
   // The first value.
   std::optional<uint64_t> integer(Tag tag) const;

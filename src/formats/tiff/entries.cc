@@ -6,48 +6,82 @@
 
 namespace ferry::tiff {
 
-std::string write_directories(std::span<const Entries> directories, const std::string& ghost, bool bigtiff) {
-  const size_t word = bigtiff ? 8 : 4;
-  std::string out = bigtiff ? std::string("II+\0\x08\0\0\0", 8) : std::string("II*\0", 4);
-  const auto put_number = [&](uint64_t value, size_t size) { out.append(reinterpret_cast<const char*>(&value), size); };
-  // Makes the word at `place` point to what comes next, at an even offset.
-  const auto point_here = [&](size_t place) {
-    out.append(padding_for(out.size(), 2), '\0');
-    const uint64_t offset = out.size();
-    out.replace(place, word, reinterpret_cast<const char*>(&offset), word);
-  };
-  using Pending = std::vector<std::pair<size_t, const Entry*>>;
-  const auto put_values = [&](const Pending& pending) {
-    for (const auto& [place, entry] : pending) {
-      point_here(place);
-      out += entry->bytes;
-    }
-  };
+namespace {
 
-  size_t link = out.size();
-  put_number(0, word);
-  out += ghost;
-  Pending tile_lists;
-  for (const Entries& entries : directories) {
-    point_here(link);
-    put_number(entries.size(), bigtiff ? 8 : 2);
+class DirectoryWriter {
+ public:
+  DirectoryWriter(const std::string& ghost, bool bigtiff)
+      : word_(bigtiff ? 8 : 4),
+        out_(bigtiff ? std::string("II+\0\x08\0\0\0", 8) : std::string("II*\0", 4)),
+        link_(out_.size()) {
+    put_number(0, word_);
+    out_ += ghost;
+  }
+
+  void add(const Entries& entries) { link_ = put_directory(link_, entries); }
+
+  std::string finish() {
+    put_values(tile_lists_);
+    return std::move(out_);
+  }
+
+ private:
+  // The entries whose values are yet to be written, each with the place of its pointer.
+  using Pending = std::vector<std::pair<size_t, const Entry*>>;
+
+  void put_number(uint64_t value, size_t size) { out_.append(reinterpret_cast<const char*>(&value), size); }
+
+  // Makes the word at `place` point to what comes next, at an even offset.
+  void point_here(size_t place) {
+    out_.append(padding_for(out_.size(), 2), '\0');
+    const uint64_t offset = out_.size();
+    out_.replace(place, word_, reinterpret_cast<const char*>(&offset), word_);
+  }
+
+  void put_values(const Pending& pending) {
+    for (const auto& [place, entry] : pending) {
+      if (entry->children) {
+        put_directory(place, *entry->children);
+      } else {
+        point_here(place);
+        out_ += entry->bytes;
+      }
+    }
+  }
+
+  // Returns the place of its pointer to the next directory.
+  size_t put_directory(size_t pointer, const Entries& entries) {
+    point_here(pointer);
+    put_number(entries.size(), word_ == 8 ? 8 : 2);
     Pending others;
     for (const auto& [tag, entry] : entries) {
-      put<Tag>(out, tag);
-      put<Type>(out, entry.type);
-      put_number(entry.bytes.size() / size_of(entry.type), word);
-      const bool fits = entry.bytes.size() <= word;
+      put<Tag>(out_, tag);
+      put<Type>(out_, entry.children && word_ == 8 ? Type::kDirectory8 : entry.type);
+      put_number(entry.children ? 1 : entry.bytes.size() / size_of(entry.type), word_);
+      const bool fits = !entry.children && entry.bytes.size() <= word_;
       if (!fits)
-        (tag == Tag::kTileOffsets || tag == Tag::kTileSizes ? tile_lists : others).emplace_back(out.size(), &entry);
-      if (fits) out += entry.bytes;
-      out.append(fits ? word - entry.bytes.size() : word, '\0');
+        (tag == Tag::kTileOffsets || tag == Tag::kTileSizes ? tile_lists_ : others).emplace_back(out_.size(), &entry);
+      if (fits) out_ += entry.bytes;
+      out_.append(fits ? word_ - entry.bytes.size() : word_, '\0');
     }
-    link = out.size();
-    put_number(0, word);
+    const size_t link = out_.size();
+    put_number(0, word_);
     put_values(others);
+    return link;
   }
-  put_values(tile_lists);
-  return out;
+
+  size_t word_;
+  std::string out_;
+  size_t link_;
+  Pending tile_lists_;
+};
+
+}  // namespace
+
+std::string write_directories(std::span<const Entries> directories, const std::string& ghost, bool bigtiff) {
+  DirectoryWriter writer(ghost, bigtiff);
+  for (const Entries& entries : directories) writer.add(entries);
+  return writer.finish();
 }
 
 }  // namespace ferry::tiff

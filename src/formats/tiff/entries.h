@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -11,13 +12,17 @@
 
 namespace ferry::tiff {
 
-struct Entry {
-  Type type;
-  std::string bytes;
-};
+struct Entry;
 
 // In the order of their numbers, as TIFF wants them.
 using Entries = std::map<Tag, Entry>;
+
+struct Entry {
+  Type type;
+  std::string bytes;
+  // If set, the entry has no bytes, and points to a directory of these, as that of EXIF does.
+  std::shared_ptr<const Entries> children = {};
+};
 
 template <class T>
 Entry entry_of(const std::vector<T>& values) {

@@ -111,6 +111,11 @@ pugi::xml_node add_item(pugi::xml_node root, const ItemName& name, const std::st
 
 }  // namespace
 
+void set_gdal_item(Metadata& metadata, std::string_view name, std::optional<uint32_t> band, std::string_view domain,
+                   std::string text) {
+  if (!name.empty() && !describes_storage(domain)) metadata.set(ItemName{name, band, domain}.key(), std::move(text));
+}
+
 bool read_gdal_xml(std::string_view xml, uint32_t bands, Metadata& metadata) {
   pugi::xml_document document;
   if (!document.load_buffer(xml.data(), xml.size(), pugi::parse_default, pugi::encoding_utf8)) return false;
@@ -125,8 +130,8 @@ bool read_gdal_xml(std::string_view xml, uint32_t bands, Metadata& metadata) {
       std::vector<std::string>& list = lists[role - kRoles];
       list.resize(bands);
       list[*band] = unescaped(item.text().get());
-    } else if (!name.name.empty() && !describes_storage(name.domain)) {
-      metadata.set(name.key(), unescaped(item.text().get()));
+    } else {
+      set_gdal_item(metadata, name.name, band, name.domain, unescaped(item.text().get()));
     }
   }
   bool valid = true;

@@ -1,24 +1,13 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "formats/tiff/descriptive_tags.h"
 #include "formats/tiff/gdal_xml.h"
 #include "formats/tiff/geo.h"
 #include "formats/tiff/geo_keys.h"
-#include "raster/sample.h"
 
 namespace ferry::tiff {
 namespace {
-
-// Under the names that GDAL gives them.
-constexpr std::pair<Tag, std::string_view> kTextTags[] = {
-    {Tag::kDocumentName, "DOCUMENTNAME"},
-    {Tag::kDescription, "IMAGEDESCRIPTION"},
-    {Tag::kSoftware, "SOFTWARE"},
-    {Tag::kDateTime, "DATETIME"},
-    {Tag::kArtist, "ARTIST"},
-    {Tag::kHostComputer, "HOSTCOMPUTER"},
-    {Tag::kCopyright, "COPYRIGHT"},
-};
 
 std::vector<uint16_t> shorts(const Directory& directory, Tag tag) {
   std::vector<uint16_t> values;
@@ -52,11 +41,11 @@ void read_placement(const Directory& directory, bool pixel_is_point, Metadata& m
 
 void read_nodata(const Directory& directory, const Storage& storage, Metadata& metadata) {
   const std::string text = directory.text(Tag::kNodata);
-  if (const std::optional<Number> number = raster::parse_printed_number(text)) {
-    std::visit([&](auto value) { metadata.set(key::kNodata, value); }, raster::nodata_for(*number, storage.rows.dtype));
+  if (const std::optional<Number> number = parse_nodata(text, storage.rows.dtype)) {
+    set_band_nodata(metadata, {number});
   } else if (!trimmed(text).empty()) {
-    warn(directory.parser().options().on_warning, "{}: the nodata value {} is not a number, and is ignored",
-         printable(storage.source->name()), quote(text));
+    inexact(directory.parser().options(), "{}: the nodata value {} is not a number, so no pixel counts as nodata",
+            printable(storage.source->name()), quote(text));
   }
 }
 
@@ -66,34 +55,34 @@ void read_colors(const Directory& directory, const Storage& storage, Metadata& m
     set_unless_empty(metadata, key::kPhotometric, std::string(kPhotometricNames[code]));
   set_unless_empty(metadata, key::kExtraSamples, shorts(directory, Tag::kExtraSamples));
   set_unless_empty(metadata, key::kColorMap, shorts(directory, Tag::kColorMap));
+  const SampleType type = storage.rows.type;
+  if ((type.format == kUnsigned || type.format == kSigned) &&
+      type.bits != 8 * Encoding(storage.rows.dtype).block_bytes())
+    metadata.set(key::kBits, type.bits);
 }
 
 }  // namespace
 
 Metadata read_metadata(const Directory& directory, const Storage& storage) {
   Metadata metadata;
-  const GeoKeys keys(shorts(directory, Tag::kGeoKeys));
+  const GeoKeys keys(shorts(directory, Tag::kGeoKeys), directory.numbers(Tag::kGeoDoubles));
   read_placement(directory, keys.pixel_is_point(), metadata);
-  if (const std::optional<uint32_t> epsg = keys.epsg()) metadata.set(key::kEpsg, *epsg);
+  if (const std::optional<uint16_t> epsg = keys.epsg()) metadata.set(key::kEpsg, uint32_t{*epsg});
   if (keys.pixel_is_point()) metadata.set(key::kPixelIsPoint, true);
   read_nodata(directory, storage, metadata);
 
   const std::string xml = directory.text(Tag::kGdalMetadata);
   if (!trimmed(xml).empty() && !read_gdal_xml(xml, storage.grid.bands, metadata)) {
-    warn(directory.parser().options().on_warning,
-         "{}: GDAL's metadata tag is invalid, so scales, offsets and band names may be missing",
-         printable(storage.source->name()));
+    inexact(directory.parser().options(),
+            "{}: GDAL's metadata tag is invalid, so scales, offsets and band names may be missing",
+            printable(storage.source->name()));
   }
   read_colors(directory, storage, metadata);
   set_unless_empty(metadata, key::kRpcs, directory.numbers(Tag::kRpcs));
   set_unless_empty(metadata, key::kGeoKeys, keys.directory());
-  set_unless_empty(metadata, key::kGeoDoubles, directory.numbers(Tag::kGeoDoubles));
+  set_unless_empty(metadata, key::kGeoDoubles, keys.doubles());
   set_unless_empty(metadata, key::kGeoText, directory.text(Tag::kGeoText));
-  for (const auto& [tag, name] : kTextTags) {
-    const Field* field = directory.find(tag);
-    if (field == nullptr || field->type != Type::kAscii) continue;
-    set_unless_empty(metadata, fmt::format("geo.tag.TIFFTAG_{}", name).c_str(), directory.text(tag));
-  }
+  read_descriptive_tags(directory, metadata);
   return metadata;
 }
 

@@ -91,11 +91,11 @@ class DecodingReader final : public Reader {
     const uint64_t row_bytes = storage_.row_bytes();
     const uint64_t decoded_size = storage_.padded_height * row_bytes;
     const uint64_t height = storage_.grid.place(part.chunk).height;
-    const uint64_t end = part.verify ? height : part.rows.end;
+    const uint64_t end = part.to_end ? height : part.rows.end;
     // No codec needs more, and so chunks that share one endless stream cannot make the work grow with its square.
     const uint64_t most_stored = 4 * decoded_size + (storage_.compression == kJpeg ? 1 << 20 : 64 << 10);
     decoder_->start({storage_.source.get(), range.offset, std::min(range.size, most_stored), storage_.reversed_bits,
-                     decoded_size, end == height});
+                     decoded_size, end == height, part.verify});
 
     const uint64_t step = rows_in(kSlabBytes, row_bytes);
     for (uint64_t row = 0; row < end; row += step) {
@@ -166,7 +166,7 @@ void Image::list_reads(std::span<const ChunkPart> parts, ReadList& reads) const 
     if (range.size == 0) continue;
     if (random_access()) {
       range = {range.offset + part.rows.begin * storage_.row_bytes(), part.rows.size() * storage_.row_bytes()};
-    } else if (range.size > kWorthCutting && !part.verify) {  // The decoder stops at the part's last row.
+    } else if (range.size > kWorthCutting && !part.to_end) {  // The decoder stops at the part's last row.
       const uint64_t share = ceil_div(range.size, grid().place(part.chunk).height) * part.rows.end;
       range.size = std::min(range.size, share + kWorthCutting / 4);
     }

@@ -8,19 +8,25 @@ namespace ferry::tiff {
 // The pixels of one directory.
 class Image final : public raster::Image {
  public:
-  Image(Storage storage, std::optional<Number> nodata)
-      : raster::Image(storage.grid, storage.rows.dtype, nodata), storage_(std::move(storage)) {}
+  Image(Storage storage, raster::BandNodata nodata, std::string part = {})
+      : raster::Image(storage.grid, storage.rows.dtype, std::move(nodata)),
+        storage_(std::move(storage)),
+        part_(std::move(part)) {}
 
   const Storage& storage() const { return storage_; }
+  // What the name of its tensor starts with, such as "page.1.overview.0.".
+  const std::string& part() const { return part_; }
 
   std::string name() const override { return storage_.source->name(); }
   bool random_access() const override { return storage_.compression == kNone && !storage_.reversed_bits; }
   bool is_remote() const override { return storage_.source->is_remote(); }
+  bool verifies() const override { return storage_.verify; }
   void list_reads(std::span<const raster::ChunkPart> parts, ReadList& reads) const override;
   std::unique_ptr<raster::ChunkReader> reader() const override;
 
  private:
   Storage storage_;
+  std::string part_;
 };
 
 }  // namespace ferry::tiff

@@ -2,22 +2,22 @@
 
 #include <algorithm>
 #include <map>
-#include <unordered_set>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/limits.h"
 #include "formats/tiff/geo.h"
+#include "formats/tiff/geo_keys.h"
+#include "formats/tiff/parts.h"
+#include "formats/tiff/placing_files.h"
+#include "formats/tiff/sensor_files.h"
+#include "formats/tiff/stacks.h"
+#include "io/sources.h"
+#include "raster/masks.h"
 
 namespace ferry::tiff {
 namespace {
 
-uint64_t flags_of(const Directory& directory) {
-  const uint64_t old_flags = directory.integer(Tag::kSubfileType) == 2 ? kReducedFlag : 0;
-  return directory.integer(Tag::kNewSubfileType).value_or(old_flags) & (kReducedFlag | kMaskFlag);
-}
-
-// Largest first.
 using SizeKey = std::pair<uint64_t, uint64_t>;
 SizeKey key_of(const Storage& storage) { return {storage.grid.size.width, storage.grid.size.height}; }
 
@@ -37,89 +37,197 @@ std::optional<Storage> storage_if_supported(const Directory& directory) try {
   return std::nullopt;
 }
 
+// `source` may be null.
+bool is_tiff(const std::shared_ptr<const Source>& source) {
+  return source && starts_tiff(read_string(*source, 0, std::min<uint64_t>(source->size(), 16)));
+}
+
+bool has(const Metadata& metadata, const char* key) { return metadata.find(key) != nullptr; }
+bool is_placed(const Metadata& metadata) { return has(metadata, key::kTransform) || has(metadata, key::kGcps); }
+
+bool has_system(const Metadata& metadata) {
+  return has(metadata, key::kWkt) || GeoKeys(list_of<uint16_t>(metadata, key::kGeoKeys)).has_system();
+}
+
+// What a .tab or a world file gives wins over the TIFF's control points and its system.
+void take_placing(const Metadata& placing, Metadata& metadata) {
+  if (has(placing, key::kTransform)) metadata.erase(key::kGcps);
+  if (has(placing, key::kWkt)) set_system(metadata, "");
+  for (const auto& [name, value] : placing) metadata.set(name, value);
+}
+
 }  // namespace
 
-template <class Read>
-bool Pages::unless_damaged(Read read) const try {
-  read();
-  return true;
-} catch (const FormatError& error) {
-  if (damage_ == Damage::kRefuse || offsets_.empty()) throw;
-  warn(parser_.options().on_warning, "overviews, masks or pages are missing, and the rest is read: {}", error.what());
-  return false;
-}
+// The overviews and the masks of one page.
+class Pages::Companions {
+ public:
+  Companions(const Storage& full, Damage& damage) : full_(full), damage_(damage) {}
 
-Pages::Pages(std::shared_ptr<const Source> source, const OpenOptions& options, Damage damage)
-    : parser_(std::move(source), options), damage_(damage) {
-  const std::string name = parser_.source()->name();
-  std::unordered_set<uint64_t> seen;
-  for (uint64_t offset = parser_.first_directory(); offset != 0;) {
-    if (!seen.insert(offset).second)
-      fail_in(*parser_.source(), "the directories (IFDs) form a loop, back to the one at byte {}", offset);
-    check_tensor_count(options.limits, name, seen.size());
-    const auto take_next = [&] {
-      const Directory directory(parser_, offset);
-      if (offsets_.empty() || flags_of(directory) == 0) starts_.push_back(offsets_.size());
-      offsets_.push_back(std::exchange(offset, directory.next()));
-    };
-    if (!unless_damaged(take_next)) break;
-  }
-}
+  bool has_overviews() const { return !overviews_.empty(); }
+  bool has_mask() const { return masks_.contains(key_of(full_)); }
 
-// Those that follow the page in the chain, and those that hang from it. Writers both list the latter and chain them.
-std::vector<Directory> Pages::companions(size_t index, const Directory& main) {
-  std::vector<Directory> found;
-  std::unordered_set<uint64_t> seen{0, main.offset()};
-  const size_t end = index + 1 < starts_.size() ? starts_[index + 1] : offsets_.size();
-  for (size_t i = starts_[index] + 1; i < end; ++i) {
-    seen.insert(offsets_[i]);
-    found.emplace_back(parser_, offsets_[i]);
+  void add(const Directory& directory, bool as_mask) {
+    std::optional<Storage> storage;
+    damage_.attempt([&] { storage = storage_if_supported(directory); });
+    if (!storage) return;
+    const SizeKey key = key_of(*storage);
+    if (as_mask || (flags_of(directory) & kMaskFlag) != 0) {
+      if (is_mask(*storage, full_)) masks_.try_emplace(key, std::move(*storage));
+    } else if (is_overview(*storage, full_) && (storage->source == full_.source || key != key_of(full_))) {
+      overviews_.emplace(key, std::move(*storage));
+    }
   }
-  unless_damaged([&] {
-    for (uint64_t offset : main.integers(Tag::kSubDirectories)) {
-      while (seen.insert(offset).second) {
-        Directory directory(parser_, offset);
-        if (flags_of(directory) == 0) break;
-        offset = found.emplace_back(std::move(directory)).next();
+
+  // Every directory of a sidecar.
+  void add_all(Chain& chain, bool as_masks) {
+    for (size_t i = 0; i < chain.page_count(); ++i) {
+      add(chain.page(i), as_masks);
+      for (const Directory& directory : chain.companions(i)) add(directory, as_masks);
+    }
+  }
+
+  std::vector<Level> levels(size_t page, const Metadata& metadata) const {
+    const std::string of_page = page == 0 ? "" : fmt::format(" of page {}", page);
+    const raster::BandNodata nodata = band_nodata_of(metadata);
+    const std::vector<Number> color = nodata_color_of(metadata, full_.grid.bands);
+    std::vector<Level> levels;
+    const auto add_level = [&](Storage storage) {
+      const SizeKey key = key_of(storage);
+      const size_t index = levels.size();
+      if (index != 0) storage.label = fmt::format("overview {}{}", index - 1, of_page);
+      Level level{std::make_shared<Image>(std::move(storage), nodata, part_prefix(page, index))};
+      if (const auto found = masks_.find(key); found != masks_.end() && has_mask()) {
+        Storage mask = found->second;
+        mask.label = index == 0 ? "the mask" + of_page : fmt::format("the mask of width {}{}", key.first, of_page);
+        level.mask = std::make_shared<Image>(std::move(mask), raster::BandNodata());
+      } else if (has_mask()) {
+        level.mask = raster::shrunk_mask(levels[0].mask, level.image->grid().size);
+      } else if (!color.empty()) {
+        level.color_key = raster::color_key_mask(level.image, color);
       }
+      levels.push_back(std::move(level));
+    };
+    add_level(full_);
+    for (const auto& [key, storage] : overviews_) add_level(storage);
+    return levels;
+  }
+
+ private:
+  const Storage& full_;
+  Damage& damage_;
+  std::multimap<SizeKey, Storage, std::greater<>> overviews_;
+  std::map<SizeKey, Storage> masks_;
+};
+
+// An overview covers the same ground as its image, so its pixels are seldom exactly 2^n times as large.
+std::pair<double, double> Page::reduction(size_t level) const {
+  const Size full = levels[0].image->grid().size;
+  const Size size = levels[level].image->grid().size;
+  return {static_cast<double>(full.height) / static_cast<double>(size.height),
+          static_cast<double>(full.width) / static_cast<double>(size.width)};
+}
+
+Pages::Pages(std::shared_ptr<const Source> source, const OpenOptions& options, Sidecars sidecars, Damage::Policy policy)
+    : options_(options),
+      sidecars_(std::move(sidecars)),
+      damage_(policy, options.on_warning),
+      chain_(std::move(source), options, damage_) {
+  for (size_t directory = 0; directory < chain_.page_count(); ++directory) {
+    // tifffile may write several such stacks to a file, and then the first directory is of one.
+    const bool may_be_stack = directory == 0 || starts_[0].frame_bytes != 0;
+    const Stack stack = may_be_stack ? stack_of(chain_.page(directory), chain_.page_count() == 1) : Stack();
+    starts_.push_back({count_, directory, stack.frame_bytes});
+    count_ = saturating_add(count_, stack.frames);
+    check_tensor_count(options.limits, chain_.source().name(), count_);
+  }
+}
+
+Page Pages::read(size_t index, bool with_overviews) {
+  const Start& start = *(std::ranges::upper_bound(starts_, index, {}, &Start::page) - 1);
+  const Directory main = chain_.page(start.directory);
+  Storage full(main, index == 0 ? "" : fmt::format("page {}", index));
+  full.frame_offset = (index - start.page) * start.frame_bytes;
+  Metadata metadata = read_metadata(main, full);
+
+  Companions companions(full, damage_);
+  if (index == start.page) {
+    for (const Directory& directory : chain_.companions(start.directory)) companions.add(directory, false);
+  }
+  const bool wants_mask = index == 0 && !companions.has_mask();
+  const bool wants_overviews = index == 0 && with_overviews && !companions.has_overviews();
+  expect_sidecars(metadata, wants_mask, wants_overviews);
+  apply_sidecars(index, full, metadata);
+  if (wants_overviews) add_overview_files("", false, companions);
+  if (wants_mask) add_mask_file(full, companions);
+  if (wants_mask && with_overviews && companions.has_mask()) add_overview_files(".msk", true, companions);
+  std::vector<Level> levels = companions.levels(index, metadata);
+  return {std::move(levels), std::move(metadata)};
+}
+
+// On a server, this makes one round trip of the looks that the TIFF's own tags leave a use for.
+void Pages::expect_sidecars(const Metadata& metadata, bool wants_mask, bool wants_overviews) const {
+  if (!sidecars_.is_remote() || pam_) return;
+  std::vector<Ending> endings;
+  if (!has(metadata, key::kTransform)) {
+    endings = sidecars_.world_files();
+    endings.push_back({Ending::kStem, ".tab"});
+  }
+  endings.push_back({Ending::kName, ".aux.xml"});
+  if (wants_mask) endings.push_back({Ending::kName, ".msk"});
+  if (wants_overviews) endings.push_back({Ending::kName, ".ovr"});
+  sidecars_.expect(endings);
+}
+
+// From the weakest to the strongest.
+void Pages::apply_sidecars(size_t index, const Storage& storage, Metadata& metadata) {
+  const Leniency leniency = Leniency::of(options_);
+  if (!pam_) pam_.emplace(sidecars_, leniency);
+  if (!has(metadata, key::kTransform)) {
+    if (!placing_file_) read_placing_file(sidecars_, leniency, placing_file_.emplace());
+    take_placing(*placing_file_, metadata);
+  }
+  const bool is_local = !sidecars_.is_remote();
+  if (index == 0 && !has(metadata, key::kWkt) && (is_local || (is_placed(metadata) && !has_system(metadata))))
+    read_esri_metadata(sidecars_, metadata);
+  if (index == 0 && (is_local || !(has(metadata, key::kTransform) || has(metadata, key::kRpcs)))) {
+    sidecars_.expect(usual_rpc_files());
+    read_sensor_files(sidecars_, leniency, metadata);
+  }
+  pam_->apply(index, storage, metadata);
+  if (index == 0 && is_local && !pam_->exists())
+    check_erdas_aux(sidecars_, leniency, is_placed(metadata), has_system(metadata));
+}
+
+// GDAL heeds a .msk only if its metadata says which bands it is for.
+void Pages::add_mask_file(const Storage& full, Companions& companions) {
+  const std::shared_ptr<const Source> source = sidecars_.open({Ending::kName, ".msk"});
+  if (!is_tiff(source)) return;
+  damage_.attempt([&] {
+    Chain chain(source, options_, damage_);
+    if (chain.page(0).text(Tag::kGdalMetadata).find("INTERNAL_MASK_FLAGS_") == std::string::npos) return;
+    companions.add_all(chain, true);
+    if (!companions.has_mask()) {
+      fail_in(*source, "this mask does not fit its image, of shape {}; it may be left from an older file, so remove it",
+              format_shape(full.grid.shape()));
     }
   });
-  return found;
 }
 
-Page Pages::read(size_t index) {
-  const Directory main(parser_, offsets_[starts_[index]]);
-  const std::string of_page = index == 0 ? "" : fmt::format(" of page {}", index);
-  Storage full(main, index == 0 ? "" : of_page.substr(4));
-  Page page{{}, read_metadata(main, full)};
-  const std::optional<Number> nodata = nodata_of(page.metadata);
-
-  std::multimap<SizeKey, Storage, std::greater<>> overviews;
-  std::map<SizeKey, std::shared_ptr<const Image>> masks;
-  for (const Directory& directory : companions(index, main)) {
-    std::optional<Storage> storage;
-    unless_damaged([&] { storage = storage_if_supported(directory); });
-    if (!storage) continue;
-    const SizeKey key = key_of(*storage);
-    if ((flags_of(directory) & kMaskFlag) == 0) {
-      if (is_overview(*storage, full)) overviews.emplace(key, std::move(*storage));
-    } else if (is_mask(*storage, full)) {
-      storage->label =
-          key == key_of(full) ? "the mask" + of_page : fmt::format("the mask of width {}{}", key.first, of_page);
-      masks.try_emplace(key, std::make_shared<Image>(std::move(*storage), std::nullopt));
-    }
+// The overviews in a .ovr may have further ones in a .ovr.ovr.
+void Pages::add_overview_files(std::string ending, bool of_mask, Companions& companions) {
+  constexpr int kMostFiles = 16;
+  for (int i = 0; i < kMostFiles; ++i) {
+    ending += ".ovr";
+    const std::shared_ptr<const Source> source = sidecars_.open({Ending::kName, ending});
+    if (!is_tiff(source)) return;
+    size_t images = 0;
+    damage_.attempt([&] {
+      Chain chain(source, options_, damage_);
+      companions.add_all(chain, of_mask);
+      images = chain.page_count() + chain.companions(0).size();
+    });
+    if (images != 1 || !companions.has_overviews()) return;
   }
-
-  const auto add_level = [&](Storage& storage) {
-    const std::shared_ptr<const Image> mask = masks[key_of(storage)];
-    page.levels.push_back({std::make_shared<Image>(std::move(storage), nodata), mask});
-  };
-  add_level(full);
-  for (auto& [key, storage] : overviews) {
-    storage.label = fmt::format("overview {}{}", page.levels.size() - 1, of_page);
-    add_level(storage);
-  }
-  return page;
 }
 
 }  // namespace ferry::tiff

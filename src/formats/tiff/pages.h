@@ -1,47 +1,68 @@
-// Sorting a file's directories into pages, overviews and masks.
+// The pages of a TIFF, each with its overviews, masks and metadata, from the file and from its sidecars.
 #pragma once
 
 #include <memory>
 #include <vector>
 
-#include "formats/tiff/directory.h"
+#include "formats/tiff/chain.h"
 #include "formats/tiff/image.h"
+#include "formats/tiff/pam.h"
+#include "formats/tiff/sidecars.h"
 #include "tensorferry/metadata.h"
 
 namespace ferry::tiff {
 
 struct Level {
   std::shared_ptr<const Image> image;
-  std::shared_ptr<const Image> mask = {};  // Of the same size, and 0 where a pixel is not valid.
+  // Of the same size, and 0 where a pixel is not valid. It is stored, or for an overview, taken from the image's.
+  raster::ImagePtr mask = {};
+  // The same, for an image that has no mask and marks what is not valid with one colour.
+  raster::ImagePtr color_key = {};
 };
 
 struct Page {
   std::vector<Level> levels;  // The image, then its overviews, largest first.
   Metadata metadata;
+
+  // How many times as large the pixels of a level are as those of the image, down and across.
+  std::pair<double, double> reduction(size_t level) const;
 };
 
 class Pages {
  public:
-  // What to do about a directory, other than the page's own, that is cut or makes no sense.
-  enum class Damage : uint8_t { kRefuse, kWarn };
+  Pages(std::shared_ptr<const Source> source, const OpenOptions& options, Sidecars sidecars, Damage::Policy policy);
 
-  // Walks the chain of directories. A loop is a FormatError.
-  Pages(std::shared_ptr<const Source> source, const OpenOptions& options, Damage damage);
+  size_t count() const { return count_; }
+  bool is_count_certain() const { return chain_.is_whole(); }
+  const std::string& first_damage() const { return damage_.first(); }
 
-  size_t count() const { return starts_.size(); }
-  Page read(size_t index);
+  // Without `with_overviews`, those in a file of their own are not looked for.
+  Page read(size_t index, bool with_overviews);
 
  private:
-  std::vector<Directory> companions(size_t index, const Directory& main);
+  class Companions;
 
-  // False if `read` met damage that is only warned of.
-  template <class Read>
-  bool unless_damaged(Read read) const;
+  // A directory of the chain, and the first page that is a frame of it.
+  struct Start {
+    size_t page;
+    size_t directory;
+    uint64_t frame_bytes;
+  };
 
-  Parser parser_;
+  void expect_sidecars(const Metadata& metadata, bool wants_mask, bool wants_overviews) const;
+  void apply_sidecars(size_t index, const Storage& storage, Metadata& metadata);
+  void add_mask_file(const Storage& full, Companions& companions);
+  void add_overview_files(std::string ending, bool of_mask, Companions& companions);
+
+  const OpenOptions& options_;
+  Sidecars sidecars_;
   Damage damage_;
-  std::vector<uint64_t> offsets_;  // Of the directories in the chain.
-  std::vector<size_t> starts_;     // Which of them are pages. The rest belong to the page before them.
+  Chain chain_;
+  std::vector<Start> starts_;
+  size_t count_ = 0;
+  // These are read once for all pages.
+  std::optional<Pam> pam_;
+  std::optional<Metadata> placing_file_;
 };
 
 }  // namespace ferry::tiff

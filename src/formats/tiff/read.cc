@@ -1,5 +1,3 @@
-#include <filesystem>
-
 #include "base/fail.h"
 #include "base/limits.h"
 #include "formats/tiff/pages.h"
@@ -10,79 +8,93 @@
 namespace ferry::tiff {
 namespace {
 
-constexpr char kOnlyAsPart[] = "a part of the raster that only --parts takes";
-
 // Checks where every tile lies. Images may share one list of tiles, so the limit holds for their sum.
-class TensorMaker {
+class PageLister {
  public:
-  explicit TensorMaker(const OpenContext& context) : context_(context) {}
+  PageLister(const OpenContext& context, Archive& archive) : context_(context), archive_(archive) {}
 
-  Tensor make(std::string name, const std::shared_ptr<const Image>& image) {
-    tiles_ = saturating_add(tiles_, image->grid().count());
-    check_tile_count(context_.options.limits, context_.source->name(), tiles_);
-    ChunkLocator locator(image->storage());
-    for (uint64_t chunk = 0; chunk < image->grid().count(); ++chunk) {
-      if (chunk % 4096 == 0 && context_.options.poll) context_.options.poll();
-      locator.locate(chunk);
+  void add(size_t index, const Page& page) {
+    if (index == 0) archive_.metadata = first_ = page.metadata;
+    if (!std::ranges::equal(page.metadata, first_)) {
+      for (const auto& [key, value] : page.metadata) archive_.metadata.set(part_prefix(index, 0) + key, value);
     }
-    return raster::image_tensor(std::move(name), image);
-  }
-
-  void add_parts(const Page& page, const std::string& prefix, Archive& archive) {
-    for (size_t i = 0; i < page.levels.size(); ++i) {
-      const std::string start = i == 0 ? prefix : fmt::format("{}{}{}.", prefix, kOverviewPrefix, i - 1);
-      const Level& level = page.levels[i];
-      add_tensor(context_, archive, make(start + kImageName, level.image));
-      if (level.mask) add_tensor(context_, archive, make(start + kMaskName, level.mask));
+    for (size_t level = 0; level < (context_.options.parts ? page.levels.size() : 1); ++level) {
+      const std::string prefix = part_prefix(index, level);
+      add_image(prefix + kImageName, page.levels[level].image);
+      if (page.levels[level].mask) add_image(prefix + kMaskName, page.levels[level].mask);
+      const auto [down, across] = page.reduction(level);
+      if (level != 0) archive_.metadata.set(prefix + kReductionKey, std::vector{down, across});
     }
   }
 
  private:
+  void add_image(std::string name, const raster::ImagePtr& image) {
+    tiles_ = saturating_add(tiles_, image->grid().count());
+    check_tile_count(context_.options.limits, context_.source->name(), tiles_);
+    if (const auto* stored = dynamic_cast<const Image*>(image.get())) {
+      ChunkLocator locator(stored->storage());
+      for (uint64_t chunk = 0; chunk < image->grid().count(); ++chunk) {
+        if (chunk % 4096 == 0 && context_.options.poll) context_.options.poll();
+        locator.locate(chunk);
+      }
+    }
+    add_tensor(context_, archive_, raster::image_tensor(std::move(name), image));
+  }
+
   const OpenContext& context_;
+  Archive& archive_;
+  Metadata first_;
   uint64_t tiles_ = 0;
 };
 
-// Those from which GDAL would take georeferencing, tags or a mask.
-std::vector<std::string> sidecars_of(const std::string& name) {
-  const std::string stem = std::filesystem::path(name).stem().string();
-  return {name + ".aux.xml", name + ".msk", stem + ".tfw", stem + ".TFW", stem + ".wld", stem + ".prj"};
+// Opens the file again for its overviews, which few jobs need.
+std::function<std::vector<Tensor>()> overview_opener(const OpenContext& context) {
+  const OpenOptions options{.limits = context.options.limits,
+                            .poll = poll_this_thread,
+                            .parts = true,
+                            .allow_inexact = true,
+                            .verify = context.options.verify};
+  return [source = context.source, place = context.place, options] {
+    const auto open_beside = [&](const std::string& name) { return (place->parent() / name).open(); };
+    const TensorList all = open({.source = source,
+                                 .options = options,
+                                 .file_name = {},
+                                 .open_part = {},
+                                 .open_file = open_beside,
+                                 .place = place})
+                               .tensors;
+    std::vector<Tensor> overviews;
+    uint64_t nbytes = 0;
+    for (const Tensor& part : all) {
+      nbytes = saturating_add(nbytes, part.nbytes());
+      if (part.name().find(kOverviewPrefix) != std::string::npos) overviews.push_back(part);
+    }
+    check_expansion(options.limits, source->name(), source->size(), nbytes);
+    return overviews;
+  };
 }
 
 }  // namespace
 
 Archive open(const OpenContext& context) {
-  Pages pages(context.source, context.options, Pages::Damage::kRefuse);
-  const Page first = pages.read(0);
-  TensorMaker tensors(context);
-  Archive archive{.metadata = first.metadata};
-  if (context.options.parts) {
-    tensors.add_parts(first, "", archive);
-  } else {
-    const Level& full = first.levels[0];
-    add_tensor(context, archive, tensors.make(kImageName, full.image));
-    if (full.mask) {
-      archive.skipped.push_back({kMaskName, kOnlyAsPart});
-      edit_details(archive).mask = tensors.make(kMaskName, full.mask);
-    }
-    edit_details(archive).other_parts = [source = context.source, limits = context.options.limits] {
-      const TensorList all =
-          open({source, {.limits = limits, .poll = poll_this_thread, .parts = true}, {}, {}}).tensors;
-      uint64_t nbytes = 0;
-      for (const Tensor& part : all) nbytes = saturating_add(nbytes, part.nbytes());
-      check_expansion(limits, source->name(), source->size(), nbytes);
-      return std::vector(all.begin() + 1, all.end());
-    };
-  }
-
+  const OpenOptions& options = context.options;
+  Pages pages(context.source, options,
+              context.place ? Sidecars(*context.place, context.open_file, options.limits) : Sidecars(),
+              Damage::Policy::kRefuse);
+  Archive archive;
+  PageLister lister(context, archive);
+  const Page first = pages.read(0, options.parts);
+  lister.add(0, first);
+  if (const raster::ImagePtr& key = first.levels[0].color_key)
+    edit_details(archive).mask = raster::image_tensor(kMaskName, key);
   for (size_t index = 1; index < pages.count(); ++index) {
-    const std::string prefix = fmt::format("page.{}.", index);
     try {
-      context.options.parts ? tensors.add_parts(pages.read(index), prefix, archive)
-                            : archive.skipped.push_back({prefix + kImageName, kOnlyAsPart});
+      lister.add(index, pages.read(index, options.parts));
     } catch (const UnsupportedError&) {
-      archive.skipped.push_back({prefix + kImageName, "a page whose samples no dtype holds"});
+      archive.skipped.push_back({part_prefix(index, 0) + kImageName, "a page whose samples no dtype holds", true});
     }
   }
+  if (!options.parts) edit_details(archive).other_parts = overview_opener(context);
   return archive;
 }
 
@@ -90,7 +102,7 @@ constexpr Format kFormat{
     .name = "tiff",
     .probe = starts_tiff,
     .open = open,
-    .sidecars = sidecars_of,
+    .sidecars = stale_sidecars,
     .holds = [](Encoding encoding) { return !encoding.is_quantized() && sample_type_for(encoding.dtype()); },
     .plan = plan,
     .tiles = true,

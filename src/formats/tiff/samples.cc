@@ -101,6 +101,30 @@ bool RowFormat::allows_predictor() const {
   return predictor == kNoPredictor || (predictor == kByteDifferences && type.format == kFloat);
 }
 
+bool pack_samples(const std::byte* in, size_t count, const RowFormat& format, std::byte* out) {
+  const uint32_t bits = format.type.bits;
+  const uint32_t width = machine_bits(bits) / 8;
+  const uint64_t sign = format.type.format == kSigned ? uint64_t{1} << (bits - 1) : 0;
+  const uint64_t all_bits = ~uint64_t{0} >> (64 - 8 * width);
+  uint64_t held = 0;
+  uint32_t held_bits = 0;
+  const auto give = [&](uint64_t value, uint32_t size) {
+    held = held << size | (value & ((uint64_t{1} << size) - 1));
+    for (held_bits += size; held_bits >= 8; held_bits -= 8) *out++ = static_cast<std::byte>(held >> (held_bits - 8));
+  };
+  for (size_t i = 0; i < count; ++i, in += width) {
+    const uint64_t value = width == 1   ? load<uint8_t>(in)
+                           : width == 2 ? load<uint16_t>(in)
+                           : width == 4 ? load<uint32_t>(in)
+                                        : load<uint64_t>(in);
+    if (((value + sign) & all_bits) >> bits != 0) return false;
+    if (bits > 32) give(value >> 32, bits - 32);
+    give(value, std::min(bits, 32U));
+  }
+  if (held_bits != 0) give(0, 8 - held_bits);
+  return true;
+}
+
 RowUnpacker::RowUnpacker(const RowFormat& format)
     : format_(format),
       packed_(format.type.bits != machine_bits(format.type.bits)),

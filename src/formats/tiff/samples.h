@@ -33,6 +33,15 @@ struct RowFormat {
   bool allows_predictor() const;
 };
 
+// Whether the samples are integers of fewer bits than their dtype has.
+inline bool is_packed(const RowFormat& format) {
+  return (format.type.format == kUnsigned || format.type.format == kSigned) &&
+         format.type.bits != 8 * Encoding(format.dtype).block_bytes();
+}
+
+// Packs `count` such samples, high bit first, into whole bytes. False if one of them needs more bits.
+bool pack_samples(const std::byte* in, size_t count, const RowFormat& format, std::byte* out);
+
 // Undoes packing, byte order, interleaving and the predictor, in buffers that stay in the cache. For one thread.
 class RowUnpacker {
  public:

@@ -180,7 +180,7 @@ uint64_t ChunkList::at(const Source& source, uint64_t index, Page& page) const {
 }
 
 Storage::Storage(const Directory& directory, std::string what)
-    : source(directory.parser().source()), label(std::move(what)) {
+    : source(directory.parser().source()), label(std::move(what)), verify(directory.parser().options().verify) {
   StorageParser(directory, *this).parse();
 }
 
@@ -210,6 +210,7 @@ ByteRange ChunkLocator::locate(uint64_t chunk) {
   const bool size_unknown = range.size == 0 && range.offset != 0 && (!sizes || storage_.grid.count() == 1);
   if (range.size == 0 && !size_unknown) return range;
   if (range.offset == 0) fail_in(source, "{} is corrupt: it has a size, but no offset", name());
+  range.offset = saturating_add(range.offset, storage_.frame_offset);
 
   if (storage_.compression == kNone && !storage_.subsampled) {
     const uint64_t needed = storage_.grid.place(chunk).height * storage_.row_bytes();

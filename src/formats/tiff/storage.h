@@ -51,6 +51,7 @@ struct Storage {
   uint64_t padded_height = 0;  // The most rows that a chunk may hold.
   RowFormat rows;
   bool reversed_bits = false;
+  bool verify = true;
 
   Compression compression = kNone;
   Photometric photometric = kMinIsBlack;
@@ -60,6 +61,7 @@ struct Storage {
   std::string jpeg_tables;
 
   ChunkList offsets;
+  uint64_t frame_offset = 0;       // Added to each offset, for a further frame of a stack that has one directory.
   std::optional<ChunkList> sizes;  // Some old writers leave them out.
 };
 

@@ -1,15 +1,12 @@
 // TIFF, BigTIFF and GeoTIFF. What is written is a Cloud-Optimized GeoTIFF.
 #pragma once
 
+#include "formats/tiff/parts.h"
 #include "plan/format.h"
 
 namespace ferry::tiff {
 
 extern const Format kFormat;
-
-inline constexpr char kImageName[] = "image";
-inline constexpr char kMaskName[] = "mask";
-inline constexpr char kOverviewPrefix[] = "overview.";
 
 Archive open(const OpenContext& context);
 std::vector<OutputFile> plan(PlanRequest request);

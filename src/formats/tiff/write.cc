@@ -36,8 +36,8 @@ const Codec& codec_for(const CogOptions& options) {
 
 // The image first, and then perhaps its mask.
 void check_tensors(std::vector<OutputTensor>& tensors) {
-  if (tensors.size() == 2 && tensors[0].name() == kMaskName) std::swap(tensors[0], tensors[1]);
-  if (tensors.size() != 1 && !(tensors.size() == 2 && tensors[1].name() == kMaskName)) {
+  if (tensors.size() == 2 && is_mask_name(tensors[0].name())) std::swap(tensors[0], tensors[1]);
+  if (tensors.size() != 1 && !(tensors.size() == 2 && is_mask_name(tensors[1].name()))) {
     fail<UnsupportedError>(
         "a GeoTIFF holds one tensor and perhaps its \"mask\", and there are {}; pick them with --include",
         with_commas(tensors.size()));
@@ -54,7 +54,7 @@ void check_tensors(std::vector<OutputTensor>& tensors) {
   const Shape plane(shape.end() - 2, shape.end());
   const Shape& of_mask = tensors[1].source.shape();
   if ((of_mask != plane && of_mask != Shape{1, plane[0], plane[1]}) || tensors[1].encoding != DType::kU8) {
-    fail<UnsupportedError>("the mask is {} of shape {}, and must be bool or u8 of shape {}",
+    fail<UnsupportedError>("the mask is {} of shape {}, and must be bool or u8 of shape {}; --exclude it to do without",
                            tensors[1].source.encoding().name(), format_shape(of_mask), format_shape(plane));
   }
 }
@@ -73,7 +73,8 @@ std::vector<raster::Grid> pyramid(raster::Grid grid, uint64_t side, std::optiona
 // `rio cogeo validate` takes a tall level that is exactly one tile wide for strips, and refuses it.
 bool looks_stripped(const raster::Grid& grid) { return grid.size.width == grid.chunk.width && grid.size.height > 512; }
 
-std::vector<raster::Grid> plan_levels(const OutputTensor& image, const ConvertOptions& options) {
+std::vector<raster::Grid> plan_levels(const OutputTensor& image, const Metadata& metadata,
+                                      const ConvertOptions& options) {
   constexpr uint64_t kWidestInterleavedPixel = 16;  // Wider ones would make tiles too large to hold.
   const Shape& shape = image.source.shape();
   const auto bands = static_cast<uint32_t>(shape.size() == 3 ? shape[0] : 1);
@@ -81,10 +82,12 @@ std::vector<raster::Grid> plan_levels(const OutputTensor& image, const ConvertOp
                           {shape[shape.size() - 2], shape.back()},
                           {},
                           bands > 1 && image.encoding.nbytes(bands) > kWidestInterleavedPixel};
-  if (bands > 4 && grid.size.width <= 4 && grid.size.height > 4) {
-    warn(options.on_warning,
-         "tensor {} is written as {} of width {}; if its shape is (height, width, band), transpose it first",
-         quote(image.name()), count_of(bands, "band"), grid.size.width);
+  // A raster's own metadata shows that its axes are already in this order.
+  constexpr uint64_t kLeastPicture = 16;
+  if (bands >= kLeastPicture && grid.size.height >= kLeastPicture && grid.size.width <= 4 &&
+      metadata.find(key::kPhotometric) == nullptr) {
+    inexact(options, "tensor {} makes {} of width {}; if its shape is (height, width, band), transpose it first",
+            quote(image.name()), count_of(bands, "band"), grid.size.width);
   }
 
   std::vector<raster::Grid> levels;
@@ -100,15 +103,50 @@ Predictor predictor_for(const CogPlan& plan, const CogOptions& options) {
   RowFormat rows = plan.rows;
   const bool is_integer = rows.type.format == kUnsigned || rows.type.format == kSigned;
   if (!options.predictor) {
-    if (plan.compression == kNone || plan.description.is_palette) return kNoPredictor;
+    if (plan.compression == kNone || plan.description.is_palette || is_packed(rows)) return kNoPredictor;
     // Older readers cannot undo differences of 64 bits.
     return rows.type.format == kFloat          ? kByteDifferences
            : is_integer && rows.type.bits < 64 ? kDifferences
                                                : kNoPredictor;
   }
   rows.predictor = static_cast<Predictor>(*options.predictor);
-  if (!rows.allows_predictor()) fail<Wrong>("--predictor {} is not for {}", *options.predictor, dtype_name(rows.dtype));
+  if (!rows.allows_predictor()) {
+    fail<Wrong>(
+        "--predictor {} is not for {}", *options.predictor,
+        is_packed(rows) ? fmt::format("samples of {} bits", rows.type.bits) : std::string(dtype_name(rows.dtype)));
+  }
   return rows.predictor;
+}
+
+// Samples keep the depth that they were read with, since that says which value is the brightest.
+SampleType sample_type(const Metadata& metadata, DType dtype) {
+  const SampleType whole = sample_type_for(dtype).value_or(SampleType());
+  const SampleType narrow{whole.format, value_of<uint32_t>(metadata, key::kBits).value_or(whole.bits)};
+  return (whole.format == kUnsigned || whole.format == kSigned) && dtype_for(narrow) == dtype ? narrow : whole;
+}
+
+// These are the signs of classes that GDAL and Esri leave in a band's metadata.
+bool is_thematic(const Metadata& metadata) {
+  return std::ranges::any_of(metadata, [](const Metadata::Entry& entry) {
+    const auto& [name, value] = entry;
+    return name.starts_with("geo.band.") &&
+           (name.find(".CATEGORY_") != name.npos || (name.ends_with(".LAYER_TYPE") && as_text(value) == "thematic"));
+  });
+}
+
+// The mode of each band by itself could make a colour that no pixel has.
+void choose_resampling(CogPlan& plan, const Metadata& metadata, const CogOptions& options) {
+  const uint32_t bands = plan.levels[0].bands;
+  const Resampling for_labels = bands == 1 ? Resampling::kMode : Resampling::kNearest;
+  if (options.resampling) {
+    plan.resampling = *options.resampling;
+  } else if (plan.description.is_palette || !nodata_color_of(metadata, bands).empty()) {
+    plan.resampling = Resampling::kNearest;
+  } else if (is_thematic(metadata)) {
+    plan.resampling = for_labels;
+  } else if (plan.levels.size() > 1) {
+    plan.resampling_for_labels = for_labels;
+  }
 }
 
 }  // namespace
@@ -131,14 +169,13 @@ std::vector<OutputFile> plan(PlanRequest request) {
   const DType dtype = request.tensors[0].encoding.dtype();
   const Codec& codec = codec_for(options);
   const auto cog = std::make_shared<CogPlan>();
-  cog->levels = plan_levels(request.tensors[0], request.options);
-  cog->description = write_metadata(request.metadata, cog->levels[0].bands, dtype, request.options.on_warning);
-  cog->rows = {sample_type_for(dtype).value_or(SampleType()), dtype, cog->levels[0].chunk_bands()};
+  cog->levels = plan_levels(request.tensors[0], request.metadata, request.options);
+  cog->rows = {sample_type(request.metadata, dtype), dtype, cog->levels[0].chunk_bands()};
+  cog->description = write_metadata(request.metadata, cog->levels[0].bands, cog->rows, Leniency::of(request.options));
   cog->compression = codec.code;
   cog->compression_level = static_cast<int>(options.compression_level.value_or(codec.usual_level));
   cog->rows.predictor = predictor_for(*cog, options);
-  cog->resampling =
-      options.resampling.value_or(cog->description.is_palette ? Resampling::kNearest : Resampling::kAverage);
+  choose_resampling(*cog, request.metadata, options);
   cog->nodata = nodata_of(request.metadata);
   cog->has_mask = request.tensors.size() == 2;
   cog->bigtiff = options.bigtiff;

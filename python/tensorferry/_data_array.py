@@ -1,0 +1,152 @@
+"""Taking an xarray DataArray apart for writing: its axes by name, and its georeferencing as rioxarray keeps it."""
+
+import importlib
+import json
+from typing import Any
+
+import numpy as np
+
+from tensorferry._frameworks import NumPyArray
+from tensorferry._windows import number_of
+
+_NAMES = {
+    "y": ("y", "lat", "latitude", "row", "rows", "northing", "height", "projection_y_coordinate", "grid_latitude"),
+    "x": (
+        "x",
+        "lon",
+        "long",
+        "longitude",
+        "col",
+        "column",
+        "columns",
+        "easting",
+        "width",
+        "projection_x_coordinate",
+        "grid_longitude",
+    ),
+}
+_BAND_NAMES = ("band", "bands", "channel", "channels", "c", "variable", "time")
+
+
+def is_data_array(value: object) -> bool:
+    return type(value).__module__.startswith("xarray.") and hasattr(value, "coords")
+
+
+def _dimension(array: Any, axis: str) -> Any:
+    """The dimension that runs along "x" or "y", by CF's attributes or else by its name. None if there is none."""
+    for dimension in array.dims:
+        attributes = array.coords[dimension].attrs if dimension in array.coords else {}
+        if str(attributes.get("axis", "")).lower() == axis or attributes.get("standard_name") in _NAMES[axis]:
+            return dimension
+    by_name = {str(dimension).lower(): dimension for dimension in array.dims}
+    return next((by_name[name] for name in _NAMES[axis] if name in by_name), None)
+
+
+def in_raster_order(array: Any) -> Any:
+    """The array as (band, y, x) or (y, x). Dimensions whose names tell nothing keep their order."""
+    y, x = _dimension(array, "y"), _dimension(array, "x")
+    others = [dimension for dimension in array.dims if dimension not in (y, x)]
+    others.sort(key=lambda dimension: str(dimension).lower() not in _BAND_NAMES)
+    if array.ndim >= 2:
+        x = others.pop() if x is None else x
+        y = others.pop() if y is None else y
+        array = array.transpose(*others, y, x)
+    while array.ndim > 3 and (single := [dimension for dimension in array.dims[:-2] if array.sizes[dimension] == 1]):
+        array = array.squeeze(single[0])
+    return array
+
+
+def _grid_mapping(array: Any) -> dict[str, Any]:
+    names = array.encoding.get("grid_mapping"), array.attrs.get("grid_mapping"), "spatial_ref", "crs"
+    return next((dict(array.coords[name].attrs) for name in names if name in array.coords), {})
+
+
+def _edge_and_step(array: Any, dimension: Any, stored: tuple[float, float] | None) -> tuple[float, float] | None:
+    """Where the first pixel starts and how large each is. The stored pair wins if the coordinates bear it out."""
+    if dimension not in array.coords or array.coords[dimension].dtype.kind not in "iuf":
+        return stored
+    given = array.coords[dimension].values
+    centres: NumPyArray = given.astype(np.float64)
+    if centres.size == 1 and stored is None:
+        raise ValueError(f"the DataArray has one {dimension!r}, which gives no pixel size; pass transform=")
+    step = float(centres[-1] - centres[0]) / (centres.size - 1) if stored is None or centres.size > 1 else stored[1]
+    rounding = 2 * float(np.spacing(np.abs(given).max())) if given.dtype.kind == "f" else 0.0
+
+    def fits(edge: float, size: float, share: float) -> bool:
+        errors = edge + (np.arange(centres.size) + 0.5) * size - centres
+        return size != 0 and bool(np.abs(errors).max() <= share * abs(size) + rounding)
+
+    if stored is not None and fits(*stored, 1e-6):
+        return stored
+    if not fits(edge := float(centres[0]) - step / 2, step, 0.01):
+        raise ValueError(
+            f"the DataArray's {dimension!r} is not evenly spaced, as a GeoTIFF's is; regrid it, or pass transform="
+        )
+    return edge, step
+
+
+def placing_of(array: Any) -> dict[str, Any]:
+    """The transform or the control points of an array that is in raster order."""
+    mapping = _grid_mapping(array)
+    if "gcps" in mapping:
+        features = (json.loads(mapping["gcps"]) if isinstance(mapping["gcps"], str) else mapping["gcps"])["features"]
+        points = [
+            [f["properties"]["row"], f["properties"]["col"], *[*f["geometry"]["coordinates"], 0][:3]] for f in features
+        ]
+        return {"geo.gcps": np.array([number or 0 for point in points for number in point], np.float64)}
+    if array.ndim < 2 or array.size == 0:
+        return {}
+    stored = [float(word) for word in str(mapping.get("GeoTransform", "")).split()]
+    if stored and (stored[2] or stored[4]):  # A rotated grid has no coordinates along its axes.
+        c, a, b, f, d, e = stored
+        return {"geo.transform": np.array([a, b, c, d, e, f])}
+    down = _edge_and_step(array, array.dims[-2], (stored[3], stored[5]) if stored else None)
+    across = _edge_and_step(array, array.dims[-1], (stored[0], stored[1]) if stored else None)
+    return {"geo.transform": np.array([across[1], 0, across[0], 0, down[1], down[0]])} if down and across else {}
+
+
+def system_of(array: Any) -> dict[str, Any]:
+    """The coordinate system. pyproj is needed only for one that is given neither as WKT nor by its code."""
+    mapping = _grid_mapping(array)
+    system = mapping.get("crs_wkt") or mapping.get("spatial_ref") or array.attrs.get("crs")
+    if not system and "grid_mapping_name" in mapping:
+        system = importlib.import_module("pyproj").CRS.from_cf(mapping)
+    if not system:
+        return {}
+    text = system.to_wkt() if hasattr(system, "to_wkt") else f"EPSG:{system}" if str(system).isdigit() else str(system)
+    if "[" not in text and not text.upper().startswith("EPSG:"):
+        text = importlib.import_module("pyproj").CRS(text).to_wkt()
+    return {"geo.wkt": text}
+
+
+def values_of(array: Any) -> dict[str, Any]:
+    """The nodata, the scales, the names and the units of the bands."""
+    attributes, bands = array.attrs, array.shape[0] if array.ndim == 3 else 1
+    keys: dict[str, Any] = {}
+    nodata = next(
+        (attributes[n] for n in ("_FillValue", "missing_value", "nodata") if attributes.get(n) is not None), None
+    )
+    if nodata is not None:
+        keys["geo.nodata"] = number_of(nodata)
+    elif array.dtype.kind == "f" and array.encoding.get("_FillValue") is not None:  # It was decoded to NaN.
+        keys["geo.nodata"] = float("nan")
+
+    for key, shared, each in ("geo.scales", "scale_factor", "scales"), ("geo.offsets", "add_offset", "offsets"):
+        if (numbers := attributes.get(each, attributes.get(shared))) is not None:
+            if np.size(numbers) not in (1, bands):
+                raise ValueError(
+                    f"the DataArray has {bands} bands, and {np.size(numbers)} {each}; correct that attribute"
+                )
+            keys[key] = np.broadcast_to(np.asarray(numbers, np.float64).ravel(), bands).copy()
+    names = (
+        array.coords["band_name"].values.ravel().tolist()
+        if "band_name" in array.coords
+        else attributes.get("long_name")
+    )
+    if array.ndim == 3 and array.dims[0] in array.coords and array.coords[array.dims[0]].dtype.kind in "UO":
+        names = array.coords[array.dims[0]].values.tolist()
+    for key, texts in ("geo.band_names", names), ("geo.units", attributes.get("units")):
+        listed = [texts] * bands if isinstance(texts, str) else texts
+        if isinstance(listed, list | tuple) and len(listed) == bands:
+            keys[key] = [str(text) for text in listed]
+    return keys

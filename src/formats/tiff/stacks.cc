@@ -1,0 +1,80 @@
+#include "formats/tiff/stacks.h"
+
+#include "base/fail.h"
+#include "formats/tiff/text_fields.h"
+
+namespace ferry::tiff {
+namespace {
+
+bool is_imagej(std::string_view description) {
+  return description.starts_with("ImageJ=") || description.starts_with("SCIFIO=");
+}
+
+// tifffile's is JSON, such as {"shape": [5, 32, 32], "truncated": true}.
+bool is_shaped(std::string_view description) {
+  return (description.starts_with('{') && description.find("\"shape\":") != description.npos) ||
+         description.starts_with("shape=");
+}
+
+// The text between `start` and the next `end`, or nothing.
+std::string_view between(std::string_view text, std::string_view start, char end) {
+  const size_t at = text.find(start);
+  if (at == text.npos) return {};
+  text.remove_prefix(at + start.size());
+  return text.substr(0, text.find(end));
+}
+
+std::string description_of(const Directory& directory) {
+  const Field* field = directory.find(Tag::kDescription);
+  return field != nullptr && field->type == Type::kAscii ? directory.text(Tag::kDescription) : "";
+}
+
+uint64_t declared_frames(const Directory& directory, bool is_only_page) {
+  const Field* planes = directory.find(Tag::kStkPlanes);
+  if (planes != nullptr && is_only_page) return planes->count;
+  const std::string description = description_of(directory);
+  if (is_imagej(description) && is_only_page)
+    return parse_number<uint64_t>(trimmed(between(description, "\nimages=", '\n'))).value_or(1);
+  if (!is_shaped(description) || (!is_only_page && description.find("\"truncated\": true") == std::string::npos))
+    return 1;
+  uint64_t frames = 1;
+  for (const std::string_view side : fields_of(between(description, "\"shape\":", ']'), "[,"))
+    frames = saturating_mul(frames, parse_number<uint64_t>(side).value_or(0));
+  for (const Tag tag : {Tag::kWidth, Tag::kHeight, Tag::kSamplesPerPixel})
+    frames /= std::max<uint64_t>(directory.integer(tag).value_or(1), 1);
+  return frames;
+}
+
+}  // namespace
+
+// A program that rewrites one frame of a stack keeps the description, so the layout has to bear it out.
+Stack stack_of(const Directory& directory, bool is_only_page) {
+  const uint64_t frames = declared_frames(directory, is_only_page);
+  if (frames <= 1) return {};
+  const Storage storage(directory, "");
+  if (storage.compression != kNone || storage.tiled) {
+    if (directory.find(Tag::kStkPlanes) == nullptr) return {};
+    fail_in<UnsupportedError>(*storage.source, "this is a compressed MetaMorph stack; save it without compression");
+  }
+  ChunkLocator locator(storage);
+  const uint64_t start = locator.locate(0).offset;
+  uint64_t end = start;
+  for (uint64_t chunk = 0; chunk < storage.grid.count(); ++chunk) {
+    const ByteRange range = locator.locate(chunk);
+    if (range.size == 0 || range.offset != end) return {};
+    end += range.size;
+  }
+  const uint64_t frame_bytes = end - start;
+  const uint64_t stack_end = saturating_add(start, saturating_mul(frames, frame_bytes));
+  const bool holds_directory = directory.offset() >= end && directory.offset() < stack_end;
+  if (holds_directory || storage.source->size() <= end + 1) return {};
+  if (stack_end > storage.source->size())
+    fail_truncated(*storage.source, fmt::format("a stack of {} frames", frames), stack_end);
+  return {frames, frame_bytes};
+}
+
+bool describes_layout(std::string_view description) {
+  return is_imagej(description) || is_shaped(description) || trimmed(description).ends_with("OME>");
+}
+
+}  // namespace ferry::tiff

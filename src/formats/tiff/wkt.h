@@ -1,0 +1,26 @@
+// Coordinate systems as text: WKT 1 or 2, in OGC's or Esri's dialect, or "EPSG:32633".
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace ferry::tiff {
+
+// Only codes that GeoKeys can hold.
+struct SystemCodes {
+  std::optional<uint16_t> horizontal;
+  std::optional<uint16_t> vertical = {};
+};
+
+// The codes that the text gives, or that follow from Esri's names for the commonest systems.
+SystemCodes codes_of(std::string_view text);
+
+// The name of the outermost node. Empty if the text is not WKT.
+std::string_view wkt_name(std::string_view text);
+
+// Without the white space outside its quotes.
+std::string compact_wkt(std::string_view text);
+
+}  // namespace ferry::tiff

@@ -1,0 +1,256 @@
+"""No damage goes unseen, no part of a raster is lost, and the same pixels stay valid."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+import rioxarray
+import tifffile
+import xarray as xr
+from numpy.testing import assert_array_equal
+
+import tensorferry as ferry
+from judges import rasters
+from judges.programs import convert, error_of, run
+from judges.rasters import TRANSFORM, one_strip, random_pixels
+from tensorferry.compat.cog3pio import read_geotiff
+from tensorferry.xarray_backend import TensorferryBackend
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+CORNER = (0, 8), (0, 8)
+STACK = random_pixels((4, 12, 10), "u2")
+
+
+def valid_in_gdal(path):
+    with rasters.open_gdal(path) as file:
+        return file.read_masks() != 0
+
+
+@pytest.mark.parametrize("side", [64, 1536])
+@pytest.mark.parametrize("codec", ["deflate", "zstd"])
+def test_every_way_to_read_a_corner_checks_the_checksum(codec, side):
+    pixels = random_pixels((side, side), "u2") % 50
+    ferry.save_raster("in.tif", pixels, compression=codec, compression_level=1, tile_size=side, overviews=0, nodata=3)
+    damaged = bytearray(Path("in.tif").read_bytes())
+    damaged[sum(rasters.chunk_range("in.tif", 0, 0)) - 1] ^= 1
+    Path("in.tif").write_bytes(damaged)
+
+    raster = ferry.open_raster("in.tif")
+    assert_array_equal(raster.read(verify=False).numpy()[0], pixels)
+    assert_array_equal(raster.read(CORNER, verify=False).numpy()[0], pixels[:8, :8])  # This fills the cache.
+    assert_array_equal(ferry.open_raster("in.tif", verify=False).read().numpy()[0], pixels)
+    assert_array_equal(ferry.open("in.tif", verify=False)["image"].numpy()[0], pixels)
+    for read in (
+        lambda: raster.read(CORNER),
+        lambda: raster.read_mask(CORNER),
+        lambda: ferry.read_windows([("in.tif", CORNER)]),
+        lambda: ferry.open("in.tif")["image"][:, :8, :8].numpy(),
+        lambda: xr.open_dataarray("in.tif", engine=TensorferryBackend)[:, :8, :8].values,
+        lambda: read_geotiff("in.tif"),
+    ):
+        with pytest.raises(ferry.FormatError, match="tile 0"):
+            read()
+
+
+@pytest.mark.parametrize("codec", ["lzw", "packbits"])
+def test_a_stream_of_the_wrong_length_is_found_from_a_corner(codec):
+    rasters.write("long.tif", np.zeros((1, 40, 50), "u1"), compress=codec, blockysize=40)
+    offset, size = rasters.chunk_range("long.tif", 0, 0)
+    stream = Path("long.tif").read_bytes()[offset : offset + size]
+    for height in 39, 45:
+        with pytest.raises(ferry.FormatError, match="strip 0"):
+            ferry.open_raster(one_strip(height, 49, stream, {259: {"lzw": 5, "packbits": 32773}[codec]})).read(CORNER)
+
+
+@pytest.mark.parametrize("options", [{}, {"truncate": True}, {"imagej": True}, {"imagej": True, "truncate": True}])
+def test_every_page_is_kept_or_the_job_refused(options, here):
+    tifffile.imwrite("in.tif", STACK, photometric="minisblack", **options)
+    assert_array_equal(ferry.open_raster("in.tif", page=3).read().numpy()[0], STACK[3])
+    assert_array_equal(np.concatenate(list(np.load(convert("in.tif", here / "out.npz")).values())), STACK)
+    for name in "out.tif", "out.npy":
+        assert "--include" in error_of("convert", "in.tif", name)
+    assert_array_equal(tifffile.imread(convert("in.tif", here / "one.tif", "--include", "image")), STACK[0])
+    assert ferry.diff("in.tif", "out.npz").equal
+    run("diff", "in.tif", "one.tif", status=3)
+
+
+def test_a_cut_stack_of_one_directory_is_an_error():
+    tifffile.imwrite("in.tif", STACK, imagej=True, truncate=True)
+    with pytest.raises(ferry.TruncatedError):
+        ferry.open(Path("in.tif").read_bytes()[:-300])
+
+
+def test_a_page_or_an_overview_alone_keeps_its_own_place(here):
+    with tifffile.TiffWriter("in.tif") as file:
+        for x in 100, 700:
+            tags = [(33550, "d", 3, (2, 2, 0)), (33922, "d", 6, (0, 0, 0, x, 50, 0)), (42113, "s", 0, str(x))]
+            file.write(STACK[0], extratags=tags, metadata=None)
+            file.write(STACK[0, ::2, ::2], subfiletype=1, metadata=None)
+    for source in "in.tif", convert("in.tif", here / "all.safetensors", "--parts"):
+        for name, size in ("page.1.image", 2), ("page.1.overview.0.image", 4):
+            with rasters.open_gdal(convert(source, here / "out.tif", "--parts", "--include", name)) as file:
+                assert (file.transform[:6], file.nodata) == ((size, 0, 700, 0, -size, 50), 700)
+
+
+def test_a_mask_goes_along_and_counts(here):
+    valid = STACK[0] % 3 != 0
+    ferry.save_raster("in.tif", STACK, TRANSFORM, mask=valid)
+    ferry.convert(convert("in.tif", here / "between.safetensors"), "out.tif")
+    assert_array_equal(valid_in_gdal("out.tif")[0], valid)
+    ferry.save_raster("bare.tif", STACK, TRANSFORM)
+    run("diff", "in.tif", "bare.tif", status=3)
+    summary = ferry.show("in.tif", "image")
+    assert (summary.nodata, summary.mean) == (4 * (~valid).sum(), pytest.approx(STACK[:, valid].mean()))
+
+    pixels = ferry.open_raster("in.tif").read(((-2, 12), (0, 10)), [3, 1], nodata_to_nan=True, fill_value=7).numpy()
+    assert (pixels[:, :2] == 7).all()
+    assert_array_equal(pixels[:, 2:], np.where(valid, STACK[[3, 1]], np.nan))
+
+
+@pytest.mark.parametrize(("bands", "dtype"), [(2, "u1"), (4, "u2"), (3, "u1"), (4, "f4")])
+def test_alpha_masks_as_in_gdal(bands, dtype):
+    pixels = (STACK[:bands] % 3).astype(dtype)
+    extras = ["unspecified"] * (bands - 2) + ["unassalpha"]
+    tifffile.imwrite("in.tif", pixels, planarconfig="separate", photometric="minisblack", extrasamples=extras)
+    raster = ferry.open_raster("in.tif")
+    assert_array_equal(raster.read_mask().numpy(), valid_in_gdal("in.tif"))
+    assert_array_equal(~np.isnan(raster.read(nodata_to_nan=True).numpy()), valid_in_gdal("in.tif"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text", "values"),
+    [
+        ("i2", "-3.5", [-3, -4, 0]),
+        ("u1", "3 metres", [3, 4, 0]),
+        ("f4", "-3.40282e+38", [-3.4028235e38, -3.40282e38, -1e30]),
+        ("f4", "-1.79769313486231571e+308", [-3.4028235e38, -np.inf, 0]),
+        ("f8", "-1.79769e+308", [-1.7976931348623157e308, -1e30, 0]),
+    ],
+)
+def test_odd_nodata_matches_as_in_gdal(dtype, text, values):
+    tifffile.imwrite("in.tif", np.array([values], dtype), extratags=[(42113, "s", 0, text)])
+    assert not valid_in_gdal("in.tif").all()
+    assert_array_equal(ferry.open_raster("in.tif").read_mask().numpy(), valid_in_gdal("in.tif"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "to", "nodata", "valid", "becomes"),
+    [
+        ("f4", "f16", -9999, -10001, np.nan),
+        ("f4", "f16", -3.4e38, 1, np.nan),
+        ("f8", "f32", 0, 1e-60, np.nan),
+        ("f8", "f32", -9999, 1, -9999),
+    ],
+)
+def test_a_cast_keeps_the_same_pixels_valid(dtype, to, nodata, valid, becomes):
+    rasters.write("in.tif", np.array([[[nodata, valid, 5]]], dtype), nodata=nodata)
+    ferry.convert("in.tif", "out.tif", dtype=to)
+    assert_array_equal(valid_in_gdal("out.tif"), [[[False, True, True]]])
+    assert_array_equal(ferry.open_raster("out.tif").nodata, becomes)
+
+
+@pytest.mark.parametrize(
+    ("keys", "doubles"),
+    [
+        ({3076: 9002}, ()),
+        ({3076: 9001, 2048: 4326, 2050: 6326}, ()),
+        ({3076: 32767, 3077: None}, (0.5,)),
+        ({2048: 4267}, ()),
+        ({2056: 7008}, ()),
+        ({3075: 1, 3080: None, 3082: None, 3092: None}, (9, 5e5, 0.9996)),
+        ({3072: 2263, 3076: 9003}, ()),
+        ({3072: 2263, 3076: 9001}, ()),
+    ],
+)
+def test_keys_that_override_a_code(keys, doubles):
+    places = iter(range(9))
+    rows = [
+        (k, 34736, 1, next(places)) if v is None else (k, 0, 1, v)
+        for k, v in sorted(({1024: 1, 3072: 32633} | keys).items())
+    ]
+    tags = {34735: [1, 1, 0, len(rows), *np.ravel(rows).tolist()]} | (
+        {34736: list(map(float, doubles))} if doubles else {}
+    )
+    Path("in.tif").write_bytes(one_strip(1, 1, b"0", tags))
+    ferry.convert("in.tif", "out.tif")
+    ferry.convert("in.tif", "told.tif", metadata={"geo.epsg": 32633})
+    with rasters.open_gdal("in.tif") as before, rasters.open_gdal("out.tif") as after:
+        assert ferry.open_raster("in.tif").epsg == before.crs.to_epsg()
+        assert after.crs == before.crs
+    assert ferry.open_raster("told.tif").epsg == 32633
+
+
+@pytest.mark.parametrize("bits", [1, 2, 5, 12, 19])
+def test_odd_depths_are_kept(bits, here):
+    pixels = (random_pixels((2, 37, 21), "u4") >> 32 - bits).astype(np.min_scalar_type(2**bits - 1))
+    rasters.write("in.tif", pixels, nbits=bits)
+    with rasters.open_gdal(convert("in.tif", here / "out.tif", "--tile-size", 16)) as file:
+        assert file.tags(1, ns="IMAGE_STRUCTURE")["NBITS"] == str(bits)
+        assert_array_equal(file.read(), pixels)
+    with pytest.raises(ferry.Error, match=r"geo\.bits"):
+        ferry.save_raster("out.tif", pixels | 1 << bits, metadata=ferry.open_raster("in.tif").metadata)
+
+
+def test_descriptive_tags_stay_the_tags_that_they_were(here):
+    extra = [(274, "H", 1, 6), (271, "s", 0, "maker"), (700, "B", 4, b"<x/>"), (318, "2I", 2, (3127, 10000, 1, 3))]
+    options = {"description": "a scan", "resolution": ((1181102, 10001), 300), "iccprofile": bytes(range(200))}
+    tifffile.imwrite("in.tif", STACK[0], extratags=extra, metadata=None, byteorder=">", **options)
+    exif = {"geo.exif.33434": "rational 1 250", "geo.gps.1": "ascii N", "geo.gps.2": "rational 48 1 51 1 2961 100"}
+    ferry.convert(convert("in.tif", here / "between.safetensors"), "out.tif", metadata=exif)
+    with tifffile.TiffFile("in.tif") as before, tifffile.TiffFile("out.tif") as after:
+        tags = after.pages[0].tags
+        for code in 270, 271, 274, 282, 283, 296, 305, 318, 700, 34675:
+            assert tags[code].value == before.pages[0].tags[code].value
+        assert tags["ExifTag"].value == {"ExposureTime": (1, 250)}
+        assert tags["GPSTag"].value == {"GPSLatitudeRef": "N", "GPSLatitude": (48, 1, 51, 1, 2961, 100)}
+    assert exif.items() <= ferry.open_raster("out.tif").metadata.items()
+
+
+@pytest.mark.parametrize("kind", ["few", "floats", "instances", "colours"])
+def test_overviews_of_labels_have_only_their_classes(kind):
+    few = random_pixels((1, 200, 200), "u1") % 4 * 60
+    labels = {
+        "few": few,
+        "floats": few.astype("f4"),
+        "instances": random_pixels((1, 40, 40), "i4").repeat(5, 1).repeat(5, 2),
+        "colours": np.concatenate([few, 255 - few, few // 7]),
+    }[kind]
+    ferry.save_raster("out.tif", labels, tile_size=64)
+    for overview in 0, 1:
+        classes = [
+            set(map(tuple, p.reshape(len(p), -1).T.tolist())) for p in (rasters.read("out.tif", overview), labels)
+        ]
+        assert classes[0] <= classes[1]
+
+
+def test_overviews_of_measurements_are_averaged():
+    pixels = random_pixels((1, 128, 128), "u2")
+    assert ferry.save_raster(None, pixels, tile_size=64) == ferry.save_raster(
+        None, pixels, tile_size=64, resampling="average"
+    )
+
+
+@pytest.mark.parametrize("crs", ["EPSG:2263", "+proj=laea +lat_0=3 +lon_0=7 +ellps=GRS80"])
+@pytest.mark.parametrize("engine", ["rasterio", "tensorferry"])
+def test_a_data_array_is_written_by_its_names_with_its_georeferencing(engine, crs):
+    rasters.write("in.tif", STACK, crs=crs, nodata=9)
+    image = (
+        rioxarray.open_rasterio("in.tif")
+        if engine == "rasterio"
+        else xr.open_dataarray("in.tif", engine=TensorferryBackend)
+    )
+    ferry.save_raster("out.tif", image[:, 2::2, 3:].transpose("x", "band", "y").rename(x="lon").expand_dims("time"))
+    with rasters.open_gdal("in.tif") as before, rasters.open_gdal("out.tif") as after:
+        assert_array_equal(after.read(), STACK[:, 2::2, 3:])
+        assert (after.crs, after.nodata, after.xy(1, 1)) == (before.crs, 9, before.xy(4, 4))
+        assert after.transform.almost_equals(rasterio.Affine(10, 0, 399990, 0, -20, 5300025))
+    with pytest.raises(ValueError, match="evenly spaced"):
+        ferry.save_raster("out.tif", image.isel(x=[0, 1, 5]))
+
+
+def test_inks_are_drawn_as_their_colours():
+    inks = np.array([[[255, 0, 0, 0], [0, 255, 255, 0], [0, 0, 0, 255], [0, 0, 0, 0]]], "u1")
+    tifffile.imwrite("in.tif", inks, photometric="separated")
+    run("show", "in.tif", "image", "--png", "out.png")
+    assert rasters.read("out.png")[:3, 0].T.tolist() == [[0, 255, 255], [255, 0, 0], [0, 0, 0], [255, 255, 255]]

@@ -1,0 +1,222 @@
+"""The files beside a TIFF, judged by GDAL."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from rasterio.crs import CRS
+from rasterio.rpc import RPC
+
+import tensorferry as ferry
+from judges import rasters
+from judges.programs import convert, error_of
+from judges.rasters import TRANSFORM, random_pixels
+from tensorferry.xarray_backend import TensorferryBackend
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+PIXELS = random_pixels((2, 40, 60), "u1") % 9
+WORLD = "2\n0.5\n0.25\n-3\n100\n200\n"
+LAEA = CRS.from_proj4("+proj=laea +lat_0=3 +lon_0=7 +ellps=GRS80 +units=ft")
+ESRI_UTM = CRS.from_epsg(32611).to_wkt(version="WKT1_ESRI")
+GCPS = "".join(f'<GCP Id="" Pixel="{i}" Line="{i * i}" X="{9 - i}" Y="{i}.5" Z="1"/>' for i in range(3))
+
+
+def pam(contents):
+    return f"<PAMDataset>{contents}</PAMDataset>"
+
+
+def tab(last, system):
+    points = f'(10,50) (0,0) Label "a",\n(16,50) (60,0) Label "b",\n(16,46) (60,40) Label "c",\n{last} (0,40) Label "d"'
+    return f'!table\nDefinition Table\nFile "in.tif"\nType "RASTER"\n{points}\nCoordSys Earth Projection {system}\n'
+
+
+def esri(contents):
+    return pam(f'<Metadata domain="xml:ESRI" format="xml"><GeodataXform>{contents}</GeodataXform></Metadata>')
+
+
+def doubles(name, *numbers):
+    return f"<{name}>{''.join(f'<Double>{number}</Double>' for number in numbers)}</{name}>"
+
+
+def write_plain(path="in.tif"):
+    tifffile.imwrite(path, PIXELS, planarconfig="separate", photometric="minisblack", resolution=(4, 2))
+
+
+def described_by_gdal(path):
+    with rasters.open_gdal(path) as file:
+        points, system = file.gcps
+        return {
+            "transform": None if file.transform.is_identity or points else pytest.approx(file.transform[:6], abs=1e-9),
+            "gcps": [(p.row, p.col, p.x, p.y, p.z) for p in points],
+            "epsg": (file.crs or system).to_epsg() if file.crs or system else None,
+            "band_nodata": list(file.nodatavals),
+            "scales": list(file.scales),
+            "offsets": list(file.offsets),
+            "band_names": [name or "" for name in file.descriptions],
+        }, file.read_masks() != 0
+
+
+def assert_as_in_gdal(source, path="in.tif"):
+    expected, valid = described_by_gdal(path)
+    raster = ferry.open_raster(source)
+    assert {name: getattr(raster, name) for name in expected} == expected
+    assert_array_equal(raster.read_mask().numpy(), valid)
+
+
+BAND = "<NoDataValue>3</NoDataValue><Scale>0.5</Scale><Description>a &amp; b</Description>"
+SIDECARS = {
+    "tfw": {"in.tfw": WORLD},
+    "any case": {"IN.TfW": WORLD.replace("\n", "\r\n\r\n").replace(".", ",")},
+    "tifw before wld": {"in.tifw": WORLD, "in.wld": "1\n0\n0\n-1\n5\n5\n"},
+    "tab before tfw": {"in.tab": tab("(10,46)", '8, 104, "m", 15, 0, 0.9996, 500000, 0'), "in.tfw": WORLD},
+    "tab of control points": {"in.tab": tab("(11,45)", "1, 104")},
+    "a table of vectors": {"in.tab": "!table\nDefinition Table\nType NATIVE\n", "in.wld": WORLD},
+    "Esri's metadata": {
+        "in.tfw": WORLD,
+        "in.xml": '<metadata><refSysInfo><RefSystem><refSysID><identCode code="25832"/></refSysID></RefSystem>'
+        "</refSysInfo></metadata>",
+    },
+    "aux.xml before tfw": {"in.tif.aux.xml": pam("<GeoTransform>9, 2, 0.5, 8, 0, -4</GeoTransform>"), "in.tfw": WORLD},
+    "a system": {"in.tif.aux.xml": pam(f"<SRS>{CRS.from_epsg(2263).to_wkt()}</SRS>")},
+    "a system with no code": {"in.tif.aux.xml": pam(f"<SRS>{LAEA.to_wkt(version='WKT2_2019')}</SRS>")},
+    "control points": {"in.tif.aux.xml": pam(f'<GCPList Projection="EPSG:4326">{GCPS}</GCPList>')},
+    "bands": {"in.tif.aux.xml": pam("".join(f'<PAMRasterBand band="{n}">{BAND}</PAMRasterBand>' for n in (1, 2)))},
+    "alpha": {"in.tif.aux.xml": pam('<PAMRasterBand band="2"><ColorInterp>Alpha</ColorInterp></PAMRasterBand>')},
+    "a colour": {"in.tif.aux.xml": pam('<Metadata><MDI key="NODATA_VALUES">3 4</MDI></Metadata>')},
+    "Esri's points": {
+        "in.tif.aux.xml": esri(
+            doubles("SourceGCPs", 1, -2, 30, -4, 5, -36)
+            + doubles("TargetGCPs", 7, 8, 9, 10, 11, 12)
+            + f"<SpatialReference><WKT>{CRS.from_epsg(4326).to_wkt()}</WKT></SpatialReference>"
+        )
+    },
+    "Esri's polynomial": {
+        "in.tif.aux.xml": esri(
+            "<PolynomialOrder>1</PolynomialOrder>" + doubles("CoeffX", 100, 2, 1) + doubles("CoeffY", 50, 1, 3)
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("placed", [False, True], ids=["plain", "georeferenced"])
+@pytest.mark.parametrize("kind", SIDECARS)
+def test_sidecars_count_as_in_gdal_and_move_into_the_output(kind, placed):
+    rasters.write("in.tif", PIXELS) if placed else write_plain()
+    for name, text in SIDECARS[kind].items():
+        Path(name).write_text(text)
+    assert_as_in_gdal("in.tif")
+    ferry.convert("in.tif", "between.safetensors")
+    ferry.convert("between.safetensors", "out.tif")
+    assert_as_in_gdal("in.tif", "out.tif")
+    with rasters.open_gdal("in.tif") as before, rasters.open_gdal("out.tif") as after:
+        assert before.crs == after.crs
+
+
+def test_every_entry_point_reads_them(web):
+    write_plain()
+    Path("in.tfw").write_text(WORLD)
+    Path("in.tif.aux.xml").write_text(pam(f"<SRS>{ESRI_UTM}</SRS>"))
+    transform = ferry.open_raster("in.tif").transform
+    with Path("in.tif").open("rb") as file:
+        for source in "in.tif", file, f"{web.url}/in.tif":
+            raster = pickle.loads(pickle.dumps(ferry.open_raster(source)))
+            assert (raster.transform, raster.epsg) == (transform, 32611)
+            assert tuple(pickle.loads(pickle.dumps(ferry.open(source))).metadata["geo.transform"]) == transform
+    image = xr.open_dataarray("in.tif", engine=TensorferryBackend)
+    assert CRS.from_wkt(image.spatial_ref.attrs["spatial_ref"]).to_epsg() == 32611
+    assert ferry.open_raster(Path("in.tif").read_bytes()).transform is None
+
+    pickled = pickle.dumps(ferry.open_raster("in.tif"))
+    Path("in.tfw").write_text("1" + WORLD)
+    with pytest.raises(ferry.Error, match="has changed"):
+        pickle.loads(pickled)
+
+
+def test_a_cog_on_a_server_costs_two_more_requests(web):
+    ferry.save_raster("in.tif", PIXELS, TRANSFORM, 32633, tile_size=32)
+    ferry.open_raster(f"{web.url}/in.tif")
+    assert sorted(request.path for request in web.requests) == ["/in.tif", "/in.tif.aux.xml", "/in.tif.msk"]
+
+
+def test_in_a_large_folder():
+    for number in range(1001):
+        Path(str(number)).touch()
+    write_plain()
+    Path("in.TFW").write_text(WORLD)
+    assert_as_in_gdal("in.tif")
+    assert ferry.open_raster("in.tif").transform
+
+
+def test_bands_that_differ_in_their_nodata():
+    rasters.write("in.tif", PIXELS, nodata=1)
+    Path("in.tif.aux.xml").write_text(pam(f'<PAMRasterBand band="2">{BAND}</PAMRasterBand>'))
+    assert_as_in_gdal("in.tif")
+    assert_array_equal(np.isnan(ferry.open_raster("in.tif").read(nodata_to_nan=True)), PIXELS == [[[1]], [[3]]])
+    assert "differ in their nodata" in error_of("convert", "in.tif", "out.tif")
+
+
+@pytest.mark.parametrize("external_overviews", [False, True])
+def test_a_mask_and_overviews(external_overviews, here):
+    valid = np.random.default_rng(0).random((10, 15)).repeat(4, 0).repeat(4, 1) > 0.5
+    rasters.write("in.tif", PIXELS)
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False, TIFF_USE_OVR=external_overviews):
+        with rasters.open_gdal("in.tif", "r+") as file:
+            file.build_overviews([2, 4])
+        with rasters.open_gdal("in.tif", "r+") as file:
+            file.write_mask(valid)
+    assert (Path("in.tif.msk").exists(), Path("in.tif.ovr").exists()) == (True, external_overviews)
+    assert_as_in_gdal("in.tif")
+    raster = ferry.open_raster("in.tif")
+    assert_array_equal(raster.read(overview=1), rasters.read("in.tif", 1))
+    assert_array_equal(raster.read_mask(overview=0).numpy()[1], valid[::2, ::2])
+    assert_as_in_gdal("in.tif", convert("in.tif", here / "out.tif"))
+    assert ferry.verify("in.tif").ok
+
+
+@pytest.mark.parametrize("option", ["RPB", "RPCTXT"])
+def test_rpcs(option, here):
+    terms = {f"{a}_{b}_coeff": list(np.linspace(0.5, len(a + b), 20)) for a in ("line", "samp") for b in ("num", "den")}
+    axes = "height", "lat", "long", "line", "samp"
+    terms |= {f"{axis}_{kind}": 2.0 + i + len(kind) for i, axis in enumerate(axes) for kind in ("off", "scale")}
+    rasters.write("in.tif", PIXELS, crs=None, transform=None, rpcs=RPC(**terms), PROFILE="BASELINE", **{option: "YES"})
+    Path("in.tif.aux.xml").unlink(missing_ok=True)
+    with rasters.open_gdal(convert("in.tif", here / "out.tif")) as file:
+        for name, value in terms.items():
+            assert_allclose(getattr(file.rpcs, name), value)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("in.tfw", "1\n0\n0\n"), ("in.tif.aux.xml", "<PAMDataset><GeoTr"), ("in_rpc.txt", "LINE_OFF: 3 pixels")],
+)
+def test_a_damaged_sidecar_is_refused(name, text):
+    write_plain()
+    Path(name).write_text(text)
+    with pytest.raises(ferry.InexactError, match=name):
+        ferry.open_raster("in.tif")
+    with pytest.warns(ferry.ConversionWarning, match=name):
+        assert ferry.open_raster("in.tif", allow_inexact=True).shape == PIXELS.shape
+
+
+def test_georeferencing_in_an_erdas_file_is_not_dropped():
+    write_plain()
+    rasters.write("in.aux", PIXELS, driver="HFA", AUX="YES", DEPENDENT_FILE="in.tif")
+    assert "Erdas" in error_of("convert", "in.tif", "out.tif")
+
+
+STALE = {"a.tif.aux.xml", "a.tif.MSK", "a.tif.ovr", "a.tif.ovr.aux.xml", "a.tif.msk.ovr"}
+BY_STEM = {"a.tfw", "a.wld", "a.RPB", "a_rpc.txt"}
+
+
+@pytest.mark.parametrize(("others", "kept"), [({"a.tif"}, set()), (set(), BY_STEM), ({"a.tif", "a.jpg"}, BY_STEM)])
+def test_writing_removes_only_what_described_the_old_file(others, kept):
+    unrelated = {"a.xml", "a.tab", "a.aux", "a.prj", "ab.tfw"}
+    for name in STALE | BY_STEM | unrelated | others:
+        Path(name).write_text("text")
+    ferry.save_raster("a.tif", PIXELS)
+    assert {path.name for path in Path().iterdir()} == {"a.tif"} | unrelated | others | kept
