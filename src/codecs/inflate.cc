@@ -19,8 +19,7 @@ Inflated inflate_into(inflate_state& state, std::span<std::byte> out,
     const auto wanted = static_cast<uint32_t>(std::min(out.size() - done, kLargestStep));
     state.next_out = reinterpret_cast<uint8_t*>(&out[done]);
     state.avail_out = wanted;
-    if (const int status = isal_inflate(&state); status != ISAL_DECOMP_OK)
-      return {done, status == ISAL_INCORRECT_CHECKSUM ? InflateFault::kChecksum : InflateFault::kInvalid};
+    if (isal_inflate(&state) != ISAL_DECOMP_OK) return {done, InflateFault::kInvalid};
 
     done += wanted - state.avail_out;
     const bool stuck = state.avail_out == wanted && state.avail_in == had_input;

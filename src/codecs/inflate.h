@@ -13,7 +13,7 @@ struct inflate_state;
 
 namespace ferry {
 
-enum class InflateFault : uint8_t { kNone, kInvalid, kChecksum, kCut };
+enum class InflateFault : uint8_t { kNone, kInvalid, kCut };
 
 struct Inflated {
   size_t size;  // Less than was asked for only at the stream's end.

@@ -17,19 +17,45 @@ class ZlibDecoder final : public StreamDecoder {
   size_t read(std::span<std::byte> out) override {
     const Inflated result =
         inflate_into(state_, out, [this] { return input_.ended() ? std::span<std::byte>() : input_.more(); });
-    if (result.fault == InflateFault::kChecksum) throw BadChunk("its Deflate data does not match its checksum");
     if (result.fault == InflateFault::kInvalid) throw BadChunk("its Deflate data is invalid");
     if (result.fault == InflateFault::kCut) throw BadChunk("its Deflate data is cut short");
+    if (unchecked_) {
+      checksum_ = libdeflate_adler32(checksum_, out.data(), result.size);
+      unchecked_ = state_.block_state != ISAL_BLOCK_FINISH;
+      if (!unchecked_ && read_checksum() != checksum_) throw BadChunk("its Deflate data does not match its checksum");
+    }
     return result.size;
   }
 
  private:
   static constexpr size_t kHeaderBytes = 2;  // What follows zlib's header is raw Deflate, and then the checksum.
 
+  // ISA-L is given the raw stream, since libdeflate computes the checksum several times as fast.
   void restart() override {
     isal_inflate_init(&state_);
-    state_.crc_flag = verify_ ? ISAL_ZLIB : ISAL_DEFLATE;
-    if (!verify_) input_.next(kHeaderBytes);
+    constexpr unsigned kDeflateMethod = 8;
+    constexpr unsigned kDictionaryFlag = 0x20;
+    const std::span<const std::byte> bytes = input_.next(kHeaderBytes);
+    if (bytes.size() < kHeaderBytes) throw BadChunk("its Deflate data is cut short");
+    const unsigned header = static_cast<unsigned>(bytes[0]) << 8 | static_cast<unsigned>(bytes[1]);
+    if ((header >> 8 & 0xF) != kDeflateMethod || header % 31 != 0 || (header & kDictionaryFlag) != 0)
+      throw BadChunk("its Deflate data is invalid");
+    checksum_ = 1;
+    unchecked_ = verify_;
+  }
+
+  // The four bytes after the stream, high byte first. ISA-L may already hold some of them in its buffer of bits.
+  uint32_t read_checksum() {
+    uint64_t held = state_.read_in >> state_.read_in_length % 8;
+    int held_bytes = state_.read_in_length / 8;
+    std::span<const std::byte> rest(reinterpret_cast<const std::byte*>(state_.next_in), state_.avail_in);
+    uint32_t stored = 0;
+    for (int i = 0; i < 4; ++i, --held_bytes, held >>= 8) {
+      if (held_bytes <= 0 && rest.empty()) rest = input_.more();
+      if (held_bytes <= 0 && rest.empty()) throw BadChunk("its Deflate data is cut short");
+      stored = stored << 8 | (held_bytes > 0 ? static_cast<uint8_t>(held) : static_cast<uint8_t>(*take_front(rest, 1)));
+    }
+    return stored;
   }
 
   // ISA-L takes several short codes at a step, which wins on long stretches of noisy bytes. libdeflate builds its
@@ -50,6 +76,8 @@ class ZlibDecoder final : public StreamDecoder {
   }
 
   bool samples_are_bytes_;
+  bool unchecked_ = false;  // The stream's checksum is still to be checked.
+  uint32_t checksum_ = 1;
   std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> whole_{
       nullptr, libdeflate_free_decompressor};
   inflate_state state_;  // Left as it is until `restart`, since it is large.

@@ -1,5 +1,6 @@
 """No damage goes unseen, no part of a raster is lost, and the same pixels stay valid."""
 
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -254,3 +255,19 @@ def test_inks_are_drawn_as_their_colours():
     tifffile.imwrite("in.tif", inks, photometric="separated")
     run("show", "in.tif", "image", "--png", "out.png")
     assert rasters.read("out.png")[:3, 0].T.tolist() == [[0, 255, 255], [255, 0, 0], [0, 0, 0], [255, 255, 255]]
+
+
+def test_a_checksum_is_found_wherever_the_pieces_of_input_end():
+    """Noise goes through the streaming decoder, which takes 128 KiB at a time."""
+    noise = random_pixels((140_000,), "u1")
+    for level, values, sizes in (0, noise, range(131_050, 131_075)), (6, noise // 2, range(40_000, 40_016)):
+        for size in sizes:
+            stream = zlib.compress(values[:size].tobytes(), level)
+            for padding in b"", b"\0" * 9:
+                assert_array_equal(
+                    ferry.open_raster(one_strip(1, size, stream + padding, {259: 8})).read().numpy()[0, 0],
+                    values[:size],
+                )
+            for damaged in stream[:-1], stream[:-1] + bytes([stream[-1] ^ 1]):
+                with pytest.raises(ferry.FormatError, match=r"cut short|checksum"):
+                    ferry.open_raster(one_strip(1, size, damaged, {259: 8})).read()

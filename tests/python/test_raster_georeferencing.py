@@ -88,10 +88,13 @@ def test_band_names_scales_and_tags_pass_both_ways():
         assert copy.tags(ns="IMAGERY") == {"CLOUDCOVER": "3"}
 
 
-def test_tags_that_make_no_sense_warn():
+def test_tags_that_make_no_sense_are_refused():
     for tag, text in (42113, "none"), (42112, "<GDALMetadata><Item"):
+        contents = one_strip(1, 1, b"\7", {tag: text})
+        with pytest.raises(ferry.InexactError, match=r"not a number|invalid"):
+            ferry.open_raster(contents)
         with pytest.warns(ferry.ConversionWarning, match="not a number|invalid"):
-            assert ferry.open_raster(one_strip(1, 1, b"\7", {tag: text})).read(scale=True).numpy() == 7
+            assert ferry.open_raster(contents, allow_inexact=True).read(scale=True).numpy() == 7
 
 
 def test_cog3pio(here):

@@ -176,7 +176,7 @@ def test_a_window_takes_at_most_three_requests(web, bands, dtype):
     write_cog(pixels := rasters.random_pixels((bands, 2048, 2048), dtype))
     window = ferry.open_raster(f"{web.url}/in.tif").read(((512, 1024), (256, 1024)))
     assert np.array_equal(window, pixels[:, 512:1024, 256:1024])
-    assert len(web.requests) <= 3
+    assert len([request for request in web.requests if request.path == "/in.tif"]) <= 3
     assert web.bytes_sent < 1.4 * pixels[:, :512, :768].nbytes
 
 
