@@ -59,8 +59,7 @@ void add_limits(CLI::App& command, Limits& limits) {
 }
 
 void add_opening(CLI::App& command, bool& parts, std::string& quantization_config) {
-  command.add_flag("--parts", parts,
-                   "Take a weight's codes and scales in place of it, and a raster's mask, overviews and pages too");
+  command.add_flag("--parts", parts, "Take a weight's codes and scales in place of it, and a raster's overviews too");
   add_parsed(command, "--quantization-config", "JSON", "Keys in place of those of a quantized checkpoint's config",
              quantization_config, not_empty);
 }
@@ -208,8 +207,9 @@ void add_cog(CLI::App& command, CogOptions& options) {
                       parse_count<uint32_t>),
            add_parsed(command, "--overviews", "N", "How many (default: until one tile holds the last)",
                       options.overviews, parse_index),
-           add_parsed(command, "--resampling", "WAY", "average (default), nearest, or mode for class labels",
-                      options.resampling, parse_resampling),
+           add_parsed(command, "--resampling", "WAY",
+                      "average, nearest or mode (default: average, unless they may be labels)", options.resampling,
+                      parse_resampling),
            command.add_flag("--bigtiff", options.bigtiff, "Write BigTIFF even under 4 GiB"),
        }) {
     option->group("Cloud-Optimized GeoTIFF");

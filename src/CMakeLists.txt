@@ -26,7 +26,7 @@ target_compile_definitions(tensorferry PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 set_source_files_properties(api/version.cc PROPERTIES COMPILE_DEFINITIONS TENSORFERRY_VERSION="${PROJECT_VERSION}")
 # Under the sanitizers, g++ 12 raises it falsely inside std::regex.
-set_source_files_properties(recipes/type_overrides.cc PROPERTIES
+set_source_files_properties(base/name_pattern.cc PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 set(searches encodings/ggml_k.cc encodings/ggml_linear.cc encodings/ggml_lookup.cc)

@@ -36,8 +36,8 @@ class TensorList {
 struct Skipped {
   std::string name;
   std::string reason;
-  /// Whether it holds values that a conversion would lose, as a further page or a tensor of an unknown kind does. If
-  /// so, `convert` throws InexactError unless the globs leave it out.
+  /// Whether it holds values that a conversion would lose, as an array of strings or a tensor of an unknown kind does.
+  /// If so, `convert` throws InexactError unless the globs leave it out.
   bool holds_values = false;
 };
 
@@ -57,7 +57,7 @@ struct Archive {
   Metadata metadata = {};
   std::vector<Attachment> attachments = {};
   std::vector<Skipped> skipped = {};
-  /// For a folder, the names in it that are neither its weights nor attachments. For a TIFF, its sidecar files.
+  /// For a folder, the names in it that are neither its weights nor attachments.
   std::vector<std::string> unread_files = {};
   /// The paths or URLs that the tensors are read from. `convert` will not write over any of them.
   std::vector<std::string> files = {};

@@ -28,7 +28,7 @@ struct MetadataEdit {
   /// As in `Value::type_name`. If empty, an existing key keeps its type, a GGUF key that llama.cpp knows takes the type
   /// that it reads, and any other is a string.
   std::string type = {};
-  /// If set, it is used as it is, in place of `text` and `type`.
+  /// If set, it is used in place of `text` and `type`. For a GGUF key that llama.cpp knows, it is converted.
   std::optional<Value> value = {};
 };
 
@@ -59,7 +59,7 @@ struct CogOptions {
   std::optional<uint32_t> tile_size = {};
   /// By default, as many as it takes for one tile to hold the last.
   std::optional<uint32_t> overviews = {};
-  /// By default the average, or for a palette the nearest.
+  /// By default the average of measurements, and the mode or the nearest of what may be class labels.
   std::optional<Resampling> resampling = {};
   /// Writes BigTIFF even if the file is under 4 GiB.
   bool bigtiff = false;

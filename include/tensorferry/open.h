@@ -34,7 +34,7 @@ struct OpenOptions {
   /// Runs often on the calling thread while headers are parsed. Throw from it to cancel.
   std::function<void()> poll = {};
   /// Lists what a file stores: a quantized checkpoint's codes and scales, and a Core ML model's every constant, in
-  /// place of the weights that they make; a raster's mask, overviews and further pages beside its image.
+  /// place of the weights that they make; a raster's overviews beside its images and masks.
   bool parts = false;
   /// A JSON object whose keys replace those of a quantized checkpoint's "quantization_config".
   std::string quantization_config = {};

@@ -140,9 +140,9 @@ def open(
     `src` is a path; a URL (http, https, s3 or hf) or "ollama:name"; the contents of a file; or a binary file object,
     which is read from its start.
 
-    The format is told from the bytes. No code in the file is ever run. A raster is the tensor "image"; `parts` lists
-    its mask, overviews and further pages too, and the codes, palettes and scales of a quantized checkpoint or a Core ML
-    model in place of the weights that they make.
+    The format is told from the bytes. No code in the file is ever run. A raster is the tensor "image", beside any mask
+    and further pages. `parts` lists its overviews too, and the codes, palettes and scales of a quantized checkpoint or
+    a Core ML model in place of the weights that they make.
 
     `allow_inexact` opens a source whose values may come out wrong, with a warning in place of InexactError. With
     `verify=False`, no read of its tensors checks a checksum.

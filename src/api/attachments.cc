@@ -37,6 +37,9 @@ constexpr std::string_view kLeftovers[] = {
 constexpr std::string_view kReferringFiles[] = {"config.json", "modules.json", "*processor_config.json",
                                                 "tokenizer_config.json", "*.py"};
 
+constexpr std::string_view kLocalImport = "from .";
+constexpr size_t kLongestName = 255;
+
 bool is_among(std::span<const std::string_view> patterns, std::string_view name) {
   const std::string lower = lower_case(name);
   return std::ranges::any_of(patterns, [&](std::string_view pattern) { return glob_matches(pattern, lower); });
@@ -50,11 +53,11 @@ Attachment attachment_of(std::string name, const Place& file) {
 // Adds what a text has in quotes, up to any slash, and the packages that it imports from its own folder. The keys of
 // JSON objects do not count.
 void add_mentions(std::string_view text, std::unordered_set<std::string>& names) {
-  constexpr size_t kLongestName = 255;
-  for (const std::string_view opening : {"\"", "'", "\"./", "'./", "from ."}) {
+  for (const std::string_view opening :
+       std::initializer_list<std::string_view>{"\"", "'", "\"./", "'./", kLocalImport}) {
     for (size_t at = text.find(opening); at != std::string_view::npos; at = text.find(opening, at + 1)) {
       const std::string_view rest = text.substr(at + opening.size(), kLongestName + 2);
-      const size_t end = rest.find_first_of(opening == "from ." ? ". " : "\"'/");
+      const size_t end = rest.find_first_of(opening == kLocalImport ? ". " : "\"'/");
       if (end != std::string_view::npos && rest.substr(end + 1, 1) != ":") names.emplace(rest.substr(0, end));
     }
   }
@@ -148,11 +151,45 @@ void add_unlisted_modules(const Place& folder, Archive& archive) {
   }
 }
 
+// So does it serve the code that the configs name in "auto_map", as "module.Class", and the modules that this imports.
+void add_unlisted_code(const Place& folder, Archive& archive) {
+  constexpr size_t kMostModules = 100;
+  std::vector<std::string> modules;
+  const auto note = [&](std::string_view text) {
+    const std::string module(text.substr(0, text.find_first_of(". ")));
+    const bool is_plain = !module.empty() && !glob_matches("*[!A-Za-z0-9_]*", module);
+    if (is_plain && modules.size() < kMostModules && std::ranges::count(modules, module) == 0)
+      modules.push_back(module);
+  };
+  for (const Attachment& file : archive.attachments) {
+    if (!is_among(kReferringFiles, file.name) || !file.name.ends_with("config.json")) continue;
+    std::string text = read_whole(*file.open(), {});
+    if (text.find("auto_map") == std::string::npos) continue;
+    const Config classes = Config(parse_config(std::move(text), file.name, {}), file.name).part("auto_map");
+    for (const Json& entry : classes.json().items) {
+      for (const Json& name : classes.list(entry.key)) {
+        if (name.kind == Json::Kind::kString) note(name.text);
+      }
+    }
+  }
+  for (size_t i = 0; i < modules.size(); ++i) {  // NOLINT(modernize-loop-convert): the list grows.
+    const std::string name = modules[i] + ".py";
+    if (!(folder / name).is_file()) continue;
+    archive.attachments.push_back(attachment_of(name, folder / name));
+    const std::string code = read_whole(*(folder / name).open(), {});
+    for (size_t at = code.find(kLocalImport); at != std::string::npos; at = code.find(kLocalImport, at + 1))
+      note(std::string_view(code).substr(at + kLocalImport.size(), kLongestName));
+  }
+}
+
 }  // namespace
 
 void add_other_files(const Place& folder, Archive& archive) {
   Collector(folder, archive).collect();
-  if (!folder.is_local() && !folder.list()) add_unlisted_modules(folder, archive);
+  if (!folder.is_local() && !folder.list()) {
+    add_unlisted_code(folder, archive);
+    add_unlisted_modules(folder, archive);
+  }
   // A job that needs one of these fails with the server's refusal.
   for (const std::string& name : withheld_names_in(folder))
     archive.attachments.push_back(attachment_of(name, folder / name));

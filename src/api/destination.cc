@@ -70,8 +70,7 @@ Superseded superseded_by(const Report& output, const std::string& destination, c
   const fs::path folder = fs::path(destination).parent_path();
   Superseded old;
   if (format.sidecars != nullptr) {
-    for (const std::string& name : format.sidecars(fs::path(destination).filename().string())) {
-      const std::string path = (folder / name).string();
+    for (const std::string& path : format.sidecars(destination)) {
       const auto is_same = [&](const std::string& other) { return same_file(other, path); };
       if (is_file(path) && !inputs.has(path) && std::ranges::none_of(old.overriding, is_same))
         old.overriding.push_back(path);

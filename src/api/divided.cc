@@ -6,7 +6,6 @@
 #include "api/fingerprint.h"
 #include "api/model_files.h"
 #include "base/fail.h"
-#include "tensor/archive_details.h"
 #include "tensorferry/load.h"
 #include "tensorferry/runtime.h"
 
@@ -18,13 +17,11 @@ void add_archive(const Archive& archive, Fingerprint& print) {
   for (const std::string& file : archive.files) print.add(std::filesystem::path(file).lexically_normal().string());
   for (const Tensor& tensor : archive.tensors)
     print.add(tensor.name(), format_shape(tensor.shape()), tensor.encoding().name());
-  for (const auto* files : {&archive.attachments, &details_of(archive).further_templates}) {
-    for (const Attachment& file : *files) {
-      print.add(file.name);
-      const std::shared_ptr<const Source> source = file.open();
-      source->data() != nullptr ? print.add_bytes({source->data(), source->size()})
-                                : print.add_version(source->version());
-    }
+  for (const Attachment& file : archive.attachments) {
+    print.add(file.name);
+    const std::shared_ptr<const Source> source = file.open();
+    source->data() != nullptr ? print.add_bytes({source->data(), source->size()})
+                              : print.add_version(source->version());
   }
 }
 

@@ -104,10 +104,6 @@ Archive filter_to_some(const Archive& source, const ConvertOptions& options) {
   return chosen;
 }
 
-TensorList renamed(const TensorList& tensors, std::span<const Rename> renames, const WarningHandler& on_warning) {
-  return Renaming({}, renames, {}).applied_to(tensors, on_warning);
-}
-
 TensorList take_chosen(const Archive& source, ConvertOptions& options) {
   TensorList chosen = Renaming(options).applied_to(filter_to_some(source, options).tensors, options.on_warning);
   options.include = options.exclude = options.strip_prefix = {};

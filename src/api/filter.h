@@ -40,8 +40,6 @@ class NameFilter {
 // As `filter`, but it throws Error if no tensor is left.
 Archive filter_to_some(const Archive& source, const ConvertOptions& options);
 
-TensorList renamed(const TensorList& tensors, std::span<const Rename> renames, const WarningHandler& on_warning);
-
 // The tensors that the globs leave, renamed. Those options are then cleared.
 TensorList take_chosen(const Archive& source, ConvertOptions& options);
 

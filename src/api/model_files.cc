@@ -57,8 +57,4 @@ Archive open_adapter(const ConvertOptions& options) {
   return adapter;
 }
 
-void attach_further_templates(Archive& source) {
-  std::ranges::copy(details_of(source).further_templates, std::back_inserter(source.attachments));
-}
-
 }  // namespace ferry

@@ -16,7 +16,4 @@ std::string model_name(const Archive& source);
 // The folder `options.lora`, or the one that holds that file.
 Archive open_adapter(const ConvertOptions& options);
 
-// Attaches the files in the folder of further chat templates. The Archive can then not be written as a folder.
-void attach_further_templates(Archive& source);
-
 }  // namespace ferry

@@ -99,16 +99,8 @@ class Opener {
     return add_file(file);
   }
 
-  // A signed URL opens its own file alone.
   std::shared_ptr<const Source> open_settings(const Place& file) {
-    if (file.is_file()) return noted(file.open());
-    if (file.file_name() == kConfigFile && file.is_withheld() && options_.quantization_config.empty()) {
-      warn(options_.on_warning,
-           "{}: the server refuses it, so quantized weights are decoded by their shapes alone, and may be wrong; give "
-           "the model's settings in --quantization-config",
-           printable(file.name()));
-    }
-    return nullptr;
+    return file.is_file() ? noted(file.open()) : nullptr;
   }
 
   static Archive open_one(const OpenContext& context) {

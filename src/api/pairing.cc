@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "api/filter.h"
 #include "api/model_files.h"
+#include "api/renaming.h"
 #include "api/translation.h"
 #include "formats/gguf/gguf.h"
 #include "formats/numpy/numpy.h"
@@ -125,8 +125,8 @@ Pairing paired(const Archive& a, const Archive& b, const DiffOptions& options) {
   TensorList& second = pairing.b;
   if (!options.raw && translates_to(a, b)) translate_weights(a, first, b, second, pairing);
   if (!options.raw && translates_to(b, a)) translate_weights(b, second, a, first, pairing);
-  if (!options.rename.empty()) {
-    const TensorList before = std::exchange(first, renamed(first, options.rename, options.on_warning));
+  if (const Renaming renaming(options); !renaming.empty()) {
+    const TensorList before = std::exchange(first, renaming.applied_to(first, options.on_warning));
     auto old = before.begin();
     for (const Tensor& tensor : first) pairing.old_names[tensor.name()].push_back((old++)->name());
   }

@@ -146,9 +146,10 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
 
   Selection selection{{}, carried_metadata(source, format, options)};
   if (decodes || encodes) selection.metadata = without_settings(selection.metadata);
+  if (!has_layers && !encodes) config.carry_settings(selection.metadata);
   apply_edits(selection.metadata, options.metadata);
-  const std::optional<Archive> gathered = keeps_parts ? with_companions(source) : target.gather(source);
-  const Archive chosen = filter_to_some(gathered ? *gathered : source, options);
+  const Archive chosen =
+      keeps_parts ? filter_to_some(with_companions(source), options) : filter_to_some(source, options);
   std::vector<Tensor> tensors(chosen.tensors.begin(), chosen.tensors.end());
   config.restore_axes(tensors);
   const bool stays_gguf = &format == &gguf::kFormat && source.format == format.name;
@@ -177,7 +178,6 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
   if (&format == &gguf::kFormat && !stays_gguf) check_ggml_loads(selection.tensors, options);
   if (quantization) quantization->warn_of_departures();
   choice.warn_of_widenings();
-  if (!has_layers && !encodes) config.warn_if_settings_are_lost();
   target.finish(selection, quantization.get(), options);
   selection.attachments = config.attachments(quantization ? quantization->settings() : std::nullopt);
   return selection;

@@ -13,8 +13,6 @@ class Target {
 
   // Whether it stores a quantized checkpoint's layers, as their parts.
   virtual bool holds_parts() const { return false; }
-  // The source with whatever else of it goes along. Empty if nothing does.
-  virtual std::optional<Archive> gather(const Archive& /*source*/) const { return std::nullopt; }
   // Gives the tensors the order and the shapes that its runtime needs. Returns whether they are a model.
   virtual bool prepare(std::vector<Tensor>& /*tensors*/, Metadata& /*metadata*/,
                        const ConvertOptions& /*options*/) const {

@@ -37,23 +37,6 @@ TravellingConfig::TravellingConfig(const Archive& source, const ConvertOptions& 
   }
 }
 
-void TravellingConfig::warn_if_settings_are_lost() const {
-  if (to_folder_) return;
-  const auto has_settings = [&](const Attachment& file) {
-    try {
-      return holds_only_settings(file) ||
-             (file.name == kConfigFile && schemes::has_settings(read_config(*file.open(), options_.limits)));
-    } catch (const RemoteError&) {
-      throw;
-    } catch (const Error&) {
-      return false;
-    }
-  };
-  if (std::ranges::any_of(source_.attachments, has_settings))
-    warn(options_.on_warning,
-         "the quantization config is left out, and the parts may be misread without it; write a folder");
-}
-
 void TravellingConfig::carry_settings(Metadata& metadata) const {
   if (to_folder_) return;
   const auto open_beside = [&](std::string_view name) { return open_attachment(source_.attachments, name); };

@@ -21,8 +21,6 @@ class TravellingConfig {
   // Whether any file that may hold a checkpoint's settings goes into the output.
   bool settings_travel() const;
 
-  // For parts that are written as loose tensors.
-  void warn_if_settings_are_lost() const;
   // For parts that are written as loose tensors: puts their settings into the metadata, unless the output is a folder.
   void carry_settings(Metadata& metadata) const;
   // Gives decoded layers the axes that the model has for them when they are not quantized.

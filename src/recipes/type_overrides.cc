@@ -1,18 +1,14 @@
 #include "recipes/type_overrides.h"
 
-#include <regex>
 #include <sstream>
 
 #include "base/fail.h"
+#include "base/name_pattern.h"
 #include "io/config_file.h"
 #include "remote/locate.h"
 
 namespace ferry {
 namespace {
-
-// std::regex recurses for each character of both.
-constexpr size_t kLongestPattern = 4096;
-constexpr size_t kLongestName = 512;
 
 std::optional<Encoding> type_if_given(std::string_view flag, const std::string& name, TypeOverrides::FindType find) {
   try {
@@ -39,7 +35,7 @@ std::vector<TensorType> tensor_types(const ConvertOptions& options) {
 
 struct TypeOverrides::Pattern {
   std::string text;
-  std::regex regex;
+  NamePattern regex;
   Encoding type;
   bool used = false;
 };
@@ -50,15 +46,7 @@ TypeOverrides::TypeOverrides(const ConvertOptions& options, FindType find)
   for (const TensorType& item : tensor_types(options)) {
     const std::optional<Encoding> type = type_if_given("--tensor-type", item.type, find);
     if (item.pattern.empty() || !type) fail<std::invalid_argument>("--tensor-type needs a pattern and a type");
-    if (item.pattern.size() > kLongestPattern) {
-      fail<std::invalid_argument>("--tensor-type takes patterns of up to {} bytes; give several", kLongestPattern);
-    }
-    try {
-      patterns_.push_back({item.pattern, std::regex(item.pattern, std::regex::icase), *type});
-    } catch (const std::regex_error& error) {
-      fail<std::invalid_argument>("--tensor-type: {} is not a regular expression: {}", quote(item.pattern),
-                                  printable(error.what()));
-    }
+    patterns_.push_back({item.pattern, NamePattern("--tensor-type", item.pattern, NamePattern::Case::kAny), *type});
   }
 }
 
@@ -72,12 +60,8 @@ std::optional<Encoding> TypeOverrides::for_role(llama_quantize::Role role) const
 }
 
 std::optional<Encoding> TypeOverrides::for_name(const std::string& name) {
-  if (!patterns_.empty() && name.size() > kLongestName) {
-    fail<UnsupportedError>("--tensor-type matches names of up to {} bytes, and {} is longer; shorten it with --rename",
-                           kLongestName, quote(name));
-  }
   for (Pattern& pattern : patterns_) {
-    if (!std::regex_search(name, pattern.regex)) continue;
+    if (!pattern.regex.is_in(name)) continue;
     pattern.used = true;
     return pattern.type;
   }

@@ -16,8 +16,6 @@ struct ArchiveDetails {
   // In a quantized checkpoint, what is a part of no one weight, such as the scales of the KV cache. These are written
   // only where the weights keep their parts.
   std::vector<Tensor> companions;
-  // The files in a folder's "additional_chat_templates/", with that in their names. A model's translation reads them.
-  std::vector<Attachment> further_templates;
   // For a raster that marks invalid pixels with one colour, a mask that is 0 at those.
   std::optional<Tensor> mask;
   // Opens what the file stores besides its tensors, such as a raster's overviews. It may be null.

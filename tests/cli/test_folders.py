@@ -75,9 +75,11 @@ def test_a_folder_keeps_what_its_model_needs(in_place):
     assert "1_Pooling" not in said
 
 
-def test_modules_come_from_a_server_that_lists_no_folders(web):
+def test_modules_and_code_come_from_a_server_that_lists_no_folders(web):
     needed = {name: NEEDED[name] for name in ("modules.json", "1_Pooling/config.json", "projection/model.safetensors")}
-    write(needed | {"config.json": {}, "model.safetensors": save(NEW)})
+    code = {"modeling.py": b"from .layers import Norm", "layers.py": b"from .modeling import x", "fast.py": b""}
+    classes = {"AutoModel": "modeling.Model", "AutoTokenizer": [None, "fast.Fast"], "AutoConfig": "a/b--other.Config"}
+    write(needed | code | {"config.json": {"auto_map": classes}, "model.safetensors": save(NEW)})
     assert files_in(convert(f"{web.url}/model/", "out/")) == files_in("model")
 
 

@@ -238,7 +238,3 @@ def test_a_label_is_never_left_wrong():
     assert read_keys(convert(IN, OUT, "--quantize", "Q8_0"))["general.file_type"] == 7
     assert read_keys(convert(IN, OUT, "--dtype", "f64")) == {}
     assert "no tensor to quantize" in run("convert", IN, OUT, "--quantize", "Q4_K").stderr
-
-
-def test_a_model_whose_keys_became_text_is_warned_of():
-    assert "will not load" in run("convert", convert(write_model(IN), ST), OUT).stderr

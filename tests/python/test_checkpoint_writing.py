@@ -314,3 +314,11 @@ def test_memory_does_not_grow_with_the_layer(options):
     assert (
         peak_memory("convert", "big.npy", "out.safetensors", "--threads", 2, "--quantize", *options.split()) < 64 << 20
     )
+
+
+def test_loose_parts_take_their_settings_into_a_single_file():
+    layer = checkpoints.gptq(32, 256, sym=False, v2=True)
+    folder = layer.write()
+    Path("elsewhere").mkdir()
+    output = convert(folder, Path("elsewhere/parts.safetensors"), "--parts")
+    assert_identical(ferry.load(output), {WEIGHT: layer.decode()})

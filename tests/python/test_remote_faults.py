@@ -250,13 +250,13 @@ def test_a_config_that_fails_is_not_taken_for_absent(web, monkeypatch):
 
 
 @pytest.mark.parametrize("status", [400, 401, 403])
-def test_a_signed_url_that_hides_the_config_is_warned_of(web, url, status):
+def test_a_signed_url_that_hides_a_needed_config_is_refused(web, url, status):
     layer = checkpoints.gptq(64, 256, v2=True, sym=False)
     layer.write()
     web.answer = lambda request: web.usual(request) if request.path.endswith(".safetensors") else Reply(status)
     quantized = f"{web.url}/model/model.safetensors?signature=1"
-    with pytest.warns(ferry.ConversionWarning, match=r"config\.json: the server refuses it.*--quantization-config"):
-        ferry.open(quantized)
+    with pytest.raises(ferry.InexactError, match="--quantization-config"):
+        ferry.load(quantized)
     told = ferry.load(quantized, quantization_config={"checkpoint_format": "gptq_v2"})
     assert_identical(told, ferry.load("model"))
     assert_reads(url)
