@@ -106,7 +106,8 @@ int run(const VerifyCommand& command) {
 
 int run(const ShowCommand& command) {
   const Archive archive = open_with(command.source, command.opening);
-  if (!command.tensor && archive.tensors.size() != 1)
+  const bool has_image = archive.format == "tiff" && !archive.tensors.empty();  // It comes before any mask or page.
+  if (!command.tensor && archive.tensors.size() != 1 && !has_image)
     throw std::invalid_argument(
         fmt::format("name a tensor, of the {} that `tensorferry inspect` lists", archive.tensors.size()));
   ProgressBar bar(!command.quiet);

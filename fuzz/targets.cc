@@ -81,20 +81,34 @@ void run_file(std::string_view input) {
   write(archive, archive.format == "sbs" ? "sbs" : kOthers[input.size() % std::size(kOthers)]);
 }
 
+// `open_with` opens the file as an archive, with those options.
+template <class Open>
+void exercise_raster(Open open_with) {
+  OpenOptions opening = kOpening;
+  opening.parts = true;
+  if (!exercise(open_with(opening))) return;
+  const Archive archive = open_with(kOpening);
+  MemorySink sink;
+  // These read the tags.
+  if (archive.at("image").size() <= 4096) show(archive, "image", {.picture = true, .threads = 1});
+  convert(archive, sink, {.to = "tiff", .dry_run = true, .on_warning = check_printable});
+}
+
 void run_tiff(std::string_view input) {
   const std::shared_ptr<const Source> source = memory_source(bytes_of(input));
   const Raster raster = open_raster(source, 0, kOpening);
   if (raster.tile_size().height * raster.tile_size().width > kMostValues / raster.shape()[0]) return;
   attempt([&] { raster.read(Window{-1, 3, 20, 20}, {.step = {2, 3}, .threads = 1}); });
+  attempt([&] { raster.read(Window{0, 0, 8, 8}, {.nodata_to_nan = true, .threads = 1}); });
   attempt([&] { raster.read_mask(Window{0, 0, 8, 8}, {.threads = 1}); });
-  OpenOptions opening = kOpening;
-  opening.parts = true;
-  if (!exercise(open(source, opening))) return;
-  const Archive archive = open(source, kOpening);
-  MemorySink sink;
-  // These read the tags.
-  if (archive.at("image").size() <= 4096) show(archive, "image", {.picture = true, .threads = 1});
-  convert(archive, sink, {.to = "tiff", .dry_run = true, .on_warning = check_printable});
+  exercise_raster([&](const OpenOptions& options) { return open(source, options); });
+}
+
+// A folder with "scene.tif" and its sidecars.
+void run_sidecars(std::string_view input) {
+  const Place file = folder_of(unbundle(input)) / "scene.tif";
+  if (open_place(file, kOpening).format != "tiff") return;
+  exercise_raster([&](const OpenOptions& options) { return open_place(file, options); });
 }
 
 void run_folder(std::string_view input) {
@@ -178,7 +192,7 @@ void run_text(std::string_view input) {
 constexpr Target kTargets[] = {
     {"safetensors", run_file}, {"gguf", run_file},       {"numpy", run_file},    {"pytorch", run_file},
     {"sbs", run_file},         {"tiff", run_tiff},       {"coreml", run_folder}, {"checkpoint", run_folder},
-    {"model", run_model},      {"imatrix", run_imatrix}, {"text", run_text},
+    {"model", run_model},      {"imatrix", run_imatrix}, {"text", run_text},     {"sidecars", run_sidecars},
 };
 
 }  // namespace

@@ -87,7 +87,7 @@ def show(
     """
     named = {src.name: src} if isinstance(src, Tensor) else src
     source = archive_of(named, limits, parts, quantization_config, allow_inexact=allow_inexact)
-    if tensor is None and len(source) != 1:
+    if tensor is None and len(source) != 1 and source.format != "tiff":  # A raster's image comes first.
         raise ValueError(f"name a tensor, of the {len(source)} that there are")
     name = source.names()[0] if tensor is None else tensor
     chosen = [] if bands is None else list(map(operator.index, bands if isinstance(bands, Iterable) else [bands]))

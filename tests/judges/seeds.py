@@ -63,6 +63,11 @@ class Seeds:
             self._keep(target_of(contents, path.name), contents)
             if contents.startswith(b"GGUF") and b"block_count" in contents:
                 self._keep("model", bundled(path, "model.gguf"))
+        for path in (path for path in files if path.suffix == ".tif"):
+            family = [other for other in files if other.parent == path.parent and other.name.startswith(path.stem)]
+            if len(family) > 1:
+                names = ["scene" + other.name.removeprefix(path.stem) for other in family]
+                self._keep("sidecars", b"".join(map(bundled, family, names)))
         for folder in {path.parent for path in files}:
             inside = {str(path.relative_to(folder)): path for path in files if folder in path.parents}
             names = " ".join(path.name for path in files if path.parent == folder)

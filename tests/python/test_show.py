@@ -154,7 +154,7 @@ def test_a_preview_follows_a_palette_a_mask_and_alpha():
         file.write(np.uint8([[[2, 1, 1]]]))
         file.write_colormap(1, {1: (10, 20, 30), 2: (200, 100, 0)})
         file.write_mask(np.array([[True, True, False]]))
-    assert drawn("palette.tif", "image").tolist() == [[[200, 100, 0, 255], [10, 20, 30, 255], [0, 0, 0, 0]]]
+    assert drawn("palette.tif").tolist() == [[[200, 100, 0, 255], [10, 20, 30, 255], [0, 0, 0, 0]]]
     assert ferry.show("palette.tif", "mask").zeros == 1
     rasters.write("alpha.tif", np.uint8([[[5, 9, 200]]] * 3 + [[[255, 255, 0]]]), photometric="rgb", alpha="yes")
     assert drawn("alpha.tif").tolist() == [[[0, 0, 0, 255], [255] * 4, [0] * 4]]
