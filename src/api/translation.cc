@@ -19,6 +19,7 @@
 #include "tensor/archive_details.h"
 #include "tensor/data.h"
 #include "tensor/value.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 namespace {
@@ -180,10 +181,23 @@ bool has_own_adapter(const Archive& source) {
           std::ranges::any_of(source.unread_files, is_weights));
 }
 
+// People upload merged weights with the adapter left beside them. That adapter still names the base that it was for.
+void check_is_not_merged(const Archive& source, const ConvertOptions& options) {
+  const std::string base =
+      Config::read(source.attachments, lora::kSettingsFile, options.limits).text("base_model_name_or_path");
+  const std::string name = (std::filesystem::path(base) / "").parent_path().filename().string();
+  if (base.empty() || name == "." || name == model_name(source) || same_file(base, folder_of_source(source))) return;
+  inexact(options,
+          "the folder's adapter was made for {}, so the weights beside it may have it merged already, and would get it "
+          "twice; give the weights' file to take them as they are, or the folder in --lora to merge it",
+          quote(without_secrets(base)));
+}
+
 // Makes the folder's own adapter the one to merge. Its files then stay behind, or it would be applied twice.
 void adopt_own_adapter(Archive& source, ConvertOptions& options) {
   const std::string folder = folder_of_source(source);
   if (options.lora.empty()) {
+    check_is_not_merged(source, options);
     options.lora = folder;
   } else if (options.lora != folder && !same_file(options.lora, folder) &&
              (is_folder(options.lora) || !same_file(folder_of(options.lora), folder))) {

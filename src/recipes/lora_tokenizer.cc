@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "base/names.h"
 #include "tokenizers/tokenizer.h"
 
 namespace ferry::lora {
@@ -13,6 +14,7 @@ namespace {
 using Files = std::span<const Attachment>;
 
 constexpr std::string_view kSpecialFile = "special_tokens_map.json";
+constexpr std::string_view kModulesFile = "modules.json";
 constexpr std::string_view kWordsFile = "vocab.txt";
 // Those of tokenizers and processors that no model's translation reads.
 constexpr std::string_view kOtherFiles[] = {
@@ -25,8 +27,15 @@ bool is_template(std::string_view name) {
   return name.starts_with("chat_template.") || name.starts_with(tokenizers::kTemplatesFolder);
 }
 
+// The files of sentence-transformers, whose modules each have a folder such as "1_Pooling".
+bool is_module_file(std::string_view name) {
+  return name == kModulesFile || name == "sentence_bert_config.json" || name == "config_sentence_transformers.json" ||
+         glob_matches("[0-9]*_*/*", name);
+}
+
 bool travels(std::string_view name) {
-  return tokenizers::is_tokenizer_file(name) || name == kGenerationFile || std::ranges::count(kOtherFiles, name) != 0;
+  return is_module_file(name) || tokenizers::is_tokenizer_file(name) || name == kGenerationFile ||
+         std::ranges::count(kOtherFiles, name) != 0;
 }
 
 std::vector<Attachment> merged_files(Files base, Files adapter, const Limits& limits) {
@@ -43,6 +52,7 @@ std::vector<Attachment> merged_files(Files base, Files adapter, const Limits& li
   // Any of these would override what the adapter brings, or contradict it.
   const auto is_outdated = [&](const std::string& name) {
     if (name.starts_with(tokenizers::kTemplatesFolder)) return has_template && is_whole;
+    if (is_module_file(name)) return taken.contains(std::string(kModulesFile));
     if (is_template(name)) return sets_template || taken.contains("chat_template.jinja");
     if (name == kSpecialFile || name == tokenizers::kSettingsFile) return has_settings;
     return is_whole && tokenizers::is_tokenizer_file(name);

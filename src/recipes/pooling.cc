@@ -61,6 +61,17 @@ Mode read_mode(std::span<const Attachment> files, const Config& module, const Li
   return found->mode;
 }
 
+// sentence-transformers may change each text before it is tokenized.
+void check_preparation(std::span<const Attachment> files, const Limits& limits, const Leniency& leniency) {
+  if (Config::read(files, "sentence_bert_config.json", limits).flag("do_lower_case") == true)
+    inexact(leniency, "the model has do_lower_case set, and llama.cpp does not put text in lower case");
+  const Config settings = Config::read(files, "config_sentence_transformers.json", limits);
+  const std::string name = settings.text("default_prompt_name");
+  if (!name.empty() && !settings.part("prompts").text(name).empty())
+    inexact(leniency, "the model's default_prompt_name puts the prompt {} before each text, and llama.cpp does not",
+            quote(name));
+}
+
 Json module_entry(int64_t index, std::string_view path, std::string_view kind) {
   return json_object({{"idx", json_integer(index)},
                       {"name", json_text(std::to_string(index))},
@@ -89,7 +100,8 @@ Pooling pooling_from_folder(std::span<const Attachment> files, const Limits& lim
       pooling.mode = read_mode(files, module, limits, leniency);
     } else if (is(".Normalize")) {
       pooling.normalizes = true;
-    } else if (!is(".Transformer") && !is(".Dropout")) {
+    } else if (!is(".Transformer") && !is(".Dropout") &&
+               !is(".LogitScore")) {  // A reranker's score is two of the logits.
       lost.push_back(type);
     }
   }
@@ -97,6 +109,7 @@ Pooling pooling_from_folder(std::span<const Attachment> files, const Limits& lim
     inexact(leniency, "the output has no place for these modules of {}, so its embeddings would differ: {}",
             kModulesFile, quote_some(lost));
   }
+  check_preparation(files, limits, leniency);
   return pooling;
 }
 

@@ -247,7 +247,7 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
     settings.local_theta = local_theta_from_config(config, leniency).value_or(settings.local_theta);
     if (settings.local_theta == 0) config.refuse("rope_local_base_freq", "above 0");
   }
-  if (recipe.has_windows) read_windows(recipe, config, settings);
+  read_windows(recipe, config, settings);  // transformers' cache slides in any model whose config has a window.
   if (recipe.layers_of_largest != 0) settings.query_scalar = config.real("query_pre_attn_scalar").value_or(0);
   check_assumptions(recipe, config, context);
   model.sampling = read_sampling(Config::read(source.attachments, kGenerationFile, context.limits));

@@ -95,15 +95,9 @@ bool is_neutral(std::string_view name, const Value& value, const Settings& setti
     return number == static_cast<float>(settings.head_size);
   if (name == "rope.freq_base_swa") return number == settings.rope.theta;
   if (name == "expert_feed_forward_length" && number == static_cast<float>(settings.hidden)) return true;
-  if (name == kWindowKey && number >= static_cast<float>(settings.context)) return true;
   if (name == "attention.scale" && number == 1 / std::sqrt(static_cast<float>(settings.head_size))) return true;
-  constexpr std::string_view kNeutralAtOne[] = {"embedding_scale",
-                                                "residual_scale",
-                                                "logit_scale",
-                                                "expert_weights_scale",
-                                                "expert_gating_func",
-                                                "rope.scaling.yarn_ext_factor",
-                                                "rope.scaling.yarn_attn_factor"};
+  constexpr std::string_view kNeutralAtOne[] = {"embedding_scale", "residual_scale", "logit_scale",
+                                                "expert_weights_scale", "expert_gating_func"};
   return number == 0.0F || (number == 1.0F && std::ranges::count(kNeutralAtOne, name) != 0);
 }
 
@@ -123,7 +117,9 @@ void check_other_keys(const Metadata& metadata, const Model& model, const std::s
                                      kCausalKey,
                                      kPoolingKey};
   for (const Key& key : keys_of(*model.recipe)) read.insert(key.gguf);
-  if (model.recipe->global_every != 0) read.insert({kWindowKey, kPeriodKey});
+  if (model.recipe->global_every != 0) read.insert(kPeriodKey);
+  // Converters write these, but llama.cpp reads the window only for Gemma, and the others for none of our families.
+  read.insert({kWindowKey, "rope.scaling.yarn_attn_factor", "rope.scaling.yarn_ext_factor"});
   std::vector<std::string> others;
   for (const auto& [key, value] : metadata) {
     if (!key.starts_with(prefix)) continue;

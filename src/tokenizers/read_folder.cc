@@ -171,6 +171,16 @@ class FolderReader {
       added.special = added.special || special.contains(added.text);
       id < request_.size ? add_token(added) : beyond.push_back(added.text);
     }
+    // transformers gives the next free id to a special token that no file numbers.
+    if (!special.empty() && !tokenizer_.tokens.empty() && tokenizer_.tokens.back().text.empty()) {
+      for (const Token& token : tokenizer_.tokens) special.erase(token.text);
+      for (const std::string& text : beyond) special.erase(text);
+      std::vector<std::string> unnumbered(special.begin(), special.end());
+      std::ranges::sort(unnumbered);
+      if (!unnumbered.empty())
+        inexact(request_, "these special tokens have no id, and are left out: {}; save the tokenizer again",
+                quote_some(unnumbered));
+    }
     if (!beyond.empty())
       warn(request_.on_warning, "the embedding has no row for these tokens, so they are left out: {}",
            quote_some(beyond));
@@ -250,6 +260,8 @@ class FolderReader {
       TokenType& type = tokenizer_.tokens[*id].type;
       if (type == TokenType::kNormal || type == TokenType::kUserDefined) type = TokenType::kControl;
       tokenizer_.tokens[*id].flags &= static_cast<uint8_t>(~kNotSpecial);
+    } else if (!named.empty() && role == kEos) {
+      inexact(request_, "the {}, {}, is not in the vocabulary, so the model would stop at another", key, quote(named));
     } else if (!named.empty()) {
       warn(request_.on_warning, "the {}, {}, is not in the vocabulary", key, quote(named));
     }
@@ -300,6 +312,8 @@ class FolderReader {
         settings_.flag("add_prefix_space") == true)
       inexact(request_,
               "llama.cpp has no add_prefix_space for byte-level BPE, so the first word will get other tokens");
+    if (settings_.flag("split_special_tokens") == true)
+      inexact(request_, "llama.cpp has no split_special_tokens, so the text of a special token will get its id");
     keep_settings(settings_, tokenizer_);
   }
 

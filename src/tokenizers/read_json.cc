@@ -222,6 +222,10 @@ JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
     inexact(request, "the output cannot hold these steps of {}, so some text will get other tokens: {}", kJsonFile,
             quote_some(left_out));
   }
+  if (model.real("dropout").value_or(0) != 0)
+    inexact(request, "llama.cpp has no dropout of merges, which {} asks for", kJsonFile);
+  if (tokenizer.kind == Kind::kSentencePiece && model.flag("byte_fallback") == false)
+    inexact(request, "{} has byte_fallback set to false, and llama.cpp always falls back on bytes", kJsonFile);
   read_post_processor(root, read);
   read.prepends_by_normalizing = has_step(root, "normalizer", "prepend");
   for (const std::string_view stage : kStages)

@@ -1,5 +1,6 @@
 """Whole models that come in other forms than a plain folder, and the types of a GGUF's keys."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import tensorferry as ferry
-from judges.folders import edit_json, edit_weights, read_json, weights_of, write_adapter, write_folder
+from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of, write_adapter, write_folder
 from judges.gguf_files import finish, read_keys, read_tensors
 from judges.models import write_model
 from judges.programs import convert, error_of, run
@@ -178,6 +179,60 @@ def test_pooling_that_llama_cpp_does_not_have(pooling, more, word):
     write_modules(pooling, *more)
     assert word in error_of("convert", "hf", OUT)
     assert word in run("convert", "hf", OUT, "--allow-inexact").stderr
+
+
+def test_a_rerankers_score_is_in_its_logits():
+    write_folder("qwen3")
+    kinds = ("base.modules.transformer.Transformer", "cross_encoder.modules.logit_score.LogitScore")
+    Path("hf/modules.json").write_text(json.dumps([{"type": f"sentence_transformers.{kind}"} for kind in kinds]))
+    assert "qwen3.pooling_type" not in read_keys(convert("hf", OUT))
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("sentence_bert_config.json", {"do_lower_case": True}),
+        ("config_sentence_transformers.json", {"default_prompt_name": "query", "prompts": {"query": "Find: "}}),
+        ("tokenizer_config.json", {"split_special_tokens": True}),
+        ("tokenizer_config.json", {"eos_token": "<absent>"}),
+    ],
+)
+def test_settings_that_change_the_tokens_of_a_text(file, settings):
+    write_folder("qwen3")
+    write_modules({"pooling_mode": "cls"})
+    edit_json(f"hf/{file}", **settings)
+    assert next(iter(settings)) in inexact_cause("hf", OUT)
+
+
+def test_an_adapter_brings_its_pooling():
+    write_adapter(write_folder("qwen3"))
+    write_modules({"pooling_mode": "cls"})
+    Path("adapter/1_Pooling").mkdir()
+    edit_json("adapter/1_Pooling/config.json", pooling_mode="lasttoken")
+    Path("adapter/modules.json").write_text(Path("hf/modules.json").read_text().replace('"pool"', '"1_Pooling"'))
+    assert read_keys(convert("hf", OUT, "--lora", "adapter"))["qwen3.pooling_type"] == gguf.PoolingType.LAST
+
+
+def test_an_adapter_that_may_be_merged_already_is_not_merged_unasked():
+    write_adapter(write_folder(), base_model_name_or_path="someone/base")
+    expected = ferry.convert("hf", to="gguf", lora="adapter")
+    shutil.copytree("adapter", "hf", dirs_exist_ok=True)
+    assert "merged already" in inexact_cause("hf", OUT)
+    assert ferry.convert("hf", to="gguf", lora="hf") == expected
+    edit_json("hf/adapter_config.json", base_model_name_or_path="/elsewhere/hf/")
+    assert ferry.convert("hf", to="gguf") == expected
+
+
+def test_a_window_bounds_the_context_of_a_llama_too():
+    write_folder(sliding_window=8)
+    assert read_keys(convert("hf", OUT))["llama.context_length"] == 8
+
+
+def test_keys_that_llama_cpp_ignores_do_not_stop_the_way_back():
+    write_folder()
+    ignored = {"llama.attention.sliding_window": 8, "llama.rope.scaling.yarn_attn_factor": 0.875}
+    convert("hf", OUT, *(f"--metadata={key}={value}" for key, value in ignored.items()))
+    assert read_json(convert(OUT, "back/") + "config.json").get("sliding_window") is None
 
 
 def write_as_ollama(source, path, keys, vision):
