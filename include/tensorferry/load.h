@@ -26,6 +26,8 @@ struct ReadOptions {
   bool gpu_decode = true;
   /// If false, checksums are not checked, so a slice of a zip member reads only what it needs.
   bool verify = true;
+  /// Lets `load` go on without a tensor that the archive lists as skipped, where it would throw InexactError.
+  bool allow_inexact = false;
 };
 
 /// One tensor, cast to `dtype` if given. Integers are cast too, and a value out of range throws Error.

@@ -221,8 +221,9 @@ void bind_jobs(nb::module_& module) {
     });
   });
 
-  module.def("filter", [](const Archive& archive, nb::handle include, nb::handle exclude) {
+  module.def("filter", [](const Archive& archive, nb::handle include, nb::handle exclude, bool allow_inexact) {
     return without_gil([&, taken = texts_from(include), left = texts_from(exclude)] {
+      if (!allow_inexact) refuse_partial_load(archive, taken, left);
       return filter(archive, taken, left, Callbacks::warn);
     });
   });

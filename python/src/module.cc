@@ -63,6 +63,7 @@ void bind_archive(nb::module_& module) {
              return Tensor(archive.attachments[index].name, DType::kU8, {contents->size()}, contents);
            })
       .def_ro("version", &Archive::version)
+      .def("add_origins", [](Archive& archive, nb::handle paths) { add_origins(archive, texts_from(paths)); })
       .def("files",
            [](const Archive& archive) {
              return list_of(archive.files, [](std::string_view path) { return to_python(path); });

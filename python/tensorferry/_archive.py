@@ -205,7 +205,7 @@ def load(
     wanted = dtype_name(dtype)
     renaming, reads_all = Renaming(strip_prefix, rename, rename_regex), not include and not exclude
     origin = origin_of(src, limits, parts, quantization_config, reads_all, allow_inexact=allow_inexact, verify=verify)
-    chosen = _core.filter(origin.opened, as_list(include), as_list(exclude))
+    chosen = _core.filter(origin.opened, as_list(include), as_list(exclude), bool(allow_inexact))
     archive = _core.rename(chosen, renaming)
     if copy or (copy is None and place.device != "cpu"):
         with progress_callback(progress) as on_progress:

@@ -118,6 +118,8 @@ class Origin(Generic[_Opened]):
         self.files: list[str] = []
         self.opened = opener(self._place_of(source))
         if isinstance(self.opened, _core.Archive):
+            if not self.by_path:
+                self.opened.add_origins(self.files)
             self.files = self.opened.files() or self.files
         self._stamps: object = (
             self.opened.version

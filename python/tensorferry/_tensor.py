@@ -221,4 +221,6 @@ def as_archive(tensors: Mapping[str, Any]) -> _core.Archive:
     archive = _core.Archive()
     for name, value in tensors.items():
         archive.add(as_core(name, value))
+    origins = {value._origin for value in tensors.values() if isinstance(value, Tensor)}
+    archive.add_origins([path for origin in origins for path in origin.files])
     return archive

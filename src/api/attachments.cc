@@ -2,6 +2,7 @@
 // a trainer's state and the user's own data, so a file or a subfolder travels only if its name is of a known kind, or
 // if the model's configs or code mention it.
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "api/folder.h"
@@ -33,9 +34,9 @@ constexpr std::string_view kLeftovers[] = {
     // A trainer's state and logs, and this program's unfinished outputs.
     "optimizer*", "scheduler.pt", "scaler.pt", "rng_state*", "training_args.bin", "events.out.*", "checkpoint-*/",
     "global_step*/", "runs/", "logs/", "wandb/", "__pycache__/", "*.partial*/"};
-// The files in which a model may name its other files.
+// The configs in which a model may name its code and its other files.
 constexpr std::string_view kReferringFiles[] = {"config.json", "modules.json", "*processor_config.json",
-                                                "tokenizer_config.json", "*.py"};
+                                                "tokenizer_config.json"};
 
 constexpr std::string_view kLocalImport = "from .";
 constexpr size_t kLongestName = 255;
@@ -50,26 +51,45 @@ Attachment attachment_of(std::string name, const Place& file) {
   return {std::move(name), [lasting] { return lasting.open(); }};
 }
 
-// Adds what a text has in quotes, up to any slash, and the packages that it imports from its own folder. The keys of
-// JSON objects do not count.
-void add_mentions(std::string_view text, std::unordered_set<std::string>& names) {
+// What a text has in quotes, up to any slash, and the modules that it imports from its own folder. The keys of JSON
+// objects do not count, and nor does the path that a model was once loaded from.
+std::vector<std::string> mentions_in(std::string_view text) {
+  std::vector<std::string> names;
   for (const std::string_view opening :
        std::initializer_list<std::string_view>{"\"", "'", "\"./", "'./", kLocalImport}) {
     for (size_t at = text.find(opening); at != std::string_view::npos; at = text.find(opening, at + 1)) {
+      const std::string_view before = text.substr(0, at);
+      if (before.ends_with("name_or_path\": ") || before.ends_with("name_or_path\":")) continue;
       const std::string_view rest = text.substr(at + opening.size(), kLongestName + 2);
       const size_t end = rest.find_first_of(opening == kLocalImport ? ". " : "\"'/");
-      if (end != std::string_view::npos && rest.substr(end + 1, 1) != ":") names.emplace(rest.substr(0, end));
+      if (end != std::string_view::npos && rest.substr(end + 1, 1) != ":") names.emplace_back(rest.substr(0, end));
     }
   }
+  return names;
 }
 
+// Reads the configs, the code that they name as "module.Class", and what that imports. A training script that lies
+// beside them is not read, since it names the user's data and keys.
 std::unordered_set<std::string> mentioned_names(std::span<const Attachment> files) {
   constexpr uint64_t kMostRead = 4 << 20;
-  std::unordered_set<std::string> names;
+  std::vector<const Attachment*> pending;
+  std::unordered_map<std::string, const Attachment*> code;
   for (const Attachment& file : files) {
-    if (!is_among(kReferringFiles, file.name)) continue;
-    const auto source = file.open();
-    add_mentions(read_string(*source, 0, std::min(source->size(), kMostRead)), names);
+    if (is_among(kReferringFiles, file.name)) pending.push_back(&file);
+    if (file.name.ends_with(".py")) code.emplace(file.name, &file);
+  }
+  std::unordered_set<std::string> names;
+  while (!pending.empty()) {
+    const auto source = pending.back()->open();
+    const bool is_code = pending.back()->name.ends_with(".py");
+    pending.pop_back();
+    for (std::string& name : mentions_in(read_string(*source, 0, std::min(source->size(), kMostRead)))) {
+      const size_t dot = name.find('.');
+      if (is_code == (dot == std::string::npos)) {
+        if (const auto module = code.extract(name.substr(0, dot) + ".py")) pending.push_back(module.mapped());
+      }
+      names.insert(std::move(name));
+    }
   }
   return names;
 }
@@ -120,10 +140,16 @@ class Collector {
     // Symbolic links can lead a walk round in circles.
     constexpr int kDeepest = 8;
     constexpr size_t kMostEntries = 100'000;
+    if (gave_up_) return;
     if (std::ranges::count(path, '/') > kDeepest || ++entries_ > kMostEntries) {
-      fail<LimitError>(
-          "{}: the model's subfolders are over {} deep or hold over {} files, at {}; give the weights' file",
-          printable(folder_.name()), kDeepest, kMostEntries, quote(path));
+      // Only a job that copies the files fails.
+      gave_up_ = true;
+      const std::string message =
+          fmt::format("{}: the model's subfolders are over {} deep or hold over {} files, at {}",
+                      printable(folder_.name()), kDeepest, kMostEntries, quote(path));
+      return archive_.attachments.push_back(
+          {path.substr(0, path.find_last_not_of('/') + 1),
+           [message]() -> std::shared_ptr<const Source> { throw LimitError(message); }});
     }
     if (!path.ends_with('/')) return archive_.attachments.push_back(attachment_of(path, folder_ / path));
     for (const std::string& inner : entries_of(path)) {
@@ -135,6 +161,7 @@ class Collector {
   Archive& archive_;
   std::unordered_set<std::string> weights_;
   size_t entries_ = 0;
+  bool gave_up_ = false;
 };
 
 // A server that lists no folders still serves the modules that sentence-transformers' own list names.
@@ -162,7 +189,7 @@ void add_unlisted_code(const Place& folder, Archive& archive) {
       modules.push_back(module);
   };
   for (const Attachment& file : archive.attachments) {
-    if (!is_among(kReferringFiles, file.name) || !file.name.ends_with("config.json")) continue;
+    if (!is_among(kReferringFiles, file.name) || file.name == "modules.json") continue;
     std::string text = read_whole(*file.open(), {});
     if (text.find("auto_map") == std::string::npos) continue;
     const Config classes = Config(parse_config(std::move(text), file.name, {}), file.name).part("auto_map");

@@ -1,6 +1,7 @@
 #include "api/carried.h"
 
 #include <algorithm>
+#include <cctype>
 #include <unordered_set>
 
 #include "api/filter.h"
@@ -9,22 +10,32 @@
 #include "formats/gguf/gguf.h"
 #include "formats/pytorch/pytorch.h"
 #include "tensor/archive_details.h"
+#include "tensor/value.h"
 
 namespace ferry {
 namespace {
 
+// The hub's tokens are "hf_" and 34 letters.
+bool has_hub_token(std::string_view text) {
+  constexpr size_t kLetters = 34;
+  const auto is_letter = [](char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0; };
+  for (size_t at = text.find("hf_"); at != std::string_view::npos; at = text.find("hf_", at + 1)) {
+    const std::string_view rest = text.substr(at + 3, kLetters);
+    if (rest.size() == kLetters && std::ranges::all_of(rest, is_letter)) return true;
+  }
+  return false;
+}
+
 // A tokenizer's "eos_token" is none, so a token counts only under the names that trainers and loggers give theirs.
 bool is_credential(std::string_view key, const Value& value) {
-  constexpr std::string_view kNames[] = {"token",         "*hub_token", "*hf_token",      "*auth_token",
-                                         "*access_token", "*api_token", "*session_token", "*wandb*key",
-                                         "*api_key*",     "*apikey*",   "*access_key*",   "*private_key*",
-                                         "*password*",    "*passwd*",   "*secret*",       "*credential*"};
-  const auto* text = value.get_if<std::string>();
-  if (text == nullptr) return false;
-  const std::string name = lower_case(key.substr(key.rfind('.') + 1));
-  constexpr size_t kHubTokenLength = 37;
-  return (text->starts_with("hf_") && text->size() == kHubTokenLength && text->find('_', 3) == std::string::npos) ||
-         std::ranges::any_of(kNames, [&](std::string_view pattern) { return glob_matches(pattern, name); });
+  constexpr std::string_view kKeys[] = {"token",         "*.token",      "*hub_token",     "*hf_token",  "*auth_token",
+                                        "*access_token", "*api_token",   "*session_token", "*wandb*key", "*api_key*",
+                                        "*apikey*",      "*access_key*", "*private_key*",  "*password*", "*passwd*",
+                                        "*secret*",      "*credential*"};
+  if (value.get_if<std::string>() == nullptr && value.get_if<std::vector<std::string>>() == nullptr) return false;
+  const std::string name = lower_case(key);
+  return has_hub_token(as_text(value)) ||
+         std::ranges::any_of(kKeys, [&](std::string_view pattern) { return glob_matches(pattern, name); });
 }
 
 std::string_view branch_of(std::string_view name) { return name.substr(0, name.find('.')); }
@@ -57,9 +68,16 @@ Metadata checkpoint_metadata(const Archive& source, const ConvertOptions& option
 
 Metadata carried_metadata(const Archive& source, const Format& format, const ConvertOptions& options) {
   if (source.format == pytorch::kName) return checkpoint_metadata(source, options);
-  if (source.format != gguf::kFormat.name || &format == &gguf::kFormat || !details_of(source).other_parts)
-    return source.metadata;
-  Metadata kept;
+  // A recorded shape is spent once its tensor has that shape. In safetensors it is text.
+  const bool to_gguf = &format == &gguf::kFormat;
+  const bool is_spent = !to_gguf && source.format == gguf::kFormat.name && details_of(source).other_parts;
+  Metadata kept = source.metadata;
+  for (const auto& [key, value] : source.metadata) {
+    if (to_gguf && key.starts_with(gguf::kShapeKeyPrefix) && value.get_if<std::string>() != nullptr)
+      kept.set(key, list_of<int32_t>(source.metadata, key));
+  }
+  if (!is_spent) return kept;
+  kept = {};
   for (const auto& [key, value] : source.metadata) {
     if (!key.starts_with(gguf::kShapeKeyPrefix)) kept.set(key, value);
   }

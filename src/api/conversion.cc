@@ -106,7 +106,13 @@ void Conversion::check_destination() const {
 
 void Conversion::supersede(const std::function<void()>& commit) const {
   if (is_folder_output()) return commit();
-  superseded_by(report_, destination_, stem_, format_, inputs_of(source_, original_, options_)).remove_around(commit);
+  superseded().remove_around(commit);
+}
+
+Superseded Conversion::superseded() const {
+  ProtectedFiles inputs = inputs_of(source_, original_, options_);
+  inputs.add(details_of(original_).origins, "the source");
+  return superseded_by(report_, destination_, stem_, format_, inputs);
 }
 
 void Conversion::write_files() {

@@ -58,6 +58,7 @@ class Conversion {
  private:
   bool is_folder_output() const { return destination_.ends_with('/'); }
   bool is_staged() const { return is_folder_output() || files_.size() > 1; }
+  Superseded superseded() const;
   const Attachment* embedded() const;
   void list_tensors(std::span<const OutputTensor> tensors);
   void plan();

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "io/config_file.h"
 #include "io/paths.h"
+#include "tensor/archive_details.h"
 #include "tensorferry/detail/frontend.h"
 
 namespace ferry {
@@ -27,6 +28,11 @@ bool is_shard_of(std::string_view name, std::string_view stem, const Format& for
 bool is_file(const fs::path& path) { return path_exists(path) && !is_folder(path); }
 
 }  // namespace
+
+void add_origins(Archive& archive, const std::vector<std::string>& paths) {
+  std::vector<std::string>& origins = edit_details(archive).origins;
+  origins.insert(origins.end(), paths.begin(), paths.end());
+}
 
 std::string_view folder_stem(const Archive& source) {
   constexpr std::pair<std::string_view, std::string_view> kStems[] = {
@@ -85,7 +91,7 @@ Superseded superseded_by(const Report& output, const std::string& destination, c
   const bool has_shards = written.size() > 1;
   if (has_shards && is_file(destination)) old.replaced.push_back(destination);
   const std::string index = (folder / fmt::format("{}.{}.index.json", stem, format.name)).string();
-  if (!has_shards && !is_file(index)) return old;
+  if (!has_shards && !(is_file(index) && destination + ".index.json" == index)) return old;
 
   std::vector<std::string> old_set;
   if (!has_shards) old_set.push_back(index);
@@ -99,15 +105,19 @@ Superseded superseded_by(const Report& output, const std::string& destination, c
 }
 
 Privacy::Privacy(const Archive& source) {
-  for (const std::string& file : source.files) {
-    if (!is_url(file)) weights_ |= withheld_from_copy_of(file);
+  for (const auto* files : {&source.files, &details_of(source).origins}) {
+    for (const std::string& file : *files) weights_ |= is_url(file) ? 0 : withheld_from_copy_of(file);
   }
   if (!source.files.empty() && !is_url(source.files[0]) && !source.attachments.empty())
     folder_ = folder_of(source.files[0]);
 }
 
 Withheld Privacy::of_attachment(const std::string& name) const {
-  return !folder_.empty() && is_file(folder_ / name) ? withheld_from_copy_of((folder_ / name).string()) : weights_;
+  if (folder_.empty() || !is_file(folder_ / name)) return weights_;
+  Withheld withheld = 0;
+  for (fs::path path = name; !path.empty(); path = path.parent_path())
+    withheld |= withheld_from_copy_of((folder_ / path).string());
+  return withheld;
 }
 
 Withheld Privacy::of_folder() const { return folder_.empty() ? 0 : withheld_from_copy_of(folder_.string()); }

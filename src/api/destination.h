@@ -28,7 +28,7 @@ class Privacy {
   explicit Privacy(const Archive& source);
 
   Withheld of_weights() const { return weights_; }
-  // An attachment that is a file of the source's folder follows that file.
+  // An attachment that is a file of the source's folder follows that file, and the subfolders that it lies in.
   Withheld of_attachment(const std::string& name) const;
   Withheld of_folder() const;
 

@@ -134,11 +134,14 @@ Diff diff(const Archive& a, const Archive& b, const DiffOptions& options) {
   }
   // Values that one side has in a form that is no tensor, and the other lacks altogether, are a difference.
   const auto add_lacking = [&](const Archive& own, const Archive& other, std::vector<std::string>& only_own) {
+    // Only tensors are renamed, so with new names these can be matched only by their kind.
+    const bool by_name = Renaming(options).empty();
     std::unordered_set<std::string_view> others;
-    for (const Skipped& entry : other.skipped) others.insert(entry.name);
+    for (const Skipped& entry : other.skipped) others.insert(by_name ? entry.name : entry.reason);
     for (const Skipped& entry : own.skipped) {
       const bool is_paired = first.find(entry.name) != nullptr || second.find(entry.name) != nullptr;
-      if (entry.holds_values && !is_paired && !others.contains(entry.name) && names.selects(entry.name))
+      if (entry.holds_values && !is_paired && !others.contains(by_name ? entry.name : entry.reason) &&
+          names.selects(entry.name))
         only_own.push_back(entry.name);
     }
   };

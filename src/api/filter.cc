@@ -88,17 +88,21 @@ void fail_as_none_selected(std::string_view example) {
   fail<Error>("--include and --exclude leave no tensor; globs match whole names, such as {}", quote(example));
 }
 
+void refuse_skipped(const Archive& source, std::span<const std::string> include, std::span<const std::string> exclude) {
+  NameFilter names(include, exclude);
+  for (const Skipped& other : source.skipped) {
+    if (other.holds_values && names.selects(other.name))
+      inexact(Leniency(), "{} would be left out, as {}; --exclude it to do without", quote(other.name),
+              printable(other.reason));
+  }
+}
+
 Archive filter_to_some(const Archive& source, const ConvertOptions& options) {
   if (source.tensors.empty() && !source.skipped.empty()) {
     fail<Error>("the source has no tensors: {} is {}", quote(source.skipped[0].name),
                 printable(source.skipped[0].reason));
   }
-  NameFilter names(options.include, options.exclude);
-  for (const Skipped& other : source.skipped) {
-    if (other.holds_values && !options.allow_inexact && names.selects(other.name))
-      inexact(options, "{} would be left out, as {}; --exclude it to do without", quote(other.name),
-              printable(other.reason));
-  }
+  if (!options.allow_inexact) refuse_skipped(source, options.include, options.exclude);
   Archive chosen = filter(source, options.include, options.exclude, options.on_warning);
   if (chosen.tensors.empty() && !source.tensors.empty()) fail_as_none_selected(source.tensors.begin()->name());
   return chosen;

@@ -37,6 +37,9 @@ class NameFilter {
 // `example` is a name that there is.
 [[noreturn]] void fail_as_none_selected(std::string_view example);
 
+// Throws InexactError if the globs select something that holds values and is no tensor.
+void refuse_skipped(const Archive& source, std::span<const std::string> include, std::span<const std::string> exclude);
+
 // As `filter`, but it throws Error if no tensor is left.
 Archive filter_to_some(const Archive& source, const ConvertOptions& options);
 

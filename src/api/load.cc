@@ -3,6 +3,7 @@
 #include "api/filter.h"
 #include "api/memory.h"
 #include "api/select.h"
+#include "formats/numpy/numpy.h"
 #include "tensorferry/detail/frontend.h"
 
 namespace ferry {
@@ -29,11 +30,18 @@ std::vector<std::pair<std::string, Array>> load(const Archive& archive, std::opt
                                                 const ReadOptions& options) {
   std::vector<OutputTensor> tensors;
   for (const Tensor& tensor : archive.tensors) tensors.push_back({tensor, loaded_dtype(tensor, dtype)});
+  if (!options.allow_inexact) refuse_partial_load(archive, {}, {});
   warn_of_skipped(archive.skipped, options.on_warning);
   std::vector<Array> arrays = read_all(std::move(tensors), options);
   std::vector<std::pair<std::string, Array>> named;
   for (const Tensor& tensor : archive.tensors) named.emplace_back(tensor.name(), std::move(arrays[named.size()]));
   return named;
+}
+
+// What a NumPy file skips is strings, objects and records, which are not tensors, and which nobody expects of `load`.
+void refuse_partial_load(const Archive& archive, const std::vector<std::string>& include,
+                         const std::vector<std::string>& exclude) {
+  if (archive.format != numpy::kNpz.name) refuse_skipped(archive, include, exclude);
 }
 
 DType loaded_dtype(const Tensor& tensor, std::optional<DType> dtype) {

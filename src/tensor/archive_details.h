@@ -16,6 +16,8 @@ struct ArchiveDetails {
   // In a quantized checkpoint, what is a part of no one weight, such as the scales of the KV cache. These are written
   // only where the weights keep their parts.
   std::vector<Tensor> companions;
+  // Files that its tensors are read from, and that are not among its `files` because it was not opened by their paths.
+  std::vector<std::string> origins;
   // For a raster that marks invalid pixels with one colour, a mask that is 0 at those.
   std::optional<Tensor> mask;
   // Opens what the file stores besides its tensors, such as a raster's overviews. It may be null.

@@ -39,9 +39,15 @@ def usual_umask():
 
 
 NEEDED = {
-    "config.json": {"data": 1, "speech": "speech-lora"},
+    "config.json": {
+        "data": 1,
+        "speech": "speech-lora",
+        "auto_map": {"AutoModel": "modeling.Model"},
+        "_name_or_path": "./data",
+    },
     "modules.json": [{"path": ""}, {"path": "1_Pooling"}, {"path": "projection"}],
     "modeling.py": b"from .layers.norm import Norm\nvoices = load('voices.pt')",
+    "train.py": b"load('data/train.json', 'a.png')",
     "1_Pooling/config.json": {},
     "projection/model.safetensors": save(OLD),
     "speech-lora/adapter_model.safetensors": save(OLD),
@@ -87,6 +93,7 @@ def test_subfolders_that_go_round_in_circles():
     write({"config.json": {}, "model.safetensors": save(NEW), "1_Pooling/config.json": {}})
     Path("model/1_Pooling/again").symlink_to(".")
     assert "subfolders are over 8 deep" in error_of("convert", "model", "out/")
+    assert ferry.diff(convert("model", "out.safetensors"), NEW).equal
 
 
 @pytest.mark.parametrize("name", ["tuned.safetensors", "tuned/weights.safetensors"])
@@ -137,6 +144,10 @@ def test_a_new_file_replaces_old_shards_unless_they_are_its_source():
     shards = ferry.save("out/model.safetensors", OLD, max_shard_size=1).files
     convert("out/model.safetensors.index.json", "out/model.safetensors")
     assert all(map(os.path.exists, shards))
+    ferry.save("out/model.safetensors", {"a": ferry.open("out/model.safetensors.index.json")["a"]})
+    ferry.save("out/model", NEW, to="safetensors")
+    assert all(map(os.path.exists, shards))
+    Path("out/model").unlink()
     ferry.save("out/model.safetensors", NEW)
     assert files_in("out") == {"model.safetensors"}
 
@@ -157,6 +168,15 @@ def test_a_new_file_is_as_private_as_its_source(mode, options):
     assert {mode_of(name) for name in files_in(".") - {"a"}} == {0o600 | (mode & 0o044)}
 
 
+def test_lazy_tensors_and_file_objects_are_as_private_as_their_files():
+    Path("a").write_bytes(save(NEW))
+    Path("a").chmod(0o600)
+    ferry.save("lazy.npz", ferry.open("a"))
+    with Path("a").open("rb") as file:
+        ferry.convert(file, "object.npz")
+    assert mode_of("lazy.npz") == mode_of("object.npz") == 0o600
+
+
 def test_each_file_of_a_folder_is_as_private_as_its_source():
     write({"config.json": {}, "notes.txt": b"private", "model.safetensors": save(NEW)})
     Path("model/notes.txt").chmod(0o600)
@@ -168,6 +188,7 @@ def test_each_file_of_a_folder_is_as_private_as_its_source():
 
 def write_checkpoint():
     settings = {"hub_token": "made up", "note": "hf_" + "x" * 34, "eos_token": "</s>", "output_dir": "/home/someone"}
+    settings |= {"argv": ["--token", "hf_" + "x" * 34], "wandb": {"key": "made up"}, "secrets": {"mine": "made up"}}
     model = {"w": torch_files.tensor(NEW["a"]), "version": 2}
     moments = {"m": torch_files.tensor(NEW["a"]), "lr": 0.1}
     Path("a.pt").write_bytes(torch_files.checkpoint({"model": model, "optimizer": moments, "args": settings}))

@@ -87,17 +87,26 @@ def test_an_array_that_is_no_tensor_is_left_out_only_on_request(labels):
     assert json.loads(run("diff", "a.npz", "out.safetensors", "--json", status=3).stdout)["only_in_a"] == ["labels"]
 
 
-@pytest.mark.parametrize("function", ["_rebuild_wrapper_subclass", "_rebuild_meta_tensor_no_storage"])
-def test_a_tensor_that_cannot_be_read_is_left_out_only_on_request(function):
-    Path("a.pt").write_bytes(torch_files.checkpoint({"w": Call("torch._utils", function), "b": tensor(A)}))
+@pytest.mark.parametrize("kind", ["subclass", "vast"])
+def test_a_tensor_that_cannot_be_read_is_left_out_only_on_request(kind):
+    vast = sparse_call("coo", [[0], [0]], [1.0], shape=(200_000, 200_000))
+    w = vast if kind == "vast" else Call("torch._utils", "_rebuild_wrapper_subclass")
+    Path("a.pt").write_bytes(torch_files.checkpoint({"w": w, "b": tensor(A)}))
+    with pytest.raises(ferry.InexactError, match='"w" would be left out'):
+        ferry.load("a.pt")
+    assert list(ferry.load("a.pt", exclude="w")) == ["b"]
     refused_unless_allowed("a.pt", "out.safetensors", cause='"w"')
     assert list(load_file(convert("a.pt", Path("out.safetensors"), "--exclude", "w"))) == ["b"]
 
 
-def sparse(layout, *parts, shape):
+def sparse_call(layout, *parts, shape):
     layout = Call("torch.serialization", "_get_layout", f"torch.sparse_{layout}")
     stored = [tensor(np.array(part, "f4" if np.asarray(part).dtype.kind == "f" else "i8")) for part in parts]
-    return torch_files.checkpoint(Call("torch._utils", "_rebuild_sparse_tensor", layout, (*stored, shape)))
+    return Call("torch._utils", "_rebuild_sparse_tensor", layout, (*stored, shape))
+
+
+def sparse(*parts, shape):
+    return torch_files.checkpoint(sparse_call(*parts, shape=shape))
 
 
 def test_sparse_tensors_are_made_dense():
@@ -177,6 +186,8 @@ def test_comfyuis_recorded_shapes():
     assert not any(key.startswith("comfy.") for key in inspect("b.safetensors")["metadata"])
     assert inspect("a.gguf", "--parts")["tensors"][0]["shape"] == [9, 256]
     assert convert("a.gguf", Path("b.gguf")).read_bytes() == Path("a.gguf").read_bytes()
+    convert(convert("a.gguf", Path("parts.safetensors"), "--parts"), Path("again.gguf"))
+    assert gguf.GGUFReader("again.gguf").fields["comfy.gguf.orig_shape.conv.weight"].contents() == [16, 16, 3, 3]
     convert("a.gguf", Path("c.gguf"), "--strip-prefix", "conv.")
     assert np.array_equal(ferry.load("c.gguf")["weight"], expected)
     assert np.array_equal(gguf.GGUFReader("c.gguf").tensors[0].data, blocks)

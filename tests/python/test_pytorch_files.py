@@ -161,7 +161,7 @@ def test_no_tensor_in_an_object_is_lost():
     root = {"best": shared, "last": shared, "d": attributed, "p": parameter, (1, "x"): permuted, "ring": ring}
     archive = ferry.open(checkpoint(root, protocol=5))
     names = ["best.a", "last.a", "d.w", "d.ema", "p", *[f"ring.{i}.t" for i in range(30)]]
-    assert_identical(ferry.load(archive), {**dict.fromkeys(names, W), "1,x": permuted})
+    assert_identical(ferry.load(archive, allow_inexact=True), {**dict.fromkeys(names, W), "1,x": permuted})
     assert (archive.metadata, list(archive.skipped)) == ({"d.epoch": 3}, ["p.*"])
 
 

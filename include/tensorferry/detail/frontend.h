@@ -13,6 +13,7 @@ struct DLManagedTensor;
 
 namespace ferry {
 
+struct Archive;
 struct Report;
 class Tensor;
 
@@ -33,6 +34,13 @@ std::vector<std::string> quantize_names();
 
 // The dtype that `load` gives a tensor.
 DType loaded_dtype(const Tensor& tensor, std::optional<DType> dtype);
+
+// Throws InexactError if the globs select a tensor that is listed as skipped, and that `load` would so leave out.
+void refuse_partial_load(const Archive& archive, const std::vector<std::string>& include,
+                         const std::vector<std::string>& exclude);
+
+// Tells that the archive's tensors are read from those files. An output is as private as they are, and removes none.
+void add_origins(Archive& archive, const std::vector<std::string>& paths);
 
 // Calls the deleter, for a holder that does not include DLPack's header.
 void release_dlpack(DLManagedTensorVersioned* managed) noexcept;

@@ -8,6 +8,7 @@
 #include "formats/gguf/gguf.h"
 #include "tensor/archive_details.h"
 #include "tensor/geometry.h"
+#include "tensor/value.h"
 
 namespace ferry::gguf {
 namespace {
@@ -44,7 +45,9 @@ void restore_shapes(const Source& source, Archive& archive) {
       restored.add(tensor);
       continue;
     }
-    const std::optional<Shape> shape = shape_in(*value);
+    const std::optional<Shape> shape =
+        shape_in(value->get_if<std::string>() != nullptr ? Value(list_of<int64_t>(archive.metadata, key))
+                                                         : *value);  // It may have been through safetensors.
     if (!shape || !checked_nbytes(*shape, DType::kU8) || element_count(*shape) != tensor.size()) {
       fail_in(source,
               "the key {} is not a shape for the {} of its tensor; --parts reads the tensors as they are stored",

@@ -76,7 +76,8 @@ class Rebuilder {
     if (what == "tensor_v3") return with_flags(dense(arguments, &item(arguments, 6)), arguments, 7);
     if (what == "qtensor") return quantized(arguments);
     if (what.starts_with("sparse")) return sparse(item(arguments, 0), item(arguments, 1));
-    if (what.starts_with("meta_tensor")) return {nullptr, "a tensor with no data"};
+    if (what.starts_with("meta_tensor"))
+      return {.data = nullptr, .reason = "a tensor with no data", .holds_values = false};
     return {nullptr, fmt::format("a special kind of tensor ({})", what)};
   }
 
@@ -173,7 +174,13 @@ class Rebuilder {
     constexpr uint64_t kMostInflation = 64;
     if (nbytes / kMostInflation > source_.size()) return {nullptr, "a sparse tensor that is far larger than its file"};
     const Shape shape = counts(item(parts, stored.size()));
-    declared_nbytes(source_, name_, shape, stored.back().encoding());
+    // A large graph's adjacency matrix would fill any disk.
+    constexpr uint64_t kAlwaysDense = uint64_t{1} << 30;
+    constexpr uint64_t kMostGrowth = 1000;
+    if (const uint64_t dense = checked_nbytes(shape, stored.back().encoding()).value_or(kSaturated);
+        dense > kAlwaysDense && dense / kMostGrowth > nbytes)
+      return {nullptr,
+              fmt::format("a sparse tensor of shape {}, which is too large to make dense", format_shape(shape))};
     const SparseParts sparse{
         shape,   stored.back(), stored[stored.size() - 2], compressed ? std::optional(stored[0]) : std::nullopt,
         by_rows, in_blocks};
