@@ -121,6 +121,8 @@ void check_ggml_loads(std::span<const OutputTensor> tensors, const ConvertOption
         [](const Tensor& tensor) { return tensor.name().size() > 63; });
   check("over 4 dimensions", [](const Tensor& tensor) { return tensor.shape().size() > 4; });
   check("no elements", [](const Tensor& tensor) { return tensor.size() == 0; });
+  if (options.dtype == DType::kF8E4M3)
+    inexact(options, "only recent builds of ggml load f8_e4m3; --quantize Q8_0 is nearly as small");
 }
 
 }  // namespace ferry

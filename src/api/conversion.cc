@@ -201,6 +201,8 @@ void Conversion::plan() {
   stem_ = name.substr(0, name.size() - (lower_case(name).ends_with(extension) ? extension.size() : 0));
   files_ = format_.plan({std::move(selection.tensors), selection.metadata, stem_, options_, embedded()});
   if (files_.size() == 1) files_[0].name = name;
+  if (files_.size() > 1 && is_folder_output() && !may_have_shards(stem_))
+    inexact(options_, "the library that loads {} takes no shards; leave out --max-shard-size", name);
   plan_attachments();
 
   for (const OutputFile& file : files_) {

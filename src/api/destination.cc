@@ -50,6 +50,8 @@ std::string_view folder_stem(const Archive& source) {
   return "model";
 }
 
+bool may_have_shards(std::string_view stem) { return stem != "adapter_model" && stem != "open_clip_model"; }
+
 std::vector<Attachment> for_new_weights(std::vector<Attachment> attachments, const Limits& limits) {
   const auto config = std::ranges::find(attachments, kConfigFile, &Attachment::name);
   if (config == attachments.end()) return attachments;

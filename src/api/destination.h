@@ -12,6 +12,9 @@ namespace ferry {
 // The name of a folder's weights, less its ending. It is the one that the source's own library looks for.
 std::string_view folder_stem(const Archive& source);
 
+// Whether that library looks for an index of shards too.
+bool may_have_shards(std::string_view stem);
+
 // The attachments of a written folder. Their config no longer names the source's file of weights.
 std::vector<Attachment> for_new_weights(std::vector<Attachment> attachments, const Limits& limits);
 

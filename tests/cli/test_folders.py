@@ -124,6 +124,11 @@ def test_weights_keep_the_name_that_their_library_looks_for(stem, config):
     assert files_in(convert("model", "out/", "--dtype", "f16")) == {config, f"{stem}.safetensors"}
 
 
+def test_an_adapter_is_not_split_into_shards_that_peft_cannot_load():
+    write({"adapter_config.json": {}, "adapter_model.safetensors": save(NEW)})
+    assert "takes no shards" in error_of("convert", "model", "out/", "--max-shard-size", "1")
+
+
 def test_the_slices_of_one_model_are_not_offered_as_alternatives():
     write({f"consolidated.0{rank}.pth": torch_files.checkpoint({}) for rank in range(2)})
     assert "holds a slice of the matrices of one model" in error_of("convert", "model", "out.safetensors")

@@ -215,6 +215,8 @@ def test_ggmls_f8():
     convert("a.gguf", Path("b.safetensors"))
     assert inspect(convert("b.safetensors", Path("c.gguf")), "--all")["tensors"][1]["encoding"] == "f16"
 
+    refused_unless_allowed("b.safetensors", "d.gguf", "--dtype", "f8_e4m3", cause="only recent builds")
+
     with_type_43(Path("a.gguf"), 8)  # A fork's type of two bits.
     assert [entry["encoding"] for entry in inspect("a.gguf")["tensors"]] == ["unknown", "f32"]
 
