@@ -120,7 +120,10 @@ void check_ggml_loads(std::span<const OutputTensor> tensors, const ConvertOption
   check("names of over 63 bytes (--rename shortens them)",
         [](const Tensor& tensor) { return tensor.name().size() > 63; });
   check("over 4 dimensions", [](const Tensor& tensor) { return tensor.shape().size() > 4; });
-  check("no elements", [](const Tensor& tensor) { return tensor.size() == 0; });
+  check("no rows", [](const Tensor& tensor) {
+    const Shape& shape = tensor.shape();
+    return !shape.empty() && std::count(shape.begin(), shape.end() - 1, 0) != 0;
+  });
   if (options.dtype == DType::kF8E4M3)
     inexact(options, "only recent builds of ggml load f8_e4m3; --quantize Q8_0 is nearly as small");
 }

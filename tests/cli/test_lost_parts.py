@@ -158,7 +158,7 @@ def test_infinities_in_the_source_are_no_overflow():
     assert np.load("a.npy").tolist() == [np.inf, -np.inf, 1]
 
 
-@pytest.mark.parametrize("tensors", [{"n" * 64: A}, {"w": np.ones([1] * 5, "f4")}, {"w": np.ones(0, "f4")}])
+@pytest.mark.parametrize("tensors", [{"n" * 64: A}, {"w": np.ones([1] * 5, "f4")}, {"w": np.ones((0, 32), "f4")}])
 def test_a_gguf_that_ggml_cannot_load_is_written_only_on_request(tensors):
     save_file(tensors, "a.safetensors")
     refused_unless_allowed("a.safetensors", "a.gguf", cause="ggml does not load")

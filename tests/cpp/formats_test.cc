@@ -64,7 +64,8 @@ struct FaultySource final : Source, Fuse {
 class EveryFormat : public testing::TestWithParam<Target> {
  protected:
   static ConvertOptions options(unsigned threads = 3) {
-    return {.to = GetParam().format, .compress = GetParam().compress, .threads = threads};
+    // The sample has a tensor with no rows, which GGUF holds and ggml does not load.
+    return {.to = GetParam().format, .compress = GetParam().compress, .allow_inexact = is("gguf"), .threads = threads};
   }
 
   static bool is(std::string_view format) { return format == GetParam().format; }
@@ -210,14 +211,18 @@ TEST(EmptyTensors, LieInsideTheirSourceWhateverTheFileSays) {
   EXPECT_TRUE(stored_bytes(empty).empty());
 }
 
-TEST(StoredZipMembers, CheckTheirCrcOnlyWhenReadWhole) {
+TEST(StoredZipMembers, CheckTheirCrcOnAnyReadUnlessToldNotTo) {
   Archive input;
   input.tensors.add(Tensor::from_vector("w", {100, 10}, gaussian(1000, 1)));
   Bytes bytes = write_to_memory(input, {.to = "npz"});
   bytes[3000] ^= std::byte{1};
   const Tensor damaged = open(memory_source(bytes)).at("w");
   std::vector<float> row(10);
-  damaged.read({{0, 0}, {1, 10}}, DType::kF32, std::as_writable_bytes(std::span(row)));
+  const auto read_row = [&](const Tensor& tensor) {
+    tensor.read({{0, 0}, {1, 10}}, DType::kF32, std::as_writable_bytes(std::span(row)));
+  };
+  EXPECT_TRUE(contains(message_of<FormatError>([&] { read_row(damaged); }), "CRC"));
+  read_row(open(memory_source(bytes), {.verify = false}).at("w"));
   EXPECT_EQ(row, gaussian(10, 1));
   EXPECT_TRUE(contains(message_of<FormatError>([&] { stored_bytes(damaged); }), "CRC"));
 }
