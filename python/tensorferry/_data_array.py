@@ -1,6 +1,7 @@
 """Taking an xarray DataArray apart for writing: its axes by name, and its georeferencing as rioxarray keeps it."""
 
 import importlib
+import importlib.util
 import json
 from typing import Any
 
@@ -10,21 +11,15 @@ from tensorferry._frameworks import NumPyArray
 from tensorferry._windows import number_of
 
 _NAMES = {
-    "y": ("y", "lat", "latitude", "row", "rows", "northing", "height", "projection_y_coordinate", "grid_latitude"),
-    "x": (
-        "x",
-        "lon",
-        "long",
-        "longitude",
-        "col",
-        "column",
-        "columns",
-        "easting",
-        "width",
-        "projection_x_coordinate",
-        "grid_longitude",
-    ),
+    "y": ("y", "lat", "latitude", "row", "rows", "northing", "height"),
+    "x": ("x", "lon", "long", "longitude", "col", "column", "columns", "easting", "width"),
 }
+_STANDARD_NAMES = {
+    "y": ("latitude", "grid_latitude", "projection_y_coordinate", "projection_y_angular_coordinate"),
+    "x": ("longitude", "grid_longitude", "projection_x_coordinate", "projection_x_angular_coordinate"),
+}
+# The coordinates that tell where in its file a pixel was, for a raster that has no x and y along its axes.
+PIXEL_INDICES = ("source_row", "source_column")
 _BAND_NAMES = ("band", "bands", "channel", "channels", "c", "variable", "time")
 
 
@@ -34,12 +29,16 @@ def is_data_array(value: object) -> bool:
 
 def _dimension(array: Any, axis: str) -> Any:
     """The dimension that runs along "x" or "y", by CF's attributes or else by its name. None if there is none."""
+    by_name = {}
     for dimension in array.dims:
         attributes = array.coords[dimension].attrs if dimension in array.coords else {}
-        if str(attributes.get("axis", "")).lower() == axis or attributes.get("standard_name") in _NAMES[axis]:
+        declared, standard = str(attributes.get("axis", "")).lower(), attributes.get("standard_name")
+        if declared in ("z", "t") or "positive" in attributes or standard == "height":
+            continue
+        if declared == axis or standard in _STANDARD_NAMES[axis]:
             return dimension
-    by_name = {str(dimension).lower(): dimension for dimension in array.dims}
-    return next((by_name[name] for name in _NAMES[axis] if name in by_name), None)
+        by_name[str(dimension).lower()] = dimension
+    return next((by_name[name] for name in _NAMES[axis] + _STANDARD_NAMES[axis] if name in by_name), None)
 
 
 def in_raster_order(array: Any) -> Any:
@@ -65,7 +64,10 @@ def _edge_and_step(array: Any, dimension: Any, stored: tuple[float, float] | Non
     """Where the first pixel starts and how large each is. The stored pair wins if the coordinates bear it out."""
     if dimension not in array.coords or array.coords[dimension].dtype.kind not in "iuf":
         return stored
-    given = array.coords[dimension].values
+    return _fitted(array.coords[dimension].values, dimension, stored)
+
+
+def _fitted(given: NumPyArray, dimension: Any, stored: tuple[float, float] | None) -> tuple[float, float]:
     centres: NumPyArray = given.astype(np.float64)
     if centres.size == 1 and stored is None:
         raise ValueError(f"the DataArray has one {dimension!r}, which gives no pixel size; pass transform=")
@@ -85,21 +87,53 @@ def _edge_and_step(array: Any, dimension: Any, stored: tuple[float, float] | Non
     return edge, step
 
 
+def _cut_of(array: Any, stored: list[float]) -> list[tuple[float, float]]:
+    """For a rotated array or one with control points: its edge and its step, down and across, in its file's pixels."""
+    axes, coords = array.dims[-2:], array.coords
+    centres: list[NumPyArray]
+    if all(name in coords for name in PIXEL_INDICES):
+        if [coords[name].dims for name in PIXEL_INDICES] != [(axis,) for axis in axes]:
+            raise ValueError("the DataArray's rows and columns are not those of its file; pass transform=")
+        centres = [coords[name].values + 0.5 for name in PIXEL_INDICES]
+    elif stored and all(
+        name in coords and set(coords[name].dims) == set(axes) for name in ("xc", "yc")
+    ):  # rioxarray's.
+        c, a, b, f, d, e = stored
+        x, y = (coords[name].transpose(*axes).values for name in ("xc", "yc"))
+        rows, columns = a * (y[:, 0] - f) - d * (x[:, 0] - c), e * (x[0] - c) - b * (y[0] - f)
+        centres = [rows / (a * e - b * d), columns / (a * e - b * d)]
+    elif stored in ([], [0, 1, 0, 0, 0, 1]) and all(
+        axis in coords and coords[axis].dtype.kind == "f" and (coords[axis].values % 1 == 0.5).all() for axis in axes
+    ):  # rioxarray gives an image with control points the centres of its pixels.
+        centres = [coords[axis].values for axis in axes]
+    else:
+        return [(0, 1), (0, 1)]
+    return [_fitted(along, axis, (0, 1)) for along, axis in zip(centres, axes, strict=True)]
+
+
 def placing_of(array: Any) -> dict[str, Any]:
     """The transform or the control points of an array that is in raster order."""
-    mapping = _grid_mapping(array)
-    if "gcps" in mapping:
-        features = (json.loads(mapping["gcps"]) if isinstance(mapping["gcps"], str) else mapping["gcps"])["features"]
-        points = [
-            [f["properties"]["row"], f["properties"]["col"], *[*f["geometry"]["coordinates"], 0][:3]] for f in features
-        ]
-        return {"geo.gcps": np.array([number or 0 for point in points for number in point], np.float64)}
     if array.ndim < 2 or array.size == 0:
         return {}
+    mapping = _grid_mapping(array)
     stored = [float(word) for word in str(mapping.get("GeoTransform", "")).split()]
+    if "gcps" in mapping:
+        (top, height), (left, width) = _cut_of(array, stored)
+        features = (json.loads(mapping["gcps"]) if isinstance(mapping["gcps"], str) else mapping["gcps"])["features"]
+        points = [
+            [
+                ((f["properties"]["row"] or 0) - top) / height,
+                ((f["properties"]["col"] or 0) - left) / width,
+                *[*f["geometry"]["coordinates"], 0][:3],
+            ]
+            for f in features
+        ]
+        return {"geo.gcps": np.array([number or 0 for point in points for number in point], np.float64)}
     if stored and (stored[2] or stored[4]):  # A rotated grid has no coordinates along its axes.
+        (top, height), (left, width) = _cut_of(array, stored)
         c, a, b, f, d, e = stored
-        return {"geo.transform": np.array([a, b, c, d, e, f])}
+        c, f = c + a * left + b * top, f + d * left + e * top
+        return {"geo.transform": np.array([a * width, b * height, c, d * width, e * height, f])}
     down = _edge_and_step(array, array.dims[-2], (stored[3], stored[5]) if stored else None)
     across = _edge_and_step(array, array.dims[-1], (stored[0], stored[1]) if stored else None)
     return {"geo.transform": np.array([across[1], 0, across[0], 0, down[1], down[0]])} if down and across else {}
@@ -116,23 +150,53 @@ def system_of(array: Any) -> dict[str, Any]:
     text = system.to_wkt() if hasattr(system, "to_wkt") else f"EPSG:{system}" if str(system).isdigit() else str(system)
     if "[" not in text and not text.upper().startswith("EPSG:"):
         text = importlib.import_module("pyproj").CRS(text).to_wkt()
-    return {"geo.wkt": text}
+    return {"geo.wkt": _codes_of_compound(text) or text}
+
+
+def _codes_of_compound(text: str) -> str | None:
+    """WKT 2 gives a compound system's code and not those of its parts, which are what GeoKeys hold."""
+    if not text.lstrip().upper().startswith("COMPOUNDCRS") or importlib.util.find_spec("pyproj") is None:
+        return None
+    codes = [part.to_epsg(100) for part in importlib.import_module("pyproj").CRS(text).sub_crs_list]
+    return f"EPSG:{codes[0]}+{codes[1]}" if len(codes) == 2 and all(codes) else None
+
+
+def _of_chosen_bands(array: Any, values: Any) -> Any:
+    """An attribute lists the file's bands, which are labelled from 1. This gives the items of the bands that remain."""
+    if np.ndim(values) != 1 or "band" not in array.coords or array.coords["band"].dtype.kind not in "iu":
+        return values
+    labels = np.atleast_1d(array.coords["band"].values)
+    return [values[label - 1] for label in labels] if ((labels >= 1) & (labels <= len(values))).all() else values
+
+
+def _nodata_of(array: Any, bands: int) -> dict[str, Any]:
+    attributes = array.attrs
+    if array.dtype.kind == "f" and array.encoding.get("_FillValue") is not None:
+        each, decoded = [], {"geo.nodata": float("nan")}
+    else:
+        each, decoded = attributes.get("nodatavals", []), {}
+    each = list(each) if np.ndim(each) == 1 else []
+    shared = next(
+        (attributes[n] for n in ("_FillValue", "missing_value", "nodata") if attributes.get(n) is not None), None
+    )
+    if len(set(map(repr, each))) > 1:
+        each = _of_chosen_bands(array, each)
+        if len(each) != bands:
+            raise ValueError(f"the DataArray has {bands} bands, and {len(each)} nodatavals; correct that attribute")
+        if len(set(map(repr, each))) > 1:
+            return {"geo.band_nodata": ["" if value is None else repr(number_of(value)) for value in each]}
+        shared = each[0]
+    elif shared is None and each and each[0] is not None and (array.dtype.kind in "fc" or not np.isnan(each[0])):
+        shared = each[0]
+    return decoded if shared is None else {"geo.nodata": number_of(shared)}
 
 
 def values_of(array: Any) -> dict[str, Any]:
     """The nodata, the scales, the names and the units of the bands."""
     attributes, bands = array.attrs, array.shape[0] if array.ndim == 3 else 1
-    keys: dict[str, Any] = {}
-    nodata = next(
-        (attributes[n] for n in ("_FillValue", "missing_value", "nodata") if attributes.get(n) is not None), None
-    )
-    if nodata is not None:
-        keys["geo.nodata"] = number_of(nodata)
-    elif array.dtype.kind == "f" and array.encoding.get("_FillValue") is not None:  # It was decoded to NaN.
-        keys["geo.nodata"] = float("nan")
-
+    keys = _nodata_of(array, bands)
     for key, shared, each in ("geo.scales", "scale_factor", "scales"), ("geo.offsets", "add_offset", "offsets"):
-        if (numbers := attributes.get(each, attributes.get(shared))) is not None:
+        if (numbers := _of_chosen_bands(array, attributes.get(each, attributes.get(shared)))) is not None:
             if np.size(numbers) not in (1, bands):
                 raise ValueError(
                     f"the DataArray has {bands} bands, and {np.size(numbers)} {each}; correct that attribute"
@@ -141,11 +205,11 @@ def values_of(array: Any) -> dict[str, Any]:
     names = (
         array.coords["band_name"].values.ravel().tolist()
         if "band_name" in array.coords
-        else attributes.get("long_name")
+        else _of_chosen_bands(array, attributes.get("long_name"))
     )
     if array.ndim == 3 and array.dims[0] in array.coords and array.coords[array.dims[0]].dtype.kind in "UO":
         names = array.coords[array.dims[0]].values.tolist()
-    for key, texts in ("geo.band_names", names), ("geo.units", attributes.get("units")):
+    for key, texts in ("geo.band_names", names), ("geo.units", _of_chosen_bands(array, attributes.get("units"))):
         listed = [texts] * bands if isinstance(texts, str) else texts
         if isinstance(listed, list | tuple) and len(listed) == bands:
             keys[key] = [str(text) for text in listed]

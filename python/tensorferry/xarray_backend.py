@@ -17,6 +17,7 @@ from xarray.core import indexing
 
 import tensorferry as ferry
 from tensorferry import _core
+from tensorferry._data_array import PIXEL_INDICES
 from tensorferry._frameworks import NumPyArray
 from tensorferry._origin import anchored
 
@@ -146,6 +147,9 @@ def _coordinates(raster: ferry.Raster) -> dict[str, Any]:
         reference["gcps"] = json.dumps(
             {"type": "FeatureCollection", "features": list(map(_feature, raster.gcps, count()))}
         )
+    if "x" not in coordinates and (raster.transform or raster.gcps):
+        for name, axis, size in zip(PIXEL_INDICES, _DIMS[1:], raster.shape[1:], strict=True):
+            coordinates[name] = (axis, np.arange(size))
     if reference:
         coordinates["spatial_ref"] = ((), 0, reference)
     return coordinates

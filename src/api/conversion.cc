@@ -102,6 +102,8 @@ void Conversion::check_destination() const {
     inputs.refuse(file.path);
     if (!is_folder_output()) check_replaceable(file.path);
   }
+  if (&format_ == &tiff::kFormat && !is_folder_output())
+    tiff::check_destination(files_[0].layout, destination_, options_);
 }
 
 void Conversion::supersede(const std::function<void()>& commit) const {

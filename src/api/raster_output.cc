@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <cstring>
 #include <map>
 
 #include "api/memory.h"
@@ -15,6 +16,7 @@
 #include "formats/tiff/parts.h"
 #include "raster/image_tensor.h"
 #include "raster/sample.h"
+#include "tensor/data.h"
 #include "tensor/views.h"
 
 namespace ferry {
@@ -168,6 +170,82 @@ BandNodata cast_nodata(const std::vector<OutputTensor*>& images, const BandNodat
   return {double{NAN}};
 }
 
+// Whether a cast changes which pixels have the colour that marks them as not valid.
+bool cast_changes_color_key(const OutputTensor& image, const std::vector<Number>& before,
+                            const std::vector<Number>& after, const ConvertOptions& options) {
+  constexpr uint64_t kSlabValues = 4 << 20;
+  const Shape& shape = image.source.shape();
+  const uint64_t bands = before.size();
+  const uint64_t height = shape[shape.size() - 2];
+  const uint64_t width = shape.back();
+  const uint64_t columns = std::min(width, ceil_div(kSlabValues, bands));
+  const uint64_t rows = ceil_div(kSlabValues, bands * columns);
+  const DType from = image.source.encoding().dtype();
+  const DType to = image.encoding.dtype();
+  const Poll poll = [&] {
+    if (options.on_progress) options.on_progress({0, image.source.nbytes()});
+  };
+  const std::unique_ptr<TensorReader> reader = image.source.data()->open({poll, false});
+  const auto is_color = [](const std::vector<std::byte>& values, DType dtype, const std::vector<Number>& color) {
+    const size_t size = Encoding(dtype).block_bytes();
+    const size_t pixels = values.size() / size / color.size();
+    std::vector<bool> matches(pixels, true);
+    for (size_t band = 0; band < color.size(); ++band) {
+      const std::optional<raster::Sample> key = raster::nodata_sample(color[band], dtype);
+      for (size_t i = 0; i < pixels; ++i)
+        matches[i] =
+            matches[i] && key && std::memcmp(&values[(band * pixels + i) * size], key->bytes.data(), size) == 0;
+    }
+    return matches;
+  };
+  for (uint64_t row = 0; row < height; row += rows) {
+    for (uint64_t column = 0; column < width; column += columns) {
+      poll();
+      Box box{{row, column}, {std::min(rows, height - row), std::min(columns, width - column)}};
+      if (shape.size() == 3) {
+        box.start.insert(box.start.begin(), 0);
+        box.shape.insert(box.shape.begin(), bands);
+      }
+      const uint64_t count = element_count(box.shape);
+      std::vector<std::byte> stored(image.source.encoding().nbytes(count));
+      std::vector<std::byte> cast(image.encoding.nbytes(count));
+      reader->read(box, stored);
+      transcode(from, stored.data(), count, to, cast.data());
+      if (is_color(stored, from, before) != is_color(cast, to, after)) return true;
+    }
+  }
+  return false;
+}
+
+// NODATA_VALUES is cast with the pixels. `images` share the keys that start with `prefix`.
+void cast_color_key(const std::vector<OutputTensor*>& images, const std::string& prefix, Metadata& metadata,
+                    const ConvertOptions& options) {
+  const Value* value = metadata.find(prefix + tiff::key::kNodataColor);
+  if (value == nullptr) return;
+  Metadata own;
+  own.set(tiff::key::kNodataColor, *value);
+  for (const OutputTensor* image : images) {
+    const Shape& shape = image->source.shape();
+    if ((shape.size() != 2 && shape.size() != 3) || image->source.size() == 0) continue;
+    const std::vector<Number> before =
+        tiff::nodata_color_of(own, static_cast<uint32_t>(shape.size() == 3 ? shape[0] : 1));
+    if (before.empty()) continue;
+    const DType to = image->encoding.dtype();
+    std::vector<Number> after;
+    std::string text;
+    for (const Number& number : before) {
+      after.push_back(raster::nodata_for(raster::nodata_for(number, image->source.encoding().dtype()), to));
+      text += (text.empty() ? "" : " ") + raster::format_number(after.back());
+    }
+    const bool widens = image->encoding.block_bytes() > image->source.encoding().block_bytes();
+    if (!widens && cast_changes_color_key(*image, before, after, options)) {
+      inexact(options, "in {}, the colour of NODATA_VALUES would mark other pixels than before; choose a wider --dtype",
+              dtype_name(to));
+    }
+    metadata.set(prefix + tiff::key::kNodataColor, std::move(text));
+  }
+}
+
 }  // namespace
 
 void describe_chosen_image(Selection& selection, bool is_alone, const ConvertOptions& options) {
@@ -195,6 +273,7 @@ void keep_nodata_apart(Selection& selection, const ConvertOptions& options) {
       by_keys[tiff::key_prefix(selection.metadata, part)].push_back(image);
   }
   for (const auto& [prefix, images] : by_keys) {
+    cast_color_key(images, prefix, selection.metadata, options);
     Metadata own;
     constexpr const char* kKeys[] = {tiff::key::kNodata, tiff::key::kBandNodata};
     for (const char* key : kKeys) {

@@ -11,11 +11,11 @@
 namespace ferry::raster {
 namespace {
 
-// The sample is a grid of patches from each of a few bands.
+// The sample is a grid of patches from every band.
 constexpr uint64_t kPatchesPerSide = 8;
 constexpr uint64_t kPatchHeight = 4;
 constexpr uint64_t kPatchWidth = 128;
-constexpr uint64_t kMostBands = 8;
+constexpr uint64_t kBandsAtOnce = 64;
 constexpr size_t kMostClasses = 64;
 
 class BandSample {
@@ -33,8 +33,7 @@ class BandSample {
     }
   }
 
-  // An alpha band, or a flag, has two values at most.
-  bool varies() const { return values_.size() > 2 || has_fractions_; }
+  bool varies() const { return values_.size() > 1 || has_fractions_; }
   bool is_measured() const { return has_fractions_ || (values_.size() > kMostClasses && 2 * equal_pairs_ < pairs_); }
 
  private:
@@ -52,36 +51,38 @@ uint64_t start_of(uint64_t index, uint64_t patch, uint64_t size) {
 
 }  // namespace
 
-bool may_be_labels(const Tensor& image, const std::optional<Number>& nodata, const Poll& poll) {
+bool may_be_labels(const Tensor& image, const std::optional<Number>& nodata, bool last_is_alpha, const Poll& poll) {
   const DType dtype = image.encoding().dtype();
   if (is_complex(dtype)) return false;
   const Shape& shape = image.shape();
-  const uint64_t bands = shape.size() == 3 ? shape[0] : 1;
+  const uint64_t bands = shape.size() == 3 ? shape[0] - (last_is_alpha ? 1 : 0) : 1;
   const Size size{shape[shape.size() - 2], shape.back()};
   const Size patch{std::min(kPatchHeight, size.height), std::min(kPatchWidth, size.width)};
   const std::unique_ptr<TensorReader> reader = image.data()->open({poll, false});
-  std::vector<std::byte> stored(image.encoding().nbytes(patch.height * patch.width));
-  std::vector<double> values(patch.height * patch.width);
 
   bool any_is_measured = false;
-  const uint64_t sampled = std::min(bands, kMostBands);
-  for (uint64_t n = 0; n < sampled; ++n) {
-    BandSample sample(nodata_bounds(nodata, dtype));
+  for (uint64_t first = 0; first < bands; first += kBandsAtOnce) {
+    const uint64_t count = std::min(bands - first, kBandsAtOnce);
+    std::vector<BandSample> samples(count, BandSample(nodata_bounds(nodata, dtype)));
+    std::vector<double> values(count * patch.height * patch.width);
+    std::vector<std::byte> stored(image.encoding().nbytes(values.size()));
     for (uint64_t i = 0; i < kPatchesPerSide * kPatchesPerSide; ++i) {
       Box box{{start_of(i / kPatchesPerSide, patch.height, size.height),
                start_of(i % kPatchesPerSide, patch.width, size.width)},
               {patch.height, patch.width}};
       if (shape.size() == 3) {
-        box.start.insert(box.start.begin(), (bands - 1) * n / std::max<uint64_t>(sampled - 1, 1));
-        box.shape.insert(box.shape.begin(), 1);
+        box.start.insert(box.start.begin(), first);
+        box.shape.insert(box.shape.begin(), count);
       }
       reader->read(box, stored);
       transcode(dtype, stored.data(), values.size(), DType::kF64, reinterpret_cast<std::byte*>(values.data()));
-      for (uint64_t row = 0; row < patch.height; ++row)
-        sample.add_row(std::span(values).subspan(row * patch.width, patch.width));
+      for (uint64_t row = 0; row < count * patch.height; ++row)
+        samples[row / patch.height].add_row(std::span(values).subspan(row * patch.width, patch.width));
     }
-    if (sample.varies() && !sample.is_measured()) return true;
-    any_is_measured = any_is_measured || sample.is_measured();
+    for (const BandSample& sample : samples) {
+      if (sample.varies() && !sample.is_measured()) return true;
+      any_is_measured = any_is_measured || sample.is_measured();
+    }
   }
   return !any_is_measured;
 }

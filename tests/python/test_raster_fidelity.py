@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 import rioxarray
 import tifffile
 import xarray as xr
 from numpy.testing import assert_array_equal
+from rasterio.control import GroundControlPoint
 
 import tensorferry as ferry
 from judges import rasters
@@ -271,3 +273,89 @@ def test_a_checksum_is_found_wherever_the_pieces_of_input_end():
             for damaged in stream[:-1], stream[:-1] + bytes([stream[-1] ^ 1]):
                 with pytest.raises(ferry.FormatError, match=r"cut short|checksum"):
                     ferry.open_raster(one_strip(1, size, damaged, {259: 8})).read()
+
+
+def test_a_vertical_axis_is_not_taken_for_rows():
+    levels = "height", [1.0, 2, 3, 4], {"standard_name": "height", "axis": "Z"}
+    coords = {"height": levels, "lat": 50.0 - np.arange(12), "lon": np.arange(10.0)}
+    ferry.save_raster("out.tif", xr.DataArray(STACK, coords, ("height", "lat", "lon")))
+    assert_array_equal(rasters.read("out.tif"), STACK)
+
+
+ENGINES = {"ours": lambda path: xr.open_dataarray(path, engine=TensorferryBackend), "rio": rioxarray.open_rasterio}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_slice_of_a_rotated_data_array_keeps_its_place(engine):
+    rasters.write("in.tif", STACK, transform=rasterio.Affine(10, 2, 5e5, 3, -10, 4e6))
+    ferry.save_raster("out.tif", ENGINES[engine]("in.tif")[:, 9:2:-2, 3:])
+    with rasters.open_gdal("in.tif") as before, rasters.open_gdal("out.tif") as after:
+        assert [*after.xy(0, 0), *after.xy(2, 1)] == pytest.approx([*before.xy(9, 3), *before.xy(5, 4)], abs=1e-6)
+
+
+def test_a_slice_of_a_data_array_moves_its_control_points():
+    points = [GroundControlPoint(row, col, col, -row) for row, col in ((0, 0), (0, 10), (12, 0))]
+    rasters.write("in.tif", STACK, transform=None, gcps=points)
+    ferry.save_raster("out.tif", ENGINES["ours"]("in.tif")[:, 2:, 3:])
+    with rasters.open_gdal("out.tif") as file:
+        assert [(p.row, p.col, p.x) for p in file.gcps[0]] == [(-2, -3, 0), (-2, 7, 10), (10, -3, 0)]
+
+
+def test_the_attributes_of_a_data_array_follow_its_bands():
+    rasters.write("in.tif", STACK, nodata=5)
+    with rasters.open_gdal("in.tif", "r+") as file:
+        file.scales, file.units = (1, 2, 3, 4), ("a", "b", "c", "d")
+    band = '<PAMRasterBand band="1"><NoDataValue>1</NoDataValue></PAMRasterBand>'
+    Path("in.tif.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
+    image = ENGINES["ours"]("in.tif")
+    for bands, expected in ([3, 1], ((4, 2), ("d", "b"), 5)), (0, ((1,), ("a",), 1)):
+        ferry.save_raster("out.tif", image.isel(band=bands))
+        with rasters.open_gdal("out.tif") as file:
+            assert (file.scales, file.units, file.nodata) == expected
+    with pytest.raises(ferry.InexactError, match="differ in their nodata"):
+        ferry.save_raster("out.tif", image)
+
+
+@pytest.mark.parametrize(("bands", "band", "classes"), [(4, 3, [10, 50]), (70, 67, [1, 5, 90])])
+def test_labels_in_any_band_are_not_averaged(bands, band, classes):
+    pixels = random_pixels((bands, 96, 96), "u2")
+    pixels[band] = np.random.default_rng(0).choice(classes, (32, 32)).repeat(3, 0).repeat(3, 1)
+    ferry.save_raster("out.tif", pixels, tile_size=48)
+    assert np.unique(rasters.read("out.tif", 0)[band]).tolist() == classes
+
+
+@pytest.mark.parametrize("description", ["ImageJ=1.53\nimages=5\nslices=5\n", '{"shape": [3, 64, 64]}'])
+@pytest.mark.parametrize("companion", ["overviews", "mask"])
+def test_one_frame_that_keeps_the_description_of_its_stack(description, companion):
+    pixels = random_pixels((1, 64, 64), "u2")
+    with rasterio.open("frame.tif", "w", "GTiff", 64, 64, 1, dtype="uint16") as file:
+        file.update_tags(TIFFTAG_IMAGEDESCRIPTION=description)
+        file.write(pixels)
+    rasterio.shutil.copy("frame.tif", "in.tif")
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasters.open_gdal("in.tif", "r+") as file:
+        file.build_overviews([2]) if companion == "overviews" else file.write_mask(True)
+    assert ferry.open_raster("in.tif").page_count == 1
+    assert_array_equal(ferry.open("in.tif")["image"].numpy(), pixels)
+
+
+def test_the_frames_of_a_stack_share_one_reading_of_its_tags():
+    tifffile.imwrite("in.tif", np.zeros((8000, 4, 8), "u1"), imagej=True, truncate=True, metadata={"a": "x" * 20_000})
+    assert len(ferry.open("in.tif")) == 8000
+
+
+@pytest.mark.parametrize(("source", "target"), [("f8", "f32"), ("f4", "f64")])
+def test_a_cast_keeps_the_pixels_that_a_colour_marks(source, target):
+    def write(pixels):
+        rasters.write("in.tif", pixels)
+        with rasters.open_gdal("in.tif", "r+") as file:
+            file.update_tags(NODATA_VALUES="0.1 1000")
+
+    pixels = np.array([[[0.1, 0.1, 7]], [[1000, 3, 1000.00001]]], source)
+    write(pixels)
+    ferry.convert("in.tif", "out.tif", dtype=target)
+    assert valid_in_gdal("out.tif")[0].tolist() == valid_in_gdal("in.tif")[0].tolist() == [[False, True, True]]
+    if source == "f8":
+        pixels[0, 0, 2] = 0.1
+        write(pixels)
+        with pytest.raises(ferry.InexactError, match="NODATA_VALUES"):
+            ferry.convert("in.tif", "out.tif", dtype=target)

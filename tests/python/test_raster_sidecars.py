@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 import tifffile
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -72,6 +73,8 @@ BAND = "<NoDataValue>3</NoDataValue><Scale>0.5</Scale><Description>a &amp; b</De
 SIDECARS = {
     "tfw": {"in.tfw": WORLD},
     "any case": {"IN.TfW": WORLD.replace("\n", "\r\n\r\n").replace(".", ",")},
+    "text after the numbers": {"in.tfw": "2.0,\n0,\n0m\n-3.5,\n100\n200\x1a"},
+    "a well-known name": {"in.tif.aux.xml": pam("<SRS>WGS84</SRS>")},
     "tifw before wld": {"in.tifw": WORLD, "in.wld": "1\n0\n0\n-1\n5\n5\n"},
     "tab before tfw": {"in.tab": tab("(10,46)", '8, 104, "m", 15, 0, 0.9996, 500000, 0'), "in.tfw": WORLD},
     "tab of control points": {"in.tab": tab("(11,45)", "1, 104")},
@@ -137,10 +140,10 @@ def test_every_entry_point_reads_them(web):
         pickle.loads(pickled)
 
 
-def test_a_cog_on_a_server_costs_two_more_requests(web):
+def test_a_cog_on_a_server_costs_three_more_requests(web):
     ferry.save_raster("in.tif", PIXELS, TRANSFORM, 32633, tile_size=32)
     ferry.open_raster(f"{web.url}/in.tif")
-    assert sorted(request.path for request in web.requests) == ["/in.tif", "/in.tif.aux.xml", "/in.tif.msk"]
+    assert sorted(request.path for request in web.requests) == ["/in.tif", "/in.tif.aux.xml", "/in.tif.msk", "/in.xml"]
 
 
 def test_in_a_large_folder():
@@ -213,10 +216,128 @@ STALE = {"a.tif.aux.xml", "a.tif.MSK", "a.tif.ovr", "a.tif.ovr.aux.xml", "a.tif.
 BY_STEM = {"a.tfw", "a.wld", "a.RPB", "a_rpc.txt"}
 
 
-@pytest.mark.parametrize(("others", "kept"), [({"a.tif"}, set()), (set(), BY_STEM), ({"a.tif", "a.jpg"}, BY_STEM)])
+@pytest.mark.parametrize(
+    ("others", "kept"),
+    [
+        ({"a.tif"}, set()),
+        (set(), BY_STEM),
+        ({"a.tif", "a.tiff"}, BY_STEM),
+        *(({"a.tif", other}, BY_STEM - {"a.tfw"}) for other in ("a.jpg", "a.j2k", "A.hdr")),
+    ],
+)
 def test_writing_removes_only_what_described_the_old_file(others, kept):
     unrelated = {"a.xml", "a.tab", "a.aux", "a.prj", "ab.tfw"}
     for name in STALE | BY_STEM | unrelated | others:
         Path(name).write_text("text")
     ferry.save_raster("a.tif", PIXELS)
     assert {path.name for path in Path().iterdir()} == {"a.tif"} | unrelated | others | kept
+
+
+def esri_metadata(code):
+    system = f'<RefSystem><refSysID><identCode code="{code}"/></refSysID></RefSystem>'
+    return f"<metadata><refSysInfo>{system}</refSysInfo></metadata>"
+
+
+def test_a_name_in_another_case_keeps_its_sidecars():
+    names = {"A.TIF", "A.TIF.ovr", "A.TIF.msk", "A.tif.other"}
+    for name in names:
+        Path(name).write_text("text")
+    if Path("a.tif").exists():
+        pytest.skip("the file system ignores case")
+    for new in "A.tif", "a.tif", "a.tif":
+        ferry.save_raster(new, PIXELS)
+    assert {path.name for path in Path().iterdir()} == names | {"A.tif", "a.tif"}
+
+
+@pytest.mark.parametrize(
+    ("files", "placing"),
+    [
+        ({"a.xml": esri_metadata(32610)}, (TRANSFORM, 32633)),
+        ({"a.xml": esri_metadata(32610), "a.tif": "old"}, ()),
+        ({"a.wld": WORLD, "a.png": "text", "a.tif": "old"}, ()),
+        ({"a.tfw": WORLD, "a.tiff": "text"}, ()),
+    ],
+)
+def test_a_sidecar_that_stays_may_not_override_the_output(files, placing):
+    for name, text in files.items():
+        Path(name).write_text(text)
+    with pytest.raises(ferry.InexactError, match="same stem"):
+        ferry.save_raster("a.tif", PIXELS, *placing)
+    assert {path.name: path.read_text() for path in Path().iterdir()} == files
+
+
+def test_a_sidecar_that_does_no_harm_stays():
+    files = {"a.xml": esri_metadata(102100), "a.wld": WORLD, "a.png": "text"}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    for _ in range(2):
+        ferry.save_raster("a.tif", PIXELS, TRANSFORM, 3857)
+    assert all(Path(name).exists() for name in files)
+    assert (ferry.open_raster("a.tif").transform, ferry.open_raster("a.tif").epsg) == (tuple(TRANSFORM)[:6], 3857)
+
+
+@pytest.mark.parametrize(("name", "world"), [("a.TIF", "a.tfw"), ("a.tif", "a.TFW")])
+def test_a_server_gives_what_the_folder_gives(name, world, web):
+    write_plain(name)
+    Path(world).write_text(WORLD)
+    assert_as_in_gdal(f"{web.url}/{name}", name)
+    rasters.write(f"b{name}", PIXELS)
+    Path("ba.xml").write_text(esri_metadata(32610))
+    assert_as_in_gdal(f"{web.url}/b{name}", f"b{name}")
+
+
+def test_control_points_in_an_aux_xml_replace_the_transform():
+    """rasterio still shows the TIFF's transform, but GDAL no longer counts it, as its copy shows."""
+    rasters.write("in.tif", PIXELS)
+    Path("in.tif.aux.xml").write_text(pam(f'<GCPList Projection="EPSG:4326">{GCPS}</GCPList>'))
+    rasterio.shutil.copy("in.tif", "copy.vrt", driver="VRT")
+    assert "GeoTransform" not in Path("copy.vrt").read_text()
+    assert ferry.open_raster("in.tif").transform is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ESRI_UTM.replace("-117.0", "-116.0"),
+        CRS.from_epsg(32611).to_wkt().replace('"metre",1,AUTHORITY["EPSG","9001"]', '"foot",0.3048'),
+        CRS.from_epsg(32611).to_wkt(version="WKT2_2019").replace("500000", "400000"),
+    ],
+    ids=["meridian", "unit", "easting"],
+)
+def test_an_edited_system_is_not_reduced_to_its_code(text):
+    rasters.write("in.tif", PIXELS, crs="EPSG:32611")
+    Path("in.tif.aux.xml").write_text(pam(f"<SRS>{text}</SRS>"))
+    assert ferry.open_raster("in.tif").epsg is None
+    ferry.convert("in.tif", "out.tif")
+    with rasters.open_gdal("in.tif") as before, rasters.open_gdal("out.tif") as after:
+        assert after.crs.to_proj4() == before.crs.to_proj4() != CRS.from_epsg(32611).to_proj4()
+
+
+@pytest.mark.parametrize("code", [27700, 28992, 2154, 3035, 2056, 5070, 3577, 2193, 28355, 4283])
+def test_esris_spelling_of_the_tiffs_own_system_keeps_its_code(code):
+    rasters.write("in.tif", PIXELS, crs=f"EPSG:{code}")
+    Path("in.tif.aux.xml").write_text(pam(f"<SRS>{CRS.from_epsg(code).to_wkt(version='WKT1_ESRI')}</SRS>"))
+    assert ferry.open_raster("in.tif").epsg == code
+
+
+@pytest.mark.parametrize("code", [7415, 5498, 9518])
+def test_a_compound_system_keeps_its_vertical_part(code):
+    text = CRS.from_epsg(code).to_wkt(version="WKT2_2019")
+    ferry.save_raster("text.tif", PIXELS, TRANSFORM, metadata={"geo.wkt": text})
+    ferry.save_raster("array.tif", xr.DataArray(PIXELS, attrs={"crs": text}), TRANSFORM)
+    for path in "text.tif", "array.tif":
+        with rasters.open_gdal(path) as file:
+            assert file.crs.to_epsg() == code
+
+
+def test_an_erdas_file_counts_only_if_gdal_would_take_its_georeferencing():
+    rasters.write("in.tif", PIXELS)
+    options = {"driver": "HFA", "AUX": "YES"}
+    rasters.write("in.aux", PIXELS, DEPENDENT_FILE="in.tif", crs="EPSG:32610", **options)
+    with pytest.raises(ferry.InexactError, match="Erdas"):
+        ferry.open_raster("in.tif")
+    rasters.write("in.aux", PIXELS, DEPENDENT_FILE="in.tif", crs=None, transform=None, **options)
+    assert ferry.open_raster("in.tif").epsg == described_by_gdal("in.tif")[0]["epsg"] == 32633
+    write_plain("in.tiff")
+    rasters.write("in.aux", PIXELS, DEPENDENT_FILE="in.tiff", crs="EPSG:32610", **options)
+    assert_as_in_gdal("in.tif")

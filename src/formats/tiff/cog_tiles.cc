@@ -242,7 +242,8 @@ EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
   const Poll report = [&] { packing.on_progress(static_cast<double>(done) / static_cast<double>(total)); };
 
   Resampling resampling = plan.resampling;
-  if (plan.resampling_for_labels && raster::may_be_labels(packing.tensors[0], plan.nodata, report))
+  if (plan.resampling_for_labels &&
+      raster::may_be_labels(packing.tensors[0], plan.nodata, plan.description.last_is_alpha, report))
     resampling = *plan.resampling_for_labels;
 
   LevelData data{{packing.tensors.begin(), packing.tensors.end()}, {}};

@@ -49,9 +49,10 @@ GeoKeys GeoKeys::for_epsg(uint16_t code, std::optional<uint16_t> vertical) {
   return keys;
 }
 
-GeoKeys GeoKeys::for_citation(uint16_t length) {
-  return GeoKeys({1, 1, 0, 3, kModelType, 0, 1, kUserDefined, kRasterType, 0, 1, kPixelIsArea, kProjectedCitation,
-                  static_cast<uint16_t>(Tag::kGeoText), length, 0});
+GeoKeys GeoKeys::for_citation(uint16_t length, bool is_compound) {
+  const uint16_t revision = is_compound ? 1 : 0;
+  return GeoKeys({1, 1, revision, 3, kModelType, 0, 1, kUserDefined, kRasterType, 0, 1, kPixelIsArea,
+                  kProjectedCitation, static_cast<uint16_t>(Tag::kGeoText), length, 0});
 }
 
 // A projection of the file's own has a geographic system as its base, which is not the image's.

@@ -18,7 +18,7 @@ class GeoKeys {
   // The codes are below kUserDefined.
   static GeoKeys for_epsg(uint16_t code, std::optional<uint16_t> vertical = {});
   // For a system that only a citation defines, which is the first `length` characters of the keys' text.
-  static GeoKeys for_citation(uint16_t length);
+  static GeoKeys for_citation(uint16_t length, bool is_compound);
 
   const std::vector<uint16_t>& directory() const { return directory_; }
   const std::vector<double>& doubles() const { return doubles_; }

@@ -27,7 +27,8 @@ void add_list(Entries& entries, Tag tag, const std::vector<T>& values) {
 // GeoKeys have no place for WKT, but GDAL and Esri read it from a citation.
 GeoKeys keys_for_text(const std::string& text, Entries& entries, const Leniency& leniency) {
   constexpr size_t kLongestCitation = 2399;  // GDAL reads no more.
-  if (const SystemCodes codes = codes_of(text); codes.horizontal)
+  const SystemCodes codes = codes_of(text);
+  if (codes.horizontal && (codes.vertical || !codes.is_compound))
     return GeoKeys::for_epsg(*codes.horizontal, codes.vertical);
   const std::string citation = "ESRI PE String = " + compact_wkt(text) + '|';
   if (wkt_name(text).empty() || citation.size() > kLongestCitation) {
@@ -38,7 +39,7 @@ GeoKeys keys_for_text(const std::string& text, Entries& entries, const Leniency&
     return GeoKeys();
   }
   entries[Tag::kGeoText] = text_entry(citation);
-  return GeoKeys::for_citation(static_cast<uint16_t>(citation.size()));
+  return GeoKeys::for_citation(static_cast<uint16_t>(citation.size()), codes.is_compound);
 }
 
 // The keys or the WKT that were read stay whole, unless `geo.epsg` contradicts them.

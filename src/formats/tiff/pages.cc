@@ -7,7 +7,6 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "formats/tiff/geo.h"
-#include "formats/tiff/geo_keys.h"
 #include "formats/tiff/parts.h"
 #include "formats/tiff/placing_files.h"
 #include "formats/tiff/sensor_files.h"
@@ -43,10 +42,23 @@ bool is_tiff(const std::shared_ptr<const Source>& source) {
 }
 
 bool has(const Metadata& metadata, const char* key) { return metadata.find(key) != nullptr; }
-bool is_placed(const Metadata& metadata) { return has(metadata, key::kTransform) || has(metadata, key::kGcps); }
 
-bool has_system(const Metadata& metadata) {
-  return has(metadata, key::kWkt) || GeoKeys(list_of<uint16_t>(metadata, key::kGeoKeys)).has_system();
+std::vector<Ending> placing_endings(const Sidecars& sidecars) {
+  std::vector<Ending> endings = sidecars.world_files();
+  endings.push_back({Ending::kStem, ".tab"});
+  return endings;
+}
+
+// A server is asked for the less likely spellings only if it has none of the likely ones.
+Metadata placing_in(const Sidecars& sidecars, const Leniency& leniency) {
+  Metadata placing;
+  read_placing_file(sidecars, leniency, placing);
+  if (placing.empty() && sidecars.is_remote()) {
+    const Sidecars other = sidecars.in_other_case();
+    other.expect(placing_endings(other));
+    read_placing_file(other, leniency, placing);
+  }
+  return placing;
 }
 
 // What a .tab or a world file gives wins over the TIFF's control points and its system.
@@ -135,23 +147,34 @@ Pages::Pages(std::shared_ptr<const Source> source, const OpenOptions& options, S
   for (size_t directory = 0; directory < chain_.page_count(); ++directory) {
     // tifffile may write several such stacks to a file, and then the first directory is of one.
     const bool may_be_stack = directory == 0 || starts_[0].frame_bytes != 0;
-    const Stack stack = may_be_stack ? stack_of(chain_.page(directory), chain_.page_count() == 1) : Stack();
+    const Stack stack = may_be_stack ? stack_of(chain_, directory) : Stack();
     starts_.push_back({count_, directory, stack.frame_bytes});
     count_ = saturating_add(count_, stack.frames);
     check_tensor_count(options.limits, chain_.source().name(), count_);
   }
 }
 
+Pages::Tags Pages::tags_of(const Start& start, std::string label) {
+  if (stack_ && stack_->directory == start.directory) {
+    stack_->storage.label = std::move(label);
+    return *stack_;
+  }
+  const Directory directory = chain_.page(start.directory);
+  Storage storage(directory, std::move(label));
+  Metadata metadata = read_metadata(directory, storage);
+  Tags tags{start.directory, std::move(storage), std::move(metadata)};
+  if (start.frame_bytes != 0) stack_ = tags;
+  return tags;
+}
+
 Page Pages::read(size_t index, bool with_overviews) {
   const Start& start = *(std::ranges::upper_bound(starts_, index, {}, &Start::page) - 1);
-  const Directory main = chain_.page(start.directory);
-  Storage full(main, index == 0 ? "" : fmt::format("page {}", index));
+  auto [main, full, metadata] = tags_of(start, index == 0 ? "" : fmt::format("page {}", index));
   full.frame_offset = (index - start.page) * start.frame_bytes;
-  Metadata metadata = read_metadata(main, full);
 
   Companions companions(full, damage_);
   if (index == start.page) {
-    for (const Directory& directory : chain_.companions(start.directory)) companions.add(directory, false);
+    for (const Directory& directory : chain_.companions(main)) companions.add(directory, false);
   }
   const bool wants_mask = index == 0 && !companions.has_mask();
   const bool wants_overviews = index == 0 && with_overviews && !companions.has_overviews();
@@ -168,11 +191,8 @@ Page Pages::read(size_t index, bool with_overviews) {
 void Pages::expect_sidecars(const Metadata& metadata, bool wants_mask, bool wants_overviews) const {
   if (!sidecars_.is_remote() || pam_) return;
   std::vector<Ending> endings;
-  if (!has(metadata, key::kTransform)) {
-    endings = sidecars_.world_files();
-    endings.push_back({Ending::kStem, ".tab"});
-  }
-  endings.push_back({Ending::kName, ".aux.xml"});
+  if (!has(metadata, key::kTransform)) endings = placing_endings(sidecars_);
+  endings.insert(endings.end(), {{Ending::kName, ".aux.xml"}, {Ending::kStem, ".xml"}});
   if (wants_mask) endings.push_back({Ending::kName, ".msk"});
   if (wants_overviews) endings.push_back({Ending::kName, ".ovr"});
   sidecars_.expect(endings);
@@ -183,19 +203,23 @@ void Pages::apply_sidecars(size_t index, const Storage& storage, Metadata& metad
   const Leniency leniency = Leniency::of(options_);
   if (!pam_) pam_.emplace(sidecars_, leniency);
   if (!has(metadata, key::kTransform)) {
-    if (!placing_file_) read_placing_file(sidecars_, leniency, placing_file_.emplace());
+    if (!placing_file_) placing_file_ = placing_in(sidecars_, leniency);
     take_placing(*placing_file_, metadata);
   }
   const bool is_local = !sidecars_.is_remote();
-  if (index == 0 && !has(metadata, key::kWkt) && (is_local || (is_placed(metadata) && !has_system(metadata))))
-    read_esri_metadata(sidecars_, metadata);
+  if (index == 0 && !has(metadata, key::kWkt)) read_esri_metadata(sidecars_, metadata);
   if (index == 0 && (is_local || !(has(metadata, key::kTransform) || has(metadata, key::kRpcs)))) {
     sidecars_.expect(usual_rpc_files());
     read_sensor_files(sidecars_, leniency, metadata);
   }
   pam_->apply(index, storage, metadata);
-  if (index == 0 && is_local && !pam_->exists())
-    check_erdas_aux(sidecars_, leniency, is_placed(metadata), has_system(metadata));
+  if (index != 0 || !is_local || pam_->exists()) return;
+  if (const std::optional<std::string> aux = erdas_georeferencing(sidecars_)) {
+    inexact(leniency,
+            "{}: the raster's georeferencing is in this Erdas file, which is not read; `gdal_translate` moves it into "
+            "the TIFF",
+            printable(*aux));
+  }
 }
 
 // GDAL heeds a .msk only if its metadata says which bands it is for.

@@ -49,6 +49,14 @@ class Pages {
     uint64_t frame_bytes;
   };
 
+  // What a directory says of its image.
+  struct Tags {
+    size_t directory;
+    Storage storage;
+    Metadata metadata;
+  };
+
+  Tags tags_of(const Start& start, std::string label);
   void expect_sidecars(const Metadata& metadata, bool wants_mask, bool wants_overviews) const;
   void apply_sidecars(size_t index, const Storage& storage, Metadata& metadata);
   void add_mask_file(const Storage& full, Companions& companions);
@@ -60,6 +68,7 @@ class Pages {
   Chain chain_;
   std::vector<Start> starts_;
   size_t count_ = 0;
+  std::optional<Tags> stack_;  // Of the stack that was read last, whose frames share them.
   // These are read once for all pages.
   std::optional<Pam> pam_;
   std::optional<Metadata> placing_file_;

@@ -36,12 +36,6 @@ std::vector<Node> children(Node parent, std::string_view name) {
   return found;
 }
 
-std::string letters_and_digits(std::string_view text) {
-  std::string plain = lower_case(text);
-  std::erase_if(plain, [](char c) { return !is_digit(c) && (c < 'a' || c > 'z'); });
-  return plain;
-}
-
 // A list with an item for each band, which goes back into the metadata if an item was changed.
 template <class T>
 class BandList {
@@ -115,13 +109,10 @@ class DatasetReader {
   // ArcGIS repeats the TIFF's own system here, by its name with underscores and without its code. The TIFF's keys then
   // say more.
   void take_system(std::string_view text) {
-    const std::string name = letters_and_digits(wkt_name(text));
-    const std::string citations = metadata_.get<std::string>(key::kGeoText).value_or("");
-    const bool repeats =
-        !codes_of(text).horizontal && metadata_.find(key::kEpsg) != nullptr && !name.empty() &&
-        std::ranges::any_of(fields_of(citations, "|="),
-                            [&](std::string_view cited) { return letters_and_digits(cited) == name; }) &&
-        wkt_name(text).find(' ') == text.npos;
+    const std::optional<uint16_t> code = metadata_.get<uint16_t>(key::kEpsg);
+    const SystemCodes codes = codes_of(text);
+    const bool repeats = code && !codes.horizontal && !codes.is_compound &&
+                         is_esri_spelling(text, *code, metadata_.get<std::string>(key::kGeoText).value_or(""));
     if (!repeats) set_system(metadata_, text);
   }
 

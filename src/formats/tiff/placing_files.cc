@@ -9,6 +9,7 @@
 #include "formats/tiff/geo.h"
 #include "formats/tiff/geo_keys.h"
 #include "formats/tiff/text_fields.h"
+#include "formats/tiff/wkt.h"
 #include "io/sources.h"
 
 namespace ferry::tiff {
@@ -104,6 +105,20 @@ bool read_tab(const Sidecars& sidecars, Metadata& metadata) {
   return true;
 }
 
+// The number that a line starts with, whatever follows it. A comma is the decimal point unless a period comes first.
+double number_at_start(std::string_view line) {
+  constexpr size_t kLongest = 128;
+  std::string text(line.substr(0, kLongest));
+  if (const size_t point = text.find_first_of(".,"); point != text.npos) text[point] = '.';
+  text.resize(std::min(text.find_first_not_of("+-.0123456789eE"), text.size()));
+  // GDAL would drop Fortran's exponent, as in 1.0D+01, and so misplace the image.
+  if (line.size() > text.size() + 1 && lower_case(line.substr(text.size(), 1)) == "d" &&
+      std::string_view("+-0123456789").find(line[text.size() + 1]) != line.npos)
+    return NAN;
+  while (!text.empty() && !leading_real(text)) text.pop_back();
+  return leading_real(text).value_or(NAN);
+}
+
 // A world file has a, d, b, e, c and f on a line each. Its c and f are of the centre of the first pixel.
 void read_world_file(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
   std::string invalid;
@@ -112,7 +127,7 @@ void read_world_file(const Sidecars& sidecars, const Leniency& leniency, Metadat
     if (!file) continue;
     std::vector<double> n;
     for (const std::string_view line : fields_of(file->contents, "\r\n")) {
-      if (n.size() < 6) n.push_back(leading_real(line).value_or(NAN));
+      if (n.size() < 6) n.push_back(number_at_start(line));
     }
     if (n.size() == 6 && std::ranges::all_of(n, [](double value) { return std::isfinite(value); }) &&
         (n[0] != 0 || n[2] != 0) && (n[1] != 0 || n[3] != 0))
@@ -126,9 +141,10 @@ void read_world_file(const Sidecars& sidecars, const Leniency& leniency, Metadat
             invalid);
 }
 
-// Whether an Erdas file has a node of that name. Each node starts with the offsets of the next, the previous, its
-// parent, its first child and its data, then the size of its data and its name.
-bool has_erdas_node(const Source& source, std::string_view name) {
+// The first bytes of the data of an Erdas file's node of that name. Each node starts with the offsets of the next, the
+// previous, its parent, its first child and its data, then the size of its data and its name.
+std::optional<std::string> erdas_node(const Source& source, std::string_view name) {
+  constexpr uint64_t kMostBytes = 4096;
   constexpr size_t kNameOffset = 24;
   constexpr size_t kMostNodes = 1 << 16;
   const auto read = [&](uint64_t offset, uint64_t size) {
@@ -139,12 +155,21 @@ bool has_erdas_node(const Source& source, std::string_view name) {
   for (size_t visits = 0; !pending.empty() && visits < kMostNodes; ++visits) {
     const std::string node = read(pending.back(), kNameOffset + name.size() + 1);
     pending.pop_back();
-    if (node.back() == '\0' && node.substr(kNameOffset, name.size()) == name) return true;
+    if (node.back() == '\0' && node.substr(kNameOffset, name.size()) == name)
+      return read(word(node, 16), std::min(word(node, 20), kMostBytes));
     for (const uint64_t next : {word(node, 0), word(node, 12)}) {
       if (next != 0) pending.push_back(next);
     }
   }
-  return false;
+  return std::nullopt;
+}
+
+// An .aux names the image that it is for, after a count and an offset. GDAL takes it for another only if that is gone.
+bool is_for_other_image(const Source& aux, const Sidecars& sidecars) {
+  constexpr size_t kNameOffset = 8;
+  const std::string data = erdas_node(aux, "DependentFile").value_or("");
+  if (data.size() <= kNameOffset) return false;
+  return sidecars.is_other_file(data.substr(kNameOffset, data.find('\0', kNameOffset) - kNameOffset));
 }
 
 }  // namespace
@@ -161,22 +186,22 @@ void read_esri_metadata(const Sidecars& sidecars, Metadata& metadata) {
   pugi::xml_document document;
   if (!document.load_buffer(xml.data(), xml.size())) return;
   const pugi::xml_node id = document.first_element_by_path("metadata/refSysInfo/RefSystem/refSysID/identCode");
-  if (const int code = id.attribute("code").as_int(); code > 0 && metadata.get<int>(key::kEpsg) != code)
-    set_system(metadata, fmt::format("{}:{}", code <= GeoKeys::kUserDefined ? "EPSG" : "ESRI", code));
+  const int code = id.attribute("code").as_int();
+  const std::string system = fmt::format("{}:{}", code <= GeoKeys::kUserDefined ? "EPSG" : "ESRI", code);
+  const std::optional<uint16_t> epsg = codes_of(system).horizontal;
+  if (code > 0 && (!epsg || metadata.get<int>(key::kEpsg) != int{*epsg}))
+    set_system(metadata, epsg ? fmt::format("EPSG:{}", *epsg) : system);
 }
 
-void check_erdas_aux(const Sidecars& sidecars, const Leniency& leniency, bool is_placed, bool has_system) {
+std::optional<std::string> erdas_georeferencing(const Sidecars& sidecars) {
   for (const Ending::Base base : {Ending::kStem, Ending::kName}) {
-    const std::shared_ptr<const Source> aux = is_placed && has_system ? nullptr : sidecars.open({base, ".aux"});
-    if (!is_erdas_aux(aux)) continue;
-    if ((!is_placed && (has_erdas_node(*aux, "Map_Info") || has_erdas_node(*aux, "MapToPixelXForm"))) ||
-        (!has_system && has_erdas_node(*aux, "Projection"))) {
-      inexact(leniency,
-              "{}: the raster's georeferencing is in this Erdas file, which is not read; `gdal_translate` moves it "
-              "into the TIFF",
-              printable(aux->name()));
+    const std::shared_ptr<const Source> aux = sidecars.open({base, ".aux"});
+    if (!is_erdas_aux(aux) || is_for_other_image(*aux, sidecars)) continue;
+    for (const std::string_view name : {"Map_Info", "MapToPixelXForm", "Projection"}) {
+      if (erdas_node(*aux, name)) return aux->name();
     }
   }
+  return std::nullopt;
 }
 
 bool has_raster_tab(const Sidecars& sidecars) {

@@ -12,8 +12,8 @@ void read_placing_file(const Sidecars& sidecars, const Leniency& leniency, Metad
 // The code of a coordinate system, from Esri's metadata.
 void read_esri_metadata(const Sidecars& sidecars, Metadata& metadata);
 
-// Erdas's .aux is not parsed, so this refuses a TIFF whose only georeferencing is there.
-void check_erdas_aux(const Sidecars& sidecars, const Leniency& leniency, bool is_placed, bool has_system);
+// The name of an Erdas .aux that holds georeferencing, which GDAL lets win over the TIFF's own. It is not parsed.
+std::optional<std::string> erdas_georeferencing(const Sidecars& sidecars);
 
 // Whether there is a .tab, and it is a raster's and not a table of vectors.
 bool has_raster_tab(const Sidecars& sidecars);

@@ -1,5 +1,6 @@
 #include "base/fail.h"
 #include "base/limits.h"
+#include "formats/tiff/old_sidecars.h"
 #include "formats/tiff/pages.h"
 #include "formats/tiff/tiff.h"
 #include "raster/image_tensor.h"

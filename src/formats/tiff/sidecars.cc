@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/limits.h"
-#include "formats/tiff/placing_files.h"
+#include "base/text.h"
 #include "io/paths.h"
 #include "io/sources.h"
 
@@ -17,6 +17,8 @@ std::string upper_case(std::string text) {
   for (char& c : text) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
   return text;
 }
+
+}  // namespace
 
 // As GDAL does, this gives up on a folder of over 1,000 entries. It remembers the last such folder, so that opening
 // each of a million chips stays cheap.
@@ -42,43 +44,38 @@ std::optional<std::vector<std::string>> names_starting_with(const std::string& f
   return error ? std::nullopt : std::optional(names);
 }
 
-// Whether another image or map shares the stem, and so may own "scene.wld" or "scene.tfw".
-bool has_namesake(const fs::path& tiff) {
-  constexpr std::string_view kExtensions[] = {".tif", ".tiff", ".gtif", ".btf", ".jpg", ".jpeg", ".png", ".jp2",
-                                              ".gif", ".bmp",  ".webp", ".img", ".ntf", ".ecw",  ".sid", ".bil",
-                                              ".til", ".asc",  ".vrt",  ".map", ".dat", ".shp"};
-  for (const std::string_view extension : kExtensions) {
-    for (const std::string& spelling : {std::string(extension), upper_case(std::string(extension))}) {
-      const fs::path other = fs::path(tiff).replace_extension(spelling);
-      if (path_exists(other) && !same_file(other, tiff)) return true;
-    }
-  }
-  return false;
-}
-
-// Any other "scene.xml" is left alone.
-bool has_esri_system(const Sidecars& sidecars) {
-  Metadata metadata;
-  read_esri_metadata(sidecars, metadata);
-  return !metadata.empty();
-}
-
-}  // namespace
-
 Sidecars::Sidecars(const Place& tiff, OpenFile open_file, const Limits& limits)
     : folder_(tiff.parent()),
       open_file_(std::move(open_file)),
       limits_(limits),
       name_(tiff.file_name()),
       stem_(name_.substr(0, name_.rfind('.'))) {
+  in_capitals_ = name_.substr(stem_.size()) != lower_case(name_.substr(stem_.size()));
   if (tiff.is_local()) siblings_ = names_starting_with(folder_of(tiff.name()).string(), stem_);
+  if (!siblings_) return;
+  // A file system that ignores case lists the TIFF itself under another spelling.
+  const bool is_listed = std::ranges::count(*siblings_, name_) != 0;
+  is_alone_ = std::ranges::none_of(*siblings_, [&](const std::string& sibling) {
+    return sibling != name_ && lower_case(sibling) == lower_case(name_) &&
+           (is_listed || !same_file((*folder_ / sibling).name(), tiff.name()));
+  });
 }
 
-// A TIFF whose extension is in capitals most likely has its sidecars so, but for those that GDAL writes.
+Sidecars Sidecars::in_other_case() const {
+  Sidecars other = *this;
+  other.in_capitals_ = !in_capitals_;
+  return other;
+}
+
+bool Sidecars::is_other_file(const std::string& name) const {
+  return folder_ && path_inside("", name) == name && lower_case(name) != lower_case(name_) &&
+         (*folder_ / name).is_file();
+}
+
+// A TIFF whose extension is in capitals most likely has its sidecars so, but for those that GDAL and ArcGIS write.
 std::string Sidecars::name_for(const Ending& ending) const {
   if (ending.base == Ending::kName) return name_ + ending.text;
-  const std::string extension = name_.substr(stem_.size());
-  return stem_ + (extension != lower_case(extension) ? upper_case(ending.text) : ending.text);
+  return stem_ + (in_capitals_ && ending.text != ".xml" ? upper_case(ending.text) : ending.text);
 }
 
 void Sidecars::expect(const std::vector<Ending>& endings) const {
@@ -96,10 +93,9 @@ std::optional<std::string> Sidecars::find(const Ending& ending) const {
   if (any_case) names.insert(names.end(), {base + lower_case(ending.text), base + upper_case(ending.text)});
   if (siblings_) {
     // Beside both "a.tif" and "A.tif", each has only the sidecars that are spelled like it.
-    const bool is_alone = std::ranges::count(*siblings_, lower_case(name_), lower_case) <= 1;
     const std::string wanted = lower_case(names[0]);
     for (const std::string& sibling : *siblings_) {
-      if (any_case && lower_case(sibling) == wanted && (is_alone || sibling.starts_with(base)))
+      if (any_case && lower_case(sibling) == wanted && (is_alone_ || sibling.starts_with(base)))
         names.push_back(sibling);
     }
     if (std::ranges::count(*siblings_, wanted, lower_case) == 0) return std::nullopt;
@@ -128,34 +124,6 @@ std::vector<Ending> Sidecars::world_files() const {
   return {{Ending::kStem, {'.', extension[1], extension.back(), 'w'}},
           {Ending::kStem, extension + 'w'},
           {Ending::kStem, ".wld"}};
-}
-
-std::vector<std::string> stale_sidecars(const std::string& path) {
-  const Place tiff(path);
-  const Sidecars sidecars(tiff, [&](const std::string& name) { return (tiff.parent() / name).open(); }, {});
-  std::vector<Ending> endings{{Ending::kName, ".aux.xml"}, {Ending::kName, ".aux"}};
-  for (std::string ending : {"", ".msk"}) {
-    while (true) {
-      if (!ending.empty())
-        endings.insert(endings.end(), {{Ending::kName, ending}, {Ending::kName, ending + ".aux.xml"}});
-      ending += ".ovr";
-      if (!sidecars.find({Ending::kName, ending})) break;
-    }
-  }
-  // With no TIFF to replace, a world file is there for the new one.
-  if (path_exists(path) && !has_namesake(path)) {
-    std::ranges::copy(sidecars.world_files(), std::back_inserter(endings));
-    for (const char* ending : {".RPB", "_RPC.TXT", ".rpc", ".IMD"}) endings.push_back({Ending::kStem, ending});
-    if (has_raster_tab(sidecars)) endings.push_back({Ending::kStem, ".tab"});
-    if (is_erdas_aux(sidecars.open({Ending::kStem, ".aux"})))
-      endings.insert(endings.end(), {{Ending::kStem, ".aux"}, {Ending::kStem, ".rrd"}});
-    if (has_esri_system(sidecars)) endings.push_back({Ending::kStem, ".xml"});
-  }
-  std::vector<std::string> paths;
-  for (const Ending& ending : endings) {
-    if (const std::optional<std::string> name = sidecars.find(ending)) paths.push_back((tiff.parent() / *name).name());
-  }
-  return paths;
 }
 
 }  // namespace ferry::tiff

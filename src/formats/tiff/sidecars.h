@@ -50,6 +50,10 @@ class Sidecars {
   std::vector<Ending> world_files() const;
   // Its name as it is spelled in the folder.
   std::optional<std::string> find(const Ending& ending) const;
+  // Whether that name is of a file in the folder other than the TIFF.
+  bool is_other_file(const std::string& name) const;
+  // On a server, these are the same sidecars with their endings in the case that the TIFF's extension is not in.
+  Sidecars in_other_case() const;
 
  private:
   std::string name_for(const Ending& ending) const;
@@ -59,11 +63,13 @@ class Sidecars {
   Limits limits_;
   std::string name_;
   std::string stem_;
+  bool in_capitals_ = false;  // The likely case of the endings that follow the stem.
+  bool is_alone_ = true;      // No other file's name differs from the TIFF's only by case.
   // The names in a local folder that start with the stem in any case. Empty if the folder was not listed.
   std::optional<std::vector<std::string>> siblings_;
 };
 
-// The paths of the files that would wrongly describe a new TIFF at `path`, and that belong to no other file.
-std::vector<std::string> stale_sidecars(const std::string& path);
+// The names in a local folder that start with `stem` in any case, sorted. Empty if the folder is too large to list.
+std::optional<std::vector<std::string>> names_starting_with(const std::string& folder, const std::string& stem);
 
 }  // namespace ferry::tiff

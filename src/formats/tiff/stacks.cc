@@ -1,5 +1,7 @@
 #include "formats/tiff/stacks.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "formats/tiff/text_fields.h"
 
@@ -45,11 +47,22 @@ uint64_t declared_frames(const Directory& directory, bool is_only_page) {
   return frames;
 }
 
+// Whether the directory or the start of its pixels lies in [begin, end).
+bool lies_in(const Directory& directory, uint64_t begin, uint64_t end) {
+  const auto is_inside = [&](uint64_t offset) { return offset >= begin && offset < end; };
+  return is_inside(directory.offset()) || std::ranges::any_of(directory.fields(), [&](const Field& field) {
+           const bool lists_chunks = field.tag == Tag::kStripOffsets || field.tag == Tag::kTileOffsets;
+           return lists_chunks && field.count != 0 && is_integer(field.type) &&
+                  is_inside(directory.integer(field.tag).value_or(0));
+         });
+}
+
 }  // namespace
 
 // A program that rewrites one frame of a stack keeps the description, so the layout has to bear it out.
-Stack stack_of(const Directory& directory, bool is_only_page) {
-  const uint64_t frames = declared_frames(directory, is_only_page);
+Stack stack_of(Chain& chain, size_t page) {
+  const Directory directory = chain.page(page);
+  const uint64_t frames = declared_frames(directory, chain.page_count() == 1);
   if (frames <= 1) return {};
   const Storage storage(directory, "");
   if (storage.compression != kNone || storage.tiled) {
@@ -66,8 +79,12 @@ Stack stack_of(const Directory& directory, bool is_only_page) {
   }
   const uint64_t frame_bytes = end - start;
   const uint64_t stack_end = saturating_add(start, saturating_mul(frames, frame_bytes));
-  const bool holds_directory = directory.offset() >= end && directory.offset() < stack_end;
-  if (holds_directory || storage.source->size() <= end + 1) return {};
+  std::vector<Directory> nearby = chain.companions(page);
+  nearby.push_back(directory);
+  if (page + 1 < chain.page_count()) nearby.push_back(chain.page(page + 1));
+  const bool holds_other =
+      std::ranges::any_of(nearby, [&](const Directory& other) { return lies_in(other, end, stack_end); });
+  if (holds_other || storage.source->size() <= end + 1) return {};
   if (stack_end > storage.source->size())
     fail_truncated(*storage.source, fmt::format("a stack of {} frames", frames), stack_end);
   return {frames, frame_bytes};

@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "formats/tiff/chain.h"
 #include "formats/tiff/storage.h"
 
 namespace ferry::tiff {
@@ -13,8 +14,8 @@ struct Stack {
   uint64_t frame_bytes = 0;
 };
 
-// One frame, unless the directory is that of such a stack. `is_only_page` says that the file has no other image.
-Stack stack_of(const Directory& directory, bool is_only_page);
+// One frame, unless the directory of that page of the chain is that of such a stack.
+Stack stack_of(Chain& chain, size_t page);
 
 // Whether an ImageDescription tells programs how the file's pages and samples form an array.
 bool describes_layout(std::string_view description);

@@ -12,10 +12,15 @@ namespace ferry::tiff {
 struct SystemCodes {
   std::optional<uint16_t> horizontal;
   std::optional<uint16_t> vertical = {};
+  bool is_compound = false;  // It has a vertical part, with a code or without.
 };
 
-// The codes that the text gives, or that follow from Esri's names for the commonest systems.
+// The codes that the text gives, or that follow from Esri's names for the commonest systems. A code is left out if the
+// text's unit, or its parameters of a UTM zone, are not that code's.
 SystemCodes codes_of(std::string_view text);
+
+// Whether the text is how ArcGIS spells the system that has that code and, in GeoKeys, those citations.
+bool is_esri_spelling(std::string_view text, uint16_t code, std::string_view citations);
 
 // The name of the outermost node. Empty if the text is not WKT.
 std::string_view wkt_name(std::string_view text);

@@ -1,6 +1,7 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "formats/tiff/cog.h"
+#include "formats/tiff/old_sidecars.h"
 #include "formats/tiff/tiff.h"
 #include "raster/shrink.h"
 
@@ -149,7 +150,20 @@ void choose_resampling(CogPlan& plan, const Metadata& metadata, const CogOptions
   }
 }
 
+// What a COG's layout packs with.
+struct Packer {
+  uint64_t operator()(const Packing& packing) const { return assemble(*plan, encode_tiles(*plan, packing), packing); }
+
+  std::shared_ptr<const CogPlan> plan;
+  Metadata metadata;
+};
+
 }  // namespace
+
+void check_destination(const Layout& layout, const std::string& path, const ConvertOptions& options) {
+  if (const auto* packer = layout.pack.target<Packer>())
+    check_kept_sidecars(path, packer->metadata, Leniency::of(options));
+}
 
 void check_options(const CogOptions& options) {
   const Codec& codec = codec_for(options);
@@ -181,7 +195,7 @@ std::vector<OutputFile> plan(PlanRequest request) {
   cog->bigtiff = options.bigtiff;
 
   Layout layout = layout_with_header({}, std::move(request.tensors));
-  layout.pack = [cog](const Packing& packing) { return assemble(*cog, encode_tiles(*cog, packing), packing); };
+  layout.pack = Packer{cog, request.metadata};
   return {{{}, std::move(layout)}};
 }
 
