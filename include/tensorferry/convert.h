@@ -74,7 +74,7 @@ struct Progress {
 };
 
 /// The options of `tensorferry convert`, under the same names. With none set, every value arrives exactly.
-struct ConvertOptions {
+struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): programs rely on the order.
   /// Casts floating and quantized tensors; c64 and c128 cast complex ones instead. Integers and bools are left alone.
   std::optional<DType> dtype = {};
 

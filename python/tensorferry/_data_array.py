@@ -171,7 +171,9 @@ def _of_chosen_bands(array: Any, values: Any) -> Any:
 
 def _nodata_of(array: Any, bands: int) -> dict[str, Any]:
     attributes = array.attrs
-    if array.dtype.kind == "f" and array.encoding.get("_FillValue") is not None:
+    if array.dtype.kind == "f" and (
+        array.encoding.get("_FillValue") is not None or array.encoding.get("masked_as") == "nan"
+    ):
         each, decoded = [], {"geo.nodata": float("nan")}
     else:
         each, decoded = attributes.get("nodatavals", []), {}

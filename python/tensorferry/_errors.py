@@ -83,3 +83,10 @@ def warn(message: str) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "tensorferry":
         level, frame = level + 1, frame.f_back
     warnings.warn(message, ConversionWarning, stacklevel=level)
+
+
+def inexact(message: str, is_allowed: bool) -> None:
+    """Refuses a result that would differ from its source, or only warns if the caller has allowed that."""
+    if not is_allowed:
+        raise InexactError(f"{message} (--allow-inexact accepts that)")
+    warn(message)

@@ -13,7 +13,7 @@ from tensorferry import _core, _data_array
 from tensorferry._arguments import DTypeLike, Path
 from tensorferry._convert import save
 from tensorferry._devices import Stream
-from tensorferry._errors import Error
+from tensorferry._errors import Error, inexact
 from tensorferry._frameworks import NumPyArray
 from tensorferry._limits import Limits
 from tensorferry._origin import Origin, Source
@@ -306,6 +306,12 @@ def save_raster(
     if labelled is not None:
         if mask is not None and not _data_array.is_data_array(mask) and np.shape(mask) == image.shape:
             mask = image.copy(data=np.asarray(mask))
+        if mask is None and image.encoding.get("masked_as") == "values":
+            inexact(
+                "the DataArray's file has a mask that the array lacks, so every pixel would be valid; give mask=, or "
+                "open it with mask_and_scale=True",
+                options.get("allow_inexact", False),
+            )
         image = labelled
     if _data_array.is_data_array(mask):
         mask = _data_array.in_raster_order(mask)

@@ -199,6 +199,9 @@ def _variable(files: FileManager[Any], mask_and_scale: bool, threads: int | None
         attributes |= packing
     elif _can_be_packed_again(raster, packing):
         encoding |= {"dtype": stored.dtype, **packing}
+    if raster.mask_source in ("mask", "alpha"):
+        # These tell save_raster how the invalid pixels show, since the array has no mask.
+        encoding |= {"masked_as": "nan" if decode else "values"}
     pixels = _Pixels(files, True, threads) if decode else stored
     return xr.Variable(_DIMS, indexing.LazilyIndexedArray(pixels), attributes, encoding)
 

@@ -71,6 +71,20 @@ int awkwardness(const Tensor& tensor) {
   return tensor.data()->sequential() ? 2 : tensor.data()->random_access() ? 0 : 1;
 }
 
+// Values that one side has in a form that is no tensor, and that the other lacks altogether, are a difference. Only
+// tensors are renamed, so under new names these can be matched only by their kind.
+void add_unmatched_values(const Archive& own, const Archive& other, bool is_renamed, NameFilter& names,
+                          std::vector<std::string>& only_own) {
+  const auto key = is_renamed ? &Skipped::reason : &Skipped::name;
+  std::unordered_set<std::string_view> others;
+  for (const Skipped& entry : other.skipped) others.insert(entry.*key);
+  for (const Skipped& entry : own.skipped) {
+    if (entry.holds_values && !others.contains(entry.*key) && other.tensors.find(entry.name) == nullptr &&
+        names.selects(entry.name))
+      only_own.push_back(entry.name);
+  }
+}
+
 void check_options(const DiffOptions& options) {
   for (const auto& [flag, value] : {std::pair("--atol", options.atol), std::pair("--rtol", options.rtol)}) {
     if (!(value >= 0 && std::isfinite(value)))
@@ -132,21 +146,9 @@ Diff diff(const Archive& a, const Archive& b, const DiffOptions& options) {
       return first.find(other.name) == nullptr && names.selects(other.name) && seen.insert(other.name).second;
     });
   }
-  // Values that one side has in a form that is no tensor, and the other lacks altogether, are a difference.
-  const auto add_lacking = [&](const Archive& own, const Archive& other, std::vector<std::string>& only_own) {
-    // Only tensors are renamed, so with new names these can be matched only by their kind.
-    const bool by_name = Renaming(options).empty();
-    std::unordered_set<std::string_view> others;
-    for (const Skipped& entry : other.skipped) others.insert(by_name ? entry.name : entry.reason);
-    for (const Skipped& entry : own.skipped) {
-      const bool is_paired = first.find(entry.name) != nullptr || second.find(entry.name) != nullptr;
-      if (entry.holds_values && !is_paired && !others.contains(by_name ? entry.name : entry.reason) &&
-          names.selects(entry.name))
-        only_own.push_back(entry.name);
-    }
-  };
-  add_lacking(a, b, result.only_in_a);
-  add_lacking(b, a, result.only_in_b);
+  const bool is_renamed = !Renaming(options).empty();
+  add_unmatched_values(a, b, is_renamed, names, result.only_in_a);
+  add_unmatched_values(b, a, is_renamed, names, result.only_in_b);
   names.warn_of_unmatched(options.on_warning);
   if (result.tensors.empty() && result.equal()) {
     if (!first.empty() || !second.empty()) fail_as_none_selected((first.empty() ? second : first).begin()->name());

@@ -25,8 +25,9 @@ std::string hub_home() {
 // Configs, tokenizers, code and a raster's sidecars do. People leave out a model's card and its weights in other
 // formats on purpose, and the model works without them.
 bool affects_the_result(std::string_view path) {
-  constexpr std::string_view kEndings[] = {".json",     ".jinja",   ".model", ".tiktoken", ".py", "merges.txt",
-                                           "vocab.txt", ".aux.xml", ".msk",   ".tfw",      ".wld"};
+  constexpr std::string_view kEndings[] = {".json",      ".jinja",    ".model",   ".tiktoken", ".py",
+                                           "merges.txt", "vocab.txt", ".aux.xml", ".msk",      ".tfw",
+                                           ".wld",       ".tifw",     ".tab"};
   return path.find(".index.") == std::string_view::npos &&
          std::ranges::any_of(kEndings, [&](std::string_view ending) { return path.ends_with(ending); });
 }

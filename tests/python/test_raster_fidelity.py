@@ -359,3 +359,23 @@ def test_a_cast_keeps_the_pixels_that_a_colour_marks(source, target):
         write(pixels)
         with pytest.raises(ferry.InexactError, match="NODATA_VALUES"):
             ferry.convert("in.tif", "out.tif", dtype=target)
+
+
+def test_a_data_array_does_not_shed_its_files_mask():
+    valid = STACK[0] % 2 == 0
+    ferry.save_raster("in.tif", STACK, mask=valid, transform=tuple(TRANSFORM)[:6])
+    with pytest.raises(ferry.InexactError, match="mask_and_scale"):
+        ferry.save_raster("out.tif", ENGINES["ours"]("in.tif"))
+    for image, mask in (
+        (ENGINES["ours"]("in.tif"), valid),
+        (xr.open_dataarray("in.tif", engine=TensorferryBackend, mask_and_scale=True), None),
+    ):
+        ferry.save_raster("out.tif", image, mask=mask)
+        with rasters.open_gdal("out.tif") as file:
+            assert_array_equal(file.read_masks(1) != 0, valid)
+
+
+@pytest.mark.parametrize("shape", [(16, 16, 3), (64, 80, 13)])
+def test_bands_that_come_last_are_not_written_sideways(shape):
+    with pytest.raises(ferry.InexactError, match="transpose it"):
+        ferry.save_raster("out.tif", np.zeros(shape, "u2"))

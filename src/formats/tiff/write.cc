@@ -85,7 +85,9 @@ std::vector<raster::Grid> plan_levels(const OutputTensor& image, const Metadata&
                           bands > 1 && image.encoding.nbytes(bands) > kWidestInterleavedPixel};
   // A raster's own metadata shows that its axes are already in this order.
   constexpr uint64_t kLeastPicture = 16;
-  if (bands >= kLeastPicture && grid.size.height >= kLeastPicture && grid.size.width <= 4 &&
+  constexpr uint64_t kMostChannels = 32;
+  const uint64_t shorter = std::min<uint64_t>(bands, grid.size.height);
+  if (shorter >= kLeastPicture && grid.size.width <= std::min(shorter / 4, kMostChannels) &&
       metadata.find(key::kPhotometric) == nullptr) {
     inexact(options, "tensor {} makes {} of width {}; if its shape is (height, width, band), transpose it first",
             quote(image.name()), count_of(bands, "band"), grid.size.width);
