@@ -60,7 +60,7 @@ def test_the_wheel_of_the_source_distribution_stands_alone(packages, weights):
         assert outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libz"}
     assert list(site.glob("tensorferry-*.dist-info/licenses/libisal*"))
     assert subprocess.check_output(["venv/bin/tensorferry", "--version"], text=True) == run("--version").stdout
-    subprocess.check_call(["venv/bin/tensorferry", "convert", weights, "model.gguf", "--quantize", "Q8_0"])
+    subprocess.check_call(["venv/bin/tensorferry", "convert", weights, "model.gguf", "--quantize", "Q8_0", "--raw"])
     code = f"""
 import importlib.resources, tensorferry as ferry
 assert all(importlib.resources.files(ferry).joinpath(name).is_file() for name in ["py.typed", "_core.pyi"])

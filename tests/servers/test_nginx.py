@@ -39,15 +39,15 @@ def test_inspecting_is_one_request():
     assert [request[1:] for request in logged()] == [["GET", "206", "32768"]]
 
 
-def test_a_window_is_three_requests_on_two_connections():
+def test_a_window_is_three_requests_and_three_for_sidecars():
     pixels = rasters.random_pixels((3, 2048, 2048), "u2")
     with rasters.create("in.tif", pixels.shape, "u2", driver="COG", blocksize=256) as file:
         file.write(pixels)
     with nginx(Path(), Path("nginx")) as url:
         window = ferry.open_raster(f"{url}/in.tif").read(((256, 768), (512, 1280)))
     assert np.array_equal(window, pixels[:, 256:768, 512:1280])
-    assert len(logged()) == 3
-    assert len({connection for connection, *_ in logged()}) <= 2
+    assert sorted(status for _, _, status, _ in logged()) == ["206"] * 3 + ["404"] * 3
+    assert len({connection for connection, *_ in logged()}) <= 3
 
 
 def test_a_replaced_file_and_a_password():
