@@ -78,6 +78,7 @@ void doubt_contested_type(std::vector<TensorInfo>& infos, uint64_t data_size) {
   const auto is_contested = [](const TensorInfo& info) { return info.encoding == DType::kF8E4M3; };
   if (std::ranges::none_of(infos, is_contested)) return;
   std::vector<uint64_t> starts;
+  starts.reserve(infos.size());
   for (const TensorInfo& info : infos) starts.push_back(info.offset);
   std::ranges::sort(starts);
   const bool overruns = std::ranges::any_of(infos, [&](const TensorInfo& info) {

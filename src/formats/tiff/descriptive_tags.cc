@@ -27,42 +27,42 @@ enum class Form : uint8_t {
 
 struct Row {
   Tag tag;
-  const char* key;
   Form form;
+  const char* key;
 };
 
 // The keys under "geo.tag." have GDAL's names.
 constexpr Row kRows[] = {
-    {Tag::kDocumentName, "geo.tag.TIFFTAG_DOCUMENTNAME", Form::kText},
-    {Tag::kDescription, "geo.tag.TIFFTAG_IMAGEDESCRIPTION", Form::kText},
-    {Tag::kSoftware, "geo.tag.TIFFTAG_SOFTWARE", Form::kText},
-    {Tag::kDateTime, "geo.tag.TIFFTAG_DATETIME", Form::kText},
-    {Tag::kArtist, "geo.tag.TIFFTAG_ARTIST", Form::kText},
-    {Tag::kHostComputer, "geo.tag.TIFFTAG_HOSTCOMPUTER", Form::kText},
-    {Tag::kCopyright, "geo.tag.TIFFTAG_COPYRIGHT", Form::kText},
-    {Tag::kXResolution, key::kXResolution, Form::kRationalText},
-    {Tag::kYResolution, key::kYResolution, Form::kRationalText},
-    {Tag::kResolutionUnit, key::kResolutionUnit, Form::kUnitText},
-    {Tag::kMinSampleValue, "geo.tag.TIFFTAG_MINSAMPLEVALUE", Form::kSampleText},
-    {Tag::kMaxSampleValue, "geo.tag.TIFFTAG_MAXSAMPLEVALUE", Form::kSampleText},
-    {Tag::kRsid, "geo.tag.TIFF_RSID", Form::kText},
-    {Tag::kMake, "geo.tiff.make", Form::kText},
-    {Tag::kModel, "geo.tiff.model", Form::kText},
-    {Tag::kPageName, "geo.tiff.page_name", Form::kText},
-    {Tag::kOrientation, "geo.tiff.orientation", Form::kShort},
-    {Tag::kXPosition, "geo.tiff.x_position", Form::kRationals},
-    {Tag::kYPosition, "geo.tiff.y_position", Form::kRationals},
-    {Tag::kTransferFunction, "geo.tiff.transfer_function", Form::kShorts},
-    {Tag::kWhitePoint, "geo.tiff.white_point", Form::kRationals},
-    {Tag::kPrimaryChromaticities, "geo.tiff.primary_chromaticities", Form::kRationals},
-    {Tag::kInkSet, key::kInkSet, Form::kShort},
-    {Tag::kYCbCrCoefficients, "geo.tiff.ycbcr_coefficients", Form::kRationals},
-    {Tag::kReferenceBlackWhite, "geo.tiff.reference_black_white", Form::kRationals},
-    {Tag::kIccProfile, "geo.tiff.icc_profile", Form::kBytes},
-    {Tag::kXmp, "geo.tiff.xmp", Form::kBytes},
-    {Tag::kIptc, "geo.tiff.iptc", Form::kBytes},
-    {Tag::kPhotoshop, "geo.tiff.photoshop", Form::kBytes},
-    {Tag::kGeoMetadata, "geo.tiff.geo_metadata", Form::kBytes},
+    {Tag::kDocumentName, Form::kText, "geo.tag.TIFFTAG_DOCUMENTNAME"},
+    {Tag::kDescription, Form::kText, "geo.tag.TIFFTAG_IMAGEDESCRIPTION"},
+    {Tag::kSoftware, Form::kText, "geo.tag.TIFFTAG_SOFTWARE"},
+    {Tag::kDateTime, Form::kText, "geo.tag.TIFFTAG_DATETIME"},
+    {Tag::kArtist, Form::kText, "geo.tag.TIFFTAG_ARTIST"},
+    {Tag::kHostComputer, Form::kText, "geo.tag.TIFFTAG_HOSTCOMPUTER"},
+    {Tag::kCopyright, Form::kText, "geo.tag.TIFFTAG_COPYRIGHT"},
+    {Tag::kXResolution, Form::kRationalText, key::kXResolution},
+    {Tag::kYResolution, Form::kRationalText, key::kYResolution},
+    {Tag::kResolutionUnit, Form::kUnitText, key::kResolutionUnit},
+    {Tag::kMinSampleValue, Form::kSampleText, "geo.tag.TIFFTAG_MINSAMPLEVALUE"},
+    {Tag::kMaxSampleValue, Form::kSampleText, "geo.tag.TIFFTAG_MAXSAMPLEVALUE"},
+    {Tag::kRsid, Form::kText, "geo.tag.TIFF_RSID"},
+    {Tag::kMake, Form::kText, "geo.tiff.make"},
+    {Tag::kModel, Form::kText, "geo.tiff.model"},
+    {Tag::kPageName, Form::kText, "geo.tiff.page_name"},
+    {Tag::kOrientation, Form::kShort, "geo.tiff.orientation"},
+    {Tag::kXPosition, Form::kRationals, "geo.tiff.x_position"},
+    {Tag::kYPosition, Form::kRationals, "geo.tiff.y_position"},
+    {Tag::kTransferFunction, Form::kShorts, "geo.tiff.transfer_function"},
+    {Tag::kWhitePoint, Form::kRationals, "geo.tiff.white_point"},
+    {Tag::kPrimaryChromaticities, Form::kRationals, "geo.tiff.primary_chromaticities"},
+    {Tag::kInkSet, Form::kShort, key::kInkSet},
+    {Tag::kYCbCrCoefficients, Form::kRationals, "geo.tiff.ycbcr_coefficients"},
+    {Tag::kReferenceBlackWhite, Form::kRationals, "geo.tiff.reference_black_white"},
+    {Tag::kIccProfile, Form::kBytes, "geo.tiff.icc_profile"},
+    {Tag::kXmp, Form::kBytes, "geo.tiff.xmp"},
+    {Tag::kIptc, Form::kBytes, "geo.tiff.iptc"},
+    {Tag::kPhotoshop, Form::kBytes, "geo.tiff.photoshop"},
+    {Tag::kGeoMetadata, Form::kBytes, "geo.tiff.geo_metadata"},
 };
 
 // The directories that hang from an image's. A key is the prefix and a tag's number. Its value is the name of the

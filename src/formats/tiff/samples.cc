@@ -104,7 +104,7 @@ bool RowFormat::allows_predictor() const {
 bool pack_samples(const std::byte* in, size_t count, const RowFormat& format, std::byte* out) {
   const uint32_t bits = format.type.bits;
   const uint32_t width = machine_bits(bits) / 8;
-  const uint64_t sign = format.type.format == kSigned ? uint64_t{1} << (bits - 1) : 0;
+  const uint64_t sign = format.type.format == kSigned ? uint64_t{1} << ((bits - 1) % 64) : 0;
   const uint64_t all_bits = ~uint64_t{0} >> (64 - 8 * width);
   uint64_t held = 0;
   uint32_t held_bits = 0;
