@@ -29,14 +29,15 @@ class ComputedMask : public Image {
     std::vector<uint32_t> bands(from_->grid().bands);
     std::iota(bands.begin(), bands.end(), 0);
     const Conversion copy(*from_, {from_->dtype()});
+    std::byte* out = buffer.reserve(bands.size() * rows.size() * columns.size() * from_->sample_bytes());
     const Request request{from_.get(),
                           bands,
                           {static_cast<int64_t>(rows.begin), rows.size()},
                           {static_cast<int64_t>(columns.begin), columns.size()},
                           &copy,
-                          buffer.reserve(bands.size() * rows.size() * columns.size() * from_->sample_bytes())};
+                          out};
     read_batch({&request, 1}, {.threads = 1, .verify = verify, .poll = poll_this_thread});
-    return request.out;
+    return out;
   }
 
  private:
