@@ -99,7 +99,8 @@ void run_tiff(std::string_view input) {
   const Raster raster = open_raster(source, 0, kOpening);
   if (raster.tile_size().height * raster.tile_size().width > kMostValues / raster.shape()[0]) return;
   attempt([&] { raster.read(Window{-1, 3, 20, 20}, {.step = {2, 3}, .threads = 1}); });
-  attempt([&] { raster.read(Window{0, 0, 8, 8}, {.nodata_to_nan = true, .threads = 1}); });
+  const bool is_real = raster.dtype() != DType::kC64 && raster.dtype() != DType::kC128;
+  attempt([&] { raster.read(Window{0, 0, 8, 8}, {.nodata_to_nan = is_real, .threads = 1}); });
   attempt([&] { raster.read_mask(Window{0, 0, 8, 8}, {.threads = 1}); });
   exercise_raster([&](const OpenOptions& options) { return open(source, options); });
 }
