@@ -124,6 +124,8 @@ class HttpSource final : public Source {
     for (; offset < end; offset = ticket->blocks.back()->range().end()) {
       const BlockPtr found = block_at(offset);
       ticket->blocks.push_back(found ? found : request(offset, end - offset));
+      // A read of a start that is here already must not end the ticket, or the unread rest would be cancelled.
+      if (found && found->range().end() < end) continue;
       auto& waiting = ticket->blocks.back()->on_first_read;
       std::erase_if(waiting, [](const auto& other) { return other.expired(); });
       waiting.push_back(std::shared_ptr<std::function<void()>>(ticket, &ticket->on_read));
