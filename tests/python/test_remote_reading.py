@@ -180,6 +180,14 @@ def test_a_window_takes_at_most_three_requests(web, bands, dtype):
     assert web.bytes_sent < 1.4 * pixels[:, :512, :768].nbytes
 
 
+def test_a_tile_that_starts_in_the_header_takes_one_more_request(web):
+    pixels = rasters.random_pixels((1, 1024, 2048), "u2")
+    ferry.save_raster("in.tif", pixels, tile_size=1024, overviews=0)
+    window = ferry.open_raster(f"{web.url}/in.tif").read(((0, 9), (0, 9)))
+    assert np.array_equal(window, pixels[:, :9, :9])
+    assert len([request for request in web.requests if request.path == "/in.tif"]) == 2
+
+
 def test_many_windows_are_in_flight_at_once_on_kept_connections(web):
     write_cog(pixels := rasters.random_pixels((1, 2048, 4096), "u2"))
     raster = ferry.open_raster(f"{web.url}/in.tif")
