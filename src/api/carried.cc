@@ -71,15 +71,14 @@ Metadata carried_metadata(const Archive& source, const Format& format, const Con
   // A recorded shape is spent once its tensor has that shape. In safetensors it is text.
   const bool to_gguf = &format == &gguf::kFormat;
   const bool is_spent = !to_gguf && source.format == gguf::kFormat.name && details_of(source).other_parts;
-  Metadata kept = source.metadata;
+  Metadata kept;
   for (const auto& [key, value] : source.metadata) {
-    if (to_gguf && key.starts_with(gguf::kShapeKeyPrefix) && value.get_if<std::string>() != nullptr)
+    const bool is_shape = key.starts_with(gguf::kShapeKeyPrefix);
+    if (is_shape && to_gguf && value.get_if<std::string>() != nullptr) {
       kept.set(key, list_of<int32_t>(source.metadata, key));
-  }
-  if (!is_spent) return kept;
-  kept = {};
-  for (const auto& [key, value] : source.metadata) {
-    if (!key.starts_with(gguf::kShapeKeyPrefix)) kept.set(key, value);
+    } else if (!(is_shape && is_spent)) {
+      kept.set(key, value);
+    }
   }
   return kept;
 }
