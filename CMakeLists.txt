@@ -5,6 +5,7 @@ option(TENSORFERRY_TESTS "Build the tests, examples and benchmarks" OFF)
 option(TENSORFERRY_PYTHON "Build the Python extension in place" OFF)
 option(TENSORFERRY_CUDA_KERNELS "Compile the GPU's kernels, if nvcc is found" ON)
 option(TENSORFERRY_FUZZ "Build for libFuzzer, with clang" OFF)
+option(TENSORFERRY_UNITY "Compile each folder's sources as one translation unit" ON)
 option(TENSORFERRY_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -24,6 +25,7 @@ endif()
 include(GNUInstallDirs)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Dependencies)
+include(UnityBuild)
 
 # A fused multiply-add rounds once where ggml rounds twice, and only some CPUs have one.
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${TENSORFERRY_WERROR}>:-Werror>)

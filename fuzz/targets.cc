@@ -9,15 +9,15 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "api/open.h"
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/json.h"
 #include "base/names.h"
 #include "bundle.h"
 #include "io/paths.h"
+#include "models/lora/lora.h"
+#include "open/open.h"
 #include "raster/sample.h"
-#include "recipes/lora.h"
 #include "remote/aws_settings.h"
 #include "remote/response.h"
 #include "remote/url.h"

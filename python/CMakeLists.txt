@@ -9,6 +9,7 @@ nanobind_add_module(_core NB_DOMAIN tensorferry NB_SUPPRESS_WARNINGS
   src/translate.cc)
 target_link_libraries(_core PRIVATE tensorferry::tensorferry)
 set_target_properties(_core PROPERTIES EXPORT_COMPILE_COMMANDS ON)
+compile_in_batches(_core 5)
 get_directory_property(targets BUILDSYSTEM_TARGETS)
 list(REMOVE_ITEM targets _core)
 foreach(target ${targets})

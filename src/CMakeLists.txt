@@ -1,5 +1,4 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-file(GLOB remote_sources CONFIGURE_DEPENDS remote/*.cc)
 add_library(tensorferry STATIC ${sources})
 add_library(tensorferry::tensorferry ALIAS tensorferry)
 
@@ -10,8 +9,8 @@ target_include_directories(tensorferry
 target_link_libraries(tensorferry
   PRIVATE hwy::hwy ${tensorferry_codecs} ZLIB::ZLIB fmt::fmt pugixml::pugixml Threads::Threads ${CMAKE_DL_LIBS}
     $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-target_include_directories(tensorferry SYSTEM PRIVATE ${TENSORFERRY_protozero_INCLUDE_DIR})
-set_source_files_properties(${remote_sources} PROPERTIES INCLUDE_DIRECTORIES ${TENSORFERRY_curl_INCLUDE_DIR})
+target_include_directories(tensorferry SYSTEM PRIVATE ${TENSORFERRY_protozero_INCLUDE_DIR} ${TENSORFERRY_curl_INCLUDE_DIR})
+compile_by_folder(tensorferry)
 
 include(CudaKernels)
 if(APPLE)
@@ -24,10 +23,12 @@ endif()
 target_compile_definitions(tensorferry PRIVATE
   HWY_BROKEN_EMU128=0
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
-set_source_files_properties(api/version.cc PROPERTIES COMPILE_DEFINITIONS TENSORFERRY_VERSION="${PROJECT_VERSION}")
-# Under the sanitizers, g++ 12 raises it falsely inside std::regex.
+set_source_files_properties(base/version.cc PROPERTIES COMPILE_DEFINITIONS TENSORFERRY_VERSION="${PROJECT_VERSION}")
+# Under the sanitizers, g++ 12 raises this warning falsely inside std::regex.
 set_source_files_properties(base/name_pattern.cc PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+# These files ask their libraries' headers for more than the others of their folder do.
+set_source_files_properties(codecs/deflate.cc codecs/zstd.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 set(searches encodings/ggml_k.cc encodings/ggml_linear.cc encodings/ggml_lookup.cc)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)

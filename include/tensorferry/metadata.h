@@ -60,6 +60,7 @@ class Metadata {
 
   /// Null if absent. Valid until the next change.
   const Value* find(std::string_view key) const;
+  bool contains(std::string_view key) const { return find(key) != nullptr; }
   /// Throws std::out_of_range, with the nearest key, if absent.
   const Value& at(std::string_view key) const;
   /// The value as a T: any of Value's types but the array of arrays. Empty only if the key is absent.

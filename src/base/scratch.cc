@@ -8,10 +8,10 @@
 namespace ferry {
 namespace {
 
-constexpr std::align_val_t kAlignment{64};
+constexpr std::align_val_t kScratchAlignment{64};
 
 struct AlignedDelete {
-  void operator()(std::byte* data) const { ::operator delete(data, kAlignment); }
+  void operator()(std::byte* data) const { ::operator delete(data, kScratchAlignment); }
 };
 
 struct Buffer {
@@ -31,7 +31,7 @@ Scratch::Scratch(size_t size) : size_(size) {
   if (!buffer.data || buffer.capacity < size) {
     buffer = {};
     const size_t capacity = std::bit_ceil(size);
-    buffer.data.reset(static_cast<std::byte*>(::operator new(capacity, kAlignment)));
+    buffer.data.reset(static_cast<std::byte*>(::operator new(capacity, kScratchAlignment)));
     buffer.capacity = capacity;
   }
   data_ = buffer.data.get();

@@ -1,5 +1,5 @@
 // What a file format implements. It finds bytes and maps its type codes to encodings; it does no arithmetic on values,
-// and knows no model. Formats are listed in api/formats.cc.
+// and knows no model. Formats are listed in open/formats.cc.
 #pragma once
 
 #include <functional>

@@ -77,7 +77,7 @@ bool lacks_api(const Refusal& refusal) {
   return refusal.status() == 404 && refusal.response().header("x-error-code").empty();
 }
 
-std::string advise(const Response& response, const std::string& page, bool has_token) {
+std::string advice_for_hub(const Response& response, const std::string& page, bool has_token) {
   constexpr std::string_view kHow = "set HF_TOKEN, or run `hf auth login`";
   const std::string code = response.header("x-error-code");
   if (code == "RevisionNotFound") return fmt::format("the repository has no such revision; see {}", page);
@@ -113,9 +113,10 @@ class Hub final : public RemoteStore {
     Credentials credentials{endpoint_.origin()};
     if (!token.empty()) credentials.headers = {"Authorization: Bearer " + token};
     const std::string page = printable(fmt::format("{}{}/{}", endpoint_.origin(), endpoint_.path, address_.prefixed()));
-    access_ = std::make_shared<Access>(
-        std::move(credentials),
-        [page, has_token = !token.empty()](const Response& response) { return advise(response, page, has_token); });
+    access_ =
+        std::make_shared<Access>(std::move(credentials), [page, has_token = !token.empty()](const Response& response) {
+          return advice_for_hub(response, page, has_token);
+        });
     access_->waits_out_rate_limits = true;
     // It bounds one stall, which is a third of our patience. Ours is the least.
     if (const auto seconds = parse_number<uint16_t>(first_variable({"HF_HUB_DOWNLOAD_TIMEOUT"}));

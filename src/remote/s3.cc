@@ -33,7 +33,7 @@ std::string error_field(const Response& response, const char* name) {
   return document.child("Error").child_value(name);
 }
 
-std::string advise(const Response& response, bool has_key) {
+std::string advice_for_s3(const Response& response, bool has_key) {
   const std::string code = error_field(response, "Code");
   for (const auto& [known, advice] : kAdvice) {
     if (code == known) return std::string(advice);
@@ -73,7 +73,7 @@ class Bucket final : public RemoteStore {
     if (has_key)
       credentials.signer = {settings_.key_id, settings_.secret, settings_.session_token, region,
                             settings_.requester_pays};
-    const auto advice = [has_key](const Response& response) { return advise(response, has_key); };
+    const auto advice = [has_key](const Response& response) { return advice_for_s3(response, has_key); };
     return {region, std::move(root), std::make_shared<Access>(std::move(credentials), advice, settings_.ca_bundle)};
   }
 

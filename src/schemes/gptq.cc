@@ -71,7 +71,7 @@ GptqClaims claims_of(const Layer& layer) {
   return claims;
 }
 
-std::string remarks_on(const GptqClaims& claims, bool act_order) {
+std::string gptq_remarks(const GptqClaims& claims, bool act_order) {
   if (!claims.format) return "";
   return fmt::format("{}{}{}", claims.format == GptqFormat::kV1 ? "v1" : "v2",
                      claims.symmetric == false ? ", asymmetric" : "", act_order ? ", act-order" : "");
@@ -139,7 +139,7 @@ Decoded gptq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tenso
   return {kGptq,
           gptq_data(std::move(readings), claims, fmt::format("layer {}", quote(layer.name())),
                     layer.checkpoint().allows_inexact()),
-          scheme_of(bits, scaling, coding.shape, remarks_on(claims, act_order))};
+          scheme_of(bits, scaling, coding.shape, gptq_remarks(claims, act_order))};
 }
 
 Decoded awq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tensor& scales) {

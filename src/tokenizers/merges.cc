@@ -49,14 +49,14 @@ struct Outcome {
 };
 using Outcomes = std::unordered_map<uint64_t, Outcome>;  // By the two ids.
 
-uint64_t key_of(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
+uint64_t pair_key(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
 
 bool merges_into_one(std::vector<uint32_t> ids, const Outcomes& outcomes) {
   while (ids.size() > 1) {
     Outcome best{SIZE_MAX, 0};
     size_t place = 0;
     for (size_t i = 0; i + 1 < ids.size(); ++i) {
-      const auto found = outcomes.find(key_of(ids[i], ids[i + 1]));
+      const auto found = outcomes.find(pair_key(ids[i], ids[i + 1]));
       if (found != outcomes.end() && found->second.rank < best.rank)
         std::tie(best, place) = std::pair(found->second, i);
     }
@@ -97,7 +97,7 @@ bool merges_reach_every_token(const Tokenizer& tokenizer) {
   std::string room;
   for (const std::string& merge : tokenizer.merges) {
     const auto [left, right, both] = joint_of(merge, index, room);
-    if (left && right && both) outcomes.emplace(key_of(*left, *right), Outcome{outcomes.size(), *both});
+    if (left && right && both) outcomes.emplace(pair_key(*left, *right), Outcome{outcomes.size(), *both});
   }
   return std::ranges::all_of(tokenizer.tokens, [&](const Token& token) {
     if (token.type != TokenType::kNormal || token.text.size() > kLongestMerged) return true;

@@ -2,7 +2,7 @@
 #include <tensorferry/detail/frontend.h>
 #include <thread>
 
-#include "api/dlpack_abi.h"
+#include "load/dlpack_abi.h"
 #include "on_double.h"
 
 namespace ferry::test {

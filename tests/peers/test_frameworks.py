@@ -79,7 +79,7 @@ def test_our_dlpack_layout_is_the_real_headers():
         [(ours, theirs)] = pairs(names)
         checks.append(f"sizeof(ours::{ours}) == sizeof({theirs})")
         checks += [f"offsetof(ours::{ours}, {a}) == offsetof({theirs}, {b})" for a, b in pairs(members)]
-    headers = [ROOT / "include/tensorferry/dlpack.h", PEERS / "include/dlpack/dlpack.h", ROOT / "src/api/dlpack_abi.h"]
+    headers = [ROOT / "include/tensorferry/dlpack.h", PEERS / "include/dlpack/dlpack.h", ROOT / "src/load/dlpack_abi.h"]
     source = "".join(f'#include "{header}"\n' for header in headers) + "namespace ours = ferry::dlpack;\n"
     source += "".join(f"static_assert({check});\n" for check in checks)
     command = ["c++", "-std=c++20", "-fsyntax-only", f"-I{ROOT}/include", "-xc++", "-"]

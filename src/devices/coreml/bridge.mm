@@ -1,4 +1,4 @@
-// Only the calls to Core ML; the logic is in marshal.cc and api/multi_array.cc. It is compiled without ARC.
+// Only the calls to Core ML; the logic is in marshal.cc and load/multi_array.cc. It is compiled without ARC.
 #import <CoreML/CoreML.h>
 
 #include <exception>

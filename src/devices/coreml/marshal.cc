@@ -1,4 +1,4 @@
-// The layouts of MLMultiArray, and tensors that read them. api/multi_array.cc goes the other way.
+// The layouts of MLMultiArray, and tensors that read them. load/multi_array.cc goes the other way.
 #include "devices/coreml/marshal.h"
 
 #include <algorithm>

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "formats/tiff/geo.h"
+#include "formats/tiff/geo/geo.h"
 #include "formats/tiff/samples.h"
 #include "formats/tiff/storage.h"
 #include "io/spill.h"

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "base/bytes.h"
-#include "formats/tiff/geo.h"
+#include "formats/tiff/geo/geo.h"
+#include "formats/tiff/sidecars/text_fields.h"
 #include "formats/tiff/stacks.h"
-#include "formats/tiff/text_fields.h"
 #include "raster/sample.h"
 
 namespace ferry::tiff {

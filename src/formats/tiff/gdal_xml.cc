@@ -5,7 +5,7 @@
 
 #include "base/fail.h"
 #include "base/names.h"
-#include "formats/tiff/geo.h"
+#include "formats/tiff/geo/geo.h"
 #include "raster/sample.h"
 
 namespace ferry::tiff {

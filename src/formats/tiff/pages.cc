@@ -6,10 +6,10 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
-#include "formats/tiff/geo.h"
+#include "formats/tiff/geo/geo.h"
 #include "formats/tiff/parts.h"
-#include "formats/tiff/placing_files.h"
-#include "formats/tiff/sensor_files.h"
+#include "formats/tiff/sidecars/placing_files.h"
+#include "formats/tiff/sidecars/sensor_files.h"
 #include "formats/tiff/stacks.h"
 #include "io/sources.h"
 #include "raster/masks.h"
@@ -41,8 +41,6 @@ bool is_tiff(const std::shared_ptr<const Source>& source) {
   return source && starts_tiff(read_string(*source, 0, std::min<uint64_t>(source->size(), 16)));
 }
 
-bool has(const Metadata& metadata, const char* key) { return metadata.find(key) != nullptr; }
-
 std::vector<Ending> placing_endings(const Sidecars& sidecars) {
   std::vector<Ending> endings = sidecars.world_files();
   endings.push_back({Ending::kStem, ".tab"});
@@ -63,8 +61,8 @@ Metadata placing_in(const Sidecars& sidecars, const Leniency& leniency) {
 
 // What a .tab or a world file gives wins over the TIFF's control points and its system.
 void take_placing(const Metadata& placing, Metadata& metadata) {
-  if (has(placing, key::kTransform)) metadata.erase(key::kGcps);
-  if (has(placing, key::kWkt)) set_system(metadata, "");
+  if (placing.contains(key::kTransform)) metadata.erase(key::kGcps);
+  if (placing.contains(key::kWkt)) set_system(metadata, "");
   for (const auto& [name, value] : placing) metadata.set(name, value);
 }
 
@@ -191,7 +189,7 @@ Page Pages::read(size_t index, bool with_overviews) {
 void Pages::expect_sidecars(const Metadata& metadata, bool wants_mask, bool wants_overviews) const {
   if (!sidecars_.is_remote() || pam_) return;
   std::vector<Ending> endings;
-  if (!has(metadata, key::kTransform)) endings = placing_endings(sidecars_);
+  if (!metadata.contains(key::kTransform)) endings = placing_endings(sidecars_);
   endings.insert(endings.end(), {{Ending::kName, ".aux.xml"}, {Ending::kStem, ".xml"}});
   if (wants_mask) endings.push_back({Ending::kName, ".msk"});
   if (wants_overviews) endings.push_back({Ending::kName, ".ovr"});
@@ -202,13 +200,13 @@ void Pages::expect_sidecars(const Metadata& metadata, bool wants_mask, bool want
 void Pages::apply_sidecars(size_t index, const Storage& storage, Metadata& metadata) {
   const Leniency leniency = Leniency::of(options_);
   if (!pam_) pam_.emplace(sidecars_, leniency);
-  if (!has(metadata, key::kTransform)) {
+  if (!metadata.contains(key::kTransform)) {
     if (!placing_file_) placing_file_ = placing_in(sidecars_, leniency);
     take_placing(*placing_file_, metadata);
   }
   const bool is_local = !sidecars_.is_remote();
-  if (index == 0 && !has(metadata, key::kWkt)) read_esri_metadata(sidecars_, metadata);
-  if (index == 0 && (is_local || !(has(metadata, key::kTransform) || has(metadata, key::kRpcs)))) {
+  if (index == 0 && !metadata.contains(key::kWkt)) read_esri_metadata(sidecars_, metadata);
+  if (index == 0 && (is_local || !(metadata.contains(key::kTransform) || metadata.contains(key::kRpcs)))) {
     sidecars_.expect(usual_rpc_files());
     read_sensor_files(sidecars_, leniency, metadata);
   }

@@ -6,8 +6,8 @@
 
 #include "formats/tiff/chain.h"
 #include "formats/tiff/image.h"
-#include "formats/tiff/pam.h"
-#include "formats/tiff/sidecars.h"
+#include "formats/tiff/sidecars/pam.h"
+#include "formats/tiff/sidecars/sidecars.h"
 #include "tensorferry/metadata.h"
 
 namespace ferry::tiff {

@@ -1,6 +1,6 @@
 #include "formats/tiff/parts.h"
 
-#include "formats/tiff/geo.h"
+#include "formats/tiff/geo/geo.h"
 
 namespace ferry::tiff {
 namespace {

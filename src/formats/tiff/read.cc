@@ -1,7 +1,7 @@
 #include "base/fail.h"
 #include "base/limits.h"
-#include "formats/tiff/old_sidecars.h"
 #include "formats/tiff/pages.h"
+#include "formats/tiff/sidecars/old_sidecars.h"
 #include "formats/tiff/tiff.h"
 #include "raster/image_tensor.h"
 #include "tensor/archive_details.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "formats/tiff/text_fields.h"
+#include "formats/tiff/sidecars/text_fields.h"
 
 namespace ferry::tiff {
 namespace {

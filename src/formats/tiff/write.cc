@@ -1,7 +1,7 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "formats/tiff/cog.h"
-#include "formats/tiff/old_sidecars.h"
+#include "formats/tiff/sidecars/old_sidecars.h"
 #include "formats/tiff/tiff.h"
 #include "raster/shrink.h"
 

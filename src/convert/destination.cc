@@ -1,0 +1,127 @@
+#include "convert/destination.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <unordered_set>
+
+#include "base/names.h"
+#include "base/text.h"
+#include "io/config_file.h"
+#include "io/paths.h"
+#include "open/folder.h"
+#include "tensor/archive_details.h"
+#include "tensorferry/detail/frontend.h"
+
+namespace ferry {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_shard_of(std::string_view name, std::string_view stem, const Format& format) {
+  return name.starts_with(stem) &&
+         glob_matches(fmt::format("-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].{}", format.name),
+                      name.substr(stem.size()));
+}
+
+bool is_file(const fs::path& path) { return path_exists(path) && !is_folder(path); }
+
+}  // namespace
+
+void add_origins(Archive& archive, const std::vector<std::string>& paths) {
+  std::vector<std::string>& origins = edit_details(archive).origins;
+  origins.insert(origins.end(), paths.begin(), paths.end());
+}
+
+std::string_view folder_stem(const Archive& source) {
+  constexpr std::pair<std::string_view, std::string_view> kStems[] = {
+      {"adapter_model.", "adapter_model"},
+      {"consolidated.", "consolidated"},
+      {"diffusion_pytorch_model.", "diffusion_pytorch_model"},
+      {"open_clip_model.", "open_clip_model"},
+      {"open_clip_pytorch_model.", "open_clip_model"},
+  };
+  if (source.files.empty() || source.attachments.empty()) return "model";
+  const std::string name = fs::path(source.files[0]).filename().string();
+  for (const auto& [start, stem] : kStems) {
+    if (name.starts_with(start)) return stem;
+  }
+  return "model";
+}
+
+bool may_have_shards(std::string_view stem) { return stem != "adapter_model" && stem != "open_clip_model"; }
+
+std::vector<Attachment> for_new_weights(std::vector<Attachment> attachments, const Limits& limits) {
+  const auto config = std::ranges::find(attachments, kConfigFile, &Attachment::name);
+  if (config == attachments.end()) return attachments;
+  const auto file = config->open();
+  if (std::optional<Json> json = config_that_names_weights(*file, limits)) {
+    std::erase_if(json->items, [](const Json& member) { return member.key == kWeightsKey; });
+    *config = json_attachment(kConfigFile, *json);
+  }
+  return attachments;
+}
+
+ProtectedFiles inputs_of(const Archive& source, const Archive& original, const ConvertOptions& options) {
+  ProtectedFiles inputs;
+  inputs.add(std::array{options.imatrix, options.tensor_type_file}, "an input of this job");
+  inputs.add(source.files, "the source");
+  if (source.files.empty()) return inputs;
+  for (const Attachment& attachment : original.attachments)
+    inputs.add(std::array{(folder_of(source.files[0]) / attachment.name).string()}, "part of the source");
+  return inputs;
+}
+
+Superseded superseded_by(const Report& output, const std::string& destination, const std::string& stem,
+                         const Format& format, const ProtectedFiles& inputs) {
+  const fs::path folder = fs::path(destination).parent_path();
+  Superseded old;
+  if (format.sidecars != nullptr) {
+    for (const std::string& path : format.sidecars(destination)) {
+      const auto is_same = [&](const std::string& other) { return same_file(other, path); };
+      if (is_file(path) && !inputs.has(path) && std::ranges::none_of(old.overriding, is_same))
+        old.overriding.push_back(path);
+    }
+  }
+  if (!format.shards) return old;
+
+  // transformers takes a single file before an index, and other loaders take an index first or every file that there
+  // is.
+  std::unordered_set<std::string> written;
+  for (const Report::File& file : output.files) written.insert(fs::path(file.path).filename().string());
+  const bool has_shards = written.size() > 1;
+  if (has_shards && is_file(destination)) old.replaced.push_back(destination);
+  const std::string index = (folder / fmt::format("{}.{}.index.json", stem, format.name)).string();
+  if (!has_shards && !(is_file(index) && destination + ".index.json" == index)) return old;
+
+  std::vector<std::string> old_set;
+  if (!has_shards) old_set.push_back(index);
+  for (const std::string& name : list_folder(folder_of(destination))) {
+    if (is_shard_of(name, stem, format) && !written.contains(name) && is_file(folder / name))
+      old_set.push_back((folder / name).string());
+  }
+  if (std::ranges::none_of(old_set, [&](const std::string& path) { return inputs.has(path); }))
+    old.replaced.insert(old.replaced.end(), old_set.begin(), old_set.end());
+  return old;
+}
+
+Privacy::Privacy(const Archive& source) {
+  for (const auto* files : {&source.files, &details_of(source).origins}) {
+    for (const std::string& file : *files) weights_ |= is_url(file) ? 0 : withheld_from_copy_of(file);
+  }
+  if (!source.files.empty() && !is_url(source.files[0]) && !source.attachments.empty())
+    folder_ = folder_of(source.files[0]);
+}
+
+Withheld Privacy::of_attachment(const std::string& name) const {
+  if (folder_.empty() || !is_file(folder_ / name)) return weights_;
+  Withheld withheld = 0;
+  for (fs::path path = name; !path.empty(); path = path.parent_path())
+    withheld |= withheld_from_copy_of((folder_ / path).string());
+  return withheld;
+}
+
+Withheld Privacy::of_folder() const { return folder_.empty() ? 0 : withheld_from_copy_of(folder_.string()); }
+
+}  // namespace ferry

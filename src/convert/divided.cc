@@ -1,0 +1,182 @@
+#include "tensorferry/divided.h"
+
+#include <filesystem>
+
+#include "base/fail.h"
+#include "convert/conversion.h"
+#include "convert/model_files.h"
+#include "open/fingerprint.h"
+#include "tensorferry/load.h"
+#include "tensorferry/runtime.h"
+
+namespace ferry {
+namespace {
+
+void add_archive(const Archive& archive, Fingerprint& print) {
+  print.add_version(archive.version);
+  for (const std::string& file : archive.files) print.add(std::filesystem::path(file).lexically_normal().string());
+  for (const Tensor& tensor : archive.tensors)
+    print.add(tensor.name(), format_shape(tensor.shape()), tensor.encoding().name());
+  for (const Attachment& file : archive.attachments) {
+    print.add(file.name);
+    const std::shared_ptr<const Source> source = file.open();
+    source->data() != nullptr ? print.add_bytes({source->data(), source->size()})
+                              : print.add_version(source->version());
+  }
+}
+
+// What decides the values. The rest of the options show in the plan.
+void add_options(const ConvertOptions& options, Fingerprint& print) {
+  const OpenOptions opening{options.limits};
+  for (const std::string& path : {options.imatrix, options.tensor_type_file}) {
+    if (!path.empty()) print.add_version(open_source(path, opening)->version());
+  }
+  for (const Tensor& entry : options.importance) {
+    print.add(entry.name());
+    print.add_bytes(std::as_bytes(std::span<const float>(entry.to_vector<float>())));
+  }
+  if (!options.lora.empty()) add_archive(open_adapter({.lora = options.lora, .limits = options.limits}), print);
+  for (const auto* texts : {&options.include, &options.exclude, &options.include_weights, &options.exclude_weights,
+                            &options.strip_prefix}) {
+    print.add(texts->size());
+    for (const std::string& text : *texts) print.add(text);
+  }
+  for (const auto* renames : {&options.rename, &options.rename_regex}) {
+    print.add(renames->size());
+    for (const Rename& rename : *renames) print.add(rename.from, rename.to);
+  }
+  for (const MetadataEdit& edit : options.metadata)
+    print.add(edit.key, edit.text, edit.type, edit.value ? edit.value->type_name() + edit.value->to_json() : "");
+  const CogOptions& cog = options.cog;
+  print.add(options.dtype ? dtype_name(*options.dtype) : "", options.quantize, options.pure, options.double_quant,
+            options.compress, options.raw, options.allow_inexact, options.verify, cog.compression,
+            cog.compression_level.value_or(0), cog.predictor.value_or(0), cog.tile_size.value_or(0),
+            cog.overviews.value_or(UINT32_MAX), cog.resampling ? static_cast<int>(*cog.resampling) : -1, cog.bigtiff);
+}
+
+void add_plan(const Conversion& conversion, Fingerprint& print) {
+  for (const OutputFile& file : conversion.files()) {
+    print.add(file.name, file.layout.size());
+    for (const OutputTensor& tensor : file.layout.tensors)
+      print.add(tensor.name(), format_shape(tensor.source.shape()), tensor.source.encoding().name(),
+                tensor.encoding.name());
+  }
+}
+
+// Empty unless it is there, and nothing has cut it since.
+std::optional<uint64_t> finished_size(const SharedStaging& shared, const OutputFile& file) {
+  const std::optional<uint64_t> size = shared.size_of(file.name);
+  const bool is_planned = !file.layout.compress && !file.layout.pack;
+  return size && is_planned && *size < file.layout.size() ? std::nullopt : size;
+}
+
+}  // namespace
+
+struct DividedConversion::State {
+  State(Archive archive, std::string path, ConvertOptions given)
+      : source(std::move(archive)),
+        destination(std::move(path)),
+        options(std::move(given)),
+        conversion(source, destination, options) {
+    job.add(version());
+    add_archive(source, job);
+    add_options(options, job);
+    add_plan(conversion, job);
+  }
+
+  SharedStaging shared() const { return {destination, conversion.staging_kind(), job.text()}; }
+
+  const Archive source;
+  const std::string destination;
+  const ConvertOptions options;
+  const Conversion conversion;
+  Fingerprint job;
+  std::optional<Staging> staging;  // The leader's.
+};
+
+DividedConversion::DividedConversion(const Archive& source, const std::string& destination,
+                                     const ConvertOptions& options) {
+  check_output_path(destination);
+  if (options.dry_run) throw std::invalid_argument("a dry run writes no parts; use convert for it");
+  const PollScope scope(options.poll);
+  state_ = std::make_unique<State>(source, destination, options);
+}
+
+DividedConversion::~DividedConversion() = default;
+
+std::vector<DividedConversion::Part> DividedConversion::begin() {
+  const Conversion& conversion = state_->conversion;
+  conversion.check_destination();
+  state_->staging.emplace(state_->destination, conversion.staging_kind(), true,
+                          Staging::Shared{state_->job.text(), state_->job.is_certain()});
+  state_->staging->withhold(conversion.privacy().of_folder());
+  const SharedStaging shared = state_->shared();
+  std::vector<Part> parts;
+  for (size_t i = 0; i < conversion.files().size(); ++i) {
+    const OutputFile& file = conversion.files()[i];
+    if (conversion.holds_weights(i))
+      parts.push_back({i, file.layout.data_size(), finished_size(shared, file).has_value()});
+  }
+  return parts;
+}
+
+DividedConversion::Outcome DividedConversion::write(size_t index, const std::function<void()>& poll) const {
+  const Conversion& conversion = state_->conversion;
+  if (index >= conversion.files().size() || !conversion.holds_weights(index))
+    fail<std::invalid_argument>("the conversion has no part {}", index);
+  const SharedStaging shared = state_->shared();
+  const auto check = [&] {
+    if (poll) poll();
+    if (shared.exists()) return;
+    fail<Error>(
+        "{} does not hold this job: it has ended, or this machine does not share that file system, or sees another "
+        "version of the source or of tensorferry",
+        printable(shared.folder()));
+  };
+  check();
+
+  const OutputFile& file = conversion.files()[index];
+  const std::unique_ptr<Sink> sink =
+      finished_size(shared, file) ? nullptr : shared.add(file.name, conversion.withheld(index));
+  Outcome outcome;
+  if (!sink && !state_->options.report) return outcome;
+  const auto keep = [&](const std::string& message) { outcome.warnings.push_back(message); };
+  outcome.errors = conversion
+                       .fill_file(
+                           index, sink.get(), [&](uint64_t /*done*/) { check(); }, keep)
+                       .errors;
+  if (sink) sink->commit();
+  return outcome;
+}
+
+Report DividedConversion::commit() {
+  if (!state_->staging) throw std::invalid_argument("only the one that began the conversion can commit it");
+  const PollScope scope(state_->options.poll);
+  const Conversion& conversion = state_->conversion;
+  const SharedStaging shared = state_->shared();
+  Report report = conversion.report();
+  for (size_t i = 0; i < report.files.size(); ++i) {
+    if (!conversion.holds_weights(i)) continue;
+    const std::optional<uint64_t> size = finished_size(shared, conversion.files()[i]);
+    if (!size)
+      fail<Error>("{} has not been written, or this machine does not see it yet", printable(report.files[i].path));
+    report.files[i].size = *size;
+  }
+  for (size_t i = 0; i < report.files.size(); ++i) {
+    const std::string& name = conversion.files()[i].name;
+    if (conversion.holds_weights(i)) {
+      state_->staging->add_finished(name);
+      continue;
+    }
+    const std::unique_ptr<Sink> sink = state_->staging->add(name, conversion.withheld(i));
+    report.files[i].size = conversion.fill_file(i, sink.get(), {}, {}).size;
+    sink->commit();
+  }
+  conversion.supersede([&] { state_->staging->commit(); });
+  state_->staging.reset();
+  return report;
+}
+
+void DividedConversion::abandon() { state_->staging.reset(); }
+
+}  // namespace ferry

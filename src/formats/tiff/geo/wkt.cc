@@ -1,0 +1,230 @@
+#include "formats/tiff/geo/wkt.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <vector>
+
+#include "base/text.h"
+#include "formats/tiff/geo/epsg.h"
+#include "formats/tiff/geo/keys.h"
+#include "formats/tiff/sidecars/text_fields.h"
+
+namespace ferry::tiff {
+namespace {
+
+// KEYWORD[argument, argument, ...], with its arguments still as text.
+struct WktNode {
+  explicit WktNode(std::string_view text) {
+    const size_t open = text.find_first_of("[(");
+    if (open == text.npos || text.substr(0, open).find('"') != text.npos) return;
+    keyword = lower_case(trimmed(text.substr(0, open)));
+    size_t depth = 0;
+    bool quoted = false;
+    for (size_t at = open + 1, start = at; at < text.size(); ++at) {
+      const char c = text[at];
+      if (c == '"') quoted = !quoted;
+      if (quoted) continue;
+      const bool closes = c == ']' || c == ')';
+      if (depth == 0 && (closes || c == ',')) {
+        arguments.push_back(trimmed(text.substr(start, at - start)));
+        start = at + 1;
+        if (closes) return;
+      } else if (closes) {
+        --depth;
+      } else if (c == '[' || c == '(') {
+        ++depth;
+      }
+    }
+    arguments.clear();
+  }
+
+  // An argument without its quotes. Empty if there is none such.
+  std::string_view word(size_t index) const {
+    const std::string_view text = index < arguments.size() ? arguments[index] : "";
+    return text.size() >= 2 && text.front() == '"' ? text.substr(1, text.size() - 2) : text;
+  }
+
+  std::string keyword;
+  std::vector<std::string_view> arguments;
+};
+
+std::optional<uint16_t> code_from(std::string_view digits) {
+  const std::optional<uint16_t> code = parse_number<uint16_t>(digits);
+  return code && *code != 0 && *code < GeoKeys::kUserDefined ? code : std::nullopt;
+}
+
+// Esri's names of geographic systems, and what those of their UTM zones start with.
+struct EsriName {
+  std::string_view geographic;
+  std::string_view zones;
+  uint16_t code;
+};
+
+constexpr EsriName kEsriNames[] = {{"GCS_WGS_1984", "WGS_1984_UTM_Zone_", 4326},
+                                   {"GCS_North_American_1983", "NAD_1983_UTM_Zone_", 4269},
+                                   {"GCS_North_American_1927", "NAD_1927_UTM_Zone_", 4267},
+                                   {"GCS_ETRS_1989", "ETRS_1989_UTM_Zone_", 4258}};
+
+std::optional<uint16_t> code_by_esri_name(const WktNode& system) {
+  const std::string_view name = system.word(0);
+  const bool in_metres = std::ranges::any_of(system.arguments, [](std::string_view argument) {
+    const WktNode unit(argument);
+    return unit.keyword == "unit" && leading_real(unit.word(1)) == 1;
+  });
+  if (in_metres && name == "WGS_1984_Web_Mercator_Auxiliary_Sphere") return uint16_t{3857};
+  for (const EsriName& known : kEsriNames) {
+    if (system.keyword == "geogcs" && name == known.geographic) return known.code;
+    if (!in_metres || !name.starts_with(known.zones) || !(name.ends_with('N') || name.ends_with('S'))) continue;
+    const int zone =
+        parse_number<uint8_t>(name.substr(known.zones.size(), name.size() - known.zones.size() - 1)).value_or(0);
+    return epsg::utm_code(known.code, name.ends_with('S') ? -zone : zone);
+  }
+  return std::nullopt;
+}
+
+// The first node with one of those keywords among the arguments. It is empty if there is none.
+WktNode child_of(const WktNode& parent, std::initializer_list<std::string_view> keywords) {
+  for (const std::string_view argument : parent.arguments) {
+    if (WktNode node(argument); std::ranges::count(keywords, node.keyword) != 0) return node;
+  }
+  return WktNode("");
+}
+
+std::string letters_and_digits(std::string_view text) {
+  std::string kept = lower_case(text);
+  std::erase_if(kept, [](char c) { return std::isalnum(static_cast<unsigned char>(c)) == 0; });
+  return kept;
+}
+
+// Empty if the system lists no parameters.
+std::optional<epsg::TransverseMercator> parameters_of(const WktNode& system) {
+  const WktNode conversion = child_of(system, {"conversion"});
+  epsg::TransverseMercator found{0, 0, 1, 0, 0};
+  bool has_any = false;
+  for (const std::string_view argument : (conversion.keyword.empty() ? system : conversion).arguments) {
+    const WktNode parameter(argument);
+    if (parameter.keyword != "parameter") continue;
+    has_any = true;
+    const std::string name = letters_and_digits(parameter.word(0));
+    const double value = leading_real(parameter.word(1)).value_or(NAN);
+    if (name.starts_with("latitudeof")) found.latitude = value;
+    if (name.starts_with("longitudeof") || name == "centralmeridian") found.longitude = value;
+    if (name.starts_with("scalefactor")) found.scale = value;
+    if (name == "falseeasting") found.false_easting = value;
+    if (name == "falsenorthing") found.false_northing = value;
+  }
+  return has_any ? std::optional(found) : std::nullopt;
+}
+
+// People edit a system's text and leave its name and its code.
+bool contradicts(const WktNode& system, uint16_t code) {
+  constexpr uint16_t kWebMercator = 3857;
+  if (!system.keyword.starts_with("proj") || epsg::is_geographic(code)) return false;
+  WktNode unit = child_of(system, {"unit", "lengthunit"});
+  if (unit.keyword.empty()) unit = child_of(child_of(system, {"axis"}), {"unit", "lengthunit"});
+  const std::optional<double> given = leading_real(unit.word(1));
+  const std::optional<double> metres = epsg::metres_in(epsg::unit_of(code));
+  if (given && metres && !(std::abs(*given - *metres) < 1e-7)) return true;
+
+  const std::optional<epsg::TransverseMercator> own = parameters_of(system);
+  if (!own) return false;
+  if (code == kWebMercator) return own->longitude != 0 || own->false_easting != 0 || own->false_northing != 0;
+  const uint16_t base = epsg::base_of(code);
+  for (int zone = -60; zone <= 60; ++zone) {
+    if (epsg::utm_code(base, zone) == code) return epsg::utm_code(base, *own) != code;
+  }
+  return false;
+}
+
+std::optional<uint16_t> stated_code(const WktNode& system) {
+  for (const std::string_view argument : system.arguments) {
+    const WktNode id(argument);
+    if ((id.keyword == "authority" || id.keyword == "id") && lower_case(id.word(0)) == "epsg")
+      return code_from(id.word(1));
+  }
+  return code_by_esri_name(system);
+}
+
+std::optional<uint16_t> code_of(const WktNode& system) {
+  const std::optional<uint16_t> code = stated_code(system);
+  return code && !contradicts(system, *code) ? code : std::nullopt;
+}
+
+// Esri writes "NAD_1983" for "NAD83", and leaves out a datum's version.
+std::string comparable(std::string_view name) {
+  std::string result;
+  for (std::string_view word : fields_of(name, " _/")) {
+    if (word.size() == 4 && word.starts_with("19")) word.remove_prefix(2);
+    if (word != "v1" && word != "GCS") result += letters_and_digits(word);
+  }
+  return result;
+}
+
+// What else GDAL takes for the name of a system.
+constexpr std::pair<std::string_view, uint16_t> kAliases[] = {
+    {"wgs84", 4326},       {"wgs72", 4322},       {"nad27", 4267},       {"nad83", 4269},      {"crs84", 4326},
+    {"esri:102100", 3857}, {"epsg:102100", 3857}, {"epsg:900913", 3857}, {"esri:900913", 3857}};
+
+// Common systems that Esri names otherwise than EPSG does.
+constexpr std::pair<std::string_view, uint16_t> kEsriSpellings[] = {
+    {"British_National_Grid", 27700},
+    {"RD_New", 28992},
+    {"RGF_1993_Lambert_93", 2154},
+    {"ETRS_1989_LAEA", 3035},
+    {"NAD_1983_Contiguous_USA_Albers", 5070},
+    {"GDA_1994_Australia_Albers", 3577},
+    {"NZGD_2000_New_Zealand_Transverse_Mercator", 2193},
+};
+
+}  // namespace
+
+bool is_esri_spelling(std::string_view text, uint16_t code, std::string_view citations) {
+  const WktNode system(text);
+  const std::string_view name = system.word(0);
+  if (name.empty() || name.find(' ') != name.npos || contradicts(system, code)) return false;
+  if (std::ranges::count(kEsriSpellings, std::pair(name, code)) != 0) return true;
+  const std::vector<std::string_view> names = fields_of(citations, "|=");
+  const std::string wanted = comparable(name);
+  return !wanted.empty() && std::ranges::any_of(names, [&](std::string_view cited) {
+    // The citation of a projected system's base is not that of the system.
+    if (name.starts_with("GCS_") != epsg::is_geographic(code))
+      return letters_and_digits(cited) == letters_and_digits(name);
+    return comparable(cited) == wanted || comparable(cited.substr(cited.find('/') + 1)) == wanted;
+  });
+}
+
+SystemCodes codes_of(std::string_view text) {
+  const std::string lower = lower_case(trimmed(text));
+  for (const auto& [alias, code] : kAliases) {
+    if (lower == alias) return {code};
+  }
+  if (lower.starts_with("epsg:")) {
+    const std::vector<std::string_view> codes = fields_of(lower, ":+");
+    return {codes.size() > 1 ? code_from(codes[1]) : std::nullopt,
+            codes.size() > 2 ? code_from(codes.back()) : std::nullopt};
+  }
+  const WktNode system(text);
+  if (system.keyword != "compd_cs" && system.keyword != "compoundcrs")
+    return {code_of(system), {}, lower.find("vertcs[") != lower.npos};  // Esri appends the vertical part.
+  if (system.arguments.size() < 3) return {};
+  return {code_of(WktNode(system.arguments[1])), code_of(WktNode(system.arguments[2])), true};
+}
+
+std::string_view wkt_name(std::string_view text) {
+  const WktNode system(text);
+  // A BOUNDCRS has no name, and then this is its first argument.
+  return system.word(0);
+}
+
+std::string compact_wkt(std::string_view text) {
+  std::string compact;
+  bool quoted = false;
+  for (const char c : text) {
+    if (c == '"') quoted = !quoted;
+    if (quoted || kWhitespace.find(c) == kWhitespace.npos) compact += c;
+  }
+  return compact;
+}
+
+}  // namespace ferry::tiff

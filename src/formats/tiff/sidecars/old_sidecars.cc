@@ -1,0 +1,140 @@
+#include "formats/tiff/sidecars/old_sidecars.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/text.h"
+#include "formats/tiff/geo/geo.h"
+#include "formats/tiff/geo/keys.h"
+#include "formats/tiff/geo/wkt.h"
+#include "formats/tiff/sidecars/placing_files.h"
+#include "formats/tiff/sidecars/sensor_files.h"
+#include "formats/tiff/sidecars/sidecars.h"
+#include "io/paths.h"
+
+namespace ferry::tiff {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kTiffExtensions[] = {".tif", ".tiff", ".TIF", ".TIFF"};
+constexpr std::string_view kSidecarExtensions[] = {".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".xml", ".aux",
+                                                   ".rrd", ".rpb",  ".rpc",   ".imd", ".prj", ".ovr", ".msk"};
+
+// Whether another file has the TIFF's stem, in any case, and so may own "scene.wld". Only a TIFF can own "scene.tfw".
+bool has_namesake(const fs::path& tiff, bool only_tiffs) {
+  const fs::path folder = folder_of(tiff);
+  const std::string stem = tiff.stem().string();
+  std::optional<std::vector<std::string>> names = names_starting_with(folder.string(), stem);
+  if (!names && only_tiffs) {
+    return std::ranges::any_of(kTiffExtensions, [&](std::string_view extension) {
+      const fs::path other = fs::path(tiff).replace_extension(extension);
+      return path_exists(other) && !same_file(other, tiff);
+    });
+  }
+  if (!names) names = list_folder(folder);
+  const bool is_listed = std::ranges::count(*names, tiff.filename().string()) != 0;
+  return std::ranges::any_of(*names, [&](const fs::path& name) {
+    if (lower_case(name.stem().string()) != lower_case(stem) || name == tiff.filename()) return false;
+    const std::string extension = lower_case(name.extension().string());
+    const bool may_own = only_tiffs ? std::ranges::count(kTiffExtensions, extension) != 0
+                                    : std::ranges::count(kSidecarExtensions, extension) == 0;
+    return may_own && !is_folder(folder / name) && (is_listed || !same_file(folder / name, tiff));
+  });
+}
+
+// The sidecars of `path`, as they will be without the files in `removed`.
+Sidecars sidecars_of(const std::string& path, std::vector<std::string> removed) {
+  const Place tiff(path);
+  auto open = [folder = tiff.parent(), removed = std::move(removed)](const std::string& name) {
+    const Place file = folder / name;
+    return std::ranges::count(removed, file.name()) == 0 ? file.open() : nullptr;
+  };
+  return {tiff, std::move(open), {}};
+}
+
+// Those that are named after the stem, and that no other file may own. Esri's "scene.xml" is never among them, since
+// it holds what people wrote.
+std::vector<Ending> stale_by_stem(const std::string& path, const Sidecars& sidecars) {
+  std::vector<Ending> own = sidecars.world_files();
+  std::vector<Ending> shared{own.back()};
+  own.pop_back();
+  for (const char* ending : {".RPB", "_RPC.TXT", ".rpc", ".IMD"}) shared.push_back({Ending::kStem, ending});
+  if (has_raster_tab(sidecars)) shared.push_back({Ending::kStem, ".tab"});
+  if (is_erdas_aux(sidecars.open({Ending::kStem, ".aux"})))
+    shared.insert(shared.end(), {{Ending::kStem, ".aux"}, {Ending::kStem, ".rrd"}});
+
+  const auto exists = [&](const Ending& ending) { return sidecars.find(ending).has_value(); };
+  std::vector<Ending> stale;
+  if (std::ranges::any_of(own, exists) && !has_namesake(path, true)) stale = own;
+  if (std::ranges::any_of(shared, exists) && !has_namesake(path, false))
+    stale.insert(stale.end(), shared.begin(), shared.end());
+  return stale;
+}
+
+std::optional<uint32_t> code_in(const Metadata& metadata) {
+  if (const std::optional<uint32_t> code = value_of<uint32_t>(metadata, key::kEpsg)) return code;
+  if (const auto wkt = metadata.get<std::string>(key::kWkt)) return codes_of(*wkt).horizontal;
+  return GeoKeys(list_of<uint16_t>(metadata, key::kGeoKeys), list_of<double>(metadata, key::kGeoDoubles)).epsg();
+}
+
+}  // namespace
+
+std::vector<std::string> stale_sidecars(const std::string& path) {
+  const Sidecars sidecars = sidecars_of(path, {});
+  // With no TIFF to replace, a world file is there for the new one.
+  std::vector<Ending> endings = path_exists(path) ? stale_by_stem(path, sidecars) : std::vector<Ending>();
+  endings.insert(endings.end(), {{Ending::kName, ".aux.xml"}, {Ending::kName, ".aux"}});
+  for (std::string ending : {"", ".msk"}) {
+    while (true) {
+      if (!ending.empty())
+        endings.insert(endings.end(), {{Ending::kName, ending}, {Ending::kName, ending + ".aux.xml"}});
+      ending += ".ovr";
+      if (!sidecars.find({Ending::kName, ending})) break;
+    }
+  }
+  std::vector<std::string> paths;
+  for (const Ending& ending : endings) {
+    if (const std::optional<std::string> name = sidecars.find(ending))
+      paths.push_back((Place(path).parent() / *name).name());
+  }
+  return paths;
+}
+
+void check_kept_sidecars(const std::string& path, const Metadata& written, const Leniency& leniency) {
+  const Sidecars kept = sidecars_of(path, stale_sidecars(path));
+  const auto refuse = [&](std::string_view file, std::string_view what) {
+    inexact(leniency,
+            "{}: the {} of the same stem would give the output another {}; move that file, or write to another name",
+            printable(path), file, what);
+  };
+  // A sidecar that adds to a new TIFF, and that no other file may own, was put there for it.
+  const auto is_foreign = [&] { return path_exists(path) || has_namesake(path, false); };
+
+  Leniency quiet;  // GDAL ignores a damaged sidecar.
+  quiet.allow_inexact = true;
+  Metadata given;
+  if (!written.contains(key::kTransform)) read_placing_file(kept, quiet, given);
+  const bool has_points = written.contains(key::kGcps);
+  const bool moves =
+      given.contains(key::kTransform) || list_of<double>(given, key::kGcps) != list_of<double>(written, key::kGcps);
+  if (!given.empty() && moves && (has_points || is_foreign())) refuse("world file or .tab", "place");
+
+  Metadata esri;
+  read_esri_metadata(kept, esri);
+  const bool has_system = written.contains(key::kEpsg) || written.contains(key::kWkt) ||
+                          GeoKeys(list_of<uint16_t>(written, key::kGeoKeys)).has_system();
+  const bool is_same = code_in(esri) ? code_in(esri) == code_in(written)
+                                     : esri.get<std::string>(key::kWkt) == written.get<std::string>(key::kWkt);
+  if (!esri.empty() && !is_same && (has_system || is_foreign())) refuse("Esri .xml", "coordinate system");
+
+  Metadata sensor;
+  read_sensor_files(kept, quiet, sensor);
+  if (sensor.contains(key::kRpcs) && list_of<double>(sensor, key::kRpcs) != list_of<double>(written, key::kRpcs) &&
+      (written.contains(key::kRpcs) || (!written.contains(key::kTransform) && !has_points && is_foreign())))
+    refuse("RPC file", "sensor model");
+
+  if (erdas_georeferencing(kept)) refuse("Erdas .aux", "place");
+}
+
+}  // namespace ferry::tiff

@@ -1,0 +1,122 @@
+#include "formats/tiff/sidecars/sensor_files.h"
+
+#include <algorithm>
+
+#include "formats/tiff/gdal_xml.h"
+#include "formats/tiff/geo/geo.h"
+#include "formats/tiff/sidecars/text_fields.h"
+
+namespace ferry::tiff {
+namespace {
+
+using Items = std::map<std::string, std::string>;
+
+struct Term {
+  const char* name;
+  const char* name_in_rpb;
+  size_t count = 1;
+};
+
+// In the order of the TIFF tag. The first two may be absent.
+constexpr Term kTerms[] = {
+    {"err_bias", "errbias"},
+    {"err_rand", "errrand"},
+    {"line_off", "lineoffset"},
+    {"samp_off", "sampoffset"},
+    {"lat_off", "latoffset"},
+    {"long_off", "longoffset"},
+    {"height_off", "heightoffset"},
+    {"line_scale", "linescale"},
+    {"samp_scale", "sampscale"},
+    {"lat_scale", "latscale"},
+    {"long_scale", "longscale"},
+    {"height_scale", "heightscale"},
+    {"line_num_coeff", "linenumcoef", 20},
+    {"line_den_coeff", "linedencoef", 20},
+    {"samp_num_coeff", "sampnumcoef", 20},
+    {"samp_den_coeff", "sampdencoef", 20},
+};
+
+// Calls `visit(group, name, value)` for each `name = value;` of a .RPB or an .IMD. A list is in parentheses, and may
+// take several lines. Lines without a semicolon open and close the groups.
+template <class Visit>
+void for_each_statement(std::string_view text, Visit visit) {
+  constexpr size_t kLongestGroup = 100;
+  std::string_view group;
+  for (size_t equals = text.find('='); equals != text.npos; equals = text.find('=')) {
+    const std::string_view before = trimmed(text.substr(0, equals));
+    const std::string_view name = before.substr(before.find_last_of(" \t\r\n;") + 1);
+    text = trimmed(text.substr(equals + 1));
+    const size_t end = std::min(text.find_first_of(text.starts_with('(') ? ";" : ";\n"), text.size());
+    const std::string_view value = trimmed(text.substr(0, end));
+    text.remove_prefix(end);
+    if (name == "BEGIN_GROUP" || name == "END_GROUP") {
+      group = name == "BEGIN_GROUP" ? value.substr(0, kLongestGroup) : "";
+    } else {
+      visit(group, name, value);
+    }
+  }
+}
+
+Items items_of_rpb(std::string_view text) {
+  Items items;
+  for_each_statement(text, [&](std::string_view /*group*/, std::string_view name, std::string_view value) {
+    const Term* term = std::ranges::find(kTerms, lower_case(name), &Term::name_in_rpb);
+    if (term != std::end(kTerms)) items[term->name] = value;
+  });
+  return items;
+}
+
+// Its lines are such as "LINE_OFF: +002953.00 pixels" and "LINE_NUM_COEFF_1: -1.5E-03".
+Items items_of_text(std::string_view text) {
+  Items items;
+  for (const std::string_view line : fields_of(text, "\r\n")) {
+    if (const auto parts = fields_of(line, ":="); parts.size() == 2) items[lower_case(parts[0])] = parts[1];
+  }
+  for (const Term& term : kTerms) {
+    for (size_t i = 1; term.count > 1 && i <= term.count; ++i)
+      items[term.name] += ' ' + items[fmt::format("{}_{}", term.name, i)];
+  }
+  return items;
+}
+
+}  // namespace
+
+std::vector<Ending> usual_rpc_files() {
+  return {{Ending::kStem, ".RPB"}, {Ending::kStem, "_RPC.TXT"}, {Ending::kStem, "_rpc.txt"}};
+}
+
+bool set_rpcs(Metadata& metadata, const Items& items) {
+  std::vector<double> numbers;
+  for (const Term& term : kTerms) {
+    const auto item = items.find(term.name);
+    const std::string_view text = item != items.end() ? std::string_view(item->second) : numbers.size() < 2 ? "-1" : "";
+    const std::vector<double> values = reals_of(text, term.count == 1 ? "," : " \t\r\n(),");
+    if (values.size() != term.count) return false;
+    numbers.insert(numbers.end(), values.begin(), values.end());
+  }
+  metadata.set(key::kRpcs, std::move(numbers));
+  return true;
+}
+
+void read_sensor_files(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
+  std::vector<Ending> endings = usual_rpc_files();
+  if (!sidecars.is_remote()) endings.push_back({Ending::kStem, ".rpc"});
+  bool found = false;
+  for (const Ending& ending : endings) {
+    const std::optional<Sidecars::Text> file = found ? std::nullopt : sidecars.read(ending);
+    if (!file) continue;
+    found = set_rpcs(metadata, (ending.text == ".RPB" ? items_of_rpb : items_of_text)(file->contents));
+    const std::string lower = lower_case(file->contents);
+    if (!found && (lower.find("line_off") != lower.npos || lower.find("lineoffset") != lower.npos))
+      inexact(leniency, "{}: some of its RPCs are missing or invalid, so none are read; mend or remove it", file->name);
+  }
+  if (const auto file = found || !sidecars.is_remote() ? sidecars.read({Ending::kStem, ".IMD"}) : std::nullopt) {
+    for_each_statement(file->contents, [&](std::string_view group, std::string_view name, std::string_view value) {
+      set_gdal_item(metadata, fmt::format("{}{}{}", group, group.empty() ? "" : ".", name), {}, "IMD",
+                    std::string(value));
+    });
+  }
+}
+
+}  // namespace ferry::tiff

@@ -1,0 +1,129 @@
+#include "formats/tiff/sidecars/sidecars.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "io/paths.h"
+#include "io/sources.h"
+
+namespace ferry::tiff {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string upper_case(std::string text) {
+  for (char& c : text) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+  return text;
+}
+
+}  // namespace
+
+// As GDAL does, this gives up on a folder of over 1,000 entries. It remembers the last such folder, so that opening
+// each of a million chips stays cheap.
+std::optional<std::vector<std::string>> names_starting_with(const std::string& folder, const std::string& stem) {
+  constexpr size_t kMostListed = 1000;
+  thread_local std::optional<std::string> large_folder;
+  if (large_folder == folder) return std::nullopt;
+  const std::string start = lower_case(stem);
+  std::vector<std::string> names;
+  std::error_code error;
+  size_t count = 0;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    if (++count > kMostListed) {
+      large_folder = folder;
+      return std::nullopt;
+    }
+    const std::string_view path = entry->path().native();
+    const std::string_view name = path.substr(path.rfind('/') + 1);
+    if (lower_case(name.substr(0, start.size())) == start) names.emplace_back(name);
+  }
+  std::ranges::sort(names);
+  return error ? std::nullopt : std::optional(names);
+}
+
+Sidecars::Sidecars(const Place& tiff, OpenFile open_file, const Limits& limits)
+    : folder_(tiff.parent()),
+      open_file_(std::move(open_file)),
+      limits_(limits),
+      name_(tiff.file_name()),
+      stem_(name_.substr(0, name_.rfind('.'))) {
+  in_capitals_ = name_.substr(stem_.size()) != lower_case(name_.substr(stem_.size()));
+  if (tiff.is_local()) siblings_ = names_starting_with(folder_of(tiff.name()).string(), stem_);
+  if (!siblings_) return;
+  // A file system that ignores case lists the TIFF itself under another spelling.
+  const bool is_listed = std::ranges::count(*siblings_, name_) != 0;
+  is_alone_ = std::ranges::none_of(*siblings_, [&](const std::string& sibling) {
+    return sibling != name_ && lower_case(sibling) == lower_case(name_) &&
+           (is_listed || !same_file((*folder_ / sibling).name(), tiff.name()));
+  });
+}
+
+Sidecars Sidecars::in_other_case() const {
+  Sidecars other = *this;
+  other.in_capitals_ = !in_capitals_;
+  return other;
+}
+
+bool Sidecars::is_other_file(const std::string& name) const {
+  return folder_ && path_inside("", name) == name && lower_case(name) != lower_case(name_) &&
+         (*folder_ / name).is_file();
+}
+
+// A TIFF whose extension is in capitals most likely has its sidecars so, but for those that GDAL and ArcGIS write.
+std::string Sidecars::name_for(const Ending& ending) const {
+  if (ending.base == Ending::kName) return name_ + ending.text;
+  return stem_ + (in_capitals_ && ending.text != ".xml" ? upper_case(ending.text) : ending.text);
+}
+
+void Sidecars::expect(const std::vector<Ending>& endings) const {
+  if (!folder_ || folder_->is_local()) return;
+  std::vector<std::string> names(endings.size());
+  std::ranges::transform(endings, names.begin(), [this](const Ending& ending) { return name_for(ending); });
+  folder_->expect(names);
+}
+
+std::optional<std::string> Sidecars::find(const Ending& ending) const {
+  if (!folder_) return std::nullopt;
+  const std::string& base = ending.base == Ending::kName ? name_ : stem_;
+  std::vector<std::string> names{name_for(ending)};
+  const bool any_case = !is_remote() && !ending.text.ends_with(".aux.xml");  // GDAL opens that by its exact name.
+  if (any_case) names.insert(names.end(), {base + lower_case(ending.text), base + upper_case(ending.text)});
+  if (siblings_) {
+    // Beside both "a.tif" and "A.tif", each has only the sidecars that are spelled like it.
+    const std::string wanted = lower_case(names[0]);
+    for (const std::string& sibling : *siblings_) {
+      if (any_case && lower_case(sibling) == wanted && (is_alone_ || sibling.starts_with(base)))
+        names.push_back(sibling);
+    }
+    if (std::ranges::count(*siblings_, wanted, lower_case) == 0) return std::nullopt;
+  }
+  const auto found = std::ranges::find_if(
+      names, [&](const std::string& name) { return name != name_ && (*folder_ / name).is_file(); });
+  return found != names.end() ? std::optional(*found) : std::nullopt;
+}
+
+std::shared_ptr<const Source> Sidecars::open(const Ending& ending) const {
+  const std::optional<std::string> name = find(ending);
+  const std::shared_ptr<const Source> source = name ? open_file_(*name) : nullptr;
+  return source && source->size() != 0 ? source : nullptr;
+}
+
+std::optional<Sidecars::Text> Sidecars::read(const Ending& ending) const {
+  const std::shared_ptr<const Source> source = open(ending);
+  if (!source) return std::nullopt;
+  check_header_size(limits_, source->name(), source->size());
+  return Text{printable(source->name()), text_file_as_utf8(read_string(*source, 0, source->size()))};
+}
+
+std::vector<Ending> Sidecars::world_files() const {
+  const std::string extension = lower_case(name_.substr(stem_.size()));
+  if (extension.size() < 3) return {{Ending::kStem, ".wld"}};
+  return {{Ending::kStem, {'.', extension[1], extension.back(), 'w'}},
+          {Ending::kStem, extension + 'w'},
+          {Ending::kStem, ".wld"}};
+}
+
+}  // namespace ferry::tiff

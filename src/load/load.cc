@@ -1,0 +1,60 @@
+#include "tensorferry/load.h"
+
+#include "convert/select.h"
+#include "formats/numpy/numpy.h"
+#include "load/memory.h"
+#include "tensorferry/detail/frontend.h"
+#include "transform/filter.h"
+
+namespace ferry {
+namespace {
+
+std::optional<Array> map_as(const Tensor& tensor, DType dtype, Shape shape, bool verify) {
+  const std::optional<Location> location = tensor.data()->location();
+  if (!location) return std::nullopt;
+  if (tensor.nbytes() == 0) return Array::allocate(dtype, std::move(shape));
+  if (location->offset % Encoding(dtype).block_bytes() != 0) return std::nullopt;
+  const std::shared_ptr<std::byte> bytes = location->source->map(location->offset, tensor.nbytes());
+  if (!bytes) return std::nullopt;
+  if (verify) tensor.data()->open({})->verify(Verify::kAlways, poll_this_thread);
+  return Array(dtype, std::move(shape), bytes.get(), bytes);
+}
+
+}  // namespace
+
+Array read(const Tensor& tensor, std::optional<DType> dtype, const ReadOptions& options) {
+  return read_all({{tensor, dtype.value_or(tensor.dtype())}}, options)[0];
+}
+
+std::vector<std::pair<std::string, Array>> load(const Archive& archive, std::optional<DType> dtype,
+                                                const ReadOptions& options) {
+  std::vector<OutputTensor> tensors;
+  for (const Tensor& tensor : archive.tensors) tensors.push_back({tensor, loaded_dtype(tensor, dtype)});
+  if (!options.allow_inexact) refuse_partial_load(archive, {}, {});
+  warn_of_skipped(archive.skipped, options.on_warning);
+  std::vector<Array> arrays = read_all(std::move(tensors), options);
+  std::vector<std::pair<std::string, Array>> named;
+  for (const Tensor& tensor : archive.tensors) named.emplace_back(tensor.name(), std::move(arrays[named.size()]));
+  return named;
+}
+
+// What a NumPy file skips is strings, objects and records, which are not tensors, and which nobody expects of `load`.
+void refuse_partial_load(const Archive& archive, const std::vector<std::string>& include,
+                         const std::vector<std::string>& exclude) {
+  if (archive.format != numpy::kNpz.name) refuse_skipped(archive, include, exclude);
+}
+
+DType loaded_dtype(const Tensor& tensor, std::optional<DType> dtype) {
+  if (dtype) check_whole_file_dtype(*dtype);
+  return dtype && whole_file_dtype_applies(*dtype, tensor.encoding()) ? *dtype : tensor.dtype();
+}
+
+std::optional<Array> map(const Tensor& tensor, bool verify) {
+  return tensor.encoding().is_quantized() ? std::nullopt : map_as(tensor, tensor.dtype(), tensor.shape(), verify);
+}
+
+std::optional<Array> map_bytes(const Tensor& tensor, bool verify) {
+  return map_as(tensor, DType::kU8, {tensor.nbytes()}, verify);
+}
+
+}  // namespace ferry

@@ -1,0 +1,164 @@
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.h"
+#include "models/gguf/keys.h"
+#include "models/gguf/layout.h"
+#include "models/gguf/ollama.h"
+#include "models/inventory.h"
+
+namespace ferry::recipes {
+namespace {
+
+const Recipe& recipe_of_architecture(const Metadata& metadata, const Context& context) {
+  const auto architecture = metadata.require<std::string>("general.architecture");
+  const bool has_experts = metadata.get<uint32_t>(architecture + ".expert_count").value_or(0) != 0;
+  const std::string family = metadata.get<std::string>(kFamilyKey).value_or("");
+  const Recipe* found = nullptr;
+  std::set<std::string_view> seen;
+  std::string known;
+  for (const Recipe& recipe : all_recipes()) {
+    const bool takes_experts = std::ranges::count(recipe.layer, kStacked, &Weight::layout) != 0;
+    const bool fits = recipe.architecture == architecture && takes_experts == has_experts;
+    if (fits && (found == nullptr || recipe.model_type == family)) found = &recipe;
+    if (seen.insert(recipe.architecture).second)
+      known += fmt::format("{}{}", known.empty() ? "" : ", ", recipe.architecture);
+  }
+  if (found != nullptr) return *found;
+  fail<UnsupportedError>(
+      "{}: the architecture {}{} is unknown; tensorferry translates {}. Add --raw to move the tensors as they are",
+      printable(context.where), quote(architecture), has_experts ? ", with experts," : "", known);
+}
+
+void read_gguf_keys(const Archive& source, const Recipe& recipe, const std::string& prefix, Settings& settings) {
+  for (const Key& key : keys_of(recipe)) {
+    const auto read = [&]<class T>(T Settings::*field) {
+      const std::string name = prefix + std::string(key.gguf);
+      const T value = source.metadata.get<T>(name).value_or(static_cast<T>(key.absent.value_or(0)));
+      if (!(value > 0 && std::isfinite(static_cast<double>(value))) && !(key.absent && value == 0))
+        fail<FormatError>("metadata key {} is missing, or not above 0; --raw moves the tensors without it",
+                          quote(name));
+      settings.*field = value;
+    };
+    std::visit(read, key.field);
+  }
+  // llama.cpp counts the tokens, and pays no heed to the key.
+  if (const Tensor* embedding = source.tensors.find(recipe.outer[0].gguf);
+      embedding != nullptr && !embedding->shape().empty())
+    settings.vocabulary = static_cast<uint32_t>(std::min<uint64_t>(embedding->shape()[0], UINT32_MAX));
+  if (settings.vocabulary == 0) settings.vocabulary = 1;  // So that the embedding is named as missing.
+  for (const Weight& weight : recipe.layer) {
+    if (!weight.only_if.empty() && source.tensors.find(Slot{&weight, 0}.gguf_name()) != nullptr)
+      settings.options.insert(weight.only_if);
+  }
+}
+
+// Returns the divisors of the RoPE's frequencies, if the file has any.
+std::vector<float> read_weights(const TensorList& tensors, Model& model, const Context& context) {
+  const Settings& settings = model.settings;
+  Inventory inventory(tensors, *model.recipe, context);
+  for_each_slot(*model.recipe, settings, [&](Slot slot) {
+    if (slot.weight->folder == kHead && tensors.find(slot.gguf_name()) == nullptr) return;
+    Shape shape = shape_of(*slot.weight, settings);
+    if (slot.weight->layout == kStacked) shape.insert(shape.begin(), settings.experts);
+    const std::optional<Tensor> tensor = inventory.take(slot.gguf_name(), shape);
+    if (!tensor) return;
+    slot.tensors = from_gguf_layout(*tensor, slot.weight->layout, settings);
+    model.slots.push_back(std::move(slot));
+  });
+  std::optional<Tensor> divisors;
+  if (model.recipe->takes_rope_divisors && tensors.find(kDivisorsName) != nullptr)
+    divisors = inventory.take(std::string(kDivisorsName), {settings.head_size / 2});
+  inventory.finish();
+  return divisors ? divisors->to_vector<float>() : std::vector<float>();
+}
+
+void read_gguf_windows(const Metadata& metadata, const Recipe& recipe, const std::string& prefix, Settings& settings) {
+  const uint32_t window = metadata.get<uint32_t>(prefix + kWindowKey).value_or(recipe.usual_window);
+  settings.window = window != 0 ? window : settings.context;
+  const Value* pattern = metadata.find(prefix + kPeriodKey);
+  if (const auto* list = pattern != nullptr ? pattern->get_if<std::vector<bool>>() : nullptr) {
+    if (list->size() != settings.layers)
+      fail<FormatError>("metadata key {} needs an item for each layer", quote(prefix + kPeriodKey));
+    settings.slides = *list;
+  } else {
+    settings.slides = sliding_layers(
+        settings.layers, window == 0 ? 1 : metadata.get<uint32_t>(prefix + kPeriodKey).value_or(recipe.global_every));
+  }
+}
+
+// Whether a hyperparameter that no config has a place for leaves the model as it would be without it.
+bool is_neutral(std::string_view name, const Value& value, const Settings& settings) {
+  const std::optional<float> number = parse_number<float>(value.to_json());
+  if (std::ranges::count(kHeadSizeKeys, name) != 0 || name.ends_with("_length_swa") ||
+      name == "rope.dimension_count_swa")
+    return number == static_cast<float>(settings.head_size);
+  if (name == "rope.freq_base_swa") return number == settings.rope.theta;
+  if (name == "expert_feed_forward_length" && number == static_cast<float>(settings.hidden)) return true;
+  if (name == "attention.scale" && number == 1 / std::sqrt(static_cast<float>(settings.head_size))) return true;
+  constexpr std::string_view kNeutralAtOne[] = {"embedding_scale", "residual_scale", "logit_scale",
+                                                "expert_weights_scale", "expert_gating_func"};
+  return number == 0.0F || (number == 1.0F && std::ranges::count(kNeutralAtOne, name) != 0);
+}
+
+// A key that llama.cpp does not know cannot change what it computes, and passes.
+void check_other_keys(const Metadata& metadata, const Model& model, const std::string& prefix, const Context& context) {
+  std::set<std::string_view> read = {"rope.freq_base",
+                                     "rope.scale_linear",
+                                     "rope.scaling.type",
+                                     "rope.scaling.factor",
+                                     "rope.scaling.attn_factor",
+                                     "rope.scaling.finetuned",
+                                     "rope.scaling.original_context_length",
+                                     "rope.scaling.yarn_beta_fast",
+                                     "rope.scaling.yarn_beta_slow",
+                                     "attention.layer_norm_epsilon",
+                                     "tensor_data_layout",
+                                     kCausalKey,
+                                     kPoolingKey};
+  for (const Key& key : keys_of(*model.recipe)) read.insert(key.gguf);
+  if (model.recipe->global_every != 0) read.insert(kPeriodKey);
+  // Converters write these, but llama.cpp reads the window only for Gemma, and the others for none of our families.
+  read.insert({kWindowKey, "rope.scaling.yarn_attn_factor", "rope.scaling.yarn_ext_factor"});
+  std::vector<std::string> others;
+  for (const auto& [key, value] : metadata) {
+    if (!key.starts_with(prefix)) continue;
+    const std::string_view name = std::string_view(key).substr(prefix.size());
+    if (gguf_keys::is_hyperparameter(name) && !read.contains(name) && !is_neutral(name, value, model.settings))
+      others.push_back(key);
+  }
+  if (!others.empty())
+    inexact(context, "{} cannot hold these keys, so the model may run differently: {}", kConfigFile,
+            quote_some(others));
+}
+
+}  // namespace
+
+Model read_gguf(const Archive& file, const Context& context) {
+  const Archive source = without_ollama_dialect(file, context.on_warning);
+  const Metadata& metadata = source.metadata;
+  const Recipe& recipe = recipe_of_architecture(metadata, context);
+  const std::string prefix = fmt::format("{}.", recipe.architecture);
+  Model model;
+  model.recipe = &recipe;
+  Settings& settings = model.settings;
+  read_gguf_keys(source, recipe, prefix, settings);
+  if (recipe.has_local_rope && settings.local_theta == 0)
+    fail<FormatError>("metadata key {} is not above 0", quote(prefix + "rope.freq_base_swa"));
+  settle_sizes(settings, context);
+  settings.rope = rope_from_gguf(metadata, prefix, settings.context, read_weights(source.tensors, model, context));
+  settings.is_causal = metadata.get<bool>(prefix + kCausalKey).value_or(true);
+  model.pooling = pooling_from_gguf(metadata, prefix, Leniency::of(context));
+  if (recipe.global_every != 0) read_gguf_windows(metadata, recipe, prefix, settings);
+  settings.query_scalar = llama_cpp_query_scalar(recipe, settings);
+  check_window_direction(settings, context);
+  check_other_keys(metadata, model, prefix, context);
+  for (const SamplingKey& key : kSamplingKeys) {
+    if (const Value* value = metadata.find(key.gguf)) model.sampling.set(std::string(key.gguf), *value);
+  }
+  model.tokenizer = tokenizers::read_gguf(metadata, settings.vocabulary, context.limits, Leniency::of(context));
+  if (!model.tokenizer) warn(context.on_warning, "the folder gets no tokenizer, as the model has none");
+  return model;
+}
+
+}  // namespace ferry::recipes

@@ -1,0 +1,115 @@
+#include <algorithm>
+
+#include "base/fail.h"
+#include "models/model.h"
+#include "tensor/values.h"
+
+namespace ferry::recipes {
+namespace {
+
+// The 16-bit type of all matrices but the routers, if they have one. Else f32, which holds anything.
+DType type_of_matrices(const Model& model) {
+  std::set<DType> types;
+  for (const Slot& slot : model.slots) {
+    const std::vector<Axis>& shape = slot.weight->shape;
+    if (shape.size() > 1 && shape[0] != kExperts) types.insert(slot.tensors[0].dtype());
+  }
+  const DType first = *types.begin();
+  return types.size() == 1 && (first == DType::kBF16 || first == DType::kF16) ? first : DType::kF32;
+}
+
+// GGUF widens norms, biases and routers. They get the matrices' type back if that changes no value.
+Tensor narrowed_if_exact(const Tensor& tensor, DType dtype) {
+  if (tensor.encoding() != DType::kF32 || dtype == DType::kF32) return tensor;
+  const auto bytes = std::make_shared<std::vector<std::byte>>(Encoding(dtype).nbytes(tensor.size()));
+  tensor.read(dtype, *bytes);
+  const Tensor narrowed = Tensor::from_bytes(tensor.name(), dtype, tensor.shape(), *bytes, bytes);
+  return same_values(tensor, narrowed) ? narrowed : tensor;
+}
+
+void add_token_ids(const Model& model, bool all_stops, Json& config) {
+  using enum tokenizers::Role;
+  for (const tokenizers::Role role : {kBos, kEos, kPad}) {
+    const bool has_id = model.tokenizer && model.tokenizer->ids[role];
+    Json value = has_id ? json_integer(*model.tokenizer->ids[role]) : Json();
+    if (role == kEos && has_id && all_stops && !model.tokenizer->other_stops.empty()) {
+      value = json_array({value});
+      for (const uint32_t id : model.tokenizer->other_stops) value.items.push_back(json_integer(id));
+    }
+    config.set(fmt::format("{}_token_id", tokenizers::kRoleNames[role].folder), std::move(value));
+  }
+}
+
+void add_windows(const Settings& settings, Json& config) {
+  Json types = json_array();
+  for (const bool slides : settings.slides)
+    types.items.push_back(json_text(slides ? "sliding_attention" : "full_attention"));
+  config.set("sliding_window", json_integer(settings.window));
+  config.set("layer_types", std::move(types));
+  // For transformers before 4.53.
+  if (const std::optional<uint32_t> period = period_of(settings.slides))
+    config.set("sliding_window_pattern", json_integer(*period));
+}
+
+Json config_of(const Model& model, DType dtype) {
+  const Recipe& recipe = *model.recipe;
+  const Settings& settings = model.settings;
+  Json config = json_object(
+      {{"architectures", json_array({json_text(recipe.classes[0])})}, {"model_type", json_text(recipe.model_type)}});
+  for (const Key& key : keys_of(recipe)) {
+    const auto write = [&]<class T>(T Settings::*field) {
+      if constexpr (std::is_integral_v<T>) {
+        config.set(key.config, json_integer(settings.*field));
+      } else {
+        config.set(key.config, settings.*field == 0 ? Json() : json_real(settings.*field));
+      }
+    };
+    std::visit(write, key.field);
+  }
+  config.set(recipe.assumptions[0].key, json_text(recipe.assumptions[0].values[0]));
+  for (const Weight& weight : recipe.layer) {
+    if (!weight.only_if.empty()) config.set(weight.only_if, json_flag(settings.options.contains(weight.only_if)));
+  }
+  rope_to_config(settings.rope, settings.context, config);
+  if (!settings.is_causal) config.set("is_causal", json_flag(false));
+  if (recipe.has_windows) config.set("sliding_window", Json());
+  if (recipe.global_every != 0) add_windows(settings, config);
+  if (settings.query_scalar != 0)
+    config.set("query_pre_attn_scalar", json_integer(static_cast<int64_t>(settings.query_scalar)));
+  config.set("tie_word_embeddings", json_flag(!model.has_head()));
+  add_token_ids(model, false, config);
+  for (const std::string_view key : kDtypeKeys)
+    config.set(key, json_text(torch_name(dtype == DType::kBF16 || dtype == DType::kF16 ? dtype : DType::kF32)));
+  return config;
+}
+
+Json generation_of(const Model& model) {
+  Json generation = json_object();
+  add_token_ids(model, true, generation);
+  for (const auto& [key, gguf] : kSamplingKeys) {
+    const std::optional<float> value = model.sampling.get<float>(gguf);
+    if (!value || !(*value >= 0 && *value < 1e9F)) continue;
+    generation.set(key, key == "top_k" ? json_integer(static_cast<int64_t>(*value)) : json_real(*value));
+    if (key != "repetition_penalty")
+      generation.set("do_sample", json_flag(model.sampling.get<float>("general.sampling.temp") != 0.0F));
+  }
+  return generation;
+}
+
+}  // namespace
+
+Archive write_folder(const Model& model) {
+  Archive folder;
+  const DType dtype = type_of_matrices(model);
+  for (const Slot& slot : model.slots) {
+    for (uint32_t expert = 0; expert < slot.tensors.size(); ++expert)
+      folder.tensors.add(narrowed_if_exact(slot.tensors[expert], dtype).renamed(slot.folder_name(expert)));
+  }
+  if (model.tokenizer) folder.attachments = tokenizers::write_folder(*model.tokenizer, model.settings.context);
+  folder.attachments.push_back(json_attachment(kConfigFile, config_of(model, dtype)));
+  folder.attachments.push_back(json_attachment(kGenerationFile, generation_of(model)));
+  std::ranges::move(pooling_to_folder(model.pooling, model.settings.width), std::back_inserter(folder.attachments));
+  return folder;
+}
+
+}  // namespace ferry::recipes

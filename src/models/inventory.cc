@@ -1,0 +1,58 @@
+#include "models/inventory.h"
+
+#include "base/fail.h"
+#include "encodings/spec.h"
+#include "tensor/pass.h"
+
+namespace ferry::recipes {
+
+std::optional<Tensor> Inventory::take(const std::string& name, const Shape& shape) {
+  constexpr size_t kMostMissing = 10'000;  // A config may claim billions of layers.
+  const Tensor* tensor = tensors_.find(name);
+  if (tensor == nullptr) {
+    missing_.push_back(name);
+    if (missing_.size() == kMostMissing) report(false);
+    return std::nullopt;
+  }
+  taken_.insert(name);
+  check_conversion(*tensor, DType::kF32);
+  if (!is_floating(tensor->encoding())) {
+    fail<FormatError>("{}: tensor {} is {}, where the model needs floats; is it a part of a quantized layer?",
+                      printable(context_.where), quote(name), tensor->encoding().name());
+  }
+  if (tensor->shape() == shape) return *tensor;
+  if (context_.strays != nullptr) context_.strays->push_back(*tensor);
+  if (misfits_++ == 0) {
+    first_misfit_ = fmt::format("tensor {} has the shape {}, but the config makes it {}", quote(name),
+                                format_shape(tensor->shape()), format_shape(shape));
+  }
+  return std::nullopt;
+}
+
+void Inventory::finish() const {
+  if (context_.strays == nullptr) return report(true);
+  for (const Tensor& tensor : tensors_) {
+    if (!taken_.contains(tensor.name())) context_.strays->push_back(tensor);
+  }
+}
+
+void Inventory::report(bool has_asked_for_all) const {
+  std::vector<std::string> unexpected;
+  for (const Tensor& tensor : tensors_) {
+    if (has_asked_for_all && !taken_.contains(tensor.name())) unexpected.push_back(tensor.name());
+  }
+  std::string faults;
+  const auto add = [&](const std::string& fault) { faults += (faults.empty() ? "" : "; ") + fault; };
+  if (misfits_ != 0) add(first_misfit_ + (misfits_ > 1 ? fmt::format(", and {} more differ", misfits_ - 1) : ""));
+  if (!missing_.empty()) add("missing: " + quote_some(missing_) + (has_asked_for_all ? "" : " at least"));
+  if (!unexpected.empty()) add("unexpected: " + quote_some(unexpected));
+  if (faults.empty()) return;
+  if (!hint_.empty()) add(hint_);
+  if (hint_.empty() && misfits_ == 0 && missing_.empty())
+    add("if the model runs without them, leave them out with --exclude");
+  fail<FormatError>(
+      "{}: the tensors are not those of the {} model that the config describes (--raw moves them as they are): {}",
+      printable(context_.where), recipe_.model_type, faults);
+}
+
+}  // namespace ferry::recipes

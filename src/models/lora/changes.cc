@@ -1,0 +1,131 @@
+#include "models/lora/changes.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "models/checkpoint_names.h"
+#include "tensor/pass.h"
+#include "tensor/transposed.h"
+#include "tensor/values.h"
+
+namespace ferry::lora {
+namespace {
+
+using Part = std::optional<Tensor> Change::*;
+
+// The words that end a module's name, and say what the tensor is to that module.
+struct Marker {
+  std::string_view word;
+  Part part;
+};
+constexpr Marker kPeftMarkers[] = {
+    {"lora_A", &Change::a},
+    {"lora_B", &Change::b},
+    {"lora_embedding_A", &Change::a},
+    {"lora_embedding_B", &Change::b},
+    {"lora_magnitude_vector", &Change::magnitudes},
+    {"trainable_tokens_delta", &Change::tokens},
+};
+constexpr Marker kMlxMarkers[] = {{"lora_a", &Change::a}, {"lora_b", &Change::b}, {"m", &Change::magnitudes}};
+
+constexpr std::string_view kUsualAdapter = "default";
+
+// What a tensor's name says.
+struct Entry {
+  std::string module;  // Empty for a whole tensor.
+  std::string weight;
+  Part part = &Change::replacement;
+  bool is_embedding = false;
+};
+
+class NameReader {
+ public:
+  // A state dict that was saved whole has the adapter's name after each marker, and save_pretrained leaves it out.
+  NameReader(const TensorList& adapter, bool is_mlx) : is_mlx_(is_mlx) {
+    for (const Tensor& tensor : adapter) {
+      const std::vector<std::string_view> words = words_of(tensor.name());
+      const size_t at = find_marker(words).second;
+      if (at + 1 >= words.size() || words[at + 1] == "weight" || words[at + 1] == "bias") continue;
+      if (!adapter_.empty() && adapter_ != words[at + 1]) {
+        fail<FormatError>("the file holds several adapters, such as {} and {}; save one with PEFT's save_pretrained",
+                          quote(adapter_), quote(words[at + 1]));
+      }
+      adapter_ = words[at + 1];
+    }
+  }
+
+  Entry read(const std::string& stored_name) const {
+    const std::string name = without_wrappers(stored_name);
+    std::vector<std::string_view> words;
+    bool is_base = false;
+    std::string_view last;
+    for (const std::string_view word : words_of(name)) {
+      const bool wraps_base = word == "base_layer" || word == "original_module";
+      const bool names_adapter = last == "modules_to_save" && (word == adapter_ || word == kUsualAdapter);
+      if (!wraps_base && !names_adapter && word != "modules_to_save" && word != "token_adapter") words.push_back(word);
+      is_base = is_base || wraps_base;
+      last = word;
+    }
+    const auto [marker, at] = find_marker(words);
+    if (marker == nullptr) return {"", joined(words), is_base ? &Change::base : &Change::replacement};
+    const std::string module = joined(std::span(words).first(at));
+    if (marker->part == &Change::b && words.back() == "bias") return {module, module + ".bias", &Change::bias};
+    // PEFT wraps stacked experts once for each of their parameters, so the depth tells those apart.
+    const std::string depth = module.ends_with("experts") && is_base ? ".base_layer" : "";
+    return {module, module + depth + ".weight", marker->part, marker->word.starts_with("lora_embedding")};
+  }
+
+ private:
+  // The marker and its place, or null and the number of words.
+  std::pair<const Marker*, size_t> find_marker(std::span<const std::string_view> words) const {
+    const std::span<const Marker> markers = is_mlx_ ? std::span<const Marker>(kMlxMarkers) : kPeftMarkers;
+    const size_t most_after = is_mlx_ ? 0 : 2;
+    for (size_t after = 0; after <= most_after && after + 1 < words.size(); ++after) {
+      const size_t at = words.size() - 1 - after;
+      if (const auto found = std::ranges::find(markers, words[at], &Marker::word); found != markers.end())
+        return {&*found, at};
+    }
+    return {nullptr, words.size()};
+  }
+
+  bool is_mlx_;
+  std::string adapter_;
+};
+
+std::string name_in(const BaseNames& base, const Entry& entry) {
+  const Tensor* found = base.find(entry.weight);
+  if (found == nullptr && (entry.part == &Change::a || entry.part == &Change::b))
+    found = base.find(entry.module + ".in_proj_weight");
+  if (found != nullptr) return found->name();
+  return recipes::is_head(entry.weight) ? std::string(recipes::kHead) : entry.weight;
+}
+
+}  // namespace
+
+Changes changes_in(const TensorList& adapter, const Settings& settings, const BaseNames& base) {
+  const NameReader reader(adapter, settings.is_mlx());
+  Changes changes;
+  for (const Tensor& stored : adapter) {
+    check_conversion(stored, DType::kF32);
+    const Entry entry = reader.read(stored.name());
+    // MLX has [in, rank] and [rank, out], but for experts.
+    const bool swaps = settings.is_mlx() && !entry.module.empty() && stored.shape().size() == 2;
+    const Tensor tensor = swaps ? transposed(stored) : stored;
+    Change& change = changes[name_in(base, entry)];
+    std::optional<Tensor>& part = change.*entry.part;
+    if (part && !same_values(*part, tensor))
+      fail<FormatError>("the adapter's {} and {} stand for the same weight", quote(part->name()), quote(tensor.name()));
+    part = tensor;
+    if (!entry.module.empty()) change.module = entry.module;
+    change.is_embedding = change.is_embedding || entry.is_embedding;
+  }
+  for (auto& [name, change] : changes) {
+    if (!change.bias) continue;
+    const auto weight = changes.find(name_in(base, {change.module, change.module + ".weight"}));
+    if (weight != changes.end() && weight->second.a && !weight->second.a->shape().empty())
+      change.rank = weight->second.a->shape()[0];
+  }
+  return changes;
+}
+
+}  // namespace ferry::lora

@@ -1,0 +1,319 @@
+#include "models/lora/lora.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/fail.h"
+#include "encodings/spec.h"
+#include "models/checkpoint_names.h"
+#include "models/hf/transformers.h"
+#include "models/lora/experts.h"
+#include "models/lora/task.h"
+#include "models/lora/tokenizer.h"
+#include "models/lora/weights.h"
+#include "tensor/archive_details.h"
+#include "tensor/pass.h"
+#include "tensor/values.h"
+#include "tokenizers/tokenizer.h"
+
+namespace ferry::lora {
+namespace {
+
+// The start of a class's name, and the head of such a model, if that is not lm_head.
+constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
+    {"BioGpt", "output_projection.weight"},
+    {"Flaubert", "pred_layer.proj.weight"},
+    {"Git", "output.weight"},
+    {"ModernBert", "decoder.weight"},
+    {"Rwkv", "head.weight"},
+    {"TrOCR", "output_projection.weight"},
+    {"Whisper", "proj_out.weight"},
+    {"XLMWith", "pred_layer.proj.weight"},
+    {"XLNet", "lm_loss.weight"},
+};
+
+// Classes in which nothing shares the embedding's weight.
+constexpr std::string_view kHeadlessEndings[] = {"Classification", "QuestionAnswering", "MultipleChoice", "Model"};
+
+bool is_adapter_file(std::string_view name) {
+  return name == kSettingsFile || std::ranges::count(kWeightsFiles, name) != 0;
+}
+
+class Merger {
+ public:
+  Merger(const Archive& base, const Archive& adapter, const MergeOptions& options)
+      : base_(base),
+        adapter_(adapter),
+        options_(options),
+        settings_(Config::read(adapter.attachments, kSettingsFile, options.limits)),
+        config_(Config::read(base.attachments, kConfigFile, options.limits)),
+        class_(class_of(config_)),
+        model_(config_.json()),
+        names_(base.tensors, text_of(config_.find("model_type"))),
+        changes_(changes_in(adapter.tensors, settings_, names_)),
+        task_(TaskHead::find(changes_, settings_, config_)),
+        new_config_(config_.json()),
+        result_(base) {
+    spread_over_experts(changes_, settings_, names_, text_of(config_.find("model_type")));
+    find_embedding();
+    find_head();
+  }
+
+  Archive merge() {
+    refuse_strangers();
+    result_.tensors = {};
+    for (const Tensor& tensor : base_.tensors) result_.tensors.add(apply(tensor));
+    const uint64_t vocabulary_size = embedding_ != nullptr ? follow_embedding() : std::numeric_limits<int32_t>::max();
+    if (task_) replace_head(*task_);
+    write_files(vocabulary_size);
+    result_.files.insert(result_.files.end(), adapter_.files.begin(), adapter_.files.end());
+    if (uint64_t& size = edit_details(result_).stored_size; size != 0) size += details_of(adapter_).stored_size;
+    return std::move(result_);
+  }
+
+ private:
+  // One of an unusual name is known by the adapter's treating it as an embedding, and by its size.
+  void find_embedding() {
+    const auto is_adapted_embedding = [&](const Tensor& tensor) {
+      const auto change = changes_.find(tensor.name());
+      return change != changes_.end() && change->second.is_embedding && !tensor.shape().empty() &&
+             config_.count("vocab_size") == tensor.shape()[0];
+    };
+    auto found = std::ranges::find_if(base_.tensors, is_embedding, &Tensor::name);
+    if (found == base_.tensors.end()) found = std::ranges::find_if(base_.tensors, is_adapted_embedding);
+    if (found != base_.tensors.end() && found->shape().size() == 2) embedding_ = &*found;
+  }
+
+  void find_head() {
+    head_ = recipes::kHead;
+    for (const auto& [start, name] : kOtherHeads) {
+      if (class_.starts_with(start)) head_ = name;
+    }
+    const auto stored = std::ranges::find_if(base_.tensors, recipes::is_head, &Tensor::name);
+    stored_head_ = stored != base_.tensors.end() ? &*stored : names_.find(head_);
+    if (stored_head_ != nullptr) head_ = stored_head_->name();
+  }
+
+  bool is_new_head(const std::string& name, const Change& change) const {
+    return task_ && TaskHead::holds(name) && (change.replacement || change.base);
+  }
+
+  void refuse_strangers() const {
+    if (changes_.empty()) fail<FormatError>("the adapter has no tensors");
+    std::vector<std::string> names;
+    bool has_head = false;
+    for (const auto& [name, change] : changes_) {
+      if (base_.tensors.find(name) != nullptr || is_new_head(name, change) || (name == head_ && embedding_ != nullptr))
+        continue;
+      if (change.bias) fail<UnsupportedError>("the adapter has a lora_bias, but the model has no {}", quote(name));
+      if (is_copy_of_embedding(name, change)) continue;
+      names.push_back(name);
+      has_head = has_head || (TaskHead::holds(name) && !task_);
+    }
+    if (names.empty()) return;
+    fail<FormatError>(
+        "the adapter changes tensors that the model lacks: {}; {}", quote_some(names),
+        has_head ? "if they are a new head, set task_type in adapter_config.json" : "is this its base model?");
+  }
+
+  // An encoder and a decoder each have a name for the embedding that they share, and a file has only one of those.
+  bool is_copy_of_embedding(const std::string& name, const Change& change) const {
+    if (embedding_ == nullptr || !is_embedding(name) || !change.module.empty()) return false;
+    const std::optional<Tensor>& copy = change.replacement ? change.replacement : change.base;
+    return copy && same_values(*copy, apply(*embedding_));
+  }
+
+  // Rounds a merged weight to the 16-bit type of `model`, if types are to be kept.
+  Tensor typed_as(const Tensor& weight, const Tensor& model) const {
+    const bool narrows = options_.keeps_types && (model.encoding() == DType::kBF16 || model.encoding() == DType::kF16);
+    return narrows && is_floating(weight.encoding()) ? cast(weight, model.dtype()) : weight;
+  }
+
+  Tensor apply(const Tensor& old) const {
+    const auto found = changes_.find(old.name());
+    return found == changes_.end() ? old : apply(old, found->second);
+  }
+
+  Tensor apply(const Tensor& old, const Change& change) const {
+    const std::string& name = old.name();
+    check_conversion(old, DType::kF32);
+    const Tensor weight = change.replacement.value_or(change.base.value_or(old)).renamed(name);
+    const bool may_grow =
+        (name == head_ || is_embedding(name)) && weight.shape().size() == 2 && old.shape().size() == 2;
+    if (!is_new_head(name, change) &&
+        (may_grow ? weight.shape()[1] != old.shape()[1] : weight.shape() != old.shape())) {
+      fail<FormatError>("the adapter's {} has the shape {}, and the model's {}; is this its base model?", quote(name),
+                        format_shape(weight.shape()), format_shape(old.shape()));
+    }
+    return typed_as(updated(weight, change, settings_, model_.is_conv1d(name)), old);
+  }
+
+  bool may_be_tied() const { return config_.flag("tie_word_embeddings") != false; }
+
+  // Whether the config can untie the head and change nothing else. An encoder and a decoder share an embedding by the
+  // same key, T5 scales its output by it, and the head of a masked language model shares its bias too.
+  bool can_untie() const {
+    if (class_.starts_with("Whisper")) return true;
+    if (config_.flag("is_encoder_decoder") == true) return false;
+    if (stored_head_ != nullptr || changes_.contains(head_)) return true;
+    if (class_.empty()) return config_.flag("tie_word_embeddings") == true;
+    const bool has_bert_head = std::ranges::any_of(base_.tensors, [](const Tensor& tensor) {
+      return tensor.name().ends_with("predictions.bias") || tensor.name().starts_with("lm_head.dense.");
+    });
+    return !has_bert_head && (class_.ends_with("ForCausalLM") || class_.ends_with("LMHeadModel") ||
+                              class_.ends_with("ForConditionalGeneration"));
+  }
+
+  bool is_headless() const {
+    const auto ends_so = [&](std::string_view ending) { return class_.ends_with(ending); };
+    return stored_head_ == nullptr && !changes_.contains(head_) && !class_.ends_with("LMHeadModel") &&
+           std::ranges::any_of(kHeadlessEndings, ends_so);
+  }
+
+  void report_broken_tie() const {
+    inexact(options_,
+            "the adapter changes only some of the weights that are tied to {}, and this model cannot untie them, so it "
+            "would not compute what was trained",
+            quote(embedding_->name()));
+  }
+
+  // A file may store the embedding that an encoder and a decoder share under each of its names.
+  void check_shared_embeddings(const Tensor& embedding) const {
+    if (config_.flag("is_encoder_decoder") != true) return;
+    const bool is_changed = changes_.contains(embedding.name());
+    for (const Tensor& other : base_.tensors) {
+      if (!is_embedding(other.name()) || &other == embedding_ || !(is_changed || changes_.contains(other.name())))
+        continue;
+      if (same_values(other, *embedding_) && !same_values(result_.at(other.name()), embedding))
+        return report_broken_tie();
+    }
+  }
+
+  // The head as it was in training. One that is tied starts from the embedding as that was before.
+  Tensor trained_head(const Change* of_embedding, const Tensor& embedding) const {
+    const bool is_changed = changes_.contains(head_);
+    const bool is_tied = stored_head_ == nullptr || (may_be_tied() && same_values(*stored_head_, *embedding_));
+    if (!is_tied || (is_changed && stored_head_ != nullptr)) return result_.at(head_);
+    if (of_embedding == nullptr) return apply(embedding_->renamed(head_));
+    if (!is_changed && (settings_.keeps_tying() || of_embedding->tokens)) return embedding.renamed(head_);
+    return apply(typed_as(of_embedding->base.value_or(*embedding_), *embedding_).renamed(head_));
+  }
+
+  // An adapter on only one of a tied head and embedding leaves the other as it was, so the two are untied.
+  void settle_head(const Tensor& embedding) {
+    const auto own = changes_.find(embedding.name());
+    const bool is_changed = changes_.contains(head_);
+    if (own == changes_.end() && !is_changed) return;
+    if (task_ || is_headless() || (stored_head_ == nullptr && !is_changed && !may_be_tied())) return;
+    const Tensor head = trained_head(own != changes_.end() ? &own->second : nullptr, embedding);
+    if (head.shape() != embedding.shape() && embedding.shape() != embedding_->shape()) {
+      fail<FormatError>("the adapter leaves the embedding with the shape {}, and the head with {}",
+                        format_shape(embedding.shape()), format_shape(head.shape()));
+    }
+    const bool differs = !same_values(head, embedding);
+    const bool unties = differs && may_be_tied();
+    if (unties && !can_untie()) return report_broken_tie();
+    if (unties) set_in_config(new_config_, "tie_word_embeddings", json_flag(false));
+    if (differs || stored_head_ != nullptr || !may_be_tied()) put(head);
+  }
+
+  void put(const Tensor& tensor) {
+    TensorList tensors;
+    for (const Tensor& old : result_.tensors) tensors.add(old.name() == tensor.name() ? tensor : old);
+    if (tensors.find(tensor.name()) == nullptr) tensors.add(tensor);
+    result_.tensors = std::move(tensors);
+  }
+
+  // Returns the size of the vocabulary.
+  uint64_t follow_embedding() {
+    const Tensor embedding = result_.at(embedding_->name());
+    check_shared_embeddings(embedding);
+    settle_head(embedding);
+    const uint64_t rows = embedding.shape()[0];
+    if (rows != embedding_->shape()[0])
+      set_in_config(new_config_, "vocab_size", json_integer(static_cast<int64_t>(rows)));
+    if (rows > embedding_->shape()[0] && !tokenizers::has_tokenizer(adapter_.attachments))
+      warn(options_.on_warning, "the adapter adds rows to the embedding, but its folder has no tokenizer for them");
+    return rows;
+  }
+
+  // What a bare model's names lack of those that they have under a head, such as "bert.".
+  std::string missing_prefix() const {
+    for (const auto& [name, change] : changes_) {
+      const std::string loaded = change.module + ".weight";
+      if (!change.a || !loaded.ends_with('.' + name)) continue;
+      const std::string prefix = loaded.substr(0, loaded.size() - name.size());
+      const auto has_prefix = [&](const Tensor& tensor) { return tensor.name().starts_with(prefix); };
+      return std::ranges::any_of(base_.tensors, has_prefix) ? "" : prefix;
+    }
+    return "";
+  }
+
+  void replace_head(const TaskHead& task) {
+    const std::string prefix = missing_prefix();
+    TensorList tensors;
+    const auto add = [&](const Tensor& tensor) {
+      if (tensors.find(tensor.name()) != nullptr) fail<FormatError>("the adapter has {} twice", quote(tensor.name()));
+      tensors.add(tensor);
+    };
+    std::vector<size_t> new_places;
+    for (const Tensor& tensor : result_.tensors) {
+      new_places.push_back(tensors.size());
+      if (!task.drops(names_.essence_of(tensor.name()))) add(tensor.renamed(prefix + tensor.name()));
+    }
+    new_places.push_back(tensors.size());
+    for (size_t& start : edit_details(result_).shard_starts) start = new_places[std::min(start, new_places.size() - 1)];
+    for (const auto& [name, change] : changes_) {
+      if (base_.tensors.find(name) != nullptr || !is_new_head(name, change)) continue;
+      const Tensor head = apply((change.replacement ? change.replacement : change.base).value().renamed(name));
+      add(embedding_ != nullptr ? typed_as(head, *embedding_) : head);
+    }
+    const auto is_pooler = [&](const Tensor& tensor) {
+      return names_.essence_of(tensor.name()).starts_with("pooler.");
+    };
+    if (task.needs_pooler() && std::ranges::none_of(tensors, is_pooler)) {
+      inexact(options_,
+              "the classifier was trained on a random pooler, which neither the model nor the adapter has; train it "
+              "with \"pooler\" among modules_to_save");
+    }
+    result_.tensors = std::move(tensors);
+    task.describe(new_config_, Config::read(adapter_.attachments, kConfigFile, options_.limits));
+  }
+
+  void write_files(uint64_t vocabulary_size) {
+    std::vector<Attachment>& files = result_.attachments;
+    files = merge_tokenizers({base_.attachments, adapter_.attachments, vocabulary_size, task_.has_value()}, new_config_,
+                             options_);
+    std::erase_if(files, [&](const Attachment& file) {
+      return is_adapter_file(file.name) || (task_ && file.name == kGenerationFile);
+    });
+    std::erase_if(result_.unread_files, is_adapter_file);
+    const auto config = std::ranges::find(files, kConfigFile, &Attachment::name);
+    if (config != files.end() && new_config_.dump() != config_.json().dump())
+      *config = json_attachment(kConfigFile, new_config_);
+  }
+
+  const Archive& base_;
+  const Archive& adapter_;
+  const MergeOptions& options_;
+  Settings settings_;
+  Config config_;
+  std::string class_;
+  transformers::Model model_;
+  BaseNames names_;
+  Changes changes_;
+  std::optional<TaskHead> task_;
+  const Tensor* embedding_ = nullptr;
+  std::string head_;  // The name of the language model's head, which the base need not store.
+  const Tensor* stored_head_ = nullptr;
+  Json new_config_;
+  Archive result_;
+};
+
+}  // namespace
+
+Archive merged(const Archive& base, const Archive& adapter, const MergeOptions& options) {
+  return Merger(base, adapter, options).merge();
+}
+
+}  // namespace ferry::lora

@@ -1,0 +1,105 @@
+#include "models/lora/settings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.h"
+#include "base/names.h"
+
+namespace ferry::lora {
+namespace {
+
+constexpr std::string_view kOtherVariants[] = {"alora_invocation_tokens", "arrow_config", "kasa_config",
+                                               "layer_replication",       "use_bdlora",   "use_qalora"};
+
+// With these, PEFT changes the base's weights as it loads the adapter.
+constexpr std::string_view kChangingStarts[] = {"pissa", "olora", "corda", "loftq", "lora_ga", "astra"};
+
+// A key of alpha_pattern is a regular expression, though nearly always just a name. As a glob, it cannot take long.
+std::string as_glob(const Config& patterns, std::string_view key) {
+  std::string glob;
+  std::string_view rest = key.substr(key.starts_with('^') ? 1 : 0);
+  if (rest.ends_with('$')) rest.remove_suffix(1);
+  constexpr std::pair<std::string_view, std::string_view> kParts[] = {{"\\.", "."}, {"\\d", "[0-9]"}, {"[^", "[!"},
+                                                                      {".*", "*"},  {".+", "?*"},     {".", "?"}};
+  while (!rest.empty()) {
+    const auto* part = std::ranges::find_if(kParts, [&](const auto& one) { return rest.starts_with(one.first); });
+    if (part == std::end(kParts) && std::string_view("\\()|*+?{}^$").find(rest[0]) != std::string_view::npos) {
+      fail<UnsupportedError>("{}: the alpha_pattern {} is beyond tensorferry; list the modules by name",
+                             printable(patterns.where()), quote(key));
+    }
+    glob += part == std::end(kParts) ? rest.substr(0, 1) : part->second;
+    rest.remove_prefix(part == std::end(kParts) ? 1 : part->first.size());
+  }
+  return (key.starts_with('^') ? "." : "*.") + glob;
+}
+
+}  // namespace
+
+Settings::Settings(Config config)
+    : config_(std::move(config)),
+      is_mlx_(config_.find("lora_parameters") != nullptr || config_.find("fine_tune_type") != nullptr) {
+  if (is_mlx_) return;
+  const auto refuse = [&](std::string_view key) {
+    fail<UnsupportedError>("{}: tensorferry cannot merge an adapter whose {} is {}; merge it with PEFT",
+                           printable(config_.where()), key,
+                           printable(first_code_points(config_.find(key)->dump(), 80)));
+  };
+  if (config_.find("peft_type") != nullptr && text_of(config_.find("peft_type")) != "lora") refuse("peft_type");
+  for (const std::string_view key : kOtherVariants) {
+    const Json* value = config_.find(key);
+    if (value != nullptr && (!value->items.empty() || flag_of(value) == true)) refuse(key);
+  }
+  for (const std::string_view start : kChangingStarts) {
+    if (text_of(config_.find("init_lora_weights")).starts_with(start)) refuse("init_lora_weights");
+  }
+  if (!config_.real("lora_alpha")) config_.refuse("lora_alpha", "a number");
+  const Config patterns = config_.part("alpha_pattern");
+  for (const Json& pattern : patterns.json().items) {
+    const std::optional<float> alpha = parse_number<float>(pattern.text);
+    if (!alpha || !std::isfinite(*alpha)) patterns.refuse(pattern.key, "a number");
+    alphas_.emplace_back(as_glob(patterns, pattern.key), *alpha);
+  }
+}
+
+float Settings::scale_of(const std::string& module, uint64_t rank) const {
+  if (is_mlx_) {
+    const Config parameters = config_.part("lora_parameters");
+    const std::optional<float> scale = parameters.real("scale");
+    if (!scale) parameters.refuse("scale", "a number, in the lora_parameters of an MLX adapter");
+    return *scale;
+  }
+  const std::string dotted = '.' + module;
+  const bool may_be_parameter = !config_.list("target_parameters").empty();
+  const auto own = std::ranges::find_if(alphas_, [&](const auto& entry) {
+    return glob_matches(entry.first, dotted) || (may_be_parameter && glob_matches(entry.first, dotted + ".weight"));
+  });
+  const double alpha = own != alphas_.end() ? own->second : *config_.real("lora_alpha");
+  const auto count = static_cast<double>(rank);
+  return static_cast<float>(alpha / (config_.flag("use_rslora") == true ? std::sqrt(count) : count));
+}
+
+bool Settings::has_older_experts() const {
+  const std::string version = text_of(config_.find("peft_version"));
+  return version.empty() || natural_less(version, "0.19");
+}
+
+// The setting is a list, or an object with a list for the end of each module's name.
+std::vector<uint64_t> Settings::trained_tokens(const std::string& module) const {
+  constexpr std::string_view kKey = "trainable_token_indices";
+  const Json* list = config_.find(kKey);
+  if (list != nullptr && list->kind == Json::Kind::kObject) {
+    const auto own = std::ranges::find_if(list->items, [&](const Json& one) { return module.ends_with(one.key); });
+    list = own != list->items.end() ? &*own : list->items.size() == 1 ? list->items.data() : nullptr;
+  }
+  if (list == nullptr) config_.refuse(kKey, fmt::format("a list of the trained tokens of {}", quote(module)));
+  std::vector<uint64_t> tokens;
+  for (const Json& item : list->items) {
+    const std::optional<uint64_t> token = item.as_unsigned();
+    if (!token) config_.refuse(kKey, "a list of token ids");
+    tokens.push_back(*token);
+  }
+  return tokens;
+}
+
+}  // namespace ferry::lora

@@ -1,0 +1,141 @@
+#include "models/lora/weights.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "encodings/spec.h"
+#include "models/checkpoint_names.h"
+#include "tensor/column_scaled.h"
+#include "tensor/low_rank.h"
+#include "tensor/rearranged.h"
+#include "tensor/transposed.h"
+#include "tensor/values.h"
+#include "tensor/views.h"
+
+namespace ferry::lora {
+namespace {
+
+constexpr uint64_t kMostHeldValues = 1 << 27;  // Of the one matrix that a reader holds whole.
+constexpr uint64_t kHighestRank = 1 << 14;
+
+[[noreturn]] void fail_to_fit(const Tensor& weight, const std::string& parts) {
+  fail<FormatError>("the adapter's {} do not fit tensor {}, which is {} {}; is this its base model?", parts,
+                    quote(weight.name()), weight.encoding().name(), format_shape(weight.shape()));
+}
+
+[[noreturn]] void fail_to_fit(const Tensor& weight, const Tensor& a, const Tensor& b) {
+  fail_to_fit(weight, fmt::format("{} and {}", format_shape(a.shape()), format_shape(b.shape())));
+}
+
+// The first axis, and all the others as one.
+Tensor as_matrix(const Tensor& tensor) {
+  return tensor.shape().size() == 2 ? tensor : tensor.reshape({tensor.shape()[0], tensor.size() / tensor.shape()[0]});
+}
+
+Tensor sum_of(const Tensor& matrix, LowRankUpdate update) {
+  const Shape& right = update.right.shape();
+  if (matrix.shape() != Shape{update.left.shape()[0], right[1]} || update.left.shape()[1] != right[0])
+    fail_to_fit(matrix, update.right, update.left);
+  if (right[0] > kHighestRank || update.right.size() > kMostHeldValues) {
+    fail<UnsupportedError>("the adapter's rank for {}, {}, is too high to merge", quote(matrix.name()),
+                           with_commas(right[0]));
+  }
+  return {matrix.name(), low_rank_view(matrix, std::move(update))};
+}
+
+// Whether the weight is [in, out]. PEFT saves fan_in_fan_out as it was for the last layer, so that decides last.
+bool is_transposed(const Tensor& weight, const Change& change, const Settings& settings, bool is_conv1d) {
+  if (change.rank != 0) return false;
+  if (change.is_embedding || (settings.is_mlx() && is_embedding(weight.name()))) return true;
+  if (weight.data()->folded() || recipes::is_head(weight.name())) return false;
+  if (change.a->shape()[1] != change.b->shape()[0]) return weight.shape()[0] == change.a->shape()[1];
+  return is_conv1d || settings.is_transposed();
+}
+
+// A decoded AWQ weight has taken in the divisors of its input. The adapter was trained on the divided input too.
+Tensor with_divided_input(const Tensor& a, const Tensor& weight) {
+  const std::shared_ptr<const StoredLayer> layer = stored_layer(weight);
+  if (!layer) return a;
+  for (const Tensor& part : layer->parts) {
+    if (part.name().ends_with(".scales") && part.shape() == Shape{a.shape()[1]})
+      return {a.name(), column_scaled_view(cast(a, DType::kF32).data(), Operation::kDivide, part.data())};
+  }
+  return a;
+}
+
+Tensor with_product(const Tensor& weight, const Change& change, const Settings& settings, bool is_conv1d) {
+  if (!change.a || !change.b) fail<FormatError>("the adapter lacks lora_A or lora_B for {}", quote(change.module));
+  const size_t axes = weight.shape().size();
+  if (axes < 2 || change.a->shape().size() != axes || change.b->shape().size() != axes || change.a->size() == 0 ||
+      change.b->size() == 0)
+    fail_to_fit(weight, *change.a, *change.b);
+  const bool swaps = axes == 2 && is_transposed(weight, change, settings, is_conv1d);
+  const Tensor matrix = as_matrix(weight);
+  const Tensor a = with_divided_input(as_matrix(*change.a), weight);
+  const Tensor b = as_matrix(*change.b);
+  if (matrix.shape() != (swaps ? Shape{a.shape()[1], b.shape()[0]} : Shape{b.shape()[0], a.shape()[1]}))
+    fail_to_fit(weight, *change.a, *change.b);
+
+  const float scale = settings.scale_of(change.module, a.shape()[0]);
+  LowRankUpdate update = swaps ? LowRankUpdate{transposed(a), transposed(b), scale} : LowRankUpdate{b, a, scale};
+  if (change.magnitudes) {
+    // DoRA has a magnitude for each output, but MLX's for an embedding has one for each token.
+    const bool by_columns = swaps && !(settings.is_mlx() && is_embedding(weight.name()));
+    if (change.magnitudes->size() != matrix.shape()[by_columns ? 1 : 0])
+      fail_to_fit(weight, "magnitudes " + format_shape(change.magnitudes->shape()));
+    (by_columns ? update.column_lengths : update.row_lengths) = change.magnitudes;
+  }
+  return sum_of(matrix, std::move(update)).reshape(weight.shape());
+}
+
+Tensor with_stacked_products(const Tensor& weight, const Change& change, const Settings& settings) {
+  const Shape& shape = weight.shape();
+  const float scale = settings.scale_of(change.module, change.rank);
+  std::vector<Tensor> sums;
+  for (const auto& [a, b] : change.stack) {
+    const Tensor matrix = weight.slice({{sums.size(), 1}, {0, shape[1]}, {0, shape[2]}}).reshape({shape[1], shape[2]});
+    sums.push_back(sum_of(matrix, {b, a, scale}));
+  }
+  return interleaved(weight.name(), std::move(sums), shape[1] * shape[2], shape);
+}
+
+Tensor with_bias(const Tensor& bias, const Tensor& addend, const Change& change, const Settings& settings) {
+  if (addend.size() != bias.size() || change.rank == 0) fail_to_fit(bias, "biases " + format_shape(addend.shape()));
+  const Shape column = {bias.size(), 1};
+  const Tensor one = Tensor::from_vector<float>("", {1, 1}, {1});
+  return sum_of(bias.reshape(column), {addend.reshape(column), one, settings.scale_of(change.module, change.rank)})
+      .reshape(bias.shape());
+}
+
+Tensor with_tokens(const Tensor& weight, const Tensor& rows, const std::vector<uint64_t>& tokens) {
+  const Shape& shape = weight.shape();
+  if (shape.size() != 2 || rows.shape() != Shape{tokens.size(), shape[1]} ||
+      std::ranges::any_of(tokens, [&](uint64_t token) { return token >= shape[0]; }))
+    fail_to_fit(weight, fmt::format("trainable_token_indices and their rows {}", format_shape(rows.shape())));
+  if (rows.size() > kMostHeldValues)
+    fail<UnsupportedError>("the adapter trains too many tokens of {} to merge", quote(weight.name()));
+  return {weight.name(), replaced_rows_view(weight, tokens, rows)};
+}
+
+}  // namespace
+
+bool is_embedding(std::string_view name) {
+  constexpr std::string_view kEndings[] = {"embed_tokens.weight",       "wte.weight",    "word_embeddings.weight",
+                                           "embed_in.weight",           "shared.weight", "tok_embeddings.weight",
+                                           "backbone.embeddings.weight"};
+  return std::ranges::any_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); });
+}
+
+Tensor updated(const Tensor& weight, const Change& change, const Settings& settings, bool is_conv1d) {
+  if (!change.has_factors() && !change.bias && !change.tokens && change.stack.empty()) return weight;
+  if (weight.size() == 0 || !is_floating(weight.encoding())) fail_to_fit(weight, "updates");
+  Tensor result = weight;
+  if (change.tokens) result = with_tokens(result, *change.tokens, settings.trained_tokens(change.module));
+  if (change.bias) result = with_bias(result, *change.bias, change, settings);
+  if (change.has_factors()) result = with_product(result, change, settings, is_conv1d);
+  if (!change.stack.empty()) result = with_stacked_products(result, change, settings);
+  const std::optional<Folded> folded = weight.data()->folded();
+  return {weight.name(), folded ? folded_view(result.data(), *folded) : result.data()};
+}
+
+}  // namespace ferry::lora

@@ -1,0 +1,207 @@
+#include "open/folder.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/names.h"
+#include "formats/pytorch/pytorch.h"
+#include "io/config_file.h"
+#include "io/paths.h"
+#include "io/sources.h"
+
+namespace ferry {
+namespace {
+
+// In the order in which transformers and diffusers look.
+constexpr std::string_view kUsualNames[] = {
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "diffusion_pytorch_model.safetensors",
+    "diffusion_pytorch_model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+};
+
+// The first of these that matches any file decides.
+constexpr std::string_view kOtherNames[] = {
+    "*.safetensors.index*.json",
+    "*.safetensors",
+    "*.gguf",
+    "*.bin.index*.json",
+    "*model*.bin",
+    "*.pth",
+    "*.pt",
+    "*.ckpt",
+    "*.np[zy]",
+    "*.sbs",
+};
+
+// What is asked for, beside the usual weights, of a server that lists no folders.
+constexpr std::string_view kLikelyNames[] = {
+    "LICENSE",
+    "README.md",
+    "adapter_config.json",
+    "adapter_model.bin",
+    "adapter_model.safetensors",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "config.json",
+    "config_sentence_transformers.json",
+    "generation_config.json",
+    "hf_quant_config.json",
+    "merges.txt",
+    "model.gguf",
+    "modules.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "quant_config.json",
+    "quantize_config.json",
+    "sentence_bert_config.json",
+    "sentencepiece.bpe.model",
+    "special_tokens_map.json",
+    "spiece.model",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "vocab.json",
+    "vocab.txt",
+};
+
+constexpr std::string_view kShardNumbers = "-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]";
+
+bool is_shard(std::string_view name) { return glob_matches(fmt::format("*{}.*", kShardNumbers), name); }
+
+std::vector<std::string> visible_files(const Place& folder) {
+  std::vector<std::string> names = names_in(folder);
+  std::erase_if(names, [&](const std::string& name) { return name.starts_with('.') || (folder / name).is_folder(); });
+  return names;
+}
+
+// What the server said of the likeliest name tells whether it is the URL that is wrong, or the credentials.
+[[noreturn]] void fail_as_unlisted(const Place& folder) try {
+  (folder / kUsualNames[0]).open();
+  fail<FormatError>("{}: {} is not a file", printable(folder.name()), kUsualNames[0]);
+} catch (const RemoteError& error) {
+  throw RemoteError(
+      fmt::format("{}. The folder cannot be listed, so give the weights' own URL if they have another name",
+                  error.what()),
+      error.status());
+}
+
+std::optional<Place> named_weights(const Place& folder) {
+  const auto file = (folder / kConfigFile).open();
+  std::optional<Json> config = config_that_names_weights(*file, {});
+  const std::string name = config ? Config(std::move(*config), file->name()).text(kWeightsKey) : "";
+  if (name.empty()) return std::nullopt;
+  const std::optional<std::string> path = path_inside("", name);
+  if (!path || !(folder / *path).is_file())
+    fail_in(*file, "{} names {}, which is not a file in the model's folder", kWeightsKey, quote(name));
+  return folder / *path;
+}
+
+[[noreturn]] void fail_as_several(const std::string& where, const std::vector<std::string>& names) {
+  const auto is_rank = [](const std::string& name) {
+    return glob_matches("consolidated.[0-9][0-9].*", name) || glob_matches("*mp_rank_*", name) ||
+           glob_matches("*world_size_*_rank_*", name);
+  };
+  if (std::ranges::all_of(names, is_rank)) {
+    fail<UnsupportedError>(
+        "{}: each of {} holds a slice of the matrices of one model, and tensorferry does not join such slices; convert "
+        "the model's Hugging Face release",
+        where, quote_some(names));
+  }
+  fail<FormatError>("{}: the folder has several sets of weights ({}); give the path of one", where, quote_some(names));
+}
+
+}  // namespace
+
+std::vector<std::string> names_in(const Place& folder) {
+  std::vector<std::string> likely(std::begin(kUsualNames), std::end(kUsualNames));
+  likely.insert(likely.end(), std::begin(kLikelyNames), std::end(kLikelyNames));
+  return folder.list_or_try(likely);
+}
+
+std::optional<Json> config_that_names_weights(const Source& config, const Limits& limits) {
+  if (config.size() > limits.max_header_size) return std::nullopt;
+  std::string text = read_string(config, 0, config.size());
+  if (text_file_as_utf8(text).find(kWeightsKey) == std::string::npos) return std::nullopt;
+  return parse_config(std::move(text), config.name(), limits);
+}
+
+Place find_weights(const Place& folder) {
+  const std::vector<std::string> names = visible_files(folder);
+  const std::string where = printable(folder.name());
+  if (std::ranges::count(names, kConfigFile) != 0) {
+    if (std::optional<Place> named = named_weights(folder)) return std::move(*named);
+  }
+  for (const std::string_view name : kUsualNames) {
+    if (std::ranges::count(names, name) != 0) return folder / name;
+  }
+  for (const std::string_view pattern : kOtherNames) {
+    std::vector<std::string> found;
+    for (const std::string& name : names) {
+      const std::string lower = lower_case(name);
+      if (!glob_matches(pattern, lower)) continue;
+      if (is_shard(name) && !lower.ends_with(".gguf")) {
+        fail<FormatError>("{}: the folder has shards, such as {}, but not the index.json that lists them", where,
+                          quote(name));
+      }
+      // A split GGUF counts once, by the first of its files that is there.
+      const size_t numbers = name.rfind("-of-") - std::string_view("00001").size();
+      if (!is_shard(name) || found.empty() || found.back().compare(0, numbers, name, 0, numbers) != 0)
+        found.push_back(name);
+    }
+    if (found.size() == 1) return folder / found[0];
+    if (!found.empty()) fail_as_several(where, found);
+  }
+  if (std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".distcp"); })) {
+    fail<UnsupportedError>("{}: {}", where, pytorch::kDistributedAdvice);
+  }
+  if (!folder.list()) fail_as_unlisted(folder);
+  std::vector<std::string> models = names_in(folder);
+  if (models.empty() && !folder.is_local())
+    throw RemoteError(fmt::format("{}: there is no such folder, or it is empty; check its name", where), 404);
+  std::erase_if(models, [](const std::string& name) {
+    const std::string lower = lower_case(name);
+    return !lower.ends_with(".mlpackage") && !lower.ends_with(".mlmodelc");
+  });
+  if (!models.empty())
+    fail<FormatError>("{}: the folder holds Core ML models ({}); give the path of one", where, quote_some(models));
+  fail<FormatError>("{}: the folder has no safetensors, GGUF, PyTorch, NumPy, SBS or Core ML file{}", where,
+                    names.empty() ? "" : ", only " + quote_some(names));
+}
+
+// A server that refuses every name that it does not serve tells nothing by it.
+std::vector<std::string> withheld_names_in(const Place& folder) {
+  std::vector<std::string> names;
+  if (folder.is_local() || folder.list()) return names;
+  bool tells_absence = false;
+  for (const std::string_view name : kLikelyNames) {
+    if ((folder / name).is_file()) continue;
+    if ((folder / name).is_withheld()) {
+      names.emplace_back(name);
+    } else {
+      tells_absence = true;
+    }
+  }
+  if (!tells_absence) names.clear();
+  return names;
+}
+
+std::vector<Place> find_cuts(const Place& file) {
+  std::vector<Place> cuts = {file};
+  const std::string name = file.file_name();
+  constexpr std::string_view kFirstPart = ".part1of";
+  if (const size_t at = name.rfind(kFirstPart); at != std::string::npos) {
+    const int count = parse_number<uint8_t>(std::string_view(name).substr(at + kFirstPart.size())).value_or(1);
+    for (int part = 2; part <= count; ++part)
+      cuts.push_back(file.parent() / fmt::format("{}.part{}of{}", name.substr(0, at), part, count));
+  } else if (name.ends_with("-split-a")) {
+    for (std::string next = name; ++next.back() <= 'z' && (file.parent() / next).is_file();)
+      cuts.push_back(file.parent() / next);
+  }
+  return cuts;
+}
+
+}  // namespace ferry

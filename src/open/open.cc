@@ -1,0 +1,174 @@
+#include "open/open.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/fail.h"
+#include "base/limits.h"
+#include "io/paths.h"
+#include "io/sources.h"
+#include "open/fingerprint.h"
+#include "open/folder.h"
+#include "open/formats.h"
+#include "remote/locate.h"
+#include "schemes/fold.h"
+#include "tensor/archive_details.h"
+#include "tensor/data.h"
+
+namespace ferry {
+namespace {
+
+constexpr std::string_view kCheckpointFormats[] = {"safetensors", "pytorch", "npz"};
+
+// Opens one source and the parts that it names, and holds their sum to the limits.
+class Opener {
+ public:
+  explicit Opener(const OpenOptions& options) : options_(options) {
+    schemes::parse_override(options);  // A wrong call is reported ahead of a bad file.
+    versions_.add(options.parts, options.quantization_config);
+  }
+
+  Archive open_file(const Place& file) {
+    const Place folder = file.parent();
+    std::vector<std::shared_ptr<const Source>> cuts;
+    for (const Place& cut : find_cuts(file)) cuts.push_back(add_file(cut));
+    const auto open_part = [&](const std::string& name) {
+      if (const Place part = folder / name; part.is_local() && !path_exists(part.name())) {
+        fail<FormatError>("{}: the shard {} is missing; download it into the same folder", printable(file.name()),
+                          quote(name));
+      }
+      Archive archive = open_one({add_file(folder / name), options_, name, nullptr});
+      part_tensors_ += archive.tensors.size();
+      check_tensor_count(options_.limits, file.name(), part_tensors_);
+      return archive;
+    };
+    const auto source = cuts.size() == 1 ? cuts[0] : concatenate(cuts);
+    const auto open_beside = [&](const std::string& name) { return add_member(folder / name); };
+    const auto expect_parts = [&](const std::vector<std::string>& names) { folder.expect(names); };
+    const auto open_config = [&](std::string_view name) { return open_settings(folder / name); };
+    return open_whole({source, options_, file.file_name(), open_part, open_beside, expect_parts, file}, open_config);
+  }
+
+  // Empty unless the folder as a whole is of some format.
+  std::optional<Archive> open_folder(const Place& folder) {
+    const auto open_member = [&](const std::string& name) { return add_member(folder / name); };
+    for (const Format* format : all_formats()) {
+      const auto open_probed = [&](const std::string& name) {
+        std::shared_ptr<const Source> source = open_member(name);
+        detect_format(*source, {&format, 1});
+        return source;
+      };
+      if (format->open_folder == nullptr) continue;
+      if (std::optional<Archive> archive = format->open_folder({folder, options_, open_member, open_probed})) {
+        archive->format = format->name;
+        return versioned(held_to_limits(std::move(*archive), folder.name()));
+      }
+    }
+    return std::nullopt;
+  }
+
+  Archive open_source(const std::shared_ptr<const Source>& source) {
+    stored_bytes_ = noted(source)->size();
+    const auto refuse = [&](const std::string& name) -> std::shared_ptr<const Source> {
+      fail_in<UnsupportedError>(*source, "it needs the file {} too, so open it by its path", quote(name));
+    };
+    OpenContext context{source, options_, {}, [&](const std::string& name) { return open(refuse(name)); }, refuse};
+    if (const auto file = place_of(*source); file && detect_format(*source).sidecars != nullptr) {
+      files_.push_back(file->full_name());
+      context.open_file = [this, folder = file->parent()](const std::string& name) { return add_file(folder / name); };
+      context.place = file;
+    }
+    return open_whole(context, [](std::string_view /*name*/) { return nullptr; });
+  }
+
+ private:
+  std::shared_ptr<const Source> noted(std::shared_ptr<const Source> source) {
+    versions_.add_version(source->version());
+    return source;
+  }
+
+  std::shared_ptr<const Source> add_file(const Place& file) {
+    auto source = noted(file.open());
+    files_.push_back(file.full_name());
+    stored_bytes_ += source->size();
+    return source;
+  }
+
+  std::shared_ptr<const Source> add_member(const Place& file) {
+    if (file.is_local() && !path_exists(file.name())) fail_as_missing(file.name());
+    return add_file(file);
+  }
+
+  std::shared_ptr<const Source> open_settings(const Place& file) {
+    return file.is_file() ? noted(file.open()) : nullptr;
+  }
+
+  static Archive open_one(const OpenContext& context) {
+    const Format& format = detect_format(*context.source);
+    Archive archive = format.open(context);
+    if (archive.format.empty()) archive.format = format.name;
+    return archive;
+  }
+
+  Archive open_whole(const OpenContext& context, const schemes::OpenBeside& open_config) {
+    Archive archive = held_to_limits(open_one(context), context.source->name());
+    if (!options_.parts && std::ranges::count(kCheckpointFormats, archive.format) != 0)
+      schemes::fold(archive, open_config, context.source->name(), options_);
+    return versioned(std::move(archive));
+  }
+
+  Archive versioned(Archive archive) const {
+    if (versions_.is_certain()) archive.version = versions_.text();
+    return archive;
+  }
+
+  Archive held_to_limits(Archive archive, const std::string& name) const {
+    uint64_t nbytes = 0;
+    for (const Tensor& tensor : archive.tensors)
+      nbytes = saturating_add(nbytes, tensor.data()->encoding().nbytes(tensor.size()));
+    check_tensor_count(options_.limits, name, archive.tensors.size());
+    check_expansion(options_.limits, name, stored_bytes_, nbytes);
+    archive.files = files_;
+    edit_details(archive).stored_size = stored_bytes_;
+    return archive;
+  }
+
+  const OpenOptions& options_;
+  std::vector<std::string> files_;
+  Fingerprint versions_;
+  uint64_t stored_bytes_ = 0;
+  uint64_t part_tensors_ = 0;
+};
+
+}  // namespace
+
+std::optional<Place> place_of(const Source& source) {
+  const std::string path = source.name();
+  std::error_code error;
+  if (source.is_remote() || source.version().empty() || !std::filesystem::is_regular_file(path, error))
+    return std::nullopt;
+  return file_source(path)->version() == source.version() ? std::optional(Place(path)) : std::nullopt;
+}
+
+Archive open_place(const Place& place, const OpenOptions& options) {
+  Opener opener(options);
+  if (!place.is_folder()) return opener.open_file(place);
+  if (!place.is_local()) place.list();  // It answers most of the questions that follow.
+  if (std::optional<Archive> archive = opener.open_folder(place)) return std::move(*archive);
+  Archive archive = opener.open_file(find_weights(place));
+  add_other_files(place, archive);
+  return archive;
+}
+
+Archive open(const std::string& path, const OpenOptions& options) {
+  const PollScope scope(options.poll);
+  return open_place(remote::locate(path, options), options);
+}
+
+Archive open(const std::shared_ptr<const Source>& source, const OpenOptions& options) {
+  if (!source) throw std::invalid_argument("the source is null");
+  const PollScope scope(options.poll);
+  return Opener(options).open_source(source);
+}
+
+}  // namespace ferry

@@ -1,0 +1,265 @@
+#include "tensorferry/describe.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "encodings/spec.h"
+#include "report/json_text.h"
+#include "report/table.h"
+#include "tensor/data.h"
+#include "tensor/value.h"
+
+namespace ferry {
+namespace {
+
+std::string format_count(uint64_t count) { return format_scaled(count, {"", "k", "M", "B", "T"}); }
+
+struct Totals {
+  uint64_t tensors = 0;
+  uint64_t parameters = 0;
+  uint64_t nbytes = 0;
+
+  void add(const Tensor& tensor) {
+    ++tensors;
+    parameters += tensor.size();
+    nbytes += tensor.nbytes();
+  }
+
+  std::string bits_per_weight() const {
+    if (parameters == 0 || nbytes == 0) return "-";
+    return fmt::format("{:.2f}", 8 * static_cast<double>(nbytes) / static_cast<double>(parameters));
+  }
+};
+
+Table describe_encodings(const Archive& archive) {
+  using Kind = std::pair<std::string_view, std::string>;
+  std::map<Kind, Totals> by_kind;
+  for (const Tensor& tensor : archive.tensors)
+    by_kind[{tensor.encoding().name(), tensor.scheme().value_or(Scheme()).description}].add(tensor);
+  std::vector<std::pair<Kind, Totals>> rows(by_kind.begin(), by_kind.end());
+  std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second.nbytes; });
+
+  const bool has_schemes = std::ranges::any_of(rows, [](const auto& row) { return !row.first.second.empty(); });
+  Table table("lrrrrl", {"encoding", "tensors", "parameters", "size", "bits/weight", has_schemes ? "scheme" : ""});
+  for (const auto& [kind, totals] : rows) {
+    table.add({std::string(kind.first), with_commas(totals.tensors), format_count(totals.parameters),
+               format_size(totals.nbytes), totals.bits_per_weight(), kind.second});
+  }
+  return table;
+}
+
+template <class T>
+std::string shortened(const T& value) {
+  constexpr size_t kMostCharacters = 60;
+  constexpr size_t kMostItems = 6;
+  if constexpr (std::is_same_v<T, std::string>) {
+    const std::string_view shown = first_code_points(value, kMostCharacters);
+    return shown.size() == value.size() ? json_string(value)
+                                        : fmt::format("{}... ({})", json_string(shown), format_size(value.size()));
+  } else if constexpr (kIsVector<T>) {
+    std::string items;
+    size_t shown = 0;
+    for (; shown < std::min(value.size(), kMostItems) && items.size() < kMostCharacters; ++shown) {
+      items += (shown == 0 ? "" : ", ") + shortened<typename T::value_type>(value[shown]);
+    }
+    return shown == value.size() ? '[' + items + ']'
+                                 : fmt::format("[{}, ...] ({})", items, count_of(value.size(), "item"));
+  } else if constexpr (std::is_same_v<T, Value>) {
+    return std::visit([](const auto& inner) { return shortened(inner); }, value.variant());
+  } else {
+    return Value(value).to_json();
+  }
+}
+
+Table describe_metadata(const Metadata& metadata, bool all) {
+  Table table("lll");
+  for (const auto& [key, value] : metadata)
+    table.add({printable(key), value.type_name(), all ? value.to_json() : shortened(value)});
+  return table;
+}
+
+// Tensors that differ only in the numbers in their names, such as the same matrix of every layer.
+struct Family {
+  const Tensor* first;
+  std::vector<std::string_view> texts;         // Around the numbers.
+  std::vector<std::vector<uint64_t>> numbers;  // For each place, the value in each tensor.
+  Totals totals;
+};
+
+// A number is a whole part of a name, between separators: "blk.12.attn", but not "fc1".
+Family family_of(const Tensor& tensor, bool fold, std::string_view separators) {
+  Family family{&tensor, {}, {}, {}};
+  const std::string_view name = tensor.name();
+  size_t text_start = 0;
+  for (size_t start = 0, end = 0; fold && start < name.size(); start = end + 1) {
+    end = std::min(name.find_first_of(separators, start), name.size());
+    const size_t digits = name.starts_with("arr_") && start == 0 ? 4 : start;  // NumPy's default names.
+    const auto number = parse_number<uint32_t>(name.substr(digits, end - digits));
+    if (!number || (name[digits] == '0' && end - digits > 1)) continue;
+    family.texts.push_back(name.substr(text_start, digits - text_start));
+    family.numbers.push_back({*number});
+    text_start = end;
+  }
+  family.texts.push_back(name.substr(text_start));
+  return family;
+}
+
+// "7", "{0..31}" or "{0,1,4..6}".
+std::string describe_numbers(std::vector<uint64_t> numbers) {
+  constexpr size_t kMostCharacters = 24;
+  std::ranges::sort(numbers);
+  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+  if (numbers.size() == 1) return std::to_string(numbers[0]);
+  std::string out;
+  for (size_t i = 0, last = 0; i < numbers.size(); i = last + 1) {
+    if (out.size() > kMostCharacters) return fmt::format("{{{},...}}", out);
+    for (last = i; last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1;) ++last;
+    out += fmt::format("{}{}", i == 0 ? "" : ",", numbers[i]);
+    if (last > i) out += fmt::format("{}{}", last == i + 1 ? "," : "..", numbers[last]);
+  }
+  return '{' + out + '}';
+}
+
+std::string describe_encoding(const Tensor& tensor) {
+  const std::string_view name = tensor.encoding().name();
+  return tensor.scale() == 1 ? std::string(name) : fmt::format("{} * {:g}", name, tensor.scale());
+}
+
+Table describe_tensors(const Archive& archive, bool fold) {
+  const TensorList& tensors = archive.tensors;
+  const std::string_view separators = archive.format == "sbs" ? "_" : "./";
+  std::vector<Family> families;
+  std::map<std::tuple<std::vector<std::string_view>, Shape, std::string>, size_t> positions;
+  for (const Tensor& tensor : tensors) {
+    const Family own = family_of(tensor, fold, separators);
+    const auto [position, added] =
+        positions.try_emplace({own.texts, tensor.shape(), describe_encoding(tensor)}, families.size());
+    if (added) families.push_back(own);
+    Family& family = families[position->second];
+    for (size_t i = 0; !added && i < own.numbers.size(); ++i) family.numbers[i].push_back(own.numbers[i][0]);
+    family.totals.add(tensor);
+  }
+
+  const bool folded = families.size() < tensors.size();
+  Table table("lllrr", {"name", "shape", "encoding", "size", folded ? "count" : ""});
+  for (const Family& family : families) {
+    std::string name = printable(family.texts[0]);
+    for (size_t i = 0; i < family.numbers.size(); ++i)
+      name += describe_numbers(family.numbers[i]) + printable(family.texts[i + 1]);
+    const Encoding encoding = family.first->encoding();
+    table.add({name, format_shape(family.first->shape()), describe_encoding(*family.first),
+               encoding == kUnknownEncoding ? "?" : format_size(family.first->nbytes()),
+               family.totals.tensors > 1 ? "x " + with_commas(family.totals.tensors) : ""});
+  }
+  return table;
+}
+
+bool is_unreadable_layer(const Tensor& tensor) { return tensor.encoding() == kUnknownEncoding && stored_layer(tensor); }
+
+Table describe_unreadable_layers(const Archive& archive, bool all) {
+  constexpr uint64_t kMostShown = 3;
+  Table table("l");
+  uint64_t count = 0;
+  for (const Tensor& tensor : archive.tensors) {
+    if (is_unreadable_layer(tensor) && (++count <= kMostShown || all)) table.add({why_unreadable(tensor)});
+  }
+  if (count > kMostShown && !all) table.add({fmt::format("and {} more", with_commas(count - kMostShown))});
+  return table;
+}
+
+// The members that only some tensors have, each after a comma.
+std::string json_details(const Tensor& tensor) {
+  if (const std::optional<Scheme> scheme = tensor.scheme()) {
+    return fmt::format(R"(, "bits": {}, "group_size": {}, "scheme": {})", scheme->bits, scheme->group_size,
+                       json_string(scheme->description));
+  }
+  if (is_unreadable_layer(tensor)) return ", \"error\": " + json_string(why_unreadable(tensor));
+  return tensor.scale() == 1 ? "" : ", \"scale\": " + Value(tensor.scale()).to_json();
+}
+
+Totals totals_of(const Archive& archive) {
+  Totals totals;
+  for (const Tensor& tensor : archive.tensors) totals.add(tensor);
+  return totals;
+}
+
+std::string headline(const Archive& archive) {
+  const Totals totals = totals_of(archive);
+  std::string out = archive.format.empty() ? "archive" : printable(archive.format);
+  if (archive.files.size() > 1) out += fmt::format(" in {} files", archive.files.size());
+  out += fmt::format(": {}, {} parameters, {}", count_of(totals.tensors, "tensor"), format_count(totals.parameters),
+                     format_size(totals.nbytes));
+  return totals.nbytes == 0 ? out : out + fmt::format(", {} bits per weight", totals.bits_per_weight());
+}
+
+// Each with its title. Some may be empty.
+std::vector<std::pair<std::string_view, Table>> sections_of(const Archive& archive, bool all) {
+  Table attachments("l");
+  for (const Attachment& attachment : archive.attachments) attachments.add({printable(attachment.name)});
+  Table unread("l");
+  for (const std::string& name : archive.unread_files) unread.add({printable(name)});
+  Table skipped("ll");
+  for (const Skipped& other : archive.skipped) skipped.add({printable(other.name), printable(other.reason)});
+  std::vector<std::pair<std::string_view, Table>> sections;
+  sections.emplace_back("Encodings", describe_encodings(archive));
+  sections.emplace_back("Metadata", describe_metadata(archive.metadata, all));
+  sections.emplace_back("Tensors", describe_tensors(archive, !all));
+  sections.emplace_back("Cannot be read", describe_unreadable_layers(archive, all));
+  sections.emplace_back("Other files", std::move(attachments));
+  sections.emplace_back("Not read", std::move(unread));
+  sections.emplace_back("Not tensors", std::move(skipped));
+  return sections;
+}
+
+}  // namespace
+
+// The classes keep MathJax from taking dollar signs in a name for a formula.
+std::string describe_html(const Archive& archive) {
+  std::string out =
+      fmt::format("<div class=\"tex2jax_ignore mathjax_ignore\">\n<p><b>{}</b></p>\n", escape_html(headline(archive)));
+  for (const auto& [title, table] : sections_of(archive, false)) {
+    if (table.empty()) continue;
+    out += fmt::format("<details{}><summary>{}</summary>\n{}</details>\n", title == "Tensors" ? " open" : "", title,
+                       table.html());
+  }
+  return out + "</div>\n";
+}
+
+std::string describe(const Archive& archive, const DescribeOptions& options) {
+  std::string out = headline(archive) + '\n';
+  for (const auto& [title, table] : sections_of(archive, options.all)) out += table.section(title);
+  const bool has_bf16 = std::ranges::count(archive.tensors, DType::kBF16, &Tensor::dtype) != 0;
+  if (has_bf16 && archive.format.starts_with("np"))
+    out += "\nNumPy has no bf16: these are its untyped V2, read as bf16 by convention.\n";
+  return out;
+}
+
+std::string describe_json(const Archive& archive) {
+  const Totals totals = totals_of(archive);
+  const auto entry = [](const Metadata::Entry& item) { return json_string(item.first) + ": " + item.second.to_json(); };
+  const auto type = [](const Metadata::Entry& item) {
+    return json_string(item.first) + ": " + json_string(item.second.type_name());
+  };
+  const auto tensor = [](const Tensor& item) {
+    const bool known = item.encoding() != kUnknownEncoding;
+    return fmt::format(R"({{"name": {}, "shape": {}, "dtype": {}, "encoding": "{}", "nbytes": {}{}}})",
+                       json_string(item.name()), format_shape(item.shape()),
+                       known ? json_string(dtype_name(item.dtype())) : "null", item.encoding().name(),
+                       known ? std::to_string(item.nbytes()) : "null", json_details(item));
+  };
+  const auto attachment = [](const Attachment& item) { return json_string(item.name); };
+  return json_root({{"format", json_string(archive.format)},
+                    {"parameters", std::to_string(totals.parameters)},
+                    {"nbytes", std::to_string(totals.nbytes)},
+                    {"metadata", json_lines(archive.metadata, "{}", entry)},
+                    {"metadata_types", json_lines(archive.metadata, "{}", type)},
+                    {"tensors", json_lines(archive.tensors, "[]", tensor)},
+                    {"attachments", json_lines(archive.attachments, "[]", attachment)},
+                    {"skipped", json_skipped(archive.skipped)}});
+}
+
+}  // namespace ferry
