@@ -60,8 +60,8 @@ class Array {
   std::string_view fallback_reason() const;
 
   /// For the library's own use.
-  struct Arrival;
-  Array with(std::shared_ptr<const Arrival> arrival) const;
+  struct GpuState;
+  Array with(std::shared_ptr<const GpuState> state) const;
 
  private:
   DType dtype_;
@@ -69,7 +69,7 @@ class Array {
   Device device_;
   std::byte* data_;
   std::shared_ptr<void> owner_;
-  std::shared_ptr<const Arrival> arrival_;
+  std::shared_ptr<const GpuState> gpu_state_;
 };
 
 }  // namespace ferry

@@ -42,7 +42,7 @@ class Comparer final : public Observer {
   }
 
   void finish(const Poll& poll) override {
-    work_->reader.verify(Verify::kAlways, poll);
+    work_->reader.verify(poll);
     const Deviation& total = work_->deviation.total();
     entry_.errors = {total.beyond + total.unlike, total.unlike != 0 ? HUGE_VAL : total.largest_error,
                      total.rmse(total.finite), total.relative(), total.cosine()};

@@ -32,8 +32,8 @@ class MemberReader : public ExtentReader {
   std::string name() const override { return fmt::format("{}: member {}", archive().name(), quote(member().name)); }
   uint64_t size() const override { return member().size; }
 
-  void verify(Verify effort, const Poll& poll) final {
-    if (!needs_crc() || effort != Verify::kAlways) return;
+  void verify(const Poll& poll) final {
+    if (!needs_crc()) return;
     const int64_t known = shared_.wrong_crc;
     const uint32_t crc = known >= 0 ? static_cast<uint32_t>(known) : finish_crc(poll ? poll : [] {});
     if (crc != member().crc) {

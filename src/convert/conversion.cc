@@ -57,7 +57,8 @@ Conversion::Errors errors_of(const Layout& layout, const FillResult& result) {
   Conversion::Errors errors;
   for (size_t i = 0; i < layout.tensors.size(); ++i) {
     const OutputTensor& tensor = layout.tensors[i];
-    if (const Whole* whole = tensor.whole.get(); whole != nullptr && whole->deviation && !tensor.follows) {
+    if (const MultipartTensor* whole = tensor.part_of.get();
+        whole != nullptr && whole->deviation && !tensor.is_dependent) {
       errors.emplace_back(whole->source.name(), difference_of(whole->deviation(), whole->source.size()));
     } else if (tensor.encoding != tensor.source.encoding()) {
       errors.emplace_back(tensor.name(), difference_of(result.tensors[i].deviation, tensor.source.size()));
@@ -156,10 +157,8 @@ Conversion::Written Conversion::fill_file(size_t index, Sink* sink, std::functio
   DiscardingSink discarding;
   Sink& output = sink != nullptr ? *sink : discarding;
   const Layout& layout = files_[index].layout;
-  const FillResult result = fill(layout, output,
-                                 {.threads = options_.threads,
-                                  .on_progress = std::move(on_progress),
-                                  .verify = options_.verify ? Verify::kAlways : Verify::kNever});
+  const FillResult result = fill(
+      layout, output, {.threads = options_.threads, .on_progress = std::move(on_progress), .verify = options_.verify});
   refuse_lost_values(layout, result, {options_.allow_inexact, on_warning});
   output.flush();
   return {result.size, options_.report ? errors_of(layout, result) : Errors()};
@@ -173,9 +172,9 @@ const Attachment* Conversion::embedded() const {
 
 // The parts of a whole are one entry.
 void Conversion::list_tensors(std::span<const OutputTensor> tensors) {
-  const Whole* last = nullptr;
+  const MultipartTensor* last = nullptr;
   for (const OutputTensor& tensor : tensors) {
-    const Whole* whole = tensor.whole.get();
+    const MultipartTensor* whole = tensor.part_of.get();
     if (std::exchange(last, whole) != whole || whole == nullptr) {
       const Tensor& source = whole != nullptr ? whole->source : tensor.source;
       if (options_.report) positions_.emplace(source.name(), report_.tensors.size());

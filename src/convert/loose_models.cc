@@ -7,10 +7,10 @@
 #include "formats/gguf/gguf.h"
 #include "io/config_file.h"
 #include "models/gguf/keys.h"
+#include "models/gguf/llama_quantize.h"
 #include "models/lora/lora.h"
 #include "open/folder.h"
 #include "remote/locate.h"
-#include "targets/gguf/llama_quantize.h"
 #include "tensor/values.h"
 #include "transform/filter.h"
 

@@ -38,7 +38,7 @@ Metadata without_settings(const Metadata& metadata) {
 }
 
 void check_part_names(std::span<const OutputTensor> tensors) {
-  if (std::ranges::none_of(tensors, [](const OutputTensor& tensor) { return tensor.whole != nullptr; })) return;
+  if (std::ranges::none_of(tensors, [](const OutputTensor& tensor) { return tensor.part_of != nullptr; })) return;
   std::unordered_set<std::string_view> names;
   for (const OutputTensor& tensor : tensors) {
     if (names.insert(tensor.name()).second) continue;
@@ -167,8 +167,8 @@ Selection select(const Archive& source, const Format& format, const ConvertOptio
   EncodingChoice choice(format, options, model, chosen);
   for (size_t i = 0; i < tensors.size(); ++i) {
     for (OutputTensor& output : outputs_of(tensors[i], quantization.get(), choice)) {
-      output.treatment.must_be_finite = model && quantization && is_floating(tensors[i].encoding());
-      output.treatment.measure = options.report;
+      output.pass_options.must_be_finite = model && quantization && is_floating(tensors[i].encoding());
+      output.pass_options.measure = options.report;
       if (options.keep_split) output.source_shard = shard_of(chosen, i);
       selection.tensors.push_back(std::move(output));
     }

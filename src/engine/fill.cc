@@ -23,7 +23,7 @@ struct Task {
   // `offset` is where it goes in the file, or empty if the pieces are appended in order.
   Task(size_t position, const OutputTensor& output, std::optional<uint64_t> offset)
       : index(position),
-        pass(output.source, output.encoding, offset ? Pass::Order::kAny : Pass::Order::kRowMajor, output.treatment) {
+        pass(output.source, output.encoding, offset ? Pass::Order::kAny : Pass::Order::kRowMajor, output.pass_options) {
     if (offset) pass.align_to(*offset);
     unfinished = pass.pieces();
   }
@@ -59,7 +59,7 @@ class Job {
         results_(placed_.size()) {
     for (size_t i = 0; i < placed_.size(); ++i) {
       const OutputTensor& tensor = layout.tensors[i];
-      tensor.follows ? followers_[tensor.whole.get()].push_back(i) : ready_.push_back(i);
+      tensor.is_dependent ? followers_[tensor.part_of.get()].push_back(i) : ready_.push_back(i);
     }
   }
 
@@ -139,7 +139,7 @@ class Job {
     try {
       if (!task.given_up) return process(claim, outlet, poll);
     } catch (const Error& error) {
-      Observer* observer = layout_.tensors[task.index].treatment.observer.get();
+      Observer* observer = layout_.tensors[task.index].pass_options.observer.get();
       if (observer == nullptr || !observer->forgives(error)) throw;
       task.given_up = true;
     }
@@ -176,12 +176,12 @@ class Job {
       results_[task.index] = task.pass.finish(options_.verify, poll);
       placed_[task.index].crc = task.crc;
       placed_[task.index].scale = results_[task.index].scale;
-      if (const OutputTensor& tensor = layout_.tensors[task.index]; tensor.whole) start_followers(*tensor.whole);
+      if (const OutputTensor& tensor = layout_.tensors[task.index]; tensor.part_of) start_followers(*tensor.part_of);
     }
   }
 
   // They go first, so that what they are made from is soon freed.
-  void start_followers(const Whole& whole) {
+  void start_followers(const MultipartTensor& whole) {
     const std::lock_guard lock(mutex_);
     if (const auto waiting = followers_.extract(&whole))
       ready_.insert(ready_.begin(), waiting.mapped().begin(), waiting.mapped().end());
@@ -236,7 +236,7 @@ class Job {
   std::condition_variable changed_;
   std::vector<std::shared_ptr<Task>> open_;  // Those with pieces still to claim.
   std::deque<size_t> ready_;                 // The tensors that may be opened next.
-  std::unordered_map<const Whole*, std::vector<size_t>> followers_;
+  std::unordered_map<const MultipartTensor*, std::vector<size_t>> followers_;
   uint64_t claimed_ = 0;
   uint64_t appended_ = 0;
   uint64_t end_ = 0;

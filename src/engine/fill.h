@@ -33,7 +33,7 @@ struct FillOptions {
   unsigned threads = 0;  // 0 for all that the process may use.
   // Takes the bytes of tensor data done so far. Runs on the calling thread, and may throw to stop the job.
   std::function<void(uint64_t done)> on_progress = {};
-  Verify verify = Verify::kAlways;
+  bool verify = true;
   // Gives the address at which to make a tensor, in place of writing it to the sink; or null.
   std::function<std::byte*(size_t index)> memory = {};
   // Makes an outlet for each worker, which takes the tensors in place of the sink.

@@ -41,7 +41,7 @@ FillResult stage_and_pack(const Layout& layout, Sink& sink, const FillOptions& o
       progress(staging_share * (staged + static_cast<double>(done)) / static_cast<double>(layout.data_size()));
     };
     if (is_ready(tensor)) {
-      tensor.source.data()->open({})->verify(options.verify, [&] { staging_progress(0); });
+      if (options.verify) tensor.source.data()->open({})->verify([&] { staging_progress(0); });
       result.tensors.emplace_back();
       ready.push_back(tensor.source);
     } else {

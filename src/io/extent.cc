@@ -42,7 +42,7 @@ class SpilledExtent final : public Extent {
     if (!spill_) {
       const auto reader = extent_->open(poll);
       auto copy = Spill::of(*reader, 0, reader->size(), poll);
-      reader->verify(Verify::kAlways, poll);
+      reader->verify(poll);
       spill_ = std::move(copy);
     }
     return std::make_unique<PlainReader>(spill_);

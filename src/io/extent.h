@@ -10,9 +10,6 @@
 
 namespace ferry {
 
-// Whether a pass ends by checking checksums. A checksum covers a whole extent, of which a tensor may be a small view.
-enum class Verify : uint8_t { kNever, kAlways };
-
 struct Location {
   std::shared_ptr<const Source> source;
   uint64_t offset;
@@ -26,7 +23,7 @@ class ExtentReader : public Source {
     for (; !out.empty(); out = out.subspan(width), offset += pitch) read(offset, out.first(width));
   }
   // Throws FormatError unless the extent matches its checksum. Reads whatever the pass has not.
-  virtual void verify(Verify /*effort*/, const Poll& /*poll*/) {}
+  virtual void verify(const Poll& /*poll*/) {}
 };
 
 // Cheap until opened.

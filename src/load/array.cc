@@ -5,7 +5,7 @@
 #include "base/fail.h"
 #include "devices/cuda/download.h"
 #include "devices/cuda/transfer.h"
-#include "load/arrival.h"
+#include "load/gpu_state.h"
 #include "load/memory.h"
 #include "tensor/geometry.h"
 #include "tensorferry/load.h"
@@ -39,7 +39,7 @@ std::span<std::byte> Array::bytes() const {
   return {data_, nbytes()};
 }
 
-Array Array::as_bytes() const { return Array(DType::kU8, {nbytes()}, data_, owner_, device_).with(arrival_); }
+Array Array::as_bytes() const { return Array(DType::kU8, {nbytes()}, data_, owner_, device_).with(gpu_state_); }
 
 Array Array::clone() const {
   Array copy = allocate(dtype_, shape_, device_);
@@ -62,22 +62,24 @@ Array Array::to(Device device) const {
 Tensor Array::as_tensor(std::string name) const {
   if (device_.is_cpu()) return Tensor::from_bytes(std::move(name), dtype_, shape_, bytes(), owner_);
   return {std::move(name), cuda::device_data(cuda::Gpu::get(device_.index)->context(), shape_, dtype_, data_, {},
-                                             owner_, arrival_ ? arrival_->ready : nullptr)};
+                                             owner_, gpu_state_ ? gpu_state_->ready : nullptr)};
 }
 
 void Array::make_ready_for(CudaStream stream) const {
-  if (!arrival_ || !arrival_->ready) return;
-  const cuda::Context& context = *arrival_->context;
-  context.call(context.driver().order_after, stream, arrival_->ready.get(), 0);
+  if (!gpu_state_ || !gpu_state_->ready) return;
+  const cuda::Context& context = *gpu_state_->context;
+  context.call(context.driver().order_after, stream, gpu_state_->ready.get(), 0);
 }
 
-Decoder Array::decoder() const { return arrival_ ? arrival_->decoder : Decoder::kCpu; }
+Decoder Array::decoder() const { return gpu_state_ ? gpu_state_->decoder : Decoder::kCpu; }
 
-std::string_view Array::fallback_reason() const { return arrival_ ? arrival_->fallback_reason : std::string_view(); }
+std::string_view Array::fallback_reason() const {
+  return gpu_state_ ? gpu_state_->fallback_reason : std::string_view();
+}
 
-Array Array::with(std::shared_ptr<const Arrival> arrival) const {
+Array Array::with(std::shared_ptr<const GpuState> state) const {
   Array array = *this;
-  array.arrival_ = std::move(arrival);
+  array.gpu_state_ = std::move(state);
   return array;
 }
 

@@ -16,7 +16,7 @@ std::optional<Array> map_as(const Tensor& tensor, DType dtype, Shape shape, bool
   if (location->offset % Encoding(dtype).block_bytes() != 0) return std::nullopt;
   const std::shared_ptr<std::byte> bytes = location->source->map(location->offset, tensor.nbytes());
   if (!bytes) return std::nullopt;
-  if (verify) tensor.data()->open({})->verify(Verify::kAlways, poll_this_thread);
+  if (verify) tensor.data()->open({})->verify(poll_this_thread);
   return Array(dtype, std::move(shape), bytes.get(), bytes);
 }
 

@@ -5,27 +5,27 @@
 #include "devices/cuda/blocks.h"
 #include "devices/cuda/upload.h"
 #include "engine/losses.h"
-#include "load/arrival.h"
+#include "load/gpu_state.h"
 #include "tensor/pass.h"
 
 namespace ferry {
 namespace {
 
-using Arrivals = std::vector<std::shared_ptr<const Array::Arrival>>;
+using GpuStates = std::vector<std::shared_ptr<const Array::GpuState>>;
 
-Arrivals fill_gpu(std::vector<OutputTensor> tensors, std::vector<std::byte*> addresses, ReadOptions options) {
+GpuStates fill_gpu(std::vector<OutputTensor> tensors, std::vector<std::byte*> addresses, ReadOptions options) {
   const std::shared_ptr<cuda::Gpu> gpu = cuda::Gpu::get(options.device.index);
   cuda::Transfer transfer(gpu, options.stream);
   cuda::Upload upload(transfer, tensors, std::move(addresses));
-  std::vector<Array::Arrival> arrivals(tensors.size(), {gpu->context()});
+  std::vector<Array::GpuState> states(tensors.size(), {gpu->context()});
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Encoding stored = tensors[i].source.encoding();
     if (!stored.is_quantized() || tensors[i].encoding.is_quantized()) continue;
-    arrivals[i].fallback_reason = options.gpu_decode
-                                      ? cuda::why_not_decode(gpu, stored, tensors[i].encoding, options.on_warning)
-                                      : "gpu_decode is off";
-    if (!arrivals[i].fallback_reason.empty()) continue;
-    arrivals[i].decoder = Decoder::kCuda;
+    states[i].fallback_reason = options.gpu_decode
+                                    ? cuda::why_not_decode(gpu, stored, tensors[i].encoding, options.on_warning)
+                                    : "gpu_decode is off";
+    if (!states[i].fallback_reason.empty()) continue;
+    states[i].decoder = Decoder::kCuda;
     upload.decode_on_gpu(i);
   }
 
@@ -37,10 +37,10 @@ Arrivals fill_gpu(std::vector<OutputTensor> tensors, std::vector<std::byte*> add
   warn_of_lost_values(memory_layout(std::move(tensors)), result, options.on_warning);
 
   const cuda::Event ready = transfer.finish();
-  Arrivals shared;
-  for (Array::Arrival& arrival : arrivals) {
-    arrival.ready = ready;
-    shared.push_back(std::make_shared<const Array::Arrival>(std::move(arrival)));
+  GpuStates shared;
+  for (Array::GpuState& state : states) {
+    state.ready = ready;
+    shared.push_back(std::make_shared<const Array::GpuState>(std::move(state)));
   }
   return shared;
 }
@@ -71,7 +71,7 @@ Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment) {
 FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink) {
   const uint64_t total = layout.data_size();
   places.threads = options.threads;
-  places.verify = options.verify ? Verify::kAlways : Verify::kNever;
+  places.verify = options.verify;
   places.on_progress = [&](uint64_t done) {
     if (options.on_progress) options.on_progress({done, total});
   };
@@ -91,8 +91,8 @@ void observe(const std::vector<Observed>& tensors, const ReadOptions& options) {
   warn_of_lost_values(layout, fill_memory(layout, {}, options), options.on_warning);
 }
 
-Arrivals fill_addresses(std::vector<OutputTensor> tensors, std::vector<std::byte*> addresses,
-                        const ReadOptions& options) {
+GpuStates fill_addresses(std::vector<OutputTensor> tensors, std::vector<std::byte*> addresses,
+                         const ReadOptions& options) {
   if (!options.device.is_cpu()) return fill_gpu(std::move(tensors), std::move(addresses), options);
   check_stream(options.device, options.stream);
   const Layout layout = memory_layout(std::move(tensors));
@@ -120,8 +120,8 @@ std::vector<Array> read_all(std::vector<OutputTensor> tensors, const ReadOptions
                         blocks[i], options.device);
     addresses.push_back(blocks[i].get());
   }
-  const Arrivals arrivals = fill_addresses(std::move(tensors), std::move(addresses), options);
-  for (size_t i = 0; i < arrivals.size(); ++i) arrays[i] = arrays[i].with(arrivals[i]);
+  const GpuStates states = fill_addresses(std::move(tensors), std::move(addresses), options);
+  for (size_t i = 0; i < states.size(); ++i) arrays[i] = arrays[i].with(states[i]);
   return arrays;
 }
 

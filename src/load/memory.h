@@ -25,9 +25,9 @@ void observe(const std::vector<Observed>& tensors, const ReadOptions& options);
 
 // Makes each tensor at its address on `options.device`, and warns of the values that are lost. For a GPU, it returns
 // how each came.
-std::vector<std::shared_ptr<const Array::Arrival>> fill_addresses(std::vector<OutputTensor> tensors,
-                                                                  std::vector<std::byte*> addresses,
-                                                                  const ReadOptions& options);
+std::vector<std::shared_ptr<const Array::GpuState>> fill_addresses(std::vector<OutputTensor> tensors,
+                                                                   std::vector<std::byte*> addresses,
+                                                                   const ReadOptions& options);
 
 // An array for each. One of blocks is u8, and its last axis is the bytes of a row.
 std::vector<Array> read_all(std::vector<OutputTensor> tensors, const ReadOptions& options);

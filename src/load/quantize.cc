@@ -33,7 +33,7 @@ Array quantize(const Tensor& tensor, Encoding as, const std::optional<Tensor>& i
   if (importance) {
     const auto columns = std::make_shared<const Importance>(*importance);
     columns->check(tensor);
-    if (as.spec().encode_weighted != nullptr && as != tensor.encoding()) output.treatment.importance = columns;
+    if (as.spec().encode_weighted != nullptr && as != tensor.encoding()) output.pass_options.importance = columns;
   }
   return read_all({output}, options)[0];
 }
@@ -50,7 +50,7 @@ Array dequantize(const Tensor& blocks, Encoding from, DType dtype, const ReadOpt
   }
   shape.back() = *row;
   if (const std::optional<Location> location = blocks.data()->location()) {
-    if (options.verify) blocks.data()->open({})->verify(Verify::kAlways, poll_this_thread);
+    if (options.verify) blocks.data()->open({})->verify(poll_this_thread);
     return read({blocks.name(), from, std::move(shape), location->source, location->offset}, dtype, options);
   }
   const Array packed = read(blocks, {}, {.threads = options.threads});

@@ -61,7 +61,7 @@ std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTenso
     OutputTensor& tensor = tensors[i];
     uint64_t size = 0;
     if (i == end) {
-      for (; end == i || (end < tensors.size() && tensor.whole && tensors[end].whole == tensor.whole); ++end)
+      for (; end == i || (end < tensors.size() && tensor.part_of && tensors[end].part_of == tensor.part_of); ++end)
         size = saturating_add(size, tensors[end].nbytes());
     }
     if (max_bytes != 0 && filled != 0 && size != 0 && saturating_add(filled, size) > max_bytes) {

@@ -13,7 +13,7 @@
 namespace ferry {
 
 // A tensor that is written as several parts, which all go into one file.
-struct Whole {
+struct MultipartTensor {
   Tensor source;
   Encoding encoding;
   // Once the parts are written, and if they were measured.
@@ -23,18 +23,18 @@ struct Whole {
 struct OutputTensor {
   Tensor source;
   Encoding encoding;
-  Treatment treatment = {};
+  PassOptions pass_options = {};
   std::optional<Encoding> fallback_from = {};  // The type that its rows do not fit.
   size_t source_shard = 0;
-  std::shared_ptr<const Whole> whole = {};
+  std::shared_ptr<const MultipartTensor> part_of = {};
   // If so, it can be read only after the one part of its whole that does not follow. Not for compressed output.
-  bool follows = false;
+  bool is_dependent = false;
 
   const std::string& name() const { return source.name(); }
   uint64_t nbytes() const { return encoding.nbytes(source.size()); }
   // A whole is read for the part that does not follow.
   void list_reads(ReadList& reads) const {
-    if (!follows) list_all_reads(*(whole ? whole->source : source).data(), reads);
+    if (!is_dependent) list_all_reads(*(part_of ? part_of->source : source).data(), reads);
   }
 };
 

@@ -3,7 +3,7 @@
 #include "base/byte_buffer.h"
 #include "devices/cuda/lane.h"
 #include "devices/cuda/nvtiff.h"
-#include "load/arrival.h"
+#include "load/gpu_state.h"
 #include "raster/batch.h"
 
 namespace ferry {
@@ -90,19 +90,19 @@ Array read_to_gpu(const Array& result, std::span<const Request> requests, const 
   const auto stream = options.out && !options.stream ? std::optional(CudaStream()) : options.stream;
   cuda::Transfer transfer(cuda::Gpu::get(result.device().index), stream);
   result.make_ready_for(transfer.stream());
-  Array::Arrival arrival{.context = transfer.gpu().context()};
+  Array::GpuState state{.context = transfer.gpu().context()};
   try {
     overflows += decode_by_nvtiff(transfer, requests, options);
-    arrival.decoder = Decoder::kNvTiff;
+    state.decoder = Decoder::kNvTiff;
   } catch (const cuda::NvTiffRefusal& refusal) {
-    arrival.fallback_reason = refusal.reason;
+    state.fallback_reason = refusal.reason;
   } catch (const DeviceMemoryError&) {
-    arrival.fallback_reason = "there is too little memory for nvTIFF's buffers";
+    state.fallback_reason = "there is too little memory for nvTIFF's buffers";
   }
-  if (arrival.decoder == Decoder::kCpu) overflows += SlabUpload(transfer, options).run(requests);
+  if (state.decoder == Decoder::kCpu) overflows += SlabUpload(transfer, options).run(requests);
   if (options.out) transfer.wait();
-  arrival.ready = transfer.finish();
-  return result.with(std::make_shared<const Array::Arrival>(std::move(arrival)));
+  state.ready = transfer.finish();
+  return result.with(std::make_shared<const Array::GpuState>(std::move(state)));
 }
 
 }  // namespace ferry

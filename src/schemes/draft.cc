@@ -50,8 +50,8 @@ class PartReader final : public TensorReader, private Materials {
   }
 
   void read(const Box& box, std::span<std::byte> out) override { part_.make(*this, box, out); }
-  void verify(Verify effort, const Poll& poll) override {
-    if (values_) values_->verify(effort, poll);
+  void verify(const Poll& poll) override {
+    if (values_) values_->verify(poll);
   }
 
  private:
@@ -95,12 +95,14 @@ class PartData final : public TensorData {
 std::vector<OutputTensor> draft_layer(const Tensor& source, Encoding encoding, uint64_t scale_count,
                                       std::vector<DraftPart> parts) {
   const auto draft = std::make_shared<Draft>(source, scale_count, parts.size());
-  const auto whole = std::make_shared<const Whole>(Whole{source, encoding, [draft] { return draft->deviation(); }});
+  const auto whole = std::make_shared<const MultipartTensor>(
+      MultipartTensor{source, encoding, [draft] { return draft->deviation(); }});
   std::vector<OutputTensor> outputs;
   for (DraftPart& part : parts) {
     std::string name = source.name() + std::string(part.suffix);
     const Tensor tensor(std::move(name), std::make_shared<PartData>(draft, std::move(part)));
-    outputs.push_back({.source = tensor, .encoding = tensor.encoding(), .whole = whole, .follows = !outputs.empty()});
+    outputs.push_back(
+        {.source = tensor, .encoding = tensor.encoding(), .part_of = whole, .is_dependent = !outputs.empty()});
   }
   return outputs;
 }

@@ -1,4 +1,4 @@
-// Writing a tensor as the parts of a quantized layer. Each function gives them in the order that Whole asks for.
+// Writes a tensor as the parts of a quantized layer. Each function returns first the part that the others depend on.
 #pragma once
 
 #include "base/json.h"

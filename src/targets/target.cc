@@ -5,7 +5,7 @@
 #include "formats/sbs/sbs.h"
 #include "formats/tiff/tiff.h"
 #include "models/gemma_cpp/gemma_cpp.h"
-#include "targets/gguf/llama_quantize.h"
+#include "models/gguf/llama_quantize.h"
 #include "targets/gguf/models.h"
 #include "targets/gguf/quantization.h"
 #include "targets/metadata_edits.h"
@@ -49,7 +49,7 @@ class GgufTarget final : public Target {
 
   // In a model that is being quantized, what is left is to stay as it is.
   bool may_cast(const Tensor& tensor, const ConvertOptions& options) const override {
-    return options.quantize.empty() && llama_quantize::touches(tensor);
+    return options.quantize.empty() && llama_quantize::is_quantizable(tensor);
   }
 
   void finish(Selection& selection, const Quantization* quantization, const ConvertOptions& options) const override {

@@ -111,9 +111,9 @@ class CodedReader final : public TensorReader {
     }
   }
 
-  void verify(Verify effort, const Poll& poll) override {
-    codes_->verify(effort, poll);
-    for (const std::unique_ptr<TensorReader>& table : tables_) table->verify(effort, poll);
+  void verify(const Poll& poll) override {
+    codes_->verify(poll);
+    for (const std::unique_ptr<TensorReader>& table : tables_) table->verify(poll);
   }
 
  private:

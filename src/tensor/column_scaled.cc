@@ -45,9 +45,9 @@ class ColumnScaled final : public TensorData {
         apply(data_.operation_, {factors, 1}, values + row * columns, columns);
     }
 
-    void verify(Verify effort, const Poll& poll) override {
-      matrix_->verify(effort, poll);
-      factors_->verify(effort, poll);
+    void verify(const Poll& poll) override {
+      matrix_->verify(poll);
+      factors_->verify(poll);
     }
 
    private:

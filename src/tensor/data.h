@@ -37,7 +37,7 @@ class TensorReader {
   // Where those bytes already lie in memory, so that they need not be read. Null if they do not.
   virtual const std::byte* view(const Box& /*box*/) const { return nullptr; }
   // Checks the container's checksum, if any, and reads whatever the pass has not. Called after the last read.
-  virtual void verify(Verify /*effort*/, const Poll& /*poll*/) {}
+  virtual void verify(const Poll& /*poll*/) {}
 };
 
 // A weight of a quantized checkpoint, as the file has it.

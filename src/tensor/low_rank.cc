@@ -53,9 +53,9 @@ class LowRankReader final : public TensorReader {
     std::copy_n(&scratch.bytes()[box.start[0] % columns_ * sizeof(float)], out.size(), out.data());
   }
 
-  void verify(Verify effort, const Poll& poll) override {
-    base_.verify(effort, poll);
-    left_.verify(effort, poll);
+  void verify(const Poll& poll) override {
+    base_.verify(poll);
+    left_.verify(poll);
   }
 
  private:

@@ -69,13 +69,13 @@ void check_conversion(const Tensor& tensor, Encoding target) {
 
 void check_decodable(const Tensor& tensor) { check_conversion(tensor, widest_dtype(tensor.encoding())); }
 
-Pass::Pass(const Tensor& tensor, Encoding target, Order order, Treatment treatment)
-    : tensor_(tensor), data_(values_of(tensor, target)), target_(target), treatment_(std::move(treatment)) {
-  if (treatment_.importance && spans_rows(data_->encoding())) data_ = decoded_view(data_);  // Its pieces are rows.
+Pass::Pass(const Tensor& tensor, Encoding target, Order order, PassOptions options)
+    : tensor_(tensor), data_(values_of(tensor, target)), target_(target), options_(std::move(options)) {
+  if (options_.importance && spans_rows(data_->encoding())) data_ = decoded_view(data_);  // Its pieces are rows.
   cut_whole();
-  if (tensor.size() == 0) treatment_.importance = nullptr;
-  if (order == Order::kRowMajor || observes_in_order() || treatment_.importance || spans_rows(target_)) put_in_order();
-  if (treatment_.importance) {
+  if (tensor.size() == 0) options_.importance = nullptr;
+  if (order == Order::kRowMajor || observes_in_order() || options_.importance || spans_rows(target_)) put_in_order();
+  if (options_.importance) {
     Shape piece = (*grid_)[0].shape;
     piece.back() = round_up(piece.back(), tensor.shape().back());
     grid_ = PieceGrid(grid_->box(), piece);
@@ -112,7 +112,7 @@ void Pass::cut(const Box& box) {
 }
 
 void Pass::align_to(uint64_t offset) {
-  if (grid_->box().shape.size() != 1 || pieces() == 1 || treatment_.importance || data_->fixed_pieces()) return;
+  if (grid_->box().shape.size() != 1 || pieces() == 1 || options_.importance || data_->fixed_pieces()) return;
   const Shape piece = (*grid_)[0].shape;
   const uint64_t block = common_block(data_->encoding(), target_);
   const uint64_t past = offset % target_.nbytes(piece[0]);
@@ -121,7 +121,7 @@ void Pass::align_to(uint64_t offset) {
 
 void Pass::open(const Poll& poll) {
   if (reorders_) data_ = row_major_copy(Tensor(tensor_.name(), data_), poll);
-  const bool scales = treatment_.may_scale && quantizes() && target_.spec().largest != 0;
+  const bool scales = options_.may_scale && quantizes() && target_.spec().largest != 0;
   ReadList remote;
   if (scales) list_all_reads(*data_, remote);
   const bool shares_reader = !remote.empty() && !sequential();
@@ -132,7 +132,7 @@ void Pass::open(const Poll& poll) {
   };
   reader_ = data_->open({.poll = poll, .within = grid_->box(), .on_doubt = on_doubt, .twice = shares_reader});
   if (shares_reader) choose_scale(*reader_, poll);
-  if (treatment_.observer) treatment_.observer->start(poll);
+  if (options_.observer) options_.observer->start(poll);
 }
 
 // It costs a second reading of the tensor.
@@ -178,7 +178,7 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
     reader_->read(box, room);
     in = room.data();
   }
-  if (treatment_.observer) treatment_.observer->see({piece, whole, placed, {stored, in, data_->scale()}});
+  if (options_.observer) options_.observer->see({piece, whole, placed, {stored, in, data_->scale()}});
   if (output.after_read) output.after_read();
   convert(piece, flat_index(whole, placed.start), values, in, result.data());
 
@@ -196,24 +196,24 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
 void Pass::convert(uint64_t piece, uint64_t first, uint64_t count, const std::byte* in, std::byte* out) {
   const Encoding stored = data_->encoding();
   // Encoders check for themselves.
-  if (treatment_.must_be_finite && !quantizes() && !all_finite(stored, in, count)) {
+  if (options_.must_be_finite && !quantizes() && !all_finite(stored, in, count)) {
     fail<Error>("tensor {} holds a NaN or an infinity, which would break the model; repair it, or download it again",
                 quote(tensor_.name()));
   }
   if (stored == target_) return;
 
-  const uint64_t columns = treatment_.importance ? tensor_.shape().back() : 0;
+  const uint64_t columns = options_.importance ? tensor_.shape().back() : 0;
   const Outcome outcome = columns != 0  ? encode_rows(first / columns, count / columns, in, out)
                           : scale_ != 1 ? encode_scaled(stored, in, count, scale_, target_, out)
                                         : transcode(stored, in, count, target_, out);
   throw_if_fault(outcome.fault, tensor_.name(), target_);
-  if (treatment_.must_be_finite && outcome.overflows != 0) {
+  if (options_.must_be_finite && outcome.overflows != 0) {
     fail<Error>("tensor {} has values too large for {}; use bf16 or f32, with --quantize or, for a fallback, --dtype",
                 quote(tensor_.name()), target_.name());
   }
   overflows_ += outcome.overflows;
   underflows_ += outcome.underflows;
-  if (treatment_.measure) deviation_.add(piece, compare({stored, in}, {target_, out, scale_}, count));
+  if (options_.measure) deviation_.add(piece, compare({stored, in}, {target_, out, scale_}, count));
 }
 
 Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* in, std::byte* out) const {
@@ -229,7 +229,7 @@ Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* i
   for (uint64_t done = 0; done < count && outcome.fault == Fault::kNone;) {
     const uint64_t row = first_row + done;
     const uint64_t rows = std::min(count - done, matrix_rows - row % matrix_rows);
-    treatment_.importance->read(row / matrix_rows % matrix_count(shape), {importance, columns});
+    options_.importance->read(row / matrix_rows % matrix_count(shape), {importance, columns});
     outcome = target_.spec().encode_weighted({values + done * columns, rows, columns, importance},
                                              out + target_.nbytes(done * columns));
     done += rows;
@@ -237,10 +237,10 @@ Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* i
   return outcome;
 }
 
-PassResult Pass::finish(Verify effort, const Poll& poll) {
-  reader_->verify(effort, poll);
+PassResult Pass::finish(bool verify, const Poll& poll) {
+  if (verify) reader_->verify(poll);
   reader_.reset();
-  if (treatment_.observer) treatment_.observer->finish(poll);
+  if (options_.observer) options_.observer->finish(poll);
   return {overflows_, underflows_, deviation_.total(), scale_ * data_->scale(), doubt_};
 }
 

@@ -24,7 +24,7 @@ void check_conversion(const Tensor& tensor, Encoding target);
 void check_decodable(const Tensor& tensor);
 
 // What a conversion does besides changing the encoding.
-struct Treatment {
+struct PassOptions {
   // Checked against the tensor, and only for an encoding that takes one. Each piece is then whole rows.
   std::shared_ptr<const Importance> importance = {};
   // Throws Error for a NaN or an infinity, whether it is read or comes of a cast.
@@ -68,7 +68,7 @@ class Pass {
   };
 
   // Throws UnsupportedError if there is no such conversion, and std::invalid_argument for a bad box.
-  Pass(const Tensor& tensor, Encoding target, Order order, Treatment treatment = {});
+  Pass(const Tensor& tensor, Encoding target, Order order, PassOptions options = {});
   Pass(const Tensor& tensor, Encoding target, const Box& box);
 
   // Moves the borders of the pieces, where blocks allow, to round offsets of a file in which the output starts at
@@ -85,10 +85,10 @@ class Pass {
   // Returns the size of the converted piece.
   uint64_t run(uint64_t piece, const Output& output);
   // Checks the checksum, even if only a box was read.
-  PassResult finish(Verify effort, const Poll& poll);
+  PassResult finish(bool verify, const Poll& poll);
 
  private:
-  bool observes_in_order() const { return treatment_.observer && treatment_.observer->in_order(); }
+  bool observes_in_order() const { return options_.observer && options_.observer->in_order(); }
   void cut(const Box& box);
   void cut_whole();
   // Makes each piece one run, of whole blocks if they run across rows.
@@ -101,7 +101,7 @@ class Pass {
   const Tensor& tensor_;
   std::shared_ptr<const TensorData> data_;
   Encoding target_;
-  Treatment treatment_;
+  PassOptions options_;
   bool reorders_ = false;
   float scale_ = 1;
   std::optional<PieceGrid> grid_;

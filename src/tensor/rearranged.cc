@@ -47,9 +47,9 @@ class RearrangedReader final : public TensorReader {
     }
   }
 
-  void verify(Verify effort, const Poll& poll) override {
+  void verify(const Poll& poll) override {
     for (const Part& part : parts_) {
-      if (part.reader) part.reader->verify(effort, poll);
+      if (part.reader) part.reader->verify(poll);
     }
   }
 
@@ -100,7 +100,7 @@ class RearrangedReader final : public TensorReader {
     part.values_read += count;
     if (part.values_read != how_.parts[index].size() * (context_.twice ? 2 : 1) || parts_.size() == 1) return;
     part.reader = nullptr;
-    reader->verify(Verify::kAlways, context_.poll);
+    reader->verify(context_.poll);
   }
 
   const Arrangement& how_;

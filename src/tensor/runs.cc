@@ -18,7 +18,7 @@ TensorDataPtr row_major_copy(const Tensor& tensor, const Poll& poll) {
     if (poll) poll();
     copy.run(piece, {.emit = [&](uint64_t offset, std::span<const std::byte> bytes) { spill->write(offset, bytes); }});
   }
-  copy.finish(Verify::kAlways, poll);
+  copy.finish(true, poll);
   return strided_data({tensor.size()}, stored, {.extent = plain_extent(spill), .scale = tensor.scale()});
 }
 

@@ -27,7 +27,7 @@ class RunReader {
   Encoding encoding() const { return flat_->encoding(); }
   void read_elements(uint64_t first, uint64_t count, std::byte* out) const;
   void read_floats(uint64_t first, uint64_t count, float* out) const;
-  void verify(Verify effort, const Poll& poll) const { reader_->verify(effort, poll); }
+  void verify(const Poll& poll) const { reader_->verify(poll); }
 
  private:
   TensorDataPtr flat_;

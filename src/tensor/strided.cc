@@ -99,7 +99,7 @@ class StridedReader final : public TensorReader {
     return extent_->data() + storage_.offset + data_.encoding().nbytes(flat_index(data_.shape(), box.start));
   }
 
-  void verify(Verify effort, const Poll& poll) override { extent_->verify(effort, poll); }
+  void verify(const Poll& poll) override { extent_->verify(poll); }
 
  private:
   void spill(const Box& box, const Poll& poll) {

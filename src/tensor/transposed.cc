@@ -167,7 +167,7 @@ class TransposedReader final : public TensorReader {
     }
   }
 
-  void verify(Verify effort, const Poll& poll) override { base_->verify(effort, poll); }
+  void verify(const Poll& poll) override { base_->verify(poll); }
 
  private:
   Box band_around(Box box, uint64_t row) const {

@@ -46,7 +46,7 @@ class View : public TensorData {
     void read(const Box& box, std::span<std::byte> out) override {
       if (!out.empty()) view_.read(*base_, box, out);
     }
-    void verify(Verify effort, const Poll& poll) override { base_->verify(effort, poll); }
+    void verify(const Poll& poll) override { base_->verify(poll); }
 
    private:
     const View& view_;

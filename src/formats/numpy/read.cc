@@ -79,7 +79,7 @@ void add_member(const OpenContext& context, Archive& archive, const zip::Member&
       const size_t tensors = archive.tensors.size();
       add_arrays(context, archive, name, extent, *bytes);
       // Nothing else will read a skipped array, whose type may be a damaged one. Check it if that is cheap.
-      if (archive.tensors.size() == tensors && member.size <= 1 << 20) bytes->verify(Verify::kAlways, {});
+      if (archive.tensors.size() == tensors && member.size <= 1 << 20) bytes->verify({});
       return;
     }
   }

@@ -88,7 +88,7 @@ class Checkpoint {
     const auto extent = contents(member);
     const auto reader = extent->open({});
     std::string text = read_string(*reader, 0, member.size);
-    reader->verify(Verify::kAlways, context_.options.poll);
+    reader->verify(context_.options.poll);
     return text;
   }
 

@@ -106,7 +106,7 @@ std::vector<OutputFile> plan(PlanRequest request) {
   if (request.options.max_shard_size != 0) {
     // Keeps layers together, and makes the shards independent of the input's order.
     std::ranges::stable_sort(request.tensors, natural_less, [](const OutputTensor& tensor) -> const std::string& {
-      return tensor.whole ? tensor.whole->source.name() : tensor.name();
+      return tensor.part_of ? tensor.part_of->source.name() : tensor.name();
     });
   }
   auto shards = split_into_shards(std::move(request.tensors), request.options);

@@ -2,7 +2,7 @@
 
 #include "base/fail.h"
 #include "models/gguf/layout.h"
-#include "targets/gguf/llama_quantize.h"
+#include "models/gguf/llama_quantize.h"
 #include "tensor/values.h"
 
 namespace ferry::recipes {
@@ -72,7 +72,7 @@ std::vector<Tensor> tensors_of(const Model& model, const std::vector<float>& div
   for (const Slot& slot : model.slots) {
     const Tensor tensor = to_gguf_layout(slot, model.settings);
     // llama.cpp needs norms, biases and routers as f32.
-    tensors.push_back(llama_quantize::touches(tensor) ? tensor : cast(tensor, DType::kF32));
+    tensors.push_back(llama_quantize::is_quantizable(tensor) ? tensor : cast(tensor, DType::kF32));
   }
   if (!divisors.empty())
     tensors.push_back(Tensor::from_vector(std::string(kDivisorsName), {divisors.size()}, divisors));

@@ -7,7 +7,7 @@
 #include "formats/gguf/gguf.h"
 #include "io/cursor.h"
 #include "io/sources.h"
-#include "targets/gguf/llama_quantize.h"
+#include "models/gguf/llama_quantize.h"
 #include "tensor/value.h"
 #include "tensorferry/detail/frontend.h"
 

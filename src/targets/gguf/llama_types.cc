@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "targets/gguf/llama_quantize.h"
+#include "models/gguf/llama_quantize.h"
 #include "tensor/geometry.h"
 #include "tensor/value.h"
 

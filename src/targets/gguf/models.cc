@@ -5,8 +5,8 @@
 
 #include "base/fail.h"
 #include "formats/gguf/gguf.h"
+#include "models/gguf/llama_quantize.h"
 #include "targets/gguf/llama_mixes.h"
-#include "targets/gguf/llama_quantize.h"
 #include "targets/metadata_edits.h"
 #include "tensor/value.h"
 
@@ -47,7 +47,8 @@ void arrange_gguf_model(std::vector<Tensor>& tensors, const Metadata& metadata, 
 void label_gguf(Metadata& metadata, const Quantization* quantization, const ConvertOptions& options) {
   if (quantization == nullptr && !options.dtype) return;
   const llama_quantize::Mix* mix = mix_of(options);
-  llama_quantize::relabel(metadata, mix != nullptr ? std::optional(mix->file_type) : std::nullopt);
+  llama_quantize::relabel(
+      metadata, mix != nullptr ? std::optional(static_cast<llama_quantize::FileType>(mix->file_type)) : std::nullopt);
   for (const std::string_view key : gguf::kSplitKeys) metadata.erase(key);
   if (quantization != nullptr) {
     // In the order that llama-quantize gives the keys of --override-kv, and then its own.

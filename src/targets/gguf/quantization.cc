@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "encodings/spec.h"
-#include "targets/gguf/llama_quantize.h"
+#include "models/gguf/llama_quantize.h"
 #include "tensor/geometry.h"
 #include "tensorferry/detail/frontend.h"
 
@@ -41,14 +41,14 @@ std::optional<OutputTensor> GgufQuantization::choose(const Tensor& tensor) {
 
   if (tensor.encoding() == output.encoding) return output;
   check_requantizing(tensor, output.encoding, options_);
-  output.treatment.importance = importance_for(tensor, output.encoding);
+  output.pass_options.importance = importance_for(tensor, output.encoding);
   return output;
 }
 
 bool GgufQuantization::touches(const Tensor& tensor) const {
   if (!is_floating(tensor.encoding())) return false;
   if (options_.leave_output_tensor && llama_quantize::role_of(tensor.name()) == Role::kHead) return false;
-  return mixer_ ? llama_quantize::touches(tensor) : tensor.shape().size() >= 2;
+  return mixer_ ? llama_quantize::is_quantizable(tensor) : tensor.shape().size() >= 2;
 }
 
 Encoding GgufQuantization::wanted_type(const Tensor& tensor) {

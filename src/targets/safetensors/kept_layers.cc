@@ -67,11 +67,11 @@ std::optional<OutputTensor> KeptLayers::choose(const Tensor& tensor) {
 
 std::vector<OutputTensor> KeptLayers::parts_of(const OutputTensor& layer) const {
   const std::shared_ptr<const StoredLayer> stored = stored_layer(layer.source);
-  const auto whole = std::make_shared<const Whole>(Whole{layer.source, layer.encoding});
+  const auto whole = std::make_shared<const MultipartTensor>(MultipartTensor{layer.source, layer.encoding});
   std::vector<OutputTensor> parts;
   for (const Tensor& part : stored->parts)
     parts.push_back(
-        {.source = renamed_part(part, stored->name, layer.name()), .encoding = part.encoding(), .whole = whole});
+        {.source = renamed_part(part, stored->name, layer.name()), .encoding = part.encoding(), .part_of = whole});
   return parts;
 }
 

@@ -8,7 +8,7 @@
 namespace ferry {
 
 // How an array came to a GPU.
-struct Array::Arrival {
+struct Array::GpuState {
   cuda::ContextPtr context;
   cuda::Event ready = {};  // Null if it was whole when the call returned.
   Decoder decoder = Decoder::kCpu;

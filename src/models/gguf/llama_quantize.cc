@@ -1,11 +1,9 @@
 // The rules are those of llama.cpp's src/llama-quant.cpp, at build 9222.
-#include "targets/gguf/llama_quantize.h"
+#include "models/gguf/llama_quantize.h"
 
 #include <algorithm>
 #include <charconv>
 #include <map>
-
-#include "targets/gguf/llama_mixes.h"
 
 namespace ferry::llama_quantize {
 namespace {
@@ -61,7 +59,7 @@ const Value* block_count(const Metadata& metadata) {
   return architecture == nullptr ? nullptr : metadata.find(*architecture + ".block_count");
 }
 
-bool touches(const Tensor& tensor) {
+bool is_quantizable(const Tensor& tensor) {
   const std::string& name = tensor.name();
   const Shape& shape = tensor.shape();
   // ggml does not count leading dimensions of 1.
@@ -87,22 +85,22 @@ void set_last(Metadata& metadata, const std::string& key, Value value) {
   metadata.set(key, std::move(value));
 }
 
-uint32_t plain_file_type(std::span<const Tensor> tensors) {
-  std::map<uint32_t, uint64_t> values;
+FileType plain_file_type(std::span<const Tensor> tensors) {
+  std::map<FileType, uint64_t> values;
   for (const Tensor& tensor : tensors) {
     const bool widens_to_f16 = tensor.encoding().block_bytes() == 1 && !tensor.encoding().is_quantized();
-    const Mix* mix = plain_mix(widens_to_f16 ? DType::kF16 : tensor.dtype());
-    values[mix != nullptr ? mix->file_type : 0] += tensor.size();
+    const DType dtype = widens_to_f16 ? DType::kF16 : tensor.dtype();
+    values[dtype == DType::kF16 ? kMostlyF16 : dtype == DType::kBF16 ? kMostlyBF16 : kAllF32] += tensor.size();
   }
   return std::ranges::max_element(values, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
-void relabel(Metadata& metadata, std::optional<uint32_t> file_type) {
+void relabel(Metadata& metadata, std::optional<FileType> file_type) {
   if (!file_type) return metadata.erase("general.file_type");
   if (!is_model(metadata) && metadata.find("general.file_type") == nullptr) return;
   constexpr uint32_t kQuantizationVersion = 2;
   set_last(metadata, "general.quantization_version", kQuantizationVersion);
-  set_last(metadata, "general.file_type", *file_type);
+  set_last(metadata, "general.file_type", uint32_t{*file_type});
 }
 
 }  // namespace ferry::llama_quantize
