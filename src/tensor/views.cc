@@ -121,7 +121,7 @@ class SliceView final : public View {
   }
 
   void read(TensorReader& from, const Box& box, std::span<std::byte> out) const override {
-    constexpr uint64_t kMostValues = 256 << 10;
+    constexpr uint64_t kMostValuesAtOnce = 256 << 10;
     constexpr uint64_t kAsCheapAsOne = 1024;  // So few values cost no more to read than one does.
     const Box cover = cover_of(box);
     bool in_place = true;
@@ -133,7 +133,7 @@ class SliceView final : public View {
       skips_much = skips_much || static_cast<uint64_t>(std::abs(ranges_[axis].step) - 1) * stride > kAsCheapAsOne;
     }
     if (in_place) return from.read(cover, out);
-    if (skips_much || element_count(cover.shape) > kMostValues) {
+    if (skips_much || element_count(cover.shape) > kMostValuesAtOnce) {
       return for_each_half(box, out, [&](const Box& half, std::span<std::byte> part) { read(from, half, part); });
     }
 

@@ -180,9 +180,10 @@ TEST(Nuq, ComesCloseToTheLeastPossibleError) {
 }
 
 TEST_P(SbsCodecs, EncodersRefuseWhatTheyCannotStore) {
-  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  constexpr float kInfiniteWeight = std::numeric_limits<float>::infinity();
   for (const Encoding encoding : {Encoding(kSfp), Encoding(kNuq), Encoding(kSbsI8)}) {
-    for (const float bad : {std::nanf(""), -std::nanf(""), kInfinity, -kInfinity, 1.8750001F, -1.95F, 3e38F}) {
+    for (const float bad :
+         {std::nanf(""), -std::nanf(""), kInfiniteWeight, -kInfiniteWeight, 1.8750001F, -1.95F, 3e38F}) {
       if (encoding == kSbsI8 && std::abs(bad) < 2) continue;
       for (const size_t position : {0U, 31U, 4097U, 5000U}) {
         std::vector<float> values = within_sfp(gaussian(5001, 2));
