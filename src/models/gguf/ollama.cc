@@ -31,12 +31,15 @@ constexpr std::string_view kChatTemplate =
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '<start_of_turn>model\\n' }}{% endif %}";
 
-bool is_of_vision(const Tensor& tensor) { return tensor.name().starts_with("v.") || tensor.name().starts_with("mm."); }
+bool is_in_vision_tower(const Tensor& tensor) {
+  return tensor.name().starts_with("v.") || tensor.name().starts_with("mm.");
+}
 
 bool is_ollama_gemma3(const Archive& source) {
   const auto has = [&](std::string_view key) { return source.metadata.find(key) != nullptr; };
   return source.metadata.get<std::string>(gguf_keys::kArchitecture) == "gemma3" &&
-         (std::ranges::any_of(kOwnKeys, has) || !has(kEpsilonKey) || std::ranges::any_of(source.tensors, is_of_vision));
+         (std::ranges::any_of(kOwnKeys, has) || !has(kEpsilonKey) ||
+          std::ranges::any_of(source.tensors, is_in_vision_tower));
 }
 
 void complete_keys(Metadata& metadata) {
@@ -81,7 +84,7 @@ Archive without_ollama_dialect(Archive source, const WarningHandler& on_warning)
   }
   TensorList text_model;
   for (const Tensor& tensor : source.tensors) {
-    if (!is_of_vision(tensor)) text_model.add(tensor);
+    if (!is_in_vision_tower(tensor)) text_model.add(tensor);
   }
   if (text_model.size() != source.tensors.size())
     warn(on_warning, "only the text model is converted, and not the vision tower");

@@ -141,8 +141,8 @@ class WeightReader {
     bool has_vision = false;
     for (const Tensor& tensor : tensors_) {
       const std::string& name = tensor.name();
-      has_vision = has_vision || is_vision_name(name);
-      if ((is_vision_name(name) && context_.strays == nullptr) || name.find("rotary_emb.") != std::string::npos ||
+      has_vision = has_vision || is_of_vision(name);
+      if ((is_of_vision(name) && context_.strays == nullptr) || name.find("rotary_emb.") != std::string::npos ||
           is_idle_bias(tensor))
         inventory_.pass_over(name);
     }
