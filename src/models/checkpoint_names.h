@@ -1,4 +1,4 @@
-// What the names in a language model's checkpoint tell.
+// Helpers that recognize the parts of a language model by the tensor names in a Hugging Face checkpoint.
 #pragma once
 
 #include <string>
@@ -18,15 +18,15 @@ inline bool is_of_vision(std::string_view name) {
   return name.find("vision_tower.") != std::string::npos || name.find("multi_modal_projector.") != std::string::npos;
 }
 
-// transformers 5 calls Mixtral's experts "mlp".
+// Gives a tensor the name that Mixtral's released files use. transformers 5 calls the block of experts "mlp".
 inline std::string with_mixtral_names(std::string_view name) {
   return replace_all(name, ".mlp.", ".block_sparse_moe.");
 }
 
-// What a checkpoint has in place of "model.": nothing for a bare model, or more after a wrapper, torch.compile or
-// training on several devices.
+// Returns the prefix that a checkpoint has in place of "model.". The prefix is empty for a model without a head, and
+// longer for a model that was saved inside a wrapper such as torch.compile's or DDP's.
 inline std::string body_prefix(const TensorList& tensors) {
-  constexpr size_t kLongest = 256;  // It is copied into the name of each tensor that is looked for.
+  constexpr size_t kLongest = 256;  // The prefix is copied into every name that is looked up.
   for (const Tensor& tensor : tensors) {
     const std::string& name = tensor.name();
     const size_t at = name.find("layers.0.self_attn.");

@@ -6,21 +6,23 @@
 
 namespace ferry::recipes {
 
-// Hands out a source's tensors as a recipe asks for them, and then tells of all that is wrong at once.
+// Hands out a checkpoint's tensors as a recipe asks for them. Like transformers' loader, it collects the missing,
+// unexpected and mismatched tensors, so that one error can name them all.
 class Inventory {
  public:
   Inventory(const TensorList& tensors, const Recipe& recipe, const Context& context)
       : tensors_(tensors), recipe_(recipe), context_(context) {}
 
-  // Empty if it is absent, or has another shape. Throws if its values cannot be read as floats.
+  // Returns nothing if the tensor is missing or has another shape. Throws if its values cannot be read as floats.
   std::optional<Tensor> take(const std::string& name, const Shape& shape);
-  // For one that is not needed.
+  // Marks a tensor that the model does not need, so that it is not reported as unexpected.
   void pass_over(const std::string& name) { taken_.insert(name); }
   bool has_taken(const std::string& name) const { return taken_.contains(name); }
-  // Goes into the message, if there is one.
+  // Sets advice for the error message, in case `finish` throws.
   void add_hint(std::string hint) { hint_ = std::move(hint); }
 
-  // Throws FormatError for any tensor that was missing, had the wrong shape, or was not asked for.
+  // Throws FormatError if a tensor was missing, had the wrong shape, or was never asked for. If the context has an
+  // `unmatched` list, the extra tensors go there and nothing is thrown.
   void finish() const;
 
  private:

@@ -1,5 +1,5 @@
-// A whole model between two of its forms. Each form is read into this or written from it, so that N forms cost N
-// translations. The weights stay lazy.
+// A whole language model, independent of any file format. A Hugging Face folder or a GGUF is read into a Model, and a
+// folder, a GGUF or an SBS file is written from one, so each format needs only one reader and one writer.
 #pragma once
 
 #include <functional>
@@ -10,11 +10,11 @@
 
 namespace ferry::recipes {
 
-// A row of a recipe's tables, in one layer.
+// One weight of a model: a row of its recipe's tables, the layer that it is in, and its lazy values.
 struct Slot {
   const Weight* weight;
-  std::optional<uint32_t> layer;
-  std::vector<Tensor> tensors = {};  // As transformers has them: one, or one for each expert.
+  std::optional<uint32_t> layer;     // Empty for a weight outside the layers, such as the embedding.
+  std::vector<Tensor> tensors = {};  // In transformers' layout: one tensor, or one for each expert.
 
   std::string folder_name(uint32_t expert = 0) const;
   std::string gguf_name() const;
@@ -26,16 +26,16 @@ struct Model {
   const Recipe* recipe = nullptr;
   std::string name;
   Settings settings;
-  std::vector<Slot> slots;  // With no head if the embedding serves as one.
+  std::vector<Slot> slots;  // The embedding comes first. A tied head is absent.
   std::optional<tokenizers::Tokenizer> tokenizer;
-  Metadata sampling;  // Under GGUF's keys.
+  Metadata sampling;  // The default sampling settings, under GGUF's keys.
   Pooling pooling;
-  bool generates = true;  // False for a model that is meant to give vectors, and not text.
+  bool generates = true;  // False for a model that produces embeddings instead of text.
 
   bool has_head() const;
 };
 
-// A default of sampling, in generation_config.json and in GGUF.
+// The names of one default sampling setting in generation_config.json and in GGUF.
 struct SamplingKey {
   std::string_view config;
   std::string_view gguf;
@@ -49,18 +49,18 @@ inline constexpr SamplingKey kSamplingKeys[] = {
 };
 
 struct Context {
-  std::string where;  // What messages call the source.
+  std::string where;  // The source's name in messages.
   const Limits& limits;
   const WarningHandler& on_warning;
   bool allow_inexact = false;
-  // If set, a folder's tensors that the model has no place for go here, and are no error; nor are slots that lack some.
+  // If set, tensors that do not fit the model are appended here, and neither they nor missing tensors are an error.
   std::vector<Tensor>* strays = nullptr;
 };
 
 struct FolderChoice {
   bool with_tokenizer = true;
-  std::string splitter = {};   // llama.cpp's name for the pre-tokenizer, if the user gives it.
-  bool for_gemma_cpp = false;  // Only the families that it runs are taken.
+  std::string splitter = {};   // The user's value for tokenizer.ggml.pre, or empty.
+  bool for_gemma_cpp = false;  // Refuses the families that gemma.cpp does not run.
 };
 
 // Each reader checks every tensor against the config. Readers and writers call `inexact` for whatever
@@ -69,24 +69,26 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
 Model read_gguf(const Archive& file, const Context& context);
 Archive write_folder(const Model& model);
 Archive write_gguf(Model model, const Context& context);
-// `files` are those of the model's folder.
+// `files` are the files in the model's folder, from which tokenizer.model is copied.
 Archive write_sbs(const Model& model, std::span<const Attachment> files, const Context& context);
 
-// The rest is what those share.
+// The readers and writers share the functions below.
 
-// Calls `visit` for the outer rows, then for each layer's. Those whose `only_if` does not hold are passed over.
+// Visits the weights outside the layers, then each layer's. Skips a weight whose `only_if` flag is not set.
 void for_each_slot(const Recipe& recipe, const Settings& settings, const std::function<void(Slot)>& visit);
 
-// In the folder, and of one expert.
+// Returns the shape that a weight has in a Hugging Face folder. For stacked experts, this is one expert's shape.
 Shape shape_of(const Weight& weight, const Settings& settings);
 
-// Fills in the sizes that follow from others. Throws FormatError if they make no model.
+// Derives head_dim and num_key_value_heads if they are 0. Throws FormatError if the sizes are inconsistent or too
+// large.
 void settle_sizes(Settings& settings, const Context& context);
 
-// Whether each layer slides, if all but every `period`th do. With 0, all do.
+// Returns which layers use the sliding window if every `period`th layer has full attention. With a period of 0, all
+// layers slide.
 std::vector<bool> sliding_layers(uint32_t layers, uint32_t period);
 
-// The least period that gives those. Empty if there is none.
+// The inverse of `sliding_layers`. Returns nothing if the layers follow no such pattern.
 std::optional<uint32_t> period_of(const std::vector<bool>& slides);
 
 }  // namespace ferry::recipes

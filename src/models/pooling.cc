@@ -11,10 +11,11 @@ using Mode = Pooling::Mode;
 
 constexpr std::string_view kModulesFile = "modules.json";
 constexpr std::string_view kFlagPrefix = "pooling_mode_";
-// llama.cpp has no key for this, since its programs normalize unless they are told not to.
+// Records whether the model has a Normalize module. GGUF has no standard key for this, since llama.cpp's programs
+// normalize by default.
 constexpr const char* kNormalizesKey = "general.tensorferry.normalizes";
 
-// Older configs have a flag for each mode, and newer ones name it under "pooling_mode".
+// Older pooling configs have a flag for each mode, and newer ones name the mode under "pooling_mode".
 struct ModeName {
   Mode mode;
   std::string_view flag;
@@ -61,7 +62,7 @@ Mode read_mode(std::span<const Attachment> files, const Config& module, const Li
   return found->mode;
 }
 
-// sentence-transformers may change each text before it is tokenized.
+// Refuses the settings with which sentence-transformers changes a text before tokenizing it, which llama.cpp lacks.
 void check_preparation(std::span<const Attachment> files, const Limits& limits, const Leniency& leniency) {
   if (Config::read(files, "sentence_bert_config.json", limits).flag("do_lower_case") == true)
     inexact(leniency, "the model has do_lower_case set, and llama.cpp does not put text in lower case");
@@ -101,7 +102,7 @@ Pooling pooling_from_folder(std::span<const Attachment> files, const Limits& lim
     } else if (is(".Normalize")) {
       pooling.normalizes = true;
     } else if (!is(".Transformer") && !is(".Dropout") &&
-               !is(".LogitScore")) {  // A reranker's score is two of the logits.
+               !is(".LogitScore")) {  // LogitScore only reads two of a reranker's logits.
       lost.push_back(type);
     }
   }

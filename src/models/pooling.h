@@ -1,5 +1,5 @@
-// How an embedding model turns its tokens' vectors into one. A folder says so in the modules of sentence-transformers,
-// and a GGUF in <architecture>.pooling_type.
+// Pooling is how an embedding model combines its tokens' vectors into one. A folder describes it in the modules of
+// sentence-transformers, and a GGUF in <architecture>.pooling_type.
 #pragma once
 
 #include <span>
@@ -11,19 +11,19 @@
 namespace ferry::recipes {
 
 struct Pooling {
-  enum class Mode : uint8_t { kNone, kMean, kFirstToken, kLastToken };  // With llama.cpp's numbers.
+  enum class Mode : uint8_t { kNone, kMean, kFirstToken, kLastToken };  // The values are llama.cpp's.
 
   Mode mode = Mode::kNone;
-  bool normalizes = false;  // Whether the vector is then scaled to length 1.
+  bool normalizes = false;  // Whether the pooled vector is scaled to length 1.
 };
 
 inline constexpr const char* kPoolingKey = "pooling_type";
 
-// A module or a mode that llama.cpp does not have is inexact.
+// Calls `inexact` for a module or a pooling mode that llama.cpp lacks.
 Pooling pooling_from_folder(std::span<const Attachment> files, const Limits& limits, const Leniency& leniency);
 std::vector<Attachment> pooling_to_folder(const Pooling& pooling, uint32_t hidden_size);
 
-// `prefix` is the architecture and a dot.
+// `prefix` is the architecture's name and a dot, such as "llama.".
 Pooling pooling_from_gguf(const Metadata& metadata, const std::string& prefix, const Leniency& leniency);
 void pooling_to_gguf(const Pooling& pooling, const std::string& prefix, Metadata& metadata);
 

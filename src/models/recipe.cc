@@ -15,7 +15,7 @@ std::vector<Key> keys_of(const Recipe& recipe) {
       {"intermediate_size", "feed_forward_length", &Settings::hidden},
       {"num_attention_heads", "attention.head_count", &Settings::heads},
       {"rms_norm_eps", "attention.layer_norm_rms_epsilon", &Settings::norm_epsilon},
-      // If these are absent, they follow from the others, or from the embedding.
+      // These three may be absent. They are then derived from the other keys, or from the embedding's shape.
       {"num_key_value_heads", "attention.head_count_kv", &Settings::kv_heads, 0},
       {"head_dim", "attention.key_length", &Settings::head_size, 0},
       {"vocab_size", "vocab_size", &Settings::vocabulary, 0},

@@ -1,5 +1,6 @@
-// A recipe is all that tensorferry knows of a family of models, as tables that serve every direction. The families are
-// in families/, and docs/models.md tells how to add one.
+// A recipe describes one family of models: the keys of its config, and the names and shapes of its weights in each
+// format. The same tables serve reading and writing. The recipes are in families/, and docs/models.md explains how to
+// add one.
 #pragma once
 
 #include <optional>
@@ -16,92 +17,96 @@
 
 namespace ferry::recipes {
 
-// What a model's config says, in whichever form it came.
+// A model's hyperparameters, under the names that transformers' config.json gives them.
 struct Settings {
   uint32_t layers = 0;
   uint32_t context = 0;
   uint32_t vocabulary = 0;
   uint32_t width = 0;
-  uint32_t hidden = 0;  // Of the feed-forward.
+  uint32_t hidden = 0;
   uint32_t heads = 0;
   uint32_t kv_heads = 0;
   uint32_t head_size = 0;
   uint32_t experts = 0;
   uint32_t experts_used = 0;
   float norm_epsilon = 0;
-  float attention_cap = 0;  // 0 for none, as in the next.
-  float final_cap = 0;
-  float query_scalar = 0;  // Attention scores are divided by its root.
+  float attention_cap = 0;  // 0 means no cap.
+  float final_cap = 0;      // 0 means no cap.
+  float query_scalar = 0;   // Attention scores are divided by its square root. Gemma only.
   bool is_causal = true;
   Rope rope;
-  float local_theta = 0;  // Of the sliding layers, if they have their own.
+  float local_theta = 0;  // The RoPE base of Gemma 3's sliding layers.
   uint32_t window = 0;
-  std::vector<bool> slides;            // For each layer, whether it attends to the window alone.
-  std::set<std::string_view> options;  // The `Weight::only_if` that hold.
+  std::vector<bool> slides;            // For each layer, whether it attends only to the sliding window.
+  std::set<std::string_view> options;  // The flags named by `Weight::only_if` that are true.
 };
 
-// A number, under its name in config.json, and in GGUF after the architecture's.
+// The names of one numeric hyperparameter in config.json and in GGUF, where the architecture's name precedes it.
 struct Key {
   std::string_view config;
   std::string_view gguf;
   std::variant<uint32_t Settings::*, float Settings::*> field;
-  // What llama.cpp takes if the key is absent. Empty for a key that both forms must have, above 0.
+  // The value that llama.cpp uses if the key is absent. Empty for a required key, whose value must be above 0.
   std::optional<float> absent = {};
 };
 
-// A setting that the runtimes have built in. A model with any other value cannot be translated exactly.
+// A config key whose value llama.cpp and gemma.cpp have built in. A model with a value that is not listed cannot be
+// translated exactly.
 struct Assumption {
   std::string_view key;
   std::vector<std::string_view> values;
 };
 
+// The length of one axis of a weight. kQueryDim is num_attention_heads * head_dim, and kKeyValueDim is
+// num_key_value_heads * head_dim.
 enum Axis : uint8_t { kVocabulary, kWidth, kHidden, kQueries, kKeys, kHeadSize, kExperts };
 
-// How GGUF's values differ from the folder's.
+// How a weight's values in GGUF differ from its values in a Hugging Face folder.
 enum Layout : uint8_t {
   kSame,
-  kPairedRows,  // Within each head, rows j and j + size / 2 become neighbours.
-  kPlusOne,
-  kStacked,  // The folder has one for each expert, with the number in place of {}.
+  kPairedRows,  // Within each head, rows j and j + head_dim / 2 become neighbours, as llama.cpp's RoPE pairs them.
+  kPlusOne,     // GGUF stores 1 + weight.
+  kStacked,     // GGUF stacks the experts. The folder has a tensor for each, with the expert's number in place of {}.
 };
 
 struct Weight {
-  std::string_view folder;  // In a layer, what follows "model.layers.N.".
-  std::string_view gguf;    // And "blk.N.".
+  std::string_view folder;  // The name in a folder. In a layer, it follows "model.layers.N.".
+  std::string_view gguf;    // The name in GGUF. In a layer, it follows "blk.N.".
   std::vector<Axis> shape;
   Layout layout = kSame;
-  std::string_view sbs = {};      // Two in a row with the same name alternate, head by head.
-  std::string_view only_if = {};  // A flag of config.json.
+  std::string_view sbs = {};      // The name in SBS. Neighbours that share a name are interleaved, head by head.
+  std::string_view only_if = {};  // If set, the weight exists only if this flag of config.json is true.
 };
 
 struct Recipe {
   std::string_view model_type;
-  std::vector<std::string_view> classes;  // As in "architectures". The first is written.
-  std::string_view architecture;          // GGUF's.
-  std::string_view tokenizer_class;
-  // A JSON object of what transformers takes for keys that config.json lacks.
+  std::vector<std::string_view> classes;  // The accepted values of "architectures". A new config gets the first.
+  std::string_view architecture;          // GGUF's general.architecture.
+  std::string_view tokenizer_class;       // Assumed if tokenizer_config.json names no class.
+  // A JSON object with transformers' defaults for the keys that config.json lacks.
   std::string_view defaults;
-  std::vector<Assumption> assumptions;  // The first is the activation, which a new config states.
-  std::vector<Key> keys = {};           // Beside the common ones.
-  std::vector<Weight> outer;            // The embedding comes first.
-  std::vector<Weight> layer;
-  uint32_t usual_window = 0;  // What llama.cpp takes if the key is absent.
-  // In llama.cpp all layers slide but every so many. 0 if none does.
+  std::vector<Assumption> assumptions;  // The first must be the activation, which a new config states.
+  std::vector<Key> keys = {};           // The keys that this family has beyond the common ones.
+  std::vector<Weight> outer;            // The weights outside the layers. The embedding comes first.
+  std::vector<Weight> layer;            // The weights of each layer.
+  uint32_t usual_window = 0;            // The window that llama.cpp uses if the GGUF has none.
+  // By default, every nth layer has full attention in llama.cpp and the others slide. 0 if llama.cpp slides no layer.
   uint32_t global_every = 0;
-  // With this many layers, llama.cpp takes width / heads for the query scalar, and otherwise the head size.
-  // 0 if the family has no such scalar.
+  // llama.cpp recognizes Gemma's 27B models by this number of layers, and gives them another query_pre_attn_scalar. 0
+  // if the family has no such scalar.
   uint32_t layers_of_largest = 0;
-  bool has_windows = false;     // Its config has "sliding_window".
-  bool has_local_rope = false;  // The sliding layers have a RoPE base of their own.
-  bool takes_rope_divisors = false;
-  bool takes_any_head_size = true;  // If not, llama.cpp needs it to be width / heads.
-  // Turns another way of saving the weights into that of the tables.
+  bool has_windows = false;          // Whether the family's config has "sliding_window".
+  bool has_local_rope = false;       // Whether the sliding layers have their own RoPE base.
+  bool takes_rope_divisors = false;  // Whether llama.cpp reads the tensor rope_freqs.weight.
+  bool takes_any_head_size = true;   // If false, llama.cpp needs head_dim to be hidden_size / num_attention_heads.
+  // If set, converts a checkpoint that was saved in another layout to the names and shapes of the tables above.
   TensorList (*respell)(const TensorList& tensors, const Settings& settings) = nullptr;
-  // The models of gemma.cpp that run this family. If none has as many layers, the first does.
+  // gemma.cpp's built-in models of this family. An SBS file claims the one with the same number of layers, or else the
+  // first.
   std::vector<sbs::Model> gemma_cpp_models = {};
 };
 
-// The rows that families share.
+// The tables that several families share.
 std::vector<Weight> usual_outer();
 std::vector<Weight> usual_attention(Layout of_queries_and_keys = kSame);
 std::vector<Weight> usual_feed_forward();
@@ -116,10 +121,10 @@ Recipe qwen3();
 Recipe gemma2();
 Recipe gemma3();
 
-// Of those that fit a GGUF, the first is taken, unless the file names another.
+// If several recipes fit a GGUF, the reader takes the first, unless the file names another.
 std::span<const Recipe> all_recipes();
 
-// The common keys, and then its own.
+// Returns the keys that all families have, followed by the recipe's own.
 std::vector<Key> keys_of(const Recipe& recipe);
 
 }  // namespace ferry::recipes

@@ -1,3 +1,12 @@
+// Translates RoPE settings between config.json and GGUF.
+//
+// RoPE rotates pair j of each head at the frequency theta^(-2j / head_dim). Every scaling for a longer context divides
+// each of those frequencies by some factor. GGUF has keys for linear scaling and for YaRN with its default betas. Llama
+// 3's scaling, LongRoPE and any other YaRN are written as the tensor rope_freqs.weight, which lists the factor for each
+// frequency.
+//
+// On the way back, that tensor becomes YaRN if kYarnKey describes it, Llama 3's scaling if a search finds parameters
+// that reproduce it, and otherwise LongRoPE, which can hold any factors.
 #include "models/rope.h"
 
 #include <algorithm>
@@ -11,14 +20,14 @@ namespace {
 
 using Scaling = Rope::Scaling;
 
-// Where YaRN is stored as divisors, this key of ours keeps its parameters for the way back: the factor, the original
-// context, beta_fast, beta_slow, and 1 if it truncates.
+// If YaRN is stored as frequency factors, this key keeps its parameters for the way back: the factor, the original
+// context length, beta_fast, beta_slow, and `truncate` as 0 or 1.
 constexpr const char* kYarnKey = "general.tensorferry.yarn";
 
 bool is_near(float a, float b) { return std::abs(a - b) <= 1e-5F * b; }
 
-// Llama 3 divides the frequencies that turn under `low` times in the original context by `factor`, leaves those that
-// turn over `high` times, and blends between.
+// Llama 3's scaling. A frequency that makes fewer than `low` turns within the original context is divided by `factor`,
+// one that makes more than `high` turns is unchanged, and those in between are interpolated.
 struct Blend {
   float factor;
   float low;
@@ -40,7 +49,8 @@ std::vector<float> divisors_of(const Blend& blend, double theta, size_t count) {
   return divisors;
 }
 
-// Tries the round numbers that models use, Llama 3's first.
+// Searches the round numbers that models use for parameters that reproduce the frequency factors. Llama 3's own context
+// length, 8,192, is tried first.
 std::optional<Blend> find_blend(const Rope& rope) {
   for (const float factor : {std::ranges::max(rope.divisors), 8.0F, 32.0F, 16.0F, 4.0F, 2.0F}) {
     for (const float high : {4.0F, 2.0F, 8.0F, 32.0F}) {
@@ -58,7 +68,7 @@ float usual_attention_factor(float factor, float weight = 1) {
   return factor <= 1 ? 1 : static_cast<float>(0.1 * weight * std::log(double{factor}) + 1);
 }
 
-// What YaRN divides each of `count` frequencies by, as transformers computes it.
+// Returns the factors by which YaRN divides each of `count` frequencies, as transformers computes them.
 std::vector<float> yarn_divisors(const Rope& rope, size_t count) {
   const auto pairs = static_cast<double>(count);
   const auto index_turning = [&](double turns) {
@@ -76,7 +86,7 @@ std::vector<float> yarn_divisors(const Rope& rope, size_t count) {
   return divisors;
 }
 
-// Returns the YaRN that kYarnKey describes, if that is what the divisors of `stored` compute.
+// Returns the YaRN that kYarnKey describes, provided that it reproduces the frequency factors of `stored`.
 std::optional<Rope> recorded_yarn(const Metadata& metadata, const Rope& stored) {
   const std::vector<float> record = metadata.get<std::vector<float>>(kYarnKey).value_or(std::vector<float>());
   const auto is_in_range = [](float number) { return number >= 0 && number < 0x1p31F; };
@@ -98,6 +108,8 @@ std::string scaling_name(const Config& parameters) {
   return name.empty() ? text_of(parameters.find("type")) : name;
 }
 
+// Returns the RoPE parameters under `key` for one type of layer. transformers 5 nests them by the layer's type, while a
+// flat object applies only to the layers with full attention.
 Config parameters_for(const Config& config, std::string_view key, std::string_view layer_type) {
   const Config all = config.part(key);
   const bool is_nested = all.find("full_attention") != nullptr || all.find("sliding_attention") != nullptr;
@@ -120,7 +132,7 @@ void read_yarn(const Config& parameters, uint32_t context, Rope& rope) {
                             ? usual_attention_factor(rope.factor, above) / usual_attention_factor(rope.factor, below)
                             : usual;
   rope.attention_factor = positive(parameters, "attention_factor", implied) / usual;
-  // transformers takes a beta of 0 for an absent one.
+  // transformers treats a beta of 0 as absent.
   if (parameters.real("beta_fast").value_or(0) != 0) rope.beta_fast = positive(parameters, "beta_fast");
   if (parameters.real("beta_slow").value_or(0) != 0) rope.beta_slow = positive(parameters, "beta_slow");
   rope.truncates = parameters.flag("truncate") != false;
@@ -135,7 +147,7 @@ Json divisors_to_config(const Rope& rope, uint32_t context) {
                         {"high_freq_factor", json_real(blend->high)},
                         {"original_max_position_embeddings", json_integer(blend->original_context)}});
   }
-  // LongRoPE takes any divisors.
+  // LongRoPE can hold any frequency factors.
   Json divisors = json_array();
   for (const float divisor : rope.divisors) divisors.items.push_back(json_real(divisor));
   return json_object({{"rope_type", json_text("longrope")},
@@ -282,7 +294,7 @@ std::vector<float> rope_to_gguf(const Rope& rope, uint32_t head_size, bool takes
     set_attention_factor(rope.attention_factor);
     return rope.divisors;
   }
-  // GGUF has keys for YaRN's betas, but llama.cpp reads them for none of our architectures.
+  // GGUF has keys for YaRN's betas, but llama.cpp does not read them for any architecture that has a recipe.
   if (is_unusual_yarn(rope, head_size)) {
     if (takes_divisors) {
       set_attention_factor(rope.attention_factor * usual_attention_factor(rope.factor));

@@ -9,16 +9,16 @@
 namespace ferry::recipes {
 
 struct Rope {
-  // kDivisors is llama.cpp's form of Llama 3's, a divisor for each frequency.
+  // kFreqFactors divides each frequency by its own entry of `freq_factors`, which is how llama.cpp runs Llama 3.
   enum class Scaling : uint8_t { kNone, kLinear, kYarn, kDivisors };
 
   float theta = 10000;
   Scaling scaling = Scaling::kNone;
   float factor = 1;
   uint32_t original_context = 0;
-  // What the rotated queries and keys are multiplied by. With YaRN, this comes on top of YaRN's usual factor.
+  // Multiplies the rotated queries and keys. With YaRN, it applies on top of YaRN's default attention factor.
   float attention_factor = 1;
-  // YaRN blends the frequencies that turn between `beta_slow` and `beta_fast` times in the original context.
+  // YaRN interpolates the frequencies that make between `beta_slow` and `beta_fast` turns in the original context.
   float beta_fast = 32;
   float beta_slow = 1;
   bool truncates = true;  // Whether the ends of that range are rounded outward to whole dimensions.
@@ -27,21 +27,21 @@ struct Rope {
 
 inline constexpr std::string_view kDivisorsName = "rope_freqs.weight";
 
-// Reads the dialect of transformers 4 or 5. A scaling that Rope cannot hold is inexact.
+// Reads a config of transformers 4 or 5. Calls `inexact` for a scaling that Rope cannot hold.
 Rope rope_from_config(const Config& config, uint32_t head_size, uint32_t context, const Leniency& leniency);
-// Empty unless the config has transformers 5's parameters for the sliding layers.
+// Returns the RoPE base of the sliding layers if the config gives it in transformers 5's nested form.
 std::optional<float> local_theta_from_config(const Config& config, const Leniency& leniency);
-// In the dialect of transformers 4, which 5 reads too.
+// Writes the keys of transformers 4, which transformers 5 reads too.
 void rope_to_config(const Rope& rope, uint32_t context, Json& config);
 
-// `prefix` is the architecture and a dot. `divisors` are the values of the tensor kDivisorsName, or empty.
+// `prefix` is the architecture's name and a dot. `freq_factors` holds the tensor kRopeFreqsName, and may be empty.
 Rope rope_from_gguf(const Metadata& metadata, const std::string& prefix, uint32_t context, std::vector<float> divisors);
-// Sets the keys, and returns the values for the tensor kDivisorsName, which are empty if it is not needed.
-// `takes_divisors` tells whether llama.cpp reads that tensor for this architecture.
+// Sets the RoPE keys, and returns the values of the tensor kRopeFreqsName, or nothing if the tensor is not needed.
+// `reads_rope_freqs` tells whether llama.cpp reads that tensor for this architecture.
 std::vector<float> rope_to_gguf(const Rope& rope, uint32_t head_size, bool takes_divisors, const std::string& prefix,
                                 Metadata& metadata, const Leniency& leniency);
 
-// Whether it is YaRN with other frequencies than those of the usual betas, which llama.cpp has built in.
+// Whether the scaling is YaRN with frequencies other than those of the default betas, which llama.cpp has built in.
 bool is_unusual_yarn(const Rope& rope, uint32_t head_size);
 
 }  // namespace ferry::recipes

@@ -11,7 +11,8 @@ namespace {
 constexpr std::string_view kKey = "tokenizer.chat_template";
 constexpr std::string_view kExtension = ".jinja";
 
-// A string, a list of names and templates, or an object of them.
+// Reads "chat_template", which is a string, a list of {name, template} objects, or an object that maps names to
+// templates.
 std::vector<ChatTemplate> templates_in(const Config& settings) {
   const Json* value = settings.find("chat_template");
   if (value == nullptr) return {};

@@ -7,7 +7,8 @@ namespace ferry::tokenizers {
 inline constexpr std::string_view kTemplateFile = "chat_template.jinja";
 inline constexpr std::string_view kProcessorTemplateFile = "chat_template.json";
 
-// Until one place has the default: .jinja files, `settings`, then chat_template.json.
+// Reads the .jinja files, then tokenizer_config.json (`settings`), then chat_template.json, and stops after the first
+// of these that has a default template.
 std::vector<ChatTemplate> read_templates(const FolderRequest& request, const Config& settings);
 
 std::vector<ChatTemplate> read_templates(const Metadata& metadata);

@@ -1,4 +1,4 @@
-// The keys under "tokenizer.".
+// Reads and writes a Tokenizer as the GGUF keys that start with "tokenizer.".
 #include <algorithm>
 #include <unordered_set>
 
@@ -15,18 +15,18 @@
 namespace ferry::tokenizers {
 namespace {
 
-constexpr std::string_view kModelNames[] = {"llama", "gpt2"};  // By Kind.
+constexpr std::string_view kModelNames[] = {"llama", "gpt2"};  // Indexed by Kind.
 constexpr const char* kPipelineKey = "tokenizer.tensorferry.pipeline";
 constexpr std::string_view kStopRoles[] = {"eot", "eom"};
 
-// llama.cpp stops at these by their names.
+// llama.cpp recognizes these tokens by their text, and ends generation at them.
 constexpr std::string_view kKnownStops[] = {"<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",     "<|end|>",
                                             "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"};
 
 std::string key_of(std::string_view name) { return fmt::format("tokenizer.ggml.{}", name); }
 std::string id_key_of(std::string_view role) { return fmt::format("tokenizer.ggml.{}_token_id", role); }
 
-// llama.cpp finds a token by its text, and aborts if two have the same.
+// Replaces tokens that repeat another token's text with placeholders, since llama.cpp aborts on such a repeat.
 void drop_repeats(std::vector<Token>& tokens, const Leniency& leniency) {
   const TokenIndex index(tokens);
   const std::vector<uint32_t>& repeats = index.repeats();
@@ -46,7 +46,7 @@ void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const Leniency& leni
   for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
     Token& token = tokenizer.tokens[id];
     if (token.text.empty()) token = {filler_for(id), -1000, TokenType::kUnused};
-    // llama.cpp looks for these before it marks the spaces.
+    // llama.cpp looks for user-defined tokens before it replaces spaces with U+2581, so they need real spaces.
     if (pieces && token.type == TokenType::kUserDefined) token.text = replace_all(token.text, kSpaceMark, " ");
   }
   drop_repeats(tokenizer.tokens, leniency);
@@ -65,7 +65,7 @@ void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const Leniency& leni
   if (!pieces) metadata.set(key_of("merges"), std::move(tokenizer.merges));
 }
 
-// Those that llama.cpp does not know by name go under its two other keys for a stop.
+// Returns the further EOS ids that llama.cpp does not recognize by their text. GGUF has two keys for them, eot and eom.
 std::vector<uint32_t> stops_to_list(const Tokenizer& tokenizer, const Leniency& leniency) {
   std::vector<uint32_t> ids;
   std::vector<std::string> left_out;
@@ -79,6 +79,7 @@ std::vector<uint32_t> stops_to_list(const Tokenizer& tokenizer, const Leniency& 
   return ids;
 }
 
+// Calls `inexact` for each way in which llama.cpp would tokenize differently with this vocabulary.
 void check_gaps(const Tokenizer& tokenizer, const Leniency& leniency) {
   for (const std::string_view what : tokenizer.peculiarities)
     inexact(leniency, "{} {}, which GGUF cannot say, so llama.cpp will give some text other tokens", kPiecesFile, what);
@@ -113,7 +114,7 @@ void read_tokens(const Metadata& metadata, uint32_t size, Tokenizer& tokenizer) 
     const bool is_known = types[id] >= 1 && types[id] <= static_cast<int32_t>(TokenType::kByte);
     tokenizer.tokens[id] = {std::move(texts[id]), scores[id], is_known ? TokenType(types[id]) : TokenType::kNormal};
   }
-  // Inside SentencePiece's own vocabulary, a space is a mark. A token that was added to it has real ones.
+  // SentencePiece's own tokens spell a space as U+2581, while tokens that were added after them have real spaces.
   const size_t marked = tokenizer.kind == Kind::kSentencePiece ? tokenizer.base_size() : 0;
   for (Token& token : std::span(tokenizer.tokens).first(marked)) {
     if (token.type == TokenType::kUserDefined) token.text = replace_all(token.text, " ", kSpaceMark);
@@ -146,7 +147,7 @@ void read_roles(const Metadata& metadata, Tokenizer& tokenizer) {
   }
   std::vector<std::optional<uint32_t>> stops;
   for (const std::string_view role : kStopRoles) stops.push_back(id_of(role));
-  // Ollama lists all of them.
+  // Ollama's files list every EOS id under one key.
   for (const int64_t id :
        metadata.get<std::vector<int64_t>>(key_of("eos_token_ids")).value_or(std::vector<int64_t>())) {
     if (id >= 0 && id < std::ssize(tokenizer.tokens) && !tokenizer.tokens[static_cast<size_t>(id)].text.empty())

@@ -1,3 +1,6 @@
+// BPE starts from single characters and repeatedly joins the best pair of neighbours. tokenizer.json ranks the pairs in
+// a list of merges. SentencePiece has no list: it joins the pair whose result has the highest score. This file converts
+// between the two forms, and finds the cases in which they, or llama.cpp, would give different tokens.
 #include "tokenizers/merges.h"
 
 #include <algorithm>
@@ -19,7 +22,7 @@ struct Joint {
   std::optional<uint32_t> both;
 };
 
-// `room` is only for reuse.
+// Looks up the ids of a merge's two parts and of its result. `buffer` only saves an allocation for each call.
 Joint joint_of(const std::string& merge, const TokenIndex& index, std::string& room) {
   const size_t space = merge.find(' ');
   if (space == std::string::npos) return {};
@@ -31,6 +34,7 @@ bool is_mergeable(const Token& token) {
   return token.type == TokenType::kNormal || token.type == TokenType::kUserDefined;
 }
 
+// Calls `visit(left, right)` for each way to split `text` into two tokens that may be merged.
 template <class Visit>
 void for_each_cut(std::string_view text, std::span<const Token> tokens, const TokenIndex& index, Visit visit) {
   const auto is_part = [&](std::string_view part) {
@@ -47,10 +51,11 @@ struct Outcome {
   size_t rank;
   uint32_t id;
 };
-using Outcomes = std::unordered_map<uint64_t, Outcome>;  // By the two ids.
+using Outcomes = std::unordered_map<uint64_t, Outcome>;  // Keyed by `pair_key`.
 
 uint64_t pair_key(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
 
+// Runs BPE on `ids`, and returns whether a single token remains.
 bool merges_into_one(std::vector<uint32_t> ids, const Outcomes& outcomes) {
   while (ids.size() > 1) {
     Outcome best{SIZE_MAX, 0};
@@ -104,7 +109,7 @@ bool merges_reach_every_token(const Tokenizer& tokenizer) {
     std::vector<uint32_t> ids;
     for (std::string_view rest = token.text; !rest.empty(); rest.remove_prefix(first_code_point(rest).length)) {
       const std::optional<uint32_t> id = index.find(first_code_points(rest, 1));
-      if (!id) return true;  // No text has it.
+      if (!id) return true;  // No input can produce a token with an unknown character.
       ids.push_back(*id);
     }
     return merges_into_one(std::move(ids), outcomes);

@@ -1,27 +1,29 @@
-// BPE says what to merge in two ways: as a list of pairs, or as a score for each token that a merge may make.
+// The two forms of BPE's rules: a ranked list of pairs, or a score for each token that a merge can produce.
 #pragma once
 
 #include "tokenizers/tokenizer.h"
 
 namespace ferry::tokenizers {
 
-// Those that do not join two tokens into a third, in order. llama.cpp bears them, and the tokenizers library does not.
+// Returns the merges of which a part or the result is not in the vocabulary. llama.cpp accepts such merges, but the
+// tokenizers library refuses them.
 std::vector<std::string> stray_merges(const Tokenizer& tokenizer);
 
-// Those of the stray merges that join two tokens. Only these can take effect in llama.cpp, which then falls back to
-// bytes.
+// Returns the invalid merges that have both parts in the vocabulary, but not the result. Only these can take effect in
+// llama.cpp, which then falls back to bytes.
 std::vector<std::string> merges_into_nothing(const Tokenizer& tokenizer, std::span<const std::string> strays);
 
-// Whether each ordinary token comes of merging its own characters. If so, "ignore_merges" changes nothing.
+// Whether BPE produces each normal token from the token's own characters. If so, "ignore_merges" has no effect.
 bool merges_reach_every_token(const Tokenizer& tokenizer);
 
-// Whether a merge makes or takes one of these.
+// Whether any merge has one of `tokens` as a part or as its result.
 bool merges_use(const Tokenizer& tokenizer, std::span<const Token> tokens);
 
-// SentencePiece merges the pair whose result has the highest score, so a token's is minus the rank of its first merge.
+// Replaces the merges with SentencePiece's scores. A token's score is minus the rank of the first merge that produces
+// it.
 void turn_merges_into_scores(Tokenizer& tokenizer);
 
-// Those that SentencePiece can make of two others, and that the list of merges did not.
+// Returns the tokens that no merge produced, but that SentencePiece's algorithm would build from two other tokens.
 std::vector<std::string> made_by_scores_alone(std::span<const Token> tokens);
 
 struct Merge {
@@ -30,8 +32,8 @@ struct Merge {
   std::string_view right;
 };
 
-// Every way to join two tokens into a third, the best score first. Among equals, the longer parts come first, as
-// transformers has them. A file whose scores are all the same has lost them, and its ids are the best guess.
+// Returns every way to join two tokens into a third, with the best score first. Among equal scores, longer parts come
+// first, as in transformers. If all scores are equal, the file has lost them, and the ids give the order instead.
 std::vector<Merge> merges_from_scores(std::span<const Token> tokens);
 
 }  // namespace ferry::tokenizers

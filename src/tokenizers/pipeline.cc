@@ -10,15 +10,16 @@ namespace {
 
 constexpr std::string_view kSettingsKey = "settings";
 constexpr std::string_view kOutlineKey = "outline";
-constexpr std::string_view kFlagsKey = "token_flags";  // Runs of [first id, count, flags].
+constexpr std::string_view kFlagsKey = "token_flags";  // Runs of tokens with equal flags, as [first id, count, flags].
 
-// Those that transformers has built in. Each rebuilds a part of the pipeline in its own way.
+// The tokenizer classes that are part of transformers, and whose names are therefore safe to keep.
 constexpr std::string_view kClasses[] = {"LlamaTokenizer", "CodeLlamaTokenizer", "GemmaTokenizer", "Qwen2Tokenizer",
                                          "GPT2Tokenizer"};
 constexpr std::string_view kFlags[] = {"add_prefix_space", "legacy", "split_special_tokens",
                                        "clean_up_tokenization_spaces"};
 
-// Nothing else is copied either way, so a GGUF cannot make transformers load code.
+// Whether a member of tokenizer_config.json is copied to GGUF and back. Only listed keys and values are, so that a GGUF
+// cannot make transformers load code.
 bool is_kept(const Json& member) {
   if (member.key == "tokenizer_class") {
     const std::string_view name = member.text;
@@ -26,7 +27,7 @@ bool is_kept(const Json& member) {
   }
   if (member.key == "padding_side" || member.key == "truncation_side")
     return member.text == "left" || member.text == "right";
-  if (member.key == "bos_token") return member.kind == Json::Kind::kNull;  // GGUF then has config.json's.
+  if (member.key == "bos_token") return member.kind == Json::Kind::kNull;  // GGUF's BOS then comes from config.json.
   return member.kind == Json::Kind::kBool && std::ranges::count(kFlags, member.key) != 0;
 }
 
@@ -36,6 +37,7 @@ void copy_kept(const Json& from, Json& to) {
   }
 }
 
+// Summarizes the GGUF keys that the pipeline depends on, so that a later edit of those keys can be noticed.
 std::string outline_of(const Tokenizer& tokenizer) {
   if (tokenizer.kind == Kind::kByteLevel) return tokenizer.splitter;
   return tokenizer.adds_space ? "sentencepiece, with a space in front" : "sentencepiece";

@@ -1,24 +1,25 @@
-// `Tokenizer::pipeline`: what a folder says of its tokenizer and GGUF's own keys cannot. It travels as JSON under a key
-// of ours, so that the way back gives the original's ids and not only llama.cpp's.
+// `Tokenizer::pipeline` holds what a folder says about its tokenizer and GGUF's standard keys cannot express. It is
+// stored as JSON under tokenizer.tensorferry.pipeline, so that a folder made from the GGUF tokenizes like the original
+// folder, and not merely like llama.cpp.
 #pragma once
 
 #include "tokenizers/tokenizer.h"
 
 namespace ferry::tokenizers {
 
-// Its members that are tokenizer.json's. It has all of these or none.
+// The members of the pipeline that are copied from tokenizer.json. A pipeline has all four of them or none.
 inline constexpr std::string_view kStages[] = {"normalizer", "pre_tokenizer", "decoder"};
 inline constexpr std::string_view kWholeWordsKey = "ignore_merges";
-// It has this one only if GGUF's add_bos_token and add_eos_token do not say the same.
+// The pipeline has a post-processor only if GGUF's add_bos_token and add_eos_token do not describe it.
 inline constexpr std::string_view kPostProcessor = "post_processor";
 
-// From and to tokenizer_config.json.
+// Copy the settings that matter from tokenizer_config.json into the pipeline, and back.
 void keep_settings(const Config& settings, Tokenizer& tokenizer);
 void restore_settings(const Tokenizer& tokenizer, Json& settings);
 
-// With the flags of the tokens. Empty if there is nothing to say.
+// Returns the pipeline and the tokens' flags as JSON, or nothing if both are empty.
 std::optional<std::string> pipeline_text(const Tokenizer& tokenizer);
-// One that was written for another splitter or another leading space is out of date, and ignored.
+// Adopts a stored pipeline, unless the GGUF's pre-tokenizer or add_space_prefix has changed since it was written.
 void take_pipeline(const Config& pipeline, Tokenizer& tokenizer);
 
 }  // namespace ferry::tokenizers

@@ -1,5 +1,10 @@
-// A folder spreads its tokenizer over up to nine files, which may disagree. Each step here follows the one that
-// transformers would.
+// Reads the tokenizer of a Hugging Face folder, which is spread over up to nine files that may disagree. The steps
+// settle each disagreement as transformers does:
+//
+//   1. Take the vocabulary from tokenizer.json, else from tokenizer.model, else from vocab.json and merges.txt.
+//   2. Put the added tokens from all files at their ids.
+//   3. Find the BOS, the EOS and the other special tokens.
+//   4. Decide whether a BOS, an EOS or a space is added to each text, and read the chat templates.
 #include <algorithm>
 #include <map>
 #include <unordered_set>
@@ -23,7 +28,7 @@ constexpr std::string_view kSpecialFile = "special_tokens_map.json";
 
 constexpr float kAddedScore = -1000;
 
-// llama.cpp's converter takes these for control tokens, whatever their flags say.
+// llama.cpp's converter treats tokens of these forms as control tokens, even if they are not marked as special.
 bool looks_special(std::string_view text) {
   const auto is_between = [&](std::string_view start, std::string_view end) {
     return text.starts_with(start) && text.ends_with(end);
@@ -32,13 +37,14 @@ bool looks_special(std::string_view text) {
          is_between("<｜", "｜>") || is_between("<unused", ">");
 }
 
-// A string, or an object with it as its content.
+// Returns a token's text, which a config gives as a string or as an object with a "content".
 std::string token_in(const Json* value) {
   if (value != nullptr && value->kind == Json::Kind::kObject) value = value->find("content");
   return value != nullptr && value->kind == Json::Kind::kString ? value->text : "";
 }
 
-// Added tokens may have been renamed, and transformers respells Gemma's byte for a tab.
+// Whether tokenizer.model (`pieces`) and tokenizer.json have the same vocabulary. Added tokens are not compared, since
+// they may have been renamed, nor are byte tokens, since transformers respells Gemma's byte for a tab.
 bool are_pieces_of(const Tokenizer& pieces, const JsonTokenizer& json) {
   std::unordered_set<size_t> added;
   for (const AddedToken& token : json.added) added.insert(token.id);
@@ -51,8 +57,8 @@ bool are_pieces_of(const Tokenizer& pieces, const JsonTokenizer& json) {
   return true;
 }
 
-// Whether the scores of `pieces` put the merges in the order that tokenizer.json has them in. A file that transformers
-// 5 has saved may have another, such as for runs of spaces.
+// Whether the scores in tokenizer.model (`pieces`) order the merges as tokenizer.json does. A tokenizer.json that
+// transformers 5 saved may order them differently, for example for runs of spaces.
 bool merge_alike(const Tokenizer& pieces, const Tokenizer& json) {
   std::vector<std::pair<float, float>> scores;
   for (size_t id = 0; id < std::min(pieces.tokens.size(), json.tokens.size()); ++id) {
@@ -96,7 +102,7 @@ class FolderReader {
     const std::shared_ptr<const Source> model =
         !json || tokenizer_.kind == Kind::kSentencePiece ? open(kPiecesFile) : nullptr;
     std::optional<Tokenizer> pieces = model ? read_pieces(*model, request_) : std::nullopt;
-    // transformers runs tokenizer.json, so the other file only lends its scores, and only if the two agree.
+    // transformers runs tokenizer.json if there is one, so tokenizer.model is then used only if it agrees.
     if (pieces && (!json || (pieces->peculiarities.empty() && are_pieces_of(*pieces, read_)))) {
       take_pieces(std::move(*pieces), *model);
     } else if (!json && open(kVocabularyFile) && open(kMergesFile)) {
@@ -110,7 +116,7 @@ class FolderReader {
               kSettingsFile);
   }
 
-  // They have the tokens' types, and the true scores.
+  // Takes the vocabulary from tokenizer.model, which unlike tokenizer.json has the tokens' types and original scores.
   void take_pieces(Tokenizer pieces, const Source& file) {
     if (pieces.base_size() > request_.size) {
       fail_in(file, "it has {}, and the embedding only {}; is this the model's own tokenizer?",
@@ -146,7 +152,7 @@ class FolderReader {
     return added;
   }
 
-  // Beside tokenizer.json, the other files only fill its gaps.
+  // Collects the added tokens from all files. If there is a tokenizer.json, the other files only fill its unused ids.
   std::map<uint32_t, AddedToken> all_added() {
     std::map<uint32_t, AddedToken> by_id;
     for (AddedToken& token : added_in_settings()) {
@@ -171,7 +177,7 @@ class FolderReader {
       added.special = added.special || special.contains(added.text);
       id < request_.size ? add_token(added) : beyond.push_back(added.text);
     }
-    // transformers gives the next free id to a special token that no file numbers.
+    // transformers gives the next free id to a special token that has no id in any file.
     if (!special.empty() && !tokenizer_.tokens.empty() && tokenizer_.tokens.back().text.empty()) {
       for (const Token& token : tokenizer_.tokens) special.erase(token.text);
       for (const std::string& text : beyond) special.erase(text);
@@ -186,9 +192,9 @@ class FolderReader {
            quote_some(beyond));
   }
 
-  // The runtimes find an added token wherever its text is, and leave the spaces around it.
+  // Refuses token flags that the runtimes ignore: they match an added token anywhere, and keep the spaces around it.
   void check_token_flags() const {
-    // transformers builds the classes of Llama without the normalizer that puts a space in front.
+    // transformers builds Llama's tokenizer classes without the normalizer that prepends a space.
     const bool prepends = read_.prepends_by_normalizing && class_name_.find("LlamaTokenizer") == std::string::npos;
     const int unheld = kSingleWord | kLeftStrip | kRightStrip | (prepends ? kNormalized : 0);
     std::vector<std::string> flagged;
@@ -221,7 +227,8 @@ class FolderReader {
       token.flags |= kHasSpaceMarks;
   }
 
-  // In llama.cpp that goes with the splitter.
+  // llama.cpp derives ignore_merges from the pre-tokenizer's name. If that would change any ids, this function picks
+  // the name that has the same patterns and the right ignore_merges, or calls `inexact` if there is none.
   void settle_whole_words() {
     const Splitter* splitter = find_splitter(tokenizer_.splitter);
     const bool wanted = flag_of(tokenizer_.pipeline.find(kWholeWordsKey)) == true;
@@ -234,7 +241,7 @@ class FolderReader {
     }
   }
 
-  // Those of the list that have a token. Some configs have -1 for none.
+  // Returns the ids under `key` that belong to a token. Some configs use -1 for "none".
   std::vector<uint32_t> ids_in(const Config& config, const std::string& key) const {
     std::vector<uint32_t> ids;
     for (const Json& item : config.list(key)) {
@@ -246,7 +253,8 @@ class FolderReader {
     return ids;
   }
 
-  // The token that the settings name wins over the id in the model's config, and that over SentencePiece's.
+  // Finds one special token. Its text in tokenizer_config.json wins over its id in config.json, then over its id in
+  // generation_config.json, and then over SentencePiece's own choice.
   void find_role(size_t role, const Config& generation) {
     const std::string key = fmt::format("{}_token", kRoleNames[role].folder);
     const std::string named = token_in(settings_.find(key));
@@ -272,7 +280,7 @@ class FolderReader {
   void find_roles() {
     const Config generation = Config::read(request_.files, kGenerationFile, request_.limits);
     for (size_t role = 0; role < kRoles; ++role) find_role(role, generation);
-    // An ordinary token in the model's config is a leftover, or a default.
+    // If config.json's EOS is an ordinary token, it is a leftover or a default, and does not end generation.
     const bool is_stated = generation.find("eos_token_id") != nullptr;
     std::unordered_set<uint32_t> seen;
     for (const uint32_t id : ids_in(is_stated ? generation : request_.model_config, "eos_token_id")) {
@@ -281,15 +289,16 @@ class FolderReader {
     }
   }
 
-  // Whether the token of that role is put around each text. `around` is what the post-processor puts on that side.
-  // As in transformers 5, add_bos_token and add_eos_token count only where there is no tokenizer.json.
+  // Returns whether the BOS or EOS (`role`) is added to each text. `around` lists the tokens that the post-processor
+  // puts on that side. As in transformers 5, add_bos_token and add_eos_token count only if there is no tokenizer.json,
+  // and `otherwise` is their default.
   bool adds(Role role, const std::vector<std::string>& around, bool otherwise) {
     const std::optional<bool> flag = settings_.flag(fmt::format("add_{}_token", kRoleNames[role].folder));
     if (has_json_ ? around.empty() : !flag.value_or(otherwise)) return false;
     std::optional<uint32_t>& id = tokenizer_.ids[role];
     const std::optional<uint32_t> put = around.empty() ? id : tokenizer_.find(around[0]);
     if (put && settings_.find(fmt::format("{}_token", kRoleNames[role].folder)) == nullptr) id = put;
-    // llama.cpp appends its EOS, and can stop at other tokens too. So the appended token takes that role.
+    // llama.cpp can append only its EOS. So the appended token becomes the EOS, and the old EOS still ends generation.
     if (role == kEos && put && id && put != id && around.size() == 1) {
       std::erase(tokenizer_.other_stops, *put);
       tokenizer_.other_stops.push_back(*std::exchange(id, put));
@@ -304,7 +313,7 @@ class FolderReader {
   void read_flags() {
     tokenizer_.adds_bos = adds(kBos, read_.before, tokenizer_.adds_bos);
     tokenizer_.adds_eos = adds(kEos, read_.after, false);
-    // These classes pay no heed to what the vocabulary's file says of the space.
+    // Gemma's and Llama's classes override the vocabulary file's setting for the leading space.
     if (class_name_.starts_with("Gemma")) tokenizer_.adds_space = false;
     if (class_name_.starts_with("Llama") && tokenizer_.kind == Kind::kSentencePiece)
       tokenizer_.adds_space = settings_.flag("add_prefix_space").value_or(tokenizer_.adds_space);

@@ -1,3 +1,6 @@
+// Reads tokenizer.json, or the older vocab.json and merges.txt. The vocabulary and the merges are taken from the parser
+// one entry at a time, so the large lists never become a JSON tree. The remaining steps of the pipeline are then
+// compared with what llama.cpp does.
 #include <algorithm>
 #include <utility>
 
@@ -14,7 +17,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// Takes the entries of the vocabulary and the merges as they are parsed.
+// Collects the vocabulary and the merges as they are parsed.
 class Lists {
  public:
   Lists(const Source& file, uint32_t size) : file_(file), size_(size) { tokenizer.tokens.reserve(size); }
@@ -30,13 +33,13 @@ class Lists {
     token = {std::move(entry.key), 0, TokenType::kNormal};
   }
 
-  // Of a merge that is written as a pair.
+  // Takes one of the two strings of a merge that is written as a pair.
   void add_part(const Json& part) {
     if (!parts_.empty()) parts_ += ' ';
     parts_ += part.text.find(' ') == std::string::npos ? part.text : replace_all(part.text, " ", "Ġ");
   }
 
-  // "a b", or the end of a pair.
+  // Takes a merge that is written as "a b", or finishes a pair whose parts `add_part` has taken.
   void add_merge(const Json& entry) {
     const std::string& text = entry.kind == Json::Kind::kArray ? parts_ : entry.text;
     if (std::ranges::count(text, ' ') != 1 || text.front() == ' ' || text.back() == ' ')
@@ -45,7 +48,8 @@ class Lists {
     parts_.clear();
   }
 
-  // Only added tokens can be left out: ordinary text would need the others.
+  // Throws if the embedding has no row for an ordinary token. Only added tokens may lack one, as plain text never needs
+  // them.
   void check_size(std::span<const AddedToken> added) {
     std::vector<std::string_view> texts;
     for (const AddedToken& token : added) texts.emplace_back(token.text);
@@ -110,7 +114,7 @@ void make_pieces(Tokenizer& tokenizer, std::string_view unknown) {
   tokenizer.ids[kUnk] = tokenizer.find(unknown);
 }
 
-// Whether cutting the text as this step does could keep a token of the vocabulary from being made.
+// Whether this step would split text in the middle of a token that llama.cpp, which skips the step, would produce.
 bool cuts_through_tokens(const Json* step, const Tokenizer& tokenizer) {
   const bool at_digits = type_of(step) == "digits";
   if (!at_digits && !(type_of(step) == "metaspace" && flag_of(step->find("split")) == true)) return false;
@@ -120,13 +124,14 @@ bool cuts_through_tokens(const Json* step, const Tokenizer& tokenizer) {
   });
 }
 
-// Returns the steps that llama.cpp will not take.
+// Sets add_space_prefix, and returns the types of the normalizer and pre-tokenizer steps that llama.cpp would not
+// apply.
 std::vector<std::string> read_sentencepiece_steps(const Config& root, Tokenizer& tokenizer) {
   std::vector<std::string> left_out;
   for (const std::string_view stage : {"normalizer", "pre_tokenizer"}) {
     for (const Json* step : steps_of(root.find(stage))) {
       tokenizer.adds_space = tokenizer.adds_space || adds_space(step);
-      // No space is left to split at, once all are marks.
+      // Splitting at spaces has no effect once the normalizer has replaced them all with U+2581.
       const bool only_cuts = (type_of(step) == "split" && literal_in(step) == " ") || type_of(step) == "digits";
       const bool is_known = marks_spaces(step) || adds_space(step) || only_cuts;
       if (!is_known || cuts_through_tokens(step, tokenizer)) left_out.push_back(type_of(step));
@@ -135,6 +140,8 @@ std::vector<std::string> read_sentencepiece_steps(const Config& root, Tokenizer&
   return left_out;
 }
 
+// Sets the pre-tokenizer's name, which is `chosen` if the user gave one. Returns the normalizer steps that llama.cpp
+// lacks.
 std::vector<std::string> read_byte_level_steps(const Config& root, const Source& file, std::string_view chosen,
                                                Tokenizer& tokenizer) {
   if (chosen.empty()) {

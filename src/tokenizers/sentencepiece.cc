@@ -1,4 +1,4 @@
-// The numbers of the fields are those of sentencepiece_model.proto.
+// The field numbers are those of sentencepiece_model.proto.
 #include "tokenizers/sentencepiece.h"
 
 #include <algorithm>
@@ -25,7 +25,7 @@ enum TrainerField : uint8_t { kAlgorithm = 3, kSpaceIsSuffix = 24, kByteFallback
 enum NormalizerField : uint8_t { kName = 1, kCharacterMap, kAddsSpace, kSqueezesSpaces };
 
 constexpr uint64_t kBpe = 2;
-// The order of their ids, and of their names, among the trainer's fields.
+// The trainer's fields list the ids, and then the names, of the special tokens in this order.
 constexpr Role kNamedRoles[] = {kUnk, kBos, kEos, kPad};
 constexpr std::string_view kUsualNames[] = {"<unk>", "<s>", "</s>", "<pad>"};
 
@@ -50,7 +50,8 @@ Token read_piece(pbf_reader piece, const Source& file) {
   fail_in(file, "the SentencePiece model is damaged or cut short; download or copy it again");
 }
 
-// The trainer's settings follow the pieces. A file without them is valid, but more likely cut at the end of a piece.
+// Checks a file that ends after its pieces, without the trainer's settings. Such a file is valid, but it has more
+// likely been cut short at the end of a piece.
 void check_bare_pieces(size_t count, const Source& file, const FolderRequest& request) {
   if (count < request.size / 2 + request.size / 4) refuse_as_damaged(file);
   if (count < request.size) {
@@ -94,11 +95,12 @@ Tokenizer read_model(const std::string& bytes, const Source& file, const FolderR
   return tokenizer;
 }
 
-// SentencePiece never finds a control piece in text, so the markers of a chat have to be user-defined.
+// Returns the type to write for a token. SentencePiece never matches a control piece in text, so a chat's markers must
+// be user-defined pieces.
 TokenType type_in_file(const Tokenizer& tokenizer, uint32_t id) {
   if (id == tokenizer.ids[kUnk]) return TokenType::kUnknown;
   const TokenType type = tokenizer.tokens[id].type;
-  if (type == TokenType::kByte) return TokenType::kNormal;  // Unless there is one for every byte.
+  if (type == TokenType::kByte) return TokenType::kNormal;  // The caller restores kByte if all 256 bytes have a token.
   if (!is_added(type)) return type;
   const bool named = std::ranges::any_of(kNamedRoles, [&](Role role) { return tokenizer.ids[role] == id; });
   return named ? TokenType::kControl : TokenType::kUserDefined;
@@ -124,7 +126,7 @@ std::optional<std::string> pieces_file(const Tokenizer& tokenizer, size_t count)
     tokens.push_back({token.text.empty() ? filler_for(id) : replace_all(token.text, " ", kSpaceMark), token.score,
                       type_in_file(tokenizer, id)});
   }
-  // SentencePiece refuses a text that it has twice.
+  // SentencePiece refuses a model in which two pieces have the same text.
   for (const uint32_t id : std::vector(TokenIndex(tokens).repeats()))
     tokens[id] = {filler_for(id), 0, TokenType::kUnused};
   const auto bytes = byte_tokens(tokenizer);

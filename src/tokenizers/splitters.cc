@@ -53,13 +53,13 @@ std::string in_usual_spelling(std::string pattern) {
   return pattern;
 }
 
-// Empty for a step that does more than cut the text at a pattern's matches.
+// Returns the regular expression at which a step splits text, or nothing if the step does anything else.
 std::optional<std::string> pattern_of(const Json* step) {
   if (type_of(step) == "digits" && flag_of(step->find("individual_digits")) == true) return kDigit;
   const Json* pattern = type_of(step) == "split" ? step->find("pattern") : nullptr;
   const Json* regex = pattern == nullptr ? nullptr : pattern->find("Regex");
   if (regex == nullptr) return std::nullopt;
-  // Dropping what does not match is the same, if everything does.
+  // An inverted "removed" split drops the text that does not match, which is nothing if the pattern matches all text.
   const std::string behavior = text_of(step->find("behavior"));
   const bool drops_nothing = flag_of(step->find("invert")) == true && regex->text.ends_with(R"(|\s+)");
   if (!behavior.empty() && behavior != "isolated" && !(behavior == "removed" && drops_nothing)) return std::nullopt;

@@ -1,5 +1,5 @@
-// How byte-level BPE cuts text into words. GGUF names one of the ways that llama.cpp has built in, and tokenizer.json
-// spells it out.
+// A pre-tokenizer splits text into words before byte-level BPE runs. tokenizer.json spells out its regular expressions,
+// while GGUF only names one of those that llama.cpp has built in.
 #pragma once
 
 #include <vector>
@@ -9,27 +9,27 @@
 namespace ferry::tokenizers {
 
 struct Splitter {
-  std::vector<std::string_view> names;  // llama.cpp has several for some. The first is written.
-  std::vector<std::string> patterns;    // Each cuts what the one before left.
-  bool takes_whole_words = false;       // A word that is a token is not merged up from its bytes.
-  bool adds_bos = false;                // If the file does not say.
-  bool composes = false;                // Its models normalize text to NFC first, which llama.cpp leaves out.
+  std::vector<std::string_view> names;  // llama.cpp's names for this pre-tokenizer. A new GGUF gets the first.
+  std::vector<std::string> patterns;    // Each pattern splits the words that the one before it produced.
+  bool takes_whole_words = false;       // Whether a word that is in the vocabulary becomes that token without BPE.
+  bool adds_bos = false;                // llama.cpp's default, if the GGUF lacks the key.
+  bool composes = false;                // Whether its models normalize text to NFC first, which llama.cpp skips.
 };
 
-// Null if there is none.
+// Look up a pre-tokenizer by llama.cpp's name, or by its entry in tokenizer.json. Both return null for an unknown one.
 const Splitter* find_splitter(std::string_view name);
 const Splitter* recognize_splitter(const Json* pre_tokenizer);
-// The one with the same patterns, and the other answer to `takes_whole_words`.
+// Returns the pre-tokenizer that has the same patterns and the opposite `ignore_merges`, or null.
 const Splitter* twin_of(const Splitter& splitter);
 
 Json pre_tokenizer_of(const Splitter& splitter);
 
-// "llama-bpe, qwen2, ..."
+// Returns the known names for a message: "llama-bpe, qwen2, ...".
 std::string splitter_names();
 
-// The steps of a normalizer, a pre-tokenizer, a post-processor or a decoder, with sequences flattened. It may be null.
+// Returns the steps of a normalizer, pre-tokenizer or post-processor, with sequences flattened. `stage` may be null.
 std::vector<const Json*> steps_of(const Json* stage);
-// In lower case.
+// Returns a step's "type" in lower case.
 inline std::string type_of(const Json* step) { return text_of(step->find("type")); }
 
 }  // namespace ferry::tokenizers

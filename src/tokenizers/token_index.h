@@ -6,11 +6,12 @@
 
 namespace ferry::tokenizers {
 
-// Finds tokens by their text. It is one flat table, since a node for each token would cost more than parsing it did.
+// Finds tokens by their text, in a hash table with open addressing. A node for each token would cost more than parsing
+// the vocabulary does.
 class TokenIndex {
  public:
-  // Borrows `tokens`, whose texts must stay as they are. Of several with one text, an added one wins, and else the
-  // first.
+  // Borrows `tokens`, whose texts must not change. If several tokens have the same text, an added token wins, and
+  // otherwise the first.
   explicit TokenIndex(std::span<const Token> tokens)
       : tokens_(tokens), ids_(std::bit_ceil(2 * tokens.size() + 1), kNone) {
     for (uint32_t id = 0; id < tokens.size(); ++id) {
@@ -26,7 +27,7 @@ class TokenIndex {
     const uint32_t id = ids_[place_of(text)];
     return id == kNone ? std::nullopt : std::optional(id);
   }
-  // Those that did not win.
+  // Returns the ids of the tokens that lost to another token with the same text.
   const std::vector<uint32_t>& repeats() const { return repeats_; }
 
  private:

@@ -18,36 +18,36 @@ inline constexpr std::string_view kNoVocabulary[] = {"no_vocab", "none"};
 inline constexpr std::string_view kJsonFile = "tokenizer.json";
 inline constexpr std::string_view kPiecesFile = "tokenizer.model";
 inline constexpr std::string_view kSettingsFile = "tokenizer_config.json";
-// In a list of files, the name of a further chat template starts so.
+// The subfolder that holds the chat templates other than the default one.
 inline constexpr std::string_view kTemplatesFolder = "additional_chat_templates/";
 
 // U+2581, which stands for a space in SentencePiece.
 inline constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
 
-// The score of a token that no merge of tokenizer.json makes.
+// The score of a token that no merge in tokenizer.json produces.
 inline constexpr float kNeverMerged = -0x1p30F;
 
 enum class Kind : uint8_t { kSentencePiece, kByteLevel };
 
-// SentencePiece and GGUF have the same numbers.
+// SentencePiece and GGUF use these same numbers.
 enum class TokenType : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
 
-// One that is found in the text whole, before the rest is split.
+// Whether a token of this type is an added token, which is matched whole before the rest of the text is split.
 inline bool is_added(TokenType type) { return type >= TokenType::kUnknown && type <= TokenType::kUserDefined; }
 
-// What a folder says of an added token, and GGUF's types do not.
+// The properties of an added token that a folder records and GGUF's token types cannot.
 enum TokenFlag : uint8_t {
   kSingleWord = 1,
   kLeftStrip = 2,
   kRightStrip = 4,
   kNormalized = 8,
-  kNotSpecial = 16,  // Though it is a control token.
-  kHasSpaceMarks = 32,
+  kNotSpecial = 16,     // The token has the type kControl, but the folder does not mark it as special.
+  kHasSpaceMarks = 32,  // The folder spells the token's spaces as U+2581.
 };
 
 struct Token {
-  std::string text;  // As the folder spells it. Empty for an id that has no token.
-  float score = 0;   // In SentencePiece, the pair that makes the token with the highest is merged first.
+  std::string text;  // In the folder's spelling. Empty for an id that has no token.
+  float score = 0;   // SentencePiece first merges the pair whose result has the highest score.
   TokenType type = TokenType::kUnused;
   uint8_t flags = 0;
 };
@@ -63,29 +63,29 @@ inline constexpr RoleName kRoleNames[kRoles] = {
 };
 
 struct ChatTemplate {
-  std::string name;  // The usual one is "default".
+  std::string name;  // The main template is named "default".
   std::string text;
 };
 
 struct Tokenizer {
   Kind kind = Kind::kByteLevel;
-  std::vector<Token> tokens;        // By id. In a model, one for each row of the embedding.
-  std::vector<std::string> merges;  // "a b". Byte-level only.
+  std::vector<Token> tokens;        // Indexed by id, with an entry for each row of the model's embedding.
+  std::vector<std::string> merges;  // Each is written as "a b". Byte-level only.
   std::string splitter;             // llama.cpp's name for the pre-tokenizer. Byte-level only.
-  bool adds_space = false;          // Before the text. SentencePiece only.
+  bool adds_space = false;          // Whether a space is put before the text. SentencePiece only.
   bool adds_bos = false;
   bool adds_eos = false;
-  std::array<std::optional<uint32_t>, kRoles> ids;
-  std::vector<uint32_t> other_stops;  // Beside the EOS.
+  std::array<std::optional<uint32_t>, kRoles> ids;  // The special tokens, indexed by Role.
+  std::vector<uint32_t> other_stops;                // The other tokens that end generation.
   std::vector<ChatTemplate> templates;
-  bool is_pieces_file = false;  // Its tokens are just those of the folder's tokenizer.model.
-  // How that differs from the plain BPE that llama.cpp runs.
+  bool is_pieces_file = false;  // Whether the tokens are exactly those of the folder's tokenizer.model.
+  // The ways in which tokenizer.model differs from the plain BPE that llama.cpp runs, as phrases for a message.
   std::vector<std::string_view> peculiarities;
   Json pipeline = json_object();  // See pipeline.h.
 
-  // The last with that text.
+  // Returns the highest id that has this text.
   std::optional<uint32_t> find(std::string_view text) const;
-  // Up to the last token that is neither added nor absent.
+  // Returns the number of tokens without the added tokens and unused ids at the end.
   size_t base_size() const;
 };
 
@@ -93,26 +93,26 @@ struct FolderRequest {
   std::span<const Attachment> files;
   const Config& model_config;
   uint32_t size;                 // The rows of the embedding.
-  std::string_view usual_class;  // Of this family, for a folder that names none.
-  std::string_view splitter;     // The user's, or empty.
+  std::string_view usual_class;  // The family's tokenizer class, for a folder that names none.
+  std::string_view splitter;     // The user's value for tokenizer.ggml.pre, or empty.
   const Limits& limits;
   const WarningHandler& on_warning;
   bool allow_inexact = false;
 };
 
 bool has_tokenizer(std::span<const Attachment> files);
-// Whether a file of that name is one that `read_folder` looks for.
+// Whether `read_folder` reads a file with this name.
 bool is_tokenizer_file(std::string_view name);
 Tokenizer read_folder(const FolderRequest& request);
 std::vector<Attachment> write_folder(const Tokenizer& tokenizer, uint32_t context);
 
-// Empty for a file that says it has no vocabulary.
+// Returns nothing if the file declares that it has no vocabulary. `size` is the number of rows in the embedding.
 std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, const Limits& limits,
                                    const Leniency& leniency);
 void write_gguf(Tokenizer tokenizer, Metadata& metadata, const Leniency& leniency);
 
-// A chat model's tokenizer may append the EOS to each text, for training. transformers never does that to the prompt of
-// a chat, but llama.cpp would, or aborts. This turns it off for GGUF, and keeps it for the way back.
+// Turns add_eos_token off for a chat model, and keeps the post-processor for the way back. Such a tokenizer may append
+// the EOS for training, but transformers never appends it to a chat's prompt, whereas llama.cpp would do so or abort.
 void leave_chat_prompts_open(Tokenizer& tokenizer);
 
 }  // namespace ferry::tokenizers

@@ -15,32 +15,33 @@ struct AddedToken {
   uint8_t flags = 0;
 };
 
-// From an entry of "added_tokens", or of tokenizer_config.json's "added_tokens_decoder".
+// Reads an entry of tokenizer.json's "added_tokens", or of tokenizer_config.json's "added_tokens_decoder".
 AddedToken added_token_from(const Config& entry, uint32_t id);
 
 struct JsonTokenizer {
-  Tokenizer tokenizer;  // With none of the added tokens.
+  Tokenizer tokenizer;  // The added tokens are not yet in it.
   std::vector<AddedToken> added;
-  // What the post-processor puts around a text.
+  // The tokens that the post-processor puts before and after a text.
   std::vector<std::string> before;
   std::vector<std::string> after;
   Json post_processor;
-  bool prepends_by_normalizing = false;  // Then a normalized token is found only after a space.
+  bool prepends_by_normalizing = false;  // If true, a normalized added token matches only after a space.
 };
 
-// Throws FormatError for a token that the embedding has no row for, and UnsupportedError for a kind that GGUF lacks.
+// Throws FormatError if the embedding has no row for an ordinary token, and UnsupportedError for a model other than
+// BPE.
 JsonTokenizer read_json(const Source& file, const FolderRequest& request);
 
-// The older vocab.json and merges.txt, which leave the splitter to the tokenizer's class.
+// Reads the older vocab.json and merges.txt. These do not describe the pre-tokenizer, so `class_name` decides it.
 JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source& merges, std::string_view class_name,
                                          const FolderRequest& request);
 
-// The post-processor that does what `adds_bos` and `adds_eos` say.
+// Returns a post-processor that implements `add_bos_token` and `add_eos_token`.
 Json post_processor_of(const Tokenizer& tokenizer);
 
 std::string json_file(const Tokenizer& tokenizer);
 
-// An added token's entry, but for its id.
+// Returns an added token's JSON entry, without its id.
 Json entry_of(const Token& token);
 
 }  // namespace ferry::tokenizers

@@ -24,7 +24,7 @@ Json settings_of(const Tokenizer& tokenizer, uint32_t context) {
                                {"clean_up_tokenization_spaces", json_flag(false)},
                                {"add_bos_token", json_flag(tokenizer.adds_bos)},
                                {"add_eos_token", json_flag(tokenizer.adds_eos)}});
-  // Null keeps a class from adding a token of its own choice.
+  // An explicit null keeps a tokenizer class from adding its own default token.
   for (size_t role = 0; role < kRoles; ++role) {
     const std::optional<uint32_t> id = tokenizer.ids[role];
     settings.set(fmt::format("{}_token", kRoleNames[role].folder), id ? json_text(tokenizer.tokens[*id].text) : Json());

@@ -1,3 +1,4 @@
+// Writes tokenizer.json. The vocabulary and the merges are appended as text, so that they never become a JSON tree.
 #include <algorithm>
 
 #include "base/fail.h"
@@ -10,7 +11,7 @@
 namespace ferry::tokenizers {
 namespace {
 
-// As transformers sets up Gemma's tokenizer. For Llama's, a space goes in front and is stripped again.
+// The pipeline of Llama's tokenizer. For Gemma's, which adds no leading space, the Prepend and Strip steps are dropped.
 constexpr std::string_view kSentencePieceStages = R"({
   "normalizer": {"type": "Sequence", "normalizers": [
     {"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]},
@@ -39,7 +40,7 @@ Json sentencepiece_stages(const Tokenizer& tokenizer) {
   return stages;
 }
 
-// What llama.cpp does, unless the folder's settings said otherwise.
+// Returns the stages that match llama.cpp's behaviour, for a GGUF that does not store the original ones.
 Json usual_stages(const Tokenizer& tokenizer) {
   if (tokenizer.kind == Kind::kSentencePiece) return sentencepiece_stages(tokenizer);
   const Splitter* splitter = find_splitter(tokenizer.splitter);
@@ -68,8 +69,8 @@ void add_merges(const Tokenizer& tokenizer, std::span<const Token> vocabulary, s
     add_line(out, fmt::format("[{}, {}]", json_string(merge.left), json_string(merge.right)));
 }
 
-// The library numbers added tokens itself, from the end of the vocabulary. So that must reach past every gap, and past
-// the tokens that its model needs.
+// Returns how many tokens go into "vocab". The tokenizers library numbers the added tokens itself, from the end of
+// "vocab". So "vocab" must extend past every unused id, and past every token that the BPE model refers to.
 size_t vocabulary_size(const Tokenizer& tokenizer) {
   const std::span<const Token> tokens = tokenizer.tokens;
   size_t end = tokens.size();

@@ -21,7 +21,7 @@ inline constexpr std::string_view kSplitKeys[] = {kSplitIndexKey, kSplitCountKey
 
 const std::vector<TypeCode<uint32_t>>& types();
 
-// A type code, and a value of that type.
+// Read and write a type code followed by a value of that type.
 Value read_value(Cursor& in, std::string_view key, const Limits& limits);
 void write_value(std::string& out, const Value& value);
 
@@ -31,10 +31,10 @@ void write_string(std::string& out, std::string_view text);
 Archive open(const OpenContext& context);
 std::vector<OutputFile> plan(PlanRequest request);
 
-// With a tensor's name after it, this is the key of the shape that the tensor stands for.
+// This prefix and a tensor's name form the key under which ComfyUI-GGUF records the tensor's original shape.
 inline constexpr std::string_view kShapeKeyPrefix = "comfy.gguf.orig_shape.";
 
-// Gives the tensors that have such a key their shapes. The archive's other parts are then those tensors as stored.
+// Reshapes each tensor that has such a key. The tensors in their stored shapes become the archive's `other_parts`.
 void restore_shapes(const Source& source, Archive& archive);
 
 }  // namespace ferry::gguf

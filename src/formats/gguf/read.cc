@@ -72,8 +72,8 @@ TensorInfo read_tensor_info(Cursor& in, const Source& source) {
   return info;
 }
 
-// Forks of llama.cpp gave the number of F8_E4M3 to smaller types of their own, before ggml used it. The room that the
-// file leaves for a tensor tells them apart.
+// Forks of llama.cpp used type 43 for smaller types of their own before ggml assigned it to F8_E4M3. If a tensor of
+// that type would run into the next tensor, the file is from a fork, and all such tensors get the unknown encoding.
 void doubt_contested_type(std::vector<TensorInfo>& infos, uint64_t data_size) {
   const auto is_contested = [](const TensorInfo& info) { return info.encoding == DType::kF8E4M3; };
   if (std::ranges::none_of(infos, is_contested)) return;
@@ -98,7 +98,7 @@ void check_fit(const Source& source, const std::vector<TensorInfo>& infos, uint6
   cuts.check();
 }
 
-// Tensors may share all of their bytes, as tied weights could. To share only some is damage.
+// Two tensors may share all of their bytes, as tied weights could. A partial overlap means that the file is damaged.
 void check_overlaps(const Source& source, const std::vector<TensorInfo>& infos) {
   std::vector<const TensorInfo*> sorted;
   for (const TensorInfo& info : infos) {
@@ -152,7 +152,7 @@ Archive open_file(const OpenContext& context) {
 void merge_splits(const OpenContext& context, Archive& archive, uint64_t count) {
   const Source& source = *context.source;
   const uint64_t own_index = as_count(archive.metadata.find(kSplitIndexKey)).value_or(0);
-  // The other files are taken to have this one's ending, in its case.
+  // The other files are assumed to spell the extension in the same case as this file.
   const std::string ending = lower_case(context.file_name).ends_with(kExtension)
                                  ? context.file_name.substr(context.file_name.size() - kExtension.size())
                                  : std::string(kExtension);

@@ -13,7 +13,7 @@
 namespace ferry::gguf {
 namespace {
 
-// Empty unless it is a list of counts.
+// Returns nothing unless the value is a list of integers that are not negative.
 std::optional<Shape> shape_in(const Value& value) {
   const auto from = [](const auto* dimensions) -> std::optional<Shape> {
     Shape shape;
@@ -47,7 +47,7 @@ void restore_shapes(const Source& source, Archive& archive) {
     }
     const std::optional<Shape> shape =
         shape_in(value->get_if<std::string>() != nullptr ? Value(list_of<int64_t>(archive.metadata, key))
-                                                         : *value);  // It may have been through safetensors.
+                                                         : *value);  // safetensors stores the list as text.
     if (!shape || !checked_nbytes(*shape, DType::kU8) || element_count(*shape) != tensor.size()) {
       fail_in(source,
               "the key {} is not a shape for the {} of its tensor; --parts reads the tensors as they are stored",

@@ -1,4 +1,5 @@
-// Metadata values. A string is a u64 length and bytes; an array is a type code, a u64 count and bare items.
+// Reads and writes metadata values. A string is a u64 length and its bytes. An array is a type code, a u64 count and
+// the items, which have no type codes of their own.
 #include <tuple>
 
 #include "base/arithmetic.h"
@@ -9,7 +10,7 @@
 namespace ferry::gguf {
 namespace {
 
-// In the order of their codes. Value stands for an array.
+// A type's index in this tuple is its GGUF code. Value stands for an array.
 using Types = std::tuple<uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, float, bool, std::string, Value,
                          uint64_t, int64_t, double>;
 
@@ -63,7 +64,7 @@ class ValueReader {
     const auto count = in_.number<uint64_t>(what_);
     in_.require(saturating_mul(count, std::is_arithmetic_v<T> ? sizeof(T) : sizeof(uint64_t)), what_);
     std::vector<T> list;
-    // Arrays of arrays could each claim the rest of the file, so those grow as they are read.
+    // Each nested array could claim the rest of the file, so no memory is reserved for an array of arrays.
     if constexpr (!std::is_same_v<T, Value>) list.reserve(count);
     for (uint64_t i = 0; i < count; ++i) list.push_back(item<T>());
     return list;

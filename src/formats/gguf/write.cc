@@ -12,7 +12,8 @@ namespace {
 
 constexpr uint32_t kVersion = 3;
 
-// Readers demand a u32. Text is taken too, since that is what the key becomes in safetensors.
+// Returns the alignment, and stores the key as the u32 that readers require. The key is text after a trip through
+// safetensors.
 uint32_t settle_alignment(Metadata& metadata) {
   const Value* value = metadata.find(kAlignmentKey);
   if (value == nullptr) return kDefaultAlignment;
@@ -59,7 +60,7 @@ std::vector<OutputFile> plan(PlanRequest request) {
   if (shards.size() > std::numeric_limits<uint16_t>::max()) {
     fail<UnsupportedError>("GGUF cannot be split into {} files; raise --max-shard-size", with_commas(shards.size()));
   }
-  // Keys that tell of another split, or of the tensors in one, would make this file unreadable.
+  // The source's split keys describe other files, and would make the new files unreadable.
   if (shards.size() > 1 || as_count(metadata.find(kSplitCountKey)) != 0) {
     for (const std::string_view key : kSplitKeys) metadata.erase(key);
   }
@@ -76,7 +77,8 @@ std::vector<OutputFile> plan(PlanRequest request) {
     files.push_back(
         {shard_name(request.stem, i, shards.size(), kExtension), plan_file(std::move(shards[i]), metadata, alignment)});
   }
-  std::rotate(files.begin(), files.begin() + 1, files.end());  // Readers open the first.
+  // The first shard, which readers open, is committed last.
+  std::rotate(files.begin(), files.begin() + 1, files.end());
   return files;
 }
 

@@ -58,7 +58,7 @@ Entry read_entry(const Source& source, const Json& json) {
   return {name, std::move(*shape), *encoding, offsets->front(), offsets->back()};
 }
 
-// What the official library refuses, though the tensors are not in doubt.
+// Warns of a defect that the official library refuses, but that leaves no doubt about the tensors.
 void tolerate(const OpenContext& context, std::string_view fault) {
   warn(context.options.on_warning, "{}: {}, which the safetensors library refuses", printable(context.source->name()),
        fault);

@@ -5,7 +5,7 @@
 namespace ferry::safetensors {
 namespace {
 
-// There is no magic number. The length has a zero byte, which text has not, and the JSON opens an object.
+// The format has no magic number. The header's length contains a zero byte, unlike text, and a "{" follows it.
 bool probe(std::string_view head) {
   return head.size() > 8 && head.substr(0, 8).find('\0') != std::string_view::npos &&
          trimmed(head.substr(8)).starts_with('{');

@@ -9,7 +9,7 @@ extern const Format kFormat;
 
 inline constexpr std::string_view kMetadataKey = "__metadata__";
 
-// In the order of the official library's enum. Its writer puts later types first.
+// The types are in the order of the official library's enum, whose writer puts tensors of later types first.
 const std::vector<TypeCode<std::string_view>>& types();
 
 Archive open(const OpenContext& context);

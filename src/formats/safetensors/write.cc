@@ -1,4 +1,4 @@
-// Gives the official writer's bytes. Its order of metadata keys is random; ours is sorted.
+// Writes the same bytes as the official writer, except that the metadata keys are sorted and not in random order.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -27,7 +27,7 @@ bool is_text(const Value& value) {
   return arrays == nullptr || std::ranges::all_of(*arrays, is_text);
 }
 
-// The header's first member; empty if there is no metadata.
+// Returns the JSON of the header's first member, "__metadata__", or "" if there is no metadata.
 std::string metadata_member(const Metadata& metadata, const ConvertOptions& options) {
   std::map<std::string_view, std::string> members;
   std::vector<std::string> altered;
@@ -44,13 +44,13 @@ std::string metadata_member(const Metadata& metadata, const ConvertOptions& opti
   return out.empty() ? out : out + '}';
 }
 
-// The shards share `metadata`, which may be large.
+// Plans one file. `metadata` may be large, so all shards share one copy.
 Layout plan_file(std::vector<OutputTensor> tensors, const std::shared_ptr<const std::string>& metadata) {
   std::ranges::sort(tensors, [](const OutputTensor& a, const OutputTensor& b) {
     return a.encoding == b.encoding ? a.name() < b.name() : row_for(types(), a.encoding) > row_for(types(), b.encoding);
   });
 
-  std::string json;  // What follows the metadata.
+  std::string json;  // The part of the header after the metadata.
   uint64_t offset = 0;
   for (const OutputTensor& tensor : tensors) {
     if (tensor.name() == kMetadataKey || !is_utf8(tensor.name())) {
@@ -83,7 +83,7 @@ Layout plan_file(std::vector<OutputTensor> tensors, const std::shared_ptr<const 
   return layout;
 }
 
-// As huggingface_hub writes it.
+// Returns the shard index, formatted as huggingface_hub writes it.
 std::string index_of(const std::vector<OutputFile>& shards) {
   std::map<std::string_view, std::string_view> files;
   uint64_t total_size = 0;
@@ -104,7 +104,7 @@ std::string index_of(const std::vector<OutputFile>& shards) {
 std::vector<OutputFile> plan(PlanRequest request) {
   const auto metadata = std::make_shared<const std::string>(metadata_member(request.metadata, request.options));
   if (request.options.max_shard_size != 0) {
-    // Keeps layers together, and makes the shards independent of the input's order.
+    // Sorting by name keeps each layer together, and makes the shards independent of the input's order.
     std::ranges::stable_sort(request.tensors, natural_less, [](const OutputTensor& tensor) -> const std::string& {
       return tensor.part_of ? tensor.part_of->source.name() : tensor.name();
     });

@@ -9,10 +9,10 @@
 namespace ferry::sbs {
 namespace {
 
-// Until September 2025, 1 was Griffin and 2 was ViT.
+// Until September 2025, the layer type 1 meant Griffin and 2 meant ViT.
 constexpr auto kOldGriffin = static_cast<LayerType>(1);
 constexpr auto kOldVit = static_cast<LayerType>(2);
-// Until March 2025.
+// Until March 2025, the prompt wrapping 2 meant PaliGemma.
 constexpr auto kOldPaliGemma = static_cast<PromptWrapping>(2);
 
 template <class T>
@@ -43,7 +43,8 @@ class ConfigReader {
   }
 
  private:
-  // Until January 2025 these were fields of the model's own record. Their first is no possible length.
+  // Until January 2025, the ViT's fields lay directly in the model's record. The caller detects that layout by its
+  // first word, which is not a possible length for a record.
   void read_loose(WordReader& in, VitConfig& vit) {
     for (uint32_t* field : {&vit.model_dim, &vit.seq_len, &vit.num_scales}) read(in, *field);
     read(in, vit.layer_configs);

@@ -11,13 +11,13 @@ namespace ferry::sbs {
 
 struct StoredConfig {
   ModelConfig config;
-  bool has_unknown_fields = false;  // Which a later gemma.cpp added.
+  bool has_unknown_fields = false;  // Whether the config has fields that a later gemma.cpp added.
 };
 
 StoredConfig read_config(const Source& source, std::string_view bytes);
 
-// Throws UnsupportedError for a field that gemma.cpp would refuse. The legacy layout is that of January 2025, or of
-// March if the config needs the fields that came then.
+// Serializes a config. Throws UnsupportedError for a field that gemma.cpp would refuse. The legacy layout has the
+// fields of January 2025, or those of March 2025 if the config needs them.
 std::string config_bytes(const ModelConfig& config, FileLayout layout);
 
 }  // namespace ferry::sbs

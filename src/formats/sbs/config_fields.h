@@ -1,4 +1,5 @@
-// The fields of each record of a config, in the file's order: the one list behind its words and its metadata.
+// Lists the fields of each record of a config, in the file's order. Both the binary form and the metadata keys follow
+// these lists.
 #pragma once
 
 #include <concepts>
@@ -8,13 +9,13 @@
 
 namespace ferry::sbs {
 
-// When a field was added. A file has all fields up to some date.
+// The date at which gemma.cpp added a field. A file has all fields up to some date.
 enum class Since : uint8_t { kJanuary2025, kMarch2025, kMay2025, kLater };
 
 template <class T, class Plain>
 concept MaybeConst = std::same_as<std::remove_const_t<T>, Plain>;
 
-// Each calls `visit(name, field, since)`.
+// Each overload calls `visit(name, field, since)` for every field.
 template <MaybeConst<LayerConfig> Layer, class Visit>
 void for_each_field(Layer& layer, Visit visit) {
   using enum Since;

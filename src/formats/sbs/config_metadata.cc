@@ -1,4 +1,4 @@
-// A config as metadata keys, and back.
+// Converts a config to metadata keys and back. Each field of the layers becomes one array, with an item for each layer.
 #include <string>
 
 #include "base/fail.h"
@@ -10,11 +10,11 @@ namespace {
 
 using Layers = std::vector<LayerConfig>;
 
-// Enums are their numbers.
+// Metadata stores an enum as its number.
 template <class T>
 using Stored = std::conditional_t<std::is_enum_v<T>, uint32_t, T>;
 
-// The field of `layer` that has that name and type.
+// Returns the field of `layer` that has this name and type.
 template <class Field, class Layer>
 auto& field_named(Layer& layer, std::string_view name) {
   std::conditional_t<std::is_const_v<Layer>, const Field, Field>* found = nullptr;

@@ -27,7 +27,7 @@ Header read_header(const Source& source, uint64_t offset) {
   return {bytes.starts_with(kMagic), load<uint32_t>(&bytes[4]), load<uint64_t>(&bytes[8])};
 }
 
-// The header that counts, of either version.
+// Returns the header that describes the file: the first in V1, and the last in V2, for which `at_end` is set.
 Header find_header(const Source& source, bool& at_end) {
   if (source.size() < kHeaderBytes) fail_truncated(source, "the header", kHeaderBytes);
   const Header first = read_header(source, 0);
@@ -67,7 +67,7 @@ std::string directory_bytes(std::span<const Blob> blobs) {
 
 uint64_t padded_directory_size(size_t count) { return round_up(kHeaderBytes + kEntryBytes * count, kBlobAlignment); }
 
-// Overlapping blobs would be a sign of damage, and let a small file stand for a huge one.
+// Refuses blobs that overlap, since they indicate damage and would let a small file expand into a huge output.
 void check_places(const Source& source, std::vector<Blob> blobs, uint64_t start, uint64_t end) {
   std::ranges::sort(blobs, {}, [](const Blob& blob) { return std::pair(blob.offset, blob.size); });
   for (const Blob& blob : blobs) {

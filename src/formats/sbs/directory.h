@@ -1,5 +1,5 @@
-// The container. A header is the magic, a u32 count of blobs and the u64 size of the file. A directory is every key,
-// padded to 16 bytes, and then every u64 offset and size. Blobs start at multiples of 256.
+// The container of an SBS file. A header holds the magic, a u32 count of blobs and the file's u64 size. A directory
+// holds all keys, each padded to 16 bytes, and then each blob's u64 offset and size. Blobs start at multiples of 256.
 //
 //   V1   header, directory, blobs. For a while the size was a multiple of 64 KiB.
 //   V2   a header with no blobs, blobs, directory, header. The size is a multiple of 64 KiB.
@@ -16,7 +16,7 @@ namespace ferry::sbs {
 inline constexpr std::string_view kMagic = "SBS\n";
 inline constexpr size_t kKeyBytes = 16;
 inline constexpr uint64_t kBlobAlignment = 256;
-inline constexpr size_t kMostBlobs = 16383;  // That gemma.cpp reads.
+inline constexpr size_t kMostBlobs = 16383;  // gemma.cpp's limit.
 
 struct Blob {
   std::string key;
@@ -24,14 +24,14 @@ struct Blob {
   uint64_t size = 0;
 };
 
-// Their keys differ, and they lie inside the source.
+// Returns the blobs, after checking that their keys are unique and that they lie inside the source.
 std::vector<Blob> read_directory(const OpenContext& context);
 
-// All that comes before the first blob. `blobs` have their sizes, and get their offsets.
+// Assigns the offsets of `blobs`, whose sizes must be set, and returns the bytes of a V1 file before the first blob.
 std::string v1_start(std::span<Blob> blobs);
 
+// Return the bytes of a V2 file before its first blob, and after the end of its last blob.
 std::string v2_start();
-// All that comes after the last blob, from its end.
 std::string v2_ending(std::span<const Blob> blobs);
 
 }  // namespace ferry::sbs

@@ -1,3 +1,6 @@
+// Reads every generation of SBS. If the file has a table of contents, the table gives each tensor's type, shape and
+// scale. In older files, the first character of a blob's key gives the type, the blob's size gives the number of
+// values, and a separate blob lists the scales. Blobs that remain are reported as skipped.
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
@@ -50,7 +53,7 @@ class Reader {
   }
 
  private:
-  // Null if there is none, or if it was taken before.
+  // Marks a blob as read and returns it. Returns null if there is no such blob, or if it was already taken.
   const Blob* take(std::string_view key) {
     const auto found = unread_.extract(key);
     return found.empty() ? nullptr : found.mapped();
@@ -75,7 +78,8 @@ class Reader {
                                     }});
   }
 
-  // Files with prefixed keys have their table before their config. A first character alone proves nothing.
+  // Adds the tensors that the table of contents lists. A name may start with a type's letter by chance, so the letters
+  // count as prefixes only if all names have them and the table precedes the config, as it does in files with prefixes.
   void add_listed(std::vector<TocEntry> entries, bool table_is_first) {
     const bool prefixed = table_is_first && std::ranges::all_of(entries, [](const TocEntry& entry) {
                             const WeightType* type = type_of(entry.type);
@@ -103,7 +107,7 @@ class Reader {
     }
   }
 
-  // With no table, a key's prefix gives the type, and a blob's size the number of values.
+  // Adds the tensors of a file with no table of contents, each with a single axis.
   void add_bare_blobs() {
     std::vector<TocEntry> entries;
     std::vector<const Blob*> places;
@@ -118,7 +122,7 @@ class Reader {
       places.push_back(take(blob.key));
     }
     apply_scales(scaled_entries(entries, config_));
-    std::optional<bool> is_split;  // One writer made all of the blobs, so the first that tells is enough.
+    std::optional<bool> is_split;  // One writer made all blobs, so the first blob that shows its layout decides.
     for (size_t i = 0; i < entries.size() && !is_split; ++i) {
       if (entries[i].type == Type::kNUQ) is_split = is_split_nuq(source_, *places[i]);
     }

@@ -18,13 +18,13 @@ inline constexpr std::string_view kTokenizerName = "tokenizer.model";
 struct WeightType {
   Encoding encoding;
   Type code;
-  char prefix;  // Of a key, before May 2025.
+  char prefix;  // The first character of a blob's key, in files from before May 2025.
   uint32_t element_bytes;
-  int bits;  // As gemma.cpp counts them, to find a file's narrowest type.
+  int bits;  // gemma.cpp's count of bits, which decides a file's narrowest type.
 };
 
 std::span<const WeightType> types();
-// Null if there is none.
+// These return null if SBS has no such type.
 const WeightType* type_of(Type code);
 const WeightType* type_of(Encoding encoding);
 const WeightType* type_of_prefix(char prefix);

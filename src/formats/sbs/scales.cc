@@ -9,7 +9,7 @@
 namespace ferry::sbs {
 namespace {
 
-// In gemma.cpp's order. Those of the split form have a scale only if the config says so.
+// The kinds of matrix in gemma.cpp's order, and whether each has a scale if the config lists no scale_base_names.
 constexpr std::pair<std::string_view, bool> kScaledKinds[] = {
     {"att_w", false},     {"att_ein", true},    {"qkv_ein", true},      {"qkv1_w", false},   {"qkv2_w", false},
     {"gr_lin_x_w", true}, {"gr_lin_y_w", true}, {"gr_lin_out_w", true}, {"gr_gate_w", true}, {"gating_ein", true},

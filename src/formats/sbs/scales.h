@@ -1,4 +1,4 @@
-// The list of scales that files had before the table of contents. gemma.cpp ignores it once there is a table.
+// Older files keep all scales in one list. gemma.cpp ignores that list in a file that has a table of contents.
 #pragma once
 
 #include <span>
@@ -8,17 +8,18 @@
 
 namespace ferry::sbs {
 
-// The entries to which the list belongs, in its order: layer by layer, and within a layer as gemma.cpp visits its
-// matrices. A config may name which kinds have a scale.
+// Returns the entries that the list of scales refers to, in the list's order: layer by layer, and within a layer in the
+// order in which gemma.cpp visits the matrices.
 std::vector<TocEntry*> scaled_entries(std::span<TocEntry> entries, const ModelConfig& config);
 
-// For a file with a table. An entry keeps a scale that the caller gave it, since a script may give the same one twice.
-// Returns false if the list is not one for these tensors, which is inexact if any of them takes a scale.
+// Moves the list of scales into the entries of a table of contents. An entry keeps a scale that the caller gave it
+// directly, since a script may give the same scale in both ways. Returns false if the list has the wrong length, and
+// then calls `inexact` if any tensor takes a scale.
 bool move_scales_into(std::span<TocEntry> entries, std::span<const float> scales, const ModelConfig& config,
                       const Leniency& leniency);
 
-// For a file with none. Throws Error if a tensor was divided by a scale that would be lost, and
-// calls `inexact` for other losses.
+// Checks the scales for a file with no table of contents. Throws Error if the writer divided a tensor by a scale that
+// the file cannot store, and calls `inexact` for any other lost scale.
 void check_scales_without_table(std::vector<TocEntry> entries, std::span<const float> scales, const Leniency& leniency);
 
 }  // namespace ferry::sbs

@@ -12,8 +12,9 @@ constexpr uint64_t kIndexBytes = 128;
 constexpr uint64_t kGroupBytes = kTableBytes + kIndexBytes;
 constexpr uint64_t kProbedGroups = 8;
 
-// Whether these bytes are the table of a group of varied values. An SFP code is a sign bit and a magnitude, and the
-// unused entries come first and are 0. The indices of constant or sorted values ascend too, but repeat.
+// Whether 16 bytes look like the table of a group with varied values: ascending SFP codes (a sign bit and a magnitude)
+// after any unused entries, which are 0. The indices of constant or sorted values ascend too, but have few distinct
+// bytes.
 bool is_varied_table(std::string table) {
   table.erase(0, table.find_first_not_of('\0'));
   const auto rank = [](char code) { return (code & 0x80) != 0 ? -(code & 0x7F) : code & 0x7F; };

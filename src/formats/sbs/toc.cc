@@ -31,7 +31,7 @@ std::vector<TocEntry> read_toc(const OpenContext& context, std::string_view byte
     WordReader record = in.read_record();
     TocEntry& entry = entries.emplace_back();
     uint32_t element_bytes = 0;
-    uint32_t elements = 0;  // Its meaning for NUQ has changed twice, so the shape decides.
+    uint32_t elements = 0;  // Ignored, since its meaning for NUQ has changed twice.
     uint32_t rows = 0;
     uint32_t columns = 0;
     record.read(entry.name);

@@ -1,5 +1,5 @@
-// How the table of contents and the config are serialized: as u32 words, with no tags. A string is a count of words and
-// its padded bytes, a vector a count and its elements, and a record a count of the words of its fields.
+// The table of contents and the config are serialized as u32 words, with no tags. A string is a count of words and its
+// padded bytes. A vector is a count and its elements. A record is a count of words and its fields.
 #pragma once
 
 #include <bit>
@@ -17,17 +17,18 @@ namespace ferry::sbs {
 inline constexpr size_t kLongestString = 256;
 inline constexpr size_t kLongestVector = 65536;
 
-// Whether gemma.cpp takes it as a string.
+// Whether gemma.cpp accepts the text as a string: ASCII with no NUL, of at most kLongestString bytes.
 bool is_plain_text(std::string_view text);
 
-// Reads the fields of a record. Once it is at its end, each read leaves its argument as it was.
+// Reads the fields of a record. A read past the record's end leaves its argument unchanged, so the fields that an older
+// file lacks keep their defaults.
 class WordReader {
  public:
   // `what` names the blob in messages.
   WordReader(const Source& source, std::string_view what, std::string_view bytes);
 
   size_t words_left() const { return bytes_.size() / 4; }
-  // There must be one.
+  // Returns the next word without consuming it. At least one word must be left.
   uint32_t peek() const { return load<uint32_t>(bytes_.data()); }
 
   template <class T>
@@ -46,7 +47,7 @@ class WordReader {
   }
   void read(std::string& text);
 
-  // Of a vector, whose elements have a word or more.
+  // Reads the length of a vector, string or record, and checks that at least as many words are left.
   uint32_t read_count();
   WordReader read_record();
 

@@ -1,5 +1,5 @@
-// Writes the current layout: the tensors, the config, the tokenizer, and last the table, which holds the scales that
-// were chosen on the way.
+// Writes the current layout: the tensors, the config, the tokenizer and the table of contents. The table comes last
+// because it holds the scales, which are chosen while the tensors are written.
 #include "formats/sbs/write.h"
 
 #include <algorithm>
@@ -54,7 +54,7 @@ void check_blob_count(size_t count) {
   }
 }
 
-// Its first piece is field 1, which holds a text as its own field 1.
+// A SentencePiece model starts with its first piece, which is protobuf field 1 and has its text as its own field 1.
 bool is_sentencepiece(const Source& source) {
   const std::string head = read_string(source, 0, std::min<uint64_t>(source.size(), 8));
   size_t end_of_length = 1;

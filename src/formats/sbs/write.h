@@ -1,4 +1,4 @@
-// What the plan of a conversion and the Writer share.
+// The parts of writing an SBS file that a conversion and sbs::Writer share.
 #pragma once
 
 #include <array>
@@ -8,18 +8,18 @@
 
 namespace ferry::sbs {
 
-// Throws UnsupportedError unless gemma.cpp reads a file of so many tensors, beside the blobs of its own.
+// Throws UnsupportedError if `count` is 0, or more tensors than gemma.cpp can read beside its own blobs.
 void check_blob_count(size_t count);
 
-// Going by its first bytes.
+// Whether the first bytes look like those of a SentencePiece model.
 bool is_sentencepiece(const Source& source);
 
-// What follows the tensors in the current layout: the config, with the weight type and the count of layers that
-// gemma.cpp checks, and the tokenizer, which may be null.
+// Returns the two blobs that follow the tensors: the config and the tokenizer, which may be null. The config gets the
+// weight type and the number of layers, both of which gemma.cpp checks.
 std::array<OutputTensor, 2> closing_blobs(ModelConfig config, std::span<const TocEntry> entries,
                                           const std::shared_ptr<const Source>& tokenizer);
 
-// All that follows `blobs` in a file of the current layout, from the end of the last: the table, and the directory.
+// Returns the bytes after the end of the last blob in the current layout: the table of contents and the directory.
 std::string current_ending(std::vector<Blob> blobs, std::span<const TocEntry> entries);
 
 }  // namespace ferry::sbs

@@ -39,7 +39,7 @@ Json read_weight_map(const OpenContext& context) {
           "this is JSON, but not a shard index, as it has no \"weight_map\"; give the weights' file or their folder");
 }
 
-// In the order in which they are opened, up to the first that is refused.
+// Returns the shards' paths in the order in which they will be opened, up to the first path that is not allowed.
 std::vector<std::string> shards_in(const Json& weight_map) {
   std::unordered_set<std::string_view> seen;
   std::vector<std::string> paths;

@@ -73,7 +73,7 @@ Recipe gemma3() {
           .layers_of_largest = 62,
           .has_windows = true,
           .has_local_rope = true,
-          // Not the 270M, to which gemma.cpp gives the wrong RoPE base.
+          // The 270M is not listed, because gemma.cpp gives that model the wrong RoPE base.
           .gemma_cpp_models = {kGemma3_1B, kGemma3_4B, kGemma3_12B, kGemma3_27B}};
 }
 

@@ -1,4 +1,4 @@
-// Llama, with SmolLM and the others that are saved as one; Mistral; and Mixtral. llama.cpp runs all as "llama".
+// Llama (with SmolLM and other models that are saved as a Llama), Mistral and Mixtral. llama.cpp runs all as "llama".
 #include "base/fail.h"
 #include "models/recipe.h"
 
@@ -23,9 +23,10 @@ std::vector<Weight> experts() {
           {"block_sparse_moe.experts.{}.w2.weight", "ffn_down_exps.weight", {kWidth, kHidden}, kStacked}};
 }
 
-// transformers 5 can save the experts as it holds them: stacked, and with w1 above w3.
+// Splits stacked experts into one tensor for each expert. transformers 5 can save them as it holds them in memory:
+// stacked, and with each expert's w1 above its w3 in one tensor, gate_up_proj.
 TensorList with_experts_apart(const TensorList& tensors, const Settings& settings) {
-  constexpr size_t kLongestSplitName = 1024;  // It is copied for each expert.
+  constexpr size_t kLongestSplitName = 1024;  // The name is copied for each expert.
   const uint64_t hidden = settings.hidden;
   TensorList apart;
   const auto add = [&](const Tensor& tensor) {

@@ -1,4 +1,4 @@
-// Qwen2, which Qwen2.5 is too, and the dense Qwen3.
+// Qwen2 (which includes Qwen2.5), and the dense Qwen3.
 #include "models/recipe.h"
 
 namespace ferry::recipes {

@@ -1,4 +1,4 @@
-// The dimensions are those of gemma.cpp's gemma/configs.cc.
+// The configs of gemma.cpp's built-in models. The dimensions are those of its gemma/configs.cc.
 #include <algorithm>
 
 #include "base/fail.h"
@@ -25,7 +25,7 @@ struct BuiltIn {
   uint32_t image_size = 0;
 };
 
-// In the order of Model, from 1.
+// Row i describes the sbs::Model with the number i + 1.
 constexpr BuiltIn kModels[] = {
     {"Gemma2B", k2B},
     {"Gemma7B", {kGemma1, 28, 3072, 24576, 16, 16, 256, 4096, 4096}},
@@ -68,7 +68,7 @@ LayerConfig layer_of(const BuiltIn& model, uint32_t index) {
   return layer;
 }
 
-// SigLIP.
+// Returns the config of the SigLIP vision encoder.
 VitConfig vision_of(uint32_t image_size, uint32_t pool) {
   constexpr uint32_t kLayers = 27;
   constexpr LayerConfig kLayer{.model_dim = 1152,

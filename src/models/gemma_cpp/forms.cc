@@ -13,7 +13,7 @@ struct Stack {
 
 constexpr Stack kStacks[] = {{"qkv_ein", "qkv1_w", "qkv2_w"}, {"gating_ein", "gating1_w", "gating2_w"}};
 
-// Empty if it is not stacked, or its parts do not fit.
+// Returns the tensors into which `tensor` splits, or nothing if `split` has no such parts or their shapes do not fit.
 std::vector<Tensor> parts_of(const Tensor& tensor, const TensorList& tensors, const TensorList& split) {
   const std::string_view base = split_layer(tensor.name()).first;
   const auto wanted = [&](std::string_view name) {
@@ -29,7 +29,7 @@ std::vector<Tensor> parts_of(const Tensor& tensor, const TensorList& tensors, co
     return {tensor.slice({{0, upper->shape()[0]}}).renamed(upper->name()),
             tensor.slice({{upper->shape()[0], lower->shape()[0]}}).renamed(lower->name())};
   }
-  // [heads, width, head size] against [width, heads, head size].
+  // The attention output is [heads, model_dim, qkv_dim] as att_ein, and [model_dim, heads, qkv_dim] as att_w.
   const Tensor* output = base == "att_ein" ? wanted("att_w") : nullptr;
   if (output == nullptr || output->size() != tensor.size() || shape[0] % output->shape()[0] != 0) return {};
   const uint64_t width = output->shape()[0];

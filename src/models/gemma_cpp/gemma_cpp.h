@@ -13,22 +13,23 @@ namespace ferry::gemma_cpp {
 
 inline constexpr std::string_view kEmbedding = "c_embedding";
 
-// The two dimensions that gemma.cpp expects of a tensor. Empty for a name that the model does not have.
+// Returns the two-dimensional shape that gemma.cpp expects of a tensor, or nothing if the model has no such tensor.
 std::optional<Shape> shape_of(std::string_view name, const sbs::ModelConfig& config);
 
-// That shape, if the tensor is one row of as many values.
+// Returns the same shape for a tensor that is stored as a single row of the right length, and otherwise nothing.
 std::optional<Shape> shape_of_row(std::string_view name, const Shape& stored, const sbs::ModelConfig& config);
 
 // True for the biases, which gemma.cpp reads only as f32.
 bool must_be_f32(std::string_view name);
-// False for norms, biases and the others that gemma.cpp needs as plain floats.
+// False for norms, biases and the image encoder's "img_" tensors, which gemma.cpp needs as plain floats.
 bool may_quantize(const Tensor& tensor);
 
-// The built-in config of which these are the tensors, going by their names and sizes. The files that have no config
-// leave gemma.cpp to do the same.
+// Returns the built-in config whose tensors have these names and sizes. Files from 2024 store no config, so gemma.cpp
+// has to deduce their model too.
 std::optional<sbs::ModelConfig> recognize(std::span<const Tensor> tensors);
 
-// gemma.cpp takes some matrices stacked or split. This splits those for which `split` has the parts' shapes.
+// gemma.cpp accepts some matrices either stacked (qkv_ein) or split (qkv1_w and qkv2_w). Returns `tensors` with each
+// stacked matrix split, wherever `split` has the parts.
 TensorList in_split_forms(const TensorList& tensors, const TensorList& split);
 
 struct Stored {
@@ -38,9 +39,11 @@ struct Stored {
   bool is_reencoded = false;  // Whether this job changes its encoding.
 };
 
-// Reports whatever gemma.cpp would abort on or run wrongly in a file of these, if the config claims a model. A wrong
-// result is inexact, and so is an abort that this job's choice of encodings causes. What the source already had, such
-// as a model that gemma.cpp has retired, is a warning.
+// Reports what gemma.cpp would abort on or compute wrongly in a file with this config and these tensors. It checks
+// nothing if the config names no model.
+//
+// A wrong result goes to `inexact`, as does an abort that this job's choice of encodings causes. A problem that the
+// source already had, such as a model that gemma.cpp has retired, is only a warning.
 void check_objections(const sbs::ModelConfig& config, std::span<const Stored> tensors, const Leniency& leniency);
 
 }  // namespace ferry::gemma_cpp

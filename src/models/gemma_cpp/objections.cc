@@ -1,4 +1,4 @@
-// What gemma.cpp aborts on, or runs wrongly, in a file that is sound.
+// Finds what gemma.cpp would abort on or compute wrongly in a well-formed SBS file.
 #include <algorithm>
 #include <map>
 

@@ -1,4 +1,5 @@
-// The matrices are in gemma.cpp's split forms, which it runs in every encoding. No value changes.
+// Writes a Model as the tensors and config of an SBS file. The matrices are written split (qkv1_w and qkv2_w, and not
+// qkv_ein), since gemma.cpp runs those in every encoding. No value changes.
 #include <algorithm>
 
 #include "base/fail.h"
@@ -19,14 +20,14 @@ sbs::ModelConfig nearest_built_in(const Model& model) {
   return sbs::model_config(found != models.end() ? *found : models[0]);
 }
 
-// gemma.cpp keeps a name of printable ASCII, and of at most 256 bytes.
+// gemma.cpp accepts only an ASCII name of at most 256 bytes.
 std::string display_name(std::string name) {
   std::ranges::replace_if(
       name, [](char c) { return c < ' ' || c > '~'; }, '_');
   return name.substr(0, 200);
 }
 
-// gemma.cpp has two. In a chat, the second has to be the end of a turn.
+// Sets gemma.cpp's two EOS ids. For a chat, the second must be the token that ends a turn.
 void add_stops(const Tokenizer& tokenizer, sbs::ModelConfig& config, const Context& context) {
   const uint32_t eos = tokenizer.ids[tokenizers::kEos].value_or(1);
   uint32_t second = tokenizer.other_stops.empty() ? eos : tokenizer.other_stops[0];
@@ -64,7 +65,7 @@ sbs::ModelConfig sbs_config_of(const Model& model, const Context& context) {
   config.vit_config = {};
   config.scale_base_names = {};
   config.use_global_timescale = model.recipe->has_local_rope;
-  // A window of just the context marks a global layer, which in Gemma 3 has another RoPE base.
+  // gemma.cpp treats a layer whose window equals the context as global, and in Gemma 3 gives it another RoPE base.
   const uint32_t window = std::min(settings.window, settings.context - (model.recipe->has_local_rope ? 1 : 0));
   config.attention_window_sizes.clear();
   for (const bool slides : settings.slides) config.attention_window_sizes.push_back(slides ? window : settings.context);
@@ -107,7 +108,7 @@ void check_sizes(const Archive& file, const Settings& settings, const Context& c
     inexact(context, "gemma.cpp will abort on a head size of over {}", kLargestHead);
 }
 
-// The folder's own file, if that has just these tokens.
+// Returns the folder's own tokenizer.model if it has exactly the model's tokens, and otherwise builds a new one.
 std::optional<Attachment> tokenizer_of(const Tokenizer& tokenizer, std::span<const Attachment> files,
                                        const Context& context) {
   if (tokenizer.is_pieces_file) return *std::ranges::find(files, tokenizers::kPiecesFile, &Attachment::name);

@@ -15,7 +15,7 @@ struct Group {
   std::string_view names;  // Separated by spaces.
 };
 
-// These follow the architecture's name and a dot.
+// In a file, each of these names follows the architecture's name and a dot.
 constexpr Group kHyperparameters[] = {
     {"u32",
      "altup.active_idx altup.num_inputs attention.decay_lora_rank attention.gate_lora_rank "
@@ -116,7 +116,8 @@ const TypeIndex& hyperparameters() {
   return index;
 }
 
-// A vision or audio tower has the same hyperparameters, as in "clip.vision.block_count".
+// Returns a key without the architecture's prefix. A vision or audio tower has the same hyperparameters under a longer
+// prefix, as in "clip.vision.block_count".
 std::string_view hyperparameter_in(std::string_view key) {
   const size_t dot = key.find('.');
   if (dot == std::string_view::npos || key.starts_with("general.")) return {};
@@ -124,7 +125,8 @@ std::string_view hyperparameter_in(std::string_view key) {
   return name.starts_with("vision.") || name.starts_with("audio.") ? name.substr(name.find('.') + 1) : name;
 }
 
-// The JSON that we write for a float always has a point or an exponent, so the text tells the kind of number.
+// Parses the text of an unknown key as the first type that fits. tensorferry writes every float with a point or an
+// exponent, so a float is never mistaken for an integer.
 std::optional<Value> inferred_value(std::string_view text) {
   const bool is_array = text.starts_with('[');
   const bool is_flag = text.ends_with("true") || text.ends_with("false") || text.ends_with("e]");

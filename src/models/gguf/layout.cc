@@ -10,7 +10,7 @@
 namespace ferry::recipes {
 namespace {
 
-// In f32, since a narrower sum would lose most of a small weight.
+// Adds `term` to each value. The sum is f32, since a 16-bit float would lose most digits of a small weight.
 Tensor plus(const Tensor& tensor, float term) {
   const auto add = [term](const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
     for (size_t at = 0; at < out.size(); at += sizeof(float)) store(&out[at], load<float>(&in[at]) + term);

@@ -1,4 +1,4 @@
-// What reading and writing a GGUF model both have to know.
+// The conventions of llama.cpp that the reader and the writer of GGUF models share.
 #pragma once
 
 #include "models/model.h"
@@ -8,20 +8,20 @@ namespace ferry::recipes {
 inline constexpr const char* kWindowKey = "attention.sliding_window";
 inline constexpr const char* kPeriodKey = "attention.sliding_window_pattern";
 inline constexpr const char* kCausalKey = "attention.causal";
-// Ours, for a family that is not the first of its architecture.
+// tensorferry's own key, which tells apart families that share an architecture, such as Mistral and Llama.
 inline constexpr const char* kFamilyKey = "general.tensorferry.model_type";
-// Each is the head size too.
+// These keys must equal head_dim, like attention.key_length.
 inline constexpr const char* kHeadSizeKeys[] = {"attention.value_length", "rope.dimension_count"};
 
-// The slot's one tensor in GGUF, and its tensors from that.
+// Convert between a weight's tensors in transformers' layout and its single tensor in GGUF.
 Tensor to_gguf_layout(const Slot& slot, const Settings& settings);
 std::vector<Tensor> from_gguf_layout(const Tensor& tensor, Layout layout, const Settings& settings);
 
-// In a model that is not causal, transformers has a window reach both ways, and llama.cpp bounds only the past.
-// Calls `inexact` if that makes a difference.
+// In a model that is not causal, transformers applies the sliding window in both directions, but llama.cpp applies it
+// only to earlier tokens. Calls `inexact` if this affects the model.
 void check_window_direction(const Settings& settings, const Context& context);
 
-// GGUF has no key for it. 0 if the family has none.
+// Returns the query_pre_attn_scalar that llama.cpp will use, since GGUF has no key for it, or 0 if the family has none.
 float llama_cpp_query_scalar(const Recipe& recipe, const Settings& settings);
 
 }  // namespace ferry::recipes

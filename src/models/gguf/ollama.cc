@@ -1,4 +1,4 @@
-// The signs of such a file, and the values that it implies, are those that Ollama applies in its llama/compat.
+// The rules that recognize such a file, and the default values, are those of Ollama's llama/compat.
 #include "models/gguf/ollama.h"
 
 #include <algorithm>
@@ -20,7 +20,7 @@ constexpr std::pair<const char*, const char*> kRenamedKeys[] = {
     {"gemma3.rope.scaling.beta_slow", "gemma3.rope.scaling.yarn_beta_slow"},
 };
 
-// Gemma's turns. It has no system role, so a system message opens the first turn of the user.
+// Gemma's chat format. Gemma has no system role, so a system message goes at the start of the user's first turn.
 constexpr std::string_view kChatTemplate =
     "{{ bos_token }}"
     "{% set has_system = messages[0]['role'] == 'system' %}"
@@ -53,7 +53,7 @@ void complete_keys(Metadata& metadata) {
   set_default("gemma3.rope.freq_base", 1e6F);
   set_default("tokenizer.ggml.add_space_prefix", false);
   set_default("tokenizer.chat_template", std::string(kChatTemplate));
-  // The models from 4B up have this context, and stretch their RoPE to reach it.
+  // The models from 4B up have this context length, and scale their RoPE linearly to reach it.
   constexpr uint32_t kLongContext = 131072;
   if (metadata.get<uint32_t>("gemma3.context_length") >= kLongContext) {
     set_default("gemma3.rope.scaling.type", std::string("linear"));
@@ -74,7 +74,7 @@ void truncate_list(Metadata& metadata, const char* key, uint64_t size) {
 Archive without_ollama_dialect(Archive source, const WarningHandler& on_warning) {
   if (!is_ollama_gemma3(source)) return source;
   complete_keys(source.metadata);
-  // The lists go on to the token for an image, for which the embedding has no row.
+  // Ollama's token lists end with the image token, for which the embedding has no row.
   if (const Tensor* embedding = source.tensors.find("token_embd.weight");
       embedding != nullptr && !embedding->shape().empty()) {
     const uint64_t rows = embedding->shape()[0];

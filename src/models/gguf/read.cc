@@ -1,3 +1,4 @@
+// Reads a GGUF into a Model, which describes what llama.cpp would compute from the file.
 #include <algorithm>
 #include <cmath>
 
@@ -42,18 +43,18 @@ void read_gguf_keys(const Archive& source, const Recipe& recipe, const std::stri
     };
     std::visit(read, key.field);
   }
-  // llama.cpp counts the tokens, and pays no heed to the key.
+  // llama.cpp counts the tokens and ignores the vocab_size key, so the embedding's rows decide.
   if (const Tensor* embedding = source.tensors.find(recipe.outer[0].gguf);
       embedding != nullptr && !embedding->shape().empty())
     settings.vocabulary = static_cast<uint32_t>(std::min<uint64_t>(embedding->shape()[0], UINT32_MAX));
-  if (settings.vocabulary == 0) settings.vocabulary = 1;  // So that the embedding is named as missing.
+  if (settings.vocabulary == 0) settings.vocabulary = 1;  // The error then names the missing embedding.
   for (const Weight& weight : recipe.layer) {
     if (!weight.only_if.empty() && source.tensors.find(Slot{&weight, 0}.gguf_name()) != nullptr)
       settings.options.insert(weight.only_if);
   }
 }
 
-// Returns the divisors of the RoPE's frequencies, if the file has any.
+// Adds the weights to `model`. Returns the values of rope_freqs.weight, or nothing if the file lacks that tensor.
 std::vector<float> read_weights(const TensorList& tensors, Model& model, const Context& context) {
   const Settings& settings = model.settings;
   Inventory inventory(tensors, *model.recipe, context);
@@ -87,7 +88,7 @@ void read_gguf_windows(const Metadata& metadata, const Recipe& recipe, const std
   }
 }
 
-// Whether a hyperparameter that no config has a place for leaves the model as it would be without it.
+// Whether a hyperparameter that config.json cannot hold has a value that leaves the model's computation unchanged.
 bool is_neutral(std::string_view name, const Value& value, const Settings& settings) {
   const std::optional<float> number = parse_number<float>(value.to_json());
   if (std::ranges::count(kHeadSizeKeys, name) != 0 || name.ends_with("_length_swa") ||
@@ -101,7 +102,8 @@ bool is_neutral(std::string_view name, const Value& value, const Settings& setti
   return number == 0.0F || (number == 1.0F && std::ranges::count(kNeutralAtOne, name) != 0);
 }
 
-// A key that llama.cpp does not know cannot change what it computes, and passes.
+// Calls `inexact` for keys that affect llama.cpp and that the folder would lose. Keys that llama.cpp does not know
+// pass.
 void check_other_keys(const Metadata& metadata, const Model& model, const std::string& prefix, const Context& context) {
   std::set<std::string_view> read = {"rope.freq_base",
                                      "rope.scale_linear",
@@ -118,7 +120,8 @@ void check_other_keys(const Metadata& metadata, const Model& model, const std::s
                                      kPoolingKey};
   for (const Key& key : keys_of(*model.recipe)) read.insert(key.gguf);
   if (model.recipe->global_every != 0) read.insert(kPeriodKey);
-  // Converters write these, but llama.cpp reads the window only for Gemma, and the others for none of our families.
+  // Converters write these keys, but llama.cpp reads the window only for Gemma, and the two YaRN keys for no family
+  // that has a recipe.
   read.insert({kWindowKey, "rope.scaling.yarn_attn_factor", "rope.scaling.yarn_ext_factor"});
   std::vector<std::string> others;
   for (const auto& [key, value] : metadata) {

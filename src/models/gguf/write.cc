@@ -1,3 +1,4 @@
+// Writes a Model as the keys and tensors of a GGUF that llama.cpp runs.
 #include <algorithm>
 
 #include "base/fail.h"
@@ -33,12 +34,12 @@ bool has_layer(const Settings& settings, bool sliding) {
   return std::find(settings.slides.begin(), settings.slides.end(), sliding) != settings.slides.end();
 }
 
-// llama.cpp has sliding windows only in Gemma, where every nth layer must be full. Any other model computes the same
-// without its window as long as the text fits into one, so the window becomes the context.
+// llama.cpp slides a window only in Gemma, and only if every nth layer has full attention. In other models the window
+// has no effect as long as the whole text fits in it, so this function makes it the context length.
 void replace_window_by_context(const Recipe& recipe, Settings& settings, const Context& context) {
   const bool all_slide = !has_layer(settings, false);
   if (!has_layer(settings, true) || (recipe.global_every != 0 && !all_slide && period_of(settings.slides))) return;
-  if (recipe.has_local_rope && !all_slide) return;  // The two kinds of layer differ in their RoPE too.
+  if (recipe.has_local_rope && !all_slide) return;  // Sliding and full layers also differ in their RoPE base.
   if (recipe.has_local_rope) settings.rope = {.theta = settings.local_theta};
   if (settings.window < settings.context) {
     warn(context.on_warning, "the context is {}, the sliding_window, since llama.cpp cannot slide it in this model",
@@ -51,8 +52,8 @@ void replace_window_by_context(const Recipe& recipe, Settings& settings, const C
 void write_windows(const Model& model, const std::string& prefix, Metadata& metadata, const Context& context) {
   const Settings& settings = model.settings;
   if (!has_layer(settings, true)) {
-    // llama.cpp aborts on a window that no layer has. It takes Gemma 3 without one, and Gemma 2 with one that holds
-    // all.
+    // llama.cpp aborts if the file has a window that no layer uses. So Gemma 3 gets no window, and Gemma 2, which
+    // always has one, gets a window as long as the context.
     if (model.recipe->usual_window != 0) metadata.set(prefix + kWindowKey, settings.context);
     return;
   }

@@ -1,3 +1,5 @@
+// Reads a Hugging Face folder into a Model. config.json selects the recipe and gives the hyperparameters, and each
+// weight that the recipe lists is then looked up in the checkpoint and checked against its expected shape.
 #include <algorithm>
 
 #include "base/fail.h"
@@ -36,7 +38,8 @@ const Recipe& find_recipe(const Config& config, const FolderChoice& choice, cons
   const std::span<const Recipe> recipes = all_recipes();
   const auto by_type = std::ranges::find_if(recipes, has_type);
   const auto by_class = classes.empty() ? by_type : std::ranges::find_if(recipes, has_class);
-  const auto found = by_type != recipes.end() ? by_type : by_class;  // As transformers does.
+  // In transformers too, model_type wins over the class.
+  const auto found = by_type != recipes.end() ? by_type : by_class;
   if (by_class == recipes.end() || !suits(*found, choice))
     refuse_architecture(config, classes.empty() ? type : classes[0].text, choice);
   if (by_type == recipes.end() && !type.empty())
@@ -63,6 +66,7 @@ void read_keys(const Recipe& recipe, const Config& config, Settings& settings) {
   }
 }
 
+// Finds the sliding layers, from "layer_types" or else from the older keys of Gemma and Qwen.
 void read_windows(const Recipe& recipe, const Config& config, Settings& settings) {
   settings.slides.assign(settings.layers, false);
   if (config.flag("use_sliding_window") != false) settings.window = config.count("sliding_window").value_or(0);
@@ -81,7 +85,7 @@ void read_windows(const Recipe& recipe, const Config& config, Settings& settings
   std::fill_n(settings.slides.begin(), std::min(settings.layers, config.count("max_window_layers").value_or(0)), false);
 }
 
-// The code that a folder brings along replaces transformers' own, and may compute anything.
+// Refuses a model with remote code, which replaces transformers' implementation and may compute anything.
 void check_for_own_code(const Config& config, const Recipe& recipe, const Context& context) {
   const Config classes = config.part("auto_map");
   for (const std::string_view key : {"AutoModelForCausalLM", "AutoModel"}) {
@@ -98,7 +102,7 @@ void check_assumptions(const Recipe& recipe, const Config& config, const Context
     if (value != nullptr && std::ranges::count(values, text_of(value)) == 0)
       inexact(context, "the output cannot hold the {} {}, and runs with {}", key, quote(value->text), values[0]);
   }
-  // Granite is a Llama but for these.
+  // Granite differs from Llama only in these multipliers.
   for (const std::string_view key : {"embedding_multiplier", "residual_multiplier", "logits_scaling"}) {
     if (config.real(key).value_or(1) != 1) inexact(context, "the output cannot hold the config's {}", key);
   }
@@ -166,7 +170,7 @@ class WeightReader {
     const size_t count = slot.tensors_needed(model_.settings);
     for (uint32_t expert = 0; expert < count; ++expert) {
       std::string name = prefix_ + slot.folder_name(expert).substr(kBody.size());
-      // Of two tied tensors, safetensors may have kept either.
+      // safetensors stores only one of two tied tensors, so the embedding may be stored under the head's name.
       if (model_.slots.empty() && is_tied_ && head_ != nullptr && tensors_.find(name) == nullptr)
         name = std::exchange(head_, nullptr)->name();
       if (auto tensor = inventory_.take(name, shape_of(*slot.weight, model_.settings))) slot.tensors.push_back(*tensor);
@@ -174,6 +178,7 @@ class WeightReader {
     model_.slots.push_back(std::move(slot));
   }
 
+  // Adds the head to the model, unless the embedding serves as the head.
   void read_head() {
     const std::vector<Tensor>& embedding = model_.slots[0].tensors;
     const auto row = std::ranges::find(model_.recipe->outer, kHead, &Weight::folder);

@@ -16,11 +16,11 @@ constexpr std::string_view kHeads[] = {
     "lm_head",           "head",       "embed_out", "output_layer", "output_projection", "vocab_projector",
     "generator_lm_head", "classifier", "score",     "qa_outputs",   "pre_classifier",
 };
-// Heads under names that other layers have too, but with something before them.
+// These names mean a head only at the top level: "output" is a head, but "attention.output" is not.
 constexpr std::string_view kBareHeads[] = {"output", "proj_out", "decoder"};
-// Heads may be missing from the file: they share the embedding's weight, or are made anew for another task.
+// These heads may be missing from the file, since they share the embedding's weight or are created for another task.
 constexpr std::string_view kUsualHeads[] = {"lm_head", "score", "classifier", "qa_outputs"};
-// Each of these goes with a sign in the name of another tensor.
+// Each row has a part of a tensor's name that identifies a family of models, and the head that this family has.
 constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
     {"predictions.", "predictions.decoder"},
     {"word_embeddings.", "pooler.dense"},
@@ -33,16 +33,16 @@ constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
     {"pred_layer.", "pred_layer.proj"},
     {"mlm_score.", "mlm_score.decoder"},
 };
-// Routers, which are often no linear layers; and layers whose weight a model reads by itself.
+// Layers that transformers does not quantize: routers, and layers whose weight the model's code reads directly.
 constexpr std::string_view kNotSwapped[] = {"gate", "router", "shared_expert_gate", "weights_proj"};
 
 constexpr std::string_view kConv1dModels[] = {"gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"};
 constexpr std::string_view kConv1dLayers[] = {"c_attn", "q_attn", "c_proj", "c_fc"};
 constexpr std::string_view kFalconModels[] = {"falcon", "refinedweb", "refinedwebmodel"};
 constexpr std::string_view kLlama4Models[] = {"llama4", "llama4_text"};
-// Matrices that only look like those of linear layers: embeddings under other names, layers of a class that is not
-// swapped, and layers whose weight, or its dtype, the model reads by itself. Each row has the start of a model_type,
-// which may be empty, and the last word of the module's name.
+// Matrices that only look like the weights of linear layers: embeddings with unusual names, layers of a class that
+// transformers does not replace, and layers whose weight or dtype the model's code reads directly. Each row has the
+// start of a model_type (empty for any), and the last word of the module's name.
 constexpr std::pair<std::string_view, std::string_view> kSpecialLayers[] = {
     {"", "dt_proj"},
     {"", "global_relative_attention_bias"},
@@ -82,7 +82,7 @@ constexpr std::pair<std::string_view, std::string_view> kSpecialLayers[] = {
     {"wavlm", "q_proj"},
     {"wavlm", "v_proj"},
 };
-// They cast the input of "wo" to the dtype of its weight.
+// These models cast the input of "wo" to the dtype of its weight, so "wo" must stay a float.
 constexpr std::string_view kT5Models[] = {
     "t5", "mt5", "umt5", "longt5", "pop2piano", "udop", "switch_transformers", "pix2struct", "kosmos-2.5",
 };
@@ -172,7 +172,7 @@ PlainModules::PlainModules(std::span<const Tensor> plain_tensors) {
       modules_.insert(name.substr(0, at + kExperts.size() - 1));
     } else if (is_matrix(tensor)) {
       modules_.emplace(module_of(name));
-    } else if (name.ends_with(".in_proj_weight")) {  // PyTorch's own attention, which reads its out_proj by itself.
+    } else if (name.ends_with(".in_proj_weight")) {  // PyTorch's MultiheadAttention reads out_proj.weight directly.
       modules_.insert(name.substr(0, name.rfind('.')) + ".out_proj");
     }
   }

@@ -1,5 +1,6 @@
-// Which weights transformers can load quantized. It swaps a model's linear layers for quantized ones before it reads
-// the file, so the file and the config have to agree with it on just which those are.
+// Decides which weights transformers can load in quantized form. transformers replaces a model's linear layers with
+// quantized ones before it reads the weights, so the file and its config must agree with it on exactly which layers
+// those are.
 #pragma once
 
 #include <set>
@@ -10,10 +11,11 @@
 
 namespace ferry::transformers {
 
-// By its name alone.
+// Judges by the tensor's name alone.
 bool is_embedding_norm_or_head(std::string_view name);
 
-// The weight of one expert. transformers stacks those into a parameter, which only some libraries can quantize.
+// Whether the tensor is one expert's weight. transformers stacks the experts into one parameter, which only some
+// quantization libraries support.
 bool is_expert(const Tensor& tensor);
 bool is_stack_of_experts(const Tensor& tensor);
 
@@ -21,28 +23,29 @@ class Model {
  public:
   explicit Model(const Json& config);
 
-  // The weight of a layer that transformers would swap, other than the head, a router or an expert.
+  // Whether the tensor is the weight of a layer that transformers would quantize. Heads, routers and experts are not.
   bool is_linear(const Tensor& tensor) const;
-  // GPT-2's linear layers, which are [in, out] until they are swapped.
+  // Whether the weight belongs to a Conv1D, GPT-2's linear layer, which stores it as [in, out] unless it is quantized.
   bool is_conv1d(std::string_view name) const;
-  // Why transformers cannot load the model with its linear layers quantized so. Empty if it can.
+  // Returns the reason why transformers cannot load the model with linear layers of this type, or "" if it can.
   std::string_view obstacle_to(Encoding type) const;
 
  private:
   bool has_special_layer(std::string_view word) const;
   bool is_any_of(std::span<const std::string_view> types) const;
 
-  std::set<std::string> types_;  // Of the model and its parts.
+  std::set<std::string> types_;  // The model_type of the config and of each of its sub-configs.
   std::set<uint64_t> vocabulary_sizes_;
 };
 
-// What a quantization config lists so that transformers leaves layers as they are.
+// The list of modules that a quantization config tells transformers to leave unquantized.
 class PlainModules {
  public:
   explicit PlainModules(std::span<const Tensor> plain_tensors);
 
   std::vector<std::string> list() const { return {modules_.begin(), modules_.end()}; }
-  // transformers also leaves a module whose name only starts or ends with one of the list.
+  // Whether transformers would leave this weight unquantized. It skips every module whose name starts or ends with an
+  // entry of the list, so the list may cover more than was intended.
   bool catch_weight(std::string_view name) const;
 
  private:

@@ -1,3 +1,4 @@
+// Writes a Model as the tensors, configs and tokenizer files of a Hugging Face folder.
 #include <algorithm>
 
 #include "base/fail.h"
@@ -7,7 +8,7 @@
 namespace ferry::recipes {
 namespace {
 
-// The 16-bit type of all matrices but the routers, if they have one. Else f32, which holds anything.
+// Returns bf16 or f16 if all matrices except the routers have that type, and otherwise f32.
 DType type_of_matrices(const Model& model) {
   std::set<DType> types;
   for (const Slot& slot : model.slots) {
@@ -18,7 +19,7 @@ DType type_of_matrices(const Model& model) {
   return types.size() == 1 && (first == DType::kBF16 || first == DType::kF16) ? first : DType::kF32;
 }
 
-// GGUF widens norms, biases and routers. They get the matrices' type back if that changes no value.
+// Casts an f32 tensor to `dtype` if no value changes. This undoes GGUF's widening of norms, biases and routers.
 Tensor narrowed_if_exact(const Tensor& tensor, DType dtype) {
   if (tensor.encoding() != DType::kF32 || dtype == DType::kF32) return tensor;
   const auto bytes = std::make_shared<std::vector<std::byte>>(Encoding(dtype).nbytes(tensor.size()));
@@ -46,7 +47,7 @@ void add_windows(const Settings& settings, Json& config) {
     types.items.push_back(json_text(slides ? "sliding_attention" : "full_attention"));
   config.set("sliding_window", json_integer(settings.window));
   config.set("layer_types", std::move(types));
-  // For transformers before 4.53.
+  // transformers before 4.53 reads this key instead of layer_types.
   if (const std::optional<uint32_t> period = period_of(settings.slides))
     config.set("sliding_window_pattern", json_integer(*period));
 }

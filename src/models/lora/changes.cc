@@ -1,3 +1,5 @@
+// Sorts an adapter's tensors by the base weight that each one changes. A tensor's name is a module's name and a marker
+// such as "lora_A", with words that PEFT's wrappers added in between. A tensor with no marker is a whole weight.
 #include "models/lora/changes.h"
 
 #include <algorithm>
@@ -13,7 +15,7 @@ namespace {
 
 using Part = std::optional<Tensor> Change::*;
 
-// The words that end a module's name, and say what the tensor is to that module.
+// A word that follows the module's name in a tensor's name, and the part of a Change that such a tensor holds.
 struct Marker {
   std::string_view word;
   Part part;
@@ -30,17 +32,17 @@ constexpr Marker kMlxMarkers[] = {{"lora_a", &Change::a}, {"lora_b", &Change::b}
 
 constexpr std::string_view kUsualAdapter = "default";
 
-// What a tensor's name says.
+// The parsed name of one of the adapter's tensors.
 struct Entry {
-  std::string module;  // Empty for a whole tensor.
-  std::string weight;
+  std::string module;  // Empty for a whole weight.
+  std::string weight;  // The weight that the tensor changes, as the adapter names it.
   Part part = &Change::replacement;
   bool is_embedding = false;
 };
 
 class NameReader {
  public:
-  // A state dict that was saved whole has the adapter's name after each marker, and save_pretrained leaves it out.
+  // Finds the adapter's name, which follows each marker in a raw state dict. PEFT's save_pretrained leaves it out.
   NameReader(const TensorList& adapter, bool is_mlx) : is_mlx_(is_mlx) {
     for (const Tensor& tensor : adapter) {
       const std::vector<std::string_view> words = words_of(tensor.name());
@@ -70,13 +72,13 @@ class NameReader {
     if (marker == nullptr) return {"", joined(words), is_base ? &Change::base : &Change::replacement};
     const std::string module = joined(std::span(words).first(at));
     if (marker->part == &Change::b && words.back() == "bias") return {module, module + ".bias", &Change::bias};
-    // PEFT wraps stacked experts once for each of their parameters, so the depth tells those apart.
+    // PEFT wraps stacked experts once for each of their two parameters, so the depth of the wrapping tells them apart.
     const std::string depth = module.ends_with("experts") && is_base ? ".base_layer" : "";
     return {module, module + depth + ".weight", marker->part, marker->word.starts_with("lora_embedding")};
   }
 
  private:
-  // The marker and its place, or null and the number of words.
+  // Returns the marker and its index in `words`, or null and the number of words.
   std::pair<const Marker*, size_t> find_marker(std::span<const std::string_view> words) const {
     const std::span<const Marker> markers = is_mlx_ ? std::span<const Marker>(kMlxMarkers) : kPeftMarkers;
     const size_t most_after = is_mlx_ ? 0 : 2;
@@ -108,7 +110,7 @@ Changes changes_in(const TensorList& adapter, const Settings& settings, const Ba
   for (const Tensor& stored : adapter) {
     check_conversion(stored, DType::kF32);
     const Entry entry = reader.read(stored.name());
-    // MLX has [in, rank] and [rank, out], but for experts.
+    // MLX stores [in, rank] and [rank, out], the transposes of PEFT's factors, except for experts.
     const bool swaps = settings.is_mlx() && !entry.module.empty() && stored.shape().size() == 2;
     const Tensor tensor = swaps ? transposed(stored) : stored;
     Change& change = changes[name_in(base, entry)];

@@ -1,4 +1,4 @@
-// An adapter's tensors, sorted by the weight of the base that each is for.
+// An adapter's tensors, grouped by the base weight that they change.
 #pragma once
 
 #include <map>
@@ -9,31 +9,33 @@
 
 namespace ferry::lora {
 
-// The update of one matrix is b x a.
+// The two low-rank factors of one matrix's update, which is the product b * a.
 struct Factors {
   Tensor a;  // [rank, in]
   Tensor b;  // [out, rank]
 };
 
+// Everything that an adapter holds for one weight of the base.
 struct Change {
-  std::string module;       // As the adapter names it.
-  std::optional<Tensor> a;  // [rank, in], or a convolution's [rank, in, ...].
-  std::optional<Tensor> b;  // [out, rank], or [out, rank, 1, ...].
-  std::optional<Tensor> magnitudes;
-  std::optional<Tensor> bias;         // lora_B's, which is scaled and added to the layer's.
+  std::string module;                 // The module's name in the adapter.
+  std::optional<Tensor> a;            // [rank, in], or a convolution's [rank, in, ...].
+  std::optional<Tensor> b;            // [out, rank], or [out, rank, 1, ...].
+  std::optional<Tensor> magnitudes;   // DoRA's magnitude vector.
+  std::optional<Tensor> bias;         // lora_B's bias, which is scaled and added to the layer's bias.
   std::optional<Tensor> tokens;       // Trained rows of an embedding.
-  std::optional<Tensor> base;         // The weight as it was in training, which may be after a resizing.
-  std::optional<Tensor> replacement;  // A trained copy of it.
-  std::vector<Factors> stack;         // For each matrix of a stack of experts.
+  std::optional<Tensor> base;         // The base weight as it was during training, perhaps after a resize.
+  std::optional<Tensor> replacement;  // A fully trained copy of the weight, from modules_to_save.
+  std::vector<Factors> stack;         // The factors for each expert, if the weight is a stack of experts.
   uint64_t rank = 0;                  // Set only for a bias and for experts, whose factors are never transposed.
-  bool is_embedding = false;          // Its product is transposed.
+  bool is_embedding = false;          // For an embedding, the update is the transpose of b * a.
 
   bool has_factors() const { return a || b || magnitudes; }
 };
 
 using Changes = std::map<std::string, Change>;
 
-// Under the base's names. One that the base lacks keeps the adapter's, and a head of that kind is "lm_head.weight".
+// Returns the changes under the names of the base's tensors. A change to a tensor that the base lacks keeps the
+// adapter's name, except that a head is always named "lm_head.weight".
 Changes changes_in(const TensorList& adapter, const Settings& settings, const BaseNames& base);
 
 }  // namespace ferry::lora

@@ -1,6 +1,8 @@
+// Splits the factors that an adapter has for all experts of a layer into a pair for each expert.
+//
 // PEFT adapts the parameters experts.gate_up_proj and experts.down_proj. Its lora_A is [experts x rank, in], with the
-// expert as the slower index, and its lora_B [out, rank x experts], with the expert as the faster. The names do not say
-// which parameter a pair is for, so the shapes do.
+// expert as the slower index, and its lora_B is [out, rank x experts], with the expert as the faster index. The names
+// do not say which parameter a pair belongs to, so the pair's shapes decide.
 //
 // MLX adapts switch_mlp.gate_proj, up_proj and down_proj, with [experts, rank, in] and [experts, out, rank].
 #include "models/lora/experts.h"
@@ -14,14 +16,14 @@
 namespace ferry::lora {
 namespace {
 
-// Their experts are [in, out] in memory.
+// These models hold each expert's matrix as [in, out].
 constexpr std::string_view kTransposedModels[] = {"gpt_oss", "aria", "aria_text", "ergo", "openai_privacy_filter"};
 
-// The usual name of an expert's layer, and Mixtral's.
+// The usual name of each layer of an expert, and Mixtral's name for it.
 constexpr std::pair<std::string_view, std::string_view> kLayers[] = {
     {"gate_proj", "w1"}, {"up_proj", "w3"}, {"down_proj", "w2"}};
 
-// Each expert's weight of that layer. Empty if the base has them stacked.
+// Returns each expert's weight for `layer`, or nothing if the base stores the experts stacked.
 std::vector<const Tensor*> separate_weights(const BaseNames& base, const std::string& experts, std::string_view layer) {
   const auto* names = std::ranges::find(kLayers, layer, &std::pair<std::string_view, std::string_view>::first);
   const std::string_view other = names != std::end(kLayers) ? names->second : layer;
@@ -57,8 +59,9 @@ void set_factors(Change& change, Factors factors) {
   change.b = std::move(factors.b);
 }
 
-// Returns whether the pair is that parameter's. `swaps` tells whether the product of the pair is the transpose of the
-// parameter's matrix. `layers` are those whose rows the parameter joins.
+// Adds a change for each expert if the shapes of `pair` fit `parameter`, and returns whether they do. `swaps` means
+// that the pair's product is the transpose of the parameter's matrix. `layers` names the layers whose rows the
+// parameter concatenates.
 bool spread_parameter(Changes& changes, const Change& pair, const BaseNames& base, std::string_view parameter,
                       std::span<const std::string_view> layers, bool swaps) {
   const std::string module = fmt::format("{}.{}", pair.module, parameter);

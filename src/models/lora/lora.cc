@@ -1,3 +1,10 @@
+// Merges an adapter into its base in five steps:
+//
+//   1. Group the adapter's tensors by the base weight that they change (changes.cc, experts.cc).
+//   2. Replace each such weight with a lazy view that adds the update (weights.cc).
+//   3. Untie the head from the embedding if training made them differ, and follow a resized vocabulary.
+//   4. For a classifier, swap the language model's head for the adapter's (task.cc).
+//   5. Take over the adapter's tokenizer, and update the configs to match (tokenizer.cc).
 #include "models/lora/lora.h"
 
 #include <algorithm>
@@ -19,7 +26,7 @@
 namespace ferry::lora {
 namespace {
 
-// The start of a class's name, and the head of such a model, if that is not lm_head.
+// The models whose head is not named lm_head: the start of the class's name, and the head's weight.
 constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
     {"BioGpt", "output_projection.weight"},
     {"Flaubert", "pred_layer.proj.weight"},
@@ -32,7 +39,7 @@ constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
     {"XLNet", "lm_loss.weight"},
 };
 
-// Classes in which nothing shares the embedding's weight.
+// A class whose name has one of these endings has no head that could be tied to the embedding.
 constexpr std::string_view kHeadlessEndings[] = {"Classification", "QuestionAnswering", "MultipleChoice", "Model"};
 
 bool is_adapter_file(std::string_view name) {
@@ -72,7 +79,8 @@ class Merger {
   }
 
  private:
-  // One of an unusual name is known by the adapter's treating it as an embedding, and by its size.
+  // Finds the token embedding by its name. Failing that, it takes a weight that the adapter treats as an embedding and
+  // that has vocab_size rows.
   void find_embedding() {
     const auto is_adapted_embedding = [&](const Tensor& tensor) {
       const auto change = changes_.find(tensor.name());
@@ -116,14 +124,15 @@ class Merger {
         has_head ? "if they are a new head, set task_type in adapter_config.json" : "is this its base model?");
   }
 
-  // An encoder and a decoder each have a name for the embedding that they share, and a file has only one of those.
+  // Whether the change only repeats the embedding. An encoder and a decoder each have their own name for the embedding
+  // that they share, and the base's file has only one of those names.
   bool is_copy_of_embedding(const std::string& name, const Change& change) const {
     if (embedding_ == nullptr || !is_embedding(name) || !change.module.empty()) return false;
     const std::optional<Tensor>& copy = change.replacement ? change.replacement : change.base;
     return copy && same_values(*copy, apply(*embedding_));
   }
 
-  // Rounds a merged weight to the 16-bit type of `model`, if types are to be kept.
+  // Rounds a merged weight to the type of `model`, if that type is bf16 or f16 and the options keep types.
   Tensor typed_as(const Tensor& weight, const Tensor& model) const {
     const bool narrows = options_.keeps_types && (model.encoding() == DType::kBF16 || model.encoding() == DType::kF16);
     return narrows && is_floating(weight.encoding()) ? cast(weight, model.dtype()) : weight;
@@ -150,8 +159,9 @@ class Merger {
 
   bool may_be_tied() const { return config_.flag("tie_word_embeddings") != false; }
 
-  // Whether the config can untie the head and change nothing else. An encoder and a decoder share an embedding by the
-  // same key, T5 scales its output by it, and the head of a masked language model shares its bias too.
+  // Whether setting tie_word_embeddings to false unties the head and changes nothing else. That key also ties an
+  // encoder's embedding to its decoder's, makes T5 scale its output, and ties the bias of a masked language model's
+  // head.
   bool can_untie() const {
     if (class_.starts_with("Whisper")) return true;
     if (config_.flag("is_encoder_decoder") == true) return false;
@@ -177,7 +187,8 @@ class Merger {
             quote(embedding_->name()));
   }
 
-  // A file may store the embedding that an encoder and a decoder share under each of its names.
+  // Calls `inexact` if the base stores a shared encoder-decoder embedding under several names, and the merge makes
+  // those copies differ.
   void check_shared_embeddings(const Tensor& embedding) const {
     if (config_.flag("is_encoder_decoder") != true) return;
     const bool is_changed = changes_.contains(embedding.name());
@@ -189,7 +200,7 @@ class Merger {
     }
   }
 
-  // The head as it was in training. One that is tied starts from the embedding as that was before.
+  // Returns the head as it was at the end of training. A tied head starts from the embedding before its update.
   Tensor trained_head(const Change* of_embedding, const Tensor& embedding) const {
     const bool is_changed = changes_.contains(head_);
     const bool is_tied = stored_head_ == nullptr || (may_be_tied() && same_values(*stored_head_, *embedding_));
@@ -199,7 +210,8 @@ class Merger {
     return apply(typed_as(of_embedding->base.value_or(*embedding_), *embedding_).renamed(head_));
   }
 
-  // An adapter on only one of a tied head and embedding leaves the other as it was, so the two are untied.
+  // Stores the trained head if needed. An adapter that changes only one of a tied head and embedding leaves the other
+  // unchanged, so the merged model must untie them.
   void settle_head(const Tensor& embedding) {
     const auto own = changes_.find(embedding.name());
     const bool is_changed = changes_.contains(head_);
@@ -217,6 +229,7 @@ class Merger {
     if (differs || stored_head_ != nullptr || !may_be_tied()) put(head);
   }
 
+  // Replaces the result's tensor of the same name, or appends the tensor.
   void put(const Tensor& tensor) {
     TensorList tensors;
     for (const Tensor& old : result_.tensors) tensors.add(old.name() == tensor.name() ? tensor : old);
@@ -224,7 +237,7 @@ class Merger {
     result_.tensors = std::move(tensors);
   }
 
-  // Returns the size of the vocabulary.
+  // Brings the head and vocab_size into line with the merged embedding, and returns the embedding's number of rows.
   uint64_t follow_embedding() {
     const Tensor embedding = result_.at(embedding_->name());
     check_shared_embeddings(embedding);
@@ -237,7 +250,7 @@ class Merger {
     return rows;
   }
 
-  // What a bare model's names lack of those that they have under a head, such as "bert.".
+  // Returns the prefix, such as "bert.", that a headless base's tensors need once the model has a head.
   std::string missing_prefix() const {
     for (const auto& [name, change] : changes_) {
       const std::string loaded = change.module + ".weight";
@@ -304,7 +317,7 @@ class Merger {
   Changes changes_;
   std::optional<TaskHead> task_;
   const Tensor* embedding_ = nullptr;
-  std::string head_;  // The name of the language model's head, which the base need not store.
+  std::string head_;  // The name of the language model's head, even if the base does not store it.
   const Tensor* stored_head_ = nullptr;
   Json new_config_;
   Archive result_;

@@ -7,21 +7,24 @@
 namespace ferry::lora {
 
 inline constexpr std::string_view kSettingsFile = "adapter_config.json";
-// The names of an adapter's weights, in the order in which they are looked for. The last is MLX's.
+// The file names of an adapter's weights, in the order in which they are looked for. The last is MLX's.
 inline constexpr std::string_view kWeightsFiles[] = {"adapter_model.safetensors", "adapter_model.bin",
                                                      "adapters.safetensors"};
 
 struct MergeOptions {
-  // If not, a merged weight is f32, so that a later cast rounds it only once.
+  // Whether a merged weight is rounded to its old 16-bit type. If not, it stays f32, so that a later cast rounds only
+  // once.
   bool keeps_types;
   const Limits& limits;
   const WarningHandler& on_warning;
   bool allow_inexact = false;
 };
 
-// The result is lazy. Its config follows a resized vocabulary, an untied head or a new one, and the adapter's
-// tokenizer, if it has one, replaces the base's. The adapter may lie in the base's folder, and its files are then left
-// out. Throws FormatError if the two do not fit, and UnsupportedError for a variant of LoRA that cannot be merged.
+// Returns the base with the adapter merged into it, as lazy tensors. The config is updated for a resized vocabulary, an
+// untied head or a classifier's head. The adapter's tokenizer, if it has one, replaces the base's. If the adapter lies
+// in the base's folder, its own files are left out.
+//
+// Throws FormatError if the adapter does not fit the base, and UnsupportedError for a variant that cannot be merged.
 Archive merged(const Archive& base, const Archive& adapter, const MergeOptions& options);
 
 }  // namespace ferry::lora

@@ -8,17 +8,17 @@
 namespace ferry::lora {
 namespace {
 
-// These may stand anywhere, since single layers are wrapped too.
+// These wrappers may appear anywhere in a name, since single layers are wrapped too.
 constexpr std::string_view kWrappers[] = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module",
                                           "_forward_module"};
 
-// Modules that hold a whole model. A model's type is one more, as in "bert." and "gpt_neox.".
+// Modules that contain the whole model. A module that is named after the model_type, such as "gpt_neox", counts too.
 constexpr std::string_view kContainers[] = {
     "model",  "transformer", "language_model", "text_model", "backbone",   "base_model", "pretrained_model",
     "module", "bert",        "roberta",        "deberta",    "auto_model",
 };
 
-// Words that transformers changes as it loads a file: the file's, and the model's.
+// The parts of names that transformers changes on loading: the spelling in the file, and the spelling in memory.
 constexpr std::pair<std::string_view, std::string_view> kRenamed[] = {
     {".block_sparse_moe.", ".mlp."},
     {".vision_tower.vision_model.", ".vision_tower."},

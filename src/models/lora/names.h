@@ -10,10 +10,11 @@
 
 namespace ferry::lora {
 
+// Split a name at its dots, and join words with dots.
 std::vector<std::string_view> words_of(std::string_view name);
 std::string joined(std::span<const std::string_view> words);
 
-// Without the words that PEFT, torch.compile, DDP, FSDP and activation checkpointing add.
+// Removes from a name the words that PEFT, torch.compile, DDP, FSDP and activation checkpointing add.
 std::string without_wrappers(std::string_view name);
 
 class BaseNames {
@@ -21,11 +22,11 @@ class BaseNames {
   // `base` must outlive this object. `model_type` is from its config, and may be empty.
   BaseNames(const TensorList& base, std::string_view model_type);
 
-  // The tensor of that name, or else the one whose name differs only in the modules that hold the whole model. Null if
-  // there is none. Throws FormatError if there are several.
+  // Returns the base's tensor with this name, or else the one whose name differs only in its containers (see below).
+  // Returns null if there is none, and throws FormatError if there are several.
   const Tensor* find(const std::string& name) const;
 
-  // The name without those modules, such as "model." or "language_model.".
+  // Removes the leading modules that contain the whole model, such as "model." or "language_model.".
   std::string essence_of(std::string_view name) const;
 
  private:

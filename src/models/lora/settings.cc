@@ -12,10 +12,12 @@ namespace {
 constexpr std::string_view kOtherVariants[] = {"alora_invocation_tokens", "arrow_config", "kasa_config",
                                                "layer_replication",       "use_bdlora",   "use_qalora"};
 
-// With these, PEFT changes the base's weights as it loads the adapter.
+// With these values of init_lora_weights, PEFT changes the base's weights as it loads the adapter. That change is not
+// saved, and cannot be recomputed exactly from the files.
 constexpr std::string_view kChangingStarts[] = {"pissa", "olora", "corda", "loftq", "lora_ga", "astra"};
 
-// A key of alpha_pattern is a regular expression, though nearly always just a name. As a glob, it cannot take long.
+// Translates a key of alpha_pattern, which is a regular expression but nearly always just a name, to a glob. Unlike a
+// regular expression, a glob cannot take exponential time to match.
 std::string as_glob(const Config& patterns, std::string_view key) {
   std::string glob;
   std::string_view rest = key.substr(key.starts_with('^') ? 1 : 0);
@@ -84,7 +86,7 @@ bool Settings::has_older_experts() const {
   return version.empty() || natural_less(version, "0.19");
 }
 
-// The setting is a list, or an object with a list for the end of each module's name.
+// trainable_token_indices is either a list, or an object that maps the end of a module's name to a list.
 std::vector<uint64_t> Settings::trained_tokens(const std::string& module) const {
   constexpr std::string_view kKey = "trainable_token_indices";
   const Json* list = config_.find(kKey);

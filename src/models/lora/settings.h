@@ -11,25 +11,25 @@ class Settings {
   explicit Settings(Config config);
 
   bool is_mlx() const { return is_mlx_; }
-  // What the product of that module's two matrices is multiplied by.
+  // Returns the factor by which the product of the module's lora_B and lora_A is multiplied.
   float scale_of(const std::string& module, uint64_t rank) const;
-  // The base's matrices are [in, out], as GPT-2's are.
+  // Whether the base's matrices are [in, out], as GPT-2's are.
   bool is_transposed() const { return config_.flag("fan_in_fan_out") == true; }
-  // Whether a tied head took part in what was trained for the embedding. In MLX it is the same module.
+  // Whether a tied head shared the embedding's update during training. In MLX, the two are one module.
   bool keeps_tying() const { return is_mlx_ || config_.flag("ensure_weight_tying") == true; }
-  // Whether the matrices of stacked experts were always taken for [in, out], as before PEFT 0.19.
+  // Whether the adapter is from before PEFT 0.19, which always treated the matrices of stacked experts as [in, out].
   bool has_older_experts() const;
-  // The rows of that embedding which were trained.
+  // Returns the indices of the embedding's trained rows.
   std::vector<uint64_t> trained_tokens(const std::string& module) const;
-  // Such as "seq_cls". It may be empty.
+  // Returns the task_type in lower case, such as "seq_cls", or "".
   std::string task() const { return text_of(config_.find("task_type")); }
-  // The class of the model that was trained. PEFT records it only when it is given no task.
+  // Returns the class of the model that was trained. PEFT records the class only if it was given no task_type.
   std::string model_class() const { return config_.part("auto_mapping").text("base_model_class"); }
 
  private:
   Config config_;
   bool is_mlx_;
-  std::vector<std::pair<std::string, float>> alphas_;  // By glob. The first that matches wins.
+  std::vector<std::pair<std::string, float>> alphas_;  // alpha_pattern, as globs. The first match wins.
 };
 
 }  // namespace ferry::lora

@@ -19,7 +19,7 @@ constexpr std::string_view kHeadModules[] = {"score",  "classifier", "pre_classi
 // The layers that have an output for each label.
 constexpr std::string_view kLastLayers[] = {"score.weight", "classifier.weight", "out_proj.weight", "qa_outputs.weight",
                                             "logits_proj.weight"};
-// The heads of language models.
+// The prefixes of the heads of language models, which a classifier drops.
 constexpr std::string_view kOldHeads[] = {
     "lm_head.",
     "cls.",
@@ -41,7 +41,7 @@ const Tensor* whole_tensor(const Change& change) {
   return change.replacement ? &*change.replacement : change.base ? &*change.base : nullptr;
 }
 
-// "Llama" for "LlamaForCausalLM".
+// Returns a class's name without its task: "Llama" for "LlamaForCausalLM".
 std::string family_of(const std::string& name) {
   if (name == "Gemma3ForCausalLM") return "Gemma3Text";
   for (const std::string_view ending : {"For", "LMHeadModel", "WithLMHead", "Model"}) {
@@ -51,7 +51,7 @@ std::string family_of(const std::string& name) {
   return name;
 }
 
-// The ending of the name of the model's class. Empty if nothing tells.
+// Returns the ending of the trained model's class, such as "ForQuestionAnswering", or "" if the task is unknown.
 std::string task_of(const Changes& changes, const Settings& settings, std::string_view last_layer) {
   const std::string task = settings.task();
   for (const auto& [name, ending] : kTasks) {
@@ -60,7 +60,7 @@ std::string task_of(const Changes& changes, const Settings& settings, std::strin
   const std::string recorded = settings.model_class();
   if (const size_t at = recorded.rfind("For"); at != std::string::npos) return recorded.substr(at);
   if (last_layer.ends_with("qa_outputs.weight")) return std::string(kQuestions);
-  // A decoder's head for tokens has the same name, and a bias.
+  // A decoder's head for token classification is named "score" too, but has a bias.
   return last_layer == "score.weight" && !changes.contains("score.bias") ? std::string(kSequences) : "";
 }
 

@@ -16,7 +16,7 @@ using Files = std::span<const Attachment>;
 constexpr std::string_view kSpecialFile = "special_tokens_map.json";
 constexpr std::string_view kModulesFile = "modules.json";
 constexpr std::string_view kWordsFile = "vocab.txt";
-// Those of tokenizers and processors that no model's translation reads.
+// Files of tokenizers and processors that tensorferry copies and never reads.
 constexpr std::string_view kOtherFiles[] = {
     kWordsFile,    "spiece.model",          "sentencepiece.bpe.model",  "spm.model",
     "tekken.json", "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json",
@@ -27,7 +27,7 @@ bool is_template(std::string_view name) {
   return name.starts_with("chat_template.") || name.starts_with(tokenizers::kTemplatesFolder);
 }
 
-// The files of sentence-transformers, whose modules each have a folder such as "1_Pooling".
+// Whether the file belongs to sentence-transformers, whose modules each have a folder such as "1_Pooling".
 bool is_module_file(std::string_view name) {
   return name == kModulesFile || name == "sentence_bert_config.json" || name == "config_sentence_transformers.json" ||
          glob_matches("[0-9]*_*/*", name);
@@ -49,7 +49,7 @@ std::vector<Attachment> merged_files(Files base, Files adapter, const Limits& li
   std::unordered_set<std::string> taken;
   for (const Attachment& file : files) taken.insert(file.name);
 
-  // Any of these would override what the adapter brings, or contradict it.
+  // A file of the base is outdated if it would override or contradict a file that the adapter brings.
   const auto is_outdated = [&](const std::string& name) {
     if (name.starts_with(tokenizers::kTemplatesFolder)) return has_template && is_whole;
     if (is_module_file(name)) return taken.contains(std::string(kModulesFile));
@@ -64,7 +64,8 @@ std::vector<Attachment> merged_files(Files base, Files adapter, const Limits& li
   return kept;
 }
 
-// The texts of the tokens in kRoles. As in transformers, the older file counts only without added_tokens_decoder.
+// Returns the text of each token in kRoles. As in transformers, special_tokens_map.json wins only if
+// tokenizer_config.json has no added_tokens_decoder.
 std::map<std::string_view, std::string> special_tokens(Files files, const Limits& limits) {
   const Config settings = Config::read(files, tokenizers::kSettingsFile, limits);
   const Config older = Config::read(files, kSpecialFile, limits);
@@ -79,7 +80,7 @@ std::map<std::string_view, std::string> special_tokens(Files files, const Limits
   return texts;
 }
 
-// Looks up a few tokens in whichever files have a vocabulary.
+// Looks up the ids of a few tokens in whichever files have a vocabulary.
 class TokenIds {
  public:
   TokenIds(Files files, const std::map<std::string_view, std::string>& wanted, const Limits& limits) {
@@ -105,12 +106,12 @@ class TokenIds {
     return std::ranges::all_of(ids_, [](const auto& entry) { return entry.second.has_value(); });
   }
 
-  // The first id that is found holds.
+  // Records a token's id, unless an earlier file has given one.
   void note(const std::string& text, std::optional<uint64_t> id) {
     if (const auto found = ids_.find(text); found != ids_.end() && !found->second) found->second = id;
   }
 
-  // The vocabulary is an object of ids, or for Unigram a list of texts and scores.
+  // In tokenizer.json, the vocabulary is an object that maps texts to ids, or for Unigram a list of [text, score].
   void read_tokenizer(const Source& file, const Limits& limits) {
     std::map<std::string, uint64_t> in_vocabulary;
     uint64_t count = 0;
@@ -136,7 +137,7 @@ class TokenIds {
   std::map<std::string, std::optional<uint64_t>> ids_;
 };
 
-// A model's config may keep the key with its language model.
+// Finds a key in the config or in its text_config. A null value counts as absent.
 const Json* find_in_config(const Json& config, std::string_view key) {
   for (const Json* part : {&config, config.find("text_config")}) {
     const Json* value = part != nullptr ? part->find(key) : nullptr;
@@ -145,7 +146,7 @@ const Json* find_in_config(const Json& config, std::string_view key) {
   return nullptr;
 }
 
-// `ids` is null, an id or a list of them. The result has `id`, and is empty if `ids` already does.
+// Returns `ids`, which is null, one id or a list, with `id` put first. Returns nothing if `ids` already contains `id`.
 std::optional<Json> with_stop(const Json* ids, const Json& id) {
   if (ids == nullptr) return id;
   std::vector<Json> all = ids->kind == Json::Kind::kArray ? ids->items : std::vector{*ids};
@@ -155,7 +156,7 @@ std::optional<Json> with_stop(const Json* ids, const Json& id) {
   return json_array(std::move(all));
 }
 
-// As transformers' Trainer does, generation goes on stopping at the old tokens too.
+// Sets the EOS id in both configs. Generation keeps stopping at the old ids too, as with transformers' Trainer.
 void set_eos(const Json& id, Json& config, Json* generation) {
   constexpr std::string_view kKey = "eos_token_id";
   const Json* old = find_in_config(config, kKey);
@@ -199,7 +200,8 @@ std::vector<Attachment> merge_tokenizers(const TokenizerMerge& merge, Json& conf
       continue;
     }
     const Json number = json_integer(static_cast<int64_t>(*id));
-    // A config may differ from its own tokenizer on purpose, so an id that is there changes only with the token.
+    // A config may differ from its tokenizer on purpose, so an id changes only if the adapter changed or moved the
+    // token.
     const Json* old = find_in_config(config, key);
     const auto was_moved = [&, &text = text] {
       return has_tokenizer && old != nullptr && old->as_unsigned() != id &&

@@ -7,18 +7,19 @@
 
 namespace ferry::lora {
 
-// Sets the key wherever a model's config has it, and otherwise in the config of its language model.
+// Sets a key in a model's text_config if it has one, and otherwise at the top level. A flag, or a key that the top
+// level already has, is set in both places.
 void set_in_config(Json& config, std::string_view key, const Json& value);
 
 struct TokenizerMerge {
   std::span<const Attachment> base;
   std::span<const Attachment> adapter;
   uint64_t vocabulary_size;  // The rows of the merged embedding.
-  bool needs_padding;        // A classifier finds the end of each text by the padding token's id.
+  bool needs_padding;        // True for a classifier, which finds the end of each text by the padding token's id.
 };
 
-// The base's files, with the adapter's tokenizer files and generation config in place of its own. The ids of the
-// special tokens are brought into line with that tokenizer, in the generation config and in `config`.
+// Returns the base's files, with the adapter's tokenizer files and generation config in place of the base's. Updates
+// the ids of the special tokens, in the generation config and in `config`, to match the resulting tokenizer.
 std::vector<Attachment> merge_tokenizers(const TokenizerMerge& merge, Json& config, const MergeOptions& options);
 
 }  // namespace ferry::lora

@@ -15,7 +15,7 @@
 namespace ferry::lora {
 namespace {
 
-constexpr uint64_t kMostHeldValues = 1 << 27;  // Of the one matrix that a reader holds whole.
+constexpr uint64_t kMostHeldValues = 1 << 27;  // Bounds the right factor, which a reader keeps in memory.
 constexpr uint64_t kHighestRank = 1 << 14;
 
 [[noreturn]] void fail_to_fit(const Tensor& weight, const std::string& parts) {
@@ -27,7 +27,7 @@ constexpr uint64_t kHighestRank = 1 << 14;
   fail_to_fit(weight, fmt::format("{} and {}", format_shape(a.shape()), format_shape(b.shape())));
 }
 
-// The first axis, and all the others as one.
+// Flattens all axes after the first, as for a convolution's kernel.
 Tensor as_matrix(const Tensor& tensor) {
   return tensor.shape().size() == 2 ? tensor : tensor.reshape({tensor.shape()[0], tensor.size() / tensor.shape()[0]});
 }
@@ -43,7 +43,8 @@ Tensor sum_of(const Tensor& matrix, LowRankUpdate update) {
   return {matrix.name(), low_rank_view(matrix, std::move(update))};
 }
 
-// Whether the weight is [in, out]. PEFT saves fan_in_fan_out as it was for the last layer, so that decides last.
+// Whether the weight is stored as [in, out]. PEFT saves fan_in_fan_out as it was for the last layer only, so that
+// setting is consulted only if the shapes do not tell.
 bool is_transposed(const Tensor& weight, const Change& change, const Settings& settings, bool is_conv1d) {
   if (change.rank != 0) return false;
   if (change.is_embedding || (settings.is_mlx() && is_embedding(weight.name()))) return true;
@@ -52,7 +53,8 @@ bool is_transposed(const Tensor& weight, const Change& change, const Settings& s
   return is_conv1d || settings.is_transposed();
 }
 
-// A decoded AWQ weight has taken in the divisors of its input. The adapter was trained on the divided input too.
+// AWQ may divide a layer's input by act.scales, and the decoded weight includes that division. The adapter was trained
+// on the same divided input, so this function divides the columns of lora_A too.
 Tensor with_divided_input(const Tensor& a, const Tensor& weight) {
   const std::shared_ptr<const StoredLayer> layer = stored_layer(weight);
   if (!layer) return a;
@@ -79,7 +81,7 @@ Tensor with_product(const Tensor& weight, const Change& change, const Settings& 
   const float scale = settings.scale_of(change.module, a.shape()[0]);
   LowRankUpdate update = swaps ? LowRankUpdate{transposed(a), transposed(b), scale} : LowRankUpdate{b, a, scale};
   if (change.magnitudes) {
-    // DoRA has a magnitude for each output, but MLX's for an embedding has one for each token.
+    // DoRA has a magnitude for each output, except that MLX gives an embedding one for each token.
     const bool by_columns = swaps && !(settings.is_mlx() && is_embedding(weight.name()));
     if (change.magnitudes->size() != matrix.shape()[by_columns ? 1 : 0])
       fail_to_fit(weight, "magnitudes " + format_shape(change.magnitudes->shape()));
@@ -99,6 +101,7 @@ Tensor with_stacked_products(const Tensor& weight, const Change& change, const S
   return interleaved(weight.name(), std::move(sums), shape[1] * shape[2], shape);
 }
 
+// Adds lora_B's scaled bias to the layer's bias, as an update of rank 1.
 Tensor with_bias(const Tensor& bias, const Tensor& addend, const Change& change, const Settings& settings) {
   if (addend.size() != bias.size() || change.rank == 0) fail_to_fit(bias, "biases " + format_shape(addend.shape()));
   const Shape column = {bias.size(), 1};
