@@ -38,16 +38,17 @@ bool translates_to(const Archive& source, const Archive& runtime) {
 }
 
 // Without the slots that lack tensors. Only the embedding has to be there.
-recipes::Model read_model(const Archive& source, bool for_gemma_cpp, const recipes::Context& context,
-                          std::vector<Tensor>& strays) {
-  if (is_gguf_model(source)) return recipes::read_gguf(source, context);
-  const recipes::FolderChoice choice{.with_tokenizer = false, .for_gemma_cpp = for_gemma_cpp};
-  recipes::Context lenient = context;
-  lenient.strays = &strays;
-  recipes::Model model = recipes::read_folder(source, choice, lenient);
-  if (model.slots[0].tensors.empty()) return recipes::read_folder(source, choice, context);
-  std::erase_if(model.slots,
-                [&](const recipes::Slot& slot) { return slot.tensors.size() < slot.tensors_needed(model.settings); });
+models::Model read_model(const Archive& source, bool for_gemma_cpp, const models::Context& context,
+                         std::vector<Tensor>& strays) {
+  if (is_gguf_model(source)) return models::read_gguf(source, context);
+  const models::FolderChoice choice{.with_tokenizer = false, .for_gemma_cpp = for_gemma_cpp};
+  models::Context lenient = context;
+  lenient.unmatched = &strays;
+  models::Model model = models::read_folder(source, choice, lenient);
+  if (model.parameters[0].tensors.empty()) return models::read_folder(source, choice, context);
+  std::erase_if(model.parameters, [&](const models::Parameter& parameter) {
+    return parameter.tensors.size() < parameter.tensors_needed(model.hparams);
+  });
   return model;
 }
 
@@ -57,23 +58,24 @@ void translate_weights(const Archive& source, TensorList& own, const Archive& ru
   const bool to_sbs = runtime.format == sbs::kFormat.name;
   const Limits limits;
   const WarningHandler quiet;
-  const recipes::Context context{source.files.empty() ? "the model" : folder_of_source(source), limits, quiet, true};
+  const models::Context context{source.files.empty() ? "the model" : folder_of_source(source), limits, quiet, true};
   std::vector<Tensor> strays;
-  recipes::Model model = read_model(source, to_sbs, context, strays);
+  models::Model model = read_model(source, to_sbs, context, strays);
   if (to_sbs && model.recipe->gemma_cpp_models.empty()) return;
   model.tokenizer.reset();
-  for (const recipes::Slot& slot : model.slots) {
-    for (const Tensor& tensor : slot.tensors)
-      pairing.old_names[to_sbs ? slot.sbs_name() : slot.gguf_name()].push_back(tensor.name());
+  for (const models::Parameter& parameter : model.parameters) {
+    for (const Tensor& tensor : parameter.tensors)
+      pairing.old_names[to_sbs ? parameter.sbs_name() : parameter.gguf_name()].push_back(tensor.name());
   }
   if (to_sbs) {
-    own = recipes::write_sbs(model, {}, context).tensors;
-    other = gemma_cpp::in_split_forms(other, own);
+    own = models::write_sbs(model, {}, context).tensors;
+    other = gemma_cpp::split_stacked_matrices(other, own);
   } else {
     // Other converters may store a tied head again.
-    if (const std::string head(recipes::usual_outer().back().gguf); !model.has_head() && other.find(head) != nullptr)
-      strays.push_back(model.slots[0].tensors[0].renamed(head));
-    own = recipes::write_gguf(std::move(model), context).tensors;
+    if (const std::string head(models::common_outer_weights().back().gguf);
+        !model.has_head() && other.find(head) != nullptr)
+      strays.push_back(model.parameters[0].tensors[0].renamed(head));
+    own = models::write_gguf(std::move(model), context).tensors;
   }
   for (const Tensor& stray : strays) {
     if (own.find(stray.name()) == nullptr) own.add(stray);

@@ -104,20 +104,20 @@ void warn_of_what_stays_behind(const Archive& source, const ConvertOptions& opti
 }
 
 Archive from_folder(const Archive& source, const Format& format, ConvertOptions& options,
-                    const recipes::Context& context) {
+                    const models::Context& context) {
   const bool to_sbs = &format == &sbs::kFormat;
-  const recipes::FolderChoice choice{
+  const models::FolderChoice choice{
       .with_tokenizer =
           std::ranges::count(tokenizers::kNoVocabulary, text_given_for(options, tokenizers::kModelKey)) == 0,
-      .splitter = text_given_for(options, tokenizers::kSplitterKey),
+      .pre_tokenizer = text_given_for(options, tokenizers::kPreTokenizerKey),
       .for_gemma_cpp = to_sbs};
-  recipes::Model model = recipes::read_folder(source, choice, context);
+  models::Model model = models::read_folder(source, choice, context);
   const Value* name = source.metadata.find(kNameKey);
   model.name =
       name != nullptr && name->get_if<std::string>() != nullptr ? *name->get_if<std::string>() : model_name(source);
   const bool needs_stop = !to_sbs && model.generates && model.tokenizer;
   Archive file =
-      to_sbs ? recipes::write_sbs(model, source.attachments, context) : recipes::write_gguf(std::move(model), context);
+      to_sbs ? models::write_sbs(model, source.attachments, context) : models::write_gguf(std::move(model), context);
   warn_of_what_stays_behind(source, options);
   check_types(file, to_sbs, options);
   if (needs_stop) check_end_of_text(file.metadata, options);
@@ -136,11 +136,11 @@ Archive from_folder(const Archive& source, const Format& format, ConvertOptions&
   return file;
 }
 
-Archive from_gguf(Archive source, ConvertOptions& options, const recipes::Context& context) {
+Archive from_gguf(Archive source, ConvertOptions& options, const models::Context& context) {
   give_gguf_types(source.metadata, options.metadata);
   apply_edits(source.metadata, std::exchange(options.metadata, {}));
-  const recipes::Model model = recipes::read_gguf(source, context);
-  Archive folder = recipes::write_folder(model);
+  const models::Model model = models::read_gguf(source, context);
+  Archive folder = models::write_folder(model);
   // What is no part of the model, such as its name and licence.
   for (const auto& [key, value] : source.metadata) {
     const auto starts = [&key = key](std::string_view start) { return key.starts_with(start); };
@@ -238,7 +238,7 @@ void translate_model(Translation& job, const Format& format, bool to_runtime) {
   const std::vector<std::string> files = job.archive.files;
   const uint64_t stored_size = details_of(job.archive).stored_size;
   const std::string where = files.empty() ? "the source" : to_runtime ? folder_of_source(job.archive) : files[0];
-  const recipes::Context context{where, options.limits, options.on_warning, options.allow_inexact};
+  const models::Context context{where, options.limits, options.on_warning, options.allow_inexact};
   job.archive = to_runtime ? from_folder(job.archive, format, options, context)
                            : from_gguf(std::move(job.archive), options, context);
   job.archive.files = files;

@@ -7,14 +7,14 @@
 #include "base/names.h"
 #include "tensorferry/archive.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 
 inline constexpr std::string_view kHead = "lm_head.weight";
 inline constexpr std::string_view kBody = "model.";
 
 inline bool is_head(std::string_view name) { return name == kHead || name.ends_with('.' + std::string(kHead)); }
 
-inline bool is_of_vision(std::string_view name) {
+inline bool is_vision_tensor(std::string_view name) {
   return name.find("vision_tower.") != std::string::npos || name.find("multi_modal_projector.") != std::string::npos;
 }
 
@@ -30,9 +30,9 @@ inline std::string body_prefix(const TensorList& tensors) {
   for (const Tensor& tensor : tensors) {
     const std::string& name = tensor.name();
     const size_t at = name.find("layers.0.self_attn.");
-    if (at <= kLongest && !is_of_vision(name)) return name.substr(0, at);
+    if (at <= kLongest && !is_vision_tensor(name)) return name.substr(0, at);
   }
   return std::string(kBody);
 }
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

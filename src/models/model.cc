@@ -6,62 +6,70 @@
 #include "base/limits.h"
 #include "base/names.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 
-std::string Slot::folder_name(uint32_t expert) const {
+std::string Parameter::folder_name(uint32_t expert) const {
   const std::string own = replace_all(weight->folder, "{}", std::to_string(expert));
   return layer ? fmt::format("model.layers.{}.{}", *layer, own) : own;
 }
 
-std::string Slot::sbs_name() const {
+std::string Parameter::sbs_name() const {
   return layer ? fmt::format("{}_{}", weight->sbs, *layer) : std::string(weight->sbs);
 }
 
-std::string Slot::gguf_name() const {
+std::string Parameter::gguf_name() const {
   return layer ? fmt::format("blk.{}.{}", *layer, weight->gguf) : std::string(weight->gguf);
 }
 
 bool Model::has_head() const {
-  return std::ranges::any_of(slots, [](const Slot& slot) { return slot.weight->folder == kHead; });
+  return std::ranges::any_of(parameters, [](const Parameter& parameter) { return parameter.weight->folder == kHead; });
 }
 
-void for_each_slot(const Recipe& recipe, const Settings& settings, const std::function<void(Slot)>& visit) {
+void for_each_parameter(const Recipe& recipe, const Hyperparameters& hparams,
+                        const std::function<void(Parameter)>& visit) {
   for (const Weight& weight : recipe.outer) visit({&weight, std::nullopt});
-  for (uint32_t layer = 0; layer < settings.layers; ++layer) {
+  for (uint32_t layer = 0; layer < hparams.num_hidden_layers; ++layer) {
     for (const Weight& weight : recipe.layer) {
-      if (weight.only_if.empty() || settings.options.contains(weight.only_if)) visit({&weight, layer});
+      if (weight.only_if.empty() || hparams.enabled_flags.contains(weight.only_if)) visit({&weight, layer});
     }
   }
 }
 
-Shape shape_of(const Weight& weight, const Settings& settings) {
-  const uint64_t head = settings.head_size;
-  const uint64_t sizes[] = {settings.vocabulary,      settings.width, settings.hidden, settings.heads * head,
-                            settings.kv_heads * head, head,           settings.experts};  // By Axis.
+Shape shape_of(const Weight& weight, const Hyperparameters& hparams) {
+  const uint64_t head = hparams.head_dim;
+  const uint64_t sizes[] = {hparams.vocab_size,
+                            hparams.hidden_size,
+                            hparams.intermediate_size,
+                            hparams.num_attention_heads * head,
+                            hparams.num_key_value_heads * head,
+                            head,
+                            hparams.num_local_experts};  // By Axis.
   Shape shape;
   for (const Axis axis : weight.shape) shape.push_back(sizes[axis]);
   return shape;
 }
 
-void settle_sizes(Settings& settings, const Context& context) {
-  if (settings.kv_heads == 0) settings.kv_heads = settings.heads;
-  if (settings.head_size == 0) settings.head_size = settings.width / settings.heads;
+void complete_sizes(Hyperparameters& hparams, const Context& context) {
+  if (hparams.num_key_value_heads == 0) hparams.num_key_value_heads = hparams.num_attention_heads;
+  if (hparams.head_dim == 0) hparams.head_dim = hparams.hidden_size / hparams.num_attention_heads;
   const auto require = [&](bool holds, const std::string& otherwise) {
     if (!holds) fail<FormatError>("{}: the config has {}", printable(context.where), otherwise);
   };
-  constexpr uint32_t kLargestHead = 1 << 14;
+  constexpr uint32_t kMaxHeadDim = 1 << 14;
   constexpr uint64_t kMostExperts = 1024;
-  require(settings.vocabulary != 0, "no vocab_size");
-  require(settings.heads % settings.kv_heads == 0,
-          fmt::format("{} attention heads, which is no multiple of its {} key-value heads", settings.heads,
-                      settings.kv_heads));
-  require(settings.head_size != 0 && settings.head_size % 2 == 0 && settings.head_size <= kLargestHead,
-          fmt::format("a head size of {}, which must be even and from 2 to {}", settings.head_size, kLargestHead));
-  require(settings.experts <= kMostExperts && uint64_t{settings.experts} * settings.layers <= 256 * kMostExperts,
-          fmt::format("{} experts in each of {} layers, which is too many", settings.experts, settings.layers));
-  require(settings.experts_used <= settings.experts,
-          fmt::format("{} experts for each token, of {}", settings.experts_used, settings.experts));
-  check_token_count(context.limits, context.where, settings.vocabulary);
+  require(hparams.vocab_size != 0, "no vocab_size");
+  require(hparams.num_attention_heads % hparams.num_key_value_heads == 0,
+          fmt::format("{} attention heads, which is no multiple of its {} key-value heads", hparams.num_attention_heads,
+                      hparams.num_key_value_heads));
+  require(hparams.head_dim != 0 && hparams.head_dim % 2 == 0 && hparams.head_dim <= kMaxHeadDim,
+          fmt::format("a head size of {}, which must be even and from 2 to {}", hparams.head_dim, kMaxHeadDim));
+  require(hparams.num_local_experts <= kMostExperts &&
+              uint64_t{hparams.num_local_experts} * hparams.num_hidden_layers <= 256 * kMostExperts,
+          fmt::format("{} experts in each of {} layers, which is too many", hparams.num_local_experts,
+                      hparams.num_hidden_layers));
+  require(hparams.num_experts_per_tok <= hparams.num_local_experts,
+          fmt::format("{} experts for each token, of {}", hparams.num_experts_per_tok, hparams.num_local_experts));
+  check_token_count(context.limits, context.where, hparams.vocab_size);
 }
 
 std::vector<bool> sliding_layers(uint32_t layers, uint32_t period) {
@@ -75,4 +83,4 @@ std::optional<uint32_t> period_of(const std::vector<bool>& slides) {
   return slides == sliding_layers(static_cast<uint32_t>(slides.size()), period) ? std::optional(period) : std::nullopt;
 }
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

@@ -8,10 +8,10 @@
 #include "models/recipe.h"
 #include "tokenizers/tokenizer.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 
 // One weight of a model: a row of its recipe's tables, the layer that it is in, and its lazy values.
-struct Slot {
+struct Parameter {
   const Weight* weight;
   std::optional<uint32_t> layer;     // Empty for a weight outside the layers, such as the embedding.
   std::vector<Tensor> tensors = {};  // In transformers' layout: one tensor, or one for each expert.
@@ -19,14 +19,16 @@ struct Slot {
   std::string folder_name(uint32_t expert = 0) const;
   std::string gguf_name() const;
   std::string sbs_name() const;
-  size_t tensors_needed(const Settings& settings) const { return weight->layout == kStacked ? settings.experts : 1; }
+  size_t tensors_needed(const Hyperparameters& hparams) const {
+    return weight->layout == kStacked ? hparams.num_local_experts : 1;
+  }
 };
 
 struct Model {
   const Recipe* recipe = nullptr;
   std::string name;
-  Settings settings;
-  std::vector<Slot> slots;  // The embedding comes first. A tied head is absent.
+  Hyperparameters hparams;
+  std::vector<Parameter> parameters;  // The embedding comes first. A tied head is absent.
   std::optional<tokenizers::Tokenizer> tokenizer;
   Metadata sampling;  // The default sampling settings, under GGUF's keys.
   Pooling pooling;
@@ -54,13 +56,13 @@ struct Context {
   const WarningHandler& on_warning;
   bool allow_inexact = false;
   // If set, tensors that do not fit the model are appended here, and neither they nor missing tensors are an error.
-  std::vector<Tensor>* strays = nullptr;
+  std::vector<Tensor>* unmatched = nullptr;
 };
 
 struct FolderChoice {
   bool with_tokenizer = true;
-  std::string splitter = {};   // The user's value for tokenizer.ggml.pre, or empty.
-  bool for_gemma_cpp = false;  // Refuses the families that gemma.cpp does not run.
+  std::string pre_tokenizer = {};  // The user's value for tokenizer.ggml.pre, or empty.
+  bool for_gemma_cpp = false;      // Refuses the families that gemma.cpp does not run.
 };
 
 // Each reader checks every tensor against the config. Readers and writers call `inexact` for whatever
@@ -75,14 +77,15 @@ Archive write_sbs(const Model& model, std::span<const Attachment> files, const C
 // The readers and writers share the functions below.
 
 // Visits the weights outside the layers, then each layer's. Skips a weight whose `only_if` flag is not set.
-void for_each_slot(const Recipe& recipe, const Settings& settings, const std::function<void(Slot)>& visit);
+void for_each_parameter(const Recipe& recipe, const Hyperparameters& hparams,
+                        const std::function<void(Parameter)>& visit);
 
 // Returns the shape that a weight has in a Hugging Face folder. For stacked experts, this is one expert's shape.
-Shape shape_of(const Weight& weight, const Settings& settings);
+Shape shape_of(const Weight& weight, const Hyperparameters& hparams);
 
 // Derives head_dim and num_key_value_heads if they are 0. Throws FormatError if the sizes are inconsistent or too
 // large.
-void settle_sizes(Settings& settings, const Context& context);
+void complete_sizes(Hyperparameters& hparams, const Context& context);
 
 // Returns which layers use the sliding window if every `period`th layer has full attention. With a period of 0, all
 // layers slide.
@@ -91,4 +94,4 @@ std::vector<bool> sliding_layers(uint32_t layers, uint32_t period);
 // The inverse of `sliding_layers`. Returns nothing if the layers follow no such pattern.
 std::optional<uint32_t> period_of(const std::vector<bool>& slides);
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

@@ -4,7 +4,7 @@
 
 #include "io/paths.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 namespace {
 
 using Mode = Pooling::Mode;
@@ -139,4 +139,4 @@ void pooling_to_gguf(const Pooling& pooling, const std::string& prefix, Metadata
   if (!pooling.normalizes) metadata.set(kNormalizesKey, false);
 }
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

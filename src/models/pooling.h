@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "io/config_file.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 
 struct Pooling {
   enum class Mode : uint8_t { kNone, kMean, kFirstToken, kLastToken };  // The values are llama.cpp's.
@@ -27,4 +27,4 @@ std::vector<Attachment> pooling_to_folder(const Pooling& pooling, uint32_t hidde
 Pooling pooling_from_gguf(const Metadata& metadata, const std::string& prefix, const Leniency& leniency);
 void pooling_to_gguf(const Pooling& pooling, const std::string& prefix, Metadata& metadata);
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

@@ -7,8 +7,8 @@
 #include "tokenizers/chat_templates.h"
 #include "tokenizers/merges.h"
 #include "tokenizers/pipeline.h"
+#include "tokenizers/pre_tokenizers.h"
 #include "tokenizers/sentencepiece.h"
-#include "tokenizers/splitters.h"
 #include "tokenizers/token_index.h"
 #include "tokenizers/tokenizer_json.h"
 
@@ -31,12 +31,12 @@ void drop_repeats(std::vector<Token>& tokens, const Leniency& leniency) {
   const TokenIndex index(tokens);
   const std::vector<uint32_t>& repeats = index.repeats();
   std::vector<std::string> texts;
-  std::vector<std::string> fillers;
+  std::vector<std::string> placeholders;
   for (const size_t id : repeats) {
     texts.push_back(tokens[id].text);
-    for (fillers.push_back(filler_for(id)); index.find(fillers.back());) fillers.back() += '_';
+    for (placeholders.push_back(placeholder_token(id)); index.find(placeholders.back());) placeholders.back() += '_';
   }
-  for (size_t i = 0; i < repeats.size(); ++i) tokens[repeats[i]] = {fillers[i], kNeverMerged, TokenType::kUnused};
+  for (size_t i = 0; i < repeats.size(); ++i) tokens[repeats[i]] = {placeholders[i], kNeverMerged, TokenType::kUnused};
   if (!texts.empty())
     inexact(leniency, "these tokens have several ids, and llama.cpp takes only one for each: {}", quote_some(texts));
 }
@@ -45,7 +45,7 @@ void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const Leniency& leni
   const bool pieces = tokenizer.kind == Kind::kSentencePiece;
   for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
     Token& token = tokenizer.tokens[id];
-    if (token.text.empty()) token = {filler_for(id), -1000, TokenType::kUnused};
+    if (token.text.empty()) token = {placeholder_token(id), -1000, TokenType::kUnused};
     // llama.cpp looks for user-defined tokens before it replaces spaces with U+2581, so they need real spaces.
     if (pieces && token.type == TokenType::kUserDefined) token.text = replace_all(token.text, kSpaceMark, " ");
   }
@@ -69,7 +69,7 @@ void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const Leniency& leni
 std::vector<uint32_t> stops_to_list(const Tokenizer& tokenizer, const Leniency& leniency) {
   std::vector<uint32_t> ids;
   std::vector<std::string> left_out;
-  for (const uint32_t id : tokenizer.other_stops) {
+  for (const uint32_t id : tokenizer.other_eos_ids) {
     const std::string& text = tokenizer.tokens[id].text;
     if (std::ranges::count(kKnownStops, text) != 0) continue;
     ids.size() < std::size(kStopRoles) ? ids.push_back(id) : left_out.push_back(text);
@@ -80,9 +80,10 @@ std::vector<uint32_t> stops_to_list(const Tokenizer& tokenizer, const Leniency& 
 }
 
 // Calls `inexact` for each way in which llama.cpp would tokenize differently with this vocabulary.
-void check_gaps(const Tokenizer& tokenizer, const Leniency& leniency) {
-  for (const std::string_view what : tokenizer.peculiarities)
-    inexact(leniency, "{} {}, which GGUF cannot say, so llama.cpp will give some text other tokens", kPiecesFile, what);
+void check_llama_cpp_support(const Tokenizer& tokenizer, const Leniency& leniency) {
+  for (const std::string_view what : tokenizer.unsupported_features)
+    inexact(leniency, "{} {}, which GGUF cannot say, so llama.cpp will give some text other tokens", kSentencePieceFile,
+            what);
   if (tokenizer.kind != Kind::kSentencePiece) return;
   if (std::ranges::count(byte_tokens(tokenizer), std::optional<uint32_t>()) != 0)
     inexact(leniency,
@@ -109,7 +110,7 @@ void read_tokens(const Metadata& metadata, uint32_t size, Tokenizer& tokenizer) 
   const std::vector<int32_t> types = list_of<int32_t>(metadata, "token_type", size);
   tokenizer.tokens.resize(size);
   for (size_t id = 0; id < size; ++id) {
-    if (texts[id].empty() || (texts[id].starts_with("[PAD") && texts[id] == filler_for(id))) continue;
+    if (texts[id].empty() || (texts[id].starts_with("[PAD") && texts[id] == placeholder_token(id))) continue;
     if (!is_utf8(texts[id])) fail<UnsupportedError>("token {} is not UTF-8, as JSON needs: {}", id, quote(texts[id]));
     const bool is_known = types[id] >= 1 && types[id] <= static_cast<int32_t>(TokenType::kByte);
     tokenizer.tokens[id] = {std::move(texts[id]), scores[id], is_known ? TokenType(types[id]) : TokenType::kNormal};
@@ -125,13 +126,13 @@ void read_merges(const Metadata& metadata, Tokenizer& tokenizer, const Leniency&
   if (metadata.find(key_of("merges")) == nullptr)
     fail<FormatError>("metadata key {} is missing", quote(key_of("merges")));
   tokenizer.merges = metadata.require<std::vector<std::string>>(key_of("merges"));
-  std::vector<std::string> strays = stray_merges(tokenizer);
-  if (strays.empty()) return;
-  if (const std::vector<std::string> active = merges_into_nothing(tokenizer, strays); !active.empty())
+  std::vector<std::string> invalid = invalid_merges(tokenizer);
+  if (invalid.empty()) return;
+  if (const std::vector<std::string> active = merges_without_result(tokenizer, invalid); !active.empty())
     inexact(leniency, "{} cannot hold these merges, whose results the vocabulary lacks: {}", kJsonFile,
             quote_some(active));
-  std::ranges::sort(strays);
-  std::erase_if(tokenizer.merges, [&](const std::string& merge) { return std::ranges::binary_search(strays, merge); });
+  std::ranges::sort(invalid);
+  std::erase_if(tokenizer.merges, [&](const std::string& merge) { return std::ranges::binary_search(invalid, merge); });
 }
 
 void read_roles(const Metadata& metadata, Tokenizer& tokenizer) {
@@ -156,34 +157,34 @@ void read_roles(const Metadata& metadata, Tokenizer& tokenizer) {
   for (const std::string_view name : kKnownStops) stops.push_back(tokenizer.find(name));
   std::unordered_set<uint32_t> seen;
   for (const std::optional<uint32_t> id : stops) {
-    if (id && id != tokenizer.ids[kEos] && seen.insert(*id).second) tokenizer.other_stops.push_back(*id);
+    if (id && id != tokenizer.ids[kEos] && seen.insert(*id).second) tokenizer.other_eos_ids.push_back(*id);
   }
 }
 
 }  // namespace
 
-void leave_chat_prompts_open(Tokenizer& tokenizer) {
-  if (!tokenizer.adds_eos || tokenizer.templates.empty()) return;
+void omit_eos_from_chat_prompts(Tokenizer& tokenizer) {
+  if (!tokenizer.add_eos_token || tokenizer.templates.empty()) return;
   if (tokenizer.pipeline.find(kPostProcessor) == nullptr)
     tokenizer.pipeline.set(kPostProcessor, post_processor_of(tokenizer));
-  tokenizer.adds_eos = false;
+  tokenizer.add_eos_token = false;
 }
 
 void write_gguf(Tokenizer tokenizer, Metadata& metadata, const Leniency& leniency) {
   const bool pieces = tokenizer.kind == Kind::kSentencePiece;
-  check_gaps(tokenizer, leniency);
+  check_llama_cpp_support(tokenizer, leniency);
   const std::vector<uint32_t> stops = stops_to_list(tokenizer, leniency);
   const std::optional<std::string> pipeline = pipeline_text(tokenizer);
   metadata.set(std::string(kModelKey), std::string(kModelNames[static_cast<size_t>(tokenizer.kind)]));
-  metadata.set(std::string(kSplitterKey), pieces ? std::string("default") : tokenizer.splitter);
+  metadata.set(std::string(kPreTokenizerKey), pieces ? std::string("default") : tokenizer.pre_tokenizer);
   write_tokens(tokenizer, metadata, leniency);
   for (size_t role = 0; role < kRoles; ++role) {
     if (tokenizer.ids[role]) metadata.set(id_key_of(kRoleNames[role].gguf), *tokenizer.ids[role]);
   }
   for (size_t i = 0; i < stops.size(); ++i) metadata.set(id_key_of(kStopRoles[i]), stops[i]);
-  metadata.set(key_of("add_bos_token"), tokenizer.adds_bos);
-  metadata.set(key_of("add_eos_token"), tokenizer.adds_eos);
-  if (pieces) metadata.set(key_of("add_space_prefix"), tokenizer.adds_space);
+  metadata.set(key_of("add_bos_token"), tokenizer.add_bos_token);
+  metadata.set(key_of("add_eos_token"), tokenizer.add_eos_token);
+  if (pieces) metadata.set(key_of("add_space_prefix"), tokenizer.add_space_prefix);
   write_templates(tokenizer.templates, metadata);
   if (pipeline) metadata.set(kPipelineKey, *pipeline);
 }
@@ -202,17 +203,18 @@ std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, cons
   tokenizer.kind = pieces ? Kind::kSentencePiece : Kind::kByteLevel;
   read_tokens(metadata, size, tokenizer);
   if (!pieces) read_merges(metadata, tokenizer, leniency);
-  if (!pieces) tokenizer.splitter = metadata.get<std::string>(kSplitterKey).value_or("default");
+  if (!pieces) tokenizer.pre_tokenizer = metadata.get<std::string>(kPreTokenizerKey).value_or("default");
   read_roles(metadata, tokenizer);
 
-  const Splitter* splitter = find_splitter(tokenizer.splitter);
+  const PreTokenizer* pre_tokenizer = find_pre_tokenizer(tokenizer.pre_tokenizer);
   const auto flag = [&](std::string_view name, bool absent) {
     return metadata.get<bool>(key_of(name)).value_or(absent);
   };
-  tokenizer.adds_bos =
-      flag("add_bos_token", pieces || (splitter != nullptr && splitter->adds_bos)) && tokenizer.ids[kBos];
-  tokenizer.adds_eos = flag("add_eos_token", false) && tokenizer.ids[kEos];
-  tokenizer.adds_space = pieces && flag("add_space_prefix", true);
+  tokenizer.add_bos_token =
+      flag("add_bos_token", pieces || (pre_tokenizer != nullptr && pre_tokenizer->add_bos_token)) &&
+      tokenizer.ids[kBos];
+  tokenizer.add_eos_token = flag("add_eos_token", false) && tokenizer.ids[kEos];
+  tokenizer.add_space_prefix = pieces && flag("add_space_prefix", true);
   tokenizer.templates = read_templates(metadata);
   if (const std::optional<std::string> text = metadata.get<std::string>(kPipelineKey))
     take_pipeline({parse_config(*text, kPipelineKey, limits), kPipelineKey}, tokenizer);

@@ -16,17 +16,17 @@ namespace {
 
 constexpr size_t kLongestMerged = 512;  // In bytes. The work on a token grows with the square of its length.
 
-struct Joint {
+struct MergeIds {
   std::optional<uint32_t> left;
   std::optional<uint32_t> right;
   std::optional<uint32_t> both;
 };
 
 // Looks up the ids of a merge's two parts and of its result. `buffer` only saves an allocation for each call.
-Joint joint_of(const std::string& merge, const TokenIndex& index, std::string& room) {
+MergeIds merge_ids(const std::string& merge, const TokenIndex& index, std::string& buffer) {
   const size_t space = merge.find(' ');
   if (space == std::string::npos) return {};
-  const std::string_view both = room.assign(merge).erase(space, 1);
+  const std::string_view both = buffer.assign(merge).erase(space, 1);
   return {index.find(both.substr(0, space)), index.find(both.substr(space)), index.find(both)};
 }
 
@@ -36,7 +36,7 @@ bool is_mergeable(const Token& token) {
 
 // Calls `visit(left, right)` for each way to split `text` into two tokens that may be merged.
 template <class Visit>
-void for_each_cut(std::string_view text, std::span<const Token> tokens, const TokenIndex& index, Visit visit) {
+void for_each_split(std::string_view text, std::span<const Token> tokens, const TokenIndex& index, Visit visit) {
   const auto is_part = [&](std::string_view part) {
     const std::optional<uint32_t> id = index.find(part);
     return id && is_mergeable(tokens[*id]);
@@ -47,23 +47,22 @@ void for_each_cut(std::string_view text, std::span<const Token> tokens, const To
   }
 }
 
-struct Outcome {
+struct MergeResult {
   size_t rank;
   uint32_t id;
 };
-using Outcomes = std::unordered_map<uint64_t, Outcome>;  // Keyed by `pair_key`.
+using MergeTable = std::unordered_map<uint64_t, MergeResult>;  // Keyed by `pair_key`.
 
 uint64_t pair_key(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
 
 // Runs BPE on `ids`, and returns whether a single token remains.
-bool merges_into_one(std::vector<uint32_t> ids, const Outcomes& outcomes) {
+bool merges_into_one(std::vector<uint32_t> ids, const MergeTable& table) {
   while (ids.size() > 1) {
-    Outcome best{SIZE_MAX, 0};
+    MergeResult best{SIZE_MAX, 0};
     size_t place = 0;
     for (size_t i = 0; i + 1 < ids.size(); ++i) {
-      const auto found = outcomes.find(pair_key(ids[i], ids[i + 1]));
-      if (found != outcomes.end() && found->second.rank < best.rank)
-        std::tie(best, place) = std::pair(found->second, i);
+      const auto found = table.find(pair_key(ids[i], ids[i + 1]));
+      if (found != table.end() && found->second.rank < best.rank) std::tie(best, place) = std::pair(found->second, i);
     }
     if (best.rank == SIZE_MAX) return false;
     *ids.erase(ids.begin() + static_cast<ptrdiff_t>(place)) = best.id;
@@ -73,36 +72,36 @@ bool merges_into_one(std::vector<uint32_t> ids, const Outcomes& outcomes) {
 
 }  // namespace
 
-std::vector<std::string> stray_merges(const Tokenizer& tokenizer) {
+std::vector<std::string> invalid_merges(const Tokenizer& tokenizer) {
   if (tokenizer.merges.empty()) return {};
   const TokenIndex index(tokenizer.tokens);
-  std::vector<std::string> strays;
-  std::string room;
+  std::vector<std::string> invalid;
+  std::string buffer;
   for (const std::string& merge : tokenizer.merges) {
-    const auto [left, right, both] = joint_of(merge, index, room);
-    if (!left || !right || !both) strays.push_back(merge);
+    const auto [left, right, both] = merge_ids(merge, index, buffer);
+    if (!left || !right || !both) invalid.push_back(merge);
   }
-  return strays;
+  return invalid;
 }
 
-std::vector<std::string> merges_into_nothing(const Tokenizer& tokenizer, std::span<const std::string> strays) {
-  if (strays.empty()) return {};
+std::vector<std::string> merges_without_result(const Tokenizer& tokenizer, std::span<const std::string> invalid) {
+  if (invalid.empty()) return {};
   const TokenIndex index(tokenizer.tokens);
   std::vector<std::string> merges;
-  std::string room;
-  for (const std::string& merge : strays) {
-    if (const Joint joint = joint_of(merge, index, room); joint.left && joint.right) merges.push_back(merge);
+  std::string buffer;
+  for (const std::string& merge : invalid) {
+    if (const MergeIds joint = merge_ids(merge, index, buffer); joint.left && joint.right) merges.push_back(merge);
   }
   return merges;
 }
 
 bool merges_reach_every_token(const Tokenizer& tokenizer) {
   const TokenIndex index(tokenizer.tokens);
-  Outcomes outcomes(tokenizer.merges.size());
-  std::string room;
+  MergeTable table(tokenizer.merges.size());
+  std::string buffer;
   for (const std::string& merge : tokenizer.merges) {
-    const auto [left, right, both] = joint_of(merge, index, room);
-    if (left && right && both) outcomes.emplace(pair_key(*left, *right), Outcome{outcomes.size(), *both});
+    const auto [left, right, both] = merge_ids(merge, index, buffer);
+    if (left && right && both) table.emplace(pair_key(*left, *right), MergeResult{table.size(), *both});
   }
   return std::ranges::all_of(tokenizer.tokens, [&](const Token& token) {
     if (token.type != TokenType::kNormal || token.text.size() > kLongestMerged) return true;
@@ -112,15 +111,15 @@ bool merges_reach_every_token(const Tokenizer& tokenizer) {
       if (!id) return true;  // No input can produce a token with an unknown character.
       ids.push_back(*id);
     }
-    return merges_into_one(std::move(ids), outcomes);
+    return merges_into_one(std::move(ids), table);
   });
 }
 
 bool merges_use(const Tokenizer& tokenizer, std::span<const Token> tokens) {
   const TokenIndex index(tokens);
-  std::string room;
+  std::string buffer;
   return std::ranges::any_of(tokenizer.merges, [&](const std::string& merge) {
-    const auto [left, right, both] = joint_of(merge, index, room);
+    const auto [left, right, both] = merge_ids(merge, index, buffer);
     return left || right || both;
   });
 }
@@ -142,8 +141,8 @@ std::vector<std::string> made_by_scores_alone(std::span<const Token> tokens) {
   for (const Token& token : tokens) {
     bool has_cut = false;
     if (token.type == TokenType::kNormal && token.score == kNeverMerged)
-      for_each_cut(token.text, tokens, index,
-                   [&](std::string_view /*left*/, std::string_view /*right*/) { has_cut = true; });
+      for_each_split(token.text, tokens, index,
+                     [&](std::string_view /*left*/, std::string_view /*right*/) { has_cut = true; });
     if (has_cut) texts.push_back(token.text);
   }
   return texts;
@@ -159,7 +158,7 @@ std::vector<Merge> merges_from_scores(std::span<const Token> tokens) {
     const Token& token = tokens[id];
     if (!is_mergeable(token) || token.score == kNeverMerged) continue;
     const float rank = has_scores && !std::isnan(token.score) ? -token.score : static_cast<float>(id);
-    for_each_cut(token.text, tokens, index, [&](std::string_view left, std::string_view right) {
+    for_each_split(token.text, tokens, index, [&](std::string_view left, std::string_view right) {
       merges.push_back({rank, left, right});
     });
   }

@@ -7,11 +7,11 @@ namespace ferry::tokenizers {
 
 // Returns the merges of which a part or the result is not in the vocabulary. llama.cpp accepts such merges, but the
 // tokenizers library refuses them.
-std::vector<std::string> stray_merges(const Tokenizer& tokenizer);
+std::vector<std::string> invalid_merges(const Tokenizer& tokenizer);
 
 // Returns the invalid merges that have both parts in the vocabulary, but not the result. Only these can take effect in
 // llama.cpp, which then falls back to bytes.
-std::vector<std::string> merges_into_nothing(const Tokenizer& tokenizer, std::span<const std::string> strays);
+std::vector<std::string> merges_without_result(const Tokenizer& tokenizer, std::span<const std::string> invalid);
 
 // Whether BPE produces each normal token from the token's own characters. If so, "ignore_merges" has no effect.
 bool merges_reach_every_token(const Tokenizer& tokenizer);

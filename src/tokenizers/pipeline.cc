@@ -39,8 +39,8 @@ void copy_kept(const Json& from, Json& to) {
 
 // Summarizes the GGUF keys that the pipeline depends on, so that a later edit of those keys can be noticed.
 std::string outline_of(const Tokenizer& tokenizer) {
-  if (tokenizer.kind == Kind::kByteLevel) return tokenizer.splitter;
-  return tokenizer.adds_space ? "sentencepiece, with a space in front" : "sentencepiece";
+  if (tokenizer.kind == Kind::kByteLevel) return tokenizer.pre_tokenizer;
+  return tokenizer.add_space_prefix ? "sentencepiece, with a space in front" : "sentencepiece";
 }
 
 Json runs_of_flags(std::span<const Token> tokens) {
@@ -80,7 +80,7 @@ void keep_settings(const Config& settings, Tokenizer& tokenizer) {
 
 void restore_settings(const Tokenizer& tokenizer, Json& settings) {
   if (const Json* kept = tokenizer.pipeline.find(kSettingsKey)) copy_kept(*kept, settings);
-  if (tokenizer.adds_bos) settings.set("bos_token", json_text(tokenizer.tokens[*tokenizer.ids[kBos]].text));
+  if (tokenizer.add_bos_token) settings.set("bos_token", json_text(tokenizer.tokens[*tokenizer.ids[kBos]].text));
 }
 
 std::optional<std::string> pipeline_text(const Tokenizer& tokenizer) {

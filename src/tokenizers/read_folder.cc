@@ -14,8 +14,8 @@
 #include "tokenizers/chat_templates.h"
 #include "tokenizers/merges.h"
 #include "tokenizers/pipeline.h"
+#include "tokenizers/pre_tokenizers.h"
 #include "tokenizers/sentencepiece.h"
-#include "tokenizers/splitters.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
@@ -76,17 +76,17 @@ class FolderReader {
       : request_(request), settings_(Config::read(request.files, kSettingsFile, request.limits)) {
     settings_.add_defaults(Config::read(request.files, kSpecialFile, request.limits).json());
     class_name_ =
-        settings_.find("tokenizer_class") != nullptr ? settings_.text("tokenizer_class") : request.usual_class;
+        settings_.find("tokenizer_class") != nullptr ? settings_.text("tokenizer_class") : request.default_class;
   }
 
   Tokenizer read() {
     read_vocabulary();
     add_tokens();
-    if (const auto strays = merges_into_nothing(tokenizer_, stray_merges(tokenizer_)); !strays.empty())
-      inexact(request_, "the vocabulary lacks the results of these merges: {}", quote_some(strays));
+    if (const auto invalid = merges_without_result(tokenizer_, invalid_merges(tokenizer_)); !invalid.empty())
+      inexact(request_, "the vocabulary lacks the results of these merges: {}", quote_some(invalid));
     find_roles();
     check_token_flags();
-    settle_whole_words();
+    match_ignore_merges();
     read_flags();
     tokenizer_.templates = read_templates(request_, settings_);
     return std::move(tokenizer_);
@@ -100,10 +100,10 @@ class FolderReader {
     has_json_ = json != nullptr;
     if (json) read_ = read_json(*json, request_);
     const std::shared_ptr<const Source> model =
-        !json || tokenizer_.kind == Kind::kSentencePiece ? open(kPiecesFile) : nullptr;
-    std::optional<Tokenizer> pieces = model ? read_pieces(*model, request_) : std::nullopt;
+        !json || tokenizer_.kind == Kind::kSentencePiece ? open(kSentencePieceFile) : nullptr;
+    std::optional<Tokenizer> pieces = model ? read_sentencepiece(*model, request_) : std::nullopt;
     // transformers runs tokenizer.json if there is one, so tokenizer.model is then used only if it agrees.
-    if (pieces && (!json || (pieces->peculiarities.empty() && are_pieces_of(*pieces, read_)))) {
+    if (pieces && (!json || (pieces->unsupported_features.empty() && are_pieces_of(*pieces, read_)))) {
       take_pieces(std::move(*pieces), *model);
     } else if (!json && open(kVocabularyFile) && open(kMergesFile)) {
       read_ = read_vocabulary_and_merges(*open(kVocabularyFile), *open(kMergesFile), class_name_, request_);
@@ -122,14 +122,14 @@ class FolderReader {
       fail_in(file, "it has {}, and the embedding only {}; is this the model's own tokenizer?",
               count_of(pieces.tokens.size(), "token"), count_of(request_.size, "row"));
     }
-    pieces.is_pieces_file = pieces.tokens.size() <= request_.size;
+    pieces.matches_sentencepiece_file = pieces.tokens.size() <= request_.size;
     if (has_json_ && !merge_alike(pieces, tokenizer_)) {
       for (size_t id = 0; id < std::min(pieces.tokens.size(), tokenizer_.tokens.size()); ++id)
         pieces.tokens[id].score = tokenizer_.tokens[id].score;
-      pieces.is_pieces_file = false;
+      pieces.matches_sentencepiece_file = false;
     }
     if (has_json_) {
-      pieces.adds_space = tokenizer_.adds_space;
+      pieces.add_space_prefix = tokenizer_.add_space_prefix;
       pieces.pipeline = std::move(tokenizer_.pipeline);
     }
     tokenizer_ = std::move(pieces);
@@ -218,7 +218,7 @@ class FolderReader {
     if (token.text != added.text) {
       token.text = added.text;
       token.score = kAddedScore;
-      tokenizer_.is_pieces_file = false;
+      tokenizer_.matches_sentencepiece_file = false;
     }
     token.type = added.special || looks_special(added.text) ? TokenType::kControl : TokenType::kUserDefined;
     if (token.type == TokenType::kControl && !added.special) token.flags |= kNotSpecial;
@@ -229,15 +229,17 @@ class FolderReader {
 
   // llama.cpp derives ignore_merges from the pre-tokenizer's name. If that would change any ids, this function picks
   // the name that has the same patterns and the right ignore_merges, or calls `inexact` if there is none.
-  void settle_whole_words() {
-    const Splitter* splitter = find_splitter(tokenizer_.splitter);
-    const bool wanted = flag_of(tokenizer_.pipeline.find(kWholeWordsKey)) == true;
-    if (splitter == nullptr || splitter->takes_whole_words == wanted || merges_reach_every_token(tokenizer_)) return;
-    if (const Splitter* twin = twin_of(*splitter); twin != nullptr && request_.splitter.empty()) {
-      tokenizer_.splitter = twin->names[0];
+  void match_ignore_merges() {
+    const PreTokenizer* pre_tokenizer = find_pre_tokenizer(tokenizer_.pre_tokenizer);
+    const bool wanted = flag_of(tokenizer_.pipeline.find(kIgnoreMergesKey)) == true;
+    if (pre_tokenizer == nullptr || pre_tokenizer->ignore_merges == wanted || merges_reach_every_token(tokenizer_))
+      return;
+    if (const PreTokenizer* twin = with_opposite_ignore_merges(*pre_tokenizer);
+        twin != nullptr && request_.pre_tokenizer.empty()) {
+      tokenizer_.pre_tokenizer = twin->names[0];
     } else {
       inexact(request_, "with the pre-tokenizer {}, llama.cpp takes {} to be {}, so some text will get other tokens",
-              splitter->names[0], kWholeWordsKey, !wanted);
+              pre_tokenizer->names[0], kIgnoreMergesKey, !wanted);
     }
   }
 
@@ -285,7 +287,7 @@ class FolderReader {
     std::unordered_set<uint32_t> seen;
     for (const uint32_t id : ids_in(is_stated ? generation : request_.model_config, "eos_token_id")) {
       if (id != tokenizer_.ids[kEos] && (is_stated || is_added(tokenizer_.tokens[id].type)) && seen.insert(id).second)
-        tokenizer_.other_stops.push_back(id);
+        tokenizer_.other_eos_ids.push_back(id);
     }
   }
 
@@ -300,8 +302,8 @@ class FolderReader {
     if (put && settings_.find(fmt::format("{}_token", kRoleNames[role].folder)) == nullptr) id = put;
     // llama.cpp can append only its EOS. So the appended token becomes the EOS, and the old EOS still ends generation.
     if (role == kEos && put && id && put != id && around.size() == 1) {
-      std::erase(tokenizer_.other_stops, *put);
-      tokenizer_.other_stops.push_back(*std::exchange(id, put));
+      std::erase(tokenizer_.other_eos_ids, *put);
+      tokenizer_.other_eos_ids.push_back(*std::exchange(id, put));
     }
     if (around.size() <= 1 && put == id) return id.has_value();
     inexact(request_, "the output can only put the {}_token beside each text, and not {}", kRoleNames[role].folder,
@@ -311,12 +313,12 @@ class FolderReader {
   }
 
   void read_flags() {
-    tokenizer_.adds_bos = adds(kBos, read_.before, tokenizer_.adds_bos);
-    tokenizer_.adds_eos = adds(kEos, read_.after, false);
+    tokenizer_.add_bos_token = adds(kBos, read_.before, tokenizer_.add_bos_token);
+    tokenizer_.add_eos_token = adds(kEos, read_.after, false);
     // Gemma's and Llama's classes override the vocabulary file's setting for the leading space.
-    if (class_name_.starts_with("Gemma")) tokenizer_.adds_space = false;
+    if (class_name_.starts_with("Gemma")) tokenizer_.add_space_prefix = false;
     if (class_name_.starts_with("Llama") && tokenizer_.kind == Kind::kSentencePiece)
-      tokenizer_.adds_space = settings_.flag("add_prefix_space").value_or(tokenizer_.adds_space);
+      tokenizer_.add_space_prefix = settings_.flag("add_prefix_space").value_or(tokenizer_.add_space_prefix);
     if (tokenizer_.kind == Kind::kByteLevel && (class_name_.starts_with("GPT2") || class_name_.starts_with("Qwen2")) &&
         settings_.flag("add_prefix_space") == true)
       inexact(request_,
@@ -338,12 +340,13 @@ class FolderReader {
 
 bool has_tokenizer(std::span<const Attachment> files) {
   const auto has = [&](std::string_view name) { return has_attachment(files, name); };
-  return has(kJsonFile) || has(kPiecesFile) || (has(kVocabularyFile) && has(kMergesFile));
+  return has(kJsonFile) || has(kSentencePieceFile) || (has(kVocabularyFile) && has(kMergesFile));
 }
 
 bool is_tokenizer_file(std::string_view name) {
-  constexpr std::string_view kNames[] = {kJsonFile,  kPiecesFile,  kSettingsFile, kVocabularyFile,       kMergesFile,
-                                         kAddedFile, kSpecialFile, kTemplateFile, kProcessorTemplateFile};
+  constexpr std::string_view kNames[] = {kJsonFile,       kSentencePieceFile, kSettingsFile,
+                                         kVocabularyFile, kMergesFile,        kAddedFile,
+                                         kSpecialFile,    kTemplateFile,      kProcessorTemplateFile};
   return std::ranges::count(kNames, name) != 0 || name.starts_with(kTemplatesFolder);
 }
 

@@ -8,8 +8,8 @@
 #include "base/names.h"
 #include "tokenizers/merges.h"
 #include "tokenizers/pipeline.h"
+#include "tokenizers/pre_tokenizers.h"
 #include "tokenizers/sentencepiece.h"
-#include "tokenizers/splitters.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
@@ -18,9 +18,9 @@ namespace {
 using namespace std::string_view_literals;
 
 // Collects the vocabulary and the merges as they are parsed.
-class Lists {
+class VocabularyBuilder {
  public:
-  Lists(const Source& file, uint32_t size) : file_(file), size_(size) { tokenizer.tokens.reserve(size); }
+  VocabularyBuilder(const Source& file, uint32_t size) : file_(file), size_(size) { tokenizer.tokens.reserve(size); }
 
   void add_token(Json& entry) {
     const std::optional<uint64_t> id = entry.as_unsigned();
@@ -86,7 +86,7 @@ bool marks_spaces(const Json* step) {
   return replaces || (type_of(step) == "metaspace" && text_of(step->find("replacement")) == kSpaceMark);
 }
 
-bool adds_space(const Json* step) {
+bool add_space_prefix(const Json* step) {
   if (type_of(step) == "prepend") return text_of(step->find("prepend")) == kSpaceMark;
   return type_of(step) == "metaspace" && text_of(step->find("prepend_scheme")) != "never" &&
          flag_of(step->find("add_prefix_space")) != false;
@@ -98,12 +98,12 @@ bool is_sentencepiece(const Config& root, const Config& model) {
          std::ranges::any_of(steps_of(root.find("pre_tokenizer")), marks_spaces);
 }
 
-[[noreturn]] void refuse_splitter(const Source& file, std::string_view what) {
+[[noreturn]] void refuse_pre_tokenizer(const Source& file, std::string_view what) {
   fail_in<UnsupportedError>(
       file,
       "{} is none that tensorferry knows ({}), and a wrong one would spoil the model's output; if "
       "llama.cpp has it, give its name with --metadata {}=NAME",
-      what, splitter_names(), kSplitterKey);
+      what, pre_tokenizer_names(), kPreTokenizerKey);
 }
 
 void make_pieces(Tokenizer& tokenizer, std::string_view unknown) {
@@ -130,10 +130,10 @@ std::vector<std::string> read_sentencepiece_steps(const Config& root, Tokenizer&
   std::vector<std::string> left_out;
   for (const std::string_view stage : {"normalizer", "pre_tokenizer"}) {
     for (const Json* step : steps_of(root.find(stage))) {
-      tokenizer.adds_space = tokenizer.adds_space || adds_space(step);
+      tokenizer.add_space_prefix = tokenizer.add_space_prefix || add_space_prefix(step);
       // Splitting at spaces has no effect once the normalizer has replaced them all with U+2581.
       const bool only_cuts = (type_of(step) == "split" && literal_in(step) == " ") || type_of(step) == "digits";
-      const bool is_known = marks_spaces(step) || adds_space(step) || only_cuts;
+      const bool is_known = marks_spaces(step) || add_space_prefix(step) || only_cuts;
       if (!is_known || cuts_through_tokens(step, tokenizer)) left_out.push_back(type_of(step));
     }
   }
@@ -145,15 +145,16 @@ std::vector<std::string> read_sentencepiece_steps(const Config& root, Tokenizer&
 std::vector<std::string> read_byte_level_steps(const Config& root, const Source& file, std::string_view chosen,
                                                Tokenizer& tokenizer) {
   if (chosen.empty()) {
-    const Splitter* recognized = recognize_splitter(root.find("pre_tokenizer"));
-    if (recognized == nullptr) refuse_splitter(file, "the pre-tokenizer");
+    const PreTokenizer* recognized = recognize_pre_tokenizer(root.find("pre_tokenizer"));
+    if (recognized == nullptr) refuse_pre_tokenizer(file, "the pre-tokenizer");
     chosen = recognized->names[0];
   }
-  tokenizer.splitter = chosen;
-  const Splitter* splitter = find_splitter(chosen);
+  tokenizer.pre_tokenizer = chosen;
+  const PreTokenizer* pre_tokenizer = find_pre_tokenizer(chosen);
   std::vector<std::string> left_out;
   for (const Json* step : steps_of(root.find("normalizer"))) {
-    if (type_of(step) != "nfc" || splitter == nullptr || !splitter->composes) left_out.push_back(type_of(step));
+    if (type_of(step) != "nfc" || pre_tokenizer == nullptr || !pre_tokenizer->uses_nfc)
+      left_out.push_back(type_of(step));
   }
   return left_out;
 }
@@ -198,7 +199,7 @@ AddedToken added_token_from(const Config& entry, uint32_t id) {
 }
 
 JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
-  Lists lists(file, request.size);
+  VocabularyBuilder lists(file, request.size);
   JsonTokenizer read;
   const auto take = [&](std::span<const Json> around, Json& value) {
     if (around.size() == 2 && around[1].key == "added_tokens") {
@@ -224,7 +225,7 @@ JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
   if (tokenizer.kind == Kind::kSentencePiece) make_pieces(tokenizer, model.text("unk_token"));
   const std::vector<std::string> left_out = tokenizer.kind == Kind::kSentencePiece
                                                 ? read_sentencepiece_steps(root, tokenizer)
-                                                : read_byte_level_steps(root, file, request.splitter, tokenizer);
+                                                : read_byte_level_steps(root, file, request.pre_tokenizer, tokenizer);
   if (!left_out.empty()) {
     inexact(request, "the output cannot hold these steps of {}, so some text will get other tokens: {}", kJsonFile,
             quote_some(left_out));
@@ -237,13 +238,13 @@ JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
   read.prepends_by_normalizing = has_step(root, "normalizer", "prepend");
   for (const std::string_view stage : kStages)
     tokenizer.pipeline.set(stage, root.find(stage) != nullptr ? *root.find(stage) : Json());
-  tokenizer.pipeline.set(kWholeWordsKey, json_flag(model.flag(kWholeWordsKey) == true));
+  tokenizer.pipeline.set(kIgnoreMergesKey, json_flag(model.flag(kIgnoreMergesKey) == true));
   return read;
 }
 
 JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source& merges, std::string_view class_name,
                                          const FolderRequest& request) {
-  Lists lists(vocabulary, request.size);
+  VocabularyBuilder lists(vocabulary, request.size);
   parse_json(text_file_as_utf8(read_whole(vocabulary, request.limits)), vocabulary.name(), request.limits,
              [&](std::span<const Json> /*around*/, Json& value) {
                lists.add_token(value);
@@ -251,7 +252,7 @@ JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source&
              });
   lists.check_size({});
 
-  Lists pairs(merges, 0);
+  VocabularyBuilder pairs(merges, 0);
   const std::string text = text_file_as_utf8(read_whole(merges, request.limits));
   for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
     end = std::min(text.find('\n', start), text.size());
@@ -262,11 +263,12 @@ JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source&
   JsonTokenizer read;
   read.tokenizer = std::move(lists.tokenizer);
   read.tokenizer.merges = std::move(pairs.tokenizer.merges);
-  read.tokenizer.splitter = !request.splitter.empty()         ? request.splitter
-                            : class_name.starts_with("Qwen2") ? "qwen2"
-                            : class_name.starts_with("GPT2")  ? "gpt-2"
-                                                              : "";
-  if (read.tokenizer.splitter.empty()) refuse_splitter(vocabulary, "the pre-tokenizer of " + quote(class_name));
+  read.tokenizer.pre_tokenizer = !request.pre_tokenizer.empty()    ? request.pre_tokenizer
+                                 : class_name.starts_with("Qwen2") ? "qwen2"
+                                 : class_name.starts_with("GPT2")  ? "gpt-2"
+                                                                   : "";
+  if (read.tokenizer.pre_tokenizer.empty())
+    refuse_pre_tokenizer(vocabulary, "the pre-tokenizer of " + quote(class_name));
   return read;
 }
 

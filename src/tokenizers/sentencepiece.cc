@@ -55,7 +55,7 @@ Token read_piece(pbf_reader piece, const Source& file) {
 void check_bare_pieces(size_t count, const Source& file, const FolderRequest& request) {
   if (count < request.size / 2 + request.size / 4) refuse_as_damaged(file);
   if (count < request.size) {
-    inexact(request, "{} ends after {} of the model's {}, and may be cut short", kPiecesFile, with_commas(count),
+    inexact(request, "{} ends after {} of the model's {}, and may be cut short", kSentencePieceFile, with_commas(count),
             count_of(request.size, "token"));
   }
 }
@@ -83,10 +83,10 @@ Tokenizer read_model(const std::string& bytes, const Source& file, const FolderR
     const std::optional<uint32_t> id = tokenizer.find(name.is_present() ? name.bytes() : kUsualNames[i]);
     if (id && is_added(tokenizer.tokens[*id].type)) tokenizer.ids[kNamedRoles[i]] = id;
   }
-  tokenizer.adds_space = normalizer.number(kAddsSpace, 1) != 0;
-  tokenizer.adds_bos = true;
+  tokenizer.add_space_prefix = normalizer.number(kAddsSpace, 1) != 0;
+  tokenizer.add_bos_token = true;
   const auto note_if = [&](bool holds, std::string_view what) {
-    if (holds && !trainer.bytes().empty()) tokenizer.peculiarities.push_back(what);
+    if (holds && !trainer.bytes().empty()) tokenizer.unsupported_features.push_back(what);
   };
   note_if(trainer.number(kAlgorithm, 1) != kBpe, "is not BPE");
   note_if(trainer.number(kSpaceIsSuffix, 0) != 0, "puts spaces at the ends of words");
@@ -108,7 +108,7 @@ TokenType type_in_file(const Tokenizer& tokenizer, uint32_t id) {
 
 }  // namespace
 
-std::optional<Tokenizer> read_pieces(const Source& file, const FolderRequest& request) {
+std::optional<Tokenizer> read_sentencepiece(const Source& file, const FolderRequest& request) {
   const std::string bytes = read_whole(file, request.limits);
   if (!bytes.starts_with('\n')) return std::nullopt;
   try {
@@ -118,17 +118,17 @@ std::optional<Tokenizer> read_pieces(const Source& file, const FolderRequest& re
   }
 }
 
-std::optional<std::string> pieces_file(const Tokenizer& tokenizer, size_t count) {
+std::optional<std::string> sentencepiece_file(const Tokenizer& tokenizer, size_t count) {
   if (tokenizer.ids[kUnk].value_or(count) >= count) return std::nullopt;
   std::vector<Token> tokens;
   for (uint32_t id = 0; id < count; ++id) {
     const Token& token = tokenizer.tokens[id];
-    tokens.push_back({token.text.empty() ? filler_for(id) : replace_all(token.text, " ", kSpaceMark), token.score,
-                      type_in_file(tokenizer, id)});
+    tokens.push_back({token.text.empty() ? placeholder_token(id) : replace_all(token.text, " ", kSpaceMark),
+                      token.score, type_in_file(tokenizer, id)});
   }
   // SentencePiece refuses a model in which two pieces have the same text.
   for (const uint32_t id : std::vector(TokenIndex(tokens).repeats()))
-    tokens[id] = {filler_for(id), 0, TokenType::kUnused};
+    tokens[id] = {placeholder_token(id), 0, TokenType::kUnused};
   const auto bytes = byte_tokens(tokenizer);
   const bool has_bytes = std::ranges::all_of(bytes, [&](auto id) { return id.value_or(count) < count; });
   for (size_t byte = 0; has_bytes && byte < bytes.size(); ++byte)
@@ -153,7 +153,7 @@ std::optional<std::string> pieces_file(const Tokenizer& tokenizer, size_t count)
   trainer.commit();
   pbf_writer normalizer(model, kNormalizer);
   normalizer.add_string(kName, "identity");
-  normalizer.add_bool(kAddsSpace, tokenizer.adds_space);
+  normalizer.add_bool(kAddsSpace, tokenizer.add_space_prefix);
   normalizer.add_bool(kSqueezesSpaces, false);
   normalizer.commit();
   return out;
@@ -176,6 +176,6 @@ std::array<std::optional<uint32_t>, 256> byte_tokens(const Tokenizer& tokenizer)
   return ids;
 }
 
-std::string filler_for(size_t id) { return fmt::format("[PAD{}]", id); }
+std::string placeholder_token(size_t id) { return fmt::format("[PAD{}]", id); }
 
 }  // namespace ferry::tokenizers

@@ -7,10 +7,10 @@ namespace ferry::tokenizers {
 
 // Returns nothing if the file is not SentencePiece's, like Llama 3's tokenizer.model. Throws FormatError if it is
 // damaged.
-std::optional<Tokenizer> read_pieces(const Source& file, const FolderRequest& request);
+std::optional<Tokenizer> read_sentencepiece(const Source& file, const FolderRequest& request);
 
 // Serializes the first `count` tokens. Returns nothing if they lack the unknown token, which SentencePiece requires.
-std::optional<std::string> pieces_file(const Tokenizer& tokenizer, size_t count);
+std::optional<std::string> sentencepiece_file(const Tokenizer& tokenizer, size_t count);
 
 // Returns the byte that a byte token stands for, such as 10 for "<0x0A>".
 std::optional<uint8_t> byte_of(std::string_view token);
@@ -19,6 +19,6 @@ std::optional<uint8_t> byte_of(std::string_view token);
 std::array<std::optional<uint32_t>, 256> byte_tokens(const Tokenizer& tokenizer);
 
 // Returns the name that llama.cpp's converter gives to an id that has no token, such as "[PAD7]".
-std::string filler_for(size_t id);
+std::string placeholder_token(size_t id);
 
 }  // namespace ferry::tokenizers

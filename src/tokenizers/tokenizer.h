@@ -12,11 +12,11 @@
 namespace ferry::tokenizers {
 
 inline constexpr std::string_view kModelKey = "tokenizer.ggml.model";
-inline constexpr std::string_view kSplitterKey = "tokenizer.ggml.pre";
+inline constexpr std::string_view kPreTokenizerKey = "tokenizer.ggml.pre";
 inline constexpr std::string_view kNoVocabulary[] = {"no_vocab", "none"};
 
 inline constexpr std::string_view kJsonFile = "tokenizer.json";
-inline constexpr std::string_view kPiecesFile = "tokenizer.model";
+inline constexpr std::string_view kSentencePieceFile = "tokenizer.model";
 inline constexpr std::string_view kSettingsFile = "tokenizer_config.json";
 // The subfolder that holds the chat templates other than the default one.
 inline constexpr std::string_view kTemplatesFolder = "additional_chat_templates/";
@@ -71,16 +71,16 @@ struct Tokenizer {
   Kind kind = Kind::kByteLevel;
   std::vector<Token> tokens;        // Indexed by id, with an entry for each row of the model's embedding.
   std::vector<std::string> merges;  // Each is written as "a b". Byte-level only.
-  std::string splitter;             // llama.cpp's name for the pre-tokenizer. Byte-level only.
-  bool adds_space = false;          // Whether a space is put before the text. SentencePiece only.
-  bool adds_bos = false;
-  bool adds_eos = false;
+  std::string pre_tokenizer;        // llama.cpp's name for the pre-tokenizer. Byte-level only.
+  bool add_space_prefix = false;    // Whether a space is put before the text. SentencePiece only.
+  bool add_bos_token = false;
+  bool add_eos_token = false;
   std::array<std::optional<uint32_t>, kRoles> ids;  // The special tokens, indexed by Role.
-  std::vector<uint32_t> other_stops;                // The other tokens that end generation.
+  std::vector<uint32_t> other_eos_ids;              // The other tokens that end generation.
   std::vector<ChatTemplate> templates;
-  bool is_pieces_file = false;  // Whether the tokens are exactly those of the folder's tokenizer.model.
+  bool matches_sentencepiece_file = false;  // Whether the tokens are exactly those of the folder's tokenizer.model.
   // The ways in which tokenizer.model differs from the plain BPE that llama.cpp runs, as phrases for a message.
-  std::vector<std::string_view> peculiarities;
+  std::vector<std::string_view> unsupported_features;
   Json pipeline = json_object();  // See pipeline.h.
 
   // Returns the highest id that has this text.
@@ -92,9 +92,9 @@ struct Tokenizer {
 struct FolderRequest {
   std::span<const Attachment> files;
   const Config& model_config;
-  uint32_t size;                 // The rows of the embedding.
-  std::string_view usual_class;  // The family's tokenizer class, for a folder that names none.
-  std::string_view splitter;     // The user's value for tokenizer.ggml.pre, or empty.
+  uint32_t size;                   // The rows of the embedding.
+  std::string_view default_class;  // The family's tokenizer class, for a folder that names none.
+  std::string_view pre_tokenizer;  // The user's value for tokenizer.ggml.pre, or empty.
   const Limits& limits;
   const WarningHandler& on_warning;
   bool allow_inexact = false;
@@ -113,6 +113,6 @@ void write_gguf(Tokenizer tokenizer, Metadata& metadata, const Leniency& lenienc
 
 // Turns add_eos_token off for a chat model, and keeps the post-processor for the way back. Such a tokenizer may append
 // the EOS for training, but transformers never appends it to a chat's prompt, whereas llama.cpp would do so or abort.
-void leave_chat_prompts_open(Tokenizer& tokenizer);
+void omit_eos_from_chat_prompts(Tokenizer& tokenizer);
 
 }  // namespace ferry::tokenizers

@@ -22,8 +22,8 @@ Json settings_of(const Tokenizer& tokenizer, uint32_t context) {
                                {"model_max_length", json_integer(context)},
                                {"model_input_names", json_array({json_text("input_ids"), json_text("attention_mask")})},
                                {"clean_up_tokenization_spaces", json_flag(false)},
-                               {"add_bos_token", json_flag(tokenizer.adds_bos)},
-                               {"add_eos_token", json_flag(tokenizer.adds_eos)}});
+                               {"add_bos_token", json_flag(tokenizer.add_bos_token)},
+                               {"add_eos_token", json_flag(tokenizer.add_eos_token)}});
   // An explicit null keeps a tokenizer class from adding its own default token.
   for (size_t role = 0; role < kRoles; ++role) {
     const std::optional<uint32_t> id = tokenizer.ids[role];
@@ -47,8 +47,8 @@ std::vector<Attachment> write_folder(const Tokenizer& tokenizer, uint32_t contex
   std::vector<Attachment> files = {text_attachment(kJsonFile, json_file(tokenizer)),
                                    json_attachment(kSettingsFile, settings_of(tokenizer, context))};
   if (tokenizer.kind != Kind::kSentencePiece) return files;
-  if (std::optional<std::string> pieces = pieces_file(tokenizer, tokenizer.base_size()))
-    files.push_back(text_attachment(kPiecesFile, std::move(*pieces)));
+  if (std::optional<std::string> pieces = sentencepiece_file(tokenizer, tokenizer.base_size()))
+    files.push_back(text_attachment(kSentencePieceFile, std::move(*pieces)));
   return files;
 }
 

@@ -4,8 +4,8 @@
 #include "base/fail.h"
 #include "tokenizers/merges.h"
 #include "tokenizers/pipeline.h"
+#include "tokenizers/pre_tokenizers.h"
 #include "tokenizers/sentencepiece.h"
-#include "tokenizers/splitters.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
@@ -29,11 +29,11 @@ constexpr std::string_view kByteDecoder =
 Json sentencepiece_stages(const Tokenizer& tokenizer) {
   Json stages =
       parse_json(kSentencePieceStages, kJsonFile, {}, [&](std::span<const Json> /*around*/, const Json& step) {
-        return !tokenizer.adds_space && (type_of(&step) == "prepend" || type_of(&step) == "strip");
+        return !tokenizer.add_space_prefix && (type_of(&step) == "prepend" || type_of(&step) == "strip");
       });
   Json settings = json_object();
   restore_settings(tokenizer, settings);
-  if (tokenizer.adds_space && flag_of(settings.find("legacy")) == false) {
+  if (tokenizer.add_space_prefix && flag_of(settings.find("legacy")) == false) {
     stages.set("normalizer", Json());
     stages.set("pre_tokenizer", parse_json(kSpaceOnlyAtStart, kJsonFile, {}));
   }
@@ -41,19 +41,19 @@ Json sentencepiece_stages(const Tokenizer& tokenizer) {
 }
 
 // Returns the stages that match llama.cpp's behaviour, for a GGUF that does not store the original ones.
-Json usual_stages(const Tokenizer& tokenizer) {
+Json default_stages(const Tokenizer& tokenizer) {
   if (tokenizer.kind == Kind::kSentencePiece) return sentencepiece_stages(tokenizer);
-  const Splitter* splitter = find_splitter(tokenizer.splitter);
-  if (splitter == nullptr) {
+  const PreTokenizer* pre_tokenizer = find_pre_tokenizer(tokenizer.pre_tokenizer);
+  if (pre_tokenizer == nullptr) {
     fail<UnsupportedError>(
         "the model's pre-tokenizer, {}, is none that tensorferry knows ({}); if one of those is the same, name it with "
         "--metadata {}=NAME, or leave the tokenizer out with --metadata {}=none",
-        quote(tokenizer.splitter), splitter_names(), kSplitterKey, kModelKey);
+        quote(tokenizer.pre_tokenizer), pre_tokenizer_names(), kPreTokenizerKey, kModelKey);
   }
-  return json_object({{"normalizer", splitter->composes ? json_object({{"type", json_text("NFC")}}) : Json()},
-                      {"pre_tokenizer", pre_tokenizer_of(*splitter)},
+  return json_object({{"normalizer", pre_tokenizer->uses_nfc ? json_object({{"type", json_text("NFC")}}) : Json()},
+                      {"pre_tokenizer", pre_tokenizer_json(*pre_tokenizer)},
                       {"decoder", parse_json(kByteDecoder, kJsonFile, {})},
-                      {kWholeWordsKey, json_flag(splitter->takes_whole_words)}});
+                      {kIgnoreMergesKey, json_flag(pre_tokenizer->ignore_merges)}});
 }
 
 // Adds an item to a long list that is being written, on a line of its own.
@@ -99,9 +99,9 @@ Json post_processor_of(const Tokenizer& tokenizer) {
       special.set(text.text,
                   json_object({{"id", text}, {"ids", json_array({json_integer(id)})}, {"tokens", json_array({text})}}));
     };
-    if (tokenizer.adds_bos) add_token(kBos);
+    if (tokenizer.add_bos_token) add_token(kBos);
     add("Sequence", second == 0 ? "A" : "B");
-    if (tokenizer.adds_eos) add_token(kEos);
+    if (tokenizer.add_eos_token) add_token(kEos);
     if (second == 0) single = pair;
   }
   return json_object(
@@ -117,7 +117,8 @@ Json entry_of(const Token& token) {
 
 std::string json_file(const Tokenizer& tokenizer) {
   const bool pieces = tokenizer.kind == Kind::kSentencePiece;
-  const Json stages = tokenizer.pipeline.find(kWholeWordsKey) != nullptr ? tokenizer.pipeline : usual_stages(tokenizer);
+  const Json stages =
+      tokenizer.pipeline.find(kIgnoreMergesKey) != nullptr ? tokenizer.pipeline : default_stages(tokenizer);
   std::string out = "{\n  \"version\": \"1.0\",\n  \"truncation\": null,\n  \"padding\": null,\n  \"added_tokens\": [";
   for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
     if (!is_added(tokenizer.tokens[id].type)) continue;
@@ -139,14 +140,14 @@ std::string json_file(const Tokenizer& tokenizer) {
                                   {"unk_token", unknown},
                                   {"fuse_unk", json_flag(pieces)},
                                   {"byte_fallback", json_flag(pieces)},
-                                  {kWholeWordsKey, json_flag(flag_of(stages.find(kWholeWordsKey)) == true)}});
+                                  {kIgnoreMergesKey, json_flag(flag_of(stages.find(kIgnoreMergesKey)) == true)}});
   for (const Json& member : model.items) out += fmt::format("    \"{}\": {},\n", member.key, member.dump());
 
   const std::span<const Token> vocabulary = std::span(tokenizer.tokens).first(vocabulary_size(tokenizer));
   out += "    \"vocab\": {";
   for (size_t id = 0; id < vocabulary.size(); ++id) {
     const std::string& text = vocabulary[id].text;
-    add_line(out, fmt::format("{}: {}", json_string(text.empty() ? filler_for(id) : text), id));
+    add_line(out, fmt::format("{}: {}", json_string(text.empty() ? placeholder_token(id) : text), id));
   }
   out += "\n    },\n    \"merges\": [";
   add_merges(tokenizer, vocabulary, out);

@@ -74,7 +74,7 @@ TensorInfo read_tensor_info(Cursor& in, const Source& source) {
 
 // Forks of llama.cpp used type 43 for smaller types of their own before ggml assigned it to F8_E4M3. If a tensor of
 // that type would run into the next tensor, the file is from a fork, and all such tensors get the unknown encoding.
-void doubt_contested_type(std::vector<TensorInfo>& infos, uint64_t data_size) {
+void detect_forked_type(std::vector<TensorInfo>& infos, uint64_t data_size) {
   const auto is_contested = [](const TensorInfo& info) { return info.encoding == DType::kF8E4M3; };
   if (std::ranges::none_of(infos, is_contested)) return;
   std::vector<uint64_t> starts;
@@ -128,7 +128,7 @@ Archive open_file(const OpenContext& context) {
   std::vector<TensorInfo> infos;
   for (uint64_t i = 0; i < tensor_count; ++i) infos.push_back(read_tensor_info(in, source));
   const uint64_t data_start = round_up(in.position(), alignment_of(source, archive.metadata));
-  doubt_contested_type(infos, source.size() - std::min(source.size(), data_start));
+  detect_forked_type(infos, source.size() - std::min(source.size(), data_start));
   check_fit(source, infos, data_start);
   check_overlaps(source, infos);
 

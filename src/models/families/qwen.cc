@@ -1,7 +1,7 @@
 // Qwen2 (which includes Qwen2.5), and the dense Qwen3.
 #include "models/recipe.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 
 Recipe qwen2() {
   return {.model_type = "qwen2",
@@ -12,15 +12,15 @@ Recipe qwen2() {
               "num_attention_heads": 32, "num_key_value_heads": 32, "max_position_embeddings": 32768,
               "rms_norm_eps": 1e-6, "vocab_size": 151936, "sliding_window": 4096, "use_sliding_window": false,
               "max_window_layers": 28})",
-          .assumptions = {silu()},
-          .outer = usual_outer(),
-          .layer = joined({usual_attention(),
-                           {{"self_attn.q_proj.bias", "attn_q.bias", {kQueries}},
-                            {"self_attn.k_proj.bias", "attn_k.bias", {kKeys}},
-                            {"self_attn.v_proj.bias", "attn_v.bias", {kKeys}}},
-                           usual_feed_forward()}),
-          .has_windows = true,
-          .takes_any_head_size = false};
+          .fixed_settings = {silu()},
+          .outer = common_outer_weights(),
+          .layer = joined({common_attention_weights(),
+                           {{"self_attn.q_proj.bias", "attn_q.bias", {kQueryDim}},
+                            {"self_attn.k_proj.bias", "attn_k.bias", {kKeyValueDim}},
+                            {"self_attn.v_proj.bias", "attn_v.bias", {kKeyValueDim}}},
+                           common_mlp_weights()}),
+          .has_sliding_window = true,
+          .allows_any_head_dim = false};
 }
 
 Recipe qwen3() {
@@ -32,13 +32,13 @@ Recipe qwen3() {
               "num_attention_heads": 32, "num_key_value_heads": 32, "head_dim": 128, "max_position_embeddings": 32768,
               "rms_norm_eps": 1e-6, "vocab_size": 151936, "sliding_window": 4096, "use_sliding_window": false,
               "max_window_layers": 28})",
-          .assumptions = {silu()},
-          .outer = usual_outer(),
-          .layer = joined({usual_attention(),
-                           {{"self_attn.q_norm.weight", "attn_q_norm.weight", {kHeadSize}},
-                            {"self_attn.k_norm.weight", "attn_k_norm.weight", {kHeadSize}}},
-                           usual_feed_forward()}),
-          .has_windows = true};
+          .fixed_settings = {silu()},
+          .outer = common_outer_weights(),
+          .layer = joined({common_attention_weights(),
+                           {{"self_attn.q_norm.weight", "attn_q_norm.weight", {kHeadDim}},
+                            {"self_attn.k_norm.weight", "attn_k_norm.weight", {kHeadDim}}},
+                           common_mlp_weights()}),
+          .has_sliding_window = true};
 }
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

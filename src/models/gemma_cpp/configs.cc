@@ -9,19 +9,19 @@ namespace {
 
 enum class Family : uint8_t { kGemma1, kGemma2, kGemma3, kGriffin, kTiny };
 
-struct Text {
+struct TextModel {
   Family family;
-  uint32_t layers, width, hidden, heads, kv_heads, head_size, context, window;
+  uint32_t layers, model_dim, ff_hidden_dim, heads, kv_heads, qkv_dim, max_seq_len, window;
 };
 
 using enum Family;
-constexpr Text k2B{kGemma1, 18, 2048, 16384, 8, 1, 256, 4096, 4096};
-constexpr Text k2_2B{kGemma2, 26, 2304, 9216, 8, 4, 256, 8192, 4096};
-constexpr Text k2_9B{kGemma2, 42, 3584, 14336, 16, 8, 256, 8192, 4096};
+constexpr TextModel k2B{kGemma1, 18, 2048, 16384, 8, 1, 256, 4096, 4096};
+constexpr TextModel k2_2B{kGemma2, 26, 2304, 9216, 8, 4, 256, 8192, 4096};
+constexpr TextModel k2_9B{kGemma2, 42, 3584, 14336, 16, 8, 256, 8192, 4096};
 
 struct BuiltIn {
   std::string_view name;
-  Text text;
+  TextModel text;
   uint32_t image_size = 0;
 };
 
@@ -48,19 +48,19 @@ constexpr BuiltIn kModels[] = {
 };
 
 LayerConfig layer_of(const BuiltIn& model, uint32_t index) {
-  const Text& text = model.text;
-  LayerConfig layer{.model_dim = text.width,
-                    .ff_hidden_dim = text.hidden,
+  const TextModel& text = model.text;
+  LayerConfig layer{.model_dim = text.model_dim,
+                    .ff_hidden_dim = text.ff_hidden_dim,
                     .heads = text.heads,
                     .kv_heads = text.kv_heads,
-                    .qkv_dim = text.head_size,
+                    .qkv_dim = text.qkv_dim,
                     .optimized_gating = text.family == kGemma3 || (text.family != kGemma2 && model.image_size == 0),
                     .post_norm = text.family == kGemma2 || text.family == kGemma3 ? 1U : 0U,
                     .use_qk_norm = text.family == kGemma3};
   if (text.family != kGriffin) return layer;
   const bool recurrent = index % 3 != 2;
   layer.type = recurrent ? LayerType::kGriffin : LayerType::kGemma;
-  layer.griffin_dim = recurrent ? text.width : 0;
+  layer.griffin_dim = recurrent ? text.model_dim : 0;
   layer.conv1d_width = 4;
   layer.ff_biases = layer.softmax_attn_output_biases = true;
   layer.optimized_gating = false;
@@ -116,19 +116,19 @@ ModelConfig model_config(Model model) {
   const auto id = static_cast<uint32_t>(model);
   if (id == 0 || id > std::size(kModels)) fail<std::invalid_argument>("gemma.cpp has no model with the number {}", id);
   const BuiltIn& built_in = kModels[id - 1];
-  const Text& text = built_in.text;
+  const TextModel& text = built_in.text;
   ModelConfig config{.display_name = std::string(built_in.name),
                      .model = model,
                      .num_layers = text.layers,
-                     .model_dim = text.width,
+                     .model_dim = text.model_dim,
                      .vocab_size = 256000,
-                     .max_seq_len = text.context,
+                     .max_seq_len = text.max_seq_len,
                      .scale_base_names = {"att_ein", "qkv_ein", "gr_lin_x_w", "gr_lin_y_w", "gr_lin_out_w", "gr_gate_w",
                                           "gating_ein", "linear_w"}};
-  const uint32_t global_every = text.family == kGemma3 ? 6 : 2;
+  const uint32_t sliding_window_pattern = text.family == kGemma3 ? 6 : 2;
   for (uint32_t i = 0; i < text.layers; ++i) {
     config.layer_configs.push_back(layer_of(built_in, i));
-    config.attention_window_sizes.push_back((i + 1) % global_every == 0 ? text.context : text.window);
+    config.attention_window_sizes.push_back((i + 1) % sliding_window_pattern == 0 ? text.max_seq_len : text.window);
   }
   if (built_in.image_size != 0) {
     config.vit_config = vision_of(built_in.image_size, text.family == kGemma3 ? 4 : 1);

@@ -30,7 +30,7 @@ std::optional<sbs::ModelConfig> recognize(std::span<const Tensor> tensors);
 
 // gemma.cpp accepts some matrices either stacked (qkv_ein) or split (qkv1_w and qkv2_w). Returns `tensors` with each
 // stacked matrix split, wherever `split` has the parts.
-TensorList in_split_forms(const TensorList& tensors, const TensorList& split);
+TensorList split_stacked_matrices(const TensorList& tensors, const TensorList& split);
 
 struct Stored {
   std::string_view name;
@@ -44,6 +44,6 @@ struct Stored {
 //
 // A wrong result goes to `inexact`, as does an abort that this job's choice of encodings causes. A problem that the
 // source already had, such as a model that gemma.cpp has retired, is only a warning.
-void check_objections(const sbs::ModelConfig& config, std::span<const Stored> tensors, const Leniency& leniency);
+void check_compatibility(const sbs::ModelConfig& config, std::span<const Stored> tensors, const Leniency& leniency);
 
 }  // namespace ferry::gemma_cpp

@@ -24,59 +24,59 @@ std::optional<Shape> find(std::string_view name, std::initializer_list<Known> ta
 }
 
 std::optional<Shape> shape_in_model(std::string_view name, const ModelConfig& config) {
-  const uint64_t width = config.model_dim;
+  const uint64_t model_dim = config.model_dim;
   const sbs::VitConfig& vit = config.vit_config;
-  return find(name, {{kEmbedding, config.vocab_size, width},
-                     {"c_final_norm", 1, width},
+  return find(name, {{kEmbedding, config.vocab_size, model_dim},
+                     {"c_final_norm", 1, model_dim},
                      {"enc_norm_bias", 1, vit.model_dim},
                      {"enc_norm_scale", 1, vit.model_dim},
                      {"img_emb_bias", 1, vit.model_dim},
                      {"img_emb_kernel", vit.model_dim, saturating_mul(uint64_t{vit.patch_width} * vit.patch_width, 3)},
-                     {"img_head_bias", 1, width},
-                     {"img_head_kernel", width, vit.model_dim},
+                     {"img_head_bias", 1, model_dim},
+                     {"img_head_kernel", model_dim, vit.model_dim},
                      {"img_pos_emb", vit.seq_len, vit.model_dim},
                      {"mm_embed_norm", 1, vit.model_dim}});
 }
 
-std::optional<Shape> shape_in_layer(std::string_view name, uint64_t width, const LayerConfig& layer) {
+std::optional<Shape> shape_in_layer(std::string_view name, uint64_t model_dim, const LayerConfig& layer) {
   const uint64_t queries = uint64_t{layer.heads} * layer.qkv_dim;
   const uint64_t keys_and_values = saturating_mul(uint64_t{layer.kv_heads} * layer.qkv_dim, 2);
-  const uint64_t hidden = layer.ff_hidden_dim;
-  return find(name, {{"qkv_ein", saturating_add(queries, keys_and_values), width},
-                     {"qkv1_w", queries, width},
-                     {"qkv2_w", keys_and_values, width},
-                     {"att_ein", layer.heads * width, layer.qkv_dim},
-                     {"att_w", width, queries},
-                     {"gating_ein", 2 * hidden, width},
-                     {"gating1_w", hidden, width},
-                     {"gating2_w", hidden, width},
-                     {"linear_w", width, hidden},
+  const uint64_t ff_hidden_dim = layer.ff_hidden_dim;
+  return find(name, {{"qkv_ein", saturating_add(queries, keys_and_values), model_dim},
+                     {"qkv1_w", queries, model_dim},
+                     {"qkv2_w", keys_and_values, model_dim},
+                     {"att_ein", layer.heads * model_dim, layer.qkv_dim},
+                     {"att_w", model_dim, queries},
+                     {"gating_ein", 2 * ff_hidden_dim, model_dim},
+                     {"gating1_w", ff_hidden_dim, model_dim},
+                     {"gating2_w", ff_hidden_dim, model_dim},
+                     {"linear_w", model_dim, ff_hidden_dim},
                      {"query_norm", 1, layer.qkv_dim},
                      {"key_norm", 1, layer.qkv_dim},
-                     {"pre_att_ns", 1, width},
-                     {"post_att_ns", 1, width},
-                     {"pre_ff_ns", 1, width},
-                     {"post_ff_ns", 1, width},
-                     {"attn_ob", 1, width},
-                     {"ffw_gat_b", 1, 2 * hidden},
-                     {"ffw_out_b", 1, width}});
+                     {"pre_att_ns", 1, model_dim},
+                     {"post_att_ns", 1, model_dim},
+                     {"pre_ff_ns", 1, model_dim},
+                     {"post_ff_ns", 1, model_dim},
+                     {"attn_ob", 1, model_dim},
+                     {"ffw_gat_b", 1, 2 * ff_hidden_dim},
+                     {"ffw_out_b", 1, model_dim}});
 }
 
-std::optional<Shape> shape_in_vit_layer(std::string_view name, uint64_t width, const LayerConfig& layer) {
+std::optional<Shape> shape_in_vit_layer(std::string_view name, uint64_t model_dim, const LayerConfig& layer) {
   const uint64_t queries = uint64_t{layer.heads} * layer.qkv_dim;
-  const uint64_t hidden = layer.ff_hidden_dim;
-  return find(name, {{"qkv_ein_w", saturating_mul(queries, 3), width},
+  const uint64_t ff_hidden_dim = layer.ff_hidden_dim;
+  return find(name, {{"qkv_ein_w", saturating_mul(queries, 3), model_dim},
                      {"qkv_ein_b", layer.heads + uint64_t{2} * layer.kv_heads, layer.qkv_dim},
-                     {"attn_out_w", width, queries},
-                     {"attn_out_b", 1, width},
-                     {"linear_0_w", hidden, width},
-                     {"linear_0_b", 1, hidden},
-                     {"linear_1_w", width, hidden},
-                     {"linear_1_b", 1, width},
-                     {"ln_0_bias", 1, width},
-                     {"ln_0_scale", 1, width},
-                     {"ln_1_bias", 1, width},
-                     {"ln_1_scale", 1, width}});
+                     {"attn_out_w", model_dim, queries},
+                     {"attn_out_b", 1, model_dim},
+                     {"linear_0_w", ff_hidden_dim, model_dim},
+                     {"linear_0_b", 1, ff_hidden_dim},
+                     {"linear_1_w", model_dim, ff_hidden_dim},
+                     {"linear_1_b", 1, model_dim},
+                     {"ln_0_bias", 1, model_dim},
+                     {"ln_0_scale", 1, model_dim},
+                     {"ln_1_bias", 1, model_dim},
+                     {"ln_1_scale", 1, model_dim}});
 }
 
 bool has_size(const std::optional<Shape>& shape, uint64_t size) {

@@ -7,7 +7,7 @@
 #include "tensor/values.h"
 #include "tensor/views.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 namespace {
 
 // Adds `term` to each value. The sum is f32, since a 16-bit float would lose most digits of a small weight.
@@ -20,40 +20,42 @@ Tensor plus(const Tensor& tensor, float term) {
 
 }  // namespace
 
-Tensor to_gguf_layout(const Slot& slot, const Settings& settings) {
-  Tensor first = slot.tensors[0].renamed(slot.gguf_name());
-  switch (slot.weight->layout) {
-    case kPairedRows: return with_rows_transposed(first, 2, settings.head_size / 2);
+Tensor to_gguf_layout(const Parameter& parameter, const Hyperparameters& hparams) {
+  Tensor first = parameter.tensors[0].renamed(parameter.gguf_name());
+  switch (parameter.weight->layout) {
+    case kPermuted: return with_rows_transposed(first, 2, hparams.head_dim / 2);
     case kPlusOne: return plus(first, 1);
     case kStacked:
-      return interleaved(first.name(), slot.tensors, first.size(),
-                         {settings.experts, first.shape()[0], first.shape()[1]});
+      return interleaved(first.name(), parameter.tensors, first.size(),
+                         {hparams.num_local_experts, first.shape()[0], first.shape()[1]});
     case kSame: break;
   }
   return first;
 }
 
-std::vector<Tensor> from_gguf_layout(const Tensor& tensor, Layout layout, const Settings& settings) {
-  if (layout == kPairedRows) return {with_rows_transposed(tensor, settings.head_size / 2, 2)};
+std::vector<Tensor> from_gguf_layout(const Tensor& tensor, GgufLayout layout, const Hyperparameters& hparams) {
+  if (layout == kPermuted) return {with_rows_transposed(tensor, hparams.head_dim / 2, 2)};
   if (layout == kPlusOne) return {plus(tensor, -1)};
   if (layout == kSame) return {tensor};
   std::vector<Tensor> experts;
-  for (uint64_t i = 0; i < settings.experts; ++i)
+  for (uint64_t i = 0; i < hparams.num_local_experts; ++i)
     experts.push_back(tensor.slice({{i, 1}}).reshape({tensor.shape()[1], tensor.shape()[2]}));
   return experts;
 }
 
-void check_window_direction(const Settings& settings, const Context& context) {
-  const bool any_slides = std::find(settings.slides.begin(), settings.slides.end(), true) != settings.slides.end();
-  if (!settings.is_causal && any_slides && settings.window < settings.context)
+void check_window_direction(const Hyperparameters& hparams, const Context& context) {
+  const bool any_slides =
+      std::find(hparams.is_sliding.begin(), hparams.is_sliding.end(), true) != hparams.is_sliding.end();
+  if (!hparams.is_causal && any_slides && hparams.sliding_window < hparams.max_position_embeddings)
     inexact(context, "with is_causal false, llama.cpp and transformers apply the sliding_window differently");
 }
 
-float llama_cpp_query_scalar(const Recipe& recipe, const Settings& settings) {
-  if (recipe.layers_of_largest == 0) return 0;
-  const uint32_t scalar =
-      settings.layers == recipe.layers_of_largest ? settings.width / settings.heads : settings.head_size;
+float llama_cpp_query_scalar(const Recipe& recipe, const Hyperparameters& hparams) {
+  if (recipe.layers_of_27b == 0) return 0;
+  const uint32_t scalar = hparams.num_hidden_layers == recipe.layers_of_27b
+                              ? hparams.hidden_size / hparams.num_attention_heads
+                              : hparams.head_dim;
   return static_cast<float>(scalar);
 }
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

@@ -6,7 +6,7 @@
 #include "base/fail.h"
 #include "models/gguf/keys.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 namespace {
 
 constexpr const char* kEpsilonKey = "gemma3.attention.layer_norm_rms_epsilon";
@@ -31,7 +31,7 @@ constexpr std::string_view kChatTemplate =
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '<start_of_turn>model\\n' }}{% endif %}";
 
-bool is_in_vision_tower(const Tensor& tensor) {
+bool is_ollama_vision_tensor(const Tensor& tensor) {
   return tensor.name().starts_with("v.") || tensor.name().starts_with("mm.");
 }
 
@@ -39,7 +39,7 @@ bool is_ollama_gemma3(const Archive& source) {
   const auto has = [&](std::string_view key) { return source.metadata.find(key) != nullptr; };
   return source.metadata.get<std::string>(gguf_keys::kArchitecture) == "gemma3" &&
          (std::ranges::any_of(kOwnKeys, has) || !has(kEpsilonKey) ||
-          std::ranges::any_of(source.tensors, is_in_vision_tower));
+          std::ranges::any_of(source.tensors, is_ollama_vision_tensor));
 }
 
 void complete_keys(Metadata& metadata) {
@@ -84,7 +84,7 @@ Archive without_ollama_dialect(Archive source, const WarningHandler& on_warning)
   }
   TensorList text_model;
   for (const Tensor& tensor : source.tensors) {
-    if (!is_in_vision_tower(tensor)) text_model.add(tensor);
+    if (!is_ollama_vision_tensor(tensor)) text_model.add(tensor);
   }
   if (text_model.size() != source.tensors.size())
     warn(on_warning, "only the text model is converted, and not the vision tower");
@@ -92,4 +92,4 @@ Archive without_ollama_dialect(Archive source, const WarningHandler& on_warning)
   return source;
 }
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

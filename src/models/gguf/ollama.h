@@ -5,9 +5,9 @@
 #include "tensorferry/archive.h"
 #include "tensorferry/open.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 
 // Returns the text model of such a file as llama.cpp's converter would have written it, and any other file unchanged.
 Archive without_ollama_dialect(Archive source, const WarningHandler& on_warning);
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

@@ -6,9 +6,9 @@
 #include "models/gguf/keys.h"
 #include "models/gguf/layout.h"
 #include "models/gguf/ollama.h"
-#include "models/inventory.h"
+#include "models/weight_checker.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 namespace {
 
 const Recipe& recipe_of_architecture(const Metadata& metadata, const Context& context) {
@@ -31,72 +31,74 @@ const Recipe& recipe_of_architecture(const Metadata& metadata, const Context& co
       printable(context.where), quote(architecture), has_experts ? ", with experts," : "", known);
 }
 
-void read_gguf_keys(const Archive& source, const Recipe& recipe, const std::string& prefix, Settings& settings) {
+void read_gguf_keys(const Archive& source, const Recipe& recipe, const std::string& prefix, Hyperparameters& hparams) {
   for (const Key& key : keys_of(recipe)) {
-    const auto read = [&]<class T>(T Settings::*field) {
+    const auto read = [&]<class T>(T Hyperparameters::*field) {
       const std::string name = prefix + std::string(key.gguf);
-      const T value = source.metadata.get<T>(name).value_or(static_cast<T>(key.absent.value_or(0)));
-      if (!(value > 0 && std::isfinite(static_cast<double>(value))) && !(key.absent && value == 0))
+      const T value = source.metadata.get<T>(name).value_or(static_cast<T>(key.gguf_default.value_or(0)));
+      if (!(value > 0 && std::isfinite(static_cast<double>(value))) && !(key.gguf_default && value == 0))
         fail<FormatError>("metadata key {} is missing, or not above 0; --raw moves the tensors without it",
                           quote(name));
-      settings.*field = value;
+      hparams.*field = value;
     };
     std::visit(read, key.field);
   }
   // llama.cpp counts the tokens and ignores the vocab_size key, so the embedding's rows decide.
   if (const Tensor* embedding = source.tensors.find(recipe.outer[0].gguf);
       embedding != nullptr && !embedding->shape().empty())
-    settings.vocabulary = static_cast<uint32_t>(std::min<uint64_t>(embedding->shape()[0], UINT32_MAX));
-  if (settings.vocabulary == 0) settings.vocabulary = 1;  // The error then names the missing embedding.
+    hparams.vocab_size = static_cast<uint32_t>(std::min<uint64_t>(embedding->shape()[0], UINT32_MAX));
+  if (hparams.vocab_size == 0) hparams.vocab_size = 1;  // The error then names the missing embedding.
   for (const Weight& weight : recipe.layer) {
-    if (!weight.only_if.empty() && source.tensors.find(Slot{&weight, 0}.gguf_name()) != nullptr)
-      settings.options.insert(weight.only_if);
+    if (!weight.only_if.empty() && source.tensors.find(Parameter{&weight, 0}.gguf_name()) != nullptr)
+      hparams.enabled_flags.insert(weight.only_if);
   }
 }
 
 // Adds the weights to `model`. Returns the values of rope_freqs.weight, or nothing if the file lacks that tensor.
 std::vector<float> read_weights(const TensorList& tensors, Model& model, const Context& context) {
-  const Settings& settings = model.settings;
-  Inventory inventory(tensors, *model.recipe, context);
-  for_each_slot(*model.recipe, settings, [&](Slot slot) {
-    if (slot.weight->folder == kHead && tensors.find(slot.gguf_name()) == nullptr) return;
-    Shape shape = shape_of(*slot.weight, settings);
-    if (slot.weight->layout == kStacked) shape.insert(shape.begin(), settings.experts);
-    const std::optional<Tensor> tensor = inventory.take(slot.gguf_name(), shape);
+  const Hyperparameters& hparams = model.hparams;
+  WeightChecker checker(tensors, *model.recipe, context);
+  for_each_parameter(*model.recipe, hparams, [&](Parameter parameter) {
+    if (parameter.weight->folder == kHead && tensors.find(parameter.gguf_name()) == nullptr) return;
+    Shape shape = shape_of(*parameter.weight, hparams);
+    if (parameter.weight->layout == kStacked) shape.insert(shape.begin(), hparams.num_local_experts);
+    const std::optional<Tensor> tensor = checker.take(parameter.gguf_name(), shape);
     if (!tensor) return;
-    slot.tensors = from_gguf_layout(*tensor, slot.weight->layout, settings);
-    model.slots.push_back(std::move(slot));
+    parameter.tensors = from_gguf_layout(*tensor, parameter.weight->layout, hparams);
+    model.parameters.push_back(std::move(parameter));
   });
-  std::optional<Tensor> divisors;
-  if (model.recipe->takes_rope_divisors && tensors.find(kDivisorsName) != nullptr)
-    divisors = inventory.take(std::string(kDivisorsName), {settings.head_size / 2});
-  inventory.finish();
-  return divisors ? divisors->to_vector<float>() : std::vector<float>();
+  std::optional<Tensor> freq_factors;
+  if (model.recipe->reads_rope_freqs && tensors.find(kRopeFreqsName) != nullptr)
+    freq_factors = checker.take(std::string(kRopeFreqsName), {hparams.head_dim / 2});
+  checker.finish();
+  return freq_factors ? freq_factors->to_vector<float>() : std::vector<float>();
 }
 
-void read_gguf_windows(const Metadata& metadata, const Recipe& recipe, const std::string& prefix, Settings& settings) {
-  const uint32_t window = metadata.get<uint32_t>(prefix + kWindowKey).value_or(recipe.usual_window);
-  settings.window = window != 0 ? window : settings.context;
-  const Value* pattern = metadata.find(prefix + kPeriodKey);
+void read_gguf_windows(const Metadata& metadata, const Recipe& recipe, const std::string& prefix,
+                       Hyperparameters& hparams) {
+  const uint32_t window = metadata.get<uint32_t>(prefix + kWindowKey).value_or(recipe.default_sliding_window);
+  hparams.sliding_window = window != 0 ? window : hparams.max_position_embeddings;
+  const Value* pattern = metadata.find(prefix + kWindowPatternKey);
   if (const auto* list = pattern != nullptr ? pattern->get_if<std::vector<bool>>() : nullptr) {
-    if (list->size() != settings.layers)
-      fail<FormatError>("metadata key {} needs an item for each layer", quote(prefix + kPeriodKey));
-    settings.slides = *list;
+    if (list->size() != hparams.num_hidden_layers)
+      fail<FormatError>("metadata key {} needs an item for each layer", quote(prefix + kWindowPatternKey));
+    hparams.is_sliding = *list;
   } else {
-    settings.slides = sliding_layers(
-        settings.layers, window == 0 ? 1 : metadata.get<uint32_t>(prefix + kPeriodKey).value_or(recipe.global_every));
+    hparams.is_sliding = sliding_layers(
+        hparams.num_hidden_layers,
+        window == 0 ? 1 : metadata.get<uint32_t>(prefix + kWindowPatternKey).value_or(recipe.sliding_window_pattern));
   }
 }
 
 // Whether a hyperparameter that config.json cannot hold has a value that leaves the model's computation unchanged.
-bool is_neutral(std::string_view name, const Value& value, const Settings& settings) {
+bool is_neutral(std::string_view name, const Value& value, const Hyperparameters& hparams) {
   const std::optional<float> number = parse_number<float>(value.to_json());
-  if (std::ranges::count(kHeadSizeKeys, name) != 0 || name.ends_with("_length_swa") ||
+  if (std::ranges::count(kHeadDimKeys, name) != 0 || name.ends_with("_length_swa") ||
       name == "rope.dimension_count_swa")
-    return number == static_cast<float>(settings.head_size);
-  if (name == "rope.freq_base_swa") return number == settings.rope.theta;
-  if (name == "expert_feed_forward_length" && number == static_cast<float>(settings.hidden)) return true;
-  if (name == "attention.scale" && number == 1 / std::sqrt(static_cast<float>(settings.head_size))) return true;
+    return number == static_cast<float>(hparams.head_dim);
+  if (name == "rope.freq_base_swa") return number == hparams.rope.theta;
+  if (name == "expert_feed_forward_length" && number == static_cast<float>(hparams.intermediate_size)) return true;
+  if (name == "attention.scale" && number == 1 / std::sqrt(static_cast<float>(hparams.head_dim))) return true;
   constexpr std::string_view kNeutralAtOne[] = {"embedding_scale", "residual_scale", "logit_scale",
                                                 "expert_weights_scale", "expert_gating_func"};
   return number == 0.0F || (number == 1.0F && std::ranges::count(kNeutralAtOne, name) != 0);
@@ -119,7 +121,7 @@ void check_other_keys(const Metadata& metadata, const Model& model, const std::s
                                      kCausalKey,
                                      kPoolingKey};
   for (const Key& key : keys_of(*model.recipe)) read.insert(key.gguf);
-  if (model.recipe->global_every != 0) read.insert(kPeriodKey);
+  if (model.recipe->sliding_window_pattern != 0) read.insert(kWindowPatternKey);
   // Converters write these keys, but llama.cpp reads the window only for Gemma, and the two YaRN keys for no family
   // that has a recipe.
   read.insert({kWindowKey, "rope.scaling.yarn_attn_factor", "rope.scaling.yarn_ext_factor"});
@@ -127,7 +129,7 @@ void check_other_keys(const Metadata& metadata, const Model& model, const std::s
   for (const auto& [key, value] : metadata) {
     if (!key.starts_with(prefix)) continue;
     const std::string_view name = std::string_view(key).substr(prefix.size());
-    if (gguf_keys::is_hyperparameter(name) && !read.contains(name) && !is_neutral(name, value, model.settings))
+    if (gguf_keys::is_hyperparameter(name) && !read.contains(name) && !is_neutral(name, value, model.hparams))
       others.push_back(key);
   }
   if (!others.empty())
@@ -144,24 +146,25 @@ Model read_gguf(const Archive& file, const Context& context) {
   const std::string prefix = fmt::format("{}.", recipe.architecture);
   Model model;
   model.recipe = &recipe;
-  Settings& settings = model.settings;
-  read_gguf_keys(source, recipe, prefix, settings);
-  if (recipe.has_local_rope && settings.local_theta == 0)
+  Hyperparameters& hparams = model.hparams;
+  read_gguf_keys(source, recipe, prefix, hparams);
+  if (recipe.has_local_rope && hparams.rope_local_base_freq == 0)
     fail<FormatError>("metadata key {} is not above 0", quote(prefix + "rope.freq_base_swa"));
-  settle_sizes(settings, context);
-  settings.rope = rope_from_gguf(metadata, prefix, settings.context, read_weights(source.tensors, model, context));
-  settings.is_causal = metadata.get<bool>(prefix + kCausalKey).value_or(true);
+  complete_sizes(hparams, context);
+  hparams.rope =
+      rope_from_gguf(metadata, prefix, hparams.max_position_embeddings, read_weights(source.tensors, model, context));
+  hparams.is_causal = metadata.get<bool>(prefix + kCausalKey).value_or(true);
   model.pooling = pooling_from_gguf(metadata, prefix, Leniency::of(context));
-  if (recipe.global_every != 0) read_gguf_windows(metadata, recipe, prefix, settings);
-  settings.query_scalar = llama_cpp_query_scalar(recipe, settings);
-  check_window_direction(settings, context);
+  if (recipe.sliding_window_pattern != 0) read_gguf_windows(metadata, recipe, prefix, hparams);
+  hparams.query_pre_attn_scalar = llama_cpp_query_scalar(recipe, hparams);
+  check_window_direction(hparams, context);
   check_other_keys(metadata, model, prefix, context);
   for (const SamplingKey& key : kSamplingKeys) {
     if (const Value* value = metadata.find(key.gguf)) model.sampling.set(std::string(key.gguf), *value);
   }
-  model.tokenizer = tokenizers::read_gguf(metadata, settings.vocabulary, context.limits, Leniency::of(context));
+  model.tokenizer = tokenizers::read_gguf(metadata, hparams.vocab_size, context.limits, Leniency::of(context));
   if (!model.tokenizer) warn(context.on_warning, "the folder gets no tokenizer, as the model has none");
   return model;
 }
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

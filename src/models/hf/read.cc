@@ -4,10 +4,10 @@
 
 #include "base/fail.h"
 #include "encodings/spec.h"
-#include "models/inventory.h"
+#include "models/weight_checker.h"
 #include "tensor/values.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 namespace {
 
 bool suits(const Recipe& recipe, const FolderChoice& choice) {
@@ -48,45 +48,47 @@ const Recipe& find_recipe(const Config& config, const FolderChoice& choice, cons
   return *found;
 }
 
-void read_keys(const Recipe& recipe, const Config& config, Settings& settings) {
+void read_keys(const Recipe& recipe, const Config& config, Hyperparameters& hparams) {
   for (const Key& key : keys_of(recipe)) {
-    const auto read = [&]<class T>(T Settings::*field) {
+    const auto read = [&]<class T>(T Hyperparameters::*field) {
       if constexpr (std::is_integral_v<T>) {
-        settings.*field = config.count(key.config).value_or(0);
+        hparams.*field = config.count(key.config).value_or(0);
       } else {
-        settings.*field = config.real(key.config).value_or(0);
+        hparams.*field = config.real(key.config).value_or(0);
       }
-      if (settings.*field <= 0 && (!key.absent || config.find(key.config) != nullptr))
+      if (hparams.*field <= 0 && (!key.gguf_default || config.find(key.config) != nullptr))
         config.refuse(key.config, "above 0");
     };
     std::visit(read, key.field);
   }
   for (const Weight& weight : recipe.layer) {
-    if (!weight.only_if.empty() && config.flag(weight.only_if) == true) settings.options.insert(weight.only_if);
+    if (!weight.only_if.empty() && config.flag(weight.only_if) == true) hparams.enabled_flags.insert(weight.only_if);
   }
 }
 
 // Finds the sliding layers, from "layer_types" or else from the older keys of Gemma and Qwen.
-void read_windows(const Recipe& recipe, const Config& config, Settings& settings) {
-  settings.slides.assign(settings.layers, false);
-  if (config.flag("use_sliding_window") != false) settings.window = config.count("sliding_window").value_or(0);
-  if (settings.window == 0) return;
+void read_windows(const Recipe& recipe, const Config& config, Hyperparameters& hparams) {
+  hparams.is_sliding.assign(hparams.num_hidden_layers, false);
+  if (config.flag("use_sliding_window") != false) hparams.sliding_window = config.count("sliding_window").value_or(0);
+  if (hparams.sliding_window == 0) return;
   if (const std::span<const Json> types = config.list("layer_types"); !types.empty()) {
     for (size_t i = 0; i < types.size(); ++i) {
       const std::string type = text_of(&types[i]);
-      if (types.size() != settings.layers || (type != "sliding_attention" && type != "full_attention"))
-        config.refuse("layer_types", fmt::format("sliding_attention or full_attention, {} times", settings.layers));
-      settings.slides[i] = type == "sliding_attention";
+      if (types.size() != hparams.num_hidden_layers || (type != "sliding_attention" && type != "full_attention"))
+        config.refuse("layer_types",
+                      fmt::format("sliding_attention or full_attention, {} times", hparams.num_hidden_layers));
+      hparams.is_sliding[i] = type == "sliding_attention";
     }
     return;
   }
-  settings.slides =
-      sliding_layers(settings.layers, config.count("sliding_window_pattern").value_or(recipe.global_every));
-  std::fill_n(settings.slides.begin(), std::min(settings.layers, config.count("max_window_layers").value_or(0)), false);
+  hparams.is_sliding = sliding_layers(hparams.num_hidden_layers,
+                                      config.count("sliding_window_pattern").value_or(recipe.sliding_window_pattern));
+  std::fill_n(hparams.is_sliding.begin(),
+              std::min(hparams.num_hidden_layers, config.count("max_window_layers").value_or(0)), false);
 }
 
 // Refuses a model with remote code, which replaces transformers' implementation and may compute anything.
-void check_for_own_code(const Config& config, const Recipe& recipe, const Context& context) {
+void check_remote_code(const Config& config, const Recipe& recipe, const Context& context) {
   const Config classes = config.part("auto_map");
   for (const std::string_view key : {"AutoModelForCausalLM", "AutoModel"}) {
     if (const Json* name = classes.find(key)) {
@@ -96,8 +98,8 @@ void check_for_own_code(const Config& config, const Recipe& recipe, const Contex
   }
 }
 
-void check_assumptions(const Recipe& recipe, const Config& config, const Context& context) {
-  for (const auto& [key, values] : recipe.assumptions) {
+void check_fixed_settings(const Recipe& recipe, const Config& config, const Context& context) {
+  for (const auto& [key, values] : recipe.fixed_settings) {
     const Json* value = config.find(key);
     if (value != nullptr && std::ranges::count(values, text_of(value)) == 0)
       inexact(context, "the output cannot hold the {} {}, and runs with {}", key, quote(value->text), values[0]);
@@ -126,7 +128,7 @@ class WeightReader {
       : tensors_(tensors),
         model_(model),
         context_(context),
-        inventory_(tensors, *model.recipe, context),
+        checker_(tensors, *model.recipe, context),
         prefix_(body_prefix(tensors)),
         is_tied_(config.flag("tie_word_embeddings") == true) {
     for (const Tensor& tensor : tensors) {
@@ -134,53 +136,54 @@ class WeightReader {
     }
     const auto is_bias = [](const Weight& weight) { return weight.folder.ends_with(".bias"); };
     if (config.flag("attention_bias") == true && std::ranges::none_of(model.recipe->layer, is_bias))
-      inventory_.add_hint("the runtimes have no attention_bias for this family");
+      checker_.add_hint("the runtimes have no attention_bias for this family");
   }
 
   void read() {
-    for_each_slot(*model_.recipe, model_.settings, [&](Slot slot) {
-      if (slot.weight->folder != kHead) read_slot(std::move(slot));
+    for_each_parameter(*model_.recipe, model_.hparams, [&](Parameter parameter) {
+      if (parameter.weight->folder != kHead) read_parameter(std::move(parameter));
     });
     read_head();
     bool has_vision = false;
     for (const Tensor& tensor : tensors_) {
       const std::string& name = tensor.name();
-      has_vision = has_vision || is_of_vision(name);
-      if ((is_of_vision(name) && context_.strays == nullptr) || name.find("rotary_emb.") != std::string::npos ||
-          is_idle_bias(tensor))
-        inventory_.pass_over(name);
+      has_vision = has_vision || is_vision_tensor(name);
+      if ((is_vision_tensor(name) && context_.unmatched == nullptr) || name.find("rotary_emb.") != std::string::npos ||
+          is_unused_zero_bias(tensor))
+        checker_.ignore(name);
     }
-    inventory_.finish();
+    checker_.finish();
     if (has_vision) warn(context_.on_warning, "only the text model is converted, and not the vision tower");
   }
 
  private:
   // AutoGPTQ saves a bias of zeros for each quantized layer that has none.
-  bool is_idle_bias(const Tensor& tensor) const {
+  bool is_unused_zero_bias(const Tensor& tensor) const {
     constexpr std::string_view kBias = ".bias";
     const std::string& name = tensor.name();
-    if (!name.ends_with(kBias) || inventory_.has_taken(name) || !is_floating(tensor.encoding())) return false;
+    if (!name.ends_with(kBias) || checker_.has_taken(name) || !is_floating(tensor.encoding())) return false;
     const Tensor* weight = tensors_.find(name.substr(0, name.size() - kBias.size()) + ".weight");
-    return weight != nullptr && inventory_.has_taken(weight->name()) && !weight->shape().empty() &&
+    return weight != nullptr && checker_.has_taken(weight->name()) && !weight->shape().empty() &&
            tensor.shape() == Shape{weight->shape()[0]} &&
            std::ranges::all_of(tensor.to_vector<float>(), [](float value) { return value == 0; });
   }
 
-  void read_slot(Slot slot) {
-    const size_t count = slot.tensors_needed(model_.settings);
+  void read_parameter(Parameter parameter) {
+    const size_t count = parameter.tensors_needed(model_.hparams);
     for (uint32_t expert = 0; expert < count; ++expert) {
-      std::string name = prefix_ + slot.folder_name(expert).substr(kBody.size());
+      std::string name = prefix_ + parameter.folder_name(expert).substr(kBody.size());
       // safetensors stores only one of two tied tensors, so the embedding may be stored under the head's name.
-      if (model_.slots.empty() && is_tied_ && head_ != nullptr && tensors_.find(name) == nullptr)
+      if (model_.parameters.empty() && is_tied_ && head_ != nullptr && tensors_.find(name) == nullptr)
         name = std::exchange(head_, nullptr)->name();
-      if (auto tensor = inventory_.take(name, shape_of(*slot.weight, model_.settings))) slot.tensors.push_back(*tensor);
+      if (auto tensor = checker_.take(name, shape_of(*parameter.weight, model_.hparams)))
+        parameter.tensors.push_back(*tensor);
     }
-    model_.slots.push_back(std::move(slot));
+    model_.parameters.push_back(std::move(parameter));
   }
 
   // Adds the head to the model, unless the embedding serves as the head.
   void read_head() {
-    const std::vector<Tensor>& embedding = model_.slots[0].tensors;
+    const std::vector<Tensor>& embedding = model_.parameters[0].tensors;
     const auto row = std::ranges::find(model_.recipe->outer, kHead, &Weight::folder);
     const bool has_row = row != model_.recipe->outer.end();
     if (head_ == nullptr && (is_tied_ || prefix_.empty() || !has_row || !model_.generates)) {
@@ -188,9 +191,9 @@ class WeightReader {
         inexact(context_, "there is no {}, so the embedding would serve as the head, to which it is not tied", kHead);
       return;
     }
-    if (head_ == nullptr) inventory_.add_hint("if the embedding is the head too, set tie_word_embeddings to true");
-    const std::optional<Tensor> head = inventory_.take(head_ != nullptr ? head_->name() : std::string(kHead),
-                                                       shape_of(*model_.slots[0].weight, model_.settings));
+    if (head_ == nullptr) checker_.add_hint("if the embedding is the head too, set tie_word_embeddings to true");
+    const std::optional<Tensor> head = checker_.take(head_ != nullptr ? head_->name() : std::string(kHead),
+                                                     shape_of(*model_.parameters[0].weight, model_.hparams));
     if (!head || embedding.empty() || ((is_tied_ || !has_row) && same_values(*head, embedding[0]))) return;
     if (!has_row) {
       fail<UnsupportedError>(
@@ -201,13 +204,13 @@ class WeightReader {
     if (is_tied_)
       warn(context_.on_warning, "the config ties the head to the embedding, but {} has other values, and is kept",
            quote(head->name()));
-    model_.slots.push_back({&*row, std::nullopt, {*head}});
+    model_.parameters.push_back({&*row, std::nullopt, {*head}});
   }
 
   const TensorList& tensors_;
   Model& model_;
   const Context& context_;
-  Inventory inventory_;
+  WeightChecker checker_;
   std::string prefix_;
   bool is_tied_;
   const Tensor* head_ = nullptr;
@@ -231,43 +234,44 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
   const Config whole = Config::read(source.attachments, kConfigFile, context.limits);
   const Recipe& recipe = find_recipe(whole, choice, context);
   const Leniency leniency = Leniency::of(context);
-  check_for_own_code(whole, recipe, context);
+  check_remote_code(whole, recipe, context);
   Config config = whole.part("text_config");
   config.add_defaults(whole.json());
   config.add_defaults(parse_json(recipe.defaults, recipe.model_type, {}));
 
   Model model;
   model.recipe = &recipe;
-  Settings& settings = model.settings;
-  read_keys(recipe, config, settings);
-  settle_sizes(settings, context);
-  settings.is_causal = config.flag("is_causal") != false;
+  Hyperparameters& hparams = model.hparams;
+  read_keys(recipe, config, hparams);
+  complete_sizes(hparams, context);
+  hparams.is_causal = config.flag("is_causal") != false;
   model.pooling = pooling_from_folder(source.attachments, context.limits, leniency);
   model.generates = !is_bare(whole) && model.pooling.mode == Pooling::Mode::kNone;
-  const TensorList tensors = recipe.respell != nullptr ? recipe.respell(source.tensors, settings) : source.tensors;
+  const TensorList tensors =
+      recipe.normalize_tensors != nullptr ? recipe.normalize_tensors(source.tensors, hparams) : source.tensors;
   WeightReader(tensors, model, config, context).read();
 
-  settings.rope = rope_from_config(config, settings.head_size, settings.context, leniency);
+  hparams.rope = rope_from_config(config, hparams.head_dim, hparams.max_position_embeddings, leniency);
   if (recipe.has_local_rope) {
-    settings.local_theta = local_theta_from_config(config, leniency).value_or(settings.local_theta);
-    if (settings.local_theta == 0) config.refuse("rope_local_base_freq", "above 0");
+    hparams.rope_local_base_freq = local_base_freq_from_config(config, leniency).value_or(hparams.rope_local_base_freq);
+    if (hparams.rope_local_base_freq == 0) config.refuse("rope_local_base_freq", "above 0");
   }
-  read_windows(recipe, config, settings);  // transformers' cache slides in any model whose config has a window.
-  if (recipe.layers_of_largest != 0) settings.query_scalar = config.real("query_pre_attn_scalar").value_or(0);
-  check_assumptions(recipe, config, context);
+  read_windows(recipe, config, hparams);  // transformers' cache slides in any model whose config has a window.
+  if (recipe.layers_of_27b != 0) hparams.query_pre_attn_scalar = config.real("query_pre_attn_scalar").value_or(0);
+  check_fixed_settings(recipe, config, context);
   model.sampling = read_sampling(Config::read(source.attachments, kGenerationFile, context.limits));
   if (choice.with_tokenizer) {
     if (!tokenizers::has_tokenizer(source.attachments)) {
       fail<FormatError>(
           "{}: the folder has no {} or {}; copy the model's tokenizer into it, or go without one with --metadata "
           "{}=none",
-          printable(context.where), tokenizers::kJsonFile, tokenizers::kPiecesFile, tokenizers::kModelKey);
+          printable(context.where), tokenizers::kJsonFile, tokenizers::kSentencePieceFile, tokenizers::kModelKey);
     }
     model.tokenizer =
-        tokenizers::read_folder({source.attachments, config, settings.vocabulary, recipe.tokenizer_class,
-                                 choice.splitter, context.limits, context.on_warning, context.allow_inexact});
+        tokenizers::read_folder({source.attachments, config, hparams.vocab_size, recipe.tokenizer_class,
+                                 choice.pre_tokenizer, context.limits, context.on_warning, context.allow_inexact});
   }
   return model;
 }
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

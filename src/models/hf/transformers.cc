@@ -179,7 +179,7 @@ PlainModules::PlainModules(std::span<const Tensor> plain_tensors) {
   for (const std::string& module : modules_) lengths_.insert(module.size());
 }
 
-bool PlainModules::catch_weight(std::string_view name) const {
+bool PlainModules::covers(std::string_view name) const {
   const std::string_view module = module_of(name);
   return std::any_of(lengths_.begin(), lengths_.upper_bound(module.size()), [&](size_t length) {
     return modules_.contains(module.substr(0, length)) || modules_.contains(module.substr(module.size() - length));

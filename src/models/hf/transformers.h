@@ -46,7 +46,7 @@ class PlainModules {
   std::vector<std::string> list() const { return {modules_.begin(), modules_.end()}; }
   // Whether transformers would leave this weight unquantized. It skips every module whose name starts or ends with an
   // entry of the list, so the list may cover more than was intended.
-  bool catch_weight(std::string_view name) const;
+  bool covers(std::string_view name) const;
 
  private:
   std::set<std::string, std::less<>> modules_;

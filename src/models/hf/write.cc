@@ -5,15 +5,15 @@
 #include "models/model.h"
 #include "tensor/values.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 namespace {
 
 // Returns bf16 or f16 if all matrices except the routers have that type, and otherwise f32.
 DType type_of_matrices(const Model& model) {
   std::set<DType> types;
-  for (const Slot& slot : model.slots) {
-    const std::vector<Axis>& shape = slot.weight->shape;
-    if (shape.size() > 1 && shape[0] != kExperts) types.insert(slot.tensors[0].dtype());
+  for (const Parameter& parameter : model.parameters) {
+    const std::vector<Axis>& shape = parameter.weight->shape;
+    if (shape.size() > 1 && shape[0] != kNumExperts) types.insert(parameter.tensors[0].dtype());
   }
   const DType first = *types.begin();
   return types.size() == 1 && (first == DType::kBF16 || first == DType::kF16) ? first : DType::kF32;
@@ -33,50 +33,50 @@ void add_token_ids(const Model& model, bool all_stops, Json& config) {
   for (const tokenizers::Role role : {kBos, kEos, kPad}) {
     const bool has_id = model.tokenizer && model.tokenizer->ids[role];
     Json value = has_id ? json_integer(*model.tokenizer->ids[role]) : Json();
-    if (role == kEos && has_id && all_stops && !model.tokenizer->other_stops.empty()) {
+    if (role == kEos && has_id && all_stops && !model.tokenizer->other_eos_ids.empty()) {
       value = json_array({value});
-      for (const uint32_t id : model.tokenizer->other_stops) value.items.push_back(json_integer(id));
+      for (const uint32_t id : model.tokenizer->other_eos_ids) value.items.push_back(json_integer(id));
     }
     config.set(fmt::format("{}_token_id", tokenizers::kRoleNames[role].folder), std::move(value));
   }
 }
 
-void add_windows(const Settings& settings, Json& config) {
+void add_windows(const Hyperparameters& hparams, Json& config) {
   Json types = json_array();
-  for (const bool slides : settings.slides)
+  for (const bool slides : hparams.is_sliding)
     types.items.push_back(json_text(slides ? "sliding_attention" : "full_attention"));
-  config.set("sliding_window", json_integer(settings.window));
+  config.set("sliding_window", json_integer(hparams.sliding_window));
   config.set("layer_types", std::move(types));
   // transformers before 4.53 reads this key instead of layer_types.
-  if (const std::optional<uint32_t> period = period_of(settings.slides))
+  if (const std::optional<uint32_t> period = period_of(hparams.is_sliding))
     config.set("sliding_window_pattern", json_integer(*period));
 }
 
 Json config_of(const Model& model, DType dtype) {
   const Recipe& recipe = *model.recipe;
-  const Settings& settings = model.settings;
+  const Hyperparameters& hparams = model.hparams;
   Json config = json_object(
       {{"architectures", json_array({json_text(recipe.classes[0])})}, {"model_type", json_text(recipe.model_type)}});
   for (const Key& key : keys_of(recipe)) {
-    const auto write = [&]<class T>(T Settings::*field) {
+    const auto write = [&]<class T>(T Hyperparameters::*field) {
       if constexpr (std::is_integral_v<T>) {
-        config.set(key.config, json_integer(settings.*field));
+        config.set(key.config, json_integer(hparams.*field));
       } else {
-        config.set(key.config, settings.*field == 0 ? Json() : json_real(settings.*field));
+        config.set(key.config, hparams.*field == 0 ? Json() : json_real(hparams.*field));
       }
     };
     std::visit(write, key.field);
   }
-  config.set(recipe.assumptions[0].key, json_text(recipe.assumptions[0].values[0]));
+  config.set(recipe.fixed_settings[0].key, json_text(recipe.fixed_settings[0].values[0]));
   for (const Weight& weight : recipe.layer) {
-    if (!weight.only_if.empty()) config.set(weight.only_if, json_flag(settings.options.contains(weight.only_if)));
+    if (!weight.only_if.empty()) config.set(weight.only_if, json_flag(hparams.enabled_flags.contains(weight.only_if)));
   }
-  rope_to_config(settings.rope, settings.context, config);
-  if (!settings.is_causal) config.set("is_causal", json_flag(false));
-  if (recipe.has_windows) config.set("sliding_window", Json());
-  if (recipe.global_every != 0) add_windows(settings, config);
-  if (settings.query_scalar != 0)
-    config.set("query_pre_attn_scalar", json_integer(static_cast<int64_t>(settings.query_scalar)));
+  rope_to_config(hparams.rope, hparams.max_position_embeddings, config);
+  if (!hparams.is_causal) config.set("is_causal", json_flag(false));
+  if (recipe.has_sliding_window) config.set("sliding_window", Json());
+  if (recipe.sliding_window_pattern != 0) add_windows(hparams, config);
+  if (hparams.query_pre_attn_scalar != 0)
+    config.set("query_pre_attn_scalar", json_integer(static_cast<int64_t>(hparams.query_pre_attn_scalar)));
   config.set("tie_word_embeddings", json_flag(!model.has_head()));
   add_token_ids(model, false, config);
   for (const std::string_view key : kDtypeKeys)
@@ -102,15 +102,17 @@ Json generation_of(const Model& model) {
 Archive write_folder(const Model& model) {
   Archive folder;
   const DType dtype = type_of_matrices(model);
-  for (const Slot& slot : model.slots) {
-    for (uint32_t expert = 0; expert < slot.tensors.size(); ++expert)
-      folder.tensors.add(narrowed_if_exact(slot.tensors[expert], dtype).renamed(slot.folder_name(expert)));
+  for (const Parameter& parameter : model.parameters) {
+    for (uint32_t expert = 0; expert < parameter.tensors.size(); ++expert)
+      folder.tensors.add(narrowed_if_exact(parameter.tensors[expert], dtype).renamed(parameter.folder_name(expert)));
   }
-  if (model.tokenizer) folder.attachments = tokenizers::write_folder(*model.tokenizer, model.settings.context);
+  if (model.tokenizer)
+    folder.attachments = tokenizers::write_folder(*model.tokenizer, model.hparams.max_position_embeddings);
   folder.attachments.push_back(json_attachment(kConfigFile, config_of(model, dtype)));
   folder.attachments.push_back(json_attachment(kGenerationFile, generation_of(model)));
-  std::ranges::move(pooling_to_folder(model.pooling, model.settings.width), std::back_inserter(folder.attachments));
+  std::ranges::move(pooling_to_folder(model.pooling, model.hparams.hidden_size),
+                    std::back_inserter(folder.attachments));
   return folder;
 }
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

@@ -99,12 +99,12 @@ std::string name_in(const BaseNames& base, const Entry& entry) {
   if (found == nullptr && (entry.part == &Change::a || entry.part == &Change::b))
     found = base.find(entry.module + ".in_proj_weight");
   if (found != nullptr) return found->name();
-  return recipes::is_head(entry.weight) ? std::string(recipes::kHead) : entry.weight;
+  return models::is_head(entry.weight) ? std::string(models::kHead) : entry.weight;
 }
 
 }  // namespace
 
-Changes changes_in(const TensorList& adapter, const Settings& settings, const BaseNames& base) {
+Changes changes_in(const TensorList& adapter, const AdapterConfig& settings, const BaseNames& base) {
   const NameReader reader(adapter, settings.is_mlx());
   Changes changes;
   for (const Tensor& stored : adapter) {

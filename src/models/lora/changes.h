@@ -4,8 +4,8 @@
 #include <map>
 #include <optional>
 
+#include "models/lora/adapter_config.h"
 #include "models/lora/names.h"
-#include "models/lora/settings.h"
 
 namespace ferry::lora {
 
@@ -36,6 +36,6 @@ using Changes = std::map<std::string, Change>;
 
 // Returns the changes under the names of the base's tensors. A change to a tensor that the base lacks keeps the
 // adapter's name, except that a head is always named "lm_head.weight".
-Changes changes_in(const TensorList& adapter, const Settings& settings, const BaseNames& base);
+Changes changes_in(const TensorList& adapter, const AdapterConfig& settings, const BaseNames& base);
 
 }  // namespace ferry::lora

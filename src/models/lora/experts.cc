@@ -132,7 +132,7 @@ bool is_for_experts(const Change& change, bool is_mlx) {
 
 }  // namespace
 
-void spread_over_experts(Changes& changes, const Settings& settings, const BaseNames& base,
+void spread_over_experts(Changes& changes, const AdapterConfig& settings, const BaseNames& base,
                          std::string_view model_type) {
   std::vector<Change> pairs;
   std::erase_if(changes, [&](const auto& entry) {

@@ -6,7 +6,7 @@
 namespace ferry::lora {
 
 // Replaces each change that covers all experts of a layer with changes to the tensors that the base has for them.
-void spread_over_experts(Changes& changes, const Settings& settings, const BaseNames& base,
+void spread_over_experts(Changes& changes, const AdapterConfig& settings, const BaseNames& base,
                          std::string_view model_type);
 
 }  // namespace ferry::lora

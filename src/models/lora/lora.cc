@@ -67,7 +67,7 @@ class Merger {
   }
 
   Archive merge() {
-    refuse_strangers();
+    refuse_unmatched_tensors();
     result_.tensors = {};
     for (const Tensor& tensor : base_.tensors) result_.tensors.add(apply(tensor));
     const uint64_t vocabulary_size = embedding_ != nullptr ? follow_embedding() : std::numeric_limits<int32_t>::max();
@@ -93,11 +93,11 @@ class Merger {
   }
 
   void find_head() {
-    head_ = recipes::kHead;
+    head_ = models::kHead;
     for (const auto& [start, name] : kOtherHeads) {
       if (class_.starts_with(start)) head_ = name;
     }
-    const auto stored = std::ranges::find_if(base_.tensors, recipes::is_head, &Tensor::name);
+    const auto stored = std::ranges::find_if(base_.tensors, models::is_head, &Tensor::name);
     stored_head_ = stored != base_.tensors.end() ? &*stored : names_.find(head_);
     if (stored_head_ != nullptr) head_ = stored_head_->name();
   }
@@ -106,7 +106,7 @@ class Merger {
     return task_ && TaskHead::holds(name) && (change.replacement || change.base);
   }
 
-  void refuse_strangers() const {
+  void refuse_unmatched_tensors() const {
     if (changes_.empty()) fail<FormatError>("the adapter has no tensors");
     std::vector<std::string> names;
     bool has_head = false;
@@ -272,7 +272,7 @@ class Merger {
     std::vector<size_t> new_places;
     for (const Tensor& tensor : result_.tensors) {
       new_places.push_back(tensors.size());
-      if (!task.drops(names_.essence_of(tensor.name()))) add(tensor.renamed(prefix + tensor.name()));
+      if (!task.drops(names_.without_containers(tensor.name()))) add(tensor.renamed(prefix + tensor.name()));
     }
     new_places.push_back(tensors.size());
     for (size_t& start : edit_details(result_).shard_starts) start = new_places[std::min(start, new_places.size() - 1)];
@@ -282,7 +282,7 @@ class Merger {
       add(embedding_ != nullptr ? typed_as(head, *embedding_) : head);
     }
     const auto is_pooler = [&](const Tensor& tensor) {
-      return names_.essence_of(tensor.name()).starts_with("pooler.");
+      return names_.without_containers(tensor.name()).starts_with("pooler.");
     };
     if (task.needs_pooler() && std::ranges::none_of(tensors, is_pooler)) {
       inexact(options_,
@@ -309,7 +309,7 @@ class Merger {
   const Archive& base_;
   const Archive& adapter_;
   const MergeOptions& options_;
-  Settings settings_;
+  AdapterConfig settings_;
   Config config_;
   std::string class_;
   transformers::Model model_;

@@ -59,11 +59,11 @@ BaseNames::BaseNames(const TensorList& base, std::string_view model_type)
     : model_type_(replace_all(model_type, "-", "_")) {
   for (const Tensor& tensor : base) {
     by_name_.emplace(without_wrappers(tensor.name()), &tensor);
-    by_essence_[essence_of(tensor.name())].push_back(&tensor);
+    by_inner_name_[without_containers(tensor.name())].push_back(&tensor);
   }
 }
 
-std::string BaseNames::essence_of(std::string_view name) const {
+std::string BaseNames::without_containers(std::string_view name) const {
   std::string dotted = '.' + without_wrappers(name);
   for (const auto& [stored, loaded] : kRenamed) dotted = replace_all(dotted, stored, loaded);
   const std::vector<std::string_view> words = words_of(std::string_view(dotted).substr(1));
@@ -75,8 +75,8 @@ std::string BaseNames::essence_of(std::string_view name) const {
 
 const Tensor* BaseNames::find(const std::string& name) const {
   if (const auto same = by_name_.find(name); same != by_name_.end()) return same->second;
-  const auto alike = by_essence_.find(essence_of(name));
-  if (alike == by_essence_.end()) return nullptr;
+  const auto alike = by_inner_name_.find(without_containers(name));
+  if (alike == by_inner_name_.end()) return nullptr;
   const std::vector<const Tensor*>& tensors = alike->second;
   if (tensors.size() > 1) {
     fail<FormatError>("the adapter's {} may be the model's {} or its {}; give it the name that the model has",

@@ -27,12 +27,12 @@ class BaseNames {
   const Tensor* find(const std::string& name) const;
 
   // Removes the leading modules that contain the whole model, such as "model." or "language_model.".
-  std::string essence_of(std::string_view name) const;
+  std::string without_containers(std::string_view name) const;
 
  private:
   std::string model_type_;
   std::unordered_map<std::string, const Tensor*> by_name_;
-  std::unordered_map<std::string, std::vector<const Tensor*>> by_essence_;
+  std::unordered_map<std::string, std::vector<const Tensor*>> by_inner_name_;
 };
 
 }  // namespace ferry::lora

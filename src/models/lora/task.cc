@@ -52,7 +52,7 @@ std::string family_of(const std::string& name) {
 }
 
 // Returns the ending of the trained model's class, such as "ForQuestionAnswering", or "" if the task is unknown.
-std::string task_of(const Changes& changes, const Settings& settings, std::string_view last_layer) {
+std::string task_of(const Changes& changes, const AdapterConfig& settings, std::string_view last_layer) {
   const std::string task = settings.task();
   for (const auto& [name, ending] : kTasks) {
     if (task == name) return std::string(ending);
@@ -89,7 +89,7 @@ bool TaskHead::holds(std::string_view name) {
   return false;
 }
 
-std::optional<TaskHead> TaskHead::find(const Changes& changes, const Settings& settings, const Config& config) {
+std::optional<TaskHead> TaskHead::find(const Changes& changes, const AdapterConfig& settings, const Config& config) {
   const auto last = std::ranges::find_if(changes, [](const auto& entry) {
     const Tensor* tensor = whole_tensor(entry.second);
     const auto ends_so = [&](std::string_view ending) { return entry.first.ends_with(ending); };
@@ -115,10 +115,10 @@ std::optional<TaskHead> TaskHead::find(const Changes& changes, const Settings& s
   return head;
 }
 
-bool TaskHead::drops(std::string_view essence) const {
+bool TaskHead::drops(std::string_view name) const {
   if (!changes_class_) return false;
-  if (!may_have_pooler_ && essence.starts_with("pooler.")) return true;
-  return std::ranges::any_of(kOldHeads, [&](std::string_view start) { return essence.starts_with(start); });
+  if (!may_have_pooler_ && name.starts_with("pooler.")) return true;
+  return std::ranges::any_of(kOldHeads, [&](std::string_view start) { return name.starts_with(start); });
 }
 
 void TaskHead::describe(Json& config, const Config& saved) const {

@@ -12,12 +12,12 @@ std::string class_of(const Config& config);
 class TaskHead {
  public:
   // Returns nothing if the adapter has no such head. `config` is the base's config.json.
-  static std::optional<TaskHead> find(const Changes& changes, const Settings& settings, const Config& config);
+  static std::optional<TaskHead> find(const Changes& changes, const AdapterConfig& settings, const Config& config);
 
   // Whether a tensor with this name belongs to the new head. The base may lack the tensor, or have it in another shape.
   static bool holds(std::string_view name);
   // Whether the new model has no use for a tensor of the base. `name` comes from BaseNames::without_containers.
-  bool drops(std::string_view essence) const;
+  bool drops(std::string_view name) const;
   // Whether the new model classifies through a pooler, as BERT does.
   bool needs_pooler() const { return needs_pooler_; }
 

@@ -33,7 +33,7 @@ bool is_module_file(std::string_view name) {
          glob_matches("[0-9]*_*/*", name);
 }
 
-bool travels(std::string_view name) {
+bool is_taken_from_adapter(std::string_view name) {
   return is_module_file(name) || tokenizers::is_tokenizer_file(name) || name == kGenerationFile ||
          std::ranges::count(kOtherFiles, name) != 0;
 }
@@ -45,7 +45,8 @@ std::vector<Attachment> merged_files(Files base, Files adapter, const Limits& li
   const bool sets_template = settings.find("chat_template") != nullptr;
   const bool has_template = sets_template || std::ranges::any_of(adapter, is_template, &Attachment::name);
   std::vector<Attachment> files;
-  std::ranges::copy_if(adapter, std::back_inserter(files), [](const Attachment& file) { return travels(file.name); });
+  std::ranges::copy_if(adapter, std::back_inserter(files),
+                       [](const Attachment& file) { return is_taken_from_adapter(file.name); });
   std::unordered_set<std::string> taken;
   for (const Attachment& file : files) taken.insert(file.name);
 

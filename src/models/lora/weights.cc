@@ -45,10 +45,10 @@ Tensor sum_of(const Tensor& matrix, LowRankUpdate update) {
 
 // Whether the weight is stored as [in, out]. PEFT saves fan_in_fan_out as it was for the last layer only, so that
 // setting is consulted only if the shapes do not tell.
-bool is_transposed(const Tensor& weight, const Change& change, const Settings& settings, bool is_conv1d) {
+bool is_transposed(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d) {
   if (change.rank != 0) return false;
   if (change.is_embedding || (settings.is_mlx() && is_embedding(weight.name()))) return true;
-  if (weight.data()->folded() || recipes::is_head(weight.name())) return false;
+  if (weight.data()->folded() || models::is_head(weight.name())) return false;
   if (change.a->shape()[1] != change.b->shape()[0]) return weight.shape()[0] == change.a->shape()[1];
   return is_conv1d || settings.is_transposed();
 }
@@ -65,7 +65,7 @@ Tensor with_divided_input(const Tensor& a, const Tensor& weight) {
   return a;
 }
 
-Tensor with_product(const Tensor& weight, const Change& change, const Settings& settings, bool is_conv1d) {
+Tensor with_product(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d) {
   if (!change.a || !change.b) fail<FormatError>("the adapter lacks lora_A or lora_B for {}", quote(change.module));
   const size_t axes = weight.shape().size();
   if (axes < 2 || change.a->shape().size() != axes || change.b->shape().size() != axes || change.a->size() == 0 ||
@@ -90,7 +90,7 @@ Tensor with_product(const Tensor& weight, const Change& change, const Settings& 
   return sum_of(matrix, std::move(update)).reshape(weight.shape());
 }
 
-Tensor with_stacked_products(const Tensor& weight, const Change& change, const Settings& settings) {
+Tensor with_stacked_products(const Tensor& weight, const Change& change, const AdapterConfig& settings) {
   const Shape& shape = weight.shape();
   const float scale = settings.scale_of(change.module, change.rank);
   std::vector<Tensor> sums;
@@ -102,7 +102,7 @@ Tensor with_stacked_products(const Tensor& weight, const Change& change, const S
 }
 
 // Adds lora_B's scaled bias to the layer's bias, as an update of rank 1.
-Tensor with_bias(const Tensor& bias, const Tensor& addend, const Change& change, const Settings& settings) {
+Tensor with_bias(const Tensor& bias, const Tensor& addend, const Change& change, const AdapterConfig& settings) {
   if (addend.size() != bias.size() || change.rank == 0) fail_to_fit(bias, "biases " + format_shape(addend.shape()));
   const Shape column = {bias.size(), 1};
   const Tensor one = Tensor::from_vector<float>("", {1, 1}, {1});
@@ -129,7 +129,7 @@ bool is_embedding(std::string_view name) {
   return std::ranges::any_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); });
 }
 
-Tensor updated(const Tensor& weight, const Change& change, const Settings& settings, bool is_conv1d) {
+Tensor updated(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d) {
   if (!change.has_factors() && !change.bias && !change.tokens && change.stack.empty()) return weight;
   if (weight.size() == 0 || !is_floating(weight.encoding())) fail_to_fit(weight, "updates");
   Tensor result = weight;

@@ -11,6 +11,6 @@ bool is_embedding(std::string_view name);
 
 // Returns `weight` with the change's updates applied, as a lazy f32 tensor, or `weight` itself if the change has none.
 // `is_conv1d` tells whether the model stores the weight as [in, out].
-Tensor updated(const Tensor& weight, const Change& change, const Settings& settings, bool is_conv1d);
+Tensor updated(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d);
 
 }  // namespace ferry::lora

@@ -133,7 +133,7 @@ void CheckpointQuantization::spare_lookalikes(std::span<const Tensor> tensors) {
     const transformers::PlainModules modules(plain);
     plain_modules_ = modules.list();
     spared = std::erase_if(chosen_, [&](const Tensor& tensor) {
-      if (!modules.catch_weight(tensor.name())) return false;
+      if (!modules.covers(tensor.name())) return false;
       plain.push_back(tensor);
       lookalikes_.push_back(tensor.name());
       return true;

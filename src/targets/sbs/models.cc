@@ -57,7 +57,7 @@ void check_sbs_model(std::span<const OutputTensor> tensors, const Metadata& meta
     const bool is_reencoded = tensor.encoding != tensor.source.encoding();
     stored.push_back({tensor.name(), tensor.encoding, is_reencoded ? 1 : tensor.source.scale(), is_reencoded});
   }
-  gemma_cpp::check_objections(sbs::config_from_metadata(metadata), stored, leniency);
+  gemma_cpp::check_compatibility(sbs::config_from_metadata(metadata), stored, leniency);
 }
 
 }  // namespace ferry

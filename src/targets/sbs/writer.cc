@@ -190,7 +190,7 @@ class Writer::State {
         std::tie(entry.rows, entry.columns) = std::pair(shape->front(), shape->back());
       stored.push_back({entry.name, type_of(entry.type)->encoding, entry.scale});
     }
-    gemma_cpp::check_objections(config, stored, leniency());
+    gemma_cpp::check_compatibility(config, stored, leniency());
     for (OutputTensor& blob : closing_blobs(config, entries, tokenizer_)) closing.push_back(std::move(blob));
 
     std::vector<Blob> blobs = blobs_;

@@ -30,7 +30,7 @@ bool is_norm(std::string_view kind) { return kind.ends_with("_ns") || kind.ends_
 
 }  // namespace
 
-void check_objections(const ModelConfig& config, std::span<const Stored> tensors, const Leniency& leniency) {
+void check_compatibility(const ModelConfig& config, std::span<const Stored> tensors, const Leniency& leniency) {
   const WarningHandler& on_warning = leniency.on_warning;
   if (config.model == sbs::Model::kUnknown) return;
   if (is_retired(config.model)) warn(on_warning, "gemma.cpp no longer runs {}", quote(config.display_name));
@@ -39,34 +39,34 @@ void check_objections(const ModelConfig& config, std::span<const Stored> tensors
   if (config.layer_configs.empty())
     warn(on_warning, "the config names a model but has no layers, so gemma.cpp cannot run it");
 
-  struct Objection {
+  struct Problem {
     std::vector<std::string> names;
     bool is_inexact = false;
   };
-  std::map<std::string_view, Objection> objections;
+  std::map<std::string_view, Problem> problems;
   std::map<uint32_t, const Stored*> first_gating;
   for (const Stored& tensor : tensors) {
     const auto [kind, layer] = split_layer(tensor.name);
-    const auto object_if = [&](bool holds, bool is_inexact, std::string_view what) {
+    const auto note_if = [&](bool holds, bool is_inexact, std::string_view what) {
       if (!holds) return;
-      objections[what].names.emplace_back(tensor.name);
-      objections[what].is_inexact |= is_inexact;
+      problems[what].names.emplace_back(tensor.name);
+      problems[what].is_inexact |= is_inexact;
     };
     const Encoding encoding = without_scale(tensor.encoding);
-    object_if(layer >= 999U, false, "refuses names that end in a number from 999");
-    object_if(kind.ends_with("_ein") && encoding == kNuq, tensor.is_reencoded,
-              "does not run stacked matrices as nuq; choose sfp or i8 for");
-    object_if(is_norm(kind) && (tensor.scale != 1 || encoding.is_quantized()), tensor.scale != 1 || tensor.is_reencoded,
-              "needs norms as bf16 or f32 with no scale");
+    note_if(layer >= 999U, false, "refuses names that end in a number from 999");
+    note_if(kind.ends_with("_ein") && encoding == kNuq, tensor.is_reencoded,
+            "does not run stacked matrices as nuq; choose sfp or i8 for");
+    note_if(is_norm(kind) && (tensor.scale != 1 || encoding.is_quantized()), tensor.scale != 1 || tensor.is_reencoded,
+            "needs norms as bf16 or f32 with no scale");
     if (layer && (kind == "gating1_w" || kind == "gating2_w")) {
       const Stored& first = *first_gating.emplace(*layer, &tensor).first->second;
-      object_if(without_scale(first.encoding) != encoding, first.is_reencoded || tensor.is_reencoded,
-                "needs one type for gating1_w and gating2_w");
+      note_if(without_scale(first.encoding) != encoding, first.is_reencoded || tensor.is_reencoded,
+              "needs one type for gating1_w and gating2_w");
     }
   }
-  for (const auto& [what, objection] : objections) {
-    inexact(Leniency{leniency.allow_inexact || !objection.is_inexact, on_warning}, "gemma.cpp {}: {}", what,
-            quote_some(objection.names));
+  for (const auto& [what, problem] : problems) {
+    inexact(Leniency{leniency.allow_inexact || !problem.is_inexact, on_warning}, "gemma.cpp {}: {}", what,
+            quote_some(problem.names));
   }
 }
 

@@ -1,12 +1,12 @@
-#include "models/inventory.h"
+#include "models/weight_checker.h"
 
 #include "base/fail.h"
 #include "encodings/spec.h"
 #include "tensor/pass.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 
-std::optional<Tensor> Inventory::take(const std::string& name, const Shape& shape) {
+std::optional<Tensor> WeightChecker::take(const std::string& name, const Shape& shape) {
   constexpr size_t kMostMissing = 10'000;  // A config may claim billions of layers.
   const Tensor* tensor = tensors_.find(name);
   if (tensor == nullptr) {
@@ -21,38 +21,39 @@ std::optional<Tensor> Inventory::take(const std::string& name, const Shape& shap
                       printable(context_.where), quote(name), tensor->encoding().name());
   }
   if (tensor->shape() == shape) return *tensor;
-  if (context_.strays != nullptr) context_.strays->push_back(*tensor);
-  if (misfits_++ == 0) {
-    first_misfit_ = fmt::format("tensor {} has the shape {}, but the config makes it {}", quote(name),
-                                format_shape(tensor->shape()), format_shape(shape));
+  if (context_.unmatched != nullptr) context_.unmatched->push_back(*tensor);
+  if (mismatches_++ == 0) {
+    first_mismatch_ = fmt::format("tensor {} has the shape {}, but the config makes it {}", quote(name),
+                                  format_shape(tensor->shape()), format_shape(shape));
   }
   return std::nullopt;
 }
 
-void Inventory::finish() const {
-  if (context_.strays == nullptr) return report(true);
+void WeightChecker::finish() const {
+  if (context_.unmatched == nullptr) return report(true);
   for (const Tensor& tensor : tensors_) {
-    if (!taken_.contains(tensor.name())) context_.strays->push_back(tensor);
+    if (!taken_.contains(tensor.name())) context_.unmatched->push_back(tensor);
   }
 }
 
-void Inventory::report(bool has_asked_for_all) const {
+void WeightChecker::report(bool has_asked_for_all) const {
   std::vector<std::string> unexpected;
   for (const Tensor& tensor : tensors_) {
     if (has_asked_for_all && !taken_.contains(tensor.name())) unexpected.push_back(tensor.name());
   }
   std::string faults;
   const auto add = [&](const std::string& fault) { faults += (faults.empty() ? "" : "; ") + fault; };
-  if (misfits_ != 0) add(first_misfit_ + (misfits_ > 1 ? fmt::format(", and {} more differ", misfits_ - 1) : ""));
+  if (mismatches_ != 0)
+    add(first_mismatch_ + (mismatches_ > 1 ? fmt::format(", and {} more differ", mismatches_ - 1) : ""));
   if (!missing_.empty()) add("missing: " + quote_some(missing_) + (has_asked_for_all ? "" : " at least"));
   if (!unexpected.empty()) add("unexpected: " + quote_some(unexpected));
   if (faults.empty()) return;
   if (!hint_.empty()) add(hint_);
-  if (hint_.empty() && misfits_ == 0 && missing_.empty())
+  if (hint_.empty() && mismatches_ == 0 && missing_.empty())
     add("if the model runs without them, leave them out with --exclude");
   fail<FormatError>(
       "{}: the tensors are not those of the {} model that the config describes (--raw moves them as they are): {}",
       printable(context_.where), recipe_.model_type, faults);
 }
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

@@ -5,10 +5,10 @@
 
 namespace ferry::lora {
 
-class Settings {
+class AdapterConfig {
  public:
   // Throws UnsupportedError for an adapter that cannot be merged.
-  explicit Settings(Config config);
+  explicit AdapterConfig(Config config);
 
   bool is_mlx() const { return is_mlx_; }
   // Returns the factor by which the product of the module's lora_B and lora_A is multiplied.

@@ -4,19 +4,19 @@
 
 #include "models/model.h"
 
-namespace ferry::recipes {
+namespace ferry::models {
 
 // Hands out a checkpoint's tensors as a recipe asks for them. Like transformers' loader, it collects the missing,
 // unexpected and mismatched tensors, so that one error can name them all.
-class Inventory {
+class WeightChecker {
  public:
-  Inventory(const TensorList& tensors, const Recipe& recipe, const Context& context)
+  WeightChecker(const TensorList& tensors, const Recipe& recipe, const Context& context)
       : tensors_(tensors), recipe_(recipe), context_(context) {}
 
   // Returns nothing if the tensor is missing or has another shape. Throws if its values cannot be read as floats.
   std::optional<Tensor> take(const std::string& name, const Shape& shape);
   // Marks a tensor that the model does not need, so that it is not reported as unexpected.
-  void pass_over(const std::string& name) { taken_.insert(name); }
+  void ignore(const std::string& name) { taken_.insert(name); }
   bool has_taken(const std::string& name) const { return taken_.contains(name); }
   // Sets advice for the error message, in case `finish` throws.
   void add_hint(std::string hint) { hint_ = std::move(hint); }
@@ -33,9 +33,9 @@ class Inventory {
   const Context& context_;
   std::unordered_set<std::string> taken_;
   std::vector<std::string> missing_;
-  std::string first_misfit_;
-  size_t misfits_ = 0;
+  std::string first_mismatch_;
+  size_t mismatches_ = 0;
   std::string hint_;
 };
 
-}  // namespace ferry::recipes
+}  // namespace ferry::models

@@ -1,4 +1,4 @@
-#include "models/lora/settings.h"
+#include "models/lora/adapter_config.h"
 
 #include <algorithm>
 #include <cmath>
@@ -38,7 +38,7 @@ std::string as_glob(const Config& patterns, std::string_view key) {
 
 }  // namespace
 
-Settings::Settings(Config config)
+AdapterConfig::AdapterConfig(Config config)
     : config_(std::move(config)),
       is_mlx_(config_.find("lora_parameters") != nullptr || config_.find("fine_tune_type") != nullptr) {
   if (is_mlx_) return;
@@ -64,7 +64,7 @@ Settings::Settings(Config config)
   }
 }
 
-float Settings::scale_of(const std::string& module, uint64_t rank) const {
+float AdapterConfig::scale_of(const std::string& module, uint64_t rank) const {
   if (is_mlx_) {
     const Config parameters = config_.part("lora_parameters");
     const std::optional<float> scale = parameters.real("scale");
@@ -81,13 +81,13 @@ float Settings::scale_of(const std::string& module, uint64_t rank) const {
   return static_cast<float>(alpha / (config_.flag("use_rslora") == true ? std::sqrt(count) : count));
 }
 
-bool Settings::has_older_experts() const {
+bool AdapterConfig::has_older_experts() const {
   const std::string version = text_of(config_.find("peft_version"));
   return version.empty() || natural_less(version, "0.19");
 }
 
 // trainable_token_indices is either a list, or an object that maps the end of a module's name to a list.
-std::vector<uint64_t> Settings::trained_tokens(const std::string& module) const {
+std::vector<uint64_t> AdapterConfig::trained_tokens(const std::string& module) const {
   constexpr std::string_view kKey = "trainable_token_indices";
   const Json* list = config_.find(kKey);
   if (list != nullptr && list->kind == Json::Kind::kObject) {

@@ -1,5 +1,5 @@
 // The patterns are those of the models' own tokenizer.json files, and the names those of llama.cpp's llama-vocab.cpp.
-#include "tokenizers/splitters.h"
+#include "tokenizers/pre_tokenizers.h"
 
 #include <algorithm>
 
@@ -26,16 +26,16 @@ std::string by_case(std::string_view ending, std::string_view digits) {
                      R"( ?[^\s\p{L}\p{N}]+[\r\n/]*)", kSpaces);
 }
 
-const std::vector<Splitter>& splitters() {
-  static const std::vector<Splitter> table = {
+const std::vector<PreTokenizer>& pre_tokenizers() {
+  static const std::vector<PreTokenizer> table = {
       {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3"},
        .patterns = {by_letters(kThreeDigits)},
-       .takes_whole_words = true,
-       .adds_bos = true},
-      {.names = {"qwen2", "deepseek-r1-qwen", "megrez"}, .patterns = {by_letters(kDigit)}, .composes = true},
+       .ignore_merges = true,
+       .add_bos_token = true},
+      {.names = {"qwen2", "deepseek-r1-qwen", "megrez"}, .patterns = {by_letters(kDigit)}, .uses_nfc = true},
       {.names = {"smollm", "starcoder", "refact", "command-r", "codeshell", "exaone"}, .patterns = {kDigit, kGpt2}},
       {.names = {"gpt-2", "phi-2", "mpt", "olmo"}, .patterns = {kGpt2}},
-      {.names = {"tekken", "pixtral"}, .patterns = {by_case("", kDigit)}, .takes_whole_words = true, .adds_bos = true},
+      {.names = {"tekken", "pixtral"}, .patterns = {by_case("", kDigit)}, .ignore_merges = true, .add_bos_token = true},
       {.names = {"gpt-4o"}, .patterns = {by_case(std::string(kEndings) + '?', kThreeDigits)}},
       {.names = {"dbrx", "smaug-bpe"}, .patterns = {by_letters(kThreeDigits)}},
   };
@@ -68,34 +68,34 @@ std::optional<std::string> pattern_of(const Json* step) {
 
 }  // namespace
 
-const Splitter* find_splitter(std::string_view name) {
-  for (const Splitter& splitter : splitters()) {
-    if (std::ranges::count(splitter.names, name) != 0) return &splitter;
+const PreTokenizer* find_pre_tokenizer(std::string_view name) {
+  for (const PreTokenizer& pre_tokenizer : pre_tokenizers()) {
+    if (std::ranges::count(pre_tokenizer.names, name) != 0) return &pre_tokenizer;
   }
   return nullptr;
 }
 
-const Splitter* recognize_splitter(const Json* pre_tokenizer) {
+const PreTokenizer* recognize_pre_tokenizer(const Json* pre_tokenizer) {
   const std::vector<const Json*> steps = steps_of(pre_tokenizer);
   if (steps.empty() || type_of(steps.back()) != "bytelevel" || flag_of(steps.back()->find("add_prefix_space")) == true)
     return nullptr;
   std::vector<std::string> patterns;
   for (size_t i = 0; i + 1 < steps.size(); ++i) patterns.push_back(pattern_of(steps[i]).value_or("?"));
   if (flag_of(steps.back()->find("use_regex")).value_or(true)) patterns.emplace_back(kGpt2);
-  const auto found = std::ranges::find(splitters(), patterns, &Splitter::patterns);
-  return found == splitters().end() ? nullptr : &*found;
+  const auto found = std::ranges::find(pre_tokenizers(), patterns, &PreTokenizer::patterns);
+  return found == pre_tokenizers().end() ? nullptr : &*found;
 }
 
-const Splitter* twin_of(const Splitter& splitter) {
-  for (const Splitter& other : splitters()) {
-    if (other.patterns == splitter.patterns && other.takes_whole_words != splitter.takes_whole_words) return &other;
+const PreTokenizer* with_opposite_ignore_merges(const PreTokenizer& pre_tokenizer) {
+  for (const PreTokenizer& other : pre_tokenizers()) {
+    if (other.patterns == pre_tokenizer.patterns && other.ignore_merges != pre_tokenizer.ignore_merges) return &other;
   }
   return nullptr;
 }
 
-Json pre_tokenizer_of(const Splitter& splitter) {
+Json pre_tokenizer_json(const PreTokenizer& pre_tokenizer) {
   Json steps = json_array();
-  for (const std::string& pattern : splitter.patterns) {
+  for (const std::string& pattern : pre_tokenizer.patterns) {
     if (pattern == kDigit) {
       steps.items.push_back(json_object({{"type", json_text("Digits")}, {"individual_digits", json_flag(true)}}));
     } else if (pattern != kGpt2) {
@@ -108,14 +108,14 @@ Json pre_tokenizer_of(const Splitter& splitter) {
   steps.items.push_back(json_object({{"type", json_text("ByteLevel")},
                                      {"add_prefix_space", json_flag(false)},
                                      {"trim_offsets", json_flag(true)},
-                                     {"use_regex", json_flag(splitter.patterns.back() == kGpt2)}}));
+                                     {"use_regex", json_flag(pre_tokenizer.patterns.back() == kGpt2)}}));
   return json_object({{"type", json_text("Sequence")}, {"pretokenizers", steps}});
 }
 
-std::string splitter_names() {
+std::string pre_tokenizer_names() {
   std::string names;
-  for (const Splitter& splitter : splitters())
-    names += fmt::format("{}{}", names.empty() ? "" : ", ", splitter.names[0]);
+  for (const PreTokenizer& pre_tokenizer : pre_tokenizers())
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", pre_tokenizer.names[0]);
   return names;
 }
 

@@ -32,13 +32,14 @@ std::vector<Tensor> parts_of(const Tensor& tensor, const TensorList& tensors, co
   // The attention output is [heads, model_dim, qkv_dim] as att_ein, and [model_dim, heads, qkv_dim] as att_w.
   const Tensor* output = base == "att_ein" ? wanted("att_w") : nullptr;
   if (output == nullptr || output->size() != tensor.size() || shape[0] % output->shape()[0] != 0) return {};
-  const uint64_t width = output->shape()[0];
-  return {with_rows_transposed(tensor, shape[0] / width, width).reshape(output->shape()).renamed(output->name())};
+  const uint64_t model_dim = output->shape()[0];
+  return {
+      with_rows_transposed(tensor, shape[0] / model_dim, model_dim).reshape(output->shape()).renamed(output->name())};
 }
 
 }  // namespace
 
-TensorList in_split_forms(const TensorList& tensors, const TensorList& split) {
+TensorList split_stacked_matrices(const TensorList& tensors, const TensorList& split) {
   TensorList result;
   for (const Tensor& tensor : tensors) {
     const std::vector<Tensor> parts = parts_of(tensor, tensors, split);

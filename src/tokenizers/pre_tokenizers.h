@@ -8,24 +8,24 @@
 
 namespace ferry::tokenizers {
 
-struct Splitter {
+struct PreTokenizer {
   std::vector<std::string_view> names;  // llama.cpp's names for this pre-tokenizer. A new GGUF gets the first.
   std::vector<std::string> patterns;    // Each pattern splits the words that the one before it produced.
-  bool takes_whole_words = false;       // Whether a word that is in the vocabulary becomes that token without BPE.
-  bool adds_bos = false;                // llama.cpp's default, if the GGUF lacks the key.
-  bool composes = false;                // Whether its models normalize text to NFC first, which llama.cpp skips.
+  bool ignore_merges = false;           // Whether a word that is in the vocabulary becomes that token without BPE.
+  bool add_bos_token = false;           // llama.cpp's default, if the GGUF lacks the key.
+  bool uses_nfc = false;                // Whether its models normalize text to NFC first, which llama.cpp skips.
 };
 
 // Look up a pre-tokenizer by llama.cpp's name, or by its entry in tokenizer.json. Both return null for an unknown one.
-const Splitter* find_splitter(std::string_view name);
-const Splitter* recognize_splitter(const Json* pre_tokenizer);
+const PreTokenizer* find_pre_tokenizer(std::string_view name);
+const PreTokenizer* recognize_pre_tokenizer(const Json* pre_tokenizer);
 // Returns the pre-tokenizer that has the same patterns and the opposite `ignore_merges`, or null.
-const Splitter* twin_of(const Splitter& splitter);
+const PreTokenizer* with_opposite_ignore_merges(const PreTokenizer& pre_tokenizer);
 
-Json pre_tokenizer_of(const Splitter& splitter);
+Json pre_tokenizer_json(const PreTokenizer& pre_tokenizer);
 
 // Returns the known names for a message: "llama-bpe, qwen2, ...".
-std::string splitter_names();
+std::string pre_tokenizer_names();
 
 // Returns the steps of a normalizer, pre-tokenizer or post-processor, with sequences flattened. `stage` may be null.
 std::vector<const Json*> steps_of(const Json* stage);
