@@ -36,14 +36,11 @@ void for_each_parameter(const Recipe& recipe, const Hyperparameters& hparams,
 }
 
 Shape shape_of(const Weight& weight, const Hyperparameters& hparams) {
-  const uint64_t head = hparams.head_dim;
-  const uint64_t sizes[] = {hparams.vocab_size,
-                            hparams.hidden_size,
-                            hparams.intermediate_size,
-                            hparams.num_attention_heads * head,
-                            hparams.num_key_value_heads * head,
-                            head,
-                            hparams.num_local_experts};  // By Axis.
+  const uint64_t query_dim = uint64_t{hparams.num_attention_heads} * hparams.head_dim;
+  const uint64_t key_value_dim = uint64_t{hparams.num_key_value_heads} * hparams.head_dim;
+  // Indexed by Axis.
+  const uint64_t sizes[] = {hparams.vocab_size, hparams.hidden_size, hparams.intermediate_size, query_dim,
+                            key_value_dim,      hparams.head_dim,    hparams.num_local_experts};
   Shape shape;
   for (const Axis axis : weight.shape) shape.push_back(sizes[axis]);
   return shape;

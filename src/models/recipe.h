@@ -3,6 +3,7 @@
 // add one.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <span>
@@ -39,6 +40,10 @@ struct Hyperparameters {
   uint32_t sliding_window = 0;
   std::vector<bool> is_sliding;              // For each layer, whether it attends only to the sliding window.
   std::set<std::string_view> enabled_flags;  // The flags named by `Weight::only_if` that are true.
+
+  bool has_layer(bool sliding) const {
+    return std::find(is_sliding.begin(), is_sliding.end(), sliding) != is_sliding.end();
+  }
 };
 
 // The names of one numeric hyperparameter in config.json and in GGUF, where the architecture's name precedes it.

@@ -21,11 +21,6 @@
 namespace ferry::tokenizers {
 namespace {
 
-constexpr std::string_view kVocabularyFile = "vocab.json";
-constexpr std::string_view kMergesFile = "merges.txt";
-constexpr std::string_view kAddedFile = "added_tokens.json";
-constexpr std::string_view kSpecialFile = "special_tokens_map.json";
-
 constexpr float kAddedScore = -1000;
 
 // llama.cpp's converter treats tokens of these forms as control tokens, even if they are not marked as special.
@@ -35,12 +30,6 @@ bool looks_special(std::string_view text) {
   };
   return text == "<pad>" || text == "<mask>" || text == "<2mass>" || text == "[@BOS@]" || is_between("<|", "|>") ||
          is_between("<｜", "｜>") || is_between("<unused", ">");
-}
-
-// Returns a token's text, which a config gives as a string or as an object with a "content".
-std::string token_in(const Json* value) {
-  if (value != nullptr && value->kind == Json::Kind::kObject) value = value->find("content");
-  return value != nullptr && value->kind == Json::Kind::kString ? value->text : "";
 }
 
 // Whether tokenizer.model (`pieces`) and tokenizer.json have the same vocabulary. Added tokens are not compared, since
@@ -348,6 +337,11 @@ bool is_tokenizer_file(std::string_view name) {
                                          kVocabularyFile, kMergesFile,        kAddedFile,
                                          kSpecialFile,    kTemplateFile,      kProcessorTemplateFile};
   return std::ranges::count(kNames, name) != 0 || name.starts_with(kTemplatesFolder);
+}
+
+std::string token_in(const Json* value) {
+  if (value != nullptr && value->kind == Json::Kind::kObject) value = value->find("content");
+  return value != nullptr && value->kind == Json::Kind::kString ? value->text : "";
 }
 
 Tokenizer read_folder(const FolderRequest& request) { return FolderReader(request).read(); }

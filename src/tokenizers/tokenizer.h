@@ -18,6 +18,10 @@ inline constexpr std::string_view kNoVocabulary[] = {"no_vocab", "none"};
 inline constexpr std::string_view kJsonFile = "tokenizer.json";
 inline constexpr std::string_view kSentencePieceFile = "tokenizer.model";
 inline constexpr std::string_view kSettingsFile = "tokenizer_config.json";
+inline constexpr std::string_view kVocabularyFile = "vocab.json";
+inline constexpr std::string_view kMergesFile = "merges.txt";
+inline constexpr std::string_view kAddedFile = "added_tokens.json";
+inline constexpr std::string_view kSpecialFile = "special_tokens_map.json";
 // The subfolder that holds the chat templates other than the default one.
 inline constexpr std::string_view kTemplatesFolder = "additional_chat_templates/";
 
@@ -103,6 +107,8 @@ struct FolderRequest {
 bool has_tokenizer(std::span<const Attachment> files);
 // Whether `read_folder` reads a file with this name.
 bool is_tokenizer_file(std::string_view name);
+// Returns a token's text, which a config gives as a string or as an object with a "content". `value` may be null.
+std::string token_in(const Json* value);
 Tokenizer read_folder(const FolderRequest& request);
 std::vector<Attachment> write_folder(const Tokenizer& tokenizer, uint32_t context);
 

@@ -13,21 +13,13 @@
 namespace ferry::gguf {
 namespace {
 
-// Returns nothing unless the value is a list of integers that are not negative.
-std::optional<Shape> shape_in(const Value& value) {
-  const auto from = [](const auto* dimensions) -> std::optional<Shape> {
-    Shape shape;
-    for (const auto dimension : *dimensions) {
-      if (std::cmp_less(dimension, 0)) return std::nullopt;
-      shape.push_back(static_cast<uint64_t>(dimension));
-    }
-    return shape;
-  };
-  if (const auto* list = value.get_if<std::vector<int32_t>>()) return from(list);
-  if (const auto* list = value.get_if<std::vector<uint32_t>>()) return from(list);
-  if (const auto* list = value.get_if<std::vector<int64_t>>()) return from(list);
-  if (const auto* list = value.get_if<std::vector<uint64_t>>()) return from(list);
-  return std::nullopt;
+// Returns nothing unless the key holds a list of integers that are not negative.
+std::optional<Shape> recorded_shape(const Metadata& metadata, const std::string& key) {
+  try {
+    return list_of<uint64_t>(metadata, key);
+  } catch (const FormatError&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -40,14 +32,11 @@ void restore_shapes(const Source& source, Archive& archive) {
   std::vector<Tensor> stored;
   for (const Tensor& tensor : archive.tensors) {
     const std::string key = std::string(kShapeKeyPrefix) + tensor.name();
-    const Value* value = archive.metadata.find(key);
-    if (value == nullptr || tensor.encoding() == kUnknownEncoding) {
+    if (archive.metadata.find(key) == nullptr || tensor.encoding() == kUnknownEncoding) {
       restored.add(tensor);
       continue;
     }
-    const std::optional<Shape> shape =
-        shape_in(value->get_if<std::string>() != nullptr ? Value(list_of<int64_t>(archive.metadata, key))
-                                                         : *value);  // safetensors stores the list as text.
+    const std::optional<Shape> shape = recorded_shape(archive.metadata, key);
     if (!shape || !checked_nbytes(*shape, DType::kU8) || element_count(*shape) != tensor.size()) {
       fail_in(source,
               "the key {} is not a shape for the {} of its tensor; --parts reads the tensors as they are stored",

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
+#include "base/fail.h"
 #include "io/sources.h"
+#include "tensorferry/sbs.h"
 
 namespace ferry::sbs {
 namespace {
@@ -21,6 +24,18 @@ bool is_varied_table(std::string table) {
   return std::ranges::is_sorted(table, {}, rank) && std::unique(table.begin(), table.end()) - table.begin() >= 8;
 }
 
+// Returns each table followed by its group's indices. The last group may be short.
+std::vector<std::byte> interleave(std::span<const std::byte> tables, std::span<const std::byte> indices) {
+  std::vector<std::byte> groups;
+  groups.reserve(tables.size() + indices.size());
+  for (; !tables.empty(); tables = tables.subspan(kTableBytes)) {
+    const auto own = indices.first(std::min<size_t>(indices.size(), kIndexBytes));
+    indices = indices.subspan(own.size());
+    for (const auto part : {tables.first(kTableBytes), own}) groups.insert(groups.end(), part.begin(), part.end());
+  }
+  return groups;
+}
+
 class Interleaved final : public Source {
  public:
   Interleaved(std::shared_ptr<const Source> file, const Blob& blob)
@@ -37,10 +52,8 @@ class Interleaved final : public Source {
       const std::string tables = read_string(*file_, start_ + first * kTableBytes, count * kTableBytes);
       const std::string indices =
           read_string(*file_, start_ + groups_ * kTableBytes + first * kIndexBytes, count * kIndexBytes);
-      std::string groups;
-      for (uint64_t i = 0; i < count; ++i)
-        groups.append(tables, i * kTableBytes, kTableBytes).append(indices, i * kIndexBytes, kIndexBytes);
-      const auto available = std::as_bytes(std::span(groups)).subspan(offset % kGroupBytes);
+      const auto groups = interleave(std::as_bytes(std::span(tables)), std::as_bytes(std::span(indices)));
+      const auto available = std::span(groups).subspan(offset % kGroupBytes);
       const size_t size = std::min(available.size(), out.size());
       std::ranges::copy(available.first(size), out.begin());
       out = out.subspan(size);
@@ -70,6 +83,14 @@ std::optional<bool> is_split_nuq(const Source& file, const Blob& blob) {
 std::shared_ptr<const Source> interleaved_nuq(std::shared_ptr<const Source> file, const Blob& blob) {
   // The tables are padded to 64 bytes, which is four of them.
   return blob.size % (4 * kGroupBytes) == 0 ? std::make_shared<Interleaved>(std::move(file), blob) : nullptr;
+}
+
+std::vector<std::byte> interleave_nuq(std::span<const std::byte> split, uint64_t count) {
+  const uint64_t table_bytes = ceil_div(count, 2 * kIndexBytes) * kTableBytes;
+  const uint64_t first_index = round_up(table_bytes, 64);
+  if (const uint64_t size = saturating_add(first_index, ceil_div(count, 2)); split.size() != size)
+    fail<std::invalid_argument>("{} of split NUQ take {} bytes, not {}", count_of(count, "value"), size, split.size());
+  return interleave(split.first(table_bytes), split.subspan(first_index));
 }
 
 }  // namespace ferry::sbs

@@ -1,7 +1,5 @@
 #include "models/gguf/layout.h"
 
-#include <algorithm>
-
 #include "base/bytes.h"
 #include "tensor/rearranged.h"
 #include "tensor/values.h"
@@ -44,9 +42,7 @@ std::vector<Tensor> from_gguf_layout(const Tensor& tensor, GgufLayout layout, co
 }
 
 void check_window_direction(const Hyperparameters& hparams, const Context& context) {
-  const bool any_slides =
-      std::find(hparams.is_sliding.begin(), hparams.is_sliding.end(), true) != hparams.is_sliding.end();
-  if (!hparams.is_causal && any_slides && hparams.sliding_window < hparams.max_position_embeddings)
+  if (!hparams.is_causal && hparams.has_layer(true) && hparams.sliding_window < hparams.max_position_embeddings)
     inexact(context, "with is_causal false, llama.cpp and transformers apply the sliding_window differently");
 }
 

@@ -31,15 +31,11 @@ void write_keys(const Model& model, const std::string& prefix, Metadata& metadat
   pooling_to_gguf(model.pooling, prefix, metadata);
 }
 
-bool has_layer(const Hyperparameters& hparams, bool sliding) {
-  return std::find(hparams.is_sliding.begin(), hparams.is_sliding.end(), sliding) != hparams.is_sliding.end();
-}
-
 // llama.cpp slides a window only in Gemma, and only if every nth layer has full attention. In other models the window
 // has no effect as long as the whole text fits in it, so this function makes it the context length.
 void replace_window_by_context(const Recipe& recipe, Hyperparameters& hparams, const Context& context) {
-  const bool all_slide = !has_layer(hparams, false);
-  if (!has_layer(hparams, true) || (recipe.sliding_window_pattern != 0 && !all_slide && period_of(hparams.is_sliding)))
+  const bool all_slide = !hparams.has_layer(false);
+  if (!hparams.has_layer(true) || (recipe.sliding_window_pattern != 0 && !all_slide && period_of(hparams.is_sliding)))
     return;
   if (recipe.has_local_rope && !all_slide) return;  // Sliding and full layers also differ in their RoPE base.
   if (recipe.has_local_rope) hparams.rope = {.theta = hparams.rope_local_base_freq};
@@ -53,7 +49,7 @@ void replace_window_by_context(const Recipe& recipe, Hyperparameters& hparams, c
 
 void write_windows(const Model& model, const std::string& prefix, Metadata& metadata, const Context& context) {
   const Hyperparameters& hparams = model.hparams;
-  if (!has_layer(hparams, true)) {
+  if (!hparams.has_layer(true)) {
     // llama.cpp aborts if the file has a window that no layer uses. So Gemma 3 gets no window, and Gemma 2, which
     // always has one, gets a window as long as the context.
     if (model.recipe->default_sliding_window != 0) metadata.set(prefix + kWindowKey, hparams.max_position_embeddings);

@@ -30,6 +30,8 @@ struct Change {
   bool is_embedding = false;          // For an embedding, the update is the transpose of b * a.
 
   bool has_factors() const { return a || b || magnitudes; }
+  // Returns the adapter's full copy of the weight, or null.
+  const Tensor* whole() const { return replacement ? &*replacement : base ? &*base : nullptr; }
 };
 
 using Changes = std::map<std::string, Change>;

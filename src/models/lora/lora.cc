@@ -103,7 +103,7 @@ class Merger {
   }
 
   bool is_new_head(const std::string& name, const Change& change) const {
-    return task_ && TaskHead::holds(name) && (change.replacement || change.base);
+    return task_ && TaskHead::holds(name) && change.whole() != nullptr;
   }
 
   void refuse_unmatched_tensors() const {
@@ -128,8 +128,7 @@ class Merger {
   // that they share, and the base's file has only one of those names.
   bool is_copy_of_embedding(const std::string& name, const Change& change) const {
     if (embedding_ == nullptr || !is_embedding(name) || !change.module.empty()) return false;
-    const std::optional<Tensor>& copy = change.replacement ? change.replacement : change.base;
-    return copy && same_values(*copy, apply(*embedding_));
+    return change.whole() != nullptr && same_values(*change.whole(), apply(*embedding_));
   }
 
   // Rounds a merged weight to the type of `model`, if that type is bf16 or f16 and the options keep types.
@@ -278,7 +277,7 @@ class Merger {
     for (size_t& start : edit_details(result_).shard_starts) start = new_places[std::min(start, new_places.size() - 1)];
     for (const auto& [name, change] : changes_) {
       if (base_.tensors.find(name) != nullptr || !is_new_head(name, change)) continue;
-      const Tensor head = apply((change.replacement ? change.replacement : change.base).value().renamed(name));
+      const Tensor head = apply(change.whole()->renamed(name));
       add(embedding_ != nullptr ? typed_as(head, *embedding_) : head);
     }
     const auto is_pooler = [&](const Tensor& tensor) {

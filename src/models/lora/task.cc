@@ -37,10 +37,6 @@ constexpr std::string_view kOldHeads[] = {
 };
 constexpr std::string_view kPoolingModels[] = {"albert", "bert", "deberta", "deberta-v2", "ernie", "megatron-bert"};
 
-const Tensor* whole_tensor(const Change& change) {
-  return change.replacement ? &*change.replacement : change.base ? &*change.base : nullptr;
-}
-
 // Returns a class's name without its task: "Llama" for "LlamaForCausalLM".
 std::string family_of(const std::string& name) {
   if (name == "Gemma3ForCausalLM") return "Gemma3Text";
@@ -91,7 +87,7 @@ bool TaskHead::holds(std::string_view name) {
 
 std::optional<TaskHead> TaskHead::find(const Changes& changes, const AdapterConfig& settings, const Config& config) {
   const auto last = std::ranges::find_if(changes, [](const auto& entry) {
-    const Tensor* tensor = whole_tensor(entry.second);
+    const Tensor* tensor = entry.second.whole();
     const auto ends_so = [&](std::string_view ending) { return entry.first.ends_with(ending); };
     return tensor != nullptr && tensor->shape().size() >= 2 && holds(entry.first) &&
            std::ranges::any_of(kLastLayers, ends_so);
@@ -106,7 +102,7 @@ std::optional<TaskHead> TaskHead::find(const Changes& changes, const AdapterConf
                      : family.empty()                       ? ""
                                                             : family + task;
   head.changes_class_ = head.class_name_.empty() || head.class_name_ != class_of(config);
-  head.labels_ = task == "ForMultipleChoice" ? 0 : whole_tensor(last->second)->shape()[0];
+  head.labels_ = task == "ForMultipleChoice" ? 0 : last->second.whole()->shape()[0];
   if (head.labels_ > kMostLabels)
     fail<UnsupportedError>("the adapter's head has over {} labels", with_commas(kMostLabels));
   const bool pools = task == kSequences || task == "ForMultipleChoice";

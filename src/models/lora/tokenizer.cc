@@ -13,12 +13,10 @@ namespace {
 
 using Files = std::span<const Attachment>;
 
-constexpr std::string_view kSpecialFile = "special_tokens_map.json";
 constexpr std::string_view kModulesFile = "modules.json";
-constexpr std::string_view kWordsFile = "vocab.txt";
 // Files of tokenizers and processors that tensorferry copies and never reads.
 constexpr std::string_view kOtherFiles[] = {
-    kWordsFile,    "spiece.model",          "sentencepiece.bpe.model",  "spm.model",
+    "vocab.txt",   "spiece.model",          "sentencepiece.bpe.model",  "spm.model",
     "tekken.json", "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json",
 };
 constexpr std::string_view kRoles[] = {"bos_token", "eos_token", "pad_token"};
@@ -55,7 +53,7 @@ std::vector<Attachment> merged_files(Files base, Files adapter, const Limits& li
     if (name.starts_with(tokenizers::kTemplatesFolder)) return has_template && is_whole;
     if (is_module_file(name)) return taken.contains(std::string(kModulesFile));
     if (is_template(name)) return sets_template || taken.contains("chat_template.jinja");
-    if (name == kSpecialFile || name == tokenizers::kSettingsFile) return has_settings;
+    if (name == tokenizers::kSpecialFile || name == tokenizers::kSettingsFile) return has_settings;
     return is_whole && tokenizers::is_tokenizer_file(name);
   };
   std::vector<Attachment> kept;
@@ -69,14 +67,13 @@ std::vector<Attachment> merged_files(Files base, Files adapter, const Limits& li
 // tokenizer_config.json has no added_tokens_decoder.
 std::map<std::string_view, std::string> special_tokens(Files files, const Limits& limits) {
   const Config settings = Config::read(files, tokenizers::kSettingsFile, limits);
-  const Config older = Config::read(files, kSpecialFile, limits);
+  const Config older = Config::read(files, tokenizers::kSpecialFile, limits);
   const bool older_wins = settings.find("added_tokens_decoder") == nullptr;
   std::map<std::string_view, std::string> texts;
   for (const std::string_view role : kRoles) {
     const Json* value = (older_wins ? older : settings).find(role);
     if (value == nullptr) value = (older_wins ? settings : older).find(role);
-    if (value != nullptr && value->kind == Json::Kind::kObject) value = value->find("content");
-    if (value != nullptr && value->kind == Json::Kind::kString) texts[role] = value->text;
+    if (std::string text = tokenizers::token_in(value); !text.empty()) texts[role] = std::move(text);
   }
   return texts;
 }
@@ -92,7 +89,7 @@ class TokenIds {
     for (const Json& entry : decoder.json().items) {
       if (const Json* text = entry.find("content")) note(text->text, parse_number<uint64_t>(entry.key));
     }
-    for (const std::string_view name : {"added_tokens.json", "vocab.json"}) {
+    for (const std::string_view name : {tokenizers::kAddedFile, tokenizers::kVocabularyFile}) {
       const auto file = is_complete() ? nullptr : open_attachment(files, name);
       if (!file) continue;
       parse_json_members(text_file_as_utf8(read_whole(*file, limits)), file->name(), limits,
