@@ -207,16 +207,17 @@ void adopt_own_adapter(Archive& source, ConvertOptions& options) {
   std::erase_if(source.unread_files, is_adapter_file);
 }
 
-void merge_adapter(Archive& base, const Format& format, const ConvertOptions& options) {
+void merge_adapter(Archive& base, const Format& format, const ConvertOptions& options, bool writes_tokenizer) {
   if (options.lora.empty()) return;
   const Archive adapter = open_adapter(options);
   // A quantized checkpoint records the type that its model had.
   const bool keeps_types = !options.dtype && (options.quantize.empty() || target_of(format).holds_parts());
-  base = lora::merged(base, adapter, {keeps_types, options.limits, options.on_warning, options.allow_inexact});
+  base = lora::merged(base, adapter,
+                      {keeps_types, options.limits, options.on_warning, options.allow_inexact, writes_tokenizer});
 }
 
 // The job's tensors keep their names.
-void prepare_plain_job(Translation& job, const Format& format) {
+void prepare_plain_job(Translation& job, const Format& format, bool to_folder) {
   if (&format == &gguf::kFormat) {
     if (has_gguf_keys_as_text(job.archive)) restore_gguf(job.archive);
     type_gguf_edits(job.archive.metadata, job.options);
@@ -226,12 +227,12 @@ void prepare_plain_job(Translation& job, const Format& format) {
         "an adapter has the names of a Hugging Face model; convert the GGUF to a folder with --lora, and go on from "
         "that");
   }
-  merge_adapter(job.archive, format, job.options);
+  merge_adapter(job.archive, format, job.options, to_folder);
 }
 
 void translate_model(Translation& job, const Format& format, bool to_runtime) {
   ConvertOptions& options = job.options;
-  if (to_runtime) merge_adapter(job.archive, format, options);
+  if (to_runtime) merge_adapter(job.archive, format, options, true);
   if (options.keep_split)
     fail<std::invalid_argument>("a model's tensors change, so it cannot --keep-split; give --max-shard-size");
   job.archive.tensors = take_chosen(job.archive, options);
@@ -243,7 +244,7 @@ void translate_model(Translation& job, const Format& format, bool to_runtime) {
                            : from_gguf(std::move(job.archive), options, context);
   job.archive.files = files;
   edit_details(job.archive).stored_size = stored_size;
-  if (!to_runtime) merge_adapter(job.archive, format, options);
+  if (!to_runtime) merge_adapter(job.archive, format, options, true);
 }
 
 }  // namespace
@@ -273,7 +274,7 @@ std::optional<Translation> translate(const Archive& source, const Format& format
     translate_model(job, format, to_runtime);
   } else {
     if (to_runtime && to_gguf && !options.raw) refuse_loose_model(source, options);
-    prepare_plain_job(job, format);
+    prepare_plain_job(job, format, to_folder);
   }
   return job;
 }

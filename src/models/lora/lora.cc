@@ -21,7 +21,6 @@
 #include "tensor/archive_details.h"
 #include "tensor/pass.h"
 #include "tensor/values.h"
-#include "tokenizers/tokenizer.h"
 
 namespace ferry::lora {
 namespace {
@@ -244,8 +243,12 @@ class Merger {
     const uint64_t rows = embedding.shape()[0];
     if (rows != embedding_->shape()[0])
       set_in_config(new_config_, "vocab_size", json_integer(static_cast<int64_t>(rows)));
-    if (rows > embedding_->shape()[0] && !tokenizers::has_tokenizer(adapter_.attachments))
-      warn(options_.on_warning, "the adapter adds rows to the embedding, but its folder has no tokenizer for them");
+    if (rows > embedding_->shape()[0] && options_.writes_tokenizer &&
+        lacks_tokens(base_.attachments, adapter_.attachments, rows, options_.limits)) {
+      inexact(options_,
+              "the adapter adds rows to the embedding, but its folder has no tokenizer for them, so no text would "
+              "reach them; copy the tokenizer from training into that folder");
+    }
     return rows;
   }
 

@@ -18,6 +18,7 @@ struct MergeOptions {
   const Limits& limits;
   const WarningHandler& on_warning;
   bool allow_inexact = false;
+  bool writes_tokenizer = true;  // False for an output that holds only tensors.
 };
 
 // Returns the base with the adapter merged into it, as lazy tensors. The config is updated for a resized vocabulary, an

@@ -98,14 +98,17 @@ class TokenIds {
   }
 
   std::optional<uint64_t> of(const std::string& text) const { return ids_.at(text); }
+  // Returns the highest id of an added token, if no tokens were asked for.
+  uint64_t highest() const { return highest_; }
 
  private:
   bool is_complete() const {
-    return std::ranges::all_of(ids_, [](const auto& entry) { return entry.second.has_value(); });
+    return !ids_.empty() && std::ranges::all_of(ids_, [](const auto& entry) { return entry.second.has_value(); });
   }
 
   // Records a token's id, unless an earlier file has given one.
   void note(const std::string& text, std::optional<uint64_t> id) {
+    highest_ = std::max(highest_, id.value_or(0));
     if (const auto found = ids_.find(text); found != ids_.end() && !found->second) found->second = id;
   }
 
@@ -133,6 +136,7 @@ class TokenIds {
   }
 
   std::map<std::string, std::optional<uint64_t>> ids_;
+  uint64_t highest_ = 0;
 };
 
 // Finds a key in the config or in its text_config. A null value counts as absent.
@@ -171,6 +175,11 @@ void set_in_config(Json& config, std::string_view key, const Json& value) {
   const bool has_part = text != config.items.end() && text->kind == Json::Kind::kObject;
   if (has_part) text->set(key, value);
   if (!has_part || config.find(key) != nullptr || value.kind == Json::Kind::kBool) config.set(key, value);
+}
+
+bool lacks_tokens(Files base, Files adapter, uint64_t rows, const Limits& limits) {
+  return tokenizers::has_tokenizer(base) && !tokenizers::has_tokenizer(adapter) &&
+         TokenIds(merged_files(base, adapter, limits), {}, limits).highest() + 1 < rows;
 }
 
 std::vector<Attachment> merge_tokenizers(const TokenizerMerge& merge, Json& config, const MergeOptions& options) {

@@ -15,7 +15,7 @@ from ml_dtypes import bfloat16
 import tensorferry as ferry
 from judges import checkpoints
 from judges.arrays import assert_identical, gaussian
-from judges.folders import edit_json, edit_weights, read_json, weights_of, write_adapter, write_folder
+from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of, write_adapter, write_folder
 from judges.gguf_files import read_tensors
 from judges.programs import convert, error_of, run, simd_targets
 from judges.safetensors_files import read_arrays, write_arrays
@@ -373,3 +373,16 @@ def test_any_tensor_may_have_any_shape(settings, names):
             assert ferry.convert("hf", to="safetensors", lora="adapter")
 
     check()
+
+
+def test_new_rows_of_the_embedding_need_their_tokens():
+    write_adapter(write_folder(tie_word_embeddings=True))
+    larger = np.ones((609, 64), bfloat16)
+    edit_adapter({f"base_model.model.{name}.weight": larger for name in ("model.embed_tokens", "lm_head")})
+    for destination in "out/", "out.gguf":
+        assert "no tokenizer for them" in inexact_cause("hf", destination, "--lora", "adapter")
+    assert "no tokenizer" not in run("convert", "hf", "out.safetensors", "--lora", "adapter").stderr
+    # Gemma 3 1B's own tokenizer has a token beyond the embedding, too.
+    added = [*read_json("hf/tokenizer.json")["added_tokens"], {"id": 608, "content": "<image>"}]
+    edit_json("hf/tokenizer.json", added_tokens=added)
+    assert ferry.open(ferry.convert("hf", to="gguf", lora="adapter")).metadata["tokenizer.ggml.tokens"][608] == "<image>"
