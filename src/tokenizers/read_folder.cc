@@ -261,6 +261,8 @@ class FolderReader {
       tokenizer_.tokens[*id].flags &= static_cast<uint8_t>(~kNotSpecial);
     } else if (!named.empty() && role == kEos) {
       inexact(request_, "the {}, {}, is not in the vocabulary, so the model would stop at another", key, quote(named));
+    } else if (!named.empty() && role == kBos) {
+      inexact(request_, "the {}, {}, is not in the vocabulary, so texts would start with another", key, quote(named));
     } else if (!named.empty()) {
       warn(request_.on_warning, "the {}, {}, is not in the vocabulary", key, quote(named));
     }

@@ -355,3 +355,10 @@ def test_pieces_that_no_merge_makes():
     model = read_json(JSON)["model"]
     edit_json(JSON, model=model | {"merges": model["merges"][:150]})
     assert "no merge" in inexact_cause("hf", OUT)
+
+
+@pytest.mark.parametrize("role", ["bos_token", "eos_token"])
+def test_a_bos_or_eos_that_the_vocabulary_lacks(role):
+    write_folder(tokenizer="llama.model")
+    edit_json(SETTINGS, **{role: "<absent>"})
+    assert f'{role}, "<absent>", is not in the vocabulary' in inexact_cause("hf", OUT)
