@@ -66,9 +66,11 @@ class Reader {
 
   void add_config(const Blob& blob) {
     StoredConfig stored = read_config(source_, contents(blob));
-    if (stored.has_unknown_fields) archive_.skipped.push_back({blob.key, "fields that tensorferry does not know"});
     config_ = std::move(stored.config);
     if (config_ != ModelConfig{.weight = config_.weight}) archive_.metadata = to_metadata(config_);
+    if (!stored.has_unknown_fields) return;
+    archive_.skipped.push_back({blob.key, "fields that tensorferry does not know"});
+    archive_.metadata.set(std::string(kUnknownFieldsKey), true);
   }
 
   void add_tokenizer(const Blob& blob) {

@@ -14,6 +14,8 @@ inline constexpr std::string_view kTokenizerKey = "tokenizer";
 inline constexpr std::string_view kScalesKey = "Fscales";
 inline constexpr std::string_view kNoTokenizer = "unavailable";
 inline constexpr std::string_view kTokenizerName = "tokenizer.model";
+// The reader sets this metadata key if the config has fields that a later gemma.cpp added.
+inline constexpr std::string_view kUnknownFieldsKey = "sbs.has_unknown_fields";
 
 struct WeightType {
   Encoding encoding;

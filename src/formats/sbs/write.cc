@@ -37,7 +37,7 @@ void warn_of_other_keys(const Metadata& metadata, const ModelConfig& config, con
   const Metadata kept = to_metadata(config);
   std::vector<std::string> keys;
   for (const auto& [key, value] : metadata) {
-    if (kept.find(key) == nullptr) keys.push_back(key);
+    if (kept.find(key) == nullptr && key != kUnknownFieldsKey) keys.push_back(key);
   }
   if (!keys.empty())
     warn(on_warning, "sbs holds no metadata but gemma.cpp's config, so these keys are left out: {}", quote_some(keys));
@@ -85,6 +85,8 @@ std::vector<OutputFile> plan(PlanRequest request) {
   for (const OutputTensor& tensor : request.tensors)
     entries.push_back(entry_for(tensor.source, tensor.encoding, kKeyBytes));
   const ModelConfig config = config_from_metadata(request.metadata);
+  if (request.metadata.find(kUnknownFieldsKey) != nullptr)
+    inexact(request.options, "the source's config has fields of a later gemma.cpp, which the output would lose");
   warn_of_folds(request.tensors, entries, on_warning);
   warn_of_other_keys(request.metadata, config, on_warning);
   const std::shared_ptr<const Source> tokenizer = request.embedded == nullptr ? nullptr : request.embedded->open();

@@ -182,3 +182,12 @@ def test_limits():
     for limits in ferry.Limits(max_tensors=1), ferry.Limits(max_header_size=50):
         with pytest.raises(ferry.LimitError):
             ferry.open(container(one_tensor()), limits=limits)
+
+
+@pytest.mark.filterwarnings("ignore::tensorferry.ConversionWarning")
+def test_unknown_fields_of_the_config_are_not_lost_in_a_new_sbs_file():
+    later = container(one_tensor(config=config((0, 0, 0, 14, 224, [], 1), 1, 1, 106, ["att_ein"], 1, 42)))
+    for source in later, ferry.convert(later, to="safetensors"):
+        with pytest.raises(ferry.InexactError, match="fields of a later"):
+            ferry.convert(source, to="sbs")
+        assert not ferry.open(ferry.convert(source, to="sbs", allow_inexact=True)).skipped
