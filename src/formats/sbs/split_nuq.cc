@@ -15,13 +15,18 @@ constexpr uint64_t kIndexBytes = 128;
 constexpr uint64_t kGroupBytes = kTableBytes + kIndexBytes;
 constexpr uint64_t kProbedGroups = 8;
 
-// Whether 16 bytes look like the table of a group with varied values: ascending SFP codes (a sign bit and a magnitude)
-// after any unused entries, which are 0. The indices of constant or sorted values ascend too, but have few distinct
+// Whether 16 bytes could be a table: ascending SFP codes (a sign bit and a magnitude) after any unused entries, which
+// are 0.
+bool ascends(std::string_view table) {
+  table.remove_prefix(std::min(table.find_first_not_of('\0'), table.size()));
+  return std::ranges::is_sorted(table, {}, [](char code) { return (code & 0x80) != 0 ? -(code & 0x7F) : code & 0x7F; });
+}
+
+// The indices of constant or sorted values ascend too, but unlike the table of varied values they have few distinct
 // bytes.
 bool is_varied_table(std::string table) {
   table.erase(0, table.find_first_not_of('\0'));
-  const auto rank = [](char code) { return (code & 0x80) != 0 ? -(code & 0x7F) : code & 0x7F; };
-  return std::ranges::is_sorted(table, {}, rank) && std::unique(table.begin(), table.end()) - table.begin() >= 8;
+  return ascends(table) && std::unique(table.begin(), table.end()) - table.begin() >= 8;
 }
 
 // Returns each table followed by its group's indices. The last group may be short.
@@ -70,11 +75,16 @@ class Interleaved final : public Source {
 }  // namespace
 
 std::optional<bool> is_split_nuq(const Source& file, const Blob& blob) {
-  if (blob.size < kProbedGroups * kGroupBytes) return std::nullopt;
-  // Both layouts start with a table. What follows it is either its indices, or the next tables.
-  const std::string bytes = read_string(file, blob.offset, kProbedGroups * kTableBytes);
+  if (blob.size < kGroupBytes + kTableBytes) return std::nullopt;
+  const std::string bytes = read_string(file, blob.offset, kGroupBytes + kTableBytes);
+  if (blob.size < kProbedGroups * kGroupBytes) {
+    // A short blob has too few tables to count. It is split if it has no second table where today's layout does.
+    if (is_varied_table(bytes.substr(0, kTableBytes)) && !ascends(bytes.substr(kGroupBytes))) return true;
+    return std::nullopt;
+  }
+  // Both layouts start with a table, which is followed either by its indices or by the next tables.
   uint64_t tables = 0;
-  for (size_t at = 0; at < bytes.size(); at += kTableBytes)
+  for (size_t at = 0; at < kProbedGroups * kTableBytes; at += kTableBytes)
     tables += is_varied_table(bytes.substr(at, kTableBytes)) ? 1 : 0;
   if (tables == 0) return std::nullopt;
   return tables > 2;

@@ -250,3 +250,16 @@ def test_memory_does_not_grow_with_the_tensor(codec):
     ferry.save("in.safetensors", {"w": np.broadcast_to(gaussian(8191) * 3, (8192, 8191))})
     assert peak_memory("convert", "in.safetensors", "out.sbs", "--quantize", codec, "--threads", 2) < 32 << 20
     assert peak_memory("convert", "out.sbs", "back.npy", "--threads", 2) < 32 << 20
+
+
+@pytest.mark.parametrize("count", range(1, 8))
+def test_the_older_layout_of_a_short_nuq_tensor(count):
+    groups = ferry.quantize(gaussian(count * 256) / 8, "nuq").reshape(-1, 144)
+    expected = ferry.dequantize(groups.ravel(), "nuq")
+    assert np.array_equal(ferry.load(sbs_files.container({"2w": groups.tobytes()}, "v1"))["w"], expected)
+    split = sbs_files.container({"2w": groups[:, :16].tobytes() + bytes(-16 * count % 64) + groups[:, 16:].tobytes()}, "v1")
+    if count == 4:
+        assert np.array_equal(ferry.load(split)["w"], expected)
+    else:
+        with pytest.raises(ferry.Error, match="before February 2025|no nuq tensor has"):
+            ferry.load(split)
