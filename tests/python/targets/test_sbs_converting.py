@@ -263,3 +263,15 @@ def test_the_older_layout_of_a_short_nuq_tensor(count):
     else:
         with pytest.raises(ferry.Error, match="before February 2025|no nuq tensor has"):
             ferry.load(split)
+
+
+@pytest.mark.parametrize("has_table", [True, False])
+def test_an_unknown_blob_stops_a_conversion_unless_it_is_excluded(has_table):
+    values = gaussian(1, 4)
+    blobs = sbs_files.blobs_of(saved({"w": values})) if has_table else {"Fw": values.tobytes()}
+    # Scales that apply to no tensor hold none of the file's values.
+    Path("in.sbs").write_bytes(sbs_files.container(blobs | {"extra": b"1234", "Fscales": bytes(4)}))
+    assert '"extra" would be left out' in error_of("convert", "in.sbs", "out.safetensors")
+    assert not Path("out.safetensors").exists()
+    for options in ["--exclude", "extra"], ["--allow-inexact"]:
+        assert load_file(convert("in.sbs", Path("out.safetensors"), *options))["w"].tobytes() == values.tobytes()
