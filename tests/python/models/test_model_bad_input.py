@@ -1,6 +1,7 @@
 """Whole models: each fault is named, and nothing is written."""
 
 import contextlib
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -178,6 +179,7 @@ def test_any_value_in_any_place_is_taken_or_refused(family, tokenizer):
     write_adapter(alpha_pattern={"q_proj": 2})
     texts = {path: path.read_text() for path in Path().glob("*/*.json")}
     places = [(path, place) for path in sorted(texts) for place in places_in(read_json(path)) if place]
+    outcomes = Counter()
 
     @settings(max_examples=300)
     @given(st.sampled_from(places), JUNK)
@@ -193,9 +195,12 @@ def test_any_value_in_any_place_is_taken_or_refused(family, tokenizer):
                 ferry.convert("hf", to="sbs", dry_run=True)
             data = ferry.convert("hf", to="gguf", lora="adapter")
         except ferry.Error:
+            outcomes["refused"] += 1
             return
         finally:
             path.write_text(texts[path])
         assert len(ferry.open(data).metadata["tokenizer.ggml.tokens"]) == 608
+        outcomes["gguf"] += 1
 
     check()
+    assert min(outcomes["gguf"], outcomes["refused"]) >= 30, outcomes
