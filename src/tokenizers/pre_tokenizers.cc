@@ -112,6 +112,10 @@ Json pre_tokenizer_json(const PreTokenizer& pre_tokenizer) {
   return json_object({{"type", json_text("Sequence")}, {"pretokenizers", steps}});
 }
 
+std::string_view pre_tokenizer_of_class(std::string_view class_name) {
+  return class_name.starts_with("Qwen2") ? "qwen2" : class_name.starts_with("GPT2") ? "gpt-2" : "";
+}
+
 std::string pre_tokenizer_names() {
   std::string names;
   for (const PreTokenizer& pre_tokenizer : pre_tokenizers())

@@ -24,6 +24,9 @@ const PreTokenizer* with_opposite_ignore_merges(const PreTokenizer& pre_tokenize
 
 Json pre_tokenizer_json(const PreTokenizer& pre_tokenizer);
 
+// Returns the name of the pre-tokenizer that a byte-level tokenizer class of transformers has built in, or "".
+std::string_view pre_tokenizer_of_class(std::string_view class_name);
+
 // Returns the known names for a message: "llama-bpe, qwen2, ...".
 std::string pre_tokenizer_names();
 

@@ -75,6 +75,7 @@ class FolderReader {
       inexact(request_, "the vocabulary lacks the results of these merges: {}", quote_some(invalid));
     find_roles();
     check_token_flags();
+    check_class();
     match_ignore_merges();
     read_flags();
     tokenizer_.templates = read_templates(request_, settings_);
@@ -216,6 +217,19 @@ class FolderReader {
       token.flags |= kHasSpaceMarks;
   }
 
+  // transformers 4 splits text as tokenizer.json says, but transformers 5 uses the pattern that is built into the
+  // class. If the two differ, the folder does not tell which one the model was trained with.
+  void check_class() const {
+    const std::string_view built_in = pre_tokenizer_of_class(class_name_);
+    const std::string& in_file = tokenizer_.pre_tokenizer;
+    if (!request_.pre_tokenizer.empty() || built_in.empty() || in_file.empty() || in_file == built_in) return;
+    if (built_in == "gpt-2" && in_file == "smollm") return;  // SmolLM was released so, and trained with the file's.
+    inexact(request_,
+            "{} has the pre-tokenizer {}, but transformers 5 gives the class {} the pre-tokenizer {}; name the one "
+            "that the model was trained with in --metadata {}=NAME",
+            kJsonFile, in_file, quote(class_name_), built_in, kPreTokenizerKey);
+  }
+
   // llama.cpp derives ignore_merges from the pre-tokenizer's name. If that would change any ids, this function picks
   // the name that has the same patterns and the right ignore_merges, or calls `inexact` if there is none.
   void match_ignore_merges() {
@@ -310,7 +324,7 @@ class FolderReader {
     if (class_name_.starts_with("Gemma")) tokenizer_.add_space_prefix = false;
     if (class_name_.starts_with("Llama") && tokenizer_.kind == Kind::kSentencePiece)
       tokenizer_.add_space_prefix = settings_.flag("add_prefix_space").value_or(tokenizer_.add_space_prefix);
-    if (tokenizer_.kind == Kind::kByteLevel && (class_name_.starts_with("GPT2") || class_name_.starts_with("Qwen2")) &&
+    if (tokenizer_.kind == Kind::kByteLevel && !pre_tokenizer_of_class(class_name_).empty() &&
         settings_.flag("add_prefix_space") == true)
       inexact(request_,
               "llama.cpp has no add_prefix_space for byte-level BPE, so the first word will get other tokens");

@@ -263,10 +263,8 @@ JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source&
   JsonTokenizer read;
   read.tokenizer = std::move(lists.tokenizer);
   read.tokenizer.merges = std::move(pairs.tokenizer.merges);
-  read.tokenizer.pre_tokenizer = !request.pre_tokenizer.empty()    ? request.pre_tokenizer
-                                 : class_name.starts_with("Qwen2") ? "qwen2"
-                                 : class_name.starts_with("GPT2")  ? "gpt-2"
-                                                                   : "";
+  read.tokenizer.pre_tokenizer =
+      request.pre_tokenizer.empty() ? pre_tokenizer_of_class(class_name) : request.pre_tokenizer;
   if (read.tokenizer.pre_tokenizer.empty())
     refuse_pre_tokenizer(vocabulary, "the pre-tokenizer of " + quote(class_name));
   return read;

@@ -362,3 +362,24 @@ def test_a_bos_or_eos_that_the_vocabulary_lacks(role):
     write_folder(tokenizer="llama.model")
     edit_json(SETTINGS, **{role: "<absent>"})
     assert f'{role}, "<absent>", is not in the vocabulary' in inexact_cause("hf", OUT)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "other"),
+    [
+        ("Qwen2Tokenizer", "qwen2", None),
+        ("Qwen2TokenizerFast", "gpt-4o", "qwen2"),
+        ("GPT2Tokenizer", "gpt-4o", "gpt-2"),
+        ("GPT2Tokenizer", "smollm", None),  # As SmolLM has it.
+        ("LlamaTokenizerFast", "llama-bpe", None),  # As DeepSeek-R1-Distill-Llama has it.
+    ],
+)
+def test_a_class_with_another_pattern_than_the_files(name, kind, other):
+    write_folder(tokenizer=kind)
+    edit_json(SETTINGS, tokenizer_class=name)
+    if other is None:
+        assert converted()["pre"] == kind
+        return
+    assert f"the pre-tokenizer {other};" in inexact_cause("hf", OUT)
+    for chosen in kind, other:
+        assert converted(metadata={"tokenizer.ggml.pre": chosen})["pre"] == chosen
