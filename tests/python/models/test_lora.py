@@ -385,4 +385,6 @@ def test_new_rows_of_the_embedding_need_their_tokens():
     # Gemma 3 1B's own tokenizer has a token beyond the embedding, too.
     added = [*read_json("hf/tokenizer.json")["added_tokens"], {"id": 608, "content": "<image>"}]
     edit_json("hf/tokenizer.json", added_tokens=added)
-    assert ferry.open(ferry.convert("hf", to="gguf", lora="adapter")).metadata["tokenizer.ggml.tokens"][608] == "<image>"
+    assert (
+        ferry.open(ferry.convert("hf", to="gguf", lora="adapter")).metadata["tokenizer.ggml.tokens"][608] == "<image>"
+    )

@@ -257,11 +257,13 @@ def test_the_older_layout_of_a_short_nuq_tensor(count):
     groups = ferry.quantize(gaussian(count * 256) / 8, "nuq").reshape(-1, 144)
     expected = ferry.dequantize(groups.ravel(), "nuq")
     assert np.array_equal(ferry.load(sbs_files.container({"2w": groups.tobytes()}, "v1"))["w"], expected)
-    split = sbs_files.container({"2w": groups[:, :16].tobytes() + bytes(-16 * count % 64) + groups[:, 16:].tobytes()}, "v1")
+    split = sbs_files.container(
+        {"2w": groups[:, :16].tobytes() + bytes(-16 * count % 64) + groups[:, 16:].tobytes()}, "v1"
+    )
     if count == 4:
         assert np.array_equal(ferry.load(split)["w"], expected)
     else:
-        with pytest.raises(ferry.Error, match="before February 2025|no nuq tensor has"):
+        with pytest.raises(ferry.Error, match=r"before February 2025|no nuq tensor has"):
             ferry.load(split)
 
 
