@@ -2,7 +2,6 @@
 
 #include <map>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "base/fail.h"
 #include "base/json.h"
@@ -16,15 +15,7 @@
 namespace ferry::shard_index {
 namespace {
 
-using WeightMap = std::unordered_map<std::string, std::string>;
-
 bool probe(std::string_view head) { return trimmed(text_file_as_utf8(std::string(head))).starts_with('{'); }
-
-std::string checked_path(const Source& index, std::string_view written) {
-  const std::optional<std::string> path = path_inside("", written);
-  if (!path) fail_in(index, "the shard {} is not a file inside the index's folder", quote(written));
-  return *path;
-}
 
 Json read_weight_map(const OpenContext& context) {
   const Source& source = *context.source;
@@ -39,36 +30,28 @@ Json read_weight_map(const OpenContext& context) {
           "this is JSON, but not a shard index, as it has no \"weight_map\"; give the weights' file or their folder");
 }
 
-// Returns the shards' paths in the order in which they will be opened, up to the first path that is not allowed.
-std::vector<std::string> shards_in(const Json& weight_map) {
-  std::unordered_set<std::string_view> seen;
-  std::vector<std::string> paths;
-  for (const Json& entry : weight_map.items) {
-    if (!seen.insert(entry.text).second) continue;
-    const std::optional<std::string> path = path_inside("", entry.text);
-    if (!path) break;
-    paths.push_back(*path);
-  }
-  return paths;
-}
-
 Archive open(const OpenContext& context) {
   const Source& source = *context.source;
   const Json weight_map = read_weight_map(context);
   if (!context.open_part) fail_in(source, "a shard cannot be an index itself");
 
-  if (context.expect_parts) context.expect_parts(shards_in(weight_map));
-  WeightMap file_of;
+  std::unordered_map<std::string, std::string> file_of;
   std::map<std::string, Archive, decltype(&natural_less)> shards(natural_less);
+  std::vector<std::string> paths;  // In the order in which the index first names them.
   for (const Json& entry : weight_map.items) {
     if (entry.kind != Json::Kind::kString)
       fail_in(source, "the shard of tensor {} is not a file name", quote(entry.key));
-    const std::string path = checked_path(source, entry.text);
-    if (file_of.emplace(entry.key, path).first->second != path)
+    const std::optional<std::string> path = path_inside("", entry.text);
+    if (!path) fail_in(source, "the shard {} is not a file inside the index's folder", quote(entry.text));
+    if (file_of.emplace(entry.key, *path).first->second != *path)
       fail_in(source, "tensor {} is given two shards", quote(entry.key));
-    const auto [shard, added] = shards.try_emplace(path);
-    if (added) shard->second = context.open_part(path);
-    if (shard->second.tensors.find(entry.key) == nullptr) {
+    if (shards.try_emplace(*path).second) paths.push_back(*path);
+  }
+  if (context.expect_parts) context.expect_parts(paths);
+  for (const std::string& path : paths) shards[path] = context.open_part(path);
+  for (const Json& entry : weight_map.items) {
+    const std::string& path = file_of[entry.key];
+    if (shards[path].tensors.find(entry.key) == nullptr) {
       fail_in(source, "tensor {} is not in {}, where the index puts it; the files may be of different versions",
               quote(entry.key), quote(path));
     }
