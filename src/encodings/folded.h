@@ -1,4 +1,4 @@
-// The names of ways to store a tensor in several parts. tensor/formula.h and tensor/coded.h compute their values.
+// The names of ways to store a tensor in several parts. Such a tensor's values are computed, and read as f32.
 #pragma once
 
 #include "encodings/spec.h"

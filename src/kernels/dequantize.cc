@@ -58,11 +58,15 @@ void look_up_planes(const uint8_t* codes, size_t count, const NibbleTable* table
   }
 }
 
+HWY_INLINE float masked(float value, float mask) { return mask == 0 ? 0 : value; }
+HWY_INLINE Floats masked(Floats value, Floats mask) { return hn::IfThenZeroElse(mask == splat(0), value); }
+
 template <Operation How, class T>
 HWY_INLINE T combined(T value, T operand) {
   if constexpr (How == Operation::kSubtract) return value - operand;
   if constexpr (How == Operation::kMultiply) return value * operand;
   if constexpr (How == Operation::kDivide) return value / operand;
+  if constexpr (How == Operation::kMask) return masked(value, operand);
   return value + operand;
 }
 
@@ -125,6 +129,7 @@ void apply_any(Operation operation, const Operands* operands, float* values, siz
     case Operation::kMultiply: return apply_as<Operation::kMultiply>(*operands, values, count);
     case Operation::kDivide: return apply_as<Operation::kDivide>(*operands, values, count);
     case Operation::kAdd: return apply_as<Operation::kAdd>(*operands, values, count);
+    case Operation::kMask: return apply_as<Operation::kMask>(*operands, values, count);
   }
 }
 

@@ -19,7 +19,8 @@ struct NibbleTable {
 // The codes are under 16.
 void look_up(const uint8_t* codes, size_t count, const NibbleTable& table, float* out);
 
-enum class Operation : uint8_t { kSubtract, kMultiply, kDivide, kAdd };
+// kMask keeps the value where the operand is not 0, and gives +0 elsewhere.
+enum class Operation : uint8_t { kSubtract, kMultiply, kDivide, kAdd, kMask };
 
 // Which operand goes with value i: that at `indexes[i]`, or without those, at `(phase + i) / group`.
 struct Operands {

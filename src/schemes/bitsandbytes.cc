@@ -55,14 +55,14 @@ TensorDataPtr with_negative_zero(const TensorDataPtr& table) {
 TensorDataPtr nested_scales(Layer& layer, const Json& state, uint64_t blocks) {
   const Tensor& codes = layer.require("*.absmax", {DType::kU8});
   layer.check_shape(codes, {blocks});
-  Coding coding{{blocks}, {.stored = codes.data(), .table = flat_floats(layer, "*.nested_quant_map", 256)}};
+  Dequantization how{{blocks}, {.stored = codes.data(), .table = flat_floats(layer, "*.nested_quant_map", 256)}};
   const uint64_t size = size_in(layer, state, "nested_blocksize");
   const std::optional<double> offset = parse_number<double>(text_of(state.find("nested_offset")));
   if (!offset || !(std::abs(*offset) <= std::numeric_limits<float>::max()))
     layer.fail_as_damaged("its quant_state has no finite nested_offset");
-  coding.steps = {group_step(Operation::kMultiply, flat_floats(layer, "*.nested_absmax", ceil_div(blocks, size)), size),
-                  constant_step(Operation::kAdd, static_cast<float>(*offset), coding.shape)};
-  return coded_data(std::move(coding));
+  how.steps = {group_step(Operation::kMultiply, flat_floats(layer, "*.nested_absmax", ceil_div(blocks, size)), size),
+               constant_step(Operation::kAdd, static_cast<float>(*offset), how.shape)};
+  return dequantized_view(std::move(how));
 }
 
 Decoded four_bits(Layer& layer) {
@@ -86,7 +86,7 @@ Decoded four_bits(Layer& layer) {
   const TensorDataPtr scales = nested ? nested_scales(layer, state, blocks) : flat_floats(layer, "*.absmax", blocks);
   const TensorDataPtr table = flat_floats(layer, "*.quant_map", 16);
 
-  const TensorDataPtr values = coded_data({
+  const TensorDataPtr values = dequantized_view({
       {count},
       {flat_view(codes.data()), 4, BitOrder::kHighNibbleFirst, DType::kU8, fp4 ? with_negative_zero(table) : table},
       {group_step(Operation::kMultiply, scales, size)},
@@ -108,9 +108,9 @@ Decoded eight_bits(Layer& layer) {
   const TensorDataPtr scales = reshape_view(flat_floats(layer, "SCB", codes.shape()[0]), {codes.shape()[0], 1});
   const Step rows = group_step(Operation::kMultiply, scales, codes.shape()[1]);
   return {kBnbInt8,
-          coded_data({codes.shape(),
-                      {.stored = codes.data(), .type = DType::kI8},
-                      {rows, constant_step(Operation::kMultiply, 1.0F / 127, codes.shape())}}),
+          dequantized_view({codes.shape(),
+                            {.stored = codes.data(), .type = DType::kI8},
+                            {rows, constant_step(Operation::kMultiply, 1.0F / 127, codes.shape())}}),
           scheme_of(8, rows, codes.shape())};
 }
 

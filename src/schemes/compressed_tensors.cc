@@ -76,27 +76,28 @@ TensorDataPtr unpacked_zeros(Layer& layer, const Tensor& zeros, Packing packing,
   stored[rows] = packing.words_for(shape[rows]);
   layer.check_shape(zeros, stored);
   std::swap(shape[rows], shape[rows + 1]);
-  return transposed_view(coded_data({std::move(shape), {transposed_view(zeros.data()), packing.bits, packing.order}}));
+  return transposed_view(
+      dequantized_view({std::move(shape), {transposed_view(zeros.data()), packing.bits, packing.order}}));
 }
 
 Decoded packed_integers(Layer& layer, const Tensor& codes) {
   const Shape shape = true_shape(layer, codes);
   const Packing packing = packing_of(layer, codes, shape.back());
   layer.set_shape(shape);
-  Coding coding{shape, {codes.data(), packing.bits, packing.order}};
+  Dequantization how{shape, {codes.data(), packing.bits, packing.order}};
   const Step scales = step_from(layer, Operation::kMultiply, layer.require_floats("*_scale"), shape);
 
   if (layer.has("*_zero_point", {DType::kI32})) {
     const Tensor& zeros = layer.require("*_zero_point");
-    coding.steps = {{Operation::kSubtract, unpacked_zeros(layer, zeros, packing, scales.table->shape()), scales.block}};
+    how.steps = {{Operation::kSubtract, unpacked_zeros(layer, zeros, packing, scales.table->shape()), scales.block}};
   } else {
-    coding.steps = {constant_step(Operation::kSubtract, static_cast<float>(1 << (packing.bits - 1)), shape)};
-    add_zero_points(layer, scales, coding);
+    how.steps = {constant_step(Operation::kSubtract, static_cast<float>(1 << (packing.bits - 1)), shape)};
+    add_zero_points(layer, scales, how);
   }
-  coding.steps.push_back(scales);
-  add_groups(layer, scales, coding);
+  how.steps.push_back(scales);
+  add_group_index(layer, scales, how);
   Scheme scheme = scheme_of(packing.bits, scales, shape, remarks_on(layer));
-  return {kPackQuantized, coded_data(std::move(coding)), std::move(scheme)};
+  return {kPackQuantized, dequantized_view(std::move(how)), std::move(scheme)};
 }
 
 // Whether the transforms of that group were all multiplied into the weights, and so do nothing as the model runs.
@@ -118,17 +119,17 @@ void refuse_transforms(Layer& layer) {
   layer.refuse("compressed-tensors with a transform_config");
 }
 
-void add_zero_points(Layer& layer, const Step& scales, Coding& coding) {
+void add_zero_points(Layer& layer, const Step& scales, Dequantization& how) {
   if (!layer.has("*_zero_point") && !layer.settings().all_asymmetric()) return;
-  const Tensor& zeros = is_float8(coding.codes.type) ? layer.require_floats("*_zero_point")
-                                                     : layer.require("*_zero_point", {DType::kI8, DType::kI32});
+  const Tensor& zeros = is_float8(how.codes.type) ? layer.require_floats("*_zero_point")
+                                                  : layer.require("*_zero_point", {DType::kI8, DType::kI32});
   if (zeros.size() != element_count(scales.table->shape())) layer.check_shape(zeros, scales.table->shape());
-  coding.steps.push_back({Operation::kSubtract, reshape_view(zeros.data(), scales.table->shape()), scales.block});
+  how.steps.push_back({Operation::kSubtract, reshape_view(zeros.data(), scales.table->shape()), scales.block});
 }
 
-void add_groups(Layer& layer, const Step& scales, Coding& coding) {
-  take_groups(layer, "*_g_idx", scales.table->shape().back(), coding);
-  coding.groups_may_be_unset = true;
+void add_group_index(Layer& layer, const Step& scales, Dequantization& how) {
+  take_group_index(layer, "*_g_idx", scales.table->shape().back(), how);
+  how.group_index_may_be_unset = true;
 }
 
 std::string remarks_on(const Layer& layer) {

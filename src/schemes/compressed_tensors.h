@@ -9,9 +9,9 @@ namespace ferry::schemes {
 void refuse_transforms(Layer& layer);
 
 // Subtracts those that are stored one to an element, if the layer has them or ought to.
-void add_zero_points(Layer& layer, const Step& scales, Coding& coding);
+void add_zero_points(Layer& layer, const Step& scales, Dequantization& how);
 
-void add_groups(Layer& layer, const Step& scales, Coding& coding);
+void add_group_index(Layer& layer, const Step& scales, Dequantization& how);
 
 // "asymmetric, act-order".
 std::string remarks_on(const Layer& layer);

@@ -9,10 +9,10 @@ namespace ferry::schemes {
 namespace {
 
 // With a scale for every `group` values.
-Decoded scaled_e2m1(Encoding encoding, Coding coding, TensorDataPtr scales, uint64_t group) {
-  coding.steps = {group_step(Operation::kMultiply, std::move(scales), group)};
-  Scheme scheme = scheme_of(4, coding.steps[0], coding.shape);
-  return {encoding, coded_data(std::move(coding)), std::move(scheme)};
+Decoded scaled_e2m1(Encoding encoding, Dequantization how, TensorDataPtr scales, uint64_t group) {
+  how.steps = {group_step(Operation::kMultiply, std::move(scales), group)};
+  Scheme scheme = scheme_of(4, how.steps[0], how.shape);
+  return {encoding, dequantized_view(std::move(how)), std::move(scheme)};
 }
 
 Shape with_groups(Shape shape, uint64_t size) {
@@ -22,7 +22,7 @@ Shape with_groups(Shape shape, uint64_t size) {
 
 }  // namespace
 
-Coding e2m1_coding(const TensorDataPtr& stored) {
+Dequantization e2m1_codes(const TensorDataPtr& stored) {
   static const TensorDataPtr values = [] {
     static constexpr uint8_t kEveryCode[] = {0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE};
     return Tensor::from_bytes("", DType::kF4E2M1, {16}, std::as_bytes(std::span(kEveryCode))).data();
@@ -33,23 +33,23 @@ Coding e2m1_coding(const TensorDataPtr& stored) {
 }
 
 Decoded mxfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales) {
-  Coding coding = e2m1_coding(codes);
-  layer.set_shape(coding.shape);
-  layer.check_shape(scales, with_groups(coding.shape, 32));
-  return scaled_e2m1(kMxfp4Hf, std::move(coding), reinterpreted(scales.data(), DType::kF8E8M0), 32);
+  Dequantization how = e2m1_codes(codes);
+  layer.set_shape(how.shape);
+  layer.check_shape(scales, with_groups(how.shape, 32));
+  return scaled_e2m1(kMxfp4Hf, std::move(how), reinterpreted(scales.data(), DType::kF8E8M0), 32);
 }
 
 Decoded nvfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales, Operation operation,
               const Tensor* overall) {
-  Coding coding = e2m1_coding(codes);
-  layer.set_shape(coding.shape);
-  const bool wide = layer.settings().group_sizes().contains(32) && scales.shape() == with_groups(coding.shape, 32);
+  Dequantization how = e2m1_codes(codes);
+  layer.set_shape(how.shape);
+  const bool wide = layer.settings().group_sizes().contains(32) && scales.shape() == with_groups(how.shape, 32);
   if (wide) layer.rely_on_settings();
   const uint64_t group = wide ? 32 : 16;
-  layer.check_shape(scales, with_groups(coding.shape, group));
-  Coding of_scales{scales.shape(), {.stored = scales.data(), .type = DType::kF8E4M3}};
+  layer.check_shape(scales, with_groups(how.shape, group));
+  Dequantization of_scales{scales.shape(), {.stored = scales.data(), .type = DType::kF8E4M3}};
   if (overall != nullptr) of_scales.steps = {step_from(layer, operation, *overall, scales.shape())};
-  return scaled_e2m1(kNvfp4Hf, std::move(coding), coded_data(std::move(of_scales)), group);
+  return scaled_e2m1(kNvfp4Hf, std::move(how), dequantized_view(std::move(of_scales)), group);
 }
 
 }  // namespace ferry::schemes

@@ -37,11 +37,10 @@ std::optional<Decoded> fold_gpt_oss(Layer& layer) {
   const TensorDataPtr rows = reshape_view(blocks.data(), shape);
   if (dotted || shape.size() != 3) return mxfp4(layer, rows, scales);
 
-  Coding coding = e2m1_coding(transposed_nibbles_view(rows, kLowestFirst));
-  coding.shape.back() = shape[1];
-  coding.steps = {
-      {Operation::kMultiply, reinterpreted(transposed_view(scales.data()), DType::kF8E8M0), {1, kGroup, 1}}};
-  return Decoded{kMxfp4Hf, coded_data(std::move(coding)), {4, kGroup, "4-bit, groups of 32"}};
+  Dequantization how = e2m1_codes(transposed_nibbles_view(rows, kLowestFirst));
+  how.shape.back() = shape[1];
+  how.steps = {{Operation::kMultiply, reinterpreted(transposed_view(scales.data()), DType::kF8E8M0), {1, kGroup, 1}}};
+  return Decoded{kMxfp4Hf, dequantized_view(std::move(how)), {4, kGroup, "4-bit, groups of 32"}};
 }
 
 }  // namespace ferry::schemes

@@ -107,25 +107,25 @@ Decoded gptq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tenso
   uint64_t inputs = codes.shape()[0] * word / bits;
   const Tensor* index = layer.find("g_idx");
   if (index != nullptr && ceil_div(index->size() * bits, word) == codes.shape()[0]) inputs = index->size();
-  Coding coding{{outputs, inputs}, {transposed_view(codes.data()), bits}};
-  layer.set_shape(coding.shape);
+  Dequantization how{{outputs, inputs}, {transposed_view(codes.data()), bits}};
+  layer.set_shape(how.shape);
   layer.check_shape(zeros, {groups, zeros.shape()[1]});
-  take_groups(layer, "g_idx", groups, coding);
-  const uint64_t size = coding.groups ? find_group_size(layer, inputs, groups).value_or(ceil_div(inputs, groups))
-                                      : group_size(layer, scales, inputs, groups);
+  take_group_index(layer, "g_idx", groups, how);
+  const uint64_t size = how.group_index ? find_group_size(layer, inputs, groups).value_or(ceil_div(inputs, groups))
+                                        : group_size(layer, scales, inputs, groups);
 
   const Step scaling = group_step(Operation::kMultiply, transposed_view(scales.data()), size);
   const auto decoded_with = [&](const TensorDataPtr& points, bool is_scaled) {
-    Coding whole = coding;
+    Dequantization whole = how;
     whole.steps = {group_step(Operation::kSubtract, transposed_view(points), size)};
     if (is_scaled) whole.steps.push_back(scaling);
-    return coded_data(std::move(whole));
+    return dequantized_view(std::move(whole));
   };
-  const TensorDataPtr stored_zeros = coded_data({scales.shape(), {zeros.data(), bits}});
+  const TensorDataPtr stored_zeros = dequantized_view({scales.shape(), {zeros.data(), bits}});
   Codes v1_zeros{zeros.data(), bits};
   undo_v1(v1_zeros);
   GptqReadings readings{
-      .as_v1 = decoded_with(coded_data({scales.shape(), std::move(v1_zeros)}), true),
+      .as_v1 = decoded_with(dequantized_view({scales.shape(), std::move(v1_zeros)}), true),
       .as_v2 = decoded_with(stored_zeros, true),
       .stored_zeros = stored_zeros,
       .offsets = decoded_with(stored_zeros, false),
@@ -135,25 +135,25 @@ Decoded gptq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tenso
 
   if (!layer.settings().empty()) layer.rely_on_settings();
   const GptqClaims claims = claims_of(layer);
-  const bool act_order = coding.groups && flag_of(layer.settings().find("desc_act")).value_or(false);
+  const bool act_order = how.group_index && flag_of(layer.settings().find("desc_act")).value_or(false);
   return {kGptq,
           gptq_data(std::move(readings), claims, fmt::format("layer {}", quote(layer.name())),
                     layer.checkpoint().allows_inexact()),
-          scheme_of(bits, scaling, coding.shape, gptq_remarks(claims, act_order))};
+          scheme_of(bits, scaling, how.shape, gptq_remarks(claims, act_order))};
 }
 
 Decoded awq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tensor& scales) {
   const uint64_t groups = scales.shape()[0];
-  Coding coding{{scales.shape()[1], codes.shape()[0]}, {transposed_nibbles_view(codes.data(), kAwqOrder), 4}};
-  layer.set_shape(coding.shape);
+  Dequantization how{{scales.shape()[1], codes.shape()[0]}, {transposed_nibbles_view(codes.data(), kAwqOrder), 4}};
+  layer.set_shape(how.shape);
   layer.check_shape(zeros, {groups, codes.shape()[1]});
-  const uint64_t size = group_size(layer, scales, coding.shape[1], groups);
+  const uint64_t size = group_size(layer, scales, how.shape[1], groups);
   const TensorDataPtr points =
-      coded_data({{coding.shape[0], groups}, {transposed_nibbles_view(zeros.data(), kAwqOrder), 4}});
-  coding.steps = {group_step(Operation::kSubtract, points, size),
-                  group_step(Operation::kMultiply, transposed_view(scales.data()), size)};
-  Scheme scheme = scheme_of(4, coding.steps[1], coding.shape);
-  return {kAwq, coded_data(std::move(coding)), std::move(scheme)};
+      dequantized_view({{how.shape[0], groups}, {transposed_nibbles_view(zeros.data(), kAwqOrder), 4}});
+  how.steps = {group_step(Operation::kSubtract, points, size),
+               group_step(Operation::kMultiply, transposed_view(scales.data()), size)};
+  Scheme scheme = scheme_of(4, how.steps[1], how.shape);
+  return {kAwq, dequantized_view(std::move(how)), std::move(scheme)};
 }
 
 // Those that have the same names as GPTQ and AWQ.

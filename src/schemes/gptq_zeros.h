@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "tensor/coded.h"
+#include "tensor/dequantization.h"
 
 namespace ferry::schemes {
 

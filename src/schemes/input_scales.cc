@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "tensor/column_scaled.h"
-#include "tensor/views.h"
+#include "tensor/dequantization.h"
 
 namespace ferry::schemes {
 namespace {
@@ -55,7 +54,7 @@ TensorDataPtr scaled(Layer& layer, const TensorDataPtr& values, Operation operat
   const Shape& shape = values->shape();
   if (shape.size() != 2) layer.refuse(layer.layout() + " with scaled inputs");
   if (factors.size() != shape[1]) layer.check_shape(factors, {shape[1]});
-  return column_scaled_view(values, operation, reshape_view(factors.data(), {shape[1]}));
+  return column_scaled_view(values, operation, factors.data());
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 #include "base/fail.h"
 #include "schemes/settings.h"
-#include "tensor/coded.h"
+#include "tensor/dequantization.h"
 #include "tensorferry/archive.h"
 
 namespace ferry::schemes {

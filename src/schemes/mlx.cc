@@ -30,23 +30,22 @@ Decoded affine(Layer& layer, const Tensor& codes, const Tensor& scales, uint64_t
                           said_bits, size, bits_per_group);
   }
   const auto bits = static_cast<uint32_t>(said_bits);
-  Coding coding{scales.shape(), {codes.data(), bits}};
-  coding.shape.back() *= size;
-  layer.set_shape(coding.shape);
+  Dequantization how{scales.shape(), {codes.data(), bits}};
+  how.shape.back() *= size;
+  layer.set_shape(how.shape);
   const Tensor& biases = layer.require_floats("biases");
   layer.check_shape(biases, scales.shape());
-  coding.steps = {group_step(Operation::kMultiply, scales.data(), size),
-                  group_step(Operation::kAdd, biases.data(), size)};
-  Scheme scheme = scheme_of(bits, coding.steps[0], coding.shape);
-  return {kMlxAffine, coded_data(std::move(coding)), std::move(scheme)};
+  how.steps = {group_step(Operation::kMultiply, scales.data(), size), group_step(Operation::kAdd, biases.data(), size)};
+  Scheme scheme = scheme_of(bits, how.steps[0], how.shape);
+  return {kMlxAffine, dequantized_view(std::move(how)), std::move(scheme)};
 }
 
 Decoded mxfp8(const Tensor& codes, const Tensor& scales) {
-  Coding coding{codes.shape(), {.stored = codes.data(), .type = DType::kF8E4M3}};
-  coding.shape.back() *= 4;
-  coding.steps = {group_step(Operation::kMultiply, reinterpreted(scales.data(), DType::kF8E8M0), 32)};
-  Scheme scheme = scheme_of(8, coding.steps[0], coding.shape, "e4m3, ue8m0 scales");
-  return {kFp8, coded_data(std::move(coding)), std::move(scheme)};
+  Dequantization how{codes.shape(), {.stored = codes.data(), .type = DType::kF8E4M3}};
+  how.shape.back() *= 4;
+  how.steps = {group_step(Operation::kMultiply, reinterpreted(scales.data(), DType::kF8E8M0), 32)};
+  Scheme scheme = scheme_of(8, how.steps[0], how.shape, "e4m3, ue8m0 scales");
+  return {kFp8, dequantized_view(std::move(how)), std::move(scheme)};
 }
 
 }  // namespace

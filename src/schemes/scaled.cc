@@ -5,7 +5,6 @@
 #include "schemes/compressed_tensors.h"
 #include "schemes/e2m1.h"
 #include "schemes/tables.h"
-#include "tensor/views.h"
 
 namespace ferry::schemes {
 namespace {
@@ -28,23 +27,16 @@ std::string comfy_format(Layer& layer) {
 Decoded one_byte_each(Layer& layer, const Tensor& codes, DType type, const Tensor& stored_scales) {
   const Shape& shape = codes.shape();
   layer.set_shape(shape);
-  Coding coding{shape, {.stored = codes.data(), .type = type}};
+  Dequantization how{shape, {.stored = codes.data(), .type = type}};
   const Step scales = step_from(layer, Operation::kMultiply, stored_scales, shape);
-  add_zero_points(layer, scales, coding);
-  coding.steps.push_back(scales);
-  add_groups(layer, scales, coding);
+  add_zero_points(layer, scales, how);
+  how.steps.push_back(scales);
+  add_group_index(layer, scales, how);
 
   std::string remarks = type == DType::kI8 ? remarks_on(layer) : std::string(dtype_name(type).substr(3));
   if (scales.table->encoding() == DType::kF8E8M0) remarks += ", ue8m0 scales";
   Scheme scheme = scheme_of(8, scales, shape, remarks);
-  // A convolution's rows are too short to decode one by one.
-  if (shape.size() > 2 && stored_scales.size() == 1 && !coding.groups) {
-    coding.shape = {codes.size()};
-    coding.codes.stored = flat_view(codes.data());
-    for (Step& step : coding.steps) step = {step.operation, flat_view(step.table), coding.shape};
-  }
-  return {type == DType::kI8 ? kScaledInt8 : kFp8, reshape_view(coded_data(std::move(coding)), shape),
-          std::move(scheme)};
+  return {type == DType::kI8 ? kScaledInt8 : kFp8, dequantized_view(std::move(how)), std::move(scheme)};
 }
 
 const Tensor& require_scales(Layer& layer, PartName part) {

@@ -104,12 +104,12 @@ Step group_step(Operation operation, TensorDataPtr table, uint64_t size) {
   return {operation, std::move(table), std::move(block)};
 }
 
-void take_groups(Layer& layer, PartName part, uint64_t group_count, Coding& coding) {
+void take_group_index(Layer& layer, PartName part, uint64_t group_count, Dequantization& how) {
   if (!layer.has(part) && !(group_count > 1 && layer.settings().all_act_order())) return;
   const Tensor& groups = layer.require_integers(part);
-  layer.check_shape(groups, {coding.shape.back()});
-  coding.groups = groups.data();
-  coding.groups_label = fmt::format("layer {} ({}): {}", quote(layer.name()), layer.layout(), quote(groups.name()));
+  layer.check_shape(groups, {how.shape.back()});
+  how.group_index = groups.data();
+  how.group_index_name = fmt::format("layer {} ({}): {}", quote(layer.name()), layer.layout(), quote(groups.name()));
 }
 
 Scheme scheme_of(uint32_t bits, const Step& scales, const Shape& shape, std::string_view remarks) {

@@ -26,8 +26,8 @@ Step constant_step(Operation operation, float operand, const Shape& shape);
 // One entry for each `size` values of a row.
 Step group_step(Operation operation, TensorDataPtr table, uint64_t size);
 
-// Gives the coding the layer's index of groups, if it has that part or, by the config, ought to.
-void take_groups(Layer& layer, PartName part, uint64_t group_count, Coding& coding);
+// Gives the how the layer's index of groups, if it has that part or, by the config, ought to.
+void take_group_index(Layer& layer, PartName part, uint64_t group_count, Dequantization& how);
 
 // "4-bit, groups of 128", and then the remarks.
 Scheme scheme_of(uint32_t bits, const Step& scales, const Shape& shape, std::string_view remarks = {});

@@ -43,12 +43,12 @@ void RunReader::read_floats(uint64_t first, uint64_t count, float* out) const {
   ferry::read_floats(*reader_, encoding(), {{first}, {count}}, out);
 }
 
-void read_floats(TensorReader& reader, Encoding stored, const Box& box, float* out) {
+void read_as(TensorReader& reader, Encoding stored, const Box& box, DType dtype, std::byte* out) {
   const uint64_t count = element_count(box.shape);
-  if (stored == DType::kF32) return reader.read(box, std::as_writable_bytes(std::span(out, count)));
+  if (stored == dtype) return reader.read(box, {out, stored.nbytes(count)});
   const Scratch elements(stored.nbytes(count));
   reader.read(box, elements.bytes());
-  transcode(stored, elements.bytes().data(), count, DType::kF32, reinterpret_cast<std::byte*>(out));
+  transcode(stored, elements.bytes().data(), count, dtype, out);
 }
 
 }  // namespace ferry

@@ -34,7 +34,11 @@ class RunReader {
   std::unique_ptr<TensorReader> reader_;
 };
 
-// Reads a box of a tensor whose elements are `stored`, as f32.
-void read_floats(TensorReader& reader, Encoding stored, const Box& box, float* out);
+// Reads a box from `reader`, whose elements have the encoding `stored`, and converts it to `dtype`.
+void read_as(TensorReader& reader, Encoding stored, const Box& box, DType dtype, std::byte* out);
+
+inline void read_floats(TensorReader& reader, Encoding stored, const Box& box, float* out) {
+  read_as(reader, stored, box, DType::kF32, reinterpret_cast<std::byte*>(out));
+}
 
 }  // namespace ferry

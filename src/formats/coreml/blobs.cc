@@ -53,7 +53,7 @@ StoredNumbers Blobs::locate(const Literal& literal, const Source& program, const
               format_shape(literal.shape), size, literal.bytes.size());
     }
     const auto bytes = std::make_shared<const std::string>(literal.bytes);
-    return {{memory_source(bytes_of(*bytes), bytes), 0}, type.dtype, bits};
+    return {{memory_source(bytes_of(*bytes), bytes), 0}, bits};
   }
 
   const std::optional<std::string> path = literal.file.starts_with(kProgramFolder)
@@ -74,7 +74,7 @@ StoredNumbers Blobs::locate(const Literal& literal, const Source& program, const
             literal.record, type.name, format_shape(literal.shape), quote(tensor));
   }
   require(record.offset, size);
-  return {{source, record.offset}, type.dtype, bits};
+  return {{source, record.offset}, bits};
 }
 
 }  // namespace ferry::coreml

@@ -8,9 +8,15 @@
 
 #include "formats/coreml/program.h"
 #include "plan/format.h"
-#include "tensor/formula.h"
+#include "tensor/data.h"
 
 namespace ferry::coreml {
+
+// Where a literal's numbers lie, in row-major order.
+struct StoredNumbers {
+  Location location;
+  uint32_t bits;  // The stored width of each number. If it is under 8, the numbers are one stream of bits.
+};
 
 class Blobs {
  public:

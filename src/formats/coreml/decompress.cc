@@ -6,7 +6,12 @@
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "encodings/folded.h"
+#include "encodings/transcode.h"
 #include "io/sources.h"
+#include "tensor/bit_packed.h"
+#include "tensor/dequantization.h"
+#include "tensor/palette.h"
+#include "tensor/views.h"
 
 namespace ferry::coreml {
 namespace {
@@ -23,10 +28,9 @@ constexpr std::string_view kParameters[] = {
     "shape", "source_val", "vector_axis",  "zero_point"};
 
 // A mask in the program's text is not packed yet.
-Location packed_mask(const Formula& mask) {
-  const uint64_t count = element_count(mask.shape());
-  std::vector<float> values(count);
-  if (count != 0) mask.evaluate(whole_box(mask.shape()), values.data());
+Location packed_mask(const TensorDataPtr& mask) {
+  const std::vector<uint8_t> values = Tensor("", mask).to_vector<uint8_t>();
+  const uint64_t count = values.size();
   std::vector<std::byte> bits(ceil_div(count, 8));
   for (uint64_t i = 0; i < count; ++i) bits[i / 8] |= static_cast<std::byte>(values[i] != 0 ? 1 << i % 8 : 0);
   return {memory_source(std::move(bits)), 0};
@@ -42,6 +46,13 @@ bool same_bits(const Location& a, const Location& b, uint64_t count) {
   return true;
 }
 
+// Unlike `cast`, this lets values overflow to infinity, as NumPy does.
+TensorDataPtr rounded_to_half(const TensorDataPtr& floats) {
+  return derived_view(floats, DType::kF16, [](const Box& box, std::span<const std::byte> in, std::span<std::byte> out) {
+    transcode(DType::kF32, in.data(), element_count(box.shape), DType::kF16, out.data());
+  });
+}
+
 class Decompression {
  public:
   Decompression(const Operands& operands, const std::string& what) : operands_(operands), what_(what) {}
@@ -54,7 +65,7 @@ class Decompression {
     const bool old = operands_.contains("shape");  // Before iOS 18, indexes and masks were flat bytes.
     if (operation == "constexpr_affine_dequantize") return {affine()};
     if (operation == "constexpr_cast") return {made(numbers("source_val"), at("source_val").type, kCoreMlCast)};
-    if (operation == "constexpr_blockwise_shift_scale") return {blockwise(numbers("data"))};
+    if (operation == "constexpr_blockwise_shift_scale") return {blockwise(numbers("data"), "data")};
     if (operation == "constexpr_lut_to_dense")
       return {old ? old_palette() : palette(numbers("indices"), at("indices").type)};
     if (operation == "constexpr_sparse_to_dense") return {old ? old_sparse() : sparse()};
@@ -63,7 +74,7 @@ class Decompression {
       return pruned(at("indices_mask"), dense);
     }
     if (operation == "constexpr_sparse_blockwise_shift_scale")
-      return pruned(at("data_mask"), blockwise(in_place("data_mask", "nonzero_data")));
+      return pruned(at("data_mask"), blockwise(in_place("data_mask", "nonzero_data"), "nonzero_data"));
     fail<UnsupportedError>("{} is made by {}, which tensorferry does not know", what_, quote(operation));
   }
 
@@ -75,26 +86,24 @@ class Decompression {
   const Constant& at(std::string_view parameter) const {
     const auto found = operands_.find(parameter);
     require(found != operands_.end(), fmt::format("has no {}", parameter));
-    if (!found->second.formula) throw UnsupportedError(found->second.unreadable);
+    if (!found->second.data) throw UnsupportedError(found->second.unreadable);
     return found->second;
   }
 
   // An operand that f32 holds exactly.
-  FormulaPtr numbers(std::string_view parameter) const {
+  TensorDataPtr numbers(std::string_view parameter) const {
     const Constant& operand = at(parameter);
     if (operand.sparse_key || (operand.type->bits > 16 && operand.type->dtype != DType::kF32))
       fail<UnsupportedError>("{} has a kind of {} that tensorferry does not know", what_, parameter);
-    return operand.formula;
+    return operand.data;
   }
 
   std::vector<int64_t> integers(std::string_view parameter) const {
     const Constant& operand = at(parameter);
-    const Shape& shape = operand.formula->shape();
     require(operand.stored && operand.stored->bits == 32 && !is_floating(operand.type->dtype) &&
-                element_count(shape) <= kMaxRank,
+                element_count(operand.data->shape()) <= kMaxRank,
             fmt::format("has no possible {}", parameter));
-    const auto& [source, offset] = operand.stored->location;
-    return Tensor("", operand.type->dtype, shape, source, offset).to_vector<int64_t>();
+    return Tensor("", operand.data).to_vector<int64_t>();
   }
 
   size_t axis_of(std::string_view parameter, size_t rank) const {
@@ -104,9 +113,9 @@ class Decompression {
     return static_cast<size_t>((axis[0] + count) % count);
   }
 
-  Constant made(FormulaPtr formula, const ElementType* type, const EncodingSpec& encoding) const {
-    require(checked_nbytes(formula->shape(), DType::kF32).has_value(), "has an impossible shape");
-    Constant result{.formula = std::move(formula), .type = type, .encoding = &encoding};
+  Constant made(TensorDataPtr data, const ElementType* type, const EncodingSpec& encoding) const {
+    require(checked_nbytes(data->shape(), DType::kF32).has_value(), "has an impossible shape");
+    Constant result{.data = std::move(data), .type = type, .encoding = &encoding};
     for (const auto& [parameter, operand] : operands_) {
       if (parameter == "shape" || parameter.ends_with("axis")) continue;
       result.parts.insert(operand.parts.begin(), operand.parts.end());
@@ -125,37 +134,62 @@ class Decompression {
                               format_shape(values)));
   }
 
-  // The tables have the rank of the codes by now.
-  Constant scaled(const FormulaPtr& codes, const FormulaPtr& scale, const FormulaPtr& offset,
-                  const EncodingSpec& encoding) const {
-    require(scale->dtype() == DType::kF16 || scale->dtype() == DType::kF32, "has a scale that is not fp16 or fp32");
-    check_table("scale", scale->shape(), codes->shape());
-    if (offset) check_table("offset", offset->shape(), codes->shape());
-    return made(scaled_formula(codes, scale, offset), at("scale").type, encoding);
+  // An operand's values, with the dtype that the program gives them. `data` may hold them as f32 instead.
+  struct Typed {
+    TensorDataPtr data;
+    DType dtype;
+  };
+
+  Typed typed(TensorDataPtr data, std::string_view parameter) const {
+    return {std::move(data), at(parameter).type->dtype};
   }
 
-  Constant blockwise(const FormulaPtr& codes) const {
-    return scaled(codes, numbers("scale"), operands_.contains("offset") ? numbers("offset") : nullptr,
-                  kCoreMlBlockwise);
+  // Returns scale * (codes - offset), rounded as coremltools rounds it: the codes are cast to the scale's dtype, and
+  // NumPy computes each step in the wider dtype of its two operands. The tables must have the rank of the codes.
+  Constant scaled(Typed codes, const TensorDataPtr& scale, const std::optional<Typed>& offset,
+                  const EncodingSpec& encoding) const {
+    using enum DType;
+    const DType dtype = at("scale").type->dtype;
+    const Shape shape = codes.data->shape();
+    require(dtype == kF16 || dtype == kF32, "has a scale that is not fp16 or fp32");
+    check_table("scale", scale->shape(), shape);
+    if (dtype == kF16 && codes.dtype == kF32) codes.data = rounded_to_half(codes.data);
+    Dequantization how{shape, unpacked_codes(codes.data)};
+    if (offset) {
+      check_table("offset", offset->data->shape(), shape);
+      // The difference of two bytes is exact in f16, so it needs no rounding.
+      const bool exact = Encoding(codes.dtype).block_bytes() == 1 && Encoding(offset->dtype).block_bytes() == 1;
+      const DType precision = exact || offset->dtype == kF32 ? kF32 : dtype;
+      how.steps.push_back(broadcast_step(ferry::Operation::kSubtract, offset->data, shape, precision));
+    }
+    how.steps.push_back(broadcast_step(ferry::Operation::kMultiply, scale, shape, dtype));
+    return made(dequantized_view(std::move(how)), at("scale").type, encoding);
+  }
+
+  Constant blockwise(const TensorDataPtr& codes, std::string_view parameter) const {
+    std::optional<Typed> offset;
+    if (operands_.contains("offset")) offset = typed(numbers("offset"), "offset");
+    return scaled(typed(codes, parameter), numbers("scale"), offset, kCoreMlBlockwise);
   }
 
   Constant affine() const {
-    const FormulaPtr codes = numbers("quantized_data");
+    const TensorDataPtr codes = numbers("quantized_data");
     const auto along_axis = [&](std::string_view parameter) {
-      const FormulaPtr table = numbers(parameter);
+      const TensorDataPtr table = numbers(parameter);
       const uint64_t size = element_count(table->shape());
       Shape shape(codes->shape().size(), 1);
       const size_t axis = size == 1 ? 0 : axis_of("axis", shape.size());
       require(table->shape().size() <= 1 && (size == 1 || size == codes->shape()[axis]),
               fmt::format("has a {} that is neither one number nor one for each channel", parameter));
       if (size != 1) shape[axis] = size;
-      return reshaped_formula(table, shape);
+      return reshape_view(table, shape);
     };
-    return scaled(codes, along_axis("scale"), along_axis("zero_point"), kCoreMlAffine);
+    return scaled(typed(codes, "quantized_data"), along_axis("scale"), typed(along_axis("zero_point"), "zero_point"),
+                  kCoreMlAffine);
   }
 
-  Constant palette(const FormulaPtr& indexes, const ElementType* index_type) const {
-    const FormulaPtr table = numbers("lut");
+  Constant palette(const TensorDataPtr& indexes, const ElementType* index_type) const {
+    const TensorDataPtr table = numbers("lut");
     const size_t rank = indexes->shape().size();
     check_table("palette", table->shape(), indexes->shape(), 2);
     const uint64_t vector = table->shape().back();
@@ -164,7 +198,7 @@ class Decompression {
     require(vector > 0 && vector <= kLongestVector, "has palettes of impossible vectors");
     const size_t axis = vector == 1 ? 0 : axis_of("vector_axis", rank);
     require(saturating_mul(indexes->shape()[axis], vector) != kSaturated, "has an impossible shape");
-    return made(palette_formula(indexes, table, axis), at("lut").type, kCoreMlPalette);
+    return made(palette_view(indexes, table, axis), at("lut").type, kCoreMlPalette);
   }
 
   Shape old_shape() const {
@@ -177,13 +211,13 @@ class Decompression {
   Location packed_bytes(std::string_view parameter, const Shape& shape, uint32_t bits) const {
     const Constant& bytes = at(parameter);
     require(bytes.stored && bytes.type->name == "uint8" &&
-                element_count(bytes.formula->shape()) == ceil_div(element_count(shape) * bits, 8),
+                element_count(bytes.data->shape()) == ceil_div(element_count(shape) * bits, 8),
             fmt::format("has too few or too many bytes in its {} for the shape {}", parameter, format_shape(shape)));
     return bytes.stored->location;
   }
 
   Constant old_palette() const {
-    const FormulaPtr table = numbers("lut");
+    const TensorDataPtr table = numbers("lut");
     const uint64_t entries = element_count(table->shape());
     require(table->shape().size() == 1 && std::has_single_bit(entries) && entries > 1 && entries <= 256,
             "has a palette of an impossible size");
@@ -191,14 +225,14 @@ class Decompression {
     const Shape shape = old_shape();
     Shape table_shape(shape.size(), 1);
     table_shape.insert(table_shape.end(), {entries, 1});
-    const FormulaPtr indexes = stored_formula(shape, {packed_bytes("indices", shape, bits), DType::kU8, bits});
-    return made(palette_formula(indexes, reshaped_formula(table, table_shape), 0), at("lut").type, kCoreMlPalette);
+    const TensorDataPtr indexes = bit_packed_data(shape, DType::kU8, bits, packed_bytes("indices", shape, bits));
+    return made(palette_view(indexes, reshape_view(table, table_shape), 0), at("lut").type, kCoreMlPalette);
   }
 
-  FormulaPtr scattered(const Shape& shape, const Location& mask, std::string_view parameter) const {
-    const FormulaPtr values = numbers(parameter);
+  TensorDataPtr scattered(const Shape& shape, const Location& mask, std::string_view parameter) const {
+    const TensorDataPtr values = numbers(parameter);
     require(values->shape().size() == 1, fmt::format("has {} of several axes", parameter));
-    return sparse_formula(shape, mask, values, what_);
+    return bitmask_sparse_view(shape, mask, values, what_);
   }
 
   Constant old_sparse() const {
@@ -208,33 +242,35 @@ class Decompression {
   }
 
   // The values at the mask's places, and 0 elsewhere.
-  FormulaPtr in_place(std::string_view mask_parameter, std::string_view values_parameter) const {
+  TensorDataPtr in_place(std::string_view mask_parameter, std::string_view values_parameter) const {
     const Constant& mask = at(mask_parameter);
     const Constant& values = at(values_parameter);
-    if (values.sparse_key && values.sparse_key == mask.sparse_key && values.formula == values.sparse_key)
-      return values.formula;
+    if (values.sparse_key && values.sparse_key == mask.sparse_key && values.data == values.sparse_key)
+      return values.data;
     // coremltools may also give the next operation a copy of the mask.
     const Location bits = mask_bits(mask);
-    const Shape& shape = mask.formula->shape();
-    if (values.kept_by && values.formula->shape() == shape && same_bits(*values.kept_by, bits, element_count(shape)))
-      return values.formula;
+    const Shape& shape = mask.data->shape();
+    if (values.kept_by && values.data->shape() == shape && same_bits(*values.kept_by, bits, element_count(shape)))
+      return values.data;
     return scattered(shape, bits, values_parameter);
   }
 
   Location mask_bits(const Constant& mask) const {
     require(mask.type->bits == 1, "has a mask that is not of uint1");
     if (!mask.stored) fail<UnsupportedError>("{} has a mask that is computed, which tensorferry does not know", what_);
-    return mask.stored->bits == 1 ? mask.stored->location : packed_mask(*mask.formula);
+    return mask.stored->bits == 1 ? mask.stored->location : packed_mask(mask.data);
   }
 
   Constant sparse() const { return made(in_place("mask", "nonzero_data"), at("nonzero_data").type, kCoreMlSparse); }
 
   // With palettes of vectors, each bit of the mask stands for a block.
   std::vector<Constant> pruned(Constant mask, Constant values) const {
-    if (mask.formula->shape() != values.formula->shape()) mask.stored.reset();
+    if (mask.data->shape() != values.data->shape()) mask.stored.reset();
     if (mask.stored) values.kept_by = mask_bits(mask);
-    values.formula = masked_formula(values.formula, mask.formula);
-    mask.sparse_key = values.sparse_key = values.formula;
+    const Shape shape = values.data->shape();
+    values.data = dequantized_view(
+        {shape, unpacked_codes(values.data), {broadcast_step(ferry::Operation::kMask, mask.data, shape)}});
+    mask.sparse_key = values.sparse_key = values.data;
     return {std::move(mask), std::move(values)};
   }
 

@@ -7,8 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/coreml/program.h"
-#include "tensor/formula.h"
+#include "formats/coreml/blobs.h"
 
 namespace ferry::coreml {
 
@@ -17,7 +16,8 @@ using Parts = std::map<size_t, uint64_t>;
 
 // What a name of the program stands for.
 struct Constant {
-  FormulaPtr formula = {};  // Null if it cannot be computed, for the reason in `unreadable`.
+  // The values, as elements of `type` or of f32. Null if they cannot be computed, for the reason in `unreadable`.
+  TensorDataPtr data = {};
   const ElementType* type = nullptr;
   std::optional<StoredNumbers> stored = {};  // If it is a literal.
   const EncodingSpec* encoding = nullptr;    // If not.
@@ -25,7 +25,7 @@ struct Constant {
   uint32_t steps = 1;  // The formulas that evaluating it runs.
   // The operations on sparse data give a mask and the values that it keeps. Here those values are already in place, and
   // both outputs have the same key.
-  FormulaPtr sparse_key = {};
+  TensorDataPtr sparse_key = {};
   std::optional<Location> kept_by = {};  // For those values, their mask, unless a bit of it stands for several.
   std::string unreadable = {};
 };

@@ -7,7 +7,10 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "encodings/spec.h"
+#include "tensor/bit_packed.h"
 #include "tensor/strided.h"
+#include "tensor/values.h"
+#include "tensor/views.h"
 
 namespace ferry::coreml {
 namespace {
@@ -17,20 +20,16 @@ constexpr uint64_t kFewestIntegers = 10;
 
 bool is_weight(const Constant& constant) {
   if (!constant.stored) return true;
-  const Shape& shape = constant.formula->shape();
+  const Shape& shape = constant.data->shape();
   return element_count(shape) >= kFewestIntegers || (is_floating(constant.type->dtype) && !shape.empty());
 }
 
 TensorDataPtr data_of(const Constant& constant, const Shape& declared) {
-  if (!constant.formula) return unreadable_data(declared, constant.unreadable);
-  if (!constant.stored) {
-    uint64_t nbytes = 0;
-    for (const auto& [part, size] : constant.parts) nbytes += size;
-    return formula_data(constant.formula, Folded{*constant.encoding, nbytes});
-  }
-  const auto& [location, dtype, bits] = *constant.stored;
-  if (bits < 8) return formula_data(constant.formula);
-  return strided_data(constant.formula->shape(), dtype, {plain_extent(location.source), location.offset});
+  if (!constant.data) return unreadable_data(declared, constant.unreadable);
+  if (constant.stored) return constant.data;
+  uint64_t nbytes = 0;
+  for (const auto& [part, size] : constant.parts) nbytes += size;
+  return folded_view(cast(Tensor("", constant.data), DType::kF32).data(), {*constant.encoding, nbytes});
 }
 
 }  // namespace
@@ -84,16 +83,19 @@ class WeightList::Scope {
     const size_t number =
         list_.part_numbers_.try_emplace(format_shape(literal.shape) + place, list_.part_numbers_.size()).first->second;
     const uint64_t size = ceil_div(element_count(literal.shape) * literal.type->bits, 8);
-    return {.formula = stored_formula(literal.shape, numbers),
+    const DType dtype = literal.type->dtype;
+    const Location& at = numbers.location;
+    return {.data = numbers.bits < 8 ? bit_packed_data(literal.shape, dtype, numbers.bits, at)
+                                     : strided_data(literal.shape, dtype, {plain_extent(at.source), at.offset}),
             .type = literal.type,
             .stored = numbers,
             .parts = {{number, size}}};
   }
 
   void define(const Output& output, const Constant& constant) {
-    if (constant.formula && !constant.sparse_key && output.shape && *output.shape != constant.formula->shape()) {
+    if (constant.data && !constant.sparse_key && output.shape && *output.shape != constant.data->shape()) {
       fail_in(program_, "tensor {} is declared with the shape {}, but its data has {}", quote(output.name),
-              format_shape(*output.shape), format_shape(constant.formula->shape()));
+              format_shape(*output.shape), format_shape(constant.data->shape()));
     }
     const bool possible = output.shape && checked_nbytes(*output.shape, DType::kF32);
     defined_[output.name] = candidates_.size();
@@ -143,8 +145,8 @@ class WeightList::Scope {
 
     // Many operations may share one large mask, and each may have had to read it.
     for (const auto& [parameter, operand] : operands) {
-      if (operand.formula)
-        list_.operand_values_ = saturating_add(list_.operand_values_, element_count(operand.formula->shape()));
+      if (operand.data)
+        list_.operand_values_ = saturating_add(list_.operand_values_, element_count(operand.data->shape()));
     }
     check_expansion(list_.options_.limits, program_.name(), program_.size() + list_.blobs_.size(),
                     list_.operand_values_);

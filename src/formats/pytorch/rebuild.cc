@@ -4,10 +4,12 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "encodings/spec.h"
+#include "encodings/transcode.h"
 #include "formats/pytorch/sparse.h"
 #include "plan/format.h"
-#include "tensor/adjusted.h"
+#include "tensor/dequantization.h"
+#include "tensor/values.h"
+#include "tensor/views.h"
 
 namespace ferry::pytorch {
 namespace {
@@ -26,6 +28,35 @@ std::string_view numpy_function(std::string_view global) {
 std::optional<DType> dtype_named(std::string_view name) {
   const std::optional<Encoding> encoding = find_encoding(name);
   return encoding && !encoding->is_quantized() ? std::optional(encoding->dtype()) : std::nullopt;
+}
+
+// Negates a little-endian integer in two's complement.
+void negate_integer(std::span<std::byte> number) {
+  unsigned carry = 1;
+  for (std::byte& byte : number) {
+    carry += static_cast<unsigned>(~byte);
+    byte = static_cast<std::byte>(carry);
+    carry >>= 8;
+  }
+}
+
+// Returns `base` negated, conjugated, both or neither, as torch's resolve_neg() and resolve_conj() would.
+TensorDataPtr sign_flipped(const TensorDataPtr& base, bool negate, bool conjugate) {
+  const Encoding encoding = base->encoding();
+  const bool complex = is_complex(encoding);
+  if (!negate && !(conjugate && complex)) return base;
+
+  const bool has_sign_bit = complex || encoding.spec().kind == ferry::Kind::kFloat;
+  const size_t width = encoding.block_bytes() / (complex ? 2 : 1);
+  const auto flip = [=](const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
+    std::ranges::copy(in, out.begin());
+    for (size_t i = 0; i < out.size() / width; ++i) {
+      if (negate == (complex && conjugate && i % 2 == 1)) continue;
+      const std::span<std::byte> number = out.subspan(i * width, width);
+      has_sign_bit ? static_cast<void>(number.back() ^= std::byte{0x80}) : negate_integer(number);
+    }
+  };
+  return derived_view(base, encoding.dtype(), flip);
 }
 
 class Rebuilder {
@@ -149,8 +180,20 @@ class Rebuilder {
     const bool per_channel = scheme.items.size() > 3;
     const uint64_t axis = per_channel ? count(item(scheme, 3)) : 0;
     if (per_channel && axis >= codes->shape().size()) malformed();
-    const uint64_t channels = per_channel ? codes->shape()[axis] : 1;
-    return {affine_view(codes, numbers(item(scheme, 1), channels), numbers(item(scheme, 2), channels), axis)};
+    if (!can_transcode(codes->encoding(), DType::kF64)) throw FormatError("quantized codes must be integers");
+    const Shape& shape = codes->shape();
+    Shape table(shape.size(), 1);
+    if (per_channel) table[axis] = shape[axis];
+    Tensor scales = numbers(item(scheme, 1), element_count(table));
+    const Tensor zero_points = numbers(item(scheme, 2), element_count(table));
+    if (scales.size() == 1) scales = cast(scales, DType::kF32);
+    const auto step = [&](Operation operation, const Tensor& operands, DType precision) {
+      return broadcast_step(operation, reshape_view(operands.data(), table), shape, precision);
+    };
+    return {dequantized_view(
+        {shape,
+         {codes, Codes::kUnpacked},
+         {step(Operation::kSubtract, zero_points, DType::kF64), step(Operation::kMultiply, scales, DType::kF64)}})};
   }
 
   // `layout` is a call on a name such as "torch.sparse_csr". `parts` is (indices, values, shape, ...) for COO, and
@@ -195,6 +238,7 @@ class Rebuilder {
     if (is_tensor(node)) {
       const TensorDataPtr data = of(node).data;
       if (!data || element_count(data->shape()) != expected) malformed();
+      if (!can_transcode(data->encoding(), DType::kF64) || data->encoding().block_values() != 1) malformed();
       return {name_, data};
     }
     if (expected != 1 && node.items.size() != expected) malformed();

@@ -5,7 +5,7 @@
 #include "base/fail.h"
 #include "encodings/spec.h"
 #include "models/checkpoint_names.h"
-#include "tensor/column_scaled.h"
+#include "tensor/dequantization.h"
 #include "tensor/low_rank.h"
 #include "tensor/rearranged.h"
 #include "tensor/transposed.h"

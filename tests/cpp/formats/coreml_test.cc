@@ -1,4 +1,5 @@
-// Core ML's formulas under the sanitizers. tests/python and tests/peers have NumPy and coremltools judge the values.
+// Core ML's decompression under the sanitizers. tests/python and tests/peers have NumPy and coremltools judge the
+// values.
 #include "support.h"
 
 namespace ferry::test {
