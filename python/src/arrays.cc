@@ -1,5 +1,6 @@
 // ferry.Array, and tensors made from other libraries' arrays.
 #include <tensorferry/detail/frontend.h>
+#include <tensorferry/detail/torch_names.h>
 #include <cstring>
 
 #include "callbacks.h"
@@ -195,6 +196,7 @@ void bind_arrays(nb::module_& module) {
                     "on the CPU through the buffer protocol.")
       .def_prop_ro("shape", [](const Array& array) { return to_python(array.shape()); })
       .def_prop_ro("dtype", [](const Array& array) { return dtype_name(array.dtype()); })
+      .def("_torch_dtype", [](const Array& array) { return torch_name(array.dtype()); })
       .def_prop_ro("nbytes", &Array::nbytes)
       .def_prop_ro("device", [](const Array& array) { return array.device().name(); })
       .def_prop_ro(

@@ -15,15 +15,6 @@ from tensorferry._errors import DeviceError, UnsupportedError, warn
 
 NumPyArray = np.ndarray[Any, Any]
 
-# The names that ml_dtypes and PyTorch share.
-_SMALL_FLOATS = {
-    "bf16": "bfloat16",
-    "f8_e4m3": "float8_e4m3fn",
-    "f8_e5m2": "float8_e5m2",
-    "f8_e4m3fnuz": "float8_e4m3fnuz",
-    "f8_e5m2fnuz": "float8_e5m2fnuz",
-    "f8_e8m0": "float8_e8m0fnu",
-}
 _NARROWED = {"f64": "f32", "i64": "i32", "u64": "u32", "c128": "c64"}
 _CPU = (1, 0)
 _CUDA = 2  # DLPack's type of device.
@@ -42,9 +33,9 @@ def to_numpy(array: _core.Array) -> NumPyArray:
     if array.device != "cpu":
         raise DeviceError(f"the array is on {array.device}, which NumPy cannot reach; use .to('cpu').numpy()")
     array = _unpacked(array)
-    if array.dtype not in _SMALL_FLOATS:
+    if not array.dtype.startswith(("bf16", "f8_")):
         return np.asarray(memoryview(array))
-    dtype = getattr(importlib.import_module("ml_dtypes"), _SMALL_FLOATS[array.dtype])
+    dtype = getattr(importlib.import_module("ml_dtypes"), array._torch_dtype())
     return np.ndarray(array.shape, dtype, buffer=memoryview(array.as_bytes()))
 
 
@@ -59,7 +50,7 @@ def to_torch(array: _core.Array) -> Any:
         pairs = torch.from_dlpack(array.as_bytes()).reshape(*array.shape[:-1], array.shape[-1] // 2)
         return pairs.view(torch.float4_e2m1fn_x2)
     if array.dtype.startswith("f8"):  # Older versions of PyTorch have the types, but not their DLPack codes.
-        return torch.from_dlpack(array.as_bytes()).reshape(array.shape).view(getattr(torch, _SMALL_FLOATS[array.dtype]))
+        return torch.from_dlpack(array.as_bytes()).reshape(array.shape).view(getattr(torch, array._torch_dtype()))
     return torch.from_dlpack(_unpacked(array))
 
 

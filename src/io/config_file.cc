@@ -35,16 +35,6 @@ Json parse_config(std::string text, std::string_view where, const Limits& limits
   return root;
 }
 
-std::string_view torch_name(DType dtype) {
-  switch (dtype) {
-    case DType::kF64: return "float64";
-    case DType::kF32: return "float32";
-    case DType::kF16: return "float16";
-    case DType::kBF16: return "bfloat16";
-    default: return "";
-  }
-}
-
 std::string read_whole(const Source& file, const Limits& limits) {
   check_header_size(limits, file.name(), file.size());
   std::string contents = read_string(file, 0, file.size());

@@ -8,15 +8,15 @@
 
 #include "base/json.h"
 #include "tensorferry/archive.h"
+#include "tensorferry/detail/torch_names.h"
 
 namespace ferry {
 
 inline constexpr std::string_view kConfigFile = "config.json";
 inline constexpr std::string_view kGenerationFile = "generation_config.json";
 
-// Where a config names its dtype, and the name: "bfloat16". Empty for a dtype in which transformers builds no model.
+// The keys under which a config names its dtype.
 inline constexpr std::string_view kDtypeKeys[] = {"dtype", "torch_dtype"};
-std::string_view torch_name(DType dtype);
 
 // Throws LimitError for one of over `max_header_size`, and FormatError for a Git LFS pointer.
 std::string read_whole(const Source& file, const Limits& limits);

@@ -51,7 +51,7 @@ bool set_dtype(Json& config, DType dtype) {
   for (Json& member : config.items) {
     if (is_part(member) && !holds_settings(member)) changed |= set_dtype(member, dtype);
     const bool names_dtype = std::ranges::count(kDtypeKeys, member.key) != 0 && member.kind == Json::Kind::kString;
-    if (!names_dtype || name.empty() || member.text == name) continue;
+    if (!names_dtype || !is_model_dtype(dtype) || member.text == name) continue;
     member.text = name;
     changed = true;
   }

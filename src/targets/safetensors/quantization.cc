@@ -47,7 +47,7 @@ std::optional<Encoding> find_checkpoint_type(std::string_view name) {
 }
 
 void check_checkpoint_options(const ConvertOptions& options) {
-  if (options.dtype && torch_name(*options.dtype).empty()) {
+  if (options.dtype && !is_model_dtype(*options.dtype)) {
     fail<std::invalid_argument>("beside --quantize {}, --dtype takes bf16, f16, f32 or f64",
                                 lower_case(options.quantize));
   }
