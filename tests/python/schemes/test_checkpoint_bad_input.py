@@ -1,6 +1,6 @@
 """Layers that cannot be decoded say so when they are read, and leave the rest of the file readable."""
 
-import contextlib
+import collections
 import json
 import warnings
 from pathlib import Path
@@ -162,6 +162,7 @@ def test_any_part_may_have_any_shape_and_dtype(scheme):
     layer = SCHEMES[scheme](32, 128)
     path = layer.write() / "model.safetensors"
     sizes = st.sampled_from([0, 1, 2, 3, 4, 8, 12, 16, 32, 128])
+    outcomes = collections.Counter()
 
     @given(st.sampled_from(list(layer.tensors())), st.data())
     def check(name, data):
@@ -170,8 +171,13 @@ def test_any_part_may_have_any_shape_and_dtype(scheme):
         shape = data.draw(st.just(part.shape) | st.lists(sizes, max_size=3))
         write_arrays(path, layer.tensors() | {name: np.ones(shape, dtype)})
         for tensor in ferry.open(path).values():
-            with contextlib.suppress(ferry.FormatError, ferry.UnsupportedError), warnings.catch_warnings():
-                warnings.simplefilter("ignore", ferry.ConversionWarning)
-                assert tensor.numpy().shape == tensor.shape
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore", ferry.ConversionWarning)
+                    assert tensor.numpy().shape == tensor.shape
+                outcomes["decoded" if tensor.scheme else "plain"] += 1
+            except (ferry.FormatError, ferry.UnsupportedError):
+                outcomes["refused"] += 1
 
     check()
+    assert outcomes["decoded"] > 0 and outcomes["refused"] > 0, outcomes
