@@ -157,6 +157,25 @@ def test_quantized_tensors_are_dequantized():
     assert_same(reloaded(tensors), {name: t.dequantize() for name, t in tensors.items()})
 
 
+@pytest.mark.parametrize("dtype", [torch.qint8, torch.quint8, torch.qint32])
+def test_quantized_tensors_round_as_in_pytorch(dtype):
+    values = torch.randn(5, 40, 30) * (1e7 if dtype == torch.qint32 else 1)
+    scales = torch.rand(40).double() / 9 + 0.05
+    tensors = {
+        "whole": torch.quantize_per_tensor(values, 0.0623, 3, dtype),
+        "scalar": torch.quantize_per_tensor(values[0, 0, 0].clone(), 0.0623, 3, dtype),
+        "channels": torch.quantize_per_channel(values, scales, torch.arange(40), 1, dtype),
+        "last axis": torch.quantize_per_channel(values, scales[:30], torch.arange(30), 2, dtype),
+        "one channel": torch.quantize_per_channel(values[:1], scales[:1], torch.tensor([3]), 0, dtype),
+    }
+    if dtype != torch.qint32:
+        tensors["float zero points"] = torch.quantize_per_channel(values, scales.float(), torch.rand(40) * 9, 1, dtype)
+    expected = {name: tensor.dequantize() for name, tensor in tensors.items()}
+    assert_same(reloaded(tensors), expected)
+    part = ferry.open("saved.pt")["last axis"][1:3, 5:, 7:20].torch()
+    assert torch.equal(part, expected["last axis"][1:3, 5:, 7:20])
+
+
 def test_a_file_zipped_again_or_without_checksums():
     tensors = awkward_tensors()
     torch.serialization.set_crc32_options(False)

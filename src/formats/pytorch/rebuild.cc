@@ -8,7 +8,6 @@
 #include "formats/pytorch/sparse.h"
 #include "plan/format.h"
 #include "tensor/dequantization.h"
-#include "tensor/values.h"
 #include "tensor/views.h"
 
 namespace ferry::pytorch {
@@ -184,16 +183,19 @@ class Rebuilder {
     const Shape& shape = codes->shape();
     Shape table(shape.size(), 1);
     if (per_channel) table[axis] = shape[axis];
-    Tensor scales = numbers(item(scheme, 1), element_count(table));
+    const Tensor scales = numbers(item(scheme, 1), element_count(table));
     const Tensor zero_points = numbers(item(scheme, 2), element_count(table));
-    if (scales.size() == 1) scales = cast(scales, DType::kF32);
-    const auto step = [&](Operation operation, const Tensor& operands, DType precision) {
-      return broadcast_step(operation, reshape_view(operands.data(), table), shape, precision);
+    // These are the precisions of PyTorch's CPU kernels. A lone zero point is subtracted as an integer, which f32 does
+    // exactly for codes of a byte. Scales for each channel are f64, unless their zero points are floats.
+    const bool subtracts_in_f64 = !per_channel && codes->encoding().block_bytes() > 1;
+    const bool multiplies_in_f64 = per_channel && zero_points.encoding() != DType::kF32;
+    const auto step = [&](Operation operation, const Tensor& operands, bool in_f64) {
+      return broadcast_step(operation, reshape_view(operands.data(), table), shape, in_f64 ? DType::kF64 : DType::kF32);
     };
-    return {dequantized_view(
-        {shape,
-         {codes, Codes::kUnpacked},
-         {step(Operation::kSubtract, zero_points, DType::kF64), step(Operation::kMultiply, scales, DType::kF64)}})};
+    return {dequantized_view({shape,
+                              {codes, Codes::kUnpacked},
+                              {step(Operation::kSubtract, zero_points, subtracts_in_f64),
+                               step(Operation::kMultiply, scales, multiplies_in_f64)}})};
   }
 
   // `layout` is a call on a name such as "torch.sparse_csr". `parts` is (indices, values, shape, ...) for COO, and
