@@ -252,8 +252,9 @@ class Flattener {
     if (node.arguments->items.size() == 4 && holders_.contains(node.arguments->items[3])) {
       archive_.skipped.push_back({name + ".*", "tensors that are attributes of a tensor", true});
     }
-    if (!known->second.data)
-      return archive_.skipped.push_back({name, known->second.reason, known->second.holds_values});
+    // A NumPy array of objects may have arrays or tensors in its state.
+    const bool holds_values = known->second.holds_values || holders_.contains(node.state);
+    if (!known->second.data) return archive_.skipped.push_back({name, known->second.reason, holds_values});
     add_tensor(context_, archive_, {name, known->second.data});
   }
 

@@ -9,6 +9,7 @@
 #include "plan/format.h"
 #include "tensor/dequantization.h"
 #include "tensor/views.h"
+#include "tensorferry/detail/torch_names.h"
 
 namespace ferry::pytorch {
 namespace {
@@ -27,6 +28,18 @@ std::string_view numpy_function(std::string_view global) {
 std::optional<DType> dtype_named(std::string_view name) {
   const std::optional<Encoding> encoding = find_encoding(name);
   return encoding && !encoding->is_quantized() ? std::optional(encoding->dtype()) : std::nullopt;
+}
+
+// Returns the dtype for the argument of a pickled numpy.dtype, which is a code such as "f4" or a class of ml_dtypes.
+std::optional<DType> numpy_dtype(std::string_view code) {
+  if (code.starts_with("ml_dtypes.")) {
+    const std::string_view name = code.substr(code.rfind('.') + 1);
+    const std::optional<DType> dtype = dtype_named(name);
+    return dtype && torch_name(*dtype) == name ? dtype : std::nullopt;
+  }
+  if (code == "b1") return DType::kBool;
+  const auto width = parse_number<uint8_t>(code.substr(std::min<size_t>(code.size(), 1)));
+  return width && code[0] >= 'a' ? dtype_named(fmt::format("{}{}", code[0], 8 * *width)) : std::nullopt;
 }
 
 // Negates a little-endian integer in two's complement.
@@ -273,11 +286,11 @@ class Rebuilder {
     const std::string_view code = dtype.kind == Kind::kObject && !dtype.arguments->items.empty()
                                       ? dtype.arguments->items[0]->text
                                       : std::string_view();
-    const auto width = parse_number<uint8_t>(code.substr(std::min<size_t>(code.size(), 1)));
-    const std::optional<DType> type = code == "b1" ? DType::kBool
-                                      : width      ? dtype_named(fmt::format("{}{}", code[0], 8 * *width))
-                                                   : std::nullopt;
-    if (!type || dtype.state == nullptr || (code[0] >= 'A' && code[0] <= 'Z'))
+    const std::optional<DType> type = numpy_dtype(code);
+    // Records, long doubles and the rest of ml_dtypes hold numbers, which an output would lack.
+    if (!type && (code.find_first_of("Vfc") == 0 || code.starts_with("ml_dtypes.")))
+      return {nullptr, fmt::format("a NumPy array of the type {}", quote(code))};
+    if (!type || dtype.state == nullptr)
       return {.data = nullptr, .reason = "a NumPy value that is not of numbers", .holds_values = false};
 
     std::vector<std::byte> bytes = bytes_in(data);
@@ -325,7 +338,7 @@ bool is_tensor(const Node& node) {
   if (node.kind != Kind::kObject) return storage_id(node).has_value();
   const std::string_view numpy = numpy_function(node.global());
   return node.global().starts_with(kRebuild) || node.global().starts_with(kSubclass) || numpy == "_reconstruct" ||
-         numpy == "scalar" || numpy == "_frombuffer";
+         numpy == "scalar" || numpy == "_frombuffer" || numpy == "_mareconstruct";
 }
 
 Rebuilt rebuild(const Node& node, const Source& source, const std::string& name, const FindStorage& find_storage) {

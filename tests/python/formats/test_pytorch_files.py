@@ -5,6 +5,7 @@ import json
 import random
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -68,6 +69,30 @@ def test_a_training_checkpoint(form, protocol):
     }
     assert list(archive.skipped) == ["numpy.words", "seed", "args", "payload"]
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_arrays_of_ml_dtypes(protocol):
+    arrays = {name: W.astype(getattr(ml_dtypes, name)) for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")}
+    assert_identical(ferry.load(checkpoint(arrays, "zip", protocol)), arrays)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.array([W[0], W[0, :2]], object),
+        np.zeros(3, [("x", "f4"), ("y", "i4")]),
+        np.ones(3, np.longdouble),
+        np.ones(3, ml_dtypes.int4),
+        np.ma.masked_less(W, 0),
+    ],
+    ids=["ragged", "records", "long double", "int4", "masked"],
+)
+def test_numbers_that_cannot_be_read_are_not_dropped(array):
+    data = checkpoint({"w": tensor(W), "other": array})
+    with pytest.raises(ferry.InexactError, match="other"):
+        ferry.convert(data, to="npz")
+    assert_identical(ferry.load(ferry.convert(data, to="npz", exclude="other")), {"w": W})
 
 
 def test_a_bare_tensor_and_a_list():
