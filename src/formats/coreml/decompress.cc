@@ -11,6 +11,7 @@
 #include "tensor/bit_packed.h"
 #include "tensor/dequantization.h"
 #include "tensor/palette.h"
+#include "tensor/values.h"
 #include "tensor/views.h"
 
 namespace ferry::coreml {
@@ -64,7 +65,10 @@ class Decompression {
     }
     const bool old = operands_.contains("shape");  // Before iOS 18, indexes and masks were flat bytes.
     if (operation == "constexpr_affine_dequantize") return {affine()};
-    if (operation == "constexpr_cast") return {made(numbers("source_val"), at("source_val").type, kCoreMlCast)};
+    if (operation == "constexpr_cast") {  // Its one output type is fp32.
+      const Tensor widened = cast(Tensor("", numbers("source_val")), DType::kF32);
+      return {made(widened.data(), type_by_name("fp32"), kCoreMlCast)};
+    }
     if (operation == "constexpr_blockwise_shift_scale") return {blockwise(numbers("data"), "data")};
     if (operation == "constexpr_lut_to_dense")
       return {old ? old_palette() : palette(numbers("indices"), at("indices").type)};

@@ -118,6 +118,29 @@ def test_palettes_of_any_width_groups_and_vectors(groups, bits, vector, data):
     assert_reads(ferry.open(model.write())["w"], expected)
 
 
+@pytest.mark.parametrize("scale_kind", ["fp16", "fp32"])
+@pytest.mark.parametrize(("kind", "offset_kind"), [("int8", "int8"), ("int8", "fp16"), ("int8", "fp32"), ("fp32", "fp16")])
+def test_blockwise_rounds_each_step_as_numpy_does(kind, offset_kind, scale_kind):
+    shape, table = (6, 10, 3, 3), (6, 2, 1, 1)
+    data, offset, scale = (
+        (RANDOM.uniform(-99, 99, size)).astype(TYPES[name][1])
+        for size, name in [(shape, kind), (table, offset_kind), (table, scale_kind)]
+    )
+    model = Compiled()
+    operands = {"data": model.blob(kind, data), "offset": model.blob(offset_kind, offset)}
+    model.constexpr("w", shape, "blockwise_shift_scale", scale=model.blob(scale_kind, scale), **operands)
+    expected = (data.astype(scale.dtype) - spread(offset, shape)) * spread(scale, shape)
+    assert_reads(ferry.open(model.write())["w"], expected.astype(scale.dtype))
+
+
+def test_a_scale_that_was_cast_is_fp32():
+    data, scale = RANDOM.integers(-128, 128, (4, 64)), halves(4, 1)
+    model = Compiled()
+    model.constexpr("scale", scale.shape, "cast", source_val=model.blob("fp16", scale))
+    model.constexpr("w", data.shape, "blockwise_shift_scale", data=model.blob("int8", data), scale="scale")
+    assert_reads(ferry.open(model.write())["w"], data.astype("f4") * scale.astype("f4"))
+
+
 @pytest.mark.parametrize("shape", [(3, 3), (301, 1001)])
 def test_sparse_in_both_layouts(shape):
     mask = RANDOM.random(shape) < 0.3
