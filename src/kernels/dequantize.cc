@@ -27,11 +27,11 @@ void convert_integers(const uint8_t* codes, size_t count, int sign, float* out) 
   for (; i < count; ++i) out[i] = static_cast<float>((codes[i] ^ sign) - sign);
 }
 
-// Looks up each byte of the floats apart, and weaves the four together.
+// Looks up each of the four bytes of the floats with its own byte shuffle, and then interleaves the four results.
 void look_up_planes(const uint8_t* codes, size_t count, const NibbleTable* table, float* out) {
   const hn::Repartition<uint8_t, decltype(kInts)> bytes;
   const hn::Repartition<uint16_t, decltype(kInts)> pairs;
-  // Weaving works within each 128 bits, so the codes are dealt out to those in fours first.
+  // Interleaving stays within each 128-bit block, so the codes are first dealt out to those blocks, four at a time.
   HWY_ALIGN int32_t order[kLanes];
   for (size_t i = 0; i < kLanes; ++i) order[i] = static_cast<int32_t>(i % 4 * (kLanes / 4) + i / 4);
   const auto dealing = hn::SetTableIndices(kInts, order);
@@ -86,7 +86,7 @@ HWY_INLINE void apply_to_run(float operand, float* values, size_t count) {
   for (; i < count; ++i) values[i] = combined<How>(values[i], operand);
 }
 
-// The commonest small groups get loops without branches. Returns the number of groups.
+// Handles the commonest small group sizes with an unrolled loop. Returns the number of whole groups that it did.
 template <Operation How, size_t Group>
 HWY_INLINE size_t apply_to_small_groups(const float* operands, float* values, size_t count) {
   for (size_t group = 0; group < count / Group; ++group) {
@@ -133,8 +133,8 @@ void apply_any(Operation operation, const Operands* operands, float* values, siz
   }
 }
 
-// A scale that was stored in 16 bits leaves its lowest byte free for the zero point, so that one gather fetches both.
-// False if they do not all fit so.
+// A scale that was stored in 16 bits has a lowest byte of 0 as an f32. This packs the zero point into that byte, so
+// that one gather fetches both. Returns false if any scale or zero point does not fit.
 bool pack_pairs(const float* zeros, const float* scales, size_t entries, int32_t* pairs) {
   Ints misfits = ints(0);
   for (size_t next = 0; next < entries; next += kLanes) {

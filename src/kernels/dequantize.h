@@ -1,4 +1,4 @@
-// The steps from codes, a byte each, to values. Every step rounds to f32.
+// Kernels that turn quantized codes, already unpacked to a byte each, into values. Every operation rounds to f32.
 #pragma once
 
 #include <cstddef>
@@ -9,20 +9,21 @@ namespace ferry {
 // `sign` is the bit that makes a code negative, in two's complement, or 0 if none does.
 void integers_to_floats(const uint8_t* codes, size_t count, int sign, float* out);
 
-// Sixteen floats, parted into their first bytes, their second, and so on.
+// A lookup table of sixteen floats, laid out for byte shuffles: plane k holds byte k of each float.
 struct NibbleTable {
   explicit NibbleTable(const float* values);
 
   alignas(16) uint8_t planes[4][16];
 };
 
-// The codes are under 16.
+// Sets `out[i]` to the table's entry for `codes[i]`, which must be under 16.
 void look_up(const uint8_t* codes, size_t count, const NibbleTable& table, float* out);
 
 // kMask keeps the value where the operand is not 0, and gives +0 elsewhere.
 enum class Operation : uint8_t { kSubtract, kMultiply, kDivide, kAdd, kMask };
 
-// Which operand goes with value i: that at `indexes[i]`, or without those, at `(phase + i) / group`.
+// The second operands of `apply`. Value i takes `values[indexes[i]]`, or `values[(phase + i) / group]` if there are no
+// indexes.
 struct Operands {
   const float* values;
   uint64_t group = 1;
@@ -30,10 +31,11 @@ struct Operands {
   const int32_t* indexes = nullptr;
 };
 
+// Combines each of `values`, in place, with its operand.
 void apply(Operation operation, const Operands& operands, float* values, size_t count);
 
-// (code - zero) * scale for unsigned codes, as the three steps give it, but faster. `zeros` is indexed as `scales` is,
-// and both have `entries`.
+// Computes (code - zero) * scale for unsigned codes in one pass, with the same bits as the separate kernels give.
+// `zeros` is indexed in the same way as `scales`, and each of the two has `entries` values.
 void shift_and_scale(const uint8_t* codes, size_t count, const float* zeros, const Operands& scales, size_t entries,
                      float* out);
 

@@ -1,7 +1,8 @@
-// bitsandbytes' NF4, FP4 and int8.
+// Reads bitsandbytes' NF4, FP4 and int8 layers.
 //
-// The 4-bit codes are of the flattened weight, the high nibble first, and the value is quant_map[code] * absmax[block].
-// Under double quantization, absmax is nested_quant_map[code] * nested_absmax[block] + nested_offset.
+// The 4-bit codes run over the flattened weight, with the high nibble first. A value is quant_map[code] *
+// absmax[block]. Under double quantization, each absmax is itself stored as a code, and is nested_quant_map[code] *
+// nested_absmax[block] + nested_offset. An int8 value is code * SCB[row] / 127.
 #include <algorithm>
 #include <cmath>
 
@@ -40,7 +41,8 @@ TensorDataPtr flat_floats(Layer& layer, PartName part, uint64_t count) {
   return tensor.data();
 }
 
-// The stored table has +0 for code 8. The CUDA kernel ignores it, and negates code 0.
+// Makes entry 8 of FP4's table -0. The stored table has +0 there, but bitsandbytes' CUDA kernel ignores the table, and
+// decodes code 8 as the negative of code 0.
 TensorDataPtr with_negative_zero(const TensorDataPtr& table) {
   return derived_view(
       table, DType::kF32,

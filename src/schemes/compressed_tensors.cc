@@ -1,7 +1,7 @@
-// The packed formats of compressed-tensors. Those with a byte for each code are in scaled.cc.
+// Reads the packed formats of compressed-tensors. Its formats with a byte for each code are read in scaled.cc.
 //
-// In pack-quantized, each row of weight_packed is a stream of codes, and each column of weight_zero_point one of zero
-// points. Both are offset by half their range.
+// In "pack-quantized", each row of weight_packed is a bit stream of codes, and each column of weight_zero_point is a
+// bit stream of zero points. Both are stored unsigned, with half their range added.
 #include "schemes/compressed_tensors.h"
 
 #include <algorithm>
@@ -20,7 +20,7 @@ constexpr std::string_view kKnownFormats[] = {
     "", "dense", "mixed-precision", "pack-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
 };
 
-// Up to version 0.14, no code straddles words.
+// How codes are packed into 32-bit words. Up to version 0.14 of compressed-tensors, no code straddles two words.
 struct Packing {
   uint32_t bits;
   BitOrder order;
@@ -52,7 +52,8 @@ Packing packing_of(Layer& layer, const Tensor& codes, uint64_t columns) {
     layer.fail_as_damaged("its part {} has shape {}, which fits no one width of code for {} columns",
                           quote(codes.name()), format_shape(codes.shape()), columns);
   }
-  // With no config, 8 bits win over 7 in padded words, which take as much room.
+  // If several packings fit the shape, the config made the choice. The exception is 8 bits against 7 bits in padded
+  // words, which take the same room: 8 bits win even without a config.
   if (candidates > 1 && (fitting[0].bits != 8 || candidates > 2)) layer.rely_on_settings();
   return fitting[0];
 }
@@ -100,7 +101,7 @@ Decoded packed_integers(Layer& layer, const Tensor& codes) {
   return {kPackQuantized, dequantized_view(std::move(how)), std::move(scheme)};
 }
 
-// Whether the transforms of that group were all multiplied into the weights, and so do nothing as the model runs.
+// Whether all the transforms of a config group were multiplied into the weights, so that none runs with the model.
 bool is_fused(const Json& group) {
   const Json* uses = group.find("apply");
   return uses != nullptr && std::ranges::all_of(uses->items, [](const Json& use) {

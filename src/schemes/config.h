@@ -1,4 +1,4 @@
-// Editing a model's config.json, so that it goes on telling the truth about the weights.
+// Edits a model's config.json so that its dtype and its quantization settings match the weights that are written.
 #pragma once
 
 #include <span>
@@ -8,22 +8,22 @@
 
 namespace ferry::schemes {
 
-// The object in `json`, with a list of modules under `key` unless that is empty.
+// Parses the object in `json`, and adds the list of `modules` under `key` unless the list is empty.
 Json settings_from(std::string_view json, std::string_view key, std::span<const std::string> modules);
 
-// Each works on the configs of a model's parts too. Those that edit return whether they changed anything.
+// These three also cover nested configs, such as text_config. The two that edit return whether they changed anything.
 bool has_settings(const Json& config);
 bool remove_settings(Json& config);
 bool set_dtype(Json& config, DType dtype);
 
 void set_settings(Json& config, Json settings);
 
-// Each makes settings that are stored somewhere say what `settings` do, under the names that they have for the keys.
-// The first takes an object of settings, and the second a model's config, which gets them anew if it has none.
+// Both write the values of `settings` into stored settings, and keep any older key names that those use. The first
+// edits an object of settings. The second edits a model's config, and adds the settings if it has none.
 void update_settings(Json& stored, const Json& settings);
 void update_config(Json& config, const Json& settings);
 
-// Whether a key of a file's metadata speaks of its quantization.
+// Whether a key of a file's metadata describes the file's quantization.
 bool is_settings_metadata(std::string_view key);
 
 }  // namespace ferry::schemes

@@ -8,7 +8,7 @@
 namespace ferry::schemes {
 namespace {
 
-// With a scale for every `group` values.
+// Completes `how` with one scale for every `group` values of a row.
 Decoded scaled_e2m1(Encoding encoding, Dequantization how, TensorDataPtr scales, uint64_t group) {
   how.steps = {group_step(Operation::kMultiply, std::move(scales), group)};
   Scheme scheme = scheme_of(4, how.steps[0], how.shape);

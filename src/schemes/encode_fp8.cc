@@ -1,4 +1,5 @@
-// A block's factor takes its largest magnitude to E4M3's. The file has the factor's reciprocal, in X_scale_inv.
+// Encodes block-scaled FP8. Each block is multiplied by the factor that takes its largest magnitude to 448, the largest
+// E4M3 value, and is then rounded. The file stores the reciprocal of each factor, in <weight>_scale_inv.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,8 +12,8 @@
 #include "kernels/dequantize.h"
 #include "kernels/magnitude.h"
 #include "schemes/config.h"
-#include "schemes/draft.h"
 #include "schemes/encode.h"
+#include "schemes/layer_writer.h"
 
 namespace ferry::schemes {
 namespace {
@@ -20,7 +21,8 @@ namespace {
 constexpr float kLargestE4M3 = 448;
 constexpr uint64_t kPieceValues = 1 << 20;
 
-// In PyTorch's order of operations. Where that would overflow, the factor stops at one with a normal reciprocal.
+// Computes the factor in PyTorch's order of operations. If that overflows, the factor is 2^126, the largest whose
+// reciprocal is a normal number.
 float factor_for(float peak) {
   const float factor = peak == 0 ? 1 : 1 / peak * kLargestE4M3;
   return std::isfinite(factor) ? factor : 0x1p126F;
@@ -32,9 +34,9 @@ struct Fp8Layer {
   Shape scales_shape;
   bool measure;
 
-  // The box is whole blocks of one matrix.
-  void make_codes(Materials& materials, const Box& box, std::span<std::byte> out) const {
-    const RunReader& reader = materials.values();
+  // `box` must consist of whole blocks of one matrix.
+  void make_codes(PartInputs& inputs, const Box& box, std::span<std::byte> out) const {
+    const RunReader& reader = inputs.values();
     const Scratch elements(reader.encoding().nbytes(out.size()));
     std::byte* next = elements.bytes().data();
     for_each_run(tensor.shape(), box, [&](uint64_t first, uint64_t count) {
@@ -50,12 +52,12 @@ struct Fp8Layer {
     for (uint64_t row = 0; row < rows; row += side, ++band) {
       const Band part{&elements.bytes()[reader.encoding().nbytes(row * columns)], reader.encoding(),
                       std::min(side, rows - row), columns};
-      encode_band(materials, part, flat_index(scales_shape, place), &out[row * columns]);
+      encode_band(inputs, part, flat_index(scales_shape, place), &out[row * columns]);
     }
   }
 
  private:
-  // A row of blocks.
+  // The source's elements for one row of blocks.
   struct Band {
     const std::byte* elements;
     Encoding stored;
@@ -65,7 +67,7 @@ struct Fp8Layer {
     const std::byte* row(uint64_t index) const { return elements + stored.nbytes(index * columns); }
   };
 
-  void encode_band(Materials& materials, const Band& band, uint64_t first_scale, std::byte* out) const {
+  void encode_band(PartInputs& inputs, const Band& band, uint64_t first_scale, std::byte* out) const {
     const Scratch room(band.columns * sizeof(float));
     std::byte* const bytes = room.bytes().data();
     float* const values = floats_in(room.bytes()).data();
@@ -81,7 +83,7 @@ struct Fp8Layer {
       factors[i] = factor_for(factors[i]);
       scales[i] = 1 / factors[i];
     }
-    materials.put_scales(first_scale, scales);
+    inputs.put_scales(first_scale, scales);
 
     for (uint64_t row = 0; row < band.rows; ++row, out += band.columns) {
       transcode(band.stored, band.row(row), band.columns, DType::kF32, bytes);
@@ -90,7 +92,7 @@ struct Fp8Layer {
       if (!measure) continue;
       transcode(DType::kF8E4M3, out, band.columns, DType::kF32, bytes);
       apply(Operation::kMultiply, {scales.data(), side}, values, band.columns);
-      materials.note(first_scale, compare({band.stored, band.row(row)}, {DType::kF32, bytes}, band.columns));
+      inputs.add_deviation(first_scale, compare({band.stored, band.row(row)}, {DType::kF32, bytes}, band.columns));
     }
   }
 };
@@ -107,13 +109,13 @@ std::vector<OutputTensor> fp8_parts(const Tensor& tensor, uint64_t side, bool me
   Shape piece(shape.size(), 1);
   piece.back() = round_up(ceil_div(shape.back(), ceil_div(shape.back() * side, 2 * kPieceValues)), side);
   piece[rows] = round_up(kPieceValues / 2 / piece.back(), side);
-  const auto copy_scales = [scales](Materials& materials, const Box& box, std::span<std::byte> out) {
-    materials.get_scales(flat_index(scales, box.start), floats_in(out));
+  const auto copy_scales = [scales](PartInputs& inputs, const Box& box, std::span<std::byte> out) {
+    inputs.get_scales(flat_index(scales, box.start), floats_in(out));
   };
-  return draft_layer(tensor, kFp8, element_count(scales),
-                     {{"", DType::kF8E4M3, shape, piece,
-                       std::bind_front(&Fp8Layer::make_codes, Fp8Layer{tensor, side, scales, measure}), true},
-                      {"_scale_inv", DType::kF32, scales, row_major_piece(scales, kPieceValues / 8), copy_scales}});
+  return layer_outputs(tensor, kFp8, element_count(scales),
+                       {{"", DType::kF8E4M3, shape, piece,
+                         std::bind_front(&Fp8Layer::make_codes, Fp8Layer{tensor, side, scales, measure}), true},
+                        {"_scale_inv", DType::kF32, scales, row_major_piece(scales, kPieceValues / 8), copy_scales}});
 }
 
 Json fp8_settings(uint64_t side, std::span<const std::string> plain_modules) {

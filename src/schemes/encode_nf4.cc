@@ -1,4 +1,5 @@
-// The layout is told in bitsandbytes.cc.
+// Encodes NF4, in the layout that bitsandbytes.cc describes. The pass over the codes saves each block's absmax. Under
+// double quantization, the later parts subtract the mean from those scales, and encode them in "nested" blocks of 256.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -16,14 +17,14 @@
 #include "kernels/nested_scales.h"
 #include "kernels/nf4.h"
 #include "schemes/config.h"
-#include "schemes/draft.h"
 #include "schemes/encode.h"
+#include "schemes/layer_writer.h"
 
 namespace ferry::schemes {
 namespace {
 
-constexpr uint64_t kPieceBlocks = 16 << 10;  // Whole nested blocks.
-constexpr uint64_t kStretchBlocks = 512;     // Their floats stay in the second-level cache.
+constexpr uint64_t kPieceBlocks = 16 << 10;  // The blocks in a piece, a multiple of kNestedBlock.
+constexpr uint64_t kStretchBlocks = 512;     // The floats of this many blocks fit the second-level cache.
 
 class Nf4Layer {
  public:
@@ -32,25 +33,25 @@ class Nf4Layer {
 
   uint64_t blocks() const { return blocks_; }
 
-  void make_codes(Materials& materials, const Box& box, std::span<std::byte> out) {
+  void make_codes(PartInputs& inputs, const Box& box, std::span<std::byte> out) {
     const uint64_t first = 2 * box.start[0] / kNf4Block;
     const Scratch room(ceil_div(2 * out.size(), kNf4Block) * sizeof(float));
     const std::span<float> scales = floats_in(room.bytes());
-    for_each_stretch(materials, first, scales.size(), [&](uint64_t block, std::span<const float> values) {
+    for_each_stretch(inputs, first, scales.size(), [&](uint64_t block, std::span<const float> values) {
       encode_nf4(values.data(), values.size(), &out[block * kNf4Block / 2], &scales[block]);
     });
     if (!std::isfinite(largest_magnitude(scales.data(), scales.size())))
       throw_if_fault(Fault::kNotFinite, tensor_.name(), kNf4);
-    materials.put_scales(first, scales);
+    inputs.put_scales(first, scales);
   }
 
-  void make_scales(Materials& materials, const Box& box, std::span<std::byte> out) {
-    materials.get_scales(box.start[0], floats_in(out));
-    if (options_.measure) measure(materials, box.start[0], floats_in(out));
+  void make_scales(PartInputs& inputs, const Box& box, std::span<std::byte> out) {
+    inputs.get_scales(box.start[0], floats_in(out));
+    if (options_.measure) measure(inputs, box.start[0], floats_in(out));
   }
 
-  void make_scale_codes(Materials& materials, const Box& box, std::span<std::byte> out) {
-    std::vector<float> scales = centred_scales(materials, box.start[0], out.size());
+  void make_scale_codes(PartInputs& inputs, const Box& box, std::span<std::byte> out) {
+    std::vector<float> scales = centred_scales(inputs, box.start[0], out.size());
     auto* codes = reinterpret_cast<uint8_t*>(out.data());
     for (size_t first = 0; first < scales.size(); first += kNestedBlock) {
       const size_t count = std::min(kNestedBlock, scales.size() - first);
@@ -58,13 +59,13 @@ class Nf4Layer {
       for (size_t i = first; options_.measure && i < first + count; ++i)
         scales[i] = nested_values()[codes[i]] * peak + offset_;
     }
-    if (options_.measure) measure(materials, box.start[0], scales);
+    if (options_.measure) measure(inputs, box.start[0], scales);
   }
 
-  void make_nested_scales(Materials& materials, const Box& box, std::span<std::byte> out) {
+  void make_nested_scales(PartInputs& inputs, const Box& box, std::span<std::byte> out) {
     uint64_t first = box.start[0] * kNestedBlock;
     const std::vector<float> scales =
-        centred_scales(materials, first, std::min(box.shape[0] * kNestedBlock, blocks_ - first));
+        centred_scales(inputs, first, std::min(box.shape[0] * kNestedBlock, blocks_ - first));
     first = 0;
     for (float& peak : floats_in(out)) {
       peak = largest_magnitude(&scales[first], std::min(kNestedBlock, scales.size() - first));
@@ -72,12 +73,13 @@ class Nf4Layer {
     }
   }
 
-  void make_state(Materials& materials, const Box& /*box*/, std::span<std::byte> out) {
-    const std::string text = state(options_.double_quant ? offset(materials) : 0);
+  void make_state(PartInputs& inputs, const Box& /*box*/, std::span<std::byte> out) {
+    const std::string text = state(options_.double_quant ? offset(inputs) : 0);
     std::ranges::copy(std::as_bytes(std::span(text)), out.begin());
   }
 
-  // The header is planned before the offset is known, so that has a fixed width.
+  // Returns the quant_state JSON. The offset is printed at a fixed width, because the file is laid out before it is
+  // known.
   std::string state(double offset) const {
     const std::string nested = fmt::format(
         R"(, "nested_blocksize": {}, "nested_dtype": "float32", "nested_offset": {:.17e})", kNestedBlock, offset);
@@ -87,26 +89,28 @@ class Nf4Layer {
   }
 
  private:
-  // `visit` takes the number of blocks before its values.
+  // Reads `blocks` blocks from block `first` on, a few at a time. Calls `visit(blocks_read_before, values)` for each
+  // read.
   template <class Visit>
-  void for_each_stretch(const Materials& materials, uint64_t first, uint64_t blocks, Visit visit) const {
+  void for_each_stretch(const PartInputs& inputs, uint64_t first, uint64_t blocks, Visit visit) const {
     const Scratch room(kStretchBlocks * kNf4Block * sizeof(float));
     for (uint64_t block = 0; block < blocks; block += kStretchBlocks) {
       const uint64_t start = (first + block) * kNf4Block;
       const uint64_t count = std::min(std::min(kStretchBlocks, blocks - block) * kNf4Block, tensor_.size() - start);
-      materials.values().read_floats(start, count, floats_in(room.bytes()).data());
+      inputs.values().read_floats(start, count, floats_in(room.bytes()).data());
       visit(block, floats_in(room.bytes()).first(count));
     }
   }
 
-  // The mean of the scales. PyTorch's may differ in the last bit, since it sums floats in an order of the machine's.
-  float offset(const Materials& materials) {
+  // Returns the mean of the scales. PyTorch's mean may differ in the last bit, since its order of summing depends on
+  // the machine.
+  float offset(const PartInputs& inputs) {
     std::call_once(has_offset_, [&] {
       double sum = 0;
       std::vector<float> scales;
       for (uint64_t first = 0; first < blocks_; first += kPieceBlocks) {
         scales.resize(std::min(kPieceBlocks, blocks_ - first));
-        materials.get_scales(first, scales);
+        inputs.get_scales(first, scales);
         sum = std::accumulate(scales.begin(), scales.end(), sum);
       }
       offset_ = sum <= std::numeric_limits<float>::max() ? static_cast<float>(sum) / static_cast<float>(blocks_)
@@ -115,27 +119,28 @@ class Nf4Layer {
     return offset_;
   }
 
-  std::vector<float> centred_scales(const Materials& materials, uint64_t first, uint64_t count) {
+  std::vector<float> centred_scales(const PartInputs& inputs, uint64_t first, uint64_t count) {
     std::vector<float> scales(count);
-    materials.get_scales(first, scales);
-    const float mean = offset(materials);
+    inputs.get_scales(first, scales);
+    const float mean = offset(inputs);
     apply(Operation::kSubtract, {&mean, count}, scales.data(), count);
     return scales;
   }
 
-  // The final scales are known only after the codes have gone, so it makes those again.
-  void measure(Materials& materials, uint64_t first, std::span<const float> scales) const {
+  // Records the quantization error. The codes are already written when the final scales are known, so they are encoded
+  // again here.
+  void measure(PartInputs& inputs, uint64_t first, std::span<const float> scales) const {
     constexpr size_t kValues = kStretchBlocks * kNf4Block;
     std::vector<std::byte> packed(kValues / 2 + kUnpackingSlack);
     std::vector<uint8_t> codes(kValues + kUnpackingSlack);
     std::vector<float> decoded(kValues);
-    for_each_stretch(materials, first, scales.size(), [&](uint64_t block, std::span<const float> values) {
+    for_each_stretch(inputs, first, scales.size(), [&](uint64_t block, std::span<const float> values) {
       encode_nf4(values.data(), values.size(), packed.data(), decoded.data());
       unpack_high_nibbles_first(packed.data(), values.size(), codes.data());
       look_up(codes.data(), values.size(), NibbleTable(kNf4Values.data()), decoded.data());
       apply(Operation::kMultiply, {&scales[block], kNf4Block}, decoded.data(), values.size());
-      materials.note(first, compare({DType::kF32, std::as_bytes(values).data()},
-                                    {DType::kF32, std::as_bytes(std::span(decoded)).data()}, values.size()));
+      inputs.add_deviation(first, compare({DType::kF32, std::as_bytes(values).data()},
+                                          {DType::kF32, std::as_bytes(std::span(decoded)).data()}, values.size()));
     });
   }
 
@@ -154,7 +159,7 @@ std::vector<OutputTensor> nf4_parts(const Tensor& tensor, const Nf4Options& opti
   const auto by = [&](auto member) { return std::bind_front(member, layer); };
   const uint64_t blocks = layer->blocks();
   const Shape state = {layer->state(0).size()};
-  std::vector<DraftPart> parts = {
+  std::vector<PartSpec> parts = {
       {"", kU8, {ceil_div(tensor.size(), 2), 1}, {kPieceBlocks * kNf4Block / 2, 1}, by(&Nf4Layer::make_codes), true},
       {".absmax",
        options.double_quant ? kU8 : kF32,
@@ -173,7 +178,7 @@ std::vector<OutputTensor> nf4_parts(const Tensor& tensor, const Nf4Options& opti
                      by(&Nf4Layer::make_nested_scales)});
     parts.push_back(constant_part(".nested_quant_map", nested_values()));
   }
-  return draft_layer(tensor, kNf4, blocks, std::move(parts));
+  return layer_outputs(tensor, kNf4, blocks, std::move(parts));
 }
 
 Json nf4_settings(const Nf4Options& options, std::span<const std::string> plain_modules) {

@@ -1,3 +1,7 @@
+// Each tensor's name suggests the weights that it could be a part of: "x.qweight" suggests "x.weight". We offer each
+// such weight to the schemes in turn, and the first scheme that recognises it takes ownership of its parts. A second
+// sweep finds codes that no scheme took, and a third finds plain weights whose inputs are scaled. Finally the archive's
+// list is rebuilt, with the layers in place of their parts.
 #include "schemes/fold.h"
 
 #include <algorithm>
@@ -19,13 +23,13 @@ constexpr std::optional<Decoded> (*kSchemes[])(Layer&) = {
     fold_gpt_oss,        fold_mlx,          fold_scaled,
 };
 
-// Whether it is a weight as it stands. With bitsandbytes' state beside it, it only looks so.
+// Whether the tensor is an ordinary floating weight. bitsandbytes may label its packed codes as floats too.
 bool is_plain_weight(const Tensor* tensor, const TensorList& tensors) {
   return tensor != nullptr && is_floating(tensor->encoding()) && tensor->encoding().block_bytes() > 1 &&
          !holds_packed_codes(tensors, tensor->name());
 }
 
-// The weights of which the tensor may be a part. Its own name comes last, as the least likely.
+// Returns the names of the weights of which the tensor may be a part. Its own name comes last, as the least likely.
 std::vector<std::string> weights_named_by(const Tensor& tensor) {
   std::vector<std::string> names;
   const auto consider = [&](PartName part) {
@@ -41,20 +45,21 @@ std::vector<std::string> weights_named_by(const Tensor& tensor) {
 
 bool is_bitsandbytes(Encoding encoding) { return encoding == kNf4 || encoding == kFp4 || encoding == kBnbInt8; }
 
-// A model may have learned a vector of such a name. A real one has a value for the layer, or for each expert.
+// Whether `part` really is a quantization scale for activations, which has one value for the layer or for each expert.
+// A model may also have a learned vector of the same name.
 bool scales_activations(const Layer& layer, Encoding encoding, const Tensor* part) {
   if (part == nullptr || is_bitsandbytes(encoding)) return false;
   return part->size() == 1 || layer.shape().size() != 2 || layer.settings().method() == "compressed-tensors";
 }
 
-// Whether it would be read otherwise under another name.
+// Whether the config refers to the layer by name, so that the layer would be read differently after a rename.
 bool is_named_in_settings(const Layer& layer) {
   const bool tells_its_type = layer.has("*") && is_float8(layer.find("*")->encoding()) && layer.layout() == "FP8";
   return layer.settings().find(layer.module()) != nullptr ||
          (layer.settings().comfy_layer(layer.module()) != nullptr && !tells_its_type);
 }
 
-// A weight that AWQ left unquantized, though it scaled its input.
+// Folds a weight that AWQ left unquantized, but whose input it scaled.
 std::optional<Decoded> fold_plain_weight(Layer& layer) {
   layer.recognize("a plain weight with scaled inputs");
   const Tensor& weight = layer.require_floats("*");
@@ -66,7 +71,7 @@ std::optional<Decoded> fold_plain_weight(Layer& layer) {
                  {bits, weight.shape()[1], fmt::format("{}-bit, with scaled inputs", bits)}};
 }
 
-// Divisors that no weight takes in would be lost on a plain model.
+// Refuses divisors that no weight has absorbed, because a plain model would ignore them.
 std::optional<Decoded> fold_stray_divisors(Layer& layer) {
   layer.recognize("AWQ's divisors of an activation");
   layer.set_shape(layer.require("*").shape());
@@ -78,7 +83,7 @@ class Folding {
   Folding(const Archive& archive, const OpenBeside& open, std::string_view where, const OpenOptions& options)
       : archive_(archive), checkpoint_(archive, open, options), where_(where), options_(options) {}
 
-  // False if there are none.
+  // Returns false if the archive has no quantized layers.
   bool find_layers() {
     std::unordered_set<std::string> tried;
     for (const Tensor& tensor : archive_.tensors) {
@@ -121,7 +126,7 @@ class Folding {
     return is_plain_weight(archive_.tensors.find(name), archive_.tensors);
   }
 
-  // Takes care of the scales of inputs that no quantized layer has taken.
+  // Handles the input scales that no quantized layer has taken.
   void claim_input_scales() {
     const bool is_awq = std::ranges::count(layers_, Encoding(kAwq), &Tensor::encoding) != 0;
     if (!is_awq && !checkpoint_.settings().method().starts_with("modelopt")) return;
@@ -147,7 +152,8 @@ class Folding {
     } catch (const RemoteError&) {
       throw;
     } catch (const Error& error) {
-      // Arrays of any kind may be called "B" and "s", or "mask_packed" and "mask_shape".
+      // Without a config or a weight's name, the match may be chance: any arrays may be called "B" and "s", or
+      // "mask_packed" and "mask_shape". They are then left as they are.
       const bool has_config = !checkpoint_.settings().empty() || !checkpoint_.settings_error().empty();
       if (own == nullptr && !name.ends_with(".weight") && !has_config) return;
       const bool damaged = dynamic_cast<const UnsupportedError*>(&error) == nullptr;
@@ -189,7 +195,8 @@ class Folding {
         layer.name(), folded_view(values, {encoding, nbytes, std::make_shared<const StoredLayer>(std::move(stored))}));
   }
 
-  // Some models learn a vector of such a name, which only compressed-tensors stores for each head.
+  // Whether the tensor is a quantization parameter of no single layer, such as the KV cache's scale. Some models have a
+  // learned vector of the same name, so a vector counts only if the config has compressed-tensors' kv_cache_scheme.
   bool is_companion(const Tensor& tensor) {
     const auto is_named = [&](PartName part) { return !name_of_weight(tensor.name(), part).empty(); };
     return scales_activations_ && std::ranges::any_of(kCompanions, is_named) &&
@@ -201,14 +208,14 @@ class Folding {
   std::string_view where_;
   const OpenOptions& options_;
   std::vector<Tensor> layers_;
-  bool scales_activations_ = false;  // Whether any layer's library may.
+  bool scales_activations_ = false;  // Whether any layer is from a library that may store scales for activations.
   std::unordered_map<const Tensor*, size_t> owners_;
 };
 
 }  // namespace
 
 void fold(Archive& archive, const OpenBeside& open, std::string_view where, const OpenOptions& options) {
-  // The few bytes in which layers describe themselves.
+  // Prefetch the small tensors that describe layers, since the schemes read them while the file is being opened.
   ReadList reads;
   for (const Tensor& tensor : archive.tensors) {
     const std::string& name = tensor.name();

@@ -1,4 +1,5 @@
-// Quantized checkpoints. A scheme recognises the parts of a layer, and shows them as one lazy tensor.
+// Reads quantized checkpoints. These store each weight as several tensors, its "parts", such as codes and scales. A
+// "scheme" is the code for one library's layout. "Folding" replaces a layer's parts with one lazy tensor of its values.
 #pragma once
 
 #include "schemes/settings.h"
@@ -6,11 +7,11 @@
 
 namespace ferry::schemes {
 
-// Puts each layer where its first part was. One that is damaged, or of a layout that we do not decode, becomes a tensor
-// that says so when it is read. `where` starts that message.
+// Folds every quantized layer of the archive, and lists each where its first part was. A layer that is damaged, or in a
+// layout that we do not decode, becomes a tensor that throws when it is read. The error's message starts with `where`.
 void fold(Archive& archive, const OpenBeside& open, std::string_view where, const OpenOptions& options);
 
-// Whether that tensor's elements are 4-bit codes, whatever its dtype says.
+// Whether the tensor called `name` holds bitsandbytes' 4-bit codes, whatever its dtype says.
 bool holds_packed_codes(const TensorList& parts, const std::string& name);
 
 }  // namespace ferry::schemes

@@ -1,7 +1,8 @@
-// gpt-oss' MXFP4: X_blocks [experts, out, in / 32, 16] and X_scales [experts, out, in / 32].
+// Reads the MXFP4 of gpt-oss, which is stored as X_blocks [experts, out, in / 32, 16] and X_scales [experts, out, in /
+// 32].
 //
-// transformers' parameter X is the transpose, [experts, in, out]. OpenAI's own files have X.blocks, and do not
-// transpose.
+// transformers' parameter X is the transpose, [experts, in, out], so we transpose too. OpenAI's own files name the
+// parts X.blocks and X.scales, and those are not transposed.
 #include "encodings/folded.h"
 #include "schemes/e2m1.h"
 #include "schemes/tables.h"

@@ -1,7 +1,8 @@
-// GPTQ and AWQ. Both store a layer as [in, out], and its value is (code - zero) * scale.
+// Reads GPTQ and AWQ. Both store a layer as [in, out], and a value is (code - zero) * scale.
 //
-//   GPTQ: qweight [in * bits / 32, out], each column a stream of bits; qzeros [groups, out * bits / 32], each row one.
-//   AWQ:  qweight [in, out / 8] and qzeros [groups, out / 8], with the nibbles of each word interleaved.
+// - GPTQ has qweight [in * bits / 32, out], in which each column is a bit stream, and qzeros [groups, out * bits / 32],
+//   in which each row is a bit stream.
+// - AWQ has qweight [in, out / 8] and qzeros [groups, out / 8], with the nibbles of each word interleaved.
 #include <algorithm>
 
 #include "base/arithmetic.h"
@@ -25,8 +26,8 @@ void add_to_words(uint64_t addend, const Box& /*box*/, std::span<const std::byte
   }
 }
 
-// v1 stores each zero point less one. GPTQModel takes that off whole words, so a field borrows from the next; but not
-// where the fields straddle words.
+// Adds back the 1 that format v1 subtracts from each zero point. GPTQModel subtracts from whole words, so a field of 0
+// borrows from the next field, and we add to whole words too. 3-bit fields straddle words, and each wraps by itself.
 void undo_v1(Codes& zeros) {
   if (zeros.bits == 3) {
     zeros.table = Tensor::from_vector<float>("", {16}, {1, 2, 3, 4, 5, 6, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0}).data();
@@ -56,28 +57,30 @@ bool is_by_gptqmodel(const Settings& settings) {
   return writers != nullptr && lower_case(writers->dump()).find("gptqmodel") != std::string::npos;
 }
 
-// A config that names no format is v1, and so is a file that AutoGPTQ has marked as its own.
-GptqClaims claims_of(const Layer& layer) {
+// Collects what the config says about the zero points. A config that names no format means v1, and so does AutoGPTQ's
+// mark in the metadata.
+GptqConfig gptq_config_of(const Layer& layer) {
   const Settings& settings = layer.settings();
   const Checkpoint& checkpoint = layer.checkpoint();
-  GptqClaims claims{
+  GptqConfig config{
       .format = std::nullopt,
       .format_is_forced = checkpoint.overrides("checkpoint_format") || checkpoint.overrides("format"),
       .symmetric = flag_of(settings.find("sym")),
       .by_gptqmodel = is_by_gptqmodel(settings),
   };
   if (!settings.empty() || checkpoint.metadata().find("auto_gptq_version") != nullptr)
-    claims.format = is_labelled_v1(settings) ? GptqFormat::kV1 : GptqFormat::kV2;
-  return claims;
+    config.format = is_labelled_v1(settings) ? GptqFormat::kV1 : GptqFormat::kV2;
+  return config;
 }
 
-std::string gptq_remarks(const GptqClaims& claims, bool act_order) {
-  if (!claims.format) return "";
-  return fmt::format("{}{}{}", claims.format == GptqFormat::kV1 ? "v1" : "v2",
-                     claims.symmetric == false ? ", asymmetric" : "", act_order ? ", act-order" : "");
+std::string gptq_remarks(const GptqConfig& config, bool act_order) {
+  if (!config.format) return "";
+  return fmt::format("{}{}{}", config.format == GptqFormat::kV1 ? "v1" : "v2",
+                     config.symmetric == false ? ", asymmetric" : "", act_order ? ", act-order" : "");
 }
 
-// The config may give other widths to other layers, so the shapes choose.
+// Returns the width of the codes. The shapes decide it where they can, because a config may give layers different
+// widths.
 uint32_t gptq_bits(Layer& layer, const Tensor& codes, const Tensor& zeros) {
   const uint64_t word = uint64_t{8} * codes.encoding().block_bytes();
   const Tensor* groups = layer.find("g_idx");
@@ -134,12 +137,12 @@ Decoded gptq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tenso
   };
 
   if (!layer.settings().empty()) layer.rely_on_settings();
-  const GptqClaims claims = claims_of(layer);
+  const GptqConfig config = gptq_config_of(layer);
   const bool act_order = how.group_index && flag_of(layer.settings().find("desc_act")).value_or(false);
   return {kGptq,
-          gptq_data(std::move(readings), claims, fmt::format("layer {}", quote(layer.name())),
+          gptq_data(std::move(readings), config, fmt::format("layer {}", quote(layer.name())),
                     layer.checkpoint().allows_inexact()),
-          scheme_of(bits, scaling, how.shape, gptq_remarks(claims, act_order))};
+          scheme_of(bits, scaling, how.shape, gptq_remarks(config, act_order))};
 }
 
 Decoded awq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tensor& scales) {
@@ -156,7 +159,7 @@ Decoded awq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tensor
   return {kAwq, dequantized_view(std::move(how)), std::move(scheme)};
 }
 
-// Those that have the same names as GPTQ and AWQ.
+// Refuses the layouts that use the same part names as GPTQ and AWQ, but arrange their data differently.
 void refuse_other_layouts(Layer& layer) {
   const Settings& settings = layer.settings();
   const auto refuse = [&](std::string_view layout) {
@@ -168,7 +171,7 @@ void refuse_other_layouts(Layer& layer) {
   if (format == "marlin" || flag_of(settings.find("is_marlin_format")).value_or(false)) refuse("Marlin");
   constexpr std::string_view kOurs[] = {"", "gptq", "gptq_v2", "gemm", "exllama", "ipex"};
   std::string version = settings.method() == "awq" || settings.method().empty() ? settings.text("version") : "";
-  version.erase(0, version.rfind('.') + 1);  // Python's "AWQLinearVersion.GEMM".
+  version.erase(0, version.rfind('.') + 1);  // An enum may have been saved as "AWQLinearVersion.GEMM".
   if (!version.empty() && !is_digit(version[0]) && std::ranges::count(kOurs, version) == 0) refuse("AWQ's " + version);
   if (std::ranges::count(kOurs, format) == 0) refuse(fmt::format("checkpoint_format {}, not gptq or gptq_v2", format));
   if (settings.text("backend") == "llm-awq" || layer.has("scaled_zeros")) refuse("llm-awq");

@@ -39,16 +39,16 @@ struct Verdict {
 struct ZeroSurvey {
   float least = HUGE_VALF;
   float greatest = 0;
-  // Whether, as v1, a stored -1 may have changed the zero point after it.
+  // Whether a stored field is all ones, which is v1's form of 0, in a place where its borrow may have changed the next.
   bool wraps = false;
 };
 
 class GptqData final : public TensorData {
  public:
-  GptqData(GptqReadings readings, const GptqClaims& claims, std::string where, bool allow_inexact)
+  GptqData(GptqReadings readings, const GptqConfig& config, std::string where, bool allow_inexact)
       : TensorData(readings.as_v1->shape(), DType::kF32),
         readings_(std::move(readings)),
-        claims_(claims),
+        config_(config),
         where_(std::move(where)),
         allow_inexact_(allow_inexact) {}
 
@@ -67,7 +67,7 @@ class GptqData final : public TensorData {
   }
 
  private:
-  // Threads that get here at once each reach the same verdict, and the first keeps it.
+  // Threads that get here together each compute the same verdict, and the first of them caches it.
   Verdict verdict_for(const ReadContext& context) const {
     if (is_decided_) return verdict_;
     const Verdict verdict = decide(context);
@@ -82,16 +82,16 @@ class GptqData final : public TensorData {
     const ZeroSurvey zeros = survey_zeros(context);
     const bool are_equal = zeros.least == zeros.greatest;
     const auto middle = static_cast<float>(1U << (readings_.bits - 1));
-    if (are_equal && claims_.symmetric != false) {
+    if (are_equal && config_.symmetric != false) {
       if (zeros.least == middle) return {GptqFormat::kV2};
       if (zeros.least == middle - 1) return {GptqFormat::kV1};
     }
-    const bool asks_codes = !are_equal && !claims_.format_is_forced && readings_.bits <= 4;
+    const bool asks_codes = !are_equal && !config_.format_is_forced && readings_.bits <= 4;
     const std::optional<GptqFormat> centred = asks_codes ? centring_format(context) : std::nullopt;
-    if (!claims_.format && !centred) return {GptqFormat::kV1, kUnlabelled};
-    const GptqFormat format = claims_.format.value_or(centred.value_or(GptqFormat::kV1));
+    if (!config_.format && !centred) return {GptqFormat::kV1, kUnlabelled};
+    const GptqFormat format = config_.format.value_or(centred.value_or(GptqFormat::kV1));
     if (centred && centred != format) return {format, format == GptqFormat::kV1 ? kLooksLikeV2 : kLooksLikeV1};
-    return {format, format == GptqFormat::kV1 && zeros.wraps && !claims_.by_gptqmodel ? kWrapped : ""};
+    return {format, format == GptqFormat::kV1 && zeros.wraps && !config_.by_gptqmodel ? kWrapped : ""};
   }
 
   ZeroSurvey survey_zeros(const ReadContext& context) const {
@@ -116,8 +116,9 @@ class GptqData final : public TensorData {
     return survey;
   }
 
-  // `zeros` starts with a word. GPTQModel borrows from the next field of the word, AutoGPTQ sets all the later fields
-  // to ones, and others leave them alone. With 3 bits, GPTQModel leaves them alone too.
+  // Adds a run of zero points, which starts on a word boundary, to the survey. Libraries store a 0 in v1 differently:
+  // GPTQModel borrows from the word's next field, AutoGPTQ sets all the later fields to ones, and others leave the
+  // later fields alone. With 3 bits, GPTQModel leaves them alone too.
   void add_row(std::span<const float> zeros, ZeroSurvey& survey) const {
     const auto [least, greatest] = std::ranges::minmax(zeros);
     survey.least = std::min(survey.least, least);
@@ -130,7 +131,8 @@ class GptqData final : public TensorData {
     }
   }
 
-  // The format under which three quarters of some rows have a mean within a third of a step of 0.
+  // Samples up to 128 rows. Returns the format, if any, in which three quarters of them have a mean within a third of a
+  // step of 0.
   std::optional<GptqFormat> centring_format(const ReadContext& context) const {
     constexpr uint64_t kFewest = 32;
     const Box box{{0, 0}, {std::min<uint64_t>(shape()[0], 128), std::min<uint64_t>(shape()[1], 1024)}};
@@ -152,7 +154,7 @@ class GptqData final : public TensorData {
   }
 
   GptqReadings readings_;
-  GptqClaims claims_;
+  GptqConfig config_;
   std::string where_;
   bool allow_inexact_;
   mutable std::atomic<bool> is_claimed_ = false;
@@ -162,8 +164,8 @@ class GptqData final : public TensorData {
 
 }  // namespace
 
-TensorDataPtr gptq_data(GptqReadings readings, const GptqClaims& claims, std::string where, bool allow_inexact) {
-  return std::make_shared<GptqData>(std::move(readings), claims, std::move(where), allow_inexact);
+TensorDataPtr gptq_data(GptqReadings readings, const GptqConfig& config, std::string where, bool allow_inexact) {
+  return std::make_shared<GptqData>(std::move(readings), config, std::move(where), allow_inexact);
 }
 
 }  // namespace ferry::schemes

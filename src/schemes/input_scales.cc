@@ -9,8 +9,8 @@ namespace {
 
 constexpr PartName kPreQuantScale = "pre_quant_scale";
 
-// Both are within the MLP. Falcon, GPT-NeoX and BLOOM have the first of these weights, GPTBigCode and StarCoder2 the
-// second, GPT-J the third and MPT the fourth.
+// The names, within an MLP, of AWQ's divisors and of the weight that follows the activation. Falcon, GPT-NeoX and BLOOM
+// use dense_4h_to_h, GPTBigCode and StarCoder2 use c_proj, GPT-J uses fc_out, and MPT uses down_proj.
 constexpr std::string_view kDivisors[] = {"act.scales", "gelu_impl.scales", "activation_fn.scales", "act_fn.scales"};
 constexpr std::string_view kWeightsAfterActivation[] = {"dense_4h_to_h.weight", "c_proj.weight", "fc_out.weight",
                                                         "down_proj.weight", "fc2.weight"};
@@ -24,7 +24,7 @@ constexpr PartName kOtherTransforms[] = {
 // Keys under which a config describes rotations that happen as the model runs.
 constexpr const char* kRotationKeys[] = {"rotation_config", "hadamard_config"};
 
-// What precedes the one of `endings` that `name` has. Empty if it has none.
+// If `name` ends in one of `endings` as whole dotted words, returns the text before that ending.
 std::optional<std::string> parent_of(std::string_view name, std::span<const std::string_view> endings) {
   for (const std::string_view ending : endings) {
     if (!name.ends_with(ending)) continue;
@@ -38,7 +38,7 @@ void refuse_other_transforms(Layer& layer) {
   for (const PartName part : kOtherTransforms) {
     if (layer.take(part) != nullptr) layer.refuse(fmt::format("{}, with a transform in {}", layer.layout(), part));
   }
-  // GPTQModel fuses its rotations into the weights, but for a Hadamard transform of down_proj's input.
+  // GPTQModel fuses its rotations into the weights, except for a Hadamard transform of down_proj's input.
   bool rotates = !layer.settings().text("rotation").empty() && flag_of(layer.settings().find("rotation")) != false &&
                  layer.name().ends_with("down_proj.weight");
   for (const char* key : kRotationKeys) {

@@ -1,4 +1,5 @@
-// What a scheme works with: one would-be weight of a checkpoint, and the tensors that are named after it.
+// The interface between folding and the schemes. A Layer is a candidate weight of a checkpoint. Through it, a scheme
+// finds the tensors that are named after that weight, checks them, and takes them as the layer's parts.
 #pragma once
 
 #include <initializer_list>
@@ -12,13 +13,13 @@
 
 namespace ferry::schemes {
 
-// A part's name, given that of its weight. "*_scale" is that name and then "_scale". One without a star, such as
-// "qweight", stands in place of the last word of a name that ends in "weight".
+// A pattern for a part's name. A leading star stands for the weight's name, so "*_scale" turns "x.weight" into
+// "x.weight_scale". A pattern without a star replaces the final "weight", so "qweight" gives "x.qweight".
 using PartName = std::string_view;
 
-// Empty if the weight can have no such part.
+// Returns the name of a weight's part, or an empty name if the pattern does not apply to that weight.
 std::string name_of_part(std::string_view weight, PartName part);
-// The reverse. Empty if `name` is no such part of any weight.
+// Returns the weight of which `name` would be that part, or an empty name if `name` does not match the pattern.
 std::string name_of_weight(std::string_view name, PartName part);
 
 class Checkpoint {
@@ -29,12 +30,12 @@ class Checkpoint {
   const Metadata& metadata() const { return archive_.metadata; }
   const Limits& limits() const { return options_.limits; }
   bool allows_inexact() const { return options_.allow_inexact; }
-  // Whether the user gave that key of the settings.
+  // Whether the user gave that key in --quantization-config.
   bool overrides(std::string_view key) const { return override_.find(key) != nullptr; }
-  // They are read when they are first needed. If that fails they are empty, and `settings_error` says why.
+  // Reads the settings on the first call. If that fails, the settings are empty and `settings_error` says why.
   const Settings& settings();
   const std::string& settings_error() const { return settings_error_; }
-  // Whether a tensor's name ends in "weight_scale_inv".
+  // Whether any tensor's name ends in "weight_scale_inv".
   bool has_inverse_scales() const { return has_inverse_scales_; }
 
  private:
@@ -58,29 +59,29 @@ class Layer {
   Layer(Checkpoint& checkpoint, std::string name) : checkpoint_(checkpoint), name_(std::move(name)) {}
 
   const std::string& name() const { return name_; }
-  // The name without ".weight".
+  // Returns the name without ".weight".
   std::string module() const;
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const Settings& settings() const { return checkpoint_.settings(); }
-  // Whether the config names a library of which we know nothing. Its layouts may only look like ours.
+  // Whether the config names a library that we do not know. Its layouts may look like known ones and still differ.
   bool is_foreign() const;
 
   const Tensor* find(PartName part) const;
   bool has(PartName part) const { return find(part) != nullptr; }
   bool has(PartName part, std::initializer_list<DType> types) const;
 
-  // A scheme calls this once it knows the layer for its own. From then on, an error is that layer's.
+  // A scheme calls this once it has recognised the layer. `layout` names the layout in any later error message.
   void recognize(std::string_view layout);
   const std::string& layout() const { return layout_; }
-  // What to list the layer as, if it turns out that it cannot be read.
+  // Sets the shape with which the layer is listed if it turns out to be unreadable.
   void set_shape(Shape shape) { shape_ = std::move(shape); }
   const Shape& shape() const { return shape_; }
-  // The values would be misread without the settings.
+  // Records that the values would be misread without the settings, so that a copy of the parts must keep the settings.
   void rely_on_settings() { relies_on_settings_ = true; }
   bool relies_on_settings() const { return relies_on_settings_; }
 
-  // Each makes the part one of the layer's own, and checks that it has elements, of that kind. A required one that is
-  // missing is a FormatError.
+  // Each of these takes a tensor as a part of the layer, and checks that it is not empty and has a fitting dtype. If
+  // the part is missing, `take` returns null and the others throw FormatError.
   const Tensor* take(PartName part);
   const Tensor& take(const Tensor& part);
   const Tensor& require(PartName part);
@@ -91,14 +92,14 @@ class Layer {
 
   void check_shape(const Tensor& part, const Shape& expected) const;
   void check_rank(const Tensor& part, size_t least, size_t most = kMaxRank) const;
-  // A small part that holds the text of an object.
+  // Takes and parses a small u8 part that holds JSON.
   Json read_json(PartName part);
 
   template <class... Args>
   [[noreturn]] void fail_as_damaged(fmt::format_string<Args...> format, Args&&... args) const {
     throw FormatError(fmt::format(format, std::forward<Args>(args)...));
   }
-  // For a layout that we do not decode.
+  // Throws UnsupportedError for a layout that we do not decode.
   [[noreturn]] void refuse(std::string_view layout);
 
  private:
@@ -113,7 +114,7 @@ class Layer {
 bool is_integer(Encoding encoding);
 bool is_float8(Encoding encoding);
 
-// Each is empty if the layer is not its own. They are tried in this order.
+// The schemes, in the order in which they are tried. Each returns nothing if the layer is not in one of its layouts.
 std::optional<Decoded> fold_unknown_layout(Layer& layer);
 std::optional<Decoded> fold_bitsandbytes(Layer& layer);
 std::optional<Decoded> fold_gptq_or_awq(Layer& layer);

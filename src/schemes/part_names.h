@@ -5,7 +5,7 @@
 
 namespace ferry::schemes {
 
-// Those from which a weight is computed.
+// The parts from which a weight is computed.
 inline constexpr std::string_view kWeightParts[] = {
     "*.quant_state.bitsandbytes__nf4",
     "*.quant_state.bitsandbytes__fp4",
@@ -40,20 +40,20 @@ inline constexpr std::string_view kWeightParts[] = {
     "*.scales",
 };
 
-// Those that scale a layer's inputs and outputs, which plain weights have no use for.
+// The parts that quantize a layer's inputs and outputs. A decoded weight has no use for them.
 inline constexpr std::string_view kActivationParts[] = {
     "input_scale", "input_scale_ub", "input_zero_point",  "input_global_scale", "activation_scale",
     "act_scale",   "output_scale",   "output_zero_point", "scale_input",        "qscale_act",
     "k_scale",     "v_scale",        "*_input_scale",     "*_activation_scale",
 };
 
-// The same for attention, where they belong to no layer; and ComfyUI's mark on a file.
+// The tensors that belong to no layer: the scales and zero points of attention, and ComfyUI's mark on a file.
 inline constexpr std::string_view kCompanions[] = {
     "k_scale",      "v_scale",      "q_scale",      "kv_scale",   "prob_scale",
     "k_zero_point", "v_zero_point", "q_zero_point", "scaled_fp8",
 };
 
-// A layout that we do not decode. It is known by its first two parts, and the rest may be absent.
+// A layout that we do not decode. It is recognised by its first two parts, and the other parts may be absent.
 struct UnknownLayout {
   std::string_view name;
   std::string_view parts[8];

@@ -1,4 +1,5 @@
-// Weights that keep their name, beside a scale: FP8, int8, and the 4-bit floats of ModelOpt and DeepSeek.
+// Reads weights whose codes keep the weight's own name, with a scale beside them: FP8, int8, and the 4-bit floats of
+// ModelOpt and DeepSeek.
 #include <algorithm>
 
 #include "encodings/folded.h"
@@ -9,11 +10,11 @@
 namespace ferry::schemes {
 namespace {
 
-// Each is multiplied by, whatever its name says.
+// The codes are multiplied by any of these scales, even by the one called "_scale_inv".
 constexpr PartName kScaleNames[] = {"*_scale_inv",  "*_scale",       "*_weight_scale",
                                     "scale_weight", "qscale_weight", "scale"};
 
-// What ComfyUI says the layer is, in the layer or in the metadata. Empty if it does not.
+// Returns the format that ComfyUI records for the layer, in its comfy_quant part or in the metadata, or an empty text.
 std::string comfy_format(Layer& layer) {
   const Json own = layer.has("comfy_quant") ? layer.read_json("comfy_quant") : Json();
   const Json* said = layer.has("comfy_quant") ? &own : layer.settings().comfy_layer(layer.module());
@@ -68,14 +69,14 @@ Decoded integer_codes(Layer& layer, const Tensor& codes, PartName scale) {
   return one_byte_each(layer, codes, DType::kI8, layer.require_floats(scale));
 }
 
-// A weight of FP8 with no scale is otherwise a plain cast.
+// Whether anything suggests that an FP8 weight with no scale has lost it. Otherwise the weight is just a plain cast.
 bool ought_to_have_scales(const Layer& layer) {
   if (!layer.name().ends_with(".weight")) return false;
   if (layer.has("*_scale_2") || layer.has("input_scale") || layer.has("activation_scale")) return true;
   return layer.checkpoint().has_inverse_scales() || (!layer.settings().method().empty() && !layer.is_foreign());
 }
 
-// The one that the layer has, or else the one that it would have.
+// Returns the name of the layer's scale. If it has none, returns the name to report as missing.
 PartName scale_name(const Layer& layer) {
   const auto* found = std::ranges::find_if(kScaleNames, [&](PartName part) { return layer.has(part); });
   if (found != std::end(kScaleNames)) return *found;
@@ -93,14 +94,16 @@ bool has_lost_its_codes(const Layer& layer) {
   return scale != "scale" && (scale != "*_scale" || !layer.settings().empty());
 }
 
-// A plain model that was cast to FP8 may have learned something called a scale, which is then FP8 too.
+// A plain model that was cast to FP8 may have a learned parameter called "scale". That one is FP8 too, unlike a true
+// scale.
 bool is_scaled_fp8(const Layer& layer, const Tensor& codes) {
   const bool is_matrix = codes.shape().size() >= 2;
   if (!has_scale(layer)) return is_matrix && ought_to_have_scales(layer);
   return !is_float8(layer.find(scale_name(layer))->encoding()) && (is_matrix || !layer.settings().empty());
 }
 
-// Bytes beside something called a scale may be anything.
+// Any array of bytes may lie beside something called "scale", so the names, dtypes or config must give further
+// evidence.
 bool is_scaled_bytes(const Layer& layer, const Tensor& codes) {
   if (!layer.has("*", {DType::kI8, DType::kU8, DType::kF4E2M1}) || codes.shape().size() < 2) return false;
   if (!has_scale(layer) && !layer.has("*_scale_2")) return false;
@@ -126,7 +129,7 @@ std::optional<Decoded> fold_scaled(Layer& layer) {
   if (is_fp8) layer.set_shape(weight.shape());
   refuse_transforms(layer);
   const Tensor& scales = require_scales(layer, scale);
-  // ComfyUI's 4-bit floats have the names of ModelOpt's, with the nibbles swapped; their scales and MXFP8's are tiled.
+  // ComfyUI's 4-bit floats use ModelOpt's names but swap the nibbles, and their scales are tiled, as are its MXFP8's.
   const std::string comfy = comfy_format(layer);
   if (!comfy.empty() && !comfy.starts_with("float8") && comfy != "int8_tensorwise") layer.refuse("ComfyUI's " + comfy);
   if (is_fp8) return one_byte_each(layer, weight, weight.dtype(), scales);

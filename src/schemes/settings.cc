@@ -8,7 +8,7 @@
 namespace ferry::schemes {
 namespace {
 
-constexpr size_t kMostChoices = 16;  // Of each kind, since every layer tries them all.
+constexpr size_t kMostChoices = 16;  // The limit on distinct widths, group sizes or blocks. Every layer tries each.
 
 Json object_in(const Metadata& metadata, std::string_view key, const Limits& limits) {
   const Value* value = metadata.find(key);
@@ -21,7 +21,7 @@ std::optional<uint64_t> count_in(const Json& value) {
   return number > 0 ? std::optional(static_cast<uint64_t>(*number)) : std::nullopt;
 }
 
-// [128, 128], or "128x128".
+// Parses a block size that is written as [128, 128] or as "128x128".
 std::optional<std::array<uint64_t, 2>> block_in(const Json& value) {
   std::vector<Json> sides = value.items;
   const std::string text = text_of(&value);
@@ -60,7 +60,7 @@ Settings::Settings(const OpenBeside& open, const Metadata& metadata, const Json&
     const std::shared_ptr<const Source> file = open(name);
     if (!file) continue;
     const Json root = read_config(*file, limits);
-    const Json* inner = root.find("quantization");  // ModelOpt's.
+    const Json* inner = root.find("quantization");  // ModelOpt nests its settings under this key.
     merge(inner != nullptr ? *inner : root);
   }
   if (const std::shared_ptr<const Source> file = open(kConfigFile)) merge_config(read_config(*file, limits));
@@ -68,7 +68,7 @@ Settings::Settings(const OpenBeside& open, const Metadata& metadata, const Json&
   merge(override);
 
   method_ = replace_all(text("quant_method"), "_", "-");
-  method_.erase(0, method_.rfind('.') + 1);  // Python's "QuantizationMethod.GPTQ".
+  method_.erase(0, method_.rfind('.') + 1);  // An enum may have been saved as "QuantizationMethod.GPTQ".
   if (method_.empty() && find("quant_algo") != nullptr) method_ = "modelopt";
   Json all = json_object();
   for (const auto& [key, value] : members_) all.items.push_back(value);
@@ -105,7 +105,7 @@ void Settings::merge(const Json& object) {
   for (const Json& member : object.items) set(member.key, &member);
 }
 
-// A model of several parts may keep the settings with its language model.
+// Searches the nested configs too, since a multimodal model may keep the settings in its text_config.
 void Settings::merge_config(const Json& config) {
   for (const Json& member : config.items) {
     if (member.key.ends_with("_config") && member.key != "text_config") merge_config(member);

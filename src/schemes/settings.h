@@ -1,4 +1,5 @@
-// What a checkpoint's config files say about its quantization. They settle only what the shapes of the parts cannot.
+// The "settings" of a checkpoint are its quantization config, merged from every place that may hold one. They decide
+// only what the shapes of the parts cannot.
 #pragma once
 
 #include <array>
@@ -14,18 +15,18 @@
 
 namespace ferry::schemes {
 
-inline constexpr uint64_t kUsualSide = 128;  // Of a block of FP8.
+inline constexpr uint64_t kUsualSide = 128;  // The usual height and width of an FP8 block.
 
-// Files that hold nothing but settings. The later ones win.
+// The files that hold nothing but settings. A later file overrides an earlier one.
 inline constexpr std::string_view kSettingsFiles[] = {"hf_quant_config.json", "quant_config.json",
                                                       "quantization_config.json", "quantize_config.json"};
-// The members of a model's config that hold them: MLX's, the older one of compressed-tensors, and the usual one.
+// The keys of config.json that hold settings: MLX's key, the older key of compressed-tensors, and the usual key.
 inline constexpr std::string_view kSettingsKeys[] = {"quantization", "compression_config", "quantization_config"};
-// The key of the metadata under which they travel where there is no config.
+// The metadata key that carries the settings in a file that has no config beside it.
 inline constexpr std::string_view kSettingsKey = kSettingsKeys[2];
 inline constexpr std::string_view kComfyKey = "_quantization_metadata";
 
-// Other names of some keys, and the usual ones.
+// Older names of some keys, each with its usual name.
 inline constexpr std::pair<std::string_view, std::string_view> kOlderNames[] = {
     {"w_bit", "bits"},
     {"wbits", "bits"},
@@ -33,44 +34,45 @@ inline constexpr std::pair<std::string_view, std::string_view> kOlderNames[] = {
     {"format", "checkpoint_format"},
 };
 
-// ChatGLM's, a number.
+// The key under which ChatGLM's config gives the width of its codes.
 inline constexpr std::string_view kBitsKey = "quantization_bit";
 
-// Whether that member of a model's config is one of `kSettingsKeys`, and about its weights.
+// Whether a member of a model's config has one of `kSettingsKeys` and really describes quantized weights.
 bool holds_settings(const Json& member);
 
-// Opens a file beside the weights. Null if there is none.
+// Opens a file in the same folder as the weights. Returns null if there is no such file.
 using OpenBeside = std::function<std::shared_ptr<const Source>(std::string_view name)>;
 
-// OpenOptions::quantization_config. Throws std::invalid_argument unless it is empty or a JSON object.
+// Parses OpenOptions::quantization_config. Throws std::invalid_argument unless it is empty or a JSON object.
 Json parse_override(const OpenOptions& options);
 
 class Settings {
  public:
-  // None.
   Settings() = default;
-  // The override wins, then the metadata, config.json and the other files. Throws FormatError or LimitError.
+  // Merges the sources. From strongest to weakest, they are `override`, the metadata, config.json and the other files.
+  // Throws FormatError or LimitError.
   Settings(const OpenBeside& open, const Metadata& metadata, const Json& override, const Limits& limits);
 
   bool empty() const { return members_.empty(); }
-  // Under the newest of a key's names. Null if it is absent or null.
+  // Looks a key up by its usual name. Returns null if the key is absent or its value is null.
   const Json* find(const std::string& key) const;
   std::string text(const std::string& key) const { return text_of(find(key)); }
-  // "gptq", "compressed-tensors" and so on. MLX has none.
+  // Returns quant_method, such as "gptq" or "compressed-tensors". It is empty for MLX.
   const std::string& method() const { return method_; }
   const std::shared_ptr<const std::string>& json() const { return json_; }
 
-  // What any group of layers is said to have. Each layer's shapes choose among them.
+  // The values that the config gives for any of its groups of layers. Each layer's shapes choose among them.
   const std::set<uint64_t>& bit_widths() const { return bit_widths_; }
   const std::set<uint64_t>& group_sizes() const { return group_sizes_; }
   const std::set<std::array<uint64_t, 2>>& blocks() const { return blocks_; }
-  // If so, every layer of compressed-tensors has zero points.
+  // Whether compressed-tensors' config says that every layer has zero points.
   bool all_asymmetric() const { return symmetries_ == std::set{false}; }
-  // If so, every layer has an index of its groups.
+  // Whether the config says that every layer has a group index.
   bool all_act_order() const { return act_orders_ == std::set{true}; }
   bool all_symmetric() const { return symmetries_ == std::set{true}; }
 
-  // What ComfyUI's metadata says of a layer, under its name or an ending of that. Null if nothing.
+  // Returns the entry of ComfyUI's metadata for a layer, or null. The entry's name may lack some of the layer's
+  // prefixes.
   const Json* comfy_layer(std::string_view layer) const;
 
  private:

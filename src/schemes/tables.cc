@@ -13,7 +13,8 @@ using Block = std::array<uint64_t, 2>;
 
 constexpr Block kUsualBlock = {kUsualSide, kUsualSide};
 
-// Sizes are powers of two but for a rare one that divides the row. If both would fit, the shapes do not tell.
+// Returns the group size if the numbers alone settle it. A size is a power of two, or rarely another divisor of the
+// row. If one of each kind would fit, the result is empty.
 std::optional<uint64_t> evident_group_size(uint64_t columns, uint64_t groups) {
   if (groups == 1) return columns;
   const uint64_t least = ceil_div(columns, groups);
@@ -22,17 +23,17 @@ std::optional<uint64_t> evident_group_size(uint64_t columns, uint64_t groups) {
   return !power_fits || std::has_single_bit(least) ? std::optional(least) : std::nullopt;
 }
 
-// The table's shape, with as many axes as the weight's.
+// Returns the table's shape, with axes of size 1 added or dropped so that it has the weight's rank.
 Shape aligned_shape(Shape table, const Shape& shape) {
   if (element_count(table) == 1) table.clear();
   if (shape.size() == 2 && table.size() == 4 && table[1] == 1 && table[3] == 1)
-    return {table[0], table[2]};  // ModelOpt.
+    return {table[0], table[2]};  // ModelOpt stores block scales as [rows, 1, columns, 1].
   while (table.size() > shape.size() && table.back() == 1) table.pop_back();
   table.resize(std::max(table.size(), shape.size()), 1);
   return table;
 }
 
-// Of the last two axes. Empty if there is none that fits.
+// Returns the block that cuts a matrix of `size` into `entries` blocks, or nothing if no single block size fits.
 std::optional<Block> block_of(Layer& layer, const Tensor& part, Block size, Block entries) {
   const auto fits = [&](const Block& block) {
     return ceil_div(size[0], block[0]) == entries[0] && ceil_div(size[1], block[1]) == entries[1];

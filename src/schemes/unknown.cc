@@ -1,4 +1,4 @@
-// Layers that we know to be quantized, and cannot decode.
+// Recognises layers that are quantized in a layout that we cannot decode, so that they are refused and not misread.
 #include "schemes/layer.h"
 #include "schemes/part_names.h"
 
@@ -15,7 +15,8 @@ bool holds_codes(const Tensor* tensor) {
 std::optional<Decoded> fold_unknown_layout(Layer& layer) {
   for (const auto& [name, parts] : kUnknownLayouts) {
     if (!holds_codes(layer.find(parts[0])) || !layer.has(parts[1])) continue;
-    if (parts[0] == "codes" && layer.find(parts[0])->shape().size() != 3) continue;  // Any VQ model has these words.
+    // Any vector-quantizing model may have "codes" and "codebooks", but AQLM's codes have three axes.
+    if (parts[0] == "codes" && layer.find(parts[0])->shape().size() != 3) continue;
     for (const PartName part : parts) {
       if (!part.empty() && layer.has(part) && layer.find(part)->size() != 0) layer.take(part);
     }
@@ -24,7 +25,7 @@ std::optional<Decoded> fold_unknown_layout(Layer& layer) {
   return std::nullopt;
 }
 
-// Under a quantization config, integers that nothing scales are not the weights themselves.
+// In a checkpoint with a quantization config, refuses codes that no scheme took, since they are not the real weights.
 std::optional<Decoded> fold_unclaimed_codes(Layer& layer) {
   const Tensor* codes = layer.find("*");
   if (!holds_codes(codes) || layer.name().ends_with("bias") || layer.settings().method().empty()) return std::nullopt;

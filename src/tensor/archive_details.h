@@ -1,4 +1,4 @@
-// What `open` learns of an archive that only a conversion needs.
+// Facts that `open` learns about an archive, which a conversion needs but the public Archive does not show.
 #pragma once
 
 #include <optional>
@@ -9,25 +9,25 @@
 namespace ferry {
 
 struct ArchiveDetails {
-  // For a set of shards, the index in `tensors` at which each but the first starts.
+  // For a set of shards, the index in `tensors` of each shard's first tensor. The first shard is left out.
   std::vector<size_t> shard_starts;
-  // The total size of its files or source, against which `Limits::max_expansion` is measured. 0 if it has none.
+  // The total size of the archive's files, against which `Limits::max_expansion` is measured. 0 if there are none.
   uint64_t stored_size = 0;
-  // In a quantized checkpoint, what is a part of no one weight, such as the scales of the KV cache. These are written
-  // only where the weights keep their parts.
+  // The quantization parameters of a checkpoint that belong to no single weight, such as the scales of the KV cache.
+  // They are written only to an output in which the weights stay quantized.
   std::vector<Tensor> companions;
-  // Files that its tensors are read from, and that are not among its `files` because it was not opened by their paths.
+  // The paths of files that the tensors are read from but that `files` omits, because they were not opened by path.
   std::vector<std::string> origins;
   // For a raster that marks invalid pixels with one colour, a mask that is 0 at those.
   std::optional<Tensor> mask;
-  // Opens what the file stores besides its tensors, such as a raster's overviews. It may be null.
+  // Opens data that the file stores besides its tensors, such as a raster's overviews. It may be null.
   std::function<std::vector<Tensor>()> other_parts;
 };
 
 const ArchiveDetails& details_of(const Archive& archive);
-// Copies of the archive keep theirs as they were.
+// Returns the details for editing. Copies of the archive that shared them are not affected.
 ArchiveDetails& edit_details(Archive& archive);
-// Empty if it has none. Throws FormatError if one is damaged.
+// Returns the archive's `other_parts`, if it has any. Throws FormatError if a part is damaged.
 TensorList open_other_parts(const Archive& archive);
 
 }  // namespace ferry

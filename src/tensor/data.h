@@ -1,4 +1,5 @@
-// What stands behind a Tensor. A new kind of storage, or a view of other tensors, implements these two classes.
+// The implementation behind a Tensor. A new kind of storage, or a new view of other tensors, implements two classes:
+// TensorData, which is immutable and describes the elements, and TensorReader, which reads them.
 #pragma once
 
 #include <memory>
@@ -13,20 +14,21 @@ namespace ferry {
 
 struct ReadContext {
   Poll poll = {};
-  // If not, boxes may come in any order and from several threads, even for a sequential tensor.
+  // If false, boxes may be read in any order and from several threads, even from a sequential tensor.
   bool in_order = true;
-  // If set, no box will reach outside it, so there is no use in reading further ahead.
+  // If set, every box that is read lies inside this one, so the reader need not prepare anything outside it.
   std::optional<Box> within = {};
-  // Takes a constant text, from any thread, that says why the values may not be what the file's writer meant.
+  // Receives a warning that the values may not be what the file's writer meant. The text must be a constant, and the
+  // call may come from any thread.
   std::function<void(std::string_view doubt)> on_doubt = {};
-  // Each box will be read twice, so remote data is worth keeping.
+  // If true, each box will be read twice, so remote data is worth keeping locally.
   bool twice = false;
 
-  // For another tensor, which this one reads in any order.
+  // Returns the context in which to open an underlying tensor, of which `box` will be read in any order.
   ReadContext for_part(std::optional<Box> box = {}) const { return {poll, false, std::move(box), on_doubt, twice}; }
 };
 
-// One pass over a tensor. It holds whatever state the pass needs, so that the tensor itself has none.
+// Reads a tensor once. The reader holds all the state that reading needs, so that the tensor itself has none.
 class TensorReader {
  public:
   virtual ~TensorReader() = default;
@@ -34,31 +36,32 @@ class TensorReader {
   // Copies the stored elements of `box`, which falls on block boundaries, to `out`: row-major and little-endian.
   // Thread-safe, unless the tensor is sequential and was opened to be read in order.
   virtual void read(const Box& box, std::span<std::byte> out) = 0;
-  // Where those bytes already lie in memory, so that they need not be read. Null if they do not.
+  // Returns the address of the box's bytes if they are already contiguous in memory, and otherwise null.
   virtual const std::byte* view(const Box& /*box*/) const { return nullptr; }
-  // Checks the container's checksum, if any, and reads whatever the pass has not. Called after the last read.
+  // Checks the container's checksum, if it has one, reading any bytes that were skipped. Call it after the last read.
   virtual void verify(const Poll& /*poll*/) {}
 };
 
 // A weight of a quantized checkpoint, as the file has it.
 struct StoredLayer {
-  std::string name;  // When it was opened. It may be renamed since, and its parts are not.
+  std::string name;  // The weight's name in the file. Renaming the weight changes neither this nor its parts.
   std::vector<Tensor> parts;
-  std::optional<Scheme> scheme;                 // Empty if it cannot be read.
-  std::shared_ptr<const std::string> settings;  // The checkpoint's, as JSON. Null if they cannot be read.
-  bool needs_settings = false;                  // The parts would be misread without them.
-  bool named_in_settings = false;
-  bool settings_overridden = false;  // They are not those of the checkpoint's files.
+  std::optional<Scheme> scheme;                 // Empty if the layer cannot be decoded.
+  std::shared_ptr<const std::string> settings;  // The quantization config as JSON, or null if it is unreadable.
+  bool needs_settings = false;                  // Whether the parts would be misread without the config.
+  bool named_in_settings = false;               // Whether the config has an entry under the layer's name.
+  bool settings_overridden = false;             // Whether the user changed the config with --quantization-config.
 };
 
-// How a tensor of f32 values is stored, if that is in several parts.
+// Describes a "folded" tensor: one that is stored as several parts, such as codes and scales, and is read as f32.
+// `encoding` only names the way of storing it, and `nbytes` is the size of all the parts.
 struct Folded {
   Encoding encoding;
   uint64_t nbytes;
   std::shared_ptr<const StoredLayer> layer = {};
 };
 
-// Elements in the host's memory.
+// The place of a tensor's elements in the host's memory.
 struct InMemory {
   const std::byte* first;
   std::vector<int64_t> strides;  // In bytes. Empty for row-major order.
@@ -75,34 +78,35 @@ class TensorData {
   const Shape& shape() const { return shape_; }
   Encoding encoding() const { return encoding_; }
 
-  // What the decoded values are multiplied by. Only quantized data has another than 1.
+  // The factor by which the decoded values are multiplied. It is 1 for all but some quantized tensors.
   virtual float scale() const { return 1; }
 
   // The reader must not outlive this object.
   virtual std::unique_ptr<TensorReader> open(const ReadContext& context) const = 0;
 
-  // Adds what reading `box`, which is not empty, will need of remote sources.
+  // Adds to `reads` the ranges of remote sources that reading `box` will need. The box must not be empty.
   virtual void list_reads(const Box& /*box*/, ReadList& /*reads*/) const {}
 
-  // If so, pieces are best read one at a time, and in row-major order.
+  // Whether the pieces should be read one at a time and in row-major order, as those of a deflated member should.
   virtual bool sequential() const { return false; }
-  // If so, any box costs no more than its own elements.
+  // Whether reading any box costs no more than reading that box's own elements.
   virtual bool random_access() const { return location().has_value(); }
-  // The same elements in the same order, under a shape that is cheaper to read whole: one axis, if they are stored in
-  // row-major order. Null if there is none.
+  // Returns the same elements in the same order, under a shape that is cheaper to read whole, or null if there is no
+  // such shape. Row-major storage simplifies to one axis.
   virtual TensorDataPtr simplified() const { return nullptr; }
-  // That part, one range for each axis, if the storage reads it better than a view could. Null if not.
+  // Returns the slice with one range for each axis, if the storage reads it faster than a generic view would, or null.
   virtual TensorDataPtr sliced(const std::vector<Range>& /*ranges*/) const { return nullptr; }
-  // A piece of at most `max_values` elements of a box of shape `within` that is cheap to read, and to write row-major.
-  // Storage in large chunks may need a few times as many.
+  // Returns the shape of the pieces in which to read a box of shape `within`, so that they are cheap both to read and
+  // to write in row-major order. A piece has at most `max_values` elements, or a few times that if the chunks are
+  // large.
   virtual Shape piece_shape(const Shape& within, uint64_t max_values) const {
     return row_major_piece(within, max_values);
   }
-  // If so, it can be read only in the pieces that tile it from its start.
+  // Whether the tensor can be read only in pieces of `piece_shape`, on a grid that starts at its first element.
   virtual bool fixed_pieces() const { return false; }
-  // Where the elements lie, if a source holds them just as a reader would give them.
+  // Returns where the elements lie, if a source holds exactly the bytes that a reader would give.
   virtual std::optional<Location> location() const { return std::nullopt; }
-  // Where they lie, if that is memory that lives as long as this object.
+  // Returns where the elements lie, if they are in memory that lives as long as this object.
   virtual std::optional<InMemory> in_memory() const {
     const std::optional<Location> found = location();
     if (!found || found->source->data() == nullptr) return std::nullopt;
@@ -124,14 +128,14 @@ inline void list_all_reads(const TensorData& data, ReadList& reads) {
   if (element_count(data.shape()) != 0) data.list_reads(whole_box(data.shape()), reads);
 }
 
-// Stands for a tensor of a type that we do not know, or a damaged one. Opening it throws UnsupportedError or
-// FormatError, with `message`.
+// Returns a placeholder for a tensor that is damaged or of an unknown type. Opening it throws `message`, as a
+// FormatError if it is `damaged` and otherwise as an UnsupportedError.
 TensorDataPtr unreadable_data(Shape shape, std::string message, bool damaged = false);
 
-// Why a tensor of the unknown encoding cannot be read.
+// Returns the error message of a tensor whose encoding is `unknown`.
 std::string why_unreadable(const Tensor& tensor);
 
-// Null unless the tensor is a weight of a quantized checkpoint.
+// Returns null unless the tensor is a weight of a quantized checkpoint.
 inline std::shared_ptr<const StoredLayer> stored_layer(const Tensor& tensor) {
   const std::optional<Folded> folded = tensor.data()->folded();
   return folded ? folded->layer : nullptr;

@@ -1,4 +1,4 @@
-// Shapes, boxes, and how a box is cut into pieces.
+// Arithmetic on shapes and on boxes, which are rectangular regions of a tensor, and the cutting of a box into pieces.
 #pragma once
 
 #include <cstdint>
@@ -11,39 +11,39 @@ namespace ferry {
 
 inline constexpr size_t kMaxRank = 64;
 
-// For a shape that is known to be possible.
+// Does not check for overflow, so the shape must have passed `checked_nbytes`.
 uint64_t element_count(const Shape& shape);
 
-// The stored size. Empty if the rank is over kMaxRank, the dimensions other than 0 multiply to 2^58 or more (so that no
-// size in any encoding can overflow), or the elements do not fill whole blocks.
+// Returns the stored size of a tensor. Returns nothing if the rank is over kMaxRank, if the elements do not fill whole
+// blocks, or if the nonzero dimensions multiply to 2^58 or more. Below that, no size in any encoding overflows.
 std::optional<uint64_t> checked_nbytes(const Shape& shape, Encoding encoding);
 
 bool rows_hold_whole_blocks(const Shape& shape, Encoding encoding);
-// The same, unless its blocks run across rows.
+// Whether the rows hold whole blocks, or else the encoding lets its blocks run across rows.
 bool can_hold_shape(Encoding encoding, const Shape& shape);
 
-// The size of the third axis from the end, which counts the experts. 1 if there is none.
+// Returns the size of the third axis from the end, which counts a stack's experts, or 1 if there is no such axis.
 inline uint64_t matrix_count(const Shape& shape) { return shape.size() < 3 ? 1 : shape[shape.size() - 3]; }
 
 Box whole_box(const Shape& shape);
 
-// The place of an element in row-major order.
+// Returns the position of an element in row-major order.
 uint64_t flat_index(const Shape& shape, const Shape& index);
 
-// The largest piece of at most `max_values` elements that is contiguous in row-major order.
+// Returns the shape of the largest piece that has at most `max_values` elements and is contiguous in row-major order.
 Shape row_major_piece(const Shape& shape, uint64_t max_values);
 
 // Whether a box of shape `part` is contiguous in a row-major array of shape `whole`.
 bool is_one_run(const Shape& whole, const Shape& part);
 
-// A box cut into equal pieces (less at the far edges), which are numbered in row-major order.
+// Cuts a box into pieces of one shape, except for smaller ones at its far edges, and numbers them in row-major order.
 class PieceGrid {
  public:
   // The first piece along the last axis is `shortfall` elements shorter than the others.
   PieceGrid(Box box, Shape piece, uint64_t shortfall = 0);
 
   const Box& box() const { return box_; }
-  // At least 1: an empty box is one empty piece.
+  // The count is at least 1, because an empty box is one empty piece.
   uint64_t count() const { return count_; }
   Box operator[](uint64_t index) const;
 
@@ -57,8 +57,8 @@ class PieceGrid {
   uint64_t count_ = 1;
 };
 
-// Calls `visit(first, count)` for each stretch of `box` that is contiguous in a row-major array of `shape`, in order.
-// `first` is the index of its first element in that array.
+// Calls `visit(first, count)`, in order, for each run of `box` that is contiguous in a row-major array of `shape`.
+// `first` is the index of the run's first element in that array.
 template <class Visit>
 void for_each_run(const Shape& shape, const Box& box, Visit visit) {
   if (element_count(box.shape) == 0) return;
@@ -88,7 +88,8 @@ void for_each_run(const Shape& shape, const Box& box, Visit visit) {
   }
 }
 
-// Cuts `box`, whose elements fill `out`, in two along its first axis of more than 1, and calls `visit` for each half.
+// Halves `box` along its first axis that is longer than 1, and calls `visit(half, bytes)` for each half. `out` is the
+// buffer for the whole box, and `bytes` is the half's share of it.
 template <class Visit>
 void for_each_half(Box box, std::span<std::byte> out, Visit visit) {
   size_t axis = 0;

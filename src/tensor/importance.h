@@ -8,21 +8,21 @@
 
 namespace ferry {
 
-// A number for each column of each matrix of a tensor. They stay in their file until they are needed, since for a large
-// mixture of experts they come to a gigabyte.
+// Has a weight for each column of each matrix of a tensor. The weights stay in their file until they are needed, since
+// for a large mixture of experts they come to a gigabyte.
 class Importance {
  public:
-  // `sums` is cut into a part for each of `counts`, and divided by it. Where a count is not above 0, the importance
-  // is 1.
+  // `sums` is cut into as many equal parts as there are `counts`, and each part is divided by its count. A part whose
+  // count is not above 0 has the importance 1.
   explicit Importance(const Tensor& sums, std::vector<float> counts = {1});
 
   uint64_t size() const { return sums_.size(); }
   bool fits(const Shape& shape) const;
 
-  // Throws Error, naming the tensor, unless it fits and every number is usable.
+  // Throws an Error that names the tensor, unless the shapes fit and every weight is finite and within range.
   void check(const Tensor& tensor) const;
 
-  // Fills `out`, which has the length of a row, for the matrix of that index.
+  // Reads the weights for the matrix of that index. `out` must have the length of a row.
   void read(uint64_t matrix, std::span<float> out) const;
 
  private:

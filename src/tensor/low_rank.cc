@@ -35,7 +35,7 @@ class LowRankReader final : public TensorReader {
     if (update.column_lengths) find_column_factors(*update.column_lengths, base.shape()[0], context.poll);
   }
 
-  // Whole rows are made, so a box that starts or ends inside one costs that row.
+  // Only whole rows are computed, so a box that starts or ends inside a row pays for all of that row.
   void read(const Box& box, std::span<std::byte> out) override {
     if (out.empty()) return;
     const uint64_t first_row = box.start[0] / columns_;
@@ -85,7 +85,7 @@ class LowRankReader final : public TensorReader {
   float scale_;
 };
 
-// With one axis.
+// The view is flat, and `low_rank_view` reshapes it.
 class LowRankView final : public TensorData {
  public:
   LowRankView(const Tensor& base, LowRankUpdate update)

@@ -1,4 +1,4 @@
-// A matrix with a low-rank update added to it.
+// Lazy views that merge an adapter into a weight: LoRA's and DoRA's low-rank updates, and retrained rows.
 #pragma once
 
 #include <optional>
@@ -7,19 +7,19 @@
 
 namespace ferry {
 
-// All are floating, and the callers check the shapes.
+// Every tensor here must have a floating dtype, and the callers check the shapes.
 struct LowRankUpdate {
   Tensor left;   // [rows, rank]
-  Tensor right;  // [rank, columns]. A reader holds it whole.
+  Tensor right;  // [rank, columns]. A reader keeps all of this one in memory.
   float scale;
-  std::optional<Tensor> row_lengths = {};     // If given, each row of the sum is scaled to its length, as in DoRA.
-  std::optional<Tensor> column_lengths = {};  // The same for columns, which costs a reader a pass over the sum.
+  std::optional<Tensor> row_lengths = {};     // DoRA: each row of the sum is scaled to its length here.
+  std::optional<Tensor> column_lengths = {};  // Likewise for columns, at the cost of an extra pass.
 };
 
-// base + (left x right) * scale, in f32.
+// Returns base + (left x right) * scale, computed in f32.
 TensorDataPtr low_rank_view(const Tensor& base, LowRankUpdate update);
 
-// The f32 values of the matrix `base`, with row i of `rows` in place of row `places[i]`. `rows` is read at once.
+// Returns the matrix `base` as f32, with row `places[i]` replaced by row i of `rows`. This call reads all of `rows`.
 TensorDataPtr replaced_rows_view(const Tensor& base, const std::vector<uint64_t>& places, const Tensor& rows);
 
 }  // namespace ferry

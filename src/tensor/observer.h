@@ -1,4 +1,4 @@
-// Looking at a tensor's elements while a pass reads them.
+// An Observer is shown a tensor's elements while a Pass reads them. diff, verify and show are built on observers.
 #pragma once
 
 #include <algorithm>
@@ -12,13 +12,14 @@ namespace ferry {
 
 struct Piece {
   uint64_t number;
-  // The pass's shape, which has the tensor's elements in the same order, and the piece's place in that.
+  // `whole` is the shape under which the pass reads the tensor. It may differ from the tensor's own shape, but has the
+  // same elements in the same order. `box` is the piece's place in `whole`.
   const Shape& whole;
   const Box& box;
   Values values;
 
-  // Calls `visit(first, count, values)` for stretches of at most `most`, a multiple of every block, in row-major order.
-  // `first` is the index in the whole tensor.
+  // Calls `visit(first, count, values)` for the piece's runs in row-major order, cut to at most `most` values each.
+  // `most` must be a multiple of every block size. `first` is the run's index in the whole tensor.
   template <class Visit>
   void for_each_stretch(uint64_t most, Visit visit) const {
     uint64_t done = 0;
@@ -30,19 +31,20 @@ struct Piece {
   }
 };
 
-// For one pass over one tensor.
+// An observer serves one pass over one tensor.
 class Observer {
  public:
   virtual ~Observer() = default;
 
-  // If so, it sees the elements in row-major order, one piece at a time. If not, from several threads at once.
+  // If true, `see` gets one piece at a time, in row-major order. If false, several threads may call it at once.
   virtual bool in_order() const { return false; }
-  // `poll` lasts until `finish`.
+  // `poll` stays valid until `finish`.
   virtual void start(const Poll& /*poll*/) {}
   virtual void see(const Piece& piece) = 0;
-  // After the checksum was checked.
+  // Runs after the last piece, once the checksum has been checked.
   virtual void finish(const Poll& /*poll*/) {}
-  // If so, the engine gives up this tensor alone, and there is no `finish`. It may be asked from several threads.
+  // If this returns true, the engine abandons only this tensor after the error, and does not call `finish`. Several
+  // threads may call it.
   virtual bool forgives(const Error& /*error*/) { return false; }
 };
 

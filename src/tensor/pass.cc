@@ -1,3 +1,10 @@
+// A pass first chooses the view to read: the stored elements, a flat form of them if that is cheaper, or the decoded
+// values if the tensor has a scale. It then lays a grid of pieces over that view. The storage chooses the shape of the
+// pieces, so they may be tiles. If the output needs row-major order and the pieces are tiles, `open` first copies the
+// tensor into that order.
+//
+// `run` reads one piece, shows it to the observer, converts it and hands out its runs. It avoids a copy where it can,
+// by reading from the source's own memory and by converting straight into the caller's.
 #include "tensor/pass.h"
 
 #include <algorithm>
@@ -15,7 +22,8 @@
 namespace ferry {
 namespace {
 
-// The size of a piece in the wider of the two encodings. A tile is larger, so that its runs are worth a system call.
+// The size of a piece, in the wider of the two encodings. A piece with several axes is a tile, and is larger so that
+// each of its runs is still worth a system call.
 constexpr uint64_t kPieceBytes = 512 << 10;
 constexpr uint64_t kTileBytes = 4 << 20;
 
@@ -47,7 +55,7 @@ const std::byte* aligned_view(const TensorReader& reader, const Box& box) {
   return reinterpret_cast<uintptr_t>(bytes) % alignof(double) == 0 ? bytes : nullptr;
 }
 
-// What a pass reads: the stored elements, unless they have to be multiplied by a scale.
+// Returns the data that a pass reads: the stored elements, or the decoded values if they must be multiplied by a scale.
 TensorDataPtr values_of(const Tensor& tensor, Encoding target) {
   check_conversion(tensor, target);
   return tensor.scale() == 1 || target == tensor.encoding() ? tensor.data() : decoded_view(tensor.data());
@@ -71,7 +79,8 @@ void check_decodable(const Tensor& tensor) { check_conversion(tensor, widest_dty
 
 Pass::Pass(const Tensor& tensor, Encoding target, Order order, PassOptions options)
     : tensor_(tensor), data_(values_of(tensor, target)), target_(target), options_(std::move(options)) {
-  if (options_.importance && spans_rows(data_->encoding())) data_ = decoded_view(data_);  // Its pieces are rows.
+  // An importance matrix needs pieces of whole rows, which blocks that run across rows cannot give.
+  if (options_.importance && spans_rows(data_->encoding())) data_ = decoded_view(data_);
   cut_whole();
   if (tensor.size() == 0) options_.importance = nullptr;
   if (order == Order::kRowMajor || observes_in_order() || options_.importance || spans_rows(target_)) put_in_order();
@@ -128,14 +137,14 @@ void Pass::open(const Poll& poll) {
   if (scales && !shares_reader) choose_scale(*data_->open({poll}), poll);
   const auto on_doubt = [this](std::string_view doubt) {
     const std::lock_guard lock(doubt_mutex_);
-    doubt_ = std::max(doubt_, doubt);  // The same one, whatever the order of the pieces.
+    doubt_ = std::max(doubt_, doubt);  // Taking the maximum makes the choice independent of the pieces' order.
   };
   reader_ = data_->open({.poll = poll, .within = grid_->box(), .on_doubt = on_doubt, .twice = shares_reader});
   if (shares_reader) choose_scale(*reader_, poll);
   if (options_.observer) options_.observer->start(poll);
 }
 
-// It costs a second reading of the tensor.
+// Finds the largest magnitude, which costs an extra reading of the whole tensor.
 void Pass::choose_scale(TensorReader& reader, const Poll& poll) {
   const Encoding stored = data_->encoding();
   float peak = 0;
@@ -160,7 +169,7 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
   const uint64_t values = element_count(box.shape);
   const Encoding stored = data_->encoding();
 
-  // A piece that is one aligned run of the caller's memory is made right there.
+  // If the piece is one aligned run of the caller's memory, it is converted straight into that memory.
   std::byte* direct = nullptr;
   if (output.memory != nullptr && is_one_run(whole, box.shape) &&
       reinterpret_cast<uintptr_t>(output.memory) % alignof(double) == 0) {
@@ -195,7 +204,7 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
 
 void Pass::convert(uint64_t piece, uint64_t first, uint64_t count, const std::byte* in, std::byte* out) {
   const Encoding stored = data_->encoding();
-  // Encoders check for themselves.
+  // The quantizing encoders make this check themselves.
   if (options_.must_be_finite && !quantizes() && !all_finite(stored, in, count)) {
     fail<Error>("tensor {} holds a NaN or an infinity, which would break the model; repair it, or download it again",
                 quote(tensor_.name()));

@@ -20,18 +20,19 @@ namespace ferry {
 // Throws UnsupportedError unless the tensor can be read in that encoding.
 void check_conversion(const Tensor& tensor, Encoding target);
 
-// The same, unless its values can be decoded.
+// Throws UnsupportedError unless the tensor's values can be decoded.
 void check_decodable(const Tensor& tensor);
 
-// What a conversion does besides changing the encoding.
+// What a pass does besides changing the encoding.
 struct PassOptions {
-  // Checked against the tensor, and only for an encoding that takes one. Each piece is then whole rows.
+  // The importance matrix, which makes each piece whole rows. The caller must have checked it against the tensor, and
+  // may set it only for an encoding that takes one.
   std::shared_ptr<const Importance> importance = {};
-  // Throws Error for a NaN or an infinity, whether it is read or comes of a cast.
+  // Whether to throw Error for a NaN or an infinity, be it in the source or the result of a cast.
   bool must_be_finite = false;
-  // Compares the converted values with the originals.
+  // Whether to compare the converted values with the originals.
   bool measure = false;
-  // Gives the tensor a scale if its values pass the encoding's largest, which is otherwise an Error.
+  // Whether to give the tensor a scale if its values exceed the encoding's largest. Otherwise that is an Error.
   bool may_scale = false;
   // Sees each piece before it is converted.
   std::shared_ptr<Observer> observer = {};
@@ -40,15 +41,16 @@ struct PassOptions {
 struct PassResult {
   uint64_t overflows = 0;
   uint64_t underflows = 0;
-  Deviation deviation = {};     // If it was measured.
-  float scale = 1;              // Of the output: the one that was chosen, or the source's if its blocks were copied.
-  std::string_view doubt = {};  // See ReadContext.
+  Deviation deviation = {};     // Set only under PassOptions::measure.
+  float scale = 1;              // The output's scale: newly chosen, or the source's if blocks were copied.
+  std::string_view doubt = {};  // The warning that ReadContext::on_doubt received, if any.
 };
 
-// Reads a tensor, or a box of it, in pieces of bounded size, and converts each to an encoding. The pieces depend only
-// on the tensor and the encodings.
+// Reads a tensor, or a box of it, in pieces of bounded size, and converts each piece to an encoding. The pieces depend
+// only on the tensor and the encodings, and never on the number of threads.
 //
-// Call `open`; `run` for each piece, from any threads (in order and one read at a time if `sequential`); then `finish`.
+// Call `open`, then `run` for each piece, then `finish`. Any threads may call `run`, but if the pass is `sequential`,
+// the pieces must be read in order and one at a time.
 class Pass {
  public:
   enum class Order : uint8_t {
@@ -57,13 +59,13 @@ class Pass {
   };
 
   struct Output {
-    // The start of the whole row-major output, if it is memory.
+    // The start of the whole row-major output, if the output is in memory.
     std::byte* memory = nullptr;
-    // If not, this takes the converted bytes and their offset in it.
+    // If `memory` is null, this receives each run of converted bytes, with its offset in the output.
     std::function<void(uint64_t offset, std::span<const std::byte> bytes)> emit = {};
     // Runs as soon as the piece has been read, and before it is converted.
     std::function<void()> after_read = {};
-    // Gives memory, aligned to 64 bytes, in which to make what is emitted; or null.
+    // May lend a buffer, aligned to 64 bytes, in which to build the bytes for `emit`. It returns null to decline.
     std::function<std::byte*(uint64_t size)> room = {};
   };
 
@@ -71,27 +73,27 @@ class Pass {
   Pass(const Tensor& tensor, Encoding target, Order order, PassOptions options = {});
   Pass(const Tensor& tensor, Encoding target, const Box& box);
 
-  // Moves the borders of the pieces, where blocks allow, to round offsets of a file in which the output starts at
-  // `offset`. The system then caches each piece as one unit, which makes writing it faster.
+  // Tells the pass that its output starts at `offset` in a file. Where blocks allow, the borders of the pieces move to
+  // round offsets of that file. The system then caches each piece as one unit, which makes writing faster.
   void align_to(uint64_t offset);
 
   uint64_t pieces() const { return grid_->count(); }
   bool sequential() const { return data_->sequential() || observes_in_order(); }
-  // If so, `open` first copies the tensor into row-major order.
+  // Whether `open` first copies the tensor into row-major order.
   bool reorders() const { return reorders_; }
   bool quantizes() const { return target_.is_quantized() && target_ != data_->encoding(); }
 
   void open(const Poll& poll);
   // Returns the size of the converted piece.
   uint64_t run(uint64_t piece, const Output& output);
-  // Checks the checksum, even if only a box was read.
+  // With `verify`, checks the checksum of the whole tensor, even if only a box of it was read.
   PassResult finish(bool verify, const Poll& poll);
 
  private:
   bool observes_in_order() const { return options_.observer && options_.observer->in_order(); }
   void cut(const Box& box);
   void cut_whole();
-  // Makes each piece one run, of whole blocks if they run across rows.
+  // Makes each piece one run of the output, and a whole number of blocks if the target's blocks run across rows.
   void put_in_order();
   void choose_scale(TensorReader& reader, const Poll& poll);
   // `first` is the index of the piece's first value.

@@ -1,3 +1,5 @@
+// To read a range of the view, we look up where each of its runs lies in the parts, and sort the runs by that place.
+// Runs that are neighbours in a part are then fetched with one read, and copied to their places in the output.
 #include "tensor/rearranged.h"
 
 #include <algorithm>
@@ -19,16 +21,16 @@ struct RunOfPart {
 };
 
 struct Arrangement {
-  std::vector<Tensor> parts;  // In one encoding. Each of their runs is used once.
+  std::vector<Tensor> parts;  // They all have one encoding, and the view uses each of their runs once.
   uint64_t run_values;
   std::function<RunOfPart(uint64_t run)> place_of;
 };
 
-// Values that are neighbours both in a part and in the view.
+// A range of values that is contiguous both in a part and in the view.
 struct Stretch {
   size_t part;
-  uint64_t from;
-  uint64_t to;  // In the box that is being read.
+  uint64_t from;  // The start in the part.
+  uint64_t to;    // The start in the box that is being read.
   uint64_t count;
 };
 
@@ -62,7 +64,7 @@ class RearrangedReader final : public TensorReader {
 
   static bool follows(const Stretch& a, const Stretch& b) { return a.part == b.part && a.from + a.count == b.from; }
 
-  // In the order in which they are stored.
+  // Returns the stretches that make up a range of the view, in the order in which they are stored.
   std::vector<Stretch> stretches_of(uint64_t first, uint64_t count) const {
     std::vector<Stretch> stretches;
     for (uint64_t done = 0; done < count; done += stretches.back().count) {
@@ -109,7 +111,7 @@ class RearrangedReader final : public TensorReader {
   std::vector<Part> parts_;
 };
 
-// With one axis.
+// The view is flat, and `rearranged` reshapes it.
 class RearrangedView final : public TensorData {
  public:
   explicit RearrangedView(Arrangement how)

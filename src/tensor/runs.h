@@ -1,29 +1,30 @@
-// Reading a tensor's values in row-major runs, from any thread and in any order, however it is stored.
+// Reads any tensor as if it were a flat row-major array, from any thread and in any order, however it is stored.
 #pragma once
 
 #include "tensor/data.h"
 
 namespace ferry {
 
-// A flat copy, made tile by tile, in memory if it is small and else in a temporary file. The checksum is verified.
+// Returns a flat copy of the tensor, in memory if it is small and otherwise in a temporary file. The copy is made tile
+// by tile, and the source's checksum is verified.
 TensorDataPtr row_major_copy(const Tensor& tensor, const Poll& poll);
 
-// The same values, as elements of whole bytes.
+// Returns `data` unchanged if each element is a whole number of bytes, and otherwise its values decoded to f32.
 TensorDataPtr plain_elements(const TensorDataPtr& data);
 
 class RunReader {
  public:
   struct Options {
-    // Quantized data is not decoded, and only whole blocks can be read.
+    // If true, quantized data is not decoded, and only whole blocks can be read.
     bool keeps_blocks = false;
-    // Each run will follow the last, so a sequential tensor needs no temporary file.
+    // If true, the caller reads the runs in order, so a sequential tensor needs no temporary file.
     bool in_order = false;
   };
 
   RunReader(const Tensor& tensor, const ReadContext& context) : RunReader(tensor, context, Options()) {}
   RunReader(const Tensor& tensor, const ReadContext& context, Options options);
 
-  // Of what `read_elements` gives.
+  // The encoding of the elements that `read_elements` gives.
   Encoding encoding() const { return flat_->encoding(); }
   void read_elements(uint64_t first, uint64_t count, std::byte* out) const;
   void read_floats(uint64_t first, uint64_t count, float* out) const;

@@ -1,3 +1,9 @@
+// Row-major storage is read run by run, straight into the output. Other storage is read in the order in which it lies,
+// into a scratch buffer, and is then gathered into row-major order. Its pieces are tiles, so that both the reads and
+// the writes are long runs.
+//
+// Some sources cannot seek cheaply: a deflated member, or a remote range too large for the source's cache. If such a
+// source is read out of order, its bytes are first "spilled", which means copied to memory or to a temporary file.
 #include "tensor/strided.h"
 
 #include <algorithm>
@@ -16,7 +22,7 @@
 namespace ferry {
 namespace {
 
-// The axes that move through the storage, fastest first.
+// Returns the axes along which the position in storage changes, from the smallest stride to the largest.
 template <class Stride>
 std::vector<size_t> storage_order(const Shape& shape, const std::vector<Stride>& strides) {
   std::vector<size_t> axes;
@@ -36,8 +42,8 @@ bool is_row_major(const Shape& shape, const std::vector<Stride>& strides, uint64
   return true;
 }
 
-// A tile that is long both in the storage's fastest axes, which are read in runs, and in the last axes, which are
-// written in runs. Writes cost more, so they get two turns to grow for each one of the reads.
+// Returns a tile that is long both in `to_read`, the storage's fastest axes, and in the last axes, which are written in
+// runs. The axes take turns to double. Writes cost more, so they get two turns for each turn of the reads.
 Shape tile_shape(const Shape& within, std::vector<size_t> to_read, uint64_t max_values) {
   Shape tile(within.size(), 1);
   std::vector<size_t> to_write;
@@ -54,7 +60,7 @@ Shape tile_shape(const Shape& within, std::vector<size_t> to_read, uint64_t max_
   }
 }
 
-// From the first stored byte of a box, which is not empty, to its last.
+// Returns the range from the first stored byte of a box to its last. The box must not be empty.
 ByteRange span_of(const TensorData& data, const Storage& storage, const Box& box) {
   Shape last = box.start;
   for (size_t axis = 0; axis < last.size(); ++axis) last[axis] += box.shape[axis] - 1;
@@ -108,14 +114,14 @@ class StridedReader final : public TensorReader {
     spilled_ = true;
   }
 
-  // Tiles would fetch the same rows again and again.
+  // Spills a large remote range, of which each tile would otherwise fetch the same rows again.
   void spill_once() {
     std::unique_lock lock(spill_mutex_, std::defer_lock);
     while (!lock.try_lock_for(std::chrono::milliseconds(20))) poll_this_thread();
     if (!spilled_ && uncached_) spill(*uncached_, poll_this_thread);
   }
 
-  // Fills the start of `out` with `count` elements from element `first`, and drops that much of it.
+  // Reads `count` elements, from element `first` on, into the start of `out`, and advances `out` past them.
   void read_run(uint64_t first, uint64_t count, std::span<std::byte>& out) const {
     const uint64_t offset = storage_.offset + data_.encoding().nbytes(first);
     const std::span<std::byte> run = out.first(data_.encoding().nbytes(count));
@@ -179,7 +185,7 @@ class StridedReader final : public TensorReader {
   const TensorData& data_;
   const Storage& storage_;
   std::unique_ptr<ExtentReader> extent_;
-  std::optional<Box> uncached_;  // What will be read, if it is remote and more than the source keeps.
+  std::optional<Box> uncached_;  // The box to be read, if it is remote and too large for the source's cache.
   std::timed_mutex spill_mutex_;
   std::shared_ptr<const Spill> spill_;
   ByteRange spilled_range_;
@@ -191,7 +197,8 @@ class StridedData final : public TensorData {
   StridedData(Shape shape, Encoding encoding, Storage storage)
       : TensorData(std::move(shape), encoding), storage_(std::move(storage)) {
     if (is_row_major(this->shape(), storage_.strides, 1)) storage_.strides = Shape();
-    if (element_count(this->shape()) == 0) storage_.offset = 0;  // Files put these anywhere, even past their end.
+    // Files give an empty tensor any offset, even one past their end.
+    if (element_count(this->shape()) == 0) storage_.offset = 0;
   }
 
   std::unique_ptr<TensorReader> open(const ReadContext& context) const override {

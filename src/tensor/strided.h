@@ -20,14 +20,14 @@ struct Storage {
 // The caller has checked that the shape is possible, and that every element lies inside the extent.
 TensorDataPtr strided_data(Shape shape, Encoding encoding, Storage storage);
 
-// Elements in memory, with strides in bytes, of either sign.
+// Returns a tensor over memory that `owner` keeps alive. The strides are in bytes, and may be negative.
 TensorDataPtr memory_data(Shape shape, DType dtype, const std::byte* first, std::vector<int64_t> strides,
                           std::shared_ptr<const void> owner);
 
-// The strides of Fortran order.
+// Returns the strides of Fortran order, in elements.
 Shape column_major_strides(const Shape& shape);
 
-// From the first element to the last, both included; 0 if there are none. Saturates.
+// Returns how many elements of storage a tensor spans, from its first element to its last. The count saturates.
 uint64_t elements_spanned(const Shape& shape, const Shape& strides);
 
 }  // namespace ferry

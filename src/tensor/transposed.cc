@@ -1,3 +1,7 @@
+// A few rows of a transposed view are a few bytes of every stored row, which would be slow to read. So the reader loads
+// a "band" of many view rows at a time, of at most 8 MiB, and serves reads from it. A band is divided into "slabs" of
+// neighbouring columns. Each slab is read and transposed on its own, in the cache, so the threads that need the same
+// band share the work of loading it.
 #include "tensor/transposed.h"
 
 #include <algorithm>
@@ -20,8 +24,8 @@ namespace ferry {
 namespace {
 
 constexpr uint64_t kMostBandBytes = 8 << 20;
-constexpr uint64_t kRunBytes = 2048;     // Of a stored row: enough to be worth a system call.
-constexpr uint64_t kSlabRowBytes = 512;  // Of a row of the view. A slab then fits the second-level cache.
+constexpr uint64_t kRunBytes = 2048;     // The bytes to read from each stored row: enough to be worth a system call.
+constexpr uint64_t kSlabRowBytes = 512;  // The width of a slab, chosen so that a slab fits the second-level cache.
 constexpr uint64_t kNibbleGroup = 8;
 
 struct Transposition {
@@ -30,7 +34,8 @@ struct Transposition {
 
   uint64_t stored_width() const { return base->encoding().block_bytes(); }
   uint64_t width() const { return nibbles ? 1 : stored_width(); }
-  // How many rows of the view a stored element holds parts of, and the multiple of rows in which they are read.
+  // One stored element has values for `rows_per_element` rows of the view. Rows are loaded in multiples of
+  // `row_multiple`.
   uint64_t rows_per_element() const { return nibbles ? 2 * stored_width() : 1; }
   uint64_t row_multiple() const { return nibbles ? std::max(kNibbleGroup, rows_per_element()) : 1; }
 
@@ -47,7 +52,7 @@ struct Transposition {
 // A box of the view within one matrix, kept as slabs of neighbouring columns.
 class Band {
  public:
-  // It takes over the memory of `spent`, if there is one and that is enough.
+  // Reuses the memory of `spent`, a band that is no longer needed, if that memory is large enough.
   Band(const Transposition& how, Box box, Band* spent = nullptr)
       : how_(how),
         box_(std::move(box)),
@@ -57,7 +62,7 @@ class Band {
         bytes_(spent != nullptr && spent->nbytes() >= nbytes() ? std::move(spent->bytes_)
                                                                : allocate_blocks(std::array{nbytes()})[0]) {}
 
-  // Returns once every slab is there, having loaded those that no other thread was loading.
+  // Loads each slab that no other thread is loading, and then waits for the rest.
   void load(TensorReader& base) {
     for (const bool wait : {false, true}) {
       for (size_t index = 0; index < slabs_.size(); ++index) {
@@ -72,11 +77,11 @@ class Band {
     }
   }
 
-  // The row and the columns are counted as in the view.
+  // Copies part of a row to `out`, and returns the end of the copy. `row` and `column` are indexes into the view.
   std::byte* copy_row(uint64_t row, uint64_t column, uint64_t count, std::byte* out) const {
     row -= box_.start[last_ - 1];
     column -= box_.start[last_];
-    if (how_.nibbles) {  // A slab has the rows of the low nibbles first.
+    if (how_.nibbles) {  // In a slab, the rows that came from low nibbles precede those from high nibbles.
       const uint64_t place = row - row % kNibbleGroup + (*how_.nibbles)[row % kNibbleGroup];
       row = place % 2 * (rows() / 2) + place / 2;
     }
@@ -179,14 +184,15 @@ class TransposedReader final : public TensorReader {
     return box;
   }
 
-  // For rows so long that no band would hold the fewest that can be read.
+  // Returns the fewest rows around `row` that can be loaded, cut to the box's columns. It is used where even so few
+  // whole rows would exceed the size of a band.
   Box rows_around(Box box, uint64_t row) const {
     box.shape[last_ - 1] = how_.row_multiple();
     box.start[last_ - 1] = row - row % how_.row_multiple();
     return box;
   }
 
-  // A band lasts while it is the latest of some thread.
+  // Returns the band at `place`, sharing it if another thread has it. Each thread keeps only its latest band alive.
   std::shared_ptr<Band> shared_band(const Box& place) {
     const std::lock_guard lock(mutex_);
     Latest& own = latest_[std::this_thread::get_id()];

@@ -1,7 +1,4 @@
-// Views that swap the last two axes, for tensors that are read in row-major order after all.
-//
-// A few rows of such a view are a few bytes of every stored row. So its reader takes a band of rows at a time, of at
-// most 8 MiB, which the threads that need it load together.
+// Views that swap the last two axes of a tensor, and that are fast to read in row-major order.
 #pragma once
 
 #include <array>
@@ -10,18 +7,18 @@
 
 namespace ferry {
 
-// The base has at least two axes, and a plain dtype of whole bytes.
+// `base` must have at least two axes, and a plain dtype of whole bytes.
 TensorDataPtr transposed_view(const TensorDataPtr& base);
 
-// The values of a tensor of any encoding. One that is folded stays so.
+// Transposes a tensor of any encoding. Quantized blocks are decoded, and a folded tensor keeps its Folded description.
 Tensor transposed(const Tensor& tensor);
 
-// For each of eight neighbouring columns, its place among their nibbles, counted from the lowest.
+// Gives, for each of eight neighbouring columns, the nibble of their 32-bit word that holds it. Nibble 0 is the lowest.
 using NibbleOrder = std::array<uint8_t, 8>;
 inline constexpr NibbleOrder kLowestFirst = {0, 1, 2, 3, 4, 5, 6, 7};
 
-// The base's rows are nibbles, and a multiple of eight of them. The view is u8 with the low nibble first, and an odd
-// row ends in 0.
+// Transposes 4-bit codes without unpacking them. Each row of `base` holds a multiple of eight codes. The view is u8,
+// with the low nibble first, and a row with an odd number of codes is padded with 0.
 TensorDataPtr transposed_nibbles_view(const TensorDataPtr& base, const NibbleOrder& order);
 
 }  // namespace ferry

@@ -1,4 +1,4 @@
-// Metadata values to and from text.
+// Converts metadata values to and from text, and between numeric types.
 #include "tensor/value.h"
 
 #include <cmath>
@@ -88,7 +88,7 @@ Value parse_typed(std::string_view type, std::string_view text) {
   }
 }
 
-// Takes the usual spellings of a type too.
+// Returns our own name for a type that may be spelled in another usual way, such as "float32" or "string".
 std::string canonical_type(std::string_view type) {
   if (type.ends_with("[]")) return canonical_type(type.substr(0, type.size() - 2)) + "[]";
   std::string name = lower_case(type);
@@ -103,7 +103,7 @@ std::string canonical_type(std::string_view type) {
 template <class T>
 constexpr bool kIsInteger = std::is_integral_v<T> && !std::is_same_v<T, bool>;
 
-// Empty if the types do not match, or an integer does not fit.
+// Returns nothing if the types do not match, or if an integer does not fit.
 template <class To, class From>
 std::optional<To> converted(const From& from) {
   if constexpr (std::is_same_v<To, From>) {

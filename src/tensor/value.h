@@ -15,16 +15,16 @@ inline constexpr bool kIsVector = false;
 template <class T>
 inline constexpr bool kIsVector<std::vector<T>> = true;
 
-// A non-negative integer of any width. Empty for anything else, and for null.
+// Returns the value if it is a non-negative integer of any width. Returns nothing for any other value, or for null.
 std::optional<uint64_t> as_count(const Value* value);
 
-// A string as it is, and anything else as JSON.
+// Returns a string unchanged, and any other value as JSON.
 inline std::string as_text(const Value& value) {
   const auto* text = value.get_if<std::string>();
   return text != nullptr ? *text : value.to_json();
 }
 
-// As Metadata::get, but the value may be JSON text too, as typed values become in safetensors.
+// Works like Metadata::get, but also parses a value that is JSON text, as typed values are once stored in safetensors.
 template <class T>
 std::optional<T> value_of(const Metadata& metadata, std::string_view key) {
   const Value* value = metadata.find(key);
@@ -37,7 +37,7 @@ std::optional<T> value_of(const Metadata& metadata, std::string_view key) {
   }
 }
 
-// The same for an array, which is empty if the key is absent.
+// Works like `value_of` for an array, and returns an empty array if the key is absent.
 template <class T>
 std::vector<T> list_of(const Metadata& metadata, std::string_view key) {
   return value_of<std::vector<T>>(metadata, key).value_or(std::vector<T>());

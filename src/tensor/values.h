@@ -1,14 +1,14 @@
-// A tensor's values as a whole, however they are stored.
+// Operations on a tensor's values that do not depend on how they are stored.
 #pragma once
 
 #include "tensorferry/tensor.h"
 
 namespace ferry {
 
-// In another float type. Reading one that is too large for it throws Error.
+// Returns a lazy cast to a floating dtype. Reading it throws Error if a value is too large for that dtype.
 Tensor cast(const Tensor& tensor, DType dtype);
 
-// Whether the values are the same to the bit as f32. It stops at the first piece that differs.
+// Whether both tensors have the same shape, and the same bits once converted to f32. It stops at the first difference.
 bool same_values(const Tensor& a, const Tensor& b);
 
 }  // namespace ferry

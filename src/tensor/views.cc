@@ -33,9 +33,9 @@ class View : public TensorData {
   const TensorDataPtr& base() const { return base_; }
 
   virtual void read(TensorReader& from, const Box& box, std::span<std::byte> out) const = 0;
-  // Whether reading the view in row-major order reads the base so too.
+  // Whether reading the view in row-major order also reads the base in row-major order.
   virtual bool keeps_order() const { return true; }
-  // A box of the base that holds all that `box`, which is not empty, needs. Empty for the whole.
+  // Returns a box of the base that holds everything that the nonempty `box` needs, or nothing for the whole base.
   virtual std::optional<Box> bounds_of(const Box& /*box*/) const { return std::nullopt; }
 
  private:
@@ -62,7 +62,7 @@ Shape shape_of(const std::vector<Range>& ranges) {
   return shape;
 }
 
-// Whether that part of `whole` can stay in its encoding.
+// Whether a slice whose last axis takes the range `last` can keep the encoding of `whole`, and need not be decoded.
 bool keeps_blocks(const TensorData& whole, const Range& last) {
   const uint64_t block = whole.encoding().block_values();
   if (whole.scale() != 1 || !rows_hold_whole_blocks(whole.shape(), whole.encoding())) return false;
@@ -108,7 +108,7 @@ class SliceView final : public View {
     return ranges_[axis].start + index * static_cast<uint64_t>(ranges_[axis].step);
   }
 
-  // The smallest box of the base that holds `box`.
+  // Returns the "cover" of `box`: the smallest box of the base that holds all its elements.
   Box cover_of(const Box& box) const {
     Box cover = box;
     for (size_t axis = 0; axis < ranges_.size(); ++axis) {
@@ -122,7 +122,7 @@ class SliceView final : public View {
 
   void read(TensorReader& from, const Box& box, std::span<std::byte> out) const override {
     constexpr uint64_t kMostValuesAtOnce = 256 << 10;
-    constexpr uint64_t kAsCheapAsOne = 1024;  // So few values cost no more to read than one does.
+    constexpr uint64_t kAsCheapAsOne = 1024;  // Reading this many values costs no more than reading one.
     const Box cover = cover_of(box);
     bool in_place = true;
     bool skips_much = false;
@@ -142,7 +142,7 @@ class SliceView final : public View {
     pick(box, cover, stored.bytes().data(), out);
   }
 
-  // Copies the elements of `box` out of those of its cover.
+  // Copies the elements of `box` to `out` from `in`, which holds all the elements of the cover.
   void pick(const Box& box, const Box& cover, const std::byte* in, std::span<std::byte> out) const {
     Shape shape = box.shape;
     std::vector<int64_t> strides(shape.size());
@@ -190,7 +190,7 @@ class ReshapeView : public View {
     return bounds;
   }
 
-  // Each run of the box is a few boxes of the base.
+  // Each contiguous run of the box is read as a few boxes of the base.
   void read(TensorReader& from, const Box& box, std::span<std::byte> out) const override {
     for_each_run(shape(), box, [&](uint64_t first, uint64_t count) {
       while (count > 0) {
@@ -216,7 +216,7 @@ class ReshapeView : public View {
   }
 };
 
-// Of a tensor that is as cheap to read in runs as in any other box.
+// A flat view that does not simplify back to its base, for a base that is as cheap to read in runs as in any other box.
 class RunsView final : public ReshapeView {
  public:
   explicit RunsView(const TensorDataPtr& whole) : ReshapeView(whole, {element_count(whole->shape())}) {}
@@ -239,7 +239,7 @@ class FoldedView final : public TensorData {
   Folded folded_;
 };
 
-// Its base has one axis.
+// Decodes the blocks of a flat quantized tensor to f32.
 class DecodedView final : public View {
  public:
   explicit DecodedView(const TensorDataPtr& flat) : View(flat, flat->shape(), DType::kF32) {}
@@ -254,7 +254,7 @@ class DecodedView final : public View {
   }
 
   void read(TensorReader& from, const Box& box, std::span<std::byte> out) const override {
-    constexpr uint64_t kStep = 4096;  // A multiple of every block, which stays in the first-level cache.
+    constexpr uint64_t kStep = 4096;  // A multiple of every block size, and small enough for the first-level cache.
     const Encoding stored = base()->encoding();
     const uint64_t start = box.start[0];
     const uint64_t end = start + box.shape[0];
@@ -300,7 +300,7 @@ class DerivedView final : public View {
   Derive derive_;
 };
 
-// The ranges as one range of the flattened tensor, if they are one.
+// Returns the slice as one range of the flattened tensor, if the slice is contiguous.
 std::optional<Range> as_one_run(const Shape& shape, const std::vector<Range>& ranges) {
   Range run{0, 1};
   uint64_t stride = 1;

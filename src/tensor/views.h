@@ -8,27 +8,27 @@
 
 namespace ferry {
 
-// One range for each axis. If the last cuts through blocks, or the base has a scale, the view is of the decoded f32
-// values.
+// `ranges` has one range for each axis. If the last range cuts through blocks, or `base` has a scale, the slice is of
+// the decoded f32 values.
 TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges);
 
-// With one axis.
+// Returns the same elements along one axis.
 TensorDataPtr flat_view(const TensorDataPtr& base);
 
-// The f32 values of a quantized tensor, times its scale, of which any box can be read.
+// Returns the f32 values of a quantized tensor, multiplied by its scale. Boxes of it need not fall on block boundaries.
 TensorDataPtr decoded_view(const TensorDataPtr& base);
 
 TensorDataPtr reshape_view(const TensorDataPtr& base, Shape shape);
 
-// The same values, which are as cheap to read in row-major runs as in any other box, and a note of how they are stored.
+// Attaches a Folded description to `values`, which must be as cheap to read in row-major runs as in any other box.
 TensorDataPtr folded_view(const TensorDataPtr& values, Folded folded);
 
-// Turns the elements of `box`, in the base's plain encoding, into the view's. Called from several threads.
+// Computes a view's elements for `box` from the same box of the base, which has a plain dtype. It must be thread-safe.
 using Derive = std::function<void(const Box& box, std::span<const std::byte> in, std::span<std::byte> out)>;
 
 TensorDataPtr derived_view(const TensorDataPtr& base, DType dtype, Derive derive);
 
-// Bytes that are labelled u8, as the type that they are.
+// Relabels u8 data as `type`, another dtype of one byte. Data of any other dtype is returned unchanged.
 TensorDataPtr reinterpreted(const TensorDataPtr& bytes, DType type);
 
 }  // namespace ferry

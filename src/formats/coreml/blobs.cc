@@ -10,7 +10,8 @@
 namespace ferry::coreml {
 namespace {
 
-constexpr uint64_t kRecordSize = 64;  // And the header's. The rest of each is reserved, and may hold anything.
+// The size of each record, and of the header. Bytes beyond the fields below are reserved, and may hold anything.
+constexpr uint64_t kRecordSize = 64;
 constexpr uint32_t kVersion = 2;
 constexpr uint32_t kSentinel = 0xDEADBEEF;
 constexpr std::string_view kProgramFolder = "@model_path/";

@@ -1,4 +1,5 @@
-// weight.bin: a header, then a record and the data of each blob. The program has their names and shapes.
+// Reads weight.bin, which has a header and then a record and the data for each "blob". The blobs' names and shapes are
+// not in that file, but in the program.
 #pragma once
 
 #include <functional>
@@ -22,11 +23,11 @@ class Blobs {
  public:
   explicit Blobs(OpenFile open_file) : open_file_(std::move(open_file)) {}
 
-  // Checks that the literal's numbers are all there. `folder` is the program's, inside the model.
+  // Finds a literal's numbers, and checks that they are all there. `folder` is the program's folder within the model.
   StoredNumbers locate(const Literal& literal, const Source& program, const std::string& folder,
                        std::string_view tensor);
 
-  // Of the files that were opened.
+  // The total size of the weight files that have been opened.
   uint64_t size() const { return size_; }
 
  private:

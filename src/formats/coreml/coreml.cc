@@ -16,7 +16,7 @@ namespace {
 
 bool probe(std::string_view head) { return starts_protobuf(head) || starts_text(head); }
 
-// Empty if it is some other manifest.
+// Returns the path of a package's root model, or nothing if the file is not a Core ML manifest.
 std::optional<std::string> root_model_of(const Source& manifest, const Limits& limits) {
   const Json root = parse_json(text_file_as_utf8(read_whole(manifest, limits)), manifest.name(), limits);
   const Json* entries = root.find("itemInfoEntries");
@@ -32,7 +32,7 @@ std::optional<std::string> root_model_of(const Source& manifest, const Limits& l
 
 constexpr std::string_view kNeuralNetwork = "model.espresso.net";
 
-// The folders model0, model1 and so on.
+// Returns the subfolders model0, model1 and so on, and throws if the numbers have a gap.
 std::vector<std::string> stages_in(const Place& folder) {
   std::vector<std::string> names = folder.list_or_try({});
   std::erase_if(names, [&](const std::string& name) {
@@ -50,9 +50,10 @@ bool is_compiled(const Place& folder) {
   return folder.is_folder() && ((folder / "model.mil").is_file() || (folder / "coremldata.bin").is_file());
 }
 
-// A compiled pipeline has a folder for each stage, which may be a pipeline too, or a model with no weights.
+// Returns the paths of a compiled model's programs. A pipeline has a folder for each stage, and a stage may itself be a
+// pipeline, or a model with no weights.
 std::vector<std::string> find_compiled(const Place& root) {
-  constexpr size_t kMostStages = 1024;  // Symbolic links can make any number.
+  constexpr size_t kMostStages = 1024;  // A loop of symbolic links would make stages without end.
   std::vector<std::string> programs;
   std::vector<std::string> folders = {""};
   for (size_t i = 0; i < folders.size(); ++i) {
@@ -94,7 +95,7 @@ Archive open(const OpenContext& context) {
   return archive;
 }
 
-// The paths of the programs inside a folder. None if it is not a Core ML model.
+// Returns the paths of the programs inside a folder, or none if the folder is not a Core ML model.
 std::vector<std::string> find_programs(const Place& root, const Limits& limits) {
   if ((root / "Manifest.json").is_file() && (root / "Data/").is_folder()) {
     if (auto path = root_model_of(*(root / "Manifest.json").open(), limits)) return {*path};
@@ -115,7 +116,8 @@ std::optional<Archive> open_folder(const FolderContext& context) {
   if (programs.empty()) return std::nullopt;
   Archive archive;
   WeightList weights(archive, open_file, options);
-  if ((folder / "Manifest.json").is_file()) open_file("Manifest.json");  // It is one of the model's files.
+  // Opening the manifest records it as one of the model's files.
+  if ((folder / "Manifest.json").is_file()) open_file("Manifest.json");
   bool has_program = false;
   for (const std::string& path : programs) {
     const std::string inside = path.substr(0, path.rfind('/') + 1);

@@ -1,11 +1,11 @@
-// The weights of Core ML's ML programs: .mlpackage and .mlmodelc. They are only read.
+// Reads the weights of Core ML's ML programs, from .mlpackage and .mlmodelc folders. There is no writer.
 #pragma once
 
 #include "plan/format.h"
 
 namespace ferry::coreml {
 
-// A model's folder, or its program's own file: model.mlmodel or model.mil.
+// Opens a model's folder, or the file of its program: model.mlmodel or model.mil.
 extern const Format kFormat;
 
 }  // namespace ferry::coreml

@@ -17,18 +17,18 @@
 namespace ferry::coreml {
 namespace {
 
-// The longest chain that coremltools makes has about a dozen. One that feeds each result to the next twice would double
-// with every link.
+// The longest chain that coremltools makes has about a dozen steps. The limit is needed because a chain that feeds each
+// result to the next operation twice doubles its work with every link.
 constexpr uint32_t kMostSteps = 64;
 constexpr uint64_t kLongestVector = 4096;
 
-// To ignore any other might give wrong values.
+// The parameters that we know. An operation with any other is refused, since ignoring it might give wrong values.
 constexpr std::string_view kParameters[] = {
     "axis",  "data",       "data_mask",    "indices",   "indices_mask",   "indices_nonzero_data",
     "lut",   "mask",       "nonzero_data", "offset",    "quantized_data", "scale",
     "shape", "source_val", "vector_axis",  "zero_point"};
 
-// A mask in the program's text is not packed yet.
+// Packs a mask that has a byte for each element, as an inline mask does, into bits.
 Location packed_mask(const TensorDataPtr& mask) {
   const std::vector<uint8_t> values = Tensor("", mask).to_vector<uint8_t>();
   const uint64_t count = values.size();
@@ -94,7 +94,7 @@ class Decompression {
     return found->second;
   }
 
-  // An operand that f32 holds exactly.
+  // Returns an operand's values, and refuses a type that f32 does not hold exactly.
   TensorDataPtr numbers(std::string_view parameter) const {
     const Constant& operand = at(parameter);
     if (operand.sparse_key || (operand.type->bits > 16 && operand.type->dtype != DType::kF32))
@@ -245,7 +245,7 @@ class Decompression {
                 kCoreMlSparse);
   }
 
-  // The values at the mask's places, and 0 elsewhere.
+  // Returns the dense form of sparse operands: the values where the mask is set, and 0 elsewhere.
   TensorDataPtr in_place(std::string_view mask_parameter, std::string_view values_parameter) const {
     const Constant& mask = at(mask_parameter);
     const Constant& values = at(values_parameter);
@@ -267,7 +267,8 @@ class Decompression {
 
   Constant sparse() const { return made(in_place("mask", "nonzero_data"), at("nonzero_data").type, kCoreMlSparse); }
 
-  // With palettes of vectors, each bit of the mask stands for a block.
+  // Returns the two outputs of an operation on sparse data, and zeroes the values that the mask drops. After a palette
+  // of vectors, each bit of the mask stands for a whole vector.
   std::vector<Constant> pruned(Constant mask, Constant values) const {
     if (mask.data->shape() != values.data->shape()) mask.stored.reset();
     if (mask.stored) values.kept_by = mask_bits(mask);

@@ -1,4 +1,5 @@
-// The constants of an ML program, which is all that we need of it. It comes as a protobuf, or as text once compiled.
+// The constants of an ML program, which are all that we need of it. A package stores its program as a protobuf, and a
+// compiled model stores it as text. Both parsers produce the types in this file.
 #pragma once
 
 #include <memory>
@@ -16,29 +17,29 @@ struct ElementType {
   std::string_view name;
   uint32_t program_code;
   uint32_t blob_code;  // 0 if a file of weights cannot hold it.
-  DType dtype;         // For an integer of under a byte, the byte that holds it.
+  DType dtype;         // An integer of under 8 bits has the 8-bit dtype that it widens to.
   uint32_t bits;
 };
 
-// Null for strings, and for types that we do not know.
+// Both return null for strings, and for types that we do not know.
 const ElementType* type_by_code(uint64_t program_code);
 const ElementType* type_by_name(std::string_view name);
 
-// Numbers, in a file of weights or in the program itself.
+// A constant array of numbers. They are either in a weight file, which `file` names, or inline, in `bytes`.
 struct Literal {
   const ElementType* type = nullptr;
   Shape shape = {};
   std::string file = {};  // "@model_path/weights/weight.bin"
-  uint64_t record = 0;    // The offset of its record there.
+  uint64_t record = 0;    // The offset of the blob's record in that file.
   std::string bytes = {};
-  bool packed = true;  // If not, `bytes` has one for each integer of under a byte.
+  bool packed = true;  // If false, `bytes` spends a whole byte on each integer of under 8 bits.
 
-  // Adds to `bytes`. False if the type cannot hold it.
+  // Each appends a number to `bytes`, and returns false if the literal's type cannot hold it.
   bool append(int64_t integer);
   bool append(double number);
 };
 
-// The name of an earlier output, or else a literal.
+// An operation's argument, which is either the name of an earlier output or a literal.
 struct Argument {
   std::string parameter;
   std::string name = {};
@@ -47,15 +48,15 @@ struct Argument {
 
 struct Output {
   std::string name;
-  std::optional<Shape> shape;  // Empty unless it is a tensor of known size.
+  std::optional<Shape> shape;  // Empty unless the output is a tensor of known size.
   const ElementType* type = nullptr;
 };
 
-// `const`, or one of the `constexpr_` that decompress.
+// An operation that makes constants: `const`, or one of the `constexpr_` operations, which decompress.
 struct Operation {
   std::string type;
   std::vector<Output> outputs = {};
-  std::vector<Argument> arguments = {};  // Its inputs and its attributes.
+  std::vector<Argument> arguments = {};  // Both the inputs and the attributes.
 };
 
 bool makes_constants(std::string_view operation_type);
@@ -66,10 +67,10 @@ class Function {
 
   const std::string& name() const { return name_; }
   const std::vector<Operation>& constants() const { return constants_; }
-  // Whether an ordinary operation takes that constant, or a block gives it.
+  // Whether an operation that runs at inference takes that constant, or a block returns it.
   bool is_used(const std::string& name) const { return used_.contains(name); }
 
-  // An operation has only a few of each, and more are a FormatError.
+  // A real operation has only a few outputs and arguments, so these two throw FormatError if there are too many.
   void add_output(Operation& operation, Output output) const;
   void add_argument(Operation& operation, Argument argument) const;
   void add(Operation constant);
@@ -84,16 +85,17 @@ class Function {
   std::unordered_set<std::string> used_;
 };
 
-// Takes each function as it ends, with its stage of the pipeline: "" if there is none, "model1.", "model1.model0.".
-// The default function of a stage comes first.
+// Receives each parsed function, with its stage in a pipeline, such as "model1." or "model1.model0.". The stage is
+// empty outside a pipeline. The default function of a stage comes first.
 using TakeFunction = std::function<void(const std::string& stage, const Function& function)>;
 
-// A stage of the older kind, whose weights are in its layers, is skipped. A model with no other kind is refused.
+// We do not read the older "neuralnetwork" kind of model. The first function lists such a stage of a pipeline as
+// skipped, and the second refuses a model that has no ML program at all.
 void skip_neural_network(Archive& archive, const std::string& stage);
 [[noreturn]] void fail_without_program(const Archive& archive, std::string_view where);
 
 bool starts_protobuf(std::string_view head);
-// It adds the metadata to `archive`, and the stages that are skipped.
+// Also adds the model's metadata, and its skipped stages, to `archive`.
 void parse_protobuf(std::string_view bytes, const Source& source, const OpenOptions& options, const TakeFunction& take,
                     Archive& archive);
 

@@ -1,4 +1,4 @@
-// model.mlmodel. The numbers of the fields are those of coremltools' Model.proto and MIL.proto.
+// Parses model.mlmodel. The field numbers are those of coremltools' Model.proto and MIL.proto.
 #include <algorithm>
 #include <map>
 #include <protozero/pbf_reader.hpp>
@@ -112,7 +112,7 @@ class Parser {
     return known ? std::optional(shape) : std::nullopt;
   }
 
-  // It has no type unless it is numbers.
+  // The result has no `type` unless the value is an array of numbers.
   Literal literal_of(Message value) const {
     const Message tensor_type = value[kValueType][1];
     const ElementType* type = type_by_code(tensor_type.number(1));
@@ -156,7 +156,7 @@ Metadata metadata_of(Message message) {
   for (const char* key : {"coreml.description", "coreml.version", "coreml.author", "coreml.license"}) {
     if (const std::string_view text = message[++field].bytes(); !text.empty()) metadata.set(key, std::string(text));
   }
-  // A map is written in no fixed order.
+  // Protobuf writes a map in no fixed order, so the entries are sorted.
   std::map<std::string_view, std::string_view> entries;
   message.for_each_entry(100, [&](std::string_view key, Message value) { entries[key] = value.bytes(); });
   for (const auto& [key, value] : entries) metadata.set(std::string(key), std::string(value));
@@ -165,7 +165,7 @@ Metadata metadata_of(Message message) {
 
 }  // namespace
 
-// The version of the specification, and then the description.
+// A model starts with field 1, the specification's version, and then field 2, the description.
 bool starts_protobuf(std::string_view head) {
   return head.size() > 3 && head[0] == 0x08 && head[1] > 0 && head[1] < 64 && head[2] == 0x12;
 }

@@ -1,10 +1,10 @@
-// model.mil. Apple publishes no grammar, so only functions' names and the statements of constants are parsed:
+// Parses model.mil. Apple publishes no grammar, so only the names of functions and the statements that define constants
+// are parsed. They look like this:
 //
 //     func main<ios18>(...) {
-//       tensor<fp16, [64, 96]> w = const()[val = tensor<fp16, [64, 96]>(BLOBFILE(path = string("..."), offset =
-//       uint64(64)))];
+//       tensor<fp16, [64]> w = const()[val = tensor<fp16, [64]>(BLOBFILE(path = string("..."), offset = uint64(64)))];
 //
-// Of the rest, it checks that the braces close, and notes which constants are named.
+// In the rest of the text, the parser only checks that the braces close, and notes which constants are used.
 #include <algorithm>
 
 #include "base/fail.h"
@@ -21,7 +21,7 @@ bool is_in_word(char c) {
          std::string_view("_.+-@").find(c) != std::string_view::npos;
 }
 
-// A token is a word or a number, a string with its quotes, or one other character. It is empty at the end.
+// A token is a word, a number, a string with its quotes, or one other character. An empty token marks the end.
 class Tokens {
  public:
   Tokens(std::string_view text, const Source& source) : text_(text), source_(&source) { take(); }
@@ -51,7 +51,7 @@ class Tokens {
     if (!take_if(token)) fail_before(quote(token));
   }
 
-  // Takes all up to the `close` that matches an `open` which was just taken.
+  // After an `open` has been taken, skips to just past the `close` that matches it.
   void skip_to(std::string_view open, std::string_view close) {
     for (int64_t depth = 1; depth > 0;) {
       const std::string_view token = require();
@@ -141,7 +141,7 @@ class ConstantParser {
     }
   }
 
-  // It has no type unless it is numbers.
+  // The result has no `type` unless the value is an array of numbers.
   Literal parse_literal(const ValueType& type) {
     tokens_.expect("(");
     if (type.element == nullptr || !type.shape) {
@@ -197,7 +197,7 @@ void parse_text(std::string_view text, const Source& source, const OpenOptions& 
   const std::string where = source.name();
   std::vector<Function> functions;
   Tokens tokens(text, source);
-  Tokens statement = tokens;  // At its start.
+  Tokens statement = tokens;  // The position at which the current statement starts.
   int64_t depth = 0;
   for (std::string_view token = tokens.take(); !token.empty(); token = tokens.take()) {
     if (token == "{" || token == "}" || token == ";") {
@@ -210,7 +210,8 @@ void parse_text(std::string_view text, const Source& source, const OpenOptions& 
     } else if (functions.empty()) {
       continue;
     } else if (token == "=" && makes_constants(tokens.peek())) {
-      if (Tokens ahead = tokens; !ahead.take().empty() && ahead.peek() != "(") continue;  // A value of such a name.
+      // Without a parenthesis, the word is not an operation but a value whose name looks like one.
+      if (Tokens ahead = tokens; !ahead.take().empty() && ahead.peek() != "(") continue;
       ConstantParser(statement, functions.back()).parse();
       tokens = statement;
     } else if (tokens.peek() != "=") {

@@ -15,7 +15,8 @@
 namespace ferry::coreml {
 namespace {
 
-// coremltools keeps smaller ones in the program, and those that are not floats are axes, shapes and strides.
+// coremltools stores a constant of fewer than ten elements inline. If it holds integers, it is an axis, a shape or a
+// stride, and not a weight.
 constexpr uint64_t kFewestIntegers = 10;
 
 bool is_weight(const Constant& constant) {
@@ -34,7 +35,7 @@ TensorDataPtr data_of(const Constant& constant, const Shape& declared) {
 
 }  // namespace
 
-// One function's constants.
+// Evaluates one function's constants in order, and then lists those that are weights.
 class WeightList::Scope {
  public:
   Scope(WeightList& list, const Source& program, const std::string& folder, const std::string& stage,
@@ -63,7 +64,7 @@ class WeightList::Scope {
   struct Candidate {
     std::string name;
     Constant constant;
-    Shape shape;  // As declared.
+    Shape shape;  // The shape that the program declares.
   };
 
   bool is_listed(const std::string& name, const Constant& constant) const {
@@ -143,7 +144,7 @@ class WeightList::Scope {
       fail_in(program_, "tensor {} has the wrong number of outputs", quote(name));
     for (size_t i = 0; i < results.size(); ++i) define(operation.outputs[i], results[i]);
 
-    // Many operations may share one large mask, and each may have had to read it.
+    // Many operations may share one large mask, and each may have read it, so the operands count against the limits.
     for (const auto& [parameter, operand] : operands) {
       if (operand.data)
         list_.operand_values_ = saturating_add(list_.operand_values_, element_count(operand.data->shape()));

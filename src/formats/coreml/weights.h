@@ -1,4 +1,4 @@
-// Which of a program's constants are its weights, and what they are called.
+// Decides which of a program's constants are weights, and names them.
 #pragma once
 
 #include <map>
@@ -15,8 +15,8 @@ class WeightList {
   WeightList(Archive& archive, OpenFile open_file, const OpenOptions& options)
       : archive_(archive), blobs_(std::move(open_file)), options_(options) {}
 
-  // `folder` is the program's, inside the model. The first function of a stage gives its weights bare names. A later
-  // one adds only those that differ, with its own name in front.
+  // Adds a function's weights to the archive. `folder` is the program's folder within the model. The first function of
+  // a stage gives its weights bare names. A later function adds only the weights that differ, as FUNCTION.NAME.
   void add(const Source& program, const std::string& folder, const std::string& stage, const Function& function);
 
  private:
@@ -29,7 +29,7 @@ class WeightList {
   const OpenOptions& options_;
   std::set<std::string> stages_;
   std::map<std::string, size_t> part_numbers_;
-  std::set<std::pair<std::string, Parts>> listed_;  // Those of the first functions.
+  std::set<std::pair<std::string, Parts>> listed_;  // The weights of each stage's first function.
   uint64_t operand_values_ = 0;
   std::map<std::string, uint64_t> repeats_;
 };

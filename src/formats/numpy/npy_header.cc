@@ -9,7 +9,7 @@
 namespace ferry::numpy {
 namespace {
 
-// Without the byte order. V2 is bf16 by the convention of ml_dtypes, JAX and MLX.
+// NumPy's type codes, without their byte-order mark. V2 is bf16 by the convention of ml_dtypes, JAX and MLX.
 const std::vector<TypeCode<std::string_view>>& types() {
   using enum DType;
   static const std::vector<TypeCode<std::string_view>> table = {
@@ -20,7 +20,7 @@ const std::vector<TypeCode<std::string_view>>& types() {
   return table;
 }
 
-// What a type that is not a tensor's holds; empty if NumPy has no such type.
+// Describes a NumPy type that no tensor can have, for messages. Returns an empty text if NumPy has no such type.
 std::string_view describe_other(std::string_view code) {
   if (code == "f12" || code == "f16" || code == "c24" || code == "c32") return "long doubles";
   switch (code.empty() ? '\0' : code[0]) {
@@ -36,7 +36,7 @@ std::string_view describe_other(std::string_view code) {
   }
 }
 
-// Reads as much of Python's syntax as headers use.
+// Parses the header's dict literal. It knows only as much of Python's syntax as headers use.
 class DictParser {
  public:
   DictParser(const Source& source, std::string_view text) : source_(source), text_(text), rest_(text) {}
@@ -81,7 +81,7 @@ class DictParser {
   }
 
   std::string_view string() {
-    take('u');  // Python 2.
+    take('u');  // Python 2 marks Unicode strings so.
     const char mark = peek();
     if (mark != '\'' && mark != '"') fail();
     size_t end = 1;
@@ -107,7 +107,7 @@ class DictParser {
       if (!dimension) fail();
       dimensions.push_back(*dimension);
       rest_.remove_prefix(digits.size());
-      take('L');  // Python 2.
+      take('L');  // Python 2 marks long integers so.
       if (!take(',') && peek() != ')') fail();
     }
     return dimensions;

@@ -7,7 +7,8 @@
 namespace ferry::numpy {
 
 extern const Format kNpy;
-extern const Format kNpz;  // For writing. Only its members tell which format a zip is, so it has no probe.
+// This one has no probe and no `open`, because only the members of a zip tell its format. See `open_npz`.
+extern const Format kNpz;
 
 inline constexpr std::string_view kMemberSuffix = ".npy";
 

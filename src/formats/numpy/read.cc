@@ -11,8 +11,8 @@
 namespace ferry::numpy {
 namespace {
 
-// Adds the array that starts at `start` in `extent`, of which `bytes` is a reader, as a tensor or as skipped. Returns
-// where it ends, or the end of the extent if only NumPy could tell.
+// Adds the array at offset `start` of `extent` to the archive, as a tensor or as skipped. `bytes` is an open reader of
+// that extent. Returns the end of the array, or the end of the extent if the array's size cannot be computed.
 uint64_t add_array(const OpenContext& context, Archive& archive, std::string name,
                    const std::shared_ptr<const Extent>& extent, const Source& bytes, uint64_t start) {
   Header header = read_header(bytes, context.options.limits, start);
@@ -78,7 +78,8 @@ void add_member(const OpenContext& context, Archive& archive, const zip::Member&
     if (expected || read_string(*bytes, 0, std::min<uint64_t>(member.size, kMagic.size())) == kMagic) {
       const size_t tensors = archive.tensors.size();
       add_arrays(context, archive, name, extent, *bytes);
-      // Nothing else will read a skipped array, whose type may be a damaged one. Check it if that is cheap.
+      // Damage to a header can make an array look like one to skip, and nothing else would then check its checksum. So
+      // a small member is checked here.
       if (archive.tensors.size() == tensors && member.size <= 1 << 20) bytes->verify({});
       return;
     }

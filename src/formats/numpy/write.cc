@@ -33,7 +33,8 @@ std::string member_name(const std::string& tensor) {
   return name;
 }
 
-// What goes around the data. Gap i ends the member before it, and starts member i up to the end of its NPY header.
+// Makes the bytes of an NPZ that lie between the tensors' data. Gap i ends member i - 1, and holds the zip header and
+// the NPY header of member i. The last gap holds the zip's directory.
 class NpzFrame {
  public:
   NpzFrame(const std::vector<OutputTensor>& tensors, bool deflated) : deflated_(deflated) {
@@ -67,7 +68,8 @@ class NpzFrame {
     uint64_t nbytes;
   };
 
-  // The bytes of member `index` before its data, and those after the data of the member before it.
+  // `opening` returns the contents of member `index` that precede its data. `closing` returns the contents of the
+  // previous member that follow its data.
   std::string opening(size_t index) const {
     return deflated_ ? stored_piece(arrays_[index].header) : arrays_[index].header;
   }

@@ -1,3 +1,7 @@
+// We first mark the "holders", which are the nodes from which a tensor can be reached. A depth-first walk from the root
+// then builds each node's dotted path. It enters every holder, and gives an nn.Module's tensors the names that
+// state_dict() would. Of the other nodes, it enters only plain dicts and lists, whose values become metadata. The graph
+// may have cycles and shared nodes, so the walk counts its work against the limits.
 #include "formats/pytorch/flatten.h"
 
 #include <algorithm>
@@ -14,7 +18,7 @@ using pickle::Node;
 using Kind = Node::Kind;
 using NodeSet = std::unordered_set<const Node*>;
 
-// The nodes from which a tensor can be reached.
+// Returns the tensors, and all the nodes from which a tensor can be reached.
 NodeSet find_holders(const std::deque<Node>& nodes) {
   std::unordered_multimap<const Node*, const Node*> parents;
   std::vector<const Node*> pending;
@@ -62,7 +66,7 @@ std::optional<Value> array_of(const Node& node, Kind kind, Get get) {
   return Value(std::move(values));
 }
 
-// A scalar, or a sequence of scalars of one kind.
+// Returns the metadata value for a scalar, or for a sequence of scalars of one kind.
 std::optional<Value> value_of(const Node& node) {
   if (!node.is_sequence() || node.items.empty()) return scalar_of(node);
   switch (const Kind kind = node.items[0]->kind) {
@@ -74,20 +78,20 @@ std::optional<Value> value_of(const Node& node) {
   }
 }
 
-// A list, a tuple, or a dict of any class.
+// Whether the node is a list, a tuple, or a dict of any class.
 bool is_plain_container(const Node& node) {
   return node.is_sequence() || node.kind == Kind::kDict ||
          (node.kind == Kind::kObject && (!node.entries.empty() || node.global() == "collections.OrderedDict"));
 }
 
-// Null if it has none. An fx module passes its own to the function that rebuilds it.
+// Returns an object's attributes, or null if it has none. An fx module passes them to the function that rebuilds it.
 const Node* attributes_of(const Node& node) {
   const bool is_fx =
       node.kind == Kind::kObject && node.global().starts_with("torch.fx.") && !node.arguments->items.empty();
   return is_fx && node.state == nullptr ? node.arguments->items[0] : node.state;
 }
 
-// An nn.Module's attributes, or null.
+// Returns the attributes of an nn.Module, and null for any other node.
 const Node* module_state(const Node& node) {
   const Node* state = attributes_of(node);
   return state != nullptr && state->find("_parameters") != nullptr && state->find("_modules") != nullptr ? state
@@ -105,7 +109,7 @@ class Flattener {
         objects_(pickles.nodes().size()),
         holders_(find_holders(pickles.nodes())) {}
 
-  // `plain` tells that only dicts and lists lead here. Inside any other object, just the tensors matter.
+  // `plain` is true if the path from the root has only dicts and lists. Inside any other object, only tensors are kept.
   void visit(const Node& node, const std::string& path, bool plain) {
     charge(1, path.size());
     if (is_tensor(node)) return add_tensor_at(node, path.empty() ? "tensor" : path);
@@ -113,8 +117,8 @@ class Flattener {
 
     if (!open_.insert(&node).second) return static_cast<void>(++cycles_);
 
-    // Tied objects give their tensors under each name. Those that refer to each other do so once, or the paths through
-    // them would multiply.
+    // A shared object gives its tensors under each of its names. An object on a cycle gives them only once, because the
+    // number of paths through cycles would explode.
     const uint64_t cycles = cycles_;
     if (cyclic_.contains(&node)) {
       archive_.skipped.push_back({path, "a further reference to an object whose tensors are taken"});
@@ -126,7 +130,7 @@ class Flattener {
   }
 
  private:
-  // References can make a small pickle unfold without bound, into visits or into text.
+  // Counts work against the limits. Shared references can expand a small pickle into any number of visits, or of bytes.
   void charge(uint64_t visits, uint64_t bytes) {
     if (context_.options.poll) context_.options.poll();
     visits_ += visits;
@@ -186,7 +190,7 @@ class Flattener {
     } else if (node.global().starts_with("torch.jit._pickle.") && !arguments.empty()) {
       visit(*arguments[0], path, false);  // TorchScript tags a list or dict with its type.
     } else if (node.global() == "torch._dynamo.eval_frame.OptimizedModule" && !arguments.empty()) {
-      visit(*arguments[0], join(path, "_orig_mod"), false);  // What torch.compile wraps.
+      visit(*arguments[0], join(path, "_orig_mod"), false);  // The module that torch.compile wraps.
     } else if (!holders_.contains(node.state)) {
       visit(*node.arguments, path, false);
     }
@@ -201,7 +205,7 @@ class Flattener {
       for (const Node* part : slots ? pair : std::vector{node.state}) visit(*part, path, false);
       return;
     }
-    // A dict with attributes often has each entry as both.
+    // A dict subclass often has each entry as an attribute too, and such attributes are left out.
     std::unordered_set<std::string_view> taken;
     for (const auto& [key, value] : node.entries) taken.insert(key->text);
     for (const auto& [key, value] : node.state->entries) {
@@ -209,11 +213,12 @@ class Flattener {
     }
   }
 
-  // Gives the names of state_dict().
+  // Visits a module's parameters, buffers and submodules, under the names that state_dict() gives them.
   void visit_module(const Node& state, const std::string& path) {
     std::unordered_set<std::string_view> transient;
     if (const Node* set = state.find("_non_persistent_buffers_set")) {
-      const bool as_call = set->kind == Kind::kObject && !set->arguments->items.empty();  // Before protocol 4.
+      // Before protocol 4, a set is pickled as a call of set() on a list.
+      const bool as_call = set->kind == Kind::kObject && !set->arguments->items.empty();
       const std::vector<Node*>& names = (as_call ? set->arguments->items[0] : set)->items;
       for (const Node* name : names) {
         charge(1, name->text.size());
@@ -258,7 +263,7 @@ class Flattener {
     add_tensor(context_, archive_, {name, known->second.data});
   }
 
-  // For a node that holds no tensor.
+  // Adds a node that holds no tensor to the metadata, or lists it as skipped.
   void add_data(const Node& node, const std::string& path) {
     if (node.kind == Kind::kNone) return;
     const std::string key = path.empty() ? "value" : path;
@@ -285,9 +290,9 @@ class Flattener {
   Archive& archive_;
   uint64_t objects_;
   NodeSet holders_;
-  NodeSet open_;  // On the path to the node at hand.
+  NodeSet open_;  // The holders on the path from the root to the current node.
   NodeSet cyclic_;
-  NodeSet seen_;  // Of those that hold no tensor.
+  NodeSet seen_;  // The containers without tensors that have been visited.
   std::unordered_map<const Node*, Rebuilt> rebuilt_;
   uint64_t cycles_ = 0;
   uint64_t depth_ = 0;

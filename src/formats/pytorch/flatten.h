@@ -1,4 +1,4 @@
-// From a graph of Python objects to an Archive, with dotted paths for names.
+// Flattens a pickle's graph of Python objects into an Archive, in which each tensor is named by its dotted path.
 #pragma once
 
 #include "formats/pytorch/storage.h"
@@ -6,8 +6,8 @@
 
 namespace ferry::pytorch {
 
-// Adds the tensors under `root`, a node of `pickles`, with their names after `prefix`. Numbers and strings that are in
-// plain dicts and lists become metadata, and other objects are listed as skipped.
+// Adds the tensors under `root`, which is a node of `pickles`, and starts their names with `prefix`. Numbers and
+// strings in plain dicts and lists become metadata, and other objects are listed as skipped.
 void flatten(const OpenContext& context, const pickle::Reader& pickles, const pickle::Node& root,
              const std::string& prefix, const FindStorage& find_storage, Archive& archive);
 

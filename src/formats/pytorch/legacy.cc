@@ -1,5 +1,6 @@
-// The pickles are a magic number, a version, facts about the system, the object, and a list of the storages' keys. Each
-// storage follows in that order, as a u64 count and its elements, little-endian.
+// Reads the format that torch.save wrote before PyTorch 1.6. The file starts with five pickles: a magic number, a
+// version, facts about the system, the saved object, and a list of the storages' keys. The storages follow in the order
+// of that list, each as a u64 count and then its elements, all little-endian.
 #include <map>
 
 #include "base/arithmetic.h"
@@ -13,7 +14,7 @@ namespace {
 
 struct Stored {
   StorageId id;
-  std::optional<uint64_t> offset = {};  // Of its elements.
+  std::optional<uint64_t> offset = {};  // Where the elements start in the file.
 };
 
 bool probe(std::string_view head) {
@@ -21,7 +22,7 @@ bool probe(std::string_view head) {
   return head.starts_with('\x80') && head.substr(0, 32).find(kMagic) != std::string_view::npos;
 }
 
-// Only the object's pickle tells the size of each storage's elements.
+// Finds each storage in the file, from `position` on. The size of its elements is given only in the object's pickle.
 std::map<std::string, Stored> locate_storages(const std::shared_ptr<const Source>& file, const pickle::Reader& pickles,
                                               const pickle::Node& keys, uint64_t position) {
   const Source& source = *file;

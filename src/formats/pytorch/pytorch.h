@@ -1,4 +1,4 @@
-// What torch.save and torch.jit.save write: a pickle of objects, whose tensors are views of storages kept beside it.
+// Reads the files of torch.save and torch.jit.save: a pickle of objects, whose tensors view storages kept beside it.
 #pragma once
 
 #include "containers/zip_reader.h"
@@ -13,12 +13,12 @@ inline constexpr std::string_view kDistributedAdvice =
     "together; "
     "run `python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER out.pt`, and convert that file";
 
-// Five pickles and then the storages, as before PyTorch 1.6.
+// The format from before PyTorch 1.6, which is not a zip.
 extern const Format kLegacy;
 
 bool is_checkpoint(const zip::Listing& listing);
 
-// If the listing is of an archive that was cut short, throws a TruncatedError that names the first tensor lost.
+// Opens the zip format. If the zip was cut short, throws a TruncatedError that names the first tensor that is lost.
 Archive open_zip(const OpenContext& context, const zip::Listing& listing);
 
 }  // namespace ferry::pytorch

@@ -1,4 +1,5 @@
-// The arguments are those of the functions in PyTorch's torch/_utils.py and torch/_tensor.py, and of NumPy's reducers.
+// The order of each call's arguments is defined by PyTorch's torch/_utils.py and torch/_tensor.py, and by NumPy's
+// __reduce__ methods.
 #include "formats/pytorch/rebuild.h"
 
 #include <algorithm>
@@ -20,7 +21,7 @@ using Kind = Node::Kind;
 constexpr std::string_view kRebuild = "torch._utils._rebuild_";
 constexpr std::string_view kSubclass = "torch._tensor._rebuild_from_type";
 
-// The name of a function of NumPy's, whose modules differ between versions; otherwise empty.
+// Returns a NumPy function's name without its module, which differs between versions. It is empty for other globals.
 std::string_view numpy_function(std::string_view global) {
   return global.starts_with("numpy.") ? global.substr(global.rfind('.') + 1) : std::string_view();
 }
@@ -124,7 +125,7 @@ class Rebuilder {
     return {nullptr, fmt::format("a special kind of tensor ({})", what)};
   }
 
-  // (storage, offset, shape, strides, ...)
+  // The arguments are (storage, offset, shape, strides, ...). If `dtype` is null, the storage's type is the tensor's.
   Rebuilt dense(const Node& arguments, const Node* dtype) const {
     const std::optional<StorageId> id = storage_id(item(arguments, 0));
     if (!id) malformed();
@@ -172,7 +173,7 @@ class Rebuilder {
     return {strided_data(shape, *dtype, std::move(storage))};
   }
 
-  // A view may owe a negation or a conjugation.
+  // PyTorch negates and conjugates lazily. The argument at `position` is a dict of flags that say which is still due.
   Rebuilt with_flags(Rebuilt tensor, const Node& arguments, size_t position) const {
     if (position >= arguments.items.size() || tensor.data->encoding() == kUnknownEncoding) return tensor;
     constexpr size_t kMostFlags = 16;  // Every tensor may share one dict.
@@ -228,7 +229,7 @@ class Rebuilder {
       if (!data || data->encoding() == kUnknownEncoding) return {nullptr, "a sparse tensor whose parts cannot be read"};
       nbytes = saturating_add(nbytes, stored.emplace_back(name_, data).nbytes());
     }
-    // Reading it takes memory for all of its entries, of which a view with strides of 0 can claim any number.
+    // A reader holds all the entries in memory, and a part with strides of 0 can claim any number of them.
     constexpr uint64_t kMostInflation = 64;
     if (nbytes / kMostInflation > source_.size()) return {nullptr, "a sparse tensor that is far larger than its file"};
     const Shape shape = counts(item(parts, stored.size()));
@@ -248,7 +249,7 @@ class Rebuilder {
     return {data};
   }
 
-  // From a number, a list or a tensor.
+  // Returns `expected` numbers from a node that is a number, a list or a tensor.
   Tensor numbers(const Node& node, uint64_t expected) {
     if (is_tensor(node)) {
       const TensorDataPtr data = of(node).data;
@@ -316,7 +317,7 @@ class Rebuilder {
   std::vector<std::byte> bytes_in(const Node& node) const {
     if (node.kind != Kind::kObject) return {bytes_of(node.text).begin(), bytes_of(node.text).end()};
     std::vector<std::byte> bytes;
-    if (node.global() != "_codecs.encode") return bytes;  // bytes()
+    if (node.global() != "_codecs.encode") return bytes;  // The only other call is the empty bytes().
     for (std::string_view text = item(*node.arguments, 0).text; !text.empty();) {
       const CodePoint next = first_code_point(text);
       bytes.push_back(static_cast<std::byte>(next.value));

@@ -1,4 +1,5 @@
-// The calls that would rebuild a tensor or a NumPy array, read as descriptions of one.
+// A pickle stores a tensor or a NumPy array as a call that would rebuild it. We never make the call, but read its
+// arguments as a description of the tensor.
 #pragma once
 
 #include "formats/pytorch/storage.h"
@@ -9,13 +10,14 @@ namespace ferry::pytorch {
 bool is_tensor(const pickle::Node& node);
 
 struct Rebuilt {
-  TensorDataPtr data;        // Null if it has no dense values.
-  std::string reason = {};   // Then, what it is.
-  uint64_t copied = 0;       // Bytes of values taken out of the pickle, where any number of tensors could share them.
-  bool holds_values = true;  // Whether an output without it lacks a tensor.
+  TensorDataPtr data;        // Null if the node's values cannot be read.
+  std::string reason = {};   // In that case, what the node is, for the list of skipped items.
+  uint64_t copied = 0;       // The bytes copied out of the pickle. They count against the limits.
+  bool holds_values = true;  // Whether an output that omits the node would be incomplete.
 };
 
-// For a node that is_tensor. Checks that it lies inside its storage. `source` and `name` are for messages.
+// Describes a node for which `is_tensor` is true, and checks that the tensor lies inside its storage. `source` and
+// `name` are used only in messages.
 Rebuilt rebuild(const pickle::Node& node, const Source& source, const std::string& name,
                 const FindStorage& find_storage);
 

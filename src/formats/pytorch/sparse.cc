@@ -1,5 +1,6 @@
-// Every layout comes down to cells: runs of values along the dense axes, each with its place in the dense tensor. A
-// reader sorts the cells by place, and fills a box from those that fall in it.
+// Every sparse layout is reduced to a list of "cells". A cell is one contiguous run of values along the dense axes, or
+// a single value if there are none, together with its place in the dense tensor. A reader sorts the cells by place. To
+// read a box, it fills the box with zeros, and copies in the cells that a binary search finds there.
 #include "formats/pytorch/sparse.h"
 
 #include <algorithm>
@@ -12,16 +13,16 @@
 namespace ferry::pytorch {
 namespace {
 
-// Both count cells.
+// A cell's position in the dense tensor, and among the stored values. Both are counted in cells.
 struct Cell {
   uint64_t place;
   uint64_t stored_at;
 };
 
-// What follows from the shapes of the parts.
+// The sizes that follow from the shapes of the parts.
 struct Geometry {
   uint64_t cell_values = 1;
-  uint64_t entries = 0;  // Of one matrix of the batch.
+  uint64_t entries = 0;  // The number of entries in each matrix of the batch.
   uint64_t batch = 1;
   uint64_t rows = 0;
   uint64_t columns = 0;
@@ -70,7 +71,7 @@ std::optional<Geometry> compressed_geometry(const SparseParts& parts, const Tens
   return holds_indices(starts) && starts.shape() == batch ? std::optional(geometry) : std::nullopt;
 }
 
-// Adds as PyTorch does in that type: floats round, integers wrap, and bools are ored.
+// Adds `term` to `sum` as PyTorch does in that type: floats round, integers wrap, and bools are combined with OR.
 void add_value(Encoding type, std::byte* sum, const std::byte* term) {
   if (type == DType::kBool) {
     *sum |= *term;

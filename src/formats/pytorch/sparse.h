@@ -5,21 +5,24 @@
 
 namespace ferry::pytorch {
 
-// The last axes of `shape` may be dense, and each entry then has a value for every place along them.
+// The stored parts of a sparse tensor. The last axes of `shape` may be dense, and each entry is then an array over
+// them.
 struct SparseParts {
   Shape shape;
-  // (entries, dense axes...) for COO. Otherwise (batch axes..., entries, [block rows, block columns,] dense axes...).
+  // The shape is (entries, dense axes...) for COO, and otherwise (batch axes..., entries, [block rows, block columns,]
+  // dense axes...).
   Tensor values;
-  // (sparse axes, entries) for COO. Otherwise (batch axes..., entries): the column of each entry, or its row.
+  // For COO, the coordinates, of shape (sparse axes, entries). Otherwise each entry's column, or its row if not
+  // `by_rows`, of shape (batch axes..., entries).
   Tensor indices;
-  // Unless it is COO, (batch axes..., lines + 1): the entry at which each row starts, or each column.
+  // Empty for COO. Otherwise the first entry of each row or column, of shape (batch axes..., rows or columns + 1).
   std::optional<Tensor> starts;
   bool by_rows = true;
   bool in_blocks = false;
 };
 
-// Null if the shapes or the types of the parts do not fit each other. A reader holds the entries in memory, but never
-// the dense values. It throws FormatError, starting with `where`, for an index that lies outside the shape.
+// Returns null if the shapes or the types of the parts do not fit each other. A reader holds the entries in memory, but
+// never the dense values. It throws FormatError, starting with `where`, for an index that lies outside the shape.
 TensorDataPtr dense_view(const SparseParts& parts, std::string where);
 
 }  // namespace ferry::pytorch

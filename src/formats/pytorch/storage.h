@@ -9,7 +9,7 @@
 
 namespace ferry::pytorch {
 
-// ("storage", type, key, device, count), and in a legacy file a view of it too.
+// A parsed persistent id: ("storage", type, key, device, count). A legacy file may add a view of part of the storage.
 struct StorageId {
   std::string key;
   std::string type;
@@ -18,18 +18,18 @@ struct StorageId {
   uint64_t view_offset = 0;  // In elements.
   uint64_t view_count = 0;
 
-  // For a known type.
+  // `dtype` must be set.
   uint64_t nbytes() const;
 };
 
-// Empty if `node` is something else.
+// Returns nothing if `node` is not a storage's persistent id.
 std::optional<StorageId> storage_id(const pickle::Node& node);
 
-// Gives the extent, offset and byte order of a storage, having checked that all of it is there. `tensor` is for
-// messages.
+// Returns the extent, offset and byte order of a storage, after checking that the file holds all of it. `tensor` is
+// used only in messages.
 using FindStorage = std::function<Storage(const StorageId& id, const std::string& tensor)>;
 
-// A non-negative integer.
+// Returns the node's value if it is a non-negative integer.
 std::optional<uint64_t> count_in(const pickle::Node& node);
 
 }  // namespace ferry::pytorch

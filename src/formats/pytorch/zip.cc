@@ -1,5 +1,5 @@
-// The members are <root>/data.pkl, <root>/data/<key> for each storage, and a few small ones. TorchScript adds its code,
-// and <root>/constants.pkl with <root>/constants/<key>.
+// Reads PyTorch's zip format. Its members are <root>/data.pkl, <root>/data/<key> for each storage, and a few small
+// files. TorchScript adds its code, and <root>/constants.pkl with <root>/constants/<key>.
 #include <algorithm>
 #include <map>
 #include <unordered_map>
@@ -15,7 +15,8 @@ namespace {
 
 constexpr std::string_view kPickle = "data.pkl";
 
-// The root is the file's name when it was saved, and a tool that zips it again may add or drop folders.
+// Returns the data.pkl with the shortest path, or null. The root folder is not fixed: it is the name under which the
+// file was saved, and a tool that zips the file again may add or drop folders.
 const zip::Member* find_pickle(const zip::Listing& listing) {
   const zip::Member* found = nullptr;
   for (const zip::Member& member : listing.members) {
@@ -30,7 +31,7 @@ class Checkpoint {
   Checkpoint(const OpenContext& context, const zip::Listing& listing) : context_(context), listing_(listing) {
     const zip::Member& pickle = *find_pickle(listing);
     root_ = pickle.name.substr(0, pickle.name.size() - kPickle.size());
-    has_crcs_ = pickle.crc != 0;  // torch.serialization.set_crc32_options(False) leaves them all 0.
+    has_crcs_ = pickle.crc != 0;  // torch.serialization.set_crc32_options(False) writes every CRC as 0.
     for (const zip::Member& member : listing.members) {
       if (!members_.emplace(member.name, &member).second)
         fail_in(source(), "two members are named {}", quote(member.name));
@@ -40,7 +41,7 @@ class Checkpoint {
 
   bool has(const std::string& name) const { return find(name) != nullptr; }
 
-  // Adds what <folder>.pkl holds.
+  // Adds the contents of <folder>.pkl to the archive.
   void add(const std::string& folder, const std::string& prefix, Archive& archive) const {
     const std::string text = read(folder + ".pkl");
     const auto bytes = named_memory_source(bytes_of(text), fmt::format("{}: {}.pkl", source().name(), folder));

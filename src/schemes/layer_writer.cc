@@ -1,4 +1,4 @@
-#include "schemes/draft.h"
+#include "schemes/layer_writer.h"
 
 #include <algorithm>
 #include <map>
@@ -7,22 +7,22 @@
 namespace ferry::schemes {
 namespace {
 
-// What the parts of one layer share.
-class Draft {
+// The state that the parts of one layer share while they are written.
+class LayerState {
  public:
-  Draft(Tensor source, uint64_t scale_count, size_t parts)
+  LayerState(Tensor source, uint64_t scale_count, size_t parts)
       : source_(std::move(source)), scale_count_(scale_count), unopened_(parts) {}
 
   const Tensor& source() const { return source_; }
 
-  // The scales last from the opening of the first part to the closing of the last.
+  // Each part's reader calls this once. The scales are kept from when the first part opens until the last one closes.
   std::shared_ptr<Spill> borrow_scales() {
     const std::lock_guard lock(mutex_);
     if (!scales_) scales_ = std::make_shared<Spill>(scale_count_ * sizeof(float));
     return --unopened_ == 0 ? std::move(scales_) : scales_;
   }
 
-  void note(uint64_t place, const Deviation& deviation) {
+  void add_deviation(uint64_t place, const Deviation& deviation) {
     const std::lock_guard lock(mutex_);
     deviations_[place] += deviation;
   }
@@ -42,11 +42,11 @@ class Draft {
   std::map<uint64_t, Deviation> deviations_;
 };
 
-class PartReader final : public TensorReader, private Materials {
+class PartReader final : public TensorReader, private PartInputs {
  public:
-  PartReader(Draft& draft, const DraftPart& part, const ReadContext& context)
-      : draft_(draft), part_(part), scales_(draft.borrow_scales()) {
-    if (part.reads_values) values_ = std::make_unique<RunReader>(draft.source(), context);
+  PartReader(LayerState& state, const PartSpec& part, const ReadContext& context)
+      : state_(state), part_(part), scales_(state.borrow_scales()) {
+    if (part.reads_values) values_ = std::make_unique<RunReader>(state.source(), context);
   }
 
   void read(const Box& box, std::span<std::byte> out) override { part_.make(*this, box, out); }
@@ -62,21 +62,21 @@ class PartReader final : public TensorReader, private Materials {
   void get_scales(uint64_t first, std::span<float> scales) const override {
     scales_->read(first * sizeof(float), std::as_writable_bytes(scales));
   }
-  void note(uint64_t place, const Deviation& deviation) override { draft_.note(place, deviation); }
+  void add_deviation(uint64_t place, const Deviation& deviation) override { state_.add_deviation(place, deviation); }
 
-  Draft& draft_;
-  const DraftPart& part_;
+  LayerState& state_;
+  const PartSpec& part_;
   std::shared_ptr<Spill> scales_;
   std::unique_ptr<RunReader> values_;
 };
 
 class PartData final : public TensorData {
  public:
-  PartData(std::shared_ptr<Draft> draft, DraftPart part)
-      : TensorData(part.shape, part.dtype), draft_(std::move(draft)), part_(std::move(part)) {}
+  PartData(std::shared_ptr<LayerState> state, PartSpec part)
+      : TensorData(part.shape, part.dtype), state_(std::move(state)), part_(std::move(part)) {}
 
   std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
-    return std::make_unique<PartReader>(*draft_, part_, context);
+    return std::make_unique<PartReader>(*state_, part_, context);
   }
   Shape piece_shape(const Shape& within, uint64_t /*max_values*/) const override {
     Shape piece = part_.piece;
@@ -86,33 +86,33 @@ class PartData final : public TensorData {
   bool fixed_pieces() const override { return true; }
 
  private:
-  std::shared_ptr<Draft> draft_;
-  DraftPart part_;
+  std::shared_ptr<LayerState> state_;
+  PartSpec part_;
 };
 
 }  // namespace
 
-std::vector<OutputTensor> draft_layer(const Tensor& source, Encoding encoding, uint64_t scale_count,
-                                      std::vector<DraftPart> parts) {
-  const auto draft = std::make_shared<Draft>(source, scale_count, parts.size());
+std::vector<OutputTensor> layer_outputs(const Tensor& source, Encoding encoding, uint64_t scale_count,
+                                        std::vector<PartSpec> parts) {
+  const auto state = std::make_shared<LayerState>(source, scale_count, parts.size());
   const auto whole = std::make_shared<const MultipartTensor>(
-      MultipartTensor{source, encoding, [draft] { return draft->deviation(); }});
+      MultipartTensor{source, encoding, [state] { return state->deviation(); }});
   std::vector<OutputTensor> outputs;
-  for (DraftPart& part : parts) {
+  for (PartSpec& part : parts) {
     std::string name = source.name() + std::string(part.suffix);
-    const Tensor tensor(std::move(name), std::make_shared<PartData>(draft, std::move(part)));
+    const Tensor tensor(std::move(name), std::make_shared<PartData>(state, std::move(part)));
     outputs.push_back(
         {.source = tensor, .encoding = tensor.encoding(), .part_of = whole, .is_dependent = !outputs.empty()});
   }
   return outputs;
 }
 
-DraftPart constant_part(std::string_view suffix, std::span<const float> values) {
+PartSpec constant_part(std::string_view suffix, std::span<const float> values) {
   return {suffix,
           DType::kF32,
           {values.size()},
           {values.size()},
-          [values](Materials& /*materials*/, const Box& /*box*/, std::span<std::byte> out) {
+          [values](PartInputs& /*inputs*/, const Box& /*box*/, std::span<std::byte> out) {
             std::ranges::copy(std::as_bytes(values), out.begin());
           }};
 }

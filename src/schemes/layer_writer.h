@@ -1,0 +1,49 @@
+// The frame in which the NF4 and FP8 encoders write a layer as several output tensors, its "parts". The pass that
+// encodes the codes also finds the scales, and saves them for the later parts, so that the source is read only once.
+#pragma once
+
+#include <functional>
+
+#include "io/spill.h"
+#include "plan/layout.h"
+#include "tensor/runs.h"
+
+namespace ferry::schemes {
+
+// Gives the function that makes a part access to the source's values, and to the scales that the layer's parts share.
+class PartInputs {
+ public:
+  virtual ~PartInputs() = default;
+
+  // Only a part that has `reads_values` set may call this.
+  virtual const RunReader& values() const = 0;
+  virtual void put_scales(uint64_t first, std::span<const float> scales) = 0;
+  virtual void get_scales(uint64_t first, std::span<float> scales) const = 0;
+  // Records the quantization error of the piece at `place`. The errors are summed in the order of their places, so the
+  // total does not depend on the threads.
+  virtual void add_deviation(uint64_t place, const Deviation& deviation) = 0;
+};
+
+struct PartSpec {
+  std::string_view suffix;  // Appended to the weight's name.
+  DType dtype;
+  Shape shape;
+  // `make` is called, from several threads, for the boxes of this shape that tile the part.
+  Shape piece;
+  std::function<void(PartInputs& inputs, const Box& box, std::span<std::byte> out)> make;
+  bool reads_values = false;
+};
+
+// Returns an output tensor for each part. The first part must put all `scale_count` scales, and the others may get
+// them. The tensors can be written only once.
+std::vector<OutputTensor> layer_outputs(const Tensor& source, Encoding encoding, uint64_t scale_count,
+                                        std::vector<PartSpec> parts);
+
+// Returns a part that holds fixed f32 values, which must outlive it.
+PartSpec constant_part(std::string_view suffix, std::span<const float> values);
+
+inline std::span<float> floats_in(std::span<std::byte> bytes) {
+  return {reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float)};
+}
+
+}  // namespace ferry::schemes
