@@ -35,8 +35,8 @@ struct Fp8Layer {
   bool measure;
 
   // `box` must consist of whole blocks of one matrix.
-  void make_codes(PartInputs& inputs, const Box& box, std::span<std::byte> out) const {
-    const RunReader& reader = inputs.values();
+  void make_codes(const PartInputs& inputs, const Box& box, std::span<std::byte> out) const {
+    const RunReader& reader = *inputs.values;
     const Scratch elements(reader.encoding().nbytes(out.size()));
     std::byte* next = elements.bytes().data();
     for_each_run(tensor.shape(), box, [&](uint64_t first, uint64_t count) {
@@ -67,7 +67,7 @@ struct Fp8Layer {
     const std::byte* row(uint64_t index) const { return elements + stored.nbytes(index * columns); }
   };
 
-  void encode_band(PartInputs& inputs, const Band& band, uint64_t first_scale, std::byte* out) const {
+  void encode_band(const PartInputs& inputs, const Band& band, uint64_t first_scale, std::byte* out) const {
     const Scratch room(band.columns * sizeof(float));
     std::byte* const bytes = room.bytes().data();
     float* const values = floats_in(room.bytes()).data();
@@ -109,7 +109,7 @@ std::vector<OutputTensor> fp8_parts(const Tensor& tensor, uint64_t side, bool me
   Shape piece(shape.size(), 1);
   piece.back() = round_up(ceil_div(shape.back(), ceil_div(shape.back() * side, 2 * kPieceValues)), side);
   piece[rows] = round_up(kPieceValues / 2 / piece.back(), side);
-  const auto copy_scales = [scales](PartInputs& inputs, const Box& box, std::span<std::byte> out) {
+  const auto copy_scales = [scales](const PartInputs& inputs, const Box& box, std::span<std::byte> out) {
     inputs.get_scales(flat_index(scales, box.start), floats_in(out));
   };
   return layer_outputs(tensor, kFp8, element_count(scales),

@@ -33,7 +33,7 @@ class Nf4Layer {
 
   uint64_t blocks() const { return blocks_; }
 
-  void make_codes(PartInputs& inputs, const Box& box, std::span<std::byte> out) {
+  void make_codes(const PartInputs& inputs, const Box& box, std::span<std::byte> out) {
     const uint64_t first = 2 * box.start[0] / kNf4Block;
     const Scratch room(ceil_div(2 * out.size(), kNf4Block) * sizeof(float));
     const std::span<float> scales = floats_in(room.bytes());
@@ -45,12 +45,12 @@ class Nf4Layer {
     inputs.put_scales(first, scales);
   }
 
-  void make_scales(PartInputs& inputs, const Box& box, std::span<std::byte> out) {
+  void make_scales(const PartInputs& inputs, const Box& box, std::span<std::byte> out) {
     inputs.get_scales(box.start[0], floats_in(out));
     if (options_.measure) measure(inputs, box.start[0], floats_in(out));
   }
 
-  void make_scale_codes(PartInputs& inputs, const Box& box, std::span<std::byte> out) {
+  void make_scale_codes(const PartInputs& inputs, const Box& box, std::span<std::byte> out) {
     std::vector<float> scales = centred_scales(inputs, box.start[0], out.size());
     auto* codes = reinterpret_cast<uint8_t*>(out.data());
     for (size_t first = 0; first < scales.size(); first += kNestedBlock) {
@@ -62,7 +62,7 @@ class Nf4Layer {
     if (options_.measure) measure(inputs, box.start[0], scales);
   }
 
-  void make_nested_scales(PartInputs& inputs, const Box& box, std::span<std::byte> out) {
+  void make_nested_scales(const PartInputs& inputs, const Box& box, std::span<std::byte> out) {
     uint64_t first = box.start[0] * kNestedBlock;
     const std::vector<float> scales =
         centred_scales(inputs, first, std::min(box.shape[0] * kNestedBlock, blocks_ - first));
@@ -73,7 +73,7 @@ class Nf4Layer {
     }
   }
 
-  void make_state(PartInputs& inputs, const Box& /*box*/, std::span<std::byte> out) {
+  void make_state(const PartInputs& inputs, const Box& /*box*/, std::span<std::byte> out) {
     const std::string text = state(options_.double_quant ? offset(inputs) : 0);
     std::ranges::copy(std::as_bytes(std::span(text)), out.begin());
   }
@@ -97,7 +97,7 @@ class Nf4Layer {
     for (uint64_t block = 0; block < blocks; block += kStretchBlocks) {
       const uint64_t start = (first + block) * kNf4Block;
       const uint64_t count = std::min(std::min(kStretchBlocks, blocks - block) * kNf4Block, tensor_.size() - start);
-      inputs.values().read_floats(start, count, floats_in(room.bytes()).data());
+      inputs.values->read_floats(start, count, floats_in(room.bytes()).data());
       visit(block, floats_in(room.bytes()).first(count));
     }
   }
@@ -129,7 +129,7 @@ class Nf4Layer {
 
   // Records the quantization error. The codes are already written when the final scales are known, so they are encoded
   // again here.
-  void measure(PartInputs& inputs, uint64_t first, std::span<const float> scales) const {
+  void measure(const PartInputs& inputs, uint64_t first, std::span<const float> scales) const {
     constexpr size_t kValues = kStretchBlocks * kNf4Block;
     std::vector<std::byte> packed(kValues / 2 + kUnpackingSlack);
     std::vector<uint8_t> codes(kValues + kUnpackingSlack);

@@ -42,32 +42,21 @@ class LayerState {
   std::map<uint64_t, Deviation> deviations_;
 };
 
-class PartReader final : public TensorReader, private PartInputs {
+class PartReader final : public TensorReader {
  public:
   PartReader(LayerState& state, const PartSpec& part, const ReadContext& context)
-      : state_(state), part_(part), scales_(state.borrow_scales()) {
-    if (part.reads_values) values_ = std::make_unique<RunReader>(state.source(), context);
+      : part_(part), inputs_{{}, state.borrow_scales(), std::bind_front(&LayerState::add_deviation, &state)} {
+    if (part.reads_values) inputs_.values = std::make_unique<RunReader>(state.source(), context);
   }
 
-  void read(const Box& box, std::span<std::byte> out) override { part_.make(*this, box, out); }
+  void read(const Box& box, std::span<std::byte> out) override { part_.make(inputs_, box, out); }
   void verify(const Poll& poll) override {
-    if (values_) values_->verify(poll);
+    if (inputs_.values) inputs_.values->verify(poll);
   }
 
  private:
-  const RunReader& values() const override { return *values_; }
-  void put_scales(uint64_t first, std::span<const float> scales) override {
-    scales_->write(first * sizeof(float), std::as_bytes(scales));
-  }
-  void get_scales(uint64_t first, std::span<float> scales) const override {
-    scales_->read(first * sizeof(float), std::as_writable_bytes(scales));
-  }
-  void add_deviation(uint64_t place, const Deviation& deviation) override { state_.add_deviation(place, deviation); }
-
-  LayerState& state_;
   const PartSpec& part_;
-  std::shared_ptr<Spill> scales_;
-  std::unique_ptr<RunReader> values_;
+  PartInputs inputs_;
 };
 
 class PartData final : public TensorData {
@@ -112,7 +101,7 @@ PartSpec constant_part(std::string_view suffix, std::span<const float> values) {
           DType::kF32,
           {values.size()},
           {values.size()},
-          [values](PartInputs& /*inputs*/, const Box& /*box*/, std::span<std::byte> out) {
+          [values](const PartInputs& /*inputs*/, const Box& /*box*/, std::span<std::byte> out) {
             std::ranges::copy(std::as_bytes(values), out.begin());
           }};
 }

@@ -11,17 +11,19 @@
 namespace ferry::schemes {
 
 // Gives the function that makes a part access to the source's values, and to the scales that the layer's parts share.
-class PartInputs {
- public:
-  virtual ~PartInputs() = default;
-
-  // Only a part that has `reads_values` set may call this.
-  virtual const RunReader& values() const = 0;
-  virtual void put_scales(uint64_t first, std::span<const float> scales) = 0;
-  virtual void get_scales(uint64_t first, std::span<float> scales) const = 0;
+struct PartInputs {
+  std::unique_ptr<RunReader> values;  // Set only for a part that has `reads_values`.
+  std::shared_ptr<Spill> spill;
   // Records the quantization error of the piece at `place`. The errors are summed in the order of their places, so the
   // total does not depend on the threads.
-  virtual void add_deviation(uint64_t place, const Deviation& deviation) = 0;
+  std::function<void(uint64_t place, const Deviation& deviation)> add_deviation;
+
+  void put_scales(uint64_t first, std::span<const float> scales) const {
+    spill->write(first * sizeof(float), std::as_bytes(scales));
+  }
+  void get_scales(uint64_t first, std::span<float> scales) const {
+    spill->read(first * sizeof(float), std::as_writable_bytes(scales));
+  }
 };
 
 struct PartSpec {
@@ -30,7 +32,7 @@ struct PartSpec {
   Shape shape;
   // `make` is called, from several threads, for the boxes of this shape that tile the part.
   Shape piece;
-  std::function<void(PartInputs& inputs, const Box& box, std::span<std::byte> out)> make;
+  std::function<void(const PartInputs& inputs, const Box& box, std::span<std::byte> out)> make;
   bool reads_values = false;
 };
 

@@ -71,11 +71,6 @@ bool shifts_and_scales(const Dequantization& how) {
          steps[0].table->shape() == steps[1].table->shape();
 }
 
-template <class T>
-std::vector<T> read_whole(const TensorDataPtr& data) {
-  return Tensor("", data).to_vector<T>();
-}
-
 // Advances `index` to the start of the next row of `box`, in row-major order.
 void next_row(const Box& box, Shape& index) {
   for (size_t axis = index.size() - 1; axis-- > 0 && ++index[axis] == box.start[axis] + box.shape[axis];)
@@ -87,7 +82,7 @@ class DequantizedReader final : public TensorReader {
   DequantizedReader(const Dequantization& how, const ReadContext& context)
       : how_(how), unit_(unit_of(how.codes)), shifts_and_scales_(shifts_and_scales(how)) {
     const Box within = context.within.value_or(whole_box(how.shape));
-    if (how.codes.table) table_ = read_whole<float>(how.codes.table);
+    if (how.codes.table) table_ = Tensor("", how.codes.table).to_vector<float>();
     if (table_.size() == 16) nibble_table_.emplace(table_.data());
     if (how.group_index) read_group_index();
     codes_ = how.codes.stored->open(context.for_part(codes_box(how.codes, within)));
@@ -158,7 +153,7 @@ class DequantizedReader final : public TensorReader {
   void read_group_index() {
     const Step& step = how_.steps.back();
     const uint64_t count = std::min<uint64_t>(step.table->shape().back(), INT32_MAX);
-    const std::vector<int64_t> groups = read_whole<int64_t>(how_.group_index);
+    const std::vector<int64_t> groups = Tensor("", how_.group_index).to_vector<int64_t>();
     if (how_.group_index_may_be_unset && std::ranges::count(groups, -1) == std::ssize(groups)) return;
     bool in_order = true;
     for (size_t i = 0; i < groups.size(); ++i) {

@@ -138,42 +138,33 @@ class Decompression {
                               format_shape(values)));
   }
 
-  // An operand's values, with the dtype that the program gives them. `data` may hold them as f32 instead.
-  struct Typed {
-    TensorDataPtr data;
-    DType dtype;
-  };
-
-  Typed typed(TensorDataPtr data, std::string_view parameter) const {
-    return {std::move(data), at(parameter).type->dtype};
-  }
-
   // Returns scale * (codes - offset), rounded as coremltools rounds it: the codes are cast to the scale's dtype, and
   // NumPy computes each step in the wider dtype of its two operands. The tables must have the rank of the codes.
-  Constant scaled(Typed codes, const TensorDataPtr& scale, const std::optional<Typed>& offset,
-                  const EncodingSpec& encoding) const {
+  // `codes_type` and `offset_type` are the program's types, since a computed operand may be held as f32.
+  Constant scaled(TensorDataPtr codes, Encoding codes_type, const TensorDataPtr& scale, const TensorDataPtr& offset,
+                  Encoding offset_type, const EncodingSpec& encoding) const {
     using enum DType;
     const DType dtype = at("scale").type->dtype;
-    const Shape shape = codes.data->shape();
+    const Shape shape = codes->shape();
     require(dtype == kF16 || dtype == kF32, "has a scale that is not fp16 or fp32");
     check_table("scale", scale->shape(), shape);
-    if (dtype == kF16 && codes.dtype == kF32) codes.data = rounded_to_half(codes.data);
-    Dequantization how{shape, unpacked_codes(codes.data)};
+    if (dtype == kF16 && codes_type == kF32) codes = rounded_to_half(codes);
+    Dequantization how{shape, unpacked_codes(codes)};
     if (offset) {
-      check_table("offset", offset->data->shape(), shape);
+      check_table("offset", offset->shape(), shape);
       // The difference of two bytes is exact in f16, so it needs no rounding.
-      const bool exact = Encoding(codes.dtype).block_bytes() == 1 && Encoding(offset->dtype).block_bytes() == 1;
-      const DType precision = exact || offset->dtype == kF32 ? kF32 : dtype;
-      how.steps.push_back(broadcast_step(ferry::Operation::kSubtract, offset->data, shape, precision));
+      const bool exact = codes_type.block_bytes() == 1 && offset_type.block_bytes() == 1;
+      const DType precision = exact || offset_type == kF32 ? kF32 : dtype;
+      how.steps.push_back(broadcast_step(ferry::Operation::kSubtract, offset, shape, precision));
     }
     how.steps.push_back(broadcast_step(ferry::Operation::kMultiply, scale, shape, dtype));
     return made(dequantized_view(std::move(how)), at("scale").type, encoding);
   }
 
   Constant blockwise(const TensorDataPtr& codes, std::string_view parameter) const {
-    std::optional<Typed> offset;
-    if (operands_.contains("offset")) offset = typed(numbers("offset"), "offset");
-    return scaled(typed(codes, parameter), numbers("scale"), offset, kCoreMlBlockwise);
+    const TensorDataPtr offset = operands_.contains("offset") ? numbers("offset") : nullptr;
+    return scaled(codes, at(parameter).type->dtype, numbers("scale"), offset,
+                  offset ? at("offset").type->dtype : DType::kF32, kCoreMlBlockwise);
   }
 
   Constant affine() const {
@@ -188,8 +179,8 @@ class Decompression {
       if (size != 1) shape[axis] = size;
       return reshape_view(table, shape);
     };
-    return scaled(typed(codes, "quantized_data"), along_axis("scale"), typed(along_axis("zero_point"), "zero_point"),
-                  kCoreMlAffine);
+    return scaled(codes, at("quantized_data").type->dtype, along_axis("scale"), along_axis("zero_point"),
+                  at("zero_point").type->dtype, kCoreMlAffine);
   }
 
   Constant palette(const TensorDataPtr& indexes, const ElementType* index_type) const {

@@ -119,7 +119,9 @@ def test_palettes_of_any_width_groups_and_vectors(groups, bits, vector, data):
 
 
 @pytest.mark.parametrize("scale_kind", ["fp16", "fp32"])
-@pytest.mark.parametrize(("kind", "offset_kind"), [("int8", "int8"), ("int8", "fp16"), ("int8", "fp32"), ("fp32", "fp16")])
+@pytest.mark.parametrize(
+    ("kind", "offset_kind"), [("int8", "int8"), ("int8", "fp16"), ("int8", "fp32"), ("fp32", "fp16")]
+)
 def test_blockwise_rounds_each_step_as_numpy_does(kind, offset_kind, scale_kind):
     shape, table = (6, 10, 3, 3), (6, 2, 1, 1)
     data, offset, scale = (

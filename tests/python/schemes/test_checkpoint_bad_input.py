@@ -180,4 +180,5 @@ def test_any_part_may_have_any_shape_and_dtype(scheme):
                 outcomes["refused"] += 1
 
     check()
-    assert outcomes["decoded"] > 0 and outcomes["refused"] > 0, outcomes
+    assert outcomes["decoded"] > 0, outcomes
+    assert outcomes["refused"] > 0, outcomes
