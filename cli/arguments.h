@@ -12,29 +12,29 @@ struct Inspect {
   std::string source;
   bool json = false;
   DescribeOptions describe;
-  OpenOptions opening;
+  OpenOptions open_options;
 };
 
 // What the commands that read values and print a result share.
-struct Reading {
+struct CheckCommand {
   bool json = false;
   bool quiet = false;
   DescribeOptions describe;
-  OpenOptions opening;
+  OpenOptions open_options;
 };
 
-struct DiffCommand : Reading {
+struct DiffCommand : CheckCommand {
   std::string a;
   std::string b;
   DiffOptions options;
 };
 
-struct VerifyCommand : Reading {
+struct VerifyCommand : CheckCommand {
   std::string source;
   VerifyOptions options;
 };
 
-struct ShowCommand : Reading {
+struct ShowCommand : CheckCommand {
   std::string source;
   std::optional<std::string> tensor;
   ShowOptions options;

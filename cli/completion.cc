@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <tensorferry/detail/frontend.h>
+#include <tensorferry/detail/options.h>
 #include <tensorferry/tensorferry.h>
 
 #include <CLI/App.hpp>
@@ -15,12 +16,10 @@ namespace {
 using Words = std::vector<std::string>;
 
 Words values_of(const std::string& flag) {
-  if (flag == "--dtype")
-    return {"f64", "f32", "f16", "bf16", "f8_e4m3", "f8_e5m2", "f8_e4m3fnuz", "f8_e5m2fnuz", "c64", "c128"};
-  if (flag == "--quantize") return quantize_names();
-  if (flag == "--to") return {"safetensors", "gguf", "sbs", "npz", "npy", "tiff"};
-  if (flag == "--compression") return {"deflate", "zstd", "none"};
-  if (flag == "--resampling") return {"average", "nearest", "mode"};
+  ConvertOptions options;
+  for (const OptionRow& row : option_table(options)) {
+    if (row.flag == flag) return row.choices;
+  }
   return {};
 }
 
@@ -43,15 +42,11 @@ bool takes_value(const CLI::App& command, const std::string& word) {
   return option != nullptr && option->get_items_expected_max() > 0;
 }
 
-std::vector<const CLI::App*> commands_of(const CLI::App& app) {
-  return app.get_subcommands([](const CLI::App* /*command*/) { return true; });
-}
-
 Words candidates(const CLI::App& app, const Words& before, const std::string& typed) {
   const CLI::App* command = &app;
   Words positionals;
   for (size_t i = 0; i < before.size(); ++i) {
-    const std::vector<const CLI::App*> inner = commands_of(*command);
+    const std::vector<const CLI::App*> inner = command->get_subcommands({});
     if (const auto named = std::ranges::find(inner, before[i], &CLI::App::get_name); named != inner.end()) {
       command = *named;
     } else if (takes_value(*command, before[i])) {
@@ -69,7 +64,7 @@ Words candidates(const CLI::App& app, const Words& before, const std::string& ty
   }
   if (command->get_name() == "show" && positionals.size() == 1) return tensors_in(positionals[0]);
   if (command->get_name() == "completions") return {"bash", "zsh", "fish"};
-  for (const CLI::App* inner : commands_of(*command)) words.push_back(inner->get_name());
+  for (const CLI::App* inner : command->get_subcommands({})) words.push_back(inner->get_name());
   return words;
 }
 

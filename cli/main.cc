@@ -58,7 +58,7 @@ bool takes_all(const Options& options) {
 }
 
 template <class Result>
-void print_result(const Reading& command, const Result& result) {
+void print_result(const CheckCommand& command, const Result& result) {
   if (command.json || !command.quiet)
     print_output(command.json ? describe_json(result) : describe(result, command.describe));
 }
@@ -72,13 +72,13 @@ int run(const Print& command) {
 int run(const BenchHandoff& command) { return run(Print{bench_handoff(command.json)}); }
 
 int run(const Inspect& command) {
-  const Archive archive = open_with(command.source, command.opening);
+  const Archive archive = open_with(command.source, command.open_options);
   return run(Print{command.json ? describe_json(archive) : describe(archive, command.describe)});
 }
 
 int run(const DiffCommand& command) {
-  const Archive a = open_with(command.a, command.opening, takes_all(command.options));
-  const Archive b = open_with(command.b, command.opening, takes_all(command.options));
+  const Archive a = open_with(command.a, command.open_options, takes_all(command.options));
+  const Archive b = open_with(command.b, command.open_options, takes_all(command.options));
   ProgressBar bar(!command.quiet);
   const Diff result = diff(a, b, shown_on(bar, command.options));
   bar.clear();
@@ -90,7 +90,7 @@ Verification open_and_verify(const VerifyCommand& command) try {
   ProgressBar bar(!command.quiet);
   VerifyOptions options = shown_on(bar, command.options);
   options.sha256 = command.json;
-  return verify(open_with(command.source, command.opening, takes_all(options)), options);
+  return verify(open_with(command.source, command.open_options, takes_all(options)), options);
 } catch (const FormatError& error) {
   if (!command.json) throw;
   return {.error = error.what()};
@@ -105,7 +105,7 @@ int run(const VerifyCommand& command) {
 }
 
 int run(const ShowCommand& command) {
-  const Archive archive = open_with(command.source, command.opening);
+  const Archive archive = open_with(command.source, command.open_options);
   const bool has_image = archive.format == "tiff" && !archive.tensors.empty();  // It comes before any mask or page.
   if (!command.tensor && archive.tensors.size() != 1 && !has_image)
     throw std::invalid_argument(

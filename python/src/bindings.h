@@ -8,6 +8,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <tensorferry/detail/options.h>
 #include <tensorferry/tensorferry.h>
 
 #include "gil.h"
@@ -34,7 +35,6 @@ void register_errors();
 nb::str to_python(std::string_view text);
 std::string text_from(nb::handle text);
 std::vector<std::string> texts_from(nb::handle list);
-std::vector<Rename> renames_from(nb::handle pairs);
 nb::dict to_python(const std::vector<Skipped>& skipped);
 
 nb::object value_to_python(const Value& value);
@@ -43,6 +43,20 @@ nb::dict to_python(const Metadata& metadata);
 Value value_from(const std::string& type, nb::handle value);
 
 nb::tuple to_python(const Shape& shape);
+nb::list to_python(const std::vector<std::string>& texts);
+
+// Sets the options of `table` from a dict of Python's keywords. Raises TypeError for a keyword that the table lacks.
+void set_options(const OptionTable& table, const nb::dict& keywords);
+
+template <class Options>
+Options options_from(const nb::dict& keywords) {
+  Options options;
+  set_options(option_table(options), keywords);
+  return options;
+}
+
+// Returns the truth value of an object's attribute.
+inline bool is_set(nb::handle object, const char* name) { return static_cast<bool>(nb::bool_(object.attr(name))); }
 
 template <class List, class Convert>
 nb::list list_of(const List& items, Convert convert_item) {

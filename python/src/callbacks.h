@@ -78,8 +78,8 @@ auto run_open(nb::handle opener, Open open) {
   const OpenOptions options{.limits = limits_from(opener.attr("limits")),
                             .on_warning = Callbacks::warn,
                             .poll = [&] { callbacks.poll(); },
-                            .allow_inexact = static_cast<bool>(nb::bool_(opener.attr("allow_inexact"))),
-                            .verify = static_cast<bool>(nb::bool_(opener.attr("verify")))};
+                            .allow_inexact = is_set(opener, "allow_inexact"),
+                            .verify = is_set(opener, "verify")};
   return without_gil([&] { return open(options); });
 }
 

@@ -4,28 +4,21 @@
 namespace ferry::python {
 namespace {
 
-nb::list texts_to_python(const std::vector<std::string>& texts) {
-  return list_of(texts, [](std::string_view text) { return to_python(text); });
-}
-
 nb::object text_or_none(std::string_view text) { return text.empty() ? nb::none() : nb::object(to_python(text)); }
 
-// Runs `job` with the options that all three have, and with the GIL released.
+// Runs `job` with the GIL released, and with options that hold Python's keywords and callbacks.
 template <class Options, class Job>
-auto run_check(Options options, unsigned threads, nb::handle on_progress, Job job) {
+auto run_check(const nb::dict& keywords, nb::handle on_progress, Job job) {
   Callbacks callbacks(on_progress);
-  options.threads = threads;
+  auto options = options_from<Options>(keywords);
   options.on_warning = Callbacks::warn;
   options.on_progress = callbacks.progress();
   return without_gil([&] { return job(options); });
 }
 
-nb::tuple run_diff(const Archive& a, const Archive& b, double atol, double rtol, bool raw, nb::handle renaming,
-                   nb::handle include, nb::handle exclude, unsigned threads, nb::handle on_progress) {
-  const Diff result = run_check(
-      DiffOptions{atol, rtol, raw, texts_from(renaming.attr("strip_prefix")), renames_from(renaming.attr("rename")),
-                  renames_from(renaming.attr("rename_regex")), texts_from(include), texts_from(exclude)},
-      threads, on_progress, [&](const DiffOptions& options) { return diff(a, b, options); });
+nb::tuple run_diff(const Archive& a, const Archive& b, const nb::dict& keywords, nb::handle on_progress) {
+  const Diff result =
+      run_check<DiffOptions>(keywords, on_progress, [&](const DiffOptions& options) { return diff(a, b, options); });
   const nb::list tensors = list_of(result.tensors, [](const Diff::Entry& entry) {
     const auto field = [&](auto member) { return entry.errors ? nb::cast(*entry.errors.*member) : nb::none(); };
     return nb::make_tuple(to_python(entry.name), entry.equal(), field(&Diff::Errors::max_abs),
@@ -33,15 +26,15 @@ nb::tuple run_diff(const Archive& a, const Archive& b, double atol, double rtol,
                           field(&Diff::Errors::differing), to_python(entry.shape_a), to_python(entry.shape_b),
                           entry.encoding_a.name(), entry.encoding_b.name());
   });
-  return nb::make_tuple(result.equal(), texts_to_python(result.only_in_a), texts_to_python(result.only_in_b), tensors,
+  return nb::make_tuple(result.equal(), to_python(result.only_in_a), to_python(result.only_in_b), tensors,
                         to_python(result.skipped), describe(result));
 }
 
-nb::tuple run_verify(const Archive& archive, bool sha256, bool finite, nb::handle include, nb::handle exclude,
-                     unsigned threads, nb::handle on_progress) {
-  const Verification result =
-      run_check(VerifyOptions{sha256, finite, texts_from(include), texts_from(exclude)}, threads, on_progress,
-                [&](const VerifyOptions& options) { return verify(archive, options); });
+nb::tuple run_verify(const Archive& archive, bool sha256, const nb::dict& keywords, nb::handle on_progress) {
+  const Verification result = run_check<VerifyOptions>(keywords, on_progress, [&](VerifyOptions& options) {
+    options.sha256 = sha256;
+    return verify(archive, options);
+  });
   const nb::list tensors = list_of(result.tensors, [](const Verification::Entry& entry) {
     return nb::make_tuple(to_python(entry.name), to_python(entry.shape), entry.encoding.name(), entry.nans,
                           entry.infinities, text_or_none(entry.sha256), text_or_none(entry.decoded_sha256),
@@ -51,11 +44,13 @@ nb::tuple run_verify(const Archive& archive, bool sha256, bool finite, nb::handl
                         to_python(result.skipped), describe(result));
 }
 
-nb::tuple run_show(const Archive& archive, nb::handle name, bool picture, nb::handle png,
-                   const std::vector<uint32_t>& bands, unsigned threads, nb::handle on_progress) {
+nb::tuple run_show(const Archive& archive, nb::handle name, bool picture, const nb::dict& keywords,
+                   nb::handle on_progress) {
   const std::string wanted = text_from(name);
-  const Summary result = run_check(ShowOptions{picture, text_from(png), bands}, threads, on_progress,
-                                   [&](const ShowOptions& options) { return show(archive, wanted, options); });
+  const Summary result = run_check<ShowOptions>(keywords, on_progress, [&](ShowOptions& options) {
+    options.picture = picture;
+    return show(archive, wanted, options);
+  });
   const Summary::Histogram& histogram = result.histogram;
   return nb::make_tuple(to_python(result.name), to_python(result.shape), result.encoding.name(), result.corners,
                         result.corner_rows, result.corner_columns, result.nans, result.infinities, result.nodata,
@@ -70,9 +65,9 @@ nb::tuple run_show(const Archive& archive, nb::handle name, bool picture, nb::ha
 void bind_checks(nb::module_& module) {
   const nb::arg one;
   const auto or_none = nb::arg().none();
-  module.def("diff", run_diff, one, one, one, one, one, one, one, one, one, or_none);
-  module.def("verify", run_verify, one, one, one, one, one, one, or_none);
-  module.def("show", run_show, one, one, one, one, one, one, or_none);
+  module.def("diff", run_diff, one, one, one, or_none);
+  module.def("verify", run_verify, one, one, one, or_none);
+  module.def("show", run_show, one, one, one, one, or_none);
 }
 
 }  // namespace ferry::python

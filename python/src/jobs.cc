@@ -33,61 +33,13 @@ class BytesSink final : public Sink {
   MemorySink unsized_;
 };
 
-CogOptions cog_options_from(nb::handle from) {
-  const auto count = [&](const char* name) { return nb::cast<std::optional<uint32_t>>(from.attr(name)); };
-  const nb::object resampling = from.attr("resampling");
-  return {.compression = text_from(from.attr("compression")),
-          .compression_level = count("compression_level"),
-          .predictor = count("predictor"),
-          .tile_size = count("tile_size"),
-          .overviews = count("overviews"),
-          .resampling = resampling.is_none() ? std::nullopt : std::optional(parse_resampling(text_from(resampling))),
-          .bigtiff = static_cast<bool>(nb::bool_(from.attr("bigtiff")))};
-}
-
-// From a tensorferry._convert.Options.
-ConvertOptions options_from(nb::handle from) {
-  const auto flag = [&](const char* name) { return static_cast<bool>(nb::bool_(from.attr(name))); };
-  ConvertOptions options{
-      .dtype = dtype_from(from.attr("dtype")),
-      .quantize = text_from(from.attr("quantize")),
-      .pure = flag("pure"),
-      .allow_requantize = flag("allow_requantize"),
-      .imatrix = text_from(from.attr("imatrix")),
-      .include_weights = texts_from(from.attr("include_weights")),
-      .exclude_weights = texts_from(from.attr("exclude_weights")),
-      .tensor_type_file = text_from(from.attr("tensor_type_file")),
-      .output_tensor_type = text_from(from.attr("output_tensor_type")),
-      .token_embedding_type = text_from(from.attr("token_embedding_type")),
-      .leave_output_tensor = flag("leave_output_tensor"),
-      .double_quant = flag("double_quant"),
-      .include = texts_from(from.attr("include")),
-      .exclude = texts_from(from.attr("exclude")),
-      .to = text_from(from.attr("to")),
-      .max_shard_size = nb::cast<uint64_t>(from.attr("max_shard_size")),
-      .keep_split = flag("keep_split"),
-      .compress = flag("compress"),
-      .raw = flag("raw"),
-      .lora = text_from(from.attr("lora")),
-      .parts = flag("parts"),
-      .cog = cog_options_from(from),
-      .allow_inexact = flag("allow_inexact"),
-      .verify = flag("verify"),
-      .threads = nb::cast<unsigned>(from.attr("threads")),
-      .dry_run = flag("dry_run"),
-      .report = flag("report"),
-      .sync = flag("sync"),
-      .limits = limits_from(from.attr("limits")),
-      .on_warning = Callbacks::warn,
-  };
+// Reads a tensorferry._convert.Options.
+ConvertOptions convert_options_from(nb::handle from) {
+  auto options = options_from<ConvertOptions>(nb::cast<nb::dict>(from.attr("keywords")));
   for (const nb::handle entry : from.attr("importance")) options.importance.push_back(nb::cast<Tensor>(entry));
-  for (const nb::handle pair : from.attr("tensor_type"))
-    options.tensor_type.push_back({text_from(pair[0]), text_from(pair[1])});
-  const nb::object renaming = from.attr("renaming");
-  options.strip_prefix = texts_from(renaming.attr("strip_prefix"));
-  options.rename = renames_from(renaming.attr("rename"));
-  options.rename_regex = renames_from(renaming.attr("rename_regex"));
   for (const nb::handle edit : from.attr("metadata")) options.metadata.push_back(nb::cast<MetadataEdit>(edit));
+  options.limits = limits_from(from.attr("limits"));
+  options.on_warning = Callbacks::warn;
   return options;
 }
 
@@ -120,7 +72,7 @@ nb::tuple report_to_python(const Report& report) {
 // Returns the parts of a report, and the bytes if there is no destination.
 nb::tuple run_convert(const Archive& archive, nb::handle destination, nb::handle from, nb::handle on_progress) {
   Callbacks callbacks(on_progress);
-  ConvertOptions options = options_from(from);
+  ConvertOptions options = convert_options_from(from);
   options.on_progress = callbacks.progress();
   options.poll = [&] { callbacks.poll(); };
   BytesSink sink;
@@ -135,7 +87,7 @@ void bind_divided(nb::module_& module) {
   nb::class_<DividedConversion>(module, "DividedConversion")
       .def("__init__",
            [](DividedConversion* self, const Archive& archive, nb::handle destination, nb::handle from, bool leads) {
-             ConvertOptions options = options_from(from);
+             ConvertOptions options = convert_options_from(from);
              if (!leads) options.on_warning = nullptr;
              options.poll = [callbacks = Callbacks()]() mutable { callbacks.poll(); };
              const std::string path = text_from(destination);
@@ -153,8 +105,7 @@ void bind_divided(nb::module_& module) {
              const auto outcome = without_gil([&] { return self.write(index, [&] { callbacks.poll(); }); });
              nb::dict errors;
              for (const auto& [name, error] : outcome.errors) errors[to_python(name)] = difference_to_python(error);
-             return nb::make_tuple(list_of(outcome.warnings, [](std::string_view text) { return to_python(text); }),
-                                   errors);
+             return nb::make_tuple(to_python(outcome.warnings), errors);
            })
       .def("commit",
            [](DividedConversion& self) { return report_to_python(without_gil([&] { return self.commit(); })); })
@@ -189,6 +140,12 @@ void bind_jobs(nb::module_& module) {
       return std::visit([&](const auto& source) { return open(source, options); }, place);
     });
   });
+  module.def("convert_placeholders", [] {
+    ConvertOptions options;
+    nb::dict placeholders;
+    for (const OptionRow& row : option_table(options)) placeholders[to_python(row.keyword)] = row.placeholder;
+    return placeholders;
+  });
   module.def("convert", run_convert, "archive"_a, "destination"_a.none(), "options"_a, "on_progress"_a.none());
 
   module.def(
@@ -221,17 +178,14 @@ void bind_jobs(nb::module_& module) {
     });
   });
 
-  module.def("filter", [](const Archive& archive, nb::handle include, nb::handle exclude, bool allow_inexact) {
-    return without_gil([&, taken = texts_from(include), left = texts_from(exclude)] {
-      if (!allow_inexact) refuse_partial_load(archive, taken, left);
-      return filter(archive, taken, left, Callbacks::warn);
-    });
-  });
-
-  module.def("rename", [](const Archive& archive, nb::handle from) {
-    return without_gil([&, prefixes = texts_from(from.attr("strip_prefix")), texts = renames_from(from.attr("rename")),
-                        patterns = renames_from(from.attr("rename_regex"))] {
-      return rename(archive, prefixes, texts, patterns, Callbacks::warn);
+  // Returns the tensors that the globs select, both under their stored names and under their new ones.
+  module.def("select", [](const Archive& archive, const nb::dict& keywords) {
+    const auto options = options_from<ConvertOptions>(keywords);
+    return without_gil([&] {
+      if (!options.allow_inexact) refuse_partial_load(archive, options.include, options.exclude);
+      Archive chosen = filter(archive, options.include, options.exclude, Callbacks::warn);
+      Archive renamed = rename(chosen, options.strip_prefix, options.rename, options.rename_regex, Callbacks::warn);
+      return std::pair(std::move(chosen), std::move(renamed));
     });
   });
 

@@ -64,10 +64,7 @@ void bind_archive(nb::module_& module) {
            })
       .def_ro("version", &Archive::version)
       .def("add_origins", [](Archive& archive, nb::handle paths) { add_origins(archive, texts_from(paths)); })
-      .def("files",
-           [](const Archive& archive) {
-             return list_of(archive.files, [](std::string_view path) { return to_python(path); });
-           })
+      .def("files", [](const Archive& archive) { return to_python(archive.files); })
       .def("describe_html", [](const Archive& archive) { return without_gil([&] { return describe_html(archive); }); })
       .def("describe", [](const Archive& archive) { return without_gil([&] { return describe(archive); }); });
 }

@@ -32,15 +32,14 @@ Array array_of(const std::vector<double>& values) {
 template <class Read>
 Array run_read(nb::handle from, Read read) {
   Callbacks callbacks;
-  const auto flag = [&](const char* name) { return static_cast<bool>(nb::bool_(from.attr(name))); };
   RasterOptions options{
       .bands = nb::cast<std::optional<std::vector<uint32_t>>>(from.attr("bands")),
       .dtype = dtype_from(from.attr("dtype")),
-      .scale = flag("scale"),
-      .nodata_to_nan = flag("nodata_to_nan"),
+      .scale = is_set(from, "scale"),
+      .nodata_to_nan = is_set(from, "nodata_to_nan"),
       .fill_value = nb::cast<std::optional<Number>>(from.attr("fill_value"), false),
       .step = size_from(nb::cast<SizePair>(from.attr("step"))),
-      .verify = flag("verify"),
+      .verify = is_set(from, "verify"),
       .out = nb::cast<std::optional<Array>>(from.attr("out")),
       .threads = nb::cast<unsigned>(from.attr("threads")),
       .on_warning = Callbacks::warn,
@@ -97,10 +96,7 @@ void bind_headers(nb::class_<Raster>& raster_class) {
            })
       .def("scales", &Raster::scales)
       .def("offsets", &Raster::offsets)
-      .def("band_names",
-           [](const Raster& raster) {
-             return list_of(raster.band_names(), [](std::string_view name) { return to_python(name); });
-           })
+      .def("band_names", [](const Raster& raster) { return to_python(raster.band_names()); })
       .def("overviews",
            [](const Raster& raster) {
              return list_of(raster.overviews(), [](Size size) { return SizePair(size.height, size.width); });

@@ -1,4 +1,5 @@
 // Text, metadata values and exceptions, between C++ and Python.
+#include <algorithm>
 #include <system_error>
 
 #include "bindings.h"
@@ -92,7 +93,35 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
   raise(PyExc_KeyError, error);
 }
 
+void set_option(const OptionRow& row, nb::handle value) try {
+  const nb::object as_texts = nb::module_::import_("tensorferry._arguments").attr("option_texts");
+  for (const nb::handle item : as_texts(row.keyword, row.placeholder, row.is_repeatable, value)) {
+    if (!row.add_pair || nb::isinstance<nb::str>(item)) {
+      row.set(text_from(item));
+    } else if (nb::len(item) == 2) {
+      row.add_pair(text_from(item[0]), text_from(item[1]));
+    } else {
+      throw std::invalid_argument("an item is neither a pair nor two texts with = between them");
+    }
+  }
+} catch (const std::invalid_argument& error) {
+  throw std::invalid_argument(std::string(row.keyword) + ": " + error.what());
+}
+
 }  // namespace
+
+void set_options(const OptionTable& table, const nb::dict& keywords) {
+  for (const auto& [name, value] : keywords) {
+    const std::string keyword = text_from(name);
+    const auto row = std::ranges::find(table, keyword, &OptionRow::keyword);
+    if (row == table.end()) throw nb::type_error(("there is no option " + keyword).c_str());
+    if (row->enabled != nullptr) {
+      *row->enabled = static_cast<bool>(nb::bool_(value));
+    } else if (!value.is_none()) {
+      set_option(*row, value);
+    }
+  }
+}
 
 // The module has a nanobind domain of its own, so this sees no other extension's exceptions.
 void register_errors() { nb::register_exception_translator(translate); }
@@ -117,10 +146,8 @@ std::vector<std::string> texts_from(nb::handle list) {
   return texts;
 }
 
-std::vector<Rename> renames_from(nb::handle pairs) {
-  std::vector<Rename> renames;
-  for (const nb::handle pair : pairs) renames.push_back({text_from(pair[0]), text_from(pair[1])});
-  return renames;
+nb::list to_python(const std::vector<std::string>& texts) {
+  return list_of(texts, [](std::string_view text) { return to_python(text); });
 }
 
 nb::dict to_python(const std::vector<Skipped>& skipped) {

@@ -8,17 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from tensorferry import _core, _frameworks
-from tensorferry._arguments import (
-    DTypeLike,
-    Globs,
-    Pairs,
-    Progress,
-    Renaming,
-    as_list,
-    dtype_name,
-    progress_callback,
-    thread_count,
-)
+from tensorferry._arguments import DTypeLike, Globs, Pairs, Progress, dtype_name, progress_callback, thread_count
 from tensorferry._devices import Place, Stream, with_room
 from tensorferry._limits import Limits
 from tensorferry._origin import ArchiveOpener, ArchiveOrigin, Origin, Source
@@ -203,10 +193,11 @@ def load(
     """
     place, hand_over = _frameworks.destination(framework, device, stream, gpu_decode)
     wanted = dtype_name(dtype)
-    renaming, reads_all = Renaming(strip_prefix, rename, rename_regex), not include and not exclude
+    reads_all = not include and not exclude
     origin = origin_of(src, limits, parts, quantization_config, reads_all, allow_inexact=allow_inexact, verify=verify)
-    chosen = _core.filter(origin.opened, as_list(include), as_list(exclude), bool(allow_inexact))
-    archive = _core.rename(chosen, renaming)
+    keywords = {"include": include, "exclude": exclude, "allow_inexact": allow_inexact}
+    renaming = {"strip_prefix": strip_prefix, "rename": rename, "rename_regex": rename_regex}
+    chosen, archive = _core.select(origin.opened, keywords | renaming)
     if copy or (copy is None and place.device != "cpu"):
         with progress_callback(progress) as on_progress:
             arrays = with_room(

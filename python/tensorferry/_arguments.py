@@ -38,33 +38,36 @@ def type_name(name: object) -> str:
     return "" if name is None else str(getattr(name, "name", name)).removeprefix("MOSTLY_").removeprefix("ALL_")
 
 
-def as_list(items: Any) -> list[Any]:
-    return [items] if isinstance(items, str) else list(items or ())
-
-
-def as_pairs(items: Pairs, split: Callable[[str, str, int], list[str]]) -> list[tuple[str, str]]:
-    """Takes the command line's "A=B" too."""
-    pairs = []
-    for item in items.items() if isinstance(items, Mapping) else as_list(items):
-        parts = split(item, "=", 1) if isinstance(item, str) else item
-        if len(parts) != 2:
-            raise ValueError(f"{item!r} is neither a pair nor two texts with = between them")
-        pairs.append((parts[0], parts[1]))
-    return pairs
-
-
-class Renaming:
-    """The three keywords that change names, in the form that the extension reads."""
-
-    def __init__(self, strip_prefix: str | Iterable[str] | None, rename: Pairs, rename_regex: Pairs) -> None:
-        self.strip_prefix = as_list(strip_prefix)
-        self.rename, self.rename_regex = as_pairs(rename, str.split), as_pairs(rename_regex, str.rsplit)
-
-
 def thread_count(threads: int | None) -> int:
     if threads is not None and operator.index(threads) < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
     return min(operator.index(threads or 0), 1 << 16)
+
+
+# How a value becomes the text that the command line would take, by the placeholder of its option in --help.
+_AS_TEXT: dict[str, Callable[[Any], str | None]] = {
+    "DTYPE": dtype_name,
+    "TYPE": type_name,
+    "FILE": os.fsdecode,
+    "DIR": os.fsdecode,
+    "N": lambda count: str(count if count is True else operator.index(count)),
+    "X": lambda number: repr(float(number)),
+    "SIZE": lambda size: str(size or ""),
+    "R,G,B": lambda bands: ",".join(map(str, map(operator.index, bands if isinstance(bands, Iterable) else [bands]))),
+}
+
+
+def option_texts(keyword: str, placeholder: str, is_repeatable: bool, value: Any) -> list[Any]:
+    """Turns a keyword's value into the texts, or pairs of texts, that the library's option table parses.
+
+    The extension calls this for each keyword that is neither a switch nor None. An empty result keeps the default.
+    """
+    if is_repeatable:
+        if isinstance(value, Mapping) and "=" in placeholder:
+            return list(value.items())
+        return [value] if isinstance(value, str) else list(value or ())
+    text = _AS_TEXT.get(placeholder, lambda given: given)(thread_count(value) if keyword == "threads" else value)
+    return [text] if text else []
 
 
 @contextlib.contextmanager

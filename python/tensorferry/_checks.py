@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tensorferry import _core
 from tensorferry._archive import Archive, QuantizationConfig, origin_of
-from tensorferry._arguments import Globs, Pairs, Progress, Renaming, as_list, progress_callback, thread_count
+from tensorferry._arguments import Globs, Pairs, Progress, progress_callback
 from tensorferry._errors import FormatError
 from tensorferry._limits import Limits
 from tensorferry._raster import Raster
@@ -130,11 +130,11 @@ def diff(
         archive_of(src, limits, parts, quantization_config, not include and not exclude, allow_inexact)
         for src in (a, b)
     ]
-    choice = Renaming(strip_prefix, rename, rename_regex), as_list(include), as_list(exclude)
+    keywords = {"atol": atol, "rtol": rtol, "include": include, "exclude": exclude, "raw": raw, "threads": threads}
+    renaming = {"strip_prefix": strip_prefix, "rename": rename, "rename_regex": rename_regex}
     with progress_callback(progress) as on_progress:
-        equal, only_in_a, only_in_b, tensors, skipped, text = _core.diff(
-            opened[0], opened[1], float(atol), float(rtol), bool(raw), *choice, thread_count(threads), on_progress
-        )
+        fields = _core.diff(opened[0], opened[1], keywords | renaming, on_progress)
+    equal, only_in_a, only_in_b, tensors, skipped, text = fields
     return Diff(equal, only_in_a, only_in_b, list(map(TensorDiff._make, tensors)), skipped, text)
 
 
@@ -160,9 +160,7 @@ def verify(
         archive = archive_of(src, limits, parts, quantization_config, not include and not exclude, allow_inexact)
     except FormatError as error:
         return Verification(False, None, str(error), [], {}, f"failed: {error}\n")
-    globs = as_list(include), as_list(exclude)
+    keywords = {"finite": finite, "include": include, "exclude": exclude, "threads": threads}
     with progress_callback(progress) as on_progress:
-        ok, format_name, damage, tensors, skipped, text = _core.verify(
-            archive, bool(sha256), bool(finite), *globs, thread_count(threads), on_progress
-        )
+        ok, format_name, damage, tensors, skipped, text = _core.verify(archive, bool(sha256), keywords, on_progress)
     return Verification(ok, format_name, damage, list(map(VerifiedTensor._make, tensors)), skipped, text)

@@ -16,7 +16,7 @@ from tensorferry._errors import warn
 from tensorferry._origin import ArchiveOrigin, anchored
 
 _Outcome = tuple[list[str], dict[str, tuple[float, float, float]]]
-_PATH_OPTIONS = "imatrix", "tensor_type_file", "lora"
+_PATH_OPTIONS = {name for name, placeholder in _core.convert_placeholders().items() if placeholder in ("FILE", "DIR")}
 _MOST_PLANS = 4
 
 # In a worker: planning opens every file of the source, so its tasks share one plan.
@@ -93,10 +93,10 @@ def convert(client: Any, origin: ArchiveOrigin, dst: Any, keywords: dict[str, An
     conversion = _core.DividedConversion(origin.opened, destination, options, True)
     try:
         parts = conversion.begin()
-        sizes = {index: nbytes for index, nbytes, finished in parts if options.report or not finished}
+        sizes = {index: nbytes for index, nbytes, finished in parts if keywords.get("report") or not finished}
         total = sum(nbytes for _, nbytes, _ in parts)
         done = total - sum(sizes.values())
-        keywords |= {"progress": None, "threads": options.threads or _threads_per_task(client, len(sizes))}
+        keywords |= {"progress": None, "threads": keywords.get("threads") or _threads_per_task(client, len(sizes))}
         job = _Job(uuid.uuid4().hex, import_module("cloudpickle").dumps((origin, destination, keywords, make_options)))
         with progress_callback(options.progress) as on_progress:
 

@@ -1,31 +1,23 @@
 """Writing files."""
 
+from __future__ import annotations
+
+import difflib
 import math
-import operator
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, overload
 
 from tensorferry import _cluster, _core, _metadata
-from tensorferry._archive import Archive, origin_of
-from tensorferry._arguments import (
-    DTypeLike,
-    Globs,
-    Pairs,
-    Path,
-    Progress,
-    Renaming,
-    as_list,
-    as_pairs,
-    dtype_name,
-    progress_callback,
-    thread_count,
-    type_name,
-)
+from tensorferry._archive import Archive, QuantizationConfig, origin_of
+from tensorferry._arguments import DTypeLike, Globs, Pairs, Path, Progress, progress_callback
 from tensorferry._limits import Limits
 from tensorferry._origin import Source
 from tensorferry._tensor import as_archive, as_core
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class Difference(NamedTuple):
@@ -64,95 +56,84 @@ class Report:
         return f"<tensorferry.Report {self.format}, {len(self.tensors)} tensors, {size}>"
 
 
+class WriteKeywords(TypedDict, total=False):
+    """The keywords that `convert` and `save` share. `tensorferry convert --help` explains all but the last two."""
+
+    pure: bool
+    allow_requantize: bool
+    imatrix: Path | Mapping[str, Any] | None
+    include_weights: str | Iterable[str] | None
+    exclude_weights: str | Iterable[str] | None
+    tensor_type: Pairs
+    tensor_type_file: Path | None
+    output_tensor_type: str | None
+    token_embedding_type: str | None
+    leave_output_tensor: bool
+    double_quant: bool
+    include: Globs
+    exclude: Globs
+    strip_prefix: str | Iterable[str] | None
+    rename: Pairs
+    rename_regex: Pairs
+    max_shard_size: int | str | None
+    keep_split: bool
+    to: str | None
+    compress: bool
+    raw: bool
+    lora: Path | None
+    parts: bool
+    compression: str | None
+    compression_level: int | None
+    predictor: int | None
+    tile_size: int | None
+    overviews: int | None
+    resampling: str | None
+    bigtiff: bool
+    allow_inexact: bool
+    verify: bool
+    threads: int | None
+    dry_run: bool
+    report: bool
+    sync: bool
+    quiet: bool
+    progress: Progress
+    limits: Limits | None
+
+
+class ConvertKeywords(WriteKeywords, total=False):
+    metadata: Mapping[str, Any] | None
+    quantization_config: QuantizationConfig
+    client: Any
+
+
 class Options:
-    """The keywords of `convert` and `save`, in the form that the extension reads."""
+    """The keywords of `convert` and `save`, in the form that the extension reads.
 
-    def __init__(
-        self,
-        archive: _core.Archive,
-        *,
-        dtype: DTypeLike = None,
-        quantize: str | None = None,
-        pure: bool = False,
-        allow_requantize: bool = False,
-        imatrix: Path | Mapping[str, Any] | None = None,
-        include_weights: str | Iterable[str] | None = None,
-        exclude_weights: str | Iterable[str] | None = None,
-        tensor_type: Pairs = None,
-        tensor_type_file: Path | None = None,
-        output_tensor_type: str | None = None,
-        token_embedding_type: str | None = None,
-        leave_output_tensor: bool = False,
-        double_quant: bool = False,
-        include: Globs = None,
-        exclude: Globs = None,
-        strip_prefix: str | Iterable[str] | None = None,
-        rename: Pairs = None,
-        rename_regex: Pairs = None,
-        metadata: Mapping[str, Any] | None = None,
-        max_shard_size: int | str | None = None,
-        keep_split: bool = False,
-        to: str | None = None,
-        compress: bool = False,
-        raw: bool = False,
-        lora: Path | None = None,
-        parts: bool = False,
-        compression: str | None = None,
-        compression_level: int | None = None,
-        predictor: int | None = None,
-        tile_size: int | None = None,
-        overviews: int | None = None,
-        resampling: str | None = None,
-        bigtiff: bool = False,
-        allow_inexact: bool = False,
-        verify: bool = True,
-        threads: int | None = None,
-        dry_run: bool = False,
-        report: bool = False,
-        sync: bool = False,
-        quiet: bool = False,
-        progress: Progress = None,
-        limits: Limits | None = None,
-    ) -> None:
-        if imatrix is not None and not imatrix:
-            raise ValueError("imatrix is empty; give None for no importance matrix")
-        self.dtype, self.quantize, self.to = dtype_name(dtype), type_name(quantize), to or ""
-        self.pure, self.allow_requantize, self.compress, self.raw = pure, allow_requantize, compress, raw
-        self.include, self.exclude = as_list(include), as_list(exclude)
-        self.imatrix = "" if imatrix is None or isinstance(imatrix, Mapping) else os.fsdecode(imatrix)
-        self.importance = [as_core(*entry) for entry in imatrix.items()] if isinstance(imatrix, Mapping) else []
-        self.include_weights, self.exclude_weights = as_list(include_weights), as_list(exclude_weights)
-        self.tensor_type = as_pairs(tensor_type, str.rsplit)
-        self.tensor_type_file = os.fsdecode(tensor_type_file or "")
-        self.output_tensor_type, self.token_embedding_type = map(type_name, (output_tensor_type, token_embedding_type))
-        self.leave_output_tensor, self.keep_split, self.report = leave_output_tensor, keep_split, report
-        if lora is not None and not os.fspath(lora):
-            raise ValueError("lora is empty; give None for no adapter")
-        self.double_quant, self.lora, self.parts = double_quant, os.fsdecode(lora or ""), parts
-        self.renaming = Renaming(strip_prefix, rename, rename_regex)
-        self.metadata = [_metadata.edit_for(k, v, archive.metadata_type(k)) for k, v in (metadata or {}).items()]
-        self.max_shard_size = 0 if max_shard_size is None else _core.parse_size(str(max_shard_size))
-        self.compression, self.resampling, self.bigtiff = compression or "", resampling, bigtiff
-        self.compression_level, self.predictor = (
-            _count("compression_level", compression_level),
-            _count("predictor", predictor),
-        )
-        self.tile_size, self.overviews = _count("tile_size", tile_size), _count("overviews", overviews)
-        self.allow_inexact, self.verify = allow_inexact, verify
-        self.threads, self.dry_run, self.sync = thread_count(threads), dry_run, sync
-        self.progress, self.limits = None if quiet else progress, limits or Limits()
+    The keywords that hold Python objects become attributes. The library's option table parses the rest, in `keywords`.
+    """
 
-
-def _count(name: str, value: int | None) -> int | None:
-    if value is not None and (value is True or not 0 <= operator.index(value) < 1 << 32):
-        raise ValueError(f"{name} must be a count, not {value!r}")
-    return None if value is None else operator.index(value)
+    def __init__(self, archive: _core.Archive, **keywords: Any) -> None:
+        known = {"dtype", "quantize", "metadata", *WriteKeywords.__annotations__}
+        if unknown := sorted(keywords.keys() - known):
+            hint = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(unknown[0], known, 1))
+            raise TypeError(f"unexpected keyword argument {unknown[0]!r}{hint}")
+        for name, what in (("imatrix", "importance matrix"), ("lora", "adapter")):
+            if keywords.get(name) is not None and not keywords[name]:
+                raise ValueError(f"{name} is empty; give None for no {what}")
+        arrays = keywords.pop("imatrix") if isinstance(keywords.get("imatrix"), Mapping) else {}
+        self.importance = [as_core(name, array) for name, array in arrays.items()]
+        metadata = keywords.pop("metadata", None) or {}
+        self.metadata = [_metadata.edit_for(key, value, archive.metadata_type(key)) for key, value in metadata.items()]
+        self.limits = keywords.pop("limits", None) or Limits()
+        progress = keywords.pop("progress", None)
+        self.progress = None if keywords.pop("quiet", False) else progress
+        self.keywords = keywords
 
 
 def _write(archive: _core.Archive, dst: Path | None, options: Options) -> Report | bytes:
     with progress_callback(options.progress) as on_progress:
         report, contents = _core.convert(archive, None if dst is None else os.fsdecode(dst), options, on_progress)
-    return contents if dst is None and not options.dry_run else _as_report(report)
+    return contents if dst is None and not options.keywords.get("dry_run") else _as_report(report)
 
 
 def _as_report(report: Any) -> Report:
@@ -168,11 +149,19 @@ def _as_report(report: Any) -> Report:
 
 @overload
 def convert(
-    src: Source | Archive, dst: Path, dtype: DTypeLike = ..., quantize: str | None = ..., **options: Any
+    src: Source | Archive,
+    dst: Path,
+    dtype: DTypeLike = ...,
+    quantize: str | None = ...,
+    **options: Unpack[ConvertKeywords],
 ) -> Report: ...
 @overload
 def convert(
-    src: Source | Archive, dst: None = ..., dtype: DTypeLike = ..., quantize: str | None = ..., **options: Any
+    src: Source | Archive,
+    dst: None = ...,
+    dtype: DTypeLike = ...,
+    quantize: str | None = ...,
+    **options: Unpack[ConvertKeywords],
 ) -> bytes: ...
 def convert(
     src: Source | Archive, dst: Path | None = None, dtype: DTypeLike = None, quantize: str | None = None, **options: Any
@@ -220,7 +209,7 @@ def save(
     metadata: Mapping[str, Any] | None = ...,
     dtype: DTypeLike = ...,
     quantize: str | None = ...,
-    **options: Any,
+    **options: Unpack[WriteKeywords],
 ) -> Report: ...
 @overload
 def save(
@@ -229,7 +218,7 @@ def save(
     metadata: Mapping[str, Any] | None = ...,
     dtype: DTypeLike = ...,
     quantize: str | None = ...,
-    **options: Any,
+    **options: Unpack[WriteKeywords],
 ) -> bytes: ...
 def save(
     dst: Path | None,

@@ -3,7 +3,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorferry._arguments import Renaming
 from tensorferry._convert import Options
 from tensorferry._devices import Place
 from tensorferry._windows import ReadOptions
@@ -128,6 +127,7 @@ class SbsWriter:
     def finish(self, config: list[MetadataEdit], /) -> None: ...
 
 _Progress = Callable[[int, int], object] | None
+_Keywords = dict[str, Any]
 _Entry = tuple[str, tuple[int, ...], str, str, int]
 _Report = tuple[str, list[_Entry], dict[str, int], float, dict[str, str], dict[str, tuple[float, float, float]]]
 
@@ -148,46 +148,22 @@ def loaded_dtype(tensor: Tensor, dtype: str | None) -> str: ...
 def read(tensor: Tensor, dtype: str | None, threads: int, place: Place, verify: bool = True) -> Array: ...
 def quantize(tensor: Tensor, encoding: str, importance: Tensor | None, threads: int) -> Array: ...
 def dequantize(blocks: Tensor, encoding: str, dtype: str, threads: int, /) -> Array: ...
-def filter(archive: Archive, include: list[str], exclude: list[str], allow_inexact: bool, /) -> Archive: ...
-def rename(archive: Archive, renaming: Renaming, /) -> Archive: ...
+def select(archive: Archive, keywords: _Keywords, /) -> tuple[Archive, Archive]: ...
 def load(
     archive: Archive, dtype: str | None, threads: int, place: Place, verify: bool, on_progress: _Progress
 ) -> dict[str, Array]: ...
 def convert(
     archive: Archive, destination: str | None, options: Options, on_progress: _Progress
 ) -> tuple[_Report, bytes]: ...
+def convert_placeholders() -> dict[str, str]: ...
 def diff(
-    a: Archive,
-    b: Archive,
-    atol: float,
-    rtol: float,
-    raw: bool,
-    renaming: Renaming,
-    include: list[str],
-    exclude: list[str],
-    threads: int,
-    on_progress: _Progress,
-    /,
+    a: Archive, b: Archive, keywords: _Keywords, on_progress: _Progress, /
 ) -> tuple[bool, list[str], list[str], list[Any], dict[str, str], str]: ...
 def verify(
-    archive: Archive,
-    sha256: bool,
-    finite: bool,
-    include: list[str],
-    exclude: list[str],
-    threads: int,
-    on_progress: _Progress,
-    /,
+    archive: Archive, sha256: bool, keywords: _Keywords, on_progress: _Progress, /
 ) -> tuple[bool, str | None, str | None, list[Any], dict[str, str], str]: ...
 def show(
-    source: Archive,
-    name: str,
-    picture: bool,
-    png: str,
-    bands: list[int],
-    threads: int,
-    on_progress: _Progress,
-    /,
+    source: Archive, name: str, picture: bool, keywords: _Keywords, on_progress: _Progress, /
 ) -> tuple[Any, ...]: ...
 def sbs_config(model: int, legacy: bool, /) -> dict[str, Any]: ...
 def interleave_nuq(split: bytes, count: int, /) -> bytes: ...

@@ -2,8 +2,6 @@
 
 import base64
 import html
-import operator
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +10,7 @@ import numpy as np
 
 from tensorferry import _core
 from tensorferry._archive import QuantizationConfig
-from tensorferry._arguments import Path, Progress, progress_callback, thread_count
+from tensorferry._arguments import Path, Progress, progress_callback
 from tensorferry._checks import archive_of
 from tensorferry._frameworks import NumPyArray
 from tensorferry._limits import Limits
@@ -90,13 +88,8 @@ def show(
     if tensor is None and len(source) != 1 and source.format != "tiff":  # A raster's image comes first.
         raise ValueError(f"name a tensor, of the {len(source)} that there are")
     name = source.names()[0] if tensor is None else tensor
-    chosen = [] if bands is None else list(map(operator.index, bands if isinstance(bands, Iterable) else [bands]))
-    if any(not 0 <= band < 1 << 32 for band in chosen):
-        raise ValueError(f"bands count from 0, and cannot be {bands}")
     with progress_callback(progress) as on_progress:
-        fields = _core.show(
-            source, name, bool(picture), os.fsdecode(png or ""), chosen, thread_count(threads), on_progress
-        )
+        fields = _core.show(source, name, bool(picture), {"png": png, "bands": bands, "threads": threads}, on_progress)
     values = dict(zip(Summary.__dataclass_fields__, fields, strict=True))
     counts, edges = values["histogram"]
     histogram = Histogram(np.array(counts, np.int64), np.array(edges))

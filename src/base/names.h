@@ -28,6 +28,9 @@ class NearestName {
   void consider(std::string_view name);
   // `; the nearest is "x"`, or nothing.
   std::string hint() const;
+  std::string_view name() const { return nearest_; }
+  // The edit distance to `name()`, or the largest size_t if no name was considered.
+  size_t distance() const { return distance_; }
 
  private:
   std::string_view wanted_;

@@ -75,8 +75,10 @@ void check_quantize_options(const Format& format, const ConvertOptions& options)
   const TypeOverrides parsed(options, llama_quantize::find_type);
 }
 
-std::vector<std::string> quantize_names() {
-  std::vector<std::string> names = {"nf4", "fp8", "sfp", "nuq", "i8"};
+std::vector<std::string> quantize_names(std::string_view format) {
+  if (format == safetensors::kFormat.name) return {"nf4", "fp8"};
+  if (format == sbs::kFormat.name) return {"sfp", "nuq", "i8"};
+  std::vector<std::string> names;
   for (const llama_quantize::Mix& mix : llama_quantize::all_mixes()) names.emplace_back(mix.name);
   return names;
 }

@@ -29,8 +29,8 @@ std::string describe_totals(const Report& report);
 // "40 tensors from q4_k to q5_0, 8 tensors from q6_k to q8_0". Empty if there are none.
 std::string describe_fallbacks(const Report& report);
 
-// All that --quantize takes, but for aliases.
-std::vector<std::string> quantize_names();
+// Returns the names that --quantize takes for "gguf", "safetensors" or "sbs", without their aliases.
+std::vector<std::string> quantize_names(std::string_view format);
 
 // The dtype that `load` gives a tensor.
 DType loaded_dtype(const Tensor& tensor, std::optional<DType> dtype);
