@@ -57,6 +57,7 @@ const Format& detect_format(const Source& source) { return detect_format(source,
 const Format& detect_format(const Source& source, std::span<const Format* const> candidates) {
   const std::string head = read_string(source, 0, std::min<uint64_t>(source.size(), kProbeBytes));
   for (const Format* format : candidates) {
+    if (format == &coreml::kFormat && is_foreign_protobuf(head)) continue;
     if (format->probe != nullptr && format->probe(head)) return *format;
   }
   fail_unrecognized(source, head);

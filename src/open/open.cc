@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "io/paths.h"
 #include "io/sources.h"
+#include "open/diagnose.h"
 #include "open/fingerprint.h"
 #include "open/folder.h"
 #include "open/formats.h"
@@ -160,9 +161,12 @@ Archive open_place(const Place& place, const OpenOptions& options) {
   return archive;
 }
 
-Archive open(const std::string& path, const OpenOptions& options) {
+Archive open(const std::string& path, const OpenOptions& options) try {
   const PollScope scope(options.poll);
   return open_place(remote::locate(path, options), options);
+} catch (const std::system_error& error) {
+  suggest_hub_url(path, error);
+  throw;
 }
 
 Archive open(const std::shared_ptr<const Source>& source, const OpenOptions& options) {
