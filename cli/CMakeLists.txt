@@ -4,7 +4,7 @@ foreach(shell bash zsh fish)
 endforeach()
 configure_file(completions/scripts.h.in completion_scripts.h @ONLY)
 
-# All but Core ML's route, which the tests also link with a stand-in for Core ML.
+# Everything but Core ML's benchmark route. The tests link these objects a second time, with a stand-in for Core ML.
 add_library(tensorferry_commands OBJECT
   main.cc arguments.cc completion.cc handoff.cc handoff_routes.cc help.cc process.cc progress_bar.cc)
 target_include_directories(tensorferry_commands PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,4 +1,4 @@
-// The command line, as options for the library.
+// Parses the command line into one struct for each command, which holds the library's options.
 #pragma once
 
 #include <tensorferry/tensorferry.h>
@@ -15,7 +15,7 @@ struct Inspect {
   OpenOptions open_options;
 };
 
-// What the commands that read values and print a result share.
+// The arguments that `diff`, `verify` and `show` share.
 struct CheckCommand {
   bool json = false;
   bool quiet = false;
@@ -51,14 +51,14 @@ struct BenchHandoff {
   bool json = false;
 };
 
-// Help, the version or completions: text for standard output.
+// Text to print on standard output: the help, the version or completions.
 struct Print {
   std::string text;
 };
 
 using Command = std::variant<Inspect, Convert, DiffCommand, VerifyCommand, ShowCommand, BenchHandoff, Print>;
 
-// Throws std::invalid_argument.
+// Throws std::invalid_argument for wrong usage.
 Command parse_arguments(int argc, const char* const* argv);
 
 }  // namespace ferry::cli

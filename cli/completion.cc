@@ -23,7 +23,7 @@ Words values_of(const std::string& flag) {
   return {};
 }
 
-// A key that is pressed reaches no server, and a file that does not open has no names.
+// Returns the tensor names in a local file that opens. Pressing Tab must never contact a server, so a URL gives none.
 Words tensors_in(const std::string& path) {
   Words names;
   try {

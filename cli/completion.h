@@ -1,4 +1,4 @@
-// Completion in shells. Their scripts know nothing of the commands: they ask the program.
+// Tab completion. The shells' scripts know nothing of the commands, and ask the program instead.
 #pragma once
 
 #include <string>
@@ -11,13 +11,13 @@ class App;
 
 namespace ferry::cli {
 
-// The hidden command that they call, with the words of the line up to the one being typed.
+// The hidden command that the scripts call, with the words of the line up to the one that is being typed.
 inline constexpr std::string_view kCompleteCommand = "__complete";
 
-// What the last word may become, one to a line. With none, the shell offers paths.
+// Returns the completions of the last word, one to a line. If there are none, the shell offers paths.
 std::string complete(const CLI::App& app, std::vector<std::string> words);
 
-// Throws std::invalid_argument for a shell that has none.
+// Throws std::invalid_argument unless `shell` is "bash", "zsh" or "fish".
 std::string completion_script(const std::string& shell);
 
 }  // namespace ferry::cli

@@ -15,7 +15,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t kSamples = 15;
 constexpr double kSampleMicroseconds = 2000;
-constexpr uint64_t kMostRepeats = 1024;  // Exports pile up meanwhile, and should stay in the cache.
+constexpr uint64_t kMostRepeats = 1024;  // DLPack exports pile up during a sample, and should fit the CPU cache.
 
 struct Times {
   double out;
@@ -37,7 +37,7 @@ struct Results {
   std::vector<std::pair<std::string_view, std::string>> skipped;
 };
 
-// Microseconds for each call.
+// Runs each direction `repeats` times, and returns the microseconds for one call.
 Times sample(Trip& trip, uint64_t repeats) {
   const auto time = [&](void (Trip::*direction)()) {
     const Clock::time_point start = Clock::now();
@@ -57,7 +57,7 @@ class Measurement {
                                     kMostRepeats);
   }
 
-  // The first run only takes the caches back from the route before.
+  // The first run is discarded, since it only refills the CPU caches after the previous route.
   void add_sample() {
     sample(*trip_, repeats_);
     samples_.push_back(sample(*trip_, repeats_));

@@ -4,7 +4,7 @@
 
 namespace ferry::cli {
 
-// Times each route on each shape, for a few seconds in all, and returns the tables or the JSON.
+// Runs `bench handoff`: times each route on each shape, for a few seconds in all, and returns the tables or the JSON.
 std::string bench_handoff(bool json);
 
 }  // namespace ferry::cli

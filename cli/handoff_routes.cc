@@ -13,7 +13,7 @@ Array zeros(const Shape& shape) {
   return array;
 }
 
-// What a bridge does that knows neither side's memory.
+// Copies through flat vectors, as a bridge does that knows the memory layout of neither side.
 class Baseline final : public Trip {
  public:
   explicit Baseline(const Array& array) : array_(array), there_(array), returned_(array) {}
@@ -83,7 +83,8 @@ class DenseShared final : public Trip {
   Tensor returned_;
 };
 
-// Every shape here has rows of a multiple of 64 bytes, so aligning them would pad nothing.
+// Copies to and from MLMultiArray's layout. The benchmark's rows are all multiples of 64 bytes, which aligning would
+// not pad, so the padding is added explicitly.
 template <uint64_t PaddingBytes>
 class Copied final : public Trip {
  public:

@@ -10,27 +10,28 @@
 
 namespace ferry::cli {
 
-// One array's way there and back. `out` is called some number of times, and then `back` as many.
+// Hands one array over (`out`) and takes it back (`back`). The benchmark calls `out` several times, and then `back` as
+// many times.
 class Trip {
  public:
   virtual ~Trip() = default;
 
   virtual void out() = 0;
   virtual void back() = 0;
-  // What last came back.
+  // Returns the result of the latest `back`.
   virtual Tensor returned() const = 0;
 };
 
 struct Route {
   std::string_view name;
   std::string_view description;
-  // The array is f32. Throws DeviceError, with the reason, if this machine has no such route.
+  // Prepares the round trip of an f32 array. Throws DeviceError, with the reason, if this machine lacks the route.
   std::unique_ptr<Trip> (*start)(const Array& array);
 };
 
 std::vector<Route> handoff_routes();
 
-// It is in handoff_coreml.mm, or else in handoff_no_coreml.cc.
+// This is defined in handoff_coreml.mm on Apple's systems, and in handoff_no_coreml.cc on others.
 std::unique_ptr<Trip> start_ml_multi_array_trip(const Array& array);
 
 }  // namespace ferry::cli

@@ -35,7 +35,7 @@ std::string summary(const Report& report, const std::string& destination, double
   return fmt::format("wrote {}: {} in {:.2f} s\n", where, describe_totals(report), seconds);
 }
 
-// Gives options the callbacks that show warnings and a progress bar.
+// Returns `options` with the callbacks that print warnings and draw the progress bar.
 template <class Options>
 Options shown_on(ProgressBar& bar, Options options) {
   options.on_warning = [&bar](const std::string& message) {
@@ -63,7 +63,7 @@ void print_result(const CheckCommand& command, const Result& result) {
     print_output(command.json ? describe_json(result) : describe(result, command.describe));
 }
 
-// Each returns the exit status.
+// Each overload of `run` returns the exit status.
 int run(const Print& command) {
   print_output(command.text);
   return 0;
@@ -106,7 +106,7 @@ int run(const VerifyCommand& command) {
 
 int run(const ShowCommand& command) {
   const Archive archive = open_with(command.source, command.open_options);
-  const bool has_image = archive.format == "tiff" && !archive.tensors.empty();  // It comes before any mask or page.
+  const bool has_image = archive.format == "tiff" && !archive.tensors.empty();  // A TIFF lists its image first.
   if (!command.tensor && archive.tensors.size() != 1 && !has_image)
     throw std::invalid_argument(
         fmt::format("name a tensor, of the {} that `tensorferry inspect` lists", archive.tensors.size()));

@@ -1,4 +1,4 @@
-// What the program, unlike the library, asks of its process: signals, limits and the terminal.
+// Signals, resource limits and the terminal, which the program handles and the library never touches.
 #pragma once
 
 #include <cstddef>
@@ -9,8 +9,8 @@ namespace ferry::cli {
 // Lets the process open as many shards as the system allows, and makes a file-size limit an error, not a signal.
 void prepare_process();
 
-// From here on, a first Ctrl-C, SIGTERM or SIGHUP only makes `throw_if_interrupted` throw, so that the job can clean
-// up.
+// After this call, the first Ctrl-C, SIGTERM or SIGHUP only makes `throw_if_interrupted` throw, so that the job can
+// clean up. A second one ends the process.
 void defer_interrupts();
 
 struct Interrupted {
@@ -19,16 +19,16 @@ struct Interrupted {
 
 void throw_if_interrupted();
 
-// Ends the process by that signal, so that a calling shell stops too.
+// Ends the process by raising the signal again, so that a calling shell stops too.
 [[noreturn]] void die_by(Interrupted interrupted);
 
-// Of standard error; 0 if it is not a terminal that can redraw a line.
+// Returns the width of standard error, or 0 if that is not a terminal that can redraw a line.
 size_t terminal_width();
 
-// To standard output. Throws std::system_error if it cannot be written.
+// Writes to standard output. Throws std::system_error if that fails.
 void print_output(std::string_view text);
 
-// To standard error. A failure is ignored, as there is nowhere to report it.
+// Writes to standard error. A failure is ignored, as there is nowhere to report it.
 void print_message(std::string_view text);
 
 }  // namespace ferry::cli

@@ -6,7 +6,7 @@
 
 namespace ferry::cli {
 
-// One line on standard error, redrawn in place. It draws nothing unless that is a terminal, or for a brief job.
+// One line on standard error, redrawn in place. It appears only on a terminal, and only after the job's first 0.1 s.
 class ProgressBar {
  public:
   explicit ProgressBar(bool wanted);
@@ -15,7 +15,7 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
 
   void update(const Progress& progress);
-  // Call it before printing anything else.
+  // Erases the line. Call this before printing anything else.
   void clear();
   double elapsed_seconds() const;
 

@@ -16,7 +16,7 @@ ggml_context_ptr new_context() {
       {.mem_size = 8 * ggml_tensor_overhead() + ggml_graph_overhead(), .mem_buffer = nullptr, .no_alloc = true}));
 }
 
-// Works for any of ggml's backends, since it goes through ggml_backend_tensor_set.
+// A ferry::Backend for any of ggml's backends. It uploads through ggml_backend_tensor_set.
 class GgmlBackend final : public ferry::Backend {
  public:
   explicit GgmlBackend(ggml_backend_t backend) : backend_(backend) {}
@@ -42,7 +42,7 @@ class GgmlBackend final : public ferry::Backend {
   ggml_tensor* whole_ = nullptr;
 };
 
-// ggml's names for types are ours, but for the case of the K.
+// ggml's names for types are the same as tensorferry's, except that ggml writes the K of "q4_K" in upper case.
 ggml_type type_of(ferry::Encoding encoding) {
   std::string name(encoding.name());
   if (name.ends_with("_k")) name.back() = 'K';

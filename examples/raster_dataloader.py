@@ -11,9 +11,9 @@ import tensorferry as ferry
 
 
 class Chips(Dataset[torch.Tensor]):
-    """The rasters are opened once. A forked worker inherits them, and a spawned one gets them pickled.
+    """Opens the rasters once. A forked worker inherits them, and a spawned worker gets them pickled.
 
-    Each holds a file descriptor. With thousands of files, keep the paths instead: `read_windows` takes those too.
+    Each raster holds a file descriptor. With thousands of files, keep the paths instead, which `read_windows` takes.
     """
 
     def __init__(self, paths: Sequence[str], count: int, size: int) -> None:
@@ -30,7 +30,7 @@ class Chips(Dataset[torch.Tensor]):
         return raster, ((row, row + self.size), (col, col + self.size))
 
     def __getitems__(self, indexes: Sequence[int]) -> torch.Tensor:
-        """A whole batch in one call, so that chips that share a tile share its decoding."""
+        """Reads a whole batch in one call, so that a tile that several chips share is decoded once."""
         return ferry.read_windows(map(self.place, indexes), dtype="f32", scale=True, threads=1).torch()
 
     def __getitem__(self, index: int) -> torch.Tensor:

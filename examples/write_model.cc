@@ -12,7 +12,7 @@ constexpr uint64_t kTokens = 260;
 constexpr const char* kConfig = R"({"architectures": ["LlamaForCausalLM"], "model_type": "llama", "vocab_size": 260,
   "hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 4, "num_attention_heads": 8})";
 
-// It spells everything in bytes.
+// Returns a tokenizer that has only special tokens and byte tokens, so it spells every text in bytes.
 std::string tokenizer_json() {
   constexpr std::string_view kDigits = "0123456789ABCDEF";
   std::string text = R"({"model": {"type": "BPE", "byte_fallback": true, "unk_token": "<unk>", "merges": [],

@@ -19,6 +19,6 @@ endforeach()
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tensorferry)
 else()
-  # Beside the Python source, so that putting this folder on the path imports the package.
+  # The extension goes beside the Python source, so that the package imports with this folder on the path.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/tensorferry)
 endif()

@@ -1,6 +1,6 @@
 _tensorferry() {
-  # COMP_WORDS keeps quotes and is cut at each : and =, so the line is split here, with nothing evaluated.
-  # A reply replaces what follows such a cut or an open quote: all but the first $kept letters of the last word.
+  # COMP_WORDS keeps quotes and is cut at each : and =, so this function splits the line itself, and evaluates nothing.
+  # bash replaces only the text after such a cut or an open quote, so a reply omits the word's first $kept letters.
   local line=${COMP_LINE:0:COMP_POINT} words=() word='' quote='' kept=0 kept_unquoted=0 letter at
   for ((at = 0; at < ${#line}; at++)); do
     letter=${line:at:1}
@@ -17,7 +17,8 @@ _tensorferry() {
   done
   words=("${words[@]:1}" "$word")
   COMPREPLY=()
-  # bash inserts a reply as it is, and a tensor's name may hold anything. In quotes, only what they make harmless is offered.
+  # bash inserts a reply unescaped, and a tensor's name may hold any character. Inside quotes, a name is offered only if
+  # those quotes make it harmless.
   while IFS= read -r word; do
     word=${word:kept}
     case $quote in

@@ -19,7 +19,7 @@ class TensorList {
  public:
   /// Throws std::invalid_argument if the name is taken.
   void add(Tensor tensor);
-  /// Null if absent. Valid until the next `add`.
+  /// Returns null if no tensor has that name. The pointer is valid until the next `add`.
   const Tensor* find(std::string_view name) const;
 
   size_t size() const { return tensors_.size(); }
@@ -36,8 +36,8 @@ class TensorList {
 struct Skipped {
   std::string name;
   std::string reason;
-  /// Whether it holds values that a conversion would lose, as an array of strings or a tensor of an unknown kind does.
-  /// If so, `convert` throws InexactError unless the globs leave it out.
+  /// Whether the item holds values that a conversion would lose, as an array of strings or a tensor of an unknown kind
+  /// does. If so, `convert` throws InexactError unless the globs leave the item out.
   bool holds_values = false;
 };
 
@@ -50,18 +50,19 @@ struct Attachment {
 
 /// What `open` returns and `convert` takes. Build or edit one to write tensors of your own.
 struct Archive {
-  /// "safetensors", "gguf", "npz", "npy", "pytorch", "sbs", "coreml" or "tiff". Empty unless it came from `open`.
+  /// "safetensors", "gguf", "npz", "npy", "pytorch", "sbs", "coreml" or "tiff". Only `open` sets it.
   std::string format = {};
-  /// In file order.
+  /// The tensors are in file order.
   TensorList tensors = {};
   Metadata metadata = {};
   std::vector<Attachment> attachments = {};
   std::vector<Skipped> skipped = {};
-  /// For a folder, the names in it that are neither its weights nor attachments.
+  /// If the source is a folder, the names of its entries that are neither weights nor attachments.
   std::vector<std::string> unread_files = {};
   /// The paths or URLs that the tensors are read from. `convert` will not write over any of them.
   std::vector<std::string> files = {};
-  /// A text that differs once any of `files`, or a config that was read with them, does. Empty if nothing tells.
+  /// A text that changes whenever one of `files` changes, or a config that was read with them. It is empty if changes
+  /// cannot be detected.
   std::string version = {};
   /// For the library's own use.
   std::shared_ptr<struct ArchiveDetails> details = {};

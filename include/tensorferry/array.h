@@ -14,13 +14,13 @@
 namespace ferry {
 
 /// Writable, row-major elements of a plain dtype, on the CPU or a GPU. Copies of an Array share the memory, which lives
-/// until the last of them is gone. It needs no file to stay open.
+/// until the last copy is gone. An Array needs no file to stay open.
 class Array {
  public:
-  /// Uninitialized, and aligned to 64 bytes.
+  /// Allocates uninitialized memory, aligned to 64 bytes.
   static Array allocate(DType dtype, Shape shape, Device device = {});
 
-  /// Memory at `data`, which `owner` keeps alive.
+  /// Wraps the memory at `data`, which `owner` keeps alive.
   Array(DType dtype, Shape shape, std::byte* data, std::shared_ptr<void> owner, Device device = {});
 
   DType dtype() const { return dtype_; }
@@ -29,30 +29,30 @@ class Array {
   /// The number of elements.
   uint64_t size() const;
   uint64_t nbytes() const { return Encoding(dtype_).nbytes(size()); }
-  /// An address on its device.
+  /// The address of the first element, on the array's device.
   std::byte* data() const { return data_; }
   const std::shared_ptr<void>& owner() const { return owner_; }
 
-  /// Throws DeviceError unless it is on the CPU.
+  /// Throws DeviceError unless the array is on the CPU.
   std::span<std::byte> bytes() const;
-  /// Also throws std::invalid_argument unless T is the dtype's own C++ type.
+  /// Throws as `bytes` does, and throws std::invalid_argument unless T is the dtype's own C++ type.
   template <class T>
   std::span<T> values() const {
     if (dtype_of<T>() != dtype_) throw std::invalid_argument("the array holds " + std::string(dtype_name(dtype_)));
     return {reinterpret_cast<T*>(bytes().data()), size()};
   }
 
-  /// The same memory, as a one-dimensional array of u8.
+  /// Returns a view of the same memory as a one-dimensional array of u8.
   Array as_bytes() const;
-  /// The same elements in memory of their own, on the same device.
+  /// Copies the elements to new memory on the same device.
   Array clone() const;
-  /// The array itself if it is on that device, and else a copy that is.
+  /// Returns this array if it is already on `device`, and otherwise a copy there.
   Array to(Device device) const;
-  /// A tensor that reads this memory, to put in an Archive.
+  /// Returns a tensor that reads this memory, to put in an Archive.
   Tensor as_tensor(std::string name) const;
 
-  /// An array that was read on a stream may still be on its way. This makes later work on `stream` wait for it, and
-  /// does not block. The library's own calls need no such step.
+  /// The GPU may still be filling an array that was read on a stream. This call makes later work on `stream` wait for
+  /// the array, and does not block. The library's own calls need no such step.
   void make_ready_for(CudaStream stream) const;
 
   Decoder decoder() const;

@@ -25,21 +25,22 @@ struct Rename {
 struct MetadataEdit {
   std::string key;
   std::string text;
-  /// As in `Value::type_name`. If empty, an existing key keeps its type, a GGUF key that llama.cpp knows takes the type
-  /// that it reads, and any other is a string.
+  /// A name that `Value::type_name` gives. If it is empty, an existing key keeps its type, a GGUF key that llama.cpp
+  /// knows takes the type that llama.cpp reads, and any other key is a string.
   std::string type = {};
-  /// If set, it is used in place of `text` and `type`. For a GGUF key that llama.cpp knows, it is converted.
+  /// A typed value to use in place of `text` and `type`. A GGUF key that llama.cpp knows still takes its own type.
   std::optional<Value> value = {};
 };
 
-/// Gives a type, such as "q8_0", to the tensors in whose names a regular expression is found, in any case.
+/// Gives a type, such as "q8_0", to the tensors whose names contain a match of `pattern`, a regular expression. Upper
+/// and lower case are alike.
 struct TensorType {
   std::string pattern;
   std::string type;
 };
 
 enum class Resampling : uint8_t {
-  kAverage,  ///< Of the valid pixels, by the area that they cover.
+  kAverage,  ///< The mean of the valid pixels, weighted by the area that they cover.
   kNearest,
   kMode,  ///< The commonest valid value, for class labels.
 };
@@ -53,13 +54,14 @@ struct CogOptions {
   std::string compression = {};
   /// 1 to 12 for Deflate, by default 6; 1 to 22 for ZSTD, by default 3.
   std::optional<uint32_t> compression_level = {};
-  /// 1 for none. By default, 2 for integers and 3 for floats.
+  /// TIFF's predictor, where 1 means none. By default it is 2 for integers and 3 for floats.
   std::optional<uint32_t> predictor = {};
-  /// A multiple of 16, up to 4096. By default 512, or less if a tall level would be exactly one tile wide.
+  /// A multiple of 16, up to 4096. By default it is 512, or less if a tall level would be exactly one tile wide.
   std::optional<uint32_t> tile_size = {};
-  /// By default, as many as it takes for one tile to hold the last.
+  /// The number of overviews. By default, overviews are added until the smallest fits in one tile.
   std::optional<uint32_t> overviews = {};
-  /// By default the average of measurements, and the mode or the nearest of what may be class labels.
+  /// How overviews are made. By default, measurements are averaged, and pixels that may be class labels take the mode
+  /// or the nearest value.
   std::optional<Resampling> resampling = {};
   /// Writes BigTIFF even if the file is under 4 GiB.
   bool bigtiff = false;
@@ -67,13 +69,13 @@ struct CogOptions {
   bool operator==(const CogOptions&) const = default;
 };
 
-/// Bytes of tensor data, as they are in the output before any compression.
+/// A job's progress, in bytes of the output's tensor data before any compression.
 struct Progress {
   uint64_t done = 0;
   uint64_t total = 0;
 };
 
-/// The options of `tensorferry convert`, under the same names. With none set, every value arrives exactly.
+/// The options of `tensorferry convert`, under the same names. With the defaults, every value is written exactly.
 struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): programs rely on the order.
   /// Casts floating and quantized tensors; c64 and c128 cast complex ones instead. Integers and bools are left alone.
   std::optional<DType> dtype = {};
@@ -83,16 +85,17 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   std::string quantize = {};
   bool pure = false;
   bool allow_requantize = false;
-  /// The path of an importance matrix, as GGUF or in the older form.
+  /// The path of an importance matrix, as GGUF or in the older .dat format.
   std::string imatrix = {};
-  /// Entries in place of that file's, or beside them, as `ferry::quantize` takes them. Each has its tensor's new name.
+  /// Importance entries in memory, in the shapes that `ferry::quantize` takes, each named as its tensor is in the
+  /// output. They add to the entries of `imatrix`, and replace those of the same name.
   std::vector<Tensor> importance = {};
-  /// Keep, or drop, the entries whose names have one of these texts in them.
+  /// These two keep, or drop, the importance entries whose names contain one of the texts.
   std::vector<std::string> include_weights = {};
   std::vector<std::string> exclude_weights = {};
-  /// The first that matches a tensor's new name wins.
+  /// The first rule that matches a tensor's name in the output wins.
   std::vector<TensorType> tensor_type = {};
-  /// The path of a text file of further PATTERN=TYPE, between spaces or line breaks.
+  /// The path of a text file with more rules, each PATTERN=TYPE, separated by spaces or line breaks.
   std::string tensor_type_file = {};
   std::string output_tensor_type = {};
   std::string token_embedding_type = {};
@@ -100,32 +103,34 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   /// With "nf4", quantizes the scales too, as bitsandbytes' `bnb_4bit_use_double_quant` does.
   bool double_quant = false;
 
-  /// Globs over whole source names; `*` crosses dots. No `include` means every tensor, and `exclude` wins.
+  /// Globs that match whole source names, in which `*` matches dots too. An empty `include` selects every tensor, and
+  /// `exclude` wins over it.
   std::vector<std::string> include = {};
   std::vector<std::string> exclude = {};
-  /// These three follow the globs, in this order. Each prefix is taken once from the names that start with it.
+  /// The next three options rename the selected tensors, in this order. Each prefix is removed once from the names that
+  /// start with it.
   std::vector<std::string> strip_prefix = {};
-  /// Each replaces every occurrence of a text. But one that deletes a text that ends in "." or "/", and with which some
-  /// name starts, strips that prefix.
+  /// Each rule replaces every occurrence of a text. The exception is a rule that deletes a text ending in "." or "/":
+  /// if some name starts with that text, the rule strips it as a prefix.
   std::vector<Rename> rename = {};
-  /// Each replaces every match of an ECMAScript regular expression. In `to`, \\1 to \\9 stand for its groups.
+  /// Each rule replaces every match of an ECMAScript regular expression. In `to`, \\1 to \\9 stand for its groups.
   std::vector<Rename> rename_regex = {};
   std::vector<MetadataEdit> metadata = {};
 
-  /// The output format, in place of the one that the destination's ending names. A Sink needs it.
+  /// The output format, in place of the one that the destination's ending names. Writing to a Sink requires it.
   std::string to = {};
-  /// Bytes of tensor data in each output file; 0 for one file. A larger tensor gets a file to itself.
+  /// The most bytes of tensor data in each output file, or 0 for a single file. A larger tensor gets a file to itself.
   uint64_t max_shard_size = 0;
-  /// Gives the output the shards of the source.
+  /// Splits the output into the same shards as the source.
   bool keep_split = false;
   /// Deflates the members of an NPZ.
   bool compress = false;
-  /// A folder with a config.json that goes to GGUF or SBS, and a GGUF model that goes to a folder, are translated as
-  /// models: names, layouts, config and tokenizer. This moves their tensors as they are instead.
+  /// Moves the tensors as they are. Otherwise a folder with a config.json that goes to GGUF or SBS, and a GGUF model
+  /// that goes to a folder, are translated as models: names, layouts, config and tokenizer.
   bool raw = false;
   /// The folder of a PEFT LoRA adapter, which is merged into the weights.
   std::string lora = {};
-  /// These two are as in OpenOptions, for a source that is given by its path.
+  /// These two are as in OpenOptions. They apply to a source that is given by its path.
   bool parts = false;
   std::string quantization_config = {};
   CogOptions cog = {};
@@ -133,16 +138,16 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   /// Writes a result that will hold or compute something other than the source does, and warns of each difference.
   /// Without it, such a job throws InexactError and writes nothing.
   bool allow_inexact = false;
-  /// As in OpenOptions.
+  /// If false, the source's checksums are not checked.
   bool verify = true;
 
-  /// 0 for as many as the process may use. The output is the same at any count.
+  /// The number of threads, or 0 for every processor that the process may use. The output is the same at any count.
   unsigned threads = 0;
   /// Plans and reports, but writes nothing.
   bool dry_run = false;
   /// Measures what the conversion does to each tensor's values, in a dry run too. See `Report::Entry::error`.
   bool report = false;
-  /// Flushes the output to the disk before returning. Output that replaces a file always is.
+  /// Flushes the output to the disk before returning. Output that replaces a file is flushed in any case.
   bool sync = false;
 
   Limits limits = {};
@@ -150,16 +155,17 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   /// Runs on the calling thread: before any file is made, then about every 50 ms, and last just before the commit.
   /// Throw from it to cancel the job.
   std::function<void(const Progress&)> on_progress = {};
-  /// Runs on the calling thread before that, whenever the planning waits for a server. Throw from it to cancel.
+  /// Runs on the calling thread while the job is being planned, whenever it waits for a server. Throw from it to
+  /// cancel.
   std::function<void()> poll = {};
 };
 
 /// What a conversion wrote, or what a dry run would write.
 struct Report {
-  /// How far the written values are from the source's. Those that are not finite in the source do not count.
+  /// How far the written values are from the source's. Values that are not finite in the source do not count.
   struct Difference {
     double rmse = 0;
-    /// `rmse` over the root mean square of the source's values.
+    /// `rmse` divided by the root mean square of the source's values.
     double relative = 0;
     double max_abs = 0;
   };
@@ -169,13 +175,13 @@ struct Report {
     Encoding from;
     Encoding to;
     uint64_t nbytes;
-    /// If `to` is a fallback, the type that the rows do not fit.
+    /// Set if `to` is a fallback: the type that was chosen first, whose blocks the tensor's rows do not fill.
     std::optional<Encoding> fallback_from = {};
-    /// With the option `report`, for a tensor that changes its encoding.
+    /// Set if the option `report` is on and the tensor changes its encoding.
     std::optional<Difference> error = {};
   };
   struct File {
-    /// Empty for a Sink.
+    /// The path is empty if the destination is a Sink.
     std::string path;
     /// In a dry run of compressed output, the size before compression.
     uint64_t size;
@@ -185,17 +191,17 @@ struct Report {
   std::vector<Entry> tensors;
   std::vector<File> files;
 
-  /// Over all of the tensors; 0 if they have no elements.
+  /// Returns the average over all of the tensors, or 0 if they have no elements.
   double bits_per_weight() const;
 };
 
-/// Writes `source` to the path `destination`, whose ending picks the format; one that ends in "/" is a folder.
+/// Writes `source` to the path `destination`, whose ending picks the format. A path that ends in "/" is a folder.
 ///
 /// The destination appears whole or not at all: after an exception or a kill, what was there before is still there.
 /// Memory use is a few MiB for each thread, whatever the size of the tensors.
 Report convert(const Archive& source, const std::string& destination, const ConvertOptions& options = {});
 
-/// Opens `source` first.
+/// Opens the path or URL `source`, and then converts it in the same way.
 Report convert(const std::string& source, const std::string& destination, const ConvertOptions& options = {});
 
 /// Writes one file in the format `options.to`.

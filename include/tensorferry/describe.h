@@ -1,4 +1,4 @@
-/// Archives and results as text. All of it is safe to print: control characters from a file are escaped.
+/// Archives and results as text. All of the text is safe to print: control characters from a file are escaped.
 #pragma once
 
 #include <string>
@@ -13,26 +13,26 @@ struct Summary;
 struct Verification;
 
 struct DescribeOptions {
-  /// Shows each tensor and each value in full, where some would be folded, shortened or left out.
+  /// Shows every tensor and every value in full. By default, some are folded, shortened or left out.
   bool all = false;
 };
 
-/// What `tensorferry inspect` prints.
+/// Returns what `tensorferry inspect` prints.
 std::string describe(const Archive& archive, const DescribeOptions& options = {});
 
-/// What `tensorferry inspect --json` prints.
+/// Returns what `tensorferry inspect --json` prints.
 std::string describe_json(const Archive& archive);
 
-/// The same as `describe`, as HTML tables for a notebook. Each ends after 500 rows.
+/// Returns the contents of `describe` as HTML tables for a notebook. Each table ends after 500 rows.
 std::string describe_html(const Archive& archive);
 
-/// What `tensorferry convert --dry-run` prints: each tensor and each file.
+/// Returns what `tensorferry convert --dry-run` prints: each tensor and each file.
 std::string describe(const Report& report);
 
-/// What `tensorferry convert --report` prints: each tensor's error, the largest relative one first.
+/// Returns what `tensorferry convert --report` prints: each tensor's error, the largest relative error first.
 std::string describe_errors(const Report& report);
 
-/// What `tensorferry diff`, `verify` and `show` print, without and with `--json`.
+/// These return what `tensorferry diff`, `verify` and `show` print, without and with `--json`.
 std::string describe(const Diff& diff, const DescribeOptions& options = {});
 std::string describe(const Verification& verification, const DescribeOptions& options = {});
 std::string describe(const Summary& summary);

@@ -1,4 +1,4 @@
-/// Where an array lives. The CUDA driver is loaded on first use, so one build runs with it or without.
+/// Where an array lives. The CUDA driver is loaded on first use, so the same build runs with or without a driver.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ struct Device {
   static Device parse(std::string_view name);
 
   bool is_cpu() const { return kind == Kind::kCpu; }
-  /// "cpu" or "cuda:0".
+  /// Returns a name such as "cpu" or "cuda:0".
   std::string name() const;
 
   bool operator==(const Device&) const = default;
@@ -36,14 +36,14 @@ enum class Decoder : uint8_t {
   kNvTiff,  ///< NVIDIA's nvTIFF.
 };
 
-/// 0 if there is no driver.
+/// Returns the number of GPUs, or 0 if there is no driver.
 int cuda_device_count();
 
 /// Throws a DeviceError that says why, if the device cannot be used.
 void check_device(Device device);
 
 /// Frees what is kept from one read to the next: pinned buffers, working memory on the GPU, nvTIFF's decoder, and the
-/// kernels. Arrays stay valid. It also runs when the process exits.
+/// kernels. Arrays stay valid. The same cleanup runs when the process exits.
 void release_device_caches();
 
 }  // namespace ferry

@@ -13,14 +13,14 @@ struct DiffOptions {
   /// Two values differ if |a - b| > atol + rtol * |b|. NaN equals NaN, and -0 equals +0.
   double atol = 0;
   double rtol = 0;
-  /// A Hugging Face model is compared with a GGUF or SBS model in that one's names and layout. This pairs the tensors
-  /// by their own names instead.
+  /// Pairs the tensors by their stored names. Otherwise a Hugging Face model that is compared with a GGUF or SBS model
+  /// is first translated to that format's names and layout.
   bool raw = false;
-  /// These three are applied to the names of A, as in ConvertOptions.
+  /// These three rename the tensors of A, as in ConvertOptions.
   std::vector<std::string> strip_prefix = {};
   std::vector<Rename> rename = {};
   std::vector<Rename> rename_regex = {};
-  /// Globs, as in ConvertOptions. They may match the name that a tensor has in the result, or in its source.
+  /// Globs, as in ConvertOptions. A glob may match a tensor's name in the result, or its name in its source.
   std::vector<std::string> include = {};
   std::vector<std::string> exclude = {};
 
@@ -31,16 +31,16 @@ struct DiffOptions {
 };
 
 struct Diff {
-  /// All but the first two are over the pairs in which both values are finite.
+  /// `rmse`, `relative` and `cosine` count only the pairs in which both values are finite.
   struct Errors {
     /// How many values are beyond the tolerances.
     uint64_t differing = 0;
-    /// Infinite if a NaN or an infinity meets any other value.
+    /// The largest difference. It is infinite if a NaN or an infinity is paired with any other value.
     double max_abs = 0;
     double rmse = 0;
-    /// `rmse` over the root mean square of A's values.
+    /// `rmse` divided by the root mean square of A's values.
     double relative = 0;
-    /// 1 if both are all zeros, and 0 if just one is.
+    /// The cosine similarity. It is 1 if both tensors are all zeros, and 0 if just one is.
     double cosine = 1;
   };
   struct Entry {
@@ -49,7 +49,7 @@ struct Diff {
     Shape shape_b;
     Encoding encoding_a;
     Encoding encoding_b;
-    /// Empty if the shapes differ.
+    /// There are no errors if the shapes differ.
     std::optional<Errors> errors = {};
 
     bool equal() const { return errors && errors->differing == 0; }
@@ -57,17 +57,17 @@ struct Diff {
 
   std::vector<std::string> only_in_a;
   std::vector<std::string> only_in_b;
-  /// Those in both, worst first: the shapes that differ, then the values that do, by `max_abs`.
+  /// The tensors that both archives have, worst first: differing shapes, then differing values by `max_abs`.
   std::vector<Entry> tensors;
-  /// What either holds besides, which is not compared and does not count. A raster's mask or further page is compared
-  /// if both have it.
+  /// Whatever else either archive holds, which is not compared. A raster's mask or further page is compared if both
+  /// archives have it.
   std::vector<Skipped> skipped;
 
   bool equal() const;
 };
 
-/// Compares decoded values; metadata does not count. Throws FormatError if either is damaged. The result is the same on
-/// any number of threads.
+/// Compares decoded values, and ignores metadata. Throws FormatError if either archive is damaged. The result is the
+/// same on any number of threads.
 Diff diff(const Archive& a, const Archive& b, const DiffOptions& options = {});
 
 }  // namespace ferry

@@ -34,10 +34,11 @@ enum class DType : uint8_t {
   kF4E2M1,  ///< Two to a byte, low nibble first.
 };
 
-/// "f32", "bf16", "f8_e4m3" and so on.
+/// Returns "f32", "bf16", "f8_e4m3" and so on.
 std::string_view dtype_name(DType dtype);
 
-/// Takes those names and the usual spellings ("float16", "FP32", "half"), in any case. Throws std::invalid_argument.
+/// Takes the names that `dtype_name` gives and their usual spellings ("float16", "FP32", "half"), in upper or lower
+/// case. Throws std::invalid_argument.
 DType parse_dtype(std::string_view name);
 
 /// The DType of a C++ arithmetic or complex type.
@@ -82,8 +83,8 @@ class Encoding {
   bool is_quantized() const;
   uint32_t block_values() const;
   uint32_t block_bytes() const;
-  /// The size of `values` values, which must fill whole blocks. Only nuq and sbs_i8 may end in a short one: their
-  /// blocks run across rows.
+  /// Returns the size of that many values, which must fill whole blocks. Only nuq and sbs_i8, whose blocks run across
+  /// rows, may end in a short block.
   uint64_t nbytes(uint64_t values) const;
 
   /// For the library's own use.

@@ -30,7 +30,7 @@ class TruncatedError : public FormatError {
   using FormatError::FormatError;
 };
 
-/// The input is sound, but tensorferry or the target format cannot handle it.
+/// The input is valid, but tensorferry or the target format cannot handle it.
 class UnsupportedError : public Error {
  public:
   using Error::Error;
@@ -43,7 +43,7 @@ class InexactError : public UnsupportedError {
   using UnsupportedError::UnsupportedError;
 };
 
-/// The input is past one of the `Limits`. The message names the limit and how to raise it.
+/// The input exceeds one of the `Limits`. The message names the limit and how to raise it.
 class LimitError : public Error {
  public:
   using Error::Error;
@@ -54,7 +54,7 @@ class RemoteError : public Error {
  public:
   explicit RemoteError(const std::string& message, int status = 0) : Error(message), status_(status) {}
 
-  /// The HTTP status that refused the request; 0 for any other fault.
+  /// The HTTP status with which the server refused the request, or 0 for any other fault.
   int status() const { return status_; }
 
  private:
@@ -67,7 +67,7 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
-/// A device's memory, or the pinned memory that feeds it, is full. The call may succeed once some is freed.
+/// A device's memory, or the pinned memory that feeds it, is full. The call may succeed once memory is freed.
 class DeviceMemoryError : public DeviceError {
  public:
   using DeviceError::DeviceError;

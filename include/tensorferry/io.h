@@ -17,40 +17,41 @@ class Source {
  public:
   virtual ~Source() = default;
 
-  /// What messages call it, such as a path.
+  /// The name that messages give the source, such as a path.
   virtual std::string name() const = 0;
   virtual uint64_t size() const = 0;
   /// Fills all of `out`, or throws. The library asks only for ranges within `size()`.
   virtual void read(uint64_t offset, std::span<std::byte> out) const = 0;
-  /// A writable view of a range, whose changes reach neither the source nor another view. Null if there can be none.
+  /// Returns a writable view of a range, or null if the source cannot be mapped. Changes to the view reach neither the
+  /// source nor another view.
   virtual std::shared_ptr<std::byte> map(uint64_t /*offset*/, uint64_t /*size*/) const { return nullptr; }
-  /// All of the bytes, if they are in memory for as long as the source lives. It spares a conversion a copy.
+  /// Returns all of the bytes if they stay in memory for the source's lifetime, which saves a copy. Otherwise null.
   virtual const std::byte* data() const { return nullptr; }
-  /// A text that differs once the contents do, such as an ETag. Empty if nothing tells.
+  /// Returns a text that changes whenever the contents do, such as an ETag, or "" if changes cannot be detected.
   virtual std::string version() const { return {}; }
 
   /// Whether each read costs a round trip. If so, jobs call `prefetch` for what they will read, a few MiB at a time.
   virtual bool is_remote() const { return false; }
-  /// Starts to fetch a range, and keeps it for as long as the result lives. The first read that touches the range calls
-  /// `on_read`, with no lock held, so that the job can ask for more.
+  /// Starts to fetch a range, and keeps its bytes for as long as the result lives. The first read that touches the
+  /// range calls `on_read`, with no lock held, so that the job can ask for more.
   virtual std::shared_ptr<void> prefetch(uint64_t /*offset*/, uint64_t /*size*/,
                                          const std::function<void()>& /*on_read*/) const {
     return nullptr;
   }
 };
 
-/// Opens a regular file. Reads do not map it. If it shrinks while open they throw TruncatedError, and if it changes
-/// otherwise, Error.
+/// Opens a regular file, which reads do not map. A read throws TruncatedError if the file has shrunk since it was
+/// opened, and Error if it has changed in another way.
 std::shared_ptr<const Source> file_source(const std::string& path);
 
-/// The same for a file that is already open. It duplicates `descriptor`, and never moves its position.
+/// Does the same for a file that is already open. The source duplicates `descriptor`, and never moves its position.
 std::shared_ptr<const Source> file_source(int descriptor, const std::string& name);
 
-/// Borrows `bytes`, which must stay valid and unchanged while the source, or a tensor made from it, lives.
-/// The source holds `owner` for just that long.
+/// Borrows `bytes`, which must stay valid and unchanged while the source, or a tensor made from it, lives. The source
+/// keeps `owner` alive for that time.
 std::shared_ptr<const Source> memory_source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner = {});
 
-/// Takes `bytes` over.
+/// Takes ownership of `bytes`.
 std::shared_ptr<const Source> memory_source(std::vector<std::byte>&& bytes);
 
 /// One output, which is committed whole or not at all.
@@ -63,7 +64,7 @@ class Sink {
 
   /// Announces the exact final size.
   virtual void reserve(uint64_t /*size*/) {}
-  /// Called from several threads at once, in no set order.
+  /// May be called from several threads at once, in any order.
   virtual void write(uint64_t offset, std::span<const std::byte> bytes) = 0;
   /// Does the slow part of committing. The job can still be cancelled afterwards.
   virtual void flush() {}
@@ -77,7 +78,7 @@ class MemorySink final : public Sink {
   void write(uint64_t offset, std::span<const std::byte> bytes) override;
   void commit() override;
 
-  /// Moves the committed output out. Empty if no job has committed.
+  /// Moves the committed output out. The result is empty if no job has committed.
   std::vector<std::byte> take();
 
  private:

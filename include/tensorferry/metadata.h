@@ -14,8 +14,8 @@
 
 namespace ferry {
 
-/// A number, a bool, a string (any bytes), an array of one of these, or an array of arrays.
-/// Immutable, and cheap to copy. One that was moved from may only be assigned to.
+/// A number, a bool, a string (any bytes), an array of one of these, or an array of arrays. A Value is immutable and
+/// cheap to copy. After a move, it may only be assigned to.
 class Value {
   template <class... T>
   using ScalarsAndArrays = std::variant<T..., std::vector<T>..., std::vector<Value>>;
@@ -29,19 +29,19 @@ class Value {
   // NOLINTNEXTLINE(google-explicit-constructor)
   Value(T value) : variant_(std::make_shared<const Variant>(std::move(value))) {}
 
-  /// The value if it has exactly the type T, else null.
+  /// Returns the value if it has exactly the type T, and otherwise null.
   template <class T>
   const T* get_if() const {
     return std::get_if<T>(variant_.get());
   }
-  /// For std::visit.
+  /// Returns the variant, for std::visit.
   const Variant& variant() const { return *variant_; }
 
-  /// "u32", "f32", "bool", "str"; "str[]" for an array of strings; "array[]" for an array of arrays.
+  /// Returns a name such as "u32", "f32", "bool" or "str". An array of strings is "str[]", and of arrays "array[]".
   std::string type_name() const;
 
-  /// Always valid JSON: bytes that are not UTF-8 become U+FFFD, and NaN and the infinities become the strings "NaN",
-  /// "Infinity" and "-Infinity".
+  /// The result is always valid JSON: bytes that are not UTF-8 become U+FFFD, and NaN and the infinities become the
+  /// strings "NaN", "Infinity" and "-Infinity".
   std::string to_json() const;
 
   /// Reads `text` as a value of the named type; an array is written as JSON. Throws std::invalid_argument.
@@ -58,25 +58,25 @@ class Metadata {
  public:
   using Entry = std::pair<std::string, Value>;
 
-  /// Null if absent. Valid until the next change.
+  /// Returns null if the key is absent. The pointer is valid until the next change.
   const Value* find(std::string_view key) const;
   bool contains(std::string_view key) const { return find(key) != nullptr; }
-  /// Throws std::out_of_range, with the nearest key, if absent.
+  /// Throws std::out_of_range, naming the nearest key, if the key is absent.
   const Value& at(std::string_view key) const;
-  /// The value as a T: any of Value's types but the array of arrays. Empty only if the key is absent.
+  /// Returns the value as a T, or nothing if the key is absent. T is any of Value's types but the array of arrays.
   ///
   /// An integer of any width converts if it fits, and any number converts to float or double; so do arrays of them.
   /// Anything else throws FormatError, naming the key and both types.
   template <class T>
   std::optional<T> get(std::string_view key) const;
-  /// The same, but an absent key throws std::out_of_range.
+  /// Works as `get`, but an absent key throws std::out_of_range.
   template <class T>
   T require(std::string_view key) const {
     at(key);
     return *get<T>(key);
   }
 
-  /// Replaces the value where it stands, or adds it at the end.
+  /// Replaces an existing key's value in its position, or adds a new key at the end.
   void set(std::string key, Value value);
   void erase(std::string_view key);
 

@@ -8,19 +8,19 @@
 
 namespace ferry {
 
-/// The blocks that ggml_quantize_chunk makes of `tensor`, as a u8 array whose last axis is the bytes of a row.
+/// Returns the blocks that ggml_quantize_chunk makes of `tensor`, as a u8 array whose last axis is the bytes of a row.
 ///
-/// It takes SBS's sfp, nuq and sbs_i8 too, with no scale. If their blocks run across the rows, the array has one axis.
+/// `as` may also be SBS's sfp, nuq or sbs_i8, with no scale. If their blocks run across rows, the array has one axis.
 ///
 /// `importance` says how much each column matters: numbers from 0 to 1e18, of shape (columns) or, for a stack of
-/// matrices, (matrices, columns). Types that take no importance matrix check it and ignore it. Throws
+/// matrices, (matrices, columns). A type that uses no importance matrix checks the numbers and ignores them. Throws
 /// std::invalid_argument if `as` has no encoder, UnsupportedError if the rows do not fill its blocks, and Error for a
 /// value that it cannot store.
 Array quantize(const Tensor& tensor, Encoding as, const std::optional<Tensor>& importance = {},
                const ReadOptions& options = {});
 
-/// The reverse, for any block type: `blocks` is a u8 tensor whose last axis is the bytes of a row. An odd number of
-/// values in nuq comes back with one more.
+/// Decodes `blocks`, a u8 tensor of any block type whose last axis is the bytes of a row. An odd number of values in
+/// nuq comes back with one more value.
 Array dequantize(const Tensor& blocks, Encoding from, DType dtype = DType::kF32, const ReadOptions& options = {});
 
 }  // namespace ferry

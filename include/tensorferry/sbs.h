@@ -17,7 +17,8 @@
 
 namespace ferry::sbs {
 
-/// As in gemma.cpp, the last two are alike: the function that writes decides whether there is a table of contents.
+/// As in gemma.cpp, kNoToc and kWithToc behave alike: the method that writes the file decides whether it has a table of
+/// contents.
 enum class CompressorMode : uint8_t {
   kTestOnly,  ///< `insert` only counts its tensor.
   kNoToc,
@@ -26,15 +27,15 @@ enum class CompressorMode : uint8_t {
 
 enum class FileLayout : uint8_t {
   kCurrent,
-  /// What gemma.cpp wrote and read from January to April 2025, with a type prefix on each key.
+  /// The layout that gemma.cpp wrote and read from January to April 2025, with a type prefix on each key.
   kLegacy,
 };
 
 struct InsertOptions {
-  /// Recorded as it is: the values are not divided by it, and must be in the type's range. If it is empty, values
-  /// beyond that range get a scale.
+  /// The scale to record. The values are not divided by it, and must be in the type's range. If no scale is given, the
+  /// writer picks one for a tensor with values beyond that range.
   std::optional<float> scale = {};
-  /// Folds [a, b, c] to a rows of b * c. By default it is a * b rows of c.
+  /// Stores the shape [a, b, c] as `a` rows of b * c columns. By default it is a * b rows of `c` columns.
   bool cols_take_extra_dims = false;
 };
 
@@ -42,43 +43,44 @@ struct InsertOptions {
 /// throws changes nothing, and a file appears whole or not at all. One thread may use a writer at a time.
 class Writer {
  public:
-  /// Streams to `path` in the current layout; end with `finish`. Names have up to 16 bytes.
+  /// Streams to `path` in the current layout. End the file with `finish`. Tensor names may have up to 16 bytes.
   explicit Writer(const std::string& path, ReadOptions options = {});
-  /// Collects the tensors in a nameless file in $TMPDIR; end with `write` or `write_with_config`, which may be called
-  /// again. Names have up to 15 bytes with a mode, which leaves room for a prefix, and up to 16 without.
+  /// Collects the tensors in a nameless file in $TMPDIR. End with `write` or `write_with_config`, which may be called
+  /// more than once. Tensor names may have up to 16 bytes, or 15 if a mode is given, which leaves room for a prefix.
   explicit Writer(std::optional<CompressorMode> mode, ReadOptions options = {});
   Writer(Writer&&) noexcept;
   Writer& operator=(Writer&&) noexcept;
   ~Writer();
 
-  /// The calls that write throw InexactError if the file would lose a scale, or gemma.cpp would ignore one. With this
-  /// set, they only warn.
+  /// The methods that write a file throw InexactError if it would lose a scale, or gemma.cpp would ignore one. If
+  /// `allow` is true, they only warn.
   void set_allow_inexact(bool allow);
 
-  /// Throws Error, naming the tensor, if it is empty, its name is too long or taken, or `type` cannot store a value.
+  /// Throws Error if the tensor is empty, its name is too long or taken, or `type` cannot store one of its values.
   void insert(const Tensor& tensor, Type type, const InsertOptions& options = {});
 
-  /// One row, with a scale of 1.
+  /// Inserts the tensor as a single row, with a scale of 1.
   void insert_row(const Tensor& tensor, Type type);
   void insert_sfp(const Tensor& tensor) { insert_row(tensor, Type::kSFP); }
   void insert_nuq(const Tensor& tensor) { insert_row(tensor, Type::kNUQ); }
   void insert_bf16(const Tensor& tensor) { insert_row(tensor, Type::kBF16); }
   void insert_float(const Tensor& tensor) { insert_row(tensor, Type::kF32); }
 
-  /// The scales of att_ein, qkv_ein, gating_ein and linear_w, layer by layer. The current layout moves them into its
-  /// table of contents.
+  /// Adds the scales of att_ein, qkv_ein, gating_ein and linear_w, layer by layer. The current layout moves them into
+  /// its table of contents.
   void add_scales(std::span<const float> scales);
-  /// The path of a SentencePiece model, which is read now.
+  /// Reads a SentencePiece model now, to store it in the file.
   void add_tokenizer(const std::string& path);
 
-  /// The blobs so far, with those that the last write added. With kTestOnly, the tensors alone.
+  /// Counts the blobs so far, including those that the last write added. With kTestOnly, it counts only the tensors.
   size_t debug_num_blobs_added() const;
 
   /// Writes the layout of 2024, which has no config, no shapes and no scales but those of `add_scales`.
   void write(const std::string& path);
-  /// In the current layout, a row that `config` knows as a matrix gets that shape, which gemma.cpp insists on.
+  /// Writes the file with a config. In the current layout, a tensor that was inserted as one row gets the matrix shape
+  /// that `config` implies for it, which gemma.cpp requires.
   void write_with_config(const std::string& path, const ModelConfig& config, FileLayout layout = FileLayout::kCurrent);
-  /// The same, for a writer that was given its path.
+  /// Works as `write_with_config`, for a writer that was constructed with its path.
   void finish(const ModelConfig& config = {});
 
  private:
@@ -87,8 +89,8 @@ class Writer {
   std::unique_ptr<State> state_;
 };
 
-/// Rearranges `count` values of NUQ from the layout of before February 2025, in which all tables come first, into the
-/// encoding "nuq". Throws std::invalid_argument if `split` has another size than they need.
+/// Rearranges `count` values of NUQ into the encoding "nuq", from the layout of before February 2025, in which all
+/// tables come first. Throws std::invalid_argument if `split` is not the size that those values need.
 std::vector<std::byte> interleave_nuq(std::span<const std::byte> split, uint64_t count);
 
 }  // namespace ferry::sbs

@@ -9,7 +9,7 @@
 
 namespace ferry::sbs {
 
-// A file may hold any number in these, so they keep the width that they have there.
+// A file may hold any number in these enums, so they keep the 32 bits that they have in the file.
 // NOLINTBEGIN(performance-enum-size)
 enum class Type : uint32_t { kUnknown = 0, kF32 = 1, kBF16 = 2, kSFP = 3, kNUQ = 4, kI8 = 8 };
 
@@ -60,7 +60,7 @@ struct LayerConfig {
   bool operator==(const LayerConfig&) const = default;
 };
 
-/// The vision encoder. A text model's has no layers.
+/// The config of the vision encoder. In a text model, it has no layers.
 struct VitConfig {
   uint32_t model_dim = 0;
   uint32_t seq_len = 0;
@@ -78,7 +78,7 @@ struct ModelConfig {
   std::string display_name = {};
   Model model = Model::kUnknown;
   PromptWrapping wrapping = PromptWrapping::kGemmaPT;
-  /// The narrowest type among the tensors. A file of the current layout gets the true one, whatever stands here.
+  /// The narrowest type among the tensors. When a file of the current layout is written, the true type replaces this.
   Type weight = Type::kUnknown;
   uint32_t num_layers = 0;
   uint32_t model_dim = 0;
@@ -103,18 +103,18 @@ struct ModelConfig {
   bool operator==(const ModelConfig&) const = default;
 };
 
-/// The config that gemma.cpp has built in for `model`. Throws std::invalid_argument for a number that names none.
+/// Returns the config that gemma.cpp has built in for `model`. Throws std::invalid_argument for an unknown model.
 ModelConfig model_config(Model model);
 
-/// The same as gemma.cpp's function of this name gave it, until May 2025: `num_layers` is 0, for one.
+/// Returns the config as gemma.cpp's function of this name gave it until May 2025. For example, `num_layers` is 0.
 ModelConfig config_from_model(Model model);
 
-/// The keys that `open` gives: "sbs.model_dim", "sbs.vit_config.seq_len" and so on. Each field of the layers is an
-/// array with a number for each layer, such as "sbs.layer_configs.heads".
+/// Returns the config under the keys that `open` gives: "sbs.model_dim", "sbs.vit_config.seq_len" and so on. Each field
+/// of the layers is an array with a number for each layer, such as "sbs.layer_configs.heads".
 Metadata to_metadata(const ModelConfig& config);
 
-/// The reverse. An absent key leaves its default, and a value may be JSON text, as it is in safetensors. Throws
-/// FormatError for a value that does not fit its field.
+/// Reads a config from those keys. An absent key leaves its field's default, and a value may be JSON text, as it is in
+/// safetensors. Throws FormatError for a value that does not fit its field.
 ModelConfig config_from_metadata(const Metadata& metadata);
 
 }  // namespace ferry::sbs

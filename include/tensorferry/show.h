@@ -13,7 +13,7 @@ namespace ferry {
 struct ShowOptions {
   /// Draws a heat map, or for a raster a stretched preview, of at most 1,024 pixels a side.
   bool picture = false;
-  /// Draws it, and writes it to this path too. It replaces no file but a PNG.
+  /// Draws the picture, and also writes it to this path. An existing file is replaced only if it is a PNG.
   std::string png = {};
   /// The one band of a raster to draw, or the three to take for red, green and blue. They count from 0.
   std::vector<uint32_t> bands = {};
@@ -25,7 +25,8 @@ struct ShowOptions {
 };
 
 struct Summary {
-  /// Bin i counts the values from `edges[i]` up to, but without, the next edge. They are multiples of a power of two.
+  /// Bin i counts the values from `edges[i]` up to, but not including, `edges[i + 1]`. The edges are multiples of a
+  /// power of two.
   struct Histogram {
     std::vector<double> edges = {};
     std::vector<uint64_t> counts = {};
@@ -35,24 +36,24 @@ struct Summary {
   Shape shape;
   Encoding encoding;
 
-  /// The values in the first and last few rows and columns, as f64, c128, i64 or u64. Rows count through all axes but
-  /// the last.
+  /// The values in the first and last few rows and columns, as f64, c128, i64 or u64. All axes but the last are
+  /// flattened into rows.
   Array corners;
   std::vector<uint64_t> corner_rows = {};
   std::vector<uint64_t> corner_columns = {};
 
   uint64_t nans = 0;
   uint64_t infinities = 0;
-  /// A raster's pixels that have its nodata value.
+  /// The number of a raster's pixels that have its nodata value.
   uint64_t nodata = 0;
-  /// How many others there are, which the rest describes; complex ones by their magnitudes. With none, the four numbers
-  /// are NaN.
+  /// The number of all other values. The fields down to `histogram` describe these values, and take complex ones by
+  /// their magnitudes. If `count` is 0, then `min`, `max`, `mean` and `std` are NaN.
   uint64_t count = 0;
   uint64_t zeros = 0;
   double min = 0;
   double max = 0;
   double mean = 0;
-  /// The standard deviation, over `count`.
+  /// The population standard deviation, which divides by `count`.
   double std = 0;
   Histogram histogram = {};
 
@@ -63,7 +64,8 @@ struct Summary {
 
 Summary show(const Tensor& tensor, const ShowOptions& options = {});
 
-/// This one knows a raster for one, with its nodata, colours and mask, and finds its other parts by name.
+/// Unlike the overload above, this treats a raster as a raster, with its nodata, colours and mask. `name` may also be
+/// one of the raster's other parts, such as an overview.
 Summary show(const Archive& archive, std::string_view name, const ShowOptions& options = {});
 
 }  // namespace ferry

@@ -14,7 +14,7 @@
 
 namespace ferry {
 
-/// Row-major, outermost axis first, in every format. Empty for a scalar.
+/// The dimensions in row-major order, outermost first, in every format. A scalar has none.
 using Shape = std::vector<uint64_t>;
 
 /// The elements from `start[i]` up to `start[i] + shape[i]` along each axis i.
@@ -32,20 +32,20 @@ struct Range {
 
 /// How a layer of a quantized checkpoint is stored, beyond what the name of its encoding says.
 struct Scheme {
-  /// Of each code.
+  /// The number of bits in each code.
   uint32_t bits = 0;
-  /// How many values of an output channel share a scale. Under act-order they are not neighbours.
+  /// How many values of an output channel share a scale. With GPTQ's act-order, those values are not neighbours.
   uint64_t group_size = 0;
-  /// For people: "4-bit, groups of 128, v2, act-order".
+  /// A summary to print, such as "4-bit, groups of 128, v2, act-order".
   std::string description;
 };
 
 class TensorData;
 
-/// A name, a shape, an encoding and a way to get the values, none of which is read until asked for.
+/// A name, a shape, an encoding and a way to get the values. No value is read until it is asked for.
 ///
-/// Immutable, cheap to copy and safe to use from several threads. It keeps its file open, so it may outlive its
-/// Archive.
+/// A Tensor is immutable, cheap to copy and safe to use from several threads. It keeps its file open, so it may outlive
+/// its Archive.
 class Tensor {
  public:
   /// A row-major tensor stored at `offset` in `source`. Throws std::invalid_argument if it does not fit there.
@@ -63,8 +63,8 @@ class Tensor {
   static Tensor from_bytes(std::string name, Encoding encoding, Shape shape, std::span<const std::byte> bytes,
                            std::shared_ptr<const void> owner = {});
 
-  /// A tensor over borrowed elements, of which (i, j, ...) is at `first + i * strides[0] + j * strides[1] + ...`.
-  /// Strides are in bytes, and may be 0 or negative; none at all means row-major. Nothing needs alignment.
+  /// A tensor over borrowed elements. Element (i, j, ...) is at `first + i * strides[0] + j * strides[1] + ...`.
+  /// Strides are in bytes, and may be 0 or negative. An empty `strides` means row-major. Nothing needs alignment.
   static Tensor from_strided(std::string name, DType dtype, Shape shape, const void* first,
                              std::vector<int64_t> strides, std::shared_ptr<const void> owner = {});
 
@@ -74,42 +74,41 @@ class Tensor {
   DType dtype() const { return encoding().dtype(); }
   /// The number of elements.
   uint64_t size() const;
-  /// The size in its encoding, before any compression by its container. For a weight that is stored in several parts,
-  /// such as a palette and its indexes, that of them all; it can be read only as values.
+  /// The size in its encoding, before any compression by its container. A weight that is stored in several parts, such
+  /// as a palette and its indexes, has the size of all its parts, and can be read only as decoded values.
   uint64_t nbytes() const;
 
-  /// What the stored values are multiplied by when they are read. Only tensors of SBS files have another than 1.
+  /// The factor by which reading multiplies the stored values. It is 1 except in SBS files.
   float scale() const;
 
-  /// Empty unless it is a layer of a quantized checkpoint, and one that can be read.
+  /// The result is empty unless the tensor is a layer of a quantized checkpoint that can be decoded.
   std::optional<Scheme> scheme() const;
 
   Tensor renamed(std::string name) const { return {std::move(name), data_}; }
 
-  /// A lazy part, which reads and decodes only what it needs. Axes after the last range are taken whole. A part that
-  /// cuts through quantized blocks, or is of a tensor with a scale, has the encoding f32. Throws std::invalid_argument
-  /// if a range is out of bounds.
+  /// Returns a lazy slice, which reads and decodes only what it needs. Axes after the last range are taken whole. The
+  /// slice has the encoding f32 if it cuts through quantized blocks, or if the tensor has a scale. Throws
+  /// std::invalid_argument if a range is out of bounds.
   Tensor slice(std::vector<Range> ranges) const;
 
-  /// The same elements, in row-major order, under another shape. If its rows cut through quantized blocks, the result
-  /// has the encoding f32. Throws std::invalid_argument if it has another size.
+  /// Returns the same elements, in row-major order, under another shape. If the new rows cut through quantized blocks,
+  /// the result has the encoding f32. Throws std::invalid_argument if `shape` has another number of elements.
   Tensor reshape(Shape shape) const;
 
   /// Writes every element to `out`, row-major, in the encoding `as`, and checks the container's checksum if it has one.
   ///
-  /// `out` must hold exactly `as.nbytes(size())`; it needs no alignment. Pass `encoding()` for the stored values,
-  /// to which `scale()` is not applied.
-  /// Floats round to nearest even, and the result counts those that overflowed to infinity (or to the largest value, in
-  /// a type that has no infinity). A value that an integer or quantized encoding cannot hold throws Error, and damaged
-  /// data FormatError; both leave `out` unspecified. Runs on the calling thread.
+  /// `out` must hold exactly `as.nbytes(size())`, and needs no alignment. Pass `encoding()` to get the stored values,
+  /// to which `scale()` is not applied. Floats round to nearest even. Returns how many overflowed to infinity (or to
+  /// the largest value, in a type that has no infinity). A value that an integer or quantized encoding cannot hold
+  /// throws Error, and damaged data FormatError; both leave `out` unspecified. Runs on the calling thread.
   uint64_t read(Encoding as, std::span<std::byte> out) const;
 
-  /// The same for a part, which must fall on the block boundaries of both encodings (any part of nuq and sbs_i8 can be
-  /// decoded). The first read of a zip member reads all of it, to check its checksum, unless the archive was opened
-  /// without `verify`. Others read only what `box` needs (in a compressed member, all that comes before it too).
+  /// Does the same for `box`, which must fall on the block boundaries of both encodings (but any box of nuq and sbs_i8
+  /// can be decoded). The first read of a zip member reads all of it to check its checksum, unless the archive was
+  /// opened without `verify`. Later reads take only what `box` needs, and in a compressed member all bytes before it.
   uint64_t read(const Box& box, Encoding as, std::span<std::byte> out) const;
 
-  /// Every element, cast to T.
+  /// Returns every element, cast to T.
   template <class T>
   std::vector<T> to_vector() const {
     std::vector<T> values(size());

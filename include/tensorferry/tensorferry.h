@@ -6,8 +6,8 @@
 ///
 /// Paths and names are UTF-8. The library never prints, exits or aborts: see error.h.
 ///
-/// Later releases keep all that these headers declare, but for what is marked as for the library's own use. Structs of
-/// options gain members, so name those that you set.
+/// Later releases keep everything that these headers declare, except what is marked "for the library's own use".
+/// Structs of options gain members, so set their members by name.
 #pragma once
 
 #include "tensorferry/archive.h"

@@ -28,28 +28,29 @@ struct Verification {
     Encoding encoding;
     uint64_t nans = 0;
     uint64_t infinities = 0;
-    /// In hexadecimal, of the bytes in its encoding, row-major and little-endian. For a weight that is stored in
-    /// several parts, it is the next.
+    /// The SHA-256 of the tensor's stored bytes, row-major and little-endian, in hexadecimal. For a weight that is
+    /// stored in several parts, it equals `decoded_sha256`.
     std::string sha256 = {};
-    /// For a quantized tensor, the same of its f32 values.
+    /// The SHA-256 of a quantized tensor's decoded f32 values.
     std::string decoded_sha256 = {};
-    /// Why it is damaged, or cannot be decoded. Empty if it is sound.
+    /// Why the tensor is damaged or cannot be decoded, or "" if it is intact.
     std::string error = {};
   };
 
   std::string format = {};
-  /// In file order.
+  /// The tensors are in file order.
   std::vector<Entry> tensors = {};
-  /// What the file holds besides, which was not checked.
+  /// Whatever else the file holds, which was not checked.
   std::vector<Skipped> skipped = {};
-  /// Damage that is no one tensor's.
+  /// Describes damage that belongs to no single tensor.
   std::string error = {};
 
   bool ok() const;
 };
 
-/// Decodes every block and checks every tensor's checksum, of a raster's overviews, masks and further pages too; `open`
-/// has checked the structure. Damage to one tensor does not stop it. A failed read throws.
+/// Decodes every block and checks every tensor's checksum, including a raster's overviews, masks and further pages.
+/// `open` has already checked the structure. A damaged tensor is recorded and the others are still checked, but an I/O
+/// error throws.
 Verification verify(const Archive& archive, const VerifyOptions& options = {});
 
 }  // namespace ferry

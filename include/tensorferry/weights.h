@@ -24,12 +24,12 @@ namespace ferry {
 /// One block of a backend's memory.
 struct Allocation {
   void* address = nullptr;
-  /// Frees the memory when its last copy goes.
+  /// The memory is freed when the last copy of this pointer is destroyed.
   std::shared_ptr<void> owner = {};
-  /// If so, the loader writes straight to `address`, and never calls `upload`.
+  /// If true, the loader writes straight to `address`, and never calls `upload`.
   bool is_host_memory = false;
-  /// If it is CUDA's, the loader fills it as `ferry::load` would, and never calls `upload`. Both `address` and the
-  /// backend's alignment must then be multiples of 16.
+  /// If this is a CUDA device, the loader fills the memory as `ferry::load` would, and never calls `upload`. Both
+  /// `address` and the backend's alignment must then be multiples of 16.
   Device device = {};
 };
 
@@ -38,24 +38,24 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// What each weight's offset is a multiple of.
+  /// Each weight's offset is a multiple of this.
   virtual uint64_t alignment() const { return 64; }
-  /// Called once for each load. Throws if there is no room.
+  /// The loader calls this once for each load. It must throw if there is no room.
   virtual Allocation allocate(uint64_t size) = 0;
   /// Copies a piece of at most a few MiB, whose bytes are valid only during the call. Calls come from several threads
   /// and in any order, but one at a time.
   virtual void upload(const Allocation& allocation, uint64_t offset, std::span<const std::byte> bytes) = 0;
 };
 
-/// Ordinary memory, in huge pages where the system gives them.
+/// Returns the backend for ordinary memory, which uses huge pages where the system gives them.
 Backend& host_backend();
 
-/// The memory of a GPU, at multiples of 256 bytes. Throws DeviceError if there is no such GPU.
+/// Returns a backend for a GPU's memory, with an alignment of 256 bytes. Throws DeviceError if there is no such GPU.
 std::unique_ptr<Backend> cuda_backend(int device = 0);
 
 struct WeightRequest {
-  /// The encoding to convert to, such as f32 or f16. By default as stored, with quantized blocks untouched; a weight
-  /// that is stored in several parts becomes f32.
+  /// The encoding to convert to, such as f32 or f16. By default the weight stays as it is stored, quantized blocks
+  /// included, except that a weight that is stored in several parts becomes f32.
   std::optional<Encoding> as = {};
   /// Another shape with the same number of elements.
   std::optional<Shape> shape = {};
@@ -67,9 +67,10 @@ struct Weight {
   Shape shape;
   Encoding encoding;
   uint64_t nbytes;
-  /// Its place among the loader's requests. Requests for the same bytes share one.
+  /// The weight's index among the loader's requests. Requests for the same bytes share a slot.
   size_t slot;
-  /// What the values in memory are still to be multiplied by. Only stored blocks of an SBS file have another than 1.
+  /// The factor by which the engine must still multiply the values. It is 1 except for the stored blocks of an SBS
+  /// file.
   float scale = 1;
 };
 
@@ -79,7 +80,7 @@ class Weights {
   const Allocation& allocation() const { return allocation_; }
   uint64_t size() const { return size_; }
   uint64_t offset(const Weight& weight) const { return offsets_.at(weight.slot); }
-  /// An address on the backend.
+  /// Returns the weight's address in the backend's memory.
   void* data(const Weight& weight) const { return static_cast<std::byte*>(allocation_.address) + offset(weight); }
 
  private:
@@ -92,7 +93,7 @@ class Weights {
   std::vector<uint64_t> offsets_;
 };
 
-/// Holds the file open until it is destroyed.
+/// Collects requests for weights, and then loads them all at once. It holds the file open until it is destroyed.
 class WeightLoader {
  public:
   explicit WeightLoader(Archive archive) : archive_(std::move(archive)) {}
@@ -100,14 +101,14 @@ class WeightLoader {
   const Archive& archive() const { return archive_; }
   const Metadata& metadata() const { return archive_.metadata; }
 
-  /// Reads nothing. Throws std::out_of_range, with the nearest name, if there is no such tensor; std::invalid_argument
-  /// if the shape has another size; and UnsupportedError if there is no such conversion.
+  /// Requests a weight, and reads nothing yet. Throws std::out_of_range, with the nearest name, if there is no such
+  /// tensor; std::invalid_argument if the shape has another size; and UnsupportedError if there is no such conversion.
   Weight require(std::string_view name, const WeightRequest& request = {});
-  /// The same, but empty if there is no such tensor.
+  /// Works as `require`, but returns nothing if there is no such tensor.
   std::optional<Weight> optional(std::string_view name, const WeightRequest& request = {});
 
-  /// Makes one allocation and fills it in parallel, converting piece by piece. The backend decides the device. With a
-  /// stream, the weights are ready for whatever is queued on it next.
+  /// Makes one allocation and fills it in parallel, converting piece by piece. The backend decides the device. If the
+  /// options have a stream, the weights are ready for whatever is queued on that stream next.
   Weights load(Backend& backend = host_backend(), const ReadOptions& options = {}) const;
 
  private:

@@ -29,7 +29,7 @@ Managed* unconsumed(PyObject* capsule) {
   return PyCapsule_IsValid(capsule, name) != 0 ? static_cast<Managed*>(PyCapsule_GetPointer(capsule, name)) : nullptr;
 }
 
-// A consumer takes the tensor over by renaming the capsule.
+// Wraps `managed` in a capsule that frees it, unless a consumer takes ownership by renaming the capsule.
 template <class Managed>
 nb::object make_capsule(Managed* managed) {
   PyObject* capsule = PyCapsule_New(managed, Capsule<Managed>::kFresh,
@@ -39,7 +39,7 @@ nb::object make_capsule(Managed* managed) {
   throw nb::python_error();
 }
 
-// Gives `take` the capsule's tensor, of either kind, to own.
+// Passes ownership of the capsule's tensor, versioned or legacy, to `take`.
 template <class Take>
 auto consume(nb::handle capsule, Take take) {
   const auto take_over = [&]<class Managed>(Managed* managed) {
@@ -60,7 +60,7 @@ Device device_from_dlpack(nb::handle pair) {
   throw nb::buffer_error("the array can go only to the CPU, DLPack's device (1, 0), or to a CUDA device that exists");
 }
 
-// The stream on which the consumer will use the array. Empty if it sees to the order itself.
+// Returns the stream on which the consumer will use the array, or nothing if the consumer synchronizes by itself.
 std::optional<CudaStream> consumer_stream(nb::handle stream, Device device) {
   if (stream.is_none()) return CudaStream();
   if (stream.equal(nb::int_(-1))) return std::nullopt;
@@ -70,7 +70,7 @@ std::optional<CudaStream> consumer_stream(nb::handle stream, Device device) {
   return stream_from(stream);
 }
 
-// Consumers read a TypeError as an older producer and try again, so refusals are BufferErrors.
+// Implements __dlpack__. Refusals are BufferErrors, since a consumer takes a TypeError for an old producer and retries.
 nb::object export_dlpack(const Array& array, nb::handle stream, nb::handle max_version, nb::handle dl_device,
                          nb::handle copy) {
   const Device device = dl_device.is_none() ? array.device() : device_from_dlpack(dl_device);
@@ -85,7 +85,7 @@ nb::object export_dlpack(const Array& array, nb::handle stream, nb::handle max_v
   return make_capsule(to_dlpack(exported, copies, consumer));
 }
 
-// Null for a dtype that the struct module has no letter for.
+// Returns the dtype's format in Python's struct module, or null if it has none.
 const char* buffer_format(DType dtype) {
   using enum DType;
   constexpr std::pair<DType, const char*> kFormats[] = {
@@ -149,7 +149,7 @@ void release_buffer(PyObject* /*self*/, Py_buffer* view) { PyMem_Free(view->inte
 nb::object frameworks(const char* function) { return nb::module_::import_("tensorferry._frameworks").attr(function); }
 
 Tensor tensor_from_buffer(nb::handle name, nb::handle object, std::string_view dtype_name) {
-  // Asks for no format, which NumPy cannot give for ml_dtypes' types.
+  // The request leaves out PyBUF_FORMAT, since NumPy cannot give a format for ml_dtypes' types.
   const auto buffer = make_shared_with_gil<const Buffer>(object, PyBUF_STRIDES);
   const Py_buffer& view = buffer->view();
   const DType dtype = parse_dtype(dtype_name);
@@ -160,7 +160,7 @@ Tensor tensor_from_buffer(nb::handle name, nb::handle object, std::string_view d
                               {view.strides, view.strides + view.ndim}, buffer);
 }
 
-// The object's own memory, which is writable and row-major, as an array of that dtype and shape.
+// Returns an array over the object's own memory, which must be writable and row-major.
 Array array_from_buffer(nb::handle object, std::string_view dtype, const Shape& shape) {
   const auto buffer = make_shared_with_gil<Buffer>(object, PyBUF_WRITABLE);
   Array array(parse_dtype(dtype), shape, static_cast<std::byte*>(buffer->view().buf), buffer);

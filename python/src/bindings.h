@@ -1,4 +1,5 @@
-// The extension module, tensorferry._core. It only translates; the package's Python files give it its public face.
+// The extension module, tensorferry._core. It only translates arguments and results. The public classes and functions
+// are in the package's Python files.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -28,10 +29,10 @@ void bind_checks(nb::module_& module);
 void bind_rasters(nb::module_& module);
 void bind_sbs(nb::module_& module);
 
-// Raises the library's exceptions as those of tensorferry._errors, or as Python's own.
+// Translates the library's exceptions to the classes in tensorferry._errors, or to Python's built-in ones.
 void register_errors();
 
-// Names and paths may be any bytes. Those that are not UTF-8 are surrogate escapes in Python.
+// Names and paths may hold any bytes. Bytes that are not UTF-8 become surrogate escapes in Python.
 nb::str to_python(std::string_view text);
 std::string text_from(nb::handle text);
 std::vector<std::string> texts_from(nb::handle list);
@@ -39,7 +40,7 @@ nb::dict to_python(const std::vector<Skipped>& skipped);
 
 nb::object value_to_python(const Value& value);
 nb::dict to_python(const Metadata& metadata);
-// `type` is as in Value::type_name, except that an array of arrays is a list of (type, value) pairs.
+// `type` is a name that Value::type_name gives. The `value` of an array of arrays is a list of (type, value) pairs.
 Value value_from(const std::string& type, nb::handle value);
 
 nb::tuple to_python(const Shape& shape);

@@ -1,4 +1,4 @@
-// What the long calls share.
+// Callbacks and argument readers for the calls that release the GIL.
 #pragma once
 
 #include <chrono>
@@ -8,7 +8,8 @@
 
 namespace ferry::python {
 
-// Python's side of a job. The library calls these on the calling thread, which has released the GIL.
+// Passes a job's warnings and progress to Python, and checks for Ctrl-C. The library calls these methods on the calling
+// thread, which has released the GIL.
 class Callbacks {
  public:
   explicit Callbacks(nb::handle on_progress = nb::none()) : on_progress_(on_progress) {}
@@ -18,7 +19,8 @@ class Callbacks {
     nb::module_::import_("tensorferry._errors").attr("warn")(to_python(message));
   }
 
-  // Taking the GIL can mean a wait for another thread, so a brief job never does.
+  // Checks for signals at most every 20 ms. Taking the GIL can mean a wait for another thread, so a brief job never
+  // checks.
   void poll() {
     if (Clock::now() < next_poll_) return;
     const WithGil gil;
@@ -50,7 +52,7 @@ inline CudaStream stream_from(nb::handle handle) {
   return reinterpret_cast<CudaStream>(nb::cast<uintptr_t>(handle));  // NOLINT(performance-no-int-to-ptr)
 }
 
-// From a tensorferry._devices.Place.
+// Returns `options` with the device, stream and `gpu_decode` of a tensorferry._devices.Place.
 template <class Options>
 Options placed(Options options, nb::handle place) {
   options.device = Device::parse(text_from(place.attr("device")));
@@ -71,7 +73,7 @@ inline PathOrSource source_from(nb::handle from) {
   return nb::isinstance<SourceHandle>(from) ? PathOrSource(nb::cast<SourceHandle>(from).source) : text_from(from);
 }
 
-// Runs `open` with the GIL released, and with the options that a tensorferry._origin.Opener has.
+// Runs `open` with the GIL released, and with the options of a tensorferry._origin.Opener.
 template <class Open>
 auto run_open(nb::handle opener, Open open) {
   Callbacks callbacks;

@@ -1,4 +1,4 @@
-// diff, verify and show. Each returns the fields of its result, and last its text.
+// diff, verify and show. Each returns a tuple of its result's fields, followed by the result as text.
 #include "callbacks.h"
 
 namespace ferry::python {

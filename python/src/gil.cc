@@ -17,7 +17,7 @@ void park_if_python_has_ended() {
   }
 }
 
-// Not inlined, so that its guard runs before the unwinding reaches a caller that is noexcept.
+// Calls `take` to get the GIL. It is never inlined, so that its guard runs before unwinding reaches a noexcept caller.
 template <class Take>
 [[gnu::noinline]] auto guarded(Take take) {
   struct Guard {

@@ -1,14 +1,14 @@
 // Taking and releasing the GIL, safely while Python shuts down.
 //
-// Before 3.14, Python ends a daemon thread that wants the GIL at that time by unwinding its stack, which in C++ aborts
-// the process. These park the thread instead, as later versions do.
+// Before version 3.14, Python ends a daemon thread that wants the GIL during shutdown by unwinding its stack, which in
+// C++ aborts the process. These classes put the thread to sleep for good instead, as later versions do.
 #pragma once
 
 #include <Python.h>
 
 namespace ferry::python {
 
-// Call it once, on import.
+// Arranges to record which thread shuts Python down, since that thread must never sleep. Call this once, on import.
 void watch_for_exit();
 
 class WithGil {

@@ -1,4 +1,4 @@
-// The long calls. Each releases the GIL, and stops on Ctrl-C.
+// Opening, reading, quantizing and converting. Each call releases the GIL, and stops on Ctrl-C.
 #include <tensorferry/detail/frontend.h>
 #include "callbacks.h"
 
@@ -7,7 +7,7 @@ namespace {
 
 using namespace nb::literals;
 
-// Writes straight into a bytes object, if the size is known in advance.
+// Writes straight into a bytes object if the size is known in advance, and otherwise collects the output first.
 class BytesSink final : public Sink {
  public:
   void reserve(uint64_t size) override {
@@ -69,7 +69,7 @@ nb::tuple report_to_python(const Report& report) {
   return nb::make_tuple(report.format, tensors, files, report.bits_per_weight(), fallbacks, errors);
 }
 
-// Returns the parts of a report, and the bytes if there is no destination.
+// Returns the fields of the report, and the output's bytes if there is no destination.
 nb::tuple run_convert(const Archive& archive, nb::handle destination, nb::handle from, nb::handle on_progress) {
   Callbacks callbacks(on_progress);
   ConvertOptions options = convert_options_from(from);
@@ -82,7 +82,7 @@ nb::tuple run_convert(const Archive& archive, nb::handle destination, nb::handle
   return nb::make_tuple(report_to_python(report), sink.take());
 }
 
-// Its warnings come from the planning, which every process repeats, so only the one that `leads` gives them.
+// Every process repeats the planning and its warnings, so only the process that `leads` passes the warnings on.
 void bind_divided(nb::module_& module) {
   nb::class_<DividedConversion>(module, "DividedConversion")
       .def("__init__",

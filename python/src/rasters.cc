@@ -1,4 +1,4 @@
-// A window is (row, column, height, width) here.
+// Rasters. Python passes a window as the tuple (row, column, height, width).
 #include <nanobind/stl/variant.h>
 
 #include <algorithm>

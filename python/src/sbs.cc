@@ -1,4 +1,4 @@
-// gemma.cpp's writer. Configs cross as their metadata.
+// The SBS writer. A model's config passes between Python and C++ as metadata keys.
 #include "callbacks.h"
 
 namespace ferry::python {
@@ -15,7 +15,7 @@ sbs::ModelConfig config_from(nb::handle edits) {
   return sbs::config_from_metadata(metadata);
 }
 
-// tensorferry.sbs lets one thread in at a time.
+// This class needs no lock, since tensorferry.sbs lets only one thread call it at a time.
 class SbsWriter {
  public:
   template <class Target>

@@ -4,7 +4,7 @@
 namespace ferry::python {
 namespace {
 
-// Reads through `read(offset, size)`, which returns just that many bytes.
+// Reads by calling Python's `read(offset, size)`, which must return exactly `size` bytes.
 class CallbackSource final : public Source {
  public:
   CallbackSource(std::string name, uint64_t size, nb::callable read)

@@ -60,7 +60,7 @@ void raise_own(const char* name, const std::exception& error) {
   raise(nb::module_::import_("tensorferry._errors").attr(name).ptr(), error);
 }
 
-// OSError picks its subclass from the number.
+// OSError picks its subclass, such as FileNotFoundError, from the error number.
 void raise_system(const std::system_error& error) {
   PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), to_python(error.what())).ptr());
 }
@@ -123,7 +123,7 @@ void set_options(const OptionTable& table, const nb::dict& keywords) {
   }
 }
 
-// The module has a nanobind domain of its own, so this sees no other extension's exceptions.
+// The module has a nanobind domain of its own, so the translator sees no other extension's exceptions.
 void register_errors() { nb::register_exception_translator(translate); }
 
 nb::str to_python(std::string_view text) {

@@ -14,10 +14,10 @@ from tensorferry._limits import Limits
 from tensorferry._origin import ArchiveOpener, ArchiveOrigin, Origin, Source
 from tensorferry._tensor import Tensor
 
-_WORTH_A_MAPPING = 1 << 16  # A process may have only so many.
+_WORTH_A_MAPPING = 1 << 16  # Smaller tensors are copied, since a process may have only so many mappings.
 
 QuantizationConfig = Mapping[str, Any] | str | None
-"""Keys in place of those of a quantized checkpoint's config, as a dict or as JSON."""
+"""Keys that replace those of a quantized checkpoint's config, as a dict or as JSON."""
 
 
 class _Attachments(Mapping[str, bytes]):
@@ -42,7 +42,7 @@ class _Attachments(Mapping[str, bytes]):
 
 
 class Archive(Mapping[str, Tensor]):
-    """The tensors of a file, by name, in file order. It may be used from any thread, after a fork, and pickled."""
+    """The tensors of a file, by name, in file order. An Archive is safe across threads, forks and pickling."""
 
     def __init__(self, origin: ArchiveOrigin) -> None:
         self._open: ArchiveOrigin | None = origin
@@ -57,7 +57,7 @@ class Archive(Mapping[str, Tensor]):
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
-        """Strings, numbers, bools and lists of them."""
+        """The file's metadata, whose values are strings, numbers, bools and lists of those."""
         return self._origin.opened.metadata()
 
     @property
@@ -71,11 +71,11 @@ class Archive(Mapping[str, Tensor]):
         return _Attachments(self._origin.opened)
 
     def describe(self) -> str:
-        """What `tensorferry inspect` prints."""
+        """Returns what `tensorferry inspect` prints."""
         return self._origin.opened.describe()
 
     def close(self) -> None:
-        """Lets go of the file. Tensors that were taken from it keep it open, and arrays do not need it."""
+        """Releases the file. Tensors that were taken from the archive keep the file open, and arrays do not need it."""
         self._open = None
 
     def __getitem__(self, name: str) -> Tensor:
@@ -131,11 +131,11 @@ def open(
     which is read from its start.
 
     The format is told from the bytes. No code in the file is ever run. A raster is the tensor "image", beside any mask
-    and further pages. `parts` lists its overviews too, and the codes, palettes and scales of a quantized checkpoint or
-    a Core ML model in place of the weights that they make.
+    and further pages. With `parts`, a raster's overviews are listed too, and a quantized checkpoint or a Core ML model
+    lists its codes, palettes and scales in place of the weights that they make.
 
     `allow_inexact` opens a source whose values may come out wrong, with a warning in place of InexactError. With
-    `verify=False`, no read of its tensors checks a checksum.
+    `verify=False`, reads of the archive's tensors skip their checksums.
     """
     return Archive(origin_of(src, limits, parts, quantization_config, allow_inexact=allow_inexact, verify=verify))
 
@@ -180,7 +180,7 @@ def load(
     allow_inexact: bool = False,
     verify: bool = True,
 ) -> dict[str, Any]:
-    """Every tensor, in file order, as arrays of "numpy", "torch", "jax" or "mlx".
+    """Reads every tensor into a dict, in file order, as arrays of "numpy", "torch", "jax" or "mlx".
 
     Quantized tensors decode to f32. `dtype` casts floating and quantized tensors, and leaves integers and bools alone.
     With `copy=False` the arrays are views of the mapped file, or ValueError is raised if one cannot be; with
@@ -188,7 +188,7 @@ def load(
     `strip_prefix`, `rename` and `rename_regex` then change the names, as in `convert`. `allow_inexact` and `verify` are
     as in `open`.
 
-    On a CUDA `device`, every tensor is a copy, and "numpy", which has no arrays there, gives tensorferry's own.
+    On a CUDA `device`, every tensor is a copy. NumPy has no arrays there, so "numpy" gives tensorferry.Array objects.
     `stream` and `gpu_decode` are as in `Tensor.read`.
     """
     place, hand_over = _frameworks.destination(framework, device, stream, gpu_decode)
@@ -209,5 +209,5 @@ def load(
             tensor = Tensor(origin, stored_name)
             small = copy is None and tensor.nbytes < _WORTH_A_MAPPING
             arrays[name] = tensor._read(_core.loaded_dtype(tensor._core, wanted), place, small or copy, threads, verify)
-    # Each is dropped as it goes, so that a framework that copies never holds the model twice.
+    # Each array is dropped once it is handed over, so that a framework that copies never holds the model twice.
     return {name: hand_over(arrays.pop(name), name) for name in list(arrays)}

@@ -34,7 +34,7 @@ def dtype_name(dtype: DTypeLike) -> str | None:
 
 
 def type_name(name: object) -> str:
-    """The name of a block type or a mix, or "" for None. It takes gguf-py's enums, and llama-quantize's numbers."""
+    """Returns the name of a block type or a mix, given as text, a gguf-py enum or llama-quantize's number."""
     return "" if name is None else str(getattr(name, "name", name)).removeprefix("MOSTLY_").removeprefix("ALL_")
 
 

@@ -14,9 +14,10 @@ from tensorferry._tensor import as_archive
 
 
 class TensorDiff(NamedTuple):
-    """If the shapes differ, the five numbers are None. `relative` is `rmse` over the root mean square of A's values.
+    """The comparison of one tensor. If the shapes differ, the fields from `max_abs` to `differing` are None.
 
-    `max_abs` is infinite if a NaN or an infinity meets any other value; the next three are over the finite pairs.
+    `max_abs` is infinite if a NaN or an infinity is paired with any other value. `rmse`, `relative` and `cosine` count
+    only the finite pairs. `relative` is `rmse` divided by the root mean square of A's values.
     """
 
     name: str
@@ -34,7 +35,7 @@ class TensorDiff(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Diff:
-    """It prints as `tensorferry diff` does. `tensors` are those in both, worst first. `skipped` is not compared."""
+    """The result of `diff`, which prints as the command does. `tensors` is worst first. `skipped` was not compared."""
 
     equal: bool
     only_in_a: list[str]
@@ -51,7 +52,7 @@ class Diff:
 
 
 class VerifiedTensor(NamedTuple):
-    """`sha256` is of the stored bytes, and `decoded_sha256` of a quantized tensor's f32 values."""
+    """`sha256` is the hash of the stored bytes, and `decoded_sha256` the hash of a quantized tensor's f32 values."""
 
     name: str
     shape: tuple[int, ...]
@@ -65,7 +66,7 @@ class VerifiedTensor(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Verification:
-    """It is true if `ok`, and prints as `tensorferry verify` does. `error` is damage that is no one tensor's."""
+    """The result of `verify`, which is true if `ok`. `error` describes damage that belongs to no single tensor."""
 
     ok: bool
     format: str | None
@@ -119,12 +120,12 @@ def diff(
 ) -> Diff:
     """Compares the decoded values of two files, of any formats, in constant memory.
 
-    Each is a source, an Archive, a Raster, a dict of arrays, or one array or lazy Tensor.
+    `a` and `b` may each be a source, an Archive, a Raster, a dict of arrays, or one array or lazy Tensor.
 
     Two values differ if |a - b| > atol + rtol * |b|. NaN equals NaN, -0 equals +0, and metadata does not count. A
-    Hugging Face model is compared with a GGUF or SBS model in that one's names and layout, unless `raw`.
-    `strip_prefix`, `rename` and `rename_regex` apply to the names of `a`. The globs match a tensor's name in the
-    result, or in its source.
+    Hugging Face model that is compared with a GGUF or SBS model is first translated to that format's names and layout,
+    unless `raw` is true. `strip_prefix`, `rename` and `rename_regex` apply to the names of `a`. A glob may match a
+    tensor's name in the result, or its name in its source.
     """
     opened = [
         archive_of(src, limits, parts, quantization_config, not include and not exclude, allow_inexact)
@@ -154,7 +155,7 @@ def verify(
 ) -> Verification:
     """Checks the structure and each tensor's checksum, decodes every block, and counts NaNs and infinities.
 
-    Damage is told in the result, and is not raised. With `finite`, a NaN or an infinity is damage too.
+    Damage is reported in the result, and raises nothing. With `finite`, a NaN or an infinity is damage too.
     """
     try:
         archive = archive_of(src, limits, parts, quantization_config, not include and not exclude, allow_inexact)

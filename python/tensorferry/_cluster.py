@@ -19,14 +19,14 @@ _Outcome = tuple[list[str], dict[str, tuple[float, float, float]]]
 _PATH_OPTIONS = {name for name, placeholder in _core.convert_placeholders().items() if placeholder in ("FILE", "DIR")}
 _MOST_PLANS = 4
 
-# In a worker: planning opens every file of the source, so its tasks share one plan.
+# A worker caches the plan of each job, since planning opens every file of the source.
 _plans: dict[str, _core.DividedConversion] = {}
 _planning = threading.Lock()
 
 
 @dataclass(frozen=True)
 class _Job:
-    """What a worker needs. It stays pickled until a task runs, since to unpickle the source is to open it."""
+    """What a worker needs to plan the job. It stays pickled until a task runs, since unpickling opens the source."""
 
     name: str
     pickled: bytes = field(repr=False)  # Dask logs a failed task's arguments, and a URL may be signed.
@@ -37,7 +37,7 @@ class _Job:
                 origin, destination, keywords, make_options = pickle.loads(self.pickled)
                 options = make_options(origin.opened, **keywords)
                 _plans[self.name] = _core.DividedConversion(origin.opened, destination, options, False)
-                for name in list(_plans)[:-_MOST_PLANS]:  # Of leaders that were killed.
+                for name in list(_plans)[:-_MOST_PLANS]:  # Killed leaders leave their plans behind.
                     del _plans[name]
             return _plans[self.name]
 
@@ -57,12 +57,12 @@ def _portable(name: str, value: Any) -> Any:
 
 
 def _threads_per_task(client: Any, tasks: int) -> int:
-    """Dask runs a task on each of its threads, so a task takes more only if there are too few to go round."""
+    """Dask runs one task on each of its threads, so a task gets several threads only if there are few tasks."""
     return max(sum(map(int, client.nthreads().values())) // max(tasks, 1), 1)
 
 
 def _run(client: Any, job: _Job, sizes: dict[int, int], on_done: Callable[[int], None]) -> list[_Outcome]:
-    """The largest go first. Dask itself runs a task again if its worker dies."""
+    """Writes the shards on the cluster, largest first. Dask itself runs a task again if its worker dies."""
     indexes = sorted(sizes, key=lambda index: -sizes[index])
     keys = [f"tensorferry-{job.name}-{index}" for index in indexes]
     futures = client.map(_write_shard, indexes, key=keys, job=job)
@@ -72,7 +72,7 @@ def _run(client: Any, job: _Job, sizes: dict[int, int], on_done: Callable[[int],
         for future in import_module("distributed").as_completed(futures, loop=client.loop):
             outcomes[index_of[future.key]] = future.result()
             on_done(sizes[index_of[future.key]])
-            future.release()  # Or the death of its worker would run it again.
+            future.release()  # Otherwise Dask would run the finished task again if its worker died.
     finally:
         with contextlib.suppress(Exception):  # The cluster may be what has failed.
             client.cancel(futures)
@@ -81,7 +81,7 @@ def _run(client: Any, job: _Job, sizes: dict[int, int], on_done: Callable[[int],
 
 
 def convert(client: Any, origin: ArchiveOrigin, dst: Any, keywords: dict[str, Any], make_options: Any) -> Any:
-    """Returns the report, in the extension's form."""
+    """Runs the conversion as its leader, and returns the report as the tuple that the extension would give."""
     if not hasattr(client, "nthreads") or getattr(client, "asynchronous", False):
         raise TypeError(f"client must be a synchronous distributed.Client, not {type(client).__name__}")
     if dst is None or not origin.by_path:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Difference(NamedTuple):
-    """How far written values are from the source's. `relative` is `rmse` over the root mean square of the source's."""
+    """How far written values are from the source's. `relative` is `rmse` divided by the source's root mean square."""
 
     rmse: float
     relative: float
@@ -47,9 +47,9 @@ class Report:
     files: dict[str, int]
     bits_per_weight: float
     fallbacks: dict[str, str]
-    """For each tensor whose rows do not fit the type that was chosen for it, that type."""
+    """For each tensor that got a fallback type, the type that was chosen first, whose blocks its rows do not fill."""
     errors: dict[str, Difference]
-    """With `report=True`, for each tensor that changes its encoding. The largest relative error comes first."""
+    """With `report=True`, the error of each tensor that changes its encoding, largest relative error first."""
 
     def __repr__(self) -> str:
         size = _core.format_size(sum(self.files.values()))
@@ -173,20 +173,14 @@ def convert(
     A folder with a config.json that goes to GGUF or SBS, and a GGUF model that goes to a folder, are translated as
     models, with their configs and tokenizers, unless `raw`. `lora` is the folder of a PEFT adapter to merge.
 
-    The options are the command line's: `include` and `exclude` (a glob or several), `strip_prefix` (a text or several),
-    `rename` and `rename_regex` (a dict, or pairs), `metadata` (a dict), `max_shard_size` (bytes, or "5GB"),
-    `keep_split`, `to`, `compress`, `threads`, `dry_run`, `report` and `sync`. `limits` is a Limits. `progress` is True,
-    or a function of the bytes done and the total. With `verify=False`, the source's checksums are not checked.
+    Every flag of `tensorferry convert --help` is a keyword, such as `max_shard_size="5GB"` for --max-shard-size, and
+    `verify=False` for --no-verify. A repeatable flag takes one value or several. A flag of the form A=B, such as
+    `rename`, `tensor_type` or `metadata`, takes a dict, and all but `metadata` take a list of pairs too. `imatrix` is a
+    path, or a dict of arrays by tensor name. `limits` is a Limits. `progress` is True, or a function of the bytes done
+    and the total. `parts` and `quantization_config` are as in `open`.
 
     If the output would hold or compute something other than the source does, InexactError is raised and nothing is
-    written. With `allow_inexact`, it is written, and a warning tells each difference.
-
-    With `quantize` go `pure`, `allow_requantize`, `imatrix` (a path, or a dict of arrays by tensor name),
-    `include_weights`, `exclude_weights`, `tensor_type` (a dict from regular expressions to types, or pairs),
-    `tensor_type_file`, `output_tensor_type`, `token_embedding_type`, `leave_output_tensor` and `double_quant`.
-
-    `parts` and `quantization_config` are as in `open`. For a GeoTIFF there are `compression`, `compression_level`,
-    `predictor`, `tile_size`, `overviews`, `resampling` and `bigtiff`.
+    written. With `allow_inexact`, the output is written, and a warning describes each difference.
 
     `client` is a `distributed.Client` whose workers share a file system with this process. Each output shard is then a
     task, and the bytes are the same. If the job fails or is killed, running it again skips the finished shards.

@@ -22,7 +22,7 @@ _NVTIFF = "libnvtiff.so.0"
 
 
 class Place(NamedTuple):
-    """Where a read goes, and how."""
+    """The device that a read fills, the stream that it runs on, and whether the GPU may decode."""
 
     device: str = "cpu"
     stream: int | None = None
@@ -40,7 +40,7 @@ def _handle_of(stream: Stream) -> int:
 
 
 def _current_gpu() -> int:
-    """That of the framework in use, as with one process for each GPU."""
+    """Returns PyTorch's or CuPy's current GPU, which matters when each GPU has a process of its own."""
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         return int(torch.cuda.current_device())
     if (cupy := sys.modules.get("cupy")) and _core.cuda_device_count() > 0:
@@ -63,7 +63,7 @@ def place_of(device: object, stream: Stream = None, gpu_decode: bool = True) -> 
 
 
 def with_room(read: Callable[[], _Result]) -> _Result:
-    """If the GPU is full, frees what PyTorch and we keep there but do not use, and reads once more."""
+    """Calls `read`. If the GPU is full, frees PyTorch's caches and the library's, and calls `read` once more."""
     with contextlib.suppress(DeviceMemoryError):
         return read()
     _core.release_device_caches()
@@ -74,7 +74,7 @@ def with_room(read: Callable[[], _Result]) -> _Result:
 
 @functools.cache
 def load_nvtiff_wheel() -> None:
-    """pip puts nvTIFF where the system does not look. Once it is loaded, the extension finds it by its name."""
+    """Loads nvTIFF from its wheel, where the system does not look. The extension then finds the library by name."""
     with contextlib.suppress(OSError):
         ctypes.CDLL(_NVTIFF, os.RTLD_NOLOAD)
         return
@@ -86,7 +86,7 @@ def load_nvtiff_wheel() -> None:
 
 
 def cuda_device_count() -> int:
-    """The number of GPUs; 0 if there is no driver. It starts CUDA, which a child forked later cannot use."""
+    """Returns the number of GPUs, or 0 if there is no driver. A child forked after this call cannot use CUDA."""
     return _core.cuda_device_count()
 
 

@@ -19,7 +19,7 @@ class TruncatedError(FormatError):
 
 
 class UnsupportedError(Error):
-    """The input is sound, but tensorferry or the target cannot handle it."""
+    """The input is valid, but tensorferry or the target cannot handle it."""
 
 
 class InexactError(UnsupportedError):
@@ -27,14 +27,14 @@ class InexactError(UnsupportedError):
 
 
 class LimitError(Error):
-    """The input is past one of the Limits."""
+    """The input exceeds one of the Limits."""
 
 
 class RemoteError(Error, OSError):
     """A server refused, cannot be reached or keeps failing, or its file changed while it was being read.
 
-    `status` is the HTTP status that refused the request, or 0. For 404 it is a FileNotFoundError too, and for 401 and
-    403 a PermissionError.
+    `status` is the HTTP status with which the server refused the request, or 0. For 404 and 410 the error is also a
+    FileNotFoundError, and for 401 and 403 a PermissionError.
     """
 
     status = 0
@@ -74,11 +74,11 @@ class DeviceMemoryError(DeviceError):
 
 
 class ConversionWarning(UserWarning):
-    """Something that changes no value of the result, or a difference that `allow_inexact` has accepted."""
+    """Tells of something that changes no value of the result, or of a difference that `allow_inexact` accepted."""
 
 
 def warn(message: str) -> None:
-    """Points the warning at the first caller outside this package."""
+    """Issues a ConversionWarning that points at the first caller outside this package."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "tensorferry":
         level, frame = level + 1, frame.f_back

@@ -1,4 +1,4 @@
-"""From our arrays to each framework's, and back. No framework is imported until it is asked for."""
+"""Converts our arrays to each framework's, and back. No framework is imported until it is asked for."""
 
 import contextlib
 import importlib
@@ -25,7 +25,7 @@ def _cast(array: _core.Array, dtype: str, name: str = "array") -> _core.Array:
 
 
 def _unpacked(array: _core.Array) -> _core.Array:
-    """Types of under a byte are packed, which only PyTorch understands."""
+    """Widens the packed 4-bit and 6-bit floats to f32. Of the frameworks, only PyTorch has a packed type."""
     return _cast(array, "f32") if array.dtype.startswith(("f4_", "f6_")) else array
 
 
@@ -40,7 +40,7 @@ def to_numpy(array: _core.Array) -> NumPyArray:
 
 
 def as_numpy(array: _core.Array, dtype: Any, copy: bool | None) -> NumPyArray:
-    """NumPy's __array__ protocol."""
+    """Implements NumPy's __array__ protocol."""
     return np.array(to_numpy(array), dtype) if copy else np.asarray(to_numpy(array), dtype)
 
 
@@ -55,7 +55,7 @@ def to_torch(array: _core.Array) -> Any:
 
 
 def _narrowed(array: _core.Array, name: str, reason: str) -> _core.Array:
-    """Narrows here, where an integer out of range is an error, since the frameworks would wrap it."""
+    """Casts a 64-bit array to 32 bits. An integer out of range is an error, where the framework would wrap it."""
     warn(f"tensor {name!r} is narrowed from {array.dtype} to {_NARROWED[array.dtype]}, since {reason}")
     return _cast(array, _NARROWED[array.dtype], name)
 
@@ -79,7 +79,7 @@ def _to_mlx(array: _core.Array, name: str) -> Any:
 
 
 class Destination(NamedTuple):
-    """Where to read for a framework, and a function from an array there, and its name, to the framework's."""
+    """Where to read for a framework. `hand_over` takes an array there and its name, and returns the framework's."""
 
     place: Place
     hand_over: Callable[[_core.Array, str], Any]
@@ -91,7 +91,7 @@ def _torch_destination(device: object, stream: Stream, gpu_decode: bool) -> Dest
         target = torch.device("cpu" if device is None else device)
         is_nvidia = target.type == "cuda" and torch.version.hip is None
         if is_nvidia and not torch.cuda.is_available():
-            place_of(target)  # It knows better what is missing.
+            place_of(target)  # Its error says more precisely than PyTorch's what is missing.
         target = torch.empty(0, device=target).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise DeviceError(f"PyTorch cannot use the device {device!r}: {error}") from error
@@ -110,7 +110,7 @@ def _jax_destination(place: Place) -> Destination:
 
 
 def destination(framework: str, device: object, stream: Stream = None, gpu_decode: bool = True) -> Destination:
-    """Fails now if there can be none."""
+    """Raises an error now, before anything is read, if the framework is absent or cannot use the device."""
     if framework in ("torch", "pt", "pytorch"):
         return _torch_destination(device, stream, gpu_decode)
 
@@ -131,7 +131,7 @@ def _from_numpy(name: str, array: NumPyArray) -> _core.Tensor:
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     try:
-        untyped = array.dtype == np.dtype("V2")  # What np.load makes of bf16.
+        untyped = array.dtype == np.dtype("V2")  # np.load gives this dtype for an array that was saved as bf16.
         return _core.tensor_from_buffer(name, array, "bf16" if untyped else str(dtype_name(array.dtype)))
     except ValueError:
         raise UnsupportedError(f"tensor {name!r} has the dtype {array.dtype}, which no format holds") from None
@@ -142,7 +142,7 @@ def _is_on_cuda(value: Any) -> bool:
 
 
 def _capsule_of(value: Any, stream: int | None = None) -> Any:
-    """CUDA's memory stays where it is, and is made ready for that stream. Any other comes to the CPU."""
+    """Exports a DLPack capsule. CUDA memory stays in place, ready for `stream`. Other devices copy to the CPU."""
     on_cuda = _is_on_cuda(value)
     elsewhere = not on_cuda and hasattr(value, "__dlpack_device__") and tuple(value.__dlpack_device__()) != _CPU
     ordering = {"stream": stream or 1} if on_cuda else {}
@@ -156,7 +156,7 @@ def _capsule_of(value: Any, stream: int | None = None) -> Any:
 
 
 def borrow(name: str, value: Any) -> _core.Tensor:
-    """A tensor that reads the memory of `value`, which is any array."""
+    """Returns a tensor that reads the memory of `value`, which is any array."""
     if isinstance(value, _core.Array):
         return value._as_tensor(name)
     if isinstance(value, np.ndarray | np.generic | bool | int | float | complex):
@@ -169,7 +169,7 @@ def borrow(name: str, value: Any) -> _core.Tensor:
         value = value.dequantize() if value.is_quantized else value
         value = value.detach().resolve_conj().resolve_neg()
         value = value if value.is_cuda and _is_on_cuda(value) else value.cpu()
-    elif type(value).__module__ == "mlx.core":  # Its memory is the CPU's too, whatever device its DLPack names.
+    elif type(value).__module__ == "mlx.core":  # The CPU can read MLX's memory, whatever device DLPack names.
         mlx = sys.modules["mlx.core"]
         if value.dtype == mlx.bfloat16:
             return _core.tensor_from_buffer(name, np.asarray(value.view(mlx.uint16)), "bf16")
@@ -184,7 +184,7 @@ def borrow(name: str, value: Any) -> _core.Tensor:
 
 
 def writable(value: Any, stream: int | None) -> _core.Array:
-    """An array that is the memory of `value`, which is writable and row-major. On a GPU, it is ready for `stream`."""
+    """Wraps the memory of `value`, which must be writable and row-major. On a GPU, it is made ready for `stream`."""
     if isinstance(value, _core.Array):
         return value
     torch = sys.modules.get("torch")

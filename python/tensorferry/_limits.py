@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 
 @dataclass(frozen=True)
 class Limits:
-    """What a file may ask for. Past one of these, a call raises LimitError before it does the work.
+    """What a file may ask for. A call raises LimitError before it does work that would exceed a limit.
 
-    Each is the command line's flag of the same name, which is what the error names.
+    Each field is the command line's flag of the same name, and the error names that flag.
     """
 
     max_header_size: int = 100_000_000

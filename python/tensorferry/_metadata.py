@@ -8,7 +8,7 @@ import numpy as np
 from tensorferry import _core
 from tensorferry._arguments import dtype_name
 
-# The first that fits is used. GGUF's readers expect u32 for counts, and i32 in arrays.
+# An integer takes the first of these types that holds it. GGUF's readers expect u32 for counts, and i32 in arrays.
 _INTEGERS = {"u32": range(1 << 32), "i32": range(-(1 << 31), 1 << 31), "i64": range(-(1 << 63), 1 << 63)}
 
 
@@ -29,7 +29,7 @@ def _type_of_items(items: list[Any], in_array: bool) -> str | None:
 
 
 def _typed(value: Any) -> tuple[str, Any]:
-    """A type that holds the value exactly, and the value as the extension takes it. Anything else becomes JSON."""
+    """Returns a type that holds the value exactly, and the value in plain Python. If no type does, it gives JSON."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" and value.ndim <= 1:
         name = "f32" if value.dtype == np.float16 else dtype_name(value.dtype)
         return f"{name}{'[]' * value.ndim}", value.tolist()
@@ -45,7 +45,7 @@ def _typed(value: Any) -> tuple[str, Any]:
 
 
 def edit_for(key: str, value: Any, existing_type: str | None) -> _core.MetadataEdit:
-    """An existing key keeps its type."""
+    """Returns the edit that sets `key` to `value`. An existing key keeps its type."""
     if isinstance(value, str):
         return _core.text_edit(key, value)
     name, plain = _typed(value)

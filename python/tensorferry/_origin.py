@@ -47,14 +47,14 @@ class _SeekingReader:
             return b"".join(parts)
 
     def before_fork(self) -> None:
-        """Processes would share the position of whatever is under the object, so they read a copy of it instead."""
+        """Copies the file to a temporary one, since forked processes would share the position of the original."""
         if self._process is not None and not self._copy:
             with contextlib.suppress(OSError, ValueError), self._lock:
                 self._file.seek(0)
                 self._copy = _spooled(self._file, self)
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()  # The thread that held it did not come along.
+        self._lock = threading.Lock()  # A thread that held the old lock does not exist in the child.
 
 
 def _spooled(stream: Any, owner: object) -> IO[bytes]:
@@ -73,14 +73,14 @@ os.register_at_fork(
 
 
 def _plain_descriptor(file: Any) -> int | None:
-    """Only a plain file's descriptor has its bytes: a gzip file's, for one, has others."""
+    """Returns the descriptor of a plain file. A wrapper's, such as a gzip file's, would give other bytes."""
     file = file.file if isinstance(file, tempfile._TemporaryFileWrapper) else file
     raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file
     return raw.fileno() if type(raw) is io.FileIO and raw.readable() and raw.seekable() else None
 
 
 def anchored(path: str | os.PathLike[str]) -> str:
-    """The same place from any working folder."""
+    """Returns an absolute path, so that it is the same from any working folder. A URL is returned unchanged."""
     text = os.fsdecode(path)
     return text if _core.is_url(text) else str(Path(text).absolute())
 
@@ -89,7 +89,7 @@ _Opened = TypeVar("_Opened", bound=_core.Archive | _core.Raster, covariant=True)
 
 
 class Opener(Protocol[_Opened]):
-    """Opens a path or a Source. It can be pickled. The extension reads its `limits`, `allow_inexact` and `verify`."""
+    """A picklable function that opens a source. The extension reads its `limits`, `allow_inexact` and `verify`."""
 
     def __call__(self, place: str | _core.Source, /) -> _Opened: ...
 
@@ -108,7 +108,7 @@ class ArchiveOpener:
 
 
 class Origin(Generic[_Opened]):
-    """Something that is open, and the way to it."""
+    """An open archive or raster, with the path or the contents from which another process can open it again."""
 
     def __init__(self, source: Source, opener: Opener[_Opened]) -> None:
         self.opener = opener
@@ -160,7 +160,7 @@ class Origin(Generic[_Opened]):
         return _core.descriptor_source(descriptor, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A file travels as its path, and anything else as its contents."""
+        """Pickles a file as its path, and any other source as its contents."""
         contents = self._contents
         if isinstance(contents, _SeekingReader):
             contents = contents(0, contents.size)
@@ -177,7 +177,7 @@ ArchiveOrigin = Origin[_core.Archive]
 
 def _reopen(source: Source, opener: Opener[_Opened], stamps: object) -> Origin[_Opened]:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConversionWarning)  # They were given when it was first opened.
+        warnings.simplefilter("ignore", ConversionWarning)  # The first open has already given the warnings.
         origin = Origin(source, opener)
     if stamps is not None and origin._stamps != stamps:
         raise Error(f"{_core.without_secrets(str(source))!r} has changed since the pickled handle opened it")

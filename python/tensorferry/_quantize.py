@@ -9,12 +9,13 @@ from tensorferry._tensor import as_core
 
 
 def quantize(array: Any, encoding: str, importance: Any = None, *, threads: int | None = None) -> NumPyArray:
-    """The blocks that ggml makes of `array`, as a uint8 array whose last axis is the bytes of a row.
+    """Returns the blocks that ggml makes of `array`, as a uint8 array whose last axis is the bytes of a row.
 
     `array` is anything that `save` takes, and `encoding` a block type such as "q4_k". `importance` says how much each
     column matters: its shape is (columns,) or, for a stack of matrices, (matrices, columns).
 
-    It takes SBS's "sfp", "nuq" and "i8" too, with no scale. If their blocks run across rows, the result has one axis.
+    `encoding` may also be SBS's "sfp", "nuq" or "i8", with no scale. If the blocks run across rows, the result has one
+    axis.
     """
     columns = None if importance is None else as_core("importance", importance)
     return _frameworks.to_numpy(
@@ -23,9 +24,9 @@ def quantize(array: Any, encoding: str, importance: Any = None, *, threads: int 
 
 
 def dequantize(blocks: Any, encoding: str, dtype: DTypeLike = None, *, threads: int | None = None) -> NumPyArray:
-    """The reverse of `quantize`, for any block type. The values are f32, unless `dtype` is given.
+    """Decodes `blocks` of any block type, in the shape that `quantize` gives. The values are f32 by default.
 
-    An odd number of values in "nuq" comes back with one more.
+    An odd number of values in "nuq" comes back with one more value.
     """
     values = _core.dequantize(
         as_core("blocks", blocks), type_name(encoding), dtype_name(dtype) or "f32", thread_count(threads)

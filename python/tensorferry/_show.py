@@ -18,7 +18,7 @@ from tensorferry._tensor import Tensor
 
 
 class Histogram(NamedTuple):
-    """As numpy.histogram's, but the last bin too is without its upper edge."""
+    """Counts and edges as numpy.histogram gives them, except that the last bin also excludes its upper edge."""
 
     counts: NumPyArray
     edges: NumPyArray
@@ -26,10 +26,11 @@ class Histogram(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary:
-    """It prints as `tensorferry show` does, and in a notebook shows its picture too.
+    """The result of `show`. It prints as the command does, and in a notebook shows its picture too.
 
-    `corners` has the values in `corner_rows`, which count through all axes but the last, and `corner_columns`. `count`
-    is of the values that are not NaN, infinite or a raster's nodata; the fields from it to `histogram` describe those.
+    `corners` holds the values at `corner_rows` and `corner_columns`, where all axes but the last are flattened into
+    rows. `count` is the number of values that are not NaN, infinite or a raster's nodata. The fields from `zeros` to
+    `histogram` describe those values.
     """
 
     name: str
@@ -77,11 +78,11 @@ def show(
     progress: Progress = None,
     limits: Limits | None = None,
 ) -> Summary:
-    """A tensor's corners, statistics, histogram and picture, from one pass in constant memory. It prints nothing.
+    """Returns a tensor's corners, statistics, histogram and picture, from one pass in constant memory.
 
-    `src` is whatever `diff` takes. `tensor` is a name in it, unless it has just one.
-    The picture is a heat map, or for a raster a stretched preview of one band or three `bands`. `png` is a path to
-    write it to.
+    `src` is anything that `diff` takes. `tensor` is the tensor's name, which is not needed if `src` has only one. The
+    picture is a heat map, or for a raster a stretched preview of one band or three `bands`. `png` is a path to write
+    the picture to. Nothing is printed.
     """
     named = {src.name: src} if isinstance(src, Tensor) else src
     source = archive_of(named, limits, parts, quantization_config, allow_inexact=allow_inexact)

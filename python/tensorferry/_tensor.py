@@ -23,7 +23,7 @@ class Scheme(NamedTuple):
 
 
 def _indexed(tensor: _core.Tensor, index: Any) -> _core.Tensor:
-    """NumPy's basic indexing."""
+    """Applies NumPy's basic indexing to a lazy tensor."""
     parts = list(index) if isinstance(index, tuple) else [index]
     ellipses = [i for i, part in enumerate(parts) if part is Ellipsis]
     missing = len(tensor.shape) - sum(part is not None and part is not Ellipsis for part in parts)
@@ -56,7 +56,7 @@ def _indexed(tensor: _core.Tensor, index: Any) -> _core.Tensor:
 class Tensor:
     """A tensor in a file. Nothing is read until you ask for its values, and indexing it gives another lazy tensor.
 
-    It keeps its file open, may be used from any thread, and can be pickled.
+    A Tensor keeps its file open, may be used from any thread, and can be pickled.
     """
 
     def __init__(self, origin: ArchiveOrigin, name: str, indexes: tuple[Any, ...] = ()) -> None:
@@ -72,7 +72,7 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Row-major, as NumPy shows it, in every format."""
+        """The shape in row-major order, as NumPy shows it, in every format."""
         return self._core.shape
 
     @property
@@ -91,22 +91,22 @@ class Tensor:
 
     @property
     def encoding(self) -> str:
-        """How it is stored: its dtype, a block type such as "q4_k", or a scheme such as "gptq"."""
+        """How the tensor is stored: its dtype, a block type such as "q4_k", or a scheme such as "gptq"."""
         return self._core.encoding
 
     @property
     def nbytes(self) -> int:
-        """Its size in its encoding."""
+        """The tensor's size in its encoding."""
         return self._core.nbytes
 
     @property
     def scale(self) -> float:
-        """What reading multiplies the stored values by. Only tensors of SBS files have another than 1."""
+        """The factor by which reading multiplies the stored values. It is 1 except in SBS files."""
         return self._core.scale
 
     @property
     def scheme(self) -> Scheme | None:
-        """None unless it is a layer of a quantized checkpoint, and one that can be read."""
+        """None unless the tensor is a layer of a quantized checkpoint that can be decoded."""
         scheme = self._core.scheme
         return None if scheme is None else Scheme(*scheme)
 
@@ -121,7 +121,7 @@ class Tensor:
         gpu_decode: bool = True,
         verify: bool = True,
     ) -> _core.Array:
-        """The values, cast to `dtype` if it is given. An integer out of range raises Error.
+        """Reads the values, cast to `dtype` if it is given. An integer out of range raises Error.
 
         With `copy=False` the result is a view of the mapped file, or ValueError is raised if there can be none; with
         `copy=None` it is a view where possible. Writing to a view never changes the file.
@@ -152,7 +152,7 @@ class Tensor:
         return with_room(lambda: _core.read(self._core, wanted, thread_count(threads), place, bool(verify)))
 
     def numpy(self, dtype: DTypeLike = None, copy: bool | None = True, *, verify: bool = True) -> NumPyArray:
-        """As `read`, but a writable NumPy array. bf16 and fp8 have ml_dtypes' types."""
+        """Works as `read`, but returns a writable NumPy array. bf16 and fp8 have ml_dtypes' types."""
         return _frameworks.to_numpy(self.read(dtype, copy=copy, verify=verify))
 
     def torch(
@@ -165,12 +165,12 @@ class Tensor:
         gpu_decode: bool = True,
         verify: bool = True,
     ) -> Any:
-        """As `read`, but a PyTorch tensor, on any of its devices."""
+        """Works as `read`, but returns a PyTorch tensor, on any of PyTorch's devices."""
         place, hand_over = _frameworks.destination("torch", device, stream, gpu_decode)
         return hand_over(self._read(dtype, place, copy, verify=verify), self.name)
 
     def raw(self, *, verify: bool = True) -> _core.Array:
-        """The stored bytes, blocks untouched and with no `scale`, as a view of the mapped file, or else ValueError."""
+        """Maps the stored bytes, with blocks undecoded and `scale` not applied. Raises ValueError if it cannot."""
         view = self._core.map_bytes(bool(verify))
         if view is None:
             raise ValueError(f"tensor {self.name!r} is not stored as one run of bytes in an uncompressed file")
@@ -213,7 +213,7 @@ class Tensor:
 
 
 def as_core(name: str, value: Any) -> _core.Tensor:
-    """A lazy Tensor or any array, under that name. Nothing is copied."""
+    """Wraps a lazy Tensor or any array as the extension's tensor called `name`. Nothing is copied."""
     return value._core.renamed(name) if isinstance(value, Tensor) else _frameworks.borrow(name, value)
 
 

@@ -95,7 +95,7 @@ class TensorInfo:
     min_size: Type = Type.kI8
     scaled_softplus: bool = False
     cols_take_extra_dims: bool = False
-    """Folds [a, b, c] to a rows of b * c. By default it is a * b rows of c."""
+    """Stores the shape [a, b, c] as `a` rows of b * c columns. By default it is a * b rows of `c` columns."""
 
 
 @dataclass(slots=True)
@@ -161,8 +161,9 @@ def _alias(name: str) -> Any:
 
 
 class ModelConfig(_ModelFields):
-    """`ModelConfig()` claims no model. `ModelConfig(model, weight, wrapping)` and `ModelConfig("gemma2-2b-sfp-it")`
-    are those that gemma.cpp has built in. Any field may be given as a keyword too."""
+    """`ModelConfig()` is the config of no known model. `ModelConfig(model, weight, wrapping)` and
+    `ModelConfig("gemma2-2b-sfp-it")` give gemma.cpp's built-in configs. Any field may be given as a keyword too.
+    """
 
     __slots__ = ()
     model_name = _alias("display_name")
@@ -183,13 +184,13 @@ class ModelConfig(_ModelFields):
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, Any]) -> ModelConfig:
-        """From the metadata of an opened SBS file."""
+        """Reads the config from the metadata of an opened SBS file."""
         config = cls()
         _fill(config, metadata, "sbs.")
         return config
 
     def to_metadata(self) -> dict[str, Any]:
-        """For the `metadata` of `tensorferry.save` and `tensorferry.convert`."""
+        """Returns the config as keys for the `metadata` of `tensorferry.save` and `tensorferry.convert`."""
         return _flatten(self, "sbs.")
 
     def add_layer_config(self, layer_config: LayerConfig) -> None:
@@ -200,7 +201,7 @@ class ModelConfig(_ModelFields):
         return _architecture(self) == _architecture(other)
 
     def specifier(self) -> str:
-        """Such as "gemma2-2b-sfp-it"."""
+        """Returns gemma.cpp's name for the model, weight type and wrapping, such as "gemma2-2b-sfp-it"."""
         if self.model not in _PREFIXES or self.weight == Type.kUnknown:
             raise ValueError("only a config with a weight type, of a model that gemma.cpp runs, has a specifier")
         wrapping = f"-{_WRAPPINGS[self.wrapping]}" if self.wrapping <= PromptWrapping.GEMMA_PT else ""
@@ -208,17 +209,17 @@ class ModelConfig(_ModelFields):
 
 
 def config_from_model(model: Model) -> ModelConfig:
-    """The built-in config, as gemma.cpp's function of this name gave it."""
+    """Returns the built-in config, as gemma.cpp's function of this name gave it."""
     return ModelConfig.from_metadata(_core.sbs_config(int(model), True))
 
 
 def model_from_config(config: ModelConfig) -> Model:
-    """The built-in model of that architecture, or UNKNOWN."""
+    """Returns the built-in model that has the config's architecture, or UNKNOWN."""
     return next((model for model in Model if model and config.test_equal(config_from_model(model))), Model.UNKNOWN)
 
 
 def vit_config(config: ModelConfig) -> ModelConfig:
-    """The vision encoder, as a model of its own."""
+    """Returns the config of the vision encoder, as a model of its own."""
     vit = copy.deepcopy(config.vit_config)
     return ModelConfig(
         model_dim=vit.model_dim,
@@ -262,7 +263,7 @@ def _parse(specifier: str) -> tuple[Model, Type, PromptWrapping]:
 
 
 def _like(default: Any, value: Any) -> Any:
-    """A number becomes the field's enum, unless it is from a later gemma.cpp."""
+    """Converts a number to the enum of the field's default. A number from a later gemma.cpp stays a number."""
     return type(default)(value) if isinstance(default, IntEnum) and value in list(type(default)) else copy.copy(value)
 
 

@@ -1,4 +1,4 @@
-"""What gemma.cpp's own module tells of a file."""
+"""The SbsReader of gemma.cpp's Python module."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ class MatPtr(NamedTuple):
 
 
 class SbsReader:
-    """The config and the table of contents. For the values, use `tensorferry.open`."""
+    """Reads a file's config and table of contents. For the values, use `tensorferry.open`."""
 
     def __init__(self, path: Source) -> None:
         self._archive = _archive.open(path)
@@ -37,6 +37,8 @@ class SbsReader:
 
 
 def interleave_nuq(split: bytes | memoryview | NumPyArray, count: int) -> NumPyArray:
-    """Rearranges `count` values of NUQ from the layout of before February 2025, in which all tables come first, into
-    the bytes that `tensorferry.dequantize(blocks, "nuq")` takes."""
+    """Rearranges `count` values of old NUQ into the bytes that `tensorferry.dequantize(blocks, "nuq")` takes.
+
+    In the old layout, from before February 2025, all tables come first.
+    """
     return np.frombuffer(bytearray(_core.interleave_nuq(bytes(split), count)), np.uint8)

@@ -19,7 +19,7 @@ from tensorferry.sbs._configs import ModelConfig, TensorInfo, Type
 
 
 class CompressorMode(IntEnum):
-    """NO_TOC and WITH_TOC write the same: the method decides whether there is a table of contents."""
+    """NO_TOC and WITH_TOC behave alike: the method that writes the file decides on a table of contents."""
 
     TEST_ONLY = 0
     NO_TOC = 1
@@ -27,11 +27,11 @@ class CompressorMode(IntEnum):
 
 
 class _EmptyDataError(ValueError, IndexError):
-    """gemma.cpp raises IndexError."""
+    """Also an IndexError, since that is what gemma.cpp raises for an empty array."""
 
 
 def _row(name: str, data: Any) -> _core.Tensor:
-    """Other types than f32 are converted, as gemma.cpp does, and so need not be densely packed."""
+    """Returns `data` as a row of f32. As in gemma.cpp, other types are converted, so they may have any strides."""
     dense = True
     if not isinstance(data, np.ndarray) and hasattr(data, "__dlpack__"):
         tensor = as_core(name, data)
@@ -54,8 +54,8 @@ def _edits(config: ModelConfig) -> list[_core.MetadataEdit]:
 
 
 class SbsWriter:
-    """Each array is encoded as it is inserted, and is never changed. A call that raises adds nothing, and a file
-    appears whole or not at all.
+    """Writes an SBS file. Each array is encoded as it is inserted, and is never changed. A call that raises adds
+    nothing, and a file appears whole or not at all.
 
     `SbsWriter(path)` streams to that file; end with `write(config, tokenizer_path)`. `SbsWriter(mode)` collects in a
     temporary file; end with `write(path)` or `write_with_config(path, config)`.
@@ -81,8 +81,9 @@ class SbsWriter:
     def insert(
         self, name: str, data: Any, type: Type, tensor_info: TensorInfo | None = None, scale: float | None = None
     ) -> None:
-        """A `scale` is recorded as it is, and the data is not divided by it. With none, values beyond the range of
-        kSFP and kNUQ get one."""
+        """Adds a tensor. A given `scale` is only recorded, and the data is not divided by it. Without one, the writer
+        picks a scale for values beyond the range of kSFP and kNUQ.
+        """
         if not isinstance(type, int):
             raise TypeError(f"tensor {name!r}: the type must be a Type, such as Type.kSFP, not {type!r}")
         tensor = _row(name, data)
@@ -92,7 +93,7 @@ class SbsWriter:
         if math.prod(shape) == tensor.shape[0] and min(shape) > 0:
             tensor = tensor.reshape(shape)
         else:
-            # gemma.cpp's older writer never checked, and it does no harm in a file that stores no shapes.
+            # gemma.cpp's older writer never checked the shape, and a wrong one is harmless in a file without shapes.
             misfit = f"tensor {name!r} has {tensor.shape[0]} values, which do not fill its shape, {shape}"
             if self._mode not in (CompressorMode.TEST_ONLY, CompressorMode.NO_TOC):
                 raise ValueError(misfit)
@@ -102,11 +103,11 @@ class SbsWriter:
                 self._misfit = self._misfit or misfit
 
     def insert_sfp(self, name: str, data: Any) -> None:
-        """One row with a scale of 1, so magnitudes may be at most 1.875."""
+        """Adds one row with a scale of 1, so magnitudes may be at most 1.875."""
         self._insert_row(name, data, Type.kSFP)
 
     def insert_nuq(self, name: str, data: Any) -> None:
-        """One row with a scale of 1, so magnitudes may be at most 1.875."""
+        """Adds one row with a scale of 1, so magnitudes may be at most 1.875."""
         self._insert_row(name, data, Type.kNUQ)
 
     def insert_bf16(self, name: str, data: Any) -> None:
@@ -116,12 +117,12 @@ class SbsWriter:
         self._insert_row(name, data, Type.kF32)
 
     def add_scales(self, scales: Iterable[float]) -> None:
-        """Those of att_ein, qkv_ein, gating_ein and linear_w, layer by layer."""
+        """Adds the scales of att_ein, qkv_ein, gating_ein and linear_w, layer by layer."""
         with self._lock:
             self._writer.add_scales([float(scale) for scale in scales])
 
     def add_tokenizer(self, tokenizer_path: Path) -> None:
-        """A SentencePiece model."""
+        """Adds a SentencePiece model."""
         with self._lock:
             self._writer.add_tokenizer(os.fsdecode(tokenizer_path))
 
@@ -136,8 +137,8 @@ class SbsWriter:
     def write(self, *arguments: Any, **keywords: Any) -> int | None:
         """`write(path)` is `write_with_config(path, None)`.
 
-        `write(config, tokenizer_path)` finishes the file of `SbsWriter(path)`; "" means no tokenizer. A writer with no
-        path takes one as a third argument. It raises OSError if the file cannot be written.
+        `write(config, tokenizer_path)` finishes the file of `SbsWriter(path)`, where "" means no tokenizer. A writer
+        that was made without a path takes the path as a third argument. This form raises OSError if it cannot write.
         """
         if self._path is not None and arguments and not isinstance(arguments[0], ModelConfig):
             raise TypeError(
@@ -149,10 +150,10 @@ class SbsWriter:
         return self._write_bare(*arguments, **keywords)
 
     def write_with_config(self, path: Path, config: ModelConfig | None, *, legacy: bool = False) -> int:
-        """Writes the layout that gemma.cpp loads today, or with `legacy` that of early 2025. With no config, it writes
-        that of 2024, which has no shapes, and no scales but those of `add_scales`.
+        """Writes the layout that gemma.cpp loads today, or with `legacy` the layout of early 2025. With no config, it
+        writes the layout of 2024, which has no shapes, and no scales but those of `add_scales`.
 
-        Returns 0; or, with a warning, the system's error number if the file cannot be written.
+        Returns 0 on success. If the file cannot be written, it warns and returns the system's error number.
         """
         try:
             with self._lock:

@@ -57,7 +57,7 @@ def test_a_wrong_keyword_is_named(keywords, error, words):
 
 @pytest.mark.parametrize("call", [ferry.open, ferry.load, lambda source: ferry.convert(source, "out.gguf")])
 def test_a_repository_without_its_scheme_gets_a_hint(call):
-    with pytest.raises(FileNotFoundError, match="write hf://org/repo$"):
+    with pytest.raises(FileNotFoundError, match=r"write hf://org/repo$"):
         call("org/repo")
 
 

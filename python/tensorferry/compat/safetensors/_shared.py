@@ -33,7 +33,7 @@ def _device(device: object) -> object:
 
 
 def _in_own_memory(value: Any) -> Any:
-    """PyTorch can resize a CUDA tensor, or share it with another process, only if it allocated it."""
+    """Clones a CUDA tensor, since PyTorch can resize it or share it with a process only if PyTorch allocated it."""
     return value.clone() if getattr(value, "is_cuda", False) else value
 
 

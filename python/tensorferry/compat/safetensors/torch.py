@@ -24,7 +24,7 @@ def save(tensors: dict[str, Any], metadata: Metadata = None) -> bytes:
 
 
 def _aliases(state: dict[str, Any], preferred: Container[str] = ()) -> dict[str, str]:
-    """For each tensor whose memory another holds all of, the name of that other."""
+    """Maps the name of each tied tensor to the name of another tensor that covers all of their shared storage."""
     storages: dict[object, list[str]] = {}
     for name, tensor in sorted(state.items(), key=lambda item: (item[0] not in preferred, item[0])):
         if tensor.numel() > 0:
@@ -50,7 +50,7 @@ def save_model(model: Any, filename: Path, metadata: Metadata = None, force_cont
 def load_model(
     model: Any, filename: Path, strict: bool = True, device: str | int = "cpu", *, backend: str = "mmap"
 ) -> tuple[list[str], list[str]]:
-    """Returns the names that are missing and unexpected. One name of a tied tensor stands for them all."""
+    """Returns the missing names and the unexpected names. A tied tensor needs only one of its names in the file."""
     state = load_file(filename, device)
     aliases = _aliases(model.state_dict(), preferred=state)
     absent, unexpected = model.load_state_dict(state, strict=False)
