@@ -13,14 +13,27 @@ Array zeros(const Shape& shape) {
   return array;
 }
 
-// Copies through flat vectors, as a bridge does that knows the memory layout of neither side.
-class Baseline final : public Trip {
+// A trip that copies, and so has an array for each stage: the original, the copy that was handed over, and its copy.
+class CopyingTrip : public Trip {
  public:
-  explicit Baseline(const Array& array) : array_(array), there_(array), returned_(array) {}
+  explicit CopyingTrip(const Array& array)
+      : array_(array), there_(zeros(array.shape())), returned_(zeros(array.shape())) {}
+
+  Tensor returned() const override { return returned_.as_tensor("returned"); }
+
+ protected:
+  Array array_;
+  Array there_;
+  Array returned_;
+};
+
+// Copies through flat vectors, as a bridge does that knows the memory layout of neither side.
+class Baseline final : public CopyingTrip {
+ public:
+  using CopyingTrip::CopyingTrip;
 
   void out() override { there_ = rebuilt(array_); }
   void back() override { returned_ = rebuilt(there_); }
-  Tensor returned() const override { return returned_.as_tensor("returned"); }
 
  private:
   static Array rebuilt(const Array& array) {
@@ -29,24 +42,16 @@ class Baseline final : public Trip {
     const auto copy = std::make_shared<std::vector<float>>(flat);
     return {DType::kF32, array.shape(), reinterpret_cast<std::byte*>(copy->data()), copy};
   }
-
-  Array array_;
-  Array there_;
-  Array returned_;
 };
 
-class Memcpy final : public Trip {
+class Memcpy final : public CopyingTrip {
  public:
-  explicit Memcpy(const Array& array) : array_(array), there_(zeros(array.shape())), returned_(zeros(array.shape())) {}
+  using CopyingTrip::CopyingTrip;
 
   void out() override { std::memcpy(there_.data(), array_.data(), size_); }
   void back() override { std::memcpy(returned_.data(), there_.data(), size_); }
-  Tensor returned() const override { return returned_.as_tensor("returned"); }
 
  private:
-  Array array_;
-  Array there_;
-  Array returned_;
   size_t size_ = array_.nbytes();
 };
 
@@ -86,38 +91,25 @@ class DenseShared final : public Trip {
 // Copies to and from MLMultiArray's layout. The benchmark's rows are all multiples of 64 bytes, which aligning would
 // not pad, so the padding is added explicitly.
 template <uint64_t PaddingBytes>
-class Copied final : public Trip {
+class Copied final : public CopyingTrip {
  public:
-  explicit Copied(const Array& array)
-      : tensor_(array.as_tensor("array")),
-        layout_(MultiArrayLayout::row_major(DType::kF32, array.shape(),
-                                            array.shape().back() * sizeof(float) + PaddingBytes)),
-        there_(zeros({layout_.nbytes() / sizeof(float)})),
-        returned_(zeros(array.shape())) {}
+  explicit Copied(const Array& array) : CopyingTrip(array) { there_ = zeros({layout_.nbytes() / sizeof(float)}); }
 
   void out() override { copy_to_multi_array(tensor_, layout_, there_.bytes(), {.threads = 1}); }
   void back() override { copy_from_multi_array(layout_, there_.bytes(), returned_.bytes()); }
-  Tensor returned() const override { return returned_.as_tensor("returned"); }
 
  private:
-  Tensor tensor_;
-  MultiArrayLayout layout_;
-  Array there_;
-  Array returned_;
+  Tensor tensor_ = array_.as_tensor("array");
+  MultiArrayLayout layout_ =
+      MultiArrayLayout::row_major(DType::kF32, array_.shape(), array_.shape().back() * sizeof(float) + PaddingBytes);
 };
 
-class Cuda final : public Trip {
+class Cuda final : public CopyingTrip {
  public:
-  explicit Cuda(const Array& array) : array_(array), there_(array.to(Device::cuda())), returned_(array) {}
+  explicit Cuda(const Array& array) : CopyingTrip(array) { there_ = array.to(Device::cuda()); }
 
   void out() override { there_ = array_.to(Device::cuda()); }
   void back() override { returned_ = there_.to(Device()); }
-  Tensor returned() const override { return returned_.as_tensor("returned"); }
-
- private:
-  Array array_;
-  Array there_;
-  Array returned_;
 };
 
 template <class Kind>

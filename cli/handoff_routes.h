@@ -10,8 +10,7 @@
 
 namespace ferry::cli {
 
-// Hands one array over (`out`) and takes it back (`back`). The benchmark calls `out` several times, and then `back` as
-// many times.
+// Hands one array over (`out`) and takes it back (`back`). A run of `out` calls is followed by as many `back` calls.
 class Trip {
  public:
   virtual ~Trip() = default;

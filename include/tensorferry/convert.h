@@ -155,8 +155,7 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   /// Runs on the calling thread: before any file is made, then about every 50 ms, and last just before the commit.
   /// Throw from it to cancel the job.
   std::function<void(const Progress&)> on_progress = {};
-  /// Runs on the calling thread while the job is being planned, whenever it waits for a server. Throw from it to
-  /// cancel.
+  /// Runs on the calling thread whenever the planning of the job waits for a server. Throw from it to cancel.
   std::function<void()> poll = {};
 };
 

@@ -26,8 +26,7 @@ struct MultiArrayLayout {
   /// Returns a row-major layout, with each row padded to a multiple of `row_alignment` bytes.
   static MultiArrayLayout row_major(DType dtype, Shape shape, uint64_t row_alignment = 1);
 
-  /// Returns the bytes from the first element to the end of the last. Throws std::invalid_argument for an impossible
-  /// layout.
+  /// Counts bytes from the first element to the end of the last. Throws std::invalid_argument if the layout is wrong.
   uint64_t nbytes() const;
   bool is_dense() const;
 };

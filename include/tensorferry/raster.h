@@ -52,8 +52,7 @@ enum class MaskSource : uint8_t { kMask, kNodata, kAlpha, kNone };
 struct RasterOptions {
   /// The bands to read, counted from 0, in any order.
   std::optional<std::vector<uint32_t>> bands = {};
-  /// Casts as `ferry::read` does. Without a dtype, `scale` and `nodata_to_nan` give f32, or f64 if f32 cannot hold the
-  /// stored type.
+  /// Casts as `ferry::read` does. By default, `scale` and `nodata_to_nan` give f32, or f64 for types too wide for f32.
   std::optional<DType> dtype = {};
   /// Gives `stored * scale + offset`, with the file's own numbers for each band.
   bool scale = false;

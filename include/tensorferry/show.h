@@ -25,8 +25,7 @@ struct ShowOptions {
 };
 
 struct Summary {
-  /// Bin i counts the values from `edges[i]` up to, but not including, `edges[i + 1]`. The edges are multiples of a
-  /// power of two.
+  /// Bin i counts the values x with `edges[i] <= x < edges[i + 1]`. The edges are multiples of a power of two.
   struct Histogram {
     std::vector<double> edges = {};
     std::vector<uint64_t> counts = {};

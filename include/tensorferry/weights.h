@@ -69,8 +69,7 @@ struct Weight {
   uint64_t nbytes;
   /// The weight's index among the loader's requests. Requests for the same bytes share a slot.
   size_t slot;
-  /// The factor by which the engine must still multiply the values. It is 1 except for the stored blocks of an SBS
-  /// file.
+  /// The factor by which the engine must still multiply the values. It is 1 except for an SBS file's stored blocks.
   float scale = 1;
 };
 
