@@ -55,16 +55,14 @@ std::string unknown_word(const CLI::App& command) {
     const size_t dashes = word.find_first_not_of('-');
     if (dashes == std::string::npos || (dashes == 0 && command.get_subcommands({}).empty())) continue;
     std::vector<std::string> known;
-    if (dashes == 0) {
-      for (const CLI::App* inner : command.get_subcommands({})) known.push_back(inner->get_name());
-    } else {
-      for (const CLI::Option* option : command.get_options())
-        known.insert(known.end(), option->get_lnames().begin(), option->get_lnames().end());
-    }
+    for (const CLI::App* inner : command.get_subcommands({})) known.push_back(inner->get_name());
+    for (const CLI::Option* option : command.get_options())
+      known.insert(known.end(), option->get_lnames().begin(), option->get_lnames().end());
     const std::string typed = dashes == 0 ? without_secrets(word) : word.substr(0, word.find('='));
     const std::string meant = closest_match(typed.substr(dashes), known);
+    const bool meant_flag = command.get_option_no_throw("--" + meant) != nullptr;
     const std::string advice = meant.empty() ? fmt::format("see {} --help", full_name(command))
-                                             : fmt::format("did you mean {}{}?", dashes == 0 ? "" : "--", meant);
+                                             : fmt::format("did you mean {}{}?", meant_flag ? "--" : "", meant);
     return fmt::format("unknown {} \"{}\"; {}", dashes == 0 ? "command" : "option", typed, advice);
   }
   return {};

@@ -66,7 +66,8 @@ def option_texts(keyword: str, placeholder: str, is_repeatable: bool, value: Any
         if isinstance(value, Mapping) and "=" in placeholder:
             return list(value.items())
         return [value] if isinstance(value, str) else list(value or ())
-    text = _AS_TEXT.get(placeholder, lambda given: given)(thread_count(value) if keyword == "threads" else value)
+    value = thread_count(value) if keyword == "threads" else value
+    text = _AS_TEXT[placeholder](value) if placeholder in _AS_TEXT else value
     return [text] if text else []
 
 

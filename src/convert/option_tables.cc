@@ -180,7 +180,7 @@ void add_type_rows(OptionTableBuilder& table, ConvertOptions& options) {
   table.add_list("exclude_weights", "TEXT", options.exclude_weights,
                  "Ignore the importance matrix for names that contain this text");
   table.add_pairs("tensor_type", "REGEX=TYPE", options.tensor_type, OptionTableBuilder::kAtLast,
-                  "Give the tensors whose names match a type, such as q8_0");
+                  "Set the type of the tensors whose names match, as in attn_v=q8_0");
   table.add_text("tensor_type_file", "FILE", options.tensor_type_file,
                  "Read more REGEX=TYPE rules, separated by spaces or line breaks");
   table.add_text("output_tensor_type", "TYPE", options.output_tensor_type, "The type of output.weight");
@@ -297,13 +297,13 @@ OptionTable option_table(Limits& limits) {
 }
 
 std::string closest_match(std::string_view typed, const std::vector<std::string>& candidates) {
-  constexpr size_t kShortestAbbreviation = 3;
+  if (typed.size() < 3) return {};  // One or two letters are close to too many names.
   const std::string word = lower_case(typed);
   NearestName nearest(word);
   for (const std::string& candidate : candidates) nearest.consider(candidate);
   if (nearest.distance() <= 1) return std::string(nearest.name());
   for (const std::string& candidate : candidates) {
-    if (word.size() >= kShortestAbbreviation && candidate.starts_with(word)) return candidate;
+    if (candidate.starts_with(word)) return candidate;
   }
   // Up to about a third of the letters may be wrong.
   return nearest.distance() <= (word.size() + 2) / 3 ? std::string(nearest.name()) : "";
