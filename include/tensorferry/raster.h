@@ -125,7 +125,7 @@ class Raster {
   std::vector<double> offsets() const;
   std::vector<std::string> band_names() const;
 
-  /// Largest first.
+  /// Largest first. Throws InexactError if a damaged directory may be an overview's, and so does `overview`.
   std::vector<Size> overviews() const;
   /// Returns an overview as a raster, with a transform of its own. Throws std::invalid_argument for a wrong index.
   Raster overview(size_t index) const;

@@ -35,6 +35,7 @@ Raster open_page(const std::shared_ptr<const Source>& source, const std::optiona
   tiff::Pages pages(source, options, place ? tiff::Sidecars(*place, open_beside, options.limits) : tiff::Sidecars(),
                     tiff::Damage::Policy::kNote);
   if (page >= pages.count()) {
+    if (!pages.is_count_certain()) throw FormatError(pages.first_damage());
     fail_in<std::invalid_argument>(*source, "there is no page {}; it has {}, counted from 0", page,
                                    count_of(pages.count(), "page"));
   }
@@ -142,6 +143,7 @@ MaskSource Raster::mask_source() const {
 }
 
 std::vector<Size> Raster::overviews() const {
+  refuse_if_damaged(*state_, "which overviews the raster has");
   std::vector<Size> sizes;
   const std::vector<tiff::Level>& levels = state_->page->levels;
   for (size_t i = state_->level + 1; i < levels.size(); ++i) sizes.push_back(levels[i].image->grid().size);
@@ -149,7 +151,7 @@ std::vector<Size> Raster::overviews() const {
 }
 
 Raster Raster::overview(size_t index) const {
-  if (const size_t count = state_->page->levels.size() - state_->level - 1; index >= count) {
+  if (const size_t count = overviews().size(); index >= count) {
     fail_in<std::invalid_argument>(*state_->image().storage().source,
                                    "there is no overview {}; it has {}, counted from 0", index,
                                    count_of(count, "overview"));

@@ -46,7 +46,7 @@ Chain::Chain(std::shared_ptr<const Source> source, const OpenOptions& options, D
   // Writers both list those that hang from a page, and chain them.
   for (size_t i = 0; i < parents.size(); ++i) {  // NOLINT(modernize-loop-convert): `take` adds to it.
     const size_t owner = parents[i].first;
-    damage.attempt([&] {
+    is_whole_ &= damage.attempt([&] {
       for (uint64_t offset : parents[i].second.integers(Tag::kSubDirectories)) {
         while (offset != 0 && seen.insert(offset).second) offset = take(offset, owner);
       }

@@ -110,6 +110,29 @@ def test_a_cut_overview_leaves_the_image_readable():
         ferry.open(contents)
 
 
+@pytest.mark.parametrize("hangs_from_the_page", [False, True])
+@pytest.mark.filterwarnings("ignore:overviews, masks or pages are missing")
+def test_what_depends_on_a_damaged_directory_is_refused(hangs_from_the_page):
+    tags = {256: 1, 257: 1, 258: 8, 273: 8, 279: 1}
+    contents = handmade(tags | {330: 9999}, b"\7\0") if hangs_from_the_page else handmade(tags, b"\7\0", 9999)
+    raster = ferry.open_raster(contents)
+    assert raster.read().numpy().tolist() == [[[7]]]
+    for ask in (
+        raster.read_mask,
+        lambda: raster.read(nodata_to_nan=True),
+        lambda: raster.mask_source,
+        lambda: raster.page_count,
+        lambda: raster.overviews,
+        lambda: raster.read(overview=0),
+    ):
+        with pytest.raises(ferry.InexactError, match="a directory is damaged"):
+            ask()
+    with pytest.raises(ferry.FormatError, match="truncated"):
+        ferry.open_raster(contents, page=1)
+    accepted = ferry.open_raster(contents, allow_inexact=True)
+    assert (accepted.page_count, accepted.overviews, accepted.mask_source) == (1, [], None)
+
+
 def test_loops_and_limits():
     tags = {256: 1, 257: 1, 258: 8, 273: 8, 279: 1}
     with pytest.raises(ferry.FormatError, match="loop"):
