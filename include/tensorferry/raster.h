@@ -126,6 +126,7 @@ class Raster {
   std::vector<std::string> band_names() const;
 
   /// Largest first. Throws InexactError if a damaged directory may be an overview's, and so does `overview`.
+  /// For a URL whose TIFF has no overviews inside, the first call of either asks the server for a .ovr file.
   std::vector<Size> overviews() const;
   /// Returns an overview as a raster, with a transform of its own. Throws std::invalid_argument for a wrong index.
   Raster overview(size_t index) const;

@@ -99,9 +99,11 @@ void bind_headers(nb::class_<Raster>& raster_class) {
       .def("band_names", [](const Raster& raster) { return to_python(raster.band_names()); })
       .def("overviews",
            [](const Raster& raster) {
-             return list_of(raster.overviews(), [](Size size) { return SizePair(size.height, size.width); });
+             return list_of(without_gil([&] { return raster.overviews(); }),
+                            [](Size size) { return SizePair(size.height, size.width); });
            })
-      .def("overview", &Raster::overview);
+      .def("overview",
+           [](const Raster& raster, size_t index) { return without_gil([&] { return raster.overview(index); }); });
 }
 
 void bind_reads(nb::class_<Raster>& raster_class) {

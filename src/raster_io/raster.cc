@@ -2,6 +2,7 @@
 #include "tensorferry/raster.h"
 
 #include "base/fail.h"
+#include "base/workers.h"
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/tiff.h"
 #include "open/formats.h"
@@ -15,13 +16,15 @@
 namespace ferry {
 namespace {
 
+using OvrFiles = tiff::Pages::OvrFiles;
+
 template <class T>
 std::vector<T> per_band(const Raster& raster, std::string_view key, const T& usual) {
   return raster.metadata().get<std::vector<T>>(key).value_or(std::vector<T>(raster.shape()[0], usual));
 }
 
 Raster open_page(const std::shared_ptr<const Source>& source, const std::optional<Place>& place, uint64_t page,
-                 const OpenOptions& options) {
+                 const OpenOptions& options, OvrFiles ovr_files) {
   if (const Format& format = detect_format(*source); &format != &tiff::kFormat)
     fail_in(*source, "this is a {} file, not a TIFF; use open for it", format.name);
   const auto file = std::make_shared<Raster::State::File>();
@@ -39,11 +42,49 @@ Raster open_page(const std::shared_ptr<const Source>& source, const std::optiona
     fail_in<std::invalid_argument>(*source, "there is no page {}; it has {}, counted from 0", page,
                                    count_of(pages.count(), "page"));
   }
-  const auto contents = std::make_shared<const tiff::Page>(pages.read(page, true));
+  const auto contents = std::make_shared<const tiff::Page>(pages.read(page, ovr_files));
   file->page_count = pages.count();
   file->is_count_certain = pages.is_count_certain();
   if (!options.allow_inexact) file->damage = pages.first_damage();
+  if (contents->ovr_is_deferred) {
+    // The caller's callbacks may be gone by the time that this runs.
+    const OpenOptions later{.limits = options.limits, .allow_inexact = options.allow_inexact, .verify = options.verify};
+    file->open_with_ovr = [=] { return open_page(source, place, page, later, OvrFiles::kRead); };
+  }
   return Raster(std::make_shared<Raster::State>(Raster::State{file, contents, 0, std::nullopt}));
+}
+
+// Opens a remote TIFF, and meanwhile requests the sidecars that nearly every TIFF is searched for.
+std::shared_ptr<const Source> open_with_usual_sidecars(const Place& place, const OpenOptions& options) {
+  using tiff::Ending;
+  std::shared_ptr<const Source> source;
+  const auto request_sidecars = [&] {
+    try {
+      tiff::Sidecars(place, {}, options.limits)
+          .expect({{Ending::kName, ".aux.xml"}, {Ending::kStem, ".xml"}, {Ending::kName, ".msk"}});
+    } catch (const RemoteError&) {  // NOLINT(bugprone-empty-catch): a sidecar that is needed is requested again.
+    }
+  };
+  std::atomic<int> next_job = 0;
+  run_workers(2, options.poll, [&](const Poll&) {
+    for (int job = next_job++; job < 2; job = next_job++) {
+      if (job == 0) source = place.open();
+      if (job == 1) request_sidecars();
+    }
+  });
+  return source;
+}
+
+// Returns the state that knows all overviews. The first call for a remote TIFF without overviews looks for its .ovr.
+const Raster::State& with_overviews(const Raster::State& state) {
+  const Raster::State::File& file = *state.file;
+  if (!file.open_with_ovr) return state;
+  const Raster* known = file.with_ovr;
+  if (known == nullptr) {
+    auto opened = std::make_unique<const Raster>(file.open_with_ovr());
+    if (file.with_ovr.compare_exchange_strong(known, opened.get())) known = opened.release();
+  }
+  return known->state();
 }
 
 void refuse_if_damaged(const Raster::State& state, std::string_view unknown) {
@@ -56,13 +97,14 @@ void refuse_if_damaged(const Raster::State& state, std::string_view unknown) {
 Raster open_raster(const std::string& path, uint64_t page, const OpenOptions& options) {
   const PollScope scope(options.poll);
   const Place place = remote::locate(path, options);
-  return open_page(place.open(), place, page, options);
+  if (place.is_local()) return open_page(place.open(), place, page, options, OvrFiles::kRead);
+  return open_page(open_with_usual_sidecars(place, options), place, page, options, OvrFiles::kDefer);
 }
 
 Raster open_raster(const std::shared_ptr<const Source>& source, uint64_t page, const OpenOptions& options) {
   if (!source) throw std::invalid_argument("the source is null");
   const PollScope scope(options.poll);
-  return open_page(source, place_of(*source), page, options);
+  return open_page(source, place_of(*source), page, options, OvrFiles::kRead);
 }
 
 raster::Mask Raster::State::mask(MaskSource source) const {
@@ -143,10 +185,11 @@ MaskSource Raster::mask_source() const {
 }
 
 std::vector<Size> Raster::overviews() const {
-  refuse_if_damaged(*state_, "which overviews the raster has");
+  const State& state = with_overviews(*state_);
+  refuse_if_damaged(state, "which overviews the raster has");
   std::vector<Size> sizes;
-  const std::vector<tiff::Level>& levels = state_->page->levels;
-  for (size_t i = state_->level + 1; i < levels.size(); ++i) sizes.push_back(levels[i].image->grid().size);
+  const std::vector<tiff::Level>& levels = state.page->levels;
+  for (size_t i = state.level + 1; i < levels.size(); ++i) sizes.push_back(levels[i].image->grid().size);
   return sizes;
 }
 
@@ -156,10 +199,11 @@ Raster Raster::overview(size_t index) const {
                                    "there is no overview {}; it has {}, counted from 0", index,
                                    count_of(count, "overview"));
   }
-  const size_t level = state_->level + 1 + index;
-  const auto [down, across] = state_->page->reduction(level);
-  return Raster(std::make_shared<State>(
-      State{state_->file, state_->page, level, tiff::reduced(state_->page->metadata, down, across)}));
+  const State& state = with_overviews(*state_);
+  const size_t level = state.level + 1 + index;
+  const auto [down, across] = state.page->reduction(level);
+  return Raster(
+      std::make_shared<State>(State{state.file, state.page, level, tiff::reduced(state.page->metadata, down, across)}));
 }
 
 Tensor Raster::tensor() const {

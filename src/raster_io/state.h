@@ -1,5 +1,8 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
+
 #include "base/limits.h"
 #include "formats/tiff/pages.h"
 #include "raster/masks.h"
@@ -15,6 +18,11 @@ struct Raster::State {
     uint64_t page_count = 0;
     bool is_count_certain = true;
     std::string damage;  // Why a directory could not be read, unless the caller has accepted that.
+    // For a remote page whose .ovr file is deferred: opens the page again, with that file's overviews.
+    std::function<Raster()> open_with_ovr;
+    mutable std::atomic<const Raster*> with_ovr = nullptr;  // The result, owned. A mutex would not survive a fork.
+
+    ~File() { delete with_ovr.load(); }
   };
 
   std::shared_ptr<const File> file;

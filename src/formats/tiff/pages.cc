@@ -165,7 +165,7 @@ Pages::Tags Pages::tags_of(const Start& start, std::string label) {
   return tags;
 }
 
-Page Pages::read(size_t index, bool with_overviews) {
+Page Pages::read(size_t index, OvrFiles ovr_files) {
   const Start& start = *(std::ranges::upper_bound(starts_, index, {}, &Start::page) - 1);
   auto [main, full, metadata] = tags_of(start, index == 0 ? "" : fmt::format("page {}", index));
   full.frame_offset = (index - start.page) * start.frame_bytes;
@@ -175,14 +175,17 @@ Page Pages::read(size_t index, bool with_overviews) {
     for (const Directory& directory : chain_.companions(main)) companions.add(directory, false);
   }
   const bool wants_mask = index == 0 && !companions.has_mask();
-  const bool wants_overviews = index == 0 && with_overviews && !companions.has_overviews();
+  const bool lacks_overviews = index == 0 && !companions.has_overviews();
+  const bool is_deferred = lacks_overviews && ovr_files == OvrFiles::kDefer;
+  const bool with_overviews = ovr_files != OvrFiles::kSkip && !is_deferred;
+  const bool wants_overviews = lacks_overviews && with_overviews;
   expect_sidecars(metadata, wants_mask, wants_overviews);
   apply_sidecars(index, full, metadata);
   if (wants_overviews) add_overview_files("", false, companions);
   if (wants_mask) add_mask_file(full, companions);
   if (wants_mask && with_overviews && companions.has_mask()) add_overview_files(".msk", true, companions);
   std::vector<Level> levels = companions.levels(index, metadata);
-  return {std::move(levels), std::move(metadata)};
+  return {std::move(levels), std::move(metadata), is_deferred};
 }
 
 // On a server, this makes one round trip of the looks that the TIFF's own tags leave a use for.

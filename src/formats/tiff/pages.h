@@ -23,6 +23,7 @@ struct Level {
 struct Page {
   std::vector<Level> levels;  // The image, then its overviews, largest first.
   Metadata metadata;
+  bool ovr_is_deferred = false;  // A .ovr file may hold overviews, and has not been looked for.
 
   // How many times as large the pixels of a level are as those of the image, down and across.
   std::pair<double, double> reduction(size_t level) const;
@@ -36,8 +37,9 @@ class Pages {
   bool is_count_certain() const { return chain_.is_whole(); }
   const std::string& first_damage() const { return damage_.first(); }
 
-  // Without `with_overviews`, those in a file of their own are not looked for.
-  Page read(size_t index, bool with_overviews);
+  // When `read` looks for a .ovr file, if the TIFF has no overviews inside it.
+  enum class OvrFiles : uint8_t { kSkip, kRead, kDefer };
+  Page read(size_t index, OvrFiles ovr_files);
 
  private:
   class Companions;

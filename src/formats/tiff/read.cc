@@ -84,13 +84,14 @@ Archive open(const OpenContext& context) {
               Damage::Policy::kRefuse);
   Archive archive;
   PageLister lister(context, archive);
-  const Page first = pages.read(0, options.parts);
+  const Pages::OvrFiles ovr_files = options.parts ? Pages::OvrFiles::kRead : Pages::OvrFiles::kSkip;
+  const Page first = pages.read(0, ovr_files);
   lister.add(0, first);
   if (const raster::ImagePtr& key = first.levels[0].color_key)
     edit_details(archive).mask = raster::image_tensor(kMaskName, key);
   for (size_t index = 1; index < pages.count(); ++index) {
     try {
-      lister.add(index, pages.read(index, options.parts));
+      lister.add(index, pages.read(index, ovr_files));
     } catch (const UnsupportedError&) {
       archive.skipped.push_back({part_prefix(index, 0) + kImageName, "a page whose samples no dtype holds", true});
     }

@@ -146,6 +146,19 @@ def test_a_cog_on_a_server_costs_three_more_requests(web):
     assert sorted(request.path for request in web.requests) == ["/in.tif", "/in.tif.aux.xml", "/in.tif.msk", "/in.xml"]
 
 
+def test_a_server_is_asked_for_overviews_when_they_are_first_wanted(web):
+    rasters.write("in.tif", PIXELS)
+    with rasterio.Env(TIFF_USE_OVR=True), rasters.open_gdal("in.tif", "r+") as file:
+        file.build_overviews([2, 4])
+    raster = ferry.open_raster(f"{web.url}/in.tif")
+    assert "/in.tif.ovr" not in [request.path for request in web.requests]
+    web.reset()
+    assert raster.overviews == [(20, 30), (10, 15)]
+    assert_array_equal(raster.read(overview=1), rasters.read("in.tif", 1))
+    assert {request.path for request in web.requests} == {"/in.tif.ovr"}
+    assert ferry.open_raster(f"{web.url}/in.tif", overview=0).overviews == [(10, 15)]
+
+
 def test_in_a_large_folder():
     for number in range(1001):
         Path(str(number)).touch()

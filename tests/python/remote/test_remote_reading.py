@@ -171,6 +171,19 @@ def test_inspecting_takes_at_most_two_requests(web, count):
     assert web.bytes_sent < 200_000
 
 
+def test_a_raster_and_its_sidecars_are_requested_together(web):
+    rasters.write("in.tif", rasters.random_pixels((1, 64, 64), "u1"))
+    all_four = threading.Barrier(4, timeout=10)
+
+    def once_all_have_come(request):
+        all_four.wait()
+        return web.usual(request)
+
+    web.answer = once_all_have_come
+    assert ferry.open_raster(f"{web.url}/in.tif").epsg == 32633
+    assert len(web.requests) == 4
+
+
 @pytest.mark.parametrize(("bands", "dtype"), [(1, "u1"), (3, "u1"), (4, "f4")])
 def test_a_window_takes_at_most_three_requests(web, bands, dtype):
     write_cog(pixels := rasters.random_pixels((bands, 2048, 2048), dtype))
