@@ -379,3 +379,18 @@ def test_a_data_array_does_not_shed_its_files_mask():
 def test_bands_that_come_last_are_not_written_sideways(shape):
     with pytest.raises(ferry.InexactError, match="transpose it"):
         ferry.save_raster("out.tif", np.zeros(shape, "u2"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("geo.espg", 32633), ("geo.extra_samples", [0, 2]), ("geo.colormap", [0] * 48), ("geo.photometric", "white")],
+)
+def test_metadata_that_gives_pixels_their_meaning_is_not_left_out(key, value):
+    with pytest.raises(ferry.InexactError, match=key):
+        ferry.save_raster(None, STACK.astype("i2"), metadata={key: value})
+
+
+def test_the_tags_of_bands_that_are_not_written_are_only_warned_of():
+    with pytest.warns(ferry.ConversionWarning, match=r"geo\.photometric.*geo\.band\.2\.NAME"):
+        ferry.save_raster("out.tif", STACK[0], metadata={"geo.photometric": "rgb", "geo.band.2.NAME": "blue"})
+    assert_array_equal(rasters.read("out.tif")[0], STACK[0])

@@ -99,15 +99,29 @@ uint32_t color_bands(size_t photometric) {
   return photometric == kSeparated ? 4 : photometric == kRgb || photometric > kSeparated ? 3 : 1;
 }
 
+// The metadata keys that the output does not get.
+struct LeftOut {
+  std::vector<std::string> descriptive;  // The pixels mean the same without these.
+  std::vector<std::string> essential;    // These may have placed, masked or coloured the pixels.
+
+  void add(std::string key, bool is_essential) { (is_essential ? essential : descriptive).push_back(std::move(key)); }
+};
+
+// Whether a key only describes the image. An unknown key may be a misspelling of one that does more.
+bool is_descriptive(std::string_view key) {
+  constexpr std::string_view kPrefixes[] = {"geo.band.", "geo.domain.", "geo.tiff.", "geo.exif.", "geo.gps."};
+  return std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return key.starts_with(prefix); });
+}
+
 void write_colors(const Metadata& metadata, uint32_t bands, const RowFormat& rows, Description& description,
-                  std::vector<std::string>& left_out) {
+                  LeftOut& left_out) {
   const std::vector<uint16_t> map = full_color_map(list_of<uint16_t>(metadata, key::kColorMap), rows.type);
   const std::optional<std::string> given = metadata.get<std::string>(key::kPhotometric);
   size_t code = !map.empty() ? kPalette : bands == 3 && rows.dtype == DType::kU8 ? kRgb : kMinIsBlack;
   if (given) code = static_cast<size_t>(std::ranges::find(kPhotometricNames, lower_case(*given)) - kPhotometricNames);
-  if (code == std::size(kPhotometricNames) || kPhotometricNames[code].empty() || code == kMask ||
-      color_bands(code) > bands || (code == kPalette && map.empty())) {
-    left_out.emplace_back(key::kPhotometric);
+  const bool is_unknown = code == std::size(kPhotometricNames) || kPhotometricNames[code].empty();
+  if (is_unknown || code == kMask || color_bands(code) > bands || (code == kPalette && map.empty())) {
+    left_out.add(key::kPhotometric, is_unknown);
     code = kMinIsBlack;
   }
   Entries& entries = description.of_every_level;
@@ -115,11 +129,12 @@ void write_colors(const Metadata& metadata, uint32_t bands, const RowFormat& row
   if (code == kYCbCr) entries[Tag::kSubsampling] = short_entry(1, 2);
   description.is_palette = !map.empty() && color_bands(code) == 1;  // As GDAL has it.
   if (description.is_palette) add_numbers(entries, Tag::kColorMap, map);
-  if (!description.is_palette && metadata.find(key::kColorMap) != nullptr) left_out.emplace_back(key::kColorMap);
+  if (!description.is_palette && metadata.contains(key::kColorMap))
+    left_out.add(key::kColorMap, color_bands(code) == 1);
 
   std::vector<uint16_t> extra = list_of<uint16_t>(metadata, key::kExtraSamples);
   if (extra.size() != bands - color_bands(code) || std::ranges::any_of(extra, [](uint16_t kind) { return kind > 2; })) {
-    if (std::ranges::count(extra, 0) != std::ssize(extra)) left_out.emplace_back(key::kExtraSamples);
+    if (std::ranges::count(extra, 0) != std::ssize(extra)) left_out.add(key::kExtraSamples, true);
     extra.assign(bands - color_bands(code), 0);
   }
   add_numbers(entries, Tag::kExtraSamples, extra);
@@ -130,7 +145,7 @@ void write_colors(const Metadata& metadata, uint32_t bands, const RowFormat& row
 
 Description write_metadata(const Metadata& metadata, uint32_t bands, const RowFormat& rows, const Leniency& leniency) {
   Description description;
-  std::vector<std::string> left_out;
+  LeftOut left_out;
   write_colors(metadata, bands, rows, description, left_out);
   if (const std::optional<Number> nodata = nodata_of(metadata)) {
     description.of_every_level[Tag::kNodata] =
@@ -151,11 +166,16 @@ Description write_metadata(const Metadata& metadata, uint32_t bands, const RowFo
   if (const std::string xml = write_gdal_xml(rest, bands); !xml.empty()) entries[Tag::kGdalMetadata] = text_entry(xml);
 
   for (const auto& [key, value] : rest) {
-    if (std::ranges::count(kKeysWithTags, key) == 0 && !is_gdal_xml_key(key, bands)) left_out.push_back(key);
+    if (std::ranges::count(kKeysWithTags, key) == 0 && !is_gdal_xml_key(key, bands))
+      left_out.add(key, !is_descriptive(key));
   }
-  if (!left_out.empty())
-    warn(leniency.on_warning, "this metadata is unknown, or does not fit the image, and is left out: {}",
-         quote_some(left_out));
+  if (!left_out.essential.empty()) {
+    inexact(leniency, "this metadata is unknown, or does not fit the image, and is left out: {}; correct or remove it",
+            quote_some(left_out.essential));
+  }
+  if (!left_out.descriptive.empty())
+    warn(leniency.on_warning, "these tags do not fit the image, and are left out: {}",
+         quote_some(left_out.descriptive));
   return description;
 }
 
