@@ -234,6 +234,38 @@ def test_overviews_of_measurements_are_averaged():
     )
 
 
+@pytest.mark.parametrize("kind", ["spaced", "consecutive", "by frequency", "by region", "thousands"])
+def test_many_finely_mixed_classes_are_not_averaged(kind):
+    random, shape = np.random.default_rng(0), (64, 1024)
+    shares = random.lognormal(size=40)
+    labels = {
+        "spaced": random.integers(1, 101, shape) * 10,
+        "consecutive": random.integers(0, 150, shape),
+        "by frequency": random.zipf(1.2, shape) % 150,
+        "by region": random.choice(40, shape, p=shares / shares.sum()) + np.arange(1024) // 256 * 100,
+        "thousands": random.integers(0, 3000, shape) * 7,
+    }[kind].astype("u2")
+    assert ferry.save_raster(None, labels, overviews=1) == ferry.save_raster(
+        None, labels, overviews=1, resampling="mode"
+    )
+
+
+@pytest.mark.parametrize("kind", ["hills", "stretched", "clouded", "speckle", "sensor noise"])
+def test_imagery_of_whole_numbers_is_averaged(kind):
+    random, shape = np.random.default_rng(0), (64, 1024)
+    hills = 120 + 90 * np.sin(np.arange(1024) / 70) + random.normal(0, 7, shape)
+    pixels = {
+        "hills": hills,
+        "stretched": hills.round() * 257,
+        "clouded": (hills * 1.4).clip(0, 255),
+        "speckle": random.rayleigh(90, shape),
+        "sensor noise": random.normal(900, 25, shape),
+    }[kind].astype("u2")
+    assert ferry.save_raster(None, pixels, overviews=1) == ferry.save_raster(
+        None, pixels, overviews=1, resampling="average"
+    )
+
+
 @pytest.mark.parametrize("crs", ["EPSG:2263", "+proj=laea +lat_0=3 +lon_0=7 +ellps=GRS80"])
 @pytest.mark.parametrize("engine", ["rasterio", "tensorferry"])
 def test_a_data_array_is_written_by_its_names_with_its_georeferencing(engine, crs):
