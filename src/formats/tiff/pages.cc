@@ -8,6 +8,7 @@
 #include "base/limits.h"
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/parts.h"
+#include "formats/tiff/sidecars/erdas.h"
 #include "formats/tiff/sidecars/placing_files.h"
 #include "formats/tiff/sidecars/sensor_files.h"
 #include "formats/tiff/stacks.h"
@@ -215,12 +216,8 @@ void Pages::apply_sidecars(size_t index, const Storage& storage, Metadata& metad
   }
   pam_->apply(index, storage, metadata);
   if (index != 0 || !is_local || pam_->exists()) return;
-  if (const std::optional<std::string> aux = erdas_georeferencing(sidecars_)) {
-    inexact(leniency,
-            "{}: the raster's georeferencing is in this Erdas file, which is not read; `gdal_translate` moves it into "
-            "the TIFF",
-            printable(*aux));
-  }
+  if (const std::optional<ErdasAux> aux = read_erdas_aux(sidecars_, storage.grid))
+    aux->apply(storage.rows.dtype, leniency, metadata);
 }
 
 // GDAL heeds a .msk only if its metadata says which bands it is for.

@@ -164,7 +164,7 @@ struct Packer {
 
 void check_destination(const Layout& layout, const std::string& path, const ConvertOptions& options) {
   if (const auto* packer = layout.pack.target<Packer>())
-    check_kept_sidecars(path, packer->metadata, Leniency::of(options));
+    check_kept_sidecars(path, *packer->plan, packer->metadata, Leniency::of(options));
 }
 
 void check_options(const CogOptions& options) {

@@ -354,3 +354,31 @@ def test_an_erdas_file_counts_only_if_gdal_would_take_its_georeferencing():
     write_plain("in.tiff")
     rasters.write("in.aux", PIXELS, DEPENDENT_FILE="in.tiff", crs="EPSG:32610", **options)
     assert_as_in_gdal("in.tif")
+
+
+def write_erdas(pixels=PIXELS, **options):
+    options = {"driver": "HFA", "AUX": "YES", "DEPENDENT_FILE": "in.tif", "crs": None, "transform": None, **options}
+    rasters.write("in.aux", pixels, **options)
+    Path("in.aux.aux.xml").unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("rows", [40, 39], ids=["its own", "of another size"])
+def test_band_names_and_nodata_in_an_erdas_file(rows, here):
+    rasters.write("in.tif", PIXELS, nodata=5)
+    write_erdas(PIXELS[:, :rows], nodata=3)
+    with rasters.open_gdal("in.aux", "r+") as file:
+        file.descriptions = "red", "green"
+    assert_as_in_gdal("in.tif")
+    assert ferry.open_raster("in.tif").nodata == (3 if rows == 40 else 5)
+    assert_as_in_gdal("in.tif", convert("in.tif", here / "out.tif"))
+
+
+def test_an_erdas_file_neither_hides_a_palette_nor_overrides_a_new_tiff():
+    write_erdas(nodata=3)
+    with pytest.raises(ferry.InexactError, match="another nodata value"):
+        ferry.save_raster("in.tif", PIXELS)
+    ferry.save_raster("in.tif", PIXELS, nodata=3)
+    with rasters.open_gdal("in.aux", "r+") as file:
+        file.write_colormap(1, {0: (1, 2, 3, 255), 1: (200, 100, 50, 255)})
+    with pytest.raises(ferry.InexactError, match="colour table"):
+        ferry.open_raster("in.tif")

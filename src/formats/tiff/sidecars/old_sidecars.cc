@@ -7,10 +7,12 @@
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/geo/keys.h"
 #include "formats/tiff/geo/wkt.h"
+#include "formats/tiff/sidecars/erdas.h"
 #include "formats/tiff/sidecars/placing_files.h"
 #include "formats/tiff/sidecars/sensor_files.h"
 #include "formats/tiff/sidecars/sidecars.h"
 #include "io/paths.h"
+#include "raster/sample.h"
 
 namespace ferry::tiff {
 namespace {
@@ -101,7 +103,8 @@ std::vector<std::string> stale_sidecars(const std::string& path) {
   return paths;
 }
 
-void check_kept_sidecars(const std::string& path, const Metadata& written, const Leniency& leniency) {
+void check_kept_sidecars(const std::string& path, const CogPlan& plan, const Metadata& written,
+                         const Leniency& leniency) {
   const Sidecars kept = sidecars_of(path, stale_sidecars(path));
   const auto refuse = [&](std::string_view file, std::string_view what) {
     inexact(leniency,
@@ -134,7 +137,12 @@ void check_kept_sidecars(const std::string& path, const Metadata& written, const
       (written.contains(key::kRpcs) || (!written.contains(key::kTransform) && !has_points && is_foreign())))
     refuse("RPC file", "sensor model");
 
-  if (erdas_georeferencing(kept)) refuse("Erdas .aux", "place");
+  const std::optional<ErdasAux> aux = read_erdas_aux(kept, plan.levels[0]);
+  const auto changes_nodata = [&](const ErdasAux::Band& band) {
+    return band.nodata && (!plan.nodata || raster::as_double(*plan.nodata) != band.nodata);
+  };
+  if (aux && aux->has_georeferencing) refuse("Erdas .aux", "place");
+  if (aux && std::ranges::any_of(aux->bands, changes_nodata)) refuse("Erdas .aux", "nodata value");
 }
 
 }  // namespace ferry::tiff

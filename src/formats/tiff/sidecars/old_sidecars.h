@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "formats/tiff/cog.h"
 #include "tensorferry/metadata.h"
 
 namespace ferry::tiff {
@@ -13,6 +14,7 @@ namespace ferry::tiff {
 std::vector<std::string> stale_sidecars(const std::string& path);
 
 // Refuses to write a TIFF with that metadata to `path` if a sidecar that is not stale would change its georeferencing.
-void check_kept_sidecars(const std::string& path, const Metadata& written, const Leniency& leniency);
+void check_kept_sidecars(const std::string& path, const CogPlan& plan, const Metadata& written,
+                         const Leniency& leniency);
 
 }  // namespace ferry::tiff

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <pugixml.hpp>
 
-#include "base/bytes.h"
 #include "formats/tiff/geo/epsg.h"
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/geo/keys.h"
@@ -141,37 +140,6 @@ void read_world_file(const Sidecars& sidecars, const Leniency& leniency, Metadat
             invalid);
 }
 
-// The first bytes of the data of an Erdas file's node of that name. Each node starts with the offsets of the next, the
-// previous, its parent, its first child and its data, then the size of its data and its name.
-std::optional<std::string> erdas_node(const Source& source, std::string_view name) {
-  constexpr uint64_t kMostBytes = 4096;
-  constexpr size_t kNameOffset = 24;
-  constexpr size_t kMostNodes = 1 << 16;
-  const auto read = [&](uint64_t offset, uint64_t size) {
-    return offset != 0 && offset + size <= source.size() ? read_string(source, offset, size) : std::string(size, '\0');
-  };
-  const auto word = [](const std::string& bytes, size_t at) { return uint64_t{load<uint32_t>(&bytes_of(bytes)[at])}; };
-  std::vector<uint64_t> pending{word(read(word(read(16, 4), 0), 12), 8)};
-  for (size_t visits = 0; !pending.empty() && visits < kMostNodes; ++visits) {
-    const std::string node = read(pending.back(), kNameOffset + name.size() + 1);
-    pending.pop_back();
-    if (node.back() == '\0' && node.substr(kNameOffset, name.size()) == name)
-      return read(word(node, 16), std::min(word(node, 20), kMostBytes));
-    for (const uint64_t next : {word(node, 0), word(node, 12)}) {
-      if (next != 0) pending.push_back(next);
-    }
-  }
-  return std::nullopt;
-}
-
-// An .aux names the image that it is for, after a count and an offset. GDAL takes it for another only if that is gone.
-bool is_for_other_image(const Source& aux, const Sidecars& sidecars) {
-  constexpr size_t kNameOffset = 8;
-  const std::string data = erdas_node(aux, "DependentFile").value_or("");
-  if (data.size() <= kNameOffset) return false;
-  return sidecars.is_other_file(data.substr(kNameOffset, data.find('\0', kNameOffset) - kNameOffset));
-}
-
 }  // namespace
 
 void read_placing_file(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
@@ -193,25 +161,9 @@ void read_esri_metadata(const Sidecars& sidecars, Metadata& metadata) {
     set_system(metadata, epsg ? fmt::format("EPSG:{}", *epsg) : system);
 }
 
-std::optional<std::string> erdas_georeferencing(const Sidecars& sidecars) {
-  for (const Ending::Base base : {Ending::kStem, Ending::kName}) {
-    const std::shared_ptr<const Source> aux = sidecars.open({base, ".aux"});
-    if (!is_erdas_aux(aux) || is_for_other_image(*aux, sidecars)) continue;
-    for (const std::string_view name : {"Map_Info", "MapToPixelXForm", "Projection"}) {
-      if (erdas_node(*aux, name)) return aux->name();
-    }
-  }
-  return std::nullopt;
-}
-
 bool has_raster_tab(const Sidecars& sidecars) {
   const std::optional<Sidecars::Text> file = sidecars.read({Ending::kStem, ".tab"});
   return file && is_raster_tab(lower_case(file->contents));
-}
-
-bool is_erdas_aux(const std::shared_ptr<const Source>& source) {
-  constexpr std::string_view kSignature = "EHFA_HEADER_TAG";
-  return source && source->size() > kSignature.size() && read_string(*source, 0, kSignature.size()) == kSignature;
 }
 
 }  // namespace ferry::tiff

@@ -12,12 +12,7 @@ void read_placing_file(const Sidecars& sidecars, const Leniency& leniency, Metad
 // The code of a coordinate system, from Esri's metadata.
 void read_esri_metadata(const Sidecars& sidecars, Metadata& metadata);
 
-// The name of an Erdas .aux that holds georeferencing, which GDAL lets win over the TIFF's own. It is not parsed.
-std::optional<std::string> erdas_georeferencing(const Sidecars& sidecars);
-
 // Whether there is a .tab, and it is a raster's and not a table of vectors.
 bool has_raster_tab(const Sidecars& sidecars);
-// `source` may be null.
-bool is_erdas_aux(const std::shared_ptr<const Source>& source);
 
 }  // namespace ferry::tiff
