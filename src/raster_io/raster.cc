@@ -35,7 +35,7 @@ Raster open_page(const std::shared_ptr<const Source>& source, const std::optiona
     if (!file->version.empty()) file->version += fmt::format("; {} {}", name, sidecar->version());
     return sidecar;
   };
-  tiff::Pages pages(source, options, place ? tiff::Sidecars(*place, open_beside, options.limits) : tiff::Sidecars(),
+  tiff::Pages pages(source, options, place ? tiff::Sidecars(*place, open_beside, options) : tiff::Sidecars(),
                     tiff::Damage::Policy::kNote);
   if (page >= pages.count()) {
     if (!pages.is_count_certain()) throw FormatError(pages.first_damage());
@@ -60,7 +60,7 @@ std::shared_ptr<const Source> open_with_usual_sidecars(const Place& place, const
   std::shared_ptr<const Source> source;
   const auto request_sidecars = [&] {
     try {
-      tiff::Sidecars(place, {}, options.limits)
+      tiff::Sidecars(place, {}, options)
           .expect({{Ending::kName, ".aux.xml"}, {Ending::kStem, ".xml"}, {Ending::kName, ".msk"}});
     } catch (const RemoteError&) {  // NOLINT(bugprone-empty-catch): a sidecar that is needed is requested again.
     }

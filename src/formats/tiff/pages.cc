@@ -12,7 +12,6 @@
 #include "formats/tiff/sidecars/placing_files.h"
 #include "formats/tiff/sidecars/sensor_files.h"
 #include "formats/tiff/stacks.h"
-#include "io/sources.h"
 #include "raster/masks.h"
 
 namespace ferry::tiff {
@@ -35,11 +34,6 @@ std::optional<Storage> storage_if_supported(const Directory& directory) try {
   return Storage(directory, fmt::format("the directory at byte {}", directory.offset()));
 } catch (const UnsupportedError&) {
   return std::nullopt;
-}
-
-// `source` may be null.
-bool is_tiff(const std::shared_ptr<const Source>& source) {
-  return source && starts_tiff(read_string(*source, 0, std::min<uint64_t>(source->size(), 16)));
 }
 
 std::vector<Ending> placing_endings(const Sidecars& sidecars) {
@@ -222,8 +216,8 @@ void Pages::apply_sidecars(size_t index, const Storage& storage, Metadata& metad
 
 // GDAL heeds a .msk only if its metadata says which bands it is for.
 void Pages::add_mask_file(const Storage& full, Companions& companions) {
-  const std::shared_ptr<const Source> source = sidecars_.open({Ending::kName, ".msk"});
-  if (!is_tiff(source)) return;
+  const std::shared_ptr<const Source> source = sidecars_.open_tiff({Ending::kName, ".msk"});
+  if (!source) return;
   damage_.attempt([&] {
     Chain chain(source, options_, damage_);
     if (chain.page(0).text(Tag::kGdalMetadata).find("INTERNAL_MASK_FLAGS_") == std::string::npos) return;
@@ -240,8 +234,8 @@ void Pages::add_overview_files(std::string ending, bool of_mask, Companions& com
   constexpr int kMostFiles = 16;
   for (int i = 0; i < kMostFiles; ++i) {
     ending += ".ovr";
-    const std::shared_ptr<const Source> source = sidecars_.open({Ending::kName, ending});
-    if (!is_tiff(source)) return;
+    const std::shared_ptr<const Source> source = sidecars_.open_tiff({Ending::kName, ending});
+    if (!source) return;
     size_t images = 0;
     damage_.attempt([&] {
       Chain chain(source, options_, damage_);

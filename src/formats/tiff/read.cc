@@ -80,7 +80,7 @@ std::function<std::vector<Tensor>()> overview_opener(const OpenContext& context)
 Archive open(const OpenContext& context) {
   const OpenOptions& options = context.options;
   Pages pages(context.source, options,
-              context.place ? Sidecars(*context.place, context.open_file, options.limits) : Sidecars(),
+              context.place ? Sidecars(*context.place, context.open_file, options) : Sidecars(),
               Damage::Policy::kRefuse);
   Archive archive;
   PageLister lister(context, archive);

@@ -382,3 +382,28 @@ def test_an_erdas_file_neither_hides_a_palette_nor_overrides_a_new_tiff():
         file.write_colormap(1, {0: (1, 2, 3, 255), 1: (200, 100, 50, 255)})
     with pytest.raises(ferry.InexactError, match="colour table"):
         ferry.open_raster("in.tif")
+
+
+@pytest.mark.parametrize("sidecar", ["A.tif.msk", "A.tif.ovr", "A.tfw"])
+def test_a_sidecar_whose_stem_is_in_another_case(sidecar):
+    write_plain("A.tif")
+    if Path("a.tif").exists():
+        pytest.skip("the file system ignores case")
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False, TIFF_USE_OVR=True), rasters.open_gdal("A.tif", "r+") as file:
+        if sidecar == "A.tfw":
+            Path(sidecar).write_text(WORLD)
+        elif sidecar == "A.tif.msk":
+            file.write_mask(PIXELS[0] > 3)
+        else:
+            file.build_overviews([2])
+    with pytest.raises(ferry.InexactError, match="another case"):
+        ferry.save_raster("a.tif", PIXELS)
+    write_plain("a.tif")
+    with pytest.raises(ferry.InexactError, match="another case"):
+        ferry.open_raster("a.tif")
+    assert_as_in_gdal("A.tif", "A.tif")
+
+    Path("A.tif").unlink()
+    assert_as_in_gdal("a.tif", "a.tif")
+    with rasters.open_gdal("a.tif") as file:
+        assert len(ferry.open_raster("a.tif").overviews) == len(file.overviews(1))

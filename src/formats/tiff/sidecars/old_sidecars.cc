@@ -46,13 +46,13 @@ bool has_namesake(const fs::path& tiff, bool only_tiffs) {
 }
 
 // The sidecars of `path`, as they will be without the files in `removed`.
-Sidecars sidecars_of(const std::string& path, std::vector<std::string> removed) {
+Sidecars sidecars_of(const std::string& path, std::vector<std::string> removed, const Leniency& leniency) {
   const Place tiff(path);
   auto open = [folder = tiff.parent(), removed = std::move(removed)](const std::string& name) {
     const Place file = folder / name;
     return std::ranges::count(removed, file.name()) == 0 ? file.open() : nullptr;
   };
-  return {tiff, std::move(open), {}};
+  return {tiff, std::move(open), {.on_warning = leniency.on_warning, .allow_inexact = leniency.allow_inexact}};
 }
 
 // Those that are named after the stem, and that no other file may own. Esri's "scene.xml" is never among them, since
@@ -83,7 +83,7 @@ std::optional<uint32_t> code_in(const Metadata& metadata) {
 }  // namespace
 
 std::vector<std::string> stale_sidecars(const std::string& path) {
-  const Sidecars sidecars = sidecars_of(path, {});
+  const Sidecars sidecars = sidecars_of(path, {}, {.allow_inexact = true});
   // With no TIFF to replace, a world file is there for the new one.
   std::vector<Ending> endings = path_exists(path) ? stale_by_stem(path, sidecars) : std::vector<Ending>();
   endings.insert(endings.end(), {{Ending::kName, ".aux.xml"}, {Ending::kName, ".aux"}});
@@ -105,7 +105,10 @@ std::vector<std::string> stale_sidecars(const std::string& path) {
 
 void check_kept_sidecars(const std::string& path, const CogPlan& plan, const Metadata& written,
                          const Leniency& leniency) {
-  const Sidecars kept = sidecars_of(path, stale_sidecars(path));
+  const Sidecars kept = sidecars_of(path, stale_sidecars(path), leniency);
+  // The TIFF's own mask and overviews are stale, so these can only find, and refuse, those of a name in another case.
+  if (!plan.has_mask) kept.open_tiff({Ending::kName, ".msk"});
+  if (plan.levels.size() == 1) kept.open_tiff({Ending::kName, ".ovr"});
   const auto refuse = [&](std::string_view file, std::string_view what) {
     inexact(leniency,
             "{}: the {} of the same stem would give the output another {}; move that file, or write to another name",

@@ -5,6 +5,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/tiff/directory.h"
 #include "io/paths.h"
 #include "io/sources.h"
 
@@ -44,10 +45,11 @@ std::optional<std::vector<std::string>> names_starting_with(const std::string& f
   return error ? std::nullopt : std::optional(names);
 }
 
-Sidecars::Sidecars(const Place& tiff, OpenFile open_file, const Limits& limits)
+Sidecars::Sidecars(const Place& tiff, OpenFile open_file, const OpenOptions& options)
     : folder_(tiff.parent()),
       open_file_(std::move(open_file)),
-      limits_(limits),
+      limits_(options.limits),
+      leniency_(Leniency::of(options)),
       name_(tiff.file_name()),
       stem_(name_.substr(0, name_.rfind('.'))) {
   in_capitals_ = name_.substr(stem_.size()) != lower_case(name_.substr(stem_.size()));
@@ -85,17 +87,16 @@ void Sidecars::expect(const std::vector<Ending>& endings) const {
   folder_->expect(names);
 }
 
-std::optional<std::string> Sidecars::find(const Ending& ending) const {
+std::optional<std::string> Sidecars::find(const Ending& ending, bool stem_in_any_case) const {
   if (!folder_) return std::nullopt;
   const std::string& base = ending.base == Ending::kName ? name_ : stem_;
   std::vector<std::string> names{name_for(ending)};
   const bool any_case = !is_remote() && !ending.text.ends_with(".aux.xml");  // GDAL opens that by its exact name.
   if (any_case) names.insert(names.end(), {base + lower_case(ending.text), base + upper_case(ending.text)});
   if (siblings_) {
-    // Beside both "a.tif" and "A.tif", each has only the sidecars that are spelled like it.
     const std::string wanted = lower_case(names[0]);
     for (const std::string& sibling : *siblings_) {
-      if (any_case && lower_case(sibling) == wanted && (is_alone_ || sibling.starts_with(base)))
+      if (any_case && lower_case(sibling) == wanted && (stem_in_any_case || sibling.starts_with(base)))
         names.push_back(sibling);
     }
     if (std::ranges::count(*siblings_, wanted, lower_case) == 0) return std::nullopt;
@@ -105,10 +106,16 @@ std::optional<std::string> Sidecars::find(const Ending& ending) const {
   return found != names.end() ? std::optional(*found) : std::nullopt;
 }
 
-std::shared_ptr<const Source> Sidecars::open(const Ending& ending) const {
-  const std::optional<std::string> name = find(ending);
-  const std::shared_ptr<const Source> source = name ? open_file_(*name) : nullptr;
-  return source && source->size() != 0 ? source : nullptr;
+std::shared_ptr<const Source> Sidecars::open(const Ending& ending, bool only_tiff) const {
+  const std::optional<std::string> own = find(ending);
+  const std::optional<std::string> name = own || is_alone_ ? own : find(ending, true);
+  std::shared_ptr<const Source> source = name ? open_file_(*name) : nullptr;
+  if (!source || source->size() == 0) return nullptr;
+  if (only_tiff && !starts_tiff(read_string(*source, 0, std::min<uint64_t>(source->size(), 16)))) return nullptr;
+  if (own) return source;
+  inexact(leniency_, "{}: GDAL applies this to {} too, though it belongs to a name in another case; rename one TIFF",
+          printable(source->name()), quote(name_));
+  return nullptr;
 }
 
 std::optional<Sidecars::Text> Sidecars::read(const Ending& ending) const {

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fail.h"
 #include "plan/format.h"
 
 namespace ferry::tiff {
@@ -31,14 +32,17 @@ class Sidecars {
   // For a TIFF that is not a file, and so has none.
   Sidecars() = default;
   // `open_file` opens a file in the TIFF's folder by its name.
-  Sidecars(const Place& tiff, OpenFile open_file, const Limits& limits);
+  Sidecars(const Place& tiff, OpenFile open_file, const OpenOptions& options);
 
   // Each look on a server is a request, so rare kinds and spellings are not tried there.
   bool is_remote() const { return folder_ && !folder_->is_local(); }
   // Has a server asked for all of these at once.
   void expect(const std::vector<Ending>& endings) const;
-  // Null if there is no such file, or it is empty.
-  std::shared_ptr<const Source> open(const Ending& ending) const;
+  // Returns null if there is no such file, or it is empty. Beside both "a.tif" and "A.tif", GDAL gives the sidecars of
+  // one to the other as well. Such a sidecar is refused through `inexact`, and ignored if that is allowed.
+  std::shared_ptr<const Source> open(const Ending& ending) const { return open(ending, false); }
+  // The same, but a file that is not a TIFF counts as absent.
+  std::shared_ptr<const Source> open_tiff(const Ending& ending) const { return open(ending, true); }
 
   struct Text {
     std::string name;  // For messages.
@@ -49,7 +53,7 @@ class Sidecars {
   // The endings of world files, in GDAL's order.
   std::vector<Ending> world_files() const;
   // Its name as it is spelled in the folder.
-  std::optional<std::string> find(const Ending& ending) const;
+  std::optional<std::string> find(const Ending& ending) const { return find(ending, is_alone_); }
   // Whether that name is of a file in the folder other than the TIFF.
   bool is_other_file(const std::string& name) const;
   // On a server, these are the same sidecars with their endings in the case that the TIFF's extension is not in.
@@ -57,10 +61,13 @@ class Sidecars {
 
  private:
   std::string name_for(const Ending& ending) const;
+  std::optional<std::string> find(const Ending& ending, bool stem_in_any_case) const;
+  std::shared_ptr<const Source> open(const Ending& ending, bool only_tiff) const;
 
   std::optional<Place> folder_;
   OpenFile open_file_;
   Limits limits_;
+  Leniency leniency_;
   std::string name_;
   std::string stem_;
   bool in_capitals_ = false;  // The likely case of the endings that follow the stem.
