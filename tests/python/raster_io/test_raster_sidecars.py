@@ -407,3 +407,16 @@ def test_a_sidecar_whose_stem_is_in_another_case(sidecar):
     assert_as_in_gdal("a.tif", "a.tif")
     with rasters.open_gdal("a.tif") as file:
         assert len(ferry.open_raster("a.tif").overviews) == len(file.overviews(1))
+
+
+@pytest.mark.parametrize(
+    ("tiff", "name", "text"),
+    [("IMG_a_1_R1C2.TIF", "RPC_a_1.XML", "<Dimap_Document/>"), ("a.TIF", "a.XML", "<isd><RPB></RPB></isd>")],
+)
+def test_rpcs_in_a_vendors_xml_are_not_dropped(tiff, name, text):
+    write_plain(tiff)
+    Path(name).write_text(text)
+    with pytest.raises(ferry.InexactError, match=f"{name}: the raster's RPCs"):
+        ferry.open_raster(tiff)
+    rasters.write("placed.tif", PIXELS).replace(tiff)
+    assert ferry.open_raster(tiff).transform == TRANSFORM

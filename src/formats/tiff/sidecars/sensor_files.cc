@@ -5,6 +5,7 @@
 #include "formats/tiff/gdal_xml.h"
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/sidecars/text_fields.h"
+#include "io/sources.h"
 
 namespace ferry::tiff {
 namespace {
@@ -80,6 +81,21 @@ Items items_of_text(std::string_view text) {
   return items;
 }
 
+// Returns the name of a vendor's XML file from which GDAL would take the RPCs. Maxar's is "scene.XML". Airbus's DIMAP
+// has "RPC_scene.XML" for the tiles "IMG_scene_R1C1.TIF" and so on.
+std::optional<std::string> xml_with_rpcs(const Sidecars& sidecars) {
+  if (const std::string& stem = sidecars.stem(); stem.starts_with("IMG_")) {
+    for (const size_t end : {stem.size(), stem.rfind('_')}) {
+      const std::string name = "RPC" + stem.substr(3, end - 3) + ".XML";
+      if (sidecars.is_other_file(name)) return printable(name);
+    }
+  }
+  const std::shared_ptr<const Source> source = sidecars.open({Ending::kStem, ".xml"});
+  const std::string xml = source ? read_string(*source, 0, std::min<uint64_t>(source->size(), 16 << 20)) : "";
+  if (xml.find("<isd") == xml.npos || xml.find("<RPB>") == xml.npos) return std::nullopt;
+  return printable(source->name());
+}
+
 }  // namespace
 
 std::vector<Ending> usual_rpc_files() {
@@ -110,6 +126,13 @@ void read_sensor_files(const Sidecars& sidecars, const Leniency& leniency, Metad
     const std::string lower = lower_case(file->contents);
     if (!found && (lower.find("line_off") != lower.npos || lower.find("lineoffset") != lower.npos))
       inexact(leniency, "{}: some of its RPCs are missing or invalid, so none are read; mend or remove it", file->name);
+  }
+  const bool is_placed =
+      metadata.contains(key::kRpcs) || metadata.contains(key::kTransform) || metadata.contains(key::kGcps);
+  if (const auto xml = is_placed ? std::nullopt : xml_with_rpcs(sidecars)) {
+    inexact(leniency,
+            "{}: the raster's RPCs are in this file, which is not read; `gdal_translate` moves them into the TIFF",
+            *xml);
   }
   if (const auto file = found || !sidecars.is_remote() ? sidecars.read({Ending::kStem, ".IMD"}) : std::nullopt) {
     for_each_statement(file->contents, [&](std::string_view group, std::string_view name, std::string_view value) {

@@ -34,6 +34,7 @@ class Sidecars {
   // `open_file` opens a file in the TIFF's folder by its name.
   Sidecars(const Place& tiff, OpenFile open_file, const OpenOptions& options);
 
+  const std::string& stem() const { return stem_; }
   // Each look on a server is a request, so rare kinds and spellings are not tried there.
   bool is_remote() const { return folder_ && !folder_->is_local(); }
   // Has a server asked for all of these at once.
