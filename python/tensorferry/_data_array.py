@@ -150,15 +150,22 @@ def system_of(array: Any) -> dict[str, Any]:
     text = system.to_wkt() if hasattr(system, "to_wkt") else f"EPSG:{system}" if str(system).isdigit() else str(system)
     if "[" not in text and not text.upper().startswith("EPSG:"):
         text = importlib.import_module("pyproj").CRS(text).to_wkt()
-    return {"geo.wkt": _codes_of_compound(text) or text}
+    return {"geo.wkt": _verified_codes(text) or text}
 
 
-def _codes_of_compound(text: str) -> str | None:
-    """WKT 2 gives a compound system's code and not those of its parts, which are what GeoKeys hold."""
-    if not text.lstrip().upper().startswith("COMPOUNDCRS") or importlib.util.find_spec("pyproj") is None:
+def _verified_codes(text: str) -> str | None:
+    """Returns "EPSG:n", or "EPSG:n+m" for a compound system, if pyproj finds that the WKT is just that system."""
+    if "[" not in text or importlib.util.find_spec("pyproj") is None:
         return None
-    codes = [part.to_epsg(100) for part in importlib.import_module("pyproj").CRS(text).sub_crs_list]
-    return f"EPSG:{codes[0]}+{codes[1]}" if len(codes) == 2 and all(codes) else None
+    pyproj = importlib.import_module("pyproj")
+    try:
+        system = pyproj.CRS(text)
+    except pyproj.exceptions.CRSError:
+        return None
+    parts = system.sub_crs_list or ([system] if "id" in system.to_json_dict() else [])
+    codes = [part.to_epsg(min_confidence=100) for part in parts]
+    fit_geokeys = len(codes) in (1, 2) and all(code and code < 32767 for code in codes)
+    return "EPSG:" + "+".join(map(str, codes)) if fit_geokeys else None
 
 
 def _of_chosen_bands(array: Any, values: Any) -> Any:

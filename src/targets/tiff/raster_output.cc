@@ -254,9 +254,13 @@ void describe_chosen_image(Selection& selection, bool is_alone, const ConvertOpt
     selection.metadata = tiff::metadata_of_part(selection.metadata, images[0].second);
     apply_edits(selection.metadata, options.metadata);
   }
-  // A code that the user gives replaces the source's keys, even if they name it and then override a part of it.
+  // A code or WKT from the user replaces the source's system, even if its GeoKeys name that code and override a part.
   Metadata& metadata = selection.metadata;
-  if (is_edited(options, tiff::key::kEpsg) && !is_edited(options, tiff::key::kGeoKeys)) {
+  const bool gives_code = is_edited(options, tiff::key::kEpsg);
+  if (gives_code != is_edited(options, tiff::key::kWkt) && metadata.contains(tiff::key::kWkt) &&
+      metadata.contains(tiff::key::kEpsg))
+    metadata.erase(gives_code ? tiff::key::kWkt : tiff::key::kEpsg);
+  if (gives_code && !is_edited(options, tiff::key::kGeoKeys)) {
     const tiff::GeoKeys keys(list_of<uint16_t>(metadata, tiff::key::kGeoKeys),
                              list_of<double>(metadata, tiff::key::kGeoDoubles));
     if (keys.epsg() == keys.stated_code()) return;

@@ -2,8 +2,10 @@
 
 import pickle
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 import numpy as np
+import pyproj
 import pytest
 import rasterio
 import rasterio.shutil
@@ -420,3 +422,44 @@ def test_rpcs_in_a_vendors_xml_are_not_dropped(tiff, name, text):
         ferry.open_raster(tiff)
     rasters.write("placed.tif", PIXELS).replace(tiff)
     assert ferry.open_raster(tiff).transform == TRANSFORM
+
+
+EDITS = {
+    "a state plane's parallel": (2263, "WKT1_GDAL", "41.0333333333333", "42"),
+    "a national grid's easting": (27700, "WKT2_2019", "400000", "410000"),
+    "Esri's name for a grid": (27700, "WKT1_ESRI", "400000", "410000"),
+    "Esri's spelling of a citation": (28355, "WKT1_ESRI", "298.257222101", "297.0"),
+    "the ellipsoid": (4326, "WKT1_GDAL", "6378137", "6378000"),
+    "a zone's ellipsoid": (32611, "WKT1_GDAL", "298.257223563", "297"),
+    "a zone's method": (32611, "WKT1_GDAL", "Transverse_Mercator", "Oblique_Stereographic"),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_any_edit_of_a_system_reaches_the_output(edit):
+    code, version, old, new = EDITS[edit]
+    text = CRS.from_epsg(code).to_wkt(version=version).replace(old, new)
+    rasters.write("in.tif", PIXELS, crs=f"EPSG:{code}")
+    Path("in.tif.aux.xml").write_text(pam(f"<SRS>{escape(text)}</SRS>"))
+    ferry.convert("in.tif", "out.tif")
+    ferry.convert("out.tif", "again.tif")
+    ferry.save_raster("array.tif", xr.open_dataarray("out.tif", engine=TensorferryBackend))
+    for path in "in.tif", "out.tif", "again.tif", "array.tif":
+        with rasters.open_gdal(path) as file:
+            assert pyproj.CRS(file.crs.to_wkt()).equals(text, ignore_axis_order=True), path
+            assert not pyproj.CRS(file.crs.to_wkt()).equals(code, ignore_axis_order=True), path
+    ferry.convert("in.tif", "told.tif", metadata={"geo.epsg": code})
+    assert code in ferry.open_raster("told.tif").metadata["geo.key_directory"]
+
+
+@pytest.mark.parametrize("version", ["WKT1_GDAL", "WKT2_2019", "WKT1_ESRI"])
+@pytest.mark.parametrize("code", [4326, 3857, 32733, 26911, 26711, 25832, 2193])
+def test_a_system_that_is_not_edited_keeps_its_code(code, version):
+    text = CRS.from_epsg(code).to_wkt(version=version)
+    ferry.convert(rasters.write("in.tif", PIXELS), "out.tif", metadata={"geo.wkt": text})
+    raster = ferry.open_raster("out.tif")
+    assert raster.epsg == described_by_gdal("out.tif")[0]["epsg"] == code
+    assert (code in raster.metadata["geo.key_directory"]) == (code != 2193)  # Only pyproj can verify that one.
+    if version != "WKT1_ESRI":
+        written = ferry.save_raster(None, xr.DataArray(PIXELS, attrs={"crs": text}), TRANSFORM)
+        assert code in ferry.open_raster(written).metadata["geo.key_directory"]

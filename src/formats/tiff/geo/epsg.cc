@@ -352,6 +352,18 @@ std::optional<uint16_t> ellipsoid_of(uint16_t geographic) {
   return zones != std::end(kZones) ? std::optional(zones->ellipsoid) : std::nullopt;
 }
 
+bool has_ellipsoid(uint16_t geographic, double semi_major_axis, double inverse_flattening) {
+  const auto is = [&](double axis, double inverse) {
+    return semi_major_axis == axis && std::abs(inverse_flattening - inverse) < 1e-7;
+  };
+  switch (ellipsoid_of(geographic).value_or(0)) {
+    case 7008: return is(6378206.4, 294.9786982);  // Clarke 1866
+    case 7019: return is(6378137, 298.257222101);  // GRS 1980
+    case 7030: return is(6378137, 298.257223563);  // WGS 84
+    default: return false;
+  }
+}
+
 std::optional<uint16_t> utm_code(uint16_t geographic, int zone) {
   for (const Zones& zones : kZones) {
     if (zones.geographic == geographic && zone >= zones.first && zone <= zones.last)

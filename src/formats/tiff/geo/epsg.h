@@ -19,6 +19,8 @@ std::optional<double> metres_in(uint16_t unit);
 
 // The ellipsoid of a geographic system. Empty for all but the commonest.
 std::optional<uint16_t> ellipsoid_of(uint16_t geographic);
+// Whether the numbers are those of a geographic system's ellipsoid. False for all but the commonest systems.
+bool has_ellipsoid(uint16_t geographic, double semi_major_axis, double inverse_flattening);
 
 struct TransverseMercator {
   double latitude, longitude, scale, false_easting, false_northing;

@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "formats/tiff/geo/epsg.h"
+#include "formats/tiff/geo/wkt.h"
 #include "formats/tiff/tags.h"
 
 namespace ferry::tiff {
@@ -81,6 +82,13 @@ std::optional<uint16_t> GeoKeys::epsg() const {
 }
 
 bool GeoKeys::has_system() const { return find(kModelType) || find(kProjectedSystem); }
+
+std::string_view GeoKeys::cited_wkt(std::string_view text) const {
+  const size_t start = text.find(kEsriPeString);
+  if (find(kModelType) != kUserDefined || stated_code() || start == text.npos) return {};
+  text.remove_prefix(start + kEsriPeString.size());
+  return text.substr(0, text.find('|'));
+}
 
 bool GeoKeys::overrides_unit(uint16_t code) const {
   const uint16_t unit = find(kLinearUnit).value_or(0);

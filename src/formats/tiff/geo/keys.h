@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 namespace ferry::tiff {
@@ -23,6 +24,9 @@ class GeoKeys {
   const std::vector<uint16_t>& directory() const { return directory_; }
   const std::vector<double>& doubles() const { return doubles_; }
   bool has_system() const;
+  // Returns the WKT that GDAL takes as the whole definition, from the keys' text. Empty if other keys define the
+  // system.
+  std::string_view cited_wkt(std::string_view text) const;
   // The code that the keys name. Further keys may turn it into another system.
   std::optional<uint16_t> stated_code() const;
   // The code of the system that GDAL makes of the keys. Empty if they override a unit, a datum or a projection.

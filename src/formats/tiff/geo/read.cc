@@ -5,6 +5,7 @@
 #include "formats/tiff/gdal_xml.h"
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/geo/keys.h"
+#include "formats/tiff/geo/wkt.h"
 
 namespace ferry::tiff {
 namespace {
@@ -68,6 +69,8 @@ Metadata read_metadata(const Directory& directory, const Storage& storage) {
   const GeoKeys keys(shorts(directory, Tag::kGeoKeys), directory.numbers(Tag::kGeoDoubles));
   read_placement(directory, keys.pixel_is_point(), metadata);
   if (const std::optional<uint16_t> epsg = keys.epsg()) metadata.set(key::kEpsg, uint32_t{*epsg});
+  const std::string key_text = directory.text(Tag::kGeoText);
+  if (const std::string_view wkt = keys.cited_wkt(key_text); codes_of(wkt).horizontal) set_system(metadata, wkt);
   if (keys.pixel_is_point()) metadata.set(key::kPixelIsPoint, true);
   read_nodata(directory, storage, metadata);
 
@@ -81,7 +84,7 @@ Metadata read_metadata(const Directory& directory, const Storage& storage) {
   set_unless_empty(metadata, key::kRpcs, directory.numbers(Tag::kRpcs));
   set_unless_empty(metadata, key::kGeoKeys, keys.directory());
   set_unless_empty(metadata, key::kGeoDoubles, keys.doubles());
-  set_unless_empty(metadata, key::kGeoText, directory.text(Tag::kGeoText));
+  set_unless_empty(metadata, key::kGeoText, key_text);
   read_descriptive_tags(directory, metadata);
   return metadata;
 }

@@ -66,13 +66,27 @@ constexpr EsriName kEsriNames[] = {{"GCS_WGS_1984", "WGS_1984_UTM_Zone_", 4326},
                                    {"GCS_North_American_1927", "NAD_1927_UTM_Zone_", 4267},
                                    {"GCS_ETRS_1989", "ETRS_1989_UTM_Zone_", 4258}};
 
+// Common systems that Esri names otherwise than EPSG does.
+constexpr std::pair<std::string_view, uint16_t> kEsriSpellings[] = {
+    {"WGS_1984_Web_Mercator_Auxiliary_Sphere", 3857},
+    {"British_National_Grid", 27700},
+    {"RD_New", 28992},
+    {"RGF_1993_Lambert_93", 2154},
+    {"ETRS_1989_LAEA", 3035},
+    {"NAD_1983_Contiguous_USA_Albers", 5070},
+    {"GDA_1994_Australia_Albers", 3577},
+    {"NZGD_2000_New_Zealand_Transverse_Mercator", 2193},
+};
+
 std::optional<uint16_t> code_by_esri_name(const WktNode& system) {
   const std::string_view name = system.word(0);
   const bool in_metres = std::ranges::any_of(system.arguments, [](std::string_view argument) {
     const WktNode unit(argument);
     return unit.keyword == "unit" && leading_real(unit.word(1)) == 1;
   });
-  if (in_metres && name == "WGS_1984_Web_Mercator_Auxiliary_Sphere") return uint16_t{3857};
+  for (const auto& [spelling, code] : kEsriSpellings) {
+    if (in_metres && name == spelling) return code;
+  }
   for (const EsriName& known : kEsriNames) {
     if (system.keyword == "geogcs" && name == known.geographic) return known.code;
     if (!in_metres || !name.starts_with(known.zones) || !(name.ends_with('N') || name.ends_with('S'))) continue;
@@ -117,9 +131,10 @@ std::optional<epsg::TransverseMercator> parameters_of(const WktNode& system) {
   return has_any ? std::optional(found) : std::nullopt;
 }
 
+constexpr uint16_t kWebMercator = 3857;
+
 // People edit a system's text and leave its name and its code.
 bool contradicts(const WktNode& system, uint16_t code) {
-  constexpr uint16_t kWebMercator = 3857;
   if (!system.keyword.starts_with("proj") || epsg::is_geographic(code)) return false;
   WktNode unit = child_of(system, {"unit", "lengthunit"});
   if (unit.keyword.empty()) unit = child_of(child_of(system, {"axis"}), {"unit", "lengthunit"});
@@ -151,6 +166,34 @@ std::optional<uint16_t> code_of(const WktNode& system) {
   return code && !contradicts(system, *code) ? code : std::nullopt;
 }
 
+// Whether a geographic system has the ellipsoid of `code`, counts degrees from Greenwich, and has no shift of its own.
+bool is_plain_geographic(const WktNode& system, uint16_t code) {
+  const WktNode datum = child_of(system, {"datum", "ensemble"});
+  const WktNode ellipsoid = child_of(datum, {"spheroid", "ellipsoid"});
+  const auto number = [](const WktNode& node, size_t index) { return leading_real(node.word(index)); };
+  WktNode unit = child_of(system, {"unit", "angleunit"});
+  if (unit.keyword.empty()) unit = child_of(child_of(system, {"axis"}), {"unit", "angleunit"});
+  return stated_code(system) == code &&
+         epsg::has_ellipsoid(code, number(ellipsoid, 1).value_or(0), number(ellipsoid, 2).value_or(0)) &&
+         number(child_of(system, {"primem"}), 1).value_or(0) == 0 && child_of(datum, {"towgs84"}).keyword.empty() &&
+         (unit.keyword.empty() || lower_case(unit.word(0)) == "degree");
+}
+
+// Whether `code`, which the system does not contradict, has a definition that is known here, and the text gives it.
+bool is_verified(const WktNode& system, uint16_t code) {
+  if (epsg::is_geographic(code)) return is_plain_geographic(system, code);
+  const uint16_t base = epsg::base_of(code);
+  if (!is_plain_geographic(child_of(system, {"geogcs", "basegeogcrs", "basegeodcrs"}), base)) return false;
+  WktNode method = child_of(system, {"projection"});
+  if (method.keyword.empty()) method = child_of(child_of(system, {"conversion"}), {"method"});
+  const std::string name = letters_and_digits(method.word(0));
+  const std::optional<epsg::TransverseMercator> parameters = parameters_of(system);
+  if (!parameters) return false;
+  if (code != kWebMercator) return name == "transversemercator" && epsg::utm_code(base, *parameters) == code;
+  return parameters->latitude == 0 && parameters->scale == 1 &&
+         (name == "mercator1sp" || name == "mercatorauxiliarysphere" || name.ends_with("pseudomercator"));
+}
+
 // Esri writes "NAD_1983" for "NAD83", and leaves out a datum's version.
 std::string comparable(std::string_view name) {
   std::string result;
@@ -166,24 +209,12 @@ constexpr std::pair<std::string_view, uint16_t> kAliases[] = {
     {"wgs84", 4326},       {"wgs72", 4322},       {"nad27", 4267},       {"nad83", 4269},      {"crs84", 4326},
     {"esri:102100", 3857}, {"epsg:102100", 3857}, {"epsg:900913", 3857}, {"esri:900913", 3857}};
 
-// Common systems that Esri names otherwise than EPSG does.
-constexpr std::pair<std::string_view, uint16_t> kEsriSpellings[] = {
-    {"British_National_Grid", 27700},
-    {"RD_New", 28992},
-    {"RGF_1993_Lambert_93", 2154},
-    {"ETRS_1989_LAEA", 3035},
-    {"NAD_1983_Contiguous_USA_Albers", 5070},
-    {"GDA_1994_Australia_Albers", 3577},
-    {"NZGD_2000_New_Zealand_Transverse_Mercator", 2193},
-};
-
 }  // namespace
 
 bool is_esri_spelling(std::string_view text, uint16_t code, std::string_view citations) {
   const WktNode system(text);
   const std::string_view name = system.word(0);
   if (name.empty() || name.find(' ') != name.npos || contradicts(system, code)) return false;
-  if (std::ranges::count(kEsriSpellings, std::pair(name, code)) != 0) return true;
   const std::vector<std::string_view> names = fields_of(citations, "|=");
   const std::string wanted = comparable(name);
   return !wanted.empty() && std::ranges::any_of(names, [&](std::string_view cited) {
@@ -197,16 +228,19 @@ bool is_esri_spelling(std::string_view text, uint16_t code, std::string_view cit
 SystemCodes codes_of(std::string_view text) {
   const std::string lower = lower_case(trimmed(text));
   for (const auto& [alias, code] : kAliases) {
-    if (lower == alias) return {code};
+    if (lower == alias) return {.horizontal = code, .are_verified = true};
   }
   if (lower.starts_with("epsg:")) {
     const std::vector<std::string_view> codes = fields_of(lower, ":+");
     return {codes.size() > 1 ? code_from(codes[1]) : std::nullopt,
-            codes.size() > 2 ? code_from(codes.back()) : std::nullopt};
+            codes.size() > 2 ? code_from(codes.back()) : std::nullopt, false, true};
   }
   const WktNode system(text);
-  if (system.keyword != "compd_cs" && system.keyword != "compoundcrs")
-    return {code_of(system), {}, lower.find("vertcs[") != lower.npos};  // Esri appends the vertical part.
+  if (system.keyword != "compd_cs" && system.keyword != "compoundcrs") {
+    const std::optional<uint16_t> code = code_of(system);
+    const bool is_compound = lower.find("vertcs[") != lower.npos;  // Esri appends the vertical part.
+    return {code, {}, is_compound, code && !is_compound && is_verified(system, *code)};
+  }
   if (system.arguments.size() < 3) return {};
   return {code_of(WktNode(system.arguments[1])), code_of(WktNode(system.arguments[2])), true};
 }

@@ -13,6 +13,9 @@ struct SystemCodes {
   std::optional<uint16_t> horizontal;
   std::optional<uint16_t> vertical = {};
   bool is_compound = false;  // It has a vertical part, with a code or without.
+  // Whether the codes are known to say all that the text says. People edit a definition and keep its code, and only the
+  // definitions of the commonest systems are known here.
+  bool are_verified = false;
 };
 
 // The codes that the text gives, or that follow from Esri's names for the commonest systems. A code is left out if the
@@ -21,6 +24,9 @@ SystemCodes codes_of(std::string_view text);
 
 // Whether the text is how ArcGIS spells the system that has that code and, in GeoKeys, those citations.
 bool is_esri_spelling(std::string_view text, uint16_t code, std::string_view citations);
+
+// What starts a GeoKey citation that holds WKT.
+inline constexpr std::string_view kEsriPeString = "ESRI PE String = ";
 
 // The name of the outermost node. Empty if the text is not WKT.
 std::string_view wkt_name(std::string_view text);

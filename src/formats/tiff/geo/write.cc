@@ -28,9 +28,8 @@ void add_numbers(Entries& entries, Tag tag, const std::vector<T>& values) {
 GeoKeys keys_for_text(const std::string& text, Entries& entries, const Leniency& leniency) {
   constexpr size_t kLongestCitation = 2399;  // GDAL reads no more.
   const SystemCodes codes = codes_of(text);
-  if (codes.horizontal && (codes.vertical || !codes.is_compound))
-    return GeoKeys::for_epsg(*codes.horizontal, codes.vertical);
-  const std::string citation = "ESRI PE String = " + compact_wkt(text) + '|';
+  if (codes.horizontal && codes.are_verified) return GeoKeys::for_epsg(*codes.horizontal, codes.vertical);
+  const std::string citation = fmt::format("{}{}|", kEsriPeString, compact_wkt(text));
   if (wkt_name(text).empty() || citation.size() > kLongestCitation) {
     inexact(leniency,
             "a GeoTIFF cannot hold the coordinate system {}, so the output has none; give its code with --metadata "
@@ -49,13 +48,17 @@ GeoKeys write_coordinate_system(const Metadata& metadata, Entries& entries, cons
   const std::optional<uint32_t> epsg = value_of<uint32_t>(metadata, key::kEpsg);
   if (epsg && (*epsg == 0 || *epsg >= GeoKeys::kUserDefined))
     fail<FormatError>("metadata key {} is {}; GeoTIFF holds codes from 1 to 32766", quote(key::kEpsg), *epsg);
-  if (const auto wkt = metadata.get<std::string>(key::kWkt); wkt && (!epsg || epsg == codes_of(*wkt).horizontal)) {
+  const std::optional<std::string> text = metadata.get<std::string>(key::kGeoText);
+  const std::optional<std::string> wkt = metadata.get<std::string>(key::kWkt);
+  const bool wkt_holds = wkt && (!epsg || epsg == codes_of(*wkt).horizontal ||
+                                 is_esri_spelling(*wkt, static_cast<uint16_t>(*epsg), text.value_or("")));
+  if (wkt_holds && *wkt != keys.cited_wkt(text.value_or(""))) {
     keys = keys_for_text(*wkt, entries, leniency);
-  } else if (epsg && epsg != keys.epsg() && epsg != keys.stated_code()) {
+  } else if (!wkt_holds && epsg && epsg != keys.epsg() && epsg != keys.stated_code()) {
     keys = GeoKeys::for_epsg(static_cast<uint16_t>(*epsg));
   } else {
     add_numbers(entries, Tag::kGeoDoubles, keys.doubles());
-    if (const auto text = metadata.get<std::string>(key::kGeoText)) entries[Tag::kGeoText] = text_entry(*text);
+    if (text) entries[Tag::kGeoText] = text_entry(*text);
   }
   keys.set_pixel_is_point(is_point);
   add_numbers(entries, Tag::kGeoKeys, keys.directory());

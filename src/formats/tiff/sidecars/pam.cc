@@ -106,14 +106,14 @@ class DatasetReader {
     }
   }
 
-  // ArcGIS repeats the TIFF's own system here, by its name with underscores and without its code. The TIFF's keys then
-  // say more.
+  // ArcGIS repeats the TIFF's own system here, by its name with underscores and without its code. The TIFF's code is
+  // then kept beside the text.
   void take_system(std::string_view text) {
     const std::optional<uint16_t> code = metadata_.get<uint16_t>(key::kEpsg);
     const SystemCodes codes = codes_of(text);
     const bool repeats = code && !codes.horizontal && !codes.is_compound &&
                          is_esri_spelling(text, *code, metadata_.get<std::string>(key::kGeoText).value_or(""));
-    if (!repeats) set_system(metadata_, text);
+    repeats ? metadata_.set(key::kWkt, std::string(text)) : set_system(metadata_, text);
   }
 
   void take_transform(const Transform& transform) {
