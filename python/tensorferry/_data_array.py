@@ -223,3 +223,24 @@ def values_of(array: Any) -> dict[str, Any]:
         if isinstance(listed, list | tuple) and len(listed) == bands:
             keys[key] = [str(text) for text in listed]
     return keys
+
+
+def doubtful_keys(array: Any, keys: dict[str, Any]) -> list[str]:
+    """Returns the nodata, scale and offset keys among `keys` if the array was computed from the one in its file.
+
+    xarray keeps an array's attributes through arithmetic, and drops its encoding.
+    """
+    if array.encoding.keys() & {"source", "preferred_chunks", "rasterio_dtype", "dtype"}:
+        return []
+    stems_from_file = array.attrs.keys() & {"mask_source", "AREA_OR_POINT"} or any(
+        "dtype" in coordinate.encoding or ("GeoTransform" in coordinate.attrs and not array.encoding)
+        for coordinate in array.coords.values()
+    )
+    nodata = keys.get("geo.nodata")
+    matters = {
+        "geo.nodata": nodata is not None and not (np.isnan(float(nodata)) and array.dtype.kind in "fc"),
+        "geo.band_nodata": "geo.band_nodata" in keys,
+        "geo.scales": np.any(keys.get("geo.scales", 1) != 1),
+        "geo.offsets": np.any(keys.get("geo.offsets", 0) != 0),
+    }
+    return [key for key in matters if matters[key] and stems_from_file]

@@ -306,7 +306,7 @@ def save_raster(
     if labelled is not None:
         if mask is not None and not _data_array.is_data_array(mask) and np.shape(mask) == image.shape:
             mask = image.copy(data=np.asarray(mask))
-        if mask is None and image.encoding.get("masked_as") == "values":
+        if mask is None and image.attrs.get("mask_source") in ("mask", "alpha"):
             inexact(
                 "the DataArray's file has a mask that the array lacks, so every pixel would be valid; give mask=, or "
                 "open it with mask_and_scale=True",
@@ -344,7 +344,17 @@ def save_raster(
         own = ({} if is_placed else _data_array.placing_of(labelled)) | (
             {} if has_system else _data_array.system_of(labelled)
         )
-        keys = _data_array.values_of(labelled) | own | keys
+        values = _data_array.values_of(labelled)
+        if "geo.nodata" in keys:
+            values.pop("geo.band_nodata", None)
+        if doubtful := [key for key in _data_array.doubtful_keys(labelled, values) if key not in keys]:
+            inexact(
+                f"the DataArray was computed from a file's pixels, so its attributes for {', '.join(doubtful)} may no "
+                "longer hold; give nodata= or metadata=, call drop_attrs(deep=False), or open the file with "
+                "mask_and_scale=True",
+                options.get("allow_inexact", False),
+            )
+        keys = values | own | keys
     return save(dst, {"image": image} | ({} if mask is None else {"mask": mask}), keys, to="tiff", **options)
 
 

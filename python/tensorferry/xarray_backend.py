@@ -187,7 +187,16 @@ def _variable(files: FileManager[Any], mask_and_scale: bool, threads: int | None
     for name, key in ("long_name", "geo.band_names"), ("units", "geo.units"):
         if any(texts := raster.metadata.get(key, [])):
             attributes[name] = texts[0] if len(set(texts)) == 1 else tuple(texts)
-    for key in "_FillValue", "scale_factor", "add_offset", "scales", "offsets", "grid_mapping", "coordinates":
+    for key in (
+        "_FillValue",
+        "scale_factor",
+        "add_offset",
+        "scales",
+        "offsets",
+        "grid_mapping",
+        "coordinates",
+        "mask_source",
+    ):
         attributes.pop(key, None)  # Left over from a NetCDF file. The TIFF's own tags are what holds.
 
     # A strip of a few rows is too little for one of Dask's tasks.
@@ -197,11 +206,13 @@ def _variable(files: FileManager[Any], mask_and_scale: bool, threads: int | None
     encoding: dict[str, Any] = {"preferred_chunks": dict(zip(_DIMS, chunks, strict=True))}
     if not decode:
         attributes |= packing
+        if packing or raster.mask_source:
+            # Attributes survive arithmetic, so this tells save_raster that an array stems from a file's stored values.
+            attributes["mask_source"] = raster.mask_source or "none"
     elif _can_be_packed_again(raster, packing):
         encoding |= {"dtype": stored.dtype, **packing}
-    if raster.mask_source in ("mask", "alpha"):
-        # These tell save_raster how the invalid pixels show, since the array has no mask.
-        encoding |= {"masked_as": "nan" if decode else "values"}
+    if decode and raster.mask_source in ("mask", "alpha"):
+        encoding["masked_as"] = "nan"  # This tells save_raster to write NaN as the nodata value.
     pixels = _Pixels(files, True, threads) if decode else stored
     return xr.Variable(_DIMS, indexing.LazilyIndexedArray(pixels), attributes, encoding)
 

@@ -426,3 +426,32 @@ def test_the_tags_of_bands_that_are_not_written_are_only_warned_of():
     with pytest.warns(ferry.ConversionWarning, match=r"geo\.photometric.*geo\.band\.2\.NAME"):
         ferry.save_raster("out.tif", STACK[0], metadata={"geo.photometric": "rgb", "geo.band.2.NAME": "blue"})
     assert_array_equal(rasters.read("out.tif")[0], STACK[0])
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_computed_data_array_does_not_keep_its_files_nodata_and_scales(engine):
+    with rasters.create("in.tif", STACK.shape, "u2", nodata=0) as file:
+        file.write(STACK)
+        file.scales = (0.5,) * 4
+    with xr.set_options(keep_attrs=True):
+        image = ENGINES[engine]("in.tif")
+        classes = image[0] // 20000
+    with pytest.raises(ferry.InexactError, match=r"geo\.nodata, geo\.scales may"):
+        ferry.save_raster("out.tif", classes)
+    with pytest.raises(ferry.InexactError, match=r"for geo\.scales may"):
+        ferry.save_raster("out.tif", classes, nodata=9)
+    for array, options, expected in (
+        (classes, {"nodata": 9, "metadata": {"geo.scales": [1.0]}}, (9, 1)),
+        (classes.drop_attrs(deep=False), {}, (None, 1)),
+        (image[0, 2:].compute(), {}, (0, 0.5)),
+        (xr.DataArray(STACK[0], attrs={"nodata": 7, "scale_factor": 2}), {"epsg": 32633}, (7, 2)),
+    ):
+        ferry.save_raster("out.tif", array, **options)
+        with rasters.open_gdal("out.tif") as file:
+            assert (file.nodata, file.scales[0], file.crs.to_epsg()) == (*expected, 32633)
+
+
+def test_a_computed_data_array_does_not_shed_its_files_mask():
+    ferry.save_raster("in.tif", STACK, mask=STACK[0] % 2 == 0)
+    with xr.set_options(keep_attrs=True), pytest.raises(ferry.InexactError, match="has a mask"):
+        ferry.save_raster("out.tif", ENGINES["ours"]("in.tif") // 2)
