@@ -1,5 +1,6 @@
 """No damage goes unseen, no part of a raster is lost, and the same pixels stay valid."""
 
+import struct
 import zlib
 from pathlib import Path
 
@@ -455,3 +456,25 @@ def test_a_computed_data_array_does_not_shed_its_files_mask():
     ferry.save_raster("in.tif", STACK, mask=STACK[0] % 2 == 0)
     with xr.set_options(keep_attrs=True), pytest.raises(ferry.InexactError, match="has a mask"):
         ferry.save_raster("out.tif", ENGINES["ours"]("in.tif") // 2)
+
+
+def test_the_frames_of_a_metamorph_stack():
+    """The count of the tag UIC2 is the number of frames. Each has six longs, of which the count covers two."""
+    uic2 = np.tile(np.uint32([1, 1, 2451545, 0, 2451545, 0]), len(STACK)).tobytes()
+    tags = {
+        256: 10,
+        257: 12,
+        258: 16,
+        262: 1,
+        273: 8,
+        279: STACK[0].nbytes,
+        33628: [65536, 65536],
+        33629: 8 + STACK.nbytes,
+    }
+    contents = rasters.handmade(tags, STACK.tobytes() + uic2)
+    contents = contents.replace(struct.pack("<HHI", 33629, 3, 1), struct.pack("<HHI", 33629, 5, len(STACK)))
+    contents = contents.replace(struct.pack("<HHI", 33628, 4, 2), struct.pack("<HHI", 33628, 5, 1))
+    Path("in.stk").write_bytes(contents)
+    assert_array_equal(tifffile.imread("in.stk"), STACK)
+    assert_array_equal(np.concatenate([tensor.numpy() for tensor in ferry.open("in.stk").values()]), STACK)
+    assert ferry.open_raster("in.stk").page_count == len(STACK)

@@ -463,3 +463,33 @@ def test_a_system_that_is_not_edited_keeps_its_code(code, version):
     if version != "WKT1_ESRI":
         written = ferry.save_raster(None, xr.DataArray(PIXELS, attrs={"crs": text}), TRANSFORM)
         assert code in ferry.open_raster(written).metadata["geo.key_directory"]
+
+
+def test_the_description_of_a_satellite_image(here):
+    write_plain()
+    group = 'BEGIN_GROUP = IMAGE_1\n\tsatId = "WV02";\n\tcloudCover = 0.027;\nEND_GROUP = IMAGE_1\n'
+    Path("in.IMD").write_text(f'version = "28.3";\nnumRows = 40;\n{group}END;\n')
+    with rasters.open_gdal("in.tif") as before, rasters.open_gdal(convert("in.tif", here / "out.tif")) as after:
+        assert after.tags(ns="IMD") == before.tags(ns="IMD")
+        assert after.tags(ns="IMD")["IMAGE_1.cloudCover"] == "0.027"
+
+
+def test_each_page_has_its_own_part_of_an_aux_xml():
+    """GDAL writes the second page's part. Version 3.10 does not read it back, so the values are the judge."""
+    tifffile.imwrite("in.tif", PIXELS + np.uint8([[[0]], [[50]]]), photometric="minisblack")
+    with rasters.open_gdal("GTIFF_DIR:2:in.tif") as file:
+        file.stats()
+    pages = [ferry.open_raster("in.tif", page=page).metadata for page in (0, 1)]
+    assert [page.get("geo.band.0.STATISTICS_MAXIMUM") for page in pages] == [None, "58"]
+    assert ferry.open("in.tif").metadata["page.1.geo.band.0.STATISTICS_MINIMUM"] == "50"
+
+
+def test_a_colour_table_in_an_aux_xml(here):
+    rasters.write("in.tif", PIXELS[:1])
+    entries = "".join(f'<Entry c1="{i}" c2="{20 * i}" c3="{255 - i}" c4="255"/>' for i in range(9))
+    Path("in.tif.aux.xml").write_text(
+        pam(f'<PAMRasterBand band="1"><ColorTable>{entries}</ColorTable></PAMRasterBand>')
+    )
+    with rasters.open_gdal("in.tif") as before, rasters.open_gdal(convert("in.tif", here / "out.tif")) as after:
+        assert len(before.colormap(1)) == 9
+        assert before.colormap(1).items() <= after.colormap(1).items()
