@@ -1,4 +1,4 @@
-"""Taking an xarray DataArray apart for writing: its axes by name, and its georeferencing as rioxarray keeps it."""
+"""Prepares an xarray DataArray for writing: finds its axes by name, and reads rioxarray's georeferencing."""
 
 import importlib
 import importlib.util
@@ -18,7 +18,7 @@ _STANDARD_NAMES = {
     "y": ("latitude", "grid_latitude", "projection_y_coordinate", "projection_y_angular_coordinate"),
     "x": ("longitude", "grid_longitude", "projection_x_coordinate", "projection_x_angular_coordinate"),
 }
-# The coordinates that tell where in its file a pixel was, for a raster that has no x and y along its axes.
+# These coordinates give each pixel's row and column in its file, for a raster that has no x and y coordinates.
 PIXEL_INDICES = ("source_row", "source_column")
 _BAND_NAMES = ("band", "bands", "channel", "channels", "c", "variable", "time")
 
@@ -28,7 +28,7 @@ def is_data_array(value: object) -> bool:
 
 
 def _dimension(array: Any, axis: str) -> Any:
-    """The dimension that runs along "x" or "y", by CF's attributes or else by its name. None if there is none."""
+    """Returns the dimension that runs along "x" or "y", by CF's attributes or else by its name, or None."""
     by_name = {}
     for dimension in array.dims:
         attributes = array.coords[dimension].attrs if dimension in array.coords else {}
@@ -42,7 +42,7 @@ def _dimension(array: Any, axis: str) -> Any:
 
 
 def in_raster_order(array: Any) -> Any:
-    """The array as (band, y, x) or (y, x). Dimensions whose names tell nothing keep their order."""
+    """Transposes the array to (band, y, x) or (y, x). Dimensions with unknown names keep their order."""
     y, x = _dimension(array, "y"), _dimension(array, "x")
     others = [dimension for dimension in array.dims if dimension not in (y, x)]
     others.sort(key=lambda dimension: str(dimension).lower() not in _BAND_NAMES)
@@ -61,13 +61,13 @@ def _grid_mapping(array: Any) -> dict[str, Any]:
 
 
 def _edge_and_step(array: Any, dimension: Any, stored: tuple[float, float] | None) -> tuple[float, float] | None:
-    """Where the first pixel starts and how large each is. The stored pair wins if the coordinates bear it out."""
+    """Returns the first pixel's outer edge and the pixel size: the `stored` pair, if the coordinates agree with it."""
     if dimension not in array.coords or array.coords[dimension].dtype.kind not in "iuf":
         return stored
-    return _fitted(array.coords[dimension].values, dimension, stored)
+    return _fit_edge_and_step(array.coords[dimension].values, dimension, stored)
 
 
-def _fitted(given: NumPyArray, dimension: Any, stored: tuple[float, float] | None) -> tuple[float, float]:
+def _fit_edge_and_step(given: NumPyArray, dimension: Any, stored: tuple[float, float] | None) -> tuple[float, float]:
     centres: NumPyArray = given.astype(np.float64)
     if centres.size == 1 and stored is None:
         raise ValueError(f"the DataArray has one {dimension!r}, which gives no pixel size; pass transform=")
@@ -87,8 +87,8 @@ def _fitted(given: NumPyArray, dimension: Any, stored: tuple[float, float] | Non
     return edge, step
 
 
-def _cut_of(array: Any, stored: list[float]) -> list[tuple[float, float]]:
-    """For a rotated array or one with control points: its edge and its step, down and across, in its file's pixels."""
+def _slice_in_file(array: Any, stored: list[float]) -> list[tuple[float, float]]:
+    """Returns the edge and the step of the array's rows and of its columns, in the pixels of the file it came from."""
     axes, coords = array.dims[-2:], array.coords
     centres: list[NumPyArray]
     if all(name in coords for name in PIXEL_INDICES):
@@ -97,7 +97,7 @@ def _cut_of(array: Any, stored: list[float]) -> list[tuple[float, float]]:
         centres = [coords[name].values + 0.5 for name in PIXEL_INDICES]
     elif stored and all(
         name in coords and set(coords[name].dims) == set(axes) for name in ("xc", "yc")
-    ):  # rioxarray's.
+    ):  # rioxarray gives a rotated raster these two-dimensional coordinates.
         c, a, b, f, d, e = stored
         x, y = (coords[name].transpose(*axes).values for name in ("xc", "yc"))
         rows, columns = a * (y[:, 0] - f) - d * (x[:, 0] - c), e * (x[0] - c) - b * (y[0] - f)
@@ -108,17 +108,17 @@ def _cut_of(array: Any, stored: list[float]) -> list[tuple[float, float]]:
         centres = [coords[axis].values for axis in axes]
     else:
         return [(0, 1), (0, 1)]
-    return [_fitted(along, axis, (0, 1)) for along, axis in zip(centres, axes, strict=True)]
+    return [_fit_edge_and_step(along, axis, (0, 1)) for along, axis in zip(centres, axes, strict=True)]
 
 
-def placing_of(array: Any) -> dict[str, Any]:
-    """The transform or the control points of an array that is in raster order."""
+def georeferencing_of(array: Any) -> dict[str, Any]:
+    """Returns the metadata for the transform or the control points of an array that is in raster order."""
     if array.ndim < 2 or array.size == 0:
         return {}
     mapping = _grid_mapping(array)
     stored = [float(word) for word in str(mapping.get("GeoTransform", "")).split()]
     if "gcps" in mapping:
-        (top, height), (left, width) = _cut_of(array, stored)
+        (top, height), (left, width) = _slice_in_file(array, stored)
         features = (json.loads(mapping["gcps"]) if isinstance(mapping["gcps"], str) else mapping["gcps"])["features"]
         points = [
             [
@@ -130,7 +130,7 @@ def placing_of(array: Any) -> dict[str, Any]:
         ]
         return {"geo.gcps": np.array([number or 0 for point in points for number in point], np.float64)}
     if stored and (stored[2] or stored[4]):  # A rotated grid has no coordinates along its axes.
-        (top, height), (left, width) = _cut_of(array, stored)
+        (top, height), (left, width) = _slice_in_file(array, stored)
         c, a, b, f, d, e = stored
         c, f = c + a * left + b * top, f + d * left + e * top
         return {"geo.transform": np.array([a * width, b * height, c, d * width, e * height, f])}
@@ -139,8 +139,8 @@ def placing_of(array: Any) -> dict[str, Any]:
     return {"geo.transform": np.array([across[1], 0, across[0], 0, down[1], down[0]])} if down and across else {}
 
 
-def system_of(array: Any) -> dict[str, Any]:
-    """The coordinate system. pyproj is needed only for one that is given neither as WKT nor by its code."""
+def crs_of(array: Any) -> dict[str, Any]:
+    """Returns the metadata for the CRS. pyproj is required only if the CRS is neither WKT nor an EPSG code."""
     mapping = _grid_mapping(array)
     system = mapping.get("crs_wkt") or mapping.get("spatial_ref") or array.attrs.get("crs")
     if not system and "grid_mapping_name" in mapping:
@@ -169,7 +169,7 @@ def _verified_codes(text: str) -> str | None:
 
 
 def _of_chosen_bands(array: Any, values: Any) -> Any:
-    """An attribute lists the file's bands, which are labelled from 1. This gives the items of the bands that remain."""
+    """Picks from a list with an item for each of the file's bands, labelled from 1, those of the array's bands."""
     if np.ndim(values) != 1 or "band" not in array.coords or array.coords["band"].dtype.kind not in "iu":
         return values
     labels = np.atleast_1d(array.coords["band"].values)
@@ -200,8 +200,8 @@ def _nodata_of(array: Any, bands: int) -> dict[str, Any]:
     return decoded if shared is None else {"geo.nodata": number_of(shared)}
 
 
-def values_of(array: Any) -> dict[str, Any]:
-    """The nodata, the scales, the names and the units of the bands."""
+def band_metadata_of(array: Any) -> dict[str, Any]:
+    """Returns the metadata for the bands' nodata, scales, offsets, names and units."""
     attributes, bands = array.attrs, array.shape[0] if array.ndim == 3 else 1
     keys = _nodata_of(array, bands)
     for key, shared, each in ("geo.scales", "scale_factor", "scales"), ("geo.offsets", "add_offset", "offsets"):

@@ -1,4 +1,4 @@
-"""GeoTIFF: georeferencing, and windows of pixels."""
+"""Opens, reads and writes GeoTIFF files: their georeferencing, and windows of their pixels."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from tensorferry._windows import ReadOptions, Step, Window, index_of, number_of,
 Transform = tuple[float, float, float, float, float, float]
 Bands = int | Iterable[int] | None
 
-_SYSTEM = ("geo.epsg", "geo.wkt", "geo.key_")
-_PLACING = ("geo.transform", "geo.gcps", "geo.rpcs", "geo.pixel_is_point", *_SYSTEM)
+_CRS_KEYS = ("geo.epsg", "geo.wkt", "geo.key_")
+_GEOREFERENCING_KEYS = ("geo.transform", "geo.gcps", "geo.rpcs", "geo.pixel_is_point", *_CRS_KEYS)
 
 
 class ControlPoint(NamedTuple):
@@ -69,7 +69,7 @@ class Raster:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """(band, height, width)"""
+        """The number of bands, the height and the width."""
         return self._at().shape
 
     @property
@@ -87,16 +87,16 @@ class Raster:
 
     @property
     def overviews(self) -> list[tuple[int, int]]:
-        """The (height, width) of each, largest first."""
+        """The (height, width) of each overview, largest first."""
         return self._at().overviews()
 
     @property
     def tile_size(self) -> tuple[int, int]:
-        """The (height, width) of a tile or a strip, which is what is decoded as one."""
+        """The (height, width) of a tile or a strip, which is the unit of decoding."""
         return self._at().tile_size
 
     def tiles(self, overview: int | None = None) -> list[tuple[tuple[int, int], tuple[int, int]]]:
-        """The window of each tile, in row-major order, cut at the raster's edges."""
+        """Returns the window of each tile, in row-major order, cut at the raster's edges."""
         return [((row, row + rows), (col, col + cols)) for row, col, rows, cols in self._at(overview).tiles()]
 
     @property
@@ -110,12 +110,12 @@ class Raster:
         return self._at().transform()
 
     def window_transform(self, window: Window = None, overview: int | None = None, step: Step = 1) -> Transform | None:
-        """The transform of what `read` gives for the same arguments."""
+        """Returns the transform of the pixels that `read` gives for the same arguments."""
         level = self._at(overview)
         return level.window_transform(window_of(window, level.shape), steps_of(step))
 
     def xy_coords(self, overview: int | None = None) -> tuple[NumPyArray, NumPyArray]:
-        """The x of each column's centre and the y of each row's. UnsupportedError if there are none such."""
+        """Returns the x of each column's centre and the y of each row's. A rotated raster raises UnsupportedError."""
         x, y = self._at(overview).xy_coords()
         return x.numpy(), y.numpy()
 
@@ -125,22 +125,22 @@ class Raster:
 
     @property
     def epsg(self) -> int | None:
-        """None if there is no coordinate system, or the file defines its own, or overrides a part of the code's."""
+        """The EPSG code. None if the file has no CRS, defines its own, or overrides a part of the code's."""
         return self._at().epsg
 
     @property
     def nodata(self) -> int | float | None:
-        """That of the first band."""
+        """The nodata value of the first band."""
         return self._at().nodata
 
     @property
     def band_nodata(self) -> list[int | float | None]:
-        """One for each band. They differ only if an .aux.xml says so."""
+        """The nodata value of each band. The values differ only if a sidecar says so."""
         return self._at().band_nodata()
 
     @property
     def mask_source(self) -> str | None:
-        """What `read_mask` goes by: "mask", or else "nodata", or else "alpha"; None if every pixel is valid."""
+        """What decides `read_mask`: "mask", or else "nodata", or else "alpha". None if every pixel is valid."""
         return self._at().mask_source
 
     @property
@@ -153,7 +153,7 @@ class Raster:
 
     @property
     def band_names(self) -> list[str]:
-        """Empty for a band that has none."""
+        """The name of each band, or "" for a band that has none."""
         return self._at().band_names()
 
     def read(
@@ -165,7 +165,7 @@ class Raster:
         device: object = "cpu",
         **options: Any,
     ) -> _core.Array:
-        """The pixels of a window, ((row0, row1), (col0, col1)), as (band, height, width). Bands count from 0.
+        """Reads a window, ((row0, row1), (col0, col1)), as (band, height, width). Bands count from 0.
 
         The window is in the pixels of the `overview`, and may overhang on any side. The options are:
 
@@ -191,7 +191,7 @@ class Raster:
         device: object = "cpu",
         **options: Any,
     ) -> _core.Array:
-        """As `read`, for windows of one size, as (n, band, height, width). Each tile is decoded once."""
+        """Reads windows of one size as (n, band, height, width), and decodes each tile once. See `read`."""
         level = self._at(overview)
         shape = level.shape
         return level.read_windows([window_of(w, shape) for w in windows], ReadOptions(bands, dtype, device, **options))
@@ -209,13 +209,13 @@ class Raster:
         stream: Stream = None,
         verify: bool = True,
     ) -> _core.Array:
-        """Bools in the shape of `read`, true where a pixel is valid. See `mask_source`."""
+        """Returns bools in the shape that `read` gives, true where a pixel is valid. See `mask_source`."""
         level = self._at(overview)
         options = ReadOptions(bands, None, device, step=step, out=out, threads=threads, stream=stream, verify=verify)
         return level.read_mask(window_of(window, level.shape), options)
 
     def close(self) -> None:
-        """Lets go of the file. Arrays do not need it."""
+        """Releases the file. Arrays that were read stay valid."""
         self._open = None
 
     def __enter__(self) -> Raster:
@@ -267,10 +267,10 @@ def read_windows(
     device: object = "cpu",
     **options: Any,
 ) -> _core.Array:
-    """One (n, band, height, width) batch from pairs of a raster, or its source, and a window. See `Raster.read`."""
+    """Reads pairs of a raster (or its source) and a window as one (n, band, height, width) array. See `Raster.read`."""
     levels: dict[object, _core.Raster] = {}
     pairs = []
-    for source, window in list(windows):  # The list keeps each source alive, and so its id its own.
+    for source, window in list(windows):  # The list keeps each source alive, so that no id is reused.
         key = os.fspath(source) if isinstance(source, str | os.PathLike) else id(source)
         if key not in levels:
             levels[key] = (source if isinstance(source, Raster) else open_raster(source))._at(overview)
@@ -293,9 +293,9 @@ def save_raster(
 ) -> Any:
     """Writes an array of (band, height, width) or (height, width) as a Cloud-Optimized GeoTIFF.
 
-    `like` lends its place and its coordinate system, and nothing about its values. `metadata` has the keys of
-    `Raster.metadata`. The other arguments win over both. `mask` is true where a pixel is valid in any band; by default
-    it is that of a masked array. The options, and the result, are those of `save`.
+    `like` is a raster whose georeferencing is copied, without its nodata or scales. `metadata` has the keys of
+    `Raster.metadata`. The other arguments override both. `mask` is true where a pixel is valid in any band; a NumPy
+    masked array brings its own. The options and the result are those of `save`.
 
     An xarray DataArray is written by the names of its dimensions, with its own georeferencing, nodata, scales and band
     names wherever the arguments give none.
@@ -325,13 +325,13 @@ def save_raster(
     if like is not None:
         if transform is None and tuple(image.shape[-2:]) != like.shape[1:]:
             raise ValueError(f"the image is {tuple(image.shape)}, and `like` {like.shape}; give its own transform too")
-        placing = {key: value for key, value in like.metadata.items() if key.startswith(_PLACING)}
-        keys = {key: value for key, value in keys.items() if not key.startswith(_PLACING)} | placing
+        placing = {key: value for key, value in like.metadata.items() if key.startswith(_GEOREFERENCING_KEYS)}
+        keys = {key: value for key, value in keys.items() if not key.startswith(_GEOREFERENCING_KEYS)} | placing
     if transform is not None:
         keys = {key: value for key, value in keys.items() if key not in ("geo.gcps", "geo.rpcs")}
         keys["geo.transform"] = np.array(tuple(transform), np.float64)
     if epsg is not None and keys.get("geo.epsg") != epsg:
-        keys = {key: value for key, value in keys.items() if not key.startswith(_SYSTEM)}
+        keys = {key: value for key, value in keys.items() if not key.startswith(_CRS_KEYS)}
     given = {
         "geo.epsg": epsg,
         "geo.nodata": None if nodata is None else number_of(nodata),
@@ -340,11 +340,11 @@ def save_raster(
     keys |= {key: value for key, value in given.items() if value is not None}
     if labelled is not None:
         is_placed = "geo.transform" in keys or "geo.gcps" in keys
-        has_system = any(key.startswith(_SYSTEM) for key in keys)
-        own = ({} if is_placed else _data_array.placing_of(labelled)) | (
-            {} if has_system else _data_array.system_of(labelled)
+        has_crs = any(key.startswith(_CRS_KEYS) for key in keys)
+        own = ({} if is_placed else _data_array.georeferencing_of(labelled)) | (
+            {} if has_crs else _data_array.crs_of(labelled)
         )
-        values = _data_array.values_of(labelled)
+        values = _data_array.band_metadata_of(labelled)
         if "geo.nodata" in keys:
             values.pop("geo.band_nodata", None)
         if doubtful := [key for key in _data_array.doubtful_keys(labelled, values) if key not in keys]:

@@ -1,4 +1,4 @@
-"""The arguments of a raster's reads."""
+"""Checks and normalizes the arguments of a raster's reads."""
 
 import numbers
 import operator
@@ -18,7 +18,7 @@ _FARTHEST = 1 << 48
 
 
 def _pixels(value: Any) -> int:
-    """rasterio's windows are in floats, which are whole but for rounding."""
+    """Returns a whole number of pixels. rasterio's windows hold floats, which may be off by a rounding error."""
     whole = operator.index(value) if hasattr(value, "__index__") else round(value)
     if abs(whole - value) > 1e-6 or abs(whole) > _FARTHEST:
         raise ValueError(f"a window is in whole pixels, within 2^48 of the raster, not {value!r}")
@@ -45,7 +45,7 @@ def _start_and_size(part: slice, size: int) -> tuple[int, int]:
 
 
 def window_of(window: Window, shape: tuple[int, int, int]) -> tuple[int, int, int, int]:
-    """(row, column, height, width)"""
+    """Returns the window as (row, column, height, width)."""
     _, height, width = shape
     if window is None:
         return 0, 0, height, width

@@ -22,11 +22,11 @@ from tensorferry._frameworks import NumPyArray
 from tensorferry._origin import anchored
 
 _DIMS = ("band", "y", "x")
-_VERTICAL_SYSTEM = 4096  # A GeoKey.
+_VERTICAL_SYSTEM = 4096  # The id of VerticalCSTypeGeoKey.
 
 
 class _Pin:
-    """The version of a remote file when it was first opened, which each process that opens it again has to find."""
+    """Remembers a remote file's version from its first opening, and refuses another version in any process."""
 
     def __init__(self) -> None:
         self._name, self._version = uuid.uuid4().hex, ""
@@ -36,7 +36,7 @@ class _Pin:
         if version != self._version:
             raise ferry.RemoteError(f"{_core.without_secrets(url)} has changed on the server since it was opened")
 
-    # It is a part of the key in xarray's cache of open files.
+    # A pin must be hashable, since it is part of the key in xarray's cache of open files.
     def __hash__(self) -> int:
         return hash(self._name)
 
@@ -45,7 +45,7 @@ class _Pin:
 
 
 class _Handle:
-    """What xarray's cache of open files holds. The file closes when the last read that uses it ends."""
+    """An entry in xarray's cache of open files. The file closes when the last read that uses it ends."""
 
     def __init__(self, source: Any, mode: str = "r", pin: _Pin | None = None, **options: Any) -> None:
         self.raster = ferry.open_raster(source, **options)
@@ -57,7 +57,7 @@ class _Handle:
 
 
 def _runs(index: Any, size: int, tile: int) -> list[tuple[range, Any]]:
-    """Cuts a rising slice, a number or a sorted list into what to read, each part with what to pick from it."""
+    """Cuts a rising slice, a number or a sorted list into ranges to read, each with the index to pick from it."""
     if isinstance(index, slice):
         return [(range(size)[index] or range(0), slice(None))]
     places = np.atleast_1d(index)
@@ -93,7 +93,7 @@ class _Pixels(BackendArray):
 
 
 def _crs_attributes(raster: ferry.Raster) -> dict[str, Any]:
-    """CF's attributes, from pyproj and rasterio if they are installed, as they are wherever rioxarray is."""
+    """Returns the CRS as CF attributes. It uses pyproj and rasterio if installed, as they are with rioxarray."""
     crs = None if raster.epsg is None else f"EPSG:{raster.epsg}"
     try:
         keys = raster.metadata.get("geo.key_directory", [])[4::4]
@@ -107,7 +107,7 @@ def _crs_attributes(raster: ferry.Raster) -> dict[str, Any]:
 
 
 def _own_crs(raster: ferry.Raster) -> str | None:
-    """Has GDAL interpret a system that the file defines by itself, from one pixel with the same keys."""
+    """Returns the WKT of a user-defined CRS, by having GDAL open a GeoTIFF of one pixel with the same GeoKeys."""
     keys = {key: value for key, value in raster.metadata.items() if key.startswith("geo.key_")}
     pixel = ferry.save_raster(None, np.zeros((1, 1), np.uint8), (2, 0, 0, 0, -2, 0), metadata=keys, tile_size=16)
     with importlib.import_module("rasterio.io").MemoryFile(pixel) as memory, memory.open() as file:
@@ -118,13 +118,13 @@ def _as_cf(crs: str) -> dict[str, Any]:
     pyproj = importlib.import_module("pyproj")
     try:
         attributes: dict[str, Any] = pyproj.CRS(crs).to_cf()
-    except pyproj.exceptions.CRSError:  # A code that is newer than its database.
+    except pyproj.exceptions.CRSError:  # The code may be newer than pyproj's database.
         return {"spatial_ref": crs}
     return attributes | {"spatial_ref": attributes["crs_wkt"]}
 
 
 def _feature(point: ferry.ControlPoint, index: int) -> dict[str, Any]:
-    """In GeoJSON, as rioxarray keeps it."""
+    """Returns a control point as a GeoJSON feature, which is how rioxarray keeps it."""
     return {
         "type": "Feature",
         "properties": {"id": str(index + 1), "info": "", "row": point.row, "col": point.col},
@@ -133,7 +133,7 @@ def _feature(point: ferry.ControlPoint, index: int) -> dict[str, Any]:
 
 
 def _coordinates(raster: ferry.Raster) -> dict[str, Any]:
-    """Bands are labelled from 1, as in rioxarray."""
+    """Returns the DataArray's coordinates. Bands are labelled from 1, as in rioxarray."""
     coordinates: dict[str, Any] = {"band": np.arange(1, raster.shape[0] + 1)}
     if any(raster.band_names):
         coordinates["band_name"] = ("band", raster.band_names)
@@ -156,7 +156,7 @@ def _coordinates(raster: ferry.Raster) -> dict[str, Any]:
 
 
 def _packing(raster: ferry.Raster) -> dict[str, Any]:
-    """How the stored values stand for the real ones, in CF's words, or where bands differ, in rioxarray's."""
+    """Returns the attributes for nodata, scale and offset: CF's, or rioxarray's where the bands differ."""
     packing: dict[str, Any] = {}
     if len(set(map(repr, raster.band_nodata))) > 1:
         packing["nodatavals"] = tuple(raster.band_nodata)
@@ -197,7 +197,7 @@ def _variable(files: FileManager[Any], mask_and_scale: bool, threads: int | None
         "coordinates",
         "mask_source",
     ):
-        attributes.pop(key, None)  # Left over from a NetCDF file. The TIFF's own tags are what holds.
+        attributes.pop(key, None)  # Such a tag is left over from an earlier file, such as a NetCDF.
 
     # A strip of a few rows is too little for one of Dask's tasks.
     height, width = raster.tile_size
@@ -218,7 +218,7 @@ def _variable(files: FileManager[Any], mask_and_scale: bool, threads: int | None
 
 
 class TensorferryBackend(BackendEntrypoint):
-    """The variable is `image`, with the dimensions band, y and x."""
+    """Opens a GeoTIFF as the variable `image`, with the dimensions band, y and x."""
 
     description = "Opens GeoTIFF and Cloud-Optimized GeoTIFF files without GDAL"
 
@@ -235,7 +235,7 @@ class TensorferryBackend(BackendEntrypoint):
         verify: bool = True,
         allow_inexact: bool = False,
     ) -> xr.Dataset:
-        """With `mask_and_scale`, what is not valid is NaN, and the file's scales and offsets are applied."""
+        """With `mask_and_scale`, invalid pixels are NaN, and the file's scales and offsets are applied."""
         options: dict[str, Any] = {"page": page, "overview": overview, "verify": verify, "allow_inexact": allow_inexact}
         path = anchored(filename_or_obj) if isinstance(filename_or_obj, str | os.PathLike) else None
         options |= {"pin": _Pin()} if path and _core.is_url(path) else {}
@@ -249,7 +249,7 @@ class TensorferryBackend(BackendEntrypoint):
         image.encoding |= source
         image.encoding |= {"grid_mapping": "spatial_ref"} if "spatial_ref" in coordinates else {}
         dataset = xr.Dataset({"image": image}, coordinates).drop_vars(drop_variables or (), errors="ignore")
-        dataset.encoding |= source  # Or xarray would put the whole URL there.
+        dataset.encoding |= source  # Otherwise xarray would record the whole URL, with its secrets.
         dataset.set_close(files.close)
         return dataset
 

@@ -1,3 +1,9 @@
+// Reads many windows from any number of images, and decodes each chunk once.
+//
+// The unit of work is a chunk, or a slab of rows in an uncompressed chunk. A Plan lists every pair of a request and a
+// unit that it touches (a Use), sorts the pairs by unit, and cuts them into shares of about 256 KiB of decoding.
+// Workers claim shares. For each unit (a Task), a worker takes the rows from the cache or the decoder, and converts
+// them into every window that overlaps the unit.
 #include "raster/batch.h"
 
 #include <atomic>
@@ -11,10 +17,10 @@
 namespace ferry::raster {
 namespace {
 
-// So many decoded bytes are worth a claim, and a thread.
+// A share of this many decoded bytes outweighs the cost of claiming it, and of starting a thread.
 constexpr uint64_t kShareBytes = 256 << 10;
 
-// The unit of work is a chunk, or with random access a slab of its rows. This numbers those of one image.
+// Numbers the units of one image, starting from `first`, so that the units of all images in a batch sort together.
 class Units {
  public:
   Units(const Image& image, uint64_t first) : image_(&image), first_(first), height_(image.grid().chunk.height) {
@@ -49,17 +55,18 @@ class Units {
   uint64_t slabs_;
 };
 
-// A request needs a unit: for all of its bands, or if the image is planar, for the one at `slot`.
+// Says that a request needs a unit: for all its bands, or in a planar image for the band at `slot` in the request's
+// list.
 struct Use {
   uint64_t unit;
   uint32_t request;
   uint32_t slot;
 };
 
-// All the uses of one unit.
+// All the uses of one unit, and the part of its chunk that they need together.
 struct Task {
   const Image* image = nullptr;
-  Window place;  // Of its chunk.
+  Window place;  // Where the whole chunk lies in the image.
   ChunkPart part;
   std::vector<Overlap> overlaps;
   bool wholly_used = false;
@@ -73,7 +80,7 @@ struct Task {
   bool is_served_by(const std::shared_ptr<const CachedChunk>& chunk) const {
     return chunk && !part.to_end && chunk->planes.rows.end >= part.rows.end;
   }
-  // Whether a later read is likely to want it, and would gain.
+  // Whether a later read is likely to want the chunk again, and caching it would save that read some decoding.
   bool worth_caching(uint64_t capacity) const {
     return !wholly_used && !image->random_access() && place.height * row_bytes() <= capacity / 2;
   }
@@ -93,7 +100,7 @@ class Plan {
   }
 
   size_t shares() const { return share_starts_.size() - 1; }
-  // A batch that would flush the cache with its own chunks stays out of it.
+  // A batch whose chunks would overflow the cache adds none of them.
   bool fills_cache(const Task& task) const { return cacheable_bytes_ <= capacity_ && task.worth_caching(capacity_); }
 
   template <class Visit>
@@ -165,7 +172,7 @@ class Plan {
     share_starts_.push_back(uses_.size());
   }
 
-  // Gathers the uses of one unit, and returns the first of the next.
+  // Loads the uses of one unit into `task`, and returns the index of the next unit's first use.
   size_t load_task(size_t use, Task& task) const {
     const uint64_t unit = uses_[use].unit;
     const Units& units = *request_units_[uses_[use].request];
@@ -201,7 +208,7 @@ class Plan {
   std::vector<const Units*> request_units_;
   uint64_t unit_count_ = 0;
   std::vector<Use> uses_;
-  std::vector<size_t> share_starts_;  // Among the uses, and then their end.
+  std::vector<size_t> share_starts_;  // The index of each share's first use, and finally the number of uses.
   uint64_t cacheable_bytes_ = 0;
 };
 
@@ -233,13 +240,14 @@ class Worker {
     for (const Overlap& overlap : task.overlaps) overflows_ += overlap.take(planes, task.place);
   }
 
-  // False if the chunk was never written.
+  // Returns false if the chunk was never written.
   bool read(const Task& task) {
     std::shared_ptr<const CachedChunk> cached = task.cached();
     if (!task.is_served_by(cached)) {
       if (!plan_.fills_cache(task))
         return reader_of(*task.image).read(task.part, [&](const Planes& planes) { hand_out(task, planes); });
-      // A chunk that is wanted again, further down, is decoded whole, so that none is started more than twice.
+      // If the cached rows are too few, the chunk is decoded whole this time, so that no chunk is started more than
+      // twice.
       cached = decode(task, cached ? task.place.height : task.rows_to_decode());
       if (!cached) return false;
       ChunkCache::shared().put(task.key(), cached);
@@ -274,15 +282,16 @@ class Worker {
   uint64_t overflows_ = 0;
 };
 
-// Fills what lies inside the images.
+// Fills the parts of the windows that lie inside their images.
 uint64_t read_chunks(std::span<const Request> requests, const BatchOptions& options) {
   const Plan plan(requests, options);
   ReadList reads;
   plan.list_reads(reads);
   const ReadAhead ahead(reads);
 
-  // Threads that first touch the same huge page at once each clear a page of their own. So claims go round as many
-  // stretches of the work as there are threads. But remote chunks are taken in the order in which they arrive.
+  // Threads that first touch the same huge page of the output each clear a page, and all but one in vain. So successive
+  // claims go to distant stretches of the work, one stretch for each thread. Remote chunks are instead taken in the
+  // order in which they arrive.
   const unsigned threads = worker_count(options.threads, plan.shares());
   const uint64_t stretch = ceil_div(plan.shares(), threads);
   std::atomic<uint64_t> claims = 0;

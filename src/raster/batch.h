@@ -13,11 +13,12 @@ struct BatchOptions {
   Poll poll = {};
 };
 
-// Adds what `read_batch` would need of remote sources. It uses neither the requests' conversions nor their outputs.
+// Adds the remote byte ranges that `read_batch` would read. It uses neither the requests' conversions nor their
+// outputs.
 void list_reads(std::span<const Request> requests, ReadList& reads);
 
-// Fills the requests, decoding each chunk once: to its end if it has yet to be verified, and else only as far down as
-// they need. Returns how many values overflowed.
+// Fills the requests' outputs, and returns how many values overflowed. Each chunk is decoded once: to its end if it has
+// yet to be verified, and else only down to the last row that a request needs.
 uint64_t read_batch(std::span<const Request> requests, const BatchOptions& options);
 
 }  // namespace ferry::raster

@@ -11,14 +11,14 @@
 
 namespace ferry::raster {
 
-// The first rows of a chunk, as wide as it lies inside its image.
+// The first rows of a decoded chunk, without the columns that overhang the image.
 struct CachedChunk {
   ByteBuffer bytes;
   Planes planes;
 };
 
-// Decoded chunks, of which the one unused for longest goes first. There is one for the process, so that memory does not
-// grow with the number of open files. Thread-safe, and safe across a fork.
+// A least-recently-used cache of decoded chunks. The process has one, so that memory does not grow with the number of
+// open files. It is thread-safe, and safe across a fork.
 class ChunkCache {
  public:
   using Key = std::pair<uint64_t, uint64_t>;  // The image's id, and the chunk.
@@ -26,10 +26,10 @@ class ChunkCache {
   static ChunkCache& shared();
 
   uint64_t capacity() const { return capacity_; }
-  // Empties it too.
+  // Also empties the cache.
   void set_capacity(uint64_t bytes);
 
-  // Null if absent.
+  // Returns null if the chunk is not cached.
   std::shared_ptr<const CachedChunk> find(const Key& key);
   void put(const Key& key, std::shared_ptr<const CachedChunk> chunk);
   void forget(uint64_t image);

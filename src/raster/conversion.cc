@@ -13,9 +13,10 @@
 namespace ferry::raster {
 namespace {
 
-constexpr size_t kStep = 1024;  // Values that go through a buffer at a time.
+constexpr size_t kStep = 1024;  // The number of values that go through a stack buffer at a time.
 
-// Looks at the first T of each element, which for a complex number is its real part. A NaN matches any other.
+// Writes 1 for each value outside the `invalid` range, and else 0. It compares the first T of each element, which is a
+// complex number's real part. A nodata of NaN matches every NaN.
 template <class T>
 void mark_outside(const NodataRange& invalid, const std::byte* in, size_t stride, size_t count, std::byte* out) {
   const T low = load<T>(invalid.low.bytes.data());
@@ -107,14 +108,14 @@ uint64_t Conversion::apply_step(uint32_t band, const std::byte* in, size_t count
     to_float(how, in, count, out);
     return 0;
   }
-  // Any other result is rounded once, from a type that holds the value.
+  // Any other dtype is computed in a float that holds the value exactly, so that the result is rounded only once.
   alignas(64) std::byte exact[kStep * sizeof(double)];
   how.to = in_bytes_ <= 2 && how.scale == 1 && how.offset == 0 ? DType::kF32 : DType::kF64;
   to_float(how, in, count, exact);
   return cast(how.to, exact, count, out);
 }
 
-// Whether no value can overflow f32, so that there is nothing to count.
+// Whether no scaled value can overflow f32, so that overflows need not be counted.
 bool Conversion::fits_f32(double scale, double offset) const {
   const DType from = image_.dtype();
   if (from == DType::kF64 || is_complex(from)) return false;

@@ -10,22 +10,23 @@
 
 namespace ferry::raster {
 
-// What a read does to the stored values on their way out.
+// Converts stored values to a read's result: casts them, applies scales and offsets, and handles nodata.
 class Conversion {
  public:
   enum class Nodata : uint8_t {
     kKeep,
     kToNan,
-    kToValidity,  // The result is bools: whether the value is not nodata.
+    kToValidity,  // Gives bools that are true where the value is not nodata.
     kBlanking,    // Writes NaN for nodata, and leaves the rest of the result as it finds it.
   };
 
   struct Options {
     DType to;
     Nodata nodata = Nodata::kKeep;
-    // With kToNan, what it hides becomes NaN too. With the last two, it is the image that is read, and 0 is its nodata.
+    // With kToNan, the pixels that this mask hides become NaN too. With kToValidity and kBlanking, the mask is itself
+    // the image being converted, and 0 counts as its nodata.
     Mask mask = {};
-    // Empty, or one of each for each of the image's bands.
+    // Both are empty, or have an item for each of the image's bands.
     std::vector<double> scales = {};
     std::vector<double> offsets = {};
     std::optional<Number> fill_value = {};
@@ -39,13 +40,13 @@ class Conversion {
   bool copies() const { return copies_; }
   bool only_casts() const { return options_.nodata == Nodata::kKeep && options_.scales.empty(); }
   const Mask& mask() const { return options_.mask; }
-  // What applies `mask` to the result, in a second pass. Null if there is no mask to apply.
+  // Returns the conversion that applies `mask` to the result in a second pass, or null if there is no mask to apply.
   const Conversion* blanking() const { return blanking_.get(); }
 
   // Returns how many values overflowed, and throws Error for one that an integer cannot hold.
   uint64_t apply(uint32_t band, const std::byte* in, size_t count, std::byte* out) const;
 
-  // What stands for a chunk that was never written, and for what lies outside the image.
+  // Return the result's value for a chunk that was never written, and for pixels outside the image.
   Sample unwritten(uint32_t band) const;
   Sample outside(uint32_t band) const;
 
@@ -62,7 +63,7 @@ class Conversion {
   size_t in_bytes_;
   size_t out_bytes_;
   bool copies_;
-  std::vector<std::optional<NodataRange>> invalid_;  // One for all bands, or one for each.
+  std::vector<std::optional<NodataRange>> invalid_;  // One range for all bands, or one for each.
   std::optional<Sample> outside_;
   std::shared_ptr<const Conversion> blanking_;
 };

@@ -1,4 +1,4 @@
-// An image that is stored in chunks: tiles or strips. A format implements these two classes.
+// An image that is stored in chunks, which are tiles or strips. A format implements Image and ChunkReader.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ struct Grid {
   uint32_t bands = 1;
   Size size;
   Size chunk;
-  bool planar = false;  // If not, a chunk holds every band.
+  bool planar = false;  // Each chunk holds one band. Otherwise each chunk holds every band.
 
   uint64_t down() const { return ceil_div(size.height, chunk.height); }
   uint64_t across() const { return ceil_div(size.width, chunk.width); }
@@ -28,7 +28,7 @@ struct Grid {
   uint64_t count() const { return saturating_mul(saturating_mul(down(), across()), bands / chunk_bands()); }
   Shape shape() const { return {bands, size.height, size.width}; }
 
-  // Where a chunk lies, without what overhangs the image.
+  // Returns the window that a chunk covers, cut at the image's edges.
   Window place(uint64_t index) const {
     const uint64_t row = index / across() % down() * chunk.height;
     const uint64_t column = index % across() * chunk.width;
@@ -46,16 +46,22 @@ struct Interval {
   bool operator==(const Interval&) const = default;
 };
 
-// Rows and columns count from the chunk's corner.
+// Returns a box of a tensor of `shape`, which is (band, height, width) or (height, width).
+inline Box image_box(const Shape& shape, Interval bands, Interval rows, Interval columns) {
+  if (shape.size() == 2) return {{rows.begin, columns.begin}, {rows.size(), columns.size()}};
+  return {{bands.begin, rows.begin, columns.begin}, {bands.size(), rows.size(), columns.size()}};
+}
+
+// The part of a chunk to read. Rows and columns count from the chunk's corner.
 struct ChunkPart {
   uint64_t chunk = 0;
   Interval rows;
   Interval columns;
-  bool verify = true;   // Checks the chunk's checksum, if the decoder gets to it.
-  bool to_end = false;  // Decodes the chunk to its end, even below the last of `rows`.
+  bool verify = true;   // Check the chunk's checksum, if decoding reaches it.
+  bool to_end = false;  // Decode the chunk to its end, even past the last of `rows`.
 };
 
-// Some rows of a chunk's bands, in the image's dtype. `data` is at `rows.begin` and `first_column`.
+// Some rows of each of a chunk's bands, in the image's dtype. `data` points at row `rows.begin`, column `first_column`.
 struct Planes {
   const std::byte* data = nullptr;
   size_t band_stride = 0;
@@ -64,14 +70,16 @@ struct Planes {
   uint64_t first_column = 0;
 };
 
-// For one thread.
+using TakeRows = std::function<void(const Planes&)>;
+
+// Each thread needs its own reader.
 class ChunkReader {
  public:
   virtual ~ChunkReader() = default;
 
-  // Hands `take` the part's rows in order, a few at a time, and no rows now and then while it makes its way to them.
-  // False if the chunk was never written.
-  virtual bool read(const ChunkPart& part, const std::function<void(const Planes&)>& take) = 0;
+  // Calls `take` with the part's rows in order, a few at a time. While it decodes other rows, it calls `take` with no
+  // rows, so that the caller can poll. Returns false if the chunk was never written.
+  virtual bool read(const ChunkPart& part, const TakeRows& take) = 0;
 };
 
 // A set of chunks that only grows. It takes no memory until the first is added. Thread-safe, and safe across a fork.
@@ -109,21 +117,21 @@ class Image {
   std::optional<Number> nodata(uint32_t band) const {
     return nodata_.empty() ? std::nullopt : nodata_[nodata_.size() == 1 ? 0 : band];
   }
-  // No other image of the process has had it.
+  // Returns a number that no other image in this process has had.
   uint64_t id() const { return id_; }
 
-  // What messages call it.
+  // Returns the image's name for messages.
   virtual std::string name() const = 0;
-  // If so, a part costs only its own pixels. If not, it costs every row of the chunk down to its last.
+  // Whether a part can be read alone. Otherwise every row of the chunk above the part has to be decoded too.
   virtual bool random_access() const = 0;
   virtual bool is_remote() const { return false; }
-  // If false, no read checks a checksum.
+  // Whether reads check checksums.
   virtual bool verifies() const { return true; }
-  // The chunks that were decoded to their end and found sound. A later read may stop early in those.
+  // Returns the chunks that were decoded to their end without an error. A later read of these may stop early.
   virtual ChunkSet& verified() const { return verified_; }
-  // Adds what reading those parts of a remote image will need.
+  // Adds the byte ranges that reading the parts of a remote image will need.
   virtual void list_reads(std::span<const ChunkPart> /*parts*/, ReadList& /*reads*/) const {}
-  // It must not outlive the image. Throws UnsupportedError if the chunks cannot be decoded.
+  // The reader must not outlive the image. Throws UnsupportedError if the chunks cannot be decoded.
   virtual std::unique_ptr<ChunkReader> reader() const = 0;
 
  private:

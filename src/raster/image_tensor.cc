@@ -14,8 +14,8 @@
 namespace ferry::raster {
 namespace {
 
-// Stands in for an image whose chunks are too large to be pieces, such as one of a single strip. A chunk that is read a
-// second time is decoded to a temporary file, so that the time does not grow with the square of its size.
+// Wraps an image whose chunks are too large to be read as one piece, such as an image of a single strip. A chunk that
+// is read a second time is decoded to a temporary file, so that the time does not grow with the square of its size.
 class SpilledImage final : public Image {
  public:
   // `will_return` says that each chunk will be read several times, so that its first decoding is worth keeping.
@@ -32,22 +32,20 @@ class SpilledImage final : public Image {
   std::unique_ptr<ChunkReader> reader() const override { return std::make_unique<Reader>(*this); }
 
  private:
-  using Take = std::function<void(const Planes&)>;
-
   struct Chunk {
-    uint64_t offset = 0;  // In the spill, where each row holds its bands one after another.
+    uint64_t offset = 0;  // The chunk's offset in the temporary file, where each row holds its bands one after another.
     std::mutex mutex;
     bool spilled = false;
   };
 
   struct Reader final : ChunkReader {
     explicit Reader(const SpilledImage& image) : owner(image) {}
-    bool read(const ChunkPart& part, const Take& take) override { return owner.read(part, take); }
+    bool read(const ChunkPart& part, const TakeRows& take) override { return owner.read(part, take); }
 
     const SpilledImage& owner;
   };
 
-  bool read(const ChunkPart& part, const Take& take) const {
+  bool read(const ChunkPart& part, const TakeRows& take) const {
     const Window place = grid().place(part.chunk);
     const size_t band_bytes = place.width * sample_bytes();
     const size_t row_bytes = band_bytes * grid().chunk_bands();
@@ -79,7 +77,7 @@ class SpilledImage final : public Image {
     return true;
   }
 
-  // Null the first time, unless `at_once`.
+  // Returns null on a chunk's first read, which then bypasses the temporary file, unless `at_once` is set.
   Chunk* chunk_to_spill(uint64_t index, uint64_t size, bool at_once) const {
     const std::lock_guard lock(mutex_);
     const auto [place, added] = chunks_.try_emplace(index);
@@ -175,8 +173,8 @@ class ImageData final : public TensorData {
     return std::make_shared<ImageData>(image_, axes);
   }
 
-  // Whole chunks, and as wide as can be, since each row of a narrower piece is a write of its own. For that, pieces
-  // may be a few times as large as was asked.
+  // A piece is whole chunks, and as wide as possible, since each row of a narrower piece needs a write of its own. To
+  // get there, a piece may be up to three times `max_values`.
   Shape piece_shape(const Shape& within, uint64_t max_values) const override {
     if (element_count(within) == 0) return row_major_piece(within, max_values);
     const Grid& grid = image_->grid();

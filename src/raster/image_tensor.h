@@ -5,10 +5,10 @@
 
 namespace ferry::raster {
 
-// The image as a lazy tensor of shape (band, height, width), whose pieces are whole chunks.
+// Returns the image as a lazy tensor of shape (band, height, width), whose pieces are whole chunks.
 Tensor image_tensor(std::string name, ImagePtr image);
 
-// The image that such a tensor reads, whatever it has been renamed to. Null for any other tensor.
+// Returns the image behind a tensor from `image_tensor`, even a renamed or sliced one. Null for any other tensor.
 const Image* image_of(const Tensor& tensor);
 
 }  // namespace ferry::raster

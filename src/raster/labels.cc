@@ -16,8 +16,8 @@
 #include <span>
 #include <vector>
 
-#include "base/arithmetic.h"
 #include "encodings/transcode.h"
+#include "raster/image.h"
 #include "raster/sample.h"
 #include "tensor/data.h"
 
@@ -132,12 +132,10 @@ bool may_be_labels(const Tensor& image, const std::optional<Number>& nodata, boo
     std::vector<double> values(count * patch.height * patch.width);
     std::vector<std::byte> stored(image.encoding().nbytes(values.size()));
     for (size_t i = 0; i < tops.size() * lefts.size(); ++i) {
-      Box box{{tops[i / lefts.size()], lefts[i % lefts.size()]}, {patch.height, patch.width}};
-      if (shape.size() == 3) {
-        box.start.insert(box.start.begin(), first);
-        box.shape.insert(box.shape.begin(), count);
-      }
-      reader->read(box, stored);
+      const uint64_t top = tops[i / lefts.size()];
+      const uint64_t left = lefts[i % lefts.size()];
+      reader->read(image_box(shape, {first, first + count}, {top, top + patch.height}, {left, left + patch.width}),
+                   stored);
       transcode(dtype, stored.data(), values.size(), DType::kF64, reinterpret_cast<std::byte*>(values.data()));
       for (uint64_t row = 0; row < count * patch.height; ++row)
         samples[row / patch.height].add_row(std::span(values).subspan(row * patch.width, patch.width));

@@ -9,8 +9,6 @@
 namespace ferry::raster {
 namespace {
 
-using Take = std::function<void(const Planes&)>;
-
 // A mask that is computed from another image, a rectangle at a time.
 class ComputedMask : public Image {
  public:
@@ -24,7 +22,7 @@ class ComputedMask : public Image {
  protected:
   const Image& from() const { return *from_; }
 
-  // Reads those rows and columns of every band of the other image, as (band, row, column).
+  // Reads a rectangle of every band of the source image, as (band, row, column).
   const std::byte* read_from(Interval rows, Interval columns, bool verify, ByteBuffer& buffer) const {
     std::vector<uint32_t> bands(from_->grid().bands);
     std::iota(bands.begin(), bands.end(), 0);
@@ -45,7 +43,7 @@ class ComputedMask : public Image {
    public:
     explicit Reader(const ComputedMask& mask) : mask_(mask) {}
 
-    bool read(const ChunkPart& part, const Take& take) override {
+    bool read(const ChunkPart& part, const TakeRows& take) override {
       constexpr uint64_t kSlabPixels = 4 << 20;
       const Window place = mask_.grid().place(part.chunk);
       const auto top = static_cast<uint64_t>(place.row);
@@ -74,9 +72,9 @@ class ComputedMask : public Image {
   ImagePtr from_;
 };
 
-class ShrunkMask final : public ComputedMask {
+class DownsampledMask final : public ComputedMask {
  public:
-  ShrunkMask(const ImagePtr& mask, Size size) : ComputedMask(grid_for(mask->grid(), size), mask) {}
+  DownsampledMask(const ImagePtr& mask, Size size) : ComputedMask(grid_for(mask->grid(), size), mask) {}
 
  private:
   // A chunk covers about 2,048 pixels a side of the full mask.
@@ -135,7 +133,7 @@ class ColorKeyMask final : public ComputedMask {
 
 }  // namespace
 
-ImagePtr shrunk_mask(const ImagePtr& mask, Size size) { return std::make_shared<ShrunkMask>(mask, size); }
+ImagePtr downsampled_mask(const ImagePtr& mask, Size size) { return std::make_shared<DownsampledMask>(mask, size); }
 
 ImagePtr color_key_mask(const ImagePtr& image, const std::vector<Number>& color) {
   return std::make_shared<ColorKeyMask>(image, color);

@@ -1,4 +1,4 @@
-// Which pixels of an image are valid, where another image or another band says so.
+// Masks: images, or alpha bands, that say which pixels of another image are valid.
 #pragma once
 
 #include <optional>
@@ -10,23 +10,23 @@ namespace ferry::raster {
 
 // A pixel is not valid where its mask is 0.
 struct Mask {
-  // Of the same size as what it masks, with one band or as many. Null if there is no mask.
+  // The mask has the masked image's size, and either one band or one for each band. Null if there is no mask.
   const Image* image = nullptr;
   // If set, `image` is the masked image itself, and this band masks all the others.
   std::optional<uint32_t> alpha_band = {};
 
-  // The band of `image` to read for a band of the masked image. The alpha band is valid everywhere, so it is given
-  // another band, in which no value counts as invalid.
+  // Returns the band of `image` that masks `band`. An alpha band is itself valid everywhere, so it is mapped to band 0,
+  // in which Conversion counts no value as invalid.
   uint32_t band_for(uint32_t band) const {
     if (alpha_band) return band == *alpha_band ? 0 : *alpha_band;
     return image->grid().bands == 1 ? 0 : band;
   }
 };
 
-// The mask for an overview that has none of its own: each pixel is that of `mask` under its centre.
-ImagePtr shrunk_mask(const ImagePtr& mask, Size size);
+// Returns a mask for an overview that has none. Each pixel takes the value of `mask` under its centre.
+ImagePtr downsampled_mask(const ImagePtr& mask, Size size);
 
-// One band that is 0 where every band of `image` has its value in `color`, as GDAL's NODATA_VALUES has it.
+// Returns a mask that is 0 where every band of `image` has its value in `color`. This is GDAL's NODATA_VALUES.
 ImagePtr color_key_mask(const ImagePtr& image, const std::vector<Number>& color);
 
 }  // namespace ferry::raster

@@ -54,7 +54,7 @@ uint64_t Overlap::take(const Planes& planes, const Window& place) const {
   const int64_t stride = request.columns.step * static_cast<int64_t>(width);
   const uint64_t column = static_cast<uint64_t>(request.columns[columns_.begin] - place.column) - planes.first_column;
   const Scratch picked(request.columns.step == 1 ? 0 : count * width);
-  // A result that no cache would hold is written past the caches.
+  // A result that is too large for the CPU's caches is written with non-temporal stores, which bypass them.
   constexpr uint64_t kLargeResult = 32 << 20;
   const bool streams = request.conversion->copies() && count * width >= 512 &&
                        request.bands.size() * request.rows.count * request.columns.count * width > kLargeResult;

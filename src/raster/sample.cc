@@ -89,11 +89,11 @@ std::optional<Number> parse_printed_number(std::string_view text) {
   std::ranges::replace(word, ',', '.');
   if (const auto real = parse_number<double>(word)) return *real;
 
-  // The spellings of Microsoft's C library.
+  // Microsoft's C library spells infinities and NaNs in these ways.
   if (word.find("1.#inf") <= 1) return (word[0] == '-' ? -1 : 1) * std::numeric_limits<double>::infinity();
   if (word.find("1.#qnan") <= 1 || word.find("1.#snan") <= 1 || word.find("1.#ind") <= 1 || word.find("nan(") <= 1)
     return std::numeric_limits<double>::quiet_NaN();
-  // The extremes of f64, rounded up to too few digits.
+  // The largest f64, when printed with too few digits, rounds up and out of range.
   if (word.find("1.7976931348") <= 1 && word.ends_with("308"))
     return (word[0] == '-' ? -1 : 1) * std::numeric_limits<double>::max();
   return std::nullopt;

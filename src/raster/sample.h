@@ -1,4 +1,4 @@
-// Single values, such as nodata.
+// Single pixel values, such as nodata: parsing them, casting them and matching them.
 #pragma once
 
 #include <array>
@@ -12,47 +12,49 @@
 
 namespace ferry::raster {
 
-// One element of any dtype, in its first bytes.
+// Holds one element of any dtype in its first bytes.
 struct Sample {
   alignas(16) std::array<std::byte, 16> bytes = {};
 };
 
-// A float is rounded, and a complex number has it as its real part. Empty if an integer dtype cannot hold it exactly,
-// or a floating one only as an infinity that it is not.
+// Converts a number to `dtype`. A floating dtype rounds it, and a complex dtype takes it as the real part. Returns
+// nullopt if an integer dtype cannot hold the number exactly, or if it overflows a floating dtype.
 std::optional<Sample> sample_of(const Number& number, DType dtype);
 
-// The pixel that is nodata. As in GDAL, an integer dtype drops a fraction. Empty if no pixel can be nodata.
+// Returns the stored value that means nodata, or nullopt if no value can. As in GDAL, an integer dtype drops a
+// fraction.
 std::optional<Sample> nodata_sample(const std::optional<Number>& nodata, DType dtype);
 
-// The values that count as nodata, from `low` to `high`: samples of a real dtype, which for f16 is f32. As in GDAL, a
-// float matches within 4 steps of f32, since files often give nodata to too few digits. GDAL's comparison
-// overflows in the upper half of the type's range, where any value whose sum with nodata is infinite matches.
+// The values from `low` to `high` count as nodata. Both are samples of the image's real dtype, or of f32 for f16. As in
+// GDAL, a float matches within 4 units in the last place of f32, since files often give nodata to too few digits.
+// GDAL's comparison overflows for a nodata in the upper half of the type's range. Any value whose sum with nodata is
+// infinite then matches, and so it does here.
 struct NodataRange {
   Sample low;
   Sample high;
 };
 
-// Empty if the dtype cannot hold it.
+// Returns nullopt if there is no nodata, or the dtype cannot hold it.
 std::optional<NodataRange> nodata_range(const std::optional<Number>& nodata, DType dtype);
 
-// The ends of that range, which are NaN if it is empty. An integer of over 53 bits is rounded.
+// Returns the ends of `nodata_range`, or two NaNs if there is no range. An integer of over 53 bits is rounded.
 std::pair<double, double> nodata_bounds(const std::optional<Number>& nodata, DType dtype);
 
-// Turns those values to NaN. `nodata` must outlive the result.
+// Returns a conversion to f32 that turns the values in `nodata` to NaN. `nodata` must outlive the result.
 ToFloat to_float_without(const std::optional<NodataRange>& nodata, DType from);
 
-// `out` is whole samples of `width` bytes.
+// Fills `out`, whose size is a multiple of `width`, with copies of the sample.
 void fill_samples(std::span<std::byte> out, const Sample& sample, size_t width);
 
-// Reads it as programs have printed it, in any locale: "-9999", "0.0", " 1e+20", "nan", "-1.#INF", "0,5".
+// Parses a number as programs print it in any locale: "-9999", "0.0", " 1e+20", "nan", "-1.#INF" or "0,5".
 std::optional<Number> parse_printed_number(std::string_view text);
 
-// The number that pixels of that dtype are compared with: rounded for a float, and an integer for an integer.
+// Returns the number rounded to a floating dtype, or as an integer for an integer dtype, if the dtype can hold it.
 Number nodata_for(const Number& number, DType dtype);
 
 double as_double(const Number& number);
 
-// With all the digits that it needs.
+// Prints the shortest text that parses back to the same number.
 std::string format_number(const Number& number);
 
 }  // namespace ferry::raster

@@ -1,4 +1,4 @@
-// Opening a raster, and what its headers say.
+// Opens a Raster, and answers the questions that need no pixels.
 #include "tensorferry/raster.h"
 
 #include "base/fail.h"
@@ -56,12 +56,12 @@ Raster open_page(const std::shared_ptr<const Source>& source, const std::optiona
 
 // Opens a remote TIFF, and meanwhile requests the sidecars that nearly every TIFF is searched for.
 std::shared_ptr<const Source> open_with_usual_sidecars(const Place& place, const OpenOptions& options) {
-  using tiff::Ending;
+  using tiff::Suffix;
   std::shared_ptr<const Source> source;
   const auto request_sidecars = [&] {
     try {
       tiff::Sidecars(place, {}, options)
-          .expect({{Ending::kName, ".aux.xml"}, {Ending::kStem, ".xml"}, {Ending::kName, ".msk"}});
+          .expect({{Suffix::kName, ".aux.xml"}, {Suffix::kStem, ".xml"}, {Suffix::kName, ".msk"}});
     } catch (const RemoteError&) {  // NOLINT(bugprone-empty-catch): a sidecar that is needed is requested again.
     }
   };
@@ -146,15 +146,15 @@ std::vector<double> Raster::scales() const { return per_band(*this, tiff::key::k
 std::vector<double> Raster::offsets() const { return per_band(*this, tiff::key::kOffsets, 0.0); }
 std::vector<std::string> Raster::band_names() const { return per_band(*this, tiff::key::kBandNames, std::string()); }
 
-// The pixels that a step takes keep their centres.
+// With a step, the larger pixels are centred on the pixels that the read takes.
 std::optional<Transform> Raster::window_transform(const Window& window, Size step) const {
   const std::optional<Transform> whole = transform();
   if (!whole) return std::nullopt;
   const auto down = static_cast<double>(step.height);
   const auto across = static_cast<double>(step.width);
-  return tiff::stretched(tiff::moved(*whole, static_cast<double>(window.row) - (down - 1) / 2,
-                                     static_cast<double>(window.column) - (across - 1) / 2),
-                         down, across);
+  return tiff::scaled(tiff::translated(*whole, static_cast<double>(window.row) - (down - 1) / 2,
+                                       static_cast<double>(window.column) - (across - 1) / 2),
+                      down, across);
 }
 
 std::pair<std::vector<double>, std::vector<double>> Raster::xy_coords() const {
@@ -202,8 +202,8 @@ Raster Raster::overview(size_t index) const {
   const State& state = with_overviews(*state_);
   const size_t level = state.level + 1 + index;
   const auto [down, across] = state.page->reduction(level);
-  return Raster(
-      std::make_shared<State>(State{state.file, state.page, level, tiff::reduced(state.page->metadata, down, across)}));
+  return Raster(std::make_shared<State>(
+      State{state.file, state.page, level, tiff::overview_metadata(state.page->metadata, down, across)}));
 }
 
 Tensor Raster::tensor() const {

@@ -1,4 +1,4 @@
-// Reading windows of rasters.
+// Turns a Raster's reads into raster::Requests, checks that they agree, and runs them on the CPU or a GPU.
 #include <numeric>
 #include <unordered_map>
 
@@ -20,7 +20,7 @@ using Wrong = std::invalid_argument;
 
 enum class Wanted : uint8_t { kValues, kValidity };
 
-// What one raster of a batch is read from, and how.
+// The image, the bands and the conversion that all windows of one raster share.
 struct Reading {
   const raster::Image* image;
   std::vector<uint32_t> bands;
@@ -99,7 +99,7 @@ class Batch {
     requests_.push_back(request);
   }
 
-  // With no window to tell, the result has the bands and the dtype of this raster.
+  // Gives the result this raster's bands and dtype, in case no window is added.
   void expect(const Raster& raster) {
     const Reading& reading = reading_of(raster);
     std::tie(shape_, dtype_) = std::pair(Shape{reading.bands.size(), 0, 0}, reading.conversion.to());
@@ -160,7 +160,7 @@ class Batch {
   Wanted wanted_;
   std::unordered_map<const tiff::Image*, Reading> readings_;
   std::vector<raster::Request> requests_;
-  Shape shape_;  // Of each window.
+  Shape shape_;  // The shape of each window's result.
   DType dtype_ = DType::kU8;
 };
 

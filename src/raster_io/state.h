@@ -17,7 +17,7 @@ struct Raster::State {
     std::string version;
     uint64_t page_count = 0;
     bool is_count_certain = true;
-    std::string damage;  // Why a directory could not be read, unless the caller has accepted that.
+    std::string damage;  // The error from a damaged directory. Empty if there is none, or the caller has allowed it.
     // For a remote page whose .ovr file is deferred: opens the page again, with that file's overviews.
     std::function<Raster()> open_with_ovr;
     mutable std::atomic<const Raster*> with_ovr = nullptr;  // The result, owned. A mutex would not survive a fork.
@@ -28,13 +28,13 @@ struct Raster::State {
   std::shared_ptr<const File> file;
   std::shared_ptr<const tiff::Page> page;
   size_t level;
-  std::optional<Metadata> metadata;  // An overview's own.
+  std::optional<Metadata> metadata;  // Set for an overview, whose georeferencing differs from its page's.
 
   const tiff::Image& image() const { return *page->levels[level].image; }
-  // `source` is the raster's. The result has no image if the values of each band alone tell what is valid.
+  // Returns the mask for the raster's `mask_source()`. Its image is null if nodata values alone decide what is valid.
   raster::Mask mask(MaskSource source) const;
 
-  // A sparse raster may be of any size, so the limit holds for what is read of it.
+  // A sparse raster may be of any size, so the expansion limit applies to each read and not to the whole image.
   void check_output(uint64_t bytes) const {
     check_expansion(file->limits, image().name(), image().storage().source->size(), bytes);
   }

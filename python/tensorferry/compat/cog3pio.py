@@ -19,7 +19,7 @@ _SCHEMES = "http://", "https://", "s3://", "hf://"
 
 @contextlib.contextmanager
 def _as_value_error() -> Iterator[None]:
-    """cog3pio's callers catch ValueError for a bad file, and ours catch tensorferry's errors, so it is both."""
+    """Re-raises tensorferry's errors as types that are also ValueErrors, which cog3pio's callers catch."""
     try:
         yield
     except FileNotFoundError:
@@ -30,7 +30,7 @@ def _as_value_error() -> Iterator[None]:
 
 def _both(kind: type[ferry.Error]) -> type[ferry.Error]:
     made = type(kind.__name__, (kind, ValueError), {"__module__": __name__})
-    globals()[kind.__name__] = made  # Where pickle looks for it, when it comes from a worker.
+    globals()[kind.__name__] = made  # pickle looks the type up here when an error comes from a worker.
     return made
 
 
@@ -56,7 +56,7 @@ class _Reader:
         self._raster = _open(path)
 
     def xy_coords(self) -> tuple[NumPyArray, NumPyArray]:
-        """The x of each column's centre, and the y of each row's."""
+        """Returns the x of each column's centre, and the y of each row's."""
         with _as_value_error():
             return self._raster.xy_coords()
 
@@ -76,7 +76,7 @@ class CogReader(_Reader):
 
 
 class CudaCogReader(_Reader):
-    """The same on a GPU. What nvTIFF cannot decode, the CPU does; `decoder` tells which ran last."""
+    """A CogReader for a GPU. The CPU decodes what nvTIFF cannot, and `decoder` tells which of the two ran last."""
 
     def __init__(self, path: str | os.PathLike[str], device_id: int = 0) -> None:
         super().__init__(path)
@@ -105,7 +105,7 @@ class CudaCogReader(_Reader):
 
 
 def read_geotiff(path: str | os.PathLike[str]) -> NumPyArray:
-    """The pixels as float32, in the shape (band, height, width)."""
+    """Returns the pixels as float32, in the shape (band, height, width)."""
     raster = _open(path)
     with _as_value_error():
         return raster.read(dtype="f32").numpy()

@@ -1,4 +1,4 @@
-// The directories of one TIFF file, sorted into pages and what belongs to each.
+// Walks a TIFF's directories (IFDs), and sorts them into pages and each page's subfiles: its overviews and masks.
 #pragma once
 
 #include <memory>
@@ -10,14 +10,14 @@
 
 namespace ferry::tiff {
 
-// What to do about a directory, other than a page's own, that is cut or makes no sense.
+// Handles a FormatError in a directory other than the image's own: either rethrows it, or notes it and warns.
 class Damage {
  public:
   enum class Policy : uint8_t { kRefuse, kNote };
 
   Damage(Policy policy, WarningHandler on_warning) : policy_(policy), on_warning_(std::move(on_warning)) {}
 
-  // Runs `read`. False if it met damage that is only noted.
+  // Runs `read`, and returns false if it threw a FormatError that the policy only notes.
   template <class Read>
   bool attempt(Read read) {
     try {
@@ -30,7 +30,7 @@ class Damage {
     }
   }
 
-  // The message of the first damage that was noted, or nothing.
+  // Returns the message of the first error that was noted, or an empty string.
   const std::string& first() const { return first_; }
 
  private:
@@ -41,26 +41,26 @@ class Damage {
   std::string first_;
 };
 
-// The flags of a directory that tell an overview and a mask. A page has none.
+// Returns the NewSubfileType flags that mark an overview or a mask. A page has neither.
 uint64_t flags_of(const Directory& directory);
 
 class Chain {
  public:
-  // Walks the directories. A loop is a FormatError.
+  // Throws FormatError if the directories form a loop.
   Chain(std::shared_ptr<const Source> source, const OpenOptions& options, Damage& damage);
 
   const Source& source() const { return *parser_.source(); }
-  // False if damage ended the walk, so that there may be more pages.
+  // Returns false if damage cut the walk short, so that the file may have more pages.
   bool is_whole() const { return is_whole_; }
   size_t page_count() const { return pages_.size(); }
   Directory page(size_t index) { return {parser_, pages_[index].offset}; }
-  // The directories of a page's overviews and masks.
-  std::vector<Directory> companions(size_t index);
+  // Returns the directories of a page's overviews and masks.
+  std::vector<Directory> subfiles(size_t index);
 
  private:
   struct PageOffsets {
     uint64_t offset;
-    std::vector<uint64_t> companions = {};
+    std::vector<uint64_t> subfiles = {};
   };
 
   Parser parser_;

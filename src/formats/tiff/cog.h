@@ -1,5 +1,5 @@
-// Writing a Cloud-Optimized GeoTIFF. Its smallest overview comes first and is made last, so all tiles are compressed
-// into a temporary file, and then copied out in order behind the directories.
+// Writes a Cloud-Optimized GeoTIFF (COG) in two steps. The smallest overview comes first in the file but is made last,
+// so `encode_tiles` compresses all tiles into a temporary file, and `assemble` copies them out in order.
 #pragma once
 
 #include <memory>
@@ -20,17 +20,17 @@ struct CogPlan {
   Compression compression = kDeflate;
   int compression_level = 0;
   Resampling resampling = Resampling::kAverage;
-  // What takes the place of `resampling` if the pixels may be class labels. Empty if the choice is already made.
+  // If set, this replaces `resampling` when a sample of the pixels suggests class labels.
   std::optional<Resampling> resampling_for_labels;
   std::optional<Number> nodata;
   bool has_mask = false;
   bool bigtiff = false;
-  Description description;
+  MetadataTags tags;
 
   uint64_t tile_bytes() const { return levels[0].chunk.height * rows.row_bytes(levels[0].chunk.width); }
 };
 
-// Where the tiles of one level lie.
+// The byte range of each tile of one level.
 struct LevelTiles {
   std::vector<ByteRange> image;
   std::vector<ByteRange> mask;
@@ -41,10 +41,10 @@ struct EncodedTiles {
   std::vector<LevelTiles> levels;
 };
 
-// The tensors are the image, and its mask if it has one.
+// `packing.tensors` holds the image, and then its mask if it has one.
 EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing);
 
-// Returns the size of the file.
+// Writes the directories and the tiles to the sink, and returns the size of the file.
 uint64_t assemble(const CogPlan& plan, const EncodedTiles& tiles, const Packing& packing);
 
 }  // namespace ferry::tiff

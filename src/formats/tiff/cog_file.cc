@@ -9,21 +9,22 @@ namespace {
 
 using raster::Grid;
 
-// Each tile has its size before it, and its last four bytes again after it.
-constexpr uint64_t kFrame = 4;
+// GDAL's block leader and trailer: a tile is preceded by its size, and followed by a copy of its last four bytes.
+constexpr uint64_t kLeaderBytes = 4;
 
-// Promises to GDAL, which can then do without the lists of tiles. They describe only interleaved pixels.
+// GDAL's "ghost area" declares the layout, so that GDAL can skip reading the lists of tile sizes. The declaration is
+// only valid for pixel-interleaved images.
 std::string ghost_area(const CogPlan& plan) {
   if (plan.levels[0].planar) return {};
-  const std::string promises = fmt::format(
+  const std::string declaration = fmt::format(
       "LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\nBLOCK_TRAILER=LAST_4_BYTES_"
       "REPEATED\n"
       "KNOWN_INCOMPATIBLE_EDITION=NO\n {}",
       plan.has_mask ? "MASK_INTERLEAVED_WITH_IMAGERY=YES\n" : "");
-  return fmt::format("GDAL_STRUCTURAL_METADATA_SIZE={:06} bytes\n{}", promises.size(), promises);
+  return fmt::format("GDAL_STRUCTURAL_METADATA_SIZE={:06} bytes\n{}", declaration.size(), declaration);
 }
 
-// In the order of the file. A mask's tile follows its image's.
+// Visits the tiles in file order: the smallest level first, and each mask tile right after its image tile.
 template <class Levels, class Visit>
 void for_each_tile(Levels& levels, Visit visit) {
   for (size_t level = levels.size(); level-- > 0;) {
@@ -43,12 +44,12 @@ Entry list_entry(const std::vector<ByteRange>& tiles, uint64_t ByteRange::*membe
 
 Entries tiled_directory(const Grid& grid, const std::vector<ByteRange>& tiles, uint32_t flags, bool bigtiff) {
   Entries entries{
-      {Tag::kWidth, long_entry(grid.size.width)},
-      {Tag::kHeight, long_entry(grid.size.height)},
+      {Tag::kImageWidth, long_entry(grid.size.width)},
+      {Tag::kImageLength, long_entry(grid.size.height)},
       {Tag::kTileWidth, short_entry(grid.chunk.width)},
-      {Tag::kTileHeight, short_entry(grid.chunk.height)},
+      {Tag::kTileLength, short_entry(grid.chunk.height)},
       {Tag::kTileOffsets, (bigtiff ? list_entry<uint64_t> : list_entry<uint32_t>)(tiles, &ByteRange::offset)},
-      {Tag::kTileSizes, list_entry<uint32_t>(tiles, &ByteRange::size)},
+      {Tag::kTileByteCounts, list_entry<uint32_t>(tiles, &ByteRange::size)},
   };
   if (flags != 0) entries[Tag::kNewSubfileType] = long_entry(flags);
   return entries;
@@ -65,8 +66,8 @@ Entries image_directory(const CogPlan& plan, size_t level, const LevelTiles& til
       {Tag::kSampleFormat, short_entry(plan.rows.type.format, grid.bands)},
   });
   if (plan.compression != kNone) entries[Tag::kPredictor] = short_entry(plan.rows.predictor);
-  entries.merge(Entries(plan.description.of_every_level));
-  if (level == 0) entries.merge(Entries(plan.description.of_the_image));
+  entries.merge(Entries(plan.tags.of_every_level));
+  if (level == 0) entries.merge(Entries(plan.tags.of_the_image));
   return entries;
 }
 
@@ -83,7 +84,7 @@ Entries mask_directory(const CogPlan& plan, size_t level, const LevelTiles& tile
   return entries;
 }
 
-// In GDAL's order: the image, its mask, the overviews, their masks.
+// Returns the header and the directories, in GDAL's order: the image, its mask, the overviews, their masks.
 std::string header_for(const CogPlan& plan, const std::vector<LevelTiles>& levels, bool bigtiff) {
   std::vector<Entries> directories;
   for (const auto& [first, end] : {std::pair<size_t, size_t>(0, 1), {1, levels.size()}}) {
@@ -99,12 +100,13 @@ std::string header_for(const CogPlan& plan, const std::vector<LevelTiles>& level
 uint64_t assemble(const CogPlan& plan, const EncodedTiles& tiles, const Packing& packing) {
   // The size of the header does not depend on the offsets in it.
   uint64_t data_size = 0;
-  for_each_tile(tiles.levels, [&](const ByteRange& tile) { data_size += tile.size + 2 * kFrame; });
+  for_each_tile(tiles.levels, [&](const ByteRange& tile) { data_size += tile.size + 2 * kLeaderBytes; });
   const bool bigtiff = plan.bigtiff || header_for(plan, tiles.levels, false).size() + data_size > UINT32_MAX;
   uint64_t end = header_for(plan, tiles.levels, bigtiff).size();
   std::vector<LevelTiles> placed = tiles.levels;
-  for_each_tile(placed,
-                [&](ByteRange& tile) { tile.offset = std::exchange(end, end + tile.size + 2 * kFrame) + kFrame; });
+  for_each_tile(placed, [&](ByteRange& tile) {
+    tile.offset = std::exchange(end, end + tile.size + 2 * kLeaderBytes) + kLeaderBytes;
+  });
   packing.sink.reserve(end);
 
   constexpr size_t kWriteBytes = 1 << 20;
@@ -120,7 +122,7 @@ uint64_t assemble(const CogPlan& plan, const EncodedTiles& tiles, const Packing&
     put<uint32_t>(pending, static_cast<uint32_t>(tile.size));
     pending.resize(pending.size() + tile.size);
     tiles.spill->read(tile.offset, writable_bytes_of(pending).last(tile.size));
-    pending += pending.substr(pending.size() - kFrame);
+    pending += pending.substr(pending.size() - kLeaderBytes);
   });
   flush();
   return end;

@@ -1,4 +1,6 @@
-// Each level is read once: its tiles are compressed, and it is shrunk into a temporary file that is the next level.
+// Compresses a COG's tiles, one level at a time. Workers claim runs of adjacent tiles of about 2 MiB. A worker reads
+// its run once, compresses each tile into a shared temporary file, and downsamples the same pixels into a second
+// temporary file, which is the input of the next level.
 #include <atomic>
 #include <cstring>
 #include <functional>
@@ -7,8 +9,8 @@
 #include "codecs/chunk_encoder.h"
 #include "formats/tiff/cog.h"
 #include "kernels/pixels.h"
+#include "raster/downsample.h"
 #include "raster/labels.h"
-#include "raster/shrink.h"
 #include "tensor/data.h"
 
 namespace ferry::tiff {
@@ -18,14 +20,14 @@ using raster::Grid;
 using raster::Interval;
 using raster::Patch;
 
-// The pixels of one level, and room for those of the next. Either mask may be absent.
+// One level's image and optional mask, and the temporary files that receive those of the next level.
 struct LevelData {
   std::vector<Tensor> tensors;
   std::vector<std::shared_ptr<Spill>> next;
 };
 
-// A run of tiles side by side.
-struct Stretch {
+// Adjacent tiles in one row of tiles, which a worker handles together.
+struct TileRun {
   uint64_t first_tile;
   uint64_t tiles;
   Interval bands;
@@ -33,14 +35,14 @@ struct Stretch {
   Interval columns;
 };
 
-class StretchGrid {
+class TileRuns {
  public:
-  StretchGrid(const Grid& grid, uint64_t tile_bytes)
-      : grid_(grid), tiles_(ceil_div(kStretchBytes, tile_bytes)), across_(ceil_div(grid.across(), tiles_)) {}
+  TileRuns(const Grid& grid, uint64_t tile_bytes)
+      : grid_(grid), tiles_(ceil_div(kRunBytes, tile_bytes)), across_(ceil_div(grid.across(), tiles_)) {}
 
   uint64_t count() const { return (grid_.planar ? grid_.bands : 1) * grid_.down() * across_; }
 
-  Stretch operator[](uint64_t index) const {
+  TileRun operator[](uint64_t index) const {
     const uint64_t column = index % across_ * tiles_;
     const uint64_t first = index / across_ * grid_.across() + column;
     const uint64_t tiles = std::min(tiles_, grid_.across() - column);
@@ -56,7 +58,7 @@ class StretchGrid {
   }
 
  private:
-  static constexpr uint64_t kStretchBytes = 2 << 20;
+  static constexpr uint64_t kRunBytes = 2 << 20;
 
   const Grid& grid_;
   uint64_t tiles_;
@@ -78,9 +80,9 @@ class TileStore {
   std::atomic<uint64_t> end_ = 0;
 };
 
-class StretchEncoder {
+class TileRunEncoder {
  public:
-  StretchEncoder(const CogPlan& plan, Resampling resampling, size_t level, const LevelData& data, const Poll& poll)
+  TileRunEncoder(const CogPlan& plan, Resampling resampling, size_t level, const LevelData& data, const Poll& poll)
       : plan_(plan), resampling_(resampling), level_(level), grid_(plan.levels[level]), data_(data), poll_(poll) {
     for (const Tensor& tensor : data.tensors) readers_.push_back(tensor.data()->open({poll, false}));
     if (plan.compression != kNone)
@@ -88,15 +90,15 @@ class StretchEncoder {
     if (plan.has_mask) mask_encoder_ = zlib_encoder(6);
   }
 
-  void encode(const Stretch& stretch, TileStore& store, LevelTiles& tiles) {
-    // Shrinking may need one more row and column.
-    const Interval rows{stretch.rows.begin, std::min(stretch.rows.end + 1, grid_.size.height)};
-    const Interval columns{stretch.columns.begin, std::min(stretch.columns.end + 1, grid_.size.width)};
-    const Patch image = read(0, stretch.bands, rows, columns, image_patch_);
+  void encode(const TileRun& run, TileStore& store, LevelTiles& tiles) {
+    // Downsampling an odd size needs one more row and column.
+    const Interval rows{run.rows.begin, std::min(run.rows.end + 1, grid_.size.height)};
+    const Interval columns{run.columns.begin, std::min(run.columns.end + 1, grid_.size.width)};
+    const Patch image = read(0, run.bands, rows, columns, image_patch_);
     const Patch mask = plan_.has_mask ? read(1, {0, 1}, rows, columns, mask_patch_) : Patch();
-    const bool with_mask = plan_.has_mask && stretch.bands.begin == 0;
+    const bool with_mask = plan_.has_mask && run.bands.begin == 0;
 
-    for (uint64_t tile = stretch.first_tile; tile < stretch.first_tile + stretch.tiles; ++tile) {
+    for (uint64_t tile = run.first_tile; tile < run.first_tile + run.tiles; ++tile) {
       poll_();
       const std::span<const std::byte> bytes = cut_tile(image, grid_.place(tile));
       tiles.image[tile] = store.add(encoder_ ? encoder_->encode(bytes) : bytes);
@@ -104,29 +106,28 @@ class StretchEncoder {
     }
     if (data_.next.empty()) return;
 
-    const bool by_alpha = plan_.description.last_is_alpha && !plan_.has_mask && !plan_.nodata;
+    const bool by_alpha = plan_.tags.last_is_alpha && !plan_.has_mask && !plan_.nodata;
     const std::byte* valid = by_alpha ? not_transparent(rows, columns) : mask.data;
     const size_t plane_bytes = data_.tensors[0].encoding().nbytes(rows.size() * columns.size());
-    for (uint64_t band = stretch.bands.begin; band < stretch.bands.end; ++band) {
-      const Patch plane{image.data + (band - stretch.bands.begin) * plane_bytes, rows, columns};
-      shrink({plan_.rows.dtype, grid_.size, resampling_, plan_.nodata}, plane, valid, stretch, band, *data_.next[0]);
+    for (uint64_t band = run.bands.begin; band < run.bands.end; ++band) {
+      const Patch plane{image.data + (band - run.bands.begin) * plane_bytes, rows, columns};
+      downsample({plan_.rows.dtype, grid_.size, resampling_, plan_.nodata}, plane, valid, run, band, *data_.next[0]);
     }
-    // A pixel is valid if any that it was made of is.
+    // With mode and a nodata of 0, an overview's pixel is valid if any pixel under it is valid.
     const Resampling of_mask = resampling_ == Resampling::kNearest ? Resampling::kNearest : Resampling::kMode;
-    if (with_mask) shrink({DType::kU8, grid_.size, of_mask, int64_t{0}}, mask, nullptr, stretch, 0, *data_.next[1]);
+    if (with_mask) downsample({DType::kU8, grid_.size, of_mask, int64_t{0}}, mask, nullptr, run, 0, *data_.next[1]);
   }
 
  private:
   Patch read(size_t index, Interval bands, Interval rows, Interval columns, ByteBuffer& buffer) {
     const Tensor& tensor = data_.tensors[index];
-    Box box{{bands.begin, rows.begin, columns.begin}, {bands.size(), rows.size(), columns.size()}};
-    if (tensor.shape().size() == 2) box = {{rows.begin, columns.begin}, {rows.size(), columns.size()}};
+    const Box box = raster::image_box(tensor.shape(), bands, rows, columns);
     const size_t size = tensor.encoding().nbytes(element_count(box.shape));
     readers_[index]->read(box, {buffer.reserve(size), size});
     return {buffer.data(), rows, columns};
   }
 
-  // The alpha band, as a mask of bytes.
+  // Reads the alpha band, and returns a byte for each pixel that is 0 where the pixel is fully transparent.
   const std::byte* not_transparent(Interval rows, Interval columns) {
     read(0, {grid_.bands - uint64_t{1}, grid_.bands}, rows, columns, mask_patch_);
     std::byte* bytes = mask_patch_.data();
@@ -140,7 +141,7 @@ class StretchEncoder {
     return row * patch.columns.size() + (static_cast<uint64_t>(place.column) - patch.columns.begin);
   }
 
-  // Interleaved, padded with zeros, and through the predictor.
+  // Returns one tile as the codec takes it: bands interleaved, padded with zeros, and with the predictor applied.
   std::span<const std::byte> cut_tile(const Patch& patch, const Window& place) {
     const RowFormat& format = plan_.rows;
     const size_t width = Encoding(format.dtype).block_bytes();
@@ -155,10 +156,10 @@ class StretchEncoder {
     const size_t stored_row_bytes = format.row_bytes(grid_.chunk.width);
     for (uint64_t i = 0; i < place.height; ++i, out += stored_row_bytes) {
       join_planes(patch.data + index_in(patch, place, i) * width, pixels, row);
-      if (format.predictor == kByteDifferences) {
+      if (format.predictor == kFloatPredictor) {
         split_planes(row, {count, width, 1, -static_cast<ptrdiff_t>(count)}, by_bytes + row_bytes - count);
         differences(by_bytes, row_bytes, format.samples, 1, out);
-      } else if (format.predictor == kDifferences) {
+      } else if (format.predictor == kHorizontalPredictor) {
         differences(row, count, format.samples, width, out);
       } else if (!is_packed(format)) {
         std::memcpy(out, row, row_bytes);
@@ -183,18 +184,18 @@ class StretchEncoder {
     return tile;
   }
 
-  void shrink(const raster::Shrinking& how, const Patch& plane, const std::byte* mask, const Stretch& stretch,
-              uint64_t band, Spill& next) {
+  void downsample(const raster::Downsampling& how, const Patch& plane, const std::byte* mask, const TileRun& run,
+                  uint64_t band, Spill& next) {
     const Size size = plan_.levels[level_ + 1].size;
     const auto half = [](Interval whole, uint64_t end) {
       return Interval{whole.begin / 2, std::min((whole.end + 1) / 2, end)};
     };
-    const Interval rows = half(stretch.rows, size.height);
-    const Interval columns = half(stretch.columns, size.width);
+    const Interval rows = half(run.rows, size.height);
+    const Interval columns = half(run.columns, size.width);
     if (rows.empty() || columns.empty()) return;
     const size_t width = Encoding(how.dtype).block_bytes();
-    std::byte* bytes = shrunk_.reserve(rows.size() * columns.size() * width);
-    raster::shrink(how, plane, mask, rows, columns, bytes);
+    std::byte* bytes = downsampled_.reserve(rows.size() * columns.size() * width);
+    raster::downsample(how, plane, mask, rows, columns, bytes);
     for_each_run({grid_.bands, size.height, size.width},
                  {{band, rows.begin, columns.begin}, {1, rows.size(), columns.size()}},
                  [&](uint64_t first, uint64_t count) {
@@ -215,11 +216,11 @@ class StretchEncoder {
   ByteBuffer mask_patch_;
   ByteBuffer tile_;
   ByteBuffer row_;
-  ByteBuffer shrunk_;
+  ByteBuffer downsampled_;
 };
 
-// Gives `data` room for the level of that grid, and returns what will read it.
-std::vector<Tensor> make_room(const Grid& grid, LevelData& data) {
+// Creates the temporary files for the level that `grid` describes, and returns tensors that read them.
+std::vector<Tensor> create_next_level(const Grid& grid, LevelData& data) {
   std::vector<Tensor> tensors;
   for (const Tensor& larger : data.tensors) {
     const Shape shape{tensors.empty() ? grid.bands : 1, grid.size.height, grid.size.width};
@@ -234,7 +235,7 @@ std::vector<Tensor> make_room(const Grid& grid, LevelData& data) {
 EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
   uint64_t total = 0;
   for (const Grid& grid : plan.levels) total += grid.count();
-  // No codec makes a tile, or its mask, half as large again.
+  // Twice a tile's size is enough room, since no codec expands a tile and its mask by as much.
   EncodedTiles encoded;
   encoded.spill = std::make_unique<Spill>(saturating_mul(total, 2 * plan.tile_bytes() + 512), Spill::Room::kAsWritten);
   TileStore store(*encoded.spill);
@@ -243,7 +244,7 @@ EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
 
   Resampling resampling = plan.resampling;
   if (plan.resampling_for_labels &&
-      raster::may_be_labels(packing.tensors[0], plan.nodata, plan.description.last_is_alpha, report))
+      raster::may_be_labels(packing.tensors[0], plan.nodata, plan.tags.last_is_alpha, report))
     resampling = *plan.resampling_for_labels;
 
   LevelData data{{packing.tensors.begin(), packing.tensors.end()}, {}};
@@ -253,15 +254,15 @@ EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
     tiles.image.resize(grid.count());
     tiles.mask.resize(plan.has_mask ? grid.down() * grid.across() : 0);
     std::vector<Tensor> next =
-        level + 1 < plan.levels.size() ? make_room(plan.levels[level + 1], data) : std::vector<Tensor>();
+        level + 1 < plan.levels.size() ? create_next_level(plan.levels[level + 1], data) : std::vector<Tensor>();
 
-    const StretchGrid stretches(grid, plan.tile_bytes());
+    const TileRuns runs(grid, plan.tile_bytes());
     std::atomic<uint64_t> claims = 0;
-    run_workers(worker_count(packing.threads, stretches.count()), report, [&](const Poll& poll) {
-      StretchEncoder encoder(plan, resampling, level, data, poll);
-      for (uint64_t index = claims++; index < stretches.count(); index = claims++) {
-        encoder.encode(stretches[index], store, tiles);
-        done += stretches[index].tiles;
+    run_workers(worker_count(packing.threads, runs.count()), report, [&](const Poll& poll) {
+      TileRunEncoder encoder(plan, resampling, level, data, poll);
+      for (uint64_t index = claims++; index < runs.count(); index = claims++) {
+        encoder.encode(runs[index], store, tiles);
+        done += runs[index].tiles;
       }
     });
     data = {std::move(next), {}};

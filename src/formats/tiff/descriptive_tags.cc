@@ -12,14 +12,14 @@
 namespace ferry::tiff {
 namespace {
 
-// How a tag's values stand in the metadata.
+// The form that a tag's values take in the metadata.
 enum class Form : uint8_t {
   kText,
   kBytes,
   kShort,
   kShorts,
   kRationals,
-  // These are numbers that GDAL gives as text.
+  // The last three are numbers that GDAL reports as text.
   kRationalText,
   kUnitText,
   kSampleText,
@@ -34,7 +34,7 @@ struct Row {
 // The keys under "geo.tag." have GDAL's names.
 constexpr Row kRows[] = {
     {Tag::kDocumentName, Form::kText, "geo.tag.TIFFTAG_DOCUMENTNAME"},
-    {Tag::kDescription, Form::kText, "geo.tag.TIFFTAG_IMAGEDESCRIPTION"},
+    {Tag::kImageDescription, Form::kText, "geo.tag.TIFFTAG_IMAGEDESCRIPTION"},
     {Tag::kSoftware, Form::kText, "geo.tag.TIFFTAG_SOFTWARE"},
     {Tag::kDateTime, Form::kText, "geo.tag.TIFFTAG_DATETIME"},
     {Tag::kArtist, Form::kText, "geo.tag.TIFFTAG_ARTIST"},
@@ -65,16 +65,16 @@ constexpr Row kRows[] = {
     {Tag::kGeoMetadata, Form::kBytes, "geo.tiff.geo_metadata"},
 };
 
-// The directories that hang from an image's. A key is the prefix and a tag's number. Its value is the name of the
-// tag's type and then its values, such as "rational 1 250" or "ascii N".
+// The EXIF and GPS directories. Each of their tags becomes a key made of the prefix and the tag's number. The value is
+// the name of the tag's type followed by its values, such as "rational 1 250" or "ascii N".
 constexpr std::pair<Tag, std::string_view> kChildren[] = {{Tag::kExif, "geo.exif."}, {Tag::kGps, "geo.gps."}};
 
-// By their codes, from 1.
+// Indexed by the TIFF code minus 1.
 constexpr std::string_view kTypeNames[] = {"byte",      "ascii",  "short", "long",      "rational", "sbyte",
                                            "undefined", "sshort", "slong", "srational", "float",    "double"};
 constexpr std::string_view kUnitNames[] = {"unitless", "pixels/inch", "pixels/cm"};
 
-// The type of each of the numbers that a value of `type` is made of.
+// Returns the type of a rational's numerator and denominator, and any other type unchanged.
 Type component_of(Type type) {
   return type == Type::kRational ? Type::kLong : type == Type::kSignedRational ? Type::kSignedLong : type;
 }
@@ -119,7 +119,7 @@ std::string child_text(const Directory& directory, const Field& field) {
   return text;
 }
 
-// A maker's note and the directory of interoperability hold offsets, which would be wrong in another file.
+// Skips the MakerNote and Interoperability tags, which hold offsets that would be wrong in another file.
 void read_children(const Directory& directory, std::string_view prefix, Metadata& metadata) {
   for (const Field& field : directory.fields()) {
     if (field.tag == Tag::kMakerNote || field.tag == Tag::kInteroperability || field.type > Type::kDouble) continue;
@@ -128,7 +128,7 @@ void read_children(const Directory& directory, std::string_view prefix, Metadata
   }
 }
 
-// The nearest fraction of 32-bit numbers, by continued fractions. `value` is from 0 to UINT32_MAX.
+// Appends the nearest fraction of two 32-bit numbers, found by continued fractions. `value` is from 0 to UINT32_MAX.
 void put_rational(std::string& out, double value) {
   std::pair<double, double> before{1, 0};
   std::pair<double, double> best{std::floor(value), 1};
@@ -151,13 +151,14 @@ std::optional<Entry> rational_entry(const std::vector<double>& numbers) {
   return entry;
 }
 
-// Empty for a value that the tag cannot hold.
+// Returns nullopt if the tag cannot hold the key's value.
 std::optional<Entry> entry_for(const Metadata& metadata, const Row& row, uint32_t bands) {
   const auto text = [&] { return as_text(metadata.at(row.key)); };
   switch (row.form) {
     case Form::kText:
-      // Other programs would take the layout of the old file for that of the new one, so GDAL's tag has to hold it.
-      if (row.tag == Tag::kDescription && describes_layout(text())) return std::nullopt;
+      // An ImageJ, tifffile or OME description would mislead readers about the new file's layout. Such a description
+      // goes into GDAL's metadata tag instead.
+      if (row.tag == Tag::kImageDescription && describes_layout(text())) return std::nullopt;
       return text_entry(text());
     case Form::kBytes: {
       const std::vector<uint8_t> bytes = list_of<uint8_t>(metadata, row.key);
@@ -197,7 +198,7 @@ std::optional<Entry> child_entry(std::string_view text) {
   return !entry.bytes.empty() && entry.bytes.size() % size_of(entry.type) == 0 ? std::optional(entry) : std::nullopt;
 }
 
-// False if the key is not one of the table's, or the tag cannot hold its value.
+// Returns false if the key is not in kRows, or its tag cannot hold the value.
 bool add_row(const Metadata& metadata, std::string_view key, uint32_t bands, uint32_t bits, Entries& entries) {
   const Row* row = std::ranges::find(kRows, key, &Row::key);
   if (row == std::end(kRows)) return false;
@@ -207,7 +208,7 @@ bool add_row(const Metadata& metadata, std::string_view key, uint32_t bands, uin
   return fits && !entry.bytes.empty() && entries.emplace(row->tag, std::move(entry)).second;
 }
 
-// False if the key is not one of a child directory's, or its value makes no sense.
+// Returns false if the key names no EXIF or GPS tag, or its value cannot be parsed.
 bool add_child(std::string_view key, const Value& value, std::map<Tag, Entries>& children) {
   for (const auto& [tag, prefix] : kChildren) {
     const auto number = key.starts_with(prefix) ? parse_number<uint16_t>(key.substr(prefix.size())) : std::nullopt;

@@ -11,10 +11,10 @@
 
 namespace ferry::tiff {
 
-// A tag of the wrong type, or one that points outside the file, is passed over, as libtiff does.
+// Skips a tag that has the wrong type or points outside the file, as libtiff does.
 void read_descriptive_tags(const Directory& directory, Metadata& metadata);
 
-// Adds the entries, and returns the metadata that none of them holds.
+// Adds an entry for each key that stands for a descriptive tag, and returns the remaining metadata.
 Metadata write_descriptive_tags(const Metadata& metadata, uint32_t bands, uint32_t bits, Entries& entries);
 
 }  // namespace ferry::tiff

@@ -85,7 +85,8 @@ std::string Parser::read(uint64_t offset, uint64_t size, std::string_view what) 
   return read_string(*source_, offset, size);
 }
 
-// A count, then for each tag its number, its type, a count, and its values or their offset; then the next's offset.
+// A directory is a count, the entries, and the offset of the next directory. An entry is a tag, a type, a count, and
+// either the values or their offset.
 Directory::Directory(Parser& parser, uint64_t offset) : parser_(&parser), offset_(offset) {
   const bool big_endian = parser.big_endian();
   const Type count_type = parser.bigtiff() ? Type::kLong8 : Type::kShort;
@@ -140,27 +141,20 @@ std::optional<uint64_t> Directory::integer(Tag tag) const {
   return integer_at(bytes_of(stored(first)).data(), first.type, parser_->big_endian());
 }
 
-std::vector<uint64_t> Directory::integers(Tag tag) const {
+template <class T>
+std::vector<T> Directory::values(Tag tag, T (*parse)(const std::byte*, Type, bool)) const {
   const Field* field = find(tag);
   if (field == nullptr) return {};
-  if (!is_integer(field->type)) fail_type(*field);
+  if (std::is_integral_v<T> ? !is_integer(field->type) : field->type == Type::kAscii) fail_type(*field);
   const std::string bytes = stored(*field);
-  std::vector<uint64_t> values(field->count);
-  for (size_t i = 0; i < values.size(); ++i)
-    values[i] = integer_at(&bytes_of(bytes)[i * size_of(field->type)], field->type, parser_->big_endian());
-  return values;
+  std::vector<T> parsed(field->count);
+  for (size_t i = 0; i < parsed.size(); ++i)
+    parsed[i] = parse(&bytes_of(bytes)[i * size_of(field->type)], field->type, parser_->big_endian());
+  return parsed;
 }
 
-std::vector<double> Directory::numbers(Tag tag) const {
-  const Field* field = find(tag);
-  if (field == nullptr) return {};
-  if (field->type == Type::kAscii) fail_type(*field);
-  const std::string bytes = stored(*field);
-  std::vector<double> values(field->count);
-  for (size_t i = 0; i < values.size(); ++i)
-    values[i] = number_at(&bytes_of(bytes)[i * size_of(field->type)], field->type, parser_->big_endian());
-  return values;
-}
+std::vector<uint64_t> Directory::integers(Tag tag) const { return values(tag, integer_at); }
+std::vector<double> Directory::numbers(Tag tag) const { return values(tag, number_at); }
 
 std::string Directory::bytes(Tag tag) const {
   const Field* field = find(tag);

@@ -11,22 +11,22 @@
 
 namespace ferry::tiff {
 
-// A tag's values, not yet read.
+// One entry of a directory. It locates a tag's values without reading them.
 struct Field {
   Tag tag;
   Type type;
   uint64_t count;
-  uint64_t offset;        // Of the values, even if they stand in the directory.
-  std::byte in_place[8];  // Those values, if so.
+  uint64_t offset;        // Where the values are in the file, even if they fit in the entry itself.
+  std::byte in_place[8];  // A copy of the values, if they fit in the entry.
   bool is_in_place;
 };
 
-size_t size_of(Type type);  // 0 for a type that we do not know.
+size_t size_of(Type type);  // Returns 0 for an unknown type.
 bool is_integer(Type type);
 uint64_t integer_at(const std::byte* at, Type type, bool big_endian);
 double number_at(const std::byte* at, Type type, bool big_endian);
 
-// What the directories of a file share while it is being opened. It counts what they read against the limits.
+// Holds the header's facts for all directories of a file, and counts the bytes that they read against the limits.
 class Parser {
  public:
   Parser(std::shared_ptr<const Source> source, const OpenOptions& options);
@@ -37,7 +37,7 @@ class Parser {
   bool bigtiff() const { return bigtiff_; }
   uint64_t first_directory() const { return first_directory_; }
 
-  // `what` names them in the message if they lie past the end.
+  // Both throw TruncatedError if the range lies past the end of the file. `what` names the range in the message.
   std::string read(uint64_t offset, uint64_t size, std::string_view what);
   void require(uint64_t offset, uint64_t size, std::string_view what) const;
 
@@ -51,31 +51,34 @@ class Parser {
   uint64_t bytes_read_ = 0;
 };
 
-// An absent tag gives an empty result. One of the wrong type is a FormatError.
+// The getters return an empty result for an absent tag, and throw FormatError for a tag of the wrong type.
 class Directory {
  public:
   Directory(Parser& parser, uint64_t offset);
 
   Parser& parser() const { return *parser_; }
   uint64_t offset() const { return offset_; }
-  // 0 if it is the last.
+  // Returns the offset of the next directory, or 0 after the last.
   uint64_t next() const { return next_; }
 
   const std::vector<Field>& fields() const { return fields_; }
   const Field* find(Tag tag) const;
-  // The first value.
+  // Returns the tag's first value.
   std::optional<uint64_t> integer(Tag tag) const;
   std::vector<uint64_t> integers(Tag tag) const;
   std::vector<double> numbers(Tag tag) const;
   std::string bytes(Tag tag) const;
-  // Up to the first NUL.
+  // Returns the tag's bytes up to the first NUL.
   std::string text(Tag tag) const;
-  // The values, in the file's byte order.
+  // Returns the field's values as stored, in the file's byte order.
   std::string stored(const Field& field) const;
 
   [[noreturn]] void fail_type(const Field& field) const;
 
  private:
+  template <class T>
+  std::vector<T> values(Tag tag, T (*parse)(const std::byte*, Type, bool)) const;
+
   Parser* parser_;
   uint64_t offset_;
   uint64_t next_ = 0;

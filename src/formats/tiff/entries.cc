@@ -31,7 +31,7 @@ class DirectoryWriter {
 
   void put_number(uint64_t value, size_t size) { out_.append(reinterpret_cast<const char*>(&value), size); }
 
-  // Makes the word at `place` point to what comes next, at an even offset.
+  // Pads the output to an even offset, and stores that offset in the pointer at `place`.
   void point_here(size_t place) {
     out_.append(padding_for(out_.size(), 2), '\0');
     const uint64_t offset = out_.size();
@@ -49,7 +49,7 @@ class DirectoryWriter {
     }
   }
 
-  // Returns the place of its pointer to the next directory.
+  // Appends a directory and its values. Returns the place of its pointer to the next directory.
   size_t put_directory(size_t pointer, const Entries& entries) {
     point_here(pointer);
     put_number(entries.size(), word_ == 8 ? 8 : 2);
@@ -60,7 +60,8 @@ class DirectoryWriter {
       put_number(entry.children ? 1 : entry.bytes.size() / size_of(entry.type), word_);
       const bool fits = !entry.children && entry.bytes.size() <= word_;
       if (!fits)
-        (tag == Tag::kTileOffsets || tag == Tag::kTileSizes ? tile_lists_ : others).emplace_back(out_.size(), &entry);
+        (tag == Tag::kTileOffsets || tag == Tag::kTileByteCounts ? tile_lists_ : others)
+            .emplace_back(out_.size(), &entry);
       if (fits) out_ += entry.bytes;
       out_.append(fits ? word_ - entry.bytes.size() : word_, '\0');
     }

@@ -1,4 +1,4 @@
-// The tags of a directory that is to be written, little-endian.
+// Builds and serializes the directories of a little-endian TIFF.
 #pragma once
 
 #include <map>
@@ -14,13 +14,13 @@ namespace ferry::tiff {
 
 struct Entry;
 
-// In the order of their numbers, as TIFF wants them.
+// The map keeps the entries sorted by tag, as TIFF requires.
 using Entries = std::map<Tag, Entry>;
 
 struct Entry {
   Type type;
   std::string bytes;
-  // If set, the entry has no bytes, and points to a directory of these, as that of EXIF does.
+  // If set, the entry has no bytes and points to a directory of these entries, as the EXIF tag does.
   std::shared_ptr<const Entries> children = {};
 };
 
@@ -40,7 +40,7 @@ inline Entry short_entry(uint64_t value, size_t count = 1) {
 inline Entry long_entry(uint64_t value) { return entry_of(std::vector{static_cast<uint32_t>(value)}); }
 inline Entry text_entry(const std::string& text) { return {Type::kAscii, text + '\0'}; }
 
-// The start of a file: the header, `ghost`, the directories in a chain, and last their lists of tiles.
+// Returns the start of a file: the header, GDAL's `ghost` area, the chained directories, and their lists of tiles.
 std::string write_directories(std::span<const Entries> directories, const std::string& ghost, bool bigtiff);
 
 }  // namespace ferry::tiff

@@ -11,12 +11,12 @@
 namespace ferry::tiff {
 namespace {
 
-// A list with an item for each band.
+// A metadata list with an item for each band, and the name and role that GDAL gives its items.
 struct Role {
   const char* key;
   const char* name;
   const char* role;
-  std::optional<double> usual = {};  // For numbers. Texts are usually empty.
+  std::optional<double> usual = {};  // The default of a list of numbers. Unset for a list of texts.
 };
 
 constexpr Role kRoles[] = {
@@ -42,7 +42,7 @@ std::string escaped(std::string text) {
   return text;
 }
 
-// False if a text that should be a number is not.
+// Stores one role's list. Returns false if a text that should be a number is not.
 bool add_list(const Role& role, std::vector<std::string> texts, Metadata& metadata) {
   if (!role.usual) {
     metadata.set(role.key, std::move(texts));
@@ -65,7 +65,8 @@ std::vector<std::string> texts_of(const Role& role, const Metadata& metadata) {
   return texts;
 }
 
-// Its key is "geo.", perhaps "domain.DOMAIN.", then "tag." or "band.0.", and the name.
+// Names one of GDAL's items. Its metadata key is "geo.", optionally "domain.DOMAIN.", "tag." or "band.N.", and the
+// name.
 struct ItemName {
   std::string_view name;
   std::optional<uint32_t> band = {};
@@ -77,7 +78,7 @@ struct ItemName {
   }
 };
 
-// Empty for a key that is not a plain item.
+// Parses a metadata key. Returns nullopt for a "geo." key that names no item of the image or of one of its bands.
 std::optional<ItemName> item_name(std::string_view key, uint32_t bands) {
   if (!key.starts_with("geo.")) return ItemName{key};
   const auto next_word = [&key] {
@@ -97,7 +98,7 @@ std::optional<ItemName> item_name(std::string_view key, uint32_t bands) {
   return !key.empty() && (kind == "tag" || item.band.value_or(bands) < bands) ? std::optional(item) : std::nullopt;
 }
 
-// These would be wrong for a file with other tiles.
+// The items of these domains would be wrong in a file with another tiling or codec.
 bool describes_storage(std::string_view domain) { return domain == "IMAGE_STRUCTURE" || domain == "TILING_SCHEME"; }
 
 pugi::xml_node add_item(pugi::xml_node root, const ItemName& name, const std::string& text) {

@@ -1,3 +1,5 @@
+// Reads the rows of a tile or a strip. An uncompressed chunk is read only where it is needed. A compressed chunk is
+// decoded from its top, in slabs. Either way, RowUnpacker turns the stored rows into planes a few rows at a time.
 #include "formats/tiff/image.h"
 
 #include "base/fail.h"
@@ -8,20 +10,20 @@ namespace {
 
 using raster::ChunkPart;
 using raster::Interval;
-using Take = std::function<void(const raster::Planes&)>;
+using raster::TakeRows;
 
 // Rows come from the codec in slabs that fit the second-level cache, and are unpacked in batches that fit the first.
 constexpr uint64_t kSlabBytes = 256 << 10;
 constexpr uint64_t kBatchBytes = 12 << 10;
 
-// At least one.
+// Returns how many rows make up `bytes`, rounded up.
 uint64_t rows_in(uint64_t bytes, uint64_t row_bytes) { return ceil_div(bytes, std::max<uint64_t>(row_bytes, 1)); }
 
 class Reader : public raster::ChunkReader {
  public:
   explicit Reader(const Storage& storage) : storage_(storage), locator_(storage), unpacker_(storage.rows) {}
 
-  bool read(const ChunkPart& part, const Take& take) final {
+  bool read(const ChunkPart& part, const TakeRows& take) final {
     const ByteRange range = locator_.locate(part.chunk);
     try {
       if (range.size != 0) read_stored(range, part, take);
@@ -32,9 +34,9 @@ class Reader : public raster::ChunkReader {
   }
 
  protected:
-  virtual void read_stored(ByteRange range, const ChunkPart& part, const Take& take) = 0;
+  virtual void read_stored(ByteRange range, const ChunkPart& part, const TakeRows& take) = 0;
 
-  void unpack(const std::byte* stored, Interval rows, Interval columns, const Take& take) {
+  void unpack(const std::byte* stored, Interval rows, Interval columns, const TakeRows& take) {
     const uint64_t row_bytes = storage_.rows.row_bytes(columns.size());
     const uint64_t step = rows_in(kBatchBytes, row_bytes);
     for (uint64_t row = rows.begin; row < rows.end; row += step, stored += step * row_bytes) {
@@ -56,13 +58,13 @@ class PlainReader final : public Reader {
   using Reader::Reader;
 
  private:
-  void read_stored(ByteRange range, const ChunkPart& part, const Take& take) override {
-    constexpr uint64_t kWorthACall = 8 << 10;
+  void read_stored(ByteRange range, const ChunkPart& part, const TakeRows& take) override {
+    constexpr uint64_t kLeastSkippedBytes = 8 << 10;
     const RowFormat& format = storage_.rows;
     const uint64_t stride = storage_.row_bytes();
-    // Every eighth pixel starts on a byte.
+    // Samples may be packed in bits, but every eighth pixel starts on a byte.
     Interval columns{part.columns.begin / 8 * 8, part.columns.end};
-    const bool row_by_row = stride - format.row_bytes(columns.size()) > kWorthACall;
+    const bool row_by_row = stride - format.row_bytes(columns.size()) > kLeastSkippedBytes;
     if (!row_by_row) columns = {0, storage_.grid.chunk.width};
 
     const uint64_t row_bytes = format.row_bytes(columns.size());
@@ -87,12 +89,13 @@ class DecodingReader final : public Reader {
       : Reader(storage), decoder_(std::move(decoder)) {}
 
  private:
-  void read_stored(ByteRange range, const ChunkPart& part, const Take& take) override {
+  void read_stored(ByteRange range, const ChunkPart& part, const TakeRows& take) override {
     const uint64_t row_bytes = storage_.row_bytes();
     const uint64_t decoded_size = storage_.padded_height * row_bytes;
     const uint64_t height = storage_.grid.place(part.chunk).height;
     const uint64_t end = part.to_end ? height : part.rows.end;
-    // No codec needs more, and so chunks that share one endless stream cannot make the work grow with its square.
+    // No codec stores a chunk in more bytes than this. The bound keeps the work linear in a file whose chunks all point
+    // into one huge stream.
     const uint64_t most_stored = 4 * decoded_size + (storage_.compression == kJpeg ? 1 << 20 : 64 << 10);
     decoder_->start({storage_.source.get(), range.offset, std::min(range.size, most_stored), storage_.reversed_bits,
                      decoded_size, end == height, part.verify});
@@ -159,16 +162,16 @@ std::unique_ptr<ChunkDecoder> decoder_for(const Storage& storage) {
 }  // namespace
 
 void Image::list_reads(std::span<const ChunkPart> parts, ReadList& reads) const {
-  constexpr uint64_t kWorthCutting = 4 << 20;
+  constexpr uint64_t kLargeChunkBytes = 4 << 20;
   ChunkLocator locator(storage_);
   for (const ChunkPart& part : parts) {
     ByteRange range = locator.locate(part.chunk);
     if (range.size == 0) continue;
     if (random_access()) {
       range = {range.offset + part.rows.begin * storage_.row_bytes(), part.rows.size() * storage_.row_bytes()};
-    } else if (range.size > kWorthCutting && !part.to_end) {  // The decoder stops at the part's last row.
+    } else if (range.size > kLargeChunkBytes && !part.to_end) {  // The decoder stops at the part's last row.
       const uint64_t share = ceil_div(range.size, grid().place(part.chunk).height) * part.rows.end;
-      range.size = std::min(range.size, share + kWorthCutting / 4);
+      range.size = std::min(range.size, share + kLargeChunkBytes / 4);
     }
     reads.add(storage_.source, range.offset, range.size);
   }
@@ -178,7 +181,7 @@ std::unique_ptr<raster::ChunkReader> Image::reader() const {
   std::unique_ptr<ChunkDecoder> decoder = random_access() ? nullptr : decoder_for(storage_);
   if (storage_.subsampled && (storage_.compression != kJpeg || storage_.grid.planar))
     fail_unsupported(storage_, "subsampled YCbCr pixels outside interleaved JPEG");
-  // GDAL reverses their bytes, and other programs do not.
+  // GDAL reverses the bytes of big-endian 24-bit integers and other programs do not, so neither reading is safe.
   if (const RowFormat& rows = storage_.rows; rows.big_endian && rows.type.bits == 24 && rows.type.format != kFloat)
     fail_unsupported(storage_, "big-endian integers of 24 bits");
   if (!storage_.rows.allows_predictor()) {

@@ -5,7 +5,7 @@
 
 namespace ferry::tiff {
 
-// The pixels of one directory.
+// The pixels of one TIFF directory, as a chunked image.
 class Image final : public raster::Image {
  public:
   Image(Storage storage, raster::BandNodata nodata, std::string part = {})
@@ -14,7 +14,7 @@ class Image final : public raster::Image {
         part_(std::move(part)) {}
 
   const Storage& storage() const { return storage_; }
-  // What the name of its tensor starts with, such as "page.1.overview.0.".
+  // Returns the prefix of the image's tensor name, such as "page.1.overview.0.".
   const std::string& part() const { return part_; }
 
   std::string name() const override { return storage_.source->name(); }

@@ -10,7 +10,7 @@
 namespace ferry::tiff {
 namespace {
 
-// A GPU gives each chunk to a few threads, so it wants many, and none that is huge.
+// A GPU decodes each chunk on a few threads, so it is fast only with many chunks of moderate size.
 constexpr uint64_t kLargestChunk = 32 << 20;
 constexpr uint64_t kMostChunks = 32768;
 constexpr uint64_t kMostStored = 256 << 20;
@@ -49,11 +49,11 @@ std::string chunk_kind(const Storage& storage) {
 
 bool Mosaic::add(const Storage& from, uint64_t chunk, ByteRange range) {
   const uint64_t rows = from.tiled ? from.grid.chunk.height : from.grid.place(chunk).height;
-  // No codec of these doubles its input, so the rest of a longer range is not its data.
+  // None of these codecs doubles the size, so the rest of a longer range is not the chunk's data.
   range.size = std::min(range.size, 2 * chunk_bytes(from) + 4096);
   const uint64_t size = from.compression == kNone ? rows * from.row_bytes() : range.size;
   if (!strips_.empty()) {
-    const bool ends_short = height_ % from.grid.chunk.height != 0;  // Only the last strip may.
+    const bool ends_short = height_ % from.grid.chunk.height != 0;  // Only a TIFF's last strip may be short.
     if (layout_of(from) != layout_of(storage()) || ends_short || strips_.size() == kMostChunks ||
         stored_size_ + size > kMostStored || decoded_size() + chunk_bytes(from) > kMostDecoded) {
       return false;
@@ -65,21 +65,21 @@ bool Mosaic::add(const Storage& from, uint64_t chunk, ByteRange range) {
   return true;
 }
 
-// The samples are called plain numbers, so that no decoder applies a palette or converts colours.
+// The header declares the samples as plain grey or RGB, so that no decoder applies a palette or converts colours.
 std::string Mosaic::header() const {
   const Storage& first = storage();
   const RowFormat& rows = first.rows;
   const bool rgb = rows.samples >= 3;
   Entries entries = {
-      {Tag::kWidth, long_entry(first.grid.chunk.width)},
-      {Tag::kHeight, long_entry(height_)},
+      {Tag::kImageWidth, long_entry(first.grid.chunk.width)},
+      {Tag::kImageLength, long_entry(height_)},
       {Tag::kBitsPerSample, short_entry(rows.type.bits, rows.samples)},
       {Tag::kCompression, short_entry(first.compression == kOldDeflate ? kDeflate : first.compression)},
       {Tag::kPhotometric, short_entry(rgb ? kRgb : kMinIsBlack)},
       {Tag::kSamplesPerPixel, short_entry(rows.samples)},
       {Tag::kRowsPerStrip, long_entry(std::min(first.grid.chunk.height, height_))},
       {Tag::kPlanarConfiguration, short_entry(1)},
-      {Tag::kSampleFormat, short_entry(rows.predictor == kByteDifferences ? kFloat : kUnsigned, rows.samples)},
+      {Tag::kSampleFormat, short_entry(rows.predictor == kFloatPredictor ? kFloat : kUnsigned, rows.samples)},
   };
   if (rows.predictor != kNoPredictor) entries[Tag::kPredictor] = short_entry(rows.predictor);
   if (const uint32_t extra = rows.samples - (rgb ? 3 : 1); extra != 0)
@@ -91,7 +91,7 @@ std::string Mosaic::header() const {
     offsets.push_back(static_cast<uint32_t>(strip.offset));
     sizes.push_back(static_cast<uint32_t>(strip.size));
   }
-  entries[Tag::kStripSizes] = entry_of(sizes);
+  entries[Tag::kStripByteCounts] = entry_of(sizes);
   entries[Tag::kStripOffsets] = entry_of(offsets);
   const uint64_t start = round_up(write_directories({&entries, 1}, "", false).size(), 64);
   for (uint32_t& offset : offsets) offset += static_cast<uint32_t>(start);
@@ -102,7 +102,7 @@ std::string Mosaic::header() const {
 }
 
 bool Mosaic::write(std::span<std::byte> file, unsigned threads, const Poll& poll) const {
-  constexpr uint64_t kWorthAThread = 1 << 20;
+  constexpr uint64_t kBytesPerThread = 1 << 20;
   const std::string start = header();
   std::ranges::copy(bytes_of(start), file.begin());
   ReadList reads;
@@ -110,7 +110,7 @@ bool Mosaic::write(std::span<std::byte> file, unsigned threads, const Poll& poll
   const ReadAhead ahead(reads);
   std::atomic<size_t> next = 0;
   std::atomic<bool> old_lzw = false;
-  run_workers(worker_count(threads, stored_size_ / kWorthAThread + 1), poll, [&](const Poll& step) {
+  run_workers(worker_count(threads, stored_size_ / kBytesPerThread + 1), poll, [&](const Poll& step) {
     for (size_t i = next++; i < strips_.size(); i = next++) {
       step();
       const Strip& strip = strips_[i];

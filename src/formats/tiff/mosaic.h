@@ -1,5 +1,5 @@
-// Chunks of any images, still compressed, as the strips of one small TIFF. Another decoder then needs only those bytes,
-// takes them all in one batch, and never sees a file's own directories.
+// A mosaic is a small TIFF in memory whose strips are compressed chunks from any number of images. It lets nvTIFF
+// decode just the chunks that a read needs, in one batch, without ever parsing a user's directories.
 #pragma once
 
 #include <span>
@@ -11,33 +11,34 @@
 
 namespace ferry::tiff {
 
-// Empty if its chunks can go in a mosaic, and every decoder gives the same samples for them.
+// Returns why the image's chunks cannot go in a mosaic, or an empty string if they can and all decoders agree on them.
 std::string why_no_mosaic(const Storage& storage);
 
-// "deflate, predictor 2, 3 x u8". Chunks of one kind and one size can share a mosaic.
+// Returns a text such as "deflate, predictor 2, 3 x u8". Chunks of one kind and one size can share a mosaic.
 std::string chunk_kind(const Storage& storage);
 
 class Mosaic {
  public:
-  // The decoded size of a whole chunk. Chunk i of the mosaic starts i times as far into its image.
+  // Returns the decoded size of a whole chunk. The pixels of chunk i start at i times this offset in the decoded
+  // mosaic.
   static uint64_t chunk_bytes(const Storage& storage) { return storage.grid.chunk.height * storage.row_bytes(); }
 
-  // False if it is of another kind or size, or the mosaic is full. The storage must outlive this object.
+  // Returns false if the chunk is of another kind or size, or the mosaic is full. `from` must outlive the mosaic.
   bool add(const Storage& from, uint64_t chunk, ByteRange range);
 
-  // The rest need a chunk.
+  // The methods below require at least one chunk.
   const Storage& storage() const { return *strips_.front().storage; }
   uint64_t decoded_size() const { return strips_.size() * chunk_bytes(storage()); }
   uint64_t file_size() const { return header().size() + stored_size_; }
-  // False if a chunk turns out to be in LZW's old dialect, which few decoders know.
+  // Fills `file` with the TIFF. Returns false if a chunk is in old-style LZW, which few decoders know.
   bool write(std::span<std::byte> file, unsigned threads, const Poll& poll) const;
 
  private:
   struct Strip {
     const Storage* storage;
     ByteRange range;
-    uint64_t offset;  // After the header.
-    uint64_t size;    // More than the range, for an uncompressed tile that overhangs its image.
+    uint64_t offset;  // Counted from the end of the header.
+    uint64_t size;    // Exceeds `range.size` for an uncompressed tile that overhangs its image.
   };
 
   std::string header() const;

@@ -1,3 +1,5 @@
+// Assembles a page as GDAL's GTiff driver does. The page's own tags come first, and sidecars then override them. Its
+// overviews and masks come from the subfiles in the TIFF, or else from .ovr and .msk files, and are paired by size.
 #include "formats/tiff/pages.h"
 
 #include <algorithm>
@@ -9,8 +11,8 @@
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/parts.h"
 #include "formats/tiff/sidecars/erdas.h"
-#include "formats/tiff/sidecars/placing_files.h"
-#include "formats/tiff/sidecars/sensor_files.h"
+#include "formats/tiff/sidecars/georef_files.h"
+#include "formats/tiff/sidecars/rpc_files.h"
 #include "formats/tiff/stacks.h"
 #include "raster/masks.h"
 
@@ -36,37 +38,37 @@ std::optional<Storage> storage_if_supported(const Directory& directory) try {
   return std::nullopt;
 }
 
-std::vector<Ending> placing_endings(const Sidecars& sidecars) {
-  std::vector<Ending> endings = sidecars.world_files();
-  endings.push_back({Ending::kStem, ".tab"});
-  return endings;
+std::vector<Suffix> georef_suffixes(const Sidecars& sidecars) {
+  std::vector<Suffix> suffixes = sidecars.world_files();
+  suffixes.push_back({Suffix::kStem, ".tab"});
+  return suffixes;
 }
 
-// A server is asked for the less likely spellings only if it has none of the likely ones.
-Metadata placing_in(const Sidecars& sidecars, const Leniency& leniency) {
-  Metadata placing;
-  read_placing_file(sidecars, leniency, placing);
-  if (placing.empty() && sidecars.is_remote()) {
+// Reads the .tab or the world file. A server is asked for the other letter case only if it has none in the likely case.
+Metadata georef_of(const Sidecars& sidecars, const Leniency& leniency) {
+  Metadata georef;
+  read_georef_file(sidecars, leniency, georef);
+  if (georef.empty() && sidecars.is_remote()) {
     const Sidecars other = sidecars.in_other_case();
-    other.expect(placing_endings(other));
-    read_placing_file(other, leniency, placing);
+    other.expect(georef_suffixes(other));
+    read_georef_file(other, leniency, georef);
   }
-  return placing;
+  return georef;
 }
 
-// What a .tab or a world file gives wins over the TIFF's control points and its system.
-void take_placing(const Metadata& placing, Metadata& metadata) {
-  if (placing.contains(key::kTransform)) metadata.erase(key::kGcps);
-  if (placing.contains(key::kWkt)) set_system(metadata, "");
-  for (const auto& [name, value] : placing) metadata.set(name, value);
+// What a .tab or a world file gives replaces the TIFF's control points and its CRS.
+void apply_georef(const Metadata& georef, Metadata& metadata) {
+  if (georef.contains(key::kTransform)) metadata.erase(key::kGcps);
+  if (georef.contains(key::kWkt)) set_crs(metadata, "");
+  for (const auto& [name, value] : georef) metadata.set(name, value);
 }
 
 }  // namespace
 
 // The overviews and the masks of one page.
-class Pages::Companions {
+class Pages::Subfiles {
  public:
-  Companions(const Storage& full, Damage& damage) : full_(full), damage_(damage) {}
+  Subfiles(const Storage& full, Damage& damage) : full_(full), damage_(damage) {}
 
   bool has_overviews() const { return !overviews_.empty(); }
   bool has_mask() const { return masks_.contains(key_of(full_)); }
@@ -83,11 +85,11 @@ class Pages::Companions {
     }
   }
 
-  // Every directory of a sidecar.
+  // Adds every directory of a .ovr or .msk file.
   void add_all(Chain& chain, bool as_masks) {
     for (size_t i = 0; i < chain.page_count(); ++i) {
       add(chain.page(i), as_masks);
-      for (const Directory& directory : chain.companions(i)) add(directory, as_masks);
+      for (const Directory& directory : chain.subfiles(i)) add(directory, as_masks);
     }
   }
 
@@ -106,7 +108,7 @@ class Pages::Companions {
         mask.label = index == 0 ? "the mask" + of_page : fmt::format("the mask of width {}{}", key.first, of_page);
         level.mask = std::make_shared<Image>(std::move(mask), raster::BandNodata());
       } else if (has_mask()) {
-        level.mask = raster::shrunk_mask(levels[0].mask, level.image->grid().size);
+        level.mask = raster::downsampled_mask(levels[0].mask, level.image->grid().size);
       } else if (!color.empty()) {
         level.color_key = raster::color_key_mask(level.image, color);
       }
@@ -165,48 +167,48 @@ Page Pages::read(size_t index, OvrFiles ovr_files) {
   auto [main, full, metadata] = tags_of(start, index == 0 ? "" : fmt::format("page {}", index));
   full.frame_offset = (index - start.page) * start.frame_bytes;
 
-  Companions companions(full, damage_);
+  Subfiles subfiles(full, damage_);
   if (index == start.page) {
-    for (const Directory& directory : chain_.companions(main)) companions.add(directory, false);
+    for (const Directory& directory : chain_.subfiles(main)) subfiles.add(directory, false);
   }
-  const bool wants_mask = index == 0 && !companions.has_mask();
-  const bool lacks_overviews = index == 0 && !companions.has_overviews();
+  const bool wants_mask = index == 0 && !subfiles.has_mask();
+  const bool lacks_overviews = index == 0 && !subfiles.has_overviews();
   const bool is_deferred = lacks_overviews && ovr_files == OvrFiles::kDefer;
   const bool with_overviews = ovr_files != OvrFiles::kSkip && !is_deferred;
   const bool wants_overviews = lacks_overviews && with_overviews;
   expect_sidecars(metadata, wants_mask, wants_overviews);
   apply_sidecars(index, full, metadata);
-  if (wants_overviews) add_overview_files("", false, companions);
-  if (wants_mask) add_mask_file(full, companions);
-  if (wants_mask && with_overviews && companions.has_mask()) add_overview_files(".msk", true, companions);
-  std::vector<Level> levels = companions.levels(index, metadata);
+  if (wants_overviews) add_overview_files("", false, subfiles);
+  if (wants_mask) add_mask_file(full, subfiles);
+  if (wants_mask && with_overviews && subfiles.has_mask()) add_overview_files(".msk", true, subfiles);
+  std::vector<Level> levels = subfiles.levels(index, metadata);
   return {std::move(levels), std::move(metadata), is_deferred};
 }
 
-// On a server, this makes one round trip of the looks that the TIFF's own tags leave a use for.
+// Requests from a server, all at once, the sidecars that could still matter given the TIFF's own tags.
 void Pages::expect_sidecars(const Metadata& metadata, bool wants_mask, bool wants_overviews) const {
   if (!sidecars_.is_remote() || pam_) return;
-  std::vector<Ending> endings;
-  if (!metadata.contains(key::kTransform)) endings = placing_endings(sidecars_);
-  endings.insert(endings.end(), {{Ending::kName, ".aux.xml"}, {Ending::kStem, ".xml"}});
-  if (wants_mask) endings.push_back({Ending::kName, ".msk"});
-  if (wants_overviews) endings.push_back({Ending::kName, ".ovr"});
-  sidecars_.expect(endings);
+  std::vector<Suffix> suffixes;
+  if (!metadata.contains(key::kTransform)) suffixes = georef_suffixes(sidecars_);
+  suffixes.insert(suffixes.end(), {{Suffix::kName, ".aux.xml"}, {Suffix::kStem, ".xml"}});
+  if (wants_mask) suffixes.push_back({Suffix::kName, ".msk"});
+  if (wants_overviews) suffixes.push_back({Suffix::kName, ".ovr"});
+  sidecars_.expect(suffixes);
 }
 
-// From the weakest to the strongest.
+// Applies the sidecars in rising order of precedence, so that later ones override earlier ones.
 void Pages::apply_sidecars(size_t index, const Storage& storage, Metadata& metadata) {
   const Leniency leniency = Leniency::of(options_);
   if (!pam_) pam_.emplace(sidecars_, leniency);
   if (!metadata.contains(key::kTransform)) {
-    if (!placing_file_) placing_file_ = placing_in(sidecars_, leniency);
-    take_placing(*placing_file_, metadata);
+    if (!georef_file_) georef_file_ = georef_of(sidecars_, leniency);
+    apply_georef(*georef_file_, metadata);
   }
   const bool is_local = !sidecars_.is_remote();
   if (index == 0 && !metadata.contains(key::kWkt)) read_esri_metadata(sidecars_, metadata);
   if (index == 0 && (is_local || !(metadata.contains(key::kTransform) || metadata.contains(key::kRpcs)))) {
     sidecars_.expect(usual_rpc_files());
-    read_sensor_files(sidecars_, leniency, metadata);
+    read_rpc_files(sidecars_, leniency, metadata);
   }
   pam_->apply(index, storage, metadata);
   if (index != 0 || !is_local || pam_->exists()) return;
@@ -214,15 +216,15 @@ void Pages::apply_sidecars(size_t index, const Storage& storage, Metadata& metad
     aux->apply(storage.rows.dtype, leniency, metadata);
 }
 
-// GDAL heeds a .msk only if its metadata says which bands it is for.
-void Pages::add_mask_file(const Storage& full, Companions& companions) {
-  const std::shared_ptr<const Source> source = sidecars_.open_tiff({Ending::kName, ".msk"});
+// GDAL uses a .msk file only if its INTERNAL_MASK_FLAGS items say which bands it is for.
+void Pages::add_mask_file(const Storage& full, Subfiles& subfiles) {
+  const std::shared_ptr<const Source> source = sidecars_.open_tiff({Suffix::kName, ".msk"});
   if (!source) return;
   damage_.attempt([&] {
     Chain chain(source, options_, damage_);
     if (chain.page(0).text(Tag::kGdalMetadata).find("INTERNAL_MASK_FLAGS_") == std::string::npos) return;
-    companions.add_all(chain, true);
-    if (!companions.has_mask()) {
+    subfiles.add_all(chain, true);
+    if (!subfiles.has_mask()) {
       fail_in(*source, "this mask does not fit its image, of shape {}; it may be left from an older file, so remove it",
               format_shape(full.grid.shape()));
     }
@@ -230,19 +232,19 @@ void Pages::add_mask_file(const Storage& full, Companions& companions) {
 }
 
 // The overviews in a .ovr may have further ones in a .ovr.ovr.
-void Pages::add_overview_files(std::string ending, bool of_mask, Companions& companions) {
+void Pages::add_overview_files(std::string suffix, bool of_mask, Subfiles& subfiles) {
   constexpr int kMostFiles = 16;
   for (int i = 0; i < kMostFiles; ++i) {
-    ending += ".ovr";
-    const std::shared_ptr<const Source> source = sidecars_.open_tiff({Ending::kName, ending});
+    suffix += ".ovr";
+    const std::shared_ptr<const Source> source = sidecars_.open_tiff({Suffix::kName, suffix});
     if (!source) return;
     size_t images = 0;
     damage_.attempt([&] {
       Chain chain(source, options_, damage_);
-      companions.add_all(chain, of_mask);
-      images = chain.page_count() + chain.companions(0).size();
+      subfiles.add_all(chain, of_mask);
+      images = chain.page_count() + chain.subfiles(0).size();
     });
-    if (images != 1 || !companions.has_overviews()) return;
+    if (images != 1 || !subfiles.has_overviews()) return;
   }
 }
 

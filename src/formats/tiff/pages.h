@@ -14,9 +14,9 @@ namespace ferry::tiff {
 
 struct Level {
   std::shared_ptr<const Image> image;
-  // Of the same size, and 0 where a pixel is not valid. It is stored, or for an overview, taken from the image's.
+  // A mask of the image's size that is 0 where a pixel is invalid. An overview with no stored mask samples the image's.
   raster::ImagePtr mask = {};
-  // The same, for an image that has no mask and marks what is not valid with one colour.
+  // The mask that NODATA_VALUES gives, if the page has no stored mask.
   raster::ImagePtr color_key = {};
 };
 
@@ -25,7 +25,7 @@ struct Page {
   Metadata metadata;
   bool ovr_is_deferred = false;  // A .ovr file may hold overviews, and has not been looked for.
 
-  // How many times as large the pixels of a level are as those of the image, down and across.
+  // Returns how many times as large a level's pixels are as the full image's, down and across.
   std::pair<double, double> reduction(size_t level) const;
 };
 
@@ -42,16 +42,16 @@ class Pages {
   Page read(size_t index, OvrFiles ovr_files);
 
  private:
-  class Companions;
+  class Subfiles;
 
-  // A directory of the chain, and the first page that is a frame of it.
+  // Maps a directory to its first page. A stack's one directory stands for many pages, which lie `frame_bytes` apart.
   struct Start {
     size_t page;
     size_t directory;
     uint64_t frame_bytes;
   };
 
-  // What a directory says of its image.
+  // The parsed contents of one directory.
   struct Tags {
     size_t directory;
     Storage storage;
@@ -61,8 +61,8 @@ class Pages {
   Tags tags_of(const Start& start, std::string label);
   void expect_sidecars(const Metadata& metadata, bool wants_mask, bool wants_overviews) const;
   void apply_sidecars(size_t index, const Storage& storage, Metadata& metadata);
-  void add_mask_file(const Storage& full, Companions& companions);
-  void add_overview_files(std::string ending, bool of_mask, Companions& companions);
+  void add_mask_file(const Storage& full, Subfiles& subfiles);
+  void add_overview_files(std::string suffix, bool of_mask, Subfiles& subfiles);
 
   const OpenOptions& options_;
   Sidecars sidecars_;
@@ -70,10 +70,10 @@ class Pages {
   Chain chain_;
   std::vector<Start> starts_;
   size_t count_ = 0;
-  std::optional<Tags> stack_;  // Of the stack that was read last, whose frames share them.
-  // These are read once for all pages.
+  std::optional<Tags> stack_;  // The tags of the stack that was read last, which all its frames share.
+  // These two sidecars are read once for all pages.
   std::optional<Pam> pam_;
-  std::optional<Metadata> placing_file_;
+  std::optional<Metadata> georef_file_;
 };
 
 }  // namespace ferry::tiff

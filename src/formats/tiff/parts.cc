@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::string_view kPagePrefix = "page.";
 
-// The length of `word`, a number and a dot at the start of `text`, or 0 if they are not there.
+// Returns the length of a prefix such as "page.12." that is `word`, a number and a dot, or 0 if `text` has none.
 size_t numbered(std::string_view text, std::string_view word) {
   const size_t dot = text.find('.', word.size());
   const bool found =
@@ -46,7 +46,7 @@ Metadata metadata_of_part(const Metadata& all, std::string_view part) {
       own.set(name.substr(length), value);
   }
   const std::vector<double> ratios = list_of<double>(all, std::string(part) + kReductionKey);
-  return ratios.size() == 2 ? reduced(std::move(own), ratios[0], ratios[1]) : own;
+  return ratios.size() == 2 ? overview_metadata(std::move(own), ratios[0], ratios[1]) : own;
 }
 
 }  // namespace ferry::tiff

@@ -18,17 +18,17 @@ inline constexpr char kMaskName[] = "mask";
 inline constexpr char kOverviewPrefix[] = "overview.";
 inline constexpr char kReductionKey[] = "geo.reduction";
 
-// Level 0 is the page's own image.
+// Returns the prefix of a tensor's name. Level 0 is the page's full image, and level 1 its first overview.
 std::string part_prefix(size_t page, size_t level);
 
-// Empty unless `name` is that of an image, or with kMaskName, of a mask.
+// Returns the prefix of `name` if the rest is `kind`, which is kImageName or kMaskName.
 std::optional<std::string> prefix_of(std::string_view name, std::string_view kind = kImageName);
 inline bool is_mask_name(std::string_view name) { return prefix_of(name, kMaskName).has_value(); }
 
-// What the keys of that part's page start with: its own prefix, or nothing if it shares the first page's.
+// Returns the prefix of the metadata keys of a part's page. It is empty if that page shares the first page's keys.
 std::string key_prefix(const Metadata& all, std::string_view part);
 
-// The metadata of one part, as if it were the only image.
+// Returns the metadata of one part, as if that part were the only image.
 Metadata metadata_of_part(const Metadata& all, std::string_view part);
 
 }  // namespace ferry::tiff

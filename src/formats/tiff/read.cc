@@ -1,7 +1,8 @@
+// Opens a TIFF as an Archive, with a tensor for each page and each mask.
 #include "base/fail.h"
 #include "base/limits.h"
 #include "formats/tiff/pages.h"
-#include "formats/tiff/sidecars/old_sidecars.h"
+#include "formats/tiff/sidecars/stale_sidecars.h"
 #include "formats/tiff/tiff.h"
 #include "raster/image_tensor.h"
 #include "tensor/archive_details.h"
@@ -9,7 +10,8 @@
 namespace ferry::tiff {
 namespace {
 
-// Checks where every tile lies. Images may share one list of tiles, so the limit holds for their sum.
+// Adds a page's tensors and metadata to the archive, and checks that every tile lies inside the file. Many images can
+// share one list of tiles, so the limit on tiles applies to their sum.
 class PageLister {
  public:
   PageLister(const OpenContext& context, Archive& archive) : context_(context), archive_(archive) {}
@@ -48,7 +50,7 @@ class PageLister {
   uint64_t tiles_ = 0;
 };
 
-// Opens the file again for its overviews, which few jobs need.
+// Returns a function that opens the file again and lists its overviews, which few jobs need.
 std::function<std::vector<Tensor>()> overview_opener(const OpenContext& context) {
   const OpenOptions options{.limits = context.options.limits,
                             .poll = poll_this_thread,

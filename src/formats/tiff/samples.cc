@@ -16,7 +16,7 @@ struct TypeRow {
   DType dtype;
 };
 
-// The first row with a dtype stores it as it is.
+// A dtype's first row is the sample type that stores it unchanged. Its later rows are types that widen to it.
 constexpr TypeRow kTypes[] = {
     {{kUnsigned, 8}, DType::kU8},         {{kUnsigned, 16}, DType::kU16},      {{kUnsigned, 32}, DType::kU32},
     {{kUnsigned, 64}, DType::kU64},       {{kSigned, 8}, DType::kI8},          {{kSigned, 16}, DType::kI16},
@@ -30,7 +30,7 @@ uint32_t machine_bits(uint32_t bits) { return std::max(std::bit_ceil(bits), 8U);
 
 bool is_complex(SampleType type) { return type.format == kComplexSigned || type.format == kComplexFloat; }
 
-// High bit first. Signed samples keep their sign.
+// Unpacks samples that are stored high bit first, and extends the sign of signed ones.
 template <class T>
 void unpack_bits(const std::byte* in, size_t count, SampleType type, T* out) {
   const uint64_t sign = type.format == kSigned ? (uint64_t{1} << type.bits) / 2 : 0;
@@ -71,7 +71,7 @@ void unpack_row(const std::byte* in, size_t count, SampleType type, bool big_end
   }
 }
 
-// A sign, 7 bits of exponent with a bias of 63, and 16 of mantissa.
+// A 24-bit float has a sign, 7 bits of exponent with a bias of 63, and 16 bits of mantissa.
 float from_float24(uint32_t code) {
   const uint32_t exponent = code >> 16 & 0x7F;
   const uint32_t mantissa = code & 0xFFFF;
@@ -97,8 +97,8 @@ std::optional<SampleType> sample_type_for(DType dtype) {
 }
 
 bool RowFormat::allows_predictor() const {
-  if (predictor == kDifferences) return type.bits == machine_bits(type.bits) && type.bits <= 64;
-  return predictor == kNoPredictor || (predictor == kByteDifferences && type.format == kFloat);
+  if (predictor == kHorizontalPredictor) return type.bits == machine_bits(type.bits) && type.bits <= 64;
+  return predictor == kNoPredictor || (predictor == kFloatPredictor && type.format == kFloat);
 }
 
 bool pack_samples(const std::byte* in, size_t count, const RowFormat& format, std::byte* out) {
@@ -132,8 +132,8 @@ RowUnpacker::RowUnpacker(const RowFormat& format)
 
 raster::Planes RowUnpacker::unpack(const std::byte* stored, raster::Interval rows, size_t columns) {
   planes_ = {stored, 0, columns * Encoding(format_.dtype).block_bytes(), rows};
-  format_.predictor == kByteDifferences ? undo_byte_differences(rows.size(), columns)
-                                        : undo_packing_and_differences(rows.size(), columns);
+  format_.predictor == kFloatPredictor ? undo_float_predictor(rows.size(), columns)
+                                       : undo_packing_and_predictor(rows.size(), columns);
   widen(rows.size() * columns);
   return planes_;
 }
@@ -156,9 +156,9 @@ void RowUnpacker::split(size_t count, size_t width) {
   planes_.data = out;
 }
 
-// A row holds the top byte of every sample, then the next byte, and so on, in either byte order. Each byte is stored as
-// its difference from the one a pixel before.
-void RowUnpacker::undo_byte_differences(size_t rows, size_t columns) {
+// Undoes the floating-point predictor. In either byte order, a row holds the top byte of every sample, then the next
+// byte, and so on. Each byte is stored as its difference from the byte one pixel before it.
+void RowUnpacker::undo_float_predictor(size_t rows, size_t columns) {
   const size_t bytes = format_.type.bits / 8;
   const size_t row_bytes = columns * bytes;
   split(rows * row_bytes, 1);
@@ -172,10 +172,10 @@ void RowUnpacker::undo_byte_differences(size_t rows, size_t columns) {
              [&](const std::byte* in, std::byte* out) { unpack_row(in, rows * columns, format_.type, false, out); });
 }
 
-void RowUnpacker::undo_packing_and_differences(size_t rows, size_t columns) {
+void RowUnpacker::undo_packing_and_predictor(size_t rows, size_t columns) {
   const size_t row_samples = columns * format_.samples;
   const size_t size = rows * row_samples * width_;
-  // The predictor takes a complex number for one integer.
+  // The parts of a complex number are swapped separately, except that the predictor treats both as one integer.
   const size_t swapped = is_complex(format_.type) && format_.predictor == kNoPredictor ? width_ / 2 : width_;
   if (packed_) {
     std::byte* out = fresh(size);
@@ -190,7 +190,7 @@ void RowUnpacker::undo_packing_and_differences(size_t rows, size_t columns) {
     planes_.data = out;
   }
   split(rows * columns, width_);
-  if (format_.predictor != kDifferences) return;
+  if (format_.predictor != kHorizontalPredictor) return;
   each_plane(rows * columns * width_,
              [&](const std::byte* in, std::byte* out) { running_sums(in, rows, columns, width_, out); });
 }

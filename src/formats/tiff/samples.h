@@ -1,4 +1,4 @@
-// How samples are stored, and the way from a codec's rows to bands.
+// TIFF's sample types, and the conversion of a codec's output rows to one plane for each band.
 #pragma once
 
 #include <optional>
@@ -14,15 +14,15 @@ struct SampleType {
   uint32_t bits = 1;
 };
 
-// The narrowest dtype that holds every value. Empty if there is none.
+// Returns the narrowest dtype that holds every value of the type, if there is one.
 std::optional<DType> dtype_for(SampleType type);
-// The type that stores a dtype as it is. Empty if there is none.
+// Returns the sample type that stores a dtype unchanged, if there is one.
 std::optional<SampleType> sample_type_for(DType dtype);
 
 struct RowFormat {
   SampleType type;
   DType dtype = DType::kU8;
-  uint32_t samples = 1;  // In each pixel of a chunk.
+  uint32_t samples = 1;  // Samples per pixel in a chunk, which is 1 for a planar image.
   bool big_endian = false;
   Predictor predictor = kNoPredictor;
 
@@ -39,32 +39,33 @@ inline bool is_packed(const RowFormat& format) {
          format.type.bits != 8 * Encoding(format.dtype).block_bytes();
 }
 
-// Packs `count` such samples, high bit first, into whole bytes. False if one of them needs more bits.
+// Packs `count` samples, high bit first, and pads to a whole byte. Returns false if a sample needs more bits.
 bool pack_samples(const std::byte* in, size_t count, const RowFormat& format, std::byte* out);
 
-// Undoes packing, byte order, interleaving and the predictor, in buffers that stay in the cache. For one thread.
+// Undoes bit packing, byte order, interleaving and the predictor, in buffers that stay in the cache. Not thread-safe.
 class RowUnpacker {
  public:
   explicit RowUnpacker(const RowFormat& format);
 
-  // `stored` is whole rows of `columns` pixels. The result may point into it, and lasts until the next call.
+  // `stored` holds whole rows of `columns` pixels. The result may point into `stored`, and is valid until the next
+  // call.
   raster::Planes unpack(const std::byte* stored, raster::Interval rows, size_t columns);
 
  private:
-  // The two buffers take turns.
+  // Returns the buffer that the previous step did not write.
   std::byte* fresh(size_t size) { return buffers_[turn_ ^= 1].reserve(size); }
   // Runs `step` on each plane, making planes of `size` bytes.
   template <class Step>
   void each_plane(size_t size, Step step);
 
   void split(size_t count, size_t width);
-  void undo_byte_differences(size_t rows, size_t columns);
-  void undo_packing_and_differences(size_t rows, size_t columns);
+  void undo_float_predictor(size_t rows, size_t columns);
+  void undo_packing_and_predictor(size_t rows, size_t columns);
   void widen(size_t count);
 
   RowFormat format_;
-  bool packed_;   // Samples are not of the size of a machine's number.
-  size_t width_;  // Of a sample, once it is unpacked.
+  bool packed_;   // A sample is not of 8, 16, 32, 64 or 128 bits.
+  size_t width_;  // The bytes of an unpacked sample.
   ByteBuffer buffers_[2];
   int turn_ = 0;
   raster::Planes planes_;

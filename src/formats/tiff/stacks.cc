@@ -12,13 +12,13 @@ bool is_imagej(std::string_view description) {
   return description.starts_with("ImageJ=") || description.starts_with("SCIFIO=");
 }
 
-// tifffile's is JSON, such as {"shape": [5, 32, 32], "truncated": true}.
+// tifffile's "shaped" description is JSON, such as {"shape": [5, 32, 32], "truncated": true}.
 bool is_shaped(std::string_view description) {
   return (description.starts_with('{') && description.find("\"shape\":") != description.npos) ||
          description.starts_with("shape=");
 }
 
-// The text between `start` and the next `end`, or nothing.
+// Returns the text between `start` and the next `end`, or an empty string if `start` is absent.
 std::string_view between(std::string_view text, std::string_view start, char end) {
   const size_t at = text.find(start);
   if (at == text.npos) return {};
@@ -27,12 +27,12 @@ std::string_view between(std::string_view text, std::string_view start, char end
 }
 
 std::string description_of(const Directory& directory) {
-  const Field* field = directory.find(Tag::kDescription);
-  return field != nullptr && field->type == Type::kAscii ? directory.text(Tag::kDescription) : "";
+  const Field* field = directory.find(Tag::kImageDescription);
+  return field != nullptr && field->type == Type::kAscii ? directory.text(Tag::kImageDescription) : "";
 }
 
 uint64_t declared_frames(const Directory& directory, bool is_only_page) {
-  const Field* planes = directory.find(Tag::kStkPlanes);
+  const Field* planes = directory.find(Tag::kStkUic2);
   if (planes != nullptr && is_only_page) return planes->count;
   const std::string description = description_of(directory);
   if (is_imagej(description) && is_only_page)
@@ -42,7 +42,7 @@ uint64_t declared_frames(const Directory& directory, bool is_only_page) {
   uint64_t frames = 1;
   for (const std::string_view side : fields_of(between(description, "\"shape\":", ']'), "[,"))
     frames = saturating_mul(frames, parse_number<uint64_t>(side).value_or(0));
-  for (const Tag tag : {Tag::kWidth, Tag::kHeight, Tag::kSamplesPerPixel})
+  for (const Tag tag : {Tag::kImageWidth, Tag::kImageLength, Tag::kSamplesPerPixel})
     frames /= std::max<uint64_t>(directory.integer(tag).value_or(1), 1);
   return frames;
 }
@@ -59,14 +59,15 @@ bool lies_in(const Directory& directory, uint64_t begin, uint64_t end) {
 
 }  // namespace
 
-// A program that rewrites one frame of a stack keeps the description, so the layout has to bear it out.
+// A program that saves one frame of a stack may keep the stack's description. So the declared frames count only if the
+// strips are contiguous and nothing else lies where the further frames would be.
 Stack stack_of(Chain& chain, size_t page) {
   const Directory directory = chain.page(page);
   const uint64_t frames = declared_frames(directory, chain.page_count() == 1);
   if (frames <= 1) return {};
   const Storage storage(directory, "");
   if (storage.compression != kNone || storage.tiled) {
-    if (directory.find(Tag::kStkPlanes) == nullptr) return {};
+    if (directory.find(Tag::kStkUic2) == nullptr) return {};
     fail_in<UnsupportedError>(*storage.source, "this is a compressed MetaMorph stack; save it without compression");
   }
   ChunkLocator locator(storage);
@@ -79,7 +80,7 @@ Stack stack_of(Chain& chain, size_t page) {
   }
   const uint64_t frame_bytes = end - start;
   const uint64_t stack_end = saturating_add(start, saturating_mul(frames, frame_bytes));
-  std::vector<Directory> nearby = chain.companions(page);
+  std::vector<Directory> nearby = chain.subfiles(page);
   nearby.push_back(directory);
   if (page + 1 < chain.page_count()) nearby.push_back(chain.page(page + 1));
   const bool holds_other =

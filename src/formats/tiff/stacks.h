@@ -1,5 +1,5 @@
-// Stacks that have one directory for all of their frames. ImageJ writes every stack of over 4 GB so, tifffile does with
-// `truncate=True`, and MetaMorph's STK always does. The frames follow the first, uncompressed, with no gaps.
+// Recognizes stacks that have one directory for all their frames. ImageJ writes stacks of over 4 GB that way, tifffile
+// does with `truncate=True`, and MetaMorph (STK) always does. The frames follow each other, uncompressed, with no gaps.
 #pragma once
 
 #include <string_view>
@@ -14,7 +14,7 @@ struct Stack {
   uint64_t frame_bytes = 0;
 };
 
-// One frame, unless the directory of that page of the chain is that of such a stack.
+// Returns the frames of a page's directory. An ordinary directory has one frame, and `frame_bytes` of 0.
 Stack stack_of(Chain& chain, size_t page);
 
 // Whether an ImageDescription tells programs how the file's pages and samples form an array.

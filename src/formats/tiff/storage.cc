@@ -13,7 +13,7 @@ namespace {
 
 constexpr uint64_t kLongestSide = 0xFFFFFFFF;
 constexpr uint64_t kLongestRow = 1 << 30;
-constexpr uint64_t kLargestEmptyTile = 8192 * 8192;  // In pixels. A larger one must be a quarter full.
+constexpr uint64_t kLargestEmptyTile = 8192 * 8192;  // In pixels. The image must fill a quarter of a larger tile.
 constexpr uint64_t kMostPadding = 256 << 20;
 
 constexpr std::pair<uint16_t, std::string_view> kCompressionNames[] = {
@@ -58,7 +58,7 @@ class StorageParser {
     return static_cast<Code>(std::min<uint64_t>(directory_.integer(tag).value_or(by_default), 0xFFFF));
   }
 
-  // A tag with a value for each sample.
+  // Returns the value of a tag that has one for each sample, and requires that they all agree.
   uint64_t shared_value(Tag tag, std::string_view what) const {
     std::vector<uint64_t> values = directory_.integers(tag);
     values.resize(std::clamp<size_t>(values.size(), 1, storage_.grid.bands), 1);
@@ -69,13 +69,15 @@ class StorageParser {
 
   void parse_grid() {
     raster::Grid& grid = storage_.grid;
-    grid.size = {positive(Tag::kHeight, "height", kLongestSide), positive(Tag::kWidth, "width", kLongestSide)};
+    grid.size = {positive(Tag::kImageLength, "height", kLongestSide),
+                 positive(Tag::kImageWidth, "width", kLongestSide)};
     grid.bands = static_cast<uint32_t>(positive(Tag::kSamplesPerPixel, "number of bands", 0xFFFF, 1));
     grid.planar = grid.bands > 1 && positive(Tag::kPlanarConfiguration, "planar configuration", 2, 1) == 2;
-    if (directory_.integer(Tag::kDepth).value_or(1) > 1) fail<UnsupportedError>("is a volume, which is not supported");
+    if (directory_.integer(Tag::kImageDepth).value_or(1) > 1)
+      fail<UnsupportedError>("is a volume, which is not supported");
     storage_.tiled = directory_.find(Tag::kTileWidth) != nullptr;
     if (storage_.tiled) {
-      grid.chunk = {positive(Tag::kTileHeight, "tile height", kLongestSide),
+      grid.chunk = {positive(Tag::kTileLength, "tile height", kLongestSide),
                     positive(Tag::kTileWidth, "tile width", kLongestSide)};
       storage_.padded_height = grid.chunk.height;
     } else {
@@ -126,7 +128,7 @@ class StorageParser {
     if (!is_image_codec && compression != kNone) storage_.rows.predictor = code(Tag::kPredictor, kNoPredictor);
     storage_.reversed_bits = compression != kJpeg && directory_.integer(Tag::kFillOrder) == 2;
     storage_.subsampled = storage_.photometric == kYCbCr && storage_.grid.bands >= 3 &&
-                          directory_.integers(Tag::kSubsampling) != std::vector<uint64_t>{1, 1};
+                          directory_.integers(Tag::kYCbCrSubsampling) != std::vector<uint64_t>{1, 1};
     const std::vector<uint64_t> extra = directory_.integers(Tag::kExtraSamples);
     storage_.last_is_alpha = !extra.empty() && (extra.back() == 1 || extra.back() == 2);
     if (compression == kJpeg) storage_.jpeg_tables = directory_.bytes(Tag::kJpegTables);
@@ -140,7 +142,7 @@ class StorageParser {
       return field != nullptr ? field : directory_.find(storage_.tiled ? of_strips : of_tiles);
     };
     const Field* offsets = either(Tag::kTileOffsets, Tag::kStripOffsets);
-    const Field* sizes = either(Tag::kTileSizes, Tag::kStripSizes);
+    const Field* sizes = either(Tag::kTileByteCounts, Tag::kStripByteCounts);
     const uint64_t count = storage_.grid.count();
     const uint64_t listed = offsets == nullptr ? 0 : std::min(offsets->count, sizes != nullptr ? sizes->count : count);
     if (offsets == nullptr || listed < count) {

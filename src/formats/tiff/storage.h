@@ -11,18 +11,19 @@
 
 namespace ferry::tiff {
 
-// The offset, or the size, of each chunk. A long list stays in the file, and is read a page at a time.
+// The list of the chunks' offsets, or of their sizes. A list of over 1 MiB stays in the file, and is read 4 KiB at a
+// time.
 class ChunkList {
  public:
   struct Page {
-    uint64_t start = 0;  // In bytes of the list.
+    uint64_t start = 0;  // The offset of `bytes` within the list.
     std::string bytes;
   };
 
   ChunkList() = default;
   ChunkList(const Directory& directory, const Field& field, uint64_t count);
 
-  // `page` is the caller's, and holds what was last read of this list.
+  // `page` is the caller's cache of the part of this list that was read last.
   uint64_t at(const Source& source, uint64_t index, Page& page) const;
 
  private:
@@ -33,19 +34,20 @@ class ChunkList {
   std::string loaded_;
 };
 
-// Checked for sense, and against the limits. A codec or a predictor that we lack is not an error yet.
+// The constructor checks the tags for sense and against the limits. An unsupported codec or predictor is reported only
+// when pixels are read.
 struct Storage {
   // Throws UnsupportedError for samples that no dtype holds.
   Storage(const Directory& directory, std::string what);
 
-  // "deflate", "lerc_zstd", "ccittfax4", or else "compression 9".
+  // Returns a name such as "deflate", "lerc_zstd" or "ccittfax4", or for an unknown codec "compression 9".
   std::string compression_name() const;
-  // "tile 7 (row 1024, column 512) of overview 0"
+  // Returns a name for messages, such as "tile 7 (row 1024, column 512) of overview 0".
   std::string chunk_name(uint64_t chunk) const;
   uint64_t row_bytes() const { return rows.row_bytes(grid.chunk.width); }
 
   std::shared_ptr<const Source> source;
-  std::string label;  // Empty for the first page's image.
+  std::string label;  // Names the image in messages. It is empty for the first page's image.
   raster::Grid grid;
   bool tiled = false;
   uint64_t padded_height = 0;  // The most rows that a chunk may hold.
@@ -62,15 +64,15 @@ struct Storage {
 
   ChunkList offsets;
   uint64_t frame_offset = 0;       // Added to each offset, for a further frame of a stack that has one directory.
-  std::optional<ChunkList> sizes;  // Some old writers leave them out.
+  std::optional<ChunkList> sizes;  // Some old writers leave the sizes out.
 };
 
-// For one thread.
+// Finds chunks in the file. Not thread-safe.
 class ChunkLocator {
  public:
   explicit ChunkLocator(const Storage& storage) : storage_(storage) {}
 
-  // Of size 0 if the chunk was never written. Throws FormatError unless it lies inside the source.
+  // The range has size 0 if the chunk was never written. Throws FormatError unless the range lies inside the source.
   ByteRange locate(uint64_t chunk);
 
  private:

@@ -1,4 +1,4 @@
-// TIFF, BigTIFF and GeoTIFF. What is written is a Cloud-Optimized GeoTIFF.
+// Reads TIFF, BigTIFF and GeoTIFF, and writes Cloud-Optimized GeoTIFF (COG).
 #pragma once
 
 #include "formats/tiff/parts.h"

@@ -1,9 +1,11 @@
+// Plans a COG: checks the tensors, and chooses the levels, the codec, the predictor and the resampling. cog.h writes
+// it.
 #include "base/fail.h"
 #include "base/limits.h"
 #include "formats/tiff/cog.h"
-#include "formats/tiff/sidecars/old_sidecars.h"
+#include "formats/tiff/sidecars/stale_sidecars.h"
 #include "formats/tiff/tiff.h"
-#include "raster/shrink.h"
+#include "raster/downsample.h"
 
 namespace ferry {
 
@@ -35,7 +37,7 @@ const Codec& codec_for(const CogOptions& options) {
   return *codec;
 }
 
-// The image first, and then perhaps its mask.
+// Requires one image and at most one mask, and puts the image first.
 void check_tensors(std::vector<OutputTensor>& tensors) {
   if (tensors.size() == 2 && is_mask_name(tensors[0].name())) std::swap(tensors[0], tensors[1]);
   if (tensors.size() != 1 && !(tensors.size() == 2 && is_mask_name(tensors[1].name()))) {
@@ -76,14 +78,15 @@ bool looks_stripped(const raster::Grid& grid) { return grid.size.width == grid.c
 
 std::vector<raster::Grid> plan_levels(const OutputTensor& image, const Metadata& metadata,
                                       const ConvertOptions& options) {
-  constexpr uint64_t kWidestInterleavedPixel = 16;  // Wider ones would make tiles too large to hold.
+  constexpr uint64_t kWidestInterleavedPixel = 16;  // Wider pixels would make tiles too large for memory.
   const Shape& shape = image.source.shape();
   const auto bands = static_cast<uint32_t>(shape.size() == 3 ? shape[0] : 1);
   const raster::Grid grid{bands,
                           {shape[shape.size() - 2], shape.back()},
                           {},
                           bands > 1 && image.encoding.nbytes(bands) > kWidestInterleavedPixel};
-  // A raster's own metadata shows that its axes are already in this order.
+  // Refuses a shape that looks like (height, width, band), unless the metadata shows that the tensor came from a
+  // raster.
   constexpr uint64_t kLeastPicture = 16;
   constexpr uint64_t kMostChannels = 32;
   const uint64_t shorter = std::min<uint64_t>(bands, grid.size.height);
@@ -106,10 +109,10 @@ Predictor predictor_for(const CogPlan& plan, const CogOptions& options) {
   RowFormat rows = plan.rows;
   const bool is_integer = rows.type.format == kUnsigned || rows.type.format == kSigned;
   if (!options.predictor) {
-    if (plan.compression == kNone || plan.description.is_palette || is_packed(rows)) return kNoPredictor;
+    if (plan.compression == kNone || plan.tags.is_palette || is_packed(rows)) return kNoPredictor;
     // Older readers cannot undo differences of 64 bits.
-    return rows.type.format == kFloat          ? kByteDifferences
-           : is_integer && rows.type.bits < 64 ? kDifferences
+    return rows.type.format == kFloat          ? kFloatPredictor
+           : is_integer && rows.type.bits < 64 ? kHorizontalPredictor
                                                : kNoPredictor;
   }
   rows.predictor = static_cast<Predictor>(*options.predictor);
@@ -121,14 +124,14 @@ Predictor predictor_for(const CogPlan& plan, const CogOptions& options) {
   return rows.predictor;
 }
 
-// Samples keep the depth that they were read with, since that says which value is the brightest.
+// Samples keep the bit depth that they were read with, since the depth says which value is the brightest.
 SampleType sample_type(const Metadata& metadata, DType dtype) {
   const SampleType whole = sample_type_for(dtype).value_or(SampleType());
   const SampleType narrow{whole.format, value_of<uint32_t>(metadata, key::kBits).value_or(whole.bits)};
   return (whole.format == kUnsigned || whole.format == kSigned) && dtype_for(narrow) == dtype ? narrow : whole;
 }
 
-// These are the signs of classes that GDAL and Esri leave in a band's metadata.
+// Whether a band has the metadata by which GDAL and Esri mark class labels.
 bool is_thematic(const Metadata& metadata) {
   return std::ranges::any_of(metadata, [](const Metadata::Entry& entry) {
     const auto& [name, value] = entry;
@@ -137,13 +140,13 @@ bool is_thematic(const Metadata& metadata) {
   });
 }
 
-// The mode of each band by itself could make a colour that no pixel has.
+// Labels in several bands take the nearest pixel, since each band's own mode could combine to a colour no pixel has.
 void choose_resampling(CogPlan& plan, const Metadata& metadata, const CogOptions& options) {
   const uint32_t bands = plan.levels[0].bands;
   const Resampling for_labels = bands == 1 ? Resampling::kMode : Resampling::kNearest;
   if (options.resampling) {
     plan.resampling = *options.resampling;
-  } else if (plan.description.is_palette || !nodata_color_of(metadata, bands).empty()) {
+  } else if (plan.tags.is_palette || !nodata_color_of(metadata, bands).empty()) {
     plan.resampling = Resampling::kNearest;
   } else if (is_thematic(metadata)) {
     plan.resampling = for_labels;
@@ -152,7 +155,7 @@ void choose_resampling(CogPlan& plan, const Metadata& metadata, const CogOptions
   }
 }
 
-// What a COG's layout packs with.
+// The `pack` function of a COG's Layout. It is a named type so that `check_destination` can get the plan back from it.
 struct Packer {
   uint64_t operator()(const Packing& packing) const { return assemble(*plan, encode_tiles(*plan, packing), packing); }
 
@@ -187,7 +190,7 @@ std::vector<OutputFile> plan(PlanRequest request) {
   const auto cog = std::make_shared<CogPlan>();
   cog->levels = plan_levels(request.tensors[0], request.metadata, request.options);
   cog->rows = {sample_type(request.metadata, dtype), dtype, cog->levels[0].chunk_bands()};
-  cog->description = write_metadata(request.metadata, cog->levels[0].bands, cog->rows, Leniency::of(request.options));
+  cog->tags = write_metadata(request.metadata, cog->levels[0].bands, cog->rows, Leniency::of(request.options));
   cog->compression = codec.code;
   cog->compression_level = static_cast<int>(options.compression_level.value_or(codec.usual_level));
   cog->rows.predictor = predictor_for(*cog, options);

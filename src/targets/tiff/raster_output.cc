@@ -1,3 +1,5 @@
+// A cast can change which pixels are nodata: a valid pixel may round to the nodata value, or the nodata value may
+// overflow. So a narrowing cast is first tried on every pixel. If validity would change, nodata becomes NaN.
 #include "targets/tiff/raster_output.h"
 
 #include <algorithm>
@@ -24,7 +26,7 @@ namespace {
 
 using raster::BandNodata;
 
-// The images among the tensors, each with the prefix of the part that it was in its source.
+// Returns the images among the tensors, each with the prefix that it had in its source, such as "page.1.".
 std::vector<std::pair<OutputTensor*, std::string>> images_in(Selection& selection) {
   std::vector<std::pair<OutputTensor*, std::string>> images;
   for (OutputTensor& tensor : selection.tensors) {
@@ -74,7 +76,7 @@ struct Findings {
   std::atomic<bool> has_valid_nan = false;
 };
 
-// Tries the cast on every pixel.
+// Casts every pixel, and notes whether any would change between valid and nodata.
 class CastTrial final : public Observer {
  public:
   CastTrial(const OutputTensor& image, const BandNodata& before, const BandNodata& after, Findings& findings)
@@ -113,7 +115,7 @@ class CastTrial final : public Observer {
   Findings& findings_;
 };
 
-// The same pixels, with NaN for nodata.
+// Returns a view of the image with NaN in place of nodata.
 Tensor with_nan(const Tensor& image, const BandNodata& nodata) {
   const DType dtype = image.encoding().dtype();
   const size_t width = image.encoding().block_bytes();
@@ -136,7 +138,8 @@ Tensor with_nan(const Tensor& image, const BandNodata& nodata) {
   return {image.name(), derived_view(image.data(), dtype, std::move(derive))};
 }
 
-// `images` share that nodata, and are cast to one dtype. Returns the nodata of the result.
+// Returns the nodata after the cast, and replaces the images' nodata pixels with NaN if that is needed. All `images`
+// have the nodata `before`, and are cast to one dtype.
 BandNodata cast_nodata(const std::vector<OutputTensor*>& images, const BandNodata& before,
                        const ConvertOptions& options) {
   const DType to = images[0]->encoding.dtype();
@@ -201,11 +204,8 @@ bool cast_changes_color_key(const OutputTensor& image, const std::vector<Number>
   for (uint64_t row = 0; row < height; row += rows) {
     for (uint64_t column = 0; column < width; column += columns) {
       poll();
-      Box box{{row, column}, {std::min(rows, height - row), std::min(columns, width - column)}};
-      if (shape.size() == 3) {
-        box.start.insert(box.start.begin(), 0);
-        box.shape.insert(box.shape.begin(), bands);
-      }
+      const Box box = raster::image_box(shape, {0, bands}, {row, std::min(row + rows, height)},
+                                        {column, std::min(column + columns, width)});
       const uint64_t count = element_count(box.shape);
       std::vector<std::byte> stored(image.source.encoding().nbytes(count));
       std::vector<std::byte> cast(image.encoding.nbytes(count));
@@ -217,7 +217,7 @@ bool cast_changes_color_key(const OutputTensor& image, const std::vector<Number>
   return false;
 }
 
-// NODATA_VALUES is cast with the pixels. `images` share the keys that start with `prefix`.
+// Casts the colour of NODATA_VALUES with the pixels. All `images` have the metadata whose keys start with `prefix`.
 void cast_color_key(const std::vector<OutputTensor*>& images, const std::string& prefix, Metadata& metadata,
                     const ConvertOptions& options) {
   const Value* value = metadata.find(prefix + tiff::key::kNodataColor);
@@ -261,8 +261,7 @@ void describe_chosen_image(Selection& selection, bool is_alone, const ConvertOpt
       metadata.contains(tiff::key::kEpsg))
     metadata.erase(gives_code ? tiff::key::kWkt : tiff::key::kEpsg);
   if (gives_code && !is_edited(options, tiff::key::kGeoKeys)) {
-    const tiff::GeoKeys keys(list_of<uint16_t>(metadata, tiff::key::kGeoKeys),
-                             list_of<double>(metadata, tiff::key::kGeoDoubles));
+    const tiff::GeoKeys keys = tiff::geo_keys_of(metadata);
     if (keys.epsg() == keys.stated_code()) return;
     for (const char* key : {tiff::key::kGeoKeys, tiff::key::kGeoDoubles, tiff::key::kGeoText}) metadata.erase(key);
   }

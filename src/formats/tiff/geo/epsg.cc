@@ -7,8 +7,8 @@
 namespace ferry::tiff::epsg {
 namespace {
 
-// A file must say whether its code is geographic or projected. These stretches, with their ends, hold every geographic
-// system of IOGP's EPSG dataset 11.022, and no projected one.
+// GeoKeys must say whether a code is geographic or projected. These inclusive ranges hold every geographic CRS of
+// IOGP's EPSG dataset 11.022, and no projected CRS.
 constexpr uint16_t kGeographicCodes[][2] = {
     {3819, 3824},   {3888, 3889},   {3906, 3906},   {4001, 4025},   {4027, 4036},   {4040, 4047},   {4052, 4055},
     {4074, 4081},   {4120, 4216},   {4218, 4388},   {4463, 4466},   {4469, 4470},   {4472, 4472},   {4475, 4483},
@@ -33,7 +33,8 @@ constexpr uint16_t kGeographicCodes[][2] = {
     {10468, 10468}, {10474, 10475}, {10570, 10571}, {10605, 10606}, {10623, 10623}, {10628, 10628}, {10670, 10673},
     {20033, 20041}, {20045, 20046}};
 
-// A value that holds for every projected system from `first` up to the next run. These are of the EPSG dataset 12.029.
+// `value` holds for every projected CRS from the code `first` up to the next run. The runs are from EPSG dataset
+// 12.029.
 struct Run {
   uint16_t first;
   uint16_t value;
@@ -316,7 +317,7 @@ uint16_t look_up(std::span<const Run> runs, uint16_t code) {
   return (next == runs.begin() ? next : next - 1)->value;
 }
 
-// The code of a zone is `zero` plus its number.
+// The UTM zones of one geographic CRS. A zone's code is `zero` plus the zone's number.
 struct Zones {
   uint16_t geographic;
   uint16_t ellipsoid;

@@ -10,25 +10,25 @@ inline constexpr uint16_t kMetre = 9001;
 
 bool is_geographic(uint16_t code);
 
-// The geographic system that a projected one is based on, and the code of its unit of length.
+// Return the code of a projected CRS's geographic base, and of its linear unit.
 uint16_t base_of(uint16_t projected);
 uint16_t unit_of(uint16_t projected);
 
-// The length of a unit in metres. Empty for all but the metre and the two feet.
+// Returns a unit's length in metres. Only the metre, the foot and the US survey foot are known.
 std::optional<double> metres_in(uint16_t unit);
 
-// The ellipsoid of a geographic system. Empty for all but the commonest.
+// Returns the code of a geographic CRS's ellipsoid. Only WGS 84, NAD83, NAD27, ETRS89 and GDA94 are known.
 std::optional<uint16_t> ellipsoid_of(uint16_t geographic);
-// Whether the numbers are those of a geographic system's ellipsoid. False for all but the commonest systems.
+// Whether the numbers define the ellipsoid of a geographic CRS. False if `ellipsoid_of` does not know that CRS.
 bool has_ellipsoid(uint16_t geographic, double semi_major_axis, double inverse_flattening);
 
 struct TransverseMercator {
   double latitude, longitude, scale, false_easting, false_northing;
 };
 
-// The code of that projection on a geographic system. Empty unless it is a UTM zone of one of the commonest.
+// Returns the code of the UTM zone that has these parameters, on a geographic CRS that `ellipsoid_of` knows.
 std::optional<uint16_t> utm_code(uint16_t geographic, const TransverseMercator& projection);
-// A zone is negative in the south.
+// Does the same for a zone's number, which is negative in the southern hemisphere.
 std::optional<uint16_t> utm_code(uint16_t geographic, int zone);
 
 }  // namespace ferry::tiff::epsg

@@ -68,10 +68,14 @@ std::optional<uint32_t> alpha_band_of(const Metadata& metadata, uint64_t bands, 
   return is_alpha ? std::optional(static_cast<uint32_t>(bands - 1)) : std::nullopt;
 }
 
-void set_system(Metadata& metadata, std::string_view text) {
+void set_crs(Metadata& metadata, std::string_view text) {
   for (const char* old : {key::kEpsg, key::kWkt, key::kGeoKeys, key::kGeoDoubles, key::kGeoText}) metadata.erase(old);
   if (const std::optional<uint16_t> code = codes_of(text).horizontal) metadata.set(key::kEpsg, uint32_t{*code});
   if (!trimmed(text).empty()) metadata.set(key::kWkt, std::string(trimmed(text)));
+}
+
+GeoKeys geo_keys_of(const Metadata& metadata) {
+  return GeoKeys(list_of<uint16_t>(metadata, key::kGeoKeys), list_of<double>(metadata, key::kGeoDoubles));
 }
 
 std::optional<Transform> transform_of(const Metadata& metadata) {
@@ -102,13 +106,14 @@ void set_gcps(Metadata& metadata, std::span<const ControlPoint> points) {
   if (!numbers.empty()) metadata.set(key::kGcps, std::move(numbers));
 }
 
-Metadata reduced(Metadata metadata, double down, double across) {
-  if (const auto transform = transform_of(metadata)) set_transform(metadata, stretched(*transform, down, across));
+Metadata overview_metadata(Metadata metadata, double down, double across) {
+  if (const auto transform = transform_of(metadata)) set_transform(metadata, scaled(*transform, down, across));
   std::vector<ControlPoint> points = gcps_of(metadata);
   for (ControlPoint& point : points) point = {point.row / down, point.column / across, point.x, point.y, point.z};
   set_gcps(metadata, points);
   if (std::vector<double> rpcs = list_of<double>(metadata, key::kRpcs); !rpcs.empty()) {
-    // The offset and the scale of lines, and then of samples, follow. RPCs count from the centre of the first pixel.
+    // These index LINE_OFF and LINE_SCALE. SAMP_OFF and SAMP_SCALE follow each. RPCs count from the first pixel's
+    // centre.
     constexpr size_t kLineOffset = 2;
     constexpr size_t kLineScale = 7;
     for (size_t axis = 0; axis < 2 && rpcs.size() > kLineScale + 1; ++axis) {
@@ -126,11 +131,11 @@ Metadata reduced(Metadata metadata, double down, double across) {
   return metadata;
 }
 
-Transform moved(const Transform& t, double rows, double columns) {
+Transform translated(const Transform& t, double rows, double columns) {
   return {t.a, t.b, t.c + (t.a * columns + t.b * rows), t.d, t.e, t.f + (t.d * columns + t.e * rows)};
 }
 
-Transform stretched(const Transform& t, double down, double across) {
+Transform scaled(const Transform& t, double down, double across) {
   return {t.a * across, t.b * down, t.c, t.d * across, t.e * down, t.f};
 }
 

@@ -1,4 +1,4 @@
-// Georeferencing and other tags, as metadata. docs/rasters.md lists the keys.
+// Converts between TIFF tags and the "geo." metadata keys, and reads and edits those keys. docs/rasters.md lists them.
 #pragma once
 
 #include <optional>
@@ -10,6 +10,7 @@
 #include "base/fail.h"
 #include "formats/tiff/directory.h"
 #include "formats/tiff/entries.h"
+#include "formats/tiff/geo/keys.h"
 #include "formats/tiff/storage.h"
 #include "tensor/value.h"
 #include "tensorferry/metadata.h"
@@ -45,45 +46,48 @@ inline constexpr char kResolutionUnit[] = "geo.tag.TIFFTAG_RESOLUTIONUNIT";
 inline constexpr char kInkSet[] = "geo.tiff.ink_set";
 }  // namespace key
 
-// By their codes.
+// Indexed by the value of the PhotometricInterpretation tag.
 inline constexpr std::string_view kPhotometricNames[] = {
     "miniswhite", "minisblack", "rgb", "palette", "mask", "separated", "ycbcr", "", "cielab", "icclab", "itulab"};
 
 Metadata read_metadata(const Directory& directory, const Storage& storage);
 
-// The tags for an image of that type. Throws Error for a value that makes no sense, naming its key.
-struct Description {
+// The tags that hold a raster's metadata, and two facts from them that decide how overviews are made.
+struct MetadataTags {
   Entries of_every_level;
   Entries of_the_image;
   bool is_palette = false;
   bool last_is_alpha = false;
 };
-Description write_metadata(const Metadata& metadata, uint32_t bands, const RowFormat& rows, const Leniency& leniency);
+// Throws Error, naming the key, for a value that makes no sense.
+MetadataTags write_metadata(const Metadata& metadata, uint32_t bands, const RowFormat& rows, const Leniency& leniency);
 
 std::optional<Number> nodata_of(const Metadata& metadata);
-// That value for all bands if there is one, and else each band's own.
+// Returns the nodata value that all bands share if there is one, and else each band's own.
 raster::BandNodata band_nodata_of(const Metadata& metadata);
-// Sets one key or the other, by whether the bands agree.
+// Sets "geo.nodata" if the bands agree, and "geo.band_nodata" if they differ.
 void set_band_nodata(Metadata& metadata, const raster::BandNodata& values);
-// The value that GDAL makes of a nodata text for pixels of that dtype. Empty if it is not a number.
+// Parses a nodata text as GDAL does for pixels of `dtype`. Returns nullopt if the text is not a number.
 std::optional<Number> parse_nodata(std::string_view text, DType dtype);
-// The value of each band in a pixel that is not valid. Empty if the image has no such colour.
+// Returns GDAL's NODATA_VALUES: the value of each band in an invalid pixel. Empty if the image has no such colour.
 std::vector<Number> nodata_color_of(const Metadata& metadata, uint32_t bands);
-// The band that masks the others. GDAL heeds only the last of two or four, in u8 or u16.
+// Returns the alpha band if GDAL uses it as a mask: only the last of two or four bands, in u8 or u16.
 std::optional<uint32_t> alpha_band_of(const Metadata& metadata, uint64_t bands, DType dtype);
 
-// Replaces the coordinate system with one that is given as WKT or as "EPSG:n".
-void set_system(Metadata& metadata, std::string_view text);
+// Replaces the coordinate reference system (CRS) with one that is given as WKT or as "EPSG:n". An empty text removes
+// it.
+void set_crs(Metadata& metadata, std::string_view text);
+GeoKeys geo_keys_of(const Metadata& metadata);
 std::optional<Transform> transform_of(const Metadata& metadata);
 std::vector<ControlPoint> gcps_of(const Metadata& metadata);
 void set_transform(Metadata& metadata, const Transform& transform);
 void set_gcps(Metadata& metadata, std::span<const ControlPoint> points);
 
-// The metadata of an overview whose pixels are so many times as large as those of the image.
-Metadata reduced(Metadata metadata, double down, double across);
-// The same transform, for an image that starts at that place in the old one's pixels.
-Transform moved(const Transform& transform, double rows, double columns);
-// The same ground, in pixels so many times as large.
-Transform stretched(const Transform& transform, double down, double across);
+// Returns the metadata of an overview whose pixels are `down` and `across` times as large as the image's.
+Metadata overview_metadata(Metadata metadata, double down, double across);
+// Returns the transform of an image that starts at the given row and column of the old image.
+Transform translated(const Transform& transform, double rows, double columns);
+// Returns the transform of the same ground in pixels that are `down` and `across` times as large.
+Transform scaled(const Transform& transform, double down, double across);
 
 }  // namespace ferry::tiff

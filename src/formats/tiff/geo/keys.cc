@@ -53,17 +53,17 @@ GeoKeys GeoKeys::for_epsg(uint16_t code, std::optional<uint16_t> vertical) {
 GeoKeys GeoKeys::for_citation(uint16_t length, bool is_compound) {
   const uint16_t revision = is_compound ? 1 : 0;
   return GeoKeys({1, 1, revision, 3, kModelType, 0, 1, kUserDefined, kRasterType, 0, 1, kPixelIsArea,
-                  kProjectedCitation, static_cast<uint16_t>(Tag::kGeoText), length, 0});
+                  kProjectedCitation, static_cast<uint16_t>(Tag::kGeoAsciiParams), length, 0});
 }
 
-// A projection of the file's own has a geographic system as its base, which is not the image's.
+// A user-defined projection names a geographic CRS too, but only as its base. That code is not the image's.
 std::optional<uint16_t> GeoKeys::stated_code() const {
   const std::optional<uint16_t> code =
       find(find(kModelType) == kGeographicModel ? kGeographicSystem : kProjectedSystem);
   return code && *code != 0 && *code < kUserDefined ? code : std::nullopt;
 }
 
-// GDAL lets no key change a geographic system that has a code.
+// GDAL lets further keys override a projected CRS, but not a geographic one.
 std::optional<uint16_t> GeoKeys::epsg() const {
   const std::optional<uint16_t> code = stated_code();
   if (!code || find(kModelType) == kGeographicModel || epsg::is_geographic(*code)) return code;
@@ -72,7 +72,7 @@ std::optional<uint16_t> GeoKeys::epsg() const {
   if (overrides_base(base)) return std::nullopt;
   const std::optional<uint16_t> method = find(kProjectionMethod);
   if (!method) return code;
-  // The file's own parameters replace the code's, and only those of a UTM zone are known here.
+  // The file's own parameters replace the code's. Only a UTM zone's parameters are known well enough to compare.
   const auto parameter = [&](uint16_t id, double usual) { return find_real(id).value_or(usual); };
   const epsg::TransverseMercator projection{parameter(kOriginLatitude, 0), parameter(kOriginLongitude, 0),
                                             parameter(kOriginScale, 1), parameter(kFalseEasting, 0),
@@ -81,7 +81,7 @@ std::optional<uint16_t> GeoKeys::epsg() const {
                                                                                : std::nullopt;
 }
 
-bool GeoKeys::has_system() const { return find(kModelType) || find(kProjectedSystem); }
+bool GeoKeys::has_crs() const { return find(kModelType) || find(kProjectedSystem); }
 
 std::string_view GeoKeys::cited_wkt(std::string_view text) const {
   const size_t start = text.find(kEsriPeString);
@@ -98,7 +98,7 @@ bool GeoKeys::overrides_unit(uint16_t code) const {
 }
 
 bool GeoKeys::overrides_base(uint16_t base) const {
-  // The datum of a geographic system of the 4000s has its code plus 2000, and so have few others.
+  // For a geographic CRS from 4000 to 4799, the datum's code is the CRS's plus 2000. For later ones it seldom is.
   constexpr uint16_t kFirstWithOtherDatum = 4800;
   const uint16_t system = find(kGeographicSystem).value_or(0);
   const uint16_t datum = find(kDatum).value_or(0);
@@ -133,14 +133,14 @@ std::optional<uint16_t> GeoKeys::find(uint16_t id) const {
   if (at >= end() || directory_[at] != id) return std::nullopt;
   const uint16_t value = directory_[at + 3];
   if (directory_[at + 1] == 0) return value;
-  const bool is_here = directory_[at + 1] == static_cast<uint16_t>(Tag::kGeoKeys) && value < directory_.size();
+  const bool is_here = directory_[at + 1] == static_cast<uint16_t>(Tag::kGeoKeyDirectory) && value < directory_.size();
   return is_here ? std::optional(directory_[value]) : std::nullopt;
 }
 
 std::optional<double> GeoKeys::find_real(uint16_t id) const {
   const size_t at = place_of(id);
   const bool is_there = at < end() && directory_[at] == id &&
-                        directory_[at + 1] == static_cast<uint16_t>(Tag::kGeoDoubles) &&
+                        directory_[at + 1] == static_cast<uint16_t>(Tag::kGeoDoubleParams) &&
                         directory_[at + 3] < doubles_.size();
   return is_there ? std::optional(doubles_[directory_[at + 3]]) : std::nullopt;
 }

@@ -1,3 +1,4 @@
+// Reads a directory's georeferencing, nodata and colour tags into metadata.
 #include <cmath>
 
 #include "base/fail.h"
@@ -21,14 +22,16 @@ void set_unless_empty(Metadata& metadata, const char* key, List list) {
   if (!list.empty()) metadata.set(key, std::move(list));
 }
 
-// A tie point is a column, a row, a depth, x, y and z. As in GDAL, one with a scale wins over a matrix, and a scale
-// always means that north is up.
-void read_placement(const Directory& directory, bool pixel_is_point, Metadata& metadata) {
-  const std::vector<double> scale = directory.numbers(Tag::kPixelScale);
-  const std::vector<double> ties = directory.numbers(Tag::kTiePoints);
-  const std::vector<double> matrix = directory.numbers(Tag::kMatrix);
+// A tie point is a column, a row, a depth, x, y and z. As in GDAL, a tie point with a pixel scale wins over a matrix,
+// and a pixel scale always means that north is up. Tie points alone are ground control points.
+void read_georef(const Directory& directory, bool pixel_is_point, Metadata& metadata) {
+  const std::vector<double> scale = directory.numbers(Tag::kModelPixelScale);
+  const std::vector<double> ties = directory.numbers(Tag::kModelTiepoint);
+  const std::vector<double> matrix = directory.numbers(Tag::kModelTransformation);
   const double half = pixel_is_point ? 0.5 : 0;
-  const auto set = [&](const Transform& t) { set_transform(metadata, pixel_is_point ? moved(t, -half, -half) : t); };
+  const auto set = [&](const Transform& t) {
+    set_transform(metadata, pixel_is_point ? translated(t, -half, -half) : t);
+  };
   if (scale.size() >= 2 && scale[0] != 0 && scale[1] != 0 && ties.size() >= 6) {
     const double down = -std::abs(scale[1]);
     return set({scale[0], 0, ties[3] - ties[0] * scale[0], 0, down, ties[4] - ties[1] * down});
@@ -41,7 +44,7 @@ void read_placement(const Directory& directory, bool pixel_is_point, Metadata& m
 }
 
 void read_nodata(const Directory& directory, const Storage& storage, Metadata& metadata) {
-  const std::string text = directory.text(Tag::kNodata);
+  const std::string text = directory.text(Tag::kGdalNodata);
   if (const std::optional<Number> number = parse_nodata(text, storage.rows.dtype)) {
     set_band_nodata(metadata, {number});
   } else if (!trimmed(text).empty()) {
@@ -56,21 +59,18 @@ void read_colors(const Directory& directory, const Storage& storage, Metadata& m
     set_unless_empty(metadata, key::kPhotometric, std::string(kPhotometricNames[code]));
   set_unless_empty(metadata, key::kExtraSamples, shorts(directory, Tag::kExtraSamples));
   set_unless_empty(metadata, key::kColorMap, shorts(directory, Tag::kColorMap));
-  const SampleType type = storage.rows.type;
-  if ((type.format == kUnsigned || type.format == kSigned) &&
-      type.bits != 8 * Encoding(storage.rows.dtype).block_bytes())
-    metadata.set(key::kBits, type.bits);
+  if (is_packed(storage.rows)) metadata.set(key::kBits, storage.rows.type.bits);
 }
 
 }  // namespace
 
 Metadata read_metadata(const Directory& directory, const Storage& storage) {
   Metadata metadata;
-  const GeoKeys keys(shorts(directory, Tag::kGeoKeys), directory.numbers(Tag::kGeoDoubles));
-  read_placement(directory, keys.pixel_is_point(), metadata);
+  const GeoKeys keys(shorts(directory, Tag::kGeoKeyDirectory), directory.numbers(Tag::kGeoDoubleParams));
+  read_georef(directory, keys.pixel_is_point(), metadata);
   if (const std::optional<uint16_t> epsg = keys.epsg()) metadata.set(key::kEpsg, uint32_t{*epsg});
-  const std::string key_text = directory.text(Tag::kGeoText);
-  if (const std::string_view wkt = keys.cited_wkt(key_text); codes_of(wkt).horizontal) set_system(metadata, wkt);
+  const std::string key_text = directory.text(Tag::kGeoAsciiParams);
+  if (const std::string_view wkt = keys.cited_wkt(key_text); codes_of(wkt).horizontal) set_crs(metadata, wkt);
   if (keys.pixel_is_point()) metadata.set(key::kPixelIsPoint, true);
   read_nodata(directory, storage, metadata);
 
@@ -81,7 +81,7 @@ Metadata read_metadata(const Directory& directory, const Storage& storage) {
             printable(storage.source->name()));
   }
   read_colors(directory, storage, metadata);
-  set_unless_empty(metadata, key::kRpcs, directory.numbers(Tag::kRpcs));
+  set_unless_empty(metadata, key::kRpcs, directory.numbers(Tag::kRpcCoefficients));
   set_unless_empty(metadata, key::kGeoKeys, keys.directory());
   set_unless_empty(metadata, key::kGeoDoubles, keys.doubles());
   set_unless_empty(metadata, key::kGeoText, key_text);

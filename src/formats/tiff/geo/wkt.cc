@@ -1,3 +1,6 @@
+// Without the EPSG database, a WKT's code can be checked only in part. `contradicts` rejects a code whose unit or UTM
+// parameters differ from the text's. `is_verified` accepts a code only if every part of the text is known to match it.
+// The codes in between are reported to readers, but a writer keeps the text.
 #include "formats/tiff/geo/wkt.h"
 
 #include <algorithm>
@@ -13,7 +16,7 @@
 namespace ferry::tiff {
 namespace {
 
-// KEYWORD[argument, argument, ...], with its arguments still as text.
+// One node, KEYWORD[argument, argument, ...]. The arguments stay text, and are parsed when they are needed.
 struct WktNode {
   explicit WktNode(std::string_view text) {
     const size_t open = text.find_first_of("[(");
@@ -39,7 +42,7 @@ struct WktNode {
     arguments.clear();
   }
 
-  // An argument without its quotes. Empty if there is none such.
+  // Returns an argument without its quotes, or an empty string if there are too few.
   std::string_view word(size_t index) const {
     const std::string_view text = index < arguments.size() ? arguments[index] : "";
     return text.size() >= 2 && text.front() == '"' ? text.substr(1, text.size() - 2) : text;
@@ -54,7 +57,7 @@ std::optional<uint16_t> code_from(std::string_view digits) {
   return code && *code != 0 && *code < GeoKeys::kUserDefined ? code : std::nullopt;
 }
 
-// Esri's names of geographic systems, and what those of their UTM zones start with.
+// Esri's name of a geographic CRS, and the prefix of the names of its UTM zones.
 struct EsriName {
   std::string_view geographic;
   std::string_view zones;
@@ -97,12 +100,18 @@ std::optional<uint16_t> code_by_esri_name(const WktNode& system) {
   return std::nullopt;
 }
 
-// The first node with one of those keywords among the arguments. It is empty if there is none.
+// Returns the first child that has one of the keywords, or else a node with an empty keyword.
 WktNode child_of(const WktNode& parent, std::initializer_list<std::string_view> keywords) {
   for (const std::string_view argument : parent.arguments) {
     if (WktNode node(argument); std::ranges::count(keywords, node.keyword) != 0) return node;
   }
   return WktNode("");
+}
+
+// WKT 1 has one UNIT for a CRS. WKT 2 may have a node named `keyword` in each axis instead.
+WktNode unit_node(const WktNode& system, std::string_view keyword) {
+  const WktNode unit = child_of(system, {"unit", keyword});
+  return unit.keyword.empty() ? child_of(child_of(system, {"axis"}), {"unit", keyword}) : unit;
 }
 
 std::string letters_and_digits(std::string_view text) {
@@ -111,7 +120,7 @@ std::string letters_and_digits(std::string_view text) {
   return kept;
 }
 
-// Empty if the system lists no parameters.
+// Reads the projection's parameters as those of a Transverse Mercator. Returns nullopt if the text lists none.
 std::optional<epsg::TransverseMercator> parameters_of(const WktNode& system) {
   const WktNode conversion = child_of(system, {"conversion"});
   epsg::TransverseMercator found{0, 0, 1, 0, 0};
@@ -133,12 +142,10 @@ std::optional<epsg::TransverseMercator> parameters_of(const WktNode& system) {
 
 constexpr uint16_t kWebMercator = 3857;
 
-// People edit a system's text and leave its name and its code.
+// Whether the text's unit or parameters are known to differ from those of `code`, as they do after an edit.
 bool contradicts(const WktNode& system, uint16_t code) {
   if (!system.keyword.starts_with("proj") || epsg::is_geographic(code)) return false;
-  WktNode unit = child_of(system, {"unit", "lengthunit"});
-  if (unit.keyword.empty()) unit = child_of(child_of(system, {"axis"}), {"unit", "lengthunit"});
-  const std::optional<double> given = leading_real(unit.word(1));
+  const std::optional<double> given = leading_real(unit_node(system, "lengthunit").word(1));
   const std::optional<double> metres = epsg::metres_in(epsg::unit_of(code));
   if (given && metres && !(std::abs(*given - *metres) < 1e-7)) return true;
 
@@ -171,8 +178,7 @@ bool is_plain_geographic(const WktNode& system, uint16_t code) {
   const WktNode datum = child_of(system, {"datum", "ensemble"});
   const WktNode ellipsoid = child_of(datum, {"spheroid", "ellipsoid"});
   const auto number = [](const WktNode& node, size_t index) { return leading_real(node.word(index)); };
-  WktNode unit = child_of(system, {"unit", "angleunit"});
-  if (unit.keyword.empty()) unit = child_of(child_of(system, {"axis"}), {"unit", "angleunit"});
+  const WktNode unit = unit_node(system, "angleunit");
   return stated_code(system) == code &&
          epsg::has_ellipsoid(code, number(ellipsoid, 1).value_or(0), number(ellipsoid, 2).value_or(0)) &&
          number(child_of(system, {"primem"}), 1).value_or(0) == 0 && child_of(datum, {"towgs84"}).keyword.empty() &&
@@ -194,7 +200,7 @@ bool is_verified(const WktNode& system, uint16_t code) {
          (name == "mercator1sp" || name == "mercatorauxiliarysphere" || name.ends_with("pseudomercator"));
 }
 
-// Esri writes "NAD_1983" for "NAD83", and leaves out a datum's version.
+// Normalizes a name for comparison. Esri writes "NAD_1983" for "NAD83", and leaves out a datum's version.
 std::string comparable(std::string_view name) {
   std::string result;
   for (std::string_view word : fields_of(name, " _/")) {
@@ -204,7 +210,7 @@ std::string comparable(std::string_view name) {
   return result;
 }
 
-// What else GDAL takes for the name of a system.
+// Other names that GDAL accepts for a CRS.
 constexpr std::pair<std::string_view, uint16_t> kAliases[] = {
     {"wgs84", 4326},       {"wgs72", 4322},       {"nad27", 4267},       {"nad83", 4269},      {"crs84", 4326},
     {"esri:102100", 3857}, {"epsg:102100", 3857}, {"epsg:900913", 3857}, {"esri:900913", 3857}};
@@ -218,14 +224,14 @@ bool is_esri_spelling(std::string_view text, uint16_t code, std::string_view cit
   const std::vector<std::string_view> names = fields_of(citations, "|=");
   const std::string wanted = comparable(name);
   return !wanted.empty() && std::ranges::any_of(names, [&](std::string_view cited) {
-    // The citation of a projected system's base is not that of the system.
+    // A projected CRS's citations name its geographic base too, so a name of the other kind has to match exactly.
     if (name.starts_with("GCS_") != epsg::is_geographic(code))
       return letters_and_digits(cited) == letters_and_digits(name);
     return comparable(cited) == wanted || comparable(cited.substr(cited.find('/') + 1)) == wanted;
   });
 }
 
-SystemCodes codes_of(std::string_view text) {
+CrsCodes codes_of(std::string_view text) {
   const std::string lower = lower_case(trimmed(text));
   for (const auto& [alias, code] : kAliases) {
     if (lower == alias) return {.horizontal = code, .are_verified = true};
@@ -247,7 +253,7 @@ SystemCodes codes_of(std::string_view text) {
 
 std::string_view wkt_name(std::string_view text) {
   const WktNode system(text);
-  // A BOUNDCRS has no name, and then this is its first argument.
+  // A BOUNDCRS has no name, so it gives its first child instead.
   return system.word(0);
 }
 

@@ -1,3 +1,4 @@
+// Turns metadata into the georeferencing, nodata and colour tags of a GeoTIFF.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -24,10 +25,11 @@ void add_numbers(Entries& entries, Tag tag, const std::vector<T>& values) {
   if (!values.empty()) entries[tag] = entry_of(values);
 }
 
-// GeoKeys have no place for WKT, but GDAL and Esri read it from a citation.
+// Returns the keys for a CRS that is given as text. GeoKeys have no place for WKT, but GDAL and ArcGIS read it from a
+// citation, which is used unless the WKT's code is verified.
 GeoKeys keys_for_text(const std::string& text, Entries& entries, const Leniency& leniency) {
   constexpr size_t kLongestCitation = 2399;  // GDAL reads no more.
-  const SystemCodes codes = codes_of(text);
+  const CrsCodes codes = codes_of(text);
   if (codes.horizontal && codes.are_verified) return GeoKeys::for_epsg(*codes.horizontal, codes.vertical);
   const std::string citation = fmt::format("{}{}|", kEsriPeString, compact_wkt(text));
   if (wkt_name(text).empty() || citation.size() > kLongestCitation) {
@@ -37,13 +39,13 @@ GeoKeys keys_for_text(const std::string& text, Entries& entries, const Leniency&
             quote(text));
     return GeoKeys();
   }
-  entries[Tag::kGeoText] = text_entry(citation);
+  entries[Tag::kGeoAsciiParams] = text_entry(citation);
   return GeoKeys::for_citation(static_cast<uint16_t>(citation.size()), codes.is_compound);
 }
 
-// The keys or the WKT that were read stay whole, unless `geo.epsg` contradicts them.
-GeoKeys write_coordinate_system(const Metadata& metadata, Entries& entries, const Leniency& leniency) {
-  GeoKeys keys(list_of<uint16_t>(metadata, key::kGeoKeys), list_of<double>(metadata, key::kGeoDoubles));
+// Writes the WKT or else the stored GeoKeys. A "geo.epsg" that contradicts them replaces them.
+GeoKeys write_crs(const Metadata& metadata, Entries& entries, const Leniency& leniency) {
+  GeoKeys keys = geo_keys_of(metadata);
   const bool is_point = value_of<bool>(metadata, key::kPixelIsPoint).value_or(keys.pixel_is_point());
   const std::optional<uint32_t> epsg = value_of<uint32_t>(metadata, key::kEpsg);
   if (epsg && (*epsg == 0 || *epsg >= GeoKeys::kUserDefined))
@@ -57,15 +59,15 @@ GeoKeys write_coordinate_system(const Metadata& metadata, Entries& entries, cons
   } else if (!wkt_holds && epsg && epsg != keys.epsg() && epsg != keys.stated_code()) {
     keys = GeoKeys::for_epsg(static_cast<uint16_t>(*epsg));
   } else {
-    add_numbers(entries, Tag::kGeoDoubles, keys.doubles());
-    if (text) entries[Tag::kGeoText] = text_entry(*text);
+    add_numbers(entries, Tag::kGeoDoubleParams, keys.doubles());
+    if (text) entries[Tag::kGeoAsciiParams] = text_entry(*text);
   }
   keys.set_pixel_is_point(is_point);
-  add_numbers(entries, Tag::kGeoKeys, keys.directory());
+  add_numbers(entries, Tag::kGeoKeyDirectory, keys.directory());
   return keys;
 }
 
-void write_placement(const Metadata& metadata, bool pixel_is_point, Entries& entries) {
+void write_georef(const Metadata& metadata, bool pixel_is_point, Entries& entries) {
   const double half = pixel_is_point ? 0.5 : 0;
   std::vector<double> ties;
   for (const ControlPoint& p : gcps_of(metadata))
@@ -74,21 +76,23 @@ void write_placement(const Metadata& metadata, bool pixel_is_point, Entries& ent
     if (!ties.empty())
       fail<FormatError>("a GeoTIFF holds {} or {}, and the metadata has both", quote(key::kTransform),
                         quote(key::kGcps));
-    const Transform t = pixel_is_point ? moved(*transform, half, half) : *transform;
+    const Transform t = pixel_is_point ? translated(*transform, half, half) : *transform;
     if (!std::ranges::all_of(std::array{t.a, t.b, t.c, t.d, t.e, t.f}, [](double n) { return std::isfinite(n); }))
       fail<FormatError>("metadata key {} holds a NaN or an infinity", quote(key::kTransform));
     if (t.b == 0 && t.d == 0 && t.a > 0 && t.e < 0) {
-      add_numbers<double>(entries, Tag::kPixelScale, {t.a, -t.e, 0});
+      add_numbers<double>(entries, Tag::kModelPixelScale, {t.a, -t.e, 0});
       ties = {0, 0, 0, t.c, t.f, 0};
     } else {
-      add_numbers<double>(entries, Tag::kMatrix, {t.a, t.b, 0, t.c, t.d, t.e, 0, t.f, 0, 0, 0, 0, 0, 0, 0, 1});
+      add_numbers<double>(entries, Tag::kModelTransformation,
+                          {t.a, t.b, 0, t.c, t.d, t.e, 0, t.f, 0, 0, 0, 0, 0, 0, 0, 1});
     }
   }
-  add_numbers(entries, Tag::kTiePoints, ties);
-  add_numbers(entries, Tag::kRpcs, list_of<double>(metadata, key::kRpcs));
+  add_numbers(entries, Tag::kModelTiepoint, ties);
+  add_numbers(entries, Tag::kRpcCoefficients, list_of<double>(metadata, key::kRpcs));
 }
 
-// A map has its reds, then its greens, then its blues, for every index that the samples can hold.
+// Pads or cuts a colour map to one colour for every value that a sample can hold. A map has all reds, then all greens,
+// then all blues. Returns nothing if TIFF allows no palette for the sample type.
 std::vector<uint16_t> full_color_map(const std::vector<uint16_t>& map, SampleType type) {
   if (map.empty() || map.size() % 3 != 0 || type.format != kUnsigned || type.bits > 16) return {};
   const size_t colors = size_t{1} << type.bits;
@@ -116,7 +120,7 @@ bool is_descriptive(std::string_view key) {
   return std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return key.starts_with(prefix); });
 }
 
-void write_colors(const Metadata& metadata, uint32_t bands, const RowFormat& rows, Description& description,
+void write_colors(const Metadata& metadata, uint32_t bands, const RowFormat& rows, MetadataTags& tags,
                   LeftOut& left_out) {
   const std::vector<uint16_t> map = full_color_map(list_of<uint16_t>(metadata, key::kColorMap), rows.type);
   const std::optional<std::string> given = metadata.get<std::string>(key::kPhotometric);
@@ -127,13 +131,12 @@ void write_colors(const Metadata& metadata, uint32_t bands, const RowFormat& row
     left_out.add(key::kPhotometric, is_unknown);
     code = kMinIsBlack;
   }
-  Entries& entries = description.of_every_level;
+  Entries& entries = tags.of_every_level;
   entries[Tag::kPhotometric] = short_entry(code);
-  if (code == kYCbCr) entries[Tag::kSubsampling] = short_entry(1, 2);
-  description.is_palette = !map.empty() && color_bands(code) == 1;  // As GDAL has it.
-  if (description.is_palette) add_numbers(entries, Tag::kColorMap, map);
-  if (!description.is_palette && metadata.contains(key::kColorMap))
-    left_out.add(key::kColorMap, color_bands(code) == 1);
+  if (code == kYCbCr) entries[Tag::kYCbCrSubsampling] = short_entry(1, 2);
+  tags.is_palette = !map.empty() && color_bands(code) == 1;  // GDAL uses the same rule.
+  if (tags.is_palette) add_numbers(entries, Tag::kColorMap, map);
+  if (!tags.is_palette && metadata.contains(key::kColorMap)) left_out.add(key::kColorMap, color_bands(code) == 1);
 
   std::vector<uint16_t> extra = list_of<uint16_t>(metadata, key::kExtraSamples);
   if (extra.size() != bands - color_bands(code) || std::ranges::any_of(extra, [](uint16_t kind) { return kind > 2; })) {
@@ -141,18 +144,17 @@ void write_colors(const Metadata& metadata, uint32_t bands, const RowFormat& row
     extra.assign(bands - color_bands(code), 0);
   }
   add_numbers(entries, Tag::kExtraSamples, extra);
-  description.last_is_alpha = (!extra.empty() && extra.back() != 0) || alpha_band_of(metadata, bands, rows.dtype);
+  tags.last_is_alpha = (!extra.empty() && extra.back() != 0) || alpha_band_of(metadata, bands, rows.dtype);
 }
 
 }  // namespace
 
-Description write_metadata(const Metadata& metadata, uint32_t bands, const RowFormat& rows, const Leniency& leniency) {
-  Description description;
+MetadataTags write_metadata(const Metadata& metadata, uint32_t bands, const RowFormat& rows, const Leniency& leniency) {
+  MetadataTags tags;
   LeftOut left_out;
-  write_colors(metadata, bands, rows, description, left_out);
+  write_colors(metadata, bands, rows, tags, left_out);
   if (const std::optional<Number> nodata = nodata_of(metadata)) {
-    description.of_every_level[Tag::kNodata] =
-        text_entry(raster::format_number(raster::nodata_for(*nodata, rows.dtype)));
+    tags.of_every_level[Tag::kGdalNodata] = text_entry(raster::format_number(raster::nodata_for(*nodata, rows.dtype)));
     if (!raster::nodata_sample(nodata, rows.dtype)) {
       warn(leniency.on_warning, "{} cannot hold the nodata value {}, so it matches no pixel", dtype_name(rows.dtype),
            raster::format_number(*nodata));
@@ -163,8 +165,8 @@ Description write_metadata(const Metadata& metadata, uint32_t bands, const RowFo
             "one with --metadata geo.nodata=N");
   }
 
-  Entries& entries = description.of_the_image;
-  write_placement(metadata, write_coordinate_system(metadata, entries, leniency).pixel_is_point(), entries);
+  Entries& entries = tags.of_the_image;
+  write_georef(metadata, write_crs(metadata, entries, leniency).pixel_is_point(), entries);
   const Metadata rest = write_descriptive_tags(metadata, bands, rows.type.bits, entries);
   if (const std::string xml = write_gdal_xml(rest, bands); !xml.empty()) entries[Tag::kGdalMetadata] = text_entry(xml);
 
@@ -179,7 +181,7 @@ Description write_metadata(const Metadata& metadata, uint32_t bands, const RowFo
   if (!left_out.descriptive.empty())
     warn(leniency.on_warning, "these tags do not fit the image, and are left out: {}",
          quote_some(left_out.descriptive));
-  return description;
+  return tags;
 }
 
 }  // namespace ferry::tiff

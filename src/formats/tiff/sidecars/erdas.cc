@@ -81,7 +81,7 @@ void add_layer(const HfaNode& layer, ErdasAux& aux) {
 }  // namespace
 
 std::optional<ErdasAux> read_erdas_aux(const Sidecars& sidecars, const raster::Grid& grid) {
-  for (const Ending::Base base : {Ending::kStem, Ending::kName}) {
+  for (const Suffix::Base base : {Suffix::kStem, Suffix::kName}) {
     const std::shared_ptr<const Source> source = sidecars.open({base, ".aux"});
     if (!is_erdas_aux(source)) continue;
     // The signature is followed by the offset of the file's header, which has the root's offset at byte 8.

@@ -11,7 +11,7 @@
 #include "formats/tiff/gdal_xml.h"
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/geo/wkt.h"
-#include "formats/tiff/sidecars/sensor_files.h"
+#include "formats/tiff/sidecars/rpc_files.h"
 #include "formats/tiff/sidecars/text_fields.h"
 
 namespace ferry::tiff {
@@ -19,7 +19,7 @@ namespace {
 
 using Node = pugi::xml_node;
 
-// GDAL takes names in any case, and a value from an attribute or from an element.
+// GDAL matches names in any case, and takes a value from an attribute or an element. `name` is in lower case.
 Node child(Node parent, std::string_view name) {
   return parent.find_child([&](Node node) { return lower_case(node.name()) == name; });
 }
@@ -36,7 +36,7 @@ std::vector<Node> children(Node parent, std::string_view name) {
   return found;
 }
 
-// A list with an item for each band, which goes back into the metadata if an item was changed.
+// Edits a metadata list that has an item for each band. `store` writes the list back only if an item was set.
 template <class T>
 class BandList {
  public:
@@ -68,7 +68,7 @@ class DatasetReader {
 
   void read(Node dataset) {
     read_items(dataset, std::nullopt);
-    if (const std::string_view system = value(dataset, "srs"); !system.empty()) take_system(system);
+    if (const std::string_view system = value(dataset, "srs"); !system.empty()) take_crs(system);
     read_transform(value(dataset, "geotransform"));
     read_gcps(child(dataset, "gcplist"));
     if (lower_case(dataset.name()) == "geodataxform") read_esri_transform(dataset);
@@ -108,12 +108,12 @@ class DatasetReader {
 
   // ArcGIS repeats the TIFF's own system here, by its name with underscores and without its code. The TIFF's code is
   // then kept beside the text.
-  void take_system(std::string_view text) {
+  void take_crs(std::string_view text) {
     const std::optional<uint16_t> code = metadata_.get<uint16_t>(key::kEpsg);
-    const SystemCodes codes = codes_of(text);
+    const CrsCodes codes = codes_of(text);
     const bool repeats = code && !codes.horizontal && !codes.is_compound &&
                          is_esri_spelling(text, *code, metadata_.get<std::string>(key::kGeoText).value_or(""));
-    repeats ? metadata_.set(key::kWkt, std::string(text)) : set_system(metadata_, text);
+    repeats ? metadata_.set(key::kWkt, std::string(text)) : set_crs(metadata_, text);
   }
 
   void take_transform(const Transform& transform) {
@@ -127,7 +127,7 @@ class DatasetReader {
     set_gcps(metadata_, points);
   }
 
-  // GDAL's order is c, a, b, f, d, e.
+  // GDAL's GeoTransform lists the coefficients in the order c, a, b, f, d, e.
   void read_transform(std::string_view text) {
     if (const std::vector<double> n = reals_of(text, ","); n.size() == 6) {
       take_transform({n[1], n[2], n[0], n[4], n[5], n[3]});
@@ -144,7 +144,7 @@ class DatasetReader {
     }
     if (points.empty() || has_transform_) return;
     take_gcps(points);
-    set_system(metadata_, value(list, "projection"));
+    set_crs(metadata_, value(list, "projection"));
   }
 
   static std::vector<double> doubles_in(Node list) {
@@ -157,21 +157,22 @@ class DatasetReader {
     return leading_real(metadata_.get<std::string>(key).value_or("")).value_or(0);
   }
 
-  // What ArcGIS writes when an image is georeferenced by hand. Its rows count upwards.
+  // Reads the GeodataXform that ArcGIS writes for an image that was georeferenced by hand. Its rows count upwards.
   void read_esri_transform(Node esri) {
     const std::vector<double> from = doubles_in(child(esri, "sourcegcps"));
     const std::vector<double> to = doubles_in(child(esri, "targetgcps"));
     const bool has_points = !from.empty() && from.size() == to.size() && from.size() % 2 == 0 && !has_transform_;
     if (has_points && !take_esri_points(from, to)) return;
     if (const std::string_view system = value(child(esri, "spatialreference"), "wkt"); !system.empty())
-      take_system(system);
+      take_crs(system);
     const std::vector<double> x = doubles_in(child(esri, "coeffx"));
     const std::vector<double> y = doubles_in(child(esri, "coeffy"));
     if (!has_points && !has_transform_ && x.size() == 3 && y.size() == 3 && value(esri, "polynomialorder") == "1")
-      take_transform(moved({x[1], -x[2], x[0], y[1], -y[2], y[0]}, -0.5, -0.5));
+      take_transform(translated({x[1], -x[2], x[0], y[1], -y[2], y[0]}, -0.5, -0.5));
   }
 
-  // GDAL takes the points only for a scan whose resolution is in inches. They count inches from its lower left corner.
+  // GDAL uses Esri's points only for a scan whose resolution is in inches. They count inches from the lower left
+  // corner.
   bool take_esri_points(const std::vector<double>& from, const std::vector<double>& to) {
     const double across = number_in_metadata(key::kXResolution);
     const double down = number_in_metadata(key::kYResolution);
@@ -184,7 +185,7 @@ class DatasetReader {
     return true;
   }
 
-  // GDAL prints too few digits, and adds the bytes of the f64 where that loses any.
+  // Where GDAL's decimal text would lose digits, GDAL adds the f64's bytes as the attribute le_hex_equiv.
   std::optional<Number> nodata_in(Node band) const {
     const std::string_view text = value(band, "nodatavalue");
     const std::string_view hex = value(child(band, "nodatavalue"), "le_hex_equiv");
@@ -209,7 +210,7 @@ class DatasetReader {
     if (storage_.photometric <= kMinIsBlack) metadata_.set(key::kPhotometric, std::string(kPhotometricNames[kPalette]));
   }
 
-  // A TIFF has no place for the names of classes or a table of attributes, so they become items of the band.
+  // A TIFF has no tag for category names or a raster attribute table, so they become metadata items of the band.
   void read_classes(Node node, uint32_t band) {
     size_t index = 0;
     for (const Node category : children(child(node, "categorynames"), "category"))
@@ -267,7 +268,7 @@ struct Pam::Contents {
 };
 
 Pam::Pam(const Sidecars& sidecars, Leniency leniency) : leniency_(std::move(leniency)) {
-  const std::optional<Sidecars::Text> file = sidecars.read({Ending::kName, ".aux.xml"});
+  const std::optional<Sidecars::Text> file = sidecars.read({Suffix::kName, ".aux.xml"});
   if (!file || !trimmed(file->contents).starts_with('<')) return;  // Some servers answer any name with something.
   auto contents = std::make_unique<Contents>();
   contents->name = file->name;
@@ -278,7 +279,7 @@ Pam::Pam(const Sidecars& sidecars, Leniency leniency) : leniency_(std::move(leni
     return;
   }
   const Node root = contents->pages[0] = contents->document.document_element();
-  // A further page's is named "GTIFF_DIR:2:path", counting from 1.
+  // The section of a further page is a <Subdataset> named "GTIFF_DIR:2:path", where pages count from 1.
   for (const Node part : children(root, "subdataset")) {
     const std::vector<std::string_view> name = fields_of(value(part, "name"), ":");
     const size_t number = name.size() > 1 ? parse_number<size_t>(name[1]).value_or(0) : 0;

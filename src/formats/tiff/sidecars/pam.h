@@ -1,4 +1,4 @@
-// GDAL's .aux.xml, its "persistent auxiliary metadata" (PAM). What it gives wins over the TIFF and its other sidecars.
+// Reads GDAL's .aux.xml, its Persistent Auxiliary Metadata (PAM), which overrides the TIFF and all other sidecars.
 #pragma once
 
 #include <memory>
@@ -14,9 +14,8 @@ class Pam {
   Pam(const Sidecars& sidecars, Leniency leniency);
   ~Pam();
 
-  // Whether the TIFF has such a file.
   bool exists() const { return contents_ != nullptr; }
-  // Changes the metadata of that page, counted from 0.
+  // Applies the file's section for `page`, counted from 0, to that page's metadata.
   void apply(size_t page, const Storage& storage, Metadata& metadata) const;
 
  private:

@@ -74,25 +74,26 @@ bool Sidecars::is_other_file(const std::string& name) const {
          (*folder_ / name).is_file();
 }
 
-// A TIFF whose extension is in capitals most likely has its sidecars so, but for those that GDAL and ArcGIS write.
-std::string Sidecars::name_for(const Ending& ending) const {
-  if (ending.base == Ending::kName) return name_ + ending.text;
-  return stem_ + (in_capitals_ && ending.text != ".xml" ? upper_case(ending.text) : ending.text);
+// Returns the likeliest spelling. Suffixes follow the case of the TIFF's extension, except those that GDAL and ArcGIS
+// always write in lower case.
+std::string Sidecars::name_for(const Suffix& suffix) const {
+  if (suffix.base == Suffix::kName) return name_ + suffix.text;
+  return stem_ + (in_capitals_ && suffix.text != ".xml" ? upper_case(suffix.text) : suffix.text);
 }
 
-void Sidecars::expect(const std::vector<Ending>& endings) const {
+void Sidecars::expect(const std::vector<Suffix>& suffixes) const {
   if (!folder_ || folder_->is_local()) return;
-  std::vector<std::string> names(endings.size());
-  std::ranges::transform(endings, names.begin(), [this](const Ending& ending) { return name_for(ending); });
+  std::vector<std::string> names(suffixes.size());
+  std::ranges::transform(suffixes, names.begin(), [this](const Suffix& suffix) { return name_for(suffix); });
   folder_->expect(names);
 }
 
-std::optional<std::string> Sidecars::find(const Ending& ending, bool stem_in_any_case) const {
+std::optional<std::string> Sidecars::find(const Suffix& suffix, bool stem_in_any_case) const {
   if (!folder_) return std::nullopt;
-  const std::string& base = ending.base == Ending::kName ? name_ : stem_;
-  std::vector<std::string> names{name_for(ending)};
-  const bool any_case = !is_remote() && !ending.text.ends_with(".aux.xml");  // GDAL opens that by its exact name.
-  if (any_case) names.insert(names.end(), {base + lower_case(ending.text), base + upper_case(ending.text)});
+  const std::string& base = suffix.base == Suffix::kName ? name_ : stem_;
+  std::vector<std::string> names{name_for(suffix)};
+  const bool any_case = !is_remote() && !suffix.text.ends_with(".aux.xml");  // GDAL needs an .aux.xml's exact name.
+  if (any_case) names.insert(names.end(), {base + lower_case(suffix.text), base + upper_case(suffix.text)});
   if (siblings_) {
     const std::string wanted = lower_case(names[0]);
     for (const std::string& sibling : *siblings_) {
@@ -106,9 +107,9 @@ std::optional<std::string> Sidecars::find(const Ending& ending, bool stem_in_any
   return found != names.end() ? std::optional(*found) : std::nullopt;
 }
 
-std::shared_ptr<const Source> Sidecars::open(const Ending& ending, bool only_tiff) const {
-  const std::optional<std::string> own = find(ending);
-  const std::optional<std::string> name = own || is_alone_ ? own : find(ending, true);
+std::shared_ptr<const Source> Sidecars::open(const Suffix& suffix, bool only_tiff) const {
+  const std::optional<std::string> own = find(suffix);
+  const std::optional<std::string> name = own || is_alone_ ? own : find(suffix, true);
   std::shared_ptr<const Source> source = name ? open_file_(*name) : nullptr;
   if (!source || source->size() == 0) return nullptr;
   if (only_tiff && !starts_tiff(read_string(*source, 0, std::min<uint64_t>(source->size(), 16)))) return nullptr;
@@ -118,19 +119,19 @@ std::shared_ptr<const Source> Sidecars::open(const Ending& ending, bool only_tif
   return nullptr;
 }
 
-std::optional<Sidecars::Text> Sidecars::read(const Ending& ending) const {
-  const std::shared_ptr<const Source> source = open(ending);
+std::optional<Sidecars::Text> Sidecars::read(const Suffix& suffix) const {
+  const std::shared_ptr<const Source> source = open(suffix);
   if (!source) return std::nullopt;
   check_header_size(limits_, source->name(), source->size());
   return Text{printable(source->name()), text_file_as_utf8(read_string(*source, 0, source->size()))};
 }
 
-std::vector<Ending> Sidecars::world_files() const {
+std::vector<Suffix> Sidecars::world_files() const {
   const std::string extension = lower_case(name_.substr(stem_.size()));
-  if (extension.size() < 3) return {{Ending::kStem, ".wld"}};
-  return {{Ending::kStem, {'.', extension[1], extension.back(), 'w'}},
-          {Ending::kStem, extension + 'w'},
-          {Ending::kStem, ".wld"}};
+  if (extension.size() < 3) return {{Suffix::kStem, ".wld"}};
+  return {{Suffix::kStem, {'.', extension[1], extension.back(), 'w'}},
+          {Suffix::kStem, extension + 'w'},
+          {Suffix::kStem, ".wld"}};
 }
 
 }  // namespace ferry::tiff

@@ -18,52 +18,52 @@
 
 namespace ferry::tiff {
 
-// A sidecar's name is an ending after the TIFF's whole name, or after its name without the extension.
-struct Ending {
+// A sidecar's name is a suffix after either the TIFF's whole name or its stem, which is the name without the extension.
+struct Suffix {
   enum Base : uint8_t { kName, kStem };
 
   Base base;
   std::string text;
 };
 
-// For one thread.
+// Finds and opens the sidecars of one TIFF. Not thread-safe.
 class Sidecars {
  public:
-  // For a TIFF that is not a file, and so has none.
+  // A TIFF in memory has no sidecars.
   Sidecars() = default;
   // `open_file` opens a file in the TIFF's folder by its name.
   Sidecars(const Place& tiff, OpenFile open_file, const OpenOptions& options);
 
   const std::string& stem() const { return stem_; }
-  // Each look on a server is a request, so rare kinds and spellings are not tried there.
+  // On a server each look costs a request, so callers skip the rare kinds and spellings there.
   bool is_remote() const { return folder_ && !folder_->is_local(); }
-  // Has a server asked for all of these at once.
-  void expect(const std::vector<Ending>& endings) const;
+  // Requests all these files from a server at once, so that opening them one by one needs no further round trip.
+  void expect(const std::vector<Suffix>& suffixes) const;
   // Returns null if there is no such file, or it is empty. Beside both "a.tif" and "A.tif", GDAL gives the sidecars of
   // one to the other as well. Such a sidecar is refused through `inexact`, and ignored if that is allowed.
-  std::shared_ptr<const Source> open(const Ending& ending) const { return open(ending, false); }
-  // The same, but a file that is not a TIFF counts as absent.
-  std::shared_ptr<const Source> open_tiff(const Ending& ending) const { return open(ending, true); }
+  std::shared_ptr<const Source> open(const Suffix& suffix) const { return open(suffix, false); }
+  // Does the same, but treats a file that is not a TIFF as absent.
+  std::shared_ptr<const Source> open_tiff(const Suffix& suffix) const { return open(suffix, true); }
 
   struct Text {
     std::string name;  // For messages.
     std::string contents;
   };
-  std::optional<Text> read(const Ending& ending) const;
+  std::optional<Text> read(const Suffix& suffix) const;
 
-  // The endings of world files, in GDAL's order.
-  std::vector<Ending> world_files() const;
-  // Its name as it is spelled in the folder.
-  std::optional<std::string> find(const Ending& ending) const { return find(ending, is_alone_); }
-  // Whether that name is of a file in the folder other than the TIFF.
+  // Returns the suffixes of world files, in the order in which GDAL tries them.
+  std::vector<Suffix> world_files() const;
+  // Returns the sidecar's name as the folder spells it, if the sidecar exists.
+  std::optional<std::string> find(const Suffix& suffix) const { return find(suffix, is_alone_); }
+  // Whether `name` is a file in the folder other than the TIFF.
   bool is_other_file(const std::string& name) const;
-  // On a server, these are the same sidecars with their endings in the case that the TIFF's extension is not in.
+  // Returns a copy that tries suffixes in the other letter case. Only servers need this, since a folder is listed.
   Sidecars in_other_case() const;
 
  private:
-  std::string name_for(const Ending& ending) const;
-  std::optional<std::string> find(const Ending& ending, bool stem_in_any_case) const;
-  std::shared_ptr<const Source> open(const Ending& ending, bool only_tiff) const;
+  std::string name_for(const Suffix& suffix) const;
+  std::optional<std::string> find(const Suffix& suffix, bool stem_in_any_case) const;
+  std::shared_ptr<const Source> open(const Suffix& suffix, bool only_tiff) const;
 
   std::optional<Place> folder_;
   OpenFile open_file_;
@@ -71,13 +71,13 @@ class Sidecars {
   Leniency leniency_;
   std::string name_;
   std::string stem_;
-  bool in_capitals_ = false;  // The likely case of the endings that follow the stem.
+  bool in_capitals_ = false;  // The TIFF's extension is in capitals, so the suffixes after its stem likely are too.
   bool is_alone_ = true;      // No other file's name differs from the TIFF's only by case.
-  // The names in a local folder that start with the stem in any case. Empty if the folder was not listed.
+  // The names in a local folder that start with the stem in any case. Unset if the folder was not listed.
   std::optional<std::vector<std::string>> siblings_;
 };
 
-// The names in a local folder that start with `stem` in any case, sorted. Empty if the folder is too large to list.
+// Returns the sorted names in a local folder that start with `stem` in any case, or nullopt if the folder is too large.
 std::optional<std::vector<std::string>> names_starting_with(const std::string& folder, const std::string& stem);
 
 }  // namespace ferry::tiff

@@ -1,4 +1,4 @@
-// Words and numbers in the small text formats around a TIFF.
+// Splits and parses the small text formats that accompany a TIFF.
 #pragma once
 
 #include <optional>
@@ -11,14 +11,14 @@ namespace ferry::tiff {
 
 inline constexpr std::string_view kWhitespace = " \t\r\n";
 
-// The stretches of `text` between any of the `separators`, trimmed, and without the empty ones.
+// Splits `text` at any of the `separators`, trims the fields, and drops the empty ones.
 std::vector<std::string_view> fields_of(std::string_view text, std::string_view separators);
 
-// The number that is the first word of `text`, as in "+1234.5 pixels".
+// Parse the first word of `text` as a number, as in "+1234.5 pixels".
 std::optional<Number> leading_number(std::string_view text);
 std::optional<double> leading_real(std::string_view text);
 
-// The leading number of each field. Empty if one has none, or it is not finite.
+// Returns the leading number of each field, or nothing if any field lacks a finite number.
 std::vector<double> reals_of(std::string_view text, std::string_view separators);
 
 }  // namespace ferry::tiff

@@ -1,4 +1,4 @@
-// The sidecars that are already there when a TIFF is written: which must go, and whether those that stay do harm.
+// Handles the sidecars that already exist where a TIFF is about to be written.
 #pragma once
 
 #include <string>
@@ -10,10 +10,10 @@
 
 namespace ferry::tiff {
 
-// The paths of the files that would wrongly describe a new TIFF at `path`, and that belong to no other file.
+// Returns the paths of the files that would wrongly describe a new TIFF at `path`, and that belong to no other file.
 std::vector<std::string> stale_sidecars(const std::string& path);
 
-// Refuses to write a TIFF with that metadata to `path` if a sidecar that is not stale would change its georeferencing.
+// Refuses through `inexact` if a sidecar that is not stale would change the new TIFF's georeferencing, nodata or mask.
 void check_kept_sidecars(const std::string& path, const CogPlan& plan, const Metadata& written,
                          const Leniency& leniency);
 

@@ -1,4 +1,4 @@
-#include "formats/tiff/sidecars/sensor_files.h"
+#include "formats/tiff/sidecars/rpc_files.h"
 
 #include <algorithm>
 
@@ -18,7 +18,7 @@ struct Term {
   size_t count = 1;
 };
 
-// In the order of the TIFF tag. The first two may be absent.
+// The terms are in the order of the TIFF's RPC tag. The first two may be absent, and are then -1.
 constexpr Term kTerms[] = {
     {"err_bias", "errbias"},
     {"err_rand", "errrand"},
@@ -68,7 +68,7 @@ Items items_of_rpb(std::string_view text) {
   return items;
 }
 
-// Its lines are such as "LINE_OFF: +002953.00 pixels" and "LINE_NUM_COEFF_1: -1.5E-03".
+// Parses a _RPC.TXT, which has lines such as "LINE_OFF: +002953.00 pixels" and "LINE_NUM_COEFF_1: -1.5E-03".
 Items items_of_text(std::string_view text) {
   Items items;
   for (const std::string_view line : fields_of(text, "\r\n")) {
@@ -90,7 +90,7 @@ std::optional<std::string> xml_with_rpcs(const Sidecars& sidecars) {
       if (sidecars.is_other_file(name)) return printable(name);
     }
   }
-  const std::shared_ptr<const Source> source = sidecars.open({Ending::kStem, ".xml"});
+  const std::shared_ptr<const Source> source = sidecars.open({Suffix::kStem, ".xml"});
   const std::string xml = source ? read_string(*source, 0, std::min<uint64_t>(source->size(), 16 << 20)) : "";
   if (xml.find("<isd") == xml.npos || xml.find("<RPB>") == xml.npos) return std::nullopt;
   return printable(source->name());
@@ -98,8 +98,8 @@ std::optional<std::string> xml_with_rpcs(const Sidecars& sidecars) {
 
 }  // namespace
 
-std::vector<Ending> usual_rpc_files() {
-  return {{Ending::kStem, ".RPB"}, {Ending::kStem, "_RPC.TXT"}, {Ending::kStem, "_rpc.txt"}};
+std::vector<Suffix> usual_rpc_files() {
+  return {{Suffix::kStem, ".RPB"}, {Suffix::kStem, "_RPC.TXT"}, {Suffix::kStem, "_rpc.txt"}};
 }
 
 bool set_rpcs(Metadata& metadata, const Items& items) {
@@ -115,14 +115,14 @@ bool set_rpcs(Metadata& metadata, const Items& items) {
   return true;
 }
 
-void read_sensor_files(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
-  std::vector<Ending> endings = usual_rpc_files();
-  if (!sidecars.is_remote()) endings.push_back({Ending::kStem, ".rpc"});
+void read_rpc_files(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
+  std::vector<Suffix> suffixes = usual_rpc_files();
+  if (!sidecars.is_remote()) suffixes.push_back({Suffix::kStem, ".rpc"});
   bool found = false;
-  for (const Ending& ending : endings) {
-    const std::optional<Sidecars::Text> file = found ? std::nullopt : sidecars.read(ending);
+  for (const Suffix& suffix : suffixes) {
+    const std::optional<Sidecars::Text> file = found ? std::nullopt : sidecars.read(suffix);
     if (!file) continue;
-    found = set_rpcs(metadata, (ending.text == ".RPB" ? items_of_rpb : items_of_text)(file->contents));
+    found = set_rpcs(metadata, (suffix.text == ".RPB" ? items_of_rpb : items_of_text)(file->contents));
     const std::string lower = lower_case(file->contents);
     if (!found && (lower.find("line_off") != lower.npos || lower.find("lineoffset") != lower.npos))
       inexact(leniency, "{}: some of its RPCs are missing or invalid, so none are read; mend or remove it", file->name);
@@ -134,7 +134,7 @@ void read_sensor_files(const Sidecars& sidecars, const Leniency& leniency, Metad
             "{}: the raster's RPCs are in this file, which is not read; `gdal_translate` moves them into the TIFF",
             *xml);
   }
-  if (const auto file = found || !sidecars.is_remote() ? sidecars.read({Ending::kStem, ".IMD"}) : std::nullopt) {
+  if (const auto file = found || !sidecars.is_remote() ? sidecars.read({Suffix::kStem, ".IMD"}) : std::nullopt) {
     for_each_statement(file->contents, [&](std::string_view group, std::string_view name, std::string_view value) {
       set_gdal_item(metadata, fmt::format("{}{}{}", group, group.empty() ? "" : ".", name), {}, "IMD",
                     std::string(value));

@@ -1,4 +1,4 @@
-#include "formats/tiff/sidecars/old_sidecars.h"
+#include "formats/tiff/sidecars/stale_sidecars.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -8,8 +8,8 @@
 #include "formats/tiff/geo/keys.h"
 #include "formats/tiff/geo/wkt.h"
 #include "formats/tiff/sidecars/erdas.h"
-#include "formats/tiff/sidecars/placing_files.h"
-#include "formats/tiff/sidecars/sensor_files.h"
+#include "formats/tiff/sidecars/georef_files.h"
+#include "formats/tiff/sidecars/rpc_files.h"
 #include "formats/tiff/sidecars/sidecars.h"
 #include "io/paths.h"
 #include "raster/sample.h"
@@ -45,7 +45,7 @@ bool has_namesake(const fs::path& tiff, bool only_tiffs) {
   });
 }
 
-// The sidecars of `path`, as they will be without the files in `removed`.
+// Returns the sidecars of `path` as they will be once the files in `removed` are gone.
 Sidecars sidecars_of(const std::string& path, std::vector<std::string> removed, const Leniency& leniency) {
   const Place tiff(path);
   auto open = [folder = tiff.parent(), removed = std::move(removed)](const std::string& name) {
@@ -55,19 +55,19 @@ Sidecars sidecars_of(const std::string& path, std::vector<std::string> removed, 
   return {tiff, std::move(open), {.on_warning = leniency.on_warning, .allow_inexact = leniency.allow_inexact}};
 }
 
-// Those that are named after the stem, and that no other file may own. Esri's "scene.xml" is never among them, since
-// it holds what people wrote.
-std::vector<Ending> stale_by_stem(const std::string& path, const Sidecars& sidecars) {
-  std::vector<Ending> own = sidecars.world_files();
-  std::vector<Ending> shared{own.back()};
+// Returns the stale sidecars that are named after the stem, such as "scene.tfw", unless another file may own them.
+// Esri's "scene.xml" is never stale, since it holds descriptions that people wrote.
+std::vector<Suffix> stale_by_stem(const std::string& path, const Sidecars& sidecars) {
+  std::vector<Suffix> own = sidecars.world_files();
+  std::vector<Suffix> shared{own.back()};
   own.pop_back();
-  for (const char* ending : {".RPB", "_RPC.TXT", ".rpc", ".IMD"}) shared.push_back({Ending::kStem, ending});
-  if (has_raster_tab(sidecars)) shared.push_back({Ending::kStem, ".tab"});
-  if (is_erdas_aux(sidecars.open({Ending::kStem, ".aux"})))
-    shared.insert(shared.end(), {{Ending::kStem, ".aux"}, {Ending::kStem, ".rrd"}});
+  for (const char* suffix : {".RPB", "_RPC.TXT", ".rpc", ".IMD"}) shared.push_back({Suffix::kStem, suffix});
+  if (has_raster_tab(sidecars)) shared.push_back({Suffix::kStem, ".tab"});
+  if (is_erdas_aux(sidecars.open({Suffix::kStem, ".aux"})))
+    shared.insert(shared.end(), {{Suffix::kStem, ".aux"}, {Suffix::kStem, ".rrd"}});
 
-  const auto exists = [&](const Ending& ending) { return sidecars.find(ending).has_value(); };
-  std::vector<Ending> stale;
+  const auto exists = [&](const Suffix& suffix) { return sidecars.find(suffix).has_value(); };
+  std::vector<Suffix> stale;
   if (std::ranges::any_of(own, exists) && !has_namesake(path, true)) stale = own;
   if (std::ranges::any_of(shared, exists) && !has_namesake(path, false))
     stale.insert(stale.end(), shared.begin(), shared.end());
@@ -77,27 +77,27 @@ std::vector<Ending> stale_by_stem(const std::string& path, const Sidecars& sidec
 std::optional<uint32_t> code_in(const Metadata& metadata) {
   if (const std::optional<uint32_t> code = value_of<uint32_t>(metadata, key::kEpsg)) return code;
   if (const auto wkt = metadata.get<std::string>(key::kWkt)) return codes_of(*wkt).horizontal;
-  return GeoKeys(list_of<uint16_t>(metadata, key::kGeoKeys), list_of<double>(metadata, key::kGeoDoubles)).epsg();
+  return geo_keys_of(metadata).epsg();
 }
 
 }  // namespace
 
 std::vector<std::string> stale_sidecars(const std::string& path) {
   const Sidecars sidecars = sidecars_of(path, {}, {.allow_inexact = true});
-  // With no TIFF to replace, a world file is there for the new one.
-  std::vector<Ending> endings = path_exists(path) ? stale_by_stem(path, sidecars) : std::vector<Ending>();
-  endings.insert(endings.end(), {{Ending::kName, ".aux.xml"}, {Ending::kName, ".aux"}});
-  for (std::string ending : {"", ".msk"}) {
+  // If no TIFF is being replaced, a world file was put there for the new TIFF.
+  std::vector<Suffix> suffixes = path_exists(path) ? stale_by_stem(path, sidecars) : std::vector<Suffix>();
+  suffixes.insert(suffixes.end(), {{Suffix::kName, ".aux.xml"}, {Suffix::kName, ".aux"}});
+  for (std::string suffix : {"", ".msk"}) {
     while (true) {
-      if (!ending.empty())
-        endings.insert(endings.end(), {{Ending::kName, ending}, {Ending::kName, ending + ".aux.xml"}});
-      ending += ".ovr";
-      if (!sidecars.find({Ending::kName, ending})) break;
+      if (!suffix.empty())
+        suffixes.insert(suffixes.end(), {{Suffix::kName, suffix}, {Suffix::kName, suffix + ".aux.xml"}});
+      suffix += ".ovr";
+      if (!sidecars.find({Suffix::kName, suffix})) break;
     }
   }
   std::vector<std::string> paths;
-  for (const Ending& ending : endings) {
-    if (const std::optional<std::string> name = sidecars.find(ending))
+  for (const Suffix& suffix : suffixes) {
+    if (const std::optional<std::string> name = sidecars.find(suffix))
       paths.push_back((Place(path).parent() / *name).name());
   }
   return paths;
@@ -106,21 +106,22 @@ std::vector<std::string> stale_sidecars(const std::string& path) {
 void check_kept_sidecars(const std::string& path, const CogPlan& plan, const Metadata& written,
                          const Leniency& leniency) {
   const Sidecars kept = sidecars_of(path, stale_sidecars(path), leniency);
-  // The TIFF's own mask and overviews are stale, so these can only find, and refuse, those of a name in another case.
-  if (!plan.has_mask) kept.open_tiff({Ending::kName, ".msk"});
-  if (plan.levels.size() == 1) kept.open_tiff({Ending::kName, ".ovr"});
+  // The TIFF's own .msk and .ovr are removed, so these calls can only meet, and refuse, those of a name in another
+  // case.
+  if (!plan.has_mask) kept.open_tiff({Suffix::kName, ".msk"});
+  if (plan.levels.size() == 1) kept.open_tiff({Suffix::kName, ".ovr"});
   const auto refuse = [&](std::string_view file, std::string_view what) {
     inexact(leniency,
             "{}: the {} of the same stem would give the output another {}; move that file, or write to another name",
             printable(path), file, what);
   };
-  // A sidecar that adds to a new TIFF, and that no other file may own, was put there for it.
+  // A sidecar may add what a new TIFF lacks, unless it is left from an old TIFF or another file may own it.
   const auto is_foreign = [&] { return path_exists(path) || has_namesake(path, false); };
 
   Leniency quiet;  // GDAL ignores a damaged sidecar.
   quiet.allow_inexact = true;
   Metadata given;
-  if (!written.contains(key::kTransform)) read_placing_file(kept, quiet, given);
+  if (!written.contains(key::kTransform)) read_georef_file(kept, quiet, given);
   const bool has_points = written.contains(key::kGcps);
   const bool moves =
       given.contains(key::kTransform) || list_of<double>(given, key::kGcps) != list_of<double>(written, key::kGcps);
@@ -128,14 +129,13 @@ void check_kept_sidecars(const std::string& path, const CogPlan& plan, const Met
 
   Metadata esri;
   read_esri_metadata(kept, esri);
-  const bool has_system = written.contains(key::kEpsg) || written.contains(key::kWkt) ||
-                          GeoKeys(list_of<uint16_t>(written, key::kGeoKeys)).has_system();
+  const bool has_crs = written.contains(key::kEpsg) || written.contains(key::kWkt) || geo_keys_of(written).has_crs();
   const bool is_same = code_in(esri) ? code_in(esri) == code_in(written)
                                      : esri.get<std::string>(key::kWkt) == written.get<std::string>(key::kWkt);
-  if (!esri.empty() && !is_same && (has_system || is_foreign())) refuse("Esri .xml", "coordinate system");
+  if (!esri.empty() && !is_same && (has_crs || is_foreign())) refuse("Esri .xml", "coordinate system");
 
   Metadata sensor;
-  read_sensor_files(kept, quiet, sensor);
+  read_rpc_files(kept, quiet, sensor);
   if (sensor.contains(key::kRpcs) && list_of<double>(sensor, key::kRpcs) != list_of<double>(written, key::kRpcs) &&
       (written.contains(key::kRpcs) || (!written.contains(key::kTransform) && !has_points && is_foreign())))
     refuse("RPC file", "sensor model");

@@ -1,4 +1,4 @@
-#include "formats/tiff/sidecars/placing_files.h"
+#include "formats/tiff/sidecars/georef_files.h"
 
 #include <algorithm>
 #include <cmath>
@@ -18,8 +18,8 @@ using Words = std::vector<std::string_view>;
 
 Words words_of(std::string_view line) { return fields_of(line, " \t(),\""); }
 
-// The transform that fits the points to a quarter of a pixel, by least squares. Two points give one that is not
-// rotated.
+// Fits a transform to the points by least squares, or returns nullopt if a point is off by a quarter of a pixel or
+// more. Two points give a transform without rotation.
 std::optional<Transform> fitted(std::span<const ControlPoint> points) {
   const auto count = static_cast<double>(points.size());
   ControlPoint mean{};
@@ -49,13 +49,14 @@ std::optional<Transform> fitted(std::span<const ControlPoint> points) {
 
   const double tolerance = (std::abs(t.a) + std::abs(t.b) + std::abs(t.d) + std::abs(t.e)) / 2 / 4;
   const bool fits = std::ranges::all_of(points, [&](const ControlPoint& p) {
-    const Transform at = moved(t, p.row, p.column);
+    const Transform at = translated(t, p.row, p.column);
     return std::abs(at.c - p.x) < tolerance && std::abs(at.f - p.y) < tolerance;
   });
   return fits ? std::optional(t) : std::nullopt;
 }
 
-// The words are "coordsys earth projection", its number, a datum's, and for a projection a unit and its parameters.
+// Returns the EPSG code of the commonest CoordSys lines. The words are "coordsys earth projection", the projection's
+// number, the datum's number, and for a projected CRS a unit and the parameters.
 std::optional<uint16_t> code_of_coordsys(const Words& words) {
   constexpr std::pair<std::string_view, uint16_t> kDatums[] = {
       {"104", 4326}, {"74", 4269}, {"62", 4267}, {"115", 4258}, {"116", 4283}};
@@ -76,9 +77,9 @@ bool is_raster_tab(const std::string& lower) {
   });
 }
 
-// A control point is a line such as: (500000,4000000) (0,0) Label "Pt 1",
+// Returns false if there is no usable .tab. A control point is a line such as: (500000,4000000) (0,0) Label "Pt 1",
 bool read_tab(const Sidecars& sidecars, Metadata& metadata) {
-  const std::optional<Sidecars::Text> file = sidecars.read({Ending::kStem, ".tab"});
+  const std::optional<Sidecars::Text> file = sidecars.read({Suffix::kStem, ".tab"});
   const std::string lower = file ? lower_case(file->contents) : "";
   if (!file || !is_raster_tab(lower)) return false;
   std::vector<ControlPoint> points;
@@ -94,17 +95,16 @@ bool read_tab(const Sidecars& sidecars, Metadata& metadata) {
   const std::optional<Transform> transform = fitted(points);
   transform ? set_transform(metadata, *transform) : set_gcps(metadata, points);
   if (const std::optional<uint16_t> code = code_of_coordsys(words_of(system))) {
-    set_system(metadata, fmt::format("EPSG:{}", *code));
+    set_crs(metadata, fmt::format("EPSG:{}", *code));
   } else if (!system.empty()) {
-    // It goes along as text, which a GeoTIFF refuses to hold and no reader takes for another system.
-    set_system(
-        metadata,
-        std::string_view(file->contents).substr(static_cast<size_t>(system.data() - lower.data()), system.size()));
+    // An unknown CoordSys is kept as text, so that writing a GeoTIFF is refused and the CRS is not silently lost.
+    set_crs(metadata,
+            std::string_view(file->contents).substr(static_cast<size_t>(system.data() - lower.data()), system.size()));
   }
   return true;
 }
 
-// The number that a line starts with, whatever follows it. A comma is the decimal point unless a period comes first.
+// Parses the number that starts a line, or returns NaN. A comma is the decimal point unless a period comes first.
 double number_at_start(std::string_view line) {
   constexpr size_t kLongest = 128;
   std::string text(line.substr(0, kLongest));
@@ -118,11 +118,11 @@ double number_at_start(std::string_view line) {
   return leading_real(text).value_or(NAN);
 }
 
-// A world file has a, d, b, e, c and f on a line each. Its c and f are of the centre of the first pixel.
+// A world file has a, d, b, e, c and f, each on a line. Its c and f locate the centre of the first pixel.
 void read_world_file(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
   std::string invalid;
-  for (const Ending& ending : sidecars.world_files()) {
-    const std::optional<Sidecars::Text> file = sidecars.read(ending);
+  for (const Suffix& suffix : sidecars.world_files()) {
+    const std::optional<Sidecars::Text> file = sidecars.read(suffix);
     if (!file) continue;
     std::vector<double> n;
     for (const std::string_view line : fields_of(file->contents, "\r\n")) {
@@ -142,13 +142,13 @@ void read_world_file(const Sidecars& sidecars, const Leniency& leniency, Metadat
 
 }  // namespace
 
-void read_placing_file(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
+void read_georef_file(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
   if (!read_tab(sidecars, metadata)) read_world_file(sidecars, leniency, metadata);
 }
 
 void read_esri_metadata(const Sidecars& sidecars, Metadata& metadata) {
   constexpr uint64_t kLargest = 10 << 20;  // GDAL reads no larger one.
-  const std::shared_ptr<const Source> source = sidecars.open({Ending::kStem, ".xml"});
+  const std::shared_ptr<const Source> source = sidecars.open({Suffix::kStem, ".xml"});
   if (!source || source->size() > kLargest) return;
   const std::string xml = read_string(*source, 0, source->size());
   pugi::xml_document document;
@@ -158,11 +158,11 @@ void read_esri_metadata(const Sidecars& sidecars, Metadata& metadata) {
   const std::string system = fmt::format("{}:{}", code <= GeoKeys::kUserDefined ? "EPSG" : "ESRI", code);
   const std::optional<uint16_t> epsg = codes_of(system).horizontal;
   if (code > 0 && (!epsg || metadata.get<int>(key::kEpsg) != int{*epsg}))
-    set_system(metadata, epsg ? fmt::format("EPSG:{}", *epsg) : system);
+    set_crs(metadata, epsg ? fmt::format("EPSG:{}", *epsg) : system);
 }
 
 bool has_raster_tab(const Sidecars& sidecars) {
-  const std::optional<Sidecars::Text> file = sidecars.read({Ending::kStem, ".tab"});
+  const std::optional<Sidecars::Text> file = sidecars.read({Suffix::kStem, ".tab"});
   return file && is_raster_tab(lower_case(file->contents));
 }
 

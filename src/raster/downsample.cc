@@ -1,4 +1,7 @@
-#include "raster/shrink.h"
+// Along an even side, an output pixel covers two input pixels. Along an odd side it covers parts of three, with
+// weights, so that both levels span the same ground, as in GDAL. An average sums the weighted rows in f64 and then the
+// columns. Small integers with even sides and no invalid pixel take a faster path in integers, with the same result.
+#include "raster/downsample.h"
 
 #include <cmath>
 #include <cstring>
@@ -12,10 +15,9 @@
 namespace ferry::raster {
 namespace {
 
-// The pixels of the larger level that one of the smaller covers along an axis, and how much of each. Of an odd number,
-// each takes a little more than two, so that both levels cover the same ground.
-struct Cover {
-  Cover(uint64_t index, uint64_t size, uint64_t origin) : first(2 * index - origin), nearest(first) {
+// The input pixels that one output pixel covers along an axis, and the share of each that it covers.
+struct Footprint {
+  Footprint(uint64_t index, uint64_t size, uint64_t origin) : first(2 * index - origin), nearest(first) {
     const uint64_t half = size / 2;
     if (half == 0) return;
     count = 2 + size % 2;
@@ -26,32 +28,33 @@ struct Cover {
   }
 
   uint64_t first;
-  uint64_t nearest;  // The one under its centre.
+  uint64_t nearest;  // The input pixel under the output pixel's centre.
   uint64_t count = 1;
   double weights[3] = {1, 1, 0};
 };
 
-class Shrinker {
+class Downsampler {
  public:
-  Shrinker(const Shrinking& how, const Patch& from, const std::byte* mask, Interval columns)
+  Downsampler(const Downsampling& how, const Patch& from, const std::byte* mask, Interval columns)
       : how_(how),
         from_(from),
         mask_(mask),
         width_(Encoding(how.dtype).block_bytes()),
         nodata_(nodata_sample(how.nodata, how.dtype)),
         nodata_range_(nodata_range(how.nodata, how.dtype)) {
-    covers_.reserve(columns.size());
-    for (uint64_t i = columns.begin; i < columns.end; ++i) covers_.emplace_back(i, how.size.width, from.columns.begin);
+    footprints_.reserve(columns.size());
+    for (uint64_t i = columns.begin; i < columns.end; ++i)
+      footprints_.emplace_back(i, how.size.width, from.columns.begin);
   }
 
   void make_row(uint64_t row, std::byte* out) {
-    const Cover rows(row, how_.size.height, from_.rows.begin);
+    const Footprint rows(row, how_.size.height, from_.rows.begin);
     const Kind kind = Encoding(how_.dtype).spec().kind;
     const bool averages = kind == Kind::kFloat || (kind != Kind::kComplex && width_ < 8);
     if (how_.resampling == Resampling::kAverage && averages) return average(rows, out);
-    for (const Cover& columns : covers_) {
+    for (const Footprint& columns : footprints_) {
       const bool votes = how_.resampling == Resampling::kMode;
-      out = std::copy_n(votes ? commonest(rows, columns) : at(rows.nearest, columns.nearest), width_, out);
+      out = std::copy_n(votes ? mode_of(rows, columns) : at(rows.nearest, columns.nearest), width_, out);
     }
   }
 
@@ -66,8 +69,8 @@ class Shrinker {
     return nodata_ && std::memcmp(sample, nodata_->bytes.data(), width_) == 0;
   }
 
-  // The first of the commonest valid values, or if there is none, the nearest value.
-  const std::byte* commonest(const Cover& rows, const Cover& columns) const {
+  // Returns the mode of the valid pixels, the first in a tie. If no pixel is valid, returns the nearest pixel.
+  const std::byte* mode_of(const Footprint& rows, const Footprint& columns) const {
     const std::byte* valid[9];
     double weights[9];
     size_t count = 0;
@@ -88,7 +91,7 @@ class Shrinker {
     return best;
   }
 
-  // As f64, with NaN for what is not valid.
+  // Loads a row into `values_` as f64, with NaN for each invalid pixel.
   void load_row(uint64_t row) {
     const size_t count = from_.columns.size();
     auto* out = reinterpret_cast<std::byte*>(values_.data());
@@ -103,16 +106,17 @@ class Shrinker {
     for (size_t i = 0; mask_ != nullptr && i < count; ++i) values_[i] = is_masked(row, i) ? NAN : values_[i];
   }
 
-  // The same result for the usual case: small integers, even sides, and nothing invalid. False if it is not that case.
+  // Averages blocks of 2 by 2 integers, rounding halves to even. Returns false if the dtype is not T, a side is odd, or
+  // a mask or nodata is involved. The caller then takes the general path.
   template <class T>
-  bool average_fours(const Cover& rows, std::byte* out) const {
-    if (how_.dtype != dtype_of<T>() || mask_ != nullptr || rows.count != 2 || covers_[0].count != 2) return false;
-    const auto* upper = reinterpret_cast<const T*>(at(rows.first, covers_[0].first));
-    const auto* lower = reinterpret_cast<const T*>(at(rows.first + 1, covers_[0].first));
+  bool average_fours(const Footprint& rows, std::byte* out) const {
+    if (how_.dtype != dtype_of<T>() || mask_ != nullptr || rows.count != 2 || footprints_[0].count != 2) return false;
+    const auto* upper = reinterpret_cast<const T*>(at(rows.first, footprints_[0].first));
+    const auto* lower = reinterpret_cast<const T*>(at(rows.first + 1, footprints_[0].first));
     auto* means = reinterpret_cast<T*>(out);
     const T nodata = nodata_ ? load<T>(nodata_->bytes.data()) : T{0};
     T meets_nodata = 0;
-    for (size_t i = 0, count = covers_.size(); i < count; ++i) {
+    for (size_t i = 0, count = footprints_.size(); i < count; ++i) {
       const T four[] = {upper[2 * i], upper[2 * i + 1], lower[2 * i], lower[2 * i + 1]};
       const int sum = four[0] + four[1] + four[2] + four[3];
       const auto mean = static_cast<T>((sum + 1 + (sum >> 2 & 1)) >> 2);
@@ -122,7 +126,7 @@ class Shrinker {
     return !nodata_ || meets_nodata == 0;
   }
 
-  void average(const Cover& rows, std::byte* out) {
+  void average(const Footprint& rows, std::byte* out) {
     if (average_fours<uint8_t>(rows, out) || average_fours<uint16_t>(rows, out) || average_fours<int16_t>(rows, out))
       return;
     const size_t count = from_.columns.size();
@@ -135,15 +139,16 @@ class Shrinker {
     }
 
     const bool rounds = !is_floating(how_.dtype);
-    for (size_t i = 0; i < covers_.size(); ++i) {
-      const double weight = total(weights_, covers_[i]);
-      const double mean = weight == 0 ? 0 : total(sums_, covers_[i]) / weight;
+    for (size_t i = 0; i < footprints_.size(); ++i) {
+      const double weight = total(weights_, footprints_[i]);
+      const double mean = weight == 0 ? 0 : total(sums_, footprints_[i]) / weight;
       values_[i] = rounds ? (mean + kRounder) - kRounder : mean;
     }
     store_row(out);
     // An average must not make a valid pixel nodata, nor an empty one valid.
-    for (size_t i = 0; i < covers_.size(); ++i, out += width_) {
-      if (total(weights_, covers_[i]) == 0 || is_nodata(out)) std::copy_n(commonest(rows, covers_[i]), width_, out);
+    for (size_t i = 0; i < footprints_.size(); ++i, out += width_) {
+      if (total(weights_, footprints_[i]) == 0 || is_nodata(out))
+        std::copy_n(mode_of(rows, footprints_[i]), width_, out);
     }
   }
 
@@ -158,7 +163,7 @@ class Shrinker {
     }
   }
 
-  static double total(const std::vector<double>& of, const Cover& cover) {
+  static double total(const std::vector<double>& of, const Footprint& cover) {
     const double* three = &of[cover.first];
     const double two = three[0] * cover.weights[0] + three[1];
     return cover.count == 3 ? two + three[2] * cover.weights[2] : two;
@@ -166,25 +171,25 @@ class Shrinker {
 
   void store_row(std::byte* out) const {
     if (is_floating(how_.dtype)) {
-      transcode(DType::kF64, reinterpret_cast<const std::byte*>(values_.data()), covers_.size(), how_.dtype, out);
+      transcode(DType::kF64, reinterpret_cast<const std::byte*>(values_.data()), footprints_.size(), how_.dtype, out);
       return;
     }
     const auto store_as = [&]<class T>(T) {
-      for (size_t i = 0; i < covers_.size(); ++i)
+      for (size_t i = 0; i < footprints_.size(); ++i)
         store(out + i * sizeof(T), static_cast<T>(static_cast<int64_t>(values_[i])));
     };
     width_ == 1 ? store_as(uint8_t{}) : width_ == 2 ? store_as(uint16_t{}) : store_as(uint32_t{});
   }
 
-  static constexpr double kRounder = 0x1.8p52;  // Adding it leaves no fraction.
+  static constexpr double kRounder = 0x1.8p52;  // Adding and then subtracting this rounds a double to a whole number.
 
-  const Shrinking& how_;
+  const Downsampling& how_;
   const Patch& from_;
   const std::byte* mask_;
   size_t width_;
   std::optional<Sample> nodata_;
   std::optional<NodataRange> nodata_range_;
-  std::vector<Cover> covers_;
+  std::vector<Footprint> footprints_;
   std::vector<double> values_;
   std::vector<double> sums_;
   std::vector<double> weights_;
@@ -194,11 +199,11 @@ class Shrinker {
 
 Size halved(Size size) { return {std::max<uint64_t>(size.height / 2, 1), std::max<uint64_t>(size.width / 2, 1)}; }
 
-void shrink(const Shrinking& how, const Patch& from, const std::byte* mask, Interval rows, Interval columns,
-            std::byte* out) {
-  Shrinker shrinker(how, from, mask, columns);
+void downsample(const Downsampling& how, const Patch& from, const std::byte* mask, Interval rows, Interval columns,
+                std::byte* out) {
+  Downsampler downsampler(how, from, mask, columns);
   const size_t row_bytes = Encoding(how.dtype).nbytes(columns.size());
-  for (uint64_t row = rows.begin; row < rows.end; ++row, out += row_bytes) shrinker.make_row(row, out);
+  for (uint64_t row = rows.begin; row < rows.end; ++row, out += row_bytes) downsampler.make_row(row, out);
 }
 
 }  // namespace ferry::raster
