@@ -170,6 +170,17 @@ def test_in_a_large_folder():
     assert ferry.open_raster("in.tif").transform
 
 
+def test_a_large_folder_is_not_taken_for_the_next_working_folder(monkeypatch):
+    for number in range(1001):
+        Path(str(number)).touch()
+    ferry.save_raster("a.tif", PIXELS)
+    Path("small").mkdir()
+    monkeypatch.chdir("small")
+    Path("a.tif.Msk").write_text("stale")
+    ferry.save_raster("a.tif", PIXELS)
+    assert not Path("a.tif.Msk").exists()
+
+
 def test_bands_that_differ_in_their_nodata():
     rasters.write("in.tif", PIXELS, nodata=1)
     Path("in.tif.aux.xml").write_text(pam(f'<PAMRasterBand band="2">{BAND}</PAMRasterBand>'))

@@ -25,16 +25,17 @@ std::string upper_case(std::string text) {
 // each of a million chips stays cheap.
 std::optional<std::vector<std::string>> names_starting_with(const std::string& folder, const std::string& stem) {
   constexpr size_t kMostListed = 1000;
-  thread_local std::optional<std::string> large_folder;
-  if (large_folder == folder) return std::nullopt;
+  thread_local std::optional<fs::path> large_folder;
+  std::error_code error;
+  const fs::path absolute = fs::absolute(folder, error);
+  if (large_folder == absolute) return std::nullopt;
   const std::string start = lower_case(stem);
   std::vector<std::string> names;
-  std::error_code error;
   size_t count = 0;
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     if (++count > kMostListed) {
-      large_folder = folder;
+      large_folder = absolute;
       return std::nullopt;
     }
     const std::string_view path = entry->path().native();
