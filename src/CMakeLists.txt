@@ -15,7 +15,7 @@ compile_by_folder(tensorferry)
 include(CudaKernels)
 if(APPLE)
   target_sources(tensorferry PRIVATE devices/coreml/bridge.mm)
-  target_link_libraries(tensorferry PUBLIC "-framework CoreML" "-framework Foundation")
+  target_link_libraries(tensorferry PUBLIC "-framework CoreML" "-framework Foundation" iconv)
 endif()
 
 # The kernels need 128-bit vectors of a size that is known when compiling. So the fallback is Highway's emulated target,

@@ -1,4 +1,7 @@
-// Throwing and warning with a formatted message. Text that came from a file goes in through quote() or printable().
+// Throwing and warning with a formatted message. Pass any text from a file through quote() or printable().
+//
+// These functions have hundreds of callers. To keep those quick to compile, the variadic templates only pack their
+// arguments, and hand them to a function whose name starts with "v", as fmt::format does with fmt::vformat.
 #pragma once
 
 #include <fmt/core.h>
@@ -12,38 +15,41 @@
 
 namespace ferry {
 
+// Formats a message, and starts it with the name of `source` unless that is null.
+std::string vmessage(const Source* source, fmt::string_view format, fmt::format_args args);
+void vinexact(bool allowed, const WarningHandler& handler, fmt::string_view format, fmt::format_args args);
+
+template <class Exception>
+[[noreturn]] void vfail(const Source* source, fmt::string_view format, fmt::format_args args) {
+  throw Exception(vmessage(source, format, args));
+}
+
 template <class Exception, class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw Exception(fmt::format(format, std::forward<Args>(args)...));
+  vfail<Exception>(nullptr, format, fmt::make_format_args(args...));
 }
 
-// Starts the message with the source's name.
+// Throws an exception whose message starts with the source's name.
 template <class Exception = FormatError, class... Args>
 [[noreturn]] void fail_in(const Source& source, fmt::format_string<Args...> format, Args&&... args) {
-  throw Exception(printable(source.name()) + ": " + fmt::format(format, std::forward<Args>(args)...));
+  vfail<Exception>(&source, format, fmt::make_format_args(args...));
 }
 
-// `what` needs `source` to be `needed` bytes long, and it is shorter. `whole` is its proper size, if that is known.
-[[noreturn]] inline void fail_truncated(const Source& source, std::string_view what, uint64_t needed,
-                                        uint64_t whole = 0) {
-  fail_in<TruncatedError>(
-      source, "truncated: {} needs the first {} bytes{}, but only {} were found; download or copy it again", what,
-      needed, whole > needed ? fmt::format(" (and the whole file {})", whole) : "", source.size());
-}
+// Throws TruncatedError for a source that is shorter than the `needed` bytes that `what` requires. `whole` is the size
+// that the file should have, if that is known.
+[[noreturn]] void fail_truncated(const Source& source, std::string_view what, uint64_t needed, uint64_t whole = 0);
 
 template <class... Args>
 void warn(const WarningHandler& handler, fmt::format_string<Args...> format, Args&&... args) {
-  if (handler) handler(fmt::format(format, std::forward<Args>(args)...));
+  vinexact(true, handler, format, fmt::make_format_args(args...));
 }
 
-// Reports that the result would hold or compute something other than its source does. It throws InexactError, or only
+// Reports that the result would hold or compute something other than its source does. Throws InexactError, or only
 // warns if the user has allowed that. The message must read well either way: it gives the cause, and any better cure.
 // `options` is anything with the members `allow_inexact` and `on_warning`.
 template <class Options, class... Args>
 void inexact(const Options& options, fmt::format_string<Args...> format, Args&&... args) {
-  const std::string message = fmt::format(format, std::forward<Args>(args)...);
-  if (!options.allow_inexact) throw InexactError(message + " (--allow-inexact accepts that)");
-  if (options.on_warning) options.on_warning(message);
+  vinexact(options.allow_inexact, options.on_warning, format, fmt::make_format_args(args...));
 }
 
 // The options that `inexact` takes, for code that needs no others.

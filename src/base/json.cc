@@ -108,6 +108,24 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
   size_t next_null_ = 0;
 };
 
+// Writes `value` on one line, or indented from `depth`. nlohmann's own tree cannot be used for this: it would
+// respell numbers ("1e-05", "1.0e6"), merge repeated keys and turn NaN into null, in configs that are only passed on.
+std::string serialize(const Json& value, bool indented, size_t depth) {
+  if (value.kind == Json::Kind::kNull) return "null";
+  if (value.kind == Json::Kind::kString) return json_string(value.text);
+  const bool is_object = value.kind == Json::Kind::kObject;
+  if (!is_object && value.kind != Json::Kind::kArray) return value.text;
+  const std::string line_break = indented && !value.items.empty() ? '\n' + std::string(2 * depth, ' ') : "";
+  std::string out = is_object ? "{" : "[";
+  for (const Json& item : value.items) {
+    if (out.size() > 1) out += indented ? "," : ", ";
+    if (indented) out += line_break + "  ";
+    if (is_object) out += json_string(item.key) + ": ";
+    out += serialize(item, indented, depth + 1);
+  }
+  return out + line_break + (is_object ? '}' : ']');
+}
+
 }  // namespace
 
 const Json* Json::find(std::string_view name) const {
@@ -128,29 +146,8 @@ std::optional<uint64_t> Json::as_unsigned() const {
   return kind == Kind::kNumber ? parse_number<uint64_t>(text) : std::nullopt;
 }
 
-std::string Json::dump() const {
-  if (kind == Kind::kNull) return "null";
-  if (kind == Kind::kString) return json_string(text);
-  if (kind != Kind::kArray && kind != Kind::kObject) return text;
-  std::string out = kind == Kind::kArray ? "[" : "{";
-  for (const Json& item : items) {
-    if (out.size() > 1) out += ", ";
-    if (kind == Kind::kObject) out += json_string(item.key) + ": ";
-    out += item.dump();
-  }
-  return out + (kind == Kind::kArray ? "]" : "}");
-}
-
-std::string Json::dump_indented(size_t depth) const {
-  if (items.empty()) return dump();
-  std::string out = kind == Kind::kArray ? "[" : "{";
-  for (const Json& item : items) {
-    out += (out.size() > 1 ? ",\n" : "\n") + std::string(2 * depth + 2, ' ');
-    if (kind == Kind::kObject) out += json_string(item.key) + ": ";
-    out += item.dump_indented(depth + 1);
-  }
-  return out + '\n' + std::string(2 * depth, ' ') + (kind == Kind::kArray ? "]" : "}");
-}
+std::string Json::dump() const { return serialize(*this, false, 0); }
+std::string Json::dump_indented(size_t depth) const { return serialize(*this, true, depth); }
 
 Json json_text(std::string_view text) { return {Json::Kind::kString, "", std::string(text), {}}; }
 Json json_flag(bool flag) { return {Json::Kind::kBool, "", flag ? "true" : "false", {}}; }
@@ -205,23 +202,14 @@ void parse_json_members(std::string_view text, std::string_view where, const Lim
 }
 
 std::string json_string(std::string_view text, JsonEscapes escapes) {
-  constexpr std::string_view kSpecial = "\"\\\b\f\n\r\t";
-  constexpr std::string_view kLetters = "\"\\bfnrt";
-  std::string out = "\"";
-  while (!text.empty()) {
-    const CodePoint next = first_code_point(text);
-    if (!next.valid) {
-      append_utf8(out, kReplacementCharacter);
-    } else if (const size_t special = kSpecial.find(text[0]); special != std::string_view::npos) {
-      out += {'\\', kLetters[special]};
-    } else if (next.value < 0x20 || (escapes == JsonEscapes::kPrintable && is_control(next.value))) {
-      out += fmt::format("\\u{:04x}", static_cast<uint32_t>(next.value));
-    } else {
-      out += text.substr(0, next.length);
-    }
-    text.remove_prefix(next.length);
+  // The bytes of a sequence that is cut short would share one U+FFFD. As 0xFF, each gets its own.
+  std::string marked(text);
+  for (size_t at = 0; at < text.size(); at += first_code_point(text.substr(at)).length) {
+    if (!first_code_point(text.substr(at)).valid) marked[at] = '\xFF';
   }
-  return out + '"';
+  std::string literal = nlohmann::json(marked).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  if (escapes == JsonEscapes::kRequired) return literal;
+  return escape_unprintable(literal, [](CodePoint c) { return fmt::format("\\u{:04x}", uint32_t{c.value}); });
 }
 
 }  // namespace ferry

@@ -42,14 +42,12 @@ bool NamePattern::is_in(const std::string& name) const {
 
 // std::regex writes a group as $01, the whole match as $& and a dollar as $$.
 std::string NamePattern::format_of(std::string_view replacement) const {
-  const auto is_digit = [&](size_t at) {
-    return at < replacement.size() && replacement[at] >= '0' && replacement[at] <= '9';
-  };
+  const auto has_digit_at = [&](size_t at) { return at < replacement.size() && is_digit(replacement[at]); };
   std::string format;
   while (!replacement.empty()) {
     const char first = replacement[0];
-    const bool is_long = replacement.starts_with("\\g<") && is_digit(3) && replacement.substr(4).starts_with('>');
-    if (is_long || ((first == '\\' || first == '$') && is_digit(1))) {
+    const bool is_long = replacement.starts_with("\\g<") && has_digit_at(3) && replacement.substr(4).starts_with('>');
+    if (is_long || ((first == '\\' || first == '$') && has_digit_at(1))) {
       const auto group = static_cast<unsigned>(replacement[is_long ? 3 : 1] - '0');
       if (group > compiled_->regex.mark_count())
         fail<std::invalid_argument>("{}: the pattern has no group {}", flag_, group);

@@ -14,6 +14,7 @@
 #include <cerrno>
 #include <chrono>
 #include <fstream>
+#include <random>
 #include <thread>
 #include <utility>
 
@@ -142,10 +143,6 @@ File::~File() {
 
 bool File::is_regular() const { return S_ISREG(status_of(descriptor_, label_).st_mode); }
 
-uint64_t File::size() const { return static_cast<uint64_t>(status_of(descriptor_, label_).st_size); }
-
-uint64_t File::device() const { return static_cast<uint64_t>(status_of(descriptor_, label_).st_dev); }
-
 FileState File::state() const {
   const struct stat status = status_of(descriptor_, label_);
 #ifdef __APPLE__
@@ -212,7 +209,7 @@ void File::allocate([[maybe_unused]] uint64_t size) const {
 
 void File::truncate(uint64_t size) const {
   if (retry_interrupted([&] { return ::ftruncate(descriptor_, static_cast<off_t>(size)); }) != 0)
-    fail_system({errno, std::generic_category()}, "write", label_);
+    fail_errno("write", label_);
 }
 
 void File::start_sync([[maybe_unused]] uint64_t offset, [[maybe_unused]] uint64_t size) const {
@@ -306,6 +303,8 @@ unsigned usable_processors() {
 }
 
 int64_t process_id() { return ::getpid(); }
+
+uint32_t random_number() { return std::random_device()(); }
 
 void around_fork(void (*before)(), void (*after)()) {
   if (::pthread_atfork(before, after, after) != 0) throw std::bad_alloc();

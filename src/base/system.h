@@ -75,8 +75,6 @@ class File {
 
   const std::string& label() const { return label_; }
   bool is_regular() const;
-  uint64_t size() const;
-  uint64_t device() const;
   FileState state() const;
   // The same, but any later write is sure to change it. File times come from a clock that ticks only every few
   // milliseconds, so for a file that was written just now, this waits for the next tick.
@@ -144,6 +142,7 @@ void sync_folder(const std::string& path);
 unsigned usable_processors();
 
 int64_t process_id();
+uint32_t random_number();
 
 // Runs `before` ahead of each fork, and `after` behind it in both processes.
 void around_fork(void (*before)(), void (*after)());

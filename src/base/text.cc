@@ -1,15 +1,19 @@
 #include "base/text.h"
 
 #include <fmt/format.h>
+#include <iconv.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <utility>
 
 #include "base/arithmetic.h"
-#include "base/bytes.h"
 #include "base/fail.h"
+#include "base/system.h"
 
 namespace ferry {
 
+// libc's decoders depend on the locale, and fmt's is private. Splitting a vocabulary calls this for every character.
 CodePoint first_code_point(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
   if (lead < 0x80) return {lead, 1, true};
@@ -29,13 +33,6 @@ CodePoint first_code_point(std::string_view text) {
   return {value, length, true};
 }
 
-void append_utf8(std::string& out, char32_t code_point) {
-  const int trailing = code_point < 0x80 ? 0 : code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
-  constexpr char32_t kLead[] = {0x00, 0xC0, 0xE0, 0xF0};
-  out += static_cast<char>(kLead[trailing] | code_point >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) out += static_cast<char>(0x80 | (code_point >> (6 * i) & 0x3F));
-}
-
 bool is_utf8(std::string_view text) {
   while (!text.empty()) {
     const CodePoint next = first_code_point(text);
@@ -45,32 +42,23 @@ bool is_utf8(std::string_view text) {
   return true;
 }
 
-std::string text_file_as_utf8(std::string bytes) {
-  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
-  const bool big_endian = bytes.starts_with("\xFE\xFF");
-  if (!big_endian && !bytes.starts_with("\xFF\xFE")) return bytes;
-
-  const auto unit_at = [&](size_t at) -> char32_t {
-    if (at + 2 > bytes.size()) return kReplacementCharacter;
-    const auto unit = load<uint16_t>(&bytes[at]);
-    return big_endian ? byte_swapped(unit) : unit;
-  };
-  std::string out;
-  for (size_t at = 2; at < bytes.size(); at += 2) {
-    char32_t code_point = unit_at(at);
-    if ((code_point & 0xFC00) == 0xD800 && (unit_at(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      code_point = 0x10000 + ((code_point & 0x3FF) << 10 | (unit_at(at) & 0x3FF));
-    }
-    append_utf8(out, code_point);
-  }
-  return out;
+std::string to_utf8(std::string bytes, const char* encoding) {
+  iconv_t converter = ::iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<intptr_t>(converter) == -1) fail_system({errno, std::generic_category()}, "decode", encoding);
+  std::string text(3 * bytes.size(), '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  size_t in_left = bytes.size();
+  size_t out_left = text.size();
+  ::iconv(converter, &in, &in_left, &out, &out_left);
+  ::iconv_close(converter);
+  return std::string(text.data(), out).append(in, in_left);
 }
 
-bool is_control(char32_t code_point) {
-  const auto within = [&](char32_t first, char32_t last) { return code_point >= first && code_point <= last; };
-  return code_point < 0x20 || within(0x7F, 0x9F) || code_point == 0x61C || within(0x200E, 0x200F) ||
-         within(0x2028, 0x202E) || within(0x2066, 0x2069);
+std::string text_file_as_utf8(std::string bytes) {
+  if (bytes.starts_with("\xFE\xFF") || bytes.starts_with("\xFF\xFE")) return to_utf8(std::move(bytes), "UTF-16");
+  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  return bytes;
 }
 
 std::string_view first_code_points(std::string_view text, size_t count) {
@@ -79,23 +67,27 @@ std::string_view first_code_points(std::string_view text, size_t count) {
   return text.substr(0, end);
 }
 
-std::string printable(std::string_view text) {
+std::string escape_unprintable(std::string_view text, std::string (*escape)(CodePoint)) {
   std::string out;
-  while (!text.empty()) {
-    const CodePoint next = first_code_point(text);
-    const auto number = static_cast<uint32_t>(next.value);
-    if (next.valid && !is_control(next.value)) {
-      out += text.substr(0, next.length);
-    } else if (next.value == '\n') {
-      out += "\\n";
-    } else if (next.value == '\t') {
-      out += "\\t";
-    } else {
-      out += next.length == 1 ? fmt::format("\\x{:02x}", number) : fmt::format("\\u{:04x}", number);
-    }
-    text.remove_prefix(next.length);
+  for (size_t at = 0; at < text.size();) {
+    const CodePoint next = first_code_point(text.substr(at));
+    const auto within = [&](char32_t first, char32_t last) { return next.value >= first && next.value <= last; };
+    const bool is_control = within(0, 0x1F) || within(0x7F, 0x9F) || within(0x2028, 0x2029);
+    const bool is_bidi =
+        next.value == 0x61C || within(0x200E, 0x200F) || within(0x202A, 0x202E) || within(0x2066, 0x2069);
+    at += next.length;
+    if (next.valid && !is_control && !is_bidi) continue;
+    out.append(text.substr(0, at - next.length)).append(escape(next));
+    text.remove_prefix(std::exchange(at, 0));
   }
-  return out;
+  return out.append(text);
+}
+
+std::string printable(std::string_view text) {
+  return escape_unprintable(text, [](CodePoint c) -> std::string {
+    if (c.value == '\n' || c.value == '\t') return c.value == '\n' ? "\\n" : "\\t";
+    return c.length == 1 ? fmt::format("\\x{:02x}", uint32_t{c.value}) : fmt::format("\\u{:04x}", uint32_t{c.value});
+  });
 }
 
 std::string quote(std::string_view text) {
@@ -159,6 +151,12 @@ uint64_t parse_size(std::string_view text) {
     fail<std::invalid_argument>("{} is not a size; write it like 4096, 500MB or 2GiB", quote(text));
   }
   return scaled / divisor;
+}
+
+std::optional<double> parse_c_float(std::string_view text) {
+  const size_t sign = text.starts_with('-') ? 1 : 0;
+  if (lower_case(text.substr(sign, 2)) != "0x") return parse_number<double>(text);
+  return parse_number<double>(std::string(text).erase(sign, 2), std::chars_format::hex);
 }
 
 std::string lower_case(std::string_view text) {

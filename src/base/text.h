@@ -12,8 +12,6 @@
 
 namespace ferry {
 
-inline constexpr char32_t kReplacementCharacter = 0xFFFD;
-
 struct CodePoint {
   char32_t value;
   size_t length;  // In bytes.
@@ -22,14 +20,15 @@ struct CodePoint {
 
 // `text` must not be empty.
 CodePoint first_code_point(std::string_view text);
-void append_utf8(std::string& out, char32_t code_point);
 bool is_utf8(std::string_view text);
 
-// The contents of a text file as UTF-8 with no byte-order mark. Windows tools also save UTF-16, with a mark.
+// Converts text with iconv. From the first byte that is not valid in `encoding`, the rest is returned unchanged.
+std::string to_utf8(std::string bytes, const char* encoding);
+// Returns a text file's contents as UTF-8 with no byte-order mark. A file with UTF-16's mark is converted.
 std::string text_file_as_utf8(std::string bytes);
 
-// Whether a terminal would act on it, or reorder the text around it, instead of showing it.
-bool is_control(char32_t code_point);
+// Calls `escape` to replace each control character, each mark of text direction and each byte that is not UTF-8.
+std::string escape_unprintable(std::string_view text, std::string (*escape)(CodePoint));
 
 // The first `count` code points.
 std::string_view first_code_points(std::string_view text, size_t count);
@@ -56,22 +55,16 @@ std::string lower_case(std::string_view text);
 std::string_view trimmed(std::string_view text);
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
-// As std::from_chars, which Apple's systems before version 26 lack for floats. `T` is float or double. Hexadecimal has
-// its 0x.
-template <class T>
-std::optional<T> parse_floating(std::string_view text, bool allow_hexadecimal = false);
-
-// Empty unless all of `text` is a number that T can hold.
-template <class T>
-std::optional<T> parse_number(std::string_view text) {
-  if constexpr (std::is_floating_point_v<T>) {
-    return parse_floating<T>(text);
-  } else {
-    T value{};
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-    return value;
-  }
+// Returns nullopt unless all of `text` is a number that T can hold. `format` is std::from_chars' base or chars_format.
+template <class T, class... Format>
+std::optional<T> parse_number(std::string_view text, Format... format) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, format...);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
 }
+
+// Parses a decimal number as parse_number does, or a hexadecimal one as C writes it: "-0x1.8p+1".
+std::optional<double> parse_c_float(std::string_view text);
 
 }  // namespace ferry

@@ -23,17 +23,7 @@ struct Directory {
 
 // A name that is not UTF-8 is in code page 437. (macOS writes UTF-8 without setting the flag for it.)
 std::string decode_name(std::string_view stored) {
-  constexpr std::u32string_view kUpperHalf =
-      U"ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜ¢£¥₧ƒáíóúñÑªº¿⌐¬½¼¡«»░▒▓│┤╡╢╖╕╣║╗╝╜╛┐"
-      U"└┴┬├─┼╞╟╚╔╩╦╠═╬╧╨╤╥╙╘╒╓╫╪┘┌█▄▌▐▀αßΓπΣσµτΦΘΩδ∞φε∩≡±≥≤⌠⌡÷≈°∙·√ⁿ²■\u00A0";
-  static_assert(kUpperHalf.size() == 128);
-  if (is_utf8(stored)) return std::string(stored);
-  std::string name;
-  for (const char c : stored) {
-    const auto byte = static_cast<uint8_t>(c);
-    append_utf8(name, byte < 128 ? byte : kUpperHalf[byte - 128]);
-  }
-  return name;
+  return is_utf8(stored) ? std::string(stored) : to_utf8(std::string(stored), "CP437");
 }
 
 // Replaces the fields that defer to the zip64 extra field, which lists just those, in this order.

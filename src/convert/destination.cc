@@ -1,6 +1,7 @@
 #include "convert/destination.h"
 
 #include <fmt/core.h>
+#include <filesystem>
 
 #include <algorithm>
 #include <array>
@@ -69,7 +70,7 @@ ProtectedFiles inputs_of(const Archive& source, const Archive& original, const C
   inputs.add(source.files, "the source");
   if (source.files.empty()) return inputs;
   for (const Attachment& attachment : original.attachments)
-    inputs.add(std::array{(folder_of(source.files[0]) / attachment.name).string()}, "part of the source");
+    inputs.add(std::array{(fs::path(folder_of(source.files[0])) / attachment.name).string()}, "part of the source");
   return inputs;
 }
 

@@ -2,6 +2,8 @@
 // earlier output left there, and who may read the result.
 #pragma once
 
+#include <filesystem>
+
 #include "base/system.h"
 #include "io/file_sink.h"
 #include "io/superseded.h"

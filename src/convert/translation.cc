@@ -1,6 +1,7 @@
 #include "convert/translation.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/fail.h"
 #include "convert/loose_models.h"

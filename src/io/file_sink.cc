@@ -1,5 +1,7 @@
 #include "io/file_sink.h"
 
+#include <filesystem>
+
 #include "base/fail.h"
 #include "io/paths.h"
 
@@ -45,7 +47,7 @@ FileSink::FileSink(const std::string& path, const Options& options)
     : path_(follow_links(path)),
       sync_(options.sync || path_exists(path_)),
       file_(create(options.label.empty() ? path : options.label, options)) {
-  file_.copy_access_from(path_.string());
+  file_.copy_access_from(path_);
 }
 
 FileSink::~FileSink() {
@@ -54,9 +56,9 @@ FileSink::~FileSink() {
 }
 
 File FileSink::create(const std::string& label, const Options& options) {
-  check_replaceable(path_.string());
+  check_replaceable(path_);
   if (options.allow_unnamed) {
-    if (std::optional<File> unnamed = File::create_unnamed(folder_of(path_).string(), label, options.withheld))
+    if (std::optional<File> unnamed = File::create_unnamed(folder_of(path_), label, options.withheld))
       return std::move(*unnamed);
   }
   temporary_path_ = temporary_path_in(folder_of(path_));
@@ -75,7 +77,7 @@ void FileSink::flush() {
 }
 
 void FileSink::commit() {
-  if (!temporary_path_.empty() || !file_.link(path_.string())) {
+  if (!temporary_path_.empty() || !file_.link(path_)) {
     // Only a rename replaces a file atomically, and it needs a name to start from.
     if (temporary_path_.empty()) {
       temporary_path_ = temporary_path_in(folder_of(path_));
@@ -84,7 +86,7 @@ void FileSink::commit() {
     rename_path(temporary_path_, path_);
     temporary_path_.clear();
   }
-  if (sync_) sync_folder(folder_of(path_).string());
+  if (sync_) sync_folder(folder_of(path_));
 }
 
 }  // namespace ferry

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <string>
 
@@ -34,7 +33,7 @@ class FileSink final : public Sink {
  private:
   File create(const std::string& label, const Options& options);
 
-  std::filesystem::path path_;
+  std::string path_;
   std::string temporary_path_;  // Empty while the file has no name, and after the commit.
   bool sync_;
   File file_;

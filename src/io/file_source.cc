@@ -30,7 +30,7 @@ class FileSource final : public Source {
 
   void read(uint64_t offset, std::span<std::byte> out) const override {
     with_file([&](const File& file) {
-      if (file.read(offset, out) != out.size()) fail_shrunk(file.size());
+      if (file.read(offset, out) != out.size()) fail_shrunk(file.state().size);
     });
   }
 

@@ -1,7 +1,6 @@
-// Paths. Unlike std::filesystem's, these functions throw errors that are safe to print.
+// Paths, as strings, since <filesystem> is slow to compile. The errors of these functions are safe to print.
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,33 +8,30 @@
 
 namespace ferry {
 
-// The folder that holds `path`; "." for a bare name.
-std::filesystem::path folder_of(const std::filesystem::path& path);
-
-// Where symbolic links at `path` lead, whether or not anything is there.
-std::filesystem::path follow_links(std::filesystem::path path);
-
-// A hidden, random name.
-std::string temporary_path_in(const std::filesystem::path& folder);
+// Returns the folder that holds `path`, which is "." for a bare file name.
+std::string folder_of(const std::string& path);
+// Follows symbolic links at `path`, and returns their final target, whether or not it exists.
+std::string follow_links(std::string path);
+// Returns a path in `folder` with a hidden, random name.
+std::string temporary_path_in(const std::string& folder);
 
 // Throws std::invalid_argument for a NUL, at which the system would cut the path short.
 void check_path(const std::string& path);
 
-// A path that a file gives, from `start`, with no "." or ".." left in it. `start` is relative, and empty or ends in a
-// slash. Empty if the path is absolute, or leads out of the folder that holds `start`. (Symbolic links inside it may:
-// that is how the hub's cache works.)
+// Resolves a path that is written in a file against `start`, a subfolder of some root that is empty or ends in a slash.
+// Returns the path from that root with no "." or ".." left, or nullopt if it is absolute or leads out of the root.
+// Symbolic links are not checked, since those of the hub's cache do lead out of their folder.
 std::optional<std::string> path_inside(const std::string& start, std::string_view written);
 
-// These follow symbolic links, and answer no where they cannot tell.
-bool path_exists(const std::filesystem::path& path);
-bool is_folder(const std::filesystem::path& path);
-bool same_file(const std::filesystem::path& a, const std::filesystem::path& b);
+// These three functions follow symbolic links, and return false on any error.
+bool path_exists(const std::string& path);
+bool is_folder(const std::string& path);
+bool same_file(const std::string& a, const std::string& b);
 
-void rename_path(const std::filesystem::path& from, const std::filesystem::path& to);
-// A link is removed, and not followed.
-void remove_tree(const std::filesystem::path& path);
-
-// The names in a folder, sorted.
-std::vector<std::string> list_folder(const std::filesystem::path& folder);
+void rename_path(const std::string& from, const std::string& to);
+// Removes a file, or a folder with its contents. A symbolic link is removed, and not followed.
+void remove_tree(const std::string& path);
+// Returns the names in a folder, sorted.
+std::vector<std::string> list_folder(const std::string& folder);
 
 }  // namespace ferry

@@ -8,8 +8,6 @@
 namespace ferry {
 namespace {
 
-namespace fs = std::filesystem;
-
 class FileSystem final : public Store {
  public:
   std::string name_of(const std::string& path) const override { return path; }
@@ -26,7 +24,7 @@ class FileSystem final : public Store {
 Place::Place(std::string path) : Place(std::make_shared<FileSystem>(), std::move(path)) {}
 
 bool Place::is_local() const { return dynamic_cast<const FileSystem*>(store_.get()) != nullptr; }
-std::string Place::full_name() const { return is_local() ? fs::absolute(path_).string() : name(); }
+std::string Place::full_name() const { return is_local() ? std::filesystem::absolute(path_).string() : name(); }
 std::string Place::file_name() const { return path_.substr(path_.rfind('/') + 1); }
 
 Place Place::parent() const { return {store_, path_.substr(0, path_.rfind('/') + 1)}; }

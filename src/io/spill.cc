@@ -1,7 +1,6 @@
 #include "io/spill.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/fail.h"
 #include "base/scratch.h"
@@ -20,7 +19,7 @@ File create_spill_file() {
 
   const std::string path = temporary_path_in(folder);
   File file = File::create(path, label, kOwnerOnly);
-  std::filesystem::remove(path);
+  remove_tree(path);
   return file;
 }
 

@@ -24,8 +24,9 @@ fs::path target_folder(std::string destination) {
 bool must_fill_in_place(const fs::path& folder) {
   if (!is_folder(folder)) return false;
   const std::string parent = (folder / "..").string();
+  const auto device_of = [](const std::string& path) { return File::open(path).state().id.first; };
   return path_exists(folder / kSuffix) || folder.filename() == "." || same_file(folder, ".") || !is_writable(parent) ||
-         File::open(folder.string()).device() != File::open(parent).device();
+         device_of(folder.string()) != device_of(parent);
 }
 
 bool is_free_or_ours(const fs::path& folder) {
@@ -93,7 +94,7 @@ void check_folder_destination(const std::string& destination) {
 }
 
 Staging::Staging(const std::string& destination, Kind kind, bool sync, const std::optional<Shared>& shared)
-    : target_(kind == Kind::kFolder ? target_folder(destination) : folder_of(destination)),
+    : target_(kind == Kind::kFolder ? target_folder(destination) : fs::path(folder_of(destination))),
       staged_(staging_folder(destination, kind)),
       workshop_(shared ? workshop_in(staged_, shared->job) : fs::path()),
       moves_whole_(kind == Kind::kFolder && staged_.parent_path() != target_),
@@ -155,7 +156,7 @@ std::unique_ptr<Sink> Staging::add(const std::string& name, Withheld withheld) {
   if (top != name) {
     std::error_code error;
     fs::create_directories(folder_of(staged_ / name), error);
-    if (error) fail_system(error, "create", folder_of(target_ / name).string());
+    if (error) fail_system(error, "create", folder_of(target_ / name));
   }
   return std::make_unique<FileSink>(
       (staged_ / name).string(),
@@ -171,7 +172,7 @@ void Staging::commit() {
     if (!workshop_.empty()) fs::create_directory(workshop_, ignored);  // It keeps the files for the next run.
     throw;
   }
-  if (sync_) sync_folder((moves_whole_ ? folder_of(target_) : target_).string());
+  if (sync_) sync_folder(moves_whole_ ? folder_of(target_) : target_.string());
 }
 
 void Staging::move_folder() {

@@ -1,5 +1,7 @@
 #include "io/superseded.h"
 
+#include <filesystem>
+
 #include "io/paths.h"
 
 namespace ferry {

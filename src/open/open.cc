@@ -1,6 +1,7 @@
 #include "open/open.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"

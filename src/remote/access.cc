@@ -50,8 +50,7 @@ Access::Access(Credentials credentials, Advice advice, const std::string& own_bu
   }
   if (const std::string folder = absolute_path(path_variable({"SSL_CERT_DIR"}, "")); !folder.empty())
     trusts_.push_back({"", folder});
-  // libcurl parses a bundle anew for each connection if it has a folder too, so that comes second.
-  if (trusts_.empty()) trusts_ = {{"", ""}, {"", "", true}};
+  if (trusts_.empty()) trusts_.emplace_back();
 }
 
 void Access::apply(const Url& url, size_t trust, RequestOptions& options) const {
@@ -61,14 +60,11 @@ void Access::apply(const Url& url, size_t trust, RequestOptions& options) const 
   options.set(CURLOPT_PROXY, proxy.c_str());
   options.set(CURLOPT_NOPROXY, no_proxy_.c_str());
 
-  const auto& [bundle, folder, usual_folder] = trusts_[trust];
-  if (!bundle.empty()) {
-    options.set(CURLOPT_CAINFO, bundle.c_str());
-    options.set(CURLOPT_PROXY_CAINFO, bundle.c_str());
-  } else if (!folder.empty()) {
-    options.set(CURLOPT_CAINFO, static_cast<const char*>(nullptr));
-  }
-  if (!usual_folder) options.set(CURLOPT_CAPATH, folder.empty() ? nullptr : folder.c_str());
+  const auto& [bundle, folder] = trusts_[trust];
+  if (!bundle.empty()) options.set(CURLOPT_PROXY_CAINFO, bundle.c_str());
+  if (!bundle.empty() || !folder.empty()) options.set(CURLOPT_CAINFO, bundle.empty() ? nullptr : bundle.c_str());
+  // libcurl's default folder is turned off: with a folder too, it parses the bundle anew for each connection.
+  options.set(CURLOPT_CAPATH, folder.empty() ? nullptr : folder.c_str());
 
   options.add_header("Accept-Encoding: identity");
   if (url.origin() != credentials_.origin) return;

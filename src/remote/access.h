@@ -32,10 +32,9 @@ class RequestOptions {
  public:
   explicit RequestOptions(CURL* handle) : handle_(handle) {}
 
-  // False if this libcurl lacks it.
   template <class Value>
-  bool set(CURLoption option, Value value) {
-    return Curl::get().set_option(handle_, option, value) == CURLE_OK;
+  void set(CURLoption option, Value value) {
+    Curl::get().set_option(handle_, option, value);
   }
   void add_header(const std::string& line);
 
@@ -67,10 +66,10 @@ class Access {
   bool waits_out_rate_limits = false;
 
  private:
+  // At most one member is set. With neither, libcurl uses its default bundle.
   struct Trust {
-    std::string bundle;  // Empty for libcurl's own.
+    std::string bundle;
     std::string folder;
-    bool usual_folder = false;
   };
 
   Credentials credentials_;

@@ -52,8 +52,7 @@ Url bucket_root(const std::string& bucket, const std::string& region, const AwsS
   if (settings.accelerate && (!custom.empty() || settings.fips || !is_dns_label(bucket))) {
     fail<UnsupportedError>(
         "the AWS profile's use_accelerate_endpoint does not go with another endpoint, with FIPS, or with a bucket "
-        "whose "
-        "name has dots; turn it off");
+        "whose name has dots; turn it off");
   }
   std::optional<Url> root = Url::parse(custom.empty()              ? endpoint_of_aws(bucket, region, settings)
                                        : scheme_of(custom).empty() ? "https://" + custom

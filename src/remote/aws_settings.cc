@@ -6,8 +6,6 @@
 
 #include "base/fail.h"
 #include "base/names.h"
-#include "io/config_file.h"
-#include "io/place.h"
 #include "remote/environment.h"
 
 namespace ferry::remote {
@@ -39,9 +37,8 @@ std::string section_name(std::string_view line) {
 
 Sections read_ini(const std::string& path, const Limits& limits) {
   Sections sections;
-  if (!Place(path).is_file() || path == "/dev/null") return sections;
   // botocore strips a no-break space, which comes with text pasted from a web page.
-  std::string text = replace_all(text_file_as_utf8(read_whole(*file_source(path), limits)), "\u00A0", " ");
+  std::string text = replace_all(read_settings_file(path, limits), "\u00A0", " ");
   std::ranges::replace(text, '\r', '\n');
   std::istringstream lines(text);
   Section* section = &sections[""];

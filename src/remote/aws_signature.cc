@@ -2,8 +2,7 @@
 // then signed with a key that a chain of HMACs derives from the secret and the scope.
 #include "remote/aws_signature.h"
 
-#include <fmt/chrono.h>
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <map>
@@ -25,9 +24,7 @@ std::string hash_of(std::string_view text) {
 // Returns the parameters sorted, each escaped in the one way that AWS allows.
 std::string canonical_query(std::string_view query) {
   std::vector<std::pair<std::string, std::string>> parameters;
-  for (size_t start = 1, end = 0; start < query.size(); start = end + 1) {
-    end = std::min(query.find('&', start), query.size());
-    const std::string_view parameter = query.substr(start, end - start);
+  for (const std::string_view parameter : query_parameters(query)) {
     const std::string_view name = parameter.substr(0, parameter.find('='));
     const std::string_view value = parameter.substr(std::min(name.size() + 1, parameter.size()));
     if (!parameter.empty()) parameters.emplace_back(escape(unescape(name)), escape(unescape(value)));
@@ -41,7 +38,9 @@ std::string canonical_query(std::string_view query) {
 }  // namespace
 
 std::vector<std::string> AwsSigner::headers_for(const Url& url, std::time_t now) const {
-  const std::string time = fmt::format("{:%Y%m%dT%H%M%SZ}", fmt::gmtime(now));
+  std::tm utc = {};
+  std::string time = "YYYYMMDDTHHMMSSZ";
+  std::strftime(time.data(), time.size() + 1, "%Y%m%dT%H%M%SZ", ::gmtime_r(&now, &utc));
   const std::string day = time.substr(0, time.find('T'));
   const std::string body_hash = hash_of("");
   std::map<std::string_view, std::string> headers = {

@@ -1,11 +1,11 @@
 #include "remote/download.h"
 
 #include <algorithm>
-#include <random>
 #include <system_error>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
+#include "base/system.h"
 #include "codecs/crc.h"
 #include "remote/network.h"
 
@@ -75,9 +75,8 @@ bool is_resolver(const Url& url) { return url.path.find("/resolve/") != std::str
 
 // From half of it to all, so that the requests that failed together do not come back together.
 Clock::duration backoff(int failures) {
-  thread_local std::minstd_rand random(std::random_device{}());
-  const Clock::duration longest = 125ms * (1 << std::min(failures, 5));
-  return Clock::duration(std::uniform_int_distribution(longest.count() / 2, longest.count())(random));
+  const std::chrono::milliseconds longest = 125ms * (1 << std::min(failures, 5));
+  return longest - std::chrono::milliseconds(random_number() % (longest.count() / 2));
 }
 
 }  // namespace

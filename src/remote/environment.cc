@@ -4,6 +4,8 @@
 
 #include "base/fail.h"
 #include "base/system.h"
+#include "io/config_file.h"
+#include "io/place.h"
 
 namespace ferry::remote {
 
@@ -25,6 +27,11 @@ std::string path_variable(std::initializer_list<const char*> names, std::string_
   std::string path = first_variable(names);
   if (path.empty()) path = otherwise;
   return path == "~" || path.starts_with("~/") ? environment_variable("HOME") + path.substr(1) : path;
+}
+
+std::string read_settings_file(const std::string& path, const Limits& limits) {
+  if (!Place(path).is_file() || path == "/dev/null") return {};
+  return text_file_as_utf8(read_whole(*file_source(path), limits));
 }
 
 std::string header_safe(std::string_view value, std::string_view what) {

@@ -12,8 +12,7 @@ namespace ferry::remote {
 namespace {
 
 std::string first_line_of(const std::string& path, const Limits& limits) {
-  if (!Place(path).is_file()) return {};
-  const std::string contents = text_file_as_utf8(read_whole(*file_source(path), limits));
+  const std::string contents = read_settings_file(path, limits);
   const std::string_view text = trimmed(contents);
   return std::string(trimmed(text.substr(0, text.find('\n'))));
 }

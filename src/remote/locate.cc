@@ -34,8 +34,8 @@ std::string with_slash_restored(std::string_view text) {
 bool is_url(std::string_view path) {
   const std::string scheme = remote::scheme_of(unindented(path));
   if (is_ours(scheme)) return true;
-  if (!with_slash_restored(path).empty()) return !path_exists(path.substr(0, path.find('/')));
-  return (!scheme.empty() || path.starts_with(kOllama)) && !path_exists(path);
+  if (!with_slash_restored(path).empty()) return !path_exists(std::string(path.substr(0, path.find('/'))));
+  return (!scheme.empty() || path.starts_with(kOllama)) && !path_exists(std::string(path));
 }
 
 std::string without_secrets(std::string_view path) {

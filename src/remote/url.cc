@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/text.h"
 
@@ -80,13 +79,18 @@ std::string Url::unsigned_query() const {
   constexpr std::string_view kSigning[] = {
       "x-amz-", "x-goog-", "expires=", "signature=", "policy=", "key-pair-id=", "sig=", "st=", "se=", "skt=", "ske="};
   std::string kept;
-  for (size_t start = 1, end = 0; start < query.size(); start = end + 1) {
-    end = std::min(query.find('&', start), query.size());
-    const std::string parameter = query.substr(start, end - start);
+  for (const std::string_view parameter : query_parameters(query)) {
     const auto starts = [lower = lower_case(parameter)](std::string_view text) { return lower.starts_with(text); };
-    if (std::ranges::none_of(kSigning, starts)) kept += parameter + '&';
+    if (std::ranges::none_of(kSigning, starts)) kept.append(parameter).append("&");
   }
   return kept;
+}
+
+std::vector<std::string_view> query_parameters(std::string_view query) {
+  std::vector<std::string_view> parameters;
+  for (size_t start = 1; start < query.size(); start += parameters.back().size() + 1)
+    parameters.push_back(query.substr(start, query.find('&', start) - start));
+  return parameters;
 }
 
 std::string scheme_of(std::string_view text) {
@@ -104,11 +108,10 @@ std::string escape(std::string_view text) { return escape_unless(text, is_unrese
 std::string unescape(std::string_view text) {
   std::string plain;
   for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = 0;
-    const char* const at = &text[i];
-    const bool escaped = *at == '%' && i + 2 < text.size() && std::from_chars(at + 1, at + 3, byte, 16).ptr == at + 3;
-    plain += escaped ? static_cast<char>(byte) : *at;
-    if (escaped) i += 2;
+    const auto byte =
+        text[i] == '%' && i + 2 < text.size() ? parse_number<uint8_t>(text.substr(i + 1, 2), 16) : std::nullopt;
+    plain += byte ? static_cast<char>(*byte) : text[i];
+    if (byte) i += 2;
   }
   return plain;
 }

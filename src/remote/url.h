@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace ferry::remote {
 
@@ -26,6 +27,9 @@ struct Url {
   std::string path;   // It starts with a slash.
   std::string query;  // With its question mark.
 };
+
+// Splits "?a=1&b" into "a=1" and "b".
+std::vector<std::string_view> query_parameters(std::string_view query);
 
 // "s3" for "S3://bucket". Empty if the text does not start like that.
 std::string scheme_of(std::string_view text);

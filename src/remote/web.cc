@@ -1,5 +1,6 @@
 // Plain web servers. They list no folders.
 #include "base/fail.h"
+#include "io/sources.h"
 #include "remote/http_source.h"
 #include "remote/locate.h"
 #include "remote/remote_store.h"
@@ -36,9 +37,7 @@ Credentials credentials_in(const Url& url) {
 // Some servers answer any name that they lack with their front page.
 bool is_web_page(const Resource& file, const Source& source) {
   if (!lower_case(file.identity.value().response.header("content-type")).starts_with("text/html")) return false;
-  std::string start(std::min<uint64_t>(source.size(), 256), '\0');
-  source.read(0, std::as_writable_bytes(std::span(start)));
-  start = lower_case(trimmed(start));
+  const std::string start = lower_case(trimmed(read_string(source, 0, std::min<uint64_t>(source.size(), 256))));
   return start.starts_with("<!doctype html") || start.starts_with("<html");
 }
 

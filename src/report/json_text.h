@@ -1,4 +1,5 @@
-// The JSON that the commands print: a member of the root, or an item of its lists, on each line.
+// The layout of the JSON that the commands print: one line for each member of the root and each item of its lists, so
+// that grep finds a whole tensor. No library lays JSON out like that.
 #pragma once
 
 #include <fmt/core.h>
@@ -11,7 +12,7 @@
 
 namespace ferry {
 
-// The items one to a line, between brackets, as the value of a member of the root.
+// Writes a list or an object that is a member of the root, with one item on each line. `brackets` is "[]" or "{}".
 template <class List, class Describe>
 std::string json_lines(const List& list, std::string_view brackets, Describe describe_item) {
   std::string out(1, brackets[0]);
@@ -19,7 +20,7 @@ std::string json_lines(const List& list, std::string_view brackets, Describe des
   return out + (out.size() == 1 ? "" : "\n  ") + brackets[1];
 }
 
-// The values are JSON already.
+// Writes the root object. The values must be JSON already.
 inline std::string json_root(std::initializer_list<std::pair<std::string_view, std::string>> members) {
   std::string out;
   for (const auto& [key, value] : members)
@@ -27,7 +28,7 @@ inline std::string json_root(std::initializer_list<std::pair<std::string_view, s
   return out + "\n}\n";
 }
 
-// One that is not finite becomes a string.
+// NaN and the infinities become strings, since JSON has no such numbers.
 inline std::string json_number(double number) { return Value(number).to_json(); }
 
 inline std::string json_string_or_null(std::string_view text) { return text.empty() ? "null" : json_string(text); }

@@ -80,7 +80,7 @@ bool append_token(Literal& literal, std::string_view token) {
   if (token == "true" || token == "false") return literal.append(int64_t{token == "true" ? 1 : 0});
   const std::optional<int64_t> integer = parse_number<int64_t>(token);
   if (integer && token != "-0") return literal.append(*integer);
-  const std::optional<double> number = parse_floating<double>(token, true);
+  const std::optional<double> number = parse_c_float(token);
   return number && literal.append(*number);
 }
 

@@ -22,6 +22,18 @@ TEST(JsonStrings, OfAnyBytesParseBack) {
   }
 }
 
+TEST(JsonStrings, ReplaceEachInvalidByte) {
+  EXPECT_EQ(json_string("a\xf0\x9f\x99\"\x7f\x1b\n"), R"("a���\"\u007f\u001b\n")");
+  EXPECT_EQ(json_string("\x7f\u2028", JsonEscapes::kRequired), "\"\x7f\u2028\"");
+}
+
+TEST(TextFiles, MayBeUtf16OfEitherByteOrder) {
+  using namespace std::string_literals;
+  EXPECT_EQ(text_file_as_utf8("\xff\xfe{\0\x3d\xd8\x42\xde"s), "{🙂");
+  EXPECT_EQ(text_file_as_utf8("\xfe\xff\0{\xd8\x3d\xde\x42"s), "{🙂");
+  EXPECT_EQ(text_file_as_utf8("\xff\xfe{\0\x42\xde}\0"s), "{\x42\xde}\0"s);  // A lone surrogate loses nothing.
+}
+
 TEST(Sizes, AreReadExactly) {
   EXPECT_EQ(parse_size("4096"), 4096U);
   EXPECT_EQ(parse_size("4.1GB"), 4'100'000'000U);
@@ -81,7 +93,7 @@ TEST(MetadataKeys, KeepTheirOrder) {
 TEST(Text, FloatsAreParsedWholeOrNotAtAll) {
   EXPECT_EQ(parse_number<double>("-1.5e-3"), -1.5e-3);
   EXPECT_EQ(parse_number<float>("1e-45"), 0x1p-149F);
-  EXPECT_EQ(parse_floating<double>("-0x1.8p+1", true), -3);
+  EXPECT_EQ(parse_c_float("-0x1.8p+1"), -3);
   EXPECT_TRUE(std::isinf(parse_number<float>("inf").value_or(0)));
   for (const char* text : {"", " 1", "+1", "1 ", "1,5", "0x1p0", "1e39", "1e-50"})
     EXPECT_FALSE(parse_number<float>(text)) << text;

@@ -54,7 +54,7 @@ Sidecars::Sidecars(const Place& tiff, OpenFile open_file, const OpenOptions& opt
       name_(tiff.file_name()),
       stem_(name_.substr(0, name_.rfind('.'))) {
   in_capitals_ = name_.substr(stem_.size()) != lower_case(name_.substr(stem_.size()));
-  if (tiff.is_local()) siblings_ = names_starting_with(folder_of(tiff.name()).string(), stem_);
+  if (tiff.is_local()) siblings_ = names_starting_with(folder_of(tiff.name()), stem_);
   if (!siblings_) return;
   // A file system that ignores case lists the TIFF itself under another spelling.
   const bool is_listed = std::ranges::count(*siblings_, name_) != 0;
