@@ -21,7 +21,7 @@ LEFT, LONGEST, PITCH, TOP = 175, 340, 42, 44
 
 
 def times_of(results: str, row: str) -> tuple[float, float, str, float]:
-    """The ratio, our seconds, and the fastest peer with its own."""
+    """Returns a row's speed-up, tensorferry's seconds, and the fastest peer's name and seconds."""
     line = re.search(rf"^{row}(?: \(.*\))?: ([\d.]+)x.*?; (.*)", results, re.MULTILINE)
     if not line:
         sys.exit(f"the results have no row {row}")

@@ -1,4 +1,4 @@
-"""Quantized checkpoints, against each scheme's own library."""
+"""Benchmarks of quantized checkpoints, against each scheme's own library."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ LAYERS = {
 
 
 def schemes(folder: Path) -> None:
-    """One layer to bf16: we from a file to a file, and the library from memory to memory."""
+    """Decodes one layer to bf16. tensorferry goes from file to file, and the library from memory to memory."""
     torch, quantizers = import_module("torch"), import_module("judges.quantizers")
     torch.set_num_threads(THREADS)
     output = folder / "out.safetensors"
@@ -55,7 +55,7 @@ def schemes(folder: Path) -> None:
 
 
 def encode(row: str, folder: Path, flags: str, peer: str, theirs: Callable[[Any], Any], bar: float | None) -> None:
-    """One layer from bf16, likewise. `theirs` returns the codes."""
+    """Quantizes one bf16 layer, from file to file. `theirs` does so in memory with the peer, and returns the codes."""
     torch = import_module("torch")
     torch.set_num_threads(THREADS)
     source, output = folder / "in.safetensors", folder / "out.safetensors"

@@ -1,4 +1,4 @@
-"""diff, verify and show beside NumPy, and how the costs grow with the number of tensors or tiles."""
+"""Benchmarks of diff, verify and show against NumPy, and of how costs grow with the number of tensors or tiles."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from measure import MIB, OURS, THREADS, gibibyte, race, report, report_memory
 
 
 def checks(folder: Path) -> None:
-    """1 GiB of f32 in 64 tensors. The peers do less: they find no RMSE or cosine, and count no NaNs."""
+    """Checks 1 GiB of f32 in 64 tensors. The peers do less: they find no RMSE or cosine, and count no NaNs."""
     a, b, arrays = folder / "a.safetensors", folder / "b.safetensors", gibibyte()
     save_file(arrays, a)
     save_file({name: array + np.float32(1e-3) for name, array in arrays.items()}, b)
@@ -48,7 +48,7 @@ def checks(folder: Path) -> None:
 
 
 def scale(folder: Path) -> None:
-    """100,000 and 1,000,000 tensors of 32 bytes, or tiles of 256, converted to GGUF."""
+    """Converts files of 100,000 and 1,000,000 tensors of 32 bytes, or tiles of 256 bytes, to GGUF."""
     os.chdir(folder)
     for kind, make in CROWDS.items():
         seconds, sizes = [], []

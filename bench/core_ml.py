@@ -1,4 +1,4 @@
-"""Core ML's compressed weights, against coremltools."""
+"""The benchmark of Core ML's compressed weights, against coremltools."""
 
 import contextlib
 import io
@@ -13,9 +13,9 @@ from measure import OURS, THREADS, race, report
 
 
 def coreml(folder: Path) -> None:
-    """Eight matrices of 2048 x 2048 with 4-bit palettes, from a package to f16 arrays."""
+    """Loads eight matrices of 2048 x 2048 with 4-bit palettes from a package, as f16 arrays."""
     path = str(folder / "model.mlpackage")
-    with contextlib.redirect_stderr(io.StringIO()):  # Its progress bars.
+    with contextlib.redirect_stderr(io.StringIO()):  # Hides coremltools' progress bars.
         ct, optimize = import_module("coremltools"), import_module("coremltools.optimize.coreml")
         builder, random = import_module("coremltools.converters.mil").Builder, np.random.default_rng(0)
 

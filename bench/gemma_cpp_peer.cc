@@ -14,7 +14,7 @@
 
 #include "gemma/gemma.h"
 #include "hwy/highway.h"
-// It needs highway.h first.
+// This header needs highway.h to be included first.
 #include "compression/compress-inl.h"
 
 namespace {
@@ -39,7 +39,7 @@ void decode(const void* bytes, size_t count, float* out) {
   codecs::DecompressAndZeroPad(hwy::HWY_NAMESPACE::ScalableTag<float>(), packed, 0, out, count);
 }
 
-// Every buffer is touched before it is timed.
+// Every buffer is written once before the timing starts, so that page faults are not timed.
 template <class Packed>
 void run_codec(const Arguments& arguments) {
   const std::string input = gcpp::ReadFileToString(gcpp::Path(arguments[2]));

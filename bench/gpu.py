@@ -1,4 +1,4 @@
-"""The rows that need a GPU, on all cores. `./dev test-gpu` and the GPU bundle run them.
+"""The benchmarks that need a GPU. They use all cores. `./dev test-gpu` and the GPU bundle run them.
 
 They need no GDAL, and without PyTorch they leave out the contenders that use it.
 """
@@ -36,7 +36,7 @@ def same_values(first: Any, second: Any) -> bool:
 
 
 def race_to_gpu(row: str, contenders: Readers) -> None:
-    """Each gives arrays on the GPU, by name. The time ends when the GPU is idle, and leaves out the freeing."""
+    """Times contenders that return GPU arrays by name. A time ends when the GPU is idle, and excludes freeing."""
     kept: list[Mapping[str, Any]] = []
 
     def keep(read: Callable[[], Mapping[str, Any]]) -> None:
@@ -47,7 +47,7 @@ def race_to_gpu(row: str, contenders: Readers) -> None:
     def clear() -> None:
         kept.clear()
         if TORCH:
-            TORCH.cuda.empty_cache()  # So that every contender allocates.
+            TORCH.cuda.empty_cache()  # Makes every contender allocate its own memory.
 
     os.sync()
     report(row, race({name: partial(keep, read) for name, read in contenders.items()}, before_each=clear))
@@ -62,7 +62,7 @@ def weights(small: bool) -> dict[str, Any]:
 
 
 def load(folder: Path, small: bool) -> None:
-    """1 GiB of safetensors, in 64 tensors."""
+    """Loads 1 GiB of safetensors, in 64 tensors, to the GPU."""
     path = folder / "in.safetensors"
     ferry.save(path, weights(small))
     contenders: Readers = {OURS: partial(ferry.load, path, device="cuda", **FRAMEWORK)}
@@ -75,7 +75,7 @@ def load(folder: Path, small: bool) -> None:
 
 
 def dequantize(folder: Path, small: bool) -> None:
-    """The same weights, from Q4_K to bf16."""
+    """Loads the weights of `load` from Q4_K to bf16 on the GPU."""
     path = folder / "in.gguf"
     ferry.save(path, weights(small), quantize="Q4_K")
     read = partial(ferry.load, path, dtype="bf16", device="cuda", **FRAMEWORK)
@@ -116,7 +116,7 @@ def against_cpu_path(row: str, path: Path, windows: list[Any]) -> None:
 
 
 def nvtiff(folder: Path, small: bool) -> None:
-    """The scenes and the chips of the CPU's raster rows."""
+    """Decodes the scenes and the chips of bench/rasters.py with nvTIFF."""
     side, deflate, lzw = 1100 if small else rasters.SIDE, 8, 5
     path = write_scene(folder / "a.tif", rasters.relief(3, side, 200, 7).clip(0, 255).astype(np.uint8), 1024, deflate)
     against_cpu_path("raster-deflate by nvTIFF", path, [None])

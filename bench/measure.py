@@ -1,4 +1,4 @@
-"""Timing contenders fairly."""
+"""Helpers that time tensorferry and its peers under the same conditions, and print the results."""
 
 import os
 import statistics
@@ -26,7 +26,7 @@ def gibibyte() -> dict[str, Any]:
 
 
 def race(contenders: Contenders, runs: int = 7, before_each: Callable[[], object] = lambda: None) -> dict[str, float]:
-    """The median seconds of each. They run in turn, after one round that warms the caches."""
+    """Returns each contender's median seconds. The contenders take turns, after one round that warms the caches."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(runs + 1):
         for name, contender in contenders.items():
@@ -38,7 +38,7 @@ def race(contenders: Contenders, runs: int = 7, before_each: Callable[[], object
 
 
 def race_to_file(contenders: Contenders, output: Path, runs: int = 7) -> dict[str, float]:
-    """For contenders that all write `output`, which is deleted between runs."""
+    """Races contenders that all write `output`, which is deleted between runs."""
     return race(contenders, runs, lambda: output.unlink(missing_ok=True))
 
 

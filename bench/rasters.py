@@ -1,4 +1,4 @@
-"""The raster rows: whole scenes, and windows for training, against GDAL's two drivers and tifffile."""
+"""The raster benchmarks: whole scenes, and windows for training, against GDAL's two drivers and tifffile."""
 
 import os
 from collections.abc import Callable
@@ -19,7 +19,7 @@ SIDE = 10980
 
 
 def relief(bands: int, side: int, height: float, noise: float) -> NDArray[np.float32]:
-    """Smooth hills from 0 to `height`, plus Gaussian noise."""
+    """Returns a scene of smooth hills from 0 to `height`, plus Gaussian noise."""
     random = np.random.default_rng(0)
     axis = np.linspace(0, 1, side, dtype=np.float32)
     scene = random.standard_normal((bands, side, side), np.float32) * np.float32(noise)
@@ -57,7 +57,7 @@ def with_gdal(path: Path, driver: str, read: Callable[[Any], object]) -> object:
 
 
 def race_readers(row: str, path: Path, contenders: Contenders, bar: float) -> None:
-    """Each opens the file anew, so that no tile is cached. Freeing the result is not timed."""
+    """Races readers that each open the file anew, so that no tile is cached. Freeing the result is not timed."""
     kept: list[object] = []
 
     def keep(read: Callable[[], object]) -> None:
@@ -71,7 +71,7 @@ def race_readers(row: str, path: Path, contenders: Contenders, bar: float) -> No
 
 def with_tifffile(path: Path) -> Any:
     pixels = import_module("tifffile").imread(path, maxworkers=THREADS)
-    return np.moveaxis(np.atleast_3d(pixels), 2, 0)  # A view: it is spared the transposition.
+    return np.moveaxis(np.atleast_3d(pixels), 2, 0)  # This is a view, so tifffile pays for no transposition.
 
 
 def read_whole(row: str, path: Path, bar: float) -> None:
@@ -86,22 +86,22 @@ def read_whole(row: str, path: Path, bar: float) -> None:
 
 
 def raster_deflate(folder: Path) -> None:
-    """3 x 10980 x 10980 u8, predictor 2, tiles of 1024."""
+    """Reads a scene of 3 x 10980 x 10980 u8, with predictor 2 and tiles of 1024."""
     read_whole("raster-deflate", true_color(folder), 1.3)
 
 
 def raster_lzw(folder: Path) -> None:
-    """10980 x 10980 u16, predictor 2, tiles of 512."""
+    """Reads a scene of 10980 x 10980 u16, with predictor 2 and tiles of 512."""
     read_whole("raster-lzw", one_band(folder), 1.5)
 
 
 def raster_zstd(folder: Path) -> None:
-    """5490 x 5490 f32, predictor 3, tiles of 512."""
+    """Reads a scene of 5490 x 5490 f32, with predictor 3 and tiles of 512."""
     read_whole("raster-zstd", write_scene(folder, relief(1, SIDE // 2, 3000, 120), 512, "zstd", 3), 1.3)
 
 
 def chips(folder: Path) -> None:
-    """64 random windows of 256 x 256 from raster-deflate's file."""
+    """Reads 64 random windows of 256 x 256 from raster-deflate's file."""
     path = true_color(folder)
     windows = chip_windows()
 
@@ -119,13 +119,13 @@ def chips(folder: Path) -> None:
 
 
 def chips_with_tifffile(path: Path, windows: list[Any]) -> object:
-    """It has no windows without Zarr, so it reads the scene."""
+    """Reads the whole scene and crops it, since tifffile cannot read windows without Zarr."""
     pixels = with_tifffile(path)
     return [pixels[:, slice(*rows), slice(*columns)].copy() for rows, columns in windows]
 
 
 def raster_convert(folder: Path) -> None:
-    """raster-deflate's file to a COG with Deflate and averaged overviews, and to safetensors."""
+    """Converts raster-deflate's file to a COG with Deflate and averaged overviews, and to safetensors."""
     source, output = true_color(folder), folder / "out.tif"
     options = {"compress": "deflate", "predictor": "yes", "resampling": "average", "num_threads": THREADS}
     contenders: Contenders = {

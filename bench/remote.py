@@ -1,4 +1,4 @@
-"""The rows for URLs: nginx on the loopback address, which holds each request back for 30 ms."""
+"""The benchmarks of URLs. The server is nginx on the loopback address, which delays each request by 30 ms."""
 
 import contextlib
 import filecmp
@@ -40,7 +40,7 @@ GDAL_SETTINGS = {
 
 @contextlib.contextmanager
 def distant(folder: Path) -> Iterator[str]:
-    """nginx asks another server's leave for each request, and that one takes its time."""
+    """Serves `folder` with latency: nginx has each request authorized by a second server, which sleeps first."""
 
     def late(_: Request) -> Reply:
         time.sleep(DELAY)
@@ -54,7 +54,7 @@ def distant(folder: Path) -> Iterator[str]:
 
 
 def race_windows(row: str, url: str, windows: list[Any]) -> None:
-    """GDAL keeps what it has fetched by the URL, so each run has another."""
+    """Races reads of windows. GDAL caches downloads by URL, so each of its runs gets a different query."""
     runs = iter(range(sys.maxsize))
 
     def with_rasterio() -> Any:
@@ -69,7 +69,7 @@ def race_windows(row: str, url: str, windows: list[Any]) -> None:
 
 
 def remote_chips(folder: Path) -> None:
-    """The chips row's scene and windows; then the scene in tiles of 256, of which the windows need few."""
+    """Reads the windows of `chips` over HTTP, and again from a copy in tiles of 256, where they need fewer bytes."""
     scene = rasters.true_color(folder)
     ferry.convert(scene, folder / "small-tiles.tif", tile_size=256)
     with distant(folder) as url:
@@ -78,7 +78,7 @@ def remote_chips(folder: Path) -> None:
 
 
 def remote_file(folder: Path) -> None:
-    """1 GiB of safetensors in 64 tensors, to a file; and a quarter of that."""
+    """Copies remote safetensors files of 1 GiB, 256 MiB and 16 MiB to a local file, against curl."""
     base = np.random.default_rng(0).standard_normal((2048, 2048), np.float32)
     source, output = folder / "in.safetensors", folder / "out.safetensors"
     with distant(folder) as root:

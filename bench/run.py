@@ -51,14 +51,14 @@ def against_cp(row: str, source: Path, peer: str, in_python: Callable[[Path], No
 
 
 def npz(folder: Path) -> None:
-    """1 GiB in 64 tensors, to safetensors, with the CRCs checked."""
+    """Converts an NPZ of 1 GiB in 64 tensors to safetensors, with the CRCs checked."""
     source = folder / "in.npz"
     np.savez(source, **gibibyte())
     against_cp("npz", source, "NumPy + safetensors", lambda output: save_file(dict(np.load(source)), output))
 
 
 def checkpoint(folder: Path) -> None:
-    """The same from a PyTorch checkpoint of bf16."""
+    """Converts a PyTorch checkpoint of 1 GiB of bf16 to safetensors."""
     torch, peer = import_module("torch"), import_module("safetensors.torch")
     source = folder / "in.pt"
     torch.save({name: torch.from_numpy(a).repeat(2, 1).bfloat16() for name, a in gibibyte().items()}, source)
@@ -68,7 +68,7 @@ def checkpoint(folder: Path) -> None:
 
 
 def load(folder: Path) -> None:
-    """1 GiB of safetensors, to NumPy arrays that own their memory."""
+    """Loads 1 GiB of safetensors into NumPy arrays that own their memory."""
     source = folder / "in.safetensors"
     save_file(gibibyte(), source)
     os.sync()
@@ -89,7 +89,7 @@ def llama(folder: Path) -> Path:
 
 
 def against_llama_quantize(row: str, source: Path, ours: list[str], theirs: list[str], bar: float | None) -> None:
-    """`theirs` is llama-quantize's options, and last its type."""
+    """Races a conversion. `ours` is tensorferry's options. `theirs` is llama-quantize's options and then its type."""
     output = source.with_name("out.gguf")
     os.sync()
     contenders: Contenders = {
@@ -101,7 +101,7 @@ def against_llama_quantize(row: str, source: Path, ours: list[str], theirs: list
 
 
 def dequantize(folder: Path) -> None:
-    """A Llama of 142 M weights, from Q4_K_M to bf16."""
+    """Converts a Llama of 142 M weights from Q4_K_M to bf16."""
     source = folder / "q4_k_m.gguf"
     run_peer("llama-quantize", llama(folder), source, "Q4_K_M")
     against_llama_quantize("dequantize", source, ["--dtype", "bf16"], ["--allow-requantize", "BF16"], 5)
@@ -121,24 +121,24 @@ def quantize_llama(row: str, source: Path, mix: str, bar: float | None, *flags: 
 
 
 def quantize(folder: Path) -> None:
-    """The same Llama, from bf16 to Q4_K_M."""
+    """Quantizes a Llama of 142 M weights from bf16 to Q4_K_M."""
     quantize_llama("quantize", llama(folder), "Q4_K_M", 12 if "avx512" in run("--version").stdout else 6)
 
 
 def quantize_imatrix(folder: Path) -> None:
-    """The same, with an importance matrix."""
+    """Quantizes a Llama of 142 M weights to Q4_K_M, with an importance matrix."""
     source = llama(folder)
     imatrix = write_imatrix(folder / "imatrix.gguf", random_importance(source))
     quantize_llama("quantize-imatrix", source, "Q4_K_M", None, "--imatrix", str(imatrix))
 
 
 def quantize_iq4(folder: Path) -> None:
-    """The same Llama, to IQ4_XS."""
+    """Quantizes a Llama of 142 M weights to IQ4_XS."""
     quantize_llama("quantize-iq4", llama(folder), "IQ4_XS", 10)
 
 
 def encoders(_: Path) -> None:
-    """Gaussian weights in memory, on one thread, into a new array: 4 M of them, or 64 M where there is no search."""
+    """Encodes Gaussian weights in memory on one thread: 4 M of them, or 64 M for an encoder that does no search."""
     many = weights(16384, 4096)
     copy = many.size / race({"copy": many.copy})["copy"]
     print(f"encoders, copying the weights and nothing else: {copy / 1e6:.0f} M weights/s")
@@ -160,8 +160,8 @@ def encoders(_: Path) -> None:
 
 
 def memory(folder: Path) -> None:
-    """Peak resident memory on two threads, for one tensor of 1 GiB and of 10 GiB. Needs 25 GB of disk."""
-    # Few enough distinct values to deflate in reasonable time.
+    """Measures peak resident memory on two threads, for one tensor of 1 GiB and of 10 GiB. Needs 25 GB of disk."""
+    # Rounding leaves few distinct values, so that deflating them takes a reasonable time.
     piece = np.round(weights(4 * MIB) * 50).tobytes()
     for gib in (1, 10):
         deflated, plain = folder / "deflated.npz", folder / "plain.safetensors"

@@ -1,4 +1,4 @@
-"""The rows of gemma.cpp's codecs. $TENSORFERRY_GEMMA_CPP names the peer; without it they print our rates alone."""
+"""The benchmarks of gemma.cpp's codecs. $TENSORFERRY_GEMMA_CPP names the peer. Without it, only our rates print."""
 
 import filecmp
 import statistics
@@ -15,7 +15,7 @@ PROGRAMS = {OURS: str(BUILD / "bench/sbs_codec")} | ({PEER: GEMMA_CPP} if GEMMA_
 
 
 def race_codec(folder: Path, codec: str, count: int, bars: dict[str, float | None]) -> None:
-    """Each program times itself, on one thread. They run in turn, and the median of seven counts."""
+    """Races one codec. Each program times itself on one thread. They take turns, and the median of seven counts."""
     values = (np.random.default_rng(0).standard_normal(count) * 0.25).astype(np.float32)
     values.tofile(folder / "in")
     runs: dict[str, list[list[float]]] = {name: [] for name in PROGRAMS}
@@ -43,12 +43,12 @@ def race_codec(folder: Path, codec: str, count: int, bars: dict[str, float | Non
 
 
 def nuq(folder: Path) -> None:
-    """4 M weights from N(0, 0.25)."""
+    """Encodes and decodes 4 M Gaussian weights with a standard deviation of 0.25."""
     race_codec(folder, "nuq", 4 * MIB, {"encode": 10, "decode": None})
 
 
 def sfp(folder: Path) -> None:
-    """16 M of the same."""
+    """Encodes and decodes 16 M Gaussian weights with a standard deviation of 0.25."""
     race_codec(folder, "sfp", 16 * MIB, {"encode": 1, "decode": 1})
 
 

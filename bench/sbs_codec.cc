@@ -1,5 +1,5 @@
-// Our side of the SBS rows. It takes the arguments of gemma_cpp_peer.cc's `codec`, and times the same work: one thread,
-// between buffers that were touched before.
+// tensorferry's side of the SBS benchmarks. It takes the arguments of gemma_cpp_peer.cc's `codec`, and times the same
+// work: one thread, between buffers whose pages are already faulted in.
 #include <tensorferry/tensorferry.h>
 
 #include <chrono>
@@ -18,7 +18,7 @@ void save(const char* path, std::span<const std::byte> bytes) {
   std::ofstream(path, std::ios::binary).write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
 }
 
-// As the peer's, they are aligned to cache lines, and in ordinary pages.
+// Buffers are made of these lines, so that like the peer's they are aligned to cache lines and lie in ordinary pages.
 struct alignas(64) Line {
   std::byte bytes[64];
 };

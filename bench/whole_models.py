@@ -1,4 +1,4 @@
-"""From a Hugging Face folder to a quantized GGUF, in one step."""
+"""Benchmarks of converting a Hugging Face folder to a quantized GGUF in one step."""
 
 import filecmp
 import os
@@ -22,7 +22,7 @@ def llama(folder: Path, vocabulary: int) -> Path:
 
 
 def one_step(folder: Path) -> None:
-    """The Llama of the row quantize, as a folder. llama-quantize is given a BF16 GGUF, whose making is not timed."""
+    """Quantizes the `quantize` row's Llama from a folder. llama-quantize gets a BF16 GGUF, whose making is untimed."""
     source, output = llama(folder, 16384), folder / "out.gguf"
     bf16 = convert(source, folder / "bf16.gguf")
     adapter = write_adapter(source, rank=16)
@@ -44,7 +44,7 @@ def one_step(folder: Path) -> None:
 
 
 def vocabulary(folder: Path) -> None:
-    """The same with 256,000 tokens, there and back."""
+    """Converts a Llama with 256,000 tokens from a folder to GGUF, and back."""
     source, output = llama(folder, 256_000), folder / "out.gguf"
     report_memory("vocabulary, to GGUF", peak_memory("convert", source, output, *Q4_K_M), 256)
     report_memory("vocabulary, back", peak_memory("convert", output, f"{folder}/back/", "--dtype", "bf16"), 256)

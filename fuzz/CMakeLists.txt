@@ -5,5 +5,5 @@ compile_in_batches(fuzzer 10)
 if(TENSORFERRY_FUZZ)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 else()
-  set_target_properties(fuzzer PROPERTIES EXCLUDE_FROM_ALL ON)  # It is here for clang-tidy.
+  set_target_properties(fuzzer PROPERTIES EXCLUDE_FROM_ALL ON)  # The target exists only so that clang-tidy sees it.
 endif()

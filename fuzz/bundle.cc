@@ -33,7 +33,7 @@ class BundleStore final : public Store {
     for (const auto& [name, source] : files_) {
       if (name.starts_with(start)) names.insert(name.substr(start.size(), name.find('/', start.size()) - start.size()));
     }
-    // No disk has these, and remote stores leave them out of their listings.
+    // No file system has such names, and remote stores leave them out of their listings.
     std::erase_if(names, [](const std::string& name) { return name.empty() || name.find('\0') != std::string::npos; });
     return std::vector(names.begin(), names.end());
   }

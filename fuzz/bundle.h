@@ -1,5 +1,5 @@
-// A folder as one input. Each file is a line "==> NAME SIZE" after a line break, and then its contents. Zeros fill it
-// up to SIZE, so that a seed need not carry its weights.
+// A bundle packs a folder into one fuzzer input. Each file is a line break, a line "==> NAME SIZE", and the contents.
+// The file is padded with zeros up to SIZE, so that a seed need not carry its weights.
 #pragma once
 
 #include <string>
@@ -16,11 +16,11 @@ struct BundledFile {
   std::string contents;
 };
 
-// None if it is no bundle.
+// Returns no files if `input` is not a bundle.
 std::vector<BundledFile> unbundle(std::string_view input);
 std::string bundle(const std::vector<BundledFile>& files);
 
-// A folder that holds them, in memory.
+// Returns an in-memory folder that holds the files.
 Place folder_of(const std::vector<BundledFile>& files);
 
 }  // namespace ferry::fuzz

@@ -1,5 +1,5 @@
-// The entry points of libFuzzer, which passes over flags with two dashes. --target=NAME picks the target; with none, it
-// lists them.
+// The entry points of libFuzzer. `--target=NAME` picks the target, and without it the program lists the targets.
+// libFuzzer itself ignores flags that start with two dashes.
 #include <fmt/core.h>
 #include <tensorferry/error.h>
 

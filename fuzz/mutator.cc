@@ -1,5 +1,6 @@
-// Nearly any change of a byte breaks JSON, or the length before it, and then nothing behind the parser runs. So half of
-// the changes to a text replace one of its values, and a bundle's files are changed one at a time.
+// A mutator that knows the inputs' structure. Nearly any changed byte breaks JSON, or the length before it, so the code
+// behind the parser would never run. Half of the mutations of a text therefore replace one whole value, and the files
+// of a bundle are mutated one at a time.
 #include <algorithm>
 #include <random>
 
@@ -44,7 +45,7 @@ constexpr std::string_view kAwkwardValues[] = {"0",
                                                R"("\u001b\u0000")",
                                                R"("../x")"};
 
-// A string, a number or a word, at or after a random place.
+// Returns a string, a number or a word of `text`, at or after a random position.
 std::string_view random_token(std::string_view text, Random& random) {
   constexpr std::string_view kSeparators = " \n{}[]()<>:,=";
   const size_t start = text.find_first_not_of(kSeparators, text.find_first_of(":,[(", random() % text.size()));

@@ -1,4 +1,4 @@
-"""Runs each fuzzer for so many seconds, or with 0, just once on each of its seeds.
+"""Runs each fuzzer for SECONDS seconds. With 0, runs each fuzzer once on each of its seeds.
 
 usage: run_fuzzers.py SECONDS [TARGET...]
 """
@@ -15,7 +15,7 @@ FUZZER = BUILD / "sanitize/fuzz/fuzzer"
 
 
 def fuzz(target: str, seconds: int) -> bool:
-    """What it adds to the seeds stays in build/fuzzing, for the next run."""
+    """Runs one fuzzer, and returns whether it passed. New inputs stay in build/fuzzing for the next run."""
     folder, seeds = BUILD / "fuzzing" / target, BUILD / "seeds" / target
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     flags = [f"-max_total_time={seconds}", "corpus"] if seconds else ["-runs=0"]

@@ -1,4 +1,4 @@
-// None of them opens a socket or writes a file.
+// The fuzz targets. None of them opens a socket or writes a file.
 #include "targets.h"
 
 #include <sys/mman.h>
@@ -25,7 +25,7 @@
 namespace ferry::fuzz {
 namespace {
 
-// A small file may rightly stand for gigabytes, which would only be slow to read.
+// A small, valid file may expand to gigabytes. Reading so many values would be slow, and would find nothing.
 constexpr uint64_t kMostValues = 1 << 18;
 constexpr Limits kLimits{.max_header_size = 1 << 20, .max_metadata_size = 1 << 20, .max_tensors = 10'000};
 const OpenOptions kOpening{kLimits, check_printable};
@@ -40,7 +40,7 @@ void check_json(const std::string& text) {
   if (!nlohmann::json::accept(text)) report("this is not JSON", text);
 }
 
-// For a step after which there is more to try.
+// Runs a step that may fail with `Allowed`, so that the target can go on to its next step.
 template <class Allowed = Error, class Step>
 void attempt(Step step) {
   try {
@@ -65,7 +65,7 @@ void write(const Archive& archive, const std::string& format) {
   if (planned.files[0].size <= 32 * kMostValues) convert(archive, sink, {.to = format, .threads = 1});
 }
 
-// Returns whether it was small enough to be read.
+// Describes an archive, and verifies it if it is small. Returns whether it was small.
 bool exercise(const Archive& archive) {
   check_printable(describe(archive));
   check_json(describe_json(archive));
@@ -81,7 +81,7 @@ void run_file(std::string_view input) {
   write(archive, archive.format == "sbs" ? "sbs" : kOthers[input.size() % std::size(kOthers)]);
 }
 
-// `open_with` opens the file as an archive, with those options.
+// `open_with` takes OpenOptions, and returns the raster opened as an Archive.
 template <class Open>
 void exercise_raster(Open open_with) {
   OpenOptions opening = kOpening;
@@ -89,7 +89,7 @@ void exercise_raster(Open open_with) {
   if (!exercise(open_with(opening))) return;
   const Archive archive = open_with(kOpening);
   MemorySink sink;
-  // These read the tags.
+  // `show` and `convert` exercise the code that reads the tags.
   if (archive.at("image").size() <= 4096) show(archive, "image", {.picture = true, .threads = 1});
   convert(archive, sink, {.to = "tiff", .dry_run = true, .on_warning = check_printable});
 }
@@ -105,7 +105,7 @@ void run_tiff(std::string_view input) {
   exercise_raster([&](const OpenOptions& options) { return open(source, options); });
 }
 
-// A folder with "scene.tif" and its sidecars.
+// The input is a bundle of "scene.tif" and its sidecars.
 void run_sidecars(std::string_view input) {
   const Place file = folder_of(unbundle(input)) / "scene.tif";
   if (open_place(file, kOpening).format != "tiff") return;
@@ -121,7 +121,7 @@ void run_folder(std::string_view input) {
     });
 }
 
-// A Hugging Face folder, perhaps with "adapter/" in it, or a GGUF.
+// The input is a bundle of a Hugging Face folder, perhaps with "adapter/" in it, or of a GGUF.
 void run_model(std::string_view input) {
   const Place folder = folder_of(unbundle(input));
   Archive model = open_place(folder, kOpening);
@@ -136,7 +136,7 @@ void run_model(std::string_view input) {
   convert(model, model.format == "gguf" ? "out/" : "out.gguf", planning);
 }
 
-// A path at which the input can be read, until the next call.
+// Returns a path at which `input` can be read until the next call.
 std::string path_to(std::string_view input) {
   static const int file = ::memfd_create("input", 0);
   if (::ftruncate(file, 0) != 0 || ::pwrite(file, input.data(), input.size(), 0) < 0) std::abort();
@@ -157,7 +157,7 @@ void run_imatrix(std::string_view input) {
            .on_warning = check_printable});
 }
 
-// What users type and servers send. Where a parser takes two texts, a line break parts them.
+// Fuzzes the parsers of text from users and servers. A parser of two texts gets the first line and the rest.
 void run_text(std::string_view input) {
   const std::string_view line = input.substr(0, input.find('\n'));
   const std::string_view rest = input.substr(std::min(line.size() + 1, input.size()));
@@ -175,7 +175,7 @@ void run_text(std::string_view input) {
     response.add_line(input.substr(start, end + 1 - start));
   }
   check_printable(response.status_text());
-  attempt([&] { remote::Portion::of(response, "a server"); });
+  attempt([&] { remote::ContentRange::of(response, "a server"); });
 
   glob_matches(line, rest);
   path_inside("a/", line);
@@ -189,7 +189,7 @@ void run_text(std::string_view input) {
   remote::AwsSettings::read(kOpening);
 }
 
-// Those that share a function differ in their seeds.
+// Targets that share a function differ in their seeds.
 constexpr Target kTargets[] = {
     {"safetensors", run_file}, {"gguf", run_file},       {"numpy", run_file},    {"pytorch", run_file},
     {"sbs", run_file},         {"tiff", run_tiff},       {"coreml", run_folder}, {"checkpoint", run_folder},

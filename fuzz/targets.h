@@ -7,13 +7,13 @@ namespace ferry::fuzz {
 
 struct Target {
   std::string_view name;
-  // It may throw ferry::Error, with a message that is safe to print. Anything else is a finding.
+  // May throw ferry::Error, with a message that is safe to print. Any other exception or crash is a bug.
   void (*run)(std::string_view input);
 };
 
 std::span<const Target> all_targets();
 
-// Aborts unless a terminal would show it as it is.
+// Aborts if `text` has a character, other than a line break, that a terminal would act on.
 void check_printable(std::string_view text);
 
 }  // namespace ferry::fuzz

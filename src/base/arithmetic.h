@@ -14,7 +14,7 @@ constexpr uint64_t saturating_mul(uint64_t a, uint64_t b) { return b != 0 && a >
 
 constexpr uint64_t ceil_div(uint64_t a, uint64_t b) { return a / b + (a % b != 0 ? 1 : 0); }
 
-// The bytes from `offset` up to the next multiple of `alignment`; none if it is one.
+// Returns the number of bytes from `offset` up to the next multiple of `alignment`, or 0 if `offset` is a multiple.
 constexpr uint64_t padding_for(uint64_t offset, uint64_t alignment) {
   return (alignment - offset % alignment) % alignment;
 }

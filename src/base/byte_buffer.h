@@ -9,7 +9,7 @@ namespace ferry {
 // Uninitialized bytes that grow on demand, aligned for any scalar. Pages that are never written cost nothing.
 class ByteBuffer {
  public:
-  // Makes room for `size` bytes. If that moves them, only the first `keep` come along.
+  // Makes room for `size` bytes. If the buffer has to be reallocated, only its first `keep` bytes are preserved.
   std::byte* reserve(size_t size, size_t keep = 0) {
     if (size > capacity_) {
       auto larger = std::make_unique_for_overwrite<std::byte[]>(size);

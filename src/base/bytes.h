@@ -1,4 +1,4 @@
-// Numbers at any alignment, and strings as bytes.
+// Loading and storing numbers at any alignment, and viewing strings as bytes.
 #pragma once
 
 #include <algorithm>

@@ -52,7 +52,7 @@ void inexact(const Options& options, fmt::format_string<Args...> format, Args&&.
   vinexact(options.allow_inexact, options.on_warning, format, fmt::make_format_args(args...));
 }
 
-// The options that `inexact` takes, for code that needs no others.
+// The two options that `inexact` reads, for code that needs no others.
 struct Leniency {
   bool allow_inexact = false;
   WarningHandler on_warning = {};

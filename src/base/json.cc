@@ -10,7 +10,7 @@
 namespace ferry {
 namespace {
 
-// Builds a tree from the parser's events.
+// Builds a Json tree from the events of nlohmann's SAX parser.
 class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
  public:
   TreeBuilder(std::string_view where, const Limits& limits, JsonTaker take = {})
@@ -25,7 +25,7 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
     return std::move(root_);
   }
 
-  // The parser knows no NaN, so it is given null, and `nulls_` keeps what each stood for.
+  // nlohmann rejects Python's NaN and Infinity. So each is replaced by null first, and `nulls_` keeps the real words.
   Json parse_with_python_numbers(std::string_view text) {
     constexpr std::string_view kWords[] = {"null", "NaN", "Infinity", "-Infinity"};
     std::string strict;

@@ -1,4 +1,4 @@
-// JSON in and out. Objects keep their order and their repeated keys, which the formats need to see.
+// Parsing and writing JSON. Objects keep their order and their repeated keys, which the formats need to see.
 #pragma once
 
 #include <cstdint>
@@ -17,53 +17,53 @@ struct Json {
   enum class Kind : uint8_t { kNull, kBool, kNumber, kString, kArray, kObject };
 
   Kind kind = Kind::kNull;
-  std::string key;          // If this is a member of an object.
+  std::string key;          // The member's name, if this value is in an object.
   std::string text;         // A string's contents, or the spelling of any other scalar.
-  std::vector<Json> items;  // Elements or members.
+  std::vector<Json> items;  // An array's elements, or an object's members.
 
-  // The first member of that name, or null.
+  // Returns the first member of that name, or null.
   const Json* find(std::string_view name) const;
-  // Replaces that member where it stands, or adds it at the end.
+  // Replaces the member of that name in its place, or appends it if there is none.
   void set(std::string_view name, Json value);
   std::optional<uint64_t> as_unsigned() const;
   std::string dump() const;
-  // As Python's json.dumps with indent=2.
+  // Writes the layout of Python's json.dumps with indent=2, for a value that is nested `depth` levels deep.
   std::string dump_indented(size_t depth = 0) const;
 };
 
 Json json_text(std::string_view text);
 Json json_flag(bool flag);
 Json json_integer(int64_t number);
-// The shortest spelling that gives this finite f32 again, and that Python reads as a float.
+// Spells a finite f32 with the fewest digits that give it back, in a form that Python reads as a float.
 Json json_real(float number);
 Json json_array(std::vector<Json> items = {});
 Json json_object(std::initializer_list<std::pair<std::string_view, Json>> members = {});
 
-// Each takes null, and the value as a string too. Text comes trimmed and in lower case.
+// These readers accept a null pointer, and a number or a flag in quotes. `text_of` trims and lower-cases its result.
 std::string text_of(const Json* value);
 std::optional<int64_t> integer_of(const Json* value);
 std::optional<bool> flag_of(const Json* value);
 
-// Sees each value as it ends, with the arrays and objects that it is in, outermost first. If it returns true, it has
-// taken the value, which stays out of the tree. So a long list never has to be in memory as Json.
+// Is called for each finished value, with the arrays and objects that enclose it, outermost first. If it returns true,
+// the value is left out of the tree, so a long list never has to be in memory as Json.
 using JsonTaker = std::function<bool(std::span<const Json> around, Json& value)>;
 
-// Throws FormatError, starting with `where`, or LimitError.
+// Parses strict JSON. Throws LimitError, or a FormatError whose message starts with `where`.
 Json parse_json(std::string_view text, std::string_view where, const Limits& limits, const JsonTaker& take = {});
 
-// A file that Python wrote or a person edited. It may have a byte-order mark, NaN and Infinity, which count as numbers.
+// Parses a file that Python wrote or a person edited. It may have a byte-order mark, and the numbers NaN and Infinity.
 Json parse_json_file(std::string contents, std::string_view where, const Limits& limits);
 
-// Parses an object, and hands over each member as it ends, so that only one is in memory at a time.
+// Parses an object, and calls `on_member` as each member ends, so that only one member is in memory at a time.
 void parse_json_members(std::string_view text, std::string_view where, const Limits& limits,
                         const std::function<void(const Json&)>& on_member);
 
 enum class JsonEscapes : uint8_t {
-  kRequired,   // Just what JSON demands, spelled as serde_json spells it.
-  kPrintable,  // Also whatever a terminal might act on.
+  kRequired,   // Only the escapes that JSON requires, as the safetensors library writes them.
+  kPrintable,  // Also escapes for every character that a terminal might act on.
 };
 
-// With its quotes. Bytes that are not UTF-8 become U+FFFD.
+// Returns `text` as a JSON string, with its quotes. Each byte that is not UTF-8 becomes U+FFFD.
 std::string json_string(std::string_view text, JsonEscapes escapes = JsonEscapes::kPrintable);
 
 }  // namespace ferry

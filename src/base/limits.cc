@@ -45,7 +45,7 @@ void check_object_count(const Limits& limits, std::string_view where, uint64_t c
 }
 
 void check_unfolding(const Limits& limits, std::string_view where, uint64_t objects, uint64_t places) {
-  // Weights that are tied in earnest are repeated some tens of times.
+  // Real models repeat a tied weight some tens of times at most.
   const uint64_t limit = saturating_mul(objects + 1000, std::max<uint64_t>(limits.max_expansion / 100, 4));
   check(where, "the number of places that the pickle's references lead to", places, limit, "--max-expansion");
 }

@@ -13,8 +13,9 @@ void check_metadata_size(const Limits& limits, std::string_view where, uint64_t 
 void check_tensor_count(const Limits& limits, std::string_view where, uint64_t count);
 void check_tile_count(const Limits& limits, std::string_view where, uint64_t count);
 void check_token_count(const Limits& limits, std::string_view where, uint64_t count);
-// A pickle's objects, of which each tensor needs a few, and the places in which references put them.
+// Limits the objects in a pickle, of which each tensor needs a few.
 void check_object_count(const Limits& limits, std::string_view where, uint64_t count);
+// Limits the places at which a pickle's objects appear once its shared references are expanded into a tree.
 void check_unfolding(const Limits& limits, std::string_view where, uint64_t objects, uint64_t places);
 void check_nesting(const Limits& limits, std::string_view where, uint64_t depth);
 void check_expansion(const Limits& limits, std::string_view where, uint64_t stored, uint64_t produced);

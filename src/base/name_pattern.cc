@@ -7,7 +7,7 @@
 namespace ferry {
 namespace {
 
-// std::regex recurses for each character of both.
+// std::regex recurses for each character of the pattern and of the name, so long ones would overflow the stack.
 constexpr size_t kLongestPattern = 4096;
 constexpr size_t kLongestName = 512;
 
@@ -40,7 +40,7 @@ bool NamePattern::is_in(const std::string& name) const {
   return std::regex_search(name, compiled_->regex);
 }
 
-// std::regex writes a group as $01, the whole match as $& and a dollar as $$.
+// In std::regex's format strings, a group is $01, the whole match is $&, and a dollar sign is $$.
 std::string NamePattern::format_of(std::string_view replacement) const {
   const auto has_digit_at = [&](size_t at) { return at < replacement.size() && is_digit(replacement[at]); };
   std::string format;

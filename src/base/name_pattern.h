@@ -12,13 +12,13 @@ class NamePattern {
  public:
   enum class Case : uint8_t { kExact, kAny };
 
-  // `flag` is a constant text that messages start with. Throws std::invalid_argument.
+  // `flag` is the option's name, for messages, and must outlive this object. Throws std::invalid_argument.
   NamePattern(std::string_view flag, const std::string& pattern, Case letters);
 
-  // Whether it matches anywhere in the name. This and `replace` throw UnsupportedError for a very long name.
+  // Returns whether the pattern matches anywhere in `name`. A very long name is an UnsupportedError, also in `replace`.
   bool is_in(const std::string& name) const;
-  // Turns a replacement in which \1, \g<1> or $1 stands for a group into the form that `replace` takes. Throws
-  // std::invalid_argument if there is no such group.
+  // Turns a replacement in which \1, \g<1> or $1 stands for a group into the format that `replace` takes. Throws
+  // std::invalid_argument if the pattern has no such group.
   std::string format_of(std::string_view replacement) const;
   // Replaces every match.
   std::string replace(const std::string& name, const std::string& format) const;

@@ -18,7 +18,7 @@ char32_t take_code_point(std::string_view& text) {
   return next.value;
 }
 
-// Consumes one element of `pattern`, which is not a star, and says whether it matches `c`.
+// Consumes the first element of a glob (a character, `?` or a set, but not `*`), and returns whether it matches `c`.
 bool take_element(std::string_view& pattern, char32_t c) {
   const bool negated = pattern.starts_with("[!") || pattern.starts_with("[^");
   const size_t first = negated ? 2 : 1;
@@ -54,7 +54,7 @@ std::string_view take_number(std::string_view& text) {
 }  // namespace
 
 bool glob_matches(std::string_view pattern, std::string_view name) {
-  // Only the latest star ever needs to take more text.
+  // On a mismatch, the latest `*` takes one more character and matching resumes. Earlier stars never need to change.
   bool starred = false;
   std::string_view pattern_after_star;
   std::string_view name_after_star;
@@ -105,7 +105,7 @@ void NearestName::consider(std::string_view name) {
   steps_ += (name.size() + 1) * (wanted_.size() + 1);
   if (steps_ > kMostSteps) return;
 
-  // The edit distance, one row of its table at a time.
+  // Computes the Levenshtein distance, keeping one row of its table at a time.
   std::vector<size_t> row(name.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const char c : wanted_) {

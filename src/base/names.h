@@ -9,24 +9,24 @@
 
 namespace ferry {
 
-// Whether all of `name` matches: `*` is any text, `?` any character, `[a-c]` and `[!a-c]` one in or not in a set.
-// Takes at most (pattern length) x (name length) steps.
+// Returns whether a glob matches all of `name`. `*` is any text, `?` is any character, and `[a-c]` and `[!a-c]` are a
+// character in or not in a set. Takes at most (pattern length) x (name length) steps.
 bool glob_matches(std::string_view pattern, std::string_view name);
 
-// Byte order, but with runs of digits compared as numbers: "layer.2" comes before "layer.10".
+// Compares bytewise, but compares runs of digits as numbers: "layer.2" comes before "layer.10".
 bool natural_less(std::string_view a, std::string_view b);
 
-// "w_12" is "w" and 12. A name that does not end in _ and a number is itself and nothing.
+// Splits "w_12" into "w" and 12. A name without such a suffix is returned whole, with no number.
 std::pair<std::string_view, std::optional<uint32_t>> split_layer(std::string_view name);
 
-// Finds the likeliest name for one that is missing.
+// Finds the known name that is closest to a missing one, for a "did you mean" hint.
 class NearestName {
  public:
   explicit NearestName(std::string_view wanted) : wanted_(wanted) {}
 
-  // It must outlive this object. Past some thousands of names, the rest are ignored.
+  // Offers a known name, which must outlive this object. To bound the time, only some thousands are compared.
   void consider(std::string_view name);
-  // `; the nearest is "x"`, or nothing.
+  // Returns `; the nearest is "x"`, or "" if no name was compared.
   std::string hint() const;
   std::string_view name() const { return nearest_; }
   // The edit distance to `name()`, or the largest size_t if no name was considered.

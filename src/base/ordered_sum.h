@@ -6,7 +6,7 @@
 
 namespace ferry {
 
-// Adds terms in the order of their numbers, 0 first, whichever threads bring them. So its rounding never varies.
+// Adds numbered terms in the order 0, 1, 2, ..., whichever threads deliver them, so that rounding never varies.
 template <class Term>
 class OrderedSum {
  public:
@@ -19,7 +19,7 @@ class OrderedSum {
     }
   }
 
-  // Once all have been added.
+  // Call this only after every term has been added.
   const Term& total() const { return total_; }
 
  private:

@@ -20,7 +20,7 @@ std::vector<std::shared_ptr<std::byte>> allocate_blocks(std::span<const uint64_t
   for (const uint64_t size : sizes) total = saturating_add(total, pages_for(size));
   Pages pages = total < kHugePage ? Pages() : Pages::allocate(total, kHugePage);
 
-  // Neighbours in the list are filled at the same time by different threads, which should not meet in one huge page.
+  // Threads fill neighbouring blocks at the same time. Spread those out, so that they do not fault on one huge page.
   constexpr size_t kSpread = 16;
   std::vector<std::shared_ptr<std::byte>> blocks(sizes.size());
   for (size_t first = 0; first < kSpread; ++first) {

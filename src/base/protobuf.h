@@ -1,4 +1,4 @@
-// Reading protocol buffers with no schema. A damaged one throws protozero::exception.
+// Reading protocol buffers without a schema. A damaged message throws protozero::exception.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace ferry {
 
-// Each lookup walks the message's own fields. A field of another wire type counts as absent.
+// A view of one encoded message. Each lookup scans its fields, and a field of another wire type counts as absent.
 class Message {
  public:
   explicit Message(std::string_view bytes = {}) : bytes_(bytes) {}
@@ -24,13 +24,13 @@ class Message {
     }
   }
 
-  // Calls `visit(key, value)` for a map with strings as keys.
+  // Calls `visit(key, value)` for each entry of a map field whose keys are strings.
   template <class Visit>
   void for_each_entry(uint32_t field, Visit visit) const {
     for_each(field, [&](Message entry) { visit(entry[1].bytes(), entry[2]); });
   }
 
-  // Empty if it is absent.
+  // Returns the field's last occurrence, or an empty message if the field is absent.
   Message operator[](uint32_t field) const {
     Message last;
     for_each(field, [&](Message found) { last = found; });

@@ -19,7 +19,7 @@ struct Buffer {
   size_t capacity = 0;
 };
 
-// Locals end in the reverse of the order in which they began, so the buffers in use are the first `depth`.
+// Local variables are destroyed in reverse order, so the buffers in use are always the first `depth` of the stack.
 thread_local std::vector<Buffer> stack;
 thread_local size_t depth = 0;
 

@@ -5,8 +5,8 @@
 
 namespace ferry {
 
-// Uninitialized bytes, 64-byte aligned. Each thread recycles its own, so a loop that makes one for every piece touches
-// no new pages. Use it as a local variable only.
+// A temporary buffer of uninitialized bytes, aligned to 64. Each thread reuses its buffers, so a loop that makes a
+// Scratch for every piece touches no new pages. Use it as a local variable only.
 class Scratch {
  public:
   explicit Scratch(size_t size);

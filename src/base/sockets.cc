@@ -40,7 +40,7 @@ void SocketWaiter::wait(std::span<SocketEvents> sockets, std::chrono::millisecon
     const ssize_t count = ::read(pipe_[0], bytes, sizeof bytes);
 }
 
-// A full pipe wakes it just as well.
+// If the pipe is full, the write fails, but the waiting thread wakes anyway.
 void SocketWaiter::wake() const { [[maybe_unused]] const ssize_t count = ::write(pipe_[1], "", 1); }
 
 void ignore_broken_pipes_in_this_thread() {

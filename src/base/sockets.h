@@ -7,11 +7,11 @@ namespace ferry {
 
 struct SocketEvents {
   int socket;
-  bool readable;  // An error counts as both.
+  bool readable;  // An error on the socket sets both flags.
   bool writable;
 };
 
-// Lets one thread wait for sockets, and any other end that wait.
+// Lets one thread wait for sockets, and lets any other thread interrupt that wait.
 class SocketWaiter {
  public:
   SocketWaiter();
@@ -19,16 +19,16 @@ class SocketWaiter {
   SocketWaiter(const SocketWaiter&) = delete;
   SocketWaiter& operator=(const SocketWaiter&) = delete;
 
-  // Waits for any of the events, and clears those that have not come.
+  // Waits until any of the requested events occurs, and then clears the flags of those that did not.
   void wait(std::span<SocketEvents> sockets, std::chrono::milliseconds longest) const;
-  // Ends the present wait, or else the next.
+  // Interrupts the current wait, or the next one if no thread is waiting.
   void wake() const;
 
  private:
   int pipe_[2] = {-1, -1};
 };
 
-// From now on, a write of this thread's to a closed socket is only an error.
+// Blocks SIGPIPE for the calling thread, so that a write to a closed socket only returns an error.
 void ignore_broken_pipes_in_this_thread();
 
 }  // namespace ferry

@@ -48,7 +48,7 @@ int64_t nanoseconds_of(const timespec& time) {
   return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(time.tv_nsec));
 }
 
-// The time that a write would give a file now, at the earliest.
+// Returns the earliest modification time that a write could give a file now.
 int64_t file_clock() {
   timespec now = {};
 #ifdef CLOCK_REALTIME_COARSE
@@ -156,15 +156,15 @@ FileState File::state() const {
 FileState File::settled_state() const {
   constexpr int64_t kLongestTick = 10'000'000;
   const FileState first = state();
-  // A time further ahead comes from another machine's clock, and is not worth waiting for.
+  // A time further in the future comes from another machine's clock, and is not worth waiting for.
   if (first.modified < file_clock() || first.modified > file_clock() + kLongestTick) return first;
   for (int naps = 0; first.modified >= file_clock() && naps < 100; ++naps)
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   return state();
 }
 
-// The system gives out the lowest free descriptor, so its number tells how many are in use.
-bool File::is_scarce() const {
+// The system gives out the lowest free descriptor, so this file's descriptor shows how many are in use.
+bool File::is_near_descriptor_limit() const {
   constexpr rlim_t kReserve = 256;
   rlimit limit = {};
   return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
@@ -236,7 +236,7 @@ bool File::link(const std::string& path) const {
 void File::copy_access_from(const std::string& path) const {
   struct stat status = {};
   if (::stat(path.c_str(), &status) != 0) return;
-  // Only root may give a file away, and some file systems have no permissions; neither should fail the job.
+  // Errors are ignored: only root may change a file's owner, and some file systems have no permissions.
   [[maybe_unused]] const bool owned = ::fchown(descriptor_, status.st_uid, status.st_gid) == 0 ||
                                       ::fchown(descriptor_, static_cast<uid_t>(-1), status.st_gid) == 0;
   ::fchmod(descriptor_, status.st_mode & 0777);
@@ -274,7 +274,7 @@ Withheld withheld_from_copy_of(const std::string& path) {
   struct stat status = {};
   if (::stat(path.c_str(), &status) != 0) return 0;
   const bool others_read = (status.st_mode & S_IROTH) != 0;
-  // A copy gets the group of this process, whose members count as others for the original unless that is its group too.
+  // A copy gets this process's group. Unless the original has that group too, its members count as "others" there.
   const bool group_reads = status.st_gid == ::getegid() ? (status.st_mode & S_IRGRP) != 0 : others_read;
   return (group_reads ? 0U : S_IRWXG) | (others_read ? 0U : S_IRWXO);
 }

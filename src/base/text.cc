@@ -139,7 +139,7 @@ uint64_t parse_size(std::string_view text) {
     unit.remove_prefix(binary ? 2 : 1);
   }
 
-  // In integers, so that "4.1GB" is exact: the digits without their point, over a power of ten.
+  // Works in integers, so that "4.1GB" is exact: the number is its digits without the point, over a power of ten.
   std::string digits = lower.substr(0, number_end);
   uint64_t divisor = 1;
   if (const size_t point = digits.find('.'); point != std::string::npos) {

@@ -1,4 +1,4 @@
-// Text from files: its encoding, and how it is shown.
+// Decoding text, parsing numbers, and formatting both for messages.
 #pragma once
 
 #include <charconv>
@@ -15,10 +15,10 @@ namespace ferry {
 struct CodePoint {
   char32_t value;
   size_t length;  // In bytes.
-  bool valid;     // If not, `value` is the first byte and `length` is 1.
+  bool valid;     // For a byte that is not UTF-8, this is false, `value` is the byte and `length` is 1.
 };
 
-// `text` must not be empty.
+// Decodes the start of `text` as UTF-8. `text` must not be empty.
 CodePoint first_code_point(std::string_view text);
 bool is_utf8(std::string_view text);
 
@@ -30,25 +30,25 @@ std::string text_file_as_utf8(std::string bytes);
 // Calls `escape` to replace each control character, each mark of text direction and each byte that is not UTF-8.
 std::string escape_unprintable(std::string_view text, std::string (*escape)(CodePoint));
 
-// The first `count` code points.
+// Returns the prefix of `text` that holds its first `count` code points.
 std::string_view first_code_points(std::string_view text, size_t count);
 
-// Printable, in double quotes, and shortened if it is very long: for a name in a message.
+// Formats a name for a message: printable, in double quotes, and shortened if it is very long.
 std::string quote(std::string_view text);
 
-// `"a", "b", "c" and 4 more`
+// Formats a list like `"a", "b", "c" and 4 more`.
 std::string quote_some(const std::vector<std::string>& names);
 
-// "[2, 3]"
+// Formats a shape like "[2, 3]".
 std::string format_shape(const std::vector<uint64_t>& shape);
 
-// "1,234,567"
+// Formats a number like "1,234,567".
 std::string with_commas(uint64_t number);
 
-// "1 tensor", "2 tensors"
+// Formats a count like "1 tensor" or "2 tensors".
 std::string count_of(uint64_t count, std::string_view noun);
 
-// "999", "1.00 k", "13.5 M": three figures, then the unit for that power of 1,000, if it has one.
+// Formats a number in three figures, like "999", "1.00 k" or "13.5 M". `units` has a suffix for each power of 1,000.
 std::string format_scaled(uint64_t number, const std::vector<std::string_view>& units);
 
 std::string lower_case(std::string_view text);

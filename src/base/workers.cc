@@ -25,7 +25,7 @@ PollScope::PollScope(Poll poll) : poll_(std::move(poll)), outer_(thread_poll) {
 
 PollScope::~PollScope() { thread_poll = outer_; }
 
-// A poll that itself polls this thread reaches no further.
+// The empty scope stops the recursion if the callback itself calls poll_this_thread.
 void poll_this_thread() {
   const Poll* const poll = thread_poll;
   if (poll == nullptr) return;
@@ -40,7 +40,7 @@ void run_workers(unsigned count, const std::function<void()>& work) {
     try {
       helpers.emplace_back(std::cref(work));
     } catch (const std::system_error&) {
-      break;  // The system has no more threads to give; those that started do the job.
+      break;  // The system has no more threads to give, so the threads that did start do the whole job.
     }
   }
   work();
@@ -81,7 +81,7 @@ void run_workers(unsigned count, const Poll& poll, const std::function<void(cons
     });
     lock.lock();
     if (--working == 0) finished.notify_all();
-    // The caller goes on polling while another thread is in a long step.
+    // The calling thread keeps polling until the others finish, since one of them may be in a long step.
     while (std::this_thread::get_id() == caller &&
            !finished.wait_for(lock, kPollInterval, [&] { return working == 0; })) {
       lock.unlock();

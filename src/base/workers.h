@@ -5,11 +5,11 @@
 
 namespace ferry {
 
-// Long loops call it between steps. It throws to stop them.
+// A cancellation callback. Long loops call it between steps, and it throws to stop them.
 using Poll = std::function<void()>;
 
-// While it lives, `poll_this_thread` runs `poll`, if that is set. It is for waits that lie under an interface with no
-// Poll, such as a read of a remote Source.
+// Installs `poll`, unless it is empty, as the callback that `poll_this_thread` runs during this object's lifetime. That
+// lets a wait be cancelled behind an interface that takes no Poll, such as a read of a remote Source.
 class PollScope {
  public:
   explicit PollScope(Poll poll);
@@ -28,11 +28,13 @@ void poll_this_thread();
 // No thread outlives the call, so the process may fork at any other time.
 void run_workers(unsigned count, const std::function<void()>& work);
 
-// The same for work that may throw, and that calls the Poll it is given between steps. The first exception stops the
-// other threads there, and is thrown from here. `poll` runs on the calling thread only. Each is in a PollScope.
+// Runs `work` likewise, but it may throw, and must call the Poll that it is given between steps. After the first
+// exception, that Poll stops the other threads, and the exception is rethrown here. Each thread has it in a PollScope
+// too. `poll` runs on the calling thread only.
 void run_workers(unsigned count, const Poll& poll, const std::function<void(const Poll&)>& work);
 
-// How many to run when there is work for `useful`. `wanted` is 0 for all that the process may use.
+// Returns how many threads to run for `useful` independent tasks. `wanted` is the user's limit, or 0 for all
+// processors.
 unsigned worker_count(unsigned wanted, uint64_t useful);
 
 }  // namespace ferry

@@ -1,4 +1,4 @@
-// The small files that travel with a model, which Python wrote and people edit.
+// Reading the small files beside a model's weights, such as config.json, which Python writes and people edit.
 #pragma once
 
 #include <memory>
@@ -18,25 +18,25 @@ inline constexpr std::string_view kGenerationFile = "generation_config.json";
 // The keys under which a config names its dtype.
 inline constexpr std::string_view kDtypeKeys[] = {"dtype", "torch_dtype"};
 
-// Throws LimitError for one of over `max_header_size`, and FormatError for a Git LFS pointer.
+// Reads a whole small file. Throws LimitError if it is over `max_header_size`, and FormatError for a Git LFS pointer.
 std::string read_whole(const Source& file, const Limits& limits);
 
-// A JSON object. Of a repeated key, only the last is kept, as in Python.
+// Parses a JSON object. If a key is repeated, only its last value is kept, as in Python.
 Json parse_config(std::string text, std::string_view where, const Limits& limits);
 Json read_config(const Source& file, const Limits& limits);
 
 bool has_attachment(std::span<const Attachment> files, std::string_view name);
-// Null if there is none of that name.
+// Returns null if there is no attachment of that name.
 std::shared_ptr<const Source> open_attachment(std::span<const Attachment> files, std::string_view name);
 Attachment text_attachment(std::string_view name, std::string contents);
 Attachment json_attachment(std::string_view name, const Json& contents);
 
-// An object's members by type. Null counts as absent, and a number or a flag may be in quotes. Any other value is a
-// FormatError that names the file and the key.
+// Typed access to a JSON object's members. A null member counts as absent, and a number or a flag may be in quotes. A
+// member of the wrong type is a FormatError that names the file and the key.
 class Config {
  public:
   Config(Json object, std::string where) : json_(std::move(object)), where_(std::move(where)) {}
-  // With no members if there is no such file.
+  // Reads the attachment `name`. Returns a Config with no members if there is no such attachment.
   static Config read(std::span<const Attachment> files, std::string_view name, const Limits& limits);
 
   const Json& json() const { return json_; }
@@ -46,12 +46,12 @@ class Config {
   std::optional<uint32_t> count(std::string_view key) const;
   std::optional<float> real(std::string_view key) const;
   std::optional<bool> flag(std::string_view key) const;
-  // These three are empty for an absent key.
+  // These three methods return an empty result for an absent key.
   std::string text(std::string_view key) const;
-  std::span<const Json> list(std::string_view key) const;  // A lone value is a list of one.
+  std::span<const Json> list(std::string_view key) const;  // A value that is not an array counts as a list of one.
   Config part(std::string_view key) const;
 
-  // Adds the members that it lacks. One that is null stays so.
+  // Adds each member of `defaults` whose key this config lacks. A member that is null stays null.
   void add_defaults(const Json& defaults);
 
   [[noreturn]] void refuse(std::string_view key, std::string_view wanted) const;

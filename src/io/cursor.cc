@@ -21,7 +21,7 @@ std::string_view Cursor::bytes(uint64_t size, std::string_view what) {
   const uint64_t start = position_;
   skip(size, what);
   if (position_ > buffer_start_ + buffer_.size()) {
-    // Small headers cost one small read, and large ones few.
+    // The buffer doubles with each refill, so a small header costs one small read, and a large header few reads.
     const uint64_t ahead = std::clamp<uint64_t>(2 * buffer_.size(), 512, 1 << 20);
     buffer_.resize(std::min(std::max(size, ahead), source_.size() - start));
     buffer_start_ = start;

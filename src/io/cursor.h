@@ -10,11 +10,11 @@
 
 namespace ferry {
 
-// Reads a Source forwards through a buffer, for parsing headers. It checks bounds before it allocates; `what` names the
-// field in the message.
+// Reads a Source forwards through a buffer, for parsing headers. It checks bounds before it allocates. In each method,
+// `what` names the field for the error message.
 class Cursor {
  public:
-  // `check_reach`, if given, sees each position that the cursor is about to need, and may throw.
+  // `check_reach`, if given, is called with the end position of each read before it happens, and may throw.
   explicit Cursor(const Source& source, uint64_t position = 0, std::function<void(uint64_t)> check_reach = {})
       : source_(source), source_name_(source.name()), position_(position), check_reach_(std::move(check_reach)) {}
 
@@ -27,7 +27,7 @@ class Cursor {
   void require(uint64_t size, std::string_view what) const;
   void skip(uint64_t size, std::string_view what);
 
-  // Valid until the next call.
+  // Reads `size` bytes. The view is valid until the next read.
   std::string_view bytes(uint64_t size, std::string_view what);
 
   template <class T>

@@ -1,4 +1,4 @@
-// The bytes that hold a tensor, whatever their container did to them.
+// An Extent is the bytes of one tensor inside a container, which may have compressed them or added a checksum.
 #pragma once
 
 #include <memory>
@@ -15,37 +15,38 @@ struct Location {
   uint64_t offset;
 };
 
-// One pass over an Extent. It holds whatever state the pass needs: a decompressor, a running checksum.
+// Reads an Extent for one pass over a tensor. It holds that pass's state, such as a decompressor or a running checksum.
 class ExtentReader : public Source {
  public:
-  // Fills `out` with runs of `width` bytes that start `pitch` apart.
+  // Fills `out` with rows of `width` bytes, whose starts are `pitch` bytes apart in the extent.
   virtual void read_rows(uint64_t offset, uint64_t width, uint64_t pitch, std::span<std::byte> out) const {
     for (; !out.empty(); out = out.subspan(width), offset += pitch) read(offset, out.first(width));
   }
-  // Throws FormatError unless the extent matches its checksum. Reads whatever the pass has not.
+  // Throws FormatError unless the extent matches its checksum. It first reads any bytes that the pass has skipped.
   virtual void verify(const Poll& /*poll*/) {}
 };
 
-// Cheap until opened.
+// Describes where the bytes are. It holds no buffers and does no I/O until `open` is called.
 class Extent {
  public:
   virtual ~Extent() = default;
 
-  // If so, a reader serves one thread at a time, and goes back only by starting again.
+  // If this is true, a reader serves one thread at a time, and can seek backwards only by starting again.
   virtual bool sequential() const { return false; }
   virtual std::unique_ptr<ExtentReader> open(const Poll& poll) const = 0;
-  // Where it starts, if a source holds it as it is.
+  // Returns the source and offset of the bytes, if the container stores them uncompressed.
   virtual std::optional<Location> location() const { return std::nullopt; }
-  // Whether `list_reads` has anything to add.
+  // Returns whether reading the extent needs the network, in which case `list_reads` is worth calling.
   virtual bool is_remote() const;
-  // Adds what a read of that range will need.
+  // Adds to `reads` the remote ranges that reading `range` of the extent will need.
   virtual void list_reads(ByteRange range, ReadList& reads) const;
 };
 
-// All of `source`, as it is.
+// Returns an extent that is the whole of `source`, unchanged.
 std::shared_ptr<const Extent> plain_extent(std::shared_ptr<const Source> source);
 
-// A sequential extent that many tensors share. The first to open it verifies it, and spills it for the others.
+// Wraps a sequential extent that many tensors share. The first `open` verifies it and copies it to a Spill for them
+// all.
 std::shared_ptr<const Extent> spilled_extent(std::shared_ptr<const Extent> extent);
 
 }  // namespace ferry

@@ -78,7 +78,7 @@ void FileSink::flush() {
 
 void FileSink::commit() {
   if (!temporary_path_.empty() || !file_.link(path_)) {
-    // Only a rename replaces a file atomically, and it needs a name to start from.
+    // Only a rename replaces a file atomically, so a nameless file first gets a temporary name.
     if (temporary_path_.empty()) {
       temporary_path_ = temporary_path_in(folder_of(path_));
       file_.link(temporary_path_);

@@ -8,15 +8,15 @@
 
 namespace ferry {
 
-// Writes a file that takes its name only on commit. Until then it has no name, so that not even a kill leaves it
-// behind; where the system has no such files it has a hidden one, which the destructor removes.
+// Writes a file that appears at its path only on commit. Until then the file is nameless, so that not even a kill
+// leaves it behind. Where the system has no nameless files, it has a hidden name, and the destructor removes it.
 class FileSink final : public Sink {
  public:
   struct Options {
-    bool sync = false;  // A file that replaces another is synced anyway.
+    bool sync = false;  // Flushes to the disk. A file that replaces another is always flushed.
     bool allow_unnamed = true;
-    std::string label = {};  // What messages call it, if not its path.
-    Withheld withheld = 0;   // A file that replaces another keeps that one's permissions instead.
+    std::string label = {};  // The name for messages, if that is not the path.
+    Withheld withheld = 0;   // A file that replaces another keeps the old file's permissions instead.
   };
 
   FileSink(const std::string& path, const Options& options);
@@ -39,20 +39,20 @@ class FileSink final : public Sink {
   File file_;
 };
 
-// The files that a job reads, none of which it may write.
+// A job's input files, which the job must not overwrite.
 class ProtectedFiles {
  public:
-  // `role` is a constant text, such as "the source".
+  // `role` describes the files in messages, such as "the source". It must outlive this object.
   void add(std::span<const std::string> paths, std::string_view role);
   bool has(const std::string& path) const;
-  // Throws Error if it is one of them, under any name.
+  // Throws Error if `path` is a protected file, or any link to one.
   void refuse(const std::string& path) const;
 
  private:
   std::map<FileId, std::string_view> roles_;
 };
 
-// Throws unless a FileSink could take the name `path`: its folder exists, and it is absent or a writable regular file.
+// Throws unless a FileSink could write `path`: the folder must exist, and any file there must be regular and writable.
 void check_replaceable(const std::string& path);
 
 }  // namespace ferry

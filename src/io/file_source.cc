@@ -1,5 +1,5 @@
-// A local file as a Source. Every read is followed by a look at the file's size and time, so that a file which another
-// program rewrites gives an error, and never a mixture of old and new values.
+// A local file as a Source. After every read, the file's size and modification time are checked again, so that a file
+// which another program rewrites gives an error, and never a mixture of old and new values.
 #include <filesystem>
 
 #include "base/fail.h"
@@ -11,13 +11,13 @@ namespace {
 
 class FileSource final : public Source {
  public:
-  // Given a `path`, it lets go of a descriptor that the process cannot spare, and opens the file again for each read.
+  // If `path` is given and the process is short of descriptors, the file is closed now and reopened for each read.
   FileSource(File file, const std::string& path) : name_(file.label()), state_(file.settled_state()) {
     if (!file.is_regular()) {
       fail_in<UnsupportedError>(*this,
                                 "not a regular file; save the data to a file first, since it is read at offsets");
     }
-    if (!path.empty() && file.is_scarce()) {
+    if (!path.empty() && file.is_near_descriptor_limit()) {
       path_ = std::filesystem::absolute(path).string();
     } else {
       file_ = std::move(file);
@@ -42,7 +42,7 @@ class FileSource final : public Source {
   }
 
  private:
-  // The system sets a file's time before it changes the bytes, so checking afterwards leaves no gap.
+  // The system updates a file's time before it changes the bytes, so a check after the read misses no write.
   template <class Use>
   void with_file(Use use) const {
     const std::optional<File> reopened = file_ ? std::nullopt : std::optional(File::open(path_, name_));
@@ -62,7 +62,7 @@ class FileSource final : public Source {
   std::string name_;
   FileState state_;
   std::optional<File> file_;
-  std::string path_;  // If there is no `file_`.
+  std::string path_;  // Set only if `file_` is empty.
 };
 
 }  // namespace

@@ -1,3 +1,6 @@
+// Prefetching happens in two steps. ReadList::requests turns a job's reads into HTTP requests: it takes up to 16 MiB of
+// reads at a time, merges those that are close in the file, and cuts long results. ReadAhead::Window then slides over
+// the requests, keeping up to 96 MiB or 256 of them prefetched but unread. Each first read of one starts further ones.
 #include "io/read_ahead.h"
 
 #include <algorithm>
@@ -26,7 +29,8 @@ bool absorbs(Entry& entry, const std::shared_ptr<const Source>& source, ByteRang
   return true;
 }
 
-// Merges those that are near in the file, in whatever order they are listed. Each result stands where its first did.
+// Merges ranges that are close in the same file. Each result's key is the lowest index among the entries that it
+// merges.
 std::map<size_t, Entry> merged(std::span<const Entry> entries) {
   std::vector<size_t> order(entries.size());
   std::iota(order.begin(), order.end(), 0);
@@ -87,10 +91,10 @@ class ReadAhead::Window : public std::enable_shared_from_this<Window> {
  private:
   struct Unread {
     std::shared_ptr<void> ticket;
-    uint64_t position;  // In the bytes of the whole list.
+    uint64_t position;  // The total size of all earlier requests.
   };
 
-  // Those that the job has left far behind will not be read after all.
+  // Marks a request as read, and starts more. Unread requests that the job has left far behind are given up.
   void pass(size_t index) {
     std::unique_lock lock(mutex_);
     if (const auto found = unread_.find(index); found != unread_.end()) {

@@ -15,8 +15,8 @@ struct ByteRange {
   uint64_t end() const { return offset + size; }
 };
 
-// Ranges of remote sources, in about the order in which they will be read. It is a hint: what is read without being
-// listed is only slower, and what is listed but not read is only wasted.
+// Ranges of remote sources, in roughly the order in which they will be read. The list is only a hint: an unlisted read
+// is merely slower, and a listed range that is never read merely wastes a download.
 class ReadList {
  public:
   struct Entry {
@@ -24,17 +24,17 @@ class ReadList {
     ByteRange range;
   };
 
-  // Ignores a source that is not remote, and whatever lies past its end.
+  // Adds a range. A source that is not remote is ignored, and so is any part of the range past the source's end.
   void add(const std::shared_ptr<const Source>& source, uint64_t offset, uint64_t size);
   bool empty() const { return entries_.empty(); }
-  // One for each request: near ranges are merged, and long ones are cut.
+  // Returns the ranges to request, after merging those that are close together and cutting those that are long.
   std::vector<Entry> requests() const;
 
  private:
   std::vector<Entry> entries_;
 };
 
-// Keeps a window of a list's ranges on their way, and moves it on as they are read, for as long as it lives.
+// Prefetches a sliding window of a ReadList during its own lifetime. The window advances as the ranges are read.
 class ReadAhead {
  public:
   explicit ReadAhead(const ReadList& reads);

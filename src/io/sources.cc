@@ -49,7 +49,7 @@ class ConcatenatedSource final : public Source {
 
   bool is_remote() const override { return std::ranges::any_of(parts_, &Source::is_remote); }
 
-  // Only as far as the end of its first part.
+  // Prefetches only up to the end of the part that holds `offset`.
   std::shared_ptr<void> prefetch(uint64_t offset, uint64_t size, const std::function<void()>& on_read) const override {
     const size_t part = part_at(offset);
     return parts_[part]->prefetch(offset - starts_[part], std::min(size, starts_[part + 1] - offset), on_read);

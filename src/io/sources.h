@@ -1,4 +1,4 @@
-// Helpers for Sources. The memory sources of tensorferry/io.h are defined beside them.
+// Helpers for Sources. sources.cc also defines the memory sources that tensorferry/io.h declares.
 #pragma once
 
 #include <memory>
@@ -9,23 +9,23 @@
 
 namespace ferry {
 
-// `size` bytes at `offset`, which the caller has checked to lie inside `source`.
+// Reads `size` bytes at `offset`. The caller must have checked that they lie inside `source`.
 std::string read_string(const Source& source, uint64_t offset, uint64_t size);
 
-// Throws FormatError if `head`, with which the source starts, is that of a Git LFS pointer.
+// Throws FormatError if `source` is a Git LFS pointer. `head` is its first bytes.
 void refuse_lfs_pointer(const Source& source, std::string_view head);
 
-// Borrows `bytes`, as memory_source does.
+// Returns a source over `bytes`, which must outlive it.
 std::shared_ptr<const Source> named_memory_source(std::span<const std::byte> bytes, std::string name);
 
-// `size` bytes at `offset`, which the caller has checked too.
+// Returns a view of `size` bytes at `offset`. The caller must have checked that they lie inside `source`.
 std::shared_ptr<const Source> part_of(const std::shared_ptr<const Source>& source, uint64_t offset, uint64_t size);
 
-// The same bytes.
+// Returns a view of the whole source, under another name and version.
 std::shared_ptr<const Source> relabelled(const std::shared_ptr<const Source>& source, std::string name,
                                          std::string version);
 
-// The parts end to end, under the first one's name.
+// Returns a view of the parts laid end to end, under the first part's name.
 std::shared_ptr<const Source> concatenate(std::vector<std::shared_ptr<const Source>> parts);
 
 }  // namespace ferry

@@ -10,18 +10,18 @@
 
 namespace ferry {
 
-// Room for a tensor that has to be reordered: memory if it is small, or else a nameless file in $TMPDIR (by default
-// /var/tmp, since /tmp is often memory).
+// Temporary storage, such as for a tensor that has to be reordered. Up to 1 MiB is kept in memory, and more in a
+// nameless file in $TMPDIR. The default folder is /var/tmp, since /tmp is often in memory.
 class Spill final : public Source {
  public:
   enum class Room : uint8_t {
-    kAtOnce,
-    kAsWritten,  // The size is only a bound.
+    kAtOnce,     // The disk space is claimed at the start.
+    kAsWritten,  // The size is only an upper bound, so disk space is taken as it is written.
   };
 
   explicit Spill(uint64_t size, Room room = Room::kAtOnce);
 
-  // A copy of a range of `source`, which is read in order.
+  // Copies a range of `source` into a new Spill, reading it in order.
   static std::shared_ptr<const Spill> of(const Source& source, uint64_t offset, uint64_t size, const Poll& poll);
 
   void write(uint64_t offset, std::span<const std::byte> bytes);

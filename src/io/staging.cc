@@ -13,14 +13,16 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kSuffix = ".partial";
-constexpr std::string_view kMarker = ".tensorferry";  // Tells that the folder is ours to empty.
+// This file marks a staging folder as ours, and so as safe to empty.
+constexpr std::string_view kMarker = ".tensorferry";
 
 fs::path target_folder(std::string destination) {
   while (destination.size() > 1 && destination.ends_with('/')) destination.pop_back();
   return follow_links(destination);
 }
 
-// A mount point or the working folder cannot be swapped for another, and a folder that is not ours has no room beside.
+// Returns whether a folder must be filled from a staging folder inside it. A mount point or the working folder cannot
+// be replaced by a rename, and a read-only parent has no room for a staging folder.
 bool must_fill_in_place(const fs::path& folder) {
   if (!is_folder(folder)) return false;
   const std::string parent = (folder / "..").string();
@@ -36,7 +38,7 @@ bool is_free_or_ours(const fs::path& folder) {
   return absent || (type == fs::file_type::directory && (path_exists(folder / kMarker) || list_folder(folder).empty()));
 }
 
-// Something of the user's may have the usual name.
+// Chooses the staging folder's path. If something of the user's already has the usual name, a number is appended.
 fs::path staging_folder(const std::string& destination, Staging::Kind kind) {
   const fs::path base = kind == Staging::Kind::kFolder ? target_folder(destination) : fs::path(destination);
   const std::string usual =
@@ -46,7 +48,7 @@ fs::path staging_folder(const std::string& destination, Staging::Kind kind) {
   return folder;
 }
 
-fs::path workshop_in(const fs::path& staged, const std::string& job) { return staged / ("." + job); }
+fs::path job_folder_in(const fs::path& staged, const std::string& job) { return staged / ("." + job); }
 
 class MovingSink final : public Sink {
  public:
@@ -70,9 +72,9 @@ class MovingSink final : public Sink {
 }  // namespace
 
 SharedStaging::SharedStaging(const std::string& destination, Staging::Kind kind, const std::string& job)
-    : staged_(staging_folder(destination, kind)), workshop_(workshop_in(staged_, job)) {}
+    : staged_(staging_folder(destination, kind)), job_folder_(job_folder_in(staged_, job)) {}
 
-bool SharedStaging::exists() const { return is_folder(workshop_); }
+bool SharedStaging::exists() const { return is_folder(job_folder_); }
 
 std::optional<uint64_t> SharedStaging::size_of(const std::string& name) const {
   std::error_code absent;
@@ -81,7 +83,7 @@ std::optional<uint64_t> SharedStaging::size_of(const std::string& name) const {
 }
 
 std::unique_ptr<Sink> SharedStaging::add(const std::string& name, Withheld withheld) const {
-  return std::make_unique<MovingSink>(temporary_path_in(workshop_), (staged_ / name).string(), withheld);
+  return std::make_unique<MovingSink>(temporary_path_in(job_folder_), (staged_ / name).string(), withheld);
 }
 
 void check_folder_destination(const std::string& destination) {
@@ -96,7 +98,7 @@ void check_folder_destination(const std::string& destination) {
 Staging::Staging(const std::string& destination, Kind kind, bool sync, const std::optional<Shared>& shared)
     : target_(kind == Kind::kFolder ? target_folder(destination) : fs::path(folder_of(destination))),
       staged_(staging_folder(destination, kind)),
-      workshop_(shared ? workshop_in(staged_, shared->job) : fs::path()),
+      job_folder_(shared ? job_folder_in(staged_, shared->job) : fs::path()),
       moves_whole_(kind == Kind::kFolder && staged_.parent_path() != target_),
       sync_(sync) {
   std::error_code error;
@@ -106,13 +108,13 @@ Staging::Staging(const std::string& destination, Kind kind, bool sync, const std
   lock_ = File::open(staged_.string());
   if (!lock_->try_lock()) fail<Error>("another process is writing {}", printable(destination));
   if (!is_new) settle_switch(staged_, target_);
-  if (shared && shared->resumes && is_folder(workshop_)) return;
+  if (shared && shared->resumes && is_folder(job_folder_)) return;
   empty();
   if (const std::string marker = (staged_ / kMarker).string(); !path_exists(marker)) File::create(marker, marker);
-  if (shared && !fs::create_directory(workshop_, error)) fail_system(error, "create", workshop_.string());
+  if (shared && !fs::create_directory(job_folder_, error)) fail_system(error, "create", job_folder_.string());
 }
 
-// A workshop goes first, so that nothing more comes out of it.
+// Folders are removed before files, so that a worker of an old job cannot move another file out of its job folder.
 void Staging::empty() {
   for (const bool folders : {true, false}) {
     for (const std::string& name : list_folder(staged_)) {
@@ -124,9 +126,9 @@ void Staging::empty() {
 Staging::~Staging() {
   std::error_code ignored;
   if (moved_ || !settle()) return;
-  // Beside the marker and the workshop, there may be files for the next run.
+  // A shared job's finished files stay for the next run. There are some if the marker and job folder are not alone.
   int entries = 0;
-  if (!workshop_.empty() && is_folder(workshop_)) {
+  if (!job_folder_.empty() && is_folder(job_folder_)) {
     for (fs::directory_iterator entry(staged_, ignored); !ignored && entry != fs::directory_iterator();
          entry.increment(ignored))
       ++entries;
@@ -164,12 +166,13 @@ std::unique_ptr<Sink> Staging::add(const std::string& name, Withheld withheld) {
 }
 
 void Staging::commit() {
-  if (!workshop_.empty()) remove_tree(workshop_);
+  if (!job_folder_.empty()) remove_tree(job_folder_);
   try {
     moves_whole_ ? move_folder() : move_files();
   } catch (...) {
     std::error_code ignored;
-    if (!workshop_.empty()) fs::create_directory(workshop_, ignored);  // It keeps the files for the next run.
+    // With its job folder back, the next run can resume.
+    if (!job_folder_.empty()) fs::create_directory(job_folder_, ignored);
     throw;
   }
   if (sync_) sync_folder(moves_whole_ ? folder_of(target_) : target_.string());
@@ -193,7 +196,7 @@ void Staging::move_files() {
   }
   unsettled_ = !moves.empty();
   if (unsettled_ && switch_files(staged_, target_, names_)) {
-    settle();  // If it fails, the new files are in effect all the same.
+    settle();  // Even if settling fails, the destination's links already lead to the new files.
     return;
   }
   std::reverse(moves.begin(), moves.end());

@@ -11,32 +11,33 @@
 
 namespace ferry {
 
-// Output of several files. They gather in `<destination>.partial/`, and move into place on commit.
+// Writes an output of several files atomically. They gather in `<destination>.partial/`, and move into place on commit.
 //
-// A folder moves whole, in one rename. Files that replace others switch at one instant, as switch.h tells. Otherwise,
-// and where there can be no links, they move one by one: the last one added, which is the one that a reader opens,
-// leaves first and arrives last, so that a part or a mix never opens.
+// A new folder moves whole, in one rename. Files that replace other files are switched at one instant (see switch.h).
+// New files, and any files where links are unsupported, move one by one. The file that was added last, such as an
+// index, is the one that readers open. Its old version leaves first and its new one arrives last, so no mixture can be
+// opened.
 class Staging {
  public:
   enum class Kind : uint8_t { kFolder, kSiblings };
 
-  // For a job whose files other processes write. Those that are finished outlast this object.
+  // Settings for a job whose files other processes write. Its finished files outlast this object, for a later run.
   struct Shared {
-    std::string job;  // A plain name, which differs if the bytes would.
+    std::string job;  // The job's fingerprint, usable as a file name. It differs whenever the output would.
     bool resumes = true;
   };
 
-  // Removes what a killed run left, unless it resumes that, and throws if a live one is writing the same destination.
+  // Removes what a killed run left, unless this run resumes it. Throws if another process is writing the destination.
   Staging(const std::string& destination, Kind kind, bool sync, const std::optional<Shared>& shared = {});
   ~Staging();
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
 
-  // Takes those permissions from a folder that is new.
+  // Clears these permission bits on the output folder, if the folder is new.
   void withhold(Withheld withheld);
-  // In a folder, the name may be a path with subfolders. The caller commits the sink.
+  // Starts a file, whose sink the caller must commit. With Kind::kFolder, `name` may have subfolders.
   std::unique_ptr<Sink> add(const std::string& name, Withheld withheld = 0);
-  // For a file that a SharedStaging has finished.
+  // Registers a file that a SharedStaging has already written.
   void add_finished(const std::string& name);
   void commit();
 
@@ -44,40 +45,41 @@ class Staging {
   void empty();
   void move_folder();
   void move_files();
-  // False if the destination still needs what is staged.
+  // Completes or undoes a switch of files. Returns false if the destination may still link into the staging folder.
   bool settle() noexcept;
 
   std::filesystem::path target_;  // The folder that will hold the files.
   std::filesystem::path staged_;
-  std::filesystem::path workshop_;  // Empty unless it is shared.
+  std::filesystem::path job_folder_;  // Empty unless the job is shared.
   bool moves_whole_;
   bool sync_;
   bool moved_ = false;
   bool unsettled_ = false;
   std::optional<File> lock_;
-  std::vector<std::string> names_;  // Of the files and the subfolders at the top.
+  std::vector<std::string> names_;  // The top-level files and subfolders, in the order in which they were added.
 };
 
-// A shared Staging, as any of the job's processes sees it. A file is made in a subfolder that has the job's name, and
-// is renamed out of that when it is whole and synced. So a writer that outlives its job can leave nothing in another's.
+// A worker's view of a shared Staging. Each file is written in a subfolder that is named after the job, and is renamed
+// out of it when it is complete and synced. So a worker that outlives its job cannot add a file to another job's
+// output.
 class SharedStaging {
  public:
   SharedStaging(const std::string& destination, Staging::Kind kind, const std::string& job);
 
   std::string folder() const { return staged_.string(); }
-  // Whether that job holds it, or left it.
+  // Returns whether the staging folder belongs to this job, whether or not the job is still running.
   bool exists() const;
-  // Empty unless the file is finished.
+  // Returns a finished file's size, or nullopt if the file is not finished.
   std::optional<uint64_t> size_of(const std::string& name) const;
-  // The caller commits the sink.
+  // Starts a file, whose sink the caller must commit.
   std::unique_ptr<Sink> add(const std::string& name, Withheld withheld) const;
 
  private:
   std::filesystem::path staged_;
-  std::filesystem::path workshop_;
+  std::filesystem::path job_folder_;
 };
 
-// Throws unless `destination` is an empty folder, or could be made as one.
+// Throws unless `destination` is an empty folder, or a folder can be created there.
 void check_folder_destination(const std::string& destination);
 
 }  // namespace ferry

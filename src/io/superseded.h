@@ -8,10 +8,10 @@
 namespace ferry {
 
 struct Superseded {
-  // These would change the meaning of the new output, as a raster's sidecars do. They get hidden names just before the
-  // commit, and have their own back if that fails.
+  // Files that would change the meaning of the new output, such as a raster's sidecars. They are renamed to hidden
+  // names just before the commit, and renamed back if the commit fails.
   std::vector<std::string> overriding;
-  // These are the old output itself, so they stay until the new one is there. They are removed in this order.
+  // The files of the old output itself. They stay until the commit has succeeded, and are then removed in this order.
   std::vector<std::string> replaced;
 
   // Runs `commit`, and removes the files.

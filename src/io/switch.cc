@@ -12,14 +12,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// In the staging folder.
+// Names inside the staging folder.
 constexpr std::string_view kOld = ".old";
 constexpr std::string_view kCurrent = ".current";
 constexpr std::string_view kNewLink = ".link";
 
 fs::path link_text(const fs::path& staged, const std::string& name) { return staged.filename() / kCurrent / name; }
 
-// These two throw where they cannot tell.
+// Returns whether `path` exists, without following a link. Throws if that cannot be determined.
 bool is_there(const fs::path& path) {
   std::error_code error;
   if (fs::symlink_status(path, error).type() == fs::file_type::not_found) return false;
@@ -27,7 +27,7 @@ bool is_there(const fs::path& path) {
   return true;
 }
 
-// Empty unless it is a link.
+// Returns a symbolic link's target, or an empty path if `path` is not a link. Throws if that cannot be determined.
 fs::path text_of_link(const fs::path& path) {
   std::error_code error;
   fs::path text = fs::read_symlink(path, error);
@@ -35,10 +35,10 @@ fs::path text_of_link(const fs::path& path) {
   return text;
 }
 
-// Where an old file that is itself a link is kept as it was. If it is relative, it leads nowhere from there.
+// Names the verbatim copy of an old file that was itself a symbolic link. The copy is only for restoring that link.
 std::string kept_link(const std::string& name) { return fmt::format("{}.{}", kNewLink, name); }
 
-// Gives each old file a second name.
+// Links each old file into `.old/`, and points `.current` there. Returns false if the file system refuses.
 bool keep_old(const fs::path& staged, const fs::path& target, std::span<const std::string> names) {
   std::error_code error;
   fs::create_directory(staged / kOld, error);

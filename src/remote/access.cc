@@ -11,17 +11,17 @@
 namespace ferry::remote {
 namespace {
 
-std::chrono::milliseconds patience_from_environment() {
+std::chrono::milliseconds timeout_from_environment() {
   constexpr const char* kName = "TENSORFERRY_HTTP_TIMEOUT";
   const std::string text = first_variable({kName});
-  // A request may first queue behind another's stall, which takes a third as long: under a minute together.
+  // A request may first queue behind a stalled one, for a third of the timeout. With 42 s, both end within a minute.
   const double seconds = text.empty() ? 42 : parse_number<double>(text).value_or(0);
   if (!(seconds >= 0.1 && seconds <= 1e6))
     fail<std::invalid_argument>("{} is {}, but it takes a number of seconds, from 0.1", kName, quote(text));
   return std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000));
 }
 
-// libcurl keeps a bundle by its name, and the working folder may change.
+// libcurl opens a bundle by its path later, when the working folder may have changed.
 std::string absolute_path(const std::string& path) { return path.empty() ? path : Place(path).full_name(); }
 
 }  // namespace
@@ -34,33 +34,34 @@ void RequestOptions::add_header(const std::string& line) {
 }
 
 Access::Access(Credentials credentials, Advice advice, const std::string& own_bundle)
-    : patience(patience_from_environment()),
+    : timeout(timeout_from_environment()),
       credentials_(std::move(credentials)),
       advice_(std::move(advice)),
-      // Under CGI, a request's own header sets HTTP_PROXY.
+      // Under CGI, a client's "Proxy" header sets HTTP_PROXY, so that variable cannot be trusted ("httpoxy").
       http_proxy_(first_variable({"REQUEST_METHOD"}).empty()
                       ? first_variable({"http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"})
                       : first_variable({"http_proxy", "all_proxy", "ALL_PROXY"})),
       https_proxy_(first_variable({"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"})),
       no_proxy_(first_variable({"no_proxy", "NO_PROXY"})) {
-  if (!own_bundle.empty()) trusts_.push_back({absolute_path(own_bundle), ""});
+  if (!own_bundle.empty()) ca_locations_.push_back({absolute_path(own_bundle), ""});
   for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
     const std::string bundle = absolute_path(path_variable({name}, ""));
-    if (!bundle.empty() && std::ranges::count(trusts_, bundle, &Trust::bundle) == 0) trusts_.push_back({bundle, ""});
+    if (!bundle.empty() && std::ranges::count(ca_locations_, bundle, &CaLocation::bundle) == 0)
+      ca_locations_.push_back({bundle, ""});
   }
   if (const std::string folder = absolute_path(path_variable({"SSL_CERT_DIR"}, "")); !folder.empty())
-    trusts_.push_back({"", folder});
-  if (trusts_.empty()) trusts_.emplace_back();
+    ca_locations_.push_back({"", folder});
+  if (ca_locations_.empty()) ca_locations_.emplace_back();
 }
 
-void Access::apply(const Url& url, size_t trust, RequestOptions& options) const {
+void Access::apply(const Url& url, size_t ca_index, RequestOptions& options) const {
   options.set(CURLOPT_URL, url.text().c_str());
   options.set(CURLOPT_USERAGENT, fmt::format("tensorferry/{}", version()).c_str());
   const std::string& proxy = url.scheme == "http" ? http_proxy_ : https_proxy_;
   options.set(CURLOPT_PROXY, proxy.c_str());
   options.set(CURLOPT_NOPROXY, no_proxy_.c_str());
 
-  const auto& [bundle, folder] = trusts_[trust];
+  const auto& [bundle, folder] = ca_locations_[ca_index];
   if (!bundle.empty()) options.set(CURLOPT_PROXY_CAINFO, bundle.c_str());
   if (!bundle.empty() || !folder.empty()) options.set(CURLOPT_CAINFO, bundle.empty() ? nullptr : bundle.c_str());
   // libcurl's default folder is turned off: with a folder too, it parses the bundle anew for each connection.
@@ -84,9 +85,9 @@ std::string Access::proxy_note(const Url& url) const {
              : fmt::format(", and the proxy that {}_proxy or all_proxy names", url.scheme);
 }
 
-bool Access::try_other_trust(size_t failed, size_t tried) const {
-  if (tried >= trusts_.size()) return false;
-  trust_ = (failed + 1) % trusts_.size();
+bool Access::try_next_ca(size_t failed, size_t tried) const {
+  if (tried >= ca_locations_.size()) return false;
+  ca_index_ = (failed + 1) % ca_locations_.size();
   return true;
 }
 

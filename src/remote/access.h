@@ -1,4 +1,4 @@
-// How a store's servers are reached, and as whom. The environment is read once, when a URL is opened.
+// The credentials, proxies, certificates and timeout for a store's requests. The environment is read once, on opening.
 #pragma once
 
 #include <atomic>
@@ -18,7 +18,7 @@
 namespace ferry::remote {
 
 struct Credentials {
-  // They go with requests to this origin, and to no other.
+  // The credentials are sent only to this origin (scheme, host and port).
   std::string origin = {};
   std::vector<std::string> headers = {};
   // For Basic authentication.
@@ -27,7 +27,7 @@ struct Credentials {
   std::optional<AwsSigner> signer = {};
 };
 
-// The options of one request. It must outlive the request.
+// Sets the options of a libcurl handle, and owns its list of headers. It must outlive the request.
 class RequestOptions {
  public:
   explicit RequestOptions(CURL* handle) : handle_(handle) {}
@@ -45,29 +45,30 @@ class RequestOptions {
 
 class Access {
  public:
-  // What to do about a refusal. It must not repeat the server's words, which may hold the credentials.
+  // Returns advice for the user about an HTTP error. It must not quote the server, which may echo the credentials.
   using Advice = std::function<std::string(const Response&)>;
 
-  // `own_bundle` is the path of the store's own certificates, if it has any.
+  // `own_bundle` is the path of a CA bundle for this store alone, such as AWS_CA_BUNDLE, or "".
   Access(Credentials credentials, Advice advice, const std::string& own_bundle = {});
 
-  void apply(const Url& url, size_t trust, RequestOptions& options) const;
+  void apply(const Url& url, size_t ca_index, RequestOptions& options) const;
   std::string advise(const Response& response) const { return advice_(response); }
   std::string proxy_note(const Url& url) const;
 
-  // Each bundle and folder of certificates that the environment names is trusted, but libcurl takes one at a time.
-  size_t trust() const { return trust_; }
-  // The one to try after `failed`, which later requests then start with. False if none is left.
-  bool try_other_trust(size_t failed, size_t tried) const;
+  // Every CA bundle and folder that the environment names is trusted. libcurl takes one at a time, so they are tried in
+  // turn. Returns the index of the one to try first.
+  size_t ca_index() const { return ca_index_; }
+  // Moves on from the CA location `failed`, for later requests too. Returns false once `tried` covers them all.
+  bool try_next_ca(size_t failed, size_t tried) const;
 
-  // For how long a request may make no progress, over all of its attempts.
-  std::chrono::milliseconds patience;
-  // Whether the time that a rate limit asks for is waited out, however much patience is left.
+  // The time for which a request may make no progress, over all of its attempts.
+  std::chrono::milliseconds timeout;
+  // Whether a request waits as long as a rate limit asks, even past `timeout`.
   bool waits_out_rate_limits = false;
 
  private:
   // At most one member is set. With neither, libcurl uses its default bundle.
-  struct Trust {
+  struct CaLocation {
     std::string bundle;
     std::string folder;
   };
@@ -77,8 +78,8 @@ class Access {
   std::string http_proxy_;
   std::string https_proxy_;
   std::string no_proxy_;
-  std::vector<Trust> trusts_;
-  mutable std::atomic<size_t> trust_ = 0;
+  std::vector<CaLocation> ca_locations_;
+  mutable std::atomic<size_t> ca_index_ = 0;
 };
 
 }  // namespace ferry::remote

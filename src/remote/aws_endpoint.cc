@@ -5,13 +5,13 @@
 namespace ferry::remote {
 namespace {
 
-// How the regions of AWS's other partitions start, and their domains. These are from botocore's partitions.json.
+// The region prefixes and domains of AWS's other partitions, from botocore's partitions.json.
 constexpr std::pair<std::string_view, std::string_view> kPartitions[] = {
     {"cn-", "amazonaws.com.cn"},   {"eusc-", "amazonaws.eu"},      {"us-iso-", "c2s.ic.gov"},
     {"us-isob-", "sc2s.sgov.gov"}, {"eu-isoe-", "cloud.adc-e.uk"}, {"us-isof-", "csp.hci.ic.gov"},
 };
 
-// Names with these endings have endpoints and ways of signing of their own.
+// Buckets with these endings have their own endpoints and signing rules, which are not supported.
 constexpr std::pair<std::string_view, std::string_view> kSpecialBuckets[] = {
     {"--x-s3", "a directory bucket"},
     {"--xa-s3", "an access point of a directory bucket"},

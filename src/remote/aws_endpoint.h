@@ -1,4 +1,4 @@
-// Where a bucket is reached, by the rules of AWS's own SDKs.
+// Chooses a bucket's endpoint URL, by the rules of AWS's own SDKs.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace ferry::remote {
 
-// Whether the text can be one step of a host's name.
+// Returns whether `text` can be one dot-separated part of a host name.
 bool is_dns_label(std::string_view text);
 
 // Returns the URL to which a key is appended. Throws UnsupportedError if the settings name no endpoint that we can use.

@@ -11,7 +11,7 @@
 namespace ferry::remote {
 namespace {
 
-// An indented key under one with no value is "outer.inner".
+// One section of an INI file. An indented key below a key with no value is stored as "outer.inner".
 using Section = std::map<std::string, std::string>;
 using Sections = std::map<std::string, Section>;
 
@@ -27,7 +27,7 @@ std::string_view without_comment(std::string_view line) {
   return line;
 }
 
-// "[profile  'a b']" is "profile a b".
+// Returns a section header's name in a normal form: "[profile  'a b']" gives "profile a b".
 std::string section_name(std::string_view line) {
   const std::string_view name = trimmed(line.substr(1, line.find(']') - 1));
   const size_t space = name.find_first_of(" \t");
@@ -75,7 +75,7 @@ std::string first_of(std::initializer_list<std::string> values) {
   return found == values.end() ? "" : *found;
 }
 
-// The profile that the environment chooses.
+// The AWS profile that the environment chooses, from both of AWS's files.
 struct Profile {
   explicit Profile(const Limits& limits)
       : name(first_of({first_variable({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"}), "default"})) {
@@ -96,18 +96,18 @@ struct Profile {
     return first_of({value_in(credentials, key), value_in(config, key)});
   }
 
-  // The variable wins over the profile's key, even if it turns the setting off.
+  // Reads a boolean setting. The environment variable wins over the profile's key, even if it turns the setting off.
   bool flag(const char* variable, const std::string& key) const {
     return means_yes(first_of({first_variable({variable}), (*this)[key]}));
   }
 
   std::string name;
-  Section credentials;  // Its section of the credentials file.
-  Section config;       // Its section of the config file.
+  Section credentials;  // The profile's section of the credentials file.
+  Section config;       // The profile's section of the config file.
   Sections config_file;
 };
 
-// Takes a whole key from one place, and returns whether there was one. `names` are those of its first two parts.
+// Stores an access key in `settings`, and returns false if there is none. `names` names `id` and `secret` for errors.
 bool take_key(std::string id, std::string secret, std::string_view token, std::string_view names,
               AwsSettings& settings) {
   if (id.empty() != secret.empty()) fail<Error>("only one of {} is set; set both, or neither", names);
@@ -132,7 +132,8 @@ bool take_key(const Section& section, std::string_view file, AwsSettings& settin
       setting);
 }
 
-// Goes down botocore's chain of providers. Passing over one would ask as someone else, or as nobody.
+// Follows botocore's chain of credential providers. An unsupported provider is refused, since skipping it would send
+// requests under another identity, or anonymously.
 void find_key(const Profile& profile, const Limits& limits, AwsSettings& settings) {
   const auto refuse_keys = [&](std::initializer_list<const char*> keys) {
     for (const char* key : keys) {

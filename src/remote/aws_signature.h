@@ -10,8 +10,8 @@
 namespace ferry::remote {
 
 struct AwsSigner {
-  // Returns the header lines that authorize a GET of `url` at that time. They sign the host and each other, so the
-  // request may carry further headers, such as Range.
+  // Returns the header lines that authorize a GET of `url` at the time `now`. The signature covers only the returned
+  // headers, so the request may carry further ones, such as Range.
   std::vector<std::string> headers_for(const Url& url, std::time_t now) const;
 
   std::string key_id = {};

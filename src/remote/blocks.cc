@@ -13,11 +13,11 @@ namespace {
 
 constexpr uint64_t kPageBytes = 64 << 10;
 constexpr uint64_t kCapacity = 48 << 20;
-constexpr uint64_t kMostGuessed = kCapacity / 2;
+constexpr uint64_t kMostSpeculative = kCapacity / 2;
 
 uint64_t cost_of(const Block& block) { return block.range().size + 2048; }
 
-// Calls `visit(page, offset in it, done, count)` for each page that a range touches.
+// Calls `visit(page index, offset in the page, bytes done so far, bytes in this page)` for each page of a range.
 template <class Visit>
 void for_each_page(uint64_t offset, uint64_t size, Visit visit) {
   for (uint64_t done = 0, count = 0; done < size; done += count) {
@@ -29,7 +29,8 @@ void for_each_page(uint64_t offset, uint64_t size, Visit visit) {
 
 using Page = std::unique_ptr<std::byte[]>;
 
-// A fresh page costs more than to fill it. No thread waits for this, so a fork can at worst leave it unused.
+// A pool of freed pages, since faulting in a fresh page costs more than filling it. Its mutex is only ever tried, and
+// never waited for, so a fork while it is held merely leaves the child without a pool.
 class SparePages {
  public:
   static SparePages& shared() {
@@ -59,7 +60,7 @@ class SparePages {
 
 }  // namespace
 
-// Whole pages, and then the rest.
+// A block's bytes, stored as whole pages from the pool plus one smaller allocation for the remainder.
 class Block::Memory {
  public:
   explicit Memory(uint64_t size) : rest_size_(size % kPageBytes), pages_(size / kPageBytes) {}
@@ -67,7 +68,7 @@ class Block::Memory {
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
 
-  // In order.
+  // Writes must come in order, since a page is allocated when its first byte is written.
   void write(uint64_t offset, std::span<const std::byte> bytes) {
     for_each_page(offset, bytes.size(), [&](size_t page, uint64_t at, uint64_t done, uint64_t count) {
       if (at == 0 && page < pages_.size()) pages_[page] = SparePages::shared().take();
@@ -120,15 +121,15 @@ void BlockCache::keep_as_read(const std::shared_ptr<Block>& block, uint64_t byte
   constexpr uint64_t kLarge = 1 << 20;
   const uint64_t size = block->range().size;
   const uint64_t before = std::exchange(block->bytes_read_, block->bytes_read_ + bytes);
-  if (size >= kLarge && block->run == 0 && before < size && before + bytes >= size) {
-    if (const std::shared_ptr<Block> older = std::exchange(spent_, block).lock()) forget(*older);
+  if (size >= kLarge && block->sequential_bytes == 0 && before < size && before + bytes >= size) {
+    if (const std::shared_ptr<Block> older = std::exchange(last_consumed_, block).lock()) forget(*older);
   }
   forget(*block);
   block->place_ = newest_first_.insert(newest_first_.begin(), block);
   bytes_ += cost_of(*block);
   while (bytes_ > kCapacity && newest_first_.size() > 1) {
     const std::shared_ptr<Block> oldest = newest_first_.back();
-    if (oldest->guessed_ && oldest->reprieves_-- > 0) {
+    if (oldest->speculative_ && oldest->second_chances_-- > 0) {
       newest_first_.splice(newest_first_.begin(), newest_first_, std::prev(newest_first_.end()));
     } else {
       forget(*oldest);
@@ -136,13 +137,13 @@ void BlockCache::keep_as_read(const std::shared_ptr<Block>& block, uint64_t byte
   }
 }
 
-void BlockCache::keep_as_guess(const std::shared_ptr<Block>& block) {
+void BlockCache::keep_speculative(const std::shared_ptr<Block>& block) {
   keep_as_read(block, 0);
-  block->guessed_ = true;
-  guessed_bytes_ += cost_of(*block);
+  block->speculative_ = true;
+  speculative_bytes_ += cost_of(*block);
 }
 
-bool BlockCache::has_room_to_guess() const { return guessed_bytes_ < kMostGuessed; }
+bool BlockCache::has_room_to_speculate() const { return speculative_bytes_ < kMostSpeculative; }
 
 void BlockCache::drop_all_of(const Resource& file) {
   for (auto place = newest_first_.begin(); place != newest_first_.end();) {
@@ -150,11 +151,11 @@ void BlockCache::drop_all_of(const Resource& file) {
   }
 }
 
-// The caller keeps the block alive.
+// The caller must hold a reference to `block`, since the cache's own reference is dropped.
 void BlockCache::forget(Block& block) {
   if (!block.place_) return;
   bytes_ -= cost_of(block);
-  if (std::exchange(block.guessed_, false)) guessed_bytes_ -= cost_of(block);
+  if (std::exchange(block.speculative_, false)) speculative_bytes_ -= cost_of(block);
   newest_first_.erase(*block.place_);
   block.place_.reset();
 }

@@ -1,4 +1,4 @@
-// The ranges of remote files that are in memory, or on their way there.
+// The cache of remote byte ranges that are in memory or are being downloaded.
 #pragma once
 
 #include <list>
@@ -10,20 +10,21 @@
 
 namespace ferry::remote {
 
-// One request's bytes. They can be read as they arrive, and take memory only then.
+// The bytes of one range request. They can be read while they arrive, and memory is allocated only as they do.
 class Block {
  public:
   Block(const std::shared_ptr<Resource>& resource, ByteRange range);
 
   ByteRange range() const { return range_; }
   const Download& download() const { return download_; }
-  // Waits for the bytes at `offset` of the file, and copies them. False if the server ignores ranges.
+  // Waits for the bytes at the file offset `offset`, and copies them. Returns false if the server ignores ranges.
   bool read(uint64_t offset, std::span<std::byte> out) const;
 
-  // The rest is guarded by the cache's mutex.
+  // The cache's mutex guards the two fields below, and the cache's own private fields.
   std::vector<std::weak_ptr<std::function<void()>>> on_first_read;
-  // How many bytes lead up to its end that were read in order, with no job to announce them.
-  uint64_t run = 0;
+  // The length of the run of sequential, unhinted reads that ends with this block. It sets the size of the next
+  // request.
+  uint64_t sequential_bytes = 0;
 
  private:
   friend class BlockCache;
@@ -34,23 +35,24 @@ class Block {
   Download download_;
   const void* file_;
   std::optional<std::list<std::shared_ptr<Block>>::iterator> place_;
-  bool guessed_ = false;
-  int reprieves_ = 8;  // A guess outlasts that many rounds of the cache, since other files may be read faster.
+  bool speculative_ = false;
+  int second_chances_ = 8;  // A speculative block survives this many evictions, since other files may be read faster.
   uint64_t bytes_read_ = 0;
 };
 
-// Keeps the blocks that were read last, of all files. A block that a job has announced is kept by the job till then.
+// An LRU cache of the blocks of all remote files. A prefetched block is kept by its ticket, and enters when it is read.
 class BlockCache {
  public:
   static BlockCache& shared();
 
-  // The other methods need it. It guards each file's index of its blocks too, and is safe across a fork.
+  // Callers must hold this mutex for every other method. It also guards each file's index of blocks, and is fork-safe.
   std::mutex& mutex() { return mutex_; }
-  // A large block whose bytes have all been read soon makes room, so that the same few pages are used again.
+  // Records that `bytes` of a block were read. A large prefetched block that has been read in full is evicted as soon
+  // as the next such block has been, so that the same few pages are reused.
   void keep_as_read(const std::shared_ptr<Block>& block, uint64_t bytes);
-  // For a block that no one has asked for yet. There is room for only so many.
-  void keep_as_guess(const std::shared_ptr<Block>& block);
-  bool has_room_to_guess() const;
+  // Adds a block that was requested speculatively, before any read needs it. Such blocks may fill half of the cache.
+  void keep_speculative(const std::shared_ptr<Block>& block);
+  bool has_room_to_speculate() const;
   void drop_all_of(const Resource& file);
 
  private:
@@ -59,9 +61,9 @@ class BlockCache {
 
   std::mutex mutex_;
   std::list<std::shared_ptr<Block>> newest_first_;
-  std::weak_ptr<Block> spent_;
+  std::weak_ptr<Block> last_consumed_;
   uint64_t bytes_ = 0;
-  uint64_t guessed_bytes_ = 0;
+  uint64_t speculative_bytes_ = 0;
 };
 
 }  // namespace ferry::remote

@@ -1,4 +1,5 @@
-// libcurl, which is loaded when the first URL is opened: with its own libraries, that takes longer than a small job.
+// The functions of libcurl. It is loaded only when the first URL is opened, since loading takes longer than a small
+// job.
 #pragma once
 
 #include <curl/curl.h>
@@ -6,7 +7,7 @@
 namespace ferry::remote {
 
 struct Curl {
-  // Throws UnsupportedError if there is none.
+  // Loads libcurl on the first call. Throws UnsupportedError if it is not installed.
   static const Curl& get();
 
   decltype(&curl_easy_init) easy_init;

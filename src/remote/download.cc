@@ -1,3 +1,10 @@
+// A Download is a state machine, `Attempts`, that runs on the network thread. `start` sets up one request for the bytes
+// that are still missing, and `finish` decides from the outcome whether to stop or to send another request:
+//
+// A redirect is followed here, and not by libcurl, so that credentials go only to their own origin. Its target is
+// cached for later ranges. A transient error, a stall or a cut body is retried with backoff, from the first missing
+// byte. A success must match the file's Identity (its size, and its ETag or Last-Modified), which the first success
+// records.
 #include "remote/download.h"
 
 #include <algorithm>
@@ -18,12 +25,12 @@ using Delay = std::optional<Clock::duration>;
 constexpr int kMostRedirects = 10;
 constexpr int kMostFailuresInARow = 6;
 constexpr int kMostFailuresWhileBusy = 16;
-constexpr int kMostCuts = 40;
+constexpr int kMostRestarts = 40;
 constexpr int kMostRateLimits = 5;
 constexpr Clock::duration kLongestRateLimit = 10min;  // The hub's quotas are renewed every five minutes.
-constexpr uint64_t kProgressBytes = 4096;             // A slower trickle is a stall.
+constexpr uint64_t kProgressBytes = 4096;  // A transfer that brings less than this for too long counts as stalled.
 constexpr size_t kMostErrorBody = 16 << 10;
-constexpr Clock::duration kLongestUnvouched = 500ms;  // So a quick job pays for no further round trip.
+constexpr Clock::duration kRevalidateAfter = 500ms;  // A faster download is not revalidated, which saves a round trip.
 
 std::string strong_part(const std::string& etag) { return etag.starts_with("W/") ? etag.substr(2) : etag; }
 
@@ -37,7 +44,9 @@ bool agrees(const Identity& first, const Response& response, std::optional<uint6
   return true;
 }
 
-bool is_distrust(CURLcode code) { return code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE; }
+bool is_certificate_error(CURLcode code) {
+  return code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+}
 
 bool is_unreachable(CURLcode code) {
   return code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_COULDNT_CONNECT ||
@@ -70,10 +79,11 @@ std::chrono::seconds asked_wait(CURL* handle, const Response& response) {
   return std::chrono::seconds(std::clamp<curl_off_t>(seconds, 0, 1'000'000));
 }
 
-// The hub and its mirrors redirect such a URL to a CDN, with a signature that covers the request's Range if it had one.
+// Returns whether this may be a hub's "/resolve/" URL. It redirects to a CDN, with a signature that is valid only for
+// the request's Range if there was one.
 bool is_resolver(const Url& url) { return url.path.find("/resolve/") != std::string::npos; }
 
-// From half of it to all, so that the requests that failed together do not come back together.
+// Returns an exponential delay with random jitter, so that requests which failed together do not retry together.
 Clock::duration backoff(int failures) {
   const std::chrono::milliseconds longest = 125ms * (1 << std::min(failures, 5));
   return longest - std::chrono::milliseconds(random_number() % (longest.count() / 2));
@@ -96,29 +106,30 @@ class Download::Attempts final : public Exchange {
     const Clock::time_point now = Clock::now();
     last_progress_ = last_progress_ ? *last_progress_ + queued : now;
     if (redirects_ == 0) {
-      remembered_ = resource_->redirected.has_value();
+      from_cached_redirect_ = resource_->redirected.has_value();
       url_ = first_url_ = resource_->redirected.value_or(resource_->url);
     }
-    attempt_ = {.trust = resource_->access->trust(), .last_activity = now};
+    attempt_ = {.ca_index = resource_->access->ca_index(), .last_activity = now};
 
     RequestOptions& options = options_.emplace(handle);
-    resource_->access->apply(url_, attempt_.trust, options);
+    resource_->access->apply(url_, attempt_.ca_index, options);
     options.set(CURLOPT_NOSIGNAL, 1L);
-    // Several connections carry more than the streams of one do.
+    // Several HTTP/1.1 connections carry more data than the streams of one HTTP/2 connection do.
     options.set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
-    // libcurl fills it a hundred times before it lets another request start, which those that follow the first must.
+    // libcurl fills the buffer up to 100 times before it serves another request. So a file's first request has a small
+    // buffer, which lets the following requests start sooner.
     options.set(CURLOPT_BUFFERSIZE, resource_->identity && end_ - start_ > (64 << 10) ? 256L << 10 : 64L << 10);
     options.set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     options.set(CURLOPT_HEADERFUNCTION, callback<&Attempts::take_header>);
     options.set(CURLOPT_HEADERDATA, this);
     options.set(CURLOPT_WRITEFUNCTION, callback<&Attempts::take_body>);
     options.set(CURLOPT_WRITEDATA, this);
-    // One redirect then serves every range of the file.
+    // A "/resolve/" URL is requested without a Range, so that its one redirect serves every range of the file.
     attempt_.resolves = ranged_ && is_resolver(url_) && !resource_->resolver_sends_bytes;
-    if (ranged_ && !fits_in_range_ && !attempt_.resolves)
+    if (ranged_ && !omits_range_ && !attempt_.resolves)
       options.add_header(fmt::format("Range: bytes={}-{}", position(), end_ - 1));
-    // Only where the tag came from: a server that redirects may have another.
-    if (resource_->identity && resource_->identity->place == url_.origin() + url_.path) {
+    // If-Match goes only to the URL that gave the ETag, since a server that redirects there may have another ETag.
+    if (resource_->identity && resource_->identity->url == url_.origin() + url_.path) {
       const std::string etag = resource_->identity->response.header("etag");
       const auto is_plain = [](char c) { return c >= ' '; };
       if (etag.starts_with('"') && std::ranges::all_of(etag, is_plain)) options.add_header("If-Match: " + etag);
@@ -126,7 +137,7 @@ class Download::Attempts final : public Exchange {
   }
 
   bool is_stalled(Clock::time_point now) const override {
-    return now - attempt_.last_activity > resource_->access->patience / 3 || time_left(now) < 0s;
+    return now - attempt_.last_activity > resource_->access->timeout / 3 || time_left(now) < 0s;
   }
 
   Delay finish(CURL* handle, CURLcode code) override {
@@ -135,19 +146,21 @@ class Download::Attempts final : public Exchange {
     const bool answered = code == CURLE_OK || !response.body.empty();
     if (answered && response.is_redirect()) return follow();
     redirects_ = 0;
-    if (answered && !response.is_success()) return after_refusal(handle);
-    if (code == CURLE_OK && !attempt_.portion) accept();
+    if (answered && !response.is_success()) return after_http_error(handle);
+    if (code == CURLE_OK && !attempt_.body_range) accept();
     if (attempt_.needs_range) return 0s;
     if (range_ignored || position() == end_) return std::nullopt;
 
-    if (code == CURLE_OK && attempt_.portion && !attempt_.portion->end) {  // It ends where the body does.
+    // The length was not announced, so the file ends where the body does.
+    if (code == CURLE_OK && attempt_.body_range && !attempt_.body_range->end) {
       if (attempt_.position < position() || resource_->identity.value().size.value_or(position()) != position())
         fail_changed(name_);
       return std::nullopt;
     }
     const bool gained = attempt_.first_position && position() > *attempt_.first_position;
-    if (gained && attempt_.portion && attempt_.portion->end == position()) return 0s;  // A server that caps its ranges.
-    return after_fault(handle, code, gained);
+    // The server caps the size of its ranges, so ask for the rest at once.
+    if (gained && attempt_.body_range && attempt_.body_range->end == position()) return 0s;
+    return after_transfer_error(handle, code, gained);
   }
 
   void end(std::exception_ptr thrown) noexcept override {
@@ -160,26 +173,26 @@ class Download::Attempts final : public Exchange {
 
   Network& network = Network::get();
   std::atomic<bool> range_ignored = false;
-  Moment completed = {};  // Set before the last bytes count as received.
+  AtomicTime completed = {};  // Set before the last bytes count as received.
   std::atomic<bool> over = false;
   std::exception_ptr error;  // Set before `over`.
 
  private:
   struct Attempt {
-    size_t trust = 0;
+    size_t ca_index = 0;
     Clock::time_point last_activity = {};
-    bool resolves = false;     // It has no Range, since a redirect is expected.
-    bool needs_range = false;  // It got the whole file instead, which is of no use to it.
-    uint32_t resent_crc = 0;   // Of the bytes that an earlier attempt had received already.
+    bool resolves = false;     // The request has no Range, since a redirect is expected.
+    bool needs_range = false;  // The server sent the whole file and no redirect, so ask again with a Range.
+    uint32_t resent_crc = 0;   // The CRC of the bytes in this body that an earlier attempt had already received.
     Response response = {};
-    std::optional<Portion> portion = {};          // Once a success is accepted.
-    std::optional<uint64_t> first_position = {};  // Of the download, at that time.
-    uint64_t position = 0;                        // In the file, of the body's next byte.
-    uint64_t uncounted = 0;                       // Bytes since the last progress.
+    std::optional<ContentRange> body_range = {};  // Set once a successful response is accepted.
+    std::optional<uint64_t> first_position = {};  // The download's position when the response was accepted.
+    uint64_t position = 0;                        // The file offset of the body's next byte.
+    uint64_t uncounted = 0;                       // The bytes received since progress was last recorded.
     std::exception_ptr error = {};
   };
 
-  // A method returns false to end the request.
+  // Adapts a method to a libcurl callback. The method returns false, or throws, to abort the request.
   template <bool (Attempts::*kMethod)(std::string_view)>
   static size_t callback(char* data, size_t /*one*/, size_t size, void* own) noexcept {
     auto& self = *static_cast<Attempts*>(own);
@@ -193,7 +206,7 @@ class Download::Attempts final : public Exchange {
 
   uint64_t position() const { return start_ + received; }
   Clock::duration time_left(Clock::time_point now) const {
-    return last_progress_.value_or(now) + resource_->access->patience - now;
+    return last_progress_.value_or(now) + resource_->access->timeout - now;
   }
 
   bool take_header(std::string_view line) {
@@ -206,7 +219,7 @@ class Download::Attempts final : public Exchange {
       attempt_.response.body += bytes;
       return attempt_.response.body.size() < kMostErrorBody;
     }
-    if (!attempt_.portion) accept();
+    if (!attempt_.body_range) accept();
     if (attempt_.needs_range || range_ignored || cancelled) return false;
     if ((attempt_.uncounted += bytes.size()) >= kProgressBytes) {
       last_progress_ = attempt_.last_activity = Clock::now();
@@ -214,7 +227,7 @@ class Download::Attempts final : public Exchange {
     }
 
     const uint64_t first = std::exchange(attempt_.position, attempt_.position + bytes.size());
-    if (attempt_.position > attempt_.portion->end.value_or(resource_->identity.value().size.value_or(kSaturated)))
+    if (attempt_.position > attempt_.body_range->end.value_or(resource_->identity.value().size.value_or(kSaturated)))
       fail<RemoteError>("{}: the server sends more than it announced; download the file first", name_);
     if (!ranged_) check_resent(first, std::as_bytes(std::span(bytes)));
     if (const uint64_t last = std::min(attempt_.position, end_); last > position()) {
@@ -225,7 +238,8 @@ class Download::Attempts final : public Exchange {
     return attempt_.position <= end_;
   }
 
-  // A whole file that was cut comes again from its start, and must start as it did. `offset` is that of `bytes`.
+  // A download with no range restarts from byte 0 after a cut. Checks that the repeated bytes have not changed.
+  // `offset` is the file offset of `bytes`.
   void check_resent(uint64_t offset, std::span<const std::byte> bytes) {
     const size_t resent = offset < position() ? std::min<uint64_t>(position() - offset, bytes.size()) : 0;
     attempt_.resent_crc = crc32_of(bytes.first(resent), attempt_.resent_crc);
@@ -234,24 +248,24 @@ class Download::Attempts final : public Exchange {
   }
 
   void accept() {
-    const Portion portion = Portion::of(attempt_.response, name_);
+    const ContentRange body_range = ContentRange::of(attempt_.response, name_);
     if (attempt_.resolves) {
       resource_->resolver_sends_bytes = true;
-      attempt_.needs_range = position() != 0 || !portion.total;
+      attempt_.needs_range = position() != 0 || !body_range.total;
       if (attempt_.needs_range) return;
     }
-    pin(portion.total);
-    *resource_->vouched = Clock::now();
-    if (portion.start > position())
+    pin(body_range.total);
+    *resource_->validated_at = Clock::now();
+    if (body_range.start > position())
       fail<RemoteError>("{}: the server sends another range than it was asked for; download the file first", name_);
     const std::optional<uint64_t> size = resource_->identity.value().size;
-    range_ignored = ranged_ && !attempt_.resolves && (!size || (!portion.is_range && (start_ != 0 || *size > end_)));
-    if (!ranged_ && portion.is_range && portion.end != portion.total)
+    range_ignored = ranged_ && !attempt_.resolves && (!size || (!body_range.is_range && (start_ != 0 || *size > end_)));
+    if (!ranged_ && body_range.is_range && body_range.end != body_range.total)
       fail<RemoteError>("{}: the server sends a part of the file for the whole; download it first", name_);
-    end_ = std::min(end_, size.value_or(portion.total.value_or(kSaturated)));
+    end_ = std::min(end_, size.value_or(body_range.total.value_or(kSaturated)));
     if (url_.text() != resource_->url.text()) resource_->redirected = url_;
-    attempt_.portion = portion;
-    attempt_.position = portion.start;
+    attempt_.body_range = body_range;
+    attempt_.position = body_range.start;
     attempt_.first_position = position();
   }
 
@@ -269,32 +283,33 @@ class Download::Attempts final : public Exchange {
       fail<RemoteError>("{}: the server redirects over {} times in a row; check the URL", name_, kMostRedirects);
     const std::optional<Url> next = url_.follow(attempt_.response.header("location"));
     if (!next) fail<RemoteError>("{}: the server redirects to something other than an http or https URL", name_);
-    if (commit_.empty()) commit_ = attempt_.response.header("x-repo-commit");  // The hub tells it as it redirects.
+    // The hub names the commit in its redirect, and the CDN does not.
+    if (commit_.empty()) commit_ = attempt_.response.header("x-repo-commit");
     url_ = *next;
     return 0s;
   }
 
-  // It keeps a newer one, which another download has got meanwhile.
+  // Drops the cached redirect that this download used, but not a newer one that another download has stored.
   void forget_redirect() {
     std::optional<Url>& redirected = resource_->redirected;
-    if (remembered_ && redirected && redirected->text() == first_url_.text()) redirected.reset();
+    if (from_cached_redirect_ && redirected && redirected->text() == first_url_.text()) redirected.reset();
   }
 
-  Delay after_refusal(CURL* handle) {
+  Delay after_http_error(CURL* handle) {
     const Response& response = attempt_.response;
-    if (response.status == 416 && !resource_->identity && !std::exchange(fits_in_range_, true)) return 0s;
+    if (response.status == 416 && !resource_->identity && !std::exchange(omits_range_, true)) return 0s;
     if (resource_->identity && (response.status == 412 || response.status == 416)) fail_changed(name_);
-    // The URL that it was redirected to may have expired.
+    // The cached redirect's URL may have expired.
     if (response.status != 429) forget_redirect();
-    if (remembered_ && !response.is_passing_fault() && ++cuts_ < kMostCuts) return 0s;
+    if (from_cached_redirect_ && !response.is_transient_error() && ++restarts_ < kMostRestarts) return 0s;
 
     const std::string what = fmt::format("{}: the server answered {}", name_, response.status_text());
-    if (!response.is_passing_fault())
-      throw Refusal(fmt::format("{}; {}", what, resource_->access->advise(response)), response);
+    if (!response.is_transient_error())
+      throw HttpError(fmt::format("{}; {}", what, resource_->access->advise(response)), response);
     found_busy = response.status == 429 || response.status == 503;
-    // Its limit may count the redirect too, and so refuse every request that comes straight after one.
-    if (found_busy && !remembered_ && url_.text() != resource_->url.text()) resource_->redirected = url_;
-    // A server that says when to come back is not failing.
+    // The server's limit may count the redirect too, and so refuse every request that directly follows one. Cache it.
+    if (found_busy && !from_cached_redirect_ && url_.text() != resource_->url.text()) resource_->redirected = url_;
+    // A response that says when to retry does not count as a failure.
     if (const std::chrono::seconds wait = asked_wait(handle, response); wait > 0s) {
       if (resource_->access->waits_out_rate_limits && response.status == 429) {
         const Clock::duration delay = wait + 1s;  // The hub rounds its seconds down.
@@ -303,31 +318,31 @@ class Download::Attempts final : public Exchange {
       } else if (wait <= time_left(Clock::now())) {
         return wait + backoff(0);
       }
-      throw Refusal(fmt::format("{}, and asks to wait {} s; try again then", what, wait.count()), response);
+      throw HttpError(fmt::format("{}, and asks to wait {} s; try again then", what, wait.count()), response);
     }
     if (const Delay delay = next_delay(found_busy ? kMostFailuresWhileBusy : kMostFailuresInARow)) return delay;
-    throw Refusal(
+    throw HttpError(
         fmt::format("{}, in {}; try again later", what, count_of(static_cast<uint64_t>(failures_), "attempt")),
         response);
   }
 
-  Delay after_fault(CURL* handle, CURLcode code, bool gained) {
+  Delay after_transfer_error(CURL* handle, CURLcode code, bool gained) {
     const Access& access = *resource_->access;
-    if (is_distrust(code)) {
-      if (access.try_other_trust(attempt_.trust, ++distrusts_)) return 0s;
+    if (is_certificate_error(code)) {
+      if (access.try_next_ca(attempt_.ca_index, ++certificate_errors_)) return 0s;
       fail<RemoteError>(
           "{}: the certificate of {} cannot be verified ({}); if its authority is your own, name that one's "
           "certificate in SSL_CERT_FILE",
           name_, printable(url_.host), Curl::get().describe(code));
     }
     if (gained) failures_ = 0;
-    if (gained && ++cuts_ < kMostCuts) return backoff(0);
+    if (gained && ++restarts_ < kMostRestarts) return backoff(0);
     forget_redirect();
-    // A server that has never answered is more likely a wrong address than one that is starting again.
+    // If the server has never answered, a wrong address is likelier than a restart, so give up sooner.
     const bool wrong_address = is_unreachable(code) && !resource_->identity;
     if (const Delay delay = gained ? std::nullopt : next_delay(wrong_address ? 2 : kMostFailuresInARow)) return delay;
     fail<RemoteError>("{}: cannot read from {}: {}, in {}; {}", name_, printable(url_.host), describe(handle, code),
-                      count_of(static_cast<uint64_t>(failures_) + static_cast<uint64_t>(cuts_), "attempt"),
+                      count_of(static_cast<uint64_t>(failures_) + static_cast<uint64_t>(restarts_), "attempt"),
                       is_unreachable(code)               ? "check the address and the network" + access.proxy_note(url_)
                       : code == CURLE_OPERATION_TIMEDOUT ? "try again later, or raise TENSORFERRY_HTTP_TIMEOUT"
                                                          : "try again later");
@@ -346,20 +361,20 @@ class Download::Attempts final : public Exchange {
   uint64_t end_;
   const Receiver receiver_;
 
-  Url first_url_;  // Where the present chain of redirects started.
+  Url first_url_;  // The URL at which the current chain of redirects started.
   Url url_;
-  bool remembered_ = false;     // The chain of redirects started from `Resource::redirected`.
-  bool fits_in_range_ = false;  // The server refused the first range as too long.
+  bool from_cached_redirect_ = false;  // The chain of redirects started from `Resource::redirected`.
+  bool omits_range_ = false;           // The server answered the first range with 416, so the file is requested whole.
   std::string commit_;
   std::optional<RequestOptions> options_;
   Attempt attempt_;
   std::optional<Clock::time_point> last_progress_;
   int redirects_ = 0;
-  int failures_ = 0;  // Since the last new byte.
-  int cuts_ = 0;
+  int failures_ = 0;  // The failures since the last new byte.
+  int restarts_ = 0;
   int rate_limits_ = 0;
-  uint32_t received_crc_ = 0;  // Kept only if there is no range.
-  size_t distrusts_ = 0;
+  uint32_t received_crc_ = 0;  // The CRC of all bytes received. It is kept only for a download with no range.
+  size_t certificate_errors_ = 0;
 };
 
 Download::Download(std::shared_ptr<Resource> resource, std::optional<ByteRange> range, Receiver receiver)
@@ -385,11 +400,11 @@ uint64_t Download::wait_for(uint64_t count) const {
 
 void Download::check_unchanged() const {
   const std::shared_ptr<Resource>& resource = attempts_->resource();
-  if (attempts_->completed.load() <= resource->vouched->load() + kLongestUnvouched) return;
+  if (attempts_->completed.load() <= resource->validated_at->load() + kRevalidateAfter) return;
   try {
     Download(resource, ByteRange{0, 1}, [](uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) {}).wait_for(1);
-  } catch (const Refusal&) {
-    *resource->vouched = Clock::now();  // A signature that has expired meanwhile says nothing against the bytes.
+  } catch (const HttpError&) {
+    *resource->validated_at = Clock::now();  // A signature that has expired meanwhile says nothing against the bytes.
   }
 }
 

@@ -15,51 +15,51 @@
 
 namespace ferry::remote {
 
-using Moment = std::atomic<std::chrono::steady_clock::time_point>;
+using AtomicTime = std::atomic<std::chrono::steady_clock::time_point>;
 
-// What a file was when it first answered. Each later answer has to agree.
+// A file's size and headers in its first successful response. Every later response must agree with them.
 struct Identity {
   std::optional<uint64_t> size;
   Response response;
-  std::string place;  // The URL that answered, with no query.
+  std::string url;  // The URL that sent the response, without its query.
 };
 
-// A URL, and what its downloads have learned of it.
+// A remote file's URL, and the state that all downloads of that file share.
 struct Resource {
   std::string name;  // For messages.
   Url url;
   std::shared_ptr<const Access> access;
 
-  // The network's thread writes these. `identity` is set once, before any byte is handed on.
+  // The network thread writes these three fields. `identity` is set once, before any byte is delivered.
   std::optional<Identity> identity = {};
   std::optional<Url> redirected = {};
-  bool resolver_sends_bytes = false;  // Its "/resolve/" URL has answered with the file, and not with a redirect.
-  // When an answer last agreed with `identity`. Any thread may use it.
-  std::unique_ptr<Moment> vouched = std::make_unique<Moment>();
+  bool resolver_sends_bytes = false;  // The "/resolve/" URL has answered with the file itself, and not with a redirect.
+  // The time at which a response last agreed with `identity`. Any thread may use it.
+  std::unique_ptr<AtomicTime> validated_at = std::make_unique<AtomicTime>();
 };
 
-// It starts at once, and is cancelled with this object. Any thread may wait for it.
+// A download starts in its constructor, and is cancelled by its destructor. Any thread may wait for it.
 class Download {
  public:
-  // Takes the bytes in order, each once, on the network's thread. `offset` counts from the start of the range. It may
-  // throw, and may be called even after this object is gone.
+  // Receives each byte once, in order, on the network thread. `offset` counts from the start of the range. A Receiver
+  // may throw, and may be called even after the Download is destroyed.
   using Receiver = std::function<void(uint64_t offset, std::span<const std::byte> bytes)>;
 
-  // With no range, the whole file. A range stops at the end of the file.
+  // Downloads `range`, clipped to the end of the file, or the whole file if there is no range.
   Download(std::shared_ptr<Resource> resource, std::optional<ByteRange> range, Receiver receiver);
   ~Download();
   Download(const Download&) = delete;
   Download& operator=(const Download&) = delete;
 
-  // Returns how many bytes there are, once that is `count` or no more will come. Throws what has ended it short of
-  // that.
+  // Waits until `count` bytes have arrived or the download has ended, and returns how many have arrived. Throws the
+  // download's error if it failed before `count`.
   uint64_t wait_for(uint64_t count) const;
-  // A file that is overwritten in place changes in the middle of a body. If this one is complete, and its end came long
-  // after the file's newest answer, asks once more, and throws if it has changed.
+  // Detects a file that was overwritten in place while its body was being sent. If this download finished long after
+  // the file was last validated, requests one more byte, and throws if the file has changed.
   void check_unchanged() const;
-  // It ended with no error, since the server would send only the whole file.
+  // Returns whether the download stopped, without an error, because the server would send only the whole file.
   bool was_range_ignored() const;
-  // It failed, or belongs to the parent of this process. Only a new one can give the rest.
+  // Returns whether the download failed or was inherited through a fork. Only a new Download can then get the rest.
   bool is_lost() const;
 
  private:
@@ -67,7 +67,7 @@ class Download {
   std::shared_ptr<Attempts> attempts_;
 };
 
-// Returns an API's answer with its whole body. Throws LimitError for one of over `most` bytes.
+// Downloads a whole response, such as an API's, into memory. Throws LimitError if the body is over `most` bytes.
 Response fetch(Resource resource, uint64_t most);
 
 [[noreturn]] void fail_changed(std::string_view name);

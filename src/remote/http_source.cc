@@ -1,3 +1,7 @@
+// A remote file as a Source. A read is served from Blocks, each of which is one range request. `prefetch` requests
+// blocks ahead of a job's reads. Without such hints, sequential reads double their request size up to 2 MiB, and then
+// further blocks are requested speculatively. If the server ignores Range, reads use a temporary copy of the whole
+// file.
 #include "remote/http_source.h"
 
 #include <algorithm>
@@ -17,15 +21,15 @@ namespace {
 using BlockPtr = std::shared_ptr<Block>;
 
 constexpr uint64_t kLeastRequest = 16 << 10;
-constexpr uint64_t kLongestUnannounced = 2 << 20;
+constexpr uint64_t kLongestUnhinted = 2 << 20;
 constexpr uint64_t kMostAskedAtOnce = 16 << 20;
 
-// For a file that cannot be read in ranges: all of it, on its way into a temporary one.
+// Downloads a whole file into a Spill, for a file that cannot be read in ranges. Reads wait only for their own bytes.
 class WholeCopy {
  public:
   WholeCopy(const std::shared_ptr<Resource>& resource, std::optional<uint64_t> size)
       : name_(resource->name),
-        spill_(std::make_shared<Spill>(size.value_or(kMostUnannounced), Spill::Room::kAsWritten)),
+        spill_(std::make_shared<Spill>(size.value_or(kLargestUnsizedFile), Spill::Room::kAsWritten)),
         download_(resource, std::nullopt,
                   [spill = spill_, name = resource->name](uint64_t offset, std::span<const std::byte> bytes) {
                     if (offset + bytes.size() > spill->size()) {
@@ -45,7 +49,7 @@ class WholeCopy {
 
  private:
   std::string name_;
-  static constexpr uint64_t kMostUnannounced = 16'000'000'000;
+  static constexpr uint64_t kLargestUnsizedFile = 16'000'000'000;
 
   std::shared_ptr<Spill> spill_;
   Download download_;
@@ -75,7 +79,7 @@ class HttpSource final : public Source {
     if (first_request > kHeaderRequest || in_one_answer) {
       eager_ = first;
     } else {
-      first->run = first_request;
+      first->sequential_bytes = first_request;
       cache_.keep_as_read(first, 0);
     }
   }
@@ -89,7 +93,7 @@ class HttpSource final : public Source {
 
   std::string name() const override { return resource_->name; }
   uint64_t size() const override { return size_; }
-  // Files that differ in the query alone may have the same size and time. It may hold a secret too.
+  // URLs that differ only in their query may have the same size and time. The query may hold a secret, so it is hashed.
   std::string version() const override {
     if (validator_.empty()) return {};
     return fmt::format("{} {} {:x}", size_, validator_, crc32_of(bytes_of(resource_->url.unsigned_query())));
@@ -124,7 +128,8 @@ class HttpSource final : public Source {
     for (; offset < end; offset = ticket->blocks.back()->range().end()) {
       const BlockPtr found = block_at(offset);
       ticket->blocks.push_back(found ? found : request(offset, end - offset));
-      // A read of a start that is here already must not end the ticket, or the unread rest would be cancelled.
+      // A block that holds only the start of the range gets no callback: reading it would release the ticket, and
+      // cancel the rest.
       if (found && found->range().end() < end) continue;
       auto& waiting = ticket->blocks.back()->on_first_read;
       std::erase_if(waiting, [](const auto& other) { return other.expired(); });
@@ -134,18 +139,19 @@ class HttpSource final : public Source {
   }
 
  private:
-  // The blocks that hold a range, end to end.
+  // Returns the blocks that cover `range`, in order, requesting any that are missing, and runs their first-read
+  // callbacks.
   std::vector<BlockPtr> claim(ByteRange range) const {
     std::vector<BlockPtr> blocks;
     std::vector<std::shared_ptr<std::function<void()>>> to_tell;
     std::unique_lock lock(cache_.mutex());
     for (uint64_t offset = range.offset; offset < range.end(); offset = blocks.back()->range().end()) {
       const BlockPtr found = block_at(offset);
-      blocks.push_back(found ? found : request_unannounced(offset, range.end() - offset));
+      blocks.push_back(found ? found : request_unhinted(offset, range.end() - offset));
       note_read(blocks.back(), std::min(blocks.back()->range().end(), range.end()) - offset);
       for (const auto& waiting : std::exchange(blocks.back()->on_first_read, {})) to_tell.push_back(waiting.lock());
     }
-    guess_ahead(*blocks.back());
+    request_speculatively(*blocks.back());
     lock.unlock();
     for (const auto& tell : to_tell) {
       if (tell && *tell) (*tell)();
@@ -153,7 +159,7 @@ class HttpSource final : public Source {
     return blocks;
   }
 
-  // The methods from here on need the cache's mutex.
+  // The methods below must be called with the cache's mutex held.
   void note_read(const BlockPtr& block, uint64_t bytes) const {
     if (block != eager_) cache_.keep_as_read(block, bytes);
     read_since_eager_ = block == eager_ ? 0 : read_since_eager_ + bytes;
@@ -169,7 +175,7 @@ class HttpSource final : public Source {
     return nullptr;
   }
 
-  // For an offset that no block holds. It stops short at the next one.
+  // Requests a new block at an offset that no block holds. The block is cut short where the next existing one starts.
   BlockPtr request(uint64_t offset, uint64_t size) const {
     uint64_t end = std::min(offset + size, size_);
     for (auto next = blocks_.upper_bound(offset); next != blocks_.end() && next->first < end;) {
@@ -188,23 +194,23 @@ class HttpSource final : public Source {
     return block;
   }
 
-  // Reads that follow each other ask for as much again as they have had, so at most half is wasted.
-  BlockPtr request_unannounced(uint64_t offset, uint64_t needed) const {
+  // A sequential read requests as many bytes as its run has had so far, so at most half of the download is wasted.
+  BlockPtr request_unhinted(uint64_t offset, uint64_t needed) const {
     const BlockPtr before = offset == 0 ? nullptr : block_at(offset - 1);
-    const uint64_t run = before ? before->run : 0;
-    BlockPtr block = request(offset, std::clamp(std::max(needed, run), kLeastRequest, kLongestUnannounced));
-    block->run = run + block->range().size;
+    const uint64_t run = before ? before->sequential_bytes : 0;
+    BlockPtr block = request(offset, std::clamp(std::max(needed, run), kLeastRequest, kLongestUnhinted));
+    block->sequential_bytes = run + block->range().size;
     return block;
   }
 
-  void guess_ahead(const Block& read) const {
-    if (read.run < kLongestUnannounced) return;
-    const uint64_t end = std::min(size_, read.range().end() + std::min(read.run / 2, kMostAskedAtOnce));
-    for (uint64_t offset = read.range().end(); offset < end && cache_.has_room_to_guess();) {
+  void request_speculatively(const Block& read) const {
+    if (read.sequential_bytes < kLongestUnhinted) return;
+    const uint64_t end = std::min(size_, read.range().end() + std::min(read.sequential_bytes / 2, kMostAskedAtOnce));
+    for (uint64_t offset = read.range().end(); offset < end && cache_.has_room_to_speculate();) {
       BlockPtr block = block_at(offset);
       if (!block) {
-        block = request_unannounced(offset, kLongestUnannounced);
-        cache_.keep_as_guess(block);
+        block = request_unhinted(offset, kLongestUnhinted);
+        cache_.keep_speculative(block);
       }
       offset = block->range().end();
     }
@@ -222,9 +228,10 @@ class HttpSource final : public Source {
   std::string validator_;
   mutable std::atomic<bool> ignores_ranges_ = false;
   // Guarded by the cache's mutex.
-  mutable std::map<uint64_t, std::weak_ptr<Block>> blocks_;  // By their offsets. They do not overlap.
+  mutable std::map<uint64_t, std::weak_ptr<Block>> blocks_;  // The blocks by their offsets. They do not overlap.
   mutable size_t sweep_at_ = 0;
-  mutable BlockPtr eager_;  // It is too large for the cache, so it stays here for as long as it is likely to be read.
+  // A first block that the cache might evict. It is kept here until the job has read far past it.
+  mutable BlockPtr eager_;
   mutable uint64_t read_since_eager_ = 0;
   mutable std::shared_ptr<const WholeCopy> whole_;
 };

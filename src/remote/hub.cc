@@ -1,4 +1,6 @@
-// Repositories of the Hugging Face Hub. The variables are those of huggingface_hub.
+// The store for repositories of the Hugging Face Hub, with the environment variables of huggingface_hub. The first
+// response that names a commit pins it, and every file is then read at that commit, from the local cache if it is
+// there.
 #include <algorithm>
 
 #include "base/fail.h"
@@ -18,7 +20,7 @@ namespace {
 
 bool stays_inside(const std::string& path) { return path_inside("", path) == path && path != "."; }
 
-// [datasets/ or spaces/]org/repo[@revision][/path]
+// The parts of an hf:// URL, which has the form [datasets/ or spaces/]org/repo[@revision][/path].
 struct Address {
   explicit Address(std::string_view rest) {
     const std::string given = without_secrets(fmt::format("hf://{}", rest));
@@ -72,9 +74,9 @@ std::string next_page(const Response& response) {
   return {};
 }
 
-// A mirror may have the files, but not this part of the API. The hub itself says what it has not found.
-bool lacks_api(const Refusal& refusal) {
-  return refusal.status() == 404 && refusal.response().header("x-error-code").empty();
+// Returns whether a 404 means that a mirror lacks this API call. The hub's own 404s always have an error code.
+bool lacks_api(const HttpError& error) {
+  return error.status() == 404 && error.response().header("x-error-code").empty();
 }
 
 std::string advice_for_hub(const Response& response, const std::string& page, bool has_token) {
@@ -118,15 +120,16 @@ class Hub final : public RemoteStore {
           return advice_for_hub(response, page, has_token);
         });
     access_->waits_out_rate_limits = true;
-    // It bounds one stall, which is a third of our patience. Ours is the least.
+    // HF_HUB_DOWNLOAD_TIMEOUT bounds one stall, which may take a third of our timeout. It can only raise the timeout.
     if (const auto seconds = parse_number<uint16_t>(first_variable({"HF_HUB_DOWNLOAD_TIMEOUT"}));
         seconds && first_variable({"TENSORFERRY_HTTP_TIMEOUT"}).empty()) {
-      access_->patience = std::max<std::chrono::milliseconds>(access_->patience, 3 * std::chrono::seconds(*seconds));
+      access_->timeout = std::max<std::chrono::milliseconds>(access_->timeout, 3 * std::chrono::seconds(*seconds));
     }
     if (is_commit(address_.revision)) commit_ = address_.revision;
   }
 
-  // The cache stands in for the hub only at the commit that the revision names now, unless the user is offline.
+  // Decides whether to read only the cache. Online, the cache is used just for the commit that the revision names now.
+  // If the hub cannot be reached, falling back to a cache that may be stale or partial counts as inexact.
   void consult_cache(const OpenOptions& options) {
     const std::string known = commit_.empty() ? cache_.commit_of(address_.revision) : commit_;
     const bool cached = is_commit(known) && path_exists(cache_.path_of(known, address_.path));
@@ -155,7 +158,7 @@ class Hub final : public RemoteStore {
   }
 
  private:
-  // What is known of the repository's files without paging through its tree.
+  // The repository's files, from the `siblings` of the hub's revision call or from the cache.
   struct FileList {
     bool has_api = true;
     bool is_complete = false;
@@ -168,7 +171,7 @@ class Hub final : public RemoteStore {
     return commit_;
   }
 
-  // Every file then comes from the same commit, even if the branch moves.
+  // Fixes the commit for all later requests, so that the files match even if the branch moves.
   void pin(const std::string& commit) const {
     const std::lock_guard lock(mutex_);
     if (commit_.empty() && is_commit(commit)) commit_ = commit;
@@ -207,8 +210,8 @@ class Hub final : public RemoteStore {
     std::string text;
     try {
       text = fetch(resource(address_.name(), api_path("revision")), limits_.max_header_size).body;
-    } catch (const Refusal& refusal) {
-      if (!lacks_api(refusal)) throw;
+    } catch (const HttpError& error) {
+      if (!lacks_api(error)) throw;
       return {.has_api = false};
     }
     const Config info(parse_config(std::move(text), address_.name() + ": the hub's answer", limits_), address_.name());
@@ -222,7 +225,7 @@ class Hub final : public RemoteStore {
     return list;
   }
 
-  // Pages through one folder of the tree. Empty if the server has no such call.
+  // Lists one folder through the paged tree API. Returns nullopt if the server lacks that API.
   std::optional<Names> fetch_tree(const std::string& prefix) const {
     const std::string folder = prefix.empty() ? "" : '/' + escape(prefix.substr(0, prefix.size() - 1));
     Resource first = resource(name_of(prefix), api_path("tree") + folder);
@@ -231,9 +234,9 @@ class Hub final : public RemoteStore {
     Response page;
     try {
       page = fetch(std::move(first), limits_.max_header_size);
-    } catch (const Refusal& refusal) {
-      if (lacks_api(refusal)) return std::nullopt;
-      if (refusal.response().header("x-error-code") != "EntryNotFound") throw;
+    } catch (const HttpError& error) {
+      if (lacks_api(error)) return std::nullopt;
+      if (error.response().header("x-error-code") != "EntryNotFound") throw;
       return names;
     }
     for (size_t pages = 1;; ++pages) {
@@ -278,7 +281,7 @@ class Hub final : public RemoteStore {
     return files_ && files_->is_complete;
   }
 
-  // The hub answers 404 for a file that it lacks, and gives each refusal a code. A mirror may do neither.
+  // The hub answers 404 for a file that it lacks, and gives each other error a code. A mirror may do neither.
   bool may_hide_absence(const Response& response) const override { return response.header("x-error-code").empty(); }
 
   std::shared_ptr<const Source> open_anew(const std::string& path, uint64_t first_request) const override {
@@ -291,7 +294,7 @@ class Hub final : public RemoteStore {
     const std::shared_ptr<const Source> source = http_source(file, first_request);
     const std::string answered = file->identity.value().response.header("x-repo-commit");
     pin(answered);
-    // Files are opened side by side, so the branch may have moved between two answers.
+    // Files are opened in parallel, so the branch may have moved between two responses.
     if (!is_commit(revision) && is_commit(answered) && answered != commit()) return open_anew(path, first_request);
     return commit().empty() ? source : relabelled(source, name_of(path), commit());
   }

@@ -21,8 +21,8 @@ std::string hub_home() {
   return path_variable({"HF_HOME"}, path_variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface");
 }
 
-// Configs, tokenizers, code and a raster's sidecars do. People leave out a model's card and its weights in other
-// formats on purpose, and the model works without them.
+// Returns whether an output could differ without this file, as it could without a config, a tokenizer, code or a
+// sidecar. People skip a model's card and its weights in other formats on purpose.
 bool affects_the_result(std::string_view path) {
   constexpr std::string_view kEndings[] = {".json",      ".jinja",    ".model",   ".tiktoken", ".py",
                                            "merges.txt", "vocab.txt", ".aux.xml", ".msk",      ".tfw",

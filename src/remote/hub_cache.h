@@ -1,5 +1,4 @@
-// What huggingface_hub keeps on this machine: the user's token, and the files that it has downloaded. We only read
-// them.
+// Reads what huggingface_hub keeps on this machine: the user's token, and the files that it has downloaded.
 #pragma once
 
 #include <string>
@@ -12,23 +11,22 @@ namespace ferry::remote {
 
 bool is_commit(std::string_view text);
 
-// Empty if there is none, or if the user wants none sent.
+// Returns the user's token, or "" if there is none or HF_HUB_DISABLE_IMPLICIT_TOKEN is set.
 std::string find_hub_token(const Limits& limits);
 
-// One repository's folder in the cache. "refs/REVISION" holds a commit, "snapshots/COMMIT/" has those of its files that
-// were downloaded, and "trees/COMMIT.json", if it is there, lists them all.
+// One repository's folder in the cache. "refs/REVISION" holds a commit's hash, "snapshots/COMMIT/" has the files that
+// were downloaded, and the optional "trees/COMMIT.json" lists all of the commit's files.
 class HubCache {
  public:
   HubCache(std::string_view kind, std::string_view repository, const Limits& limits);
 
-  // Returns the commit that a branch or a tag named when it was last downloaded, or nothing.
+  // Returns the commit that a branch or a tag named when it was last downloaded, or "".
   std::string commit_of(const std::string& revision) const;
   std::string path_of(const std::string& commit, const std::string& file) const;
   bool has_tree(const std::string& commit) const;
 
-  // Returns the paths of the commit's cached files, sorted. Unless `leniency` allows a partial copy, they include the
-  // configs, tokenizers, code and sidecars that the cache is known to lack, so that a job which needs one fails to open
-  // it.
+  // Returns the paths of the commit's cached files, sorted. Unless `leniency` allows a partial copy, the list also has
+  // each file that the cache is known to lack and that could affect a result, so that a job which needs it fails.
   std::vector<std::string> files_of(const std::string& commit, const Leniency& leniency) const;
 
  private:

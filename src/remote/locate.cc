@@ -20,7 +20,7 @@ bool is_ours(std::string_view scheme) {
   return scheme == "http" || scheme == "https" || scheme == "hf" || scheme == "s3";
 }
 
-// "https:/host/file" is what a library of paths makes of a URL. Empty for any other text.
+// Repairs "https:/host/file", which is what pathlib makes of a URL. Returns "" for any other text.
 std::string with_slash_restored(std::string_view text) {
   const size_t colon = text.find(":/");
   if (colon == text.npos || !is_ours(lower_case(text.substr(0, colon))) || text.substr(colon).starts_with("://"))
@@ -30,7 +30,7 @@ std::string with_slash_restored(std::string_view text) {
 
 }  // namespace
 
-// A file that happens to have such a name wins, but for the schemes that we read.
+// An existing local file wins over a URL of the same spelling, except for http, https, hf and s3 URLs.
 bool is_url(std::string_view path) {
   const std::string scheme = remote::scheme_of(unindented(path));
   if (is_ours(scheme)) return true;
@@ -47,7 +47,7 @@ std::string without_secrets(std::string_view path) {
   std::string_view rest = path.substr(scheme.size() + 3);
   if (scheme == "hf" && rest.substr(0, rest.find('@')).find(':') == std::string_view::npos)
     return std::string(path.substr(0, path.find('?')));
-  // A password may have a slash in it that was not escaped, and then the URL is not one.
+  // A password with an unescaped slash makes the URL invalid. Everything up to the last "@" is then removed.
   const bool is_sound = remote::Url::parse(fmt::format("http://{}", rest)).has_value();
   const size_t at = rest.substr(0, is_sound ? rest.find_first_of("/?#") : rest.size()).rfind('@');
   rest.remove_prefix(at + 1);

@@ -1,4 +1,4 @@
-// From what a user typed to a place in a store.
+// Turns a path or a URL that a user gave into a Place.
 #pragma once
 
 #include <string>
@@ -13,7 +13,7 @@ namespace ferry::remote {
 Place locate(const std::string& location, const OpenOptions& options);
 
 Place locate_on_web(std::string_view url, const OpenOptions& options);
-// These take what follows "hf://", "s3://" and "ollama:".
+// These functions take the text after "hf://", "s3://" and "ollama:".
 Place locate_on_hub(std::string_view rest, const OpenOptions& options);
 Place locate_in_s3(std::string_view rest, const OpenOptions& options);
 Place locate_in_ollama(std::string_view name, const OpenOptions& options);

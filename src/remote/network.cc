@@ -1,3 +1,6 @@
+// An event loop over libcurl's multi interface. In each round, `serve` lets libcurl handle the sockets that are ready,
+// and `step` finishes completed or stalled requests and starts waiting ones. The thread then sleeps in poll(). Up to 32
+// exchanges are admitted at a time, oldest first. An urgent one, which a reader is waiting for, skips that queue.
 #include "remote/network.h"
 
 #include <algorithm>
@@ -12,14 +15,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Requests start a few at a time, since a small server drops the connections that overflow its backlog, and each of
-// those then waits for a second.
+// Requests start a few at a time, since a small server drops the connections that overflow its backlog, and TCP retries
+// a dropped connection only after a second.
 constexpr int kBurst = 4;
 constexpr Clock::duration kBetweenBursts = 2ms;
 constexpr Clock::duration kLongestSleep = 100ms;
-constexpr uint64_t kMuch = 128 << 10;
+constexpr uint64_t kLargeRead = 128 << 10;
 
-// Held while the thread is inside libcurl, so that neither a fork nor the end of the process finds it there.
+// The network thread holds this mutex while it is inside libcurl, so that a fork or an exit waits until it has left.
 std::mutex& working() {
   static auto* const mutex = new std::mutex;
   return *mutex;
@@ -28,7 +31,7 @@ std::mutex& working() {
 std::atomic<bool> exiting = false;
 
 bool guard_forks_and_exit() {
-  Curl::get();  // First, so that the handlers of its libraries run after ours.
+  Curl::get();  // Loads libcurl first, so that its libraries' exit handlers run after ours.
   working();
   around_fork([] { working().lock(); }, [] { working().unlock(); });
   return std::atexit([] {
@@ -39,8 +42,7 @@ bool guard_forks_and_exit() {
 
 }  // namespace
 
-// None is ever freed: its thread may outlive any owner, and closing inherited connections would end them for the
-// parent.
+// A Network is never freed: its thread may outlive any owner, and closing inherited connections would end the parent's.
 Network& Network::get() {
   [[maybe_unused]] static const bool guarded = guard_forks_and_exit();
   static std::atomic<Network*> current = nullptr;
@@ -112,8 +114,8 @@ void Network::run() {
   }
 }
 
-// After a body that had much, it looks again from the oldest. So when this thread is slower than the network, the bytes
-// come in the order in which they are needed, and the others wait in the system's buffers.
+// Reads the oldest transfers first, and after a large read leaves the rest, unless urgent, for the next round. So if
+// this thread is slower than the network, bytes come in the order of need, while the others wait in the socket buffers.
 void Network::serve(std::span<const SocketEvents> events) {
   int running = 0;
   const auto act = [&](const SocketEvents& event) {
@@ -132,7 +134,7 @@ void Network::serve(std::span<const SocketEvents> events) {
     if (!found || (has_read_much && !entry.exchange->urgent)) continue;
     const uint64_t before = entry.exchange->received;
     act(*found.mapped());
-    has_read_much = has_read_much || entry.exchange->received - before >= kMuch;
+    has_read_much = has_read_much || entry.exchange->received - before >= kLargeRead;
   }
   for (const auto& [handle, event] : ready) act(*event);
   curl_.multi_act(multi_, CURL_SOCKET_TIMEOUT, 0, &running);

@@ -1,4 +1,4 @@
-// The thread that runs every request of the process, on connections that they share.
+// The network thread, which runs every request of the process on shared connections.
 #pragma once
 
 #include <atomic>
@@ -22,30 +22,30 @@ namespace ferry::remote {
 
 using Clock = std::chrono::steady_clock;
 
-// One or more requests in a row. The virtual methods run on the network's thread.
+// A series of requests for one purpose, such as a download with its retries. The network thread calls its methods.
 class Exchange {
  public:
   explicit Exchange(std::string server) : origin(std::move(server)) {}
   virtual ~Exchange() = default;
 
-  // Sets the options of the next request, which has had to wait its turn for `queued`. It may throw.
+  // Sets the options of the next request, which has waited in the queue for `queued`. It may throw.
   virtual void start(CURL* handle, Clock::duration queued) = 0;
-  // If so, the request is ended as one that timed out.
+  // If this returns true, the request is aborted and `finish` is told that it timed out.
   virtual bool is_stalled(Clock::time_point now) const = 0;
-  // How long to wait before another request; empty if the exchange is over. It may throw.
+  // Handles a request's outcome. Returns the delay before the next request, or nullopt if there is none. It may throw.
   virtual std::optional<Clock::duration> finish(CURL* handle, CURLcode code) = 0;
-  // Takes what one of them threw, or null. No other call follows.
+  // Is called last, with the exception that `start` or `finish` threw, or with null.
   virtual void end(std::exception_ptr error) noexcept = 0;
 
   const std::string origin;
-  bool found_busy = false;             // `finish` sets it if the server turned the request away for its load.
-  std::atomic<uint64_t> received = 0;  // Bytes, over all of its requests.
-  // A thread waits for it, so it passes the queue.
+  bool found_busy = false;             // `finish` sets this if the server refused the request as overloaded.
+  std::atomic<uint64_t> received = 0;  // The bytes received over all of the requests.
+  // Set when a thread waits for this exchange, which then skips the queue.
   std::atomic<bool> urgent = false;
   std::atomic<bool> cancelled = false;
 };
 
-// The thread runs only while there are exchanges. A forked child gets a network of its own, and leaves the parent's
+// The thread runs only while there are exchanges. A forked child gets a Network of its own, and leaves the parent's
 // connections alone.
 class Network {
  public:
@@ -53,17 +53,17 @@ class Network {
 
   bool is_inherited() const;
   void add(std::shared_ptr<Exchange> exchange);
-  // Has it look at `urgent` and `cancelled` now.
+  // Makes the network thread check the `urgent` and `cancelled` flags now.
   void wake() const { waiter_.wake(); }
-  // Returns once `ready`, which is asked whenever an exchange may have moved on. It polls this thread meanwhile.
+  // Blocks until `ready` returns true, testing it after each round of the loop. Calls `poll_this_thread` meanwhile.
   void wait(const std::function<bool()>& ready);
 
  private:
   struct Entry {
     std::shared_ptr<Exchange> exchange;
     Clock::time_point due = {};
-    CURL* handle = nullptr;  // While a request is in flight.
-    bool admitted = false;   // It keeps its place between requests.
+    CURL* handle = nullptr;  // Set while a request is in flight.
+    bool admitted = false;   // The exchange has left the queue, and keeps its slot between requests.
     bool over = false;
   };
 
@@ -76,7 +76,7 @@ class Network {
   static int watch(CURL* handle, curl_socket_t socket, int what, void* network, void* unused);
   void run();
   void serve(std::span<const SocketEvents> events);
-  // Returns how long there is nothing to do but wait for the sockets.
+  // Finishes and starts requests. Returns how long the thread may sleep if no socket becomes ready.
   Clock::duration step();
   Clock::duration start_those_due(bool urgent);
   void start(Entry& entry);
@@ -86,13 +86,13 @@ class Network {
   const Curl& curl_ = Curl::get();
   const int64_t process_;
   CURLM* multi_;
-  std::list<Entry> entries_;  // The thread's own.
+  std::list<Entry> entries_;  // Only the network thread uses this list.
   std::map<curl_socket_t, Watch> watched_;
   Clock::time_point next_burst_;
   Throttle throttle_;
   SocketWaiter waiter_;
 
-  std::mutex mutex_;  // Guards what follows.
+  std::mutex mutex_;  // Guards the members below.
   std::condition_variable moved_;
   std::list<Entry> added_;
   bool running_ = false;

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kMediaPrefix = "application/vnd.ollama.image.";
 
-// The four steps of the manifest's path, from [[host/]namespace/]model[:tag].
+// Parses [[host/]namespace/]model[:tag] into the four parts of the manifest's path, with Ollama's defaults.
 std::vector<std::string> steps_of(std::string_view name) {
   std::string_view rest = name;
   std::vector<std::string> steps = {"registry.ollama.ai", "library", "", "latest"};
@@ -36,14 +36,15 @@ std::vector<std::string> steps_of(std::string_view name) {
   return steps;
 }
 
-// The user's own, then those of the Linux service.
+// Returns the folders to search: OLLAMA_MODELS if it is set, or else the user's store and then the Linux service's.
 std::vector<std::string> stores() {
   const std::string own = path_variable({"OLLAMA_MODELS"}, "~/.ollama/models");
   if (!first_variable({"OLLAMA_MODELS"}).empty()) return {own};
   return {own, "/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama"};
 }
 
-// Ollama's names match in any case. `tags` gets the model's, if it lacks the one wanted.
+// Finds a manifest, ignoring letter case as Ollama does. If only the tag is missing, fills `tags` with the model's
+// tags.
 std::optional<Place> find_manifest(const Place& store, const std::vector<std::string>& steps,
                                    std::vector<std::string>& tags) {
   Place place = store / "manifests";
@@ -82,7 +83,7 @@ Place whole_blob_of(const Place& store, const Config& layer, const std::string& 
 Place weights_in(const Place& store, const Place& manifest, const std::string& label, const OpenOptions& options) {
   const Config root(read_config(*manifest.open(), options.limits), manifest.name());
   std::optional<Place> weights;
-  std::vector<std::pair<std::string, std::string>> others;  // Each one's kind and path.
+  std::vector<std::pair<std::string, std::string>> others;  // The kind and path of each further layer of weights.
   for (const Json& entry : root.list("layers")) {
     const Config layer(entry, manifest.name());
     const std::string type = layer.text("mediaType");

@@ -28,7 +28,7 @@ bool RemoteStore::is_file(const std::string& path) const {
   return listed ? *listed : try_open(path).source != nullptr;
 }
 
-// With no listing to ask, the name has to tell.
+// Without a cached listing, the name decides if it can, which saves requests.
 bool RemoteStore::is_folder(const std::string& path) const {
   if (path.empty()) return true;
   if (const std::optional<bool> listed = is_listed(without_slash(path), "/")) return *listed;
@@ -39,7 +39,7 @@ bool RemoteStore::is_folder(const std::string& path) const {
     return names && !names->empty();
   } catch (const RemoteError& error) {
     if (error.status() / 100 != 4) throw;
-    return false;  // Opening it as a file says why.
+    return false;  // Opening the path as a file will report the error.
   }
 }
 
@@ -68,7 +68,7 @@ void RemoteStore::expect(const std::vector<std::string>& paths) const {
     for (size_t i = next++; i < paths.size(); i = next++) {
       poll();
       if (is_listed(paths[i], "").value_or(true) && try_open(paths[i]).absence && paths.size() > 4 * kAtOnce)
-        next = paths.size();  // A long list is of shards, and the first that is missing ends the job.
+        next = paths.size();  // A long list is of shards, and one missing shard fails the job anyway.
     }
   });
 }
@@ -97,9 +97,9 @@ RemoteStore::Opened RemoteStore::try_open(const std::string& path) const {
   Opened opened;
   try {
     opened.source = open_anew(path, path == eager_path_ ? kEagerRequest : kHeaderRequest);
-  } catch (const Refusal& refusal) {
-    const int status = refusal.status();
-    opened.withheld = (status == 400 || status == 401 || status == 403) && may_hide_absence(refusal.response());
+  } catch (const HttpError& error) {
+    const int status = error.status();
+    opened.withheld = (status == 400 || status == 401 || status == 403) && may_hide_absence(error.response());
     if (!opened.withheld && status != 404 && status != 410) throw;
     opened.absence = std::current_exception();
   } catch (const RemoteError& error) {
@@ -124,7 +124,7 @@ std::optional<bool> RemoteStore::is_listed(const std::string& path, std::string_
   if (lists_for_free()) names_in(path.substr(0, path.rfind('/') + 1));
   const std::string wanted = path + std::string(ending);
   const std::lock_guard lock(mutex_);
-  // A folder further up tells too, if it lacks the next step of the path.
+  // The nearest listed ancestor also gives an answer, if it lacks the next component of the path.
   for (std::string step = wanted; !step.empty();) {
     const size_t start = without_slash(step).rfind('/') + 1;
     if (const auto known = listings_.find(step.substr(0, start)); known != listings_.end() && known->second) {

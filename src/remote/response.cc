@@ -7,7 +7,7 @@
 namespace ferry::remote {
 namespace {
 
-// RFC 9110's.
+// The reason phrases of RFC 9110.
 constexpr std::pair<int, std::string_view> kPhrases[] = {
     {400, "Bad Request"},
     {401, "Unauthorized"},
@@ -26,8 +26,8 @@ constexpr std::pair<int, std::string_view> kPhrases[] = {
 constexpr std::string_view kCompressions[] = {"gzip", "x-gzip", "deflate", "br", "zstd", "compress"};
 constexpr uint64_t kLargestFile = uint64_t{1} << 62;
 
-// "bytes 0-99/861", where the total may be "*".
-std::optional<Portion> parse_range(std::string_view text) {
+// Parses a Content-Range header such as "bytes 0-99/861", in which the total may be "*".
+std::optional<ContentRange> parse_range(std::string_view text) {
   const size_t first = text.find_first_of("0123456789");
   const size_t dash = text.find('-', first);
   const size_t slash = text.find('/', dash);
@@ -37,8 +37,8 @@ std::optional<Portion> parse_range(std::string_view text) {
   const auto total = parse_number<uint64_t>(text.substr(slash + 1));
   if (!start || !last || *last < *start || (!total && !text.ends_with("/*"))) return std::nullopt;
   if (std::max(*last, total.value_or(0)) > kLargestFile || *start >= total.value_or(kLargestFile)) return std::nullopt;
-  // Some servers repeat the end that was asked for, even past that of the file.
-  return Portion{true, *start, std::min(*last + 1, total.value_or(kLargestFile)), total};
+  // Some servers echo the requested end, even if it is past the end of the file.
+  return ContentRange{true, *start, std::min(*last + 1, total.value_or(kLargestFile)), total};
 }
 
 }  // namespace
@@ -62,7 +62,7 @@ bool Response::is_redirect() const {
   return ((status >= 301 && status <= 303) || status == 307 || status == 308) && !header("location").empty();
 }
 
-bool Response::is_passing_fault() const {
+bool Response::is_transient_error() const {
   return status == 408 || status == 429 || (status >= 500 && status != 501 && status != 505);
 }
 
@@ -71,7 +71,7 @@ std::string Response::status_text() const {
   return found == std::end(kPhrases) ? std::to_string(status) : fmt::format("{} {}", status, found->second);
 }
 
-Portion Portion::of(const Response& response, std::string_view name) {
+ContentRange ContentRange::of(const Response& response, std::string_view name) {
   if (const std::string coding = lower_case(response.header("content-encoding"));
       std::ranges::count(kCompressions, coding) != 0) {
     fail<RemoteError>("{}: the server sends it compressed with {}, so it cannot be read at offsets; download it first",
@@ -82,10 +82,10 @@ Portion Portion::of(const Response& response, std::string_view name) {
   const std::string range = response.header("content-range");
   if (response.status == 200 && range.empty() && length.value_or(0) <= kLargestFile) return {false, 0, length, length};
 
-  const std::optional<Portion> portion = parse_range(range);
-  if (!portion || (length && portion->start + *length != portion->end))
+  const std::optional<ContentRange> body_range = parse_range(range);
+  if (!body_range || (length && body_range->start + *length != body_range->end))
     fail<RemoteError>("{}: the server's Content-Range is missing, or does not fit its answer; download it first", name);
-  return *portion;
+  return *body_range;
 }
 
 }  // namespace ferry::remote

@@ -1,4 +1,4 @@
-// Buckets of S3, and of the stores that speak its protocol.
+// The store for buckets of S3, and of the services that speak its protocol.
 #include <algorithm>
 #include <pugixml.hpp>
 
@@ -45,8 +45,8 @@ std::string advice_for_s3(const Response& response, bool has_key) {
          "AWS_PROFILE. On EC2, `aws configure export-credentials` gives those of the instance";
 }
 
-// Whether the bucket's policy is what refuses. Any other code means that something is wrong with the request, such as
-// its signature or its token, or with the object.
+// Returns whether the bucket's policy caused this error. Any other error code means that something is wrong with the
+// request, such as its signature or its token, or with the object.
 bool is_denial(const Response& response) {
   const std::string code = error_field(response, "Code");
   return (response.status == 401 || response.status == 403) && (code.empty() || code == "AccessDenied");
@@ -62,7 +62,7 @@ class Bucket final : public RemoteStore {
  private:
   struct Route {
     std::string region;
-    Url root;  // Its path ends in a slash.
+    Url root;  // The bucket's URL, whose path ends in a slash.
     std::shared_ptr<const Access> access;
   };
 
@@ -77,7 +77,7 @@ class Bucket final : public RemoteStore {
     return {region, std::move(root), std::make_shared<Access>(std::move(credentials), advice, settings_.ca_bundle)};
   }
 
-  // Once more in the bucket's own region, if a refusal names another.
+  // Calls `use` with the Resource for `key`. If an error names another region, moves there and calls `use` once more.
   template <class Use>
   auto ask(const std::string& name, const std::string& key, const std::string& query, Use use) const {
     std::unique_lock lock(mutex_);
@@ -91,10 +91,10 @@ class Bucket final : public RemoteStore {
     };
     try {
       return use(resource());
-    } catch (const Refusal& refusal) {
-      std::string region = refusal.response().header("x-amz-bucket-region");
-      if (region.empty()) region = error_field(refusal.response(), "Region");
-      if (!is_dns_label(region) || region == route.region || refusal.status() == 404) throw;
+    } catch (const HttpError& error) {
+      std::string region = error.response().header("x-amz-bucket-region");
+      if (region.empty()) region = error_field(error.response(), "Region");
+      if (!is_dns_label(region) || region == route.region || error.status() == 404) throw;
       route = route_to(region);
     }
     lock.lock();
@@ -108,7 +108,7 @@ class Bucket final : public RemoteStore {
                [&](Resource file) { return http_source(std::make_shared<Resource>(std::move(file)), first_request); });
   }
 
-  // A bucket that may not be listed denies a key that it lacks.
+  // Without permission to list a bucket, a request for a missing key gets 403 and not 404.
   bool may_hide_absence(const Response& response) const override { return is_denial(response); }
 
   std::shared_ptr<const Names> list_anew(const std::string& prefix) const override {
@@ -116,11 +116,11 @@ class Bucket final : public RemoteStore {
     std::string next;
     try {
       next = list_page(prefix, "list-type=2", names);
-    } catch (const Refusal& refusal) {
-      if (!is_denial(refusal.response())) throw;
-      return nullptr;  // Its files may be readable all the same.
+    } catch (const HttpError& error) {
+      if (!is_denial(error.response())) throw;
+      return nullptr;  // The bucket's files may be readable even though it cannot be listed.
     }
-    // Each page may be empty, as where a versioned bucket has many deleted keys.
+    // A page may be empty and yet not be the last, as in a versioned bucket with many deleted keys.
     for (size_t pages = 1; !next.empty(); ++pages) {
       const std::string asked = std::move(next);
       next = list_page(prefix, asked, names);
@@ -129,7 +129,8 @@ class Bucket final : public RemoteStore {
     return std::make_shared<const Names>(std::move(names));
   }
 
-  // `page` is the part of the query that chooses a page. Returns that of the next one, or nothing after the last.
+  // Adds one page to `names`. `page` holds the query parameters that select it. Returns the next page's, or "" at the
+  // end.
   std::string list_page(const std::string& prefix, const std::string& page, Names& names) const {
     const std::string name = name_of(prefix);
     const std::string query = fmt::format("?delimiter=%2F&{}&prefix={}", page, escape(prefix));
@@ -152,7 +153,7 @@ class Bucket final : public RemoteStore {
     if (const std::string_view token = result.child_value("NextContinuationToken"); !token.empty())
       return "list-type=2&continuation-token=" + escape(token);
     if (!result.child("IsTruncated").text().as_bool()) return {};
-    // A store that has only the first version of the call goes on after a key.
+    // A server that has only ListObjects version 1 continues from a marker, which is a key.
     const std::string_view marker = result.child_value("NextMarker");
     if (marker.empty() && last.empty())
       fail<RemoteError>("{}: the server's listing is incomplete, and names no next page", printable(name));
@@ -174,7 +175,7 @@ Place locate_in_s3(std::string_view rest, const OpenOptions& options) {
     fail<std::invalid_argument>("{} is not of the form s3://bucket/key; credentials go in AWS's variables or files",
                                 quote(without_secrets(fmt::format("s3://{}", rest))));
   }
-  // Clients and proxies would resolve such a step, and so ask for another key.
+  // Clients and proxies would resolve a "." or ".." in the path, and so request another key.
   if (const std::string steps = fmt::format("{}/", rest);
       steps.find("/../") != steps.npos || steps.find("/./") != steps.npos)
     fail<std::invalid_argument>("s3://{}: a key with . or .. as a step is not read; give the key itself",

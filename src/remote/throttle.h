@@ -8,8 +8,8 @@ namespace ferry::remote {
 
 inline constexpr int kMostInFlight = 32;
 
-// Learns how many requests each server takes at once. One that turns a request away is held to those that it still has,
-// and is then offered one more from time to time.
+// Adapts the number of concurrent requests to each server. When a server answers 429 or 503, its limit drops to the
+// number of its other requests in flight. The limit then rises by one after every eight successes.
 class Throttle {
  public:
   bool has_room(const std::string& origin) const {
@@ -22,7 +22,7 @@ class Throttle {
     if (Server& server = servers_[origin]; --server.in_flight == 0 && server.is_unlimited()) servers_.erase(origin);
   }
 
-  // These three are for a request that has not left yet. A refusal of the only one says nothing of a limit.
+  // Call the three note_ methods before `leave`. If the only request in flight is refused, no limit is inferred.
   void note_busy(const std::string& origin) {
     Server& server = servers_[origin];
     if (server.in_flight > 1) server.most = std::min(server.most, server.in_flight - 1);
@@ -37,7 +37,8 @@ class Throttle {
     server.successes = 0;
   }
 
-  // In a queue, each would wait for the timeouts of the others as well as its own.
+  // A stall lifts the limit, since each queued request would otherwise wait for the others' timeouts as well as its
+  // own.
   void note_stall(const std::string& origin) { servers_[origin].most = kMostInFlight; }
 
  private:

@@ -24,7 +24,7 @@ std::string escape_unsafe(std::string_view text) {
   return escape_unless(text, [](char c) { return static_cast<uint8_t>(c) > ' ' && static_cast<uint8_t>(c) < 0x7F; });
 }
 
-// A name or a bracketed address, then perhaps a port.
+// Validates "name[:port]" or "[IPv6 address][:port]", and returns it in lower case and without the default port.
 std::optional<std::string> normal_host(std::string_view written, uint16_t usual_port) {
   const bool bracketed = written.starts_with('[');
   const size_t colon = std::min(written.find(':', bracketed ? written.find(']') : 0), written.size());
@@ -63,7 +63,7 @@ std::optional<Url> Url::parse(std::string_view text) {
   return url;
 }
 
-// libcurl removes the "." and ".." of the path.
+// Any "." and ".." stay in the path, since libcurl resolves them.
 std::optional<Url> Url::follow(std::string_view location) const {
   if (!scheme_of(location).empty()) return parse(location);
   if (location.starts_with("//")) return parse(fmt::format("{}:{}", scheme, location));

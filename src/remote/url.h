@@ -7,34 +7,36 @@
 
 namespace ferry::remote {
 
-// An http or https URL. libcurl gets only what `text` makes of these parts, so that it cannot see another host in it.
+// An http or https URL. libcurl is given only `text()`, rebuilt from these parts, so it cannot parse another host.
 struct Url {
-  // Empty unless it is one. Spaces and bytes past ASCII are escaped, and the rest stays as it is written.
+  // Returns nullopt for an invalid URL. Spaces and non-ASCII bytes are percent-encoded, and nothing else is respelled.
   static std::optional<Url> parse(std::string_view text);
-  // Where a Location header leads from here.
+  // Resolves the value of a Location header against this URL.
   std::optional<Url> follow(std::string_view location) const;
 
-  // "https://host:port", with no port if it is the usual one.
+  // Returns "https://host:port", leaving out the scheme's default port.
   std::string origin() const { return scheme + "://" + host; }
-  // With no user or password.
+  // Returns the whole URL, without any user or password.
   std::string text() const { return origin() + path + query; }
-  // Without the parameters that differ between two signatures of S3, Google Cloud, CloudFront or Azure.
+  // Returns the query without the signature parameters of S3, Google Cloud, CloudFront and Azure, which change over
+  // time.
   std::string unsigned_query() const;
 
   std::string scheme;
   std::string user_and_password;
   std::string host;   // In lower case, and with any port.
-  std::string path;   // It starts with a slash.
-  std::string query;  // With its question mark.
+  std::string path;   // Starts with a slash.
+  std::string query;  // Starts with a question mark, or is empty.
 };
 
 // Splits "?a=1&b" into "a=1" and "b".
 std::vector<std::string_view> query_parameters(std::string_view query);
 
-// "s3" for "S3://bucket". Empty if the text does not start like that.
+// Returns the scheme in lower case, such as "s3" for "S3://bucket", or "" if `text` has no scheme.
 std::string scheme_of(std::string_view text);
 
-// Escapes all but letters, digits and "-._~", as AWS signs it; the first also keeps slashes.
+// These percent-encode every byte but letters, digits and "-._~", as AWS's signatures need. `escape_path` also keeps
+// "/".
 std::string escape_path(std::string_view text);
 std::string escape(std::string_view text);
 std::string unescape(std::string_view text);

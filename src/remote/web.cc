@@ -1,4 +1,4 @@
-// Plain web servers. They list no folders.
+// The store for plain web servers, which cannot list folders.
 #include "base/fail.h"
 #include "io/sources.h"
 #include "remote/http_source.h"
@@ -34,14 +34,14 @@ Credentials credentials_in(const Url& url) {
           .password = unescape(both.substr(std::min(colon + 1, both.size())))};
 }
 
-// Some servers answer any name that they lack with their front page.
+// Returns whether a response is an HTML page. Some servers answer any unknown path with their front page.
 bool is_web_page(const Resource& file, const Source& source) {
   if (!lower_case(file.identity.value().response.header("content-type")).starts_with("text/html")) return false;
   const std::string start = lower_case(trimmed(read_string(source, 0, std::min<uint64_t>(source.size(), 256))));
   return start.starts_with("<!doctype html") || start.starts_with("<html");
 }
 
-// Its root is the folder of the URL. The files beside that one get its query, which may be a token for them all.
+// The store's root is the URL's folder. Other files in it are requested with the URL's query, which may be a token.
 class WebStore final : public RemoteStore {
  public:
   WebStore(Url url, const OpenOptions& options)

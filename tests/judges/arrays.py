@@ -14,7 +14,7 @@ FP8_DTYPES = {
 
 
 def random_bits(dtype, shape=(3, 5), seed=0):
-    """Any bit patterns, NaN payloads and subnormals included."""
+    """Returns an array of random bit patterns, including NaN payloads and subnormals."""
     dtype = np.dtype(dtype)
     size = int(np.prod(shape)) * dtype.itemsize
     return (
@@ -30,7 +30,7 @@ def gaussian(*shape, seed=0):
 
 
 def assert_identical(actual, expected):
-    """The same names, and for each the same shape, dtype and bits."""
+    """Asserts that two mappings have the same names, and for each name the same shape, dtype and bits."""
     assert sorted(actual) == sorted(expected)
     for name, array in expected.items():
         own = actual[name]
@@ -39,7 +39,7 @@ def assert_identical(actual, expected):
 
 
 def assert_same_floats(actual, expected):
-    """Bit for bit, except that a NaN may be any NaN."""
+    """Asserts that two float arrays are equal bit for bit, except that any NaN matches any other."""
     actual, expected = actual.ravel(), expected.ravel()
     assert actual.dtype == expected.dtype
     bits = f"u{actual.itemsize}"

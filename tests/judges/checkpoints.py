@@ -24,7 +24,7 @@ class Layer:
     bits: int
     group_size: int
     parts: dict[str, np.ndarray]
-    """By what follows the module's name."""
+    """The stored tensors, by the part of their name that follows the module's name."""
     config: dict
     decode: Callable[[], np.ndarray]
     files: dict[str, dict] = field(default_factory=dict)
@@ -50,7 +50,7 @@ def scales_of(*shape, dtype="f4", seed=1):
 
 
 def packed(codes, bits, dtype="i4"):
-    """Each row as a stream of bits, from the lowest, in whole words."""
+    """Packs each row's codes into a stream of bits, lowest bit first, padded to whole words of `dtype`."""
     stream = np.unpackbits(codes[..., None], axis=-1, count=bits, bitorder="little").reshape(*codes.shape[:-1], -1)
     spare = -stream.shape[-1] % (8 * np.dtype(dtype).itemsize)
     stream = np.pad(stream, [(0, 0)] * (codes.ndim - 1) + [(0, spare)])
@@ -58,7 +58,7 @@ def packed(codes, bits, dtype="i4"):
 
 
 def spread(table, shape, block):
-    """A table's entry for each value, where a block of the last two axes shares one."""
+    """Expands a table with one entry for each block of the last two axes into one entry for each value."""
     return table.astype("f4").repeat(block[0], -2).repeat(block[1], -1)[..., : shape[-2], : shape[-1]]
 
 
@@ -107,7 +107,7 @@ def gptq(rows, columns, bits=4, group=128, sym=True, act_order=False, v2=False):
 
 
 def trained_gptq(rows, columns, bits=4, group=128, v2=False):
-    """Asymmetric, and made by rounding weights that are centred on 0, as a real layer's are."""
+    """Returns an asymmetric layer that is made by rounding weights centred on 0, as a real layer's are."""
     values = np.random.default_rng([5, bits]).normal(0, 0.02, (rows, columns // group, group))
     scales = (np.ptp(values, axis=2, keepdims=True) / (2**bits - 1)).astype("f2")
     zeros = np.round(-values.min(2, keepdims=True) / scales).clip(1, 2**bits - 2)
@@ -141,7 +141,7 @@ def awq(rows, columns, group=128):
 
 
 def bnb_4bit(rows, columns, kind="nf4", nested=False, block=64, storage="u1"):
-    """The tables are random too, since a reader has to use the stored ones."""
+    """Returns a bitsandbytes layer. Its lookup tables are random too, since a reader has to use the stored ones."""
     size = rows * columns
     codes, blocks = codes_of(4, size + size % 2), count(size, block)
     table = np.random.default_rng(4).uniform(-1, 1, 16).astype("f4")
@@ -212,7 +212,7 @@ def int_quantized(rows, columns, sym=True):
 
 
 def mxfp4(rows, columns, writer="compressed-tensors", experts=2):
-    """gpt-oss has the parameter "weight" here, and stores its transpose."""
+    """Returns an MXFP4 layer. gpt-oss stores the transpose, and its parameter is called "weight" here."""
     shape = (experts, rows, columns) if writer == "gpt-oss" else (rows, columns)
     codes = codes_of(4, *shape)
     scales = scales_of(*shape[:-1], columns // 32).astype(float8_e8m0fnu)
@@ -280,7 +280,7 @@ def mlx_mxfp8(rows, columns):
     return Layer("fp8", 8, 32, parts, config, lambda: codes.astype("f4") * spread(scales, codes.shape, (1, 32)))
 
 
-# Each takes rows, a multiple of 32, and columns, a multiple of 128.
+# Each function takes the rows, a multiple of 32, and the columns, a multiple of 128.
 SCHEMES: dict[str, Callable[..., Layer]] = {
     "fp8 blocks": fp8_blocks,
     "fp8 blocks of bf16": partial(fp8_blocks, block=(32, 64), scale=bfloat16),

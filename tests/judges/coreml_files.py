@@ -1,4 +1,4 @@
-"""Compiled Core ML models, made by hand: only a Mac has the compiler."""
+"""Builds compiled Core ML models without Apple's compiler, which runs only on a Mac."""
 
 import struct
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# For each type of a program: its code in a file of weights, its NumPy dtype, and its bits.
+# For each type in a MIL program: its code in weight.bin, its NumPy dtype, and its width in bits.
 TYPES = {
     "fp16": (1, "f2", 16),
     "fp32": (2, "f4", 32),
@@ -69,7 +69,7 @@ class Compiled:
         self.statements.append(f"{type_text('fp16', shape)} {name} = constexpr_{operation}({listed});")
 
     def function(self, name: str = "main") -> str:
-        """Takes the statements so far."""
+        """Returns a MIL function whose body is the statements added so far, and clears those statements."""
         body, self.statements = "".join(f"        {line}\n" for line in self.statements), []
         return f"    func {name}<ios18>(tensor<fp16, [1, ?]> x) {{\n{body}    }} -> (x);\n"
 

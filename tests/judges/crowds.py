@@ -1,4 +1,4 @@
-"""Files of very many small things."""
+"""Files with very many small tensors or tiles, for testing how costs scale."""
 
 import struct
 import zipfile
@@ -42,7 +42,7 @@ def pytorch(count: int) -> Path:
 
 
 def tiles(count: int) -> Path:
-    """Of 16 x 16 bytes, 1,000 to a row, each with PackBits data of its own."""
+    """Writes a TIFF of `count` tiles of 16 x 16 bytes, 1,000 to a row, each with PackBits data of its own."""
     tile = b"\xf1\x07" * 16
     size = {256: 16_000, 257: 16 * (count // 1000), 258: 8, 259: 32773, 262: 1, 322: 16, 323: 16}
     places = {324: list(range(8, 8 + len(tile) * count, len(tile))), 325: [len(tile)] * count}

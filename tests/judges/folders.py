@@ -71,7 +71,7 @@ def write_folder(
 
 
 def write_adapter(base: Path = Path("hf"), rank: int = 3, **settings: Any) -> Path:
-    """For every matrix of the layers, in a folder beside the base."""
+    """Writes a LoRA adapter for every projection matrix of the base model, in a folder beside the base."""
     folder = base.with_name("adapter")
     folder.mkdir()
     random, arrays = np.random.default_rng(1), {}
@@ -86,7 +86,7 @@ def write_adapter(base: Path = Path("hf"), rank: int = 3, **settings: Any) -> Pa
 
 
 def inexact_cause(source, destination, *options):
-    """Checks that the job is refused with no output, and that --allow-inexact does it. Returns what both say."""
+    """Checks that a job is refused with no output, and that --allow-inexact does it. Returns the stated cause."""
     refusal = error_of("convert", source, destination, *options)
     assert not Path(destination).exists()
     cause, flag, _ = refusal.partition(" (--allow-inexact")
@@ -100,7 +100,7 @@ def weights_of(folder="hf"):
 
 
 def edit_weights(changes, folder="hf"):
-    """None removes a tensor."""
+    """Adds or replaces tensors in the folder's weights. A value of None removes that tensor."""
     arrays = weights_of(folder) | changes
     write_arrays(Path(folder, "model.safetensors"), {name: a for name, a in arrays.items() if a is not None})
 

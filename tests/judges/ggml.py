@@ -20,7 +20,7 @@ def library() -> ctypes.CDLL:
 
 
 def decoder(encoding: str) -> Any:
-    """None for a type that this ggml cannot decode."""
+    """Returns ggml's function that decodes a row, or None if this ggml cannot decode the type."""
     return getattr(library(), "dequantize_row_" + encoding.replace("_k", "_K"), None)
 
 

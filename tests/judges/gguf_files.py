@@ -62,7 +62,7 @@ def key(name: str | bytes, type_code: int, value: bytes) -> bytes:
 def handmade(
     tensors: Sequence[tuple[str | bytes, Sequence[int], int, bytes]] = (), keys: Sequence[bytes] = (), order: str = "<"
 ) -> bytes:
-    """A GGUF of (name, shape, type code, data) and of keys that are already packed."""
+    """Returns a GGUF's bytes. Each tensor is (name, shape, type code, data), and the keys are already packed."""
     header = b"GGUF" + struct.pack(order + "IQQ", 3, len(tensors), len(keys)) + b"".join(keys)
     body = b""
     for name, shape, code, data in tensors:
@@ -74,7 +74,7 @@ def handmade(
 
 
 def random_blocks(path: Path, encoding: str, count: int = 1024) -> NDArray[np.uint8]:
-    """Writes the tensor "w" as blocks of random bytes, which is every code and every kind of scale."""
+    """Writes the tensor "w" as blocks of random bytes, which cover every code and every kind of scale."""
     block = BLOCKS[encoding]
     data = np.random.default_rng(block.code).integers(0, 256, count * block.size, np.uint8)
     path.write_bytes(handmade([("w", (count // 2, 2 * block.values), block.code, data.tobytes())]))
@@ -89,7 +89,7 @@ def finish(writer: gguf.GGUFWriter) -> None:
 
 
 def read_tensors(path: Path) -> dict[str, tuple[str, bytes]]:
-    """Each tensor's type and bytes, as gguf-py sees them."""
+    """Returns each tensor's type and bytes, as gguf-py reads them."""
     return {t.name: (t.tensor_type.name.lower(), t.data.tobytes()) for t in gguf.GGUFReader(path).tensors}
 
 

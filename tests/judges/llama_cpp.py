@@ -1,4 +1,4 @@
-"""What llama.cpp makes of a GGUF."""
+"""Runs llama.cpp on a GGUF, to get its tokens and logits."""
 
 import json
 import subprocess
@@ -15,7 +15,7 @@ def token_ids(model, text):
 
 
 def last_logits(model, text):
-    """The tokens of the text, and the logits that follow them, with all arithmetic in f32."""
+    """Returns the text's tokens and the logits that follow the last one, with all arithmetic in f32."""
     exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off", "--no-escape", "--no-warmup"]
     run_peer("llama-debug", "-m", model, "-p", text, "--save-logits", "--logits-output-dir", "logits", *exact)
     stem = f"logits/llamacpp-{Path(model).stem}"

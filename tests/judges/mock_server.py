@@ -18,7 +18,7 @@ class Request:
     target: str
     headers: Any
     port: int
-    """The client's, which tells its connection."""
+    """The client's port, which identifies the connection."""
 
     @property
     def path(self):
@@ -36,11 +36,11 @@ class Reply:
     headers: dict[str, Any] = field(default_factory=dict)
     body: bytes = b""
     cut: int | None = None
-    """It sends only so many bytes of the body, and then closes the connection, or with `stalls`, does nothing."""
+    """If set, only this many bytes of the body are sent. The connection then closes, or hangs if `stalls` is set."""
     stalls: bool = False
     chunked: bool = False
     rest: Callable[[], bytes] | None = None
-    """With `cut`, it gives what is sent in place of the rest."""
+    """With `cut`, this function returns the bytes to send in place of the rest of the body."""
 
 
 def file_reply(path: Path, wanted: tuple[int, int] | None) -> Reply:
@@ -102,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class MockServer(ThreadingHTTPServer):
-    """Serves `root`. Replace `answer` to do otherwise; a Reply of status 0 sends nothing."""
+    """Serves the files in `root`. Replace `answer` to script other replies. A Reply of status 0 sends nothing."""
 
     request_queue_size = 128
 

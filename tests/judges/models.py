@@ -50,7 +50,7 @@ def write_model(
     tied: bool = False,
     rows: int | None = None,
 ) -> Path:
-    """The matrices are bf16. `rows` cuts each short, which llama-quantize does not mind, though nothing can run it."""
+    """Writes a model with bf16 matrices. `rows` truncates each matrix, which llama-quantize accepts but cannot run."""
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
     writer.add_block_count(layers)
@@ -95,7 +95,7 @@ def write_model(
 
 
 def random_importance(model: Path) -> dict[str, NDArray[np.float32]]:
-    """For the matrices of the blocks, a row for each expert. They span orders of magnitude, as real ones do."""
+    """Returns importances for the blocks' matrices, a row per expert. Like real ones, they span orders of magnitude."""
     random = np.random.default_rng(1)
     return {
         tensor.name: random.lognormal(0, 2, (int(np.prod(tensor.shape[2:])), tensor.shape[0])).astype("f4")
@@ -105,7 +105,7 @@ def random_importance(model: Path) -> dict[str, NDArray[np.float32]]:
 
 
 def write_imatrix(path: Path, sums: Importance, dataset: str = "wiki.txt") -> Path:
-    """Each expert has seen another number of tokens, and the second none."""
+    """Writes an importance matrix. In the GGUF form, experts have varying token counts, and the second has zero."""
     if path.suffix == ".dat":
         data = struct.pack("<i", len(sums))
         for name, values in sums.items():

@@ -1,4 +1,4 @@
-"""Where the programs are, and how to run ours."""
+"""The paths of tensorferry and its peers, and helpers that run them."""
 
 import json
 import os
@@ -18,7 +18,7 @@ NVIDIA = Path(os.environ.get("TENSORFERRY_NVIDIA", Path.home() / ".cache/tensorf
 DOUBLES = BUILD / "tests/doubles"
 CORPUS = Path(os.environ.get("TENSORFERRY_CORPUS", ROOT.parent / "shared/corpus"))
 GEMMA_CPP = os.environ.get("TENSORFERRY_GEMMA_CPP", "")
-"""A build of bench/gemma_cpp_peer.cc, if there is one."""
+"""The path of a build of bench/gemma_cpp_peer.cc, or "" if there is none."""
 SIMD = os.environ.get("TENSORFERRY_SIMD", "")
 
 
@@ -42,7 +42,7 @@ def inspect(source: object, *options: object) -> Any:
 
 
 def error_of(*arguments: object, status: int = 1, **options: Any) -> str:
-    """The message of a run that has to fail."""
+    """Runs tensorferry, checks that it fails with no standard output, and returns its standard error."""
     result = run(*arguments, status=status, **options)
     assert not result.stdout
     return result.stderr
@@ -54,13 +54,13 @@ def simd_targets() -> list[str]:
 
 
 def peak_memory(*arguments: object) -> int:
-    """The most bytes that a run of tensorferry had resident."""
+    """Runs tensorferry, and returns its peak resident memory in bytes."""
     command = ["/usr/bin/time", "-f", "%M", str(PROGRAM), *map(str, arguments)]
     return int(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()[-1]) * 1024
 
 
 def check_installation(prefix: Path) -> None:
-    """Builds a copy of the examples against it, and runs the main job."""
+    """Builds a copy of the examples against the installation in `prefix`, and converts a model with it."""
 
     def call(*command: Any) -> str:
         return subprocess.check_output(command, text=True)
@@ -82,7 +82,7 @@ def run_peer(name: str, *arguments: object) -> str:
 
 
 def run_python(code: str, **options: Any) -> str:
-    """What a new interpreter prints, with the package on its path."""
+    """Runs `code` in a new interpreter with the package on its path, and returns what it prints."""
     environment = {**os.environ, "PYTHONPATH": str(ROOT / "python"), **options.pop("env", {})}
     return subprocess.check_output([sys.executable, "-c", code], env=environment, **options).decode().strip()  # type: ignore[no-any-return]
 
@@ -96,6 +96,6 @@ def peak_memory_of_load(path: Path, **options: object) -> int:
 
 
 def peak_memory_of(call: str) -> int:
-    """How much a statement adds to the most bytes that a new interpreter had resident."""
+    """Returns how many bytes the statement `call` adds to the peak resident memory of a new interpreter."""
     peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     return int(run_python(f"import tensorferry; before = {peak}; {call}; print({peak} - before)")) * 1024

@@ -1,4 +1,4 @@
-"""Each scheme's own library, decoding a Layer on the CPU.
+"""Decodes a Layer on the CPU with each scheme's own library.
 
 A decoder takes the layer and a dtype, prepares what a loaded model would have, and returns the call that decodes.
 """
@@ -24,7 +24,7 @@ def as_numpy(tensor):
 
 
 def parts_of(layer, dtype):
-    """Libraries compute in the dtype of the scales, so for f32 those are widened."""
+    """Returns a layer's parts as torch tensors. Libraries compute in the scales' dtype, so those become `dtype`."""
     parts = {name: as_torch(part) for name, part in layer.parts.items()}
     is_scale = {
         name: name != "weight" and part.dtype in (torch.float16, torch.bfloat16) for name, part in parts.items()
@@ -58,7 +58,7 @@ def gptqmodel(layer, dtype):
         setattr(linear, name, part)
     if config["checkpoint_format"] == "gptq":
         import_module("gptqmodel.utils.model").convert_gptq_v1_to_v2_format_module(linear, layer.bits, torch.int32)
-    linear.optimized = True  # Or it would call a compiler.
+    linear.optimized = True  # Otherwise GPTQModel would call torch.compile.
     linear.post_init()
     linear.eval()
     return lambda: linear.dequantize_weight().T.to(dtype).contiguous()
@@ -118,7 +118,7 @@ def mlx(layer, dtype):
 
 
 def transformers_fp8(name, values):
-    """This one encodes."""
+    """Quantizes `values` to block-wise FP8 with transformers. Unlike the functions above, it encodes."""
     quantizer = SimpleNamespace(quantization_config=import_module("transformers").FineGrainedFP8Config())
     return import_module("transformers.integrations.finegrained_fp8").Fp8Quantize(quantizer)._quantize_one(name, values)
 

@@ -18,7 +18,7 @@ ENTRIES = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else []
 
 
 def random_pixels(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> NDArray[Any]:
-    """Over the whole range of an integer type."""
+    """Returns random pixels, which for an integer type cover its whole range."""
     random, dtype = np.random.default_rng(seed), np.dtype(dtype)
     if dtype.kind in "iu":
         return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
@@ -34,7 +34,7 @@ def open_gdal(path: Any, *arguments: Any, **options: Any) -> Any:
 
 
 def create(path: Any, shape: tuple[int, ...], dtype: Any, tile: int | None = None, **options: Any) -> Any:
-    """An open file with no pixels yet. The options are GDAL's for creating a GTiff."""
+    """Creates and returns an open GeoTIFF with no pixels yet. `options` are GDAL's GTiff creation options."""
     tiling = {} if tile is None else {"tiled": True, "blockxsize": tile, "blockysize": tile}
     transform = import_module("rasterio").Affine(*TRANSFORM)
     profile = {"driver": "GTiff", "crs": "EPSG:32633", "transform": transform, **tiling, **options}
@@ -54,7 +54,7 @@ def read(path: Any, overview: int | None = None, **options: Any) -> NDArray[Any]
 
 
 def chunk_range(path: Any, row: int, column: int) -> tuple[int, int]:
-    """The offset and the size of a tile or a strip of the first band."""
+    """Returns the offset and the size of a tile or a strip of the first band."""
     with open_gdal(path) as file:
         offset, size = (
             file.get_tag_item(f"BLOCK_{item}_{column}_{row}", "TIFF", bidx=1) for item in ("OFFSET", "SIZE")
@@ -63,7 +63,7 @@ def chunk_range(path: Any, row: int, column: int) -> tuple[int, int]:
 
 
 def handmade(tags: dict[int, Any], data: bytes = b"", next_directory: int = 0) -> bytes:
-    """A little-endian TIFF with `data` at byte 8, and then a directory. A tag is a str, or integers or floats."""
+    """Returns a little-endian TIFF with `data` at byte 8, then a directory. A tag is a str, integers or floats."""
     start = 8 + len(data)
     entries, values = b"", b""
     for tag, given in sorted(tags.items()):
@@ -81,5 +81,5 @@ def handmade(tags: dict[int, Any], data: bytes = b"", next_directory: int = 0) -
 
 
 def one_strip(height: int, width: int, data: bytes, tags: dict[int, Any] | None = None) -> bytes:
-    """By default, of uncompressed bytes."""
+    """Returns a TIFF of one strip. Unless `tags` says otherwise, its samples are uncompressed bytes."""
     return handmade({256: width, 257: height, 258: 8, 262: 1, 273: 8, 279: len(data), **(tags or {})}, data)

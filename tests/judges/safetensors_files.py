@@ -1,4 +1,4 @@
-"""safetensors files made by hand, and read with no NumPy dtype in the way."""
+"""Builds safetensors files without the library, and reads them even where NumPy lacks the dtype."""
 
 import json
 import struct
@@ -18,7 +18,7 @@ CODES = {
 
 
 def handmade(header, data=b""):
-    """`header` is a dict, or the very bytes."""
+    """Returns a safetensors file's bytes. `header` is a dict, or the exact bytes of the JSON."""
     text = header if isinstance(header, bytes) else json.dumps(header).encode()
     return struct.pack("<Q", len(text)) + text + data
 
@@ -28,7 +28,7 @@ def entry(dtype, shape, begin, end):
 
 
 def read_raw(path):
-    """Each tensor's dtype, shape and bytes, as the official library sees them."""
+    """Returns each tensor's dtype, shape and bytes, as the official library reads them."""
     return {name: (t["dtype"], t["shape"], bytes(t["data"])) for name, t in safetensors.deserialize(path.read_bytes())}
 
 
@@ -38,7 +38,7 @@ def read_metadata(path):
 
 
 def write_arrays(path, arrays, metadata=None):
-    """Takes the dtypes of ml_dtypes too."""
+    """Writes arrays to a safetensors file. They may have the dtypes of ml_dtypes."""
     header, size = {"__metadata__": metadata} if metadata else {}, 0
     for name, array in arrays.items():
         header[name] = entry(CODES[array.dtype], list(array.shape), size, size := size + array.nbytes)

@@ -12,7 +12,7 @@ from judges.coreml_files import Compiled
 from judges.folders import write_folder
 from judges.safetensors_files import write_arrays
 
-# The first is several pieces of the engine's.
+# The array "a" is large enough that the engine cuts it into several pieces.
 ARRAYS = {"a": gaussian(600, 512), "b": gaussian(3, 64, seed=1)}
 
 

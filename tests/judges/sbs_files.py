@@ -43,7 +43,7 @@ def decode(encoding: str, data: bytes, count: int) -> NDArray[np.float32]:
 
 
 def words(*fields: Any) -> bytes:
-    """A tuple is a record, and a list a vector."""
+    """Serializes fields as gemma.cpp's 32-bit words. A tuple becomes a record, and a list a vector."""
     out = b""
     for field in fields:
         if isinstance(field, tuple):
@@ -74,7 +74,7 @@ def _header(count: int, size: int) -> bytes:
 
 
 def _directory(sizes: dict[str, int], first: int) -> tuple[bytes, int]:
-    """And where the blobs end."""
+    """Returns the directory of blobs that start at the offset `first`, and the offset at which they end."""
     places = b""
     for size in sizes.values():
         places += struct.pack("<QQ", first, size)
@@ -83,7 +83,7 @@ def _directory(sizes: dict[str, int], first: int) -> tuple[bytes, int]:
 
 
 def container(blobs: dict[str, bytes], version: str = "v2") -> bytes:
-    """`version` is "v1", "v1-padded" or "v2"."""
+    """Returns an SBS file that holds `blobs`. `version` is "v1", "v1-padded" or "v2"."""
     payload = b"".join(blob.ljust(_up(len(blob)), b"\0") for blob in blobs.values())
     overhead = _up(16 + 32 * len(blobs))
     directory, end = _directory({key: len(blob) for key, blob in blobs.items()}, 256 if version == "v2" else overhead)
@@ -96,7 +96,7 @@ def container(blobs: dict[str, bytes], version: str = "v2") -> bytes:
 
 
 def write_hollow(path: str, sizes: dict[str, int]) -> None:
-    """A V1 file whose blobs are holes, which take no disk space."""
+    """Writes a V1 file whose blobs are holes, which take no disk space."""
     directory, end = _directory(sizes, _up(16 + 32 * len(sizes)))
     with open(path, "wb") as file:
         file.write(_header(len(sizes), end) + directory)
@@ -104,7 +104,7 @@ def write_hollow(path: str, sizes: dict[str, int]) -> None:
 
 
 def blobs_of(data: bytes) -> dict[str, bytes]:
-    """As strict as gemma.cpp: it checks that the file is exactly what these blobs make."""
+    """Returns a file's blobs. As strictly as gemma.cpp, it checks that the file has exactly their standard layout."""
     (count,) = struct.unpack_from("<I", data, 4)
     version, start = "v1", 16
     if count == 0:
@@ -120,7 +120,7 @@ def blobs_of(data: bytes) -> dict[str, bytes]:
 
 
 def read(data: bytes) -> tuple[dict[str, Entry], dict[str, NDArray[np.float32]]]:
-    """The table of contents of a file, and its values."""
+    """Returns a file's table of contents and its decoded values."""
     blobs = blobs_of(data)
     table = np.frombuffer(blobs["toc"], "<u4")
     entries, values = {}, {}

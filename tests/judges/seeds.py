@@ -1,4 +1,4 @@
-"""Collects the small files that tests make, as seeds for the fuzzers. fuzz/bundle.h has the form of a folder."""
+"""Collects the small files that tests make, as seeds for the fuzzers. fuzz/bundle.h describes a packed folder."""
 
 import hashlib
 import os
@@ -30,7 +30,7 @@ def target_of(contents: bytes, name: str = "") -> str | None:
 
 
 def bundled(path: Path, name: str) -> bytes:
-    """Large weights are left to be zeros."""
+    """Returns one file as an entry of a bundle. Large weights are left out, and the fuzzer reads them as zeros."""
     with path.open("rb") as file:
         contents = file.read(LARGEST)
     if target_of(contents) == "safetensors" and len(contents) > 8000:

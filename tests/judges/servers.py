@@ -53,7 +53,7 @@ def _running(command: list[Any], port: int, log: Path, **environment: str) -> It
 
 @contextlib.contextmanager
 def nginx(root: Path, work: Path, more: str = "", certificate: Path | None = None) -> Iterator[str]:
-    """Gives its URL. `more` goes in the server's block. The log of requests is "access.log" in `work`."""
+    """Runs nginx, and yields its URL. `more` goes in the server block. Requests are logged to `work`/access.log."""
     work, port = work.absolute(), free_port()
     work.mkdir()
     if certificate:
@@ -68,7 +68,7 @@ def nginx(root: Path, work: Path, more: str = "", certificate: Path | None = Non
 
 
 def self_signed(path: Path) -> Path:
-    """For 127.0.0.1. Its key goes beside it."""
+    """Writes a self-signed certificate for 127.0.0.1 to `path`, and its key to `path` + ".key"."""
     names = "-subj", "/CN=tensorferry tests", "-addext", "subjectAltName=IP:127.0.0.1"
     key = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{path}.key"
     subprocess.run(

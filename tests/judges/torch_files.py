@@ -1,4 +1,4 @@
-"""Checkpoints laid out as torch.save does, made without PyTorch. tests/peers has PyTorch's own."""
+"""Builds checkpoints in torch.save's layout without PyTorch. tests/peers tests files that PyTorch wrote."""
 
 import collections
 import io
@@ -12,7 +12,7 @@ STORAGE_TYPES = {"f4": "FloatStorage", "f2": "HalfStorage", "i8": "LongStorage"}
 
 
 class Global:
-    """Pickles as a reference to something that need not exist."""
+    """Pickles as a reference to `module.name`, which need not exist."""
 
     def __init__(self, module, name):
         self.module, self.name = module, name
@@ -71,7 +71,7 @@ def zipped(members, method=zipfile.ZIP_STORED):
 
 
 def checkpoint(root, form="zip", protocol=2):
-    """`form` is "zip", "deflated", "big-endian" or "legacy"."""
+    """Returns the bytes of a checkpoint of `root`. `form` is "zip", "deflated", "big-endian" or "legacy"."""
     file = io.BytesIO()
     pickler = Pickler(file, protocol, form == "legacy")
     pickler.dump(root)

@@ -47,7 +47,7 @@ def pre_tokenizer(splitter):
 
 @cache
 def byte_level(splitter):
-    """As JSON. Its last five tokens are added ones."""
+    """Returns the tokenizer.json of a byte-level BPE tokenizer. Its last five tokens are added tokens."""
     tokenizer = Tokenizer(models.BPE(ignore_merges=splitter in ("llama-bpe", "tekken")))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizer(splitter), decoders.ByteLevel()
     if splitter == "qwen2":
@@ -64,7 +64,7 @@ def byte_level(splitter):
 
 @cache
 def pieces(family, **options):
-    """A tokenizer.model."""
+    """Trains a SentencePiece model, and returns the bytes of its tokenizer.model."""
     model = io.BytesIO()
     if family == "gemma":
         options |= {"pad_id": 0, "eos_id": 1, "bos_id": 2, "unk_id": 3, "bos_piece": "<bos>", "eos_piece": "<eos>"}
@@ -77,7 +77,7 @@ def pieces(family, **options):
 
 
 def pieces_as_json(family):
-    """The same, with merges in place of scores. Its ids are shuffled, so that they tell nothing of the order."""
+    """Returns `pieces(family)` as tokenizer.json, with merges for scores. Ids are shuffled to hide the merge order."""
     model = sentencepiece.SentencePieceProcessor(model_proto=pieces(family))
     texts = [model.id_to_piece(i) for i in range(len(model))]
     known = set(texts)
@@ -108,14 +108,14 @@ def write_tokenizer(folder: Path, kind: str) -> None:
 
 
 def token_ids(folder: Path, texts: list[str]) -> list[list[int]]:
-    """By the library whose file the folder has."""
+    """Tokenizes the texts with tokenizers if the folder has a tokenizer.json, or else with SentencePiece."""
     if (folder / "tokenizer.json").exists():
         return [encoding.ids for encoding in Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch(texts)]
     return sentencepiece.SentencePieceProcessor(str(folder / "tokenizer.model")).encode(texts, add_bos=True)
 
 
 def write_large_tokenizer(folder: Path, size: int) -> None:
-    """Byte-level, with about two merges for each token, as the largest real ones have."""
+    """Writes a byte-level tokenizer with about two merges for each token, as the largest real ones have."""
     letters = "ĠĊабвгдежзиклмнопрст"
     tokens = list(letters)
     for token in tokens:
