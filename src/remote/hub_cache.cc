@@ -24,11 +24,17 @@ std::string hub_home() {
 // Returns whether an output could differ without this file, as it could without a config, a tokenizer, code or a
 // sidecar. People skip a model's card and its weights in other formats on purpose.
 bool affects_the_result(std::string_view path) {
-  constexpr std::string_view kEndings[] = {".json",      ".jinja",    ".model",   ".tiktoken", ".py",
-                                           "merges.txt", "vocab.txt", ".aux.xml", ".msk",      ".tfw",
-                                           ".wld",       ".tifw",     ".tab"};
-  return path.find(".index.") == std::string_view::npos &&
-         std::ranges::any_of(kEndings, [&](std::string_view ending) { return path.ends_with(ending); });
+  constexpr std::string_view kPatterns[] = {
+      // Configs, tokenizers and code.
+      "*.json", "*.yaml", "*.yml", "*.jinja", "*.model", "*.model.v[0-9]", "*.tiktoken", "*.spm", "*.bpe", "*.codes",
+      "*.vocab", "*merges.txt", "*vocab.txt", "*.py",
+      // Small weights that are loaded beside the main ones.
+      "[0-9]_*/model.safetensors", "*_linear.pt", "*_head.*", "*mm_projector.bin", "*non_lora_trainables.bin",
+      // A raster's sidecars.
+      "*.xml", "*.aux", "*.msk", "*.ovr", "*.tfw", "*.tifw", "*.tiffw", "*.wld", "*.tab", "*.rpb", "*_rpc.txt",
+      "*.imd"};
+  const auto matches = [lower = lower_case(path)](std::string_view pattern) { return glob_matches(pattern, lower); };
+  return !matches("*.index.*") && std::ranges::any_of(kPatterns, matches);
 }
 
 }  // namespace

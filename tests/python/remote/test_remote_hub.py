@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 import pytest
 
 import tensorferry as ferry
-from judges import checkpoints
+from judges import checkpoints, rasters
 from judges.arrays import assert_identical, gaussian
 from judges.folders import write_folder
 from judges.mock_server import MockServer, Reply, file_reply
@@ -170,6 +170,23 @@ def test_a_cache_that_is_known_to_be_partial_drops_no_config(hub, monkeypatch):
     assert_reads("hf://org/hf")
     assert "tokenizer_config.json: it is not in the cache" in error_of("convert", "hf://org/hf", "out/")
     convert("hf://org/hf", "out/", "--allow-inexact")
+
+
+@pytest.mark.parametrize(
+    "missing", ["source.spm", "tokenizer.model.v3", "sparse_linear.pt", "scene.RPB", "scene_RPC.TXT", "scene.xml"]
+)
+def test_a_cache_that_is_known_to_be_partial_drops_no_part_or_sidecar(hub, monkeypatch, missing):
+    is_raster = missing.startswith("scene")
+    if is_raster:
+        Path("hf/scene.tif").write_bytes(rasters.one_strip(2, 2, bytes(4)))
+    hub.cache()
+    tree = Path("home/.cache/huggingface/hub/models--org--hf/trees", f"{COMMIT}.json")
+    tree.parent.mkdir()
+    tree.write_text(json.dumps({"files": {name: {} for name in [missing, *(p.name for p in Path("hf").iterdir())]}}))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    job = ("hf://org/hf/scene.tif", "out.tif") if is_raster else ("hf://org/hf", "out/")
+    assert f"{missing}: it is not in the cache" in error_of("convert", *job)
+    convert(*job, "--allow-inexact")
 
 
 def test_subfolders_and_further_templates(hub):
