@@ -268,7 +268,7 @@ class Hub final : public RemoteStore {
     if (all->has_api && !all->is_complete) {
       if (std::optional<Names> names = fetch_tree(prefix)) return std::make_shared<const Names>(std::move(*names));
     }
-    if (!all->is_complete && all->paths.empty()) return nullptr;
+    if (!all->is_complete) return nullptr;  // A list that may be cut short must not make a file count as absent.
     Names names;
     for (auto path = std::ranges::lower_bound(all->paths, prefix);
          path != all->paths.end() && path->starts_with(prefix); ++path)

@@ -147,6 +147,13 @@ def test_the_tree_is_paged_if_the_siblings_may_be_incomplete(hub, siblings):
     assert "404" in error_of("convert", "hf://org/hf", "out/")
 
 
+def test_siblings_that_may_be_incomplete_hide_no_file_of_a_mirror_with_no_tree(hub):
+    hub.siblings = lambda _: ["model.safetensors", *(f"data/{number}" for number in range(1000))]
+    hub.web.answer = lambda request: Reply(404) if "/tree/" in request.target else hub.answer(request)
+    convert("hf://org/hf", "out/")
+    assert sorted(path.name for path in Path("out").iterdir()) == sorted(path.name for path in Path("hf").iterdir())
+
+
 def test_a_gated_config_is_not_taken_for_absent(hub):
     checkpoints.gptq(64, 256, v2=True).write()
     hub.folders[COMMIT], hub.gated = Path("model"), True
