@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tensorferry/io.h"
+#include "tensorferry/archive.h"
 
 namespace ferry {
 
@@ -54,6 +54,8 @@ class Place {
   std::vector<std::string> list_or_try(const std::vector<std::string>& likely) const;
   std::shared_ptr<const Source> open() const { return store_->open(path_); }
   void expect(const std::vector<std::string>& names) const;
+
+  std::vector<Skipped> skipped;  // What the user's URL names besides this place, such as an Ollama model's projector.
 
  private:
   std::shared_ptr<const Store> store_;

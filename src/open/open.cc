@@ -164,7 +164,10 @@ Archive open_place(const Place& place, const OpenOptions& options) {
 
 Archive open(const std::string& path, const OpenOptions& options) try {
   const PollScope scope(options.poll);
-  return open_place(remote::locate(path, options), options);
+  const Place place = remote::locate(path, options);
+  Archive archive = open_place(place, options);
+  archive.skipped.insert(archive.skipped.end(), place.skipped.begin(), place.skipped.end());
+  return archive;
 } catch (const std::system_error& error) {
   suggest_hub_url(path, error);
   throw;

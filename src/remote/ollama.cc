@@ -99,7 +99,7 @@ Place weights_in(const Place& store, const Place& manifest, const std::string& l
   for (const auto& [kind, path] : others) {
     // A projector changes none of the model's own tensors, so only a job that is meant to take everything misses it.
     if (kind == "projector" && !options.reads_all) {
-      warn(options.on_warning, "{}: its projector is a file of its own, {}", label, printable(path));
+      weights->skipped.push_back({kind, "it is a file of its own, " + path, true});
       continue;
     }
     inexact(options, "{}: only the model's layer, {}, is read, and not its {}, {}; each opens by its own path", label,

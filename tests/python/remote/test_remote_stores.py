@@ -168,6 +168,16 @@ def test_ollamas_other_weights_are_not_dropped(no_accounts, layer):
             ferry.open("ollama:m")
 
 
+def test_ollamas_projector_is_not_dropped_from_an_open_model(no_accounts):
+    pull("registry.ollama.ai/library/m/latest", model=CONTENTS, projector=b"other weights")
+    model = ferry.open("ollama:m")
+    with pytest.raises(ferry.InexactError, match="projector"):
+        ferry.convert(model, None, to="gguf")
+    assert "projector" in error_of("convert", "ollama:m", "out.gguf", "--include", "*")
+    assert ferry.convert(model, None, to="gguf", exclude="projector") == CONTENTS
+    assert list(ferry.load("ollama:m", include="w")) == ["w"]
+
+
 def test_ollamas_faults(no_accounts):
     manifest = pull("registry.ollama.ai/library/m/1b", model=CONTENTS)
     assert 'has its tags "1b"' in error_of("inspect", "ollama:m")
