@@ -38,16 +38,12 @@ const std::vector<Window> kOverhanging = {{-5, 20, 60, 90}, {30, -9, 60, 90}};
 
 TEST_F(NvTiff, GivesAnyWindowsInEitherApi) {
   std::mt19937 random(1);
-  for (const int minor : {6, 7, 8, 9}) {
+  for (const auto& [minor, compression] : {std::pair(8, "none"), {8, "deflate"}, {9, "deflate"}, {9, "zstd"}}) {
     release_device_caches();
     machine.settings.nvtiff_minor = minor;
     for (const DType stored :
          {DType::kU8, DType::kI8, DType::kU16, DType::kI16, DType::kU32, DType::kI32, DType::kF32}) {
-      const Raster raster = scene({.compression = minor == 9   ? "zstd"
-                                                  : minor == 6 ? "none"
-                                                               : "deflate",
-                                   .tile_size = 32},
-                                  {3, 70, 101}, stored);
+      const Raster raster = scene({.compression = compression, .tile_size = 32}, {3, 70, 101}, stored);
       for (int trial = 0; trial < 12; ++trial) {
         const Size size{1 + random() % 90, 1 + random() % 90};
         std::vector<Window> windows(1 + random() % 3);
@@ -93,10 +89,12 @@ TEST_F(NvTiff, LeavesTheRestToTheCpuAndSaysWhy) {
   for (int i = 0; i < 2; ++i)
     EXPECT_EQ(reason(scene({.compression = "zstd"})), "nvTIFF 0.8 does not decode tiles of this kind");
   EXPECT_EQ(machine.log.counts["nvtiffDecodeCheckSupported"], 1);
-  for (const int minor : {5, 10}) {
+  for (const int minor : {5, 6, 7, 10}) {
     release_device_caches();
     machine.settings.nvtiff_minor = minor;
-    EXPECT_TRUE(contains(reason(scene()), "only the APIs of 0.6 to 0.9 are known"));
+    EXPECT_EQ(reason(scene()), "nvTIFF is 0." + std::to_string(minor) +
+                                   ", and only the APIs of 0.8 to 0.9 are known; install one of those");
+    EXPECT_EQ(machine.log.counts["nvtiffDecodeCheckSupported"], 1);
   }
   machine.settings = {.nvtiff_refusal = cuda::nvtiff::kNvcompNotFound};
   EXPECT_TRUE(contains(reason(scene()), "needs nvCOMP"));
@@ -166,8 +164,8 @@ TEST_F(NvTiff, SurvivesAFailureAtEachCall) {
   const RasterWindow windows[] = {{scene(), Window{-2, 0, 4, 40}},
                                   {scene({.compression = "none", .tile_size = 16}), Window{5, 5, 4, 40}}};
   const Bytes expected = bytes_in(read_windows(windows, {.dtype = DType::kF16}));
-  for (const int minor : {7, 8}) {
-    const auto stream = minor == 7 ? std::optional(CudaStream()) : std::nullopt;
+  for (const int minor : {9, 8}) {
+    const auto stream = minor == 9 ? std::optional(CudaStream()) : std::nullopt;
     fail_each_call(
         [&] {
           EXPECT_EQ(bytes_in(read_windows(

@@ -1,4 +1,4 @@
-// libnvtiff.so.0, in the API of either generation. libtiff decodes, and only once the stream gets that far.
+// libnvtiff.so.0. libtiff decodes, and only once the stream gets that far.
 #include <tiffio.h>
 
 #include <algorithm>
@@ -49,12 +49,6 @@ std::shared_ptr<TIFF> open_tiff(File& file) {
   return tiff != nullptr ? std::shared_ptr<TIFF>(tiff, TIFFClose) : nullptr;
 }
 
-int expect_generation(bool is_new) {
-  return is_new == (machine().settings.nvtiff_minor >= nvtiff::kFirstOfNewApi)
-             ? 0
-             : machine().fault("a call of the other API");
-}
-
 // For tests/peers, which shows the file to the real library.
 void keep_copy(const File& file) {
   if (const char* path = std::getenv("DOUBLES_KEEP_TIFF"))
@@ -80,7 +74,7 @@ void decode_now(File& file, Address to, size_t pitch) {
   uint32_t height = 0;
   TIFFGetField(tiff.get(), TIFFTAG_IMAGELENGTH, &height);
   const auto row_bytes = static_cast<size_t>(TIFFScanlineSize(tiff.get()));
-  if (pitch != 0 && pitch != row_bytes) return void(machine().fault("a pitch, which the double lacks"));
+  if (pitch != row_bytes) return void(machine().fault("a pitch, which the double lacks"));
   std::byte* out = machine().resolve(to, height * row_bytes);
   for (uint32_t strip = 0; out != nullptr && strip < TIFFNumberOfStrips(tiff.get()); ++strip)
     TIFFReadEncodedStrip(tiff.get(), strip, out + strip * static_cast<size_t>(TIFFStripSize(tiff.get())), -1);
@@ -89,11 +83,11 @@ void decode_now(File& file, Address to, size_t pitch) {
 }
 
 // It queues its work even if it then reports a failure, as the real one may.
-int decode(const char* name, bool is_new, File* file, Decoder* decoder, void* out, size_t pitch, void* stream) {
-  return machine().call(name, kWaitsOrFrees, [&] {
+int decode(File* file, Decoder* decoder, void* out, size_t pitch, void* stream) {
+  return machine().call("nvtiffDecode", kWaitsOrFrees, [&] {
     const auto kept_file = std::static_pointer_cast<File>(machine().find(file, "nvTIFF stream"));
     const auto kept_decoder = std::static_pointer_cast<Decoder>(machine().find(decoder, "nvTIFF decoder"));
-    if (expect_generation(is_new) != 0 || !kept_file || !kept_decoder) return 1;
+    if (!kept_file || !kept_decoder) return 1;
     if (std::exchange(decoder->in_flight, true)) return machine().fault("a decoder that is in use");
     file->in_flight = true;
     machine().queue_of(stream)->push([=] {
@@ -137,39 +131,19 @@ int nvtiffDecodeParamsDestroy(void* params) {
   CALL(kWaitsOrFrees, return machine().destroy(params, "nvTIFF parameters"););
 }
 
-int nvtiffStreamCreate(File** file) {
-  CALL(kPlain, *file = machine().create("nvTIFF stream", std::make_shared<File>()); return expect_generation(false););
-}
-
-int nvtiffStreamParse(const uint8_t* bytes, size_t size, File* file) {
-  CALL(kPlain, file->bytes = std::span(bytes, size); return expect_generation(false););
-}
-
-int nvtiffStreamDestroy(File* file) {
-  CALL(kWaitsOrFrees, return expect_generation(false) | destroy_idle(file, "nvTIFF stream"););
-}
-
 int nvtiffStreamOpen(const uint8_t* bytes, size_t size, File** file) {
   CALL(kPlain, *file = machine().create("nvTIFF stream", std::make_shared<File>(File{{bytes, size}}));
-       return expect_generation(true););
+       return machine().settings.nvtiff_minor >= 8 ? 0 : machine().fault("a call that this version lacks"););
 }
 
-int nvtiffStreamClose(File* file) {
-  CALL(kWaitsOrFrees, return expect_generation(true) | destroy_idle(file, "nvTIFF stream"););
-}
+int nvtiffStreamClose(File* file) { CALL(kWaitsOrFrees, return destroy_idle(file, "nvTIFF stream");); }
 
-// Its last argument is an index in one generation, and a pointer in the other.
-int nvtiffDecodeCheckSupported(File* file, Decoder* /*decoder*/, void* /*params*/) {
+int nvtiffDecodeCheckSupported(File* file, Decoder* /*decoder*/, void* /*params*/, const nvtiff::Image* /*image*/) {
   CALL(kNeedsContext, return check(file););
 }
 
-int nvtiffDecodeImage(File* file, Decoder* decoder, void* /*params*/, uint32_t index, void* out, void* stream) {
-  return index != 0 ? 1 : decode(__func__, false, file, decoder, out, 0, stream);
-}
-
 int nvtiffDecode(File* file, Decoder* decoder, void* /*params*/, nvtiff::Image* image, void* stream) {
-  return image->plane_count != 1 ? 1
-                                 : decode(__func__, true, file, decoder, image->planes[0], image->pitches[0], stream);
+  return image->plane_count != 1 ? 1 : decode(file, decoder, image->planes[0], image->pitches[0], stream);
 }
 }
 #pragma GCC visibility pop

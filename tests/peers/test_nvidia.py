@@ -84,8 +84,7 @@ def test_the_driver_is_declared_as_in_cuda_h():
 
 @pytest.mark.parametrize("minor", NVTIFFS)
 def test_nvtiff_is_declared_as_in_its_header(minor):
-    other = "old_" if minor >= 8 else "new_"
-    functions = [(member, symbol) for member, symbol in declared("nvtiff_api.h") if not member.startswith(other)]
+    functions = declared("nvtiff_api.h")
     checks = [same_abi("nvtiff::Api", member, symbol) for member, symbol in functions]
     constants = """kBadTiff:NVTIFF_STATUS_BAD_TIFF kNotSupported:NVTIFF_STATUS_TIFF_NOT_SUPPORTED
         kAllocatorFailure:NVTIFF_STATUS_ALLOCATOR_FAILURE kArchMismatch:NVTIFF_STATUS_ARCH_MISMATCH
@@ -105,18 +104,10 @@ def test_nvtiff_is_declared_as_in_its_header(minor):
 
 ASK_NVTIFF = """
 import ctypes as c, json
-library, minor, data = c.CDLL({path!r}), c.c_int(), open("mosaic.tif", "rb").read()
-file, decoder, params, info = c.c_void_p(), c.c_void_p(), c.c_void_p(), (c.c_uint32 * 64)()
-library.nvtiffGetProperty(1, c.byref(minor))
-if minor.value >= 8:
-    statuses = [library.nvtiffStreamOpen(data, c.c_size_t(len(data)), c.byref(file))]
-else:
-    statuses = [library.nvtiffStreamCreate(c.byref(file)), library.nvtiffStreamParse(data, c.c_size_t(len(data)), file)]
+library, data = c.CDLL({path!r}), open("mosaic.tif", "rb").read()
+file, info = c.c_void_p(), (c.c_uint32 * 64)()
+statuses = [library.nvtiffStreamOpen(data, c.c_size_t(len(data)), c.byref(file))]
 statuses += [library.nvtiffStreamGetImageInfo(file, c.c_size_t(0), info)]
-if minor.value == 6:  # Later versions need a GPU to make a decoder.
-    statuses += [library.nvtiffDecoderCreateSimple(c.byref(decoder), None)]
-    statuses += [library.nvtiffDecodeParamsCreate(c.byref(params))]
-    statuses += [library.nvtiffDecodeCheckSupported(file, decoder, params, 0)]
 print(json.dumps([max(statuses), info[1], info[2], info[6] & 0xFFFF]))
 """
 
@@ -148,10 +139,9 @@ def test_the_real_nvtiff_accepts_our_mosaics(bands, dtype, tile, options):
     rasters.write("in.tif", pixels, tile, interleave="pixel", **options)
     assert read_on_doubles(DOUBLES_KEEP_TIFF="mosaic.tif") == "nvtiff None"
     assert np.array_equal(rasters.read("mosaic.tif").view(dtype)[:, :32], pixels[:, :32, : tile or 64])
-    for minor, folder in NVTIFFS.items():
-        lacks_nvcomp = minor == 6 and options.get("compress") == "deflate"
+    for folder in NVTIFFS.values():
         answer = json.loads(run_python(ASK_NVTIFF.format(path=str(folder / "lib/libnvtiff.so.0"))))
-        assert answer == [9 * lacks_nvcomp, tile or 64, 128 if tile else 40, bands]
+        assert answer == [0, tile or 64, 128 if tile else 40, bands]
 
 
 def test_a_wheel_of_nvtiff_is_found_and_its_failure_is_survived():

@@ -23,11 +23,12 @@ NvTiff::NvTiff(const Transfer& transfer) : context_(transfer.gpu().context()) {
   int major = 0;
   if (api_.get_property(nvtiff::kMajorVersion, &major) != kSuccess ||
       api_.get_property(nvtiff::kMinorVersion, &minor_version_) != kSuccess) {
-    throw NvTiffRefusal{fmt::format("nvTIFF does not tell its version; 0.{} and later do", nvtiff::kOldestMinor)};
+    throw NvTiffRefusal{fmt::format("nvTIFF does not tell its version; install 0.{}", nvtiff::kOldestMinor)};
   }
   if (major != 0 || minor_version_ < nvtiff::kOldestMinor || minor_version_ > nvtiff::kNewestMinor) {
-    throw NvTiffRefusal{fmt::format("nvTIFF is {}.{}, and only the APIs of 0.{} to 0.{} are known", major,
-                                    minor_version_, nvtiff::kOldestMinor, nvtiff::kNewestMinor)};
+    throw NvTiffRefusal{
+        fmt::format("nvTIFF is {}.{}, and only the APIs of 0.{} to 0.{} are known; install one of those", major,
+                    minor_version_, nvtiff::kOldestMinor, nvtiff::kNewestMinor)};
   }
 
   nvtiffDecoder* decoder = nullptr;
@@ -46,22 +47,13 @@ NvTiff::~NvTiff() {
 
 void NvTiff::start(std::span<const std::byte> file, std::byte* out, size_t row_bytes, CudaStream stream) {
   stream_ = stream;
-  const auto* bytes = reinterpret_cast<const uint8_t*>(file.data());
   nvtiffStream* opened = nullptr;
-  if (minor_version_ < nvtiff::kFirstOfNewApi) {
-    call(api_.old_create, &opened);
-    file_ = context_->own(opened, api_.old_destroy);
-    call(api_.old_parse, bytes, file.size(), opened);
-    call(api_.old_check, opened, decoder_.get(), params_.get(), 0);
-    call(api_.old_decode, opened, decoder_.get(), params_.get(), 0, out, stream_);
-  } else {
-    call(api_.new_open, bytes, file.size(), &opened);
-    file_ = context_->own(opened, api_.new_close);
-    void* plane = out;
-    nvtiff::Image image{&plane, &row_bytes, 1};
-    call(api_.new_check, opened, decoder_.get(), params_.get(), &image);
-    call(api_.new_decode, opened, decoder_.get(), params_.get(), &image, stream_);
-  }
+  call(api_.open_stream, reinterpret_cast<const uint8_t*>(file.data()), file.size(), &opened);
+  file_ = context_->own(opened, api_.close_stream);
+  void* plane = out;
+  nvtiff::Image image{&plane, &row_bytes, 1};
+  call(api_.check_supported, opened, decoder_.get(), params_.get(), &image);
+  call(api_.decode, opened, decoder_.get(), params_.get(), &image, stream_);
 }
 
 void NvTiff::finish() {

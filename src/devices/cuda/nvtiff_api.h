@@ -1,6 +1,5 @@
-// The part of nvTIFF's API that we use. tests/peers compares it with the headers of each version.
-//
-// Version 0.8 replaced the calls that open and decode, and kept the library's name and some of theirs.
+// Declares the part of nvTIFF's API that we call. tests/peers/test_nvidia.py compares it with NVIDIA's headers.
+// Versions before 0.8 have the same library name and other signatures, so only nvtiffGetProperty is safe to call there.
 #pragma once
 
 #include <cstddef>
@@ -25,8 +24,7 @@ enum Status : int {
 
 enum Property : int { kMajorVersion = 0, kMinorVersion = 1 };
 
-inline constexpr int kOldestMinor = 6;  // The first that tells its version.
-inline constexpr int kFirstOfNewApi = 8;
+inline constexpr int kOldestMinor = 8;
 inline constexpr int kNewestMinor = 9;
 
 // nvtiffImage_t
@@ -46,19 +44,11 @@ struct Api {
   Function<nvtiffDecodeParams**> create_params{library, "nvtiffDecodeParamsCreate"};
   Function<nvtiffDecodeParams*> destroy_params{library, "nvtiffDecodeParamsDestroy"};
 
-  Function<nvtiffStream**> old_create{library, "nvtiffStreamCreate"};
-  Function<const uint8_t*, size_t, nvtiffStream*> old_parse{library, "nvtiffStreamParse"};
-  Function<nvtiffStream*> old_destroy{library, "nvtiffStreamDestroy"};
-  Function<nvtiffStream*, nvtiffDecoder*, nvtiffDecodeParams*, uint32_t> old_check{library,
-                                                                                   "nvtiffDecodeCheckSupported"};
-  Function<nvtiffStream*, nvtiffDecoder*, nvtiffDecodeParams*, uint32_t, void*, CudaStream> old_decode{
-      library, "nvtiffDecodeImage"};
-
-  Function<const uint8_t*, size_t, nvtiffStream**> new_open{library, "nvtiffStreamOpen"};
-  Function<nvtiffStream*> new_close{library, "nvtiffStreamClose"};
-  Function<nvtiffStream*, nvtiffDecoder*, nvtiffDecodeParams*, const Image*> new_check{library,
-                                                                                       "nvtiffDecodeCheckSupported"};
-  Function<nvtiffStream*, nvtiffDecoder*, nvtiffDecodeParams*, Image*, CudaStream> new_decode{library, "nvtiffDecode"};
+  Function<const uint8_t*, size_t, nvtiffStream**> open_stream{library, "nvtiffStreamOpen"};
+  Function<nvtiffStream*> close_stream{library, "nvtiffStreamClose"};
+  Function<nvtiffStream*, nvtiffDecoder*, nvtiffDecodeParams*, const Image*> check_supported{
+      library, "nvtiffDecodeCheckSupported"};
+  Function<nvtiffStream*, nvtiffDecoder*, nvtiffDecodeParams*, Image*, CudaStream> decode{library, "nvtiffDecode"};
 };
 
 }  // namespace ferry::cuda::nvtiff
