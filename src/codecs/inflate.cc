@@ -29,25 +29,20 @@ Inflated inflate_into(inflate_state& state, std::span<std::byte> out,
 }
 
 Inflater::Inflater(const Source& source, uint64_t offset, uint64_t size)
-    : source_(source), offset_(offset), end_(offset + size), state_(std::make_unique_for_overwrite<inflate_state>()) {
+    : state_(std::make_unique_for_overwrite<inflate_state>()) {
   isal_inflate_init(state_.get());
+  input_.start({.source = &source, .offset = offset, .size = size});
 }
 
 Inflater::~Inflater() = default;
 
 std::optional<size_t> Inflater::read(std::span<std::byte> out) {
-  const Inflated result = inflate_into(*state_, out, [this] { return more(); });
+  const Inflated result = inflate_into(*state_, out, [this] {
+    // Reads start small and grow, because many zip members are opened only for their header.
+    piece_bytes_ = std::clamp<uint64_t>(4 * piece_bytes_, 1 << 10, 256 << 10);
+    return input_.next(piece_bytes_);
+  });
   return result.fault == InflateFault::kNone ? std::optional(result.size) : std::nullopt;
-}
-
-std::span<std::byte> Inflater::more() {
-  if (offset_ == end_) return {};
-  // Starts small, since many streams are opened just for their first bytes.
-  const uint64_t ahead = std::clamp<uint64_t>(4 * input_.size(), 1 << 10, 256 << 10);
-  input_.resize(std::min(ahead, end_ - offset_));
-  source_.read(offset_, input_);
-  offset_ += input_.size();
-  return input_;
 }
 
 }  // namespace ferry

@@ -5,9 +5,8 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <vector>
 
-#include "tensorferry/io.h"
+#include "codecs/chunk_decoder.h"
 
 struct inflate_state;
 
@@ -37,13 +36,9 @@ class Inflater {
   std::optional<size_t> read(std::span<std::byte> out);
 
  private:
-  std::span<std::byte> more();
-
-  const Source& source_;
-  uint64_t offset_;
-  uint64_t end_;
   std::unique_ptr<inflate_state> state_;
-  std::vector<std::byte> input_;
+  ChunkInput input_;
+  uint64_t piece_bytes_ = 0;
 };
 
 }  // namespace ferry

@@ -15,8 +15,7 @@ class ZlibDecoder final : public StreamDecoder {
   explicit ZlibDecoder(bool samples_are_bytes) : samples_are_bytes_(samples_are_bytes) {}
 
   size_t read(std::span<std::byte> out) override {
-    const Inflated result =
-        inflate_into(state_, out, [this] { return input_.ended() ? std::span<std::byte>() : input_.more(); });
+    const Inflated result = inflate_into(state_, out, [this] { return input_.more(); });
     if (result.fault == InflateFault::kInvalid) throw BadChunk("its Deflate data is invalid");
     if (result.fault == InflateFault::kCut) throw BadChunk("its Deflate data is cut short");
     if (unchecked_) {

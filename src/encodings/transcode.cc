@@ -18,34 +18,25 @@ bool is_arithmetic(Encoding encoding) {
   return encoding == Encoding(encoding.dtype()) && is_arithmetic(encoding.dtype());
 }
 
-// A conversion in which at most one side is arithmetic, from anything but f32.
-class ThroughF32 {
- public:
-  ThroughF32(Encoding from, Encoding to) : from_(from.spec()), to_(to.spec()) {}
+bool is_f32(const EncodingSpec& spec) { return spec.kind == Kind::kFloat && spec.dtype == DType::kF32; }
 
-  // For at most kStep values.
-  Outcome step(const std::byte* in, size_t count, std::byte* out) const {
-    alignas(64) float buffer[kStep];
-    float* floats = is_f32(to_) ? reinterpret_cast<float*>(out) : buffer;
-    if (from_.decode != nullptr) {
-      from_.decode(in, count, floats);
-    } else if (to_.kind == Kind::kQuantized) {
-      cast_arithmetic(from_.dtype, in, count, DType::kF32, reinterpret_cast<std::byte*>(floats));
-    } else {
-      round_to_odd_f32(from_.dtype, in, count, floats);
-    }
-
-    if (is_f32(to_)) return {};
-    if (to_.encode != nullptr) return to_.encode(floats, count, out);
-    return cast_arithmetic(DType::kF32, reinterpret_cast<const std::byte*>(floats), count, to_.dtype, out);
+// Converts at most kStep values by way of f32. `from` is not f32, and at most one side is an arithmetic dtype.
+Outcome through_f32(const EncodingSpec& from, const std::byte* in, size_t count, const EncodingSpec& to,
+                    std::byte* out) {
+  alignas(64) float buffer[kStep];
+  float* floats = is_f32(to) ? reinterpret_cast<float*>(out) : buffer;
+  if (from.decode != nullptr) {
+    from.decode(in, count, floats);
+  } else if (to.kind == Kind::kQuantized) {
+    cast_arithmetic(from.dtype, in, count, DType::kF32, reinterpret_cast<std::byte*>(floats));
+  } else {
+    round_to_odd_f32(from.dtype, in, count, floats);
   }
 
- private:
-  static bool is_f32(const EncodingSpec& spec) { return spec.kind == Kind::kFloat && spec.dtype == DType::kF32; }
-
-  const EncodingSpec& from_;
-  const EncodingSpec& to_;
-};
+  if (is_f32(to)) return {};
+  if (to.encode != nullptr) return to.encode(floats, count, out);
+  return cast_arithmetic(DType::kF32, reinterpret_cast<const std::byte*>(floats), count, to.dtype, out);
+}
 
 }  // namespace
 
@@ -67,13 +58,12 @@ Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding t
 
   if (from == DType::kF32) return to.spec().encode(reinterpret_cast<const float*>(in), count, out);
 
-  const ThroughF32 conversion(from, to);
   const uint64_t in_step = from.nbytes(kStep);
   const uint64_t out_step = to.nbytes(kStep);
   Outcome total;
   for (uint64_t step = 0; step * kStep < count && total.fault == Fault::kNone; ++step) {
     const size_t values = std::min<uint64_t>(kStep, count - step * kStep);
-    total += conversion.step(in + step * in_step, values, out + step * out_step);
+    total += through_f32(from.spec(), in + step * in_step, values, to.spec(), out + step * out_step);
   }
   return total;
 }

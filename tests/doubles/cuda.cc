@@ -11,10 +11,9 @@ namespace {
 using namespace ferry;
 using cuda::Address;
 using doubles::Machine;
+using doubles::machine;
 using doubles::Queue;
 using enum Machine::Kind;
-
-Machine& machine() { return Machine::get(); }
 
 struct Event {
   std::shared_ptr<Queue> queue;
@@ -115,8 +114,6 @@ char decode_kernel;
 char copy_kernel;
 
 }  // namespace
-
-#define CALL(kind, ...) return machine().call(__func__, kind, [&]() -> int { __VA_ARGS__ })
 
 #pragma GCC visibility push(default)
 extern "C" {

@@ -100,4 +100,9 @@ class DOUBLE_EXPORT Machine {
   static std::vector<int>& context_stack();
 };
 
+inline Machine& machine() { return Machine::get(); }
+
 }  // namespace ferry::doubles
+
+// Defines the body of a library function: the machine logs the call, and may make it fail.
+#define CALL(kind, ...) return machine().call(__func__, kind, [&]() -> int { __VA_ARGS__ })

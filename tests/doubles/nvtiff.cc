@@ -14,9 +14,8 @@ namespace {
 
 using namespace ferry::cuda;
 using ferry::doubles::Machine;
+using ferry::doubles::machine;
 using enum Machine::Kind;
-
-Machine& machine() { return Machine::get(); }
 
 struct File {
   std::span<const uint8_t> bytes;
@@ -105,8 +104,6 @@ int destroy_idle(Handle* handle, const char* kind) {
 }
 
 }  // namespace
-
-#define CALL(kind, ...) return machine().call(__func__, kind, [&]() -> int { __VA_ARGS__ })
 
 #pragma GCC visibility push(default)
 extern "C" {
