@@ -1,4 +1,4 @@
-// Decoding the tiles and strips of an image. Each codec has a file of its own.
+// Decodes the chunks (tiles or strips) of an image. Each codec has a file of its own.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,7 @@
 
 namespace ferry {
 
-// Says what is wrong with a chunk's bytes. Whoever catches it adds which chunk it is.
+// Says what is wrong with a chunk's bytes. The code that catches this exception adds the chunk's name.
 struct BadChunk : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -31,26 +31,26 @@ struct StoredChunk {
   const Source* source = nullptr;
   uint64_t offset = 0;
   uint64_t size = 0;
-  bool reversed_bits = false;  // Within each stored byte.
-  // The most that it may decode to, with any rows of padding.
+  bool reversed_bits = false;  // Whether the bits of each stored byte are reversed (TIFF's FillOrder 2).
+  // The most bytes that the chunk may decode to, including any rows of padding.
   uint64_t decoded_size = 0;
-  // The caller will take all the rows that it knows of, and call `finish`.
+  // Whether the caller will read all of the chunk's rows and then call `finish`.
   bool wanted_whole = false;
   // If false, the codec's checksum is ignored.
   bool verify = true;
 };
 
-// A chunk's stored bytes, a piece at a time.
+// Reads a chunk's stored bytes from its source, a piece at a time.
 class ChunkInput {
  public:
-  // So many zeros follow each piece.
+  // This many zero bytes follow each piece, so a decoder may load past its end.
   static constexpr size_t kPadding = 16;
 
   void start(const StoredChunk& chunk);
   bool ended() const { return done_ == chunk_.size; }
-  // The last `keep` bytes of the piece before, and more unless it has ended.
+  // Returns the last `keep` bytes of the previous piece, followed by the next piece if any bytes are left.
   std::span<std::byte> more(size_t keep = 0);
-  // So many bytes, or else all that is left.
+  // Returns the next `size` bytes, or all that are left if those are fewer.
   std::span<std::byte> next(uint64_t size) { return take(0, std::min(size, chunk_.size - done_)); }
   std::span<std::byte> rest() { return next(chunk_.size); }
 
@@ -63,10 +63,10 @@ class ChunkInput {
   size_t filled_ = 0;
 };
 
-// What the image codecs check their own headers against.
+// The size and type of a chunk's pixels, against which JPEG, WebP and LERC check their own headers.
 struct PixelLayout {
   uint64_t width = 0;
-  uint64_t height = 0;  // At most.
+  uint64_t height = 0;  // This is an upper bound, since the last strip may be shorter.
   uint32_t samples = 0;
   DType dtype = DType::kU8;
 };
@@ -77,33 +77,33 @@ class ChunkDecoder {
   virtual ~ChunkDecoder() = default;
 
   virtual void start(const StoredChunk& chunk) = 0;
-  // The next `size` bytes, which are whole rows, aligned as their samples. They last until the next call.
+  // Returns the next `size` bytes, which must be whole rows. They are aligned as samples and last until the next call.
   virtual const std::byte* next(size_t size) = 0;
   // Checks what can only be checked at the end of the chunk, such as a checksum.
   virtual void finish() {}
 };
 
-// A decoder that makes bytes in any number that it is asked for.
+// A decoder that can produce any number of bytes at a time.
 class StreamDecoder : public ChunkDecoder {
  public:
   void start(const StoredChunk& chunk) final;
   const std::byte* next(size_t size) final;
   void finish() override;
 
-  // For a chunk that is not `wanted_whole`. Makes fewer than `out.size()` bytes only at the stream's proper end.
+  // Fills `out`, and returns fewer bytes only at the stream's proper end. The chunk must not be `wanted_whole`.
   virtual size_t read(std::span<std::byte> out) = 0;
 
  protected:
-  // Whether the chunk may decode to more bytes than `next` has given.
+  // Returns whether `next` has so far given fewer bytes than the chunk's `decoded_size`.
   bool has_room() const { return room_ != 0; }
 
   ChunkInput input_;
   bool verify_ = true;
 
  private:
-  // Gets ready for `read`.
+  // Resets the codec's state before the first `read` of a chunk.
   virtual void restart() {}
-  // Decodes and checks all of a small chunk in one call, and returns its size. Empty if streaming is as fast.
+  // Decodes and checks a whole small chunk, and returns its size. Returns nothing if streaming would be as fast.
   virtual std::optional<size_t> decode_at_once(const StoredChunk& /*chunk*/, std::byte* /*out*/) { return {}; }
 
   ByteBuffer output_;
@@ -111,7 +111,7 @@ class StreamDecoder : public ChunkDecoder {
   std::optional<std::span<const std::byte>> decoded_;
 };
 
-// A decoder that can only make a whole chunk at once.
+// A decoder that can only decode a whole chunk at once.
 class WholeChunkDecoder : public ChunkDecoder {
  public:
   void start(const StoredChunk& chunk) final { unread_ = decode(chunk); }
@@ -123,7 +123,7 @@ class WholeChunkDecoder : public ChunkDecoder {
   std::span<const std::byte> unread_;
 };
 
-// These hold about as much as `next` asks for, whatever the size of the chunk.
+// These decoders stream: their memory use depends on what `next` asks for, and not on the size of the chunk.
 std::unique_ptr<StreamDecoder> copying_decoder();
 std::unique_ptr<StreamDecoder> zlib_decoder(bool samples_are_bytes);
 std::unique_ptr<StreamDecoder> zstd_decoder();
@@ -131,10 +131,10 @@ std::unique_ptr<StreamDecoder> xz_decoder();
 std::unique_ptr<ChunkDecoder> lzw_decoder();
 std::unique_ptr<ChunkDecoder> packbits_decoder();
 
-// `tables` is a JPEG stream without an image, or empty. Only with `from_ycbcr` are the colours converted, to RGB.
+// `tables` is TIFF's JPEGTables tag, or empty. Colours are converted, to RGB, only if `from_ycbcr` is true.
 std::unique_ptr<ChunkDecoder> jpeg_decoder(const PixelLayout& layout, std::string tables, bool from_ycbcr);
 std::unique_ptr<ChunkDecoder> webp_decoder(const PixelLayout& layout);
-// `outer`, if not null, unwraps each blob. With `mask_is_alpha`, a blob may hold its last sample as its mask.
+// `outer`, if not null, first decompresses each LERC blob. With `mask_is_alpha`, a blob's mask may be the last sample.
 std::unique_ptr<ChunkDecoder> lerc_decoder(const PixelLayout& layout, std::unique_ptr<StreamDecoder> outer,
                                            bool mask_is_alpha);
 

@@ -11,7 +11,7 @@ class ChunkEncoder {
  public:
   virtual ~ChunkEncoder() = default;
 
-  // The result lasts until the next call.
+  // The result is valid until the next call.
   virtual std::span<const std::byte> encode(std::span<const std::byte> bytes) = 0;
 };
 

@@ -1,4 +1,4 @@
-// zlib does the work: ISA-L's output differs between CPUs, and libdeflate cannot leave a stream open.
+// This file uses zlib, because ISA-L's output differs between CPUs and libdeflate cannot leave a stream open.
 #include "codecs/deflate.h"
 
 #define ZLIB_CONST
@@ -30,7 +30,7 @@ std::string deflate_with(std::span<const std::byte> bytes, int strategy) {
   return out;
 }
 
-// Trained weights have almost no repeats, and looking for them is most of the work. A sample shows whether it pays.
+// Searching for repeats is most of Deflate's work, and weights have few. A sample shows whether Z_RLE does as well.
 int strategy_for(std::span<const std::byte> bytes) {
   constexpr size_t kSample = 32 << 10;
   if (bytes.size() < 8 * kSample) return Z_DEFAULT_STRATEGY;

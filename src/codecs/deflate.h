@@ -1,4 +1,4 @@
-// Raw Deflate streams made of pieces that are compressed apart, on any thread, and joined end to end.
+// Builds raw Deflate streams from pieces that are compressed independently, on any thread, and then concatenated.
 #pragma once
 
 #include <cstddef>
@@ -8,13 +8,13 @@
 
 namespace ferry {
 
-// Ends on a byte boundary, with the stream still open. The same input gives the same bytes on every CPU.
+// Returns a piece that ends on a byte boundary and leaves the stream open. Every CPU gives the same bytes.
 std::string deflate_piece(std::span<const std::byte> bytes);
 
-// A piece that holds `bytes`, of which there are at most 65,535, uncompressed.
+// Returns a piece that holds `bytes` uncompressed. There must be at most 65,535 of them.
 std::string stored_piece(std::string_view bytes);
 
-// Closes a stream: an empty final block.
+// This empty final block closes a stream.
 inline constexpr std::string_view kDeflateEnd{"\x03\x00", 2};
 
 }  // namespace ferry

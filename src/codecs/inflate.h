@@ -15,18 +15,18 @@ namespace ferry {
 enum class InflateFault : uint8_t { kNone, kInvalid, kCut };
 
 struct Inflated {
-  size_t size;  // Less than was asked for only at the stream's end.
+  size_t size;  // This is less than the caller asked for only at the stream's end.
   InflateFault fault = InflateFault::kNone;
 };
 
-// Fills `out` from a stream of ISA-L's. `more` gives its next input, or nothing if there is none left.
+// The streaming inflate loop of zip members and TIFF chunks. `more` returns the next input, or nothing at its end.
 Inflated inflate_into(inflate_state& state, std::span<std::byte> out,
                       const std::function<std::span<std::byte>()>& more);
 
-// Streams a raw Deflate stream out of a range of a Source.
+// Decompresses a raw Deflate stream that lies in a range of a Source.
 class Inflater {
  public:
-  // No stream decodes to more than this many times its size.
+  // No Deflate stream decodes to more than this many times its size.
   static constexpr uint64_t kMostExpansion = 1032;
 
   Inflater(const Source& source, uint64_t offset, uint64_t size);

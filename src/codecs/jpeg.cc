@@ -2,7 +2,7 @@
 
 #include <csetjmp>
 #include <cstdio>
-// These need <cstdio> before them, and this order.
+// libjpeg's headers must come after <cstdio>, and in this order.
 // clang-format off
 #include <jpeglib.h>
 #include <jerror.h>
@@ -34,7 +34,7 @@ class JpegDecoder final : public ChunkDecoder {
     const std::span<const std::byte> stored = input_.rest();
     in_header_ = true;
     jpeg_abort_decompress(&jpeg_);
-    // A chunk may bring tables of its own, which the next must not inherit.
+    // A chunk may redefine the JPEG tables, so the shared tables are loaded again for every chunk.
     if (!tables_.empty()) read_header(std::as_bytes(std::span(tables_)), FALSE);
     jpeg_abort_decompress(&jpeg_);
     read_header(stored, TRUE);
@@ -73,7 +73,7 @@ class JpegDecoder final : public ChunkDecoder {
     });
   }
 
-  // libjpeg leaves by longjmp, so `calls` must hold nothing that has a destructor.
+  // Turns libjpeg's errors into BadChunk. They arrive by longjmp, so `calls` must hold nothing that has a destructor.
   template <class Calls>
   void guarded(const Calls& calls) {
     if (setjmp(escape_) == 0) return calls();
@@ -86,7 +86,7 @@ class JpegDecoder final : public ChunkDecoder {
 
   [[noreturn]] static void escape(j_common_ptr jpeg) { std::longjmp(owner(jpeg).escape_, 1); }
 
-  // For damage, libjpeg only warns, and makes pixels up.
+  // libjpeg only warns about damaged data and invents pixels, so all but the harmless warnings become errors.
   static void on_message(j_common_ptr jpeg, int level) {
     const int code = jpeg->err->msg_code;
     const bool harmless = code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM || code == JWRN_NOT_SEQUENTIAL ||
@@ -94,7 +94,7 @@ class JpegDecoder final : public ChunkDecoder {
     if (level < 0 && !harmless) escape(jpeg);
   }
 
-  // Each scan of a progressive image takes a few bytes to store and a pass over the image to decode.
+  // Scans are limited because each one takes a few bytes to store, but a pass over the image to decode.
   static void limit_scans(j_common_ptr jpeg) {
     constexpr int kMostScans = 100;
     if (owner(jpeg).jpeg_.input_scan_number > kMostScans) ERREXIT1(jpeg, JERR_BAD_SCAN_SCRIPT, kMostScans + 1);

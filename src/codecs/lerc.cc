@@ -13,12 +13,11 @@
 namespace ferry {
 namespace {
 
-// In the order of LERC's codes, with their widths.
+// Each dtype and its size in bytes, indexed by LERC's type code.
 constexpr std::pair<DType, size_t> kTypes[] = {{DType::kI8, 1},  {DType::kU8, 1},  {DType::kI16, 2}, {DType::kU16, 2},
                                                {DType::kI32, 4}, {DType::kU32, 4}, {DType::kF32, 4}, {DType::kF64, 8}};
 
-// What a blob's header says. It holds a pixel's samples either together, as its depth, or apart, as bands that each
-// have a mask.
+// The header of a LERC blob. A pixel's samples are either interleaved (`depth`) or in planes (`bands`) with masks.
 struct Blob {
   std::span<const std::byte> bytes;
   uint32_t type, depth, columns, rows, bands, masks;
@@ -79,7 +78,7 @@ class LercDecoder final : public WholeChunkDecoder {
       input_.start(chunk);
       return input_.rest();
     }
-    // A blob of noise is larger than its pixels, by its masks and a header for each band.
+    // A blob of incompressible pixels is larger than those pixels, by its masks and a header for each band.
     const size_t room = 2 * chunk.decoded_size + size_t{256} * layout_.samples + 1024;
     StoredChunk streamed = chunk;
     streamed.wanted_whole = false;

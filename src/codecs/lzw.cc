@@ -1,6 +1,12 @@
-// TIFF's LZW. Each new string is the last one plus the byte that follows it, so it already stands in the output: the
-// table holds only places and lengths, and nearly every code is one 16-byte copy. No string reaches back past a Clear
-// code, so the stretch between two of them, a segment, is the unit of streaming.
+// Decodes TIFF's LZW.
+//
+// The stream is a series of codes of 9 to 12 bits. Codes below 256 stand for single bytes, 256 clears the table, and
+// 257 ends the stream. Every other code indexes a table that grows as it is decoded: each code adds an entry, which is
+// that code's string followed by the next byte of output. The codes widen as the table grows.
+//
+// Every entry therefore already stands in the output, so the table holds only offsets and lengths, and nearly every
+// code is one fixed 16-byte copy (`copy_short_strings`). The remaining codes go to `take_rare_code`. No entry refers to
+// output from before a Clear code, so the decoder streams by segments: the codes between two Clear codes.
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -14,12 +20,12 @@ namespace {
 constexpr uint32_t kClear = 256;
 constexpr uint32_t kEnd = 257;
 constexpr uint32_t kFirstString = 258;
-// Like libtiff, we bear with writers that go on for a while after the table is full.
+// Like libtiff, the decoder tolerates writers that send up to 1,024 more codes after the table is full.
 constexpr uint32_t kMostSlots = 4096 + 1024;
 constexpr size_t kMostSegmentInput = kMostSlots * 12 / 8 + 8;
 constexpr size_t kShortCopy = 16;
-constexpr size_t kSegmentRoom = (kMostSlots + 1) * kShortCopy;  // Enough until a long string comes.
-constexpr size_t kAlphabet = 256;                               // The buffer starts with the strings of one byte.
+constexpr size_t kSegmentRoom = (kMostSlots + 1) * kShortCopy;  // This much output room suffices for short strings.
+constexpr size_t kAlphabet = 256;                               // The buffer starts with the 256 one-byte strings.
 
 class LzwDecoder final : public ChunkDecoder {
  public:
@@ -29,7 +35,7 @@ class LzwDecoder final : public ChunkDecoder {
       buffer_.data()[code] = static_cast<std::byte>(code);
       table_[code] = {code, 1};
     }
-    table_[kClear] = table_[kEnd] = {0, kShortCopy + 1};  // Sends them the slow way.
+    table_[kClear] = table_[kEnd] = {0, kShortCopy + 1};  // This length keeps the control codes out of the hot loop.
   }
 
   void start(const StoredChunk& chunk) override {
@@ -39,7 +45,7 @@ class LzwDecoder final : public ChunkDecoder {
     begin_ = end_ = kAlphabet;
     room_ = chunk.decoded_size;
     state_ = State::kRunning;
-    // Before TIFF 5.0, codes were packed low bit first. This is how their opening Clear looks.
+    // Before TIFF 5.0, codes were packed low bit first. Such a stream is recognized by its opening Clear code.
     old_style_ = piece_.size() >= 2 && piece_[0] == std::byte{0} && (piece_[1] & std::byte{1}) != std::byte{0};
   }
 
@@ -54,7 +60,7 @@ class LzwDecoder final : public ChunkDecoder {
     return buffer_.data() + std::exchange(begin_, begin_ + size);
   }
 
-  // Writers leave out the end code, or garble it. But a stream that ends properly must not be too long.
+  // Some writers omit or garble the end code, which is tolerated. A stream that ends properly must not be too long.
   void finish() override {
     while (end_ - begin_ <= room_ && state_ == State::kRunning) {
       room_ -= end_ - begin_;
@@ -99,17 +105,17 @@ class LzwDecoder final : public ChunkDecoder {
 
   template <bool OldStyle>
   void decode_widths() {
-    constexpr uint32_t kLate = OldStyle ? 1 : 0;  // The usual codes widen one code early.
+    constexpr uint32_t kLate = OldStyle ? 1 : 0;  // Standard streams widen their codes one code early.
     if (decode_codes<9, OldStyle>(512 + kLate) && decode_codes<10, OldStyle>(1024 + kLate) &&
         decode_codes<11, OldStyle>(2048 + kLate) && decode_codes<12, OldStyle>(kMostSlots)) {
       state_ = State::kInvalid;
     }
   }
 
-  // Decodes codes of one width until the table reaches `end_slot`. False if the segment ends first.
+  // Decodes codes of one width until the table reaches `end_slot`. Returns false if the segment ends first.
   template <uint32_t Width, bool OldStyle>
   bool decode_codes(uint32_t end_slot) {
-    constexpr uint32_t kGroup = 56 / Width;  // So many come of one load.
+    constexpr uint32_t kGroup = 56 / Width;  // One 64-bit load yields this many codes.
     const auto last_slot =
         static_cast<uint32_t>(std::min<size_t>(end_slot, slot_ + (piece_.size() * 8 - bit_) / Width));
     while (slot_ < last_slot) {
@@ -125,7 +131,7 @@ class LzwDecoder final : public ChunkDecoder {
     return slot_ == end_slot;
   }
 
-  // The hot loop. Returns the code that it cannot handle, or kMostSlots when less than a group is left.
+  // The hot loop. Returns the first code that it cannot handle, or kMostSlots when fewer than `Group` codes are left.
   template <uint32_t Width, bool OldStyle, uint32_t Group>
   uint32_t copy_short_strings(uint32_t last_slot) {
     const std::byte* const in = piece_.data();
@@ -156,7 +162,7 @@ class LzwDecoder final : public ChunkDecoder {
     return stop(kMostSlots);
   }
 
-  // A long string, the newest one, a control code or a wrong one. False if it ends the segment.
+  // Handles a long string, the newest entry, a control code or an invalid code. Returns false if the segment ends.
   bool take_rare_code(uint32_t code) {
     if (code == kClear || code == kEnd || code >= slot_) {
       state_ = code == kClear ? State::kRunning : code == kEnd ? State::kEnded : State::kInvalid;
@@ -165,7 +171,7 @@ class LzwDecoder final : public ChunkDecoder {
     const String string = table_[code];
     make_room(string.length);
     std::byte* const out = buffer_.data();
-    // The newest string ends with its own first byte, which is being written only now.
+    // The newest entry's last byte is the first byte of this very copy, so the last byte is copied separately.
     std::memcpy(out + end_, out + string.start, string.length - 1);
     out[end_ + string.length - 1] = out[string.start + string.length - 1];
     table_[slot_++] = {static_cast<uint32_t>(end_), string.length + 1};
@@ -175,15 +181,15 @@ class LzwDecoder final : public ChunkDecoder {
 
   ChunkInput input_;
   std::span<const std::byte> piece_;
-  size_t bit_ = 0;  // In the piece.
+  size_t bit_ = 0;  // The position of the next code in `piece_`.
   bool old_style_ = false;
   State state_ = State::kRunning;
 
   ByteBuffer buffer_;
-  size_t begin_ = 0;  // The output that is not yet taken.
+  size_t begin_ = 0;  // The output from `begin_` to `end_` has not been returned yet.
   size_t end_ = 0;
   uint64_t room_ = 0;
-  uint32_t slot_ = 0;  // The code that the next string will start.
+  uint32_t slot_ = 0;  // The table entry that the next code will define.
   String table_[kMostSlots] = {};
 };
 

@@ -1,4 +1,5 @@
-// A control byte n, then n + 1 bytes as they are (n is 0 to 127) or one byte that stands for 1 - n (n is -1 to -127).
+// Decodes PackBits. A control byte n from 0 to 127 is followed by n + 1 literal bytes, and one from -1 to -127 by a
+// byte that is repeated 1 - n times.
 #include <algorithm>
 
 #include "codecs/chunk_decoder.h"
@@ -29,7 +30,7 @@ class PackBitsDecoder final : public StreamDecoder {
     return done;
   }
 
-  // There is no end mark, and writers pad. But damage to a control byte nearly always leaves a run across the end.
+  // PackBits has no end mark, and writers pad. But a damaged control byte nearly always leaves a run unfinished.
   void finish() override {
     if (verify_ && pending_ != 0 && !has_room()) fail_long_chunk();
   }
@@ -41,7 +42,7 @@ class PackBitsDecoder final : public StreamDecoder {
   }
 
   std::span<const std::byte> unread_;
-  size_t pending_ = 0;  // What is left of the run.
+  size_t pending_ = 0;  // The bytes that the current run has still to produce.
   bool repeats_ = false;
 };
 

@@ -10,7 +10,7 @@ namespace ferry {
 
 using Rgba = std::array<uint8_t, 4>;
 
-// `pixels` are whole rows, and at least one.
+// Returns a PNG file. `pixels` must be one or more whole rows.
 std::vector<std::byte> encode_png(std::span<const Rgba> pixels, uint32_t width);
 
 }  // namespace ferry

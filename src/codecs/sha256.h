@@ -17,7 +17,7 @@ class Sha256 {
   ~Sha256();
 
   void add(std::span<const std::byte> bytes);
-  // In lower-case hexadecimal. It ends the hash.
+  // Ends the hash, and returns its digest in lower-case hexadecimal.
   std::string finish();
 
  private:

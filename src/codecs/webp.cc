@@ -22,7 +22,7 @@ class WebpDecoder final : public WholeChunkDecoder {
       throw BadChunk(fmt::format("its WebP image has {} rows of {} pixels, not {} of {}", height, width, layout_.height,
                                  layout_.width));
     }
-    // An opaque chunk of an image with alpha is stored without it, and decodes with 255 there.
+    // WebP drops the alpha of a fully opaque chunk, and the RGBA decoder restores it as 255.
     const int row_bytes = width * static_cast<int>(layout_.samples);
     const size_t size = static_cast<size_t>(row_bytes) * static_cast<size_t>(height);
     const auto decode_into = layout_.samples == 4 ? WebPDecodeRGBAInto : WebPDecodeRGBInto;

@@ -27,9 +27,9 @@ class ZlibDecoder final : public StreamDecoder {
   }
 
  private:
-  static constexpr size_t kHeaderBytes = 2;  // What follows zlib's header is raw Deflate, and then the checksum.
+  static constexpr size_t kHeaderBytes = 2;  // A zlib stream is this header, raw Deflate, and an Adler-32 checksum.
 
-  // ISA-L is given the raw stream, since libdeflate computes the checksum several times as fast.
+  // ISA-L decodes only the raw Deflate data, because libdeflate computes Adler-32 several times as fast.
   void restart() override {
     isal_inflate_init(&state_);
     constexpr unsigned kDeflateMethod = 8;
@@ -43,7 +43,7 @@ class ZlibDecoder final : public StreamDecoder {
     unchecked_ = verify_;
   }
 
-  // The four bytes after the stream, high byte first. ISA-L may already hold some of them in its buffer of bits.
+  // Reads the big-endian checksum after the stream. ISA-L may already hold some of its bytes in its bit buffer.
   uint32_t read_checksum() {
     uint64_t held = state_.read_in >> state_.read_in_length % 8;
     int held_bytes = state_.read_in_length / 8;
@@ -57,8 +57,8 @@ class ZlibDecoder final : public StreamDecoder {
     return stored;
   }
 
-  // ISA-L takes several short codes at a step, which wins on long stretches of noisy bytes. libdeflate builds its
-  // tables faster, and wins on the rest.
+  // ISA-L decodes several short codes in a step, so it is faster on large chunks of noisy bytes, which are left to
+  // stream. libdeflate builds its Huffman tables faster, and decodes the other chunks.
   std::optional<size_t> decode_at_once(const StoredChunk& chunk, std::byte* out) override {
     if (samples_are_bytes_ && chunk.size >= 32 << 10 && chunk.decoded_size < 4 * chunk.size) return std::nullopt;
     if (!whole_) whole_.reset(libdeflate_alloc_decompressor());
@@ -79,7 +79,7 @@ class ZlibDecoder final : public StreamDecoder {
   uint32_t checksum_ = 1;
   std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> whole_{
       nullptr, libdeflate_free_decompressor};
-  inflate_state state_;  // Left as it is until `restart`, since it is large.
+  inflate_state state_;  // This is large, so it stays uninitialized until `restart`.
 };
 
 // Unlike ISA-L, libdeflate makes the same bytes on every CPU.

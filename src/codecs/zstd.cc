@@ -1,5 +1,5 @@
 #include <fmt/core.h>
-#define ZSTD_STATIC_LINKING_ONLY  // For the number of one parameter, which a shared libzstd takes too.
+#define ZSTD_STATIC_LINKING_ONLY  // Declares ZSTD_d_forceIgnoreChecksum, which a shared libzstd accepts too.
 #include <zstd.h>
 #include <zstd_errors.h>
 
@@ -47,7 +47,7 @@ class ZstdDecoder final : public StreamDecoder {
     ended_ = false;
   }
 
-  // Streaming copies every byte out of a window.
+  // One call is faster than streaming, which copies every byte out of zstd's window buffer.
   std::optional<size_t> decode_at_once(const StoredChunk& chunk, std::byte* out) override {
     restart();
     const std::span<const std::byte> stored = input_.rest();

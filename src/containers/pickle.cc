@@ -1,4 +1,8 @@
-// The opcodes are those of CPython's Lib/pickletools.py.
+// A pickle is a program for a stack machine. Its opcodes, named here as in CPython's Lib/pickletools.py, push values,
+// gather the values above a MARK into containers, and save objects in a memo so that later opcodes can share them.
+//
+// This machine runs the program to build a graph of Nodes. Where Python would import a name (GLOBAL), call it (REDUCE)
+// or set an object's state (BUILD), the machine only records the request in a Node, so a file can run no code.
 #include "containers/pickle.h"
 
 #include <map>
@@ -11,16 +15,16 @@ namespace {
 using Kind = Node::Kind;
 constexpr std::string_view kWhat = "the pickle";
 
-class Machine {
+class Unpickler {
  public:
-  Machine(Cursor& in, std::deque<Node>& nodes, const OpenOptions& options)
+  Unpickler(Cursor& in, std::deque<Node>& nodes, const OpenOptions& options)
       : in_(in), nodes_(nodes), options_(options) {}
 
   const Node& run() {
     for (uint64_t step = 1;; ++step) {
       if (step % 4096 == 0) check_progress();
       const auto opcode = in_.number<uint8_t>(kWhat);
-      if (opcode == '.') return *pop();
+      if (opcode == '.') return *pop();  // STOP
       if (!scalar(opcode) && !container(opcode) && !object(opcode) && !bookkeeping(opcode)) {
         in_.fail("the pickle is corrupt, or from before protocol 2: it has the opcode {:#04x}", opcode);
       }
@@ -28,7 +32,7 @@ class Machine {
   }
 
  private:
-  // One byte can make a node of over a hundred, so the limit on bytes is not enough.
+  // One byte of input can create a node of over 100 bytes, so the number of objects needs a limit of its own.
   void check_progress() const {
     if (options_.poll) options_.poll();
     check_object_count(options_.limits, in_.source_name(),
@@ -38,25 +42,25 @@ class Machine {
   bool scalar(uint8_t opcode) {
     switch (opcode) {
       case 'N': push({}); break;
-      case 0x88: push({Kind::kBool, 1}); break;
-      case 0x89: push({Kind::kBool, 0}); break;
-      case 'K': push({Kind::kInteger, number<uint8_t>()}); break;
-      case 'M': push({Kind::kInteger, number<uint16_t>()}); break;
-      case 'J': push({Kind::kInteger, number<int32_t>()}); break;
+      case 0x88: push({Kind::kBool, 1}); break;                     // NEWTRUE
+      case 0x89: push({Kind::kBool, 0}); break;                     // NEWFALSE
+      case 'K': push({Kind::kInteger, number<uint8_t>()}); break;   // BININT1
+      case 'M': push({Kind::kInteger, number<uint16_t>()}); break;  // BININT2
+      case 'J': push({Kind::kInteger, number<int32_t>()}); break;   // BININT
       case 'I':
-      case 'L': push_decimal(line()); break;
-      case 0x8A: push_long(counted<uint8_t>()); break;
-      case 0x8B: push_long(counted<uint32_t>()); break;
-      case 'G': push({.kind = Kind::kFloat, .real = byte_swapped(number<double>())}); break;
+      case 'L': push_decimal(line()); break;                                                  // INT, LONG
+      case 0x8A: push_long(counted<uint8_t>()); break;                                        // LONG1
+      case 0x8B: push_long(counted<uint32_t>()); break;                                       // LONG4
+      case 'G': push({.kind = Kind::kFloat, .real = byte_swapped(number<double>())}); break;  // BINFLOAT
       case 'U':
-      case 0x8C: push_text(Kind::kString, counted<uint8_t>()); break;
+      case 0x8C: push_text(Kind::kString, counted<uint8_t>()); break;  // SHORT_BINSTRING, SHORT_BINUNICODE
       case 'T':
-      case 'X': push_text(Kind::kString, counted<uint32_t>()); break;
-      case 0x8D: push_text(Kind::kString, counted<uint64_t>()); break;
-      case 'C': push_text(Kind::kBytes, counted<uint8_t>()); break;
-      case 'B': push_text(Kind::kBytes, counted<uint32_t>()); break;
+      case 'X': push_text(Kind::kString, counted<uint32_t>()); break;   // BINSTRING, BINUNICODE
+      case 0x8D: push_text(Kind::kString, counted<uint64_t>()); break;  // BINUNICODE8
+      case 'C': push_text(Kind::kBytes, counted<uint8_t>()); break;     // SHORT_BINBYTES
+      case 'B': push_text(Kind::kBytes, counted<uint32_t>()); break;    // BINBYTES
       case 0x8E:
-      case 0x96: push_text(Kind::kBytes, counted<uint64_t>()); break;
+      case 0x96: push_text(Kind::kBytes, counted<uint64_t>()); break;  // BINBYTES8, BYTEARRAY8
       default: return false;
     }
     return true;
@@ -70,15 +74,15 @@ class Machine {
       case 0x8F: push({Kind::kSet}); break;
       case 0x85:
       case 0x86:
-      case 0x87: push({.kind = Kind::kTuple, .items = pop_last(opcode - 0x84U)}); break;
+      case 0x87: push({.kind = Kind::kTuple, .items = pop_last(opcode - 0x84U)}); break;  // TUPLE1 to TUPLE3
       case 't': push({.kind = Kind::kTuple, .items = pop_to_mark()}); break;
       case 'l': push({.kind = Kind::kList, .items = pop_to_mark()}); break;
-      case 0x91: push({.kind = Kind::kSet, .items = pop_to_mark()}); break;
-      case 'a': append(pop_last(1)); break;
+      case 0x91: push({.kind = Kind::kSet, .items = pop_to_mark()}); break;  // FROZENSET
+      case 'a': append(pop_last(1)); break;                                  // APPEND
       case 'e':
-      case 0x90: append(pop_to_mark()); break;
-      case 's': set_entries(pop_last(2)); break;
-      case 'u': set_entries(pop_to_mark()); break;
+      case 0x90: append(pop_to_mark()); break;      // APPENDS, ADDITEMS
+      case 's': set_entries(pop_last(2)); break;    // SETITEM
+      case 'u': set_entries(pop_to_mark()); break;  // SETITEMS
       case 'd': {
         const std::vector<Node*> pairs = pop_to_mark();
         push({Kind::kDict});
@@ -92,20 +96,20 @@ class Machine {
 
   bool object(uint8_t opcode) {
     switch (opcode) {
-      case 'c': push_named_global(); break;
-      case 0x93: {  // STACK_GLOBAL
+      case 'c': push_named_global(); break;  // GLOBAL
+      case 0x93: {                           // STACK_GLOBAL
         const std::vector<Node*> parts = pop_last(2);
         push_global(parts[0]->text, parts[1]->text);
         break;
       }
-      case 0x82: push_global("<extension>", std::to_string(number<uint8_t>())); break;
-      case 0x83: push_global("<extension>", std::to_string(number<uint16_t>())); break;
-      case 0x84: push_global("<extension>", std::to_string(number<int32_t>())); break;
+      case 0x82: push_global("<extension>", std::to_string(number<uint8_t>())); break;   // EXT1
+      case 0x83: push_global("<extension>", std::to_string(number<uint16_t>())); break;  // EXT2
+      case 0x84: push_global("<extension>", std::to_string(number<int32_t>())); break;   // EXT4
       case 'R':
-      case 0x81: push_call(pop_last(2)); break;
+      case 0x81: push_call(pop_last(2)); break;  // REDUCE, NEWOBJ
       case 0x92: push_call(pop_last(3)); break;  // NEWOBJ_EX, whose keywords are dropped.
       case 'i':
-      case 'o': {  // INST names its class; OBJ has it first after the mark.
+      case 'o': {  // INST ('i') is followed by its class's name; OBJ has the class just above the mark.
         std::vector<Node*> items = pop_to_mark();
         if (opcode == 'i') push_named_global();
         if (opcode == 'i') items.insert(items.begin(), pop());
@@ -114,12 +118,12 @@ class Machine {
         push_call({items[0], pop()});
         break;
       }
-      case 'b': {
+      case 'b': {  // BUILD
         Node* state = pop();
         top().state = state;
         break;
       }
-      case 'Q': push({.kind = Kind::kPersistent, .arguments = pop()}); break;
+      case 'Q': push({.kind = Kind::kPersistent, .arguments = pop()}); break;  // BINPERSID
       default: return false;
     }
     return true;
@@ -127,21 +131,21 @@ class Machine {
 
   bool bookkeeping(uint8_t opcode) {
     switch (opcode) {
-      case 0x80:
+      case 0x80:  // PROTO
         if (const auto protocol = number<uint8_t>(); protocol > 5)
           in_.fail<UnsupportedError>("pickle protocol {} is unknown", protocol);
         break;
-      case 0x95: in_.skip(8, kWhat); break;  // A frame's length.
-      case 0x98: break;                      // READONLY_BUFFER
-      case '(': marks_.push_back(stack_.size()); break;
+      case 0x95: in_.skip(8, kWhat); break;              // FRAME, whose length is not needed.
+      case 0x98: break;                                  // READONLY_BUFFER
+      case '(': marks_.push_back(stack_.size()); break;  // MARK
       case '0': !marks_.empty() && marks_.back() == stack_.size() ? marks_.pop_back() : static_cast<void>(pop()); break;
-      case '1': pop_to_mark(); break;
-      case '2': stack_.push_back(&top()); break;
-      case 'q': remember(number<uint8_t>()); break;
-      case 'r': remember(number<uint32_t>()); break;
-      case 0x94: remember(memo_.size()); break;
-      case 'h': recall(number<uint8_t>()); break;
-      case 'j': recall(number<uint32_t>()); break;
+      case '1': pop_to_mark(); break;                 // POP_MARK
+      case '2': stack_.push_back(&top()); break;      // DUP
+      case 'q': memo_put(number<uint8_t>()); break;   // BINPUT
+      case 'r': memo_put(number<uint32_t>()); break;  // LONG_BINPUT
+      case 0x94: memo_put(memo_.size()); break;       // MEMOIZE
+      case 'h': memo_get(number<uint8_t>()); break;   // BINGET
+      case 'j': memo_get(number<uint32_t>()); break;  // LONG_BINGET
       default: return false;
     }
     return true;
@@ -169,7 +173,7 @@ class Machine {
     push({.kind = Kind::kObject, .callee = parts[0], .arguments = parts[1]});
   }
 
-  // Only the start of each part is kept, since a few bytes can name the same long strings again and again.
+  // Names are cut to 200 bytes, because a few bytes of pickle can repeat a long memoized string without end.
   void push_global(std::string_view module, std::string_view name) {
     push_text(Kind::kGlobal, fmt::format("{}.{}", module.substr(0, 200), name.substr(0, 200)));
   }
@@ -185,7 +189,7 @@ class Machine {
     push({value ? Kind::kInteger : Kind::kBigInteger, value.value_or(0)});
   }
 
-  // Little-endian, in two's complement.
+  // Pushes an integer that is stored little-endian, in two's complement.
   void push_long(std::string_view bytes) {
     if (bytes.size() > sizeof(int64_t)) return push({Kind::kBigInteger});
     std::string padded(bytes);
@@ -229,9 +233,9 @@ class Machine {
   }
 
   // Picklers number the memo's slots in order, but may start anywhere.
-  void remember(uint64_t slot) { memo_.insert_or_assign(memo_.end(), slot, &top()); }
+  void memo_put(uint64_t slot) { memo_.insert_or_assign(memo_.end(), slot, &top()); }
 
-  void recall(uint64_t slot) {
+  void memo_get(uint64_t slot) {
     const auto found = memo_.find(slot);
     if (found == memo_.end()) in_.fail("the pickle is corrupt: it refers to an object {} that it never made", slot);
     stack_.push_back(found->second);
@@ -259,6 +263,6 @@ const Node* Node::find(std::string_view key) const {
   return nullptr;
 }
 
-const Node& Reader::read(Cursor& in) { return Machine(in, nodes_, options_).run(); }
+const Node& Reader::read(Cursor& in) { return Unpickler(in, nodes_, options_).run(); }
 
 }  // namespace ferry::pickle

@@ -1,4 +1,4 @@
-// Python's pickles, protocols 2 to 5, read as data. Nothing is imported or called: a call is recorded, not made.
+// Reads Python's pickles, protocols 2 to 5, as data. Nothing is imported or called: a call is only recorded.
 #pragma once
 
 #include <deque>
@@ -12,22 +12,22 @@
 
 namespace ferry::pickle {
 
-// Nodes refer to each other freely, in cycles too.
+// One Python object. Nodes may refer to each other in cycles. The comment on each kind names the fields that it uses.
 struct Node {
   enum class Kind : uint8_t {
     kNone,
     kBool,        // integer
     kInteger,     // integer
-    kBigInteger,  // One that i64 cannot hold.
+    kBigInteger,  // An integer that i64 cannot hold. Its value is not kept.
     kFloat,       // real
-    kString,      // text. Python 2's may be any bytes.
+    kString,      // text, which from Python 2 may hold any bytes
     kBytes,       // text
     kTuple,       // items
     kList,        // items
     kSet,         // items
     kDict,        // entries
     kGlobal,      // text, as "module.name"
-    kObject,      // What calling `callee` with `arguments` would give, and then its state, items and entries.
+    kObject,      // The result of calling `callee` with `arguments`; it may also have state, items and entries.
     kPersistent,  // `arguments` is the id of something stored outside the pickle.
   };
 
@@ -42,9 +42,9 @@ struct Node {
   Node* state = nullptr;
 
   bool is_sequence() const { return kind == Kind::kTuple || kind == Kind::kList; }
-  // The name of a global, or of the one that an object is a call of. Otherwise empty.
+  // Returns a global's name, or the name of the global that was called to make this object, or else "".
   std::string_view global() const;
-  // The value under a string key among the entries, or null.
+  // Returns the value of the entry with this string key, or null.
   const Node* find(std::string_view key) const;
 };
 

@@ -1,4 +1,4 @@
-// Reading the data of a zip member.
+// Reads the data of a zip member, and checks its CRC-32 with as little extra reading as possible.
 #include <algorithm>
 #include <atomic>
 #include <map>
@@ -15,9 +15,9 @@ namespace ferry::zip {
 namespace {
 
 constexpr uint64_t kStepBytes = 256 << 10;
-constexpr uint64_t kWorthTracking = 256;  // Shorter ranges cost less to read again.
+constexpr uint64_t kWorthTracking = 256;  // Reading a shorter range again costs less than tracking its checksum.
 
-// A member, and what its readers have learned of it.
+// A member, with the outcome of its checksum test, which all of its readers share.
 struct SharedMember {
   std::shared_ptr<const Source> archive;
   Member member;
@@ -48,17 +48,17 @@ class MemberReader : public ExtentReader {
  protected:
   const Source& archive() const { return *shared_.archive; }
   const Member& member() const { return shared_.member; }
-  // Once is enough, or each of many views of one member would read all of it.
+  // A member is verified only once; otherwise each of many views of the member would read all of it.
   bool needs_crc() const { return member().has_crc && !shared_.verified; }
 
-  // Reads what is left, and returns the checksum of the whole.
+  // Reads the bytes that are not yet in the checksum, and returns the checksum of the whole member.
   virtual uint32_t finish_crc(const Poll& poll) = 0;
 
  private:
   const SharedMember& shared_;
 };
 
-// Adds each range to the checksum while it is in the cache, in whatever order the threads read them.
+// Reads an uncompressed member. Each range joins the checksum while it is in the CPU's cache, in any order.
 class StoredReader final : public MemberReader {
  public:
   using MemberReader::MemberReader;
@@ -86,7 +86,7 @@ class StoredReader final : public MemberReader {
     return crc32_share(crc32_of(bytes), size() - offset - bytes.size());
   }
 
-  // Records a range, unless it overlaps one or there are too many to keep: verify() reads what was not recorded.
+  // Records a range as checksummed. Returns false on an overlap or too many ranges; `finish_crc` then reads it again.
   bool cover(uint64_t start, uint64_t end) const {
     constexpr size_t kMostRanges = 1 << 16;
     const auto after = covered_.lower_bound(start);
@@ -114,7 +114,7 @@ class StoredReader final : public MemberReader {
   }
 
   mutable std::mutex mutex_;
-  mutable std::map<uint64_t, uint64_t> covered_;  // From start to end.
+  mutable std::map<uint64_t, uint64_t> covered_;  // Maps the start of each checksummed range to its end.
   mutable uint32_t crc_ = 0;
 };
 
@@ -180,11 +180,11 @@ class MemberExtent final : public Extent {
 
   bool is_remote() const override { return shared_.archive->is_remote(); }
 
-  // Large deflated members are read several at once, which no one window can follow; the source sees to each.
+  // Large deflated members are not listed. Several are read at once, so each relies on the source's own read-ahead.
   void list_reads(ByteRange range, ReadList& reads) const override {
     constexpr uint64_t kMostListed = 16 << 20;
     const Member& member = shared_.member;
-    // The checksum needs the rest too. If that is much, it is left to the source, since the reader may not check.
+    // The checksum needs the whole member. A large remainder is not listed, because the reader may never verify it.
     const bool reads_rest = member.has_crc && !shared_.verified && member.size <= 2 * range.size + kStepBytes;
     if (!sequential()) return Extent::list_reads(reads_rest ? ByteRange{0, member.size} : range, reads);
     if (member.stored_size <= kMostListed && range.end() > member.size / 2)

@@ -17,8 +17,8 @@ struct Directory {
   uint64_t count;
   uint64_t size;
   uint64_t offset;
-  uint64_t base = 0;  // What offsets count from: not 0 if the archive was appended to another.
-  uint64_t end = 0;   // Of the end record and its comment.
+  uint64_t base = 0;  // The archive's offsets count from here, which is not 0 if it was appended to another.
+  uint64_t end = 0;   // The offset just after the end record and its comment.
 };
 
 // A name that is not UTF-8 is in code page 437. (macOS writes UTF-8 without setting the flag for it.)
@@ -26,7 +26,7 @@ std::string decode_name(std::string_view stored) {
   return is_utf8(stored) ? std::string(stored) : to_utf8(std::string(stored), "CP437");
 }
 
-// Replaces the fields that defer to the zip64 extra field, which lists just those, in this order.
+// Replaces each field that holds kSeeZip64 with its value from the zip64 extra field, which lists them in this order.
 void apply_zip64(std::string_view extra, Member& member) {
   while (extra.size() >= 4) {
     std::string_view body = extra.substr(4, load<uint16_t>(&extra[2]));
@@ -45,7 +45,7 @@ struct Lengths {
   uint16_t extra;
 };
 
-// The fields that local headers and directory entries share.
+// Reads the fields that local headers and directory entries share.
 Lengths read_shared_fields(Cursor& in, Member& member) {
   constexpr std::string_view kWhat = "a zip header";
   in.skip(2, kWhat);  // The version needed.
@@ -63,7 +63,7 @@ void read_name_and_extra(Cursor& in, Lengths lengths, Member& member) {
   apply_zip64(in.bytes(lengths.extra, "the header of member " + quote(member.name)), member);
 }
 
-// Finds the record that follows a member's data with its checksum and sizes, and returns where that ends.
+// Finds the data descriptor, which follows a member's data with its checksum and sizes, and returns where it ends.
 std::optional<uint64_t> find_descriptor(const Source& source, Member& member, const Poll& poll) {
   constexpr uint64_t kLongest = 24;
   uint64_t step = 4096;
@@ -86,7 +86,7 @@ std::optional<uint64_t> find_descriptor(const Source& source, Member& member, co
   return std::nullopt;
 }
 
-// The directory is last, so a cut archive has none. The local headers show where the cut fell.
+// Lists the members of a truncated archive, which has lost its directory, to show where the file was cut.
 std::vector<Member> walk_local_headers(const Source& source, const OpenOptions& options) {
   std::vector<Member> members;
   for (uint64_t position = 0; saturating_add(position, kLocalHeaderSize) <= source.size();) {
@@ -107,7 +107,7 @@ std::vector<Member> walk_local_headers(const Source& source, const OpenOptions& 
   return members;
 }
 
-// 0 if the source ends before it.
+// Returns the four bytes at `offset` as a number, or 0 if the source ends before them.
 uint32_t signature_at(const Source& source, uint64_t offset) {
   return saturating_add(offset, 4) <= source.size() ? load<uint32_t>(read_string(source, offset, 4).data()) : 0;
 }
@@ -124,7 +124,7 @@ std::optional<Directory> find_directory(const Source& source) {
 
     if (position >= kEnd64Size + kEnd64LocatorSize) {
       const std::string locator = read_string(source, position - kEnd64LocatorSize, kEnd64LocatorSize);
-      // Its own offset of the zip64 record is wrong if the archive was appended to another.
+      // The locator's offset of the zip64 end record is wrong if the archive was appended to another.
       const uint64_t adjacent = position - kEnd64Size - kEnd64LocatorSize;
       if (load<uint32_t>(locator.data()) == kEnd64Locator) {
         const auto is_end64 = [&](uint64_t at) { return at <= adjacent && signature_at(source, at) == kEnd64; };
@@ -161,8 +161,7 @@ Member read_entry(Cursor& in) {
   return member;
 }
 
-// Sets the data's offset, from the lengths in the local header, and checks it against `end`, where the next thing
-// starts.
+// Sets `data_offset` from the local header, and checks that the data ends by `end`, where the next record starts.
 void locate_data(const Source& source, Member& member, uint64_t end) {
   const auto corrupt = [&](std::string_view fault) {
     fail_in(source, "member {} is corrupt: {}", quote(member.name), fault);
@@ -174,7 +173,7 @@ void locate_data(const Source& source, Member& member, uint64_t end) {
   const Lengths lengths = read_shared_fields(in, local);
   member.data_offset = in.position() + lengths.name + lengths.extra;
   if (saturating_add(member.data_offset, member.stored_size) > end) corrupt("it overlaps what follows it");
-  // The checksum does not cover the name, so its two copies have to vouch for each other.
+  // The checksum does not cover the name, so the name's two copies are compared instead.
   local.name = decode_name(in.bytes(lengths.name, "a member's name"));
   if (local.name != member.name) corrupt("its own header calls it " + quote(local.name));
 
@@ -185,7 +184,7 @@ void locate_data(const Source& source, Member& member, uint64_t end) {
   }
 }
 
-// Whether another archive ends where the first member of this one starts, or starts where this one ends.
+// Returns whether another zip archive lies directly before or after this one.
 bool has_neighbour(const Source& source, const Directory& directory, uint64_t first_member) {
   return directory.base != 0 || (first_member >= kEndSize && signature_at(source, first_member - kEndSize) == kEnd) ||
          signature_at(source, directory.end) == kLocalHeader;

@@ -1,4 +1,4 @@
-// The directory of a zip archive.
+// Lists and opens the members of a zip archive.
 #pragma once
 
 #include <memory>
@@ -27,22 +27,22 @@ bool starts_archive(std::string_view head);
 
 struct Listing {
   std::vector<Member> members;  // In the order of the file.
-  // The archive is cut short, so these are the members whose headers were found. The last may not fit.
+  // Whether the archive is truncated. `members` then has those whose headers were found; the last may be incomplete.
   bool cut = false;
-  // The source holds several archives end to end, and these are the members of the last whole one.
+  // Whether the source holds several archives end to end. `members` then belongs to the last complete archive.
   bool has_neighbours = false;
 };
 
 // Unless the archive is cut short, checks that each member lies inside the source and that no two overlap.
 Listing list_members(const std::shared_ptr<const Source>& archive, const OpenOptions& options);
 
-// For a listing that is cut. Names the first member that does not fit.
+// Throws a TruncatedError for a listing that is `cut`. The message names the member at which the file ends.
 [[noreturn]] void fail_truncated(const Source& source, const Listing& listing);
 
-// Why the member cannot be read; empty if it can.
+// Returns why the member cannot be read, or "" if it can.
 std::string why_unreadable(const Member& member);
 
-// The member's contents, inflated as they are read, with a CRC that readers verify.
+// Returns the member's contents, which are inflated as they are read. Their readers can verify the CRC.
 std::shared_ptr<const Extent> contents(std::shared_ptr<const Source> archive, Member member);
 
 }  // namespace ferry::zip

@@ -11,7 +11,7 @@ inline constexpr uint32_t kEnd = 0x06054B50;
 inline constexpr uint32_t kEnd64 = 0x06064B50;
 inline constexpr uint32_t kEnd64Locator = 0x07064B50;
 
-// Without the names, extra fields and comments that follow.
+// These sizes exclude the names, extra fields and comments that follow the records.
 inline constexpr uint64_t kLocalHeaderSize = 30;
 inline constexpr uint64_t kDirectoryEntrySize = 46;
 inline constexpr uint64_t kEndSize = 22;
@@ -26,7 +26,7 @@ inline constexpr uint16_t kSizesFollowFlag = 1 << 3;
 inline constexpr uint16_t kUtf8Flag = 1 << 11;
 
 inline constexpr uint16_t kZip64Extra = 1;
-// A field that holds this has its real value in the zip64 extra field or record.
+// A field that holds this marker has its real value in the zip64 extra field or record.
 inline constexpr uint32_t kSeeZip64 = 0xFFFFFFFF;
 
 }  // namespace ferry::zip

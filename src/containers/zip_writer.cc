@@ -11,7 +11,7 @@ namespace {
 constexpr uint16_t kZip64Version = 45;
 constexpr uint16_t kMadeOnUnix = 3 << 8;
 constexpr uint16_t kFirstOfJanuary1980 = 0x21;
-constexpr uint16_t kPaddingExtra = 0xD935;  // The one that Android's zipalign uses, which starts with the alignment.
+constexpr uint16_t kPaddingExtra = 0xD935;  // The extra field of Android's zipalign: an alignment, then padding.
 constexpr uint64_t kLocalExtraSize = 4 + 16 + 4 + 2;
 
 void append_shared_fields(std::string& out, const Member& member, bool sizes_in_zip64, uint64_t extra_size) {
@@ -71,10 +71,10 @@ std::string end_records(uint64_t count, uint64_t size, uint64_t offset) {
   std::string out;
   if (count >= kMostCounted || std::max(size, offset) >= kSeeZip64) {
     put<uint32_t>(out, kEnd64);
-    put<uint64_t>(out, kEnd64Size - 12);  // What follows this field.
+    put<uint64_t>(out, kEnd64Size - 12);  // The size of the rest of the record.
     put<uint16_t>(out, kMadeOnUnix | kZip64Version);
     put<uint16_t>(out, kZip64Version);
-    put<uint64_t>(out, 0);  // This disk, and the directory's.
+    put<uint64_t>(out, 0);  // The numbers of this disk and of the directory's disk.
     for (const uint64_t field : {count, count, size, offset}) put<uint64_t>(out, field);
     put<uint32_t>(out, kEnd64Locator);
     put<uint32_t>(out, 0);

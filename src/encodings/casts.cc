@@ -40,7 +40,7 @@ auto with_type(DType dtype, Visit visit) {
   }
 }
 
-// Stores `value` if it fits.
+// Rounds `value` and stores it in `out`. Returns false, and stores 0, if it does not fit.
 template <class To, class From>
 bool to_integer(From value, To& out) {
   using Integer = decltype(value_of(To{}));
@@ -48,7 +48,7 @@ bool to_integer(From value, To& out) {
   constexpr Integer kHighest = std::is_same_v<To, Flag> ? 1 : std::numeric_limits<Integer>::max();
   bool fits = false;
   if constexpr (std::is_floating_point_v<From>) {
-    constexpr Integer kHalfOfEnd = kHighest / 2 + 1;  // The end, a power of two, is exact where the highest is not.
+    constexpr Integer kHalfOfEnd = kHighest / 2 + 1;  // A float holds kHighest + 1 exactly, but may not hold kHighest.
     value = std::nearbyint(value);
     fits = value >= static_cast<From>(kLowest) && value < static_cast<From>(kHalfOfEnd) * 2;
   } else {
@@ -88,7 +88,7 @@ float round_to_odd(double value) {
   return std::bit_cast<float>(toward_zero | (error > 0 || error < 0 ? 1 : 0));
 }
 
-// Exact, or else rounded to odd.
+// Converts exactly if f64 can hold the value, and otherwise rounds to odd.
 template <class T>
 double to_double(T value) {
   if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {

@@ -11,7 +11,7 @@
 namespace ferry {
 namespace {
 
-// Any value, exactly. `rest` is what f64 leaves of a 64-bit integer.
+// Holds a value of any dtype exactly. For a 64-bit integer, `rest` is the part that `real` loses to rounding.
 struct Exact {
   double real;
   double imaginary;
@@ -24,7 +24,7 @@ struct Exact {
 template <class T>
 Exact exact(T value) {
   if constexpr (std::is_integral_v<T>) {
-    const T low = value & 0x7FF;  // Without these bits, 53 are left.
+    const T low = value & 0x7FF;  // The other 53 bits fit in an f64 exactly.
     const auto high = static_cast<double>(value - low);
     const double real = high + static_cast<double>(low);
     return {real, 0, static_cast<double>(low) - (real - high)};
@@ -88,7 +88,7 @@ Deviation compare_any(const Values& a, const Values& b, size_t count, const Tole
   return sums;
 }
 
-// Empty if a value is not finite.
+// Compares with the SIMD kernel. Returns nothing if a value is not finite, which `compare_any` must handle.
 std::optional<Deviation> compare_floats(const Values& a, const Values& b, size_t count, const Tolerance& tolerance) {
   alignas(64) float xs[kValueStep];
   alignas(64) float ys[kValueStep];

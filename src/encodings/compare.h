@@ -1,4 +1,4 @@
-// How far one run of values, b, is from another, a.
+// Measures how far a run of values, b, is from another run, a.
 #pragma once
 
 #include "encodings/values.h"
@@ -12,27 +12,26 @@ struct Tolerance {
 };
 
 struct Deviation {
-  // Over the pairs in which both are finite. Where long double is wider than f64, no square overflows or vanishes.
+  // The first seven members cover the pairs of finite values. A wide long double keeps the squares of f64s in range.
   uint64_t finite = 0;
-  uint64_t beyond = 0;  // The tolerance.
+  uint64_t beyond = 0;  // Counts the pairs that differ by more than the tolerance.
   long double squared_errors = 0;
   long double squared_a = 0;
   long double squared_b = 0;
   long double products = 0;
   double largest_error = 0;
-  // The other pairs, but for those of two NaNs or two like infinities; and those of them in which a is finite.
-  uint64_t unlike = 0;
-  uint64_t lost = 0;
+  uint64_t unlike = 0;  // Counts the other pairs, except those of two NaNs or two equal infinities.
+  uint64_t lost = 0;    // Counts the pairs in which a is finite and b is not.
 
   void operator+=(const Deviation& other);
 
   double rmse(uint64_t count) const;
-  // The root mean square of the errors, over that of a.
+  // Returns the root mean square of the errors, divided by the root mean square of a.
   double relative() const;
   double cosine() const;
 };
 
-// `count` values fill whole blocks of both encodings, which can be decoded. Any two dtypes are compared exactly.
+// Both encodings must be decodable, and `count` must fill whole blocks of both. Any two dtypes are compared exactly.
 Deviation compare(const Values& a, const Values& b, uint64_t count, const Tolerance& tolerance = {});
 
 }  // namespace ferry

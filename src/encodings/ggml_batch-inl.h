@@ -1,5 +1,8 @@
-// What ggml's encoders share. Each takes a batch: 256 consecutive values in each SIMD lane, which make one block or
-// eight.
+// The frame around all of ggml's encoders, which run with one block in each SIMD lane (see kernels/lanes-inl.h).
+//
+// `encode_batches` cuts the input into batches of 256 consecutive values for each lane: one K-quant block, or eight
+// blocks of 32. It transposes a batch so that vector i holds value i of every lane, and calls the type's encoder. That
+// encoder computes scales and codes, and `Blocks` transposes them back into the packed fields of each lane's block.
 #if defined(FERRY_ENCODINGS_GGML_BATCH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FERRY_ENCODINGS_GGML_BATCH_INL_H
 #undef FERRY_ENCODINGS_GGML_BATCH_INL_H
@@ -23,7 +26,7 @@ namespace ferry::HWY_NAMESPACE {
 inline constexpr size_t kLaneValues = 256;
 inline constexpr size_t kBatchValues = kLaneValues * kLanes;
 
-// The candidates of every affine search that has an importance matrix.
+// ggml's affine searches all try these candidates when they have an importance matrix.
 inline constexpr Sweep kWeightedSweep{-0.9F, 0.05F, 37};
 
 // Writes the fields of one block in each lane.
@@ -34,10 +37,10 @@ class Blocks {
 
   HWY_INLINE Blocks(Block* first, Mask& overflowed) : first_(first), overflowed_(overflowed) {}
 
-  // Each lane's block of that index.
+  // Returns a writer for the block that lies `index` blocks further on in each lane.
   HWY_INLINE Blocks operator[](size_t index) const { return {first_ + index, overflowed_}; }
 
-  // Returns the value as it was stored.
+  // Stores `value` as an f16, and returns the rounded value.
   HWY_INLINE Floats put(Half Block::*field, Floats value) const {
     overflowed_ = hn::Or(overflowed_, hn::Not(hn::Abs(value) < splat(kHalfOverflow)));
     const Halves half = round_to_half(value);
@@ -107,7 +110,7 @@ class Blocks {
   Mask& overflowed_;
 };
 
-// Returns the bits of the largest magnitude.
+// Transposes one batch into lanes, and returns the bits of its largest magnitude.
 inline HWY_NOINLINE int32_t load_batch(const float* in, Floats* HWY_RESTRICT values) {
   Ints largest[2] = {ints(0), ints(0)};
   for (size_t i = 0; i < kLaneValues; i += 4) {
@@ -121,10 +124,10 @@ inline HWY_NOINLINE int32_t load_batch(const float* in, Floats* HWY_RESTRICT val
   return hn::GetLane(hn::MaxOfLanes(kInts, hn::Max(largest[0], largest[1])));
 }
 
-// Calls `encode(values, blocks, index of the first value)` for each batch. The last is filled up with zeros.
+// Calls `encode(values, blocks, index of the first value)` for each batch. The last batch is padded with zeros.
 template <class Block, class Encoder>
 HWY_INLINE Outcome encode_batches(const float* in, size_t count, std::byte* out, Encoder encode) {
-  // No block with an f16 scale reaches this, and ggml's searches lose far larger values among infinities and NaNs.
+  // No f16 scale can reach this magnitude. On far larger values, ggml's searches would hide the overflow in NaNs.
   constexpr float kBeyondAnyScale = 0x1p30F;
   constexpr int32_t kInfinityBits = 0x7F800000;
   for (size_t first = 0; first < count; first += kBatchValues) {
@@ -153,14 +156,14 @@ HWY_INLINE Outcome encode_batches(const float* in, size_t count, std::byte* out,
   return {};
 }
 
-// An EncodingSpec::encode, from the encoder of one block in each lane.
+// Implements EncodingSpec::encode with an encoder of one block in each lane.
 template <class Block, void (*Encoder)(const Floats* values, Blocks<Block> out)>
 Outcome encode_plain(const float* in, size_t count, std::byte* out) {
   const auto encode = [&](const Floats* values, Blocks<Block> blocks, size_t first) HWY_ATTR {
     constexpr size_t kCacheLine = 64 / sizeof(float);
     size_t ahead = first + kBatchValues;
     for (size_t block = 0; block < blocks.kPerLane; ++block) {
-      // A processor does not foresee reads that go to and fro between the lanes.
+      // The hardware prefetcher cannot follow reads that jump between the lanes, so the next batch is prefetched.
       for (const size_t end = std::min(count, ahead + kLanes * Block::kValues); ahead < end; ahead += kCacheLine) {
         hwy::Prefetch(in + ahead);
       }
@@ -170,7 +173,7 @@ Outcome encode_plain(const float* in, size_t count, std::byte* out) {
   return encode_batches<Block>(in, count, out, encode);
 }
 
-// Each row's, summed in order. Several rows go in step, to hide the latency of the sums.
+// Returns each row's mean square, summed in ggml's order. Eight rows go together, to hide the latency of the sums.
 inline std::vector<float> mean_squares(const WeightedRows& rows) {
   constexpr size_t kInStep = 8;
   std::vector<float> means;
@@ -187,24 +190,24 @@ inline std::vector<float> mean_squares(const WeightedRows& rows) {
   return means;
 }
 
-// How a value's weight in the search follows from its column's importance. All but the first multiply it by
-// sqrt(spread + value^2), with a mean square for the spread.
-enum class Spread : uint8_t { kNone, kOfBlock, kTwiceOfBlock, kOfRow };
+// A value's weight in a search is its column's importance times sqrt(sigma2 + value^2). sigma2 is the mean square of
+// the block, twice that, or the mean square of the row. With kNone, the weight is the importance alone.
+enum class Sigma2 : uint8_t { kNone, kOfBlock, kTwiceOfBlock, kOfRow };
 
-// An EncodingSpec::encode_weighted, from the encoder of `Count` consecutive blocks in each lane.
-template <class Block, Spread Kind, void (*Encoder)(const Floats* values, const Floats* weights, Blocks<Block> out),
+// Implements EncodingSpec::encode_weighted with an encoder of `Count` consecutive blocks in each lane.
+template <class Block, Sigma2 Kind, void (*Encoder)(const Floats* values, const Floats* weights, Blocks<Block> out),
           size_t Count = 1>
 Outcome encode_weighted(const WeightedRows& rows, std::byte* out) {
-  const std::vector<float> row_spreads = Kind == Spread::kOfRow ? mean_squares(rows) : std::vector<float>();
-  const auto spread_of = [&](const Floats* block, size_t first) HWY_ATTR {
-    if constexpr (Kind == Spread::kOfRow) {
-      HWY_ALIGN float spreads[kLanes];
+  const std::vector<float> row_sigma2s = Kind == Sigma2::kOfRow ? mean_squares(rows) : std::vector<float>();
+  const auto sigma2_of = [&](const Floats* block, size_t first) HWY_ATTR {
+    if constexpr (Kind == Sigma2::kOfRow) {
+      HWY_ALIGN float sigma2s[kLanes];
       for (size_t lane = 0; lane < kLanes; ++lane) {
-        spreads[lane] = row_spreads[std::min((first + lane * kLaneValues) / rows.columns, rows.count - 1)];
+        sigma2s[lane] = row_sigma2s[std::min((first + lane * kLaneValues) / rows.columns, rows.count - 1)];
       }
-      return hn::Load(kFloats, spreads);
+      return hn::Load(kFloats, sigma2s);
     } else {
-      return sum_of_squares(block, Block::kValues) * splat((Kind == Spread::kOfBlock ? 1.0F : 2.0F) / Block::kValues);
+      return sum_of_squares(block, Block::kValues) * splat((Kind == Sigma2::kOfBlock ? 1.0F : 2.0F) / Block::kValues);
     }
   };
 
@@ -217,10 +220,10 @@ Outcome encode_weighted(const WeightedRows& rows, std::byte* out) {
     }
     Floats weights[kLaneValues];
     load_batch(importance, weights);
-    for (size_t block = 0; Kind != Spread::kNone && block < kLaneValues; block += Block::kValues) {
-      const Floats spread = spread_of(values + block, first + block);
+    for (size_t block = 0; Kind != Sigma2::kNone && block < kLaneValues; block += Block::kValues) {
+      const Floats sigma2 = sigma2_of(values + block, first + block);
       for (size_t i = block; i < block + Block::kValues; ++i) {
-        weights[i] = weights[i] * hn::Sqrt(spread + values[i] * values[i]);
+        weights[i] = weights[i] * hn::Sqrt(sigma2 + values[i] * values[i]);
       }
     }
     for (size_t block = 0; block < blocks.kPerLane; block += Count) {
@@ -230,7 +233,7 @@ Outcome encode_weighted(const WeightedRows& rows, std::byte* out) {
   return encode_batches<Block>(rows.values, rows.count * rows.columns, out, encode);
 }
 
-// For the types whose weights, without an importance matrix, are the squares of the values.
+// Runs a weighted encoder with the squares of the values as weights, as some types do without an importance matrix.
 template <class Block, void (*Encoder)(const Floats* values, const Floats* weights, Blocks<Block> out)>
 void weigh_by_squares(const Floats* values, Blocks<Block> out) {
   Floats weights[Block::kValues];
@@ -238,8 +241,8 @@ void weigh_by_squares(const Floats* values, Blocks<Block> out) {
   Encoder(values, weights, out);
 }
 
-// The inverse of a scale, for the types that need no search. Where it would overflow, ggml's codes come from an
-// undefined cast, which on x86 gives 0.
+// These serve the types without a search. Where 1 / scale overflows, ggml's codes come from an undefined cast, which
+// gives 0 on x86, so `finite_inverse` returns 0 there.
 HWY_INLINE Mask inverse_overflows(Floats scale) { return hn::Le(hn::Abs(scale), splat(0x1p-128F)); }
 HWY_INLINE Floats finite_inverse(Floats scale) {
   return hn::IfThenZeroElse(inverse_overflows(scale), splat(1) / scale);
@@ -248,7 +251,7 @@ HWY_INLINE Floats finite_inverse(Floats scale) {
 }  // namespace ferry::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-// These define the functions that FERRY_DISPATCH takes. The other arguments are those of the templates above.
+// These macros define a function `name` for FERRY_DISPATCH. Their other arguments go to the templates above.
 #undef FERRY_ENCODER
 #define FERRY_ENCODER(name, ...)                                                                                    \
   Outcome name(const float* in, size_t count, std::byte* out) { return encode_plain<__VA_ARGS__>(in, count, out); } \

@@ -1,7 +1,9 @@
-// The byte layouts of ggml's blocks, after its src/ggml-common.h. All have an alignment of 1.
+// The byte layouts of ggml's blocks, after its src/ggml-common.h, where `scale` is d and `minimum` is dmin. Every block
+// has an alignment of 1.
 //
-// "Nibbles" of 2n values in n bytes are the low halves of the bytes in turn, then the high halves. "Bit pairs" of 128
-// values in 32 bytes are likewise bits 0-1 of each byte, then bits 2-3, and so on.
+// A field of `nibbles` packs 2n codes in n bytes: the low halves of the bytes hold the first n codes, and the high
+// halves the rest. A field of `pairs` (bit pairs) packs 128 codes in 32 bytes: bits 0-1 hold the first 32 codes, bits
+// 2-3 the next 32, and so on. A wider type that is marked "bytes" is only loaded as a word, and is never byte-swapped.
 #pragma once
 
 #include <cstdint>
@@ -35,7 +37,7 @@ struct Encoders {
   EncodeWeighted weighted = nullptr;
 };
 
-// The row of a block type. `first` and `second` are the fields that are wider than a byte.
+// Returns a block type's EncodingSpec. `first` and `second` are the fields that a big-endian file byte-swaps.
 template <class Block>
 constexpr EncodingSpec block_spec(std::string_view name, Decode decode, Encoders encoders, WideField first = {},
                                   WideField second = {}) {
@@ -49,7 +51,7 @@ constexpr EncodingSpec block_spec(std::string_view name, Decode decode, Encoders
           .encode_weighted = encoders.weighted};
 }
 
-// One scale for the block.
+// These types have one scale for the whole block.
 
 struct BlockQ1_0 : BlockOf<128> {
   Half scale;
@@ -102,8 +104,8 @@ struct BlockQ8_K : BlockOf<256> {
   Unaligned<int16_t> sums[16];  // For dot products only.
 };
 
-// K-quants: each group of 16 or 32 values has a small integer that multiplies the block's scale, and in some another
-// that multiplies its minimum. value = (scale * group scale) * code - minimum * group minimum
+// In the K-quants, each group (ggml's sub-block) of 16 or 32 values has a small integer scale, and in some types a
+// minimum: value = (scale * group scale) * code - minimum * group minimum.
 
 struct BlockQ2_K : BlockOf<256> {
   uint8_t groups[16];  // The scale in the low half, the minimum in the high.
@@ -120,14 +122,14 @@ struct BlockQ3_K : BlockOf<256> {
   Half scale;
 };
 
-// Eight six-bit scales and eight six-bit minimums. The first four of each fill the low bits of a byte; the others are
-// nibbles, with their top bits above the first four.
+// Eight six-bit scales and eight six-bit minimums, as ggml's get_scale_min_k4 reads them. The first four of each kind
+// are the low six bits of a byte. The last four are nibbles, and take their top two bits from those same bytes.
 struct SixBitGroups {
   Unaligned<uint32_t> first_scales;
   Unaligned<uint32_t> first_minimums;
   Unaligned<uint32_t> nibbles;
 
-  // One to a byte, lowest first.
+  // These return one number in each byte, lowest first.
   uint64_t scales() const { return unpack(first_scales.get(), nibbles.get()); }
   uint64_t minimums() const { return unpack(first_minimums.get(), nibbles.get() >> 4); }
 
@@ -158,8 +160,8 @@ struct BlockQ6_K : BlockOf<256> {
   Half scale;
 };
 
-// Grids: an index picks eight (IQ3: four) values at once from a table. Where signs come in sevens, the eighth makes
-// the number of minus signs even.
+// In the grid types, an index picks eight values (four in IQ3) from a table in ggml_tables.h. Where only seven signs
+// are stored, the eighth makes the number of minus signs even.
 
 struct BlockIQ1_S : BlockOf<256> {
   Half scale;
@@ -209,7 +211,7 @@ struct BlockIQ3_S : BlockOf<256> {
   uint8_t groups[4];              // Two four-bit scales each.
 };
 
-// Lookups: a nibble picks one of 16 values.
+// In the lookup types, a nibble picks one of 16 values from a table.
 
 struct BlockIQ4_NL : BlockOf<32> {
   Half scale;
@@ -233,14 +235,14 @@ struct BlockNVFP4 : BlockOf<64> {
   Unaligned<uint64_t> nibbles[4];  // Bytes.
 };
 
-// Ternary: scale * (code - 1)
+// In the ternary types, value = scale * (code - 1).
 
-// A byte is a fraction of 256 whose digits in base 3 are codes. Each run gives the first digit of its bytes in turn,
-// then the second, and so on.
+// Each byte, divided by 256, is a fraction whose base-3 digits are codes. A run's codes are the first digits of its
+// bytes, then their second digits, and so on.
 struct BlockTQ1_0 : BlockOf<256> {
   uint8_t long_run[32];          // Five digits each.
-  uint8_t short_run[16];         // Five.
-  Unaligned<uint32_t> last_run;  // Four bytes of four.
+  uint8_t short_run[16];         // Five digits each.
+  Unaligned<uint32_t> last_run;  // Bytes of four digits each.
   Half scale;
 };
 

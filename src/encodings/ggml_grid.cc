@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
 namespace {
 
-// Sixteen signs from the low 14 bits.
+// Expands two sets of seven stored sign bits, in the low 14 bits, to 16 signs.
 HWY_INLINE uint32_t with_parity(uint32_t sevens) {
   return kSignsWithParity[sevens & 127] | uint32_t{kSignsWithParity[sevens >> 7 & 127]} << 8;
 }
@@ -27,7 +27,7 @@ HWY_INLINE Codes signed_by(Codes magnitudes, uint32_t signs) {
 
 HWY_INLINE float odd_multiple(float scale, uint32_t code) { return scale * static_cast<float>(2 * code + 1); }
 
-// IQ1's values are the grid's, shifted up or down by an eighth. `down` has a bit for each value.
+// Writes 16 IQ1 values: two grid entries plus 1/8 (ggml's IQ1S_DELTA), or minus 1/8 where a bit of `down` is set.
 HWY_INLINE void store_iq1(float* out, uint32_t first, uint32_t second, uint32_t down, float scale) {
   const Codes eighths = hn::ShiftLeft<3>(codes_from(kIq1Grid[first], kIq1Grid[second]));
   store_scaled(out, hn::Add(eighths, hn::Or(spread_bits(down), all_codes(1))), scale * 0.125F);
@@ -90,7 +90,7 @@ FERRY_BLOCK_DECODER(decode_iq2_s, BlockIQ2_S) {
   }
 }
 
-// Four grid entries. Bit i of `high` is the ninth bit of index i.
+// Returns the 16 magnitudes of four grid entries. Bit i of `high` is the ninth bit of index i.
 HWY_INLINE Codes iq3_magnitudes(const uint32_t* grid, const uint8_t* indexes, uint32_t high) {
   uint64_t entries[4];
   for (size_t i = 0; i < 4; ++i) entries[i] = grid[indexes[i] | (high >> i & 1) << 8];

@@ -1,4 +1,9 @@
-// ggml's K-quants.
+// ggml's K-quants, whose blocks of 256 values are divided into groups of 16 or 32 (see ggml_blocks.h).
+//
+// Every encoder has three steps, as ggml's quantize_row_<type>_ref and, with an importance matrix, _impl do:
+// 1. It fits a float scale, and in some types a minimum, to each group (affine_search-inl.h, scale_search-inl.h).
+// 2. It quantizes those scales in turn, as small integer "multiples" of an f16 "unit" that the block shares.
+// 3. It chooses the codes again for the stored scales. A group whose stored scale is 0 keeps the codes from step 1.
 #include "encodings/ggml.h"
 #include "encodings/ggml_blocks.h"
 #include "kernels/dispatch.h"
@@ -42,13 +47,13 @@ FERRY_BLOCK_DECODER(decode_q3_k, BlockQ3_K) {
 
 template <class Block>
 HWY_INLINE void decode_six_bit_groups(const Block& block, float* out) {
-  // Eight scales, then eight minimums, each still to be multiplied by the block's.
+  // `groups` holds eight integer scales and then eight integer minimums, which the block's f16 fields multiply.
   const Codes groups = codes_from(block.groups.scales(), block.groups.minimums());
   HWY_ALIGN float scales[16];
   HWY_ALIGN float minimums[16];
   store_scaled(scales, groups, block.scale.get());
   store_scaled(minimums, groups, -block.minimum.get());
-#pragma GCC unroll 1  // Unrolled, the scales stay in registers, from which they cost more to broadcast.
+#pragma GCC unroll 1  // Unrolling keeps the scales in registers, from which a broadcast costs more.
   for (size_t pair = 0; pair < 4; ++pair) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; ++i) {
@@ -76,10 +81,7 @@ FERRY_BLOCK_DECODER(decode_q6_k, BlockQ6_K) {
   }
 }
 
-// Every encoder fits each group by itself, rounds the groups' scales to multiples of a unit, and then chooses the codes
-// again for the scales as they were stored. A group whose scale is stored as 0 keeps the codes of its own fit.
-
-// Q2_K, Q4_K and Q5_K.
+// Encodes Q2_K, Q4_K and Q5_K, whose groups have both a scale and a minimum.
 template <class Block>
 class AffineBlock {
   static constexpr bool kTwoBits = std::is_same_v<Block, BlockQ2_K>;
@@ -117,7 +119,7 @@ class AffineBlock {
   }
 
  private:
-  // Returns the unit.
+  // Rounds the groups' scales or minimums so that the largest is kTopMultiple units, and returns the unit.
   static HWY_INLINE Floats multiples_of_largest(const Floats* numbers, Ints* multiples) {
     Floats largest = splat(0);
     for (size_t i = 0; i < kGroups; ++i) largest = greater(largest, numbers[i]);
@@ -157,8 +159,8 @@ class AffineBlock {
     }
   }
 
-  // Leaves the multiples as a decoder will see them. That of a negative scale is too wide for its field, and ggml lets
-  // it spill into the next.
+  // Packs the multiples, and replaces them with what a decoder will read back. The two differ for a negative scale,
+  // whose multiple is too wide for its field: ggml lets it spill into the next field.
   HWY_INLINE void store_multiples(Blocks<Block> out) {
     Ints bytes[sizeof(Block::groups)];
     const auto low = [](Ints number, int mask) HWY_ATTR { return hn::And(number, ints(mask)); };
@@ -186,8 +188,8 @@ class AffineBlock {
   Ints minimums_[kGroups];
 };
 
-// Q3_K and Q6_K have 16 groups of 16 values. `codes` holds those of the group's own fit, if `scale` has a 0.
-HWY_INLINE void assign_centred(const Floats* values, Floats scale, int half, Ints* codes) {
+// Chooses the 16 codes of a Q3_K or Q6_K group for its stored scale. Lanes whose scale is 0 keep their `codes`.
+HWY_INLINE void assign_symmetric(const Floats* values, Floats scale, int half, Ints* codes) {
   const Mask unscaled = scale == splat(0);
   const bool all_scaled = hn::AllFalse(kFloats, unscaled);
   for (size_t i = 0; i < 16; ++i) {
@@ -196,13 +198,13 @@ HWY_INLINE void assign_centred(const Floats* values, Floats scale, int half, Int
   }
 }
 
-// The multiples are stored plus 32.
+// Writes a Q3_K block. `multiples` already include their offset of 32.
 void store_q3_k(const Floats* values, Floats unit, const Ints* multiples, Ints* codes, Blocks<BlockQ3_K> out) {
   unit = out.put(&BlockQ3_K::scale, unit);
   out.pack<4, 8>(&BlockQ3_K::group_nibbles, multiples);
   out.pack<2, 4, 4>(&BlockQ3_K::group_pairs, multiples);
   for (size_t group = 0; group < 16; ++group) {
-    assign_centred(values + 16 * group, unit * to_floats(multiples[group] - ints(32)), 4, codes + 16 * group);
+    assign_symmetric(values + 16 * group, unit * to_floats(multiples[group] - ints(32)), 4, codes + 16 * group);
   }
   out.pack<2, 32>(&BlockQ3_K::pairs, codes);
   out.pack<1, 32, 2>(&BlockQ3_K::third_bits, codes);
@@ -211,9 +213,9 @@ void store_q3_k(const Floats* values, Floats unit, const Ints* multiples, Ints* 
 void move_q3_k(const Floats* values, const Floats* weights, Blocks<BlockQ3_K> out) {
   Floats scales[16];
   Ints codes[kLaneValues];
-  fit_centred_by_moves<16, 16>(values, weights, 4, scales, codes);
+  fit_symmetric_by_moves<16, 16>(values, weights, 4, scales, codes);
   const Floats peak = peak_of(scales, 16);
-  const CentredFit fit{splat(0), hn::IfThenZeroElse(peak == splat(0), splat(-32) / peak)};
+  const SymmetricFit fit{splat(0), hn::IfThenZeroElse(peak == splat(0), splat(-32) / peak)};
   Ints multiples[16];
   for (size_t group = 0; group < 16; ++group) multiples[group] = fit.code_of(scales[group], 32);
   store_q3_k(values, inverse_of(fit.multiplier), multiples, codes, out);
@@ -224,25 +226,25 @@ void search_q3_k(const Floats* values, const Floats* weights, Blocks<BlockQ3_K> 
   Floats group_weights[16];
   Ints codes[kLaneValues];
   for (size_t group = 0; group < 16; ++group) {
-    const CentredFit fit = fit_centred<16>(values + 16 * group, weights + 16 * group, 4);
+    const SymmetricFit fit = fit_symmetric<16>(values + 16 * group, weights + 16 * group, 4);
     scales[group] = fit.scale;
     group_weights[group] = sum_of(weights + 16 * group, 16);
     for (size_t i = 16 * group; i < 16 * (group + 1); ++i) codes[i] = fit.code_of(values[i], 4);
   }
-  const CentredFit fit = fit_centred<16>(scales, group_weights, 32);
+  const SymmetricFit fit = fit_symmetric<16>(scales, group_weights, 32);
   Ints multiples[16];
   for (size_t group = 0; group < 16; ++group) multiples[group] = fit.code_of(scales[group], 32);
   store_q3_k(values, fit.scale, multiples, codes, out);
 }
 
 void search_q6_k(const Floats* values, const Floats* weights, Blocks<BlockQ6_K> out) {
-  CentredFit fits[16];
+  SymmetricFit fits[16];
   Floats scales[16];
   for (size_t group = 0; group < 16; ++group) {
-    fits[group] = fit_centred<16>(values + 16 * group, weights + 16 * group, 32);
+    fits[group] = fit_symmetric<16>(values + 16 * group, weights + 16 * group, 32);
     scales[group] = fits[group].scale;
   }
-  // A block of negligible scales is all zeros.
+  // As in ggml, a block whose scales are all negligible is stored as zeros.
   const Peak peak(scales, 16);
   const Floats multiplier = hn::IfThenZeroElse(peak.negligible, splat(-128) / peak.value);
   const Floats unit = out.put(&BlockQ6_K::scale, inverse_of(multiplier));
@@ -257,7 +259,7 @@ void search_q6_k(const Floats* values, const Floats* weights, Blocks<BlockQ6_K> 
       fits[group].multiplier = hn::IfThenZeroElse(peak.negligible, fits[group].multiplier);
       for (size_t i = 16 * group; i < 16 * (group + 1); ++i) codes[i] = fits[group].code_of(values[i], 32);
     }
-    assign_centred(values + 16 * group, scale, 32, codes + 16 * group);
+    assign_symmetric(values + 16 * group, scale, 32, codes + 16 * group);
   }
   out.pack<8, 1>(&BlockQ6_K::groups, multiples);
   out.pack<4, 64>(&BlockQ6_K::nibbles, codes);
@@ -269,11 +271,11 @@ FERRY_ENCODER(encode_q3_k, BlockQ3_K, weigh_by_squares<BlockQ3_K, move_q3_k>);
 FERRY_ENCODER(encode_q4_k, BlockQ4_K, AffineBlock<BlockQ4_K>::encode);
 FERRY_ENCODER(encode_q5_k, BlockQ5_K, AffineBlock<BlockQ5_K>::encode);
 FERRY_ENCODER(encode_q6_k, BlockQ6_K, weigh_by_squares<BlockQ6_K, search_q6_k>);
-FERRY_WEIGHTED_ENCODER(encode_q2_k_weighted, BlockQ2_K, Spread::kOfBlock, AffineBlock<BlockQ2_K>::encode_weighted);
-FERRY_WEIGHTED_ENCODER(encode_q3_k_weighted, BlockQ3_K, Spread::kTwiceOfBlock, search_q3_k);
-FERRY_WEIGHTED_ENCODER(encode_q4_k_weighted, BlockQ4_K, Spread::kTwiceOfBlock, AffineBlock<BlockQ4_K>::encode_weighted);
-FERRY_WEIGHTED_ENCODER(encode_q5_k_weighted, BlockQ5_K, Spread::kTwiceOfBlock, AffineBlock<BlockQ5_K>::encode_weighted);
-FERRY_WEIGHTED_ENCODER(encode_q6_k_weighted, BlockQ6_K, Spread::kNone, search_q6_k);
+FERRY_WEIGHTED_ENCODER(encode_q2_k_weighted, BlockQ2_K, Sigma2::kOfBlock, AffineBlock<BlockQ2_K>::encode_weighted);
+FERRY_WEIGHTED_ENCODER(encode_q3_k_weighted, BlockQ3_K, Sigma2::kTwiceOfBlock, search_q3_k);
+FERRY_WEIGHTED_ENCODER(encode_q4_k_weighted, BlockQ4_K, Sigma2::kTwiceOfBlock, AffineBlock<BlockQ4_K>::encode_weighted);
+FERRY_WEIGHTED_ENCODER(encode_q5_k_weighted, BlockQ5_K, Sigma2::kTwiceOfBlock, AffineBlock<BlockQ5_K>::encode_weighted);
+FERRY_WEIGHTED_ENCODER(encode_q6_k_weighted, BlockQ6_K, Sigma2::kNone, search_q6_k);
 
 }  // namespace
 }  // namespace ferry::HWY_NAMESPACE

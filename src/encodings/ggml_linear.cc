@@ -1,4 +1,5 @@
-// ggml's blocks that have one scale.
+// ggml's blocks that have one scale. Without an importance matrix, the `round_` encoders take the scale from a block's
+// extremes, as quantize_row_<type>_ref does. With one, the `search_` encoders follow quantize_row_<type>_impl.
 #include "encodings/ggml.h"
 #include "encodings/ggml_blocks.h"
 #include "kernels/dispatch.h"
@@ -35,7 +36,7 @@ FERRY_BLOCK_DECODER(decode_q2_0, BlockQ2_0) {
   }
 }
 
-// The first or second 16 codes of a block of four or five bits.
+// Returns the first or the second 16 codes of a Q4 or Q5 block.
 template <class Block>
 HWY_INLINE Codes half_of(const Block& block, size_t half) {
   const Codes nibbles = field(load_codes(block.nibbles), 4 * half, 4);
@@ -46,7 +47,7 @@ HWY_INLINE Codes half_of(const Block& block, size_t half) {
 }
 
 template <class Block>
-HWY_INLINE void decode_centred(const Block& block, int centre, float* out) {
+HWY_INLINE void decode_symmetric(const Block& block, int centre, float* out) {
   const float scale = block.scale.get();
   store_scaled(out, minus(half_of(block, 0), centre), scale);
   store_scaled(out + 16, minus(half_of(block, 1), centre), scale);
@@ -66,8 +67,8 @@ HWY_INLINE void decode_bytes(const Block& block, float* out) {
   for (size_t i = 0; i < Block::kValues; i += 16) store_scaled(out + i, load_codes(block.codes + i), scale);
 }
 
-FERRY_BLOCK_DECODER(decode_q4_0, BlockQ4_0) { decode_centred(block, 8, out); }
-FERRY_BLOCK_DECODER(decode_q5_0, BlockQ5_0) { decode_centred(block, 16, out); }
+FERRY_BLOCK_DECODER(decode_q4_0, BlockQ4_0) { decode_symmetric(block, 8, out); }
+FERRY_BLOCK_DECODER(decode_q5_0, BlockQ5_0) { decode_symmetric(block, 16, out); }
 FERRY_BLOCK_DECODER(decode_q4_1, BlockQ4_1) { decode_offset(block, out); }
 FERRY_BLOCK_DECODER(decode_q5_1, BlockQ5_1) { decode_offset(block, out); }
 FERRY_BLOCK_DECODER(decode_q8_0, BlockQ8_0) { decode_bytes(block, out); }
@@ -86,9 +87,9 @@ HWY_INLINE void put_codes(const Ints* codes, Blocks<Block> out) {
   if constexpr (kCodeCount<Block> == 32) out.template pack<1, 1, 4>(&Block::fifth_bits, codes);
 }
 
-// The peak gets code 0.
+// Encodes Q4_0 or Q5_0, with the scale at which the value of the largest magnitude gets code 0.
 template <class Block>
-void round_centred(const Floats* values, Blocks<Block> out) {
+void round_symmetric(const Floats* values, Blocks<Block> out) {
   constexpr float kCentre = kCodeCount<Block> / 2.0F;
   const Floats scale = peak_of(values, 32) * splat(-1 / kCentre);
   out.put(&Block::scale, scale);
@@ -102,15 +103,15 @@ void round_centred(const Floats* values, Blocks<Block> out) {
 }
 
 template <class Block>
-void search_centred(const Floats* values, const Floats* weights, Blocks<Block> out) {
-  const CentredFit fit = fit_centred<32>(values, weights, kCodeCount<Block> / 2);
+void search_symmetric(const Floats* values, const Floats* weights, Blocks<Block> out) {
+  const SymmetricFit fit = fit_symmetric<32>(values, weights, kCodeCount<Block> / 2);
   out.put(&Block::scale, fit.scale);
   Ints codes[32];
   for (size_t i = 0; i < 32; ++i) codes[i] = fit.code_of(values[i], kCodeCount<Block> / 2);
   put_codes(codes, out);
 }
 
-// The codes span the values.
+// Encodes Q4_1 or Q5_1, with the lowest value at code 0 and the highest at the top code.
 template <class Block>
 void round_offset(const Floats* values, Blocks<Block> out) {
   Floats lowest = values[0];
@@ -148,21 +149,21 @@ void round_bytes(const Floats* values, Blocks<BlockQ8_0> out) {
   const Floats inverse = finite_inverse(scale);
   Ints codes[32];
   for (size_t i = 0; i < 32; ++i) {
-    const Floats level = values[i] * inverse;  // Halves go away from zero, as in C's roundf.
+    const Floats level = values[i] * inverse;  // Ties round away from zero, as in C's roundf.
     codes[i] = hn::And(truncated(level + hn::CopySignToAbs(splat(0x1.fffffep-2F), level)), ints(255));
   }
   out.pack<8, 1>(&BlockQ8_0::codes, codes);
 }
 
-FERRY_ENCODER(encode_q4_0, BlockQ4_0, round_centred);
-FERRY_ENCODER(encode_q5_0, BlockQ5_0, round_centred);
+FERRY_ENCODER(encode_q4_0, BlockQ4_0, round_symmetric);
+FERRY_ENCODER(encode_q5_0, BlockQ5_0, round_symmetric);
 FERRY_ENCODER(encode_q4_1, BlockQ4_1, round_offset);
 FERRY_ENCODER(encode_q5_1, BlockQ5_1, round_offset);
 FERRY_ENCODER(encode_q8_0, BlockQ8_0, round_bytes);
-FERRY_WEIGHTED_ENCODER(encode_q4_0_weighted, BlockQ4_0, Spread::kOfRow, search_centred);
-FERRY_WEIGHTED_ENCODER(encode_q5_0_weighted, BlockQ5_0, Spread::kOfRow, search_centred);
-FERRY_WEIGHTED_ENCODER(encode_q4_1_weighted, BlockQ4_1, Spread::kOfRow, search_offset, kGroupsInStep);
-FERRY_WEIGHTED_ENCODER(encode_q5_1_weighted, BlockQ5_1, Spread::kOfRow, search_offset, kGroupsInStep);
+FERRY_WEIGHTED_ENCODER(encode_q4_0_weighted, BlockQ4_0, Sigma2::kOfRow, search_symmetric);
+FERRY_WEIGHTED_ENCODER(encode_q5_0_weighted, BlockQ5_0, Sigma2::kOfRow, search_symmetric);
+FERRY_WEIGHTED_ENCODER(encode_q4_1_weighted, BlockQ4_1, Sigma2::kOfRow, search_offset, kGroupsInStep);
+FERRY_WEIGHTED_ENCODER(encode_q5_1_weighted, BlockQ5_1, Sigma2::kOfRow, search_offset, kGroupsInStep);
 
 }  // namespace
 }  // namespace ferry::HWY_NAMESPACE

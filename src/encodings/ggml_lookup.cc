@@ -1,4 +1,6 @@
-// ggml's blocks whose nibbles pick from 16 values.
+// ggml's blocks whose nibbles pick from a table of 16 unevenly spaced levels: IQ4_NL, IQ4_XS, MXFP4 and NVFP4. The IQ4
+// encoders follow ggml's quantize_row_iq4_nl_impl, which tries 16 scales for each 32 values and keeps the one with the
+// greatest gain (see scale_search-inl.h). MXFP4 takes its power-of-two scale from the largest magnitude.
 #include <bit>
 #include <numbers>
 
@@ -39,12 +41,12 @@ FERRY_BLOCK_DECODER(decode_iq4_xs, BlockIQ4_XS) {
 }
 
 FERRY_BLOCK_DECODER(decode_mxfp4, BlockMXFP4) {
-  // 2^(exponent - 128), of which the first two are subnormal.
+  // The scale is 2^(exponent - 128), which is a subnormal f32 for the exponents 0 and 1.
   const uint32_t bits = block.exponent < 2 ? 1U << (21 + block.exponent) : (block.exponent - 1U) << 23;
   decode_nibbles(block.nibbles, kDoubledFp4Levels, std::bit_cast<float>(bits), out);
 }
 
-// Half of an E4M3 value. ggml ignores the top bit, except that it reads just 0x7F as 0.
+// Returns half of an E4M3 scale, to suit the doubled levels. ggml ignores the top bit, but reads only 0x7F as 0.
 HWY_INLINE float halved_nvfp4_scale(uint32_t code) {
   const uint32_t magnitude = code == 0x7F ? 0 : code & 0x7F;
   if (magnitude < 8) return static_cast<float>(magnitude) * 0x1p-10F;
@@ -60,7 +62,7 @@ FERRY_BLOCK_DECODER(decode_nvfp4, BlockNVFP4) {
   }
 }
 
-// kIq4Levels[code]
+// Returns kIq4Levels[code] in each lane.
 HWY_INLINE Floats level_of(Ints code) {
   const hn::Repartition<int8_t, decltype(kInts)> bytes;
   const Ints in_top_byte =
@@ -68,7 +70,7 @@ HWY_INLINE Floats level_of(Ints code) {
   return to_floats(hn::ShiftRight<24>(in_top_byte));
 }
 
-// Halfway from a level to the next, which the next takes.
+// Two neighbouring levels. Their border is their midpoint, and a value on the border rounds to the upper level.
 struct Step {
   Floats below;
   Floats above;
@@ -77,15 +79,15 @@ struct Step {
   HWY_INLINE Floats border() const { return (below + above) * splat(0.5F); }
 };
 
-// The code of the nearest level, and 15 for a NaN. Cut at -97.5 + 14n, the line has the n-th border in or just after
-// its n-th part, so one comparison settles it.
+// This is ggml's best_index_int8: it returns the code of the nearest level, or 15 for a NaN. If the number line is cut
+// at -97.5 + 14n, border n lies in or just after part n, so one comparison corrects a guess from the part.
 HWY_INLINE Ints nearest_code(Floats value) {
   const Floats part = lesser(splat(14), value * splat(1.0F / 14) + splat(111.5F / 14 - 0.5F));
   const Ints guess = nearest_int(hn::Max(part, splat(0)));
   return guess + ints(1) + minus_one_if(value < Step(guess).border());
 }
 
-// ggml's search for the scale of 32 values: the peak at the level 127, and then at each from -134 to -120.
+// Returns the best scale for 32 values. Like ggml, it maps the peak to 127, and then to each integer from -134 to -120.
 HWY_NOINLINE Floats fit_levels(const Floats* values, const Floats* weights) {
   constexpr size_t kCount = 15;
   constexpr size_t kInStep = 3;
@@ -93,8 +95,8 @@ HWY_NOINLINE Floats fit_levels(const Floats* values, const Floats* weights) {
   Floats multipliers[kCount];
   for (size_t k = 0; k < kCount; ++k) multipliers[k] = splat(static_cast<float>(k) - 134) / peak.value;
 
-  // The multipliers span a ratio of 134 / 120, and neighbouring borders differ by more. So a value meets at most one
-  // border, and has two terms to choose from.
+  // The largest multiplier is 134 / 120 of the smallest, and neighbouring borders differ by a greater ratio. So a value
+  // crosses at most one border during the search, and its terms for both sides can be computed in advance.
   struct Choice {
     Floats border;
     Correlation below, above;
@@ -162,8 +164,8 @@ void search_iq4_xs(const Floats* values, const Floats* weights, Blocks<BlockIQ4_
   out.pack<4, 16>(&BlockIQ4_XS::nibbles, codes);
 }
 
-// floorf(log2f(magnitude)), for one above 0. Just below a power of two the logarithm rounds up to a whole number, and
-// there its first-order term is enough to tell.
+// Returns floorf(log2f(magnitude)) for a positive magnitude. Just below a power of two, log2f rounds up to a whole
+// number; the first-order term of the logarithm is enough to detect that case.
 HWY_INLINE Ints floor_of_log2(Floats magnitude) {
   const Mask subnormal = magnitude < splat(0x1p-126F);
   const Ints bits = bits_of(choose(subnormal, magnitude * splat(0x1p32F), magnitude));
@@ -199,8 +201,8 @@ void round_mxfp4(const Floats* values, Blocks<BlockMXFP4> out) {
 FERRY_ENCODER(encode_iq4_nl, BlockIQ4_NL, weigh_by_squares<BlockIQ4_NL, search_iq4_nl>);
 FERRY_ENCODER(encode_iq4_xs, BlockIQ4_XS, weigh_by_squares<BlockIQ4_XS, search_iq4_xs>);
 FERRY_ENCODER(encode_mxfp4, BlockMXFP4, round_mxfp4);
-FERRY_WEIGHTED_ENCODER(encode_iq4_nl_weighted, BlockIQ4_NL, Spread::kTwiceOfBlock, search_iq4_nl);
-FERRY_WEIGHTED_ENCODER(encode_iq4_xs_weighted, BlockIQ4_XS, Spread::kTwiceOfBlock, search_iq4_xs);
+FERRY_WEIGHTED_ENCODER(encode_iq4_nl_weighted, BlockIQ4_NL, Sigma2::kTwiceOfBlock, search_iq4_nl);
+FERRY_WEIGHTED_ENCODER(encode_iq4_xs_weighted, BlockIQ4_XS, Sigma2::kTwiceOfBlock, search_iq4_xs);
 
 }  // namespace
 }  // namespace ferry::HWY_NAMESPACE

@@ -7,7 +7,7 @@
 namespace ferry {
 namespace {
 
-// A grid's bytes take few values, so each entry is listed as digits that pick from `levels`, lowest first.
+// A grid's bytes take few distinct values, so each entry is listed as packed indexes into `levels`, lowest first.
 template <class Entry, size_t Levels, size_t Size>
 constexpr std::array<Entry, Size> expand(const int8_t (&levels)[Levels], const uint16_t (&packed)[Size]) {
   constexpr auto kDigitBits = static_cast<size_t>(std::bit_width(Levels - 1));

@@ -9,13 +9,13 @@ namespace ferry {
 alignas(16) inline constexpr int8_t kIq4Levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                                       1,    13,   25,  38,  53,  69,  89,  113};
 
-// E2M1 times two. Code 8 is +0.
+// These are the E2M1 values times two, which makes them integers. Code 8 is +0.
 inline constexpr int8_t kDoubledFp4Levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
-// Seven sign bits, with an eighth that makes their number even.
+// Maps seven sign bits to eight, of which an even number are set (ggml's ksigns_iq2xs).
 extern const std::array<uint8_t, 128> kSignsWithParity;
 
-// An entry's signed bytes are values, lowest first.
+// Each grid entry packs its values as signed bytes, lowest first.
 extern const std::array<uint64_t, 2048> kIq1Grid;
 extern const std::array<uint64_t, 256> kIq2XxsGrid;
 extern const std::array<uint64_t, 512> kIq2XsGrid;

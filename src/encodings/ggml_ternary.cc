@@ -1,4 +1,4 @@
-// ggml's ternary blocks.
+// ggml's ternary blocks, TQ1_0 and TQ2_0, in which each value is -1, 0 or 1 times the block's largest magnitude.
 #include "encodings/ggml.h"
 #include "encodings/ggml_blocks.h"
 #include "kernels/dispatch.h"
@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
 namespace {
 
-// Returns the leading base-3 digit of each fraction, less one, and moves the next digit up.
+// Returns the leading base-3 digit of each fraction, minus one, and shifts the next digit into its place.
 HWY_INLINE Codes take_digit(Codes& fractions) {
   const Codes at_least_one = hn::VecFromMask(kCodes, hn::Gt(fractions, all_codes(85)));
   const Codes two = hn::VecFromMask(kCodes, hn::Gt(fractions, all_codes(170)));
@@ -48,7 +48,7 @@ FERRY_BLOCK_DECODER(decode_tq2_0, BlockTQ2_0) {
     store_scaled(out + 16 * group, minus(bit_pairs(block.pairs, group), 1), scale);
 }
 
-// Stores the scale, and gives each value its digit.
+// Stores the scale, and rounds each value to a digit from 0 to 2.
 template <class Block>
 HWY_INLINE void round_to_digits(const Floats* values, Blocks<Block> out, Ints* digits) {
   const Floats scale = largest_magnitude(values, kLaneValues);
@@ -68,7 +68,7 @@ HWY_INLINE void put_fractions(Run BlockTQ1_0::*run, const Ints* digits, Blocks<B
     for (size_t place = 0; place < 5; ++place) {
       number = number + number + number + (place < Digits ? digits[place * sizeof(Run) + i] : ints(0));
     }
-    bytes[i] = truncated(to_floats(number) * splat(256.0F / 243) + splat(242.5F / 243));  // Rounded up.
+    bytes[i] = truncated(to_floats(number) * splat(256.0F / 243) + splat(242.5F / 243));  // This rounds up.
   }
   out.pack<8, 1>(run, bytes);
 }

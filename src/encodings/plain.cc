@@ -1,4 +1,4 @@
-// The plain dtypes.
+// Defines the EncodingSpec of each plain dtype.
 #include "encodings/plain.h"
 
 #include <bit>
@@ -18,7 +18,7 @@ Outcome encode_f32(const float* in, size_t count, std::byte* out) {
   return {};
 }
 
-// 2^(code - 127), and NaN for 255.
+// An E8M0 code stands for 2^(code - 127), except that 255 is NaN.
 void decode_e8m0(const std::byte* in, size_t count, float* out) {
   for (size_t i = 0; i < count; ++i) {
     const auto code = static_cast<uint32_t>(in[i]);
@@ -68,7 +68,7 @@ constexpr EncodingSpec kPlain[] = {
     plain("u64", kU64, Kind::kUnsigned, 8),
     plain("i64", kI64, Kind::kSigned, 8),
     minifloat<kHalf>("f16", kF16),
-    minifloat<kBrain>("bf16", kBF16),
+    minifloat<kBfloat16>("bf16", kBF16),
     plain("f32", kF32, Kind::kFloat, 4, decode_f32, encode_f32),
     plain("f64", kF64, Kind::kFloat, 8),
     plain("c64", kC64, Kind::kComplex, 8),

@@ -6,10 +6,10 @@
 
 namespace ferry {
 
-// Indexed by DType.
+// Returns the plain dtypes' specs, indexed by DType.
 std::span<const EncodingSpec> plain_encodings();
 
-// The other dtypes that hold every value of `dtype` exactly, best first.
+// Returns the other dtypes that hold every value of `dtype` exactly, best first.
 std::span<const DType> exact_widenings(DType dtype);
 
 }  // namespace ferry

@@ -23,7 +23,7 @@ struct Respelling {
   std::string_view to;
 };
 
-// Applied to a whole name, and then to its start, after underscores and hyphens are dropped.
+// After underscores and hyphens are dropped, kWholeNames respells a whole name, and then kStarts respells its prefix.
 constexpr Respelling kWholeNames[] = {
     {"half", "f16"},   {"float", "f32"},   {"single", "f32"},  {"double", "f64"},           {"boolean", "bool"},
     {"fp8", "f8e4m3"}, {"e4m3", "f8e4m3"}, {"e5m2", "f8e5m2"}, {"float8e8m0fnu", "f8e8m0"}, {"f4", "f4e2m1"},

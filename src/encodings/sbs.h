@@ -5,33 +5,33 @@
 
 namespace ferry {
 
-// One byte for each value: a sign, and a code c. From 1 to 63 the magnitude is (1 + (c & 3) / 4) * 2^((c >> 2) - 23),
-// and from 64 it is (1 + (c & 7) / 8) * 2^((c >> 3) - 15). The encoder gives gemma.cpp's bytes.
+// SFP (switched floating point) is one byte: a sign and a code c. The magnitude is 0 for c = 0, (1 + (c & 3) / 4) *
+// 2^((c >> 2) - 23) below 64, and else (1 + (c & 7) / 8) * 2^((c >> 3) - 15). The encoder gives gemma.cpp's bytes.
 extern const EncodingSpec kSfp;
 inline constexpr float kLargestSfp = 1.875F;
 inline constexpr float kSmallestSfp = 0x1.4p-23F;
 
-// 256 values in 144 bytes: a table of 16 SFP bytes, then indexes of 4 bits, low nibble first.
+// NUQ (non-uniform quantization) packs 256 values as a table of 16 SFP bytes and 4-bit indexes, low nibble first.
 extern const EncodingSpec kNuq;
 
-// 128 values in 132 bytes: a bf16 step d, a bf16 zero point z, then signed bytes q. value = (q - z) * d. The encoder
-// gives gemma.cpp's bytes.
+// I8 packs 128 values in 132 bytes: a bf16 step d, a bf16 zero point z, and signed bytes q, where value = (q - z) * d.
+// The encoder gives gemma.cpp's bytes.
 extern const EncodingSpec kSbsI8;
 
-// Plain floats in a tensor that has a scale. Their products need f32, so they count as quantized. They are not listed
-// among the encodings, and nothing is encoded to them.
+// These stand for plain floats in a tensor that has a scale. The scaled values need f32, so the two count as quantized.
+// `all_encodings` does not list them, and nothing is encoded to them.
 extern const EncodingSpec kScaledF32, kScaledBF16;
 
-// The plain floats of those two, and else `encoding` itself.
+// Returns the plain dtype behind kScaledF32 or kScaledBF16, and any other encoding unchanged.
 inline Encoding without_scale(Encoding encoding) {
   if (encoding == kScaledF32) return DType::kF32;
   return encoding == kScaledBF16 ? DType::kBF16 : encoding;
 }
 
-// Where a block type is asked for, "i8" can only mean SBS's.
+// Maps the dtype i8 to kSbsI8, for places where the user must name a block type and "i8" can mean nothing else.
 inline Encoding as_block_type(Encoding encoding) { return encoding == DType::kI8 ? kSbsI8 : encoding; }
 
-// Why values of that largest magnitude cannot be stored as SFP, or kNone.
+// Returns why values whose largest magnitude is `largest` cannot be stored as SFP, or kNone if they can.
 Fault sfp_fault(float largest);
 
 }  // namespace ferry

@@ -1,13 +1,15 @@
-// Chooses the 16 SFP values that stand for a group of NUQ with the least squared error.
+// Chooses the 16 SFP values (centres) that stand for an NUQ group of 256 values with nearly the least squared error.
 //
-// 1. The values fall into cells: a sign, an exponent and 4 bits of mantissa. That sorts them, and every border between
-//    the nearest values of two SFP codes is a border of cells. The occupied cells become atoms, which are not split.
-// 2. Dynamic programming finds the best way to cut the atoms into 16 runs. A run's cost is its error around the SFP
-//    value nearest its mean, so the rounding of the centres is part of the search.
-// 3. Each value takes its nearest centre, and each centre moves to the SFP value nearest its values' mean.
+// This is k-means in one dimension, where each cluster is a run of the sorted values, so dynamic programming solves it.
+// 1. `gather_bins` sorts the values into cells by sign, exponent and 4 bits of mantissa. Every midpoint between two SFP
+//    values is a border between cells. Each occupied cell becomes a bin, whose values stay together in step 2.
+//    `merge_bins` leaves at most 96 bins.
+// 2. `compute_run_costs` gives each run of bins a cost: its squared error around the SFP value nearest its mean, so the
+//    search allows for the rounding of the centres. `solve` and `backtrack` find the cheapest cut into 16 runs.
+// 3. Up to two rounds of Lloyd's algorithm follow: `assign` gives each value its nearest centre, and `recentre` moves
+//    each centre to the SFP value nearest its values' mean.
 //
-// A lane always works alone on one start of a run, and sums across lanes are scalar, so no result depends on the
-// target.
+// Each SIMD lane handles the runs from one starting bin, and sums across lanes are scalar, so all targets agree.
 #if defined(FERRY_ENCODINGS_SBS_CLUSTERS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FERRY_ENCODINGS_SBS_CLUSTERS_INL_H
 #undef FERRY_ENCODINGS_SBS_CLUSTERS_INL_H
@@ -29,7 +31,7 @@ namespace ferry::HWY_NAMESPACE {
 constexpr size_t kGroupValues = 256;
 constexpr size_t kCentres = 16;
 
-// Ties go away from zero. For magnitudes that round to at most kLargestSfp.
+// Rounds to the nearest SFP value, with ties away from zero. The magnitude must round to at most kLargestSfp.
 HWY_INLINE Floats nearest_sfp(Floats value) {
   const Floats magnitude = hn::Abs(value);
   const Ints half_step = choose(magnitude < splat(0x1p-7F), ints(1 << 20), ints(1 << 19));
@@ -38,41 +40,41 @@ HWY_INLINE Floats nearest_sfp(Floats value) {
   return hn::IfThenZeroElse(magnitude < splat(kSmallestSfp / 2), signed_value);
 }
 
-// Large, so it is not for the stack. It needs an alignment of 64.
+// This class is too large for the stack, and needs an alignment of 64.
 class Clustering {
  public:
-  // From 1 to kGroupValues values, within SFP's range.
+  // Clusters from 1 to kGroupValues values, which must lie within SFP's range.
   void run(const float* values, size_t count) {
     count_ = count;
     std::fill(std::copy_n(values, count, values_), std::end(values_), values[0]);
-    gather_atoms();
-    if (atoms_ > kMostAtoms) merge_atoms();
-    if (atoms_ > kCentres) {
-      const size_t longest = price_runs();
+    gather_bins();
+    if (bins_ > kMostBins) merge_bins();
+    if (bins_ > kCentres) {
+      const size_t longest = compute_run_costs();
       solve(longest);
-      trace(longest);
+      backtrack(longest);
     } else {
-      for (size_t k = 0; k < kCentres; ++k) centres_[k] = means_[std::min(k, atoms_ - 1)];
+      for (size_t k = 0; k < kCentres; ++k) centres_[k] = means_[std::min(k, bins_ - 1)];
     }
     round_centres();
     assign();
     for (int round = 0; round < kMostRefinements && recentre(); ++round) assign();
   }
 
-  // Ascending.
+  // Returns the centres in ascending order. `indexes` gives each value's centre.
   const float* centres() const { return centres_; }
   const int32_t* indexes() const { return indexes_; }
 
  private:
   static constexpr int kCellShift = 19;
-  static constexpr int kLowestCell = (127 - 24) << 4;  // All magnitudes up to this cell's share the cell of zero.
+  static constexpr int kLowestCell = (127 - 24) << 4;  // Magnitudes up to this cell all go to the cell of zero.
   static constexpr int kZeroCell = (128 << 4) - kLowestCell;
   static constexpr size_t kCells = 2 * kZeroCell + 32;
-  static constexpr size_t kMostAtoms = 96;
-  static constexpr size_t kRow = kMostAtoms + 16;  // With room for a vector to overhang.
+  static constexpr size_t kMostBins = 96;
+  static constexpr size_t kRow = kMostBins + 16;  // A row has room for a vector to overhang its end.
   static constexpr int kMostRefinements = 2;
 
-  void gather_atoms() {
+  void gather_bins() {
     for (size_t i = 0; i < kGroupValues; i += kLanes) {
       const Floats values = hn::Load(kFloats, values_ + i);
       const Ints distance = hn::Max(hn::ShiftRight<kCellShift>(bits_of(hn::Abs(values))) - ints(kLowestCell), ints(0));
@@ -85,43 +87,43 @@ class Clustering {
       cells_[cell].sum += values_[i];
       occupied[cell / 64] |= uint64_t{1} << cell % 64;
     }
-    size_t atoms = 0;
+    size_t bins = 0;
     for (size_t word = 0; word < std::size(occupied); ++word) {
       for (uint64_t bits = occupied[word]; bits != 0; bits &= bits - 1) {
         const Tally cell = std::exchange(cells_[64 * word + static_cast<size_t>(std::countr_zero(bits))], {});
-        counts_[atoms] = cell.count;
-        sums_[atoms++] = cell.sum;
+        counts_[bins] = cell.count;
+        sums_[bins++] = cell.sum;
       }
     }
-    set_atoms(atoms);
+    set_bins(bins);
   }
 
-  // Runs that reach past the last atom then cost as much as those that end at it.
-  void set_atoms(size_t atoms) {
-    atoms_ = atoms;
-    for (size_t i = 0; i < atoms; ++i) means_[i] = sums_[i] / counts_[i];
-    std::fill_n(counts_ + atoms, kRow, 0.0F);
-    std::fill_n(means_ + atoms, kRow, 0.0F);
+  // Computes the bins' means, and appends empty bins, so a run past the last bin costs the same as one that ends there.
+  void set_bins(size_t bins) {
+    bins_ = bins;
+    for (size_t i = 0; i < bins; ++i) means_[i] = sums_[i] / counts_[i];
+    std::fill_n(counts_ + bins, kRow, 0.0F);
+    std::fill_n(means_ + bins, kRow, 0.0F);
   }
 
-  // Cells near zero are needlessly narrow. This keeps the borders of the finest even grid that leaves few enough atoms.
-  // Empty stretches use none up, so an outlier does not coarsen the rest.
-  void merge_atoms() {
-    uint8_t levels[kGroupValues];  // Of the coarsest grid that parts an atom from the one before.
+  // Cells near zero are needlessly narrow. This merges bins on the finest uniform grid, with a power-of-two spacing,
+  // that leaves kMostBins of them. Empty stretches of the grid use up no bins, so an outlier does not coarsen the rest.
+  void merge_bins() {
+    uint8_t levels[kGroupValues];  // The level of the coarsest grid that separates each bin from the previous bin.
     size_t borders[33] = {};
     const auto place = [&](size_t i) { return static_cast<uint32_t>(static_cast<int32_t>(means_[i] * 0x1p30F)); };
-    for (size_t i = 1; i < atoms_; ++i) {
+    for (size_t i = 1; i < bins_; ++i) {
       levels[i] = static_cast<uint8_t>(std::bit_width(place(i - 1) ^ place(i)));
       ++borders[levels[i]];
     }
-    size_t surplus = atoms_ - kMostAtoms;
+    size_t surplus = bins_ - kMostBins;
     uint8_t level = 0;
     for (; borders[level] < surplus; ++level) surplus -= borders[level];
 
-    // Of that last level, `surplus` borders go, evenly spread.
+    // All borders below `level` are removed, and so are `surplus` evenly spread borders of that level.
     size_t last = 0;
     size_t owed = 0;
-    for (size_t i = 1; i < atoms_; ++i) {
+    for (size_t i = 1; i < bins_; ++i) {
       owed += levels[i] == level ? surplus : 0;
       const bool due = owed >= borders[level];
       owed -= due ? borders[level] : 0;
@@ -132,21 +134,21 @@ class Clustering {
       counts_[last] = count;
       sums_[last] = sum;
     }
-    set_atoms(last + 1);
+    set_bins(last + 1);
   }
 
-  // Fills costs_[length - 1][start], less the error within atoms, which no choice changes. Returns the longest run that
-  // is worth trying: any longer one costs a quarter of what all 16 runs of an even cut do.
-  size_t price_runs() {
-    // Sums of distances from the run's first atom, which unlike prefix sums keep their precision beside an outlier.
+  // Fills costs_[length - 1][start], leaving out the error within bins, which no cut changes. Returns the longest
+  // length worth trying: a longer run alone costs at least a quarter as much as a whole cut into runs of equal length.
+  size_t compute_run_costs() {
+    // These sum distances from each run's first bin. Unlike prefix sums, they keep their precision beside an outlier.
     HWY_ALIGN float counts[kRow] = {};
     HWY_ALIGN float sums[kRow] = {};
     HWY_ALIGN float squares[kRow] = {};
-    const size_t even_length = (atoms_ + kCentres - 1) / kCentres;
+    const size_t even_length = (bins_ + kCentres - 1) / kCentres;
     float bound = HUGE_VALF;
     for (size_t length = 1;; ++length) {
       Floats cheapest = splat(HUGE_VALF);
-      for (size_t start = 0; start < atoms_; start += kLanes) {
+      for (size_t start = 0; start < bins_; start += kLanes) {
         const Floats origin = hn::Load(kFloats, means_ + start);
         const Floats weight = hn::LoadU(kFloats, counts_ + start + length - 1);
         const Floats distance = hn::LoadU(kFloats, means_ + start + length - 1) - origin;
@@ -164,24 +166,24 @@ class Clustering {
       }
       if (length == even_length) {
         bound = 0;
-        for (size_t start = 0; start < atoms_; start += length) bound += costs_[length - 1][start];
+        for (size_t start = 0; start < bins_; start += length) bound += costs_[length - 1][start];
       }
       const bool too_long = length > even_length && hn::AllTrue(kFloats, cheapest >= splat(bound / 4));
-      if (too_long || length == atoms_) return length;
+      if (too_long || length == bins_) return length;
     }
   }
 
-  // Fills least_[k][start], the least cost of the atoms from `start` in at most k runs. Past the last atom it is 0.
+  // Fills least_[k][start], the least cost of cutting the bins from `start` into at most k runs. It is 0 past the end.
   void solve(size_t longest) {
-    std::fill_n(least_[0], atoms_, HUGE_VALF);
-    std::fill_n(least_[0] + atoms_, longest + kStride, 0.0F);
+    std::fill_n(least_[0], bins_, HUGE_VALF);
+    std::fill_n(least_[0] + bins_, longest + kStride, 0.0F);
     for (size_t runs = 1; runs < kCentres; ++runs) {
       const float* rest = least_[runs - 1];
       float* least = least_[runs];
-      // Earlier starts have too many atoms after them, and later ones too many before.
-      const size_t first = (atoms_ - std::min(atoms_, runs * longest)) / kStride * kStride;
-      const size_t end = std::min(atoms_, (kCentres - runs) * longest + 1);
-      std::fill_n(least, atoms_, HUGE_VALF);
+      // Only these starts are feasible: an earlier one has too many bins after it, and a later one too many before it.
+      const size_t first = (bins_ - std::min(bins_, runs * longest)) / kStride * kStride;
+      const size_t end = std::min(bins_, (kCentres - runs) * longest + 1);
+      std::fill_n(least, bins_, HUGE_VALF);
       for (size_t start = first; start < end; start += kStride) {
         Floats best[kStride / kLanes];
         for (Floats& own : best) own = splat(HUGE_VALF);
@@ -195,26 +197,26 @@ class Clustering {
         }
         for (size_t v = 0; v < std::size(best); ++v) hn::Store(best[v], kFloats, least + start + v * kLanes);
       }
-      std::fill_n(least + atoms_, longest + kStride, 0.0F);
+      std::fill_n(least + bins_, longest + kStride, 0.0F);
     }
   }
 
   // Follows the best cut, and leaves the mean of each run in centres_.
-  void trace(size_t longest) {
+  void backtrack(size_t longest) {
     size_t start = 0;
     for (size_t k = 0; k < kCentres; ++k) {
-      if (start >= atoms_) {
+      if (start >= bins_) {
         centres_[k] = centres_[k - 1];
         continue;
       }
       const float* rest = least_[kCentres - 1 - k] + start;
-      uint64_t best = ~uint64_t{0};  // Bits of floats that are not negative sort as the floats do.
+      uint64_t best = ~uint64_t{0};  // Packs a cost above a length. Floats that are not negative sort as their bits do.
       for (size_t length = 1; length <= longest; ++length) {
         const float total = std::abs(costs_[length - 1][start] + rest[length]);
         best = std::min(best, uint64_t{std::bit_cast<uint32_t>(total)} << 32 | length);
       }
       Tally run;
-      for (const size_t end = std::min(atoms_, start + static_cast<uint32_t>(best)); start < end; ++start) {
+      for (const size_t end = std::min(bins_, start + static_cast<uint32_t>(best)); start < end; ++start) {
         run.count += counts_[start];
         run.sum += sums_[start];
       }
@@ -238,7 +240,7 @@ class Clustering {
     }
   }
 
-  // Returns whether a centre moved.
+  // Moves each centre to the SFP value nearest its values' mean, and returns whether any centre moved.
   bool recentre() {
     Tally clusters[kCentres];
     for (size_t i = 0; i < count_; ++i) {
@@ -260,7 +262,7 @@ class Clustering {
     float count = 0;
     float sum = 0;
   };
-  static constexpr size_t kStride = 16;  // Starts that are solved together.
+  static constexpr size_t kStride = 16;  // `solve` handles this many starts at a time.
 
   alignas(64) float values_[kGroupValues];
   alignas(64) int32_t indexes_[kGroupValues];
@@ -269,10 +271,10 @@ class Clustering {
   alignas(64) float sums_[kGroupValues];
   alignas(64) float means_[kGroupValues + kRow];
   alignas(64) float least_[kCentres][2 * kRow];
-  alignas(64) float costs_[kMostAtoms][kRow] = {};
-  Tally cells_[kCells];  // All empty between groups.
+  alignas(64) float costs_[kMostBins][kRow] = {};
+  Tally cells_[kCells];  // Every cell is empty between calls of `run`.
   size_t count_ = 0;
-  size_t atoms_ = 0;
+  size_t bins_ = 0;
 };
 
 }  // namespace ferry::HWY_NAMESPACE

@@ -1,3 +1,4 @@
+// gemma.cpp's I8 (see sbs.h), which maps each group's range, from its lowest to its highest value, onto -128 to 127.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -28,18 +29,18 @@ struct Group {
 };
 constexpr size_t kHeadBytes = offsetof(Group, codes);
 
-HWY_INLINE float from_brain(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+HWY_INLINE float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
-// To nearest even. Not for a NaN.
-HWY_INLINE uint16_t to_brain(float value) {
+// Rounds to bf16, to nearest even. The value must not be NaN.
+HWY_INLINE uint16_t to_bf16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   return static_cast<uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
 // Both products are exact, so the sum is rounded once, as by a fused multiply-add.
 HWY_INLINE void decode_group(const std::byte* in, float* out) {
-  const float step = from_brain(load<uint16_t>(in));
-  const Floats offset = splat(-from_brain(load<uint16_t>(in + offsetof(Group, zero))) * step);
+  const float step = from_bf16(load<uint16_t>(in));
+  const Floats offset = splat(-from_bf16(load<uint16_t>(in + offsetof(Group, zero))) * step);
   const auto* codes = reinterpret_cast<const int8_t*>(in + kHeadBytes);
   for (size_t i = 0; i < kValues; i += kLanes) {
     hn::StoreU(to_floats(hn::PromoteTo(kInts, hn::LoadU(kCodes, codes + i))) * splat(step) + offset, kFloats, out + i);
@@ -56,8 +57,8 @@ void decode_i8(const std::byte* in, size_t count, float* out) {
   std::copy_n(values, count, out);
 }
 
-// factor * values + zero, rounded once. Without the instruction, f64 serves: it holds the product, and the sum too
-// wherever its last bits could change the code.
+// Returns factor * values + zero, rounded once. A target without FMA uses f64, which holds the product exactly, and
+// also the sum wherever the sum's last bits could change the code.
 HWY_INLINE Floats fused(float factor, const float* values, float zero) {
   if constexpr (HWY_NATIVE_FMA && HWY_TARGET != HWY_EMU128) {
     return hn::MulAdd(splat(factor), hn::LoadU(kFloats, values), splat(zero));
@@ -68,7 +69,7 @@ HWY_INLINE Floats fused(float factor, const float* values, float zero) {
   }
 }
 
-// False if a value is not finite.
+// Finds a group's lowest and highest values. Returns false if a value is not finite.
 HWY_INLINE bool measure_group(const float* in, float& low, float& high) {
   Floats lows = hn::LoadU(kFloats, in);
   Floats highs = lows;
@@ -89,18 +90,18 @@ struct Mapping {
   float zero;
 };
 
-// False if the group's values would not be finite. Where gemma.cpp's factor would be infinite, or its zero point pass
-// an int32, it stores wrong values; this goes on with the same formulas.
+// Writes a group's step and zero point, and returns false if the group would decode to infinity. Where gemma.cpp's
+// factor or int32 zero point overflows, it stores wrong values; this code goes on with the same formulas in floats.
 HWY_INLINE bool write_head(float low, float high, std::byte* out, Mapping& mapping) {
-  constexpr float kLargestFactor = 0x1.FEp127F;  // As a bf16.
+  constexpr float kLargestFactor = 0x1.FEp127F;  // This is the largest finite bf16.
   const float factor = std::min(255 / (high == low ? 1 : high - low), kLargestFactor);
-  const uint16_t step = to_brain(1 / factor);
-  // Compilers fuse this in gemma.cpp too. Adding 0 rules out -0.
-  const uint16_t zero = to_brain(std::trunc(std::fma(-factor, low, -128.0F)) + 0.0F);
+  const uint16_t step = to_bf16(1 / factor);
+  // Compilers fuse this multiply-add in gemma.cpp too. Adding 0 turns -0 into +0.
+  const uint16_t zero = to_bf16(std::trunc(std::fma(-factor, low, -128.0F)) + 0.0F);
   store(out, step);
   store(out + offsetof(Group, zero), zero);
-  mapping = {from_brain(to_brain(factor)), from_brain(zero)};
-  return std::isfinite((std::abs(mapping.zero) + 128) * from_brain(step));
+  mapping = {from_bf16(to_bf16(factor)), from_bf16(zero)};
+  return std::isfinite((std::abs(mapping.zero) + 128) * from_bf16(step));
 }
 
 HWY_INLINE void write_codes(const float* in, Mapping mapping, std::byte* out) {
@@ -111,7 +112,7 @@ HWY_INLINE void write_codes(const float* in, Mapping mapping, std::byte* out) {
   }
 }
 
-// Each step takes several groups, so that their divisions overlap.
+// Each step of the encoder handles this many groups, so that their divisions overlap.
 constexpr size_t kBatch = 8;
 
 Outcome encode_groups(const float* in, size_t groups, bool more_follow, std::byte* out) {
@@ -124,7 +125,7 @@ Outcome encode_groups(const float* in, size_t groups, bool more_follow, std::byt
   }
   for (size_t g = 0; g < groups; ++g) {
     if (!write_head(lows[g], highs[g], out + g * sizeof(Group), mappings[g])) return {0, Fault::kOutOfRange};
-    // A constant group has the step 1/255, however small it is.
+    // A constant group always has the step 1/255, so a small enough constant becomes zero.
     if (lows[g] == highs[g] && lows[g] != 0 && std::abs(lows[g]) < 0.5F / 255) outcome.underflows += kValues;
   }
   for (size_t g = 0; g < groups; ++g) {

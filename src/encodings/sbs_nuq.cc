@@ -1,4 +1,4 @@
-// The layout of NUQ. Its tables are chosen in sbs_clusters-inl.h.
+// Reads and writes gemma.cpp's NUQ groups (see sbs.h). sbs_clusters-inl.h chooses each group's table.
 #include <algorithm>
 
 #include "base/scratch.h"
@@ -19,7 +19,7 @@ namespace {
 
 constexpr size_t kGroupBytes = kCentres + kGroupValues / 2;
 
-// Gives each value's SFP byte.
+// Replaces each 4-bit index of a group with the SFP byte that it picks from the group's table.
 HWY_INLINE void look_up(const std::byte* group, std::byte* out) {
   const hn::Full128<uint8_t> bytes;
   const auto* in = reinterpret_cast<const uint8_t*>(group);

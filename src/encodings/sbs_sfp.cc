@@ -1,4 +1,5 @@
-// SFP is the upper half of a float, shortened. So both directions work on narrow lanes.
+// gemma.cpp's SFP (see sbs.h). An SFP byte depends only on the upper 16 bits of a float, so both directions work on
+// lanes of 8 and 16 bits. Magnitudes from 2^-7 up keep three bits of mantissa, and smaller ones keep two.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -33,7 +34,7 @@ using SignedWords = hn::Vec<decltype(kSignedWords)>;
 
 HWY_INLINE Words words(uint16_t value) { return hn::Set(kWords, value); }
 
-// Interleaving works within each 128 bits, so this first deals the groups of four codes out to those parts.
+// Interleaving works within each 128 bits, so this permutation first deals groups of four codes out to those parts.
 constexpr auto kDealing = [] {
   std::array<uint32_t, kLanes> order{};
   for (size_t i = 0; i < kLanes; ++i) order[i] = static_cast<uint32_t>(i % 4 * (kLanes / 4) + i / 4);
@@ -75,18 +76,18 @@ HWY_INLINE Words upper_halves(const float* in) {
                        hn::BitCast(kWords, hn::LoadU(kFloats, in)));
 }
 
-// One more than the code, or 0 for a value that is flushed. As in gemma.cpp, the mantissa is first cut to 6 bits, and
-// then rounded to nearest even.
+// Returns each code plus one, or 0 for a value that is flushed to zero. As in gemma.cpp, the mantissa is first cut to 6
+// bits, and then rounded to nearest even.
 HWY_INLINE Words codes_plus_one(Words upper, SignedWords& peak) {
   const Words magnitude = hn::And(upper, words(0x7FFE));
   peak = hn::Max(peak, hn::BitCast(kSignedWords, magnitude));
-  // Doubling what lies above 2^-7 lets one shift serve both widths of mantissa.
+  // Doubling the part of the bit pattern above 2^-7 lets one shift serve both widths of mantissa.
   const Words stretched = magnitude + hn::SaturatedSub(magnitude, words(0x3C00));
   const Words rounded = stretched + hn::And(hn::ShiftRight<5>(stretched), words(1));
   return hn::ShiftRight<5>(hn::SaturatedSub(rounded, words(415 * 32 - 15)));
 }
 
-// Of the codes so far.
+// The largest magnitude and the least result of `codes_plus_one` so far, which reveal overflow and underflow.
 struct Extremes {
   SignedWords peak;
   hn::Vec<decltype(kBytes)> least;
@@ -104,7 +105,7 @@ HWY_INLINE void encode_vector(const float* in, uint8_t* out, Extremes& seen) {
   hn::StoreU(hn::IfThenZeroElse(raised == hn::Zero(kBytes), hn::Or(codes, signs)), kBytes, out);
 }
 
-// The rare cases are only noticed on the way, and then looked into.
+// The loop only notices that a value may be out of range or flushed to zero. A second pass then finds the details.
 HWY_INLINE Outcome encode_run(const float* in, size_t count, uint8_t* out) {
   constexpr int16_t kUpperOfLargest = 0x3FF0;
   constexpr float kSmallestKept = 0x1.Ep-24F;
@@ -161,7 +162,7 @@ constexpr EncodingSpec kScaledF32{
 
 constexpr EncodingSpec kScaledBF16{
     .name = "bf16", .block_bytes = 2, .decode = [](const std::byte* in, size_t count, float* out) {
-      widen(kBrain, in, count, out);
+      widen(kBfloat16, in, count, out);
     }};
 
 }  // namespace ferry

@@ -17,8 +17,8 @@ enum class Fault : uint8_t { kNone, kNotFinite, kScaleOverflow, kOutOfRange };
 
 struct Outcome {
   uint64_t overflows = 0;
-  Fault fault = Fault::kNone;  // Any other leaves the output unspecified.
-  // Values that became zero for their size alone, and not as the small ones among larger.
+  Fault fault = Fault::kNone;  // Any other fault leaves the output unspecified.
+  // Counts values that became zero because the encoding has nothing so small, not because their neighbours are large.
   uint64_t underflows = 0;
 
   void operator+=(const Outcome& next) {
@@ -26,12 +26,12 @@ struct Outcome {
   }
 };
 
-// `count` values, which fill whole blocks or end the tensor. The bytes are aligned as the encoding's scalars; blocks
-// need no alignment.
+// These convert `count` values, which must fill whole blocks or end the tensor. A plain dtype's bytes must be aligned
+// as its scalars; quantized blocks need no alignment.
 using Decode = void (*)(const std::byte* in, size_t count, float* out);
 using Encode = Outcome (*)(const float* in, size_t count, std::byte* out);
 
-// Whole rows, and how much each column matters: finite numbers that are not negative.
+// `count` whole rows, and each column's entry in the importance matrix, which must be finite and not negative.
 struct WeightedRows {
   const float* values;
   size_t count;
@@ -40,7 +40,7 @@ struct WeightedRows {
 };
 using EncodeWeighted = Outcome (*)(const WeightedRows& rows, std::byte* out);
 
-// `count` numbers of `width` bytes at `offset` in each block, which a big-endian file stores reversed.
+// Describes `count` numbers of `width` bytes at `offset` in each block, which a big-endian file stores byte-swapped.
 struct WideField {
   uint16_t offset = 0;
   uint8_t width = 0;
@@ -53,40 +53,40 @@ struct EncodingSpec {
   DType dtype = DType::kF32;
   uint32_t block_values = 1;
   uint32_t block_bytes = 0;
-  // If not 0, the blocks run across rows, and a tensor's last one is cut short: it has these first bytes, and then just
-  // the codes of its values.
+  // If this is not 0, blocks run across rows, and a tensor's last block may be short: it has a header of this many
+  // bytes, followed by only the codes that it needs.
   uint32_t head_bytes = 0;
-  // If not 0, the largest magnitude that it stores. Larger values need a scale for their whole tensor.
+  // If not 0, this is the largest magnitude that the encoding stores. Larger values need a scale for the whole tensor.
   float largest = 0;
-  // If so, it has no infinity, and a value that overflows becomes its largest.
+  // Whether the encoding lacks infinity, so that a value that overflows becomes the largest finite value.
   bool saturates = false;
-  // If so, it only names a way of storing a tensor in several parts. Its values come as f32, and it has no bytes.
+  // Whether this only names a scheme that stores a tensor in several parts. Such a tensor is always read as f32.
   bool folded = false;
   WideField wide_fields[2] = {};
-  // Null where f32 is not the way (integers, f64, complex), or where there is no kernel.
+  // These are null for types that do not convert through f32 (integers, f64, complex), and where there is no kernel.
   Decode decode = nullptr;
   Encode encode = nullptr;
-  // Null where an importance matrix makes no difference.
+  // This is null where an importance matrix makes no difference.
   EncodeWeighted encode_weighted = nullptr;
 };
 
 inline bool is_floating(Encoding encoding) { return encoding.spec().kind == Kind::kFloat || encoding.is_quantized(); }
 
 inline bool is_complex(Encoding encoding) { return encoding.spec().kind == Kind::kComplex; }
-// That of the two parts of a complex number. Any other stays.
+// Returns a complex dtype's component type, and any other dtype unchanged.
 inline DType real_dtype(DType dtype) {
   return dtype == DType::kC64 ? DType::kF32 : dtype == DType::kC128 ? DType::kF64 : dtype;
 }
 inline bool is_folded(Encoding encoding) { return encoding.spec().folded; }
 inline bool spans_rows(Encoding encoding) { return encoding.spec().head_bytes != 0; }
 
-// The most values that `nbytes` bytes hold. Empty if no count takes exactly so many.
+// Returns the most values that take exactly `nbytes` bytes, or nothing if no count of values does.
 std::optional<uint64_t> values_in_bytes(Encoding encoding, uint64_t nbytes);
 
-// Every plain dtype in the order of DType, then every quantized encoding.
+// Returns every plain dtype in the order of DType, and then every quantized encoding.
 std::span<const Encoding> all_encodings();
 
-// As Encoding::parse, but empty if there is none.
+// Works like Encoding::parse, but returns nothing for an unknown name.
 std::optional<Encoding> find_encoding(std::string_view name);
 
 // Stands for a type that a file names and we do not know. Its tensors have no size, and cannot be read.

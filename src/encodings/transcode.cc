@@ -10,8 +10,7 @@
 namespace ferry {
 namespace {
 
-// Values that go through f32 at a time: a multiple of every encoder's batch, and few enough to stay in the first-level
-// cache.
+// This many values go through f32 at a time. It is a multiple of every encoder's batch, and fits the L1 cache.
 constexpr size_t kStep = 4096;
 
 bool is_arithmetic(Encoding encoding) {

@@ -1,4 +1,4 @@
-// From any encoding to any other.
+// Converts values from any encoding to any other.
 #pragma once
 
 #include <span>
@@ -13,11 +13,11 @@ bool can_transcode(Encoding from, Encoding to);
 // Converts `count` values, which fill whole blocks of both encodings. Both buffers are aligned as their scalars.
 Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding to, std::byte* out);
 
-// For an encoding with a `largest` value: the scale of a tensor whose largest magnitude is `peak`, as gemma.cpp has it.
-// Small tensors are not scaled up.
+// Returns gemma.cpp's scale for a tensor whose largest magnitude is `peak`, in an encoding that has a `largest` value.
+// The scale is 1 if the values already fit.
 float scale_for(float peak, Encoding to);
 
-// Divides finite values by that scale, and encodes them.
+// Divides finite values by a scale from `scale_for`, and encodes them.
 Outcome encode_scaled(Encoding from, const std::byte* in, uint64_t count, float scale, Encoding to, std::byte* out);
 
 // Throws an Error that names the tensor, unless `fault` is kNone.

@@ -1,34 +1,34 @@
-// Looking at stored values, in any encoding.
+// Decodes and inspects stored values of any encoding.
 #pragma once
 
 #include "encodings/spec.h"
 
 namespace ferry {
 
-// How many values go through a buffer at a time. It is a multiple of every block.
+// This many values go through a buffer at a time. It is a multiple of every encoding's block.
 inline constexpr size_t kValueStep = 2048;
 
-// Whole blocks, aligned as their scalars, and what their values are multiplied by.
+// A run of whole blocks, aligned as their scalars, and a scale by which the decoded values are multiplied.
 struct Values {
   Encoding encoding;
   const std::byte* bytes;
   float scale = 1;
 
   Values from(uint64_t first) const { return {encoding, bytes + encoding.nbytes(first), scale}; }
-  // At most kValueStep of them.
+  // Decodes the first `count` values, at most kValueStep, into the dtype `as`.
   void decode(size_t count, DType as, void* out) const;
 };
 
-// Whether f32 holds its every value.
+// Returns whether f32 holds every value of the encoding exactly.
 bool fits_f32(Encoding encoding);
 
-// c128, i64, u64 or f64, whichever holds its every value.
+// Returns whichever of c128, i64, u64 and f64 holds every value of the encoding.
 DType widest_dtype(Encoding encoding);
 
-// The largest magnitude, as an f32. It is not finite if a value is not.
+// Returns the largest magnitude as an f32, which is not finite if any value is not.
 float peak_of(Encoding encoding, const std::byte* in, uint64_t count);
 
-// True too for an encoding that cannot be decoded to f32.
+// Returns whether all values are finite. Also returns true for an encoding that cannot be decoded to f32.
 bool all_finite(Encoding encoding, const std::byte* in, uint64_t count);
 
 }  // namespace ferry

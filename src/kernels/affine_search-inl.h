@@ -1,5 +1,10 @@
-// The search for the scale and minimum of groups of weights, with the results of ggml's make_qkx2_quants and
-// make_qkx3_quants.
+// ggml's make_qkx2_quants and make_qkx3_quants, with one block in each SIMD lane (see lanes-inl.h).
+//
+// They approximate a group of values as scale * code + minimum, with codes from 0 to `top_code` (ggml's nmax). The
+// first guess spreads the group's range evenly over the codes. Each further candidate then takes three steps:
+// 1. `aim` spreads the range over slightly more or fewer steps, which gives a multiplier (ggml's iscale).
+// 2. `fit` rounds the values to codes with that multiplier, and solves for scale and minimum by weighted least squares.
+// 3. `keep_if_better` measures the weighted error, and keeps the candidate if that is the least so far.
 #if defined(FERRY_KERNELS_AFFINE_SEARCH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FERRY_KERNELS_AFFINE_SEARCH_INL_H
 #undef FERRY_KERNELS_AFFINE_SEARCH_INL_H
@@ -14,7 +19,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
 
-// The candidates spread a group's range over `top_code + first + step * i` steps, for each i below `count`.
+// Candidate i spreads a group's range over `top_code + first + step * i` steps. In ggml, `first` is rmin, `step` is
+// rdelta and `count` is nstep + 1.
 struct Sweep {
   float first;
   float step;
@@ -23,11 +29,11 @@ struct Sweep {
 
 enum class Loss : uint8_t { kSquared, kAbsolute };
 
-// value = scale * code + minimum, where the minimum is at most 0.
+// A fitted group: value = scale * code + minimum, where the minimum is at most 0.
 struct AffineFit {
   Floats scale;
   Floats minimum;
-  // What gave the best candidate its codes.
+  // The best candidate's codes are round(multiplier * (value - origin)).
   Floats multiplier;
   Floats origin;
 
@@ -36,7 +42,7 @@ struct AffineFit {
   }
 };
 
-// Searches two groups in step, since the sums of one alone would leave the processor waiting for each addition.
+// Searches two groups at once in each lane, because the sums of one group would wait on each addition's latency.
 template <size_t Size, Loss Kind>
 class AffineSearch {
  public:
@@ -55,7 +61,7 @@ class AffineSearch {
     for (Group& group : groups_) group.keep_first();
   }
 
-  // A candidate is these three in turn.
+  // Trying a candidate is `aim`, `fit` and `keep_if_better`, in that order.
   HWY_INLINE void aim(float steps) {
     steps_ = steps;
     for (Group& group : groups_) group.trial_multiplier = splat(steps) / (group.range_end - group.best.minimum);
@@ -97,10 +103,10 @@ class AffineSearch {
       weight_sum = total_weight;
       value_sum = total_value;
       best.minimum = best.origin = lesser(low, splat(0));
-      range_end = choose(high == best.minimum, splat(1), high);  // A stand-in keeps a constant group's trials finite.
+      range_end = choose(high == best.minimum, splat(1), high);  // The 1 keeps a constant group's trials finite.
     }
 
-    // A constant group gets scale 0, and an error that nothing beats.
+    // Makes the first guess the best so far. A constant group gets scale 0 and error 0, which no candidate beats.
     HWY_INLINE void keep_first() {
       const Mask constant = highest == best.minimum;
       best.multiplier = hn::IfThenZeroElse(constant, trial_multiplier);
@@ -108,7 +114,7 @@ class AffineSearch {
       least_error = hn::IfThenZeroElse(constant, trial_error);
     }
 
-    // Weighted least squares, with the minimum pinned to 0 if it would be positive.
+    // Solves for the scale and minimum by weighted least squares. A positive minimum is replaced by 0.
     HWY_INLINE void solve() {
       determinant = weight_sum * square_sum - code_sum * code_sum;
       const Floats free_minimum = (square_sum * value_sum - code_sum * product_sum) / determinant;
@@ -130,7 +136,8 @@ class AffineSearch {
 
   enum class Bounds : uint8_t { kNone, kBoth, kWrapping };
 
-  // The codes rise with the values, so a group's two ends show which bounds can be met.
+  // Rounds the values to codes. A group's lowest and highest values show whether that needs no clamping, plain
+  // clamping, or, for huge values, the wrap-around of ggml's nearest_int.
   HWY_INLINE void assign_codes() {
     Mask ordinary = hn::FirstN(kFloats, kLanes);
     Mask inside = ordinary;
@@ -166,7 +173,7 @@ class AffineSearch {
         if constexpr (Needed == Bounds::kWrapping) {
           code = to_floats(nearest_int(code, 0, top_code));
         } else {
-          // The bits order as the floats do, but for negative ones, and more of a processor's units compare integers.
+          // Floats that are not negative sort as their bits do, and more of the CPU's ports compare integers.
           if constexpr (Needed == Bounds::kBoth)
             code = from_bits(hn::Min(hn::Max(bits_of(code), ints(0)), bits_of(top)));
           code = hn::Round(code);
@@ -209,13 +216,12 @@ class AffineSearch {
 
 inline constexpr size_t kGroupsInStep = 4;
 
-// Fits each group of `Size` among `count` values, which make a multiple of kGroupsInStep groups. Of the candidates, it
-// keeps the one with the least weighted loss.
+// Fits each group of `Size` values. `count` must be a multiple of kGroupsInStep * Size. `Kind` is ggml's use_mad.
 template <size_t Size, Loss Kind = Loss::kSquared>
 HWY_NOINLINE void fit_affine(const Floats* values, const Floats* weights, size_t count, int top_code, Sweep sweep,
                              AffineFit* fits) {
   for (size_t first = 0; first < count; first += kGroupsInStep * Size, fits += kGroupsInStep) {
-    // Each step of a search waits for the divisions of the one before, so two searches take turns.
+    // Each step of a search waits for the previous step's divisions, so two searches take turns.
     AffineSearch<Size, Kind> searches[2];
     const auto steps = [&](int i) {
       return sweep.first + sweep.step * static_cast<float>(i) + static_cast<float>(top_code);

@@ -27,7 +27,7 @@ void unpack_nibbles(const uint8_t* in, size_t count, bool high_first, uint8_t* o
   }
 }
 
-// Each field gets the two bytes that hold it. A product then stands in for a shift that differs by lane.
+// Each 16-bit lane gets the two bytes that hold its field. A multiplication stands in for a per-lane shift.
 void unpack_any_width(const uint8_t* in, size_t count, uint32_t bits, uint8_t* out) {
   const hn::Full128<uint8_t> bytes;
   const hn::Full128<uint16_t> pairs;

@@ -1,4 +1,4 @@
-// What block decoders share. Each one unpacks 16 small integers at a time, and scales them into floats.
+// Helpers for block decoders, which unpack 16 small integers (codes) at a time and scale them into floats.
 #if defined(FERRY_KERNELS_CODES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FERRY_KERNELS_CODES_INL_H
 #undef FERRY_KERNELS_CODES_INL_H
@@ -16,7 +16,7 @@ namespace ferry::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Sixteen bytes. Arithmetic on them wraps, and they are read as signed when they become floats.
+// Codes is a vector of 16 bytes. Arithmetic on the bytes wraps, and `store_scaled` reads them as signed.
 constexpr hn::Full128<uint8_t> kCodes;
 using Codes = hn::Vec<decltype(kCodes)>;
 
@@ -24,29 +24,29 @@ HWY_INLINE Codes load_codes(const void* bytes) { return hn::LoadU(kCodes, static
 
 HWY_INLINE Codes all_codes(int value) { return hn::Set(kCodes, static_cast<uint8_t>(value)); }
 
-// Eight bytes from each word, lowest first.
+// Returns the bytes of `first` and then of `second`, each from its lowest byte.
 HWY_INLINE Codes codes_from(uint64_t first, uint64_t second) {
   const hn::Full128<uint64_t> words;
   return hn::BitCast(kCodes, hn::InterleaveLower(words, hn::Set(words, first), hn::Set(words, second)));
 }
 
-// The `width` bits of each byte that start at bit `shift`.
+// Returns the `width` bits of each byte that start at bit `shift`.
 HWY_INLINE Codes field(Codes bytes, size_t shift, int width) {
   const auto pairs = hn::BitCast(hn::Full128<uint16_t>(), bytes);
   return hn::And(hn::BitCast(kCodes, hn::ShiftRightSame(pairs, static_cast<int>(shift))), all_codes((1 << width) - 1));
 }
 
-// The `group`-th 16 of 256 two-bit codes. Each run of 32 bytes gives bits 0-1 of its bytes, then bits 2-3, and so on.
+// Returns group `group` of 16 among 256 two-bit codes, which are packed as "bit pairs" (see ggml_blocks.h).
 HWY_INLINE Codes bit_pairs(const uint8_t (&runs)[2][32], size_t group) {
   return field(load_codes(runs[group / 8] + group % 2 * 16), group % 8 / 2 * 2, 2);
 }
 
-// `value` in each byte whose bit `bit` is set, and 0 in the others.
+// Returns `value` in each byte whose bit `bit` is set, and 0 in the others.
 HWY_INLINE Codes where_bit(Codes bytes, size_t bit, int value) {
   return hn::IfThenElseZero(hn::TestBit(bytes, all_codes(1 << bit)), all_codes(value));
 }
 
-// All ones in byte i if bit i of `bits` is set, and 0 if not.
+// Returns all ones in byte i if bit i of `bits` is set, and 0 if it is not.
 HWY_INLINE Codes spread_bits(uint32_t bits) {
   const Codes pair = hn::BitCast(kCodes, hn::Set(hn::Full128<uint16_t>(), static_cast<uint16_t>(bits)));
   const Codes repeated = hn::TableLookupBytes(pair, codes_from(0, 0x0101010101010101));
@@ -55,7 +55,7 @@ HWY_INLINE Codes spread_bits(uint32_t bits) {
 
 HWY_INLINE Codes minus(Codes codes, int value) { return hn::Sub(codes, all_codes(value)); }
 
-// Writes 16 floats: scale * code, or with an offset, scale * code + offset in two roundings.
+// Writes 16 floats: scale * code, plus the offset if one is given. The product and the sum are rounded separately.
 template <class... Offset>
 HWY_INLINE void store_scaled(float* out, Codes codes, float scale, Offset... offset) {
   const hn::CappedTag<float, 16> floats;

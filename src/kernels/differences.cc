@@ -17,7 +17,7 @@ Differences sum_run(const float* a, const float* b, size_t count, double absolut
   constexpr hn::CappedTag<double, kDifferenceLanes> kDoubles;
   constexpr hn::Rebind<float, decltype(kDoubles)> kFloats;
   Differences total;
-  // A narrow target goes through the run once for each part of the lanes.
+  // A target with fewer than kDifferenceLanes lanes makes several passes, each over some of the partial sums.
   for (size_t lane = 0; lane < kDifferenceLanes; lane += hn::Lanes(kDoubles)) {
     auto errors = hn::Zero(kDoubles);
     auto squared_a = errors;

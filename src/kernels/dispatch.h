@@ -2,8 +2,8 @@
 // under `#if HWY_ONCE` is what the rest of the library sees.
 #pragma once
 
-// Defines `name` as something callable, and convertible to a function pointer, that runs the kernel of that name in
-// ferry::HWY_NAMESPACE for the target in use.
+// Defines `name` as a callable that runs the kernel ferry::HWY_NAMESPACE::name of the SIMD target in use. The callable
+// converts to a function pointer.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define FERRY_DISPATCH(name) \
   HWY_EXPORT(name);          \

@@ -1,8 +1,9 @@
-// Scalar code run on many blocks at once, one block in each SIMD lane.
+// Helpers that run scalar code on many blocks at once, with one block in each SIMD lane.
 //
-// ggml's encoders are scalar because their sums are ordered. Here each lane does the same operations in the same order
-// on a block of its own, and branches become masks, so the results are the same to the bit. That rules out fused
-// multiply-adds and any reassociation. An array of Floats is thus one block's array of floats, in every lane.
+// ggml's encoders are scalar because the order of their sums decides the result. Here each lane does the same
+// operations in the same order on a block of its own, and branches become masks, so the results are the same to the
+// bit. That rules out fused multiply-adds and any reassociation. Read `Floats values[32]` as ggml's `float x[32]`: lane
+// k of `values[i]` is value i of block k. `choose(mask, a, b)` is `mask ? a : b` in each lane.
 #if defined(FERRY_KERNELS_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FERRY_KERNELS_LANES_INL_H
 #undef FERRY_KERNELS_LANES_INL_H
@@ -33,7 +34,7 @@ HWY_INLINE Ints bits_of(Floats value) { return hn::BitCast(kInts, value); }
 HWY_INLINE Floats from_bits(Ints bits) { return hn::BitCast(kFloats, bits); }
 HWY_INLINE Floats to_floats(Ints value) { return hn::ConvertTo(kFloats, value); }
 
-// For magnitudes below 2^31. On x86, Highway's conversion spends four more instructions on those above.
+// Rounds toward zero. The magnitude must be below 2^31: on x86, Highway spends four more instructions on larger ones.
 HWY_INLINE Ints truncated(Floats value) {
 #if HWY_TARGET == HWY_EMU128
   return hn::ConvertTo(kInts, value);
@@ -45,17 +46,17 @@ HWY_INLINE Ints truncated(Floats value) {
 
 HWY_INLINE Floats choose(Mask mask, Floats yes, Floats no) { return hn::IfThenElse(mask, yes, no); }
 HWY_INLINE Ints choose(Mask mask, Ints yes, Ints no) { return hn::IfThenElse(hn::RebindMask(kInts, mask), yes, no); }
-// -1 where the mask is set, and 0 elsewhere.
+// Returns -1 where the mask is set, and 0 elsewhere.
 HWY_INLINE Ints minus_one_if(Mask mask) { return bits_of(hn::VecFromMask(kFloats, mask)); }
 
-// Unlike Min and Max, these keep `so_far` on a tie, which decides the sign of a zero, and on a NaN.
+// Unlike Min and Max, these keep `so_far` on a NaN and on a tie, which decides the sign of a zero.
 HWY_INLINE Floats lesser(Floats so_far, Floats next) { return choose(next < so_far, next, so_far); }
 HWY_INLINE Floats greater(Floats so_far, Floats next) { return choose(next > so_far, next, so_far); }
 
-// 0 for 0.
+// Returns 1 / value, or 0 if the value is 0.
 HWY_INLINE Floats inverse_of(Floats value) { return hn::IfThenZeroElse(value == splat(0), splat(1) / value); }
 
-// ggml's nearest_int. It rounds to nearest even below 2^22, and above that wraps in a way that has to be kept too.
+// This is ggml's nearest_int. It rounds to nearest even below 2^22; above that it wraps, exactly as ggml's does.
 HWY_INLINE Ints nearest_int(Floats value) {
   return hn::And(bits_of(value + splat(0x1.8p23F)), ints(0x7FFFFF)) - ints(0x400000);
 }
@@ -64,7 +65,7 @@ HWY_INLINE Ints nearest_int(Floats value, int lowest, int highest) {
   return hn::Min(hn::Max(nearest_int(value), ints(lowest)), ints(highest));
 }
 
-// The largest magnitude. It is found from the bits, so a NaN counts as larger than infinity.
+// Returns the largest magnitude (ggml's amax). Bits are compared, so a NaN counts as larger than infinity.
 HWY_INLINE Floats largest_magnitude(const Floats* values, size_t count) {
   Ints even = ints(0);
   Ints odd = ints(0);
@@ -75,7 +76,7 @@ HWY_INLINE Floats largest_magnitude(const Floats* values, size_t count) {
   return from_bits(hn::Max(even, odd));
 }
 
-// The first value of the largest magnitude, with its sign. It is +0 if all are zeros.
+// Returns the peak (ggml's max): the first value of the largest magnitude, with its sign, or +0 if all are zeros.
 HWY_INLINE Floats peak_of(const Floats* values, size_t count) {
   Floats peak = splat(0);
   Ints magnitude = ints(0);
@@ -100,7 +101,7 @@ HWY_INLINE Floats sum_of_squares(const Floats* values, size_t count) {
   return sum;
 }
 
-// Rounded to f16, to nearest even.
+// Values rounded to f16: their bit patterns, and the same values as f32.
 struct Halves {
   Ints bits;
   Floats value;
@@ -108,13 +109,13 @@ struct Halves {
 
 inline constexpr float kHalfOverflow = 65520;
 
-// For magnitudes below kHalfOverflow.
+// Rounds to f16, to nearest even. The magnitude must be below kHalfOverflow.
 HWY_INLINE Halves round_to_half(Floats value) {
   constexpr int kRebias = (127 - 15) << 23;
   const Floats magnitude = hn::Abs(value);
   const Ints bits = bits_of(magnitude);
   const Ints normal = hn::ShiftRight<13>(bits + ints(0xFFF - kRebias) + hn::And(hn::ShiftRight<13>(bits), ints(1)));
-  const Floats aligned = magnitude + splat(0.5F);  // Its last bit is worth f16's smallest subnormal.
+  const Floats aligned = magnitude + splat(0.5F);  // The sum's last bit is worth f16's smallest subnormal.
   const Mask subnormal = magnitude < splat(0x1p-14F);
   return {hn::Or(choose(subnormal, bits_of(aligned) - bits_of(splat(0.5F)), normal),
                  hn::And(hn::ShiftRight<16>(bits_of(value)), ints(0x8000))),
@@ -122,10 +123,10 @@ HWY_INLINE Halves round_to_half(Floats value) {
               choose(subnormal, aligned - splat(0.5F), from_bits(hn::ShiftLeft<13>(normal) + ints(kRebias))), value)};
 }
 
-// Between memory and lanes, 16 bytes of each lane at a time. The lanes' bytes are `stride` apart, and need no
-// alignment.
+// The functions below move a quad, which is four 32-bit words of every lane, between memory and four vectors. In
+// memory, the lanes' quads are `stride` bytes apart and need no alignment.
 
-// Transposes the four 4 x 4 squares that the 128-bit parts of the vectors make.
+// Transposes the 4 x 4 matrix that the four vectors hold in each 128-bit part.
 HWY_INLINE void transpose_quads(Floats* quad) {
   const hn::Repartition<uint64_t, decltype(kFloats)> pairs;
   const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(kFloats, quad[0], quad[1]));
@@ -138,7 +139,7 @@ HWY_INLINE void transpose_quads(Floats* quad) {
   quad[3] = hn::BitCast(kFloats, hn::InterleaveUpper(pairs, high01, high23));
 }
 
-// Each 128-bit part comes from, or goes to, a lane's memory four lanes after that of the part before.
+// Loads a vector whose 128-bit part p comes from `first + 4 * p * stride`. `store_parts` does the reverse.
 template <class Tag>
 HWY_INLINE hn::Vec<Tag> load_parts(Tag tag, const uint8_t* first, size_t stride) {
   if constexpr (hn::MaxLanes(Tag()) == 4) {

@@ -1,22 +1,22 @@
-// Measuring and scaling runs of floats.
+// Measures and scales runs of floats.
 #pragma once
 
 #include <cstddef>
 
 namespace ferry {
 
-// It is found from the bits, so a NaN counts as larger than infinity. 0 for no values.
+// Returns the largest magnitude, or 0 for no values. Bits are compared, so a NaN counts as larger than infinity.
 float largest_magnitude(const float* values, size_t count);
 
-// Raises each of `peaks` to the largest magnitude among its `group` values, of which the last may have fewer.
+// Raises `peaks[i]` to the largest magnitude in the i-th run of `group` values. The last run may be shorter.
 void raise_peaks(const float* values, size_t count, size_t group, float* peaks);
 
-// Those that are not zero, but have a smaller magnitude than `bound`.
+// Counts the values that are not zero and have a magnitude below `bound`.
 size_t count_below(const float* values, size_t count, float bound);
 
 void multiply(float* values, size_t count, float factor);
 
-// Multiplies finite values, and holds the products to magnitudes of at most `limit`.
+// Multiplies finite values by `factor`, and clamps the products to [-limit, limit].
 void multiply_within(float* values, size_t count, float factor, float limit);
 
 }  // namespace ferry

@@ -1,5 +1,10 @@
-// Rounding is done with integers, since Highway's own conversions differ between targets and versions. The one
-// exception is x86's F16C, whose results the integer code reproduces, NaN payloads included.
+// Converts between f32 and narrower floats with integer operations, because Highway's own conversions differ between
+// targets and versions. The one exception is x86's F16C, whose results the integer code reproduces, NaNs included.
+//
+// To narrow a normal number, `narrow_vector` subtracts the difference of the exponent biases from its bits, adds a
+// rounding increment, and shifts the extra mantissa bits out. A carry out of the mantissa raises the exponent, as it
+// should. A subnormal result is rounded by a float addition instead. Overflow, NaN and the sign are patched in last.
+// Widening shifts and adds the bias back, and multiplies a subnormal code by the smallest subnormal.
 #include "kernels/minifloat.h"
 
 #include <algorithm>
@@ -32,7 +37,7 @@ using Code = std::conditional_t<F.sign() == 0x80, uint8_t, uint16_t>;
 template <const Minifloat& F>
 constexpr bool kIsHalf = F.mantissa_bits == kHalf.mantissa_bits;
 template <const Minifloat& F>
-constexpr bool kIsBrain = F.mantissa_bits == kBrain.mantissa_bits;
+constexpr bool kIsBfloat16 = F.mantissa_bits == kBfloat16.mantissa_bits;
 
 HWY_INLINE Ints splat(int64_t value) { return hn::Set(kInts, static_cast<int32_t>(value)); }
 
@@ -43,7 +48,7 @@ HWY_INLINE void widen_vector(const Code<F>* in, float* out) {
   constexpr int kShift = 23 - F.mantissa_bits;
   const auto codes = hn::LoadU(hn::Rebind<Code<F>, decltype(kInts)>(), in);
   const Ints code = hn::PromoteTo(kInts, codes);
-  if constexpr (kIsBrain<F>) {
+  if constexpr (kIsBfloat16<F>) {
     hn::StoreU(hn::BitCast(kFloats, hn::ShiftLeft<16>(code)), kFloats, out);
   } else if constexpr (kIsHalf<F> && kHasF16c) {
     const hn::Rebind<hwy::float16_t, decltype(kFloats)> halves;
@@ -70,13 +75,13 @@ HWY_INLINE void widen_vector(const Code<F>* in, float* out) {
   }
 }
 
-// Adds just under half of the last kept bit, and one more if that bit is set, so that a shift rounds to nearest even.
+// Adds just under half of the last kept bit, plus 1 if that bit is set, so that a right shift rounds to nearest even.
 template <int Shift>
 HWY_INLINE Ints add_rounding(Ints bits) {
   return hn::Add(hn::Add(bits, splat((1 << (Shift - 1)) - 1)), hn::And(hn::ShiftRight<Shift>(bits), splat(1)));
 }
 
-// Handles every input, and returns the number of overflows.
+// Narrows one vector of any values, and returns how many overflowed.
 template <const Minifloat& F>
 HWY_INLINE size_t narrow_vector(const float* in, Code<F>* out) {
   constexpr int kShift = 23 - F.mantissa_bits;
@@ -86,7 +91,7 @@ HWY_INLINE size_t narrow_vector(const float* in, Code<F>* out) {
 
   Ints code = hn::ShiftRight<kShift>(add_rounding<kShift>(hn::Sub(bounded, splat((127 - F.bias) << 23))));
   if constexpr (F.bias != 127) {
-    // Adding a power of two whose last bit is the smallest subnormal has the FPU do the rounding.
+    // The anchor's last bit is worth the format's smallest subnormal, so adding the anchor makes the FPU round.
     const Ints anchor = splat(power_of_two_bits(1 - F.bias + kShift));
     const auto sum = hn::Add(hn::BitCast(kFloats, bounded), hn::BitCast(kFloats, anchor));
     code = hn::IfThenElse(hn::Lt(bounded, splat(power_of_two_bits(1 - F.bias))),
@@ -112,10 +117,10 @@ HWY_INLINE size_t narrow_vector(const float* in, Code<F>* out) {
   return overflows;
 }
 
-// Shorter ways for the two common formats. False, with `out` unspecified, if a value is NaN or might overflow.
+// The next two functions are fast paths. They return false, with `out` unspecified, if a value is NaN or may overflow.
 
-// Parts the floats into their high and low words first, so that each later operation covers twice as many.
-HWY_INLINE bool narrow_ordinary_brain(const float* in, size_t count, uint16_t* out) {
+// Splits the floats into their high and low 16 bits first, so that each later operation covers twice as many values.
+HWY_INLINE bool narrow_ordinary_bf16(const float* in, size_t count, uint16_t* out) {
   const hn::ScalableTag<uint16_t> words;
   const hn::ScalableTag<int16_t> signed_words;
   const hn::ScalableTag<uint64_t> quads;
@@ -131,17 +136,17 @@ HWY_INLINE bool narrow_ordinary_brain(const float* in, size_t count, uint16_t* o
     const auto high = hn::BitCast(words, hn::InterleaveUpper(quads, first, second));
     peak = hn::Max(peak, hn::BitCast(signed_words, hn::And(high, hn::Set(words, 0x7FFF))));
 
-    // The carry out of low + 0x7FFF + the last bit of high.
+    // The rounding increment is the carry out of low + 0x7FFF + the last bit of high, which AverageRound exposes.
     const auto addend = hn::Or(hn::And(high, hn::Set(words, 1)), hn::Set(words, 0x7FFE));
     auto rounded = hn::BitCast(quads, hn::Add(high, hn::ShiftRight<15>(hn::AverageRound(low, addend))));
     if constexpr (kLanes > 4) {
-      // Interleaving works within each 128 bits, so the two vectors' results alternate.
+      // Interleaving works within each 128 bits, so the two vectors' results alternate and must be put in order.
       HWY_ALIGN constexpr uint64_t kOrder[2][8] = {{0, 2, 1, 3}, {0, 2, 4, 6, 1, 3, 5, 7}};
       rounded = hn::TableLookupLanes(rounded, hn::SetTableIndices(quads, kOrder[kLanes / 16]));
     }
     hn::StoreU(hn::BitCast(words, rounded), words, out + i);
   }
-  return hn::AllTrue(signed_words, hn::Lt(peak, hn::Set(signed_words, kBrain.largest())));
+  return hn::AllTrue(signed_words, hn::Lt(peak, hn::Set(signed_words, kBfloat16.largest())));
 }
 
 HWY_INLINE bool narrow_ordinary_half(const float* in, size_t count, uint16_t* out) {
@@ -177,8 +182,8 @@ uint64_t narrow_all(const float* in, size_t count, std::byte* bytes) {
   uint64_t overflows = 0;
   size_t i = 0;
   for (; i + kRun <= count; i += kRun) {
-    if constexpr (kIsBrain<F>) {
-      if (narrow_ordinary_brain(in + i, kRun, out + i)) continue;
+    if constexpr (kIsBfloat16<F>) {
+      if (narrow_ordinary_bf16(in + i, kRun, out + i)) continue;
     } else if constexpr (kIsHalf<F>) {
       if (kHasF16c && narrow_ordinary_half(in + i, kRun, out + i)) continue;
     }
@@ -205,7 +210,7 @@ struct OneOf {
     return ((format == &F ? narrow_all<F>(in, count, out) : 0) + ...);
   }
 };
-using AnyFormat = OneOf<kHalf, kBrain, kE5M2, kE4M3, kE5M2Fnuz, kE4M3Fnuz>;
+using AnyFormat = OneOf<kHalf, kBfloat16, kE5M2, kE4M3, kE5M2Fnuz, kE4M3Fnuz>;
 
 void widen_any(const Minifloat* format, const std::byte* in, size_t count, float* out) {
   AnyFormat::widen(format, in, count, out);

@@ -1,4 +1,4 @@
-// Floats narrower than f32, to and from f32. Narrowing rounds to nearest even; a NaN keeps its sign where it can.
+// Converts f16, bf16 and fp8 to and from f32. Narrowing rounds to nearest even; a NaN keeps its sign where it can.
 #pragma once
 
 #include <bit>
@@ -9,8 +9,8 @@ namespace ferry {
 
 enum class Specials : uint8_t {
   kIeee,  // The top exponent holds infinity and the NaNs.
-  kFn,    // No infinity; all ones is NaN.
-  kFnuz,  // No infinity and no -0, whose code is the one NaN.
+  kFn,    // There is no infinity, and a magnitude of all ones is NaN.
+  kFnuz,  // There is no infinity and no -0. The code of -0 is the only NaN.
 };
 
 struct Minifloat {
@@ -21,26 +21,26 @@ struct Minifloat {
 
   constexpr uint32_t sign() const { return 1U << (exponent_bits + mantissa_bits); }
   constexpr uint32_t top_exponent() const { return sign() - (1U << mantissa_bits); }
-  // The code of the largest finite value.
+  // Returns the code of the largest finite value.
   constexpr uint32_t largest() const {
     return specials == Specials::kIeee ? top_exponent() - 1 : specials == Specials::kFn ? sign() - 2 : sign() - 1;
   }
 };
 
 inline constexpr Minifloat kHalf{5, 10, 15, Specials::kIeee};
-inline constexpr Minifloat kBrain{8, 7, 127, Specials::kIeee};
+inline constexpr Minifloat kBfloat16{8, 7, 127, Specials::kIeee};
 inline constexpr Minifloat kE5M2{5, 2, 15, Specials::kIeee};
 inline constexpr Minifloat kE4M3{4, 3, 7, Specials::kFn};
 inline constexpr Minifloat kE5M2Fnuz{5, 2, 16, Specials::kFnuz};
 inline constexpr Minifloat kE4M3Fnuz{4, 3, 8, Specials::kFnuz};
 
-// `format` is one of the six constants above. The codes are aligned to their size.
+// `format` must be one of the six constants above, and the codes must be aligned to their size.
 void widen(const Minifloat& format, const std::byte* in, size_t count, float* out);
 
-// Returns how many values overflowed: to infinity, or to the largest value in a format that has none.
+// Returns how many values overflowed. They become infinity, or the largest value in a format that has no infinity.
 uint64_t narrow(const Minifloat& format, const float* in, size_t count, std::byte* out);
 
-// One value at a time, for the scales of blocks. Being constexpr, it compiles for a GPU too.
+// Widens one f16, such as a block's scale. Because it is constexpr, it also compiles for a GPU.
 constexpr float half_to_float(uint16_t half) {
   const uint32_t sign = (half & 0x8000U) << 16;
   const uint32_t magnitude = half & 0x7FFFU;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr float kLastBin = 65535;
 
-// On a CPU, bitsandbytes rounds a value to a bin of [-1, 1] first, and takes the code that is nearest to that.
+// Returns the nearest code for each of 65,536 bins of [-1, 1]. On a CPU, bitsandbytes rounds to such a bin first.
 std::vector<uint8_t> codes_of_bins() {
   const std::array<float, 256>& values = nested_values();
   std::vector<uint8_t> codes;
@@ -26,7 +26,7 @@ std::vector<uint8_t> codes_of_bins() {
 
 }  // namespace
 
-// Each power of ten has twice as many even steps as the one below it. They are rounded as torch.linspace rounds.
+// Each power of ten has twice as many evenly spaced values as the one below it, rounded as by torch.linspace.
 const std::array<float, 256>& nested_values() {
   static const std::array<float, 256> table = [] {
     std::array<float, 256> values = {0, 1};

@@ -1,4 +1,4 @@
-// bitsandbytes' double quantization: a byte for each scale of a 4-bit layer.
+// Implements bitsandbytes' double quantization, which stores each scale (absmax) of a 4-bit layer in one byte.
 #pragma once
 
 #include <array>
@@ -9,10 +9,10 @@ namespace ferry {
 
 inline constexpr size_t kNestedBlock = 256;
 
-// What each code stands for, in rising order: the dynamic type of Dettmers (2016).
+// Returns each code's value, ascending: bitsandbytes' create_dynamic_map, the dynamic type of Dettmers (2016).
 const std::array<float, 256>& nested_values();
 
-// Returns the largest magnitude, by which the codes' values are to be multiplied. The values are finite.
+// Encodes finite values, and returns their largest magnitude, by which a decoder multiplies the codes' values.
 float encode_nested_block(const float* values, size_t count, uint8_t* codes);
 
 }  // namespace ferry

@@ -15,12 +15,12 @@ HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
 namespace {
 
-// What bitsandbytes divides a block of zeros by.
+// bitsandbytes divides a block of zeros by this scale.
 constexpr float kLeastScale = 1e-38F;
 
 HWY_INLINE Floats bound_above(size_t code) { return splat((kNf4Values[code] + kNf4Values[code + 1]) / 2); }
 
-// The number of bounds below each value. The table is lopsided, so the sign picks the bounds first.
+// Counts the midpoints between levels that lie below each value. One comparison first picks the table's half.
 HWY_INLINE Ints nearest_code(Floats value) {
   const Mask upper = value > bound_above(7);
   Ints code = hn::And(minus_one_if(upper), ints(8));
@@ -51,7 +51,7 @@ void encode_blocks(const float* values, size_t count, uint8_t* codes, float* sca
   for (size_t block = 0; block < blocks; ++block)
     encode_block(values + block * kNf4Block, 1 / std::max(scales[block], kLeastScale), codes + block * kNf4Block / 2);
 
-  // For a short block, bitsandbytes divides in place of multiplying, and stores the divisor.
+  // For a short block, bitsandbytes divides by the scale instead of multiplying by its inverse, and stores the divisor.
   const size_t rest = count % kNf4Block;
   if (rest == 0) return;
   values += count - rest;

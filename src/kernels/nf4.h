@@ -1,4 +1,4 @@
-// Encoding as bitsandbytes' 4-bit NormalFloat.
+// Encodes values as bitsandbytes' 4-bit NormalFloat (NF4).
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@ namespace ferry {
 
 inline constexpr size_t kNf4Block = 64;
 
-// From bitsandbytes: the quantiles of QLoRA (Dettmers et al., 2023).
+// This table is from bitsandbytes, and holds the quantiles of QLoRA (Dettmers et al., 2023).
 inline constexpr std::array<float, 16> kNf4Values = {
     -1.0F,
     -0.6961928009986877F,
@@ -28,8 +28,8 @@ inline constexpr std::array<float, 16> kNf4Values = {
     1.0F,
 };
 
-// Writes a nibble for each value, the high one first, and the largest magnitude of each block. That is not finite if a
-// value is not. Only a tensor's last block may be short.
+// Writes a nibble for each value, high nibble first, and each block's largest magnitude as its scale. A scale is not
+// finite if a value in its block is not. Only a tensor's last block may be short.
 void encode_nf4(const float* values, size_t count, std::byte* codes, float* scales);
 
 }  // namespace ferry

@@ -29,8 +29,8 @@ HWY_INLINE void with_unsigned(size_t width, Visit visit) {
   }
 }
 
-// The kernels down to `move_samples` go from planes to pixels if Join, and else the other way. They return how many
-// pixels they moved.
+// The `move_` kernels copy from planes to interleaved pixels if `Join` is true, and otherwise the other way. The three
+// vector kernels return how many pixels they moved, and `move_singly` moves the rest.
 template <bool Join, size_t Samples, class T>
 size_t move_few_samples(T* pixels, T* planes, ptrdiff_t stride, size_t count) {
   const hn::CappedTag<T, 32 / sizeof(T)> d;
@@ -53,7 +53,7 @@ size_t move_few_samples(T* pixels, T* planes, ptrdiff_t stride, size_t count) {
   return i;
 }
 
-// For pixels of 16 bytes or more. The last square of each overlaps the one before it.
+// Moves pixels of 16 bytes or more by transposing squares. A pixel's last square may overlap the previous square.
 template <bool Join, class T>
 size_t move_wide_pixels(T* pixels, T* planes, ptrdiff_t stride, size_t count, size_t samples) {
   constexpr size_t kSide = 16 / sizeof(T);
@@ -72,7 +72,7 @@ size_t move_wide_pixels(T* pixels, T* planes, ptrdiff_t stride, size_t count, si
   return i;
 }
 
-// For pixels of under 16 bytes. Each row of the square runs on into the pixels that follow, so the last are left.
+// Moves pixels of under 16 bytes. Each row of a square runs into the following pixels, so the last pixels are skipped.
 template <bool Join, class T>
 size_t move_narrow_pixels(T* pixels, T* planes, ptrdiff_t stride, size_t count, size_t samples) {
   constexpr size_t kSide = 16 / sizeof(T);
@@ -132,7 +132,7 @@ void join(const std::byte* planes, const Interleaving& shape, std::byte* pixels)
   move_samples<true>(pixels, const_cast<std::byte*>(planes), shape);
 }
 
-// Sums within each 16-byte block by doubling steps, and carries the blocks' totals along.
+// Computes prefix sums within each 16-byte block by shifts of doubling size, and adds the earlier blocks' total.
 template <class T>
 void sum_rows(const T* in, size_t rows, size_t columns, T* out) {
   const hn::CappedTag<T, 32 / sizeof(T)> d;
@@ -182,7 +182,7 @@ void subtract(const std::byte* in, size_t count, size_t distance, size_t width, 
   });
 }
 
-// Only whole cache lines gain from it.
+// Non-temporal stores help only for whole cache lines, so memcpy copies the two ends.
 void stream(const std::byte* in, size_t size, std::byte* out) {
   constexpr size_t kLine = 64;
   const hn::CappedTag<uint8_t, kLine> d;

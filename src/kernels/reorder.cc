@@ -42,7 +42,7 @@ HWY_INLINE void copy_elements(const std::byte* in, Axis rows, Axis columns, std:
   }
 }
 
-// In tiles whose rows are one cache line on both sides.
+// Copies a matrix in square tiles, whose rows are one cache line long in both the input and the output.
 template <ptrdiff_t Width>
 void copy_tiled(const std::byte* in, Axis rows, Axis columns, std::byte* out) {
   constexpr ptrdiff_t kTile = 64 / Width;
@@ -123,7 +123,7 @@ void copy_planes(const std::byte* in, std::span<const Axis> outer, Axis rows, Ax
 
 void gather(const std::byte* in, std::span<const uint64_t> shape, std::span<const int64_t> strides, size_t width,
             std::byte* out) {
-  // Innermost first, without the axes of size 1, and with neighbours merged where the input allows.
+  // `axes` lists the innermost axis first, drops axes of size 1, and merges axes that are contiguous in the input.
   std::vector<Axis> axes;
   auto out_stride = static_cast<ptrdiff_t>(width);
   for (size_t i = shape.size(); i-- > 0;) {
@@ -140,7 +140,7 @@ void gather(const std::byte* in, std::span<const uint64_t> shape, std::span<cons
   if (axes.empty()) axes.push_back({1, out_stride, out_stride});
   if (axes.size() == 1) axes.emplace_back();
 
-  // The plane pairs the output's fastest axis with the input's.
+  // The two innermost loops run over the output's fastest axis and the fastest of the input's other axes.
   const auto fastest = std::min_element(axes.begin() + 1, axes.end(), [](const Axis& a, const Axis& b) {
     return std::abs(a.in_stride) < std::abs(b.in_stride);
   });

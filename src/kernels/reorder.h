@@ -1,4 +1,4 @@
-// Moving elements without changing them.
+// Rearranges elements and bytes, without any arithmetic on their values.
 #pragma once
 
 #include <cstddef>

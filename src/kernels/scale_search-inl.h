@@ -1,4 +1,13 @@
-// Searches for the scale of a group of weights that has no minimum: value = scale * level.
+// ggml's searches for the scale of a group that has no minimum, with one block in each SIMD lane (see lanes-inl.h).
+//
+// Each value x, of weight w, is approximated as scale * l for an integer level l. For given levels, the best scale is
+// sum(w x l) / sum(w l l), and it lowers the squared error by sum(w x l)^2 / sum(w l l), which is called the gain here.
+// The searches look for the levels with the greatest gain in two ways. They round the values under several multipliers
+// (ggml's iscale), or they move one level at a time while that raises the gain.
+//
+//   fit_symmetric           make_qx_quants   tries multipliers
+//   fit_symmetric_by_moves  make_q3_quants   moves levels
+//   fit_unsigned            make_qp_quants   tries multipliers, and then moves levels
 #if defined(FERRY_KERNELS_SCALE_SEARCH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FERRY_KERNELS_SCALE_SEARCH_INL_H
 #undef FERRY_KERNELS_SCALE_SEARCH_INL_H
@@ -17,13 +26,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
 
-// A group whose magnitudes are all below this counts as zeros.
+// A group whose magnitudes are all below this bound (ggml's GROUP_MAX_EPS) counts as zeros.
 inline constexpr float kNegligible = 1e-15F;
 
-// The weighted sums from which least squares gives the scale of some levels.
+// The two weighted sums from which least squares gives the best scale for a set of levels.
 struct Correlation {
-  Floats product;  // Of weight * value * level.
-  Floats square;   // Of weight * level * level.
+  Floats product;  // The sum of weight * value * level (ggml's sumlx).
+  Floats square;   // The sum of weight * level * level (ggml's suml2).
 
   // Empty braces would leave NEON's vectors unset.
   static HWY_INLINE Correlation zero() { return {splat(0), splat(0)}; }
@@ -40,17 +49,17 @@ struct Correlation {
   HWY_INLINE Floats scale() const { return hn::IfThenZeroElse(square == splat(0), product / square); }
 };
 
-// The scale of whichever levels explain the most of a group.
+// Keeps the scale of the candidate with the greatest gain.
 class BestScale {
  public:
-  HWY_INLINE explicit BestScale(const Correlation& first) : scale_(first.scale()), explained_(scale_ * first.product) {}
+  HWY_INLINE explicit BestScale(const Correlation& first) : scale_(first.scale()), gain_(scale_ * first.product) {}
 
-  // Returns where it is the best so far.
+  // Returns the lanes in which this candidate is the best so far.
   HWY_INLINE Mask offer(const Correlation& sums) {
-    const Mask better = hn::And(sums.square > splat(0), sums.product * sums.product > explained_ * sums.square);
+    const Mask better = hn::And(sums.square > splat(0), sums.product * sums.product > gain_ * sums.square);
     const Floats own = sums.product / sums.square;
     scale_ = choose(better, own, scale_);
-    explained_ = choose(better, own * sums.product, explained_);
+    gain_ = choose(better, own * sums.product, gain_);
     return better;
   }
 
@@ -58,10 +67,10 @@ class BestScale {
 
  private:
   Floats scale_;
-  Floats explained_;
+  Floats gain_;
 };
 
-// A group's peak, or a stand-in that keeps the search finite where the group is negligible.
+// A group's signed value of the largest magnitude. A negligible group gets 1, which keeps the search finite.
 struct Peak {
   Mask negligible;
   Floats value;
@@ -72,17 +81,17 @@ struct Peak {
   }
 };
 
-// value = scale * (code - half), for codes below 2 * half.
-struct CentredFit {
+// A fitted group: value = scale * (code - half), for codes below 2 * half. `half` is ggml's nmax.
+struct SymmetricFit {
   Floats scale;
-  Floats multiplier;  // What gave the best candidate its codes. 0 for a negligible group, whose codes are 0.
+  Floats multiplier;  // The best candidate's multiplier. It is 0 for a negligible group, whose codes are 0.
 
   HWY_INLINE Ints code_of(Floats value, int half) const {
     return choose(multiplier == splat(0), ints(0), nearest_int(multiplier * value, -half, half - 1) + ints(half));
   }
 };
 
-// Correlates a group with its levels under each of `Count` multipliers, which give magnitudes below 2^22.
+// Computes a group's sums under each of `Count` multipliers. The products must have magnitudes below 2^22.
 template <size_t Size, size_t Count, bool MayUndershoot>
 HWY_INLINE void correlate(const Floats* values, const Floats* weights, int half, const Floats* multipliers,
                           Correlation* out) {
@@ -102,9 +111,9 @@ HWY_INLINE void correlate(const Floats* values, const Floats* weights, int half,
   std::copy_n(sums, Count, out);
 }
 
-// ggml's make_qx_quants: tries the peak at the level -half, and at 18 others within 0.9 of it.
+// This is ggml's make_qx_quants. It maps the peak to -half, and then to 18 other points within 0.9 of that level.
 template <size_t Size>
-HWY_NOINLINE CentredFit fit_centred(const Floats* values, const Floats* weights, int half) {
+HWY_NOINLINE SymmetricFit fit_symmetric(const Floats* values, const Floats* weights, int half) {
   constexpr int kTenths[] = {0, -9, -8, -7, -6, -5, -4, -3, -2, -1, 1, 2, 3, 4, 5, 6, 7, 8, 9};
   constexpr size_t kCount = std::size(kTenths);
   const Peak peak(values, Size);
@@ -113,8 +122,8 @@ HWY_NOINLINE CentredFit fit_centred(const Floats* values, const Floats* weights,
     multipliers[k] = splat(-(static_cast<float>(half) + 0.1F * static_cast<float>(kTenths[k]))) / peak.value;
   }
 
-  // Several at a time hide the latency of the sums, and each lot's sums hide that of the choice among the lot before.
-  // Only the last five can round to below -half.
+  // Candidates go in batches, which hides the latency of their sums and of choosing among the previous batch. Only the
+  // last five candidates can round to a level below -half.
   Correlation sums[3];
   correlate<Size, 2, false>(values, weights, half, multipliers, sums);
   BestScale best(sums[0]);
@@ -134,7 +143,7 @@ HWY_NOINLINE CentredFit fit_centred(const Floats* values, const Floats* weights,
   return {hn::IfThenZeroElse(peak.negligible, best.scale()), hn::IfThenZeroElse(peak.negligible, multiplier)};
 }
 
-// Where one level would best fit the scale of all the others.
+// A proposed change of one level: the sums without that level, and the unrounded level that best fits their scale.
 struct Move {
   Correlation others;
   Floats target;
@@ -145,8 +154,8 @@ HWY_INLINE Move propose_move(Floats value, Floats weight, Floats level, const Co
   return {others, value * others.square / others.product};
 }
 
-// Makes the move where that explains more, and returns where. Signed levels run from `-top - 1`. Unsigned ones have no
-// lower bound, and ggml keeps their low byte.
+// Makes the move in the lanes where it raises the gain, and returns those lanes. Signed levels start at `-top - 1`.
+// Unsigned levels have no lower bound, and ggml keeps only their low byte.
 template <bool Signed>
 HWY_INLINE Mask try_move(const Move& move, Floats value, Floats weight, int top, Floats& level, Correlation& sums) {
   const Correlation& others = move.others;
@@ -164,12 +173,12 @@ HWY_INLINE Mask try_move(const Move& move, Floats value, Floats weight, int top,
   return better;
 }
 
-// Improves the levels of `Groups` groups one by one, for five rounds or until none moves. The groups go in step, as
-// each move waits long for the one before.
+// Moves one level at a time, for five rounds or until no level moves. The `Groups` groups take turns, because each move
+// has a long wait for the previous move in its group.
 template <size_t Size, size_t Groups, bool Signed>
 HWY_INLINE void improve_levels(const Floats* values, const Floats* weights, int top, Floats* levels,
                                Correlation* sums) {
-  // A group is done once each of its levels has stayed since the last move.
+  // A group is finished once a whole round has passed since its last move.
   size_t moving[Groups];
   size_t last_step[Groups];
   size_t count = Groups;
@@ -198,10 +207,10 @@ HWY_INLINE void improve_levels(const Floats* values, const Floats* weights, int 
   }
 }
 
-// ggml's make_q3_quants, for `Groups` groups: rounds with the peak at -half, and improves on that.
+// This is ggml's make_q3_quants, for `Groups` groups. It maps the peak to -half, rounds, and then moves levels.
 template <size_t Size, size_t Groups>
-HWY_NOINLINE void fit_centred_by_moves(const Floats* values, const Floats* weights, int half, Floats* scales,
-                                       Ints* codes) {
+HWY_NOINLINE void fit_symmetric_by_moves(const Floats* values, const Floats* weights, int half, Floats* scales,
+                                         Ints* codes) {
   Floats levels[Groups * Size];
   Correlation sums[Groups];
   Mask negligible[Groups];
@@ -226,8 +235,8 @@ HWY_NOINLINE void fit_centred_by_moves(const Floats* values, const Floats* weigh
   }
 }
 
-// ggml's make_qp_quants: value = scale * code, for values that are not negative and codes up to `top`. Returns the
-// scale. A negative value leaves a code above `top`, as it does there.
+// This is ggml's make_qp_quants. It fits values that are not negative as scale * code, with codes up to `top`, and
+// returns the scale. As in ggml, a negative value leaves a code above `top`.
 template <size_t Size>
 HWY_NOINLINE Floats fit_unsigned(const Floats* values, const Floats* weights, int top, Ints* codes) {
   Floats largest = splat(0);

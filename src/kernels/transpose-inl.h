@@ -1,4 +1,4 @@
-// Transposing a small square in registers.
+// Transposes a small square matrix in registers.
 #if defined(FERRY_KERNELS_TRANSPOSE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FERRY_KERNELS_TRANSPOSE_INL_H
 #undef FERRY_KERNELS_TRANSPOSE_INL_H

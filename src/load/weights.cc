@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "base/pages.h"
-#include "devices/cuda/lane.h"
+#include "devices/cuda/pinned_uploader.h"
 #include "engine/losses.h"
 #include "load/memory.h"
 #include "tensor/pass.h"
@@ -53,9 +53,9 @@ class CudaBackend final : public Backend {
 
   void upload(const Allocation& allocation, uint64_t offset, std::span<const std::byte> bytes) override {
     cuda::Transfer transfer(cuda::Gpu::get(device_.index), std::nullopt);
-    cuda::Lane lane(transfer);
-    lane.send(bytes, static_cast<std::byte*>(allocation.address) + offset);
-    lane.close();
+    cuda::PinnedUploader uploader(transfer);
+    uploader.send(bytes, static_cast<std::byte*>(allocation.address) + offset);
+    uploader.close();
     transfer.finish();
   }
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kMostChunks = 4;
 constexpr size_t kMostPatches = 16;
-constexpr uint64_t kMostPixels = 256 << 10;  // Of each patch.
+constexpr uint64_t kMostPixels = 256 << 10;  // At most about this many pixels of each patch are compared.
 
 Comparison compare_chunk(const cuda::Transfer& transfer, const PatchPlan::Chunk& chunk, uint64_t row_stride) {
   std::vector<raster::Request> reads = chunk.reads;
@@ -40,7 +40,7 @@ Comparison compare_chunk(const cuda::Transfer& transfer, const PatchPlan::Chunk&
 
 }  // namespace
 
-// The edges of a scene are often all nodata, so among equals the search starts in the middle.
+// Large compressed chunks hold the most detail. Ties start from the middle, because a scene's edges are often nodata.
 Comparison compare_some(const cuda::Transfer& transfer, std::vector<const PatchPlan::Chunk*> chunks,
                         uint64_t row_stride) {
   std::rotate(chunks.begin(), chunks.begin() + std::ssize(chunks) / 2, chunks.end());

@@ -1,4 +1,4 @@
-// Checking pixels that the GPU has decoded against the CPU's.
+// Checks pixels that the GPU has decoded against the CPU's.
 #pragma once
 
 #include <vector>
@@ -11,10 +11,10 @@ namespace ferry {
 enum class Comparison : uint8_t {
   kEqual,
   kDifferent,
-  kUniform,  // Equal, but of one value in each band, which proves little.
+  kUniform,  // The pixels are equal, but each band has a single value, which proves little.
 };
 
-// Compares the chunks that hold the most detail, until one is not uniform. `row_stride` is the result's, in pixels.
+// Compares a few of the most detailed chunks, until one is not uniform. `row_stride` is the result's width in pixels.
 Comparison compare_some(const cuda::Transfer& transfer, std::vector<const PatchPlan::Chunk*> chunks,
                         uint64_t row_stride);
 

@@ -1,8 +1,8 @@
 #include "raster_io/gpu.h"
 
 #include "base/byte_buffer.h"
-#include "devices/cuda/lane.h"
 #include "devices/cuda/nvtiff.h"
+#include "devices/cuda/pinned_uploader.h"
 #include "load/gpu_state.h"
 #include "raster/batch.h"
 
@@ -14,17 +14,17 @@ using raster::Request;
 uint64_t row_bytes(const Request& request) { return request.columns.count * request.conversion->out_bytes(); }
 uint64_t size_of(const Request& request) { return request.bands.size() * request.rows.count * row_bytes(request); }
 
-// Decodes slabs into pinned memory on all threads, each while the one before it travels.
+// Decodes on the CPU, a slab of about 32 MiB at a time, into pinned memory, while the GPU copies the previous slab.
 class SlabUpload {
  public:
-  SlabUpload(cuda::Transfer& transfer, const RasterOptions& options) : lane_(transfer), options_(options) {}
+  SlabUpload(cuda::Transfer& transfer, const RasterOptions& options) : uploader_(transfer), options_(options) {}
 
   uint64_t run(std::span<const Request> requests) {
     for (const Request& request : requests) {
       for (uint64_t first = 0; first < request.rows.count;) first += add_rows(request, first);
     }
     decode_and_send();
-    lane_.close();
+    uploader_.close();
     return overflows_;
   }
 
@@ -36,7 +36,8 @@ class SlabUpload {
     uint64_t band_pitch;
   };
 
-  // Takes rows up to the end of a row of chunks, so that no chunk is decoded twice. Returns how many.
+  // Adds a request's rows, from row `first`, to the slab, and returns how many it added. A request that is too large is
+  // cut at the end of a row of chunks, so that no chunk is decoded twice.
   uint64_t add_rows(const Request& request, uint64_t first) {
     Request part = request;
     part.rows = {request.rows[first], request.rows.count - first, request.rows.step};
@@ -58,27 +59,27 @@ class SlabUpload {
 
   void decode_and_send() {
     if (slab_.empty()) return;
-    std::byte* next = lane_.room(size_);
+    std::byte* next = uploader_.room(size_);
     if (next == nullptr) next = unpinned_.reserve(size_);
     for (Request& request : slab_) request.out = std::exchange(next, next + size_of(request));
     overflows_ += raster::read_batch(slab_, {options_.threads, options_.verify, options_.poll});
     for (size_t i = 0; i < slab_.size(); ++i) {
       const uint64_t band_bytes = slab_[i].rows.count * row_bytes(slab_[i]);
       for (size_t band = 0; band < slab_[i].bands.size(); ++band)
-        lane_.send({slab_[i].out + band * band_bytes, band_bytes}, parts_[i].to + band * parts_[i].band_pitch);
+        uploader_.send({slab_[i].out + band * band_bytes, band_bytes}, parts_[i].to + band * parts_[i].band_pitch);
     }
-    lane_.queue_copy();
+    uploader_.queue_copy();
     slab_.clear();
     parts_.clear();
     size_ = 0;
   }
 
-  cuda::Lane lane_;
+  cuda::PinnedUploader uploader_;
   const RasterOptions& options_;
   std::vector<Request> slab_;
   std::vector<Part> parts_;
   uint64_t size_ = 0;
-  ByteBuffer unpinned_;  // For a row of chunks that is too large to pin.
+  ByteBuffer unpinned_;  // Holds a row of chunks that is too large to pin.
   uint64_t overflows_ = 0;
 };
 
@@ -86,7 +87,7 @@ class SlabUpload {
 
 Array read_to_gpu(const Array& result, std::span<const Request> requests, const RasterOptions& options,
                   uint64_t& overflows) {
-  // Whatever last used `out` was on the default stream, if the caller names no other.
+  // If the caller gives `out` and no stream, earlier work on `out` is taken to be on the default stream.
   const auto stream = options.out && !options.stream ? std::optional(CudaStream()) : options.stream;
   cuda::Transfer transfer(cuda::Gpu::get(result.device().index), stream);
   result.make_ready_for(transfer.stream());

@@ -1,4 +1,4 @@
-// Reading windows of rasters to a GPU. The requests are of TIFF images, and their `out` are addresses there.
+// Reads windows of rasters to a GPU. Every request refers to a TIFF image, and its `out` is a GPU address.
 #pragma once
 
 #include <optional>
@@ -10,11 +10,11 @@
 
 namespace ferry {
 
-// Fills `result`, which the requests cover, by nvTIFF if it can and else on the CPU. Adds to `overflows`.
+// Fills `result`, which the requests cover, with nvTIFF if possible and else on the CPU. Adds to `overflows`.
 Array read_to_gpu(const Array& result, std::span<const raster::Request> requests, const RasterOptions& options,
                   uint64_t& overflows);
 
-// Returns how many values overflowed. Throws cuda::NvTiffRefusal or DeviceMemoryError if the CPU should do it all.
+// Returns how many values overflowed. Throws cuda::NvTiffRefusal or DeviceMemoryError if the CPU must decode instead.
 uint64_t decode_by_nvtiff(cuda::Transfer& transfer, std::span<const raster::Request> requests,
                           const RasterOptions& options);
 

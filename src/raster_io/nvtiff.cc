@@ -1,10 +1,15 @@
-// nvTIFF decodes mosaics of the chunks that are needed, and a kernel copies their pixels into the windows' bands.
+// Decodes windows of TIFFs on the GPU.
+//
+// nvTIFF never sees the user's file. The compressed chunks (tiles or strips) that the windows need are copied into
+// mosaics: small TIFFs in memory, with one strip for each chunk. nvTIFF decodes a mosaic into scratch memory, and a
+// kernel then crops, splits and casts those pixels into the result. The first result for each kind of chunk is compared
+// with the CPU's.
 #include <algorithm>
 
 #include "base/fail.h"
 #include "base/pages.h"
-#include "devices/cuda/lane.h"
 #include "devices/cuda/nvtiff.h"
+#include "devices/cuda/pinned_uploader.h"
 #include "formats/tiff/mosaic.h"
 #include "raster_io/comparison.h"
 #include "raster_io/gpu.h"
@@ -17,7 +22,7 @@ using cuda::NvTiffRefusal;
 using raster::Request;
 using Chunk = PatchPlan::Chunk;
 
-// Whether the kernel's cast rounds just once, as the CPU's does.
+// Returns whether the kernel can do this cast with a single rounding, as the CPU does.
 bool kernel_casts(DType from, DType to) {
   if (from == to) return true;
   if (from == DType::kF16) return false;
@@ -48,11 +53,11 @@ void check_suitable(cuda::Gpu& gpu, std::span<const Request> requests, const Ras
     throw NvTiffRefusal{kernels.failure};
 }
 
-// A mosaic's bytes. They are pinned, unless pinning so many would take longer than it saves.
+// Holds a mosaic's bytes on the host. They are pinned, unless pinning so many would take longer than it saves.
 class HostFile {
  public:
   HostFile(cuda::Gpu& gpu, const tiff::Mosaic& mosaic, const RasterOptions& options) : size_(mosaic.file_size()) {
-    if (size_ <= cuda::Staging::kLargestSize) {
+    if (size_ <= cuda::StagingBuffer::kLargestSize) {
       staging_ = gpu.take_staging(size_);
       memory_ = staging_.host;
     } else {
@@ -63,7 +68,7 @@ class HostFile {
 
   std::span<std::byte> bytes() const { return {memory_.get(), size_}; }
 
-  // Once the GPU is done with it.
+  // Returns the memory to the pool. The GPU must have finished with it.
   void recycle(cuda::Gpu& gpu) {
     memory_.reset();
     if (staging_.host) gpu.give_back(std::exchange(staging_, {}));
@@ -71,7 +76,7 @@ class HostFile {
 
  private:
   uint64_t size_;
-  cuda::Staging staging_;
+  cuda::StagingBuffer staging_;
   std::shared_ptr<std::byte> memory_;
 };
 
@@ -104,14 +109,14 @@ class NvTiffRead {
       compare_with_cpu(batches_[i]);
     }
     transfer_.wait();
-    // nvTIFF keeps buffers of its own, as large as its last job needed.
+    // nvTIFF's decoder keeps buffers as large as its last job needed, so it is not cached after a very large job.
     if (scratch_.size <= cuda::Workspace::kMostKept) transfer_.gpu().give_back(std::move(nvtiff_));
     transfer_.gpu().give_back(std::move(scratch_));
     return overflows_ ? overflows_->collect()[0] : 0;
   }
 
  private:
-  // One run of the kernel. The offsets are in the scratch memory.
+  // One launch of the copying kernel. `patches_at` and `in_at` are byte offsets in the scratch memory.
   struct Launch {
     uint64_t patches_at = 0;
     uint64_t in_at = 0;
@@ -138,7 +143,7 @@ class NvTiffRead {
     }
   }
 
-  // The scratch memory is the tables of patches and fill values, and then room for the largest mosaic's pixels.
+  // The scratch memory holds the tables of patches and fill values, and then room for the largest mosaic's pixels.
   void upload_tables() {
     std::vector<std::byte> tables;
     const auto append = [&](std::span<const std::byte> bytes) {
@@ -165,9 +170,9 @@ class NvTiffRead {
     for (Batch& batch : batches_) batch.launch.in_at = tables.size();
 
     scratch_ = transfer_.gpu().take_workspace(tables.size() + most_decoded);
-    cuda::Lane lane(transfer_);
-    lane.send(tables, scratch_.memory.get());
-    lane.close();
+    cuda::PinnedUploader uploader(transfer_);
+    uploader.send(tables, scratch_.memory.get());
+    uploader.close();
   }
 
   void launch(const Launch& where, DType from) const {
@@ -216,7 +221,7 @@ class NvTiffRead {
   std::optional<cuda::Counters> overflows_;
   std::optional<HostFile> file_;
   std::optional<HostFile> next_file_;
-  std::shared_ptr<cuda::NvTiff> nvtiff_;  // It is destroyed before those, and waits for the work that uses them.
+  std::shared_ptr<cuda::NvTiff> nvtiff_;  // Its destructor waits for the GPU before the buffers above are freed.
   PatchPlan plan_;
   std::vector<Launch> fills_;
   std::vector<Batch> batches_;

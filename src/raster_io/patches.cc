@@ -9,14 +9,14 @@ using raster::Interval;
 using raster::Request;
 using raster::Steps;
 
-// The stretches of `steps` that fall in one row, or one column, of chunks each.
+// Splits the indexes of `steps` that lie inside the image into intervals, one for each chunk along this axis.
 std::vector<Interval> cut_at_chunks(const Steps& steps, uint64_t size, uint64_t chunk_size) {
-  std::vector<Interval> stretches;
-  for (Interval rest = steps.indexes_within(0, size); !rest.empty(); rest.begin = stretches.back().end) {
+  std::vector<Interval> intervals;
+  for (Interval rest = steps.indexes_within(0, size); !rest.empty(); rest.begin = intervals.back().end) {
     const int64_t start = steps[rest.begin] - steps[rest.begin] % static_cast<int64_t>(chunk_size);
-    stretches.push_back({rest.begin, std::min(rest.end, steps.indexes_within(start, chunk_size).end)});
+    intervals.push_back({rest.begin, std::min(rest.end, steps.indexes_within(start, chunk_size).end)});
   }
-  return stretches;
+  return intervals;
 }
 
 class Planner {

@@ -1,4 +1,4 @@
-// Which chunks some windows need, and where the pixels of each go.
+// Plans which chunks a set of windows needs, and where in the result each chunk's pixels go.
 #pragma once
 
 #include <span>
@@ -16,22 +16,22 @@ struct PatchPlan {
     const tiff::Image* image;
     uint64_t index;
     ByteRange range;
-    std::vector<cuda::Patch> patches;    // Their `from` counts from the chunk's start, with its samples interleaved.
+    std::vector<cuda::Patch> patches;    // A patch's `from` counts interleaved samples from the chunk's start.
     std::vector<raster::Request> reads;  // The same patches, as the CPU would read them.
   };
 
-  // Patches whose `from` is one of `values`, which are of the result's dtype.
+  // Patches to fill with a constant. A patch's `from` is an index into `values`, which have the result's dtype.
   struct Fills {
     std::vector<cuda::Patch> patches;
     std::vector<std::byte> values;
   };
 
-  // The requests are of TIFF images, and of one shape and dtype.
+  // All requests must refer to TIFF images, and have the same output shape and dtype.
   explicit PatchPlan(std::span<const raster::Request> requests);
 
-  std::vector<Chunk> chunks;  // In the order of their files.
-  Fills outside;              // Whole bands of the windows that overhang, which the rest then cover.
-  Fills unwritten;
+  std::vector<Chunk> chunks;  // Sorted by image, and then by chunk index.
+  Fills outside;              // Fills the windows that overhang the image, before the other patches overwrite them.
+  Fills unwritten;            // Fills the chunks that a sparse file leaves out.
 };
 
 }  // namespace ferry

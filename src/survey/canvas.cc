@@ -17,7 +17,7 @@ Stretch Stretch::of(std::vector<double> values, double outliers) {
 }
 
 double Stretch::operator()(double value) const {
-  const double half_range = high / 2 - low / 2;  // The whole may overflow.
+  const double half_range = high / 2 - low / 2;  // The full range could overflow a double.
   return half_range > 0 ? std::clamp((value / 2 - low / 2) / half_range, 0.0, 1.0) : 0.5;
 }
 

@@ -1,4 +1,4 @@
-// Pictures of tensors, made as their values pass by.
+// Draws pictures of tensors from one pass over their values.
 #pragma once
 
 #include <algorithm>
@@ -24,7 +24,7 @@ class Canvas {
  public:
   virtual ~Canvas() = default;
 
-  // Takes each value once, in row-major stretches, from any threads. Nodata and masked pixels come as NaN.
+  // Adds a run of values that starts at row-major index `first`, from any thread. Nodata and masked pixels are NaN.
   virtual void add(uint64_t first, std::span<const double> values) = 0;
   virtual Picture draw() const = 0;
 };
@@ -33,22 +33,22 @@ class Canvas {
 std::unique_ptr<Canvas> heat_map(const Shape& shape);
 
 struct PreviewStyle {
-  // Grey; or red, green and blue; or cyan, magenta, yellow and black.
+  // The bands to draw: one for grey, three for RGB, or four for CMYK.
   std::vector<uint32_t> bands;
   std::optional<uint32_t> alpha_band = {};
-  // All reds, then greens, then blues, for the values of the one band.
+  // TIFF's ColorMap for a single band: all reds, then all greens, then all blues.
   std::vector<uint16_t> color_map = {};
   bool zero_is_white = false;
-  // With four bands, the value of an ink that covers the paper.
+  // For CMYK, the sample value that means full coverage by an ink.
   double full_ink = 255;
 };
 
 // `shape` is (band, height, width), with at least one element.
 std::unique_ptr<Canvas> preview(const Shape& shape, PreviewStyle style);
 
-// Maps values to shares from 0 to 1.
+// A linear contrast stretch, which maps `low` to 0 and `high` to 1.
 struct Stretch {
-  // Leaves out that share of the finite values at either end, unless the rest are all alike.
+  // Fits the finite values, less the fraction `outliers` at each end, unless that would leave a single value.
   static Stretch of(std::vector<double> values, double outliers);
 
   double operator()(double value) const;
@@ -57,7 +57,7 @@ struct Stretch {
   double high = 0;
 };
 
-// Calls `visit(row, column, values)` for each part of a stretch that lies in one row of a matrix.
+// Splits a row-major run of a matrix at the ends of rows, and calls `visit(row, column, values)` for each part.
 template <class Visit>
 void for_each_row(uint64_t columns, uint64_t first, std::span<const double> values, Visit visit) {
   for (uint64_t row = first / columns, column = first % columns; !values.empty(); ++row, column = 0) {

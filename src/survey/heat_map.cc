@@ -30,7 +30,7 @@ Rgba color_at(const Ramp& ramp, double share) {
   return color;
 }
 
-// The axes are parted into rows and columns where that is nearest to a square.
+// Returns the width of the tensor as a matrix, splitting its axes where the matrix is nearest to a square.
 uint64_t columns_of(const Shape& shape) {
   const uint64_t size = element_count(shape);
   uint64_t best = shape.empty() ? 1 : shape.back();
@@ -41,8 +41,8 @@ uint64_t columns_of(const Shape& shape) {
   return best;
 }
 
-// A pixel that stands for several values has the largest magnitude among them. Their mean would be 0 all over, and
-// would hide the outliers that people look for.
+// A pixel that stands for several values shows the largest magnitude among them. Their mean would be near 0 everywhere,
+// and would hide the outliers that people look for.
 class HeatMap final : public Canvas {
  public:
   explicit HeatMap(const Shape& shape)

@@ -8,7 +8,7 @@
 namespace ferry::survey {
 namespace {
 
-// It takes every n-th pixel, which keeps class labels and nodata as they are.
+// A preview samples every n-th pixel. Averaging would change class labels and nodata.
 class Preview final : public Canvas {
  public:
   Preview(const Shape& shape, PreviewStyle style)
@@ -61,7 +61,7 @@ class Preview final : public Canvas {
     return valid;
   }
 
-  // As libtiff does without a colour profile: each ink, and the black, takes its share of the light.
+  // Converts CMYK as libtiff does without a colour profile: a channel is (1 - its ink) * (1 - black).
   std::string paint_inks(std::span<Rgba> pixels) const {
     const auto light = [&](size_t ink, size_t i) {
       return std::isfinite(planes_[ink][i]) ? 1 - std::clamp(planes_[ink][i] / style_.full_ink, 0.0, 1.0) : 1;
@@ -76,7 +76,7 @@ class Preview final : public Canvas {
   std::string paint_by_map(std::span<Rgba> pixels) const {
     const std::vector<uint16_t>& map = style_.color_map;
     const size_t entries = map.size() / 3;
-    // Some writers fill the table's 16 bits from 0 to 255.
+    // The colour map has 16-bit entries, but some writers store values from 0 to 255 in them.
     const int shift = std::ranges::max(map) > 255 ? 8 : 0;
     for (size_t i = 0; i < pixels.size(); ++i) {
       const double index = planes_[0][i];
@@ -112,7 +112,7 @@ class Preview final : public Canvas {
   uint64_t step_;
   uint64_t height_;
   uint64_t width_;
-  std::vector<uint32_t> bands_;  // Those of the colours, and then of alpha.
+  std::vector<uint32_t> bands_;  // The colour bands, followed by the alpha band if there is one.
   std::vector<std::vector<double>> planes_;
 };
 

@@ -8,13 +8,13 @@
 namespace ferry::survey {
 namespace {
 
-// For magnitudes below 2^53.
+// Rounds down. The magnitude must be below 2^53.
 int64_t floor_of(double value) {
   const auto whole = static_cast<int64_t>(value);
   return whole - (static_cast<double>(whole) > value ? 1 : 0);
 }
 
-// Several at once hide the latency of each step, and let the compiler use vectors.
+// Reduces with eight accumulators, which hide the latency of each step and let the compiler use vectors.
 template <class Result, class Term, class Join>
 Result fold(std::span<const double> values, Result start, Term term, Join join) {
   constexpr size_t kWays = 8;
@@ -37,7 +37,7 @@ Sum sum_of(std::span<const double> values, Term term) {
 
 void Histogram::cover(double min, double max, int least_exponent) {
   const Histogram old = *this;
-  // No narrower than the numbers' own steps, and then up from about an eighth of what it takes.
+  // Bins are no narrower than the spacing of doubles. The search for a width starts a few doublings below the answer.
   exponent_ = least_exponent;
   if (const double peak = std::max(-min, max); peak > 0) exponent_ = std::max(exponent_, std::ilogb(peak) - 52);
   if (const double half = max / 2 - min / 2; half > 0) exponent_ = std::max(exponent_, std::ilogb(half) - 6);
@@ -57,7 +57,7 @@ void Histogram::add(const Histogram& other) {
   const int shift = std::clamp(exponent_ - other.exponent_, 0, 63);
   for (int64_t i = 0; i < kMostBins; ++i) {
     const uint64_t count = other.counts_[static_cast<size_t>(i)];
-    // A number so small that it vanished from its bin's index may lie just outside.
+    // The index is clamped because a tiny value, whose scaled form underflowed, can lie just outside the range.
     if (count != 0)
       counts_[static_cast<size_t>(std::clamp<int64_t>(((other.first_ + i) >> shift) - first_, 0, kMostBins - 1))] +=
           count;
@@ -90,7 +90,7 @@ Statistics::Statistics(std::span<const double> values, bool are_integers)
 
 template <class Sum>
 void Statistics::find_moments(std::span<const double> values) {
-  // Measured from one of them, so that a sum of large values that are close loses nothing.
+  // Values are measured from the first one, so that a sum of large, close values keeps its precision.
   const Sum origin = values[0];
   const Sum offset = sum_of<Sum>(values, [origin](Sum value) { return value - origin; }) / static_cast<Sum>(count_);
   mean_ = static_cast<long double>(origin) + offset;

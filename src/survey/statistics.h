@@ -1,4 +1,4 @@
-// Statistics of finite numbers, from one pass over parts of them.
+// Computes statistics of finite numbers in one pass. The statistics of separate parts can be merged.
 #pragma once
 
 #include <array>
@@ -9,24 +9,24 @@
 
 namespace ferry::survey {
 
-// Its bins are as narrow as they can be, given that they are at most kMostBins, and that their borders are multiples of
-// a power of two. So wider ones are made of whole narrower ones, and the range need not be known in advance.
+// A histogram whose range need not be known in advance. It has at most kMostBins bins, whose width is the least power
+// of two that suffices and whose edges are multiples of that width. As the range grows, whole bins merge.
 class Histogram {
  public:
   static constexpr int64_t kMostBins = 24;
 
-  // Makes room for all from `min` to `max`, which must take in all that it has counted. No bin is narrower than
-  // 2 ^ `least_exponent`.
+  // Widens the bins to cover `min` to `max`, which must include every value counted so far. No bin is narrower than 2 ^
+  // `least_exponent`.
   void cover(double min, double max, int least_exponent);
   void count(std::span<const double> values);
-  // `other` must be of values that this one covers.
+  // Adds the counts of `other`, whose values must lie in the range that this histogram covers.
   void add(const Histogram& other);
 
   Summary::Histogram result() const;
 
  private:
-  int exponent_ = 0;   // Of the width.
-  int64_t first_ = 0;  // The first bin's lower border, in widths.
+  int exponent_ = 0;   // Each bin is 2 ^ exponent_ wide.
+  int64_t first_ = 0;  // The first bin's lower edge, in bin widths.
   std::array<uint64_t, kMostBins> counts_ = {};
 };
 
@@ -36,7 +36,7 @@ class Statistics {
   Statistics(std::span<const double> values, bool are_integers);
 
   void operator+=(const Statistics& other);
-  // Sets its members from `count` to `histogram`.
+  // Sets the members of `summary` from `count` to `histogram`.
   void report(Summary& summary) const;
 
  private:
@@ -48,7 +48,7 @@ class Statistics {
   double min_ = HUGE_VAL;
   double max_ = -HUGE_VAL;
   long double mean_ = 0;
-  long double squares_ = 0;  // Of the distances from the mean.
+  long double squares_ = 0;  // The sum of squared distances from the mean.
   int least_exponent_ = 0;
   Histogram histogram_;
 };

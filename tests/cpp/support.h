@@ -1,4 +1,4 @@
-// What the tests share.
+// Helpers that the C++ tests share.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -29,7 +29,7 @@ inline std::vector<float> gaussian(size_t count, uint64_t seed) {
   return values;
 }
 
-// Runs of 32 to 256 values, each of one awkward kind and one magnitude.
+// Returns runs of 32 to 256 values. Each run has one magnitude and one pattern that is hard for an encoder.
 inline std::vector<float> awkward_weights(size_t count) {
   const std::function<float(float)> kinds[] = {
       [](float x) { return x; },
@@ -72,7 +72,7 @@ inline Bytes write_to_memory(const Archive& archive, const ConvertOptions& optio
   return sink.take();
 }
 
-// The message of the Exception that `call` throws.
+// Returns the message of the Exception that `call` throws.
 template <class Exception, class Call>
 std::string message_of(Call call) {
   try {

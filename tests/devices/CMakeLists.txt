@@ -1,4 +1,4 @@
-# A program of its own, since the doubles are in it from its start.
+# These tests are a separate program, because the doubles must be loaded in it from its start.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(device_tests ${sources})
 target_include_directories(device_tests PRIVATE ../cpp)

@@ -1,4 +1,4 @@
-// What the tests on the doubles share.
+// Fixtures for the tests that run on the doubles of the CUDA driver and nvTIFF.
 #pragma once
 
 #include "devices/cuda/context.h"
@@ -15,7 +15,7 @@ inline Bytes bytes_in(const Array& array) {
   return {host.bytes().begin(), host.bytes().end()};
 }
 
-// Each test starts with an empty machine, and must leave it so.
+// Each test starts with nothing allocated or queued on the simulated machine, and must end in the same state.
 class OnDouble : public testing::Test {
  protected:
   void SetUp() override { reset(); }
@@ -35,8 +35,8 @@ class OnDouble : public testing::Test {
     EXPECT_EQ(machine.log.faults, std::vector<std::string>());
   }
 
-  // Runs `job`, which checks its own result, with each of its calls failing in turn: once with an error that means
-  // nothing to us, and once for want of memory. It must succeed or throw DeviceError, and the next job must succeed.
+  // Runs `job`, which checks its own result, with each of its library calls failing in turn: once with an unknown
+  // error, and once as out of memory. The job must succeed or throw DeviceError, and must succeed when it is run again.
   void fail_each_call(const std::function<void()>& job, const doubles::Settings& settings = {}) {
     int thrown = 0;
     for (const int failure : {999, 2}) {
@@ -59,7 +59,7 @@ class OnDouble : public testing::Test {
     EXPECT_GT(thrown, 10);
   }
 
-  // What a framework sees if it copies the array on that stream at once.
+  // Returns the bytes that a framework would see if it copied them on `stream` right now.
   static Bytes seen_on(const cuda::Context& context, CudaStream stream, const void* address, uint64_t size) {
     Bytes bytes(size);
     context.call(context.driver().download, bytes.data(), cuda::address_of(address), size, stream);

@@ -1,4 +1,4 @@
-// Rasters to a GPU, on the doubles of the driver and of nvTIFF. tests/gpu has the files that GDAL makes.
+// Tests reading rasters to a GPU, on the doubles of the driver and nvTIFF. tests/gpu does so with files from GDAL.
 #include "devices/cuda/nvtiff_api.h"
 #include "on_double.h"
 
@@ -129,7 +129,7 @@ TEST_F(NvTiff, FallsBackWithOneWarningIfItErrs) {
 
 TEST_F(NvTiff, IsComparedWhereThereIsDetail) {
   std::vector<uint8_t> pixels(2 * 256 * 256);
-  pixels[200 * 256 + 130] = 1;  // In one tile, and not in the last band.
+  pixels[200 * 256 + 130] = 1;  // Only one tile has detail, and not in the last band.
   Archive archive;
   archive.tensors.add(Tensor::from_vector("image", {2, 256, 256}, pixels));
   const Raster raster = open_raster(memory_source(write_to_memory(archive, {.to = "tif", .cog = {.tile_size = 32}})));

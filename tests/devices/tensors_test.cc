@@ -1,4 +1,4 @@
-// Tensors to a GPU and back, on the double of the driver.
+// Tests copying tensors to a GPU and back, on the double of the driver.
 #include <tensorferry/detail/frontend.h>
 #include <thread>
 
@@ -69,7 +69,7 @@ TEST_F(Uploads, OverlapTheirDecodingInTwoPinnedBuffers) {
   EXPECT_EQ(machine.pending(), 0U);
   EXPECT_EQ(machine.log.most_pinned, 8U << 20);
   EXPECT_EQ(machine.log.counts["cuMemcpyHtoDAsync_v2"], 10);
-  EXPECT_EQ(machine.log.host_waits_with_more_queued, 8);  // For each buffer but the first two.
+  EXPECT_EQ(machine.log.host_waits_with_more_queued, 8);  // The host waits before all fills but the first two.
   EXPECT_TRUE(bytes_in(array) == stored_bytes(tensor));
 
   read(tensor, {}, {.threads = 1, .device = kGpu});
@@ -118,7 +118,7 @@ TEST_F(Uploads, AreOrderedForADlpackConsumer) {
         to_dlpack(read(tensor, {}, {.device = Device::cuda(1), .stream = producer.get()}), false, consumer);
     const dlpack::Tensor& exported = reinterpret_cast<dlpack::Versioned*>(managed)->dl_tensor;
     EXPECT_EQ(std::pair(exported.device_type, exported.device_id), std::pair(2, 1));
-    // A consumer that asks for no order sees junk, which shows that the double would tell.
+    // A consumer that names no stream sees junk, which proves that the double exposes a missing wait.
     EXPECT_EQ(seen_on(*context, consumer.value_or(other.get()), exported.data, 400) == stored_bytes(tensor),
               consumer.has_value());
     std::thread([&] { release_dlpack(managed); }).join();

@@ -1,4 +1,4 @@
-// libcuda.so.1, as far as tensorferry uses it. Its kernels are the real ones' threads, compiled for the host.
+// A double of the part of libcuda.so.1 that tensorferry uses. It runs the real kernels' code, compiled for the host.
 #include <algorithm>
 #include <cstring>
 
@@ -146,7 +146,7 @@ int cuCtxPopCurrent_v2(void** /*context*/) {
 
 int cuCtxSynchronize() {
   return machine().call(__func__, kWaitsOrFrees, [] {
-    // The newest first, which is the least likely order.
+    // The newest stream runs first, which is the order that careless code least expects.
     for (const auto& queue : std::vector(machine().queues.rbegin(), machine().queues.rend()))
       queue->run_to(queue->queued);
     std::erase_if(machine().queues, [](const auto& queue) { return queue.use_count() == 1; });
@@ -169,7 +169,7 @@ int cuMemAlloc_v2(Address* address, size_t size) {
     for (const auto& [other, bytes] : machine().memory) used += bytes.size();
     if (size == 0) return machine().fault("an empty allocation");
     if (used > machine().settings.memory) return cuda::kOutOfMemory;
-    // Neighbours may touch, and one copy must still not span two.
+    // Allocations may be adjacent, so that a copy that wrongly spans two of them is caught.
     *address = std::exchange(next, next + (size + 255) / 256 * 256);
     machine().memory[*address].assign(size, std::byte{0xA5});
     return 0;
@@ -282,7 +282,7 @@ int cuModuleLoadData(void** module, const void* image) {
   return machine().call(__func__, kNeedsContext, [&] {
     constexpr int kNoBinaryForGpu = 209;
     if (!machine().settings.kernels_load) return kNoBinaryForGpu;
-    // A fat binary starts with its mark, a version, the size of its header, and that of the rest.
+    // A fat binary starts with a magic number, a version, the size of its header, and the size of the rest.
     if (load<uint32_t>(image) != 0xBA55ED50 || cuda::address_of(image) % 8 != 0)
       return machine().fault("not a fat binary");
     const auto* bytes = static_cast<const char*>(image);

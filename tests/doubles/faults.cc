@@ -1,7 +1,7 @@
-// Preloaded into a program, it fails one of its calls on files, or kills it there.
+// When this library is preloaded into a program, it makes one file call fail, or kills the program at that call.
 //
-// FAULT_KIND is "read", "write" or "kill", and FAULT_AT the number of the call, from 0. A write is any call that makes
-// the output, and a kill counts those. When that call comes, its name goes to standard error.
+// FAULT_KIND is "read", "write" or "kill", and FAULT_AT is the number of the call, from 0. "write" and "kill" count
+// every call that helps to make the output. The name of the chosen call goes to standard error.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>

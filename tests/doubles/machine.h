@@ -1,6 +1,6 @@
-// The pretend machine behind the doubles of libcuda.so.1 and libnvtiff.so.0.
+// The simulated machine behind the doubles of libcuda.so.1 and libnvtiff.so.0.
 //
-// It is as lazy as CUDA allows: queued work runs only when something waits for it, so any missing order gives wrong
+// It is as lazy as CUDA allows: queued work runs only when something waits for it, so a missing wait gives wrong
 // values. Device addresses cannot be dereferenced, and fresh memory holds junk.
 #pragma once
 
@@ -21,12 +21,12 @@ struct Settings {
   int devices = 2;
   uint64_t memory = uint64_t{2} << 30;
   bool kernels_load = true;
-  bool kernels_err = false;  // They flip one bit in every value.
+  bool kernels_err = false;  // If true, the kernels flip one bit in every value.
   int nvtiff_minor = 8;
-  int nvtiff_refusal = 0;     // The status of its check.
-  bool nvtiff_errs = false;   // It gives zeros.
-  bool nvtiff_writes = true;  // If not, it reports success and leaves its output as it was.
-  int64_t failing_call = -1;  // Counted from 0 over both libraries.
+  int nvtiff_refusal = 0;     // nvtiffDecodeCheckSupported returns this status.
+  bool nvtiff_errs = false;   // If true, nvTIFF decodes every pixel as zero.
+  bool nvtiff_writes = true;  // If false, nvTIFF reports success and leaves its output untouched.
+  int64_t failing_call = -1;  // The call to fail, counted from 0 over both libraries.
   int failure = 999;
 };
 
@@ -34,7 +34,7 @@ struct Log {
   int64_t calls = 0;
   std::string failed_call;
   std::map<std::string, int> counts;
-  std::vector<std::string> faults;  // Uses that the real libraries forbid.
+  std::vector<std::string> faults;  // Lists each use that the real libraries forbid.
   uint64_t uploaded_bytes = 0;
   uint64_t most_pinned = 0;
   int host_waits_with_more_queued = 0;
@@ -57,29 +57,29 @@ class DOUBLE_EXPORT Machine {
  public:
   static Machine& get();
 
-  // One call of either library. Most do nothing when they are made to fail. Those that wait or free do their work all
-  // the same, as does the driver when it reports an earlier error.
+  // Runs one call of either library. A call that is made to fail does nothing, unless it is kWaitsOrFrees: those still
+  // do their work, as the real driver does when it reports an earlier error.
   enum Kind { kPlain, kNeedsContext, kWaitsOrFrees };
   int call(const char* name, Kind kind, const std::function<int()>& body);
   int fault(const std::string& what);
 
-  // Handles and memory, by their kind.
+  // Registers `object` as a live handle of this kind, and returns the handle.
   template <class T>
   T* create(const char* kind, std::shared_ptr<T> object) {
     live[object.get()] = {kind, object};
     return object.get();
   }
-  // Null, and a fault, unless it is live.
+  // Returns a live handle's object. For any other handle, logs a fault and returns null.
   std::shared_ptr<void> find(const void* handle, const std::string& kind);
   int destroy(const void* handle, const std::string& kind);
 
-  // Where `size` bytes at a device address really are. Null, and a fault, unless one allocation holds them.
+  // Returns the host memory behind a device range. Logs a fault and returns null unless one allocation holds the range.
   std::byte* resolve(uint64_t address, uint64_t size);
   std::shared_ptr<Queue> queue_of(const void* stream);
-  // The current context's device, or -1.
+  // Returns the current context's device, or -1 if no context is current.
   int device() const;
 
-  // What is still allocated, such as "2 event, 1 pinned".
+  // Describes what is still allocated, such as "2 event, 1 pinned memory".
   std::string leaks();
   size_t pending();
 

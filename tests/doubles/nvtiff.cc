@@ -1,4 +1,4 @@
-// libnvtiff.so.0. libtiff decodes, and only once the stream gets that far.
+// A double of libnvtiff.so.0. It decodes with libtiff, and only when the CUDA stream reaches the queued work.
 #include <tiffio.h>
 
 #include <algorithm>
@@ -48,7 +48,7 @@ std::shared_ptr<TIFF> open_tiff(File& file) {
   return tiff != nullptr ? std::shared_ptr<TIFF>(tiff, TIFFClose) : nullptr;
 }
 
-// For tests/peers, which shows the file to the real library.
+// Saves the file for tests/peers/test_nvidia.py, which gives it to the real library.
 void keep_copy(const File& file) {
   if (const char* path = std::getenv("DOUBLES_KEEP_TIFF"))
     std::ofstream(path, std::ios::binary)
@@ -81,7 +81,7 @@ void decode_now(File& file, Address to, size_t pitch) {
     out[i] = std::byte{0};
 }
 
-// It queues its work even if it then reports a failure, as the real one may.
+// Queues the decoding even if the call is made to fail, as the real library may.
 int decode(File* file, Decoder* decoder, void* out, size_t pitch, void* stream) {
   return machine().call("nvtiffDecode", kWaitsOrFrees, [&] {
     const auto kept_file = std::static_pointer_cast<File>(machine().find(file, "nvTIFF stream"));

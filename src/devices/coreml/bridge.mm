@@ -1,4 +1,4 @@
-// Only the calls to Core ML; the logic is in marshal.cc and load/multi_array.cc. It is compiled without ARC.
+// This file only calls Core ML; the logic is in marshal.cc and load/multi_array.cc. It is compiled without ARC.
 #import <CoreML/CoreML.h>
 
 #include <exception>
@@ -56,7 +56,7 @@ void lend_bytes(MLMultiArray* array, const UseBytes& use) {
 
 MLMultiArray* to_ml_multi_array(const Tensor& tensor, const MultiArrayOptions& options) {
   const MultiArray parts = to_multi_array(tensor, options);
-  // The block's copy of the owner goes with the block, whether or not a failed initializer runs it.
+  // The deallocator block holds a copy of `owner` until the block is freed, even if the initializer fails.
   const std::shared_ptr<void> owner = parts.owner;
   NSError* error = nil;
   MLMultiArray* array =
@@ -77,7 +77,7 @@ MLMultiArray* to_ml_multi_array(const Tensor& tensor, const MultiArrayOptions& o
 void copy_to_ml_multi_array(const Tensor& tensor, MLMultiArray* array, const ReadOptions& options) {
   MultiArrayLayout layout = layout_of(array);
   std::exception_ptr failure;
-  // Asking to write may move the array to other storage, with other strides.
+  // Core ML may move the array to storage with other strides when it is asked for write access.
   const auto handler = [&](void* bytes, NSInteger size, NSArray<NSNumber*>* strides) {
     failure = failure_of([&] {
       layout.strides = from_numbers(strides);

@@ -1,4 +1,4 @@
-// The layouts of MLMultiArray, and tensors that read them. load/multi_array.cc goes the other way.
+// Describes an MLMultiArray's memory layout, and reads one as a tensor. load/multi_array.cc goes the other way.
 #include "devices/coreml/marshal.h"
 
 #include <algorithm>
@@ -26,7 +26,7 @@ std::vector<int64_t> byte_strides(const MultiArrayLayout& layout) {
   return strides;
 }
 
-// The reader of a tensor in memory is made for each box, since the memory may move between them.
+// A tensor over borrowed bytes. Each read borrows them again, because Core ML may move them between reads.
 class LentData final : public TensorData {
  public:
   LentData(const MultiArrayLayout& layout, LendBytes lend)
@@ -152,7 +152,7 @@ void scatter(std::span<const std::byte> bytes, uint64_t offset, const MultiArray
   for (size_t axis = outer; axis < layout.shape.size(); ++axis) run *= layout.shape[axis];
 
   uint64_t index[kMaxRank];
-  uint64_t place = 0;  // Of the run, in elements.
+  uint64_t place = 0;  // The offset in `out` of the current contiguous run, in elements.
   for (uint64_t axis = outer, rest = offset / run; axis-- > 0; rest /= layout.shape[axis]) {
     index[axis] = rest % layout.shape[axis];
     place += index[axis] * layout.strides[axis];

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "devices/cuda/lane.h"
+#include "devices/cuda/pinned_uploader.h"
 #include "encodings/ggml.h"
 #include "encodings/transcode.h"
 
@@ -17,7 +17,7 @@ constexpr std::pair<Encoding, BlockType> kBlockTypes[] = {
     {kQ5_K, BlockType::kQ5_K}, {kQ6_K, BlockType::kQ6_K},
 };
 
-// The sample's values run from under the smallest f16 to thousands.
+// Decodes a sample on the GPU and the CPU, and compares the bytes. The values span f16's underflow up to thousands.
 bool gives_cpu_values(const std::shared_ptr<Gpu>& gpu, Encoding from, DType to) {
   constexpr int kValues = 8192;
   std::vector<float> values(kValues);
@@ -33,11 +33,11 @@ bool gives_cpu_values(const std::shared_ptr<Gpu>& gpu, Encoding from, DType to) 
   Transfer transfer(gpu, std::nullopt);
   const Memory out = transfer.context().allocate(expected.size());
   const Counters overflows(transfer, 1);
-  Lane lane(transfer);
-  std::byte* const room = lane.room(blocks.size());
+  PinnedUploader uploader(transfer);
+  std::byte* const room = uploader.room(blocks.size());
   std::ranges::copy(blocks, room);
-  lane.send_blocks({room, blocks.size()}, {nullptr, out.get(), overflows.at(0), kValues, *block_type_of(from), to});
-  lane.close();
+  uploader.send_blocks({room, blocks.size()}, {nullptr, out.get(), overflows.at(0), kValues, *block_type_of(from), to});
+  uploader.close();
   std::vector<std::byte> actual(expected.size());
   transfer.download(out.get(), actual);
   return actual == expected;

@@ -1,4 +1,4 @@
-// Which quantized tensors the GPU decodes.
+// Decides which quantized tensors the GPU decodes.
 #pragma once
 
 #include <optional>
@@ -9,11 +9,11 @@
 
 namespace ferry::cuda {
 
-// Empty if there is no kernel for it.
+// Returns the kernel's name for an encoding, or nothing if no kernel decodes that encoding.
 std::optional<BlockType> block_type_of(Encoding encoding);
 
-// Empty if the GPU is to decode it. The first time for each pair of types, it decodes a sample, and warns if the result
-// is not the CPU's.
+// Returns why the CPU must decode `from` into `to`, or "" if the GPU can. The first call for each pair of types tests
+// the kernel on a sample, and warns if the result differs from the CPU's.
 std::string why_not_decode(const std::shared_ptr<Gpu>& gpu, Encoding from, Encoding to,
                            const WarningHandler& on_warning);
 

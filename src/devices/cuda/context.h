@@ -10,8 +10,8 @@ namespace ferry::cuda {
 using Memory = std::shared_ptr<std::byte>;
 using Event = std::shared_ptr<CUevent_st>;
 
-// A reference to a device's primary context, which is the one that frameworks use. Whatever is made here holds the
-// context, and frees itself on any thread. Thread-safe. Failures throw DeviceError.
+// A reference to a device's primary context, which the frameworks also use. Each resource made here keeps the context
+// alive, and may be freed on any thread. The class is thread-safe, and its failures throw DeviceError.
 class Context : public std::enable_shared_from_this<Context> {
  public:
   explicit Context(int index);
@@ -22,7 +22,7 @@ class Context : public std::enable_shared_from_this<Context> {
   const Driver& driver() const { return driver_; }
   Device device() const { return Device::cuda(index_); }
 
-  // Calls with the context current, and returns the status.
+  // Calls `function` with the context current, and returns its status. `call` throws if that status is an error.
   template <class... Args>
   int attempt(const Function<Args...>& function, std::type_identity_t<Args>... args) const {
     check(Driver::get().push_context(handle_), driver_.push_context.name());
@@ -36,7 +36,7 @@ class Context : public std::enable_shared_from_this<Context> {
     check(attempt(function, args...), function.name());
   }
 
-  // For destructors, which have nobody to tell. At exit, the driver may be gone already.
+  // Calls `function` and ignores errors, for destructors. At exit, the driver may have shut down already.
   template <class... Args>
   void call_quietly(const Function<Args...>& function, std::type_identity_t<Args>... args) const noexcept {
     if (Driver::was_forked()) return;
@@ -47,13 +47,13 @@ class Context : public std::enable_shared_from_this<Context> {
 
   void check(int result, const char* function) const;
 
-  // Nothing tells which streams still use memory, so freeing it first waits for them all. Null for 0 bytes.
+  // Returns null for 0 bytes. Freeing the memory waits for all streams, because any of them may still use it.
   Memory allocate(uint64_t size) const;
   Memory allocate_pinned(uint64_t size) const;
   std::shared_ptr<CUstream_st> create_stream() const;
   Event create_event() const;
 
-  // Takes over a handle. `destroy` must outlive the result.
+  // Takes ownership of a handle. `destroy` must outlive the result.
   template <class Handle>
   std::shared_ptr<Handle> own(Handle* handle, const Function<Handle*>& destroy) const {
     return {handle, [self = shared_from_this(), &destroy](Handle* owned) { self->call_quietly(destroy, owned); }};

@@ -9,7 +9,7 @@
 namespace ferry::cuda {
 namespace {
 
-struct Stretch {
+struct DeviceRange {
   ContextPtr context;
   Address start;
   uint64_t size;
@@ -19,20 +19,20 @@ struct Stretch {
 
 class DeviceReader final : public ExtentReader {
  public:
-  explicit DeviceReader(const Stretch& stretch) : stretch_(stretch), context_(*stretch.context) {
-    if (stretch.ready) context_.call(context_.driver().wait_for_event, stretch.ready.get());
+  explicit DeviceReader(const DeviceRange& range) : range_(range), context_(*range.context) {
+    if (range.ready) context_.call(context_.driver().wait_for_event, range.ready.get());
   }
 
   std::string name() const override { return context_.device().name(); }
-  uint64_t size() const override { return stretch_.size; }
+  uint64_t size() const override { return range_.size; }
 
   void read(uint64_t offset, std::span<std::byte> out) const override {
-    if (!out.empty()) context_.call(context_.driver().download_now, out.data(), stretch_.start + offset, out.size());
+    if (!out.empty()) context_.call(context_.driver().download_now, out.data(), range_.start + offset, out.size());
   }
 
   void read_rows(uint64_t offset, uint64_t width, uint64_t pitch, std::span<std::byte> out) const override {
     if (pitch < width || pitch > RowCopy::kLargestPitch) return ExtentReader::read_rows(offset, width, pitch, out);
-    const RowCopy rows{.from = {.type = kDeviceMemory, .device = stretch_.start + offset, .pitch = pitch},
+    const RowCopy rows{.from = {.type = kDeviceMemory, .device = range_.start + offset, .pitch = pitch},
                        .to = {.type = kHostMemory, .host = out.data(), .pitch = width},
                        .width = width,
                        .height = out.size() / width};
@@ -40,25 +40,25 @@ class DeviceReader final : public ExtentReader {
   }
 
  private:
-  const Stretch& stretch_;
+  const DeviceRange& range_;
   const Context& context_;
 };
 
 class DeviceExtent final : public Extent {
  public:
-  explicit DeviceExtent(Stretch stretch) : stretch_(std::move(stretch)) {}
+  explicit DeviceExtent(DeviceRange range) : range_(std::move(range)) {}
 
   std::unique_ptr<ExtentReader> open(const Poll& /*poll*/) const override {
-    return std::make_unique<DeviceReader>(stretch_);
+    return std::make_unique<DeviceReader>(range_);
   }
 
  private:
-  Stretch stretch_;
+  DeviceRange range_;
 };
 
 }  // namespace
 
-// An axis that runs backwards is stored forwards from its far end, and reversed by a view.
+// An axis with a negative stride is read forwards from its far end, and a slice view then reverses it.
 TensorDataPtr device_data(ContextPtr context, Shape shape, DType dtype, const std::byte* first,
                           const std::vector<int64_t>& strides, std::shared_ptr<const void> owner, Event ready) {
   const Encoding encoding = dtype;
@@ -73,7 +73,7 @@ TensorDataPtr device_data(ContextPtr context, Shape shape, DType dtype, const st
   }
   const uint64_t size = encoding.nbytes(elements_spanned(shape, forwards));
   const auto extent =
-      std::make_shared<DeviceExtent>(Stretch{std::move(context), start, size, std::move(owner), std::move(ready)});
+      std::make_shared<DeviceExtent>(DeviceRange{std::move(context), start, size, std::move(owner), std::move(ready)});
   const TensorDataPtr data = strided_data(std::move(shape), encoding, {extent, 0, std::move(forwards)});
   return std::ranges::count(ranges, -1, &Range::step) == 0 ? data : slice_view(data, std::move(ranges));
 }

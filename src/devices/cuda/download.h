@@ -8,8 +8,8 @@
 
 namespace ferry::cuda {
 
-// Elements in a GPU's memory, which are copied to the host a piece at a time, on the legacy default stream and after
-// `ready`, if there is one. Strides are as for `memory_data`.
+// Returns tensor data that copies elements from GPU memory to the host, a piece at a time. The copies run on the legacy
+// default stream, after the event `ready` if there is one. Strides are as for `memory_data`.
 TensorDataPtr device_data(ContextPtr context, Shape shape, DType dtype, const std::byte* first,
                           const std::vector<int64_t>& strides, std::shared_ptr<const void> owner, Event ready = {});
 

@@ -10,7 +10,7 @@ namespace {
 
 std::atomic<int64_t> starting_process = 0;
 
-// It is never freed, since an array may be dropped after static objects are gone.
+// Loads and initializes the driver. The result is never freed, because an array may outlive static objects.
 const Driver* start() {
   auto driver = std::make_unique<Driver>();
   if (!driver->library.failure().empty())

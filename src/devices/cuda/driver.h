@@ -1,4 +1,4 @@
-// The part of the CUDA driver's API that we use. tests/peers compares it with the real cuda.h.
+// Declares the part of the CUDA driver's API that we call. tests/peers/test_nvidia.py compares it with cuda.h.
 #pragma once
 
 #include <cstddef>
@@ -22,11 +22,11 @@ enum Result : int { kSuccess = 0, kOutOfMemory = 2, kStubLibrary = 34, kNoDevice
 
 inline constexpr unsigned kNonBlockingStream = 1;
 inline constexpr unsigned kEventWithoutTiming = 2;
-inline constexpr uintptr_t kPerThreadStream = 2;  // A handle that means another stream on each thread.
+inline constexpr uintptr_t kPerThreadStream = 2;  // CU_STREAM_PER_THREAD: a different stream on each thread.
 
 enum MemoryType : int { kHostMemory = 1, kDeviceMemory = 2 };
 
-// CUDA_MEMCPY2D
+// This struct has the layout of CUDA_MEMCPY2D.
 struct RowCopy {
   static constexpr size_t kLargestPitch = 0x7FFFFFFF;
 
@@ -46,14 +46,14 @@ struct RowCopy {
   size_t height = 0;
 };
 
-// Where cuda.h renames a function by a macro, the plain name is an older function with another ABI.
+// The driver's functions. cuda.h maps some names to "_v2" symbols, whose plain names have an older ABI.
 struct Driver {
-  // Loads and starts it. Throws a DeviceError that says what is missing.
+  // Loads and initializes the driver on first use. Throws a DeviceError that says what is missing.
   static const Driver& get();
-  // CUDA does not survive a fork, so the child must make no call, not even to free.
+  // Returns whether this process was forked after CUDA started. Such a child must not call CUDA, even to free.
   static bool was_forked();
 
-  // "invalid argument (CUDA error 1)"
+  // Returns a message such as "invalid argument (CUDA error 1)".
   std::string describe(int result) const;
 
   SharedLibrary library{"libcuda.so.1"};
@@ -97,7 +97,7 @@ struct Driver {
   Function<CUmod_st**, const void*> load_module{library, "cuModuleLoadData"};
   Function<CUmod_st*> unload_module{library, "cuModuleUnload"};
   Function<CUfunc_st**, CUmod_st*, const char*> find_kernel{library, "cuModuleGetFunction"};
-  // The kernel; the grid's size and a block's, in x, y and z; shared bytes; the stream; the arguments; null.
+  // The parameters: kernel, grid size (x, y, z), block size (x, y, z), shared bytes, stream, arguments, and null.
   Function<CUfunc_st*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CudaStream, void**, void**>
       launch{library, "cuLaunchKernel"};
 };

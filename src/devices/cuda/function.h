@@ -4,10 +4,10 @@
 
 namespace ferry::cuda {
 
-// What a call gives if the library has no such function. It is the driver's CUDA_ERROR_NOT_FOUND.
+// A call returns this status, the driver's CUDA_ERROR_NOT_FOUND, if the library lacks the function.
 inline constexpr int kNotFound = 500;
 
-// A C function of NVIDIA's, found at run time. Each returns a status, which is 0 for success.
+// A C function of an NVIDIA library, looked up at run time. A call returns a status, which is 0 for success.
 template <class... Args>
 class Function {
  public:

@@ -21,10 +21,10 @@ Registry& registry() {
   return *instance;
 }
 
-// Adds to the spares, and frees the oldest of them that do not fit.
+// Adds `spare` to a pool, and frees the pool's oldest entries until it holds at most `most_bytes`.
 template <class Spare>
 void keep(Spare spare, std::vector<Spare>& spares, uint64_t most_bytes, std::mutex& mutex) {
-  std::vector<Spare> dropped;  // Freeing blocks, so it follows the unlocking.
+  std::vector<Spare> dropped;  // Freeing waits for the GPU, so these are destroyed after the lock is released.
   const std::lock_guard lock(mutex);
   spares.push_back(std::move(spare));
   uint64_t kept = 0;
@@ -52,7 +52,7 @@ Kernels load_kernels(const Context& context) {
 }  // namespace
 
 std::shared_ptr<Gpu> Gpu::get(int index) {
-  // The driver starts first, so that its own handler runs after ours.
+  // The driver starts first, so that its exit handler runs after `release_all`.
   Driver::get();
   [[maybe_unused]] static const int registered = std::atexit(release_all);
   const std::lock_guard lock(registry().mutex);
@@ -68,33 +68,33 @@ void Gpu::release_all() {
   released.swap(registry().gpus);
 }
 
-// An idle one if there is any. With only a few busy ones, it is better to make another than to wait behind whatever
-// else is on their streams.
-std::optional<Staging> Gpu::take_spare(uint64_t size) {
+// Takes an idle buffer from the pool, or a busy one if many are busy. While only a few are busy it returns nothing,
+// because allocating another buffer is better than waiting for unrelated work on their streams.
+std::optional<StagingBuffer> Gpu::take_spare(uint64_t size) {
   constexpr int kFew = 4;
   const std::lock_guard lock(mutex_);
-  const auto fits = [&](const Staging& spare) { return spare.size >= size; };
-  auto found = std::ranges::find_if(spares_, [&](const Staging& spare) {
+  const auto fits = [&](const StagingBuffer& spare) { return spare.size >= size; };
+  auto found = std::ranges::find_if(spares_, [&](const StagingBuffer& spare) {
     return fits(spare) && context_->attempt(context_->driver().query_event, spare.last_use.get()) != kNotReady;
   });
   if (found == spares_.end() && std::ranges::count_if(spares_, fits) >= kFew)
     found = std::ranges::find_if(spares_, fits);
   if (found == spares_.end()) return std::nullopt;
-  Staging staging = std::move(*found);
+  StagingBuffer staging = std::move(*found);
   spares_.erase(found);
   return staging;
 }
 
-Staging Gpu::take_staging(uint64_t size) {
-  if (std::optional<Staging> spare = take_spare(size)) {
+StagingBuffer Gpu::take_staging(uint64_t size) {
+  if (std::optional<StagingBuffer> spare = take_spare(size)) {
     context_->call(context_->driver().wait_for_event, spare->last_use.get());
     return std::move(*spare);
   }
-  size = std::bit_ceil(std::max(size, Staging::kUsualSize));
+  size = std::bit_ceil(std::max(size, StagingBuffer::kUsualSize));
   return {.size = size, .host = context_->allocate_pinned(size), .last_use = context_->create_event()};
 }
 
-void Gpu::give_back(Staging staging) {
+void Gpu::give_back(StagingBuffer staging) {
   constexpr uint64_t kMostKept = 128 << 20;
   keep(std::move(staging), spares_, kMostKept, mutex_);
 }
@@ -110,7 +110,7 @@ Workspace Gpu::take_workspace(uint64_t size) {
       return workspace;
     }
   }
-  // So that the next, which is about as large, fits too.
+  // Rounding up lets the next request, which is usually about as large, reuse this allocation.
   size = round_up(size, std::max<uint64_t>(std::bit_ceil(size) / 8, 256));
   return {size, context_->allocate(size)};
 }

@@ -11,18 +11,18 @@
 
 namespace ferry::cuda {
 
-// Pinned memory, from which the GPU copies while the host goes on.
-struct Staging {
+// A buffer of pinned (page-locked) host memory, from which the GPU copies while the host does other work.
+struct StagingBuffer {
   static constexpr uint64_t kUsualSize = 4 << 20;
   static constexpr uint64_t kLargestSize = 64 << 20;
 
   uint64_t size = 0;
   Memory host = {};
-  Memory device = {};  // As large, for blocks on their way to a kernel. Null until some are.
+  Memory device = {};  // GPU memory of the same size, for quantized blocks. It is null until it is needed.
   Event last_use = {};
 };
 
-// Device memory for one call's own use.
+// Scratch memory on the GPU, which one call uses at a time.
 struct Workspace {
   static constexpr uint64_t kMostKept = 512 << 20;
 
@@ -36,46 +36,46 @@ struct Kernels {
   std::shared_ptr<CUmod_st> module = {};
   CUfunc_st* decode_blocks = nullptr;
   CUfunc_st* copy_pixels = nullptr;
-  std::string failure = {};  // Why there are none.
+  std::string failure = {};  // Says why the kernels are unavailable, and is empty if they loaded.
 };
 
-// What the process keeps for one device, since it is slow to make, and freeing it waits for every stream. Thread-safe.
+// Caches one device's buffers, kernels and nvTIFF decoder, which are slow to create and to free. It is thread-safe.
 class Gpu {
  public:
   static std::shared_ptr<Gpu> get(int index);
-  // Each is freed when the last read that uses it ends.
+  // Drops the cache of every device. A cache that a read still uses is freed when that read ends.
   static void release_all();
 
   explicit Gpu(int index) : context_(std::make_shared<Context>(index)) {}
 
   const ContextPtr& context() const { return context_; }
 
-  // Of at least that size, and no longer in use.
-  Staging take_staging(uint64_t size);
-  // Its event must follow all work that uses it.
-  void give_back(Staging staging);
+  // Returns a buffer of at least `size` bytes that the GPU no longer uses.
+  StagingBuffer take_staging(uint64_t size);
+  // Puts a buffer in the pool. Its `last_use` event must have been recorded after all work that uses the buffer.
+  void give_back(StagingBuffer staging);
 
-  // Of at least that size. It is given back once its work is done, and kept unless it is very large.
+  // Returns at least `size` bytes. Give them back once their work is done; a very large workspace is then freed.
   Workspace take_workspace(uint64_t size);
   void give_back(Workspace workspace);
 
-  // Null if there is no idle one.
+  // Returns the cached decoder, or null if there is none or another read has it.
   std::shared_ptr<NvTiff> take_nvtiff();
   void give_back(std::shared_ptr<NvTiff> nvtiff);
 
-  // Loads them on first use, and warns if the driver cannot.
+  // Loads the kernels on first use, and warns if the driver cannot load them.
   const Kernels& kernels(const WarningHandler& on_warning);
 
-  // What is known of the decoder that `key` names: why it is not to be used, or "" if it gave the CPU's values.
+  // Returns why the decoder named `key` must not be used, "" if it has matched the CPU, or nothing if it is untested.
   std::optional<std::string> verdict(const std::string& key);
   void set_verdict(const std::string& key, std::string verdict);
 
  private:
-  std::optional<Staging> take_spare(uint64_t size);
+  std::optional<StagingBuffer> take_spare(uint64_t size);
 
   ContextPtr context_;
   std::mutex mutex_;
-  std::vector<Staging> spares_;  // Oldest first.
+  std::vector<StagingBuffer> spares_;  // Oldest first.
   std::vector<Workspace> workspaces_;
   std::shared_ptr<NvTiff> nvtiff_;
   std::optional<Kernels> kernels_;

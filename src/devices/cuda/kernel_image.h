@@ -2,7 +2,7 @@
 
 namespace ferry::cuda {
 
-// What nvcc made of kernels.cu, as cuModuleLoadData takes it. Null if the library was built without nvcc.
+// Returns the fat binary of kernels.cu for cuModuleLoadData, or null if the library was built without nvcc.
 const void* kernel_image();
 
 }  // namespace ferry::cuda

@@ -8,7 +8,7 @@ extern "C" __global__ void ferry_decode_blocks(DecodeJob job) {
   if (overflows != 0) atomicAdd(job.overflows, overflows);
 }
 
-// The grid's x picks the patch, and the groups along its y share it.
+// blockIdx.x selects a patch, and the thread blocks along the grid's y axis share that patch's pixels.
 extern "C" __global__ void ferry_copy_pixels(PixelJob job) {
   const Counter overflows = copy_pixels(job, blockIdx.x, blockIdx.y * blockDim.x + threadIdx.x, gridDim.y * blockDim.x);
   if (overflows != 0) atomicAdd(job.overflows, overflows);

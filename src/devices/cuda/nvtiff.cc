@@ -40,7 +40,7 @@ NvTiff::NvTiff(const Transfer& transfer) : context_(transfer.gpu().context()) {
   params_ = context_->own(params, api_.destroy_params);
 }
 
-// Even a call that failed may have queued work.
+// The destructor waits for the stream, because even a call that failed may have queued work.
 NvTiff::~NvTiff() {
   if (file_) context_->call_quietly(context_->driver().wait_for_stream, stream_);
 }

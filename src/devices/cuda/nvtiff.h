@@ -9,10 +9,10 @@
 
 namespace ferry::cuda {
 
-// Thrown when nvTIFF is absent, or will not decode a file, so that the CPU has to.
+// This is thrown when nvTIFF is absent, is of an unknown version or rejects a file. The CPU then decodes.
 struct NvTiffRefusal {
   std::string reason;
-  bool lasting = false;  // If so, any file of the same kind would fare no better.
+  bool lasting = false;  // Whether nvTIFF would also reject every other file of the same kind.
 };
 
 // Decodes TIFFs in memory, one at a time.
@@ -23,10 +23,10 @@ class NvTiff {
   NvTiff& operator=(const NvTiff&) = delete;
   ~NvTiff();
 
-  // Queues the decoding of the file's first image to dense rows of `row_bytes`, with its samples interleaved. `file`
-  // must stay until `finish`, or until this object is gone.
+  // Queues the decoding of the file's first image into `out`, as rows of `row_bytes` with interleaved samples. `file`
+  // must stay valid until `finish` returns or this object is destroyed.
   void start(std::span<const std::byte> file, std::byte* out, size_t row_bytes, CudaStream stream);
-  // Waits for that stream.
+  // Waits for the stream that `start` was given.
   void finish();
 
  private:
@@ -37,7 +37,7 @@ class NvTiff {
   CudaStream stream_ = nullptr;
   nvtiff::Api api_;
   int minor_version_ = 0;
-  // They are destroyed from the last to the first.
+  // The order matters: the parameters are destroyed first, then the decoder, and the file last.
   std::shared_ptr<nvtiffStream> file_;
   std::shared_ptr<nvtiffDecoder> decoder_;
   std::shared_ptr<nvtiffDecodeParams> params_;

@@ -27,14 +27,14 @@ enum Property : int { kMajorVersion = 0, kMinorVersion = 1 };
 inline constexpr int kOldestMinor = 8;
 inline constexpr int kNewestMinor = 9;
 
-// nvtiffImage_t
+// This struct has the layout of nvtiffImage_t.
 struct Image {
   void** planes;
   size_t* pitches;
   uint32_t plane_count;
 };
 
-// Fresh parameters ask for all of the first image, with its samples interleaved and unchanged.
+// Default decode parameters select the whole first image, with its samples interleaved and unchanged.
 struct Api {
   SharedLibrary library{"libnvtiff.so.0"};
 

@@ -1,4 +1,4 @@
-// What each thread of the GPU's kernels does. It compiles for the host too, where tests hold it to the CPU's decoders.
+// The code that each GPU thread runs. It also compiles for the host, where tests compare it with the CPU's decoders.
 #pragma once
 
 #include <bit>
@@ -15,12 +15,12 @@
 
 namespace ferry::cuda {
 
-using Counter = unsigned long long;  // What atomicAdd takes.
+using Counter = unsigned long long;  // This is the 64-bit type that atomicAdd takes.
 
-inline constexpr unsigned kThreadsPerGroup = 256;
+inline constexpr unsigned kThreadsPerBlock = 256;
 
 // Rounds to nearest even. A NaN keeps its sign and the top of its payload.
-FERRY_ON_GPU uint16_t narrow_to_brain(float value) {
+FERRY_ON_GPU uint16_t narrow_to_bf16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
   return static_cast<uint16_t>((is_nan ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
@@ -37,7 +37,7 @@ FERRY_ON_GPU uint16_t narrow_to_half(float value, unsigned& overflows) {
   } else if (magnitude >= kRoundsToInfinity) {
     overflows += magnitude != 0x7F800000 ? 1 : 0;
   } else if (magnitude < kSmallestNormal) {
-    // The last bit of 0.5 is the smallest f16, so adding it does the rounding.
+    // The last mantissa bit of 0.5 is worth the smallest f16, so the addition rounds to an f16 subnormal.
     code = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - std::bit_cast<uint32_t>(0.5F);
   } else {
     code = (magnitude - ((127 - 15) << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
@@ -45,7 +45,7 @@ FERRY_ON_GPU uint16_t narrow_to_half(float value, unsigned& overflows) {
   return static_cast<uint16_t>(code | (bits >> 16 & 0x8000));
 }
 
-// Values that are stored with one instruction.
+// A group of values, aligned so that one instruction stores them all.
 template <class T, unsigned Count>
 struct alignas(sizeof(T) * Count) Pack {
   T values[Count];
@@ -62,7 +62,7 @@ FERRY_ON_GPU unsigned store_floats(const Pack<float, Count>& floats, DType to, s
   Pack<uint16_t, Count> narrow = {};
   for (unsigned i = 0; i < Count; ++i)
     narrow.values[i] =
-        to == DType::kF16 ? narrow_to_half(floats.values[i], overflows) : narrow_to_brain(floats.values[i]);
+        to == DType::kF16 ? narrow_to_half(floats.values[i], overflows) : narrow_to_bf16(floats.values[i]);
   reinterpret_cast<Pack<uint16_t, Count>*>(out)[index] = narrow;
   return overflows;
 }
@@ -71,7 +71,7 @@ FERRY_ON_GPU unsigned store_floats(const Pack<float, Count>& floats, DType to, s
 
 enum class BlockType : uint8_t { kQ4_0, kQ8_0, kQ4_K, kQ5_K, kQ6_K };
 
-// A warp then writes 512 bytes in a row of f32.
+// With four values for each thread, a warp writes 512 contiguous bytes of f32.
 inline constexpr unsigned kValuesPerThread = 4;
 
 struct DecodeJob {
@@ -133,7 +133,7 @@ FERRY_ON_GPU unsigned decode_as(const DecodeJob& job, uint64_t thread) {
   return store_floats(floats, job.to, job.out, thread);
 }
 
-// Returns how many values overflowed.
+// Decodes one thread's share of the job, and returns how many values overflowed.
 FERRY_ON_GPU unsigned decode_blocks(const DecodeJob& job, uint64_t thread) {
   switch (job.type) {
     case BlockType::kQ4_0: return decode_as<BlockQ4_0>(job, thread);
@@ -144,9 +144,9 @@ FERRY_ON_GPU unsigned decode_blocks(const DecodeJob& job, uint64_t thread) {
   }
 }
 
-// Pixels, from decoded tiles to the bands of windows.
+// Copying pixels from decoded tiles into the bands of the result.
 
-// A rectangle of one band. Offsets and strides count samples.
+// A rectangle of one band to copy. `from` and the strides refer to the input, `to` to the output, all in samples.
 struct Patch {
   uint64_t from = 0;
   uint64_t row_stride = 0;
@@ -162,7 +162,7 @@ struct PixelJob {
   std::byte* out = nullptr;
   Counter* overflows = nullptr;  // Needed only for f16.
   uint64_t out_row_stride = 0;
-  // If they differ, `from` is f32 or an integer of up to 32 bits, and `to` is f32, f16 or bf16.
+  // If these two dtypes differ, `from` is f32 or an integer of up to 32 bits, and `to` is f32, f16 or bf16.
   DType from = DType::kU8;
   DType to = DType::kU8;
   uint32_t from_bytes = 1;
@@ -185,7 +185,7 @@ FERRY_ON_GPU float float_at(const PixelJob& job, uint64_t index) {
   }
 }
 
-// `threads` share each patch. Returns how many values overflowed.
+// Copies this thread's pixels of a patch that `threads` threads share. Returns how many values overflowed.
 FERRY_ON_GPU Counter copy_pixels(const PixelJob& job, uint64_t patch_index, uint64_t thread, uint64_t threads) {
   const Patch patch = job.patches[patch_index];
   Counter overflows = 0;

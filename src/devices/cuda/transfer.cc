@@ -17,24 +17,24 @@ Transfer::~Transfer() {
 }
 
 unsigned Transfer::worker_limit(unsigned wanted) const {
-  constexpr unsigned kMostWorkers = 16;  // Their pinned buffers are as many as are kept.
+  constexpr unsigned kMostWorkers = 16;  // With two buffers each, 16 workers fill the pool of pinned memory.
   return address_of(stream_) == kPerThreadStream ? 1 : worker_count(wanted, kMostWorkers);
 }
 
-void Transfer::launch(CUfunc_st* kernel, uint64_t groups_x, uint64_t groups_y, void* job) const {
-  context().call(context().driver().launch, kernel, static_cast<unsigned>(groups_x), static_cast<unsigned>(groups_y), 1,
-                 kThreadsPerGroup, 1, 1, 0, stream_, &job, nullptr);
+void Transfer::launch(CUfunc_st* kernel, uint64_t blocks_x, uint64_t blocks_y, void* job) const {
+  context().call(context().driver().launch, kernel, static_cast<unsigned>(blocks_x), static_cast<unsigned>(blocks_y), 1,
+                 kThreadsPerBlock, 1, 1, 0, stream_, &job, nullptr);
 }
 
 void Transfer::launch(DecodeJob job) const {
-  launch(gpu_->kernels({}).decode_blocks, ceil_div(job.values, kValuesPerThread * kThreadsPerGroup), 1, &job);
+  launch(gpu_->kernels({}).decode_blocks, ceil_div(job.values, kValuesPerThread * kThreadsPerBlock), 1, &job);
 }
 
 void Transfer::launch(PixelJob job, uint64_t patches, uint64_t largest) const {
   constexpr uint64_t kPixelsPerThread = 16;
-  constexpr uint64_t kMostGroups = 1024;
-  const uint64_t groups = std::clamp<uint64_t>(largest / (kPixelsPerThread * kThreadsPerGroup), 1, kMostGroups);
-  launch(gpu_->kernels({}).copy_pixels, patches, groups, &job);
+  constexpr uint64_t kMostBlocks = 1024;
+  const uint64_t blocks = std::clamp<uint64_t>(largest / (kPixelsPerThread * kThreadsPerBlock), 1, kMostBlocks);
+  launch(gpu_->kernels({}).copy_pixels, patches, blocks, &job);
 }
 
 void Transfer::download(const void* on_device, std::span<std::byte> out) const {

@@ -1,36 +1,36 @@
 #include "devices/cuda/upload.h"
 
 #include "devices/cuda/blocks.h"
-#include "devices/cuda/lane.h"
+#include "devices/cuda/pinned_uploader.h"
 
 namespace ferry::cuda {
 
 class Upload::TensorOutlet final : public Outlet {
  public:
-  explicit TensorOutlet(const Upload& upload) : upload_(upload), lane_(upload.transfer_) {}
+  explicit TensorOutlet(const Upload& upload) : upload_(upload), uploader_(upload.transfer_) {}
 
-  std::byte* room(uint64_t size) override { return lane_.room(size); }
+  std::byte* room(uint64_t size) override { return uploader_.room(size); }
 
   void send(size_t tensor, uint64_t offset, std::span<const std::byte> bytes) override {
-    if (std::exchange(last_tensor_, tensor) != tensor) lane_.queue_copy();
+    if (std::exchange(last_tensor_, tensor) != tensor) uploader_.queue_copy();
     std::byte* const address = upload_.addresses_[tensor];
     const std::optional<DType> to = upload_.decoded_to_[tensor];
-    if (!to) return lane_.send(bytes, address + offset);
+    if (!to) return uploader_.send(bytes, address + offset);
 
     const Encoding from = upload_.tensors_[tensor].encoding;
     const auto values_in = [&](uint64_t size) { return size / from.block_bytes() * from.block_values(); };
-    lane_.send_blocks(bytes, {.out = address + Encoding(*to).nbytes(values_in(offset)),
-                              .overflows = upload_.counters_ ? upload_.counters_->at(tensor) : nullptr,
-                              .values = values_in(bytes.size()),
-                              .type = *block_type_of(from),
-                              .to = *to});
+    uploader_.send_blocks(bytes, {.out = address + Encoding(*to).nbytes(values_in(offset)),
+                                  .overflows = upload_.counters_ ? upload_.counters_->at(tensor) : nullptr,
+                                  .values = values_in(bytes.size()),
+                                  .type = *block_type_of(from),
+                                  .to = *to});
   }
 
-  void close() override { lane_.close(); }
+  void close() override { uploader_.close(); }
 
  private:
   const Upload& upload_;
-  Lane lane_;
+  PinnedUploader uploader_;
   size_t last_tensor_ = 0;
 };
 

@@ -10,19 +10,19 @@
 
 namespace ferry::cuda {
 
-// Tensors on their way to a GPU's memory: the engine makes `tensors()`, and hands them to outlets from here.
+// Uploads tensors to GPU memory. The engine produces `tensors()`, and writes them to the outlets from `make_outlet`.
 class Upload {
  public:
   // Each tensor goes to its address, which is a multiple of 16.
   Upload(Transfer& transfer, std::vector<OutputTensor> tensors, std::vector<std::byte*> addresses);
 
-  // Lets the blocks of that tensor travel as they are stored. It must be one that the GPU decodes.
+  // Uploads a tensor's blocks as they are stored, and decodes them on the GPU. `why_not_decode` must have allowed it.
   void decode_on_gpu(size_t tensor);
-  // What the host has to make of each.
+  // Returns the tensors in the encodings that the host must produce.
   const std::vector<OutputTensor>& tensors() const { return tensors_; }
 
   std::unique_ptr<Outlet> make_outlet() const;
-  // How many values of each overflowed on the GPU. It waits for the stream if any could.
+  // Returns how many values of each tensor overflowed on the GPU. Waits for the stream if any value could overflow.
   std::vector<Counter> overflows();
 
  private:

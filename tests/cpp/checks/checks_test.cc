@@ -1,4 +1,4 @@
-// diff, verify and show from C++. tests/python has NumPy judge their numbers.
+// Tests diff, verify and show from C++. tests/python checks their numbers against NumPy.
 #include <algorithm>
 
 #include "kernels/differences.h"

@@ -1,4 +1,4 @@
-// The code that each thread of the GPU runs, compiled for the host and held to the CPU's kernels.
+// Compiles the code of the GPU's threads for the host, and compares its results with the CPU's kernels.
 #include <cstring>
 
 #include "devices/cuda/blocks.h"
@@ -24,7 +24,7 @@ TEST(GpuThreads, DecodeAnyBlocksToTheCpusBits) {
 
       Bytes expected(out.nbytes());
       EXPECT_EQ(overflows, tensor.read(to, expected));
-      // Random scales are NaNs now and then, whose bits IEEE 754 leaves open.
+      // Some random scales are NaN, and IEEE 754 does not fix the bits of a NaN result.
       const std::vector<float> decoded = out.as_tensor("out").to_vector<float>();
       const size_t width = Encoding(to).block_bytes();
       for (size_t i = 0; i < kValues; ++i) {
@@ -37,19 +37,19 @@ TEST(GpuThreads, DecodeAnyBlocksToTheCpusBits) {
 }
 
 TEST(GpuThreads, RoundAsTheCpuDoes) {
-  // Every sign, exponent and kept mantissa, with the dropped bits at each side of a tie.
+  // The values have every sign, exponent and kept mantissa, with dropped bits at a tie and on both sides of it.
   std::vector<float> values;
   for (uint32_t high = 0; high < 1U << 20; ++high) {
     for (const uint32_t low : {0U, 1U, 0xFFFU}) values.push_back(std::bit_cast<float>(high << 12 | low));
   }
   std::vector<uint16_t> halves(values.size());
-  std::vector<uint16_t> brains(values.size());
+  std::vector<uint16_t> bfloats(values.size());
   const uint64_t expected = narrow(kHalf, values.data(), values.size(), reinterpret_cast<std::byte*>(halves.data()));
-  narrow(kBrain, values.data(), values.size(), reinterpret_cast<std::byte*>(brains.data()));
+  narrow(kBfloat16, values.data(), values.size(), reinterpret_cast<std::byte*>(bfloats.data()));
   unsigned overflows = 0;
   for (size_t i = 0; i < values.size(); ++i) {
     ASSERT_EQ(cuda::narrow_to_half(values[i], overflows), halves[i]) << values[i];
-    ASSERT_EQ(cuda::narrow_to_brain(values[i]), brains[i]) << values[i];
+    ASSERT_EQ(cuda::narrow_to_bf16(values[i]), bfloats[i]) << values[i];
   }
   EXPECT_EQ(overflows, expected);
 }

@@ -1,4 +1,4 @@
-// ggml's block kernels against their scalar versions. tests/peers holds both to ggml.
+// Compares ggml's block kernels with their scalar versions. tests/peers compares the kernels with ggml itself.
 #include <bit>
 #include <cmath>
 
@@ -42,7 +42,7 @@ TEST_P(Blocks, DecodeAsTheScalarDecodersDo) {
   }
 }
 
-// Spans orders of magnitude, with some zeros.
+// Returns importances that span several orders of magnitude and include some zeros.
 std::vector<float> random_importance(size_t count) {
   std::vector<float> importance = gaussian(count, 5);
   for (float& value : importance) value = value < -1.5F ? 0 : std::exp(3 * value);
@@ -51,7 +51,7 @@ std::vector<float> random_importance(size_t count) {
 
 TEST_P(Blocks, EncodeAsTheScalarEncodersDo) {
   constexpr size_t kMatrices = 3;
-  constexpr size_t kRows = 9;  // Neither they nor the blocks fill a batch.
+  constexpr size_t kRows = 9;  // The rows and their blocks leave the last SIMD batch partly empty.
   for (const Encoding encoding : encoders()) {
     const size_t columns = encoding.block_values() == 32 ? 736 : 768;
     const size_t count = kMatrices * kRows * columns;
@@ -84,7 +84,7 @@ TEST_P(Blocks, EncodersRefuseWhatTheyCannotStore) {
       for (const size_t position : {0U, 31U, 300U, 767U}) {
         std::vector<float> values = gaussian(768, 2);
         values[position] = bad;
-        if (std::isfinite(bad) && encoding.name() == "mxfp4") continue;  // Its scale has f32's range.
+        if (std::isfinite(bad) && encoding.name() == "mxfp4") continue;  // MXFP4's scale has the range of f32.
         for (const auto& importance : {std::optional<Tensor>(), std::optional(ones)}) {
           const auto message = message_of<Error>([&] {
             quantize(Tensor::from_vector("odd", {3, 256}, values), encoding, importance);

@@ -12,12 +12,12 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// A small float by its definition: a sorted list of values.
+// A reference for a narrow float format, which rounds by searching a sorted list of all its magnitudes.
 class Definition {
  public:
   Definition(DType type, const Minifloat& layout) : dtype(type), format(layout) {
     const uint32_t one = 1U << format.mantissa_bits;
-    for (uint32_t code = 0; code <= format.largest() + 1; ++code) {  // One more: where the next value would be.
+    for (uint32_t code = 0; code <= format.largest() + 1; ++code) {  // The extra entry is where overflow begins.
       const int exponent = std::max(static_cast<int>(code / one), 1) - format.bias - format.mantissa_bits;
       magnitudes.push_back(std::ldexp(code % one + (code >= one ? one : 0), exponent));
     }
@@ -31,7 +31,7 @@ class Definition {
     return nan ? std::nan("") : sign * magnitudes[magnitude];
   }
 
-  // For a value that is not NaN.
+  // Returns the nearest code. The value must not be NaN.
   uint32_t encode(double value, uint64_t& overflows) const {
     const double size = std::abs(value);
     auto code = static_cast<uint32_t>(std::upper_bound(magnitudes.begin(), magnitudes.end() - 1, size) -
@@ -51,7 +51,7 @@ class Definition {
 
 const std::vector<Definition>& definitions() {
   using enum DType;
-  static const std::vector<Definition> all = {{kF16, kHalf},    {kBF16, kBrain},          {kF8E4M3, kE4M3},
+  static const std::vector<Definition> all = {{kF16, kHalf},    {kBF16, kBfloat16},       {kF8E4M3, kE4M3},
                                               {kF8E5M2, kE5M2}, {kF8E4M3Fnuz, kE4M3Fnuz}, {kF8E5M2Fnuz, kE5M2Fnuz}};
   return all;
 }
@@ -61,7 +61,7 @@ uint32_t code_at(const Bytes& bytes, size_t index, size_t width) {
          (width == 2 ? static_cast<uint32_t>(bytes[index * 2 + 1]) << 8 : 0);
 }
 
-// Every pattern of one or two bytes.
+// Returns a tensor that holds every bit pattern of an encoding of one or two bytes.
 Tensor every_code(Encoding encoding) {
   std::vector<std::byte> bytes;
   for (uint32_t code = 0; code < 1U << (8 * encoding.block_bytes()); ++code) {
@@ -71,7 +71,7 @@ Tensor every_code(Encoding encoding) {
   return {"codes", encoding, shape, memory_source(std::move(bytes))};
 }
 
-// Each value, each midpoint, and the numbers on either side of it.
+// Checks the rounding of each value of the format, each midpoint, and the two numbers next to each midpoint.
 template <class T>
 void check_rounding(const Definition& definition) {
   std::vector<T> inputs = {std::numeric_limits<T>::infinity(), std::numeric_limits<T>::max(),
@@ -175,7 +175,7 @@ TEST(IntegerCasts, AreRangeChecked) {
 }
 
 TEST(IntegerCasts, RoundOnce) {
-  // Just above the middle of two bf16 values, by a bit that f64 has no room for.
+  // The magnitude exceeds the midpoint of two bf16 values only by a bit that f64 would drop.
   const auto tensor = Tensor::from_vector<int64_t>("x", {2}, {(int64_t{257} << 53) + 1, -(int64_t{257} << 53) - 1});
   const Tensor rounded("y", DType::kBF16, {2}, memory_source(read_as(tensor, DType::kBF16)));
   EXPECT_EQ(rounded.to_vector<int64_t>(), (std::vector{int64_t{258} << 53, -(int64_t{258} << 53)}));

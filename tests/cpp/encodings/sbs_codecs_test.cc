@@ -1,5 +1,4 @@
-// gemma.cpp's codecs against plain scalar ones, which are written from the layouts. tests/peers holds them to
-// gemma.cpp.
+// Compares the SBS codecs with scalar versions written from the layouts. tests/peers compares them with gemma.cpp.
 #include <algorithm>
 #include <bit>
 #include <limits>
@@ -31,9 +30,9 @@ std::byte scalar_to_sfp(float value) {
   return static_cast<std::byte>(code < 0 ? 0 : std::max(code, 1) + (value < 0 ? 128 : 0));
 }
 
-float brain_at(const std::byte* bytes) { return std::bit_cast<float>(uint32_t{load<uint16_t>(bytes)} << 16); }
+float bf16_at(const std::byte* bytes) { return std::bit_cast<float>(uint32_t{load<uint16_t>(bytes)} << 16); }
 
-float rounded_to_brain(float value) {
+float rounded_to_bf16(float value) {
   return value == 0 ? 0
                     : std::ldexp(std::nearbyint(std::ldexp(value, 7 - std::max(std::ilogb(value), -126))),
                                  std::max(std::ilogb(value), -126) - 7);
@@ -46,8 +45,8 @@ float scalar_value(Encoding encoding, const Bytes& bytes, size_t i) {
     return scalar_sfp(group[std::to_integer<int>(group[16 + i % 256 / 2] >> (i % 2 * 4)) & 15]);
   }
   const std::byte* group = &bytes[i / 128 * 132];
-  return std::fma(brain_at(group), static_cast<float>(load<int8_t>(group + 4 + i % 128)),
-                  -brain_at(group + 2) * brain_at(group));
+  return std::fma(bf16_at(group), static_cast<float>(load<int8_t>(group + 4 + i % 128)),
+                  -bf16_at(group + 2) * bf16_at(group));
 }
 
 Bytes scalar_to_i8(std::span<const float> values) {
@@ -56,19 +55,19 @@ Bytes scalar_to_i8(std::span<const float> values) {
     const std::span<const float> group = values.first(std::min<size_t>(128, values.size()));
     const auto [low, high] = std::ranges::minmax(group);
     const float factor = std::min(255 / (high == low ? 1 : high - low), 0x1.FEp127F);
-    const float zero = rounded_to_brain(std::trunc(std::fma(-factor, low, -128.0F)));
-    for (const float field : {rounded_to_brain(1 / factor), zero}) {
+    const float zero = rounded_to_bf16(std::trunc(std::fma(-factor, low, -128.0F)));
+    for (const float field : {rounded_to_bf16(1 / factor), zero}) {
       for (const int shift : {16, 24}) bytes.push_back(static_cast<std::byte>(std::bit_cast<uint32_t>(field) >> shift));
     }
     for (const float value : group) {
-      const float code = std::clamp(std::nearbyint(std::fma(rounded_to_brain(factor), value, zero)), -128.0F, 127.0F);
+      const float code = std::clamp(std::nearbyint(std::fma(rounded_to_bf16(factor), value, zero)), -128.0F, 127.0F);
       bytes.push_back(static_cast<std::byte>(static_cast<int>(code)));
     }
   }
   return bytes;
 }
 
-// The least squared error that any table of NUQ gives a group, by trying every pair of neighbouring centres.
+// Returns the least squared error that any NUQ table gives a group, by trying every pair of neighbouring centres.
 double least_nuq_error(std::span<const float> group) {
   std::vector<double> centres;
   for (int code = 1; code < 256; ++code) centres.push_back(scalar_sfp(static_cast<std::byte>(code)));
@@ -79,7 +78,7 @@ double least_nuq_error(std::span<const float> group) {
     return sum;
   };
   std::vector<std::vector<double>> between(centres.size());
-  std::vector<double> least;  // Of the values up to each centre, with that as the last.
+  std::vector<double> least;  // least[i] is the least error of the values up to centre i, if i is the last centre used.
   for (size_t high = 0; high < centres.size(); ++high) {
     for (size_t low = 0; low < high; ++low) between[high].push_back(error_between(centres[low], centres[high]));
     least.push_back(error_between(-HUGE_VAL, centres[high]));

@@ -11,10 +11,10 @@
 
 namespace ferry::test {
 
-// Element `index` of a block.
+// Returns element `index` of a block.
 float scalar_decode(std::string_view encoding, const uint8_t* block, int index);
 
-// One row of finite values. `importance` is as long, or empty.
+// Encodes one row of finite values. `importance` is empty, or as long as the row.
 std::vector<uint8_t> scalar_encode(Encoding encoding, std::span<const float> row, std::span<const float> importance);
 
 float scalar_half(uint32_t code);

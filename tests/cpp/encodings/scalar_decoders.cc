@@ -14,7 +14,7 @@ class Block {
  public:
   explicit Block(const uint8_t* bytes) : bytes_(bytes) {}
 
-  // `count` bits, from bit `first` of the little-endian number that starts at byte `offset`.
+  // Returns `count` bits, from bit `first` of the little-endian number that starts at byte `offset`.
   int bits(int offset, int first, int count) const {
     int value = 0;
     for (int i = 0; i < count; ++i) value |= (bytes_[offset + (first + i) / 8] >> ((first + i) % 8) & 1) << i;
@@ -28,7 +28,7 @@ class Block {
     std::memcpy(&value, bytes_ + offset, sizeof value);
     return value;
   }
-  // Field `index` of runs of `run` bytes, each of which gives the lowest `width` bits of its bytes, then the next.
+  // Returns field `index`, where each run of `run` bytes holds fields in its bytes' lowest `width` bits, then the next.
   int planar(int offset, int run, int width, int index) const {
     const int per_run = run * 8 / width;
     return bits(offset + index / per_run * run + index % run, index % per_run / run * width, width);

@@ -18,7 +18,7 @@ float mean_square(Values values) {
 // One block to encode.
 struct Job {
   Values values;
-  Values importance;  // Empty if there is none.
+  Values importance;  // This is empty without an importance matrix.
   float row_mean_square;
   uint8_t* out;
 
@@ -59,7 +59,7 @@ float put_half(float value, uint8_t* out) {
   return scalar_half(code);
 }
 
-// Where the inverse overflows, every code is 0.
+// Returns `code(value, 1 / scale)` for each value. If the inverse overflows, every code is 0.
 template <class Code>
 std::vector<int> codes_under(float scale, Values values, Code code) {
   const float inverse = scale == 0 ? 0 : 1 / scale;
@@ -75,7 +75,7 @@ void four_or_five_bits(const Job& job, int bits, bool has_offset) {
   Fit fit;
   if (!job.importance.empty()) {
     fit = has_offset ? fit_with_minimum(job.values, weights, top, {-0.9F, 0.05F, 37})
-                     : fit_centred(job.values, weights, half);
+                     : fit_symmetric(job.values, weights, half);
   } else if (has_offset) {
     fit.minimum = *std::min_element(job.values.begin(), job.values.end());
     fit.scale = (*std::max_element(job.values.begin(), job.values.end()) - fit.minimum) / static_cast<float>(top);
@@ -162,7 +162,7 @@ void iq4(const Job& job) {
 struct Groups {
   size_t size;
   Floats scales = {};
-  Floats minimums = {};  // Negated.
+  Floats minimums = {};  // The minimums are negated, as ggml stores them.
   Floats weights = {};
   std::vector<int> codes = {};
 
@@ -177,7 +177,7 @@ struct Groups {
     }
   }
 
-  // For the group's scale and minimum as they were stored.
+  // Chooses a group's codes again, for its scale and minimum as they were stored.
   void choose_again(const Job& job, size_t group, float scale, float minimum, int lowest, int highest) {
     for (size_t i = group * size; scale != 0 && i < (group + 1) * size; ++i) {
       codes[i] = std::clamp(ggml_round((job.values[i] + minimum) / scale), lowest, highest) - lowest;
@@ -257,12 +257,12 @@ void q4_or_q5_k(const Job& job, int bits) {
 }
 
 void q3_k(const Job& job) {
-  const auto fit_group = job.importance.empty() ? fit_centred_by_moves : fit_centred;
+  const auto fit_group = job.importance.empty() ? fit_symmetric_by_moves : fit_symmetric;
   Groups groups(job, 16, job.weights(job.twice_mean_square()),
                 [&](Values values, Values own) { return fit_group(values, own, 4); });
   Fit multiples{0, 0, std::vector<int>(16)};
   if (!job.importance.empty()) {
-    multiples = fit_centred(groups.scales, groups.weights, 32);
+    multiples = fit_symmetric(groups.scales, groups.weights, 32);
   } else if (const float peak = peak_of(groups.scales); peak != 0) {
     multiples.scale = 1 / (-32 / peak);
     for (size_t group = 0; group < 16; ++group)
@@ -283,7 +283,7 @@ void q3_k(const Job& job) {
 void q6_k(const Job& job) {
   const Floats squares = job.weights(0);
   Groups groups(job, 16, job.importance.empty() ? Values(squares) : job.importance,
-                [](Values values, Values own) { return fit_centred(values, own, 32); });
+                [](Values values, Values own) { return fit_symmetric(values, own, 32); });
   const float peak = peak_of(groups.scales);
   if (std::abs(peak) < 1e-15F) return;
   const float unit = put_half(1 / (-128 / peak), job.out + 208);

@@ -31,12 +31,12 @@ Sums sums_of(Values values, Values weights, const std::vector<int>& levels) {
           sum_over(values.size(), [&](size_t i) { return weights[i] * as_float(levels[i]) * as_float(levels[i]); })};
 }
 
-Fit centred(float scale, std::vector<int> levels, int half) {
+Fit symmetric(float scale, std::vector<int> levels, int half) {
   for (int& level : levels) level += half;
   return {scale, 0, levels};
 }
 
-// Levels with no `lowest` are kept as bytes.
+// Moves one level at a time while the fit improves. If `lowest` is INT32_MIN, levels wrap to bytes, as in ggml.
 Sums move_levels(Values values, Values weights, std::vector<int>& levels, int lowest, int highest) {
   const bool bytes = lowest == INT32_MIN;
   Sums sums = sums_of(values, weights, levels);
@@ -107,7 +107,7 @@ Fit fit_with_minimum(Values values, Values weights, int top, Candidates candidat
   return best;
 }
 
-Fit fit_centred(Values values, Values weights, int half) {
+Fit fit_symmetric(Values values, Values weights, int half) {
   const float peak = peak_of(values);
   if (std::abs(peak) < kNegligible) return {0, 0, std::vector<int>(values.size())};
   std::vector<int> best = rounded(values, as_float(-half) / peak, -half, half - 1);
@@ -120,15 +120,15 @@ Fit fit_centred(Values values, Values weights, int half) {
       best_sums = sums;
     }
   }
-  return centred(best_sums.scale(), best, half);
+  return symmetric(best_sums.scale(), best, half);
 }
 
-Fit fit_centred_by_moves(Values values, Values weights, int half) {
+Fit fit_symmetric_by_moves(Values values, Values weights, int half) {
   const float peak = peak_of(values);
   if (std::abs(peak) < kNegligible) return {0, 0, std::vector<int>(values.size())};
   std::vector<int> levels = rounded(values, as_float(-half) / peak, -half, half - 1);
   const Sums sums = move_levels(values, weights, levels, -half, half - 1);
-  return centred(sums.scale(), levels, half);
+  return symmetric(sums.scale(), levels, half);
 }
 
 Fit fit_unsigned(Values values, Values weights, int top) {

@@ -24,7 +24,7 @@ float sum_over(size_t count, Term term) {
 
 int ggml_round(float value);
 
-// The first value of the largest magnitude.
+// Returns the first value of the largest magnitude, with its sign.
 float peak_of(Values values);
 
 struct Candidates {
@@ -34,15 +34,15 @@ struct Candidates {
   bool absolute_error = false;
 };
 
-// value = scale * code + minimum
+// Fits value = scale * code + minimum, as ggml's make_qkx2_quants and make_qkx3_quants do.
 Fit fit_with_minimum(Values values, Values weights, int top, Candidates candidates);
-// value = scale * (code - half)
-Fit fit_centred(Values values, Values weights, int half);
-Fit fit_centred_by_moves(Values values, Values weights, int half);
-// value = scale * code
+// These fit value = scale * (code - half), as ggml's make_qx_quants and make_q3_quants do.
+Fit fit_symmetric(Values values, Values weights, int half);
+Fit fit_symmetric_by_moves(Values values, Values weights, int half);
+// Fits value = scale * code, as ggml's make_qp_quants does.
 Fit fit_unsigned(Values values, Values weights, int top);
 
-// value = scale * IQ4's level of the code
+// Returns the scale for value = scale * level, with IQ4's levels, as ggml's quantize_row_iq4_nl_impl finds it.
 float fit_iq4(Values values, Values weights);
 int nearest_iq4(float value);
 

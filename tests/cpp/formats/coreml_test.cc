@@ -1,5 +1,4 @@
-// Core ML's decompression under the sanitizers. tests/python and tests/peers have NumPy and coremltools judge the
-// values.
+// Runs Core ML's decompression under the sanitizers. tests/python and tests/peers compare with NumPy and coremltools.
 #include "support.h"
 
 namespace ferry::test {

@@ -1,4 +1,4 @@
-// Promises that every format keeps. tests/cli has the formats' own libraries judge the bytes.
+// Tests the promises that every format keeps. tests/cli checks the bytes with the formats' own libraries.
 #include <atomic>
 #include <system_error>
 
@@ -195,7 +195,7 @@ TEST_P(EveryFormat, AnswersAnyDamageWithItsOwnErrors) {
     try {
       const Archive archive = open(memory_source(damaged));
       for (const Tensor& tensor : archive.tensors) stored_bytes(tensor);
-      if (archive.format == "npz") expect_same_tensors(archive, sample(1));  // It has checksums.
+      if (archive.format == "npz") expect_same_tensors(archive, sample(1));  // NPZ's checksums catch any change.
       describe(archive);
     } catch (const Error&) {
       ++refused;

@@ -1,4 +1,4 @@
-// SBS through the C++ interface. tests/python has the layouts' own tests.
+// Tests SBS through the C++ interface. tests/python tests the file layouts.
 #include <filesystem>
 
 #include "encodings/sbs.h"

@@ -67,7 +67,7 @@ TEST_F(Files, StagedBesideOthersAreRolledBackIfAMoveFails) {
   {
     Staging staging(path("set"), Staging::Kind::kSiblings, false);
     write(*staging.add("a"), "new a");
-    staging.add("b");  // Never committed, so it is not there to move.
+    staging.add("b");  // This file is never committed, so moving it into place fails.
     EXPECT_THROW(staging.commit(), std::system_error);
   }
   EXPECT_EQ(names(), (Names{"a", "b"}));

@@ -1,4 +1,4 @@
-// The kernels of quantized checkpoints, each against a plain loop.
+// Compares each kernel of the quantized checkpoints with a plain loop.
 #include <algorithm>
 #include <bit>
 
@@ -102,7 +102,7 @@ TEST_P(Codes, StepsTakeEachValuesOperand) {
   }
 }
 
-// Only whole zero points beside short scales take the fastest path.
+// The fastest path needs integer zero points and scales with short mantissas.
 TEST_P(Codes, ShiftingAndScalingAtOnce) {
   constexpr size_t kCount = 1001;
   const Bytes bytes = random_bytes(kCount + 1, 8);

@@ -1,4 +1,4 @@
-// The kernels of rasters, against plain loops.
+// Compares the raster kernels with plain loops.
 #include "kernels/pixels.h"
 
 #include <cmath>
@@ -26,7 +26,7 @@ TEST_P(Pixels, SplitAndJoinMoveEverySample) {
     for (const size_t samples : {1U, 2U, 3U, 4U, 5U, 8U, 13U, 16U, 37U}) {
       for (const size_t count : std::span(kPixelCounts).subspan(1)) {
         const Bytes pixels = random_bytes(count * samples * width, count);
-        Bytes expected(pixels.size());  // With the last sample's plane first.
+        Bytes expected(pixels.size());  // The planes are in reverse order.
         for (size_t i = 0; i < count * samples; ++i)
           std::memcpy(&expected[((samples - 1 - i % samples) * count + i / samples) * width], &pixels[i * width],
                       width);

@@ -1,4 +1,4 @@
-// Arrays, DLPack and the weight loader.
+// Tests arrays, DLPack and the weight loader.
 #include <filesystem>
 
 #include "io/paths.h"
@@ -25,7 +25,7 @@ bool holds(const void* memory, const Bytes& expected) {
   return std::equal(expected.begin(), expected.end(), static_cast<const std::byte*>(memory));
 }
 
-// Memory that only `upload` reaches.
+// A backend whose memory can be written only through `upload`.
 struct RecordingBackend final : Backend {
   uint64_t alignment() const override { return 256; }
   Allocation allocate(uint64_t size) override {

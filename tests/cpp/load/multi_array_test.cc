@@ -1,4 +1,4 @@
-// The marshalling behind the bridge to Core ML. tests/coreml has the bridge itself.
+// Tests the marshalling behind the bridge to Core ML. tests/coreml tests the bridge itself.
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -87,7 +87,7 @@ TEST(MultiArrays, HonourAnyStridesAndLeaveThePaddingAlone) {
   for (int trial = 0; trial < 200; ++trial) {
     MultiArrayLayout layout{trial % 2 == 0 ? DType::kF32 : DType::kF64, Shape(1 + random() % 4)};
     for (uint64_t& size : layout.shape) size = 1 + random() % 6;
-    if (trial < 2) layout.shape = {700, 3, 201};  // Several pieces, which end inside rows.
+    if (trial < 2) layout.shape = {700, 3, 201};  // This makes several pieces, which end inside rows.
     std::vector<size_t> order(layout.shape.size());
     std::iota(order.rbegin(), order.rend(), 0);
     if (trial % 5 == 4) std::ranges::shuffle(order, random);

@@ -1,4 +1,4 @@
-// Rasters through the C++ interface, and the codecs that we wrote. tests/python has GDAL judge them.
+// Tests rasters through the C++ interface, and our own codecs. tests/python checks both against GDAL.
 #include <map>
 
 #include "codecs/chunk_decoder.h"
@@ -93,7 +93,7 @@ TEST(Rasters, AnswerDamagedTagsWithOurOwnErrors) {
   EXPECT_GT(refused, 300);
 }
 
-// As the TIFF specification describes it.
+// Encodes LZW as the TIFF specification describes it.
 Bytes lzw_encoded(const Bytes& plain) {
   std::map<std::pair<uint32_t, std::byte>, uint32_t> table;
   std::vector<bool> bits;

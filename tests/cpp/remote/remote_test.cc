@@ -1,4 +1,4 @@
-// URLs as text, and read-ahead against a source that only pretends to be remote.
+// Tests the parsing of URLs, and read-ahead on a source that only pretends to be remote.
 #include <algorithm>
 #include <mutex>
 
@@ -14,7 +14,7 @@ using remote::Url;
 
 constexpr uint64_t kMiB = 1 << 20;
 
-// Counts the reads that it was not told of.
+// A source that counts the reads that no prefetch announced.
 class FarSource final : public Source {
  public:
   explicit FarSource(Bytes bytes) : bytes_(std::move(bytes)) {}

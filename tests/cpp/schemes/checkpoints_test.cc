@@ -1,5 +1,5 @@
-// Quantized checkpoints under the sanitizers. tests/python and tests/peers have NumPy and the libraries judge the
-// values.
+// Runs quantized checkpoints under the sanitizers. tests/python and tests/peers check the values against NumPy and each
+// scheme's own library.
 #include <map>
 
 #include "support.h"
@@ -37,7 +37,7 @@ Archive open_checkpoint(const Checkpoint& checkpoint) {
   return open(memory_source(write_to_memory(parts, {.to = "safetensors"})), {.quantization_config = checkpoint.config});
 }
 
-// Layers of 32 x 96, in groups of 32.
+// Returns sample checkpoints, whose layers are 32 x 96 in groups of 32.
 std::vector<Checkpoint> checkpoints() {
   std::vector<int32_t> groups(96);
   for (size_t i = 0; i < groups.size(); ++i) groups[i] = static_cast<int32_t>(i % 3);

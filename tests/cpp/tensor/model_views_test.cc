@@ -1,4 +1,4 @@
-// The views and the kernel behind whole models, each against a plain loop.
+// Compares the views and the kernel that translate whole models with plain loops.
 #include "kernels/low_rank.h"
 #include "support.h"
 #include "tensor/low_rank.h"
@@ -25,7 +25,7 @@ std::vector<Tensor> every_random_storage(const Shape& shape, uint64_t seed) {
           open(memory_source(write_to_memory(archive, {.to = "npz", .compress = true}))).at("w")};
 }
 
-// Through the engine, whose threads read the pieces in any order, and as a part that starts inside a row.
+// Checks the values through the engine, whose threads read in any order, and in a part that starts inside a row.
 void expect_values(const Tensor& tensor, const std::vector<float>& expected) {
   Archive archive;
   archive.tensors.add(tensor.renamed("w"));
@@ -37,7 +37,7 @@ void expect_values(const Tensor& tensor, const std::vector<float>& expected) {
 }
 
 TEST(RearrangedViews, TransposeRowsWithinGroups) {
-  constexpr uint64_t kColumns = 1216;  // So that pieces end inside rows.
+  constexpr uint64_t kColumns = 1216;  // With this width, pieces end inside rows.
   for (const Tensor& tensor : every_random_storage({240, kColumns}, 1)) {
     const std::vector<float> values = tensor.to_vector<float>();
     for (const auto& [outer, inner] : {std::pair<uint64_t, uint64_t>(2, 12), {60, 2}}) {

@@ -9,7 +9,7 @@
 namespace ferry::test {
 namespace {
 
-// The elements of `box`, one at a time.
+// Gathers the elements of `box` one at a time, as a reference.
 Bytes scalar_gather(const Bytes& stored, const Box& box, const std::vector<int64_t>& strides, size_t width, bool swap) {
   Bytes out;
   for (uint64_t flat = 0; flat < element_count(box.shape); ++flat) {
@@ -22,7 +22,7 @@ Bytes scalar_gather(const Bytes& stored, const Box& box, const std::vector<int64
   return out;
 }
 
-// For an array whose axes, fastest first, are `order`.
+// Returns the byte strides of an array whose axes, fastest first, are `order`.
 std::vector<int64_t> strides_of(const Shape& shape, const std::vector<size_t>& order, size_t width) {
   std::vector<int64_t> strides(shape.size());
   for (const size_t axis : order) {

@@ -7,7 +7,7 @@
 namespace ferry::test {
 namespace {
 
-// The elements of `values`, a row-major array of `shape`, that `ranges` pick.
+// Returns the elements that `ranges` pick from `values`, a row-major array of `shape`.
 std::vector<float> pick(const std::vector<float>& values, const Shape& shape, const std::vector<Range>& ranges) {
   std::vector<uint64_t> positions = {0};
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -37,7 +37,7 @@ std::vector<Range> random_ranges(std::mt19937& random, const Shape& shape) {
   return ranges;
 }
 
-// One tensor in each kind of storage.
+// Returns the same tensor in each kind of storage.
 std::vector<Tensor> every_storage(const Shape& shape) {
   const Tensor plain = Tensor::from_vector("w", shape, gaussian(element_count(shape), 1));
   Archive archive;

@@ -1,4 +1,4 @@
-#include "devices/cuda/lane.h"
+#include "devices/cuda/pinned_uploader.h"
 
 #include <algorithm>
 
@@ -6,8 +6,8 @@
 
 namespace ferry::cuda {
 
-std::byte* Lane::room(uint64_t size) {
-  if (size == 0 || size > Staging::kLargestSize) return nullptr;
+std::byte* PinnedUploader::room(uint64_t size) {
+  if (size == 0 || size > StagingBuffer::kLargestSize) return nullptr;
   used_ = round_up(used_, 64);
   if (used_ + size > filling_.size) {
     retire_buffer();
@@ -23,12 +23,12 @@ std::byte* Lane::room(uint64_t size) {
   return filling_.host.get() + std::exchange(used_, used_ + size);
 }
 
-std::optional<uint64_t> Lane::offset_of(std::span<const std::byte> bytes) const {
+std::optional<uint64_t> PinnedUploader::offset_of(std::span<const std::byte> bytes) const {
   const uint64_t offset = address_of(bytes.data()) - address_of(filling_.host.get());
   return offset < filling_.size ? std::optional(offset) : std::nullopt;
 }
 
-void Lane::send(std::span<const std::byte> bytes, std::byte* to) {
+void PinnedUploader::send(std::span<const std::byte> bytes, std::byte* to) {
   if (bytes.empty()) return;
   if (const std::optional<uint64_t> offset = offset_of(bytes)) {
     if (extends_copy(*offset, bytes.size(), to)) return;
@@ -36,15 +36,15 @@ void Lane::send(std::span<const std::byte> bytes, std::byte* to) {
     copy_ = {*offset, bytes.size(), 1, to};
     return;
   }
-  for (uint64_t done = 0; done < bytes.size(); done += Staging::kUsualSize) {
-    const uint64_t size = std::min(Staging::kUsualSize, bytes.size() - done);
+  for (uint64_t done = 0; done < bytes.size(); done += StagingBuffer::kUsualSize) {
+    const uint64_t size = std::min(StagingBuffer::kUsualSize, bytes.size() - done);
     std::byte* const pinned = room(size);
     std::copy_n(bytes.data() + done, size, pinned);
     send({pinned, size}, to + done);
   }
 }
 
-bool Lane::extends_copy(uint64_t offset, uint64_t size, std::byte* to) {
+bool PinnedUploader::extends_copy(uint64_t offset, uint64_t size, std::byte* to) {
   if (copy_.rows == 0 || copy_.decode || offset != copy_.offset + copy_.rows * copy_.width) return false;
   const uint64_t distance = address_of(to) - address_of(copy_.to);
   if (copy_.rows == 1 && distance == copy_.width) {
@@ -59,7 +59,7 @@ bool Lane::extends_copy(uint64_t offset, uint64_t size, std::byte* to) {
   return true;
 }
 
-void Lane::send_blocks(std::span<const std::byte> blocks, const DecodeJob& job) {
+void PinnedUploader::send_blocks(std::span<const std::byte> blocks, const DecodeJob& job) {
   if (blocks.empty()) return;
   const uint64_t offset = offset_of(blocks).value();
   if (copy_.decode && offset == copy_.offset + copy_.width &&
@@ -74,7 +74,7 @@ void Lane::send_blocks(std::span<const std::byte> blocks, const DecodeJob& job) 
   copy_.decode->blocks = copy_.to;
 }
 
-void Lane::queue_copy() {
+void PinnedUploader::queue_copy() {
   const Copy copy = std::exchange(copy_, {});
   const std::byte* from = filling_.host.get() + copy.offset;
   if (copy.rows == 1) {
@@ -89,14 +89,14 @@ void Lane::queue_copy() {
   if (copy.decode) transfer_.launch(*copy.decode);
 }
 
-void Lane::retire_buffer() {
+void PinnedUploader::retire_buffer() {
   queue_copy();
   if (filling_.host) transfer_.queue(&Driver::record_event, filling_.last_use.get());
 }
 
-void Lane::close() {
+void PinnedUploader::close() {
   retire_buffer();
-  for (Staging* buffer : {&draining_, &filling_}) {
+  for (StagingBuffer* buffer : {&draining_, &filling_}) {
     if (buffer->host) transfer_.gpu().give_back(std::exchange(*buffer, {}));
   }
 }
