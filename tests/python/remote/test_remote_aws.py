@@ -116,7 +116,7 @@ def test_endpoints_are_botocores(s3, monkeypatch, bucket, region, config, variab
         monkeypatch.delenv("AWS_ENDPOINT_URL")
     configure(monkeypatch, f"region = {region}\n{config}", **variables)
     s3.answer = lambda _: Reply(403)
-    message = error_of("inspect", f"s3://{bucket}/k", env={"TENSORFERRY_HTTP_TIMEOUT": "0.1"})
+    message = error_of("inspect", f"s3://{bucket}/k", env={"TENSORFERRY_HTTP_TIMEOUT": "1"})
     assert {request.target for request in s3.requests} == {f"{host_of_botocore(bucket)}:443"}, message
 
 

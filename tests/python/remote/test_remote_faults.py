@@ -241,7 +241,7 @@ def test_a_failed_read_can_be_tried_again(web):
 
 
 def test_a_config_that_fails_is_not_taken_for_absent(web, monkeypatch):
-    monkeypatch.setenv("TENSORFERRY_HTTP_TIMEOUT", "0.2")
+    monkeypatch.setenv("TENSORFERRY_HTTP_TIMEOUT", "1")
     checkpoints.gptq(64, 256, v2=True).write()
     web.answer = lambda request: Reply(500) if request.path.endswith("/config.json") else web.usual(request)
     for name in "model/", "model/model.safetensors":

@@ -168,7 +168,7 @@ def test_a_cache_that_is_known_to_be_partial_drops_no_config(hub, monkeypatch):
     tree.parent.mkdir()
     names = [path.name for path in Path("hf").iterdir()] + ["README.md", "pytorch_model.bin.index.json"]
     tree.write_text(json.dumps({"format_version": 1, "files": {name: {} for name in names}}))
-    monkeypatch.setenv("TENSORFERRY_HTTP_TIMEOUT", "0.2")
+    monkeypatch.setenv("TENSORFERRY_HTTP_TIMEOUT", "1")
     hub.web.answer = lambda _: Reply(503)
     convert(f"hf://org/hf@{COMMIT}", "whole/")
 
@@ -275,7 +275,7 @@ def test_a_stale_cache_is_read_only_when_asked_for(hub, monkeypatch):
     assert_reads("hf://org/hf", "new")
     assert_reads("hf://org/hf/model.safetensors", "new")
 
-    monkeypatch.setenv("TENSORFERRY_HTTP_TIMEOUT", "0.2")
+    monkeypatch.setenv("TENSORFERRY_HTTP_TIMEOUT", "1")
     hub.web.answer = lambda _: Reply(503)
     for url, doubt in ("hf://org/hf", "older commit"), (f"hf://org/hf@{COMMIT}", "lack some files"):
         with pytest.raises(ferry.InexactError, match=f"503.*HF_HUB_OFFLINE.*{doubt}"):

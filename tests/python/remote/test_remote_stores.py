@@ -46,7 +46,7 @@ def test_the_hosts_of_aws(web, bucket, region, host):
     assert "the proxy answered 403" in error_of(
         "inspect",
         f"s3://{bucket}/k",
-        env={"https_proxy": web.url, "AWS_REGION": region, "TENSORFERRY_HTTP_TIMEOUT": "0.2"},
+        env={"https_proxy": web.url, "AWS_REGION": region, "TENSORFERRY_HTTP_TIMEOUT": "1"},
     )
     assert {request.target for request in web.requests} == {f"{host}:443"}
 
