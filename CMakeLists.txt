@@ -5,6 +5,7 @@ option(TENSORFERRY_TESTS "Build the tests, examples and benchmarks" OFF)
 option(TENSORFERRY_PYTHON "Build the Python extension in place" OFF)
 option(TENSORFERRY_CUDA_KERNELS "Compile the GPU's kernels, if nvcc is found" ON)
 option(TENSORFERRY_FUZZ "Build for libFuzzer, with clang" OFF)
+option(TENSORFERRY_ALL_SIMD_TARGETS "Compile the kernels for every x86 target, and not only for SSSE3 and AVX2" ON)
 option(TENSORFERRY_UNITY "Compile each folder's sources as one translation unit" ON)
 option(TENSORFERRY_WERROR "Treat compiler warnings as errors" OFF)
 

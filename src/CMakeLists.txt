@@ -20,9 +20,12 @@ endif()
 
 # The kernels need 128-bit vectors of a size that is known when compiling. So the fallback is Highway's emulated target,
 # which it avoids on g++ 12.2 for a bug in an operation that we do not use, and Arm runs NEON.
-target_compile_definitions(tensorferry PRIVATE
-  HWY_BROKEN_EMU128=0
-  "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+set(disabled_targets "HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT TENSORFERRY_ALL_SIMD_TARGETS)
+  string(APPEND disabled_targets "|HWY_SSE4|HWY_AVX3|HWY_AVX3_DL")
+  target_compile_options(tensorferry PRIVATE -mssse3)  # With this baseline, Highway leaves out its emulated target.
+endif()
+target_compile_definitions(tensorferry PRIVATE HWY_BROKEN_EMU128=0 "HWY_DISABLED_TARGETS=(${disabled_targets})")
 set_source_files_properties(base/version.cc PROPERTIES COMPILE_DEFINITIONS TENSORFERRY_VERSION="${PROJECT_VERSION}")
 # Under the sanitizers, g++ 12 raises this warning falsely inside std::regex.
 set_source_files_properties(base/name_pattern.cc PROPERTIES
