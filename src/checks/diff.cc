@@ -1,3 +1,5 @@
+// `diff` runs the engine over one tensor of each pair, with no output. An observer sees each piece, reads the same
+// values of the other tensor, and adds up the differences in the order of the pieces.
 #include "tensorferry/diff.h"
 
 #include <algorithm>
@@ -6,8 +8,8 @@
 #include "base/fail.h"
 #include "base/scratch.h"
 #include "checks/pairing.h"
-#include "convert/translation.h"
 #include "load/memory.h"
+#include "open/formats.h"
 #include "tensor/runs.h"
 #include "transform/filter.h"
 #include "transform/renaming.h"
@@ -15,7 +17,6 @@
 namespace ferry {
 namespace {
 
-// Sees one tensor's pieces, and reads the same values of the other.
 class Comparer final : public Observer {
  public:
   Comparer(Tensor other, bool sees_a, Tolerance tolerance, Diff::Entry& entry)
@@ -28,7 +29,7 @@ class Comparer final : public Observer {
   }
 
   void see(const Piece& piece) override {
-    // Few enough to stay in the cache, unless each read has a cost of its own.
+    // Read few enough values at a time to stay in the cache, unless each read has a high fixed cost.
     const uint64_t most = (other_.data()->random_access() || in_order() ? 32 : 512) * kValueStep;
     const RunReader& reader = work_->reader;
     const Scratch elements(reader.encoding().nbytes(std::min(most, element_count(piece.box.shape))));
@@ -65,14 +66,15 @@ class Comparer final : public Observer {
   std::unique_ptr<Work> work_;
 };
 
-// The engine reads a tensor as it is best read, and the other has to follow. So it gets the one that follows worse.
-int awkwardness(const Tensor& tensor) {
+// Ranks how costly it is to read a tensor in runs that another tensor dictates. The engine reads its tensor in the best
+// order, so it gets the costlier tensor of a pair.
+int cost_of_runs(const Tensor& tensor) {
   if (Pass(tensor, tensor.data()->encoding(), Pass::Order::kRowMajor).reorders()) return 3;
   return tensor.data()->sequential() ? 2 : tensor.data()->random_access() ? 0 : 1;
 }
 
-// Values that one side has in a form that is no tensor, and that the other lacks altogether, are a difference. Only
-// tensors are renamed, so under new names these can be matched only by their kind.
+// A skipped entry that holds values is a difference if the other side lacks it. Renaming applies only to tensors, so
+// after a renaming the skipped entries are matched by their kind instead of their names.
 void add_unmatched_values(const Archive& own, const Archive& other, bool is_renamed, NameFilter& names,
                           std::vector<std::string>& only_own) {
   const auto key = is_renamed ? &Skipped::reason : &Skipped::name;
@@ -90,7 +92,7 @@ void check_options(const DiffOptions& options) {
     if (!(value >= 0 && std::isfinite(value)))
       fail<std::invalid_argument>("{} must be finite and at least 0, not {}", flag, value);
   }
-  const Renaming renaming(options);  // It checks its patterns.
+  const Renaming renaming(options);  // The constructor checks the patterns.
 }
 
 auto badness(const Diff::Entry& entry) {
@@ -117,7 +119,7 @@ Diff diff(const Archive& a, const Archive& b, const DiffOptions& options) {
   Diff result;
   std::vector<Observed> observed;
   ReadList other_reads;
-  result.tensors.reserve(first.size());  // The comparers refer to them.
+  result.tensors.reserve(first.size());  // The comparers hold references to the entries.
   for (const Tensor& own : first) {
     if (!is_selected(own)) continue;
     const Tensor* match = second.find(own.name());
@@ -129,7 +131,7 @@ Diff diff(const Archive& a, const Archive& b, const DiffOptions& options) {
     check_decodable(own);
     check_decodable(*match);
     if (own.shape() != match->shape()) continue;
-    const bool sees_a = awkwardness(own) >= awkwardness(*match);
+    const bool sees_a = cost_of_runs(own) >= cost_of_runs(*match);
     const Tensor& other = sees_a ? *match : own;
     list_all_reads(*other.data(), other_reads);
     observed.emplace_back(
@@ -156,7 +158,7 @@ Diff diff(const Archive& a, const Archive& b, const DiffOptions& options) {
       fail<Error>("there are no tensors to compare: {} is {}", quote(result.skipped[0].name),
                   printable(result.skipped[0].reason));
   }
-  if (result.tensors.empty() && !options.raw && is_gguf_model(a) != is_gguf_model(b))
+  if (result.tensors.empty() && !options.raw && is_runtime_model(a) != is_runtime_model(b))
     warn(options.on_warning,
          "no name is in both; a Hugging Face model is matched to its GGUF only if you give its folder");
 

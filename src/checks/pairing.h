@@ -1,4 +1,4 @@
-// Which tensors of two archives stand for each other.
+// Decides which tensors of two archives `diff` compares with each other.
 #pragma once
 
 #include <unordered_map>
@@ -7,11 +7,11 @@
 
 namespace ferry {
 
-// Those that belong together have the same name, and the same shape unless they truly differ in that.
+// Two tensors that belong together have the same name here. They also have the same shape, unless they truly differ.
 struct Pairing {
   TensorList a;
   TensorList b;
-  // For a name that some tensors were given, those that they had.
+  // For each name that pairing gave, the names that the tensors had in their source.
   std::unordered_map<std::string, std::vector<std::string>> old_names = {};
 };
 

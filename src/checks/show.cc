@@ -1,3 +1,5 @@
+// `show` runs the engine over one tensor, with no output. An observer turns each piece into f64 values, blanks a
+// raster's invalid pixels, and feeds the statistics and the picture.
 #include "tensorferry/show.h"
 
 #include <algorithm>
@@ -6,9 +8,9 @@
 
 #include "base/bytes.h"
 #include "base/fail.h"
-#include "convert/conversion.h"
+#include "convert/job.h"
 #include "formats/tiff/geo/geo.h"
-#include "formats/tiff/tiff.h"
+#include "formats/tiff/parts.h"
 #include "io/file_sink.h"
 #include "io/paths.h"
 #include "io/sources.h"
@@ -24,13 +26,13 @@ namespace {
 
 struct RasterTags {
   raster::BandNodata nodata;
-  // Of the raster's size, with one band or as many, and 0 where a pixel is not valid.
+  // The mask is 0 where a pixel is not valid. It has the raster's size, and either one band or one for each band.
   std::optional<Tensor> mask;
   std::optional<uint32_t> alpha_band;  // If set, `mask` is that band, which does not mask itself.
   survey::PreviewStyle style;
 };
 
-// All of them, or the first and the last three.
+// Returns the indexes to print: all of them if they are few, and otherwise the first three and the last three.
 std::vector<uint64_t> ends_of(uint64_t count) {
   constexpr uint64_t kShown = 3;
   std::vector<uint64_t> indexes;
@@ -58,7 +60,7 @@ class Validity {
     if (tags_.mask) mask_.emplace(*tags_.mask, ReadContext{poll, false});
   }
 
-  // Turns them to NaN, and returns how many they are. `first` is the index of the first value in the tensor.
+  // Sets the invalid values to NaN, and returns their number. `first` is the index of `values[0]` in the tensor.
   uint64_t blank(uint64_t first, const Values& stored, std::span<double> values) const {
     uint64_t count = 0;
     for (size_t done = 0, size = 0; done < values.size(); done += size) {
@@ -71,10 +73,10 @@ class Validity {
  private:
   struct Nodata {
     std::pair<double, double> bounds;
-    std::optional<uint64_t> bits;  // For the integers that f64 would round.
+    std::optional<uint64_t> bits;  // The exact value for 64-bit integers, which f64 would round.
   };
 
-  // `values` are those of `stored` from `start` on.
+  // `values` lie within one band, and were decoded from the elements of `stored` that begin at `start`.
   uint64_t blank_in_band(uint64_t first, const std::byte* stored, size_t start, std::span<double> values) const {
     const uint64_t band = first / plane_;
     const Nodata& nodata = nodata_[std::min<uint64_t>(band, nodata_.size() - 1)];
@@ -159,7 +161,7 @@ class Surveyor final : public Observer {
     }
   }
 
-  // Moves them to the front, and counts the others.
+  // Moves the finite values to the front and returns them. Counts the NaNs and the infinities.
   std::span<const double> keep_finite(std::span<double> values, uint64_t nodata) {
     const auto is_finite = [](double value) { return std::isfinite(value); };
     auto kept = static_cast<size_t>(std::ranges::find_if_not(values, is_finite) - values.begin());
@@ -178,7 +180,7 @@ class Surveyor final : public Observer {
 
   Summary& summary_;
   survey::Canvas* canvas_;
-  std::vector<uint64_t> corners_;  // Their indexes in the tensor, ascending.
+  std::vector<uint64_t> corners_;  // The indexes of the printed values in the tensor, ascending.
   std::optional<Validity> validity_;
   OrderedSum<survey::Statistics> statistics_;
   std::atomic<uint64_t> nans_ = 0;
@@ -186,7 +188,7 @@ class Surveyor final : public Observer {
   std::atomic<uint64_t> nodata_ = 0;
 };
 
-// Those that the file calls red, green and blue, or else its first.
+// Returns the bands that the file calls red, green and blue, or else its first three bands or its first band.
 std::vector<uint32_t> usual_bands(const Metadata& tags, uint64_t count) {
   const auto colors = list_of<std::string>(tags, tiff::key::kBandColors);
   std::vector<uint32_t> bands;
@@ -198,7 +200,7 @@ std::vector<uint32_t> usual_bands(const Metadata& tags, uint64_t count) {
   return count < 3 ? std::vector<uint32_t>{0} : std::vector<uint32_t>{0, 1, 2};
 }
 
-// Also finds the mask of a raster's image.
+// Finds a tensor, or a part such as an overview, by its name. For a raster's image, also sets `mask`.
 Tensor tensor_or_part(const Archive& archive, std::string_view name, std::optional<Tensor>& mask) {
   const bool is_listed = archive.tensors.find(name) != nullptr;
   const TensorList parts = is_listed ? TensorList() : open_other_parts(archive);
@@ -233,13 +235,13 @@ survey::PreviewStyle style_for(const Metadata& tags, const Tensor& tensor, const
   return style;
 }
 
-// Empty unless the tensor is a raster's. A mask has no tags.
+// Returns nothing unless the tensor belongs to a raster. A mask gets empty tags.
 std::optional<RasterTags> raster_tags(const Archive& archive, const Tensor& tensor, const std::optional<Tensor>& mask,
                                       const std::vector<uint32_t>& bands) {
   const std::optional<std::string> prefix = tiff::prefix_of(tensor.name());
   const bool is_placed = prefix && archive.metadata.find(tiff::key::kTransform) != nullptr;
   const Shape& shape = tensor.shape();
-  if (shape.size() != 3 || (archive.format != tiff::kFormat.name && !is_placed)) return std::nullopt;
+  if (shape.size() != 3 || (!row_of(archive).is_raster && !is_placed)) return std::nullopt;
   const Metadata tags = prefix ? tiff::metadata_of_part(archive.metadata, *prefix) : Metadata();
   RasterTags raster{tiff::band_nodata_of(tags), {}, {}, style_for(tags, tensor, bands)};
   if (mask && (mask->shape() == shape || mask->shape() == Shape{1, shape[1], shape[2]})) {
@@ -252,7 +254,7 @@ std::optional<RasterTags> raster_tags(const Archive& archive, const Tensor& tens
   return raster;
 }
 
-// A slip of the hand must not cost a file of data, least of all the source.
+// Refuses to replace any file but a PNG, so that a mistyped --png cannot destroy data such as the source.
 void check_picture_path(const std::string& path) {
   constexpr std::string_view kSignature = "\x89PNG";
   check_output_path(path);

@@ -31,7 +31,7 @@ class Checker final : public Observer {
     if (stored_) stored_->add({piece.values.bytes, stored.nbytes(element_count(piece.box.shape))});
     if (!(is_floating(stored) || is_complex(stored)) || !can_transcode(stored, widest_dtype(stored))) return;
     piece.for_each_stretch(kValueStep, [&](uint64_t /*first*/, size_t count, const Values& values) {
-      if (!fits_f32(stored) || !look_at_floats(values, count)) count_others(values, count);
+      if (!fits_f32(stored) || !hash_and_test_floats(values, count)) count_non_finite(values, count);
     });
   }
 
@@ -54,8 +54,8 @@ class Checker final : public Observer {
   }
 
  private:
-  // Returns whether all are finite.
-  bool look_at_floats(const Values& values, size_t count) {
+  // Adds the decoded values to their hash, and returns whether all of them are finite.
+  bool hash_and_test_floats(const Values& values, size_t count) {
     alignas(64) float floats[kValueStep];
     values.decode(count, DType::kF32, floats);
     if (decoded_) decoded_->add(std::as_bytes(std::span(floats, count)));
@@ -63,7 +63,7 @@ class Checker final : public Observer {
   }
 
   // A complex number counts once, and as NaN if either part is.
-  void count_others(const Values& values, size_t count) {
+  void count_non_finite(const Values& values, size_t count) {
     double parts[2 * kValueStep];
     values.decode(count, widest_dtype(values.encoding), parts);
     const size_t width = is_complex(values.encoding) ? 2 : 1;
@@ -114,7 +114,7 @@ Verification verify(const Archive& archive, const VerifyOptions& options) {
   const TensorList tensors = all_tensors(archive, result);
   NameFilter names(options.include, options.exclude);
   std::vector<Observed> observed;
-  result.tensors.reserve(tensors.size());  // The checkers refer to them.
+  result.tensors.reserve(tensors.size());  // The checkers hold references to the entries.
   for (const Tensor& tensor : tensors) {
     if (!names.selects(tensor.name())) continue;
     result.tensors.push_back({tensor.name(), tensor.shape(), tensor.encoding()});

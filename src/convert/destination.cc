@@ -9,7 +9,6 @@
 
 #include "base/names.h"
 #include "base/text.h"
-#include "io/config_file.h"
 #include "io/paths.h"
 #include "open/folder.h"
 #include "tensor/archive_details.h"
@@ -22,11 +21,10 @@ namespace fs = std::filesystem;
 
 bool is_shard_of(std::string_view name, std::string_view stem, const Format& format) {
   return name.starts_with(stem) &&
-         glob_matches(fmt::format("-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].{}", format.name),
-                      name.substr(stem.size()));
+         glob_matches(fmt::format("{}.{}", kShardNumbers, format.name), name.substr(stem.size()));
 }
 
-bool is_file(const fs::path& path) { return path_exists(path) && !is_folder(path); }
+bool is_file(const fs::path& path) { return Place(path.string()).is_file(); }
 
 }  // namespace
 
@@ -53,20 +51,9 @@ std::string_view folder_stem(const Archive& source) {
 
 bool may_have_shards(std::string_view stem) { return stem != "adapter_model" && stem != "open_clip_model"; }
 
-std::vector<Attachment> for_new_weights(std::vector<Attachment> attachments, const Limits& limits) {
-  const auto config = std::ranges::find(attachments, kConfigFile, &Attachment::name);
-  if (config == attachments.end()) return attachments;
-  const auto file = config->open();
-  if (std::optional<Json> json = config_that_names_weights(*file, limits)) {
-    std::erase_if(json->items, [](const Json& member) { return member.key == kWeightsKey; });
-    *config = json_attachment(kConfigFile, *json);
-  }
-  return attachments;
-}
-
-ProtectedFiles inputs_of(const Archive& source, const Archive& original, const ConvertOptions& options) {
+ProtectedFiles inputs_of(const Archive& source, const Archive& original, std::span<const std::string> option_files) {
   ProtectedFiles inputs;
-  inputs.add(std::array{options.imatrix, options.tensor_type_file}, "an input of this job");
+  inputs.add(option_files, "an input of this job");
   inputs.add(source.files, "the source");
   if (source.files.empty()) return inputs;
   for (const Attachment& attachment : original.attachments)
@@ -87,8 +74,8 @@ Superseded superseded_by(const Report& output, const std::string& destination, c
   }
   if (!format.shards) return old;
 
-  // transformers takes a single file before an index, and other loaders take an index first or every file that there
-  // is.
+  // Old weights must go whichever form they have: transformers prefers a single file to an index, and other loaders
+  // prefer an index, or load every file in the folder.
   std::unordered_set<std::string> written;
   for (const Report::File& file : output.files) written.insert(fs::path(file.path).filename().string());
   const bool has_shards = written.size() > 1;

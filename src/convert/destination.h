@@ -1,5 +1,5 @@
-// What a conversion does about the place that it writes to: the names of its files, what it must not overwrite, what an
-// earlier output left there, and who may read the result.
+// The place that a conversion writes to: what its files are named, which files it must not overwrite, which files of an
+// earlier output it removes, and who may read the result.
 #pragma once
 
 #include <filesystem>
@@ -11,19 +11,17 @@
 
 namespace ferry {
 
-// The name of a folder's weights, less its ending. It is the one that the source's own library looks for.
+// Returns the name of a written folder's weights, without its ending. It is the name that the source's library loads.
 std::string_view folder_stem(const Archive& source);
 
-// Whether that library looks for an index of shards too.
+// Whether the library that loads weights of that name also looks for an index of shards.
 bool may_have_shards(std::string_view stem);
 
-// The attachments of a written folder. Their config no longer names the source's file of weights.
-std::vector<Attachment> for_new_weights(std::vector<Attachment> attachments, const Limits& limits);
+// Returns the files of a job's source, adapter and options. `original` is the source as it was opened.
+ProtectedFiles inputs_of(const Archive& source, const Archive& original, std::span<const std::string> option_files);
 
-// The files of a job's source, adapter and options.
-ProtectedFiles inputs_of(const Archive& source, const Archive& original, const ConvertOptions& options);
-
-// For a destination that is no folder. `stem` is what the names of its shards start with. No input is among the result.
+// Returns the old files that the output supersedes, which never include an input. `destination` is not a folder, and
+// `stem` is what the names of its shards start with.
 Superseded superseded_by(const Report& output, const std::string& destination, const std::string& stem,
                          const Format& format, const ProtectedFiles& inputs);
 
@@ -33,7 +31,7 @@ class Privacy {
   explicit Privacy(const Archive& source);
 
   Withheld of_weights() const { return weights_; }
-  // An attachment that is a file of the source's folder follows that file, and the subfolders that it lies in.
+  // A copy of a file in the source's folder is as private as that file and the subfolders that it lies in.
   Withheld of_attachment(const std::string& name) const;
   Withheld of_folder() const;
 

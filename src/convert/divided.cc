@@ -1,10 +1,13 @@
+// One conversion on several machines. Every process makes the same plan, and names it by a fingerprint of the source's
+// version, the options and the plan. Workers write files into a staging folder of that name, so a worker that outlives
+// its job cannot add to another job's output. The leader then moves all files into place.
 #include "tensorferry/divided.h"
 
 #include <filesystem>
 
 #include "base/fail.h"
+#include "base/workers.h"
 #include "convert/conversion.h"
-#include "convert/model_files.h"
 #include "open/fingerprint.h"
 #include "tensorferry/load.h"
 #include "tensorferry/runtime.h"
@@ -25,7 +28,7 @@ void add_archive(const Archive& archive, Fingerprint& print) {
   }
 }
 
-// What decides the values. The rest of the options show in the plan.
+// Adds the options that decide the values. The effects of the other options show in the plan.
 void add_options(const ConvertOptions& options, Fingerprint& print) {
   const OpenOptions opening{options.limits};
   for (const std::string& path : {options.imatrix, options.tensor_type_file}) {
@@ -35,7 +38,7 @@ void add_options(const ConvertOptions& options, Fingerprint& print) {
     print.add(entry.name());
     print.add_bytes(std::as_bytes(std::span<const float>(entry.to_vector<float>())));
   }
-  if (!options.lora.empty()) add_archive(open_adapter({.lora = options.lora, .limits = options.limits}), print);
+  if (!options.lora.empty()) add_archive(open_adapter(options.lora, opening), print);
   for (const auto* texts : {&options.include, &options.exclude, &options.include_weights, &options.exclude_weights,
                             &options.strip_prefix}) {
     print.add(texts->size());
@@ -63,7 +66,7 @@ void add_plan(const Conversion& conversion, Fingerprint& print) {
   }
 }
 
-// Empty unless it is there, and nothing has cut it since.
+// Returns the size of a file that a worker has finished, or nothing if the file is absent or has been truncated.
 std::optional<uint64_t> finished_size(const SharedStaging& shared, const OutputFile& file) {
   const std::optional<uint64_t> size = shared.size_of(file.name);
   const bool is_planned = !file.layout.compress && !file.layout.pack;
@@ -73,25 +76,20 @@ std::optional<uint64_t> finished_size(const SharedStaging& shared, const OutputF
 }  // namespace
 
 struct DividedConversion::State {
-  State(Archive archive, std::string path, ConvertOptions given)
-      : source(std::move(archive)),
-        destination(std::move(path)),
-        options(std::move(given)),
-        conversion(source, destination, options) {
-    job.add(version());
-    add_archive(source, job);
-    add_options(options, job);
-    add_plan(conversion, job);
+  State(Archive archive, const std::string& destination, const ConvertOptions& options)
+      : source(std::move(archive)), conversion(source, check_job(options, destination)) {
+    fingerprint.add(version());
+    add_archive(source, fingerprint);
+    add_options(options, fingerprint);
+    add_plan(conversion, fingerprint);
   }
 
-  SharedStaging shared() const { return {destination, conversion.staging_kind(), job.text()}; }
+  SharedStaging shared() const { return {conversion.job().destination, conversion.staging_kind(), fingerprint.text()}; }
 
   const Archive source;
-  const std::string destination;
-  const ConvertOptions options;
   const Conversion conversion;
-  Fingerprint job;
-  std::optional<Staging> staging;  // The leader's.
+  Fingerprint fingerprint;
+  std::optional<Staging> staging;  // Only the leader has it.
 };
 
 DividedConversion::DividedConversion(const Archive& source, const std::string& destination,
@@ -107,8 +105,8 @@ DividedConversion::~DividedConversion() = default;
 std::vector<DividedConversion::Part> DividedConversion::begin() {
   const Conversion& conversion = state_->conversion;
   conversion.check_destination();
-  state_->staging.emplace(state_->destination, conversion.staging_kind(), true,
-                          Staging::Shared{state_->job.text(), state_->job.is_certain()});
+  state_->staging.emplace(conversion.job().destination, conversion.staging_kind(), true,
+                          Staging::Shared{state_->fingerprint.text(), state_->fingerprint.is_certain()});
   state_->staging->withhold(conversion.privacy().of_folder());
   const SharedStaging shared = state_->shared();
   std::vector<Part> parts;
@@ -139,19 +137,17 @@ DividedConversion::Outcome DividedConversion::write(size_t index, const std::fun
   const std::unique_ptr<Sink> sink =
       finished_size(shared, file) ? nullptr : shared.add(file.name, conversion.withheld(index));
   Outcome outcome;
-  if (!sink && !state_->options.report) return outcome;
+  if (!sink && !conversion.job().write.report) return outcome;
   const auto keep = [&](const std::string& message) { outcome.warnings.push_back(message); };
-  outcome.errors = conversion
-                       .fill_file(
-                           index, sink.get(), [&](uint64_t /*done*/) { check(); }, keep)
-                       .errors;
+  const auto on_progress = [&](uint64_t /*done*/) { check(); };
+  outcome.errors = conversion.fill_file(index, sink.get(), on_progress, keep).errors;
   if (sink) sink->commit();
   return outcome;
 }
 
 Report DividedConversion::commit() {
   if (!state_->staging) throw std::invalid_argument("only the one that began the conversion can commit it");
-  const PollScope scope(state_->options.poll);
+  const PollScope scope(state_->conversion.job().source.poll);
   const Conversion& conversion = state_->conversion;
   const SharedStaging shared = state_->shared();
   Report report = conversion.report();

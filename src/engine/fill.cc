@@ -1,3 +1,11 @@
+// Every offset in a file follows from the shapes, so tensors can be written in any order. Each tensor is a Pass, which
+// cuts it into pieces. Workers claim pieces in file order; a worker reads its piece, converts it and writes it at its
+// offset. The gaps, which hold the headers, are written last. Three cases add an order:
+//
+// - A sequential tensor, such as a deflated zip member, is held by one worker while it reads. The other workers go on
+//   to later tensors, so several such tensors stream at once.
+// - The dependent parts of a multipart tensor start only when its first part is finished.
+// - Compressed pieces have no offsets in advance, so each worker waits with its result for its turn to append.
 #include "engine/fill.h"
 
 #include <algorithm>
@@ -18,9 +26,9 @@
 namespace ferry {
 namespace {
 
-// A tensor on its way.
+// A tensor that is being written.
 struct Task {
-  // `offset` is where it goes in the file, or empty if the pieces are appended in order.
+  // `offset` is the tensor's place in the file. It is empty if the pieces are appended in order.
   Task(size_t position, const OutputTensor& output, std::optional<uint64_t> offset)
       : index(position),
         pass(output.source, output.encoding, offset ? Pass::Order::kAny : Pass::Order::kRowMajor, output.pass_options) {
@@ -33,24 +41,21 @@ struct Task {
   std::atomic<uint64_t> unfinished;
   std::atomic<uint32_t> crc = 0;
   std::atomic<bool> given_up = false;
-  // Guarded by the job's mutex.
+  // The filler's mutex guards these two.
   uint64_t next_piece = 0;
-  bool held = false;  // A worker is opening it, or reading a piece of it that the next must follow.
+  bool held = false;  // A worker is opening the tensor, or is reading a piece of a sequential tensor.
 };
 
 struct Claim {
   std::shared_ptr<Task> task;
   uint64_t piece;
   uint64_t count;
-  uint64_t turn;  // Its place among all the pieces of the file.
+  uint64_t turn;  // The claim's position among all claims, which is the order of compressed pieces.
 };
 
-// Workers claim pieces in file order, passing over a tensor while another holds it, so several sequential tensors
-// stream at once. Compressed pieces are claimed strictly in order, and each worker waits with its result for its turn
-// to append.
-class Job {
+class Filler {
  public:
-  Job(const Layout& layout, Sink& sink, const FillOptions& options, bool is_remote)
+  Filler(const Layout& layout, Sink& sink, const FillOptions& options, bool is_remote)
       : layout_(layout),
         sink_(sink),
         options_(options),
@@ -59,7 +64,7 @@ class Job {
         results_(placed_.size()) {
     for (size_t i = 0; i < placed_.size(); ++i) {
       const OutputTensor& tensor = layout.tensors[i];
-      tensor.is_dependent ? followers_[tensor.part_of.get()].push_back(i) : ready_.push_back(i);
+      tensor.is_dependent ? dependents_[tensor.part_of.get()].push_back(i) : ready_.push_back(i);
     }
   }
 
@@ -84,7 +89,7 @@ class Job {
     if (outlet) outlet->close();
   }
 
-  // Waits for a change. It polls meanwhile, so that it hears of another worker's failure, and the caller can cancel.
+  // Waits briefly for a change, and then polls, so that another worker's failure or the caller can stop the wait.
   void wait(std::unique_lock<std::mutex>& lock, const Poll& poll) {
     constexpr std::chrono::milliseconds kLongestWait(10);
     changed_.wait_for(lock, kLongestWait);
@@ -93,9 +98,9 @@ class Job {
     lock.lock();
   }
 
-  // Threads that first touch the same huge page at once each clear a page of their own, so they are kept apart; and
-  // an outlet sends neighbours as one. But a quantizing piece is much work for little memory, and threads that are
-  // far apart in a remote file would need more of it at once than is kept.
+  // When it fills memory, a worker claims about 8 MiB at once. Threads that first touch the same huge page together
+  // would each clear a page, and an outlet can send neighbouring pieces as one. Claims stay single where a piece is
+  // quantized, which is slow, and for a remote file, where distant workers would outrun the cache.
   uint64_t pieces_per_claim(const Task& task) const {
     constexpr uint64_t kSeveralHugePages = 8 << 20;
     if ((!options_.memory && !options_.outlet) || is_remote_ || task.pass.sequential() || task.pass.quantizes())
@@ -120,7 +125,7 @@ class Job {
         const auto offset = layout_.compress ? std::nullopt : std::optional(placed_[next].offset);
         open_.push_back(std::make_shared<Task>(next, layout_.tensors[next], offset));
         ready_.pop_front();
-      } else if (open_.empty() && followers_.empty()) {
+      } else if (open_.empty() && dependents_.empty()) {
         return std::nullopt;
       } else {
         wait(lock, poll);
@@ -176,19 +181,19 @@ class Job {
       results_[task.index] = task.pass.finish(options_.verify, poll);
       placed_[task.index].crc = task.crc;
       placed_[task.index].scale = results_[task.index].scale;
-      if (const OutputTensor& tensor = layout_.tensors[task.index]; tensor.part_of) start_followers(*tensor.part_of);
+      if (const OutputTensor& tensor = layout_.tensors[task.index]; tensor.part_of) start_dependents(*tensor.part_of);
     }
   }
 
-  // They go first, so that what they are made from is soon freed.
-  void start_followers(const MultipartTensor& whole) {
+  // Dependent parts go before all other tensors, so that the temporary data that they are made from is soon freed.
+  void start_dependents(const MultipartTensor& whole) {
     const std::lock_guard lock(mutex_);
-    if (const auto waiting = followers_.extract(&whole))
+    if (const auto waiting = dependents_.extract(&whole))
       ready_.insert(ready_.begin(), waiting.mapped().begin(), waiting.mapped().end());
     changed_.notify_all();
   }
 
-  // Waits for the pieces before this one to take their room in the file, and returns the offset of its own.
+  // Waits until all earlier compressed pieces have their places in the file, and returns the offset for this piece.
   uint64_t take_room(const Claim& claim, uint64_t size, const Poll& poll) {
     std::unique_lock lock(mutex_);
     while (appended_ != claim.turn) wait(lock, poll);
@@ -232,11 +237,11 @@ class Job {
   ThrottledProgress progress_{options_.on_progress};
   std::atomic<uint64_t> done_ = 0;
 
-  std::mutex mutex_;  // Guards all that follows.
+  std::mutex mutex_;  // Guards all the members below.
   std::condition_variable changed_;
-  std::vector<std::shared_ptr<Task>> open_;  // Those with pieces still to claim.
+  std::vector<std::shared_ptr<Task>> open_;  // The tensors that still have unclaimed pieces.
   std::deque<size_t> ready_;                 // The tensors that may be opened next.
-  std::unordered_map<const MultipartTensor*, std::vector<size_t>> followers_;
+  std::unordered_map<const MultipartTensor*, std::vector<size_t>> dependents_;
   uint64_t claimed_ = 0;
   uint64_t appended_ = 0;
   uint64_t end_ = 0;
@@ -249,7 +254,7 @@ FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options) {
   ReadList reads;
   for (const OutputTensor& tensor : layout.tensors) tensor.list_reads(reads);
   const ReadAhead ahead(reads);
-  return Job(layout, sink, options, !ahead.empty()).run();
+  return Filler(layout, sink, options, !ahead.empty()).run();
 }
 
 }  // namespace ferry

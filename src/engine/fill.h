@@ -1,10 +1,9 @@
-// The engine: fills in a Layout on all threads, in constant memory.
+// The engine fills in a Layout on all threads, in constant memory.
 #pragma once
 
 #include <chrono>
 #include <functional>
 
-#include "io/extent.h"
 #include "plan/layout.h"
 #include "plan/outlet.h"
 #include "tensorferry/open.h"
@@ -13,7 +12,7 @@ namespace ferry {
 
 inline constexpr std::chrono::milliseconds kProgressInterval(50);
 
-// Passes progress on, but no more often than that. For one thread.
+// Calls a progress callback at most once in each kProgressInterval. It is not thread-safe.
 class ThrottledProgress {
  public:
   explicit ThrottledProgress(std::function<void(uint64_t done)> on_progress) : on_progress_(std::move(on_progress)) {}
@@ -34,13 +33,13 @@ struct FillOptions {
   // Takes the bytes of tensor data done so far. Runs on the calling thread, and may throw to stop the job.
   std::function<void(uint64_t done)> on_progress = {};
   bool verify = true;
-  // Gives the address at which to make a tensor, in place of writing it to the sink; or null.
+  // If set, returns the address at which a tensor is made, in place of writing it to the sink.
   std::function<std::byte*(size_t index)> memory = {};
   // Makes an outlet for each worker, which takes the tensors in place of the sink.
   std::function<std::unique_ptr<Outlet>()> outlet = {};
 };
 
-// For a job that fills memory, or only measures.
+// The sink of a job that fills memory, or that only measures.
 class DiscardingSink final : public Sink {
  public:
   void write(uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) override {}
@@ -56,7 +55,8 @@ struct FillResult {
 // the others, and is thrown from here. The bytes do not depend on the number of threads.
 FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options);
 
-// What `fill` does for a layout with `pack`. A tensor that has to be decoded or cast first goes to a temporary file.
+// Does the work of `fill` for a layout that has `pack`. A tensor that needs decoding or a cast goes through a temporary
+// file first.
 FillResult stage_and_pack(const Layout& layout, Sink& sink, const FillOptions& options);
 
 }  // namespace ferry

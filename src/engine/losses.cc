@@ -27,7 +27,7 @@ void refuse_lost_values(const Layout& layout, const FillResult& result, const Le
   std::map<std::string_view, Overflows> overflows;  // By the encoding.
   for (size_t i = 0; i < layout.tensors.size(); ++i) {
     if (!result.tensors[i].doubt.empty()) doubts[result.tensors[i].doubt].push_back(layout.tensors[i].name());
-    // Values next to zero round to it, as any lossy encoding has them do. If most of a tensor does, it is gone.
+    // Any lossy encoding rounds tiny values to zero. That is a loss only if it happens to most of a tensor.
     if (result.tensors[i].underflows > layout.tensors[i].source.size() / 2)
       vanished.push_back(layout.tensors[i].name());
     if (result.tensors[i].overflows == 0) continue;

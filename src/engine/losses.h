@@ -1,4 +1,4 @@
-// What a job did to values, beyond the rounding that was asked for.
+// Reports the values that a job lost, beyond the rounding that the user asked for.
 #pragma once
 
 #include "base/fail.h"
@@ -9,11 +9,11 @@ namespace ferry {
 void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names,
                        const WarningHandler& on_warning);
 
-// For a written file. Values that overflowed, tensors in which most values underflowed and the doubts of readers all
-// make it inexact.
+// Calls `inexact` if values overflowed, if most of a tensor's values underflowed, or if a reader could not vouch for
+// a tensor's values. This is for written files.
 void refuse_lost_values(const Layout& layout, const FillResult& result, const Leniency& leniency);
 
-// For arrays in memory, where a cast overflows as it does in NumPy: to infinity, with a warning.
+// Only warns about the same losses. This is for arrays in memory, where a cast overflows to infinity as in NumPy.
 inline void warn_of_lost_values(const Layout& layout, const FillResult& result, const WarningHandler& on_warning) {
   refuse_lost_values(layout, result, {true, on_warning});
 }

@@ -1,4 +1,5 @@
-// Filling a layout whose format arranges the values itself.
+// Fills a layout whose format arranges the values itself, as a tiled TIFF does. Such a format reads boxes in any order,
+// so each tensor is first made cheap to read at random, in its output encoding.
 #include <algorithm>
 
 #include "engine/fill.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <mutex>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -26,6 +27,22 @@ void keep_last_of_each_key(Json& value) {
   value.items = std::move(members);
 }
 
+struct ParsedConfig {
+  std::mutex mutex;
+  std::string version;  // The version of the file that `json` was parsed from.
+  Json json;
+};
+
+struct CachingSource final : Source {
+  std::string name() const override { return file->name(); }
+  uint64_t size() const override { return file->size(); }
+  void read(uint64_t offset, std::span<std::byte> out) const override { file->read(offset, out); }
+  std::string version() const override { return file->version(); }
+
+  std::shared_ptr<const Source> file;
+  std::shared_ptr<ParsedConfig> parsed;
+};
+
 }  // namespace
 
 Json parse_config(std::string text, std::string_view where, const Limits& limits) {
@@ -43,7 +60,23 @@ std::string read_whole(const Source& file, const Limits& limits) {
 }
 
 Json read_config(const Source& file, const Limits& limits) {
-  return parse_config(read_whole(file, limits), file.name(), limits);
+  const auto* caching = dynamic_cast<const CachingSource*>(&file);
+  if (caching == nullptr || file.version().empty()) return parse_config(read_whole(file, limits), file.name(), limits);
+  check_header_size(limits, file.name(), file.size());
+  ParsedConfig& parsed = *caching->parsed;
+  const std::lock_guard lock(parsed.mutex);
+  if (parsed.version != file.version()) parsed.json = read_config(*caching->file, limits);
+  parsed.version = file.version();
+  return parsed.json;
+}
+
+OpenSource parsed_once(OpenSource open) {
+  return [open = std::move(open), parsed = std::make_shared<ParsedConfig>()] {
+    auto source = std::make_shared<CachingSource>();
+    source->file = open();
+    source->parsed = parsed;
+    return source;
+  };
 }
 
 bool has_attachment(std::span<const Attachment> files, std::string_view name) {

@@ -14,6 +14,7 @@ namespace ferry {
 
 inline constexpr std::string_view kConfigFile = "config.json";
 inline constexpr std::string_view kGenerationFile = "generation_config.json";
+inline constexpr std::string_view kModulesFile = "modules.json";  // sentence-transformers' list of modules.
 
 // The keys under which a config names its dtype.
 inline constexpr std::string_view kDtypeKeys[] = {"dtype", "torch_dtype"};
@@ -24,6 +25,11 @@ std::string read_whole(const Source& file, const Limits& limits);
 // Parses a JSON object. If a key is repeated, only its last value is kept, as in Python.
 Json parse_config(std::string text, std::string_view where, const Limits& limits);
 Json read_config(const Source& file, const Limits& limits);
+
+// Wraps a function that opens a config, so that `read_config` parses the file only once for all the sources that the
+// result opens. A file that has changed is parsed again.
+using OpenSource = std::function<std::shared_ptr<const Source>()>;
+OpenSource parsed_once(OpenSource open);
 
 bool has_attachment(std::span<const Attachment> files, std::string_view name);
 // Returns null if there is no attachment of that name.

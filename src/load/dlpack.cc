@@ -45,7 +45,8 @@ constexpr TypeRow kTypes[] = {
     {DType::kF4E2M1, dlpack::kE2M1Fn, 4},
 };
 
-// All that an export needs, with no reference to an interpreter, so that its deleter may run at any time.
+// Owns all that an exported tensor refers to. It holds no Python object, so its deleter may run on any thread at any
+// time.
 template <class Managed>
 struct Export {
   Managed managed = {};
@@ -106,7 +107,7 @@ DType dtype_of_import(std::string_view name, const dlpack::Tensor& tensor, uint6
   return row->dtype;
 }
 
-// Another library's elements.
+// Describes a tensor that another library owns.
 struct Import {
   Device device;
   DType dtype;

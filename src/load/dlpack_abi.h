@@ -1,4 +1,4 @@
-// The layout of DLPack 1.x's structs. tests/peers compares it with the real header, which older systems do not have.
+// The layout of DLPack 1.x's structs. Older systems lack the real header; tests/peers compares this file with it.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 namespace ferry::dlpack {
 
 inline constexpr uint32_t kMajorVersion = 1;
-inline constexpr uint32_t kMinorVersion = 1;  // The first with codes for fp8, fp6 and fp4.
+inline constexpr uint32_t kMinorVersion = 1;  // The first version with codes for fp8, fp6 and fp4.
 
 inline constexpr uint64_t kReadOnlyFlag = 1;
 inline constexpr uint64_t kIsCopiedFlag = 2;

@@ -7,10 +7,10 @@
 
 namespace ferry {
 
-// How an array came to a GPU.
+// What an array on a GPU knows besides its memory: when its values are ready, and what decoded them.
 struct Array::GpuState {
   cuda::ContextPtr context;
-  cuda::Event ready = {};  // Null if it was whole when the call returned.
+  cuda::Event ready = {};  // Null if the values were complete when the read returned.
   Decoder decoder = Decoder::kCpu;
   std::string fallback_reason = {};
 };

@@ -1,10 +1,10 @@
 #include "tensorferry/load.h"
 
-#include "convert/select.h"
-#include "formats/numpy/numpy.h"
 #include "load/memory.h"
+#include "tensor/archive_details.h"
 #include "tensorferry/detail/frontend.h"
 #include "transform/filter.h"
+#include "transform/whole_file_dtype.h"
 
 namespace ferry {
 namespace {
@@ -38,10 +38,9 @@ std::vector<std::pair<std::string, Array>> load(const Archive& archive, std::opt
   return named;
 }
 
-// What a NumPy file skips is strings, objects and records, which are not tensors, and which nobody expects of `load`.
 void refuse_partial_load(const Archive& archive, const std::vector<std::string>& include,
                          const std::vector<std::string>& exclude) {
-  if (archive.format != numpy::kNpz.name) refuse_skipped(archive, include, exclude);
+  if (!details_of(archive).skips_no_tensors) refuse_skipped(archive, include, exclude);
 }
 
 DType loaded_dtype(const Tensor& tensor, std::optional<DType> dtype) {

@@ -1,4 +1,4 @@
-// What the calls that read tensors, and write no file, share.
+// Runs the engine for the calls that read tensors into memory and write no file.
 #pragma once
 
 #include "engine/fill.h"
@@ -7,29 +7,29 @@
 
 namespace ferry {
 
-// Uninitialized blocks of those sizes, each of which is freed by itself.
+// Returns uninitialized blocks of those sizes. Each block can be freed without the others.
 std::vector<std::shared_ptr<std::byte>> allocate_on(Device device, std::span<const uint64_t> sizes);
 
 // Throws std::invalid_argument for a stream on the CPU.
 void check_stream(Device device, const std::optional<CudaStream>& stream);
 
-// Tensors at multiples of `alignment`, with nothing written between them.
+// Places the tensors at multiples of `alignment`, and writes nothing between them.
 Layout memory_layout(std::vector<OutputTensor> tensors, uint64_t alignment = 1);
 
 // Runs the engine for a read. Each tensor goes where `places.memory` or `places.outlet` says, or else to the sink.
 FillResult fill_memory(const Layout& layout, FillOptions places, const ReadOptions& options, Sink* sink = nullptr);
 
-// Reads each tensor as it is stored, for its observer alone, and checks its checksum.
+// Shows each tensor's stored pieces to its observer, and checks its checksum. The values go nowhere else.
 using Observed = std::pair<Tensor, std::shared_ptr<Observer>>;
 void observe(const std::vector<Observed>& tensors, const ReadOptions& options);
 
-// Makes each tensor at its address on `options.device`, and warns of the values that are lost. For a GPU, it returns
-// how each came.
+// Reads each tensor to its address on `options.device`, and warns about lost values. For a GPU, returns the state of
+// each tensor; for the CPU, returns an empty list.
 std::vector<std::shared_ptr<const Array::GpuState>> fill_addresses(std::vector<OutputTensor> tensors,
                                                                    std::vector<std::byte*> addresses,
                                                                    const ReadOptions& options);
 
-// An array for each. One of blocks is u8, and its last axis is the bytes of a row.
+// Reads each tensor into a new array. The array for a quantized encoding is u8, and its last axis is a row's bytes.
 std::vector<Array> read_all(std::vector<OutputTensor> tensors, const ReadOptions& options);
 
 }  // namespace ferry

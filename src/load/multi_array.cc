@@ -1,4 +1,4 @@
-// Tensors to the layouts of MLMultiArray.
+// Copies or shares a tensor in the strided layout of Core ML's MLMultiArray.
 #include "tensorferry/multi_array.h"
 
 #include "base/fail.h"
@@ -22,7 +22,7 @@ class ScatterOutlet final : public Outlet {
   std::byte* out_;
 };
 
-// Whether some axis steps by less than those with smaller strides span.
+// Whether two elements may share an address: some stride is less than the span of the axes with smaller strides.
 bool overlaps(const MultiArrayLayout& layout) {
   for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
     uint64_t span = 1;
@@ -36,7 +36,7 @@ bool overlaps(const MultiArrayLayout& layout) {
   return false;
 }
 
-// Rows that are dense, aligned and in order, as Core ML's own are. Empty if the memory has any others.
+// Returns the layout of `memory` if its rows are dense, aligned and in order, as Core ML's own are.
 std::optional<MultiArrayLayout> layout_to_share(const InMemory& memory, const Tensor& tensor,
                                                 const MultiArrayLayout& wanted, uint64_t row_alignment) {
   const uint64_t width = Encoding(wanted.dtype).block_bytes();

@@ -9,7 +9,6 @@ namespace {
 
 using Mode = Pooling::Mode;
 
-constexpr std::string_view kModulesFile = "modules.json";
 constexpr std::string_view kFlagPrefix = "pooling_mode_";
 // Records whether the model has a Normalize module. GGUF has no standard key for this, since llama.cpp's programs
 // normalize by default.

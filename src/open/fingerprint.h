@@ -10,18 +10,18 @@
 
 namespace ferry {
 
-// Tells apart things that differ by accident, as two runs of a job may. It is the same on every machine.
+// A CRC-64 that tells two sources or jobs apart. It is the same on every machine, and is no defence against tampering.
 class Fingerprint {
  public:
   void add_bytes(std::span<const std::byte> bytes) { crc_ = crc64_of(bytes, crc_); }
 
-  // Each is a number or a text.
+  // Each value is a number or a text.
   template <class... Values>
   void add(const Values&... values) {
     (add_text(fmt::format("{}", values)), ...);
   }
 
-  // That of a Source or an Archive, which may be unknown.
+  // Adds the version of a Source or an Archive. An empty version is unknown, and makes the fingerprint uncertain.
   void add_version(std::string_view version) {
     add_text(version);
     certain_ = certain_ && !version.empty();

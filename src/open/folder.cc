@@ -12,7 +12,7 @@
 namespace ferry {
 namespace {
 
-// In the order in which transformers and diffusers look.
+// The names that transformers and diffusers look for, in their order.
 constexpr std::string_view kUsualNames[] = {
     "model.safetensors",
     "model.safetensors.index.json",
@@ -22,7 +22,7 @@ constexpr std::string_view kUsualNames[] = {
     "pytorch_model.bin.index.json",
 };
 
-// The first of these that matches any file decides.
+// If no usual name is there, the first of these globs that matches any file picks the weights.
 constexpr std::string_view kOtherNames[] = {
     "*.safetensors.index*.json",
     "*.safetensors",
@@ -36,7 +36,7 @@ constexpr std::string_view kOtherNames[] = {
     "*.sbs",
 };
 
-// What is asked for, beside the usual weights, of a server that lists no folders.
+// A server that lists no folders is asked for each of these files, and for the usual weights.
 constexpr std::string_view kLikelyNames[] = {
     "LICENSE",
     "README.md",
@@ -46,13 +46,13 @@ constexpr std::string_view kLikelyNames[] = {
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
-    "config.json",
+    kConfigFile,
     "config_sentence_transformers.json",
-    "generation_config.json",
+    kGenerationFile,
     "hf_quant_config.json",
     "merges.txt",
     "model.gguf",
-    "modules.json",
+    kModulesFile,
     "preprocessor_config.json",
     "processor_config.json",
     "quant_config.json",
@@ -68,8 +68,6 @@ constexpr std::string_view kLikelyNames[] = {
     "vocab.txt",
 };
 
-constexpr std::string_view kShardNumbers = "-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]";
-
 bool is_shard(std::string_view name) { return glob_matches(fmt::format("*{}.*", kShardNumbers), name); }
 
 std::vector<std::string> visible_files(const Place& folder) {
@@ -78,7 +76,7 @@ std::vector<std::string> visible_files(const Place& folder) {
   return names;
 }
 
-// What the server said of the likeliest name tells whether it is the URL that is wrong, or the credentials.
+// Reports the server's answer for the likeliest name, which tells whether the URL or the credentials are wrong.
 [[noreturn]] void fail_as_unlisted(const Place& folder) try {
   (folder / kUsualNames[0]).open();
   fail<FormatError>("{}: {} is not a file", printable(folder.name()), kUsualNames[0]);
@@ -89,15 +87,15 @@ std::vector<std::string> visible_files(const Place& folder) {
       error.status());
 }
 
-std::optional<Place> named_weights(const Place& folder) {
-  const auto file = (folder / kConfigFile).open();
-  std::optional<Json> config = config_that_names_weights(*file, {});
+std::optional<Place> named_weights(const ModelFolder& folder) {
+  const auto file = folder.open_config();
+  std::optional<Json> config = config_that_names_weights(*file, folder.limits);
   const std::string name = config ? Config(std::move(*config), file->name()).text(kWeightsKey) : "";
   if (name.empty()) return std::nullopt;
   const std::optional<std::string> path = path_inside("", name);
-  if (!path || !(folder / *path).is_file())
+  if (!path || !(folder.place / *path).is_file())
     fail_in(*file, "{} names {}, which is not a file in the model's folder", kWeightsKey, quote(name));
-  return folder / *path;
+  return folder.place / *path;
 }
 
 [[noreturn]] void fail_as_several(const std::string& where, const std::vector<std::string>& names) {
@@ -116,6 +114,13 @@ std::optional<Place> named_weights(const Place& folder) {
 
 }  // namespace
 
+ModelFolder::ModelFolder(Place folder, const Limits& limits_to_keep)
+    : place(std::move(folder)), limits(limits_to_keep), open_config(parsed_once(opener_of(place / kConfigFile))) {}
+
+OpenSource opener_of(const Place& file) {
+  return [absolute = file.is_local() ? Place(file.full_name()) : file] { return absolute.open(); };
+}
+
 std::vector<std::string> names_in(const Place& folder) {
   std::vector<std::string> likely(std::begin(kUsualNames), std::end(kUsualNames));
   likely.insert(likely.end(), std::begin(kLikelyNames), std::end(kLikelyNames));
@@ -124,16 +129,17 @@ std::vector<std::string> names_in(const Place& folder) {
 
 std::optional<Json> config_that_names_weights(const Source& config, const Limits& limits) {
   if (config.size() > limits.max_header_size) return std::nullopt;
-  std::string text = read_string(config, 0, config.size());
-  if (text_file_as_utf8(text).find(kWeightsKey) == std::string::npos) return std::nullopt;
-  return parse_config(std::move(text), config.name(), limits);
+  if (text_file_as_utf8(read_string(config, 0, config.size())).find(kWeightsKey) == std::string::npos)
+    return std::nullopt;
+  return read_config(config, limits);
 }
 
-Place find_weights(const Place& folder) {
+Place find_weights(const ModelFolder& model) {
+  const Place& folder = model.place;
   const std::vector<std::string> names = visible_files(folder);
   const std::string where = printable(folder.name());
   if (std::ranges::count(names, kConfigFile) != 0) {
-    if (std::optional<Place> named = named_weights(folder)) return std::move(*named);
+    if (std::optional<Place> named = named_weights(model)) return std::move(*named);
   }
   for (const std::string_view name : kUsualNames) {
     if (std::ranges::count(names, name) != 0) return folder / name;
@@ -147,7 +153,7 @@ Place find_weights(const Place& folder) {
         fail<FormatError>("{}: the folder has shards, such as {}, but not the index.json that lists them", where,
                           quote(name));
       }
-      // A split GGUF counts once, by the first of its files that is there.
+      // The shards of a split GGUF count as one set of weights, which the first shard stands for.
       const size_t numbers = name.rfind("-of-") - std::string_view("00001").size();
       if (!is_shard(name) || found.empty() || found.back().compare(0, numbers, name, 0, numbers) != 0)
         found.push_back(name);
@@ -172,7 +178,7 @@ Place find_weights(const Place& folder) {
                     names.empty() ? "" : ", only " + quote_some(names));
 }
 
-// A server that refuses every name that it does not serve tells nothing by it.
+// Some servers refuse every file that they lack, so a refusal counts only if some other file is reported as absent.
 std::vector<std::string> withheld_names_in(const Place& folder) {
   std::vector<std::string> names;
   if (folder.is_local() || folder.list()) return names;
@@ -189,19 +195,19 @@ std::vector<std::string> withheld_names_in(const Place& folder) {
   return names;
 }
 
-std::vector<Place> find_cuts(const Place& file) {
-  std::vector<Place> cuts = {file};
+std::vector<Place> find_file_pieces(const Place& file) {
+  std::vector<Place> pieces = {file};
   const std::string name = file.file_name();
   constexpr std::string_view kFirstPart = ".part1of";
   if (const size_t at = name.rfind(kFirstPart); at != std::string::npos) {
     const int count = parse_number<uint8_t>(std::string_view(name).substr(at + kFirstPart.size())).value_or(1);
     for (int part = 2; part <= count; ++part)
-      cuts.push_back(file.parent() / fmt::format("{}.part{}of{}", name.substr(0, at), part, count));
+      pieces.push_back(file.parent() / fmt::format("{}.part{}of{}", name.substr(0, at), part, count));
   } else if (name.ends_with("-split-a")) {
     for (std::string next = name; ++next.back() <= 'z' && (file.parent() / next).is_file();)
-      cuts.push_back(file.parent() / next);
+      pieces.push_back(file.parent() / next);
   }
-  return cuts;
+  return pieces;
 }
 
 }  // namespace ferry

@@ -1,34 +1,49 @@
-// What is in a model's folder. Only here do names matter: they pick the file, whose bytes then tell its format.
+// Finds the weights and the other files of a model's folder. File names matter only here: a name picks the file, and
+// the file's bytes then tell its format.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "base/json.h"
+#include "io/config_file.h"
 #include "io/place.h"
-#include "tensorferry/archive.h"
 
 namespace ferry {
 
-// The names in a folder. Of one that cannot be listed, those of a model's usual files that are there.
-std::vector<std::string> names_in(const Place& folder);
+// A glob for the "-00001-of-00004" in a shard's name.
+inline constexpr std::string_view kShardNumbers = "-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]";
 
 // transformers loads the file that a config names under this key, whatever else the folder holds.
 inline constexpr std::string_view kWeightsKey = "transformers_weights";
 
-// The config, if it has that key. One that does not is not parsed, since most jobs only copy it.
+struct ModelFolder {
+  ModelFolder(Place folder, const Limits& limits_to_keep);
+
+  Place place;
+  Limits limits;
+  OpenSource open_config;  // Opens config.json, which all its readers together parse only once.
+};
+
+// Returns a function that opens the file, even after the working directory has changed.
+OpenSource opener_of(const Place& file);
+
+// Returns the names in a folder. For a folder that cannot be listed, returns those of a model's usual files that exist.
+std::vector<std::string> names_in(const Place& folder);
+
+// Returns the config if it has kWeightsKey. Any other config is not parsed, since most jobs only copy it.
 std::optional<Json> config_that_names_weights(const Source& config, const Limits& limits);
 
-// The file to open for `folder`. Throws if there is none, or more than one that might be meant.
-Place find_weights(const Place& folder);
+// Returns the file to open for a folder. Throws if the folder has no weights, or several sets that might be meant.
+Place find_weights(const ModelFolder& folder);
 
-// Attaches the files and subfolders that belong to the model in `folder`, and lists whatever else was not read.
-void add_other_files(const Place& folder, Archive& archive);
+// Attaches the files and subfolders that belong to the folder's model, and lists all others as unread.
+void add_other_files(const ModelFolder& folder, Archive& archive);
 
-// For the first of the plain cuts "x.part1of3" or "x-split-a", all of them. Otherwise just `file`.
-std::vector<Place> find_cuts(const Place& file);
+// A large file may be uploaded in pieces that only need joining, named "x.part1of3" or "x-split-a". For the first such
+// piece, returns all of them. For any other file, returns just that file.
+std::vector<Place> find_file_pieces(const Place& file);
 
-// The usual files that a server which lists no folders has, but refuses to serve.
+// Returns the usual files that a server without folder listings has, but refuses to serve.
 std::vector<std::string> withheld_names_in(const Place& folder);
 
 }  // namespace ferry

@@ -13,11 +13,17 @@
 #include "formats/tiff/tiff.h"
 #include "io/sources.h"
 #include "open/diagnose.h"
-#include "targets/sbs/models.h"
+#include "targets/gguf/target.h"
+#include "targets/safetensors/target.h"
+#include "targets/sbs/target.h"
+#include "targets/tiff/target.h"
+#include "tensor/archive_details.h"
+#include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 namespace {
 
+// A zip archive is either a PyTorch checkpoint or an NPZ, and the opened archive names that format.
 Archive open_zip(const OpenContext& context) {
   const zip::Listing listing = zip::list_members(context.source, context.options);
   if (listing.has_neighbours) {
@@ -30,55 +36,95 @@ Archive open_zip(const OpenContext& context) {
 }
 
 constexpr Format kZip{.name = "zip", .probe = zip::starts_archive, .open = open_zip};
+constexpr Format kNoFormat{.name = ""};
+constexpr Target kPlainTarget;
 
-Archive open_sbs(const OpenContext& context) {
-  Archive archive = sbs::kFormat.open(context);
-  restore_sbs_shapes(archive);
-  return archive;
+constexpr std::string_view kTiffSynonyms[] = {"tif", "geotiff", "cog"};
+constexpr std::string_view kNumpyBf16Note = "NumPy has no bf16: these are its untyped V2, read as bf16 by convention.";
+
+// SBS stores only matrices, and its older files store no shapes at all.
+bool sbs_stores(const Shape& shape, const Shape& stored) { return shape.size() != 2 || stored.size() == 1; }
+// TIFF stores a matrix as an image of one band.
+bool tiff_stores(const Shape& shape, const Shape& stored) {
+  return shape.size() == 2 && stored == Shape{1, shape[0], shape[1]};
 }
 
-// It stands ahead of the format itself, which knows no model.
-constexpr Format kSbsWithShapes{
-    .name = "sbs", .probe = [](std::string_view head) { return sbs::kFormat.probe(head); }, .open = open_sbs};
-
-// A TIFF's first pixel can look like the brace of a safetensors header, whose
-// length can look like zip's signature, or like a brace.
-constexpr const Format* kFormats[] = {
-    &gguf::kFormat, &kSbsWithShapes,       &sbs::kFormat, &numpy::kNpy,          &numpy::kNpz,     &pytorch::kLegacy,
-    &tiff::kFormat, &safetensors::kFormat, &kZip,         &shard_index::kFormat, &coreml::kFormat,
+// The order matters. A TIFF's first pixel can look like the brace of a safetensors header, and that header's length can
+// look like zip's signature or like the brace of a shard index.
+constexpr FormatRow kRows[] = {
+    {.format = &gguf::kFormat,
+     .target = &gguf::kTarget,
+     .model = &gguf::kModelFormat,
+     .before_export = gguf::drop_shape_keys},
+    {.format = &sbs::kFormat,
+     .target = &sbs::kTarget,
+     .model = &sbs::kModelFormat,
+     .after_open = sbs::restore_known_shapes,
+     .stores_shape_as = sbs_stores,
+     .name_separators = "_"},
+    {.format = &numpy::kNpy, .target = &kPlainTarget, .is_nameless = true, .bf16_note = kNumpyBf16Note},
+    {.format = &numpy::kNpz,
+     .target = &kPlainTarget,
+     .after_open = [](Archive& archive) { edit_details(archive).skips_no_tensors = true; },
+     .is_checkpoint = true,
+     .bf16_note = kNumpyBf16Note},
+    {.format = &pytorch::kLegacy, .is_checkpoint = true, .has_run_settings = true},
+    {.format = &tiff::kFormat,
+     .target = &tiff::kTarget,
+     .synonyms = kTiffSynonyms,
+     .is_raster = true,
+     .is_nameless = true,
+     .stores_shape_as = tiff_stores},
+    {.format = &safetensors::kFormat, .target = &safetensors::kTarget, .is_checkpoint = true},
+    {.format = &kZip},
+    {.format = &shard_index::kFormat},
+    {.format = &coreml::kFormat, .is_foreign = is_foreign_protobuf},
 };
 
 }  // namespace
 
-std::span<const Format* const> all_formats() { return kFormats; }
+std::span<const FormatRow> all_formats() { return kRows; }
 
-const Format& detect_format(const Source& source) { return detect_format(source, kFormats); }
+const FormatRow& row_of(const Archive& archive) {
+  static constexpr FormatRow kDefaults{.format = &kNoFormat};
+  const auto* row = std::ranges::find(kRows, archive.format, [](const FormatRow& one) { return one.format->name; });
+  return row != std::end(kRows) ? *row : kDefaults;
+}
 
-const Format& detect_format(const Source& source, std::span<const Format* const> candidates) {
+bool is_runtime_model(const Archive& archive) {
+  const ModelFormat* model = row_of(archive).model;
+  return model != nullptr && model->is_model != nullptr && model->is_model(archive);
+}
+
+const Format& detect_format(const Source& source, std::span<const FormatRow> candidates) {
   const std::string head = read_string(source, 0, std::min<uint64_t>(source.size(), kProbeBytes));
-  for (const Format* format : candidates) {
-    if (format == &coreml::kFormat && is_foreign_protobuf(head)) continue;
-    if (format->probe != nullptr && format->probe(head)) return *format;
+  for (const FormatRow& row : candidates) {
+    if (row.is_foreign != nullptr && row.is_foreign(head)) continue;
+    if (row.format->probe != nullptr && row.format->probe(head)) return *row.format;
   }
   fail_unrecognized(source, head);
 }
 
-const Format& output_format(std::string_view to, std::string_view path) {
-  if (to.empty() && path.ends_with('/')) return safetensors::kFormat;
+const FormatRow& output_format(std::string_view to, std::string_view path) {
+  if (to.empty() && path.ends_with('/')) to = safetensors::kFormat.name;
   const std::string_view wanted = to.empty() ? path : to;
   const std::string ending = lower_case(wanted.substr(wanted.rfind('.') + 1));
-  const bool is_tiff = ending == "tif" || ending == "geotiff" || ending == "cog";
   std::string names;
-  for (const Format* format : kFormats) {
-    if (format->plan == nullptr) continue;
-    if (format->name == (is_tiff ? "tiff" : ending) && (!to.empty() || ending.size() < path.size())) return *format;
-    (names += names.empty() ? "" : ", ") += format->name;
+  for (const FormatRow& row : kRows) {
+    if (row.target == nullptr) continue;
+    const bool matches = row.format->name == ending || std::ranges::count(row.synonyms, ending) != 0;
+    if (matches && (!to.empty() || ending.size() < path.size())) return row;
+    (names += names.empty() ? "" : ", ") += row.format->name;
   }
   if (!to.empty())
     fail<std::invalid_argument>("{} is not a format that can be written; --to takes {}", quote(to), names);
   if (path.empty()) fail<std::invalid_argument>("name the output's format with --to: {}", names);
   fail<std::invalid_argument>(
       "the ending of {} names no format; end it in one of {}, or in / for a folder, or use --to", quote(path), names);
+}
+
+std::vector<std::string> quantize_names(std::string_view format) {
+  return output_format(format, "").target->quantizer->names();
 }
 
 }  // namespace ferry

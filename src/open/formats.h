@@ -1,18 +1,57 @@
-// The list of formats.
+// The registry of formats. A format's row carries all that the layers above the formats need to know about it, so that
+// none of them has to test which format it has.
 #pragma once
 
 #include "plan/format.h"
 
 namespace ferry {
 
-// In the order in which they are tried.
-std::span<const Format* const> all_formats();
+struct ModelFormat;
+struct Target;
 
-// Tells the format from the first bytes. If it is none of ours, throws an error that says what the source is instead.
-const Format& detect_format(const Source& source);
-const Format& detect_format(const Source& source, std::span<const Format* const> candidates);
+struct FormatRow {
+  const Format* format;
+  const Target* target = nullptr;                   // Null for a format that is only read.
+  const ModelFormat* model = nullptr;               // Null unless it is a runtime's format for whole models.
+  std::span<const std::string_view> synonyms = {};  // Endings and values of --to, besides the format's name.
 
-// The format that `to` names, or else that the path ends in; safetensors for a folder. Throws std::invalid_argument.
-const Format& output_format(std::string_view to, std::string_view path);
+  // Recognizes the files of other programs that the format's `probe` would accept.
+  bool (*is_foreign)(std::string_view head) = nullptr;
+  // Completes an archive that was just opened.
+  void (*after_open)(Archive& archive) = nullptr;
+  // Removes what means something only in this format, from an archive that will be written in another format.
+  void (*before_export)(Archive& archive) = nullptr;
+  // A file may hold the parts of quantized layers, which `open` folds into weights.
+  bool is_checkpoint = false;
+  // The metadata holds the settings of a training run, which may include credentials.
+  bool has_run_settings = false;
+
+  // The tensors are a raster's images and masks.
+  bool is_raster = false;
+  // A file of one array does not store a name for it.
+  bool is_nameless = false;
+  // Whether the format has to store a tensor of `shape` under the shape `stored`, which has as many elements.
+  bool (*stores_shape_as)(const Shape& shape, const Shape& stored) = nullptr;
+
+  // These two are for `describe`: the characters around a layer's number in a name, and a note about bf16 tensors.
+  std::string_view name_separators = "./";
+  std::string_view bf16_note = {};
+};
+
+// The rows are in the order in which a file is probed.
+std::span<const FormatRow> all_formats();
+
+// Returns the row of the archive's format. An archive that did not come from `open` gets a row of defaults.
+const FormatRow& row_of(const Archive& archive);
+
+// Whether the archive is a runtime's file that can be read back as a whole model.
+bool is_runtime_model(const Archive& archive);
+
+// Tells the format from the first bytes. If no candidate matches, throws an error that says what the source is.
+const Format& detect_format(const Source& source, std::span<const FormatRow> candidates = all_formats());
+
+// Returns the format that `to` names, or else the format that the path ends in. A folder gets safetensors. Throws
+// std::invalid_argument if there is no such format.
+const FormatRow& output_format(std::string_view to, std::string_view path);
 
 }  // namespace ferry

@@ -1,6 +1,5 @@
 #include "open/open.h"
 
-#include <algorithm>
 #include <filesystem>
 
 #include "base/arithmetic.h"
@@ -20,9 +19,7 @@
 namespace ferry {
 namespace {
 
-constexpr std::string_view kCheckpointFormats[] = {"safetensors", "pytorch", "npz"};
-
-// Opens one source and the parts that it names, and holds their sum to the limits.
+// Opens one source and any other files that it names, such as shards, and checks their total against the limits.
 class Opener {
  public:
   explicit Opener(const OpenOptions& options) : options_(options) {
@@ -30,10 +27,10 @@ class Opener {
     versions_.add(options.parts, options.quantization_config);
   }
 
-  Archive open_file(const Place& file) {
+  Archive open_file(const Place& file, const ModelFolder& model) {
     const Place folder = file.parent();
-    std::vector<std::shared_ptr<const Source>> cuts;
-    for (const Place& cut : find_cuts(file)) cuts.push_back(add_file(cut));
+    std::vector<std::shared_ptr<const Source>> pieces;
+    for (const Place& piece : find_file_pieces(file)) pieces.push_back(add_file(piece));
     const auto open_part = [&](const std::string& name) {
       if (const Place part = folder / name; part.is_local() && !path_exists(part.name())) {
         fail<FormatError>("{}: the shard {} is missing; download it into the same folder", printable(file.name()),
@@ -44,33 +41,37 @@ class Opener {
       check_tensor_count(options_.limits, file.name(), part_tensors_);
       return archive;
     };
-    const auto source = cuts.size() == 1 ? cuts[0] : concatenate(cuts);
+    const auto source = pieces.size() == 1 ? pieces[0] : concatenate(pieces);
     const auto open_beside = [&](const std::string& name) { return add_member(folder / name); };
     const auto expect_parts = [&](const std::vector<std::string>& names) { folder.expect(names); };
-    const auto open_config = [&](std::string_view name) { return open_settings(folder / name); };
+    const auto open_config = [&](std::string_view name) -> std::shared_ptr<const Source> {
+      if (!(folder / name).is_file()) return nullptr;
+      const bool is_models = name == kConfigFile && (folder / name).full_name() == (model.place / name).full_name();
+      return with_version_noted(is_models ? model.open_config() : (folder / name).open());
+    };
     return open_whole({source, options_, file.file_name(), open_part, open_beside, expect_parts, file}, open_config);
   }
 
-  // Empty unless the folder as a whole is of some format.
+  // Returns nothing unless the folder as a whole has a format, as a Core ML package does.
   std::optional<Archive> open_folder(const Place& folder) {
     const auto open_member = [&](const std::string& name) { return add_member(folder / name); };
-    for (const Format* format : all_formats()) {
+    for (const FormatRow& row : all_formats()) {
       const auto open_probed = [&](const std::string& name) {
         std::shared_ptr<const Source> source = open_member(name);
-        detect_format(*source, {&format, 1});
+        detect_format(*source, {&row, 1});
         return source;
       };
-      if (format->open_folder == nullptr) continue;
-      if (std::optional<Archive> archive = format->open_folder({folder, options_, open_member, open_probed})) {
-        archive->format = format->name;
-        return versioned(held_to_limits(std::move(*archive), folder.name()));
+      if (row.format->open_folder == nullptr) continue;
+      if (std::optional<Archive> archive = row.format->open_folder({folder, options_, open_member, open_probed})) {
+        archive->format = row.format->name;
+        return versioned(with_sizes_checked(std::move(*archive), folder.name()));
       }
     }
     return std::nullopt;
   }
 
   Archive open_source(const std::shared_ptr<const Source>& source) {
-    stored_bytes_ = noted(source)->size();
+    stored_bytes_ = with_version_noted(source)->size();
     const auto refuse = [&](const std::string& name) -> std::shared_ptr<const Source> {
       fail_in<UnsupportedError>(*source, "it needs the file {} too, so open it by its path", quote(name));
     };
@@ -84,13 +85,13 @@ class Opener {
   }
 
  private:
-  std::shared_ptr<const Source> noted(std::shared_ptr<const Source> source) {
+  std::shared_ptr<const Source> with_version_noted(std::shared_ptr<const Source> source) {
     versions_.add_version(source->version());
     return source;
   }
 
   std::shared_ptr<const Source> add_file(const Place& file) {
-    auto source = noted(file.open());
+    auto source = with_version_noted(file.open());
     files_.push_back(file.full_name());
     stored_bytes_ += source->size();
     return source;
@@ -101,10 +102,6 @@ class Opener {
     return add_file(file);
   }
 
-  std::shared_ptr<const Source> open_settings(const Place& file) {
-    return file.is_file() ? noted(file.open()) : nullptr;
-  }
-
   static Archive open_one(const OpenContext& context) {
     const Format& format = detect_format(*context.source);
     Archive archive = format.open(context);
@@ -113,9 +110,10 @@ class Opener {
   }
 
   Archive open_whole(const OpenContext& context, const schemes::OpenBeside& open_config) {
-    Archive archive = held_to_limits(open_one(context), context.source->name());
-    if (!options_.parts && std::ranges::count(kCheckpointFormats, archive.format) != 0)
-      schemes::fold(archive, open_config, context.source->name(), options_);
+    Archive archive = with_sizes_checked(open_one(context), context.source->name());
+    const FormatRow& row = row_of(archive);
+    if (row.after_open != nullptr) row.after_open(archive);
+    if (row.is_checkpoint && !options_.parts) schemes::fold(archive, open_config, context.source->name(), options_);
     return versioned(std::move(archive));
   }
 
@@ -124,7 +122,7 @@ class Opener {
     return archive;
   }
 
-  Archive held_to_limits(Archive archive, const std::string& name) const {
+  Archive with_sizes_checked(Archive archive, const std::string& name) const {
     uint64_t nbytes = 0;
     for (const Tensor& tensor : archive.tensors)
       nbytes = saturating_add(nbytes, tensor.data()->encoding().nbytes(tensor.size()));
@@ -154,11 +152,12 @@ std::optional<Place> place_of(const Source& source) {
 
 Archive open_place(const Place& place, const OpenOptions& options) {
   Opener opener(options);
-  if (!place.is_folder()) return opener.open_file(place);
-  if (!place.is_local()) place.list();  // It answers most of the questions that follow.
+  if (!place.is_folder()) return opener.open_file(place, {place.parent(), options.limits});
+  if (!place.is_local()) place.list();  // The cached listing answers most of the questions that follow.
   if (std::optional<Archive> archive = opener.open_folder(place)) return std::move(*archive);
-  Archive archive = opener.open_file(find_weights(place));
-  add_other_files(place, archive);
+  const ModelFolder folder(place, options.limits);
+  Archive archive = opener.open_file(find_weights(folder), folder);
+  add_other_files(folder, archive);
   return archive;
 }
 

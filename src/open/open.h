@@ -5,10 +5,10 @@
 
 namespace ferry {
 
-// The file that an open source reads, if its name still leads there.
+// Returns the local file that a source reads, if the source's name still leads to that file.
 std::optional<Place> place_of(const Source& source);
 
-// What `open` does, once it has found the store.
+// Does the work of `open`, for a path or URL that has already been located.
 Archive open_place(const Place& place, const OpenOptions& options);
 
 }  // namespace ferry

@@ -1,5 +1,5 @@
-// What a file format implements. It finds bytes and maps its type codes to encodings; it does no arithmetic on values,
-// and knows no model. Formats are listed in open/formats.cc.
+// The interface that a file format implements. A format finds bytes and maps its type codes to encodings. It does no
+// arithmetic on values, and knows no model. Each format has a row in open/formats.cc.
 #pragma once
 
 #include <functional>
@@ -12,7 +12,6 @@
 #include "io/place.h"
 #include "plan/layout.h"
 #include "tensorferry/archive.h"
-#include "tensorferry/convert.h"
 
 namespace ferry {
 
@@ -25,9 +24,9 @@ struct OpenContext {
   std::string file_name;
   // Opens another file of the same set, by a relative path. Null if this file was itself opened so.
   std::function<Archive(const std::string& name)> open_part;
-  // The same for a file of no format of its own.
+  // Opens the bytes of a file beside this one, by a relative path.
   OpenFile open_file = {};
-  // Tells which parts will be opened, so that remote ones are asked for together. It may be null.
+  // Announces the files that will be opened, so that remote ones are requested together. It may be null.
   std::function<void(const std::vector<std::string>& names)> expect_parts = {};
   // Where the file lies, so that a format can look for sidecars. Empty if the source is not a file.
   std::optional<Place> place = {};
@@ -36,17 +35,17 @@ struct OpenContext {
 struct FolderContext {
   const Place& folder;
   const OpenOptions& options;
-  // By a relative path. The second also refuses a file that the format's `probe` does not know.
+  // Both open a file by its path in the folder. `open_probed` also refuses a file that the format's `probe` rejects.
   OpenFile open_file;
   OpenFile open_probed;
 };
 
 struct PlanRequest {
-  std::vector<OutputTensor> tensors;  // Each in an encoding that the format holds.
+  std::vector<OutputTensor> tensors;  // Each has an encoding that the format holds.
   const Metadata& metadata;
   std::string stem;  // What the names of the files start with.
-  const ConvertOptions& options;
-  const Attachment* embedded = nullptr;  // The first that the format `embeds`.
+  const PlanOptions& options;
+  const Attachment* embedded = nullptr;  // The first attachment that the format `embeds`, if any.
 };
 
 struct OutputFile {
@@ -60,21 +59,21 @@ struct Format {
   bool (*probe)(std::string_view head) = nullptr;
   // Reads the headers, and checks that every tensor lies inside the source.
   Archive (*open)(const OpenContext& context) = nullptr;
-  // For a format whose models are folders. Empty if this is not one.
+  // For a format whose models are folders. Returns nothing if the folder is not such a model.
   std::optional<Archive> (*open_folder)(const FolderContext& context) = nullptr;
-  // The paths of the files that other programs would wrongly apply to a new file at `path`, and that belong to no other
-  // file. It is called before the old file is replaced.
+  // Returns the old sidecars that other programs would wrongly apply to a new file at `path`, unless they also belong
+  // to another file. It is called before the old file is replaced.
   std::vector<std::string> (*sidecars)(const std::string& path) = nullptr;
 
-  // The rest is null or false for a format that is only read.
+  // The remaining members are null or false for a format that is only read.
   bool (*holds)(Encoding encoding) = nullptr;
-  // The file that a reader opens comes last. Warns of whatever the format cannot carry.
+  // Lays out the output files; the file that a reader opens comes last. Warns about whatever the format cannot hold.
   std::vector<OutputFile> (*plan)(PlanRequest request) = nullptr;
-  // Whether it can hold the attachment of that name inside its file.
+  // Whether the format can hold the attachment of that name inside its file.
   bool (*embeds)(std::string_view name) = nullptr;
   bool shards = false;
   bool compresses = false;
-  bool tiles = false;  // It takes CogOptions.
+  bool tiles = false;  // The format takes CogOptions.
 };
 
 inline constexpr size_t kProbeBytes = 512;
@@ -94,7 +93,7 @@ std::optional<Encoding> encoding_for(const Table& table, const Code& code) {
   return std::nullopt;
 }
 
-// The first row with that encoding, or null.
+// Returns the first row with that encoding, or null.
 template <class Code>
 const TypeCode<Code>* row_for(const std::vector<TypeCode<Code>>& table, Encoding encoding) {
   for (const auto& row : table) {
@@ -103,10 +102,10 @@ const TypeCode<Code>* row_for(const std::vector<TypeCode<Code>>& table, Encoding
   return nullptr;
 }
 
-// Adds a tensor that was read from the source, and polls. A repeated name is a FormatError.
+// Adds a tensor that the source declares, and lets the caller cancel. Throws FormatError for a repeated name.
 void add_tensor(const OpenContext& context, Archive& archive, Tensor tensor);
 
-// The stored size of a tensor that `source` declares. An impossible shape is a FormatError.
+// Returns the stored size of a tensor that `source` declares. Throws FormatError for an impossible shape.
 uint64_t declared_nbytes(const Source& source, std::string_view name, const Shape& shape, Encoding encoding);
 
 // Finds the first tensor that runs past the end of a source, and the size that the source should have.
@@ -115,7 +114,7 @@ class CutFinder {
   explicit CutFinder(const Source& source) : source_(source) {}
 
   void note(std::string_view tensor, uint64_t end);
-  // Throws TruncatedError if there is one.
+  // Throws TruncatedError if any noted tensor ends beyond the source.
   void check() const;
 
  private:
@@ -124,6 +123,7 @@ class CutFinder {
   uint64_t whole_ = 0;
 };
 
+// Throws the FormatError for a file that a model needs and its folder lacks.
 [[noreturn]] void fail_as_missing(const std::string& path);
 
 }  // namespace ferry

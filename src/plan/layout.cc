@@ -53,7 +53,7 @@ Layout layout_with_header(std::string header, std::vector<OutputTensor> tensors,
 }
 
 std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTensor> tensors,
-                                                         const ConvertOptions& options) {
+                                                         const PlanOptions& options) {
   const uint64_t max_bytes = options.max_shard_size;
   std::vector<std::vector<OutputTensor>> shards(1);
   uint64_t filled = 0;

@@ -1,4 +1,4 @@
-// The plan of one output file: all that a format tells the engine.
+// A Layout is the plan of one output file. It is all that a format tells the engine.
 #pragma once
 
 #include <cstdint>
@@ -7,16 +7,16 @@
 #include <string>
 #include <vector>
 
+#include "plan/options.h"
 #include "tensor/pass.h"
-#include "tensorferry/convert.h"
 
 namespace ferry {
 
-// A tensor that is written as several parts, which all go into one file.
+// A tensor that is written as several tensors, such as a quantized layer's codes and scales. They go into one file.
 struct MultipartTensor {
   Tensor source;
   Encoding encoding;
-  // Once the parts are written, and if they were measured.
+  // Returns the quantization error once the parts are written. It is null for parts that are only copied.
   std::function<Deviation()> deviation = {};
 };
 
@@ -24,50 +24,50 @@ struct OutputTensor {
   Tensor source;
   Encoding encoding;
   PassOptions pass_options = {};
-  std::optional<Encoding> fallback_from = {};  // The type that its rows do not fit.
+  std::optional<Encoding> fallback_from = {};  // If `encoding` is a fallback, the type that the rows do not fit.
   size_t source_shard = 0;
   std::shared_ptr<const MultipartTensor> part_of = {};
-  // If so, it can be read only after the one part of its whole that does not follow. Not for compressed output.
+  // A dependent part can be read only after the first part of its tensor is written, as scales are computed with their
+  // codes. Compressed output cannot have dependent parts.
   bool is_dependent = false;
 
   const std::string& name() const { return source.name(); }
   uint64_t nbytes() const { return encoding.nbytes(source.size()); }
-  // A whole is read for the part that does not follow.
+  // The first part of a multipart tensor reads the tensor's source for all parts.
   void list_reads(ReadList& reads) const {
     if (!is_dependent) list_all_reads(*(part_of ? part_of->source : source).data(), reads);
   }
 };
 
-// All of `contents`, copied as one tensor of bytes.
+// Each returns all of `contents` as one tensor of u8. The second keeps a copy of the bytes.
 OutputTensor bytes_tensor(std::string_view name, const std::shared_ptr<const Source>& contents);
-// The same, of a copy that it keeps.
 OutputTensor bytes_tensor(std::string_view name, std::span<const std::byte> contents);
 
-// Where a tensor's data went.
+// Where a tensor's data lies in the file.
 struct Placed {
   uint64_t offset = 0;
-  uint64_t size = 0;  // As stored, so after any compression.
-  uint32_t crc = 0;   // Of the data before compression, if the layout asks for checksums.
+  uint64_t size = 0;  // The size after any compression.
+  uint32_t crc = 0;   // The CRC-32 of the uncompressed data, if the layout asks for checksums.
   float scale = 1;
 };
 
-// What a format that arranges the values itself works with.
+// The arguments of `Layout::pack`, for a format that arranges the values itself.
 struct Packing {
-  std::span<const Tensor> tensors;  // In their output encodings. Any box of them is cheap to read, on any thread.
+  std::span<const Tensor> tensors;  // They have their output encodings, and any box is cheap to read on any thread.
   Sink& sink;
   unsigned threads;
-  // Takes the share that is done, from 0 to 1, often and on the calling thread. It throws to stop the job.
+  // The format calls this often, on the calling thread, with the share that is done, from 0 to 1. It may throw.
   std::function<void(double share)> on_progress;
 };
 
 // A file is: gap 0, tensor 0, gap 1, tensor 1, ..., and a last gap. The gaps hold the headers and the padding. They are
-// written last, so they can tell of checksums and compressed sizes.
+// written last, so they can record checksums and compressed sizes.
 struct Layout {
   std::vector<OutputTensor> tensors;
-  // The size of the gap before tensor `index`, which starts at `offset`. For the last gap, the least size.
+  // Returns the size of the gap that starts at `offset`, before tensor `index`. For the last gap, this is a minimum.
   std::function<uint64_t(size_t index, uint64_t offset)> gap_size;
-  // What a gap starts with; the rest of it is zeros. Only the last gap grows to fit. If null, the gaps
-  // are not written.
+  // Returns the bytes that a gap starts with; zeros fill the rest. Only the last gap grows to fit its bytes. If this is
+  // null, the gaps are not written.
   std::function<std::string(size_t index, std::span<const Placed> placed)> gap_bytes;
   bool checksums = false;
   // If set, each piece of each tensor goes through this, and the results are stored end to end.
@@ -75,23 +75,23 @@ struct Layout {
   // If set, it writes the whole file in place of the engine, and returns its size.
   std::function<uint64_t(const Packing&)> pack = {};
 
-  // Without compression, every offset follows from the shapes. Checksums are left 0.
+  // Computes every tensor's offset from the shapes, as if there were no compression. Checksums are left 0.
   std::vector<Placed> place() const;
-  // The size of the file, without compression.
+  // Returns the size of the file without compression.
   uint64_t size() const;
   uint64_t data_size() const;
 };
 
-// A header that is known in advance, then the tensors. Each of them is padded with zeros to a multiple of `alignment`.
+// Lays out a header and then the tensors. The header and each tensor are padded with zeros to a multiple of
+// `alignment`.
 Layout layout_with_header(std::string header, std::vector<OutputTensor> tensors = {}, uint64_t alignment = 1);
 
-// Runs of consecutive tensors of at most `max_shard_size` bytes of data each; a larger tensor is a run by itself. The
-// parts of a whole, which have to be neighbours, count as one tensor. With `keep_split`, the tensors of each of the
-// source's shards instead. There is always at least one run.
-std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTensor> tensors,
-                                                         const ConvertOptions& options);
+// Divides the tensors, in order, into at least one shard of at most `max_shard_size` bytes of data. A larger tensor
+// gets a shard to itself. The parts of a multipart tensor must be neighbours, and stay together. With `keep_split`,
+// each tensor goes into the shard that it had in the source.
+std::vector<std::vector<OutputTensor>> split_into_shards(std::vector<OutputTensor> tensors, const PlanOptions& options);
 
-// "model-00001-of-00004.safetensors" for index 0.
+// Returns "model-00001-of-00004.safetensors" for index 0.
 std::string shard_name(std::string_view stem, uint64_t index, uint64_t count, std::string_view extension);
 
 }  // namespace ferry

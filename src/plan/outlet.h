@@ -6,17 +6,16 @@
 
 namespace ferry {
 
-// One worker's way to memory that the engine cannot address as rows of a tensor: a GPU's, or rows with padding.
+// An Outlet takes one worker's pieces to memory that the engine cannot write directly: a GPU's, or rows with padding.
 class Outlet {
  public:
   virtual ~Outlet() = default;
 
-  // Memory, aligned to 64 bytes, in which to make the next piece, so that sending it needs no copy. Null if it has
-  // none.
+  // Lends memory, aligned to 64 bytes, in which the next piece can be made and sent with no copy. May return null.
   virtual std::byte* room(uint64_t /*size*/) { return nullptr; }
   // Takes the bytes at `offset` of that tensor, in its output encoding.
   virtual void send(size_t tensor, uint64_t offset, std::span<const std::byte> bytes) = 0;
-  // Ends a worker's share, unless it failed.
+  // Is called when the worker has finished, unless the worker failed.
   virtual void close() {}
 };
 

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "encodings/spec.h"
+#include "open/formats.h"
 #include "report/json_text.h"
 #include "report/table.h"
 #include "tensor/data.h"
@@ -83,16 +84,16 @@ Table describe_metadata(const Metadata& metadata, bool all) {
 }
 
 // Tensors that differ only in the numbers in their names, such as the same matrix of every layer.
-struct Family {
+struct NameGroup {
   const Tensor* first;
-  std::vector<std::string_view> texts;         // Around the numbers.
-  std::vector<std::vector<uint64_t>> numbers;  // For each place, the value in each tensor.
+  std::vector<std::string_view> texts;         // The parts of the name before, between and after the numbers.
+  std::vector<std::vector<uint64_t>> numbers;  // For each number in the name, its value in each tensor.
   Totals totals;
 };
 
-// A number is a whole part of a name, between separators: "blk.12.attn", but not "fc1".
-Family family_of(const Tensor& tensor, bool fold, std::string_view separators) {
-  Family family{&tensor, {}, {}, {}};
+// A number counts only if it stands between separators, as in "blk.12.attn" but not in "fc1".
+NameGroup group_of(const Tensor& tensor, bool fold, std::string_view separators) {
+  NameGroup group{&tensor, {}, {}, {}};
   const std::string_view name = tensor.name();
   size_t text_start = 0;
   for (size_t start = 0, end = 0; fold && start < name.size(); start = end + 1) {
@@ -100,15 +101,15 @@ Family family_of(const Tensor& tensor, bool fold, std::string_view separators) {
     const size_t digits = name.starts_with("arr_") && start == 0 ? 4 : start;  // NumPy's default names.
     const auto number = parse_number<uint32_t>(name.substr(digits, end - digits));
     if (!number || (name[digits] == '0' && end - digits > 1)) continue;
-    family.texts.push_back(name.substr(text_start, digits - text_start));
-    family.numbers.push_back({*number});
+    group.texts.push_back(name.substr(text_start, digits - text_start));
+    group.numbers.push_back({*number});
     text_start = end;
   }
-  family.texts.push_back(name.substr(text_start));
-  return family;
+  group.texts.push_back(name.substr(text_start));
+  return group;
 }
 
-// "7", "{0..31}" or "{0,1,4..6}".
+// Returns a text such as "7", "{0..31}" or "{0,1,4..6}".
 std::string describe_numbers(std::vector<uint64_t> numbers) {
   constexpr size_t kMostCharacters = 24;
   std::ranges::sort(numbers);
@@ -131,29 +132,29 @@ std::string describe_encoding(const Tensor& tensor) {
 
 Table describe_tensors(const Archive& archive, bool fold) {
   const TensorList& tensors = archive.tensors;
-  const std::string_view separators = archive.format == "sbs" ? "_" : "./";
-  std::vector<Family> families;
+  const std::string_view separators = row_of(archive).name_separators;
+  std::vector<NameGroup> groups;
   std::map<std::tuple<std::vector<std::string_view>, Shape, std::string>, size_t> positions;
   for (const Tensor& tensor : tensors) {
-    const Family own = family_of(tensor, fold, separators);
+    const NameGroup own = group_of(tensor, fold, separators);
     const auto [position, added] =
-        positions.try_emplace({own.texts, tensor.shape(), describe_encoding(tensor)}, families.size());
-    if (added) families.push_back(own);
-    Family& family = families[position->second];
-    for (size_t i = 0; !added && i < own.numbers.size(); ++i) family.numbers[i].push_back(own.numbers[i][0]);
-    family.totals.add(tensor);
+        positions.try_emplace({own.texts, tensor.shape(), describe_encoding(tensor)}, groups.size());
+    if (added) groups.push_back(own);
+    NameGroup& group = groups[position->second];
+    for (size_t i = 0; !added && i < own.numbers.size(); ++i) group.numbers[i].push_back(own.numbers[i][0]);
+    group.totals.add(tensor);
   }
 
-  const bool folded = families.size() < tensors.size();
+  const bool folded = groups.size() < tensors.size();
   Table table("lllrr", {"name", "shape", "encoding", "size", folded ? "count" : ""});
-  for (const Family& family : families) {
-    std::string name = printable(family.texts[0]);
-    for (size_t i = 0; i < family.numbers.size(); ++i)
-      name += describe_numbers(family.numbers[i]) + printable(family.texts[i + 1]);
-    const Encoding encoding = family.first->encoding();
-    table.add({name, format_shape(family.first->shape()), describe_encoding(*family.first),
-               encoding == kUnknownEncoding ? "?" : format_size(family.first->nbytes()),
-               family.totals.tensors > 1 ? "x " + with_commas(family.totals.tensors) : ""});
+  for (const NameGroup& group : groups) {
+    std::string name = printable(group.texts[0]);
+    for (size_t i = 0; i < group.numbers.size(); ++i)
+      name += describe_numbers(group.numbers[i]) + printable(group.texts[i + 1]);
+    const Encoding encoding = group.first->encoding();
+    table.add({name, format_shape(group.first->shape()), describe_encoding(*group.first),
+               encoding == kUnknownEncoding ? "?" : format_size(group.first->nbytes()),
+               group.totals.tensors > 1 ? "x " + with_commas(group.totals.tensors) : ""});
   }
   return table;
 }
@@ -171,7 +172,7 @@ Table describe_unreadable_layers(const Archive& archive, bool all) {
   return table;
 }
 
-// The members that only some tensors have, each after a comma.
+// Returns the JSON members that only some tensors have, each after a comma.
 std::string json_details(const Tensor& tensor) {
   if (const std::optional<Scheme> scheme = tensor.scheme()) {
     return fmt::format(R"(, "bits": {}, "group_size": {}, "scheme": {})", scheme->bits, scheme->group_size,
@@ -196,7 +197,7 @@ std::string headline(const Archive& archive) {
   return totals.nbytes == 0 ? out : out + fmt::format(", {} bits per weight", totals.bits_per_weight());
 }
 
-// Each with its title. Some may be empty.
+// Returns each section with its title. A section may be empty.
 std::vector<std::pair<std::string_view, Table>> sections_of(const Archive& archive, bool all) {
   Table attachments("l");
   for (const Attachment& attachment : archive.attachments) attachments.add({printable(attachment.name)});
@@ -233,8 +234,8 @@ std::string describe(const Archive& archive, const DescribeOptions& options) {
   std::string out = headline(archive) + '\n';
   for (const auto& [title, table] : sections_of(archive, options.all)) out += table.section(title);
   const bool has_bf16 = std::ranges::count(archive.tensors, DType::kBF16, &Tensor::dtype) != 0;
-  if (has_bf16 && archive.format.starts_with("np"))
-    out += "\nNumPy has no bf16: these are its untyped V2, read as bf16 by convention.\n";
+  if (const std::string_view note = row_of(archive).bf16_note; has_bf16 && !note.empty())
+    out += fmt::format("\n{}\n", note);
   return out;
 }
 

@@ -1,4 +1,4 @@
-// The results of diff and verify, as text and as JSON.
+// Formats the results of diff and verify as text and as JSON.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -14,7 +14,7 @@
 namespace ferry {
 namespace {
 
-// A section with a row for each item that is `wanted`, or for the first few of them.
+// Returns a section with a row for each item that is `wanted`. Without `all`, it has only the first few rows.
 template <class List, class Wanted, class Cells>
 std::string section(std::string_view title, Table table, const List& items, bool all, Wanted wanted, Cells cells_of) {
   constexpr uint64_t kMostShown = 20;
@@ -40,7 +40,7 @@ Cells reason_cells(const Skipped& other) { return {printable(other.name), printa
 
 bool is_inexact(const Diff::Entry& tensor) { return tensor.errors && tensor.errors->max_abs != 0; }
 
-std::string diff_headline(const Diff& diff) {
+std::string headline(const Diff& diff) {
   const uint64_t count = diff.tensors.size();
   if (diff.equal()) {
     const bool exact = std::ranges::none_of(diff.tensors, is_inexact);
@@ -81,7 +81,7 @@ std::string json_entry(const Diff::Entry& tensor) {
 
 bool has_failed(const Verification::Entry& tensor) { return !tensor.error.empty(); }
 
-std::string diff_headline(const Verification& verification) {
+std::string headline(const Verification& verification) {
   if (!verification.error.empty()) return fmt::format("failed: {}\n", printable(verification.error));
   uint64_t values = 0;
   uint64_t nans = 0;
@@ -110,7 +110,7 @@ std::string describe(const Diff& diff, const DescribeOptions& options) {
     return options.all ? tensor.errors.has_value() : is_inexact(tensor) && (all_equal || !tensor.equal());
   };
   const Table errors("lllrrrrr", {"name", "A", "B", "largest", "rmse", "relative", "cosine", "differing"});
-  return diff_headline(diff) + names_section("Only in A", diff.only_in_a, options.all) +
+  return headline(diff) + names_section("Only in A", diff.only_in_a, options.all) +
          names_section("Only in B", diff.only_in_b, options.all) +
          section("Shapes", Table("lll", {"name", "A", "B"}), diff.tensors, options.all, has_two_shapes, shapes) +
          section("Errors, worst first", errors, diff.tensors, options.all, has_errors, error_cells) +
@@ -134,7 +134,7 @@ std::string describe(const Verification& verification, const DescribeOptions& op
     return Cells{printable(tensor.name), with_commas(tensor.nans), with_commas(tensor.infinities),
                  with_commas(element_count(tensor.shape))};
   };
-  return diff_headline(verification) +
+  return headline(verification) +
          section("Failed", Table("ll"), verification.tensors, options.all, has_failed, failure) +
          section("Not finite", Table("lrrr", {"name", "NaN", "infinite", "of"}), verification.tensors, options.all,
                  has_others, others) +

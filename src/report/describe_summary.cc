@@ -1,4 +1,4 @@
-// The result of show, as text and as JSON.
+// Formats the result of show as text and as JSON.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -17,7 +17,6 @@ namespace {
 
 bool has_integers(const Summary& summary) { return !is_floating(summary.encoding) && !is_complex(summary.encoding); }
 
-// `format_real` takes a double.
 template <class FormatReal, class FormatComplex>
 std::string format_corner(const Summary& summary, size_t row, size_t column, FormatReal format_real,
                           FormatComplex format_complex) {
@@ -31,7 +30,7 @@ std::string format_corner(const Summary& summary, size_t row, size_t column, For
   }
 }
 
-// "[2, 5]" for a row of a tensor of three axes.
+// Returns the index of a row, such as "[2, 5]" in a tensor of three axes.
 std::string row_label(const Shape& shape, uint64_t row) {
   if (shape.size() < 2) return "";
   Shape index(shape.size() - 1);
@@ -64,7 +63,7 @@ Table corner_table(const Summary& summary) {
   return table;
 }
 
-// An integer that f64 holds is given whole.
+// An integer that f64 holds exactly is printed with all its digits.
 std::string format_value(const Summary& summary, double value, int digits) {
   return has_integers(summary) && std::abs(value) < 0x1p53 ? fmt::format("{:.0f}", value)
                                                            : fmt::format("{:.{}g}", value, digits);
@@ -72,7 +71,7 @@ std::string format_value(const Summary& summary, double value, int digits) {
 
 double bin_width(const Summary& summary) { return summary.histogram.edges[1] - summary.histogram.edges[0]; }
 
-// Enough to tell one bin's border from the next.
+// Returns enough significant digits to tell one bin's border from the next.
 int digits_for(const Summary& summary) {
   if (!(summary.min < summary.max)) return 6;
   const double bins_from_zero = std::max(-summary.min, summary.max) / bin_width(summary);
@@ -104,7 +103,7 @@ Table statistics_table(const Summary& summary) {
   return table;
 }
 
-// In eighths of a character. Any count above 0 shows.
+// Draws a bar in steps of an eighth of a character. Any count above 0 gets at least one step.
 std::string bar(uint64_t count, uint64_t most) {
   constexpr double kLongest = 40 * 8;
   constexpr std::string_view kEighths[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"};

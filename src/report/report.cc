@@ -1,4 +1,4 @@
-// A conversion's Report, in numbers and as text.
+// Sums up a conversion's Report, and formats it as text.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -65,7 +65,7 @@ std::string describe_errors(const Report& report) {
     if (tensor.error) measured.push_back(&tensor);
   }
   if (measured.empty()) return "No tensor changed its encoding, so there are no errors.\n";
-  // The relative error is no number only where both of its sums overflow.
+  // The relative error is NaN only if both of its sums overflow, so NaN sorts as the worst.
   std::ranges::stable_sort(measured, std::greater(), [](const Report::Entry* tensor) {
     return std::isnan(tensor->error->relative) ? HUGE_VAL : tensor->error->relative;
   });

@@ -6,19 +6,19 @@
 
 namespace ferry {
 
-// Columns of printable text.
+// Aligns cells of printable text in columns.
 class Table {
  public:
   // `alignments` has a letter for each column: 'l' or 'r'.
   explicit Table(std::string_view alignments, std::vector<std::string> header = {});
 
   void add(std::vector<std::string> cells);
-  // But for its header.
+  // Whether the table has no rows besides its header.
   bool empty() const { return rows_.size() == (has_header_ ? 1 : 0); }
 
-  // Indented.
+  // Returns the rows, each indented.
   std::string text() const;
-  // The same after a blank line and a title. Nothing if it is empty.
+  // Returns a blank line, the title and the rows. Returns an empty string for an empty table.
   std::string section(std::string_view title) const;
   std::string html() const;
 

@@ -22,6 +22,8 @@ struct ArchiveDetails {
   std::optional<Tensor> mask;
   // Opens data that the file stores besides its tensors, such as a raster's overviews. It may be null.
   std::function<std::vector<Tensor>()> other_parts;
+  // Whether all skipped entries are strings, objects or records, which nobody expects `load` to return.
+  bool skips_no_tensors = false;
 };
 
 const ArchiveDetails& details_of(const Archive& archive);

@@ -8,7 +8,6 @@
 #include "base/workers.h"
 #include "tensor/archive_details.h"
 #include "tensorferry/load.h"
-#include "transform/renaming.h"
 
 namespace ferry {
 
@@ -95,24 +94,6 @@ void refuse_skipped(const Archive& source, std::span<const std::string> include,
       inexact(Leniency(), "{} would be left out, as {}; --exclude it to do without", quote(other.name),
               printable(other.reason));
   }
-}
-
-Archive filter_to_some(const Archive& source, const ConvertOptions& options) {
-  if (source.tensors.empty() && !source.skipped.empty()) {
-    fail<Error>("the source has no tensors: {} is {}", quote(source.skipped[0].name),
-                printable(source.skipped[0].reason));
-  }
-  if (!options.allow_inexact) refuse_skipped(source, options.include, options.exclude);
-  Archive chosen = filter(source, options.include, options.exclude, options.on_warning);
-  if (chosen.tensors.empty() && !source.tensors.empty()) fail_as_none_selected(source.tensors.begin()->name());
-  return chosen;
-}
-
-TensorList take_chosen(const Archive& source, ConvertOptions& options) {
-  TensorList chosen = Renaming(options).applied_to(filter_to_some(source, options).tensors, options.on_warning);
-  options.include = options.exclude = options.strip_prefix = {};
-  options.rename = options.rename_regex = {};
-  return chosen;
 }
 
 void warn_of_skipped(const std::vector<Skipped>& skipped, const WarningHandler& on_warning) {

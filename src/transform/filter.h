@@ -1,4 +1,4 @@
-// Picking tensors by their names. `filter` of tensorferry/load.h is defined beside these.
+// Picks tensors by their names. filter.cc also defines the public `filter` of tensorferry/load.h.
 #pragma once
 
 #include <span>
@@ -8,15 +8,15 @@
 
 namespace ferry {
 
-// Applies --include and --exclude, whose globs must outlive it. Plain names among them are looked up, not tried in
-// turn.
+// Applies --include and --exclude. The globs must outlive the filter. A glob with no wildcard is looked up in a hash
+// table, so a long list of plain names stays fast.
 class NameFilter {
  public:
   NameFilter(std::span<const std::string> include, std::span<const std::string> exclude);
 
-  // A glob may match any of its names.
+  // A glob may match `name` or any of the other names that the same tensor has had.
   bool selects(std::string_view name, std::span<const std::string> other_names = {});
-  // Of the globs that have matched none of the names so far.
+  // Warns about each glob that has matched no name so far.
   void warn_of_unmatched(const WarningHandler& on_warning) const;
 
  private:
@@ -34,18 +34,29 @@ class NameFilter {
   Globs exclude_;
 };
 
-// `example` is a name that there is.
+// Throws the Error for globs that select nothing. `example` is the name of some tensor of the source.
 [[noreturn]] void fail_as_none_selected(std::string_view example);
 
-// Throws InexactError if the globs select something that holds values and is no tensor.
+// Throws InexactError if the globs select a skipped entry that holds values.
 void refuse_skipped(const Archive& source, std::span<const std::string> include, std::span<const std::string> exclude);
 
-// As `filter`, but it throws Error if no tensor is left.
-Archive filter_to_some(const Archive& source, const ConvertOptions& options);
-
-// The tensors that the globs leave, renamed. Those options are then cleared.
-TensorList take_chosen(const Archive& source, ConvertOptions& options);
-
 void warn_of_skipped(const std::vector<Skipped>& skipped, const WarningHandler& on_warning);
+
+// Returns the list with each tensor replaced by `change(tensor)`.
+template <class Change>
+TensorList transformed(const TensorList& tensors, Change change) {
+  TensorList result;
+  for (const Tensor& tensor : tensors) result.add(change(tensor));
+  return result;
+}
+
+template <class Predicate>
+Metadata without_keys(const Metadata& metadata, Predicate is_dropped) {
+  Metadata rest;
+  for (const auto& [key, value] : metadata) {
+    if (!is_dropped(key)) rest.set(key, value);
+  }
+  return rest;
+}
 
 }  // namespace ferry

@@ -13,7 +13,7 @@ namespace {
 
 bool is_separator(char c) { return c == '.' || c == '/'; }
 
-// `change` gives the new name, or nothing if it does not match.
+// Returns whether any name matched. `change` returns the new name, or nothing for a name that it does not match.
 template <class Change>
 bool change_each(std::span<std::string> names, Change change) {
   bool matched = false;
@@ -36,8 +36,8 @@ std::string without_inner_parts(std::string name, std::string_view part) {
   return name;
 }
 
-// Deleting "model." from "model.model.x" and "model.vision_model.x" means stripping a prefix. It is taken so if the
-// text is whole parts of a dotted name, and some name starts with it.
+// A user who deletes "model." from "model.model.x" and "model.vision_model.x" means to strip a prefix. A deletion is
+// read that way if its text ends in a separator and some name starts with the text.
 bool replace_text(std::span<std::string> names, const Rename& rule) {
   const std::string& from = rule.from;
   const bool strips = rule.to.empty() && is_separator(from.back()) && !is_separator(from.front()) &&
@@ -74,8 +74,9 @@ Renaming::Renaming(std::span<const std::string> prefixes, std::span<const Rename
   }
 }
 
-void Renaming::apply(std::span<Tensor> tensors, const WarningHandler& on_warning) const {
-  if (empty()) return;
+TensorList Renaming::apply(const TensorList& list, const WarningHandler& on_warning) const {
+  if (empty()) return list;
+  const std::span<const Tensor> tensors(list.begin(), list.end());
   std::vector<std::string> names;
   names.reserve(tensors.size());
   for (const Tensor& tensor : tensors) names.push_back(tensor.name());
@@ -89,22 +90,15 @@ void Renaming::apply(std::span<Tensor> tensors, const WarningHandler& on_warning
                   quote(tensors[other->second].name()), quote(tensors[i].name()), quote(names[i]));
     }
   }
-  for (size_t i = 0; i < names.size(); ++i) tensors[i] = tensors[i].renamed(std::move(names[i]));
-}
-
-TensorList Renaming::applied_to(const TensorList& tensors, const WarningHandler& on_warning) const {
-  std::vector<Tensor> list(tensors.begin(), tensors.end());
-  apply(list, on_warning);
   TensorList result;
-  for (Tensor& tensor : list) result.add(std::move(tensor));
+  for (size_t i = 0; i < names.size(); ++i) result.add(tensors[i].renamed(std::move(names[i])));
   return result;
 }
 
 Archive rename(const Archive& source, const std::vector<std::string>& strip_prefix, const std::vector<Rename>& rename,
                const std::vector<Rename>& rename_regex, const WarningHandler& on_warning) {
-  const Renaming renaming(strip_prefix, rename, rename_regex);
   Archive result = source;
-  if (!renaming.empty()) result.tensors = renaming.applied_to(source.tensors, on_warning);
+  result.tensors = Renaming(strip_prefix, rename, rename_regex).apply(source.tensors, on_warning);
   return result;
 }
 

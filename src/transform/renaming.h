@@ -1,7 +1,6 @@
-// Giving tensors other names. `rename` of tensorferry/load.h is defined beside this.
+// Renames tensors. renaming.cc also defines the public `rename` of tensorferry/load.h.
 #pragma once
 
-#include <memory>
 #include <span>
 
 #include "tensorferry/convert.h"
@@ -11,15 +10,14 @@ namespace ferry {
 // Applies --strip-prefix, --rename and --rename-regex, in that order.
 class Renaming {
  public:
-  // Throws std::invalid_argument for a rule that is wrong whatever the names.
+  // Throws std::invalid_argument for a rule that is wrong whatever the names are.
   Renaming(std::span<const std::string> prefixes, std::span<const Rename> texts, std::span<const Rename> patterns);
   template <class Options>
   explicit Renaming(const Options& options) : Renaming(options.strip_prefix, options.rename, options.rename_regex) {}
 
   bool empty() const { return rules_.empty(); }
-  // Warns of each rule that changes no name, and throws Error if two names become one.
-  void apply(std::span<Tensor> tensors, const WarningHandler& on_warning) const;
-  TensorList applied_to(const TensorList& tensors, const WarningHandler& on_warning) const;
+  // Keeps the order. Warns about each rule that matches no name, and throws Error if two tensors get the same name.
+  TensorList apply(const TensorList& tensors, const WarningHandler& on_warning) const;
 
  private:
   struct Rule {

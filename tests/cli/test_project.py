@@ -2,21 +2,41 @@
 
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 from judges.programs import BUILD, ROOT, check_installation
 
-# A folder of src/ includes only from itself and from the lines above its own.
+# A folder of src/ includes only from itself and from the lines above its own. "formats/*" stands for each subfolder of
+# formats/ that no line names, and a format's own subfolders count as a part of it.
 LAYERS = [
     ["base"],
     ["io", "kernels", "codecs"],
     ["encodings", "remote"],
     ["tensor"],
     ["containers", "plan", "raster", "survey", "tokenizers"],
-    ["formats", "schemes", "recipes", "engine", "devices"],
-    ["api"],
+    ["formats/*", "schemes", "engine", "devices/*", "models"],
+    ["models/families", "models/hf", "models/gguf", "models/gemma_cpp"],
+    ["models/lora"],
+    ["transform"],
+    ["load"],
+    ["targets"],
+    ["targets/*"],
+    ["open"],
+    ["convert", "raster_io", "report"],
+    ["checks"],
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
+
+
+def unit_of(path):
+    """Returns the folder that a path under src/ belongs to in LAYERS, such as "io" or "formats/tiff"."""
+    return "/".join(Path(path).parent.parts[:2])
+
+
+def line_of(unit):
+    """Returns the entry of LAYERS that stands for a folder."""
+    return unit if unit in LEVELS else unit.split("/")[0] + "/*"
 
 
 def includes(folder):
@@ -28,11 +48,17 @@ def includes(folder):
 
 
 def test_the_layers_include_only_downwards():
-    assert {path.name for path in (ROOT / "src").iterdir() if path.is_dir()} == set(LEVELS)
+    source = ROOT / "src"
+    assert {line_of(unit_of(path.relative_to(source))) for path in source.glob("*/**/*.*")} == set(LEVELS)
     for path, name in includes("src"):
-        own = path.relative_to(ROOT / "src")
-        if (ROOT / "src" / name).exists() and Path(name).parent not in own.parents:
-            assert LEVELS[Path(name).parts[0]] < LEVELS[own.parts[0]], f"{own} includes {name}"
+        own, other = unit_of(path.relative_to(source)), unit_of(name)
+        if (source / name).exists() and other != own:
+            assert LEVELS[line_of(other)] < LEVELS[line_of(own)], f"{path.relative_to(source)} includes {name}"
+
+
+def test_no_folder_of_the_source_has_over_45_files():
+    counts = Counter(path.parent for path in (ROOT / "src").rglob("*") if path.is_file())
+    assert {folder: count for folder, count in counts.items() if count > 45} == {}
 
 
 def test_public_headers_include_only_each_other_and_the_standard_library():

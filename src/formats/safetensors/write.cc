@@ -28,7 +28,7 @@ bool is_text(const Value& value) {
 }
 
 // Returns the JSON of the header's first member, "__metadata__", or "" if there is no metadata.
-std::string metadata_member(const Metadata& metadata, const ConvertOptions& options) {
+std::string metadata_member(const Metadata& metadata, const PlanOptions& options) {
   std::map<std::string_view, std::string> members;
   std::vector<std::string> altered;
   for (const auto& [key, value] : metadata) {

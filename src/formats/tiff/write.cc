@@ -76,8 +76,7 @@ std::vector<raster::Grid> pyramid(raster::Grid grid, uint64_t side, std::optiona
 // `rio cogeo validate` takes a tall level that is exactly one tile wide for strips, and refuses it.
 bool looks_stripped(const raster::Grid& grid) { return grid.size.width == grid.chunk.width && grid.size.height > 512; }
 
-std::vector<raster::Grid> plan_levels(const OutputTensor& image, const Metadata& metadata,
-                                      const ConvertOptions& options) {
+std::vector<raster::Grid> plan_levels(const OutputTensor& image, const Metadata& metadata, const PlanOptions& options) {
   constexpr uint64_t kWidestInterleavedPixel = 16;  // Wider pixels would make tiles too large for memory.
   const Shape& shape = image.source.shape();
   const auto bands = static_cast<uint32_t>(shape.size() == 3 ? shape[0] : 1);
@@ -165,7 +164,7 @@ struct Packer {
 
 }  // namespace
 
-void check_destination(const Layout& layout, const std::string& path, const ConvertOptions& options) {
+void check_destination(const Layout& layout, const std::string& path, const PlanOptions& options) {
   if (const auto* packer = layout.pack.target<Packer>())
     check_kept_sidecars(path, *packer->plan, packer->metadata, Leniency::of(options));
 }

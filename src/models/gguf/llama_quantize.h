@@ -13,7 +13,27 @@ namespace ferry::llama_quantize {
 enum FileType : uint8_t {
   kAllF32 = 0,
   kMostlyF16 = 1,
+  kMostlyQ4_0 = 2,
+  kMostlyQ4_1 = 3,
+  kMostlyQ8_0 = 7,
+  kMostlyQ5_0 = 8,
+  kMostlyQ5_1 = 9,
+  kMostlyQ2_K = 10,
+  kMostlyQ3_K_S = 11,
+  kMostlyQ3_K_M = 12,
+  kMostlyQ3_K_L = 13,
+  kMostlyQ4_K_S = 14,
+  kMostlyQ4_K_M = 15,
+  kMostlyQ5_K_S = 16,
+  kMostlyQ5_K_M = 17,
+  kMostlyQ6_K = 18,
+  kMostlyQ2_K_S = 21,
+  kMostlyIQ4_NL = 25,
+  kMostlyIQ4_XS = 30,
   kMostlyBF16 = 32,
+  kMostlyTQ1_0 = 36,
+  kMostlyTQ2_0 = 37,
+  kMostlyMXFP4_MOE = 38,
 };
 
 // Returns the value of <architecture>.block_count, or null. A GGUF that has this key is a model.

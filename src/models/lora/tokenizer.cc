@@ -13,7 +13,6 @@ namespace {
 
 using Files = std::span<const Attachment>;
 
-constexpr std::string_view kModulesFile = "modules.json";
 // Files of tokenizers and processors that tensorferry copies and never reads.
 constexpr std::string_view kOtherFiles[] = {
     "vocab.txt",   "spiece.model",          "sentencepiece.bpe.model",  "spm.model",

@@ -7,14 +7,14 @@
 #include "formats/gguf/gguf.h"
 #include "io/cursor.h"
 #include "io/sources.h"
-#include "models/gguf/llama_quantize.h"
 #include "tensor/value.h"
 #include "tensorferry/detail/frontend.h"
 
 namespace ferry {
 namespace {
 
-// For each name there are two tensors: the summed squares of the activations, and the number of tokens for each expert.
+// The GGUF form has two tensors for each entry: the summed squares of the activations, and the number of tokens that
+// each expert saw.
 void read_gguf(const Source& source, const Archive& archive, Imatrix& imatrix) {
   constexpr std::string_view kSums = ".in_sum2";
   constexpr std::string_view kCounts = ".counts";
@@ -42,11 +42,11 @@ void read_gguf(const Source& source, const Archive& archive, Imatrix& imatrix) {
   imatrix.chunks = as_count(archive.metadata.find("imatrix.chunk_count")).value_or(0);
 }
 
-// Little-endian, with no magic: a count of entries, and for each the name, a divisor and the f32 values. Then perhaps
-// the number of chunks and the dataset's name. All counts and lengths are i32.
+// The older form is little-endian and has no magic. It has a count of entries, and for each entry a name, a divisor and
+// the f32 values. The number of chunks and the dataset's name may follow. All counts and lengths are i32.
 void read_legacy(const std::shared_ptr<const Source>& source, const Limits& limits, Imatrix& imatrix) {
   constexpr int32_t kLongestName = 1 << 16;
-  constexpr int32_t kMostEntries = 1 << 24;  // Text is above it.
+  constexpr int32_t kMostEntries = 1 << 24;  // Four bytes of text read as a larger number.
   constexpr int32_t kAny = std::numeric_limits<int32_t>::max();
   Cursor in(*source);
   const auto count = [&](std::string_view what, int32_t least, int32_t most) {
@@ -89,46 +89,47 @@ std::string recorded_name(std::string_view path) {
 
 }  // namespace
 
-Imatrix open_imatrix(const ConvertOptions& options) {
+Imatrix open_imatrix(const ImatrixOptions& options, const StageOptions& stage) {
   Imatrix imatrix;
-  imatrix.path = without_secrets(options.imatrix);
-  if (!options.imatrix.empty()) {
-    const auto source = open_source(options.imatrix, {options.limits, options.on_warning});
+  imatrix.path = without_secrets(options.path);
+  if (!options.path.empty()) {
+    const auto source = open_source(options.path, {stage.limits, stage.on_warning});
     if (source->size() >= gguf::kMagic.size() && read_string(*source, 0, gguf::kMagic.size()) == gguf::kMagic) {
-      read_gguf(*source, open(source, {options.limits, options.on_warning}), imatrix);
+      read_gguf(*source, open(source, {stage.limits, stage.on_warning}), imatrix);
     } else {
-      read_legacy(source, options.limits, imatrix);
+      read_legacy(source, stage.limits, imatrix);
     }
   }
-  for (const Tensor& tensor : options.importance) imatrix.entries[tensor.name()] = std::make_shared<Importance>(tensor);
+  for (const Tensor& tensor : options.entries) imatrix.entries[tensor.name()] = std::make_shared<Importance>(tensor);
 
-  for (const auto* parts : {&options.include_weights, &options.exclude_weights}) {
+  for (const auto* parts : {&options.include, &options.exclude}) {
     for (const std::string& part : *parts) {
       if (std::ranges::none_of(imatrix.entries,
                                [&](const auto& entry) { return entry.first.find(part) != std::string::npos; })) {
-        warn(options.on_warning, "no entry of the importance matrix has {} in its name", quote(part));
+        warn(stage.on_warning, "no entry of the importance matrix has {} in its name", quote(part));
       }
     }
   }
   const bool had_entries = !imatrix.entries.empty();
   std::erase_if(imatrix.entries, [&](const auto& entry) {
     const auto in_name = [&](const std::string& part) { return entry.first.find(part) != std::string::npos; };
-    return std::ranges::any_of(options.exclude_weights, in_name) ||
-           (!options.include_weights.empty() && std::ranges::none_of(options.include_weights, in_name));
+    return std::ranges::any_of(options.exclude, in_name) ||
+           (!options.include.empty() && std::ranges::none_of(options.include, in_name));
   });
   if (had_entries && imatrix.entries.empty()) {
-    warn(options.on_warning, "--include-weights and --exclude-weights leave nothing of the importance matrix");
+    warn(stage.on_warning, "--include-weights and --exclude-weights leave nothing of the importance matrix");
   }
   return imatrix;
 }
 
-void record(const Imatrix& imatrix, Metadata& metadata) {
-  if (imatrix.entries.empty()) return;
-  using llama_quantize::set_last;
-  if (!imatrix.path.empty()) set_last(metadata, "quantize.imatrix.file", recorded_name(imatrix.path));
-  if (imatrix.dataset) set_last(metadata, "quantize.imatrix.dataset", recorded_name(*imatrix.dataset));
-  set_last(metadata, "quantize.imatrix.entries_count", static_cast<uint32_t>(imatrix.entries.size()));
-  if (imatrix.chunks > 0) set_last(metadata, "quantize.imatrix.chunks_count", static_cast<uint32_t>(imatrix.chunks));
+Metadata keys_of(const Imatrix& imatrix) {
+  Metadata keys;
+  if (imatrix.entries.empty()) return keys;
+  if (!imatrix.path.empty()) keys.set("quantize.imatrix.file", recorded_name(imatrix.path));
+  if (imatrix.dataset) keys.set("quantize.imatrix.dataset", recorded_name(*imatrix.dataset));
+  keys.set("quantize.imatrix.entries_count", static_cast<uint32_t>(imatrix.entries.size()));
+  if (imatrix.chunks > 0) keys.set("quantize.imatrix.chunks_count", static_cast<uint32_t>(imatrix.chunks));
+  return keys;
 }
 
 }  // namespace ferry

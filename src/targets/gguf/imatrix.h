@@ -1,12 +1,14 @@
-// The importance matrix of a job: llama-imatrix's file in either of its forms, and arrays that the caller gives.
+// The importance matrix of a job. It comes from a file of llama-imatrix, as GGUF or in the older form, and from arrays
+// that the caller gives.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <string>
 
+#include "plan/options.h"
+#include "targets/quantize_options.h"
 #include "tensor/importance.h"
-#include "tensorferry/convert.h"
 
 namespace ferry {
 
@@ -17,10 +19,10 @@ struct Imatrix {
   uint64_t chunks = 0;
 };
 
-// Reads only the headers. There are no entries if the options give none.
-Imatrix open_imatrix(const ConvertOptions& options);
+// Reads only the file's headers. The result has no entries if the options give no matrix.
+Imatrix open_imatrix(const ImatrixOptions& options, const StageOptions& stage);
 
-// Sets llama-quantize's keys in `quantize.imatrix.`, if there are any entries.
-void record(const Imatrix& imatrix, Metadata& metadata);
+// Returns the keys in `quantize.imatrix.` with which llama-quantize records a matrix. An empty matrix has none.
+Metadata keys_of(const Imatrix& imatrix);
 
 }  // namespace ferry

@@ -10,7 +10,7 @@
 namespace ferry::llama_quantize {
 namespace {
 
-// The first that is part of a name gives the role.
+// The first of these texts that occurs in a tensor's name gives its role.
 constexpr std::pair<std::string_view, Role> kRoles[] = {
     {"attn_qkv.weight", Role::kValue},
     {"attn_kv_b.weight", Role::kValue},
@@ -25,7 +25,7 @@ constexpr std::pair<std::string_view, uint64_t> kSeventyBLayers[] = {
     {"llama", 80}, {"llama-embed", 80}, {"deci", 80}, {"qwen2", 80}, {"olmo", 80}, {"jais2", 68},
 };
 
-// A count, or the first layer's where each has its own. It may be text, as it is in safetensors.
+// Reads a hyperparameter as a count. It may be text, as in safetensors, or an array, whose first layer's item counts.
 std::optional<uint64_t> count_in(const Value* value) {
   if (value == nullptr) return std::nullopt;
   return std::visit(
@@ -42,6 +42,11 @@ std::optional<uint64_t> count_in(const Value* value) {
       value->variant());
 }
 
+uint64_t count_of_role(std::span<const Tensor> tensors, Role role) {
+  return static_cast<uint64_t>(
+      std::ranges::count(tensors, role, [](const Tensor& one) { return role_of(one.name()); }));
+}
+
 }  // namespace
 
 Role role_of(std::string_view name) {
@@ -53,45 +58,40 @@ Role role_of(std::string_view name) {
   return Role::kOther;
 }
 
-Mixer::Mixer(const Mix& mix, const Metadata& metadata, std::span<const Tensor> tensors, bool has_importance)
-    : mix_(mix) {
+bool has_tied_head(std::span<const Tensor> tensors) { return count_of_role(tensors, Role::kHead) == 0; }
+
+void apply_mix(const Mix& mix, const Metadata& metadata, std::span<const Tensor> tensors,
+               std::span<const size_t> chosen, bool has_importance, std::span<std::optional<Encoding>> types) {
   const auto architecture = metadata.require<std::string>("general.architecture");
   const auto count = [&](const char* key) { return count_in(metadata.find(architecture + key)); };
   const uint64_t experts = count(".expert_count").value_or(0);
   const uint64_t heads = count(".attention.head_count").value_or(0);
   const uint64_t kv_heads = count(".attention.head_count_kv").value_or(heads);
-  layers_ = count(".block_count").value_or(0);
-  has_experts_ = experts > 1;
-
-  const bool seventy_b = std::ranges::count(kSeventyBLayers, std::pair(std::string_view(architecture), layers_)) != 0 &&
+  const uint64_t layers = count(".block_count").value_or(0);
+  const bool seventy_b = std::ranges::count(kSeventyBLayers, std::pair(std::string_view(architecture), layers)) != 0 &&
                          (!architecture.starts_with("llama") || heads != kv_heads);
-  facts_ = fact_if(architecture == "falcon", kFalcon) | fact_if(seventy_b, kSeventyB) |
-           fact_if(experts == 8, kEightExperts) | fact_if(kv_heads != 0 && heads / kv_heads >= 4, kGrouped) |
-           fact_if(has_importance, kImportance);
-  for (const Tensor& tensor : tensors) {
+  const uint32_t model_facts = fact_if(architecture == "falcon", kFalcon) | fact_if(seventy_b, kSeventyB) |
+                               fact_if(experts == 8, kEightExperts) | fact_if(has_importance, kImportance) |
+                               fact_if(kv_heads != 0 && heads / kv_heads >= 4, kGrouped);
+  const bool is_tied = has_tied_head(tensors);
+  const uint64_t values = count_of_role(tensors, Role::kValue);
+
+  uint64_t values_seen = 0;
+  uint64_t downs_seen = 0;
+  for (const size_t index : chosen) {
+    const Tensor& tensor = tensors[index];
     const Role role = role_of(tensor.name());
-    if (role == Role::kHead) tied_ = false;
-    if (role == Role::kValue) ++values_;
+    uint32_t facts = model_facts | fact_if(matrix_count(tensor.shape()) > 1, kExpertStack) |
+                     fact_if(!rows_hold_whole_blocks(tensor.shape(), mix.base), kUnfitRows);
+    if (role == Role::kValue) facts |= facts_of_position(values_seen++, values);
+    if (role == Role::kDown) {
+      // A layer of experts may have several ffn_down tensors, so there the block's number gives the position.
+      const int block = experts > 1 ? block_of(tensor.name()) : -1;
+      facts |= facts_of_position(block < 0 ? downs_seen : static_cast<uint64_t>(block), layers);
+      ++downs_seen;
+    }
+    types[index] = type_in(mix, role == Role::kEmbedding && is_tied ? Role::kHead : role, facts);
   }
-}
-
-Role Mixer::role_in_mix(std::string_view name) const {
-  const Role role = role_of(name);
-  return role == Role::kEmbedding && tied_ ? Role::kHead : role;
-}
-
-Encoding Mixer::next(const Tensor& tensor) {
-  const Role role = role_in_mix(tensor.name());
-  uint32_t facts = facts_ | fact_if(matrix_count(tensor.shape()) > 1, kExpertStack) |
-                   fact_if(!rows_hold_whole_blocks(tensor.shape(), mix_.base), kUnfitRows);
-  if (role == Role::kValue) facts |= facts_of_place(values_seen_++, values_);
-  if (role == Role::kDown) {
-    // A layer of experts may have several, so there the name tells the place.
-    const int block = has_experts_ ? block_of(tensor.name()) : -1;
-    facts |= facts_of_place(block < 0 ? downs_seen_ : static_cast<uint64_t>(block), layers_);
-    ++downs_seen_;
-  }
-  return type_in(mix_, role, facts);
 }
 
 }  // namespace ferry::llama_quantize

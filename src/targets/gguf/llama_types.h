@@ -1,4 +1,4 @@
-// The type that llama-quantize gives each tensor of a mix.
+// Applies one of llama-quantize's mixes to the tensors of a model.
 #pragma once
 
 #include <span>
@@ -8,31 +8,15 @@
 
 namespace ferry::llama_quantize {
 
-// Fused attention matrices count as values.
+// A fused attention matrix has the role of the values.
 Role role_of(std::string_view name);
 
-// Applies a mix to a model.
-class Mixer {
- public:
-  Mixer(const Mix& mix, const Metadata& metadata, std::span<const Tensor> tensors, bool has_importance);
+// Whether the model has no output.weight, so that its embedding is also its head.
+bool has_tied_head(std::span<const Tensor> tensors);
 
-  // Whether the embedding is the head too.
-  bool tied() const { return tied_; }
-  // As role_of, but a tied embedding counts as the head.
-  Role role_in_mix(std::string_view name) const;
-
-  // Call it in the file's order, for the tensors that nothing else gives a type: llama-quantize counts only those.
-  Encoding next(const Tensor& tensor);
-
- private:
-  const Mix& mix_;
-  uint32_t facts_ = 0;
-  bool tied_ = true;
-  bool has_experts_ = false;
-  uint64_t layers_ = 0;
-  uint64_t values_ = 0;
-  uint64_t values_seen_ = 0;
-  uint64_t downs_seen_ = 0;
-};
+// Sets `types[i]` for each index i in `chosen`. `tensors` are all of the model's, in the file's order. Some rules
+// depend on a tensor's position among those of its role, and like llama-quantize this counts only the chosen tensors.
+void apply_mix(const Mix& mix, const Metadata& metadata, std::span<const Tensor> tensors,
+               std::span<const size_t> chosen, bool has_importance, std::span<std::optional<Encoding>> types);
 
 }  // namespace ferry::llama_quantize

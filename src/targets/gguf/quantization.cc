@@ -1,139 +1,214 @@
-#include "targets/gguf/quantization.h"
-
+// --quantize for GGUF, with llama-quantize's options. A tensor's type is decided in three steps:
+//
+// 1. An option that names the tensor's type wins: --token-embedding-type, --output-tensor-type or --tensor-type.
+// 2. In a model, the mix gives the remaining matrices their types (llama_types.h). Other sources get the base type.
+// 3. If the tensor's rows are not whole blocks of that type, a model's tensor falls back to a type with smaller blocks,
+//    and any other tensor is not quantized.
 #include <algorithm>
+#include <map>
 
 #include "base/fail.h"
 #include "encodings/spec.h"
-#include "models/gguf/llama_quantize.h"
+#include "targets/gguf/imatrix.h"
+#include "targets/gguf/llama_types.h"
+#include "targets/gguf/target.h"
 #include "tensor/geometry.h"
 #include "tensorferry/detail/frontend.h"
 
-namespace ferry {
+namespace ferry::gguf {
+namespace {
 
 using llama_quantize::Role;
+using llama_quantize::role_of;
 
-GgufQuantization::GgufQuantization(const ConvertOptions& options, const Metadata* model,
-                                   std::span<const Tensor> tensors)
-    : options_(options),
-      mix_(llama_quantize::find_mix(options.quantize)),
-      overrides_(options, llama_quantize::find_type),
-      imatrix_(open_imatrix(options)) {
-  if (model != nullptr) mixer_.emplace(mix_, *model, tensors, !imatrix_.entries.empty());
-}
+class MixAssigner {
+ public:
+  MixAssigner(const TypeRequest& request, const QuantizeOptions& quantize)
+      : request_(request),
+        quantize_(quantize),
+        on_warning_(request.options.on_warning),
+        mix_(llama_quantize::find_mix(quantize.name)),
+        patterns_(quantize.patterns),
+        imatrix_(open_imatrix(quantize.imatrix, request.options)),
+        is_model_(request.model != nullptr),
+        is_tied_(llama_quantize::has_tied_head(request.tensors)) {}
 
-std::optional<OutputTensor> GgufQuantization::choose(const Tensor& tensor) {
-  if (!touches(tensor)) return std::nullopt;
-  const Encoding wanted = wanted_type(tensor);
-  OutputTensor output{tensor, wanted};
-  if (!rows_hold_whole_blocks(tensor.shape(), wanted)) {
-    if (!mixer_) {
-      unfit_[fmt::format("{} needs rows that are a multiple of {}", wanted.name(), wanted.block_values())].push_back(
-          tensor.name());
-      return std::nullopt;
+  Assignment assign() {
+    const std::span<const Tensor> tensors = request_.tensors;
+    std::vector<std::optional<Encoding>> types(tensors.size());
+    std::vector<size_t> left_to_mix;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      if (!is_candidate(tensors[i])) continue;
+      types[i] = type_without_mix(tensors[i]);
+      if (!types[i]) left_to_mix.push_back(i);
     }
-    // A fallback is a part of the mix, and the report lists it.
-    output.encoding = fitting_type(tensor.shape(), wanted);
-    used_dtype_ = used_dtype_ || !output.encoding.is_quantized();
-    output.fallback_from = wanted;
+    if (is_model_) llama_quantize::apply_mix(mix_, *request_.model, tensors, left_to_mix, has_imatrix(), types);
+
+    Assignment result{.outputs = {}, .keys = keys_of(imatrix_)};
+    for (size_t i = 0; i < tensors.size(); ++i)
+      result.outputs.push_back(types[i] ? output_for(tensors[i], *types[i]) : std::vector<OutputTensor>());
+    warn_of_tensors();
+    warn_of_idle_options();
+    return result;
   }
-  touched_any_ = true;
-  used_base_ = used_base_ || wanted == mix_.base;
 
-  if (tensor.encoding() == output.encoding) return output;
-  check_requantizing(tensor, output.encoding, options_);
-  output.pass_options.importance = importance_for(tensor, output.encoding);
-  return output;
-}
+ private:
+  bool has_imatrix() const { return !imatrix_.entries.empty(); }
+  // On a model, llama-quantize then ignores both the mix's rules and --tensor-type.
+  bool is_uniform() const { return quantize_.pure || !mix_.base.is_quantized(); }
 
-bool GgufQuantization::touches(const Tensor& tensor) const {
-  if (!is_floating(tensor.encoding())) return false;
-  if (options_.leave_output_tensor && llama_quantize::role_of(tensor.name()) == Role::kHead) return false;
-  return mixer_ ? llama_quantize::is_quantizable(tensor) : tensor.shape().size() >= 2;
-}
+  bool is_candidate(const Tensor& tensor) const {
+    if (!is_floating(tensor.encoding())) return false;
+    if (quantize_.leave_output_tensor && role_of(tensor.name()) == Role::kHead) return false;
+    return is_model_ ? llama_quantize::is_quantizable(tensor) : tensor.shape().size() >= 2;
+  }
 
-Encoding GgufQuantization::wanted_type(const Tensor& tensor) {
-  const auto overridden = [&](Role role) {
-    const std::optional<Encoding> type = overrides_.for_role(role);
-    if (type) overridden_.push_back(role);
-    return type;
-  };
-  const Role role = llama_quantize::role_of(tensor.name());
-  if (const auto type = overridden(role)) return *type;
-  if (!mixer_) return overrides_.for_name(tensor.name()).value_or(mix_.base);
-  if (options_.pure || !mix_.base.is_quantized()) return mix_.base;
-  if (const auto type = overrides_.for_name(tensor.name())) return *type;
-  if (const auto type = overridden(mixer_->role_in_mix(tensor.name()))) return *type;
-  return mixer_->next(tensor);
-}
+  std::optional<Encoding> type_for_role(Role role) {
+    if (role != Role::kHead && role != Role::kEmbedding) return std::nullopt;
+    (role == Role::kHead ? met_head_ : met_embedding_) = true;
+    return role == Role::kHead ? quantize_.output_tensor_type : quantize_.token_embedding_type;
+  }
 
-Encoding GgufQuantization::fitting_type(const Shape& shape, Encoding wanted) const {
-  const std::optional<Encoding> fallback = llama_quantize::fallback_for(wanted);
-  return fallback && rows_hold_whole_blocks(shape, *fallback) ? *fallback : options_.dtype.value_or(DType::kF16);
-}
+  // Returns nothing if the mix's rules decide.
+  std::optional<Encoding> type_without_mix(const Tensor& tensor) {
+    const Role role = role_of(tensor.name());
+    if (const auto type = type_for_role(role)) return type;
+    if (!is_model_) return patterns_.match(tensor.name()).value_or(mix_.base);
+    if (is_uniform()) return mix_.base;
+    if (const auto type = patterns_.match(tensor.name())) return type;
+    return role == Role::kEmbedding && is_tied_ ? type_for_role(Role::kHead) : std::nullopt;
+  }
 
-std::shared_ptr<const Importance> GgufQuantization::importance_for(const Tensor& tensor, Encoding type) {
-  const Role role = llama_quantize::role_of(tensor.name());
-  const bool weighted = type.spec().encode_weighted != nullptr;
-  if (const auto found = imatrix_.entries.find(tensor.name()); found != imatrix_.entries.end()) {
-    // llama-quantize passes over an embedding's entry of the wrong length, which older files have.
-    if (!mixer_ || role != Role::kEmbedding || found->second->fits(tensor.shape())) {
-      found->second->check(tensor);
-      used_importance_ = used_importance_ || weighted;
-      return weighted ? found->second : nullptr;
+  std::vector<OutputTensor> output_for(const Tensor& tensor, Encoding wanted) {
+    OutputTensor output{tensor, wanted};
+    if (!rows_hold_whole_blocks(tensor.shape(), wanted)) {
+      if (!is_model_) {
+        const auto reason =
+            fmt::format("{} needs rows that are a multiple of {}", wanted.name(), wanted.block_values());
+        unfit_[reason].push_back(tensor.name());
+        return {};
+      }
+      // A fallback is a part of the mix, so it gets no warning. The report lists it.
+      const std::optional<Encoding> fallback = llama_quantize::fallback_for(wanted);
+      const bool fits = fallback && rows_hold_whole_blocks(tensor.shape(), *fallback);
+      output.encoding = fits ? *fallback : request_.options.dtype.value_or(DType::kF16);
+      output.fallback_from = wanted;
+      used_dtype_ = used_dtype_ || !fits;
     }
-    warn(options_.on_warning, "the importance matrix has the wrong length for {}, which is quantized without it",
-         quote(tensor.name()));
+    assigned_any_ = true;
+    used_base_ = used_base_ || wanted == mix_.base;
+    if (tensor.encoding() != output.encoding) {
+      check_requantizing(tensor, output.encoding, request_);
+      output.pass_options.importance = importance_for(tensor, output.encoding);
+    }
+    return {output};
   }
-  if (!weighted || role == Role::kHead || role == Role::kEmbedding) return nullptr;  // Those seldom have an entry.
-  const bool needed = mixer_ && mix_.needs_importance && type == mix_.base;
-  (needed ? lacking_importance_ : without_importance_).push_back(tensor.name());
-  if (needed && !options_.dry_run) throw Error(lack_of_importance());  // A dry run can still give the size.
-  return nullptr;
+
+  std::shared_ptr<const Importance> importance_for(const Tensor& tensor, Encoding type) {
+    const Role role = role_of(tensor.name());
+    const bool is_weighted = type.spec().encode_weighted != nullptr;
+    if (const auto found = imatrix_.entries.find(tensor.name()); found != imatrix_.entries.end()) {
+      // llama-quantize ignores an embedding's entry of the wrong length, which older files have.
+      if (!is_model_ || role != Role::kEmbedding || found->second->fits(tensor.shape())) {
+        found->second->check(tensor);
+        used_importance_ = used_importance_ || is_weighted;
+        return is_weighted ? found->second : nullptr;
+      }
+      warn(on_warning_, "the importance matrix has the wrong length for {}, which is quantized without it",
+           quote(tensor.name()));
+    }
+    // The head and the embedding seldom have an entry, so they get no warning.
+    if (!is_weighted || role == Role::kHead || role == Role::kEmbedding) return nullptr;
+    const bool is_needed = is_model_ && mix_.needs_importance && type == mix_.base;
+    (is_needed ? needing_importance_ : without_importance_).push_back(tensor.name());
+    if (is_needed && !quantize_.dry_run) throw Error(lack_of_importance());  // A dry run can still give the size.
+    return nullptr;
+  }
+
+  std::string lack_of_importance() const {
+    return fmt::format("{} needs an importance matrix for {}; give --imatrix one that has {}, or choose Q2_K",
+                       mix_.name, quote_some(needing_importance_), needing_importance_.size() == 1 ? "it" : "them");
+  }
+
+  // Warns about tensors that are not quantized, or that are quantized without importance.
+  void warn_of_tensors() const {
+    for (const auto& [reason, names] : unfit_) warn(on_warning_, "not quantized, as {}: {}", reason, quote_some(names));
+    if (!needing_importance_.empty()) warn(on_warning_, "this job would fail: {}", lack_of_importance());
+    if (has_imatrix() && !without_importance_.empty()) {
+      warn(on_warning_, "the importance matrix has no entry for these, which are quantized without one: {}",
+           quote_some(without_importance_));
+    } else if (has_imatrix() && !used_importance_) {
+      warn(on_warning_, "--imatrix changes no tensor: none that it has an entry for gets a type that uses one");
+    }
+  }
+
+  // Warns about each option that changed no tensor.
+  void warn_of_idle_options() const {
+    if (is_model_ && request_.options.dtype && !used_dtype_)
+      warn(on_warning_, "--dtype has no effect: with --quantize on a model, it is only for rows that fit no block");
+    if (is_model_ && !patterns_.empty() && is_uniform()) {
+      warn(on_warning_,
+           "with {}, --tensor-type has no effect on a model, as in llama-quantize; name a mix, and end with "
+           "--tensor-type .={}",
+           quantize_.pure ? "--pure" : fmt::format("--quantize {}", mix_.name), mix_.base.name());
+    } else if (!quantize_.tensor_type_file.empty() && patterns_.empty()) {
+      warn(on_warning_, "{} has no PATTERN=TYPE in it", printable(without_secrets(quantize_.tensor_type_file)));
+    } else {
+      patterns_.warn_of_unmatched(on_warning_);
+    }
+    if (quantize_.output_tensor_type && !met_head_) warn(on_warning_, "--output-tensor-type gave no tensor its type");
+    if (quantize_.token_embedding_type && !met_embedding_)
+      warn(on_warning_, "--token-embedding-type gave no tensor its type");
+    if (quantize_.leave_output_tensor && is_model_ && is_tied_) {
+      warn(on_warning_,
+           "--leave-output-tensor has no effect, as the embedding is the head too; see --token-embedding-type");
+    }
+    if (!assigned_any_) {
+      warn(on_warning_, "--quantize found no tensor to quantize");
+    } else if (!used_base_ && patterns_.empty()) {
+      warn(on_warning_, "{} gives no tensor of this source the type {}; --pure gives it to all", mix_.name,
+           mix_.base.name());
+    }
+  }
+
+  const TypeRequest& request_;
+  const QuantizeOptions& quantize_;
+  const WarningHandler& on_warning_;
+  const llama_quantize::Mix& mix_;
+  TypePatterns patterns_;
+  const Imatrix imatrix_;
+  const bool is_model_;
+  const bool is_tied_;
+
+  // The remaining members are only for the warnings.
+  std::map<std::string, std::vector<std::string>> unfit_;  // The tensors whose rows fit no block, by the reason.
+  std::vector<std::string> without_importance_;
+  std::vector<std::string> needing_importance_;
+  bool met_head_ = false;
+  bool met_embedding_ = false;
+  bool assigned_any_ = false;
+  bool used_base_ = false;
+  bool used_dtype_ = false;
+  bool used_importance_ = false;
+};
+
+std::string advice_for(std::string_view name) {
+  const llama_quantize::Mix* mix = llama_quantize::mix_named(name);
+  if (mix == nullptr) return {};
+  return mix->base.is_quantized() ? fmt::format("{}; write a .gguf", mix->name)
+                                  : "a mix; write a .gguf, or use --dtype";
 }
 
-std::string GgufQuantization::lack_of_importance() const {
-  return fmt::format("{} needs an importance matrix for {}; give --imatrix one that has {}, or choose Q2_K", mix_.name,
-                     quote_some(lacking_importance_), lacking_importance_.size() == 1 ? "it" : "them");
+QuantizeOptions check_mix(const ConvertOptions& options) {
+  return {options, llama_quantize::find_mix(options.quantize).base, llama_quantize::find_type};
 }
 
-void GgufQuantization::warn_of_departures() const {
-  const WarningHandler& handler = options_.on_warning;
-  for (const auto& [what, names] : unfit_) warn(handler, "not quantized, as {}: {}", what, quote_some(names));
-  if (!lacking_importance_.empty()) warn(handler, "this job would fail: {}", lack_of_importance());
-  if (!without_importance_.empty() && !imatrix_.entries.empty()) {
-    warn(handler, "the importance matrix has no entry for these, which are quantized without one: {}",
-         quote_some(without_importance_));
-  } else if (!imatrix_.entries.empty() && !used_importance_) {
-    warn(handler, "--imatrix changes no tensor: none that it has an entry for gets a type that uses one");
-  }
-  if (mixer_ && options_.dtype && !used_dtype_) {
-    warn(handler, "--dtype has no effect: with --quantize on a model, it is only for rows that fit no block");
-  }
-
-  if (mixer_ && overrides_.has_patterns() && (options_.pure || !mix_.base.is_quantized())) {
-    warn(handler,
-         "with {}, --tensor-type has no effect on a model, as in llama-quantize; name a mix, and end with "
-         "--tensor-type .={}",
-         options_.pure ? "--pure" : fmt::format("--quantize {}", mix_.name), mix_.base.name());
-  } else if (!options_.tensor_type_file.empty() && !overrides_.has_patterns()) {
-    warn(handler, "{} has no PATTERN=TYPE in it", printable(without_secrets(options_.tensor_type_file)));
-  } else {
-    overrides_.warn_of_unused(handler);
-  }
-  for (const auto& [role, flag] :
-       {std::pair(Role::kHead, "--output-tensor-type"), {Role::kEmbedding, "--token-embedding-type"}}) {
-    if (overrides_.for_role(role) && std::ranges::count(overridden_, role) == 0)
-      warn(handler, "{} gave no tensor its type", flag);
-  }
-  if (options_.leave_output_tensor && mixer_ && mixer_->tied()) {
-    warn(handler, "--leave-output-tensor has no effect, as the embedding is the head too; see --token-embedding-type");
-  }
-
-  if (!touched_any_) {
-    warn(handler, "--quantize found no tensor to quantize");
-  } else if (!used_base_ && !overrides_.has_patterns()) {
-    warn(handler, "{} gives no tensor of this source the type {}; --pure gives it to all", mix_.name, mix_.base.name());
-  }
+Assignment assign_mix(const TypeRequest& request, const QuantizeOptions& quantize) {
+  return MixAssigner(request, quantize).assign();
 }
 
-}  // namespace ferry
+}  // namespace
+
+constexpr Quantizer kQuantizer{advice_for, check_mix, assign_mix};
+
+}  // namespace ferry::gguf

@@ -1,21 +1,22 @@
-#include "targets/safetensors/kept_layers.h"
-
+// Copies a quantized checkpoint's layers without decoding them.
 #include <algorithm>
 
 #include "base/fail.h"
+#include "io/config_file.h"
 #include "schemes/input_scales.h"
 #include "schemes/layer.h"
+#include "targets/safetensors/target.h"
 
-namespace ferry {
+namespace ferry::safetensors {
 namespace {
 
-// "a.b." for "a.b.c.weight".
+// Returns "a.b." for "a.b.c.weight".
 std::string parent_module(const std::string& weight) {
   const std::string module = weight.substr(0, weight.rfind('.'));
   return module.substr(0, module.rfind('.') + 1);
 }
 
-// AWQ's divisors are named after the activation function beside the layer.
+// Whether the part is one of AWQ's divisors, which are named after the activation function beside the layer.
 bool is_beside(const Tensor& part, const std::string& weight) {
   return part.name() != weight && schemes::is_activation_divisor(part);
 }
@@ -27,7 +28,8 @@ Tensor renamed_part(const Tensor& part, const std::string& old_name, const std::
   return part.renamed(schemes::name_of_part(new_name, part.name().substr(old_name.rfind('.') + 1)));
 }
 
-// Parts are known by their names, some of which stand in place of the word "weight".
+// Whether readers would still find the layer's parts if it had that name. They look parts up by name, and some parts'
+// names replace the word "weight".
 bool can_take_name(const StoredLayer& layer, const std::string& name) {
   const auto is_weight = [](const std::string& text) { return !schemes::name_of_part(text, "weight").empty(); };
   const bool loses_word =
@@ -39,69 +41,77 @@ bool can_take_name(const StoredLayer& layer, const std::string& name) {
   return name == layer.name || (!layer.named_in_settings && !loses_word && !loses_divisors);
 }
 
-}  // namespace
-
-KeptLayers::KeptLayers(const ConvertOptions& options, std::span<const Tensor> tensors, bool settings_travel)
-    : options_(options), settings_travel_(settings_travel) {
-  for (const Tensor& tensor : tensors) {
-    const std::shared_ptr<const StoredLayer> layer = stored_layer(tensor);
-    if (layer && !settings_ && (layer->settings_overridden || (layer->needs_settings && !settings_travel)))
-      settings_ = layer->settings;
-  }
-}
-
-std::optional<OutputTensor> KeptLayers::choose(const Tensor& tensor) {
-  const std::shared_ptr<const StoredLayer> layer = stored_layer(tensor);
-  if (!layer) return std::nullopt;
-  if (!can_take_name(*layer, tensor.name())) {
-    misnamed_.push_back(tensor.name());
-    return std::nullopt;
-  }
-  if (settings_ && settings_ != layer->settings && (!layer->settings || *settings_ != *layer->settings)) {
-    at_odds_.push_back(tensor.name());
-    return std::nullopt;
-  }
-  if (!layer->scheme) (layer->settings || settings_travel_ ? unreadable_ : without_settings_).push_back(tensor);
-  return OutputTensor{tensor, tensor.encoding()};
-}
-
-std::vector<OutputTensor> KeptLayers::parts_of(const OutputTensor& layer) const {
-  const std::shared_ptr<const StoredLayer> stored = stored_layer(layer.source);
-  const auto whole = std::make_shared<const MultipartTensor>(MultipartTensor{layer.source, layer.encoding});
+std::vector<OutputTensor> parts_of(const Tensor& tensor, const StoredLayer& layer) {
+  const auto whole = std::make_shared<const MultipartTensor>(MultipartTensor{tensor, tensor.encoding()});
   std::vector<OutputTensor> parts;
-  for (const Tensor& part : stored->parts)
+  for (const Tensor& part : layer.parts) {
     parts.push_back(
-        {.source = renamed_part(part, stored->name, layer.name()), .encoding = part.encoding(), .part_of = whole});
+        {.source = renamed_part(part, layer.name, tensor.name()), .encoding = part.encoding(), .part_of = whole});
+  }
   return parts;
 }
 
-void KeptLayers::warn_of_departures() const {
-  const WarningHandler& handler = options_.on_warning;
-  const auto report_decoded = [&](const std::vector<std::string>& names, std::string_view reason) {
-    if (names.empty()) return;
-    if (!settings_travel_) return warn(handler, "{}, so these are decoded to f32: {}", reason, quote_some(names));
-    inexact(options_, "{}, so {} would be decoded to f32, in a folder whose config says otherwise; --dtype decodes all",
-            reason, quote_some(names));
-  };
-  report_decoded(misnamed_, "their parts would not be known under the new names");
-  report_decoded(at_odds_, "a file has only one quantization config");
-  if (!without_settings_.empty()) {
-    inexact(options_, "the output lacks the quantization config that its layers need: {}",
-            why_unreadable(without_settings_[0]));
+// Returns the quantization config that the output has to record, or null if the copied files already say enough.
+std::shared_ptr<const std::string> config_to_record(const TypeRequest& request) {
+  for (const Tensor& tensor : request.tensors) {
+    const std::shared_ptr<const StoredLayer> layer = stored_layer(tensor);
+    if (layer && layer->settings && (layer->settings_overridden || (layer->needs_settings && !request.writes_settings)))
+      return layer->settings;
   }
-  if (!unreadable_.empty()) {
-    warn(handler, "copied the parts of {} that cannot be decoded, such as {}", count_of(unreadable_.size(), "layer"),
-         why_unreadable(unreadable_[0]));
+  return nullptr;
+}
+
+void report_decoded(const std::vector<Tensor>& layers, std::string_view reason, const TypeRequest& request) {
+  std::vector<std::string> names;
+  for (const Tensor& layer : layers) {
+    check_decodable(layer);
+    names.push_back(layer.name());
   }
+  if (names.empty()) return;
+  if (!request.writes_settings)
+    return warn(request.options.on_warning, "{}, so these are decoded to f32: {}", reason, quote_some(names));
+  inexact(request.options,
+          "{}, so {} would be decoded to f32, in a folder whose config says otherwise; --dtype decodes all", reason,
+          quote_some(names));
 }
 
-std::optional<Json> KeptLayers::settings() const {
-  if (!settings_ || !settings_travel_) return std::nullopt;
-  return parse_config(*settings_, schemes::kSettingsKey, options_.limits);
+}  // namespace
+
+Assignment keep_parts(const TypeRequest& request) {
+  const std::shared_ptr<const std::string> config = config_to_record(request);
+  std::vector<Tensor> misnamed;
+  std::vector<Tensor> of_other_config;
+  std::vector<Tensor> unreadable;
+  std::vector<Tensor> without_config;
+  Assignment result;
+  for (const Tensor& tensor : request.tensors) {
+    std::vector<OutputTensor>& outputs = result.outputs.emplace_back();
+    const std::shared_ptr<const StoredLayer> layer = stored_layer(tensor);
+    if (!layer) continue;
+    if (!can_take_name(*layer, tensor.name())) {
+      misnamed.push_back(tensor);
+    } else if (config && config != layer->settings && (!layer->settings || *config != *layer->settings)) {
+      of_other_config.push_back(tensor);
+    } else {
+      outputs = parts_of(tensor, *layer);
+      if (!layer->scheme) (layer->settings || request.writes_settings ? unreadable : without_config).push_back(tensor);
+    }
+  }
+
+  report_decoded(misnamed, "their parts would not be known under the new names", request);
+  report_decoded(of_other_config, "a file has only one quantization config", request);
+  if (!without_config.empty()) {
+    inexact(request.options, "the output lacks the quantization config that its layers need: {}",
+            why_unreadable(without_config[0]));
+  }
+  if (!unreadable.empty()) {
+    warn(request.options.on_warning, "copied the parts of {} that cannot be decoded, such as {}",
+         count_of(unreadable.size(), "layer"), why_unreadable(unreadable[0]));
+  }
+  if (config) result.keys.set(std::string(schemes::kSettingsKey), *config);
+  if (config && request.writes_settings)
+    result.quantization_config = parse_config(*config, schemes::kSettingsKey, request.options.limits);
+  return result;
 }
 
-void KeptLayers::label(Metadata& metadata) const {
-  if (settings_) metadata.set(std::string(schemes::kSettingsKey), *settings_);
-}
-
-}  // namespace ferry
+}  // namespace ferry::safetensors

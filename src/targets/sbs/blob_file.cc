@@ -22,7 +22,6 @@ class PartSink final : public Sink {
 
 const std::string& checked(const std::string& path) {
   check_path(path);
-
   return path;
 }
 

@@ -1,4 +1,4 @@
-// Writing the blobs of an SBS file a few at a time, before the whole file is known.
+// Writes the blobs of an SBS file a few at a time, before the whole file is known.
 #pragma once
 
 #include "engine/fill.h"
@@ -18,7 +18,8 @@ class BlobFile {
   BlobFile(const std::string& path, std::string_view start);
 
   WriteAt writer();
-  // Drops whatever lies beyond `ending`, as after a tensor that failed.
+  // Writes `ending` at `offset`, and commits the file. Bytes beyond it, which a failed tensor may have left, are cut
+  // off.
   void commit(uint64_t offset, std::string_view ending);
 
  private:

@@ -1,3 +1,5 @@
+// The public sbs::Writer, which takes tensors one at a time. A writer that knows its path streams the blobs into that
+// file. Any other writer keeps them in a temporary file, and copies them out when it is given a path and a layout.
 #include <algorithm>
 #include <cmath>
 #include <unordered_set>
@@ -21,7 +23,7 @@ namespace {
 
 bool is_usable(float scale) { return std::isfinite(scale) && scale != 0; }
 
-// In the current layout.
+// Returns the offset of the next blob in the current file layout.
 uint64_t next_offset(std::span<const Blob> blobs) {
   return blobs.empty() ? kBlobAlignment : round_up(blobs.back().offset + blobs.back().size, kBlobAlignment);
 }
@@ -47,7 +49,7 @@ class Writer::State {
   void insert(const Tensor& tensor, Type code, const InsertOptions& how, bool only_count) {
     TocEntry entry = checked_entry(tensor, code, how);
     if (!only_count) {
-      // A tensor that has a scale of its own can keep its bytes only if no other is given.
+      // A tensor that has a scale of its own can keep its bytes only if the caller gives no other scale.
       const Tensor source = how.scale && tensor.scale() != 1 ? Tensor(entry.name, decoded_view(tensor.data())) : tensor;
       const OutputTensor output{source, type_of(code)->encoding, {.may_scale = !how.scale}};
       const WriteAt to_spill = [this](uint64_t at, std::span<const std::byte> bytes) { spill_->write(at, bytes); };
@@ -131,7 +133,7 @@ class Writer::State {
   }
 
  private:
-  // A blob that is no tensor. The legacy layout has it where its call came.
+  // A blob that is not a tensor. The legacy layout keeps all blobs in the order in which they were added.
   struct Extra {
     OutputTensor blob;
     size_t tensors_before;
@@ -178,7 +180,7 @@ class Writer::State {
     return {{key, DType::kU8, {blobs_[index].size}, spill_, blobs_[index].offset}, DType::kU8};
   }
 
-  // The tensors lie in `file` just where `blobs_` says.
+  // Appends the closing blobs and the directory to `file`, which already has the tensors at the offsets in `blobs_`.
   void end_current(BlobFile& file, const ModelConfig& config) {
     std::vector<TocEntry> entries = entries_;
     std::vector<OutputTensor> closing;

@@ -17,9 +17,9 @@
 #include "load/memory.h"
 #include "raster/image_tensor.h"
 #include "raster/sample.h"
-#include "targets/metadata_edits.h"
 #include "tensor/data.h"
 #include "tensor/views.h"
+#include "transform/metadata_edits.h"
 
 namespace ferry {
 namespace {
@@ -27,19 +27,15 @@ namespace {
 using raster::BandNodata;
 
 // Returns the images among the tensors, each with the prefix that it had in its source, such as "page.1.".
-std::vector<std::pair<OutputTensor*, std::string>> images_in(Selection& selection) {
+std::vector<std::pair<OutputTensor*, std::string>> images_in(OutputContents& output) {
   std::vector<std::pair<OutputTensor*, std::string>> images;
-  for (OutputTensor& tensor : selection.tensors) {
+  for (OutputTensor& tensor : output.tensors) {
     if (tiff::is_mask_name(tensor.name())) continue;
     const auto* image = dynamic_cast<const tiff::Image*>(raster::image_of(tensor.source));
     const std::optional<std::string> part = image != nullptr ? image->part() : tiff::prefix_of(tensor.name());
-    if (part || selection.tensors.size() <= 2) images.emplace_back(&tensor, part.value_or(""));
+    if (part || output.tensors.size() <= 2) images.emplace_back(&tensor, part.value_or(""));
   }
   return images;
-}
-
-bool is_edited(const ConvertOptions& options, std::string_view key) {
-  return std::ranges::count(options.metadata, key, &MetadataEdit::key) != 0;
 }
 
 // Tells whether a value of a band is nodata.
@@ -140,8 +136,7 @@ Tensor with_nan(const Tensor& image, const BandNodata& nodata) {
 
 // Returns the nodata after the cast, and replaces the images' nodata pixels with NaN if that is needed. All `images`
 // have the nodata `before`, and are cast to one dtype.
-BandNodata cast_nodata(const std::vector<OutputTensor*>& images, const BandNodata& before,
-                       const ConvertOptions& options) {
+BandNodata cast_nodata(const std::vector<OutputTensor*>& images, const BandNodata& before, const TypeOptions& options) {
   const DType to = images[0]->encoding.dtype();
   BandNodata after = before;
   bool overflows = false;
@@ -175,7 +170,7 @@ BandNodata cast_nodata(const std::vector<OutputTensor*>& images, const BandNodat
 
 // Whether a cast changes which pixels have the colour that marks them as not valid.
 bool cast_changes_color_key(const OutputTensor& image, const std::vector<Number>& before,
-                            const std::vector<Number>& after, const ConvertOptions& options) {
+                            const std::vector<Number>& after, const TypeOptions& options) {
   constexpr uint64_t kSlabValues = 4 << 20;
   const Shape& shape = image.source.shape();
   const uint64_t bands = before.size();
@@ -219,7 +214,7 @@ bool cast_changes_color_key(const OutputTensor& image, const std::vector<Number>
 
 // Casts the colour of NODATA_VALUES with the pixels. All `images` have the metadata whose keys start with `prefix`.
 void cast_color_key(const std::vector<OutputTensor*>& images, const std::string& prefix, Metadata& metadata,
-                    const ConvertOptions& options) {
+                    const TypeOptions& options) {
   const Value* value = metadata.find(prefix + tiff::key::kNodataColor);
   if (value == nullptr) return;
   Metadata own;
@@ -248,46 +243,46 @@ void cast_color_key(const std::vector<OutputTensor*>& images, const std::string&
 
 }  // namespace
 
-void describe_chosen_image(Selection& selection, bool is_alone, const ConvertOptions& options) {
-  const auto images = images_in(selection);
+void describe_chosen_image(OutputContents& output, bool is_alone, std::span<const MetadataEdit> edits) {
+  const auto images = images_in(output);
   if (images.size() == 1 && (is_alone || !images[0].second.empty())) {
-    selection.metadata = tiff::metadata_of_part(selection.metadata, images[0].second);
-    apply_edits(selection.metadata, options.metadata);
+    output.metadata = tiff::metadata_of_part(output.metadata, images[0].second);
+    apply_edits(output.metadata, edits);
   }
   // A code or WKT from the user replaces the source's system, even if its GeoKeys name that code and override a part.
-  Metadata& metadata = selection.metadata;
-  const bool gives_code = is_edited(options, tiff::key::kEpsg);
-  if (gives_code != is_edited(options, tiff::key::kWkt) && metadata.contains(tiff::key::kWkt) &&
+  Metadata& metadata = output.metadata;
+  const bool gives_code = is_edited(edits, tiff::key::kEpsg);
+  if (gives_code != is_edited(edits, tiff::key::kWkt) && metadata.contains(tiff::key::kWkt) &&
       metadata.contains(tiff::key::kEpsg))
     metadata.erase(gives_code ? tiff::key::kWkt : tiff::key::kEpsg);
-  if (gives_code && !is_edited(options, tiff::key::kGeoKeys)) {
+  if (gives_code && !is_edited(edits, tiff::key::kGeoKeys)) {
     const tiff::GeoKeys keys = tiff::geo_keys_of(metadata);
     if (keys.epsg() == keys.stated_code()) return;
     for (const char* key : {tiff::key::kGeoKeys, tiff::key::kGeoDoubles, tiff::key::kGeoText}) metadata.erase(key);
   }
 }
 
-void keep_nodata_apart(Selection& selection, const ConvertOptions& options) {
+void keep_nodata_apart(OutputContents& output, const TypeOptions& options) {
   if (!options.dtype || !is_floating(*options.dtype)) return;
   std::map<std::string, std::vector<OutputTensor*>> by_keys;
-  for (const auto& [image, part] : images_in(selection)) {
+  for (const auto& [image, part] : images_in(output)) {
     const Encoding from = image->source.encoding();
     if (image->encoding == *options.dtype && from != image->encoding && !from.is_quantized())
-      by_keys[tiff::key_prefix(selection.metadata, part)].push_back(image);
+      by_keys[tiff::key_prefix(output.metadata, part)].push_back(image);
   }
   for (const auto& [prefix, images] : by_keys) {
-    cast_color_key(images, prefix, selection.metadata, options);
+    cast_color_key(images, prefix, output.metadata, options);
     Metadata own;
     constexpr const char* kKeys[] = {tiff::key::kNodata, tiff::key::kBandNodata};
     for (const char* key : kKeys) {
-      if (const Value* value = selection.metadata.find(prefix + key)) own.set(key, *value);
+      if (const Value* value = output.metadata.find(prefix + key)) own.set(key, *value);
     }
     const BandNodata nodata = tiff::band_nodata_of(own);
     if (nodata.empty()) continue;
     tiff::set_band_nodata(own, cast_nodata(images, nodata, options));
     for (const char* key : kKeys) {
       const Value* value = own.find(key);
-      value != nullptr ? selection.metadata.set(prefix + key, *value) : selection.metadata.erase(prefix + key);
+      value != nullptr ? output.metadata.set(prefix + key, *value) : output.metadata.erase(prefix + key);
     }
   }
 }

@@ -1,0 +1,148 @@
+// The fourth stage of a conversion. The target's quantizer sees all tensors at once, and assigns the types of those
+// that it quantizes. Every other tensor gets the --dtype, or else its stored type, or else the narrowest type of the
+// output format that holds its values exactly.
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/fail.h"
+#include "convert/config_update.h"
+#include "convert/stages.h"
+#include "encodings/plain.h"
+#include "encodings/transcode.h"
+#include "targets/tiff/raster_output.h"
+#include "tensor/archive_details.h"
+#include "tensor/data.h"
+#include "transform/metadata_edits.h"
+#include "transform/whole_file_dtype.h"
+
+namespace ferry {
+namespace {
+
+// The names of the tensors that were widened, by their old and new type.
+using Widenings = std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>>;
+
+Encoding exact_encoding(const Tensor& tensor, const Route& route, Widenings& widenings) {
+  const Format& format = *route.to.format;
+  const Target& target = *route.to.target;
+  const Encoding stored = tensor.encoding();
+  const bool is_avoided = target.avoided_dtype && stored == *target.avoided_dtype && !route.is_same_format();
+  if (format.holds(stored) && !is_avoided) return stored;
+  if (stored.is_quantized()) return stored.dtype();
+  if (const auto usual = target.usual_encoding != nullptr ? target.usual_encoding(tensor) : std::nullopt) return *usual;
+  for (const Encoding wider : exact_widenings(stored.dtype())) {
+    if (!format.holds(wider) || wider == DType::kF8E4M3) continue;
+    widenings[{stored.name(), wider.name()}].push_back(tensor.name());
+    return wider;
+  }
+  const DType narrower = stored == DType::kC128 ? DType::kC64 : DType::kF32;
+  const bool narrows = (stored == DType::kC128 || stored == DType::kF64) && format.holds(narrower);
+  fail<UnsupportedError>("tensor {} is {}, which {} cannot hold exactly; {}leave it out with --exclude",
+                         quote(tensor.name()), stored.name(), format.name,
+                         narrows ? fmt::format("round it with --dtype {}, or ", dtype_name(narrower)) : "");
+}
+
+// Gives an output to each tensor that has none yet.
+void assign_plain_types(const TypeRequest& request, const Contents& contents, const Route& route,
+                        std::span<std::vector<OutputTensor>> outputs) {
+  const TypeOptions& options = request.options;
+  Widenings widenings;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].empty()) continue;
+    const Tensor& tensor = request.tensors[i];
+    if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});  // This throws, and says why.
+    const bool casts = options.dtype && whole_file_dtype_applies(*options.dtype, tensor.encoding()) &&
+                       (request.model != nullptr ? route.to.target->may_cast(tensor, options)
+                                                 : !contents.packed_codes.contains(tensor.data().get()));
+    outputs[i].push_back({tensor, casts ? Encoding(*options.dtype) : exact_encoding(tensor, route, widenings)});
+  }
+  for (const auto& [change, names] : widenings) {
+    warn(options.on_warning, "{} has no {}, so {} written as {}, exactly: {}", route.to.format->name, change.first,
+         names.size() == 1 ? "this is" : "these are", change.second, quote_some(names));
+  }
+}
+
+// Checks the outputs of all tensors, and returns them as one list.
+std::vector<OutputTensor> flattened(std::span<std::vector<OutputTensor>> outputs, const TypeRequest& request,
+                                    const Archive& source) {
+  const TypeOptions& options = request.options;
+  const std::vector<size_t>& shard_starts = details_of(source).shard_starts;
+  std::vector<OutputTensor> all;
+  std::unordered_set<std::string> names;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor& tensor = request.tensors[i];
+    for (OutputTensor& output : outputs[i]) {
+      if (!can_transcode(output.source.encoding(), output.encoding)) {
+        fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
+                               quote(tensor.name()), tensor.encoding().name(), output.encoding.name());
+      }
+      if (!names.insert(output.name()).second) {
+        fail<Error>(
+            "{} would name both a tensor and a part of a quantized layer; change it with --rename, or --exclude it",
+            quote(output.name()));
+      }
+      output.pass_options.must_be_finite =
+          request.model != nullptr && options.quantize && is_floating(tensor.encoding());
+      output.pass_options.measure = options.report;
+      if (options.keep_split)
+        output.source_shard = static_cast<size_t>(std::ranges::upper_bound(shard_starts, i) - shard_starts.begin());
+      all.push_back(std::move(output));
+    }
+  }
+  return all;
+}
+
+void warn_of_quantized_source(const TypeRequest& request) {
+  std::set<std::string> schemes;
+  for (const Tensor& tensor : request.tensors) {
+    if (tensor.data()->folded()) schemes.emplace(tensor.encoding().name());
+  }
+  if (schemes.empty()) return;
+  warn(request.options.on_warning,
+       "the source is already quantized, as {}, so this loses more than it would of the original",
+       quote_some({schemes.begin(), schemes.end()}));
+}
+
+}  // namespace
+
+OutputContents assign_types(const Contents& contents, const Route& route, const TypeOptions& options) {
+  const Target& target = *route.to.target;
+  const ConfigUpdate config(contents, route, options);
+  OutputContents output{{}, config.metadata()};
+  apply_edits(output.metadata, contents.edits);
+  std::vector<Tensor> tensors(contents.archive.tensors.begin(), contents.archive.tensors.end());
+  const bool is_model = target.arrange != nullptr && target.arrange(tensors, output.metadata, options);
+  const TypeRequest request{.options = options,
+                            .tensors = tensors,
+                            .model = is_model ? &output.metadata : nullptr,
+                            .edits = contents.edits,
+                            .is_translated = route.translation == Translation::kFromFolder,
+                            .is_same_format = route.is_same_format(),
+                            .to_folder = route.to_folder,
+                            .config = config.json(),
+                            .writes_config = config.writes_config(),
+                            .writes_settings = config.writes_settings()};
+
+  const bool keeps_parts = contents.layers == QuantizedLayers::kKept;
+  Assignment assignment;
+  if (keeps_parts) {
+    assignment = target.keep_parts(request);
+  } else if (options.quantize) {
+    if (request.is_translated && !options.quantize->allow_requantize && !route.merges_adapter)
+      warn_of_quantized_source(request);
+    assignment = target.quantizer->assign(request, *options.quantize);
+  }
+  assignment.outputs.resize(tensors.size());
+  assign_plain_types(request, contents, route, assignment.outputs);
+  output.tensors = flattened(assignment.outputs, request, contents.archive);
+
+  if (target.raster_metadata != RasterMetadata::kNone) {
+    describe_chosen_image(output, target.raster_metadata == RasterMetadata::kOfOneImage, contents.edits);
+    keep_nodata_apart(output, options);
+  }
+  if (target.finish != nullptr) target.finish(output, request, keeps_parts || options.quantize ? &assignment : nullptr);
+  output.attachments = config.attachments(assignment.quantization_config);
+  return output;
+}
+
+}  // namespace ferry

@@ -1,0 +1,102 @@
+#include "convert/job.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "io/paths.h"
+#include "models/gguf/keys.h"
+#include "tensorferry/detail/frontend.h"
+#include "transform/metadata_edits.h"
+#include "transform/whole_file_dtype.h"
+
+namespace ferry {
+namespace {
+
+using Wrong = std::invalid_argument;
+
+std::optional<QuantizeOptions> check_quantize(const FormatRow& output, const ConvertOptions& options) {
+  check_quantize_dependencies(options);
+  if (options.quantize.empty()) return std::nullopt;
+  const Quantizer* own = output.target->quantizer;
+  if (own != nullptr && !own->advice_for(options.quantize).empty()) return own->check(options);
+  for (const FormatRow& other : all_formats()) {
+    if (other.target == nullptr || other.target->quantizer == nullptr) continue;
+    const std::string advice = other.target->quantizer->advice_for(options.quantize);
+    if (!advice.empty()) fail<Wrong>("{} cannot hold {}", output.format->name, advice);
+  }
+  if (own == nullptr) fail<Wrong>("{} holds no quantized types, so it takes no --quantize", output.format->name);
+  return own->check(options);  // This throws, and lists the names that the format takes.
+}
+
+PlanOptions check_plan_options(const FormatRow& output, const ConvertOptions& options, const StageOptions& common) {
+  const Format& format = *output.format;
+  if ((options.max_shard_size != 0 || options.keep_split) && !format.shards) {
+    fail<Wrong>("{} has no shards; {} is for safetensors and gguf", format.name,
+                options.keep_split ? "--keep-split" : "--max-shard-size");
+  }
+  if (options.max_shard_size != 0 && options.keep_split) fail<Wrong>("give --keep-split or --max-shard-size, not both");
+  if (options.compress && format.tiles) fail<Wrong>("for a GeoTIFF, name the codec with --compression");
+  if (options.compress && !format.compresses) fail<Wrong>("{} has no compression; --compress is for npz", format.name);
+  if (!format.tiles && options.cog != CogOptions())
+    fail<Wrong>("the options for tiles, overviews and their compression are for GeoTIFF, not {}", format.name);
+  PlanOptions plan{common, options.max_shard_size, options.keep_split, options.compress, options.cog};
+  if (output.target->check_options != nullptr) output.target->check_options(plan);
+  return plan;
+}
+
+}  // namespace
+
+Job check_job(const ConvertOptions& options, const std::string& destination) {
+  const FormatRow& output = output_format(options.to, destination);
+  if (options.dtype) {
+    check_whole_file_dtype(*options.dtype);
+    if (!output.format->holds(*options.dtype)) {
+      fail<Wrong>("{} cannot hold {}; choose another --dtype or format", output.format->name,
+                  dtype_name(*options.dtype));
+    }
+  }
+  check_path(options.lora);
+  if (!options.lora.empty() && options.parts) fail<Wrong>("--lora merges into whole weights, so leave out --parts");
+  if (is_edited(options.metadata, "")) fail<Wrong>("--metadata needs a key");
+
+  const bool selects = !options.include.empty() || !options.exclude.empty();
+  const bool may_strip = !options.strip_prefix.empty() || !options.rename_regex.empty() ||
+                         std::ranges::count(options.rename, "", &Rename::to) != 0;
+  const bool casts = options.dtype.has_value();
+  const bool quantizes = !options.quantize.empty();
+  const bool holds_parts = output.target->keep_parts != nullptr;
+  const bool may_keep_parts = holds_parts && !casts && !quantizes;
+  // A quantized checkpoint records the dtype that its model had, so merging for one keeps that dtype.
+  const bool rounds_merged_once = casts || (quantizes && !holds_parts);
+
+  const StageOptions common{options.limits, options.on_warning, options.allow_inexact};
+  const OpenOptions opening{.limits = options.limits,
+                            .on_warning = options.on_warning,
+                            .poll = options.poll,
+                            .parts = options.parts,
+                            .quantization_config = options.quantization_config,
+                            .reads_all = !selects && !options.dry_run,
+                            .allow_inexact = options.allow_inexact,
+                            .verify = options.verify};
+  return {.format = output,
+          .destination = destination,
+          .source = {opening, options.lora, options.raw, options.include, options.exclude,
+                     is_edited(options.metadata, gguf_keys::kArchitecture)},
+          .transform = {common, options.include, options.exclude, Renaming(options), selects || may_strip, casts,
+                        may_keep_parts, rounds_merged_once},
+          .translate = {common, options.metadata, options.keep_split},
+          .types = {common, options.dtype, check_quantize(output, options), options.parts, options.quantization_config,
+                    options.keep_split, options.report, options.threads, options.on_progress},
+          .plan = check_plan_options(output, options, common),
+          .write = {common, options.threads, options.verify, options.report, options.dry_run, options.sync,
+                    options.on_progress, std::vector{options.imatrix, options.tensor_type_file}}};
+}
+
+void check_output_path(const std::string& destination) {
+  if (destination.empty() || destination == "-" || destination.find('\0') != std::string::npos)
+    fail<Wrong>("{} is not a path to write to", quote(destination));
+  if (is_url(destination))
+    fail<Wrong>("{} is a URL, and those are only read; write to a path", quote(without_secrets(destination)));
+}
+
+}  // namespace ferry

@@ -1,0 +1,66 @@
+// A Job is ConvertOptions after checking, divided into a part for each stage. Nothing changes a Job once it is made.
+#pragma once
+
+#include "open/formats.h"
+#include "targets/target.h"
+#include "transform/renaming.h"
+
+namespace ferry {
+
+// In all of these structs, a member with no comment means what it means in ConvertOptions.
+
+struct SourceOptions : OpenOptions {
+  std::string lora;
+  bool raw;
+  // Whether a file counts as a model's weights depends on the tensors that these globs select.
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  bool sets_architecture;  // The user sets general.architecture, and so lays out a GGUF by hand.
+};
+
+struct TransformOptions : StageOptions {
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  Renaming renaming;
+  bool takes_a_part;        // The job selects tensors, or may strip a prefix from their names.
+  bool casts;               // --dtype is given.
+  bool may_keep_parts;      // The output can hold quantized layers as they are stored, and no option changes a type.
+  bool rounds_merged_once;  // Merged weights stay f32, because a later stage rounds them.
+};
+
+struct TranslateOptions : StageOptions {
+  std::vector<MetadataEdit> metadata;
+  bool keep_split;
+};
+
+struct WriteOptions : StageOptions {
+  unsigned threads;
+  bool verify;
+  bool report;
+  bool dry_run;
+  bool sync;
+  std::function<void(const Progress&)> on_progress;
+  std::vector<std::string> input_files;  // The files that options name, which the output must not replace.
+};
+
+struct Job {
+  const FormatRow& format;
+  std::string destination;  // Empty for a Sink.
+
+  SourceOptions source;
+  TransformOptions transform;
+  TranslateOptions translate;
+  TypeOptions types;
+  PlanOptions plan;
+  WriteOptions write;
+
+  bool to_folder() const { return destination.ends_with('/'); }
+};
+
+// Throws std::invalid_argument for whatever is wrong with the options, before any source is opened.
+Job check_job(const ConvertOptions& options, const std::string& destination);
+
+// Throws std::invalid_argument unless `destination` is a local path.
+void check_output_path(const std::string& destination);
+
+}  // namespace ferry

@@ -1,0 +1,138 @@
+// The first stage of a conversion: it gathers the inputs, and decides whether the source is translated as a model.
+#include <algorithm>
+#include <filesystem>
+
+#include "base/fail.h"
+#include "convert/bare_weights.h"
+#include "convert/stages.h"
+#include "io/paths.h"
+#include "models/lora/lora.h"
+#include "open/folder.h"
+#include "open/open.h"
+#include "remote/locate.h"
+#include "tensorferry/detail/frontend.h"
+
+namespace ferry {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_adapter_file(std::string_view name) {
+  return name == lora::kSettingsFile || name.starts_with("adapter_model.");
+}
+
+// Whether PEFT saved an adapter beside the model's own weights. transformers applies it when it loads the folder.
+bool has_own_adapter(const Archive& source) {
+  const auto is_weights = [](std::string_view name) {
+    return name == "adapter_model.safetensors" || name == "adapter_model.bin";
+  };
+  return !source.files.empty() && has_attachment(source.attachments, lora::kSettingsFile) &&
+         has_attachment(source.attachments, kConfigFile) &&
+         (std::ranges::any_of(source.attachments, is_weights, &Attachment::name) ||
+          std::ranges::any_of(source.unread_files, is_weights));
+}
+
+// People upload merged weights with the adapter left beside them. Such an adapter still names its original base.
+void check_is_not_merged(const Archive& source, const OpenOptions& options) {
+  const std::string base =
+      Config::read(source.attachments, lora::kSettingsFile, options.limits).text("base_model_name_or_path");
+  const std::string name = (fs::path(base) / "").parent_path().filename().string();
+  if (base.empty() || name == "." || name == model_name(source) || same_file(base, folder_of_source(source))) return;
+  inexact(options,
+          "the folder's adapter was made for {}, so the weights beside it may have it merged already, and would get it "
+          "twice; give the weights' file to take them as they are, or the folder in --lora to merge it",
+          quote(without_secrets(base)));
+}
+
+// Returns the path of the adapter to merge into a folder that has an adapter of its own. The files of the folder's
+// adapter are taken out of the source, or transformers would apply it to the output a second time.
+std::string take_own_adapter(Archive& source, const SourceOptions& options) {
+  const std::string folder = folder_of_source(source);
+  const std::string& given = options.lora;
+  if (given.empty()) {
+    check_is_not_merged(source, options);
+  } else if (given != folder && !same_file(given, folder) &&
+             (is_folder(given) || !same_file(folder_of(given), folder))) {
+    inexact(options, "the model's folder has an adapter of its own, which --lora would replace; merge that one first");
+  }
+  std::erase_if(source.attachments, [](const Attachment& file) { return is_adapter_file(file.name); });
+  std::erase_if(source.unread_files, is_adapter_file);
+  return given.empty() ? folder : given;
+}
+
+}  // namespace
+
+Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const SourceOptions& options) {
+  const FormatRow& from = row_of(source);
+  const bool to_runtime = to.model != nullptr && &from != &to;
+
+  // A written folder keeps the files of its own adapter, unless --lora changes the weights under them.
+  const bool can_keep_adapter = options.raw || options.parts || (to_folder && !to_runtime);
+  const bool takes_own_adapter = has_own_adapter(source) && (!options.lora.empty() || !can_keep_adapter);
+  const std::string adapter = takes_own_adapter ? take_own_adapter(source, options) : options.lora;
+
+  Translation translation = Translation::kNone;
+  if (to_runtime && !options.raw) {
+    if (has_attachment(source.attachments, kConfigFile) || attach_model_folder(source, options)) {
+      translation = Translation::kFromFolder;
+    } else if (to.target->needs_model_config) {
+      refuse_bare_weights(source, options);
+    }
+  } else if (to_folder && to.model == nullptr && !options.raw && is_runtime_model(source)) {
+    translation = Translation::kToFolder;
+  }
+
+  if (translation == Translation::kNone) {
+    if (&from != &to && from.before_export != nullptr) from.before_export(source);
+    if (to.target->adapt_source != nullptr) to.target->adapt_source(source, &from == &to);
+    if (!adapter.empty() && is_runtime_model(source)) {
+      fail<UnsupportedError>(
+          "an adapter has the names of a Hugging Face model; convert the GGUF to a folder with --lora, and go on from "
+          "that");
+    }
+  }
+  return {std::move(source),
+          adapter.empty() ? std::nullopt : std::optional(open_adapter(adapter, options)),
+          {from, to, to_folder, translation, !adapter.empty()}};
+}
+
+Archive open_adapter(const std::string& path, OpenOptions options) {
+  options.parts = true;
+  options.quantization_config.clear();
+  const Place given = remote::locate(path, options);
+  const bool is_file = given.is_file();
+  const Place folder = is_file ? given.parent() : given;
+  const Place settings = folder / lora::kSettingsFile;
+  if (!settings.is_file()) {
+    if (!settings.is_local()) settings.open();  // This throws the server's own refusal, which says more.
+    fail<FormatError>("{}: there is no {}; --lora takes a folder in which PEFT or MLX saved an adapter",
+                      printable(folder.name().empty() ? "." : folder.name()), lora::kSettingsFile);
+  }
+  const auto* found = std::ranges::find_if(lora::kWeightsFiles,
+                                           [&](std::string_view name) { return is_file || (folder / name).is_file(); });
+  const std::string_view name = found != std::end(lora::kWeightsFiles) ? *found : lora::kWeightsFiles[0];
+  Archive adapter = open_place(is_file ? given : folder / name, options);
+  add_other_files({folder, options.limits}, adapter);
+  adapter.files.push_back(settings.full_name());
+  return adapter;
+}
+
+std::string folder_of_source(const Archive& source) {
+  if (source.files.empty()) return {};
+  const std::string& file = source.files[0];
+  return is_url(file) ? file.substr(0, file.rfind('/')) : fs::path(file).lexically_normal().parent_path().string();
+}
+
+std::string model_name(const Archive& source) {
+  const fs::path folder = folder_of_source(source);
+  if (const std::string name = folder.filename().string(); folder.string().starts_with("hf://"))
+    return name.substr(0, name.find('@'));
+  // A snapshot is in "models--owner--name/snapshots/hash".
+  const std::string cached = folder.parent_path().parent_path().filename().string();
+  const std::string name = folder.parent_path().filename() == "snapshots" && cached.starts_with("models--")
+                               ? cached.substr(cached.rfind("--") + 2)
+                               : folder.filename().string();
+  return is_utf8(name) ? name : "";
+}
+
+}  // namespace ferry

@@ -1,0 +1,97 @@
+// The stages of a conversion, and what each hands to the next:
+//
+//   open -> transform -> translate -> assign types -> plan -> fill
+//
+// Each stage has a file of its own, and takes only its own part of the Job. `plan_conversion` in conversion.cc runs the
+// first five, which work on lazy tensors and write nothing. `Conversion` then fills the planned files.
+#pragma once
+
+#include <unordered_set>
+
+#include "convert/job.h"
+
+namespace ferry {
+
+// ---- Open (open_inputs.cc)
+
+enum class Translation : uint8_t {
+  kNone,
+  kFromFolder,  // A Hugging Face folder becomes a runtime's file.
+  kToFolder,    // A runtime's file becomes a Hugging Face folder.
+};
+
+// The way that a source takes to the output. The first stage decides it, and the later stages only read it.
+struct Route {
+  const FormatRow& from;
+  const FormatRow& to;
+  bool to_folder;
+  Translation translation;
+  bool merges_adapter;
+
+  bool is_same_format() const { return &from == &to; }
+};
+
+struct Inputs {
+  Archive source;
+  std::optional<Archive> adapter;
+  Route route;
+};
+
+// Opens what the job needs besides `source`: an adapter, and the folder of a weights file that was given alone.
+Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const SourceOptions& options);
+
+// Opens the adapter in the folder `path`, or in the folder that holds the file `path`.
+Archive open_adapter(const std::string& path, OpenOptions options);
+
+// Returns the folder of the source's first file. It is empty for a source that has no files.
+std::string folder_of_source(const Archive& source);
+
+// Returns the name of the source's folder, or the repository's name for a snapshot in the hub's cache.
+std::string model_name(const Archive& source);
+
+// ---- Transform (transform.cc)
+
+// What happens to the layers of a quantized checkpoint. It is decided before any tensor is left out.
+enum class QuantizedLayers : uint8_t { kNone, kKept, kDecoded };
+
+// The tensors that will be written, before they have their types.
+struct Contents {
+  Archive archive;
+  QuantizedLayers layers;
+  // Tensors whose bytes are packed 4-bit codes, whatever their dtype says. --dtype must not cast them.
+  std::unordered_set<const TensorData*> packed_codes = {};
+  // The user's metadata edits that are still to be applied.
+  std::vector<MetadataEdit> edits = {};
+};
+
+Archive merge_adapter(const Archive& base, const Archive& adapter, const Route& route, const TransformOptions& options);
+
+// Selects and renames tensors, together with the metadata that belongs to them.
+Contents transform(Archive source, const Route& route, const TransformOptions& options);
+
+// ---- Translate (translate.cc)
+
+// Translates a model's names, layouts, config and tokenizer, if the route says so. Also gives the user's metadata edits
+// the types of the keys that the output will have.
+Contents translate(Contents contents, const Route& route, const TranslateOptions& options);
+
+// ---- Assign types (assign_types.cc)
+
+// Gives every tensor its output encoding, and makes the metadata and config.json agree with those encodings.
+OutputContents assign_types(const Contents& contents, const Route& route, const TypeOptions& options);
+
+// ---- Plan (plan_files.cc)
+
+struct Plan {
+  Archive source;                 // The archive that the tensors are read from, after all stages.
+  std::vector<OutputFile> files;  // Copied attachments come first, and the file that a reader opens comes last.
+  size_t attachment_count = 0;
+  std::string stem;  // What the names of the weights files start with.
+  Report report;     // Its files are in the same order.
+};
+
+// Divides the output into files, and lays out each. `stem` names the weights in a folder.
+Plan plan_files(OutputContents output, Archive source, const Format& format, const std::string& destination,
+                std::string_view folder_stem, const PlanOptions& options);
+
+}  // namespace ferry

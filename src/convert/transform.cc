@@ -1,0 +1,127 @@
+// The second stage of a conversion: it merges an adapter, and selects and renames tensors.
+#include <algorithm>
+#include <cctype>
+
+#include "base/fail.h"
+#include "base/names.h"
+#include "convert/stages.h"
+#include "encodings/folded.h"
+#include "io/config_file.h"
+#include "models/hf/transformers.h"
+#include "models/lora/lora.h"
+#include "schemes/fold.h"
+#include "tensor/archive_details.h"
+#include "tensor/transposed.h"
+#include "tensor/value.h"
+#include "tensorferry/load.h"
+#include "transform/filter.h"
+
+namespace ferry {
+namespace {
+
+// Hugging Face's access tokens are "hf_" and 34 letters.
+bool has_hub_token(std::string_view text) {
+  constexpr size_t kLetters = 34;
+  const auto is_letter = [](char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0; };
+  for (size_t at = text.find("hf_"); at != std::string_view::npos; at = text.find("hf_", at + 1)) {
+    const std::string_view rest = text.substr(at + 3, kLetters);
+    if (rest.size() == kLetters && std::ranges::all_of(rest, is_letter)) return true;
+  }
+  return false;
+}
+
+// A tokenizer's "eos_token" is not a credential, so "token" counts only in the keys that trainers and loggers use.
+bool is_credential(std::string_view key, const Value& value) {
+  constexpr std::string_view kKeys[] = {"token",         "*.token",      "*hub_token",     "*hf_token",  "*auth_token",
+                                        "*access_token", "*api_token",   "*session_token", "*wandb*key", "*api_key*",
+                                        "*apikey*",      "*access_key*", "*private_key*",  "*password*", "*passwd*",
+                                        "*secret*",      "*credential*"};
+  if (value.get_if<std::string>() == nullptr && value.get_if<std::vector<std::string>>() == nullptr) return false;
+  const std::string name = lower_case(key);
+  return has_hub_token(as_text(value)) ||
+         std::ranges::any_of(kKeys, [&](std::string_view pattern) { return glob_matches(pattern, name); });
+}
+
+std::string_view branch_of(std::string_view name) { return name.substr(0, name.find('.')); }
+
+// Returns a training checkpoint's metadata without its credentials. A job that takes only a part of the checkpoint
+// keeps only the keys of the top-level branches, such as "model", from which it takes tensors.
+Metadata without_run_settings(const Archive& source, const TransformOptions& options) {
+  NameFilter names(options.include, options.exclude);
+  std::unordered_set<std::string_view> branches;
+  for (const Tensor& tensor : source.tensors) {
+    if (options.takes_a_part && names.selects(tensor.name())) branches.insert(branch_of(tensor.name()));
+  }
+  Metadata kept;
+  std::vector<std::string> credentials;
+  for (const auto& [key, value] : source.metadata) {
+    if (options.takes_a_part && !(branches.contains(branch_of(key)) && names.selects(key))) continue;
+    is_credential(key, value) ? credentials.push_back(key) : kept.set(key, value);
+  }
+  if (!credentials.empty())
+    warn(options.on_warning, "these look like credentials, and are left out: {}", quote_some(credentials));
+  return kept;
+}
+
+// GPTQ, AWQ and bitsandbytes store a Conv1D layer as a linear layer, which is its transpose. A decoded layer in a
+// model's folder needs the Conv1D's axes again.
+TensorList with_conv1d_axes(const Archive& source, const Limits& limits) {
+  const transformers::Model model(Config::read(source.attachments, kConfigFile, limits).json());
+  const Encoding transposing[] = {kGptq, kAwq, kNf4, kFp4, kBnbInt8};
+  return transformed(source.tensors, [&](const Tensor& tensor) {
+    const bool is_transposed = tensor.shape().size() == 2 && std::ranges::count(transposing, tensor.encoding()) != 0 &&
+                               model.is_conv1d(tensor.name());
+    return is_transposed ? transposed(tensor) : tensor;
+  });
+}
+
+// Applies --include and --exclude. Throws if no tensor is left, or if values that are selected cannot be read.
+Archive select_tensors(const Archive& source, const TransformOptions& options) {
+  if (source.tensors.empty() && !source.skipped.empty()) {
+    fail<Error>("the source has no tensors: {} is {}", quote(source.skipped[0].name),
+                printable(source.skipped[0].reason));
+  }
+  if (!options.allow_inexact) refuse_skipped(source, options.include, options.exclude);
+  Archive selected = filter(source, options.include, options.exclude, options.on_warning);
+  if (selected.tensors.empty() && !source.tensors.empty()) fail_as_none_selected(source.tensors.begin()->name());
+  return selected;
+}
+
+}  // namespace
+
+Archive merge_adapter(const Archive& base, const Archive& adapter, const Route& route,
+                      const TransformOptions& options) {
+  const bool writes_tokenizer = route.to_folder || route.translation != Translation::kNone;
+  return lora::merged(
+      base, adapter,
+      {!options.rounds_merged_once, options.limits, options.on_warning, options.allow_inexact, writes_tokenizer});
+}
+
+Contents transform(Archive source, const Route& route, const TransformOptions& options) {
+  using enum QuantizedLayers;
+  const bool has_layers =
+      std::ranges::any_of(source.tensors, [](const Tensor& tensor) { return stored_layer(tensor) != nullptr; });
+  const QuantizedLayers layers = !has_layers                                       ? kNone
+                                 : options.may_keep_parts && !route.merges_adapter ? kKept
+                                                                                   : kDecoded;
+  if (layers == kKept) {
+    for (const Tensor& companion : details_of(source).companions) source.tensors.add(companion);
+  } else if (layers == kDecoded && route.to_folder && route.translation == Translation::kNone) {
+    source.tensors = with_conv1d_axes(source, options.limits);
+  }
+  if (route.from.has_run_settings) source.metadata = without_run_settings(source, options);
+
+  Contents contents{select_tensors(source, options), layers};
+  Archive& archive = contents.archive;
+  for (const Tensor& tensor : archive.tensors) {
+    if (options.casts && schemes::holds_packed_codes(archive.tensors, tensor.name()))
+      contents.packed_codes.insert(tensor.data().get());
+  }
+  TensorList renamed = options.renaming.apply(archive.tensors, options.on_warning);
+  if (route.is_same_format() && route.to.target->rename_keys != nullptr)
+    route.to.target->rename_keys(archive.tensors, renamed, archive.metadata);
+  archive.tensors = std::move(renamed);
+  return contents;
+}
+
+}  // namespace ferry

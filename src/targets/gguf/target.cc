@@ -1,0 +1,162 @@
+#include "targets/gguf/target.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/fail.h"
+#include "formats/gguf/gguf.h"
+#include "models/gguf/keys.h"
+#include "targets/gguf/llama_mixes.h"
+#include "tensor/value.h"
+#include "transform/filter.h"
+#include "transform/metadata_edits.h"
+
+namespace ferry::gguf {
+namespace {
+
+// Returns the mix that --quantize names, or else the mix whose matrices are all the --dtype, or else null.
+const llama_quantize::Mix* mix_of(const TypeOptions& options) {
+  if (options.quantize) return &llama_quantize::find_mix(options.quantize->name);
+  return options.dtype ? llama_quantize::plain_mix(*options.dtype) : nullptr;
+}
+
+// Gives a model whose types change the order and the shapes that llama-quantize writes.
+bool arrange(std::vector<Tensor>& tensors, Metadata& metadata, const TypeOptions& options) {
+  if (!llama_quantize::is_model(metadata)) return false;
+  if (!as_count(llama_quantize::block_count(metadata)))
+    inexact(options, "the model's block_count is not a whole number, so llama.cpp will not load it");
+  if (mix_of(options) != nullptr && !options.keep_split)
+    std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
+  if (options.quantize) std::ranges::transform(tensors, tensors.begin(), llama_quantize::with_ggml_shape);
+  return true;
+}
+
+// In a model that is being quantized, the tensors that the mix leaves alone keep their types.
+bool may_cast(const Tensor& tensor, const TypeOptions& options) {
+  return !options.quantize && llama_quantize::is_quantizable(tensor);
+}
+
+// Refuses tensors that GGUF can hold and ggml cannot load.
+void check_ggml_loads(std::span<const OutputTensor> tensors, const TypeRequest& request) {
+  const TypeOptions& options = request.options;
+  const auto check = [&](std::string_view what, auto is_refused) {
+    std::vector<std::string> names;
+    for (const OutputTensor& tensor : tensors) {
+      if (is_refused(tensor.source)) names.push_back(tensor.name());
+    }
+    if (!names.empty()) inexact(options, "ggml does not load tensors with {}: {}", what, quote_some(names));
+  };
+  check("names of over 63 bytes (--rename shortens them)",
+        [](const Tensor& tensor) { return tensor.name().size() > 63; });
+  check("over 4 dimensions", [](const Tensor& tensor) { return tensor.shape().size() > 4; });
+  check("no rows", [](const Tensor& tensor) {
+    const Shape& shape = tensor.shape();
+    return !shape.empty() && std::count(shape.begin(), shape.end() - 1, 0) != 0;
+  });
+  if (options.dtype == DType::kF8E4M3)
+    inexact(options, "only recent builds of ggml load f8_e4m3; --quantize Q8_0 is nearly as small");
+  if (request.is_translated && std::ranges::count(tensors, Encoding(DType::kF64), &OutputTensor::encoding) != 0)
+    inexact(options, "no runtime computes with f64 matrices; give --dtype f32");
+}
+
+// Moves the edited keys to the end, in the order of their last edits, as llama-quantize's --override-kv does.
+Metadata with_edits_last(const Metadata& metadata, std::span<const MetadataEdit> edits) {
+  std::unordered_map<std::string_view, const MetadataEdit*> last_edits;
+  for (const MetadataEdit& edit : edits) last_edits[edit.key] = &edit;
+  Metadata ordered = without_keys(metadata, [&](std::string_view key) { return last_edits.contains(key); });
+  for (const MetadataEdit& edit : edits) {
+    if (last_edits[edit.key] == &edit) ordered.set(edit.key, metadata.at(edit.key));
+  }
+  return ordered;
+}
+
+void finish(OutputContents& output, const TypeRequest& request, const Assignment* quantized) {
+  // Other programs write GGUF files that ggml does not load, and a copy of such a file serves those programs as well.
+  if (!request.is_same_format) check_ggml_loads(output.tensors, request);
+  if (quantized == nullptr && !request.options.dtype) return;
+  Metadata& metadata = output.metadata;
+  const llama_quantize::Mix* mix = mix_of(request.options);
+  llama_quantize::relabel(metadata, mix != nullptr ? std::optional(mix->file_type) : std::nullopt);
+  for (const std::string_view key : kSplitKeys) metadata.erase(key);
+  if (quantized != nullptr) {
+    apply_edits(metadata, request.edits);
+    metadata = with_edits_last(metadata, request.edits);
+    for (const auto& [key, value] : quantized->keys) llama_quantize::set_last(metadata, key, value);
+  }
+  apply_edits(metadata, request.edits);  // The user's keys win.
+}
+
+Archive write_model(models::Model model, std::span<const Attachment> /*files*/, std::span<const MetadataEdit> edits,
+                    const models::Context& context) {
+  constexpr std::string_view kEosKey = "tokenizer.ggml.eos_token_id";
+  constexpr std::string_view kAddsEosKey = "tokenizer.ggml.add_eos_token";
+  const bool generates_text = model.generates && model.tokenizer;
+  Archive file = models::write_gguf(std::move(model), context);
+  if (!generates_text) return file;
+  if (file.metadata.find(kEosKey) == nullptr && !is_edited(edits, kEosKey)) {
+    inexact(context,
+            "the model names no eos_token, so llama.cpp will stop at a wrong one; set it with --metadata {}=ID",
+            kEosKey);
+  }
+  if (file.metadata.get<bool>(kAddsEosKey) == true && !is_edited(edits, kAddsEosKey)) {
+    warn(context.on_warning,
+         "the tokenizer appends its EOS to each text, which llama-completion refuses; --metadata {}=false stops that",
+         kAddsEosKey);
+  }
+  return file;
+}
+
+// A model whose keys are incomplete counts too, so that it gets an error and not a folder that nothing loads.
+bool holds_model(const Archive& file) {
+  return file.metadata.find(gguf_keys::kArchitecture) != nullptr &&
+         (llama_quantize::is_model(file.metadata) || file.tensors.find("token_embd.weight") != nullptr);
+}
+
+bool is_model_key(std::string_view key, const models::Model& model) {
+  constexpr std::string_view kPrefixes[] = {"tokenizer.",
+                                            "split.",
+                                            "quantize.",
+                                            "general.architecture",
+                                            "general.type",
+                                            "general.alignment",
+                                            "general.file_type",
+                                            "general.quantization_version",
+                                            "general.tensorferry.",
+                                            "general.sampling."};
+  return key.starts_with(fmt::format("{}.", model.recipe->architecture)) ||
+         std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return key.starts_with(prefix); });
+}
+
+std::optional<TensorList> comparable_tensors(models::Model model, TensorList& stored, const models::Context& context) {
+  // Other converters may store a tied head a second time.
+  const Tensor tied_head = model.parameters[0].tensors[0].renamed("output.weight");
+  const bool repeats_head = !model.has_head() && stored.find(tied_head.name()) != nullptr;
+  TensorList tensors = models::write_gguf(std::move(model), context).tensors;
+  if (repeats_head) tensors.add(tied_head);
+  return tensors;
+}
+
+}  // namespace
+
+constexpr Target kTarget{
+    .needs_model_config = true,
+    .adapt_source = adapt_source,
+    .rename_keys = rename_shape_keys,
+    .type_edits = type_edits,
+    .arrange = arrange,
+    .quantizer = &kQuantizer,
+    .may_cast = may_cast,
+    .avoided_dtype = DType::kF8E4M3,  // Only recent builds of ggml load it.
+    .finish = finish,
+};
+
+constexpr ModelFormat kModelFormat{
+    .write = write_model,
+    .is_model = holds_model,
+    .read = models::read_gguf,
+    .is_model_key = is_model_key,
+    .tensor_name = &models::Parameter::gguf_name,
+    .comparable_tensors = comparable_tensors,
+};
+
+}  // namespace ferry::gguf

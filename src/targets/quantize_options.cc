@@ -1,0 +1,126 @@
+#include "targets/quantize_options.h"
+
+#include <array>
+#include <sstream>
+
+#include "base/fail.h"
+#include "encodings/folded.h"
+#include "encodings/sbs.h"
+#include "io/config_file.h"
+#include "io/paths.h"
+#include "remote/locate.h"
+#include "targets/target.h"
+
+namespace ferry {
+namespace {
+
+std::optional<Encoding> type_if_given(std::string_view flag, const std::string& name, FindType find) try {
+  return name.empty() ? std::nullopt : std::optional(find(name));
+} catch (const std::invalid_argument& error) {
+  fail<std::invalid_argument>("{}: {}", flag, error.what());
+}
+
+std::vector<TensorType> tensor_types(const ConvertOptions& options) {
+  std::vector<TensorType> types = options.tensor_type;
+  if (options.tensor_type_file.empty()) return types;
+  const auto file = remote::locate(options.tensor_type_file, {options.limits, options.on_warning}).open();
+  std::istringstream words(text_file_as_utf8(read_whole(*file, options.limits)));
+  for (std::string word; words >> word;) {
+    const size_t equals = word.rfind('=');
+    if (equals == std::string::npos) fail_in<std::invalid_argument>(*file, "{} is not PATTERN=TYPE", quote(word));
+    types.push_back({word.substr(0, equals), word.substr(equals + 1)});
+  }
+  return types;
+}
+
+bool has_importance_matrix(const ConvertOptions& options) {
+  return !options.imatrix.empty() || !options.importance.empty();
+}
+
+struct DependentFlag {
+  std::string_view flag;
+  bool is_given;
+  bool is_gguf_only = false;
+};
+
+std::array<DependentFlag, 7> dependent_flags(const ConvertOptions& options) {
+  return {{{"--pure", options.pure},
+           {"--imatrix", has_importance_matrix(options), true},
+           {"--tensor-type", !options.tensor_type.empty()},
+           {"--tensor-type-file", !options.tensor_type_file.empty()},
+           {"--output-tensor-type", !options.output_tensor_type.empty(), true},
+           {"--token-embedding-type", !options.token_embedding_type.empty()},
+           {"--leave-output-tensor", options.leave_output_tensor, true}}};
+}
+
+}  // namespace
+
+TypePatterns::TypePatterns(const ConvertOptions& options, FindType find) {
+  for (const TensorType& item : tensor_types(options)) {
+    const std::optional<Encoding> type = type_if_given("--tensor-type", item.type, find);
+    if (item.pattern.empty() || !type) fail<std::invalid_argument>("--tensor-type needs a pattern and a type");
+    patterns_.push_back({item.pattern, NamePattern("--tensor-type", item.pattern, NamePattern::Case::kAny), *type});
+  }
+}
+
+std::optional<Encoding> TypePatterns::match(const std::string& name) {
+  for (Pattern& pattern : patterns_) {
+    if (!pattern.regex.is_in(name)) continue;
+    pattern.has_matched = true;
+    return pattern.type;
+  }
+  return std::nullopt;
+}
+
+void TypePatterns::warn_of_unmatched(const WarningHandler& on_warning) const {
+  std::vector<std::string> texts;
+  for (const Pattern& pattern : patterns_) {
+    if (!pattern.has_matched) texts.push_back(pattern.text);
+  }
+  if (!texts.empty()) warn(on_warning, "--tensor-type gave no tensor its type with {}", quote_some(texts));
+}
+
+QuantizeOptions::QuantizeOptions(const ConvertOptions& options, Encoding base, FindType find)
+    : name(options.quantize),
+      base_type(base),
+      output_tensor_type(type_if_given("--output-tensor-type", options.output_tensor_type, find)),
+      token_embedding_type(type_if_given("--token-embedding-type", options.token_embedding_type, find)),
+      patterns(options, find),
+      tensor_type_file(options.tensor_type_file),
+      has_tensor_type(!options.tensor_type.empty()),
+      imatrix{options.imatrix, options.importance, options.include_weights, options.exclude_weights},
+      pure(options.pure),
+      allow_requantize(options.allow_requantize),
+      leave_output_tensor(options.leave_output_tensor),
+      double_quant(options.double_quant),
+      dry_run(options.dry_run) {}
+
+void check_quantize_dependencies(const ConvertOptions& options) {
+  for (const DependentFlag& option : dependent_flags(options)) {
+    if (option.is_given && options.quantize.empty()) fail<std::invalid_argument>("{} needs --quantize", option.flag);
+  }
+  if (options.double_quant && lower_case(options.quantize) != kNf4.name)
+    fail<std::invalid_argument>("--double-quant needs --quantize nf4");
+  if (!has_importance_matrix(options) && !(options.include_weights.empty() && options.exclude_weights.empty()))
+    fail<std::invalid_argument>("--include-weights and --exclude-weights need --imatrix");
+  check_path(options.imatrix);
+  check_path(options.tensor_type_file);
+}
+
+void refuse_gguf_options(const ConvertOptions& options, std::string_view name) {
+  for (const auto& [flag, is_given, is_gguf_only] : dependent_flags(options)) {
+    if (is_given && is_gguf_only) fail<std::invalid_argument>("{} is for GGUF, not {}", flag, name);
+  }
+}
+
+void check_requantizing(const Tensor& tensor, Encoding type, const TypeRequest& request) {
+  // A runtime's file cannot hold a checkpoint's own quantization, so a translated model needs no flag.
+  if (request.is_translated || request.options.quantize.value().allow_requantize) return;
+  const Encoding stored = without_scale(tensor.encoding());
+  const bool is_copied = stored == type && !is_folded(stored);
+  if (is_copied || !stored.is_quantized() || !type.is_quantized()) return;
+  fail<Error>("tensor {} is already {}, and quantizing it again loses more; add --allow-requantize to do so",
+              quote(tensor.name()), stored.name());
+}
+
+}  // namespace ferry

@@ -1,0 +1,67 @@
+// --quantize and the options that depend on it, parsed and checked.
+#pragma once
+
+#include <vector>
+
+#include "base/name_pattern.h"
+#include "tensorferry/convert.h"
+
+namespace ferry {
+
+// Parses the name of a type that a format can give to one tensor. Throws std::invalid_argument for any other name.
+using FindType = Encoding (*)(std::string_view name);
+
+// The patterns of --tensor-type and --tensor-type-file. A copy records which of them have matched.
+class TypePatterns {
+ public:
+  TypePatterns(const ConvertOptions& options, FindType find);
+
+  bool empty() const { return patterns_.empty(); }
+  // Returns the type of the first pattern that is found in the name.
+  std::optional<Encoding> match(const std::string& name);
+  void warn_of_unmatched(const WarningHandler& on_warning) const;
+
+ private:
+  struct Pattern {
+    std::string text;
+    NamePattern regex;
+    Encoding type;
+    bool has_matched = false;
+  };
+  std::vector<Pattern> patterns_;
+};
+
+struct ImatrixOptions {
+  std::string path;
+  std::vector<Tensor> entries;  // These replace or add to the file's entries.
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+};
+
+// Members with no comment mean what they mean in ConvertOptions.
+struct QuantizeOptions {
+  // Throws std::invalid_argument for a bad pattern or type.
+  QuantizeOptions(const ConvertOptions& options, Encoding base, FindType find);
+
+  std::string name;    // The value of --quantize.
+  Encoding base_type;  // The type that most tensors get.
+  std::optional<Encoding> output_tensor_type;
+  std::optional<Encoding> token_embedding_type;
+  TypePatterns patterns;
+  std::string tensor_type_file;
+  bool has_tensor_type;  // Whether --tensor-type was given, and not only its file.
+  ImatrixOptions imatrix;
+  bool pure;
+  bool allow_requantize;
+  bool leave_output_tensor;
+  bool double_quant;
+  bool dry_run;
+};
+
+// Throws std::invalid_argument for an option that lacks another option which it depends on.
+void check_quantize_dependencies(const ConvertOptions& options);
+
+// Throws std::invalid_argument for an option that only GGUF takes. The message says that `name` does not take it.
+void refuse_gguf_options(const ConvertOptions& options, std::string_view name);
+
+}  // namespace ferry
