@@ -135,13 +135,20 @@ class SchemeAssigner {
     if (const std::string_view obstacle = model_->obstacle_to(type_); !obstacle.empty() && !chosen_.empty())
       inexact(request_.options, "transformers does not load this model rightly as {}: {}", type_.name(), obstacle);
     std::vector<std::string> forced;
+    std::vector<std::string> partial;
     for (const Tensor& tensor : chosen_) {
+      if (type_ == kFp8 && !has_even_blocks(tensor, side_)) partial.push_back(tensor.name());
       const bool loads = model_->is_linear(tensor) || (type_ == kFp8 && transformers::is_expert(tensor));
       if (!loads || (type_ == kFp8 && is_conv1d(tensor))) forced.push_back(tensor.name());
     }
     if (!forced.empty()) {
       inexact(request_.options, "transformers needs these tensors plain, but --tensor-type makes them {}: {}",
               type_.name(), quote_some(forced));
+    }
+    if (!partial.empty()) {
+      inexact(request_.options,
+              "on a CPU, transformers misreads the partial FP8 blocks of {}; without --pure, those layers stay plain",
+              quote_some(partial));
     }
   }
 

@@ -186,7 +186,10 @@ def test_fp8_for_transformers_has_no_partial_blocks():
         return [t.scheme and t.scheme.group_size for t in ferry.open(output).values()], "--pure" in warnings
 
     assert blocks() == ([128, None], True)
-    assert blocks("--pure") == ([128, 128], False)
+    assert "a.1.weight" in error_of("convert", folder, "refused/", "--quantize", "fp8", "--pure")
+    assert not Path("refused").exists()
+    assert blocks("--pure", "--allow-inexact") == ([128, 128], True)
+    assert blocks("--pure", "--exclude", "a.1.*") == ([128], False)
     assert blocks("--exclude", "a.0.*") == ([64], True)
 
 
