@@ -62,6 +62,7 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
   const bool selects = !options.include.empty() || !options.exclude.empty();
   const bool may_strip = !options.strip_prefix.empty() || !options.rename_regex.empty() ||
                          std::ranges::count(options.rename, "", &Rename::to) != 0;
+  const bool checks_model = (selects || may_strip || !options.rename.empty()) && !options.raw && !options.parts;
   const bool casts = options.dtype.has_value();
   const bool quantizes = !options.quantize.empty();
   const bool holds_parts = output.target->keep_parts != nullptr;
@@ -83,7 +84,7 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
           .source = {opening, options.lora, options.raw, options.include, options.exclude,
                      is_edited(options.metadata, gguf_keys::kArchitecture)},
           .transform = {common, options.include, options.exclude, Renaming(options), selects || may_strip, casts,
-                        may_keep_parts, rounds_merged_once},
+                        may_keep_parts, rounds_merged_once, checks_model},
           .translate = {common, options.metadata, options.keep_split},
           .types = {common, options.dtype, check_quantize(output, options), options.parts, options.quantization_config,
                     options.keep_split, options.report, options.threads, options.on_progress},

@@ -26,6 +26,7 @@ struct TransformOptions : StageOptions {
   bool casts;               // --dtype is given.
   bool may_keep_parts;      // The output can hold quantized layers as they are stored, and no option changes a type.
   bool rounds_merged_once;  // Merged weights stay f32, because a later stage rounds them.
+  bool checks_model;        // Tensors may be dropped or renamed, and neither --raw nor --parts is given.
 };
 
 struct TranslateOptions : StageOptions {

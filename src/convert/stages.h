@@ -69,6 +69,11 @@ Archive merge_adapter(const Archive& base, const Archive& adapter, const Route& 
 // Selects and renames tensors, together with the metadata that belongs to them.
 Contents transform(Archive source, const Route& route, const TransformOptions& options);
 
+// Calls `inexact` if the output is labelled as a model, and lacks tensors that `source` had and the model needs. It is
+// in model_check.cc.
+void check_model_still_loads(const Archive& source, const Contents& contents, const Route& route,
+                             const TransformOptions& options);
+
 // ---- Translate (translate.cc)
 
 // Translates a model's names, layouts, config and tokenizer, if the route says so. Also gives the user's metadata edits

@@ -57,6 +57,40 @@ def test_a_config_that_does_not_fit(changes, words):
     assert "\x1b" not in message
 
 
+@pytest.mark.parametrize(
+    ("source", "destination", "options", "missing"),
+    [
+        ("hf", "out/", ["--exclude", "*.layers.1.*"], "model.layers.1."),
+        ("hf", "out/", ["--rename", "mlp=ffn"], "mlp"),
+        ("hf", "out/", ["--exclude", "model.norm.*"], "model.norm.weight"),
+        ("unknown", "out/", ["--exclude", UP], UP),
+        ("in.gguf", "out.gguf", ["--exclude", "blk.1.*"], "blk.1."),
+        ("in.gguf", "out.gguf", ["--rename", "ffn_up=up"], "ffn_up"),
+    ],
+)
+def test_a_copied_model_must_keep_the_tensors_that_it_needs(source, destination, options, missing):
+    write_folder()
+    convert("hf", Path("in.gguf"))
+    if source == "unknown":
+        edit_json(architectures=["PhiForCausalLM"], model_type="phi")
+        source = "hf"
+    message = refusal(*options, source=source, destination=destination)
+    assert "would not load" in message
+    assert missing in message
+    assert "would not load" in run("convert", source, destination, *options, "--allow-inexact").stderr
+    assert "would not load" not in run("convert", source, "raw-" + destination, *options, "--raw").stderr
+
+
+def test_a_copied_model_may_lose_what_it_does_not_need():
+    write_folder()
+    convert("hf", Path("in.gguf"))
+    run("convert", "in.gguf", "pruned.gguf", "--exclude", "blk.1.*", "--metadata", "llama.block_count=1")
+    run("convert", "in.gguf", "extract.gguf", "--include", "blk.0.*")
+    run("convert", "hf", "extract.safetensors", "--exclude", "*.layers.1.*")
+    run("convert", "hf", "bare/", "--include", "model.*", "--rename", "model.=")
+    assert "layers.1.mlp.up_proj.weight" in ferry.open("bare")
+
+
 def test_tensors_that_do_not_fit():
     write_folder()
     weight = weights_of()[UP]
