@@ -10,6 +10,7 @@
 #include "checks/pairing.h"
 #include "load/memory.h"
 #include "open/formats.h"
+#include "tensor/archive_details.h"
 #include "tensor/runs.h"
 #include "transform/filter.h"
 #include "transform/renaming.h"
@@ -73,26 +74,62 @@ int cost_of_runs(const Tensor& tensor) {
   return tensor.data()->sequential() ? 2 : tensor.data()->random_access() ? 0 : 1;
 }
 
-// A skipped entry that holds values is a difference if the other side lacks it. Renaming applies only to tensors, so
-// after a renaming the skipped entries are matched by their kind instead of their names.
-void add_unmatched_values(const Archive& own, const Archive& other, bool is_renamed, NameFilter& names,
-                          std::vector<std::string>& only_own) {
+// Adds the skipped arrays that both sides have, such as an NPZ's strings, to the pairing as their stored bytes.
+// Returns the names that they have on either side.
+std::unordered_set<std::string> pair_skipped_bytes(const Archive& a, const Archive& b, const Renaming& renaming,
+                                                   Pairing& pairing) {
+  std::unordered_set<std::string> names;
+  for (const Tensor& own : details_of(a).skipped_bytes) {
+    TensorList alone;
+    alone.add(own);
+    const Tensor renamed = *renaming.apply(alone, {}).begin();
+    const std::vector<Tensor>& others = details_of(b).skipped_bytes;
+    const auto match = std::ranges::find(others, renamed.name(), &Tensor::name);
+    if (match == others.end() || pairing.a.find(match->name()) != nullptr || pairing.b.find(match->name()) != nullptr)
+      continue;
+    pairing.a.add(renamed);
+    pairing.b.add(*match);
+    pairing.old_names[renamed.name()].push_back(own.name());
+    names.insert({own.name(), renamed.name()});
+  }
+  return names;
+}
+
+// Lists the skipped entries of one side. An entry that holds values is a difference if the other side lacks it. Such
+// entries are not renamed, so after a renaming they are matched by their kind instead of their names.
+void add_skipped(std::span<const Skipped> own, const Archive& other, bool is_renamed, Diff& result,
+                 std::vector<std::string>& only_own) {
   const auto key = is_renamed ? &Skipped::reason : &Skipped::name;
   std::unordered_set<std::string_view> others;
   for (const Skipped& entry : other.skipped) others.insert(entry.*key);
-  for (const Skipped& entry : own.skipped) {
-    if (entry.holds_values && !others.contains(entry.*key) && other.tensors.find(entry.name) == nullptr &&
-        names.selects(entry.name))
+  std::unordered_set<std::string> listed;
+  for (const Skipped& entry : result.skipped) listed.insert(entry.name);
+  for (const Skipped& entry : own) {
+    if (!listed.contains(entry.name)) result.skipped.push_back(entry);
+    if (entry.holds_values && !others.contains(entry.*key) && other.tensors.find(entry.name) == nullptr)
       only_own.push_back(entry.name);
   }
 }
 
-void check_options(const DiffOptions& options) {
+// Throws if no difference was found, but too little was compared to say that there is none.
+void check_equality_is_known(const Diff& result, const TensorList& a, const TensorList& b) {
+  if (!result.equal()) return;
+  if (result.tensors.empty() && !(a.empty() && b.empty())) fail_as_none_selected((a.empty() ? b : a).begin()->name());
+  for (const Skipped& entry : result.skipped) {
+    if (result.tensors.empty())
+      fail<Error>("there are no tensors to compare: {} is {}", quote(entry.name), printable(entry.reason));
+    if (entry.holds_values) {
+      fail<UnsupportedError>("all else is equal, but {} cannot be compared, as it is {}; --exclude it to do without",
+                             quote(entry.name), printable(entry.reason));
+    }
+  }
+}
+
+void check_tolerances(const DiffOptions& options) {
   for (const auto& [flag, value] : {std::pair("--atol", options.atol), std::pair("--rtol", options.rtol)}) {
     if (!(value >= 0 && std::isfinite(value)))
       fail<std::invalid_argument>("{} must be finite and at least 0, not {}", flag, value);
   }
-  const Renaming renaming(options);  // The constructor checks the patterns.
 }
 
 auto badness(const Diff::Entry& entry) {
@@ -107,8 +144,10 @@ bool Diff::equal() const {
 }
 
 Diff diff(const Archive& a, const Archive& b, const DiffOptions& options) {
-  check_options(options);
-  const Pairing pairing = paired(a, b, options);
+  check_tolerances(options);
+  const Renaming renaming(options);
+  Pairing pairing = paired(a, b, options);
+  const std::unordered_set<std::string> as_bytes = pair_skipped_bytes(a, b, renaming, pairing);
   const TensorList& first = pairing.a;
   const TensorList& second = pairing.b;
   NameFilter names(options.include, options.exclude);
@@ -134,36 +173,31 @@ Diff diff(const Archive& a, const Archive& b, const DiffOptions& options) {
     const bool sees_a = cost_of_runs(own) >= cost_of_runs(*match);
     const Tensor& other = sees_a ? *match : own;
     list_all_reads(*other.data(), other_reads);
-    observed.emplace_back(
-        sees_a ? own : *match,
-        std::make_shared<Comparer>(other, sees_a, Tolerance{options.atol, options.rtol}, result.tensors.back()));
+    const Tolerance tolerance = as_bytes.contains(own.name()) ? Tolerance{0, 0} : Tolerance{options.atol, options.rtol};
+    observed.emplace_back(sees_a ? own : *match,
+                          std::make_shared<Comparer>(other, sees_a, tolerance, result.tensors.back()));
   }
   for (const Tensor& own : second) {
     if (first.find(own.name()) == nullptr && is_selected(own)) result.only_in_b.push_back(own.name());
   }
 
-  std::unordered_set<std::string_view> seen;
-  for (const Archive* archive : {&a, &b}) {
-    std::ranges::copy_if(archive->skipped, std::back_inserter(result.skipped), [&](const Skipped& other) {
-      return first.find(other.name) == nullptr && names.selects(other.name) && seen.insert(other.name).second;
-    });
-  }
-  const bool is_renamed = !Renaming(options).empty();
-  add_unmatched_values(a, b, is_renamed, names, result.only_in_a);
-  add_unmatched_values(b, a, is_renamed, names, result.only_in_b);
+  const auto selected_skips = [&](const Archive& archive) {
+    std::vector<Skipped> entries = archive.skipped;
+    std::erase_if(entries,
+                  [&](const Skipped& entry) { return as_bytes.contains(entry.name) || !names.selects(entry.name); });
+    return entries;
+  };
+  add_skipped(selected_skips(a), b, !renaming.empty(), result, result.only_in_a);
+  add_skipped(selected_skips(b), a, !renaming.empty(), result, result.only_in_b);
+  std::erase_if(result.skipped, [&](const Skipped& entry) { return first.find(entry.name) != nullptr; });
   names.warn_of_unmatched(options.on_warning);
-  if (result.tensors.empty() && result.equal()) {
-    if (!first.empty() || !second.empty()) fail_as_none_selected((first.empty() ? second : first).begin()->name());
-    if (!result.skipped.empty())
-      fail<Error>("there are no tensors to compare: {} is {}", quote(result.skipped[0].name),
-                  printable(result.skipped[0].reason));
-  }
-  if (result.tensors.empty() && !options.raw && is_runtime_model(a) != is_runtime_model(b))
+  if (result.tensors.empty() && !result.equal() && !options.raw && is_runtime_model(a) != is_runtime_model(b))
     warn(options.on_warning,
          "no name is in both; a Hugging Face model is matched to its GGUF only if you give its folder");
 
   const ReadAhead ahead(other_reads);
   observe(observed, {options.threads, options.on_warning, options.on_progress});
+  check_equality_is_known(result, first, second);
   std::ranges::stable_sort(result.tensors, std::greater(), badness);
   return result;
 }

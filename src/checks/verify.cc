@@ -97,6 +97,7 @@ TensorList all_tensors(const Archive& archive, Verification& result) {
   add(details_of(archive).companions);
   try {
     add(open_other_parts(archive));
+    for (const Tensor& bytes : details_of(archive).skipped_bytes) bytes.data()->open({})->verify(poll_this_thread);
   } catch (const FormatError& error) {
     result.error = error.what();
   }

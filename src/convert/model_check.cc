@@ -75,7 +75,8 @@ void check_model_still_loads(const Archive& source, const Contents& contents, co
       missing.push_back(tensor.name());
   }
   if (missing.empty()) return;
-  inexact(options, "the output would not load: the model has {}, and would lack {}; --raw moves the tensors as they are",
+  inexact(options,
+          "the output would not load: the model has {}, and would lack {}; --raw moves the tensors as they are",
           count_of(layers, "layer"), quote_some(missing));
 }
 

@@ -24,6 +24,8 @@ struct ArchiveDetails {
   std::function<std::vector<Tensor>()> other_parts;
   // Whether all skipped entries are strings, objects or records, which nobody expects `load` to return.
   bool skips_no_tensors = false;
+  // The stored bytes of skipped entries, as u8 tensors of the same names, where the format can give them.
+  std::vector<Tensor> skipped_bytes;
 };
 
 const ArchiveDetails& details_of(const Archive& archive);

@@ -6,6 +6,7 @@
 #include "formats/numpy/npy_header.h"
 #include "formats/numpy/numpy.h"
 #include "io/sources.h"
+#include "tensor/archive_details.h"
 #include "tensor/strided.h"
 
 namespace ferry::numpy {
@@ -17,6 +18,8 @@ uint64_t add_array(const OpenContext& context, Archive& archive, std::string nam
                    const std::shared_ptr<const Extent>& extent, const Source& bytes, uint64_t start) {
   Header header = read_header(bytes, context.options.limits, start);
   if (!header.encoding) {
+    edit_details(archive).skipped_bytes.emplace_back(name,
+                                                     strided_data({bytes.size() - start}, DType::kU8, {extent, start}));
     archive.skipped.push_back({std::move(name), "an array of " + header.description, true});
     return bytes.size();
   }

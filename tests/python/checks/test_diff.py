@@ -185,9 +185,30 @@ def test_globs_take_the_names_before_a_rename_too():
 def test_what_is_no_tensor_is_named():
     np.savez("a.npz", w=1, labels=["x"])
     np.savez("b.npz", labels=["y"])
-    assert run("diff", "a.npz", "a.npz").stdout.startswith("equal: 1 tensor, exactly; 1 not compared\n")
-    assert list(ferry.diff("a.npz", "b.npz").skipped) == ["labels"]
-    assert "no tensors to compare" in error_of("diff", "b.npz", "b.npz")
+    assert run("diff", "a.npz", "a.npz").stdout.startswith("equal: 2 tensors, exactly\n")
+    assert [(entry.name, entry.equal) for entry in ferry.diff("a.npz", "b.npz").tensors] == [("labels", False)]
+    assert ferry.diff("b.npz", "b.npz").equal
+    assert list(ferry.diff("a.npz", {"w": np.array(1)}).skipped) == ["labels"]
+
+
+def test_arrays_of_strings_are_compared():
+    np.savez("a.npz", w=1, labels=["x"])
+    np.savez_compressed("same.npz", w=1, labels=["x"])
+    np.savez("other.npz", w=1, labels=["y"])
+    np.savez("renamed.npz", w=1, names=["y"])
+    run("diff", "a.npz", "same.npz")
+    run("diff", "a.npz", "other.npz", "--atol", "1000", status=3)
+    run("diff", "a.npz", "other.npz", "--exclude", "labels")
+    run("diff", "a.npz", "renamed.npz", "--rename", "labels=names", status=3)
+    run("diff", "other.npz", "renamed.npz", "--rename", "labels=names")
+
+
+def test_values_that_cannot_be_compared_are_not_called_equal():
+    for name, tail in {"a.npy": b"one", "b.npy": b"two"}.items():
+        np.save(name, np.arange(3))
+        Path(name).write_bytes(Path(name).read_bytes() + tail)
+    assert "cannot be compared" in error_of("diff", "a.npy", "b.npy")
+    assert run("diff", "a.npy", "b.npy", "--exclude", "tensor.1").stdout.startswith("equal")
 
 
 def test_pages_and_masks_that_both_have():
