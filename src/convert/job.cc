@@ -1,5 +1,7 @@
 #include "convert/job.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/fail.h"
@@ -22,7 +24,10 @@ std::optional<QuantizeOptions> check_quantize(const FormatRow& output, const Con
   for (const FormatRow& other : all_formats()) {
     if (other.target == nullptr || other.target->quantizer == nullptr) continue;
     const std::string advice = other.target->quantizer->advice_for(options.quantize);
-    if (!advice.empty()) fail<Wrong>("{} cannot hold {}", output.format->name, advice);
+    if (advice.empty()) continue;
+    const std::string choices =
+        own != nullptr ? fmt::format(" (this format takes {})", fmt::join(own->names(), ", ")) : "";
+    fail<Wrong>("{} cannot hold {}{}", output.format->name, advice, choices);
   }
   if (own == nullptr) fail<Wrong>("{} holds no quantized types, so it takes no --quantize", output.format->name);
   return own->check(options);  // This throws, and lists the names that the format takes.

@@ -37,7 +37,6 @@ constexpr std::string_view kLeftovers[] = {
 constexpr std::string_view kReferringFiles[] = {kConfigFile, kModulesFile, "*processor_config.json",
                                                 "tokenizer_config.json"};
 
-constexpr std::string_view kLocalImport = "from .";
 constexpr size_t kLongestName = 255;
 
 bool is_among(std::span<const std::string_view> patterns, std::string_view name) {
@@ -61,35 +60,39 @@ std::vector<std::string> quoted_names(std::string_view text) {
   return names;
 }
 
+// Returns the modules and packages that Python code imports from its own folder.
+std::vector<std::string> local_imports(std::string_view code) {
+  constexpr std::string_view kImport = "from .";
+  std::vector<std::string> names;
+  for (size_t at = code.find(kImport); at != std::string_view::npos; at = code.find(kImport, at + 1)) {
+    const std::string_view rest = code.substr(at + kImport.size(), kLongestName);
+    names.emplace_back(rest.substr(0, rest.find_first_of(". ")));
+  }
+  return names;
+}
+
 std::string read_start(const Source& file) {
   constexpr uint64_t kMostRead = 4 << 20;
   return read_string(file, 0, std::min(file.size(), kMostRead));
 }
 
-// Reads the Python modules that `classes` name as "module.Class", and the modules that those import from their folder.
-// Returns each file's name and text. `exists` tells whether the folder has a file.
-std::vector<std::pair<std::string, std::string>> read_code(const Place& folder, std::span<const std::string> classes,
-                                                           const std::function<bool(const std::string&)>& exists) {
-  constexpr size_t kMostModules = 100;
-  std::vector<std::pair<std::string, std::string>> code;
+// Walks the Python modules that `classes` name as "module.Class". `visit` gets each module's file name once, and
+// returns the names of the modules that the file refers to, which are walked too.
+void walk_modules(std::vector<std::string> classes,
+                  const std::function<std::vector<std::string>(const std::string& file)>& visit) {
   std::unordered_set<std::string> seen;
-  const auto add = [&](std::string_view text) {
-    const std::string name = std::string(text.substr(0, text.find_first_of(". "))) + ".py";
-    if (name.starts_with('.') || name.find('/') != std::string::npos || code.size() == kMostModules) return;
-    if (seen.insert(name).second && exists(name)) code.emplace_back(name, read_start(*(folder / name).open()));
-  };
-  for (const std::string& name : classes) add(name);
-  for (size_t i = 0; i < code.size(); ++i) {  // NOLINT(modernize-loop-convert): the list grows.
-    const std::string text = code[i].second;
-    for (size_t at = text.find(kLocalImport); at != std::string::npos; at = text.find(kLocalImport, at + 1))
-      add(std::string_view(text).substr(at + kLocalImport.size(), kLongestName));
+  for (size_t i = 0; i < classes.size(); ++i) {  // NOLINT(modernize-loop-convert): the list grows.
+    const std::string module = classes[i].substr(0, classes[i].find('.'));
+    if (module.empty() || !seen.insert(module).second) continue;
+    for (std::string& other : visit(module + ".py")) {
+      if (other.find('.') == std::string::npos) classes.push_back(std::move(other));
+    }
   }
-  return code;
 }
 
 // Returns the names that the configs and the model's own code mention. A training script that lies beside them is not
 // read, since it names the user's data and keys.
-std::unordered_set<std::string> mentioned_names(const Place& folder, std::span<const Attachment> files) {
+std::unordered_set<std::string> mentioned_names(std::span<const Attachment> files) {
   std::unordered_set<std::string> names;
   std::vector<std::string> classes;
   for (const Attachment& file : files) {
@@ -98,10 +101,15 @@ std::unordered_set<std::string> mentioned_names(const Place& folder, std::span<c
       if (names.insert(name).second && name.find('.') != std::string::npos) classes.push_back(name);
     }
   }
-  const auto is_attached = [&](const std::string& name) { return has_attachment(files, name); };
-  for (const auto& [module, text] : read_code(folder, classes, is_attached)) {
-    for (std::string& name : quoted_names(text)) names.insert(std::move(name));
-  }
+  walk_modules(classes, [&](const std::string& file) -> std::vector<std::string> {
+    const auto source = open_attachment(files, file);
+    if (!source) return {};
+    const std::string code = read_start(*source);
+    std::vector<std::string> mentions = quoted_names(code);
+    std::ranges::copy(local_imports(code), std::back_inserter(mentions));
+    names.insert(mentions.begin(), mentions.end());
+    return mentions;
+  });
   return names;
 }
 
@@ -131,7 +139,7 @@ class Collector {
       }
     }
     if (!unknown.empty()) {
-      const std::unordered_set<std::string> mentioned = mentioned_names(folder_.place, archive_.attachments);
+      const std::unordered_set<std::string> mentioned = mentioned_names(archive_.attachments);
       for (const std::string& name : unknown)
         (mentioned.contains(name.substr(0, name.find('/'))) ? parts : archive_.unread_files).push_back(name);
     }
@@ -209,11 +217,11 @@ void add_unlisted_code(const ModelFolder& folder, Archive& archive) {
     }
   }
   int requests_left = 100;
-  const auto is_served = [&](const std::string& name) {
-    return !glob_matches("*[!A-Za-z0-9_.]*", name) && requests_left-- > 0 && (folder.place / name).is_file();
-  };
-  for (const auto& [name, text] : read_code(folder.place, classes, is_served))
-    archive.attachments.push_back(attachment_in(folder, name));
+  walk_modules(classes, [&](const std::string& file) -> std::vector<std::string> {
+    if (glob_matches("*[!A-Za-z0-9_.]*", file) || requests_left-- <= 0 || !(folder.place / file).is_file()) return {};
+    archive.attachments.push_back(attachment_in(folder, file));
+    return local_imports(read_whole(*archive.attachments.back().open(), folder.limits));
+  });
 }
 
 }  // namespace

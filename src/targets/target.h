@@ -57,6 +57,8 @@ struct OutputContents {
 
 // A format's rules for --quantize.
 struct Quantizer {
+  // Returns the names that --quantize takes, without their aliases.
+  std::vector<std::string> (*names)();
   // If --quantize takes `name` for this format, returns the end of the message "<another format> cannot hold ...".
   // Returns an empty string for any other name.
   std::string (*advice_for)(std::string_view name);

@@ -192,6 +192,12 @@ class MixAssigner {
   bool used_importance_ = false;
 };
 
+std::vector<std::string> mix_names() {
+  std::vector<std::string> names;
+  for (const llama_quantize::Mix& mix : llama_quantize::all_mixes()) names.emplace_back(mix.name);
+  return names;
+}
+
 std::string advice_for(std::string_view name) {
   const llama_quantize::Mix* mix = llama_quantize::mix_named(name);
   if (mix == nullptr) return {};
@@ -209,6 +215,6 @@ Assignment assign_mix(const TypeRequest& request, const QuantizeOptions& quantiz
 
 }  // namespace
 
-constexpr Quantizer kQuantizer{advice_for, check_mix, assign_mix};
+constexpr Quantizer kQuantizer{mix_names, advice_for, check_mix, assign_mix};
 
 }  // namespace ferry::gguf

@@ -221,6 +221,8 @@ class SchemeAssigner {
   std::vector<std::string> widened_;
 };
 
+std::vector<std::string> scheme_names() { return {"nf4", "fp8"}; }
+
 std::string advice_for(std::string_view name) {
   return scheme_named(name) ? lower_case(name) + "; write a .safetensors, or a folder" : "";
 }
@@ -242,6 +244,6 @@ Assignment assign_scheme(const TypeRequest& request, const QuantizeOptions& quan
 
 }  // namespace
 
-constexpr Quantizer kQuantizer{advice_for, check_scheme, assign_scheme};
+constexpr Quantizer kQuantizer{scheme_names, advice_for, check_scheme, assign_scheme};
 
 }  // namespace ferry::safetensors

@@ -20,6 +20,8 @@ Encoding require_type(std::string_view name) {
   fail<std::invalid_argument>("sbs holds sfp, nuq, i8, bf16 and f32, and not {}", quote(name));
 }
 
+std::vector<std::string> type_names() { return {"sfp", "nuq", "i8"}; }
+
 std::string advice_for(std::string_view name) {
   const std::optional<Encoding> type = type_named(name);
   return type ? fmt::format("{}; write a .sbs", type->name()) : "";
@@ -65,6 +67,6 @@ Assignment assign_type(const TypeRequest& request, const QuantizeOptions& quanti
 
 }  // namespace
 
-constexpr Quantizer kQuantizer{advice_for, check_type, assign_type};
+constexpr Quantizer kQuantizer{type_names, advice_for, check_type, assign_type};
 
 }  // namespace ferry::sbs
