@@ -95,7 +95,7 @@ struct Plan {
   Report report;     // Its files are in the same order.
 };
 
-// Divides the output into files, and lays out each. `stem` names the weights in a folder.
+// Divides the output into files, and lays out each. In a folder, `folder_stem` names the weights.
 Plan plan_files(OutputContents output, Archive source, const Format& format, const std::string& destination,
                 std::string_view folder_stem, const PlanOptions& options);
 

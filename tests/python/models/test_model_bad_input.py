@@ -91,6 +91,15 @@ def test_a_copied_model_may_lose_what_it_does_not_need():
     assert "layers.1.mlp.up_proj.weight" in ferry.open("bare")
 
 
+def test_a_config_that_changes_after_opening_is_read_again():
+    write_folder()
+    model = ferry.open("hf")
+    ferry.convert(model, OUT, dry_run=True)
+    edit_json(num_hidden_layers=3)
+    with pytest.raises(ferry.FormatError, match="missing"):
+        ferry.convert(model, OUT, dry_run=True)
+
+
 def test_tensors_that_do_not_fit():
     write_folder()
     weight = weights_of()[UP]
