@@ -59,7 +59,16 @@ def assert_as_on_one_machine(client, source, name, **options):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("out/", {"max_shard_size": 200_000, "dtype": np.float16, "rename": {"layers": "blocks"}, "report": True}),
+        (
+            "out/",
+            {
+                "max_shard_size": 200_000,
+                "dtype": np.float16,
+                "rename": {"layers": "blocks"},
+                "report": True,
+                "raw": True,
+            },
+        ),
         ("out/", {"max_shard_size": 100_000, "quantize": "nf4", "report": True}),
         ("m.safetensors", {"max_shard_size": "200KB", "metadata": {"a": 1}}),
         ("m.gguf", {"max_shard_size": 100_000, "quantize": "Q4_K_M", "lora": "adapter"}),
