@@ -8,7 +8,6 @@
 #include <CLI/CLI.hpp>
 #include <span>
 
-#include "completion.h"
 #include "help.h"
 
 namespace ferry::cli {

@@ -1,6 +1,6 @@
 #import <CoreML/CoreML.h>
 
-#include "handoff_routes.h"
+#include "handoff.h"
 
 namespace ferry::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "handoff_routes.h"
+#include "handoff.h"
 
 namespace ferry::cli {
 

@@ -3,37 +3,31 @@
 #include <tensorferry/detail/torch_names.h>
 #include <cstring>
 
-#include "callbacks.h"
+#include "bindings.h"
 
 namespace ferry::python {
 namespace {
 
 using namespace nb::literals;
 
+// A capsule's name before and after a consumer has taken its tensor.
 template <class Managed>
-struct Capsule;
-template <>
-struct Capsule<DLManagedTensorVersioned> {
-  static constexpr const char* kFresh = "dltensor_versioned";
-  static constexpr const char* kUsed = "used_dltensor_versioned";
-};
-template <>
-struct Capsule<DLManagedTensor> {
-  static constexpr const char* kFresh = "dltensor";
-  static constexpr const char* kUsed = "used_dltensor";
-};
+constexpr const char* kFreshName = std::is_same_v<Managed, DLManagedTensor> ? "dltensor" : "dltensor_versioned";
+template <class Managed>
+constexpr const char* kUsedName =
+    std::is_same_v<Managed, DLManagedTensor> ? "used_dltensor" : "used_dltensor_versioned";
 
 template <class Managed>
 Managed* unconsumed(PyObject* capsule) {
-  const char* name = Capsule<Managed>::kFresh;
+  const char* name = kFreshName<Managed>;
   return PyCapsule_IsValid(capsule, name) != 0 ? static_cast<Managed*>(PyCapsule_GetPointer(capsule, name)) : nullptr;
 }
 
 // Wraps `managed` in a capsule that frees it, unless a consumer takes ownership by renaming the capsule.
 template <class Managed>
 nb::object make_capsule(Managed* managed) {
-  PyObject* capsule = PyCapsule_New(managed, Capsule<Managed>::kFresh,
-                                    [](PyObject* self) { release_dlpack(unconsumed<Managed>(self)); });
+  PyObject* capsule =
+      PyCapsule_New(managed, kFreshName<Managed>, [](PyObject* self) { release_dlpack(unconsumed<Managed>(self)); });
   if (capsule != nullptr) return nb::steal(capsule);
   release_dlpack(managed);
   throw nb::python_error();
@@ -43,7 +37,7 @@ nb::object make_capsule(Managed* managed) {
 template <class Take>
 auto consume(nb::handle capsule, Take take) {
   const auto take_over = [&]<class Managed>(Managed* managed) {
-    PyCapsule_SetName(capsule.ptr(), Capsule<Managed>::kUsed);
+    PyCapsule_SetName(capsule.ptr(), kUsedName<Managed>);
     return take(managed);
   };
   if (auto* managed = unconsumed<DLManagedTensorVersioned>(capsule.ptr())) return take_over(managed);
@@ -87,27 +81,23 @@ nb::object export_dlpack(const Array& array, nb::handle stream, nb::handle max_v
 
 // Returns the dtype's format in Python's struct module, or null if it has none.
 const char* buffer_format(DType dtype) {
-  using enum DType;
-  constexpr std::pair<DType, const char*> kFormats[] = {
-      {kBool, "?"},
-      {kU8, "B"},
-      {kI8, "b"},
-      {kU16, "H"},
-      {kI16, "h"},
-      {kU32, "I"},
-      {kI32, "i"},
-      {kU64, sizeof(long) == 8 ? "L" : "Q"},
-      {kI64, sizeof(long) == 8 ? "l" : "q"},
-      {kF16, "e"},
-      {kF32, "f"},
-      {kF64, "d"},
-      {kC64, "Zf"},
-      {kC128, "Zd"},
-  };
-  for (const auto& [known, format] : kFormats) {
-    if (known == dtype) return format;
+  switch (dtype) {
+    case DType::kBool: return "?";
+    case DType::kU8: return "B";
+    case DType::kI8: return "b";
+    case DType::kU16: return "H";
+    case DType::kI16: return "h";
+    case DType::kU32: return "I";
+    case DType::kI32: return "i";
+    case DType::kU64: return sizeof(long) == 8 ? "L" : "Q";
+    case DType::kI64: return sizeof(long) == 8 ? "l" : "q";
+    case DType::kF16: return "e";
+    case DType::kF32: return "f";
+    case DType::kF64: return "d";
+    case DType::kC64: return "Zf";
+    case DType::kC128: return "Zd";
+    default: return nullptr;
   }
-  return nullptr;
 }
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {

@@ -1,6 +1,6 @@
 // Opening, reading, quantizing and converting. Each call releases the GIL, and stops on Ctrl-C.
 #include <tensorferry/detail/frontend.h>
-#include "callbacks.h"
+#include "bindings.h"
 
 namespace ferry::python {
 namespace {
@@ -44,10 +44,9 @@ ConvertOptions convert_options_from(nb::handle from) {
 }
 
 ReadOptions read_options(unsigned threads, nb::handle place, bool verify, Callbacks& callbacks) {
-  return placed(
-      ReadOptions{
-          .threads = threads, .on_warning = Callbacks::warn, .on_progress = callbacks.progress(), .verify = verify},
-      place);
+  const ReadOptions options{
+      .threads = threads, .on_warning = Callbacks::warn, .on_progress = callbacks.progress(), .verify = verify};
+  return placed(options, place);
 }
 
 nb::tuple difference_to_python(const Report::Difference& error) {

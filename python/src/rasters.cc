@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "callbacks.h"
+#include "bindings.h"
 
 namespace ferry::python {
 namespace {

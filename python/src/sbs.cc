@@ -1,5 +1,5 @@
 // The SBS writer. A model's config passes between Python and C++ as metadata keys.
-#include "callbacks.h"
+#include "bindings.h"
 
 namespace ferry::python {
 namespace {
@@ -33,7 +33,9 @@ class SbsWriter {
   sbs::Writer writer_;
 };
 
-void bind_writer(nb::module_& module) {
+}  // namespace
+
+void bind_sbs(nb::module_& module) {
   nb::class_<SbsWriter>(module, "SbsWriter")
       .def(
           "__init__",
@@ -82,12 +84,6 @@ void bind_writer(nb::module_& module) {
       .def("finish", [](SbsWriter& self, nb::handle edits) {
         self.run([config = config_from(edits)](sbs::Writer& writer) { writer.finish(config); });
       });
-}
-
-}  // namespace
-
-void bind_sbs(nb::module_& module) {
-  bind_writer(module);
   module.def("sbs_config", [](uint32_t model, bool legacy) {
     const auto id = static_cast<sbs::Model>(model);
     return to_python(sbs::to_metadata(legacy ? sbs::config_from_model(id) : sbs::model_config(id)));

@@ -1,4 +1,6 @@
 // The name, help text and parser of each option that the command line and Python share.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -51,12 +53,6 @@ std::string parse_nonempty(std::string_view text) {
   return std::string(text);
 }
 
-std::string comma_separated(const Choices& choices) {
-  std::string text;
-  for (const std::string& choice : choices) text += (text.empty() ? "" : ", ") + choice;
-  return text;
-}
-
 class OptionTableBuilder {
  public:
   // Which "=" separates the halves of A=B. A regular expression in A may contain "=", so its options split at the last.
@@ -75,7 +71,7 @@ class OptionTableBuilder {
   OptionRow& add_value(std::string_view keyword, std::string_view placeholder, Member& member,
                        Value (*parse)(std::string_view), std::string help, const Choices& choices = {}) {
     OptionRow& row = add_row(keyword, placeholder, std::move(help));
-    if (!choices.empty()) row.help += ". One of " + comma_separated(choices);
+    if (!choices.empty()) row.help += fmt::format(". One of {}", fmt::join(choices, ", "));
     row.choices = choices;
     row.set = [&member, parse](const std::string& text) { member = parse(text); };
     return row;
@@ -166,7 +162,7 @@ void add_type_rows(OptionTableBuilder& table, ConvertOptions& options) {
   OptionRow& quantize = table.add_text("quantize", "TYPE", options.quantize, "Quantize to one of these types:");
   for (const char* format : {"gguf", "safetensors", "sbs"}) {
     const Choices names = quantize_names(format);
-    quantize.help += fmt::format("\nFor .{}: {}", format, comma_separated(names));
+    quantize.help += fmt::format("\nFor .{}: {}", format, fmt::join(names, ", "));
     quantize.choices.insert(quantize.choices.end(), names.begin(), names.end());
   }
   table.add_switch("double_quant", options.double_quant, "With nf4, quantize the scales too");

@@ -57,8 +57,7 @@ Access::Access(Credentials credentials, Advice advice, const std::string& own_bu
 void Access::apply(const Url& url, size_t ca_index, RequestOptions& options) const {
   options.set(CURLOPT_URL, url.text().c_str());
   options.set(CURLOPT_USERAGENT, fmt::format("tensorferry/{}", version()).c_str());
-  const std::string& proxy = url.scheme == "http" ? http_proxy_ : https_proxy_;
-  options.set(CURLOPT_PROXY, proxy.c_str());
+  options.set(CURLOPT_PROXY, proxy_for(url).c_str());
   options.set(CURLOPT_NOPROXY, no_proxy_.c_str());
 
   const auto& [bundle, folder] = ca_locations_[ca_index];
@@ -77,12 +76,6 @@ void Access::apply(const Url& url, size_t ca_index, RequestOptions& options) con
   if (credentials_.user.empty() && credentials_.password.empty()) return;
   options.set(CURLOPT_USERNAME, credentials_.user.c_str());
   options.set(CURLOPT_PASSWORD, credentials_.password.c_str());
-}
-
-std::string Access::proxy_note(const Url& url) const {
-  return (url.scheme == "http" ? http_proxy_ : https_proxy_).empty()
-             ? ""
-             : fmt::format(", and the proxy that {}_proxy or all_proxy names", url.scheme);
 }
 
 bool Access::try_next_ca(size_t failed, size_t tried) const {

@@ -53,7 +53,8 @@ class Access {
 
   void apply(const Url& url, size_t ca_index, RequestOptions& options) const;
   std::string advise(const Response& response) const { return advice_(response); }
-  std::string proxy_note(const Url& url) const;
+  // Returns "" if no proxy serves the scheme of `url`.
+  const std::string& proxy_for(const Url& url) const { return url.scheme == "http" ? http_proxy_ : https_proxy_; }
 
   // Every CA bundle and folder that the environment names is trusted. libcurl takes one at a time, so they are tried in
   // turn. Returns the index of the one to try first.

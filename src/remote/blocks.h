@@ -22,8 +22,7 @@ class Block {
 
   // The cache's mutex guards the two fields below, and the cache's own private fields.
   std::vector<std::weak_ptr<std::function<void()>>> on_first_read;
-  // The length of the run of sequential, unhinted reads that ends with this block. It sets the size of the next
-  // request.
+  // The length of the run of sequential, unhinted reads that ends with this block. It sets the next request's size.
   uint64_t sequential_bytes = 0;
 
  private:

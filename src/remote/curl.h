@@ -1,29 +1,72 @@
-// The functions of libcurl. It is loaded only when the first URL is opened, since loading takes longer than a small
-// job.
+// The functions of libcurl, which is loaded only when the first URL is opened: loading takes longer than a small job.
 #pragma once
 
 #include <curl/curl.h>
 
+#include "base/fail.h"
+#include "base/system.h"
+
 namespace ferry::remote {
 
-struct Curl {
-  // Loads libcurl on the first call. Throws UnsupportedError if it is not installed.
-  static const Curl& get();
+class Curl {
+  // The address of a function, which converts to that function's type.
+  struct Symbol {
+    template <class Function>
+    operator Function*() const {  // NOLINT(google-explicit-constructor)
+      return reinterpret_cast<Function*>(address);
+    }
+    void* address;
+  };
 
-  decltype(&curl_easy_init) easy_init;
-  decltype(&curl_easy_cleanup) easy_cleanup;
-  decltype(&curl_easy_setopt) set_option;
-  decltype(&curl_easy_getinfo) get_info;
-  decltype(&curl_easy_strerror) describe;
-  decltype(&curl_slist_append) list_append;
-  decltype(&curl_slist_free_all) list_free;
-  decltype(&curl_multi_init) multi_init;
-  decltype(&curl_multi_setopt) multi_set_option;
-  decltype(&curl_multi_add_handle) multi_add;
-  decltype(&curl_multi_remove_handle) multi_remove;
-  decltype(&curl_multi_socket_action) multi_act;
-  decltype(&curl_multi_timeout) multi_timeout;
-  decltype(&curl_multi_info_read) multi_next_message;
+  static SharedLibrary find_library() {
+#ifdef __APPLE__
+    SharedLibrary library("libcurl.4.dylib");
+#else
+    SharedLibrary library("libcurl.so.4");
+    if (!library.failure().empty()) {
+      if (SharedLibrary other("libcurl-gnutls.so.4"); other.failure().empty()) return other;
+    }
+#endif
+    if (!library.failure().empty())
+      fail<UnsupportedError>("URLs need libcurl ({}); install it, as with `apt-get install libcurl4`",
+                             library.failure());
+    return library;
+  }
+
+  Symbol find(const char* name) const {
+    if (void* address = library_.find(name)) return {address};
+    fail<UnsupportedError>("URLs need a libcurl that has {}", name);
+  }
+
+  Curl() {
+    const decltype(&curl_global_init) start = find("curl_global_init");
+    if (const CURLcode code = start(CURL_GLOBAL_DEFAULT); code != CURLE_OK)
+      fail<RemoteError>("libcurl cannot start: {}", describe(code));
+  }
+
+  SharedLibrary library_ = find_library();
+
+ public:
+  // Loads libcurl on the first call. Throws UnsupportedError if it is not installed.
+  static const Curl& get() {
+    static const Curl* const curl = new Curl;  // The network thread may use it while the process exits.
+    return *curl;
+  }
+
+  decltype(&curl_easy_init) easy_init = find("curl_easy_init");
+  decltype(&curl_easy_cleanup) easy_cleanup = find("curl_easy_cleanup");
+  decltype(&curl_easy_setopt) set_option = find("curl_easy_setopt");
+  decltype(&curl_easy_getinfo) get_info = find("curl_easy_getinfo");
+  decltype(&curl_easy_strerror) describe = find("curl_easy_strerror");
+  decltype(&curl_slist_append) list_append = find("curl_slist_append");
+  decltype(&curl_slist_free_all) list_free = find("curl_slist_free_all");
+  decltype(&curl_multi_init) multi_init = find("curl_multi_init");
+  decltype(&curl_multi_setopt) multi_set_option = find("curl_multi_setopt");
+  decltype(&curl_multi_add_handle) multi_add = find("curl_multi_add_handle");
+  decltype(&curl_multi_remove_handle) multi_remove = find("curl_multi_remove_handle");
+  decltype(&curl_multi_socket_action) multi_act = find("curl_multi_socket_action");
+  decltype(&curl_multi_timeout) multi_timeout = find("curl_multi_timeout");
+  decltype(&curl_multi_info_read) multi_next_message = find("curl_multi_info_read");
 };
 
 }  // namespace ferry::remote

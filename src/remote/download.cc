@@ -341,9 +341,12 @@ class Download::Attempts final : public Exchange {
     // If the server has never answered, a wrong address is likelier than a restart, so give up sooner.
     const bool wrong_address = is_unreachable(code) && !resource_->identity;
     if (const Delay delay = gained ? std::nullopt : next_delay(wrong_address ? 2 : kMostFailuresInARow)) return delay;
+    const std::string proxy_note = access.proxy_for(url_).empty()
+                                       ? ""
+                                       : fmt::format(", and the proxy that {}_proxy or all_proxy names", url_.scheme);
     fail<RemoteError>("{}: cannot read from {}: {}, in {}; {}", name_, printable(url_.host), describe(handle, code),
                       count_of(static_cast<uint64_t>(failures_) + static_cast<uint64_t>(restarts_), "attempt"),
-                      is_unreachable(code)               ? "check the address and the network" + access.proxy_note(url_)
+                      is_unreachable(code)               ? "check the address and the network" + proxy_note
                       : code == CURLE_OPERATION_TIMEDOUT ? "try again later, or raise TENSORFERRY_HTTP_TIMEOUT"
                                                          : "try again later");
   }
