@@ -93,9 +93,9 @@ def archive_of(
     if isinstance(src, Raster):
         return src._at().as_archive()
     if hasattr(src, "__dlpack__") or hasattr(src, "__array__"):
-        return as_archive({"tensor": src})
+        return as_archive({"tensor": src}, allow_inexact)
     if hasattr(src, "items") and not isinstance(src, Archive):
-        return as_archive(src)
+        return as_archive(src, allow_inexact)
     return origin_of(src, limits, parts, config, reads_all, allow_inexact=allow_inexact).opened
 
 

@@ -230,7 +230,7 @@ def save(
     """
     if not hasattr(tensors, "items"):
         raise TypeError(f"tensors must be a mapping from names to arrays, not {type(tensors).__name__}")
-    archive = as_archive(tensors)
+    archive = as_archive(tensors, options.get("allow_inexact", False))
     if dst is None and not options.get("to"):
         options["to"] = "safetensors"
     return _write(archive, dst, Options(archive, metadata=metadata, dtype=dtype, quantize=quantize, **options))

@@ -319,6 +319,7 @@ def save_raster(
         mask = ~np.ma.getmaskarray(image)
     if mask is not None and np.ndim(mask := np.asarray(mask)) == 3:
         mask = mask.any(0)
+    image = image.data if isinstance(image, np.ma.MaskedArray) else image
     image = image.values if type(image).__module__.startswith("xarray.") else image
 
     keys = dict(metadata or {})

@@ -7,9 +7,12 @@ import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tensorferry import _core, _frameworks
 from tensorferry._arguments import DTypeLike, dtype_name, thread_count
 from tensorferry._devices import Place, Stream, place_of, with_room
+from tensorferry._errors import inexact
 from tensorferry._frameworks import NumPyArray
 from tensorferry._origin import ArchiveOrigin
 
@@ -212,15 +215,17 @@ class Tensor:
         return self.encoding if self.scale == 1 else f"{self.encoding} * {self.scale:g}"
 
 
-def as_core(name: str, value: Any) -> _core.Tensor:
+def as_core(name: str, value: Any, allow_inexact: bool = False) -> _core.Tensor:
     """Wraps a lazy Tensor or any array as the extension's tensor called `name`. Nothing is copied."""
+    if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
+        inexact(f"tensor {name!r} has masked values, which would count as valid; give its .filled()", allow_inexact)
     return value._core.renamed(name) if isinstance(value, Tensor) else _frameworks.borrow(name, value)
 
 
-def as_archive(tensors: Mapping[str, Any]) -> _core.Archive:
+def as_archive(tensors: Mapping[str, Any], allow_inexact: bool) -> _core.Archive:
     archive = _core.Archive()
     for name, value in tensors.items():
-        archive.add(as_core(name, value))
+        archive.add(as_core(name, value, allow_inexact))
     origins = {value._origin for value in tensors.values() if isinstance(value, Tensor)}
     archive.add_origins([path for origin in origins for path in origin.files])
     return archive

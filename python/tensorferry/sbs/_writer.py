@@ -30,21 +30,21 @@ class _EmptyDataError(ValueError, IndexError):
     """Also an IndexError, since that is what gemma.cpp raises for an empty array."""
 
 
-def _row(name: str, data: Any) -> _core.Tensor:
+def _row(name: str, data: Any, allow_inexact: bool) -> _core.Tensor:
     """Returns `data` as a row of f32. As in gemma.cpp, other types are converted, so they may have any strides."""
     dense = True
     if not isinstance(data, np.ndarray) and hasattr(data, "__dlpack__"):
         tensor = as_core(name, data)
         dense = tensor.dtype != "f32" or getattr(data, "is_contiguous", lambda: True)()
         data = _frameworks.to_numpy(_core.read(tensor, None, 0, Place()))
-    array = np.asarray(data)
+    array = np.asanyarray(data)
     if array.dtype.kind in "cOSU":
         raise TypeError(f"tensor {name!r} holds {array.dtype}, not real numbers")
     if array.ndim != 1 or not dense or (array.dtype == np.float32 and not array.flags.c_contiguous):
         raise ValueError(f"tensor {name!r}: the input array must be 1D and densely packed; flatten it first")
     if array.size == 0:
         raise _EmptyDataError(f"tensor {name!r} is empty, which SBS cannot hold")
-    return as_core(name, array.astype(np.float32, copy=False))
+    return as_core(name, array.astype(np.float32, copy=False), allow_inexact)
 
 
 def _edits(config: ModelConfig) -> list[_core.MetadataEdit]:
@@ -75,6 +75,7 @@ class SbsWriter:
         self._path = None if mode_or_path is None or isinstance(mode_or_path, int) else os.fsdecode(mode_or_path)
         self._writer = _core.SbsWriter(self._path, self._mode, thread_count(threads))
         self._writer.set_allow_inexact(allow_inexact)
+        self._allow_inexact = allow_inexact
         self._lock = threading.RLock()
         self._misfit: str | None = None
 
@@ -86,7 +87,7 @@ class SbsWriter:
         """
         if not isinstance(type, int):
             raise TypeError(f"tensor {name!r}: the type must be a Type, such as Type.kSFP, not {type!r}")
-        tensor = _row(name, data)
+        tensor = _row(name, data, self._allow_inexact)
         info = tensor_info or TensorInfo()
         shape = [operator.index(size) for size in info.shape] or tensor.shape
         misfit = None
@@ -170,7 +171,7 @@ class SbsWriter:
         return self.write_with_config(path, None)
 
     def _insert_row(self, name: str, data: Any, type: Type) -> None:
-        tensor = _row(name, data)
+        tensor = _row(name, data, self._allow_inexact)
         with self._lock:
             self._writer.insert_row(tensor, type)
 

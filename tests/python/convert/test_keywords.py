@@ -1,5 +1,6 @@
 """Python's keywords agree with the library's option table, and first mistakes get advice."""
 
+import os
 import re
 
 import numpy as np
@@ -66,3 +67,23 @@ def test_a_foreign_file_is_unsupported():
         ferry.load(b"\x08\x08\x12\x07pytorch\x1a\x052.1.0:\x00")
     with pytest.raises(ferry.UnsupportedError, match="VRT"):
         ferry.open_raster(b'<VRTDataset rasterXSize="1" rasterYSize="1"/>')
+
+
+def test_a_mask_is_never_dropped_silently():
+    values = np.arange(32, dtype="f4")
+    masked = np.ma.masked_less(values, 3)
+    for call in (
+        lambda: ferry.save("out.safetensors", {"w": masked}),
+        lambda: ferry.diff(masked, values),
+        lambda: ferry.show(masked),
+        lambda: ferry.quantize(masked, "q8_0"),
+        lambda: ferry.sbs.SbsWriter().insert_float("w", masked),
+    ):
+        with pytest.raises(ferry.InexactError, match="has masked values"):
+            call()
+    assert not os.path.exists("out.safetensors")
+
+    plain = ferry.save(None, {"w": values})
+    assert ferry.save(None, {"w": np.ma.masked_less(values, 0)}) == plain
+    with pytest.warns(ferry.ConversionWarning, match="has masked values"):
+        assert ferry.save(None, {"w": masked}, allow_inexact=True) == plain
