@@ -22,6 +22,8 @@ from tensorferry._frameworks import NumPyArray
 from tensorferry._origin import anchored
 
 _DIMS = ("band", "y", "x")
+_PACKING_ATTRIBUTES = ("_FillValue", "scale_factor", "add_offset", "scales", "offsets")
+_RESERVED_ATTRIBUTES = (*_PACKING_ATTRIBUTES, "grid_mapping", "coordinates", "mask_source")
 _VERTICAL_SYSTEM = 4096  # The id of VerticalCSTypeGeoKey.
 
 
@@ -187,16 +189,7 @@ def _variable(files: FileManager[Any], mask_and_scale: bool, threads: int | None
     for name, key in ("long_name", "geo.band_names"), ("units", "geo.units"):
         if any(texts := raster.metadata.get(key, [])):
             attributes[name] = texts[0] if len(set(texts)) == 1 else tuple(texts)
-    for key in (
-        "_FillValue",
-        "scale_factor",
-        "add_offset",
-        "scales",
-        "offsets",
-        "grid_mapping",
-        "coordinates",
-        "mask_source",
-    ):
+    for key in _RESERVED_ATTRIBUTES:
         attributes.pop(key, None)  # Such a tag is left over from an earlier file, such as a NetCDF.
 
     # A strip of a few rows is too little for one of Dask's tasks.

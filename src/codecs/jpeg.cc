@@ -25,8 +25,6 @@ class JpegDecoder final : public ChunkDecoder {
     progress_.progress_monitor = limit_scans;
     jpeg_.progress = &progress_;
   }
-  JpegDecoder(const JpegDecoder&) = delete;
-  JpegDecoder& operator=(const JpegDecoder&) = delete;
   ~JpegDecoder() override { jpeg_destroy_decompress(&jpeg_); }
 
   void start(const StoredChunk& chunk) override {

@@ -9,9 +9,6 @@ namespace {
 
 class XzDecoder final : public StreamDecoder {
  public:
-  XzDecoder() = default;
-  XzDecoder(const XzDecoder&) = delete;
-  XzDecoder& operator=(const XzDecoder&) = delete;
   ~XzDecoder() override { lzma_end(&stream_); }
 
   size_t read(std::span<std::byte> out) override {

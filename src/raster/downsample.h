@@ -1,8 +1,9 @@
-// Makes an overview by halving the level above it.
+// Makes an overview by halving the level above it, and tells whether an image may be averaged at all.
 #pragma once
 
 #include <optional>
 
+#include "base/workers.h"
 #include "raster/image.h"
 #include "tensorferry/convert.h"
 
@@ -31,5 +32,11 @@ struct Downsampling {
 // 64-bit integer pixels are never averaged: they take the nearest pixel instead.
 void downsample(const Downsampling& how, const Patch& from, const std::byte* mask, Interval rows, Interval columns,
                 std::byte* out);
+
+// Tells class labels from measurements, since the average of two labels is a class that was never there.
+// Returns false only if a sample of the image, which is (band, height, width) or (height, width), shows measurements in
+// every band that varies. A last band that is declared to be alpha does not count. In doubt the answer is true, since
+// an overview that picks among measurements is only less smooth.
+bool may_be_labels(const Tensor& image, const std::optional<Number>& nodata, bool last_is_alpha, const Poll& poll);
 
 }  // namespace ferry::raster

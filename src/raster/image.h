@@ -86,8 +86,6 @@ class ChunkReader {
 class ChunkSet {
  public:
   explicit ChunkSet(uint64_t count) : count_(count) {}
-  ChunkSet(const ChunkSet&) = delete;
-  ChunkSet& operator=(const ChunkSet&) = delete;
   ~ChunkSet();
 
   bool contains(uint64_t chunk) const;
@@ -106,8 +104,6 @@ using BandNodata = std::vector<std::optional<Number>>;
 class Image {
  public:
   Image(const Grid& grid, DType dtype, BandNodata nodata = {});
-  Image(const Image&) = delete;
-  Image& operator=(const Image&) = delete;
   virtual ~Image();
 
   const Grid& grid() const { return grid_; }

@@ -8,8 +8,6 @@
 //   have close values (a scene) or the extreme values are rare (speckle or sensor noise).
 //
 // Class codes fail the last test because their order is arbitrary. So does uniform noise, which no overview can harm.
-#include "raster/labels.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -17,6 +15,7 @@
 #include <vector>
 
 #include "encodings/transcode.h"
+#include "raster/downsample.h"
 #include "raster/image.h"
 #include "raster/sample.h"
 #include "tensor/data.h"

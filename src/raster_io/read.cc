@@ -105,7 +105,10 @@ class Batch {
     std::tie(shape_, dtype_) = std::pair(Shape{reading.bands.size(), 0, 0}, reading.conversion.to());
   }
 
-  Array read_one() { return read(shape_); }
+  Array read_one(const Raster& raster, const std::optional<Window>& window) {
+    add(raster, window);
+    return read(shape_);
+  }
 
   Array read_stacked() {
     Shape shape = shape_;
@@ -167,15 +170,11 @@ class Batch {
 }  // namespace
 
 Array Raster::read(const std::optional<Window>& window, const RasterOptions& options) const {
-  Batch batch(options, Wanted::kValues);
-  batch.add(*this, window);
-  return batch.read_one();
+  return Batch(options, Wanted::kValues).read_one(*this, window);
 }
 
 Array Raster::read_mask(const std::optional<Window>& window, const RasterOptions& options) const {
-  Batch batch(options, Wanted::kValidity);
-  batch.add(*this, window);
-  return batch.read_one();
+  return Batch(options, Wanted::kValidity).read_one(*this, window);
 }
 
 Array Raster::read_windows(std::span<const Window> windows, const RasterOptions& options) const {

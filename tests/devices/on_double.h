@@ -2,7 +2,7 @@
 #pragma once
 
 #include "devices/cuda/context.h"
-#include "devices/cuda/kernel_image.h"
+#include "devices/cuda/gpu.h"
 #include "machine.h"
 #include "support.h"
 

@@ -6,7 +6,6 @@
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
-#include "devices/cuda/kernel_image.h"
 
 namespace ferry::cuda {
 namespace {

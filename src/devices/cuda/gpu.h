@@ -82,4 +82,7 @@ class Gpu {
   std::map<std::string, std::string> verdicts_;
 };
 
+// Returns the fat binary of kernels.cu for cuModuleLoadData, or null if the library was built without nvcc.
+const void* kernel_image();
+
 }  // namespace ferry::cuda

@@ -1,4 +1,4 @@
-#include "devices/cuda/kernel_image.h"
+#include "devices/cuda/gpu.h"
 
 #ifdef TENSORFERRY_KERNEL_IMAGE
 asm(".pushsection .rodata\n"

@@ -7,11 +7,6 @@
 
 namespace ferry::tiff {
 
-void Damage::note(const std::string& message) {
-  warn(on_warning_, "overviews, masks or pages are missing, and the rest is read: {}", message);
-  if (first_.empty()) first_ = message;
-}
-
 uint64_t flags_of(const Directory& directory) {
   const uint64_t old_flags = directory.integer(Tag::kSubfileType) == 2 ? kReducedFlag : 0;
   return directory.integer(Tag::kNewSubfileType).value_or(old_flags) & (kReducedFlag | kMaskFlag);

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/fail.h"
 #include "formats/tiff/directory.h"
-#include "tensorferry/error.h"
 
 namespace ferry::tiff {
 
@@ -25,7 +25,8 @@ class Damage {
       return true;
     } catch (const FormatError& error) {
       if (policy_ == Policy::kRefuse) throw;
-      note(error.what());
+      warn(on_warning_, "overviews, masks or pages are missing, and the rest is read: {}", error.what());
+      if (first_.empty()) first_ = error.what();
       return false;
     }
   }
@@ -34,8 +35,6 @@ class Damage {
   const std::string& first() const { return first_; }
 
  private:
-  void note(const std::string& message);
-
   Policy policy_;
   WarningHandler on_warning_;
   std::string first_;
@@ -67,5 +66,17 @@ class Chain {
   std::vector<PageOffsets> pages_;
   bool is_whole_ = true;
 };
+
+// The frames that one directory stands for. stacks.cc says which programs write such files.
+struct Stack {
+  uint64_t frames = 1;
+  uint64_t frame_bytes = 0;
+};
+
+// Returns the frames of a page's directory. An ordinary directory has one frame, and `frame_bytes` of 0.
+Stack stack_of(Chain& chain, size_t page);
+
+// Whether an ImageDescription tells programs how the file's pages and samples form an array.
+bool describes_layout(std::string_view description);
 
 }  // namespace ferry::tiff

@@ -47,4 +47,11 @@ EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing);
 // Writes the directories and the tiles to the sink, and returns the size of the file.
 uint64_t assemble(const CogPlan& plan, const EncodedTiles& tiles, const Packing& packing);
 
+// Returns the paths of the files that would wrongly describe a new TIFF at `path`, and that belong to no other file.
+std::vector<std::string> stale_sidecars(const std::string& path);
+
+// Refuses through `inexact` if a sidecar that is not stale would change the new TIFF's georeferencing, nodata or mask.
+void check_kept_sidecars(const std::string& path, const CogPlan& plan, const Metadata& written,
+                         const Leniency& leniency);
+
 }  // namespace ferry::tiff

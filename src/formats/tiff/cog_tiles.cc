@@ -10,7 +10,6 @@
 #include "formats/tiff/cog.h"
 #include "kernels/pixels.h"
 #include "raster/downsample.h"
-#include "raster/labels.h"
 #include "tensor/data.h"
 
 namespace ferry::tiff {
@@ -65,19 +64,16 @@ class TileRuns {
   uint64_t across_;
 };
 
-class TileStore {
- public:
-  explicit TileStore(Spill& spill) : spill_(spill) {}
-
+// Appends compressed tiles to a temporary file, from any thread.
+struct TileStore {
   ByteRange add(std::span<const std::byte> bytes) {
-    const uint64_t offset = end_.fetch_add(bytes.size());
-    spill_.write(offset, bytes);
+    const uint64_t offset = end.fetch_add(bytes.size());
+    spill.write(offset, bytes);
     return {offset, bytes.size()};
   }
 
- private:
-  Spill& spill_;
-  std::atomic<uint64_t> end_ = 0;
+  Spill& spill;
+  std::atomic<uint64_t> end = 0;
 };
 
 class TileRunEncoder {
@@ -238,7 +234,7 @@ EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
   // Twice a tile's size is enough room, since no codec expands a tile and its mask by as much.
   EncodedTiles encoded;
   encoded.spill = std::make_unique<Spill>(saturating_mul(total, 2 * plan.tile_bytes() + 512), Spill::Room::kAsWritten);
-  TileStore store(*encoded.spill);
+  TileStore store{*encoded.spill};
   std::atomic<uint64_t> done = 0;
   const Poll report = [&] { packing.on_progress(static_cast<double>(done) / static_cast<double>(total)); };
 

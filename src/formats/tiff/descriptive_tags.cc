@@ -1,12 +1,12 @@
-#include "formats/tiff/descriptive_tags.h"
-
+// The tags that describe an image and change none of its samples: texts, resolution, orientation, colour profile, XMP,
+// EXIF and GPS. They are carried as metadata, and written back as the tags that they were.
 #include <algorithm>
 #include <cmath>
 
 #include "base/bytes.h"
+#include "formats/tiff/chain.h"
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/sidecars/text_fields.h"
-#include "formats/tiff/stacks.h"
 #include "raster/sample.h"
 
 namespace ferry::tiff {
@@ -31,38 +31,38 @@ struct Row {
   const char* key;
 };
 
-// The keys under "geo.tag." have GDAL's names.
+// The keys under "geo.tag." have GDAL's names. A tag that no other code mentions is given by its number.
 constexpr Row kRows[] = {
-    {Tag::kDocumentName, Form::kText, "geo.tag.TIFFTAG_DOCUMENTNAME"},
+    {Tag{269}, Form::kText, "geo.tag.TIFFTAG_DOCUMENTNAME"},
     {Tag::kImageDescription, Form::kText, "geo.tag.TIFFTAG_IMAGEDESCRIPTION"},
-    {Tag::kSoftware, Form::kText, "geo.tag.TIFFTAG_SOFTWARE"},
-    {Tag::kDateTime, Form::kText, "geo.tag.TIFFTAG_DATETIME"},
-    {Tag::kArtist, Form::kText, "geo.tag.TIFFTAG_ARTIST"},
-    {Tag::kHostComputer, Form::kText, "geo.tag.TIFFTAG_HOSTCOMPUTER"},
-    {Tag::kCopyright, Form::kText, "geo.tag.TIFFTAG_COPYRIGHT"},
-    {Tag::kXResolution, Form::kRationalText, key::kXResolution},
-    {Tag::kYResolution, Form::kRationalText, key::kYResolution},
-    {Tag::kResolutionUnit, Form::kUnitText, key::kResolutionUnit},
-    {Tag::kMinSampleValue, Form::kSampleText, "geo.tag.TIFFTAG_MINSAMPLEVALUE"},
-    {Tag::kMaxSampleValue, Form::kSampleText, "geo.tag.TIFFTAG_MAXSAMPLEVALUE"},
-    {Tag::kRsid, Form::kText, "geo.tag.TIFF_RSID"},
-    {Tag::kMake, Form::kText, "geo.tiff.make"},
-    {Tag::kModel, Form::kText, "geo.tiff.model"},
-    {Tag::kPageName, Form::kText, "geo.tiff.page_name"},
-    {Tag::kOrientation, Form::kShort, "geo.tiff.orientation"},
-    {Tag::kXPosition, Form::kRationals, "geo.tiff.x_position"},
-    {Tag::kYPosition, Form::kRationals, "geo.tiff.y_position"},
+    {Tag{305}, Form::kText, "geo.tag.TIFFTAG_SOFTWARE"},
+    {Tag{306}, Form::kText, "geo.tag.TIFFTAG_DATETIME"},
+    {Tag{315}, Form::kText, "geo.tag.TIFFTAG_ARTIST"},
+    {Tag{316}, Form::kText, "geo.tag.TIFFTAG_HOSTCOMPUTER"},
+    {Tag{33432}, Form::kText, "geo.tag.TIFFTAG_COPYRIGHT"},
+    {Tag{282}, Form::kRationalText, key::kXResolution},
+    {Tag{283}, Form::kRationalText, key::kYResolution},
+    {Tag{296}, Form::kUnitText, key::kResolutionUnit},
+    {Tag{280}, Form::kSampleText, "geo.tag.TIFFTAG_MINSAMPLEVALUE"},
+    {Tag{281}, Form::kSampleText, "geo.tag.TIFFTAG_MAXSAMPLEVALUE"},
+    {Tag{50908}, Form::kText, "geo.tag.TIFF_RSID"},
+    {Tag{271}, Form::kText, "geo.tiff.make"},
+    {Tag{272}, Form::kText, "geo.tiff.model"},
+    {Tag{285}, Form::kText, "geo.tiff.page_name"},
+    {Tag{274}, Form::kShort, "geo.tiff.orientation"},
+    {Tag{286}, Form::kRationals, "geo.tiff.x_position"},
+    {Tag{287}, Form::kRationals, "geo.tiff.y_position"},
     {Tag::kTransferFunction, Form::kShorts, "geo.tiff.transfer_function"},
-    {Tag::kWhitePoint, Form::kRationals, "geo.tiff.white_point"},
-    {Tag::kPrimaryChromaticities, Form::kRationals, "geo.tiff.primary_chromaticities"},
-    {Tag::kInkSet, Form::kShort, key::kInkSet},
+    {Tag{318}, Form::kRationals, "geo.tiff.white_point"},
+    {Tag{319}, Form::kRationals, "geo.tiff.primary_chromaticities"},
+    {Tag{332}, Form::kShort, key::kInkSet},
     {Tag::kYCbCrCoefficients, Form::kRationals, "geo.tiff.ycbcr_coefficients"},
     {Tag::kReferenceBlackWhite, Form::kRationals, "geo.tiff.reference_black_white"},
     {Tag::kIccProfile, Form::kBytes, "geo.tiff.icc_profile"},
-    {Tag::kXmp, Form::kBytes, "geo.tiff.xmp"},
+    {Tag{700}, Form::kBytes, "geo.tiff.xmp"},
     {Tag::kIptc, Form::kBytes, "geo.tiff.iptc"},
-    {Tag::kPhotoshop, Form::kBytes, "geo.tiff.photoshop"},
-    {Tag::kGeoMetadata, Form::kBytes, "geo.tiff.geo_metadata"},
+    {Tag{34377}, Form::kBytes, "geo.tiff.photoshop"},
+    {Tag{50909}, Form::kBytes, "geo.tiff.geo_metadata"},
 };
 
 // The EXIF and GPS directories. Each of their tags becomes a key made of the prefix and the tag's number. The value is

@@ -5,22 +5,18 @@
 #include "formats/tiff/directory.h"
 
 namespace ferry::tiff {
-
 namespace {
 
 class DirectoryWriter {
  public:
-  DirectoryWriter(const std::string& ghost, bool bigtiff)
-      : word_(bigtiff ? 8 : 4),
-        out_(bigtiff ? std::string("II+\0\x08\0\0\0", 8) : std::string("II*\0", 4)),
-        link_(out_.size()) {
+  explicit DirectoryWriter(bool bigtiff) : word_(bigtiff ? 8 : 4) {}
+
+  std::string write(std::span<const Entries> directories, const std::string& ghost) {
+    out_ = word_ == 8 ? std::string("II+\0\x08\0\0\0", 8) : std::string("II*\0", 4);
+    size_t link = out_.size();
     put_number(0, word_);
     out_ += ghost;
-  }
-
-  void add(const Entries& entries) { link_ = put_directory(link_, entries); }
-
-  std::string finish() {
+    for (const Entries& entries : directories) link = put_directory(link, entries);
     put_values(tile_lists_);
     return std::move(out_);
   }
@@ -73,16 +69,13 @@ class DirectoryWriter {
 
   size_t word_;
   std::string out_;
-  size_t link_;
   Pending tile_lists_;
 };
 
 }  // namespace
 
 std::string write_directories(std::span<const Entries> directories, const std::string& ghost, bool bigtiff) {
-  DirectoryWriter writer(ghost, bigtiff);
-  for (const Entries& entries : directories) writer.add(entries);
-  return writer.finish();
+  return DirectoryWriter(bigtiff).write(directories, ghost);
 }
 
 }  // namespace ferry::tiff

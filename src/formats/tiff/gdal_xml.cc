@@ -1,5 +1,4 @@
-#include "formats/tiff/gdal_xml.h"
-
+// The GDAL_METADATA tag: <GDALMetadata><Item name="SCALE" sample="0" role="scale">0.5</Item>...</GDALMetadata>
 #include <pugixml.hpp>
 #include <sstream>
 

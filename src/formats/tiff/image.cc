@@ -19,23 +19,24 @@ constexpr uint64_t kBatchBytes = 12 << 10;
 // Returns how many rows make up `bytes`, rounded up.
 uint64_t rows_in(uint64_t bytes, uint64_t row_bytes) { return ceil_div(bytes, std::max<uint64_t>(row_bytes, 1)); }
 
-class Reader : public raster::ChunkReader {
+class Reader final : public raster::ChunkReader {
  public:
-  explicit Reader(const Storage& storage) : storage_(storage), locator_(storage), unpacker_(storage.rows) {}
+  // `decoder` is null if the chunks are uncompressed.
+  Reader(const Storage& storage, std::unique_ptr<ChunkDecoder> decoder)
+      : storage_(storage), locator_(storage), unpacker_(storage.rows), decoder_(std::move(decoder)) {}
 
-  bool read(const ChunkPart& part, const TakeRows& take) final {
+  bool read(const ChunkPart& part, const TakeRows& take) override {
     const ByteRange range = locator_.locate(part.chunk);
+    if (range.size == 0) return false;
     try {
-      if (range.size != 0) read_stored(range, part, take);
+      decoder_ ? decode(range, part, take) : read_plain(range, part, take);
     } catch (const BadChunk& error) {
       fail_in(*storage_.source, "{} is corrupt: {}", storage_.chunk_name(part.chunk), printable(error.what()));
     }
-    return range.size != 0;
+    return true;
   }
 
- protected:
-  virtual void read_stored(ByteRange range, const ChunkPart& part, const TakeRows& take) = 0;
-
+ private:
   void unpack(const std::byte* stored, Interval rows, Interval columns, const TakeRows& take) {
     const uint64_t row_bytes = storage_.rows.row_bytes(columns.size());
     const uint64_t step = rows_in(kBatchBytes, row_bytes);
@@ -46,19 +47,7 @@ class Reader : public raster::ChunkReader {
     }
   }
 
-  const Storage& storage_;
-
- private:
-  ChunkLocator locator_;
-  RowUnpacker unpacker_;
-};
-
-class PlainReader final : public Reader {
- public:
-  using Reader::Reader;
-
- private:
-  void read_stored(ByteRange range, const ChunkPart& part, const TakeRows& take) override {
+  void read_plain(ByteRange range, const ChunkPart& part, const TakeRows& take) {
     constexpr uint64_t kLeastSkippedBytes = 8 << 10;
     const RowFormat& format = storage_.rows;
     const uint64_t stride = storage_.row_bytes();
@@ -80,16 +69,7 @@ class PlainReader final : public Reader {
     }
   }
 
-  ByteBuffer slab_;
-};
-
-class DecodingReader final : public Reader {
- public:
-  DecodingReader(const Storage& storage, std::unique_ptr<ChunkDecoder> decoder)
-      : Reader(storage), decoder_(std::move(decoder)) {}
-
- private:
-  void read_stored(ByteRange range, const ChunkPart& part, const TakeRows& take) override {
+  void decode(ByteRange range, const ChunkPart& part, const TakeRows& take) {
     const uint64_t row_bytes = storage_.row_bytes();
     const uint64_t decoded_size = storage_.padded_height * row_bytes;
     const uint64_t height = storage_.grid.place(part.chunk).height;
@@ -114,7 +94,11 @@ class DecodingReader final : public Reader {
     if (end == height) decoder_->finish();
   }
 
+  const Storage& storage_;
+  ChunkLocator locator_;
+  RowUnpacker unpacker_;
   std::unique_ptr<ChunkDecoder> decoder_;
+  ByteBuffer slab_;
 };
 
 [[noreturn]] void fail_unsupported(const Storage& storage, std::string_view what) {
@@ -189,8 +173,7 @@ std::unique_ptr<raster::ChunkReader> Image::reader() const {
                      fmt::format("predictor {} on {}-bit samples of {}", static_cast<int>(storage_.rows.predictor),
                                  storage_.rows.type.bits, dtype_name(dtype())));
   }
-  if (!decoder) return std::make_unique<PlainReader>(storage_);
-  return std::make_unique<DecodingReader>(storage_, std::move(decoder));
+  return std::make_unique<Reader>(storage_, std::move(decoder));
 }
 
 }  // namespace ferry::tiff

@@ -8,12 +8,10 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "formats/tiff/chain.h"
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/parts.h"
-#include "formats/tiff/sidecars/erdas.h"
-#include "formats/tiff/sidecars/georef_files.h"
-#include "formats/tiff/sidecars/rpc_files.h"
-#include "formats/tiff/stacks.h"
+#include "formats/tiff/sidecars/sidecars.h"
 #include "raster/masks.h"
 
 namespace ferry::tiff {

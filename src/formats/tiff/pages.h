@@ -6,7 +6,6 @@
 
 #include "formats/tiff/chain.h"
 #include "formats/tiff/image.h"
-#include "formats/tiff/sidecars/pam.h"
 #include "formats/tiff/sidecars/sidecars.h"
 #include "tensorferry/metadata.h"
 

@@ -1,8 +1,8 @@
 // Opens a TIFF as an Archive, with a tensor for each page and each mask.
 #include "base/fail.h"
 #include "base/limits.h"
+#include "formats/tiff/cog.h"
 #include "formats/tiff/pages.h"
-#include "formats/tiff/sidecars/stale_sidecars.h"
 #include "formats/tiff/tiff.h"
 #include "raster/image_tensor.h"
 #include "tensor/archive_details.h"

@@ -1,9 +1,11 @@
-#include "formats/tiff/stacks.h"
-
+// Recognizes stacks that have one directory for all their frames. ImageJ writes stacks of over 4 GB that way, tifffile
+// does with `truncate=True`, and MetaMorph (STK) always does. The frames follow each other, uncompressed, with no gaps.
 #include <algorithm>
 
 #include "base/fail.h"
+#include "formats/tiff/chain.h"
 #include "formats/tiff/sidecars/text_fields.h"
+#include "formats/tiff/storage.h"
 
 namespace ferry::tiff {
 namespace {

@@ -187,12 +187,9 @@ Storage::Storage(const Directory& directory, std::string what)
 }
 
 std::string Storage::compression_name() const {
+  if (compression == kLerc && lerc_wrapper != 0) return lerc_wrapper == 1 ? "lerc_deflate" : "lerc_zstd";
   for (const auto& [code, name] : kCompressionNames) {
-    if (code != compression) continue;
-    return fmt::format("{}{}", name,
-                       code != kLerc || lerc_wrapper == 0 ? ""
-                       : lerc_wrapper == 1                ? "_deflate"
-                                                          : "_zstd");
+    if (code == compression) return std::string(name);
   }
   return fmt::format("compression {}", static_cast<int>(compression));
 }

@@ -3,7 +3,6 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "formats/tiff/cog.h"
-#include "formats/tiff/sidecars/stale_sidecars.h"
 #include "formats/tiff/tiff.h"
 #include "raster/downsample.h"
 

@@ -90,4 +90,23 @@ Transform translated(const Transform& transform, double rows, double columns);
 // Returns the transform of the same ground in pixels that are `down` and `across` times as large.
 Transform scaled(const Transform& transform, double down, double across);
 
+// Reads the tags that only describe the image. As in libtiff, a tag of the wrong type or outside the file is skipped.
+void read_descriptive_tags(const Directory& directory, Metadata& metadata);
+
+// Adds an entry for each key that stands for a descriptive tag, and returns the remaining metadata.
+Metadata write_descriptive_tags(const Metadata& metadata, uint32_t bands, uint32_t bits, Entries& entries);
+
+// Adds the items of GDAL's metadata tag to `metadata`. Returns false if the XML, or a number in it, is invalid.
+bool read_gdal_xml(std::string_view xml, uint32_t bands, Metadata& metadata);
+
+// Adds one item of GDAL's metadata, of a band or of the whole image, unless it only describes how the file is stored.
+void set_gdal_item(Metadata& metadata, std::string_view name, std::optional<uint32_t> band, std::string_view domain,
+                   std::string text);
+
+// Returns the XML for the per-band lists, GDAL's plain items, and every key outside "geo.". Empty if there are none.
+std::string write_gdal_xml(const Metadata& metadata, uint32_t bands);
+
+// Whether `write_gdal_xml` writes the key.
+bool is_gdal_xml_key(std::string_view key, uint32_t bands);
+
 }  // namespace ferry::tiff

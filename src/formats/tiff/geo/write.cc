@@ -4,8 +4,6 @@
 #include <cmath>
 
 #include "base/fail.h"
-#include "formats/tiff/descriptive_tags.h"
-#include "formats/tiff/gdal_xml.h"
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/geo/keys.h"
 #include "formats/tiff/geo/wkt.h"

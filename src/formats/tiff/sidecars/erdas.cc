@@ -1,11 +1,10 @@
+// Erdas Imagine's .aux file, the binary forerunner of the .aux.xml. GDAL reads it for a TIFF that has no .aux.xml.
 // An .aux is an HFA file: a little-endian tree of named nodes. The root has a child "DependentFile", which names the
 // image, and a child of type Eimg_Layer for each band.
-#include "formats/tiff/sidecars/erdas.h"
-
 #include "base/bytes.h"
 #include "encodings/transcode.h"
-#include "formats/tiff/gdal_xml.h"
 #include "formats/tiff/geo/geo.h"
+#include "formats/tiff/sidecars/sidecars.h"
 #include "io/sources.h"
 
 namespace ferry::tiff {

@@ -1,5 +1,4 @@
-#include "formats/tiff/sidecars/georef_files.h"
-
+// Reads the small sidecars that georeference a TIFF. Each reader changes `metadata` only if it finds its file.
 #include <algorithm>
 #include <cmath>
 #include <pugixml.hpp>
@@ -8,6 +7,7 @@
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/geo/keys.h"
 #include "formats/tiff/geo/wkt.h"
+#include "formats/tiff/sidecars/sidecars.h"
 #include "formats/tiff/sidecars/text_fields.h"
 #include "io/sources.h"
 
@@ -118,8 +118,11 @@ double number_at_start(std::string_view line) {
   return leading_real(text).value_or(NAN);
 }
 
+}  // namespace
+
 // A world file has a, d, b, e, c and f, each on a line. Its c and f locate the centre of the first pixel.
-void read_world_file(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
+void read_georef_file(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
+  if (read_tab(sidecars, metadata)) return;
   std::string invalid;
   for (const Suffix& suffix : sidecars.world_files()) {
     const std::optional<Sidecars::Text> file = sidecars.read(suffix);
@@ -138,12 +141,6 @@ void read_world_file(const Sidecars& sidecars, const Leniency& leniency, Metadat
             "{}: this world file does not have the six numbers of a transform, so the raster has no place; mend or "
             "remove it",
             invalid);
-}
-
-}  // namespace
-
-void read_georef_file(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
-  if (!read_tab(sidecars, metadata)) read_world_file(sidecars, leniency, metadata);
 }
 
 void read_esri_metadata(const Sidecars& sidecars, Metadata& metadata) {

@@ -1,5 +1,3 @@
-#include "formats/tiff/sidecars/pam.h"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -8,10 +6,9 @@
 #include <sstream>
 
 #include "base/bytes.h"
-#include "formats/tiff/gdal_xml.h"
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/geo/wkt.h"
-#include "formats/tiff/sidecars/rpc_files.h"
+#include "formats/tiff/sidecars/sidecars.h"
 #include "formats/tiff/sidecars/text_fields.h"
 
 namespace ferry::tiff {
@@ -189,10 +186,8 @@ class DatasetReader {
   std::optional<Number> nodata_in(Node band) const {
     const std::string_view text = value(band, "nodatavalue");
     const std::string_view hex = value(child(band, "nodatavalue"), "le_hex_equiv");
-    uint64_t bits = 0;
-    if (hex.size() == 16 &&
-        std::from_chars(hex.data(), hex.data() + hex.size(), bits, 16).ptr == hex.data() + hex.size())
-      return parse_nodata(fmt::format("{}", std::bit_cast<double>(byte_swapped(bits))), storage_.rows.dtype);
+    if (const std::optional<uint64_t> bits = parse_number<uint64_t>(hex, 16); bits && hex.size() == 16)
+      return parse_nodata(fmt::format("{}", std::bit_cast<double>(byte_swapped(*bits))), storage_.rows.dtype);
     const std::optional<Number> nodata = parse_nodata(text, storage_.rows.dtype);
     if (!nodata && !text.empty()) refuse("NoDataValue", text);
     return nodata;

@@ -1,9 +1,8 @@
-#include "formats/tiff/sidecars/rpc_files.h"
-
+// Reads a satellite image's rational polynomial coefficients (RPCs), and the .IMD description that comes with them.
 #include <algorithm>
 
-#include "formats/tiff/gdal_xml.h"
 #include "formats/tiff/geo/geo.h"
+#include "formats/tiff/sidecars/sidecars.h"
 #include "formats/tiff/sidecars/text_fields.h"
 #include "io/sources.h"
 

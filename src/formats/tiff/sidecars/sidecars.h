@@ -1,4 +1,4 @@
-// Finding the files that GDAL reads together with a TIFF. For "scene.tif" they are:
+// Finds and reads the files that GDAL reads together with a TIFF. For "scene.tif" they are:
 //
 //   scene.tif.aux.xml                                  metadata of every kind, which wins over the TIFF's own
 //   scene.tif.msk, scene.tif.ovr                       a mask and overviews, for a TIFF that has none inside it
@@ -9,11 +9,13 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/fail.h"
+#include "formats/tiff/storage.h"
 #include "plan/format.h"
 
 namespace ferry::tiff {
@@ -41,7 +43,7 @@ class Sidecars {
   void expect(const std::vector<Suffix>& suffixes) const;
   // Returns null if there is no such file, or it is empty. Beside both "a.tif" and "A.tif", GDAL gives the sidecars of
   // one to the other as well. Such a sidecar is refused through `inexact`, and ignored if that is allowed.
-  std::shared_ptr<const Source> open(const Suffix& suffix) const { return open(suffix, false); }
+  std::shared_ptr<const Source> open(const Suffix& suffix, bool only_tiff = false) const;
   // Does the same, but treats a file that is not a TIFF as absent.
   std::shared_ptr<const Source> open_tiff(const Suffix& suffix) const { return open(suffix, true); }
 
@@ -63,7 +65,6 @@ class Sidecars {
  private:
   std::string name_for(const Suffix& suffix) const;
   std::optional<std::string> find(const Suffix& suffix, bool stem_in_any_case) const;
-  std::shared_ptr<const Source> open(const Suffix& suffix, bool only_tiff) const;
 
   std::optional<Place> folder_;
   OpenFile open_file_;
@@ -79,5 +80,65 @@ class Sidecars {
 
 // Returns the sorted names in a local folder that start with `stem` in any case, or nullopt if the folder is too large.
 std::optional<std::vector<std::string>> names_starting_with(const std::string& folder, const std::string& stem);
+
+// Reads the transform or control points, and the CRS, of MapInfo's .tab. Without a .tab, reads a world file's
+// transform.
+void read_georef_file(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata);
+
+// Reads the code of the CRS from Esri's metadata file, "scene.xml".
+void read_esri_metadata(const Sidecars& sidecars, Metadata& metadata);
+
+// Whether a .tab exists and describes a raster. MapInfo uses the same extension for vector tables.
+bool has_raster_tab(const Sidecars& sidecars);
+
+// Returns the RPC files that are looked for on a server too.
+std::vector<Suffix> usual_rpc_files();
+
+// Reads a .RPB, a _RPC.TXT or a .rpc, which win over the TIFF's tag, and the items of an .IMD.
+void read_rpc_files(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata);
+
+// Sets the RPCs from items that have GDAL's names in lower case, such as "line_off". Returns false if any is missing.
+bool set_rpcs(Metadata& metadata, const std::map<std::string, std::string>& items);
+
+// What an Erdas .aux says about its TIFF. GDAL lets all of this but the colour table win over the TIFF's own tags.
+struct ErdasAux {
+  struct Band {
+    std::string name;
+    std::optional<double> nodata = {};
+    bool is_thematic = false;
+  };
+
+  std::string file_name;  // For messages.
+  std::vector<Band> bands = {};
+  // These two are noticed, but not parsed.
+  bool has_georeferencing = false;
+  bool has_color_table = false;
+
+  // Sets the bands' names, nodata and LAYER_TYPE. Refuses through `inexact` if a part that is not parsed would apply.
+  void apply(DType dtype, const Leniency& leniency, Metadata& metadata) const;
+};
+
+// Returns the .aux that GDAL would use: it names no other existing image, and has the size and the bands of `grid`.
+std::optional<ErdasAux> read_erdas_aux(const Sidecars& sidecars, const raster::Grid& grid);
+
+// Whether `source`, which may be null, has the signature of an Erdas .aux.
+bool is_erdas_aux(const std::shared_ptr<const Source>& source);
+
+// Reads GDAL's .aux.xml, its Persistent Auxiliary Metadata (PAM), which overrides the TIFF and all other sidecars.
+class Pam {
+ public:
+  Pam(const Sidecars& sidecars, Leniency leniency);
+  ~Pam();
+
+  bool exists() const { return contents_ != nullptr; }
+  // Applies the file's section for `page`, counted from 0, to that page's metadata.
+  void apply(size_t page, const Storage& storage, Metadata& metadata) const;
+
+ private:
+  struct Contents;
+
+  std::unique_ptr<Contents> contents_;
+  Leniency leniency_;
+};
 
 }  // namespace ferry::tiff

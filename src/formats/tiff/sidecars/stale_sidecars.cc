@@ -1,15 +1,12 @@
-#include "formats/tiff/sidecars/stale_sidecars.h"
-
+// Handles the sidecars that already exist where a TIFF is about to be written.
 #include <algorithm>
 #include <filesystem>
 
 #include "base/text.h"
+#include "formats/tiff/cog.h"
 #include "formats/tiff/geo/geo.h"
 #include "formats/tiff/geo/keys.h"
 #include "formats/tiff/geo/wkt.h"
-#include "formats/tiff/sidecars/erdas.h"
-#include "formats/tiff/sidecars/georef_files.h"
-#include "formats/tiff/sidecars/rpc_files.h"
 #include "formats/tiff/sidecars/sidecars.h"
 #include "io/paths.h"
 #include "raster/sample.h"
