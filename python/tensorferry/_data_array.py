@@ -150,10 +150,10 @@ def crs_of(array: Any) -> dict[str, Any]:
     text = system.to_wkt() if hasattr(system, "to_wkt") else f"EPSG:{system}" if str(system).isdigit() else str(system)
     if "[" not in text and not text.upper().startswith("EPSG:"):
         text = importlib.import_module("pyproj").CRS(text).to_wkt()
-    return {"geo.wkt": _verified_codes(text) or text}
+    return {"geo.wkt": text}
 
 
-def _verified_codes(text: str) -> str | None:
+def verified_codes(text: str) -> str | None:
     """Returns "EPSG:n", or "EPSG:n+m" for a compound system, if pyproj finds that the WKT is just that system."""
     if "[" not in text or importlib.util.find_spec("pyproj") is None:
         return None
@@ -225,10 +225,19 @@ def band_metadata_of(array: Any) -> dict[str, Any]:
     return keys
 
 
-def doubtful_keys(array: Any, keys: dict[str, Any]) -> list[str]:
-    """Returns the nodata, scale and offset keys among `keys` if the array was computed from the one in its file.
+def _may_hide_results(pixels: NumPyArray, nodata: float) -> bool:
+    """Whether pixels that equal `nodata` may be results: it lies among the values, or is the 0 of a few classes."""
+    if not (is_nodata := pixels == nodata).any():
+        return False
+    valid = pixels[~is_nodata & ~np.isnan(pixels)].real
+    sample = valid[:: valid.size // 65536 + 1]
+    return bool(valid.size and valid.min() < nodata < valid.max()) or (nodata == 0 and np.unique(sample).size <= 64)
 
-    xarray keeps an array's attributes through arithmetic, and drops its encoding.
+
+def doubtful_keys(array: Any, pixels: NumPyArray, keys: dict[str, Any]) -> list[str]:
+    """Returns the nodata, scale and offset keys among `keys` that computing the array may have made wrong.
+
+    xarray keeps an array's attributes through arithmetic, `astype` and `where`, and drops its encoding.
     """
     if array.encoding.keys() & {"source", "preferred_chunks", "rasterio_dtype", "dtype"}:
         return []
@@ -236,11 +245,12 @@ def doubtful_keys(array: Any, keys: dict[str, Any]) -> list[str]:
         "dtype" in coordinate.encoding or ("GeoTransform" in coordinate.attrs and not array.encoding)
         for coordinate in array.coords.values()
     )
-    nodata = keys.get("geo.nodata")
+    if not stems_from_file:
+        return []
     matters = {
-        "geo.nodata": nodata is not None and not (np.isnan(float(nodata)) and array.dtype.kind in "fc"),
+        "geo.nodata": "geo.nodata" in keys and _may_hide_results(pixels, keys["geo.nodata"]),
         "geo.band_nodata": "geo.band_nodata" in keys,
         "geo.scales": np.any(keys.get("geo.scales", 1) != 1),
         "geo.offsets": np.any(keys.get("geo.offsets", 0) != 0),
     }
-    return [key for key in matters if matters[key] and stems_from_file]
+    return [key for key in matters if matters[key]]

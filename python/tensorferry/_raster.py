@@ -348,7 +348,7 @@ def save_raster(
         values = _data_array.band_metadata_of(labelled)
         if "geo.nodata" in keys:
             values.pop("geo.band_nodata", None)
-        if doubtful := [key for key in _data_array.doubtful_keys(labelled, values) if key not in keys]:
+        if doubtful := [key for key in _data_array.doubtful_keys(labelled, image, values) if key not in keys]:
             inexact(
                 f"the DataArray was computed from a file's pixels, so its attributes for {', '.join(doubtful)} may no "
                 "longer hold; give nodata= or metadata=, call drop_attrs(deep=False), or open the file with "
@@ -356,6 +356,8 @@ def save_raster(
                 options.get("allow_inexact", False),
             )
         keys = values | own | keys
+    if isinstance(wkt := keys.get("geo.wkt"), str):
+        keys["geo.wkt"] = _data_array.verified_codes(wkt) or wkt
     return save(dst, {"image": image} | ({} if mask is None else {"mask": mask}), keys, to="tiff", **options)
 
 

@@ -5,9 +5,10 @@
 //
 // - values seldom recur, so they cannot be classes; or
 // - the values behave as quantities: consecutive values are about equally common, and in addition neighbouring pixels
-//   have close values (a scene) or the extreme values are rare (speckle or sensor noise).
+//   have close values (a scene), the extreme values are rare (speckle or sensor noise), or the values fill a range that
+//   is wider than a legend's (uniform or clipped noise).
 //
-// Class codes fail the last test because their order is arbitrary. So does uniform noise, which no overview can harm.
+// Class codes fail the last test because their order is arbitrary.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -28,6 +29,7 @@ constexpr uint64_t kPatchHeight = 2;
 constexpr uint64_t kPatchWidth = 128;
 constexpr uint64_t kBandsAtOnce = 64;
 constexpr size_t kMostClasses = 64;
+constexpr size_t kLongestLegend = 192;  // Land-cover and segmentation legends have up to about 180 classes.
 
 // Whether few of a histogram's bins are over three times as full as the bin beside them, beyond what chance gives.
 bool is_smooth(std::span<const size_t> counts) {
@@ -89,7 +91,10 @@ class BandSample {
     if (3 * counts.size() > values_.size()) return Verdict::kMeasured;
     const bool neighbours_are_close =
         difference_sum_ / static_cast<double>(unequal_pairs_) < 0.8 * mean_difference(values_);
-    const bool is_quantity = is_smooth(counts) && (neighbours_are_close || has_tails(counts, values_.size()));
+    const bool fills_range =
+        counts.size() > kLongestLegend && values_.back() - values_.front() < 2 * static_cast<double>(counts.size());
+    const bool is_quantity =
+        is_smooth(counts) && (neighbours_are_close || fills_range || has_tails(counts, values_.size()));
     return is_quantity ? Verdict::kMeasured : Verdict::kLabels;
   }
 

@@ -478,3 +478,62 @@ def test_the_frames_of_a_metamorph_stack():
     assert_array_equal(tifffile.imread("in.stk"), STACK)
     assert_array_equal(np.concatenate([tensor.numpy() for tensor in ferry.open("in.stk").values()]), STACK)
     assert ferry.open_raster("in.stk").page_count == len(STACK)
+
+
+@pytest.mark.parametrize("kind", ["bytes", "twelve bits", "clipped"])
+def test_noisy_imagery_is_averaged(kind):
+    random, shape = np.random.default_rng(0), (3, 64, 1024)
+    pixels = {
+        "bytes": random.integers(0, 256, shape, "u1"),
+        "twelve bits": random.integers(0, 4096, shape, "u2"),
+        "clipped": random.normal(128, 70, shape).clip(0, 255).astype("u1"),
+    }[kind]
+    averaged = ferry.save_raster(None, pixels, overviews=1, resampling="average")
+    assert ferry.save_raster(None, pixels, overviews=1) == averaged
+
+
+@pytest.mark.parametrize("nodata", [0, -9999])
+@pytest.mark.parametrize("engine", ENGINES)
+def test_everyday_xarray_work_is_written_with_its_nodata(engine, nodata):
+    pixels = np.arange(1, 481, dtype="i2").reshape(4, 12, 10)
+    pixels[:, 3, 4] = nodata
+    with rasters.create("in.tif", pixels.shape, "i2", nodata=nodata) as file:
+        file.write(pixels)
+    with xr.set_options(keep_attrs=True):
+        image = ENGINES[engine]("in.tif")
+        results = [
+            image.isel(x=slice(2, 8)),
+            image.sel(band=2),
+            image.astype("f4"),
+            image.where(image < 300),
+            image.where(image < 300, nodata),
+            (image * 2).where(image != nodata, nodata),
+            image.max("band"),
+        ]
+        differences = image - 100 + nodata
+    for result in results:
+        ferry.save_raster("out.tif", result)
+        with rasters.open_gdal("out.tif") as file:
+            assert (file.nodata, file.crs.to_epsg()) == (nodata, 32633)
+            assert_array_equal(file.read().squeeze(), result.values)
+    with pytest.raises(ferry.InexactError, match=r"geo\.nodata may"):
+        ferry.save_raster("out.tif", differences)
+
+
+@pytest.mark.parametrize("version", ["WKT1_GDAL", "WKT2_2019"])
+@pytest.mark.parametrize("code", [4326, 2154, 2263, 3035, 3413, 5070, 27700, 28355, 31467])
+def test_gdal_sees_the_code_of_a_system_that_is_given_as_wkt(code, version):
+    metadata = {"geo.wkt": rasterio.crs.CRS.from_epsg(code).to_wkt(version=version)}
+    ferry.save_raster("saved.tif", STACK, (10, 0, 0, 0, -10, 0), metadata=metadata)
+    assert code in ferry.open_raster("saved.tif").metadata["geo.key_directory"]
+    ferry.convert("saved.tif", "converted.tif", metadata=metadata)
+    for path in "saved.tif", "converted.tif":
+        with rasters.open_gdal(path) as file:
+            assert file.crs.to_epsg() == ferry.open_raster(path).epsg == code
+
+
+def test_the_colours_of_an_image_are_written_without_its_alpha():
+    metadata = {"geo.photometric": "rgb", "geo.extra_samples": [2]}
+    with pytest.warns(ferry.ConversionWarning, match=r"geo\.extra_samples"):
+        ferry.save_raster("out.tif", STACK[:3], metadata=metadata)
+    assert_array_equal(rasters.read("out.tif"), STACK[:3])

@@ -138,7 +138,7 @@ void write_colors(const Metadata& metadata, uint32_t bands, const RowFormat& row
 
   std::vector<uint16_t> extra = list_of<uint16_t>(metadata, key::kExtraSamples);
   if (extra.size() != bands - color_bands(code) || std::ranges::any_of(extra, [](uint16_t kind) { return kind > 2; })) {
-    if (std::ranges::count(extra, 0) != std::ssize(extra)) left_out.add(key::kExtraSamples, true);
+    if (std::ranges::count(extra, 0) != std::ssize(extra)) left_out.add(key::kExtraSamples, bands > color_bands(code));
     extra.assign(bands - color_bands(code), 0);
   }
   add_numbers(entries, Tag::kExtraSamples, extra);
