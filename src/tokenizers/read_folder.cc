@@ -79,6 +79,7 @@ class FolderReader {
     match_ignore_merges();
     read_flags();
     tokenizer_.templates = read_templates(request_, settings_);
+    check_absent_bos();
     return std::move(tokenizer_);
   }
 
@@ -223,7 +224,8 @@ class FolderReader {
     const std::string_view built_in = pre_tokenizer_of_class(class_name_);
     const std::string& in_file = tokenizer_.pre_tokenizer;
     if (!request_.pre_tokenizer.empty() || built_in.empty() || in_file.empty() || in_file == built_in) return;
-    if (built_in == "gpt-2" && in_file == "smollm") return;  // SmolLM was released so, and trained with the file's.
+    // SmolLM, OLMo 2, Granite 4 and HyperCLOVA X were released with GPT-2's class, and trained with the file's pattern.
+    if (built_in == "gpt-2" && (in_file == "smollm" || in_file == "llama-bpe")) return;
     inexact(request_,
             "{} has the pre-tokenizer {}, but transformers 5 gives the class {} the pre-tokenizer {}; name the one "
             "that the model was trained with in --metadata {}=NAME",
@@ -276,7 +278,7 @@ class FolderReader {
     } else if (!named.empty() && role == kEos) {
       inexact(request_, "the {}, {}, is not in the vocabulary, so the model would stop at another", key, quote(named));
     } else if (!named.empty() && role == kBos) {
-      inexact(request_, "the {}, {}, is not in the vocabulary, so texts would start with another", key, quote(named));
+      absent_bos_ = named;
     } else if (!named.empty()) {
       warn(request_.on_warning, "the {}, {}, is not in the vocabulary", key, quote(named));
     }
@@ -333,8 +335,20 @@ class FolderReader {
     keep_settings(settings_, tokenizer_);
   }
 
+  // A BOS that the vocabulary lacks matters only if the tokenizer or a chat template puts it before a text.
+  void check_absent_bos() const {
+    if (absent_bos_.empty()) return;
+    const auto names_bos = [](const ChatTemplate& one) { return one.text.find("bos_token") != std::string::npos; };
+    const bool is_used = tokenizer_.add_bos_token || settings_.flag("add_bos_token") == true ||
+                         std::ranges::any_of(tokenizer_.templates, names_bos);
+    inexact(Leniency{request_.allow_inexact || !is_used, request_.on_warning},
+            "the bos_token, {}, is not in the vocabulary{}", quote(absent_bos_),
+            is_used ? ", so texts would start with another" : "");
+  }
+
   const FolderRequest& request_;
   Config settings_;
+  std::string absent_bos_;  // The text of the bos_token, if the vocabulary lacks it.
   std::string class_name_;
   bool has_json_ = false;
   JsonTokenizer read_;

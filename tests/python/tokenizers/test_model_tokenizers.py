@@ -371,6 +371,7 @@ def test_a_bos_or_eos_that_the_vocabulary_lacks(role):
         ("Qwen2TokenizerFast", "gpt-4o", "qwen2"),
         ("GPT2Tokenizer", "gpt-4o", "gpt-2"),
         ("GPT2Tokenizer", "smollm", None),  # As SmolLM has it.
+        ("GPT2Tokenizer", "llama-bpe", None),  # As HyperCLOVA X has it.
         ("LlamaTokenizerFast", "llama-bpe", None),  # As DeepSeek-R1-Distill-Llama has it.
     ],
 )
@@ -383,3 +384,11 @@ def test_a_class_with_another_pattern_than_the_files(name, kind, other):
     assert f"the pre-tokenizer {other};" in inexact_cause("hf", OUT)
     for chosen in kind, other:
         assert converted(metadata={"tokenizer.ggml.pre": chosen})["pre"] == chosen
+
+
+def test_an_absent_bos_matters_only_if_it_is_used():
+    write_folder(tokenizer="qwen2")
+    edit_json(SETTINGS, bos_token="<absent>", chat_template="{{ bos_token }}{{ messages }}")
+    assert "texts would start with another" in inexact_cause("hf", OUT)
+    edit_json(SETTINGS, chat_template="{{ messages }}")
+    assert '"<absent>", is not in the vocabulary' in run("convert", "hf", "unused.gguf").stderr
