@@ -263,6 +263,8 @@ const Node* Node::find(std::string_view key) const {
   return nullptr;
 }
 
-const Node& Reader::read(Cursor& in) { return Unpickler(in, nodes_, options_).run(); }
+const Node& read(Cursor& in, std::deque<Node>& nodes, const OpenOptions& options) {
+  return Unpickler(in, nodes, options).run();
+}
 
 }  // namespace ferry::pickle

@@ -48,19 +48,7 @@ struct Node {
   const Node* find(std::string_view key) const;
 };
 
-// Owns the nodes of any number of pickles.
-class Reader {
- public:
-  explicit Reader(const OpenOptions& options) : options_(options) {}
-
-  // Reads one pickle, and leaves `in` just after it.
-  const Node& read(Cursor& in);
-
-  const std::deque<Node>& nodes() const { return nodes_; }
-
- private:
-  const OpenOptions& options_;
-  std::deque<Node> nodes_;
-};
+// Reads one pickle, adds its nodes to `nodes`, and returns its root. Leaves `in` just after the pickle.
+const Node& read(Cursor& in, std::deque<Node>& nodes, const OpenOptions& options);
 
 }  // namespace ferry::pickle

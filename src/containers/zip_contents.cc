@@ -8,8 +8,7 @@
 #include "base/scratch.h"
 #include "codecs/crc.h"
 #include "codecs/inflate.h"
-#include "containers/zip_reader.h"
-#include "containers/zip_records.h"
+#include "containers/zip.h"
 
 namespace ferry::zip {
 namespace {

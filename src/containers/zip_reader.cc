@@ -1,4 +1,4 @@
-#include "containers/zip_reader.h"
+#include "containers/zip.h"
 
 #include <algorithm>
 #include <optional>
@@ -6,7 +6,6 @@
 #include "base/arithmetic.h"
 #include "base/limits.h"
 #include "codecs/inflate.h"
-#include "containers/zip_records.h"
 #include "io/cursor.h"
 #include "io/sources.h"
 

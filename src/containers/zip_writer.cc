@@ -1,9 +1,8 @@
-#include "containers/zip_writer.h"
 
 #include <algorithm>
 
 #include "base/bytes.h"
-#include "containers/zip_records.h"
+#include "containers/zip.h"
 
 namespace ferry::zip {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/arithmetic.h"
-#include "kernels/differences.h"
+#include "kernels/magnitude.h"
 
 namespace ferry {
 namespace {

@@ -1,7 +1,6 @@
 // Converts values from any encoding to any other.
 #pragma once
 
-#include <span>
 #include <string_view>
 
 #include "encodings/spec.h"

@@ -4,7 +4,6 @@
 #include <string>
 #include <string_view>
 
-#include "base/names.h"
 #include "tensorferry/archive.h"
 
 namespace ferry::models {
@@ -16,11 +15,6 @@ inline bool is_head(std::string_view name) { return name == kHead || name.ends_w
 
 inline bool is_vision_tensor(std::string_view name) {
   return name.find("vision_tower.") != std::string::npos || name.find("multi_modal_projector.") != std::string::npos;
-}
-
-// Gives a tensor the name that Mixtral's released files use. transformers 5 calls the block of experts "mlp".
-inline std::string with_mixtral_names(std::string_view name) {
-  return replace_all(name, ".mlp.", ".block_sparse_moe.");
 }
 
 // Returns the prefix that a checkpoint has in place of "model.". The prefix is empty for a model without a head, and

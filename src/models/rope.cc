@@ -13,8 +13,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/fail.h"
-
 namespace ferry::models {
 namespace {
 
@@ -85,6 +83,13 @@ std::vector<float> yarn_factors(const Rope& rope, size_t count) {
     freq_factors.push_back(static_cast<float>(1 / (scaled / rope.factor + 1 - scaled)));
   }
   return freq_factors;
+}
+
+// Whether the scaling is YaRN with frequencies other than those of the default betas, which llama.cpp has built in.
+bool has_custom_yarn_betas(const Rope& rope, uint32_t head_dim) {
+  const Rope usual{.theta = rope.theta, .factor = rope.factor, .original_context = rope.original_context};
+  return rope.scaling == Scaling::kYarn &&
+         !std::ranges::equal(yarn_factors(rope, head_dim / 2), yarn_factors(usual, head_dim / 2), is_near);
 }
 
 // Returns the YaRN that kYarnKey describes, provided that it reproduces the frequency factors of `stored`.
@@ -274,12 +279,6 @@ Rope rope_from_gguf(const Metadata& metadata, const std::string& prefix, uint32_
     fail<FormatError>("tensor {} has a value that is not above 0, or not finite", quote(kRopeFreqsName));
   rope.scaling = Scaling::kFreqFactors;
   return recorded_yarn(metadata, rope).value_or(rope);
-}
-
-bool has_custom_yarn_betas(const Rope& rope, uint32_t head_dim) {
-  const Rope usual{.theta = rope.theta, .factor = rope.factor, .original_context = rope.original_context};
-  return rope.scaling == Scaling::kYarn &&
-         !std::ranges::equal(yarn_factors(rope, head_dim / 2), yarn_factors(usual, head_dim / 2), is_near);
 }
 
 std::vector<float> rope_to_gguf(const Rope& rope, uint32_t head_dim, bool reads_rope_freqs, const std::string& prefix,

@@ -42,7 +42,4 @@ Rope rope_from_gguf(const Metadata& metadata, const std::string& prefix, uint32_
 std::vector<float> rope_to_gguf(const Rope& rope, uint32_t head_dim, bool reads_rope_freqs, const std::string& prefix,
                                 Metadata& metadata, const Leniency& leniency);
 
-// Whether the scaling is YaRN with frequencies other than those of the default betas, which llama.cpp has built in.
-bool has_custom_yarn_betas(const Rope& rope, uint32_t head_dim);
-
 }  // namespace ferry::models

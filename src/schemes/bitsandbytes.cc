@@ -3,7 +3,6 @@
 // The 4-bit codes run over the flattened weight, with the high nibble first. A value is quant_map[code] *
 // absmax[block]. Under double quantization, each absmax is itself stored as a code, and is nested_quant_map[code] *
 // nested_absmax[block] + nested_offset. An int8 value is code * SCB[row] / 127.
-#include <algorithm>
 #include <cmath>
 
 #include "base/arithmetic.h"
@@ -18,26 +17,25 @@ namespace {
 constexpr PartName kNf4State = "*.quant_state.bitsandbytes__nf4";
 constexpr PartName kFp4State = "*.quant_state.bitsandbytes__fp4";
 
-uint64_t size_in(Layer& layer, const Json& state, std::string_view key) {
+uint64_t size_in(const Json& state, std::string_view key) {
   const int64_t size = integer_of(state.find(key)).value_or(0);
-  if (size <= 0) layer.fail_as_damaged("its quant_state has no {} above 0", key);
+  if (size <= 0) fail<FormatError>("its quant_state has no {} above 0", key);
   return static_cast<uint64_t>(size);
 }
 
-Shape shape_in(Layer& layer, const Json& state) {
+Shape shape_in(const Json& state) {
   const Json* list = state.find("shape");
-  if (list == nullptr || list->kind != Json::Kind::kArray) layer.fail_as_damaged("its quant_state has no shape");
+  if (list == nullptr || list->kind != Json::Kind::kArray) fail<FormatError>("its quant_state has no shape");
   Shape shape;
   for (const Json& size : list->items) shape.push_back(size.as_unsigned().value_or(0));
   if (!checked_nbytes(shape, DType::kF32) || element_count(shape) == 0)
-    layer.fail_as_damaged("its quant_state has the impossible shape {}",
-                          printable(first_code_points(list->dump(), 80)));
+    fail<FormatError>("its quant_state has the impossible shape {}", printable(first_code_points(list->dump(), 80)));
   return shape;
 }
 
 TensorDataPtr flat_floats(Layer& layer, PartName part, uint64_t count) {
   const Tensor& tensor = layer.require_floats(part);
-  layer.check_shape(tensor, {count});
+  check_shape(tensor, {count});
   return tensor.data();
 }
 
@@ -56,12 +54,12 @@ TensorDataPtr with_negative_zero(const TensorDataPtr& table) {
 
 TensorDataPtr nested_scales(Layer& layer, const Json& state, uint64_t blocks) {
   const Tensor& codes = layer.require("*.absmax", {DType::kU8});
-  layer.check_shape(codes, {blocks});
+  check_shape(codes, {blocks});
   Dequantization how{{blocks}, {.stored = codes.data(), .table = flat_floats(layer, "*.nested_quant_map", 256)}};
-  const uint64_t size = size_in(layer, state, "nested_blocksize");
+  const uint64_t size = size_in(state, "nested_blocksize");
   const std::optional<double> offset = parse_number<double>(text_of(state.find("nested_offset")));
   if (!offset || !(std::abs(*offset) <= std::numeric_limits<float>::max()))
-    layer.fail_as_damaged("its quant_state has no finite nested_offset");
+    fail<FormatError>("its quant_state has no finite nested_offset");
   how.steps = {group_step(Operation::kMultiply, flat_floats(layer, "*.nested_absmax", ceil_div(blocks, size)), size),
                constant_step(Operation::kAdd, static_cast<float>(*offset), how.shape)};
   return dequantized_view(std::move(how));
@@ -72,17 +70,17 @@ Decoded four_bits(Layer& layer) {
       layer.has(kFp4State) || (!layer.has(kNf4State) && layer.settings().text("bnb_4bit_quant_type") == "fp4");
   layer.recognize(fp4 ? "bitsandbytes FP4" : "bitsandbytes NF4");
   const Json state = layer.read_json(fp4 ? kFp4State : kNf4State);
-  const Shape shape = shape_in(layer, state);
+  const Shape shape = shape_in(state);
   const uint64_t count = element_count(shape);
 
   // Under bnb_4bit_quant_storage, the same bytes are labelled as floats.
   const Tensor& codes = layer.require("*");
   if (codes.nbytes() != ceil_div(count, 2) || codes.encoding().block_values() != 1) {
-    layer.fail_as_damaged("its codes take {}, but the shape {} calls for {}", count_of(codes.nbytes(), "byte"),
-                          format_shape(shape), ceil_div(count, 2));
+    fail<FormatError>("its codes take {}, but the shape {} calls for {}", count_of(codes.nbytes(), "byte"),
+                      format_shape(shape), ceil_div(count, 2));
   }
   layer.set_shape(shape);
-  const uint64_t size = size_in(layer, state, "blocksize");
+  const uint64_t size = size_in(state, "blocksize");
   const uint64_t blocks = ceil_div(count, size);
   const bool nested = state.find("nested_offset") != nullptr || layer.has("*.nested_absmax");
   const TensorDataPtr scales = nested ? nested_scales(layer, state, blocks) : flat_floats(layer, "*.absmax", blocks);
@@ -101,7 +99,7 @@ Decoded four_bits(Layer& layer) {
 Decoded eight_bits(Layer& layer) {
   layer.recognize("bitsandbytes int8");
   const Tensor& codes = layer.require("*", {DType::kI8});
-  layer.check_rank(codes, 2, 2);
+  check_rank(codes, 2, 2);
   layer.set_shape(codes.shape());
   if (layer.has("*_format")) {
     const Tensor& format = layer.require_integers("*_format");

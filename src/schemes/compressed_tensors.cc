@@ -2,13 +2,11 @@
 //
 // In "pack-quantized", each row of weight_packed is a bit stream of codes, and each column of weight_zero_point is a
 // bit stream of zero points. Both are stored unsigned, with half their range added.
-#include "schemes/compressed_tensors.h"
 
 #include <algorithm>
 
 #include "base/arithmetic.h"
 #include "encodings/folded.h"
-#include "schemes/e2m1.h"
 #include "schemes/tables.h"
 #include "tensor/transposed.h"
 #include "tensor/views.h"
@@ -49,8 +47,8 @@ Packing packing_of(Layer& layer, const Tensor& codes, uint64_t columns) {
   prefer(fitting,
          [&](Packing packing) { return 32 % packing.bits == 0 || (packing.order == BitOrder::kStream) != older; });
   if (fitting.size() != 1) {
-    layer.fail_as_damaged("its part {} has shape {}, which fits no one width of code for {} columns",
-                          quote(codes.name()), format_shape(codes.shape()), columns);
+    fail<FormatError>("its part {} has shape {}, which fits no one width of code for {} columns", quote(codes.name()),
+                      format_shape(codes.shape()), columns);
   }
   // If several packings fit the shape, the config made the choice. The exception is 8 bits against 7 bits in padded
   // words, which take the same room: 8 bits win even without a config.
@@ -60,22 +58,22 @@ Packing packing_of(Layer& layer, const Tensor& codes, uint64_t columns) {
 
 Shape true_shape(Layer& layer, const Tensor& codes) {
   const Tensor& stored = layer.require_integers("*_shape");
-  layer.check_shape(stored, {codes.shape().size()});
+  check_shape(stored, {codes.shape().size()});
   const std::vector<int64_t> sizes = stored.to_vector<int64_t>();
   Shape shape(sizes.begin(), sizes.end());
   if (!std::equal(shape.begin(), shape.end() - 1, codes.shape().begin()) || !checked_nbytes(shape, DType::kF32) ||
       shape.back() == 0) {
-    layer.fail_as_damaged("its part {} says {}, but its codes have shape {}", quote(stored.name()), format_shape(shape),
-                          format_shape(codes.shape()));
+    fail<FormatError>("its part {} says {}, but its codes have shape {}", quote(stored.name()), format_shape(shape),
+                      format_shape(codes.shape()));
   }
   return shape;
 }
 
-TensorDataPtr unpacked_zeros(Layer& layer, const Tensor& zeros, Packing packing, Shape shape) {
+TensorDataPtr unpacked_zeros(const Tensor& zeros, Packing packing, Shape shape) {
   const size_t rows = shape.size() - 2;
   Shape stored = shape;
   stored[rows] = packing.words_for(shape[rows]);
-  layer.check_shape(zeros, stored);
+  check_shape(zeros, stored);
   std::swap(shape[rows], shape[rows + 1]);
   return transposed_view(
       dequantized_view({std::move(shape), {transposed_view(zeros.data()), packing.bits, packing.order}}));
@@ -90,15 +88,14 @@ Decoded packed_integers(Layer& layer, const Tensor& codes) {
 
   if (layer.has("*_zero_point", {DType::kI32})) {
     const Tensor& zeros = layer.require("*_zero_point");
-    how.steps = {{Operation::kSubtract, unpacked_zeros(layer, zeros, packing, scales.table->shape()), scales.block}};
+    how.steps = {{Operation::kSubtract, unpacked_zeros(zeros, packing, scales.table->shape()), scales.block}};
   } else {
     how.steps = {constant_step(Operation::kSubtract, static_cast<float>(1 << (packing.bits - 1)), shape)};
     add_zero_points(layer, scales, how);
   }
   how.steps.push_back(scales);
   add_group_index(layer, scales, how);
-  Scheme scheme = scheme_of(packing.bits, scales, shape, remarks_on(layer));
-  return {kPackQuantized, dequantized_view(std::move(how)), std::move(scheme)};
+  return {kPackQuantized, dequantized_view(how), scheme_of(packing.bits, scales, shape, remarks_on(layer))};
 }
 
 // Whether all the transforms of a config group were multiplied into the weights, so that none runs with the model.
@@ -124,7 +121,7 @@ void add_zero_points(Layer& layer, const Step& scales, Dequantization& how) {
   if (!layer.has("*_zero_point") && !layer.settings().all_asymmetric()) return;
   const Tensor& zeros = is_float8(how.codes.type) ? layer.require_floats("*_zero_point")
                                                   : layer.require("*_zero_point", {DType::kI8, DType::kI32});
-  if (zeros.size() != element_count(scales.table->shape())) layer.check_shape(zeros, scales.table->shape());
+  if (zeros.size() != element_count(scales.table->shape())) check_shape(zeros, scales.table->shape());
   how.steps.push_back({Operation::kSubtract, reshape_view(zeros.data(), scales.table->shape()), scales.block});
 }
 
@@ -151,7 +148,7 @@ std::optional<Decoded> fold_compressed_tensors(Layer& layer) {
   if (const std::string format = layer.settings().text("format"); std::ranges::count(kKnownFormats, format) == 0)
     layer.refuse("compressed-tensors " + format);
   const Tensor& codes = layer.require("*_packed");
-  layer.check_rank(codes, 2);
+  check_rank(codes, 2);
   if (codes.encoding() == DType::kI32) {
     layer.recognize("compressed-tensors pack-quantized");
     return packed_integers(layer, codes);

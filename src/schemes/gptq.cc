@@ -20,10 +20,8 @@ constexpr NibbleOrder kAwqOrder = {0, 4, 1, 5, 2, 6, 3, 7};
 
 template <class Word>
 void add_to_words(uint64_t addend, const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
-  for (size_t at = 0; at < in.size(); at += sizeof(Word)) {
-    const auto word = static_cast<Word>(load<Word>(&in[at]) + addend);
-    std::memcpy(&out[at], &word, sizeof(Word));
-  }
+  for (size_t at = 0; at < in.size(); at += sizeof(Word))
+    store(&out[at], static_cast<Word>(load<Word>(&in[at]) + addend));
 }
 
 // Adds back the 1 that format v1 subtracts from each zero point. GPTQModel subtracts from whole words, so a field of 0
@@ -94,8 +92,8 @@ uint32_t gptq_bits(Layer& layer, const Tensor& codes, const Tensor& zeros) {
   prefer(fitting, [&](uint64_t bits) { return layer.settings().bit_widths().contains(bits); });
   prefer(fitting, [&](uint64_t bits) { return codes.shape()[1] * bits % word == 0; });
   if (fitting.size() != 1) {
-    layer.fail_as_damaged("its part {} has shape {}, which fits no one width of code for {} outputs",
-                          quote(zeros.name()), format_shape(zeros.shape()), codes.shape()[1]);
+    fail<FormatError>("its part {} has shape {}, which fits no one width of code for {} outputs", quote(zeros.name()),
+                      format_shape(zeros.shape()), codes.shape()[1]);
   }
   const auto bits = static_cast<uint32_t>(fitting[0]);
   if ((bits > 4 && bits < 8) || (bits == 3 && word != 32)) layer.refuse(fmt::format("GPTQ of {} bits, planar", bits));
@@ -112,7 +110,7 @@ Decoded gptq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tenso
   if (index != nullptr && ceil_div(index->size() * bits, word) == codes.shape()[0]) inputs = index->size();
   Dequantization how{{outputs, inputs}, {transposed_view(codes.data()), bits}};
   layer.set_shape(how.shape);
-  layer.check_shape(zeros, {groups, zeros.shape()[1]});
+  check_shape(zeros, {groups, zeros.shape()[1]});
   take_group_index(layer, "g_idx", groups, how);
   const uint64_t size = how.group_index ? find_group_size(layer, inputs, groups).value_or(ceil_div(inputs, groups))
                                         : group_size(layer, scales, inputs, groups);
@@ -149,14 +147,13 @@ Decoded awq(Layer& layer, const Tensor& codes, const Tensor& zeros, const Tensor
   const uint64_t groups = scales.shape()[0];
   Dequantization how{{scales.shape()[1], codes.shape()[0]}, {transposed_nibbles_view(codes.data(), kAwqOrder), 4}};
   layer.set_shape(how.shape);
-  layer.check_shape(zeros, {groups, codes.shape()[1]});
+  check_shape(zeros, {groups, codes.shape()[1]});
   const uint64_t size = group_size(layer, scales, how.shape[1], groups);
   const TensorDataPtr points =
       dequantized_view({{how.shape[0], groups}, {transposed_nibbles_view(zeros.data(), kAwqOrder), 4}});
   how.steps = {group_step(Operation::kSubtract, points, size),
                group_step(Operation::kMultiply, transposed_view(scales.data()), size)};
-  Scheme scheme = scheme_of(4, how.steps[1], how.shape);
-  return {kAwq, dequantized_view(std::move(how)), std::move(scheme)};
+  return {kAwq, dequantized_view(how), scheme_of(4, how.steps[1], how.shape)};
 }
 
 // Refuses the layouts that use the same part names as GPTQ and AWQ, but arrange their data differently.
@@ -187,16 +184,16 @@ std::optional<Decoded> fold_gptq_or_awq(Layer& layer) {
   refuse_other_layouts(layer);
   const Tensor& codes = layer.require_integers("qweight");
   const Tensor& scales = layer.require("scales", {DType::kF16, DType::kBF16, DType::kF32, DType::kF64});
-  layer.check_rank(codes, 2, 2);
-  layer.check_rank(scales, 2, 2);
+  check_rank(codes, 2, 2);
+  check_rank(scales, 2, 2);
   const bool is_awq = codes.encoding().block_bytes() == 4 && scales.shape()[1] == 8 * codes.shape()[1];
   if (!is_awq && scales.shape()[1] != codes.shape()[1]) {
-    layer.fail_as_damaged("its codes have shape {} and its scales {}, which fits neither GPTQ nor AWQ's gemm",
-                          format_shape(codes.shape()), format_shape(scales.shape()));
+    fail<FormatError>("its codes have shape {} and its scales {}, which fits neither GPTQ nor AWQ's gemm",
+                      format_shape(codes.shape()), format_shape(scales.shape()));
   }
   layer.recognize(is_awq ? "AWQ" : "GPTQ");
   const Tensor& zeros = layer.require("qzeros", {codes.dtype()});
-  layer.check_rank(zeros, 2, 2);
+  check_rank(zeros, 2, 2);
   return is_awq ? awq(layer, codes, zeros, scales) : gptq(layer, codes, zeros, scales);
 }
 

@@ -1,7 +1,5 @@
 #include "schemes/input_scales.h"
 
-#include <algorithm>
-
 #include "tensor/dequantization.h"
 
 namespace ferry::schemes {
@@ -53,7 +51,7 @@ void refuse_other_transforms(Layer& layer) {
 TensorDataPtr scaled(Layer& layer, const TensorDataPtr& values, Operation operation, const Tensor& factors) {
   const Shape& shape = values->shape();
   if (shape.size() != 2) layer.refuse(layer.layout() + " with scaled inputs");
-  if (factors.size() != shape[1]) layer.check_shape(factors, {shape[1]});
+  if (factors.size() != shape[1]) check_shape(factors, {shape[1]});
   return column_scaled_view(values, operation, factors.data());
 }
 

@@ -98,22 +98,22 @@ const Tensor* Layer::take(PartName part) {
 }
 
 const Tensor& Layer::take(const Tensor& part) {
-  if (part.size() == 0) fail_as_damaged("its part {} is empty", quote(part.name()));
+  if (part.size() == 0) fail<FormatError>("its part {} is empty", quote(part.name()));
   if (std::ranges::count(taken_, &part) == 0) taken_.push_back(&part);
   return part;
 }
 
 const Tensor& Layer::require(PartName part) {
   if (const Tensor* tensor = take(part)) return *tensor;
-  fail_as_damaged("its part {} is missing; if this is one shard of several, give their folder",
-                  quote(name_of_part(name_, part)));
+  fail<FormatError>("its part {} is missing; if this is one shard of several, give their folder",
+                    quote(name_of_part(name_, part)));
 }
 
 const Tensor& Layer::require(PartName part, std::initializer_list<DType> types) {
   const Tensor& tensor = require(part);
   if (has(part, types)) return tensor;
-  fail_as_damaged("its part {} is {}, not {}", quote(tensor.name()), tensor.encoding().name(),
-                  dtype_name(*types.begin()));
+  fail<FormatError>("its part {} is {}, not {}", quote(tensor.name()), tensor.encoding().name(),
+                    dtype_name(*types.begin()));
 }
 
 const Tensor& Layer::require_integers(PartName part) {
@@ -126,22 +126,22 @@ const Tensor& Layer::require_floats(PartName part) {
   return require(part, {kF32, kF16, kBF16, kF64, kF8E4M3, kF8E5M2, kF8E4M3Fnuz, kF8E5M2Fnuz, kF8E8M0});
 }
 
-void Layer::check_shape(const Tensor& part, const Shape& expected) const {
+void check_shape(const Tensor& part, const Shape& expected) {
   if (part.shape() == expected) return;
-  fail_as_damaged("its part {} has shape {}, where the others call for {}", quote(part.name()),
-                  format_shape(part.shape()), format_shape(expected));
+  fail<FormatError>("its part {} has shape {}, where the others call for {}", quote(part.name()),
+                    format_shape(part.shape()), format_shape(expected));
 }
 
-void Layer::check_rank(const Tensor& part, size_t least, size_t most) const {
+void check_rank(const Tensor& part, size_t least, size_t most) {
   if (part.shape().size() >= least && part.shape().size() <= most) return;
-  fail_as_damaged("its part {} has shape {}, but needs {}{} dimensions", quote(part.name()), format_shape(part.shape()),
-                  most == kMaxRank ? "at least " : "", least);
+  fail<FormatError>("its part {} has shape {}, but needs {}{} dimensions", quote(part.name()),
+                    format_shape(part.shape()), most == kMaxRank ? "at least " : "", least);
 }
 
 Json Layer::read_json(PartName part) {
   constexpr uint64_t kLongest = 16 << 10;
   const Tensor& tensor = require(part, {DType::kU8});
-  if (tensor.size() > kLongest) fail_as_damaged("its part {} is too long to be settings", quote(tensor.name()));
+  if (tensor.size() > kLongest) fail<FormatError>("its part {} is too long to be settings", quote(tensor.name()));
   std::string text(tensor.size(), ' ');
   tensor.read(DType::kU8, writable_bytes_of(text));
   return parse_json_file(std::move(text), "its part " + quote(tensor.name()), checkpoint_.limits());

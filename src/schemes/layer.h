@@ -90,15 +90,9 @@ class Layer {
   const Tensor& require_floats(PartName part);
   const std::vector<const Tensor*>& taken() const { return taken_; }
 
-  void check_shape(const Tensor& part, const Shape& expected) const;
-  void check_rank(const Tensor& part, size_t least, size_t most = kMaxRank) const;
   // Takes and parses a small u8 part that holds JSON.
   Json read_json(PartName part);
 
-  template <class... Args>
-  [[noreturn]] void fail_as_damaged(fmt::format_string<Args...> format, Args&&... args) const {
-    throw FormatError(fmt::format(format, std::forward<Args>(args)...));
-  }
   // Throws UnsupportedError for a layout that we do not decode.
   [[noreturn]] void refuse(std::string_view layout);
 
@@ -111,17 +105,19 @@ class Layer {
   std::vector<const Tensor*> taken_;
 };
 
+// Both throw FormatError if the part has another shape.
+void check_shape(const Tensor& part, const Shape& expected);
+void check_rank(const Tensor& part, size_t least, size_t most = kMaxRank);
+
 bool is_integer(Encoding encoding);
 bool is_float8(Encoding encoding);
 
 // The schemes, in the order in which they are tried. Each returns nothing if the layer is not in one of its layouts.
-std::optional<Decoded> fold_unknown_layout(Layer& layer);
 std::optional<Decoded> fold_bitsandbytes(Layer& layer);
 std::optional<Decoded> fold_gptq_or_awq(Layer& layer);
 std::optional<Decoded> fold_compressed_tensors(Layer& layer);
 std::optional<Decoded> fold_gpt_oss(Layer& layer);
 std::optional<Decoded> fold_mlx(Layer& layer);
 std::optional<Decoded> fold_scaled(Layer& layer);
-std::optional<Decoded> fold_unclaimed_codes(Layer& layer);
 
 }  // namespace ferry::schemes

@@ -2,7 +2,6 @@
 // scale + bias. The other modes (mxfp4, nvfp4 and mxfp8) have scales of one byte, and no biases.
 #include "base/arithmetic.h"
 #include "encodings/folded.h"
-#include "schemes/e2m1.h"
 #include "schemes/tables.h"
 #include "tensor/views.h"
 
@@ -21,31 +20,29 @@ Decoded affine(Layer& layer, const Tensor& codes, const Tensor& scales, uint64_t
   const uint64_t size = setting_of(layer, "group_size");
   const uint64_t said_bits = setting_of(layer, "bits");
   if (size == 0 || said_bits == 0) {
-    layer.fail_as_damaged(R"(its shapes do not tell its bits, and no config.json does; add --quantization-config )"
-                          R"('{{"bits": B, "group_size": G}}', where B x G is {})",
-                          bits_per_group);
+    fail<FormatError>(R"(its shapes do not tell its bits, and no config.json does; add --quantization-config )"
+                      R"('{{"bits": B, "group_size": G}}', where B x G is {})",
+                      bits_per_group);
   }
   if (said_bits > 8 || saturating_mul(said_bits, size) != bits_per_group) {
-    layer.fail_as_damaged("the config says {} bits and groups of {}, but by its shapes a group takes {} bits",
-                          said_bits, size, bits_per_group);
+    fail<FormatError>("the config says {} bits and groups of {}, but by its shapes a group takes {} bits", said_bits,
+                      size, bits_per_group);
   }
   const auto bits = static_cast<uint32_t>(said_bits);
   Dequantization how{scales.shape(), {codes.data(), bits}};
   how.shape.back() *= size;
   layer.set_shape(how.shape);
   const Tensor& biases = layer.require_floats("biases");
-  layer.check_shape(biases, scales.shape());
+  check_shape(biases, scales.shape());
   how.steps = {group_step(Operation::kMultiply, scales.data(), size), group_step(Operation::kAdd, biases.data(), size)};
-  Scheme scheme = scheme_of(bits, how.steps[0], how.shape);
-  return {kMlxAffine, dequantized_view(std::move(how)), std::move(scheme)};
+  return {kMlxAffine, dequantized_view(how), scheme_of(bits, how.steps[0], how.shape)};
 }
 
 Decoded mxfp8(const Tensor& codes, const Tensor& scales) {
   Dequantization how{codes.shape(), {.stored = codes.data(), .type = DType::kF8E4M3}};
   how.shape.back() *= 4;
   how.steps = {group_step(Operation::kMultiply, reinterpreted(scales.data(), DType::kF8E8M0), 32)};
-  Scheme scheme = scheme_of(8, how.steps[0], how.shape, "e4m3, ue8m0 scales");
-  return {kFp8, dequantized_view(std::move(how)), std::move(scheme)};
+  return {kFp8, dequantized_view(how), scheme_of(8, how.steps[0], how.shape, "e4m3, ue8m0 scales")};
 }
 
 }  // namespace
@@ -62,15 +59,15 @@ std::optional<Decoded> fold_mlx(Layer& layer) {
   layer.recognize("MLX");
   const Tensor& codes = layer.require("*");
   const Tensor& scales = layer.has("scales", {DType::kU8}) ? layer.require("scales") : layer.require_floats("scales");
-  layer.check_rank(codes, 2);
-  layer.check_rank(scales, 2);
+  check_rank(codes, 2);
+  check_rank(scales, 2);
   Shape expected = codes.shape();
   expected.back() = scales.shape().back();
-  layer.check_shape(scales, expected);
+  check_shape(scales, expected);
   const uint64_t row_bits = 32 * codes.shape().back();
   if (row_bits % expected.back() != 0) {
-    layer.fail_as_damaged("its rows of {} do not part into {}", count_of(codes.shape().back(), "word"),
-                          count_of(expected.back(), "group"));
+    fail<FormatError>("its rows of {} do not part into {}", count_of(codes.shape().back(), "word"),
+                      count_of(expected.back(), "group"));
   }
   const uint64_t bits_per_group = row_bits / expected.back();
   if (scales.encoding() != DType::kU8) return affine(layer, codes, scales, bits_per_group);

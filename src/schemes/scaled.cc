@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "encodings/folded.h"
-#include "schemes/compressed_tensors.h"
-#include "schemes/e2m1.h"
 #include "schemes/tables.h"
 
 namespace ferry::schemes {
@@ -36,8 +34,7 @@ Decoded one_byte_each(Layer& layer, const Tensor& codes, DType type, const Tenso
 
   std::string remarks = type == DType::kI8 ? remarks_on(layer) : std::string(dtype_name(type).substr(3));
   if (scales.table->encoding() == DType::kF8E8M0) remarks += ", ue8m0 scales";
-  Scheme scheme = scheme_of(8, scales, shape, remarks);
-  return {type == DType::kI8 ? kScaledInt8 : kFp8, dequantized_view(std::move(how)), std::move(scheme)};
+  return {type == DType::kI8 ? kScaledInt8 : kFp8, dequantized_view(how), scheme_of(8, scales, shape, remarks)};
 }
 
 const Tensor& require_scales(Layer& layer, PartName part) {
@@ -46,7 +43,7 @@ const Tensor& require_scales(Layer& layer, PartName part) {
 
 Decoded integer_codes(Layer& layer, const Tensor& codes, PartName scale) {
   if (layer.is_foreign()) layer.refuse(layer.settings().method());
-  if (!rows_hold_whole_blocks(codes.shape(), codes.encoding())) layer.fail_as_damaged("its rows do not fill bytes");
+  if (!rows_hold_whole_blocks(codes.shape(), codes.encoding())) fail<FormatError>("its rows do not fill bytes");
   if (layer.has(scale, {DType::kF8E4M3})) {
     layer.recognize("ModelOpt NVFP4");
     const std::string overall = std::string(scale) + "_2";
@@ -125,7 +122,7 @@ std::optional<Decoded> fold_scaled(Layer& layer) {
   const PartName scale = scale_name(layer);
   layer.recognize(is_fp8 ? "FP8" : layer.has("*_scale_2") ? "ModelOpt NVFP4" : "a weight with scales");
   const Tensor& weight = layer.require("*");
-  layer.check_rank(weight, 1);
+  check_rank(weight, 1);
   if (is_fp8) layer.set_shape(weight.shape());
   refuse_transforms(layer);
   const Tensor& scales = require_scales(layer, scale);

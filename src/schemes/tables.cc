@@ -1,6 +1,5 @@
 #include "schemes/tables.h"
 
-#include <algorithm>
 #include <bit>
 
 #include "base/arithmetic.h"
@@ -68,8 +67,8 @@ std::optional<uint64_t> find_group_size(Layer& layer, uint64_t columns, uint64_t
 
 uint64_t group_size(Layer& layer, const Tensor& scales, uint64_t columns, uint64_t groups) {
   if (const std::optional<uint64_t> size = find_group_size(layer, columns, groups)) return *size;
-  layer.fail_as_damaged("its part {} has {} for {} columns, and the config has no one group_size that fits",
-                        quote(scales.name()), count_of(groups, "group"), columns);
+  fail<FormatError>("its part {} has {} for {} columns, and the config has no one group_size that fits",
+                    quote(scales.name()), count_of(groups, "group"), columns);
 }
 
 Step step_from(Layer& layer, Operation operation, const Tensor& part, const Shape& shape) {
@@ -91,8 +90,8 @@ Step step_from(Layer& layer, Operation operation, const Tensor& part, const Shap
     if (block) std::ranges::copy(*block, step.block.end() - 2);
   }
   if (fits) return step;
-  layer.fail_as_damaged("its part {} has shape {}, which fits neither the weight's, {}, nor a block size of the config",
-                        quote(part.name()), format_shape(part.shape()), format_shape(shape));
+  fail<FormatError>("its part {} has shape {}, which fits neither the weight's, {}, nor a block size of the config",
+                    quote(part.name()), format_shape(part.shape()), format_shape(shape));
 }
 
 Step constant_step(Operation operation, float operand, const Shape& shape) {
@@ -108,7 +107,7 @@ Step group_step(Operation operation, TensorDataPtr table, uint64_t size) {
 void take_group_index(Layer& layer, PartName part, uint64_t group_count, Dequantization& how) {
   if (!layer.has(part) && !(group_count > 1 && layer.settings().all_act_order())) return;
   const Tensor& groups = layer.require_integers(part);
-  layer.check_shape(groups, {how.shape.back()});
+  check_shape(groups, {how.shape.back()});
   how.group_index = groups.data();
   how.group_index_name = fmt::format("layer {} ({}): {}", quote(layer.name()), layer.layout(), quote(groups.name()));
 }

@@ -18,43 +18,31 @@
 namespace ferry {
 namespace {
 
-class BitPackedData final : public TensorData {
+class BitPackedReader final : public TensorReader {
  public:
-  BitPackedData(uint64_t count, DType dtype, uint32_t bits, Location location)
-      : TensorData({count}, dtype), bits_(bits), location_(std::move(location)) {}
+  BitPackedReader(DType dtype, uint32_t bits, const Location& location)
+      : dtype_(dtype), bits_(bits), location_(location) {}
 
-  std::unique_ptr<TensorReader> open(const ReadContext& /*context*/) const override {
-    return std::make_unique<Reader>(*this);
+  // Eight integers fill whole bytes at any width, so unpacking starts at a multiple of eight.
+  void read(const Box& box, std::span<std::byte> out) override {
+    if (out.empty()) return;
+    const uint64_t skipped = box.start[0] % 8;
+    const uint64_t octets = ceil_div(skipped + out.size(), 8);
+    const Scratch packed(octets * bits_ + kUnpackingSlack);
+    location_.source->read(location_.offset + box.start[0] / 8 * bits_,
+                           packed.bytes().first(ceil_div((skipped + out.size()) * bits_, 8)));
+    const Scratch fields(8 * octets + kUnpackingSlack);
+    unpack_bit_fields(packed.bytes().data(), 8 * octets, bits_, reinterpret_cast<uint8_t*>(fields.bytes().data()));
+    std::ranges::copy(fields.bytes().subspan(skipped, out.size()), out.begin());
+    if (dtype_ != DType::kI8) return;
+    const int sign = 1 << (bits_ - 1);
+    for (std::byte& field : out) field = static_cast<std::byte>((static_cast<int>(field) ^ sign) - sign);
   }
 
  private:
-  class Reader final : public TensorReader {
-   public:
-    explicit Reader(const BitPackedData& data) : data_(data) {}
-
-    // Eight integers fill whole bytes at any width, so unpacking starts at a multiple of eight.
-    void read(const Box& box, std::span<std::byte> out) override {
-      if (out.empty()) return;
-      const uint32_t bits = data_.bits_;
-      const uint64_t skipped = box.start[0] % 8;
-      const uint64_t octets = ceil_div(skipped + out.size(), 8);
-      const Scratch packed(octets * bits + kUnpackingSlack);
-      data_.location_.source->read(data_.location_.offset + box.start[0] / 8 * bits,
-                                   packed.bytes().first(ceil_div((skipped + out.size()) * bits, 8)));
-      const Scratch fields(8 * octets + kUnpackingSlack);
-      unpack_bit_fields(packed.bytes().data(), 8 * octets, bits, reinterpret_cast<uint8_t*>(fields.bytes().data()));
-      std::ranges::copy(fields.bytes().subspan(skipped, out.size()), out.begin());
-      if (data_.encoding() != DType::kI8) return;
-      const int sign = 1 << (bits - 1);
-      for (std::byte& field : out) field = static_cast<std::byte>((static_cast<int>(field) ^ sign) - sign);
-    }
-
-   private:
-    const BitPackedData& data_;
-  };
-
+  DType dtype_;
   uint32_t bits_;
-  Location location_;
+  const Location& location_;
 };
 
 // Sets element i of `out` to the next of `values` if bit `first + i` of `mask` is set, and otherwise to 0. `values`
@@ -143,7 +131,10 @@ class BitmaskSparseView final : public TensorData {
 }  // namespace
 
 TensorDataPtr bit_packed_data(Shape shape, DType dtype, uint32_t bits, Location location) {
-  const auto flat = std::make_shared<BitPackedData>(element_count(shape), dtype, bits, std::move(location));
+  const TensorDataPtr flat =
+      computed_data({element_count(shape)}, dtype, [=, location = std::move(location)](const ReadContext& /*context*/) {
+        return std::make_unique<BitPackedReader>(dtype, bits, location);
+      });
   return reshape_view(flat, std::move(shape));
 }
 

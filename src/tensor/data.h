@@ -128,6 +128,12 @@ inline void list_all_reads(const TensorData& data, ReadList& reads) {
   if (element_count(data.shape()) != 0) data.list_reads(whole_box(data.shape()), reads);
 }
 
+// Returns a tensor that overrides only `open` and perhaps `list_reads`, with these functions. They live as long as the
+// tensor does, so a reader may refer to what they capture.
+using OpenReader = std::function<std::unique_ptr<TensorReader>(const ReadContext& context)>;
+using ListReads = std::function<void(const Box& box, ReadList& reads)>;
+TensorDataPtr computed_data(Shape shape, Encoding encoding, OpenReader open, ListReads list_reads = {});
+
 // Returns a placeholder for a tensor that is damaged or of an unknown type. Opening it throws `message`, as a
 // FormatError if it is `damaged` and otherwise as an UnsupportedError.
 TensorDataPtr unreadable_data(Shape shape, std::string message, bool damaged = false);

@@ -269,27 +269,14 @@ class DequantizedReader final : public TensorReader {
   std::vector<std::unique_ptr<TensorReader>> tables_;
 };
 
-class DequantizedView final : public TensorData {
- public:
-  explicit DequantizedView(Dequantization how) : TensorData(how.shape, DType::kF32), how_(std::move(how)) {}
-
-  std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
-    return std::make_unique<DequantizedReader>(how_, context);
+// The tables are listed first, because they are needed from the start of the codes to their end.
+void list_part_reads(const Dequantization& how, const Box& box, ReadList& reads) {
+  for (const TensorDataPtr& part : {how.codes.table, how.group_index}) {
+    if (part) list_all_reads(*part, reads);
   }
-
-  // The tables are listed first, because they are needed from the start of the codes to their end.
-  void list_reads(const Box& box, ReadList& reads) const override {
-    for (const TensorDataPtr& part : {how_.codes.table, how_.group_index}) {
-      if (part) list_all_reads(*part, reads);
-    }
-    for (const Step& step : how_.steps)
-      step.table->list_reads(table_box(step, box, how_.group_index != nullptr), reads);
-    how_.codes.stored->list_reads(codes_box(how_.codes, box), reads);
-  }
-
- private:
-  Dequantization how_;
-};
+  for (const Step& step : how.steps) step.table->list_reads(table_box(step, box, how.group_index != nullptr), reads);
+  how.codes.stored->list_reads(codes_box(how.codes, box), reads);
+}
 
 // Whether the rows are short, and the last two axes can become one. In the joined rows, each entry of each table must
 // still serve one run of neighbouring values, and those runs must be of equal length.
@@ -334,7 +321,9 @@ TensorDataPtr dequantized_view(Dequantization how) {
     for (Step& step : how.steps) step = {step.operation, flat_view(step.table), {1}, step.precision};
   }
   while (should_join_rows(how)) join_rows(how);
-  return reshape_view(std::make_shared<DequantizedView>(std::move(how)), std::move(shape));
+  const auto open = [how](const ReadContext& context) { return std::make_unique<DequantizedReader>(how, context); };
+  return reshape_view(computed_data(how.shape, DType::kF32, open, std::bind_front(list_part_reads, how)),
+                      std::move(shape));
 }
 
 Codes unpacked_codes(TensorDataPtr elements) {

@@ -1,7 +1,7 @@
 // To read a box, we load the indexes that it covers and the palettes that those indexes use. We then walk the indexes
 // in runs that share one palette. If an entry is a single value, each index is looked up at once. If it is a vector,
 // the walk only records which vector each index selects, and a second loop lays the vectors out along their axis.
-#include "tensor/palette.h"
+#include "tensor/views.h"
 
 #include <algorithm>
 
@@ -139,25 +139,15 @@ class PaletteReader final : public TensorReader {
   std::unique_ptr<TensorReader> palettes_;
 };
 
-class PaletteView final : public TensorData {
- public:
-  PaletteView(Shape shape, Palettization how) : TensorData(std::move(shape), DType::kF32), how_(std::move(how)) {}
-
-  std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
-    return std::make_unique<PaletteReader>(how_, context.within.value_or(whole_box(shape())), context);
-  }
-
- private:
-  Palettization how_;
-};
-
 }  // namespace
 
 TensorDataPtr palette_view(TensorDataPtr indexes, TensorDataPtr palettes, size_t vector_axis) {
   Shape shape = indexes->shape();
   shape[vector_axis] *= palettes->shape().back();
-  return std::make_shared<PaletteView>(std::move(shape),
-                                       Palettization{std::move(indexes), std::move(palettes), vector_axis});
+  const Palettization how{std::move(indexes), std::move(palettes), vector_axis};
+  return computed_data(shape, DType::kF32, [how, shape](const ReadContext& context) {
+    return std::make_unique<PaletteReader>(how, context.within.value_or(whole_box(shape)), context);
+  });
 }
 
 }  // namespace ferry

@@ -38,8 +38,8 @@ struct Stretch {
 // of experts has many parts.
 class RearrangedReader final : public TensorReader {
  public:
-  RearrangedReader(const Arrangement& how, Encoding encoding, const ReadContext& context)
-      : how_(how), encoding_(encoding), context_(context.for_part()), parts_(how.parts.size()) {}
+  RearrangedReader(const Arrangement& how, const ReadContext& context)
+      : how_(how), encoding_(how.parts[0].data()->encoding()), context_(context.for_part()), parts_(how.parts.size()) {}
 
   void read(const Box& box, std::span<std::byte> out) override {
     const std::vector<Stretch> stretches = stretches_of(box.start[0], box.shape[0]);
@@ -111,25 +111,6 @@ class RearrangedReader final : public TensorReader {
   std::vector<Part> parts_;
 };
 
-// The view is flat, and `rearranged` reshapes it.
-class RearrangedView final : public TensorData {
- public:
-  explicit RearrangedView(Arrangement how)
-      : TensorData({how.parts.size() * how.parts[0].size()}, how.parts[0].data()->encoding()), how_(std::move(how)) {}
-
-  std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
-    return std::make_unique<RearrangedReader>(how_, encoding(), context);
-  }
-
-  void list_reads(const Box& box, ReadList& reads) const override {
-    if (box.shape != shape()) return;
-    for (const Tensor& part : how_.parts) list_all_reads(*part.data(), reads);
-  }
-
- private:
-  Arrangement how_;
-};
-
 Tensor rearranged(std::string name, Arrangement how, Shape shape) {
   const Encoding first = how.parts[0].encoding();
   const bool alike = std::ranges::all_of(how.parts, [&](const Tensor& part) {
@@ -142,7 +123,14 @@ Tensor rearranged(std::string name, Arrangement how, Shape shape) {
     nbytes += part.nbytes();
     if (!alike) part = cast(part, DType::kF32);
   }
-  const TensorDataPtr view = reshape_view(std::make_shared<RearrangedView>(std::move(how)), std::move(shape));
+  const Shape flat = {how.parts.size() * how.parts[0].size()};
+  const auto open = [how](const ReadContext& context) { return std::make_unique<RearrangedReader>(how, context); };
+  const auto list_reads = [parts = how.parts, flat](const Box& box, ReadList& reads) {
+    if (box.shape != flat) return;
+    for (const Tensor& part : parts) list_all_reads(*part.data(), reads);
+  };
+  const TensorDataPtr view =
+      reshape_view(computed_data(flat, how.parts[0].data()->encoding(), open, list_reads), std::move(shape));
   return {std::move(name), folded ? folded_view(view, {first, nbytes}) : view};
 }
 

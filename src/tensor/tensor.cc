@@ -10,19 +10,19 @@
 namespace ferry {
 namespace {
 
-class UnreadableData final : public TensorData {
+class ComputedData final : public TensorData {
  public:
-  UnreadableData(Shape shape, std::string message, bool damaged)
-      : TensorData(std::move(shape), kUnknownEncoding), message_(std::move(message)), damaged_(damaged) {}
+  ComputedData(Shape shape, Encoding encoding, OpenReader opener, ListReads lister)
+      : TensorData(std::move(shape), encoding), open_(std::move(opener)), list_reads_(std::move(lister)) {}
 
-  std::unique_ptr<TensorReader> open(const ReadContext& /*context*/) const override {
-    if (damaged_) throw FormatError(message_);
-    throw UnsupportedError(message_);
+  std::unique_ptr<TensorReader> open(const ReadContext& context) const override { return open_(context); }
+  void list_reads(const Box& box, ReadList& reads) const override {
+    if (list_reads_) list_reads_(box, reads);
   }
 
  private:
-  std::string message_;
-  bool damaged_;
+  OpenReader open_;
+  ListReads list_reads_;
 };
 
 uint64_t possible_nbytes(std::string_view name, const Shape& shape, Encoding encoding) {
@@ -43,8 +43,17 @@ bool lies_inside(const Range& range, uint64_t size) {
 
 }  // namespace
 
-std::shared_ptr<const TensorData> unreadable_data(Shape shape, std::string message, bool damaged) {
-  return std::make_shared<UnreadableData>(std::move(shape), std::move(message), damaged);
+TensorDataPtr computed_data(Shape shape, Encoding encoding, OpenReader open, ListReads list_reads) {
+  return std::make_shared<ComputedData>(std::move(shape), encoding, std::move(open), std::move(list_reads));
+}
+
+TensorDataPtr unreadable_data(Shape shape, std::string message, bool damaged) {
+  return computed_data(
+      std::move(shape), kUnknownEncoding,
+      [message = std::move(message), damaged](const ReadContext& /*context*/) -> std::unique_ptr<TensorReader> {
+        if (damaged) throw FormatError(message);
+        throw UnsupportedError(message);
+      });
 }
 
 std::string why_unreadable(const Tensor& tensor) {

@@ -221,31 +221,22 @@ class TransposedReader final : public TensorReader {
   std::shared_ptr<Band> spent_;
 };
 
-class TransposedView final : public TensorData {
- public:
-  explicit TransposedView(Transposition how)
-      : TensorData(how.shape(), how.nibbles ? DType::kU8 : how.base->encoding()), how_(std::move(how)) {}
-
-  std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
-    return std::make_unique<TransposedReader>(how_, context.within.value_or(whole_box(shape())), context);
-  }
-
-  void list_reads(const Box& box, ReadList& reads) const override {
-    Box matrices = whole_box(how_.base->shape());
+TensorDataPtr view_of(const Transposition& how) {
+  const auto open = [how](const ReadContext& context) {
+    return std::make_unique<TransposedReader>(how, context.within.value_or(whole_box(how.shape())), context);
+  };
+  const auto list_reads = [base = how.base](const Box& box, ReadList& reads) {
+    Box matrices = whole_box(base->shape());
     std::copy_n(box.start.begin(), box.start.size() - 2, matrices.start.begin());
     std::copy_n(box.shape.begin(), box.shape.size() - 2, matrices.shape.begin());
-    how_.base->list_reads(matrices, reads);
-  }
-
- private:
-  Transposition how_;
-};
+    base->list_reads(matrices, reads);
+  };
+  return computed_data(how.shape(), how.nibbles ? DType::kU8 : how.base->encoding(), open, list_reads);
+}
 
 }  // namespace
 
-TensorDataPtr transposed_view(const TensorDataPtr& base) {
-  return std::make_shared<TransposedView>(Transposition{base, std::nullopt});
-}
+TensorDataPtr transposed_view(const TensorDataPtr& base) { return view_of({base, std::nullopt}); }
 
 Tensor transposed(const Tensor& tensor) {
   const TensorDataPtr values = transposed_view(plain_elements(tensor.data()));
@@ -254,7 +245,7 @@ Tensor transposed(const Tensor& tensor) {
 }
 
 TensorDataPtr transposed_nibbles_view(const TensorDataPtr& base, const NibbleOrder& order) {
-  return std::make_shared<TransposedView>(Transposition{base, order});
+  return view_of({base, order});
 }
 
 }  // namespace ferry

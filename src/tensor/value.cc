@@ -4,7 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "base/fail.h"
 #include "base/json.h"
 
 namespace ferry {

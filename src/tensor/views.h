@@ -31,4 +31,11 @@ TensorDataPtr derived_view(const TensorDataPtr& base, DType dtype, Derive derive
 // Relabels u8 data as `type`, another dtype of one byte. Data of any other dtype is returned unchanged.
 TensorDataPtr reinterpreted(const TensorDataPtr& bytes, DType type);
 
+// Returns a palettized tensor as f32: each of `indexes`, 0 to 255, selects a value or a short vector from a table.
+//
+// `palettes` has the axes of `indexes` and two more: the entries of a palette, whose number is a power of two, and the
+// values of an entry. Its leading dimensions divide those of `indexes`, so that each palette serves a block of indexes.
+// An entry's values lie along `vector_axis` of the result, which is longer than in `indexes` by that factor.
+TensorDataPtr palette_view(TensorDataPtr indexes, TensorDataPtr palettes, size_t vector_axis);
+
 }  // namespace ferry

@@ -1,4 +1,4 @@
-#include "tokenizers/chat_templates.h"
+#include "tokenizers/tokenizer.h"
 
 #include <algorithm>
 #include <unordered_set>

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
 #include "base/names.h"
 
 namespace ferry::tokenizers {

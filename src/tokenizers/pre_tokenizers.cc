@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
 #include "base/names.h"
 
 namespace ferry::tokenizers {

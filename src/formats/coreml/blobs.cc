@@ -1,4 +1,4 @@
-#include "formats/coreml/blobs.h"
+#include "formats/coreml/weights.h"
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"

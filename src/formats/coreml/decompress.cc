@@ -1,5 +1,5 @@
-#include "formats/coreml/decompress.h"
-
+// Turns Core ML's `constexpr_` operations into lazy tensors. The operations are defined in coremltools'
+// iOS16/constexpr_ops.py and iOS18/compression.py.
 #include <algorithm>
 #include <bit>
 
@@ -7,10 +7,10 @@
 #include "base/fail.h"
 #include "encodings/folded.h"
 #include "encodings/transcode.h"
+#include "formats/coreml/weights.h"
 #include "io/sources.h"
 #include "tensor/bit_packed.h"
 #include "tensor/dequantization.h"
-#include "tensor/palette.h"
 #include "tensor/values.h"
 #include "tensor/views.h"
 
@@ -72,7 +72,8 @@ class Decompression {
     if (operation == "constexpr_blockwise_shift_scale") return {blockwise(numbers("data"), "data")};
     if (operation == "constexpr_lut_to_dense")
       return {old ? old_palette() : palette(numbers("indices"), at("indices").type)};
-    if (operation == "constexpr_sparse_to_dense") return {old ? old_sparse() : sparse()};
+    if (operation == "constexpr_sparse_to_dense")
+      return {made(old ? old_sparse() : in_place("mask", "nonzero_data"), at("nonzero_data").type, kCoreMlSparse)};
     if (operation == "constexpr_lut_to_sparse") {
       const Constant dense = palette(in_place("indices_mask", "indices_nonzero_data"), at("indices_nonzero_data").type);
       return pruned(at("indices_mask"), dense);
@@ -230,10 +231,9 @@ class Decompression {
     return bitmask_sparse_view(shape, mask, values, what_);
   }
 
-  Constant old_sparse() const {
+  TensorDataPtr old_sparse() const {
     const Shape shape = old_shape();
-    return made(scattered(shape, packed_bytes("mask", shape, 1), "nonzero_data"), at("nonzero_data").type,
-                kCoreMlSparse);
+    return scattered(shape, packed_bytes("mask", shape, 1), "nonzero_data");
   }
 
   // Returns the dense form of sparse operands: the values where the mask is set, and 0 elsewhere.
@@ -255,8 +255,6 @@ class Decompression {
     if (!mask.stored) fail<UnsupportedError>("{} has a mask that is computed, which tensorferry does not know", what_);
     return mask.stored->bits == 1 ? mask.stored->location : packed_mask(mask.data);
   }
-
-  Constant sparse() const { return made(in_place("mask", "nonzero_data"), at("nonzero_data").type, kCoreMlSparse); }
 
   // Returns the two outputs of an operation on sparse data, and zeroes the values that the mask drops. After a palette
   // of vectors, each bit of the mask stands for a whole vector.

@@ -2,13 +2,14 @@
 // compiled model stores it as text. Both parsers produce the types in this file.
 #pragma once
 
-#include <memory>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_set>
 #include <vector>
 
+#include "tensor/data.h"
 #include "tensorferry/open.h"
 
 namespace ferry::coreml {

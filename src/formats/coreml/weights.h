@@ -1,14 +1,67 @@
-// Decides which of a program's constants are weights, and names them.
+// Evaluates a program's constants, decides which of them are weights, and names those.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
-#include "formats/coreml/blobs.h"
-#include "formats/coreml/decompress.h"
+#include "formats/coreml/program.h"
+#include "plan/format.h"
 
 namespace ferry::coreml {
+
+// Where a literal's numbers lie, in row-major order.
+struct StoredNumbers {
+  Location location;
+  uint32_t bits;  // The stored width of each number. If it is under 8, the numbers are one stream of bits.
+};
+
+// Reads weight.bin, which has a header and then a record and the data for each "blob". The blobs' names and shapes are
+// not in that file, but in the program.
+class Blobs {
+ public:
+  explicit Blobs(OpenFile open_file) : open_file_(std::move(open_file)) {}
+
+  // Finds a literal's numbers, and checks that they are all there. `folder` is the program's folder within the model.
+  StoredNumbers locate(const Literal& literal, const Source& program, const std::string& folder,
+                       std::string_view tensor);
+
+  // The total size of the weight files that have been opened.
+  uint64_t size() const { return size_; }
+
+ private:
+  const std::shared_ptr<const Source>& file(const std::string& path);
+
+  OpenFile open_file_;
+  std::map<std::string, std::shared_ptr<const Source>> files_;
+  uint64_t size_ = 0;
+};
+
+// The literals that a constant is made of. It maps a number that identifies each literal to that literal's size.
+using Parts = std::map<size_t, uint64_t>;
+
+// The value of one of the program's constants.
+struct Constant {
+  // The values, as elements of `type` or of f32. Null if they cannot be computed, for the reason in `unreadable`.
+  TensorDataPtr data = {};
+  const ElementType* type = nullptr;
+  std::optional<StoredNumbers> stored = {};  // Set if the constant is a literal.
+  const EncodingSpec* encoding = nullptr;    // Set if the constant is computed.
+  Parts parts = {};
+  uint32_t steps = 1;  // The number of operations and literals that reading the constant goes through.
+  // An operation on sparse data has two outputs: a mask, and the values that the mask keeps. We hold those values in
+  // their dense places already, and give both outputs the same key so that a later operation can tell that they match.
+  TensorDataPtr sparse_key = {};
+  std::optional<Location> kept_by = {};  // The mask of such values, unless each of its bits stands for several values.
+  std::string unreadable = {};
+};
+
+using Operands = std::map<std::string, Constant, std::less<>>;
+
+// Returns a constant for each output. Throws FormatError, with a message that starts with `what`, or UnsupportedError.
+std::vector<Constant> decompress(std::string_view operation, const Operands& operands, const std::string& what);
 
 class WeightList {
  public:

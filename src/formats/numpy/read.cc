@@ -2,7 +2,7 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
-#include "containers/zip_reader.h"
+#include "containers/zip.h"
 #include "formats/numpy/npy_header.h"
 #include "formats/numpy/numpy.h"
 #include "io/sources.h"

@@ -6,8 +6,7 @@
 #include "base/names.h"
 #include "codecs/crc.h"
 #include "codecs/deflate.h"
-#include "containers/zip_records.h"
-#include "containers/zip_writer.h"
+#include "containers/zip.h"
 #include "formats/numpy/npy_header.h"
 #include "formats/numpy/numpy.h"
 
@@ -100,8 +99,6 @@ class NpzFrame {
   std::vector<Array> arrays_;
 };
 
-}  // namespace
-
 std::vector<OutputFile> plan_npy(PlanRequest request) {
   if (request.tensors.size() != 1) {
     fail<UnsupportedError>("an NPY file holds one tensor, and there are {}; pick one with --include, or write an .npz",
@@ -125,5 +122,22 @@ std::vector<OutputFile> plan_npz(PlanRequest request) {
   };
   return files;
 }
+
+}  // namespace
+
+constexpr Format kNpy{
+    .name = "npy",
+    .probe = [](std::string_view head) { return head.starts_with(kMagic); },
+    .open = open_npy,
+    .holds = holds,
+    .plan = plan_npy,
+};
+
+constexpr Format kNpz{
+    .name = "npz",
+    .holds = holds,
+    .plan = plan_npz,
+    .compresses = true,
+};
 
 }  // namespace ferry::numpy

@@ -9,7 +9,6 @@
 #include <unordered_set>
 
 #include "base/limits.h"
-#include "formats/pytorch/rebuild.h"
 
 namespace ferry::pytorch {
 namespace {
@@ -100,14 +99,14 @@ const Node* module_state(const Node& node) {
 
 class Flattener {
  public:
-  Flattener(const OpenContext& context, const pickle::Reader& pickles, const FindStorage& find_storage,
+  Flattener(const OpenContext& context, const std::deque<pickle::Node>& nodes, const FindStorage& find_storage,
             Archive& archive)
       : context_(context),
         where_(context.source->name()),
         find_storage_(find_storage),
         archive_(archive),
-        objects_(pickles.nodes().size()),
-        holders_(find_holders(pickles.nodes())) {}
+        objects_(nodes.size()),
+        holders_(find_holders(nodes)) {}
 
   // `plain` is true if the path from the root has only dicts and lists. Inside any other object, only tensors are kept.
   void visit(const Node& node, const std::string& path, bool plain) {
@@ -302,9 +301,9 @@ class Flattener {
 
 }  // namespace
 
-void flatten(const OpenContext& context, const pickle::Reader& pickles, const Node& root, const std::string& prefix,
-             const FindStorage& find_storage, Archive& archive) {
-  Flattener(context, pickles, find_storage, archive).visit(root, prefix, true);
+void flatten(const OpenContext& context, const std::deque<pickle::Node>& nodes, const Node& root,
+             const std::string& prefix, const FindStorage& find_storage, Archive& archive) {
+  Flattener(context, nodes, find_storage, archive).visit(root, prefix, true);
 }
 
 }  // namespace ferry::pytorch

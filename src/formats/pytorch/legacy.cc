@@ -23,11 +23,12 @@ bool probe(std::string_view head) {
 }
 
 // Finds each storage in the file, from `position` on. The size of its elements is given only in the object's pickle.
-std::map<std::string, Stored> locate_storages(const std::shared_ptr<const Source>& file, const pickle::Reader& pickles,
-                                              const pickle::Node& keys, uint64_t position) {
+std::map<std::string, Stored> locate_storages(const std::shared_ptr<const Source>& file,
+                                              const std::deque<pickle::Node>& nodes, const pickle::Node& keys,
+                                              uint64_t position) {
   const Source& source = *file;
   std::map<std::string, Stored> storages;
-  for (const pickle::Node& node : pickles.nodes()) {
+  for (const pickle::Node& node : nodes) {
     if (const std::optional<StorageId> id = storage_id(node)) storages.emplace(id->key, Stored{*id});
   }
   ReadList counts;
@@ -61,15 +62,15 @@ Archive open(const OpenContext& context) {
   const Source& source = *context.source;
   const std::string where = source.name();
   Cursor in(source, 0, [&](uint64_t reach) { check_metadata_size(context.options.limits, where, reach); });
-  pickle::Reader pickles(context.options);
-  pickles.read(in);
-  if (const int64_t version = pickles.read(in).integer; version != 1001) {
+  std::deque<pickle::Node> nodes;
+  pickle::read(in, nodes, context.options);
+  if (const int64_t version = pickle::read(in, nodes, context.options).integer; version != 1001) {
     fail_in<UnsupportedError>(source, "version {} of PyTorch's legacy format is unknown", version);
   }
-  pickles.read(in);
-  const pickle::Node& root = pickles.read(in);
-  const pickle::Node& keys = pickles.read(in);
-  const std::map<std::string, Stored> storages = locate_storages(context.source, pickles, keys, in.position());
+  pickle::read(in, nodes, context.options);
+  const pickle::Node& root = pickle::read(in, nodes, context.options);
+  const pickle::Node& keys = pickle::read(in, nodes, context.options);
+  const std::map<std::string, Stored> storages = locate_storages(context.source, nodes, keys, in.position());
 
   const auto extent = plain_extent(context.source);
   CutFinder cuts(source);
@@ -81,7 +82,7 @@ Archive open(const OpenContext& context) {
     return Storage{extent, *stored.offset};
   };
   Archive archive;
-  flatten(context, pickles, root, "", find_storage, archive);
+  flatten(context, nodes, root, "", find_storage, archive);
   cuts.check();
   // torch.save may be called several times on one open file.
   uint64_t end = in.position();

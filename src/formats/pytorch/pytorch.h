@@ -1,7 +1,7 @@
 // Reads the files of torch.save and torch.jit.save: a pickle of objects, whose tensors view storages kept beside it.
 #pragma once
 
-#include "containers/zip_reader.h"
+#include "containers/zip.h"
 #include "plan/format.h"
 
 namespace ferry::pytorch {

@@ -43,6 +43,12 @@ std::optional<DType> numpy_dtype(std::string_view code) {
   return width && code[0] >= 'a' ? dtype_named(fmt::format("{}{}", code[0], 8 * *width)) : std::nullopt;
 }
 
+// Returns the node's value if it is a non-negative integer.
+std::optional<uint64_t> count_in(const Node& node) {
+  if (node.kind != Node::Kind::kInteger || node.integer < 0) return std::nullopt;
+  return static_cast<uint64_t>(node.integer);
+}
+
 // Negates a little-endian integer in two's complement.
 void negate_integer(std::span<std::byte> number) {
   unsigned carry = 1;
@@ -77,15 +83,19 @@ class Rebuilder {
   Rebuilder(const Source& source, const std::string& name, const FindStorage& find_storage)
       : source_(source), name_(name), find_storage_(find_storage) {}
 
-  uint64_t copied() const { return copied_; }
+  Rebuilt run(const Node& node) {
+    Rebuilt result = of(node);
+    result.copied = copied_;
+    return result;
+  }
 
+ private:
   Rebuilt of(const Node& node) {
     if (const std::optional<StorageId> id = storage_id(node)) return view(*id, id->dtype, 0, {id->view_count}, {1});
     if (node.kind != Kind::kObject) malformed();
     return call(node.global(), *node.arguments, node.state);
   }
 
- private:
   [[noreturn]] void malformed() const {
     fail_in(source_, "the pickle's description of tensor {} is corrupt", quote(name_));
   }
@@ -333,6 +343,21 @@ class Rebuilder {
   uint64_t copied_ = 0;
 };
 
+std::optional<DType> dtype_of_storage(std::string_view global) {
+  using enum DType;
+  constexpr std::pair<std::string_view, DType> kTypes[] = {
+      {"FloatStorage", kF32},   {"DoubleStorage", kF64}, {"HalfStorage", kF16},         {"BFloat16Storage", kBF16},
+      {"LongStorage", kI64},    {"IntStorage", kI32},    {"ShortStorage", kI16},        {"CharStorage", kI8},
+      {"ByteStorage", kU8},     {"BoolStorage", kBool},  {"ComplexFloatStorage", kC64}, {"ComplexDoubleStorage", kC128},
+      {"QInt8Storage", kI8},    {"QUInt8Storage", kU8},  {"QInt32Storage", kI32},       {"UntypedStorage", kU8},
+      {"_UntypedStorage", kU8},
+  };
+  for (const auto& [name, dtype] : kTypes) {
+    if (global.substr(global.rfind('.') + 1) == name) return dtype;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 bool is_tensor(const Node& node) {
@@ -343,10 +368,25 @@ bool is_tensor(const Node& node) {
 }
 
 Rebuilt rebuild(const Node& node, const Source& source, const std::string& name, const FindStorage& find_storage) {
-  Rebuilder rebuilder(source, name, find_storage);
-  Rebuilt result = rebuilder.of(node);
-  result.copied = rebuilder.copied();
-  return result;
+  return Rebuilder(source, name, find_storage).run(node);
+}
+
+uint64_t StorageId::nbytes() const { return saturating_mul(count, Encoding(dtype.value()).block_bytes()); }
+
+std::optional<StorageId> storage_id(const Node& node) {
+  constexpr size_t kLongestKey = 1000;
+  if (node.kind != Node::Kind::kPersistent) return std::nullopt;
+  const std::vector<Node*>& id = node.arguments->items;
+  if (id.size() < 5 || id[0]->text != "storage" || id[2]->text.size() > kLongestKey || !count_in(*id[4]))
+    return std::nullopt;
+
+  StorageId storage{id[2]->text, std::string(id[1]->global()), dtype_of_storage(id[1]->global()), *count_in(*id[4])};
+  storage.view_count = storage.count;
+  if (id.size() > 5 && id[5]->items.size() == 3) {
+    storage.view_offset = count_in(*id[5]->items[1]).value_or(kSaturated);
+    storage.view_count = count_in(*id[5]->items[2]).value_or(kSaturated);
+  }
+  return storage;
 }
 
 }  // namespace ferry::pytorch

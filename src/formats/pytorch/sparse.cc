@@ -93,57 +93,41 @@ void add_value(Encoding type, std::byte* sum, const std::byte* term) {
   }
 }
 
-class SparseData final : public TensorData {
+class SparseReader final : public TensorReader {
  public:
-  SparseData(const SparseParts& parts, const Geometry& geometry, std::string where)
-      : TensorData(parts.shape, parts.values.encoding()),
-        parts_(parts),
-        geometry_(geometry),
-        where_(std::move(where)) {}
+  SparseReader(const SparseParts& parts, const Geometry& geometry, const std::string& where)
+      : parts_(parts), geometry_(geometry), where_(where), values_(parts.values.nbytes()) {
+    if (values_.empty()) return;
+    parts.values.read(parts.values.encoding(), values_);
+    cells_ = parts.starts ? compressed_cells(*parts.starts) : coordinate_cells();
+    std::ranges::stable_sort(cells_, {}, &Cell::place);
+  }
 
-  std::unique_ptr<TensorReader> open(const ReadContext& /*context*/) const override {
-    return std::make_unique<Reader>(*this);
+  // The entries of a tensor that is not coalesced may share a place, and are then summed in their order.
+  void read(const Box& box, std::span<std::byte> out) override {
+    std::ranges::fill(out, std::byte{0});
+    if (cells_.empty()) return;
+    const uint64_t size = geometry_.cell_values;
+    const Encoding type = parts_.values.encoding();
+    const uint64_t width = type.block_bytes();
+    for_each_run(parts_.shape, box, [&](uint64_t first, uint64_t count) {
+      auto cell = std::ranges::lower_bound(cells_, first / size, {}, &Cell::place);
+      for (; cell != cells_.end() && cell->place * size < first + count; ++cell) {
+        const uint64_t start = std::max(first, cell->place * size);
+        const uint64_t bytes = (std::min(first + count, (cell->place + 1) * size) - start) * width;
+        const std::byte* from = &values_[(cell->stored_at * size + start - cell->place * size) * width];
+        std::byte* to = &out[(start - first) * width];
+        if (cell == cells_.begin() || std::prev(cell)->place != cell->place) {
+          std::copy_n(from, bytes, to);
+        } else {
+          for (uint64_t at = 0; at < bytes; at += width) add_value(type, to + at, from + at);
+        }
+      }
+      out = out.subspan(count * width);
+    });
   }
 
  private:
-  class Reader final : public TensorReader {
-   public:
-    explicit Reader(const SparseData& data) : data_(data), values_(data.parts_.values.nbytes()) {
-      if (values_.empty()) return;
-      data.parts_.values.read(data.encoding(), values_);
-      cells_ = data.parts_.starts ? data.compressed_cells(*data.parts_.starts) : data.coordinate_cells();
-      std::ranges::stable_sort(cells_, {}, &Cell::place);
-    }
-
-    // The entries of a tensor that is not coalesced may share a place, and are then summed in their order.
-    void read(const Box& box, std::span<std::byte> out) override {
-      std::ranges::fill(out, std::byte{0});
-      if (cells_.empty()) return;
-      const uint64_t size = data_.geometry_.cell_values;
-      const uint64_t width = data_.encoding().block_bytes();
-      for_each_run(data_.shape(), box, [&](uint64_t first, uint64_t count) {
-        auto cell = std::ranges::lower_bound(cells_, first / size, {}, &Cell::place);
-        for (; cell != cells_.end() && cell->place * size < first + count; ++cell) {
-          const uint64_t start = std::max(first, cell->place * size);
-          const uint64_t bytes = (std::min(first + count, (cell->place + 1) * size) - start) * width;
-          const std::byte* from = &values_[(cell->stored_at * size + start - cell->place * size) * width];
-          std::byte* to = &out[(start - first) * width];
-          if (cell == cells_.begin() || std::prev(cell)->place != cell->place) {
-            std::copy_n(from, bytes, to);
-          } else {
-            for (uint64_t at = 0; at < bytes; at += width) add_value(data_.encoding(), to + at, from + at);
-          }
-        }
-        out = out.subspan(count * width);
-      });
-    }
-
-   private:
-    const SparseData& data_;
-    std::vector<std::byte> values_;
-    std::vector<Cell> cells_;
-  };
-
   uint64_t checked(int64_t index, uint64_t end) const {
     if (index < 0 || static_cast<uint64_t>(index) >= end)
       fail<FormatError>("{} is sparse, and has the index {} where the limit is {}", where_, index, end);
@@ -156,7 +140,7 @@ class SparseData final : public TensorData {
     for (uint64_t entry = 0; entry < cells.size(); ++entry) {
       uint64_t place = 0;
       for (uint64_t axis = 0; axis < parts_.indices.shape()[0]; ++axis)
-        place = place * shape()[axis] + checked(indices[axis * cells.size() + entry], shape()[axis]);
+        place = place * parts_.shape[axis] + checked(indices[axis * cells.size() + entry], parts_.shape[axis]);
       cells[entry] = {place, entry};
     }
     return cells;
@@ -188,9 +172,11 @@ class SparseData final : public TensorData {
     return cells;
   }
 
-  SparseParts parts_;
-  Geometry geometry_;
-  std::string where_;
+  const SparseParts& parts_;
+  const Geometry& geometry_;
+  const std::string& where_;
+  std::vector<std::byte> values_;
+  std::vector<Cell> cells_;
 };
 
 }  // namespace
@@ -199,7 +185,10 @@ TensorDataPtr dense_view(const SparseParts& parts, std::string where) {
   const std::optional<Geometry> geometry =
       parts.starts ? compressed_geometry(parts, *parts.starts) : coordinate_geometry(parts);
   if (!geometry || !holds_indices(parts.indices) || parts.values.encoding().block_values() != 1) return nullptr;
-  return std::make_shared<SparseData>(parts, *geometry, std::move(where));
+  return computed_data(parts.shape, parts.values.encoding(),
+                       [parts, sizes = *geometry, where = std::move(where)](const ReadContext& /*context*/) {
+                         return std::make_unique<SparseReader>(parts, sizes, where);
+                       });
 }
 
 }  // namespace ferry::pytorch

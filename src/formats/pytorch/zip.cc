@@ -39,18 +39,21 @@ class Checkpoint {
     big_endian_ = find("byteorder") != nullptr && trimmed(read("byteorder")) == "big";
   }
 
-  bool has(const std::string& name) const { return find(name) != nullptr; }
+  const zip::Member* find(const std::string& name) const {
+    const auto found = members_.find(root_ + name);
+    return found == members_.end() ? nullptr : found->second;
+  }
 
   // Adds the contents of <folder>.pkl to the archive.
   void add(const std::string& folder, const std::string& prefix, Archive& archive) const {
     const std::string text = read(folder + ".pkl");
     const auto bytes = named_memory_source(bytes_of(text), fmt::format("{}: {}.pkl", source().name(), folder));
     Cursor in(*bytes);
-    pickle::Reader pickles(context_.options);
-    const pickle::Node& root = pickles.read(in);
+    std::deque<pickle::Node> nodes;
+    const pickle::Node& root = pickle::read(in, nodes, context_.options);
 
     std::map<std::string, size_t> views;
-    for (const pickle::Node& node : pickles.nodes()) {
+    for (const pickle::Node& node : nodes) {
       if (const std::optional<StorageId> id = storage_id(node)) ++views[id->key];
     }
     std::map<std::string, std::shared_ptr<const Extent>> extents;
@@ -62,16 +65,11 @@ class Checkpoint {
       if (extent->sequential() && views[id.key] > 4) extent = spilled_extent(extent);
       return Storage{.extent = extent, .big_endian = big_endian_};
     };
-    flatten(context_, pickles, root, prefix, find_storage, archive);
+    flatten(context_, nodes, root, prefix, find_storage, archive);
   }
 
  private:
   const Source& source() const { return *context_.source; }
-
-  const zip::Member* find(const std::string& name) const {
-    const auto found = members_.find(root_ + name);
-    return found == members_.end() ? nullptr : found->second;
-  }
 
   std::shared_ptr<const Extent> contents(zip::Member member) const {
     member.has_crc = member.has_crc && has_crcs_;
@@ -130,7 +128,7 @@ Archive open_zip(const OpenContext& context, const zip::Listing& listing) {
   Archive archive{.format = std::string(kName)};
   checkpoint.add("data", "", archive);
   if (listing.cut) zip::fail_truncated(*context.source, listing);
-  if (checkpoint.has("constants.pkl")) checkpoint.add("constants", "constants", archive);
+  if (checkpoint.find("constants.pkl") != nullptr) checkpoint.add("constants", "constants", archive);
   return archive;
 }
 

@@ -12,7 +12,6 @@ inline constexpr std::string_view kMetadataKey = "__metadata__";
 // The types are in the order of the official library's enum, whose writer puts tensors of later types first.
 const std::vector<TypeCode<std::string_view>>& types();
 
-Archive open(const OpenContext& context);
 std::vector<OutputFile> plan(PlanRequest request);
 
 }  // namespace ferry::safetensors

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "base/fail.h"
 #include "base/names.h"
 
 namespace ferry::sbs {

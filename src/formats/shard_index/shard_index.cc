@@ -9,7 +9,6 @@
 #include "base/names.h"
 #include "io/config_file.h"
 #include "io/paths.h"
-#include "io/sources.h"
 #include "tensor/archive_details.h"
 
 namespace ferry::shard_index {

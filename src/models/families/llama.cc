@@ -1,5 +1,6 @@
 // Llama (with SmolLM and other models that are saved as a Llama), Mistral and Mixtral. llama.cpp runs all as "llama".
 #include "base/fail.h"
+#include "base/names.h"
 #include "models/recipe.h"
 
 namespace ferry::models {
@@ -36,7 +37,8 @@ TensorList unstack_experts(const TensorList& tensors, const Hyperparameters& hpa
     apart.add(tensor);
   };
   for (const Tensor& tensor : tensors) {
-    const std::string name = with_mixtral_names(tensor.name());
+    // transformers 5 calls the block of experts "mlp", unlike Mixtral's released files.
+    const std::string name = replace_all(tensor.name(), ".mlp.", ".block_sparse_moe.");
     const auto split = [&](std::string_view kind, uint64_t first_row, const Shape& shape) {
       for (uint64_t i = 0; i < hparams.num_local_experts; ++i) {
         const std::string own = fmt::format("{}.{}.{}.weight", name.substr(0, name.rfind('.')), i, kind);

@@ -1,7 +1,6 @@
 // Writes a Model as the tensors, configs and tokenizer files of a Hugging Face folder.
 #include <algorithm>
 
-#include "base/fail.h"
 #include "models/model.h"
 #include "tensor/values.h"
 

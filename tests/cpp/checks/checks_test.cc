@@ -1,7 +1,7 @@
 // Tests diff, verify and show from C++. tests/python checks their numbers against NumPy.
 #include <algorithm>
 
-#include "kernels/differences.h"
+#include "kernels/magnitude.h"
 #include "support.h"
 
 namespace ferry::test {
