@@ -36,7 +36,7 @@ using NvTiff = OnDoubleWithKernels;
 const RasterOptions kByNvTiff = {.device = kGpu, .gpu_decode = true};
 const std::vector<Window> kOverhanging = {{-5, 20, 60, 90}, {30, -9, 60, 90}};
 
-TEST_F(NvTiff, GivesAnyWindowsInEitherApi) {
+TEST_F(NvTiff, GivesAnyWindowsInEachVersion) {
   std::mt19937 random(1);
   for (const auto& [minor, compression] : {std::pair(8, "none"), {8, "deflate"}, {9, "deflate"}, {9, "zstd"}}) {
     release_device_caches();

@@ -13,9 +13,8 @@
 namespace {
 
 using namespace ferry::cuda;
-using ferry::doubles::Machine;
 using ferry::doubles::machine;
-using enum Machine::Kind;
+using enum ferry::doubles::Machine::Kind;
 
 struct File {
   std::span<const uint8_t> bytes;
