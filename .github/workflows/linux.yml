@@ -14,7 +14,7 @@ jobs:
       fail-fast: false
       matrix:
         runner: [ubuntu-24.04]
-        commands: ["demo, test, fuzz 0, test-sanitize", "test-peers, test-servers", lint, test-threads, test-arm]
+        commands: ["demo, test, fuzz 0", "test-peers, test-servers", "lint, analyze", test-sanitize-all, test-threads, test-arm]
         include:
           - {runner: ubuntu-24.04-arm, commands: "demo, test"}
     env:
