@@ -2,14 +2,18 @@
 // claims to be a model and does not load. The check refuses only what is certainly broken:
 //
 // - For a known family, the source could be read as a model, and the result cannot.
-// - For any other model, a layer that the config counts has lost a matrix which other layers still have.
+// - For any other model, a layer that the config counts has lost a matrix.
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "convert/stages.h"
 #include "io/config_file.h"
+#include "models/checkpoint_names.h"
 #include "models/gguf/llama_quantize.h"
+#include "tensor/archive_details.h"
 #include "tensor/value.h"
+#include "tensor/values.h"
 #include "transform/metadata_edits.h"
 
 namespace ferry {
@@ -34,50 +38,100 @@ uint64_t layer_count(const Archive& model, const Limits& limits) try {
   return 0;
 }
 
-// For a matrix in one of the first `layers` layers, returns its name without the layer's number.
-std::optional<std::string> name_in_any_layer(const Tensor& tensor, uint64_t layers) {
-  const std::string& name = tensor.name();
-  if (tensor.shape().size() < 2 || !name.ends_with(".weight")) return std::nullopt;
+// A name, cut at the number of its layer.
+struct LayerName {
+  std::string layer;    // Such as "model.layers.3".
+  std::string pattern;  // The whole name without that number.
+};
+
+// Returns nothing unless the tensor is in one of the first `layers` layers.
+std::optional<LayerName> layer_name(const std::string& name, uint64_t layers) {
   for (size_t start = 0, end = 0; (end = name.find('.', start)) != std::string::npos; start = end + 1) {
     const std::optional<uint64_t> layer = parse_number<uint64_t>(std::string_view(name).substr(start, end - start));
-    if (layer) return *layer < layers ? std::optional(name.substr(0, start) + name.substr(end)) : std::nullopt;
+    if (!layer) continue;
+    if (*layer >= layers) break;
+    return LayerName{name.substr(0, end), name.substr(0, start) + name.substr(end)};
   }
   return std::nullopt;
+}
+
+// Returns the matrices that are gone from a layer which remains, or that only some layers still have.
+std::vector<std::string> lost_matrices(const TensorList& source, const TensorList& result, uint64_t layers) {
+  std::unordered_set<std::string> kept_layers;
+  std::unordered_set<std::string> kept_patterns;
+  std::unordered_set<const TensorData*> kept_data;
+  for (const Tensor& tensor : result) {
+    kept_data.insert(tensor.data().get());
+    if (const std::optional<LayerName> name = layer_name(tensor.name(), layers)) {
+      kept_layers.insert(name->layer);
+      kept_patterns.insert(name->pattern);
+    }
+  }
+  std::vector<std::string> lost;
+  for (const Tensor& tensor : source) {
+    const std::optional<LayerName> name = layer_name(tensor.name(), layers);
+    const bool is_matrix = tensor.shape().size() >= 2 && tensor.name().ends_with(".weight");
+    if (!name || !is_matrix || result.find(tensor.name()) != nullptr) continue;
+    const bool is_dropped = !kept_data.contains(tensor.data().get());
+    if (kept_patterns.contains(name->pattern) || (is_dropped && kept_layers.contains(name->layer)))
+      lost.push_back(tensor.name());
+  }
+  return lost;
+}
+
+// A GGUF without a head still loads, since the embedding then takes the head's place.
+void check_head(const TensorList& source, const TensorList& result, const TransformOptions& options) {
+  const Tensor* head = source.find("output.weight");
+  const Tensor* embedding = source.find("token_embd.weight");
+  if (head == nullptr || embedding == nullptr || result.find(head->name()) != nullptr ||
+      result.find(models::kHead) != nullptr || same_values(*head, *embedding))
+    return;
+  inexact(options, "without output.weight, the model would use its embedding as its head, which has other values");
+}
+
+// Our reader takes the layers under any prefix, but transformers takes them only under "model." or under none.
+void check_prefix(const TensorList& source, const TensorList& result, const TransformOptions& options) {
+  const auto is_loadable = [](const TensorList& tensors) {
+    return tensors.find("model.embed_tokens.weight") != nullptr || tensors.find("embed_tokens.weight") != nullptr;
+  };
+  if (is_loadable(source) && !is_loadable(result))
+    inexact(options, "the output would not load: transformers looks for model.embed_tokens.weight and its layers");
 }
 
 }  // namespace
 
 void check_model_still_loads(const Archive& source, const Contents& contents, const Route& route,
                              const TransformOptions& options) {
-  if (!options.checks_model || route.translation != Translation::kNone) return;
+  if (!options.checks_model) return;
+  if (route.translation == Translation::kToFolder && !route.merges_adapter)
+    check_head(source.tensors, contents.archive.tensors, options);
+  if (route.translation != Translation::kNone) return;
   const ModelFormat* format = route.to.model;
   const bool is_folder = format == nullptr && route.to_folder && has_attachment(source.attachments, kConfigFile);
   // With --include, a single file is an extract, which nobody expects to load.
   const bool is_file = route.is_same_format() && is_runtime_model(source) && options.include.empty();
   if (!is_folder && !is_file) return;
 
+  // A quantized checkpoint's companions, such as the scales of its KV cache, are no weights of the model.
+  std::unordered_set<const TensorData*> companions;
+  for (const Tensor& companion : details_of(source).companions) companions.insert(companion.data().get());
   Archive result = contents.archive;
+  result.tensors = {};
+  for (const Tensor& tensor : contents.archive.tensors) {
+    if (!companions.contains(tensor.data().get())) result.tensors.add(tensor);
+  }
   apply_edits(result.metadata, contents.edits);
   const std::string fault = why_no_model(result, format, options.limits);
-  if (fault.empty()) return;
+  if (fault.empty()) return (is_file ? check_head : check_prefix)(source.tensors, result.tensors, options);
   if (why_no_model(source, format, options.limits).empty()) return inexact(options, "{}", fault);
 
   const uint64_t layers = layer_count(result, options.limits);
   if (layers != layer_count(source, options.limits)) return;  // The user is pruning layers, and may renumber them.
-  std::unordered_set<std::string> remaining;
-  for (const Tensor& tensor : result.tensors) {
-    if (const auto name = name_in_any_layer(tensor, layers)) remaining.insert(*name);
-  }
-  std::vector<std::string> missing;
-  for (const Tensor& tensor : source.tensors) {
-    const auto name = name_in_any_layer(tensor, layers);
-    if (name && remaining.contains(*name) && result.tensors.find(tensor.name()) == nullptr)
-      missing.push_back(tensor.name());
-  }
-  if (missing.empty()) return;
+  const std::vector<std::string> lost = lost_matrices(source.tensors, result.tensors, layers);
+  if (lost.empty()) return;
   inexact(options,
           "the output would not load: the model has {}, and would lack {}; --raw moves the tensors as they are",
-          count_of(layers, "layer"), quote_some(missing));
+          count_of(layers, "layer"), quote_some(lost));
 }
 
 }  // namespace ferry

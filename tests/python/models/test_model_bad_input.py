@@ -63,7 +63,9 @@ def test_a_config_that_does_not_fit(changes, words):
         ("hf", "out/", ["--exclude", "*.layers.1.*"], "model.layers.1."),
         ("hf", "out/", ["--rename", "mlp=ffn"], "mlp"),
         ("hf", "out/", ["--exclude", "model.norm.*"], "model.norm.weight"),
+        ("hf", "out/", ["--rename", "model.=foo."], "model.embed_tokens.weight"),
         ("unknown", "out/", ["--exclude", UP], UP),
+        ("unknown", "out/", ["--exclude", "*.mlp.*"], "mlp"),
         ("in.gguf", "out.gguf", ["--exclude", "blk.1.*"], "blk.1."),
         ("in.gguf", "out.gguf", ["--rename", "ffn_up=up"], "ffn_up"),
     ],
@@ -79,6 +81,23 @@ def test_a_copied_model_must_keep_the_tensors_that_it_needs(source, destination,
     assert missing in message
     assert "would not load" in run("convert", source, destination, *options, "--allow-inexact").stderr
     assert "would not load" not in run("convert", source, "raw-" + destination, *options, "--raw").stderr
+
+
+@pytest.mark.parametrize("destination", ["out.gguf", "out/"])
+def test_a_gguf_must_keep_a_head_that_differs_from_its_embedding(destination):
+    write_folder()
+    convert("hf", Path("in.gguf"))
+    assert "embedding as its head" in refusal("--exclude", "output.weight", source="in.gguf", destination=destination)
+
+
+def test_a_copied_checkpoint_may_keep_the_scales_of_its_cache():
+    write_folder()
+    convert("hf", "fp8/", "--quantize", "fp8")
+    scale = "model.layers.0.self_attn.k_scale"
+    extra = {scale: np.ones(1, np.float32), "model.rotary_emb.inv_freq": np.ones(4, np.float32)}
+    ferry.save(Path("fp8/model.safetensors"), ferry.load("fp8", parts=True) | extra)
+    convert("fp8", "out/", "--exclude", "*.inv_freq")
+    assert scale in ferry.open("out", parts=True)
 
 
 def test_a_copied_model_may_lose_what_it_does_not_need():
