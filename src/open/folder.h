@@ -34,7 +34,7 @@ std::vector<std::string> names_in(const Place& folder);
 std::optional<Json> config_that_names_weights(const Source& config, const Limits& limits);
 
 // Returns the file to open for a folder. Throws if the folder has no weights, or several sets that might be meant.
-Place find_weights(const ModelFolder& folder);
+Place find_weights(const ModelFolder& model);
 
 // Attaches the files and subfolders that belong to the folder's model, and lists all others as unread.
 void add_other_files(const ModelFolder& folder, Archive& archive);

@@ -74,12 +74,12 @@ Renaming::Renaming(std::span<const std::string> prefixes, std::span<const Rename
   }
 }
 
-TensorList Renaming::apply(const TensorList& list, const WarningHandler& on_warning) const {
-  if (empty()) return list;
-  const std::span<const Tensor> tensors(list.begin(), list.end());
+TensorList Renaming::apply(const TensorList& tensors, const WarningHandler& on_warning) const {
+  if (empty()) return tensors;
+  const std::span<const Tensor> ordered(tensors.begin(), tensors.end());
   std::vector<std::string> names;
-  names.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) names.push_back(tensor.name());
+  names.reserve(ordered.size());
+  for (const Tensor& tensor : ordered) names.push_back(tensor.name());
   for (const Rule& rule : rules_) {
     if (!rule.change(names)) warn(on_warning, "{} {} matches no tensor's name", rule.flag, quote(rule.pattern));
   }
@@ -87,11 +87,11 @@ TensorList Renaming::apply(const TensorList& list, const WarningHandler& on_warn
   for (size_t i = 0; i < names.size(); ++i) {
     if (const auto [other, added] = positions.emplace(names[i], i); !added) {
       fail<Error>("renaming makes the tensors {} and {} collide: both would be named {}",
-                  quote(tensors[other->second].name()), quote(tensors[i].name()), quote(names[i]));
+                  quote(ordered[other->second].name()), quote(ordered[i].name()), quote(names[i]));
     }
   }
   TensorList result;
-  for (size_t i = 0; i < names.size(); ++i) result.add(tensors[i].renamed(std::move(names[i])));
+  for (size_t i = 0; i < names.size(); ++i) result.add(ordered[i].renamed(std::move(names[i])));
   return result;
 }
 
