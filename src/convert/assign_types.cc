@@ -68,6 +68,10 @@ std::vector<OutputTensor> flattened(std::span<std::vector<OutputTensor>> outputs
   const TypeOptions& options = request.options;
   const std::vector<size_t>& shard_starts = details_of(source).shard_starts;
   std::vector<OutputTensor> all;
+  all.reserve(outputs.size());
+  // Only the parts of a quantized layer have names that the source did not have.
+  const bool has_parts =
+      std::ranges::any_of(outputs, [](const auto& parts) { return !parts.empty() && parts[0].part_of != nullptr; });
   std::unordered_set<std::string> names;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& tensor = request.tensors[i];
@@ -76,7 +80,7 @@ std::vector<OutputTensor> flattened(std::span<std::vector<OutputTensor>> outputs
         fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
                                quote(tensor.name()), tensor.encoding().name(), output.encoding.name());
       }
-      if (!names.insert(output.name()).second) {
+      if (has_parts && !names.insert(output.name()).second) {
         fail<Error>(
             "{} would name both a tensor and a part of a quantized layer; change it with --rename, or --exclude it",
             quote(output.name()));

@@ -21,10 +21,12 @@ Plan plan_conversion(const Archive& opened, const Job& job) {
   const bool merges_late = route.translation == Translation::kToFolder;
 
   if (adapter && !merges_late) source = merge_adapter(source, *adapter, route, job.transform);
-  Contents contents = transform(source, route, job.transform);
+  // Copying a million tensors is costly, so the source is kept only if the model is to be checked against it.
+  const Archive unchanged = job.transform.checks_model ? source : Archive();
+  Contents contents = transform(std::move(source), route, job.transform);
   contents = translate(std::move(contents), route, job.translate);
   if (adapter && merges_late) contents.archive = merge_adapter(contents.archive, *adapter, route, job.transform);
-  check_model_still_loads(source, contents, route, job.transform);
+  check_model_still_loads(unchanged, contents, route, job.transform);
   OutputContents output = assign_types(contents, route, job.types);
   return plan_files(std::move(output), std::move(contents.archive), *job.format.format, job.destination,
                     folder_stem(opened), job.plan);

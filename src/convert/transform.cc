@@ -117,9 +117,10 @@ Contents transform(Archive source, const Route& route, const TransformOptions& o
     if (options.casts && schemes::holds_packed_codes(archive.tensors, tensor.name()))
       contents.packed_codes.insert(tensor.data().get());
   }
+  const bool has_keys_to_update = route.is_same_format() && route.to.target->rename_keys != nullptr;
+  if (options.renaming.empty() && !has_keys_to_update) return contents;
   TensorList renamed = options.renaming.apply(archive.tensors, options.on_warning);
-  if (route.is_same_format() && route.to.target->rename_keys != nullptr)
-    route.to.target->rename_keys(archive.tensors, renamed, archive.metadata);
+  if (has_keys_to_update) route.to.target->rename_keys(archive.tensors, renamed, archive.metadata);
   archive.tensors = std::move(renamed);
   return contents;
 }
