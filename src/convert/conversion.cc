@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <unordered_map>
 
 #include "base/arithmetic.h"
 #include "base/workers.h"
@@ -85,6 +84,8 @@ Report convert(const Archive& source, Sink& destination, const ConvertOptions& o
 Conversion::Conversion(const Archive& source, Job job)
     : original_(source), job_(std::move(job)), plan_(plan_conversion(source, job_)), privacy_(plan_.source) {
   for (const OutputFile& file : files()) total_ = saturating_add(total_, file.layout.data_size());
+  for (size_t i = 0; job_.write.report && i < report().tensors.size(); ++i)
+    positions_.emplace(report().tensors[i].name, i);
 }
 
 void Conversion::check_destination() const {
@@ -139,10 +140,7 @@ void Conversion::fill_and_report(size_t index, Sink* sink) {
   const auto on_progress = [this](uint64_t done) { progress(done); };
   const Written written = fill_file(index, sink, on_progress, job_.write.on_warning);
   plan_.report.files[index].size = written.size;
-  const std::unordered_map<std::string, Report::Difference> errors(written.errors.begin(), written.errors.end());
-  for (auto entry = plan_.report.tensors.begin(); !errors.empty() && entry != plan_.report.tensors.end(); ++entry) {
-    if (const auto found = errors.find(entry->name); found != errors.end()) entry->error = found->second;
-  }
+  for (const auto& [name, error] : written.errors) plan_.report.tensors[positions_.at(name)].error = error;
   done_ += files()[index].layout.data_size();
   progress(0);
 }

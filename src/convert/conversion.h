@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "convert/destination.h"
 #include "convert/stages.h"
 #include "io/staging.h"
@@ -56,6 +58,7 @@ class Conversion {
   const Job job_;
   Plan plan_;
   const Privacy privacy_;
+  std::unordered_map<std::string, size_t> positions_;  // Each tensor's index in the report, with the option `report`.
   uint64_t done_ = 0;
   uint64_t total_ = 0;
 };
