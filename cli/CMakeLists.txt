@@ -5,7 +5,8 @@ endforeach()
 configure_file(completions/scripts.h.in completion_scripts.h @ONLY)
 
 # Everything but Core ML's benchmark route. The tests link these objects a second time, with a stand-in for Core ML.
-add_library(tensorferry_commands OBJECT main.cc arguments.cc handoff.cc help.cc)
+add_library(tensorferry_commands OBJECT
+  main.cc arguments.cc completion.cc handoff.cc handoff_routes.cc help.cc process.cc progress_bar.cc)
 target_include_directories(tensorferry_commands PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tensorferry_commands PUBLIC tensorferry::tensorferry fmt::fmt PRIVATE CLI11::CLI11)
 compile_in_batches(tensorferry_commands 20)

@@ -8,6 +8,7 @@
 #include <CLI/CLI.hpp>
 #include <span>
 
+#include "completion.h"
 #include "help.h"
 
 namespace ferry::cli {

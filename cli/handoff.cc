@@ -1,143 +1,15 @@
-// `bench handoff`: the routes by which an array can be handed over, and the timing of each.
 #include "handoff.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>
-#include <cstring>
 #include <numeric>
+
+#include "handoff_routes.h"
 
 namespace ferry::cli {
 namespace {
-
-Array zeros(const Shape& shape) {
-  Array array = Array::allocate(DType::kF32, shape);
-  std::ranges::fill(array.bytes(), std::byte{0});
-  return array;
-}
-
-// A trip that copies, and so has an array for each stage: the original, the copy that was handed over, and its copy.
-class CopyingTrip : public Trip {
- public:
-  explicit CopyingTrip(const Array& array)
-      : array_(array), there_(zeros(array.shape())), returned_(zeros(array.shape())) {}
-
-  Tensor returned() const override { return returned_.as_tensor("returned"); }
-
- protected:
-  Array array_;
-  Array there_;
-  Array returned_;
-};
-
-// Copies through flat vectors, as a bridge does that knows the memory layout of neither side.
-class Baseline final : public CopyingTrip {
- public:
-  using CopyingTrip::CopyingTrip;
-
-  void out() override { there_ = rebuilt(array_); }
-  void back() override { returned_ = rebuilt(there_); }
-
- private:
-  static Array rebuilt(const Array& array) {
-    const std::span<const float> values = array.values<float>();
-    const std::vector<float> flat(values.begin(), values.end());
-    const auto copy = std::make_shared<std::vector<float>>(flat);
-    return {DType::kF32, array.shape(), reinterpret_cast<std::byte*>(copy->data()), copy};
-  }
-};
-
-class Memcpy final : public CopyingTrip {
- public:
-  using CopyingTrip::CopyingTrip;
-
-  void out() override { std::memcpy(there_.data(), array_.data(), size_); }
-  void back() override { std::memcpy(returned_.data(), there_.data(), size_); }
-
- private:
-  size_t size_ = array_.nbytes();
-};
-
-class DLPack final : public Trip {
- public:
-  explicit DLPack(Array array) : array_(std::move(array)) {}
-
-  void out() override { exports_.push_back(to_dlpack(array_)); }
-  void back() override {
-    returned_ = from_dlpack("returned", exports_.back());
-    exports_.pop_back();
-  }
-  Tensor returned() const override { return returned_.value(); }
-
- private:
-  Array array_;
-  std::vector<DLManagedTensorVersioned*> exports_;
-  std::optional<Tensor> returned_;
-};
-
-class DenseShared final : public Trip {
- public:
-  explicit DenseShared(const Array& array) : tensor_(array.as_tensor("array")), returned_(tensor_) {}
-
-  void out() override { there_ = to_multi_array(tensor_, {.copy = false}); }
-  void back() override {
-    returned_ = from_multi_array("returned", there_.layout, {there_.data, there_.layout.nbytes()}, there_.owner);
-  }
-  Tensor returned() const override { return returned_; }
-
- private:
-  Tensor tensor_;
-  MultiArray there_;
-  Tensor returned_;
-};
-
-// Copies to and from MLMultiArray's layout. The benchmark's rows are all multiples of 64 bytes, which aligning would
-// not pad, so the padding is added explicitly.
-template <uint64_t PaddingBytes>
-class Copied final : public CopyingTrip {
- public:
-  explicit Copied(const Array& array) : CopyingTrip(array) { there_ = zeros({layout_.nbytes() / sizeof(float)}); }
-
-  void out() override { copy_to_multi_array(tensor_, layout_, there_.bytes(), {.threads = 1}); }
-  void back() override { copy_from_multi_array(layout_, there_.bytes(), returned_.bytes()); }
-
- private:
-  Tensor tensor_ = array_.as_tensor("array");
-  MultiArrayLayout layout_ =
-      MultiArrayLayout::row_major(DType::kF32, array_.shape(), array_.shape().back() * sizeof(float) + PaddingBytes);
-};
-
-class Cuda final : public CopyingTrip {
- public:
-  explicit Cuda(const Array& array) : CopyingTrip(array) { there_ = array.to(Device::cuda()); }
-
-  void out() override { there_ = array_.to(Device::cuda()); }
-  void back() override { returned_ = there_.to(Device()); }
-};
-
-template <class Kind>
-std::unique_ptr<Trip> start(const Array& array) {
-  return std::make_unique<Kind>(array);
-}
-
-struct Route {
-  std::string_view name;
-  std::string_view description;
-  // Prepares the round trip of an f32 array. Throws DeviceError, with the reason, if this machine lacks the route.
-  std::unique_ptr<Trip> (*start)(const Array& array);
-};
-
-constexpr Route kRoutes[] = {
-    {"baseline", "flattens to a vector, copies that, and rebuilds an array", start<Baseline>},
-    {"memcpy", "one copy, to memory that exists", start<Memcpy>},
-    {"dlpack", "exports and imports, with no copy", start<DLPack>},
-    {"dense", "to and from MLMultiArray's layout, with no copy", start<DenseShared>},
-    {"dense-copy", "the same, copying to memory that exists", start<Copied<0>>},
-    {"padded", "the same, with 64 bytes of padding after each row", start<Copied<64>>},
-    {"cuda", "to new memory on the first GPU, and to new memory on the host", start<Cuda>},
-    {"mlmultiarray", "makes an MLMultiArray and a tensor of it, with no copy", start_ml_multi_array_trip},
-};
 
 using Clock = std::chrono::steady_clock;
 
@@ -233,7 +105,7 @@ void measure_shape(const Shape& shape, std::vector<Route>& routes, Results& resu
 std::string as_tables(const Results& results) {
   std::string text =
       fmt::format("f32 arrays. Times are microseconds: the median of {} samples of each direction alone.\n", kSamples);
-  for (const Route& route : kRoutes) {
+  for (const Route& route : handoff_routes()) {
     if (std::ranges::count(results.rows, route.name, &Row::route) == 0) continue;
     text += fmt::format("\n{}: {}\n  {:<16} {:>9} {:>9} {:>11} {:>11} {:>11} {:>11}\n", route.name, route.description,
                         "shape", "elements", "MB", "out", "back", "round trip", "us per MB");
@@ -269,7 +141,7 @@ std::string as_json(const Results& results) {
 
 std::string bench_handoff(bool json) {
   const Shape shapes[] = {{64}, {256, 256}, {512, 512}, {1024, 1024}, {2048, 1024}, {1, 3, 512, 512}, {32, 128, 768}};
-  std::vector<Route> routes(std::begin(kRoutes), std::end(kRoutes));
+  std::vector<Route> routes = handoff_routes();
   Results results;
   for (const Shape& shape : shapes) measure_shape(shape, routes, results);
   return json ? as_json(results) : as_tables(results);

@@ -1,6 +1,6 @@
 #import <CoreML/CoreML.h>
 
-#include "handoff.h"
+#include "handoff_routes.h"
 
 namespace ferry::cli {
 namespace {

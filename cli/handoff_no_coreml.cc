@@ -1,4 +1,4 @@
-#include "handoff.h"
+#include "handoff_routes.h"
 
 namespace ferry::cli {
 

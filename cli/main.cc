@@ -1,7 +1,7 @@
 #include <fmt/core.h>
-#include <tensorferry/detail/frontend.h>
 #include <tensorferry/tensorferry.h>
 
+#include <tensorferry/detail/frontend.h>
 #include <algorithm>
 #include <cstdlib>
 #include <new>
@@ -146,20 +146,22 @@ int run(const Convert& command) {
   return 0;
 }
 
-int run_program(int argc, const char* const* argv) try {
-  prepare_process();
-  if (const char* target = std::getenv("TENSORFERRY_SIMD"); target != nullptr && *target != '\0')
-    set_simd_target(target);
-  return std::visit([](const auto& command) { return run(command); }, parse_arguments(argc, argv));
-} catch (const Interrupted& interrupted) {
-  print_message("interrupted; nothing was written\n");
-  die_by(interrupted);
-} catch (const std::invalid_argument& error) {
-  return print_error(error.what(), kWrongUsage);
-} catch (const std::bad_alloc&) {
-  return print_error("out of memory", kFailed);
-} catch (const std::exception& error) {
-  return print_error(printable(error.what()), kFailed);
+int run_program(int argc, const char* const* argv) {
+  try {
+    prepare_process();
+    if (const char* target = std::getenv("TENSORFERRY_SIMD"); target != nullptr && *target != '\0')
+      set_simd_target(target);
+    return std::visit([](const auto& command) { return run(command); }, parse_arguments(argc, argv));
+  } catch (const Interrupted& interrupted) {
+    print_message("interrupted; nothing was written\n");
+    die_by(interrupted);
+  } catch (const std::invalid_argument& error) {
+    return print_error(error.what(), kWrongUsage);
+  } catch (const std::bad_alloc&) {
+    return print_error("out of memory", kFailed);
+  } catch (const std::exception& error) {
+    return print_error(printable(error.what()), kFailed);
+  }
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <tensorferry/detail/torch_names.h>
 #include <cstring>
 
-#include "bindings.h"
+#include "callbacks.h"
 
 namespace ferry::python {
 namespace {

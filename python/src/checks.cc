@@ -1,5 +1,5 @@
 // diff, verify and show. Each returns a tuple of its result's fields, followed by the result as text.
-#include "bindings.h"
+#include "callbacks.h"
 
 namespace ferry::python {
 namespace {

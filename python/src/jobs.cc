@@ -1,6 +1,6 @@
 // Opening, reading, quantizing and converting. Each call releases the GIL, and stops on Ctrl-C.
 #include <tensorferry/detail/frontend.h>
-#include "bindings.h"
+#include "callbacks.h"
 
 namespace ferry::python {
 namespace {
@@ -44,9 +44,10 @@ ConvertOptions convert_options_from(nb::handle from) {
 }
 
 ReadOptions read_options(unsigned threads, nb::handle place, bool verify, Callbacks& callbacks) {
-  const ReadOptions options{
-      .threads = threads, .on_warning = Callbacks::warn, .on_progress = callbacks.progress(), .verify = verify};
-  return placed(options, place);
+  return placed(
+      ReadOptions{
+          .threads = threads, .on_warning = Callbacks::warn, .on_progress = callbacks.progress(), .verify = verify},
+      place);
 }
 
 nb::tuple difference_to_python(const Report::Difference& error) {

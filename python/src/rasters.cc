@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "bindings.h"
+#include "callbacks.h"
 
 namespace ferry::python {
 namespace {

@@ -1,5 +1,5 @@
 // The SBS writer. A model's config passes between Python and C++ as metadata keys.
-#include "bindings.h"
+#include "callbacks.h"
 
 namespace ferry::python {
 namespace {

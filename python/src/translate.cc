@@ -60,6 +60,11 @@ void raise_own(const char* name, const std::exception& error) {
   raise(nb::module_::import_("tensorferry._errors").attr(name).ptr(), error);
 }
 
+// OSError picks its subclass, such as FileNotFoundError, from the error number.
+void raise_system(const std::system_error& error) {
+  PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), to_python(error.what())).ptr());
+}
+
 void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
   std::rethrow_exception(thrown);
 } catch (const TruncatedError& error) {
@@ -83,8 +88,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
 } catch (const Error& error) {
   raise_own("Error", error);
 } catch (const std::system_error& error) {
-  // OSError picks its subclass, such as FileNotFoundError, from the error number.
-  PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), to_python(error.what())).ptr());
+  raise_system(error);
 } catch (const std::out_of_range& error) {
   raise(PyExc_KeyError, error);
 }
@@ -134,6 +138,12 @@ std::string text_from(nb::handle text) {
   const auto encoded = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
   if (!encoded.is_valid()) throw nb::python_error();
   return {encoded.c_str(), encoded.size()};
+}
+
+std::vector<std::string> texts_from(nb::handle list) {
+  std::vector<std::string> texts;
+  for (const nb::handle text : list) texts.push_back(text_from(text));
+  return texts;
 }
 
 nb::list to_python(const std::vector<std::string>& texts) {

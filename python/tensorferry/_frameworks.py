@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,8 +78,11 @@ def _to_mlx(array: _core.Array, name: str) -> Any:
     return mlx.array(to_numpy(array))
 
 
-Destination = tuple[Place, Callable[[_core.Array, str], Any]]
-"""Where to read for a framework, and a function that takes an array there and its name, and gives the framework's."""
+class Destination(NamedTuple):
+    """Where to read for a framework. `hand_over` takes an array there and its name, and returns the framework's."""
+
+    place: Place
+    hand_over: Callable[[_core.Array, str], Any]
 
 
 def _torch_destination(device: object, stream: Stream, gpu_decode: bool) -> Destination:
@@ -93,7 +96,7 @@ def _torch_destination(device: object, stream: Stream, gpu_decode: bool) -> Dest
     except (RuntimeError, AssertionError, ImportError) as error:
         raise DeviceError(f"PyTorch cannot use the device {device!r}: {error}") from error
     place = place_of(target if is_nvidia else "cpu", stream, gpu_decode)
-    return place, lambda array, _: to_torch(array).to(target)
+    return Destination(place, lambda array, _: to_torch(array).to(target))
 
 
 def _jax_destination(place: Place) -> Destination:
@@ -103,7 +106,7 @@ def _jax_destination(place: Place) -> Destination:
             jax.devices("cuda")
         except RuntimeError as error:
             raise DeviceError(f"JAX cannot use {place.device}: {error}") from error
-    return place, _to_jax
+    return Destination(place, _to_jax)
 
 
 def destination(framework: str, device: object, stream: Stream = None, gpu_decode: bool = True) -> Destination:
@@ -113,14 +116,14 @@ def destination(framework: str, device: object, stream: Stream = None, gpu_decod
 
     place = place_of(device, stream, gpu_decode)
     if framework in ("numpy", "np"):
-        return place, lambda array, _: to_numpy(array) if array.device == "cpu" else array
+        return Destination(place, lambda array, _: to_numpy(array) if array.device == "cpu" else array)
     if framework in ("jax", "flax"):
         return _jax_destination(place)
     if framework == "mlx":
         if place.device != "cpu":
             raise DeviceError("MLX places its arrays itself; leave device at 'cpu'")
         importlib.import_module("mlx.core")
-        return place, _to_mlx
+        return Destination(place, _to_mlx)
     raise ValueError(f"framework must be 'numpy', 'torch', 'jax' or 'mlx', not {framework!r}")
 
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/arithmetic.h"
-#include "kernels/magnitude.h"
+#include "kernels/differences.h"
 
 namespace ferry {
 namespace {

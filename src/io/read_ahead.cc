@@ -29,7 +29,8 @@ bool absorbs(Entry& entry, const std::shared_ptr<const Source>& source, ByteRang
   return true;
 }
 
-// Merges ranges that are close in the same file. Each result's key is the lowest index among its entries.
+// Merges ranges that are close in the same file. Each result's key is the lowest index among the entries that it
+// merges.
 std::map<size_t, Entry> merged(std::span<const Entry> entries) {
   std::vector<size_t> order(entries.size());
   std::iota(order.begin(), order.end(), 0);

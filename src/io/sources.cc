@@ -1,7 +1,6 @@
 #include "io/sources.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/bytes.h"
 #include "base/fail.h"
@@ -100,27 +99,6 @@ std::shared_ptr<const Source> memory_source(std::span<const std::byte> bytes, st
 std::shared_ptr<const Source> memory_source(std::vector<std::byte>&& bytes) {
   const auto owner = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
   return memory_source(*owner, owner);
-}
-
-void MemorySink::reserve(uint64_t size) {
-  const std::lock_guard lock(mutex_);
-  pending_.resize(size);
-}
-
-void MemorySink::write(uint64_t offset, std::span<const std::byte> bytes) {
-  const std::lock_guard lock(mutex_);
-  if (pending_.size() < offset + bytes.size()) pending_.resize(offset + bytes.size());
-  std::ranges::copy(bytes, pending_.data() + offset);
-}
-
-void MemorySink::commit() {
-  const std::lock_guard lock(mutex_);
-  committed_ = std::exchange(pending_, {});
-}
-
-std::vector<std::byte> MemorySink::take() {
-  const std::lock_guard lock(mutex_);
-  return std::exchange(committed_, {});
 }
 
 std::shared_ptr<const Source> named_memory_source(std::span<const std::byte> bytes, std::string name) {

@@ -1,4 +1,4 @@
-// Helpers for Sources. sources.cc also defines the memory sources and the MemorySink that tensorferry/io.h declares.
+// Helpers for Sources. sources.cc also defines the memory sources that tensorferry/io.h declares.
 #pragma once
 
 #include <memory>

@@ -13,9 +13,10 @@ namespace ferry {
 
 // Writes an output of several files atomically. They gather in `<destination>.partial/`, and move into place on commit.
 //
-// A new folder moves whole, in one rename. Files that replace other files are switched at one instant.
-// New files, and any files where links are unsupported, move one by one. Readers open the file that was added last,
-// such as an index. Its old version leaves first and its new one arrives last, so no mixture can be opened.
+// A new folder moves whole, in one rename. Files that replace other files are switched at one instant (see switch.h).
+// New files, and any files where links are unsupported, move one by one. The file that was added last, such as an
+// index, is the one that readers open. Its old version leaves first and its new one arrives last, so no mixture can be
+// opened.
 class Staging {
  public:
   enum class Kind : uint8_t { kFolder, kSiblings };

@@ -1,49 +1,24 @@
 // Settings from environment variables.
 #pragma once
 
-#include <algorithm>
+#include <initializer_list>
+#include <string>
+#include <string_view>
 
-#include "base/fail.h"
-#include "base/system.h"
-#include "io/config_file.h"
-#include "io/place.h"
+#include "tensorferry/open.h"
 
 namespace ferry::remote {
 
 // Returns the trimmed value of the first of these variables that is set and not blank, or "".
-inline std::string first_variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (std::string value(trimmed(environment_variable(name))); !value.empty()) return value;
-  }
-  return {};
-}
-
+std::string first_variable(std::initializer_list<const char*> names);
 // Returns whether `text` is "1", "on", "yes" or "true", in any letter case.
-inline bool means_yes(std::string_view text) {
-  const std::string value = lower_case(text);
-  return value == "1" || value == "on" || value == "yes" || value == "true";
-}
-
-inline bool is_on(std::initializer_list<const char*> names) { return means_yes(first_variable(names)); }
-
+bool means_yes(std::string_view text);
+bool is_on(std::initializer_list<const char*> names);
 // Returns `first_variable(names)`, or `otherwise` if that is empty, with a leading "~" expanded.
-inline std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise) {
-  std::string path = first_variable(names);
-  if (path.empty()) path = otherwise;
-  return path == "~" || path.starts_with("~/") ? environment_variable("HOME") + path.substr(1) : path;
-}
-
+std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise);
 // Returns the text of a local file as UTF-8, or "" if there is no such file.
-inline std::string read_settings_file(const std::string& path, const Limits& limits) {
-  if (!Place(path).is_file() || path == "/dev/null") return {};
-  return text_file_as_utf8(read_whole(*file_source(path), limits));
-}
-
+std::string read_settings_file(const std::string& path, const Limits& limits);
 // Returns `value` if it can be sent in a header. Otherwise throws an Error that names `what` and hides the value.
-inline std::string header_safe(std::string_view value, std::string_view what) {
-  if (!std::ranges::all_of(value, [](char c) { return c > ' ' && c < 0x7F; }))
-    fail<Error>("{} has a space, a line break or another character that cannot be sent; set it again", what);
-  return std::string(value);
-}
+std::string header_safe(std::string_view value, std::string_view what);
 
 }  // namespace ferry::remote

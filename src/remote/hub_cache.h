@@ -1,105 +1,36 @@
 // Reads what huggingface_hub keeps on this machine: the user's token, and the files that it has downloaded.
 #pragma once
 
-#include <algorithm>
-#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "base/fail.h"
-#include "base/names.h"
-#include "io/config_file.h"
-#include "io/place.h"
-#include "remote/environment.h"
 
 namespace ferry::remote {
 
-inline std::string first_line_of(const std::string& path, const Limits& limits) {
-  const std::string contents = read_settings_file(path, limits);
-  const std::string_view text = trimmed(contents);
-  return std::string(trimmed(text.substr(0, text.find('\n'))));
-}
-
-inline std::string hub_home() {
-  return path_variable({"HF_HOME"}, path_variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface");
-}
-
-// Returns whether an output could differ without this file, as it could without a config, a tokenizer, code or a
-// sidecar. People skip a model's card and its weights in other formats on purpose.
-inline bool affects_the_result(std::string_view path) {
-  constexpr std::string_view kPatterns[] = {
-      // Configs, tokenizers and code.
-      "*.json", "*.yaml", "*.yml", "*.jinja", "*.model", "*.model.v[0-9]", "*.tiktoken", "*.spm", "*.bpe", "*.codes",
-      "*.vocab", "*merges.txt", "*vocab.txt", "*.py",
-      // Small weights that are loaded beside the main ones.
-      "[0-9]_*/model.safetensors", "*_linear.pt", "*_head.*", "*mm_projector.bin", "*non_lora_trainables.bin",
-      // A raster's sidecars.
-      "*.xml", "*.aux", "*.msk", "*.ovr", "*.tfw", "*.tifw", "*.tiffw", "*.wld", "*.tab", "*.rpb", "*_rpc.txt",
-      "*.imd"};
-  const auto matches = [lower = lower_case(path)](std::string_view pattern) { return glob_matches(pattern, lower); };
-  return !matches("*.index.*") && std::ranges::any_of(kPatterns, matches);
-}
-
-inline bool is_commit(std::string_view text) {
-  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
+bool is_commit(std::string_view text);
 
 // Returns the user's token, or "" if there is none or HF_HUB_DISABLE_IMPLICIT_TOKEN is set.
-inline std::string find_hub_token(const Limits& limits) {
-  if (is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return {};
-  if (const std::string token = first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}); !token.empty())
-    return header_safe(token, "HF_TOKEN");
-  const std::string path = path_variable({"HF_TOKEN_PATH"}, hub_home() + "/token");
-  return header_safe(first_line_of(path, limits), "the token in " + printable(path));
-}
+std::string find_hub_token(const Limits& limits);
 
 // One repository's folder in the cache. "refs/REVISION" holds a commit's hash, "snapshots/COMMIT/" has the files that
 // were downloaded, and the optional "trees/COMMIT.json" lists all of the commit's files.
 class HubCache {
  public:
-  HubCache(std::string_view kind, std::string_view repository, const Limits& limits)
-      : folder_(fmt::format("{}/{}--{}", path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home() + "/hub"),
-                            kind, replace_all(repository, "/", "--"))),
-        limits_(limits) {}
+  HubCache(std::string_view kind, std::string_view repository, const Limits& limits);
 
   // Returns the commit that a branch or a tag named when it was last downloaded, or "".
-  std::string commit_of(const std::string& revision) const {
-    return first_line_of(folder_ + "/refs/" + revision, limits_);
-  }
-
-  std::string path_of(const std::string& commit, const std::string& file) const {
-    return fmt::format("{}/snapshots/{}/{}", folder_, commit, file);
-  }
-
-  bool has_tree(const std::string& commit) const { return Place(tree_path(commit)).is_file(); }
+  std::string commit_of(const std::string& revision) const;
+  std::string path_of(const std::string& commit, const std::string& file) const;
+  bool has_tree(const std::string& commit) const;
 
   // Returns the paths of the commit's cached files, sorted. Unless `leniency` allows a partial copy, the list also has
   // each file that the cache is known to lack and that could affect a result, so that a job which needs it fails.
-  std::vector<std::string> files_of(const std::string& commit, const Leniency& leniency) const {
-    const std::string snapshot = path_of(commit, "");
-    std::vector<std::string> paths;
-    for (const auto& entry : std::filesystem::recursive_directory_iterator(snapshot)) {
-      if (!entry.is_directory()) paths.push_back(entry.path().string().substr(snapshot.size()));
-    }
-    std::ranges::sort(paths);
-    if (!has_tree(commit)) return paths;
-
-    const Config tree(read_config(*file_source(tree_path(commit)), limits_), tree_path(commit));
-    const Config files = tree.part("files");
-    std::vector<std::string> missing;
-    for (const Json& file : files.json().items) {
-      if (affects_the_result(file.key) && !std::ranges::binary_search(paths, file.key)) missing.push_back(file.key);
-    }
-    if (leniency.allow_inexact) {
-      if (!missing.empty())
-        warn(leniency.on_warning, "{}: the cache lacks {}", printable(snapshot), quote_some(missing));
-      return paths;
-    }
-    paths.insert(paths.end(), missing.begin(), missing.end());
-    std::ranges::sort(paths);
-    return paths;
-  }
+  std::vector<std::string> files_of(const std::string& commit, const Leniency& leniency) const;
 
  private:
-  std::string tree_path(const std::string& commit) const { return fmt::format("{}/trees/{}.json", folder_, commit); }
+  std::string tree_path(const std::string& commit) const;
 
   std::string folder_;
   Limits limits_;

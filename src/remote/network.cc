@@ -64,8 +64,7 @@ int Network::watch(CURL* handle, curl_socket_t socket, int what, void* network, 
   if (what == CURL_POLL_REMOVE) {
     watched.erase(socket);
   } else {
-    const int events = ((what & CURL_POLL_IN) != 0 ? POLLIN : 0) | ((what & CURL_POLL_OUT) != 0 ? POLLOUT : 0);
-    watched[socket] = {handle, static_cast<short>(events)};
+    watched[socket] = {handle, what};
   }
   return 0;
 }
@@ -91,7 +90,7 @@ void Network::wait(const std::function<bool()>& ready) {
 
 void Network::run() {
   ignore_broken_pipes_in_this_thread();
-  std::vector<pollfd> events;
+  std::vector<SocketEvents> events;
   while (true) {
     std::unique_lock work(working());
     if (exiting) return;
@@ -102,7 +101,8 @@ void Network::run() {
     serve(events);
     const Clock::duration idle = step();
     events.clear();
-    for (const auto& [socket, watch] : watched_) events.push_back({socket, watch.events, 0});
+    for (const auto& [socket, watch] : watched_)
+      events.push_back({socket, (watch.what & CURL_POLL_IN) != 0, (watch.what & CURL_POLL_OUT) != 0});
 
     lock.lock();
     moved_.notify_all();
@@ -116,20 +116,17 @@ void Network::run() {
 
 // Reads the oldest transfers first, and after a large read leaves the rest, unless urgent, for the next round. So if
 // this thread is slower than the network, bytes come in the order of need, while the others wait in the socket buffers.
-void Network::serve(std::span<const pollfd> events) {
+void Network::serve(std::span<const SocketEvents> events) {
   int running = 0;
-  // An error on a socket makes it both readable and writable.
-  const auto can_write = [](const pollfd& event) { return (event.revents & ~POLLIN) != 0; };
-  const auto act = [&](const pollfd& event) {
-    const int mask =
-        ((event.revents & ~POLLOUT) != 0 ? CURL_CSELECT_IN : 0) | (can_write(event) ? CURL_CSELECT_OUT : 0);
-    curl_.multi_act(multi_, event.fd, mask, &running);
+  const auto act = [&](const SocketEvents& event) {
+    const int mask = (event.readable ? CURL_CSELECT_IN : 0) | (event.writable ? CURL_CSELECT_OUT : 0);
+    curl_.multi_act(multi_, event.socket, mask, &running);
   };
-  std::map<CURL*, const pollfd*> ready;
-  for (const pollfd& event : events) {
-    const auto watch = watched_.find(event.fd);
-    if (watch == watched_.end() || event.revents == 0) continue;
-    if (can_write(event) || !ready.emplace(watch->second.handle, &event).second) act(event);
+  std::map<CURL*, const SocketEvents*> ready;
+  for (const SocketEvents& event : events) {
+    const auto watch = watched_.find(event.socket);
+    if (watch == watched_.end() || !(event.readable || event.writable)) continue;
+    if (event.writable || !ready.emplace(watch->second.handle, &event).second) act(event);
   }
   bool has_read_much = false;
   for (const Entry& entry : entries_) {

@@ -69,13 +69,13 @@ class Network {
 
   struct Watch {
     CURL* handle;
-    short events;  // POLLIN, POLLOUT or both.
+    int what;  // CURL_POLL_IN and so on.
   };
 
   Network();
   static int watch(CURL* handle, curl_socket_t socket, int what, void* network, void* unused);
   void run();
-  void serve(std::span<const pollfd> events);
+  void serve(std::span<const SocketEvents> events);
   // Finishes and starts requests. Returns how long the thread may sleep if no socket becomes ready.
   Clock::duration step();
   Clock::duration start_those_due(bool urgent);

@@ -2,11 +2,13 @@
 //
 // In "pack-quantized", each row of weight_packed is a bit stream of codes, and each column of weight_zero_point is a
 // bit stream of zero points. Both are stored unsigned, with half their range added.
+#include "schemes/compressed_tensors.h"
 
 #include <algorithm>
 
 #include "base/arithmetic.h"
 #include "encodings/folded.h"
+#include "schemes/e2m1.h"
 #include "schemes/tables.h"
 #include "tensor/transposed.h"
 #include "tensor/views.h"

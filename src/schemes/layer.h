@@ -113,11 +113,13 @@ bool is_integer(Encoding encoding);
 bool is_float8(Encoding encoding);
 
 // The schemes, in the order in which they are tried. Each returns nothing if the layer is not in one of its layouts.
+std::optional<Decoded> fold_unknown_layout(Layer& layer);
 std::optional<Decoded> fold_bitsandbytes(Layer& layer);
 std::optional<Decoded> fold_gptq_or_awq(Layer& layer);
 std::optional<Decoded> fold_compressed_tensors(Layer& layer);
 std::optional<Decoded> fold_gpt_oss(Layer& layer);
 std::optional<Decoded> fold_mlx(Layer& layer);
 std::optional<Decoded> fold_scaled(Layer& layer);
+std::optional<Decoded> fold_unclaimed_codes(Layer& layer);
 
 }  // namespace ferry::schemes

@@ -2,6 +2,7 @@
 // scale + bias. The other modes (mxfp4, nvfp4 and mxfp8) have scales of one byte, and no biases.
 #include "base/arithmetic.h"
 #include "encodings/folded.h"
+#include "schemes/e2m1.h"
 #include "schemes/tables.h"
 #include "tensor/views.h"
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "encodings/folded.h"
+#include "schemes/compressed_tensors.h"
+#include "schemes/e2m1.h"
 #include "schemes/tables.h"
 
 namespace ferry::schemes {

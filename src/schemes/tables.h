@@ -1,5 +1,4 @@
-// The helpers that several schemes share. Most work out from the shapes which values of a weight share each of its
-// scales and zero points.
+// Works out from the shapes which values of a weight share each of its scales and zero points.
 #pragma once
 
 #include <algorithm>
@@ -34,26 +33,5 @@ void take_group_index(Layer& layer, PartName part, uint64_t group_count, Dequant
 
 // Describes the layer for `inspect`, with a text such as "4-bit, groups of 128" followed by the remarks.
 Scheme scheme_of(uint32_t bits, const Step& scales, const Shape& shape, std::string_view remarks = {});
-
-// MXFP4 has an E8M0 scale for every 32 values.
-Decoded mxfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales);
-// NVFP4 has an E4M3 scale for every 16 values. Unless `overall` is null, those scales are multiplied or divided by it.
-Decoded nvfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales, Operation operation,
-              const Tensor* overall);
-
-// These features of compressed-tensors apply both to packed layers and to those with a byte for each code.
-
-// Refuses the layer if the config has rotations that run with the model, since a plain weight cannot express them.
-void refuse_transforms(Layer& layer);
-
-// Adds a step that subtracts the unpacked zero points, if the layer has them. If the config says that it should and it
-// does not, throws FormatError.
-void add_zero_points(Layer& layer, const Step& scales, Dequantization& how);
-
-// Uses the layer's weight_g_idx, if it has one. compressed-tensors fills an unused index with -1.
-void add_group_index(Layer& layer, const Step& scales, Dequantization& how);
-
-// Returns the words that `inspect` adds to the layer's scheme, such as "asymmetric, act-order".
-std::string remarks_on(const Layer& layer);
 
 }  // namespace ferry::schemes

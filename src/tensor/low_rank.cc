@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/scratch.h"
 #include "kernels/dequantize.h"
+#include "kernels/low_rank.h"
 #include "kernels/magnitude.h"
 #include "tensor/runs.h"
 #include "tensor/values.h"

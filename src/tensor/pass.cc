@@ -7,6 +7,7 @@
 // by reading from the source's own memory and by converting straight into the caller's.
 #include "tensor/pass.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "tokenizers/tokenizer.h"
+#include "tokenizers/chat_templates.h"
 
 #include <algorithm>
 #include <unordered_set>

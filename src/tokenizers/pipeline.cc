@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
 #include "base/names.h"
 
 namespace ferry::tokenizers {

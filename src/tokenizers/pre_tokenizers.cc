@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
 #include "base/names.h"
 
 namespace ferry::tokenizers {

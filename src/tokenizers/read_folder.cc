@@ -11,11 +11,11 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "tokenizers/chat_templates.h"
 #include "tokenizers/merges.h"
 #include "tokenizers/pipeline.h"
 #include "tokenizers/pre_tokenizers.h"
 #include "tokenizers/sentencepiece.h"
-#include "tokenizers/tokenizer.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {

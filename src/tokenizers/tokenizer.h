@@ -22,8 +22,6 @@ inline constexpr std::string_view kVocabularyFile = "vocab.json";
 inline constexpr std::string_view kMergesFile = "merges.txt";
 inline constexpr std::string_view kAddedFile = "added_tokens.json";
 inline constexpr std::string_view kSpecialFile = "special_tokens_map.json";
-inline constexpr std::string_view kTemplateFile = "chat_template.jinja";
-inline constexpr std::string_view kProcessorTemplateFile = "chat_template.json";
 // The subfolder that holds the chat templates other than the default one.
 inline constexpr std::string_view kTemplatesFolder = "additional_chat_templates/";
 
@@ -90,19 +88,9 @@ struct Tokenizer {
   Json pipeline = json_object();  // See pipeline.h.
 
   // Returns the highest id that has this text.
-  std::optional<uint32_t> find(std::string_view text) const {
-    for (size_t id = tokens.size(); id-- > 0 && !text.empty();) {
-      if (tokens[id].text == text) return static_cast<uint32_t>(id);
-    }
-    return std::nullopt;
-  }
-
+  std::optional<uint32_t> find(std::string_view text) const;
   // Returns the number of tokens without the added tokens and unused ids at the end.
-  size_t base_size() const {
-    size_t size = tokens.size();
-    while (size > 0 && (is_added(tokens[size - 1].type) || tokens[size - 1].text.empty())) --size;
-    return size;
-  }
+  size_t base_size() const;
 };
 
 struct FolderRequest {
@@ -132,12 +120,5 @@ void write_gguf(Tokenizer tokenizer, Metadata& metadata, const Leniency& lenienc
 // Turns add_eos_token off for a chat model, and keeps the post-processor for the way back. Such a tokenizer may append
 // the EOS for training, but transformers never appends it to a chat's prompt, whereas llama.cpp would do so or abort.
 void omit_eos_from_chat_prompts(Tokenizer& tokenizer);
-
-// Reads the .jinja files, then tokenizer_config.json (`settings`), then chat_template.json, and stops after the first
-// of these that has a default template.
-std::vector<ChatTemplate> read_templates(const FolderRequest& request, const Config& settings);
-
-std::vector<ChatTemplate> read_templates(const Metadata& metadata);
-void write_templates(std::span<const ChatTemplate> templates, Metadata& metadata);
 
 }  // namespace ferry::tokenizers

@@ -39,4 +39,9 @@ JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source&
 // Returns a post-processor that implements `add_bos_token` and `add_eos_token`.
 Json post_processor_of(const Tokenizer& tokenizer);
 
+std::string json_file(const Tokenizer& tokenizer);
+
+// Returns an added token's JSON entry, without its id.
+Json entry_of(const Token& token);
+
 }  // namespace ferry::tokenizers

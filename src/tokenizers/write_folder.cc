@@ -1,133 +1,12 @@
-// Writes tokenizer.json, tokenizer_config.json and tokenizer.model. The vocabulary and the merges are appended to
-// tokenizer.json as text, so that they never become a JSON tree.
+#include <algorithm>
 
 #include "base/fail.h"
-#include "tokenizers/merges.h"
 #include "tokenizers/pipeline.h"
-#include "tokenizers/pre_tokenizers.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
 namespace {
-
-// The pipeline of Llama's tokenizer. For Gemma's, which adds no leading space, the Prepend and Strip steps are dropped.
-constexpr std::string_view kSentencePieceStages = R"({
-  "normalizer": {"type": "Sequence", "normalizers": [
-    {"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]},
-  "pre_tokenizer": null,
-  "decoder": {"type": "Sequence", "decoders": [
-    {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"},
-    {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
-  "ignore_merges": false
-})";
-constexpr std::string_view kSpaceOnlyAtStart =
-    R"({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false})";
-constexpr std::string_view kByteDecoder =
-    R"({"type": "ByteLevel", "add_prefix_space": true, "trim_offsets": true, "use_regex": true})";
-
-Json sentencepiece_stages(const Tokenizer& tokenizer) {
-  Json stages =
-      parse_json(kSentencePieceStages, kJsonFile, {}, [&](std::span<const Json> /*around*/, const Json& step) {
-        return !tokenizer.add_space_prefix && (type_of(&step) == "prepend" || type_of(&step) == "strip");
-      });
-  Json settings = json_object();
-  restore_settings(tokenizer, settings);
-  if (tokenizer.add_space_prefix && flag_of(settings.find("legacy")) == false) {
-    stages.set("normalizer", Json());
-    stages.set("pre_tokenizer", parse_json(kSpaceOnlyAtStart, kJsonFile, {}));
-  }
-  return stages;
-}
-
-// Returns the stages that match llama.cpp's behaviour, for a GGUF that does not store the original ones.
-Json default_stages(const Tokenizer& tokenizer) {
-  if (tokenizer.kind == Kind::kSentencePiece) return sentencepiece_stages(tokenizer);
-  const PreTokenizer* pre_tokenizer = find_pre_tokenizer(tokenizer.pre_tokenizer);
-  if (pre_tokenizer == nullptr) {
-    fail<UnsupportedError>(
-        "the model's pre-tokenizer, {}, is none that tensorferry knows ({}); if one of those is the same, name it with "
-        "--metadata {}=NAME, or leave the tokenizer out with --metadata {}=none",
-        quote(tokenizer.pre_tokenizer), pre_tokenizer_names(), kPreTokenizerKey, kModelKey);
-  }
-  return json_object({{"normalizer", pre_tokenizer->uses_nfc ? json_object({{"type", json_text("NFC")}}) : Json()},
-                      {"pre_tokenizer", pre_tokenizer_json(*pre_tokenizer)},
-                      {"decoder", parse_json(kByteDecoder, kJsonFile, {})},
-                      {kIgnoreMergesKey, json_flag(pre_tokenizer->ignore_merges)}});
-}
-
-// Adds an item to a long list that is being written, on a line of its own.
-void add_line(std::string& out, std::string_view item) {
-  out += out.back() == '[' || out.back() == '{' ? "\n      " : ",\n      ";
-  out += item;
-}
-
-void add_merges(const Tokenizer& tokenizer, std::span<const Token> vocabulary, std::string& out) {
-  for (const std::string& merge : tokenizer.merges) add_line(out, json_string(merge));
-  if (tokenizer.kind != Kind::kSentencePiece) return;
-  for (const Merge& merge : merges_from_scores(vocabulary))
-    add_line(out, fmt::format("[{}, {}]", json_string(merge.left), json_string(merge.right)));
-}
-
-// Returns how many tokens go into "vocab". The tokenizers library numbers the added tokens itself, from the end of
-// "vocab". So "vocab" must extend past every unused id, and past every token that the BPE model refers to.
-size_t vocabulary_size(const Tokenizer& tokenizer) {
-  const std::span<const Token> tokens = tokenizer.tokens;
-  size_t end = tokens.size();
-  while (end > 0 && tokens[end - 1].text.empty()) --end;
-  size_t size = end;
-  while (size > 0 && is_added(tokens[size - 1].type)) --size;
-  const bool has_unknown = tokenizer.kind == Kind::kSentencePiece && tokenizer.ids[kUnk] >= size;
-  return has_unknown || merges_use(tokenizer, tokens.subspan(size)) ? end : size;
-}
-
-// Returns an added token's JSON entry, without its id.
-Json entry_of(const Token& token) {
-  Json entry = json_object({{"content", json_text(token.text)}});
-  for (const auto& [name, flag] : kFlagNames) entry.set(name, json_flag((token.flags & flag) != 0));
-  entry.set("special", json_flag(token.type != TokenType::kUserDefined && (token.flags & kNotSpecial) == 0));
-  return entry;
-}
-
-std::string json_file(const Tokenizer& tokenizer) {
-  const bool pieces = tokenizer.kind == Kind::kSentencePiece;
-  const Json stages =
-      tokenizer.pipeline.find(kIgnoreMergesKey) != nullptr ? tokenizer.pipeline : default_stages(tokenizer);
-  std::string out = "{\n  \"version\": \"1.0\",\n  \"truncation\": null,\n  \"padding\": null,\n  \"added_tokens\": [";
-  for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
-    if (!is_added(tokenizer.tokens[id].type)) continue;
-    Json entry = entry_of(tokenizer.tokens[id]);
-    entry.set("id", json_integer(static_cast<int64_t>(id)));
-    add_line(out, entry.dump());
-  }
-  out += "\n  ],\n";
-  for (const std::string_view stage : kStages) {
-    const Json* value = stages.find(stage);
-    out += fmt::format("  \"{}\": {},\n", stage, value != nullptr ? value->dump_indented(1) : "null");
-  }
-  const Json* kept = tokenizer.pipeline.find(kPostProcessor);
-  out += fmt::format("  \"{}\": {},\n  \"model\": {{\n", kPostProcessor,
-                     (kept != nullptr ? *kept : post_processor_of(tokenizer)).dump_indented(1));
-
-  const Json unknown = pieces && tokenizer.ids[kUnk] ? json_text(tokenizer.tokens[*tokenizer.ids[kUnk]].text) : Json();
-  const Json model = json_object({{"type", json_text("BPE")},
-                                  {"unk_token", unknown},
-                                  {"fuse_unk", json_flag(pieces)},
-                                  {"byte_fallback", json_flag(pieces)},
-                                  {kIgnoreMergesKey, json_flag(flag_of(stages.find(kIgnoreMergesKey)) == true)}});
-  for (const Json& member : model.items) out += fmt::format("    \"{}\": {},\n", member.key, member.dump());
-
-  const std::span<const Token> vocabulary = std::span(tokenizer.tokens).first(vocabulary_size(tokenizer));
-  out += "    \"vocab\": {";
-  for (size_t id = 0; id < vocabulary.size(); ++id) {
-    const std::string& text = vocabulary[id].text;
-    add_line(out, fmt::format("{}: {}", json_string(text.empty() ? placeholder_token(id) : text), id));
-  }
-  out += "\n    },\n    \"merges\": [";
-  add_merges(tokenizer, vocabulary, out);
-  out += "\n    ]\n  }\n}\n";
-  return out;
-}
 
 Json templates_of(const Tokenizer& tokenizer) {
   if (tokenizer.templates.size() == 1 && tokenizer.templates[0].name == "default")
@@ -163,31 +42,6 @@ Json settings_of(const Tokenizer& tokenizer, uint32_t context) {
 }
 
 }  // namespace
-
-Json post_processor_of(const Tokenizer& tokenizer) {
-  Json special = json_object();
-  Json single = json_array();
-  Json pair = json_array();
-  for (const int second : {0, 1}) {
-    const auto add = [&](std::string_view kind, std::string_view id) {
-      pair.items.push_back(
-          json_object({{kind, json_object({{"id", json_text(id)}, {"type_id", json_integer(second)}})}}));
-    };
-    const auto add_token = [&](Role role) {
-      const uint32_t id = *tokenizer.ids[role];
-      const Json text = json_text(tokenizer.tokens[id].text);
-      add("SpecialToken", text.text);
-      special.set(text.text,
-                  json_object({{"id", text}, {"ids", json_array({json_integer(id)})}, {"tokens", json_array({text})}}));
-    };
-    if (tokenizer.add_bos_token) add_token(kBos);
-    add("Sequence", second == 0 ? "A" : "B");
-    if (tokenizer.add_eos_token) add_token(kEos);
-    if (second == 0) single = pair;
-  }
-  return json_object(
-      {{"type", json_text("TemplateProcessing")}, {"single", single}, {"pair", pair}, {"special_tokens", special}});
-}
 
 std::vector<Attachment> write_folder(const Tokenizer& tokenizer, uint32_t context) {
   std::vector<Attachment> files = {text_attachment(kJsonFile, json_file(tokenizer)),

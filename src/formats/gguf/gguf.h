@@ -28,9 +28,13 @@ void write_value(std::string& out, const Value& value);
 std::string read_string(Cursor& in, std::string_view what);
 void write_string(std::string& out, std::string_view text);
 
+Archive open(const OpenContext& context);
 std::vector<OutputFile> plan(PlanRequest request);
 
 // This prefix and a tensor's name form the key under which ComfyUI-GGUF records the tensor's original shape.
 inline constexpr std::string_view kShapeKeyPrefix = "comfy.gguf.orig_shape.";
+
+// Reshapes each tensor that has such a key. The tensors in their stored shapes become the archive's `other_parts`.
+void restore_shapes(const Source& source, Archive& archive);
 
 }  // namespace ferry::gguf

@@ -1,11 +1,8 @@
 #include <algorithm>
 #include <bit>
-#include <utility>
 
 #include "base/arithmetic.h"
-#include "base/fail.h"
 #include "base/limits.h"
-#include "encodings/ggml.h"
 #include "encodings/spec.h"
 #include "formats/gguf/gguf.h"
 #include "tensor/archive_details.h"
@@ -15,43 +12,6 @@
 
 namespace ferry::gguf {
 namespace {
-
-// Returns nothing unless the key holds a list of integers that are not negative.
-std::optional<Shape> recorded_shape(const Metadata& metadata, const std::string& key) {
-  try {
-    return list_of<uint64_t>(metadata, key);
-  } catch (const FormatError&) {
-    return std::nullopt;
-  }
-}
-
-// ComfyUI-GGUF stores a tensor whose rows do not fit ggml's blocks as rows of 256 values, and records its real shape
-// under a key of its own, outermost axis first. This function reshapes each such tensor. The tensors in their stored
-// shapes become the archive's `other_parts`.
-void restore_shapes(const Source& source, Archive& archive) {
-  if (std::ranges::none_of(archive.metadata,
-                           [](const auto& entry) { return entry.first.starts_with(kShapeKeyPrefix); }))
-    return;
-  TensorList restored;
-  std::vector<Tensor> stored;
-  for (const Tensor& tensor : archive.tensors) {
-    const std::string key = std::string(kShapeKeyPrefix) + tensor.name();
-    if (archive.metadata.find(key) == nullptr || tensor.encoding() == kUnknownEncoding) {
-      restored.add(tensor);
-      continue;
-    }
-    const std::optional<Shape> shape = recorded_shape(archive.metadata, key);
-    if (!shape || !checked_nbytes(*shape, DType::kU8) || element_count(*shape) != tensor.size()) {
-      fail_in(source,
-              "the key {} is not a shape for the {} of its tensor; --parts reads the tensors as they are stored",
-              quote(key), count_of(tensor.size(), "value"));
-    }
-    restored.add(tensor.reshape(*shape));
-    stored.push_back(tensor);
-  }
-  archive.tensors = std::move(restored);
-  edit_details(archive).other_parts = [stored = std::move(stored)] { return stored; };
-}
 
 struct TensorInfo {
   std::string name;
@@ -228,6 +188,8 @@ void merge_splits(const OpenContext& context, Archive& archive, uint64_t count) 
   }
 }
 
+}  // namespace
+
 Archive open(const OpenContext& context) {
   Archive archive = open_file(context);
   // A file that llama-gguf-split merged keeps the keys, with a count of 0.
@@ -239,29 +201,5 @@ Archive open(const OpenContext& context) {
   if (!context.options.parts && context.open_part) restore_shapes(*context.source, archive);
   return archive;
 }
-
-}  // namespace
-
-const std::vector<TypeCode<uint32_t>>& types() {
-  using enum DType;
-  static const std::vector<TypeCode<uint32_t>> table = {
-      {0, kF32},     {1, kF16},    {2, kQ4_0},     {3, kQ4_1},    {6, kQ5_0},     {7, kQ5_1},
-      {8, kQ8_0},    {9, kQ8_1},   {10, kQ2_K},    {11, kQ3_K},   {12, kQ4_K},    {13, kQ5_K},
-      {14, kQ6_K},   {15, kQ8_K},  {16, kIQ2_XXS}, {17, kIQ2_XS}, {18, kIQ3_XXS}, {19, kIQ1_S},
-      {20, kIQ4_NL}, {21, kIQ3_S}, {22, kIQ2_S},   {23, kIQ4_XS}, {24, kI8},      {25, kI16},
-      {26, kI32},    {27, kI64},   {28, kF64},     {29, kIQ1_M},  {30, kBF16},    {34, kTQ1_0},
-      {35, kTQ2_0},  {39, kMXFP4}, {40, kNVFP4},   {41, kQ1_0},   {42, kQ2_0},    {43, kF8E4M3},
-  };
-  return table;
-}
-
-constexpr Format kFormat{
-    .name = "gguf",
-    .probe = [](std::string_view head) { return head.starts_with(kMagic); },
-    .open = open,
-    .holds = [](Encoding encoding) { return row_for(types(), encoding) != nullptr; },
-    .plan = plan,
-    .shards = true,
-};
 
 }  // namespace ferry::gguf

@@ -9,8 +9,12 @@
 
 namespace ferry::sbs {
 
-// Fills `config`, and returns whether the blob also has fields that a later gemma.cpp added.
-bool read_config(const Source& source, std::string_view bytes, ModelConfig& config);
+struct StoredConfig {
+  ModelConfig config;
+  bool has_unknown_fields = false;  // Whether the config has fields that a later gemma.cpp added.
+};
+
+StoredConfig read_config(const Source& source, std::string_view bytes);
 
 // Serializes a config. Throws UnsupportedError for a field that gemma.cpp would refuse. The legacy layout has the
 // fields of January 2025, or those of March 2025 if the config needs them.

@@ -65,9 +65,10 @@ class Reader {
   }
 
   void add_config(const Blob& blob) {
-    const bool has_unknown_fields = read_config(source_, contents(blob), config_);
+    StoredConfig stored = read_config(source_, contents(blob));
+    config_ = std::move(stored.config);
     if (config_ != ModelConfig{.weight = config_.weight}) archive_.metadata = to_metadata(config_);
-    if (!has_unknown_fields) return;
+    if (!stored.has_unknown_fields) return;
     archive_.skipped.push_back({blob.key, "fields that tensorferry does not know"});
     archive_.metadata.set(std::string(kUnknownFieldsKey), true);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/fail.h"
 #include "base/names.h"
 
 namespace ferry::sbs {

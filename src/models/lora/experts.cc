@@ -5,7 +5,7 @@
 // do not say which parameter a pair belongs to, so the pair's shapes decide.
 //
 // MLX adapts switch_mlp.gate_proj, up_proj and down_proj, with [experts, rank, in] and [experts, out, rank].
-#include "models/lora/changes.h"
+#include "models/lora/experts.h"
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,5 @@
-#include "models/lora/changes.h"
+#include "models/lora/names.h"
 
-#include <fmt/format.h>
 #include <algorithm>
 
 #include "base/fail.h"
@@ -40,7 +39,12 @@ std::vector<std::string_view> words_of(std::string_view name) {
   return words;
 }
 
-std::string joined(std::span<const std::string_view> words) { return fmt::to_string(fmt::join(words, ".")); }
+std::string joined(std::span<const std::string_view> words) {
+  std::string name;
+  for (const std::string_view word : words) name.append(word).push_back('.');
+  if (!name.empty()) name.pop_back();
+  return name;
+}
 
 std::string without_wrappers(std::string_view name) {
   std::vector<std::string_view> words = words_of(name);

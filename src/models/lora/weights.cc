@@ -1,11 +1,10 @@
-// The arithmetic of merging: applies one Change to one weight, as weight + scale * b * a. DoRA then rescales each
-// output's vector of weights to its trained magnitude.
+#include "models/lora/weights.h"
+
 #include <algorithm>
 
 #include "base/fail.h"
 #include "encodings/spec.h"
 #include "models/checkpoint_names.h"
-#include "models/lora/changes.h"
 #include "tensor/dequantization.h"
 #include "tensor/low_rank.h"
 #include "tensor/rearranged.h"

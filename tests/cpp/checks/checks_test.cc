@@ -1,7 +1,7 @@
 // Tests diff, verify and show from C++. tests/python checks their numbers against NumPy.
 #include <algorithm>
 
-#include "kernels/magnitude.h"
+#include "kernels/differences.h"
 #include "support.h"
 
 namespace ferry::test {

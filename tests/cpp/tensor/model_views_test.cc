@@ -1,5 +1,5 @@
 // Compares the views and the kernel that translate whole models with plain loops.
-#include "kernels/magnitude.h"
+#include "kernels/low_rank.h"
 #include "support.h"
 #include "tensor/low_rank.h"
 #include "tensor/rearranged.h"

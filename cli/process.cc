@@ -1,0 +1,70 @@
+#include "process.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+
+namespace ferry::cli {
+namespace {
+
+std::atomic<int> pending_signal = 0;
+
+}  // namespace
+
+void prepare_process() {
+  // If a standard stream is closed, the output file would take its number and receive the messages.
+  for (int stream = 0; stream <= STDERR_FILENO; ++stream) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
+  }
+  rlimit files = {};
+  if (::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+void defer_interrupts() {
+  struct sigaction action = {};
+  action.sa_handler = [](int signal) { pending_signal = signal; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction previous = {};
+    ::sigaction(signal, nullptr, &previous);
+    if (previous.sa_handler != SIG_IGN) ::sigaction(signal, &action, nullptr);  // Respects nohup.
+  }
+}
+
+void throw_if_interrupted() {
+  if (pending_signal != 0) throw Interrupted{pending_signal};
+}
+
+void die_by(Interrupted interrupted) {
+  std::raise(interrupted.signal);
+  std::_Exit(128 + interrupted.signal);
+}
+
+size_t terminal_width() {
+  const char* kind = std::getenv("TERM");
+  if (::isatty(STDERR_FILENO) == 0 || (kind != nullptr && std::string_view(kind) == "dumb")) return 0;
+  winsize size = {};
+  return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+void print_output(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
+  }
+}
+
+void print_message(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+}  // namespace ferry::cli

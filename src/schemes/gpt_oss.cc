@@ -1,0 +1,47 @@
+// Reads the MXFP4 of gpt-oss, which is stored as X_blocks [experts, out, in / 32, 16] and X_scales [experts, out, in /
+// 32].
+//
+// transformers' parameter X is the transpose, [experts, in, out], so we transpose too. OpenAI's own files name the
+// parts X.blocks and X.scales, and those are not transposed.
+#include "encodings/folded.h"
+#include "schemes/e2m1.h"
+#include "schemes/tables.h"
+#include "tensor/transposed.h"
+#include "tensor/views.h"
+
+namespace ferry::schemes {
+
+std::optional<Decoded> fold_gpt_oss(Layer& layer) {
+  constexpr uint64_t kGroup = 32;
+  const bool dotted = layer.has("*.blocks") || layer.has("*.scales");
+  const PartName blocks_name = dotted ? "*.blocks" : "*_blocks";
+  const PartName scales_name = dotted ? "*.scales" : "*_scales";
+  const bool has_blocks = layer.has(blocks_name, {DType::kU8});
+  const bool has_scales = layer.has(scales_name, {DType::kU8, DType::kF8E8M0});
+  if (!(has_blocks && has_scales)) {
+    const bool is_stack = has_blocks && layer.find(blocks_name)->shape().size() == 4 &&
+                          layer.find(blocks_name)->shape().back() == kGroup / 2 &&
+                          layer.name().find("mlp") != std::string::npos;
+    if (!is_stack && !((has_blocks || has_scales) && layer.settings().method() == "mxfp4" && !layer.has("*.weight")))
+      return std::nullopt;
+  }
+
+  layer.recognize("MXFP4");
+  const Tensor& blocks = layer.require(blocks_name, {DType::kU8});
+  const Tensor& scales = layer.require(scales_name, {DType::kU8, DType::kF8E8M0});
+  check_rank(scales, 2);
+  Shape shape = scales.shape();
+  shape.push_back(kGroup / 2);
+  check_shape(blocks, shape);
+  shape.pop_back();
+  shape.back() *= kGroup / 2;
+  const TensorDataPtr rows = reshape_view(blocks.data(), shape);
+  if (dotted || shape.size() != 3) return mxfp4(layer, rows, scales);
+
+  Dequantization how = e2m1_codes(transposed_nibbles_view(rows, kLowestFirst));
+  how.shape.back() = shape[1];
+  how.steps = {{Operation::kMultiply, reinterpreted(transposed_view(scales.data()), DType::kF8E8M0), {1, kGroup, 1}}};
+  return Decoded{kMxfp4Hf, dequantized_view(std::move(how)), {4, kGroup, "4-bit, groups of 32"}};
+}
+
+}  // namespace ferry::schemes

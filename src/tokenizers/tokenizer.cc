@@ -1,0 +1,18 @@
+#include "tokenizers/tokenizer.h"
+
+namespace ferry::tokenizers {
+
+std::optional<uint32_t> Tokenizer::find(std::string_view text) const {
+  for (size_t id = tokens.size(); id-- > 0 && !text.empty();) {
+    if (tokens[id].text == text) return static_cast<uint32_t>(id);
+  }
+  return std::nullopt;
+}
+
+size_t Tokenizer::base_size() const {
+  size_t size = tokens.size();
+  while (size > 0 && (is_added(tokens[size - 1].type) || tokens[size - 1].text.empty())) --size;
+  return size;
+}
+
+}  // namespace ferry::tokenizers
