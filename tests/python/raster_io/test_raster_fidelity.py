@@ -8,11 +8,9 @@ import numpy as np
 import pytest
 import rasterio
 import rasterio.shutil
-import rioxarray
 import tifffile
 import xarray as xr
 from numpy.testing import assert_array_equal
-from rasterio.control import GroundControlPoint
 
 import tensorferry as ferry
 from judges import rasters
@@ -211,80 +209,6 @@ def test_descriptive_tags_stay_the_tags_that_they_were(here):
     assert exif.items() <= ferry.open_raster("out.tif").metadata.items()
 
 
-@pytest.mark.parametrize("kind", ["few", "floats", "instances", "colours"])
-def test_overviews_of_labels_have_only_their_classes(kind):
-    few = random_pixels((1, 200, 200), "u1") % 4 * 60
-    labels = {
-        "few": few,
-        "floats": few.astype("f4"),
-        "instances": random_pixels((1, 40, 40), "i4").repeat(5, 1).repeat(5, 2),
-        "colours": np.concatenate([few, 255 - few, few // 7]),
-    }[kind]
-    ferry.save_raster("out.tif", labels, tile_size=64)
-    for overview in 0, 1:
-        classes = [
-            set(map(tuple, p.reshape(len(p), -1).T.tolist())) for p in (rasters.read("out.tif", overview), labels)
-        ]
-        assert classes[0] <= classes[1]
-
-
-def test_overviews_of_measurements_are_averaged():
-    pixels = random_pixels((1, 128, 128), "u2")
-    assert ferry.save_raster(None, pixels, tile_size=64) == ferry.save_raster(
-        None, pixels, tile_size=64, resampling="average"
-    )
-
-
-@pytest.mark.parametrize("kind", ["spaced", "consecutive", "by frequency", "by region", "thousands"])
-def test_many_finely_mixed_classes_are_not_averaged(kind):
-    random, shape = np.random.default_rng(0), (64, 1024)
-    shares = random.lognormal(size=40)
-    labels = {
-        "spaced": random.integers(1, 101, shape) * 10,
-        "consecutive": random.integers(0, 150, shape),
-        "by frequency": random.zipf(1.2, shape) % 150,
-        "by region": random.choice(40, shape, p=shares / shares.sum()) + np.arange(1024) // 256 * 100,
-        "thousands": random.integers(0, 3000, shape) * 7,
-    }[kind].astype("u2")
-    assert ferry.save_raster(None, labels, overviews=1) == ferry.save_raster(
-        None, labels, overviews=1, resampling="mode"
-    )
-
-
-@pytest.mark.parametrize("kind", ["hills", "stretched", "clouded", "speckle", "sensor noise"])
-def test_imagery_of_whole_numbers_is_averaged(kind):
-    random, shape = np.random.default_rng(0), (64, 1024)
-    hills = 120 + 90 * np.sin(np.arange(1024) / 70) + random.normal(0, 7, shape)
-    pixels = {
-        "hills": hills,
-        "stretched": hills.round() * 257,
-        "clouded": (hills * 1.4).clip(0, 255),
-        "speckle": random.rayleigh(90, shape),
-        "sensor noise": random.normal(900, 25, shape),
-    }[kind].astype("u2")
-    assert ferry.save_raster(None, pixels, overviews=1) == ferry.save_raster(
-        None, pixels, overviews=1, resampling="average"
-    )
-
-
-@pytest.mark.parametrize("crs", ["EPSG:2263", "+proj=laea +lat_0=3 +lon_0=7 +ellps=GRS80"])
-@pytest.mark.parametrize("engine", ["rasterio", "tensorferry"])
-def test_a_data_array_is_written_by_its_names_with_its_georeferencing(engine, crs):
-    rasters.write("in.tif", STACK, crs=crs, nodata=9)
-    image = (
-        rioxarray.open_rasterio("in.tif")
-        if engine == "rasterio"
-        else xr.open_dataarray("in.tif", engine=TensorferryBackend)
-    )
-    ferry.save_raster("out.tif", image[:, 2::2, 3:].transpose("x", "band", "y").rename(x="lon").expand_dims("time"))
-    with rasters.open_gdal("in.tif") as before, rasters.open_gdal("out.tif") as after:
-        assert_array_equal(after.read(), STACK[:, 2::2, 3:])
-        assert (after.crs, after.nodata, after.xy(1, 1)) == (before.crs, 9, before.xy(4, 4))
-        assert after.transform.almost_equals(rasterio.Affine(10, 0, 399990, 0, -20, 5300025))
-    with pytest.raises(ValueError, match="evenly spaced"):
-        ferry.save_raster("out.tif", image.isel(x=[0, 1, 5]))
-
-
 def test_inks_are_drawn_as_their_colours():
     inks = np.array([[[255, 0, 0, 0], [0, 255, 255, 0], [0, 0, 0, 255], [0, 0, 0, 0]]], "u1")
     tifffile.imwrite("in.tif", inks, photometric="separated")
@@ -306,55 +230,6 @@ def test_a_checksum_is_found_wherever_the_pieces_of_input_end():
             for damaged in stream[:-1], stream[:-1] + bytes([stream[-1] ^ 1]):
                 with pytest.raises(ferry.FormatError, match=r"cut short|checksum"):
                     ferry.open_raster(one_strip(1, size, damaged, {259: 8})).read()
-
-
-def test_a_vertical_axis_is_not_taken_for_rows():
-    levels = "height", [1.0, 2, 3, 4], {"standard_name": "height", "axis": "Z"}
-    coords = {"height": levels, "lat": 50.0 - np.arange(12), "lon": np.arange(10.0)}
-    ferry.save_raster("out.tif", xr.DataArray(STACK, coords, ("height", "lat", "lon")))
-    assert_array_equal(rasters.read("out.tif"), STACK)
-
-
-ENGINES = {"ours": lambda path: xr.open_dataarray(path, engine=TensorferryBackend), "rio": rioxarray.open_rasterio}
-
-
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_slice_of_a_rotated_data_array_keeps_its_place(engine):
-    rasters.write("in.tif", STACK, transform=rasterio.Affine(10, 2, 5e5, 3, -10, 4e6))
-    ferry.save_raster("out.tif", ENGINES[engine]("in.tif")[:, 9:2:-2, 3:])
-    with rasters.open_gdal("in.tif") as before, rasters.open_gdal("out.tif") as after:
-        assert [*after.xy(0, 0), *after.xy(2, 1)] == pytest.approx([*before.xy(9, 3), *before.xy(5, 4)], abs=1e-6)
-
-
-def test_a_slice_of_a_data_array_moves_its_control_points():
-    points = [GroundControlPoint(row, col, col, -row) for row, col in ((0, 0), (0, 10), (12, 0))]
-    rasters.write("in.tif", STACK, transform=None, gcps=points)
-    ferry.save_raster("out.tif", ENGINES["ours"]("in.tif")[:, 2:, 3:])
-    with rasters.open_gdal("out.tif") as file:
-        assert [(p.row, p.col, p.x) for p in file.gcps[0]] == [(-2, -3, 0), (-2, 7, 10), (10, -3, 0)]
-
-
-def test_the_attributes_of_a_data_array_follow_its_bands():
-    rasters.write("in.tif", STACK, nodata=5)
-    with rasters.open_gdal("in.tif", "r+") as file:
-        file.scales, file.units = (1, 2, 3, 4), ("a", "b", "c", "d")
-    band = '<PAMRasterBand band="1"><NoDataValue>1</NoDataValue></PAMRasterBand>'
-    Path("in.tif.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
-    image = ENGINES["ours"]("in.tif")
-    for bands, expected in ([3, 1], ((4, 2), ("d", "b"), 5)), (0, ((1,), ("a",), 1)):
-        ferry.save_raster("out.tif", image.isel(band=bands))
-        with rasters.open_gdal("out.tif") as file:
-            assert (file.scales, file.units, file.nodata) == expected
-    with pytest.raises(ferry.InexactError, match="differ in their nodata"):
-        ferry.save_raster("out.tif", image)
-
-
-@pytest.mark.parametrize(("bands", "band", "classes"), [(4, 3, [10, 50]), (70, 67, [1, 5, 90])])
-def test_labels_in_any_band_are_not_averaged(bands, band, classes):
-    pixels = random_pixels((bands, 96, 96), "u2")
-    pixels[band] = np.random.default_rng(0).choice(classes, (32, 32)).repeat(3, 0).repeat(3, 1)
-    ferry.save_raster("out.tif", pixels, tile_size=48)
-    assert np.unique(rasters.read("out.tif", 0)[band]).tolist() == classes
 
 
 @pytest.mark.parametrize("description", ["ImageJ=1.53\nimages=5\nslices=5\n", '{"shape": [3, 64, 64]}'])
@@ -394,20 +269,6 @@ def test_a_cast_keeps_the_pixels_that_a_colour_marks(source, target):
             ferry.convert("in.tif", "out.tif", dtype=target)
 
 
-def test_a_data_array_does_not_shed_its_files_mask():
-    valid = STACK[0] % 2 == 0
-    ferry.save_raster("in.tif", STACK, mask=valid, transform=tuple(TRANSFORM)[:6])
-    with pytest.raises(ferry.InexactError, match="mask_and_scale"):
-        ferry.save_raster("out.tif", ENGINES["ours"]("in.tif"))
-    for image, mask in (
-        (ENGINES["ours"]("in.tif"), valid),
-        (xr.open_dataarray("in.tif", engine=TensorferryBackend, mask_and_scale=True), None),
-    ):
-        ferry.save_raster("out.tif", image, mask=mask)
-        with rasters.open_gdal("out.tif") as file:
-            assert_array_equal(file.read_masks(1) != 0, valid)
-
-
 @pytest.mark.parametrize("shape", [(16, 16, 3), (64, 80, 13)])
 def test_bands_that_come_last_are_not_written_sideways(shape):
     with pytest.raises(ferry.InexactError, match="transpose it"):
@@ -427,35 +288,6 @@ def test_the_tags_of_bands_that_are_not_written_are_only_warned_of():
     with pytest.warns(ferry.ConversionWarning, match=r"geo\.photometric.*geo\.band\.2\.NAME"):
         ferry.save_raster("out.tif", STACK[0], metadata={"geo.photometric": "rgb", "geo.band.2.NAME": "blue"})
     assert_array_equal(rasters.read("out.tif")[0], STACK[0])
-
-
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_computed_data_array_does_not_keep_its_files_nodata_and_scales(engine):
-    with rasters.create("in.tif", STACK.shape, "u2", nodata=0) as file:
-        file.write(STACK)
-        file.scales = (0.5,) * 4
-    with xr.set_options(keep_attrs=True):
-        image = ENGINES[engine]("in.tif")
-        classes = image[0] // 20000
-    with pytest.raises(ferry.InexactError, match=r"geo\.nodata, geo\.scales may"):
-        ferry.save_raster("out.tif", classes)
-    with pytest.raises(ferry.InexactError, match=r"for geo\.scales may"):
-        ferry.save_raster("out.tif", classes, nodata=9)
-    for array, options, expected in (
-        (classes, {"nodata": 9, "metadata": {"geo.scales": [1.0]}}, (9, 1)),
-        (classes.drop_attrs(deep=False), {}, (None, 1)),
-        (image[0, 2:].compute(), {}, (0, 0.5)),
-        (xr.DataArray(STACK[0], attrs={"nodata": 7, "scale_factor": 2}), {"epsg": 32633}, (7, 2)),
-    ):
-        ferry.save_raster("out.tif", array, **options)
-        with rasters.open_gdal("out.tif") as file:
-            assert (file.nodata, file.scales[0], file.crs.to_epsg()) == (*expected, 32633)
-
-
-def test_a_computed_data_array_does_not_shed_its_files_mask():
-    ferry.save_raster("in.tif", STACK, mask=STACK[0] % 2 == 0)
-    with xr.set_options(keep_attrs=True), pytest.raises(ferry.InexactError, match="has a mask"):
-        ferry.save_raster("out.tif", ENGINES["ours"]("in.tif") // 2)
 
 
 def test_the_frames_of_a_metamorph_stack():
@@ -478,46 +310,6 @@ def test_the_frames_of_a_metamorph_stack():
     assert_array_equal(tifffile.imread("in.stk"), STACK)
     assert_array_equal(np.concatenate([tensor.numpy() for tensor in ferry.open("in.stk").values()]), STACK)
     assert ferry.open_raster("in.stk").page_count == len(STACK)
-
-
-@pytest.mark.parametrize("kind", ["bytes", "twelve bits", "clipped"])
-def test_noisy_imagery_is_averaged(kind):
-    random, shape = np.random.default_rng(0), (3, 64, 1024)
-    pixels = {
-        "bytes": random.integers(0, 256, shape, "u1"),
-        "twelve bits": random.integers(0, 4096, shape, "u2"),
-        "clipped": random.normal(128, 70, shape).clip(0, 255).astype("u1"),
-    }[kind]
-    averaged = ferry.save_raster(None, pixels, overviews=1, resampling="average")
-    assert ferry.save_raster(None, pixels, overviews=1) == averaged
-
-
-@pytest.mark.parametrize("nodata", [0, -9999])
-@pytest.mark.parametrize("engine", ENGINES)
-def test_everyday_xarray_work_is_written_with_its_nodata(engine, nodata):
-    pixels = np.arange(1, 481, dtype="i2").reshape(4, 12, 10)
-    pixels[:, 3, 4] = nodata
-    with rasters.create("in.tif", pixels.shape, "i2", nodata=nodata) as file:
-        file.write(pixels)
-    with xr.set_options(keep_attrs=True):
-        image = ENGINES[engine]("in.tif")
-        results = [
-            image.isel(x=slice(2, 8)),
-            image.sel(band=2),
-            image.astype("f4"),
-            image.where(image < 300),
-            image.where(image < 300, nodata),
-            (image * 2).where(image != nodata, nodata),
-            image.max("band"),
-        ]
-        differences = image - 100 + nodata
-    for result in results:
-        ferry.save_raster("out.tif", result)
-        with rasters.open_gdal("out.tif") as file:
-            assert (file.nodata, file.crs.to_epsg()) == (nodata, 32633)
-            assert_array_equal(file.read().squeeze(), result.values)
-    with pytest.raises(ferry.InexactError, match=r"geo\.nodata may"):
-        ferry.save_raster("out.tif", differences)
 
 
 @pytest.mark.parametrize("version", ["WKT1_GDAL", "WKT2_2019"])

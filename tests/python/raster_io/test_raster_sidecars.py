@@ -2,10 +2,8 @@
 
 import pickle
 from pathlib import Path
-from xml.sax.saxutils import escape
 
 import numpy as np
-import pyproj
 import pytest
 import rasterio
 import rasterio.shutil
@@ -18,19 +16,14 @@ from rasterio.rpc import RPC
 import tensorferry as ferry
 from judges import rasters
 from judges.programs import convert, error_of
-from judges.rasters import TRANSFORM, random_pixels
+from judges.rasters import TRANSFORM
+from judges.sidecars import ESRI_UTM, PIXELS, assert_as_in_gdal, pam, write_plain
 from tensorferry.xarray_backend import TensorferryBackend
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
-PIXELS = random_pixels((2, 40, 60), "u1") % 9
 WORLD = "2\n0.5\n0.25\n-3\n100\n200\n"
 LAEA = CRS.from_proj4("+proj=laea +lat_0=3 +lon_0=7 +ellps=GRS80 +units=ft")
-ESRI_UTM = CRS.from_epsg(32611).to_wkt(version="WKT1_ESRI")
 GCPS = "".join(f'<GCP Id="" Pixel="{i}" Line="{i * i}" X="{9 - i}" Y="{i}.5" Z="1"/>' for i in range(3))
-
-
-def pam(contents):
-    return f"<PAMDataset>{contents}</PAMDataset>"
 
 
 def tab(last, system):
@@ -44,31 +37,6 @@ def esri(contents):
 
 def doubles(name, *numbers):
     return f"<{name}>{''.join(f'<Double>{number}</Double>' for number in numbers)}</{name}>"
-
-
-def write_plain(path="in.tif"):
-    tifffile.imwrite(path, PIXELS, planarconfig="separate", photometric="minisblack", resolution=(4, 2))
-
-
-def described_by_gdal(path):
-    with rasters.open_gdal(path) as file:
-        points, system = file.gcps
-        return {
-            "transform": None if file.transform.is_identity or points else pytest.approx(file.transform[:6], abs=1e-9),
-            "gcps": [(p.row, p.col, p.x, p.y, p.z) for p in points],
-            "epsg": (file.crs or system).to_epsg() if file.crs or system else None,
-            "band_nodata": list(file.nodatavals),
-            "scales": list(file.scales),
-            "offsets": list(file.offsets),
-            "band_names": [name or "" for name in file.descriptions],
-        }, file.read_masks() != 0
-
-
-def assert_as_in_gdal(source, path="in.tif"):
-    expected, valid = described_by_gdal(path)
-    raster = ferry.open_raster(source)
-    assert {name: getattr(raster, name) for name in expected} == expected
-    assert_array_equal(raster.read_mask().numpy(), valid)
 
 
 BAND = "<NoDataValue>3</NoDataValue><Scale>0.5</Scale><Description>a &amp; b</Description>"
@@ -232,12 +200,6 @@ def test_a_damaged_sidecar_is_refused(name, text):
         assert ferry.open_raster("in.tif", allow_inexact=True).shape == PIXELS.shape
 
 
-def test_georeferencing_in_an_erdas_file_is_not_dropped():
-    write_plain()
-    rasters.write("in.aux", PIXELS, driver="HFA", AUX="YES", DEPENDENT_FILE="in.tif")
-    assert "Erdas" in error_of("convert", "in.tif", "out.tif")
-
-
 STALE = {"a.tif.aux.xml", "a.tif.MSK", "a.tif.ovr", "a.tif.ovr.aux.xml", "a.tif.msk.ovr"}
 BY_STEM = {"a.tfw", "a.wld", "a.RPB", "a_rpc.txt"}
 
@@ -321,82 +283,6 @@ def test_control_points_in_an_aux_xml_replace_the_transform():
     assert ferry.open_raster("in.tif").transform is None
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        ESRI_UTM.replace("-117.0", "-116.0"),
-        CRS.from_epsg(32611).to_wkt().replace('"metre",1,AUTHORITY["EPSG","9001"]', '"foot",0.3048'),
-        CRS.from_epsg(32611).to_wkt(version="WKT2_2019").replace("500000", "400000"),
-    ],
-    ids=["meridian", "unit", "easting"],
-)
-def test_an_edited_system_is_not_reduced_to_its_code(text):
-    rasters.write("in.tif", PIXELS, crs="EPSG:32611")
-    Path("in.tif.aux.xml").write_text(pam(f"<SRS>{text}</SRS>"))
-    assert ferry.open_raster("in.tif").epsg is None
-    ferry.convert("in.tif", "out.tif")
-    with rasters.open_gdal("in.tif") as before, rasters.open_gdal("out.tif") as after:
-        assert after.crs.to_proj4() == before.crs.to_proj4() != CRS.from_epsg(32611).to_proj4()
-
-
-@pytest.mark.parametrize("code", [27700, 28992, 2154, 3035, 2056, 5070, 3577, 2193, 28355, 4283])
-def test_esris_spelling_of_the_tiffs_own_system_keeps_its_code(code):
-    rasters.write("in.tif", PIXELS, crs=f"EPSG:{code}")
-    Path("in.tif.aux.xml").write_text(pam(f"<SRS>{CRS.from_epsg(code).to_wkt(version='WKT1_ESRI')}</SRS>"))
-    assert ferry.open_raster("in.tif").epsg == code
-
-
-@pytest.mark.parametrize("code", [7415, 5498, 9518])
-def test_a_compound_system_keeps_its_vertical_part(code):
-    text = CRS.from_epsg(code).to_wkt(version="WKT2_2019")
-    ferry.save_raster("text.tif", PIXELS, TRANSFORM, metadata={"geo.wkt": text})
-    ferry.save_raster("array.tif", xr.DataArray(PIXELS, attrs={"crs": text}), TRANSFORM)
-    for path in "text.tif", "array.tif":
-        with rasters.open_gdal(path) as file:
-            assert file.crs.to_epsg() == code
-
-
-def test_an_erdas_file_counts_only_if_gdal_would_take_its_georeferencing():
-    rasters.write("in.tif", PIXELS)
-    options = {"driver": "HFA", "AUX": "YES"}
-    rasters.write("in.aux", PIXELS, DEPENDENT_FILE="in.tif", crs="EPSG:32610", **options)
-    with pytest.raises(ferry.InexactError, match="Erdas"):
-        ferry.open_raster("in.tif")
-    rasters.write("in.aux", PIXELS, DEPENDENT_FILE="in.tif", crs=None, transform=None, **options)
-    assert ferry.open_raster("in.tif").epsg == described_by_gdal("in.tif")[0]["epsg"] == 32633
-    write_plain("in.tiff")
-    rasters.write("in.aux", PIXELS, DEPENDENT_FILE="in.tiff", crs="EPSG:32610", **options)
-    assert_as_in_gdal("in.tif")
-
-
-def write_erdas(pixels=PIXELS, **options):
-    options = {"driver": "HFA", "AUX": "YES", "DEPENDENT_FILE": "in.tif", "crs": None, "transform": None, **options}
-    rasters.write("in.aux", pixels, **options)
-    Path("in.aux.aux.xml").unlink(missing_ok=True)
-
-
-@pytest.mark.parametrize("rows", [40, 39], ids=["its own", "of another size"])
-def test_band_names_and_nodata_in_an_erdas_file(rows, here):
-    rasters.write("in.tif", PIXELS, nodata=5)
-    write_erdas(PIXELS[:, :rows], nodata=3)
-    with rasters.open_gdal("in.aux", "r+") as file:
-        file.descriptions = "red", "green"
-    assert_as_in_gdal("in.tif")
-    assert ferry.open_raster("in.tif").nodata == (3 if rows == 40 else 5)
-    assert_as_in_gdal("in.tif", convert("in.tif", here / "out.tif"))
-
-
-def test_an_erdas_file_neither_hides_a_palette_nor_overrides_a_new_tiff():
-    write_erdas(nodata=3)
-    with pytest.raises(ferry.InexactError, match="another nodata value"):
-        ferry.save_raster("in.tif", PIXELS)
-    ferry.save_raster("in.tif", PIXELS, nodata=3)
-    with rasters.open_gdal("in.aux", "r+") as file:
-        file.write_colormap(1, {0: (1, 2, 3, 255), 1: (200, 100, 50, 255)})
-    with pytest.raises(ferry.InexactError, match="colour table"):
-        ferry.open_raster("in.tif")
-
-
 @pytest.mark.parametrize("sidecar", ["A.tif.msk", "A.tif.ovr", "A.tfw"])
 def test_a_sidecar_whose_stem_is_in_another_case(sidecar):
     write_plain("A.tif")
@@ -433,47 +319,6 @@ def test_rpcs_in_a_vendors_xml_are_not_dropped(tiff, name, text):
         ferry.open_raster(tiff)
     rasters.write("placed.tif", PIXELS).replace(tiff)
     assert ferry.open_raster(tiff).transform == TRANSFORM
-
-
-EDITS = {
-    "a state plane's parallel": (2263, "WKT1_GDAL", "41.0333333333333", "42"),
-    "a national grid's easting": (27700, "WKT2_2019", "400000", "410000"),
-    "Esri's name for a grid": (27700, "WKT1_ESRI", "400000", "410000"),
-    "Esri's spelling of a citation": (28355, "WKT1_ESRI", "298.257222101", "297.0"),
-    "the ellipsoid": (4326, "WKT1_GDAL", "6378137", "6378000"),
-    "a zone's ellipsoid": (32611, "WKT1_GDAL", "298.257223563", "297"),
-    "a zone's method": (32611, "WKT1_GDAL", "Transverse_Mercator", "Oblique_Stereographic"),
-}
-
-
-@pytest.mark.parametrize("edit", EDITS)
-def test_any_edit_of_a_system_reaches_the_output(edit):
-    code, version, old, new = EDITS[edit]
-    text = CRS.from_epsg(code).to_wkt(version=version).replace(old, new)
-    rasters.write("in.tif", PIXELS, crs=f"EPSG:{code}")
-    Path("in.tif.aux.xml").write_text(pam(f"<SRS>{escape(text)}</SRS>"))
-    ferry.convert("in.tif", "out.tif")
-    ferry.convert("out.tif", "again.tif")
-    ferry.save_raster("array.tif", xr.open_dataarray("out.tif", engine=TensorferryBackend))
-    for path in "in.tif", "out.tif", "again.tif", "array.tif":
-        with rasters.open_gdal(path) as file:
-            assert pyproj.CRS(file.crs.to_wkt()).equals(text, ignore_axis_order=True), path
-            assert not pyproj.CRS(file.crs.to_wkt()).equals(code, ignore_axis_order=True), path
-    ferry.convert("in.tif", "told.tif", metadata={"geo.epsg": code})
-    assert code in ferry.open_raster("told.tif").metadata["geo.key_directory"]
-
-
-@pytest.mark.parametrize("version", ["WKT1_GDAL", "WKT2_2019", "WKT1_ESRI"])
-@pytest.mark.parametrize("code", [4326, 3857, 32733, 26911, 26711, 25832, 2193])
-def test_a_system_that_is_not_edited_keeps_its_code(code, version):
-    text = CRS.from_epsg(code).to_wkt(version=version)
-    ferry.convert(rasters.write("in.tif", PIXELS), "out.tif", metadata={"geo.wkt": text})
-    raster = ferry.open_raster("out.tif")
-    assert raster.epsg == described_by_gdal("out.tif")[0]["epsg"] == code
-    assert (code in raster.metadata["geo.key_directory"]) == (code != 2193)  # Only pyproj can verify that one.
-    if version != "WKT1_ESRI":
-        written = ferry.save_raster(None, xr.DataArray(PIXELS, attrs={"crs": text}), TRANSFORM)
-        assert code in ferry.open_raster(written).metadata["geo.key_directory"]
 
 
 def test_the_description_of_a_satellite_image(here):

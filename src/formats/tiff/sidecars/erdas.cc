@@ -1,6 +1,8 @@
 // Erdas Imagine's .aux file, the binary forerunner of the .aux.xml. GDAL reads it for a TIFF that has no .aux.xml.
 // An .aux is an HFA file: a little-endian tree of named nodes. The root has a child "DependentFile", which names the
 // image, and a child of type Eimg_Layer for each band.
+#include <unordered_set>
+
 #include "base/bytes.h"
 #include "encodings/transcode.h"
 #include "formats/tiff/geo/geo.h"
@@ -36,12 +38,19 @@ class HfaNode {
     return bytes;
   }
 
-  // `most` ends a list that damage has made into a loop.
+  // Returns the first `most` children.
   std::vector<HfaNode> children(size_t most) const {
     std::vector<HfaNode> nodes;
-    for (uint64_t at = word_at(bytes_, 12); at != 0 && nodes.size() < most; at = word_at(nodes.back().bytes_, 0))
+    std::unordered_set<uint64_t> visited;
+    for (uint64_t at = word_at(bytes_, 12); at != 0 && nodes.size() < most; at = word_at(nodes.back().bytes_, 0)) {
+      if (!visited.insert(at).second) fail_as_damaged("its nodes form a loop");
       nodes.emplace_back(*source_, at);
+    }
     return nodes;
+  }
+
+  [[noreturn]] void fail_as_damaged(std::string_view cause) const {
+    fail_in(*source_, "the Erdas file is damaged: {}", cause);
   }
 
  private:
@@ -58,9 +67,10 @@ double nodata_of_node(const HfaNode& node) {
   const std::string data = node.data(28);
   alignas(double) std::byte stored[sizeof(double)];
   std::ranges::copy(bytes_of(data).last(sizeof(double)), stored);
+  const uint32_t code = word_at(data, 16) & 0xFFFF;
+  if (code >= std::size(kByCode)) node.fail_as_damaged("its nodata value has no known type");
   double value = 0;
-  transcode(kByCode[(word_at(data, 16) & 0xFFFF) % std::size(kByCode)], stored, 1, kF64,
-            reinterpret_cast<std::byte*>(&value));
+  transcode(kByCode[code], stored, 1, kF64, reinterpret_cast<std::byte*>(&value));
   return value;
 }
 
