@@ -206,8 +206,13 @@ Command parse_arguments(int argc, const char* const* argv) {
 Exit status: 0 done, 1 the job failed, 2 wrong usage, 3 diff found a difference.
 )");
   if (argc > 1 && argv[1] == kCompleteCommand) return Print{complete(app, {argv + 2, argv + argc})};
+  std::vector<const char*> words(argv, argv + argc);
+  if (argc > 1 && argv[1] == std::string_view("help")) {
+    words.erase(words.begin() + 1);
+    words.push_back("--help");
+  }
   try {
-    app.parse(argc, argv);
+    app.parse(argc, words.data());
   } catch (const CLI::CallForHelp&) {
     return Print{help_text(app)};
   } catch (const CLI::CallForVersion& text) {

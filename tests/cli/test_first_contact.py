@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from judges.programs import PROGRAM, error_of, run
@@ -22,6 +23,7 @@ def test_help_has_usage_examples_and_every_flag_within_80_columns(command):
     text = help_of(command)
     assert f"Usage: tensorferry {command}" in text
     assert f"tensorferry {command}" in text.partition("\nExamples:\n")[2]
+    assert run("help", *command.split()).stdout == text
     assert max(map(len, text.splitlines())) <= 80
     flags = run("__complete", *command.split(), "--").stdout.split()
     assert sorted(re.findall(r"^  (?:-\w, )?(--[\w-]+)", text, re.MULTILINE)) == sorted(flags)
@@ -56,7 +58,6 @@ def test_converts_help_groups_its_options_and_lists_the_types_of_each_format():
         ("Inspect a", "did you mean inspect?"),
         ("bench handof", "did you mean handoff?"),
         ("version", "did you mean --version?"),
-        ("help", "did you mean --help?"),
         ("convert a -o b", 'unknown option "-o"; see tensorferry convert --help'),
         ("--verison", "did you mean --version?"),
         ("convert a b --quantise Q4_0", 'unknown option "--quantise"; did you mean --quantize?'),
@@ -84,7 +85,12 @@ def test_a_mistyped_word_shows_no_secret():
 @pytest.mark.parametrize("source", ["Qwen/Qwen2.5-0.5B", "org/repo@main", "org/repo/model.gguf", "here/repo/"])
 def test_a_missing_path_that_may_be_a_repository_gets_a_hint(source):
     Path("here").mkdir()
-    for arguments in ["inspect", source], ["convert", source, "out.gguf"]:
+    np.save("w.npy", np.ones(1))
+    for arguments in (
+        ["inspect", source],
+        ["convert", source, "o.gguf"],
+        ["convert", "w.npy", "o.npy", "--lora", source],
+    ):
         assert f"No such file or directory; if it is on the Hugging Face Hub, write hf://{source}\n" in error_of(
             *arguments
         )
