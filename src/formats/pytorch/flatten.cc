@@ -148,7 +148,8 @@ class Flattener {
     if (key.kind == Kind::kNone) return "None";
     if (const std::optional<Value> number = scalar_of(key)) return number->to_json();
 
-    // A tuple, a path or an enum is named by its parts.
+    // A dict key that is a tuple, or an object such as a pathlib.Path or an enum member, is written as its items or its
+    // constructor's arguments.
     const std::vector<Node*>& parts = (key.kind == Kind::kObject ? *key.arguments : key).items;
     const bool simple = !parts.empty() && parts.size() <= 16 && std::ranges::all_of(parts, [](const Node* part) {
       return part->kind <= Kind::kString && part->text.size() < 256;
@@ -256,10 +257,17 @@ class Flattener {
     if (node.arguments->items.size() == 4 && holders_.contains(node.arguments->items[3])) {
       archive_.skipped.push_back({name + ".*", "tensors that are attributes of a tensor", true});
     }
-    // A NumPy array of objects may have arrays or tensors in its state.
-    const bool holds_values = known->second.holds_values || holders_.contains(node.state);
-    if (!known->second.data) return archive_.skipped.push_back({name, known->second.reason, holds_values});
-    add_tensor(context_, archive_, {name, known->second.data});
+    const Rebuilt& rebuilt = known->second;
+    if (rebuilt.data) return add_tensor(context_, archive_, {name, rebuilt.data});
+    if (rebuilt.objects != nullptr && !holders_.contains(rebuilt.objects)) return add_data(*rebuilt.objects, name);
+    if (!rebuilt.strings) return archive_.skipped.push_back({name, rebuilt.reason, rebuilt.holds_values});
+    if (!added) charge(0, rebuilt.copied);
+    add_metadata(name, *rebuilt.strings);
+  }
+
+  void add_metadata(const std::string& key, Value value) {
+    if (archive_.metadata.find(key) != nullptr) return archive_.skipped.push_back({key, "a second value of that name"});
+    archive_.metadata.set(key, std::move(value));
   }
 
   // Adds a node that holds no tensor to the metadata, or lists it as skipped.
@@ -272,8 +280,7 @@ class Flattener {
 
     const auto skip = [&](std::string reason) { archive_.skipped.push_back({key, std::move(reason)}); };
     if (std::optional<Value> value = value_of(node)) {
-      archive_.metadata.find(key) == nullptr ? archive_.metadata.set(key, std::move(*value))
-                                             : skip("a second value of that name");
+      add_metadata(key, std::move(*value));
     } else if (!is_plain_container(node)) {
       skip(node.global().empty() ? "not a tensor" : fmt::format("not a tensor ({})", node.global()));
     } else if (seen_.insert(&node).second) {

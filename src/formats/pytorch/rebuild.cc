@@ -298,11 +298,19 @@ class Rebuilder {
                                       ? dtype.arguments->items[0]->text
                                       : std::string_view();
     const std::optional<DType> type = numpy_dtype(code);
-    // Records, long doubles and the rest of ml_dtypes hold numbers, which an output would lack.
-    if (!type && (code.find_first_of("Vfc") == 0 || code.starts_with("ml_dtypes.")))
-      return {nullptr, fmt::format("a NumPy array of the type {}", quote(code))};
-    if (!type || dtype.state == nullptr)
-      return {.data = nullptr, .reason = "a NumPy value that is not of numbers", .holds_values = false};
+    if (code.starts_with('O') && shape.size() <= 1)
+      return {.data = nullptr, .reason = "a NumPy array of arrays", .objects = &data};
+    if (code.starts_with('U') && shape.size() <= 1 && dtype.state != nullptr) {
+      if (std::optional<Value> strings = numpy_strings(shape, code, item(*dtype.state, 1).text == ">", data))
+        return {.data = nullptr, .strings = std::move(strings)};
+    }
+    if (!type || dtype.state == nullptr) {
+      // A single date or string of bytes is one of the run's settings, like any other object.
+      const bool is_setting = shape.empty() && code.find_first_of("MmS") == 0 && !code.starts_with("ml_dtypes.");
+      return {.data = nullptr,
+              .reason = fmt::format("a NumPy array of the type {}", quote(code)),
+              .holds_values = !is_setting};
+    }
 
     std::vector<std::byte> bytes = bytes_in(data);
     copied_ += bytes.size();
@@ -321,6 +329,26 @@ class Rebuilder {
       storage.strides.push_back(reversed_strides[shape.size() - 1 - axis]);
     }
     return {strided_data(transposed, *type, std::move(storage))};
+  }
+
+  // NumPy's type "U8" stores each string as 8 code points of UTF-32, padded with zeros. Returns nothing if the code
+  // points are not valid Unicode.
+  std::optional<Value> numpy_strings(const Shape& shape, std::string_view code, bool big_endian, const Node& data) {
+    const std::vector<std::byte> bytes = bytes_in(data);
+    const uint64_t length = parse_number<uint32_t>(code.substr(1)).value_or(0);
+    const uint64_t count = element_count(shape);
+    if (saturating_mul(count, 4 * length) != bytes.size() || (length == 0 && count > 1)) malformed();
+    copied_ += bytes.size() + count * sizeof(std::string);
+    const std::string all =
+        to_utf8({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, big_endian ? "UTF-32BE" : "UTF-32LE");
+    if (!is_utf8(all)) return std::nullopt;
+    std::vector<std::string> strings;
+    for (std::string_view rest = all; strings.size() < count;) {
+      const std::string_view padded = first_code_points(rest, length);
+      strings.emplace_back(padded.substr(0, padded.find_last_not_of('\0') + 1));
+      rest.remove_prefix(padded.size());
+    }
+    return shape.empty() ? Value(std::move(strings[0])) : Value(std::move(strings));
   }
 
   // Protocol 2 has no bytes, so they arrive as a call of _codecs.encode(text, "latin1").

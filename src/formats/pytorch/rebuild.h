@@ -39,6 +39,9 @@ struct Rebuilt {
   std::string reason = {};   // In that case, what the node is, for the list of skipped items.
   uint64_t copied = 0;       // The bytes copied out of the pickle. They count against the limits.
   bool holds_values = true;  // Whether an output that omits the node would be incomplete.
+  // A NumPy array of strings or of objects is no tensor, and counts as the Python list that it was made from.
+  std::optional<Value> strings = {};
+  const pickle::Node* objects = nullptr;
 };
 
 // Describes a node for which `is_tensor` is true, and checks that the tensor lies inside its storage. `source` and

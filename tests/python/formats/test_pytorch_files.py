@@ -65,9 +65,10 @@ def test_a_training_checkpoint(form, protocol):
     assert archive.metadata == {
         "optimizer.param_groups.0.lr": 0.1,
         "optimizer.param_groups.0.betas": [0.9, 0.99],
+        "numpy.words": ["a"],
         "epoch": -(2**40),
     }
-    assert list(archive.skipped) == ["numpy.words", "seed", "args", "payload"]
+    assert list(archive.skipped) == ["seed", "args", "payload"]
     assert not Path("ran").exists()
 
 
@@ -85,14 +86,34 @@ def test_arrays_of_ml_dtypes(protocol):
         np.ones(3, np.longdouble),
         np.ones(3, ml_dtypes.int4),
         np.ma.masked_less(W, 0),
+        np.array([["a", "b"], ["c", "d"]]),
+        np.array(["\ud800"]),
+        np.array(["2020", "2021"], "M8[s]"),
     ],
-    ids=["ragged", "records", "long double", "int4", "masked"],
+    ids=["ragged", "records", "long double", "int4", "masked", "table of strings", "not Unicode", "dates"],
 )
-def test_numbers_that_cannot_be_read_are_not_dropped(array):
+def test_arrays_that_cannot_be_read_are_not_dropped(array):
     data = checkpoint({"w": tensor(W), "other": array})
     with pytest.raises(ferry.InexactError, match="other"):
         ferry.convert(data, to="npz")
     assert_identical(ferry.load(ferry.convert(data, to="npz", exclude="other")), {"w": W})
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_numpy_strings_and_objects_are_metadata_like_lists(protocol):
+    labels = ["cat", "", "naïve 猫🐈", "a\0b"]
+    root = {
+        "little": np.array(labels),
+        "big": np.array(labels, ">U9"),
+        "objects": np.array(labels, object),
+        "one": np.str_("dog"),
+        "empty": np.str_(""),
+        "mixed": np.array([3, "x"], object),
+    }
+    archive = ferry.open(checkpoint({"w": tensor(W), **root}, "zip", protocol))
+    lists = dict.fromkeys(["little", "big", "objects"], labels)
+    assert archive.metadata == lists | {"one": "dog", "empty": "", "mixed.0": 3, "mixed.1": "x"}
+    assert not archive.skipped
 
 
 def test_a_bare_tensor_and_a_list():
