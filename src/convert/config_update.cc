@@ -62,7 +62,8 @@ Metadata ConfigUpdate::metadata() const {
   if (drops_settings_) return without_keys(source_.metadata, schemes::is_settings_metadata);
   Metadata metadata = source_.metadata;
   if (has_layers_ || to_folder_) return metadata;
-  // The tensors may be a checkpoint's parts, which a single file can describe only in its metadata.
+  // The tensors may be the undecoded codes and scales of quantized layers. A single output file has no config.json, so
+  // the quantization config goes into its metadata.
   const auto open_beside = [&](std::string_view name) { return open_attachment(source_.attachments, name); };
   const Json override = schemes::parse_override({.quantization_config = options_.quantization_config});
   try {

@@ -2,7 +2,7 @@
 // claims to be a model and does not load. The check refuses only what is certainly broken:
 //
 // - For a known family, the source could be read as a model, and the result cannot.
-// - For any other model, a layer that the config counts has lost a matrix.
+// - For any other model, a layer that the config counts has lost a matrix, or the count no longer fits the layers.
 #include <algorithm>
 #include <unordered_set>
 
@@ -53,6 +53,15 @@ std::optional<LayerName> layer_name(const std::string& name, uint64_t layers) {
     return LayerName{name.substr(0, end), name.substr(0, start) + name.substr(end)};
   }
   return std::nullopt;
+}
+
+// Returns the number of layers that have tensors.
+uint64_t layers_present(const TensorList& tensors) {
+  std::unordered_set<std::string> layers;
+  for (const Tensor& tensor : tensors) {
+    if (const std::optional<LayerName> name = layer_name(tensor.name(), UINT64_MAX)) layers.insert(name->layer);
+  }
+  return layers.size();
 }
 
 // Returns the matrices that are gone from a layer which remains, or that only some layers still have.
@@ -126,7 +135,13 @@ void check_model_still_loads(const Archive& source, const Contents& contents, co
   if (why_no_model(source, format, options.limits).empty()) return inexact(options, "{}", fault);
 
   const uint64_t layers = layer_count(result, options.limits);
-  if (layers != layer_count(source, options.limits)) return;  // The user is pruning layers, and may renumber them.
+  if (const uint64_t before = layer_count(source, options.limits); layers != before) {
+    // The user is pruning layers, and may renumber them, so only their number is checked.
+    const uint64_t present = layers_present(result.tensors);
+    if (before != layers_present(source.tensors) || layers == present) return;
+    return inexact(options, "the output would not load: it would count {}, and hold {}", count_of(layers, "layer"),
+                   present);
+  }
   const std::vector<std::string> lost = lost_matrices(source.tensors, result.tensors, layers);
   if (lost.empty()) return;
   inexact(options,

@@ -21,17 +21,6 @@ bool is_adapter_file(std::string_view name) {
   return name == lora::kSettingsFile || name.starts_with("adapter_model.");
 }
 
-// Whether PEFT saved an adapter beside the model's own weights. transformers applies it when it loads the folder.
-bool has_own_adapter(const Archive& source) {
-  const auto is_weights = [](std::string_view name) {
-    return name == "adapter_model.safetensors" || name == "adapter_model.bin";
-  };
-  return !source.files.empty() && has_attachment(source.attachments, lora::kSettingsFile) &&
-         has_attachment(source.attachments, kConfigFile) &&
-         (std::ranges::any_of(source.attachments, is_weights, &Attachment::name) ||
-          std::ranges::any_of(source.unread_files, is_weights));
-}
-
 // People upload merged weights with the adapter left beside them. Such an adapter still names its original base.
 void check_is_not_merged(const Archive& source, const OpenOptions& options) {
   const std::string base =
@@ -68,7 +57,7 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
 
   // A written folder keeps the files of its own adapter, unless --lora changes the weights under them.
   const bool can_keep_adapter = options.raw || options.parts || (to_folder && !to_runtime);
-  const bool takes_own_adapter = has_own_adapter(source) && (!options.lora.empty() || !can_keep_adapter);
+  const bool takes_own_adapter = lora::has_own_adapter(source) && (!options.lora.empty() || !can_keep_adapter);
   const std::string adapter = takes_own_adapter ? take_own_adapter(source, options) : options.lora;
 
   Translation translation = Translation::kNone;
@@ -99,6 +88,7 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
 Archive open_adapter(const std::string& path, OpenOptions options) {
   options.parts = true;
   options.quantization_config.clear();
+  if (!is_url(path) && !path_exists(path)) open(path, options);  // This throws, with advice for a repository's name.
   const Place given = remote::locate(path, options);
   const bool is_file = given.is_file();
   const Place folder = is_file ? given.parent() : given;

@@ -1,9 +1,7 @@
 // The second stage of a conversion: it merges an adapter, and selects and renames tensors.
 #include <algorithm>
-#include <cctype>
 
 #include "base/fail.h"
-#include "base/names.h"
 #include "convert/stages.h"
 #include "encodings/folded.h"
 #include "io/config_file.h"
@@ -12,35 +10,12 @@
 #include "schemes/fold.h"
 #include "tensor/archive_details.h"
 #include "tensor/transposed.h"
-#include "tensor/value.h"
 #include "tensorferry/load.h"
+#include "transform/credentials.h"
 #include "transform/filter.h"
 
 namespace ferry {
 namespace {
-
-// Hugging Face's access tokens are "hf_" and 34 letters.
-bool has_hub_token(std::string_view text) {
-  constexpr size_t kLetters = 34;
-  const auto is_letter = [](char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0; };
-  for (size_t at = text.find("hf_"); at != std::string_view::npos; at = text.find("hf_", at + 1)) {
-    const std::string_view rest = text.substr(at + 3, kLetters);
-    if (rest.size() == kLetters && std::ranges::all_of(rest, is_letter)) return true;
-  }
-  return false;
-}
-
-// A tokenizer's "eos_token" is not a credential, so "token" counts only in the keys that trainers and loggers use.
-bool is_credential(std::string_view key, const Value& value) {
-  constexpr std::string_view kKeys[] = {"token",         "*.token",      "*hub_token",     "*hf_token",  "*auth_token",
-                                        "*access_token", "*api_token",   "*session_token", "*wandb*key", "*api_key*",
-                                        "*apikey*",      "*access_key*", "*private_key*",  "*password*", "*passwd*",
-                                        "*secret*",      "*credential*"};
-  if (value.get_if<std::string>() == nullptr && value.get_if<std::vector<std::string>>() == nullptr) return false;
-  const std::string name = lower_case(key);
-  return has_hub_token(as_text(value)) ||
-         std::ranges::any_of(kKeys, [&](std::string_view pattern) { return glob_matches(pattern, name); });
-}
 
 std::string_view branch_of(std::string_view name) { return name.substr(0, name.find('.')); }
 
@@ -72,6 +47,22 @@ TensorList with_conv1d_axes(const Archive& source, const Limits& limits) {
     const bool is_transposed = tensor.shape().size() == 2 && std::ranges::count(transposing, tensor.encoding()) != 0 &&
                                model.is_conv1d(tensor.name());
     return is_transposed ? transposed(tensor) : tensor;
+  });
+}
+
+// A model's folder may have small weights in files of their own, such as a head. If the output gets no copies of the
+// folder's files, this function lists those weights as skipped, so that the job is refused unless they are excluded.
+void skip_attached_weights(Archive& source, const Route& route) {
+  const bool translates = route.translation == Translation::kFromFolder;
+  if (route.to_folder && !translates) return;
+  std::erase_if(source.attachments, [&](const Attachment& file) {
+    constexpr std::string_view kEndings[] = {".safetensors", ".bin", ".pt", ".pth", ".pkl"};
+    const std::string name = lower_case(file.name);
+    if (std::ranges::none_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); })) return false;
+    // The translation itself judges the modules of sentence-transformers, which are in subfolders.
+    if (translates && name.find('/') != std::string::npos) return false;
+    source.skipped.push_back({file.name, "a further file of weights, which only a copy of the folder can carry", true});
+    return true;
   });
 }
 
@@ -110,6 +101,7 @@ Contents transform(Archive source, const Route& route, const TransformOptions& o
     source.tensors = with_conv1d_axes(source, options.limits);
   }
   if (route.from.has_run_settings) source.metadata = without_run_settings(source, options);
+  skip_attached_weights(source, route);
 
   Contents contents{select_tensors(source, options), layers};
   Archive& archive = contents.archive;

@@ -137,8 +137,9 @@ class Clustering {
     set_bins(last + 1);
   }
 
-  // Fills costs_[length - 1][start], leaving out the error within bins, which no cut changes. Returns the longest
-  // length worth trying: a longer run alone costs at least a quarter as much as a whole cut into runs of equal length.
+  // Sets costs_[length - 1][start] to the squared error of the run of `length` bins from `start`. The error within each
+  // bin is omitted, since it is the same for every partition. Returns the longest run that `solve` should try. As a
+  // heuristic, lengths stop growing once every run costs at least a quarter of the total cost of an even partition.
   size_t compute_run_costs() {
     // These sum distances from each run's first bin. Unlike prefix sums, they keep their precision beside an outlier.
     HWY_ALIGN float counts[kRow] = {};

@@ -1,6 +1,8 @@
 #include "tensorferry/load.h"
 
+#include "base/fail.h"
 #include "load/memory.h"
+#include "models/lora/lora.h"
 #include "tensor/archive_details.h"
 #include "tensorferry/detail/frontend.h"
 #include "transform/filter.h"
@@ -40,6 +42,11 @@ std::vector<std::pair<std::string, Array>> load(const Archive& archive, std::opt
 
 void refuse_partial_load(const Archive& archive, const std::vector<std::string>& include,
                          const std::vector<std::string>& exclude) {
+  if (lora::has_own_adapter(archive)) {
+    inexact(Leniency(),
+            "the model's folder has an adapter, which changes these weights; merge it with `convert`, or name the "
+            "weights' file to load them as they are");
+  }
   if (!details_of(archive).skips_no_tensors) refuse_skipped(archive, include, exclude);
 }
 

@@ -15,7 +15,6 @@ namespace ferry {
 namespace {
 
 // These patterns match names in lower case. A subfolder's name ends in a slash.
-constexpr std::string_view kIndex = "*.index*.json";
 constexpr std::string_view kModelFiles[] = {
     // Configs, tokenizers, code and documents.
     "*.json",     "*.txt",   "*.model", "*.model.v[0-9]", "*.spm",  "*.tiktoken", "*.bpe",       "*.codes", "*.vocab",
@@ -28,11 +27,14 @@ constexpr std::string_view kModelParts[] = {
     "[0-9]_*/", "additional_chat_templates/", "*tokenizer*/", "*processor*/"};
 constexpr std::string_view kLeftovers[] = {
     // Other copies of the weights.
-    kIndex, "*model*.safetensors", "*pytorch_model*.bin", "consolidated*", "tf_model*", "flax_model*", "rust_model*",
-    "*.gguf", "*.onnx*", "*.tflite", "onnx/", "openvino/", "coreml/", "original/", "*.mlpackage/", "*.mlmodelc/",
+    "*.index*.json", "*model*.safetensors", "*pytorch_model*.bin", "consolidated*", "tf_model*", "flax_model*",
+    "rust_model*", "*.gguf", "*.onnx*", "*.tflite", "onnx/", "openvino/", "coreml/", "original/", "*.mlpackage/",
+    "*.mlmodelc/",
     // A trainer's state and logs, and this program's unfinished outputs.
-    "optimizer*", "scheduler.pt", "scaler.pt", "rng_state*", "training_args.bin", "events.out.*", "checkpoint-*/",
-    "global_step*/", "runs/", "logs/", "wandb/", "__pycache__/", "*.partial*/"};
+    "optimizer*", "scheduler.pt", "scaler.pt", "rng_state*", "training_args.bin", "trainer_state.json", "events.out.*",
+    "checkpoint-*/", "global_step*/", "runs/", "logs/", "wandb/", "__pycache__/", "*.partial*/",
+    // Files that hold the keys of services.
+    "*secret*", "*credential*", "*api_key*", "token.txt", "*hf_token*.txt"};
 // The configs in which a model may name its code and its other files.
 constexpr std::string_view kReferringFiles[] = {kConfigFile, kModulesFile, "*processor_config.json",
                                                 "tokenizer_config.json"};
@@ -132,7 +134,7 @@ class Collector {
       const bool is_file = !name.ends_with('/');
       if (is_among(kModelParts, name) && (is_model || name == "additional_chat_templates/")) {
         parts.push_back(name);
-      } else if (is_file && name != embedded && is_among(kModelFiles, name) && !glob_matches(kIndex, name)) {
+      } else if (is_file && name != embedded && is_among(kModelFiles, name) && !is_among(kLeftovers, name)) {
         add(name);
       } else {
         (is_model && name != embedded && !is_among(kLeftovers, name) ? unknown : archive_.unread_files).push_back(name);

@@ -104,7 +104,8 @@ std::vector<OutputTensor> fp8_parts(const Tensor& tensor, uint64_t side, bool me
   Shape scales = shape;
   for (const size_t axis : {rows, rows + 1}) scales[axis] = ceil_div(shape[axis], side);
 
-  // The columns of a wide matrix are shared evenly among the fewest pieces.
+  // Each piece of work holds whole blocks. A row of blocks with over 2 * kPieceValues values is split evenly by
+  // columns, into the fewest pieces of about that size.
   Shape piece(shape.size(), 1);
   piece.back() = round_up(ceil_div(shape.back(), ceil_div(shape.back() * side, 2 * kPieceValues)), side);
   piece[rows] = round_up(kPieceValues / 2 / piece.back(), side);

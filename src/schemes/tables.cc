@@ -47,7 +47,9 @@ std::optional<Block> block_of(Layer& layer, const Tensor& part, Block size, Bloc
   if (entries[0] == size[0]) return Block{1, group_size(layer, part, size[1], entries[1])};
   if (entries == Block{1, size[1]}) return Block{size[0], 1};
   for (const uint64_t side : {kUsualSide, uint64_t{64}, uint64_t{32}, uint64_t{256}}) {
-    if (declared.empty() && part.shape().size() > 1 && fits({side, side})) return Block{side, side};
+    // Many sides fit partial blocks, so only the usual side is assumed for those.
+    const bool is_likely = side == kUsualSide || (size[0] % side == 0 && size[1] % side == 0);
+    if (declared.empty() && part.shape().size() > 1 && is_likely && fits({side, side})) return Block{side, side};
   }
   return std::nullopt;
 }

@@ -43,8 +43,8 @@ class Observer {
   virtual void see(const Piece& piece) = 0;
   // Runs after the last piece, once the checksum has been checked.
   virtual void finish(const Poll& /*poll*/) {}
-  // If this returns true, the engine abandons only this tensor after the error, and does not call `finish`. Several
-  // threads may call it.
+  // The engine calls `forgives` when reading the tensor throws, possibly from several threads at once. True skips the
+  // rest of this tensor, including `finish`, and goes on with the others. False fails the job.
   virtual bool forgives(const Error& /*error*/) { return false; }
 };
 

@@ -224,7 +224,8 @@ class FolderReader {
     const std::string_view built_in = pre_tokenizer_of_class(class_name_);
     const std::string& in_file = tokenizer_.pre_tokenizer;
     if (!request_.pre_tokenizer.empty() || built_in.empty() || in_file.empty() || in_file == built_in) return;
-    // SmolLM, OLMo 2, Granite 4 and HyperCLOVA X were released with GPT-2's class, and trained with the file's pattern.
+    // SmolLM, OLMo 2, Granite 4 and HyperCLOVA X name GPT-2's tokenizer class, but were trained with the pre-tokenizer
+    // in tokenizer.json, so that mismatch is harmless.
     if (built_in == "gpt-2" && (in_file == "smollm" || in_file == "llama-bpe")) return;
     inexact(request_,
             "{} has the pre-tokenizer {}, but transformers 5 gives the class {} the pre-tokenizer {}; name the one "

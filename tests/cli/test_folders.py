@@ -64,6 +64,8 @@ LEFT = [
     "checkpoint-500/config.json",
     "data/train.json",
     "optimizer.pt",
+    "trainer_state.json",
+    "secrets.yaml",
     "a.png",
 ]
 
@@ -79,6 +81,14 @@ def test_a_folder_keeps_what_its_model_needs(in_place):
     assert all(Path("out", name).read_bytes() == Path("model", name).read_bytes() for name in NEEDED)
     assert "checkpoint-500/" in said
     assert "1_Pooling" not in said
+
+
+@pytest.mark.parametrize("name", ["colbert_linear.pt", "2_Dense/model.safetensors", "value_head.safetensors"])
+def test_a_single_file_does_not_drop_a_folders_further_weights(name):
+    write({"config.json": {}, "model.safetensors": save(NEW), name: save(OLD)})
+    assert f'"{name}" would be left out' in error_of("convert", "model", "out.safetensors")
+    assert not Path("out.safetensors").exists()
+    assert ferry.diff(convert("model", "out.safetensors", "--exclude", name), NEW).equal
 
 
 def test_modules_and_code_come_from_a_server_that_lists_no_folders(web):
@@ -194,6 +204,7 @@ def test_each_file_of_a_folder_is_as_private_as_its_source():
 def write_checkpoint():
     settings = {"hub_token": "made up", "note": "hf_" + "x" * 34, "eos_token": "</s>", "output_dir": "/home/someone"}
     settings |= {"argv": ["--token", "hf_" + "x" * 34], "wandb": {"key": "made up"}, "secrets": {"mine": "made up"}}
+    settings |= {"github_token": "made_up_0123456789abcdef", "database": "postgres://me:made-up@localhost/runs"}
     model = {"w": torch_files.tensor(NEW["a"]), "version": 2}
     moments = {"m": torch_files.tensor(NEW["a"]), "lr": 0.1}
     Path("a.pt").write_bytes(torch_files.checkpoint({"model": model, "optimizer": moments, "args": settings}))

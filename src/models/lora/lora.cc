@@ -12,6 +12,7 @@
 
 #include "base/fail.h"
 #include "encodings/spec.h"
+#include "io/config_file.h"
 #include "models/checkpoint_names.h"
 #include "models/hf/transformers.h"
 #include "models/lora/experts.h"
@@ -326,6 +327,16 @@ class Merger {
 };
 
 }  // namespace
+
+bool has_own_adapter(const Archive& source) {
+  const auto is_weights = [](std::string_view name) {
+    return name == "adapter_model.safetensors" || name == "adapter_model.bin";
+  };
+  return !source.files.empty() && has_attachment(source.attachments, kSettingsFile) &&
+         has_attachment(source.attachments, kConfigFile) &&
+         (std::ranges::any_of(source.attachments, is_weights, &Attachment::name) ||
+          std::ranges::any_of(source.unread_files, is_weights));
+}
 
 Archive merged(const Archive& base, const Archive& adapter, const MergeOptions& options) {
   return Merger(base, adapter, options).merge();

@@ -11,6 +11,9 @@ inline constexpr std::string_view kSettingsFile = "adapter_config.json";
 inline constexpr std::string_view kWeightsFiles[] = {"adapter_model.safetensors", "adapter_model.bin",
                                                      "adapters.safetensors"};
 
+// Whether PEFT saved an adapter beside the model's own weights. transformers applies it when it loads the folder.
+bool has_own_adapter(const Archive& source);
+
 struct MergeOptions {
   // Whether a merged weight is rounded to its old 16-bit type. If not, it stays f32, so that a later cast rounds only
   // once.

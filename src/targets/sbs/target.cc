@@ -14,8 +14,9 @@ Tensor with_model_shape(const Tensor& tensor, const ModelConfig& config) {
   return shape ? tensor.reshape(*shape) : tensor;
 }
 
-// gemma.cpp runs a file only if it has a config and the exact shapes. A source that lacks them gets those of the model
-// that its tensors are recognized as. Keys that `metadata` already has are kept.
+// gemma.cpp needs a model config and exact tensor shapes. If `metadata` has no config, this function identifies the
+// model from its tensors, and adds that model's built-in config. It then reshapes flat tensors to the config's shapes.
+// Returns whether the model is known.
 bool arrange(std::vector<Tensor>& tensors, Metadata& metadata, const TypeOptions& options) {
   std::optional<ModelConfig> known =
       config_from_metadata(metadata).layer_configs.empty() ? gemma_cpp::recognize(tensors) : std::nullopt;

@@ -90,6 +90,15 @@ def test_a_gguf_must_keep_a_head_that_differs_from_its_embedding(destination):
     assert "embedding as its head" in refusal("--exclude", "output.weight", source="in.gguf", destination=destination)
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_block_count_of_an_unknown_family_must_fit_its_layers(count):
+    blocks = {f"blk.{i}.ffn_up.weight": np.ones((2, 2), np.float32) for i in range(2)}
+    ferry.save("in.gguf", blocks, metadata={"general.architecture": "novel", "novel.block_count": np.uint32(2)})
+    edit = "--metadata", f"novel.block_count={count}"
+    assert "and hold 2" in refusal(*edit, source="in.gguf", destination="out.gguf")
+    run("convert", "in.gguf", "out.gguf", "--metadata", "novel.block_count=1", "--exclude", "blk.1.*")
+
+
 def test_a_copied_checkpoint_may_keep_the_scales_of_its_cache():
     write_folder()
     convert("hf", "fp8/", "--quantize", "fp8")

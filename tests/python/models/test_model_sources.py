@@ -117,6 +117,9 @@ def test_an_adapter_in_the_models_folder_is_merged():
     assert ferry.convert("hf", to="gguf") == ferry.convert("hf", to="gguf", lora="hf") == expected != plain
     assert ferry.convert("hf/model.safetensors", to="gguf") == plain
     assert ferry.diff(convert("hf", Path("one.safetensors")), "merged").equal
+    with pytest.raises(ferry.InexactError, match="has an adapter"):
+        ferry.load("hf")
+    assert ferry.load("hf/model.safetensors").keys() == ferry.load("merged").keys()
     assert "adapter of its own" in error_of("convert", "hf", OUT, "--lora", "adapter")
 
     run("convert", "hf", "once/", "--lora", "hf")
@@ -125,6 +128,13 @@ def test_an_adapter_in_the_models_folder_is_merged():
     run("convert", "hf", "copy/")
     assert ferry.diff("copy/model.safetensors", "hf/model.safetensors").equal
     assert ferry.diff("copy/adapter_model.safetensors", "adapter/adapter_model.safetensors").equal
+
+
+def test_a_head_in_a_file_of_its_own_is_not_dropped():
+    expected = convert(write_folder(), OUT).read_bytes()
+    ferry.save("hf/value_head.safetensors", {"weight": np.ones(4, "f4")})
+    assert "value_head.safetensors" in error_of("convert", "hf", "other.gguf")
+    assert ferry.convert("hf", to="gguf", exclude="value_head.*") == expected
 
 
 @pytest.mark.parametrize("family", ["mixtral", "qwen2", "gemma3"])

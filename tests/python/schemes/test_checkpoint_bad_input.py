@@ -127,6 +127,13 @@ def test_scales_that_fit_no_block():
     assert_refused(layer, ferry.FormatError, "FP8", "[2, 2]")
 
 
+def test_partial_blocks_of_an_unusual_size_need_their_config():
+    layer = checkpoints.fp8_blocks(100, 100, block=(50, 50))
+    config, layer.config = layer.config, {}
+    folder = assert_refused(layer, ferry.FormatError, "FP8", "[2, 2]")
+    assert_identical(ferry.load(folder, include=WEIGHT, quantization_config=config), {WEIGHT: layer.decode()})
+
+
 def test_mlx_without_its_config():
     layer = checkpoints.mlx_affine(8, 128)
     config, layer.config = layer.config, {}

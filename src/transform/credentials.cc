@@ -1,0 +1,56 @@
+#include "transform/credentials.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/names.h"
+#include "base/text.h"
+#include "tensor/value.h"
+
+namespace ferry {
+namespace {
+
+bool is_alphanumeric(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0; }
+
+// Hugging Face's access tokens are "hf_" and 34 letters.
+bool has_hub_token(std::string_view text) {
+  constexpr size_t kLetters = 34;
+  for (size_t at = text.find("hf_"); at != std::string_view::npos; at = text.find("hf_", at + 1)) {
+    const std::string_view rest = text.substr(at + 3, kLetters);
+    if (rest.size() == kLetters && std::ranges::all_of(rest, is_alphanumeric)) return true;
+  }
+  return false;
+}
+
+bool has_url_with_password(std::string_view text) {
+  for (size_t at = text.find("://"); at != std::string_view::npos; at = text.find("://", at + 1)) {
+    const std::string_view authority = text.substr(at + 3, text.find_first_of("/ ", at + 3) - (at + 3));
+    if (authority.find('@') != std::string_view::npos && authority.find(':') < authority.find('@')) return true;
+  }
+  return false;
+}
+
+// Whether the text is 20 or more letters, digits, dashes and underscores, with at least one digit among them.
+bool looks_generated(std::string_view text) {
+  const auto is_allowed = [](char c) { return is_alphanumeric(c) || c == '-' || c == '_'; };
+  return text.size() >= 20 && std::ranges::all_of(text, is_allowed) && std::ranges::any_of(text, is_digit);
+}
+
+}  // namespace
+
+// Some names always hold credentials. Other names that end in "token" or "key" may be a tokenizer's "eos_token" or a
+// data set's "label_key", so they count only if their value looks generated.
+bool is_credential(std::string_view key, const Value& value) {
+  constexpr std::string_view kKeys[] = {"token",         "*.token",      "*hub_token",     "*hf_token",  "*auth_token",
+                                        "*access_token", "*api_token",   "*session_token", "*wandb*key", "*api_key*",
+                                        "*apikey*",      "*access_key*", "*private_key*",  "*password*", "*passwd*",
+                                        "*secret*",      "*credential*", "*webhook*"};
+  if (value.get_if<std::string>() == nullptr && value.get_if<std::vector<std::string>>() == nullptr) return false;
+  const std::string name = lower_case(key);
+  const std::string text = as_text(value);
+  return has_hub_token(text) || has_url_with_password(text) ||
+         ((name.ends_with("token") || name.ends_with("key")) && looks_generated(text)) ||
+         std::ranges::any_of(kKeys, [&](std::string_view pattern) { return glob_matches(pattern, name); });
+}
+
+}  // namespace ferry
