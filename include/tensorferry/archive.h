@@ -37,7 +37,7 @@ struct Skipped {
   std::string name;
   std::string reason;
   /// Whether the item holds values that a conversion would lose, as an array of strings or a tensor of an unknown kind
-  /// does. If so, `convert` throws InexactError unless the globs leave the item out.
+  /// does. If so, `convert` throws InexactError unless its options `include` and `exclude` leave the item out.
   bool holds_values = false;
 };
 
@@ -61,8 +61,8 @@ struct Archive {
   std::vector<std::string> unread_files = {};
   /// The paths or URLs that the tensors are read from. `convert` will not write over any of them.
   std::vector<std::string> files = {};
-  /// A text that changes whenever one of `files` changes, or a config that was read with them. It is empty if changes
-  /// cannot be detected.
+  /// A text that changes whenever one of `files` changes, or a config file that was read with them does. It is empty if
+  /// changes cannot be detected.
   std::string version = {};
   /// For the library's own use.
   std::shared_ptr<struct ArchiveDetails> details = {};

@@ -25,15 +25,15 @@ struct Rename {
 struct MetadataEdit {
   std::string key;
   std::string text;
-  /// A name that `Value::type_name` gives. If it is empty, an existing key keeps its type, a GGUF key that llama.cpp
-  /// knows takes the type that llama.cpp reads, and any other key is a string.
+  /// The value's type, spelled as `Value::type_name` spells it, such as "u32". If it is empty, an existing key keeps
+  /// its type, a GGUF key that llama.cpp knows takes the type that llama.cpp reads, and any other key is a string.
   std::string type = {};
   /// A typed value to use in place of `text` and `type`. A GGUF key that llama.cpp knows still takes its own type.
   std::optional<Value> value = {};
 };
 
-/// Gives a type, such as "q8_0", to the tensors whose names contain a match of `pattern`, a regular expression. Upper
-/// and lower case are alike.
+/// Gives a type, such as "q8_0", to the tensors whose names contain a match of `pattern`, a case-insensitive regular
+/// expression.
 struct TensorType {
   std::string pattern;
   std::string type;
@@ -56,7 +56,8 @@ struct CogOptions {
   std::optional<uint32_t> compression_level = {};
   /// TIFF's predictor, where 1 means none. By default it is 2 for integers and 3 for floats.
   std::optional<uint32_t> predictor = {};
-  /// A multiple of 16, up to 4096. By default it is 512, or less if a tall level would be exactly one tile wide.
+  /// A tile's width and height: a multiple of 16, up to 4096. By default it is 512, or less if that would leave the
+  /// image or an overview exactly one tile wide and over 512 pixels tall.
   std::optional<uint32_t> tile_size = {};
   /// The number of overviews. By default, overviews are added until the smallest fits in one tile.
   std::optional<uint32_t> overviews = {};
@@ -77,7 +78,8 @@ struct Progress {
 
 /// The options of `tensorferry convert`, under the same names. With the defaults, every value is written exactly.
 struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): programs rely on the order.
-  /// Casts floating and quantized tensors; c64 and c128 cast complex ones instead. Integers and bools are left alone.
+  /// Casts floating and quantized tensors to this dtype. If it is c64 or c128, the complex tensors are cast instead.
+  /// Integers and bools are left alone.
   std::optional<DType> dtype = {};
 
   /// For GGUF, one of llama-quantize's names, such as "Q4_K_M"; for SBS, "sfp", "nuq" or "i8"; for safetensors, "nf4"
@@ -87,8 +89,8 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   bool allow_requantize = false;
   /// The path of an importance matrix, as GGUF or in the older .dat format.
   std::string imatrix = {};
-  /// Importance entries in memory, in the shapes that `ferry::quantize` takes, each named as its tensor is in the
-  /// output. They add to the entries of `imatrix`, and replace those of the same name.
+  /// An importance matrix in memory, with one entry for each weight. An entry has its weight's name in the output, and
+  /// a shape that `ferry::quantize` takes. These entries add to those of `imatrix`, and replace any of the same name.
   std::vector<Tensor> importance = {};
   /// These two keep, or drop, the importance entries whose names contain one of the texts.
   std::vector<std::string> include_weights = {};
@@ -125,8 +127,8 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   bool keep_split = false;
   /// Deflates the members of an NPZ.
   bool compress = false;
-  /// Moves the tensors as they are. Otherwise a folder with a config.json that goes to GGUF or SBS, and a GGUF model
-  /// that goes to a folder, are translated as models: names, layouts, config and tokenizer.
+  /// Keeps the tensors' names and layouts. Otherwise a folder with a config.json that goes to GGUF or SBS, and a GGUF
+  /// model that goes to a folder, are translated as models: names, layouts, config and tokenizer.
   bool raw = false;
   /// The folder of a PEFT LoRA adapter, which is merged into the weights.
   std::string lora = {};
@@ -174,7 +176,8 @@ struct Report {
     Encoding from;
     Encoding to;
     uint64_t nbytes;
-    /// Set if `to` is a fallback: the type that was chosen first, whose blocks the tensor's rows do not fill.
+    /// Set if `to` is a fallback. It is the type that was chosen first, but whose block size does not divide the length
+    /// of the tensor's rows.
     std::optional<Encoding> fallback_from = {};
     /// Set if the option `report` is on and the tensor changes its encoding.
     std::optional<Difference> error = {};

@@ -13,7 +13,7 @@ struct Summary;
 struct Verification;
 
 struct DescribeOptions {
-  /// Shows every tensor and every value in full. By default, some are folded, shortened or left out.
+  /// Shows every tensor and every value in full. By default, some are grouped, shortened or left out.
   bool all = false;
 };
 

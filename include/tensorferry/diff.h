@@ -49,7 +49,7 @@ struct Diff {
     Shape shape_b;
     Encoding encoding_a;
     Encoding encoding_b;
-    /// There are no errors if the shapes differ.
+    /// Empty if the shapes differ, since the values are then not compared.
     std::optional<Errors> errors = {};
 
     bool equal() const { return errors && errors->differing == 0; }
@@ -59,8 +59,8 @@ struct Diff {
   std::vector<std::string> only_in_b;
   /// The tensors that both archives have, worst first: differing shapes, then differing values by `max_abs`.
   std::vector<Entry> tensors;
-  /// Whatever else either archive holds, which is not compared. A raster's mask or further page is compared if both
-  /// archives have it.
+  /// The items that either archive lists as skipped, which are not compared. The exception is a raster's mask or
+  /// further TIFF page, which is compared if both archives have it.
   std::vector<Skipped> skipped;
 
   bool equal() const;

@@ -12,11 +12,12 @@
 
 namespace ferry {
 
-/// Writes the same bytes as `convert`, but makes each output file a part that any process may write.
+/// Writes the same bytes as `convert`, but divides the job into parts that any process may write. A part is one output
+/// file that holds tensors, such as a shard.
 ///
 /// Every process constructs a DividedConversion from the same source, destination and options. One process leads: it
-/// calls `begin`, has each part written, and calls `commit`. Until then the finished parts wait in
-/// "<destination>.partial/", where the same job finds them again after an exception or a kill.
+/// calls `begin`, has some process call `write` for each part, and calls `commit`. Until then the finished parts wait
+/// in "<destination>.partial/", where the same job finds them again after an exception or a kill.
 class DividedConversion {
  public:
   struct Part {
@@ -47,8 +48,8 @@ class DividedConversion {
   /// may throw.
   Outcome write(size_t index, const std::function<void()>& poll = {}) const;
 
-  /// Writes the files that hold no tensors, the index last, and moves all files into place. The report lists no
-  /// tensor's error, since `write` returns those.
+  /// Writes the files that hold no tensors, ending with the shard index, and moves all files into place. The report's
+  /// entries have no `error`, since `write` returns those measurements.
   Report commit();
 
   /// Unlocks the destination, and leaves the finished parts. The destructor does so too.

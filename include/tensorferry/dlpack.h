@@ -12,8 +12,8 @@ struct DLManagedTensor;
 namespace ferry {
 
 /// Returns a struct that shares the array's memory and keeps it alive. The receiver calls its deleter once, on any
-/// thread. `is_copy` sets DLPack's flag which says that nobody else holds the memory. An array on a GPU is made ready
-/// for the stream `consumer`, unless `consumer` is std::nullopt.
+/// thread. `is_copy` sets DLPack's flag which says that nobody else holds the memory. For an array on a GPU, later work
+/// on the stream `consumer` waits until the array is filled, unless `consumer` is std::nullopt.
 DLManagedTensorVersioned* to_dlpack(const Array& array, bool is_copy = false,
                                     std::optional<CudaStream> consumer = CudaStream());
 /// Does the same for a consumer from before DLPack 1.0.

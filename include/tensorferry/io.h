@@ -40,8 +40,8 @@ class Source {
   }
 };
 
-/// Opens a regular file, which reads do not map. A read throws TruncatedError if the file has shrunk since it was
-/// opened, and Error if it has changed in another way.
+/// Opens a regular file. Reads use pread, and not a memory mapping. A read throws TruncatedError if the file has shrunk
+/// since it was opened, and Error if it has changed in another way.
 std::shared_ptr<const Source> file_source(const std::string& path);
 
 /// Does the same for a file that is already open. The source duplicates `descriptor`, and never moves its position.

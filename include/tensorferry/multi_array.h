@@ -43,8 +43,8 @@ struct MultiArrayOptions {
   /// By default, the dtype is `multi_array_dtype(tensor.dtype())`.
   std::optional<DType> dtype = {};
   /// By default, the tensor is copied only if it must be. If `copy` is false, a tensor in a file is mapped as by
-  /// `ferry::map`, and a tensor that needs a copy throws std::invalid_argument. Padded rows are shared only if `copy`
-  /// is false, by which the caller promises that the last row has its padding too.
+  /// `ferry::map`, and a tensor that needs a copy throws std::invalid_argument. Memory with padded rows is shared only
+  /// if `copy` is false. The caller then promises that the last row is followed by its padding too.
   std::optional<bool> copy = {};
   /// Each row starts a multiple of this many bytes after the first row. The Neural Engine's own outputs use 64.
   uint64_t row_alignment = 1;

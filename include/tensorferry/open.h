@@ -21,7 +21,8 @@ struct Limits {
   uint64_t max_tensors = 10'000'000;
   /// The depth of nested arrays and objects. A value above 1,000 counts as 1,000.
   uint64_t max_nesting = 256;
-  /// Data of over 4 GiB may be at most this many times the bytes stored for it.
+  /// Guards against decompression bombs: data that expands to over 4 GiB may be at most this many times its stored
+  /// size.
   uint64_t max_expansion = 10'000;
 };
 
@@ -34,7 +35,7 @@ struct OpenOptions {
   /// Runs often on the calling thread while headers are parsed. Throw from it to cancel.
   std::function<void()> poll = {};
   /// Lists a quantized checkpoint's codes and scales, and every constant of a Core ML model, in place of the weights
-  /// that they make. Also lists a raster's overviews beside its images and masks.
+  /// that are decoded from them. Also lists a raster's overviews, in addition to its images and masks.
   bool parts = false;
   /// A JSON object whose keys replace those of a quantized checkpoint's "quantization_config".
   std::string quantization_config = {};

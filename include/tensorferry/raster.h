@@ -125,8 +125,9 @@ class Raster {
   std::vector<double> offsets() const;
   std::vector<std::string> band_names() const;
 
-  /// Largest first. Throws InexactError if a damaged directory may be an overview's, and so does `overview`.
-  /// For a URL whose TIFF has no overviews inside, the first call of either asks the server for a .ovr file.
+  /// The overviews' sizes, largest first. This call and `overview` throw InexactError if a damaged TIFF directory may
+  /// belong to an overview. For a URL whose TIFF has no overviews inside, the first call of either asks the server for
+  /// a .ovr file.
   std::vector<Size> overviews() const;
   /// Returns an overview as a raster, with a transform of its own. Throws std::invalid_argument for a wrong index.
   Raster overview(size_t index) const;
@@ -135,7 +136,8 @@ class Raster {
   Array read(const std::optional<Window>& window = {}, const RasterOptions& options = {}) const;
   /// Reads windows of one size, as (n, band, height, width). Each tile is decoded once.
   Array read_windows(std::span<const Window> windows, const RasterOptions& options = {}) const;
-  /// Throws InexactError if a damaged directory may be the mask's, and so do `read_mask` and `nodata_to_nan`.
+  /// Throws InexactError if a damaged TIFF directory may belong to the mask. `read_mask`, and reads with
+  /// `nodata_to_nan`, then throw too.
   MaskSource mask_source() const;
   /// Reads bools that are true where GDAL counts a pixel as valid. The options that change values do not apply.
   Array read_mask(const std::optional<Window>& window = {}, const RasterOptions& options = {}) const;
@@ -160,7 +162,7 @@ Raster open_raster(const std::shared_ptr<const Source>& source, uint64_t page = 
 
 struct RasterWindow {
   Raster raster;
-  /// An empty window means the whole raster.
+  /// If no window is given, the whole raster is read.
   std::optional<Window> window = {};
 };
 

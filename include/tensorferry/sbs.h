@@ -46,14 +46,15 @@ class Writer {
   /// Streams to `path` in the current layout. End the file with `finish`. Tensor names may have up to 16 bytes.
   explicit Writer(const std::string& path, ReadOptions options = {});
   /// Collects the tensors in a nameless file in $TMPDIR. End with `write` or `write_with_config`, which may be called
-  /// more than once. Tensor names may have up to 16 bytes, or 15 if a mode is given, which leaves room for a prefix.
+  /// more than once. Tensor names may have up to 16 bytes, or 15 if a mode is given, which leaves room for the type
+  /// prefix that the older layouts put on each key.
   explicit Writer(std::optional<CompressorMode> mode, ReadOptions options = {});
   Writer(Writer&&) noexcept;
   Writer& operator=(Writer&&) noexcept;
   ~Writer();
 
-  /// The methods that write a file throw InexactError if it would lose a scale, or gemma.cpp would ignore one. If
-  /// `allow` is true, they only warn.
+  /// The methods that write a file throw InexactError if the file cannot store a tensor's scale, or if gemma.cpp would
+  /// ignore that scale. If `allow` is true, they only warn.
   void set_allow_inexact(bool allow);
 
   /// Throws Error if the tensor is empty, its name is too long or taken, or `type` cannot store one of its values.
@@ -89,8 +90,9 @@ class Writer {
   std::unique_ptr<State> state_;
 };
 
-/// Rearranges `count` values of NUQ into the encoding "nuq", from the layout of before February 2025, in which all
-/// tables come first. Throws std::invalid_argument if `split` is not the size that those values need.
+/// Converts `count` values from the NUQ layout of before February 2025, in which the lookup tables of all groups come
+/// before all indexes, to the encoding "nuq". Throws std::invalid_argument if `split` is not the size that those values
+/// need.
 std::vector<std::byte> interleave_nuq(std::span<const std::byte> split, uint64_t count);
 
 }  // namespace ferry::sbs

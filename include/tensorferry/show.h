@@ -63,8 +63,8 @@ struct Summary {
 
 Summary show(const Tensor& tensor, const ShowOptions& options = {});
 
-/// Unlike the overload above, this treats a raster as a raster, with its nodata, colours and mask. `name` may also be
-/// one of the raster's other parts, such as an overview.
+/// Unlike the overload above, this uses a raster's nodata value, colours and mask. `name` may also be one of the
+/// raster's other images, such as an overview.
 Summary show(const Archive& archive, std::string_view name, const ShowOptions& options = {});
 
 }  // namespace ferry

@@ -74,8 +74,9 @@ class Tensor {
   DType dtype() const { return encoding().dtype(); }
   /// The number of elements.
   uint64_t size() const;
-  /// The size in its encoding, before any compression by its container. A weight that is stored in several parts, such
-  /// as a palette and its indexes, has the size of all its parts, and can be read only as decoded values.
+  /// The size in bytes, in the tensor's encoding and before any compression by its container. A weight that is stored
+  /// in several parts, such as a palette and its indexes, has the size of all its parts, and can be read only as
+  /// decoded values.
   uint64_t nbytes() const;
 
   /// The factor by which reading multiplies the stored values. It is 1 except in SBS files.

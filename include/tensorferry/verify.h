@@ -29,7 +29,7 @@ struct Verification {
     uint64_t nans = 0;
     uint64_t infinities = 0;
     /// The SHA-256 of the tensor's stored bytes, row-major and little-endian, in hexadecimal. For a weight that is
-    /// stored in several parts, it equals `decoded_sha256`.
+    /// stored in several parts, such as codes and scales, it equals `decoded_sha256`.
     std::string sha256 = {};
     /// The SHA-256 of a quantized tensor's decoded f32 values.
     std::string decoded_sha256 = {};

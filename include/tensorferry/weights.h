@@ -55,7 +55,7 @@ std::unique_ptr<Backend> cuda_backend(int device = 0);
 
 struct WeightRequest {
   /// The encoding to convert to, such as f32 or f16. By default the weight stays as it is stored, quantized blocks
-  /// included, except that a weight that is stored in several parts becomes f32.
+  /// included, except that a weight that is stored in several parts, such as GPTQ's codes and scales, becomes f32.
   std::optional<Encoding> as = {};
   /// Another shape with the same number of elements.
   std::optional<Shape> shape = {};
@@ -69,7 +69,8 @@ struct Weight {
   uint64_t nbytes;
   /// The weight's index among the loader's requests. Requests for the same bytes share a slot.
   size_t slot;
-  /// The factor by which the engine must still multiply the values. It is 1 except for an SBS file's stored blocks.
+  /// The factor by which the caller must still multiply the values. It is 1 unless the weight comes from an SBS file
+  /// and is loaded as it is stored.
   float scale = 1;
 };
 

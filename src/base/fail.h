@@ -45,8 +45,8 @@ void warn(const WarningHandler& handler, fmt::format_string<Args...> format, Arg
 }
 
 // Reports that the result would hold or compute something other than its source does. Throws InexactError, or only
-// warns if the user has allowed that. The message must read well either way: it gives the cause, and any better cure.
-// `options` is anything with the members `allow_inexact` and `on_warning`.
+// warns if the user has allowed that. The message must suit both an error and a warning: it gives the cause, and any
+// remedy that is better than --allow-inexact. `options` is anything with the members `allow_inexact` and `on_warning`.
 template <class Options, class... Args>
 void inexact(const Options& options, fmt::format_string<Args...> format, Args&&... args) {
   vinexact(options.allow_inexact, options.on_warning, format, fmt::make_format_args(args...));

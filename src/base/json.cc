@@ -25,7 +25,8 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
     return std::move(root_);
   }
 
-  // nlohmann rejects Python's NaN and Infinity. So each is replaced by null first, and `nulls_` keeps the real words.
+  // nlohmann rejects Python's NaN and Infinity, so each is replaced by null before parsing. `nulls_` records the
+  // original word of every null in order, and the `null` callback restores it.
   Json parse_with_python_numbers(std::string_view text) {
     constexpr std::string_view kWords[] = {"null", "NaN", "Infinity", "-Infinity"};
     std::string strict;
@@ -108,8 +109,8 @@ class TreeBuilder final : public nlohmann::json_sax<nlohmann::json> {
   size_t next_null_ = 0;
 };
 
-// Writes `value` on one line, or indented from `depth`. nlohmann's own tree cannot be used for this: it would
-// respell numbers ("1e-05", "1.0e6"), merge repeated keys and turn NaN into null, in configs that are only passed on.
+// Writes `value` on one line, or indented from `depth`. nlohmann's own tree cannot be used for this: it would respell
+// numbers ("1e-05", "1.0e6"), merge repeated keys and turn NaN into null, which would alter copied configs.
 std::string serialize(const Json& value, bool indented, size_t depth) {
   if (value.kind == Json::Kind::kNull) return "null";
   if (value.kind == Json::Kind::kString) return json_string(value.text);
@@ -202,7 +203,8 @@ void parse_json_members(std::string_view text, std::string_view where, const Lim
 }
 
 std::string json_string(std::string_view text, JsonEscapes escapes) {
-  // The bytes of a sequence that is cut short would share one U+FFFD. As 0xFF, each gets its own.
+  // nlohmann would replace a truncated UTF-8 sequence with a single U+FFFD. Changing each invalid byte to 0xFF first
+  // gives every such byte its own U+FFFD.
   std::string marked(text);
   for (size_t at = 0; at < text.size(); at += first_code_point(text.substr(at)).length) {
     if (!first_code_point(text.substr(at)).valid) marked[at] = '\xFF';

@@ -1,4 +1,4 @@
-// Parsing and writing JSON. Objects keep their order and their repeated keys, which the formats need to see.
+// Parsing and writing JSON. Objects keep their members' order and any repeated keys, which format readers need to see.
 #pragma once
 
 #include <cstdint>
@@ -44,8 +44,8 @@ std::string text_of(const Json* value);
 std::optional<int64_t> integer_of(const Json* value);
 std::optional<bool> flag_of(const Json* value);
 
-// Is called for each finished value, with the arrays and objects that enclose it, outermost first. If it returns true,
-// the value is left out of the tree, so a long list never has to be in memory as Json.
+// A callback that the parser calls for each finished value, with the arrays and objects that enclose it, outermost
+// first. If it returns true, the value is left out of the tree, so a long list never has to be in memory as Json.
 using JsonTaker = std::function<bool(std::span<const Json> around, Json& value)>;
 
 // Parses strict JSON. Throws LimitError, or a FormatError whose message starts with `where`.

@@ -15,7 +15,8 @@ void check_tile_count(const Limits& limits, std::string_view where, uint64_t cou
 void check_token_count(const Limits& limits, std::string_view where, uint64_t count);
 // Limits the objects in a pickle, of which each tensor needs a few.
 void check_object_count(const Limits& limits, std::string_view where, uint64_t count);
-// Limits the places at which a pickle's objects appear once its shared references are expanded into a tree.
+// Limits the size of the tree that a pickle's `objects` objects expand to. `places` is that size, in which a shared
+// object counts once for each path that leads to it.
 void check_unfolding(const Limits& limits, std::string_view where, uint64_t objects, uint64_t places);
 void check_nesting(const Limits& limits, std::string_view where, uint64_t depth);
 void check_expansion(const Limits& limits, std::string_view where, uint64_t stored, uint64_t produced);

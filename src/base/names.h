@@ -24,12 +24,14 @@ class NearestName {
  public:
   explicit NearestName(std::string_view wanted) : wanted_(wanted) {}
 
-  // Offers a known name, which must outlive this object. To bound the time, only some thousands are compared.
+  // Compares a known name, which must outlive this object. To bound the time, names after the first few thousand are
+  // ignored.
   void consider(std::string_view name);
   // Returns `; the nearest is "x"`, or "" if no name was compared.
   std::string hint() const;
   std::string_view name() const { return nearest_; }
-  // The edit distance to `name()`, or the largest size_t if no name was considered.
+  // The edit distance to `name()`, or the largest size_t if no name was compared. It is 0 if the two names differ only
+  // by a dotted prefix, such as "model.".
   size_t distance() const { return distance_; }
 
  private:

@@ -20,7 +20,8 @@ std::vector<std::shared_ptr<std::byte>> allocate_blocks(std::span<const uint64_t
   for (const uint64_t size : sizes) total = saturating_add(total, pages_for(size));
   Pages pages = total < kHugePage ? Pages() : Pages::allocate(total, kHugePage);
 
-  // Threads fill neighbouring blocks at the same time. Spread those out, so that they do not fault on one huge page.
+  // Threads fill blocks with consecutive indexes at the same time. Blocks are laid out in the order 0, 16, 32, ..., 1,
+  // 17, ..., so that those threads do not all fault on the same huge page.
   constexpr size_t kSpread = 16;
   std::vector<std::shared_ptr<std::byte>> blocks(sizes.size());
   for (size_t first = 0; first < kSpread; ++first) {

@@ -156,7 +156,8 @@ FileState File::state() const {
 FileState File::settled_state() const {
   constexpr int64_t kLongestTick = 10'000'000;
   const FileState first = state();
-  // A time further in the future comes from another machine's clock, and is not worth waiting for.
+  // An older time needs no wait. A time over one tick in the future comes from another machine's clock, and is not
+  // worth waiting for.
   if (first.modified < file_clock() || first.modified > file_clock() + kLongestTick) return first;
   for (int naps = 0; first.modified >= file_clock() && naps < 100; ++naps)
     std::this_thread::sleep_for(std::chrono::microseconds(200));
@@ -274,7 +275,8 @@ Withheld withheld_from_copy_of(const std::string& path) {
   struct stat status = {};
   if (::stat(path.c_str(), &status) != 0) return 0;
   const bool others_read = (status.st_mode & S_IROTH) != 0;
-  // A copy gets this process's group. Unless the original has that group too, its members count as "others" there.
+  // A copy gets this process's group. If the original has a different group, the members of ours count as "others" for
+  // the original, so they may read the copy only if others may read the original.
   const bool group_reads = status.st_gid == ::getegid() ? (status.st_mode & S_IRGRP) != 0 : others_read;
   return (group_reads ? 0U : S_IRWXG) | (others_read ? 0U : S_IRWXO);
 }

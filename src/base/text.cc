@@ -13,7 +13,8 @@
 
 namespace ferry {
 
-// libc's decoders depend on the locale, and fmt's is private. Splitting a vocabulary calls this for every character.
+// UTF-8 is decoded here because libc's decoders depend on the locale, and fmt's is private. This must be fast, since it
+// runs for every character of a tokenizer's vocabulary.
 CodePoint first_code_point(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
   if (lead < 0x80) return {lead, 1, true};

@@ -25,7 +25,7 @@ PollScope::PollScope(Poll poll) : poll_(std::move(poll)), outer_(thread_poll) {
 
 PollScope::~PollScope() { thread_poll = outer_; }
 
-// The empty scope stops the recursion if the callback itself calls poll_this_thread.
+// While the callback runs, `quiet` replaces it with a no-op, so it can call poll_this_thread without recursing.
 void poll_this_thread() {
   const Poll* const poll = thread_poll;
   if (poll == nullptr) return;

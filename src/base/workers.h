@@ -28,9 +28,9 @@ void poll_this_thread();
 // No thread outlives the call, so the process may fork at any other time.
 void run_workers(unsigned count, const std::function<void()>& work);
 
-// Runs `work` likewise, but it may throw, and must call the Poll that it is given between steps. After the first
-// exception, that Poll stops the other threads, and the exception is rethrown here. Each thread has it in a PollScope
-// too. `poll` runs on the calling thread only.
+// Runs `work` as above, but `work` may throw, and between steps must call the Poll that it is given. Once any thread
+// has thrown, that Poll throws on the others to stop them, and the first exception is rethrown here. Each thread also
+// has that Poll installed by a PollScope. The caller's own `poll` runs on the calling thread only.
 void run_workers(unsigned count, const Poll& poll, const std::function<void(const Poll&)>& work);
 
 // Returns how many threads to run for `useful` independent tasks. `wanted` is the user's limit, or 0 for all

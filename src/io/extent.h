@@ -45,8 +45,8 @@ class Extent {
 // Returns an extent that is the whole of `source`, unchanged.
 std::shared_ptr<const Extent> plain_extent(std::shared_ptr<const Source> source);
 
-// Wraps a sequential extent that many tensors share. The first `open` verifies it and copies it to a Spill for them
-// all.
+// Wraps a sequential extent that many tensors share. The first `open` copies the extent to temporary storage (a Spill)
+// and verifies its checksum. All readers then read that copy.
 std::shared_ptr<const Extent> spilled_extent(std::shared_ptr<const Extent> extent);
 
 }  // namespace ferry

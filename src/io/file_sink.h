@@ -16,7 +16,7 @@ class FileSink final : public Sink {
     bool sync = false;  // Flushes to the disk. A file that replaces another is always flushed.
     bool allow_unnamed = true;
     std::string label = {};  // The name for messages, if that is not the path.
-    Withheld withheld = 0;   // A file that replaces another keeps the old file's permissions instead.
+    Withheld withheld = 0;   // Permission bits to clear. A file that replaces another keeps the old permissions.
   };
 
   FileSink(const std::string& path, const Options& options);

@@ -18,9 +18,10 @@ std::string temporary_path_in(const std::string& folder);
 // Throws std::invalid_argument for a NUL, at which the system would cut the path short.
 void check_path(const std::string& path);
 
-// Resolves a path that is written in a file against `start`, a subfolder of some root that is empty or ends in a slash.
-// Returns the path from that root with no "." or ".." left, or nullopt if it is absolute or leads out of the root.
-// Symbolic links are not checked, since those of the hub's cache do lead out of their folder.
+// Resolves `written`, a relative path that was read from a file, against the folder `start`. `start` is relative to
+// some root folder, and is empty or ends in a slash. Returns the path from that root with no "." or ".." left, or
+// nullopt if `written` is absolute or leads out of the root. Symbolic links are not checked, since those in the Hugging
+// Face cache do lead out of their folder.
 std::optional<std::string> path_inside(const std::string& start, std::string_view written);
 
 // These three functions follow symbolic links, and return false on any error.

@@ -55,7 +55,8 @@ class Place {
   std::shared_ptr<const Source> open() const { return store_->open(path_); }
   void expect(const std::vector<std::string>& names) const;
 
-  std::vector<Skipped> skipped;  // What the user's URL names besides this place, such as an Ollama model's projector.
+  // Other files that the user's URL covers but that will not be read, such as an Ollama model's vision projector.
+  std::vector<Skipped> skipped;
 
  private:
   std::shared_ptr<const Store> store_;

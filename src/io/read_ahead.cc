@@ -1,6 +1,7 @@
 // Prefetching happens in two steps. ReadList::requests turns a job's reads into HTTP requests: it takes up to 16 MiB of
-// reads at a time, merges those that are close in the file, and cuts long results. ReadAhead::Window then slides over
-// the requests, keeping up to 96 MiB or 256 of them prefetched but unread. Each first read of one starts further ones.
+// reads at a time, merges those that are close in the file, and splits ranges of over 8 MiB. ReadAhead::Window then
+// slides over the requests, keeping up to 96 MiB or 256 of them prefetched but unread. When the job first reads from a
+// request, that request leaves the window and later ones start.
 #include "io/read_ahead.h"
 
 #include <algorithm>

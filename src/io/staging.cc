@@ -126,7 +126,8 @@ void Staging::empty() {
 Staging::~Staging() {
   std::error_code ignored;
   if (moved_ || !settle()) return;
-  // A shared job's finished files stay for the next run. There are some if the marker and job folder are not alone.
+  // A shared job's finished files stay for the next run. The marker and the job folder make two entries, so any further
+  // entry is a finished file.
   int entries = 0;
   if (!job_folder_.empty() && is_folder(job_folder_)) {
     for (fs::directory_iterator entry(staged_, ignored); !ignored && entry != fs::directory_iterator();
@@ -171,7 +172,7 @@ void Staging::commit() {
     moves_whole_ ? move_folder() : move_files();
   } catch (...) {
     std::error_code ignored;
-    // With its job folder back, the next run can resume.
+    // Restores the job folder, because the next run resumes only if that folder exists.
     if (!job_folder_.empty()) fs::create_directory(job_folder_, ignored);
     throw;
   }

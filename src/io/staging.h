@@ -13,10 +13,10 @@ namespace ferry {
 
 // Writes an output of several files atomically. They gather in `<destination>.partial/`, and move into place on commit.
 //
-// A new folder moves whole, in one rename. Files that replace other files are switched at one instant (see switch.h).
-// New files, and any files where links are unsupported, move one by one. The file that was added last, such as an
-// index, is the one that readers open. Its old version leaves first and its new one arrives last, so no mixture can be
-// opened.
+// A new folder moves whole, in one rename. Files that replace other files are switched at one instant through symbolic
+// links (see switch.h). If no file is replaced, or links are unsupported, the files move one by one. Readers start from
+// the file that was added last, such as a shard index. Its old version is moved away first and its new version arrives
+// last, so a reader cannot open a mixture of old and new files.
 class Staging {
  public:
   enum class Kind : uint8_t { kFolder, kSiblings };

@@ -1,4 +1,4 @@
-// Files that an earlier output left beside the destination, and that readers would mix with a new one.
+// Files that an earlier output left in the destination's folder, and that readers would mix with the new output.
 #pragma once
 
 #include <functional>

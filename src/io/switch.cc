@@ -35,7 +35,8 @@ fs::path text_of_link(const fs::path& path) {
   return text;
 }
 
-// Names the verbatim copy of an old file that was itself a symbolic link. The copy is only for restoring that link.
+// If an old file is itself a symbolic link, `.old/` also keeps a link with the same target text, so that an undone
+// switch can restore it exactly. Returns the name of that second link.
 std::string kept_link(const std::string& name) { return fmt::format("{}.{}", kNewLink, name); }
 
 // Links each old file into `.old/`, and points `.current` there. Returns false if the file system refuses.

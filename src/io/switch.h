@@ -1,8 +1,9 @@
 // Replacing several files of a folder at one instant.
 //
-// Each name first becomes a symbolic link to `.current/NAME`, where `.current` is a link to a folder of the old files.
-// Pointing `.current` at the new files then switches every name at once. Finally the files replace their links. At
-// every step, the names lead either all to the old contents or all to the new, so a kill loses nothing.
+// Each file first becomes a symbolic link to `.current/NAME`, where `.current` is a link in the staging folder that
+// points to a folder of the old files. Pointing `.current` at the new files then switches every name at once. Finally,
+// each new file is renamed over its link. At every step, the names lead either all to the old contents or all to the
+// new, so killing the process loses nothing.
 #pragma once
 
 #include <filesystem>

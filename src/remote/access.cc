@@ -14,14 +14,15 @@ namespace {
 std::chrono::milliseconds timeout_from_environment() {
   constexpr const char* kName = "TENSORFERRY_HTTP_TIMEOUT";
   const std::string text = first_variable({kName});
-  // A request may first queue behind a stalled one, for a third of the timeout. With 42 s, both end within a minute.
+  // A request may wait in the queue behind a stalled one, for a third of the timeout, before its own timeout starts.
+  // The default of 42 s keeps the sum under a minute.
   const double seconds = text.empty() ? 42 : parse_number<double>(text).value_or(0);
   if (!(seconds >= 0.1 && seconds <= 1e6))
     fail<std::invalid_argument>("{} is {}, but it takes a number of seconds, from 0.1", kName, quote(text));
   return std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000));
 }
 
-// libcurl opens a bundle by its path later, when the working folder may have changed.
+// libcurl opens a CA bundle by its path later, when the working folder may have changed.
 std::string absolute_path(const std::string& path) { return path.empty() ? path : Place(path).full_name(); }
 
 }  // namespace
@@ -63,7 +64,8 @@ void Access::apply(const Url& url, size_t ca_index, RequestOptions& options) con
   const auto& [bundle, folder] = ca_locations_[ca_index];
   if (!bundle.empty()) options.set(CURLOPT_PROXY_CAINFO, bundle.c_str());
   if (!bundle.empty() || !folder.empty()) options.set(CURLOPT_CAINFO, bundle.empty() ? nullptr : bundle.c_str());
-  // libcurl's default folder is turned off: with a folder too, it parses the bundle anew for each connection.
+  // This turns off libcurl's default CA folder. Given both a folder and a bundle, libcurl parses the bundle again for
+  // each connection.
   options.set(CURLOPT_CAPATH, folder.empty() ? nullptr : folder.c_str());
 
   options.add_header("Accept-Encoding: identity");

@@ -59,7 +59,8 @@ class Access {
   // Every CA bundle and folder that the environment names is trusted. libcurl takes one at a time, so they are tried in
   // turn. Returns the index of the one to try first.
   size_t ca_index() const { return ca_index_; }
-  // Moves on from the CA location `failed`, for later requests too. Returns false once `tried` covers them all.
+  // Makes this and later requests use the CA location after the one at index `failed`. `tried` is how many locations
+  // have failed for this request. Returns false if that is all of them.
   bool try_next_ca(size_t failed, size_t tried) const;
 
   // The time for which a request may make no progress, over all of its attempts.

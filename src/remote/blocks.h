@@ -20,9 +20,10 @@ class Block {
   // Waits for the bytes at the file offset `offset`, and copies them. Returns false if the server ignores ranges.
   bool read(uint64_t offset, std::span<std::byte> out) const;
 
-  // The cache's mutex guards the two fields below, and the cache's own private fields.
+  // BlockCache's mutex guards the two fields below, and the private fields that BlockCache changes.
   std::vector<std::weak_ptr<std::function<void()>>> on_first_read;
-  // The length of the run of sequential, unhinted reads that ends with this block. It sets the next request's size.
+  // The bytes in the run of consecutive blocks that ends with this one and was requested without `prefetch`. It sets
+  // the size of the next request.
   uint64_t sequential_bytes = 0;
 
  private:
@@ -39,15 +40,16 @@ class Block {
   uint64_t bytes_read_ = 0;
 };
 
-// An LRU cache of the blocks of all remote files. A prefetched block is kept by its ticket, and enters when it is read.
+// An LRU cache of the blocks of all remote files. A prefetched block enters the cache only when it is read. Until then,
+// the ticket that `Source::prefetch` returned keeps it alive.
 class BlockCache {
  public:
   static BlockCache& shared();
 
   // Callers must hold this mutex for every other method. It also guards each file's index of blocks, and is fork-safe.
   std::mutex& mutex() { return mutex_; }
-  // Records that `bytes` of a block were read. A large prefetched block that has been read in full is evicted as soon
-  // as the next such block has been, so that the same few pages are reused.
+  // Records that `bytes` of a block were read, and makes it the newest block. Of the large prefetched blocks that have
+  // been read in full, only the latest stays in the cache, so that the same few pages are reused.
   void keep_as_read(const std::shared_ptr<Block>& block, uint64_t bytes);
   // Adds a block that was requested speculatively, before any read needs it. Such blocks may fill half of the cache.
   void keep_speculative(const std::shared_ptr<Block>& block);

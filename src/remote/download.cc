@@ -79,8 +79,8 @@ std::chrono::seconds asked_wait(CURL* handle, const Response& response) {
   return std::chrono::seconds(std::clamp<curl_off_t>(seconds, 0, 1'000'000));
 }
 
-// Returns whether this may be a hub's "/resolve/" URL. It redirects to a CDN, with a signature that is valid only for
-// the request's Range if there was one.
+// Returns whether this may be a "/resolve/" URL of the Hugging Face Hub, which redirects to a signed URL on a CDN. If
+// the request has a Range header, the signature is valid only for that range.
 bool is_resolver(const Url& url) { return url.path.find("/resolve/") != std::string::npos; }
 
 // Returns an exponential delay with random jitter, so that requests which failed together do not retry together.
@@ -307,7 +307,8 @@ class Download::Attempts final : public Exchange {
     if (!response.is_transient_error())
       throw HttpError(fmt::format("{}; {}", what, resource_->access->advise(response)), response);
     found_busy = response.status == 429 || response.status == 503;
-    // The server's limit may count the redirect too, and so refuse every request that directly follows one. Cache it.
+    // The server's rate limit may count the request that was redirected too, and so always refuse the request that
+    // follows it. Caching the redirect's target lets the retry go straight there.
     if (found_busy && !from_cached_redirect_ && url_.text() != resource_->url.text()) resource_->redirected = url_;
     // A response that says when to retry does not count as a failure.
     if (const std::chrono::seconds wait = asked_wait(handle, response); wait > 0s) {
@@ -407,7 +408,7 @@ void Download::check_unchanged() const {
   try {
     Download(resource, ByteRange{0, 1}, [](uint64_t /*offset*/, std::span<const std::byte> /*bytes*/) {}).wait_for(1);
   } catch (const HttpError&) {
-    *resource->validated_at = Clock::now();  // A signature that has expired meanwhile says nothing against the bytes.
+    *resource->validated_at = Clock::now();  // An HTTP error, as for an expired signed URL, does not show a change.
   }
 }
 

@@ -17,7 +17,8 @@ namespace ferry::remote {
 
 using AtomicTime = std::atomic<std::chrono::steady_clock::time_point>;
 
-// A file's size and headers in its first successful response. Every later response must agree with them.
+// A file's size and headers in its first successful response. Every later response must have the same size, and the
+// same ETag or Last-Modified.
 struct Identity {
   std::optional<uint64_t> size;
   Response response;

@@ -93,7 +93,8 @@ class HttpSource final : public Source {
 
   std::string name() const override { return resource_->name; }
   uint64_t size() const override { return size_; }
-  // URLs that differ only in their query may have the same size and time. The query may hold a secret, so it is hashed.
+  // The query is part of the version, since URLs that differ only in their query may be different files with the same
+  // size and time. It may hold a secret, so it is hashed.
   std::string version() const override {
     if (validator_.empty()) return {};
     return fmt::format("{} {} {:x}", size_, validator_, crc32_of(bytes_of(resource_->url.unsigned_query())));
@@ -128,8 +129,8 @@ class HttpSource final : public Source {
     for (; offset < end; offset = ticket->blocks.back()->range().end()) {
       const BlockPtr found = block_at(offset);
       ticket->blocks.push_back(found ? found : request(offset, end - offset));
-      // A block that holds only the start of the range gets no callback: reading it would release the ticket, and
-      // cancel the rest.
+      // An existing block that ends before the range does gets no callback. Reading that block would make the caller
+      // release the ticket, which would cancel the downloads of the rest of the range.
       if (found && found->range().end() < end) continue;
       auto& waiting = ticket->blocks.back()->on_first_read;
       std::erase_if(waiting, [](const auto& other) { return other.expired(); });
@@ -194,7 +195,8 @@ class HttpSource final : public Source {
     return block;
   }
 
-  // A sequential read requests as many bytes as its run has had so far, so at most half of the download is wasted.
+  // Requests a block that was not prefetched. If it continues a run of sequential reads, it is as long as that run so
+  // far, up to 2 MiB. So at most about half of the downloaded bytes are wasted.
   BlockPtr request_unhinted(uint64_t offset, uint64_t needed) const {
     const BlockPtr before = offset == 0 ? nullptr : block_at(offset - 1);
     const uint64_t run = before ? before->sequential_bytes : 0;
@@ -230,7 +232,8 @@ class HttpSource final : public Source {
   // Guarded by the cache's mutex.
   mutable std::map<uint64_t, std::weak_ptr<Block>> blocks_;  // The blocks by their offsets. They do not overlap.
   mutable size_t sweep_at_ = 0;
-  // A first block that the cache might evict. It is kept here until the job has read far past it.
+  // The file's first block, if it is large or must not be downloaded again. It is held here, where the cache cannot
+  // evict it, until the job has read kEagerRequest / 2 bytes in a row from other blocks.
   mutable BlockPtr eager_;
   mutable uint64_t read_since_eager_ = 0;
   mutable std::shared_ptr<const WholeCopy> whole_;

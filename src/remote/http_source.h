@@ -7,12 +7,13 @@
 
 namespace ferry::remote {
 
-// The sizes of a file's first request. The small one holds most headers. The large one is for a file that will be read
-// in full, and keeps the connection busy until the next requests are answered.
+// The sizes of a file's first request. kHeaderRequest is enough for the headers of most tensor files. kEagerRequest is
+// for a file that will be read in full, and keeps the connection busy until the next requests are answered.
 inline constexpr uint64_t kHeaderRequest = 32 << 10;
 inline constexpr uint64_t kEagerRequest = 40 << 20;
 
-// How to read a file that has neither an ETag nor a Last-Modified, whose ranges could come from different versions.
+// How to read a file that has neither an ETag nor a Last-Modified. Separate range requests could then return bytes of
+// different versions without notice. kInRanges accepts that risk, and kInOneAnswer reads the file from one response.
 enum class Unversioned : uint8_t { kInRanges, kInOneAnswer };
 
 // Requests the start of the file, and returns once the file's size is known. `resource->identity` is then set.

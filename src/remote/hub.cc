@@ -128,8 +128,9 @@ class Hub final : public RemoteStore {
     if (is_commit(address_.revision)) commit_ = address_.revision;
   }
 
-  // Decides whether to read only the cache. Online, the cache is used just for the commit that the revision names now.
-  // If the hub cannot be reached, falling back to a cache that may be stale or partial counts as inexact.
+  // Decides whether to work offline, from huggingface_hub's cache alone. Online, cached files are used only if they
+  // belong to the commit that the revision names now. If the hub cannot be reached, falling back to a cache that may be
+  // stale or partial needs `allow_inexact`.
   void consult_cache(const OpenOptions& options) {
     const std::string known = commit_.empty() ? cache_.commit_of(address_.revision) : commit_;
     const bool cached = is_commit(known) && path_exists(cache_.path_of(known, address_.path));
@@ -281,7 +282,8 @@ class Hub final : public RemoteStore {
     return files_ && files_->is_complete;
   }
 
-  // The hub answers 404 for a file that it lacks, and gives each other error a code. A mirror may do neither.
+  // The hub answers 404 for a missing file, and gives every other error an X-Error-Code header. So a refusal without
+  // that header may be a mirror's answer for a missing file.
   bool may_hide_absence(const Response& response) const override { return response.header("x-error-code").empty(); }
 
   std::shared_ptr<const Source> open_anew(const std::string& path, uint64_t first_request) const override {
@@ -294,7 +296,8 @@ class Hub final : public RemoteStore {
     const std::shared_ptr<const Source> source = http_source(file, first_request);
     const std::string answered = file->identity.value().response.header("x-repo-commit");
     pin(answered);
-    // Files are opened in parallel, so the branch may have moved between two responses.
+    // Files are opened in parallel, so the branch may have moved between two responses. If this response is not from
+    // the pinned commit, the file is opened again at that commit.
     if (!is_commit(revision) && is_commit(answered) && answered != commit()) return open_anew(path, first_request);
     return commit().empty() ? source : relabelled(source, name_of(path), commit());
   }

@@ -22,7 +22,7 @@ std::string hub_home() {
 }
 
 // Returns whether an output could differ without this file, as it could without a config, a tokenizer, code or a
-// sidecar. People skip a model's card and its weights in other formats on purpose.
+// sidecar. Model cards and the main weights do not count, since people often download just one format on purpose.
 bool affects_the_result(std::string_view path) {
   constexpr std::string_view kPatterns[] = {
       // Configs, tokenizers and code.

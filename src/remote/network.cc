@@ -42,7 +42,8 @@ bool guard_forks_and_exit() {
 
 }  // namespace
 
-// A Network is never freed: its thread may outlive any owner, and closing inherited connections would end the parent's.
+// A Network is never freed. Its thread may outlive any owner, and a forked child that closed the inherited connections
+// would end them for its parent too.
 Network& Network::get() {
   [[maybe_unused]] static const bool guarded = guard_forks_and_exit();
   static std::atomic<Network*> current = nullptr;
@@ -114,8 +115,9 @@ void Network::run() {
   }
 }
 
-// Reads the oldest transfers first, and after a large read leaves the rest, unless urgent, for the next round. So if
-// this thread is slower than the network, bytes come in the order of need, while the others wait in the socket buffers.
+// Reads the oldest transfers first. Once one has delivered kLargeRead bytes, the others wait for the next round, unless
+// they are urgent. So if this thread is slower than the network, the bytes that the job needs first are read first,
+// while later ones wait in the socket buffers.
 void Network::serve(std::span<const SocketEvents> events) {
   int running = 0;
   const auto act = [&](const SocketEvents& event) {

@@ -97,7 +97,8 @@ Place weights_in(const Place& store, const Place& manifest, const std::string& l
   if (!weights)
     fail<UnsupportedError>("{}: the manifest has no GGUF layer; a cloud model, for one, keeps none here", label);
   for (const auto& [kind, path] : others) {
-    // A projector changes none of the model's own tensors, so only a job that is meant to take everything misses it.
+    // A vision projector changes none of the model's own tensors. So it is only listed as skipped, unless the job is
+    // meant to read every tensor.
     if (kind == "projector" && !options.reads_all) {
       weights->skipped.push_back({kind, "it is a file of its own, " + path, true});
       continue;

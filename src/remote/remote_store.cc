@@ -28,7 +28,7 @@ bool RemoteStore::is_file(const std::string& path) const {
   return listed ? *listed : try_open(path).source != nullptr;
 }
 
-// Without a cached listing, the name decides if it can, which saves requests.
+// Without a cached listing, a trailing slash or a Core ML package's extension marks a folder, which saves requests.
 bool RemoteStore::is_folder(const std::string& path) const {
   if (path.empty()) return true;
   if (const std::optional<bool> listed = is_listed(without_slash(path), "/")) return *listed;
@@ -68,7 +68,7 @@ void RemoteStore::expect(const std::vector<std::string>& paths) const {
     for (size_t i = next++; i < paths.size(); i = next++) {
       poll();
       if (is_listed(paths[i], "").value_or(true) && try_open(paths[i]).absence && paths.size() > 4 * kAtOnce)
-        next = paths.size();  // A long list is of shards, and one missing shard fails the job anyway.
+        next = paths.size();  // Stops early: a long list names shards, and one missing shard fails the job anyway.
     }
   });
 }
@@ -124,7 +124,8 @@ std::optional<bool> RemoteStore::is_listed(const std::string& path, std::string_
   if (lists_for_free()) names_in(path.substr(0, path.rfind('/') + 1));
   const std::string wanted = path + std::string(ending);
   const std::lock_guard lock(mutex_);
-  // The nearest listed ancestor also gives an answer, if it lacks the next component of the path.
+  // Finds the nearest ancestor folder with a cached listing. The parent's listing gives the answer. A more distant
+  // ancestor's can only show that the path is absent, by lacking the path's next component.
   for (std::string step = wanted; !step.empty();) {
     const size_t start = without_slash(step).rfind('/') + 1;
     if (const auto known = listings_.find(step.substr(0, start)); known != listings_.end() && known->second) {

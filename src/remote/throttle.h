@@ -37,8 +37,8 @@ class Throttle {
     server.successes = 0;
   }
 
-  // A stall lifts the limit, since each queued request would otherwise wait for the others' timeouts as well as its
-  // own.
+  // A stalled request removes the server's limit. Otherwise each queued request would wait for the timeouts of those
+  // ahead of it, as well as for its own.
   void note_stall(const std::string& origin) { servers_[origin].most = kMostInFlight; }
 
  private:

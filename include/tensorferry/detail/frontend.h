@@ -35,12 +35,13 @@ std::vector<std::string> quantize_names(std::string_view format);
 // Returns the dtype that `load` gives a tensor.
 DType loaded_dtype(const Tensor& tensor, std::optional<DType> dtype);
 
-// Throws InexactError if the globs select a tensor that the archive lists as skipped, which `load` would leave out.
+// Throws InexactError if `include` and `exclude` select a tensor that the archive lists as skipped, since `load` would
+// leave that tensor out.
 void refuse_partial_load(const Archive& archive, const std::vector<std::string>& include,
                          const std::vector<std::string>& exclude);
 
-// Records that the archive's tensors are read from `paths`. An output is then as private as those files are, and
-// writing it removes none of them.
+// Records that the archive's tensors are read from the files `paths`. An output made from the archive then gets file
+// permissions as strict as theirs, and writing it removes none of those files.
 void add_origins(Archive& archive, const std::vector<std::string>& paths);
 
 // Calls the DLPack struct's deleter, for code that does not include DLPack's header.

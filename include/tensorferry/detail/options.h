@@ -34,10 +34,11 @@ struct OptionRow {
   std::vector<std::string> choices = {};
   bool is_repeatable = false;
 
-  // A switch has `enabled`, and any other option has `set`, which throws std::invalid_argument for a wrong text.
+  // An option that takes no value has `enabled`. Any other option has `set`, which parses and stores the value, and
+  // throws std::invalid_argument if it is invalid.
   bool* enabled = nullptr;
   std::function<void(const std::string& text)> set = {};
-  // An option of the form A=B also takes its two halves apart, so that both may contain "=".
+  // An option whose value has the form A=B also has `add_pair`. It takes A and B separately, so either may contain "=".
   std::function<void(const std::string& left, const std::string& right)> add_pair = {};
 };
 
