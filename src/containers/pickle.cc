@@ -173,7 +173,8 @@ class Unpickler {
     push({.kind = Kind::kObject, .callee = parts[0], .arguments = parts[1]});
   }
 
-  // Names are cut to 200 bytes, because a few bytes of pickle can repeat a long memoized string without end.
+  // Names are cut to 200 bytes. Otherwise a small pickle could exhaust memory, by naming one long memoized string in
+  // many globals that each copy it.
   void push_global(std::string_view module, std::string_view name) {
     push_text(Kind::kGlobal, fmt::format("{}.{}", module.substr(0, 200), name.substr(0, 200)));
   }
@@ -232,7 +233,8 @@ class Unpickler {
     for (size_t i = 0; i < pairs.size(); i += 2) top().entries.emplace_back(pairs[i], pairs[i + 1]);
   }
 
-  // Picklers number the memo's slots in order, but may start anywhere.
+  // The memo is a map because the first slot may have any number. Slots come in order, hence the hint to insert at the
+  // end.
   void memo_put(uint64_t slot) { memo_.insert_or_assign(memo_.end(), slot, &top()); }
 
   void memo_get(uint64_t slot) {

@@ -53,7 +53,8 @@ bool starts_archive(std::string_view head);
 
 struct Listing {
   std::vector<Member> members;  // In the order of the file.
-  // Whether the archive is truncated. `members` then has those whose headers were found; the last may be incomplete.
+  // Whether the archive is truncated. `members` then lists the members whose local headers were found, and the last of
+  // them may be incomplete.
   bool cut = false;
   // Whether the source holds several archives end to end. `members` then belongs to the last complete archive.
   bool has_neighbours = false;
@@ -68,11 +69,11 @@ Listing list_members(const std::shared_ptr<const Source>& archive, const OpenOpt
 // Returns why the member cannot be read, or "" if it can.
 std::string why_unreadable(const Member& member);
 
-// Returns the member's contents, which are inflated as they are read. Their readers can verify the CRC.
+// Returns the member's contents, which are inflated as they are read. A reader of the extent can verify the CRC.
 std::shared_ptr<const Extent> contents(std::shared_ptr<const Source> archive, Member member);
 
-// The functions below build the records of an archive. These hold no time or owner, so the same members give the same
-// bytes.
+// The functions below build the records of an archive. The records hold a fixed timestamp and no owner, so the same
+// members always give the same bytes.
 
 // A local header's size depends only on the name and on `padding` (filler bytes), so its room can be reserved early.
 std::string local_header(const Member& member, uint64_t padding);

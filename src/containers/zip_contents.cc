@@ -16,7 +16,7 @@ namespace {
 constexpr uint64_t kStepBytes = 256 << 10;
 constexpr uint64_t kWorthTracking = 256;  // Reading a shorter range again costs less than tracking its checksum.
 
-// A member, with the outcome of its checksum test, which all of its readers share.
+// The state that all readers of one member share: the member, and the result of checking its CRC.
 struct SharedMember {
   std::shared_ptr<const Source> archive;
   Member member;
@@ -57,7 +57,8 @@ class MemberReader : public ExtentReader {
   const SharedMember& shared_;
 };
 
-// Reads an uncompressed member. Each range joins the checksum while it is in the CPU's cache, in any order.
+// Reads an uncompressed member. Each range is added to the CRC right after it is read, while it is still in the CPU's
+// cache. The ranges may come in any order.
 class StoredReader final : public MemberReader {
  public:
   using MemberReader::MemberReader;
@@ -85,7 +86,8 @@ class StoredReader final : public MemberReader {
     return crc32_share(crc32_of(bytes), size() - offset - bytes.size());
   }
 
-  // Records a range as checksummed. Returns false on an overlap or too many ranges; `finish_crc` then reads it again.
+  // Records a range as checksummed. Returns false, and records nothing, if the range overlaps a recorded one or if too
+  // many are recorded. `finish_crc` later reads every byte that was not recorded.
   bool cover(uint64_t start, uint64_t end) const {
     constexpr size_t kMostRanges = 1 << 16;
     const auto after = covered_.lower_bound(start);
@@ -179,11 +181,13 @@ class MemberExtent final : public Extent {
 
   bool is_remote() const override { return shared_.archive->is_remote(); }
 
-  // Large deflated members are not listed. Several are read at once, so each relies on the source's own read-ahead.
+  // A large deflated member is not added to `reads`. Several such members are read at once, so each relies on the
+  // source's own sequential read-ahead instead.
   void list_reads(ByteRange range, ReadList& reads) const override {
     constexpr uint64_t kMostListed = 16 << 20;
     const Member& member = shared_.member;
-    // The checksum needs the whole member. A large remainder is not listed, because the reader may never verify it.
+    // Checking the CRC needs the whole member, so all of it is prefetched if little lies outside `range`. If much does,
+    // only `range` is prefetched, because the caller may never check the CRC.
     const bool reads_rest = member.has_crc && !shared_.verified && member.size <= 2 * range.size + kStepBytes;
     if (!sequential()) return Extent::list_reads(reads_rest ? ByteRange{0, member.size} : range, reads);
     if (member.stored_size <= kMostListed && range.end() > member.size / 2)

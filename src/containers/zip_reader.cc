@@ -16,7 +16,7 @@ struct Directory {
   uint64_t count;
   uint64_t size;
   uint64_t offset;
-  uint64_t base = 0;  // The archive's offsets count from here, which is not 0 if it was appended to another.
+  uint64_t base = 0;  // Where the archive starts in the source. It is not 0 if it follows another archive.
   uint64_t end = 0;   // The offset just after the end record and its comment.
 };
 
@@ -172,7 +172,7 @@ void locate_data(const Source& source, Member& member, uint64_t end) {
   const Lengths lengths = read_shared_fields(in, local);
   member.data_offset = in.position() + lengths.name + lengths.extra;
   if (saturating_add(member.data_offset, member.stored_size) > end) corrupt("it overlaps what follows it");
-  // The checksum does not cover the name, so the name's two copies are compared instead.
+  // The CRC does not cover the name, so the local header's name is compared with the directory's instead.
   local.name = decode_name(in.bytes(lengths.name, "a member's name"));
   if (local.name != member.name) corrupt("its own header calls it " + quote(local.name));
 
@@ -212,7 +212,7 @@ Listing list_members(const std::shared_ptr<const Source>& archive, const OpenOpt
     members.back().has_crc = options.verify;
     check_tensor_count(limits, source.name(), members.size());
   }
-  // Writers without zip64 let the count wrap.
+  // A writer without zip64 stores the number of members modulo 65,536.
   if (members.size() != directory->count && members.size() % 0x10000 != directory->count) {
     in.fail("the zip directory is corrupt: it declares {} members and lists {}", directory->count, members.size());
   }

@@ -46,7 +46,7 @@ Array Array::clone() const {
   if (device_.is_cpu()) {
     std::ranges::copy(bytes(), copy.data_);
   } else if (size() != 0) {
-    // On the legacy default stream, it also follows whatever the caller has queued there.
+    // The copy runs on the legacy default stream, so it also waits for any work that the caller has queued there.
     cuda::Transfer transfer(cuda::Gpu::get(device_.index), CudaStream());
     make_ready_for(transfer.stream());
     transfer.queue(&cuda::Driver::copy_on_device, cuda::address_of(copy.data_), cuda::address_of(data_), nbytes());

@@ -60,7 +60,7 @@ Managed* make_export(const Array& array, std::optional<CudaStream> consumer) {
   auto result = std::make_unique<Export<Managed>>();
   const size_t rank = array.shape().size();
   result->owner = array.owner();
-  result->shape_and_strides.resize(2 * rank + 1);  // Never null, even for a scalar.
+  result->shape_and_strides.resize(2 * rank + 1);  // The extra element keeps a scalar's pointers non-null.
   int64_t* shape = result->shape_and_strides.data();
   int64_t stride = 1;
   for (size_t axis = rank; axis-- > 0; stride *= std::max<int64_t>(shape[axis], 1)) {

@@ -60,7 +60,8 @@ std::optional<MultiArray> shared_multi_array(const Tensor& tensor, const MultiAr
   const std::optional<InMemory> memory = tensor.data()->in_memory();
   std::optional<MultiArrayLayout> layout =
       memory ? layout_to_share(*memory, tensor, wanted, options.row_alignment) : std::nullopt;
-  // Nothing tells whether the last row has its padding, so only the caller can vouch for it.
+  // Core ML expects padding after the last row too, and the strides do not show whether that memory exists. So padded
+  // rows are shared only if the caller asked for no copy.
   if (!layout || (!layout->is_dense() && options.copy != false)) return std::nullopt;
   return MultiArray{std::move(*layout), const_cast<std::byte*>(memory->first),
                     std::const_pointer_cast<TensorData>(tensor.data())};

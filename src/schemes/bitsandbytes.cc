@@ -1,8 +1,11 @@
 // Reads bitsandbytes' NF4, FP4 and int8 layers.
 //
-// The 4-bit codes run over the flattened weight, with the high nibble first. A value is quant_map[code] *
-// absmax[block]. Under double quantization, each absmax is itself stored as a code, and is nested_quant_map[code] *
-// nested_absmax[block] + nested_offset. An int8 value is code * SCB[row] / 127.
+// The 4-bit codes run over the flattened weight, with the high nibble first. Under double quantization, each absmax is
+// itself stored as a code.
+//
+//   4-bit value  = quant_map[code] * absmax[block]
+//   coded absmax = nested_quant_map[code] * nested_absmax[block] + nested_offset
+//   int8 value   = code * SCB[row] / 127
 #include <cmath>
 
 #include "base/arithmetic.h"
@@ -73,7 +76,7 @@ Decoded four_bits(Layer& layer) {
   const Shape shape = shape_in(state);
   const uint64_t count = element_count(shape);
 
-  // Under bnb_4bit_quant_storage, the same bytes are labelled as floats.
+  // Any dtype is accepted, because the option bnb_4bit_quant_storage may label the packed bytes as floats.
   const Tensor& codes = layer.require("*");
   if (codes.nbytes() != ceil_div(count, 2) || codes.encoding().block_values() != 1) {
     fail<FormatError>("its codes take {}, but the shape {} calls for {}", count_of(codes.nbytes(), "byte"),

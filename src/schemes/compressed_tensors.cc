@@ -100,7 +100,7 @@ Decoded packed_integers(Layer& layer, const Tensor& codes) {
   return {kPackQuantized, dequantized_view(how), scheme_of(packing.bits, scales, shape, remarks_on(layer))};
 }
 
-// Whether all the transforms of a config group were multiplied into the weights, so that none runs with the model.
+// Whether all the transforms of a config group were multiplied into the weights, so that none is left for inference.
 bool is_fused(const Json& group) {
   const Json* uses = group.find("apply");
   return uses != nullptr && std::ranges::all_of(uses->items, [](const Json& use) {

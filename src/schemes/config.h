@@ -11,15 +11,17 @@ namespace ferry::schemes {
 // Parses the object in `json`, and adds the list of `modules` under `key` unless the list is empty.
 Json settings_from(std::string_view json, std::string_view key, std::span<const std::string> modules);
 
-// These three also cover nested configs, such as text_config. The two that edit return whether they changed anything.
+// `has_settings`, `remove_settings` and `set_dtype` also search nested configs, such as text_config. The last two
+// return whether they changed anything.
 bool has_settings(const Json& config);
 bool remove_settings(Json& config);
 bool set_dtype(Json& config, DType dtype);
 
 void set_settings(Json& config, Json settings);
 
-// Both write the values of `settings` into stored settings, and keep any older key names that those use. The first
-// edits an object of settings. The second edits a model's config, and adds the settings if it has none.
+// Both functions overwrite existing quantization settings with the values of `settings`, and keep any older key names,
+// such as "w_bit". `update_settings` edits the settings object itself. `update_config` edits a model's whole config,
+// and adds `settings` to a config that has none.
 void update_settings(Json& stored, const Json& settings);
 void update_config(Json& config, const Json& settings);
 

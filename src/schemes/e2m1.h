@@ -9,7 +9,8 @@ namespace ferry::schemes {
 Dequantization e2m1_codes(const TensorDataPtr& stored);
 // MXFP4 has an E8M0 scale for every 32 values.
 Decoded mxfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales);
-// NVFP4 has an E4M3 scale for every 16 values. Unless `overall` is null, those scales are multiplied or divided by it.
+// NVFP4 has an E4M3 scale for every 16 values. `overall` is the global scale, or null. `operation` says whether the
+// E4M3 scales are multiplied or divided by it.
 Decoded nvfp4(Layer& layer, const TensorDataPtr& codes, const Tensor& scales, Operation operation,
               const Tensor* overall);
 

@@ -1,4 +1,5 @@
-// Writes a tensor as the parts of a quantized layer. Each function returns first the part that the others depend on.
+// Quantizes a tensor into the output tensors of a layer, its "parts", such as codes and scales. The codes come first in
+// each list, because writing them computes the scales that the other parts need.
 #pragma once
 
 #include "base/json.h"

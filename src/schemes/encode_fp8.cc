@@ -20,8 +20,8 @@ namespace {
 constexpr float kLargestE4M3 = 448;
 constexpr uint64_t kPieceValues = 1 << 20;
 
-// Computes the factor in PyTorch's order of operations. If that overflows, the factor is 2^126, the largest whose
-// reciprocal is a normal number.
+// Returns 448 / `peak`, computed in PyTorch's order of operations. If that overflows, returns 2^126, the largest factor
+// whose reciprocal is a normal number.
 float factor_for(float peak) {
   const float factor = peak == 0 ? 1 : 1 / peak * kLargestE4M3;
   return std::isfinite(factor) ? factor : 0x1p126F;

@@ -1,5 +1,6 @@
-// Encodes NF4, in the layout that bitsandbytes.cc describes. The pass over the codes saves each block's absmax. Under
-// double quantization, the later parts subtract the mean from those scales, and encode them in "nested" blocks of 256.
+// Encodes NF4, in the layout that bitsandbytes.cc describes. The pass that writes the codes saves each block's scale,
+// its absmax. Under double quantization, the passes for the later tensors subtract the scales' mean from each scale,
+// and quantize the differences in "nested" blocks of 256.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -78,8 +79,8 @@ class Nf4Layer {
     std::ranges::copy(std::as_bytes(std::span(text)), out.begin());
   }
 
-  // Returns the quant_state JSON. The offset is printed at a fixed width, because the file is laid out before it is
-  // known.
+  // Returns the quant_state JSON. `offset`, the mean of the scales, is printed at a fixed width, because the file is
+  // laid out before that mean is known.
   std::string state(double offset) const {
     const std::string nested = fmt::format(
         R"(, "nested_blocksize": {}, "nested_dtype": "float32", "nested_offset": {:.17e})", kNestedBlock, offset);
@@ -127,8 +128,8 @@ class Nf4Layer {
     return scales;
   }
 
-  // Records the quantization error. The codes are already written when the final scales are known, so they are encoded
-  // again here.
+  // Records the quantization error of the blocks from `first` on, given their final `scales`. The codes were written
+  // before those scales were known and were not kept, so they are encoded again here.
   void measure(const PartInputs& inputs, uint64_t first, std::span<const float> scales) const {
     constexpr size_t kValues = kStretchBlocks * kNf4Block;
     std::vector<std::byte> packed(kValues / 2 + kUnpackingSlack);

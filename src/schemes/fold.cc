@@ -29,7 +29,8 @@ bool is_plain_weight(const Tensor* tensor, const TensorList& tensors) {
          !holds_packed_codes(tensors, tensor->name());
 }
 
-// Returns the names of the weights of which the tensor may be a part. Its own name comes last, as the least likely.
+// Returns the names of the weights of which the tensor may be a part. An integer or FP8 tensor may hold codes under the
+// weight's own name, so its own name is added last, as the least likely.
 std::vector<std::string> weights_named_by(const Tensor& tensor) {
   std::vector<std::string> names;
   const auto consider = [&](PartName part) {
@@ -71,7 +72,8 @@ std::optional<Decoded> fold_plain_weight(Layer& layer) {
                  {bits, weight.shape()[1], fmt::format("{}-bit, with scaled inputs", bits)}};
 }
 
-// Refuses divisors that no weight has absorbed, because a plain model would ignore them.
+// Refuses AWQ's activation divisors (see input_scales.h) if no weight has absorbed them, because an unquantized model
+// would ignore them.
 std::optional<Decoded> fold_stray_divisors(Layer& layer) {
   layer.recognize("AWQ's divisors of an activation");
   layer.set_shape(layer.require("*").shape());
@@ -152,8 +154,8 @@ class Folding {
     } catch (const RemoteError&) {
       throw;
     } catch (const Error& error) {
-      // Without a config or a weight's name, the match may be chance: any arrays may be called "B" and "s", or
-      // "mask_packed" and "mask_shape". They are then left as they are.
+      // If there is no quantization config, and `name` is no tensor's name and does not end in ".weight", the match may
+      // be chance: any arrays may be called "B" and "s", or "mask_packed" and "mask_shape". Such tensors stay unfolded.
       const bool has_config = !checkpoint_.settings().empty() || !checkpoint_.settings_error().empty();
       if (own == nullptr && !name.ends_with(".weight") && !has_config) return;
       const bool damaged = dynamic_cast<const UnsupportedError*>(&error) == nullptr;

@@ -7,8 +7,9 @@
 
 namespace ferry::schemes {
 
-// Folds every quantized layer of the archive, and lists each where its first part was. A layer that is damaged, or in a
-// layout that we do not decode, becomes a tensor that throws when it is read. The error's message starts with `where`.
+// Folds every quantized layer of the archive. Each folded tensor takes the place of its first part in the list. A layer
+// that is damaged, or in a layout that we do not decode, becomes a tensor that throws when it is read. The error's
+// message starts with `where`.
 void fold(Archive& archive, const OpenBeside& open, std::string_view where, const OpenOptions& options);
 
 // Whether the tensor called `name` holds bitsandbytes' 4-bit codes, whatever its dtype says.

@@ -1,5 +1,7 @@
-// Reads the MXFP4 of gpt-oss, which is stored as X_blocks [experts, out, in / 32, 16] and X_scales [experts, out, in /
-// 32].
+// Reads the MXFP4 of gpt-oss. A parameter X is stored as two tensors:
+//
+//   X_blocks [experts, out, in / 32, 16]
+//   X_scales [experts, out, in / 32]
 //
 // transformers' parameter X is the transpose, [experts, in, out], so we transpose too. OpenAI's own files name the
 // parts X.blocks and X.scales, and those are not transposed.

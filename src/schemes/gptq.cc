@@ -55,8 +55,8 @@ bool is_by_gptqmodel(const Settings& settings) {
   return writers != nullptr && lower_case(writers->dump()).find("gptqmodel") != std::string::npos;
 }
 
-// Collects what the config says about the zero points. A config that names no format means v1, and so does AutoGPTQ's
-// mark in the metadata.
+// Collects what the config says about the zero points. The format is v1 if the config names no format, or if there is
+// no config but the metadata has the key "auto_gptq_version".
 GptqConfig gptq_config_of(const Layer& layer) {
   const Settings& settings = layer.settings();
   const Checkpoint& checkpoint = layer.checkpoint();

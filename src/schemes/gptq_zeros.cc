@@ -1,4 +1,4 @@
-// Two things in the data tell v1 from v2.
+// Two things in the data tell v1 from v2. The "label" is the format that the config names.
 //
 // - Every zero point of a symmetric layer is 2^(bits - 1). If all stored ones are that, the layer is v2, and if all are
 //   one less, it is v1. This is exact, so it overrules the label.
@@ -39,7 +39,8 @@ struct Verdict {
 struct ZeroSurvey {
   float least = HUGE_VALF;
   float greatest = 0;
-  // Whether a stored field is all ones, which is v1's form of 0, in a place where its borrow may have changed the next.
+  // Whether a stored zero point is all ones, which is how v1 stores 0, and the next zero point may have been changed as
+  // a result. See `add_row`.
   bool wraps = false;
 };
 
@@ -131,8 +132,8 @@ class GptqData final : public TensorData {
     }
   }
 
-  // Samples up to 128 rows. Returns the format, if any, in which three quarters of them have a mean within a third of a
-  // step of 0.
+  // Samples up to 128 rows. Returns the format, if any, in which three quarters of those rows have a mean that is
+  // within a third of a quantization step of 0.
   std::optional<GptqFormat> centring_format(const ReadContext& context) const {
     constexpr uint64_t kFewest = 32;
     const Box box{{0, 0}, {std::min<uint64_t>(shape()[0], 128), std::min<uint64_t>(shape()[1], 1024)}};

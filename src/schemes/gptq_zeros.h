@@ -1,5 +1,5 @@
 // Decides how a GPTQ layer stores its zero points. Format v1 stores each zero point minus one, and v2 stores it as it
-// is. Files are often labelled wrongly or not at all, and the wrong reading moves every weight by one step.
+// is. A config often names the wrong format or none, and the wrong format shifts every weight by one quantization step.
 #pragma once
 
 #include <optional>
@@ -29,9 +29,10 @@ struct GptqReadings {
   uint32_t word_bits;
 };
 
-// Returns the layer in the format that its data shows, or else in the labelled format. The choice is made from the
-// whole layer when the tensor is first opened, so every slice agrees. If the format cannot be decided, opening throws
-// InexactError, with a message that starts with `where`. Under `allow_inexact`, it calls ReadContext::on_doubt instead.
+// Returns the layer decoded in the format that its data shows, or else in the format that `config` names. The choice is
+// made from the whole layer when the tensor is first opened, so every slice agrees. If the format cannot be decided,
+// opening throws InexactError, with a message that starts with `where`. Under `allow_inexact`, opening calls
+// ReadContext::on_doubt instead.
 TensorDataPtr gptq_data(GptqReadings readings, const GptqConfig& config, std::string where, bool allow_inexact);
 
 }  // namespace ferry::schemes

@@ -63,7 +63,8 @@ class Layer {
   std::string module() const;
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const Settings& settings() const { return checkpoint_.settings(); }
-  // Whether the config names a library that we do not know. Its layouts may look like known ones and still differ.
+  // Whether the config's quant_method is one that we do not know. Such a library's layouts may look like known ones and
+  // still differ.
   bool is_foreign() const;
 
   const Tensor* find(PartName part) const;
@@ -80,8 +81,8 @@ class Layer {
   void rely_on_settings() { relies_on_settings_ = true; }
   bool relies_on_settings() const { return relies_on_settings_; }
 
-  // Each of these takes a tensor as a part of the layer, and checks that it is not empty and has a fitting dtype. If
-  // the part is missing, `take` returns null and the others throw FormatError.
+  // Each of these claims a tensor as a part of the layer, and checks that it is not empty. Those that name types also
+  // check its dtype. If the part is missing, `take` returns null and the others throw FormatError.
   const Tensor* take(PartName part);
   const Tensor& take(const Tensor& part);
   const Tensor& require(PartName part);

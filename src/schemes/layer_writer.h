@@ -1,4 +1,4 @@
-// The frame in which the NF4 and FP8 encoders write a layer as several output tensors, its "parts". The pass that
+// The code with which the NF4 and FP8 encoders both write a layer as several output tensors, its "parts". The pass that
 // encodes the codes also finds the scales, and saves them for the later parts, so that the source is read only once.
 #pragma once
 
@@ -10,12 +10,12 @@
 
 namespace ferry::schemes {
 
-// Gives the function that makes a part access to the source's values, and to the scales that the layer's parts share.
+// What `PartSpec::make` can use: the source's values, and the scales that the layer's parts share.
 struct PartInputs {
   std::unique_ptr<RunReader> values;  // Set only for a part that has `reads_values`.
   std::shared_ptr<Spill> spill;
-  // Records the quantization error of the piece at `place`. The errors are summed in the order of their places, so the
-  // total does not depend on the threads.
+  // Records the quantization error of one piece. `place` is a sort key, such as the index of the piece's first scale.
+  // The errors are summed in that order, so the total does not depend on the threads.
   std::function<void(uint64_t place, const Deviation& deviation)> add_deviation;
 
   void put_scales(uint64_t first, std::span<const float> scales) const {
@@ -36,8 +36,8 @@ struct PartSpec {
   bool reads_values = false;
 };
 
-// Returns an output tensor for each part. The first part must put all `scale_count` scales, and the others may get
-// them. The tensors can be written only once.
+// Returns an output tensor for each part. The first part's `make` must save all `scale_count` scales with `put_scales`,
+// and the other parts may read them with `get_scales`. The tensors can be written only once.
 std::vector<OutputTensor> layer_outputs(const Tensor& source, Encoding encoding, uint64_t scale_count,
                                         std::vector<PartSpec> parts);
 

@@ -1,5 +1,5 @@
-// Reads MLX's layers. Each row of the u32 weight is a bit stream of codes. In the mode "affine", a value is code *
-// scale + bias. The other modes (mxfp4, nvfp4 and mxfp8) have scales of one byte, and no biases.
+// Reads MLX's layers. Each row of the u32 weight is a bit stream of codes. In the mode "affine", a value is
+// `code * scale + bias`. The other modes (mxfp4, nvfp4 and mxfp8) have scales of one byte, and no biases.
 #include "base/arithmetic.h"
 #include "encodings/folded.h"
 #include "schemes/e2m1.h"
@@ -9,7 +9,8 @@
 namespace ferry::schemes {
 namespace {
 
-// Returns a number from the layer's own entry in the config, or else from the model's, or 0 if neither has it.
+// Returns the setting `key` from the layer's own entry in the config, or else from the model-wide settings, or 0 if
+// neither has it.
 uint64_t setting_of(const Layer& layer, const std::string& key) {
   const Json* own = layer.settings().find(layer.module());
   const Json* value = own != nullptr && own->find(key) != nullptr ? own->find(key) : layer.settings().find(key);

@@ -1,4 +1,4 @@
-// Every name by which a tensor may belong to a quantized layer, as a PartName.
+// The name patterns by which a tensor may belong to a quantized layer. PartName, in layer.h, explains their syntax.
 #pragma once
 
 #include <string_view>
@@ -47,7 +47,8 @@ inline constexpr std::string_view kActivationParts[] = {
     "k_scale",     "v_scale",        "*_input_scale",     "*_activation_scale",
 };
 
-// The tensors that belong to no layer: the scales and zero points of attention, and ComfyUI's mark on a file.
+// The quantization tensors that belong to no layer: the scales and zero points of attention, and "scaled_fp8", with
+// which ComfyUI marks a file as quantized.
 inline constexpr std::string_view kCompanions[] = {
     "k_scale",      "v_scale",      "q_scale",      "kv_scale",   "prob_scale",
     "k_zero_point", "v_zero_point", "q_zero_point", "scaled_fp8",

@@ -1,5 +1,5 @@
-// Reads weights whose codes keep the weight's own name, with a scale beside them: FP8, int8, and the 4-bit floats of
-// ModelOpt and DeepSeek.
+// Reads layers that store their codes under the weight's own name, and their scales in a second tensor: FP8, int8, and
+// the 4-bit floats of ModelOpt and DeepSeek.
 #include <algorithm>
 
 #include "encodings/folded.h"
@@ -51,7 +51,7 @@ Decoded integer_codes(Layer& layer, const Tensor& codes, PartName scale) {
     const std::string overall = std::string(scale) + "_2";
     return nvfp4(layer, codes.data(), layer.require(scale), Operation::kMultiply, &layer.require_floats(overall));
   }
-  // An FP8 model's experts may be 4-bit floats, in bytes of either sign.
+  // An FP8 model's experts may be 4-bit floats, packed into a tensor of either i8 or u8.
   const bool in_fp8_model = layer.settings().method() == "fp8";
   if (layer.has(scale, {DType::kU8, DType::kF8E8M0}) || in_fp8_model) {
     layer.recognize("MXFP4");
@@ -93,16 +93,16 @@ bool has_lost_its_codes(const Layer& layer) {
   return scale != "scale" && (scale != "*_scale" || !layer.settings().empty());
 }
 
-// A plain model that was cast to FP8 may have a learned parameter called "scale". That one is FP8 too, unlike a true
-// scale.
+// Whether the FP8 `codes` need a quantization scale. An unquantized model that was cast to FP8 may have a learned
+// parameter called "scale", but that parameter is then FP8 too, and a quantization scale is not.
 bool is_scaled_fp8(const Layer& layer, const Tensor& codes) {
   const bool is_matrix = codes.shape().size() >= 2;
   if (!has_scale(layer)) return is_matrix && ought_to_have_scales(layer);
   return !is_float8(layer.find(scale_name(layer))->encoding()) && (is_matrix || !layer.settings().empty());
 }
 
-// Any array of bytes may lie beside something called "scale", so the names, dtypes or config must give further
-// evidence.
+// Whether the bytes in `codes` are quantized values with a scale. Any file may hold both an array of bytes and a tensor
+// called "scale", so the names, dtypes or config must give further evidence.
 bool is_scaled_bytes(const Layer& layer, const Tensor& codes) {
   if (!layer.has("*", {DType::kI8, DType::kU8, DType::kF4E2M1}) || codes.shape().size() < 2) return false;
   if (!has_scale(layer) && !layer.has("*_scale_2")) return false;
@@ -128,7 +128,8 @@ std::optional<Decoded> fold_scaled(Layer& layer) {
   if (is_fp8) layer.set_shape(weight.shape());
   refuse_transforms(layer);
   const Tensor& scales = require_scales(layer, scale);
-  // ComfyUI's 4-bit floats use ModelOpt's names but swap the nibbles, and their scales are tiled, as are its MXFP8's.
+  // ComfyUI's 4-bit floats use ModelOpt's names but swap the nibbles, and both they and ComfyUI's MXFP8 store their
+  // scales in tiles. So only ComfyUI's float8 and int8 formats are accepted.
   const std::string comfy = comfy_format(layer);
   if (!comfy.empty() && !comfy.starts_with("float8") && comfy != "int8_tensorwise") layer.refuse("ComfyUI's " + comfy);
   if (is_fp8) return one_byte_each(layer, weight, weight.dtype(), scales);

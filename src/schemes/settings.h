@@ -1,5 +1,5 @@
-// The "settings" of a checkpoint are its quantization config, merged from every place that may hold one. They decide
-// only what the shapes of the parts cannot.
+// The "settings" of a checkpoint are its quantization config, merged from every place that may hold one. A scheme
+// infers what it can from the shapes of a layer's tensors, and consults the settings for the rest.
 #pragma once
 
 #include <array>
@@ -60,7 +60,8 @@ class Settings {
   const std::string& method() const { return method_; }
   const std::shared_ptr<const std::string>& json() const { return json_; }
 
-  // The values that the config gives for any of its groups of layers. Each layer's shapes choose among them.
+  // Every bit width, group size and block shape that the config gives for any group of layers. A scheme picks those
+  // that fit the shapes of the layer's tensors.
   const std::set<uint64_t>& bit_widths() const { return bit_widths_; }
   const std::set<uint64_t>& group_sizes() const { return group_sizes_; }
   const std::set<std::array<uint64_t, 2>>& blocks() const { return blocks_; }
@@ -70,8 +71,8 @@ class Settings {
   bool all_act_order() const { return act_orders_ == std::set{true}; }
   bool all_symmetric() const { return symmetries_ == std::set{true}; }
 
-  // Returns the entry of ComfyUI's metadata for a layer, or null. The entry's name may lack some of the layer's
-  // prefixes.
+  // Returns the entry of ComfyUI's metadata for a layer, or null. The entry's name may omit up to four of the leading
+  // dotted words of `layer`.
   const Json* comfy_layer(std::string_view layer) const;
 
  private:

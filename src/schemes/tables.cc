@@ -12,8 +12,8 @@ using Block = std::array<uint64_t, 2>;
 
 constexpr Block kUsualBlock = {kUsualSide, kUsualSide};
 
-// Returns the group size if the numbers alone settle it. A size is a power of two, or rarely another divisor of the
-// row. If one of each kind would fit, the result is empty.
+// Returns the group size if `columns` and `groups` settle it without the config. A group size is a power of two, or
+// rarely another divisor of `columns`. If a different size of each kind would fit, the result is empty.
 std::optional<uint64_t> evident_group_size(uint64_t columns, uint64_t groups) {
   if (groups == 1) return columns;
   const uint64_t least = ceil_div(columns, groups);
@@ -32,7 +32,8 @@ Shape aligned_shape(Shape table, const Shape& shape) {
   return table;
 }
 
-// Returns the block that cuts a matrix of `size` into `entries` blocks, or nothing if no single block size fits.
+// Returns the block shape that cuts a matrix of shape `size` into a grid of shape `entries`, or nothing if no block
+// shape, or more than one, fits.
 std::optional<Block> block_of(Layer& layer, const Tensor& part, Block size, Block entries) {
   const auto fits = [&](const Block& block) {
     return ceil_div(size[0], block[0]) == entries[0] && ceil_div(size[1], block[1]) == entries[1];
@@ -47,7 +48,8 @@ std::optional<Block> block_of(Layer& layer, const Tensor& part, Block size, Bloc
   if (entries[0] == size[0]) return Block{1, group_size(layer, part, size[1], entries[1])};
   if (entries == Block{1, size[1]}) return Block{size[0], 1};
   for (const uint64_t side : {kUsualSide, uint64_t{64}, uint64_t{32}, uint64_t{256}}) {
-    // Many sides fit partial blocks, so only the usual side is assumed for those.
+    // If the blocks at the edges are cut short, many block sizes give the same grid, so only kUsualSide is assumed
+    // then.
     const bool is_likely = side == kUsualSide || (size[0] % side == 0 && size[1] % side == 0);
     if (declared.empty() && part.shape().size() > 1 && is_likely && fits({side, side})) return Block{side, side};
   }

@@ -8,14 +8,15 @@
 
 namespace ferry::schemes {
 
-// Removes the candidates for which `keeps` is false, unless that would remove them all.
+// Removes the `readings` for which `keeps` is false, unless that would remove them all.
 template <class Reading, class Keeps>
 void prefer(std::vector<Reading>& readings, Keeps keeps) {
   if (std::ranges::any_of(readings, keeps)) std::erase_if(readings, std::not_fn(keeps));
 }
 
-// Returns the size with which `columns` splits into `groups` groups, of which the last may be short. If neither the
-// numbers nor the config settle the size, the first function returns nothing and the second throws FormatError.
+// Both return the group size that splits `columns` into `groups` groups, of which the last may be short. If neither
+// those two numbers nor the config settle the size, `find_group_size` returns nothing and `group_size` throws
+// FormatError.
 std::optional<uint64_t> find_group_size(Layer& layer, uint64_t columns, uint64_t groups);
 uint64_t group_size(Layer& layer, const Tensor& scales, uint64_t columns, uint64_t groups);
 
@@ -27,8 +28,8 @@ Step constant_step(Operation operation, float operand, const Shape& shape);
 // Returns a step whose table has one entry for every `size` values of a row.
 Step group_step(Operation operation, TensorDataPtr table, uint64_t size);
 
-// Sets `how.group_index` to that part, if the layer has it. If the config calls for it and it is missing, throws
-// FormatError.
+// Sets `how.group_index` to the layer's tensor `part`, if it has one. Throws FormatError if the config calls for a
+// group index and the layer has none.
 void take_group_index(Layer& layer, PartName part, uint64_t group_count, Dequantization& how);
 
 // Describes the layer for `inspect`, with a text such as "4-bit, groups of 128" followed by the remarks.

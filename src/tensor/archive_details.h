@@ -18,7 +18,7 @@ struct ArchiveDetails {
   std::vector<Tensor> companions;
   // The paths of files that the tensors are read from but that `files` omits, because they were not opened by path.
   std::vector<std::string> origins;
-  // For a raster that marks invalid pixels with one colour, a mask that is 0 at those.
+  // For a raster that marks invalid pixels with one colour, a mask that is 0 at the invalid pixels.
   std::optional<Tensor> mask;
   // Opens data that the file stores besides its tensors, such as a raster's overviews. It may be null.
   std::function<std::vector<Tensor>()> other_parts;
@@ -31,7 +31,7 @@ struct ArchiveDetails {
 const ArchiveDetails& details_of(const Archive& archive);
 // Returns the details for editing. Copies of the archive that shared them are not affected.
 ArchiveDetails& edit_details(Archive& archive);
-// Returns the archive's `other_parts`, if it has any. Throws FormatError if a part is damaged.
+// Calls the archive's `other_parts`, if it is set, and returns those tensors. Throws FormatError if one is damaged.
 TensorList open_other_parts(const Archive& archive);
 
 }  // namespace ferry

@@ -1,4 +1,4 @@
-// Both tensors here have one axis, and are reshaped afterwards.
+// The bit-packed tensor and the sparse tensor are both implemented with one axis, and are reshaped afterwards.
 //
 // To read a run of a sparse tensor, we need the position of the run's first stored value, which is the number of mask
 // bits that are set before the run: its rank. The first read counts the whole mask, and keeps the rank at every 8,192nd

@@ -28,7 +28,7 @@ struct ReadContext {
   ReadContext for_part(std::optional<Box> box = {}) const { return {poll, false, std::move(box), on_doubt, twice}; }
 };
 
-// Reads a tensor once. The reader holds all the state that reading needs, so that the tensor itself has none.
+// Serves one pass over a tensor. The reader holds all the state that reading needs, so that the tensor itself has none.
 class TensorReader {
  public:
   virtual ~TensorReader() = default;
@@ -44,7 +44,7 @@ class TensorReader {
 
 // A weight of a quantized checkpoint, as the file has it.
 struct StoredLayer {
-  std::string name;  // The weight's name in the file. Renaming the weight changes neither this nor its parts.
+  std::string name;  // The weight's name in the file. A rename changes neither this nor the names in `parts`.
   std::vector<Tensor> parts;
   std::optional<Scheme> scheme;                 // Empty if the layer cannot be decoded.
   std::shared_ptr<const std::string> settings;  // The quantization config as JSON, or null if it is unreadable.
@@ -97,8 +97,8 @@ class TensorData {
   // Returns the slice with one range for each axis, if the storage reads it faster than a generic view would, or null.
   virtual TensorDataPtr sliced(const std::vector<Range>& /*ranges*/) const { return nullptr; }
   // Returns the shape of the pieces in which to read a box of shape `within`, so that they are cheap both to read and
-  // to write in row-major order. A piece has at most `max_values` elements, or a few times that if the chunks are
-  // large.
+  // to write in row-major order. A piece has at most `max_values` elements, or a few times that if the tensor is stored
+  // in large chunks.
   virtual Shape piece_shape(const Shape& within, uint64_t max_values) const {
     return row_major_piece(within, max_values);
   }
@@ -128,8 +128,8 @@ inline void list_all_reads(const TensorData& data, ReadList& reads) {
   if (element_count(data.shape()) != 0) data.list_reads(whole_box(data.shape()), reads);
 }
 
-// Returns a tensor that overrides only `open` and perhaps `list_reads`, with these functions. They live as long as the
-// tensor does, so a reader may refer to what they capture.
+// `computed_data` makes a TensorData from two functions, which implement its `open` and, optionally, its `list_reads`.
+// The functions live as long as the tensor does, so a reader may refer to what they capture.
 using OpenReader = std::function<std::unique_ptr<TensorReader>(const ReadContext& context)>;
 using ListReads = std::function<void(const Box& box, ReadList& reads)>;
 TensorDataPtr computed_data(Shape shape, Encoding encoding, OpenReader open, ListReads list_reads = {});

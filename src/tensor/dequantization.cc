@@ -109,7 +109,8 @@ class DequantizedReader final : public TensorReader {
     for (size_t i = 0; i < entries.size(); ++i)
       read_floats(*tables_[i], how_.steps[i].table->encoding(), entries[i].box, tables + entries[i].offset);
 
-    // Unpacked codes are widened straight into the output, where the steps then work in place.
+    // Codes that are stored one to an element (kUnpacked) are widened straight into the output, where the steps then
+    // work in place.
     const Box stored = codes_box(how_.codes, box);
     const Encoding encoding = how_.codes.stored->encoding();
     const uint64_t rows = count / box.shape.back();
@@ -149,7 +150,8 @@ class DequantizedReader final : public TensorReader {
 
   bool is_unpacked() const { return how_.codes.bits == Codes::kUnpacked; }
 
-  // Leaves `groups_` empty if the index only repeats what the blocks say, so that the faster kernels run.
+  // Reads and checks the group index. If each column i is simply in group i / (the block's width), `groups_` stays
+  // empty, so that the faster kernels run.
   void read_group_index() {
     const Step& step = how_.steps.back();
     const uint64_t count = std::min<uint64_t>(step.table->shape().back(), INT32_MAX);
@@ -269,7 +271,7 @@ class DequantizedReader final : public TensorReader {
   std::vector<std::unique_ptr<TensorReader>> tables_;
 };
 
-// The tables are listed first, because they are needed from the start of the codes to their end.
+// The tables are listed before the codes, so that they are fetched first: decoding needs them from the first code on.
 void list_part_reads(const Dequantization& how, const Box& box, ReadList& reads) {
   for (const TensorDataPtr& part : {how.codes.table, how.group_index}) {
     if (part) list_all_reads(*part, reads);

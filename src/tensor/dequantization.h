@@ -19,7 +19,7 @@ enum class BitOrder : uint8_t {
 };
 
 struct Codes {
-  // A value of `bits` which means that the codes are not packed: each element of `stored` is a code, of any real dtype.
+  // Set `bits` to this if the codes are not packed. Each element of `stored`, of any real dtype, is then one code.
   static constexpr uint32_t kUnpacked = 0;
 
   // Has the shape of the result, except for the last axis. The bytes of each row hold that row's codes, perhaps
@@ -52,7 +52,7 @@ struct Dequantization {
   // GPTQ's `g_idx`. If set, it gives each column's index along the last axis of the tables, and overrides the width of
   // the blocks. Opening the tensor throws FormatError if an index is out of range.
   TensorDataPtr group_index = nullptr;
-  std::string group_index_name = {};      // The start of that error's message.
+  std::string group_index_name = {};      // The start of the message for an index that is out of range.
   bool group_index_may_be_unset = false;  // If true, a `group_index` that is -1 throughout is ignored.
 };
 
@@ -62,7 +62,8 @@ TensorDataPtr dequantized_view(Dequantization how);
 // Treats each element of `elements` as one code, and picks the fastest way to widen it to f32.
 Codes unpacked_codes(TensorDataPtr elements);
 
-// Returns a step that spreads `table` evenly over a result of `shape`. Each of its dimensions must divide the result's.
+// Returns a step that spreads `table` evenly over a result of `shape`. Each dimension of `table` must divide the same
+// dimension of `shape`.
 Step broadcast_step(Operation operation, TensorDataPtr table, const Shape& shape, DType precision = DType::kF32);
 
 // Returns the f32 matrix in which column i of `matrix` is multiplied or divided by `factors[i]`.

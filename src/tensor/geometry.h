@@ -22,7 +22,8 @@ bool rows_hold_whole_blocks(const Shape& shape, Encoding encoding);
 // Whether the rows hold whole blocks, or else the encoding lets its blocks run across rows.
 bool can_hold_shape(Encoding encoding, const Shape& shape);
 
-// Returns the size of the third axis from the end, which counts a stack's experts, or 1 if there is no such axis.
+// Returns the size of the third axis from the end, or 1 if there is no such axis. In the stacked weights of a mixture
+// of experts, that is the number of experts.
 inline uint64_t matrix_count(const Shape& shape) { return shape.size() < 3 ? 1 : shape[shape.size() - 3]; }
 
 Box whole_box(const Shape& shape);
@@ -65,7 +66,7 @@ void for_each_run(const Shape& shape, const Box& box, Visit visit) {
   Shape strides(shape.size());
   uint64_t first = 0;
   uint64_t run = 1;
-  size_t outer = shape.size();  // The axes before this one are stepped through.
+  size_t outer = shape.size();  // One run spans the axes from this one on.
   for (uint64_t axis = shape.size(), stride = 1; axis-- > 0; stride *= shape[axis]) {
     strides[axis] = stride;
     first += box.start[axis] * stride;

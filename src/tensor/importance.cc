@@ -12,7 +12,8 @@ Importance::Importance(const Tensor& sums, std::vector<float> counts)
 
 bool Importance::fits(const Shape& shape) const {
   if (shape.empty() || size() != matrix_count(shape) * shape.back()) return false;
-  // The weights may be a vector. Otherwise their last axis must be the columns, which rules out a transposed matrix.
+  // The importance values may be given as a vector. Otherwise their last axis must match the tensor's columns, which
+  // rules out a transposed importance matrix.
   return std::ranges::count(shape_, size()) != 0 || shape_.empty() || shape_.back() == shape.back();
 }
 
@@ -26,7 +27,7 @@ void Importance::check(const Tensor& tensor) const {
         count_of(size(), "value"), format_shape(shape_), quote(tensor.name()), format_shape(shape),
         matrix_count(shape) == 1 ? with_commas(columns) : format_shape({matrix_count(shape), columns}));
   }
-  constexpr float kLargest = 1e18F;  // Larger weights could overflow the sums in the encoders' searches.
+  constexpr float kLargest = 1e18F;  // Larger values could overflow the sums in the encoders' searches.
   std::vector<float> row(size() == 0 ? 0 : shape.back());
   for (uint64_t matrix = 0; matrix * row.size() < size(); ++matrix) {
     read(matrix, row);

@@ -8,21 +8,21 @@
 
 namespace ferry {
 
-// Has a weight for each column of each matrix of a tensor. The weights stay in their file until they are needed, since
-// for a large mixture of experts they come to a gigabyte.
+// Has an importance value for each column of each matrix of a tensor. The values stay in their file until they are
+// needed, since for a large mixture of experts they come to a gigabyte.
 class Importance {
  public:
-  // `sums` is cut into as many equal parts as there are `counts`, and each part is divided by its count. A part whose
-  // count is not above 0 has the importance 1.
+  // The importance values are means: `sums` is cut into as many equal slices as there are `counts`, and each slice is
+  // divided by its count. A slice whose count is not above 0 has the importance 1.
   explicit Importance(const Tensor& sums, std::vector<float> counts = {1});
 
   uint64_t size() const { return sums_.size(); }
   bool fits(const Shape& shape) const;
 
-  // Throws an Error that names the tensor, unless the shapes fit and every weight is finite and within range.
+  // Throws an Error that names the tensor, unless the shapes fit and every importance value is from 0 to 1e18.
   void check(const Tensor& tensor) const;
 
-  // Reads the weights for the matrix of that index. `out` must have the length of a row.
+  // Reads the importance values for the matrix of that index. `out` must have the length of a row.
   void read(uint64_t matrix, std::span<float> out) const;
 
  private:

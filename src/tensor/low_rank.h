@@ -12,7 +12,7 @@ struct LowRankUpdate {
   Tensor left;   // [rows, rank]
   Tensor right;  // [rank, columns]. A reader keeps all of this one in memory.
   float scale;
-  std::optional<Tensor> row_lengths = {};     // DoRA: each row of the sum is scaled to its length here.
+  std::optional<Tensor> row_lengths = {};     // DoRA: the L2 norm to which each row of the result is scaled.
   std::optional<Tensor> column_lengths = {};  // Likewise for columns, at the cost of an extra pass.
 };
 

@@ -117,7 +117,8 @@ class PaletteReader final : public TensorReader {
   }
 
  private:
-  // `choices` has the number of each index's vector in `vectors`, and is `length` long on the vectors' axis.
+  // Writes the values of `box` to `out`. For each index, `choices` holds the position in `vectors` of the vector that
+  // the index selects. `length` is the size of `choices` along the vector axis.
   void spread_vectors(const Box& box, uint64_t length, const uint32_t* choices, const float* vectors,
                       float* out) const {
     const uint64_t size = how_.vector_size();

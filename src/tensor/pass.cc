@@ -3,8 +3,8 @@
 // pieces, so they may be tiles. If the output needs row-major order and the pieces are tiles, `open` first copies the
 // tensor into that order.
 //
-// `run` reads one piece, shows it to the observer, converts it and hands out its runs. It avoids a copy where it can,
-// by reading from the source's own memory and by converting straight into the caller's.
+// `run` reads one piece, shows it to the observer, converts it, and writes each contiguous run of it to the output. It
+// avoids a copy where it can, by reading from the source's own memory and by converting straight into the caller's.
 #include "tensor/pass.h"
 
 #include <algorithm>
@@ -22,8 +22,8 @@
 namespace ferry {
 namespace {
 
-// The size of a piece, in the wider of the two encodings. A piece with several axes is a tile, and is larger so that
-// each of its runs is still worth a system call.
+// The size of a piece, measured in whichever of the source and target encodings takes more bytes. A piece with several
+// axes is a tile, and is larger so that each of its contiguous runs is still worth a system call.
 constexpr uint64_t kPieceBytes = 512 << 10;
 constexpr uint64_t kTileBytes = 4 << 20;
 
@@ -137,14 +137,14 @@ void Pass::open(const Poll& poll) {
   if (scales && !shares_reader) choose_scale(*data_->open({poll}), poll);
   const auto on_doubt = [this](std::string_view doubt) {
     const std::lock_guard lock(doubt_mutex_);
-    doubt_ = std::max(doubt_, doubt);  // Taking the maximum makes the choice independent of the pieces' order.
+    doubt_ = std::max(doubt_, doubt);  // The greatest text wins, so the order of the pieces does not matter.
   };
   reader_ = data_->open({.poll = poll, .within = grid_->box(), .on_doubt = on_doubt, .twice = shares_reader});
   if (shares_reader) choose_scale(*reader_, poll);
   if (options_.observer) options_.observer->start(poll);
 }
 
-// Finds the largest magnitude, which costs an extra reading of the whole tensor.
+// Sets `scale_` from the tensor's largest magnitude. Finding that costs an extra read of the whole tensor.
 void Pass::choose_scale(TensorReader& reader, const Poll& poll) {
   const Encoding stored = data_->encoding();
   float peak = 0;
@@ -204,7 +204,7 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
 
 void Pass::convert(uint64_t piece, uint64_t first, uint64_t count, const std::byte* in, std::byte* out) {
   const Encoding stored = data_->encoding();
-  // The quantizing encoders make this check themselves.
+  // A quantizing encoder finds NaNs and infinities itself, so only the other conversions are checked here.
   if (options_.must_be_finite && !quantizes() && !all_finite(stored, in, count)) {
     fail<Error>("tensor {} holds a NaN or an infinity, which would break the model; repair it, or download it again",
                 quote(tensor_.name()));

@@ -25,14 +25,15 @@ void check_decodable(const Tensor& tensor);
 
 // What a pass does besides changing the encoding.
 struct PassOptions {
-  // The importance matrix, which makes each piece whole rows. The caller must have checked it against the tensor, and
-  // may set it only for an encoding that takes one.
+  // The importance matrix. If it is set, each piece consists of whole rows. The caller must have checked it against the
+  // tensor, and may set it only for an encoding that takes one.
   std::shared_ptr<const Importance> importance = {};
   // Whether to throw Error for a NaN or an infinity, be it in the source or the result of a cast.
   bool must_be_finite = false;
   // Whether to compare the converted values with the originals.
   bool measure = false;
-  // Whether to give the tensor a scale if its values exceed the encoding's largest. Otherwise that is an Error.
+  // Whether to give the output a per-tensor scale if its values exceed the largest that the encoding can hold. If
+  // false, such values throw Error.
   bool may_scale = false;
   // Sees each piece before it is converted.
   std::shared_ptr<Observer> observer = {};
@@ -55,7 +56,7 @@ class Pass {
  public:
   enum class Order : uint8_t {
     kAny,       // Pieces may be tiles, each with several runs of output.
-    kRowMajor,  // Each piece is one run, which follows that of the piece before.
+    kRowMajor,  // Each piece is one contiguous run of the output, right after the previous piece.
   };
 
   struct Output {
@@ -74,7 +75,8 @@ class Pass {
   Pass(const Tensor& tensor, Encoding target, const Box& box);
 
   // Tells the pass that its output starts at `offset` in a file. Where blocks allow, the borders of the pieces move to
-  // round offsets of that file. The system then caches each piece as one unit, which makes writing faster.
+  // file offsets that are multiples of the piece size. The operating system's page cache then holds each piece as one
+  // unit, which makes writing faster.
   void align_to(uint64_t offset);
 
   uint64_t pieces() const { return grid_->count(); }

@@ -1,5 +1,6 @@
-// To read a range of the view, we look up where each of its runs lies in the parts, and sort the runs by that place.
-// Runs that are neighbours in a part are then fetched with one read, and copied to their places in the output.
+// To read a range of the view, we look up where each of its runs lies in the source tensors, or "parts", and sort the
+// runs by that place. Runs that are neighbours in a part are then fetched with one read, and copied to their places in
+// the output.
 #include "tensor/rearranged.h"
 
 #include <algorithm>

@@ -1,6 +1,6 @@
-// Row-major storage is read run by run, straight into the output. Other storage is read in the order in which it lies,
-// into a scratch buffer, and is then gathered into row-major order. Its pieces are tiles, so that both the reads and
-// the writes are long runs.
+// Row-major storage is read run by run, straight into the output. Storage with other strides is read in its own order
+// into a scratch buffer, and is then gathered into row-major order. Such a tensor is cut into tiles, so that both the
+// reads and the writes are long runs.
 //
 // Some sources cannot seek cheaply: a deflated member, or a remote range too large for the source's cache. If such a
 // source is read out of order, its bytes are first "spilled", which means copied to memory or to a temporary file.
@@ -42,8 +42,9 @@ bool is_row_major(const Shape& shape, const std::vector<Stride>& strides, uint64
   return true;
 }
 
-// Returns a tile that is long both in `to_read`, the storage's fastest axes, and in the last axes, which are written in
-// runs. The axes take turns to double. Writes cost more, so they get two turns for each turn of the reads.
+// Returns a tile that is long both along `to_read`, the axes with the smallest strides in storage, and along the last
+// axes, which are contiguous in the output. The tile grows by doubling one axis at a time, up to `max_values` elements.
+// Writes cost more than reads, so the output's axes double twice for each doubling of the storage's.
 Shape tile_shape(const Shape& within, std::vector<size_t> to_read, uint64_t max_values) {
   Shape tile(within.size(), 1);
   std::vector<size_t> to_write;
@@ -197,7 +198,7 @@ class StridedData final : public TensorData {
   StridedData(Shape shape, Encoding encoding, Storage storage)
       : TensorData(std::move(shape), encoding), storage_(std::move(storage)) {
     if (is_row_major(this->shape(), storage_.strides, 1)) storage_.strides = Shape();
-    // Files give an empty tensor any offset, even one past their end.
+    // A file may give an empty tensor any offset, even one past the end of the file.
     if (element_count(this->shape()) == 0) storage_.offset = 0;
   }
 

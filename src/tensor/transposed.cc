@@ -184,8 +184,8 @@ class TransposedReader final : public TensorReader {
     return box;
   }
 
-  // Returns the fewest rows around `row` that can be loaded, cut to the box's columns. It is used where even so few
-  // whole rows would exceed the size of a band.
+  // Returns the smallest loadable group of rows that includes `row`, cut to the box's columns. It is used in place of
+  // `band_around` when even one such group of whole rows would exceed kMostBandBytes.
   Box rows_around(Box box, uint64_t row) const {
     box.shape[last_ - 1] = how_.row_multiple();
     box.start[last_ - 1] = row - row % how_.row_multiple();

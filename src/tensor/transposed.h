@@ -13,7 +13,7 @@ TensorDataPtr transposed_view(const TensorDataPtr& base);
 // Transposes a tensor of any encoding. Quantized blocks are decoded, and a folded tensor keeps its Folded description.
 Tensor transposed(const Tensor& tensor);
 
-// Gives, for each of eight neighbouring columns, the nibble of their 32-bit word that holds it. Nibble 0 is the lowest.
+// Entry i says which nibble of a 32-bit word holds column i of the word's eight columns. Nibble 0 is the lowest.
 using NibbleOrder = std::array<uint8_t, 8>;
 inline constexpr NibbleOrder kLowestFirst = {0, 1, 2, 3, 4, 5, 6, 7};
 

@@ -23,7 +23,8 @@ inline std::string as_text(const Value& value) {
   return text != nullptr ? *text : value.to_json();
 }
 
-// Works like Metadata::get, but also parses a value that is JSON text, as typed values are once stored in safetensors.
+// Works like Metadata::get, but if the value is a string, parses it as a T. safetensors holds only strings, so a typed
+// value that was written there comes back as JSON text.
 template <class T>
 std::optional<T> value_of(const Metadata& metadata, std::string_view key) {
   const Value* value = metadata.find(key);

@@ -78,7 +78,8 @@ class SliceView final : public View {
     return base()->piece_shape(within, max_values);
   }
 
-  // Rows that are far apart, or that go backwards, are listed a few at a time.
+  // Rows that are far apart are listed one at a time, to skip the gaps. Rows that go backwards are listed about 1 MiB
+  // at a time, so that they are fetched in the order in which they are read.
   void list_reads(const Box& box, ReadList& reads) const override {
     constexpr uint64_t kFar = 64 << 10;
     const uint64_t row_bytes = encoding().nbytes(element_count(base()->shape())) / base()->shape()[0];
@@ -153,7 +154,7 @@ class SliceView final : public View {
       strides[axis] = shape[axis] == 1 ? 0 : static_cast<int64_t>(encoding().nbytes(stride)) * ranges_[axis].step;
     }
     size_t width = encoding().block_bytes();
-    if (encoding().block_values() > 1) {  // Rows of blocks move as rows of bytes.
+    if (encoding().block_values() > 1) {  // Quantized blocks are copied as plain bytes.
       shape.back() = encoding().nbytes(shape.back());
       strides.back() = 1;
       width = 1;
@@ -320,7 +321,7 @@ TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges) {
   }
   if (TensorDataPtr own = base->sliced(ranges)) return own;
   if (!keeps_blocks(*base, ranges.back())) return slice_view(decoded_view(base), std::move(ranges));
-  // A slice of whole rows stays as cheap as its base, and can be mapped.
+  // A contiguous slice becomes one range of the flat base, so it is as cheap to read as the base, and can be mapped.
   const std::optional<Range> run = as_one_run(base->shape(), ranges);
   const TensorDataPtr flat = simplest(base);
   if (run && flat->shape().size() == 1) {

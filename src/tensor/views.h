@@ -12,7 +12,7 @@ namespace ferry {
 // the decoded f32 values.
 TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges);
 
-// Returns the same elements along one axis.
+// Returns a one-dimensional view of the same elements, in row-major order.
 TensorDataPtr flat_view(const TensorDataPtr& base);
 
 // Returns the f32 values of a quantized tensor, multiplied by its scale. Boxes of it need not fall on block boundaries.
