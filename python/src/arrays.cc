@@ -64,7 +64,8 @@ std::optional<CudaStream> consumer_stream(nb::handle stream, Device device) {
   return stream_from(stream);
 }
 
-// Implements __dlpack__. Refusals are BufferErrors, since a consumer takes a TypeError for an old producer and retries.
+// Implements __dlpack__. It raises BufferError and never TypeError, since a consumer takes a TypeError to mean that the
+// producer predates DLPack 1.0, and retries with fewer arguments.
 nb::object export_dlpack(const Array& array, nb::handle stream, nb::handle max_version, nb::handle dl_device,
                          nb::handle copy) {
   const Device device = dl_device.is_none() ? array.device() : device_from_dlpack(dl_device);
@@ -108,7 +109,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
     return -1;
   }
   if (PyBuffer_FillInfo(view, self, array.data(), static_cast<Py_ssize_t>(array.nbytes()), 0, flags) != 0) return -1;
-  if ((flags & PyBUF_ND) != PyBUF_ND) return 0;  // Plain bytes.
+  if ((flags & PyBUF_ND) != PyBUF_ND) return 0;  // The consumer asked for no shape, so it gets flat bytes.
 
   const size_t rank = array.shape().size();
   const char* format = buffer_format(array.dtype());

@@ -77,7 +77,7 @@ auto without_gil(Work work) {
 template <class T, class... Args>
 std::shared_ptr<T> make_shared_with_gil(Args&&... args) {
   return {new T(std::forward<Args>(args)...), [](T* owned) {
-            if (Py_IsInitialized() == 0) return;  // Python is ending, and takes the object with it.
+            if (Py_IsInitialized() == 0) return;  // Python is shutting down, so the object is leaked on purpose.
             const WithGil gil;
             delete owned;
           }};

@@ -19,7 +19,7 @@ class Callbacks {
     nb::module_::import_("tensorferry._errors").attr("warn")(to_python(message));
   }
 
-  // Checks for signals every 20 ms. Taking the GIL can mean a wait for another thread, so a brief job never checks.
+  // Checks for signals at most every 20 ms, and first after 20 ms, since taking the GIL may wait for another thread.
   void poll() {
     if (Clock::now() < next_poll_) return;
     const WithGil gil;

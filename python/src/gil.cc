@@ -17,7 +17,8 @@ void park_if_python_has_ended() {
   }
 }
 
-// Calls `take` to get the GIL. It is never inlined, so that its guard runs before unwinding reaches a noexcept caller.
+// Calls `take` to get the GIL. If Python unwinds this thread's stack instead, Guard's destructor puts the thread to
+// sleep. The function is never inlined, so that the destructor runs before unwinding reaches a noexcept caller.
 template <class Take>
 [[gnu::noinline]] auto guarded(Take take) {
   struct Guard {

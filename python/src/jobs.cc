@@ -82,7 +82,8 @@ nb::tuple run_convert(const Archive& archive, nb::handle destination, nb::handle
   return nb::make_tuple(report_to_python(report), sink.take());
 }
 
-// Every process repeats the planning and its warnings, so only the process that `leads` passes the warnings on.
+// Binds a conversion that is divided among a cluster's processes. Each process makes the same plan and meets the same
+// warnings, so only the leader, for which `leads` is true, reports them.
 void bind_divided(nb::module_& module) {
   nb::class_<DividedConversion>(module, "DividedConversion")
       .def("__init__",

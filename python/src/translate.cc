@@ -1,4 +1,4 @@
-// Text, metadata values and exceptions, between C++ and Python.
+// Converts text, metadata values, options and exceptions between C++ and Python.
 #include <algorithm>
 #include <system_error>
 

@@ -14,7 +14,8 @@ from tensorferry._limits import Limits
 from tensorferry._origin import ArchiveOpener, ArchiveOrigin, Origin, Source
 from tensorferry._tensor import Tensor
 
-_WORTH_A_MAPPING = 1 << 16  # Smaller tensors are copied, since a process may have only so many mappings.
+# With copy=None, tensors of fewer bytes are copied, since the system limits a process's number of memory mappings.
+_WORTH_A_MAPPING = 1 << 16
 
 QuantizationConfig = Mapping[str, Any] | str | None
 """Keys that replace those of a quantized checkpoint's config, as a dict or as JSON."""
@@ -87,7 +88,7 @@ class Archive(Mapping[str, Tensor]):
         return isinstance(name, str) and self._origin.opened.has(name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401 (a KeyError searches for the nearest name)
+        return self[name] if name in self else default  # noqa: SIM401 (a failed lookup searches for a similar name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._origin.opened.names())
@@ -130,9 +131,9 @@ def open(
     `src` is a path; a URL (http, https, s3 or hf) or "ollama:name"; the contents of a file; or a binary file object,
     which is read from its start.
 
-    The format is told from the bytes. No code in the file is ever run. A raster is the tensor "image", beside any mask
-    and further pages. With `parts`, a raster's overviews are listed too, and a quantized checkpoint or a Core ML model
-    lists its codes, palettes and scales in place of the weights that they make.
+    The format is told from the bytes. No code in the file is ever run. A raster's pixels are the tensor "image", and
+    its mask and later pages are further tensors. With `parts`, a raster's overviews are listed too, and a quantized
+    checkpoint or a Core ML model lists its stored codes, palettes and scales in place of the decoded weights.
 
     `allow_inexact` opens a source whose values may come out wrong, with a warning in place of InexactError. With
     `verify=False`, reads of the archive's tensors skip their checksums.

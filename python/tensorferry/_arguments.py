@@ -44,7 +44,7 @@ def thread_count(threads: int | None) -> int:
     return min(operator.index(threads or 0), 1 << 16)
 
 
-# How a value becomes the text that the command line would take, by the placeholder of its option in --help.
+# Maps an option's placeholder in --help to the function that turns a Python value into command-line text.
 _AS_TEXT: dict[str, Callable[[Any], str | None]] = {
     "DTYPE": dtype_name,
     "TYPE": type_name,

@@ -35,7 +35,10 @@ class TensorDiff(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Diff:
-    """The result of `diff`, which prints as the command does. `tensors` is worst first. `skipped` was not compared."""
+    """The result of `diff`. It prints as `tensorferry diff` does.
+
+    `tensors` is sorted with the worst mismatch first. `skipped` gives the reason for each entry that was not compared.
+    """
 
     equal: bool
     only_in_a: list[str]

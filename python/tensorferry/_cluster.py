@@ -1,4 +1,4 @@
-"""A conversion on a Dask cluster. This process leads, and each output shard is a task."""
+"""Runs a conversion on a Dask cluster. The calling process plans and commits, and a task writes each shard."""
 
 import contextlib
 import os
@@ -29,7 +29,8 @@ class _Job:
     """What a worker needs to plan the job. It stays pickled until a task runs, since unpickling opens the source."""
 
     name: str
-    pickled: bytes = field(repr=False)  # Dask logs a failed task's arguments, and a URL may be signed.
+    # Hidden from repr, since Dask logs a failed task's arguments, and these may include a signed URL.
+    pickled: bytes = field(repr=False)
 
     def plan(self) -> _core.DividedConversion:
         with _planning:
@@ -37,7 +38,8 @@ class _Job:
                 origin, destination, keywords, make_options = pickle.loads(self.pickled)
                 options = make_options(origin.opened, **keywords)
                 _plans[self.name] = _core.DividedConversion(origin.opened, destination, options, False)
-                for name in list(_plans)[:-_MOST_PLANS]:  # Killed leaders leave their plans behind.
+                # A job whose calling process was killed never removes its plan, so only the newest plans are kept.
+                for name in list(_plans)[:-_MOST_PLANS]:
                     del _plans[name]
             return _plans[self.name]
 

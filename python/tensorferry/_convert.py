@@ -47,7 +47,7 @@ class Report:
     files: dict[str, int]
     bits_per_weight: float
     fallbacks: dict[str, str]
-    """For each tensor that got a fallback type, the type that was chosen first, whose blocks its rows do not fill."""
+    """Maps each tensor whose rows do not fill the blocks of its chosen type, and so got another, to the chosen type."""
     errors: dict[str, Difference]
     """With `report=True`, the error of each tensor that changes its encoding, largest relative error first."""
 
@@ -224,9 +224,9 @@ def save(
 ) -> Report | bytes:
     """Writes arrays in the format that `dst` ends in, straight from their own memory.
 
-    An array is anything with DLPack or the buffer protocol, with any strides, or a lazy Tensor, whose quantized blocks
-    or parts are copied as they are. Tied tensors are written under each name. With no `dst`, returns the bytes of a
-    safetensors file, or of the format `to`. The options are those of `convert`.
+    An array is anything with DLPack or the buffer protocol, with any strides, or a lazy Tensor. A quantized Tensor's
+    blocks, or its codes and scales, are copied undecoded. Tied tensors are written under each name. With no `dst`,
+    returns the bytes of a safetensors file, or of the format `to`. The options are those of `convert`.
     """
     if not hasattr(tensors, "items"):
         raise TypeError(f"tensors must be a mapping from names to arrays, not {type(tensors).__name__}")

@@ -61,7 +61,10 @@ def _grid_mapping(array: Any) -> dict[str, Any]:
 
 
 def _edge_and_step(array: Any, dimension: Any, stored: tuple[float, float] | None) -> tuple[float, float] | None:
-    """Returns the first pixel's outer edge and the pixel size: the `stored` pair, if the coordinates agree with it."""
+    """Returns the first pixel's outer edge and the pixel size along `dimension`.
+
+    `stored` is that pair as the GeoTransform attribute gives it. It is returned unless the coordinates contradict it.
+    """
     if dimension not in array.coords or array.coords[dimension].dtype.kind not in "iuf":
         return stored
     return _fit_edge_and_step(array.coords[dimension].values, dimension, stored)
@@ -88,7 +91,10 @@ def _fit_edge_and_step(given: NumPyArray, dimension: Any, stored: tuple[float, f
 
 
 def _slice_in_file(array: Any, stored: list[float]) -> list[tuple[float, float]]:
-    """Returns the edge and the step of the array's rows and of its columns, in the pixels of the file it came from."""
+    """Returns where the array lies in the file that it was sliced from: (start, step) in pixels, for rows and columns.
+
+    `stored` holds the six numbers of the GeoTransform attribute, or is empty.
+    """
     axes, coords = array.dims[-2:], array.coords
     centres: list[NumPyArray]
     if all(name in coords for name in PIXEL_INDICES):
@@ -104,7 +110,7 @@ def _slice_in_file(array: Any, stored: list[float]) -> list[tuple[float, float]]
         centres = [rows / (a * e - b * d), columns / (a * e - b * d)]
     elif stored in ([], [0, 1, 0, 0, 0, 1]) and all(
         axis in coords and coords[axis].dtype.kind == "f" and (coords[axis].values % 1 == 0.5).all() for axis in axes
-    ):  # rioxarray gives an image with control points the centres of its pixels.
+    ):  # For an image with control points, rioxarray's coordinates are the pixels' centres: 0.5, 1.5 and so on.
         centres = [coords[axis].values for axis in axes]
     else:
         return [(0, 1), (0, 1)]
@@ -169,7 +175,10 @@ def verified_codes(text: str) -> str | None:
 
 
 def _of_chosen_bands(array: Any, values: Any) -> Any:
-    """Picks from a list with an item for each of the file's bands, labelled from 1, those of the array's bands."""
+    """Given an item for each band of the file, returns the items of the bands that the array still has.
+
+    The array's "band" coordinate numbers the file's bands from 1. If it does not fit, `values` is returned unchanged.
+    """
     if np.ndim(values) != 1 or "band" not in array.coords or array.coords["band"].dtype.kind not in "iu":
         return values
     labels = np.atleast_1d(array.coords["band"].values)
@@ -226,7 +235,11 @@ def band_metadata_of(array: Any) -> dict[str, Any]:
 
 
 def _may_hide_results(pixels: NumPyArray, nodata: float) -> bool:
-    """Whether pixels that equal `nodata` may be results: it lies among the values, or is the 0 of a few classes."""
+    """Whether pixels that equal `nodata` may be valid results of a computation, and not missing data.
+
+    That is so if `nodata` lies inside the range of the other pixels, or if it is 0 and the other pixels have few
+    distinct values, as in a classification.
+    """
     if not (is_nodata := pixels == nodata).any():
         return False
     valid = pixels[~is_nodata & ~np.isnan(pixels)].real
@@ -237,7 +250,8 @@ def _may_hide_results(pixels: NumPyArray, nodata: float) -> bool:
 def doubtful_keys(array: Any, pixels: NumPyArray, keys: dict[str, Any]) -> list[str]:
     """Returns the nodata, scale and offset keys among `keys` that computing the array may have made wrong.
 
-    xarray keeps an array's attributes through arithmetic, `astype` and `where`, and drops its encoding.
+    xarray keeps an array's attributes through arithmetic, `astype` and `where`, but drops its `encoding`. So an array
+    with a file's attributes and none of the file's `encoding` was computed.
     """
     if array.encoding.keys() & {"source", "preferred_chunks", "rasterio_dtype", "dtype"}:
         return []

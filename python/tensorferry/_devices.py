@@ -57,7 +57,7 @@ def _name_of(device: Any) -> str:
 
 
 def place_of(device: object, stream: Stream = None, gpu_decode: bool = True) -> Place:
-    """Raises DeviceError now if the device cannot be used."""
+    """Returns the Place for a read's arguments. Raises DeviceError if the device cannot be used."""
     name = "cpu" if device is None else _core.check_device(_name_of(device))
     return Place(name, None if stream is None else _handle_of(stream), bool(gpu_decode))
 
@@ -74,7 +74,7 @@ def with_room(read: Callable[[], _Result]) -> _Result:
 
 @functools.cache
 def load_nvtiff_wheel() -> None:
-    """Loads nvTIFF from its wheel, where the system does not look. The extension then finds the library by name."""
+    """Loads nvTIFF from its pip wheel, which the dynamic loader does not search, so the extension finds it by name."""
     with contextlib.suppress(OSError):
         ctypes.CDLL(_NVTIFF, os.RTLD_NOLOAD)
         return

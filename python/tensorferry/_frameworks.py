@@ -17,7 +17,7 @@ NumPyArray = np.ndarray[Any, Any]
 
 _NARROWED = {"f64": "f32", "i64": "i32", "u64": "u32", "c128": "c64"}
 _CPU = (1, 0)
-_CUDA = 2  # DLPack's type of device.
+_CUDA = 2  # DLPack's code for a CUDA device.
 
 
 def _cast(array: _core.Array, dtype: str, name: str = "array") -> _core.Array:
@@ -79,7 +79,7 @@ def _to_mlx(array: _core.Array, name: str) -> Any:
 
 
 class Destination(NamedTuple):
-    """Where to read for a framework. `hand_over` takes an array there and its name, and returns the framework's."""
+    """The device to read to, and a function that turns an Array read there, and its name, into a framework's array."""
 
     place: Place
     hand_over: Callable[[_core.Array, str], Any]
@@ -110,7 +110,7 @@ def _jax_destination(place: Place) -> Destination:
 
 
 def destination(framework: str, device: object, stream: Stream = None, gpu_decode: bool = True) -> Destination:
-    """Raises an error now, before anything is read, if the framework is absent or cannot use the device."""
+    """Returns a framework's Destination. Raises an error if the framework is absent or cannot use the device."""
     if framework in ("torch", "pt", "pytorch"):
         return _torch_destination(device, stream, gpu_decode)
 

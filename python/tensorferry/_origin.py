@@ -73,7 +73,7 @@ os.register_at_fork(
 
 
 def _plain_descriptor(file: Any) -> int | None:
-    """Returns the descriptor of a plain file. A wrapper's, such as a gzip file's, would give other bytes."""
+    """Returns a plain file's descriptor, or None for a wrapper such as GzipFile, whose descriptor has other bytes."""
     file = file.file if isinstance(file, tempfile._TemporaryFileWrapper) else file
     raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file
     return raw.fileno() if type(raw) is io.FileIO and raw.readable() and raw.seekable() else None

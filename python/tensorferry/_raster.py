@@ -125,7 +125,7 @@ class Raster:
 
     @property
     def epsg(self) -> int | None:
-        """The EPSG code. None if the file has no CRS, defines its own, or overrides a part of the code's."""
+        """The EPSG code. None if the file has no CRS, defines its own, or overrides a part of the code's CRS."""
         return self._at().epsg
 
     @property
@@ -172,12 +172,12 @@ class Raster:
         scale          gives stored * scale + offset, with the file's own numbers
         nodata_to_nan  gives NaN for nodata, and wherever `read_mask` is false
         fill_value     for what lies outside; by default NaN with `nodata_to_nan`, and else nodata or 0
-        step           takes every n-th row and column; or a pair
+        step           n takes every n-th row and column; a pair gives the steps of rows and of columns
         out            an array to read into, whose memory the result shares
         verify         if false, no checksum is checked, and a tile is decoded only as far as it is needed
         threads        by default, all processors
         stream         on a CUDA `device`, the stream to queue the work on
-        gpu_decode     if true, nvTIFF may decode, which is for trusted files; the result's `decoder` tells if it did
+        gpu_decode     if true, nvTIFF may decode (only for trusted files); the result's `decoder` tells if it did
         """
         level = self._at(overview)
         return level.read(window_of(window, level.shape), ReadOptions(bands, dtype, device, **options))

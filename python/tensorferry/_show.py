@@ -1,4 +1,4 @@
-"""A look at one tensor."""
+"""Summarizes one tensor: its corners, statistics, histogram and picture."""
 
 import base64
 import html

@@ -59,7 +59,10 @@ class _Handle:
 
 
 def _runs(index: Any, size: int, tile: int) -> list[tuple[range, Any]]:
-    """Cuts a rising slice, a number or a sorted list into ranges to read, each with the index to pick from it."""
+    """Splits the index of one axis into ranges to read, each paired with the index to apply to what is read.
+
+    `index` is an ascending slice, an integer or a sorted list. A list gives one range for each tile that it touches.
+    """
     if isinstance(index, slice):
         return [(range(size)[index] or range(0), slice(None))]
     places = np.atleast_1d(index)
@@ -173,7 +176,7 @@ def _packing(raster: ferry.Raster) -> dict[str, Any]:
 
 
 def _can_be_packed_again(raster: ferry.Raster, packing: dict[str, Any]) -> bool:
-    """Whether CF's attributes say all that writing needs to undo the decoding."""
+    """Whether CF's _FillValue, scale_factor and add_offset suffice to restore the stored values on writing."""
     by_value = raster.mask_source == "nodata" and "_FillValue" in packing
     return "scales" not in packing and (by_value or raster.mask_source is None)
 
@@ -190,9 +193,9 @@ def _variable(files: FileManager[Any], mask_and_scale: bool, threads: int | None
         if any(texts := raster.metadata.get(key, [])):
             attributes[name] = texts[0] if len(set(texts)) == 1 else tuple(texts)
     for key in _RESERVED_ATTRIBUTES:
-        attributes.pop(key, None)  # Such a tag is left over from an earlier file, such as a NetCDF.
+        attributes.pop(key, None)  # A tag of this name is stale, left by a conversion from a format such as NetCDF.
 
-    # A strip of a few rows is too little for one of Dask's tasks.
+    # A strip of a few rows is too small for a Dask task, so strips are grouped into chunks of about 2**20 pixels.
     height, width = raster.tile_size
     height *= max((1 << 20) // (height * width), 1) if width == raster.shape[2] else 1
     chunks = raster.shape[0], min(height, raster.shape[1]), min(width, raster.shape[2])

@@ -1,4 +1,7 @@
-"""A drop-in for cog3pio. Bands are never scrambled, coordinates honour PixelIsPoint, and more files are read."""
+"""A drop-in replacement for cog3pio, a reader of Cloud-Optimized GeoTIFFs.
+
+Unlike cog3pio, it never scrambles the bands, its coordinates honour PixelIsPoint, and it reads more kinds of TIFF.
+"""
 
 import contextlib
 import operator

@@ -1,4 +1,4 @@
-"""gemma.cpp's `compression` and `configs` modules, in one.
+"""One module that replaces both of gemma.cpp's Python modules, `compression` and `configs`.
 
 from tensorferry import sbs as compression, sbs as configs
 

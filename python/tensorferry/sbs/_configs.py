@@ -1,4 +1,4 @@
-"""Models and tensors as gemma.cpp describes them, under its names of both 2024 and 2025."""
+"""gemma.cpp's descriptions of models and tensors. The names of both its 2024 and its 2025 Python API work."""
 
 from __future__ import annotations
 
@@ -209,7 +209,7 @@ class ModelConfig(_ModelFields):
 
 
 def config_from_model(model: Model) -> ModelConfig:
-    """Returns the built-in config, as gemma.cpp's function of this name gave it."""
+    """Returns a model's built-in config, as `config_from_model` in gemma.cpp's older Python API gave it."""
     return ModelConfig.from_metadata(_core.sbs_config(int(model), True))
 
 

@@ -39,6 +39,6 @@ class SbsReader:
 def interleave_nuq(split: bytes | memoryview | NumPyArray, count: int) -> NumPyArray:
     """Rearranges `count` values of old NUQ into the bytes that `tensorferry.dequantize(blocks, "nuq")` takes.
 
-    In the old layout, from before February 2025, all tables come first.
+    In the old layout, from before February 2025, the lookup tables of all groups come first, and then all indices.
     """
     return np.frombuffer(bytearray(_core.interleave_nuq(bytes(split), count)), np.uint8)

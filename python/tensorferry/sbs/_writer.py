@@ -1,4 +1,4 @@
-"""gemma.cpp's SbsWriter, in each of the forms that it has had."""
+"""A replacement for gemma.cpp's SbsWriter that accepts the calls of each version of that class."""
 
 import math
 import operator
@@ -19,7 +19,7 @@ from tensorferry.sbs._configs import ModelConfig, TensorInfo, Type
 
 
 class CompressorMode(IntEnum):
-    """NO_TOC and WITH_TOC behave alike: the method that writes the file decides on a table of contents."""
+    """NO_TOC and WITH_TOC give the same file. It has a table of contents (TOC) if it is written with a config."""
 
     TEST_ONLY = 0
     NO_TOC = 1
@@ -31,7 +31,7 @@ class _EmptyDataError(ValueError, IndexError):
 
 
 def _row(name: str, data: Any, allow_inexact: bool) -> _core.Tensor:
-    """Returns `data` as a row of f32. As in gemma.cpp, other types are converted, so they may have any strides."""
+    """Returns `data` as a row of f32. As in gemma.cpp, f32 data must be contiguous, and other dtypes need not be."""
     dense = True
     if not isinstance(data, np.ndarray) and hasattr(data, "__dlpack__"):
         tensor = as_core(name, data)

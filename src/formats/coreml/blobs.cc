@@ -10,7 +10,8 @@
 namespace ferry::coreml {
 namespace {
 
-// The size of each record, and of the header. Bytes beyond the fields below are reserved, and may hold anything.
+// The size of a weight file's header, and of each blob's record. Bytes beyond the fields of Header and Record are
+// reserved, and may hold anything.
 constexpr uint64_t kRecordSize = 64;
 constexpr uint32_t kVersion = 2;
 constexpr uint32_t kSentinel = 0xDEADBEEF;

@@ -109,7 +109,7 @@ std::vector<std::string> find_programs(const Place& root, const Limits& limits) 
   return is_compiled(root) || is_compiled(root / "model0") ? find_compiled(root) : std::vector<std::string>();
 }
 
-// A compiled pipeline has several programs, each in a folder of its own.
+// Opens all programs of a model's folder as one archive. A compiled pipeline has several, each in its own subfolder.
 std::optional<Archive> open_folder(const FolderContext& context) {
   const auto& [folder, options, open_file, open_program] = context;
   const std::vector<std::string> programs = find_programs(folder, options.limits);

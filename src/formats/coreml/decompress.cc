@@ -17,8 +17,8 @@
 namespace ferry::coreml {
 namespace {
 
-// The longest chain that coremltools makes has about a dozen steps. The limit is needed because a chain that feeds each
-// result to the next operation twice doubles its work with every link.
+// The limit on Constant::steps. The longest chain of operations that coremltools makes has about a dozen. Without a
+// limit, a chain that uses each result as two operands of the next operation would take exponential time to read.
 constexpr uint32_t kMostSteps = 64;
 constexpr uint64_t kLongestVector = 4096;
 
@@ -28,7 +28,7 @@ constexpr std::string_view kParameters[] = {
     "lut",   "mask",       "nonzero_data", "offset",    "quantized_data", "scale",
     "shape", "source_val", "vector_axis",  "zero_point"};
 
-// Packs a mask that has a byte for each element, as an inline mask does, into bits.
+// Packs a mask into bits. A mask that is stored inline in the program has a byte for each element.
 Location packed_mask(const TensorDataPtr& mask) {
   const std::vector<uint8_t> values = Tensor("", mask).to_vector<uint8_t>();
   const uint64_t count = values.size();
@@ -140,8 +140,9 @@ class Decompression {
   }
 
   // Returns scale * (codes - offset), rounded as coremltools rounds it: the codes are cast to the scale's dtype, and
-  // NumPy computes each step in the wider dtype of its two operands. The tables must have the rank of the codes.
-  // `codes_type` and `offset_type` are the program's types, since a computed operand may be held as f32.
+  // NumPy computes each step in the wider dtype of its two operands. `scale` and `offset` must have the rank of
+  // `codes`. `codes_type` and `offset_type` are the types that the program declares, since a computed operand may be
+  // held as f32.
   Constant scaled(TensorDataPtr codes, Encoding codes_type, const TensorDataPtr& scale, const TensorDataPtr& offset,
                   Encoding offset_type, const EncodingSpec& encoding) const {
     using enum DType;
@@ -153,7 +154,7 @@ class Decompression {
     Dequantization how{shape, unpacked_codes(codes)};
     if (offset) {
       check_table("offset", offset->shape(), shape);
-      // The difference of two bytes is exact in f16, so it needs no rounding.
+      // The difference of two 8-bit integers is exact in f16, so it needs no rounding.
       const bool exact = codes_type.block_bytes() == 1 && offset_type.block_bytes() == 1;
       const DType precision = exact || offset_type == kF32 ? kF32 : dtype;
       how.steps.push_back(broadcast_step(ferry::Operation::kSubtract, offset, shape, precision));
@@ -256,8 +257,8 @@ class Decompression {
     return mask.stored->bits == 1 ? mask.stored->location : packed_mask(mask.data);
   }
 
-  // Returns the two outputs of an operation on sparse data, and zeroes the values that the mask drops. After a palette
-  // of vectors, each bit of the mask stands for a whole vector.
+  // Returns the two outputs of an operation on sparse data: the mask, and the dense values with 0 wherever the mask is
+  // clear. If the values come from a palette whose entries are vectors, each bit of the mask covers a whole vector.
   std::vector<Constant> pruned(Constant mask, Constant values) const {
     if (mask.data->shape() != values.data->shape()) mask.stored.reset();
     if (mask.stored) values.kept_by = mask_bits(mask);

@@ -77,7 +77,7 @@ bool makes_constants(std::string_view operation_type) {
 
 Function::Function(std::string name, std::string_view where, const Limits& limits)
     : name_(std::move(name)), where_(where), limits_(&limits) {
-  constexpr size_t kLongestName = 1024;  // It may go in front of every weight's.
+  constexpr size_t kLongestName = 1024;  // The function's name may be prefixed to every weight's name.
   if (name_.size() > kLongestName)
     fail<FormatError>("{}: the name of function {} is impossibly long", printable(where_), quote(name_));
 }

@@ -1,5 +1,5 @@
-// The constants of an ML program, which are all that we need of it. A package stores its program as a protobuf, and a
-// compiled model stores it as text. Both parsers produce the types in this file.
+// The constants of a Core ML "ML program", which are the only part of it that tensorferry reads. An .mlpackage stores
+// its program as a protobuf, and a compiled .mlmodelc stores it as text. Both parsers produce the types in this file.
 #pragma once
 
 #include <functional>
@@ -17,7 +17,7 @@ namespace ferry::coreml {
 struct ElementType {
   std::string_view name;
   uint32_t program_code;
-  uint32_t blob_code;  // 0 if a file of weights cannot hold it.
+  uint32_t blob_code;  // The type's code in weight.bin, or 0 if that file cannot hold the type.
   DType dtype;         // An integer of under 8 bits has the 8-bit dtype that it widens to.
   uint32_t bits;
 };
@@ -68,7 +68,7 @@ class Function {
 
   const std::string& name() const { return name_; }
   const std::vector<Operation>& constants() const { return constants_; }
-  // Whether an operation that runs at inference takes that constant, or a block returns it.
+  // Whether the constant `name` is an input of an operation that runs at inference, or an output of a block.
   bool is_used(const std::string& name) const { return used_.contains(name); }
 
   // A real operation has only a few outputs and arguments, so these two throw FormatError if there are too many.
@@ -86,12 +86,13 @@ class Function {
   std::unordered_set<std::string> used_;
 };
 
-// Receives each parsed function, with its stage in a pipeline, such as "model1." or "model1.model0.". The stage is
-// empty outside a pipeline. The default function of a stage comes first.
+// Receives each parsed function. A pipeline is a model made of sub-models, called stages, and `stage` is the prefix for
+// the names of a stage's weights, such as "model1." or "model1.model0.". It is empty outside a pipeline. The default
+// function of a stage comes first.
 using TakeFunction = std::function<void(const std::string& stage, const Function& function)>;
 
-// We do not read the older "neuralnetwork" kind of model. The first function lists such a stage of a pipeline as
-// skipped, and the second refuses a model that has no ML program at all.
+// The older "neuralnetwork" kind of model is not read. `skip_neural_network` lists a pipeline stage of that kind as
+// skipped, and `fail_without_program` throws for a model that has no ML program at all.
 void skip_neural_network(Archive& archive, const std::string& stage);
 [[noreturn]] void fail_without_program(const Archive& archive, std::string_view where);
 

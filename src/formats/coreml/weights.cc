@@ -70,7 +70,8 @@ class WeightList::Scope {
   bool is_listed(const std::string& name, const Constant& constant) const {
     if (constant.sparse_key) return function_.is_used(name);
     if (list_.options_.parts) return constant.stored.has_value();
-    // The compiler copies an operand into its operation, and leaves the constant behind with no use.
+    // Core ML's compiler copies an operand inline into the `constexpr_` operation that takes it, and leaves the
+    // original constant unused. So an operand is recognized by its stored data as well as by its name.
     const bool is_operand =
         operands_.contains(name) || (constant.stored && operand_parts_.contains(constant.parts.begin()->first));
     return is_weight(constant) && (!is_operand || function_.is_used(name));
@@ -144,7 +145,8 @@ class WeightList::Scope {
       fail_in(program_, "tensor {} has the wrong number of outputs", quote(name));
     for (size_t i = 0; i < results.size(); ++i) define(operation.outputs[i], results[i]);
 
-    // Many operations may share one large mask, and each may have read it, so the operands count against the limits.
+    // Many operations may share one large mask, and each may read it while the model is opened. So the operands' sizes
+    // count against the expansion limit once for each use.
     for (const auto& [parameter, operand] : operands) {
       if (operand.data)
         list_.operand_values_ = saturating_add(list_.operand_values_, element_count(operand.data->shape()));
@@ -171,7 +173,8 @@ void WeightList::add(const Source& program, const std::string& folder, const std
   check_tensor_count(options_.limits, program.name(), archive_.tensors.size());
 }
 
-// Two nested blocks may each have a constant of the same name.
+// Adds a weight to the archive. Nested blocks may reuse a constant's name, so a repeated name gets a number as a
+// suffix.
 void WeightList::list(const std::string& name, const Constant& constant, const Shape& shape) {
   if (constant.sparse_key)
     return archive_.skipped.push_back({name, "sparse data that the program never makes dense", true});

@@ -39,7 +39,7 @@ class Blobs {
   uint64_t size_ = 0;
 };
 
-// The literals that a constant is made of. It maps a number that identifies each literal to that literal's size.
+// The literals from which a constant is computed. It maps a number that identifies each literal to its size in bytes.
 using Parts = std::map<size_t, uint64_t>;
 
 // The value of one of the program's constants.
@@ -51,10 +51,12 @@ struct Constant {
   const EncodingSpec* encoding = nullptr;    // Set if the constant is computed.
   Parts parts = {};
   uint32_t steps = 1;  // The number of operations and literals that reading the constant goes through.
-  // An operation on sparse data has two outputs: a mask, and the values that the mask keeps. We hold those values in
-  // their dense places already, and give both outputs the same key so that a later operation can tell that they match.
+  // An operation on sparse data has two outputs: a mask, and the values that the mask keeps. The `data` of those values
+  // is already dense, with zeros filled in. Both outputs have that dense data as their `sparse_key`, so that a later
+  // operation can tell that they belong together. The key is null for all other constants.
   TensorDataPtr sparse_key = {};
-  std::optional<Location> kept_by = {};  // The mask of such values, unless each of its bits stands for several values.
+  // For the values of a sparse operation, where their mask is stored. Empty if each bit of it covers several values.
+  std::optional<Location> kept_by = {};
   std::string unreadable = {};
 };
 
@@ -68,8 +70,9 @@ class WeightList {
   WeightList(Archive& archive, OpenFile open_file, const OpenOptions& options)
       : archive_(archive), blobs_(std::move(open_file)), options_(options) {}
 
-  // Adds a function's weights to the archive. `folder` is the program's folder within the model. The first function of
-  // a stage gives its weights bare names. A later function adds only the weights that differ, as FUNCTION.NAME.
+  // Adds a function's weights to the archive. `folder` is the program's folder within the model, and `stage` is
+  // prefixed to every name. The weights of a stage's first function keep their own names. A later function adds only
+  // the weights that differ from the first function's, and names them FUNCTION.NAME.
   void add(const Source& program, const std::string& folder, const std::string& stage, const Function& function);
 
  private:

@@ -13,7 +13,7 @@ inline constexpr std::string_view kExtension = ".gguf";
 inline constexpr std::string_view kAlignmentKey = "general.alignment";
 inline constexpr uint32_t kDefaultAlignment = 32;
 
-// Each file of a split model has these. Only the first has the model's own keys.
+// Each file of a split model has these three keys. Only the first file also has the model's own metadata.
 inline constexpr std::string_view kSplitIndexKey = "split.no";
 inline constexpr std::string_view kSplitCountKey = "split.count";
 inline constexpr std::string_view kSplitTensorsKey = "split.tensors.count";
@@ -34,7 +34,8 @@ std::vector<OutputFile> plan(PlanRequest request);
 // This prefix and a tensor's name form the key under which ComfyUI-GGUF records the tensor's original shape.
 inline constexpr std::string_view kShapeKeyPrefix = "comfy.gguf.orig_shape.";
 
-// Reshapes each tensor that has such a key. The tensors in their stored shapes become the archive's `other_parts`.
+// Gives each tensor the shape that its kShapeKeyPrefix key records, if it has one. The same tensors in their stored
+// shapes remain available as the archive's `other_parts`.
 void restore_shapes(const Source& source, Archive& archive);
 
 }  // namespace ferry::gguf

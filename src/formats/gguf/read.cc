@@ -192,7 +192,7 @@ void merge_splits(const OpenContext& context, Archive& archive, uint64_t count) 
 
 Archive open(const OpenContext& context) {
   Archive archive = open_file(context);
-  // A file that llama-gguf-split merged keeps the keys, with a count of 0.
+  // A file that llama-gguf-split merged still has the split.* keys, with a split.count of 0.
   const uint64_t count = as_count(archive.metadata.find(kSplitCountKey)).value_or(0);
   if (count > 1 && context.open_part) {
     merge_splits(context, archive, count);

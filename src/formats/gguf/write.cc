@@ -12,8 +12,8 @@ namespace {
 
 constexpr uint32_t kVersion = 3;
 
-// Returns the alignment, and stores the key as the u32 that readers require. The key is text after a trip through
-// safetensors.
+// Returns the alignment, and rewrites any general.alignment key as the u32 that readers require. That key is a string
+// if the metadata came through safetensors, which holds only strings.
 uint32_t settle_alignment(Metadata& metadata) {
   const Value* value = metadata.find(kAlignmentKey);
   if (value == nullptr) return kDefaultAlignment;

@@ -81,7 +81,7 @@ class DictParser {
   }
 
   std::string_view string() {
-    take('u');  // Python 2 marks Unicode strings so.
+    take('u');  // Python 2 writes a Unicode string as u'...'.
     const char mark = peek();
     if (mark != '\'' && mark != '"') fail();
     size_t end = 1;
@@ -107,7 +107,7 @@ class DictParser {
       if (!dimension) fail();
       dimensions.push_back(*dimension);
       rest_.remove_prefix(digits.size());
-      take('L');  // Python 2 marks long integers so.
+      take('L');  // Python 2 writes a long integer as 123L.
       if (!take(',') && peek() != ')') fail();
     }
     return dimensions;

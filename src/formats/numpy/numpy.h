@@ -7,7 +7,7 @@
 namespace ferry::numpy {
 
 extern const Format kNpy;
-// This one has no probe and no `open`, because only the members of a zip tell its format. See `open_npz`.
+// kNpz has no `probe` and no `open`, because only a zip's list of members tells NPZ from PyTorch. See `open_npz`.
 extern const Format kNpz;
 
 inline constexpr std::string_view kMemberSuffix = ".npy";

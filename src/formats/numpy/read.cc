@@ -81,8 +81,8 @@ void add_member(const OpenContext& context, Archive& archive, const zip::Member&
     if (expected || read_string(*bytes, 0, std::min<uint64_t>(member.size, kMagic.size())) == kMagic) {
       const size_t tensors = archive.tensors.size();
       add_arrays(context, archive, name, extent, *bytes);
-      // Damage to a header can make an array look like one to skip, and nothing else would then check its checksum. So
-      // a small member is checked here.
+      // A damaged NPY header can make an array look like one of an unsupported type. Such an array is skipped and never
+      // read, so its CRC would go unchecked. A small member that gave no tensor is therefore verified here.
       if (archive.tensors.size() == tensors && member.size <= 1 << 20) bytes->verify({});
       return;
     }

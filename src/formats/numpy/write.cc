@@ -22,7 +22,8 @@ void warn_of_metadata(const PlanRequest& request) {
     warn(request.options.on_warning, "NumPy files have no metadata, so this is left out: {}", quote_some(keys));
 }
 
-// The name must survive zip, and must not lead out of a folder when the archive is unzipped.
+// Returns the name of a tensor's zip member. Throws if zip cannot store that name, or if it has a ".." component, which
+// would lead out of the folder when the archive is unzipped.
 std::string member_name(const std::string& tensor) {
   std::string name = tensor + std::string(kMemberSuffix);
   const bool climbs = ('/' + replace_all(name, "\\", "/")).find("/../") != std::string::npos;
@@ -67,8 +68,8 @@ class NpzFrame {
     uint64_t nbytes;
   };
 
-  // `opening` returns the contents of member `index` that precede its data. `closing` returns the contents of the
-  // previous member that follow its data.
+  // `opening` returns the bytes of member `index` that precede its tensor's data, which are the NPY header. `closing`
+  // returns the bytes that follow the data of member `index` - 1, which end its Deflate stream if it has one.
   std::string opening(size_t index) const {
     return deflated_ ? stored_piece(arrays_[index].header) : arrays_[index].header;
   }
@@ -78,7 +79,7 @@ class NpzFrame {
     return index == 0 ? 0 : placed[index - 1].offset + placed[index - 1].size + closing(index).size();
   }
 
-  // Stored data is aligned, so that it can be mapped and used in place.
+  // Uncompressed data is aligned to 64 bytes, so that it can be mapped and used in place.
   uint64_t padding(size_t index, uint64_t start) const {
     return deflated_ ? 0 : padding_for(start + zip::local_header_size(arrays_[index].name, 0), 64);
   }

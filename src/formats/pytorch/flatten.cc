@@ -1,7 +1,8 @@
-// We first mark the "holders", which are the nodes from which a tensor can be reached. A depth-first walk from the root
-// then builds each node's dotted path. It enters every holder, and gives an nn.Module's tensors the names that
-// state_dict() would. Of the other nodes, it enters only plain dicts and lists, whose values become metadata. The graph
-// may have cycles and shared nodes, so the walk counts its work against the limits.
+// Flattening first marks the "holders", which are the nodes from which a tensor can be reached. A depth-first walk from
+// the root then builds each node's dotted name, called its `path`. The walk enters every holder, and gives an
+// nn.Module's tensors the names that state_dict() would. Of the other nodes, it enters only plain dicts and lists,
+// whose values become metadata. The graph may have cycles and shared nodes, so the walk counts its work against the
+// limits.
 #include "formats/pytorch/flatten.h"
 
 #include <algorithm>
@@ -83,7 +84,8 @@ bool is_plain_container(const Node& node) {
          (node.kind == Kind::kObject && (!node.entries.empty() || node.global() == "collections.OrderedDict"));
 }
 
-// Returns an object's attributes, or null if it has none. An fx module passes them to the function that rebuilds it.
+// Returns an object's attributes, or null if it has none. They are usually its pickled state, but a torch.fx module
+// passes them as the first argument of the function that rebuilds it.
 const Node* attributes_of(const Node& node) {
   const bool is_fx =
       node.kind == Kind::kObject && node.global().starts_with("torch.fx.") && !node.arguments->items.empty();
@@ -108,7 +110,8 @@ class Flattener {
         objects_(nodes.size()),
         holders_(find_holders(nodes)) {}
 
-  // `plain` is true if the path from the root has only dicts and lists. Inside any other object, only tensors are kept.
+  // Adds what lies under `node`, whose dotted name is `path`. `plain` is true if all of the node's ancestors are dicts,
+  // lists or tuples. Only then are values other than tensors kept, as metadata.
   void visit(const Node& node, const std::string& path, bool plain) {
     charge(1, path.size());
     if (is_tensor(node)) return add_tensor_at(node, path.empty() ? "tensor" : path);
@@ -198,7 +201,7 @@ class Flattener {
   }
 
   void visit_attributes(const Node& node, const std::string& path) {
-    // A class with __slots__ has a pair of dicts.
+    // The state of an object with __slots__ is a pair of dicts: its __dict__, and its slots.
     const std::vector<Node*>& pair = node.state->items;
     const bool slots = pair.size() == 2 && pair[1]->kind == Kind::kDict;
     if (node.entries.empty()) {
@@ -228,7 +231,7 @@ class Flattener {
     const auto skip = [&](const Node& key, const Node& value) {
       if (!holders_.contains(&value) || open_.contains(&value)) return;
       archive_.skipped.push_back({join(path, key.text), "neither a parameter nor a persistent buffer of its module",
-                                  key.text.starts_with("_packed")});  // A quantized module's weights.
+                                  key.text.starts_with("_packed")});  // A quantized module keeps its weights there.
       charge(1, archive_.skipped.back().name.size());
     };
 
@@ -253,7 +256,7 @@ class Flattener {
       known->second = rebuild(node, *context_.source, name, find_storage_);
       charge(0, known->second.copied);
     }
-    // The fourth argument of a parameter or a subclass has its attributes.
+    // The call that rebuilds a Parameter or a tensor subclass has the object's attributes as its fourth argument.
     if (node.arguments->items.size() == 4 && holders_.contains(node.arguments->items[3])) {
       archive_.skipped.push_back({name + ".*", "tensors that are attributes of a tensor", true});
     }

@@ -22,7 +22,8 @@ bool probe(std::string_view head) {
   return head.starts_with('\x80') && head.substr(0, 32).find(kMagic) != std::string_view::npos;
 }
 
-// Finds each storage in the file, from `position` on. The size of its elements is given only in the object's pickle.
+// Returns the storages by key, with their offsets. The first storage starts at `position`. The file gives only each
+// storage's count of elements, so their dtype comes from the persistent ids among `nodes`.
 std::map<std::string, Stored> locate_storages(const std::shared_ptr<const Source>& file,
                                               const std::deque<pickle::Node>& nodes, const pickle::Node& keys,
                                               uint64_t position) {

@@ -1,5 +1,5 @@
-// The order of each call's arguments is defined by PyTorch's torch/_utils.py and torch/_tensor.py, and by NumPy's
-// __reduce__ methods.
+// A pickle stores a tensor as a call of a function that rebuilds it. The order of each such function's arguments is
+// defined by PyTorch's torch/_utils.py and torch/_tensor.py, and by NumPy's __reduce__ methods.
 #include "formats/pytorch/rebuild.h"
 
 #include <algorithm>
@@ -183,10 +183,11 @@ class Rebuilder {
     return {strided_data(shape, *dtype, std::move(storage))};
   }
 
-  // PyTorch negates and conjugates lazily. The argument at `position` is a dict of flags that say which is still due.
+  // PyTorch negates and conjugates lazily, by setting a flag and leaving the storage unchanged. This applies the flags
+  // "neg" and "conj" from the dict that is the argument at `position`, if there is one.
   Rebuilt with_flags(Rebuilt tensor, const Node& arguments, size_t position) const {
     if (position >= arguments.items.size() || tensor.data->encoding() == kUnknownEncoding) return tensor;
-    constexpr size_t kMostFlags = 16;  // Every tensor may share one dict.
+    constexpr size_t kMostFlags = 16;  // One huge dict that all tensors share would take quadratic time.
     if (arguments.items[position]->entries.size() > kMostFlags) malformed();
     const auto flag = [&](std::string_view key) {
       const Node* value = arguments.items[position]->find(key);
@@ -209,8 +210,9 @@ class Rebuilder {
     if (per_channel) table[axis] = shape[axis];
     const Tensor scales = numbers(item(scheme, 1), element_count(table));
     const Tensor zero_points = numbers(item(scheme, 2), element_count(table));
-    // These are the precisions of PyTorch's CPU kernels. A lone zero point is subtracted as an integer, which f32 does
-    // exactly for codes of a byte. Scales for each channel are f64, unless their zero points are floats.
+    // Each step has the precision of PyTorch's CPU kernels. They subtract a per-tensor zero point as an integer, which
+    // f32 does exactly for 8-bit codes and f64 for wider ones. They multiply by per-channel scales in f64, unless the
+    // zero points are f32.
     const bool subtracts_in_f64 = !per_channel && codes->encoding().block_bytes() > 1;
     const bool multiplies_in_f64 = per_channel && zero_points.encoding() != DType::kF32;
     const auto step = [&](Operation operation, const Tensor& operands, bool in_f64) {
@@ -239,11 +241,11 @@ class Rebuilder {
       if (!data || data->encoding() == kUnknownEncoding) return {nullptr, "a sparse tensor whose parts cannot be read"};
       nbytes = saturating_add(nbytes, stored.emplace_back(name_, data).nbytes());
     }
-    // A reader holds all the entries in memory, and a part with strides of 0 can claim any number of them.
+    // Reading loads all the indices and values into memory, and with strides of 0 a tiny file can declare any number.
     constexpr uint64_t kMostInflation = 64;
     if (nbytes / kMostInflation > source_.size()) return {nullptr, "a sparse tensor that is far larger than its file"};
     const Shape shape = counts(item(parts, stored.size()));
-    // A large graph's adjacency matrix would fill any disk.
+    // A huge and very sparse tensor, such as a large graph's adjacency matrix, would fill the disk if made dense.
     constexpr uint64_t kAlwaysDense = uint64_t{1} << 30;
     constexpr uint64_t kMostGrowth = 1000;
     if (const uint64_t dense = checked_nbytes(shape, stored.back().encoding()).value_or(kSaturated);
@@ -305,7 +307,8 @@ class Rebuilder {
         return {.data = nullptr, .strings = std::move(strings)};
     }
     if (!type || dtype.state == nullptr) {
-      // A single date or string of bytes is one of the run's settings, like any other object.
+      // A scalar date, duration or byte string is taken for a setting of the training run, and not for weights. So an
+      // output without it still counts as complete.
       const bool is_setting = shape.empty() && code.find_first_of("MmS") == 0 && !code.starts_with("ml_dtypes.");
       return {.data = nullptr,
               .reason = fmt::format("a NumPy array of the type {}", quote(code)),
@@ -351,7 +354,7 @@ class Rebuilder {
     return shape.empty() ? Value(std::move(strings[0])) : Value(std::move(strings));
   }
 
-  // Protocol 2 has no bytes, so they arrive as a call of _codecs.encode(text, "latin1").
+  // Returns the contents of a bytes object. Pickle protocol 2 stores one as a call of _codecs.encode(text, "latin1").
   std::vector<std::byte> bytes_in(const Node& node) const {
     if (node.kind != Kind::kObject) return {bytes_of(node.text).begin(), bytes_of(node.text).end()};
     std::vector<std::byte> bytes;

@@ -39,7 +39,8 @@ struct Rebuilt {
   std::string reason = {};   // In that case, what the node is, for the list of skipped items.
   uint64_t copied = 0;       // The bytes copied out of the pickle. They count against the limits.
   bool holds_values = true;  // Whether an output that omits the node would be incomplete.
-  // A NumPy array of strings or of objects is no tensor, and counts as the Python list that it was made from.
+  // A NumPy array of strings or of objects is not a tensor, and is treated as a Python list. `strings` holds the values
+  // of the first kind, and `objects` points to the pickled list of the second.
   std::optional<Value> strings = {};
   const pickle::Node* objects = nullptr;
 };

@@ -19,7 +19,7 @@ struct Cell {
   uint64_t stored_at;
 };
 
-// The sizes that follow from the shapes of the parts.
+// The sizes that follow from the shapes of a sparse tensor's index and value arrays.
 struct Geometry {
   uint64_t cell_values = 1;
   uint64_t entries = 0;  // The number of entries in each matrix of the batch.

@@ -61,7 +61,8 @@ class Checkpoint {
       const zip::Member& member = checked_storage(fmt::format("{}/{}", folder, id.key), id, tensor);
       std::shared_ptr<const Extent>& extent = extents[id.key];
       if (!extent) extent = contents(member);
-      // Each view of a deflated storage would inflate it from its start.
+      // Each tensor that views a deflated storage would inflate it again from its start. So a storage with many views
+      // is inflated once, into temporary storage.
       if (extent->sequential() && views[id.key] > 4) extent = spilled_extent(extent);
       return Storage{.extent = extent, .big_endian = big_endian_};
     };

@@ -142,7 +142,8 @@ Archive open(const OpenContext& context) {
   return archive;
 }
 
-// The format has no magic number. The header's length contains a zero byte, unlike text, and a "{" follows it.
+// The format has no magic number. Its first 8 bytes are the header's length, so unlike a text file's they include a
+// zero byte. The "{" of the JSON header follows them.
 bool probe(std::string_view head) {
   return head.size() > 8 && head.substr(0, 8).find('\0') != std::string_view::npos &&
          trimmed(head.substr(8)).starts_with('{');

@@ -43,8 +43,8 @@ class ConfigReader {
   }
 
  private:
-  // Until January 2025, the ViT's fields lay directly in the model's record. The caller detects that layout by its
-  // first word, which is not a possible length for a record.
+  // Until January 2025, gemma.cpp stored the vision transformer's (ViT's) fields directly in the model's record, and
+  // not in a nested record. `read` detects that layout by its first word, which is not a possible length for a record.
   void read_loose(WordReader& in, VitConfig& vit) {
     for (uint32_t* field : {&vit.model_dim, &vit.seq_len, &vit.num_scales}) read(in, *field);
     read(in, vit.layer_configs);

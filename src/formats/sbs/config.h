@@ -1,4 +1,5 @@
-// The config blob. Enums that gemma.cpp renumbered are translated, so a ModelConfig always has today's numbers.
+// Reads and writes the blob of an SBS file that holds the model's config. Enums that gemma.cpp has renumbered are
+// translated, so a ModelConfig always has the current numbers.
 #pragma once
 
 #include <string>

@@ -27,7 +27,8 @@ Header read_header(const Source& source, uint64_t offset) {
   return {bytes.starts_with(kMagic), load<uint32_t>(&bytes[4]), load<uint64_t>(&bytes[8])};
 }
 
-// Returns the header that describes the file: the first in V1, and the last in V2, for which `at_end` is set.
+// Returns the header that has the count of blobs and the file's size. It starts a V1 file, and ends a V2 file. Sets
+// `at_end` to whether the file is V2.
 Header find_header(const Source& source, bool& at_end) {
   if (source.size() < kHeaderBytes) fail_truncated(source, "the header", kHeaderBytes);
   const Header first = read_header(source, 0);

@@ -1,8 +1,8 @@
 // The container of an SBS file. A header holds the magic, a u32 count of blobs and the file's u64 size. A directory
 // holds all keys, each padded to 16 bytes, and then each blob's u64 offset and size. Blobs start at multiples of 256.
 //
-//   V1   header, directory, blobs. For a while the size was a multiple of 64 KiB.
-//   V2   a header with no blobs, blobs, directory, header. The size is a multiple of 64 KiB.
+//   V1   header, directory, blobs. Some versions of gemma.cpp pad the file to a multiple of 64 KiB.
+//   V2   a header with a count of 0, blobs, directory, the real header. The file's size is a multiple of 64 KiB.
 #pragma once
 
 #include <span>

@@ -80,8 +80,9 @@ class Reader {
                                     }});
   }
 
-  // Adds the tensors that the table of contents lists. A name may start with a type's letter by chance, so the letters
-  // count as prefixes only if all names have them and the table precedes the config, as it does in files with prefixes.
+  // Adds the tensors that the table of contents lists. Older files prefix each name with a character for its type
+  // (WeightType::prefix), which is removed here. A name may start with that character by chance, so it counts as a
+  // prefix only if all names have theirs and the table precedes the config, as it does in those older files.
   void add_listed(std::vector<TocEntry> entries, bool table_is_first) {
     const bool prefixed = table_is_first && std::ranges::all_of(entries, [](const TocEntry& entry) {
                             const WeightType* type = type_of(entry.type);
@@ -124,7 +125,8 @@ class Reader {
       places.push_back(take(blob.key));
     }
     apply_scales(scaled_entries(entries, config_));
-    std::optional<bool> is_split;  // One writer made all blobs, so the first blob that shows its layout decides.
+    // Whether NUQ has the older, split layout. All blobs of a file agree, so the first that reveals its layout decides.
+    std::optional<bool> is_split;
     for (size_t i = 0; i < entries.size() && !is_split; ++i) {
       if (entries[i].type == Type::kNUQ) is_split = is_split_nuq(source_, *places[i]);
     }

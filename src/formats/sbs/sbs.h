@@ -22,7 +22,7 @@ struct WeightType {
   Type code;
   char prefix;  // The first character of a blob's key, in files from before May 2025.
   uint32_t element_bytes;
-  int bits;  // gemma.cpp's count of bits, which decides a file's narrowest type.
+  int bits;  // Bits per value, as gemma.cpp counts them. The config names the file's type with the fewest.
 };
 
 std::span<const WeightType> types();

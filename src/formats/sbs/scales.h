@@ -1,4 +1,5 @@
-// Older files keep all scales in one list. gemma.cpp ignores that list in a file that has a table of contents.
+// An SBS tensor may have one f32 scale that multiplies all its values. Older files keep all these scales in one list, a
+// blob of its own. gemma.cpp ignores that list in a file that has a table of contents.
 #pragma once
 
 #include <span>
@@ -12,9 +13,9 @@ namespace ferry::sbs {
 // order in which gemma.cpp visits the matrices.
 std::vector<TocEntry*> scaled_entries(std::span<TocEntry> entries, const ModelConfig& config);
 
-// Moves the list of scales into the entries of a table of contents. An entry keeps a scale that the caller gave it
-// directly, since a script may give the same scale in both ways. Returns false if the list has the wrong length, and
-// then calls `inexact` if any tensor takes a scale.
+// Moves the list of scales into the entries of a table of contents. An entry keeps a scale that was passed to
+// Writer::insert, since a script may pass the same scale to Writer::add_scales too. Returns false if the list has the
+// wrong length, and then calls `inexact`, or only warns if no tensor takes a scale.
 bool move_scales_into(std::span<TocEntry> entries, std::span<const float> scales, const ModelConfig& config,
                       const Leniency& leniency);
 

@@ -22,8 +22,8 @@ bool ascends(std::string_view table) {
   return std::ranges::is_sorted(table, {}, [](char code) { return (code & 0x80) != 0 ? -(code & 0x7F) : code & 0x7F; });
 }
 
-// The indices of constant or sorted values ascend too, but unlike the table of varied values they have few distinct
-// bytes.
+// Whether 16 bytes ascend and have at least 8 distinct values. Ascending alone does not prove a table, since the
+// indices of constant or sorted weights ascend too, but those have few distinct bytes.
 bool is_varied_table(std::string table) {
   table.erase(0, table.find_first_not_of('\0'));
   return ascends(table) && std::unique(table.begin(), table.end()) - table.begin() >= 8;
@@ -91,7 +91,8 @@ std::optional<bool> is_split_nuq(const Source& file, const Blob& blob) {
 }
 
 std::shared_ptr<const Source> interleaved_nuq(std::shared_ptr<const Source> file, const Blob& blob) {
-  // The tables are padded to 64 bytes, which is four of them.
+  // The run of tables is padded to a multiple of 64 bytes, or four tables. So a blob with no padding has a multiple of
+  // four groups.
   return blob.size % (4 * kGroupBytes) == 0 ? std::make_shared<Interleaved>(std::move(file), blob) : nullptr;
 }
 

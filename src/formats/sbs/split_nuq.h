@@ -1,6 +1,7 @@
-// Until January 2025, gemma.cpp stored a NUQ tensor in a split layout: all of its tables first, then all of its
-// indices. Today each table is followed by its own indices. A file does not say which layout it has, but the values in
-// a table ascend, and sixteen bytes of indices almost never look as if they did.
+// NUQ stores each group of 256 values as a lookup table of 16 entries and a 4-bit index for each value. Until January
+// 2025, gemma.cpp stored a NUQ tensor in a split layout: all of its tables first, then all of its indices. Today each
+// table is followed by its own indices. A file does not say which layout it has, but the values in a table ascend, and
+// sixteen bytes of indices almost never look as if they did.
 #pragma once
 
 #include <memory>

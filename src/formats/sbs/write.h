@@ -8,14 +8,15 @@
 
 namespace ferry::sbs {
 
-// Throws UnsupportedError if `count` is 0, or more tensors than gemma.cpp can read beside its own blobs.
+// Throws UnsupportedError if `count` tensors are none, or leave no room within kMostBlobs for the file's other blobs.
 void check_blob_count(size_t count);
 
 // Whether the first bytes look like those of a SentencePiece model.
 bool is_sentencepiece(const Source& source);
 
-// Returns the two blobs that follow the tensors: the config and the tokenizer, which may be null. The config gets the
-// weight type and the number of layers, both of which gemma.cpp checks.
+// Returns the two blobs that follow the tensors: the config and the tokenizer. If `tokenizer` is null or empty, its
+// blob holds kNoTokenizer. The config's `weight` becomes the narrowest type among `entries`, and a `num_layers` of 0 is
+// filled in, since gemma.cpp checks both.
 std::array<OutputTensor, 2> closing_blobs(ModelConfig config, std::span<const TocEntry> entries,
                                           const std::shared_ptr<const Source>& tokenizer);
 

@@ -9,7 +9,7 @@ __all__ = ["SafetensorError", "safe_open"]
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Lets `safetensors.torch` work with no import of its own."""
+    """Imports the `numpy` or `torch` submodule on first use, so that importing this package alone is enough."""
     if name not in ("numpy", "torch"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")
