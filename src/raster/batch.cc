@@ -100,7 +100,7 @@ class Plan {
   }
 
   size_t shares() const { return share_starts_.size() - 1; }
-  // A batch whose chunks would overflow the cache adds none of them.
+  // Whether to cache the task's chunk. If the batch's cacheable chunks together exceed the cache, none are cached.
   bool fills_cache(const Task& task) const { return cacheable_bytes_ <= capacity_ && task.worth_caching(capacity_); }
 
   template <class Visit>
@@ -246,8 +246,8 @@ class Worker {
     if (!task.is_served_by(cached)) {
       if (!plan_.fills_cache(task))
         return reader_of(*task.image).read(task.part, [&](const Planes& planes) { hand_out(task, planes); });
-      // If the cached rows are too few, the chunk is decoded whole this time, so that no chunk is started more than
-      // twice.
+      // A cached chunk may hold only its first rows. If those are too few, the whole chunk is decoded this time, so
+      // that reads moving down the chunk do not each decode it again from the top.
       cached = decode(task, cached ? task.place.height : task.rows_to_decode());
       if (!cached) return false;
       ChunkCache::shared().put(task.key(), cached);
@@ -289,9 +289,9 @@ uint64_t read_chunks(std::span<const Request> requests, const BatchOptions& opti
   plan.list_reads(reads);
   const ReadAhead ahead(reads);
 
-  // Threads that first touch the same huge page of the output each clear a page, and all but one in vain. So successive
-  // claims go to distant stretches of the work, one stretch for each thread. Remote chunks are instead taken in the
-  // order in which they arrive.
+  // If several threads fault on the same new huge page of the output, the kernel zeroes a page for each and keeps only
+  // one. So the shares are divided into one stretch for each thread, and successive claims go to different stretches.
+  // Remote chunks are instead claimed in order, since that is the order in which they are fetched.
   const unsigned threads = worker_count(options.threads, plan.shares());
   const uint64_t stretch = ceil_div(plan.shares(), threads);
   std::atomic<uint64_t> claims = 0;

@@ -17,7 +17,7 @@ class Conversion {
     kKeep,
     kToNan,
     kToValidity,  // Gives bools that are true where the value is not nodata.
-    kBlanking,    // Writes NaN for nodata, and leaves the rest of the result as it finds it.
+    kBlanking,    // Overwrites the output with NaN where the input is nodata, and leaves other values unchanged.
   };
 
   struct Options {
@@ -43,7 +43,8 @@ class Conversion {
   // Returns the conversion that applies `mask` to the result in a second pass, or null if there is no mask to apply.
   const Conversion* blanking() const { return blanking_.get(); }
 
-  // Returns how many values overflowed, and throws Error for one that an integer cannot hold.
+  // Converts `count` values of `band`. Returns how many overflowed a floating dtype, and throws Error for a value that
+  // an integer dtype cannot hold.
   uint64_t apply(uint32_t band, const std::byte* in, size_t count, std::byte* out) const;
 
   // Return the result's value for a chunk that was never written, and for pixels outside the image.

@@ -1,6 +1,7 @@
-// Along an even side, an output pixel covers two input pixels. Along an odd side it covers parts of three, with
-// weights, so that both levels span the same ground, as in GDAL. An average sums the weighted rows in f64 and then the
-// columns. Small integers with even sides and no invalid pixel take a faster path in integers, with the same result.
+// Along an axis of even length, an output pixel covers two input pixels. Along an axis of odd length it covers parts of
+// three, with weights, so that both levels span the same ground, as in GDAL. An average sums the weighted rows in f64
+// and then the columns. For u8, u16 and i16 with even lengths and no invalid pixel, a faster path in integers gives the
+// same result.
 #include "raster/downsample.h"
 
 #include <cmath>
@@ -145,7 +146,8 @@ class Downsampler {
       values_[i] = rounds ? (mean + kRounder) - kRounder : mean;
     }
     store_row(out);
-    // An average must not make a valid pixel nodata, nor an empty one valid.
+    // Two kinds of output pixel take the mode instead: one whose average happens to equal nodata, and one that covers
+    // no valid pixel and so must stay invalid.
     for (size_t i = 0; i < footprints_.size(); ++i, out += width_) {
       if (total(weights_, footprints_[i]) == 0 || is_nodata(out))
         std::copy_n(mode_of(rows, footprints_[i]), width_, out);

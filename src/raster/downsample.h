@@ -33,10 +33,10 @@ struct Downsampling {
 void downsample(const Downsampling& how, const Patch& from, const std::byte* mask, Interval rows, Interval columns,
                 std::byte* out);
 
-// Tells class labels from measurements, since the average of two labels is a class that was never there.
-// Returns false only if a sample of the image, which is (band, height, width) or (height, width), shows measurements in
-// every band that varies. A last band that is declared to be alpha does not count. In doubt the answer is true, since
-// an overview that picks among measurements is only less smooth.
+// Guesses whether the image holds class labels, which must not be averaged, or measurements. `image` is (band, height,
+// width) or (height, width). Returns false only if a sample of its pixels shows measurements in every band that varies.
+// The last band is ignored if `last_is_alpha`. In doubt the answer is true: treating measurements as labels only makes
+// an overview less smooth, whereas averaging labels invents classes.
 bool may_be_labels(const Tensor& image, const std::optional<Number>& nodata, bool last_is_alpha, const Poll& poll);
 
 }  // namespace ferry::raster

@@ -14,8 +14,9 @@
 namespace ferry::raster {
 namespace {
 
-// Wraps an image whose chunks are too large to be read as one piece, such as an image of a single strip. A chunk that
-// is read a second time is decoded to a temporary file, so that the time does not grow with the square of its size.
+// Wraps an image whose compressed chunks are too large to be read as one piece, such as an image of a single strip.
+// Decoding such a chunk from its top for every piece would take quadratic time. So a chunk that is read a second time
+// is decoded whole into a temporary file, which serves all later reads.
 class SpilledImage final : public Image {
  public:
   // `will_return` says that each chunk will be read several times, so that its first decoding is worth keeping.
@@ -173,8 +174,8 @@ class ImageData final : public TensorData {
     return std::make_shared<ImageData>(image_, axes);
   }
 
-  // A piece is whole chunks, and as wide as possible, since each row of a narrower piece needs a write of its own. To
-  // get there, a piece may be up to three times `max_values`.
+  // A piece is made of whole chunks where they fit, and is as wide as possible, since each row of a piece that is
+  // narrower than the tensor needs a write of its own. To allow that, a piece may hold up to three times `max_values`.
   Shape piece_shape(const Shape& within, uint64_t max_values) const override {
     if (element_count(within) == 0) return row_major_piece(within, max_values);
     const Grid& grid = image_->grid();

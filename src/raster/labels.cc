@@ -1,12 +1,13 @@
 // Decides from a sample of pixels whether an image holds measurements, which may be averaged, or class labels.
 //
-// The sample is a grid of up to 8 by 8 small patches. Each band is judged by itself. A band with fractions is measured.
-// A band of whole numbers is measured if it has many values, most pixels differ from their neighbour, and either
+// The sample is a grid of up to 8 by 8 small patches. Each band is judged by itself. A band with fractional values
+// holds measurements. A band of whole numbers does if it has many distinct values, most pixels differ from their
+// neighbour, and either
 //
 // - values seldom recur, so they cannot be classes; or
 // - the values behave as quantities: consecutive values are about equally common, and in addition neighbouring pixels
-//   have close values (a scene), the extreme values are rare (speckle or sensor noise), or the values fill a range that
-//   is wider than a legend's (uniform or clipped noise).
+//   have close values (a natural image), the extreme values are rare (speckle or sensor noise), or the values densely
+//   fill a range with more values than a list of classes has (uniform or clipped noise).
 //
 // Class codes fail the last test because their order is arbitrary.
 #include <algorithm>
@@ -39,7 +40,8 @@ bool is_smooth(std::span<const size_t> counts) {
   return 8 * jumps < counts.size();
 }
 
-// Whether the outer 32nd of the bins, on each side, holds under half of an even share of the pixels.
+// Whether the histogram has thin tails: its lowest 1/32 of the bins, and its highest, each hold under half of the
+// pixels that they would hold in a uniform distribution.
 bool has_tails(std::span<const size_t> counts, size_t pixels) {
   const auto is_thin = [&](std::span<const size_t> bins) {
     return 2 * std::reduce(bins.begin(), bins.end()) * counts.size() < pixels * bins.size();

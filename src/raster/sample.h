@@ -21,14 +21,14 @@ struct Sample {
 // nullopt if an integer dtype cannot hold the number exactly, or if it overflows a floating dtype.
 std::optional<Sample> sample_of(const Number& number, DType dtype);
 
-// Returns the stored value that means nodata, or nullopt if no value can. As in GDAL, an integer dtype drops a
-// fraction.
+// Returns the stored value that means nodata, or nullopt if the dtype cannot hold one. As in GDAL, a fractional nodata
+// is truncated for an integer dtype.
 std::optional<Sample> nodata_sample(const std::optional<Number>& nodata, DType dtype);
 
-// The values from `low` to `high` count as nodata. Both are samples of the image's real dtype, or of f32 for f16. As in
-// GDAL, a float matches within 4 units in the last place of f32, since files often give nodata to too few digits.
-// GDAL's comparison overflows for a nodata in the upper half of the type's range. Any value whose sum with nodata is
-// infinite then matches, and so it does here.
+// The values from `low` to `high` count as nodata. Both are samples of the image's dtype, of its component type if it
+// is complex, or of f32 if it is f16. As in GDAL, a float matches within a relative error of 2^-21, since files often
+// give nodata to too few digits. If nodata's magnitude is over half the type's maximum, GDAL's comparison overflows,
+// and any value whose sum with nodata is infinite matches. This range includes those values too.
 struct NodataRange {
   Sample low;
   Sample high;

@@ -40,7 +40,8 @@ Comparison compare_chunk(const cuda::Transfer& transfer, const PatchPlan::Chunk&
 
 }  // namespace
 
-// Large compressed chunks hold the most detail. Ties start from the middle, because a scene's edges are often nodata.
+// The chunks are ranked by compressed size times the area of their first patch, since a chunk that compresses badly has
+// the most detail. Ties are taken from the middle of the list first, because a scene's edges are often nodata.
 Comparison compare_some(const cuda::Transfer& transfer, std::vector<const PatchPlan::Chunk*> chunks,
                         uint64_t row_stride) {
   std::rotate(chunks.begin(), chunks.begin() + std::ssize(chunks) / 2, chunks.end());

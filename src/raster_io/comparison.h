@@ -14,7 +14,8 @@ enum class Comparison : uint8_t {
   kUniform,  // The pixels are equal, but each band has a single value, which proves little.
 };
 
-// Compares a few of the most detailed chunks, until one is not uniform. `row_stride` is the result's width in pixels.
+// Decodes a few of the most detailed chunks on the CPU, and compares them with the GPU's result. Stops at the first
+// chunk that does not give kUniform. `row_stride` is the result's width in pixels.
 Comparison compare_some(const cuda::Transfer& transfer, std::vector<const PatchPlan::Chunk*> chunks,
                         uint64_t row_stride);
 

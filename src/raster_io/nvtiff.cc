@@ -53,7 +53,8 @@ void check_suitable(cuda::Gpu& gpu, std::span<const Request> requests, const Ras
     throw NvTiffRefusal{kernels.failure};
 }
 
-// Holds a mosaic's bytes on the host. They are pinned, unless pinning so many would take longer than it saves.
+// Holds a mosaic's bytes on the host. The memory is pinned, unless it is so large that pinning would cost more time
+// than it saves.
 class HostFile {
  public:
   HostFile(cuda::Gpu& gpu, const tiff::Mosaic& mosaic, const RasterOptions& options) : size_(mosaic.file_size()) {

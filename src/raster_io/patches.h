@@ -10,7 +10,8 @@
 
 namespace ferry {
 
-// A patch's `to` counts from the first request's `out`.
+// A patch is a rectangle of one band that a CUDA kernel copies into the result. Its `to` is an offset in elements from
+// the first request's `out`.
 struct PatchPlan {
   struct Chunk {
     const tiff::Image* image;

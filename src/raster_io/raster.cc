@@ -54,7 +54,7 @@ Raster open_page(const std::shared_ptr<const Source>& source, const std::optiona
   return Raster(std::make_shared<Raster::State>(Raster::State{file, contents, 0, std::nullopt}));
 }
 
-// Opens a remote TIFF, and meanwhile requests the sidecars that nearly every TIFF is searched for.
+// Opens a remote TIFF, and in parallel requests the sidecars that opening almost any TIFF looks for.
 std::shared_ptr<const Source> open_with_usual_sidecars(const Place& place, const OpenOptions& options) {
   using tiff::Suffix;
   std::shared_ptr<const Source> source;
@@ -75,7 +75,8 @@ std::shared_ptr<const Source> open_with_usual_sidecars(const Place& place, const
   return source;
 }
 
-// Returns the state that knows all overviews. The first call for a remote TIFF without overviews looks for its .ovr.
+// Returns a state whose page lists all overviews. For a remote TIFF with no overviews inside it, the first call looks
+// for a .ovr file.
 const Raster::State& with_overviews(const Raster::State& state) {
   const Raster::State::File& file = *state.file;
   if (!file.open_with_ovr) return state;
@@ -146,7 +147,7 @@ std::vector<double> Raster::scales() const { return per_band(*this, tiff::key::k
 std::vector<double> Raster::offsets() const { return per_band(*this, tiff::key::kOffsets, 0.0); }
 std::vector<std::string> Raster::band_names() const { return per_band(*this, tiff::key::kBandNames, std::string()); }
 
-// With a step, the larger pixels are centred on the pixels that the read takes.
+// A read with a step gives pixels that are `step` times as large. Each is centred on the source pixel that was read.
 std::optional<Transform> Raster::window_transform(const Window& window, Size step) const {
   const std::optional<Transform> whole = transform();
   if (!whole) return std::nullopt;

@@ -20,7 +20,9 @@ struct Raster::State {
     std::string damage;  // The error from a damaged directory. Empty if there is none, or the caller has allowed it.
     // For a remote page whose .ovr file is deferred: opens the page again, with that file's overviews.
     std::function<Raster()> open_with_ovr;
-    mutable std::atomic<const Raster*> with_ovr = nullptr;  // The result, owned. A mutex would not survive a fork.
+    // Owns the result of `open_with_ovr`, once there is one. It is atomic because a locked mutex would not survive a
+    // fork.
+    mutable std::atomic<const Raster*> with_ovr = nullptr;
 
     ~File() { delete with_ovr.load(); }
   };
@@ -34,7 +36,8 @@ struct Raster::State {
   // Returns the mask for the raster's `mask_source()`. Its image is null if nodata values alone decide what is valid.
   raster::Mask mask(MaskSource source) const;
 
-  // A sparse raster may be of any size, so the expansion limit applies to each read and not to the whole image.
+  // Checks a read's size against the expansion limit, which bounds the output relative to the file's size. A small
+  // sparse file may declare a huge image, so the limit applies to each read and not to the whole image.
   void check_output(uint64_t bytes) const {
     check_expansion(file->limits, image().name(), image().storage().source->size(), bytes);
   }

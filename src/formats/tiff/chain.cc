@@ -19,7 +19,8 @@ Chain::Chain(std::shared_ptr<const Source> source, const OpenOptions& options, D
   const std::string name = parser_.source()->name();
   std::unordered_set<uint64_t> seen;
   std::vector<std::pair<size_t, Directory>> parents;
-  // Records the directory at `offset`, and returns the offset of the next directory.
+  // Records the directory at `offset` as a new page, or as an overview or mask of page `owner`. Returns the offset of
+  // the next directory.
   const auto take = [&](uint64_t offset, size_t owner) {
     check_tensor_count(options.limits, name, seen.size());
     const Directory directory(parser_, offset);
@@ -39,7 +40,7 @@ Chain::Chain(std::shared_ptr<const Source> source, const OpenOptions& options, D
     is_whole_ = damage.attempt([&] { offset = take(offset, pages_.size() - 1); });
   }
   // Some writers list every SubIFD in the tag, and others chain them, so both links are followed.
-  for (size_t i = 0; i < parents.size(); ++i) {  // NOLINT(modernize-loop-convert): `take` adds to it.
+  for (size_t i = 0; i < parents.size(); ++i) {  // NOLINT(modernize-loop-convert): `take` grows `parents`.
     const size_t owner = parents[i].first;
     is_whole_ &= damage.attempt([&] {
       for (uint64_t offset : parents[i].second.integers(Tag::kSubIfds)) {

@@ -10,7 +10,8 @@
 
 namespace ferry::tiff {
 
-// Handles a FormatError in a directory other than the image's own: either rethrows it, or notes it and warns.
+// Decides what happens when a directory after the first is damaged, such as an overview's, a mask's or a later page's.
+// kRefuse rethrows the FormatError. kNote warns and records the error, so that the rest of the file can still be read.
 class Damage {
  public:
   enum class Policy : uint8_t { kRefuse, kNote };
@@ -67,7 +68,8 @@ class Chain {
   bool is_whole_ = true;
 };
 
-// The frames that one directory stands for. stacks.cc says which programs write such files.
+// Some programs store many equal-sized frames back to back, and write a directory only for the first. A Stack gives the
+// number of frames and the size of each. stacks.cc says which programs write such files.
 struct Stack {
   uint64_t frames = 1;
   uint64_t frame_bytes = 0;
@@ -76,7 +78,7 @@ struct Stack {
 // Returns the frames of a page's directory. An ordinary directory has one frame, and `frame_bytes` of 0.
 Stack stack_of(Chain& chain, size_t page);
 
-// Whether an ImageDescription tells programs how the file's pages and samples form an array.
+// Whether an ImageDescription is ImageJ's, tifffile's or OME's. Those say how the file's pages form an N-D array.
 bool describes_layout(std::string_view description);
 
 }  // namespace ferry::tiff

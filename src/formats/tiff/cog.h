@@ -20,7 +20,7 @@ struct CogPlan {
   Compression compression = kDeflate;
   int compression_level = 0;
   Resampling resampling = Resampling::kAverage;
-  // If set, this replaces `resampling` when a sample of the pixels suggests class labels.
+  // If set, some of the image's pixels are inspected, and this replaces `resampling` if they may be class labels.
   std::optional<Resampling> resampling_for_labels;
   std::optional<Number> nodata;
   bool has_mask = false;
@@ -47,10 +47,12 @@ EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing);
 // Writes the directories and the tiles to the sink, and returns the size of the file.
 uint64_t assemble(const CogPlan& plan, const EncodedTiles& tiles, const Packing& packing);
 
-// Returns the paths of the files that would wrongly describe a new TIFF at `path`, and that belong to no other file.
+// Returns the paths of the stale sidecars: existing files, such as an old .aux.xml or .ovr, that GDAL would wrongly
+// apply to a new TIFF at `path`. Sidecars that may belong to another image are not listed.
 std::vector<std::string> stale_sidecars(const std::string& path);
 
-// Refuses through `inexact` if a sidecar that is not stale would change the new TIFF's georeferencing, nodata or mask.
+// Checks the sidecars that `stale_sidecars` does not list, which stay in place. Refuses through `inexact` if one would
+// change the new TIFF's georeferencing, nodata or mask. `written` is the new TIFF's metadata.
 void check_kept_sidecars(const std::string& path, const CogPlan& plan, const Metadata& written,
                          const Leniency& leniency);
 

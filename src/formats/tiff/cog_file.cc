@@ -12,8 +12,9 @@ using raster::Grid;
 // GDAL's block leader and trailer: a tile is preceded by its size, and followed by a copy of its last four bytes.
 constexpr uint64_t kLeaderBytes = 4;
 
-// GDAL's "ghost area" declares the layout, so that GDAL can skip reading the lists of tile sizes. The declaration is
-// only valid for pixel-interleaved images.
+// Returns GDAL's "ghost area", a text between the TIFF header and the first directory that no offset points to. It
+// declares the file's layout, so that GDAL can skip reading the lists of tile sizes. The declaration is only valid for
+// pixel-interleaved images.
 std::string ghost_area(const CogPlan& plan) {
   if (plan.levels[0].planar) return {};
   const std::string declaration = fmt::format(

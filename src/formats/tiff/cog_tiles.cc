@@ -109,7 +109,8 @@ class TileRunEncoder {
       const Patch plane{image.data + (band - run.bands.begin) * plane_bytes, rows, columns};
       downsample({plan_.rows.dtype, grid_.size, resampling_, plan_.nodata}, plane, valid, run, band, *data_.next[0]);
     }
-    // With mode and a nodata of 0, an overview's pixel is valid if any pixel under it is valid.
+    // The mask is downsampled with 0 as its nodata. The mode ignores nodata, so an overview's pixel is then valid if
+    // any pixel under it is valid.
     const Resampling of_mask = resampling_ == Resampling::kNearest ? Resampling::kNearest : Resampling::kMode;
     if (with_mask) downsample({DType::kU8, grid_.size, of_mask, int64_t{0}}, mask, nullptr, run, 0, *data_.next[1]);
   }
@@ -231,7 +232,8 @@ std::vector<Tensor> create_next_level(const Grid& grid, LevelData& data) {
 EncodedTiles encode_tiles(const CogPlan& plan, const Packing& packing) {
   uint64_t total = 0;
   for (const Grid& grid : plan.levels) total += grid.count();
-  // Twice a tile's size is enough room, since no codec expands a tile and its mask by as much.
+  // The temporary file allows twice the raw size for each tile, which is more than any codec needs for a tile and its
+  // mask.
   EncodedTiles encoded;
   encoded.spill = std::make_unique<Spill>(saturating_mul(total, 2 * plan.tile_bytes() + 512), Spill::Room::kAsWritten);
   TileStore store{*encoded.spill};

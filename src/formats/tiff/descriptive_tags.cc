@@ -1,5 +1,6 @@
-// The tags that describe an image and change none of its samples: texts, resolution, orientation, colour profile, XMP,
-// EXIF and GPS. They are carried as metadata, and written back as the tags that they were.
+// Reads and writes the tags that describe an image and change none of its samples: texts, resolution, orientation,
+// colour profile, XMP, EXIF and GPS. Reading turns each tag into a metadata key, and writing turns the key back into
+// that tag.
 #include <algorithm>
 #include <cmath>
 
@@ -69,7 +70,7 @@ constexpr Row kRows[] = {
 // the name of the tag's type followed by its values, such as "rational 1 250" or "ascii N".
 constexpr std::pair<Tag, std::string_view> kChildren[] = {{Tag::kExif, "geo.exif."}, {Tag::kGps, "geo.gps."}};
 
-// Indexed by the TIFF code minus 1.
+// The names of TIFF's field types, indexed by the value of `Type` minus 1.
 constexpr std::string_view kTypeNames[] = {"byte",      "ascii",  "short", "long",      "rational", "sbyte",
                                            "undefined", "sshort", "slong", "srational", "float",    "double"};
 constexpr std::string_view kUnitNames[] = {"unitless", "pixels/inch", "pixels/cm"};
@@ -82,7 +83,7 @@ Type component_of(Type type) {
 template <class Read>
 void unless_damaged(Read read) try {
   read();
-} catch (const FormatError&) {  // NOLINT(bugprone-empty-catch): the image reads as well without the tag.
+} catch (const FormatError&) {  // NOLINT(bugprone-empty-catch): a damaged tag is skipped; no pixel needs it.
 }
 
 std::optional<Value> value_of_tag(const Directory& directory, const Field& field, Form form) {
@@ -198,7 +199,7 @@ std::optional<Entry> child_entry(std::string_view text) {
   return !entry.bytes.empty() && entry.bytes.size() % size_of(entry.type) == 0 ? std::optional(entry) : std::nullopt;
 }
 
-// Returns false if the key is not in kRows, or its tag cannot hold the value.
+// Adds the tag for `key` to `entries`. Returns false if the key is not in kRows, or its tag cannot hold the value.
 bool add_row(const Metadata& metadata, std::string_view key, uint32_t bands, uint32_t bits, Entries& entries) {
   const Row* row = std::ranges::find(kRows, key, &Row::key);
   if (row == std::end(kRows)) return false;
@@ -208,7 +209,8 @@ bool add_row(const Metadata& metadata, std::string_view key, uint32_t bands, uin
   return fits && !entry.bytes.empty() && entries.emplace(row->tag, std::move(entry)).second;
 }
 
-// Returns false if the key names no EXIF or GPS tag, or its value cannot be parsed.
+// Adds the key's tag to the EXIF or GPS directory in `children`. Returns false if the key names no such tag, or its
+// value cannot be parsed.
 bool add_child(std::string_view key, const Value& value, std::map<Tag, Entries>& children) {
   for (const auto& [tag, prefix] : kChildren) {
     const auto number = key.starts_with(prefix) ? parse_number<uint16_t>(key.substr(prefix.size())) : std::nullopt;

@@ -26,7 +26,8 @@ bool is_integer(Type type);
 uint64_t integer_at(const std::byte* at, Type type, bool big_endian);
 double number_at(const std::byte* at, Type type, bool big_endian);
 
-// Holds the header's facts for all directories of a file, and counts the bytes that they read against the limits.
+// Parses the TIFF header, and reads bytes for all directories of the file. The total that it reads is checked against
+// the limit on a header's size.
 class Parser {
  public:
   Parser(std::shared_ptr<const Source> source, const OpenOptions& options);

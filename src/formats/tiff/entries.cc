@@ -22,7 +22,7 @@ class DirectoryWriter {
   }
 
  private:
-  // The entries whose values are yet to be written, each with the place of its pointer.
+  // The entries whose values are yet to be written, each with the position in `out_` that must get the values' offset.
   using Pending = std::vector<std::pair<size_t, const Entry*>>;
 
   void put_number(uint64_t value, size_t size) { out_.append(reinterpret_cast<const char*>(&value), size); }
@@ -45,7 +45,8 @@ class DirectoryWriter {
     }
   }
 
-  // Appends a directory and its values. Returns the place of its pointer to the next directory.
+  // Appends a directory and its values, and stores the directory's offset at position `pointer` of `out_`. Returns the
+  // position of the directory's own pointer to the next directory.
   size_t put_directory(size_t pointer, const Entries& entries) {
     point_here(pointer);
     put_number(entries.size(), word_ == 8 ? 8 : 2);

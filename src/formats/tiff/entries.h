@@ -40,7 +40,8 @@ inline Entry short_entry(uint64_t value, size_t count = 1) {
 inline Entry long_entry(uint64_t value) { return entry_of(std::vector{static_cast<uint32_t>(value)}); }
 inline Entry text_entry(const std::string& text) { return {Type::kAscii, text + '\0'}; }
 
-// Returns the start of a file: the header, GDAL's `ghost` area, the chained directories, and their lists of tiles.
+// Returns the start of a file: the header, the text `ghost` (GDAL's declaration of a COG's layout, or empty), the
+// chained directories, and their lists of tile offsets and sizes.
 std::string write_directories(std::span<const Entries> directories, const std::string& ghost, bool bigtiff);
 
 }  // namespace ferry::tiff

@@ -10,12 +10,12 @@
 namespace ferry::tiff {
 namespace {
 
-// A metadata list with an item for each band, and the name and role that GDAL gives its items.
+// Maps a metadata key that has a value for each band to the `name` and `role` attributes of GDAL's <Item> elements.
 struct Role {
   const char* key;
   const char* name;
   const char* role;
-  std::optional<double> usual = {};  // The default of a list of numbers. Unset for a list of texts.
+  std::optional<double> usual = {};  // The value for a band with no item. Unset if the values are texts.
 };
 
 constexpr Role kRoles[] = {
@@ -26,7 +26,7 @@ constexpr Role kRoles[] = {
     {key::kBandColors, "COLORINTERP", "colorinterp"},
 };
 
-// GDAL escapes a value once more than XML needs.
+// GDAL escapes an item's value twice, so "&" is stored as "&amp;amp;". pugixml handles one layer, and these the other.
 constexpr std::pair<std::string_view, std::string_view> kEscapes[] = {
     {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}};
 
@@ -41,7 +41,7 @@ std::string escaped(std::string text) {
   return text;
 }
 
-// Stores one role's list. Returns false if a text that should be a number is not.
+// Sets the role's metadata key from one text for each band. Returns false if the role is numeric and a text is not.
 bool add_list(const Role& role, std::vector<std::string> texts, Metadata& metadata) {
   if (!role.usual) {
     metadata.set(role.key, std::move(texts));
@@ -64,8 +64,8 @@ std::vector<std::string> texts_of(const Role& role, const Metadata& metadata) {
   return texts;
 }
 
-// Names one of GDAL's items. Its metadata key is "geo.", optionally "domain.DOMAIN.", "tag." or "band.N.", and the
-// name.
+// Identifies an <Item> of GDAL's metadata. Its metadata key is "geo.tag.NAME" for the whole image, or "geo.band.N.NAME"
+// for a band. If the item has a domain, "domain.DOMAIN." follows "geo.".
 struct ItemName {
   std::string_view name;
   std::optional<uint32_t> band = {};

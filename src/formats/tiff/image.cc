@@ -74,8 +74,8 @@ class Reader final : public raster::ChunkReader {
     const uint64_t decoded_size = storage_.padded_height * row_bytes;
     const uint64_t height = storage_.grid.place(part.chunk).height;
     const uint64_t end = part.to_end ? height : part.rows.end;
-    // No codec stores a chunk in more bytes than this. The bound keeps the work linear in a file whose chunks all point
-    // into one huge stream.
+    // No codec stores a chunk in more bytes than this. Without the bound, a file whose chunks all point into one huge
+    // stream would take quadratic time to read.
     const uint64_t most_stored = 4 * decoded_size + (storage_.compression == kJpeg ? 1 << 20 : 64 << 10);
     decoder_->start({storage_.source.get(), range.offset, std::min(range.size, most_stored), storage_.reversed_bits,
                      decoded_size, end == height, part.verify});
@@ -130,7 +130,8 @@ std::unique_ptr<ChunkDecoder> decoder_for(const Storage& storage) {
     case kWebp: require(rows.type.bits == 8 && (rows.samples == 3 || rows.samples == 4)); return webp_decoder(layout);
     case kLerc:
       require(rows.type.bits == 8 * Encoding(rows.dtype).block_bytes() && storage.lerc_wrapper <= 2);
-      // libtiff swaps the bytes before it encodes them, and so loses any float that then looks like NaN.
+      // libtiff swaps a big-endian file's bytes before LERC encodes them, and so loses any float whose swapped bytes
+      // are a NaN.
       if (rows.big_endian && rows.type.format == kFloat) fail_unsupported(storage, "big-endian floats in LERC");
       return lerc_decoder(layout,
                           storage.lerc_wrapper == 0   ? nullptr

@@ -49,7 +49,7 @@ std::string chunk_kind(const Storage& storage) {
 
 bool Mosaic::add(const Storage& from, uint64_t chunk, ByteRange range) {
   const uint64_t rows = from.tiled ? from.grid.chunk.height : from.grid.place(chunk).height;
-  // None of these codecs doubles the size, so the rest of a longer range is not the chunk's data.
+  // No codec that a mosaic allows doubles a chunk's size, so any bytes beyond that cannot be the chunk's data.
   range.size = std::min(range.size, 2 * chunk_bytes(from) + 4096);
   const uint64_t size = from.compression == kNone ? rows * from.row_bytes() : range.size;
   if (!strips_.empty()) {

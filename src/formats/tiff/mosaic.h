@@ -11,7 +11,8 @@
 
 namespace ferry::tiff {
 
-// Returns why the image's chunks cannot go in a mosaic, or an empty string if they can and all decoders agree on them.
+// Returns why the image's chunks cannot go in a mosaic, or an empty string if they can. Only chunks that every decoder
+// turns into the same pixels qualify, so lossy codecs do not.
 std::string why_no_mosaic(const Storage& storage);
 
 // Returns a text such as "deflate, predictor 2, 3 x u8". Chunks of one kind and one size can share a mosaic.
@@ -19,8 +20,7 @@ std::string chunk_kind(const Storage& storage);
 
 class Mosaic {
  public:
-  // Returns the decoded size of a whole chunk. The pixels of chunk i start at i times this offset in the decoded
-  // mosaic.
+  // Returns the decoded size of a whole chunk. In the decoded mosaic, chunk i starts at byte i * chunk_bytes.
   static uint64_t chunk_bytes(const Storage& storage) { return storage.grid.chunk.height * storage.row_bytes(); }
 
   // Returns false if the chunk is of another kind or size, or the mosaic is full. `from` must outlive the mosaic.

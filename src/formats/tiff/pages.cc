@@ -20,7 +20,7 @@ namespace {
 using SizeKey = std::pair<uint64_t, uint64_t>;
 SizeKey key_of(const Storage& storage) { return {storage.grid.size.width, storage.grid.size.height}; }
 
-// A thumbnail is flagged as an overview too, but is often of another type.
+// A thumbnail has the same flag as an overview, but often differs from the image in its dtype or number of bands.
 bool is_overview(const Storage& reduced, const Storage& full) {
   return reduced.grid.bands == full.grid.bands && reduced.rows.dtype == full.rows.dtype &&
          reduced.grid.size.height <= full.grid.size.height && reduced.grid.size.width <= full.grid.size.width;
@@ -42,7 +42,8 @@ std::vector<Suffix> georef_suffixes(const Sidecars& sidecars) {
   return suffixes;
 }
 
-// Reads the .tab or the world file. A server is asked for the other letter case only if it has none in the likely case.
+// Reads the .tab or the world file. On a server, the suffixes are first tried in the letter case of the TIFF's
+// extension, and in the other case only if that finds nothing.
 Metadata georef_of(const Sidecars& sidecars, const Leniency& leniency) {
   Metadata georef;
   read_georef_file(sidecars, leniency, georef);
@@ -54,7 +55,8 @@ Metadata georef_of(const Sidecars& sidecars, const Leniency& leniency) {
   return georef;
 }
 
-// What a .tab or a world file gives replaces the TIFF's control points and its CRS.
+// Merges the keys from a .tab or a world file into `metadata`. A transform among them removes the TIFF's control
+// points, and a CRS among them replaces the TIFF's.
 void apply_georef(const Metadata& georef, Metadata& metadata) {
   if (georef.contains(key::kTransform)) metadata.erase(key::kGcps);
   if (georef.contains(key::kWkt)) set_crs(metadata, "");
@@ -138,7 +140,8 @@ Pages::Pages(std::shared_ptr<const Source> source, const OpenOptions& options, S
       damage_(policy, options.on_warning),
       chain_(std::move(source), options, damage_) {
   for (size_t directory = 0; directory < chain_.page_count(); ++directory) {
-    // tifffile may write several such stacks to a file, and then the first directory is of one.
+    // A file can have several stacks (see stacks.cc), as tifffile writes them, but then its first directory is a stack
+    // too. So later directories are checked only in that case.
     const bool may_be_stack = directory == 0 || starts_[0].frame_bytes != 0;
     const Stack stack = may_be_stack ? stack_of(chain_, directory) : Stack();
     starts_.push_back({count_, directory, stack.frame_bytes});

@@ -13,9 +13,11 @@ namespace ferry::tiff {
 
 struct Level {
   std::shared_ptr<const Image> image;
-  // A mask of the image's size that is 0 where a pixel is invalid. An overview with no stored mask samples the image's.
+  // A mask of the image's size that is 0 where a pixel is invalid, or null. If an overview has no stored mask, the full
+  // image's mask is downsampled for it.
   raster::ImagePtr mask = {};
-  // The mask that NODATA_VALUES gives, if the page has no stored mask.
+  // The mask that is computed from GDAL's NODATA_VALUES item, a colour that marks invalid pixels. Null if the page has
+  // a stored mask or no such item.
   raster::ImagePtr color_key = {};
 };
 
@@ -36,7 +38,8 @@ class Pages {
   bool is_count_certain() const { return chain_.is_whole(); }
   const std::string& first_damage() const { return damage_.first(); }
 
-  // When `read` looks for a .ovr file, if the TIFF has no overviews inside it.
+  // What `read` does about a .ovr file if the TIFF has no overviews inside it. kDefer does not look for the file, and
+  // sets `Page::ovr_is_deferred` so that the caller can read the page again when overviews are needed.
   enum class OvrFiles : uint8_t { kSkip, kRead, kDefer };
   Page read(size_t index, OvrFiles ovr_files);
 

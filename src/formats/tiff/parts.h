@@ -1,8 +1,9 @@
-// How the images of a TIFF are named as tensors, and where each has its metadata.
+// Names the tensors and metadata keys of a TIFF's parts. A part is one page's full image, or one of its overviews.
 //
-// A name is a prefix, such as "page.1.overview.0.", and then "image" or "mask". The first page has no prefix. A further
-// page whose metadata differs from the first's has all of it under its own prefix, as in "page.1.geo.nodata". An
-// overview has one key, which says how many times as large its pixels are, down and across.
+// A tensor's name is the part's prefix, such as "page.1.overview.0.", and then "image" or "mask". The first page's full
+// image has no prefix. If a later page's metadata differs from the first's, all its keys are stored under its own
+// prefix, as in "page.1.geo.nodata". An overview has only the key "geo.reduction", which says how many times as large
+// its pixels are as the full image's, down and across.
 #pragma once
 
 #include <optional>
@@ -25,7 +26,8 @@ std::string part_prefix(size_t page, size_t level);
 std::optional<std::string> prefix_of(std::string_view name, std::string_view kind = kImageName);
 inline bool is_mask_name(std::string_view name) { return prefix_of(name, kMaskName).has_value(); }
 
-// Returns the prefix of the metadata keys of a part's page. It is empty if that page shares the first page's keys.
+// Returns the prefix of the metadata keys for the page that holds `part`, which is a result of `part_prefix`. It is
+// empty if that page shares the first page's keys.
 std::string key_prefix(const Metadata& all, std::string_view part);
 
 // Returns the metadata of one part, as if that part were the only image.

@@ -149,7 +149,8 @@ void RowUnpacker::each_plane(size_t size, Step step) {
 
 void RowUnpacker::split(size_t count, size_t width) {
   if (format_.samples == 1) return;
-  // Planes that lie a multiple of 4 KiB apart would all fall in the same sets of the cache.
+  // The stride is an odd multiple of 64 bytes, since planes that lie a multiple of 4 KiB apart would all compete for
+  // the same cache sets.
   planes_.band_stride = round_up(count * width, 64) | 64;
   std::byte* out = fresh(planes_.band_stride * format_.samples);
   split_planes(planes_.data, {count, format_.samples, width, static_cast<ptrdiff_t>(planes_.band_stride)}, out);
@@ -175,7 +176,8 @@ void RowUnpacker::undo_float_predictor(size_t rows, size_t columns) {
 void RowUnpacker::undo_packing_and_predictor(size_t rows, size_t columns) {
   const size_t row_samples = columns * format_.samples;
   const size_t size = rows * row_samples * width_;
-  // The parts of a complex number are swapped separately, except that the predictor treats both as one integer.
+  // The real and imaginary parts of a complex sample are byte-swapped separately. With a predictor, the whole sample is
+  // swapped as one integer.
   const size_t swapped = is_complex(format_.type) && format_.predictor == kNoPredictor ? width_ / 2 : width_;
   if (packed_) {
     std::byte* out = fresh(size);

@@ -52,9 +52,9 @@ class RowUnpacker {
   raster::Planes unpack(const std::byte* stored, raster::Interval rows, size_t columns);
 
  private:
-  // Returns the buffer that the previous step did not write.
+  // The steps of unpacking alternate between two buffers. Returns the one that the previous step did not write.
   std::byte* fresh(size_t size) { return buffers_[turn_ ^= 1].reserve(size); }
-  // Runs `step` on each plane, making planes of `size` bytes.
+  // Calls `step(in, out)` on each plane of `planes_`, and then points `planes_` at the outputs, of `size` bytes each.
   template <class Step>
   void each_plane(size_t size, Step step);
 

@@ -13,7 +13,8 @@ namespace {
 
 constexpr uint64_t kLongestSide = 0xFFFFFFFF;
 constexpr uint64_t kLongestRow = 1 << 30;
-constexpr uint64_t kLargestEmptyTile = 8192 * 8192;  // In pixels. The image must fill a quarter of a larger tile.
+// A tile of more pixels than this is refused, unless the image fills at least a quarter of it.
+constexpr uint64_t kLargestEmptyTile = 8192 * 8192;
 constexpr uint64_t kMostPadding = 256 << 20;
 
 constexpr std::pair<uint16_t, std::string_view> kCompressionNames[] = {
@@ -136,7 +137,7 @@ class StorageParser {
   }
 
   void parse_chunk_lists() {
-    // Early writers put tiles in the strips' tags.
+    // Old writers list tiles in the StripOffsets and StripByteCounts tags, so either pair of tags is accepted.
     const auto either = [&](Tag of_tiles, Tag of_strips) {
       const Field* field = directory_.find(storage_.tiled ? of_tiles : of_strips);
       return field != nullptr ? field : directory_.find(storage_.tiled ? of_strips : of_tiles);

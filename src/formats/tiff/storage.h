@@ -59,7 +59,7 @@ struct Storage {
   Photometric photometric = kMinIsBlack;
   bool subsampled = false;
   bool last_is_alpha = false;
-  uint64_t lerc_wrapper = 0;  // 1 for Deflate, 2 for ZSTD.
+  uint64_t lerc_wrapper = 0;  // The compression on top of LERC: 0 for none, 1 for Deflate, 2 for ZSTD.
   std::string jpeg_tables;
 
   ChunkList offsets;

@@ -11,7 +11,8 @@ extern const Format kFormat;
 Archive open(const OpenContext& context);
 std::vector<OutputFile> plan(PlanRequest request);
 
-// Refuses a destination whose remaining sidecars would override the file. `layout` is one that `plan` made.
+// Refuses to write to `path` if sidecars that the write does not remove would override the new file's georeferencing,
+// nodata or mask. `layout` must come from `plan`.
 void check_destination(const Layout& layout, const std::string& path, const PlanOptions& options);
 
 // Throws std::invalid_argument for options that are wrong whatever the image.

@@ -1,5 +1,5 @@
-// Plans a COG: checks the tensors, and chooses the levels, the codec, the predictor and the resampling. cog.h writes
-// it.
+// Plans a COG: checks the tensors, and chooses the levels, the codec, the predictor and the resampling. The functions
+// in cog.h then write the file.
 #include "base/fail.h"
 #include "base/limits.h"
 #include "formats/tiff/cog.h"
@@ -72,7 +72,8 @@ std::vector<raster::Grid> pyramid(raster::Grid grid, uint64_t side, std::optiona
   return levels;
 }
 
-// `rio cogeo validate` takes a tall level that is exactly one tile wide for strips, and refuses it.
+// If a level is exactly one tile wide and over 512 rows tall, `rio cogeo validate` mistakes its tiles for strips and
+// rejects the file.
 bool looks_stripped(const raster::Grid& grid) { return grid.size.width == grid.chunk.width && grid.size.height > 512; }
 
 std::vector<raster::Grid> plan_levels(const OutputTensor& image, const Metadata& metadata, const PlanOptions& options) {
@@ -108,7 +109,7 @@ Predictor predictor_for(const CogPlan& plan, const CogOptions& options) {
   const bool is_integer = rows.type.format == kUnsigned || rows.type.format == kSigned;
   if (!options.predictor) {
     if (plan.compression == kNone || plan.tags.is_palette || is_packed(rows)) return kNoPredictor;
-    // Older readers cannot undo differences of 64 bits.
+    // Older readers do not support the horizontal predictor on 64-bit integers.
     return rows.type.format == kFloat          ? kFloatPredictor
            : is_integer && rows.type.bits < 64 ? kHorizontalPredictor
                                                : kNoPredictor;
@@ -122,7 +123,8 @@ Predictor predictor_for(const CogPlan& plan, const CogOptions& options) {
   return rows.predictor;
 }
 
-// Samples keep the bit depth that they were read with, since the depth says which value is the brightest.
+// Integers are written with the source's bit depth ("geo.bits"), such as 12 bits for u16, since viewers take the
+// brightest value from the depth.
 SampleType sample_type(const Metadata& metadata, DType dtype) {
   const SampleType whole = sample_type_for(dtype).value_or(SampleType());
   const SampleType narrow{whole.format, value_of<uint32_t>(metadata, key::kBits).value_or(whole.bits)};
@@ -138,7 +140,8 @@ bool is_thematic(const Metadata& metadata) {
   });
 }
 
-// Labels in several bands take the nearest pixel, since each band's own mode could combine to a colour no pixel has.
+// Chooses how overviews are made. Class labels in one band use the mode. Labels in several bands use the nearest pixel,
+// since the bands' separate modes could combine to a colour that no pixel has.
 void choose_resampling(CogPlan& plan, const Metadata& metadata, const CogOptions& options) {
   const uint32_t bands = plan.levels[0].bands;
   const Resampling for_labels = bands == 1 ? Resampling::kMode : Resampling::kNearest;

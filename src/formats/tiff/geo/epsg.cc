@@ -36,7 +36,8 @@ constexpr uint16_t kGeographicCodes[][2] = {
     {10468, 10468}, {10474, 10475}, {10570, 10571}, {10605, 10606}, {10623, 10623}, {10628, 10628}, {10670, 10673},
     {20033, 20041}, {20045, 20046}};
 
-// Every projected CRS from the code `first` up to the next run has the geographic CRS `base` (EPSG dataset 12.029).
+// A run of projected CRS codes, from `first` up to the next run's `first`, that are all based on the geographic CRS
+// `base` (EPSG dataset 12.029).
 struct Run {
   uint16_t first;
   uint16_t base;
@@ -258,7 +259,8 @@ bool is_among(std::span<const uint16_t[2]> ranges, uint16_t code) {
   return std::ranges::any_of(ranges, [&](const auto& range) { return range[0] <= code && code <= range[1]; });
 }
 
-// The UTM zones of one geographic CRS. A zone's code is `zero` plus the zone's number.
+// The UTM zones `first` to `last` of one geographic CRS. Southern zones are negative. A zone's EPSG code is `zero` plus
+// the absolute value of its number.
 struct Zones {
   uint16_t geographic;
   uint16_t ellipsoid;

@@ -112,8 +112,8 @@ Metadata overview_metadata(Metadata metadata, double down, double across) {
   for (ControlPoint& point : points) point = {point.row / down, point.column / across, point.x, point.y, point.z};
   set_gcps(metadata, points);
   if (std::vector<double> rpcs = list_of<double>(metadata, key::kRpcs); !rpcs.empty()) {
-    // These index LINE_OFF and LINE_SCALE. SAMP_OFF and SAMP_SCALE follow each. RPCs count from the first pixel's
-    // centre.
+    // These are the indexes of LINE_OFF and LINE_SCALE in `rpcs`. SAMP_OFF and SAMP_SCALE each come one later. RPC
+    // offsets count from the centre of the first pixel, hence the shifts by 0.5.
     constexpr size_t kLineOffset = 2;
     constexpr size_t kLineScale = 7;
     for (size_t axis = 0; axis < 2 && rpcs.size() > kLineScale + 1; ++axis) {

@@ -59,7 +59,7 @@ struct MetadataTags {
   bool is_palette = false;
   bool last_is_alpha = false;
 };
-// Throws Error, naming the key, for a value that makes no sense.
+// Converts metadata to TIFF tags. Throws Error, naming the key, for an invalid value.
 MetadataTags write_metadata(const Metadata& metadata, uint32_t bands, const RowFormat& rows, const Leniency& leniency);
 
 std::optional<Number> nodata_of(const Metadata& metadata);
@@ -103,7 +103,8 @@ bool read_gdal_xml(std::string_view xml, uint32_t bands, Metadata& metadata);
 void set_gdal_item(Metadata& metadata, std::string_view name, std::optional<uint32_t> band, std::string_view domain,
                    std::string text);
 
-// Returns the XML for the per-band lists, GDAL's plain items, and every key outside "geo.". Empty if there are none.
+// Returns the XML of GDAL's metadata tag, or an empty string if it would have no items. It holds the per-band lists
+// such as "geo.scales", the keys under "geo.tag.", "geo.band." and "geo.domain.", and every key outside "geo.".
 std::string write_gdal_xml(const Metadata& metadata, uint32_t bands);
 
 // Whether `write_gdal_xml` writes the key.

@@ -56,14 +56,16 @@ GeoKeys GeoKeys::for_citation(uint16_t length, bool is_compound) {
                   kProjectedCitation, static_cast<uint16_t>(Tag::kGeoAsciiParams), length, 0});
 }
 
-// A user-defined projection names a geographic CRS too, but only as its base. That code is not the image's.
+// The keys of a user-defined projection also hold a geographic CRS's code, but that is only the projection's base and
+// not the image's CRS. So the model type decides which key is read.
 std::optional<uint16_t> GeoKeys::stated_code() const {
   const std::optional<uint16_t> code =
       find(find(kModelType) == kGeographicModel ? kGeographicSystem : kProjectedSystem);
   return code && *code != 0 && *code < kUserDefined ? code : std::nullopt;
 }
 
-// GDAL lets further keys override a projected CRS, but not a geographic one.
+// In GDAL, the keys for a unit, a datum or a projection can override parts of a projected CRS's EPSG definition. They
+// are ignored for a geographic CRS.
 std::optional<uint16_t> GeoKeys::epsg() const {
   const std::optional<uint16_t> code = stated_code();
   if (!code || find(kModelType) == kGeographicModel || epsg::is_geographic(*code)) return code;
@@ -72,7 +74,8 @@ std::optional<uint16_t> GeoKeys::epsg() const {
   if (overrides_base(base)) return std::nullopt;
   const std::optional<uint16_t> method = find(kProjectionMethod);
   if (!method) return code;
-  // The file's own parameters replace the code's. Only a UTM zone's parameters are known well enough to compare.
+  // The file gives its own projection parameters, which override those of the EPSG code. They can be matched to a code
+  // only if they describe a UTM zone, since no other projection's parameters are known here.
   const auto parameter = [&](uint16_t id, double usual) { return find_real(id).value_or(usual); };
   const epsg::TransverseMercator projection{parameter(kOriginLatitude, 0), parameter(kOriginLongitude, 0),
                                             parameter(kOriginScale, 1), parameter(kFalseEasting, 0),
@@ -98,7 +101,8 @@ bool GeoKeys::overrides_unit(uint16_t code) const {
 }
 
 bool GeoKeys::overrides_base(uint16_t base) const {
-  // For a geographic CRS from 4000 to 4799, the datum's code is the CRS's plus 2000. For later ones it seldom is.
+  // For a geographic CRS with a code from 4000 to 4799, the datum's code is that code plus 2000. For higher codes this
+  // seldom holds.
   constexpr uint16_t kFirstWithOtherDatum = 4800;
   const uint16_t system = find(kGeographicSystem).value_or(0);
   const uint16_t datum = find(kDatum).value_or(0);

@@ -18,7 +18,8 @@ class GeoKeys {
       : directory_(std::move(directory)), doubles_(std::move(doubles)) {}
   // Both codes must be below kUserDefined.
   static GeoKeys for_epsg(uint16_t code, std::optional<uint16_t> vertical = {});
-  // Returns the keys of a CRS that only a citation defines. The citation is the first `length` bytes of GeoAsciiParams.
+  // Returns the keys of a CRS that is defined only by WKT in a citation, which is GeoTIFF's free-text key. The citation
+  // is the first `length` bytes of the GeoAsciiParams tag.
   static GeoKeys for_citation(uint16_t length, bool is_compound);
 
   const std::vector<uint16_t>& directory() const { return directory_; }

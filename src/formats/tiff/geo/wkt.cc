@@ -1,6 +1,7 @@
-// Without the EPSG database, a WKT's code can be checked only in part. `contradicts` rejects a code whose unit or UTM
+// WKT holds a CRS's definition and often an EPSG code too, and the two disagree if someone edited the definition.
+// Without the EPSG database they can be compared only in part. `contradicts` rejects a code whose unit or UTM
 // parameters differ from the text's. `is_verified` accepts a code only if every part of the text is known to match it.
-// The codes in between are reported to readers, but a writer keeps the text.
+// A code that is neither rejected nor verified is reported when reading, but a new TIFF gets the WKT and not the code.
 #include "formats/tiff/geo/wkt.h"
 
 #include <algorithm>
@@ -173,7 +174,8 @@ std::optional<uint16_t> code_of(const WktNode& system) {
   return code && !contradicts(system, *code) ? code : std::nullopt;
 }
 
-// Whether a geographic system has the ellipsoid of `code`, counts degrees from Greenwich, and has no shift of its own.
+// Whether a geographic CRS's WKT states `code`, has that code's ellipsoid, counts degrees from Greenwich, and has no
+// datum shift (TOWGS84).
 bool is_plain_geographic(const WktNode& system, uint16_t code) {
   const WktNode datum = child_of(system, {"datum", "ensemble"});
   const WktNode ellipsoid = child_of(datum, {"spheroid", "ellipsoid"});
@@ -185,7 +187,8 @@ bool is_plain_geographic(const WktNode& system, uint16_t code) {
          (unit.keyword.empty() || lower_case(unit.word(0)) == "degree");
 }
 
-// Whether `code`, which the system does not contradict, has a definition that is known here, and the text gives it.
+// Whether the WKT matches the definition of `code`. Definitions are known only for a few geographic CRSs, their UTM
+// zones and Web Mercator. The caller must have checked `contradicts` first.
 bool is_verified(const WktNode& system, uint16_t code) {
   if (epsg::is_geographic(code)) return is_plain_geographic(system, code);
   const uint16_t base = epsg::base_of(code);
@@ -224,7 +227,8 @@ bool is_esri_spelling(std::string_view text, uint16_t code, std::string_view cit
   const std::vector<std::string_view> names = fields_of(citations, "|=");
   const std::string wanted = comparable(name);
   return !wanted.empty() && std::ranges::any_of(names, [&](std::string_view cited) {
-    // A projected CRS's citations name its geographic base too, so a name of the other kind has to match exactly.
+    // A projected CRS's citations also name its geographic base. So if the WKT is geographic and `code` is projected,
+    // or the reverse, the names are compared without the looser rules of `comparable`.
     if (name.starts_with("GCS_") != epsg::is_geographic(code))
       return letters_and_digits(cited) == letters_and_digits(name);
     return comparable(cited) == wanted || comparable(cited.substr(cited.find('/') + 1)) == wanted;
@@ -253,7 +257,7 @@ CrsCodes codes_of(std::string_view text) {
 
 std::string_view wkt_name(std::string_view text) {
   const WktNode system(text);
-  // A BOUNDCRS has no name, so it gives its first child instead.
+  // A BOUNDCRS node has no name, so the text of its first child is returned instead.
   return system.word(0);
 }
 

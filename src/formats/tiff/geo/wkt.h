@@ -14,8 +14,8 @@ struct CrsCodes {
   std::optional<uint16_t> horizontal;
   std::optional<uint16_t> vertical = {};
   bool is_compound = false;  // The CRS has a vertical part, with a code or without.
-  // Whether the codes are known to say all that the text says. People edit a definition and keep its code, and only the
-  // definitions of the commonest systems are known here.
+  // Whether the codes are known to define the same CRS as the text, so that a writer may drop the text. People edit a
+  // WKT and keep its old code, and only the commonest systems' definitions are known here to compare with.
   bool are_verified = false;
 };
 

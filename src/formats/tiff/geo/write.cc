@@ -23,8 +23,8 @@ void add_numbers(Entries& entries, Tag tag, const std::vector<T>& values) {
   if (!values.empty()) entries[tag] = entry_of(values);
 }
 
-// Returns the keys for a CRS that is given as text. GeoKeys have no place for WKT, but GDAL and ArcGIS read it from a
-// citation, which is used unless the WKT's code is verified.
+// Returns the GeoKeys for a CRS that is given as text. If the text's EPSG code is verified (see CrsCodes), only the
+// code is written. Otherwise the WKT goes into a citation key, from which GDAL and ArcGIS read it.
 GeoKeys keys_for_text(const std::string& text, Entries& entries, const Leniency& leniency) {
   constexpr size_t kLongestCitation = 2399;  // GDAL reads no more.
   const CrsCodes codes = codes_of(text);
@@ -41,7 +41,8 @@ GeoKeys keys_for_text(const std::string& text, Entries& entries, const Leniency&
   return GeoKeys::for_citation(static_cast<uint16_t>(citation.size()), codes.is_compound);
 }
 
-// Writes the WKT or else the stored GeoKeys. A "geo.epsg" that contradicts them replaces them.
+// Writes the CRS from "geo.wkt", or else from the source's GeoKeys in "geo.key_directory". If "geo.epsg" contradicts
+// that CRS, the code in "geo.epsg" is written instead.
 GeoKeys write_crs(const Metadata& metadata, Entries& entries, const Leniency& leniency) {
   GeoKeys keys = geo_keys_of(metadata);
   const bool is_point = value_of<bool>(metadata, key::kPixelIsPoint).value_or(keys.pixel_is_point());
@@ -107,12 +108,13 @@ uint32_t color_bands(size_t photometric) {
 // The metadata keys that the output does not get.
 struct LeftOut {
   std::vector<std::string> descriptive;  // The pixels mean the same without these.
-  std::vector<std::string> essential;    // These may have placed, masked or coloured the pixels.
+  std::vector<std::string> essential;    // These may affect georeferencing, nodata or colours.
 
   void add(std::string key, bool is_essential) { (is_essential ? essential : descriptive).push_back(std::move(key)); }
 };
 
-// Whether a key only describes the image. An unknown key may be a misspelling of one that does more.
+// Whether a key only describes the image, so that dropping it needs just a warning. An unknown key does not count,
+// since it may be a misspelling of one that matters, such as "geo.nodata".
 bool is_descriptive(std::string_view key) {
   constexpr std::string_view kPrefixes[] = {"geo.band.", "geo.domain.", "geo.tiff.", "geo.exif.", "geo.gps."};
   return std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return key.starts_with(prefix); });

@@ -60,7 +60,8 @@ class HfaNode {
 
 constexpr uint32_t kMostOtherNodes = 128;  // Real files have a few children besides the layers.
 
-// The data is a pointer of 8 bytes, a number of rows and of columns, a type's code in 2 bytes, 2 more, and the value.
+// The node's data is a pointer (8 bytes), the numbers of rows and columns (4 each), the value's type code (2), 2 bytes
+// that are ignored here, and the value.
 double nodata_of_node(const HfaNode& node) {
   using enum DType;
   constexpr DType kByCode[] = {kU8, kU8, kU8, kU8, kI8, kU16, kI16, kU32, kI32, kF32, kF64, kF32, kF64};
@@ -74,7 +75,8 @@ double nodata_of_node(const HfaNode& node) {
   return value;
 }
 
-// A layer's data is its width, its height, and 2 bytes that are 0 if its pixels are classes.
+// A layer is one band. Its data starts with its width and height (4 bytes each), and then a layer type (2 bytes) that
+// is 0 if its pixels are class labels.
 void add_layer(const HfaNode& layer, ErdasAux& aux) {
   ErdasAux::Band band{.name = layer.name(), .is_thematic = (word_at(layer.data(12), 8) & 0xFFFF) == 0};
   for (const HfaNode& node : layer.children(kMostOtherNodes)) {

@@ -55,8 +55,8 @@ std::optional<Transform> fitted(std::span<const ControlPoint> points) {
   return fits ? std::optional(t) : std::nullopt;
 }
 
-// Returns the EPSG code of the commonest CoordSys lines. The words are "coordsys earth projection", the projection's
-// number, the datum's number, and for a projected CRS a unit and the parameters.
+// Returns the EPSG code for a MapInfo CoordSys line, if it is one of the commonest systems. The words are "coordsys
+// earth projection", the projection's number, the datum's number, and for a projected CRS a unit and the parameters.
 std::optional<uint16_t> code_of_coordsys(const Words& words) {
   constexpr std::pair<std::string_view, uint16_t> kDatums[] = {
       {"104", 4326}, {"74", 4269}, {"62", 4267}, {"115", 4258}, {"116", 4283}};
@@ -110,7 +110,8 @@ double number_at_start(std::string_view line) {
   std::string text(line.substr(0, kLongest));
   if (const size_t point = text.find_first_of(".,"); point != text.npos) text[point] = '.';
   text.resize(std::min(text.find_first_not_of("+-.0123456789eE"), text.size()));
-  // GDAL would drop Fortran's exponent, as in 1.0D+01, and so misplace the image.
+  // A number with a Fortran exponent, as in 1.0D+01, is rejected. GDAL would ignore the exponent and misplace the
+  // image.
   if (line.size() > text.size() + 1 && lower_case(line.substr(text.size(), 1)) == "d" &&
       std::string_view("+-0123456789").find(line[text.size() + 1]) != line.npos)
     return NAN;
@@ -120,7 +121,8 @@ double number_at_start(std::string_view line) {
 
 }  // namespace
 
-// A world file has a, d, b, e, c and f, each on a line. Its c and f locate the centre of the first pixel.
+// A world file has the Transform's coefficients a, d, b, e, c and f, one on each line. Its c and f locate the centre of
+// the first pixel, whereas a Transform's locate the corner.
 void read_georef_file(const Sidecars& sidecars, const Leniency& leniency, Metadata& metadata) {
   if (read_tab(sidecars, metadata)) return;
   std::string invalid;

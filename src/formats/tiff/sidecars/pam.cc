@@ -103,8 +103,8 @@ class DatasetReader {
     }
   }
 
-  // ArcGIS repeats the TIFF's own system here, by its name with underscores and without its code. The TIFF's code is
-  // then kept beside the text.
+  // Sets the CRS from `text`. ArcGIS often just repeats the TIFF's own CRS in the .aux.xml, under Esri's name for it
+  // and with no EPSG code. In that case the WKT is stored, and the TIFF's EPSG code is kept too.
   void take_crs(std::string_view text) {
     const std::optional<uint16_t> code = metadata_.get<uint16_t>(key::kEpsg);
     const CrsCodes codes = codes_of(text);
@@ -168,8 +168,8 @@ class DatasetReader {
       take_transform(translated({x[1], -x[2], x[0], y[1], -y[2], y[0]}, -0.5, -0.5));
   }
 
-  // GDAL uses Esri's points only for a scan whose resolution is in inches. They count inches from the lower left
-  // corner.
+  // Converts Esri's control points, whose `from` coordinates are inches from the image's lower left corner. Like GDAL,
+  // this uses them only if the TIFF gives a resolution in pixels per inch. Otherwise it returns false.
   bool take_esri_points(const std::vector<double>& from, const std::vector<double>& to) {
     const double across = number_in_metadata(key::kXResolution);
     const double down = number_in_metadata(key::kYResolution);
@@ -264,7 +264,8 @@ struct Pam::Contents {
 
 Pam::Pam(const Sidecars& sidecars, Leniency leniency) : leniency_(std::move(leniency)) {
   const std::optional<Sidecars::Text> file = sidecars.read({Suffix::kName, ".aux.xml"});
-  if (!file || !trimmed(file->contents).starts_with('<')) return;  // Some servers answer any name with something.
+  // Some servers answer a request for a missing file with a placeholder body, so text that is not XML is ignored.
+  if (!file || !trimmed(file->contents).starts_with('<')) return;
   auto contents = std::make_unique<Contents>();
   contents->name = file->name;
   const std::string& xml = file->contents;

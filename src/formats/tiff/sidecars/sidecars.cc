@@ -21,8 +21,8 @@ std::string upper_case(std::string text) {
 
 }  // namespace
 
-// As GDAL does, this gives up on a folder of over 1,000 entries. It remembers the last such folder, so that opening
-// each of a million chips stays cheap.
+// As GDAL does, this gives up on a folder of over 1,000 entries. Each thread remembers the last such folder, so that
+// opening a million small TIFFs in one folder does not start a listing for each.
 std::optional<std::vector<std::string>> names_starting_with(const std::string& folder, const std::string& stem) {
   constexpr size_t kMostListed = 1000;
   thread_local std::optional<fs::path> large_folder;
@@ -56,7 +56,8 @@ Sidecars::Sidecars(const Place& tiff, OpenFile open_file, const OpenOptions& opt
   in_capitals_ = name_.substr(stem_.size()) != lower_case(name_.substr(stem_.size()));
   if (tiff.is_local()) siblings_ = names_starting_with(folder_of(tiff.name()), stem_);
   if (!siblings_) return;
-  // A file system that ignores case lists the TIFF itself under another spelling.
+  // On a case-insensitive file system, the listing may spell the TIFF's own name differently from `name_`. That entry
+  // must not count as another file.
   const bool is_listed = std::ranges::count(*siblings_, name_) != 0;
   is_alone_ = std::ranges::none_of(*siblings_, [&](const std::string& sibling) {
     return sibling != name_ && lower_case(sibling) == lower_case(name_) &&
@@ -75,8 +76,8 @@ bool Sidecars::is_other_file(const std::string& name) const {
          (*folder_ / name).is_file();
 }
 
-// Returns the likeliest spelling. Suffixes follow the case of the TIFF's extension, except those that GDAL and ArcGIS
-// always write in lower case.
+// Returns the likeliest spelling of a sidecar's name. A suffix after the stem is in capitals if the TIFF's extension
+// is. ".xml" and the suffixes after the whole name stay in lower case, as GDAL and ArcGIS write them.
 std::string Sidecars::name_for(const Suffix& suffix) const {
   if (suffix.base == Suffix::kName) return name_ + suffix.text;
   return stem_ + (in_capitals_ && suffix.text != ".xml" ? upper_case(suffix.text) : suffix.text);

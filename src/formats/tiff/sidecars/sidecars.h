@@ -2,7 +2,7 @@
 //
 //   scene.tif.aux.xml                                  metadata of every kind, which wins over the TIFF's own
 //   scene.tif.msk, scene.tif.ovr                       a mask and overviews, for a TIFF that has none inside it
-//   scene.tab, scene.tfw, scene.tifw, scene.wld        its place, for a TIFF that has no transform; the first wins
+//   scene.tab, scene.tfw, scene.tifw, scene.wld        georeferencing, if the TIFF has no transform; the first wins
 //   scene.xml                                          Esri's metadata, whose coordinate system wins over the TIFF's
 //   scene.RPB, scene_RPC.TXT, scene.rpc, scene.IMD     a satellite's sensor model and its description
 //   scene.aux, scene.tif.aux                           Erdas's binary forerunner of the .aux.xml
@@ -37,12 +37,14 @@ class Sidecars {
   Sidecars(const Place& tiff, OpenFile open_file, const OpenOptions& options);
 
   const std::string& stem() const { return stem_; }
-  // On a server each look costs a request, so callers skip the rare kinds and spellings there.
+  // Whether the TIFF is on a server. There each file lookup costs a request, so rare sidecars and spellings are
+  // skipped.
   bool is_remote() const { return folder_ && !folder_->is_local(); }
   // Requests all these files from a server at once, so that opening them one by one needs no further round trip.
   void expect(const std::vector<Suffix>& suffixes) const;
-  // Returns null if there is no such file, or it is empty. Beside both "a.tif" and "A.tif", GDAL gives the sidecars of
-  // one to the other as well. Such a sidecar is refused through `inexact`, and ignored if that is allowed.
+  // Opens a sidecar. Returns null if there is no such file, or it is empty. GDAL matches names in any case, so in a
+  // folder with both "a.tif" and "A.tif" it applies the sidecars of one to the other as well. Such a sidecar is refused
+  // through `inexact`, and ignored if that is allowed.
   std::shared_ptr<const Source> open(const Suffix& suffix, bool only_tiff = false) const;
   // Does the same, but treats a file that is not a TIFF as absent.
   std::shared_ptr<const Source> open_tiff(const Suffix& suffix) const { return open(suffix, true); }
@@ -59,7 +61,8 @@ class Sidecars {
   std::optional<std::string> find(const Suffix& suffix) const { return find(suffix, is_alone_); }
   // Whether `name` is a file in the folder other than the TIFF.
   bool is_other_file(const std::string& name) const;
-  // Returns a copy that tries suffixes in the other letter case. Only servers need this, since a folder is listed.
+  // Returns a copy that tries suffixes in the other letter case. Only a server needs this, since `find` tries both
+  // cases in a local folder.
   Sidecars in_other_case() const;
 
  private:
@@ -110,11 +113,12 @@ struct ErdasAux {
 
   std::string file_name;  // For messages.
   std::vector<Band> bands = {};
-  // These two are noticed, but not parsed.
+  // Whether the file has georeferencing, and a colour table. Neither is parsed.
   bool has_georeferencing = false;
   bool has_color_table = false;
 
-  // Sets the bands' names, nodata and LAYER_TYPE. Refuses through `inexact` if a part that is not parsed would apply.
+  // Sets the bands' names, nodata and LAYER_TYPE. Refuses through `inexact` if GDAL would use the file's georeferencing
+  // or colour table.
   void apply(DType dtype, const Leniency& leniency, Metadata& metadata) const;
 };
 

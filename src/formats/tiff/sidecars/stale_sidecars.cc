@@ -20,7 +20,8 @@ constexpr std::string_view kTiffExtensions[] = {".tif", ".tiff", ".TIF", ".TIFF"
 constexpr std::string_view kSidecarExtensions[] = {".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".xml", ".aux",
                                                    ".rrd", ".rpb",  ".rpc",   ".imd", ".prj", ".ovr", ".msk"};
 
-// Whether another file has the TIFF's stem, in any case, and so may own "scene.wld". Only a TIFF can own "scene.tfw".
+// Whether another file has the TIFF's stem in any letter case, as "scene.png" does, and so may own "scene.wld".
+// `only_tiffs` counts only other TIFFs, for sidecars such as "scene.tfw" that only a TIFF can own.
 bool has_namesake(const fs::path& tiff, bool only_tiffs) {
   const fs::path folder = folder_of(tiff);
   const std::string stem = tiff.stem().string();
@@ -81,7 +82,8 @@ std::optional<uint32_t> code_in(const Metadata& metadata) {
 
 std::vector<std::string> stale_sidecars(const std::string& path) {
   const Sidecars sidecars = sidecars_of(path, {}, {.allow_inexact = true});
-  // If no TIFF is being replaced, a world file was put there for the new TIFF.
+  // Sidecars that are named after the stem are stale only if a TIFF is being replaced. Otherwise a file such as
+  // "scene.tfw" is taken to be meant for the new TIFF.
   std::vector<Suffix> suffixes = path_exists(path) ? stale_by_stem(path, sidecars) : std::vector<Suffix>();
   suffixes.insert(suffixes.end(), {{Suffix::kName, ".aux.xml"}, {Suffix::kName, ".aux"}});
   for (std::string suffix : {"", ".msk"}) {
@@ -103,8 +105,8 @@ std::vector<std::string> stale_sidecars(const std::string& path) {
 void check_kept_sidecars(const std::string& path, const CogPlan& plan, const Metadata& written,
                          const Leniency& leniency) {
   const Sidecars kept = sidecars_of(path, stale_sidecars(path), leniency);
-  // The TIFF's own .msk and .ovr are removed, so these calls can only meet, and refuse, those of a name in another
-  // case.
+  // These calls are made only for their check. The TIFF's own .msk and .ovr count as removed, so `open_tiff` can find
+  // only those of a TIFF whose name differs in letter case, and it refuses them.
   if (!plan.has_mask) kept.open_tiff({Suffix::kName, ".msk"});
   if (plan.levels.size() == 1) kept.open_tiff({Suffix::kName, ".ovr"});
   const auto refuse = [&](std::string_view file, std::string_view what) {
@@ -112,7 +114,8 @@ void check_kept_sidecars(const std::string& path, const CogPlan& plan, const Met
             "{}: the {} of the same stem would give the output another {}; move that file, or write to another name",
             printable(path), file, what);
   };
-  // A sidecar may add what a new TIFF lacks, unless it is left from an old TIFF or another file may own it.
+  // A sidecar may supply georeferencing that the new TIFF lacks, unless the sidecar is foreign: left from a TIFF that
+  // is being replaced, or perhaps owned by another file with the same stem.
   const auto is_foreign = [&] { return path_exists(path) || has_namesake(path, false); };
 
   Leniency quiet;  // GDAL ignores a damaged sidecar.
