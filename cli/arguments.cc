@@ -1,4 +1,5 @@
-// Declares the commands to CLI11. The options that Python shares come from the library's option tables.
+// Declares the commands to CLI11, the argument parser. The options that the command line shares with the Python package
+// come from the library's option tables, in src/convert/option_tables.cc.
 #include "arguments.h"
 
 #include <fmt/core.h>
@@ -64,7 +65,8 @@ void add_check_options(CLI::App& command, CheckCommand& check, const OptionTable
   add_open_options(command, check.open_options);
 }
 
-// Adds a command, and returns it with the struct that its arguments fill. Parsing the command copies that to `chosen`.
+// Adds a subcommand, and returns it with the struct that its options must fill. If the user names that subcommand, the
+// filled struct is copied to `chosen` after parsing.
 template <class Arguments>
 std::pair<CLI::App&, Arguments&> add_command(CLI::App& app, const std::string& name, const std::string& help,
                                              std::optional<Command>& chosen) {
@@ -174,7 +176,8 @@ void add_completions(CLI::App& app, std::optional<Command>& chosen) {
 )sh");
 }
 
-// The parser quotes the arguments that it does not expect, and one may be a signed URL, alone or after "--flag=".
+// Removes the secrets of URLs from an error message. CLI11's messages repeat the arguments that it did not expect, and
+// such an argument may be a signed URL, alone or after "--flag=".
 std::string hide_secrets(std::string message, std::span<const char* const> arguments) {
   for (std::string_view argument : arguments) {
     if (argument.starts_with('-')) argument.remove_prefix(argument.find('=') + 1);

@@ -23,7 +23,8 @@ Words values_of(const std::string& flag) {
   return {};
 }
 
-// Returns the tensor names in a local file that opens. Pressing Tab must never contact a server, so a URL gives none.
+// Returns the tensor names in a local file, or none if the file cannot be opened. Pressing Tab must never contact a
+// server, so a URL also gives none.
 Words tensors_in(const std::string& path) {
   Words names;
   try {

@@ -11,7 +11,8 @@ class App;
 
 namespace ferry::cli {
 
-// The hidden command that the scripts call, with the words of the line up to the one that is being typed.
+// The hidden subcommand that the shells' scripts run. Its arguments are the words typed so far, and the last of them is
+// the word to complete.
 inline constexpr std::string_view kCompleteCommand = "__complete";
 
 // Returns the completions of the last word, one to a line. If there are none, the shell offers paths.

@@ -15,7 +15,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t kSamples = 15;
 constexpr double kSampleMicroseconds = 2000;
-constexpr uint64_t kMostRepeats = 1024;  // DLPack exports pile up during a sample, and should fit the CPU cache.
+constexpr uint64_t kMostRepeats = 1024;  // Each repeat keeps a DLPack export alive, and all should fit in cache.
 
 struct Times {
   double out;
@@ -57,7 +57,8 @@ class Measurement {
                                     kMostRepeats);
   }
 
-  // The first run is discarded, since it only refills the CPU caches after the previous route.
+  // Runs the route twice and keeps only the second timing. The first run refills the CPU caches, which hold the
+  // previous route's data.
   void add_sample() {
     sample(*trip_, repeats_);
     samples_.push_back(sample(*trip_, repeats_));
@@ -82,7 +83,8 @@ class Measurement {
   std::vector<Times> samples_;
 };
 
-// The routes take turns, so that a busy moment slows them all alike.
+// Times every route on one shape. The routes take their samples in turn, so that other load on the machine slows them
+// all alike. A route that this machine lacks is removed from `routes` and listed as skipped.
 void measure_shape(const Shape& shape, std::vector<Route>& routes, Results& results) {
   const Array array = Array::allocate(DType::kF32, shape);
   std::iota(array.values<float>().begin(), array.values<float>().end(), 0.0F);

@@ -13,7 +13,7 @@ Array zeros(const Shape& shape) {
   return array;
 }
 
-// A trip that copies, and so has an array for each stage: the original, the copy that was handed over, and its copy.
+// The base of the trips that copy. `out` copies `array_` to `there_`, and `back` copies `there_` to `returned_`.
 class CopyingTrip : public Trip {
  public:
   explicit CopyingTrip(const Array& array)
@@ -27,7 +27,8 @@ class CopyingTrip : public Trip {
   Array returned_;
 };
 
-// Copies through flat vectors, as a bridge does that knows the memory layout of neither side.
+// Copies the values twice in each direction, through flat vectors, like glue code that knows the memory layout of
+// neither library.
 class Baseline final : public CopyingTrip {
  public:
   using CopyingTrip::CopyingTrip;
@@ -88,8 +89,8 @@ class DenseShared final : public Trip {
   Tensor returned_;
 };
 
-// Copies to and from MLMultiArray's layout. The benchmark's rows are all multiples of 64 bytes, which aligning would
-// not pad, so the padding is added explicitly.
+// Copies to and from MLMultiArray's layout, with `PaddingBytes` after each row. The benchmark's rows are all multiples
+// of 64 bytes, so aligning them to 64 bytes would add no padding.
 template <uint64_t PaddingBytes>
 class Copied final : public CopyingTrip {
  public:

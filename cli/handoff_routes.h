@@ -1,4 +1,4 @@
-// The ways of handing an array over that `bench handoff` times.
+// The routes that `bench handoff` times. A route is one way to pass an array to another library or device and back.
 #pragma once
 
 #include <tensorferry/tensorferry.h>
@@ -10,7 +10,8 @@
 
 namespace ferry::cli {
 
-// Hands one array over (`out`) and takes it back (`back`). A run of `out` calls is followed by as many `back` calls.
+// One array's round trip along a route: `out` hands the array over, and `back` takes it back. The benchmark calls `out`
+// N times, and then `back` N times.
 class Trip {
  public:
   virtual ~Trip() = default;

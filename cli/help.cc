@@ -49,7 +49,8 @@ std::string full_name(const CLI::App& command) {
   return (command.get_parent() == nullptr ? "" : full_name(*command.get_parent()) + ' ') + command.get_name();
 }
 
-// Returns a message about the first word that `command` did not recognize, or nothing if it is not a flag or a command.
+// Returns an error message for the first unknown flag or subcommand among the words that `command` did not parse.
+// Returns an empty string if there is none, as when the only stray word is an extra positional argument.
 std::string unknown_word(const CLI::App& command) {
   for (const std::string& word : command.remaining()) {
     const size_t dashes = word.find_first_not_of('-');

@@ -20,7 +20,8 @@ std::atomic<int> pending_signal = 0;
 }  // namespace
 
 void prepare_process() {
-  // If a standard stream is closed, the output file would take its number and receive the messages.
+  // If a standard stream is closed, the output file could get its file descriptor, and messages would go into that
+  // file.
   for (int stream = 0; stream <= STDERR_FILENO; ++stream) {
     if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
   }
@@ -39,7 +40,8 @@ void defer_interrupts() {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     struct sigaction previous = {};
     ::sigaction(signal, nullptr, &previous);
-    if (previous.sa_handler != SIG_IGN) ::sigaction(signal, &action, nullptr);  // Respects nohup.
+    // An ignored signal, such as SIGHUP under nohup, stays ignored.
+    if (previous.sa_handler != SIG_IGN) ::sigaction(signal, &action, nullptr);
   }
 }
 

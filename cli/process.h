@@ -6,7 +6,8 @@
 
 namespace ferry::cli {
 
-// Lets the process open as many shards as the system allows, and makes a file-size limit an error, not a signal.
+// Raises the limit on open files, since a model may have many shards. Ignores SIGXFSZ, so that a write past the
+// file-size limit fails with an error. Opens /dev/null in place of any standard stream that is closed.
 void prepare_process();
 
 // After this call, the first Ctrl-C, SIGTERM or SIGHUP only makes `throw_if_interrupted` throw, so that the job can

@@ -67,15 +67,17 @@ class Comparer final : public Observer {
   std::unique_ptr<Work> work_;
 };
 
-// Ranks how costly it is to read a tensor in runs that another tensor dictates. The engine reads its tensor in the best
-// order, so it gets the costlier tensor of a pair.
+// Ranks how costly it is to read a tensor in an order that is not its own, from 0 (random access) to 3 (it must first
+// be copied into row-major order). The engine reads one tensor of a pair in that tensor's best order, and the Comparer
+// reads the other to match. So the engine is given the tensor with the higher rank.
 int cost_of_runs(const Tensor& tensor) {
   if (Pass(tensor, tensor.data()->encoding(), Pass::Order::kRowMajor).reorders()) return 3;
   return tensor.data()->sequential() ? 2 : tensor.data()->random_access() ? 0 : 1;
 }
 
-// Adds the skipped arrays that both sides have, such as an NPZ's strings, to the pairing as their stored bytes.
-// Returns the names that they have on either side.
+// Some entries cannot be read as tensors, such as an NPZ's arrays of strings. If both archives have such an entry, this
+// adds its stored bytes to `pairing` as a u8 tensor on each side. Returns the names of the added entries, both before
+// and after renaming.
 std::unordered_set<std::string> pair_skipped_bytes(const Archive& a, const Archive& b, const Renaming& renaming,
                                                    Pairing& pairing) {
   std::unordered_set<std::string> names;
@@ -95,8 +97,9 @@ std::unordered_set<std::string> pair_skipped_bytes(const Archive& a, const Archi
   return names;
 }
 
-// Lists the skipped entries of one side. An entry that holds values is a difference if the other side lacks it. Such
-// entries are not renamed, so after a renaming they are matched by their kind instead of their names.
+// Adds `own`, the skipped entries of one archive, to `result.skipped`. An entry that holds values and is missing from
+// the `other` archive is a difference, and also goes into `only_own`. Renaming does not apply to skipped entries, so
+// with `is_renamed` they are matched by the reason that they were skipped, and not by name.
 void add_skipped(std::span<const Skipped> own, const Archive& other, bool is_renamed, Diff& result,
                  std::vector<std::string>& only_own) {
   const auto key = is_renamed ? &Skipped::reason : &Skipped::name;

@@ -11,7 +11,8 @@
 namespace ferry {
 namespace {
 
-// Whether `source` is a model that has to be translated before it is compared with the runtime's file `runtime`.
+// Whether `source` is a model that must be translated to the names and layouts of `runtime`, a GGUF or SBS file, before
+// the two are compared.
 bool translates_to(const Archive& source, const Archive& runtime) {
   if (row_of(runtime).model == nullptr || &row_of(source) == &row_of(runtime)) return false;
   const bool is_folder = row_of(source).model == nullptr && has_attachment(source.attachments, kConfigFile);
@@ -19,8 +20,8 @@ bool translates_to(const Archive& source, const Archive& runtime) {
   return (is_folder || is_runtime_model(source)) && std::ranges::none_of(source.tensors, is_shared);
 }
 
-// Reads as much of a model as is there; only the embedding has to be. A folder's tensors that the model has no place
-// for go into `unmatched`.
+// Reads `source` as a model. A Hugging Face folder may lack any weight but the token embedding, and its tensors that
+// are no weights of the model go into `unmatched`.
 models::Model read_partial_model(const Archive& source, bool for_gemma_cpp, const models::Context& context,
                                  std::vector<Tensor>& unmatched) {
   if (is_runtime_model(source)) return row_of(source).model->read(source, context);
@@ -35,13 +36,13 @@ models::Model read_partial_model(const Archive& source, bool for_gemma_cpp, cons
   return model;
 }
 
-// Replaces `own`, the tensors of `source`, with the tensors that `format` would store for it. `other` are the tensors
-// of the runtime's file.
+// Replaces `own`, the tensors of `source`, with the tensors that `format` would store for that model. `other` holds the
+// tensors of the file that `source` is compared with, and `format` may split some of them to match.
 void translate_weights(const Archive& source, TensorList& own, const ModelFormat& format, TensorList& other,
                        Pairing& pairing) {
   const Limits limits;
-  const WarningHandler
-      quiet;  // The warnings would be about settings that the file cannot hold, which are not compared.
+  // Warnings are dropped. They would be about model settings that `format` cannot hold, and only tensors are compared.
+  const WarningHandler quiet;
   const models::Context context{source.files.empty() ? "the model" : folder_of_source(source), limits, quiet, true};
   std::vector<Tensor> unmatched;
   models::Model model = read_partial_model(source, format.for_gemma_cpp, context, unmatched);
@@ -66,14 +67,16 @@ TensorList with_boolean_masks(const TensorList& tensors) {
   });
 }
 
-// Renames a lone array to "image" if the other side is a raster of several tensors, none of which has its name.
+// If `lone` holds a single tensor, and `other` is a raster of several tensors of which none has that tensor's name,
+// renames the tensor to "image", so that it is compared with the raster's main image.
 void name_as_image(TensorList& lone, const Archive& other) {
   if (lone.size() == 1 && row_of(other).is_raster && other.tensors.size() > 1 &&
       other.tensors.find(lone.begin()->name()) == nullptr)
     lone = transformed(lone, [](const Tensor& one) { return one.renamed(tiff::kImageName); });
 }
 
-// Where the format had to store a tensor under another shape, gives it the shape of its match in `other`.
+// Some formats cannot store every shape: TIFF stores a matrix as [1, rows, columns], for example. If that explains why
+// a tensor of `own` differs in shape from the tensor of the same name in `other`, reshapes it to match.
 void take_shapes(TensorList& own, const FormatRow& format, const TensorList& other) {
   if (format.stores_shape_as == nullptr) return;
   own = transformed(own, [&](const Tensor& tensor) {

@@ -7,11 +7,13 @@
 
 namespace ferry {
 
-// Two tensors that belong together have the same name here. They also have the same shape, unless they truly differ.
+// The tensors of both archives, renamed so that two tensors that are to be compared have the same name. Differences of
+// shape that only a format's limits caused have been undone too.
 struct Pairing {
   TensorList a;
   TensorList b;
-  // For each name that pairing gave, the names that the tensors had in their source.
+  // Maps each name that translating or renaming produced to the earlier names, which --include and --exclude also
+  // match.
   std::unordered_map<std::string, std::vector<std::string>> old_names = {};
 };
 

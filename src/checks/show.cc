@@ -28,11 +28,11 @@ struct RasterTags {
   raster::BandNodata nodata;
   // The mask is 0 where a pixel is not valid. It has the raster's size, and either one band or one for each band.
   std::optional<Tensor> mask;
-  std::optional<uint32_t> alpha_band;  // If set, `mask` is that band, which does not mask itself.
+  std::optional<uint32_t> alpha_band;  // If set, `mask` is this band, and applies only to the other bands.
   survey::PreviewStyle style;
 };
 
-// Returns the indexes to print: all of them if they are few, and otherwise the first three and the last three.
+// Returns which of `count` rows or columns to print: all if they are few, and otherwise the first and the last three.
 std::vector<uint64_t> ends_of(uint64_t count) {
   constexpr uint64_t kShown = 3;
   std::vector<uint64_t> indexes;
@@ -76,7 +76,8 @@ class Validity {
     std::optional<uint64_t> bits;  // The exact value for 64-bit integers, which f64 would round.
   };
 
-  // `values` lie within one band, and were decoded from the elements of `stored` that begin at `start`.
+  // Does the work of `blank` for `values` that lie within one band. They were decoded from the elements of `stored`
+  // that begin at index `start`.
   uint64_t blank_in_band(uint64_t first, const std::byte* stored, size_t start, std::span<double> values) const {
     const uint64_t band = first / plane_;
     const Nodata& nodata = nodata_[std::min<uint64_t>(band, nodata_.size() - 1)];
@@ -200,7 +201,8 @@ std::vector<uint32_t> usual_bands(const Metadata& tags, uint64_t count) {
   return count < 3 ? std::vector<uint32_t>{0} : std::vector<uint32_t>{0, 1, 2};
 }
 
-// Finds a tensor, or a part such as an overview, by its name. For a raster's image, also sets `mask`.
+// Finds `name` among the archive's tensors, or else among the data that the file stores besides them, such as a
+// raster's overviews. If `name` is a raster's image, sets `mask` to that image's validity mask, if it has one.
 Tensor tensor_or_part(const Archive& archive, std::string_view name, std::optional<Tensor>& mask) {
   const bool is_listed = archive.tensors.find(name) != nullptr;
   const TensorList parts = is_listed ? TensorList() : open_other_parts(archive);
@@ -235,7 +237,8 @@ survey::PreviewStyle style_for(const Metadata& tags, const Tensor& tensor, const
   return style;
 }
 
-// Returns nothing unless the tensor belongs to a raster. A mask gets empty tags.
+// Returns the nodata values, the mask and the drawing style of a raster's tensor, or nothing for any other tensor. If
+// the tensor is itself a mask, the file's TIFF tags are not applied to it.
 std::optional<RasterTags> raster_tags(const Archive& archive, const Tensor& tensor, const std::optional<Tensor>& mask,
                                       const std::vector<uint32_t>& bands) {
   const std::optional<std::string> prefix = tiff::prefix_of(tensor.name());

@@ -62,7 +62,7 @@ class Checker final : public Observer {
     return std::isfinite(largest_magnitude(floats, count));
   }
 
-  // A complex number counts once, and as NaN if either part is.
+  // Counts the NaNs and the infinities. A complex number counts once, and as a NaN if either of its components is NaN.
   void count_non_finite(const Values& values, size_t count) {
     double parts[2 * kValueStep];
     values.decode(count, widest_dtype(values.encoding), parts);

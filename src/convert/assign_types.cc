@@ -19,7 +19,7 @@
 namespace ferry {
 namespace {
 
-// The names of the tensors that were widened, by their old and new type.
+// Maps a stored type and a wider output type to the names of the tensors that were widened from the one to the other.
 using Widenings = std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>>;
 
 Encoding exact_encoding(const Tensor& tensor, const Route& route, Widenings& widenings) {
@@ -42,7 +42,8 @@ Encoding exact_encoding(const Tensor& tensor, const Route& route, Widenings& wid
                          narrows ? fmt::format("round it with --dtype {}, or ", dtype_name(narrower)) : "");
 }
 
-// Gives an output to each tensor that has none yet.
+// Assigns a type to each tensor whose entry in `outputs` is still empty: the --dtype if it applies to that tensor, and
+// otherwise a type that holds the tensor's values exactly.
 void assign_plain_types(const TypeRequest& request, const Contents& contents, const Route& route,
                         std::span<std::vector<OutputTensor>> outputs) {
   const TypeOptions& options = request.options;
@@ -62,14 +63,16 @@ void assign_plain_types(const TypeRequest& request, const Contents& contents, co
   }
 }
 
-// Checks the outputs of all tensors, and returns them as one list.
+// Joins the lists in `outputs`, one for each tensor of the request, into one list. Throws if a tensor cannot be
+// converted to its assigned type, or if two outputs have the same name.
 std::vector<OutputTensor> flattened(std::span<std::vector<OutputTensor>> outputs, const TypeRequest& request,
                                     const Archive& source) {
   const TypeOptions& options = request.options;
   const std::vector<size_t>& shard_starts = details_of(source).shard_starts;
   std::vector<OutputTensor> all;
   all.reserve(outputs.size());
-  // Only the parts of a quantized layer have names that the source did not have.
+  // Names can collide only if a layer is written as several tensors, such as codes and scales, since those get new
+  // names.
   const bool has_parts =
       std::ranges::any_of(outputs, [](const auto& parts) { return !parts.empty() && parts[0].part_of != nullptr; });
   std::unordered_set<std::string> names;

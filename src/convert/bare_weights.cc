@@ -14,7 +14,8 @@
 namespace ferry {
 namespace {
 
-// The names that transformers, Meta, Mistral and GGUF give to a language model's embedding and to its first layer.
+// The names that transformers, Meta, Mistral and GGUF give to a language model's token embedding, and to the tensors of
+// its first layer.
 constexpr std::string_view kEmbeddings[] = {"*embed_tokens.weight", "*tok_embeddings.weight", "*word_embeddings.weight",
                                             "*wte.weight",          "*embed_in.weight",       "token_embd.weight"};
 constexpr std::string_view kFirstLayers[] = {"*layers.0.*", "*layer.0.*", "h.0.*", "*.h.0.*", "blk.0.*"};

@@ -1,15 +1,17 @@
-// A source without a config.json may still be a model's weights, whose tensors alone would make a file that no runtime
-// loads. These functions find the config of such a source, or refuse the source.
+// "Bare weights" are a model's weights without its config.json. Converting only their tensors would make a file that no
+// runtime loads, so these functions find the config in the weights' folder, or refuse the source.
 #pragma once
 
 #include "convert/job.h"
 
 namespace ferry {
 
-// For a model's weights file that was given alone, attaches the files of its folder. Returns whether it did.
+// If the user named a model's weights file and not its folder, attaches the folder's config.json, tokenizer and other
+// files to `source`. Returns whether it did.
 bool attach_model_folder(Archive& source, const SourceOptions& options);
 
-// Calls `inexact` if the selected tensors are a language model or its adapter, and nothing names their architecture.
+// Calls `inexact` if the selected tensors are a language model or a LoRA adapter, and neither the source's metadata nor
+// --metadata sets general.architecture.
 void refuse_bare_weights(const Archive& source, const SourceOptions& options);
 
 }  // namespace ferry

@@ -14,7 +14,8 @@ namespace {
 bool holds_only_settings(const Attachment& file) { return std::ranges::count(schemes::kSettingsFiles, file.name) != 0; }
 bool may_hold_settings(const Attachment& file) { return file.name == kConfigFile || holds_only_settings(file); }
 
-// Makes one file of a checkpoint whose layers keep their parts say what the user's --quantization-config says.
+// Returns a copy of the JSON `file` whose quantization config is updated with `settings`. This is for quantized layers
+// that are copied undecoded, so that the output records the user's --quantization-config.
 Attachment with_settings(const Attachment& file, const Json& settings, const Limits& limits) {
   Json contents = read_config(*file.open(), limits);
   const auto inner = std::ranges::find(contents.items, schemes::kSettingsKeys[0], &Json::key);

@@ -1,4 +1,5 @@
-// Keeps a model's config.json and its quantization config true of the weights that a conversion writes.
+// Updates a model's config.json and its quantization config, so that they describe the weights that a conversion
+// writes. In the names here, "settings" means the quantization config.
 #pragma once
 
 #include "convert/stages.h"
@@ -16,9 +17,11 @@ class ConfigUpdate {
   // Whether any file that can hold a quantization config goes into the output.
   bool writes_settings() const;
 
-  // Returns the source's metadata, with a quantization config only if that still applies and no file will hold it.
+  // Returns the metadata for the output. It loses the quantization config if layers are decoded or newly quantized. It
+  // gains that config if a single output file, which has no config.json, may hold undecoded codes and scales.
   Metadata metadata() const;
-  // Returns the files for the output. `settings` is the quantization config that the output must have, if that is new.
+  // Returns the source's attachments, with their configs updated for the output. `settings` is the output's new
+  // quantization config, if it has one.
   std::vector<Attachment> attachments(const std::optional<Json>& settings) const;
 
  private:
@@ -26,7 +29,7 @@ class ConfigUpdate {
   const TypeOptions& options_;
   bool to_folder_;
   bool has_layers_;
-  bool drops_settings_;  // The source's quantization config stops being true: layers are decoded or newly quantized.
+  bool drops_settings_;  // Layers are decoded or newly quantized, so the source's quantization config is dropped.
   std::optional<Json> json_;
 };
 

@@ -16,11 +16,11 @@ namespace {
 // Runs every stage but the last. stages.h describes each.
 Plan plan_conversion(const Archive& opened, const Job& job) {
   auto [source, adapter, route] = open_inputs(opened, job.format, job.to_folder(), job.source);
-  // An adapter names Hugging Face's tensors, so a runtime's file has to be translated before the merge.
+  // A LoRA adapter refers to tensors by their Hugging Face names, so a GGUF source is translated before the merge.
   const bool merges_late = route.translation == Translation::kToFolder;
 
   if (adapter && !merges_late) source = merge_adapter(source, *adapter, route, job.transform);
-  // Copying a million tensors is costly, so the source is kept only if the model is to be checked against it.
+  // Copying a list of a million tensors is costly, so the source is copied only if `check_model_still_loads` needs it.
   const Archive unchanged = job.transform.checks_model ? source : Archive();
   Contents contents = transform(std::move(source), route, job.transform);
   contents = translate(std::move(contents), route, job.translate);

@@ -8,13 +8,14 @@
 
 namespace ferry {
 
-// A conversion is planned when it is made. Its methods are the last stage, which fills the planned files.
+// The constructor plans a conversion by running the first five stages of stages.h. The methods run the last stage,
+// which fills the planned files.
 class Conversion {
  public:
   using Errors = std::vector<std::pair<std::string, Report::Difference>>;
   struct Written {
     uint64_t size;
-    Errors errors;  // Empty without the option `report`.
+    Errors errors;  // Each converted tensor's numerical error. Empty without the option `report`.
   };
 
   // `source` must outlive the conversion.
@@ -22,13 +23,13 @@ class Conversion {
 
   const Job& job() const { return job_; }
   const Report& report() const { return plan_.report; }
-  // The files are in the order of the report's.
+  // The files are in the same order as `report().files`.
   const std::vector<OutputFile>& files() const { return plan_.files; }
   // False for an attachment or an index of shards.
   bool holds_weights(size_t index) const { return !is_attachment(index) && !files()[index].layout.tensors.empty(); }
   Staging::Kind staging_kind() const { return job_.to_folder() ? Staging::Kind::kFolder : Staging::Kind::kSiblings; }
 
-  // Returns the permissions that a file must not get.
+  // Returns the permission bits to clear on output file `index`, so that it is no more readable than its source.
   Withheld withheld(size_t index) const {
     return is_attachment(index) ? privacy_.of_attachment(files()[index].name) : privacy_.of_weights();
   }
@@ -39,12 +40,14 @@ class Conversion {
   // Runs `commit`, and removes the files of an earlier output that readers would mix with the new one.
   void supersede(const std::function<void()>& commit) const;
 
-  // These three fill all files, and record their sizes and errors in the report. A dry run only measures the errors.
+  // These three run the last stage, and record each file's size in the report. With the option `report`, they also
+  // record each tensor's numerical error. `dry_run` writes nothing, and does nothing at all without that option.
   void write_files();
   void write_to(Sink& sink);
   void dry_run();
 
-  // Fills one file without committing it. With a null sink, it only measures. It is thread-safe.
+  // Fills one file without committing it. With a null sink, it discards the bytes, and only returns their size and the
+  // numerical errors. It is thread-safe.
   Written fill_file(size_t index, Sink* sink, std::function<void(uint64_t done)> on_progress,
                     const WarningHandler& on_warning) const;
 

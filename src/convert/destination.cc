@@ -74,8 +74,8 @@ Superseded superseded_by(const Report& output, const std::string& destination, c
   }
   if (!format.shards) return old;
 
-  // Old weights must go whichever form they have: transformers prefers a single file to an index, and other loaders
-  // prefer an index, or load every file in the folder.
+  // An earlier output of the same name must be removed, whether it was one file or a set of shards: transformers
+  // prefers a single file to an index of shards, and other loaders prefer the index, or load every file in the folder.
   std::unordered_set<std::string> written;
   for (const Report::File& file : output.files) written.insert(fs::path(file.path).filename().string());
   const bool has_shards = written.size() > 1;

@@ -11,21 +11,24 @@
 
 namespace ferry {
 
-// Returns the name of a written folder's weights, without its ending. It is the name that the source's library loads.
+// Returns the name, without its extension, for the weights file in an output folder. It is the name that the library
+// which loads the source looks for: "model" for transformers, or "adapter_model" for PEFT, for example.
 std::string_view folder_stem(const Archive& source);
 
-// Whether the library that loads weights of that name also looks for an index of shards.
+// Whether the library that loads weights named `stem` can also load them from shards with an index.
 bool may_have_shards(std::string_view stem);
 
-// Returns the files of a job's source, adapter and options. `original` is the source as it was opened.
+// Returns the files that a job reads, and so must not overwrite: those of its source, its adapter and its options.
+// `source` is the archive after all stages, and `original` is the archive as it was opened.
 ProtectedFiles inputs_of(const Archive& source, const Archive& original, std::span<const std::string> option_files);
 
-// Returns the old files that the output supersedes, which never include an input. `destination` is not a folder, and
-// `stem` is what the names of its shards start with.
+// Returns the files of an earlier output, such as shards and sidecars, that must be removed when `output` is committed.
+// They never include one of `inputs`. `destination` is not a folder, and the names of its shards start with `stem`.
 Superseded superseded_by(const Report& output, const std::string& destination, const std::string& stem,
                          const Format& format, const ProtectedFiles& inputs);
 
-// The output may be read only by those who may read all of the weights that it comes from.
+// Finds the permission bits to clear on the output, so that only users who may read all of the source's weights files
+// may read it.
 class Privacy {
  public:
   explicit Privacy(const Archive& source);

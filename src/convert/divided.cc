@@ -28,7 +28,8 @@ void add_archive(const Archive& archive, Fingerprint& print) {
   }
 }
 
-// Adds the options that decide the values. The effects of the other options show in the plan.
+// Adds the options that affect the bytes of the output. The other options matter only through the planned files, which
+// `add_plan` adds.
 void add_options(const ConvertOptions& options, Fingerprint& print) {
   const OpenOptions opening{options.limits};
   for (const std::string& path : {options.imatrix, options.tensor_type_file}) {

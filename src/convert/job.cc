@@ -72,7 +72,8 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
   const bool quantizes = !options.quantize.empty();
   const bool holds_parts = output.target->keep_parts != nullptr;
   const bool may_keep_parts = holds_parts && !casts && !quantizes;
-  // A quantized checkpoint records the dtype that its model had, so merging for one keeps that dtype.
+  // Weights with a merged adapter stay f32 if a later stage rounds them anyway. The exception is quantizing to a
+  // checkpoint such as nf4, which records the dtype of the unquantized model, so the merge must keep that dtype.
   const bool rounds_merged_once = casts || (quantizes && !holds_parts);
 
   const StageOptions common{options.limits, options.on_warning, options.allow_inexact};

@@ -15,7 +15,7 @@ struct SourceOptions : OpenOptions {
   // Whether a file counts as a model's weights depends on the tensors that these globs select.
   std::vector<std::string> include;
   std::vector<std::string> exclude;
-  bool sets_architecture;  // The user sets general.architecture, and so lays out a GGUF by hand.
+  bool sets_architecture;  // --metadata sets general.architecture, so the model needs no config.json.
 };
 
 struct TransformOptions : StageOptions {
@@ -25,7 +25,7 @@ struct TransformOptions : StageOptions {
   bool takes_a_part;        // The job selects tensors, or may strip a prefix from their names.
   bool casts;               // --dtype is given.
   bool may_keep_parts;      // The output can hold quantized layers as they are stored, and no option changes a type.
-  bool rounds_merged_once;  // Merged weights stay f32, because a later stage rounds them.
+  bool rounds_merged_once;  // Weights with a merged adapter stay f32, because a later stage rounds them.
   bool checks_model;        // Tensors may be dropped or renamed, and neither --raw nor --parts is given.
 };
 

@@ -29,7 +29,7 @@ std::string why_no_model(const Archive& archive, const ModelFormat* format, cons
   return error.what();
 }
 
-// Returns 0 if the count is unknown.
+// Returns the number of layers that the GGUF metadata or config.json declares, or 0 if that is unknown.
 uint64_t layer_count(const Archive& model, const Limits& limits) try {
   if (const std::optional<uint64_t> blocks = as_count(llama_quantize::block_count(model.metadata))) return *blocks;
   const Config config = Config::read(model.attachments, kConfigFile, limits);
@@ -38,7 +38,7 @@ uint64_t layer_count(const Archive& model, const Limits& limits) try {
   return 0;
 }
 
-// A name, cut at the number of its layer.
+// A tensor's name, split at its layer number.
 struct LayerName {
   std::string layer;    // Such as "model.layers.3".
   std::string pattern;  // The whole name without that number.
@@ -64,7 +64,8 @@ uint64_t layers_present(const TensorList& tensors) {
   return layers.size();
 }
 
-// Returns the matrices that are gone from a layer which remains, or that only some layers still have.
+// Returns the weight matrices of the first `layers` layers that `source` has and `result` lacks. A matrix counts if
+// another layer still has its counterpart, or if it was dropped (not renamed) from a layer that still has tensors.
 std::vector<std::string> lost_matrices(const TensorList& source, const TensorList& result, uint64_t layers) {
   std::unordered_set<std::string> kept_layers;
   std::unordered_set<std::string> kept_patterns;
@@ -88,7 +89,8 @@ std::vector<std::string> lost_matrices(const TensorList& source, const TensorLis
   return lost;
 }
 
-// A GGUF without a head still loads, since the embedding then takes the head's place.
+// Refuses to drop a GGUF's output head, unless the head equals the token embedding. The model would still load, but
+// would silently use the embedding as its head.
 void check_head(const TensorList& source, const TensorList& result, const TransformOptions& options) {
   const Tensor* head = source.find("output.weight");
   const Tensor* embedding = source.find("token_embd.weight");
@@ -98,7 +100,8 @@ void check_head(const TensorList& source, const TensorList& result, const Transf
   inexact(options, "without output.weight, the model would use its embedding as its head, which has other values");
 }
 
-// Our reader takes the layers under any prefix, but transformers takes them only under "model." or under none.
+// Refuses a renaming that moves a model's tensors to a prefix that transformers does not load. `models::read_folder`
+// accepts any prefix, but transformers accepts only "model." or none.
 void check_prefix(const TensorList& source, const TensorList& result, const TransformOptions& options) {
   const auto is_loadable = [](const TensorList& tensors) {
     return tensors.find("model.embed_tokens.weight") != nullptr || tensors.find("embed_tokens.weight") != nullptr;
@@ -117,7 +120,7 @@ void check_model_still_loads(const Archive& source, const Contents& contents, co
   if (route.translation != Translation::kNone) return;
   const ModelFormat* format = route.to.model;
   const bool is_folder = format == nullptr && route.to_folder && has_attachment(source.attachments, kConfigFile);
-  // With --include, a single file is an extract, which nobody expects to load.
+  // A single file made with --include is a selection of tensors, which nobody expects to load as a model.
   const bool is_file = route.is_same_format() && is_runtime_model(source) && options.include.empty();
   if (!is_folder && !is_file) return;
 

@@ -21,7 +21,8 @@ bool is_adapter_file(std::string_view name) {
   return name == lora::kSettingsFile || name.starts_with("adapter_model.");
 }
 
-// People upload merged weights with the adapter left beside them. Such an adapter still names its original base.
+// Refuses to merge a folder's own adapter into weights that may include it already. People upload merged weights with
+// the adapter left in the folder, and the sign of that is an adapter whose config names another model as its base.
 void check_is_not_merged(const Archive& source, const OpenOptions& options) {
   const std::string base =
       Config::read(source.attachments, lora::kSettingsFile, options.limits).text("base_model_name_or_path");
@@ -33,8 +34,9 @@ void check_is_not_merged(const Archive& source, const OpenOptions& options) {
           quote(without_secrets(base)));
 }
 
-// Returns the path of the adapter to merge into a folder that has an adapter of its own. The files of the folder's
-// adapter are taken out of the source, or transformers would apply it to the output a second time.
+// For a model's folder that also holds an adapter, returns the path of the adapter to merge: the one from --lora, or
+// else the folder's own. The files of the folder's adapter are removed from `source`, or transformers would apply that
+// adapter to the output a second time.
 std::string take_own_adapter(Archive& source, const SourceOptions& options) {
   const std::string folder = folder_of_source(source);
   const std::string& given = options.lora;
@@ -55,7 +57,8 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
   const FormatRow& from = row_of(source);
   const bool to_runtime = to.model != nullptr && &from != &to;
 
-  // A written folder keeps the files of its own adapter, unless --lora changes the weights under them.
+  // If the source's folder holds an adapter, that adapter is merged, unless the job has --raw or --parts, or writes a
+  // folder to which the adapter's files can be copied. With --lora, those files are never copied.
   const bool can_keep_adapter = options.raw || options.parts || (to_folder && !to_runtime);
   const bool takes_own_adapter = lora::has_own_adapter(source) && (!options.lora.empty() || !can_keep_adapter);
   const std::string adapter = takes_own_adapter ? take_own_adapter(source, options) : options.lora;
@@ -117,7 +120,7 @@ std::string model_name(const Archive& source) {
   const fs::path folder = folder_of_source(source);
   if (const std::string name = folder.filename().string(); folder.string().starts_with("hf://"))
     return name.substr(0, name.find('@'));
-  // A snapshot is in "models--owner--name/snapshots/hash".
+  // The Hugging Face cache keeps a repository's files in "models--owner--name/snapshots/hash".
   const std::string cached = folder.parent_path().parent_path().filename().string();
   const std::string name = folder.parent_path().filename() == "snapshots" && cached.starts_with("models--")
                                ? cached.substr(cached.rfind("--") + 2)

@@ -115,7 +115,7 @@ class OptionTableBuilder {
     list.push_back({left, right});
   }
 
-  // The left half is KEY or KEY:TYPE.
+  // `left` is the text before the "=" of --metadata: KEY or KEY:TYPE.
   static void append(std::vector<MetadataEdit>& list, const std::string& left, const std::string& right) {
     const size_t colon = left.rfind(':');
     list.push_back({left.substr(0, colon), right, colon == std::string::npos ? "" : left.substr(colon + 1)});

@@ -16,7 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The parts of a multipart tensor are one entry.
+// Returns the report's entry for each tensor. A quantized layer that is written as several tensors, such as codes and
+// scales, gets one entry.
 std::vector<Report::Entry> report_entries(std::span<const OutputTensor> tensors) {
   std::vector<Report::Entry> entries;
   const MultipartTensor* last = nullptr;

@@ -16,11 +16,12 @@ namespace ferry {
 
 enum class Translation : uint8_t {
   kNone,
-  kFromFolder,  // A Hugging Face folder becomes a runtime's file.
+  kFromFolder,  // A Hugging Face folder becomes a runtime's file: GGUF for llama.cpp, or SBS for gemma.cpp.
   kToFolder,    // A runtime's file becomes a Hugging Face folder.
 };
 
-// The way that a source takes to the output. The first stage decides it, and the later stages only read it.
+// Says which formats a job converts between, and whether it translates a model or merges an adapter. The first stage
+// decides this, and the later stages only read it.
 struct Route {
   const FormatRow& from;
   const FormatRow& to;
@@ -51,7 +52,8 @@ std::string model_name(const Archive& source);
 
 // ---- Transform (transform.cc)
 
-// What happens to the layers of a quantized checkpoint. It is decided before any tensor is left out.
+// What happens to the quantized layers of a checkpoint such as GPTQ: it has none, their codes and scales are kept as
+// stored, or they are decoded. This is decided before --include and --exclude are applied.
 enum class QuantizedLayers : uint8_t { kNone, kKept, kDecoded };
 
 // The tensors that will be written, before they have their types.
@@ -69,15 +71,15 @@ Archive merge_adapter(const Archive& base, const Archive& adapter, const Route& 
 // Selects and renames tensors, together with the metadata that belongs to them.
 Contents transform(Archive source, const Route& route, const TransformOptions& options);
 
-// Calls `inexact` if the output is labelled as a model, and lacks tensors that `source` had and the model needs. It is
-// in model_check.cc.
+// Calls `inexact` if the output's config or metadata describes a model, but the job drops or renames tensors of
+// `source` that the model needs. It is defined in model_check.cc.
 void check_model_still_loads(const Archive& source, const Contents& contents, const Route& route,
                              const TransformOptions& options);
 
 // ---- Translate (translate.cc)
 
-// Translates a model's names, layouts, config and tokenizer, if the route says so. Also gives the user's metadata edits
-// the types of the keys that the output will have.
+// Translates a model's names, layouts, config and tokenizer, if the route says so. Also gives each --metadata value the
+// type that its key has in the output.
 Contents translate(Contents contents, const Route& route, const TranslateOptions& options);
 
 // ---- Assign types (assign_types.cc)
@@ -92,7 +94,7 @@ struct Plan {
   std::vector<OutputFile> files;  // Copied attachments come first, and the file that a reader opens comes last.
   size_t attachment_count = 0;
   std::string stem;  // What the names of the weights files start with.
-  Report report;     // Its files are in the same order.
+  Report report;     // `report.files` is in the same order as `files`.
 };
 
 // Divides the output into files, and lays out each. In a folder, `folder_stem` names the weights.

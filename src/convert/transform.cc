@@ -19,8 +19,9 @@ namespace {
 
 std::string_view branch_of(std::string_view name) { return name.substr(0, name.find('.')); }
 
-// Returns a training checkpoint's metadata without its credentials. A job that takes only a part of the checkpoint
-// keeps only the keys of the top-level branches, such as "model", from which it takes tensors.
+// Returns a training checkpoint's metadata without its credentials. If the job selects tensors or strips a prefix, a
+// key is kept only if the globs select it and it shares a branch with a selected tensor. A branch is the text before a
+// name's first dot, such as "model" or "optimizer".
 Metadata without_run_settings(const Archive& source, const TransformOptions& options) {
   NameFilter names(options.include, options.exclude);
   std::unordered_set<std::string_view> branches;
@@ -38,8 +39,8 @@ Metadata without_run_settings(const Archive& source, const TransformOptions& opt
   return kept;
 }
 
-// GPTQ, AWQ and bitsandbytes store a Conv1D layer as a linear layer, which is its transpose. A decoded layer in a
-// model's folder needs the Conv1D's axes again.
+// GPTQ, AWQ and bitsandbytes store the weight of transformers' Conv1D layer (as in GPT-2) like a linear layer's, which
+// is its transpose. This transposes each such weight back, so that transformers can load the decoded model.
 TensorList with_conv1d_axes(const Archive& source, const Limits& limits) {
   const transformers::Model model(Config::read(source.attachments, kConfigFile, limits).json());
   const Encoding transposing[] = {kGptq, kAwq, kNf4, kFp4, kBnbInt8};
@@ -59,7 +60,7 @@ void skip_attached_weights(Archive& source, const Route& route) {
     constexpr std::string_view kEndings[] = {".safetensors", ".bin", ".pt", ".pth", ".pkl"};
     const std::string name = lower_case(file.name);
     if (std::ranges::none_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); })) return false;
-    // The translation itself judges the modules of sentence-transformers, which are in subfolders.
+    // Weights in subfolders are modules of sentence-transformers, which the translate stage checks itself.
     if (translates && name.find('/') != std::string::npos) return false;
     source.skipped.push_back({file.name, "a further file of weights, which only a copy of the folder can carry", true});
     return true;

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kNameKey = "general.name";
 
-// Returns the name that the user sets `key` to, or an empty string if the key is not edited.
+// Returns the string that --metadata sets `key` to, or an empty string if it does not set that key.
 std::string name_given_for(std::span<const MetadataEdit> edits, std::string_view key) {
   std::string text;
   for (const MetadataEdit& edit : edits) {
@@ -32,9 +32,10 @@ std::vector<MetadataEdit> typed_for(const Target& target, const Metadata& metada
   return edits;
 }
 
-// Fits the edits to the keys that a translation made, whose types the caller could not know.
+// Adapts the user's edits to the metadata that a translation made. The caller could not know the types of those keys,
+// so a value of another type, unless it is a string, is turned into text, to be parsed as its key's type.
 void fit_to_translated_keys(const Metadata& metadata, std::vector<MetadataEdit>& edits) {
-  // A format that has no key for the tokenizer's kind takes that edit only as the way to leave the tokenizer out.
+  // Setting tokenizer.ggml.model can ask for no tokenizer. If the output has no such key, that was the edit's only use.
   if (metadata.find(tokenizers::kModelKey) == nullptr)
     std::erase_if(edits, [](const MetadataEdit& edit) { return edit.key == tokenizers::kModelKey; });
   for (MetadataEdit& edit : edits) {
@@ -102,7 +103,7 @@ Contents translate(Contents contents, const Route& route, const TranslateOptions
     result.edits = typed_for(*route.to.target, result.archive.metadata, options.metadata, options.on_warning);
     fit_to_translated_keys(result.archive.metadata, result.edits);
   } else {
-    // The edits name the source's keys here, so they are applied before the model is read.
+    // When the output is a folder, the edits name keys of the source, so they are applied before the model is read.
     apply_edits(source.metadata, typed_for(*route.from.target, source.metadata, options.metadata, {}));
     result.archive = to_folder(source, *route.from.model, context);
   }

@@ -23,7 +23,7 @@ constexpr std::string_view kModelParts[] = {
     // Small weights that are loaded beside the main ones.
     "adapter_model.safetensors", "adapter_model.bin", "adapter.*.safetensors", "adapter.*.bin", "*_linear.pt",
     "*_head.safetensors", "*_head.bin", "*_head.pt", "*_head.pkl", "mm_projector.bin", "non_lora_trainables.bin",
-    // The modules of sentence-transformers, further chat templates, and the parts of a processor.
+    // Subfolders: the modules of sentence-transformers, further chat templates, and a processor's components.
     "[0-9]_*/", "additional_chat_templates/", "*tokenizer*/", "*processor*/"};
 constexpr std::string_view kLeftovers[] = {
     // Other copies of the weights.
@@ -33,7 +33,7 @@ constexpr std::string_view kLeftovers[] = {
     // A trainer's state and logs, and this program's unfinished outputs.
     "optimizer*", "scheduler.pt", "scaler.pt", "rng_state*", "training_args.bin", "trainer_state.json", "events.out.*",
     "checkpoint-*/", "global_step*/", "runs/", "logs/", "wandb/", "__pycache__/", "*.partial*/",
-    // Files that hold the keys of services.
+    // Files that may hold API keys or access tokens.
     "*secret*", "*credential*", "*api_key*", "token.txt", "*hf_token*.txt"};
 // The configs in which a model may name its code and its other files.
 constexpr std::string_view kReferringFiles[] = {kConfigFile, kModulesFile, "*processor_config.json",
@@ -46,8 +46,8 @@ bool is_among(std::span<const std::string_view> patterns, std::string_view name)
   return std::ranges::any_of(patterns, [&](std::string_view pattern) { return glob_matches(pattern, lower); });
 }
 
-// Returns the texts that stand in quotes, each up to its first slash. The keys of JSON objects are left out, and so is
-// the path that a model was once loaded from.
+// Returns the quoted strings in JSON or Python text, which may be file names, each cut at its first slash. The keys of
+// JSON objects are left out, and so is the value of "_name_or_path", the path that a model was once loaded from.
 std::vector<std::string> quoted_names(std::string_view text) {
   std::vector<std::string> names;
   for (const std::string_view opening : {"\"", "'", "\"./", "'./"}) {
@@ -92,8 +92,8 @@ void walk_modules(std::vector<std::string> classes,
   }
 }
 
-// Returns the names that the configs and the model's own code mention. A training script that lies beside them is not
-// read, since it names the user's data and keys.
+// Returns the names that the configs mention, or that the Python modules reachable from those configs mention. Other
+// Python files, such as a training script, are not read, since they may name the user's data and API keys.
 std::unordered_set<std::string> mentioned_names(std::span<const Attachment> files) {
   std::unordered_set<std::string> names;
   std::vector<std::string> classes;
@@ -190,7 +190,8 @@ class Collector {
   bool gave_up_ = false;
 };
 
-// On a server that lists no folders, finds the subfolders that sentence-transformers' list of modules names.
+// For a server without folder listings, attaches the usual files of each subfolder that sentence-transformers'
+// modules.json names.
 void add_unlisted_modules(const ModelFolder& folder, Archive& archive) {
   const auto list = open_attachment(archive.attachments, kModulesFile);
   if (!list) return;
@@ -204,7 +205,8 @@ void add_unlisted_modules(const ModelFolder& folder, Archive& archive) {
   }
 }
 
-// On a server that lists no folders, finds the code that the configs name in "auto_map".
+// For a server without folder listings, attaches the Python files that the configs name in "auto_map", and the files
+// that those import from the same folder.
 void add_unlisted_code(const ModelFolder& folder, Archive& archive) {
   std::vector<std::string> classes;
   for (const Attachment& file : archive.attachments) {
@@ -234,7 +236,8 @@ void add_other_files(const ModelFolder& folder, Archive& archive) {
     add_unlisted_code(folder, archive);
     add_unlisted_modules(folder, archive);
   }
-  // A withheld file is attached too, so that a job that needs it fails with the server's refusal.
+  // A file that the server has but refuses to serve is attached too, so that a job that needs it fails with that
+  // refusal.
   for (const std::string& name : withheld_names_in(folder.place))
     archive.attachments.push_back(attachment_in(folder, name));
 }

@@ -68,7 +68,8 @@ constexpr Signature kSignatures[] = {
     {0, "\x80\x05", kPickle},
 };
 
-// Skips a protobuf field's tag and length, and returns what follows. Returns nothing if the tag is another.
+// If `bytes` start with the protobuf tag `tag`, returns what follows that field's tag and length. Otherwise returns an
+// empty view.
 std::string_view inside_field(std::string_view bytes, char tag) {
   if (!bytes.starts_with(tag)) return {};
   do {
@@ -77,8 +78,8 @@ std::string_view inside_field(std::string_view bytes, char tag) {
   return bytes.substr(bytes.empty() ? 0 : 1);
 }
 
-// An ONNX ModelProto has its version (field 1), usually the producer's name (2), and then one of the fields 3 to 7,
-// which a Core ML model never has.
+// An ONNX ModelProto starts with its version (protobuf field 1), usually the producer's name (field 2), and then one of
+// the fields 3 to 7, which a Core ML model never has.
 bool starts_onnx(std::string_view head) {
   constexpr std::string_view kTagsOfFields3To7 = "\x1A\x22\x28\x32\x3A";
   if (head.size() < 4 || head[0] != '\x08' || static_cast<uint8_t>(head[1]) >= 64) return false;
@@ -88,8 +89,9 @@ bool starts_onnx(std::string_view head) {
   return next < head.size() && kTagsOfFields3To7.find(head[next]) != std::string_view::npos;
 }
 
-// A SavedModel has the version 1 and a MetaGraphDef (field 2), whose MetaInfoDef (1) opens with its list of ops (2).
-// At that depth, a Core ML model has the name of its first input (1).
+// A TensorFlow SavedModel starts with the version 1 and a MetaGraphDef (field 2). That starts with a MetaInfoDef (field
+// 1), which starts with its list of ops (field 2). At that depth, a Core ML model has field 1, the name of its first
+// input.
 bool starts_saved_model(std::string_view head) {
   return head.starts_with("\x08\x01") && inside_field(inside_field(head.substr(2), '\x12'), '\x0A').starts_with('\x12');
 }

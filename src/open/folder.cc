@@ -12,7 +12,7 @@
 namespace ferry {
 namespace {
 
-// The names that transformers and diffusers look for, in their order.
+// The weights files that transformers and diffusers look for, in their order of preference.
 constexpr std::string_view kUsualNames[] = {
     "model.safetensors",
     "model.safetensors.index.json",
@@ -36,7 +36,7 @@ constexpr std::string_view kOtherNames[] = {
     "*.sbs",
 };
 
-// A server that lists no folders is asked for each of these files, and for the usual weights.
+// A server without folder listings is asked for each of these files, and for each of kUsualNames.
 constexpr std::string_view kLikelyNames[] = {
     "LICENSE",
     "README.md",
@@ -76,7 +76,8 @@ std::vector<std::string> visible_files(const Place& folder) {
   return names;
 }
 
-// Reports the server's answer for the likeliest name, which tells whether the URL or the credentials are wrong.
+// Throws for a remote folder that cannot be listed and has no weights under a usual name. The error is the server's
+// answer to a request for model.safetensors, which tells whether the URL or the credentials are wrong.
 [[noreturn]] void fail_as_unlisted(const Place& folder) try {
   (folder / kUsualNames[0]).open();
   fail<FormatError>("{}: {} is not a file", printable(folder.name()), kUsualNames[0]);
@@ -178,7 +179,8 @@ Place find_weights(const ModelFolder& model) {
                     names.empty() ? "" : ", only " + quote_some(names));
 }
 
-// Some servers refuse every file that they lack, so a refusal counts only if some other file is reported as absent.
+// Some servers answer "forbidden" for every file that they lack. So a refusal shows that a file exists only if the
+// server answers "not found" for some other file.
 std::vector<std::string> withheld_names_in(const Place& folder) {
   std::vector<std::string> names;
   if (folder.is_local() || folder.list()) return names;

@@ -21,7 +21,7 @@ struct ModelFolder {
 
   Place place;
   Limits limits;
-  OpenSource open_config;  // Opens config.json, which all its readers together parse only once.
+  OpenSource open_config;  // Opens config.json. All readers of the result share one parse of it.
 };
 
 // Returns a function that opens the file, even after the working directory has changed.
@@ -30,7 +30,8 @@ OpenSource opener_of(const Place& file);
 // Returns the names in a folder. For a folder that cannot be listed, returns those of a model's usual files that exist.
 std::vector<std::string> names_in(const Place& folder);
 
-// Returns the config if it has kWeightsKey. Any other config is not parsed, since most jobs only copy it.
+// Parses and returns the config if its text mentions kWeightsKey. Any other config is not parsed, since most jobs only
+// copy it.
 std::optional<Json> config_that_names_weights(const Source& config, const Limits& limits);
 
 // Returns the file to open for a folder. Throws if the folder has no weights, or several sets that might be meant.

@@ -23,7 +23,7 @@
 namespace ferry {
 namespace {
 
-// A zip archive is either a PyTorch checkpoint or an NPZ, and the opened archive names that format.
+// A zip archive is either a PyTorch checkpoint or an NPZ. The returned Archive has that format's name, and not "zip".
 Archive open_zip(const OpenContext& context) {
   const zip::Listing listing = zip::list_members(context.source, context.options);
   if (listing.has_neighbours) {
@@ -42,15 +42,17 @@ constexpr Target kPlainTarget;
 constexpr std::string_view kTiffSynonyms[] = {"tif", "geotiff", "cog"};
 constexpr std::string_view kNumpyBf16Note = "NumPy has no bf16: these are its untyped V2, read as bf16 by convention.";
 
-// SBS stores only matrices, and its older files store no shapes at all.
+// These two are each a `FormatRow::stores_shape_as`. SBS stores only matrices, and its older files store no shapes at
+// all.
 bool sbs_stores(const Shape& shape, const Shape& stored) { return shape.size() != 2 || stored.size() == 1; }
 // TIFF stores a matrix as an image of one band.
 bool tiff_stores(const Shape& shape, const Shape& stored) {
   return shape.size() == 2 && stored == Shape{1, shape[0], shape[1]};
 }
 
-// The order matters. A TIFF's first pixel can look like the brace of a safetensors header, and that header's length can
-// look like zip's signature or like the brace of a shard index.
+// Files are probed in this order, which matters. A TIFF's first pixel can look like the "{" that opens a safetensors
+// header, so TIFF comes before safetensors. The header length that starts a safetensors file can look like zip's
+// signature or like the "{" of a shard index, so safetensors comes before those.
 constexpr FormatRow kRows[] = {
     {.format = &gguf::kFormat,
      .target = &gguf::kTarget,

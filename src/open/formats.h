@@ -13,22 +13,22 @@ struct FormatRow {
   const Format* format;
   const Target* target = nullptr;                   // Null for a format that is only read.
   const ModelFormat* model = nullptr;               // Null unless it is a runtime's format for whole models.
-  std::span<const std::string_view> synonyms = {};  // Endings and values of --to, besides the format's name.
+  std::span<const std::string_view> synonyms = {};  // Other file extensions and --to values for the format.
 
-  // Recognizes the files of other programs that the format's `probe` would accept.
+  // Whether a file is of an unsupported format that this format's `probe` would wrongly accept, as Core ML's does ONNX.
   bool (*is_foreign)(std::string_view head) = nullptr;
   // Completes an archive that was just opened.
   void (*after_open)(Archive& archive) = nullptr;
-  // Removes what means something only in this format, from an archive that will be written in another format.
+  // Removes whatever has a meaning only in this format, before the archive is written in another format.
   void (*before_export)(Archive& archive) = nullptr;
-  // A file may hold the parts of quantized layers, which `open` folds into weights.
+  // A file may hold the codes and scales of quantized layers, which `open` combines into one tensor for each weight.
   bool is_checkpoint = false;
   // The metadata holds the settings of a training run, which may include credentials.
   bool has_run_settings = false;
 
   // The tensors are a raster's images and masks.
   bool is_raster = false;
-  // A file of one array does not store a name for it.
+  // The format stores no name for its one array, so `diff` pairs that array with a lone tensor of any name.
   bool is_nameless = false;
   // Whether the format has to store a tensor of `shape` under the shape `stored`, which has as many elements.
   bool (*stores_shape_as)(const Shape& shape, const Shape& stored) = nullptr;
@@ -44,7 +44,7 @@ std::span<const FormatRow> all_formats();
 // Returns the row of the archive's format. An archive that did not come from `open` gets a row of defaults.
 const FormatRow& row_of(const Archive& archive);
 
-// Whether the archive is a runtime's file that can be read back as a whole model.
+// Whether the archive is a runtime's file, such as a GGUF, that can be read back as a whole model.
 bool is_runtime_model(const Archive& archive);
 
 // Tells the format from the first bytes. If no candidate matches, throws an error that says what the source is.

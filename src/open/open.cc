@@ -23,7 +23,7 @@ namespace {
 class Opener {
  public:
   explicit Opener(const OpenOptions& options) : options_(options) {
-    schemes::parse_override(options);  // A wrong call is reported ahead of a bad file.
+    schemes::parse_override(options);  // Rejects a bad --quantization-config before any file is read.
     versions_.add(options.parts, options.quantization_config);
   }
 
@@ -52,7 +52,8 @@ class Opener {
     return open_whole({source, options_, file.file_name(), open_part, open_beside, expect_parts, file}, open_config);
   }
 
-  // Returns nothing unless the folder as a whole has a format, as a Core ML package does.
+  // Opens a folder that is itself in one of the formats, such as a Core ML package. Returns nothing for any other
+  // folder.
   std::optional<Archive> open_folder(const Place& folder) {
     const auto open_member = [&](const std::string& name) { return add_member(folder / name); };
     for (const FormatRow& row : all_formats()) {
@@ -153,7 +154,7 @@ std::optional<Place> place_of(const Source& source) {
 Archive open_place(const Place& place, const OpenOptions& options) {
   Opener opener(options);
   if (!place.is_folder()) return opener.open_file(place, {place.parent(), options.limits});
-  if (!place.is_local()) place.list();  // The cached listing answers most of the questions that follow.
+  if (!place.is_local()) place.list();  // The listing is cached, and saves most later requests for single files.
   if (std::optional<Archive> archive = opener.open_folder(place)) return std::move(*archive);
   const ModelFolder folder(place, options.limits);
   Archive archive = opener.open_file(find_weights(folder), folder);

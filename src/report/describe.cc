@@ -91,7 +91,8 @@ struct NameGroup {
   Totals totals;
 };
 
-// A number counts only if it stands between separators, as in "blk.12.attn" but not in "fc1".
+// Returns a group of just `tensor`. With `fold`, its name is split at each number that stands between separators, as in
+// "blk.12.attn" but not in "fc1".
 NameGroup group_of(const Tensor& tensor, bool fold, std::string_view separators) {
   NameGroup group{&tensor, {}, {}, {}};
   const std::string_view name = tensor.name();
@@ -218,7 +219,7 @@ std::vector<std::pair<std::string_view, Table>> sections_of(const Archive& archi
 
 }  // namespace
 
-// The classes keep MathJax from taking dollar signs in a name for a formula.
+// The CSS classes keep a notebook's MathJax from taking the dollar signs in a tensor's name for a formula.
 std::string describe_html(const Archive& archive) {
   std::string out =
       fmt::format("<div class=\"tex2jax_ignore mathjax_ignore\">\n<p><b>{}</b></p>\n", escape_html(headline(archive)));

@@ -1,4 +1,4 @@
-// Formats the result of show as text and as JSON.
+// Formats the result of `show` as text and as JSON.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -63,7 +63,8 @@ Table corner_table(const Summary& summary) {
   return table;
 }
 
-// An integer that f64 holds exactly is printed with all its digits.
+// Formats a value with `digits` significant digits. A value of an integer tensor gets all its digits, if f64 holds it
+// exactly.
 std::string format_value(const Summary& summary, double value, int digits) {
   return has_integers(summary) && std::abs(value) < 0x1p53 ? fmt::format("{:.0f}", value)
                                                            : fmt::format("{:.{}g}", value, digits);

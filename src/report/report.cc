@@ -65,7 +65,7 @@ std::string describe_errors(const Report& report) {
     if (tensor.error) measured.push_back(&tensor);
   }
   if (measured.empty()) return "No tensor changed its encoding, so there are no errors.\n";
-  // The relative error is NaN only if both of its sums overflow, so NaN sorts as the worst.
+  // The relative error is a ratio of two sums of squares, and is NaN only if both overflow. So NaN sorts as the worst.
   std::ranges::stable_sort(measured, std::greater(), [](const Report::Entry* tensor) {
     return std::isnan(tensor->error->relative) ? HUGE_VAL : tensor->error->relative;
   });

@@ -38,8 +38,9 @@ bool looks_generated(std::string_view text) {
 
 }  // namespace
 
-// Some names always hold credentials. Other names that end in "token" or "key" may be a tokenizer's "eos_token" or a
-// data set's "label_key", so they count only if their value looks generated.
+// A key that matches kKeys counts whatever its text is. Another key that ends in "token" or "key" may be a tokenizer's
+// "eos_token" or a data set's "label_key", so it counts only if its value looks randomly generated. A value that holds
+// a Hugging Face token or a URL with a password counts under any key.
 bool is_credential(std::string_view key, const Value& value) {
   constexpr std::string_view kKeys[] = {"token",         "*.token",      "*hub_token",     "*hf_token",  "*auth_token",
                                         "*access_token", "*api_token",   "*session_token", "*wandb*key", "*api_key*",

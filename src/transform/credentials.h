@@ -1,4 +1,4 @@
-// Training checkpoints hold the run's settings, which may include the keys of the services that the run used.
+// Training checkpoints hold the run's settings, which may include the API keys of services that the run used.
 #pragma once
 
 #include "tensorferry/archive.h"

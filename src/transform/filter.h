@@ -14,7 +14,8 @@ class NameFilter {
  public:
   NameFilter(std::span<const std::string> include, std::span<const std::string> exclude);
 
-  // A glob may match `name` or any of the other names that the same tensor has had.
+  // Whether the globs select the tensor `name`. A glob may also match one of `other_names`, which the same tensor had
+  // before it was renamed or translated.
   bool selects(std::string_view name, std::span<const std::string> other_names = {});
   // Warns about each glob that has matched no name so far.
   void warn_of_unmatched(const WarningHandler& on_warning) const;

@@ -36,8 +36,10 @@ std::string without_inner_parts(std::string name, std::string_view part) {
   return name;
 }
 
-// A user who deletes "model." from "model.model.x" and "model.vision_model.x" means to strip a prefix. A deletion is
-// read that way if its text ends in a separator and some name starts with the text.
+// Applies one --rename rule, and returns whether it matched. Deleting every "model." would turn "model.model.x" into
+// "x" and "model.vision_model.x" into "vision_x", though the user means to strip a prefix. So if a rule deletes a text
+// that ends in a separator and starts some name, a name that starts with the text loses only that prefix, and any other
+// name loses the text only where it follows a separator.
 bool replace_text(std::span<std::string> names, const Rename& rule) {
   const std::string& from = rule.from;
   const bool strips = rule.to.empty() && is_separator(from.back()) && !is_separator(from.front()) &&

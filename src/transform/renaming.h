@@ -16,7 +16,8 @@ class Renaming {
   explicit Renaming(const Options& options) : Renaming(options.strip_prefix, options.rename, options.rename_regex) {}
 
   bool empty() const { return rules_.empty(); }
-  // Keeps the order. Warns about each rule that matches no name, and throws Error if two tensors get the same name.
+  // Returns the renamed tensors, in the same order. Warns about each rule that matches no name, and throws Error if two
+  // tensors get the same name.
   TensorList apply(const TensorList& tensors, const WarningHandler& on_warning) const;
 
  private:

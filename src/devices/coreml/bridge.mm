@@ -28,7 +28,8 @@ MultiArrayLayout layout_of(MLMultiArray* array) {
   return {dtype_of_multi_array_code([array dataType]), from_numbers([array shape]), from_numbers([array strides])};
 }
 
-// An exception must not pass through Core ML, which may hold a lock while it runs a handler.
+// Runs `work`, and returns the exception that it throws, or null. An exception must not pass through Core ML, which may
+// hold a lock while it runs a handler.
 template <class Work>
 std::exception_ptr failure_of(const Work& work) {
   try {
@@ -96,7 +97,7 @@ Tensor from_ml_multi_array(std::string name, MLMultiArray* array) {
                                        [](void* object) { [static_cast<id>(object) release]; });
   return from_multi_array(std::move(name), layout, [retained](const UseBytes& use) {
     std::exception_ptr failure;
-    @autoreleasepool {  // The engine's threads have no pool of their own.
+    @autoreleasepool {  // The engine's threads have no autorelease pool of their own.
       failure = failure_of([&] { lend_bytes(static_cast<MLMultiArray*>(retained.get()), use); });
     }
     if (failure) std::rethrow_exception(failure);

@@ -1,4 +1,5 @@
-// Describes an MLMultiArray's memory layout, and reads one as a tensor. load/multi_array.cc goes the other way.
+// Describes an MLMultiArray's memory layout, and reads such an array as a tensor. load/multi_array.cc does the reverse,
+// and writes a tensor into that layout.
 #include "devices/coreml/marshal.h"
 
 #include <algorithm>

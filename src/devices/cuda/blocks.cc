@@ -17,7 +17,8 @@ constexpr std::pair<Encoding, BlockType> kBlockTypes[] = {
     {kQ5_K, BlockType::kQ5_K}, {kQ6_K, BlockType::kQ6_K},
 };
 
-// Decodes a sample on the GPU and the CPU, and compares the bytes. The values span f16's underflow up to thousands.
+// Returns whether the GPU and the CPU decode a sample to the same bytes. The sample's magnitudes range from f16's
+// subnormals up to thousands.
 bool gives_cpu_values(const std::shared_ptr<Gpu>& gpu, Encoding from, DType to) {
   constexpr int kValues = 8192;
   std::vector<float> values(kValues);

@@ -9,7 +9,7 @@
 
 namespace ferry::cuda {
 
-// Returns the kernel's name for an encoding, or nothing if no kernel decodes that encoding.
+// Returns the BlockType by which the GPU's kernel knows an encoding, or nothing if the kernel cannot decode it.
 std::optional<BlockType> block_type_of(Encoding encoding);
 
 // Returns why the CPU must decode `from` into `to`, or "" if the GPU can. The first call for each pair of types tests

@@ -10,8 +10,9 @@ namespace ferry::cuda {
 using Memory = std::shared_ptr<std::byte>;
 using Event = std::shared_ptr<CUevent_st>;
 
-// A reference to a device's primary context, which the frameworks also use. Each resource made here keeps the context
-// alive, and may be freed on any thread. The class is thread-safe, and its failures throw DeviceError.
+// A reference to a device's primary CUDA context, which frameworks such as PyTorch also use. Each resource made here
+// keeps the context alive, and may be freed on any thread. The class is thread-safe, and its failures throw
+// DeviceError.
 class Context : public std::enable_shared_from_this<Context> {
  public:
   explicit Context(int index);

@@ -46,7 +46,8 @@ struct RowCopy {
   size_t height = 0;
 };
 
-// The driver's functions. cuda.h maps some names to "_v2" symbols, whose plain names have an older ABI.
+// The driver's functions. Where cuda.h maps a name to a "_v2" symbol, that symbol is loaded, because the one without
+// the suffix has an older ABI.
 struct Driver {
   // Loads and initializes the driver on first use. Throws a DeviceError that says what is missing.
   static const Driver& get();

@@ -16,7 +16,7 @@ struct Registry {
 };
 
 Registry& registry() {
-  static auto* const instance = new Registry;  // Threads may still read while the process exits.
+  static auto* const instance = new Registry;  // Never freed, since threads may still use it at exit.
   return *instance;
 }
 
@@ -51,7 +51,7 @@ Kernels load_kernels(const Context& context) {
 }  // namespace
 
 std::shared_ptr<Gpu> Gpu::get(int index) {
-  // The driver starts first, so that its exit handler runs after `release_all`.
+  // Exit handlers run in reverse order, so the driver is started first, to shut down only after `release_all` has run.
   Driver::get();
   [[maybe_unused]] static const int registered = std::atexit(release_all);
   const std::lock_guard lock(registry().mutex);
@@ -67,8 +67,9 @@ void Gpu::release_all() {
   released.swap(registry().gpus);
 }
 
-// Takes an idle buffer from the pool, or a busy one if many are busy. While only a few are busy it returns nothing,
-// because allocating another buffer is better than waiting for unrelated work on their streams.
+// Takes a staging buffer of at least `size` bytes from the pool, and prefers one that the GPU has finished with. If all
+// such buffers are busy and there are fewer than kFew, it returns nothing, because allocating another is better than
+// waiting for unrelated work on their streams.
 std::optional<StagingBuffer> Gpu::take_spare(uint64_t size) {
   constexpr int kFew = 4;
   const std::lock_guard lock(mutex_);

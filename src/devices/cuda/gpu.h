@@ -66,7 +66,8 @@ class Gpu {
   // Loads the kernels on first use, and warns if the driver cannot load them.
   const Kernels& kernels(const WarningHandler& on_warning);
 
-  // Returns why the decoder named `key` must not be used, "" if it has matched the CPU, or nothing if it is untested.
+  // Returns the cached result of comparing the GPU decoder named `key` with the CPU: "" if they agreed, the reason not
+  // to use that decoder if they did not, or nothing if it is untested.
   std::optional<std::string> verdict(const std::string& key);
   void set_verdict(const std::string& key, std::string verdict);
 

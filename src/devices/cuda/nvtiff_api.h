@@ -34,7 +34,8 @@ struct Image {
   uint32_t plane_count;
 };
 
-// Default decode parameters select the whole first image, with its samples interleaved and unchanged.
+// nvTIFF's functions. The decode parameters are left at their defaults, which select the whole first image, with its
+// samples interleaved and unchanged.
 struct Api {
   SharedLibrary library{"libnvtiff.so.0"};
 

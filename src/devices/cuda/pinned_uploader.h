@@ -19,13 +19,15 @@ class PinnedUploader {
  public:
   explicit PinnedUploader(Transfer& transfer) : transfer_(transfer) {}
 
-  // Returns pinned memory, aligned to 64 bytes, or null if `size` is 0 or too large. Send it before asking for more.
+  // Returns `size` bytes of pinned memory, aligned to 64 bytes, or null if `size` is 0 or over
+  // StagingBuffer::kLargestSize. Send those bytes before calling `room` again.
   std::byte* room(uint64_t size);
   // Uploads `bytes` to the GPU address `to`. Bytes outside the latest `room` are first copied into pinned memory.
   void send(std::span<const std::byte> bytes, std::byte* to);
   // Uploads quantized blocks from the latest `room`, and runs `job` on them on the GPU. `job.blocks` is ignored.
   void send_blocks(std::span<const std::byte> blocks, const DecodeJob& job);
-  // Queues the pending copy. Call this before a send to another allocation or kernel, which must not join that copy.
+  // Queues the copy that was held back. Call this before sending to another GPU allocation, or with another kind of
+  // DecodeJob, since such a send must not be merged into that copy.
   void queue_copy();
   // Queues the pending copy and returns the buffers to the pool. Without this call, the destructor frees them.
   void close();

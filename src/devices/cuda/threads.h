@@ -51,7 +51,8 @@ struct alignas(sizeof(T) * Count) Pack {
   T values[Count];
 };
 
-// Writes pack `index` of `out` as f32, f16 or bf16. Returns how many values overflowed.
+// Converts `floats` to `to`, which is f32, f16 or bf16, and stores them as element `index` of the array of Packs at
+// `out`. Returns how many values overflowed.
 template <unsigned Count>
 FERRY_ON_GPU unsigned store_floats(const Pack<float, Count>& floats, DType to, std::byte* out, uint64_t index) {
   unsigned overflows = 0;

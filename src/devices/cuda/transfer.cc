@@ -51,7 +51,7 @@ void Transfer::end_download() const {
   try {
     wait();
   } catch (const DeviceError&) {
-    context().call_quietly(context().driver().wait_for_stream, stream_);  // The caller is about to free the memory.
+    context().call_quietly(context().driver().wait_for_stream, stream_);  // The caller is about to free its buffer.
     throw;
   }
 }

@@ -8,8 +8,8 @@
 
 namespace ferry::cuda {
 
-// Queues the GPU work of one call on one stream: the caller's stream, or else a new one. If `finish` is never called,
-// the destructor waits for the queued work, so that nothing writes to memory after a failure.
+// Queues the GPU work of one library call, such as a load, on one stream: the caller's stream, or else a new one. If
+// `finish` is never called, the destructor waits for the queued work, so that nothing writes to memory after a failure.
 class Transfer {
  public:
   Transfer(std::shared_ptr<Gpu> gpu, std::optional<CudaStream> stream);
@@ -37,7 +37,8 @@ class Transfer {
   void download(const RowCopy& rows) const;
   void wait() const;
 
-  // On the caller's stream, returns an event recorded after the work. On a stream of our own, waits and returns null.
+  // If the stream is the caller's, returns an event that is recorded after the queued work. If this Transfer created
+  // the stream, waits for the work and returns null.
   Event finish();
 
  private:

@@ -43,7 +43,7 @@ Upload::Upload(Transfer& transfer, std::vector<OutputTensor> tensors, std::vecto
 void Upload::decode_on_gpu(size_t tensor) {
   OutputTensor& output = tensors_[tensor];
   decoded_to_[tensor] = std::exchange(output.encoding, output.source.encoding()).dtype();
-  // No block has a value that is too large for bf16.
+  // Only f16 needs overflow counters, since no quantized value is too large for bf16 or f32.
   if (decoded_to_[tensor] == DType::kF16 && !counters_) counters_.emplace(transfer_, tensors_.size());
 }
 
