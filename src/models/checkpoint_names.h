@@ -20,7 +20,7 @@ inline bool is_vision_tensor(std::string_view name) {
 // Returns the prefix that a checkpoint has in place of "model.". The prefix is empty for a model without a head, and
 // longer for a model that was saved inside a wrapper such as torch.compile's or DDP's.
 inline std::string body_prefix(const TensorList& tensors) {
-  constexpr size_t kLongest = 256;  // The prefix is copied into every name that is looked up.
+  constexpr size_t kLongest = 256;  // Bounds the prefix, which is copied into every name that is looked up.
   for (const Tensor& tensor : tensors) {
     const std::string& name = tensor.name();
     const size_t at = name.find("layers.0.self_attn.");

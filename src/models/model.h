@@ -10,7 +10,7 @@
 
 namespace ferry::models {
 
-// One weight of a model: a row of its recipe's tables, the layer that it is in, and its lazy values.
+// One weight of a model: its entry in the family's Recipe, the layer that it is in, and its lazy values.
 struct Parameter {
   const Weight* weight;
   std::optional<uint32_t> layer;     // Empty for a weight outside the layers, such as the embedding.

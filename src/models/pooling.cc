@@ -61,7 +61,8 @@ Mode read_mode(std::span<const Attachment> files, const Config& module, const Li
   return found->mode;
 }
 
-// Refuses the settings with which sentence-transformers changes a text before tokenizing it, which llama.cpp lacks.
+// Refuses the settings with which sentence-transformers changes a text before tokenizing it (lower-casing and a default
+// prompt), since llama.cpp makes no such changes.
 void check_preparation(std::span<const Attachment> files, const Limits& limits, const Leniency& leniency) {
   if (Config::read(files, "sentence_bert_config.json", limits).flag("do_lower_case") == true)
     inexact(leniency, "the model has do_lower_case set, and llama.cpp does not put text in lower case");

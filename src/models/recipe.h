@@ -79,7 +79,7 @@ struct Weight {
   std::string_view gguf;    // The name in GGUF. In a layer, it follows "blk.N.".
   std::vector<Axis> shape;
   GgufLayout layout = kSame;
-  std::string_view sbs = {};      // The name in SBS. Neighbours that share a name are interleaved, head by head.
+  std::string_view sbs = {};      // The name in SBS. Consecutive weights that share it are interleaved by head.
   std::string_view only_if = {};  // If set, the weight exists only if this flag of config.json is true.
 };
 
@@ -95,7 +95,8 @@ struct Recipe {
   std::vector<Weight> outer;                 // The weights outside the layers. The embedding comes first.
   std::vector<Weight> layer;                 // The weights of each layer.
   uint32_t default_sliding_window = 0;       // The window that llama.cpp uses if the GGUF has none.
-  // By default, every nth layer has full attention in llama.cpp and the others slide. 0 if llama.cpp slides no layer.
+  // The n for which llama.cpp, by default, gives every nth layer full attention and the others a sliding window. It is
+  // 0 if llama.cpp uses no sliding window in this family.
   uint32_t sliding_window_pattern = 0;
   // llama.cpp recognizes Gemma's 27B models by this number of layers, and gives them another query_pre_attn_scalar. 0
   // if the family has no such scalar.
@@ -126,7 +127,7 @@ Recipe qwen3();
 Recipe gemma2();
 Recipe gemma3();
 
-// If several recipes fit a GGUF, the reader takes the first, unless the file names another.
+// If several recipes fit a GGUF, the reader takes the first, unless general.tensorferry.model_type names another.
 std::span<const Recipe> all_recipes();
 
 // Returns the keys that all families have, followed by the recipe's own.

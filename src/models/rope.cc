@@ -5,8 +5,8 @@
 // 3's scaling, LongRoPE and any other YaRN are written as the tensor rope_freqs.weight, which lists the factor for each
 // frequency.
 //
-// On the way back, that tensor becomes YaRN if kYarnKey describes it, Llama 3's scaling if a search finds parameters
-// that reproduce it, and otherwise LongRoPE, which can hold any factors.
+// When a GGUF is converted to a folder, that tensor becomes YaRN if kYarnKey describes it, Llama 3's scaling if a
+// search finds parameters that reproduce it, and otherwise LongRoPE, which can hold any factors.
 #include "models/rope.h"
 
 #include <algorithm>
@@ -18,8 +18,8 @@ namespace {
 
 using Scaling = Rope::Scaling;
 
-// If YaRN is stored as frequency factors, this key keeps its parameters for the way back: the factor, the original
-// context length, beta_fast, beta_slow, and `truncate` as 0 or 1.
+// If YaRN is stored as frequency factors, this key keeps its parameters so that config.json can be restored: the
+// factor, the original context length, beta_fast, beta_slow, and `truncate` as 0 or 1.
 constexpr const char* kYarnKey = "general.tensorferry.yarn";
 
 bool is_near(float a, float b) { return std::abs(a - b) <= 1e-5F * b; }
@@ -47,8 +47,8 @@ std::vector<float> llama3_factors(const Llama3Scaling& llama3, double theta, siz
   return freq_factors;
 }
 
-// Searches the round numbers that models use for parameters that reproduce the frequency factors. Llama 3's own context
-// length, 8,192, is tried first.
+// Searches for parameters of Llama 3's scaling that reproduce `rope.freq_factors`. It tries only the round values that
+// real models use, and tries Llama 3's own context length, 8,192, first.
 std::optional<Llama3Scaling> find_llama3_scaling(const Rope& rope) {
   for (const float factor : {std::ranges::max(rope.freq_factors), 8.0F, 32.0F, 16.0F, 4.0F, 2.0F}) {
     for (const float high : {4.0F, 2.0F, 8.0F, 32.0F}) {

@@ -7,7 +7,7 @@
 namespace ferry::models {
 
 std::optional<Tensor> WeightChecker::take(const std::string& name, const Shape& shape) {
-  constexpr size_t kMostMissing = 10'000;  // A config may claim billions of layers.
+  constexpr size_t kMostMissing = 10'000;  // Fails early, since a config may claim billions of layers.
   const Tensor* tensor = tensors_.find(name);
   if (tensor == nullptr) {
     missing_.push_back(name);

@@ -114,7 +114,8 @@ void refuse_gguf_options(const ConvertOptions& options, std::string_view name) {
 }
 
 void check_requantizing(const Tensor& tensor, Encoding type, const TypeRequest& request) {
-  // A runtime's file cannot hold a checkpoint's own quantization, so a translated model needs no flag.
+  // GGUF and SBS cannot hold a checkpoint's own quantization, such as GPTQ, so a model that is translated to them does
+  // not need --allow-requantize.
   if (request.is_translated || request.options.quantize.value().allow_requantize) return;
   const Encoding stored = without_scale(tensor.encoding());
   const bool is_copied = stored == type && !is_folded(stored);

@@ -11,7 +11,8 @@ namespace ferry {
 // Parses the name of a type that a format can give to one tensor. Throws std::invalid_argument for any other name.
 using FindType = Encoding (*)(std::string_view name);
 
-// The patterns of --tensor-type and --tensor-type-file. A copy records which of them have matched.
+// The patterns of --tensor-type and --tensor-type-file. `match` records which patterns have matched, so a quantizer
+// works on its own copy of this object.
 class TypePatterns {
  public:
   TypePatterns(const ConvertOptions& options, FindType find);
@@ -61,7 +62,8 @@ struct QuantizeOptions {
 // Throws std::invalid_argument for an option that lacks another option which it depends on.
 void check_quantize_dependencies(const ConvertOptions& options);
 
-// Throws std::invalid_argument for an option that only GGUF takes. The message says that `name` does not take it.
+// Throws std::invalid_argument for an option that only GGUF takes. `name` is the format or type that the user chose
+// instead, for the message.
 void refuse_gguf_options(const ConvertOptions& options, std::string_view name);
 
 }  // namespace ferry

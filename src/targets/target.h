@@ -1,5 +1,5 @@
 // A Target is what a conversion does for one output format and for the runtime that loads it. A Format only lays out
-// bytes, whereas a Target may know about models. Each has a folder here, and a row in open/formats.cc.
+// bytes, whereas a Target may know about models. Each Target has a folder here, and a row in open/formats.cc.
 #pragma once
 
 #include <functional>
@@ -41,8 +41,8 @@ struct TypeRequest {
 };
 
 struct Assignment {
-  // What to write for each tensor of the request: one tensor, or the parts of a quantized layer. An empty entry leaves
-  // the tensor to --dtype, or in its stored type.
+  // What to write for each tensor of the request: one tensor, or the parts of a quantized layer, such as its codes and
+  // scales. If an entry is empty, the tensor is cast to --dtype or keeps its stored type.
   std::vector<std::vector<OutputTensor>> outputs;
   Metadata keys = {};                            // Metadata that records the quantization.
   std::optional<Json> quantization_config = {};  // The same record for the model's config.json.
@@ -59,8 +59,8 @@ struct OutputContents {
 struct Quantizer {
   // Returns the names that --quantize takes, without their aliases.
   std::vector<std::string> (*names)();
-  // If --quantize takes `name` for this format, returns the end of the message "<another format> cannot hold ...".
-  // Returns an empty string for any other name.
+  // Helps a user who gave this format's --quantize `name` with another output format. Returns the end of the message
+  // "<that format> cannot hold ...", such as "Q4_K_M; write a .gguf", or "" if this format does not take `name` either.
   std::string (*advice_for)(std::string_view name);
   // Throws std::invalid_argument for options that are wrong whatever the source holds.
   QuantizeOptions (*check)(const ConvertOptions& options);
@@ -84,8 +84,8 @@ struct ModelFormat {
   // Whether `read` consumes the key. Other keys, such as a licence, stay in the metadata.
   bool (*is_model_key)(std::string_view key, const models::Model& model) = nullptr;
 
-  // These two are for `diff`. The second returns the model's tensors as the format stores them, and may split the
-  // `stored` tensors of a file to match. It returns nothing if the format cannot hold the model.
+  // These two are for `diff`. `comparable_tensors` returns the model's tensors as the format stores them, or nothing if
+  // the format cannot hold the model. It may split the matrices in `stored`, the other file's tensors, to match.
   std::string (models::Parameter::*tensor_name)() const;
   std::optional<TensorList> (*comparable_tensors)(models::Model model, TensorList& stored,
                                                   const models::Context& context);
@@ -112,19 +112,22 @@ struct Target {
   // Gives the tensors the order and the shapes that the runtime needs. Returns whether they are a model.
   bool (*arrange)(std::vector<Tensor>& tensors, Metadata& metadata, const TypeOptions& options) = nullptr;
   const Quantizer* quantizer = nullptr;
-  // Writes a quantized checkpoint's layers as their stored parts. If this is null, such layers are decoded.
+  // Writes a quantized checkpoint's layers as their stored codes and scales. If this is null, such layers are decoded.
   Assignment (*keep_parts)(const TypeRequest& request) = nullptr;
   // Whether --dtype applies to a tensor of a model.
   bool (*may_cast)(const Tensor& tensor, const TypeOptions& options) = nullptr;
-  // A dtype that the format holds and the runtime may not load. Only a source of the same format keeps it.
+  // A dtype that the format can hold but the runtime may not load. A tensor keeps this dtype by default only if the
+  // source has the same format.
   std::optional<DType> avoided_dtype = {};
   // For a tensor whose encoding the format lacks, returns the encoding that stands in by convention, with no warning.
   std::optional<Encoding> (*usual_encoding)(const Tensor& tensor) = nullptr;
   RasterMetadata raster_metadata = RasterMetadata::kOfAllImages;
-  // Labels the output, and refuses what the runtime would not load. `quantized` is null if no Assignment was made.
+  // Sets the keys that describe the output's types, and refuses what the runtime would not load. `quantized` is null if
+  // no Assignment was made.
   void (*finish)(OutputContents& output, const TypeRequest& request, const Assignment* quantized) = nullptr;
 
-  // Refuses a path at which other files would change the meaning of the planned file.
+  // Refuses an output path if existing files next to it, such as a TIFF's sidecars, would change how the output is
+  // read.
   void (*check_destination)(const Layout& layout, const std::string& path, const PlanOptions& options) = nullptr;
 };
 

@@ -65,7 +65,8 @@ void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const Leniency& leni
   if (!pieces) metadata.set(key_of("merges"), std::move(tokenizer.merges));
 }
 
-// Returns the further EOS ids that llama.cpp does not recognize by their text. GGUF has two keys for them, eot and eom.
+// Returns those of `other_eos_ids` that llama.cpp does not recognize by their text. GGUF has only two keys for such
+// ids, eot and eom, so this function calls `inexact` if there are more.
 std::vector<uint32_t> stops_to_list(const Tokenizer& tokenizer, const Leniency& leniency) {
   std::vector<uint32_t> ids;
   std::vector<std::string> left_out;

@@ -5,18 +5,18 @@
 
 namespace ferry::tokenizers {
 
-// Returns the merges of which a part or the result is not in the vocabulary. llama.cpp accepts such merges, but the
-// tokenizers library refuses them.
+// Returns the merges whose left token, right token or result is not in the vocabulary. llama.cpp accepts such merges,
+// but the tokenizers library refuses them.
 std::vector<std::string> invalid_merges(const Tokenizer& tokenizer);
 
-// Returns the invalid merges that have both parts in the vocabulary, but not the result. Only these can take effect in
-// llama.cpp, which then falls back to bytes.
+// Returns the invalid merges whose left and right tokens are in the vocabulary, but whose result is not. Only these can
+// take effect in llama.cpp, which then falls back to bytes.
 std::vector<std::string> merges_without_result(const Tokenizer& tokenizer, std::span<const std::string> invalid);
 
 // Whether BPE produces each normal token from the token's own characters. If so, "ignore_merges" has no effect.
 bool merges_reach_every_token(const Tokenizer& tokenizer);
 
-// Whether any merge has one of `tokens` as a part or as its result.
+// Whether any merge has one of `tokens` as its left token, its right token or its result.
 bool merges_use(const Tokenizer& tokenizer, std::span<const Token> tokens);
 
 // Replaces the merges with SentencePiece's scores. A token's score is minus the rank of the first merge that produces

@@ -18,8 +18,8 @@ constexpr std::string_view kClasses[] = {"LlamaTokenizer", "CodeLlamaTokenizer",
 constexpr std::string_view kFlags[] = {"add_prefix_space", "legacy", "split_special_tokens",
                                        "clean_up_tokenization_spaces"};
 
-// Whether a member of tokenizer_config.json is copied to GGUF and back. Only listed keys and values are, so that a GGUF
-// cannot make transformers load code.
+// Whether a member of tokenizer_config.json is copied to GGUF and back. Only known keys with known values are copied,
+// so that a GGUF cannot make transformers load code.
 bool is_kept(const Json& member) {
   if (member.key == "tokenizer_class") {
     const std::string_view name = member.text;

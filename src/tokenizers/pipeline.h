@@ -7,7 +7,8 @@
 
 namespace ferry::tokenizers {
 
-// The members of the pipeline that are copied from tokenizer.json. A pipeline has all four of them or none.
+// The members of the pipeline that are copied from tokenizer.json: the three stages, and ignore_merges. A pipeline has
+// all four or none.
 inline constexpr std::string_view kStages[] = {"normalizer", "pre_tokenizer", "decoder"};
 inline constexpr std::string_view kIgnoreMergesKey = "ignore_merges";
 // The pipeline has a post-processor only if GGUF's add_bos_token and add_eos_token do not describe it.

@@ -59,7 +59,8 @@ std::optional<std::string> pattern_of(const Json* step) {
   const Json* pattern = type_of(step) == "split" ? step->find("pattern") : nullptr;
   const Json* regex = pattern == nullptr ? nullptr : pattern->find("Regex");
   if (regex == nullptr) return std::nullopt;
-  // An inverted "removed" split drops the text that does not match, which is nothing if the pattern matches all text.
+  // A split that is inverted and has the behavior "removed" drops the text between the matches. If the pattern matches
+  // all text, nothing is dropped, and the split acts like an "isolated" one.
   const std::string behavior = text_of(step->find("behavior"));
   const bool drops_nothing = flag_of(step->find("invert")) == true && regex->text.ends_with(R"(|\s+)");
   if (!behavior.empty() && behavior != "isolated" && !(behavior == "removed" && drops_nothing)) return std::nullopt;

@@ -183,7 +183,8 @@ class FolderReader {
            quote_some(beyond));
   }
 
-  // Refuses token flags that the runtimes ignore: they match an added token anywhere, and keep the spaces around it.
+  // Refuses token flags, such as single_word and lstrip, that llama.cpp and gemma.cpp ignore. Those runtimes match an
+  // added token anywhere, and keep the spaces around it.
   void check_token_flags() const {
     // transformers builds Llama's tokenizer classes without the normalizer that prepends a space.
     const bool prepends = read_.prepends_by_normalizing && class_name_.find("LlamaTokenizer") == std::string::npos;
@@ -219,7 +220,7 @@ class FolderReader {
   }
 
   // transformers 4 splits text as tokenizer.json says, but transformers 5 uses the pattern that is built into the
-  // class. If the two differ, the folder does not tell which one the model was trained with.
+  // tokenizer class. If the two differ, the folder does not tell which one the model was trained with.
   void check_class() const {
     const std::string_view built_in = pre_tokenizer_of_class(class_name_);
     const std::string& in_file = tokenizer_.pre_tokenizer;
@@ -261,8 +262,8 @@ class FolderReader {
     return ids;
   }
 
-  // Finds one special token. Its text in tokenizer_config.json wins over its id in config.json, then over its id in
-  // generation_config.json, and then over SentencePiece's own choice.
+  // Finds the id of one special token. In order of precedence, the sources are its text in tokenizer_config.json, its
+  // id in config.json, its id in generation_config.json, and the id that the vocabulary file gave it.
   void find_role(size_t role, const Config& generation) {
     const std::string key = fmt::format("{}_token", kRoleNames[role].folder);
     const std::string named = token_in(settings_.find(key));
@@ -290,7 +291,8 @@ class FolderReader {
   void find_roles() {
     const Config generation = Config::read(request_.files, kGenerationFile, request_.limits);
     for (size_t role = 0; role < kRoles; ++role) find_role(role, generation);
-    // If config.json's EOS is an ordinary token, it is a leftover or a default, and does not end generation.
+    // Every EOS id in generation_config.json ends generation. Without that list, config.json's ids count, but only
+    // those of added tokens, since an ordinary token there is a stale or default value.
     const bool is_stated = generation.find("eos_token_id") != nullptr;
     std::unordered_set<uint32_t> seen;
     for (const uint32_t id : ids_in(is_stated ? generation : request_.model_config, "eos_token_id")) {
@@ -300,8 +302,8 @@ class FolderReader {
   }
 
   // Returns whether the BOS or EOS (`role`) is added to each text. `around` lists the tokens that the post-processor
-  // puts on that side. As in transformers 5, add_bos_token and add_eos_token count only if there is no tokenizer.json,
-  // and `otherwise` is their default.
+  // puts before the text (for the BOS) or after it (for the EOS). As in transformers 5, the settings add_bos_token and
+  // add_eos_token count only if there is no tokenizer.json, and `otherwise` is their default.
   bool adds(Role role, const std::vector<std::string>& around, bool otherwise) {
     const std::optional<bool> flag = settings_.flag(fmt::format("add_{}_token", kRoleNames[role].folder));
     if (has_json_ ? around.empty() : !flag.value_or(otherwise)) return false;
@@ -323,7 +325,7 @@ class FolderReader {
   void read_flags() {
     tokenizer_.add_bos_token = adds(kBos, read_.before, tokenizer_.add_bos_token);
     tokenizer_.add_eos_token = adds(kEos, read_.after, false);
-    // Gemma's and Llama's classes override the vocabulary file's setting for the leading space.
+    // Gemma's and Llama's tokenizer classes override the vocabulary file's setting for the leading space.
     if (class_name_.starts_with("Gemma")) tokenizer_.add_space_prefix = false;
     if (class_name_.starts_with("Llama") && tokenizer_.kind == Kind::kSentencePiece)
       tokenizer_.add_space_prefix = settings_.flag("add_prefix_space").value_or(tokenizer_.add_space_prefix);

@@ -1,6 +1,6 @@
 // Reads tokenizer.json, or the older vocab.json and merges.txt. The vocabulary and the merges are taken from the parser
-// one entry at a time, so the large lists never become a JSON tree. The remaining steps of the pipeline are then
-// compared with what llama.cpp does.
+// one entry at a time, so the large lists never become a JSON tree. The tokenizer's other stages, such as its
+// normalizer and pre-tokenizer, are then compared with what llama.cpp does.
 #include <algorithm>
 #include <utility>
 
@@ -114,7 +114,8 @@ void make_pieces(Tokenizer& tokenizer, std::string_view unknown) {
   tokenizer.ids[kUnk] = tokenizer.find(unknown);
 }
 
-// Whether this step would split text in the middle of a token that llama.cpp, which skips the step, would produce.
+// Whether this pre-tokenizer step would split text inside a token of the vocabulary. llama.cpp skips the step, so it
+// could produce that token where transformers cannot.
 bool cuts_through_tokens(const Json* step, const Tokenizer& tokenizer) {
   const bool at_digits = type_of(step) == "digits";
   if (!at_digits && !(type_of(step) == "metaspace" && flag_of(step->find("split")) == true)) return false;

@@ -50,8 +50,8 @@ Token read_piece(pbf_reader piece, const Source& file) {
   fail_in(file, "the SentencePiece model is damaged or cut short; download or copy it again");
 }
 
-// Checks a file that ends after its pieces, without the trainer's settings. Such a file is valid, but it has more
-// likely been cut short at the end of a piece.
+// Checks a file that ends after its `count` pieces (SentencePiece's word for tokens), without the trainer's settings.
+// Such a file is valid, but if it has fewer tokens than the embedding, it has probably been truncated.
 void check_bare_pieces(size_t count, const Source& file, const FolderRequest& request) {
   if (count < request.size / 2 + request.size / 4) refuse_as_damaged(file);
   if (count < request.size) {
@@ -95,8 +95,8 @@ Tokenizer read_model(const std::string& bytes, const Source& file, const FolderR
   return tokenizer;
 }
 
-// Returns the type to write for a token. SentencePiece never matches a control piece in text, so a chat's markers must
-// be user-defined pieces.
+// Returns the type to write for a token. SentencePiece never matches a control token in text, so chat markers such as
+// <start_of_turn> must be user-defined tokens.
 TokenType type_in_file(const Tokenizer& tokenizer, uint32_t id) {
   if (id == tokenizer.ids[kUnk]) return TokenType::kUnknown;
   const TokenType type = tokenizer.tokens[id].type;

@@ -5,8 +5,8 @@
 
 namespace ferry::tokenizers {
 
-// Returns nothing if the file is not SentencePiece's, like Llama 3's tokenizer.model. Throws FormatError if it is
-// damaged.
+// Returns nothing if the file is not a SentencePiece model, as Llama 3's tokenizer.model is not. Throws FormatError if
+// the file is damaged.
 std::optional<Tokenizer> read_sentencepiece(const Source& file, const FolderRequest& request);
 
 // Serializes the first `count` tokens. Returns nothing if they lack the unknown token, which SentencePiece requires.

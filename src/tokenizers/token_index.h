@@ -6,8 +6,8 @@
 
 namespace ferry::tokenizers {
 
-// Finds tokens by their text, in a hash table with open addressing. A node for each token would cost more than parsing
-// the vocabulary does.
+// Finds tokens by their text, in a hash table with open addressing. Allocating a node for each token, as
+// std::unordered_map does, would take longer than parsing the vocabulary.
 class TokenIndex {
  public:
   // Borrows `tokens`, whose texts must not change. If several tokens have the same text, an added token wins, and

@@ -117,8 +117,9 @@ std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, cons
                                    const Leniency& leniency);
 void write_gguf(Tokenizer tokenizer, Metadata& metadata, const Leniency& leniency);
 
-// Turns add_eos_token off for a chat model, and keeps the post-processor for the way back. Such a tokenizer may append
-// the EOS for training, but transformers never appends it to a chat's prompt, whereas llama.cpp would do so or abort.
+// Turns add_eos_token off for a chat model. Its tokenizer may append the EOS for training, but transformers never
+// appends it to a chat's prompt, whereas llama.cpp would do so or abort. The post-processor is saved in `pipeline`, so
+// that a folder made from the GGUF still appends the EOS.
 void omit_eos_from_chat_prompts(Tokenizer& tokenizer);
 
 }  // namespace ferry::tokenizers

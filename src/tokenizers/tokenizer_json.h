@@ -28,8 +28,8 @@ struct JsonTokenizer {
   bool prepends_by_normalizing = false;  // If true, a normalized added token matches only after a space.
 };
 
-// Throws FormatError if the embedding has no row for an ordinary token, and UnsupportedError for a model other than
-// BPE.
+// Throws FormatError if the embedding has no row for an ordinary token, and UnsupportedError for a tokenization
+// algorithm other than BPE.
 JsonTokenizer read_json(const Source& file, const FolderRequest& request);
 
 // Reads the older vocab.json and merges.txt. These do not describe the pre-tokenizer, so `class_name` decides it.

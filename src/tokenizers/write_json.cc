@@ -11,7 +11,7 @@
 namespace ferry::tokenizers {
 namespace {
 
-// The pipeline of Llama's tokenizer. For Gemma's, which adds no leading space, the Prepend and Strip steps are dropped.
+// The stages of Llama's tokenizer.json. Gemma's adds no leading space, so it omits the Prepend and Strip steps.
 constexpr std::string_view kSentencePieceStages = R"({
   "normalizer": {"type": "Sequence", "normalizers": [
     {"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]},

@@ -28,7 +28,7 @@ std::vector<Weight> experts() {
 // Splits stacked experts into one tensor for each expert. transformers 5 can save them as it holds them in memory:
 // stacked, and with each expert's w1 above its w3 in one tensor, gate_up_proj.
 TensorList unstack_experts(const TensorList& tensors, const Hyperparameters& hparams) {
-  constexpr size_t kLongestSplitName = 1024;  // The name is copied for each expert.
+  constexpr size_t kLongestSplitName = 1024;  // Bounds a name, which is copied for each expert.
   const uint64_t mlp_size = hparams.intermediate_size;
   TensorList apart;
   const auto add = [&](const Tensor& tensor) {

@@ -16,7 +16,7 @@ inline constexpr std::string_view kEmbedding = "c_embedding";
 // Returns the two-dimensional shape that gemma.cpp expects of a tensor, or nothing if the model has no such tensor.
 std::optional<Shape> shape_of(std::string_view name, const sbs::ModelConfig& config);
 
-// Returns the same shape for a tensor that is stored as a single row of the right length, and otherwise nothing.
+// Returns `shape_of(name, config)` if `stored` is a single row with that many values, and otherwise nothing.
 std::optional<Shape> shape_of_row(std::string_view name, const Shape& stored, const sbs::ModelConfig& config);
 
 // True for the biases, which gemma.cpp reads only as f32.
@@ -29,7 +29,7 @@ bool may_quantize(const Tensor& tensor);
 std::optional<sbs::ModelConfig> recognize(std::span<const Tensor> tensors);
 
 // gemma.cpp accepts some matrices either stacked (qkv_ein) or split (qkv1_w and qkv2_w). Returns `tensors` with each
-// stacked matrix split, wherever `split` has the parts.
+// stacked matrix converted to its split form, if the list `split` has tensors with the names and shapes of that form.
 TensorList split_stacked_matrices(const TensorList& tensors, const TensorList& split);
 
 struct Stored {
@@ -42,8 +42,8 @@ struct Stored {
 // Reports what gemma.cpp would abort on or compute wrongly in a file with this config and these tensors. It checks
 // nothing if the config names no model.
 //
-// A wrong result goes to `inexact`, as does an abort that this job's choice of encodings causes. A problem that the
-// source already had, such as a model that gemma.cpp has retired, is only a warning.
+// It calls `inexact` if gemma.cpp would compute a wrong result, or would abort because of an encoding that this job
+// chose. Any other problem, such as a model that gemma.cpp has retired, is only a warning.
 void check_compatibility(const sbs::ModelConfig& config, std::span<const Stored> tensors, const Leniency& leniency);
 
 }  // namespace ferry::gemma_cpp

@@ -13,7 +13,8 @@ struct Stack {
 
 constexpr Stack kStacks[] = {{"qkv_ein", "qkv1_w", "qkv2_w"}, {"gating_ein", "gating1_w", "gating2_w"}};
 
-// Returns the tensors into which `tensor` splits, or nothing if `split` has no such parts or their shapes do not fit.
+// Returns the split form of `tensor`, with the names and shapes that it has in `split`. Returns nothing if `split`
+// lacks those names, `tensors` already has them, or the shapes do not fit.
 std::vector<Tensor> parts_of(const Tensor& tensor, const TensorList& tensors, const TensorList& split) {
   const std::string_view base = split_layer(tensor.name()).first;
   const auto wanted = [&](std::string_view name) {

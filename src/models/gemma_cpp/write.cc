@@ -65,7 +65,8 @@ sbs::ModelConfig sbs_config_of(const Model& model, const Context& context) {
   config.vit_config = {};
   config.scale_base_names = {};
   config.use_global_timescale = model.recipe->has_local_rope;
-  // gemma.cpp treats a layer whose window equals the context as global, and in Gemma 3 gives it another RoPE base.
+  // gemma.cpp treats a layer whose window equals the context length as global, and Gemma 3's global layers have another
+  // RoPE base. So Gemma 3's sliding window is kept shorter than the context length.
   const uint32_t window =
       std::min(hparams.sliding_window, hparams.max_position_embeddings - (model.recipe->has_local_rope ? 1 : 0));
   config.attention_window_sizes.clear();

@@ -11,9 +11,9 @@ namespace ferry::gguf_keys {
 
 inline constexpr std::string_view kArchitecture = "general.architecture";
 
-// Returns the type of a key, as in `Value::type_name`, or nothing if llama.cpp and gguf-py do not know the key.
-// A hyperparameter is known under any architecture's prefix. Some hold either one number or an array with an item for
-// each layer, so the type also depends on `text`, which is the value as text or JSON.
+// Returns the type of a key, as in `Value::type_name`, or nothing if llama.cpp and gguf-py do not know the key. A
+// hyperparameter is known under any architecture's prefix. Some hyperparameters hold either one number or an array with
+// an item for each layer, so the type also depends on `text`, which is the value as text or JSON.
 std::optional<std::string> type_of(std::string_view key, std::string_view text);
 
 // Whether llama.cpp knows a hyperparameter of that name, which is a key without the architecture's prefix.

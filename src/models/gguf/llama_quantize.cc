@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kKeptNames[] = {"position_embd.weight", "token_types.weight"};
 
-// A tensor whose name has any of these in it is kept.
+// llama-quantize does not quantize a tensor whose name contains any of these strings.
 constexpr std::string_view kKeptParts[] = {
     "_norm.weight",
     "ffn_gate_inp.weight",

@@ -55,11 +55,12 @@ bool comes_before(std::string_view a, std::string_view b);
 // Sets a key as ggml does, which moves an existing key to the end.
 void set_last(Metadata& metadata, const std::string& key, Value value);
 
-// Returns the file type of the float type that most of the values are in. `tensors` must not be empty.
+// Returns the general.file_type of an unquantized model: F16, BF16 or F32, whichever holds the most values. `tensors`
+// must not be empty.
 FileType plain_file_type(std::span<const Tensor> tensors);
 
-// Sets general.file_type and general.quantization_version in a model, or in any other file that has the first key.
-// With no `file_type`, removes general.file_type.
+// Sets general.file_type and general.quantization_version, if the file is a model or already has general.file_type.
+// With no `file_type`, removes general.file_type instead.
 void relabel(Metadata& metadata, std::optional<FileType> file_type);
 
 }  // namespace ferry::llama_quantize

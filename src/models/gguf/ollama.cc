@@ -1,4 +1,5 @@
-// The rules that recognize such a file, and the default values, are those of Ollama's llama/compat.
+// The rules that recognize Ollama's Gemma 3 files, and the defaults for their missing keys, are those of Ollama's
+// llama/compat.
 #include "models/gguf/ollama.h"
 
 #include <algorithm>

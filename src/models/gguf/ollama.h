@@ -7,7 +7,8 @@
 
 namespace ferry::models {
 
-// Returns the text model of such a file as llama.cpp's converter would have written it, and any other file unchanged.
+// If `source` is one of Ollama's Gemma 3 files, returns its text model as llama.cpp's converter would have written it.
+// Returns any other file unchanged.
 Archive without_ollama_dialect(Archive source, const WarningHandler& on_warning);
 
 }  // namespace ferry::models

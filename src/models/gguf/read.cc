@@ -47,7 +47,7 @@ void read_gguf_keys(const Archive& source, const Recipe& recipe, const std::stri
   if (const Tensor* embedding = source.tensors.find(recipe.outer[0].gguf);
       embedding != nullptr && !embedding->shape().empty())
     hparams.vocab_size = static_cast<uint32_t>(std::min<uint64_t>(embedding->shape()[0], UINT32_MAX));
-  if (hparams.vocab_size == 0) hparams.vocab_size = 1;  // The error then names the missing embedding.
+  if (hparams.vocab_size == 0) hparams.vocab_size = 1;  // Lets the later error name the missing embedding.
   for (const Weight& weight : recipe.layer) {
     if (!weight.only_if.empty() && source.tensors.find(Parameter{&weight, 0}.gguf_name()) != nullptr)
       hparams.enabled_flags.insert(weight.only_if);
@@ -104,8 +104,8 @@ bool is_neutral(std::string_view name, const Value& value, const Hyperparameters
   return number == 0.0F || (number == 1.0F && std::ranges::count(kNeutralAtOne, name) != 0);
 }
 
-// Calls `inexact` for keys that affect llama.cpp and that the folder would lose. Keys that llama.cpp does not know
-// pass.
+// Calls `inexact` for hyperparameters that affect llama.cpp and that config.json cannot hold. Keys that llama.cpp does
+// not know are ignored.
 void check_other_keys(const Metadata& metadata, const Model& model, const std::string& prefix, const Context& context) {
   std::set<std::string_view> read = {"rope.freq_base",
                                      "rope.scale_linear",
@@ -122,8 +122,8 @@ void check_other_keys(const Metadata& metadata, const Model& model, const std::s
                                      kPoolingKey};
   for (const Key& key : keys_of(*model.recipe)) read.insert(key.gguf);
   if (model.recipe->sliding_window_pattern != 0) read.insert(kWindowPatternKey);
-  // Converters write these keys, but llama.cpp reads the window only for Gemma, and the two YaRN keys for no family
-  // that has a recipe.
+  // Converters write these keys, but losing them is harmless. llama.cpp reads the window only for Gemma, where
+  // read_gguf_windows reads it too, and ignores the two YaRN keys in every family that tensorferry translates.
   read.insert({kWindowKey, "rope.scaling.yarn_attn_factor", "rope.scaling.yarn_ext_factor"});
   std::vector<std::string> others;
   for (const auto& [key, value] : metadata) {

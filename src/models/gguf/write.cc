@@ -31,8 +31,9 @@ void write_keys(const Model& model, const std::string& prefix, Metadata& metadat
   pooling_to_gguf(model.pooling, prefix, metadata);
 }
 
-// llama.cpp slides a window only in Gemma, and only if every nth layer has full attention. In other models the window
-// has no effect as long as the whole text fits in it, so this function makes it the context length.
+// llama.cpp applies a sliding window only in Gemma, and only if every nth layer has full attention. For other models,
+// this function gives every layer full attention and shortens the context length to the window. The results are the
+// same, since a window has no effect on a text that fits in it.
 void replace_window_by_context(const Recipe& recipe, Hyperparameters& hparams, const Context& context) {
   const bool all_slide = !hparams.has_layer(false);
   if (!hparams.has_layer(true) || (recipe.sliding_window_pattern != 0 && !all_slide && period_of(hparams.is_sliding)))

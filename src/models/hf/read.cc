@@ -38,7 +38,7 @@ const Recipe& find_recipe(const Config& config, const FolderChoice& choice, cons
   const std::span<const Recipe> recipes = all_recipes();
   const auto by_type = std::ranges::find_if(recipes, has_type);
   const auto by_class = classes.empty() ? by_type : std::ranges::find_if(recipes, has_class);
-  // In transformers too, model_type wins over the class.
+  // As in transformers, model_type wins over the model class that "architectures" names.
   const auto found = by_type != recipes.end() ? by_type : by_class;
   if (by_class == recipes.end() || !suits(*found, choice))
     refuse_architecture(config, classes.empty() ? type : classes[0].text, choice);
@@ -256,7 +256,7 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
     hparams.rope_local_base_freq = local_base_freq_from_config(config, leniency).value_or(hparams.rope_local_base_freq);
     if (hparams.rope_local_base_freq == 0) config.refuse("rope_local_base_freq", "above 0");
   }
-  read_windows(recipe, config, hparams);  // transformers' cache slides in any model whose config has a window.
+  read_windows(recipe, config, hparams);  // transformers' KV cache applies a sliding_window in any family.
   if (recipe.layers_of_27b != 0) hparams.query_pre_attn_scalar = config.real("query_pre_attn_scalar").value_or(0);
   check_fixed_settings(recipe, config, context);
   model.sampling = read_sampling(Config::read(source.attachments, kGenerationFile, context.limits));

@@ -20,7 +20,7 @@ constexpr std::string_view kHeads[] = {
 constexpr std::string_view kBareHeads[] = {"output", "proj_out", "decoder"};
 // These heads may be missing from the file, since they share the embedding's weight or are created for another task.
 constexpr std::string_view kUsualHeads[] = {"lm_head", "score", "classifier", "qa_outputs"};
-// Each row has a part of a tensor's name that identifies a family of models, and the head that this family has.
+// Each row has a substring of a tensor's name that identifies a family of models, and the name of that family's head.
 constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
     {"predictions.", "predictions.decoder"},
     {"word_embeddings.", "pooler.dense"},

@@ -11,7 +11,7 @@
 
 namespace ferry::transformers {
 
-// Judges by the tensor's name alone.
+// Guesses from the name alone whether a tensor belongs to an embedding, a norm or an output head.
 bool is_embedding_norm_or_head(std::string_view name);
 
 // Whether the tensor is one expert's weight. transformers stacks the experts into one parameter, which only some

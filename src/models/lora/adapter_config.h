@@ -13,7 +13,7 @@ class AdapterConfig {
   bool is_mlx() const { return is_mlx_; }
   // Returns the factor by which the product of the module's lora_B and lora_A is multiplied.
   float scale_of(const std::string& module, uint64_t rank) const;
-  // Whether the base's matrices are [in, out], as GPT-2's are.
+  // Whether the base model's matrices are [in, out], as GPT-2's are.
   bool is_transposed() const { return config_.flag("fan_in_fan_out") == true; }
   // Whether a tied head shared the embedding's update during training. In MLX, the two are one module.
   bool keeps_tying() const { return is_mlx_ || config_.flag("ensure_weight_tying") == true; }

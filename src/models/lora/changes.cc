@@ -1,5 +1,6 @@
-// Sorts an adapter's tensors by the base weight that each one changes. A tensor's name is a module's name and a marker
-// such as "lora_A", with words that PEFT's wrappers added in between. A tensor with no marker is a whole weight.
+// Groups an adapter's tensors by the base weight that each one changes. A tensor's name is a module's name and a marker
+// such as "lora_A", with words that PEFT's wrappers added in between. A tensor with no marker is a full copy of a
+// weight, and not an update to it.
 #include "models/lora/changes.h"
 
 #include <algorithm>
@@ -15,7 +16,7 @@ namespace {
 
 using Part = std::optional<Tensor> Change::*;
 
-// A word that follows the module's name in a tensor's name, and the part of a Change that such a tensor holds.
+// A word that follows the module's name in a tensor's name, and the member of Change in which such a tensor goes.
 struct Marker {
   std::string_view word;
   Part part;
@@ -34,7 +35,7 @@ constexpr std::string_view kUsualAdapter = "default";
 
 // The parsed name of one of the adapter's tensors.
 struct Entry {
-  std::string module;  // Empty for a whole weight.
+  std::string module;  // Empty if the tensor is a full copy of a weight.
   std::string weight;  // The weight that the tensor changes, as the adapter names it.
   Part part = &Change::replacement;
   bool is_embedding = false;
@@ -72,7 +73,8 @@ class NameReader {
     if (marker == nullptr) return {"", joined(words), is_base ? &Change::base : &Change::replacement};
     const std::string module = joined(std::span(words).first(at));
     if (marker->part == &Change::b && words.back() == "bias") return {module, module + ".bias", &Change::bias};
-    // PEFT wraps stacked experts once for each of their two parameters, so the depth of the wrapping tells them apart.
+    // PEFT wraps stacked experts once for each of their two parameters (gate_up_proj and down_proj). Only the inner
+    // wrapper's tensors have "base_layer" in their names, so that word is kept to tell the two updates apart.
     const std::string depth = module.ends_with("experts") && is_base ? ".base_layer" : "";
     return {module, module + depth + ".weight", marker->part, marker->word.starts_with("lora_embedding")};
   }

@@ -15,7 +15,7 @@ struct Factors {
   Tensor b;  // [out, rank]
 };
 
-// Everything that an adapter holds for one weight of the base.
+// Everything that an adapter holds for one weight of the base model.
 struct Change {
   std::string module;                 // The module's name in the adapter.
   std::optional<Tensor> a;            // [rank, in], or a convolution's [rank, in, ...].
@@ -36,8 +36,8 @@ struct Change {
 
 using Changes = std::map<std::string, Change>;
 
-// Returns the changes under the names of the base's tensors. A change to a tensor that the base lacks keeps the
-// adapter's name, except that a head is always named "lm_head.weight".
+// Returns the changes, keyed by the names of the base model's tensors. A change to a tensor that the base lacks is
+// keyed by its name in the adapter, except that a language model's head is always named "lm_head.weight".
 Changes changes_in(const TensorList& adapter, const AdapterConfig& settings, const BaseNames& base);
 
 }  // namespace ferry::lora

@@ -59,9 +59,9 @@ void set_factors(Change& change, Factors factors) {
   change.b = std::move(factors.b);
 }
 
-// Adds a change for each expert if the shapes of `pair` fit `parameter`, and returns whether they do. `swaps` means
-// that the pair's product is the transpose of the parameter's matrix. `layers` names the layers whose rows the
-// parameter concatenates.
+// `pair` holds the lora_A and lora_B of all experts. If their shapes fit the stacked `parameter`, this function adds
+// each expert's factors to `changes` and returns true. `swaps` means that b * a is the transpose of an expert's matrix.
+// `layers` names the layers whose rows the parameter concatenates, such as gate_proj and up_proj.
 bool spread_parameter(Changes& changes, const Change& pair, const BaseNames& base, std::string_view parameter,
                       std::span<const std::string_view> layers, bool swaps) {
   const std::string module = fmt::format("{}.{}", pair.module, parameter);

@@ -1,4 +1,4 @@
-// Merges an adapter into its base in five steps:
+// Merges an adapter into its base model in five steps:
 //
 //   1. Group the adapter's tensors by the base weight that they change (changes.cc, experts.cc).
 //   2. Replace each such weight with a lazy view that adds the update (weights.cc).
@@ -26,7 +26,8 @@
 namespace ferry::lora {
 namespace {
 
-// The models whose head is not named lm_head: the start of the class's name, and the head's weight.
+// The models whose head is not named lm_head. Each row has the start of the model class's name, and the name of the
+// head's weight.
 constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
     {"BioGpt", "output_projection.weight"},
     {"Flaubert", "pred_layer.proj.weight"},
@@ -39,7 +40,7 @@ constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
     {"XLNet", "lm_loss.weight"},
 };
 
-// A class whose name has one of these endings has no head that could be tied to the embedding.
+// A model class whose name has one of these endings has no head that could be tied to the embedding.
 constexpr std::string_view kHeadlessEndings[] = {"Classification", "QuestionAnswering", "MultipleChoice", "Model"};
 
 bool is_adapter_file(std::string_view name) {
@@ -131,7 +132,7 @@ class Merger {
     return change.whole() != nullptr && same_values(*change.whole(), apply(*embedding_));
   }
 
-  // Rounds a merged weight to the type of `model`, if that type is bf16 or f16 and the options keep types.
+  // Rounds a merged weight to the dtype of the base's tensor `model`, if that is bf16 or f16 and `keeps_types` is set.
   Tensor typed_as(const Tensor& weight, const Tensor& model) const {
     const bool narrows = options_.keeps_types && (model.encoding() == DType::kBF16 || model.encoding() == DType::kF16);
     return narrows && is_floating(weight.encoding()) ? cast(weight, model.dtype()) : weight;
@@ -209,8 +210,8 @@ class Merger {
     return apply(typed_as(of_embedding->base.value_or(*embedding_), *embedding_).renamed(head_));
   }
 
-  // Stores the trained head if needed. An adapter that changes only one of a tied head and embedding leaves the other
-  // unchanged, so the merged model must untie them.
+  // Adds the trained head to the result, unless the embedding can still serve as the head. If the head was tied to the
+  // embedding and the adapter changes only one of the two, the merged model must untie them.
   void settle_head(const Tensor& embedding) {
     const auto own = changes_.find(embedding.name());
     const bool is_changed = changes_.contains(head_);

@@ -11,7 +11,8 @@ inline constexpr std::string_view kSettingsFile = "adapter_config.json";
 inline constexpr std::string_view kWeightsFiles[] = {"adapter_model.safetensors", "adapter_model.bin",
                                                      "adapters.safetensors"};
 
-// Whether PEFT saved an adapter beside the model's own weights. transformers applies it when it loads the folder.
+// Whether the model's folder holds a PEFT adapter as well as the model's own weights. transformers applies such an
+// adapter when it loads the folder.
 bool has_own_adapter(const Archive& source);
 
 struct MergeOptions {
@@ -24,9 +25,9 @@ struct MergeOptions {
   bool writes_tokenizer = true;  // False for an output that holds only tensors.
 };
 
-// Returns the base with the adapter merged into it, as lazy tensors. The config is updated for a resized vocabulary, an
-// untied head or a classifier's head. The adapter's tokenizer, if it has one, replaces the base's. If the adapter lies
-// in the base's folder, its own files are left out.
+// Returns the base model with the adapter merged into it, as lazy tensors. The config is updated for a resized
+// vocabulary, an untied head or a classifier's head. The adapter's tokenizer, if it has one, replaces the base's. If
+// the adapter lies in the base's folder, the adapter's config and weights files are left out of the result.
 //
 // Throws FormatError if the adapter does not fit the base, and UnsupportedError for a variant that cannot be merged.
 Archive merged(const Archive& base, const Archive& adapter, const MergeOptions& options);

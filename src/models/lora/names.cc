@@ -18,7 +18,7 @@ constexpr std::string_view kContainers[] = {
     "module", "bert",        "roberta",        "deberta",    "auto_model",
 };
 
-// The parts of names that transformers changes on loading: the spelling in the file, and the spelling in memory.
+// The substrings of names that transformers changes on loading: the spelling in the file, and the spelling in memory.
 constexpr std::pair<std::string_view, std::string_view> kRenamed[] = {
     {".block_sparse_moe.", ".mlp."},
     {".vision_tower.vision_model.", ".vision_tower."},

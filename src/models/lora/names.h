@@ -1,5 +1,5 @@
-// Finding the base's weight for a name in an adapter. An adapter has the names that the model had in memory, which
-// depend on its class, on the version of transformers, and on the wrappers that training put around it.
+// Finds the base model's weight that a name in an adapter refers to. An adapter has the names that the model had in
+// memory, which depend on the model's class, on the version of transformers, and on the wrappers that training added.
 #pragma once
 
 #include <string>
@@ -22,8 +22,8 @@ class BaseNames {
   // `base` must outlive this object. `model_type` is from its config, and may be empty.
   BaseNames(const TensorList& base, std::string_view model_type);
 
-  // Returns the base's tensor with this name, or else the one whose name differs only in its containers (see below).
-  // Returns null if there is none, and throws FormatError if there are several.
+  // Returns the base's tensor with this name, or else the one whose name matches after `without_containers`. Returns
+  // null if there is none, and throws FormatError if there are several.
   const Tensor* find(const std::string& name) const;
 
   // Removes the leading modules that contain the whole model, such as "model." or "language_model.".

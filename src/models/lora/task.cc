@@ -37,7 +37,7 @@ constexpr std::string_view kOldHeads[] = {
 };
 constexpr std::string_view kPoolingModels[] = {"albert", "bert", "deberta", "deberta-v2", "ernie", "megatron-bert"};
 
-// Returns a class's name without its task: "Llama" for "LlamaForCausalLM".
+// Returns a model class's name without its task: "Llama" for "LlamaForCausalLM".
 std::string family_of(const std::string& name) {
   if (name == "Gemma3ForCausalLM") return "Gemma3Text";
   for (const std::string_view ending : {"For", "LMHeadModel", "WithLMHead", "Model"}) {

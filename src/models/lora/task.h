@@ -1,5 +1,5 @@
-// Some adapters turn their base into a classifier or a model for question answering. Such an adapter brings a new head,
-// which replaces the language model's head.
+// Some adapters turn their base model into a classifier or a model for question answering. Such an adapter brings a new
+// head, which replaces the language model's head.
 #pragma once
 
 #include "models/lora/changes.h"

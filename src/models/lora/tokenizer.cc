@@ -97,7 +97,8 @@ class TokenIds {
   }
 
   std::optional<uint64_t> of(const std::string& text) const { return ids_.at(text); }
-  // Returns the highest id of an added token, if no tokens were asked for.
+  // Returns the highest id in the lists of added tokens and in vocab.json. It is valid only if `wanted` was empty,
+  // since otherwise the constructor may stop early.
   uint64_t highest() const { return highest_; }
 
  private:
@@ -157,7 +158,8 @@ std::optional<Json> with_stop(const Json* ids, const Json& id) {
   return json_array(std::move(all));
 }
 
-// Sets the EOS id in both configs. Generation keeps stopping at the old ids too, as with transformers' Trainer.
+// Sets the EOS id in config.json and, if `generation` is not null, in generation_config.json. Generation keeps stopping
+// at the old ids too, as with transformers' Trainer.
 void set_eos(const Json& id, Json& config, Json* generation) {
   constexpr std::string_view kKey = "eos_token_id";
   const Json* old = find_in_config(config, kKey);

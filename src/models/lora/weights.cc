@@ -15,7 +15,7 @@
 namespace ferry::lora {
 namespace {
 
-constexpr uint64_t kMostHeldValues = 1 << 27;  // Bounds the right factor, which a reader keeps in memory.
+constexpr uint64_t kMostHeldValues = 1 << 27;  // Bounds the right factor and trained rows, which are held in memory.
 constexpr uint64_t kHighestRank = 1 << 14;
 
 [[noreturn]] void fail_to_fit(const Tensor& weight, const std::string& parts) {

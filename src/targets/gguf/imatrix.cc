@@ -46,7 +46,7 @@ void read_gguf(const Source& source, const Archive& archive, Imatrix& imatrix) {
 // the f32 values. The number of chunks and the dataset's name may follow. All counts and lengths are i32.
 void read_legacy(const std::shared_ptr<const Source>& source, const Limits& limits, Imatrix& imatrix) {
   constexpr int32_t kLongestName = 1 << 16;
-  constexpr int32_t kMostEntries = 1 << 24;  // Four bytes of text read as a larger number.
+  constexpr int32_t kMostEntries = 1 << 24;  // Rejects text files, whose first four bytes give a larger number.
   constexpr int32_t kAny = std::numeric_limits<int32_t>::max();
   Cursor in(*source);
   const auto count = [&](std::string_view what, int32_t least, int32_t most) {
@@ -75,8 +75,8 @@ void read_legacy(const std::shared_ptr<const Source>& source, const Limits& limi
   imatrix.dataset = in.bytes(count("the length of the dataset's name", 0, kLongestName), "the dataset's name");
 }
 
-// Returns the last part of a path from any system, since the folders above it may be private. Like llama-quantize, this
-// keeps 127 bytes, but it does not cut through a character.
+// Returns the file name in a Unix or Windows path, since the folders above it may be private. Like llama-quantize, this
+// keeps at most 127 bytes, but it does not cut through a UTF-8 character.
 std::string recorded_name(std::string_view path) {
   const std::string_view text = path.substr(path.find_last_of("/\\") + 1);
   constexpr size_t kMostBytes = 127;

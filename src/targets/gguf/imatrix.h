@@ -22,7 +22,8 @@ struct Imatrix {
 // Reads only the file's headers. The result has no entries if the options give no matrix.
 Imatrix open_imatrix(const ImatrixOptions& options, const StageOptions& stage);
 
-// Returns the keys in `quantize.imatrix.` with which llama-quantize records a matrix. An empty matrix has none.
+// Returns the quantize.imatrix.* keys with which llama-quantize records the importance matrix that it used. Returns no
+// keys if `imatrix` has no entries.
 Metadata keys_of(const Imatrix& imatrix);
 
 }  // namespace ferry

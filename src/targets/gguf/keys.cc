@@ -1,5 +1,6 @@
-// Keeps a GGUF's metadata true and typed. Keys lose their types in two ways: the user gives them as text, or they pass
-// through safetensors, which holds only text. ComfyUI's shape keys also have to follow their tensors.
+// Gives a GGUF's metadata the types that llama.cpp reads. Keys lack their types if the user gives them as text, or if
+// they have passed through safetensors, which holds only text. This file also updates the keys in which ComfyUI records
+// a tensor's real shape, since those keys contain the tensor's name.
 #include <algorithm>
 #include <unordered_map>
 
@@ -50,7 +51,8 @@ void give_gguf_types(const Metadata& metadata, std::vector<MetadataEdit>& edits)
     try {
       edit.value = Value::parse(*type, text);
     } catch (const std::invalid_argument& error) {
-      // Another program's key may only happen to end like a hyperparameter.
+      // A key under another prefix than the architecture's may belong to another program and only look like a
+      // hyperparameter, so a value of another type is accepted for it.
       const size_t dot = edit.key.find('.');
       if (edit.key.substr(0, dot) != architecture && gguf_keys::is_hyperparameter(edit.key.substr(dot + 1))) continue;
       fail<std::invalid_argument>("metadata key {}: {}", quote(edit.key), error.what());
@@ -58,7 +60,8 @@ void give_gguf_types(const Metadata& metadata, std::vector<MetadataEdit>& edits)
   }
 }
 
-// Whether the source is a GGUF whose keys became text, or a copy of such a file.
+// Whether the source has GGUF's keys as text. That holds for a GGUF that was converted to a format such as safetensors,
+// and for a GGUF into which those text keys were copied back.
 bool has_keys_as_text(const Archive& source, bool is_gguf) {
   const Value* architecture = source.metadata.find(gguf_keys::kArchitecture);
   if (architecture == nullptr || architecture->get_if<std::string>() == nullptr) return false;
@@ -67,7 +70,8 @@ bool has_keys_as_text(const Archive& source, bool is_gguf) {
   return layers != nullptr && layers->get_if<std::string>() != nullptr;
 }
 
-// Undoes a cast of the whole model: llama.cpp needs norms and routers as f32, and a true general.file_type.
+// Repairs a model whose tensors were all cast to 16 bits. It widens norms, biases and routers to the f32 that llama.cpp
+// needs, and sets general.file_type to match the tensors unless some are quantized.
 void restore_tensor_types(Archive& model) {
   model.tensors = transformed(model.tensors, [](const Tensor& tensor) {
     const bool is_narrow = tensor.encoding() == DType::kF16 || tensor.encoding() == DType::kBF16;
@@ -91,7 +95,8 @@ void adapt_source(Archive& source, bool is_same_format) {
       source.metadata.set(key, list_of<int32_t>(source.metadata, key));
   }
   if (!is_same_format) return;
-  // Between two GGUF files, a tensor keeps the shape that it is stored under, and the key that records its real shape.
+  // `open` gives a tensor the real shape that ComfyUI's key records. A copy from GGUF to GGUF keeps that key, so it
+  // takes the tensor in its stored shape instead.
   const TensorList stored = open_other_parts(source);
   source.tensors = transformed(source.tensors, [&](const Tensor& tensor) {
     const Tensor* found = stored.find(tensor.name());

@@ -50,7 +50,8 @@ class MixSet {
   uint64_t bits_ = 0;
 };
 
-// A rule gives `type` to a tensor of that role, for which all of the facts hold, in any of those mixes.
+// A rule gives `type` to a tensor if the tensor has `role`, all the Fact bits in `facts` hold, and the job's mix is one
+// of `mixes`.
 struct Rule {
   std::optional<Role> role;  // Empty for every role.
   uint32_t facts;

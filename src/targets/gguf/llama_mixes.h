@@ -17,7 +17,7 @@ struct Mix {
   Encoding base;
   FileType file_type;
   std::string_view alias = {};
-  bool needs_importance = false;  // Each matrix of a block that gets the base type must have an imatrix entry.
+  bool needs_importance = false;  // Each base-type matrix inside the layers must have an imatrix entry.
 };
 
 std::span<const Mix> all_mixes();

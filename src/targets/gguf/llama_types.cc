@@ -20,12 +20,13 @@ constexpr std::pair<std::string_view, Role> kRoles[] = {
     {"ffn_down", Role::kDown},
 };
 
-// The layer counts at which llama.cpp calls a model 70B. A Llama must share its key and value heads too.
+// The layer counts at which llama.cpp calls a model 70B. A Llama must also use grouped-query attention.
 constexpr std::pair<std::string_view, uint64_t> kSeventyBLayers[] = {
     {"llama", 80}, {"llama-embed", 80}, {"deci", 80}, {"qwen2", 80}, {"olmo", 80}, {"jais2", 68},
 };
 
-// Reads a hyperparameter as a count. It may be text, as in safetensors, or an array, whose first layer's item counts.
+// Reads a hyperparameter as a count. The value may be text, as in safetensors. If it is an array with an item for each
+// layer, the first item is returned.
 std::optional<uint64_t> count_in(const Value* value) {
   if (value == nullptr) return std::nullopt;
   return std::visit(

@@ -8,7 +8,7 @@
 
 namespace ferry::llama_quantize {
 
-// A fused attention matrix has the role of the values.
+// Returns the role that a tensor's name implies. A fused attention matrix, such as attn_qkv, gets Role::kValue.
 Role role_of(std::string_view name);
 
 // Whether the model has no output.weight, so that its embedding is also its head.

@@ -54,7 +54,8 @@ class MixAssigner {
 
  private:
   bool has_imatrix() const { return !imatrix_.entries.empty(); }
-  // On a model, llama-quantize then ignores both the mix's rules and --tensor-type.
+  // Whether the job has --pure or a float mix such as F16. For such a job on a model, llama-quantize ignores both the
+  // mix's rules and --tensor-type.
   bool is_uniform() const { return quantize_.pure || !mix_.base.is_quantized(); }
 
   bool is_candidate(const Tensor& tensor) const {
@@ -69,7 +70,7 @@ class MixAssigner {
     return role == Role::kHead ? quantize_.output_tensor_type : quantize_.token_embedding_type;
   }
 
-  // Returns nothing if the mix's rules decide.
+  // Returns the type that the options give a tensor, or nothing if the mix's rules must decide.
   std::optional<Encoding> type_without_mix(const Tensor& tensor) {
     const Role role = role_of(tensor.name());
     if (const auto type = type_for_role(role)) return type;
@@ -88,7 +89,7 @@ class MixAssigner {
         unfit_[reason].push_back(tensor.name());
         return {};
       }
-      // A fallback is a part of the mix, so it gets no warning. The report lists it.
+      // Falling back is normal for a mix, so there is no warning. The job's report lists each fallback.
       const std::optional<Encoding> fallback = llama_quantize::fallback_for(wanted);
       const bool fits = fallback && rows_hold_whole_blocks(tensor.shape(), *fallback);
       output.encoding = fits ? *fallback : request_.options.dtype.value_or(DType::kF16);
@@ -130,7 +131,7 @@ class MixAssigner {
                        mix_.name, quote_some(needing_importance_), needing_importance_.size() == 1 ? "it" : "them");
   }
 
-  // Warns about tensors that are not quantized, or that are quantized without importance.
+  // Warns about tensors that are not quantized, or that are quantized without an entry in the importance matrix.
   void warn_of_tensors() const {
     for (const auto& [reason, names] : unfit_) warn(on_warning_, "not quantized, as {}: {}", reason, quote_some(names));
     if (!needing_importance_.empty()) warn(on_warning_, "this job would fail: {}", lack_of_importance());

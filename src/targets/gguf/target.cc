@@ -20,7 +20,8 @@ const llama_quantize::Mix* mix_of(const TypeOptions& options) {
   return options.dtype ? llama_quantize::plain_mix(*options.dtype) : nullptr;
 }
 
-// Gives a model whose types change the order and the shapes that llama-quantize writes.
+// Puts a model's tensors in llama-quantize's order if the job changes their types, and gives them ggml's shapes if the
+// job quantizes them. Returns whether the tensors are a model.
 bool arrange(std::vector<Tensor>& tensors, Metadata& metadata, const TypeOptions& options) {
   if (!llama_quantize::is_model(metadata)) return false;
   if (!as_count(llama_quantize::block_count(metadata)))
@@ -71,7 +72,7 @@ Metadata with_edits_last(const Metadata& metadata, std::span<const MetadataEdit>
 }
 
 void finish(OutputContents& output, const TypeRequest& request, const Assignment* quantized) {
-  // Other programs write GGUF files that ggml does not load, and a copy of such a file serves those programs as well.
+  // Other programs use GGUF files that ggml does not load, so a conversion from GGUF to GGUF is not checked.
   if (!request.is_same_format) check_ggml_loads(output.tensors, request);
   if (quantized == nullptr && !request.options.dtype) return;
   Metadata& metadata = output.metadata;
@@ -106,7 +107,8 @@ Archive write_model(models::Model model, std::span<const Attachment> /*files*/, 
   return file;
 }
 
-// A model whose keys are incomplete counts too, so that it gets an error and not a folder that nothing loads.
+// Whether a GGUF holds a model. A model with missing keys counts too, so that converting it to a folder gives an error
+// instead of a folder that nothing loads.
 bool holds_model(const Archive& file) {
   return file.metadata.find(gguf_keys::kArchitecture) != nullptr &&
          (llama_quantize::is_model(file.metadata) || file.tensors.find("token_embd.weight") != nullptr);

@@ -14,7 +14,7 @@ void adapt_source(Archive& source, bool is_same_format);
 void rename_shape_keys(const TensorList& before, const TensorList& after, Metadata& metadata);
 void type_edits(const Metadata& metadata, std::vector<MetadataEdit>& edits, const WarningHandler& on_warning);
 
-// Removes the keys that record ComfyUI's shapes, if `open` has given the tensors those shapes.
+// Removes the keys in which ComfyUI records the tensors' real shapes, if `open` has already reshaped the tensors.
 void drop_shape_keys(Archive& source);
 
 }  // namespace ferry::gguf

@@ -1,4 +1,5 @@
-// Copies a quantized checkpoint's layers without decoding them.
+// Copies a quantized checkpoint's layers without decoding them. A layer's parts are the tensors that it is stored as,
+// such as its codes, scales and zero points.
 #include <algorithm>
 
 #include "base/fail.h"
@@ -16,7 +17,8 @@ std::string parent_module(const std::string& weight) {
   return module.substr(0, module.rfind('.') + 1);
 }
 
-// Whether the part is one of AWQ's divisors, which are named after the activation function beside the layer.
+// Whether the part is AWQ's divisor of the layer's input, such as act.scales. Its name is not under the layer's, but
+// under that of the activation function, which is a sibling module.
 bool is_beside(const Tensor& part, const std::string& weight) {
   return part.name() != weight && schemes::is_activation_divisor(part);
 }
@@ -28,8 +30,8 @@ Tensor renamed_part(const Tensor& part, const std::string& old_name, const std::
   return part.renamed(schemes::name_of_part(new_name, part.name().substr(old_name.rfind('.') + 1)));
 }
 
-// Whether readers would still find the layer's parts if it had that name. They look parts up by name, and some parts'
-// names replace the word "weight".
+// Whether readers would still find the layer's parts if the layer were renamed to `name`. Readers derive the parts'
+// names from the layer's, often by replacing the word "weight", so the new name must keep that word.
 bool can_take_name(const StoredLayer& layer, const std::string& name) {
   const auto is_weight = [](const std::string& text) { return !schemes::name_of_part(text, "weight").empty(); };
   const bool loses_word =

@@ -2,9 +2,9 @@
 //
 // transformers replaces a model's linear layers with quantized ones before it reads the file, and skips only the
 // modules that the config lists. So when the output is a model's folder, the set of quantized tensors has to be one
-// that the config can describe. The assignment starts from all linear layers, and leaves plain the layers that
-// transformers cannot load, the layers with partial FP8 blocks, and the layers whose names it would confuse with a
-// plain module's.
+// that the config can describe. The assignment starts from all linear layers. It then leaves plain (unquantized) the
+// layers that transformers cannot load, the layers with partial FP8 blocks, and the layers whose names transformers
+// would confuse with a plain module's.
 #include <algorithm>
 #include <unordered_map>
 
@@ -42,7 +42,9 @@ Encoding require_type(std::string_view name) {
                               Quantized.name, quote(name));
 }
 
-// On a CPU, transformers finds the size of the blocks by dividing shapes, which is wrong if the last block is partial.
+// Whether the tensor has no partial FP8 block, except along an axis that is shorter than `side`. On a CPU, transformers
+// finds the block size by dividing the weight's shape by its scales' shape, which is wrong if the last block is
+// partial.
 bool has_even_blocks(const Tensor& tensor, uint64_t side) {
   return std::all_of(tensor.shape().end() - 2, tensor.shape().end(),
                      [&](uint64_t size) { return size < side || size % side == 0; });
@@ -83,7 +85,7 @@ class SchemeAssigner {
 
   bool is_quantized_by_default(const Tensor& tensor) {
     if (!model_) {
-      // In FP8, a convolution's kernel would have a scale for every few values.
+      // FP8's blocks span the last two axes, so a small convolution kernel would need a scale for every few values.
       const bool has_blocks = type_ == kNf4 || tensor.shape().size() == 2 || tensor.shape().back() >= kSmallestSide;
       return has_blocks && !transformers::is_embedding_norm_or_head(tensor.name());
     }
@@ -100,7 +102,8 @@ class SchemeAssigner {
     return model_->is_linear(tensor);
   }
 
-  // Picks the largest FP8 block that some tensor is made of evenly, and leaves plain the tensors that are not.
+  // Picks the largest FP8 block size that tiles at least one chosen tensor evenly, and leaves plain the tensors that it
+  // does not tile evenly.
   void fit_blocks() {
     const auto fits = [&](const Tensor& tensor) { return has_even_blocks(tensor, side_); };
     while (side_ >= kSmallestSide && std::ranges::none_of(chosen_, fits)) side_ /= 2;
@@ -111,8 +114,9 @@ class SchemeAssigner {
     });
   }
 
-  // transformers also skips a layer whose name only starts or ends with a listed module's, so such a layer must stay
-  // plain. It then joins the list and may match further layers, so this repeats until nothing changes.
+  // transformers leaves a layer unquantized if its name merely starts or ends with an entry in the config's list of
+  // plain modules, so such a layer must stay plain. It then joins the list and may match further layers, so this
+  // function repeats until nothing changes.
   void drop_lookalikes() {
     TensorList chosen;
     for (const Tensor& tensor : chosen_) chosen.add(tensor);

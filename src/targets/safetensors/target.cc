@@ -10,7 +10,7 @@ void finish(OutputContents& output, const TypeRequest& request, const Assignment
     for (const auto& [key, value] : quantized->keys) output.metadata.set(key, value);
     apply_edits(output.metadata, request.edits);  // The user's keys win.
   }
-  // transformers wants to know the framework of a folder's weights.
+  // transformers expects the key "format" to name the framework of a folder's weights.
   if (request.to_folder && output.metadata.find("format") == nullptr) output.metadata.set("format", "pt");
 }
 

@@ -8,8 +8,8 @@ namespace ferry::safetensors {
 extern const Target kTarget;
 extern const Quantizer kQuantizer;
 
-// Writes each layer of a quantized checkpoint as the parts that it is stored as, under the layer's new name. A layer
-// is decoded instead if readers could not recognize its parts.
+// Writes each layer of a quantized checkpoint as the tensors that it is stored as (its parts, such as codes and
+// scales), renamed to follow the layer. A layer is decoded instead if readers could not recognize its parts.
 Assignment keep_parts(const TypeRequest& request);
 
 }  // namespace ferry::safetensors

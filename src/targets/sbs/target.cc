@@ -21,7 +21,7 @@ bool arrange(std::vector<Tensor>& tensors, Metadata& metadata, const TypeOptions
   std::optional<ModelConfig> known =
       config_from_metadata(metadata).layer_configs.empty() ? gemma_cpp::recognize(tensors) : std::nullopt;
   if (known) {
-    // Under its own number, gemma.cpp would give the 270M's global layers the wrong RoPE base.
+    // gemma.cpp gives the global layers of kGemma3_270M the wrong RoPE base, so the file claims to be kGemma3_1B.
     if (known->model == Model::kGemma3_270M) known->model = Model::kGemma3_1B;
     // The weights do not tell a base model from a chat model. Like gemma.cpp, assume a chat model.
     if (known->wrapping == PromptWrapping::kGemmaPT) known->wrapping = PromptWrapping::kGemmaIT;

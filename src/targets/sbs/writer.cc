@@ -23,7 +23,7 @@ namespace {
 
 bool is_usable(float scale) { return std::isfinite(scale) && scale != 0; }
 
-// Returns the offset of the next blob in the current file layout.
+// Returns the offset at which a blob follows `blobs`, in SBS's current (not legacy) layout.
 uint64_t next_offset(std::span<const Blob> blobs) {
   return blobs.empty() ? kBlobAlignment : round_up(blobs.back().offset + blobs.back().size, kBlobAlignment);
 }
@@ -180,7 +180,8 @@ class Writer::State {
     return {{key, DType::kU8, {blobs_[index].size}, spill_, blobs_[index].offset}, DType::kU8};
   }
 
-  // Appends the closing blobs and the directory to `file`, which already has the tensors at the offsets in `blobs_`.
+  // Finishes a file of the current layout, which already has the tensors at the offsets in `blobs_`. Appends the blobs
+  // that are not tensors, such as the config and the tokenizer, and then the directory.
   void end_current(BlobFile& file, const ModelConfig& config) {
     std::vector<TocEntry> entries = entries_;
     std::vector<OutputTensor> closing;

@@ -26,7 +26,7 @@ namespace {
 
 using raster::BandNodata;
 
-// Returns the images among the tensors, each with the prefix that it had in its source, such as "page.1.".
+// Returns the images among the tensors, each with the prefix that its name had in the source, such as "page.1.".
 std::vector<std::pair<OutputTensor*, std::string>> images_in(OutputContents& output) {
   std::vector<std::pair<OutputTensor*, std::string>> images;
   for (OutputTensor& tensor : output.tensors) {
@@ -212,7 +212,8 @@ bool cast_changes_color_key(const OutputTensor& image, const std::vector<Number>
   return false;
 }
 
-// Casts the colour of NODATA_VALUES with the pixels. All `images` have the metadata whose keys start with `prefix`.
+// Casts NODATA_VALUES, the colour that marks a pixel as not valid, to the images' new dtype. Calls `inexact` if it
+// would then mark other pixels. All `images` share the metadata whose keys start with `prefix`.
 void cast_color_key(const std::vector<OutputTensor*>& images, const std::string& prefix, Metadata& metadata,
                     const TypeOptions& options) {
   const Value* value = metadata.find(prefix + tiff::key::kNodataColor);
@@ -249,7 +250,8 @@ void describe_chosen_image(OutputContents& output, bool is_alone, std::span<cons
     output.metadata = tiff::metadata_of_part(output.metadata, images[0].second);
     apply_edits(output.metadata, edits);
   }
-  // A code or WKT from the user replaces the source's system, even if its GeoKeys name that code and override a part.
+  // An EPSG code or a WKT from the user replaces the source's coordinate system. That holds even if the source's
+  // GeoKeys state the same code, but override some of its parameters.
   Metadata& metadata = output.metadata;
   const bool gives_code = is_edited(edits, tiff::key::kEpsg);
   if (gives_code != is_edited(edits, tiff::key::kWkt) && metadata.contains(tiff::key::kWkt) &&

@@ -1,16 +1,17 @@
-// Keeping a raster's metadata true of the pixels that a conversion writes, in any format.
+// Updates a raster's metadata to match the pixels that a conversion writes, in any output format.
 #pragma once
 
 #include "targets/target.h"
 
 namespace ferry {
 
-// If the only image that is written is a further page or an overview, or `is_alone` says that the output holds only one
-// image, this makes that image's metadata the output's.
+// If the output has just one image, replaces the output's metadata with that image's own. It does so only if the image
+// was a later page or an overview of its source, or if `is_alone` says that the output holds only one image.
 void describe_chosen_image(OutputContents& output, bool is_alone, std::span<const MetadataEdit> edits);
 
-// After a cast, the same pixels must be nodata as before. Nodata is cast too if that holds; this reads the image to
-// tell. If a valid pixel would round to it, or it would overflow, the nodata pixels and the nodata value become NaN.
+// Makes sure that the same pixels are nodata after a cast to a float --dtype as before it, which may take a read of the
+// whole image. Normally the nodata value is cast like the pixels. If a valid pixel would round to that value, or the
+// value would overflow, the nodata pixels and the nodata value become NaN instead.
 void keep_nodata_apart(OutputContents& output, const TypeOptions& options);
 
 }  // namespace ferry
