@@ -77,7 +77,8 @@ class ChunkDecoder {
   virtual ~ChunkDecoder() = default;
 
   virtual void start(const StoredChunk& chunk) = 0;
-  // Returns the next `size` bytes, which must be whole rows. They are aligned as samples and last until the next call.
+  // Returns the next `size` decoded bytes, which must be whole rows. The result is aligned for the sample type, and is
+  // valid until the next call.
   virtual const std::byte* next(size_t size) = 0;
   // Checks what can only be checked at the end of the chunk, such as a checksum.
   virtual void finish() {}
@@ -103,7 +104,8 @@ class StreamDecoder : public ChunkDecoder {
  private:
   // Resets the codec's state before the first `read` of a chunk.
   virtual void restart() {}
-  // Decodes and checks a whole small chunk, and returns its size. Returns nothing if streaming would be as fast.
+  // Decodes and checks a whole small chunk, and returns its decoded size. Returning nothing makes the chunk stream
+  // through `read` instead.
   virtual std::optional<size_t> decode_at_once(const StoredChunk& /*chunk*/, std::byte* /*out*/) { return {}; }
 
   ByteBuffer output_;
@@ -134,7 +136,8 @@ std::unique_ptr<ChunkDecoder> packbits_decoder();
 // `tables` is TIFF's JPEGTables tag, or empty. Colours are converted, to RGB, only if `from_ycbcr` is true.
 std::unique_ptr<ChunkDecoder> jpeg_decoder(const PixelLayout& layout, std::string tables, bool from_ycbcr);
 std::unique_ptr<ChunkDecoder> webp_decoder(const PixelLayout& layout);
-// `outer`, if not null, first decompresses each LERC blob. With `mask_is_alpha`, a blob's mask may be the last sample.
+// `outer`, if not null, first decompresses each LERC blob. With `mask_is_alpha`, if a u8 blob has one sample fewer than
+// `layout`, its validity mask becomes the last sample: 255 where valid, and 0 elsewhere.
 std::unique_ptr<ChunkDecoder> lerc_decoder(const PixelLayout& layout, std::unique_ptr<StreamDecoder> outer,
                                            bool mask_is_alpha);
 

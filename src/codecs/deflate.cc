@@ -30,7 +30,8 @@ std::string deflate_with(std::span<const std::byte> bytes, int strategy) {
   return out;
 }
 
-// Searching for repeats is most of Deflate's work, and weights have few. A sample shows whether Z_RLE does as well.
+// Searching for repeats is most of Deflate's work, and model weights have few. So this compresses a sample both ways,
+// and picks the faster Z_RLE if its output is at most 1/64 larger.
 int strategy_for(std::span<const std::byte> bytes) {
   constexpr size_t kSample = 32 << 10;
   if (bytes.size() < 8 * kSample) return Z_DEFAULT_STRATEGY;

@@ -19,7 +19,8 @@ struct Inflated {
   InflateFault fault = InflateFault::kNone;
 };
 
-// The streaming inflate loop of zip members and TIFF chunks. `more` returns the next input, or nothing at its end.
+// Inflates a stream with ISA-L until `out` is full or the stream ends. Zip members and TIFF chunks both use it. `more`
+// returns the next compressed bytes, or an empty span when there are none left.
 Inflated inflate_into(inflate_state& state, std::span<std::byte> out,
                       const std::function<std::span<std::byte>()>& more);
 

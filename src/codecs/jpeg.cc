@@ -92,7 +92,8 @@ class JpegDecoder final : public ChunkDecoder {
     if (level < 0 && !harmless) escape(jpeg);
   }
 
-  // Scans are limited because each one takes a few bytes to store, but a pass over the image to decode.
+  // Limits the number of scans in a progressive JPEG. A scan can take only a few bytes to store but a pass over the
+  // whole image to decode, so a small file could otherwise take very long.
   static void limit_scans(j_common_ptr jpeg) {
     constexpr int kMostScans = 100;
     if (owner(jpeg).jpeg_.input_scan_number > kMostScans) ERREXIT1(jpeg, JERR_BAD_SCAN_SCRIPT, kMostScans + 1);

@@ -17,7 +17,8 @@ namespace {
 constexpr std::pair<DType, size_t> kTypes[] = {{DType::kI8, 1},  {DType::kU8, 1},  {DType::kI16, 2}, {DType::kU16, 2},
                                                {DType::kI32, 4}, {DType::kU32, 4}, {DType::kF32, 4}, {DType::kF64, 8}};
 
-// The header of a LERC blob. A pixel's samples are either interleaved (`depth`) or in planes (`bands`) with masks.
+// A LERC blob and the fields of its header. The blob has `bands` planes, each with `depth` interleaved samples for each
+// pixel. It has `masks` validity masks: none, one for all planes, or one for each.
 struct Blob {
   std::span<const std::byte> bytes;
   uint32_t type, depth, columns, rows, bands, masks;

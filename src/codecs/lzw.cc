@@ -24,7 +24,7 @@ constexpr uint32_t kFirstString = 258;
 constexpr uint32_t kMostSlots = 4096 + 1024;
 constexpr size_t kMostSegmentInput = kMostSlots * 12 / 8 + 8;
 constexpr size_t kShortCopy = 16;
-constexpr size_t kSegmentRoom = (kMostSlots + 1) * kShortCopy;  // This much output room suffices for short strings.
+constexpr size_t kSegmentRoom = (kMostSlots + 1) * kShortCopy;  // Room for a whole segment of short strings.
 constexpr size_t kAlphabet = 256;                               // The buffer starts with the 256 one-byte strings.
 
 class LzwDecoder final : public ChunkDecoder {
@@ -68,7 +68,9 @@ class LzwDecoder final : public ChunkDecoder {
       decode_segment();
     }
     if (end_ - begin_ <= room_) return;
-    // A garbled end code is followed by a few bits of padding, and never by a further segment that decodes.
+    // There is too much output. A garbled end code can decode as one surplus string, but only a few bits of padding
+    // follow it. So a stream without a proper end fails only if both its input and its surplus output go well beyond
+    // that.
     const bool goes_on = state_ == State::kRunning && (piece_.size() - bit_ / 8 > kShortCopy || !input_.ended());
     if (state_ == State::kEnded || (goes_on && end_ - begin_ > room_ + kShortCopy)) fail_long_chunk();
   }
@@ -105,7 +107,7 @@ class LzwDecoder final : public ChunkDecoder {
 
   template <bool OldStyle>
   void decode_widths() {
-    constexpr uint32_t kLate = OldStyle ? 1 : 0;  // Standard streams widen their codes one code early.
+    constexpr uint32_t kLate = OldStyle ? 1 : 0;  // Old-style streams widen their codes one code later.
     if (decode_codes<9, OldStyle>(512 + kLate) && decode_codes<10, OldStyle>(1024 + kLate) &&
         decode_codes<11, OldStyle>(2048 + kLate) && decode_codes<12, OldStyle>(kMostSlots)) {
       state_ = State::kInvalid;
@@ -171,7 +173,8 @@ class LzwDecoder final : public ChunkDecoder {
     const String string = table_[code];
     make_room(string.length);
     std::byte* const out = buffer_.data();
-    // The newest entry's last byte is the first byte of this very copy, so the last byte is copied separately.
+    // If `code` is the newest entry, its string ends with the first byte that this copy writes. So the last byte is
+    // copied after the others.
     std::memcpy(out + end_, out + string.start, string.length - 1);
     out[end_ + string.length - 1] = out[string.start + string.length - 1];
     table_[slot_++] = {static_cast<uint32_t>(end_), string.length + 1};

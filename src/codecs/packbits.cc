@@ -30,7 +30,8 @@ class PackBitsDecoder final : public StreamDecoder {
     return done;
   }
 
-  // PackBits has no end mark, and writers pad. But a damaged control byte nearly always leaves a run unfinished.
+  // PackBits has no end mark, and some writers pad their chunks, so leftover input is not an error. A run that goes
+  // past the chunk's decoded size is an error, since a damaged control byte nearly always causes one.
   void finish() override {
     if (verify_ && pending_ != 0 && !has_room()) fail_long_chunk();
   }

@@ -29,7 +29,8 @@ class ZlibDecoder final : public StreamDecoder {
  private:
   static constexpr size_t kHeaderBytes = 2;  // A zlib stream is this header, raw Deflate, and an Adler-32 checksum.
 
-  // ISA-L decodes only the raw Deflate data, because libdeflate computes Adler-32 several times as fast.
+  // Checks the zlib header here, and gives ISA-L only the raw Deflate data. ISA-L could verify the Adler-32 checksum
+  // itself, but libdeflate computes it several times as fast.
   void restart() override {
     isal_inflate_init(&state_);
     constexpr unsigned kDeflateMethod = 8;
@@ -57,8 +58,9 @@ class ZlibDecoder final : public StreamDecoder {
     return stored;
   }
 
-  // ISA-L decodes several short codes in a step, so it is faster on large chunks of noisy bytes, which are left to
-  // stream. libdeflate builds its Huffman tables faster, and decodes the other chunks.
+  // Decodes a chunk with libdeflate, which builds its Huffman tables faster than ISA-L. The exception is a large,
+  // poorly compressed chunk of one-byte samples. That is left to stream through ISA-L, which is faster there because it
+  // decodes several short codes in one step.
   std::optional<size_t> decode_at_once(const StoredChunk& chunk, std::byte* out) override {
     if (samples_are_bytes_ && chunk.size >= 32 << 10 && chunk.decoded_size < 4 * chunk.size) return std::nullopt;
     if (!whole_) whole_.reset(libdeflate_alloc_decompressor());

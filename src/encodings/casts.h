@@ -1,4 +1,4 @@
-// Casts for the types that f32 cannot hold: integers, bools and f64. Arrays are aligned as their elements.
+// Casts for the types that f32 cannot hold: integers, bools and f64. Arrays must be aligned for their types.
 #pragma once
 
 #include "encodings/spec.h"

@@ -12,7 +12,8 @@ struct Tolerance {
 };
 
 struct Deviation {
-  // The first seven members cover the pairs of finite values. A wide long double keeps the squares of f64s in range.
+  // The members from `finite` to `largest_error` cover only the pairs in which both values are finite. The sums are
+  // long doubles because squares of f64 values can overflow an f64.
   uint64_t finite = 0;
   uint64_t beyond = 0;  // Counts the pairs that differ by more than the tolerance.
   long double squared_errors = 0;
@@ -20,7 +21,7 @@ struct Deviation {
   long double squared_b = 0;
   long double products = 0;
   double largest_error = 0;
-  uint64_t unlike = 0;  // Counts the other pairs, except those of two NaNs or two equal infinities.
+  uint64_t unlike = 0;  // Counts the pairs with a non-finite value, except two NaNs or two equal infinities.
   uint64_t lost = 0;    // Counts the pairs in which a is finite and b is not.
 
   void operator+=(const Deviation& other);

@@ -1,4 +1,5 @@
-// The names of ways to store a tensor in several parts. Such a tensor's values are computed, and read as f32.
+// Folded encodings. Each only names a quantization scheme that stores one weight as several tensors, such as codes,
+// scales and zero points. A folded encoding has no kernels: the weight is computed from those tensors, and read as f32.
 #pragma once
 
 #include "encodings/spec.h"

@@ -1,5 +1,5 @@
-// ggml's block encodings. Each decodes to the very bits of ggml's dequantize_row_<type>, and each encoder gives the
-// very bytes of ggml_quantize_chunk. The layouts are in ggml_blocks.h.
+// ggml's block encodings. Each decoder is bit-identical to ggml's dequantize_row_<type>, and each encoder is
+// byte-identical to ggml_quantize_chunk. The layouts are in ggml_blocks.h.
 #pragma once
 
 #include "encodings/spec.h"

@@ -1,4 +1,4 @@
-// The frame around all of ggml's encoders, which run with one block in each SIMD lane (see kernels/lanes-inl.h).
+// The shared driver of all the ggml encoders, which run with one block in each SIMD lane (see kernels/lanes-inl.h).
 //
 // `encode_batches` cuts the input into batches of 256 consecutive values for each lane: one K-quant block, or eight
 // blocks of 32. It transposes a batch so that vector i holds value i of every lane, and calls the type's encoder. That
@@ -26,7 +26,7 @@ namespace ferry::HWY_NAMESPACE {
 inline constexpr size_t kLaneValues = 256;
 inline constexpr size_t kBatchValues = kLaneValues * kLanes;
 
-// ggml's affine searches all try these candidates when they have an importance matrix.
+// With an importance matrix, every ggml type that fits a scale and a minimum tries these candidates.
 inline constexpr Sweep kWeightedSweep{-0.9F, 0.05F, 37};
 
 // Writes the fields of one block in each lane.
@@ -48,8 +48,9 @@ class Blocks {
     return half.value;
   }
 
-  // Fills a field with `Width` bits of each code, from bit `Shift`. Each run of `Run` bytes takes its lowest bits from
-  // `Run` consecutive codes, its next bits from those after them, and so on. Codes are below 256.
+  // Packs bits `Shift` to `Shift + Width - 1` of each code into `field`. The field is filled in runs of `Run` bytes.
+  // The lowest `Width` bits of a run's bytes come from `Run` consecutive codes, the next `Width` bits from the next
+  // `Run` codes, and so on. Codes must be below 256.
   template <int Width, size_t Run, int Shift = 0, class Field>
   HWY_INLINE void pack(Field Block::*field, const Ints* codes) const {
     uint8_t* out = address_of(field);
@@ -127,7 +128,8 @@ inline HWY_NOINLINE int32_t load_batch(const float* in, Floats* HWY_RESTRICT val
 // Calls `encode(values, blocks, index of the first value)` for each batch. The last batch is padded with zeros.
 template <class Block, class Encoder>
 HWY_INLINE Outcome encode_batches(const float* in, size_t count, std::byte* out, Encoder encode) {
-  // No f16 scale can reach this magnitude. On far larger values, ggml's searches would hide the overflow in NaNs.
+  // A value this large overflows the f16 scale of every type. It is refused before the search, because far larger
+  // values make ggml's searches produce NaNs, which would hide the overflow.
   constexpr float kBeyondAnyScale = 0x1p30F;
   constexpr int32_t kInfinityBits = 0x7F800000;
   for (size_t first = 0; first < count; first += kBatchValues) {
@@ -241,8 +243,9 @@ void weigh_by_squares(const Floats* values, Blocks<Block> out) {
   Encoder(values, weights, out);
 }
 
-// These serve the types without a search. Where 1 / scale overflows, ggml's codes come from an undefined cast, which
-// gives 0 on x86, so `finite_inverse` returns 0 there.
+// These two functions are for the encoders that round directly, with no search. If 1 / scale overflows, ggml casts a
+// non-finite float to an integer. That is undefined, but gives the code 0 on x86. To match, `finite_inverse` returns 0
+// for such a scale.
 HWY_INLINE Mask inverse_overflows(Floats scale) { return hn::Le(hn::Abs(scale), splat(0x1p-128F)); }
 HWY_INLINE Floats finite_inverse(Floats scale) {
   return hn::IfThenZeroElse(inverse_overflows(scale), splat(1) / scale);

@@ -1,9 +1,10 @@
-// The byte layouts of ggml's blocks, after its src/ggml-common.h, where `scale` is d and `minimum` is dmin. Every block
-// has an alignment of 1.
+// The byte layouts of ggml's blocks, following ggml's src/ggml-common.h. The fields `scale` and `minimum` are ggml's d
+// and dmin. Every block has an alignment of 1.
 //
-// A field of `nibbles` packs 2n codes in n bytes: the low halves of the bytes hold the first n codes, and the high
-// halves the rest. A field of `pairs` (bit pairs) packs 128 codes in 32 bytes: bits 0-1 hold the first 32 codes, bits
-// 2-3 the next 32, and so on. A wider type that is marked "bytes" is only loaded as a word, and is never byte-swapped.
+// A field named `nibbles` packs 2n codes in each run of n bytes: the low halves of the bytes hold the first n codes,
+// and the high halves the rest. A field named `pairs` (bit pairs) packs 128 codes in 32 bytes: bits 0-1 hold the first
+// 32 codes, bits 2-3 the next 32, and so on. A field that is marked "bytes" is an array of bytes in ggml. It has a
+// wider type here only so that it loads as a word, and it is never byte-swapped.
 #pragma once
 
 #include <cstdint>
@@ -55,12 +56,12 @@ constexpr EncodingSpec block_spec(std::string_view name, Decode decode, Encoders
 
 struct BlockQ1_0 : BlockOf<128> {
   Half scale;
-  Unaligned<uint16_t> bits[8];  // Bytes, lowest bit first. 1 is scale, and 0 is -scale.
+  Unaligned<uint16_t> bits[8];  // Bytes, lowest bit first. A set bit means scale, and a clear bit -scale.
 };
 
 struct BlockQ2_0 : BlockOf<64> {
   Half scale;
-  Unaligned<uint32_t> codes[4];  // Bytes of four codes, lowest first. scale * (code - 1)
+  Unaligned<uint32_t> codes[4];  // Bytes of four codes each, lowest bits first. value = scale * (code - 1)
 };
 
 struct BlockQ4_0 : BlockOf<32> {
@@ -108,7 +109,7 @@ struct BlockQ8_K : BlockOf<256> {
 // minimum: value = (scale * group scale) * code - minimum * group minimum.
 
 struct BlockQ2_K : BlockOf<256> {
-  uint8_t groups[16];  // The scale in the low half, the minimum in the high.
+  uint8_t groups[16];  // Each group's scale is in the low nibble, and its minimum in the high nibble.
   uint8_t pairs[2][32];
   Half scale;
   Half minimum;
@@ -161,25 +162,26 @@ struct BlockQ6_K : BlockOf<256> {
 };
 
 // In the grid types, an index picks eight values (four in IQ3) from a table in ggml_tables.h. Where only seven signs
-// are stored, the eighth makes the number of minus signs even.
+// are stored, the eighth makes the number of minus signs even. The IQ1 types store no signs for the values. Instead
+// they add a "shift" of +1/8 or -1/8 to each table value.
 
 struct BlockIQ1_S : BlockOf<256> {
   Half scale;
   uint8_t indexes[32];
-  Unaligned<uint16_t> groups[8];  // Four times three high index bits, a three-bit scale, and the sign of the shift.
+  Unaligned<uint16_t> groups[8];  // Three high bits for each of four indexes, a three-bit scale, and the shift's sign.
 };
 
 struct BlockIQ1_M : BlockOf<256> {
   uint8_t indexes[32];
   uint8_t high_bits[16];          // For each index, a nibble: three high bits and the sign of the shift.
-  Unaligned<uint16_t> groups[4];  // Four three-bit scales, and a quarter of the block's f16 scale.
+  Unaligned<uint16_t> groups[4];  // Four three-bit scales, and four of the 16 bits of the block's f16 scale.
 };
 
 struct BlockIQ2_XXS : BlockOf<256> {
   Half scale;
   struct {
     uint8_t indexes[4];
-    Unaligned<uint32_t> signs_and_scale;  // Four times seven signs, and a four-bit scale.
+    Unaligned<uint32_t> signs_and_scale;  // Seven signs for each of the four indexes, and a four-bit scale.
   } groups[8];
 };
 

@@ -27,7 +27,8 @@ HWY_INLINE Codes signed_by(Codes magnitudes, uint32_t signs) {
 
 HWY_INLINE float odd_multiple(float scale, uint32_t code) { return scale * static_cast<float>(2 * code + 1); }
 
-// Writes 16 IQ1 values: two grid entries plus 1/8 (ggml's IQ1S_DELTA), or minus 1/8 where a bit of `down` is set.
+// Writes 16 IQ1 values from the grid entries `first` and `second`. Before scaling, 1/8 (ggml's IQ1S_DELTA) is added to
+// value i, or subtracted if bit i of `down` is set.
 HWY_INLINE void store_iq1(float* out, uint32_t first, uint32_t second, uint32_t down, float scale) {
   const Codes eighths = hn::ShiftLeft<3>(codes_from(kIq1Grid[first], kIq1Grid[second]));
   store_scaled(out, hn::Add(eighths, hn::Or(spread_bits(down), all_codes(1))), scale * 0.125F);

@@ -159,8 +159,9 @@ class AffineBlock {
     }
   }
 
-  // Packs the multiples, and replaces them with what a decoder will read back. The two differ for a negative scale,
-  // whose multiple is too wide for its field: ggml lets it spill into the next field.
+  // Packs `scales_` and `minimums_` into the block, and replaces them with the values that a decoder will read back.
+  // Those values change only for a negative scale. Its multiple is too wide for its bit field, and as in ggml, the
+  // extra bits spill into the next field.
   HWY_INLINE void store_multiples(Blocks<Block> out) {
     Ints bytes[sizeof(Block::groups)];
     const auto low = [](Ints number, int mask) HWY_ATTR { return hn::And(number, ints(mask)); };

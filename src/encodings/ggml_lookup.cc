@@ -46,7 +46,8 @@ FERRY_BLOCK_DECODER(decode_mxfp4, BlockMXFP4) {
   decode_nibbles(block.nibbles, kDoubledFp4Levels, std::bit_cast<float>(bits), out);
 }
 
-// Returns half of an E4M3 scale, to suit the doubled levels. ggml ignores the top bit, but reads only 0x7F as 0.
+// Returns half of an E4M3 scale, because kDoubledFp4Levels are twice the real levels. As in ggml, the sign bit is
+// ignored, and the NaN code 0x7F reads as 0 while 0xFF does not.
 HWY_INLINE float halved_nvfp4_scale(uint32_t code) {
   const uint32_t magnitude = code == 0x7F ? 0 : code & 0x7F;
   if (magnitude < 8) return static_cast<float>(magnitude) * 0x1p-10F;
@@ -79,15 +80,17 @@ struct Step {
   HWY_INLINE Floats border() const { return (below + above) * splat(0.5F); }
 };
 
-// This is ggml's best_index_int8: it returns the code of the nearest level, or 15 for a NaN. If the number line is cut
-// at -97.5 + 14n, border n lies in or just after part n, so one comparison corrects a guess from the part.
+// This is ggml's best_index_int8: it returns the code of the nearest level, or 15 for a NaN. Cuts at -97.5, -83.5, ...,
+// 84.5 divide the number line into 15 parts, and part n contains the border between levels n and n + 1. So a value in
+// part n has the code n or n + 1, and one comparison with that border decides.
 HWY_INLINE Ints nearest_code(Floats value) {
   const Floats part = lesser(splat(14), value * splat(1.0F / 14) + splat(111.5F / 14 - 0.5F));
   const Ints guess = nearest_int(hn::Max(part, splat(0)));
   return guess + ints(1) + minus_one_if(value < Step(guess).border());
 }
 
-// Returns the best scale for 32 values. Like ggml, it maps the peak to 127, and then to each integer from -134 to -120.
+// Returns the best scale for 32 values. Like ggml, it tries the multiplier that maps the values' peak to 127, and then
+// those that map it to each integer from -134 to -120.
 HWY_NOINLINE Floats fit_levels(const Floats* values, const Floats* weights) {
   constexpr size_t kCount = 15;
   constexpr size_t kInStep = 3;
@@ -164,8 +167,9 @@ void search_iq4_xs(const Floats* values, const Floats* weights, Blocks<BlockIQ4_
   out.pack<4, 16>(&BlockIQ4_XS::nibbles, codes);
 }
 
-// Returns floorf(log2f(magnitude)) for a positive magnitude. Just below a power of two, log2f rounds up to a whole
-// number; the first-order term of the logarithm is enough to detect that case.
+// Returns floorf(log2f(magnitude)) for a positive magnitude. That is the float's exponent, except just below a power of
+// two, where log2f rounds up to a whole number. The approximation log2(f) = (f - 1) * log2(e), for f near 1, detects
+// that case.
 HWY_INLINE Ints floor_of_log2(Floats magnitude) {
   const Mask subnormal = magnitude < splat(0x1p-126F);
   const Ints bits = bits_of(choose(subnormal, magnitude * splat(0x1p32F), magnitude));

@@ -9,7 +9,7 @@ namespace ferry {
 // Returns the plain dtypes' specs, indexed by DType.
 std::span<const EncodingSpec> plain_encodings();
 
-// Returns the other dtypes that hold every value of `dtype` exactly, best first.
+// Returns the nearest wider dtypes that hold every value of `dtype` exactly, best first.
 std::span<const DType> exact_widenings(DType dtype);
 
 }  // namespace ferry

@@ -1,4 +1,4 @@
-// gemma.cpp's encodings. Each decodes to the very bits of gemma.cpp's decoder.
+// gemma.cpp's encodings. Each decoder is bit-identical to gemma.cpp's.
 #pragma once
 
 #include "encodings/spec.h"
@@ -18,8 +18,9 @@ extern const EncodingSpec kNuq;
 // The encoder gives gemma.cpp's bytes.
 extern const EncodingSpec kSbsI8;
 
-// These stand for plain floats in a tensor that has a scale. The scaled values need f32, so the two count as quantized.
-// `all_encodings` does not list them, and nothing is encoded to them.
+// These are the encodings of an SBS tensor that stores f32 or bf16 values together with a scale for the whole tensor.
+// They count as quantized because the values must be decoded to f32 and multiplied by that scale. `all_encodings` does
+// not list them, and they have no encoders.
 extern const EncodingSpec kScaledF32, kScaledBF16;
 
 // Returns the plain dtype behind kScaledF32 or kScaledBF16, and any other encoding unchanged.

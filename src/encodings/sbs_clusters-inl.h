@@ -106,8 +106,9 @@ class Clustering {
     std::fill_n(means_ + bins, kRow, 0.0F);
   }
 
-  // Cells near zero are needlessly narrow. This merges bins on the finest uniform grid, with a power-of-two spacing,
-  // that leaves kMostBins of them. Empty stretches of the grid use up no bins, so an outlier does not coarsen the rest.
+  // Reduces the number of bins to kMostBins. Cells near zero are needlessly narrow, so this lays a uniform grid over
+  // the values, and merges the bins whose means share a grid interval. The spacing is the smallest power of two that
+  // merges enough bins. Empty intervals use up no bins, so an outlier does not make the grid coarser.
   void merge_bins() {
     uint8_t levels[kGroupValues];  // The level of the coarsest grid that separates each bin from the previous bin.
     size_t borders[33] = {};
@@ -141,7 +142,8 @@ class Clustering {
   // bin is omitted, since it is the same for every partition. Returns the longest run that `solve` should try. As a
   // heuristic, lengths stop growing once every run costs at least a quarter of the total cost of an even partition.
   size_t compute_run_costs() {
-    // These sum distances from each run's first bin. Unlike prefix sums, they keep their precision beside an outlier.
+    // These hold each run's count, and the sums of its distances and squared distances from its first bin's mean.
+    // Prefix sums over all bins would lose their precision if the group had an outlier.
     HWY_ALIGN float counts[kRow] = {};
     HWY_ALIGN float sums[kRow] = {};
     HWY_ALIGN float squares[kRow] = {};
@@ -181,7 +183,8 @@ class Clustering {
     for (size_t runs = 1; runs < kCentres; ++runs) {
       const float* rest = least_[runs - 1];
       float* least = least_[runs];
-      // Only these starts are feasible: an earlier one has too many bins after it, and a later one too many before it.
+      // No run is longer than `longest`. So the bins after a start below `first` do not fit in `runs` runs, and the
+      // bins before a start from `end` on do not fit in the other runs.
       const size_t first = (bins_ - std::min(bins_, runs * longest)) / kStride * kStride;
       const size_t end = std::min(bins_, (kCentres - runs) * longest + 1);
       std::fill_n(least, bins_, HUGE_VALF);
@@ -211,7 +214,7 @@ class Clustering {
         continue;
       }
       const float* rest = least_[kCentres - 1 - k] + start;
-      uint64_t best = ~uint64_t{0};  // Packs a cost above a length. Floats that are not negative sort as their bits do.
+      uint64_t best = ~uint64_t{0};  // A cost's bits, which sort as the cost does, and a length in the low 32 bits.
       for (size_t length = 1; length <= longest; ++length) {
         const float total = std::abs(costs_[length - 1][start] + rest[length]);
         best = std::min(best, uint64_t{std::bit_cast<uint32_t>(total)} << 32 | length);

@@ -37,7 +37,8 @@ HWY_INLINE uint16_t to_bf16(float value) {
   return static_cast<uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
-// Both products are exact, so the sum is rounded once, as by a fused multiply-add.
+// Computes code * step - zero * step. Both products are exact in f32, so the result is rounded only once, as by a fused
+// multiply-add.
 HWY_INLINE void decode_group(const std::byte* in, float* out) {
   const float step = from_bf16(load<uint16_t>(in));
   const Floats offset = splat(-from_bf16(load<uint16_t>(in + offsetof(Group, zero))) * step);
@@ -90,8 +91,9 @@ struct Mapping {
   float zero;
 };
 
-// Writes a group's step and zero point, and returns false if the group would decode to infinity. Where gemma.cpp's
-// factor or int32 zero point overflows, it stores wrong values; this code goes on with the same formulas in floats.
+// Writes a group's step and zero point, and returns false if the group would decode to infinity. gemma.cpp stores wrong
+// values when its factor (1 / step) or its int32 zero point overflows. This function uses the same formulas, but caps
+// the factor and keeps the zero point as a float.
 HWY_INLINE bool write_head(float low, float high, std::byte* out, Mapping& mapping) {
   constexpr float kLargestFactor = 0x1.FEp127F;  // This is the largest finite bf16.
   const float factor = std::min(255 / (high == low ? 1 : high - low), kLargestFactor);
@@ -112,7 +114,7 @@ HWY_INLINE void write_codes(const float* in, Mapping mapping, std::byte* out) {
   }
 }
 
-// Each step of the encoder handles this many groups, so that their divisions overlap.
+// The encoder handles this many groups at a time, so that the latencies of their divisions overlap.
 constexpr size_t kBatch = 8;
 
 Outcome encode_groups(const float* in, size_t groups, bool more_follow, std::byte* out) {

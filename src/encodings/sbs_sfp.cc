@@ -34,7 +34,8 @@ using SignedWords = hn::Vec<decltype(kSignedWords)>;
 
 HWY_INLINE Words words(uint16_t value) { return hn::Set(kWords, value); }
 
-// Interleaving works within each 128 bits, so this permutation first deals groups of four codes out to those parts.
+// Interleaving works within each 128-bit block of a vector. This permutation first deals the codes to those blocks
+// round-robin, four at a time, which makes the floats come out in order.
 constexpr auto kDealing = [] {
   std::array<uint32_t, kLanes> order{};
   for (size_t i = 0; i < kLanes; ++i) order[i] = static_cast<uint32_t>(i % 4 * (kLanes / 4) + i / 4);
@@ -105,7 +106,8 @@ HWY_INLINE void encode_vector(const float* in, uint8_t* out, Extremes& seen) {
   hn::StoreU(hn::IfThenZeroElse(raised == hn::Zero(kBytes), hn::Or(codes, signs)), kBytes, out);
 }
 
-// The loop only notices that a value may be out of range or flushed to zero. A second pass then finds the details.
+// The vector loop only detects that some value may be out of range or flushed to zero. Only then does a second pass
+// find the fault or count the underflows.
 HWY_INLINE Outcome encode_run(const float* in, size_t count, uint8_t* out) {
   constexpr int16_t kUpperOfLargest = 0x3FF0;
   constexpr float kSmallestKept = 0x1.Ep-24F;

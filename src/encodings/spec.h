@@ -1,4 +1,4 @@
-// An encoding is its kernels and one EncodingSpec, listed in registry.cc.
+// Declares EncodingSpec, which describes one encoding and points to its kernels. registry.cc lists the specs.
 #pragma once
 
 #include <cstddef>
@@ -17,8 +17,9 @@ enum class Fault : uint8_t { kNone, kNotFinite, kScaleOverflow, kOutOfRange };
 
 struct Outcome {
   uint64_t overflows = 0;
-  Fault fault = Fault::kNone;  // Any other fault leaves the output unspecified.
-  // Counts values that became zero because the encoding has nothing so small, not because their neighbours are large.
+  Fault fault = Fault::kNone;  // Unless this is kNone, the output is unspecified.
+  // Counts nonzero values that became zero because they are below the encoding's smallest magnitude. It does not count
+  // values that were rounded to zero because larger values in their block made its scale coarse.
   uint64_t underflows = 0;
 
   void operator+=(const Outcome& next) {
@@ -27,11 +28,12 @@ struct Outcome {
 };
 
 // These convert `count` values, which must fill whole blocks or end the tensor. A plain dtype's bytes must be aligned
-// as its scalars; quantized blocks need no alignment.
+// for its scalar type; quantized blocks need no alignment.
 using Decode = void (*)(const std::byte* in, size_t count, float* out);
 using Encode = Outcome (*)(const float* in, size_t count, std::byte* out);
 
-// `count` whole rows, and each column's entry in the importance matrix, which must be finite and not negative.
+// The input of an encoder that uses an importance matrix. `values` holds `count` rows of `columns` values. `importance`
+// has one entry for each column, which must be finite and not negative.
 struct WeightedRows {
   const float* values;
   size_t count;
@@ -60,7 +62,8 @@ struct EncodingSpec {
   float largest = 0;
   // Whether the encoding lacks infinity, so that a value that overflows becomes the largest finite value.
   bool saturates = false;
-  // Whether this only names a scheme that stores a tensor in several parts. Such a tensor is always read as f32.
+  // Whether this spec only names a scheme that stores a weight as several tensors, such as codes and scales (see
+  // folded.h). Such a weight is always read as f32.
   bool folded = false;
   WideField wide_fields[2] = {};
   // These are null for types that do not convert through f32 (integers, f64, complex), and where there is no kernel.
@@ -89,7 +92,7 @@ std::span<const Encoding> all_encodings();
 // Works like Encoding::parse, but returns nothing for an unknown name.
 std::optional<Encoding> find_encoding(std::string_view name);
 
-// Stands for a type that a file names and we do not know. Its tensors have no size, and cannot be read.
+// Stands for a type that a file names and tensorferry does not know. Its tensors have no size, and cannot be read.
 extern const EncodingSpec kUnknownEncoding;
 
 // Turns whole blocks from big-endian to little-endian, or back.

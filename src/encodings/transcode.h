@@ -9,11 +9,12 @@ namespace ferry {
 
 bool can_transcode(Encoding from, Encoding to);
 
-// Converts `count` values, which fill whole blocks of both encodings. Both buffers are aligned as their scalars.
+// Converts `count` values, which must fill whole blocks of both encodings. A buffer of a plain dtype must be aligned
+// for its scalar type.
 Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding to, std::byte* out);
 
-// Returns gemma.cpp's scale for a tensor whose largest magnitude is `peak`, in an encoding that has a `largest` value.
-// The scale is 1 if the values already fit.
+// Returns the scale by which gemma.cpp divides a tensor, whose largest magnitude is `peak`, to bring it within
+// `to.spec().largest`. That limit must not be 0. The scale is 1 if the values already fit.
 float scale_for(float peak, Encoding to);
 
 // Divides finite values by a scale from `scale_for`, and encodes them.

@@ -8,7 +8,8 @@ namespace ferry {
 // This many values go through a buffer at a time. It is a multiple of every encoding's block.
 inline constexpr size_t kValueStep = 2048;
 
-// A run of whole blocks, aligned as their scalars, and a scale by which the decoded values are multiplied.
+// Stored values: whole blocks of `encoding`, and a scale by which the decoded values are multiplied. For a plain dtype,
+// `bytes` must be aligned for its scalar type.
 struct Values {
   Encoding encoding;
   const std::byte* bytes;

@@ -1,11 +1,12 @@
 // Every offset in a file follows from the shapes, so tensors can be written in any order. Each tensor is a Pass, which
 // cuts it into pieces. Workers claim pieces in file order; a worker reads its piece, converts it and writes it at its
-// offset. The gaps, which hold the headers, are written last. Three cases add an order:
+// offset. The gaps, which hold the headers, are written last. Three cases constrain the order:
 //
 // - A sequential tensor, such as a deflated zip member, is held by one worker while it reads. The other workers go on
 //   to later tensors, so several such tensors stream at once.
-// - The dependent parts of a multipart tensor start only when its first part is finished.
-// - Compressed pieces have no offsets in advance, so each worker waits with its result for its turn to append.
+// - When a layer is quantized to several tensors (a MultipartTensor), its dependent parts, such as the scales, start
+//   only when its first part, the codes, is finished.
+// - Compressed pieces have no offsets in advance, so a worker holds its piece until all earlier pieces have offsets.
 #include "engine/fill.h"
 
 #include <algorithm>
@@ -98,9 +99,11 @@ class Filler {
     lock.lock();
   }
 
-  // When it fills memory, a worker claims about 8 MiB at once. Threads that first touch the same huge page together
-  // would each clear a page, and an outlet can send neighbouring pieces as one. Claims stay single where a piece is
-  // quantized, which is slow, and for a remote file, where distant workers would outrun the cache.
+  // When the job fills memory or an outlet, a worker claims about 8 MiB of pieces at once. Otherwise several threads
+  // would fault in the same huge page together, and the OS would zero a page for each of them. An outlet can also send
+  // neighbouring pieces in one copy. A worker claims a single piece if the tensor is sequential, if it is being
+  // quantized, which is slow, or if the job reads a remote file, where workers that are far apart would outrun the
+  // read-ahead.
   uint64_t pieces_per_claim(const Task& task) const {
     constexpr uint64_t kSeveralHugePages = 8 << 20;
     if ((!options_.memory && !options_.outlet) || is_remote_ || task.pass.sequential() || task.pass.quantizes())

@@ -29,13 +29,14 @@ class ThrottledProgress {
 };
 
 struct FillOptions {
-  unsigned threads = 0;  // 0 for all that the process may use.
-  // Takes the bytes of tensor data done so far. Runs on the calling thread, and may throw to stop the job.
+  unsigned threads = 0;  // 0 means one for each CPU that the process may use.
+  // Receives the number of bytes of tensor data done so far. It runs on the calling thread, and may throw to stop the
+  // job.
   std::function<void(uint64_t done)> on_progress = {};
   bool verify = true;
-  // If set, returns the address at which a tensor is made, in place of writing it to the sink.
+  // If set, returns the address of the memory that receives tensor `index`, which is then not written to the sink.
   std::function<std::byte*(size_t index)> memory = {};
-  // Makes an outlet for each worker, which takes the tensors in place of the sink.
+  // If set, each worker calls this once, and sends its pieces to the returned Outlet instead of the sink.
   std::function<std::unique_ptr<Outlet>()> outlet = {};
 };
 

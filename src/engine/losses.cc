@@ -24,7 +24,7 @@ void refuse_lost_values(const Layout& layout, const FillResult& result, const Le
   };
   std::vector<std::string> vanished;
   std::map<std::string_view, std::vector<std::string>> doubts;
-  std::map<std::string_view, Overflows> overflows;  // By the encoding.
+  std::map<std::string_view, Overflows> overflows;  // Keyed by the name of the output encoding.
   for (size_t i = 0; i < layout.tensors.size(); ++i) {
     if (!result.tensors[i].doubt.empty()) doubts[result.tensors[i].doubt].push_back(layout.tensors[i].name());
     // Any lossy encoding rounds tiny values to zero. That is a loss only if it happens to most of a tensor.

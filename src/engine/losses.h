@@ -9,8 +9,8 @@ namespace ferry {
 void warn_of_overflows(uint64_t count, Encoding type, const std::vector<std::string>& names,
                        const WarningHandler& on_warning);
 
-// Calls `inexact` if values overflowed, if most of a tensor's values underflowed, or if a reader could not vouch for
-// a tensor's values. This is for written files.
+// Calls `inexact` if values overflowed, if most of a tensor's values underflowed, or if a tensor's reader reported that
+// its values may be wrong (PassResult::doubt). Jobs that write files use this.
 void refuse_lost_values(const Layout& layout, const FillResult& result, const Leniency& leniency);
 
 // Only warns about the same losses. This is for arrays in memory, where a cast overflows to infinity as in NumPy.

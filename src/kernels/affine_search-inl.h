@@ -42,7 +42,8 @@ struct AffineFit {
   }
 };
 
-// Searches two groups at once in each lane, because the sums of one group would wait on each addition's latency.
+// Runs the search on two groups of `Size` values in each lane. Interleaving the two groups' sums hides the latency of
+// each addition.
 template <size_t Size, Loss Kind>
 class AffineSearch {
  public:
@@ -103,7 +104,7 @@ class AffineSearch {
       weight_sum = total_weight;
       value_sum = total_value;
       best.minimum = best.origin = lesser(low, splat(0));
-      range_end = choose(high == best.minimum, splat(1), high);  // The 1 keeps a constant group's trials finite.
+      range_end = choose(high == best.minimum, splat(1), high);  // The 1 avoids a division by a range of 0.
     }
 
     // Makes the first guess the best so far. A constant group gets scale 0 and error 0, which no candidate beats.
@@ -136,8 +137,9 @@ class AffineSearch {
 
   enum class Bounds : uint8_t { kNone, kBoth, kWrapping };
 
-  // Rounds the values to codes. A group's lowest and highest values show whether that needs no clamping, plain
-  // clamping, or, for huge values, the wrap-around of ggml's nearest_int.
+  // Rounds the values to codes, and computes the sums that `solve` needs. Each group's lowest and highest values decide
+  // which loop runs: one with no clamping, one with plain clamping, or, for huge values, one that wraps around as
+  // ggml's nearest_int does.
   HWY_INLINE void assign_codes() {
     Mask ordinary = hn::FirstN(kFloats, kLanes);
     Mask inside = ordinary;
@@ -173,7 +175,8 @@ class AffineSearch {
         if constexpr (Needed == Bounds::kWrapping) {
           code = to_floats(nearest_int(code, 0, top_code));
         } else {
-          // Floats that are not negative sort as their bits do, and more of the CPU's ports compare integers.
+          // The clamp compares bit patterns as integers, which more of the CPU's execution ports can do. That is valid
+          // because non-negative floats sort as their bits do, and negative floats are negative as integers too.
           if constexpr (Needed == Bounds::kBoth)
             code = from_bits(hn::Min(hn::Max(bits_of(code), ints(0)), bits_of(top)));
           code = hn::Round(code);
@@ -216,7 +219,8 @@ class AffineSearch {
 
 inline constexpr size_t kGroupsInStep = 4;
 
-// Fits each group of `Size` values. `count` must be a multiple of kGroupsInStep * Size. `Kind` is ggml's use_mad.
+// Fits each group of `Size` values. `count` must be a multiple of kGroupsInStep * Size. Loss::kAbsolute corresponds to
+// ggml's use_mad.
 template <size_t Size, Loss Kind = Loss::kSquared>
 HWY_NOINLINE void fit_affine(const Floats* values, const Floats* weights, size_t count, int top_code, Sweep sweep,
                              AffineFit* fits) {

@@ -27,7 +27,8 @@ void unpack_nibbles(const uint8_t* in, size_t count, bool high_first, uint8_t* o
   }
 }
 
-// Each 16-bit lane gets the two bytes that hold its field. A multiplication stands in for a per-lane shift.
+// Each 16-bit lane gets the two bytes that hold its field. A multiplication acts as a per-lane left shift that moves
+// the field to the top of the lane, and one right shift then brings all the fields down.
 void unpack_any_width(const uint8_t* in, size_t count, uint32_t bits, uint8_t* out) {
   const hn::Full128<uint8_t> bytes;
   const hn::Full128<uint16_t> pairs;

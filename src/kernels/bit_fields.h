@@ -12,7 +12,7 @@ inline constexpr size_t kUnpackingSlack = 64;
 // Unpacks `count` fields of `bits` bits into one byte each.
 void unpack_bit_fields(const std::byte* in, size_t count, uint32_t bits, uint8_t* out);
 
-// Unpacks nibbles, of which each byte's high one comes first.
+// Unpacks `count` 4-bit fields, taking the high nibble of each byte before the low nibble.
 void unpack_high_nibbles_first(const std::byte* in, size_t count, uint8_t* out);
 
 // Unpacks 32-bit words that each hold as many whole fields as fit, followed by unused bits.

@@ -36,7 +36,8 @@ HWY_INLINE Codes field(Codes bytes, size_t shift, int width) {
   return hn::And(hn::BitCast(kCodes, hn::ShiftRightSame(pairs, static_cast<int>(shift))), all_codes((1 << width) - 1));
 }
 
-// Returns group `group` of 16 among 256 two-bit codes, which are packed as "bit pairs" (see ggml_blocks.h).
+// Returns codes 16 * group to 16 * group + 15 of a block's 256 two-bit codes. ggml_blocks.h describes this packing,
+// which it calls "bit pairs".
 HWY_INLINE Codes bit_pairs(const uint8_t (&runs)[2][32], size_t group) {
   return field(load_codes(runs[group / 8] + group % 2 * 16), group % 8 / 2 * 2, 2);
 }

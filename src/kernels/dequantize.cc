@@ -31,7 +31,8 @@ void convert_integers(const uint8_t* codes, size_t count, int sign, float* out) 
 void look_up_planes(const uint8_t* codes, size_t count, const NibbleTable* table, float* out) {
   const hn::Repartition<uint8_t, decltype(kInts)> bytes;
   const hn::Repartition<uint16_t, decltype(kInts)> pairs;
-  // Interleaving stays within each 128-bit block, so the codes are first dealt out to those blocks, four at a time.
+  // Interleaving works within each 128-bit block of a vector. So the codes are first dealt to those blocks round-robin,
+  // four at a time, which makes the floats come out in order.
   HWY_ALIGN int32_t order[kLanes];
   for (size_t i = 0; i < kLanes; ++i) order[i] = static_cast<int32_t>(i % 4 * (kLanes / 4) + i / 4);
   const auto dealing = hn::SetTableIndices(kInts, order);
@@ -133,8 +134,9 @@ void apply_any(Operation operation, const Operands* operands, float* values, siz
   }
 }
 
-// A scale that was stored in 16 bits has a lowest byte of 0 as an f32. This packs the zero point into that byte, so
-// that one gather fetches both. Returns false if any scale or zero point does not fit.
+// A scale that was stored as f16 or bf16 has a lowest byte of 0 once it is widened to f32. This function packs each
+// zero point into that byte of its scale, so that one gather fetches both. Returns false if any scale uses that byte,
+// or if any zero point is not an integer from 0 to 255.
 bool pack_pairs(const float* zeros, const float* scales, size_t entries, int32_t* pairs) {
   Ints misfits = ints(0);
   for (size_t next = 0; next < entries; next += kLanes) {

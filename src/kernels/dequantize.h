@@ -6,7 +6,8 @@
 
 namespace ferry {
 
-// `sign` is the bit that makes a code negative, in two's complement, or 0 if none does.
+// Converts each code to a float. For two's complement codes, `sign` is the mask of their sign bit, such as 8 for 4-bit
+// codes. For unsigned codes it is 0.
 void integers_to_floats(const uint8_t* codes, size_t count, int sign, float* out);
 
 // A lookup table of sixteen floats, laid out for byte shuffles: plane k holds byte k of each float.
@@ -34,8 +35,9 @@ struct Operands {
 // Combines each of `values`, in place, with its operand.
 void apply(Operation operation, const Operands& operands, float* values, size_t count);
 
-// Computes (code - zero) * scale for unsigned codes in one pass, with the same bits as the separate kernels give.
-// `zeros` is indexed in the same way as `scales`, and each of the two has `entries` values.
+// Computes (code - zero) * scale for unsigned codes in one pass. The result is bit-identical to `integers_to_floats`
+// followed by two calls of `apply`. `zeros` is indexed in the same way as `scales.values`, and both have `entries`
+// values.
 void shift_and_scale(const uint8_t* codes, size_t count, const float* zeros, const Operands& scales, size_t entries,
                      float* out);
 

@@ -1,11 +1,12 @@
-// Computes, in f64, the sums by which two runs of floats are compared.
+// Compares two arrays of floats, a and b, by summing their squared errors, squares and products in f64.
 #pragma once
 
 #include <cstddef>
 
 namespace ferry {
 
-// On every SIMD target, pair i goes to partial sum i % kDifferenceLanes, and the partial sums are added in order.
+// On every SIMD target, the pair (a[i], b[i]) goes to partial sum i % kDifferenceLanes, and the partial sums are added
+// in order. So the results do not depend on the CPU.
 inline constexpr size_t kDifferenceLanes = 8;
 
 struct Differences {

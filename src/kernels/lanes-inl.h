@@ -34,7 +34,8 @@ HWY_INLINE Ints bits_of(Floats value) { return hn::BitCast(kInts, value); }
 HWY_INLINE Floats from_bits(Ints bits) { return hn::BitCast(kFloats, bits); }
 HWY_INLINE Floats to_floats(Ints value) { return hn::ConvertTo(kFloats, value); }
 
-// Rounds toward zero. The magnitude must be below 2^31: on x86, Highway spends four more instructions on larger ones.
+// Rounds toward zero. The magnitude must be below 2^31. This avoids hn::ConvertTo, which on x86 spends four more
+// instructions to handle larger magnitudes.
 HWY_INLINE Ints truncated(Floats value) {
 #if HWY_TARGET == HWY_EMU128
   return hn::ConvertTo(kInts, value);
@@ -49,7 +50,8 @@ HWY_INLINE Ints choose(Mask mask, Ints yes, Ints no) { return hn::IfThenElse(hn:
 // Returns -1 where the mask is set, and 0 elsewhere.
 HWY_INLINE Ints minus_one_if(Mask mask) { return bits_of(hn::VecFromMask(kFloats, mask)); }
 
-// Unlike Min and Max, these keep `so_far` on a NaN and on a tie, which decides the sign of a zero.
+// Unlike hn::Min and hn::Max, these return `so_far` if either argument is NaN or the two are equal. The rule for equal
+// values matters because it picks between +0 and -0.
 HWY_INLINE Floats lesser(Floats so_far, Floats next) { return choose(next < so_far, next, so_far); }
 HWY_INLINE Floats greater(Floats so_far, Floats next) { return choose(next > so_far, next, so_far); }
 
@@ -115,7 +117,7 @@ HWY_INLINE Halves round_to_half(Floats value) {
   const Floats magnitude = hn::Abs(value);
   const Ints bits = bits_of(magnitude);
   const Ints normal = hn::ShiftRight<13>(bits + ints(0xFFF - kRebias) + hn::And(hn::ShiftRight<13>(bits), ints(1)));
-  const Floats aligned = magnitude + splat(0.5F);  // The sum's last bit is worth f16's smallest subnormal.
+  const Floats aligned = magnitude + splat(0.5F);  // The sum's ULP is f16's smallest subnormal, so this rounds.
   const Mask subnormal = magnitude < splat(0x1p-14F);
   return {hn::Or(choose(subnormal, bits_of(aligned) - bits_of(splat(0.5F)), normal),
                  hn::And(hn::ShiftRight<16>(bits_of(value)), ints(0x8000))),
@@ -123,8 +125,9 @@ HWY_INLINE Halves round_to_half(Floats value) {
               choose(subnormal, aligned - splat(0.5F), from_bits(hn::ShiftLeft<13>(normal) + ints(kRebias))), value)};
 }
 
-// The functions below move a quad, which is four 32-bit words of every lane, between memory and four vectors. In
-// memory, the lanes' quads are `stride` bytes apart and need no alignment.
+// The functions below load and store quads. A quad is four consecutive 32-bit words for each lane, and is held in four
+// vectors: lane k of vector i is word i of lane k. In memory, each lane's four words start `stride` bytes after the
+// previous lane's, and need no alignment.
 
 // Transposes the 4 x 4 matrix that the four vectors hold in each 128-bit part.
 HWY_INLINE void transpose_quads(Floats* quad) {

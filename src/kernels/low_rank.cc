@@ -11,7 +11,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
 namespace {
 
-// A tile of sums of this size fits in 16 registers together with its operands.
+// A tile of kTileRows x kTileVectors accumulators fits in 16 vector registers together with its operands.
 constexpr size_t kTileRows = 4;
 constexpr size_t kTileVectors = 2;
 

@@ -91,7 +91,8 @@ HWY_INLINE size_t narrow_vector(const float* in, Code<F>* out) {
 
   Ints code = hn::ShiftRight<kShift>(add_rounding<kShift>(hn::Sub(bounded, splat((127 - F.bias) << 23))));
   if constexpr (F.bias != 127) {
-    // The anchor's last bit is worth the format's smallest subnormal, so adding the anchor makes the FPU round.
+    // `anchor` is the power of two whose ULP is the format's smallest subnormal. Adding it makes the FPU round the
+    // value to a subnormal code, which ends up in the low bits of the sum.
     const Ints anchor = splat(power_of_two_bits(1 - F.bias + kShift));
     const auto sum = hn::Add(hn::BitCast(kFloats, bounded), hn::BitCast(kFloats, anchor));
     code = hn::IfThenElse(hn::Lt(bounded, splat(power_of_two_bits(1 - F.bias))),
@@ -200,7 +201,7 @@ uint64_t narrow_all(const float* in, size_t count, std::byte* bytes) {
   return overflows;
 }
 
-// Highway dispatches plain functions only, so the format is an argument here.
+// Picks the template instance for a run-time `format`, since Highway's dispatch does not work on function templates.
 template <const Minifloat&... F>
 struct OneOf {
   static void widen(const Minifloat* format, const std::byte* in, size_t count, float* out) {

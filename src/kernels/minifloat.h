@@ -34,10 +34,12 @@ inline constexpr Minifloat kE4M3{4, 3, 7, Specials::kFn};
 inline constexpr Minifloat kE5M2Fnuz{5, 2, 16, Specials::kFnuz};
 inline constexpr Minifloat kE4M3Fnuz{4, 3, 8, Specials::kFnuz};
 
-// `format` must be one of the six constants above, and the codes must be aligned to their size.
+// Converts `count` codes to f32. `format` must be one of the six constants above, and `in` must be aligned to the size
+// of a code.
 void widen(const Minifloat& format, const std::byte* in, size_t count, float* out);
 
-// Returns how many values overflowed. They become infinity, or the largest value in a format that has no infinity.
+// Converts `count` floats to `format`, and returns how many overflowed. Those become infinity, or the largest finite
+// value in a format that has no infinity.
 uint64_t narrow(const Minifloat& format, const float* in, size_t count, std::byte* out);
 
 // Widens one f16, such as a block's scale. Because it is constexpr, it also compiles for a GPU.

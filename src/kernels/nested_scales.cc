@@ -26,7 +26,9 @@ std::vector<uint8_t> codes_of_bins() {
 
 }  // namespace
 
-// Each power of ten has twice as many evenly spaced values as the one below it, rounded as by torch.linspace.
+// The table holds 0, 1, and values of both signs in seven decades from 1e-7 to 1. Each decade is cut into twice as many
+// equal intervals as the decade below it, and contributes their midpoints. The intervals' borders are rounded as
+// torch.linspace rounds them.
 const std::array<float, 256>& nested_values() {
   static const std::array<float, 256> table = [] {
     std::array<float, 256> values = {0, 1};
@@ -56,7 +58,7 @@ float encode_nested_block(const float* values, size_t count, uint8_t* codes) {
   const float factor = 1 / peak;
   for (size_t i = 0; i < count; ++i) {
     const float value = std::isfinite(factor) ? values[i] * factor : values[i] / peak;
-    // NOLINTNEXTLINE(bugprone-incorrect-roundings): this is how the library rounds.
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): this is how bitsandbytes rounds.
     codes[i] = peak == 0 ? 0 : bins[static_cast<size_t>((std::clamp(value, -1.0F, 1.0F) + 1) / 2 * kLastBin + 0.5F)];
   }
   return peak;

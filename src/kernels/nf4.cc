@@ -15,12 +15,13 @@ HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
 namespace {
 
-// bitsandbytes divides a block of zeros by this scale.
+// Like bitsandbytes, the encoder divides by at least this scale, so that a block of zeros causes no division by zero.
 constexpr float kLeastScale = 1e-38F;
 
 HWY_INLINE Floats bound_above(size_t code) { return splat((kNf4Values[code] + kNf4Values[code + 1]) / 2); }
 
-// Counts the midpoints between levels that lie below each value. One comparison first picks the table's half.
+// Returns each value's nearest code, which is the number of midpoints between neighbouring kNf4Values that lie below
+// the value. The first comparison picks the lower or upper half of the table, so that only seven more are needed.
 HWY_INLINE Ints nearest_code(Floats value) {
   const Mask upper = value > bound_above(7);
   Ints code = hn::And(minus_one_if(upper), ints(8));

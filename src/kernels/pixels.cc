@@ -53,7 +53,8 @@ size_t move_few_samples(T* pixels, T* planes, ptrdiff_t stride, size_t count) {
   return i;
 }
 
-// Moves pixels of 16 bytes or more by transposing squares. A pixel's last square may overlap the previous square.
+// Moves pixels of 16 bytes or more by transposing squares of kSide pixels by kSide samples. If `samples` is not a
+// multiple of kSide, the last square overlaps the one before it.
 template <bool Join, class T>
 size_t move_wide_pixels(T* pixels, T* planes, ptrdiff_t stride, size_t count, size_t samples) {
   constexpr size_t kSide = 16 / sizeof(T);
@@ -72,7 +73,8 @@ size_t move_wide_pixels(T* pixels, T* planes, ptrdiff_t stride, size_t count, si
   return i;
 }
 
-// Moves pixels of under 16 bytes. Each row of a square runs into the following pixels, so the last pixels are skipped.
+// Moves pixels of under 16 bytes, also by transposing squares. Each pixel is accessed as 16 bytes, which reach into the
+// following pixels. So the loop stops early, to stay inside the buffer.
 template <bool Join, class T>
 size_t move_narrow_pixels(T* pixels, T* planes, ptrdiff_t stride, size_t count, size_t samples) {
   constexpr size_t kSide = 16 / sizeof(T);
@@ -182,7 +184,7 @@ void subtract(const std::byte* in, size_t count, size_t distance, size_t width, 
   });
 }
 
-// Non-temporal stores help only for whole cache lines, so memcpy copies the two ends.
+// Non-temporal stores help only for whole cache lines, so memcpy copies the partial lines at both ends of `out`.
 void stream(const std::byte* in, size_t size, std::byte* out) {
   constexpr size_t kLine = 64;
   const hn::CappedTag<uint8_t, kLine> d;

@@ -13,7 +13,8 @@ struct Interleaving {
   ptrdiff_t plane_stride;  // The distance in bytes from one plane to the next, which may be negative.
 };
 
-// These convert interleaved pixels to one plane for each sample, and back. Both buffers must be aligned as samples.
+// These convert interleaved pixels to one plane for each sample, and back. Both buffers must be aligned for the sample
+// type.
 void split_planes(const std::byte* pixels, const Interleaving& shape, std::byte* planes);
 void join_planes(const std::byte* planes, const Interleaving& shape, std::byte* pixels);
 

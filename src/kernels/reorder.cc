@@ -140,7 +140,7 @@ void gather(const std::byte* in, std::span<const uint64_t> shape, std::span<cons
   if (axes.empty()) axes.push_back({1, out_stride, out_stride});
   if (axes.size() == 1) axes.emplace_back();
 
-  // The two innermost loops run over the output's fastest axis and the fastest of the input's other axes.
+  // `copy_plane` gets two axes: the output's innermost axis, and whichever other axis has the smallest input stride.
   const auto fastest = std::min_element(axes.begin() + 1, axes.end(), [](const Axis& a, const Axis& b) {
     return std::abs(a.in_stride) < std::abs(b.in_stride);
   });

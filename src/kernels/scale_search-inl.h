@@ -34,7 +34,7 @@ struct Correlation {
   Floats product;  // The sum of weight * value * level (ggml's sumlx).
   Floats square;   // The sum of weight * level * level (ggml's suml2).
 
-  // Empty braces would leave NEON's vectors unset.
+  // Use this in place of `Correlation{}`, which leaves Highway's NEON vectors uninitialized.
   static HWY_INLINE Correlation zero() { return {splat(0), splat(0)}; }
 
   HWY_INLINE void operator+=(const Correlation& term) {
@@ -70,7 +70,8 @@ class BestScale {
   Floats gain_;
 };
 
-// A group's signed value of the largest magnitude. A negligible group gets 1, which keeps the search finite.
+// A group's peak: its value of the largest magnitude, with its sign. If that is below kNegligible, `value` is 1
+// instead, so that the search can divide by it.
 struct Peak {
   Mask negligible;
   Floats value;
@@ -91,7 +92,8 @@ struct SymmetricFit {
   }
 };
 
-// Computes a group's sums under each of `Count` multipliers. The products must have magnitudes below 2^22.
+// Rounds a group to levels under each of `Count` multipliers, and computes each Correlation. Every multiplier * value
+// must have a magnitude below 2^22. Levels are clamped at -half only if `MayUndershoot` is true.
 template <size_t Size, size_t Count, bool MayUndershoot>
 HWY_INLINE void correlate(const Floats* values, const Floats* weights, int half, const Floats* multipliers,
                           Correlation* out) {
@@ -111,7 +113,8 @@ HWY_INLINE void correlate(const Floats* values, const Floats* weights, int half,
   std::copy_n(sums, Count, out);
 }
 
-// This is ggml's make_qx_quants. It maps the peak to -half, and then to 18 other points within 0.9 of that level.
+// This is ggml's make_qx_quants. Its first multiplier maps the group's peak to the level -half. The other 18 map the
+// peak to points up to 0.9 above or below that level, in steps of 0.1.
 template <size_t Size>
 HWY_NOINLINE SymmetricFit fit_symmetric(const Floats* values, const Floats* weights, int half) {
   constexpr int kTenths[] = {0, -9, -8, -7, -6, -5, -4, -3, -2, -1, 1, 2, 3, 4, 5, 6, 7, 8, 9};
@@ -122,8 +125,8 @@ HWY_NOINLINE SymmetricFit fit_symmetric(const Floats* values, const Floats* weig
     multipliers[k] = splat(-(static_cast<float>(half) + 0.1F * static_cast<float>(kTenths[k]))) / peak.value;
   }
 
-  // Candidates go in batches, which hides the latency of their sums and of choosing among the previous batch. Only the
-  // last five candidates can round to a level below -half.
+  // Two or three multipliers are tried at a time, so that their sums overlap with each other and with the comparison of
+  // the previous batch. Only the last five multipliers can round a value to a level below -half.
   Correlation sums[3];
   correlate<Size, 2, false>(values, weights, half, multipliers, sums);
   BestScale best(sums[0]);
@@ -143,7 +146,8 @@ HWY_NOINLINE SymmetricFit fit_symmetric(const Floats* values, const Floats* weig
   return {hn::IfThenZeroElse(peak.negligible, best.scale()), hn::IfThenZeroElse(peak.negligible, multiplier)};
 }
 
-// A proposed change of one level: the sums without that level, and the unrounded level that best fits their scale.
+// A proposed change of one value's level. `others` is the group's sums without that value. `target` is the unrounded
+// level that fits the value best under the scale that `others` gives.
 struct Move {
   Correlation others;
   Floats target;
@@ -154,8 +158,8 @@ HWY_INLINE Move propose_move(Floats value, Floats weight, Floats level, const Co
   return {others, value * others.square / others.product};
 }
 
-// Makes the move in the lanes where it raises the gain, and returns those lanes. Signed levels start at `-top - 1`.
-// Unsigned levels have no lower bound, and ggml keeps only their low byte.
+// Makes the move in the lanes where it raises the gain, and returns those lanes. A signed level is clamped to the range
+// from `-top - 1` to `top`. As in ggml, an unsigned level is clamped only at `top`, and only its low byte is kept.
 template <bool Signed>
 HWY_INLINE Mask try_move(const Move& move, Floats value, Floats weight, int top, Floats& level, Correlation& sums) {
   const Correlation& others = move.others;
@@ -173,8 +177,8 @@ HWY_INLINE Mask try_move(const Move& move, Floats value, Floats weight, int top,
   return better;
 }
 
-// Moves one level at a time, for five rounds or until no level moves. The `Groups` groups take turns, because each move
-// has a long wait for the previous move in its group.
+// Tries to move each value's level in turn, for five rounds or until no level moves. Each move depends on the previous
+// move in its group, so the `Groups` groups are interleaved to hide that latency.
 template <size_t Size, size_t Groups, bool Signed>
 HWY_INLINE void improve_levels(const Floats* values, const Floats* weights, int top, Floats* levels,
                                Correlation* sums) {

@@ -17,7 +17,7 @@ struct ToFloat {
   double offset = 0;
 };
 
-// Converts `count` values as `how` says. Both arrays must be aligned as their elements.
+// Converts `count` values as `how` says. Both arrays must be aligned for their element types.
 void to_float(const ToFloat& how, const std::byte* in, size_t count, std::byte* out);
 
 }  // namespace ferry

@@ -15,7 +15,7 @@ namespace ferry::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// The square has as many rows as a 16-byte vector has elements of type T. Strides are in bytes; nothing is aligned.
+// The square's side is 16 / sizeof(T) elements. Strides are in bytes, and neither buffer needs any alignment.
 template <class T>
 HWY_INLINE void transpose_square(const void* in, ptrdiff_t in_stride, void* out, ptrdiff_t out_stride) {
   constexpr ptrdiff_t kSide = 16 / sizeof(T);

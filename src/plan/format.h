@@ -22,11 +22,13 @@ struct OpenContext {
   const OpenOptions& options;
   // The file's own name, with no folder. Empty if the source is not a file.
   std::string file_name;
-  // Opens another file of the same set, by a relative path. Null if this file was itself opened so.
+  // Opens another file of the same model, such as a shard, by a relative path. It is null if this file was itself
+  // opened through `open_part`.
   std::function<Archive(const std::string& name)> open_part;
-  // Opens the bytes of a file beside this one, by a relative path.
+  // Opens another file as raw bytes, by a path relative to this file's folder.
   OpenFile open_file = {};
-  // Announces the files that will be opened, so that remote ones are requested together. It may be null.
+  // A format calls this with the names of the files that it is about to open, so that remote files are requested
+  // together. It may be null.
   std::function<void(const std::vector<std::string>& names)> expect_parts = {};
   // Where the file lies, so that a format can look for sidecars. Empty if the source is not a file.
   std::optional<Place> place = {};
@@ -61,8 +63,8 @@ struct Format {
   Archive (*open)(const OpenContext& context) = nullptr;
   // For a format whose models are folders. Returns nothing if the folder is not such a model.
   std::optional<Archive> (*open_folder)(const FolderContext& context) = nullptr;
-  // Returns the old sidecars that other programs would wrongly apply to a new file at `path`, unless they also belong
-  // to another file. It is called before the old file is replaced.
+  // Returns the existing sidecar files that other programs would wrongly apply to a new file at `path`. Sidecars that
+  // also belong to another file are left out. It is called before the old file at `path` is replaced.
   std::vector<std::string> (*sidecars)(const std::string& path) = nullptr;
 
   // The remaining members are null or false for a format that is only read.
@@ -102,7 +104,8 @@ const TypeCode<Code>* row_for(const std::vector<TypeCode<Code>>& table, Encoding
   return nullptr;
 }
 
-// Adds a tensor that the source declares, and lets the caller cancel. Throws FormatError for a repeated name.
+// Adds a tensor that the source declares to `archive`. It first calls `options.poll`, so that the user can cancel a
+// long open. Throws FormatError for a repeated name.
 void add_tensor(const OpenContext& context, Archive& archive, Tensor tensor);
 
 // Returns the stored size of a tensor that `source` declares. Throws FormatError for an impossible shape.

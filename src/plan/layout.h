@@ -24,16 +24,17 @@ struct OutputTensor {
   Tensor source;
   Encoding encoding;
   PassOptions pass_options = {};
-  std::optional<Encoding> fallback_from = {};  // If `encoding` is a fallback, the type that the rows do not fit.
+  std::optional<Encoding> fallback_from = {};  // The requested type, if the rows did not fit its blocks.
   size_t source_shard = 0;
   std::shared_ptr<const MultipartTensor> part_of = {};
-  // A dependent part can be read only after the first part of its tensor is written, as scales are computed with their
-  // codes. Compressed output cannot have dependent parts.
+  // Whether this part of `part_of` can be read only after the first part has been written. For example, a layer's
+  // scales are computed while its codes are written. Compressed output cannot have dependent parts.
   bool is_dependent = false;
 
   const std::string& name() const { return source.name(); }
   uint64_t nbytes() const { return encoding.nbytes(source.size()); }
-  // The first part of a multipart tensor reads the tensor's source for all parts.
+  // Lists the byte ranges that writing this tensor will read. A dependent part lists none, because the first part of a
+  // multipart tensor reads the source for all of the parts.
   void list_reads(ReadList& reads) const {
     if (!is_dependent) list_all_reads(*(part_of ? part_of->source : source).data(), reads);
   }
@@ -70,9 +71,9 @@ struct Layout {
   // null, the gaps are not written.
   std::function<std::string(size_t index, std::span<const Placed> placed)> gap_bytes;
   bool checksums = false;
-  // If set, each piece of each tensor goes through this, and the results are stored end to end.
+  // If set, this function compresses each piece of each tensor, and the results are stored end to end.
   std::function<std::string(std::span<const std::byte>)> compress;
-  // If set, it writes the whole file in place of the engine, and returns its size.
+  // If set, this function writes the whole file in place of the engine, and returns the file's size.
   std::function<uint64_t(const Packing&)> pack = {};
 
   // Computes every tensor's offset from the shapes, as if there were no compression. Checksums are left 0.

@@ -6,14 +6,15 @@
 
 namespace ferry {
 
-// An Outlet takes one worker's pieces to memory that the engine cannot write directly: a GPU's, or rows with padding.
+// An Outlet delivers one worker's pieces to a destination that the engine cannot write directly, such as GPU memory or
+// an array with padded rows.
 class Outlet {
  public:
   virtual ~Outlet() = default;
 
   // Lends memory, aligned to 64 bytes, in which the next piece can be made and sent with no copy. May return null.
   virtual std::byte* room(uint64_t /*size*/) { return nullptr; }
-  // Takes the bytes at `offset` of that tensor, in its output encoding.
+  // Delivers `bytes`, which belong at byte `offset` of the layout's tensor number `tensor`, in its output encoding.
   virtual void send(size_t tensor, uint64_t offset, std::span<const std::byte> bytes) = 0;
   // Is called when the worker has finished, unless the worker failed.
   virtual void close() {}

@@ -29,7 +29,7 @@ class Canvas {
   virtual Picture draw() const = 0;
 };
 
-// `shape` has at least one element.
+// Returns a canvas that draws any tensor as a heat map. The tensor must not be empty.
 std::unique_ptr<Canvas> heat_map(const Shape& shape);
 
 struct PreviewStyle {
@@ -43,12 +43,13 @@ struct PreviewStyle {
   double full_ink = 255;
 };
 
-// `shape` is (band, height, width), with at least one element.
+// Returns a canvas that draws a raster as an image. `shape` is (band, height, width), and no dimension may be 0.
 std::unique_ptr<Canvas> preview(const Shape& shape, PreviewStyle style);
 
 // A linear contrast stretch, which maps `low` to 0 and `high` to 1.
 struct Stretch {
-  // Fits the finite values, less the fraction `outliers` at each end, unless that would leave a single value.
+  // Returns the stretch from the lowest to the highest finite value, ignoring the fraction `outliers` of the values at
+  // each end. If all the remaining values are equal, none are ignored.
   static Stretch of(std::vector<double> values, double outliers);
 
   double operator()(double value) const;

@@ -30,7 +30,8 @@ Rgba color_at(const Ramp& ramp, double share) {
   return color;
 }
 
-// Returns the width of the tensor as a matrix, splitting its axes where the matrix is nearest to a square.
+// The heat map draws a tensor as a matrix, with its leading axes as rows and its trailing axes as columns. Returns the
+// number of columns for the split of the axes that makes the matrix most nearly square.
 uint64_t columns_of(const Shape& shape) {
   const uint64_t size = element_count(shape);
   uint64_t best = shape.empty() ? 1 : shape.back();

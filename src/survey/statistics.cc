@@ -90,7 +90,7 @@ Statistics::Statistics(std::span<const double> values, bool are_integers)
 
 template <class Sum>
 void Statistics::find_moments(std::span<const double> values) {
-  // Values are measured from the first one, so that a sum of large, close values keeps its precision.
+  // The first value is subtracted from every value, so that the sum of large, nearly equal values keeps its precision.
   const Sum origin = values[0];
   const Sum offset = sum_of<Sum>(values, [origin](Sum value) { return value - origin; }) / static_cast<Sum>(count_);
   mean_ = static_cast<long double>(origin) + offset;

@@ -1,4 +1,4 @@
-// Computes statistics of finite numbers in one pass. The statistics of separate parts can be merged.
+// Computes statistics of finite numbers in one pass. The statistics of separate runs of values can be merged.
 #pragma once
 
 #include <array>
