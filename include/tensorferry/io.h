@@ -22,6 +22,11 @@ class Source {
   virtual uint64_t size() const = 0;
   /// Fills all of `out`, or throws. The library asks only for ranges within `size()`.
   virtual void read(uint64_t offset, std::span<std::byte> out) const = 0;
+  /// Fills `out` with rows of `width` bytes, whose starts are `pitch` bytes apart. A source overrides this if that is
+  /// faster than a `read` for each row.
+  virtual void read_rows(uint64_t offset, uint64_t width, uint64_t pitch, std::span<std::byte> out) const {
+    for (; !out.empty(); out = out.subspan(width), offset += pitch) read(offset, out.first(width));
+  }
   /// Returns a writable view of a range, or null if the source cannot be mapped. Changes to the view reach neither the
   /// source nor another view.
   virtual std::shared_ptr<std::byte> map(uint64_t /*offset*/, uint64_t /*size*/) const { return nullptr; }

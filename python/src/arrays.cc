@@ -118,7 +118,8 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   if (numbers == nullptr) {
     Py_CLEAR(view->obj);
     PyErr_SetString(PyExc_BufferError,
-                    "the buffer protocol cannot describe this array so; use .numpy(), DLPack or .as_bytes()");
+                    "the buffer protocol cannot describe this array in the way that was requested; use .numpy(), "
+                    "DLPack or .as_bytes()");
     return -1;
   }
   view->itemsize = Encoding(array.dtype()).block_bytes();

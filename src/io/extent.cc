@@ -14,6 +14,9 @@ class PlainReader final : public ExtentReader {
   std::string name() const override { return source_->name(); }
   uint64_t size() const override { return source_->size(); }
   void read(uint64_t offset, std::span<std::byte> out) const override { source_->read(offset, out); }
+  void read_rows(uint64_t offset, uint64_t width, uint64_t pitch, std::span<std::byte> out) const override {
+    source_->read_rows(offset, width, pitch, out);
+  }
   const std::byte* data() const override { return source_->data(); }
 
  private:

@@ -18,10 +18,6 @@ struct Location {
 // Reads an Extent for one pass over a tensor. It holds that pass's state, such as a decompressor or a running checksum.
 class ExtentReader : public Source {
  public:
-  // Fills `out` with rows of `width` bytes, whose starts are `pitch` bytes apart in the extent.
-  virtual void read_rows(uint64_t offset, uint64_t width, uint64_t pitch, std::span<std::byte> out) const {
-    for (; !out.empty(); out = out.subspan(width), offset += pitch) read(offset, out.first(width));
-  }
   // Throws FormatError unless the extent matches its checksum. It first reads any bytes that the pass has skipped.
   virtual void verify(const Poll& /*poll*/) {}
 };

@@ -28,9 +28,14 @@ class FileSource final : public Source {
   uint64_t size() const override { return state_.size; }
   std::string version() const override { return fmt::format("{} {}", state_.size, state_.modified); }
 
-  void read(uint64_t offset, std::span<std::byte> out) const override {
+  void read(uint64_t offset, std::span<std::byte> out) const override { read_rows(offset, out.size(), 0, out); }
+
+  // The file's state is checked once for all the rows, since the check costs as much as reading a short row.
+  void read_rows(uint64_t offset, uint64_t width, uint64_t pitch, std::span<std::byte> out) const override {
     with_file([&](const File& file) {
-      if (file.read(offset, out) != out.size()) fail_shrunk(file.state().size);
+      for (; !out.empty(); out = out.subspan(width), offset += pitch) {
+        if (file.read(offset, out.first(width)) != width) fail_shrunk(file.state().size);
+      }
     });
   }
 

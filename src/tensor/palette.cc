@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/scratch.h"
+#include "kernels/dequantize.h"
 #include "tensor/runs.h"
 
 namespace ferry {
@@ -86,6 +87,7 @@ class PaletteReader final : public TensorReader {
 
   void read(const Box& box, std::span<std::byte> out) override {
     constexpr uint64_t kMostLoaded = 1 << 20;
+    constexpr uint64_t kShortestSimdRun = 256;  // A shorter run does not repay the making of a NibbleTable.
     if (out.empty()) return;
     const uint64_t entries = how_.entry_count();
     const Box picked = how_.indexes_of(box);
@@ -97,13 +99,18 @@ class PaletteReader final : public TensorReader {
     const Scratch palette_bytes(element_count(runs.used().shape) * sizeof(float));
     read_as(*indexes_, how_.indexes->encoding(), picked, DType::kU8, index_bytes.bytes().data());
     read_as(*palettes_, how_.palettes->encoding(), runs.used(), DType::kF32, palette_bytes.bytes().data());
-    const auto* indexes = reinterpret_cast<const uint8_t*>(index_bytes.bytes().data());
+    const std::span indexes(reinterpret_cast<uint8_t*>(index_bytes.bytes().data()), index_bytes.bytes().size());
     const auto* palettes = reinterpret_cast<const float*>(palette_bytes.bytes().data());
     auto* values = reinterpret_cast<float*>(out.data());
-    const uint64_t last = entries - 1;
+    // A damaged model may have indexes with more bits than their type has.
+    const auto last = static_cast<uint8_t>(entries - 1);
+    for (uint8_t& index : indexes) index &= last;
     if (how_.vector_size() == 1) {
       return runs.for_each([&](uint64_t palette, uint64_t first, uint64_t count) {
-        for (uint64_t i = first; i < first + count; ++i) values[i] = palettes[palette * entries + (indexes[i] & last)];
+        const float* table = palettes + palette * entries;
+        if (entries == 16 && count >= kShortestSimdRun)
+          return look_up(&indexes[first], count, NibbleTable(table), values + first);
+        for (uint64_t i = first; i < first + count; ++i) values[i] = table[indexes[i]];
       });
     }
 
@@ -111,7 +118,7 @@ class PaletteReader final : public TensorReader {
     auto* choices = reinterpret_cast<uint32_t*>(choice_bytes.bytes().data());
     runs.for_each([&](uint64_t palette, uint64_t first, uint64_t count) {
       for (uint64_t i = first; i < first + count; ++i)
-        choices[i] = static_cast<uint32_t>(palette * entries + (indexes[i] & last));
+        choices[i] = static_cast<uint32_t>(palette * entries + indexes[i]);
     });
     spread_vectors(box, picked.shape[how_.axis], choices, palettes, values);
   }

@@ -132,7 +132,21 @@ class StridedReader final : public TensorReader {
   }
 
   void read_row_major(const Box& box, std::span<std::byte> out) const {
-    for_each_run(data_.shape(), box, [&](uint64_t first, uint64_t count) { read_run(first, count, out); });
+    const Shape& shape = data_.shape();
+    const size_t rank = shape.size();
+    const Encoding encoding = data_.encoding();
+    if (rank < 2 || box.shape.back() == shape.back() || shape.back() % encoding.block_values() != 0 || spilled_)
+      return for_each_run(shape, box, [&](uint64_t first, uint64_t count) { read_run(first, count, out); });
+
+    // Each run is a part of a row, so the source is asked for all the runs of a matrix at once.
+    Box first_rows = box;
+    first_rows.shape[rank - 2] = 1;
+    for_each_run(shape, first_rows, [&](uint64_t first, uint64_t count) {
+      const uint64_t size = encoding.nbytes(count) * box.shape[rank - 2];
+      extent_->read_rows(storage_.offset + encoding.nbytes(first), encoding.nbytes(count),
+                         encoding.nbytes(shape.back()), out.first(size));
+      out = out.subspan(size);
+    });
   }
 
   // Reads the box's runs end to end in the storage's own order, and then rearranges them.
