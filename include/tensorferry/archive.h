@@ -28,8 +28,10 @@ class TensorList {
   auto end() const { return tensors_.end(); }
 
  private:
+  using Positions = std::unordered_map<std::string, size_t>;
+
   std::vector<Tensor> tensors_;
-  std::unordered_map<std::string, size_t> positions_;
+  std::shared_ptr<Positions> positions_;  // Copies of the list share it until one of them changes. Null if it is empty.
 };
 
 /// Something in a file that is not among its tensors, such as an array of strings in an NPZ.

@@ -20,6 +20,7 @@ namespace fs = std::filesystem;
 // scales, gets one entry.
 std::vector<Report::Entry> report_entries(std::span<const OutputTensor> tensors) {
   std::vector<Report::Entry> entries;
+  entries.reserve(tensors.size());
   const MultipartTensor* last = nullptr;
   for (const OutputTensor& tensor : tensors) {
     const MultipartTensor* whole = tensor.part_of.get();

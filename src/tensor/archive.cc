@@ -7,15 +7,17 @@
 namespace ferry {
 
 void TensorList::add(Tensor tensor) {
-  if (!positions_.emplace(tensor.name(), tensors_.size()).second) {
+  if (positions_.use_count() != 1) positions_ = std::make_shared<Positions>(positions_ ? *positions_ : Positions());
+  if (!positions_->emplace(tensor.name(), tensors_.size()).second) {
     fail<std::invalid_argument>("there is already a tensor named {}", quote(tensor.name()));
   }
   tensors_.push_back(std::move(tensor));
 }
 
 const Tensor* TensorList::find(std::string_view name) const {
-  const auto found = positions_.find(std::string(name));
-  return found == positions_.end() ? nullptr : &tensors_[found->second];
+  if (!positions_) return nullptr;
+  const auto found = positions_->find(std::string(name));
+  return found == positions_->end() ? nullptr : &tensors_[found->second];
 }
 
 const Tensor& Archive::at(std::string_view name) const {

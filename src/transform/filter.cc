@@ -10,6 +10,23 @@
 #include "tensorferry/load.h"
 
 namespace ferry {
+namespace {
+
+// Returns the tensors that `names` selects, and changes `shard_starts` to positions in the result.
+TensorList selected(const TensorList& tensors, NameFilter& names, std::vector<size_t>& shard_starts) {
+  TensorList chosen;
+  auto next_shard = shard_starts.begin();
+  size_t index = 0;
+  for (const Tensor& tensor : tensors) {
+    for (; next_shard != shard_starts.end() && *next_shard <= index; ++next_shard) *next_shard = chosen.size();
+    ++index;
+    if (names.selects(tensor.name())) chosen.add(tensor);
+  }
+  shard_starts.erase(next_shard, shard_starts.end());
+  return chosen;
+}
+
+}  // namespace
 
 NameFilter::Globs::Globs(std::span<const std::string> given) : all(given) {
   for (const std::string& glob : all) {
@@ -67,15 +84,8 @@ Archive filter(const Archive& source, const std::vector<std::string>& include, c
   ArchiveDetails& details = edit_details(chosen);
   details.companions.clear();
   details.other_parts = nullptr;
-  std::vector<size_t>& starts = details.shard_starts;
-  auto next_shard = starts.begin();
-  size_t index = 0;
-  for (const Tensor& tensor : source.tensors) {
-    for (; next_shard != starts.end() && *next_shard <= index; ++next_shard) *next_shard = chosen.tensors.size();
-    ++index;
-    if (names.selects(tensor.name())) chosen.tensors.add(tensor);
-  }
-  starts.erase(next_shard, starts.end());
+  chosen.tensors =
+      include.empty() && exclude.empty() ? source.tensors : selected(source.tensors, names, details.shard_starts);
   std::vector<Skipped> skipped = source.skipped;
   std::erase_if(skipped, [&](const Skipped& other) { return !names.selects(other.name); });
   names.warn_of_unmatched(on_warning);
