@@ -36,8 +36,8 @@ if(TENSORFERRY_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link -fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/fuzz/uncovered.txt)
 endif()
 
+add_subdirectory(cli)  # It comes first, so that its one long unit does not end the build alone.
 add_subdirectory(src)
-add_subdirectory(cli)
 if(TENSORFERRY_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()

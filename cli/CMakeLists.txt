@@ -9,6 +9,7 @@ add_library(tensorferry_commands OBJECT
   main.cc arguments.cc completion.cc handoff.cc handoff_routes.cc help.cc process.cc progress_bar.cc)
 target_include_directories(tensorferry_commands PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tensorferry_commands PUBLIC tensorferry::tensorferry fmt::fmt PRIVATE CLI11::CLI11)
+target_compile_options(tensorferry_commands PRIVATE $<$<CONFIG:Release>:-O1>)
 compile_in_batches(tensorferry_commands 20)
 
 add_executable(tensorferry_cli $<IF:$<BOOL:${APPLE}>,handoff_coreml.mm,handoff_no_coreml.cc>)

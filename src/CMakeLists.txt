@@ -1,16 +1,28 @@
+# These folders decide what a job does, and never loop over a tensor's values. A release compiles them with -O1, which
+# takes a third less time.
+set(control_folders convert models open remote report targets transform)
+list(TRANSFORM control_folders APPEND /*.cc OUTPUT_VARIABLE control_globs)
+file(GLOB_RECURSE control_sources CONFIGURE_DEPENDS ${control_globs})
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(REMOVE_ITEM sources ${control_sources})
+
+add_library(tensorferry_control OBJECT ${control_sources})
+target_compile_options(tensorferry_control PRIVATE $<$<CONFIG:Release>:-O1>)
 add_library(tensorferry STATIC ${sources})
 add_library(tensorferry::tensorferry ALIAS tensorferry)
 
-target_compile_features(tensorferry PUBLIC cxx_std_20)
-target_include_directories(tensorferry
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
-  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(tensorferry
-  PRIVATE hwy::hwy ${tensorferry_codecs} ZLIB::ZLIB fmt::fmt pugixml::pugixml Threads::Threads ${CMAKE_DL_LIBS}
-    $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-target_include_directories(tensorferry SYSTEM PRIVATE ${TENSORFERRY_protozero_INCLUDE_DIR} ${TENSORFERRY_curl_INCLUDE_DIR})
-compile_by_folder(tensorferry)
+foreach(target tensorferry tensorferry_control)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+    PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target}
+    PRIVATE hwy::hwy ${tensorferry_codecs} ZLIB::ZLIB fmt::fmt pugixml::pugixml Threads::Threads ${CMAKE_DL_LIBS}
+      $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  target_include_directories(${target} SYSTEM PRIVATE ${TENSORFERRY_protozero_INCLUDE_DIR} ${TENSORFERRY_curl_INCLUDE_DIR})
+  compile_by_folder(${target})
+endforeach()
+target_sources(tensorferry PRIVATE $<TARGET_OBJECTS:tensorferry_control>)
 
 include(CudaKernels)
 if(APPLE)
