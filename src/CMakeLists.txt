@@ -3,6 +3,7 @@
 set(control_folders convert models open remote report targets transform)
 list(TRANSFORM control_folders APPEND /*.cc OUTPUT_VARIABLE control_globs)
 file(GLOB_RECURSE control_sources CONFIGURE_DEPENDS ${control_globs})
+list(FILTER control_sources EXCLUDE REGEX /targets/tiff/)  # It checks pixels against the nodata value.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 list(REMOVE_ITEM sources ${control_sources})
 
