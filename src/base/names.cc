@@ -54,6 +54,12 @@ std::string_view take_number(std::string_view& text) {
 }  // namespace
 
 bool glob_matches(std::string_view pattern, std::string_view name) {
+  // Most names fail at once on the plain text that ends the pattern, which the loop below would reach last.
+  for (size_t back = 1; back <= pattern.size(); ++back) {
+    const char wanted = pattern[pattern.size() - back];
+    if (wanted == '*' || wanted == '?' || wanted == ']') break;
+    if (back > name.size() || name[name.size() - back] != wanted) return false;
+  }
   // On a mismatch, the latest `*` takes one more character and matching resumes. Earlier stars never need to change.
   bool starred = false;
   std::string_view pattern_after_star;

@@ -42,43 +42,38 @@ Encoding exact_encoding(const Tensor& tensor, const Route& route, Widenings& wid
                          narrows ? fmt::format("round it with --dtype {}, or ", dtype_name(narrower)) : "");
 }
 
-// Assigns a type to each tensor whose entry in `outputs` is still empty: the --dtype if it applies to that tensor, and
-// otherwise a type that holds the tensor's values exactly.
-void assign_plain_types(const TypeRequest& request, const Contents& contents, const Route& route,
-                        std::span<std::vector<OutputTensor>> outputs) {
+// Returns the type of a tensor that is not quantized: the --dtype if it applies to that tensor, and otherwise a type
+// that holds the tensor's values exactly.
+Encoding plain_encoding(const Tensor& tensor, const TypeRequest& request, const Contents& contents, const Route& route,
+                        Widenings& widenings) {
   const TypeOptions& options = request.options;
-  Widenings widenings;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i].empty()) continue;
-    const Tensor& tensor = request.tensors[i];
-    if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});  // This throws, and says why.
-    const bool casts = options.dtype && whole_file_dtype_applies(*options.dtype, tensor.encoding()) &&
-                       (request.model != nullptr ? route.to.target->may_cast(tensor, options)
-                                                 : !contents.packed_codes.contains(tensor.data().get()));
-    outputs[i].push_back({tensor, casts ? Encoding(*options.dtype) : exact_encoding(tensor, route, widenings)});
-  }
-  for (const auto& [change, names] : widenings) {
-    warn(options.on_warning, "{} has no {}, so {} written as {}, exactly: {}", route.to.format->name, change.first,
-         names.size() == 1 ? "this is" : "these are", change.second, quote_some(names));
-  }
+  if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});  // This throws, and says why.
+  const bool casts = options.dtype && whole_file_dtype_applies(*options.dtype, tensor.encoding()) &&
+                     (request.model != nullptr ? route.to.target->may_cast(tensor, options)
+                                               : !contents.packed_codes.contains(tensor.data().get()));
+  return casts ? Encoding(*options.dtype) : exact_encoding(tensor, route, widenings);
 }
 
-// Joins the lists in `outputs`, one for each tensor of the request, into one list. Throws if a tensor cannot be
-// converted to its assigned type, or if two outputs have the same name.
-std::vector<OutputTensor> flattened(std::span<std::vector<OutputTensor>> outputs, const TypeRequest& request,
-                                    const Archive& source) {
+// Returns the outputs of all the request's tensors, as one list. A tensor that has none in `assigned` gets a plain
+// type. Throws if a tensor cannot be converted to its type, or if two outputs have the same name.
+std::vector<OutputTensor> all_outputs(std::span<std::vector<OutputTensor>> assigned, const TypeRequest& request,
+                                      const Contents& contents, const Route& route) {
   const TypeOptions& options = request.options;
-  const std::vector<size_t>& shard_starts = details_of(source).shard_starts;
+  const std::vector<size_t>& shard_starts = details_of(contents.archive).shard_starts;
   std::vector<OutputTensor> all;
-  all.reserve(outputs.size());
+  all.reserve(request.tensors.size());
   // Names can collide only if a layer is written as several tensors, such as codes and scales, since those get new
   // names.
   const bool has_parts =
-      std::ranges::any_of(outputs, [](const auto& parts) { return !parts.empty() && parts[0].part_of != nullptr; });
+      std::ranges::any_of(assigned, [](const auto& parts) { return !parts.empty() && parts[0].part_of != nullptr; });
   std::unordered_set<std::string> names;
-  for (size_t i = 0; i < outputs.size(); ++i) {
+  Widenings widenings;
+  for (size_t i = 0; i < request.tensors.size(); ++i) {
     const Tensor& tensor = request.tensors[i];
-    for (OutputTensor& output : outputs[i]) {
+    const size_t first = all.size();
+    if (i < assigned.size()) std::ranges::move(assigned[i], std::back_inserter(all));
+    if (all.size() == first) all.push_back({tensor, plain_encoding(tensor, request, contents, route, widenings)});
+    for (OutputTensor& output : std::span(all).subspan(first)) {
       if (!can_transcode(output.source.encoding(), output.encoding)) {
         fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
                                quote(tensor.name()), tensor.encoding().name(), output.encoding.name());
@@ -93,8 +88,11 @@ std::vector<OutputTensor> flattened(std::span<std::vector<OutputTensor>> outputs
       output.pass_options.measure = options.report;
       if (options.keep_split)
         output.source_shard = static_cast<size_t>(std::ranges::upper_bound(shard_starts, i) - shard_starts.begin());
-      all.push_back(std::move(output));
     }
+  }
+  for (const auto& [change, widened] : widenings) {
+    warn(options.on_warning, "{} has no {}, so {} written as {}, exactly: {}", route.to.format->name, change.first,
+         widened.size() == 1 ? "this is" : "these are", change.second, quote_some(widened));
   }
   return all;
 }
@@ -139,9 +137,7 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
       warn_of_quantized_source(request);
     assignment = target.quantizer->assign(request, *options.quantize);
   }
-  assignment.outputs.resize(tensors.size());
-  assign_plain_types(request, contents, route, assignment.outputs);
-  output.tensors = flattened(assignment.outputs, request, contents.archive);
+  output.tensors = all_outputs(assignment.outputs, request, contents, route);
 
   if (target.raster_metadata != RasterMetadata::kNone) {
     describe_chosen_image(output, target.raster_metadata == RasterMetadata::kOfOneImage, contents.edits);
