@@ -183,8 +183,9 @@ void bind_jobs(nb::module_& module) {
   module.def("select", [](const Archive& archive, const nb::dict& keywords) {
     const auto options = options_from<ConvertOptions>(keywords);
     return without_gil([&] {
-      if (!options.allow_inexact) refuse_partial_load(archive, options.include, options.exclude);
+      refuse_partial_load(archive, options.include, options.exclude, options.allow_inexact, Callbacks::warn);
       Archive chosen = filter(archive, options.include, options.exclude, Callbacks::warn);
+      chosen.attachments.clear();  // `load` would refuse an adapter a second time.
       Archive renamed = rename(chosen, options.strip_prefix, options.rename, options.rename_regex, Callbacks::warn);
       return std::pair(std::move(chosen), std::move(renamed));
     });

@@ -62,7 +62,9 @@ bool attach_model_folder(Archive& source, const SourceOptions& options) {
   if (!is_model && read_config(*folder.open_config(), options.limits).find("model_type") == nullptr) return false;
   add_other_files(folder, source);
   // The user named the weights file, so an adapter that lies beside it is not part of the source.
-  std::erase_if(source.attachments, [](const Attachment& other) { return other.name == lora::kSettingsFile; });
+  std::erase_if(source.attachments, [](const Attachment& other) {
+    return other.name == lora::kSettingsFile || other.name.starts_with("adapter_model.");
+  });
   return true;
 }
 

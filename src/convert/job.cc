@@ -67,7 +67,10 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
   const bool selects = !options.include.empty() || !options.exclude.empty();
   const bool may_strip = !options.strip_prefix.empty() || !options.rename_regex.empty() ||
                          std::ranges::count(options.rename, "", &Rename::to) != 0;
-  const bool checks_model = (selects || may_strip || !options.rename.empty()) && !options.raw && !options.parts;
+  const bool counts_layers = std::ranges::any_of(
+      options.metadata, [](const MetadataEdit& edit) { return edit.key.ends_with(".block_count"); });
+  const bool checks_model =
+      (selects || may_strip || counts_layers || !options.rename.empty()) && !options.raw && !options.parts;
   const bool casts = options.dtype.has_value();
   const bool quantizes = !options.quantize.empty();
   const bool holds_parts = output.target->keep_parts != nullptr;
@@ -89,8 +92,8 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
           .destination = destination,
           .source = {opening, options.lora, options.raw, options.include, options.exclude,
                      is_edited(options.metadata, gguf_keys::kArchitecture)},
-          .transform = {common, options.include, options.exclude, Renaming(options), selects || may_strip, casts,
-                        may_keep_parts, rounds_merged_once, checks_model},
+          .transform = {common, options.include, options.exclude, Renaming(options), may_strip, casts, may_keep_parts,
+                        rounds_merged_once, checks_model},
           .translate = {common, options.metadata, options.keep_split},
           .types = {common, options.dtype, check_quantize(output, options), options.parts, options.quantization_config,
                     options.keep_split, options.report, options.threads, options.on_progress},

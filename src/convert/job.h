@@ -22,11 +22,11 @@ struct TransformOptions : StageOptions {
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   Renaming renaming;
-  bool takes_a_part;        // The job selects tensors, or may strip a prefix from their names.
+  bool may_strip;           // The job may strip a prefix from the tensors' names.
   bool casts;               // --dtype is given.
   bool may_keep_parts;      // The output can hold quantized layers as they are stored, and no option changes a type.
   bool rounds_merged_once;  // Weights with a merged adapter stay f32, because a later stage rounds them.
-  bool checks_model;        // Tensors may be dropped or renamed, and neither --raw nor --parts is given.
+  bool checks_model;        // Tensors or the count of layers may change, and neither --raw nor --parts is given.
 };
 
 struct TranslateOptions : StageOptions {

@@ -135,7 +135,8 @@ void check_model_still_loads(const Archive& source, const Contents& contents, co
   apply_edits(result.metadata, contents.edits);
   const std::string fault = why_no_model(result, format, options.limits);
   if (fault.empty()) return (is_file ? check_head : check_prefix)(source.tensors, result.tensors, options);
-  if (why_no_model(source, format, options.limits).empty()) return inexact(options, "{}", fault);
+  const char* pruning = is_file ? "; to prune layers, also set --metadata ARCHITECTURE.block_count=N" : "";
+  if (why_no_model(source, format, options.limits).empty()) return inexact(options, "{}{}", fault, pruning);
 
   const uint64_t layers = layer_count(result, options.limits);
   if (const uint64_t before = layer_count(source, options.limits); layers != before) {
@@ -148,8 +149,8 @@ void check_model_still_loads(const Archive& source, const Contents& contents, co
   const std::vector<std::string> lost = lost_matrices(source.tensors, result.tensors, layers);
   if (lost.empty()) return;
   inexact(options,
-          "the output would not load: the model has {}, and would lack {}; --raw moves the tensors as they are",
-          count_of(layers, "layer"), quote_some(lost));
+          "the output would not load: the model has {}, and would lack {}; --raw moves the tensors as they are{}",
+          count_of(layers, "layer"), quote_some(lost), pruning);
 }
 
 }  // namespace ferry

@@ -19,19 +19,24 @@ namespace {
 
 std::string_view branch_of(std::string_view name) { return name.substr(0, name.find('.')); }
 
-// Returns a training checkpoint's metadata without its credentials. If the job selects tensors or strips a prefix, a
-// key is kept only if the globs select it and it shares a branch with a selected tensor. A branch is the text before a
-// name's first dot, such as "model" or "optimizer".
+// Returns a training checkpoint's metadata without its credentials. If the job takes only some of the tensors or strips
+// a prefix, a key is kept only if it shares a branch with a selected tensor. A branch is the text before a name's first
+// dot, such as "model" or "optimizer".
 Metadata without_run_settings(const Archive& source, const TransformOptions& options) {
   NameFilter names(options.include, options.exclude);
   std::unordered_set<std::string_view> branches;
+  bool takes_a_part = options.may_strip || !options.include.empty();
   for (const Tensor& tensor : source.tensors) {
-    if (options.takes_a_part && names.selects(tensor.name())) branches.insert(branch_of(tensor.name()));
+    if (names.selects(tensor.name())) {
+      branches.insert(branch_of(tensor.name()));
+    } else {
+      takes_a_part = true;
+    }
   }
   Metadata kept;
   std::vector<std::string> credentials;
   for (const auto& [key, value] : source.metadata) {
-    if (options.takes_a_part && !(branches.contains(branch_of(key)) && names.selects(key))) continue;
+    if (!names.selects(key) || (takes_a_part && !branches.contains(branch_of(key)))) continue;
     is_credential(key, value) ? credentials.push_back(key) : kept.set(key, value);
   }
   if (!credentials.empty())
@@ -60,6 +65,7 @@ void skip_attached_weights(Archive& source, const Route& route) {
     constexpr std::string_view kEndings[] = {".safetensors", ".bin", ".pt", ".pth", ".pkl"};
     const std::string name = lower_case(file.name);
     if (std::ranges::none_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); })) return false;
+    if (name.find("tokenizer") != std::string::npos) return false;
     // Weights in subfolders are modules of sentence-transformers, which the translate stage checks itself.
     if (translates && name.find('/') != std::string::npos) return false;
     source.skipped.push_back({file.name, "a further file of weights, which only a copy of the folder can carry", true});

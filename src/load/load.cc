@@ -32,7 +32,7 @@ std::vector<std::pair<std::string, Array>> load(const Archive& archive, std::opt
                                                 const ReadOptions& options) {
   std::vector<OutputTensor> tensors;
   for (const Tensor& tensor : archive.tensors) tensors.push_back({tensor, loaded_dtype(tensor, dtype)});
-  if (!options.allow_inexact) refuse_partial_load(archive, {}, {});
+  refuse_partial_load(archive, {}, {}, options.allow_inexact, options.on_warning);
   warn_of_skipped(archive.skipped, options.on_warning);
   std::vector<Array> arrays = read_all(std::move(tensors), options);
   std::vector<std::pair<std::string, Array>> named;
@@ -41,13 +41,14 @@ std::vector<std::pair<std::string, Array>> load(const Archive& archive, std::opt
 }
 
 void refuse_partial_load(const Archive& archive, const std::vector<std::string>& include,
-                         const std::vector<std::string>& exclude) {
+                         const std::vector<std::string>& exclude, bool allow_inexact,
+                         const WarningHandler& on_warning) {
   if (lora::has_own_adapter(archive)) {
-    inexact(Leniency(),
+    inexact(Leniency{.allow_inexact = allow_inexact, .on_warning = on_warning},
             "the model's folder has an adapter, which changes these weights; merge it with `convert`, or name the "
             "weights' file to load them as they are");
   }
-  if (!details_of(archive).skips_no_tensors) refuse_skipped(archive, include, exclude);
+  if (!allow_inexact && !details_of(archive).skips_no_tensors) refuse_skipped(archive, include, exclude);
 }
 
 DType loaded_dtype(const Tensor& tensor, std::optional<DType> dtype) {

@@ -15,6 +15,7 @@ namespace ferry {
 namespace {
 
 // These patterns match names in lower case. A subfolder's name ends in a slash.
+constexpr std::string_view kIndex = "*.index*.json";
 constexpr std::string_view kModelFiles[] = {
     // Configs, tokenizers, code and documents.
     "*.json",     "*.txt",   "*.model", "*.model.v[0-9]", "*.spm",  "*.tiktoken", "*.bpe",       "*.codes", "*.vocab",
@@ -22,19 +23,22 @@ constexpr std::string_view kModelFiles[] = {
 constexpr std::string_view kModelParts[] = {
     // Small weights that are loaded beside the main ones.
     "adapter_model.safetensors", "adapter_model.bin", "adapter.*.safetensors", "adapter.*.bin", "*_linear.pt",
-    "*_head.safetensors", "*_head.bin", "*_head.pt", "*_head.pkl", "mm_projector.bin", "non_lora_trainables.bin",
+    "*_head.safetensors", "*_head.bin", "*_head.pt", "*_head.pth", "*_head.pkl", "*projector.safetensors",
+    "*projector.bin", "*projector.pt", "classifier.safetensors", "classifier.bin", "classifier.pt",
+    "non_lora_trainables.bin",
     // Subfolders: the modules of sentence-transformers, further chat templates, and a processor's components.
     "[0-9]_*/", "additional_chat_templates/", "*tokenizer*/", "*processor*/"};
 constexpr std::string_view kLeftovers[] = {
     // Other copies of the weights.
-    "*.index*.json", "*model*.safetensors", "*pytorch_model*.bin", "consolidated*", "tf_model*", "flax_model*",
-    "rust_model*", "*.gguf", "*.onnx*", "*.tflite", "onnx/", "openvino/", "coreml/", "original/", "*.mlpackage/",
-    "*.mlmodelc/",
+    kIndex, "*model*.safetensors", "*pytorch_model*.bin", "consolidated*", "tf_model*", "flax_model*", "rust_model*",
+    "*.gguf", "*.onnx*", "*.tflite", "onnx/", "openvino/", "coreml/", "original/", "*.mlpackage/", "*.mlmodelc/",
     // A trainer's state and logs, and this program's unfinished outputs.
-    "optimizer*", "scheduler.pt", "scaler.pt", "rng_state*", "training_args.bin", "trainer_state.json", "events.out.*",
-    "checkpoint-*/", "global_step*/", "runs/", "logs/", "wandb/", "__pycache__/", "*.partial*/",
-    // Files that may hold API keys or access tokens.
-    "*secret*", "*credential*", "*api_key*", "token.txt", "*hf_token*.txt"};
+    "optimizer*", "scheduler.pt", "scaler.pt", "rng_state*", "training_args.bin", "events.out.*", "checkpoint-*/",
+    "global_step*/", "runs/", "logs/", "wandb/", "__pycache__/", "*.partial*/"};
+// These files have the endings of a model's files, but hold a trainer's logs or a service's keys. They are attached
+// only if the model mentions them.
+constexpr std::string_view kUnlikelyFiles[] = {"trainer_state.json", "*secret*",  "*credential*",
+                                               "*api_key*",          "token.txt", "*hf_token*.txt"};
 // The configs in which a model may name its code and its other files.
 constexpr std::string_view kReferringFiles[] = {kConfigFile, kModulesFile, "*processor_config.json",
                                                 "tokenizer_config.json"};
@@ -105,6 +109,7 @@ std::unordered_set<std::string> mentioned_names(std::span<const Attachment> file
   }
   walk_modules(classes, [&](const std::string& file) -> std::vector<std::string> {
     const auto source = open_attachment(files, file);
+    names.insert(file);
     if (!source) return {};
     const std::string code = read_start(*source);
     std::vector<std::string> mentions = quoted_names(code);
@@ -134,7 +139,8 @@ class Collector {
       const bool is_file = !name.ends_with('/');
       if (is_among(kModelParts, name) && (is_model || name == "additional_chat_templates/")) {
         parts.push_back(name);
-      } else if (is_file && name != embedded && is_among(kModelFiles, name) && !is_among(kLeftovers, name)) {
+      } else if (is_file && name != embedded && is_among(kModelFiles, name) && !is_among(kUnlikelyFiles, name) &&
+                 !glob_matches(kIndex, name)) {
         add(name);
       } else {
         (is_model && name != embedded && !is_among(kLeftovers, name) ? unknown : archive_.unread_files).push_back(name);

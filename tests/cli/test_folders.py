@@ -44,6 +44,7 @@ NEEDED = {
         "speech": "speech-lora",
         "auto_map": {"AutoModel": "modeling.Model"},
         "_name_or_path": "./data",
+        "vocab_file": "token.txt",
     },
     "modules.json": [{"path": ""}, {"path": "1_Pooling"}, {"path": "projection"}],
     "modeling.py": b"from .layers.norm import Norm\nvoices = load('voices.pt')",
@@ -54,6 +55,8 @@ NEEDED = {
     "layers/norm/__init__.py": b"",
     "speech_tokenizer/config.json": {},
     "additional_chat_templates/tools.jinja": b"{{ tools }}",
+    "token.txt": b"a b",
+    "optimizer_utils.py": b"",
     "voices.pt": b"voices",
     "colbert_linear.pt": b"head",
     "adapter_model.bin": b"adapter",
@@ -85,7 +88,7 @@ def test_a_folder_keeps_what_its_model_needs(in_place):
 
 @pytest.mark.parametrize("name", ["colbert_linear.pt", "2_Dense/model.safetensors", "value_head.safetensors"])
 def test_a_single_file_does_not_drop_a_folders_further_weights(name):
-    write({"config.json": {}, "model.safetensors": save(NEW), name: save(OLD)})
+    write({"config.json": {}, "model.safetensors": save(NEW), "tokenizer.bin": b"words", name: save(OLD)})
     assert f'"{name}" would be left out' in error_of("convert", "model", "out.safetensors")
     assert not Path("out.safetensors").exists()
     assert ferry.diff(convert("model", "out.safetensors", "--exclude", name), NEW).equal
@@ -204,7 +207,12 @@ def test_each_file_of_a_folder_is_as_private_as_its_source():
 def write_checkpoint():
     settings = {"hub_token": "made up", "note": "hf_" + "x" * 34, "eos_token": "</s>", "output_dir": "/home/someone"}
     settings |= {"argv": ["--token", "hf_" + "x" * 34], "wandb": {"key": "made up"}, "secrets": {"mine": "made up"}}
-    settings |= {"github_token": "made_up_0123456789abcdef", "database": "postgres://me:made-up@localhost/runs"}
+    settings |= {
+        "github_token": "made_up_0123456789abcdef",
+        "label_key": "cell_type_annotation_level_2",
+        "database": "postgres://me:made-up@localhost/runs",
+    }
+    settings |= {"command": "train.py --password made-up", "data": "https://localhost/a?X-Amz-Signature=made-up"}
     model = {"w": torch_files.tensor(NEW["a"]), "version": 2}
     moments = {"m": torch_files.tensor(NEW["a"]), "lr": 0.1}
     Path("a.pt").write_bytes(torch_files.checkpoint({"model": model, "optimizer": moments, "args": settings}))
@@ -226,4 +234,11 @@ def test_a_runs_settings_stay_behind_when_its_model_is_taken(options):
 def test_a_whole_checkpoint_keeps_its_settings_but_no_credentials():
     write_checkpoint()
     keys = set(inspect(convert("a.pt", "out.gguf"))["metadata"])
-    assert keys == {"model.version", "optimizer.lr", "args.eos_token", "args.output_dir"}
+    assert keys == {"model.version", "optimizer.lr", "args.eos_token", "args.output_dir", "args.label_key"}
+
+
+def test_excluding_an_entry_that_is_no_tensor_keeps_the_other_settings():
+    root = {"w": torch_files.tensor(NEW["a"]), "dates": np.array(["2020"], "M8[s]"), "epoch": 3, "note": "x"}
+    Path("a.pt").write_bytes(torch_files.checkpoint(root))
+    output = convert("a.pt", "out.safetensors", "--exclude", "dates", "--exclude", "note")
+    assert inspect(output)["metadata"] == {"epoch": "3"}

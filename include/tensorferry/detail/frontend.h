@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tensorferry/encoding.h"
+#include "tensorferry/open.h"
 
 struct DLManagedTensorVersioned;
 struct DLManagedTensor;
@@ -36,9 +37,9 @@ std::vector<std::string> quantize_names(std::string_view format);
 DType loaded_dtype(const Tensor& tensor, std::optional<DType> dtype);
 
 // Throws InexactError if `include` and `exclude` select a tensor that the archive lists as skipped, since `load` would
-// leave that tensor out.
+// leave that tensor out. It also refuses a model's folder that holds an adapter.
 void refuse_partial_load(const Archive& archive, const std::vector<std::string>& include,
-                         const std::vector<std::string>& exclude);
+                         const std::vector<std::string>& exclude, bool allow_inexact, const WarningHandler& on_warning);
 
 // Records that the archive's tensors are read from the files `paths`. An output made from the archive then gets file
 // permissions as strict as theirs, and writing it removes none of those files.

@@ -301,7 +301,7 @@ class Rebuilder {
                                       : std::string_view();
     const std::optional<DType> type = numpy_dtype(code);
     if (code.starts_with('O') && shape.size() <= 1)
-      return {.data = nullptr, .reason = "a NumPy array of arrays", .objects = &data};
+      return {.data = nullptr, .reason = "a NumPy array of arrays", .objects = shape.empty() ? &item(data, 0) : &data};
     if (code.starts_with('U') && shape.size() <= 1 && dtype.state != nullptr) {
       if (std::optional<Value> strings = numpy_strings(shape, code, item(*dtype.state, 1).text == ">", data))
         return {.data = nullptr, .strings = std::move(strings)};
@@ -342,9 +342,12 @@ class Rebuilder {
     const uint64_t count = element_count(shape);
     if (saturating_mul(count, 4 * length) != bytes.size() || (length == 0 && count > 1)) malformed();
     copied_ += bytes.size() + count * sizeof(std::string);
+    for (size_t at = 0; at < bytes.size(); at += 4) {
+      const uint32_t unit = big_endian ? byte_swapped(load<uint32_t>(&bytes[at])) : load<uint32_t>(&bytes[at]);
+      if (unit > 0x10FFFF || (unit >= 0xD800 && unit < 0xE000)) return std::nullopt;
+    }
     const std::string all =
         to_utf8({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, big_endian ? "UTF-32BE" : "UTF-32LE");
-    if (!is_utf8(all)) return std::nullopt;
     std::vector<std::string> strings;
     for (std::string_view rest = all; strings.size() < count;) {
       const std::string_view padded = first_code_points(rest, length);

@@ -61,6 +61,16 @@ TEST_F(Files, ThatShrinkWhileOpenAreTruncated) {
   EXPECT_EQ(names(), Names{"w.safetensors"});
 }
 
+TEST_F(Files, GiveRowsAtAPitchUnlessTheyShrink) {
+  std::ofstream(path("rows")) << "abcdefghij";
+  const std::shared_ptr<const Source> source = file_source(path("rows"));
+  std::string rows(6, ' ');
+  source->read_rows(1, 2, 3, std::as_writable_bytes(std::span(rows)));
+  EXPECT_EQ(rows, "bcefhi");
+  fs::resize_file(path("rows"), 8);
+  EXPECT_THROW(source->read_rows(1, 2, 3, std::as_writable_bytes(std::span(rows))), TruncatedError);
+}
+
 TEST_F(Files, StagedBesideOthersAreRolledBackIfAMoveFails) {
   std::ofstream(path("a")) << "old a";
   std::ofstream(path("b")) << "old b";

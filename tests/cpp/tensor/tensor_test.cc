@@ -134,6 +134,17 @@ TEST(Tensors, RefuseDataOfTheWrongSize) {
   EXPECT_THROW(read_as(Tensor::from_vector("t", {2, 16}, gaussian(32, 1)), Encoding::parse("q8_0")), UnsupportedError);
 }
 
+TEST(Tensors, AddedToACopyOfAListAreNotInTheOriginal) {
+  TensorList original;
+  original.add(Tensor::from_vector<float>("a", {1}, {1}));
+  TensorList copy = original;
+  copy.add(Tensor::from_vector<float>("b", {1}, {2}));
+  EXPECT_EQ(original.find("b"), nullptr);
+  original.add(Tensor::from_vector<float>("c", {1}, {3}));
+  EXPECT_EQ(copy.find("c"), nullptr);
+  EXPECT_EQ(copy.find("b")->name(), "b");
+}
+
 TEST(Tensors, OutliveTheirArchive) {
   const Tensor tensor = [] {
     Archive archive;

@@ -118,6 +118,15 @@ def test_palettes_of_any_width_groups_and_vectors(groups, bits, vector, data):
     assert_reads(ferry.open(model.write())["w"], expected)
 
 
+def test_long_runs_of_4_bit_indexes():
+    indexes, palettes = RANDOM.integers(0, 16, (2, 333)), halves(2, 1, 16, 1)
+    model = Compiled()
+    model.constexpr(
+        "w", (2, 333), "lut_to_dense", indices=model.blob("uint4", indexes), lut=model.blob("fp16", palettes)
+    )
+    assert_reads(ferry.open(model.write())["w"], np.take_along_axis(palettes[:, 0, :, 0], indexes, 1))
+
+
 @pytest.mark.parametrize("scale_kind", ["fp16", "fp32"])
 @pytest.mark.parametrize(
     ("kind", "offset_kind"), [("int8", "int8"), ("int8", "fp16"), ("int8", "fp32"), ("fp32", "fp16")]

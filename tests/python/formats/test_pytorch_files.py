@@ -87,7 +87,7 @@ def test_arrays_of_ml_dtypes(protocol):
         np.ones(3, ml_dtypes.int4),
         np.ma.masked_less(W, 0),
         np.array([["a", "b"], ["c", "d"]]),
-        np.array(["\ud800"]),
+        np.array(["a\udc80b", "cat"], ">U3"),
         np.array(["2020", "2021"], "M8[s]"),
     ],
     ids=["ragged", "records", "long double", "int4", "masked", "table of strings", "not Unicode", "dates"],
@@ -107,12 +107,13 @@ def test_numpy_strings_and_objects_are_metadata_like_lists(protocol):
         "big": np.array(labels, ">U9"),
         "objects": np.array(labels, object),
         "one": np.str_("dog"),
+        "boxed": np.array("x", object),
         "empty": np.str_(""),
         "mixed": np.array([3, "x"], object),
     }
     archive = ferry.open(checkpoint({"w": tensor(W), **root}, "zip", protocol))
     lists = dict.fromkeys(["little", "big", "objects"], labels)
-    assert archive.metadata == lists | {"one": "dog", "empty": "", "mixed.0": 3, "mixed.1": "x"}
+    assert archive.metadata == lists | {"one": "dog", "boxed": "x", "empty": "", "mixed.0": 3, "mixed.1": "x"}
     assert not archive.skipped
 
 

@@ -119,7 +119,8 @@ def test_an_adapter_in_the_models_folder_is_merged():
     assert ferry.diff(convert("hf", Path("one.safetensors")), "merged").equal
     with pytest.raises(ferry.InexactError, match="has an adapter"):
         ferry.load("hf")
-    assert ferry.load("hf/model.safetensors").keys() == ferry.load("merged").keys()
+    with pytest.warns(ferry.ConversionWarning, match="has an adapter"):
+        assert ferry.load("hf", allow_inexact=True).keys() == ferry.load("hf/model.safetensors").keys()
     assert "adapter of its own" in error_of("convert", "hf", OUT, "--lora", "adapter")
 
     run("convert", "hf", "once/", "--lora", "hf")
