@@ -1,6 +1,8 @@
 // Encodes block-scaled FP8. Each block is multiplied by the factor that takes its largest magnitude to 448, the largest
 // E4M3 value, and is then rounded. The file stores the reciprocal of each factor, in <weight>_scale_inv.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
