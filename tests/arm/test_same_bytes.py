@@ -74,7 +74,8 @@ def test_each_quantized_checkpoint(scheme):
 @pytest.mark.parametrize("dtype", ["f64", "f32", "f16", "bf16", "f8_e4m3", "f8_e5m2", "f8_e4m3fnuz", "f8_e5m2fnuz"])
 def test_each_cast(dtype):
     arrays = {kind: random_bits(kind, (70_001,)) for kind in ("f2", "f4", "f8")}
-    assert_same("convert", write_arrays(Path("in.safetensors"), arrays), "out.safetensors", "--dtype", dtype)
+    source = write_arrays(Path("in.safetensors"), arrays)
+    assert_same("convert", source, "out.safetensors", "--dtype", dtype, "--allow-inexact")  # Many values overflow.
 
 
 @pytest.mark.parametrize(
