@@ -22,17 +22,15 @@ bool translates_to(const Archive& source, const Archive& runtime) {
 
 // Reads `source` as a model. A Hugging Face folder may lack any weight but the token embedding, and its tensors that
 // are no weights of the model go into `unmatched`.
-models::Model read_partial_model(const Archive& source, bool for_gemma_cpp, const models::Context& context,
-                                 std::vector<Tensor>& unmatched) {
+models::Model read_partial_model(const Archive& source, const models::FolderChoice& choice,
+                                 const models::Context& context, std::vector<Tensor>& unmatched) {
   if (is_runtime_model(source)) return row_of(source).model->read(source, context);
-  const models::FolderChoice choice{.with_tokenizer = false, .for_gemma_cpp = for_gemma_cpp};
   models::Context lenient = context;
   lenient.unmatched = &unmatched;
   models::Model model = models::read_folder(source, choice, lenient);
-  if (model.parameters[0].tensors.empty()) return models::read_folder(source, choice, context);  // This throws.
-  std::erase_if(model.parameters, [&](const models::Parameter& parameter) {
-    return parameter.tensors.size() < parameter.tensors_needed(model.hparams);
-  });
+  if (model.weights[0].tensors.empty()) return models::read_folder(source, choice, context);  // This throws.
+  std::erase_if(model.weights,
+                [](const models::Weight& weight) { return weight.tensors.size() < weight.folder.size(); });
   return model;
 }
 
@@ -45,14 +43,16 @@ void translate_weights(const Archive& source, TensorList& own, const ModelFormat
   const WarningHandler quiet;
   const models::Context context{source.files.empty() ? "the model" : folder_of_source(source), limits, quiet, true};
   std::vector<Tensor> unmatched;
-  models::Model model = read_partial_model(source, format.for_gemma_cpp, context, unmatched);
+  const models::FolderChoice choice{.with_tokenizer = false, .for_gemma_cpp = format.for_gemma_cpp, .like = &other};
+  models::Model model = read_partial_model(source, choice, context, unmatched);
   model.tokenizer.reset();
   std::optional<TensorList> translated = format.comparable_tensors(model, other, context);
   if (!translated) return;
   own = std::move(*translated);
-  for (const models::Parameter& parameter : model.parameters) {
-    for (const Tensor& tensor : parameter.tensors)
-      pairing.old_names[(parameter.*format.tensor_name)()].push_back(tensor.name());
+  for (const models::Weight& weight : model.weights) {
+    for (const std::string& name : format.tensor_names(weight)) {
+      for (const Tensor& tensor : weight.tensors) pairing.old_names[name].push_back(tensor.name());
+    }
   }
   for (const Tensor& stray : unmatched) {
     if (own.find(stray.name()) == nullptr) own.add(stray);

@@ -5,7 +5,7 @@
 #include "base/fail.h"
 #include "base/names.h"
 #include "io/config_file.h"
-#include "models/gguf/keys.h"
+#include "models/gguf_keys.h"
 #include "models/lora/lora.h"
 #include "open/folder.h"
 #include "remote/locate.h"

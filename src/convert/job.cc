@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "io/paths.h"
-#include "models/gguf/keys.h"
+#include "models/gguf_keys.h"
 #include "tensorferry/detail/frontend.h"
 #include "transform/metadata_edits.h"
 #include "transform/whole_file_dtype.h"

@@ -57,6 +57,7 @@ class Config {
   std::span<const Json> list(std::string_view key) const;  // A value that is not an array counts as a list of one.
   Config part(std::string_view key) const;
 
+  void set(std::string_view key, Json value) { json_.set(key, std::move(value)); }
   // Adds each member of `defaults` whose key this config lacks. A member that is null stays null.
   void add_defaults(const Json& defaults);
 

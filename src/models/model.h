@@ -2,40 +2,38 @@
 // folder, a GGUF or an SBS file is written from one, so each format needs only one reader and one writer.
 #pragma once
 
-#include <functional>
-
 #include "models/pooling.h"
-#include "models/recipe.h"
+#include "models/weights.h"
 #include "tokenizers/tokenizer.h"
 
 namespace ferry::models {
 
-// One weight of a model: its entry in the family's Recipe, the layer that it is in, and its lazy values.
-struct Parameter {
-  const Weight* weight;
-  std::optional<uint32_t> layer;     // Empty for a weight outside the layers, such as the embedding.
-  std::vector<Tensor> tensors = {};  // In transformers' layout: one tensor, or one for each expert.
-
-  std::string folder_name(uint32_t expert = 0) const;
-  std::string gguf_name() const;
-  std::string sbs_name() const;
-  size_t tensors_needed(const Hyperparameters& hparams) const {
-    return weight->layout == kStacked ? hparams.num_local_experts : 1;
-  }
-};
-
 struct Model {
-  const Recipe* recipe = nullptr;
+  Model(const Family& its_family, Config its_config) : family(&its_family), config(std::move(its_config), its_family) {}
+
+  const Family* family;
+  // A reader gives the hyperparameters in both forms: transformers' keys, and GGUF's keys together with the few tensors
+  // that hold hyperparameters, such as rope_freqs.weight.
+  Hyperparameters config;
+  Metadata keys;
+  Tensors key_tensors;
+
   std::string name;
-  Hyperparameters hparams;
-  std::vector<Parameter> parameters;  // The embedding comes first. A tied head is absent.
+  std::vector<Weight> weights;  // The embedding comes first. A tied head is absent, unless llama.cpp needs it.
+  DType dtype = DType::kF32;    // The float type of a GGUF's matrices. It is f32 if they are quantized or mixed.
   std::optional<tokenizers::Tokenizer> tokenizer;
   Metadata sampling;  // The default sampling settings, under GGUF's keys.
   Pooling pooling;
   bool generates = true;  // False for a model that produces embeddings instead of text.
 
+  const Tensor& embedding() const { return weights[0].tensors[0]; }
   bool has_head() const;
 };
+
+inline bool is_causal_in(const Hyperparameters& config) { return !config.has("is_causal") || config.flag("is_causal"); }
+
+// tensorferry's own key, which tells apart families that share an architecture, such as Mistral and Llama.
+inline constexpr const char* kFamilyKey = "general.tensorferry.model_type";
 
 // The names of one default sampling setting in generation_config.json and in GGUF.
 struct SamplingKey {
@@ -63,35 +61,25 @@ struct FolderChoice {
   bool with_tokenizer = true;
   std::string pre_tokenizer = {};  // The user's value for tokenizer.ggml.pre, or empty.
   bool for_gemma_cpp = false;      // Refuses the families that gemma.cpp does not run.
+  // If set, each weight that GGUF can store in several forms takes the form that it has among these tensors.
+  const TensorList* like = nullptr;
 };
 
 // Each reader checks every tensor against the config. Readers and writers call `inexact` for whatever
 // would make the model compute something else.
 Model read_folder(const Archive& source, const FolderChoice& choice, const Context& context);
 Model read_gguf(const Archive& file, const Context& context);
+// `model` must have been read from a GGUF.
 Archive write_folder(const Model& model);
 Archive write_gguf(Model model, const Context& context);
 // `files` are the files in the model's folder, from which tokenizer.model is copied.
 Archive write_sbs(const Model& model, std::span<const Attachment> files, const Context& context);
 
-// The readers and writers share the functions below.
+bool gemma_cpp_runs(const Family& family);
+// Returns the name in SBS of the tensor that holds a weight. It is empty for a weight that SBS has no place for.
+std::string sbs_name(const Weight& weight);
 
-// Visits the weights outside the layers, then each layer's. Skips a weight whose `only_if` flag is not set.
-void for_each_parameter(const Recipe& recipe, const Hyperparameters& hparams,
-                        const std::function<void(Parameter)>& visit);
-
-// Returns the shape that a weight has in a Hugging Face folder. For stacked experts, this is one expert's shape.
-Shape shape_of(const Weight& weight, const Hyperparameters& hparams);
-
-// Derives head_dim and num_key_value_heads if they are 0. Throws FormatError if the sizes are inconsistent or too
-// large.
-void complete_sizes(Hyperparameters& hparams, const Context& context);
-
-// Returns which layers use the sliding window if every `period`th layer has full attention. With a period of 0, all
-// layers slide.
-std::vector<bool> sliding_layers(uint32_t layers, uint32_t period);
-
-// The inverse of `sliding_layers`. Returns nothing if the layers follow no such pattern.
-std::optional<uint32_t> period_of(const std::vector<bool>& slides);
+// Returns up to three of the `known` names that are nearest to `name`, as a list for a message.
+std::string nearest_names(std::string_view name, std::vector<std::string_view> known);
 
 }  // namespace ferry::models

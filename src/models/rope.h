@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "io/config_file.h"
+#include "models/hyperparameters.h"
 
 namespace ferry::models {
 
@@ -25,21 +25,30 @@ struct Rope {
   std::vector<float> freq_factors = {};
 };
 
-inline constexpr std::string_view kRopeFreqsName = "rope_freqs.weight";
+// Returns the RoPE parameters of one type of layer, from a config of transformers 4 or 5. transformers 5 may nest them
+// by the layer's type, while a flat object applies only to the layers with full attention.
+Config rope_parameters(const Hyperparameters& config, std::string_view layer_type = "full_attention");
+// Returns the parameters' "rope_type", or an empty string if they have no scaling.
+std::string rope_type(const Config& parameters);
+// Returns partial_rotary_factor, the share of each head that is rotated.
+double rotary_share(const Hyperparameters& config);
 
-// Reads a config of transformers 4 or 5. Calls `inexact` for a scaling that Rope cannot hold.
-Rope rope_from_config(const Config& config, uint32_t head_dim, uint32_t context, const Leniency& leniency);
-// Returns the RoPE base of the sliding layers if the config gives it in transformers 5's nested form.
-std::optional<float> local_base_freq_from_config(const Config& config, const Leniency& leniency);
-// Writes the keys of transformers 4, which transformers 5 reads too.
-void rope_to_config(const Rope& rope, uint32_t context, Json& config);
+// Reads the RoPE of the layers with full attention, which rotates `dims` dimensions of each head. Calls `inexact` for a
+// scaling that Rope cannot hold.
+Rope rope_from_config(const Hyperparameters& config, uint64_t dims, const Leniency& leniency);
+// Returns the RoPE base of the sliding layers if the config gives it in transformers 5's nested form. Calls `inexact`
+// if those layers have a scaling.
+std::optional<float> local_base_freq_from_config(const Hyperparameters& config, const Leniency& leniency);
+// Returns the value of "rope_scaling", which is null if there is no scaling.
+Json rope_scaling_of(const Rope& rope, const Hyperparameters& config);
+// Sets the keys of transformers 4, "rope_theta" and "rope_scaling", which transformers 5 reads too.
+void rope_to_config(const Rope& rope, Hyperparameters& config);
 
-// `prefix` is the architecture's name and a dot. `freq_factors` holds the tensor kRopeFreqsName, and may be empty.
-Rope rope_from_gguf(const Metadata& metadata, const std::string& prefix, uint32_t context,
-                    std::vector<float> freq_factors);
-// Sets the RoPE keys, and returns the values of the tensor kRopeFreqsName, or nothing if the tensor is not needed.
-// `reads_rope_freqs` tells whether llama.cpp reads that tensor for this architecture.
-std::vector<float> rope_to_gguf(const Rope& rope, uint32_t head_dim, bool reads_rope_freqs, const std::string& prefix,
-                                Metadata& metadata, const Leniency& leniency);
+// Returns YaRN's default attention factor, 0.1 * mscale * ln(factor) + 1.
+float yarn_attention_factor(float factor, float mscale = 1);
+// Returns the factors by which YaRN divides each of `count` frequencies, as transformers computes them.
+std::vector<float> yarn_factors(const Rope& rope, size_t count);
+// Whether two lists of factors differ by no more than rounding.
+bool same_factors(std::span<const float> a, std::span<const float> b);
 
 }  // namespace ferry::models

@@ -86,7 +86,7 @@ struct ModelFormat {
 
   // These two are for `diff`. `comparable_tensors` returns the model's tensors as the format stores them, or nothing if
   // the format cannot hold the model. It may split the matrices in `stored`, the other file's tensors, to match.
-  std::string (models::Parameter::*tensor_name)() const;
+  std::vector<std::string> (*tensor_names)(const models::Weight& weight);
   std::optional<TensorList> (*comparable_tensors)(models::Model model, TensorList& stored,
                                                   const models::Context& context);
 };

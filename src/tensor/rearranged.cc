@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <functional>
 #include <mutex>
+#include <numeric>
 #include <tuple>
 
 #include "base/scratch.h"
@@ -16,15 +17,17 @@
 namespace ferry {
 namespace {
 
+// Where a value of the view lies in a part, and how many values are contiguous in both from there on.
 struct RunOfPart {
   size_t part;
-  uint64_t run;
+  uint64_t from;
+  uint64_t count;
 };
 
 struct Arrangement {
-  std::vector<Tensor> parts;  // They all have one encoding, and the view uses each of their runs once.
-  uint64_t run_values;
-  std::function<RunOfPart(uint64_t run)> place_of;
+  std::vector<Tensor> parts;  // They all have one encoding, and the view uses each of their values once.
+  uint64_t granule;           // The length of every whole run is a multiple of this number.
+  std::function<RunOfPart(uint64_t position)> place_of;
 };
 
 // A range of values that is contiguous both in a part and in the view.
@@ -69,10 +72,8 @@ class RearrangedReader final : public TensorReader {
   std::vector<Stretch> stretches_of(uint64_t first, uint64_t count) const {
     std::vector<Stretch> stretches;
     for (uint64_t done = 0; done < count; done += stretches.back().count) {
-      const RunOfPart place = how_.place_of((first + done) / how_.run_values);
-      const uint64_t skipped = (first + done) % how_.run_values;
-      stretches.push_back(
-          {place.part, place.run * how_.run_values + skipped, done, std::min(how_.run_values - skipped, count - done)});
+      const RunOfPart place = how_.place_of(first + done);
+      stretches.push_back({place.part, place.from, done, std::min(place.count, count - done)});
     }
     std::ranges::sort(stretches, {}, [](const Stretch& stretch) { return std::tuple(stretch.part, stretch.from); });
     return stretches;
@@ -112,11 +113,15 @@ class RearrangedReader final : public TensorReader {
   std::vector<Part> parts_;
 };
 
+// Returns the number of values from one index along `axis` to the next.
+uint64_t stride_of(const Shape& shape, size_t axis) {
+  return element_count({shape.begin() + static_cast<ptrdiff_t>(axis) + 1, shape.end()});
+}
+
 Tensor rearranged(std::string name, Arrangement how, Shape shape) {
   const Encoding first = how.parts[0].encoding();
   const bool alike = std::ranges::all_of(how.parts, [&](const Tensor& part) {
-    return part.encoding() == first && part.scale() == 1 &&
-           how.run_values % part.data()->encoding().block_values() == 0;
+    return part.encoding() == first && part.scale() == 1 && how.granule % part.data()->encoding().block_values() == 0;
   });
   const bool folded = alike && how.parts[0].data()->folded();
   uint64_t nbytes = 0;
@@ -124,7 +129,7 @@ Tensor rearranged(std::string name, Arrangement how, Shape shape) {
     nbytes += part.nbytes();
     if (!alike) part = cast(part, DType::kF32);
   }
-  const Shape flat = {how.parts.size() * how.parts[0].size()};
+  const Shape flat = {element_count(shape)};
   const auto open = [how](const ReadContext& context) { return std::make_unique<RearrangedReader>(how, context); };
   const auto list_reads = [parts = how.parts, flat](const Box& box, ReadList& reads) {
     if (box.shape != flat) return;
@@ -138,16 +143,44 @@ Tensor rearranged(std::string name, Arrangement how, Shape shape) {
 }  // namespace
 
 Tensor interleaved(std::string name, std::vector<Tensor> parts, uint64_t run, Shape shape) {
-  const auto place_of = [count = parts.size()](uint64_t index) { return RunOfPart{index % count, index / count}; };
+  const auto place_of = [run, count = parts.size()](uint64_t position) {
+    const uint64_t index = position / run;
+    return RunOfPart{index % count, index / count * run + position % run, run - position % run};
+  };
   return rearranged(std::move(name), {std::move(parts), run, place_of}, std::move(shape));
 }
 
-Tensor with_rows_transposed(const Tensor& tensor, uint64_t outer, uint64_t inner) {
-  const auto place_of = [=](uint64_t row) {
-    const uint64_t within = row % (outer * inner);
-    return RunOfPart{0, row - within + within % outer * inner + within / outer};
+Tensor concatenated(std::vector<Tensor> parts, size_t axis) {
+  std::string name = parts[0].name();
+  Shape shape = parts[0].shape();
+  const uint64_t stride = stride_of(shape, axis);
+  // The view takes one run from each part in turn. `starts` has the place of each run within such a round.
+  std::vector<uint64_t> starts = {0};
+  uint64_t granule = 0;
+  shape[axis] = 0;
+  for (const Tensor& part : parts) {
+    shape[axis] += part.shape()[axis];
+    starts.push_back(shape[axis] * stride);
+    granule = std::gcd(granule, starts.back());
+  }
+  const auto place_of = [starts](uint64_t position) {
+    const uint64_t within = position % starts.back();
+    const auto part = static_cast<size_t>(std::ranges::upper_bound(starts, within) - starts.begin() - 1);
+    const uint64_t run = starts[part + 1] - starts[part];
+    return RunOfPart{part, position / starts.back() * run + within - starts[part], starts[part + 1] - within};
   };
-  return rearranged(tensor.name(), {{tensor}, tensor.size() / tensor.shape()[0], place_of}, tensor.shape());
+  return rearranged(std::move(name), {std::move(parts), granule, place_of}, std::move(shape));
+}
+
+Tensor regrouped(const Tensor& tensor, size_t axis, uint64_t outer, uint64_t inner, uint64_t run) {
+  const uint64_t values = run * stride_of(tensor.shape(), axis);
+  const auto place_of = [=](uint64_t position) {
+    const uint64_t index = position / values;
+    const uint64_t within = index % (outer * inner);
+    const uint64_t stored = index - within + within % outer * inner + within / outer;
+    return RunOfPart{0, stored * values + position % values, values - position % values};
+  };
+  return rearranged(tensor.name(), {{tensor}, values, place_of}, tensor.shape());
 }
 
 }  // namespace ferry

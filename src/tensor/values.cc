@@ -26,6 +26,16 @@ Tensor cast(const Tensor& tensor, DType dtype) {
   return {tensor.name(), reshape_view(derived_view(simplest(plain), dtype, derive), tensor.shape())};
 }
 
+bool is_exact_as(const Tensor& tensor, DType dtype) {
+  const auto narrow = [dtype](const Box& box, std::span<const std::byte> in, std::span<std::byte> out) {
+    const Scratch aligned(out.size());
+    transcode(DType::kF32, in.data(), element_count(box.shape), dtype, aligned.bytes().data());
+    std::ranges::copy(aligned.bytes(), out.begin());
+  };
+  const TensorDataPtr narrowed = derived_view(simplest(cast(tensor, DType::kF32).data()), dtype, narrow);
+  return same_values(tensor, {tensor.name(), reshape_view(narrowed, tensor.shape())});
+}
+
 bool same_values(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape()) return false;
   const std::optional<Location> here = a.data()->location();

@@ -18,11 +18,9 @@ from judges.folders import edit_json
 from judges.gguf_files import read_tensors
 from judges.programs import convert, peak_memory, run, run_peer
 from judges.safetensors_files import read_raw
+from judges.tiny_models import PROMPT, SIZES, assert_comes_back, assert_runs_as, load, logits, randomize, write_model
 from judges.vocabularies import TEXTS
 
-PROMPT = " ".join(TEXTS[:2]) + "And so on"
-SIZES = {"vocab_size": 608, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
-SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512}
 GEMMA = {"num_hidden_layers": 7, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 LLAMA3 |= {"original_max_position_embeddings": 64}
@@ -47,52 +45,6 @@ MODELS = {
     "gemma3": ("Gemma3", "gemma.json", GEMMA | {"rope_scaling": LINEAR}),
     "untied gemma3": ("Gemma3", "gemma.model", GEMMA | {"tie_word_embeddings": False, "rope_local_base_freq": 300.0}),
 }
-
-
-def randomize(model, seed=0):
-    """Norms and biases too, whose usual values would hide a mistake."""
-    torch.manual_seed(seed)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += torch.randn_like(parameter) * (0.3 if parameter.dim() == 1 else 0.12)
-    return model.eval()
-
-
-def write_model(family, tokenizer, settings, folder=Path("hf"), **saving):
-    architecture = getattr(transformers, f"{family}ForCausalLM")
-    model = randomize(architecture(architecture.config_class(**json.loads(json.dumps(SIZES | settings)))))
-    model.save_pretrained(folder, **saving)
-    vocabularies.write_tokenizer(folder, tokenizer)
-    return load(folder)
-
-
-def load(folder):
-    options = {"dtype": torch.float32, "attn_implementation": "eager", "output_loading_info": True}
-    model, found = AutoModelForCausalLM.from_pretrained(folder, **options)
-    assert not any(found.values()), found
-    return model
-
-
-def logits(model, tokens):
-    with torch.no_grad():
-        return model(torch.tensor([tokens])).logits[0, -1].float().numpy()
-
-
-def assert_runs_as(model, path, tolerance=0.01):
-    tokens, theirs = llama_cpp.last_logits(path, PROMPT)
-    expected = logits(model, tokens)
-    assert len(tokens) > 64
-    assert np.abs(expected).max() > 1
-    print(f"llama.cpp differs by {np.abs(theirs - expected).max():.1e}")
-    assert np.abs(theirs - expected).max() < tolerance
-    return tokens, expected
-
-
-def assert_comes_back(path, tokens, expected):
-    run("convert", path, "back/")
-    difference = np.abs(logits(load("back"), tokens) - expected).max()
-    print(f"the way back differs by {difference:.1e}")
-    assert difference < 0.001
 
 
 @pytest.mark.parametrize("name", MODELS)

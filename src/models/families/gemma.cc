@@ -1,81 +1,124 @@
 // Gemma 2, and the text model of Gemma 3. Their norms multiply by 1 + weight, and GGUF stores that sum.
-#include "models/recipe.h"
+#include "models/decoder.h"
 
-namespace ferry::models {
+namespace ferry::models::gemma {
 namespace {
 
-std::vector<Weight> outer() {
-  return {{"model.embed_tokens.weight", "token_embd.weight", {kVocabSize, kHiddenSize}, kSame, "c_embedding"},
-          {"model.norm.weight", "output_norm.weight", {kHiddenSize}, kPlusOne, "c_final_norm"}};
+void activation_and_heads(Keys& keys) {
+  keys.fixed("hidden_activation", {"gelu_pytorch_tanh", "gelu_new", "gelu_fast"});
+  keys.fixed_flag("use_bidirectional_attention", false);
+  keys.derived("attention.value_length", keys.config().size("head_dim"));
+  whole_rotary_dim(keys, keys.config().size("head_dim"));
+  causality_and_pooling(keys);
 }
 
-std::vector<Weight> layer() {
-  return {{"input_layernorm.weight", "attn_norm.weight", {kHiddenSize}, kPlusOne, "pre_att_ns"},
-          {"self_attn.q_proj.weight", "attn_q.weight", {kQueryDim, kHiddenSize}, kSame, "qkv1_w"},
-          {"self_attn.k_proj.weight", "attn_k.weight", {kKeyValueDim, kHiddenSize}, kSame, "qkv2_w"},
-          {"self_attn.v_proj.weight", "attn_v.weight", {kKeyValueDim, kHiddenSize}, kSame, "qkv2_w"},
-          {"self_attn.o_proj.weight", "attn_output.weight", {kHiddenSize, kQueryDim}, kSame, "att_w"},
-          {"post_attention_layernorm.weight", "post_attention_norm.weight", {kHiddenSize}, kPlusOne, "post_att_ns"},
-          {"pre_feedforward_layernorm.weight", "ffn_norm.weight", {kHiddenSize}, kPlusOne, "pre_ff_ns"},
-          {"mlp.gate_proj.weight", "ffn_gate.weight", {kIntermediateSize, kHiddenSize}, kSame, "gating1_w"},
-          {"mlp.up_proj.weight", "ffn_up.weight", {kIntermediateSize, kHiddenSize}, kSame, "gating2_w"},
-          {"mlp.down_proj.weight", "ffn_down.weight", {kHiddenSize, kIntermediateSize}, kSame, "linear_w"},
-          {"post_feedforward_layernorm.weight", "post_ffw_norm.weight", {kHiddenSize}, kPlusOne, "post_ff_ns"}};
+void gemma_window(Keys& keys, const PeriodicWindow& how) {
+  const std::optional<uint64_t> period = periodic_window(keys, how).period();
+  // transformers before 4.53 reads this key instead of layer_types.
+  if (keys.from_gguf() && period) keys.config().set_count("sliding_window_pattern", *period);
 }
 
-FixedSetting gelu() { return {"hidden_activation", {"gelu_pytorch_tanh", "gelu_new", "gelu_fast"}}; }
-FixedSetting causal() { return {"use_bidirectional_attention", {"false"}}; }
+// Attention scores are divided by the square root of query_pre_attn_scalar, for which GGUF has no key. llama.cpp takes
+// head_dim, except in a 27B model, which it recognizes by the number of layers.
+void query_scalar(Keys& keys, uint64_t layers_of_27b) {
+  constexpr std::string_view kKey = "query_pre_attn_scalar";
+  Hyperparameters& config = keys.config();
+  const uint64_t scalar = config.layers() == layers_of_27b
+                              ? config.size("hidden_size") / config.size("num_attention_heads")
+                              : config.size("head_dim");
+  if (keys.from_gguf()) config.set_count(kKey, scalar);
+  if (config.real(kKey) != static_cast<float>(scalar))
+    inexact(keys, "GGUF cannot hold the {} {}, and llama.cpp takes {}", kKey, config.real(kKey), scalar);
+}
+
+void gemma2_keys(Keys& keys) {
+  const uint64_t head_dim = decoder_sizes(keys);
+  keys.positive_or_null("attn_logit_softcapping", "attn_logit_softcapping", 50);
+  keys.positive_or_null("final_logit_softcapping", "final_logit_softcapping", 30);
+  activation_and_heads(keys);
+  rope_keys(keys, head_dim);
+  gemma_window(keys, {.period = 2, .assumed_size = 4096});
+  query_scalar(keys, 46);
+}
+
+constexpr PeriodicWindow kGemma3Window{.period = 6, .has_local_rope = true};
+
+// The sliding layers have their own RoPE base, and no scaling.
+void gemma3_rope_to_gguf(Keys& keys, uint64_t head_dim, float local_base) {
+  const Windows windows = windows_from_config(keys.config(), kGemma3Window.period);
+  Rope rope = rope_from_config(keys.config(), head_dim, keys);
+  // A model whose layers all slide runs with full attention, so its only RoPE must be that of the sliding layers.
+  if (!windows.has_layer(false)) rope = {.theta = local_base};
+  if (windows.has_layer(true) && rope.attention_factor != 1)
+    inexact(keys, "llama.cpp applies the RoPE's attention_factor to the sliding layers too");
+  rope_to_gguf(rope, head_dim, {}, keys);
+}
+
+void gemma3_keys(Keys& keys) {
+  constexpr std::string_view kLocalBase = "rope_local_base_freq";
+  Hyperparameters& config = keys.config();
+  const uint64_t head_dim = decoder_sizes(keys);
+  keys.positive_or_null("final_logit_softcapping", "final_logit_softcapping");
+  keys.fixed_empty("attn_logit_softcapping");
+  if (const std::optional<float> nested = local_base_freq_from_config(config, keys))
+    config.set(kLocalBase, json_real(*nested));
+  const float local_base = keys.positive(kLocalBase, "rope.freq_base_swa", 1e4F);
+  activation_and_heads(keys);
+  if (keys.to_gguf()) gemma3_rope_to_gguf(keys, head_dim, local_base);
+  if (keys.from_gguf()) rope_keys(keys, head_dim);
+  gemma_window(keys, kGemma3Window);
+  query_scalar(keys, 62);
+}
+
+void gemma_weights(const Module& model, bool is_gemma_3) {
+  const uint64_t hidden_size = model.config().size("hidden_size");
+  model.embedding();
+  model.norm("norm", "output_norm", hidden_size, {plus_one()});
+  if (is_gemma_3) model.head();
+  for (const Module& layer : model.layers()) {
+    layer.norm("input_layernorm", "attn_norm", hidden_size, {plus_one()});
+    attention(layer.child("self_attn."));
+    layer.norm("post_attention_layernorm", "post_attention_norm", hidden_size, {plus_one()});
+    layer.norm("pre_feedforward_layernorm", "ffn_norm", hidden_size, {plus_one()});
+    gated_mlp(layer.child("mlp."), model.config().size("intermediate_size"));
+    layer.norm("post_feedforward_layernorm", "post_ffw_norm", hidden_size, {plus_one()});
+    if (is_gemma_3) head_norms(layer.child("self_attn."), {plus_one()});
+  }
+}
+
+void gemma2_weights(const Module& model) { gemma_weights(model, false); }
+
+void gemma3_weights(const Module& model) {
+  gemma_weights(model, true);
+  model.leave_out_all("vision_tower.", kVisionLeftOut);
+  model.leave_out_all("multi_modal_projector.", kVisionLeftOut);
+}
 
 }  // namespace
 
-Recipe gemma2() {
-  using enum sbs::Model;
-  return {
-      .model_type = "gemma2",
-      .classes = {"Gemma2ForCausalLM", "Gemma2Model"},
-      .architecture = "gemma2",
-      .tokenizer_class = "GemmaTokenizer",
-      .defaults = R"({"hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
-              "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 8192,
-              "rms_norm_eps": 1e-6, "vocab_size": 256000, "tie_word_embeddings": true, "sliding_window": 4096,
-              "query_pre_attn_scalar": 256, "attn_logit_softcapping": 50, "final_logit_softcapping": 30,
-              "bos_token_id": 2, "eos_token_id": 1, "pad_token_id": 0})",
-      .fixed_settings = {gelu(), causal()},
-      .keys = {{"attn_logit_softcapping", "attn_logit_softcapping", &Hyperparameters::attn_logit_softcapping, 50},
-               {"final_logit_softcapping", "final_logit_softcapping", &Hyperparameters::final_logit_softcapping, 30}},
-      .outer = outer(),
-      .layer = layer(),
-      .default_sliding_window = 4096,
-      .sliding_window_pattern = 2,
-      .layers_of_27b = 46,
-      .has_sliding_window = true,
-      .gemma_cpp_models = {kGemma2_2B, kGemma2_9B, kGemma2_27B}};
+std::vector<Family> families() {
+  return {{.model_types = {"gemma2"},
+           .classes = {"Gemma2ForCausalLM", "Gemma2Model"},
+           .architecture = "gemma2",
+           .tokenizer_class = "GemmaTokenizer",
+           .defaults = R"({"hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+               "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 8192,
+               "rms_norm_eps": 1e-6, "vocab_size": 256000, "tie_word_embeddings": true, "sliding_window": 4096,
+               "query_pre_attn_scalar": 256, "attn_logit_softcapping": 50, "final_logit_softcapping": 30,
+               "bos_token_id": 2, "eos_token_id": 1, "pad_token_id": 0})",
+           .keys = gemma2_keys,
+           .weights = gemma2_weights},
+          {.model_types = {"gemma3_text", "gemma3"},
+           .classes = {"Gemma3ForCausalLM", "Gemma3ForConditionalGeneration", "Gemma3TextModel"},
+           .architecture = "gemma3",
+           .tokenizer_class = "GemmaTokenizer",
+           .defaults = R"({"hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+               "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131072,
+               "rms_norm_eps": 1e-6, "vocab_size": 262208, "tie_word_embeddings": true, "sliding_window": 4096,
+               "query_pre_attn_scalar": 256, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
+               "bos_token_id": 2, "eos_token_id": 1, "pad_token_id": 0})",
+           .keys = gemma3_keys,
+           .weights = gemma3_weights}};
 }
 
-Recipe gemma3() {
-  using enum sbs::Model;
-  return {.model_type = "gemma3_text",
-          .classes = {"Gemma3ForCausalLM", "Gemma3ForConditionalGeneration", "Gemma3TextModel"},
-          .architecture = "gemma3",
-          .tokenizer_class = "GemmaTokenizer",
-          .defaults = R"({"hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
-              "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131072,
-              "rms_norm_eps": 1e-6, "vocab_size": 262208, "tie_word_embeddings": true, "sliding_window": 4096,
-              "query_pre_attn_scalar": 256, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
-              "bos_token_id": 2, "eos_token_id": 1, "pad_token_id": 0})",
-          .fixed_settings = {gelu(), causal(), {"attn_logit_softcapping", {"null"}}},
-          .keys = {{"final_logit_softcapping", "final_logit_softcapping", &Hyperparameters::final_logit_softcapping, 0},
-                   {"rope_local_base_freq", "rope.freq_base_swa", &Hyperparameters::rope_local_base_freq, 1e4F}},
-          .outer = joined({outer(), {common_outer_weights().back()}}),
-          .layer = joined({layer(),
-                           {{"self_attn.q_norm.weight", "attn_q_norm.weight", {kHeadDim}, kPlusOne, "query_norm"},
-                            {"self_attn.k_norm.weight", "attn_k_norm.weight", {kHeadDim}, kPlusOne, "key_norm"}}}),
-          .sliding_window_pattern = 6,
-          .layers_of_27b = 62,
-          .has_sliding_window = true,
-          .has_local_rope = true,
-          // The 270M is not listed, because gemma.cpp gives that model the wrong RoPE base.
-          .gemma_cpp_models = {kGemma3_1B, kGemma3_4B, kGemma3_12B, kGemma3_27B}};
-}
-
-}  // namespace ferry::models
+}  // namespace ferry::models::gemma

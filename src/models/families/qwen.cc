@@ -1,44 +1,47 @@
 // Qwen2 (which includes Qwen2.5), and the dense Qwen3.
-#include "models/recipe.h"
+#include "models/decoder.h"
 
-namespace ferry::models {
+namespace ferry::models::qwen {
+namespace {
 
-Recipe qwen2() {
-  return {.model_type = "qwen2",
-          .classes = {"Qwen2ForCausalLM", "Qwen2Model"},
-          .architecture = "qwen2",
-          .tokenizer_class = "Qwen2Tokenizer",
-          .defaults = R"({"hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
-              "num_attention_heads": 32, "num_key_value_heads": 32, "max_position_embeddings": 32768,
-              "rms_norm_eps": 1e-6, "vocab_size": 151936, "sliding_window": 4096, "use_sliding_window": false,
-              "max_window_layers": 28})",
-          .fixed_settings = {silu()},
-          .outer = common_outer_weights(),
-          .layer = joined({common_attention_weights(),
-                           {{"self_attn.q_proj.bias", "attn_q.bias", {kQueryDim}},
-                            {"self_attn.k_proj.bias", "attn_k.bias", {kKeyValueDim}},
-                            {"self_attn.v_proj.bias", "attn_v.bias", {kKeyValueDim}}},
-                           common_mlp_weights()}),
-          .has_sliding_window = true,
-          .allows_any_head_dim = false};
+void qwen3_keys(Keys& keys) {
+  decoder_sizes(keys);
+  silu_activation(keys);
+  whole_head_attention(keys);
+  unsupported_window(keys);
 }
 
-Recipe qwen3() {
-  return {.model_type = "qwen3",
-          .classes = {"Qwen3ForCausalLM", "Qwen3Model"},
-          .architecture = "qwen3",
-          .tokenizer_class = "Qwen2Tokenizer",
-          .defaults = R"({"hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
-              "num_attention_heads": 32, "num_key_value_heads": 32, "head_dim": 128, "max_position_embeddings": 32768,
-              "rms_norm_eps": 1e-6, "vocab_size": 151936, "sliding_window": 4096, "use_sliding_window": false,
-              "max_window_layers": 28})",
-          .fixed_settings = {silu()},
-          .outer = common_outer_weights(),
-          .layer = joined({common_attention_weights(),
-                           {{"self_attn.q_norm.weight", "attn_q_norm.weight", {kHeadDim}},
-                            {"self_attn.k_norm.weight", "attn_k_norm.weight", {kHeadDim}}},
-                           common_mlp_weights()}),
-          .has_sliding_window = true};
+void qwen2_keys(Keys& keys) {
+  qwen3_keys(keys);
+  heads_fill_hidden_size(keys);
 }
 
-}  // namespace ferry::models
+void qwen2_weights(const Module& model) { llama_like(model, {.has_qkv_bias = true}); }
+void qwen3_weights(const Module& model) { llama_like(model, {.has_head_norms = true}); }
+
+}  // namespace
+
+std::vector<Family> families() {
+  return {{.model_types = {"qwen2"},
+           .classes = {"Qwen2ForCausalLM", "Qwen2Model"},
+           .architecture = "qwen2",
+           .tokenizer_class = "Qwen2Tokenizer",
+           .defaults = R"({"hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
+               "num_attention_heads": 32, "num_key_value_heads": 32, "max_position_embeddings": 32768,
+               "rms_norm_eps": 1e-6, "vocab_size": 151936, "sliding_window": 4096, "use_sliding_window": false,
+               "max_window_layers": 28})",
+           .keys = qwen2_keys,
+           .weights = qwen2_weights},
+          {.model_types = {"qwen3"},
+           .classes = {"Qwen3ForCausalLM", "Qwen3Model"},
+           .architecture = "qwen3",
+           .tokenizer_class = "Qwen2Tokenizer",
+           .defaults = R"({"hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
+               "num_attention_heads": 32, "num_key_value_heads": 32, "head_dim": 128, "max_position_embeddings": 32768,
+               "rms_norm_eps": 1e-6, "vocab_size": 151936, "sliding_window": 4096, "use_sliding_window": false,
+               "max_window_layers": 28})",
+           .keys = qwen3_keys,
+           .weights = qwen3_weights}};
+}
+
+}  // namespace ferry::models::qwen

@@ -34,8 +34,7 @@ std::vector<Tensor> parts_of(const Tensor& tensor, const TensorList& tensors, co
   const Tensor* output = base == "att_ein" ? wanted("att_w") : nullptr;
   if (output == nullptr || output->size() != tensor.size() || shape[0] % output->shape()[0] != 0) return {};
   const uint64_t model_dim = output->shape()[0];
-  return {
-      with_rows_transposed(tensor, shape[0] / model_dim, model_dim).reshape(output->shape()).renamed(output->name())};
+  return {regrouped(tensor, 0, shape[0] / model_dim, model_dim).reshape(output->shape()).renamed(output->name())};
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "models/gguf/keys.h"
+#include "models/gguf_keys.h"
 
 namespace ferry::models {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "base/fail.h"
 #include "formats/gguf/gguf.h"
-#include "models/gguf/keys.h"
 #include "models/gguf/llama_quantize.h"
+#include "models/gguf_keys.h"
 #include "targets/gguf/target.h"
 #include "tensor/archive_details.h"
 #include "tensor/value.h"

@@ -5,7 +5,7 @@
 
 #include "base/fail.h"
 #include "formats/gguf/gguf.h"
-#include "models/gguf/keys.h"
+#include "models/gguf_keys.h"
 #include "targets/gguf/llama_mixes.h"
 #include "tensor/value.h"
 #include "transform/filter.h"
@@ -125,13 +125,13 @@ bool is_model_key(std::string_view key, const models::Model& model) {
                                             "general.quantization_version",
                                             "general.tensorferry.",
                                             "general.sampling."};
-  return key.starts_with(fmt::format("{}.", model.recipe->architecture)) ||
+  return key.starts_with(fmt::format("{}.", model.family->architecture)) ||
          std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return key.starts_with(prefix); });
 }
 
 std::optional<TensorList> comparable_tensors(models::Model model, TensorList& stored, const models::Context& context) {
   // Other converters may store a tied head a second time.
-  const Tensor tied_head = model.parameters[0].tensors[0].renamed("output.weight");
+  const Tensor tied_head = model.embedding().renamed("output.weight");
   const bool repeats_head = !model.has_head() && stored.find(tied_head.name()) != nullptr;
   TensorList tensors = models::write_gguf(std::move(model), context).tensors;
   if (repeats_head) tensors.add(tied_head);
@@ -157,7 +157,7 @@ constexpr ModelFormat kModelFormat{
     .is_model = holds_model,
     .read = models::read_gguf,
     .is_model_key = is_model_key,
-    .tensor_name = &models::Parameter::gguf_name,
+    .tensor_names = [](const models::Weight& weight) { return weight.gguf; },
     .comparable_tensors = comparable_tensors,
 };
 

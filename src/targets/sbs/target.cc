@@ -60,7 +60,7 @@ Archive write_model(models::Model model, std::span<const Attachment> files, std:
 }
 
 std::optional<TensorList> comparable_tensors(models::Model model, TensorList& stored, const models::Context& context) {
-  if (model.recipe->gemma_cpp_models.empty()) return std::nullopt;
+  if (!models::gemma_cpp_runs(*model.family)) return std::nullopt;
   TensorList tensors = models::write_sbs(model, {}, context).tensors;
   stored = gemma_cpp::split_stacked_matrices(stored, tensors);
   return tensors;
@@ -90,7 +90,7 @@ constexpr Target kTarget{
 constexpr ModelFormat kModelFormat{
     .for_gemma_cpp = true,
     .write = write_model,
-    .tensor_name = &models::Parameter::sbs_name,
+    .tensor_names = [](const models::Weight& weight) { return std::vector{models::sbs_name(weight)}; },
     .comparable_tensors = comparable_tensors,
 };
 

@@ -48,10 +48,10 @@ TEST(RearrangedViews, TransposeRowsWithinGroups) {
           expected.insert(expected.end(), row, row + kColumns);
         }
       }
-      const Tensor moved = with_rows_transposed(tensor, outer, inner);
+      const Tensor moved = regrouped(tensor, 0, outer, inner);
       EXPECT_EQ(moved.encoding(), tensor.encoding());
       expect_values(moved, expected);
-      expect_values(with_rows_transposed(moved, inner, outer), values);
+      expect_values(regrouped(moved, 0, inner, outer), values);
     }
   }
 }

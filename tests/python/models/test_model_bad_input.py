@@ -28,14 +28,15 @@ def refusal(*options, source="hf", destination=OUT, status=1):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"architectures": ["Phi3\x1bForCausalLM"]}, ["Phi3", "LlamaForCausalLM", "Gemma3ForCausalLM", "--raw"]),
-        ({"architectures": None, "model_type": "phi3"}, ["phi3", "--raw"]),
+        ({"architectures": ["Gemma9\x1bForCausalLM"]}, ["Gemma9", "nearest", "Gemma2ForCausalLM", "Gemma3ForCausalLM"]),
+        ({"architectures": None, "model_type": "mixtrel"}, ["mixtrel", 'are "mixtral"']),
         ({"architectures": ["LlamaForSequenceClassification"]}, ["SequenceClassification"]),
         ({"intermediate_size": 128}, ["model.layers.0.mlp.gate_proj.weight", "[96, 64]", "[128, 64]"]),
         ({"num_key_value_heads": 4}, ["k_proj", "[64, 64]", "[128, 64]"]),
         ({"vocab_size": 600}, ["embed_tokens", "[608, 64]"]),
         ({"num_hidden_layers": 1}, ["unexpected", "model.layers.1."]),
-        ({"num_hidden_layers": 2**31 - 1}, ["missing", "model.layers.2."]),
+        ({"num_hidden_layers": 4096}, ["missing", "model.layers.2."]),
+        ({"num_hidden_layers": 2**31 - 1}, ["num_hidden_layers", "at most 4096"]),
         ({"attention_bias": True}, ["missing", "q_proj.bias"]),
         ({"vocab_size": 2**31 - 1}, ["--max-tensors"]),
         ({"num_attention_heads": 0}, ["num_attention_heads", "above 0"]),
@@ -154,7 +155,7 @@ def test_a_head_that_the_target_has_no_place_for():
 
 def test_only_gemma_goes_to_sbs():
     message = refusal(source=write_folder(), destination="model.sbs")
-    assert all(word in message for word in ("LlamaForCausalLM", "Gemma2ForCausalLM", "--raw"))
+    assert all(word in message for word in ("LlamaForCausalLM", "Gemma2ForCausalLM", "Gemma3ForCausalLM"))
 
 
 def test_a_nan_is_not_quantized():
@@ -201,7 +202,8 @@ def test_a_damaged_vocabulary(model, word):
         ("llama.block_count=3", "blk.2.attn_norm.weight"),
         ("llama.attention.head_count=0", "head_count"),
         ("llama.attention.head_count_kv=4", "blk.0.attn_k.weight"),
-        ("llama.expert_count:u32=4000000000", "expert_used_count"),
+        ("llama.expert_count:u32=4000000000", "llama.expert_count"),
+        ("llama.expert_count:u32=4", "expert_used_count"),
         ("llama.rope.freq_base=nan", "freq_base"),
         ("llama.rope.scaling.type=longrope", "longrope"),
         ("tokenizer.ggml.model=bert", "bert"),
@@ -215,10 +217,11 @@ def test_a_gguf_that_does_not_fit(edit, word):
     assert word in refusal(source=source, destination="back/")
 
 
-def test_a_gguf_of_another_architecture():
-    message = refusal(source=write_model(OUT, "phi3"), destination="back/")
-    assert all(word in message for word in ("phi3", "llama, qwen2, qwen3, gemma2, gemma3", "--raw"))
-    assert "--raw" in refusal("--metadata", "general.architecture=x", source=OUT, destination="back/")
+def test_an_unknown_architecture_gets_the_nearest_names_and_no_advice_to_use_raw():
+    message = refusal(source=write_model(OUT, "gemma1"), destination="back/")
+    assert all(word in message for word in ("gemma1", '"gemma2", "gemma3"'))
+    edit_json(write_folder() / "config.json", architectures=["LlamaForDreaming"])
+    assert "--raw" not in message + refusal(destination="other.gguf")
 
 
 def test_a_tokenizer_that_git_has_not_fetched():

@@ -1,5 +1,5 @@
 // The names and types are those of gguf-py 0.19 and of llama.cpp's loader at build 9222.
-#include "models/gguf/keys.h"
+#include "models/gguf_keys.h"
 
 #include <algorithm>
 #include <span>

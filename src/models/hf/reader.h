@@ -1,0 +1,16 @@
+// The steps of `read_folder` that have files of their own.
+#pragma once
+
+#include "models/model.h"
+
+namespace ferry::models {
+
+// Returns the config of the text model. A multimodal model nests it under "text_config".
+Config text_config_of(const Config& whole);
+// Returns the family that a folder's config.json describes. Throws UnsupportedError if there is none.
+const Family& family_of(const Config& whole, const FolderChoice& choice, const Context& context);
+
+// Takes the weights of `model` from a checkpoint. Throws FormatError unless the tensors are exactly the model's.
+void read_weights(const TensorList& tensors, const FolderChoice& choice, Model& model, const Context& context);
+
+}  // namespace ferry::models
