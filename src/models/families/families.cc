@@ -4,7 +4,26 @@
 #define TENSORFERRY_FAMILY_FILES(ROW) \
   ROW(llama)                          \
   ROW(qwen)                           \
-  ROW(gemma)
+  ROW(gemma)                          \
+  ROW(qwen_moe)                       \
+  ROW(qwen3_next)                     \
+  ROW(qwen3_5)                        \
+  ROW(gemma4)                         \
+  ROW(gpt_oss)                        \
+  ROW(deepseek)                       \
+  ROW(glm4)                           \
+  ROW(glm4_moe)                       \
+  ROW(minimax)                        \
+  ROW(ministral)                      \
+  ROW(llama4)                         \
+  ROW(phi3)                           \
+  ROW(granite)                        \
+  ROW(granite_hybrid)                 \
+  ROW(lfm2)                           \
+  ROW(nemotron_h)                     \
+  ROW(olmo)                           \
+  ROW(smollm3)                        \
+  ROW(gpt2)
 
 namespace ferry::models {
 
