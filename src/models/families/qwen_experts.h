@@ -1,0 +1,20 @@
+// The mixture of experts that Qwen2-MoE, Qwen3-MoE, Qwen3-Next and Qwen3.5-MoE have in place of a layer's MLP.
+#pragma once
+
+#include "models/decoder.h"
+
+namespace ferry::models::qwen {
+
+inline constexpr Alias kNumExperts{"num_local_experts", "num_experts"};
+
+// Maps the keys of `decoder_sizes` and the number and size of the routed experts. Returns head_dim.
+uint64_t sparse_decoder_sizes(Keys& keys);
+void shared_expert_size(Keys& keys);
+// Refuses a model that has layers without experts, or whose norm_topk_prob differs from llama.cpp's `normalizes`.
+void routing(Keys& keys, bool normalizes);
+
+// Each of these two takes a layer's "mlp.".
+void routed_experts(const Module& mlp, const Experts& options = {});
+void shared_expert(const Module& mlp);
+
+}  // namespace ferry::models::qwen
