@@ -9,12 +9,13 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 
-from judges import llama_cpp, tiny_models, vocabularies
+from judges import llama_cpp, tiny_models
 from judges.arrays import assert_identical
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
 from judges.programs import PEERS, convert, error_of, run, run_peer
 from judges.rewritten_ggufs import arrays_of, rewritten
 from judges.tiny_models import assert_comes_back, assert_matters, assert_runs_as, assert_there_and_back
+from judges.vocabularies import TEXTS, token_ids, write_tokenizer
 
 SIZES = {"vocab_size": 608, "n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256}
 MODELS = {
@@ -29,7 +30,7 @@ def write_model(dtype=torch.float32, **settings):
     torch.manual_seed(0)
     config = transformers.GPT2Config(**SIZES | settings, bos_token_id=595, eos_token_id=597)
     tiny_models.randomize(transformers.GPT2LMHeadModel(config)).to(dtype).save_pretrained("hf")
-    vocabularies.write_tokenizer(Path("hf"), "gpt-2")
+    write_tokenizer(Path("hf"), "gpt-2")
     return tiny_models.load("hf")
 
 
@@ -48,12 +49,12 @@ def test_the_matrices_must_be_transposed():
 
 
 def test_an_older_checkpoint_with_masks_and_no_prefix():
-    model = write_model()
+    write_model()
     weights = weights_of()
     edit_weights(dict.fromkeys(weights) | {name.removeprefix("transformer."): a for name, a in weights.items()})
     edit_weights({"h.0.attn.bias": np.tri(256, dtype="f4")[None, None], "h.0.attn.masked_bias": np.array(-1e4, "f4")})
     edit_json(n_ctx=128)  # transformers ignores this key, and so must the GGUF's context length.
-    assert_there_and_back(model)
+    assert_there_and_back(transformers.GPT2LMHeadModel.from_pretrained("hf"))
 
 
 def test_a_gguf_of_llama_cpps_converter():
@@ -106,23 +107,14 @@ def real():
 def test_the_real_model_gives_transformers_greedy_text(real):
     assert run("convert", real, "gpt2.gguf", "--quiet").stderr == ""
     model, tokenizer = tiny_models.load(real), transformers.AutoTokenizer.from_pretrained(real)
+    complete = [PEERS / "bin/llama-completion", "-m", "gpt2.gguf", "-no-cnv", "--temp", "0", "-n", "16", "-p"]
     for prompt in ["The capital of France is", "def fibonacci(n):", "In 1969, Neil Armstrong's café"]:
         tokens = tokenizer(prompt, return_tensors="pt")
         assert llama_cpp.token_ids("gpt2.gguf", prompt) == tokens.input_ids[0].tolist()
         expected = tokenizer.decode(model.generate(**tokens, do_sample=False, max_new_tokens=16)[0])
-        command = [
-            PEERS / "bin/llama-completion",
-            "-m",
-            "gpt2.gguf",
-            "-no-cnv",
-            "--temp",
-            "0",
-            "-n",
-            "16",
-            "-p",
-            prompt,
-        ]
-        text = subprocess.check_output(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, text=True)
+        text = subprocess.check_output(
+            [*complete, prompt], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, text=True
+        )
         assert text.rstrip("\n") == expected.rstrip("\n")
 
 
@@ -132,9 +124,7 @@ def test_the_real_model_comes_back_and_quantizes_as_llama_cpp(real):
     assert_identical(weights_of("back"), learned)
     config, original = read_json("back/config.json"), read_json(f"{real}/config.json")
     assert all(config[key] == original[key] for key in config.keys() & original.keys())
-    assert vocabularies.token_ids(Path("back"), vocabularies.TEXTS) == vocabularies.token_ids(
-        Path(real), vocabularies.TEXTS
-    )
+    assert token_ids(Path("back"), TEXTS) == token_ids(Path(real), TEXTS)
 
     run_peer("llama-quantize", "gpt2.gguf", "theirs.gguf", "Q4_K_M")
     subprocess.check_call(["cmp", convert(real, Path("ours.gguf"), "--quantize", "Q4_K_M"), "theirs.gguf"])
