@@ -3,6 +3,7 @@
 import filecmp
 import json
 import math
+import re
 from pathlib import Path
 
 import gguf
@@ -93,9 +94,8 @@ def assert_reads_fp8(is_quantized, block=16):
 def assert_quantizes_with_imatrix_as_llama_cpp(mix="Q4_K_M"):
     """Follows `assert_quantizes_as_llama_cpp`, whose files it uses."""
     Path("text.txt").write_text("\n".join(vocabularies.CORPUS[:60]))
-    run_peer(
-        "llama-imatrix", "-m", "plain.gguf", "-f", "text.txt", "-o", "imatrix.gguf", "-c", 64, "--chunks", 2, "-t", 1
-    )
+    briefly = ["--ctx-size", 64, "--chunks", 2, "--threads", 1]
+    run_peer("llama-imatrix", "-m", "plain.gguf", "-f", "text.txt", "-o", "imatrix.gguf", *briefly)
     run_peer("llama-quantize", "--imatrix", "imatrix.gguf", "plain.gguf", "theirs-weighted.gguf", mix)
     ours = convert("hf", Path("weighted.gguf"), "--quantize", mix, "--imatrix", "imatrix.gguf")
     assert filecmp.cmp(ours, "theirs-weighted.gguf", shallow=False)
@@ -118,3 +118,39 @@ def plan_release(config):
     with open("hf/model.safetensors", "wb") as file:
         file.truncate(file.write(handmade(json.loads(json.dumps(header)))) + size)
     return run("convert", "hf", "model.gguf", "--dry-run", "--metadata", "tokenizer.ggml.model=none")
+
+
+def add_mtp_layer(folder="hf"):
+    """Gives a hybrid model the layer for multi-token prediction that its release has, and returns its tensors.
+
+    The model's last layer must have full attention. transformers ignores the new tensors.
+    """
+    tensors = load_file(Path(folder, "model.safetensors"))
+    last = max(name for name in tensors if "self_attn.q_norm" in name).partition("self_attn")[0]
+    like = {name.replace(last, "mtp.layers.0."): tensor for name, tensor in tensors.items() if name.startswith(last)}
+    norm = tensors[f"{last}input_layernorm.weight"]
+    like |= {f"mtp.{name}.weight": norm for name in ["norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"]}
+    like["mtp.fc.weight"] = norm.new_empty(len(norm), 2 * len(norm))
+    mtp = {name: (torch.randn(tensor.shape) * 32).round().to(tensor.dtype) / 256 for name, tensor in like.items()}
+    edit_tensors(lambda others: others | mtp, folder)
+    return mtp
+
+
+def with_mtp_block(mtp, block):
+    """Returns a change for `rewritten` that adds the tensors of `add_mtp_layer` as llama.cpp's converter does."""
+    is_sparse = "mtp.layers.0.mlp.gate.weight" in mtp
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN35MOE if is_sparse else gguf.MODEL_ARCH.QWEN35, block + 1)
+    own = {"fc": "eh_proj", "pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm", "norm": "shared_head_norm"}
+    parts = {}
+    for name, tensor in sorted(mtp.items()):
+        module = re.sub(r"^mtp\.(layers\.0\.)?|(?<=experts)\.\d|\.weight$", "", name)
+        stem = f"blk.{block}.nextn.{own[module]}" if module in own else names.get_name(f"model.layers.{block}.{module}")
+        parts.setdefault(f"{stem}.weight", []).append(tensor.numpy() + ("norm" in module))
+    added = {name: np.stack(arrays) if "_exps" in name else arrays[0] for name, arrays in parts.items()}
+    return lambda tensors: tensors | added
+
+
+def assert_has_tensors(folder, expected):
+    found = load_file(Path(folder, "model.safetensors"))
+    for name, tensor in expected.items():
+        assert torch.equal(found[name], tensor), name

@@ -1,7 +1,163 @@
-#include "models/family.h"
+// The text models of Qwen3.5 and of its successors that are saved in the same way, such as Qwen3.6, dense and MoE.
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "models/families/qwen_hybrid.h"
 
 namespace ferry::models::qwen3_5 {
+namespace {
 
-std::vector<Family> families() { return {}; }
+// M-RoPE turns each pair of dimensions by one of an image's three coordinates. The pairs take these in turn, and the
+// sections say how many pairs each coordinate gets. In a text all three are the token's position. transformers gives a
+// pair that is left over the first coordinate, but llama.cpp gives it a fourth, which is 0 in a text.
+using Sections = std::vector<int32_t>;
+constexpr std::string_view kSectionsKey = "rope.dimension_sections";
+
+int64_t sum_of(const Sections& sections) { return std::accumulate(sections.begin(), sections.end(), int64_t{0}); }
+
+bool llama_cpp_rotates_all(const Sections& sections, uint64_t dims) {
+  const auto period = static_cast<uint64_t>(sum_of(sections));
+  for (uint64_t pair = 0; pair < std::min(dims / 2, period); ++pair) {
+    if (pair / 3 >= static_cast<uint64_t>(sections[pair % 3])) return false;
+  }
+  return period != 0;
+}
+
+// Since the sections make no difference to a text in transformers, even ones replace those that llama.cpp cannot use.
+void sections_to_gguf(Keys& keys, uint64_t dims) {
+  const Config parameters = rope_parameters(keys.config());
+  Sections sections;
+  for (const Json& item : parameters.list("mrope_section")) {
+    const uint64_t size = item.as_unsigned().value_or(UINT64_MAX);
+    if (size > INT32_MAX) parameters.refuse("mrope_section", "a list of counts");
+    sections.push_back(static_cast<int32_t>(size));
+  }
+  if (sections.size() != 3 || !llama_cpp_rotates_all(sections, dims) ||
+      std::cmp_greater(sum_of(sections), keys.config().size("head_dim"))) {
+    const auto pairs = static_cast<int32_t>(dims / 2);
+    sections = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3};
+  }
+  sections.push_back(0);
+  keys.set(kSectionsKey, sections);
+}
+
+Json sections_from_gguf(Keys& keys, uint64_t dims) {
+  const Sections sections = keys.get<Sections>(kSectionsKey).value_or(Sections());
+  if (sections.size() < 3 || sections.size() > 4 || std::ranges::min(sections) < 0)
+    fail<FormatError>("metadata key {} is missing, or is not four counts", quote(keys.full_name(kSectionsKey)));
+  if (!llama_cpp_rotates_all(sections, dims))
+    inexact(keys, "transformers rotates the dimensions that {} leaves out", quote(keys.full_name(kSectionsKey)));
+  return json_array({json_integer(sections[0]), json_integer(sections[1]), json_integer(sections[2])});
+}
+
+// A new config gets "rope_parameters", since no version of transformers that has this model needs the older keys.
+void multimodal_rope(Keys& keys, uint64_t dims) {
+  if (keys.to_gguf()) {
+    rope_keys(keys, dims);
+    return sections_to_gguf(keys, dims);
+  }
+  Hyperparameters& config = keys.config();
+  const Rope rope = rope_from_gguf(dims, {}, keys);
+  Json parameters = rope_scaling_of(rope, config);
+  if (parameters.items.empty()) parameters = json_object({{"rope_type", json_text("default")}});
+  parameters.set("rope_theta", json_real(rope.theta));
+  parameters.set("partial_rotary_factor", *config.find("partial_rotary_factor"));
+  parameters.set("mrope_section", sections_from_gguf(keys, dims));
+  parameters.set("mrope_interleaved", json_flag(true));
+  config.set("rope_parameters", std::move(parameters));
+}
+
+void attention_keys(Keys& keys) {
+  // transformers ignores these two keys, but the released configs have them and other runtimes follow them.
+  keys.fixed_flag("attn_output_gate", true);
+  keys.fixed("output_gate_type", {"swish", "silu"});
+  multimodal_rope(keys, qwen::hybrid_keys(keys, false));
+}
+
+void dense_keys(Keys& keys) {
+  decoder_sizes(keys);
+  attention_keys(keys);
+}
+
+// Each layer has experts, and their weights are normalized, whatever the config says.
+void sparse_keys(Keys& keys) {
+  qwen::sparse_decoder_sizes(keys);
+  qwen::shared_expert_size(keys);
+  attention_keys(keys);
+}
+
+// In a folder, the value heads of each key head are neighbours. GGUF has the first value head of each key head, then
+// the second of each, and so on, because ggml broadcasts the key heads by repeating them all.
+void linear_attention(const Module& module) {
+  const qwen::DeltaNet net(module.config());
+  const uint64_t hidden_size = module.config().size("hidden_size");
+  const uint64_t group = net.value_heads / net.key_heads;
+  const auto reordered = [&](size_t axis, uint64_t head_size) {
+    return group == 1 ? Transforms() : Transforms{regroup(axis, net.key_heads, group, head_size)};
+  };
+  const Transforms rows = reordered(0, net.value_head_dim);
+  qwen::ValueHeadOrder order{.per_head = reordered(0, 1), .columns = reordered(1, net.value_head_dim)};
+  if (group != 1) order.qkv_rows = {split(0, {2 * net.key_dim, net.value_dim}), only(1, rows[0]), concatenate(0)};
+  module.linear("in_proj_qkv", "attn_qkv", net.qkv_dim(), hidden_size, false, order.qkv_rows);
+  module.linear("in_proj_z", "attn_gate", net.value_dim, hidden_size, false, rows);
+  module.linear("in_proj_a", "ssm_alpha", net.value_heads, hidden_size, false, order.per_head);
+  module.linear("in_proj_b", "ssm_beta", net.value_heads, hidden_size, false, order.per_head);
+  qwen::delta_net(module, order);
+}
+
+void dense_mlp(const Module& mlp) { gated_mlp(mlp, mlp.config().size("intermediate_size")); }
+
+void sparse_mlp(const Module& mlp) {
+  qwen::routed_experts(mlp, {.writes_stacks = true});
+  qwen::shared_expert(mlp);
+}
+
+void dense_weights(const Module& model) {
+  qwen::hybrid_weights(model, linear_attention, dense_mlp);
+  model.leave_out_all("visual.", kVisionLeftOut);
+}
+
+void sparse_weights(const Module& model) {
+  qwen::hybrid_weights(model, linear_attention, sparse_mlp);
+  model.leave_out_all("visual.", kVisionLeftOut);
+}
+
+// The released models have this prefix, and transformers reads it in a model without a vision tower too.
+constexpr std::string_view kBody = "model.language_model.";
+
+}  // namespace
+
+std::vector<Family> families() {
+  return {{.model_types = {"qwen3_5_text", "qwen3_5"},
+           .classes = {"Qwen3_5ForCausalLM", "Qwen3_5ForConditionalGeneration", "Qwen3_5TextModel", "Qwen3_5Model"},
+           .architecture = "qwen35",
+           .tokenizer_class = "Qwen3_5Tokenizer",
+           .defaults = R"({"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32,
+               "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32768,
+               "rms_norm_eps": 1e-6, "vocab_size": 248320, "partial_rotary_factor": 0.25, "full_attention_interval": 4,
+               "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
+               "linear_num_key_heads": 16, "linear_num_value_heads": 32, "attn_output_gate": true,
+               "output_gate_type": "swish"})",
+           .body = kBody,
+           .keys = dense_keys,
+           .weights = dense_weights},
+          {.model_types = {"qwen3_5_moe_text", "qwen3_5_moe"},
+           .classes = {"Qwen3_5MoeForCausalLM", "Qwen3_5MoeForConditionalGeneration", "Qwen3_5MoeTextModel",
+                       "Qwen3_5MoeModel"},
+           .architecture = "qwen35moe",
+           .tokenizer_class = "Qwen3_5Tokenizer",
+           .defaults = R"({"hidden_size": 2048, "num_hidden_layers": 40, "num_attention_heads": 16,
+               "num_key_value_heads": 2, "head_dim": 256, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6,
+               "vocab_size": 248320, "partial_rotary_factor": 0.25, "full_attention_interval": 4,
+               "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
+               "linear_num_key_heads": 16, "linear_num_value_heads": 32, "attn_output_gate": true,
+               "output_gate_type": "swish", "num_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 512,
+               "shared_expert_intermediate_size": 512})",
+           .aliases = {qwen::kNumExperts},
+           .body = kBody,
+           .keys = sparse_keys,
+           .weights = sparse_weights}};
+}
 
 }  // namespace ferry::models::qwen3_5

@@ -1,0 +1,187 @@
+"""Qwen3.5, dense and MoE."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import transformers
+
+from judges import qwen_models, vocabularies
+from judges.folders import edit_json, inexact_cause, read_json, weights_of
+from judges.programs import convert, error_of, run
+from judges.qwen_models import EXPERTS, HYBRID, OTHER_HYBRID, SHARED_EXPERT, YARN, assert_runs_and_comes_back, rewritten
+from judges.tiny_models import (
+    SIZES,
+    assert_matters,
+    assert_quantizes_as_llama_cpp,
+    assert_runs_as,
+    assert_there_and_back,
+    hyperparameters,
+    load,
+    randomize,
+    write_model,
+)
+
+FAMILIES = {"dense": ("Qwen3_5", HYBRID), "moe": ("Qwen3_5Moe", HYBRID | EXPERTS | SHARED_EXPERT)}
+ROPE = {"rope_type": "default", "rope_theta": 10000000, "partial_rotary_factor": 0.25}
+ROPE |= {"mrope_interleaved": True, "mrope_section": [11, 11, 10]}
+# The released configs have these keys, which transformers ignores.
+RELEASED = {"attn_output_gate": True, "output_gate_type": "swish", "mamba_ssm_dtype": "float32", "mlp_only_layers": []}
+RELEASED |= {"mtp_num_hidden_layers": 1, "mtp_use_dedicated_embeddings": False, "full_attention_interval": 4}
+OTHER = OTHER_HYBRID | {"rope_parameters": ROPE | YARN | {"rope_theta": 1e4, "partial_rotary_factor": 0.5}}
+LAYER = "model.language_model.layers.0.linear_attn"
+
+
+def write(kind="dense", changes=(), **saving):
+    family, settings = FAMILIES[kind]
+    return write_model(family, "qwen2", settings | dict(changes), **saving)
+
+
+def write_multimodal(kind, changes=(), **saving):
+    family, settings = FAMILIES[kind]
+    text = json.loads(json.dumps(SIZES | settings | RELEASED | dict(changes)))
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "num_position_embeddings": 4}
+    architecture = getattr(transformers, f"{family}ForConditionalGeneration")
+    is_tied = text.get("tie_word_embeddings", False)
+    config = architecture.config_class(text_config=text, vision_config=vision, tie_word_embeddings=is_tied)
+    model = randomize(architecture(config))
+    model.save_pretrained("hf", **saving)
+    vocabularies.write_tokenizer(Path("hf"), "qwen2")
+    return model
+
+
+@pytest.mark.parametrize("changes", [{}, OTHER], ids=["grouped", "other"])
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_there_and_back(kind, changes):
+    assert_there_and_back(write(kind, changes))
+
+
+@pytest.mark.parametrize("interval", [1, 3])
+def test_layers_of_one_kind_are_refused(interval):
+    write(changes={"num_hidden_layers": 2, "full_attention_interval": interval})
+    assert "llama.cpp aborts unless" in inexact_cause("hf", "model.gguf")
+
+
+@pytest.mark.parametrize(("kind", "is_tied", "original"), [("dense", True, True), ("moe", False, False)])
+def test_the_released_form(kind, is_tied, original):
+    changes = {"head_dim": 256, "rope_parameters": ROPE, "tie_word_embeddings": is_tied}
+    model = write_multimodal(kind, changes, save_original_format=original)
+    assert "not the vision tower" in run("convert", "hf", "model.gguf").stderr
+    assert hyperparameters("model.gguf")[f"qwen35{kind.replace('dense', '')}.rope.dimension_sections"] == [
+        11,
+        11,
+        10,
+        0,
+    ]
+    assert_runs_and_comes_back(model, "model.gguf")
+    assert weights_of("back").keys() == {name for name in weights_of("hf") if ".visual." not in name}
+    assert read_json("back/config.json")["rope_parameters"] == ROPE
+
+
+def test_each_transform_matters():
+    model = write_multimodal("dense")
+    convert("hf", Path("model.gguf"))
+    folder = weights_of()
+    unordered = {"attn_qkv": "in_proj_qkv", "attn_gate": "in_proj_z", "ssm_alpha": "in_proj_a", "ssm_beta": "in_proj_b"}
+    unordered |= {"ssm_conv1d": "conv1d", "ssm_out": "out_proj"}
+    undone = {f"blk.0.{own}.weight": folder[f"{LAYER}.{name}.weight"].squeeze() for own, name in unordered.items()}
+    undone |= {"blk.0.ssm_dt.bias": folder[f"{LAYER}.dt_bias"], "blk.0.ssm_a": -np.exp(folder[f"{LAYER}.A_log"])}
+    for name, array in undone.items():
+        assert_matters(model, lambda file, name=name, array=array: np.copyto(file[name], array))
+    assert_matters(model, lambda file: np.log(-file["blk.0.ssm_a"], out=file["blk.0.ssm_a"]))
+    for name, offset in {
+        "blk.0.attn_norm.weight": -1,
+        "blk.3.attn_q_norm.weight": -1,
+        "blk.0.ssm_norm.weight": 1,
+    }.items():
+        assert_matters(model, lambda file, name=name, offset=offset: np.add(file[name], offset, out=file[name]))
+
+
+def test_sections_with_which_llama_cpp_would_not_rotate_every_pair():
+    model = write(changes={"rope_parameters": ROPE | {"rope_theta": 100, "mrope_section": [4, 0, 0]}})
+    assert_runs_as(model, convert("hf", Path("model.gguf")))
+    uneven = rewritten({"rope.dimension_sections": [4, 0, 0, 0]})
+    assert_matters(model, lambda file: None, uneven)
+    assert "rope.dimension_sections" in inexact_cause(uneven, "back/")
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_the_mtp_layer_comes_back_from_upstreams_gguf(kind):
+    model = write(kind)
+    convert("hf", Path("model.gguf"))
+    mtp = qwen_models.add_mtp_layer()
+    add_block = qwen_models.with_mtp_block(mtp, 4)
+    keys = {"block_count": 5, "nextn_predict_layers": 1, "vocab_size": None}
+    other = rewritten(keys, lambda tensors: qwen_models.with_fused_experts(add_block(tensors)))
+    assert_runs_and_comes_back(model, other)
+    qwen_models.assert_has_tensors("back", {name: tensor for name, tensor in mtp.items() if ".experts." not in name})
+    assert read_json("back/config.json")["mtp_num_hidden_layers"] == 1
+    own_head = {"blk.4.nextn.shared_head_head.weight": np.ones((608, 64), "f4")}
+    other = rewritten(keys, lambda tensors: add_block(tensors) | own_head)
+    assert "multi-token prediction are left out" in run("convert", other, "without/").stderr
+    assert not any("mtp" in name for name in [*weights_of("without"), *read_json("without/config.json")])
+
+
+def test_a_fine_tune_whose_config_names_an_mtp_layer_that_it_lacks():
+    model = write(changes=RELEASED)
+    assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
+    assert_runs_as(model, "model.gguf")
+
+
+def test_irregular_layers_are_refused_but_come_back_from_a_newer_gguf():
+    write()
+    convert("hf", Path("model.gguf"))
+
+    def with_the_last_layer_first(tensors):
+        return {re.sub(r"(?<=^blk\.)\d", lambda n: str((int(n[0]) + 1) % 4), name): t for name, t in tensors.items()}
+
+    other = rewritten({"attention.recurrent_layers": [False, True, True, True]}, with_the_last_layer_first)
+    run("convert", other, "back/")
+    assert load("back").config.layer_types == ["full_attention"] + ["linear_attention"] * 3
+    assert "cannot hold the config's layer_types" in error_of("convert", "back", "again.gguf")
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_fp8(kind):
+    write_multimodal(kind)
+    qwen_models.assert_reads_fp8(lambda name: name.endswith(("_proj.weight", "_qkv.weight", "_z.weight")), block=32)
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_quantizing(kind):
+    sizes = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "moe_intermediate_size": 256}
+    sizes |= {"num_experts": 3, "linear_key_head_dim": 64, "linear_value_head_dim": 64, "linear_num_value_heads": 4}
+    write(kind, sizes | {"num_hidden_layers": 8} if kind == "dense" else sizes)
+    qwen_models.edit_tensors(lambda tensors: {name: tensor.bfloat16() for name, tensor in tensors.items()})
+    assert_quantizes_as_llama_cpp()
+    qwen_models.assert_quantizes_with_imatrix_as_llama_cpp()
+
+
+def test_bad_configs_and_ggufs():
+    write()
+    convert("hf", Path("model.gguf"))
+    config = read_json("hf/config.json")
+    for key, value in {"output_gate_type": "sigmoid", "hidden_act": "gelu"}.items():
+        edit_json(**config | {"output_gate_type": "swish", key: value})
+        assert key in inexact_cause("hf", f"{key}.gguf")
+    edit_json(**config | {"linear_num_key_heads": 4})
+    assert "no multiple of its 4 key heads" in error_of("convert", "hf", "bad.gguf")
+    bad = {"full_attention_interval": 0, "nextn_predict_layers": 4, "ssm.inner_size": 7, "ssm.group_count": 0}
+    for key, value in (bad | {"rope.dimension_sections": [1, -1, 1, 0], "attention.recurrent_layers": [1]}).items():
+        assert key in error_of("convert", rewritten({key: value}), "back/")
+
+
+@pytest.mark.parametrize(("kind", "tensors"), [("dense", 851), ("moe", 733)])
+def test_the_configs_of_qwen3_6_27b_and_35b_a3b(kind, tensors):
+    """transformers' defaults have the releases' other values."""
+    family = FAMILIES[kind][0]
+    model_type = "qwen3_5" if kind == "dense" else "qwen3_5_moe"
+    text = RELEASED | {"model_type": f"{model_type}_text", "max_position_embeddings": 262144, "rope_parameters": ROPE}
+    if kind == "dense":
+        text |= {"hidden_size": 5120, "intermediate_size": 17408, "num_hidden_layers": 64}
+        text |= {"num_attention_heads": 24, "linear_num_value_heads": 48}
+    config = {"architectures": [f"{family}ForConditionalGeneration"], "model_type": model_type, "text_config": text}
+    plan = qwen_models.plan_release(config)
+    assert f"{tensors} tensors" in plan.stdout + plan.stderr
