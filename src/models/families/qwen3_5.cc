@@ -68,23 +68,25 @@ void multimodal_rope(Keys& keys, uint64_t dims) {
   config.set("rope_parameters", std::move(parameters));
 }
 
-void attention_keys(Keys& keys) {
+void common_keys(Keys& keys) {
   // transformers ignores these two keys, but the released configs have them and other runtimes follow them.
   keys.fixed_flag("attn_output_gate", true);
   keys.fixed("output_gate_type", {"swish", "silu"});
+  // Ollama's files say whether the value heads are in llama.cpp's order.
+  if (keys.from_gguf()) keys.derived_value("ssm.v_head_reordered", true);
   multimodal_rope(keys, qwen::hybrid_keys(keys, false));
 }
 
 void dense_keys(Keys& keys) {
-  decoder_sizes(keys);
-  attention_keys(keys);
+  common_keys(keys);
+  keys.size("intermediate_size", "feed_forward_length");
 }
 
 // Each layer has experts, and their weights are normalized, whatever the config says.
 void sparse_keys(Keys& keys) {
-  qwen::sparse_decoder_sizes(keys);
+  common_keys(keys);
+  qwen::routed_expert_sizes(keys);
   qwen::shared_expert_size(keys);
-  attention_keys(keys);
 }
 
 // In a folder, the value heads of each key head are neighbours. GGUF has the first value head of each key head, then
@@ -113,15 +115,14 @@ void sparse_mlp(const Module& mlp) {
   qwen::shared_expert(mlp);
 }
 
-void dense_weights(const Module& model) {
-  qwen::hybrid_weights(model, linear_attention, dense_mlp);
+void text_weights(const Module& model, void (*mlp)(const Module&)) {
+  qwen::hybrid_weights(model, linear_attention, mlp);
   model.leave_out_all("visual.", kVisionLeftOut);
+  model.root().child("visual.", "v.").leave_out(kVisionLeftOut);  // Ollama's files include the tower.
 }
 
-void sparse_weights(const Module& model) {
-  qwen::hybrid_weights(model, linear_attention, sparse_mlp);
-  model.leave_out_all("visual.", kVisionLeftOut);
-}
+void dense_weights(const Module& model) { text_weights(model, dense_mlp); }
+void sparse_weights(const Module& model) { text_weights(model, sparse_mlp); }
 
 // The released models have this prefix, and transformers reads it in a model without a vision tower too.
 constexpr std::string_view kBody = "model.language_model.";

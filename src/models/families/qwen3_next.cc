@@ -5,10 +5,10 @@ namespace ferry::models::qwen3_next {
 namespace {
 
 void next_keys(Keys& keys) {
-  qwen::sparse_decoder_sizes(keys);
+  rope_keys(keys, qwen::hybrid_keys(keys, false));
+  qwen::routed_expert_sizes(keys);
   qwen::shared_expert_size(keys);
   qwen::routing(keys, true);
-  rope_keys(keys, qwen::hybrid_keys(keys, false));
 }
 
 // For each key head in turn, in_proj_qkvz has the rows of its query, its key, its values and their gates. GGUF has all

@@ -14,25 +14,19 @@ void expert_size(Keys& keys, std::string_view key, std::string_view gguf, uint64
   }
 }
 
-// Returns the size of a dense layer's MLP as the GGUF has it, or 0. No layer has that size, so it is optional.
+// Returns the size of a dense layer's MLP as the GGUF has it, or 0.
 uint64_t dense_size(Keys& keys) { return keys.get<uint32_t>("feed_forward_length").value_or(0); }
 
 }  // namespace
 
-uint64_t sparse_decoder_sizes(Keys& keys) {
+void routed_expert_sizes(Keys& keys) {
   const Hyperparameters& config = keys.config();
-  model_sizes(keys);
   if ((keys.to_gguf() ? config.count("intermediate_size") : dense_size(keys)) != 0)
     keys.size("intermediate_size", "feed_forward_length");
-  keys.size("num_attention_heads", "attention.head_count");
-  keys.positive("rms_norm_eps", "attention.layer_norm_rms_epsilon");
-  const uint64_t head_dim = head_sizes(keys);
-  vocabulary_size(keys);
   expert_counts(keys);
   expert_size(keys, "moe_intermediate_size", "expert_feed_forward_length",
               dense_size(keys) / config.size("num_experts_per_tok"));
   keys.ignore({"expert_shared_feed_forward_length", "expert_weights_norm"});
-  return head_dim;
 }
 
 void shared_expert_size(Keys& keys) {

@@ -7,8 +7,8 @@ namespace ferry::models::qwen {
 
 inline constexpr Alias kNumExperts{"num_local_experts", "num_experts"};
 
-// Maps the keys of `decoder_sizes` and the number and size of the routed experts. Returns head_dim.
-uint64_t sparse_decoder_sizes(Keys& keys);
+// Maps the number and the size of the routed experts, and intermediate_size, which is optional since no layer uses it.
+void routed_expert_sizes(Keys& keys);
 void shared_expert_size(Keys& keys);
 // Refuses a model that has layers without experts, or whose norm_topk_prob differs from llama.cpp's `normalizes`.
 void routing(Keys& keys, bool normalizes);

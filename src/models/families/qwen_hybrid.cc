@@ -11,6 +11,18 @@ constexpr std::string_view kFull = "full_attention";
 constexpr std::string_view kMtpLayers = "mtp_num_hidden_layers";
 constexpr std::string_view kMtpBlocks = "nextn_predict_layers";
 
+// Ollama's files have a number of key-value heads for each layer, which is 0 in a linear layer. Returns head_dim.
+uint64_t attention_sizes(Keys& keys) {
+  constexpr std::string_view kKvHeads = "attention.head_count_kv";
+  Hyperparameters& config = keys.config();
+  const uint64_t heads = keys.size("num_attention_heads", "attention.head_count");
+  const Value* stored = keys.find(kKvHeads);
+  if (stored == nullptr || !stored->type_name().ends_with("[]")) return head_sizes(keys);
+  config.set_count("num_key_value_heads", std::ranges::max(keys.get_per_layer(kKvHeads, config.layers())));
+  config.require(heads % config.size("num_key_value_heads") == 0, "attention heads that no key-value head serves");
+  return head_dimension(keys);
+}
+
 void delta_net_sizes(Keys& keys) {
   Hyperparameters& config = keys.config();
   keys.size("linear_conv_kernel_dim", "ssm.conv_kernel");
@@ -34,8 +46,7 @@ uint64_t mtp_from_gguf(Keys& keys) {
   if (mtp_layers >= blocks)
     fail<FormatError>("metadata key {} is {}, of {} blocks", quote(keys.full_name(kMtpBlocks)), mtp_layers, blocks);
   config.set_count("num_hidden_layers", blocks - mtp_layers);
-  // llama.cpp lets an MTP layer have an embedding and a head of its own, or lack its last norm. A folder's does
-  // neither.
+  // In GGUF, unlike in a folder, an MTP layer may lack its last norm, or have an embedding and a head of its own.
   const auto has = [&](std::string_view name) {
     return keys.find_tensor(fmt::format("blk.{}.nextn.{}.weight", blocks - 1, name)) != nullptr;
   };
@@ -70,8 +81,8 @@ void layer_types_to_gguf(Keys& keys) {
   const std::optional<uint64_t> interval = pattern.period();
   if (!interval) {
     fail<UnsupportedError>(
-        "{}: GGUF cannot hold the config's layer_types, since llama.cpp gives full attention to "
-        "every nth layer and to no other",
+        "{}: GGUF cannot hold the config's layer_types, since llama.cpp gives full attention to every nth "
+        "layer and to no other",
         printable(keys.context().where));
   }
   if (!pattern.has_layer(true) || !pattern.has_layer(false))
@@ -147,7 +158,10 @@ DeltaNet::DeltaNet(const Hyperparameters& config)
       value_dim(value_heads * value_head_dim) {}
 
 uint64_t hybrid_keys(Keys& keys, bool writes_mtp) {
-  const uint64_t head_dim = keys.config().size("head_dim");
+  model_sizes(keys);
+  const uint64_t head_dim = attention_sizes(keys);
+  keys.positive("rms_norm_eps", "attention.layer_norm_rms_epsilon");
+  vocabulary_size(keys);
   silu_activation(keys);
   delta_net_sizes(keys);
   if (keys.to_gguf()) {
@@ -171,7 +185,8 @@ void delta_net(const Module& module, const ValueHeadOrder& order) {
   module.add("conv1d.weight", "ssm_conv1d.weight", {net.qkv_dim(), 1, kernel},
              after(reshape({net.qkv_dim(), kernel}), order.qkv_rows));
   module.add("A_log", "ssm_a", {net.value_heads}, after(negative_exp(), order.per_head));
-  module.add("dt_bias", "ssm_dt.bias", {net.value_heads}, order.per_head);
+  // Ollama's files have this bias under the shorter name.
+  module.add("dt_bias", module.in_gguf("ssm_dt") ? "ssm_dt" : "ssm_dt.bias", {net.value_heads}, order.per_head);
   module.norm("norm", "ssm_norm", net.value_head_dim);
   module.add("out_proj.weight", "ssm_out.weight", {config.size("hidden_size"), net.value_dim}, order.columns);
 }

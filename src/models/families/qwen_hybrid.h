@@ -19,8 +19,8 @@ struct DeltaNet {
   uint64_t qkv_dim() const { return 2 * key_dim + value_dim; }
 };
 
-// Maps the delta net's sizes, the kinds of the layers, and the layer for multi-token prediction (MTP), which is kept
-// only if `writes_mtp` or the source is a GGUF. Call it after the decoder's sizes. Returns RoPE's number of dimensions.
+// Maps all keys but those of the MLP and of RoPE's frequencies, and returns the number of dimensions that RoPE rotates.
+// A GGUF gets the layer for multi-token prediction (MTP) only if `writes_mtp`, and a folder whenever the GGUF has it.
 uint64_t hybrid_keys(Keys& keys, bool writes_mtp);
 
 // Where the GGUF has a delta net's value heads in another order, these transforms put them in that order.

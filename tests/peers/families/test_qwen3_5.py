@@ -12,8 +12,10 @@ from judges import qwen_models, vocabularies
 from judges.folders import edit_json, inexact_cause, read_json, weights_of
 from judges.programs import convert, error_of, run
 from judges.qwen_models import EXPERTS, HYBRID, OTHER_HYBRID, SHARED_EXPERT, YARN, assert_runs_and_comes_back, rewritten
+from judges.rewritten_ggufs import arrays_of
 from judges.tiny_models import (
     SIZES,
+    assert_comes_back,
     assert_matters,
     assert_quantizes_as_llama_cpp,
     assert_runs_as,
@@ -69,12 +71,8 @@ def test_the_released_form(kind, is_tied, original):
     changes = {"head_dim": 256, "rope_parameters": ROPE, "tie_word_embeddings": is_tied}
     model = write_multimodal(kind, changes, save_original_format=original)
     assert "not the vision tower" in run("convert", "hf", "model.gguf").stderr
-    assert hyperparameters("model.gguf")[f"qwen35{kind.replace('dense', '')}.rope.dimension_sections"] == [
-        11,
-        11,
-        10,
-        0,
-    ]
+    architecture = "qwen35" if kind == "dense" else "qwen35moe"
+    assert hyperparameters("model.gguf")[f"{architecture}.rope.dimension_sections"] == [11, 11, 10, 0]
     assert_runs_and_comes_back(model, "model.gguf")
     assert weights_of("back").keys() == {name for name in weights_of("hf") if ".visual." not in name}
     assert read_json("back/config.json")["rope_parameters"] == ROPE
@@ -88,15 +86,11 @@ def test_each_transform_matters():
     unordered |= {"ssm_conv1d": "conv1d", "ssm_out": "out_proj"}
     undone = {f"blk.0.{own}.weight": folder[f"{LAYER}.{name}.weight"].squeeze() for own, name in unordered.items()}
     undone |= {"blk.0.ssm_dt.bias": folder[f"{LAYER}.dt_bias"], "blk.0.ssm_a": -np.exp(folder[f"{LAYER}.A_log"])}
-    for name, array in undone.items():
+    stored = arrays_of()
+    offsets = {"blk.0.attn_norm.weight": -1, "blk.3.attn_q_norm.weight": -1, "blk.0.ssm_norm.weight": 1}
+    undone |= {name: stored[name] + offset for name, offset in offsets.items()}
+    for name, array in [*undone.items(), ("blk.0.ssm_a", np.log(-stored["blk.0.ssm_a"]))]:
         assert_matters(model, lambda file, name=name, array=array: np.copyto(file[name], array))
-    assert_matters(model, lambda file: np.log(-file["blk.0.ssm_a"], out=file["blk.0.ssm_a"]))
-    for name, offset in {
-        "blk.0.attn_norm.weight": -1,
-        "blk.3.attn_q_norm.weight": -1,
-        "blk.0.ssm_norm.weight": 1,
-    }.items():
-        assert_matters(model, lambda file, name=name, offset=offset: np.add(file[name], offset, out=file[name]))
 
 
 def test_sections_with_which_llama_cpp_would_not_rotate_every_pair():
@@ -122,6 +116,20 @@ def test_the_mtp_layer_comes_back_from_upstreams_gguf(kind):
     other = rewritten(keys, lambda tensors: add_block(tensors) | own_head)
     assert "multi-token prediction are left out" in run("convert", other, "without/").stderr
     assert not any("mtp" in name for name in [*weights_of("without"), *read_json("without/config.json")])
+
+
+def test_ollamas_gguf():
+    model = write("moe")
+    tokens, expected = assert_runs_as(model, convert("hf", Path("model.gguf")))
+    keys = {"attention.head_count_kv": [0, 0, 0, 2], "rope.dimension_sections": [2, 1, 1], "feed_forward_length": 0}
+    keys |= {"ssm.v_head_reordered": True, "rope.mrope_interleaved": True, "vision.block_count": 1}
+    others = dict.fromkeys(["v.blk.0.attn_q.weight", "mtp.fc.weight"], np.ones((8, 8), "f4"))
+
+    def as_ollama(tensors):
+        return {name.replace("ssm_dt.bias", "ssm_dt"): array for name, array in tensors.items()} | others
+
+    assert_comes_back(rewritten(keys, as_ollama), tokens, expected)
+    assert "v_head_reordered" in inexact_cause(rewritten(keys | {"ssm.v_head_reordered": False}, as_ollama), "other/")
 
 
 def test_a_fine_tune_whose_config_names_an_mtp_layer_that_it_lacks():
