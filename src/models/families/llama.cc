@@ -1,4 +1,6 @@
 // Llama (with SmolLM and other models that are saved as a Llama), Mistral and Mixtral. llama.cpp runs all as "llama".
+#include "models/families/llama.h"
+
 #include "models/decoder.h"
 
 namespace ferry::models::llama {
@@ -36,12 +38,6 @@ void llama_weights(const Module& model) {
   llama_like(model, {has_bias, has_bias, {pair_rope_rows(config.size("head_dim"))}}, config.flag("mlp_bias"));
 }
 
-void mistral_weights(const Module& model) {
-  llama_like(model, {.query_and_key = {pair_rope_rows(model.config().size("head_dim"))}});
-  model.leave_out_all("vision_tower.", kVisionLeftOut);
-  model.leave_out_all("multi_modal_projector.", kVisionLeftOut);
-}
-
 void mixtral_weights(const Module& model) {
   const Hyperparameters& config = model.config();
   embedding_norm_and_head(model);
@@ -61,6 +57,12 @@ bool is_dense(const Metadata& metadata) { return !has_experts(metadata); }
 
 }  // namespace
 
+void mistral_weights(const Module& model) {
+  llama_like(model, {.query_and_key = {pair_rope_rows(model.config().size("head_dim"))}});
+  model.leave_out_all("vision_tower.", kVisionLeftOut);
+  model.leave_out_all("multi_modal_projector.", kVisionLeftOut);
+}
+
 std::vector<Family> families() {
   return {{.model_types = {"llama"},
            .classes = {"LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel"},
@@ -72,15 +74,14 @@ std::vector<Family> families() {
            .keys = llama_keys,
            .weights = llama_weights,
            .takes_gguf = is_dense},
-          // Mistral Small 3.1 and 3.2 are a Mistral inside the multimodal model "mistral3".
-          {.model_types = {"mistral", "mistral3"},
-           .classes = {"MistralForCausalLM", "MistralModel", "Mistral3ForConditionalGeneration"},
+          // Mistral Small 3.1 and 3.2 are a Mistral inside the multimodal model "mistral3". The first Ministral is a
+          // Mistral in which only some layers have the sliding window.
+          {.model_types = {"mistral", "mistral3", "ministral"},
+           .classes = {"MistralForCausalLM", "MistralModel", "Mistral3ForConditionalGeneration", "Mistral3Model",
+                       "MinistralForCausalLM", "MinistralModel"},
            .architecture = "llama",
            .tokenizer_class = "LlamaTokenizer",
-           .defaults = R"({"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
-               "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072,
-               "rms_norm_eps": 1e-6, "vocab_size": 32000, "sliding_window": 4096, "bos_token_id": 1,
-               "eos_token_id": 2})",
+           .defaults = kMistralDefaults,
            .keys = mistral_keys,
            .weights = mistral_weights,
            .takes_gguf = is_dense},
