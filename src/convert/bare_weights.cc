@@ -7,6 +7,7 @@
 #include "io/config_file.h"
 #include "models/gguf_keys.h"
 #include "models/lora/lora.h"
+#include "models/native/native.h"
 #include "open/folder.h"
 #include "remote/locate.h"
 #include "transform/filter.h"
@@ -34,10 +35,6 @@ bool has_selected_tensor(const Archive& source, const SourceOptions& options, st
   });
 }
 
-bool is_language_model(const Archive& source, const SourceOptions& options) {
-  return has_selected_tensor(source, options, kEmbeddings) && has_selected_tensor(source, options, kFirstLayers);
-}
-
 bool names_architecture(const Archive& source, const SourceOptions& options) {
   return source.metadata.find(gguf_keys::kArchitecture) != nullptr || options.sets_architecture;
 }
@@ -48,24 +45,42 @@ bool is_weights_of(const ModelFolder& folder, const Place& file) try {
   return false;  // The folder has several sets of weights.
 }
 
-}  // namespace
+// Whether the folder's params.json describes the weights in `file`.
+bool has_params_for(const ModelFolder& folder, const Place& file, const Archive& weights) {
+  return weights.tensors.find(models::native::kEmbedding) != nullptr &&
+         (folder.place / models::native::kParamsFile).is_file() &&
+         (file.file_name().starts_with("consolidated") || is_weights_of(folder, file));
+}
 
-bool attach_model_folder(Archive& source, const SourceOptions& options) {
-  if (source.files.empty() || !source.attachments.empty() || names_architecture(source, options)) return false;
-  const bool is_model = is_language_model(source, options);
-  if (!is_model && !(options.include.empty() && options.exclude.empty())) return false;
-  const Place file = remote::locate(source.files[0], {.limits = options.limits, .poll = options.poll});
-  const ModelFolder folder(file.parent(), options.limits);
+// Whether the folder's config.json describes the weights in `file`. `is_model` tells if they look like a language
+// model.
+bool has_config_for(const ModelFolder& folder, const Place& file, bool is_model) {
   const bool has_usual_name = matches_any(kWeightsFiles, lower_case(file.file_name()));
   if (!(is_model || (has_usual_name && file.is_local())) || !(folder.place / kConfigFile).is_file()) return false;
   if (!has_usual_name && !is_weights_of(folder, file)) return false;
-  if (!is_model && read_config(*folder.open_config(), options.limits).find("model_type") == nullptr) return false;
+  return is_model || read_config(*folder.open_config(), folder.limits).find("model_type") != nullptr;
+}
+
+}  // namespace
+
+bool is_adapter_file(std::string_view name) {
+  return name == lora::kSettingsFile || name.starts_with("adapter_model.");
+}
+
+bool is_language_model(const Archive& source, const SourceOptions& options) {
+  return has_selected_tensor(source, options, kEmbeddings) && has_selected_tensor(source, options, kFirstLayers);
+}
+
+void attach_model_folder(Archive& source, const SourceOptions& options) {
+  if (source.files.empty() || !source.attachments.empty() || names_architecture(source, options)) return;
+  const bool is_model = is_language_model(source, options);
+  if (!is_model && !(options.include.empty() && options.exclude.empty())) return;
+  const Place file = remote::locate(source.files[0], {.limits = options.limits, .poll = options.poll});
+  const ModelFolder folder(file.parent(), options.limits);
+  if (!(is_model && has_params_for(folder, file, source)) && !has_config_for(folder, file, is_model)) return;
   add_other_files(folder, source);
   // The user named the weights file, so an adapter that lies beside it is not part of the source.
-  std::erase_if(source.attachments, [](const Attachment& other) {
-    return other.name == lora::kSettingsFile || other.name.starts_with("adapter_model.");
-  });
-  return true;
+  std::erase_if(source.attachments, [](const Attachment& other) { return is_adapter_file(other.name); });
 }
 
 void refuse_bare_weights(const Archive& source, const SourceOptions& options) {
@@ -79,16 +94,17 @@ void refuse_bare_weights(const Archive& source, const SourceOptions& options) {
             kCure);
   } else if (!is_language_model(source, options)) {
     return;
-  } else if (has_attachment(source.attachments, "params.json")) {
+  } else if (has_attachment(source.attachments, models::native::kParamsFile)) {
     inexact(options,
-            "the source has Meta's or Mistral's own layout, so nothing would load the output; convert the model's "
-            "Hugging Face folder, which has a {}. {}",
-            kConfigFile, kCure);
+            "the source has Meta's or Mistral's own layout, but is no text model with a {}, so nothing would load "
+            "the output. {}",
+            models::native::kEmbedding, kCure);
   } else {
     inexact(options,
-            "the source is a model's weights without its {}, so nothing would load the output; convert the folder that "
+            "the source is a model's weights without its {} or {}, so nothing would load the output; convert the "
+            "folder that "
             "has both. {}",
-            kConfigFile, kCure);
+            kConfigFile, models::native::kParamsFile, kCure);
   }
 }
 

@@ -6,9 +6,15 @@
 
 namespace ferry {
 
-// If the user named a model's weights file and not its folder, attaches the folder's config.json, tokenizer and other
-// files to `source`. Returns whether it did.
-bool attach_model_folder(Archive& source, const SourceOptions& options);
+// Whether a file of a model's folder belongs to a PEFT adapter.
+bool is_adapter_file(std::string_view name);
+
+// Whether --include and --exclude leave a language model's embedding and first layer.
+bool is_language_model(const Archive& source, const SourceOptions& options);
+
+// If the user named a model's weights file and not its folder, attaches the folder's config.json or params.json, its
+// tokenizer and its other files to `source`.
+void attach_model_folder(Archive& source, const SourceOptions& options);
 
 // Calls `inexact` if the selected tensors are a language model or a LoRA adapter, and neither the source's metadata nor
 // --metadata sets general.architecture.

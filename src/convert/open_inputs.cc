@@ -7,6 +7,7 @@
 #include "convert/stages.h"
 #include "io/paths.h"
 #include "models/lora/lora.h"
+#include "models/native/native.h"
 #include "open/folder.h"
 #include "open/open.h"
 #include "remote/locate.h"
@@ -16,10 +17,6 @@ namespace ferry {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_adapter_file(std::string_view name) {
-  return name == lora::kSettingsFile || name.starts_with("adapter_model.");
-}
 
 // Refuses to merge a folder's own adapter into weights that may include it already. People upload merged weights with
 // the adapter left in the folder, and the sign of that is an adapter whose config names another model as its base.
@@ -51,6 +48,17 @@ std::string take_own_adapter(Archive& source, const SourceOptions& options) {
   return given.empty() ? folder : given;
 }
 
+// Whether the job reads a model in Meta's or Mistral's own layout. If --metadata names the architecture, the user has
+// taken charge of the tensors' names.
+bool reads_native_model(const Archive& source, const SourceOptions& options) {
+  return models::native::is_native(source) && is_language_model(source, options) && !options.sets_architecture;
+}
+
+Archive native_as_folder(const Archive& source, const SourceOptions& options) {
+  const std::string where = source.files.empty() ? "the source" : folder_of_source(source);
+  return models::native::as_folder(source, {where, options.limits, options.on_warning, options.allow_inexact});
+}
+
 }  // namespace
 
 Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const SourceOptions& options) {
@@ -65,7 +73,9 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
 
   Translation translation = Translation::kNone;
   if (to_runtime && !options.raw) {
-    if (has_attachment(source.attachments, kConfigFile) || attach_model_folder(source, options)) {
+    attach_model_folder(source, options);
+    if (reads_native_model(source, options)) source = native_as_folder(source, options);
+    if (has_attachment(source.attachments, kConfigFile)) {
       translation = Translation::kFromFolder;
     } else if (to.target->needs_model_config) {
       refuse_bare_weights(source, options);

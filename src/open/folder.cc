@@ -8,6 +8,7 @@
 #include "io/config_file.h"
 #include "io/paths.h"
 #include "io/sources.h"
+#include "models/native/native.h"
 
 namespace ferry {
 namespace {
@@ -53,6 +54,7 @@ constexpr std::string_view kLikelyNames[] = {
     "merges.txt",
     "model.gguf",
     kModulesFile,
+    models::native::kParamsFile,
     "preprocessor_config.json",
     "processor_config.json",
     "quant_config.json",
@@ -61,6 +63,7 @@ constexpr std::string_view kLikelyNames[] = {
     "sentencepiece.bpe.model",
     "special_tokens_map.json",
     "spiece.model",
+    "tekken.json",
     "tokenizer.json",
     "tokenizer.model",
     "tokenizer_config.json",
@@ -69,6 +72,8 @@ constexpr std::string_view kLikelyNames[] = {
 };
 
 bool is_shard(std::string_view name) { return glob_matches(fmt::format("*{}.*", kShardNumbers), name); }
+
+bool is_slice(std::string_view name) { return glob_matches("consolidated.[0-9][0-9].*", name); }
 
 std::vector<std::string> visible_files(const Place& folder) {
   std::vector<std::string> names = names_in(folder);
@@ -99,10 +104,19 @@ std::optional<Place> named_weights(const ModelFolder& folder) {
   return folder.place / *path;
 }
 
+// Whether the files `found` are one set of weights. `names` are all files of their folder.
+bool is_one_set(const std::vector<std::string>& found, const std::vector<std::string>& names) {
+  return found.size() == 1 || (!found.empty() && std::ranges::all_of(found, is_slice) &&
+                               std::ranges::count(names, models::native::kParamsFile) != 0);
+}
+
 [[noreturn]] void fail_as_several(const std::string& where, const std::vector<std::string>& names) {
+  if (std::ranges::all_of(names, is_slice)) {
+    fail<FormatError>("{}: each of {} holds a slice of the matrices of one model, and joining them needs its {}", where,
+                      quote_some(names), models::native::kParamsFile);
+  }
   const auto is_rank = [](const std::string& name) {
-    return glob_matches("consolidated.[0-9][0-9].*", name) || glob_matches("*mp_rank_*", name) ||
-           glob_matches("*world_size_*_rank_*", name);
+    return glob_matches("*mp_rank_*", name) || glob_matches("*world_size_*_rank_*", name);
   };
   if (std::ranges::all_of(names, is_rank)) {
     fail<UnsupportedError>(
@@ -159,7 +173,7 @@ Place find_weights(const ModelFolder& model) {
       if (!is_shard(name) || found.empty() || found.back().compare(0, numbers, name, 0, numbers) != 0)
         found.push_back(name);
     }
-    if (found.size() == 1) return folder / found[0];
+    if (is_one_set(found, names)) return folder / std::ranges::min(found);
     if (!found.empty()) fail_as_several(where, found);
   }
   if (std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".distcp"); })) {
@@ -177,6 +191,26 @@ Place find_weights(const ModelFolder& model) {
     fail<FormatError>("{}: the folder holds Core ML models ({}); give the path of one", where, quote_some(models));
   fail<FormatError>("{}: the folder has no safetensors, GGUF, PyTorch, NumPy, SBS or Core ML file{}", where,
                     names.empty() ? "" : ", only " + quote_some(names));
+}
+
+std::vector<Place> find_slices(const ModelFolder& model, const Place& weights) {
+  const std::string first = weights.file_name();
+  if (!is_slice(first)) return {weights};
+  const std::string ending = first.substr(std::string_view("consolidated.00").size());
+  const std::vector<std::string> names = visible_files(model.place);
+  const auto count =
+      std::ranges::count_if(names, [&](const std::string& name) { return is_slice(name) && name.ends_with(ending); });
+  if (count <= 1) return {weights};
+  std::vector<Place> slices;
+  for (int rank = 0; rank < count; ++rank) {
+    const std::string name = fmt::format("consolidated.{:02}{}", rank, ending);
+    if (std::ranges::count(names, name) == 0) {
+      fail<FormatError>("{}: the slice {} is missing; download it into the same folder", printable(model.place.name()),
+                        quote(name));
+    }
+    slices.push_back(model.place / name);
+  }
+  return slices;
 }
 
 // Some servers answer "forbidden" for every file that they lack. So a refusal shows that a file exists only if the

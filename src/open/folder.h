@@ -37,6 +37,10 @@ std::optional<Json> config_that_names_weights(const Source& config, const Limits
 // Returns the file to open for a folder. Throws if the folder has no weights, or several sets that might be meant.
 Place find_weights(const ModelFolder& model);
 
+// If `weights` is the first of the slices of a model-parallel run, "consolidated.00.pth" and so on, returns them all.
+// Otherwise returns just that file. Throws if there is a gap in their numbers.
+std::vector<Place> find_slices(const ModelFolder& model, const Place& weights);
+
 // Attaches the files and subfolders that belong to the folder's model, and lists all others as unread.
 void add_other_files(const ModelFolder& folder, Archive& archive);
 

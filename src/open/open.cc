@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "io/paths.h"
 #include "io/sources.h"
+#include "models/native/native.h"
 #include "open/diagnose.h"
 #include "open/fingerprint.h"
 #include "open/folder.h"
@@ -50,6 +51,23 @@ class Opener {
       return with_version_noted(is_models ? model.open_config() : (folder / name).open());
     };
     return open_whole({source, options_, file.file_name(), open_part, open_beside, expect_parts, file}, open_config);
+  }
+
+  // Opens the slices of a model-parallel run as one archive of whole tensors.
+  Archive open_slices(std::span<const Place> files, const ModelFolder& model) {
+    const Config params = models::native::read_params(
+        *with_version_noted((model.place / models::native::kParamsFile).open()), options_.limits);
+    std::optional<Archive> first;
+    std::vector<TensorList> slices;
+    for (const Place& file : files) {
+      Archive slice = open_one({add_file(file), options_, file.file_name(), nullptr});
+      part_tensors_ += slice.tensors.size();
+      check_tensor_count(options_.limits, model.place.name(), part_tensors_);
+      slices.push_back(with_sizes_checked(slice, file.name()).tensors);
+      if (!first) first = std::move(slice);
+    }
+    first->tensors = models::native::joined_slices(slices, params, model.place.name());
+    return versioned(with_sizes_checked(std::move(*first), model.place.name()));
   }
 
   // Opens a folder that is itself in one of the formats, such as a Core ML package. Returns nothing for any other
@@ -157,7 +175,8 @@ Archive open_place(const Place& place, const OpenOptions& options) {
   if (!place.is_local()) place.list();  // The listing is cached, and saves most later requests for single files.
   if (std::optional<Archive> archive = opener.open_folder(place)) return std::move(*archive);
   const ModelFolder folder(place, options.limits);
-  Archive archive = opener.open_file(find_weights(folder), folder);
+  const std::vector<Place> files = find_slices(folder, find_weights(folder));
+  Archive archive = files.size() == 1 ? opener.open_file(files[0], folder) : opener.open_slices(files, folder);
   add_other_files(folder, archive);
   return archive;
 }

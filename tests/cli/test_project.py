@@ -16,7 +16,7 @@ LAYERS = [
     ["tensor"],
     ["containers", "plan", "raster", "survey", "tokenizers"],
     ["formats/*", "schemes", "engine", "devices/*", "models"],
-    ["models/families", "models/hf", "models/gguf", "models/gemma_cpp"],
+    ["models/families", "models/hf", "models/gguf", "models/gemma_cpp", "models/native"],
     ["models/lora"],
     ["transform"],
     ["load"],

@@ -42,7 +42,7 @@ def test_a_model_without_its_config_needs_raw():
         assert ferry.open(convert(source, Path("raw.gguf"), "--raw")).keys() == ferry.open(source).keys()
     assert "--lora" in error_of("convert", "adapter/adapter_model.safetensors", OUT)
     edit_json("bare/params.json", dim=64)
-    assert "own layout" in error_of("convert", "bare", OUT)
+    assert "is no text model with a tok_embeddings.weight" in error_of("convert", "bare", OUT)
     edit_json(architectures=["BertModel"], model_type="bert")
     assert "BertModel" in error_of("convert", "hf/model.safetensors", OUT)
 
