@@ -61,6 +61,10 @@ void dense_keys(Keys& keys) {
   if (keys.to_gguf()) config.set_count("intermediate_size", adjusted_mlp_size(config));
   config.set("block_auto_adjust_ff_dim", json_flag(false));
   common_keys(keys);
+  // Ollama's files, which have their own name for the final norm, may state the size from before the adjustment.
+  const Tensor* gate = keys.find_tensor("blk.0.ffn_gate.weight");
+  if (keys.find_tensor("output_norm.weight") != nullptr && gate != nullptr && gate->shape().size() == 2)
+    config.set_count("intermediate_size", gate->shape()[0]);
 }
 
 void moe_keys(Keys& keys) {
@@ -112,7 +116,8 @@ void model_weights(const Module& model, uint64_t dense_layers) {
   const uint64_t hidden_size = model.config().size("hidden_size");
   const LayerMask attends = attention_layers(model.config());
   model.embedding();
-  model.norm("embedding_norm", "token_embd_norm", hidden_size);  // Despite its names, this is the final norm.
+  // This is the final norm, though only Ollama's name for it says so.
+  model.norm("embedding_norm", model.in_gguf("output_norm.weight") ? "output_norm" : "token_embd_norm", hidden_size);
   model.head();
   for (const Module& layer : model.layers()) {
     layer.norm("operator_norm", "attn_norm", hidden_size);

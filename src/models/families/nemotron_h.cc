@@ -110,6 +110,16 @@ void group_keys(Keys& keys, uint64_t experts) {
                              groups, used));
 }
 
+// Ollama's files lack the key, and have their own names for the two projections.
+void latent_size(Keys& keys) {
+  constexpr std::string_view kKey = "moe_latent_size";
+  Hyperparameters& config = keys.config();
+  if (keys.to_gguf() ? config.has(kKey) : keys.get<uint32_t>(kKey).value_or(0) != 0) keys.size(kKey, kKey);
+  const Tensor* projection =
+      keys.find_tensor(fmt::format("blk.{}.ffn_latent_in.weight", pattern_of(config).find(kMoe)));
+  if (projection != nullptr && projection->shape().size() == 2) config.set_count(kKey, projection->shape()[0]);
+}
+
 void moe_keys(Keys& keys) {
   Hyperparameters& config = keys.config();
   if (keys.to_gguf() && pattern_of(config).find(kMlp) != std::string::npos) {
@@ -124,8 +134,7 @@ void moe_keys(Keys& keys) {
   keys.count("n_shared_experts", "expert_shared_count", 1);
   keys.flag("norm_topk_prob", "expert_weights_norm");
   hybrid::multiplier(keys, "routed_scaling_factor", "expert_weights_scale");
-  if (keys.to_gguf() ? config.has("moe_latent_size") : keys.get<uint32_t>("moe_latent_size").value_or(0) != 0)
-    keys.size("moe_latent_size", "moe_latent_size");
+  latent_size(keys);
   keys.fixed_flag("mlp_bias", false);
 }
 
@@ -153,8 +162,9 @@ void sparse_moe(const Module& module) {
   module.linear("gate", "ffn_gate_inp", count, hidden_size);
   module.add("gate.e_score_correction_bias", "exp_probs_b.bias", {count});
   if (config.has("moe_latent_size")) {
-    module.linear("fc1_latent_proj", "ffn_latent_down", input_size, hidden_size);
-    module.linear("fc2_latent_proj", "ffn_latent_up", hidden_size, input_size);
+    const bool is_ollamas = module.in_gguf("ffn_latent_in.weight");
+    module.linear("fc1_latent_proj", is_ollamas ? "ffn_latent_in" : "ffn_latent_down", input_size, hidden_size);
+    module.linear("fc2_latent_proj", is_ollamas ? "ffn_latent_out" : "ffn_latent_up", hidden_size, input_size);
   }
   expert_matrices(module.child("experts."), "up_proj", "ffn_up_exps.weight", size, input_size);
   expert_matrices(module.child("experts."), "down_proj", "ffn_down_exps.weight", input_size, size);

@@ -1,12 +1,12 @@
 """Granite 3, dense and with experts."""
 
-import gguf
 import numpy as np
 import pytest
 
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
 from judges.hybrid_models import setting, swapping, unpaired, with_keys
 from judges.programs import error_of, run
+from judges.rewritten_ggufs import arrays_of
 from judges.tiny_models import (
     assert_comes_back,
     assert_matters,
@@ -86,7 +86,7 @@ def test_a_gguf_with_llama_cpps_defaults_and_fused_tensors_comes_back():
     absent = ["attention.scale", "embedding_scale", "attention.key_length", "attention.value_length"]
     keys = dict.fromkeys(absent) | {"residual_scale": 0.0}
     tokens, expected = assert_runs_as(model, with_keys(keys))
-    stored, fused = {tensor.name: tensor.data for tensor in gguf.GGUFReader("model.gguf").tensors}, {}
+    stored, fused = arrays_of(), {}
     for layer in range(2):
         names = [f"blk.{layer}.ffn_{name}_exps.weight" for name in ("gate", "up")]
         fused[f"blk.{layer}.ffn_gate_up_exps.weight"] = np.concatenate([stored[name] for name in names], 1)

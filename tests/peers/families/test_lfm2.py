@@ -11,6 +11,7 @@ from judges import vocabularies
 from judges.folders import edit_json, edit_weights, inexact_cause, weights_of
 from judges.hybrid_models import setting, swapping, with_keys
 from judges.programs import error_of, run
+from judges.rewritten_ggufs import arrays_of
 from judges.tiny_models import (
     SIZES,
     assert_comes_back,
@@ -61,6 +62,13 @@ def test_a_router_without_a_bias_gets_zeros():
     converters = {"attention.key_length": None, "attention.value_length": None, "rope.dimension_count": None}
     converters["attention.layer_norm_epsilon"] = 1e-5
     assert_comes_back(with_keys(converters), *assert_runs_as(model, "edited.gguf"))
+
+
+def test_ollamas_file_comes_back():
+    model = write_model("Lfm2", "llama-bpe", DENSE)
+    run("convert", "hf", "model.gguf")
+    renamed = {"token_embd_norm.weight": None, "output_norm.weight": arrays_of()["token_embd_norm.weight"]}
+    assert_comes_back(with_keys({"feed_forward_length": 96}, renamed), *assert_runs_as(model, "model.gguf"))
 
 
 def test_the_first_released_config_gives_the_same_keys():

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import gguf
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -11,6 +10,7 @@ from judges.folders import edit_json, edit_weights, inexact_cause, read_json, we
 from judges.gguf_files import read_keys
 from judges.hybrid_models import setting, unpaired, with_keys, without_exp
 from judges.programs import error_of, run
+from judges.rewritten_ggufs import arrays_of
 from judges.tiny_models import (
     assert_comes_back,
     assert_matters,
@@ -60,9 +60,8 @@ def test_each_key_and_transform_matters():
     for key, value in {"expert_weights_scale": 1, "expert_weights_norm": False, "expert_group_count": 1}.items():
         assert_matters(model, setting(f"nemotron_h_moe.{key}", value))
     # No logit shows the pairing, which makes the weights equal to those of llama.cpp's converter.
-    stored = {tensor.name: tensor.data for tensor in gguf.GGUFReader("model.gguf").tensors}
     original = model.model.layers[0].mixer.k_proj.weight.detach().numpy()
-    np.testing.assert_array_equal(unpaired(stored["blk.0.attn_k.weight"], 24), original)
+    np.testing.assert_array_equal(unpaired(arrays_of()["blk.0.attn_k.weight"], 24), original)
 
 
 def test_a_released_checkpoint_gives_the_same_file():
@@ -97,6 +96,16 @@ def test_a_gguf_of_a_newer_converter_comes_back():
     draft = {"blk.3.nextn.eh_proj.weight": np.ones((64, 128), "f4"), "blk.3.attn_norm.weight": np.ones(64, "f4")}
     assert "multi-token prediction" in run("convert", with_keys(keys, draft), "warned/").stderr
     assert_comes_back("edited.gguf", tokens, expected)
+
+
+def test_ollamas_file_comes_back():
+    model = write_nemotron("M*E", {"moe_latent_size": 24})
+    run("convert", "hf", "model.gguf")
+    changes = {"mtp.layers.0.norm.weight": np.ones(64, "f4")}
+    for ours, theirs in ("down", "in"), ("up", "out"):
+        name = f"blk.2.ffn_latent_{ours}.weight"
+        changes |= {name: None, name.replace(ours, theirs): arrays_of()[name]}
+    assert_comes_back(with_keys({"moe_latent_size": None}, changes), *assert_runs_as(model, "model.gguf"))
 
 
 def test_a_tied_head_comes_back_as_a_copy():
