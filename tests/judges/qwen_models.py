@@ -145,7 +145,7 @@ def with_mtp_block(mtp, block):
     for name, tensor in sorted(mtp.items()):
         module = re.sub(r"^mtp\.(layers\.0\.)?|(?<=experts)\.\d|\.weight$", "", name)
         stem = f"blk.{block}.nextn.{own[module]}" if module in own else names.get_name(f"model.layers.{block}.{module}")
-        parts.setdefault(f"{stem}.weight", []).append(tensor.numpy() + ("norm" in module))
+        parts.setdefault(f"{stem}.weight", []).append(tensor.numpy() + 1 if "norm" in module else tensor.numpy())
     added = {name: np.stack(arrays) if "_exps" in name else arrays[0] for name, arrays in parts.items()}
     return lambda tensors: tensors | added
 
