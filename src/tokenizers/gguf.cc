@@ -5,23 +5,22 @@
 #include "base/fail.h"
 #include "base/names.h"
 #include "tokenizers/chat_templates.h"
+#include "tokenizers/gemma4.h"
 #include "tokenizers/merges.h"
 #include "tokenizers/pipeline.h"
 #include "tokenizers/pre_tokenizers.h"
+#include "tokenizers/ranks.h"
 #include "tokenizers/sentencepiece.h"
+#include "tokenizers/stops.h"
+#include "tokenizers/token_flags.h"
 #include "tokenizers/token_index.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
 namespace {
 
-constexpr std::string_view kModelNames[] = {"llama", "gpt2"};  // Indexed by Kind.
+constexpr std::string_view kModelNames[] = {"llama", "gpt2", "gemma4"};  // Indexed by Kind.
 constexpr const char* kPipelineKey = "tokenizer.tensorferry.pipeline";
-constexpr std::string_view kStopRoles[] = {"eot", "eom"};
-
-// llama.cpp recognizes these tokens by their text, and ends generation at them.
-constexpr std::string_view kKnownStops[] = {"<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",     "<|end|>",
-                                            "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"};
 
 std::string key_of(std::string_view name) { return fmt::format("tokenizer.ggml.{}", name); }
 std::string id_key_of(std::string_view role) { return fmt::format("tokenizer.ggml.{}_token_id", role); }
@@ -42,12 +41,12 @@ void drop_repeats(std::vector<Token>& tokens, const Leniency& leniency) {
 }
 
 void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const Leniency& leniency) {
-  const bool pieces = tokenizer.kind == Kind::kSentencePiece;
+  const bool by_scores = tokenizer.kind == Kind::kSentencePiece;
   for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
     Token& token = tokenizer.tokens[id];
     if (token.text.empty()) token = {placeholder_token(id), -1000, TokenType::kUnused};
     // llama.cpp looks for user-defined tokens before it replaces spaces with U+2581, so they need real spaces.
-    if (pieces && token.type == TokenType::kUserDefined) token.text = replace_all(token.text, kSpaceMark, " ");
+    if (by_scores && token.type == TokenType::kUserDefined) token.text = replace_all(token.text, kSpaceMark, " ");
   }
   drop_repeats(tokenizer.tokens, leniency);
   std::vector<std::string> texts;
@@ -60,24 +59,9 @@ void write_tokens(Tokenizer& tokenizer, Metadata& metadata, const Leniency& leni
     types.push_back(static_cast<int32_t>(token.type));
   }
   metadata.set(key_of("tokens"), std::move(texts));
-  if (pieces) metadata.set(key_of("scores"), std::move(scores));
+  if (tokenizer.has_pieces()) metadata.set(key_of("scores"), std::move(scores));
   metadata.set(key_of("token_type"), std::move(types));
-  if (!pieces) metadata.set(key_of("merges"), std::move(tokenizer.merges));
-}
-
-// Returns those of `other_eos_ids` that llama.cpp does not recognize by their text. GGUF has only two keys for such
-// ids, eot and eom, so this function calls `inexact` if there are more.
-std::vector<uint32_t> stops_to_list(const Tokenizer& tokenizer, const Leniency& leniency) {
-  std::vector<uint32_t> ids;
-  std::vector<std::string> left_out;
-  for (const uint32_t id : tokenizer.other_eos_ids) {
-    const std::string& text = tokenizer.tokens[id].text;
-    if (std::ranges::count(kKnownStops, text) != 0) continue;
-    ids.size() < std::size(kStopRoles) ? ids.push_back(id) : left_out.push_back(text);
-  }
-  if (!left_out.empty())
-    inexact(leniency, "GGUF has no key left to say that these end an answer: {}", quote_some(left_out));
-  return ids;
+  if (!by_scores) metadata.set(key_of("merges"), std::move(tokenizer.merges));
 }
 
 // Calls `inexact` for each way in which llama.cpp would tokenize differently with this vocabulary.
@@ -85,10 +69,11 @@ void check_llama_cpp_support(const Tokenizer& tokenizer, const Leniency& lenienc
   for (const std::string_view what : tokenizer.unsupported_features)
     inexact(leniency, "{} {}, which GGUF cannot say, so llama.cpp will give some text other tokens", kSentencePieceFile,
             what);
-  if (tokenizer.kind != Kind::kSentencePiece) return;
+  if (!tokenizer.has_pieces()) return;
   if (std::ranges::count(byte_tokens(tokenizer), std::optional<uint32_t>()) != 0)
     inexact(leniency,
             "the vocabulary lacks tokens for bytes, so llama.cpp will fail on a character that it does not have");
+  if (tokenizer.kind != Kind::kSentencePiece) return;
   if (const std::vector<std::string> texts = made_by_scores_alone(tokenizer.tokens); !texts.empty())
     inexact(leniency, "no merge of {} makes these tokens, but llama.cpp will: {}", kJsonFile, quote_some(texts));
 }
@@ -124,8 +109,12 @@ void read_tokens(const Metadata& metadata, uint32_t size, Tokenizer& tokenizer) 
 }
 
 void read_merges(const Metadata& metadata, Tokenizer& tokenizer, const Leniency& leniency) {
-  if (metadata.find(key_of("merges")) == nullptr)
-    fail<FormatError>("metadata key {} is missing", quote(key_of("merges")));
+  if (metadata.find(key_of("merges")) == nullptr) {
+    // llama.cpp loads Kimi's GGUFs without merges. Their ids are tiktoken's ranks.
+    if (tokenizer.pre_tokenizer != "kimi-k2") fail<FormatError>("metadata key {} is missing", quote(key_of("merges")));
+    tokenizer.merges = merges_from_ranks(tokenizer.tokens);
+    return;
+  }
   tokenizer.merges = metadata.require<std::vector<std::string>>(key_of("merges"));
   std::vector<std::string> invalid = invalid_merges(tokenizer);
   if (invalid.empty()) return;
@@ -155,7 +144,7 @@ void read_roles(const Metadata& metadata, Tokenizer& tokenizer) {
     if (id >= 0 && id < std::ssize(tokenizer.tokens) && !tokenizer.tokens[static_cast<size_t>(id)].text.empty())
       stops.emplace_back(static_cast<uint32_t>(id));
   }
-  for (const std::string_view name : kKnownStops) stops.push_back(tokenizer.find(name));
+  for (const uint32_t id : stops_by_text(tokenizer)) stops.emplace_back(id);
   std::unordered_set<uint32_t> seen;
   for (const std::optional<uint32_t> id : stops) {
     if (id && id != tokenizer.ids[kEos] && seen.insert(*id).second) tokenizer.other_eos_ids.push_back(*id);
@@ -172,12 +161,15 @@ void omit_eos_from_chat_prompts(Tokenizer& tokenizer) {
 }
 
 void write_gguf(Tokenizer tokenizer, Metadata& metadata, const Leniency& leniency) {
-  const bool pieces = tokenizer.kind == Kind::kSentencePiece;
   check_llama_cpp_support(tokenizer, leniency);
+  fit_name_to_flags(tokenizer, metadata);
+  if (tokenizer.kind == Kind::kMergedPieces) show_gemma4_markers(tokenizer);
   const std::vector<uint32_t> stops = stops_to_list(tokenizer, leniency);
   const std::optional<std::string> pipeline = pipeline_text(tokenizer);
   metadata.set(std::string(kModelKey), std::string(kModelNames[static_cast<size_t>(tokenizer.kind)]));
-  metadata.set(std::string(kPreTokenizerKey), pieces ? std::string("default") : tokenizer.pre_tokenizer);
+  // llama.cpp takes the pre-tokenizer of "gemma4" from that name.
+  if (tokenizer.kind != Kind::kMergedPieces)
+    metadata.set(std::string(kPreTokenizerKey), tokenizer.has_pieces() ? "default" : tokenizer.pre_tokenizer);
   write_tokens(tokenizer, metadata, leniency);
   for (size_t role = 0; role < kRoles; ++role) {
     if (tokenizer.ids[role]) metadata.set(id_key_of(kRoleNames[role].gguf), *tokenizer.ids[role]);
@@ -185,7 +177,7 @@ void write_gguf(Tokenizer tokenizer, Metadata& metadata, const Leniency& lenienc
   for (size_t i = 0; i < stops.size(); ++i) metadata.set(id_key_of(kStopRoles[i]), stops[i]);
   metadata.set(key_of("add_bos_token"), tokenizer.add_bos_token);
   metadata.set(key_of("add_eos_token"), tokenizer.add_eos_token);
-  if (pieces) metadata.set(key_of("add_space_prefix"), tokenizer.add_space_prefix);
+  if (tokenizer.has_pieces()) metadata.set(key_of("add_space_prefix"), tokenizer.add_space_prefix);
   write_templates(tokenizer.templates, metadata);
   if (pipeline) metadata.set(kPipelineKey, *pipeline);
 }
@@ -194,17 +186,20 @@ std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, cons
                                    const Leniency& leniency) {
   const std::string model = metadata.get<std::string>(kModelKey).value_or(std::string(kNoVocabulary[0]));
   if (std::ranges::count(kNoVocabulary, model) != 0) return std::nullopt;
-  if (std::ranges::count(kModelNames, model) == 0) {
+  const std::string_view* known = std::ranges::find(kModelNames, model);
+  if (known == std::end(kModelNames)) {
     fail<UnsupportedError>(
-        "the tokenizer is of the kind {}, and tensorferry takes llama and gpt2; leave it out with --metadata {}=none",
+        "the tokenizer is of the kind {}, and tensorferry takes llama, gpt2 and gemma4; leave it out with "
+        "--metadata {}=none",
         quote(model), kModelKey);
   }
   Tokenizer tokenizer;
-  const bool pieces = model == kModelNames[0];
-  tokenizer.kind = pieces ? Kind::kSentencePiece : Kind::kByteLevel;
+  tokenizer.kind = static_cast<Kind>(known - kModelNames);
+  const bool pieces = tokenizer.has_pieces();
   read_tokens(metadata, size, tokenizer);
-  if (!pieces) read_merges(metadata, tokenizer, leniency);
   if (!pieces) tokenizer.pre_tokenizer = metadata.get<std::string>(kPreTokenizerKey).value_or("default");
+  if (tokenizer.kind != Kind::kSentencePiece) read_merges(metadata, tokenizer, leniency);
+  if (tokenizer.kind == Kind::kMergedPieces) hide_gemma4_markers(tokenizer);
   read_roles(metadata, tokenizer);
 
   const PreTokenizer* pre_tokenizer = find_pre_tokenizer(tokenizer.pre_tokenizer);
@@ -215,10 +210,11 @@ std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, cons
       flag("add_bos_token", pieces || (pre_tokenizer != nullptr && pre_tokenizer->add_bos_token)) &&
       tokenizer.ids[kBos];
   tokenizer.add_eos_token = flag("add_eos_token", false) && tokenizer.ids[kEos];
-  tokenizer.add_space_prefix = pieces && flag("add_space_prefix", true);
+  tokenizer.add_space_prefix = tokenizer.kind == Kind::kSentencePiece && flag("add_space_prefix", true);
   tokenizer.templates = read_templates(metadata);
   if (const std::optional<std::string> text = metadata.get<std::string>(kPipelineKey))
     take_pipeline({parse_config(*text, kPipelineKey, limits), kPipelineKey}, tokenizer);
+  if (tokenizer.pipeline.items.empty()) take_flags_from_name(metadata, tokenizer);
   return tokenizer;
 }
 

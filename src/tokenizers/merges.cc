@@ -95,7 +95,7 @@ std::vector<std::string> merges_without_result(const Tokenizer& tokenizer, std::
   return merges;
 }
 
-bool merges_reach_every_token(const Tokenizer& tokenizer) {
+size_t count_unreachable_tokens(const Tokenizer& tokenizer) {
   const TokenIndex index(tokenizer.tokens);
   MergeTable table(tokenizer.merges.size());
   std::string buffer;
@@ -103,7 +103,7 @@ bool merges_reach_every_token(const Tokenizer& tokenizer) {
     const auto [left, right, both] = merge_ids(merge, index, buffer);
     if (left && right && both) table.emplace(pair_key(*left, *right), MergeResult{table.size(), *both});
   }
-  return std::ranges::all_of(tokenizer.tokens, [&](const Token& token) {
+  const auto is_reached = [&](const Token& token) {
     if (token.type != TokenType::kNormal || token.text.size() > kLongestMerged) return true;
     std::vector<uint32_t> ids;
     for (std::string_view rest = token.text; !rest.empty(); rest.remove_prefix(first_code_point(rest).length)) {
@@ -112,7 +112,8 @@ bool merges_reach_every_token(const Tokenizer& tokenizer) {
       ids.push_back(*id);
     }
     return merges_into_one(std::move(ids), table);
-  });
+  };
+  return tokenizer.tokens.size() - static_cast<size_t>(std::ranges::count_if(tokenizer.tokens, is_reached));
 }
 
 bool merges_use(const Tokenizer& tokenizer, std::span<const Token> tokens) {
@@ -124,15 +125,15 @@ bool merges_use(const Tokenizer& tokenizer, std::span<const Token> tokens) {
   });
 }
 
-void turn_merges_into_scores(Tokenizer& tokenizer) {
+void set_scores_from_merges(Tokenizer& tokenizer) {
   const TokenIndex index(tokenizer.tokens);
   for (Token& token : tokenizer.tokens) token.score = kNeverMerged;
+  std::string joined;
   for (size_t rank = tokenizer.merges.size(); rank-- > 0;) {
-    std::string& joined = tokenizer.merges[rank];
+    joined = tokenizer.merges[rank];
     joined.erase(joined.find(' '), 1);
     if (const std::optional<uint32_t> id = index.find(joined)) tokenizer.tokens[*id].score = -static_cast<float>(rank);
   }
-  tokenizer.merges = std::vector<std::string>();
 }
 
 std::vector<std::string> made_by_scores_alone(std::span<const Token> tokens) {

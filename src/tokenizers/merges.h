@@ -13,15 +13,14 @@ std::vector<std::string> invalid_merges(const Tokenizer& tokenizer);
 // take effect in llama.cpp, which then falls back to bytes.
 std::vector<std::string> merges_without_result(const Tokenizer& tokenizer, std::span<const std::string> invalid);
 
-// Whether BPE produces each normal token from the token's own characters. If so, "ignore_merges" has no effect.
-bool merges_reach_every_token(const Tokenizer& tokenizer);
+// Counts the normal tokens that BPE does not produce from their own characters. Only these depend on "ignore_merges".
+size_t count_unreachable_tokens(const Tokenizer& tokenizer);
 
 // Whether any merge has one of `tokens` as its left token, its right token or its result.
 bool merges_use(const Tokenizer& tokenizer, std::span<const Token> tokens);
 
-// Replaces the merges with SentencePiece's scores. A token's score is minus the rank of the first merge that produces
-// it.
-void turn_merges_into_scores(Tokenizer& tokenizer);
+// Sets SentencePiece's scores. A token's score is minus the rank of the first merge that produces it.
+void set_scores_from_merges(Tokenizer& tokenizer);
 
 // Returns the tokens that no merge produced, but that SentencePiece's algorithm would build from two other tokens.
 std::vector<std::string> made_by_scores_alone(std::span<const Token> tokens);

@@ -40,6 +40,7 @@ void copy_kept(const Json& from, Json& to) {
 // Summarizes the GGUF keys that the pipeline depends on, so that a later edit of those keys can be noticed.
 std::string outline_of(const Tokenizer& tokenizer) {
   if (tokenizer.kind == Kind::kByteLevel) return tokenizer.pre_tokenizer;
+  if (tokenizer.kind == Kind::kMergedPieces) return "gemma4";
   return tokenizer.add_space_prefix ? "sentencepiece, with a space in front" : "sentencepiece";
 }
 

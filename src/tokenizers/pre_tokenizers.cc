@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/names.h"
+#include "tokenizers/pipeline.h"
 
 namespace ferry::tokenizers {
 namespace {
@@ -15,31 +16,82 @@ constexpr const char* kThreeDigits = R"(\p{N}{1,3})";
 constexpr const char* kEndings = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
 constexpr const char* kSpaces = R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-std::string by_letters(std::string_view digits) {
-  return fmt::format(R"({}|{}|{}|{}|{})", kEndings, R"([^\r\n\p{L}\p{N}]?\p{L}+)", digits,
-                     R"( ?[^\s\p{L}\p{N}]+[\r\n]*)", kSpaces);
+constexpr std::string_view kByteDecoder =
+    R"({"type": "ByteLevel", "add_prefix_space": true, "trim_offsets": true, "use_regex": true})";
+
+// DeepSeek's patterns list their characters. The escapes keep an editor from normalizing them.
+constexpr const char* kDeepSeekLetters =
+    "\\s?[A-Za-z\u00B5\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u01BA\u01BC-\u01BF\u01C4-\u0293\u0295-\u02AF\u0370-\u0373"
+    "\u0376\u0377\u037B-\u037D\u037F\u0386\u0388-\u038A\u038C\u038E-\u03A1\u03A3-\u03F5\u03F7-\u0481\u048A-\u052F"
+    "\u0531-\u0556\u10A0-\u10C5\u13A0-\u13F5\u13F8-\u13FD\u1C90-\u1CBA\u1CBD-\u1CBF\u1D00-\u1D2B\u1D6B-\u1D77"
+    "\u1D79-\u1D9A\u1E00-\u1F15\u1F18-\u1F1D\u1F20-\u1F45\u1F48-\u1F4D\u1F50-\u1F57\u1F59\u1F5B\u1F5D\u1F5F-\u1F7D"
+    "\u1F80-\u1FB4\u1FB6-\u1FBC\u1FBE\u1FC2-\u1FC4\u1FC6-\u1FCC\u1FD0-\u1FD3\u1FD6-\u1FDB\u1FE0-\u1FEC\u1FF2-\u1FF4"
+    "\u1FF6-\u1FFC\u2102\u2107\u210A-\u2113\u2115\u2119-\u211D\u2124\u2126\u2128\u212A-\u212D\u212F-\u2134\u2139"
+    "\u213C-\u213F\u2145-\u2149\u214E\u2183\u2184\u2C00-\u2C7B\u2C7E-\u2CE4\u2CEB-\u2CEE\u2CF2\u2CF3\uA640-\uA66D"
+    "\uA680-\uA69B\uA722-\uA76F\uA771-\uA787\uA78B-\uA78E\uAB70-\uABBF\uFB00-\uFB06\uFB13-\uFB17\uFF21-\uFF3A"
+    "\uFF41-\uFF5A\U00010400-\U0001044F\U000104B0-\U000104D3\U000104D8-\U000104FB\U00010C80-\U00010CB2"
+    "\U00010CC0-\U00010CF2\U000118A0-\U000118DF\U0001E900-\U0001E943]+";
+constexpr const char* kDeepSeekPunctuation = "\\s?[!-/:-~\uFF01-\uFF0F\uFF1A-\uFF5E\u2018-\u201F\u3000-\u3002]+";
+constexpr const char* kDeepSeekCjk = "[\u4E00-\u9FA5\u0800-\u4E00\uAC00-\uD7FF]+";
+constexpr const char* kDeepSeek3Cjk = "[\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+";
+constexpr const char* kDeepSeek3Words =
+    R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|)";
+
+// `marks` is added to the letters.
+std::string by_letters(std::string_view digits, std::string_view marks = "") {
+  const std::string letter = marks.empty() ? R"(\p{L})" : fmt::format(R"([\p{{L}}{}])", marks);
+  return fmt::format(R"({}|[^\r\n\p{{L}}\p{{N}}]?{}+|{}| ?[^\s\p{{L}}{}\p{{N}}]+[\r\n]*|{})", kEndings, letter, digits,
+                     marks, kSpaces);
 }
 
-std::string by_case(std::string_view ending, std::string_view digits) {
-  return fmt::format("{0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4}|{5}|{6}", R"([^\r\n\p{L}\p{N}]?)",
-                     R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])", ending, digits,
-                     R"( ?[^\s\p{L}\p{N}]+[\r\n/]*)", kSpaces);
+// `limit` narrows both classes of letters, and `tail` lists what may follow punctuation in the same word.
+std::string by_case(std::string_view ending, std::string_view digits, std::string_view limit = "",
+                    std::string_view tail = R"(\r\n/)") {
+  return fmt::format("{0}[{1}{2}]*[{3}{2}]+{4}|{0}[{1}{2}]+[{3}{2}]*{4}|{5}|{6}[{7}]*|{8}", R"([^\r\n\p{L}\p{N}]?)",
+                     R"(\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M})", limit, R"(\p{Ll}\p{Lm}\p{Lo}\p{M})", ending, digits,
+                     R"( ?[^\s\p{L}\p{N}]+)", tail, kSpaces);
 }
 
-const std::vector<PreTokenizer>& pre_tokenizers() {
-  static const std::vector<PreTokenizer> table = {
-      {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3"},
-       .patterns = {by_letters(kThreeDigits)},
+// Of the rows that have the same patterns, recognition takes the first.
+std::vector<PreTokenizer> make_pre_tokenizers() {
+  const std::string ending = std::string(kEndings) + '?';
+  const std::string llama3 = by_letters(kThreeDigits);
+  const std::string o200k = by_case(ending, kThreeDigits);
+  const std::string kimi = R"([\p{Han}]+|)" + by_case(ending, kThreeDigits, R"(&&[^\p{Han}])", R"(\r\n)");
+  return {
+      {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"},
+       .patterns = {llama3},
        .ignore_merges = true,
        .add_bos_token = true},
       {.names = {"qwen2", "deepseek-r1-qwen", "megrez"}, .patterns = {by_letters(kDigit)}, .uses_nfc = true},
+      {.names = {"qwen35"}, .patterns = {by_letters(kDigit, R"(\p{M})")}, .uses_nfc = true},
       {.names = {"smollm", "starcoder", "refact", "command-r", "codeshell", "exaone"}, .patterns = {kDigit, kGpt2}},
       {.names = {"gpt-2", "phi-2", "mpt", "olmo"}, .patterns = {kGpt2}},
+      // llama.cpp runs "pixtral" with Llama 3's pattern, but the models that get this name have Tekken's.
       {.names = {"tekken", "pixtral"}, .patterns = {by_case("", kDigit)}, .ignore_merges = true, .add_bos_token = true},
-      {.names = {"gpt-4o"}, .patterns = {by_case(std::string(kEndings) + '?', kThreeDigits)}},
-      {.names = {"dbrx", "smaug-bpe"}, .patterns = {by_letters(kThreeDigits)}},
+      {.names = {"gpt-4o", "llama4"}, .patterns = {o200k}, .models_ignore_merges = true},
+      {.names = {"minimax-m2"}, .patterns = {o200k}, .uses_nfc = true},
+      {.names = {"dbrx", "smaug-bpe"}, .patterns = {llama3}},
+      {.names = {"glm4", "chatglm-bpe"}, .patterns = {llama3}, .models_ignore_merges = true},
+      {.names = {"kimi-k2"}, .patterns = {kimi}, .models_ignore_merges = true},
+      {.names = {"deepseek-v3"}, .patterns = {kThreeDigits, kDeepSeek3Cjk, std::string(kDeepSeek3Words) + kSpaces}},
+      {.names = {"deepseek-llm"},
+       .patterns = {R"([\r\n])", kDeepSeekLetters, kDeepSeekPunctuation, R"(\s+$)", kDeepSeekCjk, kDigit}},
+      {.names = {"deepseek-coder"}, .patterns = {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", kDeepSeekCjk, kDigit}},
   };
+}
+
+const std::vector<PreTokenizer>& pre_tokenizers() {
+  static const std::vector<PreTokenizer> table = make_pre_tokenizers();
   return table;
+}
+
+const PreTokenizer* with_patterns(const std::vector<std::string>& patterns, bool uses_nfc) {
+  const PreTokenizer* found = nullptr;
+  for (const PreTokenizer& row : pre_tokenizers()) {
+    if (row.patterns == patterns && (found == nullptr || (uses_nfc && row.uses_nfc))) found = &row;
+  }
+  return found;
 }
 
 std::string in_usual_spelling(std::string pattern) {
@@ -48,6 +100,11 @@ std::string in_usual_spelling(std::string pattern) {
       {"\n", R"(\n)"},
       {R"(\p{N}{1}|)", R"(\p{N}|)"},
       {"(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])", kEndings},
+      // tiktoken's faster spelling of the same patterns.
+      {"'(?i:[sdmt]|ll|ve|re)", kEndings},
+      {R"([^\r\n\p{L}\p{N}]?+\p{L}+|)", R"([^\r\n\p{L}\p{N}]?\p{L}+|)"},
+      {R"([^\s\p{L}\p{N}]++[\r\n]*|)", R"([^\s\p{L}\p{N}]+[\r\n]*|)"},
+      {R"(|\s*[\r\n]|)", R"(|\s*[\r\n]+|)"},
   };
   for (const auto& [other, usual] : kSame) pattern = replace_all(pattern, other, usual);
   return pattern;
@@ -76,15 +133,18 @@ const PreTokenizer* find_pre_tokenizer(std::string_view name) {
   return nullptr;
 }
 
-const PreTokenizer* recognize_pre_tokenizer(const Json* pre_tokenizer) {
+const PreTokenizer* recognize_pre_tokenizer(const Json* pre_tokenizer, bool uses_nfc) {
   const std::vector<const Json*> steps = steps_of(pre_tokenizer);
   if (steps.empty() || type_of(steps.back()) != "bytelevel" || flag_of(steps.back()->find("add_prefix_space")) == true)
     return nullptr;
   std::vector<std::string> patterns;
   for (size_t i = 0; i + 1 < steps.size(); ++i) patterns.push_back(pattern_of(steps[i]).value_or("?"));
   if (flag_of(steps.back()->find("use_regex")).value_or(true)) patterns.emplace_back(kGpt2);
-  const auto found = std::ranges::find(pre_tokenizers(), patterns, &PreTokenizer::patterns);
-  return found == pre_tokenizers().end() ? nullptr : &*found;
+  return with_patterns(patterns, uses_nfc);
+}
+
+const PreTokenizer* recognize_pattern(std::string pattern) {
+  return with_patterns({in_usual_spelling(std::move(pattern))}, false);
 }
 
 const PreTokenizer* with_opposite_ignore_merges(const PreTokenizer& pre_tokenizer) {
@@ -113,7 +173,15 @@ Json pre_tokenizer_json(const PreTokenizer& pre_tokenizer) {
   return json_object({{"type", json_text("Sequence")}, {"pretokenizers", steps}});
 }
 
+Json byte_level_stages(const PreTokenizer& pre_tokenizer, bool ignore_merges) {
+  return json_object({{"normalizer", pre_tokenizer.uses_nfc ? json_object({{"type", json_text("NFC")}}) : Json()},
+                      {"pre_tokenizer", pre_tokenizer_json(pre_tokenizer)},
+                      {"decoder", parse_json(kByteDecoder, kJsonFile, {})},
+                      {kIgnoreMergesKey, json_flag(ignore_merges)}});
+}
+
 std::string_view pre_tokenizer_of_class(std::string_view class_name) {
+  if (class_name.starts_with("Qwen3_5")) return "qwen35";
   return class_name.starts_with("Qwen2") ? "qwen2" : class_name.starts_with("GPT2") ? "gpt-2" : "";
 }
 
@@ -122,6 +190,14 @@ std::string pre_tokenizer_names() {
   for (const PreTokenizer& pre_tokenizer : pre_tokenizers())
     names += fmt::format("{}{}", names.empty() ? "" : ", ", pre_tokenizer.names[0]);
   return names;
+}
+
+void refuse_pre_tokenizer(const Source& file, std::string_view what) {
+  fail_in<UnsupportedError>(
+      file,
+      "{} is none that tensorferry knows ({}), and a wrong one would spoil the model's output; if "
+      "llama.cpp has it, give its name with --metadata {}=NAME",
+      what, pre_tokenizer_names(), kPreTokenizerKey);
 }
 
 std::vector<const Json*> steps_of(const Json* stage) {

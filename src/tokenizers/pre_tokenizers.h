@@ -14,21 +14,28 @@ struct PreTokenizer {
   bool ignore_merges = false;           // Whether a word that is in the vocabulary becomes that token without BPE.
   bool add_bos_token = false;           // llama.cpp's default, if the GGUF lacks the key.
   bool uses_nfc = false;                // Whether its models normalize text to NFC first, which llama.cpp skips.
+  bool models_ignore_merges = false;    // Whether its models set ignore_merges, although llama.cpp does not.
 };
 
-// Look up a pre-tokenizer by llama.cpp's name, or by its entry in tokenizer.json. Both return null for an unknown one.
+// Look up a pre-tokenizer by llama.cpp's name, by its entry in tokenizer.json, or by tiktoken's single pattern. All
+// return null for an unknown one. `uses_nfc` chooses between two that have the same patterns.
 const PreTokenizer* find_pre_tokenizer(std::string_view name);
-const PreTokenizer* recognize_pre_tokenizer(const Json* pre_tokenizer);
+const PreTokenizer* recognize_pre_tokenizer(const Json* pre_tokenizer, bool uses_nfc);
+const PreTokenizer* recognize_pattern(std::string pattern);
 // Returns the pre-tokenizer that has the same patterns and the opposite `ignore_merges`, or null.
 const PreTokenizer* with_opposite_ignore_merges(const PreTokenizer& pre_tokenizer);
 
 Json pre_tokenizer_json(const PreTokenizer& pre_tokenizer);
+// Returns the stages of a tokenizer.json that has this pre-tokenizer, as pipeline.h describes them.
+Json byte_level_stages(const PreTokenizer& pre_tokenizer, bool ignore_merges);
 
 // Returns the name of the pre-tokenizer that a byte-level tokenizer class of transformers has built in, or "".
 std::string_view pre_tokenizer_of_class(std::string_view class_name);
 
 // Returns the known names for a message: "llama-bpe, qwen2, ...".
 std::string pre_tokenizer_names();
+// Throws UnsupportedError for a file whose pre-tokenizer, which the message calls `what`, is unknown.
+[[noreturn]] void refuse_pre_tokenizer(const Source& file, std::string_view what);
 
 // Returns the steps of a normalizer, pre-tokenizer or post-processor, with sequences flattened. `stage` may be null.
 std::vector<const Json*> steps_of(const Json* stage);

@@ -1,7 +1,7 @@
-// Reads the tokenizer of a Hugging Face folder, which is spread over up to nine files that may disagree. The steps
+// Reads the tokenizer of a Hugging Face folder, which is spread over many files that may disagree. The steps
 // settle each disagreement as transformers does:
 //
-//   1. Take the vocabulary from tokenizer.json, else from tokenizer.model, else from vocab.json and merges.txt.
+//   1. Take the vocabulary from tokenizer.json, or else from the first file of another kind that the folder has.
 //   2. Put the added tokens from all files at their ids.
 //   3. Find the BOS, the EOS and the other special tokens.
 //   4. Decide whether a BOS, an EOS or a space is added to each text, and read the chat templates.
@@ -11,17 +11,24 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/names.h"
 #include "tokenizers/chat_templates.h"
+#include "tokenizers/conventions.h"
 #include "tokenizers/merges.h"
 #include "tokenizers/pipeline.h"
 #include "tokenizers/pre_tokenizers.h"
 #include "tokenizers/sentencepiece.h"
+#include "tokenizers/settle_pre_tokenizer.h"
+#include "tokenizers/tekken.h"
+#include "tokenizers/tiktoken.h"
+#include "tokenizers/token_flags.h"
 #include "tokenizers/tokenizer_json.h"
 
 namespace ferry::tokenizers {
 namespace {
 
 constexpr float kAddedScore = -1000;
+constexpr std::string_view kEndOfText = "<|endoftext|>";
 
 // llama.cpp's converter treats tokens of these forms as control tokens, even if they are not marked as special.
 bool looks_special(std::string_view text) {
@@ -34,7 +41,7 @@ bool looks_special(std::string_view text) {
 
 // Whether tokenizer.model (`pieces`) and tokenizer.json have the same vocabulary. Added tokens are not compared, since
 // they may have been renamed, nor are byte tokens, since transformers respells Gemma's byte for a tab.
-bool are_pieces_of(const Tokenizer& pieces, const JsonTokenizer& json) {
+bool are_pieces_of(const Tokenizer& pieces, const VocabularyFile& json) {
   std::unordered_set<size_t> added;
   for (const AddedToken& token : json.added) added.insert(token.id);
   const std::vector<Token>& tokens = json.tokenizer.tokens;
@@ -59,6 +66,18 @@ bool merge_alike(const Tokenizer& pieces, const Tokenizer& json) {
   return std::ranges::is_sorted(scores, {}, &std::pair<float, float>::second);
 }
 
+// Mistral ends the name of a SentencePiece model with its version, as in "tokenizer.model.v3".
+bool is_versioned_pieces_file(std::string_view name) { return glob_matches("tokenizer.model.v[0-9]*", name); }
+
+const Attachment* latest_versioned_pieces(std::span<const Attachment> files) {
+  const Attachment* latest = nullptr;
+  for (const Attachment& file : files) {
+    if (is_versioned_pieces_file(file.name) && (latest == nullptr || natural_less(latest->name, file.name)))
+      latest = &file;
+  }
+  return latest;
+}
+
 class FolderReader {
  public:
   explicit FolderReader(const FolderRequest& request)
@@ -74,11 +93,11 @@ class FolderReader {
     if (const auto invalid = merges_without_result(tokenizer_, invalid_merges(tokenizer_)); !invalid.empty())
       inexact(request_, "the vocabulary lacks the results of these merges: {}", quote_some(invalid));
     find_roles();
-    check_token_flags();
-    check_class();
-    match_ignore_merges();
+    check_token_flags(tokenizer_, flags_that_matter(), Leniency::of(request_));
+    if (tokenizer_.kind == Kind::kByteLevel) settle_pre_tokenizer(tokenizer_, class_name_, settings_, request_);
+    if (auto templates = read_templates(request_, settings_); !templates.empty())
+      tokenizer_.templates = std::move(templates);
     read_flags();
-    tokenizer_.templates = read_templates(request_, settings_);
     check_absent_bos();
     return std::move(tokenizer_);
   }
@@ -89,30 +108,59 @@ class FolderReader {
   void read_vocabulary() {
     const std::shared_ptr<const Source> json = open(kJsonFile);
     has_json_ = json != nullptr;
-    if (json) read_ = read_json(*json, request_);
-    const std::shared_ptr<const Source> model =
-        !json || tokenizer_.kind == Kind::kSentencePiece ? open(kSentencePieceFile) : nullptr;
-    std::optional<Tokenizer> pieces = model ? read_sentencepiece(*model, request_) : std::nullopt;
-    // transformers runs tokenizer.json if there is one, so tokenizer.model is then used only if it agrees.
-    if (pieces && (!json || (pieces->unsupported_features.empty() && are_pieces_of(*pieces, read_)))) {
-      take_pieces(std::move(*pieces), *model);
-    } else if (!json && open(kVocabularyFile) && open(kMergesFile)) {
-      read_ = read_vocabulary_and_merges(*open(kVocabularyFile), *open(kMergesFile), class_name_, request_);
-    } else if (!json) {
-      fail_in(*model, "it is not a SentencePiece model; add the model's {}, or download this file again", kJsonFile);
-    }
+    has_json_ ? read_json_and_pieces(*json) : read_other_vocabulary();
     tokenizer_.tokens.resize(request_.size);
-    if (!json && settings_.find("auto_map") != nullptr)
+    settings_.add_defaults(read_.settings);
+    // GPT-2's own folder leaves its one special token to the tokenizer class.
+    if (model_type_of(request_) == "gpt2" && class_name_.starts_with("GPT2") && tokenizer_.find(kEndOfText)) {
+      const Json text = json_text(kEndOfText);
+      settings_.add_defaults(json_object({{"bos_token", text}, {"eos_token", text}, {"unk_token", text}}));
+    }
+    if (!has_json_ && !read_.follows_remote_code && settings_.find("auto_map") != nullptr)
       inexact(request_, "the auto_map of {} names the tokenizer's own code, which the output will not run",
               kSettingsFile);
   }
 
+  // transformers runs tokenizer.json if there is one, so tokenizer.model is then used only if it agrees.
+  void read_json_and_pieces(const Source& json) {
+    read_ = read_json(json, request_);
+    const auto model = tokenizer_.kind == Kind::kSentencePiece ? open(kSentencePieceFile) : nullptr;
+    std::optional<Tokenizer> pieces = model ? read_sentencepiece(*model, request_) : std::nullopt;
+    if (pieces && pieces->unsupported_features.empty() && are_pieces_of(*pieces, read_))
+      take_pieces(std::move(*pieces), *model);
+  }
+
+  void read_other_vocabulary() {
+    const std::shared_ptr<const Source> model = open(kSentencePieceFile);
+    const bool has_ranks = model && is_tiktoken(*model);
+    if (model && !has_ranks && read_pieces(*model)) return;
+    if (open(kVocabularyFile) && open(kMergesFile)) {
+      read_ = read_vocabulary_and_merges(*open(kVocabularyFile), *open(kMergesFile), class_name_, request_);
+    } else if (const std::shared_ptr<const Source> tekken = open(kTekkenFile)) {
+      read_ = read_tekken(*tekken, request_);
+    } else if (const Attachment* versioned = latest_versioned_pieces(request_.files)) {
+      const std::shared_ptr<const Source> file = versioned->open();
+      if (!read_pieces(*file)) fail_in(*file, "it is not a SentencePiece model; download this file again");
+      tokenizer_.matches_sentencepiece_file = false;
+      tokenizer_.templates = mistral_templates(std::string_view(versioned->name).substr(kSentencePieceFile.size() + 1));
+    } else if (const std::shared_ptr<const Source> ranks = has_ranks ? model : open(kTiktokenFile)) {
+      read_ = read_tiktoken(*ranks, settings_, request_);
+    } else {
+      fail_in(*model, "it is not a SentencePiece model or a tiktoken file; add the model's {}, or download it again",
+              kJsonFile);
+    }
+  }
+
+  // Returns false if the file is not a SentencePiece model.
+  bool read_pieces(const Source& file) {
+    std::optional<Tokenizer> pieces = read_sentencepiece(file, request_);
+    if (pieces) take_pieces(std::move(*pieces), file);
+    return pieces.has_value();
+  }
+
   // Takes the vocabulary from tokenizer.model, which unlike tokenizer.json has the tokens' types and original scores.
   void take_pieces(Tokenizer pieces, const Source& file) {
-    if (pieces.base_size() > request_.size) {
-      fail_in(file, "it has {}, and the embedding only {}; is this the model's own tokenizer?",
-              count_of(pieces.tokens.size(), "token"), count_of(request_.size, "row"));
-    }
+    if (pieces.base_size() > request_.size) refuse_as_too_large(file, pieces.tokens.size(), request_);
     pieces.matches_sentencepiece_file = pieces.tokens.size() <= request_.size;
     if (has_json_ && !merge_alike(pieces, tokenizer_)) {
       for (size_t id = 0; id < std::min(pieces.tokens.size(), tokenizer_.tokens.size()); ++id)
@@ -183,24 +231,14 @@ class FolderReader {
            quote_some(beyond));
   }
 
-  // Refuses token flags, such as single_word and lstrip, that llama.cpp and gemma.cpp ignore. Those runtimes match an
-  // added token anywhere, and keep the spaces around it.
-  void check_token_flags() const {
+  // Returns the token flags that change this tokenizer's results, and that are not a known difference of llama.cpp.
+  int flags_that_matter() const {
     // transformers builds Llama's tokenizer classes without the normalizer that prepends a space.
     const bool prepends = read_.prepends_by_normalizing && class_name_.find("LlamaTokenizer") == std::string::npos;
-    const int unheld = kSingleWord | kLeftStrip | kRightStrip | (prepends ? kNormalized : 0);
-    std::vector<std::string> flagged;
-    for (uint32_t id = 0; id < tokenizer_.tokens.size(); ++id) {
-      if ((tokenizer_.tokens[id].flags & unheld) == 0) continue;
-      const auto is = [&](Role role) { return tokenizer_.ids[role] == id; };
-      const bool is_never_in_text = (is(kPad) || is(kUnk) || is(kMask)) && !is(kBos) && !is(kEos);
-      if (!is_never_in_text) flagged.push_back(tokenizer_.tokens[id].text);
-    }
-    if (!flagged.empty()) {
-      inexact(request_,
-              "llama.cpp and gemma.cpp ignore the lstrip, rstrip, single_word or normalized flag of the tokens {}",
-              quote_some(flagged));
-    }
+    // Phi-4 is also published with Llama's architecture, and then has only <|im_sep|> to tell it by.
+    const bool is_phi4 = tokenizer_.kind == Kind::kByteLevel &&
+                         (conventions_of(request_).strips_spaces || tokenizer_.find("<|im_sep|>"));
+    return kSingleWord | (is_phi4 ? 0 : kLeftStrip | kRightStrip) | (prepends ? kNormalized : 0);
   }
 
   void add_token(const AddedToken& added) {
@@ -217,37 +255,6 @@ class FolderReader {
     if (tokenizer_.kind == Kind::kSentencePiece && added.text.find(kSpaceMark) != std::string::npos &&
         added.text.find(' ') == std::string::npos)
       token.flags |= kHasSpaceMarks;
-  }
-
-  // transformers 4 splits text as tokenizer.json says, but transformers 5 uses the pattern that is built into the
-  // tokenizer class. If the two differ, the folder does not tell which one the model was trained with.
-  void check_class() const {
-    const std::string_view built_in = pre_tokenizer_of_class(class_name_);
-    const std::string& in_file = tokenizer_.pre_tokenizer;
-    if (!request_.pre_tokenizer.empty() || built_in.empty() || in_file.empty() || in_file == built_in) return;
-    // SmolLM, OLMo 2, Granite 4 and HyperCLOVA X name GPT-2's tokenizer class, but were trained with the pre-tokenizer
-    // in tokenizer.json, so that mismatch is harmless.
-    if (built_in == "gpt-2" && (in_file == "smollm" || in_file == "llama-bpe")) return;
-    inexact(request_,
-            "{} has the pre-tokenizer {}, but transformers 5 gives the class {} the pre-tokenizer {}; name the one "
-            "that the model was trained with in --metadata {}=NAME",
-            kJsonFile, in_file, quote(class_name_), built_in, kPreTokenizerKey);
-  }
-
-  // llama.cpp derives ignore_merges from the pre-tokenizer's name. If that would change any ids, this function picks
-  // the name that has the same patterns and the right ignore_merges, or calls `inexact` if there is none.
-  void match_ignore_merges() {
-    const PreTokenizer* pre_tokenizer = find_pre_tokenizer(tokenizer_.pre_tokenizer);
-    const bool wanted = flag_of(tokenizer_.pipeline.find(kIgnoreMergesKey)) == true;
-    if (pre_tokenizer == nullptr || pre_tokenizer->ignore_merges == wanted || merges_reach_every_token(tokenizer_))
-      return;
-    if (const PreTokenizer* twin = with_opposite_ignore_merges(*pre_tokenizer);
-        twin != nullptr && request_.pre_tokenizer.empty()) {
-      tokenizer_.pre_tokenizer = twin->names[0];
-    } else {
-      inexact(request_, "with the pre-tokenizer {}, llama.cpp takes {} to be {}, so some text will get other tokens",
-              pre_tokenizer->names[0], kIgnoreMergesKey, !wanted);
-    }
   }
 
   // Returns the ids under `key` that belong to a token. Some configs use -1 for "none".
@@ -284,8 +291,7 @@ class FolderReader {
     } else if (!named.empty()) {
       warn(request_.on_warning, "the {}, {}, is not in the vocabulary", key, quote(named));
     }
-    if (id && role == kUnk && tokenizer_.kind == Kind::kSentencePiece)
-      tokenizer_.tokens[*id].type = TokenType::kUnknown;
+    if (id && role == kUnk && tokenizer_.has_pieces()) tokenizer_.tokens[*id].type = TokenType::kUnknown;
   }
 
   void find_roles() {
@@ -294,10 +300,13 @@ class FolderReader {
     // Every EOS id in generation_config.json ends generation. Without that list, config.json's ids count, but only
     // those of added tokens, since an ordinary token there is a stale or default value.
     const bool is_stated = generation.find("eos_token_id") != nullptr;
-    std::unordered_set<uint32_t> seen;
+    std::vector<uint32_t> stops = std::exchange(tokenizer_.other_eos_ids, {});  // The vocabulary's own come first.
     for (const uint32_t id : ids_in(is_stated ? generation : request_.model_config, "eos_token_id")) {
-      if (id != tokenizer_.ids[kEos] && (is_stated || is_added(tokenizer_.tokens[id].type)) && seen.insert(id).second)
-        tokenizer_.other_eos_ids.push_back(id);
+      if (is_stated || is_added(tokenizer_.tokens[id].type)) stops.push_back(id);
+    }
+    std::unordered_set<uint32_t> seen;
+    for (const uint32_t id : stops) {
+      if (id != tokenizer_.ids[kEos] && seen.insert(id).second) tokenizer_.other_eos_ids.push_back(id);
     }
   }
 
@@ -322,8 +331,17 @@ class FolderReader {
     return put == id && id.has_value();
   }
 
+  // GLM-4 starts each text with two tokens, and llama.cpp can add only one. Its chat templates write both themselves.
+  bool leaves_prefix_to_prompts() {
+    if (read_.before != std::vector<std::string>{"[gMASK]", "<sop>"}) return false;
+    tokenizer_.pipeline.set(kPostProcessor, read_.post_processor);
+    if (tokenizer_.templates.empty())
+      warn(request_.on_warning, "llama.cpp cannot add GLM's two first tokens, so start each prompt with [gMASK]<sop>");
+    return true;
+  }
+
   void read_flags() {
-    tokenizer_.add_bos_token = adds(kBos, read_.before, tokenizer_.add_bos_token);
+    tokenizer_.add_bos_token = !leaves_prefix_to_prompts() && adds(kBos, read_.before, tokenizer_.add_bos_token);
     tokenizer_.add_eos_token = adds(kEos, read_.after, false);
     // Gemma's and Llama's tokenizer classes override the vocabulary file's setting for the leading space.
     if (class_name_.starts_with("Gemma")) tokenizer_.add_space_prefix = false;
@@ -335,6 +353,8 @@ class FolderReader {
               "llama.cpp has no add_prefix_space for byte-level BPE, so the first word will get other tokens");
     if (settings_.flag("split_special_tokens") == true)
       inexact(request_, "llama.cpp has no split_special_tokens, so the text of a special token will get its id");
+    // Qwen3.5's folders name Qwen2's class, which would replace the pattern in a folder made from the GGUF.
+    if (tokenizer_.pre_tokenizer == "qwen35") settings_.set("tokenizer_class", Json());
     keep_settings(settings_, tokenizer_);
   }
 
@@ -354,7 +374,7 @@ class FolderReader {
   std::string absent_bos_;  // The text of the bos_token, if the vocabulary lacks it.
   std::string class_name_;
   bool has_json_ = false;
-  JsonTokenizer read_;
+  VocabularyFile read_;
   Tokenizer& tokenizer_ = read_.tokenizer;
 };
 
@@ -362,14 +382,15 @@ class FolderReader {
 
 bool has_tokenizer(std::span<const Attachment> files) {
   const auto has = [&](std::string_view name) { return has_attachment(files, name); };
-  return has(kJsonFile) || has(kSentencePieceFile) || (has(kVocabularyFile) && has(kMergesFile));
+  return has(kJsonFile) || has(kSentencePieceFile) || (has(kVocabularyFile) && has(kMergesFile)) || has(kTekkenFile) ||
+         has(kTiktokenFile) || latest_versioned_pieces(files) != nullptr;
 }
 
 bool is_tokenizer_file(std::string_view name) {
-  constexpr std::string_view kNames[] = {kJsonFile,       kSentencePieceFile, kSettingsFile,
-                                         kVocabularyFile, kMergesFile,        kAddedFile,
-                                         kSpecialFile,    kTemplateFile,      kProcessorTemplateFile};
-  return std::ranges::count(kNames, name) != 0 || name.starts_with(kTemplatesFolder);
+  constexpr std::string_view kNames[] = {
+      kJsonFile,    kSentencePieceFile, kSettingsFile,          kVocabularyFile, kMergesFile,  kAddedFile,
+      kSpecialFile, kTemplateFile,      kProcessorTemplateFile, kTekkenFile,     kTiktokenFile};
+  return std::ranges::count(kNames, name) != 0 || name.starts_with(kTemplatesFolder) || is_versioned_pieces_file(name);
 }
 
 std::string token_in(const Json* value) {

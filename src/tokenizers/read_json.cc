@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/names.h"
+#include "tokenizers/conventions.h"
 #include "tokenizers/merges.h"
 #include "tokenizers/pipeline.h"
 #include "tokenizers/pre_tokenizers.h"
@@ -98,16 +99,8 @@ bool is_sentencepiece(const Config& root, const Config& model) {
          std::ranges::any_of(steps_of(root.find("pre_tokenizer")), marks_spaces);
 }
 
-[[noreturn]] void refuse_pre_tokenizer(const Source& file, std::string_view what) {
-  fail_in<UnsupportedError>(
-      file,
-      "{} is none that tensorferry knows ({}), and a wrong one would spoil the model's output; if "
-      "llama.cpp has it, give its name with --metadata {}=NAME",
-      what, pre_tokenizer_names(), kPreTokenizerKey);
-}
-
 void make_pieces(Tokenizer& tokenizer, std::string_view unknown) {
-  turn_merges_into_scores(tokenizer);
+  set_scores_from_merges(tokenizer);
   for (Token& token : tokenizer.tokens) {
     if (byte_of(token.text)) token.type = TokenType::kByte;
   }
@@ -141,12 +134,24 @@ std::vector<std::string> read_sentencepiece_steps(const Config& root, Tokenizer&
   return left_out;
 }
 
+// Keeps the merges if GGUF's "gemma4" is the model's usual tokenizer and can hold this one. Otherwise the scores count.
+void keep_or_drop_merges(Tokenizer& tokenizer, const FolderRequest& request) {
+  if (conventions_of(request).keeps_merges && !tokenizer.add_space_prefix && !tokenizer.merges.empty())
+    tokenizer.ids[kBos] = tokenizer.find("<bos>");
+  if (tokenizer.ids[kBos]) {
+    tokenizer.kind = Kind::kMergedPieces;
+  } else {
+    tokenizer.merges = std::vector<std::string>();
+  }
+}
+
 // Sets the pre-tokenizer's name, which is `chosen` if the user gave one. Returns the normalizer steps that llama.cpp
 // lacks.
 std::vector<std::string> read_byte_level_steps(const Config& root, const Source& file, std::string_view chosen,
                                                Tokenizer& tokenizer) {
   if (chosen.empty()) {
-    const PreTokenizer* recognized = recognize_pre_tokenizer(root.find("pre_tokenizer"));
+    const PreTokenizer* recognized =
+        recognize_pre_tokenizer(root.find("pre_tokenizer"), has_step(root, "normalizer", "nfc"));
     if (recognized == nullptr) refuse_pre_tokenizer(file, "the pre-tokenizer");
     chosen = recognized->names[0];
   }
@@ -160,7 +165,7 @@ std::vector<std::string> read_byte_level_steps(const Config& root, const Source&
   return left_out;
 }
 
-void read_post_processor(const Config& root, JsonTokenizer& read) {
+void read_post_processor(const Config& root, VocabularyFile& read) {
   if (root.find(kPostProcessor) != nullptr) read.post_processor = *root.find(kPostProcessor);
   for (const Json* step : steps_of(&read.post_processor)) {
     // The processors of BERT and RoBERTa give their two tokens as [text, id].
@@ -199,9 +204,9 @@ AddedToken added_token_from(const Config& entry, uint32_t id) {
   return token;
 }
 
-JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
+VocabularyFile read_json(const Source& file, const FolderRequest& request) {
   VocabularyBuilder lists(file, request.size);
-  JsonTokenizer read;
+  VocabularyFile read;
   const auto take = [&](std::span<const Json> around, Json& value) {
     if (around.size() == 2 && around[1].key == "added_tokens") {
       const Config entry(std::move(value), file.name());
@@ -235,6 +240,7 @@ JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
     inexact(request, "llama.cpp has no dropout of merges, which {} asks for", kJsonFile);
   if (tokenizer.kind == Kind::kSentencePiece && model.flag("byte_fallback") == false)
     inexact(request, "{} has byte_fallback set to false, and llama.cpp always falls back on bytes", kJsonFile);
+  if (tokenizer.kind == Kind::kSentencePiece) keep_or_drop_merges(tokenizer, request);
   read_post_processor(root, read);
   read.prepends_by_normalizing = has_step(root, "normalizer", "prepend");
   for (const std::string_view stage : kStages)
@@ -243,8 +249,8 @@ JsonTokenizer read_json(const Source& file, const FolderRequest& request) {
   return read;
 }
 
-JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source& merges, std::string_view class_name,
-                                         const FolderRequest& request) {
+VocabularyFile read_vocabulary_and_merges(const Source& vocabulary, const Source& merges, std::string_view class_name,
+                                          const FolderRequest& request) {
   VocabularyBuilder lists(vocabulary, request.size);
   parse_json(text_file_as_utf8(read_whole(vocabulary, request.limits)), vocabulary.name(), request.limits,
              [&](std::span<const Json> /*around*/, Json& value) {
@@ -261,7 +267,7 @@ JsonTokenizer read_vocabulary_and_merges(const Source& vocabulary, const Source&
     if (!line.text.empty() && !(start == 0 && line.text.starts_with("#version"))) pairs.add_merge(line);
   }
 
-  JsonTokenizer read;
+  VocabularyFile read;
   read.tokenizer = std::move(lists.tokenizer);
   read.tokenizer.merges = std::move(pairs.tokenizer.merges);
   read.tokenizer.pre_tokenizer =

@@ -15,4 +15,9 @@ size_t Tokenizer::base_size() const {
   return size;
 }
 
+void refuse_as_too_large(const Source& file, size_t count, const FolderRequest& request) {
+  fail_in(file, "it has {}, and the embedding only {}; is this the model's own tokenizer?", count_of(count, "token"),
+          count_of(request.size, "row"));
+}
+
 }  // namespace ferry::tokenizers

@@ -17,6 +17,8 @@ inline constexpr std::string_view kNoVocabulary[] = {"no_vocab", "none"};
 
 inline constexpr std::string_view kJsonFile = "tokenizer.json";
 inline constexpr std::string_view kSentencePieceFile = "tokenizer.model";
+inline constexpr std::string_view kTekkenFile = "tekken.json";
+inline constexpr std::string_view kTiktokenFile = "tiktoken.model";
 inline constexpr std::string_view kSettingsFile = "tokenizer_config.json";
 inline constexpr std::string_view kVocabularyFile = "vocab.json";
 inline constexpr std::string_view kMergesFile = "merges.txt";
@@ -31,7 +33,11 @@ inline constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
 // The score of a token that no merge in tokenizer.json produces.
 inline constexpr float kNeverMerged = -0x1p30F;
 
-enum class Kind : uint8_t { kSentencePiece, kByteLevel };
+enum class Kind : uint8_t {
+  kSentencePiece,
+  kByteLevel,
+  kMergedPieces,  // SentencePiece's tokens, joined by a list of merges. See gemma4.h.
+};
 
 // SentencePiece and GGUF use these same numbers.
 enum class TokenType : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
@@ -74,7 +80,7 @@ struct ChatTemplate {
 struct Tokenizer {
   Kind kind = Kind::kByteLevel;
   std::vector<Token> tokens;        // Indexed by id, with an entry for each row of the model's embedding.
-  std::vector<std::string> merges;  // Each is written as "a b". Byte-level only.
+  std::vector<std::string> merges;  // Each is written as "a b". SentencePiece has none.
   std::string pre_tokenizer;        // llama.cpp's name for the pre-tokenizer. Byte-level only.
   bool add_space_prefix = false;    // Whether a space is put before the text. SentencePiece only.
   bool add_bos_token = false;
@@ -87,6 +93,8 @@ struct Tokenizer {
   std::vector<std::string_view> unsupported_features;
   Json pipeline = json_object();  // See pipeline.h.
 
+  // Whether the tokens spell spaces and bytes as SentencePiece does.
+  bool has_pieces() const { return kind != Kind::kByteLevel; }
   // Returns the highest id that has this text.
   std::optional<uint32_t> find(std::string_view text) const;
   // Returns the number of tokens without the added tokens and unused ids at the end.
@@ -103,6 +111,9 @@ struct FolderRequest {
   const WarningHandler& on_warning;
   bool allow_inexact = false;
 };
+
+// Throws FormatError for a file whose `count` tokens do not fit the embedding.
+[[noreturn]] void refuse_as_too_large(const Source& file, size_t count, const FolderRequest& request);
 
 bool has_tokenizer(std::span<const Attachment> files);
 // Whether `read_folder` reads a file with this name.

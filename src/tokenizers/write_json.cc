@@ -23,8 +23,6 @@ constexpr std::string_view kSentencePieceStages = R"({
 })";
 constexpr std::string_view kSpaceOnlyAtStart =
     R"({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false})";
-constexpr std::string_view kByteDecoder =
-    R"({"type": "ByteLevel", "add_prefix_space": true, "trim_offsets": true, "use_regex": true})";
 
 Json sentencepiece_stages(const Tokenizer& tokenizer) {
   Json stages =
@@ -42,7 +40,7 @@ Json sentencepiece_stages(const Tokenizer& tokenizer) {
 
 // Returns the stages that match llama.cpp's behaviour, for a GGUF that does not store the original ones.
 Json default_stages(const Tokenizer& tokenizer) {
-  if (tokenizer.kind == Kind::kSentencePiece) return sentencepiece_stages(tokenizer);
+  if (tokenizer.has_pieces()) return sentencepiece_stages(tokenizer);
   const PreTokenizer* pre_tokenizer = find_pre_tokenizer(tokenizer.pre_tokenizer);
   if (pre_tokenizer == nullptr) {
     fail<UnsupportedError>(
@@ -50,10 +48,7 @@ Json default_stages(const Tokenizer& tokenizer) {
         "--metadata {}=NAME, or leave the tokenizer out with --metadata {}=none",
         quote(tokenizer.pre_tokenizer), pre_tokenizer_names(), kPreTokenizerKey, kModelKey);
   }
-  return json_object({{"normalizer", pre_tokenizer->uses_nfc ? json_object({{"type", json_text("NFC")}}) : Json()},
-                      {"pre_tokenizer", pre_tokenizer_json(*pre_tokenizer)},
-                      {"decoder", parse_json(kByteDecoder, kJsonFile, {})},
-                      {kIgnoreMergesKey, json_flag(pre_tokenizer->ignore_merges)}});
+  return byte_level_stages(*pre_tokenizer, pre_tokenizer->ignore_merges || pre_tokenizer->models_ignore_merges);
 }
 
 // Adds an item to a long list that is being written, on a line of its own.
@@ -77,7 +72,7 @@ size_t vocabulary_size(const Tokenizer& tokenizer) {
   while (end > 0 && tokens[end - 1].text.empty()) --end;
   size_t size = end;
   while (size > 0 && is_added(tokens[size - 1].type)) --size;
-  const bool has_unknown = tokenizer.kind == Kind::kSentencePiece && tokenizer.ids[kUnk] >= size;
+  const bool has_unknown = tokenizer.has_pieces() && tokenizer.ids[kUnk] >= size;
   return has_unknown || merges_use(tokenizer, tokens.subspan(size)) ? end : size;
 }
 
@@ -116,7 +111,7 @@ Json entry_of(const Token& token) {
 }
 
 std::string json_file(const Tokenizer& tokenizer) {
-  const bool pieces = tokenizer.kind == Kind::kSentencePiece;
+  const bool pieces = tokenizer.has_pieces();
   const Json stages =
       tokenizer.pipeline.find(kIgnoreMergesKey) != nullptr ? tokenizer.pipeline : default_stages(tokenizer);
   std::string out = "{\n  \"version\": \"1.0\",\n  \"truncation\": null,\n  \"padding\": null,\n  \"added_tokens\": [";

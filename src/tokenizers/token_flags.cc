@@ -1,0 +1,81 @@
+#include "tokenizers/token_flags.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace ferry::tokenizers {
+namespace {
+
+constexpr const char* kModelNameKey = "general.name";
+constexpr std::string_view kPhi3Unstripped[] = {"<unk>", "<s>", "<|endoftext|>"};
+
+// Returns the place of the first "phi-3" or "phi3" in a model's name, in any case.
+size_t find_phi3(std::string_view name) {
+  const std::string lower = lower_case(name);
+  return std::min(lower.find("phi-3"), lower.find("phi3"));
+}
+
+bool has_phi3_tokens(const Tokenizer& tokenizer) {
+  const auto has = [&](std::string_view text) { return tokenizer.find(text).has_value(); };
+  return std::ranges::all_of(kPhi3Unstripped, has) && has("</s>");
+}
+
+bool is_stripped_in_phi3(const Token& token) {
+  return is_added(token.type) && std::ranges::count(kPhi3Unstripped, token.text) == 0;
+}
+
+// Whether Phi-3's rule is closer to the tokenizer's flags than no rule is.
+bool strips_as_phi3(const Tokenizer& tokenizer) {
+  int balance = 0;
+  for (const Token& token : tokenizer.tokens) {
+    if (is_stripped_in_phi3(token)) balance += (token.flags & kRightStrip) != 0 ? 1 : -1;
+  }
+  return balance > 0 && has_phi3_tokens(tokenizer);
+}
+
+}  // namespace
+
+void check_token_flags(const Tokenizer& tokenizer, int matter, const Leniency& leniency) {
+  const bool as_phi3 = strips_as_phi3(tokenizer);
+  std::vector<std::string> flagged;
+  std::vector<std::string> unflagged;
+  for (uint32_t id = 0; id < tokenizer.tokens.size(); ++id) {
+    const Token& token = tokenizer.tokens[id];
+    const int applied = as_phi3 && is_stripped_in_phi3(token) ? kRightStrip : 0;
+    if (((token.flags ^ applied) & matter) == 0) continue;
+    const auto is = [&](Role role) { return tokenizer.ids[role] == id; };
+    const bool is_never_in_text = (is(kPad) || is(kUnk) || is(kMask)) && !is(kBos) && !is(kEos);
+    if (!is_never_in_text) ((token.flags & matter) != 0 ? flagged : unflagged).push_back(token.text);
+  }
+  if (!flagged.empty()) {
+    inexact(leniency,
+            "llama.cpp and gemma.cpp ignore the lstrip, rstrip, single_word or normalized flag of the tokens {}",
+            quote_some(flagged));
+  }
+  if (!unflagged.empty()) {
+    inexact(leniency, "llama.cpp drops the spaces after every added token of Phi-3, but these have no rstrip flag: {}",
+            quote_some(unflagged));
+  }
+}
+
+void fit_name_to_flags(const Tokenizer& tokenizer, Metadata& metadata) {
+  std::string name = metadata.get<std::string>(kModelNameKey).value_or("");
+  const bool says_phi3 = find_phi3(name) != std::string::npos;
+  if (says_phi3 == strips_as_phi3(tokenizer)) return;
+  if (!says_phi3) name += " (Phi-3)";
+  for (size_t at = find_phi3(name); says_phi3 && at != std::string::npos; at = find_phi3(name))
+    name.replace(at + 3, name[at + 3] == '-' ? 1 : 0, " ");
+  metadata.set(kModelNameKey, std::move(name));
+}
+
+void take_flags_from_name(const Metadata& metadata, Tokenizer& tokenizer) {
+  const Value* value = metadata.find(kModelNameKey);
+  const std::string* name = value != nullptr ? value->get_if<std::string>() : nullptr;
+  if (name == nullptr || find_phi3(*name) == std::string::npos || !has_phi3_tokens(tokenizer)) return;
+  for (Token& token : tokenizer.tokens) {
+    if (is_stripped_in_phi3(token)) token.flags |= kRightStrip;
+  }
+}
+
+}  // namespace ferry::tokenizers

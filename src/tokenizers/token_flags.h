@@ -1,0 +1,21 @@
+// An added token's flags say where it matches and which spaces it swallows. GGUF has no key for them, and llama.cpp
+// matches a token anywhere and keeps the spaces around it. Its one exception is Phi-3: if general.name contains "phi-3"
+// or "phi3", it applies rstrip to all added tokens but <unk>, <s> and <|endoftext|>, and fails if one of these is
+// missing.
+#pragma once
+
+#include "tokenizers/tokenizer.h"
+
+namespace ferry::tokenizers {
+
+// Calls `inexact` if llama.cpp would not follow a token's flags. `matter` has the flags that change this tokenizer's
+// results.
+void check_token_flags(const Tokenizer& tokenizer, int matter, const Leniency& leniency);
+
+// Changes general.name if it would make llama.cpp strip spaces wrongly, or fail to strip them.
+void fit_name_to_flags(const Tokenizer& tokenizer, Metadata& metadata);
+
+// Sets the flags that llama.cpp derives from general.name.
+void take_flags_from_name(const Metadata& metadata, Tokenizer& tokenizer);
+
+}  // namespace ferry::tokenizers
