@@ -106,6 +106,7 @@ void moe_keys(Keys& keys, Gating gating) {
   keys.size("moe_intermediate_size", "expert_feed_forward_length");
   if (keys.count("n_shared_experts", "expert_shared_count") == 0)
     fail<UnsupportedError>("llama.cpp cannot run a {} model with no shared expert", keys.model().family->architecture);
+  keys.ignore({"expert_shared_feed_forward_length"});
   keys.count("first_k_dense_replace", "leading_dense_block_count");
   keys.fixed_count("moe_layer_freq", 1);
   router_keys(keys, gating);
