@@ -5,10 +5,9 @@
 //
 // transformers' parameter X is the transpose, [experts, in, out], so we transpose too. OpenAI's own files name the
 // parts X.blocks and X.scales, and those are not transposed.
-#include "encodings/folded.h"
 #include "schemes/e2m1.h"
+#include "schemes/mxfp4_stacks.h"
 #include "schemes/tables.h"
-#include "tensor/transposed.h"
 #include "tensor/views.h"
 
 namespace ferry::schemes {
@@ -35,15 +34,10 @@ std::optional<Decoded> fold_gpt_oss(Layer& layer) {
   Shape shape = scales.shape();
   shape.push_back(kGroup / 2);
   check_shape(blocks, shape);
+  if (!dotted && shape.size() == 4) return decoded_stack(blocks, scales);
   shape.pop_back();
   shape.back() *= kGroup / 2;
-  const TensorDataPtr rows = reshape_view(blocks.data(), shape);
-  if (dotted || shape.size() != 3) return mxfp4(layer, rows, scales);
-
-  Dequantization how = e2m1_codes(transposed_nibbles_view(rows, kLowestFirst));
-  how.shape.back() = shape[1];
-  how.steps = {{Operation::kMultiply, reinterpreted(transposed_view(scales.data()), DType::kF8E8M0), {1, kGroup, 1}}};
-  return Decoded{kMxfp4Hf, dequantized_view(std::move(how)), {4, kGroup, "4-bit, groups of 32"}};
+  return mxfp4(layer, reshape_view(blocks.data(), shape), scales);
 }
 
 }  // namespace ferry::schemes

@@ -5,6 +5,7 @@
 #include "kernels/bit_fields.h"
 #include "kernels/dequantize.h"
 #include "kernels/magnitude.h"
+#include "kernels/mxfp4.h"
 #include "kernels/nf4.h"
 #include "support.h"
 
@@ -54,6 +55,25 @@ TEST_P(Codes, NibblesArePairedInPlace) {
       const size_t row = i / (2 * size);
       ASSERT_EQ(field_at(after, 4 * i, 4), field_at(before, 8 * (i % 2 * size + i / 2 % size) + 4 * row, 4));
     }
+  }
+}
+
+TEST_P(Codes, Mxfp4IsRepackedForGgmlAndBack) {
+  for (const size_t count : kCounts) {
+    const Bytes codes = random_bytes(16 * count, 1);
+    const Bytes scales = random_bytes(count, 2);
+    Bytes blocks(17 * count);
+    pack_mxfp4_blocks(codes.data(), scales.data(), count, blocks.data());
+    for (size_t i = 0; i < 32 * count; ++i) {
+      const size_t block = i / 32;
+      ASSERT_EQ(blocks[17 * block], scales[block]);
+      ASSERT_EQ(field_at(blocks, 8 * (17 * block + 1 + i % 16) + i % 32 / 16 * 4, 4), field_at(codes, 4 * i, 4));
+    }
+    Bytes codes_again(codes.size());
+    Bytes scales_again(count);
+    unpack_mxfp4_blocks(blocks.data(), count, codes_again.data(), scales_again.data());
+    ASSERT_EQ(codes_again, codes);
+    ASSERT_EQ(scales_again, scales);
   }
 }
 
