@@ -10,6 +10,8 @@
 #include "convert/stages.h"
 #include "encodings/plain.h"
 #include "encodings/transcode.h"
+#include "models/gguf/llama_quantize.h"
+#include "targets/repacked.h"
 #include "targets/tiff/raster_output.h"
 #include "tensor/archive_details.h"
 #include "tensor/data.h"
@@ -49,6 +51,7 @@ Encoding plain_encoding(const Tensor& tensor, const TypeRequest& request, const 
   const TypeOptions& options = request.options;
   if (tensor.encoding() == kUnknownEncoding) tensor.data()->open({});  // This throws, and says why.
   const bool casts = options.dtype && whole_file_dtype_applies(*options.dtype, tensor.encoding()) &&
+                     !is_repacked(tensor, request) &&
                      (request.model != nullptr ? route.to.target->may_cast(tensor, options)
                                                : !contents.packed_codes.contains(tensor.data().get()));
   return casts ? Encoding(*options.dtype) : exact_encoding(tensor, route, widenings);
@@ -83,8 +86,9 @@ std::vector<OutputTensor> all_outputs(std::span<std::vector<OutputTensor>> assig
             "{} would name both a tensor and a part of a quantized layer; change it with --rename, or --exclude it",
             quote(output.name()));
       }
-      output.pass_options.must_be_finite =
-          request.model != nullptr && options.quantize && is_floating(tensor.encoding());
+      // Repacking checks the scales itself, which is much faster than decoding the values.
+      output.pass_options.must_be_finite = request.model != nullptr && options.quantize &&
+                                           is_floating(tensor.encoding()) && !is_repacked(tensor, request);
       output.pass_options.measure = options.report;
       if (options.keep_split)
         output.source_shard = static_cast<size_t>(std::ranges::upper_bound(shard_starts, i) - shard_starts.begin());
@@ -97,10 +101,13 @@ std::vector<OutputTensor> all_outputs(std::span<std::vector<OutputTensor>> assig
   return all;
 }
 
-void warn_of_quantized_source(const TypeRequest& request) {
+void warn_of_quantized_source(const TypeRequest& request, std::span<const std::vector<OutputTensor>> assigned) {
   std::set<std::string> schemes;
-  for (const Tensor& tensor : request.tensors) {
-    if (tensor.data()->folded()) schemes.emplace(tensor.encoding().name());
+  for (size_t i = 0; i < request.tensors.size(); ++i) {
+    const Tensor& tensor = request.tensors[i];
+    const bool is_requantized = is_repacked(tensor, request) && !assigned[i].empty() &&
+                                assigned[i][0].encoding.is_quantized() && assigned[i][0].encoding != tensor.encoding();
+    if (tensor.data()->folded() || is_requantized) schemes.emplace(tensor.encoding().name());
   }
   if (schemes.empty()) return;
   warn(request.options.on_warning,
@@ -108,9 +115,15 @@ void warn_of_quantized_source(const TypeRequest& request) {
        quote_some({schemes.begin(), schemes.end()}));
 }
 
-}  // namespace
+// Gives a GGUF with repacked experts the file type that llama.cpp's converter gives it, unless a mix names the type.
+void label_repacked_experts(Metadata& metadata, const TypeRequest& request) {
+  const auto is_kept = [&](const Tensor& tensor) { return is_repacked(tensor, request); };
+  if (request.options.quantize || std::ranges::none_of(request.tensors, is_kept)) return;
+  llama_quantize::relabel(metadata, llama_quantize::kMostlyMXFP4_MOE);
+  apply_edits(metadata, request.edits);
+}
 
-OutputContents assign_types(const Contents& contents, const Route& route, const TypeOptions& options) {
+OutputContents typed_contents(const Contents& contents, const Route& route, const TypeOptions& options) {
   const Target& target = *route.to.target;
   const ConfigUpdate config(contents, route, options);
   OutputContents output{{}, config.metadata()};
@@ -133,9 +146,9 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
   if (keeps_parts) {
     assignment = target.keep_parts(request);
   } else if (options.quantize) {
-    if (request.is_translated && !options.quantize->allow_requantize && !route.merges_adapter)
-      warn_of_quantized_source(request);
     assignment = target.quantizer->assign(request, *options.quantize);
+    if (request.is_translated && !options.quantize->allow_requantize && !route.merges_adapter)
+      warn_of_quantized_source(request, assignment.outputs);
   }
   output.tensors = all_outputs(assignment.outputs, request, contents, route);
 
@@ -144,8 +157,22 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
     keep_nodata_apart(output, options);
   }
   if (target.finish != nullptr) target.finish(output, request, keeps_parts || options.quantize ? &assignment : nullptr);
+  label_repacked_experts(output.metadata, request);
   output.attachments = config.attachments(assignment.quantization_config);
   return output;
+}
+
+}  // namespace
+
+OutputContents assign_types(const Contents& contents, const Route& route, const TypeOptions& options) {
+  const auto is_layer = [](const Tensor& tensor) { return stored_layer(tensor) != nullptr; };
+  if (route.translation != Translation::kToFolder || std::ranges::none_of(contents.archive.tensors, is_layer))
+    return typed_contents(contents, route, options);
+  // The translation has repacked a runtime's blocks as a checkpoint's quantized layers, which the source did not have.
+  Contents with_layers = contents;
+  const bool keeps_parts = route.to.target->keep_parts != nullptr && !options.dtype && !options.quantize;
+  with_layers.layers = keeps_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
+  return typed_contents(with_layers, route, options);
 }
 
 }  // namespace ferry

@@ -1,6 +1,8 @@
 // --quantize for GGUF, with llama-quantize's options. A tensor's type is decided in three steps:
 //
 // 1. An option that names the tensor's type wins: --token-embedding-type, --output-tensor-type or --tensor-type.
+// Failing
+//    that and --pure, the blocks that a translation has repacked from a checkpoint stay as they are.
 // 2. In a model, the mix gives the remaining matrices their types (llama_types.h). Other sources get the base type.
 // 3. If the tensor's rows are not whole blocks of that type, a model's tensor falls back to a type with smaller blocks,
 //    and any other tensor is not quantized.
@@ -12,6 +14,7 @@
 #include "targets/gguf/imatrix.h"
 #include "targets/gguf/llama_types.h"
 #include "targets/gguf/target.h"
+#include "targets/repacked.h"
 #include "tensor/geometry.h"
 #include "tensorferry/detail/frontend.h"
 
@@ -75,6 +78,10 @@ class MixAssigner {
     const Role role = role_of(tensor.name());
     if (const auto type = type_for_role(role)) return type;
     if (!is_model_) return patterns_.match(tensor.name()).value_or(mix_.base);
+    if (is_repacked(tensor, request_) && !quantize_.pure) {
+      const std::optional<Encoding> named = is_uniform() ? std::nullopt : patterns_.match(tensor.name());
+      return named.value_or(tensor.encoding());
+    }
     if (is_uniform()) return mix_.base;
     if (const auto type = patterns_.match(tensor.name())) return type;
     return role == Role::kEmbedding && is_tied_ ? type_for_role(Role::kHead) : std::nullopt;
