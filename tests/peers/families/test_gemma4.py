@@ -13,7 +13,7 @@ from ml_dtypes import bfloat16
 from judges import tiny_models as tiny
 from judges import vocabularies
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
-from judges.gguf_files import finish, read_tensors
+from judges.gguf_files import finish, read_keys, read_tensors
 from judges.programs import convert, error_of, run
 
 S, F = "sliding_attention", "full_attention"
@@ -62,6 +62,7 @@ def write_model(settings):
 @pytest.mark.parametrize("name", MODELS)
 def test_there_and_back(name):
     tiny.assert_there_and_back(write_model(MODELS[name]))
+    assert read_keys("model.gguf")["tokenizer.ggml.model"] == "gemma4"
 
 
 @pytest.mark.parametrize("original", [True, False])
