@@ -151,6 +151,14 @@ void read_roles(const Metadata& metadata, Tokenizer& tokenizer) {
   }
 }
 
+// Recovers what another converter's GGUF says about its original tokenizer only indirectly.
+void guess_original(const Metadata& metadata, Tokenizer& tokenizer) {
+  take_flags_from_name(metadata, tokenizer);
+  // SmolLM3 has Llama 3's tokenizer, with ignore_merges. llama.cpp's converter mistakes it for one without.
+  if (tokenizer.pre_tokenizer == "smaug-bpe" && metadata.get<std::string>("general.architecture") == "smollm3")
+    tokenizer.pre_tokenizer = "llama-bpe";
+}
+
 }  // namespace
 
 void omit_eos_from_chat_prompts(Tokenizer& tokenizer) {
@@ -214,7 +222,7 @@ std::optional<Tokenizer> read_gguf(const Metadata& metadata, uint32_t size, cons
   tokenizer.templates = read_templates(metadata);
   if (const std::optional<std::string> text = metadata.get<std::string>(kPipelineKey))
     take_pipeline({parse_config(*text, kPipelineKey, limits), kPipelineKey}, tokenizer);
-  if (tokenizer.pipeline.items.empty()) take_flags_from_name(metadata, tokenizer);
+  if (tokenizer.pipeline.items.empty()) guess_original(metadata, tokenizer);
   return tokenizer;
 }
 

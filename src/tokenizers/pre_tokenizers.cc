@@ -69,7 +69,7 @@ std::vector<PreTokenizer> make_pre_tokenizers() {
       {.names = {"gpt-2", "phi-2", "mpt", "olmo"}, .patterns = {kGpt2}},
       // llama.cpp runs "pixtral" with Llama 3's pattern, but the models that get this name have Tekken's.
       {.names = {"tekken", "pixtral"}, .patterns = {by_case("", kDigit)}, .ignore_merges = true, .add_bos_token = true},
-      {.names = {"gpt-4o", "llama4"}, .patterns = {o200k}, .models_ignore_merges = true},
+      {.names = {"gpt-4o", "llama4"}, .patterns = {o200k}},
       {.names = {"minimax-m2"}, .patterns = {o200k}, .uses_nfc = true},
       {.names = {"dbrx", "smaug-bpe"}, .patterns = {llama3}},
       {.names = {"glm4", "chatglm-bpe"}, .patterns = {llama3}, .models_ignore_merges = true},

@@ -1,7 +1,7 @@
-// An added token's flags say where it matches and which spaces it swallows. GGUF has no key for them, and llama.cpp
-// matches a token anywhere and keeps the spaces around it. Its one exception is Phi-3: if general.name contains "phi-3"
-// or "phi3", it applies rstrip to all added tokens but <unk>, <s> and <|endoftext|>, and fails if one of these is
-// missing.
+// An added token's flags say where it matches and which spaces it swallows. GGUF has no key for them, so llama.cpp
+// matches a token anywhere and keeps the spaces around it. Its one exception is a model whose general.name contains
+// "phi-3" or "phi3". It then applies rstrip to all added tokens but <unk>, <s> and <|endoftext|>, and does not load a
+// vocabulary that lacks one of these three or </s>.
 #pragma once
 
 #include "tokenizers/tokenizer.h"

@@ -1,6 +1,7 @@
 """Small tokenizers of each kind, trained by their own libraries, and the texts to try them on."""
 
 import argparse
+import base64
 import inspect
 import io
 import json
@@ -40,7 +41,7 @@ KINDS = [*SPLITTERS, "llama.model", "llama.json", "gemma.model", "gemma.json"]
 def pre_tokenizer(splitter):
     steps = [pre_tokenizers.Digits(individual_digits=True)] if splitter == "smollm" else []
     if splitter in _PATTERNS:
-        steps = [pre_tokenizers.Split(Regex(_PATTERNS[splitter] + r"|\s*[\r\n]+|\s+(?!\S)|\s+"), "isolated")]
+        steps = [pre_tokenizers.Split(Regex(pattern_of(splitter)), "isolated")]
     last = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=splitter not in _PATTERNS)
     return pre_tokenizers.Sequence([*steps, last]) if steps else last
 
@@ -105,6 +106,34 @@ def write_tokenizer(folder: Path, kind: str) -> None:
     if form != "model":
         settings["tokenizer_class"] = "PreTrainedTokenizerFast"
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def pattern_of(splitter):
+    return _PATTERNS[splitter] + r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+
+
+def ranks_of(tokenizer_json):
+    """Returns the bytes of a byte-level tokenizer's ordinary tokens as tiktoken ranks them, with single bytes first."""
+    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = [byte for byte in range(256) if byte not in visible]
+    byte_of = {chr(byte): byte for byte in visible} | {chr(256 + i): byte for i, byte in enumerate(others)}
+    vocabulary = json.loads(tokenizer_json)["model"]["vocab"]
+    tokens = [bytes(map(byte_of.get, text)) for text in sorted(vocabulary, key=vocabulary.get)]
+    return [bytes([byte]) for byte in range(256)] + [token for token in tokens if len(token) > 1]
+
+
+def tiktoken_file(ranks):
+    return "".join(f"{base64.b64encode(token).decode()} {rank}\n" for rank, token in enumerate(ranks))
+
+
+def tekken_file(ranks, size=SIZE, special=20, version="v7"):
+    """Returns the contents of a tekken.json whose first `special` ids are special tokens, of `size` ids in all."""
+    config = {"pattern": pattern_of("tekken"), "num_vocab_tokens": len(ranks), "default_vocab_size": size}
+    entries = [
+        {"rank": rank, "token_bytes": base64.b64encode(token).decode(), "token_str": None}
+        for rank, token in enumerate(ranks)
+    ]
+    return {"config": config | {"default_num_special_tokens": special, "version": version}, "vocab": entries}
 
 
 def token_ids(folder: Path, texts: list[str]) -> list[list[int]]:

@@ -392,3 +392,37 @@ def test_an_absent_bos_matters_only_if_it_is_used():
     assert "texts would start with another" in inexact_cause("hf", OUT)
     edit_json(SETTINGS, chat_template="{{ messages }}")
     assert '"<absent>", is not in the vocabulary' in run("convert", "hf", "unused.gguf").stderr
+
+
+def test_stops_that_llama_cpp_knows_give_up_their_keys():
+    write_folder(eos_token_id=[597, 600, 601, 602, 603])
+    texts = ["[EOT]", "<stop>", "</s>", "<halt>"]
+    edit_json("hf/added_tokens.json", **{text: 600 + i for i, text in enumerate(texts)})
+    keys = converted()
+    assert (keys["eot_token_id"], keys["eom_token_id"]) == (601, 603)
+    ferry.convert(OUT, "back/")
+    assert sorted(read_json("back/generation_config.json")["eos_token_id"]) == [597, 600, 601, 602, 603]
+    edit_json(eos_token_id=[597, 598, 601, 603])
+    assert '"<halt>"' in inexact_cause("hf", "other.gguf")
+
+
+def test_phi_3s_rstrip_needs_all_tokens_alike():
+    write_folder(tokenizer="llama.json")
+    texts = ["<|user|>", "<|end|>", "<|assistant|>"]
+    tokens = [added(2, "</s>", rstrip=True), added(600, "<|endoftext|>", True)]
+    tokens += [added(601 + i, text, True, rstrip=True) for i, text in enumerate(texts)]
+    edit_json(JSON, added_tokens=[*read_json(JSON)["added_tokens"][:2], *tokens])
+    assert converted()["general.name"] == "hf (Phi-3)"
+    edit_json("hf/added_tokens.json", **{"<new>": 604})
+    assert 'have no rstrip flag: "<new>"' in inexact_cause("hf", "other.gguf")
+
+
+def test_tiktokens_spelling_of_llama_3s_pattern():
+    write_folder()
+    steps = read_json(JSON)["pre_tokenizer"]
+    words = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*"
+    steps["pretokenizers"][0]["pattern"]["Regex"] = words + r"|\s*[\r\n]|\s+(?!\S)|\s+"
+    expected = token_ids(Path("hf"), TEXTS + vocabularies.CORPUS)
+    edit_json(JSON, pre_tokenizer=steps)
+    assert token_ids(Path("hf"), TEXTS + vocabularies.CORPUS) == expected
+    assert converted()["pre"] == "llama-bpe"
