@@ -4,7 +4,8 @@ python=$cache/venv/bin/python
 export TENSORFERRY_PEERS=$cache/peers TENSORFERRY_SERVERS=$cache/servers TENSORFERRY_NVIDIA=$cache/nvidia
 export TENSORFERRY_ARM=$cache/arm
 libraries=(libhwy-dev libisal-dev zlib1g-dev libfmt-dev nlohmann-json3-dev libcli11-dev libdeflate-dev libzstd-dev liblzma-dev
-  libjpeg-dev libwebp-dev liblerc-dev libpng-dev nettle-dev libpugixml-dev libprotozero-dev libgtest-dev libtiff-dev)
+  libjpeg-dev libwebp-dev liblerc-dev libpng-dev nettle-dev libpugixml-dev libprotozero-dev libyaml-dev libgtest-dev
+  libtiff-dev)
 
 # Elsewhere than on Debian or Ubuntu it does nothing, and CMake names the libraries that are missing.
 need_packages() {

@@ -14,7 +14,7 @@ jobs:
       - uses: actions/setup-python@v5
         with: {python-version: "3.12"}
       - run: >
-          brew install ninja highway isa-l libdeflate zstd xz jpeg-turbo webp liblerc libpng nettle fmt pugixml
+          brew install ninja highway isa-l libdeflate zstd xz jpeg-turbo webp liblerc libpng nettle fmt pugixml libyaml
           nlohmann-json cli11 protozero googletest libtiff
       - run: echo "CMAKE_PREFIX_PATH=$(brew --prefix)" >>"$GITHUB_ENV"
       - run: cmake --preset dev && cmake --build build

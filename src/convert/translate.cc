@@ -12,8 +12,6 @@
 namespace ferry {
 namespace {
 
-constexpr std::string_view kNameKey = "general.name";
-
 // Returns the string that --metadata sets `key` to, or an empty string if it does not set that key.
 std::string name_given_for(std::span<const MetadataEdit> edits, std::string_view key) {
   std::string text;
@@ -52,16 +50,15 @@ Archive from_folder(const Archive& folder, const ModelFormat& format, std::span<
       .with_tokenizer =
           std::ranges::count(tokenizers::kNoVocabulary, name_given_for(edits, tokenizers::kModelKey)) == 0,
       .pre_tokenizer = name_given_for(edits, tokenizers::kPreTokenizerKey),
-      .for_gemma_cpp = format.for_gemma_cpp};
+      .for_gemma_cpp = format.for_gemma_cpp,
+      .folder_name = model_name(folder)};
   models::Model model = models::read_folder(folder, choice, context);
-  const Value* name = folder.metadata.find(kNameKey);
-  model.name =
-      name != nullptr && name->get_if<std::string>() != nullptr ? *name->get_if<std::string>() : model_name(folder);
   Archive file = format.write(std::move(model), folder.attachments, edits, context);
 
   std::vector<std::string> left_out;
   for (const auto& [key, value] : folder.metadata) {
-    if (key != "format" && key != kNameKey && !key.starts_with("total_")) left_out.push_back(key);
+    if (key != "format" && key != "general.name" && !key.starts_with("total_") && !file.metadata.contains(key))
+      left_out.push_back(key);
   }
   if (!left_out.empty()) warn(context.on_warning, "the checkpoint's metadata is left out: {}", quote_some(left_out));
   return file;

@@ -155,6 +155,14 @@ std::optional<std::string> type_of(std::string_view key, std::string_view text) 
 
 bool is_hyperparameter(std::string_view name) { return hyperparameters().contains(name); }
 
+bool is_description(std::string_view key) {
+  constexpr std::string_view kStructural[] = {
+      "general.architecture",         "general.type",         "general.alignment", "general.file_type",
+      "general.quantization_version", "general.tensorferry.", "general.sampling."};
+  return key.starts_with("general.") &&
+         std::ranges::none_of(kStructural, [&](std::string_view prefix) { return key.starts_with(prefix); });
+}
+
 void restore_types(Metadata& metadata) {
   const std::string own_prefix = metadata.get<std::string>(kArchitecture).value_or("") + '.';
   for (const auto& [key, value] : Metadata(metadata)) {

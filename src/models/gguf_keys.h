@@ -19,6 +19,9 @@ std::optional<std::string> type_of(std::string_view key, std::string_view text);
 // Whether llama.cpp knows a hyperparameter of that name, which is a key without the architecture's prefix.
 bool is_hyperparameter(std::string_view name);
 
+// Whether the key only describes a model to people, as its name and its licence do.
+bool is_description(std::string_view key);
+
 // Gives keys their types back after a format that holds only text, such as safetensors. A hyperparameter that is not
 // known gets the type that gguf-py would give its value. Throws FormatError if a known key's text is not of its type.
 void restore_types(Metadata& metadata);

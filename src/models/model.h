@@ -19,6 +19,7 @@ struct Model {
   Tensors key_tensors;
 
   std::string name;
+  Metadata about;               // The licence and the other `general.` keys that describe the model.
   std::vector<Weight> weights;  // The embedding comes first. A tied head is absent, unless llama.cpp needs it.
   DType dtype = DType::kF32;    // The float type of a GGUF's matrices. It is f32 if they are quantized or mixed.
   std::optional<tokenizers::Tokenizer> tokenizer;
@@ -61,6 +62,8 @@ struct FolderChoice {
   bool with_tokenizer = true;
   std::string pre_tokenizer = {};  // The user's value for tokenizer.ggml.pre, or empty.
   bool for_gemma_cpp = false;      // Refuses the families that gemma.cpp does not run.
+  // If set, the model card is read, and this is the model's name unless the card has a better one.
+  std::optional<std::string> folder_name = {};
   // If set, each weight that GGUF can store in several forms takes the form that it has among these tensors.
   const TensorList* like = nullptr;
 };

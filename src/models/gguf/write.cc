@@ -41,7 +41,7 @@ Archive write_gguf(Model model, const Context& context) {
   metadata.set("general.name", model.name.empty() ? std::string(family.model_type()) : model.name);
   if (&*std::ranges::find(all_families(), family.architecture, &Family::architecture) != &family)
     metadata.set(kFamilyKey, std::string(family.model_type()));
-  for (const Metadata* part : {&model.sampling, &model.keys}) {
+  for (const Metadata* part : {&model.about, &model.sampling, &model.keys}) {
     for (const auto& [key, value] : *part) metadata.set(key, value);
   }
   if (model.tokenizer) {

@@ -38,6 +38,7 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
   model.generates = !is_bare(whole) && model.pooling.mode == Pooling::Mode::kNone;
   Keys(model, context, !choice.for_gemma_cpp).map_all();
   read_weights(source.tensors, choice, model, context);
+  if (choice.folder_name) read_description(source, *choice.folder_name, model, context);
   model.sampling = read_sampling(Config::read(source.attachments, kGenerationFile, context.limits));
   if (choice.with_tokenizer) {
     if (!tokenizers::has_tokenizer(source.attachments)) {

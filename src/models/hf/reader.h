@@ -13,4 +13,7 @@ const Family& family_of(const Config& whole, const FolderChoice& choice, const C
 // Takes the weights of `model` from a checkpoint. Throws FormatError unless the tensors are exactly the model's.
 void read_weights(const TensorList& tensors, const FolderChoice& choice, Model& model, const Context& context);
 
+// Gives `model` its name, and its licence, base models, tags and languages. They come from the folder's model card.
+void read_description(const Archive& source, std::string_view folder_name, Model& model, const Context& context);
+
 }  // namespace ferry::models

@@ -115,16 +115,8 @@ bool holds_model(const Archive& file) {
 }
 
 bool is_model_key(std::string_view key, const models::Model& model) {
-  constexpr std::string_view kPrefixes[] = {"tokenizer.",
-                                            "split.",
-                                            "quantize.",
-                                            "general.architecture",
-                                            "general.type",
-                                            "general.alignment",
-                                            "general.file_type",
-                                            "general.quantization_version",
-                                            "general.tensorferry.",
-                                            "general.sampling."};
+  constexpr std::string_view kPrefixes[] = {"tokenizer.", "split.", "quantize.", "general."};
+  if (gguf_keys::is_description(key)) return false;
   return key.starts_with(fmt::format("{}.", model.family->architecture)) ||
          std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return key.starts_with(prefix); });
 }
