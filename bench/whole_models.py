@@ -21,26 +21,45 @@ def llama(folder: Path, vocabulary: int) -> Path:
     return source
 
 
-def one_step(folder: Path) -> None:
-    """Quantizes the `quantize` row's Llama from a folder. llama-quantize gets a BF16 GGUF, whose making is untimed."""
-    source, output = llama(folder, 16384), folder / "out.gguf"
-    bf16 = convert(source, folder / "bf16.gguf")
-    adapter = write_adapter(source, rank=16)
+def against_llama_quantize(source: Path, output: Path) -> dict[str, float]:
+    """Times a folder's way to Q4_K_M. llama-quantize gets a BF16 GGUF, bf16.gguf, whose making is untimed."""
+    bf16 = convert(source, output.with_name("bf16.gguf"))
     os.sync()
     contenders: Contenders = {
         OURS: partial(convert, source, output, *Q4_K_M),
         "llama-quantize": partial(run_peer, "llama-quantize", bf16, output, "Q4_K_M", THREADS),
     }
-    report("one-step", race_to_file(contenders, output, runs=3), 12 if "avx512" in run("--version").stdout else 6)
-    assert filecmp.cmp(output, convert(source, folder / "ours.gguf", *Q4_K_M), shallow=False)
+    seconds = race_to_file(contenders, output, runs=3)
+    assert filecmp.cmp(output, convert(source, output.with_name("ours.gguf"), *Q4_K_M), shallow=False)
+    return seconds
+
+
+def one_step(folder: Path) -> None:
+    """Quantizes the `quantize` row's Llama from a folder."""
+    source, output, bf16 = llama(folder, 16384), folder / "out.gguf", folder / "bf16.gguf"
+    adapter = write_adapter(source, rank=16)
+    report("one-step", against_llama_quantize(source, output), 12 if "avx512" in run("--version").stdout else 6)
     report_memory("one-step, memory", peak_memory("convert", source, output, *Q4_K_M))
 
-    contenders = {
+    contenders: Contenders = {
         "from the BF16 GGUF": partial(convert, bf16, output, *Q4_K_M),
         "from the folder": partial(convert, source, output, *Q4_K_M),
         "with an adapter of rank 16": partial(convert, source, output, *Q4_K_M, "--lora", adapter),
     }
     print("one-step,", ", ".join(f"{name} {time:.3f} s" for name, time in race_to_file(contenders, output).items()))
+
+
+def moe(folder: Path) -> None:
+    """Quantizes a mixture of many small experts, stored one by one, and compares the ratio with the dense model's."""
+    sizes = {"hidden_size": 1024, "intermediate_size": 256, "num_hidden_layers": 2, "vocab_size": 16384}
+    sizes |= {"num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 64, "num_local_experts": 64}
+    experts = write_folder("mixtral", folder / "moe", tokenizer="none", **sizes)
+    write_large_tokenizer(experts, 16384)
+    output = folder / "out.gguf"
+    dense = against_llama_quantize(llama(folder, 16384), output)
+    report("moe, the dense model", dense)
+    report("moe", against_llama_quantize(experts, output), round(0.9 * dense["llama-quantize"] / dense[OURS], 1))
+    report_memory("moe, memory", peak_memory("convert", experts, output, *Q4_K_M))
 
 
 def vocabulary(folder: Path) -> None:
@@ -54,4 +73,4 @@ def vocabulary(folder: Path) -> None:
     )
 
 
-ROWS = (one_step, vocabulary)
+ROWS = (one_step, moe, vocabulary)
