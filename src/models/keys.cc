@@ -35,10 +35,11 @@ bool is_neutral(std::string_view name, const Value& value, const Hyperparameters
 
 }  // namespace
 
-Keys::Keys(Model& model, const Context& context, bool is_for_gguf)
+Keys::Keys(Model& model, const Context& context, bool is_for_gguf, const TensorList* folder)
     : Leniency(is_for_gguf ? Leniency::of(context) : Leniency{true}),
       model_(model),
       context_(context),
+      folder_(folder),
       prefix_(fmt::format("{}.", model.family->architecture)) {}
 
 Keys::Keys(Model& model, const Context& context, const Archive& gguf) : Keys(model, context, true) { gguf_ = &gguf; }

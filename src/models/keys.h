@@ -21,7 +21,7 @@ namespace ferry::models {
 class Keys : public Leniency {
  public:
   // Maps `model.config` to `model.keys`. Unless `is_for_gguf`, only the `fixed` methods report anything.
-  Keys(Model& model, const Context& context, bool is_for_gguf);
+  Keys(Model& model, const Context& context, bool is_for_gguf, const TensorList* folder = nullptr);
   // Maps the metadata of `gguf` to `model.config`.
   Keys(Model& model, const Context& context, const Archive& gguf);
 
@@ -83,6 +83,8 @@ class Keys : public Leniency {
   // Gives access to keys outside the architecture's prefix. It is the source's metadata if that is a GGUF.
   const Metadata& metadata() const { return from_gguf() ? gguf_->metadata : model_.keys; }
 
+  // Whether the source is a folder that has a tensor of this name. A config may name layers that were not saved.
+  bool in_folder(std::string_view name) const { return folder_ != nullptr && folder_->find(name) != nullptr; }
   // Returns null unless the source is a GGUF that has this tensor.
   const Tensor* find_tensor(std::string_view name) const;
   // These two are for hyperparameters that GGUF stores as a tensor, such as RoPE's frequency factors. `get_vector`
@@ -100,6 +102,7 @@ class Keys : public Leniency {
 
   Model& model_;
   const Context& context_;
+  const TensorList* folder_;
   const Archive* gguf_ = nullptr;
   std::string prefix_;
   std::set<std::string, std::less<>> named_;

@@ -67,7 +67,8 @@ struct Module::Listing {
 };
 
 WeightList list_weights(const Family& family, const Hyperparameters& config, Sources sources, std::string_view body) {
-  const std::string_view root = body.ends_with(family.body) ? body.substr(0, body.size() - family.body.size()) : "";
+  const bool is_wrapped = body.ends_with(fmt::format(".{}", family.body));
+  const std::string_view root = is_wrapped ? body.substr(0, body.size() - family.body.size()) : "";
   Module::Listing listing{family, config, sources, std::string(root)};
   family.weights(Module(listing, std::string(body), ""));
   return std::move(listing.list);

@@ -74,7 +74,7 @@ void common_keys(Keys& keys) {
   keys.fixed("output_gate_type", {"swish", "silu"});
   // Ollama's files say whether the value heads are in llama.cpp's order.
   if (keys.from_gguf()) keys.derived_value("ssm.v_head_reordered", true);
-  multimodal_rope(keys, qwen::hybrid_keys(keys, false));
+  multimodal_rope(keys, qwen::hybrid_keys(keys, keys.in_folder("mtp.fc.weight")));
 }
 
 void dense_keys(Keys& keys) {

@@ -49,6 +49,8 @@ void check_remote_code(const Config& config, const Family& family, const Context
 Config text_config_of(const Config& whole) {
   Config config = whole.part("text_config");
   config.add_defaults(whole.json());
+  // The head belongs to the wrapper, so the wrapper's config may tie it too.
+  if (whole.flag("tie_word_embeddings") == true) config.set("tie_word_embeddings", json_flag(true));
   return config;
 }
 

@@ -13,13 +13,15 @@ namespace {
 // and longer for one that was saved inside a wrapper, such as a multimodal model or torch.compile's.
 std::string body_prefix(const TensorList& tensors, const Family& family) {
   constexpr size_t kLongest = 256;  // Bounds the prefix, which is copied into every name that is looked up.
-  // The first layer stands in for an embedding that is stored only as the tied head.
+  // The first layer stands in for an embedding that is stored only as the tied head. The module for multi-token
+  // prediction has layers of its own.
   for (const std::string_view landmark : {family.embedding, std::string_view("layers.0.")}) {
     std::optional<std::string> shortest;
     for (const Tensor& tensor : tensors) {
       const std::string& name = tensor.name();
       const size_t at = name.find(landmark);
-      if (at <= kLongest && (at == 0 || name[at - 1] == '.') && (!shortest || at < shortest->size()))
+      if (at <= kLongest && (at == 0 || name[at - 1] == '.') && !name.starts_with("mtp.") &&
+          (!shortest || at < shortest->size()))
         shortest = name.substr(0, at);
     }
     if (shortest) return *shortest;

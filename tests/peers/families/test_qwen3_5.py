@@ -10,6 +10,7 @@ import transformers
 
 from judges import qwen_models, vocabularies
 from judges.folders import edit_json, inexact_cause, read_json, weights_of
+from judges.gguf_files import read_tensors
 from judges.programs import convert, error_of, run
 from judges.qwen_models import EXPERTS, HYBRID, OTHER_HYBRID, SHARED_EXPERT, YARN, assert_runs_and_comes_back, rewritten
 from judges.rewritten_ggufs import arrays_of
@@ -118,6 +119,19 @@ def test_the_mtp_layer_comes_back_from_upstreams_gguf(kind):
     assert not any("mtp" in name for name in [*weights_of("without"), *read_json("without/config.json")])
 
 
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_the_mtp_layer_is_written_as_upstream_writes_it(kind):
+    model = write(kind, RELEASED)
+    convert("hf", Path("model.gguf"))
+    add_block = qwen_models.with_mtp_block(qwen_models.add_mtp_layer(), 4)
+    upstreams = rewritten({"block_count": 5, "nextn_predict_layers": 1}, add_block)
+    assert_there_and_back(model)
+    assert read_tensors("model.gguf") == read_tensors(upstreams)
+    assert hyperparameters("model.gguf") == hyperparameters(upstreams)
+    edit_json(mtp_use_dedicated_embeddings=True)
+    assert "multi-token prediction are left out" in run("convert", "hf", "without.gguf").stderr
+
+
 def test_ollamas_gguf():
     model = write("moe")
     tokens, expected = assert_runs_as(model, convert("hf", Path("model.gguf")))
@@ -162,6 +176,8 @@ def test_quantizing(kind):
     sizes = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "moe_intermediate_size": 256}
     sizes |= {"num_experts": 3, "linear_key_head_dim": 64, "linear_value_head_dim": 64, "linear_num_value_heads": 4}
     write(kind, sizes | {"num_hidden_layers": 8} if kind == "dense" else sizes)
+    qwen_models.add_mtp_layer()
+    edit_json(mtp_num_hidden_layers=1)
     qwen_models.edit_tensors(lambda tensors: {name: tensor.bfloat16() for name, tensor in tensors.items()})
     assert_quantizes_as_llama_cpp()
     qwen_models.assert_quantizes_with_imatrix_as_llama_cpp()
