@@ -10,7 +10,6 @@
 #include "convert/stages.h"
 #include "encodings/plain.h"
 #include "encodings/transcode.h"
-#include "models/gguf/llama_quantize.h"
 #include "targets/repacked.h"
 #include "targets/tiff/raster_output.h"
 #include "tensor/archive_details.h"
@@ -115,14 +114,6 @@ void warn_of_quantized_source(const TypeRequest& request, std::span<const std::v
        quote_some({schemes.begin(), schemes.end()}));
 }
 
-// Gives a GGUF with repacked experts the file type that llama.cpp's converter gives it, unless a mix names the type.
-void label_repacked_experts(Metadata& metadata, const TypeRequest& request) {
-  const auto is_kept = [&](const Tensor& tensor) { return is_repacked(tensor, request); };
-  if (request.options.quantize || std::ranges::none_of(request.tensors, is_kept)) return;
-  llama_quantize::relabel(metadata, llama_quantize::kMostlyMXFP4_MOE);
-  apply_edits(metadata, request.edits);
-}
-
 OutputContents typed_contents(const Contents& contents, const Route& route, const TypeOptions& options) {
   const Target& target = *route.to.target;
   const ConfigUpdate config(contents, route, options);
@@ -157,7 +148,6 @@ OutputContents typed_contents(const Contents& contents, const Route& route, cons
     keep_nodata_apart(output, options);
   }
   if (target.finish != nullptr) target.finish(output, request, keeps_parts || options.quantize ? &assignment : nullptr);
-  label_repacked_experts(output.metadata, request);
   output.attachments = config.attachments(assignment.quantization_config);
   return output;
 }

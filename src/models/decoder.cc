@@ -28,6 +28,7 @@ uint64_t decoder_sizes(Keys& keys) {
 
 void model_sizes(Keys& keys) {
   keys.size("num_hidden_layers", "block_count");
+  keys.config().layers();  // This refuses too many layers, before anything is allocated for each.
   keys.size("max_position_embeddings", "context_length");
   keys.size("hidden_size", "embedding_length");
 }
@@ -73,6 +74,21 @@ uint64_t expert_counts(Keys& keys) {
   config.require(count <= kMostExperts && count * config.layers() <= 256 * kMostExperts,
                  fmt::format("{} experts in each of {} layers, which is too many", count, config.layers()));
   config.require(used <= count, fmt::format("{} experts for each token, of {}", used, count));
+  return count;
+}
+
+uint64_t mtp_blocks(Keys& keys, uint64_t count) {
+  constexpr std::string_view kCountKey = "nextn_predict_layers";
+  const uint64_t layers = keys.config().layers();
+  if (keys.to_gguf()) {
+    keys.set_count("block_count", layers + count);
+    keys.set_count(kCountKey, count);
+    return count;
+  }
+  count = keys.get<uint32_t>(kCountKey).value_or(0);
+  if (count >= layers)
+    fail<FormatError>("metadata key {} is {}, of {} blocks", quote(keys.full_name(kCountKey)), count, layers);
+  keys.config().set_count("num_hidden_layers", layers - count);
   return count;
 }
 

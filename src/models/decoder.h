@@ -22,6 +22,10 @@ uint64_t head_dimension(Keys& keys);
 void vocabulary_size(Keys& keys);
 // Maps num_local_experts and num_experts_per_tok. Returns the number of experts.
 uint64_t expert_counts(Keys& keys);
+// GGUF counts the layers for multi-token prediction (MTP) among its blocks, after the others. `model_sizes` must have
+// run. Going to GGUF, this function adds `count` such blocks. Coming from GGUF, it takes the file's MTP blocks out of
+// num_hidden_layers. It returns their number.
+uint64_t mtp_blocks(Keys& keys, uint64_t count = 0);
 // Maps a flag that gives biases to the attention's query, key and value projections.
 bool attention_bias(Keys& keys, std::string_view key = "attention_bias");
 

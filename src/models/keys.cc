@@ -82,6 +82,11 @@ float Keys::positive_or_null(std::string_view key, std::string_view gguf, float 
   return 0;
 }
 
+void Keys::multiplier(std::string_view key, std::string_view gguf, float assumed) {
+  if (from_gguf() && get<float>(gguf).value_or(0) == 0) return config().set(key, json_real(assumed));
+  positive(key, gguf);
+}
+
 bool Keys::flag_of_tensor(std::string_view key, std::string_view tensor) {
   if (from_gguf()) config().set(key, json_flag(find_tensor(tensor) != nullptr));
   return config().flag(key);
@@ -169,6 +174,12 @@ std::vector<uint64_t> Keys::get_per_layer(std::string_view gguf, uint64_t layers
 
 const Tensor* Keys::find_tensor(std::string_view name) const {
   return from_gguf() ? gguf_->tensors.find(name) : nullptr;
+}
+
+bool Keys::in_folder(std::string_view name) const {
+  const std::string ending = fmt::format(".{}", name);
+  const auto is_it = [&](const Tensor& tensor) { return tensor.name() == name || tensor.name().ends_with(ending); };
+  return folder_ != nullptr && std::any_of(folder_->begin(), folder_->end(), is_it);
 }
 
 void Keys::set_vector(std::string_view name, std::vector<float> values) {

@@ -20,7 +20,8 @@ namespace ferry::models {
 
 class Keys : public Leniency {
  public:
-  // Maps `model.config` to `model.keys`. Unless `is_for_gguf`, only the `fixed` methods report anything.
+  // Maps `model.config` to `model.keys`. Unless `is_for_gguf`, only the `fixed` methods report anything. `folder` has
+  // the source's tensors.
   Keys(Model& model, const Context& context, bool is_for_gguf, const TensorList* folder = nullptr);
   // Maps the metadata of `gguf` to `model.config`.
   Keys(Model& model, const Context& context, const Archive& gguf);
@@ -42,6 +43,8 @@ class Keys : public Leniency {
   bool flag(std::string_view key, std::string_view gguf, bool assumed = false);
   // Maps a value that is above 0 or null. A null is returned as 0, and is written by leaving the GGUF's key out.
   float positive_or_null(std::string_view key, std::string_view gguf, float assumed = 0);
+  // Maps a factor above 0, for which llama.cpp takes `assumed` if the GGUF has 0 or nothing.
+  void multiplier(std::string_view key, std::string_view gguf, float assumed = 1);
   // Maps a flag that GGUF expresses by having a tensor, such as a bias.
   bool flag_of_tensor(std::string_view key, std::string_view tensor);
 
@@ -83,10 +86,10 @@ class Keys : public Leniency {
   // Gives access to keys outside the architecture's prefix. It is the source's metadata if that is a GGUF.
   const Metadata& metadata() const { return from_gguf() ? gguf_->metadata : model_.keys; }
 
-  // Whether the source is a folder that has a tensor of this name. A config may name layers that were not saved.
-  bool in_folder(std::string_view name) const { return folder_ != nullptr && folder_->find(name) != nullptr; }
   // Returns null unless the source is a GGUF that has this tensor.
   const Tensor* find_tensor(std::string_view name) const;
+  // Whether the source is a folder that has a tensor of this name, under any prefix.
+  bool in_folder(std::string_view name) const;
   // These two are for hyperparameters that GGUF stores as a tensor, such as RoPE's frequency factors. `get_vector`
   // returns nothing if the tensor is absent, and throws FormatError unless it has `size` values.
   void set_vector(std::string_view name, std::vector<float> values);

@@ -99,6 +99,7 @@ Rope rope_from_gguf(uint64_t dims, const RopeSupport& support, Keys& keys) {
             .attention_factor = real("rope.scaling.attn_factor", 1),
             .beta_fast = real("rope.scaling.yarn_beta_fast", Rope().beta_fast),
             .beta_slow = real("rope.scaling.yarn_beta_slow", Rope().beta_slow)};
+  if (rope.original_context == 0) rope.original_context = context;
   if (support.reads_rope_freqs) rope.freq_factors = keys.get_vector(kRopeFreqsName, dims / 2);
   const std::string name = keys.get<std::string>("rope.scaling.type").value_or("linear");
   if (name == "yarn") rope.scaling = kYarn;

@@ -150,7 +150,7 @@ void norm_epsilon(Keys& keys) {
 
 void common_keys(Keys& keys, Gating gating) {
   model_sizes(keys);
-  deepseek_moe::mtp_keys(keys);
+  deepseek_moe::mtp_keys(keys, /*loads_mtp=*/false);
   keys.size("intermediate_size", "feed_forward_length");
   vocabulary_size(keys);
   norm_epsilon(keys);

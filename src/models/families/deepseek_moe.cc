@@ -38,6 +38,47 @@ Groups groups_from_config(const Hyperparameters& config, Gating gating) {
   return {config.count("n_group"), config.count("topk_group")};
 }
 
+void router_keys(Keys& keys, Gating gating) {
+  keys.multiplier("routed_scaling_factor", "expert_weights_scale");
+  if (keys.get<uint32_t>(kGatingKey) != 0U) keys.derived(kGatingKey, static_cast<uint64_t>(gating));
+  if (gating == Gating::kSoftmax) {
+    // transformers' DeepSeek-V2 never normalizes the weights of the experts, whatever its config says.
+    keys.fixed_flag("norm_topk_prob", false);
+    keys.derived_value("expert_weights_norm", false);
+    keys.fixed("scoring_func", {"softmax"});
+  } else {
+    keys.flag("norm_topk_prob", "expert_weights_norm");
+    keys.fixed("scoring_func", {"sigmoid"});
+    keys.fixed("topk_method", {"noaux_tc"});
+  }
+  group_keys(keys, gating);
+}
+
+// The tensors tell how many MTP layers there are, since transformers drops them and leaves their number in the config.
+void mtp_to_gguf(Keys& keys) {
+  const uint64_t layers = keys.config().layers();
+  uint64_t count = 0;
+  while (count < kMostMtpLayers && keys.in_folder(fmt::format("layers.{}.eh_proj.weight", layers + count))) ++count;
+  keys.config().set_count(kMtpCount, mtp_blocks(keys, count));
+}
+
+void mtp_weights(const Module& layer) {
+  const uint64_t hidden_size = layer.config().size("hidden_size");
+  const Shape vocabulary = {layer.config().size("vocab_size"), hidden_size};
+  const Module mtp = layer.child("", "nextn.");
+  mtp.linear("eh_proj", "eh_proj", hidden_size, 2 * hidden_size);
+  mtp.norm("enorm", "enorm", hidden_size);
+  mtp.norm("hnorm", "hnorm", hidden_size);
+  const auto add_if_present = [&](std::string_view folder, std::string_view gguf, const Shape& shape) {
+    if (mtp.in_folder(folder) || mtp.in_gguf(gguf)) mtp.add(folder, gguf, shape);
+  };
+  add_if_present("embed_tokens.weight", "embed_tokens.weight", vocabulary);
+  add_if_present("shared_head.head.weight", "shared_head_head.weight", vocabulary);
+  add_if_present("shared_head.norm.weight", "shared_head_norm.weight", {hidden_size});
+}
+
+}  // namespace
+
 void group_keys(Keys& keys, Gating gating) {
   constexpr std::string_view kCountKey = "expert_group_count";
   constexpr std::string_view kUsedKey = "expert_group_used_count";
@@ -62,45 +103,6 @@ void group_keys(Keys& keys, Gating gating) {
   }
 }
 
-void router_keys(Keys& keys, Gating gating) {
-  constexpr std::string_view kScaleKey = "expert_weights_scale";
-  // llama.cpp takes a scale of 0 as 1.
-  if (keys.from_gguf() && keys.get<float>(kScaleKey).value_or(0) == 0) {
-    keys.config().set("routed_scaling_factor", json_real(1));
-  } else {
-    keys.positive("routed_scaling_factor", kScaleKey);
-  }
-  if (keys.get<uint32_t>(kGatingKey) != 0U) keys.derived(kGatingKey, static_cast<uint64_t>(gating));
-  if (gating == Gating::kSoftmax) {
-    // transformers' DeepSeek-V2 never normalizes the weights of the experts, whatever its config says.
-    keys.fixed_flag("norm_topk_prob", false);
-    keys.derived_value("expert_weights_norm", false);
-    keys.fixed("scoring_func", {"softmax"});
-  } else {
-    keys.flag("norm_topk_prob", "expert_weights_norm");
-    keys.fixed("scoring_func", {"sigmoid"});
-    keys.fixed("topk_method", {"noaux_tc"});
-  }
-  group_keys(keys, gating);
-}
-
-void mtp_weights(const Module& layer) {
-  const uint64_t hidden_size = layer.config().size("hidden_size");
-  const Shape vocabulary = {layer.config().size("vocab_size"), hidden_size};
-  const Module mtp = layer.child("", "nextn.");
-  mtp.linear("eh_proj", "eh_proj", hidden_size, 2 * hidden_size);
-  mtp.norm("enorm", "enorm", hidden_size);
-  mtp.norm("hnorm", "hnorm", hidden_size);
-  const auto add_if_present = [&](std::string_view folder, std::string_view gguf, const Shape& shape) {
-    if (mtp.in_folder(folder) || mtp.in_gguf(gguf)) mtp.add(folder, gguf, shape);
-  };
-  add_if_present("embed_tokens.weight", "embed_tokens.weight", vocabulary);
-  add_if_present("shared_head.head.weight", "shared_head_head.weight", vocabulary);
-  add_if_present("shared_head.norm.weight", "shared_head_norm.weight", {hidden_size});
-}
-
-}  // namespace
-
 void moe_keys(Keys& keys, Gating gating) {
   expert_counts(keys);
   keys.size("moe_intermediate_size", "expert_feed_forward_length");
@@ -124,16 +126,12 @@ void mlp_or_moe(const Module& layer, Gating gating) {
   gated_mlp(mlp.child("shared_experts."), expert_size * config.size("n_shared_experts"), "_shexp");
 }
 
-void mtp_keys(Keys& keys) {
+void mtp_keys(Keys& keys, bool loads_mtp) {
   Hyperparameters& config = keys.config();
-  if (keys.to_gguf()) return config.set_count(kMtpCount, 0);
-  const uint64_t blocks = config.layers();
-  const uint64_t count = keys.get<uint32_t>("nextn_predict_layers").value_or(0);
-  config.require(count < blocks && count <= kMostMtpLayers,
-                 fmt::format("{} layers for multi-token prediction, of {} in all", count, blocks));
-  config.set_count("num_hidden_layers", blocks - count);
+  if (keys.to_gguf()) return loads_mtp ? mtp_to_gguf(keys) : config.set_count(kMtpCount, 0);
+  const uint64_t count = mtp_blocks(keys);
   // Newer llama.cpp loads a file that counts the MTP layers and lacks their tensors.
-  const bool is_stored = keys.find_tensor(fmt::format("blk.{}.nextn.eh_proj.weight", blocks - count)) != nullptr;
+  const bool is_stored = keys.find_tensor(fmt::format("blk.{}.nextn.eh_proj.weight", config.layers())) != nullptr;
   config.set_count(kMtpCount, is_stored ? count : 0);
 }
 

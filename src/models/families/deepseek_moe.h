@@ -20,12 +20,14 @@ inline constexpr Alias kRoutedExperts = {"num_local_experts", "n_routed_experts"
 
 // Maps the sizes of the experts and the router's settings.
 void moe_keys(Keys& keys, Gating gating);
+// Maps n_group and topk_group alone. Nemotron-H has adopted just this part.
+void group_keys(Keys& keys, Gating gating);
 // Adds a layer's "mlp.".
 void mlp_or_moe(const Module& layer, Gating gating);
 
 // Corrects the number of layers that `model_sizes` has mapped, since GGUF's block_count includes the MTP layers. Sets
-// num_nextn_predict_layers to the number of those that are converted.
-void mtp_keys(Keys& keys);
+// num_nextn_predict_layers to the number of those that are converted. A GGUF gets them only if llama.cpp `loads_mtp`.
+void mtp_keys(Keys& keys, bool loads_mtp);
 // Returns the model's own layers, followed by the MTP layers that are converted. Adds the weights that only an MTP
 // layer has, and leaves out the source's other MTP layers.
 std::vector<Module> layers_with_mtp(const Module& model);

@@ -32,7 +32,7 @@ void rope_sections(Keys& keys) {
 
 void glm_keys(Keys& keys) {
   const uint64_t head_dim = decoder_sizes(keys);
-  deepseek_moe::mtp_keys(keys);
+  deepseek_moe::mtp_keys(keys, /*loads_mtp=*/true);
   silu_activation(keys);
   attention_bias(keys);
   keys.flag_of_tensor("use_qk_norm", "blk.0.attn_q_norm.weight");

@@ -8,7 +8,6 @@
 #include "schemes/settings.h"
 #include "tensor/rearranged.h"
 #include "tensor/transposed.h"
-#include "tensor/values.h"
 #include "tensor/views.h"
 
 namespace ferry::models::gpt_oss {
@@ -132,33 +131,18 @@ void gpt_oss_weights(const Module& model) {
   }
 }
 
-// Returns the float type of the matrices other than the experts, or f32 if they are quantized or mixed.
-DType type_beside_experts(const TensorList& tensors) {
-  std::set<DType> types;
-  for (const Tensor& tensor : tensors) {
-    if (tensor.shape().size() == 2 && tensor.name().find(".mlp.") == std::string::npos) types.insert(tensor.dtype());
-  }
-  return types.size() == 1 ? *types.begin() : DType::kF32;
-}
-
 // transformers loads MXFP4 only if all experts have it, so otherwise they are all decoded.
 void finish_mxfp4(TensorList& tensors, Json& config) {
   const auto is_stack = [](const Tensor& tensor) { return tensor.shape().size() == 3; };
   const auto is_packed = [](const Tensor& tensor) { return stored_layer(tensor) != nullptr; };
-  const bool keeps_mxfp4 = std::ranges::count_if(tensors, is_packed) == std::ranges::count_if(tensors, is_stack);
-  const DType dtype = keeps_mxfp4 ? type_beside_experts(tensors) : DType::kF32;
-  TensorList finished;
-  for (Tensor tensor : tensors) {
-    if (is_packed(tensor) && !keeps_mxfp4)
-      tensor = {tensor.name(), folded_view(tensor.data(), {tensor.encoding(), tensor.nbytes()})};
-    if (tensor.encoding() == DType::kF32 && dtype != DType::kF32 && is_exact_as(tensor, dtype))
-      tensor = cast(tensor, dtype);
-    finished.add(std::move(tensor));
+  if (std::ranges::count_if(tensors, is_packed) == std::ranges::count_if(tensors, is_stack))
+    return schemes::set_settings(config, parse_json(kQuantizationConfig, schemes::kSettingsKey, {}));
+  TensorList decoded;
+  for (const Tensor& tensor : tensors) {
+    const Folded without_parts{tensor.encoding(), tensor.nbytes()};
+    decoded.add(is_packed(tensor) ? Tensor(tensor.name(), folded_view(tensor.data(), without_parts)) : tensor);
   }
-  tensors = std::move(finished);
-  if (!keeps_mxfp4) return;
-  schemes::set_dtype(config, dtype);
-  schemes::set_settings(config, parse_json(kQuantizationConfig, schemes::kSettingsKey, {}));
+  tensors = std::move(decoded);
 }
 
 }  // namespace

@@ -78,10 +78,10 @@ constexpr std::string_view kDefaults = R"({"hidden_size": 4096, "intermediate_si
 
 void multipliers(Keys& keys) {
   const auto usual_scale = static_cast<float>(1 / std::sqrt(static_cast<double>(keys.config().size("head_dim"))));
-  hybrid::multiplier(keys, "attention_multiplier", "attention.scale", usual_scale);
-  hybrid::multiplier(keys, "embedding_multiplier", "embedding_scale");
-  hybrid::multiplier(keys, "residual_multiplier", "residual_scale");
-  hybrid::multiplier(keys, "logits_scaling", "logit_scale");
+  keys.multiplier("attention_multiplier", "attention.scale", usual_scale);
+  keys.multiplier("embedding_multiplier", "embedding_scale");
+  keys.multiplier("residual_multiplier", "residual_scale");
+  keys.multiplier("logits_scaling", "logit_scale");
 }
 
 // For Granite, llama.cpp uses this key as the switch for RoPE.

@@ -76,11 +76,6 @@ void attention_without_rope(Keys& keys) {
                "rope.scaling.factor", "rope.scaling.original_context_length"});
 }
 
-void multiplier(Keys& keys, std::string_view key, std::string_view gguf, float assumed) {
-  if (keys.from_gguf() && keys.get<float>(gguf).value_or(0) == 0) return keys.config().set(key, json_real(assumed));
-  keys.positive(key, gguf);
-}
-
 void matrix_with_required_bias(const Module& module, Slot matrix, std::string_view gguf, bool has_bias,
                                std::string_view bias, std::string_view gguf_bias) {
   const uint64_t rows = matrix.shape.front();

@@ -23,8 +23,6 @@ void set_layer_types(Hyperparameters& config, const LayerMask& attends, std::str
 
 // Maps the keys of an attention that has no position embeddings. It takes the place of `whole_head_attention`.
 void attention_without_rope(Keys& keys);
-// Maps a factor above 0, for which llama.cpp takes `assumed` if the GGUF has 0 or nothing.
-void multiplier(Keys& keys, std::string_view key, std::string_view gguf, float assumed = 1);
 
 // Adds a matrix, without any middle axis of size 1, and a bias that llama.cpp requires. If the model has no bias, the
 // GGUF gets zeros.

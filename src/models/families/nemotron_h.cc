@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "models/checkpoint_names.h"
+#include "models/families/deepseek_moe.h"
 #include "models/families/hybrid.h"
 #include "models/families/mamba2.h"
 
@@ -61,16 +62,12 @@ void layer_keys(Keys& keys, char feed_forward, std::string_view size_key) {
   std::string pattern = keys.to_gguf() ? pattern_of(config) : "";
   if (keys.to_gguf()) config.set_count("num_hidden_layers", pattern.size());
   model_sizes(keys);
-  const uint64_t blocks = config.layers();
   const LayerMask attends = hybrid::attention_sizes(keys, layers_with(pattern, kAttention));
   const LayerMask feeds =
       hybrid::size_by_layer(keys, size_key, "feed_forward_length", layers_with(pattern, feed_forward));
   if (keys.to_gguf()) return hybrid::needs_both_kinds(keys, attends, pattern.find(kMamba) != std::string::npos);
-  // Newer converters count the layers for multi-token prediction among the blocks.
-  const uint64_t drafts = keys.get<uint32_t>("nextn_predict_layers").value_or(0);
-  config.require(drafts < blocks, fmt::format("{} layers for multi-token prediction, of {}", drafts, blocks));
-  for (uint64_t i = 0; i < blocks - drafts; ++i) pattern += feeds[i] ? feed_forward : attends[i] ? kAttention : kMamba;
-  config.set_count("num_hidden_layers", pattern.size());
+  mtp_blocks(keys);
+  for (uint64_t i = 0; i < config.layers(); ++i) pattern += feeds[i] ? feed_forward : attends[i] ? kAttention : kMamba;
   config.set(kPatternKey, json_text(pattern));
 }
 
@@ -88,26 +85,6 @@ void dense_keys(Keys& keys) {
   layer_keys(keys, kMlp, "intermediate_size");
   common_keys(keys);
   keys.flag_of_tensor("mlp_bias", fmt::format("blk.{}.ffn_up.bias", pattern_of(keys.config()).find(kMlp)));
-}
-
-// The router picks its experts from the topk_group best of n_group groups.
-void group_keys(Keys& keys, uint64_t experts) {
-  Hyperparameters& config = keys.config();
-  const bool has_choice = keys.to_gguf() ? config.size("n_group") != config.size("topk_group")
-                                         : keys.get<uint32_t>("expert_group_count").value_or(0) > 1;
-  if (!has_choice) {
-    // llama.cpp refuses several groups that are all used, which act as one.
-    config.set_count("n_group", 1);
-    config.set_count("topk_group", 1);
-    if (keys.from_gguf()) return keys.ignore({"expert_group_used_count"});
-  }
-  const uint64_t groups = keys.size("n_group", "expert_group_count");
-  const uint64_t used = keys.size("topk_group", "expert_group_used_count");
-  const uint64_t group_size = experts / groups;
-  config.require(experts % groups == 0 && group_size >= 2 && used <= groups &&
-                     used * group_size >= config.size("num_experts_per_tok"),
-                 fmt::format("{} experts in {} groups, of which {} are used, and these do not fit each other", experts,
-                             groups, used));
 }
 
 // Ollama's files lack the key, and have their own names for the two projections.
@@ -128,12 +105,13 @@ void moe_keys(Keys& keys) {
   }
   layer_keys(keys, kMoe, "moe_intermediate_size");
   common_keys(keys);
-  group_keys(keys, expert_counts(keys));
+  expert_counts(keys);
+  deepseek_moe::group_keys(keys, deepseek_moe::Gating::kSigmoid);
   keys.size("moe_intermediate_size", "expert_feed_forward_length");
   keys.size("moe_shared_expert_intermediate_size", "expert_shared_feed_forward_length");
   keys.count("n_shared_experts", "expert_shared_count", 1);
   keys.flag("norm_topk_prob", "expert_weights_norm");
-  hybrid::multiplier(keys, "routed_scaling_factor", "expert_weights_scale");
+  keys.multiplier("routed_scaling_factor", "expert_weights_scale");
   latent_size(keys);
   keys.fixed_flag("mlp_bias", false);
 }

@@ -9,7 +9,6 @@ constexpr std::string_view kInterval = "full_attention_interval";
 constexpr std::string_view kLinear = "linear_attention";
 constexpr std::string_view kFull = "full_attention";
 constexpr std::string_view kMtpLayers = "mtp_num_hidden_layers";
-constexpr std::string_view kMtpBlocks = "nextn_predict_layers";
 
 // Ollama's files have a number of key-value heads for each layer, which is 0 in a linear layer. Returns head_dim.
 uint64_t attention_sizes(Keys& keys) {
@@ -38,14 +37,11 @@ void delta_net_sizes(Keys& keys) {
   keys.derived("ssm.inner_size", DeltaNet(config).value_dim);
 }
 
-// GGUF counts the MTP layers among its blocks, after the others. Returns the number of blocks.
+// Returns the number of blocks, which includes the MTP layers.
 uint64_t mtp_from_gguf(Keys& keys) {
   Hyperparameters& config = keys.config();
   const uint64_t blocks = config.layers();
-  const uint64_t mtp_layers = keys.get<uint32_t>(kMtpBlocks).value_or(0);
-  if (mtp_layers >= blocks)
-    fail<FormatError>("metadata key {} is {}, of {} blocks", quote(keys.full_name(kMtpBlocks)), mtp_layers, blocks);
-  config.set_count("num_hidden_layers", blocks - mtp_layers);
+  const uint64_t mtp_layers = mtp_blocks(keys);
   // In GGUF, unlike in a folder, an MTP layer may lack its last norm, or have an embedding and a head of its own.
   const auto has = [&](std::string_view name) {
     return keys.find_tensor(fmt::format("blk.{}.nextn.{}.weight", blocks - 1, name)) != nullptr;
@@ -61,9 +57,7 @@ void mtp_to_gguf(Keys& keys, bool writes_mtp) {
   Hyperparameters& config = keys.config();
   const bool is_kept = writes_mtp && config.count(kMtpLayers) == 1 && !config.flag("mtp_use_dedicated_embeddings");
   config.set_count(kMtpLayers, is_kept ? 1 : 0);
-  if (!is_kept) return;
-  keys.set_count("block_count", config.layers() + 1);
-  keys.set_count(kMtpBlocks, 1);
+  if (is_kept) mtp_blocks(keys, 1);
 }
 
 void set_layer_types(Hyperparameters& config, const std::vector<bool>& is_linear) {

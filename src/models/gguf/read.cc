@@ -1,6 +1,7 @@
 // Reads a GGUF into a Model, which describes what llama.cpp would compute from the file.
 #include <algorithm>
 
+#include "encodings/ggml.h"
 #include "models/gguf/llama_quantize.h"
 #include "models/gguf/ollama.h"
 #include "models/keys.h"
@@ -26,11 +27,12 @@ const Family& family_of_gguf(const Metadata& metadata, const Context& context) {
                          printable(context.where), quote(architecture), nearest_names(architecture, known));
 }
 
-// Returns bf16 or f16 if all matrices have that type, and otherwise f32.
+// Returns bf16 or f16 if all matrices have that type, and otherwise f32. Experts in MXFP4 do not count, since a
+// folder can hold them as they are.
 DType type_of_matrices(const Tensors& tensors) {
   std::set<DType> types;
   for (const Tensor& tensor : tensors) {
-    if (llama_quantize::is_quantizable(tensor)) types.insert(tensor.dtype());
+    if (llama_quantize::is_quantizable(tensor) && tensor.encoding() != kMXFP4) types.insert(tensor.dtype());
   }
   const bool is_half = types == std::set{DType::kBF16} || types == std::set{DType::kF16};
   return is_half ? *types.begin() : DType::kF32;

@@ -1,8 +1,7 @@
 // --quantize for GGUF, with llama-quantize's options. A tensor's type is decided in three steps:
 //
 // 1. An option that names the tensor's type wins: --token-embedding-type, --output-tensor-type or --tensor-type.
-// Failing
-//    that and --pure, the blocks that a translation has repacked from a checkpoint stay as they are.
+//    With neither such an option nor --pure, the blocks that a translation has repacked stay as they are.
 // 2. In a model, the mix gives the remaining matrices their types (llama_types.h). Other sources get the base type.
 // 3. If the tensor's rows are not whole blocks of that type, a model's tensor falls back to a type with smaller blocks,
 //    and any other tensor is not quantized.

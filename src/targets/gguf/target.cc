@@ -7,6 +7,7 @@
 #include "formats/gguf/gguf.h"
 #include "models/gguf_keys.h"
 #include "targets/gguf/llama_mixes.h"
+#include "targets/repacked.h"
 #include "tensor/value.h"
 #include "transform/filter.h"
 #include "transform/metadata_edits.h"
@@ -74,9 +75,12 @@ Metadata with_edits_last(const Metadata& metadata, std::span<const MetadataEdit>
 void finish(OutputContents& output, const TypeRequest& request, const Assignment* quantized) {
   // Other programs use GGUF files that ggml does not load, so a conversion from GGUF to GGUF is not checked.
   if (!request.is_same_format) check_ggml_loads(output.tensors, request);
-  if (quantized == nullptr && !request.options.dtype) return;
+  const auto is_kept = [&](const Tensor& tensor) { return is_repacked(tensor, request); };
+  const bool has_repacked_experts = quantized == nullptr && std::ranges::any_of(request.tensors, is_kept);
+  if (quantized == nullptr && !request.options.dtype && !has_repacked_experts) return;
   Metadata& metadata = output.metadata;
-  const llama_quantize::Mix* mix = mix_of(request.options);
+  const llama_quantize::Mix* mix =
+      has_repacked_experts ? llama_quantize::mix_named("MXFP4_MOE") : mix_of(request.options);
   llama_quantize::relabel(metadata, mix != nullptr ? std::optional(mix->file_type) : std::nullopt);
   for (const std::string_view key : kSplitKeys) metadata.erase(key);
   if (quantized != nullptr) {

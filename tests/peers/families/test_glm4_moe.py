@@ -46,9 +46,9 @@ def test_the_released_config_in_fp8():
 def test_the_mtp_layer():
     model = write_model("Glm4Moe", DEEP)
     layer = routed_models.under_gguf_names(routed_models.add_mtp_layer(46), gguf.MODEL_ARCH.GLM4_MOE)
-    assert "multi-token prediction are left out" in run("convert", "hf", OUT).stderr
-    other = rewrite_gguf({"block_count": 47, "nextn_predict_layers": 1}, layer)
-    assert_comes_back(other, *assert_runs_as(model, other))
+    assert_there_and_back(model)
+    stored = {name: array for name, array in routed_models.gguf_arrays().items() if name.startswith("blk.46.")}
+    np.testing.assert_equal(stored, layer)
     np.testing.assert_equal(weights_of("back"), weights_of())
 
 
@@ -67,10 +67,12 @@ def test_glm_4_5v_gives_its_text_model(is_original):
     assert "fourth section" in inexact_cause(rewrite_gguf({"rope.dimension_sections": [2, 2, 2, 2]}), "refused/")
 
 
-def test_quantizes_as_llama_cpp():
+def test_quantizes_as_llama_cpp(monkeypatch):
     sizes = {"hidden_size": 256, "intermediate_size": 256, "moe_intermediate_size": 256, "head_dim": 64}
     write_model("Glm4Moe", AIR | sizes)
+    routed_models.add_mtp_layer(2)
     edit_weights({name: weight.astype(bfloat16) for name, weight in weights_of().items()})
+    monkeypatch.setattr(transformers.Glm4MoeForCausalLM, "_keys_to_ignore_on_load_unexpected", [r"model\.layers\.2\."])
     tiny_models.assert_quantizes_as_llama_cpp()
 
 
