@@ -5,6 +5,7 @@
 #include "convert/stages.h"
 #include "formats/tiff/parts.h"
 #include "io/config_file.h"
+#include "models/native/native.h"
 #include "tensor/views.h"
 #include "transform/filter.h"
 
@@ -15,6 +16,8 @@ namespace {
 // the two are compared.
 bool translates_to(const Archive& source, const Archive& runtime) {
   if (row_of(runtime).model == nullptr || &row_of(source) == &row_of(runtime)) return false;
+  // The native layouts have GGUF's name for the head, so only the embedding tells whether the names were kept.
+  if (models::native::is_native(source)) return runtime.tensors.find(models::native::kEmbedding) == nullptr;
   const bool is_folder = row_of(source).model == nullptr && has_attachment(source.attachments, kConfigFile);
   const auto is_shared = [&](const Tensor& tensor) { return runtime.tensors.find(tensor.name()) != nullptr; };
   return (is_folder || is_runtime_model(source)) && std::ranges::none_of(source.tensors, is_shared);
@@ -25,6 +28,8 @@ bool translates_to(const Archive& source, const Archive& runtime) {
 models::Model read_partial_model(const Archive& source, const models::FolderChoice& choice,
                                  const models::Context& context, std::vector<Tensor>& unmatched) {
   if (is_runtime_model(source)) return row_of(source).model->read(source, context);
+  if (models::native::is_native(source))
+    return read_partial_model(models::native::as_folder(source, context), choice, context, unmatched);
   models::Context lenient = context;
   lenient.unmatched = &unmatched;
   models::Model model = models::read_folder(source, choice, lenient);

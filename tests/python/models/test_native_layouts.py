@@ -63,6 +63,7 @@ def test_each_llama_gives_the_gguf_of_its_hugging_face_folder(config, params):
     write_llama(**config)
     write_meta(**params)
     assert_same_gguf()
+    run("diff", "native", OUT)
     assert_same_gguf("native", "--quantize", "Q8_0")
 
 
