@@ -87,7 +87,8 @@ uint64_t mtp_blocks(Keys& keys, uint64_t count) {
   }
   count = keys.get<uint32_t>(kCountKey).value_or(0);
   if (count >= layers)
-    fail<FormatError>("metadata key {} gives multi-token prediction {} of the {} blocks", quote(keys.full_name(kCountKey)), count, layers);
+    fail<FormatError>("metadata key {} gives multi-token prediction {} of the {} blocks",
+                      quote(keys.full_name(kCountKey)), count, layers);
   keys.config().set_count("num_hidden_layers", layers - count);
   return count;
 }

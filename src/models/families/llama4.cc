@@ -137,20 +137,6 @@ void layers_from_gguf(Keys& keys) {
   config.set("attn_temperature_tuning", json_flag(true));
 }
 
-// Scout's scaling is Llama 3's with no band of interpolated frequencies. If the GGUF's factors are those, this function
-// names their parameters in the config in place of the bare list.
-void restore_scout_rope(Keys& keys, const Rope& rope) {
-  if (rope.scaling != Rope::Scaling::kFreqFactors || rope.attention_factor != 1) return;
-  Hyperparameters scout = keys.config();
-  scout.set("rope_scaling", json_object({{"rope_type", json_text("llama3")},
-                                         {"factor", json_real(std::ranges::max(rope.freq_factors))},
-                                         {"low_freq_factor", json_real(1)},
-                                         {"high_freq_factor", json_real(1)},
-                                         {"original_max_position_embeddings", json_integer(8192)}}));
-  if (same_factors(rope_from_config(scout, scout.size("head_dim"), keys).freq_factors, rope.freq_factors))
-    keys.config() = std::move(scout);
-}
-
 void llama4_keys(Keys& keys) {
   model_sizes(keys);
   keys.size("intermediate_size_mlp", "feed_forward_length");
@@ -163,8 +149,7 @@ void llama4_keys(Keys& keys) {
   keys.fixed_flag("attention_bias", false);
   keys.derived("attention.value_length", head_dim);
   whole_rotary_dim(keys, head_dim);
-  const Rope rope = rope_keys(keys, head_dim, {.reads_rope_freqs = true});
-  if (keys.from_gguf()) restore_scout_rope(keys, rope);
+  rope_keys(keys, head_dim, {.reads_rope_freqs = true});
   keys.to_gguf() ? layers_to_gguf(keys) : layers_from_gguf(keys);
   causality_and_pooling(keys);
   if (!is_causal_in(keys.config()))

@@ -88,6 +88,12 @@ def test_the_text_model_is_taken_out_of_its_wrapper(text, original):
     tiny.assert_comes_back(OUT, *tiny.assert_runs_as(model, OUT))
 
 
+def test_the_wrapper_decides_whether_the_head_is_tied():
+    model = write_wrapper(SMALL | {"model_type": "ministral3", "tie_word_embeddings": True})
+    edit_json(text_config=read_json("hf/config.json")["text_config"] | {"tie_word_embeddings": False})
+    tiny.assert_runs_as(model, convert("hf", OUT))
+
+
 def test_the_released_fp8_form_is_decoded():
     model = write_wrapper(SMALL | {"model_type": "ministral3", "tie_word_embeddings": False})
     weights, modules = load_file("hf/model.safetensors"), dict(model.named_modules())
