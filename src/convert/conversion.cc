@@ -16,15 +16,19 @@ namespace {
 // Runs every stage but the last. stages.h describes each.
 Plan plan_conversion(const Archive& opened, const Job& job) {
   auto [source, adapter, route] = open_inputs(opened, job.format, job.to_folder(), job.source);
-  // A LoRA adapter refers to tensors by their Hugging Face names, so a GGUF source is translated before the merge.
-  const bool merges_late = route.translation == Translation::kToFolder;
+  const bool merges_late = adapter && merges_after_translation(*adapter, route);
 
-  if (adapter && !merges_late) source = merge_adapter(source, *adapter, route, job.transform);
+  bool must_decode = false;
+  if (adapter && !merges_late) {
+    Archive merged = merge_adapter(source, *adapter, route, job.transform);
+    must_decode = !keeps_quantized_layers(source, merged);
+    source = std::move(merged);
+  }
   // Copying a list of a million tensors is costly, so the source is copied only if `check_model_still_loads` needs it.
   const Archive unchanged = job.transform.checks_model ? source : Archive();
-  Contents contents = transform(std::move(source), route, job.transform);
+  Contents contents = transform(std::move(source), route, job.transform, must_decode);
   contents = translate(std::move(contents), route, job.translate);
-  if (adapter && merges_late) contents.archive = merge_adapter(contents.archive, *adapter, route, job.transform);
+  if (merges_late) contents = merge_into_translated(std::move(contents), *adapter, route, job.transform);
   check_model_still_loads(unchanged, contents, route, job.transform);
   OutputContents output = assign_types(contents, route, job.types);
   return plan_files(std::move(output), std::move(contents.archive), *job.format.format, job.destination,

@@ -8,9 +8,6 @@
 #include "io/paths.h"
 #include "models/lora/lora.h"
 #include "models/native/native.h"
-#include "open/folder.h"
-#include "open/open.h"
-#include "remote/locate.h"
 #include "tensorferry/detail/frontend.h"
 
 namespace ferry {
@@ -87,37 +84,10 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
   if (translation == Translation::kNone) {
     if (&from != &to && from.before_export != nullptr) from.before_export(source);
     if (to.target->adapt_source != nullptr) to.target->adapt_source(source, &from == &to);
-    if (!adapter.empty() && is_runtime_model(source)) {
-      fail<UnsupportedError>(
-          "an adapter has the names of a Hugging Face model; convert the GGUF to a folder with --lora, and go on from "
-          "that");
-    }
   }
   return {std::move(source),
           adapter.empty() ? std::nullopt : std::optional(open_adapter(adapter, options)),
           {from, to, to_folder, translation, !adapter.empty()}};
-}
-
-Archive open_adapter(const std::string& path, OpenOptions options) {
-  options.parts = true;
-  options.quantization_config.clear();
-  if (!is_url(path) && !path_exists(path)) open(path, options);  // This throws, with advice for a repository's name.
-  const Place given = remote::locate(path, options);
-  const bool is_file = given.is_file();
-  const Place folder = is_file ? given.parent() : given;
-  const Place settings = folder / lora::kSettingsFile;
-  if (!settings.is_file()) {
-    if (!settings.is_local()) settings.open();  // This throws the server's own refusal, which says more.
-    fail<FormatError>("{}: there is no {}; --lora takes a folder in which PEFT or MLX saved an adapter",
-                      printable(folder.name().empty() ? "." : folder.name()), lora::kSettingsFile);
-  }
-  const auto* found = std::ranges::find_if(lora::kWeightsFiles,
-                                           [&](std::string_view name) { return is_file || (folder / name).is_file(); });
-  const std::string_view name = found != std::end(lora::kWeightsFiles) ? *found : lora::kWeightsFiles[0];
-  Archive adapter = open_place(is_file ? given : folder / name, options);
-  add_other_files({folder, options.limits}, adapter);
-  adapter.files.push_back(settings.full_name());
-  return adapter;
 }
 
 std::string folder_of_source(const Archive& source) {

@@ -41,7 +41,8 @@ struct Inputs {
 // Opens what the job needs besides `source`: an adapter, and the folder of a weights file that was given alone.
 Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const SourceOptions& options);
 
-// Opens the adapter in the folder `path`, or in the folder that holds the file `path`.
+// Opens the GGUF adapter `path`, or the adapter in the folder `path` or in the folder that holds the file `path`. It is
+// defined in open_adapter.cc.
 Archive open_adapter(const std::string& path, OpenOptions options);
 
 // Returns the folder of the source's first file. It is empty for a source that has no files.
@@ -66,10 +67,22 @@ struct Contents {
   std::vector<MetadataEdit> edits = {};
 };
 
+// Whether the adapter has the tensor names of the translated model, so that it must be merged after the translation.
+bool merges_after_translation(const Archive& adapter, const Route& route);
+
+// Returns the model with the adapter merged into it.
 Archive merge_adapter(const Archive& base, const Archive& adapter, const Route& route, const TransformOptions& options);
 
-// Selects and renames tensors, together with the metadata that belongs to them.
-Contents transform(Archive source, const Route& route, const TransformOptions& options);
+// Does the same for a translated model, whose quantized layers it decodes if the adapter changes any.
+Contents merge_into_translated(Contents contents, const Archive& adapter, const Route& route,
+                               const TransformOptions& options);
+
+// Whether a merge has left a checkpoint's quantized layers, and the set of its weights, as they were.
+bool keeps_quantized_layers(const Archive& base, const Archive& merged);
+
+// Selects and renames tensors, together with the metadata that belongs to them. If `must_decode` is set, quantized
+// layers are not kept as they are stored.
+Contents transform(Archive source, const Route& route, const TransformOptions& options, bool must_decode);
 
 // Calls `inexact` if the output's config or metadata describes a model, but the job drops or renames tensors of
 // `source` that the model needs. It is defined in model_check.cc.

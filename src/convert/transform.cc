@@ -6,7 +6,8 @@
 #include "encodings/folded.h"
 #include "io/config_file.h"
 #include "models/hf/transformers.h"
-#include "models/lora/lora.h"
+#include "models/lora/gguf.h"
+#include "models/lora/weights.h"
 #include "schemes/fold.h"
 #include "tensor/archive_details.h"
 #include "tensor/transposed.h"
@@ -85,23 +86,63 @@ Archive select_tensors(const Archive& source, const TransformOptions& options) {
   return selected;
 }
 
+// A GGUF can grow severalfold in a merge, since its quantized tensors are not quantized again unless the job says so.
+void warn_of_decoded_tensors(const Archive& base, const Archive& merged, const WarningHandler& on_warning) {
+  const auto count = std::ranges::count_if(base.tensors, [&](const Tensor& tensor) {
+    return tensor.encoding().is_quantized() && !merged.at(tensor.name()).encoding().is_quantized();
+  });
+  if (count == 0) return;
+  warn(on_warning, "the adapter changes {}, which the output holds unquantized; --quantize makes it small again",
+       count_of(static_cast<uint64_t>(count), "quantized tensor"));
+}
+
 }  // namespace
+
+bool merges_after_translation(const Archive& adapter, const Route& route) {
+  return route.translation == (lora::is_gguf_adapter(adapter) ? Translation::kFromFolder : Translation::kToFolder);
+}
 
 Archive merge_adapter(const Archive& base, const Archive& adapter, const Route& route,
                       const TransformOptions& options) {
-  const bool writes_tokenizer = route.to_folder || route.translation != Translation::kNone;
-  return lora::merged(
-      base, adapter,
-      {!options.rounds_merged_once, options.limits, options.on_warning, options.allow_inexact, writes_tokenizer});
+  const lora::MergeOptions merging{.keeps_types = !options.rounds_merged_once,
+                                   .limits = options.limits,
+                                   .on_warning = options.on_warning,
+                                   .allow_inexact = options.allow_inexact,
+                                   .writes_tokenizer = route.to_folder || route.translation != Translation::kNone,
+                                   .from_gguf = route.translation == Translation::kToFolder};
+  const bool is_gguf_model = route.translation == Translation::kNone && is_runtime_model(base);
+  if (!lora::is_gguf_adapter(adapter) && !is_gguf_model) return lora::merged(base, adapter, merging);
+  Archive merged =
+      (lora::is_gguf_adapter(adapter) ? lora::with_gguf_adapter : lora::merged_into_gguf)(base, adapter, merging);
+  if (route.is_same_format() && merging.keeps_types) warn_of_decoded_tensors(base, merged, options.on_warning);
+  return merged;
 }
 
-Contents transform(Archive source, const Route& route, const TransformOptions& options) {
+Contents merge_into_translated(Contents contents, const Archive& adapter, const Route& route,
+                               const TransformOptions& options) {
+  Archive merged = merge_adapter(contents.archive, adapter, route, options);
+  const auto is_layer = [](const Tensor& tensor) { return stored_layer(tensor) != nullptr; };
+  if (std::ranges::any_of(contents.archive.tensors, is_layer) && !keeps_quantized_layers(contents.archive, merged)) {
+    merged.tensors = transformed(merged.tensors, lora::unfolded);
+    contents.layers = QuantizedLayers::kDecoded;
+  }
+  contents.archive = std::move(merged);
+  return contents;
+}
+
+bool keeps_quantized_layers(const Archive& base, const Archive& merged) {
+  return base.tensors.size() == merged.tensors.size() && std::ranges::all_of(base.tensors, [&](const Tensor& tensor) {
+           const Tensor* found = merged.tensors.find(tensor.name());
+           return found != nullptr &&
+                  (found->data() == tensor.data() || !(stored_layer(tensor) || stored_layer(*found)));
+         });
+}
+
+Contents transform(Archive source, const Route& route, const TransformOptions& options, bool must_decode) {
   using enum QuantizedLayers;
   const bool has_layers =
       std::ranges::any_of(source.tensors, [](const Tensor& tensor) { return stored_layer(tensor) != nullptr; });
-  const QuantizedLayers layers = !has_layers                                       ? kNone
-                                 : options.may_keep_parts && !route.merges_adapter ? kKept
-                                                                                   : kDecoded;
+  const QuantizedLayers layers = !has_layers ? kNone : options.may_keep_parts && !must_decode ? kKept : kDecoded;
   if (layers == kKept) {
     for (const Tensor& companion : details_of(source).companions) source.tensors.add(companion);
   } else if (layers == kDecoded && route.to_folder && route.translation == Translation::kNone) {

@@ -1,8 +1,10 @@
 #include "tensor/low_rank.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
+#include <mutex>
 
 #include "base/arithmetic.h"
 #include "base/scratch.h"
@@ -109,10 +111,84 @@ class LowRankView final : public TensorData {
   LowRankUpdate update_;
 };
 
+class StackReader final : public TensorReader {
+ public:
+  StackReader(const std::vector<Tensor>& matrices, const ReadContext& context)
+      : matrices_(matrices), context_(context.for_part()), readers_(matrices.size()) {}
+
+  void read(const Box& box, std::span<std::byte> out) override {
+    const uint64_t size = matrices_[0].size();
+    for (uint64_t done = 0, count = 0; done < box.shape[0]; done += count) {
+      const uint64_t at = box.start[0] + done;
+      count = std::min(box.shape[0] - done, size - at % size);
+      reader_of(at / size)->read_elements(at % size, count, &out[done * sizeof(float)]);
+    }
+  }
+
+  void verify(const Poll& poll) override {
+    for (const auto& reader : newest_) {
+      if (reader) reader->verify(poll);
+    }
+  }
+
+ private:
+  // A reader stays open while a thread uses it, or while it is among the newest.
+  std::shared_ptr<const RunReader> reader_of(size_t index) {
+    const std::lock_guard lock(mutex_);
+    std::shared_ptr<const RunReader> reader = readers_[index].lock();
+    if (reader) return reader;
+    readers_[index] = reader = std::make_shared<RunReader>(matrices_[index], context_);
+    return newest_[opened_++ % newest_.size()] = reader;
+  }
+
+  const std::vector<Tensor>& matrices_;
+  ReadContext context_;
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<const RunReader>> readers_;
+  std::array<std::shared_ptr<const RunReader>, 2> newest_;
+  size_t opened_ = 0;
+};
+
+class MeanRowsReader final : public TensorReader {
+ public:
+  MeanRowsReader(const Tensor& matrix, const ReadContext& context) : mean_(matrix.shape()[1]) {
+    const uint64_t rows = matrix.shape()[0];
+    const RunReader reader(matrix, context);
+    std::vector<double> sums(mean_.size());
+    for (uint64_t row = 0; row < rows; ++row) {
+      if (context.poll) context.poll();
+      reader.read_floats(row * mean_.size(), mean_.size(), mean_.data());
+      for (size_t i = 0; i < sums.size(); ++i) sums[i] += mean_[i];
+    }
+    for (size_t i = 0; i < sums.size(); ++i) mean_[i] = static_cast<float>(sums[i] / static_cast<double>(rows));
+  }
+
+  void read(const Box& box, std::span<std::byte> out) override {
+    const auto row = std::as_bytes(std::span(mean_).subspan(box.start[1], box.shape[1]));
+    for (size_t at = 0; at < out.size(); at += row.size()) std::ranges::copy(row, &out[at]);
+  }
+
+ private:
+  std::vector<float> mean_;
+};
+
 }  // namespace
 
 TensorDataPtr low_rank_view(const Tensor& base, LowRankUpdate update) {
   return reshape_view(std::make_shared<LowRankView>(base, std::move(update)), base.shape());
+}
+
+TensorDataPtr stack_view(std::vector<Tensor> matrices) {
+  const Shape shape = {matrices.size(), matrices[0].shape()[0], matrices[0].shape()[1]};
+  const Shape flat = {element_count(shape)};
+  for (Tensor& matrix : matrices) matrix = cast(matrix, DType::kF32);
+  const auto shared = std::make_shared<const std::vector<Tensor>>(std::move(matrices));
+  const auto open = [shared](const ReadContext& context) { return std::make_unique<StackReader>(*shared, context); };
+  const auto list_reads = [shared, flat](const Box& box, ReadList& reads) {
+    if (box.shape != flat) return;
+    for (const Tensor& matrix : *shared) list_all_reads(*matrix.data(), reads);
+  };
+  return reshape_view(computed_data(flat, DType::kF32, open, list_reads), shape);
 }
 
 TensorDataPtr replaced_rows_view(const Tensor& base, const std::vector<uint64_t>& places, const Tensor& rows) {
@@ -129,6 +205,11 @@ TensorDataPtr replaced_rows_view(const Tensor& base, const std::vector<uint64_t>
     }
   };
   return derived_view(cast(base, DType::kF32).data(), DType::kF32, derive);
+}
+
+TensorDataPtr mean_rows_view(const Tensor& matrix, uint64_t count) {
+  const auto open = [matrix](const ReadContext& context) { return std::make_unique<MeanRowsReader>(matrix, context); };
+  return computed_data({count, matrix.shape()[1]}, DType::kF32, open);
 }
 
 }  // namespace ferry

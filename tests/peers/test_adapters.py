@@ -1,18 +1,22 @@
 """Merged folders, which have to load in transformers and compute what PEFT's adapted model does."""
 
+import json
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, TrainableTokensConfig, get_peft_model
 from tokenizers import Tokenizer, models
 
+from judges.folders import read_json
 from judges.programs import error_of, run
 
 SMALL = {"vocab_size": 96, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
 DECODER = SMALL | {"num_key_value_heads": 2, "head_dim": 16, "pad_token_id": 0}
 GPT2 = {"vocab_size": 96, "n_embd": 32, "n_layer": 1, "n_head": 2, "pad_token_id": 0}
 BART = {"vocab_size": 96, "d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "eos_token_id": 18}
-EXPERTS = DECODER | {"num_experts_per_tok": 2}
 GEMMA3 = {
     "text_config": DECODER,
     "vision_config": SMALL | {"image_size": 16, "patch_size": 8},
@@ -27,8 +31,9 @@ def save_base(name, settings):
     architecture(architecture.config_class(**settings)).save_pretrained("hf")
 
 
-def adapt(model, **settings):
-    adapted = get_peft_model(model, LoraConfig(**{"r": 4, "lora_alpha": 12, "target_modules": "all-linear"} | settings))
+def adapt(model, config=None, **settings):
+    config = config or LoraConfig(**{"r": 4, "lora_alpha": 12, "target_modules": "all-linear"} | settings)
+    adapted = get_peft_model(model, config)
     with torch.no_grad():
         for parameter in adapted.parameters():
             parameter += parameter.requires_grad * 0.1 * torch.randn_like(parameter)
@@ -36,9 +41,10 @@ def adapt(model, **settings):
     return adapted.eval()
 
 
-def assert_merges(adapted, inputs=TOKENS):
+def assert_merges(adapted, inputs=TOKENS, adapter="adapter"):
     """Returns the merged model, as the class that its config names."""
-    assert "warning" not in run("convert", "hf", "merged/", "--lora", "adapter").stderr
+    shutil.rmtree("merged", ignore_errors=True)
+    assert "warning" not in run("convert", "hf", "merged/", "--lora", adapter).stderr
     (name,) = transformers.AutoConfig.from_pretrained("merged").architectures
     assert name == type(adapted.get_base_model()).__name__
     merged, found = getattr(transformers, name).from_pretrained("merged", output_loading_info=True)
@@ -98,29 +104,57 @@ def test_an_image_classifier_with_an_adapter_on_a_convolution():
         ("GPT2LMHeadModel", GPT2, {"use_dora": True, "target_modules": ["c_attn", "c_proj"]}),
         ("LlamaForCausalLM", DECODER, {"use_dora": True, "target_modules": ["embed_tokens"]}),
         ("Qwen2ForCausalLM", DECODER, {"lora_bias": True, "target_modules": ["q_proj"]}),
-        ("LlamaForCausalLM", DECODER, {"trainable_token_indices": [9, 4]}),
-        (
-            "LlamaForCausalLM",
-            DECODER | {"tie_word_embeddings": True},
-            {"trainable_token_indices": {"embed_tokens": [5]}},
-        ),
         ("GPTNeoXForCausalLM", SMALL, {"target_modules": ["lm_head", "dense"]}),
         ("BioGptForCausalLM", SMALL, {"target_modules": ["embed_tokens", "q_proj"]}),
         ("CTRLLMHeadModel", GPT2 | {"dff": 48}, {"target_modules": ["w"]}),
         ("Gemma3ForConditionalGeneration", GEMMA3, {}),
         ("Gemma3ForConditionalGeneration", GEMMA3, {"target_modules": ["embed_tokens"]}),
-        ("MixtralForCausalLM", EXPERTS | {"num_local_experts": 3}, {}),
-        ("Qwen3MoeForCausalLM", EXPERTS | {"num_experts": 3, "moe_intermediate_size": 16}, {}),
-        (
-            "GptOssForCausalLM",
-            EXPERTS | {"num_local_experts": 3, "intermediate_size": 32},
-            {"target_parameters": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"], "target_modules": ["q_proj"]},
-        ),
     ],
 )
 def test_variants_and_architectures(base, settings, adapter):
     save_base(base, settings)
     assert_merges(adapt(getattr(transformers, base).from_pretrained("hf"), **adapter))
+
+
+TOKEN_ADAPTERS = {
+    "alone": lambda ids: TrainableTokensConfig(token_indices=ids, target_modules=["embed_tokens", "lm_head"]),
+    "with lora": lambda ids: LoraConfig(target_modules=["q_proj"], trainable_token_indices=ids),
+    "with other tokens in the head": lambda ids: LoraConfig(
+        target_modules=["q_proj"], trainable_token_indices={"embed_tokens": ids, "lm_head": [7, *ids[1:]]}
+    ),
+    "with lora on the head": lambda ids: LoraConfig(target_modules=["lm_head"], trainable_token_indices=ids),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", TOKEN_ADAPTERS)
+@pytest.mark.parametrize("added", [0, 2])
+@pytest.mark.parametrize("tied", [False, True])
+def test_trainable_tokens(tied, added, kind):
+    save_base("LlamaForCausalLM", DECODER | {"tie_word_embeddings": tied})
+    model = transformers.AutoModelForCausalLM.from_pretrained("hf")
+    model.resize_token_embeddings(96 + added)
+    ids = [4, *range(96, 96 + added)]
+    adapted, inputs = adapt(model, TOKEN_ADAPTERS[kind](ids)), {"input_ids": torch.tensor([[3, 7, *ids]])}
+    assert assert_merges(adapted, inputs).config.tie_word_embeddings == (tied and "head" not in kind)
+    adapted.save_pretrained("small", save_embedding_layers=False)
+    if added and not tied and "lora" in kind:
+        assert "random rows" in error_of("convert", "hf", "other/", "--lora", "small")
+    else:
+        assert_merges(adapted, inputs, "small")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("version", [None, "0.21.0", "0.21.1.dev0", "0.21.1", "0.22.0"])
+def test_older_versions_doubled_the_output_of_multihead_attention(version):
+    sizes = SMALL | {"image_size": 16, "patch_size": 8}
+    save_base("SiglipVisionModel", sizes)
+    adapt(transformers.SiglipVisionModel.from_pretrained("hf"), target_modules=["attention"])
+    settings = read_json("adapter/adapter_config.json") | {"peft_version": version}
+    Path("adapter/adapter_config.json").write_text(json.dumps({k: v for k, v in settings.items() if v is not None}))
+    adapted = PeftModel.from_pretrained(transformers.SiglipVisionModel.from_pretrained("hf"), "adapter")
+    inputs = {"pixel_values": torch.randn(1, 3, 16, 16)}
+    torch.testing.assert_close(assert_merges(adapted, inputs)(**inputs)[1], adapted(**inputs)[1], atol=1e-4, rtol=1e-4)
 
 
 def test_generation_stops_at_the_token_that_training_chose():

@@ -47,7 +47,9 @@ AdapterConfig::AdapterConfig(Config config)
                            printable(config_.where()), key,
                            printable(first_code_points(config_.find(key)->dump(), 80)));
   };
-  if (config_.find("peft_type") != nullptr && text_of(config_.find("peft_type")) != "lora") refuse("peft_type");
+  const std::string type = text_of(config_.find("peft_type"));
+  if (type == "trainable_tokens") return;
+  if (config_.find("peft_type") != nullptr && type != "lora") refuse("peft_type");
   for (const std::string_view key : kOtherVariants) {
     const Json* value = config_.find(key);
     if (value != nullptr && (!value->items.empty() || flag_of(value) == true)) refuse(key);
@@ -55,7 +57,6 @@ AdapterConfig::AdapterConfig(Config config)
   for (const std::string_view start : kChangingStarts) {
     if (text_of(config_.find("init_lora_weights")).starts_with(start)) refuse("init_lora_weights");
   }
-  if (!config_.real("lora_alpha")) config_.refuse("lora_alpha", "a number");
   const Config patterns = config_.part("alpha_pattern");
   for (const Json& pattern : patterns.json().items) {
     const std::optional<float> alpha = parse_number<float>(pattern.text);
@@ -76,29 +77,41 @@ float AdapterConfig::scale_of(const std::string& module, uint64_t rank) const {
   const auto own = std::ranges::find_if(alphas_, [&](const auto& entry) {
     return glob_matches(entry.first, dotted) || (may_be_parameter && glob_matches(entry.first, dotted + ".weight"));
   });
+  if (!config_.real("lora_alpha")) config_.refuse("lora_alpha", "a number");
   const double alpha = own != alphas_.end() ? own->second : *config_.real("lora_alpha");
   const auto count = static_cast<double>(rank);
   return static_cast<float>(alpha / (config_.flag("use_rslora") == true ? std::sqrt(count) : count));
 }
 
-bool AdapterConfig::has_older_experts() const {
-  const std::string version = text_of(config_.find("peft_version"));
-  return version.empty() || natural_less(version, "0.19");
+bool AdapterConfig::is_older_than(std::string_view version) const {
+  return natural_less(text_of(config_.find("peft_version")), version);
 }
 
-// trainable_token_indices is either a list, or an object that maps the end of a module's name to a list.
+// PEFT's main branch had the fix while it still called itself 0.21.1.dev0.
+bool AdapterConfig::doubles_attention_output() const {
+  return is_older_than(text_of(config_.find("peft_version")).find("dev") != std::string::npos ? "0.21.1" : "0.22");
+}
+
+bool AdapterConfig::targets_parameter(const std::string& module, std::string_view parameter) const {
+  const std::string name = fmt::format(".{}.{}", module, parameter);
+  return std::ranges::any_of(config_.list("target_parameters"),
+                             [&](const Json& target) { return name.ends_with('.' + target.text); });
+}
+
+// A TRAINABLE_TOKENS adapter has the list token_indices. A LoRA adapter has trainable_token_indices, which is either a
+// list, or an object that maps the end of a module's name to a list.
 std::vector<uint64_t> AdapterConfig::trained_tokens(const std::string& module) const {
-  constexpr std::string_view kKey = "trainable_token_indices";
-  const Json* list = config_.find(kKey);
+  const std::string_view key = config_.find("token_indices") != nullptr ? "token_indices" : "trainable_token_indices";
+  const Json* list = config_.find(key);
   if (list != nullptr && list->kind == Json::Kind::kObject) {
     const auto own = std::ranges::find_if(list->items, [&](const Json& one) { return module.ends_with(one.key); });
     list = own != list->items.end() ? &*own : list->items.size() == 1 ? list->items.data() : nullptr;
   }
-  if (list == nullptr) config_.refuse(kKey, fmt::format("a list of the trained tokens of {}", quote(module)));
+  if (list == nullptr) config_.refuse(key, fmt::format("a list of the trained tokens of {}", quote(module)));
   std::vector<uint64_t> tokens;
   for (const Json& item : list->items) {
     const std::optional<uint64_t> token = item.as_unsigned();
-    if (!token) config_.refuse(kKey, "a list of token ids");
+    if (!token) config_.refuse(key, "a list of token ids");
     tokens.push_back(*token);
   }
   return tokens;

@@ -17,8 +17,12 @@ class AdapterConfig {
   bool is_transposed() const { return config_.flag("fan_in_fan_out") == true; }
   // Whether a tied head shared the embedding's update during training. In MLX, the two are one module.
   bool keeps_tying() const { return is_mlx_ || config_.flag("ensure_weight_tying") == true; }
-  // Whether the adapter is from before PEFT 0.19, which always treated the matrices of stacked experts as [in, out].
-  bool has_older_experts() const;
+  // Whether a release of PEFT before `version` saved the adapter. Releases before 0.18 do not record their version.
+  bool is_older_than(std::string_view version) const;
+  // Whether the PEFT that saved the adapter applied the update of a MultiheadAttention's out_proj twice.
+  bool doubles_attention_output() const;
+  // Whether target_parameters selects this parameter of the module.
+  bool targets_parameter(const std::string& module, std::string_view parameter) const;
   // Returns the indices of the embedding's trained rows.
   std::vector<uint64_t> trained_tokens(const std::string& module) const;
   // Returns the task_type in lower case, such as "seq_cls", or "".

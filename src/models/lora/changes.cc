@@ -39,6 +39,7 @@ struct Entry {
   std::string weight;  // The weight that the tensor changes, as the adapter names it.
   Part part = &Change::replacement;
   bool is_embedding = false;
+  bool is_wrapped = false;  // The module lies inside another that PEFT adapts.
 };
 
 class NameReader {
@@ -60,23 +61,24 @@ class NameReader {
   Entry read(const std::string& stored_name) const {
     const std::string name = without_wrappers(stored_name);
     std::vector<std::string_view> words;
-    bool is_base = false;
+    size_t depth = 0;
     std::string_view last;
     for (const std::string_view word : words_of(name)) {
       const bool wraps_base = word == "base_layer" || word == "original_module";
       const bool names_adapter = last == "modules_to_save" && (word == adapter_ || word == kUsualAdapter);
       if (!wraps_base && !names_adapter && word != "modules_to_save" && word != "token_adapter") words.push_back(word);
-      is_base = is_base || wraps_base;
+      depth += wraps_base ? 1 : 0;
       last = word;
     }
     const auto [marker, at] = find_marker(words);
-    if (marker == nullptr) return {"", joined(words), is_base ? &Change::base : &Change::replacement};
+    if (marker == nullptr) return {"", joined(words), depth != 0 ? &Change::base : &Change::replacement};
     const std::string module = joined(std::span(words).first(at));
     if (marker->part == &Change::b && words.back() == "bias") return {module, module + ".bias", &Change::bias};
-    // PEFT wraps stacked experts once for each of their two parameters (gate_up_proj and down_proj). Only the inner
-    // wrapper's tensors have "base_layer" in their names, so that word is kept to tell the two updates apart.
-    const std::string depth = module.ends_with("experts") && is_base ? ".base_layer" : "";
-    return {module, module + depth + ".weight", marker->part, marker->word.starts_with("lora_embedding")};
+    // PEFT wraps stacked experts once for each of their parameters, such as gate_up_proj and down_proj. Only the number
+    // of "base_layer" words in the names tells those updates apart, so these words are kept.
+    std::string weight = module;
+    for (size_t i = 0; i < depth && module.ends_with("experts"); ++i) weight += ".base_layer";
+    return {module, weight + ".weight", marker->part, marker->word.starts_with("lora_embedding"), depth != 0};
   }
 
  private:
@@ -122,6 +124,7 @@ Changes changes_in(const TensorList& adapter, const AdapterConfig& settings, con
     part = tensor;
     if (!entry.module.empty()) change.module = entry.module;
     change.is_embedding = change.is_embedding || entry.is_embedding;
+    if (entry.is_wrapped && entry.module.ends_with(".out_proj")) change.is_attention_output = true;
   }
   for (auto& [name, change] : changes) {
     if (!change.bias) continue;

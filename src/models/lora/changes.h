@@ -9,11 +9,16 @@
 
 namespace ferry::lora {
 
-// The two low-rank factors of one matrix's update, which is the product b * a.
+// The two low-rank factors of one matrix's update, which is the product scale * b * a.
 struct Factors {
-  Tensor a;  // [rank, in]
-  Tensor b;  // [out, rank]
+  Tensor a;  // [rank, columns]
+  Tensor b;  // [rows, rank]
+  float scale;
 };
+
+// The updates of a stack's matrices, by their index. A single matrix has the index 0.
+using Products = std::map<uint64_t, std::vector<Factors>>;
+inline constexpr uint64_t kLargestStack = 1 << 14;  // Bounds the plan, which has a view for each matrix of a stack.
 
 // Everything that an adapter holds for one weight of the base model.
 struct Change {
@@ -25,8 +30,9 @@ struct Change {
   std::optional<Tensor> tokens;       // Trained rows of an embedding.
   std::optional<Tensor> base;         // The base weight as it was during training, perhaps after a resize.
   std::optional<Tensor> replacement;  // A fully trained copy of the weight, from modules_to_save.
-  std::vector<Factors> stack;         // The factors for each expert, if the weight is a stack of experts.
-  uint64_t rank = 0;                  // Set only for a bias and for experts, whose factors are never transposed.
+  Products products;                  // Updates of experts, which are already in the weight's own orientation.
+  uint64_t rank = 0;                  // Set only for a bias.
+  bool is_attention_output = false;   // The module is the out_proj inside PyTorch's MultiheadAttention.
   bool is_embedding = false;          // For an embedding, the update is the transpose of b * a.
 
   bool has_factors() const { return a || b || magnitudes; }

@@ -1,11 +1,12 @@
-// Adapters on a mixture of experts. The experts are stacked during training, but a file may have a tensor for each.
+// Adapters on a mixture of experts, whose tensors are often laid out differently in the adapter and in the base.
 #pragma once
 
 #include "models/lora/changes.h"
 
 namespace ferry::lora {
 
-// Replaces each change that covers all experts of a layer with changes to the tensors that the base has for them.
+// Replaces each change to experts that the base does not store in the adapter's form with changes to the tensors that
+// the base has for them. Throws FormatError if the shapes do not fit.
 void spread_over_experts(Changes& changes, const AdapterConfig& settings, const BaseNames& base,
                          std::string_view model_type);
 

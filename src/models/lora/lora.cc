@@ -1,6 +1,6 @@
 // Merges an adapter into its base model in five steps:
 //
-//   1. Group the adapter's tensors by the base weight that they change (changes.cc, experts.cc).
+//   1. Group the adapter's tensors by the base weight that they change (changes.cc, experts.cc, mlx.cc).
 //   2. Replace each such weight with a lazy view that adds the update (weights.cc).
 //   3. Untie the head from the embedding if training made them differ, and follow a resized vocabulary.
 //   4. For a classifier, swap the language model's head for the adapter's (task.cc).
@@ -16,8 +16,10 @@
 #include "models/checkpoint_names.h"
 #include "models/hf/transformers.h"
 #include "models/lora/experts.h"
+#include "models/lora/mlx.h"
 #include "models/lora/task.h"
 #include "models/lora/tokenizer.h"
+#include "models/lora/vocabulary.h"
 #include "models/lora/weights.h"
 #include "tensor/archive_details.h"
 #include "tensor/pass.h"
@@ -43,6 +45,10 @@ constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
 // A model class whose name has one of these endings has no head that could be tied to the embedding.
 constexpr std::string_view kHeadlessEndings[] = {"Classification", "QuestionAnswering", "MultipleChoice", "Model"};
 
+// The modules of a multimodal model that its GGUF leaves out, and the layers for multi-token prediction.
+constexpr std::string_view kOtherTowers[] = {"vision_tower", "vision_model", "visual",      "multi_modal_projector",
+                                             "embed_vision", "audio_tower",  "embed_audio", "mtp"};
+
 bool is_adapter_file(std::string_view name) {
   return name == kSettingsFile || std::ranges::count(kWeightsFiles, name) != 0;
 }
@@ -62,9 +68,13 @@ class Merger {
         task_(TaskHead::find(changes_, settings_, config_)),
         new_config_(config_.json()),
         result_(base) {
-    spread_over_experts(changes_, settings_, names_, text_of(config_.find("model_type")));
+    const std::string model_type = text_of(config_.find("model_type"));
+    if (options.from_gguf) drop_other_towers();
+    spread_over_experts(changes_, settings_, names_, model_type);
+    if (settings_.is_mlx()) restore_mlx_weights(changes_, base.tensors, model_, settings_, model_type);
     find_embedding();
     find_head();
+    if (embedding_ != nullptr) resize_for_trained_tokens();
   }
 
   Archive merge() {
@@ -74,12 +84,18 @@ class Merger {
     const uint64_t vocabulary_size = embedding_ != nullptr ? follow_embedding() : std::numeric_limits<int32_t>::max();
     if (task_) replace_head(*task_);
     write_files(vocabulary_size);
-    result_.files.insert(result_.files.end(), adapter_.files.begin(), adapter_.files.end());
-    if (uint64_t& size = edit_details(result_).stored_size; size != 0) size += details_of(adapter_).stored_size;
+    add_adapter_as_input(result_, adapter_);
     return std::move(result_);
   }
 
  private:
+  void drop_other_towers() {
+    const auto is_tower = [](std::string_view word) { return std::ranges::count(kOtherTowers, word) != 0; };
+    const auto is_in_tower = [&](const auto& entry) { return std::ranges::any_of(words_of(entry.first), is_tower); };
+    if (!std::ranges::all_of(changes_, is_in_tower) && std::erase_if(changes_, is_in_tower) != 0)
+      warn(options_.on_warning, "the GGUF holds only the text model, so the rest of the adapter is left out");
+  }
+
   // Finds the token embedding by its name. Failing that, it takes a weight that the adapter treats as an embedding and
   // that has vocab_size rows.
   void find_embedding() {
@@ -101,6 +117,24 @@ class Merger {
     const auto stored = std::ranges::find_if(base_.tensors, models::is_head, &Tensor::name);
     stored_head_ = stored != base_.tensors.end() ? &*stored : names_.find(head_);
     if (stored_head_ != nullptr) head_ = stored_head_->name();
+  }
+
+  // Whether the base's head is its embedding, even if the base stores that a second time.
+  bool is_tied() const {
+    return stored_head_ == nullptr ||
+           ((may_be_tied() || options_.from_gguf) && same_values(*stored_head_, *embedding_));
+  }
+
+  // If the vocabulary was resized for trainable tokens, PEFT may not have saved the resized embedding or head. This
+  // function then makes those from the base's.
+  void resize_for_trained_tokens() {
+    const auto own = changes_.find(embedding_->name());
+    if (own == changes_.end() || !own->second.tokens) return;
+    const uint64_t rows = trained_vocabulary_size(*embedding_, own->second, settings_);
+    if (rows == embedding_->shape()[0]) return;
+    resize_base(*embedding_, rows, own->second, settings_, options_);
+    if (stored_head_ != nullptr && !task_ && (changes_.contains(head_) || !is_tied()))
+      resize_base(*stored_head_, rows, changes_[head_], settings_, options_);
   }
 
   bool is_new_head(const std::string& name, const Change& change) const {
@@ -154,7 +188,7 @@ class Merger {
       fail<FormatError>("the adapter's {} has the shape {}, and the model's {}; is this its base model?", quote(name),
                         format_shape(weight.shape()), format_shape(old.shape()));
     }
-    return typed_as(updated(weight, change, settings_, model_.is_conv1d(name)), old);
+    return typed_as(updated(weight, change, settings_, is_conv1d_in_base(name, model_, settings_)), old);
   }
 
   bool may_be_tied() const { return config_.flag("tie_word_embeddings") != false; }
@@ -202,11 +236,18 @@ class Merger {
 
   // Returns the head as it was at the end of training. A tied head starts from the embedding before its update.
   Tensor trained_head(const Change* of_embedding, const Tensor& embedding) const {
-    const bool is_changed = changes_.contains(head_);
-    const bool is_tied = stored_head_ == nullptr || (may_be_tied() && same_values(*stored_head_, *embedding_));
-    if (!is_tied || (is_changed && stored_head_ != nullptr)) return result_.at(head_);
+    const auto own = changes_.find(head_);
+    const bool is_changed = own != changes_.end();
+    // Trainable tokens reach a tied head even if it has an update of its own, unless it has its own tokens.
+    const bool is_shared = of_embedding != nullptr && (of_embedding->tokens ? !is_changed || !own->second.tokens
+                                                                            : !is_changed && settings_.keeps_tying());
+    if (!is_tied()) {
+      if (is_shared && options_.from_gguf) check_was_not_tied(*stored_head_, *embedding_, options_);
+      return result_.at(head_);
+    }
+    if (is_shared) return apply(embedding.renamed(head_));
+    if (is_changed && stored_head_ != nullptr) return result_.at(head_);
     if (of_embedding == nullptr) return apply(embedding_->renamed(head_));
-    if (!is_changed && (settings_.keeps_tying() || of_embedding->tokens)) return embedding.renamed(head_);
     return apply(typed_as(of_embedding->base.value_or(*embedding_), *embedding_).renamed(head_));
   }
 
@@ -245,12 +286,8 @@ class Merger {
     const uint64_t rows = embedding.shape()[0];
     if (rows != embedding_->shape()[0])
       set_in_config(new_config_, "vocab_size", json_integer(static_cast<int64_t>(rows)));
-    if (rows > embedding_->shape()[0] && options_.writes_tokenizer &&
-        lacks_tokens(base_.attachments, adapter_.attachments, rows, options_.limits)) {
-      inexact(options_,
-              "the adapter adds rows to the embedding, but its folder has no tokenizer for them, so no text would "
-              "reach them; copy the tokenizer from training into that folder");
-    }
+    if (rows > embedding_->shape()[0] && options_.writes_tokenizer)
+      check_has_tokens(base_.attachments, adapter_.attachments, rows, options_);
     return rows;
   }
 
@@ -331,12 +368,17 @@ class Merger {
 
 bool has_own_adapter(const Archive& source) {
   const auto is_weights = [](std::string_view name) {
-    return name == "adapter_model.safetensors" || name == "adapter_model.bin";
+    return name != kMlxWeightsFile && std::ranges::count(kWeightsFiles, name) != 0;
   };
   return !source.files.empty() && has_attachment(source.attachments, kSettingsFile) &&
          has_attachment(source.attachments, kConfigFile) &&
          (std::ranges::any_of(source.attachments, is_weights, &Attachment::name) ||
           std::ranges::any_of(source.unread_files, is_weights));
+}
+
+void add_adapter_as_input(Archive& merged, const Archive& adapter) {
+  merged.files.insert(merged.files.end(), adapter.files.begin(), adapter.files.end());
+  if (uint64_t& size = edit_details(merged).stored_size; size != 0) size += details_of(adapter).stored_size;
 }
 
 Archive merged(const Archive& base, const Archive& adapter, const MergeOptions& options) {

@@ -1,4 +1,4 @@
-// Merging a LoRA adapter, as PEFT or MLX saves one, into the weights of any checkpoint.
+// Merging a LoRA adapter, as PEFT or MLX saves one, into the weights of any checkpoint. gguf.h builds on this for GGUF.
 #pragma once
 
 #include "tensorferry/archive.h"
@@ -7,9 +7,12 @@
 namespace ferry::lora {
 
 inline constexpr std::string_view kSettingsFile = "adapter_config.json";
-// The file names of an adapter's weights, in the order in which they are looked for. The last is MLX's.
-inline constexpr std::string_view kWeightsFiles[] = {"adapter_model.safetensors", "adapter_model.bin",
-                                                     "adapters.safetensors"};
+inline constexpr std::string_view kMlxWeightsFile = "adapters.safetensors";
+// The file names of an adapter's weights, in the order in which they are looked for. All but MLX's are PEFT's.
+inline constexpr std::string_view kWeightsFiles[] = {"adapter_model.safetensors", "adapter_model.bin", kMlxWeightsFile};
+
+// Whether the adapter has llama.cpp's form, and is for `with_gguf_adapter` in gguf.h.
+inline bool is_gguf_adapter(const Archive& adapter) { return adapter.format == "gguf"; }
 
 // Whether the model's folder holds a PEFT adapter as well as the model's own weights. transformers applies such an
 // adapter when it loads the folder.
@@ -23,6 +26,8 @@ struct MergeOptions {
   const WarningHandler& on_warning;
   bool allow_inexact = false;
   bool writes_tokenizer = true;  // False for an output that holds only tensors.
+  // Whether the base was read from a GGUF, which has no vision tower and does not record whether its head was tied.
+  bool from_gguf = false;
 };
 
 // Returns the base model with the adapter merged into it, as lazy tensors. The config is updated for a resized
@@ -31,5 +36,8 @@ struct MergeOptions {
 //
 // Throws FormatError if the adapter does not fit the base, and UnsupportedError for a variant that cannot be merged.
 Archive merged(const Archive& base, const Archive& adapter, const MergeOptions& options);
+
+// Records that the tensors of a merged model are read from the adapter's files too.
+void add_adapter_as_input(Archive& merged, const Archive& adapter);
 
 }  // namespace ferry::lora

@@ -18,9 +18,20 @@ constexpr std::string_view kContainers[] = {
     "module", "bert",        "roberta",        "deberta",    "auto_model",
 };
 
-// The substrings of names that transformers changes on loading: the spelling in the file, and the spelling in memory.
+// The substrings of names that transformers or mlx-lm changes on loading. Names are compared after all of these
+// replacements, which are made in order.
 constexpr std::pair<std::string_view, std::string_view> kRenamed[] = {
     {".block_sparse_moe.", ".mlp."},
+    {".mlp.input_linear.weight", ".mlp.experts.gate_up_proj"},
+    {".mlp.output_linear.weight", ".mlp.experts.down_proj"},
+    {".router.layer.", ".router."},
+    {".switch_mlp.fc1.", ".experts.up_proj."},
+    {".switch_mlp.fc2.", ".experts.down_proj."},
+    {".switch_mlp.", ".experts."},
+    {".switch_glu.", "."},
+    {".w1.", ".gate_proj."},
+    {".w2.", ".down_proj."},
+    {".w3.", ".up_proj."},
     {".vision_tower.vision_model.", ".vision_tower."},
     {".LayerNorm.gamma", ".LayerNorm.weight"},
     {".LayerNorm.beta", ".LayerNorm.bias"},
@@ -65,7 +76,9 @@ BaseNames::BaseNames(const TensorList& base, std::string_view model_type)
 
 std::string BaseNames::without_containers(std::string_view name) const {
   std::string dotted = '.' + without_wrappers(name);
-  for (const auto& [stored, loaded] : kRenamed) dotted = replace_all(dotted, stored, loaded);
+  for (const auto& [one, other] : kRenamed) {
+    if (dotted.find(one) != std::string::npos) dotted = replace_all(dotted, one, other);
+  }
   const std::vector<std::string_view> words = words_of(std::string_view(dotted).substr(1));
   std::span<const std::string_view> rest = words;
   while (rest.size() > 1 && (rest[0] == model_type_ || std::ranges::count(kContainers, rest[0]) != 0))

@@ -178,9 +178,13 @@ void set_in_config(Json& config, std::string_view key, const Json& value) {
   if (!has_part || config.find(key) != nullptr || value.kind == Json::Kind::kBool) config.set(key, value);
 }
 
-bool lacks_tokens(Files base, Files adapter, uint64_t rows, const Limits& limits) {
-  return tokenizers::has_tokenizer(base) && !tokenizers::has_tokenizer(adapter) &&
-         TokenIds(merged_files(base, adapter, limits), {}, limits).highest() + 1 < rows;
+void check_has_tokens(Files base, Files adapter, uint64_t rows, const MergeOptions& options) {
+  if (!tokenizers::has_tokenizer(base) || tokenizers::has_tokenizer(adapter) ||
+      TokenIds(merged_files(base, adapter, options.limits), {}, options.limits).highest() + 1 >= rows)
+    return;
+  inexact(options,
+          "the adapter adds rows to the embedding, but its folder has no tokenizer for them, so no text would reach "
+          "them; copy the tokenizer from training into that folder");
 }
 
 std::vector<Attachment> merge_tokenizers(const TokenizerMerge& merge, Json& config, const MergeOptions& options) {

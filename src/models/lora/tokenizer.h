@@ -11,9 +11,10 @@ namespace ferry::lora {
 // level already has, is set in both places.
 void set_in_config(Json& config, std::string_view key, const Json& value);
 
-// Whether the merged model would keep the base's tokenizer, though that has fewer ids than the embedding's `rows`.
-bool lacks_tokens(std::span<const Attachment> base, std::span<const Attachment> adapter, uint64_t rows,
-                  const Limits& limits);
+// Calls `inexact` if the merged model would keep the base's tokenizer, though that has fewer ids than the grown
+// embedding's `rows`.
+void check_has_tokens(std::span<const Attachment> base, std::span<const Attachment> adapter, uint64_t rows,
+                      const MergeOptions& options);
 
 struct TokenizerMerge {
   std::span<const Attachment> base;

@@ -7,7 +7,6 @@
 #include "models/checkpoint_names.h"
 #include "tensor/dequantization.h"
 #include "tensor/low_rank.h"
-#include "tensor/rearranged.h"
 #include "tensor/transposed.h"
 #include "tensor/values.h"
 #include "tensor/views.h"
@@ -18,13 +17,9 @@ namespace {
 constexpr uint64_t kMostHeldValues = 1 << 27;  // Bounds the right factor and trained rows, which are held in memory.
 constexpr uint64_t kHighestRank = 1 << 14;
 
-[[noreturn]] void fail_to_fit(const Tensor& weight, const std::string& parts) {
+[[noreturn]] void refuse_parts(const Tensor& weight, const std::string& parts) {
   fail<FormatError>("the adapter's {} do not fit tensor {}, which is {} {}; is this its base model?", parts,
                     quote(weight.name()), weight.encoding().name(), format_shape(weight.shape()));
-}
-
-[[noreturn]] void fail_to_fit(const Tensor& weight, const Tensor& a, const Tensor& b) {
-  fail_to_fit(weight, fmt::format("{} and {}", format_shape(a.shape()), format_shape(b.shape())));
 }
 
 // Flattens all axes after the first, as for a convolution's kernel.
@@ -46,7 +41,6 @@ Tensor sum_of(const Tensor& matrix, LowRankUpdate update) {
 // Whether the weight is stored as [in, out]. PEFT saves fan_in_fan_out as it was for the last layer only, so that
 // setting is consulted only if the shapes do not tell.
 bool is_transposed(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d) {
-  if (change.rank != 0) return false;
   if (change.is_embedding || (settings.is_mlx() && is_embedding(weight.name()))) return true;
   if (weight.data()->folded() || models::is_head(weight.name())) return false;
   if (change.a->shape()[1] != change.b->shape()[0]) return weight.shape()[0] == change.a->shape()[1];
@@ -78,32 +72,27 @@ Tensor with_product(const Tensor& weight, const Change& change, const AdapterCon
   if (matrix.shape() != (swaps ? Shape{a.shape()[1], b.shape()[0]} : Shape{b.shape()[0], a.shape()[1]}))
     fail_to_fit(weight, *change.a, *change.b);
 
-  const float scale = settings.scale_of(change.module, a.shape()[0]);
+  const bool is_doubled = change.is_attention_output && settings.doubles_attention_output();
+  const float scale = settings.scale_of(change.module, a.shape()[0]) * (is_doubled ? 2.0F : 1.0F);
   LowRankUpdate update = swaps ? LowRankUpdate{transposed(a), transposed(b), scale} : LowRankUpdate{b, a, scale};
   if (change.magnitudes) {
     // DoRA has a magnitude for each output, except that MLX gives an embedding one for each token.
     const bool by_columns = swaps && !(settings.is_mlx() && is_embedding(weight.name()));
     if (change.magnitudes->size() != matrix.shape()[by_columns ? 1 : 0])
-      fail_to_fit(weight, "magnitudes " + format_shape(change.magnitudes->shape()));
+      refuse_parts(weight, "magnitudes " + format_shape(change.magnitudes->shape()));
     (by_columns ? update.column_lengths : update.row_lengths) = change.magnitudes;
   }
   return sum_of(matrix, std::move(update)).reshape(weight.shape());
 }
 
-Tensor with_stacked_products(const Tensor& weight, const Change& change, const AdapterConfig& settings) {
-  const Shape& shape = weight.shape();
-  const float scale = settings.scale_of(change.module, change.rank);
-  std::vector<Tensor> sums;
-  for (const auto& [a, b] : change.stack) {
-    const Tensor matrix = weight.slice({{sums.size(), 1}, {0, shape[1]}, {0, shape[2]}}).reshape({shape[1], shape[2]});
-    sums.push_back(sum_of(matrix, {b, a, scale}));
-  }
-  return interleaved(weight.name(), std::move(sums), shape[1] * shape[2], shape);
+Tensor sum_of(Tensor matrix, std::span<const Factors> products) {
+  for (const auto& [a, b, scale] : products) matrix = sum_of(matrix, {b, with_divided_input(a, matrix), scale});
+  return matrix;
 }
 
 // Adds lora_B's scaled bias to the layer's bias, as an update of rank 1.
 Tensor with_bias(const Tensor& bias, const Tensor& addend, const Change& change, const AdapterConfig& settings) {
-  if (addend.size() != bias.size() || change.rank == 0) fail_to_fit(bias, "biases " + format_shape(addend.shape()));
+  if (addend.size() != bias.size() || change.rank == 0) refuse_parts(bias, "biases " + format_shape(addend.shape()));
   const Shape column = {bias.size(), 1};
   const Tensor one = Tensor::from_vector<float>("", {1, 1}, {1});
   return sum_of(bias.reshape(column), {addend.reshape(column), one, settings.scale_of(change.module, change.rank)})
@@ -114,13 +103,37 @@ Tensor with_tokens(const Tensor& weight, const Tensor& rows, const std::vector<u
   const Shape& shape = weight.shape();
   if (shape.size() != 2 || rows.shape() != Shape{tokens.size(), shape[1]} ||
       std::ranges::any_of(tokens, [&](uint64_t token) { return token >= shape[0]; }))
-    fail_to_fit(weight, fmt::format("trainable_token_indices and their rows {}", format_shape(rows.shape())));
+    refuse_parts(weight, fmt::format("indices of trainable tokens and their rows {}", format_shape(rows.shape())));
   if (rows.size() > kMostHeldValues)
     fail<UnsupportedError>("the adapter trains too many tokens of {} to merge", quote(weight.name()));
   return {weight.name(), replaced_rows_view(weight, tokens, rows)};
 }
 
 }  // namespace
+
+void fail_to_fit(const Tensor& weight, const Tensor& a, const Tensor& b) {
+  refuse_parts(weight, fmt::format("{} and {}", format_shape(a.shape()), format_shape(b.shape())));
+}
+
+Tensor unfolded(const Tensor& tensor) {
+  return tensor.data()->folded() ? Tensor(tensor.name(), reshape_view(flat_view(tensor.data()), tensor.shape()))
+                                 : tensor;
+}
+
+Tensor matrix_of(const Tensor& stack, uint64_t index) {
+  return stack.slice({{index, 1}}).reshape({stack.shape()[1], stack.shape()[2]});
+}
+
+Tensor with_products(const Tensor& weight, const Products& products) {
+  const Shape& shape = weight.shape();
+  if (shape.size() == 2) return sum_of(weight, products.at(0));
+  std::vector<Tensor> sums;
+  for (uint64_t i = 0; i < shape[0]; ++i) {
+    const auto own = products.find(i);
+    sums.push_back(own != products.end() ? sum_of(matrix_of(weight, i), own->second) : matrix_of(weight, i));
+  }
+  return {weight.name(), stack_view(std::move(sums))};
+}
 
 bool is_embedding(std::string_view name) {
   constexpr std::string_view kEndings[] = {"embed_tokens.weight",       "wte.weight",    "word_embeddings.weight",
@@ -130,13 +143,13 @@ bool is_embedding(std::string_view name) {
 }
 
 Tensor updated(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d) {
-  if (!change.has_factors() && !change.bias && !change.tokens && change.stack.empty()) return weight;
-  if (weight.size() == 0 || !is_floating(weight.encoding())) fail_to_fit(weight, "updates");
+  if (!change.has_factors() && !change.bias && !change.tokens && change.products.empty()) return weight;
+  if (weight.size() == 0 || !is_floating(weight.encoding())) refuse_parts(weight, "updates");
   Tensor result = weight;
   if (change.tokens) result = with_tokens(result, *change.tokens, settings.trained_tokens(change.module));
   if (change.bias) result = with_bias(result, *change.bias, change, settings);
   if (change.has_factors()) result = with_product(result, change, settings, is_conv1d);
-  if (!change.stack.empty()) result = with_stacked_products(result, change, settings);
+  if (!change.products.empty()) result = with_products(result, change.products);
   const std::optional<Folded> folded = weight.data()->folded();
   return {weight.name(), folded ? folded_view(result.data(), *folded) : result.data()};
 }

@@ -13,4 +13,17 @@ bool is_embedding(std::string_view name);
 // `is_conv1d` tells whether the model stores the weight as [in, out].
 Tensor updated(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d);
 
+// Returns a matrix or a stack of matrices with the products added, as a lazy f32 tensor.
+Tensor with_products(const Tensor& weight, const Products& products);
+
+// Returns a checkpoint's quantized matrix or stack as a plain f32 tensor, which no writer can trace to its stored
+// codes. Any other tensor is returned as it is.
+Tensor unfolded(const Tensor& tensor);
+
+// Returns one matrix of a stack.
+Tensor matrix_of(const Tensor& stack, uint64_t index);
+
+// Throws FormatError to say that the factors `a` and `b` have the wrong shapes for `weight`.
+[[noreturn]] void fail_to_fit(const Tensor& weight, const Tensor& a, const Tensor& b);
+
 }  // namespace ferry::lora

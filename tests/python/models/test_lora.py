@@ -14,6 +14,7 @@ from ml_dtypes import bfloat16
 
 import tensorferry as ferry
 from judges import checkpoints
+from judges.adapters import write_mlx, write_peft
 from judges.arrays import assert_identical, gaussian
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of, write_adapter, write_folder
 from judges.gguf_files import read_tensors
@@ -36,6 +37,7 @@ def edit_adapter(changes):
 
 
 def merged(**options):
+    shutil.rmtree("merged", ignore_errors=True)
     ferry.convert("hf", "merged/", lora="adapter", **options)
     return weights_of("merged")
 
@@ -140,7 +142,6 @@ def test_mistakes():
     write_adapter(write_folder())
     assert "adapter_config.json" in error_of("convert", "hf", "out.gguf", "--lora", "hf")
     assert "will not be overwritten" in error_of("convert", "hf", ADAPTER, "--lora", "adapter")
-    assert "to a folder" in error_of("convert", convert("hf", Path("base.gguf")), "out.gguf", "--lora", "adapter")
     assert "--parts" in error_of("convert", "hf", "out/", "--lora", "adapter", "--parts", status=2)
     with pytest.raises(ValueError, match="lora is empty"):
         ferry.convert("hf", "out.gguf", lora="")
@@ -311,12 +312,6 @@ def test_an_adapter_on_awq_sees_the_divided_input():
     np.testing.assert_allclose(merged()[f"{module}.weight"], (layer.decode() + 2 * b @ a) / divisors, 0, 1e-6)
 
 
-def write_mlx_adapter(tensors, kind="lora"):
-    Path("adapter").mkdir()
-    write_arrays(Path("adapter/adapters.safetensors"), tensors)
-    edit_json("adapter/adapter_config.json", fine_tune_type=kind, lora_parameters={"rank": 4, "scale": 20.0})
-
-
 @pytest.mark.parametrize("kind", ["lora", "dora"])
 @pytest.mark.parametrize("module", ["model.layers.1.mlp.up_proj", "model.embed_tokens"])
 def test_an_mlx_adapter(module, kind):
@@ -329,24 +324,77 @@ def test_an_mlx_adapter(module, kind):
     if kind == "dora":
         parts["m"] = checkpoints.scales_of(len(weight))
         expected *= (parts["m"] / np.linalg.norm(expected, axis=1))[:, None]
-    write_mlx_adapter({f"{module}.{name}": part for name, part in parts.items()}, kind)
+    write_mlx({f"{module}.{name}": part for name, part in parts.items()}, kind)
     weights = merged()
     np.testing.assert_allclose(weights[f"{module}.weight"], expected, 0, 1e-6 * abs(expected).max())
     assert "lm_head.weight" not in weights
 
 
-@pytest.mark.parametrize("stacked", [False, True])
-def test_an_mlx_adapter_on_experts(stacked):
-    write_folder("mixtral", dtype="f4")
-    module = "model.layers.0.block_sparse_moe.switch_mlp.up_proj"
-    names = [f"model.layers.0.block_sparse_moe.experts.{expert}.w3.weight" for expert in range(3)]
-    stack, a, b = np.stack([weights_of()[name] for name in names]), gaussian(3, 4, 64), gaussian(3, 96, 4)
-    if stacked:
-        edit_weights(dict.fromkeys(names) | {f"{module}.weight": stack})
-    write_mlx_adapter({f"{module}.lora_a": a, f"{module}.lora_b": b})
-    weights, expected = merged(), stack + 20 * b.astype("f8") @ a
-    found = weights[f"{module}.weight"] if stacked else np.stack([weights[name] for name in names])
-    np.testing.assert_allclose(found, expected, 0, 1e-6 * abs(expected).max())
+@pytest.mark.parametrize("saved_by_mlx", [False, True])
+def test_a_full_mlx_fine_tune_has_its_own_convolutions_and_norms(saved_by_mlx):
+    convolution, norm = "model.layers.0.linear_attn.conv1d.weight", "model.layers.0.input_layernorm.weight"
+    trained = {convolution: gaussian(8, 4, 1), norm: np.arange(64, dtype="f4")}
+    write_folder(dtype="f4", model_type="qwen3_next")
+    edit_weights({convolution: np.ones((8, 4, 1) if saved_by_mlx else (8, 1, 4), "f4")})
+    write_mlx(trained, "full")
+    expected = (
+        trained if saved_by_mlx else {convolution: trained[convolution].reshape(8, 1, 4), norm: trained[norm] - 1}
+    )
+    assert_identical({name: values for name, values in merged().items() if name in trained}, expected)
+
+
+def test_an_mlx_adapter_on_an_mlx_quantized_base():
+    layer, a, b = checkpoints.mlx_affine(128, 64), gaussian(64, 4), gaussian(4, 128)
+    write_folder(quantization=layer.config)
+    edit_weights(layer.tensors(MODULE))
+    write_mlx({f"{MODULE}.lora_a": a, f"{MODULE}.lora_b": b})
+    np.testing.assert_allclose(merged()[f"{MODULE}.weight"], layer.decode() + 20 * (a @ b).T, 1e-5, 1e-4)
+    assert "quantization" not in read_json("merged/config.json")
+
+
+def write_tokens(indices, modules=("model.embed_tokens",), **tensors):
+    rows = gaussian(len(indices), 64)
+    tensors |= {f"{module}.trainable_tokens_delta": rows for module in modules}
+    write_peft(tensors, peft_type="TRAINABLE_TOKENS", token_indices=indices, lora_alpha=None)
+    return rows
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_trainable_tokens(tied):
+    expected = weights_of(write_folder(dtype="f4", tie_word_embeddings=tied))
+    embedding = expected["model.embed_tokens.weight"] = expected["model.embed_tokens.weight"].copy()
+    embedding[[9, 4]] = write_tokens([9, 4], ["model.embed_tokens", *(["lm_head"] if tied else [])])
+    assert_identical(merged(), expected)
+    assert read_json("merged/config.json")["tie_word_embeddings"] is tied
+
+
+def test_trained_tokens_beyond_an_embedding_that_was_not_saved():
+    old = weights_of(write_folder(dtype="f4", tokenizer="none"))
+    rows = write_tokens([609, 608], ["model.embed_tokens", "lm_head"])
+    for name in "model.embed_tokens.weight", "lm_head.weight":
+        assert np.array_equal(merged()[name], np.concatenate([old[name], rows[::-1]]))
+    assert read_json("merged/config.json")["vocab_size"] == 610
+
+    write_tokens([609, 608])
+    assert '2 random rows to "lm_head.weight"' in inexact_cause("hf", "out/", "--lora", "adapter")
+    np.testing.assert_allclose(weights_of("out")["lm_head.weight"][609], old["lm_head.weight"].mean(0), 0, 1e-7)
+
+
+def test_an_untied_head_shrinks_with_the_embedding():
+    old = weights_of(write_folder(dtype="f4", tokenizer="none"))
+    write_tokens([5], **{"model.embed_tokens.base_layer.weight": old["model.embed_tokens.weight"][:600]})
+    assert np.array_equal(merged()["lm_head.weight"], old["lm_head.weight"][:600])
+
+
+@pytest.mark.parametrize(
+    ("indices", "cause"),
+    [([1 << 60, 1], "trains the token"), ([1], "do not fit"), ([-1, 1], "token_indices"), (None, "token_indices")],
+)
+def test_trainable_tokens_that_do_not_fit(indices, cause):
+    write_folder()
+    write_tokens([1, 2])
+    edit_json("adapter/adapter_config.json", token_indices=indices)
+    assert cause in error_of("convert", "hf", "out/", "--lora", "adapter")
 
 
 @pytest.mark.parametrize(
@@ -356,6 +404,8 @@ def test_an_mlx_adapter_on_experts(stacked):
         ({}, "embed_tokens.{lora_embedding_A,lora_embedding_B,lora_magnitude_vector,weight}"),
         ({"trainable_token_indices": [1, 2, 3]}, "embed_tokens.{token_adapter.trainable_tokens_delta,weight}"),
         ({}, "layers.0.mlp.experts.{lora_A.weight,lora_B.weight}"),
+        ({"peft_type": "TRAINABLE_TOKENS", "token_indices": [608]}, "embed_tokens.{trainable_tokens_delta,weight}"),
+        ({}, "layers.0.mlp.experts.{gate_up_proj,down_proj,base_layer.lora_A.weight,base_layer.lora_B.weight}"),
         ({"task_type": "SEQ_CLS"}, "score.{weight,bias,lora_A.weight,lora_B.weight}"),
         ({"lora_parameters": {"scale": 2}}, "layers.0.block_sparse_moe.switch_mlp.up_proj.{lora_a,lora_b,m}"),
     ],

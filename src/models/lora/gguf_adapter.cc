@@ -1,0 +1,142 @@
+// An adapter as llama.cpp's convert_lora_to_gguf.py writes it. For a tensor NAME of the base, it has NAME.lora_a and
+// NAME.lora_b, whose rows are already in the order that the base's rows have in GGUF:
+//
+//   base               lora_a                lora_b                update
+//   [out, in]          [rank, in]            [out, rank]           b * a
+//   [n, out, in]       [n or 1, rank, in]    [n, out, rank]        b * a for each of the n matrices
+//   token_embd         [tokens, rank]        [hidden, rank]        a * transpose(b)
+//
+// The update is multiplied by adapter.lora.alpha / rank, or by 1 if that alpha is 0 or absent.
+#include <cmath>
+
+#include "base/fail.h"
+#include "encodings/spec.h"
+#include "models/gguf_keys.h"
+#include "models/lora/gguf.h"
+#include "models/lora/weights.h"
+#include "models/weights.h"
+#include "tensor/pass.h"
+#include "tensor/transposed.h"
+
+namespace ferry::lora {
+namespace {
+
+// Returns the base's architecture, after checking that the adapter is a LoRA adapter for it.
+std::string shared_architecture(const Metadata& base, const Metadata& adapter) {
+  const auto text = [&](std::string_view key) { return adapter.get<std::string>(key).value_or(""); };
+  if (text("general.type") != "adapter")
+    fail<FormatError>("the GGUF in --lora is no adapter: its general.type is {}", quote(text("general.type")));
+  if (text("adapter.type") != "lora")
+    fail<UnsupportedError>("tensorferry cannot merge an adapter whose adapter.type is {}", quote(text("adapter.type")));
+  if (adapter.contains("adapter.alora.invocation_tokens"))
+    fail<UnsupportedError>("an aLoRA adapter acts only after its invocation tokens, so it cannot be merged");
+  const std::optional<std::string> architecture = base.get<std::string>(gguf_keys::kArchitecture);
+  if (!architecture) {
+    fail<UnsupportedError>(
+        "a GGUF adapter has the tensor names of a GGUF model, so the source or the output must be such a model");
+  }
+  if (*architecture != text(gguf_keys::kArchitecture)) {
+    fail<FormatError>("the adapter is for the architecture {}, and the model has {}",
+                      quote(text(gguf_keys::kArchitecture)), quote(*architecture));
+  }
+  return *architecture;
+}
+
+// Groups the adapter's factors by the names of the tensors that they change.
+Changes pairs_in(const TensorList& adapter, const TensorList& base, const WarningHandler& on_warning) {
+  Changes pairs;
+  std::vector<std::string> norms;
+  for (const Tensor& tensor : adapter) {
+    const std::string& name = tensor.name();
+    check_conversion(tensor, DType::kF32);
+    if (name.ends_with(".lora_a") || name.ends_with(".lora_b")) {
+      Change& pair = pairs[name.substr(0, name.rfind('.'))];
+      (name.back() == 'a' ? pair.a : pair.b) = tensor;
+    } else if (name.ends_with("_norm.weight") && base.find(name) != nullptr) {
+      norms.push_back(name);
+    } else {
+      fail<FormatError>("the adapter's tensor {} is neither a lora_a nor a lora_b", quote(name));
+    }
+  }
+  if (pairs.empty()) fail<FormatError>("the adapter has no lora_a and lora_b");
+  if (!norms.empty())
+    warn(on_warning, "llama.cpp ignores the norms in an adapter, so they are not merged: {}", quote_some(norms));
+  return pairs;
+}
+
+// Returns a tensor of one to three axes as a stack of matrices, or nothing. ggml does not count leading axes of size 1.
+std::optional<Tensor> as_stack(const Tensor& tensor) {
+  Shape shape = tensor.shape();
+  if (shape.empty() || shape.size() > 3 || tensor.size() == 0 || !is_floating(tensor.encoding())) return std::nullopt;
+  shape.insert(shape.begin(), 3 - shape.size(), 1);
+  return shape[0] <= kLargestStack ? std::optional(tensor.reshape(shape)) : std::nullopt;
+}
+
+Tensor with_pair(const Tensor& weight, const Change& pair, float alpha) {
+  const std::string& name = weight.name();
+  if (!pair.a || !pair.b) fail<FormatError>("the adapter lacks lora_a or lora_b for {}", quote(name));
+  check_conversion(weight, DType::kF32);
+  const std::optional<Tensor> stack = as_stack(weight);
+  std::optional<Tensor> a = as_stack(*pair.a);
+  std::optional<Tensor> b = as_stack(*pair.b);
+  if (!stack || !a || !b) fail_to_fit(weight, *pair.a, *pair.b);
+  if (name.ends_with(models::kGgufEmbedding)) b = std::exchange(a, transposed(*b));
+
+  const Shape& shape = stack->shape();
+  const uint64_t rank = b->shape()[2];
+  const bool shares_a = a->shape()[0] == 1;
+  if (a->shape() != Shape{shares_a ? 1 : shape[0], rank, shape[2]} || b->shape() != Shape{shape[0], shape[1], rank})
+    fail_to_fit(weight, *pair.a, *pair.b);
+  const float scale = alpha != 0 ? alpha / static_cast<float>(rank) : 1;
+  Products products;
+  for (uint64_t i = 0; i < shape[0]; ++i) products[i] = {{matrix_of(*a, shares_a ? 0 : i), matrix_of(*b, i), scale}};
+  return with_products(weight.shape().size() == 2 ? weight : *stack, products).renamed(name);
+}
+
+// Returns the tensor that serves as the head of a tied model, if the merge has to store that head separately. In
+// training, an update of the embedding or of the head leaves the other one as it is.
+std::optional<Tensor> head_to_untie(const TensorList& base, const Changes& pairs, const std::string& architecture,
+                                    const MergeOptions& options) {
+  const Tensor* embedding = base.find(models::kGgufEmbedding);
+  if (embedding == nullptr || base.find(models::kGgufHead) != nullptr || is_encoder(architecture)) return std::nullopt;
+  const std::string head(models::kGgufHead);
+  if (!pairs.contains(embedding->name()) && !pairs.contains(head)) return std::nullopt;
+  if (takes_own_head(architecture)) return embedding->renamed(head);
+  if (!pairs.contains(head)) report_fixed_head(architecture, options);
+  return std::nullopt;
+}
+
+// An NVFP4 weight has a scale in a tensor of its own. Build 9222 multiplies an adapter's update by that scale too,
+// which is not what the adapter was trained for.
+void check_has_no_scales(const TensorList& base, const TensorList& merged, const MergeOptions& options) {
+  for (const Tensor& tensor : merged) {
+    const std::string scale = tensor.name().substr(0, tensor.name().rfind('.')) + ".scale";
+    if (scale != tensor.name() && base.find(scale) != nullptr)
+      return inexact(options, "the model's {} would scale the adapter's update too", quote(scale));
+  }
+}
+
+}  // namespace
+
+Archive with_gguf_adapter(const Archive& base, const Archive& adapter, const MergeOptions& options) {
+  const std::string architecture = shared_architecture(base.metadata, adapter.metadata);
+  const float alpha = adapter.metadata.get<float>("adapter.lora.alpha").value_or(0);
+  if (!std::isfinite(alpha)) fail<FormatError>("the adapter's adapter.lora.alpha is {}", alpha);
+  const Changes pairs = pairs_in(adapter.tensors, base.tensors, options.on_warning);
+  const std::optional<Tensor> head = head_to_untie(base.tensors, pairs, architecture, options);
+
+  TensorList merged;
+  std::vector<std::string> missing;
+  for (const auto& [name, pair] : pairs) {
+    const Tensor* weight = head && name == head->name() ? &*head : base.tensors.find(name);
+    weight != nullptr ? merged.add(with_pair(*weight, pair, alpha)) : missing.push_back(name);
+  }
+  if (!missing.empty())
+    fail<FormatError>("the adapter changes tensors that the model lacks: {}; is this its base model?",
+                      quote_some(missing));
+  check_has_no_scales(base.tensors, merged, options);
+  if (head && !pairs.contains(head->name())) merged.add(*head);
+  return with_merged_tensors(base, adapter, merged, options);
+}
+
+}  // namespace ferry::lora
