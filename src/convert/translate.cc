@@ -14,13 +14,8 @@ namespace {
 
 // Returns the string that --metadata sets `key` to, or an empty string if it does not set that key.
 std::string name_given_for(std::span<const MetadataEdit> edits, std::string_view key) {
-  std::string text;
-  for (const MetadataEdit& edit : edits) {
-    if (edit.key != key) continue;
-    const std::string* typed = edit.value ? edit.value->get_if<std::string>() : nullptr;
-    text = typed != nullptr ? *typed : edit.text;
-    if (text.empty()) fail<std::invalid_argument>("metadata key {} needs a name", quote(key));
-  }
+  std::string text = text_given_for(edits, key);
+  if (text.empty() && is_edited(edits, key)) fail<std::invalid_argument>("metadata key {} needs a name", quote(key));
   return text;
 }
 

@@ -43,8 +43,8 @@ std::vector<float> llama3_factors(const Llama3Scaling& llama3, double theta, siz
 // real models use, and tries Llama 3's own context length, 8,192, first.
 std::optional<Llama3Scaling> find_llama3_scaling(const Rope& rope) {
   for (const float factor : {std::ranges::max(rope.freq_factors), 8.0F, 32.0F, 16.0F, 4.0F, 2.0F}) {
-    for (const float high : {4.0F, 2.0F, 8.0F, 32.0F, 1.0F}) {
-      for (uint32_t step = 0; step < 24; ++step) {
+    for (uint32_t step = 0; step < 24; ++step) {
+      for (const float high : {4.0F, 2.0F, 8.0F, 32.0F, 1.0F}) {
         const Llama3Scaling llama3{factor, 1, high, 1U << (13 + step) % 24};
         if (same_factors(llama3_factors(llama3, rope.theta, rope.freq_factors.size()), rope.freq_factors))
           return llama3;

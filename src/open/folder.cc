@@ -64,6 +64,7 @@ constexpr std::string_view kLikelyNames[] = {
     "special_tokens_map.json",
     "spiece.model",
     "tekken.json",
+    "tiktoken.model",
     "tokenizer.json",
     "tokenizer.model",
     "tokenizer_config.json",

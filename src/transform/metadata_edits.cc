@@ -16,4 +16,13 @@ void apply_edits(Metadata& metadata, std::span<const MetadataEdit> edits) {
   }
 }
 
+std::string text_given_for(std::span<const MetadataEdit> edits, std::string_view key) {
+  std::string text;
+  for (const MetadataEdit& edit : edits) {
+    const std::string* typed = edit.value ? edit.value->get_if<std::string>() : nullptr;
+    if (edit.key == key) text = typed != nullptr ? *typed : edit.text;
+  }
+  return text;
+}
+
 }  // namespace ferry

@@ -15,4 +15,7 @@ inline bool is_edited(std::span<const MetadataEdit> edits, std::string_view key)
   return std::ranges::count(edits, key, &MetadataEdit::key) != 0;
 }
 
+// Returns the string that the last edit of `key` sets it to, or an empty string if there is none.
+std::string text_given_for(std::span<const MetadataEdit> edits, std::string_view key);
+
 }  // namespace ferry

@@ -34,7 +34,7 @@ def free_port() -> int:
 
 
 @contextlib.contextmanager
-def _running(command: list[Any], port: int, log: Path, **environment: str) -> Iterator[None]:
+def running(command: list[Any], port: int, log: Path, **environment: str) -> Iterator[None]:
     with log.open("w") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | environment)
     try:
@@ -63,7 +63,7 @@ def nginx(root: Path, work: Path, more: str = "", certificate: Path | None = Non
     (work / "conf").write_text(
         _NGINX.format(user=user, work=work, port=port, listen=listen, root=root.absolute(), more=more)
     )
-    with _running([SERVERS / "sbin/nginx", "-c", work / "conf", "-e", "stderr"], port, work / "output"):
+    with running([SERVERS / "sbin/nginx", "-c", work / "conf", "-e", "stderr"], port, work / "output"):
         yield f"http{'s' * bool(certificate)}://127.0.0.1:{port}"
 
 
@@ -90,5 +90,5 @@ def minio(work: Path, key: str, secret: str, region: str) -> Iterator[str]:
         f"127.0.0.1:{port}",
     ]
     settings = {"ROOT_USER": key, "ROOT_PASSWORD": secret, "SITE_REGION": region, "BROWSER": "off", "UPDATE": "off"}
-    with _running(command, port, work / "output", **{f"MINIO_{name}": value for name, value in settings.items()}):
+    with running(command, port, work / "output", **{f"MINIO_{name}": value for name, value in settings.items()}):
         yield f"http://127.0.0.1:{port}"

@@ -128,7 +128,7 @@ def chat_server(path):
         "-t",
         "1",
     ]
-    with servers._running(command, port, Path("server.log")):
+    with servers.running(command, port, Path("server.log")):
         yield prompt_ids
 
 

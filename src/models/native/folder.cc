@@ -1,7 +1,6 @@
 // Puts the config, the tensors and the tokenizer of a native source together as a Hugging Face folder.
 #include <algorithm>
 
-#include "base/names.h"
 #include "models/native/params.h"
 #include "models/native/tensors.h"
 #include "tensor/archive_details.h"
@@ -13,18 +12,6 @@ namespace {
 void replace_file(std::vector<Attachment>& files, Attachment file) {
   std::erase_if(files, [&](const Attachment& old) { return old.name == file.name; });
   files.push_back(std::move(file));
-}
-
-// Mistral names a SentencePiece model after its version, as in "tokenizer.model.v3". The latest version is taken.
-void name_tokenizer_as_usual(std::vector<Attachment>& files) {
-  if (has_attachment(files, tokenizers::kSentencePieceFile)) return;
-  Attachment* latest = nullptr;
-  for (Attachment& file : files) {
-    if (glob_matches("tokenizer.model.v[0-9]*", file.name) &&
-        (latest == nullptr || natural_less(latest->name, file.name)))
-      latest = &file;
-  }
-  if (latest != nullptr) latest->name = tokenizers::kSentencePieceFile;
 }
 
 // Meta's params.json does not say whether the head is tied, and its files store the head in any case.
@@ -51,7 +38,6 @@ Archive as_folder(const Archive& source, const Context& context) {
   Archive folder = source;
   folder.tensors = folder_tensors(source.tensors, params, !repeats_embedding, context);
   replace_file(folder.attachments, json_attachment(kConfigFile, config));
-  name_tokenizer_as_usual(folder.attachments);
   // Transformer Engine saves the state of its FP8 training with each layer of Llama 4.
   std::erase_if(folder.skipped, [](const Skipped& entry) { return entry.name.ends_with("._extra_state"); });
   ArchiveDetails& details = edit_details(folder);

@@ -6,7 +6,7 @@ import gguf
 import pytest
 
 import tensorferry as ferry
-from judges.folders import edit_json, write_folder
+from judges.folders import edit_json, inexact_cause, write_folder
 from judges.programs import convert, run
 
 CARD = """---
@@ -116,3 +116,8 @@ def test_the_description_survives_a_folder_and_yields_to_the_user():
     assert general("again.gguf") == first
     edit_json("back/config.json", _name_or_path="org/Other")
     assert general(convert("back", "mine.gguf", "--metadata", "general.license=mit")) == first | {"license": "mit"}
+
+
+def test_a_name_that_would_change_the_tokenizer():
+    assert described(None, "my-phi3")["name"] == "my-phi 3"
+    assert "Phi 3 tuned" in inexact_cause("my-phi3", "named.gguf", "--metadata", "general.name=Phi-3 tuned")
