@@ -130,7 +130,7 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   /// Keeps the tensors' names and layouts. Otherwise a folder with a config.json that goes to GGUF or SBS, and a GGUF
   /// model that goes to a folder, are translated as models: names, layouts, config and tokenizer.
   bool raw = false;
-  /// The folder of a PEFT LoRA adapter, which is merged into the weights.
+  /// A LoRA adapter to merge into the weights: a folder that PEFT or MLX saved, or a GGUF.
   std::string lora = {};
   /// These two are as in OpenOptions. They apply to a source that is given by its path.
   bool parts = false;

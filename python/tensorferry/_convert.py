@@ -171,7 +171,7 @@ def convert(
     A `dst` that ends in "/" is a Hugging Face folder. With no `dst`, returns the file's bytes, in the format `to`.
 
     A folder with a config.json that goes to GGUF or SBS, and a GGUF model that goes to a folder, are translated as
-    models, with their configs and tokenizers, unless `raw`. `lora` is the folder of a PEFT adapter to merge.
+    models, with their configs and tokenizers, unless `raw`. `lora` is an adapter to merge: a folder or a GGUF.
 
     Every flag of `tensorferry convert --help` is a keyword, such as `max_shard_size="5GB"` for --max-shard-size, and
     `verify=False` for --no-verify. A repeatable flag takes one value or several. A flag of the form A=B, such as

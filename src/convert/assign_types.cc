@@ -114,7 +114,9 @@ void warn_of_quantized_source(const TypeRequest& request, std::span<const std::v
        quote_some({schemes.begin(), schemes.end()}));
 }
 
-OutputContents typed_contents(const Contents& contents, const Route& route, const TypeOptions& options) {
+}  // namespace
+
+OutputContents assign_types(const Contents& contents, const Route& route, const TypeOptions& options) {
   const Target& target = *route.to.target;
   const ConfigUpdate config(contents, route, options);
   OutputContents output{{}, config.metadata()};
@@ -150,19 +152,6 @@ OutputContents typed_contents(const Contents& contents, const Route& route, cons
   if (target.finish != nullptr) target.finish(output, request, keeps_parts || options.quantize ? &assignment : nullptr);
   output.attachments = config.attachments(assignment.quantization_config);
   return output;
-}
-
-}  // namespace
-
-OutputContents assign_types(const Contents& contents, const Route& route, const TypeOptions& options) {
-  const auto is_layer = [](const Tensor& tensor) { return stored_layer(tensor) != nullptr; };
-  if (route.translation != Translation::kToFolder || std::ranges::none_of(contents.archive.tensors, is_layer))
-    return typed_contents(contents, route, options);
-  // The translation has repacked a runtime's blocks as a checkpoint's quantized layers, which the source did not have.
-  Contents with_layers = contents;
-  const bool keeps_parts = route.to.target->keep_parts != nullptr && !options.dtype && !options.quantize;
-  with_layers.layers = keeps_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
-  return typed_contents(with_layers, route, options);
 }
 
 }  // namespace ferry

@@ -94,7 +94,7 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
                      is_edited(options.metadata, gguf_keys::kArchitecture)},
           .transform = {common, options.include, options.exclude, Renaming(options), may_strip, casts, may_keep_parts,
                         rounds_merged_once, checks_model},
-          .translate = {common, options.metadata, options.keep_split},
+          .translate = {common, options.metadata, options.keep_split, may_keep_parts},
           .types = {common, options.dtype, check_quantize(output, options), options.parts, options.quantization_config,
                     options.keep_split, options.report, options.threads, options.on_progress},
           .plan = check_plan_options(output, options, common),

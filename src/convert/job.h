@@ -32,6 +32,7 @@ struct TransformOptions : StageOptions {
 struct TranslateOptions : StageOptions {
   std::vector<MetadataEdit> metadata;
   bool keep_split;
+  bool may_keep_parts;  // As in TransformOptions.
 };
 
 struct WriteOptions : StageOptions {

@@ -224,7 +224,7 @@ OptionTable option_table(ConvertOptions& options) {
   add_glob_rows(table, options);
   add_renaming_rows(table, "Renaming tensors", options);
   add_source_rows(table, options);
-  table.add_text("lora", "DIR", options.lora, "Merge the LoRA adapter in this folder into the weights");
+  table.add_text("lora", "PATH", options.lora, "Merge this LoRA adapter, a folder or a GGUF, into the weights");
   table.add_switch("raw", options.raw,
                    "Move only the tensors, and do not translate a model between a Hugging Face folder and GGUF or SBS");
   table.add_switch("verify", options.verify, "Do not check the source's checksums");

@@ -57,6 +57,8 @@ std::string model_name(const Archive& source);
 // stored, or they are decoded. This is decided before --include and --exclude are applied.
 enum class QuantizedLayers : uint8_t { kNone, kKept, kDecoded };
 
+bool has_quantized_layers(const Archive& archive);
+
 // The tensors that will be written, before they have their types.
 struct Contents {
   Archive archive;

@@ -7,7 +7,7 @@
 #include "io/config_file.h"
 #include "models/hf/transformers.h"
 #include "models/lora/gguf.h"
-#include "models/lora/weights.h"
+#include "models/lora/lora.h"
 #include "schemes/fold.h"
 #include "tensor/archive_details.h"
 #include "tensor/transposed.h"
@@ -121,13 +121,14 @@ Archive merge_adapter(const Archive& base, const Archive& adapter, const Route& 
 Contents merge_into_translated(Contents contents, const Archive& adapter, const Route& route,
                                const TransformOptions& options) {
   Archive merged = merge_adapter(contents.archive, adapter, route, options);
-  const auto is_layer = [](const Tensor& tensor) { return stored_layer(tensor) != nullptr; };
-  if (std::ranges::any_of(contents.archive.tensors, is_layer) && !keeps_quantized_layers(contents.archive, merged)) {
-    merged.tensors = transformed(merged.tensors, lora::unfolded);
+  if (contents.layers == QuantizedLayers::kKept && !keeps_quantized_layers(contents.archive, merged))
     contents.layers = QuantizedLayers::kDecoded;
-  }
   contents.archive = std::move(merged);
   return contents;
+}
+
+bool has_quantized_layers(const Archive& archive) {
+  return std::ranges::any_of(archive.tensors, [](const Tensor& tensor) { return stored_layer(tensor) != nullptr; });
 }
 
 bool keeps_quantized_layers(const Archive& base, const Archive& merged) {
@@ -140,9 +141,9 @@ bool keeps_quantized_layers(const Archive& base, const Archive& merged) {
 
 Contents transform(Archive source, const Route& route, const TransformOptions& options, bool must_decode) {
   using enum QuantizedLayers;
-  const bool has_layers =
-      std::ranges::any_of(source.tensors, [](const Tensor& tensor) { return stored_layer(tensor) != nullptr; });
-  const QuantizedLayers layers = !has_layers ? kNone : options.may_keep_parts && !must_decode ? kKept : kDecoded;
+  const QuantizedLayers layers = !has_quantized_layers(source)            ? kNone
+                                 : options.may_keep_parts && !must_decode ? kKept
+                                                                          : kDecoded;
   if (layers == kKept) {
     for (const Tensor& companion : details_of(source).companions) source.tensors.add(companion);
   } else if (layers == kDecoded && route.to_folder && route.translation == Translation::kNone) {

@@ -98,6 +98,9 @@ Contents translate(Contents contents, const Route& route, const TranslateOptions
     // When the output is a folder, the edits name keys of the source, so they are applied before the model is read.
     apply_edits(source.metadata, typed_for(*route.from.target, source.metadata, options.metadata, {}));
     result.archive = to_folder(source, *route.from.model, context);
+    // A family may repack a runtime's blocks as a checkpoint's quantized layers, which the source did not have.
+    if (has_quantized_layers(result.archive))
+      result.layers = options.may_keep_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
   }
   result.archive.files = source.files;
   edit_details(result.archive).stored_size = details_of(source).stored_size;

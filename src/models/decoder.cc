@@ -179,6 +179,11 @@ std::vector<Slot> slots_of_experts(const Module& module, std::string_view matrix
 void experts(const Module& module, uint64_t intermediate_size, const Experts& options) {
   const uint64_t count = module.config().size("num_local_experts");
   const uint64_t hidden_size = module.config().size("hidden_size");
+  if (const Module mlx = module.sibling("switch_mlp."); mlx.in_folder("gate_proj.weight")) {
+    mlx.add("gate_proj.weight", "ffn_gate_exps.weight", {count, intermediate_size, hidden_size});
+    mlx.add("up_proj.weight", "ffn_up_exps.weight", {count, intermediate_size, hidden_size});
+    return mlx.add("down_proj.weight", "ffn_down_exps.weight", {count, hidden_size, intermediate_size});
+  }
   const bool is_fused = module.in_gguf("ffn_gate_up_exps.weight");
   const bool is_stacked = module.in_folder("gate_up_proj") ||
                           (options.writes_stacks && !module.in_folder(fmt::format("0.{}.weight", options.gate)));

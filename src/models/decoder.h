@@ -70,7 +70,8 @@ struct Experts {
 // Adds the num_local_experts gated MLPs of `module`, which is usually a layer's "mlp.experts.".
 //
 // A folder has a tensor for each matrix of each expert, or else the two stacks that transformers 5 holds in memory:
-// gate_up_proj, with each expert's gate above its up, and down_proj. A GGUF has three stacks, or else those two.
+// gate_up_proj, with each expert's gate above its up, and down_proj. MLX saves three stacks under
+// "switch_mlp.". A GGUF has three stacks, or else transformers' two.
 void experts(const Module& module, uint64_t intermediate_size, const Experts& options = {});
 // Returns the slots "<i>.<matrix>.weight" of all experts.
 std::vector<Slot> slots_of_experts(const Module& module, std::string_view matrix, const Shape& shape);

@@ -91,6 +91,11 @@ std::vector<Module> Module::layers(std::string_view folder, std::optional<uint64
   return layers;
 }
 
+Module Module::sibling(std::string_view folder) const {
+  const std::string parent = folder_.substr(0, folder_.rfind('.', folder_.size() - 2) + 1);
+  return {*listing_, parent + std::string(folder), gguf_, index_};
+}
+
 Module Module::root() const { return {*listing_, listing_->root, ""}; }
 
 bool Module::in_folder(std::string_view name) const {

@@ -78,6 +78,8 @@ class Module {
   Module layer(std::string_view folder, uint64_t index) const;
   // Returns the first `count` such layers, by default num_hidden_layers.
   std::vector<Module> layers(std::string_view folder = "layers.", std::optional<uint64_t> count = {}) const;
+  // Returns the module of another name that has the same parent in the folder, and the same prefix in GGUF.
+  Module sibling(std::string_view folder) const;
   // Returns the module that holds both the model's body and its head.
   Module root() const;
 

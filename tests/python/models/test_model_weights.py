@@ -304,3 +304,15 @@ def test_a_language_model_that_has_lost_its_head():
     write_folder("gemma2", tie_word_embeddings=False)
     edit_weights({"lm_head.weight": None})
     assert "no lm_head.weight" in inexact_cause("hf", OUT)
+
+
+def test_experts_in_the_stacks_of_mlx():
+    write_folder("mixtral")
+    usual = convert("hf", Path("usual.gguf"))
+    weights = weights_of()
+    for block in (f"model.layers.{i}.block_sparse_moe" for i in range(2)):
+        for own, name in {"w1": "gate", "w2": "down", "w3": "up"}.items():
+            names = [f"{block}.experts.{e}.{own}.weight" for e in range(3)]
+            stack = np.stack([weights[n] for n in names])
+            edit_weights({f"{block}.switch_mlp.{name}_proj.weight": stack} | dict.fromkeys(names))
+    assert convert("hf", Path("mlx.gguf")).read_bytes() == usual.read_bytes()
