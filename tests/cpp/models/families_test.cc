@@ -92,7 +92,7 @@ TEST(Families, ReadTheGgufsThatTheyWrite) {
     SCOPED_TRACE(fmt::format("{} as {}", family.model_type(), family.architecture));
     const Config empty(json_object(), "config.json");
     if (family.takes_config != nullptr && !family.takes_config({empty, family})) continue;
-    const Model model = with_placeholders(family, "{}");
+    const Model model = with_placeholders(family, R"({"num_experts_per_tok": 2})");  // DeepSeek-V2 has no default.
     const Model back = models::read_gguf(models::write_gguf(model, kLenient), kLenient);
     EXPECT_EQ(back.family->architecture, family.architecture);
     EXPECT_EQ(gguf_shapes_of(back), gguf_shapes_of(model));

@@ -14,7 +14,7 @@ using models::Tensors;
 using models::Weight;
 
 // Returns a tensor whose values count up from `first`, so that each value tells where it came from.
-Tensor counting(const Shape& shape, float first = 0) {
+Tensor numbered(const Shape& shape, float first = 0) {
   std::vector<float> values(element_count(shape));
   std::iota(values.begin(), values.end(), first);
   return Tensor::from_vector("w", shape, values);
@@ -43,24 +43,24 @@ std::vector<std::vector<float>> there_and_back(const Tensors& tensors, const mod
 TEST(Transforms, MoveTheValuesThatTheySay) {
   using namespace models;
   using Values = std::vector<std::vector<float>>;
-  EXPECT_EQ(there_and_back({counting({8})}, {pair_rope_rows(8)}), (Values{{0, 4, 1, 5, 2, 6, 3, 7}}));
-  EXPECT_EQ(there_and_back({counting({1, 12})}, {regroup(1, 3, 2, 2)}),
+  EXPECT_EQ(there_and_back({numbered({8})}, {pair_rope_rows(8)}), (Values{{0, 4, 1, 5, 2, 6, 3, 7}}));
+  EXPECT_EQ(there_and_back({numbered({1, 12})}, {regroup(1, 3, 2, 2)}),
             (Values{{0, 1, 4, 5, 8, 9, 2, 3, 6, 7, 10, 11}}));
-  EXPECT_EQ(there_and_back({counting({2, 3})}, {transpose()}), (Values{{0, 3, 1, 4, 2, 5}}));
-  EXPECT_EQ(there_and_back({counting({2, 3})}, {split(1, {1, 2})}), (Values{{0, 3}, {1, 2, 4, 5}}));
-  EXPECT_EQ(there_and_back({counting({2, 1}), counting({2, 2}, 10)}, {concatenate(1)}),
+  EXPECT_EQ(there_and_back({numbered({2, 3})}, {transpose()}), (Values{{0, 3, 1, 4, 2, 5}}));
+  EXPECT_EQ(there_and_back({numbered({2, 3})}, {split(1, {1, 2})}), (Values{{0, 3}, {1, 2, 4, 5}}));
+  EXPECT_EQ(there_and_back({numbered({2, 1}), numbered({2, 2}, 10)}, {concatenate(1)}),
             (Values{{0, 10, 11, 1, 12, 13}}));
-  EXPECT_EQ(there_and_back({counting({1}), counting({1}, 1), counting({1}, 2), counting({1}, 3)}, {stack(2)}),
+  EXPECT_EQ(there_and_back({numbered({1}), numbered({1}, 1), numbered({1}, 2), numbered({1}, 3)}, {stack(2)}),
             (Values{{0, 1}, {2, 3}}));
-  EXPECT_EQ(there_and_back({counting({2}), counting({2})}, {only(1, plus_one())}), (Values{{0, 1}, {1, 2}}));
-  EXPECT_EQ(there_and_back({counting({1})}, {negative_exp()}), (Values{{-1}}));
+  EXPECT_EQ(there_and_back({numbered({2}), numbered({2})}, {only(1, plus_one())}), (Values{{0, 1}, {1, 2}}));
+  EXPECT_EQ(there_and_back({numbered({1})}, {negative_exp()}), (Values{{-1}}));
 }
 
 TEST(Transforms, RefuseSizesThatDoNotFit) {
   using namespace models;
-  for (const Transform& transform : {reshape({5}), reshape({uint64_t{1} << 63, 2, 3}), regroup(0, 2, 2),
-                                     regroup(0, 0, 1), regroup(1, 1, 1), split(0, {2, 2}), split(1, {1})})
-    EXPECT_THROW(transform.apply({counting({6})}), FormatError);
+  for (const models::Transform& transform : {reshape({5}), reshape({uint64_t{1} << 63, 2, 3}), regroup(0, 2, 2),
+                                             regroup(0, 0, 1), regroup(1, 1, 1), split(0, {2, 2}), split(1, {1})})
+    EXPECT_THROW(transform.apply({numbered({6})}), FormatError);
 }
 
 // Returns a transform that fits the tensor `index` of `tensors`.
@@ -87,7 +87,7 @@ TEST(Transforms, CanBeUndoneInAnyChain) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 200; ++trial) {
     const Shape shape = {2 + 2 * (random() % 6), 3 + 3 * (random() % 8)};
-    const Tensors tensors = {counting(shape), counting(shape, 1000), counting(shape, 2000)};
+    const Tensors tensors = {numbered(shape), numbered(shape, 1000), numbered(shape, 2000)};
     Tensors changed = tensors;
     models::Transforms chain;
     while (chain.size() < 4) {
