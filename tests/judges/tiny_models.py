@@ -1,5 +1,6 @@
 """Tiny random models made by transformers, and the checks that every family of models has to pass."""
 
+import copy
 import json
 import shutil
 import subprocess
@@ -11,11 +12,16 @@ import torch
 import transformers
 
 from judges import llama_cpp, vocabularies
+from judges.gguf_files import read_tensors
 from judges.programs import convert, run, run_peer
 
 PROMPT = " ".join(vocabularies.TEXTS[:2]) + "And so on"
 SIZES = {"vocab_size": 608, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3 |= {"original_max_position_embeddings": 64}
+LINEAR = {"rope_type": "linear", "factor": 8.0}
 TOLERANCE = 0.02
 
 
@@ -25,24 +31,39 @@ def randomize(model, seed=0):
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += torch.randn_like(parameter) * (0.3 if parameter.dim() == 1 else 0.12)
+        for name, buffer in model.named_buffers():
+            if name.endswith(("e_score_correction_bias", "expert_bias")):  # These are the routers' biases.
+                buffer.normal_(0, 0.3)
     return model.eval()
+
+
+def random_model(class_name, settings):
+    architecture = getattr(transformers, class_name)
+    torch.manual_seed(0)
+    return randomize(architecture(architecture.config_class(**json.loads(json.dumps(settings)))))
+
+
+def random_wrapper(family, text, **settings):
+    """Returns a "<family>ForConditionalGeneration". `text` sets up its text model, and `settings` its towers."""
+    return random_model(f"{family}ForConditionalGeneration", settings | {"text_config": SIZES | text})
+
+
+def save(model, tokenizer, folder=Path("hf"), **saving):
+    model.save_pretrained(folder, **saving)
+    vocabularies.write_tokenizer(folder, tokenizer)
+    return folder
 
 
 def write_model(family, tokenizer, settings, folder=Path("hf"), **saving):
     """Saves a random model of the class "<family>ForCausalLM", and returns it as transformers loads it again."""
-    architecture = getattr(transformers, f"{family}ForCausalLM")
-    torch.manual_seed(0)
-    model = randomize(architecture(architecture.config_class(**json.loads(json.dumps(SIZES | settings)))))
-    model.save_pretrained(folder, **saving)
-    vocabularies.write_tokenizer(folder, tokenizer)
-    return load(folder)
+    return load(save(random_model(f"{family}ForCausalLM", SIZES | settings), tokenizer, folder, **saving))
 
 
-def load(folder):
+def load(folder, architecture=transformers.AutoModelForCausalLM):
     options = {"dtype": torch.float32, "attn_implementation": "eager", "output_loading_info": True}
-    model, found = transformers.AutoModelForCausalLM.from_pretrained(folder, **options)
+    model, found = architecture.from_pretrained(folder, **options)
     assert not any(found.values()), found
-    return model
+    return copy.deepcopy(model)  # The original maps the folder's file, which a test may overwrite.
 
 
 def logits(model, tokens):
@@ -67,11 +88,22 @@ def assert_comes_back(path, tokens, expected):
     assert difference < 0.001
 
 
+def assert_runs_and_comes_back(model, path):
+    assert_comes_back(path, *assert_runs_as(model, path))
+
+
+def assert_tokenizer_came_back():
+    """Compares the tokenizer of back/ with that of hf/."""
+    back = transformers.AutoTokenizer.from_pretrained("back")
+    assert back(vocabularies.TEXTS).input_ids == vocabularies.token_ids(Path("hf"), vocabularies.TEXTS)
+    assert back.chat_template == vocabularies.TEMPLATE
+    assert back.eos_token_id in np.ravel(transformers.GenerationConfig.from_pretrained("back").eos_token_id)
+
+
 def assert_there_and_back(model, folder="hf"):
     """Converts the folder to model.gguf and that to back/, and runs each. Neither step may warn."""
     assert run("convert", folder, "model.gguf", "--quiet").stderr == ""
-    tokens, expected = assert_runs_as(model, "model.gguf")
-    assert_comes_back("model.gguf", tokens, expected)
+    assert_runs_and_comes_back(model, "model.gguf")
     run("diff", folder, "model.gguf")
     run("diff", "back", "model.gguf", "--atol", "1e-5")
     assert hyperparameters(convert("back", Path("again.gguf"))) == hyperparameters("model.gguf")
@@ -83,19 +115,27 @@ def hyperparameters(path):
     return {key: field.contents() for key, field in fields.items() if key.startswith(prefix)}
 
 
-def assert_matters(model, change, path="model.gguf"):
-    """Shows that a test would notice a missing transform: llama.cpp must disagree once `change` has edited a copy.
-
-    `change` gets the GGUF's tensors by name, as arrays to overwrite in place, and its numeric keys in the same way.
-    """
-    reader = gguf.GGUFReader(shutil.copy(path, "broken.gguf"), "r+")
-    keys = {key: field.parts[field.data[0]] for key, field in reader.fields.items() if len(field.data) == 1}
-    change({tensor.name: tensor.data for tensor in reader.tensors} | keys)
-    reader.data.flush()
-    tokens, theirs = llama_cpp.last_logits("broken.gguf", PROMPT)
+def assert_runs_otherwise(model, path):
+    tokens, theirs = llama_cpp.last_logits(path, PROMPT)
     difference = np.abs(theirs - logits(model, tokens)).max()
-    print(f"without it, llama.cpp differs by {difference:.1e}")
+    print(f"llama.cpp differs by {difference:.1e}, and must disagree")
     assert not difference < 2 * TOLERANCE  # A NaN counts as a difference.
+
+
+def assert_matters(model, *changes, path="model.gguf"):
+    """Shows that a test would notice a missing transform: llama.cpp must agree, but not after any one of the changes.
+
+    A change gets a copy's tensors by name, as arrays to overwrite in place, and its numeric keys in the same way.
+    gguf_changes.py has the usual ones.
+    """
+    assert changes
+    assert_runs_as(model, path)
+    for change in changes:
+        reader = gguf.GGUFReader(shutil.copy(path, "broken.gguf"), "r+")
+        keys = {key: field.parts[field.data[0]] for key, field in reader.fields.items() if len(field.data) == 1}
+        change({tensor.name: tensor.data for tensor in reader.tensors} | keys)
+        reader.data.flush()
+        assert_runs_otherwise(model, "broken.gguf")
 
 
 def assert_quantizes_as_llama_cpp(folder="hf", mix="Q4_K_M"):
@@ -105,4 +145,21 @@ def assert_quantizes_as_llama_cpp(folder="hf", mix="Q4_K_M"):
     subprocess.check_call(["cmp", ours, "theirs.gguf"])
     assert np.isfinite(llama_cpp.last_logits(ours, PROMPT)[1]).all()
     run("convert", ours, "decoded/")
-    load("decoded")
+    assert_runs_as(load("decoded"), decoded_by_llama_cpp(ours))
+
+
+def decoded_by_llama_cpp(path):
+    """llama.cpp rounds the inputs of bf16 and quantized matrices, so only an f32 copy can agree with transformers."""
+    run_peer("llama-quantize", "--allow-requantize", path, "decoded.gguf", "F32")
+    return Path("decoded.gguf")
+
+
+def assert_quantizes_with_imatrix_as_llama_cpp(mix="Q4_K_M"):
+    """Follows `assert_quantizes_as_llama_cpp`, whose files it uses."""
+    Path("text.txt").write_text("\n".join(vocabularies.CORPUS[:60]))
+    briefly = ["--ctx-size", 64, "--chunks", 2, "--threads", 1]
+    run_peer("llama-imatrix", "-m", "plain.gguf", "-f", "text.txt", "-o", "imatrix.gguf", *briefly)
+    run_peer("llama-quantize", "--imatrix", "imatrix.gguf", "plain.gguf", "theirs-weighted.gguf", mix)
+    ours = convert("hf", Path("weighted.gguf"), "--quantize", mix, "--imatrix", "imatrix.gguf")
+    subprocess.check_call(["cmp", ours, "theirs-weighted.gguf"])
+    assert read_tensors(ours) != read_tensors(Path("ours.gguf"))

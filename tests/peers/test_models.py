@@ -1,4 +1,4 @@
-"""Whole models: llama.cpp runs our GGUF as transformers runs the folder, and transformers runs the way back."""
+"""What whole models of any family need: tokenizers, other sources, adapters and the hub. families/ tests each one."""
 
 import filecmp
 import json
@@ -8,7 +8,6 @@ import gguf
 import numpy as np
 import pytest
 import torch
-import transformers
 from huggingface_hub import snapshot_download
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
@@ -18,45 +17,13 @@ from judges.folders import edit_json
 from judges.gguf_files import read_tensors
 from judges.programs import convert, peak_memory, run, run_peer
 from judges.safetensors_files import read_raw
-from judges.tiny_models import PROMPT, SIZES, assert_comes_back, assert_runs_as, load, logits, randomize, write_model
+from judges.tiny_models import LLAMA3, PROMPT, assert_runs_as, load, logits, random_model, write_model
 from judges.vocabularies import TEXTS
 
-GEMMA = {"num_hidden_layers": 7, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
-LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-LLAMA3 |= {"original_max_position_embeddings": 64}
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
-LINEAR = {"rope_type": "linear", "factor": 8.0}
-MODELS = {
+BASES = {
     "llama 2": ("Llama", "llama.model", {}),
     "llama 3": ("Llama", "llama-bpe", {"rope_scaling": LLAMA3, "rope_theta": 5e5, "tie_word_embeddings": True}),
-    "odd llama 3": ("Llama", "gpt-2", {"rope_scaling": LLAMA3 | {"low_freq_factor": 0.7, "high_freq_factor": 9.0}}),
-    "llama with biases": ("Llama", "smollm", {"attention_bias": True, "mlp_bias": True, "rope_scaling": LINEAR}),
-    "llama with its own yarn": ("Llama", "gpt-2", {"rope_scaling": YARN | {"beta_fast": 4, "beta_slow": 2}}),
-    "llama with untruncated yarn": ("Llama", "gpt-2", {"rope_scaling": YARN | {"truncate": False}}),
-    "llama that sees both ways": ("Llama", "gpt-2", {"is_causal": False}),
-    "qwen3 that sees both ways": ("Qwen3", "qwen2", {"head_dim": 32, "is_causal": False}),
-    "gemma3 with yarn": ("Gemma3", "gemma.json", GEMMA | {"rope_scaling": YARN}),
-    "mistral": ("Mistral", "tekken", {"head_dim": 32, "rope_theta": 1e6}),
-    "mixtral": ("Mixtral", "llama.json", {"num_local_experts": 4}),
-    "qwen2": ("Qwen2", "qwen2", {"rope_scaling": YARN}),
-    "qwen3": ("Qwen3", "qwen2", {"head_dim": 32, "tie_word_embeddings": True}),
-    "loud qwen3": ("Qwen3", "qwen2", {"head_dim": 16, "rope_scaling": YARN | {"attention_factor": 1.5}}),
-    "gemma2": ("Gemma2", "gemma.model", GEMMA | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0}),
-    "gemma3": ("Gemma3", "gemma.json", GEMMA | {"rope_scaling": LINEAR}),
-    "untied gemma3": ("Gemma3", "gemma.model", GEMMA | {"tie_word_embeddings": False, "rope_local_base_freq": 300.0}),
 }
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_each_family_there_and_back(name):
-    model = write_model(*MODELS[name])
-    assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
-    tokens, expected = assert_runs_as(model, "model.gguf")
-    assert_comes_back("model.gguf", tokens, expected)
-    back = AutoTokenizer.from_pretrained("back")
-    assert back(TEXTS).input_ids == vocabularies.token_ids(Path("hf"), TEXTS)
-    assert back.chat_template == vocabularies.TEMPLATE
-    assert back.eos_token_id in np.ravel(transformers.GenerationConfig.from_pretrained("back").eos_token_id)
 
 
 @pytest.mark.parametrize("kind", vocabularies.KINDS)
@@ -82,25 +49,9 @@ def test_the_leading_space_comes_back_as_it_was(family, kind, legacy):
     )
 
 
-@pytest.mark.parametrize("family", ["Gemma2", "Gemma3"])
-@pytest.mark.parametrize("period", [1, 3])
-def test_other_patterns_of_sliding_layers(family, period):
-    types = ["sliding_attention" if (i + 1) % period else "full_attention" for i in range(4)]
-    model = write_model(family, "gemma.model", GEMMA | {"num_hidden_layers": 4, "layer_types": types})
-    assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
-    assert_comes_back("model.gguf", *assert_runs_as(model, "model.gguf"))
-
-
-@pytest.mark.parametrize(("family", "tokenizer"), [("Mistral", "llama.model"), ("Gemma3", "gemma.model")])
-def test_a_model_whose_layers_all_slide_is_right_within_its_window(family, tokenizer):
-    model = write_model(family, tokenizer, GEMMA | {"num_hidden_layers": 2, "sliding_window": 256})
-    assert "the context is 256" in run("convert", "hf", "model.gguf").stderr
-    assert_comes_back("model.gguf", *assert_runs_as(model, "model.gguf"))
-
-
 @pytest.mark.parametrize("mode", ["mean", "lasttoken"])
 def test_an_embedding_model_gives_its_vector(mode):
-    model = write_model(*MODELS["qwen3"])
+    model = write_model("Qwen3", "qwen2", {"head_dim": 32, "tie_word_embeddings": True})
     Path("hf/modules.json").write_text('[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]')
     Path("hf/1_Pooling").mkdir()
     edit_json("hf/1_Pooling/config.json", pooling_mode=mode)
@@ -119,31 +70,13 @@ def test_a_chat_model_that_appends_its_eos_still_completes():
 
 
 def test_a_gguf_still_runs_after_safetensors():
-    model = write_model(*MODELS["llama 3"])
+    model = write_model(*BASES["llama 3"])
     between = convert(convert("hf", Path("first.gguf")), Path("between.safetensors"), "--dtype", "f16")
     assert_runs_as(model, convert(between, Path("model.gguf")), tolerance=0.05)
 
 
-def test_the_text_model_of_a_gemma_3_that_sees():
-    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = transformers.Gemma3Config(
-        text_config=SIZES | GEMMA, vision_config=vision | {"image_size": 28, "patch_size": 14}, mm_tokens_per_image=4
-    )
-    model = randomize(transformers.Gemma3ForConditionalGeneration(config))
-    model.save_pretrained("hf")
-    vocabularies.write_tokenizer(Path("hf"), "gemma.model")
-    assert "only the text model" in run("convert", "hf", "model.gguf").stderr
-    assert_runs_as(model, "model.gguf")
-
-
-def test_experts_saved_in_stacks():
-    model = write_model(*MODELS["mixtral"], save_original_format=False)
-    assert "gate_up_proj" in run("inspect", "hf").stdout
-    assert_runs_as(model, convert("hf", Path("model.gguf")))
-
-
 def test_a_sharded_pytorch_checkpoint_with_its_tied_head():
-    model = write_model(*MODELS["llama 3"])
+    model = write_model(*BASES["llama 3"])
     Path("hf/model.safetensors").unlink()
     weights = model.state_dict()
     files = {name: f"pytorch_model-0000{1 + i % 2}-of-00002.bin" for i, name in enumerate(weights)}
@@ -180,7 +113,7 @@ def write_adapter(model, settings):
 @pytest.mark.parametrize("adapter", ADAPTERS)
 @pytest.mark.parametrize("base", ["llama 2", "llama 3"])
 def test_an_adapter_is_merged(base, adapter):
-    adapted = write_adapter(write_model(*MODELS[base]), ADAPTERS[adapter])
+    adapted = write_adapter(write_model(*BASES[base]), ADAPTERS[adapter])
     tokens, expected = assert_runs_as(adapted, convert("hf", Path("model.gguf"), "--lora", "adapter"))
     assert np.abs(logits(load("hf"), tokens) - expected).max() > 0.05
     run("convert", "hf", "merged/", "--lora", "adapter")
@@ -190,7 +123,7 @@ def test_an_adapter_is_merged(base, adapter):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("trained", [None, ["embed_tokens", "lm_head"], ["embed_tokens"]])
 def test_an_adapter_with_new_tokens(trained):
-    model = write_model(*MODELS["llama 3"])
+    model = write_model(*BASES["llama 3"])
     tokenizer = AutoTokenizer.from_pretrained("hf")
     tokenizer.add_tokens([f"<new{i}>" for i in range(20)])
     model.resize_token_embeddings(len(tokenizer))
@@ -202,7 +135,7 @@ def test_an_adapter_with_new_tokens(trained):
 
 
 def test_an_adapter_in_the_models_folder_is_applied_as_transformers_does():
-    write_adapter(write_model(*MODELS["llama 2"]), {}).save_pretrained("hf")
+    write_adapter(write_model(*BASES["llama 2"]), {}).save_pretrained("hf")
     assert_runs_as(AutoModelForCausalLM.from_pretrained("hf"), convert("hf", Path("model.gguf")))
 
 
@@ -232,9 +165,8 @@ def test_qlora():
     ],
 )
 def test_adapters_of_other_architectures(architecture, settings):
-    model = getattr(transformers, architecture)
     sizes = {"vocab_size": 300, "hidden_size": 64, "n_layer": 2, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
-    randomize(model(model.config_class(**sizes))).save_pretrained("hf")
+    random_model(architecture, sizes).save_pretrained("hf")
     adapted = write_adapter(load("hf"), settings)
     run("convert", "hf", "merged/", "--lora", "adapter")
     assert np.abs(logits(load("merged"), [1, 2, 3]) - logits(adapted, [1, 2, 3])).max() < 0.001
@@ -242,7 +174,7 @@ def test_adapters_of_other_architectures(architecture, settings):
 
 def test_a_real_model_converts_straight_from_the_hub(monkeypatch):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    folder = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+    folder = snapshot_download(name, allow_patterns=["*.json", "README.md", "model.safetensors"])
     local = convert(folder, Path("local.gguf"), "--quantize", "Q4_K_M")
     monkeypatch.setenv("HF_HUB_CACHE", str(Path(folder).parents[2]))  # GPTQModel's imports move it.
     run("convert", f"hf://{name}", "cached.gguf", "--quantize", "Q4_K_M", env={"HF_HUB_OFFLINE": "1"})

@@ -1,20 +1,29 @@
 """Each kind of Gemma 4 in llama.cpp and transformers."""
 
-import copy
 from pathlib import Path
 
-import gguf
 import numpy as np
 import pytest
-import torch
-import transformers
 from ml_dtypes import bfloat16
 
-from judges import tiny_models as tiny
-from judges import vocabularies
-from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
-from judges.gguf_files import finish, read_keys, read_tensors
-from judges.programs import convert, error_of, run
+from judges.folders import edit_json, edit_weights, read_json, weights_of
+from judges.gguf_changes import setting
+from judges.gguf_files import read_keys, read_tensors
+from judges.programs import convert, run
+from judges.refusals import error_with, inexact_cause_with
+from judges.released_forms import store_as
+from judges.rewritten_ggufs import arrays_of, rewritten
+from judges.tiny_models import (
+    SIZES,
+    assert_matters,
+    assert_quantizes_as_llama_cpp,
+    assert_runs_and_comes_back,
+    assert_there_and_back,
+    load,
+    random_model,
+    random_wrapper,
+    save,
+)
 
 S, F = "sliding_attention", "full_attention"
 COMMON = {"head_dim": 16, "global_head_dim": 32, "sliding_window": 16, "final_logit_softcapping": 5.0}
@@ -41,9 +50,9 @@ MODELS = {
 }
 
 
-def randomized(model):
-    """Also changes the layers' scalars, and shrinks the queries, since Gemma 4 does not scale its attention."""
-    for name, tensor in tiny.randomize(model).state_dict().items():
+def adjusted(model):
+    """Changes the layers' scalars, and shrinks the queries, since Gemma 4 does not scale its attention."""
+    for name, tensor in model.state_dict().items():
         if name.endswith("layer_scalar"):
             tensor.uniform_(0.5, 1.2)
         if name.endswith("q_norm.weight"):
@@ -51,18 +60,21 @@ def randomized(model):
     return model
 
 
-def write_model(settings):
-    torch.manual_seed(0)
-    config = transformers.Gemma4TextConfig(**copy.deepcopy(tiny.SIZES | COMMON | settings))
-    randomized(transformers.Gemma4ForCausalLM(config)).save_pretrained("hf")
-    vocabularies.write_tokenizer(Path("hf"), "gemma.json")
-    return tiny.load("hf")
+def write_gemma(settings, family="Gemma4"):
+    return load(save(adjusted(random_model(f"{family}ForCausalLM", SIZES | COMMON | settings)), "gemma.json"))
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_there_and_back(name):
-    tiny.assert_there_and_back(write_model(MODELS[name]))
+    assert_there_and_back(write_gemma(MODELS[name]))
     assert read_keys("model.gguf")["tokenizer.ggml.model"] == "gemma4"
+
+
+@pytest.mark.parametrize("name", ["31B", "untied, uncapped, with a scaled RoPE"])
+def test_the_unified_model_there_and_back(name):
+    model = write_gemma(MODELS[name], "Gemma4Unified")
+    assert_there_and_back(model)
+    assert_matters(model, setting("rope_freqs.weight", 1), setting("blk.1.layer_output_scale.weight", 1))
 
 
 @pytest.mark.parametrize("original", [True, False])
@@ -71,23 +83,18 @@ def test_the_towers_are_left_out(family, original):
     tower = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "output_proj_dims": 16}
     vision = tower | {"num_key_value_heads": 2, "head_dim": 8, "intermediate_size": 16, "position_embedding_size": 4}
     vision |= {"mm_embed_dim": 16, "mm_posemb_size": 4, "patch_size": 2}
-    architecture = getattr(transformers, f"{family}ForConditionalGeneration")
-    text = copy.deepcopy(tiny.SIZES | COMMON | (E2B if family == "Gemma4" else DENSE))
-    torch.manual_seed(0)
-    model = randomized(
-        architecture(architecture.config_class(text_config=text, vision_config=vision, audio_config=tower))
-    )
-    model.save_pretrained("hf", save_original_format=original)
-    vocabularies.write_tokenizer(Path("hf"), "gemma.json")
+    text = COMMON | (E2B if family == "Gemma4" else DENSE)
+    model = adjusted(random_wrapper(family, text, vision_config=vision, audio_config=tower))
+    save(model, "gemma.json", save_original_format=original)
     warnings = run("convert", "hf", "model.gguf", "--quiet").stderr.splitlines()
     assert [line.rpartition("not the ")[2] for line in warnings] == ["audio tower", "vision tower"]
-    tiny.assert_comes_back("model.gguf", *tiny.assert_runs_as(tiny.load("hf"), "model.gguf"))
+    assert_runs_and_comes_back(load("hf"), "model.gguf")
     assert read_json("back/config.json")["architectures"] == [f"{family}ForCausalLM"]
 
 
 @pytest.mark.parametrize("name", ["E2B", "26B"])
 def test_the_released_dialect_gives_the_same_file(name):
-    write_model(MODELS[name])
+    write_gemma(MODELS[name])
     expected = convert("hf", Path("newer.gguf")).read_bytes()
     config = read_json("hf/config.json")
     del config["per_layer_config"]
@@ -109,9 +116,9 @@ def test_the_released_dialect_gives_the_same_file(name):
 
 
 def test_each_special_weight_and_key_matters():
-    model = write_model(MOE | E2B)
+    model = write_gemma(MOE | E2B)
     convert("hf", Path("model.gguf"))
-    for name, value in {
+    undone = {
         "rope_freqs.weight": 1,
         "blk.1.layer_output_scale.weight": 1,
         "blk.0.ffn_gate_inp.scale": 1,
@@ -120,12 +127,12 @@ def test_each_special_weight_and_key_matters():
         "gemma4.rope.freq_base_swa": 1e6,
         "gemma4.attention.sliding_window": 512,
         "gemma4.final_logit_softcapping": 0,
-    }.items():
-        tiny.assert_matters(model, lambda parts, name=name, value=value: parts[name].fill(value))
+    }
+    assert_matters(model, *(setting(name, value) for name, value in undone.items()))
 
 
 def test_experts_may_come_one_by_one():
-    model = copy.deepcopy(write_model(MOE))  # The original maps the file that is about to change.
+    model = write_gemma(MOE)
     changes = {}
     for name, stack in weights_of().items():
         module, _, matrix = name.rpartition(".")
@@ -139,57 +146,39 @@ def test_experts_may_come_one_by_one():
             changes[name] = None
     edit_weights(changes)
     assert "blk.0.ffn_gate_exps.weight" in read_tensors(convert("hf", Path("model.gguf")))
-    tiny.assert_comes_back("model.gguf", *tiny.assert_runs_as(model, "model.gguf"))
+    assert_runs_and_comes_back(model, "model.gguf")
 
 
 def test_bf16_quantizes_as_in_llama_cpp():
     wide = {"hidden_size": 256, "intermediate_size": 256, "moe_intermediate_size": 256, "num_experts": 2}
-    write_model(MOE | E2B | wide | {"head_dim": 64, "global_head_dim": 128, "hidden_size_per_layer_input": 256})
-    edit_weights({name: array.astype(bfloat16) for name, array in weights_of().items()})
-    tiny.assert_quantizes_as_llama_cpp()
+    write_gemma(MOE | E2B | wide | {"head_dim": 64, "global_head_dim": 128, "hidden_size_per_layer_input": 256})
+    store_as(bfloat16)
+    assert_quantizes_as_llama_cpp()
     assert read_tensors("ours.gguf")["blk.0.ffn_gate_up_exps.weight"][0] == "q4_k"
 
 
 def test_a_gguf_from_llama_cpps_converter_comes_back():
     """It has no vocab_size, a list of key-value heads even if they are equal, and the shared layers' unused weights."""
-    model = write_model(E2B)
-    reader = gguf.GGUFReader(convert("hf", Path("ours.gguf")))
-    writer = gguf.GGUFWriter("theirs.gguf", "gemma4")
-    for key, field in reader.fields.items():
-        if key.startswith(("gemma4.", "tokenizer.ggml.")) and not key.endswith(("vocab_size", "head_count_kv")):
-            writer.add_key_value(key, field.contents(), *field.types)
-    writer.add_head_count_kv([1] * 5)
-    for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data)
-        if tensor.name.startswith(("blk.0.attn_k", "blk.0.attn_v")):
-            writer.add_tensor(tensor.name.replace(".0.", ".3."), tensor.data)
-    finish(writer)
-    tiny.assert_comes_back("theirs.gguf", *tiny.assert_runs_as(model, "theirs.gguf"))
+    model = write_gemma(E2B)
+    arrays = arrays_of(convert("hf", Path("model.gguf")))
+    unused = {f"blk.3.attn_{name}.weight": arrays[f"blk.0.attn_{name}.weight"] for name in ("k", "k_norm", "v")}
+    assert_runs_and_comes_back(model, rewritten({"vocab_size": None, "attention.head_count_kv": [1] * 5}, unused))
 
 
 def test_what_llama_cpp_cannot_follow_is_refused():
-    write_model(E2B | {"global_head_dim": 16})
-    config = Path("hf/config.json").read_text()
-
-    def change(**keys):
-        Path("hf/config.json").write_text(config)
-        edit_json(**keys)
-
-    for i, (cause, keys) in enumerate(
-        [
-            ("not causal", {"use_bidirectional_attention": "all"}),
-            ("hidden_activation", {"hidden_activation": "silu"}),
-            ("attention_bias", {"attention_bias": True}),
-            ("attention_factor", rope(rope_type="yarn", factor=4.0)),
-            ("sliding layers", {"rope_parameters": {S: {"rope_type": "linear", "rope_theta": 1e4}, F: {}}}),
-            ("last two unshared", {"layer_types": [S, F, S, S, F]}),
-            ("last two unshared", {"layer_types": [S, F, F, S, F]}),
-            ("no sliding layer", {"layer_types": [F] * 5}),
-            ("sliding_window", {"per_layer_config": {"0": {"sliding_window": 8}}}),
-        ]
-    ):
-        change(**keys)
-        assert cause in inexact_cause("hf", f"{i}.gguf")
+    write_gemma(E2B | {"global_head_dim": 16})
+    for cause, keys in [
+        ("not causal", {"use_bidirectional_attention": "all"}),
+        ("hidden_activation", {"hidden_activation": "silu"}),
+        ("attention_bias", {"attention_bias": True}),
+        ("attention_factor", rope(rope_type="yarn", factor=4.0)),
+        ("sliding layers", {"rope_parameters": {S: {"rope_type": "linear", "rope_theta": 1e4}, F: {}}}),
+        ("last two unshared", {"layer_types": [S, F, S, S, F]}),
+        ("last two unshared", {"layer_types": [S, F, F, S, F]}),
+        ("no sliding layer", {"layer_types": [F] * 5}),
+        ("sliding_window", {"per_layer_config": {"0": {"sliding_window": 8}}}),
+    ]:
+        assert cause in inexact_cause_with(keys)
     for cause, keys in [
         ("vocab_size_per_layer_input", {"vocab_size_per_layer_input": 600}),
         ("shared layers", {"num_kv_shared_layers": 5}),
@@ -198,5 +187,4 @@ def test_what_llama_cpp_cannot_follow_is_refused():
         ("head size", {"head_dim": 2**30}),
         ("from 0 to 1", rope(rope_type="proportional", partial_rotary_factor=1e9)),
     ]:
-        change(**keys)
-        assert cause in error_of("convert", "hf", "bad.gguf")
+        assert cause in error_with(keys)

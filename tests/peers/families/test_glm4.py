@@ -2,17 +2,24 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
+from ml_dtypes import bfloat16
 
-from judges import tiny_models
 from judges.folders import edit_json, inexact_cause, read_json
+from judges.gguf_changes import setting
 from judges.programs import convert
-from judges.rewritten_ggufs import arrays_of, rewritten
-from judges.tiny_models import assert_comes_back, assert_matters, assert_runs_as, assert_there_and_back
+from judges.released_forms import store_as
+from judges.rewritten_ggufs import arrays_of, rewritten, with_fused_qkv
+from judges.tiny_models import (
+    YARN,
+    assert_matters,
+    assert_quantizes_as_llama_cpp,
+    assert_runs_and_comes_back,
+    assert_there_and_back,
+    load,
+    write_model,
+)
 
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 OTHER_SHAPE = {"hidden_size": 72, "num_attention_heads": 3, "num_key_value_heads": 1, "num_hidden_layers": 3}
 OTHER_SHAPE |= {"attention_bias": False, "tie_word_embeddings": True}
 MODELS = {
@@ -26,14 +33,14 @@ UPSTREAM_KEYS |= {"attention.head_count": 4, "attention.head_count_kv": 2, "rope
 UPSTREAM_KEYS |= {"attention.layer_norm_rms_epsilon": 1.5625e-7, "rope.freq_base": 1e4}
 
 
-def write_model(family, settings):
+def write_glm(family, settings):
     usual = {"head_dim": 16, "pad_token_id": None, "eos_token_id": 597}
-    return tiny_models.write_model(family, "llama-bpe", usual | settings)
+    return write_model(family, "llama-bpe", usual | settings)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_there_and_back(name):
-    assert_there_and_back(write_model(*MODELS[name]))
+    assert_there_and_back(write_glm(*MODELS[name]))
 
 
 @pytest.mark.parametrize(
@@ -47,44 +54,40 @@ def test_there_and_back(name):
     ],
 )
 def test_a_setting_matters(family, name, value):
-    model = write_model(family, {})
+    model = write_glm(family, {})
     convert("hf", Path("model.gguf"))
-    assert_matters(model, lambda gguf: gguf[name].fill(value))
+    assert_matters(model, setting(name, value))
 
 
 @pytest.mark.parametrize("family", ["Glm4", "Glm"])
 def test_a_released_config_that_leaves_keys_to_their_defaults(family):
-    write_model(family, {"hidden_size": 256, "num_attention_heads": 2, "head_dim": 128})
+    write_glm(family, {"hidden_size": 256, "num_attention_heads": 2, "head_dim": 128})
     config = read_json("hf/config.json")
     for key in ("rope_parameters", "partial_rotary_factor", "head_dim", "attention_bias", "num_key_value_heads"):
         config.pop(key, None)
     Path("hf/config.json").unlink()
     edit_json(**config, rope_theta=10000.0)
-    assert_there_and_back(tiny_models.load("hf"))
+    assert_there_and_back(load("hf"))
 
 
 @pytest.mark.parametrize("family", ["Glm4", "Glm"])
 def test_a_gguf_of_llama_cpps_converter(family):
-    model = write_model(family, {})
+    model = write_glm(family, {})
     convert("hf", Path("model.gguf"))
-    theirs = rewritten(UPSTREAM_KEYS)
-    assert_comes_back(theirs, *assert_runs_as(model, theirs))
+    assert_runs_and_comes_back(model, rewritten(UPSTREAM_KEYS, keeps_keys=False))
 
 
 def test_a_gguf_of_chatglm_has_one_projection():
-    model = write_model("Glm", {})
-    arrays, tensors = arrays_of(convert("hf", Path("model.gguf"))), {}
-    for name in (f"blk.{i}.attn_{{}}.{kind}" for i in range(2) for kind in ("weight", "bias")):
-        parts = [name.format(part) for part in "qkv"]
-        tensors |= dict.fromkeys(parts) | {name.format("qkv"): np.concatenate([arrays[part] for part in parts])}
-    theirs = rewritten(UPSTREAM_KEYS, tensors)
-    assert_comes_back(theirs, *assert_runs_as(model, theirs))
+    model = write_glm("Glm", {})
+    tensors = with_fused_qkv(arrays_of(convert("hf", Path("model.gguf"))))
+    assert "blk.1.attn_qkv.bias" in tensors
+    assert_runs_and_comes_back(model, rewritten(UPSTREAM_KEYS, tensors, keeps_keys=False))
 
 
 def test_the_gguf_of_a_model_that_sees_is_refused():
-    write_model("Glm4", {})
+    write_glm("Glm4", {})
     convert("hf", Path("model.gguf"))
-    theirs = rewritten(UPSTREAM_KEYS | {"rope.dimension_sections": [2, 1, 1, 0]})
+    theirs = rewritten(UPSTREAM_KEYS | {"rope.dimension_sections": [2, 1, 1, 0]}, keeps_keys=False)
     assert "dimension_sections" in inexact_cause(theirs, "back/")
 
 
@@ -97,12 +100,13 @@ def test_the_gguf_of_a_model_that_sees_is_refused():
     ],
 )
 def test_a_variant_is_refused(family, settings, cause):
-    write_model(family, settings)
+    write_glm(family, settings)
     assert cause in inexact_cause("hf", "model.gguf")
 
 
 @pytest.mark.parametrize("family", ["Glm4", "Glm"])
 def test_quantizes_bf16_as_llama_cpp(family):
     settings = {"hidden_size": 256, "intermediate_size": 288, "head_dim": 64}  # As in GLM-4-9B, ffn_down falls back.
-    write_model(family, settings).to(torch.bfloat16).save_pretrained("hf")
-    tiny_models.assert_quantizes_as_llama_cpp()
+    write_glm(family, settings)
+    store_as(bfloat16)
+    assert_quantizes_as_llama_cpp()

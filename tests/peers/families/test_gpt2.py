@@ -5,17 +5,27 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 import transformers
 from huggingface_hub import snapshot_download
+from ml_dtypes import bfloat16
 
-from judges import llama_cpp, tiny_models
+from judges import llama_cpp
 from judges.arrays import assert_identical
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
+from judges.gguf_changes import transposing
 from judges.programs import PEERS, convert, error_of, run, run_peer
+from judges.released_forms import store_as
 from judges.rewritten_ggufs import arrays_of, rewritten
-from judges.tiny_models import assert_comes_back, assert_matters, assert_runs_as, assert_there_and_back
-from judges.vocabularies import TEXTS, token_ids, write_tokenizer
+from judges.tiny_models import (
+    assert_matters,
+    assert_quantizes_as_llama_cpp,
+    assert_runs_and_comes_back,
+    assert_there_and_back,
+    load,
+    random_model,
+    save,
+)
+from judges.vocabularies import TEXTS, token_ids
 
 SIZES = {"vocab_size": 608, "n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256}
 MODELS = {
@@ -26,30 +36,24 @@ MODELS = {
 }
 
 
-def write_model(dtype=torch.float32, **settings):
-    torch.manual_seed(0)
-    config = transformers.GPT2Config(**SIZES | settings, bos_token_id=595, eos_token_id=597)
-    tiny_models.randomize(transformers.GPT2LMHeadModel(config)).to(dtype).save_pretrained("hf")
-    write_tokenizer(Path("hf"), "gpt-2")
-    return tiny_models.load("hf")
+def write_gpt2(**settings):
+    tokens = {"bos_token_id": 595, "eos_token_id": 597}
+    return load(save(random_model("GPT2LMHeadModel", SIZES | tokens | settings), "gpt-2"))
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_there_and_back(name):
-    assert_there_and_back(write_model(**MODELS[name]))
+    assert_there_and_back(write_gpt2(**MODELS[name]))
 
 
 def test_the_matrices_must_be_transposed():
-    def undo(gguf):
-        gguf["blk.0.attn_output.weight"][:] = gguf["blk.0.attn_output.weight"].T.copy()
-
-    model = write_model()
+    model = write_gpt2()
     convert("hf", Path("model.gguf"))
-    assert_matters(model, undo)
+    assert_matters(model, transposing("blk.0.attn_output.weight"))
 
 
 def test_an_older_checkpoint_with_masks_and_no_prefix():
-    write_model()
+    write_gpt2()
     weights = weights_of()
     edit_weights(dict.fromkeys(weights) | {name.removeprefix("transformer."): a for name, a in weights.items()})
     edit_weights({"h.0.attn.bias": np.tri(256, dtype="f4")[None, None], "h.0.attn.masked_bias": np.array(-1e4, "f4")})
@@ -58,13 +62,16 @@ def test_an_older_checkpoint_with_masks_and_no_prefix():
 
 
 def test_a_gguf_of_llama_cpps_converter():
-    model = write_model()
+    model = write_gpt2()
     convert("hf", Path("model.gguf"))
     keys = {"block_count": 2, "context_length": 256, "embedding_length": 64, "feed_forward_length": 256}
     keys |= {"attention.head_count": 4, "attention.layer_norm_epsilon": 1e-5}
-    theirs = rewritten(keys, {"output.weight": arrays_of()["token_embd.weight"]})  # Older versions copy the head.
-    assert_comes_back(theirs, *assert_runs_as(model, theirs))
-    assert "head_count_kv" in inexact_cause(rewritten(keys | {"attention.head_count_kv": 2}), "refused/")
+    # Older versions copy the head.
+    theirs = rewritten(keys, {"output.weight": arrays_of()["token_embd.weight"]}, keeps_keys=False)
+    assert_runs_and_comes_back(model, theirs)
+    assert "head_count_kv" in inexact_cause(
+        rewritten(keys | {"attention.head_count_kv": 2}, keeps_keys=False), "refused/"
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,13 +86,13 @@ def test_a_gguf_of_llama_cpps_converter():
     ],
 )
 def test_a_variant_is_refused(key, value):
-    write_model()
+    write_gpt2()
     edit_json(**{key: value})
     assert key in inexact_cause("hf", "model.gguf")
 
 
 def test_sizes_that_do_not_fit():
-    write_model()
+    write_gpt2()
     edit_json(n_head=5)
     assert "no multiple of its 5 heads" in error_of("convert", "hf", "model.gguf")
     edit_json(n_head=4, n_positions=128)
@@ -95,8 +102,9 @@ def test_sizes_that_do_not_fit():
 
 
 def test_quantizes_bf16_as_llama_cpp():
-    write_model(torch.bfloat16, n_embd=256, n_inner=256)
-    tiny_models.assert_quantizes_as_llama_cpp()
+    write_gpt2(n_embd=256, n_inner=256)
+    store_as(bfloat16)
+    assert_quantizes_as_llama_cpp()
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +114,7 @@ def real():
 
 def test_the_real_model_gives_transformers_greedy_text(real):
     assert run("convert", real, "gpt2.gguf", "--quiet").stderr == ""
-    model, tokenizer = tiny_models.load(real), transformers.AutoTokenizer.from_pretrained(real)
+    model, tokenizer = load(real), transformers.AutoTokenizer.from_pretrained(real)
     complete = [PEERS / "bin/llama-completion", "-m", "gpt2.gguf", "-no-cnv", "--temp", "0", "-n", "16", "-p"]
     for prompt in ["The capital of France is", "def fibonacci(n):", "In 1969, Neil Armstrong's café"]:
         tokens = tokenizer(prompt, return_tensors="pt")
@@ -123,6 +131,7 @@ def test_the_real_model_comes_back_and_quantizes_as_llama_cpp(real):
     learned = {f"transformer.{name}": a for name, a in weights_of(real).items() if not name.endswith(".attn.bias")}
     assert_identical(weights_of("back"), learned)
     config, original = read_json("back/config.json"), read_json(f"{real}/config.json")
+    assert config.keys() >= {"n_embd", "n_head", "n_layer", "n_positions", "layer_norm_epsilon", "vocab_size"}
     assert all(config[key] == original[key] for key in config.keys() & original.keys())
     assert token_ids(Path("back"), TEXTS) == token_ids(Path(real), TEXTS)
 

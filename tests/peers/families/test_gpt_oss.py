@@ -11,11 +11,27 @@ import torch
 from ml_dtypes import bfloat16
 
 from judges import llama_cpp
-from judges import tiny_models as tiny
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
+from judges.gguf_changes import setting, swapping_gate_and_up, transposing
 from judges.gguf_files import read_keys, read_tensors
-from judges.programs import convert, error_of, run, run_peer
+from judges.programs import convert, run, run_peer
+from judges.refusals import error_with, inexact_cause_with
+from judges.released_forms import store_as
+from judges.rewritten_ggufs import rewritten
 from judges.safetensors_files import read_raw
+from judges.tiny_models import (
+    PROMPT,
+    TOLERANCE,
+    assert_comes_back,
+    assert_matters,
+    assert_quantizes_as_llama_cpp,
+    assert_runs_as,
+    assert_there_and_back,
+    decoded_by_llama_cpp,
+    load,
+    logits,
+    write_model,
+)
 
 YARN = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096, "rope_theta": 150000.0}
 USUAL = {"head_dim": 64, "sliding_window": 16, "num_local_experts": 4, "num_experts_per_tok": 2}
@@ -40,13 +56,13 @@ WIDE = {"hidden_size": 256, "intermediate_size": 256}
 DOWN = "model.layers.1.mlp.experts.down_proj"
 
 
-def write_model(**settings):
-    return tiny.write_model("GptOss", "gpt-4o", USUAL | settings)
+def write_gpt_oss(**settings):
+    return write_model("GptOss", "gpt-4o", USUAL | settings)
 
 
 def write_mxfp4(exponents=(119, 123), **settings):
     """Writes a folder in the released layout: bf16, and experts of random codes with scales from `exponents`."""
-    write_model(**settings)
+    write_gpt_oss(**settings)
     random, changes = np.random.default_rng(0), {}
     for name, array in weights_of().items():
         changes[name] = array.astype(bfloat16) if array.ndim < 3 else None
@@ -59,7 +75,7 @@ def write_mxfp4(exponents=(119, 123), **settings):
 
 
 def load_mxfp4(folder):
-    return tiny.load(folder).float()
+    return load(folder).float()
 
 
 def ggml_experts():
@@ -81,41 +97,34 @@ def experts_in(path):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_there_and_back(name):
-    tiny.assert_there_and_back(write_model(**MODELS[name]))
+    assert_there_and_back(write_gpt_oss(**MODELS[name]))
 
 
 def test_each_special_weight_matters():
-    def swap(suffix):
-        def change(parts):
-            gate, up = parts[f"blk.0.ffn_gate_exps.{suffix}"], parts[f"blk.0.ffn_up_exps.{suffix}"]
-            gate[:], up[:] = up.copy(), gate.copy()
-
-        return change
-
-    def untranspose(parts):
-        parts["blk.0.ffn_down_exps.weight"][:] = parts["blk.0.ffn_down_exps.weight"].swapaxes(1, 2).copy()
-
-    model = write_model(intermediate_size=64)
+    model = write_gpt_oss(intermediate_size=64)
     convert("hf", Path("model.gguf"))
-    for change in (swap("weight"), swap("bias"), untranspose):
-        tiny.assert_matters(model, change)
-    for name, value in (("blk.0.attn_sinks.weight", 4), ("gpt-oss.attention.sliding_window", 128)):
-        tiny.assert_matters(model, lambda parts, name=name, value=value: parts[name].fill(value))
+    experts = [
+        swapping_gate_and_up(0),
+        swapping_gate_and_up(0, "_exps.bias"),
+        transposing("blk.0.ffn_down_exps.weight"),
+    ]
+    attention = [setting("blk.0.attn_sinks.weight", 4), setting("gpt-oss.attention.sliding_window", 128)]
+    assert_matters(model, *experts, *attention)
 
 
 def test_llama_cpp_truncates_the_released_yarn():
-    truncating = write_model()
+    truncating = write_gpt_oss()
     edit_json(**RELEASED)
     assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
-    tokens, truncated = tiny.assert_runs_as(truncating, "model.gguf")
-    expected = tiny.logits(tiny.load("hf"), tokens)
+    tokens, truncated = assert_runs_as(truncating, "model.gguf")
+    expected = logits(load("hf"), tokens)
     print(f"truncating changes the logits by {np.abs(truncated - expected).max():.1e}")
     assert np.abs(truncated - expected).max() > 0.001
-    tiny.assert_comes_back("model.gguf", tokens, expected)
+    assert_comes_back("model.gguf", tokens, expected)
 
     # A config with no scaling gets the released one, as in transformers.
     edit_json(rope_scaling=None)
-    assert np.array_equal(tiny.logits(tiny.load("hf"), tokens), expected)
+    assert np.array_equal(logits(load("hf"), tokens), expected)
     assert read_keys(convert("hf", Path("default.gguf"))) == read_keys(Path("model.gguf"))
 
 
@@ -126,21 +135,19 @@ def test_mxfp4_runs_and_comes_back():
     assert experts_in("model.gguf") == ggml_experts()
     assert read_keys(Path("model.gguf"))["general.file_type"] == gguf.LlamaFileType.MOSTLY_MXFP4_MOE
     run("diff", "hf", "model.gguf")
-    # llama.cpp rounds the inputs of bf16 and MXFP4 matrices, so only a decoded copy can agree closely.
-    tiny.assert_runs_as(model, "model.gguf", tolerance=tiny.TOLERANCE)
-    run_peer("llama-quantize", "--allow-requantize", "model.gguf", "decoded.gguf", "F32")
-    tokens, expected = tiny.assert_runs_as(model, "decoded.gguf")
+    assert_runs_as(model, "model.gguf", tolerance=TOLERANCE)
+    tokens, expected = assert_runs_as(model, decoded_by_llama_cpp("model.gguf"))
 
     assert run("convert", "model.gguf", "back/", "--quiet").stderr == ""
     assert read_raw(Path("back/model.safetensors")) == read_raw(Path("hf/model.safetensors"))
     config = read_json("back/config.json")
     assert (config["quantization_config"], config["dtype"]) == (QUANTIZATION, "bfloat16")
-    assert np.array_equal(tiny.logits(load_mxfp4("back"), tokens), expected)
+    assert np.array_equal(logits(load_mxfp4("back"), tokens), expected)
 
     run("convert", "model.gguf", "plain/", "--dtype", "bf16")
     assert "quantization_config" not in read_json("plain/config.json")
     assert weights_of("plain")[DOWN].dtype == bfloat16
-    assert np.array_equal(tiny.logits(tiny.load("plain"), tokens), expected)
+    assert np.array_equal(logits(load("plain"), tokens), expected)
 
 
 def test_large_stacks_with_every_exponent_keep_their_bits():
@@ -181,7 +188,7 @@ def test_a_mix_leaves_mxfp4_alone(mix):
         read_raw(Path("back/model.safetensors"))[f"{DOWN}_blocks"]
         == read_raw(Path("hf/model.safetensors"))[f"{DOWN}_blocks"]
     )
-    load_mxfp4("back")
+    assert_runs_as(load_mxfp4("back"), decoded_by_llama_cpp("ours.gguf"))
 
 
 def test_mxfp4_changes_only_if_its_type_is_named():
@@ -197,7 +204,7 @@ def test_mxfp4_changes_only_if_its_type_is_named():
     # transformers cannot load a model in which only some experts are MXFP4.
     run("convert", "named.gguf", "back/")
     assert "quantization_config" not in read_json("back/config.json")
-    tiny.load("back")
+    assert_runs_as(load("back"), decoded_by_llama_cpp("named.gguf"))
 
 
 @pytest.mark.parametrize("parameters", [[], ["1.mlp.experts.gate_up_proj", "1.mlp.experts.down_proj"]])
@@ -210,41 +217,33 @@ def test_an_adapter_reaches_the_experts_that_it_changes(parameters):
     convert("hf", Path("model.gguf"), "--lora", "adapter", "--dtype", "f32")
     kinds = [kind for kind, _ in experts_in("model.gguf").values()]
     assert kinds == ["mxfp4"] * 3 + ["f32" if parameters else "mxfp4"] * 3
-    tiny.assert_runs_as(tuned, convert("model.gguf", Path("decoded.gguf"), "--dtype", "f32"))
+    assert_runs_as(tuned, convert("model.gguf", Path("decoded.gguf"), "--dtype", "f32"))
 
 
 def test_bf16_experts_quantize_as_in_llama_cpp():
-    write_model(**WIDE)
-    edit_weights({name: array.astype(bfloat16) for name, array in weights_of().items()})
-    tiny.assert_quantizes_as_llama_cpp()
+    write_gpt_oss(**WIDE)
+    store_as(bfloat16)
+    assert_quantizes_as_llama_cpp()
     assert {kind for kind, _ in experts_in("plain.gguf").values()} == {"bf16"}
 
 
 def test_the_keys_of_llama_cpps_converter_come_back_as_released():
-    write_model()
+    write_gpt_oss()
     edit_json(**RELEASED)
-    extra = {"rope.scaling.yarn_beta_fast": 32, "rope.scaling.yarn_beta_slow": 1}
-    edits = [f"--metadata=gpt-oss.{key}={value}" for key, value in extra.items()]
-    reader = gguf.GGUFReader(convert("hf", Path("model.gguf"), *edits), "r+")
-    for key in ("vocab_size", "rope.dimension_count"):  # That converter writes neither, so these get another prefix.
-        reader.fields[f"gpt-oss.{key}"].parts[1][0] = ord("x")
-    reader.data.flush()
-    tokens, _ = llama_cpp.last_logits("model.gguf", tiny.PROMPT)
-    tiny.assert_comes_back("model.gguf", tokens, tiny.logits(tiny.load("hf"), tokens))
+    convert("hf", Path("model.gguf"))
+    keys = {"rope.scaling.yarn_beta_fast": 32.0, "rope.scaling.yarn_beta_slow": 1.0}
+    theirs = rewritten(keys | {"vocab_size": None, "rope.dimension_count": None})
+    tokens, _ = llama_cpp.last_logits(theirs, PROMPT)
+    assert_comes_back(theirs, tokens, logits(load("hf"), tokens))
 
 
 def test_what_llama_cpp_has_built_in_is_refused():
-    write_model()
-    config = Path("hf/config.json").read_text()
+    write_gpt_oss()
     for cause, change in {
         "swiglu_limit": {"swiglu_limit": 10.0},
         "swiglu_alpha": {"swiglu_alpha": 1.0},
         "beta_fast": {"rope_parameters": YARN | {"beta_fast": 8.0, "truncate": False}},
         "llama3": {"rope_parameters": {"rope_type": "llama3", "factor": 8.0}},
     }.items():
-        Path("hf/config.json").write_text(config)
-        edit_json(**change)
-        assert cause in inexact_cause("hf", f"{cause}.gguf")
-    Path("hf/config.json").write_text(config)
-    edit_json(attention_bias=False, hidden_size=2**31 - 1)
-    assert "too large" in error_of("convert", "hf", "huge.gguf")
+        assert cause in inexact_cause_with(change)
+    assert "too large" in error_with({"attention_bias": False, "hidden_size": 2**31 - 1})

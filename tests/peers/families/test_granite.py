@@ -1,13 +1,14 @@
 """Granite 3, dense and with experts."""
 
-import numpy as np
 import pytest
 
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
-from judges.hybrid_models import setting, swapping, unpaired, with_keys
+from judges.gguf_changes import setting, swapping_gate_and_up, unpairing
 from judges.programs import error_of, run
-from judges.rewritten_ggufs import arrays_of
+from judges.rewritten_ggufs import arrays_of, rewritten, with_fused_experts
 from judges.tiny_models import (
+    LLAMA3,
+    YARN,
     assert_comes_back,
     assert_matters,
     assert_quantizes_as_llama_cpp,
@@ -26,16 +27,14 @@ MULTIPLIERS = {
 RELEASED = {"attention_multiplier": 0.0078125, "embedding_multiplier": 12.0, "residual_multiplier": 0.22}
 RELEASED |= {"logits_scaling": 16.0, "rope_theta": 1e7, "rms_norm_eps": 1e-5, "tie_word_embeddings": True}
 WIDE_HEADS = {"head_dim": 32, "num_attention_heads": 3, "num_key_value_heads": 1, "num_hidden_layers": 3}
-LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "rope_theta": 1e4}
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128, "rope_theta": 1e4}
 EXPERTS = MULTIPLIERS | {"num_local_experts": 5, "num_experts_per_tok": 3}
 SHARED = EXPERTS | {"shared_intermediate_size": 48}
 BIASES = {"attention_bias": True, "mlp_bias": True}
 MODELS = {
     "released": ("Granite", RELEASED | {"hidden_size": 256}),
-    "biases": ("Granite", WIDE_HEADS | BIASES | {"rope_parameters": LLAMA3 | {"original_max_position_embeddings": 64}}),
+    "biases": ("Granite", WIDE_HEADS | BIASES | {"rope_parameters": LLAMA3 | {"rope_theta": 1e4}}),
     "moe": ("GraniteMoe", EXPERTS | {"tie_word_embeddings": True}),
-    "moe-yarn": ("GraniteMoe", WIDE_HEADS | {"attention_bias": True, "rope_parameters": YARN}),
+    "moe-yarn": ("GraniteMoe", WIDE_HEADS | {"attention_bias": True, "rope_parameters": YARN | {"rope_theta": 1e4}}),
     "shared": ("GraniteMoeShared", SHARED | WIDE_HEADS),
     "nothing-shared": ("GraniteMoeShared", EXPERTS),
 }
@@ -52,16 +51,18 @@ def test_there_and_back(name):
 def test_each_multiplier_and_transform_matters():
     model = write_model("GraniteMoeShared", "smollm", SHARED)
     assert_there_and_back(model)
+    scales = [setting(f"granitemoe.{name}_scale", 1) for name in ("embedding", "residual", "logit")]
+    halves = [swapping_gate_and_up(0), swapping_gate_and_up(0, "_shexp.weight")]
+    assert_matters(
+        model, unpairing("blk.0.attn_q.weight", 16), setting("granitemoe.attention.scale", 0), *scales, *halves
+    )
 
-    def unpair(parts):
-        parts["blk.0.attn_q.weight"][:] = unpaired(parts["blk.0.attn_q.weight"], 16)
 
-    assert_matters(model, unpair)
-    assert_matters(model, setting("granitemoe.attention.scale", 0))
-    for key in "embedding_scale", "residual_scale", "logit_scale":
-        assert_matters(model, setting(f"granitemoe.{key}", 1))
-    for suffix in "exps", "shexp":
-        assert_matters(model, swapping(f"blk.0.ffn_gate_{suffix}.weight", f"blk.0.ffn_up_{suffix}.weight"))
+def test_the_dense_models_transforms_matter():
+    model = write_model("Granite", "smollm", MULTIPLIERS | BIASES)
+    run("convert", "hf", "model.gguf")
+    rows = [unpairing(f"blk.0.attn_{name}", 16) for name in ("k.weight", "q.bias")]
+    assert_matters(model, *rows, setting("granite.residual_scale", 1), setting("blk.0.ffn_up.bias", 0))
 
 
 def test_every_form_of_the_experts_gives_the_same_file():
@@ -85,13 +86,8 @@ def test_a_gguf_with_llama_cpps_defaults_and_fused_tensors_comes_back():
     run("convert", "hf", "model.gguf")
     absent = ["attention.scale", "embedding_scale", "attention.key_length", "attention.value_length"]
     keys = dict.fromkeys(absent) | {"residual_scale": 0.0}
-    tokens, expected = assert_runs_as(model, with_keys(keys))
-    stored, fused = arrays_of(), {}
-    for layer in range(2):
-        names = [f"blk.{layer}.ffn_{name}_exps.weight" for name in ("gate", "up")]
-        fused[f"blk.{layer}.ffn_gate_up_exps.weight"] = np.concatenate([stored[name] for name in names], 1)
-        fused |= dict.fromkeys(names)
-    assert_comes_back(with_keys(keys, fused), tokens, expected)
+    tokens, expected = assert_runs_as(model, rewritten(keys))
+    assert_comes_back(rewritten(keys, with_fused_experts(arrays_of())), tokens, expected)
     assert read_json("back/config.json")["model_type"] == "granitemoe"
 
 
@@ -103,8 +99,8 @@ def test_quantizes_as_llama_cpp():
 def test_refusals():
     write_model("GraniteMoe", "smollm", EXPERTS)
     run("convert", "hf", "model.gguf")
-    assert "logit_scale" in error_of("convert", with_keys({"logit_scale": -1.0}), "back/")
-    assert "expert_weights_scale" in inexact_cause(with_keys({"expert_weights_scale": 2.0}), "back/")
+    assert "logit_scale" in error_of("convert", rewritten({"logit_scale": -1.0}), "back/")
+    assert "expert_weights_scale" in inexact_cause(rewritten({"expert_weights_scale": 2.0}), "back/")
     edit_json(hidden_act="gelu")
     assert "hidden_act" in inexact_cause("hf", "gelu.gguf")
     edit_json(hidden_act="silu", residual_multiplier=0)

@@ -5,15 +5,17 @@ from pathlib import Path
 import pytest
 from ml_dtypes import bfloat16
 
-from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
+from judges.folders import edit_json, inexact_cause, read_json, weights_of
+from judges.gguf_changes import setting, swapping_gate_and_up, without_exp
 from judges.gguf_files import read_keys
-from judges.hybrid_models import setting, swapping, with_keys, without_exp
 from judges.programs import error_of, run
+from judges.released_forms import store_as
+from judges.rewritten_ggufs import rewritten
 from judges.tiny_models import (
-    assert_comes_back,
+    LLAMA3,
     assert_matters,
     assert_quantizes_as_llama_cpp,
-    assert_runs_as,
+    assert_runs_and_comes_back,
     assert_there_and_back,
     hyperparameters,
     write_model,
@@ -27,8 +29,6 @@ ROPE = {"position_embedding_type": "rope", "rope_theta": 1e3}
 ATTENTION_ONLY = {"layer_types": ["attention"] * 2}
 GROUPS = {"mamba_n_heads": 4, "mamba_n_groups": 2, "mamba_d_state": 32, "mamba_d_conv": 3, "attention_bias": True}
 GROUPS |= {"num_hidden_layers": 4, "layer_types": ["mamba", "attention", "attention", "mamba"], "head_dim": 8}
-LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-LLAMA3 |= {"original_max_position_embeddings": 64}
 MODELS = {
     "experts": ("granitehybrid", {"tie_word_embeddings": True}),
     "groups": ("granitehybrid", DENSE | GROUPS | ROPE | {"rope_scaling": LLAMA3}),
@@ -52,15 +52,15 @@ def test_there_and_back(name):
 def test_each_transform_matters():
     model = write_granite(DENSE | GROUPS, save_original_format=False)
     assert_there_and_back(model)
-    assert_matters(model, without_exp(0))
-    assert_matters(model, setting("granitehybrid.rope.scaling.finetuned", True))
-    assert_matters(model, swapping("blk.0.ffn_gate.weight", "blk.0.ffn_up.weight"))
+    assert_matters(
+        model, without_exp(0), setting("granitehybrid.rope.scaling.finetuned", True), swapping_gate_and_up(0, ".weight")
+    )
 
 
 def test_a_convolution_without_a_bias_gets_zeros():
     model = write_granite({"mamba_conv_bias": False}, save_original_format=False)
     run("convert", "hf", "model.gguf")
-    assert_comes_back("model.gguf", *assert_runs_as(model, "model.gguf"))
+    assert_runs_and_comes_back(model, "model.gguf")
     assert not weights_of("back")["model.layers.0.mamba.conv1d.bias"].any()
     run("diff", "hf", "model.gguf")
 
@@ -73,7 +73,7 @@ def test_a_gguf_of_llama_cpps_converter_comes_back(settings):
     keys |= {"ssm.conv_kernel": 4, "ssm.state_size": 16, "ssm.group_count": 1, "ssm.inner_size": 128}
     keys |= {"ssm.time_step_rank": 8, "attention.key_length": None, "attention.value_length": None}
     keys |= {"attention.head_count_kv": [2, 2]} if settings else {"rope.freq_base": 1e4, "context_length": 2**20}
-    assert_comes_back(with_keys(keys), *assert_runs_as(model, "edited.gguf"))
+    assert_runs_and_comes_back(model, rewritten(keys))
     assert read_json("back/config.json")["model_type"] == "granitemoehybrid"
 
 
@@ -89,7 +89,7 @@ def test_transformers_4s_config_gives_the_same_keys():
 def test_quantizes_as_llama_cpp():
     layers = {"num_hidden_layers": 4, "layer_types": ["mamba", "attention", "mamba", "attention"]}
     write_granite(layers | {"hidden_size": 256, "intermediate_size": 256, "shared_intermediate_size": 256})
-    edit_weights({name: array.astype(bfloat16) for name, array in weights_of().items()})
+    store_as(bfloat16)
     assert_quantizes_as_llama_cpp()
 
 
@@ -127,7 +127,7 @@ def test_sizes_that_do_not_fit_are_errors():
         ({"ssm.inner_size": 100}, "mamba_expand"),
         ({"ssm.state_size": 2**31 - 1}, "has the shape"),
     ]:
-        assert cause in error_of("convert", with_keys(keys), "back/")
+        assert cause in error_of("convert", rewritten(keys), "back/")
     edit_json(mamba_d_head=16)
     assert "mamba_expand" in error_of("convert", "hf", "wrong.gguf")
     edit_json(layer_types=["mamba", "moe", "mamba", "mamba"])

@@ -1,39 +1,40 @@
 """LFM2, dense and with experts, and the text model of LFM2-VL."""
 
-from pathlib import Path
-
+import numpy as np
 import pytest
-import torch
-import transformers
 from ml_dtypes import bfloat16
 
-from judges import vocabularies
 from judges.folders import edit_json, edit_weights, inexact_cause, weights_of
-from judges.hybrid_models import setting, swapping, with_keys
+from judges.gguf_changes import setting, swapping_gate_and_up, transposing
 from judges.programs import error_of, run
-from judges.rewritten_ggufs import arrays_of
+from judges.released_forms import store_as
+from judges.rewritten_ggufs import arrays_of, rewritten
 from judges.tiny_models import (
-    SIZES,
+    YARN,
     assert_comes_back,
     assert_matters,
     assert_quantizes_as_llama_cpp,
+    assert_runs_and_comes_back,
     assert_runs_as,
     assert_there_and_back,
     hyperparameters,
     load,
-    randomize,
+    random_wrapper,
+    save,
     write_model,
 )
 
 DENSE = {"layer_types": ["conv", "full_attention"], "block_multiple_of": 16}
 OTHER_SHAPE = {"num_hidden_layers": 4, "layer_types": ["full_attention", "conv", "full_attention", "conv"]}
 OTHER_SHAPE |= {"num_attention_heads": 2, "num_key_value_heads": 1, "conv_L_cache": 5, "tie_word_embeddings": False}
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128, "rope_theta": 1e4}
 MOE = {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1, "num_experts": 6, "num_experts_per_tok": 2}
 MOE |= {"moe_intermediate_size": 32}
 MODELS = {
     "dense": ("Lfm2", DENSE | {"block_ffn_dim_multiplier": 1.3}),
-    "unadjusted": ("Lfm2", OTHER_SHAPE | {"block_auto_adjust_ff_dim": False, "rope_parameters": YARN}),
+    "unadjusted": (
+        "Lfm2",
+        OTHER_SHAPE | {"block_auto_adjust_ff_dim": False, "rope_parameters": YARN | {"rope_theta": 1e4}},
+    ),
     "moe": ("Lfm2Moe", MOE | OTHER_SHAPE | {"num_dense_layers": 0, "num_experts_per_tok": 3}),
 }
 
@@ -47,13 +48,22 @@ def test_there_and_back(name):
 
 def test_the_routers_bias_and_function_matter():
     write_model("Lfm2Moe", "llama-bpe", MOE, save_original_format=False)
-    edit_weights({"model.layers.1.feed_forward.expert_bias": torch.linspace(-1, 1, 6).numpy()})
+    edit_weights({"model.layers.1.feed_forward.expert_bias": np.linspace(-1, 1, 6, dtype="f4")})
     model = load("hf")
     assert_there_and_back(model)
-    assert_matters(model, setting("blk.1.exp_probs_b.bias", 0))
-    assert_matters(model, setting("lfm2moe.expert_gating_func", 1))
-    assert_matters(model, swapping("blk.1.ffn_gate_exps.weight", "blk.1.ffn_up_exps.weight"))
-    assert_matters(model, swapping("blk.0.ffn_gate.weight", "blk.0.ffn_up.weight"))
+    assert_matters(
+        model,
+        setting("blk.1.exp_probs_b.bias", 0),
+        setting("lfm2moe.expert_gating_func", 1),
+        swapping_gate_and_up(1),
+        swapping_gate_and_up(0, ".weight"),
+    )
+
+
+def test_the_dense_models_convolution_and_mlp_matter():
+    model = write_model("Lfm2", "llama-bpe", DENSE)
+    run("convert", "hf", "model.gguf")
+    assert_matters(model, transposing("blk.0.shortconv.conv.weight"), swapping_gate_and_up(0, ".weight"))
 
 
 def test_a_router_without_a_bias_gets_zeros():
@@ -61,14 +71,14 @@ def test_a_router_without_a_bias_gets_zeros():
     run("convert", "hf", "model.gguf")
     converters = {"attention.key_length": None, "attention.value_length": None, "rope.dimension_count": None}
     converters["attention.layer_norm_epsilon"] = 1e-5
-    assert_comes_back(with_keys(converters), *assert_runs_as(model, "edited.gguf"))
+    assert_runs_and_comes_back(model, rewritten(converters))
 
 
 def test_ollamas_file_comes_back():
     model = write_model("Lfm2", "llama-bpe", DENSE)
     run("convert", "hf", "model.gguf")
     renamed = {"token_embd_norm.weight": None, "output_norm.weight": arrays_of()["token_embd_norm.weight"]}
-    assert_comes_back(with_keys({"feed_forward_length": 96}, renamed), *assert_runs_as(model, "model.gguf"))
+    assert_comes_back(rewritten({"feed_forward_length": 96}, renamed), *assert_runs_as(model, "model.gguf"))
 
 
 def test_the_first_released_config_gives_the_same_keys():
@@ -83,18 +93,16 @@ def test_the_first_released_config_gives_the_same_keys():
 @pytest.mark.parametrize("original", [True, False])
 def test_the_text_model_of_lfm2_vl(original):
     vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = transformers.Lfm2VlConfig(text_config=SIZES | DENSE, vision_config=vision, image_token_id=607)
-    model = randomize(transformers.Lfm2VlForConditionalGeneration(config))
-    model.save_pretrained("hf", save_original_format=original)
-    vocabularies.write_tokenizer(Path("hf"), "llama-bpe")
+    model = random_wrapper("Lfm2Vl", DENSE, vision_config=vision, image_token_id=607)
+    save(model, "llama-bpe", save_original_format=original)
     assert "vision tower" in run("convert", "hf", "model.gguf").stderr
-    assert_comes_back("model.gguf", *assert_runs_as(model, "model.gguf"))
+    assert_runs_and_comes_back(model, "model.gguf")
 
 
 def test_quantizes_as_llama_cpp():
     sizes = {"hidden_size": 256, "intermediate_size": 256, "moe_intermediate_size": 256}
     write_model("Lfm2Moe", "llama-bpe", MOE | sizes)
-    edit_weights({name: array.astype(bfloat16) for name, array in weights_of().items()})
+    store_as(bfloat16)
     assert_quantizes_as_llama_cpp()
 
 
@@ -124,6 +132,6 @@ def test_a_model_with_one_kind_of_layer_is_refused(layers, lacking):
 def test_what_transformers_cannot_compute_is_refused():
     write_model("Lfm2", "llama-bpe", DENSE)
     run("convert", "hf", "model.gguf")
-    assert "sliding_window" in inexact_cause(with_keys({"attention.sliding_window": 8}), "back/")
+    assert "sliding_window" in inexact_cause(rewritten({"attention.sliding_window": 8}), "back/")
     edit_json(block_multiple_of=0)
     assert "block_multiple_of" in error_of("convert", "hf", "wrong.gguf")

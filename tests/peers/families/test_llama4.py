@@ -1,19 +1,33 @@
 """Llama 4's text model, from transformers' layout and from Meta's."""
 
 import io
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-import transformers
+from ml_dtypes import bfloat16
 from safetensors.torch import load_file, save_file
 
-from judges import llama_cpp, native_files, vocabularies
-from judges import tiny_models as tiny
-from judges.folders import edit_json, inexact_cause, read_json
+from judges import llama_cpp, native_files
+from judges.folders import edit_json, read_json
+from judges.gguf_changes import setting, swapping_gate_and_up, transposing
 from judges.programs import convert, error_of, run
+from judges.refusals import inexact_cause_with
+from judges.released_forms import store_as
+from judges.tiny_models import (
+    PROMPT,
+    SIZES,
+    assert_matters,
+    assert_quantizes_as_llama_cpp,
+    assert_runs_and_comes_back,
+    assert_runs_as,
+    assert_there_and_back,
+    hyperparameters,
+    random_wrapper,
+    save,
+    write_model,
+)
 
 OUT = Path("model.gguf")
 SCOUT_ROPE = {"rope_type": "llama3", "factor": 16.0, "low_freq_factor": 1.0, "high_freq_factor": 1.0}
@@ -33,50 +47,38 @@ MODELS = {
 }
 
 
-def write_model(settings=SCOUT):
-    return tiny.write_model("Llama4", "gpt-4o", settings)
+def write_llama4(settings=SCOUT):
+    return write_model("Llama4", "gpt-4o", settings)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_there_and_back(name):
-    tiny.assert_there_and_back(write_model(MODELS[name]))
+    assert_there_and_back(write_llama4(MODELS[name]))
     assert name == "maverick" or read_json("back/config.json")["rope_scaling"] == SCOUT_ROPE
 
 
-def untranspose(parts):
-    down = parts["blk.0.ffn_down_exps.weight"]
-    down[:] = down.swapaxes(1, 2).reshape(down.shape)
-
-
-def swap_gate_and_up(parts):
-    gate, up = parts["blk.0.ffn_gate_exps.weight"], parts["blk.0.ffn_up_exps.weight"]
-    gate[:], up[:] = up.copy(), gate.copy()
-
-
-@pytest.mark.parametrize("change", [untranspose, swap_gate_and_up, lambda parts: parts["rope_freqs.weight"].fill(1)])
-def test_each_transform_matters(change):
+def test_each_transform_matters():
     rope = SCOUT_ROPE | {"rope_theta": 5e5, "original_max_position_embeddings": 64}
-    model = write_model(SCOUT | {"rope_parameters": rope})
+    model = write_llama4(SCOUT | {"rope_parameters": rope})
     convert("hf", OUT)
-    tiny.assert_matters(model, change)
+    experts = [transposing("blk.0.ffn_down_exps.weight"), swapping_gate_and_up(0)]
+    assert_matters(model, *experts, setting("rope_freqs.weight", 1))
 
 
 def test_the_released_wrapper_and_config_are_read():
     vision = {"hidden_size": 16, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
     vision |= {"image_size": 28, "vision_output_dim": 16, "projector_input_dim": 16, "projector_output_dim": 16}
-    config = transformers.Llama4Config(text_config=json.loads(json.dumps(tiny.SIZES | SCOUT)), vision_config=vision)
-    model = tiny.randomize(transformers.Llama4ForConditionalGeneration(config))
-    model.save_pretrained("hf")
-    vocabularies.write_tokenizer(Path("hf"), "gpt-4o")
-    text = tiny.SIZES | SCOUT | {"model_type": "llama4_text", "rope_theta": 5e5, "rope_scaling": SCOUT_ROPE}
+    model = random_wrapper("Llama4", SCOUT, vision_config=vision)
+    save(model, "gpt-4o")
+    text = SIZES | SCOUT | {"model_type": "llama4_text", "rope_theta": 5e5, "rope_scaling": SCOUT_ROPE}
     text |= {"no_rope_layers": [], "attn_temperature_tuning": 4, "for_llm_compressor": False, "rope_parameters": None}
     edit_json(text_config=text)
     assert "not the vision tower" in run("convert", "hf", OUT).stderr
-    tiny.assert_comes_back(OUT, *tiny.assert_runs_as(model, OUT))
+    assert_runs_and_comes_back(model, OUT)
 
 
 def test_mavericks_fp8_release_has_its_experts_one_by_one():
-    model = write_model()
+    model = write_llama4()
     weights = load_file("hf/model.safetensors")
     for index, layer in enumerate(model.model.layers):
         experts, prefix = layer.feed_forward.experts, f"model.layers.{index}.feed_forward.experts."
@@ -93,14 +95,15 @@ def test_mavericks_fp8_release_has_its_experts_one_by_one():
     group = {"targets": ["Linear"], "weights": {"num_bits": 8, "type": "float", "strategy": "channel"}}
     settings = {"quant_method": "compressed-tensors", "format": "float-quantized", "config_groups": {"group_0": group}}
     edit_json(quantization_config=settings)
-    tiny.assert_runs_as(model, convert("hf", OUT))
+    assert_runs_as(model, convert("hf", OUT))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", ["f4", bfloat16])
 def test_quantizing(dtype):
     sizes = {"hidden_size": 256, "intermediate_size": 256, "intermediate_size_mlp": 512, "head_dim": 64}
-    write_model(SCOUT | sizes | {"interleave_moe_layer_step": 2}).to(dtype).save_pretrained("hf")
-    tiny.assert_quantizes_as_llama_cpp()
+    write_llama4(SCOUT | sizes | {"interleave_moe_layer_step": 2})
+    store_as(dtype)
+    assert_quantizes_as_llama_cpp()
 
 
 @pytest.mark.parametrize(
@@ -114,19 +117,16 @@ def test_quantizing(dtype):
     ],
 )
 def test_other_chunks_and_temperatures_shorten_the_context(settings, context):
-    model = write_model(SCOUT | settings)
+    model = write_llama4(SCOUT | settings)
     assert "the context is" in run("convert", "hf", OUT).stderr
-    assert tiny.hyperparameters(OUT)["llama4.context_length"] == context
-    tiny.assert_runs_as(model, OUT)
+    assert hyperparameters(OUT)["llama4.context_length"] == context
+    assert_runs_as(model, OUT)
 
 
 def test_refusals():
-    write_model()
-    original = Path("hf/config.json").read_text()
+    write_llama4()
     for key, value in {"use_qk_norm": False, "no_rope_layers": [1] * 5, "attention_bias": True}.items():
-        edit_json(**{key: value})
-        assert key in inexact_cause("hf", f"{key}.gguf")
-        Path("hf/config.json").write_text(original)
+        assert key in inexact_cause_with({key: value})
     convert("hf", OUT)
     assert "which layers have RoPE" in error_of("convert", OUT, "back/", "--metadata=llama4.attention.sliding_window=0")
     edit_json(moe_layers=[0, 3])
@@ -191,7 +191,7 @@ def write_meta(model, ranks):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_metas_layout_gives_the_same_gguf(ranks):
-    model = write_model(SCOUT | {"interleave_moe_layer_step": 2, "eos_token_id": None})
+    model = write_llama4(SCOUT | {"interleave_moe_layer_step": 2, "eos_token_id": None})
     assert "not the vision tower" in run("convert", write_meta(model, ranks), OUT, "--metadata=general.name=hf").stderr
     assert OUT.read_bytes() == convert("hf", Path("expected.gguf")).read_bytes()
-    assert np.isfinite(llama_cpp.last_logits(OUT, tiny.PROMPT)[1]).all()
+    assert np.isfinite(llama_cpp.last_logits(OUT, PROMPT)[1]).all()

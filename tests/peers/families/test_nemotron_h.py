@@ -7,18 +7,19 @@ import pytest
 from ml_dtypes import bfloat16
 
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
+from judges.gguf_changes import setting, transposing, unpaired, without_exp
 from judges.gguf_files import read_keys
-from judges.hybrid_models import setting, unpaired, with_keys, without_exp
 from judges.programs import error_of, run
-from judges.rewritten_ggufs import arrays_of
+from judges.released_forms import store_as
+from judges.rewritten_ggufs import arrays_of, rewritten
 from judges.tiny_models import (
     assert_comes_back,
     assert_matters,
     assert_quantizes_as_llama_cpp,
+    assert_runs_and_comes_back,
     assert_runs_as,
     assert_there_and_back,
     hyperparameters,
-    load,
     write_model,
 )
 
@@ -36,11 +37,7 @@ MODELS = {
 
 
 def write_nemotron(pattern, settings, **saving):
-    """The routers' biases are buffers, which `write_model` leaves at zero."""
-    write_model("NemotronH", "tekken", BASE | settings | {"hybrid_override_pattern": pattern}, **saving)
-    random = np.random.default_rng(0)
-    edit_weights({name: random.normal(0, 0.3, 8).astype("f4") for name in weights_of() if "e_score" in name})
-    return load("hf")
+    return write_model("NemotronH", "tekken", BASE | settings | {"hybrid_override_pattern": pattern}, **saving)
 
 
 @pytest.mark.parametrize("pattern", MODELS)
@@ -55,13 +52,18 @@ def test_there_and_back(pattern):
 def test_each_key_and_transform_matters():
     model = write_nemotron("*MEEM", GROUPED, save_original_format=False)
     assert_there_and_back(model)
-    assert_matters(model, without_exp(1))
-    assert_matters(model, setting("blk.3.exp_probs_b.bias", 0))
-    for key, value in {"expert_weights_scale": 1, "expert_weights_norm": False, "expert_group_count": 1}.items():
-        assert_matters(model, setting(f"nemotron_h_moe.{key}", value))
+    undone = {"expert_weights_scale": 1, "expert_weights_norm": False, "expert_group_count": 1}
+    keys = [setting(f"nemotron_h_moe.{key}", value) for key, value in undone.items()]
+    assert_matters(model, without_exp(1), setting("blk.3.exp_probs_b.bias", 0), *keys)
     # No logit shows the pairing, which makes the weights equal to those of llama.cpp's converter.
     original = model.model.layers[0].mixer.k_proj.weight.detach().numpy()
     np.testing.assert_array_equal(unpaired(arrays_of()["blk.0.attn_k.weight"], 24), original)
+
+
+def test_the_dense_models_transforms_matter():
+    model = write_nemotron("M*-", {"mlp_bias": True})
+    run("convert", "hf", "model.gguf")
+    assert_matters(model, without_exp(0), transposing("blk.0.ssm_norm.weight"), setting("blk.2.ffn_up.bias", 0))
 
 
 def test_a_released_checkpoint_gives_the_same_file():
@@ -90,12 +92,12 @@ def test_a_gguf_of_a_newer_converter_comes_back():
     model = write_nemotron("M*E", {})
     run("convert", "hf", "model.gguf")
     keys = {"rope.dimension_count": 16, "rope.freq_base": 1e4, "attention.layer_norm_epsilon": 1e-5}
-    tokens, expected = assert_runs_as(model, with_keys(keys))
+    tokens, expected = assert_runs_as(model, rewritten(keys))
     keys |= {"block_count": 4, "nextn_predict_layers": 1}
     keys |= {"attention.head_count_kv": [0, 2, 0, 2], "feed_forward_length": [0, 0, 32, 32]}
     draft = {"blk.3.nextn.eh_proj.weight": np.ones((64, 128), "f4"), "blk.3.attn_norm.weight": np.ones(64, "f4")}
-    assert "multi-token prediction" in run("convert", with_keys(keys, draft), "warned/").stderr
-    assert_comes_back("edited.gguf", tokens, expected)
+    assert "multi-token prediction" in run("convert", rewritten(keys, draft), "warned/").stderr
+    assert_comes_back("rewritten.gguf", tokens, expected)
 
 
 def test_ollamas_file_comes_back():
@@ -105,21 +107,21 @@ def test_ollamas_file_comes_back():
     for ours, theirs in ("down", "in"), ("up", "out"):
         name = f"blk.2.ffn_latent_{ours}.weight"
         changes |= {name: None, name.replace(ours, theirs): arrays_of()[name]}
-    assert_comes_back(with_keys({"moe_latent_size": None}, changes), *assert_runs_as(model, "model.gguf"))
+    assert_comes_back(rewritten({"moe_latent_size": None}, changes), *assert_runs_as(model, "model.gguf"))
 
 
 def test_a_tied_head_comes_back_as_a_copy():
     model = write_nemotron("M*-", {})
     model.lm_head.weight = model.model.embeddings.weight
     run("convert", "hf", "model.gguf")
-    assert_comes_back(with_keys({}, {"output.weight": None}), *assert_runs_as(model, "edited.gguf"))
+    assert_runs_and_comes_back(model, rewritten({}, {"output.weight": None}))
 
 
 @pytest.mark.parametrize("pattern", ["M-M*-*-", "MEM*E"])
 def test_quantizes_as_llama_cpp(pattern):
     sizes = {"hidden_size": 256, "intermediate_size": 256, "mamba_num_heads": 16, "n_groups": 2, "head_dim": 64}
     write_nemotron(pattern, sizes | {"moe_shared_expert_intermediate_size": 256})
-    edit_weights({name: array.astype(bfloat16) for name, array in weights_of().items()})
+    store_as(bfloat16)
     assert_quantizes_as_llama_cpp()
 
 
@@ -154,7 +156,7 @@ def test_patterns_and_sizes_that_do_not_fit_are_errors():
         ({"nextn_predict_layers": 4}, "multi-token prediction"),
         ({"expert_group_count": 3}, "8 experts in 3 groups"),
     ]:
-        assert cause in error_of("convert", with_keys(keys), "back/")
+        assert cause in error_of("convert", rewritten(keys), "back/")
     for pattern, cause in {"ME*-": "both MLP layers", "MX": "one of M", "": "one of M", "M" * 5000: "4096"}.items():
         edit_json(layers_block_type=None, hybrid_override_pattern=pattern)
         assert cause in error_of("convert", "hf", "wrong.gguf")

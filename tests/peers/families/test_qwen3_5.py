@@ -1,29 +1,37 @@
 """Qwen3.5, dense and MoE."""
 
-import json
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-import transformers
+import torch
+from ml_dtypes import bfloat16
 
-from judges import qwen_models, vocabularies
+from judges.arrays import assert_identical
 from judges.folders import edit_json, inexact_cause, read_json, weights_of
+from judges.gguf_changes import adding, setting, swapping_gate_and_up, without_exp
 from judges.gguf_files import read_tensors
+from judges.mtp_layers import add_qwen_mtp, qwen_gguf_block
 from judges.programs import convert, error_of, run
-from judges.qwen_models import EXPERTS, HYBRID, OTHER_HYBRID, SHARED_EXPERT, YARN, assert_runs_and_comes_back, rewritten
-from judges.rewritten_ggufs import arrays_of
+from judges.qwen_models import EXPERTS, HYBRID, OTHER_HYBRID, SHARED_EXPERT
+from judges.refusals import error_with, inexact_cause_with
+from judges.released_forms import assert_reads_fp8, count_planned_tensors, store_as
+from judges.rewritten_ggufs import arrays_of, rewritten, with_fused_experts
 from judges.tiny_models import (
-    SIZES,
+    YARN,
     assert_comes_back,
     assert_matters,
     assert_quantizes_as_llama_cpp,
+    assert_quantizes_with_imatrix_as_llama_cpp,
+    assert_runs_and_comes_back,
     assert_runs_as,
+    assert_runs_otherwise,
     assert_there_and_back,
     hyperparameters,
     load,
-    randomize,
+    random_wrapper,
+    save,
     write_model,
 )
 
@@ -44,14 +52,11 @@ def write(kind="dense", changes=(), **saving):
 
 def write_multimodal(kind, changes=(), **saving):
     family, settings = FAMILIES[kind]
-    text = json.loads(json.dumps(SIZES | settings | RELEASED | dict(changes)))
+    text = settings | RELEASED | dict(changes)
     vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "num_position_embeddings": 4}
-    architecture = getattr(transformers, f"{family}ForConditionalGeneration")
     is_tied = text.get("tie_word_embeddings", False)
-    config = architecture.config_class(text_config=text, vision_config=vision, tie_word_embeddings=is_tied)
-    model = randomize(architecture(config))
-    model.save_pretrained("hf", **saving)
-    vocabularies.write_tokenizer(Path("hf"), "qwen2")
+    model = random_wrapper(family, text, vision_config=vision, tie_word_embeddings=is_tied)
+    save(model, "qwen2", **saving)
     return model
 
 
@@ -87,18 +92,23 @@ def test_each_transform_matters():
     unordered |= {"ssm_conv1d": "conv1d", "ssm_out": "out_proj"}
     undone = {f"blk.0.{own}.weight": folder[f"{LAYER}.{name}.weight"].squeeze() for own, name in unordered.items()}
     undone |= {"blk.0.ssm_dt.bias": folder[f"{LAYER}.dt_bias"], "blk.0.ssm_a": -np.exp(folder[f"{LAYER}.A_log"])}
-    stored = arrays_of()
     offsets = {"blk.0.attn_norm.weight": -1, "blk.3.attn_q_norm.weight": -1, "blk.0.ssm_norm.weight": 1}
-    undone |= {name: stored[name] + offset for name, offset in offsets.items()}
-    for name, array in [*undone.items(), ("blk.0.ssm_a", np.log(-stored["blk.0.ssm_a"]))]:
-        assert_matters(model, lambda file, name=name, array=array: np.copyto(file[name], array))
+    changes = [setting(name, array) for name, array in undone.items()]
+    assert_matters(model, *changes, *(adding(name, offset) for name, offset in offsets.items()), without_exp(0))
+
+
+def test_the_experts_transforms_matter():
+    model = write("moe")
+    convert("hf", Path("model.gguf"))
+    norm, gate = adding("blk.0.post_attention_norm.weight", -1), setting("blk.0.ffn_gate_inp_shexp.weight", 0.01)
+    assert_matters(model, swapping_gate_and_up(0), norm, gate, without_exp(0))
 
 
 def test_sections_with_which_llama_cpp_would_not_rotate_every_pair():
     model = write(changes={"rope_parameters": ROPE | {"rope_theta": 100, "mrope_section": [4, 0, 0]}})
     assert_runs_as(model, convert("hf", Path("model.gguf")))
     uneven = rewritten({"rope.dimension_sections": [4, 0, 0, 0]})
-    assert_matters(model, lambda file: None, uneven)
+    assert_runs_otherwise(model, uneven)
     assert "rope.dimension_sections" in inexact_cause(uneven, "back/")
 
 
@@ -106,15 +116,19 @@ def test_sections_with_which_llama_cpp_would_not_rotate_every_pair():
 def test_the_mtp_layer_comes_back_from_upstreams_gguf(kind):
     model = write(kind)
     convert("hf", Path("model.gguf"))
-    mtp = qwen_models.add_mtp_layer()
-    add_block = qwen_models.with_mtp_block(mtp, 4)
+    mtp = add_qwen_mtp()
+    block = qwen_gguf_block(mtp, 4)
     keys = {"block_count": 5, "nextn_predict_layers": 1, "vocab_size": None}
-    other = rewritten(keys, lambda tensors: qwen_models.with_fused_experts(add_block(tensors)))
+    other = rewritten(keys, with_fused_experts(arrays_of() | block) if kind == "moe" else block)
     assert_runs_and_comes_back(model, other)
-    qwen_models.assert_has_tensors("back", {name: tensor for name, tensor in mtp.items() if ".experts." not in name})
+    back = weights_of("back")
+    plain = {name: array for name, array in mtp.items() if ".experts." not in name}
+    assert_identical({name: back[name] for name in plain}, plain)
+    again = arrays_of(convert("back", Path("again.gguf")))  # This covers the experts, whichever layout they have.
+    assert_identical({name: again[name] for name in block}, block)
     assert read_json("back/config.json")["mtp_num_hidden_layers"] == 1
     own_head = {"blk.4.nextn.shared_head_head.weight": np.ones((608, 64), "f4")}
-    other = rewritten(keys, lambda tensors: add_block(tensors) | own_head)
+    other = rewritten(keys, block | own_head)
     assert "multi-token prediction are left out" in run("convert", other, "without/").stderr
     assert not any("mtp" in name for name in [*weights_of("without"), *read_json("without/config.json")])
 
@@ -123,8 +137,8 @@ def test_the_mtp_layer_comes_back_from_upstreams_gguf(kind):
 def test_the_mtp_layer_is_written_as_upstream_writes_it(kind):
     model = write(kind, RELEASED)
     convert("hf", Path("model.gguf"))
-    add_block = qwen_models.with_mtp_block(qwen_models.add_mtp_layer(), 4)
-    upstreams = rewritten({"block_count": 5, "nextn_predict_layers": 1}, add_block)
+    block = qwen_gguf_block(add_qwen_mtp(), 4)
+    upstreams = rewritten({"block_count": 5, "nextn_predict_layers": 1}, block)
     assert_there_and_back(model)
     assert read_tensors("model.gguf") == read_tensors(upstreams)
     assert hyperparameters("model.gguf") == hyperparameters(upstreams)
@@ -138,12 +152,11 @@ def test_ollamas_gguf():
     keys = {"attention.head_count_kv": [0, 0, 0, 2], "rope.dimension_sections": [2, 1, 1], "feed_forward_length": 0}
     keys |= {"ssm.v_head_reordered": True, "rope.mrope_interleaved": True, "vision.block_count": 1}
     others = dict.fromkeys(["v.blk.0.attn_q.weight", "mtp.fc.weight"], np.ones((8, 8), "f4"))
-
-    def as_ollama(tensors):
-        return {name.replace("ssm_dt.bias", "ssm_dt"): array for name, array in tensors.items()} | others
-
-    assert_comes_back(rewritten(keys, as_ollama), tokens, expected)
-    assert "v_head_reordered" in inexact_cause(rewritten(keys | {"ssm.v_head_reordered": False}, as_ollama), "other/")
+    for name, array in arrays_of().items():
+        if name.endswith("ssm_dt.bias"):
+            others |= {name: None, name.removesuffix(".bias"): array}
+    assert_comes_back(rewritten(keys, others), tokens, expected)
+    assert "v_head_reordered" in inexact_cause(rewritten(keys | {"ssm.v_head_reordered": False}, others), "other/")
 
 
 def test_a_fine_tune_whose_config_names_an_mtp_layer_that_it_lacks():
@@ -153,22 +166,23 @@ def test_a_fine_tune_whose_config_names_an_mtp_layer_that_it_lacks():
 
 
 def test_irregular_layers_are_refused_but_come_back_from_a_newer_gguf():
-    write()
+    layers = write().model.layers
     convert("hf", Path("model.gguf"))
-
-    def with_the_last_layer_first(tensors):
-        return {re.sub(r"(?<=^blk\.)\d", lambda n: str((int(n[0]) + 1) % 4), name): t for name, t in tensors.items()}
-
-    other = rewritten({"attention.recurrent_layers": [False, True, True, True]}, with_the_last_layer_first)
+    arrays = arrays_of()
+    moved = {re.sub(r"(?<=^blk\.)\d", lambda n: str((int(n[0]) + 1) % 4), name): a for name, a in arrays.items()}
+    other = rewritten({"attention.recurrent_layers": [False, True, True, True]}, dict.fromkeys(arrays) | moved)
     run("convert", other, "back/")
-    assert load("back").config.layer_types == ["full_attention"] + ["linear_attention"] * 3
+    back = load("back")
+    assert back.config.layer_types == ["full_attention"] + ["linear_attention"] * 3
+    for i, layer in enumerate(back.model.layers):
+        torch.testing.assert_close(layer.state_dict(), layers[i - 1].state_dict())
     assert "cannot hold the config's layer_types" in error_of("convert", "back", "again.gguf")
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_fp8(kind):
     write_multimodal(kind)
-    qwen_models.assert_reads_fp8(lambda name: name.endswith(("_proj.weight", "_qkv.weight", "_z.weight")), block=32)
+    assert_reads_fp8(r"language_model.*_(proj|qkv|z)\.weight$", block=32)
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
@@ -176,22 +190,19 @@ def test_quantizing(kind):
     sizes = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "moe_intermediate_size": 256}
     sizes |= {"num_experts": 3, "linear_key_head_dim": 64, "linear_value_head_dim": 64, "linear_num_value_heads": 4}
     write(kind, sizes | {"num_hidden_layers": 8} if kind == "dense" else sizes)
-    qwen_models.add_mtp_layer()
+    add_qwen_mtp()
     edit_json(mtp_num_hidden_layers=1)
-    qwen_models.edit_tensors(lambda tensors: {name: tensor.bfloat16() for name, tensor in tensors.items()})
+    store_as(bfloat16)
     assert_quantizes_as_llama_cpp()
-    qwen_models.assert_quantizes_with_imatrix_as_llama_cpp()
+    assert_quantizes_with_imatrix_as_llama_cpp()
 
 
 def test_bad_configs_and_ggufs():
     write()
     convert("hf", Path("model.gguf"))
-    config = read_json("hf/config.json")
     for key, value in {"output_gate_type": "sigmoid", "hidden_act": "gelu"}.items():
-        edit_json(**config | {"output_gate_type": "swish", key: value})
-        assert key in inexact_cause("hf", f"{key}.gguf")
-    edit_json(**config | {"linear_num_key_heads": 4})
-    assert "no multiple of its 4 key heads" in error_of("convert", "hf", "bad.gguf")
+        assert key in inexact_cause_with({"output_gate_type": "swish", key: value})
+    assert "no multiple of its 4 key heads" in error_with({"linear_num_key_heads": 4})
     bad = {"full_attention_interval": 0, "nextn_predict_layers": 4, "ssm.inner_size": 7, "ssm.group_count": 0}
     for key, value in (bad | {"rope.dimension_sections": [1, -1, 1, 0], "attention.recurrent_layers": [1]}).items():
         assert key in error_of("convert", rewritten({key: value}), "back/")
@@ -207,5 +218,4 @@ def test_the_configs_of_qwen3_6_27b_and_35b_a3b(kind, tensors):
         text |= {"hidden_size": 5120, "intermediate_size": 17408, "num_hidden_layers": 64}
         text |= {"num_attention_heads": 24, "linear_num_value_heads": 48}
     config = {"architectures": [f"{family}ForConditionalGeneration"], "model_type": model_type, "text_config": text}
-    plan = qwen_models.plan_release(config)
-    assert f"{tensors} tensors" in plan.stdout + plan.stderr
+    assert count_planned_tensors(config) == tensors

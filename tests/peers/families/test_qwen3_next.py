@@ -5,12 +5,25 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from judges import qwen_models
-from judges.folders import edit_json, inexact_cause, read_json, weights_of
+from judges.arrays import assert_identical
+from judges.folders import edit_json, inexact_cause, weights_of
+from judges.gguf_changes import setting
 from judges.gguf_files import read_tensors
-from judges.programs import convert, error_of, run
-from judges.qwen_models import EXPERTS, HYBRID, OTHER_HYBRID, SHARED_EXPERT, YARN, assert_runs_and_comes_back, rewritten
-from judges.tiny_models import assert_matters, assert_quantizes_as_llama_cpp, assert_there_and_back, load, write_model
+from judges.mtp_layers import add_qwen_mtp, qwen_gguf_block
+from judges.programs import convert, run
+from judges.qwen_models import EXPERTS, HYBRID, OTHER_HYBRID, SHARED_EXPERT
+from judges.refusals import error_with, inexact_cause_with
+from judges.released_forms import assert_reads_fp8, count_planned_tensors
+from judges.rewritten_ggufs import arrays_of, rewritten, with_fused_experts
+from judges.tiny_models import (
+    YARN,
+    assert_matters,
+    assert_quantizes_as_llama_cpp,
+    assert_runs_and_comes_back,
+    assert_there_and_back,
+    load,
+    write_model,
+)
 
 OTHER = OTHER_HYBRID | {"partial_rotary_factor": 0.5, "rope_scaling": YARN, "num_experts": 9, "num_experts_per_tok": 4}
 
@@ -43,38 +56,32 @@ def test_the_order_of_the_projections_matters():
         qkv, gate = file["blk.0.attn_qkv.weight"], file["blk.0.attn_gate.weight"]
         qkv[:], gate[:] = np.split(weights_of()["model.layers.0.linear_attn.in_proj_qkvz.weight"], [len(qkv)])
 
-    assert_matters(model, keep_the_folders_order)
-    assert_matters(model, lambda file: file["qwen3next.rope.dimension_count"].fill(32))
+    assert_matters(model, keep_the_folders_order, setting("qwen3next.rope.dimension_count", 32))
 
 
 def test_an_early_gguf_and_one_with_fused_experts():
     model = write()
     convert("hf", Path("model.gguf"))
-
-    def with_one_projection(tensors):
-        for layer in range(3):
-            del tensors[f"blk.{layer}.attn_qkv.weight"], tensors[f"blk.{layer}.attn_gate.weight"]
-            tensors[f"blk.{layer}.ssm_in.weight"] = weights_of()[
-                f"model.layers.{layer}.linear_attn.in_proj_qkvz.weight"
-            ]
-        return qwen_models.with_fused_experts(tensors)
-
-    assert_runs_and_comes_back(model, rewritten({"full_attention_interval": None}, with_one_projection))
+    tensors, weights = with_fused_experts(arrays_of()), weights_of()
+    for i in range(3):
+        tensors |= dict.fromkeys([f"blk.{i}.attn_qkv.weight", f"blk.{i}.attn_gate.weight"])
+        tensors[f"blk.{i}.ssm_in.weight"] = weights[f"model.layers.{i}.linear_attn.in_proj_qkvz.weight"]
+    assert_runs_and_comes_back(model, rewritten({"full_attention_interval": None}, tensors))
 
 
 def test_the_mtp_layer_is_left_out_but_comes_back_from_a_newer_gguf():
     write()
-    mtp = qwen_models.add_mtp_layer()
+    mtp = add_qwen_mtp()
     assert "multi-token prediction are left out" in run("convert", "hf", "model.gguf").stderr
     keys = {"block_count": 5, "nextn_predict_layers": 1}
-    run("convert", rewritten(keys, qwen_models.with_mtp_block(mtp, 4)), "back/")
-    qwen_models.assert_has_tensors("back", mtp)
+    run("convert", rewritten(keys, qwen_gguf_block(mtp, 4)), "back/")
+    assert_identical({name: array for name, array in weights_of("back").items() if name.startswith("mtp.")}, mtp)
     assert load("back").config.num_hidden_layers == 4
 
 
 def test_fp8():
     write()
-    qwen_models.assert_reads_fp8(lambda name: name.endswith(("_proj.weight", "qkvz.weight")), block=32)
+    assert_reads_fp8(r"(_proj|qkvz)\.weight$", block=32)
 
 
 def test_quantizing():
@@ -84,11 +91,8 @@ def test_quantizing():
 
 def test_what_llama_cpp_cannot_run_is_refused():
     write()
-    config = read_json("hf/config.json")
-    edit_json(mlp_only_layers=[0])
-    assert "makes some layers dense" in error_of("convert", "hf", "model.gguf")
-    edit_json(**config | {"norm_topk_prob": False})
-    assert "norm_topk_prob" in inexact_cause("hf", "model.gguf")
+    assert "makes some layers dense" in error_with({"mlp_only_layers": [0]})
+    assert "norm_topk_prob" in inexact_cause_with({"norm_topk_prob": False})
     write({"linear_value_head_dim": 8})
     assert "linear_value_head_dim" in inexact_cause("hf", "unequal.gguf")
 
@@ -102,5 +106,4 @@ def test_the_config_of_qwen3_next_80b():
         "mlp_only_layers": [],
         "rope_scaling": None,
     }
-    plan = qwen_models.plan_release(config | {"rope_theta": 10000000, "use_sliding_window": False})
-    assert "843 tensors" in plan.stdout + plan.stderr
+    assert count_planned_tensors(config | {"rope_theta": 10000000, "use_sliding_window": False}) == 843

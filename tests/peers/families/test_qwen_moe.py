@@ -3,15 +3,22 @@
 from pathlib import Path
 
 import pytest
+from ml_dtypes import bfloat16
 
-from judges import qwen_models
-from judges.folders import edit_json, inexact_cause, read_json, weights_of
+from judges.folders import edit_json, read_json, weights_of
+from judges.gguf_changes import setting, swapping_gate_and_up
 from judges.gguf_files import read_tensors
 from judges.programs import convert, error_of, run
-from judges.qwen_models import EXPERTS, SHARED_EXPERT, YARN, assert_runs_and_comes_back, edit_tensors, rewritten
+from judges.qwen_models import EXPERTS, SHARED_EXPERT
+from judges.refusals import error_with, inexact_cause_with
+from judges.released_forms import assert_reads_fp8, count_planned_tensors, store_as
+from judges.rewritten_ggufs import rewritten
 from judges.tiny_models import (
+    YARN,
     assert_matters,
     assert_quantizes_as_llama_cpp,
+    assert_quantizes_with_imatrix_as_llama_cpp,
+    assert_runs_and_comes_back,
     assert_there_and_back,
     hyperparameters,
     write_model,
@@ -47,19 +54,13 @@ def test_stacked_experts_and_their_order():
     write("qwen3", folder=Path("stacked"), save_original_format=False)
     assert "model.layers.0.mlp.experts.gate_up_proj" in weights_of("stacked")
     assert read_tensors(convert("stacked", Path("model.gguf"))) == read_tensors(convert("hf", Path("single.gguf")))
-
-    def swap_halves(file):
-        gate, up = file["blk.0.ffn_gate_exps.weight"], file["blk.0.ffn_up_exps.weight"]
-        gate[:], up[:] = up.copy(), gate.copy()
-
-    assert_matters(model, swap_halves)
-    assert_matters(model, lambda file: file["qwen3moe.expert_used_count"].fill(3))
+    assert_matters(model, swapping_gate_and_up(0), setting("qwen3moe.expert_used_count", 3))
 
 
 def test_the_shared_experts_gate_matters():
     model = write("qwen2")
     convert("hf", Path("model.gguf"))
-    assert_matters(model, lambda file: file["blk.0.ffn_gate_inp_shexp.weight"].fill(0.01))
+    assert_matters(model, setting("blk.0.ffn_gate_inp_shexp.weight", 0.01))
 
 
 def test_an_early_gguf_without_the_experts_sizes():
@@ -78,28 +79,25 @@ def test_upstreams_gguf_of_qwen3_coder():
 
 def test_fp8():
     write("qwen3")
-    qwen_models.assert_reads_fp8(lambda name: name.endswith("_proj.weight"))
+    assert_reads_fp8(r"_proj\.weight$", block=16)
 
 
 @pytest.mark.parametrize(("name", "experts"), [("qwen3", 8), ("qwen2", 5)])
 def test_quantizing(name, experts):
     sizes = {"hidden_size": 256, "head_dim": 64, "moe_intermediate_size": 256, "shared_expert_intermediate_size": 256}
     write(name, sizes | {"num_experts": experts})
-    edit_tensors(lambda tensors: {name: tensor.bfloat16() for name, tensor in tensors.items()})
+    store_as(bfloat16)
     assert_quantizes_as_llama_cpp()
-    qwen_models.assert_quantizes_with_imatrix_as_llama_cpp()
+    assert_quantizes_with_imatrix_as_llama_cpp()
 
 
 @pytest.mark.parametrize("name", ["qwen2", "qwen3"])
 def test_what_llama_cpp_cannot_run_is_refused(name):
     write(name)
-    config = read_json("hf/config.json")
     for key, value in {"mlp_only_layers": [1], "decoder_sparse_step": 2}.items():
-        edit_json(**config | {key: value})
-        assert f"{key} makes some layers dense" in error_of("convert", "hf", "model.gguf", "--allow-inexact")
+        assert f"{key} makes some layers dense" in error_with({key: value}, "--allow-inexact")
     for key, value in {"norm_topk_prob": name == "qwen2", "hidden_act": "gelu"}.items():
-        edit_json(**config | {key: value})
-        assert key in inexact_cause("hf", f"{key}.gguf")
+        assert key in inexact_cause_with({key: value})
 
 
 def test_qwen3_with_biases_is_refused():
@@ -123,5 +121,4 @@ def test_the_config_of_qwen3_30b_a3b():
     config |= {"num_experts": 128, "num_experts_per_tok": 8, "num_hidden_layers": 48, "num_key_value_heads": 4}
     config |= {"rms_norm_eps": 1e-6, "rope_scaling": None, "rope_theta": 1e6, "sliding_window": None}
     config |= {"tie_word_embeddings": False, "torch_dtype": "bfloat16", "use_sliding_window": False}
-    plan = qwen_models.plan_release(config | {"vocab_size": 151936})
-    assert "579 tensors" in plan.stdout + plan.stderr
+    assert count_planned_tensors(config | {"vocab_size": 151936}) == 579

@@ -3,13 +3,23 @@
 from pathlib import Path
 
 import pytest
-import torch
+from ml_dtypes import bfloat16
 
-from judges import tiny_models
 from judges.folders import edit_json, inexact_cause, read_json
+from judges.gguf_changes import unpairing
 from judges.programs import convert, error_of, run
+from judges.released_forms import store_as
 from judges.rewritten_ggufs import rewritten
-from judges.tiny_models import assert_comes_back, assert_matters, assert_runs_as, assert_there_and_back
+from judges.tiny_models import (
+    assert_matters,
+    assert_quantizes_as_llama_cpp,
+    assert_runs_and_comes_back,
+    assert_runs_as,
+    assert_runs_otherwise,
+    assert_there_and_back,
+    load,
+    write_model,
+)
 
 YARN = {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 256}
 MODELS = {
@@ -22,39 +32,35 @@ MODELS = {
 }
 
 
-def write_model(**settings):
+def write_smollm3(**settings):
     usual = {"num_hidden_layers": 4, "pad_token_id": None, "bos_token_id": 595, "eos_token_id": 597}
-    return tiny_models.write_model("SmolLM3", "llama-bpe", usual | settings)
+    return write_model("SmolLM3", "llama-bpe", usual | settings)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_there_and_back(name):
-    assert_there_and_back(write_model(**MODELS[name]))
+    assert_there_and_back(write_smollm3(**MODELS[name]))
 
 
 def test_the_order_of_the_rows_matters():
-    def undo(gguf):
-        keys = gguf["blk.0.attn_k.weight"]
-        keys[:] = keys.reshape(2, 8, 2, 64).swapaxes(1, 2).reshape(keys.shape)
-
-    model = write_model()
+    model = write_smollm3()
     convert("hf", Path("model.gguf"))
-    assert_matters(model, undo)
+    assert_matters(model, unpairing("blk.0.attn_k.weight", 16))
 
 
 def test_the_layers_without_rope_matter():
-    model = write_model(no_rope_layers=[1] * 4)
+    model = write_smollm3(no_rope_layers=[1] * 4)
     assert "which layers have no RoPE" in inexact_cause("hf", "model.gguf")
-    assert_matters(model, lambda gguf: None)
+    assert_runs_otherwise(model, "model.gguf")
 
 
 def test_the_settings_of_the_released_model(monkeypatch):
     monkeypatch.setenv("LLAMA_ARG_CTX_SIZE", "256")
-    write_model(hidden_size=32, intermediate_size=32, num_hidden_layers=36)
+    write_smollm3(hidden_size=32, intermediate_size=32, num_hidden_layers=36)
     edit_json(rope_parameters=None, rope_theta=5e6, rope_scaling=None, max_position_embeddings=65536)
     edit_json(max_window_layers=28, pretraining_tp=2)
-    assert_there_and_back(tiny_models.load("hf"))
-    assert tiny_models.load("back").config.no_rope_layers == read_json("hf/config.json")["no_rope_layers"]
+    assert_there_and_back(load("hf"))
+    assert load("back").config.no_rope_layers == read_json("hf/config.json")["no_rope_layers"]
 
 
 @pytest.mark.parametrize(
@@ -65,19 +71,21 @@ def test_the_settings_of_the_released_model(monkeypatch):
     ],
 )
 def test_a_window_becomes_the_context(changes):
-    write_model()
+    write_smollm3()
     edit_json(sliding_window=256, **changes)
     assert "the context is 256 tokens" in run("convert", "hf", "model.gguf").stderr
-    assert_runs_as(tiny_models.load("hf"), "model.gguf")
+    assert_runs_as(load("hf"), "model.gguf")
 
 
 def test_a_gguf_of_llama_cpps_converter():
-    model = write_model()
+    model = write_smollm3()
     convert("hf", Path("model.gguf"))
     keys = {"block_count": 4, "context_length": 512, "embedding_length": 64, "feed_forward_length": 96}
     keys |= {"attention.head_count": 4, "attention.head_count_kv": 2, "attention.layer_norm_rms_epsilon": 1e-6}
-    theirs = rewritten(keys | {"rope.freq_base": 2e6, "vocab_size": 608, "rope.dimension_count": 16})
-    assert_comes_back(theirs, *assert_runs_as(model, theirs))
+    assert_runs_and_comes_back(
+        model,
+        rewritten(keys | {"rope.freq_base": 2e6, "vocab_size": 608, "rope.dimension_count": 16}, keeps_keys=False),
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,13 +98,13 @@ def test_a_gguf_of_llama_cpps_converter():
     ],
 )
 def test_a_variant_is_refused(changes, cause):
-    write_model()
+    write_smollm3()
     edit_json(**changes)
     assert cause in inexact_cause("hf", "model.gguf")
 
 
 def test_a_bad_list_of_layers():
-    write_model()
+    write_smollm3()
     for layers in ([1, 1], [1, 1, 1, "x"], [], {}):
         edit_json(no_rope_layers=layers)
         assert "0 or 1, 4 times" in error_of("convert", "hf", "model.gguf")
@@ -105,5 +113,6 @@ def test_a_bad_list_of_layers():
 
 
 def test_quantizes_bf16_as_llama_cpp():
-    write_model(hidden_size=256, intermediate_size=256).to(torch.bfloat16).save_pretrained("hf")
-    tiny_models.assert_quantizes_as_llama_cpp()
+    write_smollm3(hidden_size=256, intermediate_size=256)
+    store_as(bfloat16)
+    assert_quantizes_as_llama_cpp()
