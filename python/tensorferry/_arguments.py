@@ -49,7 +49,7 @@ _AS_TEXT: dict[str, Callable[[Any], str | None]] = {
     "DTYPE": dtype_name,
     "TYPE": type_name,
     "FILE": os.fsdecode,
-    "DIR": os.fsdecode,
+    "PATH": os.fsdecode,
     "N": lambda count: str(count if count is True else operator.index(count)),
     "X": lambda number: repr(float(number)),
     "SIZE": lambda size: str(size or ""),

@@ -16,7 +16,7 @@ from tensorferry._errors import warn
 from tensorferry._origin import ArchiveOrigin, anchored
 
 _Outcome = tuple[list[str], dict[str, tuple[float, float, float]]]
-_PATH_OPTIONS = {name for name, placeholder in _core.convert_placeholders().items() if placeholder in ("FILE", "DIR")}
+_PATH_OPTIONS = {name for name, placeholder in _core.convert_placeholders().items() if placeholder in ("FILE", "PATH")}
 _MOST_PLANS = 4
 
 # A worker caches the plan of each job, since planning opens every file of the source.

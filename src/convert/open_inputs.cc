@@ -6,8 +6,11 @@
 #include "convert/bare_weights.h"
 #include "convert/stages.h"
 #include "io/paths.h"
+#include "io/sources.h"
 #include "models/lora/lora.h"
 #include "models/native/native.h"
+#include "open/folder.h"
+#include "remote/locate.h"
 #include "tensorferry/detail/frontend.h"
 
 namespace ferry {
@@ -56,6 +59,20 @@ Archive native_as_folder(const Archive& source, const SourceOptions& options) {
   return models::native::as_folder(source, {where, options.limits, options.on_warning, options.allow_inexact});
 }
 
+// transformers' Trainer writes the model card in the folder of the run, above its "checkpoint-N" folders. The tag that
+// it gives each card tells that README.md from any other.
+void attach_card_of_run(Archive& source) {
+  constexpr std::string_view kCard = "README.md";
+  const fs::path folder = folder_of_source(source);
+  if (!folder.filename().string().starts_with("checkpoint-") || has_attachment(source.attachments, kCard)) return;
+  const std::string path = (folder.parent_path() / kCard).string();
+  if (is_url(folder.string()) || !path_exists(path) || is_folder(path)) return;
+  const OpenSource open_card = opener_of(remote::locate(path, {}));
+  const std::shared_ptr<const Source> card = open_card();
+  if (read_string(*card, 0, std::min<uint64_t>(card->size(), 4096)).find("generated_from_trainer") != std::string::npos)
+    source.attachments.push_back({std::string(kCard), open_card});
+}
+
 }  // namespace
 
 Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const SourceOptions& options) {
@@ -74,6 +91,7 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
     if (reads_native_model(source, options)) source = native_as_folder(source, options);
     if (has_attachment(source.attachments, kConfigFile)) {
       translation = Translation::kFromFolder;
+      attach_card_of_run(source);
     } else if (to.target->needs_model_config) {
       refuse_bare_weights(source, options);
     }
@@ -97,7 +115,10 @@ std::string folder_of_source(const Archive& source) {
 }
 
 std::string model_name(const Archive& source) {
-  const fs::path folder = folder_of_source(source);
+  fs::path folder = folder_of_source(source);
+  // Meta's repositories have the native layout in this subfolder.
+  if (folder.filename() == "original" && has_attachment(source.attachments, models::native::kParamsFile))
+    folder = folder.parent_path();
   if (const std::string name = folder.filename().string(); folder.string().starts_with("hf://"))
     return name.substr(0, name.find('@'));
   // The Hugging Face cache keeps a repository's files in "models--owner--name/snapshots/hash".

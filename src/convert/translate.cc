@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "convert/stages.h"
 #include "io/config_file.h"
+#include "models/gguf_keys.h"
 #include "tensor/archive_details.h"
 #include "transform/filter.h"
 #include "transform/metadata_edits.h"
@@ -50,10 +51,12 @@ Archive from_folder(const Archive& folder, const ModelFormat& format, std::span<
   models::Model model = models::read_folder(folder, choice, context);
   Archive file = format.write(std::move(model), folder.attachments, edits, context);
 
+  const auto is_kept = [&](const std::string& key) {
+    return key == "general.name" || (!format.for_gemma_cpp && gguf_keys::is_description(key));
+  };
   std::vector<std::string> left_out;
   for (const auto& [key, value] : folder.metadata) {
-    if (key != "format" && key != "general.name" && !key.starts_with("total_") && !file.metadata.contains(key))
-      left_out.push_back(key);
+    if (key != "format" && !key.starts_with("total_") && !is_kept(key)) left_out.push_back(key);
   }
   if (!left_out.empty()) warn(context.on_warning, "the checkpoint's metadata is left out: {}", quote_some(left_out));
   return file;

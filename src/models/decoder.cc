@@ -35,21 +35,28 @@ void model_sizes(Keys& keys) {
 
 uint64_t head_sizes(Keys& keys) {
   const uint64_t heads = keys.config().size("num_attention_heads");
-  const uint64_t kv_heads = derivable_size(keys, "num_key_value_heads", "attention.head_count_kv", heads);
-  keys.config().require(
-      heads % kv_heads == 0,
-      fmt::format("{} attention heads, which is no multiple of its {} key-value heads", heads, kv_heads));
+  check_kv_heads(keys.config(), derivable_size(keys, "num_key_value_heads", "attention.head_count_kv", heads));
   return head_dimension(keys);
 }
 
 uint64_t head_dimension(Keys& keys) {
-  constexpr uint64_t kMaxHeadDim = 1 << 14;
   const Hyperparameters& config = keys.config();
   const uint64_t head_dim = derivable_size(keys, "head_dim", "attention.key_length",
                                            config.size("hidden_size") / config.size("num_attention_heads"));
+  check_head_dim(config, head_dim);
+  return head_dim;
+}
+
+void check_kv_heads(const Hyperparameters& config, uint64_t kv_heads) {
+  const uint64_t heads = config.size("num_attention_heads");
+  config.require(heads % kv_heads == 0,
+                 fmt::format("{} attention heads, which is no multiple of its {} key-value heads", heads, kv_heads));
+}
+
+void check_head_dim(const Hyperparameters& config, uint64_t head_dim) {
+  constexpr uint64_t kMaxHeadDim = 1 << 14;
   config.require(head_dim % 2 == 0 && head_dim <= kMaxHeadDim,
                  fmt::format("a head size of {}, which must be even and from 2 to {}", head_dim, kMaxHeadDim));
-  return head_dim;
 }
 
 void vocabulary_size(Keys& keys) {

@@ -19,7 +19,13 @@ void model_sizes(Keys& keys);
 uint64_t head_sizes(Keys& keys);
 // Does the same for head_dim alone. It is for a model in which the number of key-value heads varies by layer.
 uint64_t head_dimension(Keys& keys);
+// These two throw FormatError for sizes that no attention can have.
+void check_kv_heads(const Hyperparameters& config, uint64_t kv_heads);
+void check_head_dim(const Hyperparameters& config, uint64_t head_dim);
 void vocabulary_size(Keys& keys);
+// The function that turns a router's logits into scores. The values are those of the key kGatingKey.
+enum class Gating : uint8_t { kSoftmax = 1, kSigmoid = 2 };
+inline constexpr std::string_view kGatingKey = "expert_gating_func";
 // Maps num_local_experts and num_experts_per_tok. Returns the number of experts.
 uint64_t expert_counts(Keys& keys);
 // GGUF counts the layers for multi-token prediction (MTP) among its blocks, after the others. `model_sizes` must have
@@ -36,8 +42,6 @@ void heads_fill_hidden_size(Keys& keys);
 void whole_head_attention(Keys& keys, const RopeSupport& support = {});
 
 // ---- Weights
-
-inline constexpr std::string_view kVisionLeftOut = "only the text model is converted, and not the vision tower";
 
 struct Attention {
   bool has_qkv_bias = false;

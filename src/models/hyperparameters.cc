@@ -64,6 +64,13 @@ void Hyperparameters::set(std::string_view key, Json value) {
   config_.set(own(key), std::move(value));
 }
 
+void Hyperparameters::set_layer_kinds(std::string_view key, const std::vector<bool>& flags, std::string_view if_true,
+                                      std::string_view if_false) {
+  Json kinds = json_array();
+  for (uint64_t i = 0; i < layers(); ++i) kinds.items.push_back(json_text(flags.at(i) ? if_true : if_false));
+  set(key, std::move(kinds));
+}
+
 void Hyperparameters::set_count(std::string_view key, uint64_t count) {
   set(key, json_integer(static_cast<int64_t>(count)));
 }

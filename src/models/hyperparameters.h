@@ -34,6 +34,9 @@ class Hyperparameters {
   std::vector<size_t> layer_kinds(std::string_view key, std::initializer_list<std::string_view> kinds) const;
 
   void set(std::string_view key, Json value);
+  // Sets a list such as "layer_types", with one of two names for each layer.
+  void set_layer_kinds(std::string_view key, const std::vector<bool>& flags, std::string_view if_true,
+                       std::string_view if_false);
   void set_count(std::string_view key, uint64_t count);
 
   [[noreturn]] void refuse(std::string_view key, std::string_view wanted) const;

@@ -59,11 +59,14 @@ std::string scaling_name(const Config& parameters) {
   return name.empty() ? text_of(parameters.find("type")) : name;
 }
 
+bool is_nested(const Config& parameters) {
+  return parameters.find("full_attention") != nullptr || parameters.find("sliding_attention") != nullptr;
+}
+
 // Returns the RoPE parameters under `key` for one type of layer.
 Config parameters_for(const Config& config, std::string_view key, std::string_view layer_type) {
   const Config all = config.part(key);
-  const bool is_nested = all.find("full_attention") != nullptr || all.find("sliding_attention") != nullptr;
-  return is_nested || layer_type != "full_attention" ? all.part(layer_type) : all;
+  return is_nested(all) || layer_type != "full_attention" ? all.part(layer_type) : all;
 }
 
 float positive(const Config& config, std::string_view key, std::optional<float> absent = {}) {
@@ -171,7 +174,10 @@ Rope rope_from_config(const Hyperparameters& hyperparameters, uint64_t dims, con
             outer_theta, rope.theta);
   }
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
-  rope.original_context = config.count(kOriginal).value_or(parameters.count(kOriginal).value_or(context));
+  rope.original_context = parameters.count(kOriginal).value_or(context);
+  // transformers prefers a key at the top level, unless the parameters are nested by the layer's type.
+  if (!is_nested(config.part("rope_parameters")))
+    rope.original_context = config.count(kOriginal).value_or(rope.original_context);
   if (rope.original_context == 0) parameters.refuse(kOriginal, "above 0");
 
   if (name == "linear") {

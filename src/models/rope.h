@@ -35,7 +35,7 @@ double rotary_share(const Hyperparameters& config);
 
 // Reads the RoPE of the layers with full attention, which rotates `dims` dimensions of each head. Calls `inexact` for a
 // scaling that Rope cannot hold.
-Rope rope_from_config(const Hyperparameters& config, uint64_t dims, const Leniency& leniency);
+Rope rope_from_config(const Hyperparameters& hyperparameters, uint64_t dims, const Leniency& leniency);
 // Returns the RoPE base of the sliding layers if the config gives it in transformers 5's nested form. Calls `inexact`
 // if those layers have a scaling.
 std::optional<float> local_base_freq_from_config(const Hyperparameters& config, const Leniency& leniency);

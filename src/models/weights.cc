@@ -70,7 +70,11 @@ WeightList list_weights(const Family& family, const Hyperparameters& config, Sou
   const bool is_wrapped = body.ends_with(fmt::format(".{}", family.body));
   const std::string_view root = is_wrapped ? body.substr(0, body.size() - family.body.size()) : "";
   Module::Listing listing{family, config, sources, std::string(root)};
-  family.weights(Module(listing, std::string(body), ""));
+  const Module model(listing, std::string(body), "");
+  family.weights(model);
+  // LLaVA and its successors put these two modules beside a text model of any family.
+  for (const std::string_view part : {"vision_tower.", "multi_modal_projector."})
+    model.leave_out_all(part, kVisionLeftOut);
   return std::move(listing.list);
 }
 

@@ -12,6 +12,7 @@ namespace ferry::models {
 
 inline constexpr std::string_view kGgufEmbedding = "token_embd.weight";
 inline constexpr std::string_view kGgufHead = "output.weight";
+inline constexpr std::string_view kVisionLeftOut = "only the text model is converted, and not the vision tower";
 
 // The name and shape of a tensor in a Hugging Face folder.
 struct Slot {
@@ -106,7 +107,7 @@ class Module {
 
   // Leaves out this module's other tensors. If the source has any, `warning` is given once, unless it is empty.
   void leave_out(std::string_view warning) const;
-  // Does the same for all tensors of the source that have `part` in their names, such as "vision_tower.".
+  // Does the same for all tensors of the source that have `part` in their names, such as "visual.".
   void leave_out_all(std::string_view part, std::string_view warning) const;
 
  private:

@@ -15,7 +15,7 @@ void check_window_direction(const Windows& windows, const Keys& keys) {
 
 Windows periodic_window_to_gguf(Keys& keys, const PeriodicWindow& how) {
   Windows windows = windows_from_config(keys.config(), how.period);
-  if (!windows.has_layer(false) || (!windows.period() && !how.has_local_rope)) {
+  if (!windows.has_layer(false) || (!period_of(windows.slides) && !how.has_local_rope)) {
     shorten_context_to(windows, keys);
     windows.slides.assign(windows.slides.size(), false);
   }
@@ -27,7 +27,7 @@ Windows periodic_window_to_gguf(Keys& keys, const PeriodicWindow& how) {
   }
   keys.set_count(kWindowKey, windows.size);
   if (windows.slides == sliding_layers(windows.slides.size(), how.period)) return windows;
-  if (const std::optional<uint64_t> period = windows.period()) {
+  if (const std::optional<uint64_t> period = period_of(windows.slides)) {
     keys.set_count(kWindowPatternKey, *period);
   } else {
     inexact(keys, "GGUF cannot hold the config's layer_types, and llama.cpp takes one layer in {} as full", how.period);
@@ -56,7 +56,7 @@ Windows periodic_window_from_gguf(Keys& keys, const PeriodicWindow& how) {
 
 bool Windows::has_layer(bool sliding) const { return std::find(slides.begin(), slides.end(), sliding) != slides.end(); }
 
-std::optional<uint64_t> Windows::period() const {
+std::optional<uint64_t> period_of(const std::vector<bool>& slides) {
   const auto period = static_cast<uint64_t>(std::find(slides.begin(), slides.end(), false) - slides.begin() + 1);
   return slides == sliding_layers(slides.size(), period) ? std::optional(period) : std::nullopt;
 }
@@ -84,11 +84,8 @@ Windows windows_from_config(const Hyperparameters& config, uint64_t period) {
 }
 
 void windows_to_config(const Windows& windows, Hyperparameters& config) {
-  Json types = json_array();
-  for (const bool slides : windows.slides)
-    types.items.push_back(json_text(slides ? "sliding_attention" : "full_attention"));
   config.set_count("sliding_window", windows.size);
-  config.set("layer_types", std::move(types));
+  config.set_layer_kinds("layer_types", windows.slides, "sliding_attention", "full_attention");
 }
 
 void shorten_context_to(const Windows& windows, Keys& keys) {

@@ -13,12 +13,12 @@ struct Windows {
   std::vector<bool> slides;  // For each layer, whether it attends only to the last `size` tokens.
 
   bool has_layer(bool sliding) const;
-  // Returns the n for which every nth layer has full attention and all others slide, if there is one.
-  std::optional<uint64_t> period() const;
 };
 
 // Returns which layers slide if every `period`th layer has full attention. With a period of 0, all layers slide.
 std::vector<bool> sliding_layers(uint64_t layers, uint64_t period);
+// The inverse of `sliding_layers`. Returns nothing if the layers follow no such pattern.
+std::optional<uint64_t> period_of(const std::vector<bool>& slides);
 
 // Reads "layer_types", or else the older keys of Gemma and Qwen. `period` is the family's default pattern.
 Windows windows_from_config(const Hyperparameters& config, uint64_t period = 0);

@@ -205,9 +205,9 @@ def test_gemma_4_keeps_its_merges_and_shows_its_markers():
 
 
 def test_llama_cpp_strips_phi_3s_spaces_by_the_name():
-    original = RELEASED["Phi-3"].write(write_model("Phi-3", Path("checkpoint-500")))
+    original = RELEASED["Phi-3"].write(write_model("Phi-3", Path("tuned")))
     text = "<|user|>\nHi<|end|>\n<|assistant|>\n"
-    assert read_keys(convert("checkpoint-500", OUT))["general.name"].endswith(" (Phi-3)")
+    assert read_keys(convert("tuned", OUT))["general.name"].endswith("tuned (Phi-3)")
     assert llama_cpp.token_ids(OUT, text) == original.encode(text).ids
     renamed = convert(OUT, Path("renamed.gguf"), "--metadata", "general.name=mine")
     assert llama_cpp.token_ids(renamed, text) != original.encode(text).ids

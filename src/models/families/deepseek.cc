@@ -13,8 +13,6 @@
 namespace ferry::models::deepseek {
 namespace {
 
-using deepseek_moe::Gating;
-
 // ---- RoPE
 //
 // With a RoPE scaling, the rotated parts of the queries and keys are multiplied by one factor, and then the whole
@@ -169,7 +167,15 @@ void v2_keys(Keys& keys) {
   keys.fixed_flag("mlp_bias", false);
 }
 
-void v3_keys(Keys& keys) { common_keys(keys, Gating::kSigmoid); }
+// The GGUF's rows are always interleaved. It records if the source's were not, so that the rows that come back are
+// those for which the model's adapters were trained.
+void v3_keys(Keys& keys) {
+  constexpr const char* kInterleavedKey = "general.tensorferry.rope_interleave";
+  common_keys(keys, Gating::kSigmoid);
+  if (keys.to_gguf() && !keys.config().flag("rope_interleave")) keys.model().keys.set(kInterleavedKey, false);
+  if (keys.from_gguf() && keys.metadata().get<bool>(kInterleavedKey) == false)
+    keys.config().set("rope_interleave", json_flag(false));
+}
 
 // transformers finds this family's dense layers in mlp_layer_types, and ignores first_k_dense_replace.
 void glm_keys(Keys& keys) {
@@ -181,12 +187,11 @@ void glm_keys(Keys& keys) {
       fail<UnsupportedError>("mlp_layer_types has a dense layer after a sparse one, which llama.cpp cannot run");
     config.set_count("first_k_dense_replace", static_cast<uint64_t>(std::ranges::count(kinds, 0U)));
   }
-  common_keys(keys, Gating::kSigmoid);
+  v3_keys(keys);
   if (keys.to_gguf() || config.count("first_k_dense_replace") == 1) return;
-  Json kinds = json_array();
-  for (uint64_t i = 0; i < config.layers(); ++i)
-    kinds.items.push_back(json_text(i < config.count("first_k_dense_replace") ? "dense" : "sparse"));
-  config.set("mlp_layer_types", std::move(kinds));
+  std::vector<bool> is_dense(config.layers());
+  std::fill_n(is_dense.begin(), std::min(config.layers(), config.count("first_k_dense_replace")), true);
+  config.set_layer_kinds("mlp_layer_types", is_dense, "dense", "sparse");
 }
 
 // ---- Weights
@@ -247,7 +252,6 @@ void v2_weights(const Module& model) { common_weights(model, Gating::kSoftmax, t
 
 void v3_weights(const Module& model) {
   common_weights(model, Gating::kSigmoid, model.config().flag("rope_interleave"));
-  model.leave_out_all("vision_tower.", kVisionLeftOut);
   model.leave_out_all("mm_projector.", kVisionLeftOut);
 }
 
@@ -260,7 +264,7 @@ bool has_glm_sizes(const Metadata& metadata) {
 }
 
 bool has_sigmoid_gating(const Metadata& metadata) {
-  const uint32_t gating = metadata.get<uint32_t>(fmt::format("deepseek2.{}", deepseek_moe::kGatingKey)).value_or(0);
+  const uint32_t gating = metadata.get<uint32_t>(fmt::format("deepseek2.{}", kGatingKey)).value_or(0);
   return gating == 0 ? has_glm_sizes(metadata) : gating == static_cast<uint32_t>(Gating::kSigmoid);
 }
 

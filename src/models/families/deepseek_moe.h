@@ -9,16 +9,10 @@
 
 namespace ferry::models::deepseek_moe {
 
-// The values are those of GGUF's expert_gating_func.
-enum class Gating : uint8_t {
-  kSoftmax = 1,  // DeepSeek-V2's router, which scores a group by its best expert.
-  kSigmoid = 2,  // DeepSeek-V3's, which adds a bias to each score, and scores a group by its two best experts.
-};
-
-inline constexpr std::string_view kGatingKey = "expert_gating_func";
 inline constexpr Alias kRoutedExperts = {"num_local_experts", "n_routed_experts"};
 
-// Maps the sizes of the experts and the router's settings.
+// Maps the sizes of the experts and the router's settings. DeepSeek-V2's router has a softmax, and scores a group by
+// its best expert. V3's has a sigmoid, adds a bias to each score, and scores a group by its two best experts.
 void moe_keys(Keys& keys, Gating gating);
 // Maps n_group and topk_group alone. Nemotron-H has adopted just this part.
 void group_keys(Keys& keys, Gating gating);

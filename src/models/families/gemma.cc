@@ -13,7 +13,7 @@ void activation_and_heads(Keys& keys) {
 }
 
 void gemma_window(Keys& keys, const PeriodicWindow& how) {
-  const std::optional<uint64_t> period = periodic_window(keys, how).period();
+  const std::optional<uint64_t> period = period_of(periodic_window(keys, how).slides);
   // transformers before 4.53 reads this key instead of layer_types.
   if (keys.from_gguf() && period) keys.config().set_count("sliding_window_pattern", *period);
 }
@@ -88,11 +88,7 @@ void gemma_weights(const Module& model, bool is_gemma_3) {
 
 void gemma2_weights(const Module& model) { gemma_weights(model, false); }
 
-void gemma3_weights(const Module& model) {
-  gemma_weights(model, true);
-  model.leave_out_all("vision_tower.", kVisionLeftOut);
-  model.leave_out_all("multi_modal_projector.", kVisionLeftOut);
-}
+void gemma3_weights(const Module& model) { gemma_weights(model, true); }
 
 }  // namespace
 

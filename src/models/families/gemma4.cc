@@ -128,8 +128,7 @@ void gemma4_weights(const Module& model) {
     layer.norm("post_feedforward_layernorm", "post_ffw_norm", hidden_size);
     layer.add("layer_scalar", "layer_output_scale.weight", {1});
   }
-  for (const std::string_view part : {"vision_tower.", "vision_embedder.", "embed_vision."})
-    model.leave_out_all(part, kVisionLeftOut);
+  for (const std::string_view part : {"vision_embedder.", "embed_vision."}) model.leave_out_all(part, kVisionLeftOut);
   for (const std::string_view part : {"audio_tower.", "embed_audio."})
     model.leave_out_all(part, "only the text model is converted, and not the audio tower");
 }

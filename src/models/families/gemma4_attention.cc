@@ -120,16 +120,13 @@ void heads_from_gguf(Keys& keys, const Windows& windows) {
 }
 
 void head_keys(Keys& keys, const Windows& windows) {
-  constexpr uint64_t kMostDims = 1 << 14;
   const Hyperparameters& config = keys.config();
   const uint64_t heads = keys.size("num_attention_heads", "attention.head_count");
   keys.to_gguf() ? heads_from_config(keys, windows) : heads_from_gguf(keys, windows);
   for (const bool slides : {false, true}) {
     const auto [head_dim, kv_heads] = heads_of(config, slides);
-    config.require(heads % kv_heads == 0,
-                   fmt::format("{} attention heads, which is no multiple of its {} key-value heads", heads, kv_heads));
-    config.require(head_dim % 2 == 0 && head_dim <= kMostDims,
-                   fmt::format("a head size of {}, which must be even and from 2 to {}", head_dim, kMostDims));
+    check_kv_heads(config, kv_heads);
+    check_head_dim(config, head_dim);
     for (const std::string_view key : {"attention.key_length", "attention.value_length", "rope.dimension_count"})
       keys.derived(fmt::format("{}{}", key, slides ? "_swa" : ""), head_dim, config.size("global_head_dim"));
   }

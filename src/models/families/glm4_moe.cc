@@ -40,7 +40,7 @@ void glm_keys(Keys& keys) {
   rope_keys(keys, partial_rotary_dim(keys, head_dim));
   rope_sections(keys);
   unsupported_window(keys);
-  deepseek_moe::moe_keys(keys, deepseek_moe::Gating::kSigmoid);
+  deepseek_moe::moe_keys(keys, Gating::kSigmoid);
 }
 
 void glm_weights(const Module& model) {
@@ -51,7 +51,7 @@ void glm_weights(const Module& model) {
     attention(layer.child("self_attn."),
               {.has_qkv_bias = config.flag("attention_bias"), .has_head_norms = config.flag("use_qk_norm")});
     layer.norm("post_attention_layernorm", "post_attention_norm", config.size("hidden_size"));
-    deepseek_moe::mlp_or_moe(layer, deepseek_moe::Gating::kSigmoid);
+    deepseek_moe::mlp_or_moe(layer, Gating::kSigmoid);
   }
   model.leave_out_all("visual.", kVisionLeftOut);
 }

@@ -31,7 +31,15 @@ void yarn_to_gguf(Keys& keys, uint64_t head_dim) {
     config.set("rope_scaling", parse_json(kDefaultScaling, "rope_scaling", {}));
   Rope rope = rope_from_config(config, head_dim, keys);
   if (rope.scaling == Rope::Scaling::kYarn && rope.truncates) keys.model().keys.set(kTruncatesKey, true);
-  if (rope.beta_fast == Rope().beta_fast && rope.beta_slow == Rope().beta_slow) rope.truncates = true;
+  if (!rope.truncates && rope.beta_fast == Rope().beta_fast && rope.beta_slow == Rope().beta_slow) {
+    const std::vector<float> trained = yarn_factors(rope, head_dim / 2);
+    rope.truncates = true;
+    if (!same_factors(yarn_factors(rope, head_dim / 2), trained)) {
+      warn(keys.on_warning,
+           "llama.cpp ignores YaRN's truncate: false in any GGUF of this model, so its logits will differ slightly "
+           "from transformers', and more so in long texts");
+    }
+  }
   rope_to_gguf(rope, head_dim, {}, keys);
 }
 

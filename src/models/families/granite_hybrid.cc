@@ -85,7 +85,7 @@ void model_keys(Keys& keys) {
   Hyperparameters& config = keys.config();
   model_sizes(keys);
   const LayerMask attends = hybrid::attention_sizes(keys, attention_layers(config));
-  hybrid::set_layer_types(config, attends, "attention", "mamba");
+  config.set_layer_kinds("layer_types", attends, "attention", "mamba");
   keys.flag_of_tensor("attention_bias",
                       fmt::format("blk.{}.attn_output.bias", std::ranges::find(attends, true) - attends.begin()));
   keys.positive("rms_norm_eps", "attention.layer_norm_rms_epsilon");

@@ -45,9 +45,7 @@ LayerMask attention_sizes(Keys& keys, LayerMask attends) {
   const uint64_t heads = keys.size("num_attention_heads", "attention.head_count");
   if (keys.from_gguf() || !config.has(kKey)) config.set_count(kKey, heads);
   attends = size_by_layer(keys, kKey, "attention.head_count_kv", std::move(attends), heads);
-  config.require(
-      heads % config.size(kKey) == 0,
-      fmt::format("{} attention heads, which is no multiple of its {} key-value heads", heads, config.size(kKey)));
+  check_kv_heads(config, config.size(kKey));
   head_dimension(keys);
   return attends;
 }
@@ -56,13 +54,6 @@ void needs_both_kinds(const Keys& keys, const LayerMask& attends, bool has_recur
   if (keys.from_gguf() || (has_recurrent_layer && std::ranges::count(attends, true) != 0)) return;
   inexact(keys, "llama.cpp cannot run a {} model that has no {} layer", keys.model().family->architecture,
           has_recurrent_layer ? "attention" : "recurrent");
-}
-
-void set_layer_types(Hyperparameters& config, const LayerMask& attends, std::string_view attention,
-                     std::string_view other) {
-  Json types = json_array();
-  for (const bool has_attention : attends) types.items.push_back(json_text(has_attention ? attention : other));
-  config.set("layer_types", std::move(types));
 }
 
 void attention_without_rope(Keys& keys) {

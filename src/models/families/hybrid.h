@@ -17,9 +17,6 @@ LayerMask size_by_layer(Keys& keys, std::string_view key, std::string_view gguf,
 LayerMask attention_sizes(Keys& keys, LayerMask attends);
 // Refuses a model that has no layer with attention, or none with a recurrent state, since llama.cpp aborts on it.
 void needs_both_kinds(const Keys& keys, const LayerMask& attends, bool has_recurrent_layer);
-// Sets "layer_types", with the family's two names for them.
-void set_layer_types(Hyperparameters& config, const LayerMask& attends, std::string_view attention,
-                     std::string_view other);
 
 // Maps the keys of an attention that has no position embeddings. It takes the place of `whole_head_attention`.
 void attention_without_rope(Keys& keys);

@@ -43,7 +43,7 @@ void common_keys(Keys& keys) {
   model_sizes(keys);
   keys.size("intermediate_size", "feed_forward_length");
   const LayerMask attends = hybrid::attention_sizes(keys, attention_layers(config));
-  hybrid::set_layer_types(config, attends, "full_attention", "conv");
+  config.set_layer_kinds("layer_types", attends, "full_attention", "conv");
   hybrid::needs_both_kinds(keys, attends, std::ranges::count(attends, false) != 0);
   heads_fill_hidden_size(keys);
   keys.positive("norm_eps", "attention.layer_norm_rms_epsilon");
@@ -68,12 +68,11 @@ void dense_keys(Keys& keys) {
 }
 
 void moe_keys(Keys& keys) {
-  constexpr uint64_t kSigmoid = 2;
   common_keys(keys);
   expert_counts(keys);
   keys.size("moe_intermediate_size", "expert_feed_forward_length");
   keys.count("num_dense_layers", "leading_dense_block_count");
-  keys.derived("expert_gating_func", kSigmoid);
+  keys.derived(kGatingKey, static_cast<uint64_t>(Gating::kSigmoid));
   keys.fixed_flag("norm_topk_prob", true);
   keys.fixed_real("routed_scaling_factor", 1);
 }
@@ -127,8 +126,6 @@ void model_weights(const Module& model, uint64_t dense_layers) {
     const Module feed_forward = layer.child("feed_forward.");
     layer.index() < dense_layers ? dense_mlp(feed_forward) : sparse_moe(feed_forward);
   }
-  model.leave_out_all("vision_tower.", kVisionLeftOut);
-  model.leave_out_all("multi_modal_projector.", kVisionLeftOut);
 }
 
 void dense_weights(const Module& model) { model_weights(model, model.config().layers()); }

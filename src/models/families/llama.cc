@@ -59,8 +59,6 @@ bool is_dense(const Metadata& metadata) { return !has_experts(metadata); }
 
 void mistral_weights(const Module& model) {
   llama_like(model, {.query_and_key = {pair_rope_rows(model.config().size("head_dim"))}});
-  model.leave_out_all("vision_tower.", kVisionLeftOut);
-  model.leave_out_all("multi_modal_projector.", kVisionLeftOut);
 }
 
 std::vector<Family> families() {

@@ -42,9 +42,9 @@ void moe_step(Keys& keys) {
     if (keys.count(kMoeStep, kMoeStep) == 0) config.set("moe_layers", json_array());
     return;
   }
-  Windows dense{0, moe_layers(config)};
-  dense.slides.flip();
-  const std::optional<uint64_t> step = dense.period();
+  std::vector<bool> is_dense = moe_layers(config);
+  is_dense.flip();
+  const std::optional<uint64_t> step = period_of(is_dense);
   if (!step) inexact(keys, "GGUF cannot hold the config's moe_layers, and llama.cpp gives experts to every nth layer");
   keys.set_count(kMoeStep, step.value_or(1));
 }
@@ -89,7 +89,7 @@ Windows chunks_of(const Hyperparameters& config, const std::vector<bool>& has_ro
 // Writes which layers attend within chunks. Returns the length up to which llama.cpp then attends as the model does.
 uint64_t chunks_to_gguf(Keys& keys, const Windows& chunks) {
   if (!chunks.has_layer(true)) return kChunkSize;
-  const std::optional<uint64_t> period = chunks.period();
+  const std::optional<uint64_t> period = period_of(chunks.slides);
   if (chunks.size != kChunkSize || !period) return std::min(chunks.size, kChunkSize);
   if (chunks.slides != sliding_layers(chunks.slides.size(), kNopeInterval)) keys.set_count(kWindowPatternKey, *period);
   return UINT64_MAX;
@@ -129,10 +129,7 @@ void layers_from_gguf(Keys& keys) {
   }
   const uint64_t period =
       keys.find(kWindowPatternKey) != nullptr ? *keys.get<uint32_t>(kWindowPatternKey) : kNopeInterval;
-  Json types = json_array();
-  for (const bool is_chunked : sliding_layers(config.layers(), period))
-    types.items.push_back(json_text(is_chunked ? "chunked_attention" : "full_attention"));
-  config.set("layer_types", std::move(types));
+  config.set_layer_kinds("layer_types", sliding_layers(config.layers(), period), "chunked_attention", "full_attention");
   config.set_count("attention_chunk_size", kChunkSize);
   config.set("attn_temperature_tuning", json_flag(true));
 }
@@ -187,7 +184,6 @@ void llama4_weights(const Module& model) {
     }
   }
   model.leave_out_all("vision_model.", kVisionLeftOut);
-  model.leave_out_all("multi_modal_projector.", kVisionLeftOut);
 }
 
 }  // namespace

@@ -18,7 +18,6 @@ uint64_t rotary_dim(Keys& keys, uint64_t head_dim) {
 }
 
 void m2_keys(Keys& keys) {
-  constexpr uint64_t kSigmoid = 2;
   Hyperparameters& config = keys.config();
   const uint64_t head_dim = decoder_sizes(keys);
   silu_activation(keys);
@@ -27,7 +26,7 @@ void m2_keys(Keys& keys) {
   unsupported_window(keys);
   expert_counts(keys);
   keys.derived("expert_feed_forward_length", config.size("intermediate_size"));
-  keys.derived("expert_gating_func", kSigmoid);
+  keys.derived(kGatingKey, static_cast<uint64_t>(Gating::kSigmoid));
   keys.ignore({"expert_weights_norm", "expert_weights_scale"});
   // Only MiniMax's own code reads these settings. transformers and llama.cpp have them built in.
   keys.fixed("scoring_func", {"sigmoid"});

@@ -106,7 +106,7 @@ void moe_keys(Keys& keys) {
   layer_keys(keys, kMoe, "moe_intermediate_size");
   common_keys(keys);
   expert_counts(keys);
-  deepseek_moe::group_keys(keys, deepseek_moe::Gating::kSigmoid);
+  deepseek_moe::group_keys(keys, Gating::kSigmoid);
   keys.size("moe_intermediate_size", "expert_feed_forward_length");
   keys.size("moe_shared_expert_intermediate_size", "expert_shared_feed_forward_length");
   keys.count("n_shared_experts", "expert_shared_count", 1);

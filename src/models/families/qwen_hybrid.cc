@@ -14,11 +14,11 @@ constexpr std::string_view kMtpLayers = "mtp_num_hidden_layers";
 uint64_t attention_sizes(Keys& keys) {
   constexpr std::string_view kKvHeads = "attention.head_count_kv";
   Hyperparameters& config = keys.config();
-  const uint64_t heads = keys.size("num_attention_heads", "attention.head_count");
+  keys.size("num_attention_heads", "attention.head_count");
   const Value* stored = keys.find(kKvHeads);
   if (stored == nullptr || !stored->type_name().ends_with("[]")) return head_sizes(keys);
   config.set_count("num_key_value_heads", std::ranges::max(keys.get_per_layer(kKvHeads, config.layers())));
-  config.require(heads % config.size("num_key_value_heads") == 0, "attention heads that no key-value head serves");
+  check_kv_heads(config, config.size("num_key_value_heads"));
   return head_dimension(keys);
 }
 
@@ -61,25 +61,22 @@ void mtp_to_gguf(Keys& keys, bool writes_mtp) {
 }
 
 void set_layer_types(Hyperparameters& config, const std::vector<bool>& is_linear) {
-  Json types = json_array();
-  for (uint64_t i = 0; i < config.layers(); ++i) types.items.push_back(json_text(is_linear[i] ? kLinear : kFull));
-  config.set("layer_types", std::move(types));
+  config.set_layer_kinds("layer_types", is_linear, kLinear, kFull);
 }
 
-// The linear layers form the same patterns as other models' sliding layers do.
 void layer_types_to_gguf(Keys& keys) {
   Hyperparameters& config = keys.config();
   if (!config.has("layer_types")) set_layer_types(config, sliding_layers(config.layers(), config.size(kInterval)));
-  Windows pattern;
-  for (const size_t kind : config.layer_kinds("layer_types", {kLinear, kFull})) pattern.slides.push_back(kind == 0);
-  const std::optional<uint64_t> interval = pattern.period();
+  std::vector<bool> is_linear;
+  for (const size_t kind : config.layer_kinds("layer_types", {kLinear, kFull})) is_linear.push_back(kind == 0);
+  const std::optional<uint64_t> interval = period_of(is_linear);
   if (!interval) {
     fail<UnsupportedError>(
         "{}: GGUF cannot hold the config's layer_types, since llama.cpp gives full attention to every nth "
         "layer and to no other",
         printable(keys.context().where));
   }
-  if (!pattern.has_layer(true) || !pattern.has_layer(false))
+  if (*interval == 1 || *interval > is_linear.size())
     inexact(keys, "llama.cpp aborts unless the layer_types have both {} and {}", kLinear, kFull);
   keys.set_count(kInterval, *interval);
 }

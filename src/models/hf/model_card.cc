@@ -24,8 +24,8 @@ Card read_card(std::span<const Attachment> files, const Context& context) {
   const std::shared_ptr<const Source> file = open_attachment(files, kCardFile);
   if (!file) return {};
   // YAML forbids tabs as indentation, but the hub has cards with them.
-  const std::string text =
-      replace_all(text_file_as_utf8(read_string(*file, 0, std::min(file->size(), kMostRead))), "\t", "  ");
+  std::string text = text_file_as_utf8(read_string(*file, 0, std::min(file->size(), kMostRead)));
+  text = replace_all(replace_all(replace_all(text, "\t", "  "), "\r\n", "\n"), "\r", "\n");
   const size_t end = trimmed(text).starts_with("---") ? text.find("\n---", text.find("---")) : 0;
   Card card;
   try {
@@ -33,7 +33,9 @@ Card read_card(std::span<const Attachment> files, const Context& context) {
   } catch (const FormatError& error) {
     warn(context.on_warning, "the model card's licence, tags and other fields are left out: {}", error.what());
   }
-  const std::string body = '\n' + text.substr(end == std::string::npos ? 0 : end);
+  // A line that starts with "#" in a block of code is a comment, so the title must come before any such block.
+  std::string body = '\n' + text.substr(end == std::string::npos ? 0 : end);
+  body.resize(std::min({body.size(), body.find("```"), body.find("~~~")}));
   if (const size_t at = body.find("\n# "); at != std::string::npos)
     card.title = trimmed(std::string_view(body).substr(at + 3, body.find('\n', at + 1) - at - 3));
   return card;
@@ -43,9 +45,11 @@ Card read_card(std::span<const Attachment> files, const Context& context) {
 std::vector<std::string> texts_in(const Json& fields, std::string_view key) {
   const Json* field = fields.find(key);
   if (field == nullptr) return {};
+  constexpr size_t kMostTexts = 10'000;  // The longest real lists are of languages.
   std::vector<std::string> texts;
   for (const Json& item : field->kind == Json::Kind::kArray ? std::span(field->items) : std::span(field, 1)) {
-    if (item.kind == Json::Kind::kString && !trimmed(item.text).empty()) texts.emplace_back(trimmed(item.text));
+    if (texts.size() < kMostTexts && item.kind == Json::Kind::kString && !trimmed(item.text).empty())
+      texts.emplace_back(trimmed(item.text));
   }
   return texts;
 }
@@ -57,6 +61,13 @@ bool is_repository(std::string_view text) {
   };
   return !text.empty() && std::ranges::all_of(text, is_allowed) && std::ranges::count(text, '/') <= 1 &&
          !text.starts_with('.') && !text.starts_with('/') && !text.ends_with('/');
+}
+
+// Whether the text is a local path, or ends with one after a colon, as in the tag "dataset:/data/train.jsonl".
+bool has_local_path(std::string_view text) {
+  const std::string_view end = text.substr(text.rfind(':') + 1);
+  const bool is_url = text.starts_with("https://") || text.starts_with("http://");
+  return !is_url && (end.find_first_of("/~.") == 0 || text.find('\\') != std::string_view::npos);
 }
 
 std::string last_component(std::string_view path) {
@@ -83,8 +94,8 @@ std::vector<std::string> base_models_of(const Card& card) {
   return bases;
 }
 
-// Returns the first name that says more than a step: the card's, the folder's, the card's title, or the base model's.
-std::string name_of(const Card& card, const Model& model, std::string_view folder_name) {
+// Returns the first name that says more than a step: the card's, `own_name`, the card's title, or the base model's.
+std::string name_of(const Card& card, const Model& model, std::string_view own_name) {
   std::vector<std::string> names;
   const Json* index = card.fields.find("model-index");
   const Json& entry = index != nullptr && !index->items.empty() ? index->items[0] : card.fields;
@@ -92,7 +103,7 @@ std::string name_of(const Card& card, const Model& model, std::string_view folde
        {texts_in(card.fields, "model_name"), texts_in(card.fields, "name"), texts_in(entry, "name")}) {
     if (!field.empty()) names.push_back(last_component(field[0]));
   }
-  names.emplace_back(folder_name);
+  names.emplace_back(own_name);
   // The hub's template has the title "Model Card for Model ID".
   const std::string title = last_component(replace_all(card.title, "Model Card for ", ""));
   if (title != "Model ID") names.push_back(title);
@@ -123,7 +134,7 @@ void add_list(const Card& card, std::initializer_list<std::string_view> fields, 
   for (const std::string_view field : fields) {
     for (const std::string& text : texts_in(card.fields, field)) {
       // PEFT repeats the base model, or its local path, as a tag.
-      if (!text.starts_with("base_model:") && seen.insert(text).second) texts.push_back(text);
+      if (!text.starts_with("base_model:") && !has_local_path(text) && seen.insert(text).second) texts.push_back(text);
     }
   }
   if (!texts.empty()) about.set(key, std::move(texts));
@@ -137,7 +148,7 @@ Metadata keys_of_card(const Card& card) {
   for (const auto& [field, key] : kTexts) {
     std::string joined;
     for (const std::string& text : texts_in(card.fields, field)) joined += (joined.empty() ? "" : ",") + text;
-    if (!joined.empty()) about.set(key, joined);
+    if (!joined.empty() && !has_local_path(joined)) about.set(key, joined);
   }
   add_base_models(card, about);
   add_list(card, {"tags", "pipeline_tag"}, "general.tags", about);
@@ -149,19 +160,21 @@ Metadata keys_of_card(const Card& card) {
 
 void read_description(const Archive& source, std::string_view folder_name, Model& model, const Context& context) {
   const Card card = read_card(source.attachments, context);
-  model.name = name_of(card, model, folder_name);
-  model.about = keys_of_card(card);
-  // A folder that was made from a GGUF has these keys in its weights' metadata, as text.
-  Metadata stored;
+  const Metadata from_card = keys_of_card(card);
+  // A folder that was made from a GGUF has that file's description in its weights' metadata, as text. The card's
+  // licence and base models replace those as a whole.
+  const auto is_replaced = [&](std::string_view key) {
+    return (key.starts_with("general.license") && from_card.contains("general.license")) ||
+           (key.starts_with("general.base_model.") && from_card.contains("general.base_model.count"));
+  };
   for (const auto& [key, value] : source.metadata) {
-    if (gguf_keys::is_description(key)) stored.set(key, value);
+    if (gguf_keys::is_description(key) && key != "general.name" && !is_replaced(key)) model.about.set(key, value);
   }
-  gguf_keys::restore_types(stored);
-  for (const auto& [key, value] : stored) {
-    const auto* text = value.get_if<std::string>();
-    if (key == "general.name" && text != nullptr) model.name = *text;
-    if (key != "general.name") model.about.set(key, value);
-  }
+  gguf_keys::restore_types(model.about);
+  for (const auto& [key, value] : from_card) model.about.set(key, value);
+  const Value* stored = source.metadata.find("general.name");
+  const std::string* stored_name = stored != nullptr ? stored->get_if<std::string>() : nullptr;
+  model.name = name_of(card, model, stored_name != nullptr ? *stored_name : folder_name);
 }
 
 }  // namespace ferry::models

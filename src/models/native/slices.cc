@@ -14,6 +14,7 @@ namespace {
 
 enum class Slicing : uint8_t {
   kCopies,
+  kStatistics,  // Each slice has its own, and the model does not use them.
   kRows,
   kColumns,
   kEmbeddingAxis,  // Llama 1 and 2 slice the embedding's columns, and later models its rows.
@@ -48,8 +49,8 @@ constexpr SlicingRule kSlicings[] = {
     {"*.moe_w_*_eD_F", Slicing::kColumns},
     {"*.moe_w_out_eF_D", Slicing::kExpertRows},
     {"*.router_DE", Slicing::kCopies},
-    {"*_gate_stats_3E", Slicing::kCopies},
-    {"*.expert_activation_DE", Slicing::kCopies},
+    {"*_gate_stats_3E", Slicing::kStatistics},
+    {"*.expert_activation_DE", Slicing::kStatistics},
     // Llama 4's vision encoder.
     {"*.c_fc.*", Slicing::kRows},
     {"*.c_proj.weight", Slicing::kColumns},
@@ -65,8 +66,9 @@ class Joiner {
   Tensor join() const {
     const auto* rule = std::ranges::find_if(
         kSlicings, [&](const SlicingRule& one) { return glob_matches(one.glob, slices_[0].name()); });
-    if (rule == std::end(kSlicings)) return common_value();
-    if (rule->slicing == Slicing::kCopies) return slices_[0];
+    if (rule == std::end(kSlicings)) return common_value("and it is unknown along which axis to join it");
+    if (rule->slicing == Slicing::kCopies) return common_value("so they are not those of one model");
+    if (rule->slicing == Slicing::kStatistics) return slices_[0];
     require(slices_[0].size() != 0 && (shape_.size() == 2 || (shape_.size() == 1 && rule->slicing == Slicing::kRows)));
     switch (rule->slicing) {
       case Slicing::kColumns: return concatenated(slices_, 1);
@@ -90,12 +92,12 @@ class Joiner {
     }
   }
 
-  // A tensor with an unknown name is whole only if all slices agree on it.
-  Tensor common_value() const {
+  // Returns a tensor that each slice has whole. If the slices differ in it, `conclusion` ends the error's message.
+  Tensor common_value(std::string_view conclusion) const {
     const auto agrees = [&](const Tensor& other) { return same_values(slices_[0], other); };
     if (!std::all_of(slices_.begin() + 1, slices_.end(), agrees)) {
-      fail<UnsupportedError>("{}: the slices differ in tensor {}, and it is unknown along which axis to join it",
-                             printable(where_), quote(slices_[0].name()));
+      fail<UnsupportedError>("{}: the slices differ in tensor {}, {}", printable(where_), quote(slices_[0].name()),
+                             conclusion);
     }
     return slices_[0];
   }
@@ -142,6 +144,11 @@ void check_no_slice_is_missing(const TensorList& tensors, const Config& params, 
   if (output == nullptr || output->shape().size() != 2 || output->size() == 0) return;
   const uint64_t whole = size_in(params, "n_heads") * head_dim_of(params);
   const uint64_t per_slice = output->shape()[1] / slices;
+  if (slices > 1 && output->shape()[1] > whole) {
+    fail<FormatError>(
+        "{}: the consolidated.* files hold more than {} describes, so they are not the slices of one model",
+        printable(where), kParamsFile);
+  }
   if (output->shape()[1] >= whole || per_slice == 0 || whole % per_slice != 0) return;
   fail<FormatError>("{}: the source has only {} of the model's {} slices; give a folder with all consolidated.* files",
                     printable(where), slices, whole / per_slice);

@@ -49,12 +49,13 @@ def general(path):
     [
         CARD,
         CARD.replace("\n", "\r\n"),
+        CARD.replace("\n", "\r"),
         CARD.encode("utf-8-sig"),
         CARD.encode("utf-16"),
         "\n" + CARD.replace("  - ", "\t- ").replace("---\n", "--- \n"),
         CARD.encode() + b"caf\xe9",
     ],
-    ids=["plain", "crlf", "bom", "utf-16", "tabs and spaces", "latin-1 below"],
+    ids=["plain", "crlf", "cr", "bom", "utf-16", "tabs and spaces", "latin-1 below"],
 )
 def test_the_fields_of_a_card(card):
     assert described(card) == {
@@ -83,6 +84,7 @@ def test_the_fields_of_a_card(card):
         ("Tiny-1B", "---\nmodel-index:\n- name: checkpoint-9000\n---\n", {}, "Tiny-1B"),
         ("global_step20", None, {"_name_or_path": "org/Base"}, "Base"),
         ("checkpoint-500", None, {"_name_or_path": "/home/someone/run"}, "llama"),
+        ("checkpoint-500", "Run this:\n```sh\n# hub_token: secret\n```\n", {}, "llama"),
         ("checkpointer", "---\n---\n", {}, "checkpointer"),
     ],
 )
@@ -90,8 +92,16 @@ def test_the_name(folder, card, config, name):
     assert described(card, folder, **config)["name"] == name
 
 
+@pytest.mark.parametrize(("card", "name"), [(CARD, "Tiny-Chat"), ("---\nmodel_name: Another project\n---\n", "llama")])
+def test_a_checkpoint_takes_the_card_that_the_trainer_wrote_above_it(card, name):
+    Path("run").mkdir()
+    Path("run/README.md").write_text(card)
+    assert described(None, "run/checkpoint-500")["name"] == name
+
+
 def test_a_local_path_stays_out():
-    card = "---\nbase_model: /home/someone/base\ntags: ['base_model:adapter:/home/someone/base', lora]\n---\n"
+    card = "---\nbase_model: /home/someone/base\ntags: ['base_model:adapter:/home/someone/base', lora,"
+    card += " /home/someone, 'dataset:~/x.jsonl', 'C:\\data']\nlicense_link: /home/someone/LICENSE\n---\n"
     assert described(card, "tuned") == {"name": "tuned", "tags": ["lora"]}
 
 
@@ -116,6 +126,16 @@ def test_the_description_survives_a_folder_and_yields_to_the_user():
     assert general("again.gguf") == first
     edit_json("back/config.json", _name_or_path="org/Other")
     assert general(convert("back", "mine.gguf", "--metadata", "general.license=mit")) == first | {"license": "mit"}
+
+
+def test_a_new_card_replaces_what_the_folder_has_from_its_gguf():
+    described(CARD)
+    run("convert", "model.gguf", "back/")
+    Path("back/README.md").write_text("---\nlicense: mit\nmodel_name: New\nbase_model: gpt2\n---\n")
+    assert run("convert", "back", "again.gguf", "-q").stderr == ""
+    kept = {"tags": ["generated_from_trainer", "sft", "text-generation"], "languages": ["en", "no"]}
+    new = {"name": "New", "license": "mit", "base_model.count": 1, "base_model.0.name": "gpt2"}
+    assert general("again.gguf") == kept | new
 
 
 def test_a_name_that_would_change_the_tokenizer():

@@ -10,7 +10,16 @@ from ml_dtypes import bfloat16
 
 import tensorferry as ferry
 from judges import checkpoints, torch_files
-from judges.folders import FAMILIES, edit_json, edit_weights, inexact_cause, read_json, weights_of, write_folder
+from judges.folders import (
+    FAMILIES,
+    edit_json,
+    edit_weights,
+    inexact_cause,
+    read_json,
+    weights_of,
+    write_adapter,
+    write_folder,
+)
 from judges.gguf_files import read_keys, read_tensors
 from judges.programs import convert, run
 from judges.safetensors_files import read_raw
@@ -316,3 +325,15 @@ def test_experts_in_the_stacks_of_mlx():
             stack = np.stack([weights[n] for n in names])
             edit_weights({f"{block}.switch_mlp.{name}_proj.weight": stack} | dict.fromkeys(names))
     assert convert("hf", Path("mlx.gguf")).read_bytes() == usual.read_bytes()
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2"])
+def test_a_llava_tower_is_left_out_of_any_family(family):
+    write_folder(family)
+    edit_weights({"model.vision_tower.x.weight": np.ones((2, 2), "f4"), "multi_modal_projector.bias": np.ones(2, "f4")})
+    assert "only the text model" in run("convert", "hf", "model.gguf").stderr
+
+
+def test_python_takes_an_adapter_as_a_path():
+    write_folder()
+    assert ferry.convert("hf", to="gguf", lora=write_adapter()) == ferry.convert("hf", to="gguf", lora="adapter")

@@ -213,3 +213,19 @@ def test_a_wrong_size_is_a_clear_error(key, value):
     write_meta(2, **{key: value})
     with pytest.raises(ferry.Error):
         ferry.convert("native", OUT)
+
+
+@pytest.mark.parametrize(("change", "cause"), [(1, "not those of one model"), (0, "not the slices of one model")])
+def test_the_files_of_two_whole_models_are_not_joined(change, cause):
+    write_llama()
+    folder = write_meta()
+    weights = native_weights()
+    write_slices(folder, [weights, weights | {"norm.weight": weights["norm.weight"] + np.float16(change)}])
+    assert cause in error_of("convert", "native", "out.safetensors")
+
+
+def test_the_folder_called_original_takes_its_parents_name():
+    write_llama()
+    Path("Llama-3").mkdir()
+    write_meta().rename("Llama-3/original")
+    assert ferry.open(convert("Llama-3/original", OUT)).metadata["general.name"] == "Llama-3"
