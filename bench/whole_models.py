@@ -5,6 +5,7 @@ import os
 from functools import partial
 from pathlib import Path
 
+from judges.deepseek import write_checkpoint
 from judges.folders import write_adapter, write_folder
 from judges.programs import convert, peak_memory, run, run_peer
 from judges.vocabularies import write_large_tokenizer
@@ -73,4 +74,23 @@ def vocabulary(folder: Path) -> None:
     )
 
 
-ROWS = (one_step, moe, vocabulary)
+def deepseek(folder: Path) -> None:
+    """Plans an FP8 checkpoint with DeepSeek-V3's shapes, and converts its first layers with fewer experts."""
+    output = folder / "out.gguf"
+
+    def sparse(name: str, **sizes: int) -> Path:
+        write_checkpoint(folder / name, **sizes)
+        write_large_tokenizer(folder / name, 128_815)
+        return folder / name
+
+    plan = [sparse("whole"), output, *Q4_K_M, "--dry-run"]
+    print(f"deepseek, the plan: {race({OURS: partial(convert, *plan)}, runs=3)[OURS]:.2f} s (bar 5 s)")
+    report_memory("deepseek, the plan's memory", peak_memory("convert", *plan), 512)
+    for layers in (4, 5):
+        source = sparse(f"{layers}", shards=8, num_hidden_layers=layers, n_routed_experts=16)
+        size = peak_memory("convert", source, output, "--quantize", "Q8_0", "--threads", THREADS)
+        report_memory(f"deepseek, {layers} layers", size, 128)
+        output.unlink()
+
+
+ROWS = (one_step, moe, vocabulary, deepseek)

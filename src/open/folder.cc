@@ -184,6 +184,12 @@ Place find_weights(const ModelFolder& model) {
   std::vector<std::string> models = names_in(folder);
   if (models.empty() && !folder.is_local())
     throw RemoteError(fmt::format("{}: there is no such folder, or it is empty; check its name", where), 404);
+  std::vector<std::string> checkpoints = models;
+  std::erase_if(checkpoints, [](const std::string& name) { return !glob_matches("checkpoint-[0-9]*", name); });
+  if (!checkpoints.empty()) {
+    fail<FormatError>("{}: the folder holds a trainer's checkpoints; give the path of one, such as {}", where,
+                      quote(std::ranges::max(checkpoints, natural_less)));
+  }
   std::erase_if(models, [](const std::string& name) {
     const std::string lower = lower_case(name);
     return !lower.ends_with(".mlpackage") && !lower.ends_with(".mlmodelc");

@@ -7,7 +7,7 @@ import pytest
 
 import tensorferry as ferry
 from judges.folders import edit_json, inexact_cause, write_folder
-from judges.programs import convert, run
+from judges.programs import convert, error_of, run
 
 CARD = """---
 library_name: transformers
@@ -97,6 +97,7 @@ def test_a_checkpoint_takes_the_card_that_the_trainer_wrote_above_it(card, name)
     Path("run").mkdir()
     Path("run/README.md").write_text(card)
     assert described(None, "run/checkpoint-500")["name"] == name
+    assert 'such as "checkpoint-500"' in error_of("convert", "run", "run.gguf")
 
 
 def test_a_local_path_stays_out():
