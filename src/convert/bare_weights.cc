@@ -63,10 +63,6 @@ bool has_config_for(const ModelFolder& folder, const Place& file, bool is_model)
 
 }  // namespace
 
-bool is_adapter_file(std::string_view name) {
-  return name == lora::kSettingsFile || name.starts_with("adapter_model.");
-}
-
 bool is_language_model(const Archive& source, const SourceOptions& options) {
   return has_selected_tensor(source, options, kEmbeddings) && has_selected_tensor(source, options, kFirstLayers);
 }
@@ -80,7 +76,7 @@ void attach_model_folder(Archive& source, const SourceOptions& options) {
   if (!(is_model && has_params_for(folder, file, source)) && !has_config_for(folder, file, is_model)) return;
   add_other_files(folder, source);
   // The user named the weights file, so an adapter that lies beside it is not part of the source.
-  std::erase_if(source.attachments, [](const Attachment& other) { return is_adapter_file(other.name); });
+  std::erase_if(source.attachments, [](const Attachment& other) { return lora::is_adapter_file(other.name); });
 }
 
 void refuse_bare_weights(const Archive& source, const SourceOptions& options) {
@@ -102,8 +98,7 @@ void refuse_bare_weights(const Archive& source, const SourceOptions& options) {
   } else {
     inexact(options,
             "the source is a model's weights without its {} or {}, so nothing would load the output; convert the "
-            "folder that "
-            "has both. {}",
+            "folder that has both. {}",
             kConfigFile, models::native::kParamsFile, kCure);
   }
 }

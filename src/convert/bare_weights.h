@@ -6,9 +6,6 @@
 
 namespace ferry {
 
-// Whether a file of a model's folder belongs to a PEFT adapter.
-bool is_adapter_file(std::string_view name);
-
 // Whether --include and --exclude leave a language model's embedding and first layer.
 bool is_language_model(const Archive& source, const SourceOptions& options);
 

@@ -43,8 +43,8 @@ std::string take_own_adapter(Archive& source, const SourceOptions& options) {
              (is_folder(given) || !same_file(folder_of(given), folder))) {
     inexact(options, "the model's folder has an adapter of its own, which --lora would replace; merge that one first");
   }
-  std::erase_if(source.attachments, [](const Attachment& file) { return is_adapter_file(file.name); });
-  std::erase_if(source.unread_files, is_adapter_file);
+  std::erase_if(source.attachments, [](const Attachment& file) { return lora::is_adapter_file(file.name); });
+  std::erase_if(source.unread_files, lora::is_adapter_file);
   return given.empty() ? folder : given;
 }
 

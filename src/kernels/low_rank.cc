@@ -20,7 +20,7 @@ HWY_INLINE void add_tile(const LowRank& product, size_t row, size_t column, floa
   Floats sums[Rows][kTileVectors];
   for (size_t i = 0; i < Rows * kTileVectors; ++i) sums[i / kTileVectors][i % kTileVectors] = splat(0);
   for (size_t k = 0; k < product.rank; ++k) {
-    const float* right = product.right + k * product.columns + column;
+    const float* right = product.right + k * product.right_stride + column;
     HWY_UNROLL(4)
     for (size_t r = 0; r < Rows; ++r) {
       const Floats left = splat(product.left[(row + r) * product.rank + k]);
@@ -48,7 +48,7 @@ void add_product(const LowRank& product, float* values) {
     for (size_t row = 0; row < product.rows; ++row) {
       float sum = 0;
       for (size_t k = 0; k < product.rank; ++k)
-        sum += product.left[row * product.rank + k] * product.right[k * product.columns + column];
+        sum += product.left[row * product.rank + k] * product.right[k * product.right_stride + column];
       values[row * product.columns + column] += sum * product.scale;
     }
   }

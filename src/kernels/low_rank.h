@@ -11,6 +11,7 @@ struct LowRank {
   size_t rank;
   size_t columns;
   float scale;
+  size_t right_stride = columns;  // The distance between the rows of `right`, in values.
 };
 
 // Adds (left x right) * scale to `values`, which is [rows, columns]. Each sum runs in order, from 0 and with no fused

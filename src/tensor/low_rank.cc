@@ -37,11 +37,12 @@ class LowRankReader final : public TensorReader {
     if (update.column_lengths) find_column_factors(*update.column_lengths, base.shape()[0], context.poll);
   }
 
-  // Only whole rows are computed, so a box that starts or ends inside a row pays for all of that row.
+  // A box that spans rows, or whose rows are scaled to a length, pays for the whole of each row that it touches.
   void read(const Box& box, std::span<std::byte> out) override {
     if (out.empty()) return;
     const uint64_t first_row = box.start[0] / columns_;
     const uint64_t rows = ceil_div(box.start[0] + box.shape[0], columns_) - first_row;
+    if (rows == 1 && lengths_.empty()) return read_in_row(first_row, box.start[0] % columns_, out);
     const Scratch scratch(rows * (columns_ + rank_) * sizeof(float));
     auto* values = reinterpret_cast<float*>(scratch.bytes().data());
     float* left = values + rows * columns_;
@@ -61,6 +62,19 @@ class LowRankReader final : public TensorReader {
   }
 
  private:
+  // Computes only a part of one row. A transposition asks for many such parts.
+  void read_in_row(uint64_t row, uint64_t column, std::span<std::byte> out) const {
+    const uint64_t count = out.size() / sizeof(float);
+    const Scratch scratch((count + rank_) * sizeof(float));
+    auto* values = reinterpret_cast<float*>(scratch.bytes().data());
+    float* left = values + count;
+    base_.read_floats(row * columns_ + column, count, values);
+    left_.read_floats(row * rank_, rank_, left);
+    add_low_rank({left, right_.data() + column, 1, rank_, count, scale_, columns_}, values);
+    if (!column_factors_.empty()) apply(Operation::kMultiply, {column_factors_.data() + column}, values, count);
+    std::copy_n(scratch.bytes().data(), out.size(), out.data());
+  }
+
   void find_column_factors(const Tensor& lengths, uint64_t rows, const Poll& poll) {
     const uint64_t step = ceil_div(uint64_t{64} << 10, columns_);
     std::vector<float> values;

@@ -169,4 +169,15 @@ std::vector<Merge> merges_from_scores(std::span<const Token> tokens) {
   return merges;
 }
 
+bool merge_alike(const Tokenizer& pieces, const Tokenizer& json) {
+  std::vector<std::pair<float, float>> scores;
+  for (size_t id = 0; id < std::min(pieces.tokens.size(), json.tokens.size()); ++id) {
+    if (pieces.tokens[id].type == TokenType::kNormal && json.tokens[id].score != kNeverMerged &&
+        !json.tokens[id].text.empty())
+      scores.emplace_back(json.tokens[id].score, pieces.tokens[id].score);
+  }
+  std::ranges::sort(scores, {}, &std::pair<float, float>::first);
+  return std::ranges::is_sorted(scores, {}, &std::pair<float, float>::second);
+}
+
 }  // namespace ferry::tokenizers

@@ -35,4 +35,8 @@ struct Merge {
 // first, as in transformers. If all scores are equal, the file has lost them, and the ids give the order instead.
 std::vector<Merge> merges_from_scores(std::span<const Token> tokens);
 
+// Whether the scores of `pieces` order the merges as those of `json` do. A tokenizer.json that transformers 5 saved may
+// order them differently from its tokenizer.model, for example for runs of spaces.
+bool merge_alike(const Tokenizer& pieces, const Tokenizer& json);
+
 }  // namespace ferry::tokenizers

@@ -1,7 +1,7 @@
 // Reads the tokenizer of a Hugging Face folder, which is spread over many files that may disagree. The steps
 // settle each disagreement as transformers does:
 //
-//   1. Take the vocabulary from tokenizer.json, or else from the first file of another kind that the folder has.
+//   1. Take the vocabulary from the file that counts (read_vocabulary.cc).
 //   2. Put the added tokens from all files at their ids.
 //   3. Find the BOS, the EOS and the other special tokens.
 //   4. Decide whether a BOS, an EOS or a space is added to each text, and read the chat templates.
@@ -17,10 +17,8 @@
 #include "tokenizers/merges.h"
 #include "tokenizers/pipeline.h"
 #include "tokenizers/pre_tokenizers.h"
-#include "tokenizers/sentencepiece.h"
+#include "tokenizers/read_vocabulary.h"
 #include "tokenizers/settle_pre_tokenizer.h"
-#include "tokenizers/tekken.h"
-#include "tokenizers/tiktoken.h"
 #include "tokenizers/token_flags.h"
 #include "tokenizers/tokenizer_json.h"
 
@@ -39,45 +37,6 @@ bool looks_special(std::string_view text) {
          is_between("<｜", "｜>") || is_between("<unused", ">");
 }
 
-// Whether tokenizer.model (`pieces`) and tokenizer.json have the same vocabulary. Added tokens are not compared, since
-// they may have been renamed, nor are byte tokens, since transformers respells Gemma's byte for a tab.
-bool are_pieces_of(const Tokenizer& pieces, const VocabularyFile& json) {
-  std::unordered_set<size_t> added;
-  for (const AddedToken& token : json.added) added.insert(token.id);
-  const std::vector<Token>& tokens = json.tokenizer.tokens;
-  for (size_t id = 0; id < std::max(tokens.size(), pieces.tokens.size()); ++id) {
-    if (added.contains(id)) continue;
-    if (id >= std::min(tokens.size(), pieces.tokens.size())) return false;
-    if (tokens[id].text != pieces.tokens[id].text && pieces.tokens[id].type != TokenType::kByte) return false;
-  }
-  return true;
-}
-
-// Whether the scores in tokenizer.model (`pieces`) order the merges as tokenizer.json does. A tokenizer.json that
-// transformers 5 saved may order them differently, for example for runs of spaces.
-bool merge_alike(const Tokenizer& pieces, const Tokenizer& json) {
-  std::vector<std::pair<float, float>> scores;
-  for (size_t id = 0; id < std::min(pieces.tokens.size(), json.tokens.size()); ++id) {
-    if (pieces.tokens[id].type == TokenType::kNormal && json.tokens[id].score != kNeverMerged &&
-        !json.tokens[id].text.empty())
-      scores.emplace_back(json.tokens[id].score, pieces.tokens[id].score);
-  }
-  std::ranges::sort(scores, {}, &std::pair<float, float>::first);
-  return std::ranges::is_sorted(scores, {}, &std::pair<float, float>::second);
-}
-
-// Mistral ends the name of a SentencePiece model with its version, as in "tokenizer.model.v3".
-bool is_versioned_pieces_file(std::string_view name) { return glob_matches("tokenizer.model.v[0-9]*", name); }
-
-const Attachment* latest_versioned_pieces(std::span<const Attachment> files) {
-  const Attachment* latest = nullptr;
-  for (const Attachment& file : files) {
-    if (is_versioned_pieces_file(file.name) && (latest == nullptr || natural_less(latest->name, file.name)))
-      latest = &file;
-  }
-  return latest;
-}
-
 class FolderReader {
  public:
   explicit FolderReader(const FolderRequest& request)
@@ -88,7 +47,7 @@ class FolderReader {
   }
 
   Tokenizer read() {
-    read_vocabulary();
+    take_vocabulary();
     add_tokens();
     if (const auto invalid = merges_without_result(tokenizer_, invalid_merges(tokenizer_)); !invalid.empty())
       inexact(request_, "the vocabulary lacks the results of these merges: {}", quote_some(invalid));
@@ -97,18 +56,20 @@ class FolderReader {
     if (tokenizer_.kind == Kind::kByteLevel) settle_pre_tokenizer(tokenizer_, class_name_, settings_, request_);
     if (auto templates = read_templates(request_, settings_); !templates.empty())
       tokenizer_.templates = std::move(templates);
+    if (tokenizer_.templates.empty() && read_.unknown_chat_format) {
+      warn(request_.on_warning,
+           "the chat format of Mistral's tokenizer {} is unknown, so there is no chat template; "
+           "put one in {}",
+           quote(*read_.unknown_chat_format), kTemplateFile);
+    }
     read_flags();
     check_absent_bos();
     return std::move(tokenizer_);
   }
 
  private:
-  std::shared_ptr<const Source> open(std::string_view name) const { return open_attachment(request_.files, name); }
-
-  void read_vocabulary() {
-    const std::shared_ptr<const Source> json = open(kJsonFile);
-    has_json_ = json != nullptr;
-    has_json_ ? read_json_and_pieces(*json) : read_other_vocabulary();
+  void take_vocabulary() {
+    read_ = read_vocabulary(request_, settings_, class_name_);
     tokenizer_.tokens.resize(request_.size);
     settings_.add_defaults(read_.settings);
     // GPT-2's own folder leaves its one special token to the tokenizer class.
@@ -119,59 +80,6 @@ class FolderReader {
     if (!has_json_ && !read_.follows_remote_code && settings_.find("auto_map") != nullptr)
       inexact(request_, "the auto_map of {} names the tokenizer's own code, which the output will not run",
               kSettingsFile);
-  }
-
-  // transformers runs tokenizer.json if there is one, so tokenizer.model is then used only if it agrees.
-  void read_json_and_pieces(const Source& json) {
-    read_ = read_json(json, request_);
-    const auto model = tokenizer_.kind == Kind::kSentencePiece ? open(kSentencePieceFile) : nullptr;
-    std::optional<Tokenizer> pieces = model ? read_sentencepiece(*model, request_) : std::nullopt;
-    if (pieces && pieces->unsupported_features.empty() && are_pieces_of(*pieces, read_))
-      take_pieces(std::move(*pieces), *model);
-  }
-
-  void read_other_vocabulary() {
-    const std::shared_ptr<const Source> model = open(kSentencePieceFile);
-    const bool has_ranks = model && is_tiktoken(*model);
-    if (model && !has_ranks && read_pieces(*model)) return;
-    if (open(kVocabularyFile) && open(kMergesFile)) {
-      read_ = read_vocabulary_and_merges(*open(kVocabularyFile), *open(kMergesFile), class_name_, request_);
-    } else if (const std::shared_ptr<const Source> tekken = open(kTekkenFile)) {
-      read_ = read_tekken(*tekken, request_);
-    } else if (const Attachment* versioned = latest_versioned_pieces(request_.files)) {
-      const std::shared_ptr<const Source> file = versioned->open();
-      if (!read_pieces(*file)) fail_in(*file, "it is not a SentencePiece model; download this file again");
-      tokenizer_.matches_sentencepiece_file = false;
-      tokenizer_.templates = mistral_templates(std::string_view(versioned->name).substr(kSentencePieceFile.size() + 1));
-    } else if (const std::shared_ptr<const Source> ranks = has_ranks ? model : open(kTiktokenFile)) {
-      read_ = read_tiktoken(*ranks, settings_, request_);
-    } else {
-      fail_in(*model, "it is not a SentencePiece model or a tiktoken file; add the model's {}, or download it again",
-              kJsonFile);
-    }
-  }
-
-  // Returns false if the file is not a SentencePiece model.
-  bool read_pieces(const Source& file) {
-    std::optional<Tokenizer> pieces = read_sentencepiece(file, request_);
-    if (pieces) take_pieces(std::move(*pieces), file);
-    return pieces.has_value();
-  }
-
-  // Takes the vocabulary from tokenizer.model, which unlike tokenizer.json has the tokens' types and original scores.
-  void take_pieces(Tokenizer pieces, const Source& file) {
-    if (pieces.base_size() > request_.size) refuse_as_too_large(file, pieces.tokens.size(), request_);
-    pieces.matches_sentencepiece_file = pieces.tokens.size() <= request_.size;
-    if (has_json_ && !merge_alike(pieces, tokenizer_)) {
-      for (size_t id = 0; id < std::min(pieces.tokens.size(), tokenizer_.tokens.size()); ++id)
-        pieces.tokens[id].score = tokenizer_.tokens[id].score;
-      pieces.matches_sentencepiece_file = false;
-    }
-    if (has_json_) {
-      pieces.add_space_prefix = tokenizer_.add_space_prefix;
-      pieces.pipeline = std::move(tokenizer_.pipeline);
-    }
-    tokenizer_ = std::move(pieces);
   }
 
   std::vector<AddedToken> added_in_settings() const {
@@ -373,24 +281,18 @@ class FolderReader {
   Config settings_;
   std::string absent_bos_;  // The text of the bos_token, if the vocabulary lacks it.
   std::string class_name_;
-  bool has_json_ = false;
+  bool has_json_ = has_attachment(request_.files, kJsonFile);
   VocabularyFile read_;
   Tokenizer& tokenizer_ = read_.tokenizer;
 };
 
 }  // namespace
 
-bool has_tokenizer(std::span<const Attachment> files) {
-  const auto has = [&](std::string_view name) { return has_attachment(files, name); };
-  return has(kJsonFile) || has(kSentencePieceFile) || (has(kVocabularyFile) && has(kMergesFile)) || has(kTekkenFile) ||
-         has(kTiktokenFile) || latest_versioned_pieces(files) != nullptr;
-}
-
 bool is_tokenizer_file(std::string_view name) {
   constexpr std::string_view kNames[] = {
-      kJsonFile,    kSentencePieceFile, kSettingsFile,          kVocabularyFile, kMergesFile,  kAddedFile,
-      kSpecialFile, kTemplateFile,      kProcessorTemplateFile, kTekkenFile,     kTiktokenFile};
-  return std::ranges::count(kNames, name) != 0 || name.starts_with(kTemplatesFolder) || is_versioned_pieces_file(name);
+      kJsonFile,  kSentencePieceFile, kSettingsFile, kVocabularyFile,        kMergesFile,
+      kAddedFile, kSpecialFile,       kTemplateFile, kProcessorTemplateFile, kTiktokenFile};
+  return std::ranges::count(kNames, name) != 0 || name.starts_with(kTemplatesFolder) || is_mistral_file(name);
 }
 
 std::string token_in(const Json* value) {

@@ -93,6 +93,16 @@ bool add_space_prefix(const Json* step) {
          flag_of(step->find("add_prefix_space")) != false;
 }
 
+// Metaspace puts no space before a text that starts with one, whereas SentencePiece does. transformers 5 makes up for
+// that with this step, so the two together are what llama.cpp does.
+bool doubles_leading_space(const Json* step, const Config& root) {
+  const Json* pattern = step->find("pattern");
+  const Json* regex = pattern != nullptr ? pattern->find("Regex") : nullptr;
+  return type_of(step) == "replace" && regex != nullptr && regex->text == "\\A▁" &&
+         text_of(step->find("content")) == "▁▁" &&
+         std::ranges::any_of(steps_of(root.find("pre_tokenizer")), add_space_prefix);
+}
+
 bool is_sentencepiece(const Config& root, const Config& model) {
   if (has_step(root, "pre_tokenizer", "bytelevel")) return false;
   return model.flag("byte_fallback") == true || std::ranges::any_of(steps_of(root.find("normalizer")), marks_spaces) ||
@@ -127,7 +137,8 @@ std::vector<std::string> read_sentencepiece_steps(const Config& root, Tokenizer&
       tokenizer.add_space_prefix = tokenizer.add_space_prefix || add_space_prefix(step);
       // Splitting at spaces has no effect once the normalizer has replaced them all with U+2581.
       const bool only_cuts = (type_of(step) == "split" && literal_in(step) == " ") || type_of(step) == "digits";
-      const bool is_known = marks_spaces(step) || add_space_prefix(step) || only_cuts;
+      const bool is_known =
+          marks_spaces(step) || add_space_prefix(step) || doubles_leading_space(step, root) || only_cuts;
       if (!is_known || cuts_through_tokens(step, tokenizer)) left_out.push_back(type_of(step));
     }
   }

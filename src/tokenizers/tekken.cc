@@ -117,15 +117,18 @@ VocabularyFile read_tekken(const Source& file, const FolderRequest& request) {
   tokenizer.add_bos_token = true;
   tokenizer.ids[kUnk] = tokenizer.find("<unk>");
   tokenizer.ids[kPad] = tokenizer.find("<pad>");
-  if (tokenizer.find("[INST]")) tokenizer.templates = mistral_templates(version);
+  if (tokenizer.find("[INST]")) add_mistral_template(version, read);
   read.settings = json_object({{"bos_token", json_text("<s>")}, {"eos_token", json_text("</s>")}});
   return read;
 }
 
-std::vector<ChatTemplate> mistral_templates(std::string_view version) {
+void add_mistral_template(std::string_view version, VocabularyFile& read) {
   const uint32_t number = mistral_version(version);
-  if (number < 2 || number > 13) return {};
-  return {{"default", std::string(number < 7 ? kEarlyFormat : kLaterFormat)}};
+  if (number < 2 || number > 13) {
+    read.unknown_chat_format = version;
+  } else {
+    read.tokenizer.templates = {{"default", std::string(number < 7 ? kEarlyFormat : kLaterFormat)}};
+  }
 }
 
 }  // namespace ferry::tokenizers

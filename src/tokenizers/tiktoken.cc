@@ -90,10 +90,28 @@ void add_metas_tokens(const MetaDialect& dialect, VocabularyFile& read, const So
       {{"bos_token", json_text(in_bars(dialect.special[0]))}, {"eos_token", json_text(in_bars(dialect.special[1]))}});
 }
 
+// Returns the lowest id in tokenizer_config.json's list of added tokens.
+std::optional<uint32_t> first_added_id(const Config& settings) {
+  const Config decoder = settings.part("added_tokens_decoder");
+  std::optional<uint32_t> first;
+  for (const Json& entry : decoder.json().items) {
+    if (const std::optional<uint32_t> id = parse_number<uint32_t>(entry.key))
+      first = std::min(*id, first.value_or(*id));
+  }
+  return first;
+}
+
 // tokenizer_config.json names Kimi's special tokens. Its code gives a reserved name to each of the other ids.
-void add_kimis_tokens(VocabularyFile& read, const FolderRequest& request) {
+void add_kimis_tokens(VocabularyFile& read, const Config& settings, const Source& file, const FolderRequest& request) {
   constexpr size_t kSpecialIds = 258;
   std::vector<Token>& tokens = read.tokenizer.tokens;
+  // The special tokens follow the last rank at once, so a gap means that the file was cut short.
+  const std::optional<uint32_t> first = first_added_id(settings);
+  if (first ? *first > tokens.size() : tokens.size() + kSpecialIds < request.size) {
+    inexact(request,
+            "{} has only {}, which leaves ids without a token before Kimi's special tokens; is the file whole?",
+            printable(file.name()), count_of(tokens.size(), "token"));
+  }
   for (const size_t end = std::min<size_t>(tokens.size() + kSpecialIds, request.size); tokens.size() < end;)
     tokens.push_back({fmt::format("<|reserved_token_{}|>", tokens.size()), 0, TokenType::kControl});
   read.settings = json_object({{"bos_token", json_text("[BOS]")}, {"eos_token", json_text("[EOS]")}});
@@ -148,7 +166,7 @@ VocabularyFile read_tiktoken(const Source& file, const Config& settings, const F
   if (pre_tokenizer.empty()) refuse_pre_tokenizer(file, "the pattern that goes with this tiktoken file");
   VocabularyFile read;
   read.tokenizer = tokenizer_from_ranks(std::move(ranked), 0, pre_tokenizer, file, request);
-  if (is_kimi) add_kimis_tokens(read, request);
+  if (is_kimi) add_kimis_tokens(read, settings, file, request);
   if (meta) add_metas_tokens(*meta, read, file, request);
   return read;
 }

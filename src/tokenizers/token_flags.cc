@@ -10,10 +10,23 @@ namespace {
 constexpr const char* kModelNameKey = "general.name";
 constexpr std::string_view kPhi3Unstripped[] = {"<unk>", "<s>", "<|endoftext|>"};
 
-// Returns the place of the first "phi-3" or "phi3" in a model's name, in any case.
-size_t find_phi3(std::string_view name) {
+// Whether a model's name has "phi-3" or "phi3" in it, in any case.
+bool says_phi3(std::string_view name) {
   const std::string lower = lower_case(name);
-  return std::min(lower.find("phi-3"), lower.find("phi3"));
+  return lower.find("phi-3") != std::string::npos || lower.find("phi3") != std::string::npos;
+}
+
+// Returns the name with each "Phi-3" and "Phi3" spelled as "Phi 3".
+std::string without_phi3(std::string_view name) {
+  const std::string lower = lower_case(name);
+  std::string result;
+  for (size_t at = 0; at < name.size(); ++at) {
+    const std::string_view before = std::string_view(lower).substr(0, at);
+    if (name[at] == '3' && before.ends_with("phi-")) result.back() = ' ';
+    if (name[at] == '3' && before.ends_with("phi")) result += ' ';
+    result += name[at];
+  }
+  return result;
 }
 
 bool has_phi3_tokens(const Tokenizer& tokenizer) {
@@ -60,19 +73,16 @@ void check_token_flags(const Tokenizer& tokenizer, int matter, const Leniency& l
 }
 
 void fit_name_to_flags(const Tokenizer& tokenizer, Metadata& metadata) {
-  std::string name = metadata.get<std::string>(kModelNameKey).value_or("");
-  const bool says_phi3 = find_phi3(name) != std::string::npos;
-  if (says_phi3 == strips_as_phi3(tokenizer)) return;
-  if (!says_phi3) name += " (Phi-3)";
-  for (size_t at = find_phi3(name); says_phi3 && at != std::string::npos; at = find_phi3(name))
-    name.replace(at + 3, name[at + 3] == '-' ? 1 : 0, " ");
-  metadata.set(kModelNameKey, std::move(name));
+  const std::string name = metadata.get<std::string>(kModelNameKey).value_or("");
+  const bool strips = strips_as_phi3(tokenizer);
+  if (says_phi3(name) == strips) return;
+  metadata.set(kModelNameKey, strips ? std::string(trimmed(name + " (Phi-3)")) : without_phi3(name));
 }
 
 void take_flags_from_name(const Metadata& metadata, Tokenizer& tokenizer) {
   const Value* value = metadata.find(kModelNameKey);
   const std::string* name = value != nullptr ? value->get_if<std::string>() : nullptr;
-  if (name == nullptr || find_phi3(*name) == std::string::npos || !has_phi3_tokens(tokenizer)) return;
+  if (name == nullptr || !says_phi3(*name) || !has_phi3_tokens(tokenizer)) return;
   for (Token& token : tokenizer.tokens) {
     if (is_stripped_in_phi3(token)) token.flags |= kRightStrip;
   }

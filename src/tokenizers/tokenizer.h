@@ -118,6 +118,8 @@ struct FolderRequest {
 bool has_tokenizer(std::span<const Attachment> files);
 // Whether `read_folder` reads a file with this name.
 bool is_tokenizer_file(std::string_view name);
+// Whether the file is tekken.json, or a SentencePiece model whose name ends with Mistral's version.
+bool is_mistral_file(std::string_view name);
 // Returns a token's text, which a config gives as a string or as an object with a "content". `value` may be null.
 std::string token_in(const Json* value);
 Tokenizer read_folder(const FolderRequest& request);

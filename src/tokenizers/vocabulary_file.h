@@ -23,6 +23,7 @@ struct VocabularyFile {
   bool prepends_by_normalizing = false;  // If true, a normalized added token matches only after a space.
   // What the file's own library hard-codes, as defaults for the members of tokenizer_config.json.
   Json settings = json_object();
+  std::optional<std::string> unknown_chat_format;  // The version of a Mistral tokenizer that gets no chat template.
   bool follows_remote_code = false;  // Whether the reader knows the code that tokenizer_config.json's auto_map names.
 };
 

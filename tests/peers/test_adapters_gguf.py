@@ -80,6 +80,18 @@ def test_an_adapter_of_peft(family, tokenizer, settings, adapter):
     assert_runs_as(adapted, convert(convert("hf", BASE), MERGED, "--lora", "adapter"))
 
 
+def test_sentencepiece_as_transformers_saves_it():
+    adapt(write_model("Llama", "llama.model", {}))
+    tokenizer = AutoTokenizer.from_pretrained("hf")
+    tokenizer.save_pretrained("adapter")
+    convert(convert("hf", BASE), MERGED, "--lora", "adapter")
+    convert("hf", "direct.gguf", "--lora", "adapter")
+    for text in ["the  cat", " the", "   the"]:
+        expected = tokenizer(text).input_ids
+        assert llama_cpp.token_ids("direct.gguf", text) == expected
+        assert llama_cpp.token_ids(MERGED, text) == [tokenizer.bos_token_id, *expected]  # The base's BOS stays.
+
+
 def test_added_tokens():
     model = write_model("Llama", "llama-bpe", {})
     convert("hf", BASE)

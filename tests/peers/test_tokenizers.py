@@ -42,7 +42,7 @@ MODELS = {
     "Qwen3": ("Qwen3", {}, "qwen2", ["qwen2"]),
     "Qwen3.5": ("Qwen3_5", {"full_attention_interval": 2, "linear_num_key_heads": 2}, "qwen35", ["qwen35"]),
     "Gemma 4": ("Gemma4", GEMMA4 | {"layer_types": ["sliding_attention", "full_attention"]}, None, ["gemma4"]),
-    "gpt-oss": ("GptOss", ONE_EXPERT, "gpt-4o", ["gpt-4o"]),
+    "gpt-oss": ("GptOss", ONE_EXPERT | {"rope_parameters": {"rope_type": "default"}}, "gpt-4o", ["gpt-4o"]),
     "DeepSeek V2": ("DeepseekV2", LATENT | {"num_experts_per_tok": 2}, "deepseek-llm", ["deepseek-llm"]),
     "DeepSeek V3": ("DeepseekV3", LATENT, "deepseek-v3", ["deepseek-v3"]),
     "GLM-4": ("Glm4", {}, "glm4", ["glm4", "chatglm-bpe"]),

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "models/lora/weights.h"
 #include "models/weights.h"
 #include "tensor/values.h"
+#include "tensor/views.h"
 
 namespace ferry::lora {
 namespace {
@@ -13,9 +13,16 @@ namespace {
 // The architectures for which llama.cpp always uses the embedding as the head.
 constexpr std::string_view kAlwaysTied[] = {"bitnet", "cohere2", "command-r", "gemma", "gemma2", "openelm"};
 
+// Returns a checkpoint's quantized matrix or stack as a plain f32 tensor, which no writer can trace to its stored
+// codes. Any other tensor is returned as it is.
+Tensor unfolded(const Tensor& tensor) {
+  return tensor.data()->folded() ? Tensor(tensor.name(), reshape_view(flat_view(tensor.data()), tensor.shape()))
+                                 : tensor;
+}
+
 Tensor in_place_of(const Tensor& old, const Tensor& merged, bool keeps_types) {
   // A changed embedding may have another number of rows. Otherwise, the shapes differ only by leading axes of size 1.
-  const Tensor tensor = merged.size() == old.size() ? unfolded(merged).reshape(old.shape()) : merged;
+  Tensor tensor = merged.size() == old.size() ? unfolded(merged).reshape(old.shape()) : merged;
   if (old.encoding().is_quantized()) return tensor;
   const bool narrows = keeps_types && (old.encoding() == DType::kBF16 || old.encoding() == DType::kF16);
   return cast(tensor, narrows ? old.dtype() : DType::kF32);

@@ -12,7 +12,7 @@ namespace ferry::lora {
 Archive with_gguf_adapter(const Archive& base, const Archive& adapter, const MergeOptions& options);
 
 // Merges PEFT's or MLX's adapter into a GGUF model of a known family. Metadata changes only where the adapter resizes
-// the vocabulary, or brings other tokens or chat templates. It is defined in gguf_base.cc.
+// the vocabulary, or brings other tokens, stops or chat templates. It is defined in gguf_base.cc.
 Archive merged_into_gguf(const Archive& base, const Archive& adapter, const MergeOptions& options);
 
 // Whether llama.cpp uses output.weight for this architecture if the file has it.

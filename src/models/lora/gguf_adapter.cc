@@ -6,12 +6,15 @@
 //   [n, out, in]       [n or 1, rank, in]    [n, out, rank]        b * a for each of the n matrices
 //   token_embd         [tokens, rank]        [hidden, rank]        a * transpose(b)
 //
-// The update is multiplied by adapter.lora.alpha / rank, or by 1 if that alpha is 0 or absent.
+// The update is multiplied by adapter.lora.alpha / rank, or by 1 if that alpha is 0 or absent. A trained norm is stored
+// whole, under its own name and in GGUF's form.
 #include <cmath>
 
 #include "base/fail.h"
+#include "encodings/ggml.h"
 #include "encodings/spec.h"
 #include "models/gguf_keys.h"
+#include "models/lora/base_model.h"
 #include "models/lora/gguf.h"
 #include "models/lora/weights.h"
 #include "models/weights.h"
@@ -42,25 +45,22 @@ std::string shared_architecture(const Metadata& base, const Metadata& adapter) {
   return *architecture;
 }
 
-// Groups the adapter's factors by the names of the tensors that they change.
-Changes pairs_in(const TensorList& adapter, const TensorList& base, const WarningHandler& on_warning) {
+// Groups the adapter's factors and norms by the names of the tensors that they change.
+Changes pairs_in(const TensorList& adapter) {
   Changes pairs;
-  std::vector<std::string> norms;
   for (const Tensor& tensor : adapter) {
     const std::string& name = tensor.name();
     check_conversion(tensor, DType::kF32);
     if (name.ends_with(".lora_a") || name.ends_with(".lora_b")) {
       Change& pair = pairs[name.substr(0, name.rfind('.'))];
       (name.back() == 'a' ? pair.a : pair.b) = tensor;
-    } else if (name.ends_with("_norm.weight") && base.find(name) != nullptr) {
-      norms.push_back(name);
+    } else if (name.ends_with("_norm.weight")) {
+      pairs[name].replacement = tensor;
     } else {
       fail<FormatError>("the adapter's tensor {} is neither a lora_a nor a lora_b", quote(name));
     }
   }
   if (pairs.empty()) fail<FormatError>("the adapter has no lora_a and lora_b");
-  if (!norms.empty())
-    warn(on_warning, "llama.cpp ignores the norms in an adapter, so they are not merged: {}", quote_some(norms));
   return pairs;
 }
 
@@ -93,6 +93,33 @@ Tensor with_pair(const Tensor& weight, const Change& pair, float alpha) {
   return with_products(weight.shape().size() == 2 ? weight : *stack, products).renamed(name);
 }
 
+Tensor with_change(const Tensor& weight, const Change& change, float alpha) {
+  if (!change.replacement) return with_pair(weight, change, alpha);
+  const Tensor& norm = *change.replacement;
+  if (norm.shape() != weight.shape() || !is_floating(norm.encoding()) || change.has_factors()) {
+    fail<FormatError>("the adapter's {} is {} {}, and cannot replace the model's {}; is this its base model?",
+                      quote(norm.name()), norm.encoding().name(), format_shape(norm.shape()),
+                      format_shape(weight.shape()));
+  }
+  return norm;
+}
+
+// Throws if the base lacks a tensor that the adapter changes, unless the model would never use that tensor.
+void refuse_missing(std::vector<std::string> missing, const Archive& base, const Limits& limits) {
+  const auto unused = [&]() -> std::vector<models::LeftOut> {
+    try {
+      return unused_weights(read_without_tokenizer(base, limits), {.gguf = &base.tensors});
+    } catch (const std::exception&) {
+      return {};  // The GGUF is no model of a known family.
+    }
+  };
+  for (const models::LeftOut& rule : unused())
+    std::erase_if(missing, [&](const std::string& name) { return rule.matches(name); });
+  if (missing.empty()) return;
+  fail<FormatError>("the adapter changes tensors that the model lacks: {}; is this its base model?",
+                    quote_some(missing));
+}
+
 // Returns the tensor that serves as the head of a tied model, if the merge has to store that head separately. In
 // training, an update of the embedding or of the head leaves the other one as it is.
 std::optional<Tensor> head_to_untie(const TensorList& base, const Changes& pairs, const std::string& architecture,
@@ -106,12 +133,22 @@ std::optional<Tensor> head_to_untie(const TensorList& base, const Changes& pairs
   return std::nullopt;
 }
 
-// An NVFP4 weight has a scale in a tensor of its own. Build 9222 multiplies an adapter's update by that scale too,
-// which is not what the adapter was trained for.
-void check_has_no_scales(const TensorList& base, const TensorList& merged, const MergeOptions& options) {
+// Gemma 4 trains a scale for the router's input and one for each expert's output, and an adapter was trained with them.
+// The second also holds the scales of experts in NVFP4.
+bool has_trained_scale(const Tensor& weight, std::string_view architecture) {
+  return architecture == "gemma4" && weight.encoding() != kNVFP4 &&
+         (weight.name().ends_with(".ffn_gate_inp.weight") || weight.name().ends_with(".ffn_down_exps.weight"));
+}
+
+// An NVFP4 weight has a scale in a tensor of its own, which stays if the weight is quantized anew. Build 9222
+// multiplies an adapter's update by that scale too, which is not what the adapter was trained for.
+void check_has_no_scales(const TensorList& base, const TensorList& merged, std::string_view architecture,
+                         const MergeOptions& options) {
   for (const Tensor& tensor : merged) {
     const std::string scale = tensor.name().substr(0, tensor.name().rfind('.')) + ".scale";
-    if (scale != tensor.name() && base.find(scale) != nullptr)
+    const Tensor* weight = base.find(tensor.name());
+    if (scale == tensor.name() || base.find(scale) == nullptr) continue;
+    if (weight == nullptr || !has_trained_scale(*weight, architecture))
       return inexact(options, "the model's {} would scale the adapter's update too", quote(scale));
   }
 }
@@ -122,19 +159,17 @@ Archive with_gguf_adapter(const Archive& base, const Archive& adapter, const Mer
   const std::string architecture = shared_architecture(base.metadata, adapter.metadata);
   const float alpha = adapter.metadata.get<float>("adapter.lora.alpha").value_or(0);
   if (!std::isfinite(alpha)) fail<FormatError>("the adapter's adapter.lora.alpha is {}", alpha);
-  const Changes pairs = pairs_in(adapter.tensors, base.tensors, options.on_warning);
+  const Changes pairs = pairs_in(adapter.tensors);
   const std::optional<Tensor> head = head_to_untie(base.tensors, pairs, architecture, options);
 
   TensorList merged;
   std::vector<std::string> missing;
   for (const auto& [name, pair] : pairs) {
     const Tensor* weight = head && name == head->name() ? &*head : base.tensors.find(name);
-    weight != nullptr ? merged.add(with_pair(*weight, pair, alpha)) : missing.push_back(name);
+    weight != nullptr ? merged.add(with_change(*weight, pair, alpha)) : missing.push_back(name);
   }
-  if (!missing.empty())
-    fail<FormatError>("the adapter changes tensors that the model lacks: {}; is this its base model?",
-                      quote_some(missing));
-  check_has_no_scales(base.tensors, merged, options);
+  if (!missing.empty()) refuse_missing(std::move(missing), base, options.limits);
+  check_has_no_scales(base.tensors, merged, architecture, options);
   if (head && !pairs.contains(head->name())) merged.add(*head);
   return with_merged_tensors(base, adapter, merged, options);
 }

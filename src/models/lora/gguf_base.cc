@@ -6,23 +6,16 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "models/checkpoint_names.h"
+#include "models/lora/base_model.h"
 #include "models/lora/gguf.h"
-#include "models/lora/tokenizer.h"
-#include "models/model.h"
+#include "models/lora/gguf_tokenizer.h"
 #include "tensor/values.h"
 
 namespace ferry::lora {
 namespace {
 
-// The GGUF's own keys stay in the output, so it does not matter here what transformers could not express of them.
-models::Model read_leniently(const Archive& file, const Limits& limits) {
-  const WarningHandler quiet;
-  return models::read_gguf(file, {file.files.empty() ? "the source" : file.files[0], limits, quiet, true});
-}
-
-models::Model read_without_tokenizer(Archive file, const Limits& limits) try {
-  file.metadata.set(std::string(tokenizers::kModelKey), std::string(tokenizers::kNoVocabulary[0]));
-  return read_leniently(file, limits);
+models::Model read_base(const Archive& file, const Limits& limits) try {
+  return read_without_tokenizer(file, limits);
 } catch (const UnsupportedError& error) {
   fail<UnsupportedError>("{}; an adapter from llama.cpp's convert_lora_to_gguf.py merges into any architecture",
                          error.what());
@@ -70,48 +63,28 @@ void refuse_other_task(const Archive& folder, const Archive& merged) {
   }
 }
 
-Metadata keys_of(tokenizers::Tokenizer tokenizer, const models::Model& model, const Leniency& leniency) {
-  if (model.generates) tokenizers::omit_eos_from_chat_prompts(tokenizer);
-  Metadata keys;
-  tokenizers::write_gguf(std::move(tokenizer), keys, leniency);
-  return keys;
+// Throws unless each weight of the merged file has the shape that llama.cpp expects from its keys and its embedding.
+void check_merged_shapes(const Archive& file, const models::Model& base, const Limits& limits) {
+  std::vector<Tensor> unmatched;
+  const uint64_t tokens = read_without_tokenizer(file, limits, &unmatched).config.size("vocab_size");
+  for (const Tensor& tensor : unmatched) {
+    const auto holds_it = [&](const models::Weight& weight) {
+      return std::ranges::count(weight.gguf, tensor.name()) != 0;
+    };
+    if (tensor.name() != models::kGgufHead && std::ranges::none_of(base.weights, holds_it)) continue;
+    fail<FormatError>("the adapter leaves the model with {}, and {} with the shape {}, so llama.cpp would not load it",
+                      count_of(tokens, "token"), quote(tensor.name()), format_shape(tensor.shape()));
+  }
 }
 
-// Sets those of the tokenizer's keys that training has changed. Converters differ in details such as the scores and
-// types of tokens, so those keys are replaced only together with the tokens themselves.
-void follow_tokenizer(const Archive& base, const Archive& adapter, uint64_t rows, const MergeOptions& options,
-                      Metadata& metadata) {
-  constexpr std::string_view kTokensKey = "tokenizer.ggml.tokens";
-  const models::Model model = read_leniently(base, options.limits);
-  if (!model.tokenizer) return;
-  const std::vector<Attachment> old_files = models::write_folder(model).attachments;
-  if (rows > model.embedding().shape()[0]) check_has_tokens(old_files, adapter.attachments, rows, options);
-  Json config = Config::read(old_files, kConfigFile, options.limits).json();
-  const std::vector<Attachment> files =
-      merge_tokenizers({old_files, adapter.attachments, rows, false}, config, options);
-  const auto read_keys = [&](const Leniency& leniency) {
-    return keys_of(
-        tokenizers::read_folder({files, Config(config, std::string(kConfigFile)), static_cast<uint32_t>(rows),
-                                 model.family->tokenizer_class, model.tokenizer->pre_tokenizer, options.limits,
-                                 leniency.on_warning, leniency.allow_inexact}),
-        model, leniency);
-  };
-  const Metadata before = keys_of(*model.tokenizer, model, {.allow_inexact = true});
-  Metadata after = read_keys({.allow_inexact = true});
-  const bool has_other_tokens = after.at(kTokensKey) != before.at(kTokensKey);
-  if (has_other_tokens) after = read_keys(Leniency::of(options));
-  for (const auto& [key, value] : after) {
-    const bool is_setting =
-        key.ends_with("_token_id") || key.ends_with("_token") || key.starts_with("tokenizer.chat_template");
-    if (has_other_tokens || (is_setting && !(before.contains(key) && before.at(key) == value)))
-      metadata.set(key, value);
-  }
+bool may_change_tokenizer(const Attachment& file) {
+  return tokenizers::is_tokenizer_file(file.name) || file.name == kGenerationFile;
 }
 
 }  // namespace
 
 Archive merged_into_gguf(const Archive& base, const Archive& adapter, const MergeOptions& options) {
-  const models::Model model = read_without_tokenizer(base, options.limits);
+  const models::Model model = read_base(base, options.limits);
   const Archive folder = as_folder(model);
   // The tokenizer's files are merged last, and only if they can change a key.
   Archive weights = adapter;
@@ -119,6 +92,7 @@ Archive merged_into_gguf(const Archive& base, const Archive& adapter, const Merg
   MergeOptions unrounded = options;
   unrounded.keeps_types = unrounded.writes_tokenizer = false;
   unrounded.from_gguf = true;
+  unrounded.model = &model;
   const Archive result = merged(folder, weights, unrounded);
   refuse_other_task(folder, result);
 
@@ -137,7 +111,8 @@ Archive merged_into_gguf(const Archive& base, const Archive& adapter, const Merg
   if (is_resized) check_token_count(options.limits, "the adapter", rows);
   if (const std::string key = fmt::format("{}.vocab_size", architecture); is_resized && file.metadata.contains(key))
     file.metadata.set(key, static_cast<uint32_t>(rows));
-  if (is_resized || std::ranges::any_of(adapter.attachments, tokenizers::is_tokenizer_file, &Attachment::name))
+  check_merged_shapes(file, model, options.limits);
+  if (is_resized || std::ranges::any_of(adapter.attachments, may_change_tokenizer))
     follow_tokenizer(base, adapter, rows, options, file.metadata);
   return file;
 }

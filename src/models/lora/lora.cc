@@ -15,6 +15,7 @@
 #include "io/config_file.h"
 #include "models/checkpoint_names.h"
 #include "models/hf/transformers.h"
+#include "models/lora/base_model.h"
 #include "models/lora/experts.h"
 #include "models/lora/mlx.h"
 #include "models/lora/task.h"
@@ -49,9 +50,8 @@ constexpr std::string_view kHeadlessEndings[] = {"Classification", "QuestionAnsw
 constexpr std::string_view kOtherTowers[] = {"vision_tower", "vision_model", "visual",      "multi_modal_projector",
                                              "embed_vision", "audio_tower",  "embed_audio", "mtp"};
 
-bool is_adapter_file(std::string_view name) {
-  return name == kSettingsFile || std::ranges::count(kWeightsFiles, name) != 0;
-}
+// Gemma 3n and the small Gemma 4 have a second embedding, with a vector for each token and layer.
+bool is_per_layer_embedding(std::string_view name) { return name.ends_with("embed_tokens_per_layer.weight"); }
 
 class Merger {
  public:
@@ -153,10 +153,21 @@ class Merger {
       names.push_back(name);
       has_head = has_head || (TaskHead::holds(name) && !task_);
     }
+    if (options_.from_gguf && !names.empty()) erase_unused(names);
     if (names.empty()) return;
     fail<FormatError>(
         "the adapter changes tensors that the model lacks: {}; {}", quote_some(names),
         has_head ? "if they are a new head, set task_type in adapter_config.json" : "is this its base model?");
+  }
+
+  // A GGUF lacks the weights that its model never uses, so a change to one of them has no effect.
+  void erase_unused(std::vector<std::string>& names) const {
+    const models::Model model =
+        options_.model != nullptr ? *options_.model : read_folder_leniently(base_, options_.limits);
+    for (models::LeftOut& rule : unused_weights(model, {.folder = &base_.tensors})) {
+      rule.prefix = names_.without_containers(rule.prefix);
+      std::erase_if(names, [&](const std::string& name) { return rule.matches(names_.without_containers(name)); });
+    }
   }
 
   // Whether the change only repeats the embedding. An encoder and a decoder each have their own name for the embedding
@@ -181,8 +192,8 @@ class Merger {
     const std::string& name = old.name();
     check_conversion(old, DType::kF32);
     const Tensor weight = change.replacement.value_or(change.base.value_or(old)).renamed(name);
-    const bool may_grow =
-        (name == head_ || is_embedding(name)) && weight.shape().size() == 2 && old.shape().size() == 2;
+    const bool may_grow = (name == head_ || is_embedding(name) || is_per_layer_embedding(name)) &&
+                          weight.shape().size() == 2 && old.shape().size() == 2;
     if (!is_new_head(name, change) &&
         (may_grow ? weight.shape()[1] != old.shape()[1] : weight.shape() != old.shape())) {
       fail<FormatError>("the adapter's {} has the shape {}, and the model's {}; is this its base model?", quote(name),
@@ -259,7 +270,10 @@ class Merger {
     if (own == changes_.end() && !is_changed) return;
     if (task_ || is_headless() || (stored_head_ == nullptr && !is_changed && !may_be_tied())) return;
     const Tensor head = trained_head(own != changes_.end() ? &own->second : nullptr, embedding);
-    if (head.shape() != embedding.shape() && embedding.shape() != embedding_->shape()) {
+    // A base's head may have another size than its embedding, but neither can then be resized.
+    const bool is_resized = embedding.shape() != embedding_->shape() ||
+                            head.shape() != (stored_head_ != nullptr ? stored_head_ : embedding_)->shape();
+    if (is_resized && head.shape() != embedding.shape()) {
       fail<FormatError>("the adapter leaves the embedding with the shape {}, and the head with {}",
                         format_shape(embedding.shape()), format_shape(head.shape()));
     }
@@ -278,6 +292,20 @@ class Merger {
     result_.tensors = std::move(tensors);
   }
 
+  // An embedding for each layer that had a row for every token needs one for each new token too.
+  void follow_per_layer_embedding(uint64_t tokens) {
+    const auto old = std::ranges::find_if(base_.tensors, is_per_layer_embedding, &Tensor::name);
+    if (old == base_.tensors.end() || old->shape().size() != 2) return;
+    const uint64_t rows = result_.at(old->name()).shape()[0];
+    if (rows != old->shape()[0])
+      set_in_config(new_config_, "vocab_size_per_layer_input", json_integer(static_cast<int64_t>(rows)));
+    if (rows < tokens && old->shape()[0] == embedding_->shape()[0]) {
+      inexact(options_,
+              "the adapter leaves the model with {}, and {} with only {}; train it with that among modules_to_save",
+              count_of(tokens, "token"), quote(old->name()), count_of(rows, "row"));
+    }
+  }
+
   // Brings the head and vocab_size into line with the merged embedding, and returns the embedding's number of rows.
   uint64_t follow_embedding() {
     const Tensor embedding = result_.at(embedding_->name());
@@ -286,6 +314,7 @@ class Merger {
     const uint64_t rows = embedding.shape()[0];
     if (rows != embedding_->shape()[0])
       set_in_config(new_config_, "vocab_size", json_integer(static_cast<int64_t>(rows)));
+    follow_per_layer_embedding(rows);
     if (rows > embedding_->shape()[0] && options_.writes_tokenizer)
       check_has_tokens(base_.attachments, adapter_.attachments, rows, options_);
     return rows;
@@ -365,6 +394,10 @@ class Merger {
 };
 
 }  // namespace
+
+bool is_adapter_file(std::string_view name) {
+  return name == kSettingsFile || name == kMlxWeightsFile || name.starts_with("adapter_model.");
+}
 
 bool has_own_adapter(const Archive& source) {
   const auto is_weights = [](std::string_view name) {

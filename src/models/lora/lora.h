@@ -4,12 +4,19 @@
 #include "tensorferry/archive.h"
 #include "tensorferry/open.h"
 
+namespace ferry::models {
+struct Model;
+}  // namespace ferry::models
+
 namespace ferry::lora {
 
 inline constexpr std::string_view kSettingsFile = "adapter_config.json";
 inline constexpr std::string_view kMlxWeightsFile = "adapters.safetensors";
 // The file names of an adapter's weights, in the order in which they are looked for. All but MLX's are PEFT's.
 inline constexpr std::string_view kWeightsFiles[] = {"adapter_model.safetensors", "adapter_model.bin", kMlxWeightsFile};
+
+// Whether a file of a model's folder holds an adapter's config or weights.
+bool is_adapter_file(std::string_view name);
 
 // Whether the adapter has llama.cpp's form, and is for `with_gguf_adapter` in gguf.h.
 inline bool is_gguf_adapter(const Archive& adapter) { return adapter.format == "gguf"; }
@@ -28,6 +35,8 @@ struct MergeOptions {
   bool writes_tokenizer = true;  // False for an output that holds only tensors.
   // Whether the base was read from a GGUF, which has no vision tower and does not record whether its head was tied.
   bool from_gguf = false;
+  // The model whose weights the base holds. It is needed if the base is from a GGUF and lacks a whole config.
+  const models::Model* model = nullptr;
 };
 
 // Returns the base model with the adapter merged into it, as lazy tensors. The config is updated for a resized

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "base/limits.h"
 #include "base/names.h"
 #include "tokenizers/tokenizer.h"
 
@@ -15,8 +16,13 @@ using Files = std::span<const Attachment>;
 
 // Files of tokenizers and processors that tensorferry copies and never reads.
 constexpr std::string_view kOtherFiles[] = {
-    "vocab.txt",   "spiece.model",          "sentencepiece.bpe.model",  "spm.model",
-    "tekken.json", "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json",
+    "vocab.txt",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "spm.model",
+    "processor_config.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
 };
 constexpr std::string_view kRoles[] = {"bos_token", "eos_token", "pad_token"};
 
@@ -60,6 +66,31 @@ std::vector<Attachment> merged_files(Files base, Files adapter, const Limits& li
                        [&](const Attachment& file) { return !taken.contains(file.name) && !is_outdated(file.name); });
   kept.insert(kept.end(), files.begin(), files.end());
   return kept;
+}
+
+// Whether both sets of files give each id the same token. It is false if either cannot be read.
+bool have_same_tokens(const TokenizerMerge& merge, const Json& config, const Limits& limits) try {
+  check_token_count(limits, "the model", merge.vocabulary_size);
+  const WarningHandler quiet;
+  const auto tokens_of = [&](Files files) {
+    // Naming a pre-tokenizer keeps the reader from refusing a pattern, which does not matter here.
+    return tokenizers::read_folder({files, Config(config, std::string(kConfigFile)),
+                                    static_cast<uint32_t>(merge.vocabulary_size), "", "tekken", limits, quiet, true})
+        .tokens;
+  };
+  return std::ranges::equal(tokens_of(merge.base), tokens_of(merge.adapter), {}, &tokenizers::Token::text,
+                            &tokenizers::Token::text);
+} catch (const Error&) {
+  return false;
+}
+
+// transformers saves a tokenizer without the files of Mistral's own library. The base's stay while their tokens do.
+void keep_mistrals_files(const TokenizerMerge& merge, const Json& config, const Limits& limits,
+                         std::vector<Attachment>& files) {
+  const auto is_mistrals = [](const Attachment& file) { return tokenizers::is_mistral_file(file.name); };
+  if (std::ranges::any_of(merge.base, is_mistrals) && std::ranges::none_of(files, is_mistrals) &&
+      have_same_tokens(merge, config, limits))
+    std::ranges::copy_if(merge.base, std::back_inserter(files), is_mistrals);
 }
 
 // Returns the text of each token in kRoles. As in transformers, special_tokens_map.json wins only if
@@ -189,6 +220,7 @@ void check_has_tokens(Files base, Files adapter, uint64_t rows, const MergeOptio
 
 std::vector<Attachment> merge_tokenizers(const TokenizerMerge& merge, Json& config, const MergeOptions& options) {
   std::vector<Attachment> files = merged_files(merge.base, merge.adapter, options.limits);
+  keep_mistrals_files(merge, config, options.limits, files);
   const bool has_tokenizer = std::ranges::any_of(merge.adapter, [](const Attachment& file) {
     return tokenizers::is_tokenizer_file(file.name) && !is_template(file.name);
   });

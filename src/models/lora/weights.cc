@@ -115,11 +115,6 @@ void fail_to_fit(const Tensor& weight, const Tensor& a, const Tensor& b) {
   refuse_parts(weight, fmt::format("{} and {}", format_shape(a.shape()), format_shape(b.shape())));
 }
 
-Tensor unfolded(const Tensor& tensor) {
-  return tensor.data()->folded() ? Tensor(tensor.name(), reshape_view(flat_view(tensor.data()), tensor.shape()))
-                                 : tensor;
-}
-
 Tensor matrix_of(const Tensor& stack, uint64_t index) {
   return stack.slice({{index, 1}}).reshape({stack.shape()[1], stack.shape()[2]});
 }

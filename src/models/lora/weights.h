@@ -16,10 +16,6 @@ Tensor updated(const Tensor& weight, const Change& change, const AdapterConfig& 
 // Returns a matrix or a stack of matrices with the products added, as a lazy f32 tensor.
 Tensor with_products(const Tensor& weight, const Products& products);
 
-// Returns a checkpoint's quantized matrix or stack as a plain f32 tensor, which no writer can trace to its stored
-// codes. Any other tensor is returned as it is.
-Tensor unfolded(const Tensor& tensor);
-
 // Returns one matrix of a stack.
 Tensor matrix_of(const Tensor& stack, uint64_t index);
 

@@ -171,8 +171,31 @@ def test_parts_of_an_adapter_that_a_gguf_has_no_place_for():
     assert "vision_tower" in error_of("convert", BASE, OUT, "--lora", "adapter")
     write_peft({"score.weight": gaussian(2, 64)}, task_type="SEQ_CLS")
     assert "classifier" in error_of("convert", BASE, OUT, "--lora", "adapter")
-    adapter = write_gguf(PAIR | {"output_norm.weight": gaussian(64)}, "gemma3")
-    assert "ignores the norms" in run("convert", BASE, OUT, "--lora", adapter).stderr
+
+
+def test_the_norms_in_a_gguf_adapter():
+    convert(write_folder(), BASE)
+    norm = np.arange(64, dtype="f4")
+    assert np.array_equal(
+        ferry.load(merge(write_gguf(PAIR | {"output_norm.weight": norm})))["output_norm.weight"], norm
+    )
+    assert "cannot replace" in error_of("convert", BASE, OUT, "--lora", write_gguf({"output_norm.weight": norm[1:]}))
+
+
+@pytest.mark.parametrize("source", [BASE, "hf"])
+@pytest.mark.parametrize("destination", [OUT, "out/"])
+def test_a_head_with_more_rows_than_the_embedding(source, destination):
+    convert(write_folder(), BASE)
+    write_peft({"lm_head.weight": gaussian(610, 64)})
+    assert "the head with [610, 64]" in error_of("convert", source, destination, "--lora", "adapter")
+
+
+@pytest.mark.parametrize("module", ["ffn_gate_inp", "ffn_down_exps"])
+def test_gemma_4_trains_the_scales_of_its_router_and_experts(module):
+    name, weight, a, b = f"blk.0.{module}.weight", gaussian(6, 64), gaussian(2, 64), gaussian(6, 2)
+    write_gguf({name: weight, f"blk.0.{module}.scale": gaussian(6)}, "gemma4", general_type="model").rename(BASE)
+    merged = ferry.load(merge(write_gguf({f"{name}.lora_a": a, f"{name}.lora_b": b}, "gemma4")))
+    np.testing.assert_allclose(merged[name], weight + 4 * b @ a, 1e-5, 1e-6)
 
 
 def test_a_weight_with_a_separate_scale():

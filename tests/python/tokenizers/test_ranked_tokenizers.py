@@ -151,6 +151,29 @@ def test_llama_cpp_may_miss_only_a_few_of_kimis_tokens():
     assert "ignore_merges" in inexact_cause("hf", "other.gguf")
 
 
+@pytest.mark.parametrize(("lost", "key"), [(1, "added_tokens_decoder"), (100, "unused")])
+def test_kimis_file_is_cut_short(lost, key):
+    write_meta(RANKS[:-lost], vocab_size=len(RANKS) + 256)
+    added = {len(RANKS): {"content": "[BOS]"}, len(RANKS) + 1: {"content": "[EOS]"}}
+    edit_json("hf/tokenizer_config.json", tokenizer_class="TikTokenTokenizer", **{key: added})
+    assert "is the file whole?" in inexact_cause("hf", OUT)
+
+
+def test_an_unknown_version_of_tekken_has_no_chat_template():
+    special = [{"rank": i, "token_str": text} for i, text in enumerate(["<unk>", "<s>", "</s>", "[INST]"])]
+    write_tekken(**tekken_file(RANKS, version="v15"), special_tokens=special)
+    with pytest.warns(ferry.ConversionWarning, match='"v15" is unknown, so there is no chat template'):
+        assert "chat_template" not in converted()
+    Path("hf/chat_template.jinja").write_text("mine")
+    assert converted()["chat_template"] == "mine"
+
+
+def test_a_long_name_that_repeats_phi3():
+    write_tekken()
+    Path("hf/README.md").write_text(f"---\nmodel_name: {'phi3Phi-3' * 20_000}\n---\n")
+    assert converted()["general.name"] == "phi 3Phi 3" * 20_000
+
+
 def test_tekkens_ids():
     write_tekken()
     keys = converted()
