@@ -115,7 +115,7 @@ def test_each_special_weight_matters():
 def test_llama_cpp_truncates_the_released_yarn():
     truncating = write_gpt_oss()
     edit_json(**RELEASED)
-    assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
+    assert "truncate: false" in run("convert", "hf", "model.gguf", "--quiet").stderr
     tokens, truncated = assert_runs_as(truncating, "model.gguf")
     expected = logits(load("hf"), tokens)
     print(f"truncating changes the logits by {np.abs(truncated - expected).max():.1e}")
