@@ -36,6 +36,8 @@ constexpr const char* kDeepSeekCjk = "[\u4E00-\u9FA5\u0800-\u4E00\uAC00-\uD7FF]+
 constexpr const char* kDeepSeek3Cjk = "[\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+";
 constexpr const char* kDeepSeek3Words =
     R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|)";
+// This differs from Qwen2's pattern in that line breaks do not join the punctuation before them.
+constexpr const char* kSeedWords = R"([^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}\r\n]+)";
 
 // `marks` is added to the letters.
 std::string by_letters(std::string_view digits, std::string_view marks = "") {
@@ -66,7 +68,8 @@ std::vector<PreTokenizer> make_pre_tokenizers() {
       {.names = {"qwen2", "deepseek-r1-qwen", "megrez"}, .patterns = {by_letters(kDigit)}, .uses_nfc = true},
       {.names = {"qwen35"}, .patterns = {by_letters(kDigit, R"(\p{M})")}, .uses_nfc = true},
       {.names = {"smollm", "starcoder", "refact", "command-r", "codeshell", "exaone"}, .patterns = {kDigit, kGpt2}},
-      {.names = {"gpt-2", "phi-2", "mpt", "olmo"}, .patterns = {kGpt2}},
+      {.names = {"gpt-2", "phi-2", "mpt"}, .patterns = {kGpt2}},
+      {.names = {"olmo"}, .patterns = {kGpt2}, .uses_nfc = true},
       // llama.cpp runs "pixtral" with Llama 3's pattern, but the models that get this name have Tekken's.
       {.names = {"tekken", "pixtral"}, .patterns = {by_case("", kDigit)}, .ignore_merges = true, .add_bos_token = true},
       {.names = {"gpt-4o", "llama4"}, .patterns = {o200k}},
@@ -74,6 +77,7 @@ std::vector<PreTokenizer> make_pre_tokenizers() {
       {.names = {"dbrx", "smaug-bpe"}, .patterns = {llama3}},
       {.names = {"glm4", "chatglm-bpe"}, .patterns = {llama3}, .models_ignore_merges = true},
       {.names = {"kimi-k2"}, .patterns = {kimi}, .models_ignore_merges = true},
+      {.names = {"seed-coder"}, .patterns = {fmt::format("{}|{}|{}", kEndings, kSeedWords, kSpaces)}, .uses_nfc = true},
       {.names = {"deepseek-v3"}, .patterns = {kThreeDigits, kDeepSeek3Cjk, std::string(kDeepSeek3Words) + kSpaces}},
       {.names = {"deepseek-llm"},
        .patterns = {R"([\r\n])", kDeepSeekLetters, kDeepSeekPunctuation, R"(\s+$)", kDeepSeekCjk, kDigit}},

@@ -22,7 +22,9 @@
   ROW(lfm2)                           \
   ROW(nemotron_h)                     \
   ROW(olmo)                           \
+  ROW(olmoe)                          \
   ROW(smollm3)                        \
+  ROW(seed_oss)                       \
   ROW(gpt2)
 
 namespace ferry::models {
