@@ -83,9 +83,9 @@ def deepseek(folder: Path) -> None:
         write_large_tokenizer(folder / name, 128_815)
         return folder / name
 
-    plan = [sparse("whole"), output, *Q4_K_M, "--dry-run"]
-    print(f"deepseek, the plan: {race({OURS: partial(convert, *plan)}, runs=3)[OURS]:.2f} s (bar 5 s)")
-    report_memory("deepseek, the plan's memory", peak_memory("convert", *plan), 512)
+    plan = ["convert", sparse("whole"), output, *Q4_K_M, "--dry-run"]
+    print(f"deepseek, the plan: {race({OURS: partial(run, *plan)}, runs=3)[OURS]:.2f} s (bar 5 s)")
+    report_memory("deepseek, the plan's memory", peak_memory(*plan), 512)
     for layers in (4, 5):
         source = sparse(f"{layers}", shards=8, num_hidden_layers=layers, n_routed_experts=16)
         size = peak_memory("convert", source, output, "--quantize", "Q8_0", "--threads", THREADS)

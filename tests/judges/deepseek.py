@@ -132,7 +132,7 @@ def write_shard(path, tensors):
     return size
 
 
-def write_checkpoint(folder=Path("hf"), shards=163, **changes):
+def write_checkpoint(folder: Path = Path("hf"), shards: int = 163, **changes: int) -> Path:
     """Writes the model without a tokenizer. `changes` replace values of the config, such as num_hidden_layers.
 
     The shards have equal numbers of tensors, so some weights lie in another shard than their scales.

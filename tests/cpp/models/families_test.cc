@@ -86,18 +86,39 @@ TEST(Families, MayHaveSeveralStacksAndNoHead) {
   EXPECT_EQ(model.keys.get<uint32_t>("bert.vision.block_count"), 2U);
 }
 
+// Returns the config of a model that has its family's defaults, where transformers' defaults alone make no model.
+std::string_view config_for(const Family& family) {
+  if (family.model_type() == "granitemoehybrid" && family.architecture != "granitehybrid") {
+    return family.architecture == "granite"
+               ? R"({"num_hidden_layers": 1, "layer_types": ["attention"], "num_local_experts": 0})"
+               : R"({"num_hidden_layers": 1, "layer_types": ["attention"]})";
+  }
+  const std::map<std::string_view, std::string_view> configs = {
+      {"deepseek2", R"({"num_experts_per_tok": 4})"},
+      {"glm4moe", R"({"head_dim": 128})"},
+      {"nemotron_h", R"({"hybrid_override_pattern": "M-*-"})"},
+      {"nemotron_h_moe", R"({"hybrid_override_pattern": "ME*E"})"},
+  };
+  const auto found = configs.find(family.architecture);
+  return found != configs.end() ? found->second : "{}";
+}
+
+void expect_to_read_its_gguf(const Family& family) {
+  const Model model = with_placeholders(family, config_for(family));
+  const Model back = models::read_gguf(models::write_gguf(model, kLenient), kLenient);
+  EXPECT_EQ(back.family->architecture, family.architecture);
+  EXPECT_EQ(gguf_shapes_of(back), gguf_shapes_of(model));
+  const Model again = with_placeholders(*back.family, back.config.stated().dump());
+  for (const auto& [key, value] : model.keys) EXPECT_EQ(again.keys.at(key).to_json(), value.to_json()) << key;
+}
+
 TEST(Families, ReadTheGgufsThatTheyWrite) {
   size_t tested = 0;
   for (const Family& family : models::all_families()) {
     SCOPED_TRACE(fmt::format("{} as {}", family.model_type(), family.architecture));
-    const Config empty(json_object(), "config.json");
-    if (family.takes_config != nullptr && !family.takes_config({empty, family})) continue;
-    const Model model = with_placeholders(family, R"({"num_experts_per_tok": 2})");  // DeepSeek-V2 has no default.
-    const Model back = models::read_gguf(models::write_gguf(model, kLenient), kLenient);
-    EXPECT_EQ(back.family->architecture, family.architecture);
-    EXPECT_EQ(gguf_shapes_of(back), gguf_shapes_of(model));
-    const Model again = with_placeholders(*back.family, back.config.stated().dump());
-    for (const auto& [key, value] : model.keys) EXPECT_EQ(again.keys.at(key).to_json(), value.to_json()) << key;
+    const Config config(parse_json(config_for(family), "config.json", {}), "config.json");
+    if (family.takes_config != nullptr && !family.takes_config({config, family})) continue;
+    EXPECT_NO_THROW(expect_to_read_its_gguf(family));
     ++tested;
   }
   EXPECT_GT(tested, models::all_families().size() * 3 / 4);
