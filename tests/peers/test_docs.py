@@ -12,7 +12,7 @@ import tomllib
 import torch
 
 import tensorferry as ferry
-from judges import checkpoints, rasters, sbs_files
+from judges import adapters, checkpoints, native_files, rasters, sbs_files
 from judges.arrays import gaussian
 from judges.coreml_files import Compiled
 from judges.folders import write_adapter, write_folder
@@ -75,6 +75,11 @@ def given(tmp_path_factory):
         patch.chdir(folder := tmp_path_factory.mktemp("given"))
         llama = write_folder(folder=Path("SmolLM2-135M-Instruct"), hidden_size=256, intermediate_size=256, head_dim=64)
         write_adapter(llama)
+        pair = {"a": gaussian(4, 256), "b": gaussian(256, 4)}
+        adapters.write_gguf({f"blk.0.attn_q.weight.lora_{part}": pair[part] for part in pair})
+        write_folder(dtype="f2", head_dim=16)
+        native_files.write_meta(ranks=2).rename("Llama3.1-70B")
+        native_files.write_mistral().rename("Ministral-3-8B")
         ferry.convert(llama, "base-bnb-4bit/", quantize="nf4")
         ferry.convert(llama, "checkpoint/")
         for name in ("model.gguf", "a.gguf", "model-q4_k_m.gguf"):
