@@ -100,7 +100,8 @@ class Presenter {
   }
 
   void require_matrix(const Tensor& tensor, uint64_t row_multiple) const {
-    if (tensor.shape().size() != 2 || tensor.size() == 0 || tensor.shape()[0] % row_multiple != 0) {
+    if (tensor.shape().size() != 2 || tensor.size() == 0 || row_multiple == 0 ||
+        tensor.shape()[0] % row_multiple != 0) {
       fail<FormatError>("{}: tensor {} has the shape {}, which does not fit {}", printable(context_.where),
                         quote(tensor.name()), format_shape(tensor.shape()), kParamsFile);
     }
