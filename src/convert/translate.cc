@@ -52,7 +52,7 @@ Archive from_folder(const Archive& folder, const ModelFormat& format, std::span<
   Archive file = format.write(std::move(model), folder.attachments, edits, context);
 
   const auto is_kept = [&](const std::string& key) {
-    return key == "general.name" || (!format.for_gemma_cpp && gguf_keys::is_description(key));
+    return key == gguf_keys::kName || (!format.for_gemma_cpp && gguf_keys::is_description(key));
   };
   std::vector<std::string> left_out;
   for (const auto& [key, value] : folder.metadata) {

@@ -16,9 +16,9 @@ uint64_t derivable_size(Keys& keys, std::string_view key, std::string_view gguf,
 
 }  // namespace
 
-uint64_t decoder_sizes(Keys& keys) {
+uint64_t decoder_sizes(Keys& keys, std::string_view mlp_size) {
   model_sizes(keys);
-  keys.size("intermediate_size", "feed_forward_length");
+  keys.size(mlp_size, "feed_forward_length");
   keys.size("num_attention_heads", "attention.head_count");
   keys.positive("rms_norm_eps", "attention.layer_norm_rms_epsilon");
   const uint64_t head_dim = head_sizes(keys);
@@ -113,12 +113,16 @@ void heads_fill_hidden_size(Keys& keys) {
   }
 }
 
-void whole_head_attention(Keys& keys, const RopeSupport& support) {
+void whole_heads(Keys& keys) {
   const uint64_t head_dim = keys.config().size("head_dim");
   keys.derived("attention.value_length", head_dim);
   whole_rotary_dim(keys, head_dim);
   causality_and_pooling(keys);
-  rope_keys(keys, head_dim, support);
+}
+
+void whole_head_attention(Keys& keys, const RopeSupport& support) {
+  whole_heads(keys);
+  rope_keys(keys, keys.config().size("head_dim"), support);
 }
 
 void attention(const Module& module, const Attention& options) {

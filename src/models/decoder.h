@@ -10,9 +10,9 @@ namespace ferry::models {
 
 // ---- Keys
 
-// Maps the sizes of a model whose layers are alike. It is `model_sizes`, intermediate_size, num_attention_heads,
+// Maps the sizes of a model whose layers are alike. It is `model_sizes`, `mlp_size`, num_attention_heads,
 // rms_norm_eps, `head_sizes` and `vocabulary_size`. Returns head_dim.
-uint64_t decoder_sizes(Keys& keys);
+uint64_t decoder_sizes(Keys& keys, std::string_view mlp_size = "intermediate_size");
 // Maps num_hidden_layers, max_position_embeddings and hidden_size.
 void model_sizes(Keys& keys);
 // Maps num_key_value_heads and head_dim, which follow from num_attention_heads if they are absent. Returns head_dim.
@@ -40,6 +40,8 @@ inline void silu_activation(Keys& keys) { keys.fixed("hidden_act", {"silu", "swi
 void heads_fill_hidden_size(Keys& keys);
 // Maps the keys of an attention in which values are as long as keys, and RoPE rotates the whole of each head.
 void whole_head_attention(Keys& keys, const RopeSupport& support = {});
+// Does the same without RoPE's base and scaling, for a family that maps those itself.
+void whole_heads(Keys& keys);
 
 // ---- Weights
 

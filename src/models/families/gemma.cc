@@ -7,9 +7,7 @@ namespace {
 void activation_and_heads(Keys& keys) {
   keys.fixed("hidden_activation", {"gelu_pytorch_tanh", "gelu_new", "gelu_fast"});
   keys.fixed_flag("use_bidirectional_attention", false);
-  keys.derived("attention.value_length", keys.config().size("head_dim"));
-  whole_rotary_dim(keys, keys.config().size("head_dim"));
-  causality_and_pooling(keys);
+  whole_heads(keys);
 }
 
 void gemma_window(Keys& keys, const PeriodicWindow& how) {

@@ -73,9 +73,7 @@ void gpt_oss_keys(Keys& keys) {
   keys.fixed_real("swiglu_limit", 7);
   if (keys.to_gguf()) keys.fixed_real("swiglu_alpha", 1.702F);
   if (!attention_bias(keys)) zero_output_biases(keys);
-  keys.derived("attention.value_length", head_dim);
-  whole_rotary_dim(keys, head_dim);
-  causality_and_pooling(keys);
+  whole_heads(keys);
   keys.to_gguf() ? yarn_to_gguf(keys, head_dim) : yarn_from_gguf(keys, head_dim);
   periodic_window(keys, {.period = 2, .assumed_size = 128});
 }

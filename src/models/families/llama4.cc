@@ -135,12 +135,7 @@ void layers_from_gguf(Keys& keys) {
 }
 
 void llama4_keys(Keys& keys) {
-  model_sizes(keys);
-  keys.size("intermediate_size_mlp", "feed_forward_length");
-  keys.size("num_attention_heads", "attention.head_count");
-  keys.positive("rms_norm_eps", "attention.layer_norm_rms_epsilon");
-  const uint64_t head_dim = head_sizes(keys);
-  vocabulary_size(keys);
+  const uint64_t head_dim = decoder_sizes(keys, "intermediate_size_mlp");
   expert_keys(keys);
   silu_activation(keys);
   keys.fixed_flag("attention_bias", false);

@@ -78,9 +78,7 @@ void scaled_rope_from_gguf(Keys& keys, uint64_t head_dim) {
 uint64_t sizes_and_attention(Keys& keys) {
   const uint64_t head_dim = decoder_sizes(keys);
   silu_activation(keys);
-  keys.derived("attention.value_length", head_dim);
-  whole_rotary_dim(keys, head_dim);
-  causality_and_pooling(keys);
+  whole_heads(keys);
   unsupported_window(keys);
   return head_dim;
 }

@@ -16,9 +16,7 @@ uint64_t common_keys(Keys& keys) {
   heads_fill_hidden_size(keys);
   silu_activation(keys);
   keys.fixed_flag("attention_bias", false);
-  keys.derived("attention.value_length", head_dim);
-  whole_rotary_dim(keys, head_dim);
-  causality_and_pooling(keys);
+  whole_heads(keys);
   return head_dim;
 }
 

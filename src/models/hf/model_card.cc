@@ -168,11 +168,11 @@ void read_description(const Archive& source, std::string_view folder_name, Model
            (key.starts_with("general.base_model.") && from_card.contains("general.base_model.count"));
   };
   for (const auto& [key, value] : source.metadata) {
-    if (gguf_keys::is_description(key) && key != "general.name" && !is_replaced(key)) model.about.set(key, value);
+    if (gguf_keys::is_description(key) && key != gguf_keys::kName && !is_replaced(key)) model.about.set(key, value);
   }
   gguf_keys::restore_types(model.about);
   for (const auto& [key, value] : from_card) model.about.set(key, value);
-  const Value* stored = source.metadata.find("general.name");
+  const Value* stored = source.metadata.find(gguf_keys::kName);
   const std::string* stored_name = stored != nullptr ? stored->get_if<std::string>() : nullptr;
   model.name = name_of(card, model, stored_name != nullptr ? *stored_name : folder_name);
 }

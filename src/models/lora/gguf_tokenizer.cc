@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "models/gguf_keys.h"
 #include "models/lora/base_model.h"
 #include "models/lora/tokenizer.h"
 #include "tokenizers/merges.h"
@@ -15,7 +16,6 @@
 namespace ferry::lora {
 namespace {
 
-constexpr std::string_view kModelNameKey = "general.name";
 constexpr std::string_view kTokensKey = "tokenizer.ggml.tokens";
 constexpr std::string_view kScoresKey = "tokenizer.ggml.scores";
 constexpr std::string_view kOllamaStopsKey = "tokenizer.ggml.eos_token_ids";
@@ -56,7 +56,7 @@ class TokenizerConverter {
     if (has_base_json && has_unknown_pattern()) result.tokenizer.pipeline = model_.tokenizer->pipeline;
     if (model_.generates) tokenizers::omit_eos_from_chat_prompts(result.tokenizer);
     // llama.cpp takes some of the tokens' flags from the model's name.
-    if (const Value* name = base_.find(kModelNameKey)) result.keys.set(std::string(kModelNameKey), *name);
+    if (const Value* name = base_.find(gguf_keys::kName)) result.keys.set(std::string(gguf_keys::kName), *name);
     tokenizers::write_gguf(result.tokenizer, result.keys, leniency);
     return result;
   }

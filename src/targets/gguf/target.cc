@@ -93,14 +93,14 @@ void finish(OutputContents& output, const TypeRequest& request, const Assignment
 
 Archive write_model(models::Model model, std::span<const Attachment> /*files*/, std::span<const MetadataEdit> edits,
                     const models::Context& context) {
-  constexpr std::string_view kNameKey = "general.name";
   constexpr std::string_view kEosKey = "tokenizer.ggml.eos_token_id";
   constexpr std::string_view kAddsEosKey = "tokenizer.ggml.add_eos_token";
   const bool generates_text = model.generates && model.tokenizer;
-  const std::string given_name = text_given_for(edits, kNameKey);
+  const std::string given_name = text_given_for(edits, gguf_keys::kName);
   if (!given_name.empty()) model.name = given_name;
   Archive file = models::write_gguf(std::move(model), context);
-  if (const auto name = file.metadata.require<std::string>(kNameKey); !given_name.empty() && name != given_name) {
+  if (const auto name = file.metadata.require<std::string>(gguf_keys::kName);
+      !given_name.empty() && name != given_name) {
     inexact(context,
             "llama.cpp tokenizes as Phi-3 does if the model's name has \"phi-3\" or \"phi3\", so {} needs the name {}",
             quote(given_name), quote(name));
