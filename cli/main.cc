@@ -26,12 +26,13 @@ int print_error(std::string_view message, int status) {
   return status;
 }
 
-std::string summary(const Report& report, const std::string& destination, double seconds) {
-  std::string where = printable(destination);
-  if (report.files.size() > 1) {
-    where = fmt::format("{} ({} files)", destination.ends_with('/') ? where : printable(report.files.back().path),
-                        report.files.size());
-  }
+std::string summary(const Report& report, const Convert& command, double seconds) {
+  const bool is_folder = command.destination.ends_with('/');
+  const bool wrote_mmproj = !is_folder && !command.options.mmproj.empty();
+  const size_t files = report.files.size() - (wrote_mmproj ? 1 : 0);
+  std::string where = printable(command.destination);
+  if (files > 1) where = fmt::format("{} ({} files)", is_folder ? where : printable(report.files.back().path), files);
+  if (wrote_mmproj) where += " and " + printable(command.options.mmproj);
   return fmt::format("wrote {}: {} in {:.2f} s\n", where, describe_totals(report), seconds);
 }
 
@@ -142,7 +143,7 @@ int run(const Convert& command) {
     return 0;
   }
   print_output(errors);
-  if (!command.quiet) print_message(summary(report, command.destination, bar.elapsed_seconds()) + fallbacks);
+  if (!command.quiet) print_message(summary(report, command, bar.elapsed_seconds()) + fallbacks);
   return 0;
 }
 

@@ -159,6 +159,15 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   std::function<void(const Progress&)> on_progress = {};
   /// Runs on the calling thread whenever the planning of the job waits for a server. Throw from it to cancel.
   std::function<void()> poll = {};
+
+  /// The GGUF that holds a multimodal model's vision tower and projector. It is written if the model goes to GGUF, and
+  /// read if the model goes to a folder.
+  std::string mmproj = {};
+  /// What `quantize` is to the model, such as "F16" or "Q8_0". By default the mmproj is not quantized.
+  std::string mmproj_type = {};
+  /// If set, the source is an adapter for the model at this path or URL, and it is translated between PEFT's form and
+  /// llama.cpp's. The model's weights are not read.
+  std::string base = {};
 };
 
 /// What a conversion wrote, or what a dry run would write.

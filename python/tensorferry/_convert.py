@@ -103,6 +103,9 @@ class WriteKeywords(TypedDict, total=False):
 class ConvertKeywords(WriteKeywords, total=False):
     metadata: Mapping[str, Any] | None
     quantization_config: QuantizationConfig
+    mmproj: Path | None
+    mmproj_type: str | None
+    base: Path | None
     client: Any
 
 
@@ -113,11 +116,16 @@ class Options:
     """
 
     def __init__(self, archive: _core.Archive, **keywords: Any) -> None:
-        known = {"dtype", "quantize", "metadata", *WriteKeywords.__annotations__}
+        known = {"dtype", "quantize", "metadata", "mmproj", "mmproj_type", "base", *WriteKeywords.__annotations__}
         if unknown := sorted(keywords.keys() - known):
             hint = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(unknown[0], known, 1))
             raise TypeError(f"unexpected keyword argument {unknown[0]!r}{hint}")
-        for name, what in (("imatrix", "importance matrix"), ("lora", "adapter")):
+        for name, what in (
+            ("imatrix", "importance matrix"),
+            ("lora", "adapter"),
+            ("mmproj", "tower"),
+            ("base", "base"),
+        ):
             if keywords.get(name) is not None and not keywords[name]:
                 raise ValueError(f"{name} is empty; give None for no {what}")
         arrays = keywords.pop("imatrix") if isinstance(keywords.get("imatrix"), Mapping) else {}
@@ -172,6 +180,7 @@ def convert(
 
     A folder with a config.json that goes to GGUF or SBS, and a GGUF model that goes to a folder, are translated as
     models, with their configs and tokenizers, unless `raw`. `lora` is an adapter to merge: a folder or a GGUF.
+    `mmproj` is the GGUF for a vision tower. With `base`, `src` is an adapter for that model, and stays an adapter.
 
     Every flag of `tensorferry convert --help` is a keyword, such as `max_shard_size="5GB"` for --max-shard-size, and
     `verify=False` for --no-verify. A repeatable flag takes one value or several. A flag of the form A=B, such as

@@ -15,7 +15,10 @@ namespace {
 
 // Runs every stage but the last. stages.h describes each.
 Plan plan_conversion(const Archive& opened, const Job& job) {
-  auto [source, adapter, route] = open_inputs(opened, job.format, job.to_folder(), job.source);
+  Inputs inputs = open_inputs(opened, job.format, job.to_folder(), job.source);
+  Archive source = std::move(inputs.source);
+  const std::optional<Archive>& adapter = inputs.adapter;
+  const Route& route = inputs.route;
   const bool merges_late = adapter && merges_after_translation(*adapter, route);
 
   bool must_decode = false;
@@ -26,13 +29,19 @@ Plan plan_conversion(const Archive& opened, const Job& job) {
   }
   // Copying a list of a million tensors is costly, so the source is copied only if `check_model_still_loads` needs it.
   const Archive unchanged = job.transform.checks_model ? source : Archive();
-  Contents contents = transform(std::move(source), route, job.transform, must_decode);
-  contents = translate(std::move(contents), route, job.translate);
+  auto [contents, mmproj] =
+      translate(transform(std::move(source), route, job.transform, must_decode), inputs, job.translate);
   if (merges_late) contents = merge_into_translated(std::move(contents), *adapter, route, job.transform);
   check_model_still_loads(unchanged, contents, route, job.transform);
   OutputContents output = assign_types(contents, route, job.types);
-  return plan_files(std::move(output), std::move(contents.archive), *job.format.format, job.destination,
-                    folder_stem(opened), job.plan);
+  Plan plan = plan_files(std::move(output), std::move(contents.archive), *job.format.format, job.destination,
+                         folder_stem(opened), job.plan);
+  if (!mmproj) return plan;
+  PlanOptions one_file = job.plan;
+  one_file.max_shard_size = 0;  // llama.cpp loads no shards of an mmproj.
+  add_mmproj(plan, plan_files(assign_types(*mmproj, route, *job.mmproj_types), mmproj->archive, *job.format.format,
+                              job.source.mmproj, "", one_file));
+  return plan;
 }
 
 Report::Difference difference_of(const Deviation& deviation, uint64_t count) {
@@ -108,27 +117,57 @@ void Conversion::supersede(const std::function<void()>& commit) const {
   if (job_.to_folder()) return commit();
   ProtectedFiles protected_files = inputs();
   protected_files.add(details_of(original_).origins, "the source");
-  superseded_by(report(), job_.destination, plan_.stem, *job_.format.format, protected_files).remove_around(commit);
+  const std::span own_files = std::span(report().files).subspan(plan_.has_mmproj ? 1 : 0);
+  superseded_by(own_files, job_.destination, plan_.stem, *job_.format.format, protected_files).remove_around(commit);
+}
+
+bool Conversion::has_mmproj_apart() const {
+  const std::string& mmproj = job_.source.mmproj;
+  return plan_.has_mmproj && (!same_file(folder_of(mmproj), folder_of(job_.destination)) ||
+                              follow_links(mmproj) != mmproj || follow_links(job_.destination) != job_.destination);
 }
 
 void Conversion::write_files() {
   progress(0);
-  if (!job_.to_folder() && files().size() == 1) {
-    FileSink sink(job_.destination, {.sync = job_.write.sync, .withheld = withheld(0)});
-    fill_and_report(0, &sink);
-    return supersede([&] { sink.commit(); });
+  if (!has_mmproj_apart()) return write_from(0, [this](const Commit& commit) { supersede(commit); });
+
+  // No rename spans two folders. So the mmproj is committed when all is written, and is taken back if the model's
+  // commit then fails.
+  const std::string path = follow_links(job_.source.mmproj);
+  FileSink mmproj(job_.source.mmproj, {.sync = job_.write.sync, .withheld = withheld(0)});
+  fill_and_report(0, &mmproj);
+  write_from(1, [&](const Commit& commit) {
+    Superseded old;
+    if (path_exists(path)) old.overriding = {path};
+    old.remove_around([&] {
+      mmproj.commit();
+      try {
+        supersede(commit);
+      } catch (...) {
+        remove_tree(path);
+        throw;
+      }
+    });
+  });
+}
+
+void Conversion::write_from(size_t first, const std::function<void(const Commit&)>& run_commit) {
+  if (!job_.to_folder() && files().size() == first + 1) {
+    FileSink sink(job_.destination, {.sync = job_.write.sync, .withheld = withheld(first)});
+    fill_and_report(first, &sink);
+    return run_commit([&] { sink.commit(); });
   }
   const bool replaces =
       (!job_.to_folder() && path_exists(job_.destination)) ||
       std::ranges::any_of(report().files, [](const Report::File& file) { return path_exists(file.path); });
   Staging staging(job_.destination, staging_kind(), job_.write.sync || replaces);
   staging.withhold(privacy_.of_folder());
-  for (size_t i = 0; i < files().size(); ++i) {
+  for (size_t i = first; i < files().size(); ++i) {
     const std::unique_ptr<Sink> sink = staging.add(files()[i].name, withheld(i));
     fill_and_report(i, sink.get());
     sink->commit();
   }
-  supersede([&] { staging.commit(); });
+  run_commit([&] { staging.commit(); });
 }
 
 void Conversion::write_to(Sink& sink) {

@@ -35,6 +35,9 @@ class Conversion {
   }
   const Privacy& privacy() const { return privacy_; }
 
+  // Whether the job writes an mmproj that cannot share a staging folder with the model.
+  bool has_mmproj_apart() const;
+
   // Throws if an output file would replace an input, or cannot be written.
   void check_destination() const;
   // Runs `commit`, and removes the files of an earlier output that readers would mix with the new one.
@@ -52,6 +55,10 @@ class Conversion {
                     const WarningHandler& on_warning) const;
 
  private:
+  using Commit = std::function<void()>;
+
+  // Writes the files from index `first` on. `run_commit` gets the function that makes them appear.
+  void write_from(size_t first, const std::function<void(const Commit&)>& run_commit);
   bool is_attachment(size_t index) const { return index < plan_.attachment_count; }
   ProtectedFiles inputs() const { return inputs_of(plan_.source, original_, job_.write.input_files); }
   void fill_and_report(size_t index, Sink* sink);

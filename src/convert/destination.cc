@@ -61,7 +61,7 @@ ProtectedFiles inputs_of(const Archive& source, const Archive& original, std::sp
   return inputs;
 }
 
-Superseded superseded_by(const Report& output, const std::string& destination, const std::string& stem,
+Superseded superseded_by(std::span<const Report::File> output, const std::string& destination, const std::string& stem,
                          const Format& format, const ProtectedFiles& inputs) {
   const fs::path folder = fs::path(destination).parent_path();
   Superseded old;
@@ -77,7 +77,7 @@ Superseded superseded_by(const Report& output, const std::string& destination, c
   // An earlier output of the same name must be removed, whether it was one file or a set of shards: transformers
   // prefers a single file to an index of shards, and other loaders prefer the index, or load every file in the folder.
   std::unordered_set<std::string> written;
-  for (const Report::File& file : output.files) written.insert(fs::path(file.path).filename().string());
+  for (const Report::File& file : output) written.insert(fs::path(file.path).filename().string());
   const bool has_shards = written.size() > 1;
   if (has_shards && is_file(destination)) old.replaced.push_back(destination);
   const std::string index = (folder / fmt::format("{}.{}.index.json", stem, format.name)).string();

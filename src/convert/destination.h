@@ -24,7 +24,7 @@ ProtectedFiles inputs_of(const Archive& source, const Archive& original, std::sp
 
 // Returns the files of an earlier output, such as shards and sidecars, that must be removed when `output` is committed.
 // They never include one of `inputs`. `destination` is not a folder, and the names of its shards start with `stem`.
-Superseded superseded_by(const Report& output, const std::string& destination, const std::string& stem,
+Superseded superseded_by(std::span<const Report::File> output, const std::string& destination, const std::string& stem,
                          const Format& format, const ProtectedFiles& inputs);
 
 // Finds the permission bits to clear on the output, so that only users who may read all of the source's weights files

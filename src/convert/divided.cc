@@ -30,7 +30,7 @@ void add_archive(const Archive& archive, Fingerprint& print) {
 
 // Adds the options that affect the bytes of the output. The other options matter only through the planned files, which
 // `add_plan` adds.
-void add_options(const ConvertOptions& options, Fingerprint& print) {
+void add_options(const ConvertOptions& options, const std::string& destination, Fingerprint& print) {
   const OpenOptions opening{options.limits};
   for (const std::string& path : {options.imatrix, options.tensor_type_file}) {
     if (!path.empty()) print.add_version(open_source(path, opening)->version());
@@ -40,6 +40,7 @@ void add_options(const ConvertOptions& options, Fingerprint& print) {
     print.add_bytes(std::as_bytes(std::span<const float>(entry.to_vector<float>())));
   }
   if (!options.lora.empty()) add_archive(open_adapter(options.lora, opening), print);
+  if (!options.mmproj.empty() && destination.ends_with('/')) add_archive(open(options.mmproj, opening), print);
   for (const auto* texts : {&options.include, &options.exclude, &options.include_weights, &options.exclude_weights,
                             &options.strip_prefix}) {
     print.add(texts->size());
@@ -79,9 +80,11 @@ std::optional<uint64_t> finished_size(const SharedStaging& shared, const OutputF
 struct DividedConversion::State {
   State(Archive archive, const std::string& destination, const ConvertOptions& options)
       : source(std::move(archive)), conversion(source, check_job(options, destination)) {
+    if (conversion.has_mmproj_apart())
+      throw std::invalid_argument("in a divided conversion, the mmproj must go into the model's folder");
     fingerprint.add(version());
     add_archive(source, fingerprint);
-    add_options(options, fingerprint);
+    add_options(options, destination, fingerprint);
     add_plan(conversion, fingerprint);
   }
 

@@ -49,6 +49,44 @@ PlanOptions check_plan_options(const FormatRow& output, const ConvertOptions& op
   return plan;
 }
 
+void check_base(const ConvertOptions& options) {
+  check_path(options.base);
+  if (options.base.empty()) return;
+  if (!options.lora.empty()) fail<Wrong>("--base keeps an adapter apart and --lora merges one, so give only one");
+  if (options.raw || options.parts || !options.mmproj.empty())
+    fail<Wrong>("--base translates an adapter, so it takes no --raw, --parts or --mmproj");
+}
+
+// Returns the options for the types of the mmproj, if the job writes one.
+std::optional<TypeOptions> check_mmproj(const FormatRow& output, const ConvertOptions& options,
+                                        const std::string& destination) {
+  check_path(options.mmproj);
+  const bool writes = !options.mmproj.empty() && !destination.ends_with('/');
+  if (!options.mmproj_type.empty() && !writes) fail<Wrong>("--mmproj-type is for a job that writes an --mmproj");
+  if (options.mmproj.empty()) return std::nullopt;
+  if (options.raw || options.parts) fail<Wrong>("--mmproj translates a model, so it takes no --raw or --parts");
+  if (!writes) return std::nullopt;
+  if (output.model == nullptr || output.model->for_gemma_cpp)
+    fail<Wrong>("--mmproj is for a model that goes to GGUF, or from GGUF to a folder");
+  if (destination.empty()) fail<Wrong>("--mmproj is a second file, so the model too must be written to a path");
+  check_output_path(options.mmproj);
+  if (options.mmproj.ends_with('/')) fail<Wrong>("--mmproj takes the path of a file, and not of a folder");
+
+  ConvertOptions own{.quantize = options.mmproj_type, .pure = !options.mmproj_type.empty(), .dry_run = options.dry_run};
+  const std::optional<QuantizeOptions> of_model = check_quantize(output, options);
+  const bool follows_model = own.quantize.empty() && of_model && !of_model->base_type.is_quantized();
+  if (follows_model) own.quantize = options.quantize;
+  return TypeOptions{{options.limits, options.on_warning, options.allow_inexact},
+                     own.quantize.empty() ? options.dtype : std::nullopt,
+                     check_quantize(output, own),
+                     false,
+                     "",
+                     false,
+                     options.report,
+                     options.threads,
+                     options.on_progress};
+}
+
 }  // namespace
 
 Job check_job(const ConvertOptions& options, const std::string& destination) {
@@ -62,6 +100,7 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
   }
   check_path(options.lora);
   if (!options.lora.empty() && options.parts) fail<Wrong>("--lora merges into whole weights, so leave out --parts");
+  check_base(options);
   if (is_edited(options.metadata, "")) fail<Wrong>("--metadata needs a key");
 
   const bool selects = !options.include.empty() || !options.exclude.empty();
@@ -69,8 +108,8 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
                          std::ranges::count(options.rename, "", &Rename::to) != 0;
   const bool counts_layers = std::ranges::any_of(
       options.metadata, [](const MetadataEdit& edit) { return edit.key.ends_with(".block_count"); });
-  const bool checks_model =
-      (selects || may_strip || counts_layers || !options.rename.empty()) && !options.raw && !options.parts;
+  const bool checks_model = (selects || may_strip || counts_layers || !options.rename.empty()) && !options.raw &&
+                            !options.parts && options.base.empty();
   const bool casts = options.dtype.has_value();
   const bool quantizes = !options.quantize.empty();
   const bool holds_parts = output.target->keep_parts != nullptr;
@@ -79,6 +118,7 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
   // checkpoint such as nf4, which records the dtype of the unquantized model, so the merge must keep that dtype.
   const bool rounds_merged_once = casts || (quantizes && !holds_parts);
 
+  const std::optional<TypeOptions> mmproj_types = check_mmproj(output, options, destination);
   const StageOptions common{options.limits, options.on_warning, options.allow_inexact};
   const OpenOptions opening{.limits = options.limits,
                             .on_warning = options.on_warning,
@@ -90,16 +130,17 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
                             .verify = options.verify};
   return {.format = output,
           .destination = destination,
-          .source = {opening, options.lora, options.raw, options.include, options.exclude,
+          .source = {opening, options.lora, options.mmproj, options.base, options.raw, options.include, options.exclude,
                      is_edited(options.metadata, gguf_keys::kArchitecture)},
           .transform = {common, options.include, options.exclude, Renaming(options), may_strip, casts, may_keep_parts,
                         rounds_merged_once, checks_model},
-          .translate = {common, options.metadata, options.keep_split, may_keep_parts},
+          .translate = {common, options.metadata, options.keep_split, may_keep_parts, mmproj_types.has_value()},
           .types = {common, options.dtype, check_quantize(output, options), options.parts, options.quantization_config,
                     options.keep_split, options.report, options.threads, options.on_progress},
           .plan = check_plan_options(output, options, common),
           .write = {common, options.threads, options.verify, options.report, options.dry_run, options.sync,
-                    options.on_progress, std::vector{options.imatrix, options.tensor_type_file}}};
+                    options.on_progress, std::vector{options.imatrix, options.tensor_type_file}},
+          .mmproj_types = mmproj_types};
 }
 
 void check_output_path(const std::string& destination) {

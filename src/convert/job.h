@@ -11,6 +11,8 @@ namespace ferry {
 
 struct SourceOptions : OpenOptions {
   std::string lora;
+  std::string mmproj;
+  std::string base;
   bool raw;
   // Whether a file counts as a model's weights depends on the tensors that these globs select.
   std::vector<std::string> include;
@@ -33,6 +35,7 @@ struct TranslateOptions : StageOptions {
   std::vector<MetadataEdit> metadata;
   bool keep_split;
   bool may_keep_parts;  // As in TransformOptions.
+  bool writes_mmproj;
 };
 
 struct WriteOptions : StageOptions {
@@ -55,6 +58,7 @@ struct Job {
   TypeOptions types;
   PlanOptions plan;
   WriteOptions write;
+  std::optional<TypeOptions> mmproj_types;  // Set if the job writes an mmproj, whose path is `source.mmproj`.
 
   bool to_folder() const { return destination.ends_with('/'); }
 };

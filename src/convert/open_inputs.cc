@@ -73,9 +73,22 @@ void attach_card_of_run(Archive& source) {
     source.attachments.push_back({std::string(kCard), open_card});
 }
 
+// Returns the file that --mmproj names, if the job reads that file.
+std::optional<Archive> open_mmproj(Translation translation, bool to_folder, const SourceOptions& options) {
+  if (options.mmproj.empty()) return std::nullopt;
+  if (translation != (to_folder ? Translation::kToFolder : Translation::kFromFolder)) {
+    fail<std::invalid_argument>(
+        "--mmproj is for a Hugging Face folder that goes to GGUF, or for a GGUF model that goes to a folder");
+  }
+  OpenOptions opening = options;
+  opening.quantization_config.clear();
+  return to_folder ? std::optional(open(options.mmproj, opening)) : std::nullopt;
+}
+
 }  // namespace
 
 Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const SourceOptions& options) {
+  if (!options.base.empty()) return open_adapter_and_base(std::move(source), to, to_folder, options);
   const FormatRow& from = row_of(source);
   const bool to_runtime = to.model != nullptr && &from != &to;
 
@@ -105,7 +118,8 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
   }
   return {std::move(source),
           adapter.empty() ? std::nullopt : std::optional(open_adapter(adapter, options)),
-          {from, to, to_folder, translation, !adapter.empty()}};
+          {from, to, to_folder, translation, !adapter.empty()},
+          open_mmproj(translation, to_folder, options)};
 }
 
 std::string folder_of_source(const Archive& source) {

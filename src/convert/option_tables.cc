@@ -184,6 +184,19 @@ void add_type_rows(OptionTableBuilder& table, ConvertOptions& options) {
   table.add_switch("leave_output_tensor", options.leave_output_tensor, "Keep output.weight as it is");
 }
 
+void add_model_rows(OptionTableBuilder& table, ConvertOptions& options) {
+  table.group("Whole models");
+  table.add_text("lora", "PATH", options.lora, "Merge this LoRA adapter, a folder or a GGUF, into the weights");
+  table.add_text("base", "PATH", options.base,
+                 "SRC is an adapter for this model, a folder or a GGUF; write it as an adapter, without merging it");
+  table.add_text("mmproj", "FILE", options.mmproj,
+                 "The GGUF for the vision tower: written beside a GGUF model, or read on the way to a folder");
+  table.add_text("mmproj_type", "TYPE", options.mmproj_type,
+                 "The type of the tower's matrices, such as F16 or Q8_0 (default: not quantized)");
+  table.add_switch("raw", options.raw,
+                   "Move only the tensors, and do not translate a model between a Hugging Face folder and GGUF or SBS");
+}
+
 void add_output_rows(OptionTableBuilder& table, ConvertOptions& options) {
   table.group("Writing the output");
   table.add_text("to", "FORMAT", options.to, "The format, whatever DST ends in",
@@ -224,10 +237,8 @@ OptionTable option_table(ConvertOptions& options) {
   add_glob_rows(table, options);
   add_renaming_rows(table, "Renaming tensors", options);
   add_source_rows(table, options);
-  table.add_text("lora", "PATH", options.lora, "Merge this LoRA adapter, a folder or a GGUF, into the weights");
-  table.add_switch("raw", options.raw,
-                   "Move only the tensors, and do not translate a model between a Hugging Face folder and GGUF or SBS");
   table.add_switch("verify", options.verify, "Do not check the source's checksums");
+  add_model_rows(table, options);
   add_output_rows(table, options);
   add_cog_rows(table, options.cog);
   add_threads_row(table, options.threads);

@@ -18,6 +18,7 @@ enum class Translation : uint8_t {
   kNone,
   kFromFolder,  // A Hugging Face folder becomes a runtime's file: GGUF for llama.cpp, or SBS for gemma.cpp.
   kToFolder,    // A runtime's file becomes a Hugging Face folder.
+  kAdapter,     // An adapter goes from one library's form to another's.
 };
 
 // Says which formats a job converts between, and whether it translates a model or merges an adapter. The first stage
@@ -34,8 +35,10 @@ struct Route {
 
 struct Inputs {
   Archive source;
-  std::optional<Archive> adapter;
+  std::optional<Archive> adapter;  // The adapter to merge into the source.
   Route route;
+  std::optional<Archive> mmproj = {};  // The source's vision tower, on the way to a folder.
+  std::optional<Archive> base = {};    // The model that the source is an adapter for.
 };
 
 // Opens what the job needs besides `source`: an adapter, and the folder of a weights file that was given alone.
@@ -44,6 +47,9 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
 // Opens the GGUF adapter `path`, or the adapter in the folder `path` or in the folder that holds the file `path`. It is
 // defined in open_adapter.cc.
 Archive open_adapter(const std::string& path, OpenOptions options);
+
+// Does the work of `open_inputs` for a job with --base. It is defined in translate_adapter.cc.
+Inputs open_adapter_and_base(Archive source, const FormatRow& to, bool to_folder, const SourceOptions& options);
 
 // Returns the folder of the source's first file. It is empty for a source that has no files.
 std::string folder_of_source(const Archive& source);
@@ -93,9 +99,18 @@ void check_model_still_loads(const Archive& source, const Contents& contents, co
 
 // ---- Translate (translate.cc)
 
+struct Translated {
+  Contents model;
+  std::optional<Contents> mmproj = {};
+};
+
 // Translates a model's names, layouts, config and tokenizer, if the route says so. Also gives each --metadata value the
 // type that its key has in the output.
-Contents translate(Contents contents, const Route& route, const TranslateOptions& options);
+Translated translate(Contents contents, const Inputs& inputs, const TranslateOptions& options);
+
+// Returns the adapter in the output's form. It is defined in translate_adapter.cc.
+Archive translate_adapter(const Archive& adapter, const Archive& base, const Route& route,
+                          const TranslateOptions& options);
 
 // ---- Assign types (assign_types.cc)
 
@@ -108,12 +123,16 @@ struct Plan {
   Archive source;                 // The archive that the tensors are read from, after all stages.
   std::vector<OutputFile> files;  // Copied attachments come first, and the file that a reader opens comes last.
   size_t attachment_count = 0;
-  std::string stem;  // What the names of the weights files start with.
-  Report report;     // `report.files` is in the same order as `files`.
+  std::string stem;         // What the names of the weights files start with.
+  Report report;            // `report.files` is in the same order as `files`.
+  bool has_mmproj = false;  // Whether the first file is an mmproj. Such a plan has no attachments.
 };
 
 // Divides the output into files, and lays out each. In a folder, `folder_stem` names the weights.
 Plan plan_files(OutputContents output, Archive source, const Format& format, const std::string& destination,
                 std::string_view folder_stem, const PlanOptions& options);
+
+// Adds the one file of `mmproj` to the plan of its model.
+void add_mmproj(Plan& plan, Plan mmproj);
 
 }  // namespace ferry

@@ -6,6 +6,7 @@
 #include "convert/stages.h"
 #include "io/config_file.h"
 #include "models/gguf_keys.h"
+#include "models/vision/tower.h"
 #include "tensor/archive_details.h"
 #include "transform/filter.h"
 #include "transform/metadata_edits.h"
@@ -40,17 +41,28 @@ void fit_to_translated_keys(const Metadata& metadata, std::vector<MetadataEdit>&
   }
 }
 
-Archive from_folder(const Archive& folder, const ModelFormat& format, std::span<const MetadataEdit> edits,
-                    const models::Context& context) {
-  const models::FolderChoice choice{
-      .with_tokenizer =
-          std::ranges::count(tokenizers::kNoVocabulary, name_given_for(edits, tokenizers::kModelKey)) == 0,
-      .pre_tokenizer = name_given_for(edits, tokenizers::kPreTokenizerKey),
-      .for_gemma_cpp = format.for_gemma_cpp,
-      .folder_name = model_name(folder)};
-  models::Model model = models::read_folder(folder, choice, context);
-  Archive file = format.write(std::move(model), folder.attachments, edits, context);
+bool is_for_tower(const MetadataEdit& edit) { return edit.key.starts_with("clip."); }
 
+template <class Predicate>
+std::vector<MetadataEdit> edits_where(std::vector<MetadataEdit> edits, Predicate is_wanted) {
+  std::erase_if(edits, std::not_fn(is_wanted));
+  return edits;
+}
+
+// Returns a file that was translated from a folder, with the edits that are still to be applied to it.
+Contents with_edits(Archive file, const Target& target, std::vector<MetadataEdit> edits, QuantizedLayers layers,
+                    const WarningHandler& on_warning) {
+  edits = typed_for(target, file.metadata, std::move(edits), on_warning);
+  fit_to_translated_keys(file.metadata, edits);
+  return {.archive = std::move(file), .layers = layers, .edits = std::move(edits)};
+}
+
+void warn_of_tower(const Archive& folder, const ModelFormat& format, const models::Context& context) {
+  const bool can_convert = !format.for_gemma_cpp && models::has_known_tower(folder, context.limits);
+  warn(context.on_warning, "{}{}", models::kVisionLeftOut, can_convert ? "; --mmproj FILE writes that too" : "");
+}
+
+void warn_of_metadata(const Archive& folder, const ModelFormat& format, const models::Context& context) {
   const auto is_kept = [&](const std::string& key) {
     return key == gguf_keys::kName || (!format.for_gemma_cpp && gguf_keys::is_description(key));
   };
@@ -59,12 +71,48 @@ Archive from_folder(const Archive& folder, const ModelFormat& format, std::span<
     if (key != "format" && !key.starts_with("total_") && !is_kept(key)) left_out.push_back(key);
   }
   if (!left_out.empty()) warn(context.on_warning, "the checkpoint's metadata is left out: {}", quote_some(left_out));
-  return file;
 }
 
-Archive to_folder(const Archive& file, const ModelFormat& format, const models::Context& context) {
-  const models::Model model = format.read(file, context);
-  Archive folder = models::write_folder(model);
+Translated from_folder(const Contents& contents, const FormatRow& to, const TranslateOptions& options,
+                       const models::Context& context) {
+  const Archive& folder = contents.archive;
+  const ModelFormat& format = *to.model;
+  std::vector<MetadataEdit> edits = options.metadata;
+  const models::FolderChoice choice{
+      .with_tokenizer =
+          std::ranges::count(tokenizers::kNoVocabulary, name_given_for(edits, tokenizers::kModelKey)) == 0,
+      .pre_tokenizer = name_given_for(edits, tokenizers::kPreTokenizerKey),
+      .for_gemma_cpp = format.for_gemma_cpp,
+      .folder_name = model_name(folder)};
+  models::Model model = models::read_folder(folder, choice, context);
+  std::optional<Contents> mmproj;
+  if (options.writes_mmproj) {
+    const auto is_shared = [](const MetadataEdit& edit) { return gguf_keys::is_description(edit.key); };
+    mmproj = with_edits(models::write_mmproj(models::read_tower(folder, model, context), model), *to.target,
+                        edits_where(edits, [&](const auto& edit) { return is_for_tower(edit) || is_shared(edit); }),
+                        contents.layers, context.on_warning);
+    std::erase_if(edits, is_for_tower);
+  } else if (!model.tower_tensors.empty()) {
+    warn_of_tower(folder, format, context);
+  }
+  Archive file = format.write(std::move(model), folder.attachments, edits, context);
+  warn_of_metadata(folder, format, context);
+  return {with_edits(std::move(file), *to.target, std::move(edits), contents.layers, context.on_warning),
+          std::move(mmproj)};
+}
+
+// When the output is a folder, the edits name keys of the source, so they are applied before the model is read.
+Archive to_folder(Archive file, std::optional<Archive> mmproj, const FormatRow& from, std::vector<MetadataEdit> edits,
+                  const models::Context& context) {
+  const ModelFormat& format = *from.model;
+  if (mmproj) {
+    apply_edits(mmproj->metadata, typed_for(*from.target, mmproj->metadata, edits_where(edits, is_for_tower), {}));
+    std::erase_if(edits, is_for_tower);
+  }
+  apply_edits(file.metadata, typed_for(*from.target, file.metadata, std::move(edits), {}));
+  models::Model model = format.read(file, context);
+  Archive folder = mmproj ? models::write_folder(models::read_mmproj(*mmproj, model, context), model, context.limits)
+                          : models::write_folder(model);
   for (const auto& [key, value] : file.metadata) {
     if (!format.is_model_key(key, model)) folder.metadata.set(key, value);
   }
@@ -76,13 +124,20 @@ Archive to_folder(const Archive& file, const ModelFormat& format, const models::
   return folder;
 }
 
+// Records that the tensors of `result` are read from the files of `input`.
+void add_as_input(Archive& result, const Archive& input) {
+  result.files.insert(result.files.end(), input.files.begin(), input.files.end());
+  edit_details(result).stored_size += details_of(input).stored_size;
+}
+
 }  // namespace
 
-Contents translate(Contents contents, const Route& route, const TranslateOptions& options) {
-  Archive& source = contents.archive;
+Translated translate(Contents contents, const Inputs& inputs, const TranslateOptions& options) {
+  const Route& route = inputs.route;
+  const Archive& source = contents.archive;
   if (route.translation == Translation::kNone) {
     contents.edits = typed_for(*route.to.target, source.metadata, options.metadata, options.on_warning);
-    return contents;
+    return {std::move(contents)};
   }
   if (options.keep_split)
     fail<std::invalid_argument>("a model's tensors change, so it cannot --keep-split; give --max-shard-size");
@@ -92,21 +147,21 @@ Contents translate(Contents contents, const Route& route, const TranslateOptions
                             : is_folder          ? folder_of_source(source)
                                                  : source.files[0];
   const models::Context context{where, options.limits, options.on_warning, options.allow_inexact};
-  Contents result{{}, contents.layers};
+  Translated result{{{}, contents.layers}};
   if (is_folder) {
-    result.archive = from_folder(source, *route.to.model, options.metadata, context);
-    result.edits = typed_for(*route.to.target, result.archive.metadata, options.metadata, options.on_warning);
-    fit_to_translated_keys(result.archive.metadata, result.edits);
+    result = from_folder(contents, route.to, options, context);
+  } else if (route.translation == Translation::kAdapter) {
+    result.model = with_edits(translate_adapter(source, *inputs.base, route, options), *route.to.target,
+                              options.metadata, contents.layers, options.on_warning);
   } else {
-    // When the output is a folder, the edits name keys of the source, so they are applied before the model is read.
-    apply_edits(source.metadata, typed_for(*route.from.target, source.metadata, options.metadata, {}));
-    result.archive = to_folder(source, *route.from.model, context);
+    result.model.archive = to_folder(source, inputs.mmproj, route.from, options.metadata, context);
     // A family may repack a runtime's blocks as a checkpoint's quantized layers, which the source did not have.
-    if (has_quantized_layers(result.archive))
-      result.layers = options.may_keep_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
+    if (has_quantized_layers(result.model.archive))
+      result.model.layers = options.may_keep_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
   }
-  result.archive.files = source.files;
-  edit_details(result.archive).stored_size = details_of(source).stored_size;
+  add_as_input(result.model.archive, source);
+  if (inputs.mmproj) add_as_input(result.model.archive, *inputs.mmproj);
+  if (result.mmproj) add_as_input(result.mmproj->archive, source);
   return result;
 }
 

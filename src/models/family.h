@@ -25,6 +25,12 @@ struct Alias {
   std::string_view own;    // Such as "n_embd".
 };
 
+// What a config class of transformers assumes about a JSON object that it reads.
+struct ConfigClass {
+  std::string_view defaults = "{}";  // A JSON object with the values for the keys that the file lacks.
+  std::vector<Alias> aliases = {};
+};
+
 struct Family {
   // The accepted values of "model_type" and "architectures" in config.json. A new config gets the first of each.
   std::vector<std::string_view> model_types;
@@ -36,6 +42,8 @@ struct Family {
   // The publisher's own implementations that transformers has adopted, as the config's auto_map names them. Any other
   // remote code may compute anything, so a model that names it is refused.
   std::vector<std::string_view> remote_code = {};
+
+  bool generates = true;  // False for an encoder, which gives embeddings or scores and never text.
 
   // The prefix of all weights but the head. A checkpoint may have another, which the embedding's name reveals.
   std::string_view body = "model.";

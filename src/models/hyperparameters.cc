@@ -6,13 +6,13 @@
 
 namespace ferry::models {
 
-Hyperparameters::Hyperparameters(Config config, const Family& family)
-    : config_(std::move(config)), aliases_(family.aliases) {
+Hyperparameters::Hyperparameters(Config config, std::string_view defaults, std::span<const Alias> aliases)
+    : config_(std::move(config)), aliases_(aliases) {
   // transformers applies a key with the usual name last, so that one wins.
   for (const auto& [usual, own_name] : aliases_) {
     if (const Json* value = config_.find(usual)) config_.set(own_name, *value);
   }
-  config_.add_defaults(parse_json(family.defaults, family.model_type(), {}));
+  config_.add_defaults(parse_json(defaults, "the defaults", {}));
 }
 
 std::string_view Hyperparameters::own(std::string_view key) const {

@@ -13,7 +13,11 @@ namespace ferry::models {
 // value of the wrong type or range is a FormatError that names the file and the key.
 class Hyperparameters {
  public:
-  Hyperparameters(Config config, const Family& family);
+  // The family or the class must outlive the object.
+  Hyperparameters(Config config, const Family& family)
+      : Hyperparameters(std::move(config), family.defaults, family.aliases) {}
+  Hyperparameters(Config config, const ConfigClass& its_class)
+      : Hyperparameters(std::move(config), its_class.defaults, its_class.aliases) {}
 
   // Returns null if the key is absent or null.
   const Json* find(std::string_view key) const;
@@ -51,6 +55,8 @@ class Hyperparameters {
   const Json& stated() const { return stated_; }
 
  private:
+  Hyperparameters(Config config, std::string_view defaults, std::span<const Alias> aliases);
+
   std::string_view own(std::string_view key) const;
 
   Config config_;

@@ -38,11 +38,30 @@ bool is_neutral(std::string_view name, const Value& value, const Hyperparameters
 Keys::Keys(Model& model, const Context& context, bool is_for_gguf, const TensorList* folder)
     : Leniency(is_for_gguf ? Leniency::of(context) : Leniency{true}),
       model_(model),
+      network_(model),
+      config_(&model.config),
       context_(context),
       folder_(folder),
+      gguf_(nullptr),
       prefix_(fmt::format("{}.", model.family->architecture)) {}
 
 Keys::Keys(Model& model, const Context& context, const Archive& gguf) : Keys(model, context, true) { gguf_ = &gguf; }
+
+Keys::Keys(Network& tower, Model& model, const Context& context, const Archive* mmproj, const TensorList* tensors)
+    : Leniency(Leniency::of(context)),
+      model_(model),
+      network_(tower),
+      config_(&tower.config),
+      context_(context),
+      folder_(tensors),
+      gguf_(mmproj),
+      prefix_("clip.vision.") {}
+
+Keys Keys::with(Hyperparameters& config) const {
+  Keys other = *this;
+  other.config_ = &config;
+  return other;
+}
 
 uint64_t Keys::size(std::string_view key, std::string_view gguf, std::optional<uint64_t> assumed) {
   to_gguf() ? set_count(gguf, config().size(key)) : config().set_count(key, get_size(gguf, assumed));
@@ -133,12 +152,12 @@ void Keys::derived(std::string_view gguf, uint64_t value, std::optional<uint64_t
 void Keys::derived_value(std::string_view gguf, const Value& value, const std::optional<Value>& assumed) {
   if (to_gguf()) return set(gguf, value);
   const Value* stored = find(gguf);
-  if (!agree(stored != nullptr ? *stored : assumed.value_or(value), value)) lost_.push_back(full_name(gguf));
+  if (!agree(stored != nullptr ? *stored : assumed.value_or(value), value)) record_->lost.push_back(full_name(gguf));
 }
 
-void Keys::ignore(std::initializer_list<std::string_view> ggufs) { named_.insert(ggufs.begin(), ggufs.end()); }
+void Keys::ignore(std::initializer_list<std::string_view> ggufs) { record_->named.insert(ggufs.begin(), ggufs.end()); }
 
-void Keys::set(std::string_view gguf, Value value) { model_.keys.set(full_name(gguf), std::move(value)); }
+void Keys::set(std::string_view gguf, Value value) { network_.keys.set(full_name(gguf), std::move(value)); }
 
 void Keys::set_count(std::string_view gguf, uint64_t count) {
   config().require(count <= UINT32_MAX, fmt::format("sizes that make {} too large", full_name(gguf)));
@@ -151,7 +170,7 @@ void Keys::set_per_layer(std::string_view gguf, std::span<const uint64_t> counts
 }
 
 const Value* Keys::find(std::string_view gguf) {
-  named_.emplace(gguf);
+  record_->named.emplace(gguf);
   return metadata().find(full_name(gguf));
 }
 
@@ -184,7 +203,7 @@ bool Keys::in_folder(std::string_view name) const {
 
 void Keys::set_vector(std::string_view name, std::vector<float> values) {
   const Shape shape = {values.size()};
-  model_.key_tensors.push_back(Tensor::from_vector(std::string(name), shape, std::move(values)));
+  network_.key_tensors.push_back(Tensor::from_vector(std::string(name), shape, std::move(values)));
 }
 
 std::vector<float> Keys::get_vector(std::string_view name, uint64_t size) {
@@ -195,17 +214,18 @@ std::vector<float> Keys::get_vector(std::string_view name, uint64_t size) {
     fail<FormatError>("{}: tensor {} has the shape {}, but the metadata makes it [{}]", printable(context_.where),
                       quote(name), format_shape(tensor->shape()), size);
   }
-  model_.key_tensors.push_back(*tensor);
+  network_.key_tensors.push_back(*tensor);
   return tensor->to_vector<float>();
 }
 
 void Keys::map_all() {
   model_.family->keys(*this);
   if (!config().was_read("is_causal")) causality_and_pooling(*this);
+  if (!record_->named.contains(kPoolingKey)) pooling_keys(*this);
   if (to_gguf()) return refuse_other_settings();
   refuse_other_keys();
   for (const auto& [key, value] : metadata()) {
-    if (key.starts_with(prefix_)) model_.keys.set(key, value);
+    if (key.starts_with(prefix_)) network_.keys.set(key, value);
   }
 }
 
@@ -223,11 +243,13 @@ void Keys::refuse_other_settings() {
 // Keys that llama.cpp does not know are ignored.
 void Keys::refuse_other_keys() const {
   constexpr std::string_view kHarmless[] = {"attention.layer_norm_epsilon", "tensor_data_layout"};
-  std::vector<std::string> others = lost_;
+  std::vector<std::string> others = record_->lost;
   for (const auto& [key, value] : metadata()) {
     if (!key.starts_with(prefix_)) continue;
     const std::string_view name = std::string_view(key).substr(prefix_.size());
-    if (gguf_keys::is_hyperparameter(name) && !named_.contains(name) && std::ranges::count(kHarmless, name) == 0 &&
+    const bool is_known =
+        &network_ == &model_ ? gguf_keys::is_hyperparameter(name) : gguf_keys::type_of(key, "").has_value();
+    if (is_known && !record_->named.contains(name) && std::ranges::count(kHarmless, name) == 0 &&
         !is_neutral(name, value, config()))
       others.push_back(key);
   }
@@ -235,14 +257,18 @@ void Keys::refuse_other_keys() const {
     inexact(*this, "{} cannot hold these keys, so the model may run differently: {}", kConfigFile, quote_some(others));
 }
 
-void causality_and_pooling(Keys& keys) {
-  constexpr std::string_view kCausalKey = "attention.causal";
-  const bool is_causal = is_causal_in(keys.config()) && keys.get<bool>(kCausalKey) != false;
-  if (!is_causal) keys.to_gguf() ? keys.set(kCausalKey, false) : keys.config().set("is_causal", json_flag(false));
+void pooling_keys(Keys& keys) {
   Model& model = keys.model();
   keys.ignore({kPoolingKey});
   if (keys.to_gguf()) return pooling_to_gguf(model.pooling, keys.full_name(""), model.keys);
   model.pooling = pooling_from_gguf(keys.metadata(), keys.full_name(""), keys);
+}
+
+void causality_and_pooling(Keys& keys) {
+  constexpr std::string_view kCausalKey = "attention.causal";
+  const bool is_causal = is_causal_in(keys.config()) && keys.get<bool>(kCausalKey) != false;
+  if (!is_causal) keys.to_gguf() ? keys.set(kCausalKey, false) : keys.config().set("is_causal", json_flag(false));
+  pooling_keys(keys);
 }
 
 }  // namespace ferry::models

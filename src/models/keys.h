@@ -25,12 +25,16 @@ class Keys : public Leniency {
   Keys(Model& model, const Context& context, bool is_for_gguf, const TensorList* folder = nullptr);
   // Maps the metadata of `gguf` to `model.config`.
   Keys(Model& model, const Context& context, const Archive& gguf);
+  // Maps the hyperparameters of the vision tower of `model`, from `mmproj` or else from the folder that has `tensors`.
+  Keys(Network& tower, Model& model, const Context& context, const Archive* mmproj, const TensorList* tensors);
+  // Returns an object that maps another config to the same metadata.
+  Keys with(Hyperparameters& config) const;
 
   bool to_gguf() const { return gguf_ == nullptr; }
   bool from_gguf() const { return gguf_ != nullptr; }
   const Context& context() const { return context_; }
   Model& model() const { return model_; }
-  Hyperparameters& config() const { return model_.config; }
+  Hyperparameters& config() const { return *config_; }
 
   // ---- Hyperparameters that both formats have. `assumed` is what llama.cpp takes if the GGUF lacks the key.
 
@@ -84,7 +88,7 @@ class Keys : public Leniency {
   std::vector<uint64_t> get_per_layer(std::string_view gguf, uint64_t layers, uint64_t assumed = 0);
   std::string full_name(std::string_view gguf) const { return prefix_ + std::string(gguf); }
   // Gives access to keys outside the architecture's prefix. It is the source's metadata if that is a GGUF.
-  const Metadata& metadata() const { return from_gguf() ? gguf_->metadata : model_.keys; }
+  const Metadata& metadata() const { return from_gguf() ? gguf_->metadata : network_.keys; }
 
   // Returns null unless the source is a GGUF that has this tensor.
   const Tensor* find_tensor(std::string_view name) const;
@@ -97,23 +101,31 @@ class Keys : public Leniency {
 
   // Runs the family's `keys` function, and then refuses each setting of the source that the function left out.
   void map_all();
+  // Refuses each hyperparameter of the source GGUF that no call has named.
+  void refuse_other_keys() const;
 
  private:
   void refuse_variant(std::string_view key, std::string_view runs_with) const;
   void refuse_other_settings();
-  void refuse_other_keys() const;
+
+  struct Record {
+    std::set<std::string, std::less<>> named;
+    std::vector<std::string> lost;  // The keys of a GGUF whose values config.json cannot hold.
+  };
 
   Model& model_;
+  Network& network_;
+  Hyperparameters* config_;
   const Context& context_;
   const TensorList* folder_;
-  const Archive* gguf_ = nullptr;
+  const Archive* gguf_;
   std::string prefix_;
-  std::set<std::string, std::less<>> named_;
-  std::vector<std::string> lost_;  // The keys of a GGUF whose values config.json cannot hold.
+  std::shared_ptr<Record> record_ = std::make_shared<Record>();
 };
 
-// Maps is_causal and an embedding model's pooling. Every model has these two settings, so `map_all` calls this function
-// unless the family has.
+// Maps an embedding model's pooling. `map_all` calls this function unless the family has named the key.
+void pooling_keys(Keys& keys);
+// Maps is_causal, and then the pooling. `map_all` calls this function unless the family has read is_causal.
 void causality_and_pooling(Keys& keys);
 
 }  // namespace ferry::models

@@ -8,24 +8,33 @@
 
 namespace ferry::models {
 
-struct Model {
-  Model(const Family& its_family, Config its_config) : family(&its_family), config(std::move(its_config), its_family) {}
+// The hyperparameters and the weights of a language model, or of a vision tower.
+struct Network {
+  explicit Network(Hyperparameters its_config) : config(std::move(its_config)) {}
 
-  const Family* family;
   // A reader gives the hyperparameters in both forms: transformers' keys, and GGUF's keys together with the few tensors
   // that hold hyperparameters, such as rope_freqs.weight.
   Hyperparameters config;
   Metadata keys;
   Tensors key_tensors;
 
+  std::vector<Weight> weights;
+  DType dtype = DType::kF32;  // The float type of a GGUF's matrices. It is f32 if they are quantized or mixed.
+};
+
+// Among a model's weights, the embedding comes first. A tied head is absent, unless llama.cpp needs it.
+struct Model : Network {
+  Model(const Family& its_family, Config its_config)
+      : Network({std::move(its_config), its_family}), family(&its_family), generates(its_family.generates) {}
+
+  const Family* family;
+  bool generates;  // False for a model that produces embeddings or scores instead of text.
   std::string name;
-  Metadata about;               // The licence and the other `general.` keys that describe the model.
-  std::vector<Weight> weights;  // The embedding comes first. A tied head is absent, unless llama.cpp needs it.
-  DType dtype = DType::kF32;    // The float type of a GGUF's matrices. It is f32 if they are quantized or mixed.
+  Metadata about;  // The licence and the other `general.` keys that describe the model.
   std::optional<tokenizers::Tokenizer> tokenizer;
   Metadata sampling;  // The default sampling settings, under GGUF's keys.
   Pooling pooling;
-  bool generates = true;  // False for a model that produces embeddings instead of text.
+  TensorList tower_tensors;  // A folder's tensors that belong to a vision tower. vision/tower.h reads them.
 
   const Tensor& embedding() const { return weights[0].tensors[0]; }
   bool has_head() const;
@@ -77,6 +86,14 @@ Archive write_folder(const Model& model);
 Archive write_gguf(Model model, const Context& context);
 // `files` are the files in the model's folder, from which tokenizer.model is copied.
 Archive write_sbs(const Model& model, std::span<const Attachment> files, const Context& context);
+
+// These three are the steps of those functions that a vision tower needs too. The first fills in the listed weights
+// from a GGUF's tensors, and throws FormatError unless those are exactly the network's.
+void read_gguf_weights(const TensorList& tensors, WeightList list, Network& network, std::string_view model_type,
+                       const Context& context);
+// Adds the network's tensors and general.file_type to a GGUF.
+void add_to_gguf(const Network& network, Archive& file);
+void add_to_folder(const Network& network, TensorList& tensors);
 
 bool gemma_cpp_runs(const Family& family);
 // Returns the name in SBS of the tensor that holds a weight. It is empty for a weight that SBS has no place for.

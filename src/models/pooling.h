@@ -11,7 +11,7 @@
 namespace ferry::models {
 
 struct Pooling {
-  enum class Mode : uint8_t { kNone, kMean, kFirstToken, kLastToken };  // The values are llama.cpp's.
+  enum class Mode : uint8_t { kNone, kMean, kFirstToken, kLastToken, kRank };  // The values are llama.cpp's.
 
   Mode mode = Mode::kNone;
   bool normalizes = false;  // Whether the pooled vector is scaled to length 1.

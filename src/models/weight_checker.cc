@@ -71,7 +71,7 @@ void WeightChecker::report(bool has_asked_for_all) const {
     add("if the model runs without them, leave them out with --exclude");
   fail<FormatError>(
       "{}: the tensors are not those of the {} model that the config describes (--raw moves them as they are): {}",
-      printable(context_.where), family_.model_type(), faults);
+      printable(context_.where), model_type_, faults);
 }
 
 }  // namespace ferry::models

@@ -13,8 +13,8 @@ void check_holds_floats(const Tensor& tensor, const Context& context);
 // unexpected and mismatched tensors, so that one error can name them all.
 class WeightChecker {
  public:
-  WeightChecker(const TensorList& tensors, const Family& family, const Context& context)
-      : tensors_(tensors), family_(family), context_(context) {}
+  WeightChecker(const TensorList& tensors, std::string_view model_type, const Context& context)
+      : tensors_(tensors), model_type_(model_type), context_(context) {}
 
   // Returns nothing if the tensor is missing or has another shape. Throws if its values cannot be read as floats.
   std::optional<Tensor> take(const std::string& name, const Shape& shape);
@@ -34,7 +34,7 @@ class WeightChecker {
   void report(bool has_asked_for_all) const;
 
   const TensorList& tensors_;
-  const Family& family_;
+  std::string_view model_type_;
   const Context& context_;
   std::unordered_set<std::string> taken_;
   std::vector<std::string> missing_;

@@ -57,8 +57,21 @@ bool LeftOut::matches(std::string_view name) const {
   return name.starts_with(prefix) && (name.starts_with(part) || name.find('.' + part) != std::string_view::npos);
 }
 
+std::optional<std::string> prefix_before(std::string_view landmark, const TensorList& tensors) {
+  constexpr size_t kLongest = 256;  // Bounds the prefix, which is copied into every name that is looked up.
+  std::optional<std::string> shortest;
+  for (const Tensor& tensor : tensors) {
+    const std::string& name = tensor.name();
+    const size_t at = name.find(landmark);
+    if (at <= kLongest && (at == 0 || name[at - 1] == '.') && !name.starts_with("mtp.") &&
+        (!shortest || at < shortest->size()))
+      shortest = name.substr(0, at);
+  }
+  return shortest;
+}
+
 struct Module::Listing {
-  const Family& family;
+  std::string_view embedding;
   const Hyperparameters& config;
   Sources sources;
   std::string root;  // The prefix of the module that holds the body and the head.
@@ -69,12 +82,19 @@ struct Module::Listing {
 WeightList list_weights(const Family& family, const Hyperparameters& config, Sources sources, std::string_view body) {
   const bool is_wrapped = body.ends_with(fmt::format(".{}", family.body));
   const std::string_view root = is_wrapped ? body.substr(0, body.size() - family.body.size()) : "";
-  Module::Listing listing{family, config, sources, std::string(root)};
+  Module::Listing listing{family.embedding, config, sources, std::string(root)};
   const Module model(listing, std::string(body), "");
   family.weights(model);
   // LLaVA and its successors put these two modules beside a text model of any family.
   for (const std::string_view part : {"vision_tower.", "multi_modal_projector."})
     model.leave_out_all(part, kVisionLeftOut);
+  return std::move(listing.list);
+}
+
+WeightList list_weights(const Hyperparameters& config, Sources sources,
+                        const std::function<void(const Module&)>& list) {
+  Module::Listing listing{"", config, sources, ""};
+  list(Module(listing, "", ""));
   return std::move(listing.list);
 }
 
@@ -102,14 +122,20 @@ Module Module::sibling(std::string_view folder) const {
 
 Module Module::root() const { return {*listing_, listing_->root, ""}; }
 
+Module Module::holder_of(std::string_view landmark, std::string_view usual, std::string_view gguf) const {
+  const TensorList* tensors = listing_->sources.folder;
+  const std::optional<std::string> found = tensors != nullptr ? prefix_before(landmark, *tensors) : std::nullopt;
+  return {*listing_, found.value_or(std::string(usual)), gguf_ + std::string(gguf), index_};
+}
+
 bool Module::in_folder(std::string_view name) const {
   const TensorList* tensors = listing_->sources.folder;
   return tensors != nullptr && tensors->find(folder_ + std::string(name)) != nullptr;
 }
 
-bool Module::in_gguf(std::string_view name) const {
+const Tensor* Module::gguf_tensor(std::string_view name) const {
   const TensorList* tensors = listing_->sources.gguf;
-  return tensors != nullptr && tensors->find(gguf_ + std::string(name)) != nullptr;
+  return tensors != nullptr ? tensors->find(gguf_ + std::string(name)) : nullptr;
 }
 
 void Module::add(std::string_view folder, std::string_view gguf, Shape shape, Transforms transforms) const {
@@ -135,8 +161,14 @@ void Module::norm(std::string_view folder, std::string_view gguf, uint64_t size,
   add(fmt::format("{}.weight", folder), fmt::format("{}.weight", gguf), {size}, std::move(transforms));
 }
 
+void Module::layer_norm(std::string_view folder, std::string_view gguf, uint64_t size) const {
+  const bool is_old = in_folder(fmt::format("{}.gamma", folder));
+  add(fmt::format("{}.{}", folder, is_old ? "gamma" : "weight"), fmt::format("{}.weight", gguf), {size});
+  add(fmt::format("{}.{}", folder, is_old ? "beta" : "bias"), fmt::format("{}.bias", gguf), {size});
+}
+
 void Module::embedding() const {
-  add(listing_->family.embedding, kGgufEmbedding, {config().size("vocab_size"), config().size("hidden_size")});
+  add(listing_->embedding, kGgufEmbedding, {config().size("vocab_size"), config().size("hidden_size")});
 }
 
 void Module::head(Tying tying) const {

@@ -12,6 +12,7 @@ namespace ferry::models {
 
 inline constexpr std::string_view kGgufEmbedding = "token_embd.weight";
 inline constexpr std::string_view kGgufHead = "output.weight";
+// Leaving tensors out with this warning marks them as those of the vision tower.
 inline constexpr std::string_view kVisionLeftOut = "only the text model is converted, and not the vision tower";
 
 // The name and shape of a tensor in a Hugging Face folder.
@@ -42,6 +43,7 @@ struct LeftOut {
   std::string warning;  // It is empty for tensors that hold nothing learned, such as a mask.
 
   bool matches(std::string_view name) const;
+  bool is_tower() const { return warning == kVisionLeftOut; }
 };
 
 // The tensors that a model is read from or compared with. A family looks at them to tell which form a weight has, where
@@ -50,6 +52,10 @@ struct Sources {
   const TensorList* folder = nullptr;
   const TensorList* gguf = nullptr;
 };
+
+// Returns the shortest text that comes before `landmark` in a tensor's name, where `landmark` starts a word. The module
+// for multi-token prediction does not count, since it repeats the names of a model's parts.
+std::optional<std::string> prefix_before(std::string_view landmark, const TensorList& tensors);
 
 // What a family's `weights` function produces.
 struct WeightList {
@@ -60,6 +66,9 @@ struct WeightList {
 
 // Lists the weights of a model. `body` is the prefix that the folder's names have in place of `family.body`.
 WeightList list_weights(const Family& family, const Hyperparameters& config, Sources sources, std::string_view body);
+
+// Lists the weights that `list` adds to a module without prefixes.
+WeightList list_weights(const Hyperparameters& config, Sources sources, const std::function<void(const Module&)>& list);
 
 // A part of a model, such as a layer. It has a prefix in the folder and another in GGUF, and the names that its methods
 // take are relative to those.
@@ -83,10 +92,15 @@ class Module {
   Module sibling(std::string_view folder) const;
   // Returns the module that holds both the model's body and its head.
   Module root() const;
+  // Returns the module that has the tensor `landmark`, under whichever prefix the source folder has it. `usual` is the
+  // prefix for a new folder.
+  Module holder_of(std::string_view landmark, std::string_view usual, std::string_view gguf = "") const;
 
   // Whether the source is a folder that has this tensor, or a GGUF that has it. A family asks this to pick a form.
   bool in_folder(std::string_view name) const;
-  bool in_gguf(std::string_view name) const;
+  bool in_gguf(std::string_view name) const { return gguf_tensor(name) != nullptr; }
+  // Returns null unless the source is a GGUF that has this tensor.
+  const Tensor* gguf_tensor(std::string_view name) const;
 
   // Adds a weight that is one tensor in both formats. `shape` is its shape in the folder.
   void add(std::string_view folder, std::string_view gguf, Shape shape, Transforms transforms = {}) const;
@@ -97,6 +111,8 @@ class Module {
               bool has_bias = false, const Transforms& transforms = {}) const;
   // Adds the vector "<name>.weight".
   void norm(std::string_view folder, std::string_view gguf, uint64_t size, Transforms transforms = {}) const;
+  // Adds the vectors "<name>.weight" and "<name>.bias", which old checkpoints of BERT call gamma and beta.
+  void layer_norm(std::string_view folder, std::string_view gguf, uint64_t size) const;
 
   // Adds the token embedding, which must be the model's first weight.
   void embedding() const;

@@ -131,11 +131,15 @@ def assert_matters(model, *changes, path="model.gguf"):
     assert changes
     assert_runs_as(model, path)
     for change in changes:
-        reader = gguf.GGUFReader(shutil.copy(path, "broken.gguf"), "r+")
-        keys = {key: field.parts[field.data[0]] for key, field in reader.fields.items() if len(field.data) == 1}
-        change({tensor.name: tensor.data for tensor in reader.tensors} | keys)
-        reader.data.flush()
+        change_gguf(shutil.copy(path, "broken.gguf"), change)
         assert_runs_otherwise(model, "broken.gguf")
+
+
+def change_gguf(path, change):
+    reader = gguf.GGUFReader(path, "r+")
+    keys = {key: field.parts[field.data[0]] for key, field in reader.fields.items() if len(field.data) == 1}
+    change({tensor.name: tensor.data for tensor in reader.tensors} | keys)
+    reader.data.flush()
 
 
 def assert_quantizes_as_llama_cpp(folder="hf", mix="Q4_K_M"):

@@ -25,7 +25,12 @@
   ROW(olmoe)                          \
   ROW(smollm3)                        \
   ROW(seed_oss)                       \
-  ROW(gpt2)
+  ROW(gpt2)                           \
+  ROW(qwen_vl)                        \
+  ROW(bert)                           \
+  ROW(modernbert)                     \
+  ROW(embedding_gemma)                \
+  ROW(t5)
 
 namespace ferry::models {
 

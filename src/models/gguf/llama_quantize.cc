@@ -42,6 +42,8 @@ constexpr std::string_view kKeptParts[] = {
     ".rel_pos",
     ".patch_embd",
     ".patch_merger",
+    // llama-quantize does quantize this one, and llama.cpp then aborts when it transposes Gemma 3's.
+    "mm.input_projection",
 };
 
 }  // namespace
@@ -57,6 +59,13 @@ const Value* block_count(const Metadata& metadata) {
   const Value* value = metadata.find("general.architecture");
   const auto* architecture = value == nullptr ? nullptr : value->get_if<std::string>();
   return architecture == nullptr ? nullptr : metadata.find(*architecture + ".block_count");
+}
+
+bool is_mmproj(const Metadata& metadata) {
+  const Value* value = metadata.find("general.architecture");
+  const auto* architecture = value == nullptr ? nullptr : value->get_if<std::string>();
+  return architecture != nullptr && *architecture == "clip" &&
+         (metadata.find("clip.vision.block_count") != nullptr || metadata.find("clip.audio.block_count") != nullptr);
 }
 
 bool is_quantizable(const Tensor& tensor) {
@@ -97,7 +106,7 @@ FileType plain_file_type(std::span<const Tensor> tensors) {
 
 void relabel(Metadata& metadata, std::optional<FileType> file_type) {
   if (!file_type) return metadata.erase("general.file_type");
-  if (!is_model(metadata) && metadata.find("general.file_type") == nullptr) return;
+  if (!is_model(metadata) && !is_mmproj(metadata) && metadata.find("general.file_type") == nullptr) return;
   constexpr uint32_t kQuantizationVersion = 2;
   set_last(metadata, "general.quantization_version", kQuantizationVersion);
   set_last(metadata, "general.file_type", uint32_t{*file_type});

@@ -40,6 +40,9 @@ enum FileType : uint8_t {
 const Value* block_count(const Metadata& metadata);
 inline bool is_model(const Metadata& metadata) { return block_count(metadata) != nullptr; }
 
+// Whether the GGUF holds a model's vision or audio tower, which llama.cpp calls a multimodal projector.
+bool is_mmproj(const Metadata& metadata);
+
 // Whether llama-quantize changes the tensor's type. It leaves norms, biases, routers and other small tensors alone.
 bool is_quantizable(const Tensor& tensor);
 

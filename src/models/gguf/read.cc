@@ -45,9 +45,11 @@ bool same_in_ggml(Shape a, Shape b) {
   return a == b;
 }
 
-void read_gguf_weights(const TensorList& tensors, Model& model, const Context& context) {
-  WeightChecker checker(tensors, *model.family, context);
-  WeightList list = list_weights(*model.family, model.config, {.gguf = &tensors}, model.family->body);
+}  // namespace
+
+void read_gguf_weights(const TensorList& tensors, WeightList list, Network& network, std::string_view model_type,
+                       const Context& context) {
+  WeightChecker checker(tensors, model_type, context);
   Tensors all;
   for (Weight& weight : list.weights) {
     if (weight.gguf[0] == kGgufHead && !list.needs_head && tensors.find(kGgufHead) == nullptr) continue;
@@ -62,23 +64,23 @@ void read_gguf_weights(const TensorList& tensors, Model& model, const Context& c
     if (stored.size() != shapes.size()) continue;
     all.insert(all.end(), stored.begin(), stored.end());
     weight.from_gguf(std::move(stored));
-    model.weights.push_back(std::move(weight));
+    network.weights.push_back(std::move(weight));
   }
-  for (const Tensor& tensor : model.key_tensors) checker.ignore(tensor.name());
+  for (const Tensor& tensor : network.key_tensors) checker.ignore(tensor.name());
   const std::set<std::string> warnings = checker.leave_out(list.left_out);
   checker.finish();
   for (const std::string& warning : warnings) warn(context.on_warning, "{}", warning);
-  model.dtype = type_of_matrices(all);
+  network.dtype = type_of_matrices(all);
 }
-
-}  // namespace
 
 Model read_gguf(const Archive& file, const Context& context) {
   const Archive source = without_ollama_dialect(file, context.on_warning);
   const Metadata& metadata = source.metadata;
   Model model(family_of_gguf(metadata, context), Config(json_object(), context.where));
   Keys(model, context, source).map_all();
-  read_gguf_weights(source.tensors, model, context);
+  const Family& family = *model.family;
+  read_gguf_weights(source.tensors, list_weights(family, model.config, {.gguf = &source.tensors}, family.body), model,
+                    family.model_type(), context);
   for (const SamplingKey& key : kSamplingKeys) {
     if (const Value* value = metadata.find(key.gguf)) model.sampling.set(std::string(key.gguf), *value);
   }

@@ -18,18 +18,19 @@ void check_llama_cpp_limits(const Model& model, const Context& context) {
   }
 }
 
-std::vector<Tensor> tensors_of(const Model& model) {
-  std::vector<Tensor> tensors = model.key_tensors;
-  for (const Weight& weight : model.weights) {
+}  // namespace
+
+void add_to_gguf(const Network& network, Archive& file) {
+  std::vector<Tensor> tensors = network.key_tensors;
+  for (const Weight& weight : network.weights) {
     // llama.cpp needs norms, biases and routers as f32.
     for (const Tensor& tensor : weight.to_gguf())
       tensors.push_back(llama_quantize::is_quantizable(tensor) ? tensor : cast(tensor, DType::kF32));
   }
   std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);
-  return tensors;
+  for (const Tensor& tensor : tensors) file.tensors.add(tensor);
+  llama_quantize::relabel(file.metadata, llama_quantize::plain_file_type(tensors));
 }
-
-}  // namespace
 
 Archive write_gguf(Model model, const Context& context) {
   const Family& family = *model.family;
@@ -50,9 +51,7 @@ Archive write_gguf(Model model, const Context& context) {
   } else {
     metadata.set(std::string(tokenizers::kModelKey), std::string(tokenizers::kNoVocabulary[0]));
   }
-  const std::vector<Tensor> tensors = tensors_of(model);
-  for (const Tensor& tensor : tensors) file.tensors.add(tensor);
-  llama_quantize::relabel(metadata, llama_quantize::plain_file_type(tensors));
+  add_to_gguf(model, file);
   return file;
 }
 

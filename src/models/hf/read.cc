@@ -35,7 +35,7 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
   Model model(family, text_config_of(whole));
   const Hyperparameters& config = model.config;
   model.pooling = pooling_from_folder(source.attachments, context.limits, Leniency::of(context));
-  model.generates = !is_bare(whole) && model.pooling.mode == Pooling::Mode::kNone;
+  model.generates = family.generates && !is_bare(whole) && model.pooling.mode == Pooling::Mode::kNone;
   Keys(model, context, !choice.for_gemma_cpp, &source.tensors).map_all();
   read_weights(source.tensors, choice, model, context);
   if (choice.folder_name) read_description(source, *choice.folder_name, model, context);

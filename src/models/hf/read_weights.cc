@@ -12,19 +12,9 @@ namespace {
 // Returns the prefix that a checkpoint has in place of `family.body`. The prefix is empty for a model without a head,
 // and longer for one that was saved inside a wrapper, such as a multimodal model or torch.compile's.
 std::string body_prefix(const TensorList& tensors, const Family& family) {
-  constexpr size_t kLongest = 256;  // Bounds the prefix, which is copied into every name that is looked up.
-  // The first layer stands in for an embedding that is stored only as the tied head. The module for multi-token
-  // prediction has layers of its own.
+  // The first layer stands in for an embedding that is stored only as the tied head.
   for (const std::string_view landmark : {family.embedding, std::string_view("layers.0.")}) {
-    std::optional<std::string> shortest;
-    for (const Tensor& tensor : tensors) {
-      const std::string& name = tensor.name();
-      const size_t at = name.find(landmark);
-      if (at <= kLongest && (at == 0 || name[at - 1] == '.') && !name.starts_with("mtp.") &&
-          (!shortest || at < shortest->size()))
-        shortest = name.substr(0, at);
-    }
-    if (shortest) return *shortest;
+    if (const std::optional<std::string> prefix = prefix_before(landmark, tensors)) return *prefix;
   }
   return std::string(family.body);
 }
@@ -35,7 +25,7 @@ class WeightReader {
       : tensors_(tensors),
         model_(model),
         context_(context),
-        checker_(tensors, *model.family, context),
+        checker_(tensors, model.family->model_type(), context),
         prefix_(body_prefix(tensors, *model.family)),
         is_tied_(model.config.flag("tie_word_embeddings")) {
     for (const Tensor& tensor : tensors) {
@@ -65,12 +55,21 @@ class WeightReader {
       if (tensor.name().find("rotary_emb.") != std::string::npos || is_unused_zero_bias(tensor))
         checker_.ignore(tensor.name());
     }
-    const std::set<std::string> warnings = checker_.leave_out(list.left_out);
+    set_tower_aside(list.left_out);
+    std::set<std::string> warnings = checker_.leave_out(list.left_out);
     checker_.finish();
+    warnings.erase(std::string(kVisionLeftOut));  // The caller knows whether it converts the tower.
     for (const std::string& warning : warnings) warn(context_.on_warning, "{}", warning);
   }
 
  private:
+  void set_tower_aside(std::span<const LeftOut> rules) {
+    for (const Tensor& tensor : tensors_) {
+      const auto marks_it = [&](const LeftOut& rule) { return rule.is_tower() && rule.matches(tensor.name()); };
+      if (!checker_.has_taken(tensor.name()) && std::ranges::any_of(rules, marks_it)) model_.tower_tensors.add(tensor);
+    }
+  }
+
   // AutoGPTQ saves a bias of zeros for each quantized layer that has none.
   bool is_unused_zero_bias(const Tensor& tensor) const {
     constexpr std::string_view kBias = ".bias";

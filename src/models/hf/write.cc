@@ -52,18 +52,22 @@ Json generation_of(const Model& model) {
 
 }  // namespace
 
+void add_to_folder(const Network& network, TensorList& tensors) {
+  for (const Weight& weight : network.weights) {
+    for (size_t i = 0; i < weight.tensors.size(); ++i)
+      tensors.add(narrowed_if_exact(weight.tensors[i], network.dtype).renamed(weight.folder[i].name));
+  }
+}
+
 Archive write_folder(const Model& model) {
   Archive folder;
-  for (const Weight& weight : model.weights) {
-    for (size_t i = 0; i < weight.tensors.size(); ++i)
-      folder.tensors.add(narrowed_if_exact(weight.tensors[i], model.dtype).renamed(weight.folder[i].name));
-  }
+  add_to_folder(model, folder.tensors);
   const auto size = [&](std::string_view key) { return static_cast<uint32_t>(model.config.size(key)); };
   if (model.tokenizer) folder.attachments = tokenizers::write_folder(*model.tokenizer, size("max_position_embeddings"));
   Json config = config_of(model);
   if (model.family->finish_folder != nullptr) model.family->finish_folder(folder.tensors, config);
   folder.attachments.push_back(json_attachment(kConfigFile, config));
-  folder.attachments.push_back(json_attachment(kGenerationFile, generation_of(model)));
+  if (model.family->generates) folder.attachments.push_back(json_attachment(kGenerationFile, generation_of(model)));
   std::ranges::move(pooling_to_folder(model.pooling, size("hidden_size")), std::back_inserter(folder.attachments));
   return folder;
 }

@@ -22,10 +22,11 @@ const llama_quantize::Mix* mix_of(const TypeOptions& options) {
 }
 
 // Puts a model's tensors in llama-quantize's order if the job changes their types, and gives them ggml's shapes if the
-// job quantizes them. Returns whether the tensors are a model.
+// job quantizes them. Returns whether the tensors are a model, or the vision tower of one.
 bool arrange(std::vector<Tensor>& tensors, Metadata& metadata, const TypeOptions& options) {
-  if (!llama_quantize::is_model(metadata)) return false;
-  if (!as_count(llama_quantize::block_count(metadata)))
+  const bool is_mmproj = llama_quantize::is_mmproj(metadata);
+  if (!is_mmproj && !llama_quantize::is_model(metadata)) return false;
+  if (!is_mmproj && !as_count(llama_quantize::block_count(metadata)))
     inexact(options, "the model's block_count is not a whole number, so llama.cpp will not load it");
   if (mix_of(options) != nullptr && !options.keep_split)
     std::ranges::sort(tensors, llama_quantize::comes_before, &Tensor::name);

@@ -1,0 +1,51 @@
+"""Gemma 3's vision tower, judged by llama.cpp's mtmd library and by transformers."""
+
+from pathlib import Path
+
+import pytest
+import transformers
+
+from judges import towers
+from judges.folders import edit_json
+from judges.gguf_changes import adding
+from judges.tiny_models import random_wrapper, save
+
+TOKENS = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
+TEXT = {"head_dim": 16, "query_pre_attn_scalar": 16, "sliding_window": 64, "sliding_window_pattern": 2}
+VISION = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
+VISION |= {"image_size": 56, "patch_size": 7, "vision_use_head": False}
+PROCESSOR = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.5]}
+
+
+def write_gemma(vision=VISION, image_tokens=4, processor=PROCESSOR, **saving):
+    """Saves a model in hf/, and returns a picture that needs no resizing."""
+    ids = {"boi_token_index": 600, "eoi_token_index": 601, "image_token_index": 602}
+    model = random_wrapper("Gemma3", TEXT, vision_config=vision, mm_tokens_per_image=image_tokens, **ids)
+    save(model, "gemma.json", **saving)
+    assert towers.add_special_tokens(list(TOKENS.values())) == list(ids.values())
+    edit_json("hf/tokenizer_config.json", **TOKENS)
+    side = vision["image_size"]
+    transformers.Gemma3ImageProcessorPil(size={"height": side, "width": side}, **processor).save_pretrained("hf")
+    return towers.picture(side, side)
+
+
+def token_types(ids, config):
+    return {"token_type_ids": (ids == config.image_token_id).long()}
+
+
+def test_there_and_back():
+    pixels = write_gemma()
+    towers.assert_pair_there_and_back(pixels, token_types)
+    towers.assert_matters_to_tower(pixels, token_types, adding("mm.soft_emb_norm.weight", -1))
+    processor = transformers.AutoProcessor.from_pretrained("back")
+    assert processor(text="<start_of_image>", images=pixels)["input_ids"][0].count(602) == 4
+    assert processor.chat_template
+
+
+@pytest.mark.parametrize("saving", [{}, {"save_original_format": False}])
+def test_a_square_mlp_and_another_scaling(saving):
+    vision = VISION | {"intermediate_size": 32, "image_size": 48, "patch_size": 8, "num_attention_heads": 4}
+    vision |= {"vision_use_head": True, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-3}
+    pixels = write_gemma(vision, 9, PROCESSOR | {"rescale_factor": 1 / 100}, **saving)
+    towers.assert_pair_there_and_back(pixels, token_types)
+    assert Path("back/preprocessor_config.json").exists()
