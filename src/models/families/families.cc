@@ -1,6 +1,6 @@
 #include "models/family.h"
 
-// Each row names a file of this folder, which defines `families()` in a namespace of the same name.
+// Each row names a file of this folder or of encoders/, which defines `families()` in a namespace of the same name.
 #define TENSORFERRY_FAMILY_FILES(ROW) \
   ROW(llama)                          \
   ROW(qwen)                           \
