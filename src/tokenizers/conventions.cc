@@ -10,9 +10,11 @@ constexpr Conventions kConventions[] = {
     {.model_type = "lfm2", .pre_tokenizer = "lfm2"},
     {.model_type = "llama4", .pre_tokenizer = "llama4"},
     {.model_type = "minimax", .pre_tokenizer = "minimax-m2", .ignores_class = true},
+    {.model_type = "modernbert", .pre_tokenizer = "modern-bert", .ignores_class = true},
     {.model_type = "olmo2", .pre_tokenizer = "dbrx", .ignores_class = true},
     {.model_type = "olmo3", .pre_tokenizer = "dbrx", .ignores_class = true},
     {.model_type = "phi3", .pre_tokenizer = "dbrx", .ignores_class = true, .strips_spaces = true},
+    {.model_type = "roberta", .pre_tokenizer = "roberta-bpe"},
 };
 
 }  // namespace

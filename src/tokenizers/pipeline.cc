@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/names.h"
+#include "tokenizers/encoder_classes.h"
 
 namespace ferry::tokenizers {
 namespace {
@@ -15,15 +16,24 @@ constexpr std::string_view kFlagsKey = "token_flags";  // Runs of tokens with eq
 // The tokenizer classes that are part of transformers, and whose names are therefore safe to keep.
 constexpr std::string_view kClasses[] = {"LlamaTokenizer", "CodeLlamaTokenizer", "GemmaTokenizer", "Qwen2Tokenizer",
                                          "GPT2Tokenizer"};
-constexpr std::string_view kFlags[] = {"add_prefix_space", "legacy", "split_special_tokens",
-                                       "clean_up_tokenization_spaces"};
+constexpr std::string_view kFlags[] = {
+    "add_prefix_space", "legacy",        "split_special_tokens",  "clean_up_tokenization_spaces",
+    "do_lower_case",    "strip_accents", "tokenize_chinese_chars"};
+constexpr std::string_view kInputNames[] = {"input_ids", "token_type_ids", "attention_mask"};
 
 // Whether a member of tokenizer_config.json is copied to GGUF and back. Only known keys with known values are copied,
 // so that a GGUF cannot make transformers load code.
 bool is_kept(const Json& member) {
   if (member.key == "tokenizer_class") {
     const std::string_view name = member.text;
-    return std::ranges::count(kClasses, name.substr(0, name.size() - (name.ends_with("Fast") ? 4 : 0))) != 0;
+    return find_encoder_class(name) != nullptr ||
+           std::ranges::count(kClasses, name.substr(0, name.size() - (name.ends_with("Fast") ? 4 : 0))) != 0;
+  }
+  if (member.key == "model_max_length") return member.as_unsigned().has_value();
+  if (member.key == "extra_ids") return member.as_unsigned().value_or(UINT64_MAX) <= UINT16_MAX;
+  if (member.key == "model_input_names") {
+    const auto is_known = [](const Json& name) { return std::ranges::count(kInputNames, name.text) != 0; };
+    return member.kind == Json::Kind::kArray && !member.items.empty() && std::ranges::all_of(member.items, is_known);
   }
   if (member.key == "padding_side" || member.key == "truncation_side")
     return member.text == "left" || member.text == "right";
@@ -41,6 +51,12 @@ void copy_kept(const Json& from, Json& to) {
 std::string outline_of(const Tokenizer& tokenizer) {
   if (tokenizer.kind == Kind::kByteLevel) return tokenizer.pre_tokenizer;
   if (tokenizer.kind == Kind::kMergedPieces) return "gemma4";
+  if (tokenizer.kind == Kind::kWordPiece)
+    return fmt::format("wordpiece, lowercase {}, strip accents {}", tokenizer.lowercase, tokenizer.strip_accents);
+  if (tokenizer.kind == Kind::kUnigram) {
+    return fmt::format("unigram, space in front {}, remove extra spaces {}", tokenizer.add_space_prefix,
+                       tokenizer.remove_extra_whitespaces);
+  }
   return tokenizer.add_space_prefix ? "sentencepiece, with a space in front" : "sentencepiece";
 }
 

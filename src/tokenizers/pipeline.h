@@ -11,6 +11,9 @@ namespace ferry::tokenizers {
 // all four or none.
 inline constexpr std::string_view kStages[] = {"normalizer", "pre_tokenizer", "decoder"};
 inline constexpr std::string_view kIgnoreMergesKey = "ignore_merges";
+// The members that are copied from the model in tokenizer.json, for Unigram and for WordPiece.
+inline constexpr std::string_view kByteFallbackKey = "byte_fallback";
+inline constexpr std::string_view kLongestWordKey = "max_input_chars_per_word";
 // The pipeline has a post-processor only if GGUF's add_bos_token and add_eos_token do not describe it.
 inline constexpr std::string_view kPostProcessor = "post_processor";
 
@@ -20,7 +23,7 @@ void restore_settings(const Tokenizer& tokenizer, Json& settings);
 
 // Returns the pipeline and the tokens' flags as JSON, or nothing if both are empty.
 std::optional<std::string> pipeline_text(const Tokenizer& tokenizer);
-// Adopts a stored pipeline, unless the GGUF's pre-tokenizer or add_space_prefix has changed since it was written.
+// Adopts a stored pipeline, unless a key that it depends on, such as the pre-tokenizer, has changed since.
 void take_pipeline(const Config& pipeline, Tokenizer& tokenizer);
 
 }  // namespace ferry::tokenizers

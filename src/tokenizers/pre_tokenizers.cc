@@ -68,8 +68,8 @@ std::vector<PreTokenizer> make_pre_tokenizers() {
       {.names = {"qwen2", "deepseek-r1-qwen", "megrez"}, .patterns = {by_letters(kDigit)}, .uses_nfc = true},
       {.names = {"qwen35"}, .patterns = {by_letters(kDigit, R"(\p{M})")}, .uses_nfc = true},
       {.names = {"smollm", "starcoder", "refact", "command-r", "codeshell", "exaone"}, .patterns = {kDigit, kGpt2}},
-      {.names = {"gpt-2", "phi-2", "mpt"}, .patterns = {kGpt2}},
-      {.names = {"olmo"}, .patterns = {kGpt2}, .uses_nfc = true},
+      {.names = {"gpt-2", "phi-2", "mpt", "roberta-bpe"}, .patterns = {kGpt2}},
+      {.names = {"olmo", "modern-bert"}, .patterns = {kGpt2}, .uses_nfc = true},
       // llama.cpp runs "pixtral" with Llama 3's pattern, but the models that get this name have Tekken's.
       {.names = {"tekken", "pixtral"}, .patterns = {by_case("", kDigit)}, .ignore_merges = true, .add_bos_token = true},
       {.names = {"gpt-4o", "llama4"}, .patterns = {o200k}},
@@ -139,8 +139,7 @@ const PreTokenizer* find_pre_tokenizer(std::string_view name) {
 
 const PreTokenizer* recognize_pre_tokenizer(const Json* pre_tokenizer, bool uses_nfc) {
   const std::vector<const Json*> steps = steps_of(pre_tokenizer);
-  if (steps.empty() || type_of(steps.back()) != "bytelevel" || flag_of(steps.back()->find("add_prefix_space")) == true)
-    return nullptr;
+  if (steps.empty() || type_of(steps.back()) != "bytelevel") return nullptr;
   std::vector<std::string> patterns;
   for (size_t i = 0; i + 1 < steps.size(); ++i) patterns.push_back(pattern_of(steps[i]).value_or("?"));
   if (flag_of(steps.back()->find("use_regex")).value_or(true)) patterns.emplace_back(kGpt2);
@@ -186,7 +185,8 @@ Json byte_level_stages(const PreTokenizer& pre_tokenizer, bool ignore_merges) {
 
 std::string_view pre_tokenizer_of_class(std::string_view class_name) {
   if (class_name.starts_with("Qwen3_5")) return "qwen35";
-  return class_name.starts_with("Qwen2") ? "qwen2" : class_name.starts_with("GPT2") ? "gpt-2" : "";
+  if (class_name.starts_with("Qwen2")) return "qwen2";
+  return class_name.starts_with("GPT2") || class_name.starts_with("RobertaTokenizer") ? "gpt-2" : "";
 }
 
 std::string pre_tokenizer_names() {
@@ -212,6 +212,29 @@ std::vector<const Json*> steps_of(const Json* stage) {
     for (const Json& inner : member.items) std::ranges::copy(steps_of(&inner), std::back_inserter(steps));
   }
   return steps;
+}
+
+std::string pattern_in(const Json* step, std::string_view kind) {
+  const Json* pattern = step->find("pattern");
+  return pattern != nullptr && pattern->find(kind) != nullptr ? pattern->find(kind)->text : "";
+}
+
+bool marks_spaces(const Json* step) {
+  const bool replaces =
+      type_of(step) == "replace" && pattern_in(step, "String") == " " && text_of(step->find("content")) == kSpaceMark;
+  return replaces || (type_of(step) == "metaspace" && text_of(step->find("replacement")) == kSpaceMark);
+}
+
+bool add_space_prefix(const Json* step) {
+  if (type_of(step) == "prepend") return text_of(step->find("prepend")) == kSpaceMark;
+  return type_of(step) == "metaspace" && text_of(step->find("prepend_scheme")) != "never" &&
+         flag_of(step->find("add_prefix_space")) != false;
+}
+
+void report_left_out_steps(const std::vector<std::string>& types, const Leniency& leniency) {
+  if (types.empty()) return;
+  inexact(leniency, "the output cannot hold these steps of {}, so some text will get other tokens: {}", kJsonFile,
+          quote_some(types));
 }
 
 }  // namespace ferry::tokenizers

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "base/fail.h"
 #include "base/json.h"
 
 namespace ferry::tokenizers {
@@ -41,5 +42,12 @@ std::string pre_tokenizer_names();
 std::vector<const Json*> steps_of(const Json* stage);
 // Returns a step's "type" in lower case.
 inline std::string type_of(const Json* step) { return text_of(step->find("type")); }
+// Returns the pattern of a Replace or Split step if it is of this `kind`, "String" or "Regex", and otherwise "".
+std::string pattern_in(const Json* step, std::string_view kind);
+// Whether a step turns spaces into U+2581, and whether it puts one before the text.
+bool marks_spaces(const Json* step);
+bool add_space_prefix(const Json* step);
+// Calls `inexact` if there are any `types`, which name steps of tokenizer.json that llama.cpp would not apply.
+void report_left_out_steps(const std::vector<std::string>& types, const Leniency& leniency);
 
 }  // namespace ferry::tokenizers

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/base64.h"
 #include "base/fail.h"
 #include "tokenizers/pre_tokenizers.h"
 #include "tokenizers/token_index.h"
@@ -28,19 +29,8 @@ void append_spelling(uint8_t byte, std::string& text) {
 
 // Returns "" for anything but padded base64.
 std::string spelling_of_base64(std::string_view base64) {
-  constexpr std::string_view kAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  if (base64.size() % 4 != 0) return "";
-  base64.remove_suffix(base64.ends_with("==") ? 2 : base64.ends_with('=') ? 1 : 0);
   std::string text;
-  size_t bits = 0;
-  unsigned count = 0;
-  for (const char digit : base64) {
-    const size_t value = kAlphabet.find(digit);
-    if (value == std::string_view::npos) return "";
-    bits = bits << 6 | value;
-    count += 6;
-    if (count >= 8) append_spelling(static_cast<uint8_t>(bits >> (count -= 8)), text);
-  }
+  for (const char byte : from_base64(base64).value_or("")) append_spelling(static_cast<uint8_t>(byte), text);
   return text;
 }
 

@@ -4,7 +4,8 @@
 //   1. Take the vocabulary from the file that counts (read_vocabulary.cc).
 //   2. Put the added tokens from all files at their ids.
 //   3. Find the BOS, the EOS and the other special tokens.
-//   4. Decide whether a BOS, an EOS or a space is added to each text, and read the chat templates.
+//   4. Compare the normalizer and the pre-tokenizer with llama.cpp's.
+//   5. Decide whether a BOS, an EOS or a space is added to each text, and read the chat templates.
 #include <algorithm>
 #include <map>
 #include <unordered_set>
@@ -14,13 +15,15 @@
 #include "base/names.h"
 #include "tokenizers/chat_templates.h"
 #include "tokenizers/conventions.h"
+#include "tokenizers/encoder_classes.h"
 #include "tokenizers/merges.h"
 #include "tokenizers/pipeline.h"
 #include "tokenizers/pre_tokenizers.h"
-#include "tokenizers/read_vocabulary.h"
 #include "tokenizers/settle_pre_tokenizer.h"
 #include "tokenizers/token_flags.h"
 #include "tokenizers/tokenizer_json.h"
+#include "tokenizers/unigram.h"
+#include "tokenizers/wordpiece.h"
 
 namespace ferry::tokenizers {
 namespace {
@@ -42,8 +45,12 @@ class FolderReader {
   explicit FolderReader(const FolderRequest& request)
       : request_(request), settings_(Config::read(request.files, kSettingsFile, request.limits)) {
     settings_.add_defaults(Config::read(request.files, kSpecialFile, request.limits).json());
-    class_name_ =
-        settings_.find("tokenizer_class") != nullptr ? settings_.text("tokenizer_class") : request.default_class;
+    named_class_ = settings_.text("tokenizer_class");
+    // A model that borrows another family's tokenizer may say so in config.json.
+    const Json* in_config = request.model_config.find("tokenizer_class");
+    if (named_class_.empty() && in_config != nullptr && find_encoder_class(in_config->text) != nullptr)
+      named_class_ = in_config->text;
+    class_name_ = named_class_.empty() ? request.default_class : named_class_;
   }
 
   Tokenizer read() {
@@ -51,9 +58,9 @@ class FolderReader {
     add_tokens();
     if (const auto invalid = merges_without_result(tokenizer_, invalid_merges(tokenizer_)); !invalid.empty())
       inexact(request_, "the vocabulary lacks the results of these merges: {}", quote_some(invalid));
+    name_encoders_tokens();
     find_roles();
-    check_token_flags(tokenizer_, flags_that_matter(), Leniency::of(request_));
-    if (tokenizer_.kind == Kind::kByteLevel) settle_pre_tokenizer(tokenizer_, class_name_, settings_, request_);
+    settle_stages();
     if (auto templates = read_templates(request_, settings_); !templates.empty())
       tokenizer_.templates = std::move(templates);
     if (tokenizer_.templates.empty() && read_.unknown_chat_format) {
@@ -63,6 +70,8 @@ class FolderReader {
            quote(*read_.unknown_chat_format), kTemplateFile);
     }
     read_flags();
+    settle_pairs(read_, request_);
+    save_settings();
     check_absent_bos();
     return std::move(tokenizer_);
   }
@@ -70,6 +79,9 @@ class FolderReader {
  private:
   void take_vocabulary() {
     read_ = read_vocabulary(request_, settings_, class_name_);
+    settle_class();
+    if (encoder_class_ != nullptr && !has_json_ && tokenizer_.kind == Kind::kUnigram)
+      renumber_pieces(*encoder_class_, settings_, request_, read_);
     tokenizer_.tokens.resize(request_.size);
     settings_.add_defaults(read_.settings);
     // GPT-2's own folder leaves its one special token to the tokenizer class.
@@ -82,13 +94,62 @@ class FolderReader {
               kSettingsFile);
   }
 
+  // An encoder's class counts only for its own kind of vocabulary.
+  void settle_class() {
+    encoder_class_ = find_encoder_class(class_name_);
+    if (encoder_class_ != nullptr && encoder_class_->kind != tokenizer_.kind) encoder_class_ = nullptr;
+    if (read_.implied_class.empty() || (encoder_class_ != nullptr && !named_class_.empty())) return;
+    if (!named_class_.empty() && !named_class_.starts_with("PreTrainedTokenizer") &&
+        named_class_ != "TokenizersBackend")
+      inexact(request_, "the tokenizer_class is {}, but the output will tokenize as {} does; add the model's {}",
+              quote(named_class_), read_.implied_class, kJsonFile);
+    if (encoder_class_ == nullptr) encoder_class_ = find_encoder_class(read_.implied_class);
+    class_name_ = encoder_class_->name;
+  }
+
+  // Puts the special tokens that the class or the algorithm dictates into the settings, where `find_roles` looks first.
+  void name_encoders_tokens() {
+    if (encoder_class_ != nullptr) apply_class(*encoder_class_, settings_, read_);
+    if (tokenizer_.is_bpe()) return;
+    const bool is_wordpiece = tokenizer_.kind == Kind::kWordPiece;
+    if (const std::optional<uint32_t> id = tokenizer_.ids[kUnk]; id < request_.size && id) {
+      if (!is_wordpiece || encoder_class_ == nullptr)
+        settings_.set("unk_token", json_text(tokenizer_.tokens[*id].text));
+    }
+    if (!tokenizer_.find(token_in(settings_.find("unk_token"))))
+      fail<FormatError>("the vocabulary lacks its unk_token, which llama.cpp needs; is the tokenizer's file whole?");
+    if (!is_wordpiece) return;
+    // llama.cpp puts the BOS and the separator around each text, whatever the flags say.
+    if (read_.before.empty() || read_.after.empty())
+      inexact(request_, "llama.cpp always puts a cls_token and a sep_token around a text, and this tokenizer does not");
+    if (!read_.before.empty()) settings_.set("bos_token", json_text(read_.before[0]));
+    if (!read_.after.empty()) settings_.set("eos_token", json_text(read_.after[0]));
+    if (!read_.after.empty()) settings_.set("sep_token", json_text(read_.after[0]));
+  }
+
+  void settle_stages() {
+    const Leniency leniency = Leniency::of(request_);
+    if (tokenizer_.kind == Kind::kWordPiece)
+      settle_wordpiece(tokenizer_, encoder_class_ != nullptr ? &settings_ : nullptr, leniency);
+    if (tokenizer_.kind == Kind::kUnigram) {
+      settle_unigram(tokenizer_, encoder_class_ != nullptr, leniency);
+      if (encoder_class_ != nullptr && encoder_class_->doubles_separator && settings_.flag("add_prefix_space") == false)
+        inexact(request_, "the tokenizer has add_prefix_space set to false, but llama.cpp will add that space");
+      // The encoders' classes turn the fallback off. UMT5 has it, and llama.cpp lacks it in every GGUF of that model.
+      if (read_.has_byte_fallback && encoder_class_ == nullptr && model_type_of(request_) != "umt5")
+        inexact(request_, "llama.cpp's Unigram has no byte_fallback, so a rare character will become the unk_token");
+    }
+    check_token_flags(tokenizer_, flags_that_matter(), leniency);
+    if (tokenizer_.kind == Kind::kByteLevel) settle_pre_tokenizer(tokenizer_, class_name_, settings_, request_);
+  }
+
   std::vector<AddedToken> added_in_settings() const {
     std::vector<AddedToken> added;
     const Config older = Config::read(request_.files, kAddedFile, request_.limits);
     for (const Json& entry : older.json().items) {
       const std::optional<uint32_t> id = parse_number<uint32_t>(entry.text);
       if (!id || entry.key.empty()) older.refuse(entry.key, "a token's id");
-      added.push_back({*id, entry.key, false});
+      added.push_back({*id, entry.key, false, tokenizer_.kind == Kind::kWordPiece ? uint8_t{kNormalized} : uint8_t{0}});
     }
     const Config decoder = settings_.part("added_tokens_decoder");
     for (const Json& entry : decoder.json().items) {
@@ -124,6 +185,11 @@ class FolderReader {
       added.special = added.special || special.contains(added.text);
       id < request_.size ? add_token(added) : beyond.push_back(added.text);
     }
+    // With vocab.txt, a special token such as [unused1] has no entry among the added tokens.
+    for (Token& token : tokenizer_.is_bpe() || special.empty() ? std::span<Token>() : std::span(tokenizer_.tokens)) {
+      if (token.type == TokenType::kNormal && !token.text.empty() && special.contains(token.text))
+        token.type = TokenType::kControl;
+    }
     // transformers gives the next free id to a special token that has no id in any file.
     if (!special.empty() && !tokenizer_.tokens.empty() && tokenizer_.tokens.back().text.empty()) {
       for (const Token& token : tokenizer_.tokens) special.erase(token.text);
@@ -146,7 +212,8 @@ class FolderReader {
     // Phi-4 is also published with Llama's architecture, and then has only <|im_sep|> to tell it by.
     const bool is_phi4 = tokenizer_.kind == Kind::kByteLevel &&
                          (conventions_of(request_).strips_spaces || tokenizer_.find("<|im_sep|>"));
-    return kSingleWord | (is_phi4 ? 0 : kLeftStrip | kRightStrip) | (prepends ? kNormalized : 0);
+    const bool drops_spaces = tokenizer_.kind == Kind::kWordPiece || tokenizer_.remove_extra_whitespaces;
+    return kSingleWord | (is_phi4 || drops_spaces ? 0 : kLeftStrip | kRightStrip) | (prepends ? kNormalized : 0);
   }
 
   void add_token(const AddedToken& added) {
@@ -205,6 +272,7 @@ class FolderReader {
   void find_roles() {
     const Config generation = Config::read(request_.files, kGenerationFile, request_.limits);
     for (size_t role = 0; role < kRoles; ++role) find_role(role, generation);
+    if (tokenizer_.kind == Kind::kWordPiece) return;  // BERT's configs often have the EOS of another vocabulary.
     // Every EOS id in generation_config.json ends generation. Without that list, config.json's ids count, but only
     // those of added tokens, since an ordinary token there is a stale or default value.
     const bool is_stated = generation.find("eos_token_id") != nullptr;
@@ -220,10 +288,10 @@ class FolderReader {
 
   // Returns whether the BOS or EOS (`role`) is added to each text. `around` lists the tokens that the post-processor
   // puts before the text (for the BOS) or after it (for the EOS). As in transformers 5, the settings add_bos_token and
-  // add_eos_token count only if there is no tokenizer.json, and `otherwise` is their default.
+  // add_eos_token count only if there is no post-processor, and `otherwise` is their default.
   bool adds(Role role, const std::vector<std::string>& around, bool otherwise) {
     const std::optional<bool> flag = settings_.flag(fmt::format("add_{}_token", kRoleNames[role].folder));
-    if (has_json_ ? around.empty() : !flag.value_or(otherwise)) return false;
+    if (read_.has_post_processor ? around.empty() : !flag.value_or(otherwise)) return false;
     std::optional<uint32_t>& id = tokenizer_.ids[role];
     const std::optional<uint32_t> put = around.empty() ? id : tokenizer_.find(around[0]);
     if (put && settings_.find(fmt::format("{}_token", kRoleNames[role].folder)) == nullptr) id = put;
@@ -252,7 +320,7 @@ class FolderReader {
     tokenizer_.add_bos_token = !leaves_prefix_to_prompts() && adds(kBos, read_.before, tokenizer_.add_bos_token);
     tokenizer_.add_eos_token = adds(kEos, read_.after, false);
     // Gemma's and Llama's tokenizer classes override the vocabulary file's setting for the leading space.
-    if (class_name_.starts_with("Gemma")) tokenizer_.add_space_prefix = false;
+    if (class_name_.starts_with("Gemma") && tokenizer_.is_bpe()) tokenizer_.add_space_prefix = false;
     if (class_name_.starts_with("Llama") && tokenizer_.kind == Kind::kSentencePiece)
       tokenizer_.add_space_prefix = settings_.flag("add_prefix_space").value_or(tokenizer_.add_space_prefix);
     if (tokenizer_.kind == Kind::kByteLevel && !pre_tokenizer_of_class(class_name_).empty() &&
@@ -261,6 +329,16 @@ class FolderReader {
               "llama.cpp has no add_prefix_space for byte-level BPE, so the first word will get other tokens");
     if (settings_.flag("split_special_tokens") == true)
       inexact(request_, "llama.cpp has no split_special_tokens, so the text of a special token will get its id");
+  }
+
+  void save_settings() {
+    // Any other class would build BPE from a WordPiece or Unigram vocabulary, and the reverse.
+    if (encoder_class_ != nullptr || !tokenizer_.is_bpe() || find_encoder_class(class_name_) != nullptr)
+      settings_.set("tokenizer_class", encoder_class_ != nullptr ? json_text(class_name_) : Json());
+    // A decoder's model_max_length is its context length, which GGUF has a key for.
+    for (const std::string_view key : {"model_max_length", "model_input_names"}) {
+      if (tokenizer_.is_bpe() && !tokenizer_.add_eos_token) settings_.set(key, Json());
+    }
     // Qwen3.5's folders name Qwen2's class, which would replace the pattern in a folder made from the GGUF.
     if (tokenizer_.pre_tokenizer == "qwen35") settings_.set("tokenizer_class", Json());
     keep_settings(settings_, tokenizer_);
@@ -279,8 +357,10 @@ class FolderReader {
 
   const FolderRequest& request_;
   Config settings_;
-  std::string absent_bos_;  // The text of the bos_token, if the vocabulary lacks it.
+  std::string absent_bos_;   // The text of the bos_token, if the vocabulary lacks it.
+  std::string named_class_;  // The tokenizer class that the folder names, or empty.
   std::string class_name_;
+  const EncoderClass* encoder_class_ = nullptr;
   bool has_json_ = has_attachment(request_.files, kJsonFile);
   VocabularyFile read_;
   Tokenizer& tokenizer_ = read_.tokenizer;
@@ -290,8 +370,9 @@ class FolderReader {
 
 bool is_tokenizer_file(std::string_view name) {
   constexpr std::string_view kNames[] = {
-      kJsonFile,  kSentencePieceFile, kSettingsFile, kVocabularyFile,        kMergesFile,
-      kAddedFile, kSpecialFile,       kTemplateFile, kProcessorTemplateFile, kTiktokenFile};
+      kJsonFile,      kSentencePieceFile, kSettingsFile,     kVocabularyFile,        kMergesFile,
+      kAddedFile,     kSpecialFile,       kTemplateFile,     kProcessorTemplateFile, kTiktokenFile,
+      kWordPieceFile, kT5PiecesFile,      kFairseqPiecesFile};
   return std::ranges::count(kNames, name) != 0 || name.starts_with(kTemplatesFolder) || is_mistral_file(name);
 }
 

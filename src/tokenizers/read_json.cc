@@ -2,6 +2,8 @@
 // one entry at a time, so the large lists never become a JSON tree. The tokenizer's other stages, such as its
 // normalizer and pre-tokenizer, are then compared with what llama.cpp does.
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
 #include "base/fail.h"
@@ -12,6 +14,8 @@
 #include "tokenizers/pre_tokenizers.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/tokenizer_json.h"
+#include "tokenizers/unigram.h"
+#include "tokenizers/wordpiece.h"
 
 namespace ferry::tokenizers {
 namespace {
@@ -32,6 +36,16 @@ class VocabularyBuilder {
     if (!token.text.empty())
       fail_in(file_, "the tokens {} and {} both have the id {}", quote(token.text), quote(entry.key), *id);
     token = {std::move(entry.key), 0, TokenType::kNormal};
+  }
+
+  // Takes an entry of Unigram's vocabulary, which is [text, score] and has the next id.
+  void add_scored_token(Json& entry) {
+    const bool is_pair = entry.items.size() == 2 && entry.items[0].kind == Json::Kind::kString;
+    const std::optional<double> score = is_pair ? parse_number<double>(entry.items[1].text) : std::nullopt;
+    if (!score || !(std::abs(*score) <= std::numeric_limits<float>::max()))
+      fail_in(file_, "token {} is not a text and a score", tokenizer.tokens.size() + beyond_.size());
+    if (tokenizer.tokens.size() >= size_) return beyond_.push_back(std::move(entry.items[0].text));
+    tokenizer.tokens.push_back({std::move(entry.items[0].text), static_cast<float>(*score), TokenType::kNormal});
   }
 
   // Takes one of the two strings of a merge that is written as a pair.
@@ -76,30 +90,10 @@ bool has_step(const Config& root, std::string_view stage, std::string_view type)
   return std::ranges::any_of(steps_of(root.find(stage)), [&](const Json* step) { return type_of(step) == type; });
 }
 
-std::string literal_in(const Json* step) {
-  const Json* pattern = step->find("pattern");
-  return pattern != nullptr && pattern->find("String") != nullptr ? pattern->find("String")->text : "";
-}
-
-bool marks_spaces(const Json* step) {
-  const bool replaces =
-      type_of(step) == "replace" && literal_in(step) == " " && text_of(step->find("content")) == kSpaceMark;
-  return replaces || (type_of(step) == "metaspace" && text_of(step->find("replacement")) == kSpaceMark);
-}
-
-bool add_space_prefix(const Json* step) {
-  if (type_of(step) == "prepend") return text_of(step->find("prepend")) == kSpaceMark;
-  return type_of(step) == "metaspace" && text_of(step->find("prepend_scheme")) != "never" &&
-         flag_of(step->find("add_prefix_space")) != false;
-}
-
 // Metaspace puts no space before a text that starts with one, whereas SentencePiece does. transformers 5 makes up for
 // that with this step, so the two together are what llama.cpp does.
 bool doubles_leading_space(const Json* step, const Config& root) {
-  const Json* pattern = step->find("pattern");
-  const Json* regex = pattern != nullptr ? pattern->find("Regex") : nullptr;
-  return type_of(step) == "replace" && regex != nullptr && regex->text == "\\A▁" &&
-         text_of(step->find("content")) == "▁▁" &&
+  return type_of(step) == "replace" && pattern_in(step, "Regex") == "\\A▁" && text_of(step->find("content")) == "▁▁" &&
          std::ranges::any_of(steps_of(root.find("pre_tokenizer")), add_space_prefix);
 }
 
@@ -136,7 +130,8 @@ std::vector<std::string> read_sentencepiece_steps(const Config& root, Tokenizer&
     for (const Json* step : steps_of(root.find(stage))) {
       tokenizer.add_space_prefix = tokenizer.add_space_prefix || add_space_prefix(step);
       // Splitting at spaces has no effect once the normalizer has replaced them all with U+2581.
-      const bool only_cuts = (type_of(step) == "split" && literal_in(step) == " ") || type_of(step) == "digits";
+      const bool only_cuts =
+          (type_of(step) == "split" && pattern_in(step, "String") == " ") || type_of(step) == "digits";
       const bool is_known =
           marks_spaces(step) || add_space_prefix(step) || doubles_leading_space(step, root) || only_cuts;
       if (!is_known || cuts_through_tokens(step, tokenizer)) left_out.push_back(type_of(step));
@@ -160,15 +155,17 @@ void keep_or_drop_merges(Tokenizer& tokenizer, const FolderRequest& request) {
 // lacks.
 std::vector<std::string> read_byte_level_steps(const Config& root, const Source& file, std::string_view chosen,
                                                Tokenizer& tokenizer) {
+  std::vector<std::string> left_out;
   if (chosen.empty()) {
     const PreTokenizer* recognized =
         recognize_pre_tokenizer(root.find("pre_tokenizer"), has_step(root, "normalizer", "nfc"));
     if (recognized == nullptr) refuse_pre_tokenizer(file, "the pre-tokenizer");
     chosen = recognized->names[0];
+    if (flag_of(steps_of(root.find("pre_tokenizer")).back()->find("add_prefix_space")) == true)
+      left_out.emplace_back("add_prefix_space");
   }
   tokenizer.pre_tokenizer = chosen;
   const PreTokenizer* pre_tokenizer = find_pre_tokenizer(chosen);
-  std::vector<std::string> left_out;
   for (const Json* step : steps_of(root.find("normalizer"))) {
     if (type_of(step) != "nfc" || pre_tokenizer == nullptr || !pre_tokenizer->uses_nfc)
       left_out.push_back(type_of(step));
@@ -176,32 +173,63 @@ std::vector<std::string> read_byte_level_steps(const Config& root, const Source&
   return left_out;
 }
 
-void read_post_processor(const Config& root, VocabularyFile& read) {
-  if (root.find(kPostProcessor) != nullptr) read.post_processor = *root.find(kPostProcessor);
-  for (const Json* step : steps_of(&read.post_processor)) {
-    // The processors of BERT and RoBERTa give their two tokens as [text, id].
-    for (const auto& [key, tokens] : {std::pair("cls", &read.before), {"sep", &read.after}}) {
-      if (const Json* token = step->find(key); token != nullptr && !token->items.empty())
-        tokens->push_back(token->items[0].text);
-    }
-    const Json* single = step->find("single");
-    std::vector<std::string>* side = &read.before;
-    for (const Json& item : single != nullptr ? std::span(single->items) : std::span<const Json>()) {
-      const Json* token = item.find("SpecialToken");
-      if (token == nullptr) side = &read.after;
-      if (token != nullptr && token->find("id") != nullptr) side->push_back(token->find("id")->text);
-    }
-  }
+// Returns the type of the model, which older files leave to its members.
+std::string model_type_in(const Config& model) {
+  if (model.find("type") != nullptr) return model.text("type");
+  if (model.find("merges") != nullptr) return "BPE";
+  if (model.find("vocab")->kind == Json::Kind::kArray) return "Unigram";
+  return model.find("continuing_subword_prefix") != nullptr ? "WordPiece" : "WordLevel";
 }
 
-void check_model(const Config& model, const Source& file) {
-  const bool marks_words =
-      !model.text("continuing_subword_prefix").empty() || !model.text("end_of_word_suffix").empty();
-  const std::string type = model.text("type");
+Kind kind_of(const Config& root, const Config& model, const Source& file) {
   if (model.find("vocab") == nullptr) model.refuse("vocab", "an object, in \"model\"");
-  if (type.empty() ? model.find("merges") != nullptr && !marks_words : type == "BPE" && !marks_words) return;
-  fail_in<UnsupportedError>(file, "its model is {}{}; tensorferry takes SentencePiece's BPE and byte-level BPE",
-                            quote(type), marks_words ? ", with marks on parts of words" : "");
+  const std::string type = model_type_in(model);
+  if ((model.find("vocab")->kind == Json::Kind::kArray) != (type == "Unigram"))
+    model.refuse("vocab", type == "Unigram" ? "a list of texts and scores" : "an object that gives each token's id");
+  const std::string prefix = model.text("continuing_subword_prefix");
+  if (type == "Unigram") return Kind::kUnigram;
+  if (type == "WordPiece" && prefix == kContinuationMark) return Kind::kWordPiece;
+  const bool marks_words = !prefix.empty() || !model.text("end_of_word_suffix").empty();
+  if (type == "BPE" && !marks_words) return is_sentencepiece(root, model) ? Kind::kSentencePiece : Kind::kByteLevel;
+  fail_in<UnsupportedError>(file,
+                            "its model is {}{}; tensorferry takes SentencePiece's BPE, byte-level BPE, Unigram, and "
+                            "WordPiece with the continuing_subword_prefix \"##\"",
+                            quote(type), marks_words ? ", with other marks on parts of words" : "");
+}
+
+void read_bpe_model(const Config& root, const Config& model, const Source& file, const FolderRequest& request,
+                    Tokenizer& tokenizer) {
+  const bool has_pieces = tokenizer.kind == Kind::kSentencePiece;
+  if (has_pieces) make_pieces(tokenizer, model.text("unk_token"));
+  report_left_out_steps(has_pieces ? read_sentencepiece_steps(root, tokenizer)
+                                   : read_byte_level_steps(root, file, request.pre_tokenizer, tokenizer),
+                        Leniency::of(request));
+  if (model.real("dropout").value_or(0) != 0)
+    inexact(request, "llama.cpp has no dropout of merges, which {} asks for", kJsonFile);
+  if (has_pieces && model.flag("byte_fallback") == false)
+    inexact(request, "{} has byte_fallback set to false, and llama.cpp always falls back on bytes", kJsonFile);
+  if (has_pieces) keep_or_drop_merges(tokenizer, request);
+}
+
+void read_unigram_model(const Config& model, const Source& file, VocabularyFile& read) {
+  Tokenizer& tokenizer = read.tokenizer;
+  take_character_map(tokenizer, file);
+  const std::optional<uint32_t> unknown = tokenizer.ids[kUnk] = model.count("unk_id");
+  if (unknown && (*unknown >= tokenizer.tokens.size() || tokenizer.tokens[*unknown].text.empty()))
+    model.refuse("unk_id", "the id of a token");
+  if (unknown) tokenizer.tokens[*unknown].type = TokenType::kUnknown;
+  keep_last_of_repeats(tokenizer);
+  for (Token& token : tokenizer.tokens) {
+    if (byte_of(token.text)) token.type = TokenType::kByte;
+  }
+  read.has_byte_fallback = model.flag(kByteFallbackKey) == true;
+  tokenizer.pipeline.set(kByteFallbackKey, json_flag(read.has_byte_fallback));
+}
+
+void read_wordpiece_model(const Config& model, Tokenizer& tokenizer) {
+  tokenizer.ids[kUnk] = tokenizer.find(model.text("unk_token"));
+  if (const auto longest = model.count(kLongestWordKey))
+    tokenizer.pipeline.set(kLongestWordKey, json_integer(*longest));
 }
 
 }  // namespace
@@ -227,36 +255,27 @@ VocabularyFile read_json(const Source& file, const FolderRequest& request) {
     }
     if (around.size() < 3 || around[1].key != "model"sv) return false;
     if (around[2].key == "merges"sv) around.size() == 3 ? lists.add_merge(value) : lists.add_part(value);
-    if (around[2].key == "vocab"sv && around[2].kind == Json::Kind::kObject && around.size() == 3)
-      lists.add_token(value);
-    return true;
+    if (around[2].key != "vocab"sv) return true;
+    const bool is_list = around[2].kind == Json::Kind::kArray;
+    if (around.size() == 3) is_list ? lists.add_scored_token(value) : lists.add_token(value);
+    return !is_list || around.size() != 4 || around[3].items.size() > 2;
   };
   const Config root(parse_json(text_file_as_utf8(read_whole(file, request.limits)), file.name(), request.limits, take),
                     file.name());
   const Config model = root.part("model");
-  check_model(model, file);
+  lists.tokenizer.kind = kind_of(root, model, file);
   lists.check_size(read.added);
 
   Tokenizer& tokenizer = read.tokenizer = std::move(lists.tokenizer);
-  tokenizer.kind = is_sentencepiece(root, model) ? Kind::kSentencePiece : Kind::kByteLevel;
-  if (tokenizer.kind == Kind::kSentencePiece) make_pieces(tokenizer, model.text("unk_token"));
-  const std::vector<std::string> left_out = tokenizer.kind == Kind::kSentencePiece
-                                                ? read_sentencepiece_steps(root, tokenizer)
-                                                : read_byte_level_steps(root, file, request.pre_tokenizer, tokenizer);
-  if (!left_out.empty()) {
-    inexact(request, "the output cannot hold these steps of {}, so some text will get other tokens: {}", kJsonFile,
-            quote_some(left_out));
-  }
-  if (model.real("dropout").value_or(0) != 0)
-    inexact(request, "llama.cpp has no dropout of merges, which {} asks for", kJsonFile);
-  if (tokenizer.kind == Kind::kSentencePiece && model.flag("byte_fallback") == false)
-    inexact(request, "{} has byte_fallback set to false, and llama.cpp always falls back on bytes", kJsonFile);
-  if (tokenizer.kind == Kind::kSentencePiece) keep_or_drop_merges(tokenizer, request);
   read_post_processor(root, read);
   read.prepends_by_normalizing = has_step(root, "normalizer", "prepend");
   for (const std::string_view stage : kStages)
     tokenizer.pipeline.set(stage, root.find(stage) != nullptr ? *root.find(stage) : Json());
   tokenizer.pipeline.set(kIgnoreMergesKey, json_flag(model.flag(kIgnoreMergesKey) == true));
+  if (tokenizer.is_bpe()) read_bpe_model(root, model, file, request, tokenizer);
+  if (tokenizer.kind == Kind::kUnigram) read_unigram_model(model, file, read);
+  if (tokenizer.kind == Kind::kWordPiece) read_wordpiece_model(model, tokenizer);
+  if (!tokenizer.is_bpe()) tokenizer.merges.clear();
   return read;
 }
 

@@ -1,15 +1,16 @@
-#include "tokenizers/read_vocabulary.h"
-
+// Chooses among the files of a folder that hold a vocabulary.
 #include <algorithm>
 #include <unordered_set>
 
 #include "base/fail.h"
 #include "base/names.h"
+#include "tokenizers/encoder_classes.h"
 #include "tokenizers/merges.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/tekken.h"
 #include "tokenizers/tiktoken.h"
 #include "tokenizers/tokenizer_json.h"
+#include "tokenizers/wordpiece.h"
 
 namespace ferry::tokenizers {
 namespace {
@@ -58,7 +59,7 @@ class VocabularyReader {
     read_ = read_json(json, request_);
     const auto model = tokenizer_.kind == Kind::kSentencePiece ? open(kSentencePieceFile) : nullptr;
     std::optional<Tokenizer> pieces = model ? read_sentencepiece(*model, request_) : std::nullopt;
-    if (pieces && pieces->unsupported_features.empty() && are_pieces_of(*pieces, read_))
+    if (pieces && pieces->is_bpe() && pieces->unsupported_features.empty() && are_pieces_of(*pieces, read_))
       take_pieces(std::move(*pieces), *model);
   }
 
@@ -77,10 +78,28 @@ class VocabularyReader {
       add_mistral_template(std::string_view(versioned->name).substr(kSentencePieceFile.size() + 1), read_);
     } else if (const std::shared_ptr<const Source> ranks = has_ranks ? model : open(kTiktokenFile)) {
       read_ = read_tiktoken(*ranks, settings_, request_);
+    } else if (!model) {
+      read_encoders_vocabulary();
     } else {
       fail_in(*model, "it is not a SentencePiece model or a tiktoken file; add the model's {}, or download it again",
               kJsonFile);
     }
+  }
+
+  void read_encoders_vocabulary() {
+    const EncoderClass* built = find_encoder_class(class_name_);
+    const bool is_fairseqs = open(kFairseqPiecesFile) != nullptr;
+    const std::shared_ptr<const Source> pieces = open(is_fairseqs ? kFairseqPiecesFile : kT5PiecesFile);
+    const std::shared_ptr<const Source> lines = open(kWordPieceFile);
+    if (lines && (!pieces || (built != nullptr && built->kind == Kind::kWordPiece))) {
+      read_ = read_wordpieces(*lines, request_);
+      read_.implied_class = kBertClass;
+      return;
+    }
+    if (!read_pieces(*pieces)) fail_in(*pieces, "it is not a SentencePiece model; download this file again");
+    if (tokenizer_.kind != Kind::kUnigram)
+      fail_in<UnsupportedError>(*pieces, "its model is not Unigram, so its ids are unknown; add the {}", kJsonFile);
+    read_.implied_class = is_fairseqs ? kXlmRobertaClass : kT5Class;
   }
 
   // Returns false if the file is not a SentencePiece model.
@@ -104,6 +123,7 @@ class VocabularyReader {
       pieces.pipeline = std::move(tokenizer_.pipeline);
     }
     tokenizer_ = std::move(pieces);
+    read_.has_byte_fallback = std::ranges::count(tokenizer_.tokens, TokenType::kByte, &Token::type) != 0;
   }
 
   const FolderRequest& request_;
@@ -119,7 +139,8 @@ class VocabularyReader {
 bool has_tokenizer(std::span<const Attachment> files) {
   const auto has = [&](std::string_view name) { return has_attachment(files, name); };
   return has(kJsonFile) || has(kSentencePieceFile) || (has(kVocabularyFile) && has(kMergesFile)) || has(kTekkenFile) ||
-         has(kTiktokenFile) || latest_versioned_pieces(files) != nullptr;
+         has(kTiktokenFile) || has(kWordPieceFile) || has(kT5PiecesFile) || has(kFairseqPiecesFile) ||
+         latest_versioned_pieces(files) != nullptr;
 }
 
 bool is_mistral_file(std::string_view name) { return name == kTekkenFile || is_versioned_pieces_file(name); }

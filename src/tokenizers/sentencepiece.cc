@@ -2,6 +2,7 @@
 #include "tokenizers/sentencepiece.h"
 
 #include <algorithm>
+#include <cmath>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
@@ -10,6 +11,7 @@
 #include "base/names.h"
 #include "base/protobuf.h"
 #include "tokenizers/token_index.h"
+#include "tokenizers/unigram.h"
 
 namespace ferry::tokenizers {
 namespace {
@@ -22,9 +24,9 @@ using Wire = protozero::pbf_wire_type;
 enum ModelField : uint8_t { kPiece = 1, kTrainer, kNormalizer };
 enum PieceField : uint8_t { kText = 1, kScore, kType };
 enum TrainerField : uint8_t { kAlgorithm = 3, kSpaceIsSuffix = 24, kByteFallback = 35, kFirstId = 40, kFirstName = 45 };
-enum NormalizerField : uint8_t { kName = 1, kCharacterMap, kAddsSpace, kSqueezesSpaces };
+enum NormalizerField : uint8_t { kName = 1, kCharacterMap, kAddsSpace, kSqueezesSpaces, kMarksSpaces };
 
-constexpr uint64_t kBpe = 2;
+enum Algorithm : uint8_t { kUnigram = 1, kBpe };
 // The trainer's fields list the ids, and then the names, of the special tokens in this order.
 constexpr Role kNamedRoles[] = {kUnk, kBos, kEos, kPad};
 constexpr std::string_view kUsualNames[] = {"<unk>", "<s>", "</s>", "<pad>"};
@@ -60,6 +62,17 @@ void check_bare_pieces(size_t count, const Source& file, const FolderRequest& re
   }
 }
 
+void read_unigram_settings(const Message& normalizer, const Source& file, Tokenizer& tokenizer) {
+  tokenizer.kind = Kind::kUnigram;
+  tokenizer.remove_extra_whitespaces = normalizer.number(kSqueezesSpaces, 1) != 0;
+  tokenizer.character_map = normalizer[kCharacterMap].bytes();
+  const auto is_sound = [](const Token& token) { return std::isfinite(token.score) && is_utf8(token.text); };
+  // The normalizer's settings come last, so a file that lacks them has lost its end.
+  if (!normalizer.is_present() || !is_valid_character_map(tokenizer.character_map) ||
+      !std::ranges::all_of(tokenizer.tokens, is_sound))
+    refuse_as_damaged(file);
+}
+
 Tokenizer read_model(const std::string& bytes, const Source& file, const FolderRequest& request) {
   Tokenizer tokenizer;
   tokenizer.kind = Kind::kSentencePiece;
@@ -88,8 +101,14 @@ Tokenizer read_model(const std::string& bytes, const Source& file, const FolderR
   const auto note_if = [&](bool holds, std::string_view what) {
     if (holds && !trainer.bytes().empty()) tokenizer.unsupported_features.push_back(what);
   };
-  note_if(trainer.number(kAlgorithm, 1) != kBpe, "is not BPE");
+  const uint64_t algorithm = trainer.bytes().empty() ? uint64_t{kBpe} : trainer.number(kAlgorithm, kUnigram);
   note_if(trainer.number(kSpaceIsSuffix, 0) != 0, "puts spaces at the ends of words");
+  if (algorithm == kUnigram) {
+    note_if(normalizer.number(kMarksSpaces, 1) == 0, "does not mark its spaces");
+    read_unigram_settings(normalizer, file, tokenizer);
+    return tokenizer;
+  }
+  note_if(algorithm != kBpe, "is neither BPE nor Unigram");
   note_if(!normalizer[kCharacterMap].bytes().empty(), "normalizes characters");
   note_if(normalizer.number(kSqueezesSpaces, 1) != 0, "removes extra spaces");
   return tokenizer;
@@ -143,7 +162,7 @@ std::optional<std::string> sentencepiece_file(const Tokenizer& tokenizer, size_t
     piece.add_enum(kType, static_cast<int32_t>(token.type));
   }
   pbf_writer trainer(model, kTrainer);
-  trainer.add_uint64(kAlgorithm, kBpe);
+  trainer.add_uint64(kAlgorithm, tokenizer.is_bpe() ? kBpe : kUnigram);
   trainer.add_bool(kByteFallback, has_bytes);
   for (uint32_t i = 0; i < std::size(kNamedRoles); ++i) {
     const size_t id = tokenizer.ids[kNamedRoles[i]].value_or(count);
@@ -152,9 +171,10 @@ std::optional<std::string> sentencepiece_file(const Tokenizer& tokenizer, size_t
   }
   trainer.commit();
   pbf_writer normalizer(model, kNormalizer);
-  normalizer.add_string(kName, "identity");
+  normalizer.add_string(kName, tokenizer.character_map.empty() ? "identity" : "user_defined");
+  if (!tokenizer.character_map.empty()) normalizer.add_bytes(kCharacterMap, tokenizer.character_map);
   normalizer.add_bool(kAddsSpace, tokenizer.add_space_prefix);
-  normalizer.add_bool(kSqueezesSpaces, false);
+  normalizer.add_bool(kSqueezesSpaces, tokenizer.remove_extra_whitespaces);
   normalizer.commit();
   return out;
 }

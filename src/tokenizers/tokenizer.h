@@ -17,6 +17,9 @@ inline constexpr std::string_view kNoVocabulary[] = {"no_vocab", "none"};
 
 inline constexpr std::string_view kJsonFile = "tokenizer.json";
 inline constexpr std::string_view kSentencePieceFile = "tokenizer.model";
+inline constexpr std::string_view kT5PiecesFile = "spiece.model";
+inline constexpr std::string_view kFairseqPiecesFile = "sentencepiece.bpe.model";
+inline constexpr std::string_view kWordPieceFile = "vocab.txt";
 inline constexpr std::string_view kTekkenFile = "tekken.json";
 inline constexpr std::string_view kTiktokenFile = "tiktoken.model";
 inline constexpr std::string_view kSettingsFile = "tokenizer_config.json";
@@ -34,9 +37,11 @@ inline constexpr std::string_view kSpaceMark = "\xE2\x96\x81";
 inline constexpr float kNeverMerged = -0x1p30F;
 
 enum class Kind : uint8_t {
-  kSentencePiece,
+  kSentencePiece,  // SentencePiece's BPE.
   kByteLevel,
   kMergedPieces,  // SentencePiece's tokens, joined by a list of merges. See gemma4.h.
+  kWordPiece,     // See wordpiece.h.
+  kUnigram,       // See unigram.h.
 };
 
 // SentencePiece and GGUF use these same numbers.
@@ -57,7 +62,7 @@ enum TokenFlag : uint8_t {
 
 struct Token {
   std::string text;  // In the folder's spelling. Empty for an id that has no token.
-  float score = 0;   // SentencePiece first merges the pair whose result has the highest score.
+  float score = 0;   // BPE first merges the pair whose result scores highest. Unigram's is a log probability.
   TokenType type = TokenType::kUnused;
   uint8_t flags = 0;
 };
@@ -79,22 +84,29 @@ struct ChatTemplate {
 
 struct Tokenizer {
   Kind kind = Kind::kByteLevel;
-  std::vector<Token> tokens;        // Indexed by id, with an entry for each row of the model's embedding.
-  std::vector<std::string> merges;  // Each is written as "a b". SentencePiece has none.
-  std::string pre_tokenizer;        // llama.cpp's name for the pre-tokenizer. Byte-level only.
-  bool add_space_prefix = false;    // Whether a space is put before the text. SentencePiece only.
-  bool add_bos_token = false;
+  std::vector<Token> tokens;              // Indexed by id, with an entry for each row of the model's embedding.
+  std::vector<std::string> merges;        // Each is written as "a b". Only BPE with a list of merges has any.
+  std::string pre_tokenizer;              // llama.cpp's name for the pre-tokenizer. Byte-level only.
+  bool add_space_prefix = false;          // Whether a space is put before the text. SentencePiece only.
+  bool remove_extra_whitespaces = false;  // Unigram only.
+  std::string character_map;              // SentencePiece's precompiled normalization rules, or empty. Unigram only.
+  bool lowercase = true;                  // WordPiece only.
+  bool strip_accents = true;              // WordPiece only.
+  bool add_bos_token = false;             // For BERT, the BOS is [CLS] and the EOS is [SEP].
   bool add_eos_token = false;
+  bool add_sep_token = false;                       // Whether the separator follows the EOS of a pair's first text.
   std::array<std::optional<uint32_t>, kRoles> ids;  // The special tokens, indexed by Role.
   std::vector<uint32_t> other_eos_ids;              // The other tokens that end generation.
   std::vector<ChatTemplate> templates;
   bool matches_sentencepiece_file = false;  // Whether the tokens are exactly those of the folder's tokenizer.model.
-  // The ways in which tokenizer.model differs from the plain BPE that llama.cpp runs, as phrases for a message.
+  // The ways in which tokenizer.model differs from what llama.cpp runs, as phrases for a message.
   std::vector<std::string_view> unsupported_features;
   Json pipeline = json_object();  // See pipeline.h.
 
   // Whether the tokens spell spaces and bytes as SentencePiece does.
-  bool has_pieces() const { return kind != Kind::kByteLevel; }
+  bool has_pieces() const { return kind != Kind::kByteLevel && kind != Kind::kWordPiece; }
+  // Whether the tokens are built by merging, as in all forms of BPE.
+  bool is_bpe() const { return kind != Kind::kWordPiece && kind != Kind::kUnigram; }
   // Returns the highest id that has this text.
   std::optional<uint32_t> find(std::string_view text) const;
   // Returns the number of tokens without the added tokens and unused ids at the end.

@@ -1,9 +1,11 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "tokenizers/encoder_classes.h"
 #include "tokenizers/pipeline.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/tokenizer_json.h"
+#include "tokenizers/wordpiece.h"
 
 namespace ferry::tokenizers {
 namespace {
@@ -15,6 +17,52 @@ Json templates_of(const Tokenizer& tokenizer) {
   for (const auto& [name, text] : tokenizer.templates)
     list.items.push_back(json_object({{"name", json_text(name)}, {"template", json_text(text)}}));
   return list;
+}
+
+// Completes the settings of a tokenizer that puts tokens around each text, as the encoders' do.
+void add_encoder_settings(const Tokenizer& tokenizer, Json& settings) {
+  const bool is_wordpiece = tokenizer.kind == Kind::kWordPiece;
+  if (is_wordpiece && tokenizer.pipeline.items.empty() && !tokenizer.add_sep_token) {
+    settings.set("tokenizer_class", json_text(kBertClass));
+    settings.set("do_lower_case", json_flag(tokenizer.lowercase));
+    if (tokenizer.strip_accents != tokenizer.lowercase)
+      settings.set("strip_accents", json_flag(tokenizer.strip_accents));
+  }
+  if (tokenizer.add_bos_token && tokenizer.add_eos_token && tokenizer.ids[kSep])
+    settings.set("cls_token", json_text(tokenizer.tokens[*tokenizer.ids[kBos]].text));
+  const EncoderClass* built = find_encoder_class(settings.find("tokenizer_class")->text);
+  if (built == nullptr) return;
+  // The class knows its inputs and its post-processor, and BERT's has no BOS or EOS.
+  Json kept = json_object();
+  restore_settings(tokenizer, kept);
+  std::erase_if(settings.items, [&](const Json& member) {
+    if (member.key == "model_input_names") return kept.find(member.key) == nullptr;
+    if (member.key == "bos_token" || member.key == "eos_token") return is_wordpiece && !built->doubles_separator;
+    return member.key == "add_bos_token" || member.key == "add_eos_token";
+  });
+}
+
+// Returns the SentencePiece model from which XLM-RoBERTa's class makes this vocabulary.
+std::optional<std::string> fairseq_pieces_file(Tokenizer tokenizer) {
+  std::vector<Token>& tokens = tokenizer.tokens;
+  tokens[1] = tokens[3];
+  tokens[3] = tokens[2];
+  tokens[2] = tokens[0];
+  tokens.erase(tokens.begin());
+  tokenizer.ids = {};
+  for (uint32_t id = 0; const Role role : {kUnk, kBos, kEos}) tokenizer.ids[role] = id++;
+  return sentencepiece_file(tokenizer, tokenizer.base_size());
+}
+
+// Returns the name and the contents of the file that the tokenizer's original library reads, if there is one.
+std::pair<std::string_view, std::optional<std::string>> native_file(const Tokenizer& tokenizer) {
+  if (tokenizer.kind == Kind::kWordPiece)
+    return {kWordPieceFile, wordpieces_file(std::span(tokenizer.tokens).first(vocabulary_size(tokenizer)))};
+  const bool is_unigram = tokenizer.kind == Kind::kUnigram;
+  if (!is_unigram && tokenizer.kind != Kind::kSentencePiece) return {};
+  if (is_unigram && has_fairseq_ids(tokenizer)) return {kFairseqPiecesFile, fairseq_pieces_file(tokenizer)};
+  const bool is_t5s = is_unigram && tokenizer.add_eos_token && !tokenizer.add_bos_token;
+  return {is_t5s ? kT5PiecesFile : kSentencePieceFile, sentencepiece_file(tokenizer, tokenizer.base_size())};
 }
 
 Json settings_of(const Tokenizer& tokenizer, uint32_t context) {
@@ -30,6 +78,7 @@ Json settings_of(const Tokenizer& tokenizer, uint32_t context) {
     settings.set(fmt::format("{}_token", kRoleNames[role].folder), id ? json_text(tokenizer.tokens[*id].text) : Json());
   }
   restore_settings(tokenizer, settings);
+  add_encoder_settings(tokenizer, settings);
   Json added = json_object();
   for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
     if (!is_added(tokenizer.tokens[id].type)) continue;
@@ -46,9 +95,8 @@ Json settings_of(const Tokenizer& tokenizer, uint32_t context) {
 std::vector<Attachment> write_folder(const Tokenizer& tokenizer, uint32_t context) {
   std::vector<Attachment> files = {text_attachment(kJsonFile, json_file(tokenizer)),
                                    json_attachment(kSettingsFile, settings_of(tokenizer, context))};
-  if (tokenizer.kind != Kind::kSentencePiece) return files;
-  if (std::optional<std::string> pieces = sentencepiece_file(tokenizer, tokenizer.base_size()))
-    files.push_back(text_attachment(kSentencePieceFile, std::move(*pieces)));
+  if (auto [name, contents] = native_file(tokenizer); contents)
+    files.push_back(text_attachment(name, std::move(*contents)));
   return files;
 }
 

@@ -7,6 +7,8 @@
 #include "tokenizers/pre_tokenizers.h"
 #include "tokenizers/sentencepiece.h"
 #include "tokenizers/tokenizer_json.h"
+#include "tokenizers/unigram.h"
+#include "tokenizers/wordpiece.h"
 
 namespace ferry::tokenizers {
 namespace {
@@ -40,6 +42,7 @@ Json sentencepiece_stages(const Tokenizer& tokenizer) {
 
 // Returns the stages that match llama.cpp's behaviour, for a GGUF that does not store the original ones.
 Json default_stages(const Tokenizer& tokenizer) {
+  if (tokenizer.kind == Kind::kWordPiece) return wordpiece_stages(tokenizer);
   if (tokenizer.has_pieces()) return sentencepiece_stages(tokenizer);
   const PreTokenizer* pre_tokenizer = find_pre_tokenizer(tokenizer.pre_tokenizer);
   if (pre_tokenizer == nullptr) {
@@ -64,43 +67,71 @@ void add_merges(const Tokenizer& tokenizer, std::span<const Token> vocabulary, s
     add_line(out, fmt::format("[{}, {}]", json_string(merge.left), json_string(merge.right)));
 }
 
-// Returns how many tokens go into "vocab". The tokenizers library numbers the added tokens itself, from the end of
-// "vocab". So "vocab" must extend past every unused id, and past every token that the BPE model refers to.
+// Returns the members of "model" other than the vocabulary and the merges.
+Json model_settings(const Tokenizer& tokenizer, const Json& stages) {
+  const std::optional<uint32_t> id = tokenizer.ids[kUnk];
+  const Json unknown = id && tokenizer.kind != Kind::kByteLevel ? json_text(tokenizer.tokens[*id].text) : Json();
+  if (tokenizer.kind == Kind::kWordPiece) {
+    return json_object({{"type", json_text("WordPiece")},
+                        {"unk_token", unknown},
+                        {"continuing_subword_prefix", json_text(kContinuationMark)},
+                        {kLongestWordKey, json_integer(integer_of(stages.find(kLongestWordKey)).value_or(100))}});
+  }
+  if (tokenizer.kind == Kind::kUnigram) {
+    const bool has_bytes = std::ranges::count(tokenizer.tokens, TokenType::kByte, &Token::type) == 256;
+    return json_object({{"type", json_text("Unigram")},
+                        {"unk_id", id ? json_integer(*id) : Json()},
+                        {kByteFallbackKey, json_flag(flag_of(stages.find(kByteFallbackKey)).value_or(has_bytes))}});
+  }
+  return json_object({{"type", json_text("BPE")},
+                      {"unk_token", unknown},
+                      {"fuse_unk", json_flag(tokenizer.has_pieces())},
+                      {kByteFallbackKey, json_flag(tokenizer.has_pieces())},
+                      {kIgnoreMergesKey, json_flag(flag_of(stages.find(kIgnoreMergesKey)) == true)}});
+}
+
+void add_scored_vocabulary(std::span<const Token> vocabulary, std::string& out) {
+  // The tokenizers library derives the unknown token's score from the lowest one, which a filler must not lower.
+  float lowest = 0;
+  for (const Token& token : vocabulary)
+    lowest = token.type == TokenType::kNormal ? std::min(lowest, token.score) : lowest;
+  out += "    \"vocab\": [";
+  for (size_t id = 0; id < vocabulary.size(); ++id) {
+    const Token& token = vocabulary[id];
+    const double score = token.text.empty() ? lowest : std::max(token.score, lowest);
+    add_line(out, fmt::format("[{}, {}]", json_string(token.text.empty() ? placeholder_token(id) : token.text), score));
+  }
+  out += "\n    ]";
+}
+
+void add_vocabulary(std::span<const Token> vocabulary, std::string& out) {
+  out += "    \"vocab\": {";
+  for (size_t id = 0; id < vocabulary.size(); ++id) {
+    const std::string& text = vocabulary[id].text;
+    add_line(out, fmt::format("{}: {}", json_string(text.empty() ? placeholder_token(id) : text), id));
+  }
+  out += "\n    }";
+}
+
+Json stages_of(const Tokenizer& tokenizer) {
+  if (tokenizer.kind == Kind::kUnigram) return unigram_stages(tokenizer);
+  return tokenizer.pipeline.find(kIgnoreMergesKey) != nullptr ? tokenizer.pipeline : default_stages(tokenizer);
+}
+
+}  // namespace
+
+// The tokenizers library numbers the added tokens itself, from the end of "vocab". So "vocab" must extend past every
+// unused id, and past every token that the model refers to.
 size_t vocabulary_size(const Tokenizer& tokenizer) {
   const std::span<const Token> tokens = tokenizer.tokens;
   size_t end = tokens.size();
   while (end > 0 && tokens[end - 1].text.empty()) --end;
   size_t size = end;
   while (size > 0 && is_added(tokens[size - 1].type)) --size;
-  const bool has_unknown = tokenizer.has_pieces() && tokenizer.ids[kUnk] >= size;
+  // T5's sentinels and XLM-RoBERTa's mask are at the end of "vocab". Of the added tokens, only those have a score.
+  while (tokenizer.kind == Kind::kUnigram && size < end && tokens[size].score == 0) ++size;
+  const bool has_unknown = tokenizer.kind != Kind::kByteLevel && tokenizer.ids[kUnk] >= size;
   return has_unknown || merges_use(tokenizer, tokens.subspan(size)) ? end : size;
-}
-
-}  // namespace
-
-Json post_processor_of(const Tokenizer& tokenizer) {
-  Json special = json_object();
-  Json single = json_array();
-  Json pair = json_array();
-  for (const int second : {0, 1}) {
-    const auto add = [&](std::string_view kind, std::string_view id) {
-      pair.items.push_back(
-          json_object({{kind, json_object({{"id", json_text(id)}, {"type_id", json_integer(second)}})}}));
-    };
-    const auto add_token = [&](Role role) {
-      const uint32_t id = *tokenizer.ids[role];
-      const Json text = json_text(tokenizer.tokens[id].text);
-      add("SpecialToken", text.text);
-      special.set(text.text,
-                  json_object({{"id", text}, {"ids", json_array({json_integer(id)})}, {"tokens", json_array({text})}}));
-    };
-    if (tokenizer.add_bos_token) add_token(kBos);
-    add("Sequence", second == 0 ? "A" : "B");
-    if (tokenizer.add_eos_token) add_token(kEos);
-    if (second == 0) single = pair;
-  }
-  return json_object(
-      {{"type", json_text("TemplateProcessing")}, {"single", single}, {"pair", pair}, {"special_tokens", special}});
 }
 
 Json entry_of(const Token& token) {
@@ -111,9 +142,7 @@ Json entry_of(const Token& token) {
 }
 
 std::string json_file(const Tokenizer& tokenizer) {
-  const bool pieces = tokenizer.has_pieces();
-  const Json stages =
-      tokenizer.pipeline.find(kIgnoreMergesKey) != nullptr ? tokenizer.pipeline : default_stages(tokenizer);
+  const Json stages = stages_of(tokenizer);
   std::string out = "{\n  \"version\": \"1.0\",\n  \"truncation\": null,\n  \"padding\": null,\n  \"added_tokens\": [";
   for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
     if (!is_added(tokenizer.tokens[id].type)) continue;
@@ -130,23 +159,16 @@ std::string json_file(const Tokenizer& tokenizer) {
   out += fmt::format("  \"{}\": {},\n  \"model\": {{\n", kPostProcessor,
                      (kept != nullptr ? *kept : post_processor_of(tokenizer)).dump_indented(1));
 
-  const Json unknown = pieces && tokenizer.ids[kUnk] ? json_text(tokenizer.tokens[*tokenizer.ids[kUnk]].text) : Json();
-  const Json model = json_object({{"type", json_text("BPE")},
-                                  {"unk_token", unknown},
-                                  {"fuse_unk", json_flag(pieces)},
-                                  {"byte_fallback", json_flag(pieces)},
-                                  {kIgnoreMergesKey, json_flag(flag_of(stages.find(kIgnoreMergesKey)) == true)}});
-  for (const Json& member : model.items) out += fmt::format("    \"{}\": {},\n", member.key, member.dump());
-
+  for (const Json& member : model_settings(tokenizer, stages).items)
+    out += fmt::format("    \"{}\": {},\n", member.key, member.dump());
   const std::span<const Token> vocabulary = std::span(tokenizer.tokens).first(vocabulary_size(tokenizer));
-  out += "    \"vocab\": {";
-  for (size_t id = 0; id < vocabulary.size(); ++id) {
-    const std::string& text = vocabulary[id].text;
-    add_line(out, fmt::format("{}: {}", json_string(text.empty() ? placeholder_token(id) : text), id));
+  tokenizer.kind == Kind::kUnigram ? add_scored_vocabulary(vocabulary, out) : add_vocabulary(vocabulary, out);
+  if (tokenizer.is_bpe()) {
+    out += ",\n    \"merges\": [";
+    add_merges(tokenizer, vocabulary, out);
+    out += "\n    ]";
   }
-  out += "\n    },\n    \"merges\": [";
-  add_merges(tokenizer, vocabulary, out);
-  out += "\n    ]\n  }\n}\n";
+  out += "\n  }\n}\n";
   return out;
 }
 

@@ -5,11 +5,13 @@ import base64
 import inspect
 import io
 import json
+import re
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
 import sentencepiece
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 TEXTS = [
     "The quick brown fox doesn't jump; it's 12345.678 o'clock, and WE'LL wait.",
@@ -35,7 +37,11 @@ _PATTERNS = {
     "gpt-4o": _CASES.replace("ENDING", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?").replace("DIGITS", r"\p{N}{1,3}"),
 }
 SPLITTERS = [*_PATTERNS, "smollm", "gpt-2"]
-KINDS = [*SPLITTERS, "llama.model", "llama.json", "gemma.model", "gemma.json"]
+DECODER_KINDS = [*SPLITTERS, "llama.model", "llama.json", "gemma.model", "gemma.json"]
+ENCODER_KINDS = ["wordpiece", "xlm-roberta", "t5", "roberta", "modernbert"]
+KINDS = [*DECODER_KINDS, *ENCODER_KINDS]
+BERT_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
+EXTRA_IDS = 4
 
 
 def pre_tokenizer(splitter):
@@ -71,9 +77,14 @@ def pieces(family, **options):
         options |= {"pad_id": 0, "eos_id": 1, "bos_id": 2, "unk_id": 3, "bos_piece": "<bos>", "eos_piece": "<eos>"}
         options |= {"add_dummy_prefix": False, "user_defined_symbols": ["<start_of_turn>", "<end_of_turn>", "▁▁", "\n"]}
     usual = {"model_type": "bpe", "byte_fallback": True, "split_digits": True, "character_coverage": 0.998}
-    usual |= {"normalization_rule_name": "identity", "remove_extra_whitespaces": False, "minloglevel": 2}
+    usual |= {
+        "normalization_rule_name": "identity",
+        "remove_extra_whitespaces": False,
+        "minloglevel": 2,
+        "vocab_size": SIZE,
+    }
     train = sentencepiece.SentencePieceTrainer.train
-    train(sentence_iterator=iter(CORPUS), model_writer=model, vocab_size=SIZE, **usual | options)
+    train(sentence_iterator=iter(CORPUS), model_writer=model, **usual | options)
     return model.getvalue()
 
 
@@ -95,7 +106,109 @@ def pieces_as_json(family):
     return tokenizer.to_str()
 
 
+@cache
+def wordpieces():
+    """Returns the lines of an uncased vocab.txt: every character, and then the corpus's commonest words and endings."""
+    text = normalizers.BertNormalizer().normalize_str(" ".join(CORPUS))
+    letters = sorted(set(text) - {" "})
+    words = Counter(re.findall("[a-z]{2,}", text))
+    endings = Counter("##" + word[-size:] for word in words for size in (2, 3) if len(word) > size)
+    tokens = [*BERT_TOKENS.values(), "[unused0]", *letters, *("##" + letter for letter in letters if letter.isalnum())]
+    tokens += [ending for ending, _ in endings.most_common(60)] + [word for word, _ in words.most_common()]
+    return tuple(tokens[:SIZE])
+
+
+def _template(tokenizer, single, pair):
+    special = [(text, tokenizer.token_to_id(text)) for text in single.split() if text != "$A"]
+    return processors.TemplateProcessing(single, pair, special)
+
+
+def wordpiece_tokenizer():
+    tokenizer = Tokenizer(models.WordPiece({text: i for i, text in enumerate(wordpieces())}, unk_token="[UNK]"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    tokenizer.add_special_tokens(list(BERT_TOKENS.values()))
+    tokenizer.post_processor = _template(tokenizer, "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1")
+    return tokenizer
+
+
+def unigram_pieces(kind, **options):
+    """Returns the SentencePiece model of "t5" or "xlm-roberta". It leaves room for the tokens that the class adds."""
+    usual = {"model_type": "unigram", "byte_fallback": False, "normalization_rule_name": "nmt_nfkc"}
+    usual |= {"remove_extra_whitespaces": True, "vocab_size": SIZE - 2, "num_threads": 1}
+    if kind == "t5":
+        usual |= {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1, "vocab_size": SIZE - EXTRA_IDS}
+    return pieces(kind, **usual | options)
+
+
+def character_map(model):
+    """Returns the precompiled rules in the bytes of a SentencePiece model that normalizes with NFKC."""
+    field = model[model.rindex(b"nfkc\x12") + 5 :]  # The rules follow their name, and their size takes three bytes.
+    return field[3 : 3 + sum((byte & 0x7F) << 7 * i for i, byte in enumerate(field[:3]))]
+
+
+def unigram_tokenizer(kind):
+    model = sentencepiece.SentencePieceProcessor(model_proto=unigram_pieces(kind))
+    scored = [(model.id_to_piece(i), model.get_score(i)) for i in range(3, len(model))]
+    if kind == "t5":
+        first, last = ["<pad>", "</s>", "<unk>"], [f"<extra_id_{i}>" for i in reversed(range(EXTRA_IDS))]
+        templates = "$A </s>", "$A </s> $B </s>"
+    else:
+        first, last = ["<s>", "<pad>", "</s>", "<unk>"], ["<mask>"]
+        templates = "<s> $A </s>", "<s> $A </s> </s> $B </s>"
+    vocabulary = [*((text, 0) for text in first), *scored, *((text, 0) for text in last)]
+    tokenizer = Tokenizer(models.Unigram(vocabulary, len(first) - 1))
+    tokenizer.normalizer = normalizers.Precompiled(character_map(unigram_pieces(kind)))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.add_special_tokens(first + last)
+    tokenizer.post_processor = _template(tokenizer, *templates)
+    return tokenizer
+
+
+def byte_level_encoder(kind):
+    """Returns RoBERTa's tokenizer, whose special tokens come first, or ModernBERT's, which has runs of spaces."""
+    model = json.loads(byte_level("gpt-2"))["model"]
+    first = ["<s>", "<pad>", "</s>", "<unk>"] if kind == "roberta" else ["    ", "   ", "  "]
+    vocabulary = {text: i for i, text in enumerate([*first, *model["vocab"]])}
+    tokenizer = Tokenizer(models.BPE(vocabulary, list(map(tuple, model["merges"]))))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizer("gpt-2"), decoders.ByteLevel()
+    if kind == "roberta":
+        tokenizer.add_special_tokens([*first, AddedToken("<mask>", lstrip=True)])
+        tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0), add_prefix_space=False)
+        return tokenizer
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.add_tokens(first)
+    tokenizer.add_special_tokens(["[UNK]", "[CLS]", "[SEP]", "[PAD]", AddedToken("[MASK]", lstrip=True)])
+    tokenizer.post_processor = _template(tokenizer, "[CLS] $A [SEP]", "[CLS] $A [SEP] $B [SEP]")
+    return tokenizer
+
+
+def write_encoder_tokenizer(folder: Path, kind: str) -> None:
+    """Writes the files that the kind's publisher has. Without tokenizer.json, the others give the same tokenizer."""
+    if kind == "wordpiece":
+        tokenizer, settings = wordpiece_tokenizer(), {"tokenizer_class": "BertTokenizer", "do_lower_case": True}
+        (folder / "vocab.txt").write_text("".join(f"{text}\n" for text in wordpieces()))
+    elif kind == "t5":
+        tokenizer, settings = unigram_tokenizer(kind), {"tokenizer_class": "T5Tokenizer", "extra_ids": EXTRA_IDS}
+        (folder / "spiece.model").write_bytes(unigram_pieces(kind))
+    elif kind == "xlm-roberta":
+        tokenizer, settings = unigram_tokenizer(kind), {"tokenizer_class": "XLMRobertaTokenizer"}
+        (folder / "sentencepiece.bpe.model").write_bytes(unigram_pieces(kind))
+    elif kind == "roberta":
+        tokenizer, settings = byte_level_encoder(kind), {"tokenizer_class": "RobertaTokenizer"}
+        tokenizer.model.save(str(folder))
+    else:
+        tokenizer, settings = byte_level_encoder(kind), {"tokenizer_class": "PreTrainedTokenizerFast", **BERT_TOKENS}
+        settings["model_input_names"] = ["input_ids", "attention_mask"]
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings | {"model_max_length": 512}))
+
+
 def write_tokenizer(folder: Path, kind: str) -> None:
+    if kind in ENCODER_KINDS:
+        write_encoder_tokenizer(folder, kind)
+        return
     family, _, form = kind.partition(".")
     if form == "model":
         (folder / "tokenizer.model").write_bytes(pieces(family))

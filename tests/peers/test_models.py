@@ -26,7 +26,7 @@ BASES = {
 }
 
 
-@pytest.mark.parametrize("kind", vocabularies.KINDS)
+@pytest.mark.parametrize("kind", vocabularies.DECODER_KINDS)
 def test_llama_cpp_gives_the_same_tokens(kind):
     write_model("Llama", kind, {})
     convert("hf", Path("model.gguf"))

@@ -206,7 +206,7 @@ def test_a_damaged_vocabulary(model, word):
         ("llama.expert_count:u32=4", "expert_used_count"),
         ("llama.rope.freq_base=nan", "freq_base"),
         ("llama.rope.scaling.type=longrope", "longrope"),
-        ("tokenizer.ggml.model=bert", "bert"),
+        ("tokenizer.ggml.model=rwkv", "rwkv"),
         ('tokenizer.ggml.tokens=["a"]', "608 rows"),
         ("tokenizer.tensorferry.pipeline=[", "pipeline"),
         ('tokenizer.tensorferry.pipeline={"outline": "llama-bpe", "token_flags": [[600, 9, 1]]}', "token_flags"),

@@ -15,7 +15,7 @@ from judges import vocabularies
 from judges.folders import edit_json, inexact_cause, read_json, write_folder
 from judges.gguf_files import read_keys
 from judges.programs import convert, error_of, peak_memory, run
-from judges.vocabularies import KINDS, SPLITTERS, TEMPLATE, TEXTS, token_ids
+from judges.vocabularies import DECODER_KINDS, SPLITTERS, TEMPLATE, TEXTS, token_ids
 
 OUT = Path("model.gguf")
 JSON, SETTINGS = "hf/tokenizer.json", "hf/tokenizer_config.json"
@@ -32,7 +32,7 @@ def added(token_id, content, special=False, **flags):
     return {"id": token_id, "content": content, "special": special, **flags}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", DECODER_KINDS)
 @pytest.mark.parametrize("from_us", [True, False])
 def test_the_way_back_gives_the_same_ids(kind, from_us):
     write_folder("gemma2" if "gemma" in kind else "llama", tokenizer=kind)
@@ -131,7 +131,6 @@ def test_the_older_spellings_of_merges():
     [
         None,
         {"type": "Whitespace"},
-        {"type": "ByteLevel", "add_prefix_space": True},
         {
             "type": "Sequence",
             "pretokenizers": [{"type": "Punctuation"}, {"type": "ByteLevel", "add_prefix_space": False}],
@@ -231,7 +230,7 @@ def test_two_tokens_never_have_one_text():
 @pytest.mark.parametrize(
     ("options", "word"),
     [
-        ({"model_type": "unigram"}, "not BPE"),
+        ({"model_type": "unigram"}, "byte_fallback"),
         ({"normalization_rule_name": "nmt_nfkc"}, "normalizes"),
         ({"remove_extra_whitespaces": True}, "extra spaces"),
         ({"byte_fallback": False}, "tokens for bytes"),

@@ -1,0 +1,14 @@
+// Base64 with padding, as RFC 4648 defines it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace ferry {
+
+// Returns nothing unless all of `text` is padded base64.
+std::optional<std::string> from_base64(std::string_view text);
+std::string to_base64(std::string_view bytes);
+
+}  // namespace ferry
