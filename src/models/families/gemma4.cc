@@ -130,7 +130,7 @@ void gemma4_weights(const Module& model) {
   }
   for (const std::string_view part : {"vision_embedder.", "embed_vision."}) model.leave_out_all(part, kVisionLeftOut);
   for (const std::string_view part : {"audio_tower.", "embed_audio."})
-    model.leave_out_all(part, "only the text model is converted, and not the audio tower");
+    model.leave_out_all(part, "the audio tower is left out");
 }
 
 // The unified model has neither experts nor embeddings for each layer, and transformers ignores their keys.
