@@ -5,7 +5,9 @@
 #include "convert/stages.h"
 #include "formats/tiff/parts.h"
 #include "io/config_file.h"
+#include "models/gguf/llama_quantize.h"
 #include "models/native/native.h"
+#include "models/vision/tower.h"
 #include "tensor/views.h"
 #include "transform/filter.h"
 
@@ -39,14 +41,34 @@ models::Model read_partial_model(const Archive& source, const models::FolderChoi
   return model;
 }
 
-// Replaces `own`, the tensors of `source`, with the tensors that `format` would store for that model. `other` holds the
-// tensors of the file that `source` is compared with, and `format` may split some of them to match.
-void translate_weights(const Archive& source, TensorList& own, const ModelFormat& format, TensorList& other,
+// Returns the tensors that the mmproj of the folder `source` has.
+TensorList tower_tensors(const Archive& source, const models::Context& context, Pairing& pairing) {
+  if (models::native::is_native(source))
+    return tower_tensors(models::native::as_folder(source, context), context, pairing);
+  models::Model model =
+      models::read_folder(source, {.with_tokenizer = tokenizers::has_tokenizer(source.attachments)}, context);
+  const models::Tower tower = models::read_tower(source, model, context);
+  for (const models::Weight& weight : tower.weights) {
+    for (const std::string& name : weight.gguf) {
+      for (const Tensor& tensor : weight.tensors) pairing.old_names[name].push_back(tensor.name());
+    }
+  }
+  return models::write_mmproj(tower, model).tensors;
+}
+
+// Replaces `own`, the tensors of `source`, with the tensors that a file like `runtime` would store for that model.
+// `other` holds the tensors of `runtime`, and some of them may be split to match.
+void translate_weights(const Archive& source, TensorList& own, const Archive& runtime, TensorList& other,
                        Pairing& pairing) {
+  const ModelFormat& format = *row_of(runtime).model;
   const Limits limits;
   // Warnings are dropped. They would be about model settings that `format` cannot hold, and only tensors are compared.
   const WarningHandler quiet;
   const models::Context context{source.files.empty() ? "the model" : folder_of_source(source), limits, quiet, true};
+  if (llama_quantize::is_mmproj(runtime.metadata)) {
+    own = tower_tensors(source, context, pairing);
+    return;
+  }
   std::vector<Tensor> unmatched;
   const models::FolderChoice choice{.with_tokenizer = false, .for_gemma_cpp = format.for_gemma_cpp, .like = &other};
   models::Model model = read_partial_model(source, choice, context, unmatched);
@@ -98,8 +120,8 @@ Pairing paired(const Archive& a, const Archive& b, const DiffOptions& options) {
   Pairing pairing{a.tensors, b.tensors};
   TensorList& first = pairing.a;
   TensorList& second = pairing.b;
-  if (!options.raw && translates_to(a, b)) translate_weights(a, first, *row_of(b).model, second, pairing);
-  if (!options.raw && translates_to(b, a)) translate_weights(b, second, *row_of(a).model, first, pairing);
+  if (!options.raw && translates_to(a, b)) translate_weights(a, first, b, second, pairing);
+  if (!options.raw && translates_to(b, a)) translate_weights(b, second, a, first, pairing);
   if (const Renaming renaming(options); !renaming.empty()) {
     const TensorList before = std::exchange(first, renaming.apply(first, options.on_warning));
     auto old = before.begin();

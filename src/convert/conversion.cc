@@ -127,6 +127,11 @@ bool Conversion::has_mmproj_apart() const {
                               follow_links(mmproj) != mmproj || follow_links(job_.destination) != job_.destination);
 }
 
+void Conversion::prepare(Staging& staging) const {
+  staging.withhold(privacy_.of_folder());
+  if (plan_.has_mmproj) staging.always_switch();
+}
+
 void Conversion::write_files() {
   progress(0);
   if (!has_mmproj_apart()) return write_from(0, [this](const Commit& commit) { supersede(commit); });
@@ -161,7 +166,7 @@ void Conversion::write_from(size_t first, const std::function<void(const Commit&
       (!job_.to_folder() && path_exists(job_.destination)) ||
       std::ranges::any_of(report().files, [](const Report::File& file) { return path_exists(file.path); });
   Staging staging(job_.destination, staging_kind(), job_.write.sync || replaces);
-  staging.withhold(privacy_.of_folder());
+  prepare(staging);
   for (size_t i = first; i < files().size(); ++i) {
     const std::unique_ptr<Sink> sink = staging.add(files()[i].name, withheld(i));
     fill_and_report(i, sink.get());

@@ -33,7 +33,8 @@ class Conversion {
   Withheld withheld(size_t index) const {
     return is_attachment(index) ? privacy_.of_attachment(files()[index].name) : privacy_.of_weights();
   }
-  const Privacy& privacy() const { return privacy_; }
+  // Gives a new staging folder the settings for this output.
+  void prepare(Staging& staging) const;
 
   // Whether the job writes an mmproj that cannot share a staging folder with the model.
   bool has_mmproj_apart() const;

@@ -111,7 +111,7 @@ std::vector<DividedConversion::Part> DividedConversion::begin() {
   conversion.check_destination();
   state_->staging.emplace(conversion.job().destination, conversion.staging_kind(), true,
                           Staging::Shared{state_->fingerprint.text(), state_->fingerprint.is_certain()});
-  state_->staging->withhold(conversion.privacy().of_folder());
+  conversion.prepare(*state_->staging);
   const SharedStaging shared = state_->shared();
   std::vector<Part> parts;
   for (size_t i = 0; i < conversion.files().size(); ++i) {

@@ -195,7 +195,7 @@ void Staging::move_files() {
     if (names_.size() > 1) moves.emplace_back(target_ / name, staged_ / (name + ".old"));
     if (path_exists(staged_ / name)) File::open((staged_ / name).string()).copy_access_from((target_ / name).string());
   }
-  unsettled_ = !moves.empty();
+  unsettled_ = always_switches_ || !moves.empty();
   if (unsettled_ && switch_files(staged_, target_, names_)) {
     settle();  // Even if settling fails, the destination's links already lead to the new files.
     return;

@@ -39,6 +39,8 @@ class Staging {
   std::unique_ptr<Sink> add(const std::string& name, Withheld withheld = 0);
   // Registers a file that a SharedStaging has already written.
   void add_finished(const std::string& name);
+  // Makes `commit` switch the files at one instant even if they replace none. It is for files that each open alone.
+  void always_switch() { always_switches_ = true; }
   void commit();
 
  private:
@@ -53,6 +55,7 @@ class Staging {
   std::filesystem::path job_folder_;  // Empty unless the job is shared.
   bool moves_whole_;
   bool sync_;
+  bool always_switches_ = false;
   bool moved_ = false;
   bool unsettled_ = false;
   std::optional<File> lock_;

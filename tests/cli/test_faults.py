@@ -12,12 +12,13 @@ from pathlib import Path
 import pytest
 
 from judges.arrays import gaussian
+from judges.folders import write_multimodal
 from judges.programs import BUILD, PROGRAM, run
 from judges.safetensors_files import write_arrays
 from judges.samples import SOURCES
 
 OUT = Path("out")
-# The arguments after the source. Those that are not folders replace an earlier output.
+# The arguments after the source. All but the folders and new.gguf replace an earlier output.
 OUTPUTS = [
     "out/x.safetensors",
     "out/x.gguf --quantize Q8_0",
@@ -28,6 +29,8 @@ OUTPUTS = [
     "out/x.tif --include a",
     "out/x.safetensors --max-shard-size 1",
     "out/x.gguf --max-shard-size 1",
+    "out/x.gguf --mmproj out/mmproj.gguf",
+    "out/new.gguf --mmproj out/mmproj.gguf",
     "out/folder/",
     "out/folder/ --max-shard-size 1 --quantize nf4",
 ]
@@ -58,6 +61,9 @@ def faulty(kind, at, *arguments):
 class Job:
     def __init__(self, arguments, rows=600):
         for seed, name in enumerate(["old", "new"]):
+            if "--mmproj" in arguments:
+                write_multimodal(Path(name), seed)
+                continue
             Path(name).mkdir()
             Path(name, "config.json").write_text("{}")
             arrays = {
@@ -66,9 +72,10 @@ class Job:
                 "c": gaussian(1, 32, seed=seed),
             }
             write_arrays(Path(name, "model.safetensors"), arrays)
-        self.arguments = ["convert", "new", *arguments.split(), "--raw", "--threads", "2"]
-        OUT.mkdir()
-        if "folder" not in arguments:
+        self.arguments = ["convert", "new", *arguments.split(), "--threads", "2"]
+        self.arguments += ["--raw"] * ("--mmproj" not in arguments)
+        (OUT / "apart" if "apart" in arguments else OUT).mkdir(parents=True)
+        if "folder" not in arguments and "new" not in arguments:
             run("convert", "old", *self.arguments[2:])
         shutil.copytree(OUT, "before")
         self.old, self.old_names = snapshot(), names()
@@ -111,7 +118,7 @@ def test_each_read_fails(kind, command):
     assert (result.returncode, at > 2) == (0, True)
 
 
-@pytest.mark.parametrize("arguments", OUTPUTS)
+@pytest.mark.parametrize("arguments", [*OUTPUTS, "out/x.gguf --mmproj out/apart/mmproj.gguf"])
 def test_each_write_fails(arguments):
     job = Job(arguments)
     for at in itertools.count():

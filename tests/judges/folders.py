@@ -70,6 +70,32 @@ def write_folder(
     return folder
 
 
+def write_multimodal(folder: Path = Path("hf"), seed: int = 0) -> Path:
+    """Writes a Gemma 3 whose vision tower has one layer."""
+    write_folder("gemma3", folder)
+    vision = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = {"architectures": ["Gemma3ForConditionalGeneration"], "model_type": "gemma3", "mm_tokens_per_image": 4}
+    config |= {"text_config": config_of("gemma3"), "vision_config": vision | {"image_size": 32, "patch_size": 8}}
+    (folder / "config.json").write_text(json.dumps(config))
+    edit_json(folder / "preprocessor_config.json", image_mean=[0.5] * 3, image_std=[0.25] * 3, size=32)
+
+    layer = {f"self_attn.{name}_proj": (32, 32) for name in ("q", "k", "v", "out")}
+    layer |= {"layer_norm1": (32,), "layer_norm2": (32,), "mlp.fc1": (48, 32), "mlp.fc2": (32, 48)}
+    tower = {f"encoder.layers.0.{name}": shape for name, shape in layer.items()}
+    tower |= {"embeddings.patch_embedding": (32, 3, 8, 8), "post_layernorm": (32,)}
+    shapes = {f"{name}.weight": shape for name, shape in tower.items()}
+    shapes |= {f"{name}.bias": shape[:1] for name, shape in tower.items()}
+    shapes = {f"vision_tower.vision_model.{name}": shape for name, shape in shapes.items()}
+    shapes["vision_tower.vision_model.embeddings.position_embedding.weight"] = (16, 32)
+    shapes["multi_modal_projector.mm_input_projection_weight"] = (32, 64)
+    shapes["multi_modal_projector.mm_soft_emb_norm.weight"] = (32,)
+    shapes |= {f"language_model.{name}": array.shape for name, array in weights_of(folder).items()}
+    random = np.random.default_rng(seed)
+    arrays = {name: random.standard_normal(shape, "f4").astype(bfloat16) for name, shape in shapes.items()}
+    write_arrays(folder / "model.safetensors", arrays)
+    return folder
+
+
 def write_adapter(base: Path = Path("hf"), rank: int = 3, **settings: Any) -> Path:
     """Writes a LoRA adapter for every projection matrix of the base model, in a folder beside the base."""
     folder = base.with_name("adapter")

@@ -73,6 +73,7 @@ def assert_pair_there_and_back(pixels, inputs_of):
     print(f"the way back differs by {np.abs(original[1] - back[1]).max():.1e}")
     for expected, found in zip(original, back, strict=True):
         assert np.abs(expected - found).max() < 0.001
+    run("diff", "hf", "mmproj.gguf")
     run("convert", "back", "again.gguf", "--mmproj", "again-mmproj.gguf")
     assert settings("again-mmproj.gguf") == settings("mmproj.gguf")
 

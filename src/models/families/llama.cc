@@ -76,7 +76,7 @@ std::vector<Family> families() {
           // Mistral in which only some layers have the sliding window.
           {.model_types = {"mistral", "mistral3", "ministral"},
            .classes = {"MistralForCausalLM", "MistralModel", "Mistral3ForConditionalGeneration", "Mistral3Model",
-                       "MinistralForCausalLM", "MinistralModel"},
+                       "MinistralForCausalLM", "MinistralModel", "LlavaForConditionalGeneration"},
            .architecture = "llama",
            .tokenizer_class = "LlamaTokenizer",
            .defaults = kMistralDefaults,

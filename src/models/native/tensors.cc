@@ -7,6 +7,7 @@
 #include "models/checkpoint_names.h"
 #include "models/decoder.h"
 #include "models/native/params.h"
+#include "models/native/vision.h"
 #include "tensor/rearranged.h"
 #include "tensor/transposed.h"
 #include "tensor/views.h"
@@ -49,7 +50,6 @@ constexpr Renaming kLlama4LayerNames[] = {
 // These tensors hold no weights: RoPE's frequencies, the KV cache's scales, and a router's statistics from training.
 constexpr std::string_view kBuffers[] = {"*rope.freqs", "*freqs_cis", "*_fake_quantizer.*", "*_gate_stats_3E",
                                          "*.expert_activation_DE"};
-constexpr std::string_view kVision[] = {"vision_*", "patch_merger.*", "pre_mm_projector_norm.*"};
 
 bool is_among(std::span<const std::string_view> globs, std::string_view name) {
   return std::ranges::any_of(globs, [&](std::string_view glob) { return glob_matches(glob, name); });
@@ -74,12 +74,14 @@ class Presenter {
       : stored_(stored), params_(params), context_(context), is_llama4_(is_llama4(params)) {}
 
   TensorList present(bool has_head) {
-    bool has_vision = false;
     std::vector<std::string> unscaled;
     for (const Tensor& tensor : stored_) {
       const std::string& name = tensor.name();
-      has_vision = has_vision || is_among(kVision, name);
-      if (is_among(kVision, name) || is_among(kBuffers, name) || (name == "output.weight" && !has_head)) continue;
+      if (is_among(kBuffers, name) || (name == "output.weight" && !has_head)) continue;
+      if (const std::optional<Tensor> of_tower = as_tower_tensor(without_parts(tensor), params_)) {
+        add(of_tower->name(), *of_tower);
+        continue;
+      }
       if (tensor.encoding() == DType::kF8E4M3) unscaled.push_back(name);
       if (!add_to_layer(without_parts(tensor)))
         add(renamed_by(kOuterNames, name).value_or(name), without_parts(tensor));
@@ -88,7 +90,6 @@ class Presenter {
     if (!unscaled.empty())
       inexact(context_, "these FP8 weights have no scales beside them, and are taken as they are: {}",
               quote_some(unscaled));
-    if (has_vision) warn(context_.on_warning, "{}", kVisionLeftOut);
     return std::move(result_);
   }
 

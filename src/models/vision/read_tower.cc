@@ -95,7 +95,8 @@ void read_tower_weights(const TensorList& tensors, Tower& tower, const Context& 
   for (const std::string& warning : warnings) warn(context.on_warning, "{}", warning);
 }
 
-const TowerFamily& family_of_mmproj(const Metadata& metadata, const Model& model, const Context& context) {
+const TowerFamily& family_of_mmproj(const Archive& mmproj, const Model& model, const Context& context) {
+  const Metadata& metadata = mmproj.metadata;
   const std::string where = printable(context.where);
   if (!llama_quantize::is_mmproj(metadata) || metadata.get<bool>("clip.has_vision_encoder") != true)
     fail<FormatError>("{}: the file holds no vision tower, so it is not the model's mmproj", where);
@@ -105,7 +106,9 @@ const TowerFamily& family_of_mmproj(const Metadata& metadata, const Model& model
   std::vector<std::string_view> known;
   for (const TowerFamily& family : all_tower_families()) {
     known.push_back(family.projector_type);
-    if (family.projector_type == type && lists(family.architectures, model.family->architecture)) return family;
+    if (family.projector_type == type && lists(family.architectures, model.family->architecture) &&
+        (family.takes_mmproj == nullptr || family.takes_mmproj(mmproj)))
+      return family;
   }
   if (lists(known, type))
     fail<FormatError>("{}: a {} tower does not go with a {} model", where, quote(type), model.family->architecture);
@@ -153,7 +156,7 @@ Tower read_tower(const Archive& folder, Model& model, const Context& context) {
 Tower read_mmproj(const Archive& mmproj, Model& model, const Context& of_model) {
   const Context context{mmproj.files.empty() ? "the mmproj" : mmproj.files[0], of_model.limits, of_model.on_warning,
                         of_model.allow_inexact};
-  const TowerFamily& family = family_of_mmproj(mmproj.metadata, model, context);
+  const TowerFamily& family = family_of_mmproj(mmproj, model, context);
   const Config empty(json_object(), context.where);
   Tower tower{Network({empty, family.vision}),
               &family,

@@ -45,6 +45,8 @@ struct TowerFamily {
   void (*keys)(TowerKeys& keys);
   // `root` has no prefix in either format, and its config is the vision_config.
   void (*weights)(const Module& root, const Tower& tower);
+  // If several families share a projector type and an architecture, this tells which files are this family's.
+  bool (*takes_mmproj)(const Archive& mmproj) = nullptr;
   // Makes the last changes to a new folder, whose config.json is not among its attachments yet.
   void (*finish_folder)(const Tower& tower, Archive& folder, Json& config) = nullptr;
 };

@@ -1,13 +1,16 @@
 """Gemma 3's vision tower, judged by llama.cpp's mtmd library and by transformers."""
 
-from pathlib import Path
-
+import gguf
 import pytest
 import transformers
 
 from judges import towers
 from judges.folders import edit_json
 from judges.gguf_changes import adding
+from judges.gguf_files import finish
+from judges.programs import run
+from judges.released_forms import store_as
+from judges.rewritten_ggufs import arrays_of
 from judges.tiny_models import random_wrapper, save
 
 TOKENS = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
@@ -48,4 +51,30 @@ def test_a_square_mlp_and_another_scaling(saving):
     vision |= {"vision_use_head": True, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-3}
     pixels = write_gemma(vision, 9, PROCESSOR | {"rescale_factor": 1 / 100}, **saving)
     towers.assert_pair_there_and_back(pixels, token_types)
-    assert Path("back/preprocessor_config.json").exists()
+
+
+@pytest.mark.parametrize("mix", ["F16", "Q8_0"])
+def test_a_bf16_tower_runs_and_can_be_quantized_later(mix):
+    pixels = write_gemma()
+    store_as()
+    run("convert", "hf", "model.gguf", "--mmproj", "mmproj.gguf", "--quantize", "Q4_K_M")
+    assert towers.differences(pixels, token_types)[0] < 0.02
+    run("convert", "mmproj.gguf", "small.gguf", "--quantize", mix)
+    assert towers.differences(pixels, token_types, "small.gguf")[0] < 0.05
+
+
+def test_the_mmproj_of_an_early_converter_comes_back():
+    """Such a file has ffn_up and ffn_down swapped, more keys, and none of tensorferry's."""
+    pixels = write_gemma()
+    run("convert", "hf", "model.gguf", "--mmproj", "ours.gguf")
+    writer = gguf.GGUFWriter("mmproj.gguf", "clip")
+    for key, field in gguf.GGUFReader("ours.gguf").fields.items():
+        if key.startswith("clip.") and "tensorferry" not in key and "scale_factor" not in key:
+            writer.add_key_value(key, field.contents(), *field.types)
+    writer.add_bool("clip.has_text_encoder", False)
+    writer.add_bool("clip.has_llava_projector", False)
+    for name, array in arrays_of("ours.gguf").items():
+        writer.add_tensor(name.replace("_up", "_down") if "_up" in name else name.replace("_down", "_up"), array)
+    finish(writer)
+    run("convert", "model.gguf", "back/", "--mmproj", "mmproj.gguf")
+    towers.assert_sees_as_transformers(pixels, token_types, folder="back")
