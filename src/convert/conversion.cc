@@ -122,9 +122,7 @@ void Conversion::supersede(const std::function<void()>& commit) const {
 }
 
 bool Conversion::has_mmproj_apart() const {
-  const std::string& mmproj = job_.source.mmproj;
-  return plan_.has_mmproj && (!same_file(folder_of(mmproj), folder_of(job_.destination)) ||
-                              follow_links(mmproj) != mmproj || follow_links(job_.destination) != job_.destination);
+  return plan_.has_mmproj && !same_file(folder_of(job_.source.mmproj), folder_of(job_.destination));
 }
 
 void Conversion::prepare(Staging& staging) const {

@@ -36,7 +36,7 @@ class Conversion {
   // Gives a new staging folder the settings for this output.
   void prepare(Staging& staging) const;
 
-  // Whether the job writes an mmproj that cannot share a staging folder with the model.
+  // Whether the job writes an mmproj into another folder than the model.
   bool has_mmproj_apart() const;
 
   // Throws if an output file would replace an input, or cannot be written.
