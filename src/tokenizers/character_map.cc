@@ -9,9 +9,8 @@
 //
 // A node's base is its position XOR its offset. Its child for a byte is at the base XOR that byte. If a key ends at the
 // node, the unit at the base itself has bit 31 set, and its other bits give the position of the replacement.
-#include <algorithm>
-
-#include "base/fail.h"
+#include "base/bytes.h"
+#include "base/text.h"
 #include "tokenizers/unigram.h"
 
 namespace ferry::tokenizers {
@@ -28,18 +27,12 @@ class CharacterTrie {
   // Below this number of units, any offset fits without bit 9, even after the whitespace has been added.
   static constexpr uint32_t kMostUnits = 1U << 20;
 
-  static uint32_t word_at(std::string_view bytes, size_t at) {
-    uint32_t word = 0;
-    for (size_t i = 4; i-- > 0;) word = word << 8 | static_cast<uint8_t>(bytes[at + i]);
-    return word;
-  }
-
   explicit CharacterTrie(std::string_view map) {
     if (map.empty()) {
       units_.resize(kBlock, kValue);
       units_[0] = 0;
     } else {
-      for (size_t at = 4; at <= word_at(map, 0); at += 4) units_.push_back(word_at(map, at));
+      for (size_t at = 4; at <= load<uint32_t>(map.data()); at += 4) units_.push_back(load<uint32_t>(&map[at]));
       replacements_ = map.substr(4 + 4 * units_.size());
     }
     shared_units_ = units_.size();
@@ -85,11 +78,8 @@ class CharacterTrie {
 
   std::string serialized() const {
     std::string map;
-    const auto add = [&](size_t word) {
-      for (unsigned shift = 0; shift < 32; shift += 8) map += static_cast<char>(word >> shift);
-    };
-    add(4 * units_.size());
-    std::ranges::for_each(units_, add);
+    put<uint32_t>(map, static_cast<uint32_t>(4 * units_.size()));
+    for (const uint32_t unit : units_) put<uint32_t>(map, unit);
     return map + replacements_;
   }
 
@@ -129,7 +119,7 @@ class CharacterTrie {
 bool is_valid_character_map(std::string_view map) {
   if (map.empty()) return true;
   if (map.size() < 4 || map.back() != '\0') return false;
-  const size_t size = CharacterTrie::word_at(map, 0);
+  const size_t size = load<uint32_t>(map.data());
   const bool has_blocks =
       size != 0 && size / 4 <= CharacterTrie::kMostUnits && size % (size_t{4} * CharacterTrie::kBlock) == 0;
   return has_blocks && size + 4 < map.size() && is_utf8(map.substr(size + 4)) && CharacterTrie(map).stays_inside();

@@ -232,7 +232,8 @@ void read_flags(const Metadata& metadata, Tokenizer& tokenizer) {
   tokenizer.add_eos_token = (is_wordpiece || flag("add_eos_token", is_unigram)) && tokenizer.ids[kEos];
   // The files of RoBERTa and XLM-RoBERTa that predate add_sep_token need the separator too. BERT's have one separator,
   // which stands for the EOS if they lack add_eos_token.
-  const bool is_robertas = tokenizer.pre_tokenizer == "roberta-bpe" || (is_unigram && tokenizer.add_bos_token);
+  const bool is_robertas = tokenizer.pre_tokenizer == "roberta-bpe" ||
+                           (tokenizer.add_bos_token && (is_unigram || has_fairseq_ids(tokenizer)));
   tokenizer.add_sep_token =
       flag("add_sep_token", is_robertas) && tokenizer.add_eos_token && flag("add_eos_token", is_unigram);
   if (tokenizer.add_sep_token && !tokenizer.ids[kSep]) tokenizer.ids[kSep] = tokenizer.ids[kEos];
@@ -247,6 +248,14 @@ void read_flags(const Metadata& metadata, Tokenizer& tokenizer) {
 void guess_original(const Metadata& metadata, Tokenizer& tokenizer) {
   take_flags_from_name(metadata, tokenizer);
   if (tokenizer.kind == Kind::kUnigram) restore_class_tokens(tokenizer);
+  if (tokenizer.kind == Kind::kWordPiece && metadata.find(key_of("normalizer.lowercase")) == nullptr &&
+      metadata.find(key_of("normalizer.strip_accents")) == nullptr)
+    guess_normalizer(tokenizer);
+  // The masks of RoBERTa and ModernBERT take the place of a word and of the space before it.
+  if (tokenizer.pre_tokenizer == "roberta-bpe" || tokenizer.pre_tokenizer == "modern-bert") {
+    if (!tokenizer.ids[kMask]) tokenizer.ids[kMask] = tokenizer.find("<mask>");
+    if (tokenizer.ids[kMask]) tokenizer.tokens[*tokenizer.ids[kMask]].flags |= kLeftStrip;
+  }
   // SmolLM3 has Llama 3's tokenizer, with ignore_merges. llama.cpp's converter mistakes it for one without.
   if (tokenizer.pre_tokenizer == "smaug-bpe" && metadata.get<std::string>("general.architecture") == "smollm3")
     tokenizer.pre_tokenizer = "llama-bpe";

@@ -68,7 +68,7 @@ std::vector<PreTokenizer> make_pre_tokenizers() {
       {.names = {"qwen2", "deepseek-r1-qwen", "megrez"}, .patterns = {by_letters(kDigit)}, .uses_nfc = true},
       {.names = {"qwen35"}, .patterns = {by_letters(kDigit, R"(\p{M})")}, .uses_nfc = true},
       {.names = {"smollm", "starcoder", "refact", "command-r", "codeshell", "exaone"}, .patterns = {kDigit, kGpt2}},
-      {.names = {"gpt-2", "phi-2", "mpt", "roberta-bpe"}, .patterns = {kGpt2}},
+      {.names = {"gpt-2", "phi-2", "mpt", "roberta-bpe", "jina-v2-code"}, .patterns = {kGpt2}},
       {.names = {"olmo", "modern-bert"}, .patterns = {kGpt2}, .uses_nfc = true},
       // llama.cpp runs "pixtral" with Llama 3's pattern, but the models that get this name have Tekken's.
       {.names = {"tekken", "pixtral"}, .patterns = {by_case("", kDigit)}, .ignore_merges = true, .add_bos_token = true},

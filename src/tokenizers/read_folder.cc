@@ -110,21 +110,33 @@ class FolderReader {
   // Puts the special tokens that the class or the algorithm dictates into the settings, where `find_roles` looks first.
   void name_encoders_tokens() {
     if (encoder_class_ != nullptr) apply_class(*encoder_class_, settings_, read_);
-    if (tokenizer_.is_bpe()) return;
-    const bool is_wordpiece = tokenizer_.kind == Kind::kWordPiece;
-    if (const std::optional<uint32_t> id = tokenizer_.ids[kUnk]; id < request_.size && id) {
-      if (!is_wordpiece || encoder_class_ == nullptr)
-        settings_.set("unk_token", json_text(tokenizer_.tokens[*id].text));
+    if (tokenizer_.kind == Kind::kWordPiece) name_wordpiece_frame();
+    if (!tokenizer_.is_bpe()) {
+      // Only a WordPiece class gives the model the unk_token of the settings.
+      const uint32_t id = tokenizer_.ids[kUnk].value_or(request_.size);
+      if (id < request_.size && (tokenizer_.kind == Kind::kUnigram || encoder_class_ == nullptr))
+        settings_.set("unk_token", json_text(tokenizer_.tokens[id].text));
+      require_token("unk_token", token_in(settings_.find("unk_token")));
     }
-    if (!tokenizer_.find(token_in(settings_.find("unk_token"))))
-      fail<FormatError>("the vocabulary lacks its unk_token, which llama.cpp needs; is the tokenizer's file whole?");
-    if (!is_wordpiece) return;
-    // llama.cpp puts the BOS and the separator around each text, whatever the flags say.
+    if (encoder_class_ == nullptr && tokenizer_.kind != Kind::kWordPiece) return;
+    for (const std::string& text : read_.before) require_token("cls_token", text);
+    for (const std::string& text : read_.after) require_token("sep_token or eos_token", text);
+  }
+
+  // llama.cpp's WordPiece puts the BOS and the separator around each text, whatever the flags say.
+  void name_wordpiece_frame() {
     if (read_.before.empty() || read_.after.empty())
       inexact(request_, "llama.cpp always puts a cls_token and a sep_token around a text, and this tokenizer does not");
-    if (!read_.before.empty()) settings_.set("bos_token", json_text(read_.before[0]));
-    if (!read_.after.empty()) settings_.set("eos_token", json_text(read_.after[0]));
-    if (!read_.after.empty()) settings_.set("sep_token", json_text(read_.after[0]));
+    if (read_.before.empty()) read_.before = {"[CLS]"};
+    if (read_.after.empty()) read_.after = {"[SEP]"};
+    settings_.set("bos_token", json_text(read_.before[0]));
+    for (const std::string_view key : {"eos_token", "sep_token"}) settings_.set(key, json_text(read_.after[0]));
+  }
+
+  void require_token(std::string_view role, std::string_view text) const {
+    if (tokenizer_.find(text)) return;
+    fail<FormatError>("the vocabulary lacks its {}{}; is the tokenizer's file whole, and the model's own?", role,
+                      text.empty() ? "" : ", " + quote(text));
   }
 
   void settle_stages() {

@@ -97,6 +97,10 @@ Json stages_from_spacing(const Tokenizer& tokenizer) {
                              {"pre_tokenizer", Json()},
                              {"decoder", metaspace},
                              {kIgnoreMergesKey, json_flag(false)}});
+  if (std::ranges::count(tokenizer.tokens, TokenType::kByte, &Token::type) != 0) {
+    const auto step = [](std::string_view type) { return json_object({{"type", json_text(type)}}); };
+    stages.set("decoder", sequence_step("decoders", {metaspace, step("ByteFallback"), step("Fuse")}));
+  }
   const auto spans = [&](const Token& token) { return spans_words(token, tokenizer); };
   if (tokenizer.remove_extra_whitespaces && tokenizer.add_space_prefix &&
       maps_newline_to_space(tokenizer.character_map) && std::ranges::none_of(tokenizer.tokens, spans)) {
@@ -156,8 +160,11 @@ Json unigram_stages(const Tokenizer& tokenizer) {
   Json normalizer = stages.find("normalizer") != nullptr ? *stages.find("normalizer") : Json();
   std::string map = to_base64(tokenizer.character_map);  // Only the first step gets it.
   for_each_precompiled(normalizer, [&](Json& step) {
-    step.items = map.empty() ? sequence_step("normalizers", {}).items : step.items;
-    if (!map.empty()) step.set(kCharacterMapMember, json_text(map));
+    if (map.empty()) {
+      step.items = sequence_step("normalizers", {}).items;
+    } else {
+      step.set(kCharacterMapMember, json_text(map));
+    }
     map.clear();
   });
   stages.set("normalizer", std::move(normalizer));

@@ -107,11 +107,15 @@ bool is_added_word(const Token& token) {
          !is_ascii_separator(token.text.front());
 }
 
-// Whether the text is "##" and then U+2581, with any more "#" between them. Without its "##", such a token would stand
-// for the start of a word. So it keeps its spelling, which no word matches, since "#" is punctuation.
-bool continues_with_space_mark(std::string_view text) {
+// Older versions of llama.cpp's converter put no mark before a token such as "[unused0]".
+bool is_bracketed(std::string_view text) { return text.starts_with('[') && text.ends_with(']'); }
+
+// Whether the text starts with two or more "#", and the rest would be taken for the start of a word: it has U+2581 in
+// front, or is in brackets. Such a token keeps its spelling, which no word matches, since "#" is punctuation.
+bool keeps_continuation_mark(std::string_view text) {
   const size_t end = text.find_first_not_of('#');
-  return end != std::string_view::npos && end >= kContinuationMark.size() && text.substr(end).starts_with(kSpaceMark);
+  if (end == std::string_view::npos || end < kContinuationMark.size()) return false;
+  return text.substr(end).starts_with(kSpaceMark) || is_bracketed(text.substr(end));
 }
 
 }  // namespace
@@ -177,6 +181,23 @@ void settle_wordpiece(Tokenizer& tokenizer, const Config* class_settings, const 
   }
 }
 
+void guess_normalizer(Tokenizer& tokenizer) {
+  // A vocabulary that was trained on normalized text has next to none of these letters.
+  constexpr std::string_view kAccented[] = {"á", "ä", "ã", "ç", "é", "è", "ê", "í", "ñ", "ó", "ö", "ü"};
+  size_t capitalized = 0;
+  size_t accented = 0;
+  for (const Token& token : tokenizer.tokens) {
+    const std::string& text = token.text;
+    if (token.type != TokenType::kNormal || text.starts_with('[') || text.starts_with('<')) continue;
+    const auto is_in_text = [&](std::string_view letter) { return text.find(letter) != std::string::npos; };
+    if (text != lower_case(text)) ++capitalized;
+    if (std::ranges::any_of(kAccented, is_in_text)) ++accented;
+  }
+  const size_t few = tokenizer.tokens.size() / 100;
+  tokenizer.lowercase = capitalized <= few;
+  tokenizer.strip_accents = tokenizer.lowercase && accented <= few;
+}
+
 Json wordpiece_stages(const Tokenizer& tokenizer) {
   return bert_stages({tokenizer.lowercase, tokenizer.strip_accents, true, true});
 }
@@ -189,7 +210,7 @@ void mark_word_start(Token& token) {
       text.insert(0, kSpaceMark);
   } else if (!text.starts_with(kContinuationMark) || text == kContinuationMark) {
     text.insert(0, kSpaceMark);
-  } else if (!continues_with_space_mark(text)) {
+  } else if (!keeps_continuation_mark(text)) {
     text.erase(0, kContinuationMark.size());
   }
 }
@@ -201,7 +222,7 @@ void mark_continuation(Token& token) {
   if (starts_word && (token.type == TokenType::kUserDefined || !is_added(token.type))) {
     text.erase(0, kSpaceMark.size());
     if (token.type == TokenType::kUserDefined) token.flags |= kNormalized;
-  } else if (!is_added(token.type) && !continues_with_space_mark(text)) {
+  } else if (!is_added(token.type) && !keeps_continuation_mark(text) && !is_bracketed(text)) {
     text.insert(0, kContinuationMark);
   }
 }

@@ -17,6 +17,9 @@ std::optional<std::string> wordpieces_file(std::span<const Token> tokens);
 // is tokenizer_config.json if the tokenizer's class builds the normalizer from it, and null if tokenizer.json counts.
 void settle_wordpiece(Tokenizer& tokenizer, const Config* class_settings, const Leniency& leniency);
 
+// Tells from the tokens whether the original tokenizer lower-cased and stripped accents, for a GGUF that does not say.
+void guess_normalizer(Tokenizer& tokenizer);
+
 // Returns the stages of BERT's tokenizer.json, as pipeline.h describes them.
 Json wordpiece_stages(const Tokenizer& tokenizer);
 

@@ -93,10 +93,12 @@ Json settings_of(const Tokenizer& tokenizer, uint32_t context) {
 }  // namespace
 
 std::vector<Attachment> write_folder(const Tokenizer& tokenizer, uint32_t context) {
-  std::vector<Attachment> files = {text_attachment(kJsonFile, json_file(tokenizer)),
-                                   json_attachment(kSettingsFile, settings_of(tokenizer, context))};
+  std::vector<Attachment> files;
+  // This file comes first, so that its copies of the vocabulary are gone before tokenizer.json is in memory.
   if (auto [name, contents] = native_file(tokenizer); contents)
     files.push_back(text_attachment(name, std::move(*contents)));
+  files.insert(files.begin(), {text_attachment(kJsonFile, json_file(tokenizer)),
+                               json_attachment(kSettingsFile, settings_of(tokenizer, context))});
   return files;
 }
 

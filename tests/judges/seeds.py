@@ -73,7 +73,7 @@ class Seeds:
             names = " ".join(path.name for path in files if path.parent == folder)
             if folder.suffix in (".mlmodelc", ".mlpackage"):
                 target = "coreml"
-            elif "config.json" in inside and "tokenizer" in names:
+            elif "config.json" in inside and any(word in names for word in ("tokenizer", "vocab.txt", "piece.")):
                 target = "model"
                 inside |= {f"adapter/{path.name}": path for path in files if path.parent == folder.with_name("adapter")}
             elif "config.json" in inside or "index.json" in names or "-of-0" in names:

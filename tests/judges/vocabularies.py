@@ -6,6 +6,8 @@ import inspect
 import io
 import json
 import re
+import tempfile
+import unicodedata
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -132,19 +134,39 @@ def wordpiece_tokenizer():
     return tokenizer
 
 
+@cache
+def _normalization_rules():
+    """Returns a file with the rules of NFKC that the tests' texts need, and with rules for whitespace.
+
+    SentencePiece's usual rules take 238 kB, which gguf-py needs seconds to read.
+    """
+
+    def normalize(letter):
+        return " " if letter.isspace() or letter == "\u200b" else unicodedata.normalize("NFKC", letter)
+
+    letters = {*"".join(TEXTS), *map(chr, [*range(1, 0x100), *range(0x2000, 0x2030), 0x3000, 0xFB01])}
+    rules = tempfile.NamedTemporaryFile("w", suffix=".tsv")  # noqa: SIM115
+    for letter in sorted(letter for letter in letters if normalize(letter) != letter):
+        rules.write(f"{ord(letter):X}\t{' '.join(f'{ord(c):X}' for c in normalize(letter))}\n")
+    rules.flush()
+    return rules
+
+
 def unigram_pieces(kind, **options):
     """Returns the SentencePiece model of "t5" or "xlm-roberta". It leaves room for the tokens that the class adds."""
-    usual = {"model_type": "unigram", "byte_fallback": False, "normalization_rule_name": "nmt_nfkc"}
-    usual |= {"remove_extra_whitespaces": True, "vocab_size": SIZE - 2, "num_threads": 1}
+    usual = {"model_type": "unigram", "byte_fallback": False, "remove_extra_whitespaces": True}
+    usual |= {"vocab_size": SIZE - 2, "num_threads": 1}
+    if "normalization_rule_name" not in options:
+        usual["normalization_rule_tsv"] = _normalization_rules().name
     if kind == "t5":
         usual |= {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1, "vocab_size": SIZE - EXTRA_IDS}
     return pieces(kind, **usual | options)
 
 
 def character_map(model):
-    """Returns the precompiled rules in the bytes of a SentencePiece model that normalizes with NFKC."""
-    field = model[model.rindex(b"nfkc\x12") + 5 :]  # The rules follow their name, and their size takes three bytes.
-    return field[3 : 3 + sum((byte & 0x7F) << 7 * i for i, byte in enumerate(field[:3]))]
+    """Returns the precompiled rules in the bytes of a SentencePiece model that has `_normalization_rules`."""
+    field = model[model.rindex(b"user_defined\x12") + 13 :]  # The rules follow their name and their two-byte size.
+    return field[2 : 2 + (field[0] & 0x7F) + (field[1] << 7)]
 
 
 def unigram_tokenizer(kind):
