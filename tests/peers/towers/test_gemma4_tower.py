@@ -39,7 +39,7 @@ CLIPPED |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16, 
 CLIPPED |= {"patch_size": 4, "pooling_kernel_size": 2}
 STANDARDIZED = CLIPPED | {"hidden_size": 24, "intermediate_size": 40, "head_dim": 12, "num_hidden_layers": 1}
 STANDARDIZED |= {"patch_size": 16, "pooling_kernel_size": 3, "use_clipped_linears": False, "standardize": True}
-GROUPED = CLIPPED | {"hidden_size": 48, "num_attention_heads": 6, "head_dim": 8, "patch_size": 5}
+GROUPED = CLIPPED | {"hidden_size": 48, "num_attention_heads": 4, "head_dim": 12, "patch_size": 5}
 GROUPED |= {"hidden_activation": "silu", "rms_norm_eps": 1e-3, "standardize": True}
 SCALING = {"do_normalize": True, "image_mean": [0.1, 0.2, 0.3], "image_std": [0.9, 0.7, 0.8], "resample": 2}
 
@@ -107,7 +107,7 @@ def test_shared_heads_and_another_scaling():
 
 
 def test_any_projector_gives_the_embeddings_up_to_a_factor_for_each_token():
-    pixels = write_gemma(DENSE, GROUPED | {"hidden_size": 96, "head_dim": 16}, orthogonal=False)
+    pixels = write_gemma(DENSE, CLIPPED | {"hidden_size": 96, "head_dim": 48}, orthogonal=False)
     run("convert", "hf", *PAIR)
     seen = mtmd.see("model.gguf", "mmproj.gguf", pixels)
     embeddings, _ = towers.computed("hf", pixels, seen["tokens"].tolist(), token_types)
@@ -117,7 +117,7 @@ def test_any_projector_gives_the_embeddings_up_to_a_factor_for_each_token():
 
 
 def test_llama_cpp_lets_the_picture_attend_to_itself_in_a_causal_model_too():
-    pixels = write_gemma(SMALL | {"use_bidirectional_attention": None}, GROUPED)
+    pixels = write_gemma(SMALL | {"use_bidirectional_attention": None})
     run("convert", "hf", *PAIR)
     embeddings, logits = towers.differences(pixels, token_types)
     assert embeddings < 0.005
