@@ -1,71 +1,16 @@
 // The text models of Qwen3.5 and of its successors that are saved in the same way, such as Qwen3.6, dense and MoE.
-#include <algorithm>
-#include <numeric>
-#include <utility>
-
 #include "models/families/qwen_hybrid.h"
+#include "models/families/qwen_multimodal.h"
 
 namespace ferry::models::qwen3_5 {
 namespace {
 
-// M-RoPE turns each pair of dimensions by one of an image's three coordinates. The pairs take these in turn, and the
-// sections say how many pairs each coordinate gets. In a text all three are the token's position. transformers gives a
-// pair that is left over the first coordinate, but llama.cpp gives it a fourth, which is 0 in a text.
-using Sections = std::vector<int32_t>;
-constexpr std::string_view kSectionsKey = "rope.dimension_sections";
-
-int64_t sum_of(const Sections& sections) { return std::accumulate(sections.begin(), sections.end(), int64_t{0}); }
-
-bool llama_cpp_rotates_all(const Sections& sections, uint64_t dims) {
-  const auto period = static_cast<uint64_t>(sum_of(sections));
-  for (uint64_t pair = 0; pair < std::min(dims / 2, period); ++pair) {
-    if (pair / 3 >= static_cast<uint64_t>(sections[pair % 3])) return false;
-  }
-  return period != 0;
-}
-
-// Since the sections make no difference to a text in transformers, even ones replace those that llama.cpp cannot use.
-void sections_to_gguf(Keys& keys, uint64_t dims) {
-  const Config parameters = rope_parameters(keys.config());
-  Sections sections;
-  for (const Json& item : parameters.list("mrope_section")) {
-    const uint64_t size = item.as_unsigned().value_or(UINT64_MAX);
-    if (size > INT32_MAX) parameters.refuse("mrope_section", "a list of counts");
-    sections.push_back(static_cast<int32_t>(size));
-  }
-  if (sections.size() != 3 || !llama_cpp_rotates_all(sections, dims) ||
-      std::cmp_greater(sum_of(sections), keys.config().size("head_dim"))) {
-    const auto pairs = static_cast<int32_t>(dims / 2);
-    sections = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3};
-  }
-  sections.push_back(0);
-  keys.set(kSectionsKey, sections);
-}
-
-Json sections_from_gguf(Keys& keys, uint64_t dims) {
-  const Sections sections = keys.get<Sections>(kSectionsKey).value_or(Sections());
-  if (sections.size() < 3 || sections.size() > 4 || std::ranges::min(sections) < 0)
-    fail<FormatError>("metadata key {} is missing, or is not four counts", quote(keys.full_name(kSectionsKey)));
-  if (!llama_cpp_rotates_all(sections, dims))
-    inexact(keys, "transformers rotates the dimensions that {} leaves out", quote(keys.full_name(kSectionsKey)));
-  return json_array({json_integer(sections[0]), json_integer(sections[1]), json_integer(sections[2])});
-}
-
 // A new config gets "rope_parameters", since no version of transformers that has this model needs the older keys.
-void multimodal_rope(Keys& keys, uint64_t dims) {
-  if (keys.to_gguf()) {
-    rope_keys(keys, dims);
-    return sections_to_gguf(keys, dims);
-  }
-  Hyperparameters& config = keys.config();
-  const Rope rope = rope_from_gguf(dims, {}, keys);
-  Json parameters = rope_scaling_of(rope, config);
-  if (parameters.items.empty()) parameters = json_object({{"rope_type", json_text("default")}});
-  parameters.set("rope_theta", json_real(rope.theta));
-  parameters.set("partial_rotary_factor", *config.find("partial_rotary_factor"));
-  parameters.set("mrope_section", sections_from_gguf(keys, dims));
-  parameters.set("mrope_interleaved", json_flag(true));
-  config.set("rope_parameters", std::move(parameters));
+void rope(Keys& keys, uint64_t dims) {
+  Json parameters = qwen::multimodal_rope(keys, dims, qwen::MRope::kInterleaved);
+  if (keys.to_gguf()) return;
+  parameters.set("partial_rotary_factor", *keys.config().find("partial_rotary_factor"));
+  keys.config().set("rope_parameters", std::move(parameters));
 }
 
 void common_keys(Keys& keys) {
@@ -74,7 +19,7 @@ void common_keys(Keys& keys) {
   keys.fixed("output_gate_type", {"swish", "silu"});
   // Ollama's files say whether the value heads are in llama.cpp's order.
   if (keys.from_gguf()) keys.derived_value("ssm.v_head_reordered", true);
-  multimodal_rope(keys, qwen::hybrid_keys(keys, keys.in_folder("mtp.fc.weight")));
+  rope(keys, qwen::hybrid_keys(keys, keys.in_folder("mtp.fc.weight")));
 }
 
 void dense_keys(Keys& keys) {
@@ -139,7 +84,7 @@ std::vector<Family> families() {
                "rms_norm_eps": 1e-6, "vocab_size": 248320, "partial_rotary_factor": 0.25, "full_attention_interval": 4,
                "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
                "linear_num_key_heads": 16, "linear_num_value_heads": 32, "attn_output_gate": true,
-               "output_gate_type": "swish"})",
+               "output_gate_type": "swish", "mrope_section": [11, 11, 10]})",
            .body = kBody,
            .keys = dense_keys,
            .weights = dense_weights},
@@ -154,7 +99,7 @@ std::vector<Family> families() {
                "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
                "linear_num_key_heads": 16, "linear_num_value_heads": 32, "attn_output_gate": true,
                "output_gate_type": "swish", "num_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 512,
-               "shared_expert_intermediate_size": 512})",
+               "shared_expert_intermediate_size": 512, "mrope_section": [11, 11, 10]})",
            .aliases = {qwen::kNumExperts},
            .body = kBody,
            .keys = sparse_keys,

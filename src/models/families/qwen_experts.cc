@@ -29,6 +29,15 @@ void routed_expert_sizes(Keys& keys) {
   keys.ignore({"expert_shared_feed_forward_length", "expert_weights_norm"});
 }
 
+void sparse_decoder_sizes(Keys& keys) {
+  model_sizes(keys);
+  keys.size("num_attention_heads", "attention.head_count");
+  keys.positive("rms_norm_eps", "attention.layer_norm_rms_epsilon");
+  head_sizes(keys);
+  vocabulary_size(keys);
+  routed_expert_sizes(keys);
+}
+
 void shared_expert_size(Keys& keys) {
   expert_size(keys, "shared_expert_intermediate_size", "expert_shared_feed_forward_length", dense_size(keys));
 }
@@ -46,6 +55,12 @@ void routing(Keys& keys, bool normalizes) {
   // If each token uses all experts, their weights add up to 1 either way.
   if (keys.from_gguf() || config.size("num_experts_per_tok") < config.size("num_local_experts"))
     keys.fixed_flag("norm_topk_prob", normalizes);
+}
+
+void norms_and_attention(const Module& layer, const Attention& options) {
+  layer.norm("input_layernorm", "attn_norm", layer.config().size("hidden_size"));
+  attention(layer.child("self_attn."), options);
+  layer.norm("post_attention_layernorm", "ffn_norm", layer.config().size("hidden_size"));
 }
 
 void routed_experts(const Module& mlp, const Experts& options) {

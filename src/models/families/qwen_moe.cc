@@ -4,15 +4,6 @@
 namespace ferry::models::qwen_moe {
 namespace {
 
-void sizes(Keys& keys) {
-  model_sizes(keys);
-  keys.size("num_attention_heads", "attention.head_count");
-  keys.positive("rms_norm_eps", "attention.layer_norm_rms_epsilon");
-  head_sizes(keys);
-  vocabulary_size(keys);
-  qwen::routed_expert_sizes(keys);
-}
-
 // With use_sliding_window, all of Qwen3-MoE's layers slide. In Qwen2-MoE, transformers 4 and 5 read max_window_layers
 // in opposite ways, so only layer_types can tell that no layer does.
 void window(Keys& keys, bool reads_layer_types) {
@@ -24,7 +15,7 @@ void window(Keys& keys, bool reads_layer_types) {
 }
 
 void qwen2_keys(Keys& keys) {
-  sizes(keys);
+  qwen::sparse_decoder_sizes(keys);
   qwen::shared_expert_size(keys);
   qwen::routing(keys, false);
   silu_activation(keys);
@@ -35,7 +26,7 @@ void qwen2_keys(Keys& keys) {
 }
 
 void qwen3_keys(Keys& keys) {
-  sizes(keys);
+  qwen::sparse_decoder_sizes(keys);
   qwen::routing(keys, true);
   silu_activation(keys);
   whole_head_attention(keys);
@@ -43,9 +34,7 @@ void qwen3_keys(Keys& keys) {
 }
 
 void sparse_layer(const Module& layer, const Attention& options) {
-  layer.norm("input_layernorm", "attn_norm", layer.config().size("hidden_size"));
-  attention(layer.child("self_attn."), options);
-  layer.norm("post_attention_layernorm", "ffn_norm", layer.config().size("hidden_size"));
+  qwen::norms_and_attention(layer, options);
   qwen::routed_experts(layer.child("mlp."));
 }
 
