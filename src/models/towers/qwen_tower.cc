@@ -3,6 +3,7 @@
 //
 // Qwen2.5-VL has RMS norms, a gated MLP, and attention within windows. Qwen3-VL goes back to Qwen2-VL's layers, and
 // adds learned position embeddings and DeepStack. Qwen3.5 has Qwen3-VL's tower without DeepStack.
+#include <algorithm>
 #include <cmath>
 
 #include "models/families/qwen_multimodal.h"
@@ -107,6 +108,38 @@ void add_processor_defaults(Hyperparameters& processor, uint64_t patch_size) {
   }
 }
 
+// llama.cpp takes no videos. Their known settings are kept for the way back, and any others could hold a local path.
+void video_processor(TowerKeys& keys) {
+  constexpr std::string_view kSettings[] = {"video_processor_type",
+                                            "size",
+                                            "min_pixels",
+                                            "max_pixels",
+                                            "patch_size",
+                                            "temporal_patch_size",
+                                            "merge_size",
+                                            "do_resize",
+                                            "resample",
+                                            "do_rescale",
+                                            "rescale_factor",
+                                            "do_normalize",
+                                            "image_mean",
+                                            "image_std",
+                                            "do_sample_frames",
+                                            "fps",
+                                            "num_frames",
+                                            "min_frames",
+                                            "max_frames",
+                                            "cap_pixels_per_frame",
+                                            "max_video_tokens"};
+  Hyperparameters& config = keys.processor.config();
+  if (config.has(kVideoProcessor)) {
+    Json settings = config.all().part(kVideoProcessor).json();
+    std::erase_if(settings.items, [&](const Json& member) { return std::ranges::count(kSettings, member.key) == 0; });
+    config.set(kVideoProcessor, std::move(settings));
+  }
+  keys.keep(keys.processor, {kVideoProcessor});
+}
+
 void image_processor(TowerKeys& keys) {
   Keys& processor = keys.processor;
   const uint64_t patch_size = keys.vision.config().size("patch_size");
@@ -118,7 +151,7 @@ void image_processor(TowerKeys& keys) {
   // llama.cpp's filter is bilinear, and the released models' is bicubic.
   resizing(keys, {Resample::kBilinear, Resample::kBicubic});
   pixel_limits(keys, patch_size);
-  keys.keep(processor, {kVideoProcessor});
+  video_processor(keys);
 }
 
 void common_keys(TowerKeys& keys) {

@@ -192,7 +192,7 @@ def test_the_released_processor_of_qwen2_5_vl():
 def test_the_video_processor_comes_back():
     write("Qwen3_5")
     video = {"video_processor_type": "Qwen3VLVideoProcessor", "fps": 3, "size": {"shortest_edge": 1, "longest_edge": 9}}
-    nested = {"image_processor": read_json("hf/preprocessor_config.json"), "video_processor": video}
+    nested = {"image_processor": read_json("hf/preprocessor_config.json"), "video_processor": video | {"from": "/a"}}
     Path("hf/preprocessor_config.json").unlink()
     towers.write_json("processor_config.json", nested)
     run("convert", "hf", *PAIR)
