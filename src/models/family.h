@@ -35,6 +35,8 @@ struct Family {
   // The accepted values of "model_type" and "architectures" in config.json. A new config gets the first of each.
   std::vector<std::string_view> model_types;
   std::vector<std::string_view> classes;
+  // If set, a new folder of an embedding model gets this class, which has no head, and names without `body`.
+  std::string_view embedder_class = {};
   std::string_view architecture;     // GGUF's general.architecture.
   std::string_view tokenizer_class;  // Assumed if tokenizer_config.json names no class.
   std::string_view defaults;         // A JSON object with transformers' values for the keys that config.json lacks.

@@ -56,7 +56,9 @@ constexpr Group kHyperparameters[] = {
 constexpr Group kWholeKeys[] = {
     {"u32",
      "general.alignment general.base_model.count general.dataset.count general.file_type "
-     "general.quantization_version tokenizer.ggml.bos_token_id tokenizer.ggml.cls_token_id "
+     "general.quantization_version general.tensorferry.document_length general.tensorferry.false_token_id "
+     "general.tensorferry.max_seq_length general.tensorferry.query_length general.tensorferry.true_token_id "
+     "general.tensorferry.truncate_dim tokenizer.ggml.bos_token_id tokenizer.ggml.cls_token_id "
      "tokenizer.ggml.eom_token_id tokenizer.ggml.eos_token_id tokenizer.ggml.eot_token_id "
      "tokenizer.ggml.fim_mid_token_id tokenizer.ggml.fim_pad_token_id tokenizer.ggml.fim_pre_token_id "
      "tokenizer.ggml.fim_rep_token_id tokenizer.ggml.fim_sep_token_id tokenizer.ggml.fim_suf_token_id "
@@ -79,7 +81,8 @@ constexpr Group kWholeKeys[] = {
      "general.sampling.xtc_probability general.sampling.xtc_threshold"},
     {"bool",
      "clip.has_audio_encoder clip.has_llava_projector clip.has_vision_encoder clip.use_gelu clip.use_silu "
-     "diffusion.shift_logits general.tensorferry.normalizes general.tensorferry.rope_interleave "
+     "diffusion.shift_logits general.tensorferry.dense_as_head general.tensorferry.do_lower_case "
+     "general.tensorferry.normalizes general.tensorferry.rope_interleave "
      "general.tensorferry.yarn_truncates tokenizer.ggml.add_bos_token "
      "tokenizer.ggml.add_eos_token tokenizer.ggml.add_padding_token tokenizer.ggml.add_sep_token "
      "tokenizer.ggml.add_space_prefix tokenizer.ggml.add_unknown_token tokenizer.ggml.remove_extra_whitespaces"},

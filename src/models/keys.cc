@@ -260,6 +260,7 @@ void Keys::refuse_other_keys() const {
 void pooling_keys(Keys& keys) {
   Model& model = keys.model();
   keys.ignore({kPoolingKey});
+  if (model.pooling.mode == Pooling::Mode::kRank) return;  // `classifier_keys` has mapped it.
   if (keys.to_gguf()) return pooling_to_gguf(model.pooling, keys.full_name(""), model.keys);
   model.pooling = pooling_from_gguf(keys.metadata(), keys.full_name(""), keys);
 }

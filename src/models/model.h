@@ -34,6 +34,8 @@ struct Model : Network {
   std::optional<tokenizers::Tokenizer> tokenizer;
   Metadata sampling;  // The default sampling settings, under GGUF's keys.
   Pooling pooling;
+  std::vector<Dense> dense;  // In the order in which they are applied. They are not among `weights`.
+  Metadata usage;            // The settings that usage.h lists, under GGUF's keys.
   TensorList tower_tensors;  // A folder's tensors that belong to a vision tower. vision/tower.h reads them.
 
   const Tensor& embedding() const { return weights[0].tensors[0]; }
@@ -75,6 +77,8 @@ struct FolderChoice {
   std::optional<std::string> folder_name = {};
   // If set, each weight that GGUF can store in several forms takes the form that it has among these tensors.
   const TensorList* like = nullptr;
+  // The user's value for <architecture>.pooling_type. It tells whether the model is an embedder or a reranker.
+  std::optional<Pooling::Mode> pooling = {};
 };
 
 // Each reader checks every tensor against the config. Readers and writers call `inexact` for whatever

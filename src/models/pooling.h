@@ -14,14 +14,22 @@ struct Pooling {
   enum class Mode : uint8_t { kNone, kMean, kFirstToken, kLastToken, kRank };  // The values are llama.cpp's.
 
   Mode mode = Mode::kNone;
-  bool normalizes = false;  // Whether the pooled vector is scaled to length 1.
+  bool normalizes = false;  // Whether the model's last step scales its vector to length 1.
+
+  bool gives_vector() const { return mode != Mode::kNone && mode != Mode::kRank; }
+};
+
+// A Dense module of sentence-transformers: a linear layer that follows the pooling.
+struct Dense {
+  Tensor weight;  // [out_features, in_features]
+  std::optional<Tensor> bias = {};
+  bool has_tanh = false;
+
+  uint64_t out_features() const { return weight.shape()[0]; }
+  uint64_t in_features() const { return weight.shape()[1]; }
 };
 
 inline constexpr const char* kPoolingKey = "pooling_type";
-
-// Calls `inexact` for a module or a pooling mode that llama.cpp lacks.
-Pooling pooling_from_folder(std::span<const Attachment> files, const Limits& limits, const Leniency& leniency);
-std::vector<Attachment> pooling_to_folder(const Pooling& pooling, uint32_t hidden_size);
 
 // `prefix` is the architecture's name and a dot, such as "llama.".
 Pooling pooling_from_gguf(const Metadata& metadata, const std::string& prefix, const Leniency& leniency);

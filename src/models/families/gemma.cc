@@ -1,14 +1,8 @@
 // Gemma 2, and the text model of Gemma 3. Their norms multiply by 1 + weight, and GGUF stores that sum.
-#include "models/decoder.h"
+#include "models/families/gemma.h"
 
 namespace ferry::models::gemma {
 namespace {
-
-void activation_and_heads(Keys& keys) {
-  keys.fixed("hidden_activation", {"gelu_pytorch_tanh", "gelu_new", "gelu_fast"});
-  keys.fixed_flag("use_bidirectional_attention", false);
-  whole_heads(keys);
-}
 
 void gemma_window(Keys& keys, const PeriodicWindow& how) {
   const std::optional<uint64_t> period = period_of(periodic_window(keys, how).slides);
@@ -16,30 +10,19 @@ void gemma_window(Keys& keys, const PeriodicWindow& how) {
   if (keys.from_gguf() && period) keys.config().set_count("sliding_window_pattern", *period);
 }
 
-// Attention scores are divided by the square root of query_pre_attn_scalar, for which GGUF has no key. llama.cpp takes
-// head_dim, except in a 27B model, which it recognizes by the number of layers.
-void query_scalar(Keys& keys, uint64_t layers_of_27b) {
-  constexpr std::string_view kKey = "query_pre_attn_scalar";
-  Hyperparameters& config = keys.config();
-  const uint64_t scalar = config.layers() == layers_of_27b
-                              ? config.size("hidden_size") / config.size("num_attention_heads")
-                              : config.size("head_dim");
-  if (keys.from_gguf()) config.set_count(kKey, scalar);
-  if (config.real(kKey) != static_cast<float>(scalar))
-    inexact(keys, "GGUF cannot hold the {} {}, and llama.cpp takes {}", kKey, config.real(kKey), scalar);
-}
-
 void gemma2_keys(Keys& keys) {
   const uint64_t head_dim = decoder_sizes(keys);
   keys.positive_or_null("attn_logit_softcapping", "attn_logit_softcapping", 50);
   keys.positive_or_null("final_logit_softcapping", "final_logit_softcapping", 30);
-  activation_and_heads(keys);
+  gelu_activation(keys);
+  keys.fixed_flag(kBidirectional, false);
+  whole_heads(keys);
   rope_keys(keys, head_dim);
   gemma_window(keys, {.period = 2, .assumed_size = 4096});
   query_scalar(keys, 46);
 }
 
-constexpr PeriodicWindow kGemma3Window{.period = 6, .has_local_rope = true};
+constexpr PeriodicWindow kGemma3Window{.period = kGemma3Period, .has_local_rope = true};
 
 // The sliding layers have their own RoPE base, and no scaling.
 void gemma3_rope_to_gguf(Keys& keys, uint64_t head_dim, float local_base) {
@@ -53,26 +36,57 @@ void gemma3_rope_to_gguf(Keys& keys, uint64_t head_dim, float local_base) {
 }
 
 void gemma3_keys(Keys& keys) {
-  constexpr std::string_view kLocalBase = "rope_local_base_freq";
-  Hyperparameters& config = keys.config();
-  const uint64_t head_dim = decoder_sizes(keys);
+  decoder_sizes(keys);
   keys.positive_or_null("final_logit_softcapping", "final_logit_softcapping");
   keys.fixed_empty("attn_logit_softcapping");
-  if (const std::optional<float> nested = local_base_freq_from_config(config, keys))
-    config.set(kLocalBase, json_real(*nested));
-  const float local_base = keys.positive(kLocalBase, "rope.freq_base_swa", 1e4F);
-  activation_and_heads(keys);
-  if (keys.to_gguf()) gemma3_rope_to_gguf(keys, head_dim, local_base);
-  if (keys.from_gguf()) rope_keys(keys, head_dim);
+  const float local_base = local_rope_base(keys);
+  gelu_activation(keys);
+  keys.fixed_flag(kBidirectional, false);
+  whole_heads(keys);
+  global_rope(keys, local_base);
   gemma_window(keys, kGemma3Window);
   query_scalar(keys, 62);
 }
 
-void gemma_weights(const Module& model, bool is_gemma_3) {
+void gemma2_weights(const Module& model) { body_weights(model, false); }
+
+void gemma3_weights(const Module& model) {
+  body_weights(model, true);
+  model.head();
+}
+
+}  // namespace
+
+void gelu_activation(Keys& keys) { keys.fixed("hidden_activation", {"gelu_pytorch_tanh", "gelu_new", "gelu_fast"}); }
+
+void query_scalar(Keys& keys, uint64_t layers_of_27b) {
+  constexpr std::string_view kKey = "query_pre_attn_scalar";
+  Hyperparameters& config = keys.config();
+  const uint64_t scalar = config.layers() == layers_of_27b
+                              ? config.size("hidden_size") / config.size("num_attention_heads")
+                              : config.size("head_dim");
+  if (keys.from_gguf()) config.set_count(kKey, scalar);
+  if (config.real(kKey) != static_cast<float>(scalar))
+    inexact(keys, "GGUF cannot hold the {} {}, and llama.cpp takes {}", kKey, config.real(kKey), scalar);
+}
+
+float local_rope_base(Keys& keys) {
+  constexpr std::string_view kLocalBase = "rope_local_base_freq";
+  if (const std::optional<float> nested = local_base_freq_from_config(keys.config(), keys))
+    keys.config().set(kLocalBase, json_real(*nested));
+  return keys.positive(kLocalBase, "rope.freq_base_swa", 1e4F);
+}
+
+void global_rope(Keys& keys, float local_base) {
+  const uint64_t head_dim = keys.config().size("head_dim");
+  if (keys.to_gguf()) return gemma3_rope_to_gguf(keys, head_dim, local_base);
+  rope_keys(keys, head_dim);
+}
+
+void body_weights(const Module& model, bool has_head_norms) {
   const uint64_t hidden_size = model.config().size("hidden_size");
   model.embedding();
   model.norm("norm", "output_norm", hidden_size, {plus_one()});
-  if (is_gemma_3) model.head();
   for (const Module& layer : model.layers()) {
     layer.norm("input_layernorm", "attn_norm", hidden_size, {plus_one()});
     attention(layer.child("self_attn."));
@@ -80,15 +94,9 @@ void gemma_weights(const Module& model, bool is_gemma_3) {
     layer.norm("pre_feedforward_layernorm", "ffn_norm", hidden_size, {plus_one()});
     gated_mlp(layer.child("mlp."), model.config().size("intermediate_size"));
     layer.norm("post_feedforward_layernorm", "post_ffw_norm", hidden_size, {plus_one()});
-    if (is_gemma_3) head_norms(layer.child("self_attn."), {plus_one()});
+    if (has_head_norms) head_norms(layer.child("self_attn."), {plus_one()});
   }
 }
-
-void gemma2_weights(const Module& model) { gemma_weights(model, false); }
-
-void gemma3_weights(const Module& model) { gemma_weights(model, true); }
-
-}  // namespace
 
 std::vector<Family> families() {
   return {{.model_types = {"gemma2"},
@@ -106,13 +114,10 @@ std::vector<Family> families() {
            .classes = {"Gemma3ForCausalLM", "Gemma3ForConditionalGeneration", "Gemma3TextModel"},
            .architecture = "gemma3",
            .tokenizer_class = "GemmaTokenizer",
-           .defaults = R"({"hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
-               "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131072,
-               "rms_norm_eps": 1e-6, "vocab_size": 262208, "tie_word_embeddings": true, "sliding_window": 4096,
-               "query_pre_attn_scalar": 256, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
-               "bos_token_id": 2, "eos_token_id": 1, "pad_token_id": 0})",
+           .defaults = kGemma3Defaults,
            .keys = gemma3_keys,
-           .weights = gemma3_weights}};
+           .weights = gemma3_weights,
+           .takes_config = [](const Hyperparameters& config) { return !config.flag(kBidirectional); }}};
 }
 
 }  // namespace ferry::models::gemma

@@ -2,9 +2,12 @@
 #include <algorithm>
 
 #include "encodings/ggml.h"
+#include "models/dense.h"
 #include "models/gguf/llama_quantize.h"
 #include "models/gguf/ollama.h"
 #include "models/keys.h"
+#include "models/reranker.h"
+#include "models/usage.h"
 #include "models/weight_checker.h"
 
 namespace ferry::models {
@@ -74,10 +77,15 @@ void read_gguf_weights(const TensorList& tensors, WeightList list, Network& netw
 }
 
 Model read_gguf(const Archive& file, const Context& context) {
-  const Archive source = without_ollama_dialect(file, context.on_warning);
+  Archive source = without_ollama_dialect(file, context.on_warning);
   const Metadata& metadata = source.metadata;
   Model model(family_of_gguf(metadata, context), Config(json_object(), context.where));
+  model.usage = usage::in_gguf(metadata);
+  take_dense_layers(source, model, context);
+  const bool scores_answers = take_softmax_head(source, model, context);
   Keys(model, context, source).map_all();
+  if (scores_answers) model.pooling.mode = Pooling::Mode::kRank;
+  if (model.pooling.mode != Pooling::Mode::kNone) model.generates = false;
   const Family& family = *model.family;
   read_gguf_weights(source.tensors, list_weights(family, model.config, {.gguf = &source.tensors}, family.body), model,
                     family.model_type(), context);

@@ -1,8 +1,10 @@
 // Writes a Model as the keys and tensors of a GGUF that llama.cpp runs.
 #include <algorithm>
 
+#include "models/dense.h"
 #include "models/gguf/llama_quantize.h"
 #include "models/model.h"
+#include "models/reranker.h"
 #include "tensor/values.h"
 
 namespace ferry::models {
@@ -35,6 +37,8 @@ void add_to_gguf(const Network& network, Archive& file) {
 Archive write_gguf(Model model, const Context& context) {
   const Family& family = *model.family;
   check_llama_cpp_limits(model, context);
+  add_softmax_head(model);
+  add_dense_layers(model, context);
   Archive file;
   Metadata& metadata = file.metadata;
   metadata.set("general.architecture", std::string(family.architecture));
@@ -42,7 +46,7 @@ Archive write_gguf(Model model, const Context& context) {
   metadata.set("general.name", model.name.empty() ? std::string(family.model_type()) : model.name);
   if (&*std::ranges::find(all_families(), family.architecture, &Family::architecture) != &family)
     metadata.set(kFamilyKey, std::string(family.model_type()));
-  for (const Metadata* part : {&model.about, &model.sampling, &model.keys}) {
+  for (const Metadata* part : {&model.about, &model.sampling, &model.usage, &model.keys}) {
     for (const auto& [key, value] : *part) metadata.set(key, value);
   }
   if (model.tokenizer) {

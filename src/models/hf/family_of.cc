@@ -60,7 +60,9 @@ const Family& family_of(const Config& whole, const FolderChoice& choice, const C
   const std::string type = text_of(config.find("model_type"));
   const auto first_that = [&](const auto& is_named) -> const Family* {
     for (const Family& family : all_families()) {
-      if (is_named(family) && (family.takes_config == nullptr || family.takes_config({config, family}))) return &family;
+      // gemma.cpp has only one family for each model_type, whose keys then name what it cannot run.
+      const bool takes_any = family.takes_config == nullptr || (choice.for_gemma_cpp && gemma_cpp_runs(family));
+      if (is_named(family) && (takes_any || family.takes_config({config, family}))) return &family;
     }
     return nullptr;
   };

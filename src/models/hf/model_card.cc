@@ -158,7 +158,8 @@ Metadata keys_of_card(const Card& card) {
 
 }  // namespace
 
-void read_description(const Archive& source, std::string_view folder_name, Model& model, const Context& context) {
+std::vector<std::string> read_description(const Archive& source, std::string_view folder_name, Model& model,
+                                          const Context& context) {
   const Card card = read_card(source.attachments, context);
   const Metadata from_card = keys_of_card(card);
   // A folder that was made from a GGUF has that file's description in its weights' metadata, as text. The card's
@@ -175,6 +176,11 @@ void read_description(const Archive& source, std::string_view folder_name, Model
   const Value* stored = source.metadata.find(gguf_keys::kName);
   const std::string* stored_name = stored != nullptr ? stored->get_if<std::string>() : nullptr;
   model.name = name_of(card, model, stored_name != nullptr ? *stored_name : folder_name);
+  // Only the first word of the title is sure to name this model.
+  std::vector<std::string> names = {model.name, std::string(folder_name), card.title.substr(0, card.title.find(' '))};
+  names.push_back(last_component(text_of(model.config.find("_name_or_path"))));
+  if (const std::vector<std::string> bases = base_models_of(card); bases.size() == 1) names.push_back(bases[0]);
+  return names;
 }
 
 }  // namespace ferry::models

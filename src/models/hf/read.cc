@@ -2,6 +2,7 @@
 // weight that the family lists is then looked up in the checkpoint and checked against its expected shape.
 #include <algorithm>
 
+#include "models/classifier.h"
 #include "models/hf/reader.h"
 #include "models/keys.h"
 
@@ -29,28 +30,39 @@ Metadata read_sampling(const Config& generation) {
 
 }  // namespace
 
+tokenizers::Tokenizer read_tokenizer(const Archive& source, const FolderChoice& choice, const Model& model,
+                                     const Context& context) {
+  if (!tokenizers::has_tokenizer(source.attachments)) {
+    fail<FormatError>(
+        "{}: the folder has no {} or {}; copy the model's tokenizer into it, or go without one with --metadata {}=none",
+        printable(context.where), tokenizers::kJsonFile, tokenizers::kSentencePieceFile, tokenizers::kModelKey);
+  }
+  return tokenizers::read_folder({source.attachments, model.config.all(),
+                                  static_cast<uint32_t>(model.config.size("vocab_size")), model.family->tokenizer_class,
+                                  choice.pre_tokenizer, context.limits, context.on_warning, context.allow_inexact});
+}
+
 Model read_folder(const Archive& source, const FolderChoice& choice, const Context& context) {
   const Config whole = Config::read(source.attachments, kConfigFile, context.limits);
+  const Modules modules = read_modules(source.attachments, context);
   const Family& family = family_of(whole, choice, context);
   Model model(family, text_config_of(whole));
-  const Hyperparameters& config = model.config;
-  model.pooling = pooling_from_folder(source.attachments, context.limits, Leniency::of(context));
+  // The user may make an embedder of a model whose folder does not say that it is one.
+  const Pooling given{choice.pooling.value_or(Pooling::Mode::kNone), true};
+  const bool takes_given = given.gives_vector() && !modules.pooling.gives_vector() && !is_classifier(model.config);
+  model.pooling = takes_given ? given : modules.pooling;
   model.generates = family.generates && !is_bare(whole) && model.pooling.mode == Pooling::Mode::kNone;
   Keys(model, context, !choice.for_gemma_cpp, &source.tensors).map_all();
   read_weights(source.tensors, choice, model, context);
-  if (choice.folder_name) read_description(source, *choice.folder_name, model, context);
+  model.dense = read_dense_modules(source.attachments, modules, model, context);
+  if (choice.for_gemma_cpp && !model.dense.empty()) inexact(context, "SBS cannot hold a Dense module");
+  model.usage = read_usage(source.attachments, modules, model, context);
+  std::vector<std::string> names;
+  if (choice.folder_name) names = read_description(source, *choice.folder_name, model, context);
   model.sampling = read_sampling(Config::read(source.attachments, kGenerationFile, context.limits));
-  if (choice.with_tokenizer) {
-    if (!tokenizers::has_tokenizer(source.attachments)) {
-      fail<FormatError>(
-          "{}: the folder has no {} or {}; copy the model's tokenizer into it, or go without one with --metadata "
-          "{}=none",
-          printable(context.where), tokenizers::kJsonFile, tokenizers::kSentencePieceFile, tokenizers::kModelKey);
-    }
-    model.tokenizer = tokenizers::read_folder(
-        {source.attachments, config.all(), static_cast<uint32_t>(config.size("vocab_size")), family.tokenizer_class,
-         choice.pre_tokenizer, context.limits, context.on_warning, context.allow_inexact});
-  }
+  if (choice.with_tokenizer) model.tokenizer = read_tokenizer(source, choice, model, context);
+  read_reranker(source, choice, modules, names, model, context);
+  follow_usage(modules, model, context);
   return model;
 }
 

@@ -1,6 +1,7 @@
 // The steps of `read_folder` that have files of their own.
 #pragma once
 
+#include "models/hf/modules.h"
 #include "models/model.h"
 
 namespace ferry::models {
@@ -14,6 +15,16 @@ const Family& family_of(const Config& whole, const FolderChoice& choice, const C
 void read_weights(const TensorList& tensors, const FolderChoice& choice, Model& model, const Context& context);
 
 // Gives `model` its name, and its licence, base models, tags and languages. They come from the folder's model card.
-void read_description(const Archive& source, std::string_view folder_name, Model& model, const Context& context);
+// Returns all the names that the model goes by, and that of its base model if it has just one.
+std::vector<std::string> read_description(const Archive& source, std::string_view folder_name, Model& model,
+                                          const Context& context);
+
+// Makes a reranker of a model that is one, and gives it llama.cpp's template for a query and a document. `names` are
+// those that `read_description` returned.
+void read_reranker(const Archive& source, const FolderChoice& choice, const Modules& modules,
+                   std::span<const std::string> names, Model& model, const Context& context);
+
+tokenizers::Tokenizer read_tokenizer(const Archive& source, const FolderChoice& choice, const Model& model,
+                                     const Context& context);
 
 }  // namespace ferry::models

@@ -1,7 +1,10 @@
 // Writes a Model as the tensors, configs and tokenizer files of a Hugging Face folder.
 #include <algorithm>
 
+#include "models/classifier.h"
+#include "models/hf/modules.h"
 #include "models/model.h"
+#include "models/reranker.h"
 #include "tensor/values.h"
 
 namespace ferry::models {
@@ -50,6 +53,23 @@ Json generation_of(const Model& model) {
   return generation;
 }
 
+void make_bare(const Family& family, TensorList& tensors, Json& config) {
+  config.set("architectures", json_array({json_text(family.embedder_class)}));
+  for (const Tensor& tensor : std::exchange(tensors, {})) {
+    const std::string& name = tensor.name();
+    tensors.add(tensor.renamed(name.substr(name.starts_with(family.body) ? family.body.size() : 0)));
+  }
+}
+
+std::vector<Attachment> tokenizer_files(const Model& model) {
+  const auto context = static_cast<uint32_t>(model.config.size("max_position_embeddings"));
+  if (rerank_template_in(model) == nullptr) return tokenizers::write_folder(*model.tokenizer, context);
+  // Only llama.cpp can fill in that template, and the modules get it in their own form.
+  tokenizers::Tokenizer tokenizer = *model.tokenizer;
+  std::erase_if(tokenizer.templates, [](const tokenizers::ChatTemplate& one) { return one.name == kRerankTemplate; });
+  return tokenizers::write_folder(tokenizer, context);
+}
+
 }  // namespace
 
 void add_to_folder(const Network& network, TensorList& tensors) {
@@ -60,15 +80,19 @@ void add_to_folder(const Network& network, TensorList& tensors) {
 }
 
 Archive write_folder(const Model& model) {
+  const Family& family = *model.family;
   Archive folder;
   add_to_folder(model, folder.tensors);
-  const auto size = [&](std::string_view key) { return static_cast<uint32_t>(model.config.size(key)); };
-  if (model.tokenizer) folder.attachments = tokenizers::write_folder(*model.tokenizer, size("max_position_embeddings"));
   Json config = config_of(model);
-  if (model.family->finish_folder != nullptr) model.family->finish_folder(folder.tensors, config);
+  const bool writes_bare = !family.embedder_class.empty() && model.pooling.gives_vector() && !model.has_head();
+  if (writes_bare) make_bare(family, folder.tensors, config);
+  if (model.tokenizer) folder.attachments = tokenizer_files(model);
+  const std::vector<Attachment> modules = write_modules(model, config);
+  if (family.finish_folder != nullptr) family.finish_folder(folder.tensors, config);
   folder.attachments.push_back(json_attachment(kConfigFile, config));
-  if (model.family->generates) folder.attachments.push_back(json_attachment(kGenerationFile, generation_of(model)));
-  std::ranges::move(pooling_to_folder(model.pooling, size("hidden_size")), std::back_inserter(folder.attachments));
+  if (family.generates && !writes_bare && !is_classifier(model.config))
+    folder.attachments.push_back(json_attachment(kGenerationFile, generation_of(model)));
+  folder.attachments.insert(folder.attachments.end(), modules.begin(), modules.end());
   return folder;
 }
 

@@ -192,11 +192,12 @@ def test_pooling_that_llama_cpp_does_not_have(pooling, more, word):
     assert word in run("convert", "hf", OUT, "--allow-inexact").stderr
 
 
-def test_a_rerankers_score_is_in_its_logits():
-    write_folder("qwen3")
+def test_a_reranker_that_llama_cpp_cannot_rank_with_keeps_its_logits():
+    write_folder("qwen2")
     kinds = ("base.modules.transformer.Transformer", "cross_encoder.modules.logit_score.LogitScore")
     Path("hf/modules.json").write_text(json.dumps([{"type": f"sentence_transformers.{kind}"} for kind in kinds]))
-    assert "qwen3.pooling_type" not in read_keys(convert("hf", OUT))
+    assert "LogitScore" in run("convert", "hf", OUT).stderr
+    assert "qwen2.pooling_type" not in read_keys(OUT)
 
 
 @pytest.mark.parametrize(
