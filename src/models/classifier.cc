@@ -57,6 +57,10 @@ bool classifier_to_gguf(Keys& keys) {
   const Pooling::Mode mode = keys.model().pooling.mode;
   if (mode != Pooling::Mode::kNone && mode != Pooling::Mode::kRank) forget_classifier(keys.config());
   if (!is_classifier(keys.config())) return false;
+  const Config code = keys.config().all().part("auto_map");
+  if (const Json* name = code.find("AutoModelForSequenceClassification"))
+    inexact(keys, "the config's auto_map names the classifier's own code, {}, which may compute anything",
+            quote(name->text));
   keys.set(kLabelsKey, labels_in_config(keys.config()));
   keys.set_count(kPoolingKey, static_cast<uint64_t>(Pooling::Mode::kRank));
   return true;

@@ -1,7 +1,384 @@
-#include "models/family.h"
+// BERT, and the models that llama.cpp runs in its architecture: RoBERTa, XLM-RoBERTa, CamemBERT and DistilBERT. They
+// have learned positions, and a LayerNorm after each residual sum.
+//
+// RoBERTa differs from BERT in where its positions start, and in the names of its classifier. DistilBERT has other
+// names throughout, and no token types.
+#include <algorithm>
+
+#include "models/classifier.h"
+#include "models/encoders/bert_transforms.h"
+#include "models/encoders/encoder.h"
+#include "tokenizers/tokenizer.h"
 
 namespace ferry::models::bert {
+namespace {
 
-std::vector<Family> families() { return {}; }
+constexpr const char* kTypeCountKey = "tokenizer.ggml.token_type_count";
+constexpr const char* kPadKey = "tokenizer.ggml.padding_token_id";
+// Marks a GGUF whose tensors have been through `types_by_position`.
+constexpr const char* kTypesKey = "general.tensorferry.token_types";
+constexpr std::string_view kTypesByPosition = "by_position";
+
+constexpr std::string_view kEmbedding = "embeddings.word_embeddings.weight";
+constexpr std::string_view kPositions = "embeddings.position_embeddings.weight";
+constexpr std::string_view kTypes = "embeddings.token_type_embeddings.weight";
+constexpr std::string_view kGgufPositions = "position_embd.weight";
+constexpr std::string_view kGgufTypes = "token_types.weight";
+
+// `keys` passes these two numbers on in the config, and `finish_folder` removes them.
+constexpr std::string_view kQueryPositionsKey = "_query_positions";
+constexpr std::string_view kPaddingIndexKey = "_padding_idx";
+
+constexpr std::string_view kBertHeads[] = {"cls.", "classifier.", "qa_outputs."};
+constexpr std::string_view kRobertaHeads[] = {"lm_head.", "classifier.", "qa_outputs."};
+constexpr std::string_view kDistilBertHeads[] = {"vocab_transform.", "vocab_layer_norm.", "vocab_projector.",
+                                                 "pre_classifier.",  "classifier.",       "qa_outputs."};
+
+// ---- Keys
+
+// Returns the model_type of a GGUF. Any file can be expressed as a BERT, but another converter's RoBERTa comes back as
+// one. It is known by its tokenizer and its single token type.
+std::string type_of_gguf(const Metadata& metadata) {
+  constexpr std::string_view kKnown[] = {"bert", "roberta", "xlm-roberta", "camembert", "distilbert"};
+  std::string named = metadata.get<std::string>(kFamilyKey).value_or("");
+  if (std::ranges::count(kKnown, named) != 0) return named;
+  if (metadata.get<uint32_t>(kTypeCountKey) != 1U || metadata.find(kPadKey) == nullptr) return "bert";
+  const std::string tokenizer = metadata.get<std::string>(tokenizers::kModelKey).value_or("");
+  return tokenizer == "gpt2" ? "roberta" : tokenizer == "t5" ? "xlm-roberta" : "bert";
+}
+
+void shared_keys(Keys& keys, std::string_view mlp_size, std::string_view activation) {
+  encoder_sizes(keys, mlp_size);
+  gelu_activation(keys, activation);
+  keys.ignore({"rope.dimension_count", "rope.freq_base", "rope.scaling.type"});
+  if (keys.to_gguf()) keys.model().keys.set(kFamilyKey, std::string(keys.model().family->model_type()));
+}
+
+// Maps the keys that BERT and RoBERTa share.
+void layer_keys(Keys& keys) {
+  shared_keys(keys, "intermediate_size", "hidden_act");
+  keys.positive("layer_norm_eps", "attention.layer_norm_epsilon");
+  keys.fixed("position_embedding_type", {"absolute"});
+  keys.fixed_flag("is_decoder", false);
+  keys.fixed_flag("add_cross_attention", false);
+}
+
+// Whether the tokenizer gives the second text of a pair the type 1. A BERT that has another kind names it in its
+// config.
+bool has_pair_types(const Hyperparameters& config) {
+  const std::string tokenizer = config.text("tokenizer_class");
+  return config.size("type_vocab_size") > 1 && (tokenizer.empty() || tokenizer.starts_with("bert"));
+}
+
+// Whether sentence-transformers has saved the model as a cross-encoder, whose input is always a pair of texts. The
+// head does not tell, since a classifier of single texts may have one label too.
+bool is_cross_encoder(const Keys& keys) {
+  const Hyperparameters& config = keys.config();
+  return keys.model().pooling.mode == Pooling::Mode::kRank || config.has("sbert_ce_default_activation_function") ||
+         config.has("sentence_transformers");
+}
+
+void token_types_to_gguf(Keys& keys, bool takes_pairs) {
+  Hyperparameters& config = keys.config();
+  const uint64_t types = config.size("type_vocab_size");
+  const bool is_by_position =
+      takes_pairs && is_classifier(config) && types == 2 && config.size("max_position_embeddings") > kQueryPositions;
+  config.set_count(kQueryPositionsKey, is_by_position ? kQueryPositions : 0);
+  keys.model().keys.set(kTypeCountKey, static_cast<uint32_t>(types + config.count(kQueryPositionsKey)));
+  if (!is_by_position) return;
+  keys.model().keys.set(kTypesKey, std::string(kTypesByPosition));
+  warn(keys.context().on_warning,
+       "llama.cpp cannot give the query and the document their own token types, so its scores differ from "
+       "transformers'; the output guesses each token's type from its position, which suits queries of about 3 to 8 "
+       "tokens");
+}
+
+void token_types_from_gguf(Keys& keys) {
+  Hyperparameters& config = keys.config();
+  // The tensor decides. ggml does not count the axis of a single row.
+  const Tensor* types = keys.find_tensor(kGgufTypes);
+  const uint64_t rows = types == nullptr ? 2 : types->shape().size() == 2 ? types->shape()[0] : 1;
+  config.set_count("type_vocab_size", rows);
+  const std::optional<std::string> form = keys.metadata().get<std::string>(kTypesKey);
+  if (!form) return;
+  if (form != kTypesByPosition || rows <= 2 || rows - 2 >= config.size("max_position_embeddings"))
+    fail<FormatError>("metadata key {} is {}, which does not fit tensor {}", quote(kTypesKey), quote(*form),
+                      quote(kGgufTypes));
+  config.set_count("type_vocab_size", 2);
+  config.set_count(kQueryPositionsKey, rows - 2);
+  config.set("sentence_transformers", json_object());
+}
+
+void bert_keys(Keys& keys) {
+  layer_keys(keys);
+  keys.size("max_position_embeddings", "context_length");
+  const bool takes_pairs = keys.to_gguf() && is_cross_encoder(keys) && has_pair_types(keys.config());
+  const bool classifies = encoder_head(keys, kBertHeads);
+  keys.to_gguf() ? token_types_to_gguf(keys, takes_pairs) : token_types_from_gguf(keys);
+  if (!classifies) return;
+  const WarningHandler& on_warning = keys.context().on_warning;
+  if (keys.from_gguf() && keys.find_tensor("cls.weight") == nullptr) {
+    warn(on_warning,
+         "the classifier has no pooler, which llama.cpp's converter drops, so the folder scores as llama.cpp does with "
+         "this file, and not as the original model");
+  }
+  if (keys.to_gguf() && has_pair_types(keys.config()) && keys.config().count(kQueryPositionsKey) == 0)
+    warn(on_warning, "llama.cpp gives every token the type 0, so a single text scores rightly, but a pair does not");
+}
+
+// RoBERTa's first token has the position pad_token_id + 1. Its tokenizer gives both texts of a pair the type 0.
+void roberta_keys(Keys& keys) {
+  Hyperparameters& config = keys.config();
+  layer_keys(keys);
+  if (keys.from_gguf()) config.set_count("pad_token_id", keys.metadata().get<uint32_t>(kPadKey).value_or(1));
+  if (!config.has("pad_token_id") || config.count("pad_token_id") >= config.size("vocab_size"))
+    config.refuse("pad_token_id", "the id of a token");
+  const uint64_t skipped = config.count("pad_token_id") + 1;
+  if (keys.to_gguf()) {
+    const uint64_t rows = config.size("max_position_embeddings");
+    config.require(rows > skipped, fmt::format("{} positions, which start only after the pad_token_id", rows));
+    keys.set_count("context_length", rows - skipped);
+  } else {
+    config.set_count("max_position_embeddings", keys.get_size("context_length") + skipped);
+    config.set_count(kPaddingIndexKey, skipped - 1);
+  }
+  encoder_head(keys, kRobertaHeads);
+  keys.to_gguf() ? token_types_to_gguf(keys, false) : token_types_from_gguf(keys);
+}
+
+void distilbert_keys(Keys& keys) {
+  shared_keys(keys, "hidden_dim", "activation");
+  keys.size("max_position_embeddings", "context_length");
+  keys.derived_value("attention.layer_norm_epsilon", 1e-12F);
+  if (keys.to_gguf()) keys.model().keys.set(kTypeCountKey, uint32_t{1});  // llama.cpp needs the key even so.
+  if (encoder_head(keys, kDistilBertHeads)) {
+    inexact(keys, "DistilBERT's classifier has a ReLU, where llama.cpp applies tanh, so the scores differ{}",
+            keys.to_gguf() ? "; --exclude '*classifier.*' gives the encoder alone" : "");
+  }
+}
+
+// ---- Weights
+
+// The names of a layer's parts in a folder.
+struct LayerNames {
+  std::string_view query, key, value, output, attention_norm, up, down, output_norm;
+};
+constexpr LayerNames kBertLayer = {
+    "attention.self.query",       "attention.self.key", "attention.self.value", "attention.output.dense",
+    "attention.output.LayerNorm", "intermediate.dense", "output.dense",         "output.LayerNorm"};
+constexpr LayerNames kDistilBertLayer = {"attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin",
+                                         "sa_layer_norm",   "ffn.lin1",        "ffn.lin2",        "output_layer_norm"};
+
+void query_key_value(const Module& layer, const LayerNames& names) {
+  const uint64_t size = layer.config().size("hidden_size");
+  if (!layer.in_gguf("attn_qkv.weight")) {
+    layer.linear(names.query, "attn_q", size, size, true);
+    layer.linear(names.key, "attn_k", size, size, true);
+    layer.linear(names.value, "attn_v", size, size, true);
+    return;
+  }
+  for (const auto& [part, shape] : {Slot{"weight", {size, size}}, Slot{"bias", {size}}}) {
+    std::vector<Slot> slots;
+    for (const std::string_view name : {names.query, names.key, names.value})
+      slots.push_back({fmt::format("{}.{}", name, part), shape});
+    layer.add_group(std::move(slots), {fmt::format("attn_qkv.{}", part)}, {concatenate(0)});
+  }
+}
+
+void norm_and_layers(const Module& model, std::string_view folder, const LayerNames& names, uint64_t mlp_size) {
+  const uint64_t hidden_size = model.config().size("hidden_size");
+  model.layer_norm("embeddings.LayerNorm", "token_embd_norm", hidden_size);
+  for (const Module& layer : model.layers(folder)) {
+    query_key_value(layer, names);
+    layer.linear(names.output, "attn_output", hidden_size, hidden_size, true);
+    layer.layer_norm(names.attention_norm, "attn_output_norm", hidden_size);
+    layer.linear(names.up, "ffn_up", mlp_size, hidden_size, true);
+    layer.linear(names.down, "ffn_down", hidden_size, mlp_size, true);
+    layer.layer_norm(names.output_norm, "layer_output_norm", hidden_size);
+  }
+}
+
+Shape shape_of_positions(const Hyperparameters& config) {
+  return {config.size("max_position_embeddings"), config.size("hidden_size")};
+}
+
+// `transforms` act on the positions.
+void positions_and_types(const Module& model, Transforms transforms) {
+  const Hyperparameters& config = model.config();
+  const Slot positions{std::string(kPositions), shape_of_positions(config)};
+  const Slot types{std::string(kTypes), {config.size("type_vocab_size"), config.size("hidden_size")}};
+  for (Transform& transform : transforms) transform = only(0, std::move(transform));
+  std::vector<std::string> gguf = {std::string(kGgufPositions), std::string(kGgufTypes)};
+  // Another converter's DistilBERT has no types.
+  if (model.in_gguf(kGgufPositions) && !model.in_gguf(kGgufTypes) && !model.in_folder(kTypes)) {
+    gguf.pop_back();
+    transforms.push_back(without_token_types());
+  } else if (const uint64_t count = config.count(kQueryPositionsKey); count != 0) {
+    transforms.push_back(types_by_position(count));
+  }
+  model.add_group({positions, types}, std::move(gguf), std::move(transforms));
+}
+
+// Adds the weights that BERT and RoBERTa share, but the embedding.
+void encoder_weights(const Module& model, Transforms positions) {
+  const Hyperparameters& config = model.config();
+  positions_and_types(model, std::move(positions));
+  norm_and_layers(model, "encoder.layer.", kBertLayer, config.size("intermediate_size"));
+  model.child("pooler.").leave_out("");
+  // `keys` has refused the settings that these tensors come with.
+  if (config.text("position_embedding_type").starts_with("relative")) model.leave_out_all("distance_embedding.", "");
+  if (config.flag("add_cross_attention")) model.leave_out_all("crossattention.", "");
+}
+
+// Adds a head that is a linear layer, tanh and the output. `dense` is the name of the first in `holder`.
+void classifier(const Module& holder, std::string_view dense, std::string_view output) {
+  const uint64_t hidden_size = holder.config().size("hidden_size");
+  holder.linear(dense, "cls", hidden_size, hidden_size, true);
+  classifier_output(holder.root(), output, true);
+}
+
+void classifier_without_pooler(const Module& model) {
+  const uint64_t hidden_size = model.config().size("hidden_size");
+  const uint64_t labels = label_count(model.config());
+  model.root().add_group({{"bert.pooler.dense.weight", {hidden_size, hidden_size}},
+                          {"bert.pooler.dense.bias", {hidden_size}},
+                          {"classifier.weight", {labels, hidden_size}}},
+                         {"cls.output.weight"}, {without_pooler()});
+  model.root().add("classifier.bias", "cls.output.bias", {labels});
+}
+
+void bert_weights(const Module& model) {
+  encoder_embedding(model, kEmbedding, "cls.predictions.decoder.weight");
+  encoder_weights(model, {});
+  leave_out_heads(model, kBertHeads);
+  if (!is_classifier(model.config())) return;
+  if (model.in_gguf("cls.output.weight") && !model.in_gguf("cls.weight") && !model.in_folder("pooler.dense.weight"))
+    return classifier_without_pooler(model);
+  classifier(model, "pooler.dense", "classifier");
+}
+
+void roberta_weights(const Module& model) {
+  encoder_embedding(model, kEmbedding, "lm_head.decoder.weight");
+  encoder_weights(model, {skip_positions(model.config().count("pad_token_id") + 1)});
+  leave_out_heads(model, kRobertaHeads);
+  if (is_classifier(model.config())) classifier(model.root(), "classifier.dense", "classifier.out_proj");
+}
+
+void distilbert_weights(const Module& model) {
+  const Hyperparameters& config = model.config();
+  encoder_embedding(model, kEmbedding, "vocab_projector.weight");
+  model.add(kPositions, kGgufPositions, shape_of_positions(config));
+  norm_and_layers(model, "transformer.layer.", kDistilBertLayer, config.size("hidden_dim"));
+  leave_out_heads(model, kDistilBertHeads);
+  if (is_classifier(config)) classifier(model.root(), "pre_classifier", "classifier");
+}
+
+void finish_folder(TensorList& tensors, Json& config) {
+  unwrap_bare_encoder(tensors, config);
+  // RoBERTa's positions depend on this id, so it must not be lost if there is no tokenizer.
+  if (const Json* id = config.find(kPaddingIndexKey)) config.set("pad_token_id", *id);
+  std::erase_if(config.items,
+                [](const Json& member) { return member.key == kPaddingIndexKey || member.key == kQueryPositionsKey; });
+}
+
+// ---- Families
+
+Family bert_family() {
+  return {.model_types = {"bert"},
+          .classes = {"BertModel", "BertForSequenceClassification", "BertForMaskedLM", "BertForPreTraining",
+                      "BertForNextSentencePrediction", "BertForTokenClassification", "BertForQuestionAnswering",
+                      "BertForMultipleChoice", "BertLMHeadModel"},
+          .architecture = "bert",
+          .tokenizer_class = "BertTokenizer",
+          .defaults = R"({"vocab_size": 30522, "hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12,
+              "intermediate_size": 3072, "hidden_act": "gelu", "max_position_embeddings": 512, "type_vocab_size": 2,
+              "layer_norm_eps": 1e-12, "position_embedding_type": "absolute", "tie_word_embeddings": true})",
+          .generates = false,
+          .body = "bert.",
+          .embedding = kEmbedding,
+          .keys = bert_keys,
+          .weights = bert_weights,
+          .takes_gguf = [](const Metadata& metadata) { return type_of_gguf(metadata) == "bert"; },
+          .finish_folder = finish_folder};
+}
+
+Family roberta_family() {
+  return {.model_types = {"roberta"},
+          .classes = {"RobertaModel", "RobertaForSequenceClassification", "RobertaForMaskedLM",
+                      "RobertaForTokenClassification", "RobertaForQuestionAnswering", "RobertaForMultipleChoice",
+                      "RobertaForCausalLM"},
+          .architecture = "bert",
+          .tokenizer_class = "RobertaTokenizer",
+          .defaults = R"({"vocab_size": 50265, "hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12,
+              "intermediate_size": 3072, "hidden_act": "gelu", "max_position_embeddings": 512, "type_vocab_size": 2,
+              "layer_norm_eps": 1e-12, "position_embedding_type": "absolute", "tie_word_embeddings": true,
+              "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2})",
+          .generates = false,
+          .body = "roberta.",
+          .embedding = kEmbedding,
+          .keys = roberta_keys,
+          .weights = roberta_weights,
+          .takes_gguf = [](const Metadata& metadata) { return type_of_gguf(metadata) == "roberta"; },
+          .finish_folder = finish_folder};
+}
+
+Family xlm_roberta_family() {
+  Family family = roberta_family();
+  family.model_types = {"xlm-roberta"};
+  family.classes = {"XLMRobertaModel",
+                    "XLMRobertaForSequenceClassification",
+                    "XLMRobertaForMaskedLM",
+                    "XLMRobertaForTokenClassification",
+                    "XLMRobertaForQuestionAnswering",
+                    "XLMRobertaForMultipleChoice",
+                    "XLMRobertaForCausalLM"};
+  family.tokenizer_class = "XLMRobertaTokenizer";
+  family.defaults = R"({"vocab_size": 30522, "hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12,
+      "intermediate_size": 3072, "hidden_act": "gelu", "max_position_embeddings": 512, "type_vocab_size": 2,
+      "layer_norm_eps": 1e-12, "position_embedding_type": "absolute", "tie_word_embeddings": true,
+      "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2})";
+  family.takes_gguf = [](const Metadata& metadata) { return type_of_gguf(metadata) == "xlm-roberta"; };
+  return family;
+}
+
+Family camembert_family() {
+  Family family = xlm_roberta_family();
+  family.model_types = {"camembert"};
+  family.classes = {"CamembertModel",
+                    "CamembertForSequenceClassification",
+                    "CamembertForMaskedLM",
+                    "CamembertForTokenClassification",
+                    "CamembertForQuestionAnswering",
+                    "CamembertForMultipleChoice",
+                    "CamembertForCausalLM"};
+  family.tokenizer_class = "CamembertTokenizer";
+  family.takes_gguf = [](const Metadata& metadata) { return type_of_gguf(metadata) == "camembert"; };
+  return family;
+}
+
+Family distilbert_family() {
+  return {
+      .model_types = {"distilbert"},
+      .classes = {"DistilBertModel", "DistilBertForSequenceClassification", "DistilBertForMaskedLM",
+                  "DistilBertForTokenClassification", "DistilBertForQuestionAnswering", "DistilBertForMultipleChoice"},
+      .architecture = "bert",
+      .tokenizer_class = "DistilBertTokenizer",
+      .defaults = R"({"vocab_size": 30522, "dim": 768, "n_layers": 6, "n_heads": 12, "hidden_dim": 3072,
+              "activation": "gelu", "max_position_embeddings": 512, "tie_word_embeddings": true})",
+      .aliases = {{"hidden_size", "dim"}, {"num_attention_heads", "n_heads"}, {"num_hidden_layers", "n_layers"}},
+      .generates = false,
+      .body = "distilbert.",
+      .embedding = kEmbedding,
+      .keys = distilbert_keys,
+      .weights = distilbert_weights,
+      .takes_gguf = [](const Metadata& metadata) { return type_of_gguf(metadata) == "distilbert"; },
+      .finish_folder = finish_folder};
+}
+
+}  // namespace
+
+std::vector<Family> families() {
+  return {bert_family(), roberta_family(), xlm_roberta_family(), camembert_family(), distilbert_family()};
+}
 
 }  // namespace ferry::models::bert

@@ -1,0 +1,236 @@
+"""BERT, RoBERTa, XLM-RoBERTa, CamemBERT and DistilBERT, as embedders and as classifiers."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from judges import encoders
+from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
+from judges.gguf_changes import mapping, setting
+from judges.programs import convert, error_of, run
+from judges.refusals import error_with, inexact_cause_with
+from judges.released_forms import store_as
+from judges.rewritten_ggufs import arrays_of, rewritten, with_fused_qkv
+from judges.tiny_encoders import (
+    PAIRS,
+    TEXT,
+    TOLERANCE,
+    add_mean_pooling,
+    assert_matters,
+    assert_quantizes_as_llama_cpp,
+    assert_runs_and_comes_back,
+    assert_there_and_back,
+    difference,
+    outputs,
+    write_encoder,
+)
+from judges.tiny_models import change_gguf, hyperparameters
+
+ROBERTA = {"type_vocab_size": 1, "layer_norm_eps": 1e-5}
+DISTILBERT = {"hidden_dim": 80, "intermediate_size": None}
+OTHER_SHAPE = {"hidden_size": 45, "num_attention_heads": 3, "num_hidden_layers": 3, "layer_norm_eps": 0.01}
+CROSS_ENCODER = {"num_labels": 1, "sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
+LABELS = {"0": "against", "1": "neutral", "2": "for"}
+
+
+@pytest.mark.parametrize(
+    ("name", "tokenizer", "settings"),
+    [
+        ("Bert", "wordpiece", {}),
+        ("Bert", "xlm-roberta", OTHER_SHAPE | {"type_vocab_size": 1, "hidden_act": "gelu_new"}),
+        ("Roberta", "roberta", ROBERTA),
+        ("Roberta", "wordpiece", {"pad_token_id": 0}),
+        ("XLMRoberta", "xlm-roberta", ROBERTA | OTHER_SHAPE),
+        ("Camembert", "xlm-roberta", ROBERTA),
+        ("DistilBert", "wordpiece", DISTILBERT),
+    ],
+)
+def test_encoder_there_and_back(name, tokenizer, settings):
+    write_encoder(f"{name}Model", tokenizer, settings)
+    expected = assert_there_and_back()
+    assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
+    assert "bert.pooling_type" not in hyperparameters("model.gguf")
+    assert weights_of("back").keys() == {name for name in weights_of() if not name.startswith("pooler.")}
+    assert_matters(mapping("position_embd.weight", lambda rows: np.roll(rows, 1, 0)), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "tokenizer", "settings", "inputs"),
+    [
+        ("Bert", "wordpiece", {"id2label": LABELS}, [TEXT, "no"]),
+        ("Bert", "wordpiece", {"num_labels": 1}, [TEXT, "no"]),
+        ("Roberta", "roberta", ROBERTA, PAIRS),
+        ("XLMRoberta", "xlm-roberta", ROBERTA | {"num_labels": 1}, PAIRS),
+    ],
+)
+def test_classifier_there_and_back(name, tokenizer, settings, inputs):
+    write_encoder(f"{name}ForSequenceClassification", tokenizer, settings)
+    expected = assert_there_and_back(inputs)
+    labels = transformers.AutoConfig.from_pretrained("hf").id2label
+    assert hyperparameters("model.gguf")["bert.classifier.output_labels"] == list(labels.values())
+    assert transformers.AutoConfig.from_pretrained("back").id2label == labels
+    assert weights_of("back").keys() == weights_of().keys()
+    assert ("a pair does not" in run("convert", "hf", "model.gguf").stderr) == (name == "Bert")
+    assert_matters(setting("cls.bias", 1), expected, inputs)
+
+
+def test_a_cross_encoder_gets_its_token_types_by_position():
+    write_encoder("BertForSequenceClassification", "wordpiece", CROSS_ENCODER)
+    assert "token types" in run("convert", "hf", "model.gguf").stderr
+    model = transformers.BertForSequenceClassification.from_pretrained("hf")
+    tokens = transformers.AutoTokenizer.from_pretrained("hf")(*PAIRS[0], return_tensors="pt").input_ids
+    first, second = model.bert.embeddings.token_type_embeddings.weight
+    shares = ((torch.arange(tokens.shape[1]) - 3) / 8).clamp(0, 1)[:, None]
+    with torch.no_grad():
+        expected = model(inputs_embeds=model.get_input_embeddings()(tokens) + shares * (second - first)).logits
+    assert difference("model.gguf", expected.numpy(), PAIRS[:1]) < TOLERANCE
+    assert_matters(mapping("token_types.weight", lambda rows: np.roll(rows, -1, 0)), expected.numpy(), PAIRS[:1])
+
+    run("convert", "model.gguf", "back/")
+    assert {name: array.tobytes() for name, array in weights_of("back").items()} == {
+        name: array.tobytes() for name, array in weights_of().items()
+    }
+    assert np.array_equal(outputs("back", PAIRS), outputs("hf", PAIRS))
+    run("diff", "hf", "model.gguf")
+    run("diff", convert("back", Path("again.gguf")), "model.gguf")
+    assert "token_types" in error_of("convert", "model.gguf", "x/", "--metadata", "general.tensorferry.token_types=x")
+
+
+@pytest.mark.parametrize(
+    ("name", "tokenizer", "settings", "task"),
+    [
+        ("BertForPreTraining", "wordpiece", {}, "pre-training"),
+        ("BertForTokenClassification", "wordpiece", {}, "token classification"),
+        ("RobertaForMaskedLM", "roberta", ROBERTA, "masked language"),
+        ("XLMRobertaForQuestionAnswering", "xlm-roberta", ROBERTA, "question answering"),
+        ("DistilBertForMaskedLM", "wordpiece", DISTILBERT, "masked language"),
+        ("DistilBertForMultipleChoice", "wordpiece", DISTILBERT, "multiple choice"),
+    ],
+)
+def test_other_heads_are_refused_unless_they_are_unused(name, tokenizer, settings, task):
+    write_encoder(name, tokenizer, settings)
+    cause = inexact_cause("hf", "lenient.gguf")
+    assert task in cause
+    remedy = cause[cause.index("--exclude") :].replace("'", "").split()
+    assert run("convert", "hf", "model.gguf", "--quiet", *remedy).stderr == ""
+    run("diff", "lenient.gguf", "model.gguf")
+    add_mean_pooling()
+    assert run("convert", "hf", "embedder.gguf", "--quiet").stderr == ""
+    expected = outputs("hf", bare=True).mean(0)
+    assert np.abs(encoders.embeddings("embedder.gguf", [TEXT]) - expected).max() < TOLERANCE
+
+
+def test_a_classifier_that_sentence_transformers_pools_is_an_embedder():
+    write_encoder("BertForSequenceClassification", "wordpiece", CROSS_ENCODER)
+    add_mean_pooling()
+    assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
+    assert_runs_and_comes_back("model.gguf", outputs("hf", bare=True))
+
+
+def test_distilberts_classifier_is_refused():
+    write_encoder("DistilBertForSequenceClassification", "wordpiece", DISTILBERT)
+    assert "ReLU" in inexact_cause("hf", "model.gguf")
+    assert "ReLU" in inexact_cause("model.gguf", "lenient/")
+    assert "only the encoder" in run("convert", "hf", "model.gguf", "--exclude", "*classifier.*").stderr
+    assert_runs_and_comes_back("model.gguf", outputs("hf", bare=True))
+
+
+def test_an_old_checkpoint():
+    """It is a pickle with gamma and beta, a buffer, a tied head and no class but the bare one."""
+    write_encoder("BertForMaskedLM", "wordpiece", {})
+    expected = outputs("hf", bare=True)
+    weights = {
+        name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): tensor
+        for name, tensor in load_file("hf/model.safetensors").items()
+    }
+    weights["cls.predictions.decoder.weight"] = weights["bert.embeddings.word_embeddings.weight"]
+    torch.save(weights | {"bert.embeddings.position_ids": torch.arange(160)[None]}, "hf/pytorch_model.bin")
+    for name in ("model.safetensors", "tokenizer.json"):
+        Path("hf", name).unlink()
+    edit_json(architectures=None)
+    assert "does not name" in inexact_cause("hf", "lenient.gguf")
+    edit_json(architectures=["BertModel"])
+    assert_runs_and_comes_back(convert("hf", Path("model.gguf")), expected)
+
+
+def test_settings_that_llama_cpp_lacks_are_refused():
+    write_encoder("RobertaForSequenceClassification", "roberta", ROBERTA)
+    code = {"AutoModelForSequenceClassification": "modeling.Reranker"}
+    variants = {"hidden_act": "relu", "position_embedding_type": "relative_key", "is_decoder": True, "auto_map": code}
+    for key, value in variants.items():
+        assert key in inexact_cause_with({key: value})
+    for key, value in [("pad_token_id", None), ("pad_token_id", 10**9), ("id2label", []), ("type_vocab_size", 0)]:
+        assert key in error_with({key: value})
+    assert "positions" in error_with({"max_position_embeddings": 2})
+    assert "labels" in error_with({"num_labels": 2**30})
+    assert "classifier.out_proj" in error_with({"num_labels": 3})
+    edit_weights({"classifier.dense.bias": None})
+    assert "missing" in error_of("convert", "hf", "model.gguf")
+
+
+@pytest.mark.parametrize(
+    ("name", "tokenizer", "settings", "comes_back_as"),
+    [
+        ("RobertaModel", "roberta", ROBERTA, "roberta"),
+        ("XLMRobertaModel", "xlm-roberta", ROBERTA, "xlm-roberta"),
+        ("DistilBertModel", "wordpiece", DISTILBERT, "bert"),
+    ],
+)
+def test_another_converters_encoder(name, tokenizer, settings, comes_back_as):
+    write_encoder(name, tokenizer, settings)
+    arrays = with_fused_qkv(arrays_of(convert("hf", Path("model.gguf"))))
+    if "token_types.weight" in arrays:
+        arrays["token_types.weight"] = arrays["token_types.weight"][0]
+    keys = dict.fromkeys(["vocab_size", "attention.head_count_kv", "attention.key_length", "attention.value_length"])
+    assert_runs_and_comes_back(rewritten(keys | {"classifier.output_labels": ["LABEL_0"]}, arrays), outputs("hf"))
+    assert read_json("back/config.json")["model_type"] == comes_back_as
+
+
+def test_another_converters_reranker():
+    """It has neither labels nor a pooling_type, and if it is a BERT, no pooler."""
+    write_encoder("BertForSequenceClassification", "wordpiece", {"num_labels": 1})
+    head = arrays_of(convert("hf", Path("model.gguf")))["cls.output.weight"][0]
+    tensors = {"cls.weight": None, "cls.bias": None, "cls.output.weight": head}
+    path = rewritten({"pooling_type": None, "classifier.output_labels": None}, tensors)
+    assert "pooler" in run("convert", path, "back/").stderr
+    assert np.abs(outputs("back") - encoders.scores(path, [TEXT], "rank")).max() < TOLERANCE
+    run("diff", "back", path, "--include", "token_embd.weight")
+
+
+def test_robertas_positions_come_back_without_a_tokenizer():
+    write_encoder("RobertaModel", "roberta", ROBERTA)
+    run("convert", convert("hf", Path("model.gguf"), "--metadata", "tokenizer.ggml.model=none"), "back/")
+    config = read_json("back/config.json")
+    assert (config["pad_token_id"], config["max_position_embeddings"]) == (1, 160)
+    assert not [key for key in config if key.startswith("_")]
+
+
+def test_a_gguf_with_impossible_numbers():
+    write_encoder("RobertaModel", "roberta", ROBERTA)
+    for key in ("tokenizer.ggml.padding_token_id", "bert.context_length", "bert.attention.head_count"):
+        change_gguf(convert("hf", Path("model.gguf")), setting(key, 2**31 - 1))
+        assert "model.gguf" in error_of("convert", "model.gguf", "back/")
+
+
+@pytest.mark.parametrize("mix", ["Q8_0", "Q4_K_M"])
+def test_quantizes_as_llama_cpp(mix):
+    settings = ROBERTA | {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1, "num_labels": 3}
+    write_encoder("XLMRobertaForSequenceClassification", "xlm-roberta", settings)
+    store_as()
+    assert_quantizes_as_llama_cpp(mix, PAIRS)
+
+
+def test_llama_cpp_gets_positions_and_types_in_f32():
+    write_encoder("BertModel", "wordpiece", {})
+    arrays = arrays_of(convert("hf", Path("model.gguf"), "--dtype", "f16"))
+    types = [arrays[f"{name}.weight"].dtype for name in ("token_embd", "position_embd", "token_types")]
+    assert types == [
+        "f2",
+        "f4",
+        "f4",
+    ]
+    assert difference("model.gguf", outputs("hf")) < 0.05
