@@ -239,6 +239,12 @@ def test_an_encoder_there_and_back(family, settings):
     run("diff", "hf", MODEL)
 
 
+def test_an_encoder_must_be_marked_as_not_causal():
+    model = write_t5(kind="EncoderModel")
+    with pytest.raises(AssertionError, match=r"< 0\.002"):
+        assert_encodes_as(model, convert("hf", MODEL, "--metadata", "t5encoder.attention.causal=true"))
+
+
 def test_the_encoder_of_a_whole_model():
     encoder = write_flan().encoder
     assert_encodes_as(encoder, convert("hf", MODEL, "--exclude", "decoder.*", "--exclude", "lm_head.weight"))
@@ -275,13 +281,17 @@ def test_transformers_loads_a_pipelines_text_encoder(family):
     for name in ["config.json", "model.safetensors"]:
         shutil.copy(f"hf/{name}", "text_encoder_2")
     assert "--metadata tokenizer.ggml.model=none" in error_of("convert", "text_encoder_2", MODEL)
-    # transformers tells UMT5 by the model's name.
+    # transformers tells UMT5 by the model's name, and reads no activation from a GGUF.
     convert("text_encoder_2", MODEL, "--metadata", "tokenizer.ggml.model=none", "--metadata", f"general.name={family}")
-    loaded = type(model).from_pretrained(".", gguf_file=str(MODEL))
+    loaded = type(model).from_pretrained(".", gguf_file=str(MODEL), dense_act_fn="gelu_new")
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
-    assert loaded.config.layer_norm_epsilon == pytest.approx(1e-6)
+    tokens = torch.tensor([PROMPT])
+    torch.testing.assert_close(loaded(tokens).last_hidden_state, model(tokens).last_hidden_state, rtol=0, atol=1e-4)
     run("convert", MODEL, "back/")
     assert load("back", ENCODER).config.eos_token_id == 1
+    for path in Path("hf").glob("tokenizer*"):
+        shutil.copy(path, "text_encoder_2")
+    assert_encodes_as(model, convert("text_encoder_2", MODEL))
 
 
 def test_variants_are_refused():
