@@ -10,6 +10,7 @@
 #include "convert/stages.h"
 #include "encodings/plain.h"
 #include "encodings/transcode.h"
+#include "targets/gguf/diffusion_target.h"
 #include "targets/repacked.h"
 #include "targets/tiff/raster_output.h"
 #include "tensor/archive_details.h"
@@ -117,7 +118,10 @@ void warn_of_quantized_source(const TypeRequest& request, std::span<const std::v
 }  // namespace
 
 OutputContents assign_types(const Contents& contents, const Route& route, const TypeOptions& options) {
-  const Target& target = *route.to.target;
+  // A plain copy from GGUF to GGUF keeps every type.
+  const bool is_diffusion = route.writes_diffusion_gguf &&
+                            (!route.is_same_format() || options.quantize || options.dtype || route.merges_adapter);
+  const Target& target = is_diffusion ? gguf::kDiffusionTarget : *route.to.target;
   const ConfigUpdate config(contents, route, options);
   OutputContents output{{}, config.metadata()};
   apply_edits(output.metadata, contents.edits);
@@ -127,7 +131,8 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
                             .tensors = tensors,
                             .model = is_model ? &output.metadata : nullptr,
                             .edits = contents.edits,
-                            .is_translated = route.translation == Translation::kFromFolder,
+                            .is_translated = route.translation == Translation::kFromFolder ||
+                                             route.translation == Translation::kFromDiffusionModel,
                             .is_same_format = route.is_same_format(),
                             .to_folder = route.to_folder,
                             .config = config.json(),
@@ -138,11 +143,13 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
   Assignment assignment;
   if (keeps_parts) {
     assignment = target.keep_parts(request);
+  } else if (is_diffusion) {
+    assignment = gguf::assign_diffusion_types(request);
   } else if (options.quantize) {
     assignment = target.quantizer->assign(request, *options.quantize);
-    if (request.is_translated && !options.quantize->allow_requantize && !route.merges_adapter)
-      warn_of_quantized_source(request, assignment.outputs);
   }
+  if (options.quantize && request.is_translated && !options.quantize->allow_requantize && !route.merges_adapter)
+    warn_of_quantized_source(request, assignment.outputs);
   output.tensors = all_outputs(assignment.outputs, request, contents, route);
 
   if (target.raster_metadata != RasterMetadata::kNone) {

@@ -10,6 +10,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "io/paths.h"
+#include "models/diffusion/diffusion.h"
 #include "open/folder.h"
 #include "tensor/archive_details.h"
 #include "tensorferry/detail/frontend.h"
@@ -33,7 +34,7 @@ void add_origins(Archive& archive, const std::vector<std::string>& paths) {
   origins.insert(origins.end(), paths.begin(), paths.end());
 }
 
-std::string_view folder_stem(const Archive& source) {
+std::string_view folder_stem(const Archive& source, bool may_translate) {
   constexpr std::pair<std::string_view, std::string_view> kStems[] = {
       {"adapter_model.", "adapter_model"},
       {"consolidated.", "consolidated"},
@@ -41,6 +42,7 @@ std::string_view folder_stem(const Archive& source) {
       {"open_clip_model.", "open_clip_model"},
       {"open_clip_pytorch_model.", "open_clip_model"},
   };
+  if (may_translate && diffusion::has_diffusers_form(source)) return "diffusion_pytorch_model";
   if (source.files.empty() || source.attachments.empty()) return "model";
   const std::string name = fs::path(source.files[0]).filename().string();
   for (const auto& [start, stem] : kStems) {

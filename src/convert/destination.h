@@ -12,8 +12,9 @@
 namespace ferry {
 
 // Returns the name, without its extension, for the weights file in an output folder. It is the name that the library
-// which loads the source looks for: "model" for transformers, or "adapter_model" for PEFT, for example.
-std::string_view folder_stem(const Archive& source);
+// which loads the source looks for: "model" for transformers, or "adapter_model" for PEFT, for example. If the job
+// `may_translate`, a diffusion model's GGUF gets diffusers' name.
+std::string_view folder_stem(const Archive& source, bool may_translate = true);
 
 // Whether the library that loads weights named `stem` can also load them from shards with an index.
 bool may_have_shards(std::string_view stem);

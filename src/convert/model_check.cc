@@ -10,6 +10,7 @@
 #include "convert/stages.h"
 #include "io/config_file.h"
 #include "models/checkpoint_names.h"
+#include "models/diffusion/diffusion.h"
 #include "models/gguf/llama_quantize.h"
 #include "tensor/archive_details.h"
 #include "tensor/value.h"
@@ -110,6 +111,14 @@ void check_prefix(const TensorList& source, const TensorList& result, const Tran
     inexact(options, "the output would not load: transformers looks for model.embed_tokens.weight and its layers");
 }
 
+// Refuses to drop tensors that a diffusion model's GGUF needs.
+void check_diffusion_model(const TensorList& source, const TensorList& result, const TransformOptions& options) {
+  if (diffusion::holds_whole_model(source) && !diffusion::holds_whole_model(result)) {
+    inexact(options,
+            "the output would not load: the diffusion model would lack tensors; --raw moves the tensors as they are");
+  }
+}
+
 }  // namespace
 
 void check_model_still_loads(const Archive& source, const Contents& contents, const Route& route,
@@ -118,6 +127,7 @@ void check_model_still_loads(const Archive& source, const Contents& contents, co
   if (route.translation == Translation::kToFolder && !route.merges_adapter)
     check_head(source.tensors, contents.archive.tensors, options);
   if (route.translation != Translation::kNone) return;
+  if (route.writes_diffusion_gguf) return check_diffusion_model(source.tensors, contents.archive.tensors, options);
   const ModelFormat* format = route.to.model;
   const bool is_folder = format == nullptr && route.to_folder && has_attachment(source.attachments, kConfigFile);
   // A single file made with --include is a selection of tensors, which nobody expects to load as a model.

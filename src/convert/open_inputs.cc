@@ -7,6 +7,8 @@
 #include "convert/stages.h"
 #include "io/paths.h"
 #include "io/sources.h"
+#include "models/diffusion/config.h"
+#include "models/diffusion/diffusion.h"
 #include "models/lora/lora.h"
 #include "models/native/native.h"
 #include "open/folder.h"
@@ -73,6 +75,37 @@ void attach_card_of_run(Archive& source) {
     source.attachments.push_back({std::string(kCard), open_card});
 }
 
+// Refuses a folder that diffusers saved for any model but a diffusion model that the job has recognised.
+void refuse_other_diffusers_model(const Archive& source, const SourceOptions& options) {
+  if (source.files.empty() || !fs::path(source.files[0]).filename().string().starts_with("diffusion_pytorch_model"))
+    return;
+  const Config config = Config::read(source.attachments, kConfigFile, options.limits);
+  if (config.find(diffusion::kClassKey) == nullptr) return;
+  fail<UnsupportedError>(
+      "{}: this {} is no whole FLUX, SD3 or Wan model, and of other diffusion models only the publisher's single file "
+      "is translated; --raw moves the tensors as they are",
+      printable(config.where()), quote(config.text(diffusion::kClassKey)));
+}
+
+// Decides how a source that is no diffusion model goes to a runtime's format, and attaches the files for that.
+Translation translation_to_runtime(Archive& source, const FormatRow& to, const SourceOptions& options) {
+  attach_model_folder(source, options);
+  if (reads_native_model(source, options)) source = native_as_folder(source, options);
+  if (!has_attachment(source.attachments, kConfigFile)) {
+    if (to.target->needs_model_config) refuse_bare_weights(source, options);
+    return Translation::kNone;
+  }
+  if (!to.model->for_gemma_cpp) refuse_other_diffusers_model(source, options);
+  attach_card_of_run(source);
+  return Translation::kFromFolder;
+}
+
+Translation translation_to_folder(const Archive& source, const SourceOptions& options) {
+  if (is_runtime_model(source)) return Translation::kToFolder;
+  const bool is_diffusion = diffusion::has_diffusers_form(source) && selects_diffusion_model(source, options);
+  return is_diffusion ? Translation::kToDiffusersFolder : Translation::kNone;
+}
+
 // Returns the file that --mmproj names, if the job reads that file.
 std::optional<Archive> open_mmproj(Translation translation, bool to_folder, const SourceOptions& options) {
   if (options.mmproj.empty()) return std::nullopt;
@@ -91,6 +124,9 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
   if (!options.base.empty()) return open_adapter_and_base(std::move(source), to, to_folder, options);
   const FormatRow& from = row_of(source);
   const bool to_runtime = to.model != nullptr && &from != &to;
+  const bool to_gguf = to.model != nullptr && !to.model->for_gemma_cpp;
+  take_from_pipeline(source, to_gguf, options);
+  const bool writes_diffusion_gguf = to_gguf && selects_diffusion_model(source, options);
 
   // If the source's folder holds an adapter, that adapter is merged, unless the job has --raw or --parts, or writes a
   // folder to which the adapter's files can be copied. With --lora, those files are never copied.
@@ -99,26 +135,22 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
   const std::string adapter = takes_own_adapter ? take_own_adapter(source, options) : options.lora;
 
   Translation translation = Translation::kNone;
-  if (to_runtime && !options.raw) {
-    attach_model_folder(source, options);
-    if (reads_native_model(source, options)) source = native_as_folder(source, options);
-    if (has_attachment(source.attachments, kConfigFile)) {
-      translation = Translation::kFromFolder;
-      attach_card_of_run(source);
-    } else if (to.target->needs_model_config) {
-      refuse_bare_weights(source, options);
-    }
-  } else if (to_folder && to.model == nullptr && !options.raw && is_runtime_model(source)) {
-    translation = Translation::kToFolder;
+  if (to_runtime && writes_diffusion_gguf) {
+    translation = Translation::kFromDiffusionModel;
+    attach_diffusers_config(source, options);
+  } else if (to_runtime && !options.raw) {
+    translation = translation_to_runtime(source, to, options);
+  } else if (to_folder && to.model == nullptr && !options.raw) {
+    translation = translation_to_folder(source, options);
   }
 
-  if (translation == Translation::kNone) {
+  if (translation == Translation::kNone || is_for_diffusion(translation)) {
     if (&from != &to && from.before_export != nullptr) from.before_export(source);
     if (to.target->adapt_source != nullptr) to.target->adapt_source(source, &from == &to);
   }
   return {std::move(source),
           adapter.empty() ? std::nullopt : std::optional(open_adapter(adapter, options)),
-          {from, to, to_folder, translation, !adapter.empty()},
+          {from, to, to_folder, translation, !adapter.empty(), writes_diffusion_gguf},
           open_mmproj(translation, to_folder, options)};
 }
 

@@ -16,10 +16,16 @@ namespace ferry {
 
 enum class Translation : uint8_t {
   kNone,
-  kFromFolder,  // A Hugging Face folder becomes a runtime's file: GGUF for llama.cpp, or SBS for gemma.cpp.
-  kToFolder,    // A runtime's file becomes a Hugging Face folder.
-  kAdapter,     // An adapter goes from one library's form to another's.
+  kFromFolder,          // A Hugging Face folder becomes a runtime's file: GGUF for llama.cpp, or SBS for gemma.cpp.
+  kToFolder,            // A runtime's file becomes a Hugging Face folder.
+  kAdapter,             // An adapter goes from one library's form to another's.
+  kFromDiffusionModel,  // A diffusion model's checkpoint or folder becomes a GGUF for ComfyUI and diffusers.
+  kToDiffusersFolder,   // A diffusion model's GGUF becomes a folder for diffusers.
 };
+
+inline bool is_for_diffusion(Translation translation) {
+  return translation == Translation::kFromDiffusionModel || translation == Translation::kToDiffusersFolder;
+}
 
 // Says which formats a job converts between, and whether it translates a model or merges an adapter. The first stage
 // decides this, and the later stages only read it.
@@ -29,6 +35,7 @@ struct Route {
   bool to_folder;
   Translation translation;
   bool merges_adapter;
+  bool writes_diffusion_gguf = false;  // This also holds, with no translation, if the source is such a GGUF already.
 
   bool is_same_format() const { return &from == &to; }
 };
@@ -50,6 +57,18 @@ Archive open_adapter(const std::string& path, OpenOptions options);
 
 // Does the work of `open_inputs` for a job with --base. It is defined in translate_adapter.cc.
 Inputs open_adapter_and_base(Archive source, const FormatRow& to, bool to_folder, const SourceOptions& options);
+
+// The next three functions are defined in diffusion_source.cc.
+
+// If the source is the transformer that `open` found in a pipeline's folder, makes it that subfolder's model alone.
+// Throws unless the job writes a GGUF, since any other output would pass for a copy of the whole pipeline.
+void take_from_pipeline(Archive& source, bool to_gguf, const SourceOptions& options);
+
+// Whether --include and --exclude leave a diffusion model. If they leave only a part of one, that is taken to be meant.
+bool selects_diffusion_model(const Archive& source, const SourceOptions& options);
+
+// If the user named the weights file of a folder that diffusers saved, attaches that folder's config.json.
+void attach_diffusers_config(Archive& source, const SourceOptions& options);
 
 // Returns the folder of the source's first file. It is empty for a source that has no files.
 std::string folder_of_source(const Archive& source);

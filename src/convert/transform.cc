@@ -60,7 +60,8 @@ TensorList with_conv1d_axes(const Archive& source, const Limits& limits) {
 // A model's folder may have small weights in files of their own, such as a head. If the output gets no copies of the
 // folder's files, this function lists those weights as skipped, so that the job is refused unless they are excluded.
 void skip_attached_weights(Archive& source, const Route& route) {
-  const bool translates = route.translation == Translation::kFromFolder;
+  const bool translates =
+      route.translation == Translation::kFromFolder || route.translation == Translation::kFromDiffusionModel;
   if (route.to_folder && !translates) return;
   std::erase_if(source.attachments, [&](const Attachment& file) {
     constexpr std::string_view kEndings[] = {".safetensors", ".bin", ".pt", ".pth", ".pkl"};
@@ -99,6 +100,7 @@ void warn_of_decoded_tensors(const Archive& base, const Archive& merged, const W
 }  // namespace
 
 bool merges_after_translation(const Archive& adapter, const Route& route) {
+  if (route.translation == Translation::kToDiffusersFolder) return !lora::is_gguf_adapter(adapter);
   return route.translation == (lora::is_gguf_adapter(adapter) ? Translation::kFromFolder : Translation::kToFolder);
 }
 

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "convert/stages.h"
 #include "io/config_file.h"
+#include "models/diffusion/diffusion.h"
 #include "models/gguf_keys.h"
 #include "models/vision/tower.h"
 #include "tensor/archive_details.h"
@@ -124,6 +125,11 @@ Archive to_folder(Archive file, std::optional<Archive> mmproj, const FormatRow& 
   return folder;
 }
 
+Archive to_diffusers_folder(Archive file, std::span<const MetadataEdit> edits, const models::Context& context) {
+  apply_edits(file.metadata, edits);
+  return diffusion::write_folder(file, context);
+}
+
 // Records that the tensors of `result` are read from the files of `input`.
 void add_as_input(Archive& result, const Archive& input) {
   result.files.insert(result.files.end(), input.files.begin(), input.files.end());
@@ -150,6 +156,11 @@ Translated translate(Contents contents, const Inputs& inputs, const TranslateOpt
   Translated result{{{}, contents.layers}};
   if (is_folder) {
     result = from_folder(contents, route.to, options, context);
+  } else if (route.translation == Translation::kFromDiffusionModel) {
+    result.model = with_edits(diffusion::write_gguf(source, context), *route.to.target, options.metadata,
+                              contents.layers, options.on_warning);
+  } else if (route.translation == Translation::kToDiffusersFolder) {
+    result.model.archive = to_diffusers_folder(source, options.metadata, context);
   } else if (route.translation == Translation::kAdapter) {
     result.model = with_edits(translate_adapter(source, *inputs.base, route, options), *route.to.target,
                               options.metadata, contents.layers, options.on_warning);

@@ -128,31 +128,9 @@ bool is_one_set(const std::vector<std::string>& found, const std::vector<std::st
   fail<FormatError>("{}: the folder has several sets of weights ({}); give the path of one", where, quote_some(names));
 }
 
-}  // namespace
-
-ModelFolder::ModelFolder(Place folder, const Limits& limits_to_keep)
-    : place(std::move(folder)), limits(limits_to_keep), open_config(parsed_once(opener_of(place / kConfigFile))) {}
-
-OpenSource opener_of(const Place& file) {
-  return [absolute = file.is_local() ? Place(file.full_name()) : file] { return absolute.open(); };
-}
-
-std::vector<std::string> names_in(const Place& folder) {
-  std::vector<std::string> likely(std::begin(kUsualNames), std::end(kUsualNames));
-  likely.insert(likely.end(), std::begin(kLikelyNames), std::end(kLikelyNames));
-  return folder.list_or_try(likely);
-}
-
-std::optional<Json> config_that_names_weights(const Source& config, const Limits& limits) {
-  if (config.size() > limits.max_header_size) return std::nullopt;
-  if (text_file_as_utf8(read_string(config, 0, config.size())).find(kWeightsKey) == std::string::npos)
-    return std::nullopt;
-  return read_config(config, limits);
-}
-
-Place find_weights(const ModelFolder& model) {
+// `names` are the folder's visible files.
+Place find_own_weights(const ModelFolder& model, const std::vector<std::string>& names) {
   const Place& folder = model.place;
-  const std::vector<std::string> names = visible_files(folder);
   const std::string where = printable(folder.name());
   if (std::ranges::count(names, kConfigFile) != 0) {
     if (std::optional<Place> named = named_weights(model)) return std::move(*named);
@@ -198,6 +176,53 @@ Place find_weights(const ModelFolder& model) {
     fail<FormatError>("{}: the folder holds Core ML models ({}); give the path of one", where, quote_some(models));
   fail<FormatError>("{}: the folder has no safetensors, GGUF, PyTorch, NumPy, SBS or Core ML file{}", where,
                     names.empty() ? "" : ", only " + quote_some(names));
+}
+
+// Returns the folder of a pipeline's transformer, unless the pipeline's own folder has the single file of a model.
+// FLUX's has its VAE as a file too.
+std::optional<Place> transformer_of_pipeline(const Place& folder, const std::vector<std::string>& names) {
+  if (std::ranges::count(names, kPipelineFile) == 0 || !(folder / kTransformerFolder / kConfigFile).is_file())
+    return std::nullopt;
+  const auto is_weights = [](const std::string& name) {
+    return std::ranges::any_of(kOtherNames, [&](std::string_view glob) { return glob_matches(glob, name); });
+  };
+  if (std::ranges::find_first_of(names, kUsualNames) != names.end()) return std::nullopt;
+  if (std::ranges::count_if(names, is_weights) == 1 && std::ranges::count(names, "ae.safetensors") == 0)
+    return std::nullopt;
+  if ((folder / "transformer_2" / kConfigFile).is_file()) {
+    fail<FormatError>("{}: the pipeline has two transformers; give the path of transformer/ or of transformer_2/",
+                      printable(folder.name()));
+  }
+  return folder / kTransformerFolder;
+}
+
+}  // namespace
+
+ModelFolder::ModelFolder(Place folder, const Limits& limits_to_keep)
+    : place(std::move(folder)), limits(limits_to_keep), open_config(parsed_once(opener_of(place / kConfigFile))) {}
+
+OpenSource opener_of(const Place& file) {
+  return [absolute = file.is_local() ? Place(file.full_name()) : file] { return absolute.open(); };
+}
+
+std::vector<std::string> names_in(const Place& folder) {
+  std::vector<std::string> likely(std::begin(kUsualNames), std::end(kUsualNames));
+  likely.insert(likely.end(), std::begin(kLikelyNames), std::end(kLikelyNames));
+  return folder.list_or_try(likely);
+}
+
+std::optional<Json> config_that_names_weights(const Source& config, const Limits& limits) {
+  if (config.size() > limits.max_header_size) return std::nullopt;
+  if (text_file_as_utf8(read_string(config, 0, config.size())).find(kWeightsKey) == std::string::npos)
+    return std::nullopt;
+  return read_config(config, limits);
+}
+
+Place find_weights(const ModelFolder& model) {
+  const std::vector<std::string> names = visible_files(model.place);
+  const std::optional<Place> transformer = transformer_of_pipeline(model.place, names);
+  return transformer ? find_own_weights({*transformer, model.limits}, visible_files(*transformer))
+                     : find_own_weights(model, names);
 }
 
 std::vector<Place> find_slices(const ModelFolder& model, const Place& weights) {

@@ -16,6 +16,10 @@ inline constexpr std::string_view kShardNumbers = "-[0-9][0-9][0-9][0-9][0-9]-of
 // transformers loads the file that a config names under this key, whatever else the folder holds.
 inline constexpr std::string_view kWeightsKey = "transformers_weights";
 
+// The folder of a pipeline of diffusers has this file, and a subfolder for each of its models.
+inline constexpr std::string_view kPipelineFile = "model_index.json";
+inline constexpr std::string_view kTransformerFolder = "transformer";
+
 struct ModelFolder {
   ModelFolder(Place folder, const Limits& limits_to_keep);
 
@@ -34,7 +38,8 @@ std::vector<std::string> names_in(const Place& folder);
 // copy it.
 std::optional<Json> config_that_names_weights(const Source& config, const Limits& limits);
 
-// Returns the file to open for a folder. Throws if the folder has no weights, or several sets that might be meant.
+// Returns the file to open for a folder. Throws if the folder has no weights, or several sets that might be meant. For
+// a pipeline's folder that has no single set of its own, returns the weights of its transformer.
 Place find_weights(const ModelFolder& model);
 
 // If `weights` is the first of the slices of a model-parallel run, "consolidated.00.pth" and so on, returns them all.

@@ -1,0 +1,57 @@
+// The part of the first stage that is about diffusion models.
+#include <algorithm>
+
+#include "base/fail.h"
+#include "convert/stages.h"
+#include "io/paths.h"
+#include "models/diffusion/diffusion.h"
+#include "open/folder.h"
+#include "remote/locate.h"
+#include "transform/filter.h"
+
+namespace ferry {
+namespace {
+
+Place weights_place(const Archive& source, const SourceOptions& options) {
+  return remote::locate(source.files[0], {.limits = options.limits, .poll = options.poll});
+}
+
+}  // namespace
+
+void take_from_pipeline(Archive& source, bool to_gguf, const SourceOptions& options) {
+  if (source.files.empty() || !has_attachment(source.attachments, kPipelineFile)) return;
+  // The attachment is the pipeline's if it does not lie beside the weights.
+  const std::string folder = folder_of_source(source);
+  if (!folder.ends_with(kTransformerFolder) || (weights_place(source, options).parent() / kPipelineFile).is_file())
+    return;
+  if (!to_gguf) {
+    fail<Error>("the folder holds a pipeline of several models; give the subfolder of one, such as {}",
+                quote(without_secrets(folder)));
+  }
+  warn(options.on_warning, "the output holds only the pipeline's {}; its VAE and text encoders are left out",
+       kTransformerFolder);
+  source.attachments.clear();
+  source.unread_files.clear();
+  attach_diffusers_config(source, options);
+}
+
+bool selects_diffusion_model(const Archive& source, const SourceOptions& options) {
+  if (options.raw || options.parts || diffusion::detect_all(source.tensors).empty()) return false;
+  if (options.include.empty() && options.exclude.empty()) return true;
+  NameFilter filter(options.include, options.exclude);
+  TensorList selected;
+  for (const Tensor& tensor : source.tensors) {
+    if (filter.selects(tensor.name())) selected.add(tensor);
+  }
+  return options.include.empty() ? !diffusion::detect_all(selected).empty() : diffusion::holds_whole_model(selected);
+}
+
+void attach_diffusers_config(Archive& source, const SourceOptions& options) {
+  if (source.files.empty() || !source.attachments.empty()) return;
+  const Place file = weights_place(source, options);
+  const Place config = file.parent() / kConfigFile;
+  if (file.file_name().starts_with("diffusion_pytorch_model") && config.is_file())
+    source.attachments.push_back({std::string(kConfigFile), opener_of(config)});
+}
+
+}  // namespace ferry
