@@ -100,8 +100,10 @@ void warn_of_decoded_tensors(const Archive& base, const Archive& merged, const W
 }  // namespace
 
 bool merges_after_translation(const Archive& adapter, const Route& route) {
-  if (route.translation == Translation::kToDiffusersFolder) return !lora::is_gguf_adapter(adapter);
-  return route.translation == (lora::is_gguf_adapter(adapter) ? Translation::kFromFolder : Translation::kToFolder);
+  using enum Translation;
+  if (lora::is_gguf_adapter(adapter))
+    return route.translation == kFromFolder || route.translation == kFromDiffusionModel;
+  return route.translation == kToFolder || route.translation == kToDiffusersFolder;
 }
 
 Archive merge_adapter(const Archive& base, const Archive& adapter, const Route& route,

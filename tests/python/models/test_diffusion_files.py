@@ -167,6 +167,21 @@ def test_comfyuis_names_for_the_norms_of_flux():
     assert_holds(convert(SOURCE, OUTPUT), FLUX)
 
 
+def test_an_adapter_in_gguf():
+    name = "blocks.0.ffn.0.weight"
+    factors = {f"{name}.lora_a": np.ones((2, 256), "f4"), f"{name}.lora_b": np.ones((288, 2), "f4")}
+    writer = gguf.GGUFWriter("adapter.gguf", "wan")
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", 1)
+    for part, array in factors.items():
+        writer.add_tensor(part, array)
+    finish(writer)
+    weights = cast(WAN, "f4")
+    convert(write_arrays(SOURCE, with_prefix("model.", weights)), OUTPUT, "--lora", "adapter.gguf")
+    assert_holds(OUTPUT, weights | {name: weights[name] + 1})
+
+
 def test_two_models_in_one_file():
     assert "several diffusion models" in refusal_of(with_prefix("generator.", WAN) | with_prefix("ema.", WAN))
     assert_holds(convert(SOURCE, OUTPUT, "--include", "ema.*"), WAN)
