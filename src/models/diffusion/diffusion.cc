@@ -163,9 +163,10 @@ std::optional<TensorList> comparable_tensors(const Archive& source, const Archiv
   if (mine.size() != 1 || theirs.size() != 1 || mine[0].architecture != theirs[0].architecture) return std::nullopt;
   const Detected& model = mine[0];
   const bool translates = model.has_diffusers_names && !theirs[0].has_diffusers_names;
-  if (model.prefix == theirs[0].prefix && !model.prefix.empty() &&
-      model.has_diffusers_names == theirs[0].has_diffusers_names)
-    return std::nullopt;
+  const auto is_shared_component = [&](const Tensor& tensor) {
+    return !belongs_to(model, tensor.name()) && other.tensors.find(tensor.name()) != nullptr;
+  };
+  if (std::ranges::any_of(source.tensors, is_shared_component)) return std::nullopt;
   const Leniency quiet{.allow_inexact = true};
   TensorList own = weights_of(model, source.tensors);
   if (!translates) return own;

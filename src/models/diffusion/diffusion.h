@@ -22,7 +22,7 @@ Archive write_folder(const Archive& file, const models::Context& context);
 
 // For `diff`: returns the weights of the model in `source` without their prefix, and with the original names unless
 // `other` has diffusers' names too. Returns nothing unless one of the two is a GGUF, and both hold such a model. It
-// also returns nothing if both have the same prefix, since their other components can then be compared too.
+// also returns nothing if they share another component, such as a VAE, which must then be compared too.
 std::optional<TensorList> comparable_tensors(const Archive& source, const Archive& other);
 
 }  // namespace ferry::diffusion
