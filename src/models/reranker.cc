@@ -93,6 +93,14 @@ const std::string* rerank_template_in(const Model& model) {
   return found != model.tokenizer->templates.end() ? &found->text : nullptr;
 }
 
+void check_answers(const Model& model, const Context& context) {
+  for (const char* setting : kAnswerSettings) {
+    const uint32_t id = model.usage.get<uint32_t>(usage::key(setting)).value_or(0);
+    if (id >= model.config.size("vocab_size"))
+      fail<FormatError>("{}: the {} is {}, and the model has no such token", printable(context.where), setting, id);
+  }
+}
+
 void add_softmax_head(Model& model) {
   if (model.pooling.mode != Pooling::Mode::kRank || !has_softmax_head(*model.family)) return;
   is_classifier(model.config) ? pad_single_label(model) : add_answer_rows(model);

@@ -20,6 +20,9 @@ bool has_softmax_head(const Family& family);
 // Returns null unless the model is such a reranker, and has that template.
 const std::string* rerank_template_in(const Model& model);
 
+// Throws FormatError if `model.usage` names an answer that is not among the model's tokens.
+void check_answers(const Model& model, const Context& context);
+
 // Gives a reranker the cls.output and the keys that llama.cpp needs. A language model's answers are the true_token_id
 // and false_token_id of `model.usage`.
 void add_softmax_head(Model& model);

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from sentence_transformers import SentenceTransformer
+from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from judges import encoders, vocabularies
@@ -19,6 +19,7 @@ TEXTS = [vocabularies.TEXTS[0] + " The parser prints its usage, and then exits w
 TOLERANCE = 0.01
 GEMMA = {"use_bidirectional_attention": True, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
 GEMMA |= {"layer_types": ["sliding_attention", "full_attention"]}
+_LOADING = {"device": "cpu", "local_files_only": True, "model_kwargs": {"dtype": torch.float32}}
 
 
 def dense(in_features, out_features, *, bias=False, activation=torch.nn.Identity, **options):
@@ -64,7 +65,11 @@ def use_old_names(folder=Path("hf")):
 
 
 def load(folder):
-    return SentenceTransformer(str(folder), device="cpu", model_kwargs={"dtype": torch.float32})
+    return SentenceTransformer(str(folder), **_LOADING)
+
+
+def load_cross_encoder(folder, **options):
+    return CrossEncoder(str(folder), **_LOADING, **options)
 
 
 def module_kinds(folder):

@@ -84,7 +84,10 @@ Model read_gguf(const Archive& file, const Context& context) {
   take_dense_layers(source, model, context);
   const bool scores_answers = take_softmax_head(source, model, context);
   Keys(model, context, source).map_all();
-  if (scores_answers) model.pooling.mode = Pooling::Mode::kRank;
+  if (scores_answers) {
+    check_answers(model, context);
+    model.pooling.mode = Pooling::Mode::kRank;
+  }
   if (model.pooling.mode != Pooling::Mode::kNone) model.generates = false;
   const Family& family = *model.family;
   read_gguf_weights(source.tensors, list_weights(family, model.config, {.gguf = &source.tensors}, family.body), model,

@@ -37,14 +37,7 @@ bool scores_answers(const FolderChoice& choice, const Modules& modules, bool is_
 void settle_answers(const Archive& source, const FolderChoice& choice, Model& model, const Context& context) {
   const std::pair<std::string, std::string_view> answers[] = {{usage::key("true_token_id"), "yes"},
                                                               {usage::key("false_token_id"), "no"}};
-  if (model.usage.contains(answers[0].first)) {
-    for (const auto& [key, word] : answers) {
-      if (const uint32_t id = model.usage.get<uint32_t>(key).value_or(0); id >= model.config.size("vocab_size"))
-        fail<FormatError>("{}: the LogitScore module names the token {}, which the model lacks",
-                          printable(context.where), id);
-    }
-    return;
-  }
+  if (model.usage.contains(answers[0].first)) return check_answers(model, context);
   const std::optional<tokenizers::Tokenizer> own =
       model.tokenizer ? std::nullopt : std::optional(read_tokenizer(source, choice, model, context));
   for (const auto& [key, word] : answers) {

@@ -85,7 +85,9 @@ Json cross_encoder_transformer(const Model& model, bool is_language_model) {
   const std::string chat_template = pair_template_for(model);
   method.set("format", json_text("flat"));
   if (!chat_template.empty()) modalities.set("message", method);
-  settings.set("transformer_task", json_text(is_language_model ? "text-generation" : "sequence-classification"));
+  // transformers has no class for text generation from a Qwen3-VL's config.
+  const std::string_view generation = model.family->architecture == "qwen3vl" ? "any-to-any" : "text-generation";
+  settings.set("transformer_task", json_text(is_language_model ? generation : "sequence-classification"));
   settings.set("modality_config", std::move(modalities));
   settings.set("module_output_name", json_text(is_language_model ? "causal_logits" : "scores"));
   if (!chat_template.empty() && chat_template != "default") {

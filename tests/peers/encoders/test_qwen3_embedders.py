@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from sentence_transformers import CrossEncoder
 from sentence_transformers.sentence_transformer.modules import Normalize
 from tokenizers import Tokenizer, processors
 
@@ -26,6 +25,7 @@ from judges.sentence_models import (
     TEXTS,
     assert_quantizes_as_llama_cpp,
     assert_there_and_back,
+    load_cross_encoder,
     use_old_names,
     write_base,
     write_embedder,
@@ -105,7 +105,7 @@ def chances_of_yes(folder, instruction=INSTRUCTION):
 
 
 def predictions(folder):
-    model = CrossEncoder(str(folder), model_kwargs={"dtype": torch.float32})
+    model = load_cross_encoder(folder)
     return model.predict(PAIRS, activation_fn=torch.nn.Sigmoid() if model.num_labels == 1 else torch.nn.Softmax(-1))
 
 
@@ -139,6 +139,7 @@ def test_the_reranker_as_first_released(is_tied):
     keys = read_keys(Path("model.gguf"))
     assert (keys["qwen3.pooling_type"], keys["qwen3.classifier.output_labels"]) == (4, ["yes", "no"])
     assert_runs_as(load("back"), "model.gguf")
+    assert "608" in error_of("convert", "model.gguf", "bad/", "--metadata", "general.tensorferry.false_token_id=608")
     # llama.cpp's converter records no ids, and drops a head that is not tied.
     run("convert", rewritten({}, {"output.weight": None}), "theirs/")
     task = "CausalLM" if is_tied else "SequenceClassification"
@@ -157,16 +158,18 @@ def test_the_reranker_as_first_released(is_tied):
     ids=["released", "prompt", "own", "none"],
 )
 def test_a_cross_encoder_with_logit_score(template, options):
-    model = CrossEncoder(str(write_qwen3(folder=Path("base"), template=template)), **options)
+    model = load_cross_encoder(write_qwen3(folder=Path("base"), template=template), **options)
     model.save("hf", create_model_card=False)
     if template is OWN_TEMPLATE:
         edit_json("hf/1_LogitScore/config.json", true_token_id=77, false_token_id=None)
     assert_ranks_and_comes_back("hf", predictions("hf"))
-    np.testing.assert_allclose(CrossEncoder("back").predict(PAIRS), CrossEncoder("hf").predict(PAIRS), atol=1e-5)
+    np.testing.assert_allclose(
+        load_cross_encoder("back").predict(PAIRS), load_cross_encoder("hf").predict(PAIRS), atol=1e-5
+    )
 
 
 def test_a_template_that_cannot_be_translated():
-    CrossEncoder(str(write_qwen3(folder=Path("base"), template=PAIR_TEMPLATE))).save("hf", create_model_card=False)
+    load_cross_encoder(write_qwen3(folder=Path("base"), template=PAIR_TEMPLATE)).save("hf", create_model_card=False)
     Path("hf/chat_template.jinja").write_text("{% if true %}{% endif %}" + PAIR_TEMPLATE)
     assert "additional_chat_templates/rerank.jinja" in inexact_cause("hf", "model.gguf")
     Path("hf/additional_chat_templates").mkdir()

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from sentence_transformers.sentence_transformer.modules import Normalize
 
@@ -25,6 +25,7 @@ from judges.sentence_models import (
     dense,
     difference,
     load,
+    load_cross_encoder,
     use_old_names,
     write_base,
     write_embedder,
@@ -192,8 +193,10 @@ def test_a_cross_encoder_keeps_its_activation(form):
     edit_json(sbert_ce_default_activation_function="torch.nn.modules.linear.Identity")
     pairs = [("what is printed?", text) for text in TEXTS]
     if form == "version 6":
-        CrossEncoder("hf", activation_fn=torch.nn.Tanh(), max_length=24).save("saved", create_model_card=False)
+        load_cross_encoder("hf", activation_fn=torch.nn.Tanh(), max_length=24).save("saved", create_model_card=False)
     source = "saved" if form == "version 6" else "hf"
     run("convert", convert(source, Path("model.gguf")), "back/")
     assert "general.tensorferry.activation_fn" in read_keys(Path("model.gguf"))
-    np.testing.assert_allclose(CrossEncoder("back").predict(pairs), CrossEncoder(source).predict(pairs), atol=1e-5)
+    np.testing.assert_allclose(
+        load_cross_encoder("back").predict(pairs), load_cross_encoder(source).predict(pairs), atol=1e-5
+    )
