@@ -3,6 +3,9 @@
 import json
 import shutil
 import subprocess
+import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +13,9 @@ import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
-from judges import encoders, vocabularies
+from judges import encoders, servers, vocabularies
 from judges.folders import edit_json, read_json
-from judges.programs import convert, run, run_peer
+from judges.programs import PEERS, convert, run, run_peer
 from judges.tiny_models import SIZES, hyperparameters, random_model, randomize, save
 
 TEXTS = [vocabularies.TEXTS[0] + " The parser prints its usage, and then exits with an error.", "a short one"]
@@ -115,3 +118,19 @@ def assert_quantizes_as_llama_cpp(mix="Q4_K_M"):
     run("convert", ours, "decoded/")
     run_peer("llama-quantize", "--allow-requantize", ours, "decoded.gguf", "F32", 1)
     return Path("decoded.gguf")
+
+
+def ask_llama_server(path, flag, route, **request):
+    """Starts llama-server with `flag`, and returns its answer to one request."""
+    port = servers.free_port()
+    command = [PEERS / "bin/llama-server", "-m", path, flag, "--host", "127.0.0.1", "--port", str(port)]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with servers.running([*command, "--no-warmup", "-t", "1"], port, Path("server.log")):
+        for _ in range(1200):
+            try:
+                return json.load(opener.open(f"http://127.0.0.1:{port}/{route}", json.dumps(request).encode()))
+            except urllib.error.HTTPError as error:
+                if error.code != 503:  # That status means that the model is still loading.
+                    raise
+                time.sleep(0.05)
+    raise TimeoutError(route)

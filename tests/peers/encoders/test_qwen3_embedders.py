@@ -1,10 +1,6 @@
 """Qwen's embedders and rerankers, against transformers and sentence-transformers."""
 
-import json
 import shutil
-import time
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +10,16 @@ import transformers
 from sentence_transformers.sentence_transformer.modules import Normalize
 from tokenizers import Tokenizer, processors
 
-from judges import encoders, servers, vocabularies
+from judges import encoders, vocabularies
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
 from judges.gguf_files import read_keys
-from judges.programs import PEERS, convert, error_of, run
+from judges.programs import convert, error_of, run
 from judges.refusals import inexact_cause_with
 from judges.released_forms import store_as
 from judges.rewritten_ggufs import arrays_of, rewritten
 from judges.sentence_models import (
     TEXTS,
+    ask_llama_server,
     assert_quantizes_as_llama_cpp,
     assert_there_and_back,
     load_cross_encoder,
@@ -215,20 +212,8 @@ def test_a_reranker_quantizes_as_llama_cpp(task):
 
 def test_llama_server_reranks():
     expected = chances_of_yes(write_qwen3(folder=Path("Qwen3-Reranker-0.6B")))
-    port = servers.free_port()
-    command = [PEERS / "bin/llama-server", "-m", convert("Qwen3-Reranker-0.6B", Path("model.gguf")), "--reranking"]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--no-warmup", "-t", "1", "-np", "1"]
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    request = json.dumps({"query": PAIRS[0][0], "documents": TEXTS}).encode()
-    with servers.running(command, port, Path("server.log")):
-        for _ in range(1200):
-            try:
-                results = json.load(opener.open(f"http://127.0.0.1:{port}/rerank", request))["results"]
-                break
-            except urllib.error.HTTPError as error:
-                if error.code != 503:  # That status means that the model is still loading.
-                    raise
-                time.sleep(0.05)
+    path = convert("Qwen3-Reranker-0.6B", Path("model.gguf"))
+    results = ask_llama_server(path, "--reranking", "rerank", query=PAIRS[0][0], documents=TEXTS)["results"]
     scores = [one["relevance_score"] for one in sorted(results, key=lambda one: one["index"])]
     print(f"llama-server differs by {np.abs(scores - expected).max():.1e}")
     np.testing.assert_allclose(scores, expected, atol=2e-3)

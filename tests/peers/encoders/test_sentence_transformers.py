@@ -14,11 +14,12 @@ from sentence_transformers.sentence_transformer.modules import Normalize
 from judges import encoders, servers, vocabularies
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json
 from judges.gguf_files import read_keys
-from judges.programs import convert, error_of, run, run_peer
+from judges.programs import convert, error_of, run
 from judges.sentence_models import (
     GEMMA,
     TEXTS,
     TOLERANCE,
+    ask_llama_server,
     assert_comes_back,
     assert_quantizes_as_llama_cpp,
     assert_there_and_back,
@@ -65,12 +66,11 @@ def test_dense_modules(base, pooling, sizes, options, keeps_modules):
     assert_there_and_back(keeps_modules=keeps_modules)
 
 
-def test_llama_embedding_applies_a_head_as_dense_modules():
+def test_llama_server_applies_a_head_as_dense_modules():
     model = write("bert", "cls", dense(64, 64, **TANH), dense(64, 24), Normalize())
     assert "without --pooling" in run("convert", "hf", "model.gguf").stderr
-    flags = ["-p", "\n".join(TEXTS), "--embd-output-format", "array", "--log-verbosity", 0, "-t", 1]
-    said = run_peer("llama-embedding", "-m", "model.gguf", *flags)
-    vectors = json.loads(said[said.index("[[") : said.index("]]") + 2])
+    answer = ask_llama_server("model.gguf", "--embeddings", "v1/embeddings", input=TEXTS)
+    vectors = [one["embedding"] for one in answer["data"]]
     assert encoders.cosines(vectors, model.encode(TEXTS)).min() > 0.9999
     assert difference(assert_quantizes_as_llama_cpp("Q8_0"), load("decoded")) < TOLERANCE
 
