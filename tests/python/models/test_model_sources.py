@@ -43,8 +43,8 @@ def test_a_model_without_its_config_needs_raw():
     assert "--lora" in error_of("convert", "adapter/adapter_model.safetensors", OUT)
     edit_json("bare/params.json", dim=64)
     assert "is no text model with a tok_embeddings.weight" in error_of("convert", "bare", OUT)
-    edit_json(architectures=["BertModel"], model_type="bert")
-    assert "BertModel" in error_of("convert", "hf/model.safetensors", OUT)
+    edit_json(architectures=["XLNetModel"], model_type="xlnet")
+    assert "XLNetModel" in error_of("convert", "hf/model.safetensors", OUT)
 
 
 def test_tensors_that_are_no_model_need_no_flag():
