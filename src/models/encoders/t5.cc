@@ -29,6 +29,12 @@ constexpr std::string_view kEmbeddings[] = {"shared.weight", "encoder.embed_toke
 
 bool is_umt5(const Hyperparameters& config) { return config.text("model_type") == "umt5"; }
 
+Tensor zeros_like(const Tensor& tensor) {
+  static constexpr uint64_t kZeros[2] = {};
+  return Tensor::from_strided("zeros", tensor.dtype(), tensor.shape(), kZeros,
+                              std::vector<int64_t>(tensor.shape().size(), 0));
+}
+
 void become(Model& model, std::string_view model_type, std::string_view architecture) {
   model.family = &*std::ranges::find_if(all_families(), [&](const Family& family) {
     return family.model_type() == model_type && family.architecture == architecture;
@@ -107,6 +113,18 @@ void encoder_keys(Keys& keys) {
   if (keys.from_gguf()) config.set("is_encoder_decoder", json_flag(false));
 }
 
+// A layer whose norms are zero adds nothing, whatever its matrices hold.
+void check_zero_layer(const Keys& keys, uint64_t index) {
+  for (const std::string_view name : {"attn_norm", "ffn_norm"}) {
+    const Tensor* norm = keys.find_tensor(fmt::format("enc.blk.{}.{}.weight", index, name));
+    if (norm != nullptr && !same_values(*norm, zeros_like(*norm))) {
+      fail<FormatError>("{}: the metadata gives the encoder {}, but tensor {} is not zero",
+                        printable(keys.context().where), count_of(keys.config().layers(), "layer"),
+                        quote(norm->name()));
+    }
+  }
+}
+
 void layer_count_keys(Keys& keys) {
   Hyperparameters& config = keys.config();
   const uint64_t layers = config.layers();
@@ -117,8 +135,10 @@ void layer_count_keys(Keys& keys) {
     keys.set_count("block_count", decoder_layers);
     keys.set_count(kEncoderLayersKey, layers);
   }
-  if (keys.from_gguf() && decoder_layers == layers)
+  if (keys.to_gguf()) return;
+  if (decoder_layers == layers)
     config.set_count("num_hidden_layers", std::min(keys.get_size(kEncoderLayersKey, layers), layers));
+  for (uint64_t index = config.layers(); index < decoder_layers; ++index) check_zero_layer(keys, index);
 }
 
 // transformers 5's config may lack the key. T5 then starts with the padding token, and llama.cpp with the BOS.
@@ -206,10 +226,7 @@ Transform times(double factor) {
 // Appends `count` tensors of zeros that have the shape and the type of a single tensor.
 Transform then_zeros(uint64_t count) {
   const auto apply = [count](Tensors tensors) {
-    static constexpr uint64_t kZero = 0;
-    const Shape shape = tensors[0].shape();
-    const std::vector<int64_t> strides(shape.size(), 0);
-    tensors.insert(tensors.end(), count, Tensor::from_strided("zeros", tensors[0].dtype(), shape, &kZero, strides));
+    tensors.insert(tensors.end(), count, zeros_like(tensors[0]));
     return tensors;
   };
   return {apply, [](const Tensors& tensors, std::span<const Shape> /*shapes*/) { return Tensors{tensors[0]}; }};

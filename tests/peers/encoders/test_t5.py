@@ -181,6 +181,13 @@ def test_the_copies_of_the_embedding():
     assert convert("hf", MODEL, "--exclude", "decoder.embed_tokens.weight").read_bytes() == expected
 
 
+def test_only_layers_of_zeros_are_dropped():
+    write_t5("T5", {"num_decoder_layers": 3})
+    convert("hf", MODEL)
+    for key in ["t5.block_count", "t5.tensorferry.encoder_block_count"]:
+        assert "enc.blk.1.attn_norm" in error_of("convert", MODEL, "back/", "--metadata", f"{key}=1")
+
+
 def test_a_checkpoint_of_2019():
     model = write_t5()
     unused = {"decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight": torch.ones(32, 4)}
