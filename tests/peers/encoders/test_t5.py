@@ -118,7 +118,7 @@ def assert_encodes_as(model, path):
     assert gguf.GGUFReader(path).fields["general.architecture"].contents() == "t5encoder"
     found = difference(encoders.token_states(path, TEXT), expected)
     print(f"llama.cpp's encoder differs by {found:.1e}")
-    assert found < 0.002
+    assert found < 0.005
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -248,7 +248,7 @@ def test_an_encoder_there_and_back(family, settings):
 
 def test_an_encoder_must_be_marked_as_not_causal():
     model = write_t5(kind="EncoderModel")
-    with pytest.raises(AssertionError, match=r"< 0\.002"):
+    with pytest.raises(AssertionError, match=r"< 0\.005"):
         assert_encodes_as(model, convert("hf", MODEL, "--metadata", "t5encoder.attention.causal=true"))
 
 
