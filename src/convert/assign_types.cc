@@ -21,6 +21,11 @@
 namespace ferry {
 namespace {
 
+// Whether the tensor bounds the inputs or the outputs of a linear layer. Such a bound is infinite if it clips nothing.
+bool is_clipping_bound(const Tensor& tensor) {
+  return tensor.size() == 1 && (tensor.name().ends_with("put_min") || tensor.name().ends_with("put_max"));
+}
+
 // Maps a stored type and a wider output type to the names of the tensors that were widened from the one to the other.
 using Widenings = std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>>;
 
@@ -88,7 +93,8 @@ std::vector<OutputTensor> all_outputs(std::span<std::vector<OutputTensor>> assig
       }
       // Repacking checks the scales itself, which is much faster than decoding the values.
       output.pass_options.must_be_finite = request.model != nullptr && options.quantize &&
-                                           is_floating(tensor.encoding()) && !is_repacked(tensor, request);
+                                           is_floating(tensor.encoding()) && !is_clipping_bound(tensor) &&
+                                           !is_repacked(tensor, request);
       output.pass_options.measure = options.report;
       if (options.keep_split)
         output.source_shard = static_cast<size_t>(std::ranges::upper_bound(shard_starts, i) - shard_starts.begin());

@@ -130,7 +130,8 @@ void TowerKeys::keep(Keys& keys, std::initializer_list<std::string_view> setting
 }
 
 bool has_known_tower(const Archive& folder, const Limits& limits) {
-  return tower_family_of(Config::read(folder.attachments, kConfigFile, limits), nullptr) != nullptr;
+  const TowerFamily* family = tower_family_of(Config::read(folder.attachments, kConfigFile, limits), nullptr);
+  return family != nullptr && family->weights != nullptr;  // A family without weights only says why it is refused.
 }
 
 Tower read_tower(const Archive& folder, Model& model, const Context& context) {

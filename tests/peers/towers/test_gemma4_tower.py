@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from judges import mtmd, towers
-from judges.folders import edit_json, inexact_cause, read_json, weights_of
+from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
 from judges.gguf_changes import mapping, setting
 from judges.gguf_files import finish, read_keys
 from judges.programs import error_of, run
@@ -141,6 +141,13 @@ def test_a_bf16_model_quantized(mmproj_type, stored):
     towers.load("back")
 
 
+def test_infinite_bounds_are_no_damage():
+    write_gemma()
+    edit_weights({"model.vision_tower.encoder.layers.0.mlp.up_proj.output_max": np.array(np.inf, "f4")})
+    run("convert", "hf", *PAIR, "--mmproj-type", "Q8_0")
+    assert arrays_of("mmproj.gguf")["v.blk.0.ffn_up.output_max"] == np.inf
+
+
 def test_the_settings_come_back():
     write_gemma(DENSE | {"use_bidirectional_attention": None}, processor={"max_soft_tokens": 560}, dtype=torch.bfloat16)
     video = {"video_processor_type": "Gemma4VideoProcessor", "num_frames": 8}
@@ -242,3 +249,4 @@ def test_the_unified_model_is_refused():
     save(random_wrapper("Gemma4Unified", DENSE, vision_config=vision), "gemma.json")
     towers.write_json("processor_config.json", {"image_processor": {}})
     assert "gemma4uv, which llama.cpp's build 9222 cannot run" in error_of("convert", "hf", *PAIR)
+    assert "--mmproj" not in run("convert", "hf", "model.gguf").stderr
