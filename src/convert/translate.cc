@@ -58,9 +58,10 @@ Contents with_edits(Archive file, const Target& target, std::vector<MetadataEdit
   return {.archive = std::move(file), .layers = layers, .edits = std::move(edits)};
 }
 
-void warn_of_tower(const Archive& folder, const ModelFormat& format, const models::Context& context) {
+void warn_of_tower(const Archive& folder, bool has_audio, const ModelFormat& format, const models::Context& context) {
   const bool can_convert = !format.for_gemma_cpp && models::has_known_tower(folder, context.limits);
-  warn(context.on_warning, "{}{}", models::kVisionLeftOut, can_convert ? "; --mmproj FILE writes that too" : "");
+  warn(context.on_warning, "{}{}{}", models::kVisionLeftOut, has_audio ? " or the audio tower" : "",
+       can_convert ? "; --mmproj FILE writes that too" : "");
 }
 
 void warn_of_metadata(const Archive& folder, const ModelFormat& format, const models::Context& context) {
@@ -94,7 +95,7 @@ Translated from_folder(const Contents& contents, const FormatRow& to, const Tran
                         contents.layers, context.on_warning);
     std::erase_if(edits, is_for_tower);
   } else if (!model.tower_tensors.empty()) {
-    warn_of_tower(folder, format, context);
+    warn_of_tower(folder, model.has_audio_tower, format, context);
   }
   Archive file = format.write(std::move(model), folder.attachments, edits, context);
   warn_of_metadata(folder, format, context);

@@ -63,6 +63,13 @@ Keys Keys::with(Hyperparameters& config) const {
   return other;
 }
 
+Keys Keys::for_audio(Hyperparameters& config) const {
+  Keys audio = with(config);
+  audio.prefix_ = "clip.audio.";
+  audio.record_ = std::make_shared<Record>();
+  return audio;
+}
+
 uint64_t Keys::size(std::string_view key, std::string_view gguf, std::optional<uint64_t> assumed) {
   to_gguf() ? set_count(gguf, config().size(key)) : config().set_count(key, get_size(gguf, assumed));
   return config().size(key);

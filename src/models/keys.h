@@ -29,6 +29,8 @@ class Keys : public Leniency {
   Keys(Network& tower, Model& model, const Context& context, const Archive* mmproj, const TensorList* tensors);
   // Returns an object that maps another config to the same metadata.
   Keys with(Hyperparameters& config) const;
+  // Returns an object that maps the config of an audio tower to the same mmproj's "clip.audio." keys.
+  Keys for_audio(Hyperparameters& config) const;
 
   bool to_gguf() const { return gguf_ == nullptr; }
   bool from_gguf() const { return gguf_ != nullptr; }

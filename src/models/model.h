@@ -36,7 +36,8 @@ struct Model : Network {
   Pooling pooling;
   std::vector<Dense> dense;  // In the order in which they are applied. They are not among `weights`.
   Metadata usage;            // The settings that usage.h lists, under GGUF's keys.
-  TensorList tower_tensors;  // A folder's tensors that belong to a vision tower. vision/tower.h reads them.
+  TensorList tower_tensors;      // A folder's tensors that belong to a vision tower. vision/tower.h reads them.
+  bool has_audio_tower = false;  // Whether those include the tensors of an audio tower.
 
   const Tensor& embedding() const { return weights[0].tensors[0]; }
   bool has_head() const;

@@ -128,9 +128,9 @@ Module Module::holder_of(std::string_view landmark, std::string_view usual, std:
   return {*listing_, found.value_or(std::string(usual)), gguf_ + std::string(gguf), index_};
 }
 
-bool Module::in_folder(std::string_view name) const {
+const Tensor* Module::folder_tensor(std::string_view name) const {
   const TensorList* tensors = listing_->sources.folder;
-  return tensors != nullptr && tensors->find(folder_ + std::string(name)) != nullptr;
+  return tensors != nullptr ? tensors->find(folder_ + std::string(name)) : nullptr;
 }
 
 const Tensor* Module::gguf_tensor(std::string_view name) const {

@@ -14,6 +14,8 @@ inline constexpr std::string_view kGgufEmbedding = "token_embd.weight";
 inline constexpr std::string_view kGgufHead = "output.weight";
 // Leaving tensors out with this warning marks them as those of the vision tower.
 inline constexpr std::string_view kVisionLeftOut = "only the text model is converted, and not the vision tower";
+// This warning marks the tensors of an audio tower, which goes into the vision tower's mmproj.
+inline constexpr std::string_view kAudioLeftOut = "only the text model is converted, and not the audio tower";
 
 // The name and shape of a tensor in a Hugging Face folder.
 struct Slot {
@@ -43,7 +45,7 @@ struct LeftOut {
   std::string warning;  // It is empty for tensors that hold nothing learned, such as a mask.
 
   bool matches(std::string_view name) const;
-  bool is_tower() const { return warning == kVisionLeftOut; }
+  bool is_tower() const { return warning == kVisionLeftOut || warning == kAudioLeftOut; }
 };
 
 // The tensors that a model is read from or compared with. A family looks at them to tell which form a weight has, where
@@ -97,9 +99,10 @@ class Module {
   Module holder_of(std::string_view landmark, std::string_view usual, std::string_view gguf = "") const;
 
   // Whether the source is a folder that has this tensor, or a GGUF that has it. A family asks this to pick a form.
-  bool in_folder(std::string_view name) const;
+  bool in_folder(std::string_view name) const { return folder_tensor(name) != nullptr; }
   bool in_gguf(std::string_view name) const { return gguf_tensor(name) != nullptr; }
-  // Returns null unless the source is a GGUF that has this tensor.
+  // These two return null unless the source is of that format, and has this tensor.
+  const Tensor* folder_tensor(std::string_view name) const;
   const Tensor* gguf_tensor(std::string_view name) const;
 
   // Adds a weight that is one tensor in both formats. `shape` is its shape in the folder.

@@ -15,7 +15,8 @@ def see(model, mmproj, picture, prompt=MARKER):
     """Returns what llama.cpp computes, in f32, for a prompt with a MARKER in place of an RGB picture of uint8.
 
     "embeddings" has a row for each of the picture's tokens, "tokens" has the prompt's ids with -1 for those, and
-    "logits" follow the last token. There are logits only if the prompt ends with text.
+    "logits" follow the last token. There are logits only if the prompt ends with text. A vector of f32 samples in place
+    of the picture is a sound.
     """
     np.save("picture.npy", picture)
     ran = subprocess.run([sys.executable, "-P", __file__, model, mmproj, prompt], capture_output=True, text=True)
@@ -69,7 +70,10 @@ def _main(model_path, mmproj_path, prompt):
     tower = call("mtmd_init_from_file", mmproj_path.encode(), model, parameters)
 
     picture = np.load("picture.npy")
-    bitmap = call("mtmd_bitmap_init", picture.shape[1], picture.shape[0], picture.tobytes())
+    if picture.ndim == 1:
+        bitmap = call("mtmd_bitmap_init_from_audio", c_size_t(len(picture)), picture.tobytes())
+    else:
+        bitmap = call("mtmd_bitmap_init", picture.shape[1], picture.shape[0], picture.tobytes())
     chunks = call("mtmd_input_chunks_init")
     text = _Text(prompt.encode(), True, True)
     assert call("mtmd_tokenize", tower, chunks, byref(text), byref(bitmap), c_size_t(1), returns=c_int) == 0

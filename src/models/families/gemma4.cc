@@ -129,8 +129,7 @@ void gemma4_weights(const Module& model) {
     layer.add("layer_scalar", "layer_output_scale.weight", {1});
   }
   for (const std::string_view part : {"vision_embedder.", "embed_vision."}) model.leave_out_all(part, kVisionLeftOut);
-  for (const std::string_view part : {"audio_tower.", "embed_audio."})
-    model.leave_out_all(part, "the audio tower is left out");
+  for (const std::string_view part : {"audio_tower.", "embed_audio."}) model.leave_out_all(part, kAudioLeftOut);
 }
 
 // The unified model has neither experts nor embeddings for each layer, and transformers ignores their keys.

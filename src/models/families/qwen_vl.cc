@@ -80,11 +80,12 @@ bool has_square_experts(uint64_t hidden_size, uint64_t intermediate_size) {
   return hidden_size == intermediate_size || hidden_size == 2 * intermediate_size;
 }
 
+// One of the two stacks is never square, and that one shows the form of both.
 bool has_transposed_stacks(const Module& mlp) {
-  const Hyperparameters& config = mlp.config();
-  if (!mlp.in_folder("experts.gate_up_proj")) return false;
-  if (config.has("transformers_version")) return config.text("transformers_version").starts_with("4.");
-  return !has_square_experts(config.size("hidden_size"), config.size("moe_intermediate_size"));
+  const uint64_t hidden_size = mlp.config().size("hidden_size");
+  const bool asks_down = hidden_size != mlp.config().size("moe_intermediate_size");
+  const Tensor* stacked = mlp.folder_tensor(asks_down ? "experts.down_proj" : "experts.gate_up_proj");
+  return stacked != nullptr && stacked->shape().size() == 3 && stacked->shape()[asks_down ? 2 : 1] == hidden_size;
 }
 
 void transposed_experts(const Module& mlp) {

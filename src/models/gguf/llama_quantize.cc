@@ -46,6 +46,11 @@ constexpr std::string_view kKeptParts[] = {
     "mm.input_projection",
 };
 
+// llama.cpp's convolutions in an audio tower cannot take a kernel in bf16, and the depthwise one needs f32.
+bool is_audio_kernel(std::string_view name) {
+  return name.starts_with("a.conv1d.") || (name.starts_with("a.blk.") && name.ends_with(".conv_dw.weight"));
+}
+
 }  // namespace
 
 int block_of(std::string_view name) {
@@ -74,7 +79,7 @@ bool is_quantizable(const Tensor& tensor) {
   // ggml does not count leading dimensions of 1.
   const bool matrix =
       shape.size() >= 2 && std::any_of(shape.begin(), shape.end() - 1, [](uint64_t size) { return size > 1; });
-  return matrix && name.ends_with("weight") && std::ranges::count(kKeptNames, name) == 0 &&
+  return matrix && name.ends_with("weight") && std::ranges::count(kKeptNames, name) == 0 && !is_audio_kernel(name) &&
          std::ranges::none_of(kKeptParts, [&](std::string_view part) { return name.find(part) != std::string::npos; });
 }
 

@@ -58,7 +58,12 @@ class WeightReader {
     set_tower_aside(list.left_out);
     std::set<std::string> warnings = checker_.leave_out(list.left_out);
     checker_.finish();
-    warnings.erase(std::string(kVisionLeftOut));  // The caller knows whether it converts the tower.
+    // The caller knows whether it converts the towers. An audio tower is converted only with a vision tower.
+    if (warnings.erase(std::string(kVisionLeftOut)) != 0) {
+      model_.has_audio_tower = warnings.erase(std::string(kAudioLeftOut)) != 0;
+    } else {
+      model_.tower_tensors = {};
+    }
     for (const std::string& warning : warnings) warn(context_.on_warning, "{}", warning);
   }
 

@@ -3,6 +3,8 @@
 //
 // llama.cpp's build 9222 normalizes after that matrix, and later builds before it, as transformers does. Both read the
 // same file, and no choice of weights makes up for the difference, which is a factor for each token.
+#include "models/towers/gemma4_tower.h"
+
 #include "models/rope.h"
 #include "models/vision/files.h"
 #include "models/vision/vit.h"
@@ -128,6 +130,7 @@ void keys(TowerKeys& keys) {
   vision.flag_of_tensor("standardize", "v.std_bias");
   processor_keys(keys);
   language_model_keys(keys);
+  audio_keys(keys);
   keys.keep(keys.wrapper, {"eoa_token_id"});
 }
 
@@ -141,16 +144,6 @@ Transforms for_each_head(uint64_t heads, uint64_t kv_heads, uint64_t head_dim, u
     return Tensors{tensors[0].slice({{0, kv_heads}, {0, 1}})};
   };
   return {reshape({kv_heads, 1, head_dim, columns}), {repeat, take_first}, reshape({heads * head_dim, columns})};
-}
-
-// Adds a linear layer. If `is_clipped`, it has bounds for its inputs and its outputs, which GGUF stores as vectors.
-void clippable_linear(const Module& parent, std::string_view folder, std::string_view gguf, Shape shape,
-                      bool is_clipped, Transforms transforms = {}) {
-  const Module module = parent.child(fmt::format("{}.", folder), fmt::format("{}.", gguf));
-  module.add("linear.weight", "weight", std::move(shape), std::move(transforms));
-  if (!is_clipped) return;
-  for (const std::string_view bound : {"input_min", "input_max", "output_min", "output_max"})
-    module.add(bound, bound, {}, {reshape({1})});
 }
 
 void attention_weights(const Module& module, bool is_clipped) {
@@ -200,7 +193,7 @@ void weights(const Module& root, const Tower& tower) {
   }
   root.holder_of("embed_vision.", "model.")
       .linear("embed_vision.embedding_projection", "mm.input_projection", tower.projection_dim, hidden_size);
-  root.leave_out_all("a.", "the audio tower is left out");
+  audio_weights(root, tower);
 }
 
 // transformers' processor needs settings for sound and for video too, each with the name of its class.
@@ -241,6 +234,15 @@ void refuse_unified(TowerKeys& keys) {
 }
 
 }  // namespace
+
+void clippable_linear(const Module& parent, std::string_view folder, std::string_view gguf, Shape shape,
+                      bool is_clipped, Transforms transforms) {
+  const Module module = parent.child(fmt::format("{}.", folder), fmt::format("{}.", gguf));
+  module.add("linear.weight", "weight", std::move(shape), std::move(transforms));
+  if (!is_clipped) return;
+  for (const std::string_view bound : {"input_min", "input_max", "output_min", "output_max"})
+    module.add(bound, bound, {}, {reshape({1})});
+}
 
 std::vector<TowerFamily> families() {
   return {{.projector_type = "gemma4v",

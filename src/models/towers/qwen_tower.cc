@@ -8,6 +8,7 @@
 
 #include "models/families/qwen_multimodal.h"
 #include "models/rope.h"
+#include "models/vision/files.h"
 #include "models/vision/vit.h"
 #include "models/windows.h"
 
@@ -402,7 +403,7 @@ Json take_member(Json& object, std::string_view key) {
 
 // Without a file of its own, transformers gives a model Qwen2-VL's video processor with the settings for pictures.
 void add_video_processor(Archive& folder, const Json& settings) {
-  folder.attachments.push_back(json_attachment("video_preprocessor_config.json", settings));
+  folder.attachments.push_back(json_attachment(kVideoProcessorFile, settings));
 }
 
 // The released configs have the text model's keys at the top level, where every version of transformers reads them.

@@ -43,6 +43,8 @@ Config processor_settings(const Archive& folder, const Context& context) {
   std::erase_if(members.items, [](const Json& member) { return member.kind == Json::Kind::kNull; });
   settings = Config(std::move(members), settings.where());
   settings.add_defaults(outer.json());
+  if (outer.find("video_processor") == nullptr && has_attachment(folder.attachments, kVideoProcessorFile))
+    settings.set("video_processor", Config::read(folder.attachments, kVideoProcessorFile, context.limits).json());
   settings.add_defaults(parse_json(R"({"do_resize": true, "do_rescale": true, "rescale_factor": 0.00392156862745098})",
                                    "the defaults", {}));
   return settings;

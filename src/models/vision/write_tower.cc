@@ -69,7 +69,8 @@ Archive write_mmproj(const Tower& tower, const Model& model) {
   metadata.set("general.name", model.name.empty() ? std::string(tower.family->model_types[0]) : model.name);
   for (const auto& [key, value] : model.about) metadata.set(key, value);
   metadata.set("clip.has_vision_encoder", true);
-  metadata.set(kProjectorKey, std::string(tower.family->projector_type));
+  // llama.cpp would take this key for the type of both towers, so two towers name their types under their own prefixes.
+  if (!model.has_audio_tower) metadata.set(kProjectorKey, std::string(tower.family->projector_type));
   for (const auto& [key, value] : tower.keys) metadata.set(key, value);
   add_to_gguf(tower, file);
   return file;

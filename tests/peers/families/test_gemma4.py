@@ -87,9 +87,7 @@ def test_the_towers_are_left_out(family, original):
     model = adjusted(random_wrapper(family, text, vision_config=vision, audio_config=tower))
     save(model, "gemma.json", save_original_format=original)
     warnings = run("convert", "hf", "model.gguf", "--quiet").stderr.splitlines()
-    assert len(warnings) == 2
-    assert "the audio tower is left out" in warnings[0]
-    assert "not the vision tower" in warnings[1]
+    assert ["not the vision tower or the audio tower" in line for line in warnings] == [True]
     assert_runs_and_comes_back(load("hf"), "model.gguf")
     assert read_json("back/config.json")["architectures"] == [f"{family}ForCausalLM"]
 

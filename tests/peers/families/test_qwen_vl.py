@@ -43,7 +43,6 @@ def with_text(**changes):
 
 def transpose_experts():
     edit_weights({name: array.swapaxes(1, 2).copy() for name, array in weights_of().items() if ".experts." in name})
-    edit_json(transformers_version="4.57.0.dev0")
 
 
 @pytest.mark.parametrize("family", PLAIN)
@@ -107,6 +106,14 @@ def test_each_form_of_the_experts():
             single |= {f"{prefix}.{i}.{part}_proj.weight": array for part, array in parts.items()}
     edit_weights(single)
     assert read_tensors(convert("hf", Path("single.gguf"))) == expected
+
+
+@pytest.mark.parametrize("size", [32, 64])
+def test_transposed_experts_of_which_one_stack_is_square(size):
+    write("Qwen3VLMoe", {"moe_intermediate_size": size})
+    expected = read_tensors(convert("hf", Path("model.gguf")))
+    transpose_experts()
+    assert read_tensors(convert("hf", Path("released.gguf"))) == expected
 
 
 def test_fp8():
@@ -173,4 +180,4 @@ def test_the_config_of_qwen3_vl_30b_a3b():
     text |= {"intermediate_size": 6144, "moe_intermediate_size": 768, "num_experts": 128, "num_experts_per_tok": 8}
     text |= {"num_hidden_layers": 48, "num_attention_heads": 32, "num_key_value_heads": 4, "norm_topk_prob": True}
     config = {"architectures": ["Qwen3VLMoeForConditionalGeneration"], "model_type": "qwen3_vl_moe"}
-    assert count_planned_tensors(config | {"text_config": text, "transformers_version": "5.0.0"}) == 579
+    assert count_planned_tensors(config | {"text_config": text}) == 579

@@ -1,10 +1,11 @@
-"""Gemma 4's vision tower, judged by llama.cpp's mtmd library and by transformers.
+"""Gemma 4's vision and audio towers, judged by llama.cpp's mtmd library and by transformers.
 
-Build 9222 differs from transformers in two ways that no file can change, and a test shows each. It normalizes after the
-projector's matrix instead of before it, so the other tests use an orthogonal matrix, for which the order does not
-matter. And it lets a picture's tokens attend to each other in every layer.
+With pictures, build 9222 differs from transformers in two ways that no file can change, and a test shows each. It
+normalizes after the projector's matrix instead of before it, so the other tests use an orthogonal matrix, for which the
+order does not matter. And it lets a picture's tokens attend to each other in every layer.
 """
 
+import json
 from pathlib import Path
 
 import gguf
@@ -19,7 +20,7 @@ from judges.gguf_changes import mapping, setting
 from judges.gguf_files import finish, read_keys
 from judges.programs import error_of, run
 from judges.rewritten_ggufs import arrays_of
-from judges.tiny_models import random_wrapper, save
+from judges.tiny_models import TOLERANCE, change_gguf, random_wrapper, save
 
 TOKENS = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
 TOKENS |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
@@ -42,6 +43,10 @@ STANDARDIZED |= {"patch_size": 16, "pooling_kernel_size": 3, "use_clipped_linear
 GROUPED = CLIPPED | {"hidden_size": 48, "num_attention_heads": 4, "head_dim": 12, "patch_size": 5}
 GROUPED |= {"hidden_activation": "silu", "rms_norm_eps": 1e-3, "standardize": True}
 SCALING = {"do_normalize": True, "image_mean": [0.1, 0.2, 0.3], "image_std": [0.9, 0.7, 0.8], "resample": 2}
+AUDIO = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "output_proj_dims": 96}
+AUDIO |= {"subsampling_conv_channels": [128, 4]}
+UNCLIPPED_AUDIO = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 3, "output_proj_dims": 20}
+UNCLIPPED_AUDIO |= {"subsampling_conv_channels": [40, 6], "use_clipped_linears": False}
 
 PAIR = ["model.gguf", "--mmproj", "mmproj.gguf"]
 
@@ -168,7 +173,7 @@ def test_the_settings_come_back():
     assert {name: getattr(tokenizer, name) for name in TOKENS} == TOKENS
 
 
-def write_as_upstream(vision, audio_tensors):
+def write_as_upstream(vision, audio):
     """Copies mmproj.gguf's tensors to upstream.gguf, with the keys that llama.cpp's converter writes."""
     writer = gguf.GGUFWriter("upstream.gguf", "clip")
     writer.add_type("mmproj")
@@ -184,7 +189,7 @@ def write_as_upstream(vision, audio_tensors):
     writer.add_vision_image_mean([0.0] * 3)
     writer.add_vision_image_std([1.0] * 3)
     writer.add_vision_attention_layernorm_eps(1e-6)
-    if audio_tensors:
+    if audio:
         writer.add_clip_has_audio_encoder(True)
         writer.add_clip_audio_projector_type("gemma4a")
         writer.add_audio_projection_dim(64)
@@ -194,40 +199,98 @@ def write_as_upstream(vision, audio_tensors):
         writer.add_audio_head_count(2)
         writer.add_audio_num_mel_bins(128)
         writer.add_audio_attention_layernorm_eps(1e-5)
-    for name, array in (arrays_of("mmproj.gguf") | audio_tensors).items():
+    for name, array in arrays_of("mmproj.gguf").items():
         writer.add_tensor(name, array)
     finish(writer)
 
 
 @pytest.mark.parametrize(("text", "vision"), [(SMALL, CLIPPED | {"pooling_kernel_size": 3}), (DENSE, STANDARDIZED)])
 def test_the_mmproj_of_upstream_comes_back(text, vision):
-    write_gemma(text, vision)
+    audio = AUDIO if text is SMALL else None
+    write_gemma(text, vision, audio=audio)
     run("convert", "hf", *PAIR)
-    audio = ["a.blk.0.attn_q.weight", "mm.a.input_projection.weight"] if text is SMALL else []
-    write_as_upstream(vision, dict.fromkeys(audio, np.ones((32, 32), "f4")))
-    warnings = run("convert", "model.gguf", "back/", "--mmproj", "upstream.gguf", "--quiet").stderr.splitlines()
-    assert ["the audio tower is left out" in line for line in warnings] == [True] * bool(audio)
-    run("diff", "hf", "back")
+    write_as_upstream(vision, audio)
+    assert run("convert", "model.gguf", "back/", "--mmproj", "upstream.gguf", "--quiet").stderr == ""
+    run("diff", "hf", "back", "--atol", "1e-6")
     original, back = towers.load("hf").config, towers.load("back").config
     assert back.vision_config.to_diff_dict() == original.vision_config.to_diff_dict()
     assert back.text_config.use_bidirectional_attention == (None if text is SMALL else "vision")
     assert {key: getattr(back, key) for key in IDS} == IDS
 
 
-def test_the_audio_tower_is_left_out():
-    write_gemma(audio={"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "output_proj_dims": 16})
-    (warning,) = run("convert", "hf", *PAIR, "--quiet").stderr.splitlines()
-    assert "the audio tower is left out" in warning
+def sound(samples):
+    time = np.arange(samples) / 16000
+    return (0.3 * np.sin(3000 * time**2) + np.random.default_rng(0).normal(0, 0.1, samples)).astype("f4")
+
+
+def differences_in_hearing(samples, folder="hf"):
+    """Is to a sound what `towers.differences` is to a picture."""
+    heard = mtmd.see("model.gguf", "mmproj.gguf", samples, towers.PROMPT)
+    model = towers.load(folder)
+    features = transformers.AutoFeatureExtractor.from_pretrained(folder)([samples], return_tensors="pt")
+    # transformers adds mel_floor to the spectrogram before the logarithm, and build 9222 takes the greater of the two.
+    features["input_features"] = (features["input_features"].double().exp() - 1e-3).clamp(min=1e-3).log().float()
+    ids = torch.tensor(np.where(heard["tokens"] < 0, model.config.audio_token_id, heard["tokens"]))[None]
+    with torch.no_grad():
+        output = model.model.get_audio_features(**features)
+        embeddings = output.pooler_output[output.attention_mask].numpy()
+        logits = model(input_ids=ids, **features).logits[0, -1].numpy()
+    found = np.abs(heard["embeddings"] - embeddings).max() / np.abs(embeddings).max()
+    print(
+        f"llama.cpp's embeddings differ by {found:.1e}, and its logits by {np.abs(heard['logits'] - logits).max():.1e}"
+    )
+    return found, np.abs(heard["logits"] - logits).max()
+
+
+def write_hearing_gemma(audio, **saving):
+    pixels = write_gemma(SMALL, audio=audio, **saving)
+    extractor = transformers.Gemma4AudioFeatureExtractor(audio["subsampling_conv_channels"][0])
+    edit_json("hf/processor_config.json", feature_extractor=json.loads(extractor.to_json_string()))
+    return pixels
+
+
+@pytest.mark.parametrize(("audio", "samples"), [(AUDIO, 24000), (UNCLIPPED_AUDIO, 19001)])
+def test_audio_there_and_back(audio, samples):
+    pixels = write_hearing_gemma(audio, save_original_format=audio is AUDIO)
+    assert run("convert", "hf", *PAIR, "--quiet").stderr == ""
+    assert run("convert", "model.gguf", "back/", "--mmproj", "mmproj.gguf", "--quiet").stderr == ""
+    run("diff", "hf", "back", "--atol", "1e-6")
+    run("diff", "hf", "mmproj.gguf")
+    for folder in ("hf", "back"):
+        embeddings, logits = differences_in_hearing(sound(samples), folder)
+        assert embeddings < 1e-4
+        assert logits < TOLERANCE
+    if audio is AUDIO:
+        towers.assert_sees_as_transformers(pixels, token_types)
+        change_gguf("mmproj.gguf", mapping("a.blk.0.per_dim_scale.weight", lambda scale: np.log(np.expm1(scale))))
+        assert differences_in_hearing(sound(samples))[0] > 0.01
+
+
+@pytest.mark.parametrize("options", [[], ["--mmproj-type", "Q8_0"]])
+def test_audio_from_bf16(options):
+    write_hearing_gemma(AUDIO, dtype=torch.bfloat16)
+    run("convert", "hf", *PAIR, *options)
+    assert differences_in_hearing(sound(24000))[0] < 0.05
+
+
+def test_an_audio_tower_may_be_excluded():
+    write_gemma(audio=AUDIO | {"conv_kernel_size": 3})
+    assert "conv_kernel_size" in error_of("convert", "hf", *PAIR)
+    run("convert", "hf", *PAIR, "--exclude", "*audio*")
     assert "clip.has_audio_encoder" not in read_keys("mmproj.gguf")
 
 
 def test_refusals():
-    write_gemma(SMALL)
+    write_hearing_gemma(AUDIO)
     for path, part, key, value in [
         ("config", "vision_config", "rope_parameters", {"rope_theta": 1e4}),
         ("config", "vision_config", "rope_parameters", {"rope_type": "linear", "factor": 2.0}),
         ("config", "vision_config", "hidden_activation", "relu"),
         ("config", "text_config", "pad_token_id", 3),
+        ("config", "audio_config", "attention_context_right", 2),
+        ("config", "audio_config", "residual_weight", 1.0),
+        ("processor_config", "feature_extractor", "preemphasis", 0.97),
+        ("processor_config", "feature_extractor", "per_bin_mean", [1.0] * 128),
         ("processor_config", "image_processor", "patch_size", 16),
         ("processor_config", "image_processor", "pooling_kernel_size", 3),
         ("processor_config", "image_processor", "do_resize", False),

@@ -189,12 +189,16 @@ def test_the_released_processor_of_qwen2_5_vl():
     assert (size.shortest_edge, size.longest_edge) == (3136, 12845056)
 
 
-def test_the_video_processor_comes_back():
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_the_video_processor_comes_back(is_nested):
     write("Qwen3_5")
     video = {"video_processor_type": "Qwen3VLVideoProcessor", "fps": 3, "size": {"shortest_edge": 1, "longest_edge": 9}}
     nested = {"image_processor": read_json("hf/preprocessor_config.json"), "video_processor": video | {"from": "/a"}}
-    Path("hf/preprocessor_config.json").unlink()
-    towers.write_json("processor_config.json", nested)
+    if is_nested:
+        Path("hf/preprocessor_config.json").unlink()
+        towers.write_json("processor_config.json", nested)
+    else:
+        towers.write_json("video_preprocessor_config.json", nested["video_processor"])
     run("convert", "hf", *PAIR)
     run("convert", "model.gguf", "back/", "--mmproj", "mmproj.gguf")
     assert read_json("back/video_preprocessor_config.json") == video
