@@ -85,7 +85,8 @@ constexpr Group kWholeKeys[] = {
      "general.tensorferry.normalizes general.tensorferry.rope_interleave "
      "general.tensorferry.yarn_truncates tokenizer.ggml.add_bos_token "
      "tokenizer.ggml.add_eos_token tokenizer.ggml.add_padding_token tokenizer.ggml.add_sep_token "
-     "tokenizer.ggml.add_space_prefix tokenizer.ggml.add_unknown_token tokenizer.ggml.remove_extra_whitespaces"},
+     "tokenizer.ggml.add_space_prefix tokenizer.ggml.add_unknown_token tokenizer.ggml.remove_extra_whitespaces "
+     "tokenizer.ggml.normalizer.lowercase tokenizer.ggml.normalizer.strip_accents"},
     {"str",
      "general.architecture general.author general.basename general.description general.finetune general.license "
      "general.name general.organization general.size_label general.type general.url general.version "

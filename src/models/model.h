@@ -34,8 +34,8 @@ struct Model : Network {
   std::optional<tokenizers::Tokenizer> tokenizer;
   Metadata sampling;  // The default sampling settings, under GGUF's keys.
   Pooling pooling;
-  std::vector<Dense> dense;  // In the order in which they are applied. They are not among `weights`.
-  Metadata usage;            // The settings that usage.h lists, under GGUF's keys.
+  std::vector<Dense> dense;      // In the order in which they are applied. They are not among `weights`.
+  Metadata usage;                // The settings that usage.h lists, under GGUF's keys.
   TensorList tower_tensors;      // A folder's tensors that belong to a vision tower. vision/tower.h reads them.
   bool has_audio_tower = false;  // Whether those include the tensors of an audio tower.
 

@@ -68,6 +68,7 @@ constexpr std::string_view kLikelyNames[] = {
     "tokenizer.json",
     "tokenizer.model",
     "tokenizer_config.json",
+    "video_preprocessor_config.json",
     "vocab.json",
     "vocab.txt",
 };

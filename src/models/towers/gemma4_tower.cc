@@ -9,6 +9,7 @@
 #include "models/vision/files.h"
 #include "models/vision/vit.h"
 #include "tensor/rearranged.h"
+#include "tensor/values.h"
 
 namespace ferry::models::gemma4_tower {
 namespace {
@@ -112,6 +113,22 @@ void language_model_keys(TowerKeys& keys) {
   if (has_per_layer_embeddings(model)) keys.vision.with(model.config).fixed_count("pad_token_id", 0);
 }
 
+// llama.cpp clips a layer's input in place, so all layers that share the input get the tightest of their bounds.
+void check_shared_bounds(const Keys& keys) {
+  constexpr std::pair<std::string_view, std::string_view> kShared[] = {{".k_proj.input_", ".q_proj.input_"},
+                                                                       {".v_proj.input_", ".q_proj.input_"},
+                                                                       {".up_proj.input_", ".gate_proj.input_"}};
+  const TensorList& tensors = keys.model().tower_tensors;
+  for (const Tensor& bound : tensors) {
+    for (const auto& [own, other] : kShared) {
+      const Tensor* first = tensors.find(replace_all(bound.name(), own, other));
+      if (first != nullptr && first != &bound && !same_values(*first, bound))
+        return inexact(keys, "{} differs from {}, and llama.cpp applies both", quote(bound.name()),
+                       quote(first->name()));
+    }
+  }
+}
+
 void keys(TowerKeys& keys) {
   Keys& vision = keys.vision;
   // llama.cpp needs an image_size, and does not use it. Its converter names the type under the tower's own prefix.
@@ -127,6 +144,7 @@ void keys(TowerKeys& keys) {
   vision.positive("rms_norm_eps", "attention.layer_norm_epsilon");
   vision.size("pooling_kernel_size", "projector.scale_factor", 3);
   vision.flag_of_tensor("use_clipped_linears", "v.blk.0.attn_q.input_min");
+  check_shared_bounds(vision);
   vision.flag_of_tensor("standardize", "v.std_bias");
   processor_keys(keys);
   language_model_keys(keys);

@@ -153,6 +153,12 @@ def test_infinite_bounds_are_no_damage():
     assert arrays_of("mmproj.gguf")["v.blk.0.ffn_up.output_max"] == np.inf
 
 
+def test_layers_with_one_input_need_the_same_bounds():
+    write_gemma()
+    edit_weights({"model.vision_tower.encoder.layers.0.mlp.up_proj.input_max": np.array(0.5, "f4")})
+    assert "up_proj.input_max" in inexact_cause("hf", *PAIR)
+
+
 def test_the_settings_come_back():
     write_gemma(DENSE | {"use_bidirectional_attention": None}, processor={"max_soft_tokens": 560}, dtype=torch.bfloat16)
     video = {"video_processor_type": "Gemma4VideoProcessor", "num_frames": 8}
