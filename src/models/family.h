@@ -17,6 +17,8 @@ namespace ferry::models {
 class Hyperparameters;
 class Keys;
 class Module;
+struct Context;
+struct Model;
 
 // A hyperparameter that a family's config.json does not store under transformers' usual name. It is an entry of the
 // config class's attribute_map.
@@ -60,6 +62,8 @@ struct Family {
   bool (*takes_gguf)(const Metadata& metadata) = nullptr;
   // Makes the last changes to a new folder's tensors and config.json.
   void (*finish_folder)(TensorList& tensors, Json& config) = nullptr;
+  // Refuses a folder whose tokenizer makes the model compute something else than its config says.
+  void (*check_tokenizer)(const Model& model, const Context& context) = nullptr;
 
   std::string_view model_type() const { return model_types[0]; }
 };

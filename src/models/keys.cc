@@ -35,13 +35,15 @@ bool is_neutral(std::string_view name, const Value& value, const Hyperparameters
 
 }  // namespace
 
-Keys::Keys(Model& model, const Context& context, bool is_for_gguf, const TensorList* folder)
+Keys::Keys(Model& model, const Context& context, bool is_for_gguf, const TensorList* folder,
+           std::span<const Attachment> files)
     : Leniency(is_for_gguf ? Leniency::of(context) : Leniency{true}),
       model_(model),
       network_(model),
       config_(&model.config),
       context_(context),
       folder_(folder),
+      files_(files),
       gguf_(nullptr),
       prefix_(fmt::format("{}.", model.family->architecture)) {}
 

@@ -21,8 +21,9 @@ namespace ferry::models {
 class Keys : public Leniency {
  public:
   // Maps `model.config` to `model.keys`. Unless `is_for_gguf`, only the `fixed` methods report anything. `folder` has
-  // the source's tensors.
-  Keys(Model& model, const Context& context, bool is_for_gguf, const TensorList* folder = nullptr);
+  // the source's tensors, and `files` are its other files.
+  Keys(Model& model, const Context& context, bool is_for_gguf, const TensorList* folder = nullptr,
+       std::span<const Attachment> files = {});
   // Maps the metadata of `gguf` to `model.config`.
   Keys(Model& model, const Context& context, const Archive& gguf);
   // Maps the hyperparameters of the vision tower of `model`, from `mmproj` or else from the folder that has `tensors`.
@@ -96,6 +97,8 @@ class Keys : public Leniency {
   const Tensor* find_tensor(std::string_view name) const;
   // Whether the source is a folder that has a tensor of this name, under any prefix.
   bool in_folder(std::string_view name) const;
+  // Reads a JSON file beside config.json. The result is empty unless the source is a folder that has the file.
+  Config folder_file(std::string_view name) const { return Config::read(files_, name, context_.limits); }
   // These two are for hyperparameters that GGUF stores as a tensor, such as RoPE's frequency factors. `get_vector`
   // returns nothing if the tensor is absent, and throws FormatError unless it has `size` values.
   void set_vector(std::string_view name, std::vector<float> values);
@@ -120,6 +123,7 @@ class Keys : public Leniency {
   Hyperparameters* config_;
   const Context& context_;
   const TensorList* folder_;
+  std::span<const Attachment> files_;
   const Archive* gguf_;
   std::string prefix_;
   std::shared_ptr<Record> record_ = std::make_shared<Record>();

@@ -8,6 +8,7 @@
 #include "models/classifier.h"
 #include "models/encoders/bert_transforms.h"
 #include "models/encoders/encoder.h"
+#include "models/hf/modules.h"
 #include "tokenizers/tokenizer.h"
 
 namespace ferry::models::bert {
@@ -63,19 +64,27 @@ void layer_keys(Keys& keys) {
   keys.fixed_flag("add_cross_attention", false);
 }
 
-// Whether the tokenizer gives the second text of a pair the type 1. A BERT that has another kind names it in its
-// config.
-bool has_pair_types(const Hyperparameters& config) {
-  const std::string tokenizer = config.text("tokenizer_class");
-  return config.size("type_vocab_size") > 1 && (tokenizer.empty() || tokenizer.starts_with("bert"));
+// Returns the tokenizer's class in lower case. It is empty if the folder names none.
+std::string tokenizer_class(const Keys& keys) {
+  const std::string name = text_of(keys.folder_file(tokenizers::kSettingsFile).find("tokenizer_class"));
+  return name.empty() ? keys.config().text("tokenizer_class") : name;
+}
+
+// Whether transformers gives the second text of a pair the type 1. With RoBERTa's tokenizers, for one, it does not.
+bool has_pair_types(const Keys& keys) {
+  if (keys.config().size("type_vocab_size") == 1) return false;
+  const Config settings = keys.folder_file(tokenizers::kSettingsFile);
+  if (const std::span<const Json> inputs = settings.list("model_input_names"); !inputs.empty())
+    return std::ranges::count(inputs, "token_type_ids", &Json::text) != 0;
+  const std::string name = tokenizer_class(keys);
+  return name.empty() || name.starts_with("bert") || name.starts_with("electra");
 }
 
 // Whether sentence-transformers has saved the model as a cross-encoder, whose input is always a pair of texts. The
 // head does not tell, since a classifier of single texts may have one label too.
 bool is_cross_encoder(const Keys& keys) {
-  const Hyperparameters& config = keys.config();
-  return keys.model().pooling.mode == Pooling::Mode::kRank || config.has("sbert_ce_default_activation_function") ||
-         config.has("sentence_transformers");
+  return keys.config().has("sbert_ce_default_activation_function") || keys.config().has("sentence_transformers") ||
+         text_of(keys.folder_file(kSentenceModelFile).find("model_type")) == "crossencoder";
 }
 
 void token_types_to_gguf(Keys& keys, bool takes_pairs) {
@@ -112,7 +121,7 @@ void token_types_from_gguf(Keys& keys) {
 void bert_keys(Keys& keys) {
   layer_keys(keys);
   keys.size("max_position_embeddings", "context_length");
-  const bool takes_pairs = keys.to_gguf() && is_cross_encoder(keys) && has_pair_types(keys.config());
+  const bool takes_pairs = keys.to_gguf() && is_cross_encoder(keys) && has_pair_types(keys);
   const bool classifies = encoder_head(keys, kBertHeads);
   keys.to_gguf() ? token_types_to_gguf(keys, takes_pairs) : token_types_from_gguf(keys);
   if (!classifies) return;
@@ -122,7 +131,7 @@ void bert_keys(Keys& keys) {
          "the classifier has no pooler, which llama.cpp's converter drops, so the folder scores as llama.cpp does with "
          "this file, and not as the original model");
   }
-  if (keys.to_gguf() && has_pair_types(keys.config()) && keys.config().count(kQueryPositionsKey) == 0)
+  if (keys.to_gguf() && has_pair_types(keys) && keys.config().count(kQueryPositionsKey) == 0)
     warn(on_warning, "llama.cpp gives every token the type 0, so a single text scores rightly, but a pair does not");
 }
 
@@ -144,6 +153,14 @@ void roberta_keys(Keys& keys) {
   }
   encoder_head(keys, kRobertaHeads);
   keys.to_gguf() ? token_types_to_gguf(keys, false) : token_types_from_gguf(keys);
+}
+
+// transformers does not count a token with the config's pad_token_id, wherever it stands.
+void check_padding(const Model& model, const Context& context) {
+  const uint64_t id = model.config.count("pad_token_id");
+  if (model.tokenizer->ids[tokenizers::kBos] == id || model.tokenizer->ids[tokenizers::kEos] == id)
+    inexact(context, "the pad_token_id {} is in every text, where transformers gives it no position but llama.cpp does",
+            id);
 }
 
 void distilbert_keys(Keys& keys) {
@@ -319,7 +336,8 @@ Family roberta_family() {
           .keys = roberta_keys,
           .weights = roberta_weights,
           .takes_gguf = [](const Metadata& metadata) { return type_of_gguf(metadata) == "roberta"; },
-          .finish_folder = finish_folder};
+          .finish_folder = finish_folder,
+          .check_tokenizer = check_padding};
 }
 
 Family xlm_roberta_family() {

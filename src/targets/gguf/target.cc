@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "formats/gguf/gguf.h"
+#include "models/gguf/llama_quantize.h"
 #include "models/gguf_keys.h"
 #include "targets/gguf/llama_mixes.h"
 #include "targets/repacked.h"
@@ -140,7 +141,12 @@ std::optional<TensorList> comparable_tensors(models::Model model, TensorList& st
   const bool repeats_head = !model.has_head() && stored.find(tied_head.name()) != nullptr;
   TensorList tensors = models::write_gguf(std::move(model), context).tensors;
   if (repeats_head) tensors.add(tied_head);
-  return tensors;
+  // llama-quantize drops leading axes of size 1, such as that of a reranker's single label.
+  return transformed(tensors, [&](const Tensor& tensor) {
+    const Tensor* other = stored.find(tensor.name());
+    const Tensor squeezed = llama_quantize::with_ggml_shape(tensor);
+    return other != nullptr && other->shape() == squeezed.shape() ? squeezed : tensor;
+  });
 }
 
 }  // namespace

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
+from sentence_transformers import CrossEncoder
 
 from judges import encoders
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
@@ -100,6 +101,19 @@ def test_a_cross_encoder_gets_its_token_types_by_position():
     assert "token_types" in error_of("convert", "model.gguf", "x/", "--metadata", "general.tensorferry.token_types=x")
 
 
+def test_a_cross_encoder_is_known_by_its_modules():
+    write_encoder("BertForSequenceClassification", "wordpiece", {"num_labels": 1})
+    CrossEncoder("hf").save_pretrained("saved")
+    edit_json("saved/config.json", sentence_transformers=None)
+    assert "from its position" in run("convert", "saved", "model.gguf").stderr
+
+
+def test_a_cross_encoder_whose_tokenizer_has_no_types_is_exact():
+    write_encoder("BertForSequenceClassification", "xlm-roberta", CROSS_ENCODER)
+    assert_there_and_back(PAIRS)
+    assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
+
+
 @pytest.mark.parametrize(
     ("name", "tokenizer", "settings", "task"),
     [
@@ -161,6 +175,7 @@ def test_settings_that_llama_cpp_lacks_are_refused():
     write_encoder("RobertaForSequenceClassification", "roberta", ROBERTA)
     code = {"AutoModelForSequenceClassification": "modeling.Reranker"}
     variants = {"hidden_act": "relu", "position_embedding_type": "relative_key", "is_decoder": True, "auto_map": code}
+    variants |= {"pad_token_id": 0}
     for key, value in variants.items():
         assert key in inexact_cause_with({key: value})
     for key, value in [("pad_token_id", None), ("pad_token_id", 10**9), ("id2label", []), ("type_vocab_size", 0)]:
@@ -222,6 +237,7 @@ def test_quantizes_as_llama_cpp(mix):
     write_encoder("XLMRobertaForSequenceClassification", "xlm-roberta", settings)
     store_as()
     assert_quantizes_as_llama_cpp(mix, PAIRS)
+    run("diff", "hf", f"{mix}.gguf", "--atol", "1")
 
 
 def test_llama_cpp_gets_positions_and_types_in_f32():
