@@ -5,6 +5,7 @@
 #include "convert/stages.h"
 #include "formats/tiff/parts.h"
 #include "io/config_file.h"
+#include "models/diffusion/diffusion.h"
 #include "models/gguf/llama_quantize.h"
 #include "models/native/native.h"
 #include "models/vision/tower.h"
@@ -120,8 +121,16 @@ Pairing paired(const Archive& a, const Archive& b, const DiffOptions& options) {
   Pairing pairing{a.tensors, b.tensors};
   TensorList& first = pairing.a;
   TensorList& second = pairing.b;
-  if (!options.raw && translates_to(a, b)) translate_weights(a, first, b, second, pairing);
-  if (!options.raw && translates_to(b, a)) translate_weights(b, second, a, first, pairing);
+  const bool renames = !Renaming(options).empty();  // The user's renaming then pairs a diffusion model's tensors.
+  const auto translate = [&](const Archive& source, TensorList& own, const Archive& runtime, TensorList& other) {
+    if (std::optional<TensorList> weights = diffusion::comparable_tensors(source, runtime)) {
+      if (!renames) own = std::move(*weights);
+    } else if (translates_to(source, runtime)) {
+      translate_weights(source, own, runtime, other, pairing);
+    }
+  };
+  if (!options.raw) translate(a, first, b, second);
+  if (!options.raw) translate(b, second, a, first);
   if (const Renaming renaming(options); !renaming.empty()) {
     const TensorList before = std::exchange(first, renaming.apply(first, options.on_warning));
     auto old = before.begin();

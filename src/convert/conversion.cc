@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/arithmetic.h"
+#include "base/fail.h"
 #include "base/workers.h"
 #include "engine/fill.h"
 #include "engine/losses.h"
@@ -35,7 +36,9 @@ Plan plan_conversion(const Archive& opened, const Job& job) {
   check_model_still_loads(unchanged, contents, route, job.transform);
   OutputContents output = assign_types(contents, route, job.types);
   Plan plan = plan_files(std::move(output), std::move(contents.archive), *job.format.format, job.destination,
-                         folder_stem(opened), job.plan);
+                         folder_stem(opened, route.translation != Translation::kNone), job.plan);
+  if (route.writes_diffusion_gguf && plan.files.size() > plan.attachment_count + 1)
+    inexact(job.plan, "ComfyUI-GGUF and diffusers load no split GGUF; leave out --max-shard-size");
   if (!mmproj) return plan;
   PlanOptions one_file = job.plan;
   one_file.max_shard_size = 0;  // llama.cpp loads no shards of an mmproj.

@@ -292,3 +292,22 @@ def test_a_config_that_the_tensors_do_not_tell():
 def test_a_fused_matrix_that_cannot_be_split():
     write_gguf(OUTPUT, "flux", cast(FLUX, "f4") | {f"{QKV}.weight": np.ones((4, 4), "f4")})
     assert "rows must be a multiple of 3" in error_of("convert", OUTPUT, "back/")
+
+
+def test_diff_pairs_a_source_with_its_gguf():
+    convert(write_arrays(SOURCE, with_prefix("model.diffusion_model.", WAN) | {"vae.w": np.ones(2)}), OUTPUT)
+    convert(OUTPUT, "folder/")
+    for source in SOURCE, "folder":
+        assert f"equal: {len(WAN)} tensors" in run("diff", source, OUTPUT).stdout
+        run("diff", OUTPUT, source)
+    write_arrays(SOURCE, with_prefix("model.", WAN | {"head.modulation": WAN["head.modulation"] * 2}))
+    assert "head.modulation" in run("diff", SOURCE, OUTPUT, status=3).stdout
+
+
+def test_a_split_gguf_is_refused():
+    assert "no split GGUF" in refusal_of(WAN, "--max-shard-size", "1MB")
+
+
+def test_raw_gives_a_folder_the_usual_name():
+    convert(convert(write_arrays(SOURCE, WAN), OUTPUT), "folder/", "--raw")
+    assert [path.name for path in Path("folder").iterdir()] == ["model.safetensors"]
