@@ -88,6 +88,10 @@ void refuse_bare_weights(const Archive& source, const SourceOptions& options) {
             "the source is an adapter, so nothing would load the output; convert its base, and name the adapter with "
             "--lora. {}",
             kCure);
+  } else if (has_attachment(source.attachments, kModulesFile)) {
+    inexact(options,
+            "the folder has a {} but no {}, as that of a StaticEmbedding does, so nothing would load the output. {}",
+            kModulesFile, kConfigFile, kCure);
   } else if (!is_language_model(source, options)) {
     return;
   } else if (has_attachment(source.attachments, models::native::kParamsFile)) {

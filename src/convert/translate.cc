@@ -22,6 +22,17 @@ std::string name_given_for(std::span<const MetadataEdit> edits, std::string_view
   return text;
 }
 
+// Returns the pooling that --metadata sets, under any architecture's prefix.
+std::optional<models::Pooling::Mode> pooling_given_in(std::span<const MetadataEdit> edits) {
+  std::optional<models::Pooling::Mode> mode;
+  for (const MetadataEdit& edit : edits) {
+    if (!edit.key.ends_with(fmt::format(".{}", models::kPoolingKey))) continue;
+    const auto number = parse_number<uint8_t>(edit.value ? edit.value->to_json() : edit.text);
+    if (number && *number <= static_cast<uint8_t>(models::Pooling::Mode::kRank)) mode = models::Pooling::Mode{*number};
+  }
+  return mode;
+}
+
 std::vector<MetadataEdit> typed_for(const Target& target, const Metadata& metadata, std::vector<MetadataEdit> edits,
                                     const WarningHandler& on_warning) {
   if (target.type_edits != nullptr) target.type_edits(metadata, edits, on_warning);
@@ -85,7 +96,8 @@ Translated from_folder(const Contents& contents, const FormatRow& to, const Tran
           std::ranges::count(tokenizers::kNoVocabulary, name_given_for(edits, tokenizers::kModelKey)) == 0,
       .pre_tokenizer = name_given_for(edits, tokenizers::kPreTokenizerKey),
       .for_gemma_cpp = format.for_gemma_cpp,
-      .folder_name = model_name(folder)};
+      .folder_name = model_name(folder),
+      .pooling = pooling_given_in(edits)};
   models::Model model = models::read_folder(folder, choice, context);
   std::optional<Contents> mmproj;
   if (options.writes_mmproj) {

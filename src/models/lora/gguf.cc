@@ -28,6 +28,20 @@ Tensor in_place_of(const Tensor& old, const Tensor& merged, bool keeps_types) {
   return cast(tensor, narrows ? old.dtype() : DType::kF32);
 }
 
+// A reranker that answers "yes" or "no" has a copy of those two rows of its head, which a merge would leave behind.
+void check_answer_rows(const Archive& base, const TensorList& merged, const MergeOptions& options) {
+  const Tensor* head = base.tensors.find(models::kGgufHead);
+  if (head == nullptr && merged.find(models::kGgufHead) == nullptr) head = base.tensors.find(models::kGgufEmbedding);
+  const Tensor* changed = merged.find(head != nullptr ? head->name() : models::kGgufHead);
+  const auto labels = base.metadata.get<std::vector<std::string>>(
+      base.metadata.get<std::string>("general.architecture").value_or("") + ".classifier.output_labels");
+  const bool has_copy =
+      base.metadata.contains("general.tensorferry.true_token_id") || labels == std::vector<std::string>{"yes", "no"};
+  if (has_copy && labels && changed != nullptr && (head == nullptr || !same_values(*head, *changed)))
+    inexact(options,
+            "the adapter changes the head, and not the reranker's copy of it; merge it into the model's folder");
+}
+
 }  // namespace
 
 bool is_encoder(std::string_view architecture) {
@@ -48,6 +62,7 @@ void report_fixed_head(std::string_view architecture, const MergeOptions& option
 
 Archive with_merged_tensors(const Archive& base, const Archive& adapter, const TensorList& merged,
                             const MergeOptions& options) {
+  check_answer_rows(base, merged, options);
   Archive result = base;
   result.tensors = {};
   for (const Tensor& old : base.tensors) {

@@ -217,3 +217,11 @@ def test_llama_server_reranks():
     scores = [one["relevance_score"] for one in sorted(results, key=lambda one: one["index"])]
     print(f"llama-server differs by {np.abs(scores - expected).max():.1e}")
     np.testing.assert_allclose(scores, expected, atol=2e-3)
+
+
+def test_the_user_says_whether_a_model_is_a_reranker():
+    expected = chances_of_yes(write_qwen3())
+    assert_scores(convert("hf", Path("model.gguf"), "--metadata", "qwen3.pooling_type=4"), expected)
+    run("diff", "hf", "model.gguf")
+    named = shutil.copytree("hf", "Qwen3-Reranker")
+    assert "cls.output.weight" not in arrays_of(convert(named, Path("chat.gguf"), "--metadata", "qwen3.pooling_type=0"))

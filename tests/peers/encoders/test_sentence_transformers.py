@@ -200,3 +200,11 @@ def test_a_cross_encoder_keeps_its_activation(form):
     np.testing.assert_allclose(
         load_cross_encoder("back").predict(pairs), load_cross_encoder(source).predict(pairs), atol=1e-5
     )
+
+
+def test_a_static_embedding_is_refused():
+    tokenizer = modules.Transformer(str(write_base(*BASES["qwen3"]))).tokenizer
+    SentenceTransformer(modules=[modules.StaticEmbedding(tokenizer, embedding_dim=8)]).save(
+        "hf", create_model_card=False
+    )
+    assert "StaticEmbedding" in inexact_cause("hf", "model.gguf")
