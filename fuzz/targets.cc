@@ -14,6 +14,7 @@
 #include "base/json.h"
 #include "base/names.h"
 #include "bundle.h"
+#include "io/config_file.h"
 #include "io/paths.h"
 #include "models/lora/lora.h"
 #include "open/open.h"
@@ -121,26 +122,37 @@ void run_folder(std::string_view input) {
     });
 }
 
-// The input is a bundle of a Hugging Face folder, perhaps with "adapter/" in it, or of a GGUF.
-void run_model(std::string_view input) {
-  const Place folder = folder_of(unbundle(input));
-  Archive model = open_place(folder, kOpening);
-  if (!is_small(model)) return;
-  if ((folder / "adapter").is_folder()) {
-    const Archive adapter = open_place(folder / "adapter", kOpening);
-    model = lora::merged(model, adapter, {true, kLimits, kOpening.on_warning});
-    exercise(model);
-  }
-  const ConvertOptions planning{.dry_run = true, .limits = kLimits, .on_warning = check_printable};
-  if (model.format != "gguf") attempt([&] { convert(model, "out.sbs", planning); });
-  convert(model, model.format == "gguf" ? "out/" : "out.gguf", planning);
-}
-
 // Returns a path at which `input` can be read until the next call.
 std::string path_to(std::string_view input) {
   static const int file = ::memfd_create("input", 0);
   if (::ftruncate(file, 0) != 0 || ::pwrite(file, input.data(), input.size(), 0) < 0) std::abort();
   return fmt::format("/proc/self/fd/{}", file);
+}
+
+// The input is a bundle of a Hugging Face folder, perhaps with "adapter/" in it, or of a GGUF, perhaps with
+// "vision/mmproj.gguf".
+void run_model(std::string_view input) {
+  const Place folder = folder_of(unbundle(input));
+  Archive model = open_place(folder, kOpening);
+  if (!is_small(model)) return;
+  const bool is_gguf = model.format == "gguf";
+  const ConvertOptions planning{.dry_run = true, .limits = kLimits, .on_warning = check_printable};
+  const auto path_of = [](const Place& file) { return path_to(read_whole(*file.open(), kLimits)); };
+  if ((folder / "adapter").is_folder()) {
+    const Archive adapter = open_place(folder / "adapter", kOpening);
+    ConvertOptions apart = planning;
+    apart.base = path_of(folder / (is_gguf ? "model.gguf" : kConfigFile));
+    attempt([&] { convert(adapter, "lora.gguf", apart); });
+    model = lora::merged(model, adapter, {true, kLimits, kOpening.on_warning});
+    exercise(model);
+  }
+  if (!is_gguf) attempt([&] { convert(model, "out.sbs", planning); });
+  convert(model, is_gguf ? "out/" : "out.gguf", planning);
+  const Place mmproj = folder / "vision" / "mmproj.gguf";
+  if (is_gguf && !mmproj.is_file()) return;
+  ConvertOptions pair = planning;
+  pair.mmproj = is_gguf ? path_of(mmproj) : "mmproj.gguf";
+  attempt<std::invalid_argument>([&] { convert(model, is_gguf ? "out/" : "out.gguf", pair); });
 }
 
 void run_imatrix(std::string_view input) {

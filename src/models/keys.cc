@@ -204,10 +204,12 @@ const Tensor* Keys::find_tensor(std::string_view name) const {
   return from_gguf() ? gguf_->tensors.find(name) : nullptr;
 }
 
-bool Keys::in_folder(std::string_view name) const {
+const Tensor* Keys::folder_tensor(std::string_view name) const {
+  if (folder_ == nullptr) return nullptr;
   const std::string ending = fmt::format(".{}", name);
   const auto is_it = [&](const Tensor& tensor) { return tensor.name() == name || tensor.name().ends_with(ending); };
-  return folder_ != nullptr && std::any_of(folder_->begin(), folder_->end(), is_it);
+  const auto found = std::find_if(folder_->begin(), folder_->end(), is_it);
+  return found != folder_->end() ? &*found : nullptr;
 }
 
 void Keys::set_vector(std::string_view name, std::vector<float> values) {

@@ -96,7 +96,9 @@ class Keys : public Leniency {
   // Returns null unless the source is a GGUF that has this tensor.
   const Tensor* find_tensor(std::string_view name) const;
   // Whether the source is a folder that has a tensor of this name, under any prefix.
-  bool in_folder(std::string_view name) const;
+  bool in_folder(std::string_view name) const { return folder_tensor(name) != nullptr; }
+  // Returns that tensor, or null.
+  const Tensor* folder_tensor(std::string_view name) const;
   // Reads a JSON file beside config.json. The result is empty unless the source is a folder that has the file.
   Config folder_file(std::string_view name) const { return Config::read(files_, name, context_.limits); }
   // These two are for hyperparameters that GGUF stores as a tensor, such as RoPE's frequency factors. `get_vector`

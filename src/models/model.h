@@ -48,6 +48,9 @@ inline bool is_causal_in(const Hyperparameters& config) { return !config.has("is
 // tensorferry's own key, which tells apart families that share an architecture, such as Mistral and Llama.
 inline constexpr const char* kFamilyKey = "general.tensorferry.model_type";
 
+// The first token of an encoder-decoder's answer. The value in generation_config.json overrules that in config.json.
+inline constexpr std::string_view kStartTokenKey = "decoder_start_token_id";
+
 // The names of one default sampling setting in generation_config.json and in GGUF.
 struct SamplingKey {
   std::string_view config;

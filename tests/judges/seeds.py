@@ -62,7 +62,9 @@ class Seeds:
             contents = path.read_bytes()
             self._keep(target_of(contents, path.name), contents)
             if contents.startswith(b"GGUF") and b"block_count" in contents:
-                self._keep("model", bundled(path, "model.gguf"))
+                mmproj = path.with_name("mmproj.gguf")
+                tower = bundled(mmproj, "vision/mmproj.gguf") if mmproj in files else b""
+                self._keep("model", bundled(path, "model.gguf") + tower)
         for path in (path for path in files if path.suffix == ".tif"):
             family = [other for other in files if other.parent == path.parent and other.name.startswith(path.stem)]
             if len(family) > 1:

@@ -15,7 +15,7 @@ import tensorferry as ferry
 from judges import adapters, checkpoints, native_files, rasters, sbs_files
 from judges.arrays import gaussian
 from judges.coreml_files import Compiled
-from judges.folders import write_adapter, write_folder
+from judges.folders import write_adapter, write_folder, write_multimodal
 from judges.models import random_importance, write_imatrix, write_model
 from judges.programs import BUILD, PROGRAM, ROOT, run_python
 
@@ -89,6 +89,7 @@ def given(tmp_path_factory):
         gemma = write_folder("gemma3", Path("gemma-3-1b-it"))
         for name in ("2b-it-sfp.sbs", "old.sbs"):
             ferry.convert(gemma, name, quantize="sfp")
+        write_multimodal(Path("gemma-3-4b-it"))
         Path("tokenizer.model").write_bytes(sbs_files.TOKENIZER)
         checkpoints.gptq(128, 256).write(Path("model-gptq"))
         checkpoints.awq(128, 256).write(Path("model-awq"))

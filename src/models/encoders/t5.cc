@@ -13,6 +13,7 @@
 #include "base/bytes.h"
 #include "models/checkpoint_names.h"
 #include "models/decoder.h"
+#include "models/weight_checker.h"
 #include "tensor/values.h"
 #include "tensor/views.h"
 
@@ -23,6 +24,9 @@ constexpr std::string_view kWhole = "t5";
 constexpr std::string_view kEncoder = "t5encoder";
 constexpr std::string_view kScaledKey = "tensorferry.scaled_output";
 constexpr std::string_view kEncoderLayersKey = "tensorferry.encoder_block_count";
+// Lists the values that `unscaled` must make odd. The config carries the list from the keys to the weights.
+constexpr std::string_view kOddValuesKey = "tensorferry.odd_values";
+constexpr std::string_view kLastNorm = "decoder.final_layer_norm.weight";
 // A folder may have the embedding under any of these names, or under several.
 constexpr std::string_view kEmbeddings[] = {"shared.weight", "encoder.embed_tokens.weight",
                                             "decoder.embed_tokens.weight"};
@@ -39,6 +43,20 @@ void become(Model& model, std::string_view model_type, std::string_view architec
   model.family = &*std::ranges::find_if(all_families(), [&](const Family& family) {
     return family.model_type() == model_type && family.architecture == architecture;
   });
+}
+
+float scaled(float value, uint64_t hidden_size) {
+  return static_cast<float>(value / std::sqrt(static_cast<double>(hidden_size)));
+}
+
+// Undoes `scaled`. If two neighbouring floats scale to `value`, `is_odd` gives the last bit of the one to return.
+float unscaled(float value, uint64_t hidden_size, bool is_odd) {
+  const auto nearest = static_cast<float>(value * std::sqrt(static_cast<double>(hidden_size)));
+  if (((std::bit_cast<uint32_t>(nearest) & 1) != 0) == is_odd) return nearest;
+  for (const float other : {std::nextafter(nearest, -HUGE_VALF), std::nextafter(nearest, HUGE_VALF)}) {
+    if (value != 0 && scaled(other, hidden_size) == value) return other;
+  }
+  return nearest;
 }
 
 // ---- Keys
@@ -143,12 +161,49 @@ void layer_count_keys(Keys& keys) {
 
 // transformers 5's config may lack the key. T5 then starts with the padding token, and llama.cpp with the BOS.
 void start_token_key(Keys& keys) {
-  constexpr std::string_view kKey = "decoder_start_token_id";
   Hyperparameters& config = keys.config();
-  if (keys.to_gguf() && !config.has(kKey)) config.set_count(kKey, config.count("pad_token_id"));
-  const uint64_t start =
-      keys.count(kKey, kKey, keys.metadata().get<uint32_t>("tokenizer.ggml.bos_token_id").value_or(0));
-  if (start >= config.size("vocab_size")) config.refuse(kKey, "the id of a token");
+  if (keys.to_gguf() && !config.has(kStartTokenKey)) config.set_count(kStartTokenKey, config.count("pad_token_id"));
+  const uint64_t start = keys.count(kStartTokenKey, kStartTokenKey,
+                                    keys.metadata().get<uint32_t>("tokenizer.ggml.bos_token_id").value_or(0));
+  if (start >= config.size("vocab_size")) config.refuse(kStartTokenKey, "the id of a token");
+}
+
+// Records the bit that scaling takes from some values of the last norm, so that the way back is exact.
+void odd_values_key(Keys& keys) {
+  constexpr uint64_t kLongest = 1 << 20;
+  if (keys.from_gguf()) {
+    const auto stored = keys.get<std::vector<uint32_t>>(kOddValuesKey).value_or(std::vector<uint32_t>());
+    if (stored.size() > kLongest)
+      fail<FormatError>("metadata key {} is too long", quote(keys.full_name(kOddValuesKey)));
+    Json indexes = json_array();
+    for (const uint32_t index : stored) indexes.items.push_back(json_integer(index));
+    return keys.config().set(kOddValuesKey, std::move(indexes));
+  }
+  const uint64_t size = keys.config().size("hidden_size");
+  const Tensor* norm = keys.folder_tensor(kLastNorm);
+  if (norm == nullptr || norm->shape() != Shape{size} || size > kLongest) return;
+  check_holds_floats(*norm, keys.context());
+  const std::vector<float> values = norm->to_vector<float>();
+  std::vector<int32_t> indexes;
+  for (size_t i = 0; i < size; ++i) {
+    if (unscaled(scaled(values[i], size), size, false) != values[i]) indexes.push_back(static_cast<int32_t>(i));
+  }
+  if (!indexes.empty()) keys.set(kOddValuesKey, std::move(indexes));
+}
+
+void check_embeddings_agree(const Keys& keys) {
+  const Tensor* first = nullptr;
+  for (const std::string_view name : kEmbeddings) {
+    const Tensor* copy = keys.folder_tensor(name);
+    if (copy == nullptr) continue;
+    check_holds_floats(*copy, keys.context());
+    if (first == nullptr) {
+      first = copy;
+    } else if (!same_values(*first, *copy)) {
+      inexact(keys, "{0} differs from {1}, and llama.cpp has one embedding; to use the latter, add --exclude {0}",
+              quote(copy->name()), quote(first->name()));
+    }
+  }
 }
 
 // transformers 4 scales the decoder's output if the head is tied. transformers 5 saves every T5 as tied, even one with
@@ -174,7 +229,7 @@ void head_keys(Keys& keys) {
 bool is_only_an_encoder(const Keys& keys) {
   if (keys.from_gguf()) return false;
   if (keys.model().pooling.mode != Pooling::Mode::kNone) return true;
-  return keys.in_folder("encoder.final_layer_norm.weight") && !keys.in_folder("decoder.final_layer_norm.weight") &&
+  return keys.in_folder("encoder.final_layer_norm.weight") && !keys.in_folder(kLastNorm) &&
          !keys.in_folder("decoder.block.0.layer.0.layer_norm.weight");
 }
 
@@ -191,6 +246,8 @@ void whole_keys(Keys& keys) {
   layer_count_keys(keys);
   start_token_key(keys);
   head_keys(keys);
+  if (keys.config().flag("scale_decoder_outputs")) odd_values_key(keys);
+  check_embeddings_agree(keys);
   if (keys.config().has("is_causal")) keys.fixed_flag("is_causal", true);
   if (keys.from_gguf()) keys.derived_value("attention.causal", true);
   if (keys.from_gguf()) keys.config().set("is_encoder_decoder", json_flag(true));
@@ -198,29 +255,23 @@ void whole_keys(Keys& keys) {
 
 // ---- Transforms
 
-float scaled(float value, double factor) { return static_cast<float>(value * factor); }
-
-// Two neighbouring values may scale to the same one. The even one is then returned, so a value that 16 bits can hold
-// always comes back as it was.
-float unscaled(float value, double factor) {
-  const auto nearest = static_cast<float>(value / factor);
-  if ((std::bit_cast<uint32_t>(nearest) & 1) == 0) return nearest;
-  for (const float other : {std::nextafter(nearest, -HUGE_VALF), std::nextafter(nearest, HUGE_VALF)}) {
-    if (scaled(other, factor) == value) return other;
-  }
-  return nearest;
-}
-
-// Multiplies a vector by `factor`, and gives f32.
-Transform times(double factor) {
-  const auto mapped = [factor](const Tensor& vector, float (*function)(float, double)) {
-    const auto derive = [=](const Box& /*box*/, std::span<const std::byte> in, std::span<std::byte> out) {
-      for (size_t at = 0; at < out.size(); at += sizeof(float)) store(&out[at], function(load<float>(&in[at]), factor));
+// Multiplies the decoder's last norm by the scale of its output, and gives f32.
+Transform output_scale(const Hyperparameters& config) {
+  const uint64_t hidden_size = config.size("hidden_size");
+  std::set<uint64_t> odd;
+  for (const Json& index : config.list(kOddValuesKey)) odd.insert(index.as_unsigned().value_or(0));
+  const auto mapped = [=](const Tensor& vector, bool is_forward) {
+    const auto derive = [=](const Box& box, std::span<const std::byte> in, std::span<std::byte> out) {
+      for (size_t i = 0; i < box.shape[0]; ++i) {
+        const auto value = load<float>(&in[i * sizeof(float)]);
+        store(&out[i * sizeof(float)],
+              is_forward ? scaled(value, hidden_size) : unscaled(value, hidden_size, odd.contains(box.start[0] + i)));
+      }
     };
     return Tensors{{vector.name(), derived_view(cast(vector, DType::kF32).data(), DType::kF32, derive)}};
   };
-  return {[=](const Tensors& tensors) { return mapped(tensors[0], scaled); },
-          [=](const Tensors& tensors, std::span<const Shape> /*shapes*/) { return mapped(tensors[0], unscaled); }};
+  return {[=](const Tensors& tensors) { return mapped(tensors[0], true); },
+          [=](const Tensors& tensors, std::span<const Shape> /*shapes*/) { return mapped(tensors[0], false); }};
 }
 
 // Appends `count` tensors of zeros that have the shape and the type of a single tensor.
@@ -230,27 +281,6 @@ Transform then_zeros(uint64_t count) {
     return tensors;
   };
   return {apply, [](const Tensors& tensors, std::span<const Shape> /*shapes*/) { return Tensors{tensors[0]}; }};
-}
-
-void require_equal(const Tensors& copies) {
-  for (const Tensor& copy : std::span(copies).subspan(1)) {
-    if (same_values(copies[0], copy)) continue;
-    fail<UnsupportedError>("{} differs from {}, and llama.cpp has one embedding; to use the latter, add --exclude {}",
-                           quote(copy.name()), quote(copies[0].name()), quote(copy.name()));
-  }
-}
-
-// Keeps the first of several copies of a tensor. Reading its first values throws if the copies differ.
-Transform first_of_copies() {
-  const auto apply = [](const Tensors& copies) {
-    const Tensor first = cast(copies[0], copies[0].dtype());
-    const auto derive = [copies](const Box& box, std::span<const std::byte> in, std::span<std::byte> out) {
-      if (std::ranges::all_of(box.start, [](uint64_t index) { return index == 0; })) require_equal(copies);
-      std::ranges::copy(in, out.begin());
-    };
-    return Tensors{{first.name(), derived_view(first.data(), first.dtype(), derive)}};
-  };
-  return {apply, [](const Tensors& first, std::span<const Shape> shapes) { return Tensors(shapes.size(), first[0]); }};
 }
 
 // ---- Weights
@@ -303,15 +333,12 @@ void mlp(const Layer& layer, int sublayer) {
   layer.add(name("wo"), "ffn_down", {hidden_size, intermediate_size});
 }
 
+// Adds the embedding under the first of `names` that a folder has, and leaves out its other copies.
 void embedding(const Module& model, std::span<const std::string_view> names) {
-  const Shape shape = {model.config().size("vocab_size"), model.config().size("hidden_size")};
-  std::vector<Slot> copies;
-  for (const std::string_view name : names) {
-    if (model.in_folder(name)) copies.push_back({std::string(name), shape});
-  }
-  if (copies.empty()) return model.embedding();
-  const Transforms transforms = copies.size() > 1 ? Transforms{first_of_copies()} : Transforms{};
-  model.add_group(std::move(copies), {std::string(kGgufEmbedding)}, transforms);
+  const auto found = std::ranges::find_if(names, [&](std::string_view name) { return model.in_folder(name); });
+  model.add(found != names.end() ? *found : kEmbeddings[0], kGgufEmbedding,
+            {model.config().size("vocab_size"), model.config().size("hidden_size")});
+  for (const std::string_view name : kEmbeddings) model.leave_out_all(name, "");
 }
 
 void encoder(const Module& model, uint64_t zero_layers) {
@@ -330,7 +357,7 @@ void decoder(const Module& model) {
   const Module stack = model.child("decoder.", "dec.");
   const uint64_t hidden_size = config.size("hidden_size");
   Transforms scale;
-  if (config.flag("scale_decoder_outputs")) scale = {times(1 / std::sqrt(static_cast<double>(hidden_size)))};
+  if (config.flag("scale_decoder_outputs")) scale = {output_scale(config)};
   stack.norm("final_layer_norm", "output_norm", hidden_size, std::move(scale));
   for (uint64_t index = 0; index < config.size("num_decoder_layers"); ++index) {
     const Layer layer{stack, index, 0};
@@ -363,14 +390,15 @@ void encoder_weights(const Module& model) {
   // The encoder's own embedding is the one that counts, if the copies differ.
   embedding(body, std::span(kEmbeddings).subspan(body.in_folder(kEmbeddings[1]) ? 1 : 0, 1));
   encoder(body, 0);
-  for (const std::string_view unused : {kEmbeddings[0], kEmbeddings[2], kGgufHead}) model.leave_out_all(unused, "");
-  if (body.in_folder("decoder.final_layer_norm.weight"))
+  for (const std::string_view unused : {kHead, kGgufHead}) model.leave_out_all(unused, "");
+  if (body.in_folder(kLastNorm))
     body.child("decoder.").leave_out("the model is used as an encoder, so its decoder is left out");
 }
 
 // Without a tokenizer the special tokens are unknown, and transformers' defaults serve better than null.
 void finish_folder(TensorList& /*tensors*/, Json& config) {
-  std::erase_if(config.items, [](const Json& item) { return item.kind == Json::Kind::kNull; });
+  std::erase_if(config.items,
+                [](const Json& item) { return item.kind == Json::Kind::kNull || item.key == kOddValuesKey; });
 }
 
 bool is_whole(const Hyperparameters& config) {
@@ -411,8 +439,6 @@ std::vector<Family> families() {
                               {"num_hidden_layers", "num_layers"},
                               {"head_dim", "d_kv"},
                               {"max_position_embeddings", "n_positions"}},
-                  // Without a generation_config.json, transformers takes decoder_start_token_id from the config.
-                  .generates = false,
                   .body = "",
                   .embedding = kEmbeddings[0],
                   .keys = whole_keys,
@@ -422,6 +448,7 @@ std::vector<Family> families() {
     list.push_back(family);
     family.classes = {relative.encoder_class};
     family.architecture = kEncoder;
+    family.generates = false;
     family.keys = encoder_keys;
     family.weights = encoder_weights;
     family.takes_config = nullptr;

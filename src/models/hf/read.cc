@@ -52,6 +52,8 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
   const bool takes_given = given.gives_vector() && !modules.pooling.gives_vector() && !is_classifier(model.config);
   model.pooling = takes_given ? given : modules.pooling;
   model.generates = family.generates && !is_bare(whole) && model.pooling.mode == Pooling::Mode::kNone;
+  const Config generation = Config::read(source.attachments, kGenerationFile, context.limits);
+  if (const Json* start = generation.find(kStartTokenKey)) model.config.set(kStartTokenKey, *start);
   Keys(model, context, !choice.for_gemma_cpp, &source.tensors, source.attachments).map_all();
   read_weights(source.tensors, choice, model, context);
   model.dense = read_dense_modules(source.attachments, modules, model, context);
@@ -59,7 +61,7 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
   model.usage = read_usage(source.attachments, modules, model, context);
   std::vector<std::string> names;
   if (choice.folder_name) names = read_description(source, *choice.folder_name, model, context);
-  model.sampling = read_sampling(Config::read(source.attachments, kGenerationFile, context.limits));
+  model.sampling = read_sampling(generation);
   if (choice.with_tokenizer) model.tokenizer = read_tokenizer(source, choice, model, context);
   if (model.tokenizer && family.check_tokenizer != nullptr) family.check_tokenizer(model, context);
   read_reranker(source, choice, modules, names, model, context);

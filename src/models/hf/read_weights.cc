@@ -45,6 +45,8 @@ class WeightReader {
         read_weight(std::move(weight));
       }
     }
+    const auto leaves_head_out = [&](const LeftOut& rule) { return rule.matches(head_->name()); };
+    if (!head && head_ != nullptr && std::ranges::any_of(list.left_out, leaves_head_out)) head_ = nullptr;
     std::optional<Tensor> values = own_head(head.has_value());
     if (!values && list.needs_head && !model_.weights[0].tensors.empty()) values = model_.embedding();
     if (head && values) {

@@ -43,6 +43,7 @@ Json config_of(const Model& model) {
 Json generation_of(const Model& model) {
   Json generation = json_object();
   add_token_ids(model, true, generation);
+  if (const Json* start = model.config.find(kStartTokenKey)) generation.set(kStartTokenKey, *start);
   for (const auto& [key, gguf] : kSamplingKeys) {
     const std::optional<float> value = model.sampling.get<float>(gguf);
     if (!value || !(*value >= 0 && *value < 1e9F)) continue;

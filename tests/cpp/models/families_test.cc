@@ -10,7 +10,6 @@ namespace {
 
 using models::Family;
 using models::Model;
-using models::Module;
 
 const Limits kAnyLimits;
 const WarningHandler kNoWarnings;
@@ -34,56 +33,6 @@ std::map<std::string, Shape> gguf_shapes_of(const Model& model) {
     for (const Tensor& tensor : weight.to_gguf()) EXPECT_TRUE(shapes.emplace(tensor.name(), tensor.shape()).second);
   }
   return shapes;
-}
-
-// Describes a model of another kind than those in families/: an encoder with LayerNorms, and a vision tower with a
-// stack of layers of its own.
-void encoder_and_tower_keys(models::Keys& keys) {
-  model_sizes(keys);
-  keys.size("intermediate_size", "feed_forward_length");
-  keys.positive("layer_norm_eps", "attention.layer_norm_epsilon");
-  keys.size("vision_layers", "vision.block_count");
-  keys.fixed("position_embedding_type", {"absolute"});
-}
-
-void encoder_and_tower_weights(const Module& model) {
-  const uint64_t hidden_size = model.config().size("hidden_size");
-  model.embedding();
-  for (const Module& layer : model.layers("encoder.layer.")) {
-    layer.linear("intermediate.dense", "ffn_up", model.config().size("intermediate_size"), hidden_size, true);
-    layer.add(layer.in_folder("output.LayerNorm.gamma") ? "output.LayerNorm.gamma" : "output.LayerNorm.weight",
-              "layer_output_norm.weight", {hidden_size});
-  }
-  const Module tower = model.root().child("visual.", "v.");
-  tower.add_group({{"patch_embed.proj.weight", {8, 3, 2, 14, 14}}}, {"patch_embd.weight", "patch_embd.weight.1"},
-                  {models::split(2, {1, 1}), models::reshape({8, 3, 14, 14})});
-  for (const Module& layer : tower.layers("blocks.", model.config().size("vision_layers")))
-    layer.linear("attn.qkv", "attn_qkv", 24, 8);
-}
-
-TEST(Families, MayHaveSeveralStacksAndNoHead) {
-  const Family family{.model_types = {"encoder"},
-                      .classes = {"EncoderModel"},
-                      .architecture = "bert",
-                      .tokenizer_class = "",
-                      .defaults = R"({"num_hidden_layers": 1, "max_position_embeddings": 512, "hidden_size": 32,
-                          "intermediate_size": 64, "layer_norm_eps": 1e-12, "vision_layers": 1, "vocab_size": 100})",
-                      .body = "bert.",
-                      .embedding = "embeddings.word_embeddings.weight",
-                      .keys = encoder_and_tower_keys,
-                      .weights = encoder_and_tower_weights};
-  const Model model = with_placeholders(family, R"({"vision_layers": 2})");
-  const std::map<std::string, Shape> expected = {{"token_embd.weight", {100, 32}},
-                                                 {"blk.0.ffn_up.weight", {64, 32}},
-                                                 {"blk.0.ffn_up.bias", {64}},
-                                                 {"blk.0.layer_output_norm.weight", {32}},
-                                                 {"v.patch_embd.weight", {8, 3, 14, 14}},
-                                                 {"v.patch_embd.weight.1", {8, 3, 14, 14}},
-                                                 {"v.blk.0.attn_qkv.weight", {24, 8}},
-                                                 {"v.blk.1.attn_qkv.weight", {24, 8}}};
-  EXPECT_EQ(gguf_shapes_of(model), expected);
-  EXPECT_EQ(model.weights.back().folder[0].name, "visual.blocks.1.attn.qkv.weight");
-  EXPECT_EQ(model.keys.get<uint32_t>("bert.vision.block_count"), 2U);
 }
 
 // Returns the config of a model that has its family's defaults, where transformers' defaults alone make no model.

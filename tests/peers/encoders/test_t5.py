@@ -124,9 +124,7 @@ def assert_encodes_as(model, path):
 @pytest.mark.parametrize("name", MODELS)
 def test_there_and_back(name):
     assert_there_and_back(write_t5(*MODELS[name]))
-    original, back = weights_of(), weights_of("back")
-    np.testing.assert_array_max_ulp(back.pop(LAST_NORM), original.pop(LAST_NORM), 1)
-    assert_identical(back, original)
+    assert_identical(weights_of("back"), weights_of())
 
 
 @pytest.mark.parametrize("family", ["T5", "MT5", "UMT5"])
@@ -160,11 +158,20 @@ def test_the_scale_matters_and_comes_back_exactly():
     change_gguf(convert("hf", MODEL), mapping("dec.output_norm.weight", lambda values: values * 40**0.5))
     assert difference_in_llama_cpp(model, MODEL) > 1
 
-    every_half = np.arange(0x3C00, 0x4000, dtype="u2").view("f2").astype("f4")
     write_t5("T5", {"d_model": 1000, "num_layers": 1})
-    edit_weights({LAST_NORM: every_half[:1000]})
     run("convert", convert("hf", MODEL), "back/")
+    assert len(hyperparameters(MODEL)["t5.tensorferry.odd_values"]) > 5
     assert_identical(weights_of("back"), weights_of())
+    assert "tensorferry" not in Path("back/config.json").read_text()
+
+
+def test_the_generation_config_names_the_start_token():
+    write_t5()
+    edit_json("hf/generation_config.json", decoder_start_token_id=7, do_sample=True, temperature=0.5)
+    run("convert", convert("hf", MODEL), "back/")
+    assert hyperparameters(MODEL)["t5.decoder_start_token_id"] == 7
+    generation = transformers.GenerationConfig.from_pretrained("back")
+    assert (generation.decoder_start_token_id, generation.temperature) == (7, 0.5)
 
 
 def test_the_copies_of_the_embedding():
@@ -176,8 +183,7 @@ def test_the_copies_of_the_embedding():
         assert convert("hf", MODEL).read_bytes() == expected, stored
 
     edit_weights({"shared.weight": shared, "decoder.embed_tokens.weight": shared + 1})
-    assert "--exclude 'decoder.embed_tokens.weight'" in error_of("convert", "hf", "other.gguf").replace('"', "'")
-    assert not Path("other.gguf").exists()
+    assert "decoder.embed_tokens.weight" in inexact_cause("hf", "other.gguf")
     assert convert("hf", MODEL, "--exclude", "decoder.embed_tokens.weight").read_bytes() == expected
 
 
@@ -257,9 +263,10 @@ def test_the_encoder_of_a_whole_model():
     assert_encodes_as(encoder, convert("hf", MODEL, "--exclude", "decoder.*", "--exclude", "lm_head.weight"))
     expected = MODEL.read_bytes()
     assert convert("hf", MODEL, "--include", "encoder.*", "--include", "shared.*").read_bytes() == expected
+    assert convert("hf", MODEL, "--exclude", "decoder.*").read_bytes() == expected
     assert "missing" in error_of("convert", "hf", "broken.gguf", "--exclude", LAST_NORM)
     edit_json(architectures=["T5EncoderModel"])
-    assert "decoder is left out" in run("convert", "hf", MODEL, "--exclude", "lm_head.weight").stderr
+    assert "decoder is left out" in run("convert", "hf", MODEL).stderr
     assert MODEL.read_bytes() == expected
 
 
@@ -274,7 +281,7 @@ def test_a_sentence_transformer():
 
     for name in ["config.json", "model.safetensors"]:  # These are the whole model's.
         shutil.copy(f"hf/{name}", "st")
-    assert hyperparameters(convert("st", Path("whole.gguf"), "--exclude", "lm_head.*")) == hyperparameters(MODEL)
+    assert hyperparameters(convert("st", Path("whole.gguf"))) == hyperparameters(MODEL)
 
     model.append(Dense(64, 64, bias=False, activation_function=torch.nn.Identity()))
     model.save("dense", create_model_card=False)
