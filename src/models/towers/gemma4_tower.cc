@@ -5,6 +5,7 @@
 // same file, and no choice of weights makes up for the difference, which is a factor for each token.
 #include "models/towers/gemma4_tower.h"
 
+#include "base/names.h"
 #include "models/rope.h"
 #include "models/vision/files.h"
 #include "models/vision/vit.h"
