@@ -85,8 +85,8 @@ void refuse_bare_weights(const Archive& source, const SourceOptions& options) {
   if (has_attachment(source.attachments, lora::kSettingsFile) ||
       has_selected_tensor(source, options, kAdapterWeights)) {
     inexact(options,
-            "the source is an adapter, so nothing would load the output; convert its base, and name the adapter with "
-            "--lora. {}",
+            "the source is an adapter, so nothing would load the output; name its model with --base to get an adapter "
+            "for llama.cpp, or convert that model and merge the adapter with --lora. {}",
             kCure);
   } else if (has_attachment(source.attachments, kModulesFile)) {
     inexact(options,

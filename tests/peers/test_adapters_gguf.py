@@ -4,12 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-from peft import LoraConfig, get_peft_model
 from transformers import AutoTokenizer
 
 import tensorferry as ferry
 from judges import llama_cpp
+from judges.adapted_models import adapt, logits_with_adapter
 from judges.adapters import as_gguf_tensors, write_gguf
 from judges.arrays import gaussian
 from judges.programs import convert, run_peer
@@ -25,36 +24,9 @@ DEEPSEEK |= {"first_k_dense_replace": 1, "n_group": 1, "topk_group": 1}
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def adapt(model, **settings):
-    adapted = get_peft_model(model, LoraConfig(**{"r": 4, "lora_alpha": 8, "target_modules": "all-linear"} | settings))
-    with torch.no_grad():
-        for parameter in adapted.parameters():
-            parameter += parameter.requires_grad * 0.05 * torch.randn_like(parameter)
-    adapted.save_pretrained("adapter")
-    return adapted.eval()
-
-
-def logits_with_adapter(adapter):
-    exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off", "--no-escape", "--no-warmup"]
-    run_peer(
-        "llama-debug",
-        "-m",
-        BASE,
-        "--lora",
-        adapter,
-        "-p",
-        PROMPT,
-        "--save-logits",
-        "--logits-output-dir",
-        "own",
-        *exact,
-    )
-    return np.fromfile("own/llamacpp-base.bin", "f4")
-
-
 def assert_runs_as_llama_cpp_does(adapter):
     ours = llama_cpp.last_logits(convert(BASE, MERGED, "--lora", adapter), PROMPT)[1]
-    difference = np.abs(ours - logits_with_adapter(adapter)).max()
+    difference = np.abs(ours - logits_with_adapter(BASE, adapter)[1]).max()
     print(f"llama.cpp with --lora differs by {difference:.1e}")
     assert difference < 0.001
     assert np.abs(ours - llama_cpp.last_logits(BASE, PROMPT)[1]).max() > 2 * TOLERANCE

@@ -9,8 +9,9 @@
 namespace ferry::lora {
 namespace {
 
-constexpr std::string_view kOtherVariants[] = {"alora_invocation_tokens", "arrow_config", "kasa_config",
-                                               "layer_replication",       "use_bdlora",   "use_qalora"};
+constexpr std::string_view kInvocationTokens = "alora_invocation_tokens";
+constexpr std::string_view kOtherVariants[] = {"arrow_config", "kasa_config", "layer_replication", "use_bdlora",
+                                               "use_qalora"};
 
 // With these values of init_lora_weights, PEFT changes the base's weights as it loads the adapter. That change is not
 // saved, and cannot be recomputed exactly from the files.
@@ -38,18 +39,25 @@ std::string as_glob(const Config& patterns, std::string_view key) {
 
 }  // namespace
 
-AdapterConfig::AdapterConfig(Config config)
+AdapterConfig::AdapterConfig(Config config, Use use)
     : config_(std::move(config)),
       is_mlx_(config_.find("lora_parameters") != nullptr || config_.find("fine_tune_type") != nullptr) {
   if (is_mlx_) return;
   const auto refuse = [&](std::string_view key) {
-    fail<UnsupportedError>("{}: tensorferry cannot merge an adapter whose {} is {}; merge it with PEFT",
-                           printable(config_.where()), key,
+    fail<UnsupportedError>("{}: tensorferry cannot {} an adapter whose {} is {}; merge it with PEFT",
+                           printable(config_.where()), use == Use::kMerged ? "merge" : "translate", key,
                            printable(first_code_points(config_.find(key)->dump(), 80)));
   };
   const std::string type = text_of(config_.find("peft_type"));
   if (type == "trainable_tokens") return;
   if (config_.find("peft_type") != nullptr && type != "lora") refuse("peft_type");
+  const bool has_invocation = !config_.list(kInvocationTokens).empty();
+  if (has_invocation && use == Use::kMerged) refuse(kInvocationTokens);
+  // The first aLoRA adapters have their invocation as text, which only the base's tokenizer can turn into tokens.
+  if (!has_invocation && !config_.text("invocation_string").empty()) {
+    fail<UnsupportedError>("{}: an aLoRA adapter acts only after its invocation_string; give that text's tokens as {}",
+                           printable(config_.where()), kInvocationTokens);
+  }
   for (const std::string_view key : kOtherVariants) {
     const Json* value = config_.find(key);
     if (value != nullptr && (!value->items.empty() || flag_of(value) == true)) refuse(key);
@@ -96,6 +104,16 @@ bool AdapterConfig::targets_parameter(const std::string& module, std::string_vie
   const std::string name = fmt::format(".{}.{}", module, parameter);
   return std::ranges::any_of(config_.list("target_parameters"),
                              [&](const Json& target) { return name.ends_with('.' + target.text); });
+}
+
+std::vector<uint32_t> AdapterConfig::invocation_tokens(uint64_t vocabulary_size) const {
+  std::vector<uint32_t> tokens;
+  for (const Json& item : config_.list(kInvocationTokens)) {
+    const std::optional<uint64_t> token = item.as_unsigned();
+    if (!token || *token >= vocabulary_size) config_.refuse(kInvocationTokens, "a list of the base's token ids");
+    tokens.push_back(static_cast<uint32_t>(*token));
+  }
+  return tokens;
 }
 
 // A TRAINABLE_TOKENS adapter has the list token_indices. A LoRA adapter has trainable_token_indices, which is either a

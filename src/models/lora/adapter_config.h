@@ -7,8 +7,10 @@ namespace ferry::lora {
 
 class AdapterConfig {
  public:
-  // Throws UnsupportedError for an adapter that cannot be merged.
-  explicit AdapterConfig(Config config);
+  enum class Use : uint8_t { kMerged, kApart };
+
+  // Throws UnsupportedError for an adapter that cannot be used in that way.
+  explicit AdapterConfig(Config config, Use use = Use::kMerged);
 
   bool is_mlx() const { return is_mlx_; }
   // Returns the factor by which the product of the module's lora_B and lora_A is multiplied.
@@ -25,6 +27,8 @@ class AdapterConfig {
   bool targets_parameter(const std::string& module, std::string_view parameter) const;
   // Returns the indices of the embedding's trained rows.
   std::vector<uint64_t> trained_tokens(const std::string& module) const;
+  // Returns the tokens from which on an aLoRA adapter acts. Any other adapter has none.
+  std::vector<uint32_t> invocation_tokens(uint64_t vocabulary_size) const;
   // Returns the task_type in lower case, such as "seq_cls", or "".
   std::string task() const { return text_of(config_.find("task_type")); }
   // Returns the class of the model that was trained. PEFT records the class only if it was given no task_type.

@@ -135,4 +135,8 @@ Changes changes_in(const TensorList& adapter, const AdapterConfig& settings, con
   return changes;
 }
 
+void refuse_lacking(const std::vector<std::string>& names) {
+  fail<FormatError>("the adapter changes tensors that the model lacks: {}; is this its base model?", quote_some(names));
+}
+
 }  // namespace ferry::lora

@@ -19,6 +19,9 @@ struct Factors {
 // The updates of a stack's matrices, by their index. A single matrix has the index 0.
 using Products = std::map<uint64_t, std::vector<Factors>>;
 inline constexpr uint64_t kLargestStack = 1 << 14;  // Bounds the plan, which has a view for each matrix of a stack.
+inline constexpr uint64_t kMostHeldValues = 1
+                                            << 27;  // Bounds a factor, or trained rows, that a reader holds in memory.
+inline constexpr uint64_t kHighestRank = 1 << 14;
 
 // Everything that an adapter holds for one weight of the base model.
 struct Change {
@@ -45,5 +48,8 @@ using Changes = std::map<std::string, Change>;
 // Returns the changes, keyed by the names of the base model's tensors. A change to a tensor that the base lacks is
 // keyed by its name in the adapter, except that a language model's head is always named "lm_head.weight".
 Changes changes_in(const TensorList& adapter, const AdapterConfig& settings, const BaseNames& base);
+
+// Throws FormatError to say that the base has no tensors of these names.
+[[noreturn]] void refuse_lacking(const std::vector<std::string>& names);
 
 }  // namespace ferry::lora

@@ -14,6 +14,7 @@
 #include "base/fail.h"
 #include "models/lora/expert_layout.h"
 #include "models/lora/weights.h"
+#include "tensor/dealt_columns.h"
 #include "tensor/transposed.h"
 
 namespace ferry::lora {
@@ -28,7 +29,7 @@ constexpr std::string_view kUnmarkedAsTransposed[] = {"llama4", "llama4_text"};
 bool a_takes_input(const AdapterConfig& settings, std::string_view model_type) {
   const bool is_older = settings.is_older_than("0.19.1");
   // PEFT 0.19.0 read the attribute the wrong way round.
-  if (std::ranges::count(kMarkedAsTransposed, model_type) != 0) return !is_older || settings.is_older_than("0.19");
+  if (is_marked_as_transposed(model_type)) return !is_older || settings.is_older_than("0.19");
   // Until 0.19.1, PEFT took every other stack to be [experts, in, out], and since then to be [experts, out, in].
   return is_older == (std::ranges::count(kUnmarkedAsTransposed, model_type) != 0);
 }
@@ -224,10 +225,12 @@ class Spreader {
     const std::string& module = one.change.module;
     const float scale = settings_.scale_of(
         module.ends_with("experts") ? fmt::format("{}.{}", module, kProjectionNames[projection]) : module, rank);
+    if (one.change.b->size() / count > kMostHeldValues)
+      fail<UnsupportedError>("the adapter's rank for {}, {}, is too high", quote(module), with_commas(rank));
+    const std::vector<Tensor> bs = dealer_.deal(*one.change.b, count);
     for (uint64_t expert = 0; expert < count; ++expert) {
       const Tensor a = one.change.a->slice({{expert * rank, rank}});
-      const Tensor b =
-          one.change.b->slice({{0, one.change.b->shape()[0]}, {expert, rank, static_cast<int64_t>(count)}});
+      const Tensor& b = bs[expert];
       one.layout->add(changes_, projection, expert,
                       a_is_input ? Factors{a, b, scale} : Factors{transposed(b), transposed(a), scale});
     }
@@ -238,9 +241,14 @@ class Spreader {
   const BaseNames& base_;
   std::string_view model_type_;
   std::map<std::string, std::optional<ExpertLayout>> layouts_;
+  ColumnDealer dealer_;
 };
 
 }  // namespace
+
+bool is_marked_as_transposed(std::string_view model_type) {
+  return std::ranges::count(kMarkedAsTransposed, model_type) != 0;
+}
 
 void spread_over_experts(Changes& changes, const AdapterConfig& settings, const BaseNames& base,
                          std::string_view model_type) {

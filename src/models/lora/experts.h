@@ -10,4 +10,7 @@ namespace ferry::lora {
 void spread_over_experts(Changes& changes, const AdapterConfig& settings, const BaseNames& base,
                          std::string_view model_type);
 
+// Whether the model holds each expert's matrix as [in, out], and tells PEFT so.
+bool is_marked_as_transposed(std::string_view model_type);
+
 }  // namespace ferry::lora

@@ -3,9 +3,30 @@
 // head and the embedding come to differ, the head is added as the last tensor.
 #pragma once
 
+#include "models/lora/changes.h"
 #include "models/lora/lora.h"
 
 namespace ferry::lora {
+
+// ---- These functions read an adapter in llama.cpp's form. Each throws FormatError for what does not fit.
+
+inline constexpr std::string_view kAlphaKey = "adapter.lora.alpha";
+inline constexpr std::string_view kInvocationKey = "adapter.alora.invocation_tokens";
+
+void check_is_lora(const Metadata& adapter);
+void check_architecture(const Metadata& adapter, std::string_view of_base);
+float read_alpha(const Metadata& adapter);
+// Groups the adapter's factors and norms by the names of the tensors that they change.
+Changes pairs_in(const TensorList& adapter);
+// Returns the update of each of the weight's matrices, and the trained copy of a norm.
+Products products_of(const Tensor& weight, const Change& pair, float alpha);
+Tensor norm_for(const Tensor& weight, const Change& change);
+
+// An NVFP4 weight has a scale in a tensor of its own, which stays if the weight is quantized anew. Build 9222
+// multiplies an adapter's update by that scale too, which is not what the adapter was trained for.
+bool has_separate_scale(const TensorList& base, const std::string& name, std::string_view architecture);
+
+// ---- Merging
 
 // Merges an adapter in llama.cpp's form, which names the tensors of a GGUF of any architecture. It is defined in
 // gguf_adapter.cc.

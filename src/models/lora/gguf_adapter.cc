@@ -26,42 +26,16 @@ namespace {
 
 // Returns the base's architecture, after checking that the adapter is a LoRA adapter for it.
 std::string shared_architecture(const Metadata& base, const Metadata& adapter) {
-  const auto text = [&](std::string_view key) { return adapter.get<std::string>(key).value_or(""); };
-  if (text("general.type") != "adapter")
-    fail<FormatError>("the GGUF in --lora is no adapter: its general.type is {}", quote(text("general.type")));
-  if (text("adapter.type") != "lora")
-    fail<UnsupportedError>("tensorferry cannot merge an adapter whose adapter.type is {}", quote(text("adapter.type")));
-  if (adapter.contains("adapter.alora.invocation_tokens"))
+  check_is_lora(adapter);
+  if (adapter.contains(kInvocationKey))
     fail<UnsupportedError>("an aLoRA adapter acts only after its invocation tokens, so it cannot be merged");
   const std::optional<std::string> architecture = base.get<std::string>(gguf_keys::kArchitecture);
   if (!architecture) {
     fail<UnsupportedError>(
         "a GGUF adapter has the tensor names of a GGUF model, so the source or the output must be such a model");
   }
-  if (*architecture != text(gguf_keys::kArchitecture)) {
-    fail<FormatError>("the adapter is for the architecture {}, and the model has {}",
-                      quote(text(gguf_keys::kArchitecture)), quote(*architecture));
-  }
+  check_architecture(adapter, *architecture);
   return *architecture;
-}
-
-// Groups the adapter's factors and norms by the names of the tensors that they change.
-Changes pairs_in(const TensorList& adapter) {
-  Changes pairs;
-  for (const Tensor& tensor : adapter) {
-    const std::string& name = tensor.name();
-    check_conversion(tensor, DType::kF32);
-    if (name.ends_with(".lora_a") || name.ends_with(".lora_b")) {
-      Change& pair = pairs[name.substr(0, name.rfind('.'))];
-      (name.back() == 'a' ? pair.a : pair.b) = tensor;
-    } else if (name.ends_with("_norm.weight")) {
-      pairs[name].replacement = tensor;
-    } else {
-      fail<FormatError>("the adapter's tensor {} is neither a lora_a nor a lora_b", quote(name));
-    }
-  }
-  if (pairs.empty()) fail<FormatError>("the adapter has no lora_a and lora_b");
-  return pairs;
 }
 
 // Returns a tensor of one to three axes as a stack of matrices, or nothing. ggml does not count leading axes of size 1.
@@ -72,36 +46,10 @@ std::optional<Tensor> as_stack(const Tensor& tensor) {
   return shape[0] <= kLargestStack ? std::optional(tensor.reshape(shape)) : std::nullopt;
 }
 
-Tensor with_pair(const Tensor& weight, const Change& pair, float alpha) {
-  const std::string& name = weight.name();
-  if (!pair.a || !pair.b) fail<FormatError>("the adapter lacks lora_a or lora_b for {}", quote(name));
-  check_conversion(weight, DType::kF32);
-  const std::optional<Tensor> stack = as_stack(weight);
-  std::optional<Tensor> a = as_stack(*pair.a);
-  std::optional<Tensor> b = as_stack(*pair.b);
-  if (!stack || !a || !b) fail_to_fit(weight, *pair.a, *pair.b);
-  if (name.ends_with(models::kGgufEmbedding)) b = std::exchange(a, transposed(*b));
-
-  const Shape& shape = stack->shape();
-  const uint64_t rank = b->shape()[2];
-  const bool shares_a = a->shape()[0] == 1;
-  if (a->shape() != Shape{shares_a ? 1 : shape[0], rank, shape[2]} || b->shape() != Shape{shape[0], shape[1], rank})
-    fail_to_fit(weight, *pair.a, *pair.b);
-  const float scale = alpha != 0 ? alpha / static_cast<float>(rank) : 1;
-  Products products;
-  for (uint64_t i = 0; i < shape[0]; ++i) products[i] = {{matrix_of(*a, shares_a ? 0 : i), matrix_of(*b, i), scale}};
-  return with_products(weight.shape().size() == 2 ? weight : *stack, products).renamed(name);
-}
-
 Tensor with_change(const Tensor& weight, const Change& change, float alpha) {
-  if (!change.replacement) return with_pair(weight, change, alpha);
-  const Tensor& norm = *change.replacement;
-  if (norm.shape() != weight.shape() || !is_floating(norm.encoding()) || change.has_factors()) {
-    fail<FormatError>("the adapter's {} is {} {}, and cannot replace the model's {}; is this its base model?",
-                      quote(norm.name()), norm.encoding().name(), format_shape(norm.shape()),
-                      format_shape(weight.shape()));
-  }
-  return norm;
+  if (change.replacement) return norm_for(weight, change);
+  const Products products = products_of(weight, change, alpha);
+  return with_products(weight.shape().size() == 2 ? weight : *as_stack(weight), products).renamed(weight.name());
 }
 
 // Throws if the base lacks a tensor that the adapter changes, unless the model would never use that tensor.
@@ -115,9 +63,7 @@ void refuse_missing(std::vector<std::string> missing, const Archive& base, const
   };
   for (const models::LeftOut& rule : unused())
     std::erase_if(missing, [&](const std::string& name) { return rule.matches(name); });
-  if (missing.empty()) return;
-  fail<FormatError>("the adapter changes tensors that the model lacks: {}; is this its base model?",
-                    quote_some(missing));
+  if (!missing.empty()) refuse_lacking(missing);
 }
 
 // Returns the tensor that serves as the head of a tied model, if the merge has to store that head separately. In
@@ -140,25 +86,98 @@ bool has_trained_scale(const Tensor& weight, std::string_view architecture) {
          (weight.name().ends_with(".ffn_gate_inp.weight") || weight.name().ends_with(".ffn_down_exps.weight"));
 }
 
-// An NVFP4 weight has a scale in a tensor of its own, which stays if the weight is quantized anew. Build 9222
-// multiplies an adapter's update by that scale too, which is not what the adapter was trained for.
+std::string scale_name_for(const std::string& weight) { return weight.substr(0, weight.rfind('.')) + ".scale"; }
+
 void check_has_no_scales(const TensorList& base, const TensorList& merged, std::string_view architecture,
                          const MergeOptions& options) {
   for (const Tensor& tensor : merged) {
-    const std::string scale = tensor.name().substr(0, tensor.name().rfind('.')) + ".scale";
-    const Tensor* weight = base.find(tensor.name());
-    if (scale == tensor.name() || base.find(scale) == nullptr) continue;
-    if (weight == nullptr || !has_trained_scale(*weight, architecture))
-      return inexact(options, "the model's {} would scale the adapter's update too", quote(scale));
+    if (has_separate_scale(base, tensor.name(), architecture))
+      return inexact(options, "the model's {} would scale the adapter's update too",
+                     quote(scale_name_for(tensor.name())));
   }
 }
 
 }  // namespace
 
+void check_is_lora(const Metadata& adapter) {
+  const auto text = [&](std::string_view key) { return adapter.get<std::string>(key).value_or(""); };
+  if (text("general.type") != "adapter")
+    fail<FormatError>("the GGUF is no adapter: its general.type is {}", quote(text("general.type")));
+  if (text("adapter.type") != "lora")
+    fail<UnsupportedError>("tensorferry cannot read an adapter whose adapter.type is {}", quote(text("adapter.type")));
+}
+
+void check_architecture(const Metadata& adapter, std::string_view of_base) {
+  const std::string own = adapter.get<std::string>(gguf_keys::kArchitecture).value_or("");
+  if (own != of_base)
+    fail<FormatError>("the adapter is for the architecture {}, and the model has {}", quote(own), quote(of_base));
+}
+
+float read_alpha(const Metadata& adapter) {
+  const float alpha = adapter.get<float>(kAlphaKey).value_or(0);
+  if (!std::isfinite(alpha)) fail<FormatError>("the adapter's {} is {}", kAlphaKey, alpha);
+  return alpha;
+}
+
+Changes pairs_in(const TensorList& adapter) {
+  Changes pairs;
+  for (const Tensor& tensor : adapter) {
+    const std::string& name = tensor.name();
+    check_conversion(tensor, DType::kF32);
+    if (name.ends_with(".lora_a") || name.ends_with(".lora_b")) {
+      Change& pair = pairs[name.substr(0, name.rfind('.'))];
+      (name.back() == 'a' ? pair.a : pair.b) = tensor;
+    } else if (name.ends_with("_norm.weight")) {
+      pairs[name].replacement = tensor;
+    } else {
+      fail<FormatError>("the adapter's tensor {} is neither a lora_a nor a lora_b", quote(name));
+    }
+  }
+  if (pairs.empty()) fail<FormatError>("the adapter has no lora_a and lora_b");
+  return pairs;
+}
+
+Products products_of(const Tensor& weight, const Change& pair, float alpha) {
+  const std::string& name = weight.name();
+  if (!pair.a || !pair.b) fail<FormatError>("the adapter lacks lora_a or lora_b for {}", quote(name));
+  check_conversion(weight, DType::kF32);
+  const std::optional<Tensor> stack = as_stack(weight);
+  std::optional<Tensor> a = as_stack(*pair.a);
+  std::optional<Tensor> b = as_stack(*pair.b);
+  if (!stack || !a || !b) fail_to_fit(weight, *pair.a, *pair.b);
+  if (name.ends_with(models::kGgufEmbedding)) b = std::exchange(a, transposed(*b));
+
+  const Shape& shape = stack->shape();
+  const uint64_t rank = b->shape()[2];
+  const bool shares_a = a->shape()[0] == 1;
+  if (a->shape() != Shape{shares_a ? 1 : shape[0], rank, shape[2]} || b->shape() != Shape{shape[0], shape[1], rank})
+    fail_to_fit(weight, *pair.a, *pair.b);
+  const float scale = alpha != 0 ? alpha / static_cast<float>(rank) : 1;
+  Products products;
+  for (uint64_t i = 0; i < shape[0]; ++i) products[i] = {{matrix_of(*a, shares_a ? 0 : i), matrix_of(*b, i), scale}};
+  return products;
+}
+
+Tensor norm_for(const Tensor& weight, const Change& change) {
+  const Tensor& norm = *change.replacement;
+  if (norm.shape() != weight.shape() || !is_floating(norm.encoding()) || change.has_factors()) {
+    fail<FormatError>("the adapter's {} is {} {}, and cannot replace the model's {}; is this its base model?",
+                      quote(norm.name()), norm.encoding().name(), format_shape(norm.shape()),
+                      format_shape(weight.shape()));
+  }
+  return norm;
+}
+
+bool has_separate_scale(const TensorList& base, const std::string& name, std::string_view architecture) {
+  const std::string scale = scale_name_for(name);
+  const Tensor* weight = base.find(name);
+  return scale != name && base.find(scale) != nullptr &&
+         (weight == nullptr || !has_trained_scale(*weight, architecture));
+}
+
 Archive with_gguf_adapter(const Archive& base, const Archive& adapter, const MergeOptions& options) {
   const std::string architecture = shared_architecture(base.metadata, adapter.metadata);
-  const float alpha = adapter.metadata.get<float>("adapter.lora.alpha").value_or(0);
-  if (!std::isfinite(alpha)) fail<FormatError>("the adapter's adapter.lora.alpha is {}", alpha);
+  const float alpha = read_alpha(adapter.metadata);
   const Changes pairs = pairs_in(adapter.tensors);
   const std::optional<Tensor> head = head_to_untie(base.tensors, pairs, architecture, options);
 

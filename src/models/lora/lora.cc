@@ -46,10 +46,6 @@ constexpr std::pair<std::string_view, std::string_view> kOtherHeads[] = {
 // A model class whose name has one of these endings has no head that could be tied to the embedding.
 constexpr std::string_view kHeadlessEndings[] = {"Classification", "QuestionAnswering", "MultipleChoice", "Model"};
 
-// The modules of a multimodal model that its GGUF leaves out, and the layers for multi-token prediction.
-constexpr std::string_view kOtherTowers[] = {"vision_tower", "vision_model", "visual",      "multi_modal_projector",
-                                             "embed_vision", "audio_tower",  "embed_audio", "mtp"};
-
 // Gemma 3n and the small Gemma 4 have a second embedding, with a vector for each token and layer.
 bool is_per_layer_embedding(std::string_view name) { return name.ends_with("embed_tokens_per_layer.weight"); }
 
@@ -90,8 +86,7 @@ class Merger {
 
  private:
   void drop_other_towers() {
-    const auto is_tower = [](std::string_view word) { return std::ranges::count(kOtherTowers, word) != 0; };
-    const auto is_in_tower = [&](const auto& entry) { return std::ranges::any_of(words_of(entry.first), is_tower); };
+    const auto is_in_tower = [](const auto& entry) { return is_in_other_tower(entry.first); };
     if (!std::ranges::all_of(changes_, is_in_tower) && std::erase_if(changes_, is_in_tower) != 0)
       warn(options_.on_warning, "the GGUF holds only the text model, so the rest of the adapter is left out");
   }

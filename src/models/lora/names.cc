@@ -18,6 +18,10 @@ constexpr std::string_view kContainers[] = {
     "module", "bert",        "roberta",        "deberta",    "auto_model",
 };
 
+constexpr std::string_view kOtherTowers[] = {
+    "vision_tower",    "vision_model", "visual",      "multi_modal_projector", "embed_vision",
+    "vision_embedder", "mm_projector", "audio_tower", "embed_audio",           "mtp"};
+
 // The substrings of names that transformers or mlx-lm changes on loading. Names are compared after all of these
 // replacements, which are made in order.
 constexpr std::pair<std::string_view, std::string_view> kRenamed[] = {
@@ -64,6 +68,11 @@ std::string without_wrappers(std::string_view name) {
   while (rest.size() > 2 && (rest[0] == "module" || (rest[0] == "base_model" && rest[1] == "model")))
     rest = rest.subspan(rest[0] == "module" ? 1 : 2);
   return joined(rest);
+}
+
+bool is_in_other_tower(std::string_view name) {
+  return std::ranges::any_of(words_of(name),
+                             [](std::string_view word) { return std::ranges::count(kOtherTowers, word) != 0; });
 }
 
 BaseNames::BaseNames(const TensorList& base, std::string_view model_type)

@@ -17,6 +17,10 @@ std::string joined(std::span<const std::string_view> words);
 // Removes from a name the words that PEFT, torch.compile, DDP, FSDP and activation checkpointing add.
 std::string without_wrappers(std::string_view name);
 
+// Whether the name is in a module of a multimodal model that its GGUF leaves out, or in a layer for multi-token
+// prediction.
+bool is_in_other_tower(std::string_view name);
+
 class BaseNames {
  public:
   // `base` must outlive this object. `model_type` is from its config, and may be empty.

@@ -14,9 +14,6 @@
 namespace ferry::lora {
 namespace {
 
-constexpr uint64_t kMostHeldValues = 1 << 27;  // Bounds the right factor and trained rows, which are held in memory.
-constexpr uint64_t kHighestRank = 1 << 14;
-
 [[noreturn]] void refuse_parts(const Tensor& weight, const std::string& parts) {
   fail<FormatError>("the adapter's {} do not fit tensor {}, which is {} {}; is this its base model?", parts,
                     quote(weight.name()), weight.encoding().name(), format_shape(weight.shape()));
@@ -59,22 +56,26 @@ Tensor with_divided_input(const Tensor& a, const Tensor& weight) {
   return a;
 }
 
-Tensor with_product(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d) {
+// Throws unless the change's two factors fit the weight, and returns whether their product is the weight's transpose.
+bool check_factors(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d) {
   if (!change.a || !change.b) fail<FormatError>("the adapter lacks lora_A or lora_B for {}", quote(change.module));
   const size_t axes = weight.shape().size();
   if (axes < 2 || change.a->shape().size() != axes || change.b->shape().size() != axes || change.a->size() == 0 ||
       change.b->size() == 0)
     fail_to_fit(weight, *change.a, *change.b);
   const bool swaps = axes == 2 && is_transposed(weight, change, settings, is_conv1d);
-  const Tensor matrix = as_matrix(weight);
-  const Tensor a = with_divided_input(as_matrix(*change.a), weight);
-  const Tensor b = as_matrix(*change.b);
-  if (matrix.shape() != (swaps ? Shape{a.shape()[1], b.shape()[0]} : Shape{b.shape()[0], a.shape()[1]}))
+  const Shape a = as_matrix(*change.a).shape();
+  const Shape b = as_matrix(*change.b).shape();
+  if (a[0] != b[1] || as_matrix(weight).shape() != (swaps ? Shape{a[1], b[0]} : Shape{b[0], a[1]}))
     fail_to_fit(weight, *change.a, *change.b);
+  return swaps;
+}
 
-  const bool is_doubled = change.is_attention_output && settings.doubles_attention_output();
-  const float scale = settings.scale_of(change.module, a.shape()[0]) * (is_doubled ? 2.0F : 1.0F);
-  LowRankUpdate update = swaps ? LowRankUpdate{transposed(a), transposed(b), scale} : LowRankUpdate{b, a, scale};
+Tensor with_product(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d) {
+  const bool swaps = check_factors(weight, change, settings, is_conv1d);
+  const auto [a, b, scale] = factors_of(weight, change, settings, is_conv1d);
+  const Tensor matrix = as_matrix(weight);
+  LowRankUpdate update{b, a, scale};
   if (change.magnitudes) {
     // DoRA has a magnitude for each output, except that MLX gives an embedding one for each token.
     const bool by_columns = swaps && !(settings.is_mlx() && is_embedding(weight.name()));
@@ -113,6 +114,15 @@ Tensor with_tokens(const Tensor& weight, const Tensor& rows, const std::vector<u
 
 void fail_to_fit(const Tensor& weight, const Tensor& a, const Tensor& b) {
   refuse_parts(weight, fmt::format("{} and {}", format_shape(a.shape()), format_shape(b.shape())));
+}
+
+Factors factors_of(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d) {
+  const bool swaps = check_factors(weight, change, settings, is_conv1d);
+  const Tensor a = with_divided_input(as_matrix(*change.a), weight);
+  const Tensor b = as_matrix(*change.b);
+  const bool is_doubled = change.is_attention_output && settings.doubles_attention_output();
+  const float scale = settings.scale_of(change.module, a.shape()[0]) * (is_doubled ? 2.0F : 1.0F);
+  return swaps ? Factors{transposed(b), transposed(a), scale} : Factors{a, b, scale};
 }
 
 Tensor matrix_of(const Tensor& stack, uint64_t index) {

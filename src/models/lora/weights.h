@@ -13,6 +13,9 @@ bool is_embedding(std::string_view name);
 // `is_conv1d` tells whether the model stores the weight as [in, out].
 Tensor updated(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d);
 
+// Returns the change's factors the way round that the weight is stored. Throws FormatError unless they fit it.
+Factors factors_of(const Tensor& weight, const Change& change, const AdapterConfig& settings, bool is_conv1d);
+
 // Returns a matrix or a stack of matrices with the products added, as a lazy f32 tensor.
 Tensor with_products(const Tensor& weight, const Products& products);
 

@@ -1,0 +1,73 @@
+#include "tensor/scattered.h"
+
+#include <algorithm>
+
+#include "tensor/runs.h"
+#include "tensor/views.h"
+
+namespace ferry {
+namespace {
+
+// The distances between neighbours in a row-major matrix: along the axis that a map acts on, and along the other.
+struct MatrixStrides {
+  MatrixStrides(const Shape& shape, size_t axis) : mapped(axis == 0 ? shape[1] : 1), other(axis == 0 ? 1 : shape[1]) {}
+
+  uint64_t mapped;
+  uint64_t other;
+};
+
+void add_scattered(const Scattered& piece, const MatrixStrides& to, float* sum) {
+  const std::vector<float> values = piece.values.to_vector<float>();
+  const MatrixStrides from(piece.values.shape(), piece.axis);
+  const uint64_t length = piece.values.shape()[1 - piece.axis];
+  for (IndexRun run : *piece.map) {
+    if (piece.is_reversed) std::swap(run.from, run.to);
+    for (uint64_t i = 0; i < run.count; ++i) {
+      const float* in = &values[(run.from + i) * from.mapped];
+      float* out = &sum[(run.to + i) * to.mapped + piece.first * to.other];
+      for (uint64_t k = 0; k < length; ++k) out[k * piece.step * to.other] += piece.factor * in[k * from.other];
+    }
+  }
+}
+
+class ScatteredReader final : public TensorReader {
+ public:
+  ScatteredReader(const Shape& shape, size_t axis, std::span<const Scattered> pieces, const Poll& poll)
+      : sum_(element_count(shape)) {
+    for (const Scattered& piece : pieces) {
+      if (poll) poll();
+      add_scattered(piece, {shape, axis}, sum_.data());
+    }
+  }
+
+  void read(const Box& box, std::span<std::byte> out) override {
+    std::ranges::copy(std::as_bytes(std::span(sum_).subspan(box.start[0], box.shape[0])), out.begin());
+  }
+
+ private:
+  std::vector<float> sum_;
+};
+
+}  // namespace
+
+TensorDataPtr scattered_view(const Shape& shape, size_t axis, std::vector<Scattered> pieces) {
+  const auto shared = std::make_shared<const std::vector<Scattered>>(std::move(pieces));
+  const auto open = [=](const ReadContext& context) {
+    return std::make_unique<ScatteredReader>(shape, axis, *shared, context.poll);
+  };
+  return reshape_view(computed_data({element_count(shape)}, DType::kF32, open), shape);
+}
+
+bool is_all_zero(const Tensor& tensor) {
+  const RunReader reader(tensor, {poll_this_thread});
+  std::vector<float> values;
+  for (uint64_t done = 0; done < tensor.size(); done += values.size()) {
+    poll_this_thread();
+    values.resize(std::min<uint64_t>(64 << 10, tensor.size() - done));
+    reader.read_floats(done, values.size(), values.data());
+    if (std::ranges::any_of(values, [](float value) { return value != 0; })) return false;
+  }
+  return true;
+}
+
+}  // namespace ferry
