@@ -35,8 +35,11 @@ Plan plan_conversion(const Archive& opened, const Job& job) {
   if (merges_late) contents = merge_into_translated(std::move(contents), *adapter, route, job.transform);
   check_model_still_loads(unchanged, contents, route, job.transform);
   OutputContents output = assign_types(contents, route, job.types);
-  Plan plan = plan_files(std::move(output), std::move(contents.archive), *job.format.format, job.destination,
-                         folder_stem(opened, route.translation != Translation::kNone), job.plan);
+  const std::string_view stem = route.translation == Translation::kAdapter
+                                    ? "adapter_model"
+                                    : folder_stem(opened, route.translation != Translation::kNone);
+  Plan plan =
+      plan_files(std::move(output), std::move(contents.archive), *job.format.format, job.destination, stem, job.plan);
   if (route.writes_diffusion_gguf && plan.files.size() > plan.attachment_count + 1)
     inexact(job.plan, "ComfyUI-GGUF and diffusers load no split GGUF; leave out --max-shard-size");
   if (!mmproj) return plan;

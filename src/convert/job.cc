@@ -55,6 +55,9 @@ void check_base(const ConvertOptions& options) {
   if (!options.lora.empty()) fail<Wrong>("--base keeps an adapter apart and --lora merges one, so give only one");
   if (options.raw || options.parts || !options.mmproj.empty())
     fail<Wrong>("--base translates an adapter, so it takes no --raw, --parts or --mmproj");
+  if (options.max_shard_size != 0) fail<Wrong>("nothing loads the shards of an adapter, so leave out --max-shard-size");
+  if (options.dtype && std::ranges::count(std::array{DType::kF32, DType::kF16, DType::kBF16}, *options.dtype) == 0)
+    fail<Wrong>("an adapter's --dtype is f32, f16 or bf16");
 }
 
 // Returns the options for the types of the mmproj, if the job writes one.
