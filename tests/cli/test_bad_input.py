@@ -25,7 +25,7 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" 
         (b"Entry not found", 'text, not a file of tensors; it starts "Entry not found"'),
         (b'{"error": "Invalid username or password."}', "JSON, but not a shard index"),
         (b"tjgg" + bytes(40), "before GGUF"),
-        (gzip.compress(b"x"), "gzip"),
+        (gzip.compress(b"x", mtime=0), "gzip"),
         (bytes(4096), "zeros"),
         (bytes(range(255, 0, -1)), "not a safetensors, GGUF"),
     ],
