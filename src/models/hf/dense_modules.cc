@@ -14,6 +14,7 @@ namespace {
 constexpr const char* kDenseWeight = "linear.weight";
 constexpr const char* kDenseBias = "linear.bias";
 constexpr const char* kDenseFile = "model.safetensors";
+constexpr uint64_t kMostFeatures = 1 << 20;  // A GGUF may need a label for each.
 constexpr std::string_view kTanhClass = "torch.nn.modules.activation.Tanh";
 constexpr std::string_view kIdentityClass = "torch.nn.modules.linear.Identity";
 
@@ -54,7 +55,8 @@ std::optional<Dense> read_dense_module(std::span<const Attachment> files, const 
     return std::nullopt;
   }
   const uint64_t out_features = config.count("out_features").value_or(0);
-  if (out_features == 0) config.refuse("out_features", "above 0");
+  if (out_features == 0 || out_features > kMostFeatures)
+    config.refuse("out_features", fmt::format("from 1 to {}", kMostFeatures));
   if (config.count("in_features") != in_features)
     config.refuse("in_features", fmt::format("{}, the size of the module's input", in_features));
   const TensorList tensors = open_module_weights(file, context);
@@ -92,7 +94,10 @@ class MatrixBytes final : public Source {
 std::shared_ptr<const Source> dense_weights_file(const Dense& module) {
   const DType dtype = module.weight.dtype();
   std::vector<OutputTensor> tensors = {{cast(module.weight, dtype).renamed(kDenseWeight), dtype}};
-  if (module.bias) tensors.push_back({cast(*module.bias, DType::kF32).renamed(kDenseBias), DType::kF32});
+  if (module.bias) {
+    const Tensor bias = narrowed_if_exact(cast(*module.bias, DType::kF32), dtype);
+    tensors.push_back({bias.renamed(kDenseBias), bias.dtype()});
+  }
   Metadata metadata;
   metadata.set("format", std::string("pt"));
   const PlanOptions options;
@@ -109,6 +114,10 @@ std::shared_ptr<const Source> dense_weights_file(const Dense& module) {
   return ferry::concatenate(std::move(parts));
 }
 
+bool have_same_form(const Dense& a, const Dense& b) {
+  return a.weight.shape() == b.weight.shape() && a.bias.has_value() == b.bias.has_value() && a.has_tanh == b.has_tanh;
+}
+
 }  // namespace
 
 std::vector<Dense> read_dense_modules(std::span<const Attachment> files, const Modules& modules, const Model& model,
@@ -121,6 +130,29 @@ std::vector<Dense> read_dense_modules(std::span<const Attachment> files, const M
     dense.push_back(std::move(*next));
   }
   return dense;
+}
+
+Tensors dense_tensors_trained_with(std::span<const Attachment> adapter, const Model& base, const Context& context) {
+  const Modules modules = read_modules(adapter, context);
+  if (!modules.are_listed) return {};
+  const std::vector<Dense> trained = read_dense_modules(adapter, modules, base, context);
+  // A base without a pooling leaves it to llama.cpp's option --pooling.
+  const bool pools_alike =
+      !modules.pooling.gives_vector() || !base.pooling.gives_vector() || modules.pooling.mode == base.pooling.mode;
+  if (!pools_alike || !std::ranges::equal(trained, base.dense, have_same_form)) {
+    inexact(context, "the adapter's {} has {} than the base; merge the adapter into the base's folder with --lora",
+            kModulesFile, pools_alike ? "other Dense modules" : "another pooling");
+    return {};
+  }
+  Tensors changed;
+  const auto compare = [&](const Tensor& own, const Tensor& old) {
+    if (!same_values(own, old)) changed.push_back(own.renamed(old.name()));
+  };
+  for (size_t i = 0; i < trained.size(); ++i) {
+    compare(trained[i].weight, base.dense[i].weight);
+    if (trained[i].bias) compare(*trained[i].bias, *base.dense[i].bias);
+  }
+  return changed;
 }
 
 std::vector<Attachment> write_dense_module(const Dense& module, const std::string& folder, std::string_view feature) {

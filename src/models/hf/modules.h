@@ -45,6 +45,9 @@ Modules read_modules(std::span<const Attachment> files, const Context& context);
 // Opens the weights of the Dense modules, and reads none of their values.
 std::vector<Dense> read_dense_modules(std::span<const Attachment> files, const Modules& modules, const Model& model,
                                       const Context& context);
+// sentence-transformers trains the Dense modules together with an adapter, and saves them among its files. Returns
+// their tensors that differ from the base's, under the base's names. Calls `inexact` if the modules have another form.
+Tensors dense_tensors_trained_with(std::span<const Attachment> adapter, const Model& base, const Context& context);
 // Returns the settings that usage.h lists.
 Metadata read_usage(std::span<const Attachment> files, const Modules& modules, const Model& model,
                     const Context& context);
@@ -55,5 +58,8 @@ void follow_usage(const Modules& modules, Model& model, const Context& context);
 std::vector<Attachment> write_modules(const Model& model, Json& config);
 // Returns the config and the weights file of a Dense module. `feature` names its input.
 std::vector<Attachment> write_dense_module(const Dense& module, const std::string& folder, std::string_view feature);
+
+// Casts an f32 tensor to `dtype` if no value changes. This undoes GGUF's widening of norms, biases and routers.
+Tensor narrowed_if_exact(const Tensor& tensor, DType dtype);
 
 }  // namespace ferry::models

@@ -16,6 +16,12 @@ bool is_bare(const Config& config) {
   return name.ends_with("Model") && !name.ends_with("LMHeadModel");
 }
 
+// The user may make an embedder of a model whose folder does not say that it is one.
+Pooling pooling_of(const Modules& modules, const FolderChoice& choice, const Hyperparameters& config) {
+  const Pooling given{.mode = choice.pooling.value_or(Pooling::Mode::kNone), .normalizes = true};
+  return given.gives_vector() && !modules.pooling.gives_vector() && !is_classifier(config) ? given : modules.pooling;
+}
+
 Metadata read_sampling(const Config& generation) {
   Metadata sampling;
   for (const auto& [key, gguf] : kSamplingKeys) {
@@ -43,27 +49,31 @@ tokenizers::Tokenizer read_tokenizer(const Archive& source, const FolderChoice& 
 }
 
 Model read_folder(const Archive& source, const FolderChoice& choice, const Context& context) {
-  const Config whole = Config::read(source.attachments, kConfigFile, context.limits);
-  const Modules modules = read_modules(source.attachments, context);
+  const std::span<const Attachment> files = source.attachments;
+  const Config whole = Config::read(files, kConfigFile, context.limits);
+  const Config generation = Config::read(files, kGenerationFile, context.limits);
+  // The modules come first, so that a model such as a StaticEmbedding is refused by its module's name.
+  const Modules modules = read_modules(files, context);
   const Family& family = family_of(whole, choice, context);
+
+  // A family's keys and weights depend on whether the model pools or generates.
   Model model(family, text_config_of(whole));
-  // The user may make an embedder of a model whose folder does not say that it is one.
-  const Pooling given{choice.pooling.value_or(Pooling::Mode::kNone), true};
-  const bool takes_given = given.gives_vector() && !modules.pooling.gives_vector() && !is_classifier(model.config);
-  model.pooling = takes_given ? given : modules.pooling;
+  model.pooling = pooling_of(modules, choice, model.config);
   model.generates = family.generates && !is_bare(whole) && model.pooling.mode == Pooling::Mode::kNone;
-  const Config generation = Config::read(source.attachments, kGenerationFile, context.limits);
   if (const Json* start = generation.find(kStartTokenKey)) model.config.set(kStartTokenKey, *start);
-  Keys(model, context, !choice.for_gemma_cpp, &source.tensors, source.attachments).map_all();
+  Keys(model, context, !choice.for_gemma_cpp, &source.tensors, files).map_all();
   read_weights(source.tensors, choice, model, context);
-  model.dense = read_dense_modules(source.attachments, modules, model, context);
+  model.dense = read_dense_modules(files, modules, model, context);
   if (choice.for_gemma_cpp && !model.dense.empty()) inexact(context, "SBS cannot hold a Dense module");
-  model.usage = read_usage(source.attachments, modules, model, context);
+
+  model.usage = read_usage(files, modules, model, context);
+  model.sampling = read_sampling(generation);
   std::vector<std::string> names;
   if (choice.folder_name) names = read_description(source, *choice.folder_name, model, context);
-  model.sampling = read_sampling(generation);
   if (choice.with_tokenizer) model.tokenizer = read_tokenizer(source, choice, model, context);
   if (model.tokenizer && family.check_tokenizer != nullptr) family.check_tokenizer(model, context);
+
+  // A reranker needs the names and the tokenizer, and its template then settles which prompts llama.cpp can follow.
   read_reranker(source, choice, modules, names, model, context);
   follow_usage(modules, model, context);
   return model;

@@ -26,10 +26,13 @@ Config transformer_settings(std::span<const Attachment> files, const Limits& lim
 // Refuses the arguments that the Transformer module passes to transformers, except those that change no value.
 void check_arguments(const Config& arguments, std::string_view name, const Context& context) {
   constexpr std::string_view kHarmless[] = {
-      "attn_implementation", "cache_dir",         "dtype",     "local_files_only", "logits_to_keep",
-      "max_length",          "model_max_length",  "padding",   "padding_side",     "pad_to_multiple_of",
-      "return_tensors",      "revision",          "token",     "torch_dtype",      "truncation",
-      "truncation_side",     "trust_remote_code", "use_cache", "use_fast"};
+      // These tell how the model is loaded.
+      "add_pooling_layer", "attn_implementation", "cache_dir", "device_map", "dtype", "local_files_only",
+      "logits_to_keep", "low_cpu_mem_usage", "reference_compile", "revision", "token", "torch_dtype",
+      "trust_remote_code", "use_cache", "use_fast", "use_safetensors",
+      // These tell how a batch is cut and padded.
+      "max_length", "model_max_length", "padding", "padding_side", "pad_to_multiple_of", "return_tensors", "truncation",
+      "truncation_side"};
   for (const Json& argument : arguments.json().items) {
     if (argument.kind != Json::Kind::kNull && std::ranges::count(kHarmless, argument.key) == 0)
       inexact(context, "the Transformer module has {} among its {}, which the output ignores", quote(argument.key),

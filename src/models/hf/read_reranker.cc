@@ -22,9 +22,10 @@ std::string qwen3_rerank_template(std::string_view instruction) {
       instruction, kQueryMark, kDocumentMark);
 }
 
+// The match must start in the first word, since a name may be a title such as "A chat model for Qwen3-Reranker".
 bool names_qwen3_reranker(const std::string& name) {
   const std::string plain = replace_all(replace_all(lower_case(name), "_", "-"), " ", "-");
-  return plain.find("qwen3-reranker") != std::string::npos || plain.find("qwen3-vl-reranker") != std::string::npos;
+  return std::min(plain.find("qwen3-reranker"), plain.find("qwen3-vl-reranker")) < name.find(' ');
 }
 
 // Whether a language model is to score its answers. Only a conversion and a comparison need to know.
@@ -77,15 +78,24 @@ std::string chat_template_for_pairs(const Modules& modules, const tokenizers::To
   return found != tokenizer.templates.end() ? found->text : chosen;
 }
 
+// Whether the model's prompt is the result of the chat template. A template need not name the roles of a pair, since it
+// may take the messages by their places. But Qwen3-Reranker was released with a chat model's template, which it does
+// not use, and which loops over the messages.
+bool needs_chat_template(const std::string& chat_template, const Modules& modules, bool is_named) {
+  if (takes_pairs(chat_template)) return true;
+  const bool is_unused = is_named && chat_template.find(" in messages") != std::string::npos;
+  return modules.applies_chat_template() && !chat_template.empty() && !is_unused;
+}
+
 // Returns "" for a model that takes the query and the document as a plain pair.
 std::string rerank_template_for(const Modules& modules, bool is_named, const Model& model, const Context& context) {
   const std::string prompt = usage::default_prompt(model.usage);
   const std::string chat_template = chat_template_for_pairs(modules, *model.tokenizer);
   if (std::optional<std::string> rendered = rerank_template_from(chat_template, prompt)) return std::move(*rendered);
   if (const std::string* own = rerank_template_in(model)) return *own;
-  if (takes_pairs(chat_template)) {
+  if (needs_chat_template(chat_template, modules, is_named)) {
     inexact(context,
-            "the chat template for a query and a document is too complex to translate; write its result, with {} and "
+            "the chat template that joins a query and a document cannot be translated; write its result, with {} and "
             "{} for the two, to {}{}.jinja",
             kQueryMark, kDocumentMark, tokenizers::kTemplatesFolder, kRerankTemplate);
     return qwen3_rerank_template(prompt);

@@ -86,7 +86,7 @@ void follow_usage(const Modules& modules, Model& model, const Context& context) 
   if (modules.applies_chat_template()) {
     inexact(context,
             "the modality_config of {} has \"message\", which wraps each text in the chat template, and llama.cpp "
-            "does not",
+            "does not, so its caller would have to",
             kTransformerFile);
   }
 }

@@ -10,12 +10,6 @@
 namespace ferry::models {
 namespace {
 
-// Casts an f32 tensor to `dtype` if no value changes. This undoes GGUF's widening of norms, biases and routers.
-Tensor narrowed_if_exact(const Tensor& tensor, DType dtype) {
-  if (tensor.encoding() != DType::kF32 || dtype == DType::kF32) return tensor;
-  return is_exact_as(tensor, dtype) ? cast(tensor, dtype) : tensor;
-}
-
 void add_token_ids(const Model& model, bool all_stops, Json& config) {
   using enum tokenizers::Role;
   for (const tokenizers::Role role : {kBos, kEos, kPad}) {
@@ -72,6 +66,11 @@ std::vector<Attachment> tokenizer_files(const Model& model) {
 }
 
 }  // namespace
+
+Tensor narrowed_if_exact(const Tensor& tensor, DType dtype) {
+  if (tensor.encoding() != DType::kF32 || dtype == DType::kF32) return tensor;
+  return is_exact_as(tensor, dtype) ? cast(tensor, dtype) : tensor;
+}
 
 void add_to_folder(const Network& network, TensorList& tensors) {
   for (const Weight& weight : network.weights) {

@@ -19,14 +19,17 @@ from judges.released_forms import store_as
 from judges.rewritten_ggufs import arrays_of, rewritten
 from judges.sentence_models import (
     TEXTS,
+    TOLERANCE,
     ask_llama_server,
     assert_quantizes_as_llama_cpp,
     assert_there_and_back,
+    difference,
     load_cross_encoder,
     use_old_names,
     write_base,
     write_embedder,
 )
+from judges.sentence_models import load as load_embedder
 from judges.tiny_models import assert_runs_as, load
 
 PAIRS = [("what is printed?", text) for text in TEXTS]
@@ -79,6 +82,9 @@ def test_an_embedder_there_and_back(name, pooling, settings):
     assert read_keys(Path("model.gguf"))["tokenizer.ggml.add_eos_token"] is True
     assert read_json("back/config.json")["architectures"] == [f"{name}Model"]
     assert weights_of("back").keys() == weights_of().keys()
+    # A fine-tune of that folder has version 6's files, and still does not apply the template.
+    load_embedder("hf").save("tuned", create_model_card=False)
+    assert difference(convert("tuned", Path("tuned.gguf")), load_embedder("tuned")) < TOLERANCE
 
 
 def write_qwen3(task="CausalLM", folder=Path("hf"), template=vocabularies.TEMPLATE, **settings):
@@ -176,6 +182,18 @@ def test_a_template_that_cannot_be_translated():
     assert "608" in error_of("convert", "hf", "model.gguf")
 
 
+def test_a_template_that_does_not_name_the_roles():
+    """A CrossEncoder applies such a template, so Qwen3-Reranker's prompt would give other scores."""
+    load_cross_encoder(write_qwen3(folder=Path("base"))).save("hf", create_model_card=False)
+    assert "rerank.jinja" in inexact_cause("hf", "looping.gguf")
+    edit_json(_name_or_path="Qwen/Qwen3-Reranker-0.6B")
+    assert_scores(convert("hf", Path("model.gguf")), chances_of_yes("hf"))
+    Path("hf/chat_template.jinja").write_text("Q: {{ messages[0].content }} D: {{ messages[1].content }}")
+    assert "rerank.jinja" in inexact_cause("hf", "indexing.gguf")
+    edit_json("hf/sentence_bert_config.json", processing_kwargs={"chat_template": {"chat_template": "absent"}})
+    assert "rerank.jinja" in inexact_cause("hf", "lacking.gguf")
+
+
 @pytest.mark.parametrize(("labels", "template"), [(1, None), (1, PAIR_TEMPLATE), (3, None)], ids=["1", "prompt", "3"])
 def test_a_sequence_classifier(labels, template):
     write_qwen3("SequenceClassification", template=template, num_labels=labels)
@@ -194,6 +212,8 @@ def test_only_a_rerankers_name_makes_a_reranker():
 
     write_qwen3()
     assert not is_reranker("hf", "# A chat model for Qwen3-Reranker's results\n\n## Qwen3-Reranker\n")
+    # A checkpoint takes its name from the card's title.
+    assert not is_reranker(shutil.copytree("hf", "checkpoint-500"), "# A chat model for Qwen3-Reranker's results\n")
     assert is_reranker("hf", "---\nbase_model: Qwen/Qwen3-Reranker-4B\n---\n# Mine\n")
     assert is_reranker(shutil.copytree("hf", "qwen3_reranker_8b"))
 

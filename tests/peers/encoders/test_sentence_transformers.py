@@ -12,7 +12,7 @@ from sentence_transformers.sentence_transformer import modules
 from sentence_transformers.sentence_transformer.modules import Normalize
 
 from judges import encoders, servers, vocabularies
-from judges.folders import edit_json, edit_weights, inexact_cause, read_json
+from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
 from judges.gguf_files import read_keys
 from judges.programs import convert, error_of, run
 from judges.sentence_models import (
@@ -114,6 +114,15 @@ def test_a_dense_module_must_fit_its_config():
     assert "has the shape [24, 64]" in error_of("convert", "hf", "model.gguf")
     edit_json("hf/2_Dense/config.json", in_features=63)
     assert "in_features" in error_of("convert", "hf", "model.gguf")
+    edit_json("hf/2_Dense/config.json", out_features=2**30)
+    assert "out_features" in error_of("convert", "hf", "model.gguf")
+
+
+def test_a_dense_bias_comes_back_in_its_type():
+    write("lfm2", "mean", dense(64, 24, bias=True)).to(torch.bfloat16).save("hf", create_model_card=False)
+    run("convert", convert("hf", Path("model.gguf")), "back/")
+    saved, back = (weights_of(f"{top}/2_Dense")["linear.bias"] for top in ("hf", "back"))
+    assert saved.tobytes() == back.tobytes()
 
 
 @pytest.mark.parametrize(
@@ -182,7 +191,7 @@ def test_lower_case_is_harmless_for_wordpiece():
     write("bert", "mean", Normalize())
     use_old_names()
     Path("hf/sentence_bert_config.json").rename("hf/sentence_distilbert_config.json")
-    edit_json("hf/sentence_distilbert_config.json", do_lower_case=True)
+    edit_json("hf/sentence_distilbert_config.json", do_lower_case=True, model_args={"add_pooling_layer": False})
     _, back = assert_there_and_back()
     assert (back.max_seq_length, back[0].do_lower_case) == (200, True)
 
