@@ -10,7 +10,6 @@
 #include "convert/stages.h"
 #include "encodings/plain.h"
 #include "encodings/transcode.h"
-#include "targets/gguf/diffusion_target.h"
 #include "targets/repacked.h"
 #include "targets/tiff/raster_output.h"
 #include "tensor/archive_details.h"
@@ -127,7 +126,7 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
   // A plain copy from GGUF to GGUF keeps every type.
   const bool is_diffusion = route.writes_diffusion_gguf &&
                             (!route.is_same_format() || options.quantize || options.dtype || route.merges_adapter);
-  const Target& target = is_diffusion ? gguf::kDiffusionTarget : *route.to.target;
+  const Target& target = is_diffusion ? *route.to.diffusion_target : *route.to.target;
   const ConfigUpdate config(contents, route, options);
   OutputContents output{{}, config.metadata()};
   apply_edits(output.metadata, contents.edits);
@@ -137,8 +136,7 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
                             .tensors = tensors,
                             .model = is_model ? &output.metadata : nullptr,
                             .edits = contents.edits,
-                            .is_translated = route.translation == Translation::kFromFolder ||
-                                             route.translation == Translation::kFromDiffusionModel,
+                            .is_translated = route.translates_for_runtime(),
                             .is_same_format = route.is_same_format(),
                             .to_folder = route.to_folder,
                             .config = config.json(),
@@ -149,8 +147,8 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
   Assignment assignment;
   if (keeps_parts) {
     assignment = target.keep_parts(request);
-  } else if (is_diffusion) {
-    assignment = gguf::assign_diffusion_types(request);
+  } else if (target.assign_all != nullptr) {
+    assignment = target.assign_all(request);
   } else if (options.quantize) {
     assignment = target.quantizer->assign(request, *options.quantize);
   }

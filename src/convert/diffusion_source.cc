@@ -43,7 +43,8 @@ bool selects_diffusion_model(const Archive& source, const SourceOptions& options
   for (const Tensor& tensor : source.tensors) {
     if (filter.selects(tensor.name())) selected.add(tensor);
   }
-  return options.include.empty() ? !diffusion::detect_all(selected).empty() : diffusion::holds_whole_model(selected);
+  return options.include.empty() ? !diffusion::detect_all(selected).empty()
+                                 : diffusion::keeps_model(source.tensors, selected);
 }
 
 void attach_diffusers_config(Archive& source, const SourceOptions& options) {

@@ -113,7 +113,7 @@ void check_prefix(const TensorList& source, const TensorList& result, const Tran
 
 // Refuses to drop tensors that a diffusion model's GGUF needs.
 void check_diffusion_model(const TensorList& source, const TensorList& result, const TransformOptions& options) {
-  if (diffusion::holds_whole_model(source) && !diffusion::holds_whole_model(result)) {
+  if (!diffusion::keeps_model(source, result)) {
     inexact(options,
             "the output would not load: the diffusion model would lack tensors; --raw moves the tensors as they are");
   }
@@ -126,8 +126,8 @@ void check_model_still_loads(const Archive& source, const Contents& contents, co
   if (!options.checks_model) return;
   if (route.translation == Translation::kToFolder && !route.merges_adapter)
     check_head(source.tensors, contents.archive.tensors, options);
-  if (route.translation != Translation::kNone) return;
   if (route.writes_diffusion_gguf) return check_diffusion_model(source.tensors, contents.archive.tensors, options);
+  if (route.translation != Translation::kNone) return;
   const ModelFormat* format = route.to.model;
   const bool is_folder = format == nullptr && route.to_folder && has_attachment(source.attachments, kConfigFile);
   // A single file made with --include is a selection of tensors, which nobody expects to load as a model.

@@ -95,7 +95,7 @@ Translation translation_to_runtime(Archive& source, const FormatRow& to, const S
     if (to.target->needs_model_config) refuse_bare_weights(source, options);
     return Translation::kNone;
   }
-  if (!to.model->for_gemma_cpp) refuse_other_diffusers_model(source, options);
+  if (to.diffusion_target != nullptr) refuse_other_diffusers_model(source, options);
   attach_card_of_run(source);
   return Translation::kFromFolder;
 }
@@ -124,9 +124,8 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
   if (!options.base.empty()) return open_adapter_and_base(std::move(source), to, to_folder, options);
   const FormatRow& from = row_of(source);
   const bool to_runtime = to.model != nullptr && &from != &to;
-  const bool to_gguf = to.model != nullptr && !to.model->for_gemma_cpp;
-  take_from_pipeline(source, to_gguf, options);
-  const bool writes_diffusion_gguf = to_gguf && selects_diffusion_model(source, options);
+  take_from_pipeline(source, to.diffusion_target != nullptr, options);
+  const bool writes_diffusion_gguf = to.diffusion_target != nullptr && selects_diffusion_model(source, options);
 
   // If the source's folder holds an adapter, that adapter is merged, unless the job has --raw or --parts, or writes a
   // folder to which the adapter's files can be copied. With --lora, those files are never copied.
@@ -144,7 +143,8 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
     translation = translation_to_folder(source, options);
   }
 
-  if (translation == Translation::kNone || is_for_diffusion(translation)) {
+  // A models::Model is read from the source as it was opened. Any other job carries the source's keys along.
+  if (translation != Translation::kFromFolder && translation != Translation::kToFolder) {
     if (&from != &to && from.before_export != nullptr) from.before_export(source);
     if (to.target->adapt_source != nullptr) to.target->adapt_source(source, &from == &to);
   }

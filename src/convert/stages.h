@@ -23,10 +23,6 @@ enum class Translation : uint8_t {
   kToDiffusersFolder,   // A diffusion model's GGUF becomes a folder for diffusers.
 };
 
-inline bool is_for_diffusion(Translation translation) {
-  return translation == Translation::kFromDiffusionModel || translation == Translation::kToDiffusersFolder;
-}
-
 // Says which formats a job converts between, and whether it translates a model or merges an adapter. The first stage
 // decides this, and the later stages only read it.
 struct Route {
@@ -38,6 +34,10 @@ struct Route {
   bool writes_diffusion_gguf = false;  // This also holds, with no translation, if the source is such a GGUF already.
 
   bool is_same_format() const { return &from == &to; }
+  // Whether a model gets a runtime's names and layouts.
+  bool translates_for_runtime() const {
+    return translation == Translation::kFromFolder || translation == Translation::kFromDiffusionModel;
+  }
 };
 
 struct Inputs {

@@ -60,8 +60,7 @@ TensorList with_conv1d_axes(const Archive& source, const Limits& limits) {
 // A model's folder may have small weights in files of their own, such as a head. If the output gets no copies of the
 // folder's files, this function lists those weights as skipped, so that the job is refused unless they are excluded.
 void skip_attached_weights(Archive& source, const Route& route) {
-  const bool translates =
-      route.translation == Translation::kFromFolder || route.translation == Translation::kFromDiffusionModel;
+  const bool translates = route.translates_for_runtime();
   if (route.to_folder && !translates) return;
   std::erase_if(source.attachments, [&](const Attachment& file) {
     constexpr std::string_view kEndings[] = {".safetensors", ".bin", ".pt", ".pth", ".pkl"};
@@ -101,8 +100,7 @@ void warn_of_decoded_tensors(const Archive& base, const Archive& merged, const W
 
 bool merges_after_translation(const Archive& adapter, const Route& route) {
   using enum Translation;
-  if (lora::is_gguf_adapter(adapter))
-    return route.translation == kFromFolder || route.translation == kFromDiffusionModel;
+  if (lora::is_gguf_adapter(adapter)) return route.translates_for_runtime();
   return route.translation == kToFolder || route.translation == kToDiffusersFolder;
 }
 

@@ -1,5 +1,5 @@
-// The third stage of a conversion. A model is read into a models::Model and written out in its new form, as another
-// Archive of lazy tensors. The later stages treat that archive like any other.
+// The third stage of a conversion. A model or an adapter gets its new form, as another Archive of lazy tensors, which
+// the later stages treat like any other. A language model goes through a models::Model on the way.
 #include <algorithm>
 
 #include "base/fail.h"
@@ -61,7 +61,7 @@ std::vector<MetadataEdit> edits_where(std::vector<MetadataEdit> edits, Predicate
   return edits;
 }
 
-// Returns a file that was translated from a folder, with the edits that are still to be applied to it.
+// Returns a file that a translation made, with the edits that are still to be applied to it.
 Contents with_edits(Archive file, const Target& target, std::vector<MetadataEdit> edits, QuantizedLayers layers,
                     const WarningHandler& on_warning) {
   edits = typed_for(target, file.metadata, std::move(edits), on_warning);
@@ -143,6 +143,30 @@ Archive to_diffusers_folder(Archive file, std::span<const MetadataEdit> edits, c
   return diffusion::write_folder(file, context);
 }
 
+Translated translated(const Contents& contents, const Inputs& inputs, const TranslateOptions& options,
+                      const models::Context& context) {
+  const Route& route = inputs.route;
+  const Archive& source = contents.archive;
+  switch (route.translation) {
+    case Translation::kFromFolder: return from_folder(contents, route.to, options, context);
+    case Translation::kToFolder: {
+      Contents folder{to_folder(source, inputs.mmproj, route.from, options.metadata, context), contents.layers};
+      // A family may repack a runtime's blocks as a checkpoint's quantized layers, which the source did not have.
+      if (has_quantized_layers(folder.archive))
+        folder.layers = options.may_keep_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
+      return {std::move(folder)};
+    }
+    case Translation::kToDiffusersFolder:
+      return {{to_diffusers_folder(source, options.metadata, context), contents.layers}};
+    default: {
+      Archive file = route.translation == Translation::kAdapter
+                         ? translate_adapter(source, *inputs.base, route, options)
+                         : diffusion::write_gguf(source, context);
+      return {with_edits(std::move(file), *route.to.target, options.metadata, contents.layers, options.on_warning)};
+    }
+  }
+}
+
 // Records that the tensors of `result` are read from the files of `input`.
 void add_as_input(Archive& result, const Archive& input) {
   result.files.insert(result.files.end(), input.files.begin(), input.files.end());
@@ -165,24 +189,8 @@ Translated translate(Contents contents, const Inputs& inputs, const TranslateOpt
   const std::string where = source.files.empty() ? "the source"
                             : is_folder          ? folder_of_source(source)
                                                  : source.files[0];
-  const models::Context context{where, options.limits, options.on_warning, options.allow_inexact};
-  Translated result{{{}, contents.layers}};
-  if (is_folder) {
-    result = from_folder(contents, route.to, options, context);
-  } else if (route.translation == Translation::kFromDiffusionModel) {
-    result.model = with_edits(diffusion::write_gguf(source, context), *route.to.target, options.metadata,
-                              contents.layers, options.on_warning);
-  } else if (route.translation == Translation::kToDiffusersFolder) {
-    result.model.archive = to_diffusers_folder(source, options.metadata, context);
-  } else if (route.translation == Translation::kAdapter) {
-    result.model = with_edits(translate_adapter(source, *inputs.base, route, options), *route.to.target,
-                              options.metadata, contents.layers, options.on_warning);
-  } else {
-    result.model.archive = to_folder(source, inputs.mmproj, route.from, options.metadata, context);
-    // A family may repack a runtime's blocks as a checkpoint's quantized layers, which the source did not have.
-    if (has_quantized_layers(result.model.archive))
-      result.model.layers = options.may_keep_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
-  }
+  Translated result =
+      translated(contents, inputs, options, {where, options.limits, options.on_warning, options.allow_inexact});
   add_as_input(result.model.archive, source);
   if (inputs.mmproj) add_as_input(result.model.archive, *inputs.mmproj);
   if (result.mmproj) add_as_input(result.mmproj->archive, source);

@@ -13,6 +13,7 @@
 #include "formats/tiff/tiff.h"
 #include "io/sources.h"
 #include "open/diagnose.h"
+#include "targets/gguf/diffusion_target.h"
 #include "targets/gguf/target.h"
 #include "targets/safetensors/target.h"
 #include "targets/sbs/target.h"
@@ -57,6 +58,7 @@ constexpr FormatRow kRows[] = {
     {.format = &gguf::kFormat,
      .target = &gguf::kTarget,
      .model = &gguf::kModelFormat,
+     .diffusion_target = &gguf::kDiffusionTarget,
      .before_export = gguf::drop_shape_keys},
     {.format = &sbs::kFormat,
      .target = &sbs::kTarget,

@@ -13,6 +13,7 @@ struct FormatRow {
   const Format* format;
   const Target* target = nullptr;                   // Null for a format that is only read.
   const ModelFormat* model = nullptr;               // Null unless it is a runtime's format for whole models.
+  const Target* diffusion_target = nullptr;         // Takes the place of `target` for a diffusion model's types.
   std::span<const std::string_view> synonyms = {};  // Other file extensions and --to values for the format.
 
   // Whether a file is of an unsupported format that this format's `probe` would wrongly accept, as Core ML's does ONNX.

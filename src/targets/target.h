@@ -32,7 +32,7 @@ struct TypeRequest {
   std::span<const Tensor> tensors;
   const Metadata* model;                // The output's metadata if the tensors are a model, and otherwise null.
   std::span<const MetadataEdit> edits;  // The keys that the user sets.
-  bool is_translated;                   // The tensors were translated from a Hugging Face folder.
+  bool is_translated;                   // The tensors were translated from a folder or a diffusion model.
   bool is_same_format;                  // The source has the output's format.
   bool to_folder;
   const Json* config;    // The source's config.json, or null if it has none or the job does not need it.
@@ -112,6 +112,8 @@ struct Target {
   // Gives the tensors the order and the shapes that the runtime needs. Returns whether they are a model.
   bool (*arrange)(std::vector<Tensor>& tensors, Metadata& metadata, const TypeOptions& options) = nullptr;
   const Quantizer* quantizer = nullptr;
+  // Takes the place of the quantizer's `assign` if the runtime has rules for the types even without --quantize.
+  Assignment (*assign_all)(const TypeRequest& request) = nullptr;
   // Writes a quantized checkpoint's layers as their stored codes and scales. If this is null, such layers are decoded.
   Assignment (*keep_parts)(const TypeRequest& request) = nullptr;
   // Whether --dtype applies to a tensor of a model.

@@ -205,6 +205,14 @@ def test_settings_that_no_tensor_tells_come_back():
     assert distance(kind.from_pretrained(convert("a.gguf", "back/")), model) == 0
 
 
+@pytest.mark.parametrize("name", ["sd3", "wan-t2v"])
+def test_a_config_that_leaves_out_channels_to_the_default(name):
+    kind, config, _ = MODELS[name]
+    model = kind(**config, out_channels=None).eval()
+    model.save_pretrained("folder")
+    assert distance(load_gguf(kind, config, convert("folder", "a.gguf")), model) == 0
+
+
 def test_an_sd3_that_computes_its_positions_keeps_diffusers_names():
     kind, config, _ = MODELS["sd3"]
     config = config | {"pos_embed_max_size": None, "sample_size": 8}

@@ -34,6 +34,9 @@ std::vector<OutputFile> plan(PlanRequest request);
 // This prefix and a tensor's name form the key under which ComfyUI-GGUF records the tensor's original shape.
 inline constexpr std::string_view kShapeKeyPrefix = "comfy.gguf.orig_shape.";
 
+// Returns the shape that the tensor's kShapeKeyPrefix key records, or nothing if it has no such key that fits its size.
+std::optional<Shape> recorded_shape(const Metadata& metadata, const Tensor& tensor);
+
 // Gives each tensor the shape that its kShapeKeyPrefix key records, if it has one. The same tensors in their stored
 // shapes remain available as the archive's `other_parts`.
 void restore_shapes(const Source& source, Archive& archive);

@@ -11,18 +11,18 @@
 #include "tensor/value.h"
 
 namespace ferry::gguf {
-namespace {
 
-// Returns nothing unless the key holds a list of integers that are not negative.
-std::optional<Shape> recorded_shape(const Metadata& metadata, const std::string& key) {
+std::optional<Shape> recorded_shape(const Metadata& metadata, const Tensor& tensor) {
+  const std::string key = std::string(kShapeKeyPrefix) + tensor.name();
+  if (!metadata.contains(key)) return std::nullopt;
   try {
-    return list_of<uint64_t>(metadata, key);
-  } catch (const FormatError&) {
+    Shape shape = list_of<uint64_t>(metadata, key);
+    if (checked_nbytes(shape, DType::kU8) && element_count(shape) == tensor.size()) return shape;
     return std::nullopt;
+  } catch (const FormatError&) {
+    return std::nullopt;  // The key holds no list of integers that are not negative.
   }
 }
-
-}  // namespace
 
 void restore_shapes(const Source& source, Archive& archive) {
   if (std::ranges::none_of(archive.metadata,
@@ -36,8 +36,8 @@ void restore_shapes(const Source& source, Archive& archive) {
       restored.add(tensor);
       continue;
     }
-    const std::optional<Shape> shape = recorded_shape(archive.metadata, key);
-    if (!shape || !checked_nbytes(*shape, DType::kU8) || element_count(*shape) != tensor.size()) {
+    const std::optional<Shape> shape = recorded_shape(archive.metadata, tensor);
+    if (!shape) {
       fail_in(source,
               "the key {} is not a shape for the {} of its tensor; --parts reads the tensors as they are stored",
               quote(key), count_of(tensor.size(), "value"));

@@ -1,6 +1,7 @@
 #include "models/diffusion/detection.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/fail.h"
 
@@ -15,26 +16,39 @@ constexpr std::string_view kWrapperWords[] = {
 constexpr std::string_view kOtherComponents[] = {"vae.", "first_stage_model.", "text_encoders.", "cond_stage_model.",
                                                  "conditioner."};
 
-bool is_wrapper_prefix(std::string_view prefix) {
-  for (size_t dot = 0; (dot = prefix.find('.')) != std::string_view::npos; prefix.remove_prefix(dot + 1)) {
-    if (std::ranges::count(kWrapperWords, prefix.substr(0, dot)) == 0) return false;
+// Returns the wrapper words at the start of a name, with their dots.
+std::string_view wrapper_prefix(std::string_view name) {
+  size_t end = 0;
+  for (size_t dot = 0; (dot = name.find('.', end)) != std::string_view::npos; end = dot + 1) {
+    if (std::ranges::count(kWrapperWords, name.substr(end, dot - end)) == 0) break;
   }
-  return prefix.empty();
+  return name.substr(0, end);
 }
 
-// Returns the prefix under which `tensors` have all the markers, if `name` is the first of those markers.
-std::optional<std::string> prefix_of_markers(const TensorList& tensors, const std::string& name, const Names& markers) {
-  if (!name.ends_with(markers[0])) return std::nullopt;
-  const std::string prefix = name.substr(0, name.size() - markers[0].size());
+// Returns the prefixes under which a model may lie. A ControlNet's is not among them: it has copies of its model's
+// first blocks, but also layers of its own.
+std::vector<std::string_view> candidate_prefixes(const TensorList& tensors) {
+  std::map<std::string_view, bool> is_controlnet;
+  for (const Tensor& tensor : tensors) {
+    const std::string_view prefix = wrapper_prefix(tensor.name());
+    const std::string_view rest = std::string_view(tensor.name()).substr(prefix.size());
+    is_controlnet[prefix] |= rest.starts_with("controlnet_") || rest.starts_with("input_hint_block");
+  }
+  std::vector<std::string_view> prefixes;
+  for (const auto& [prefix, is_left_out] : is_controlnet) {
+    if (!is_left_out) prefixes.push_back(prefix);
+  }
+  return prefixes;
+}
+
+std::optional<Detected> detect_under(const std::string& prefix, const TensorList& tensors) {
   const auto exists = [&](std::string_view marker) { return tensors.find(prefix + std::string(marker)) != nullptr; };
-  return is_wrapper_prefix(prefix) && std::ranges::all_of(markers, exists) ? std::optional(prefix) : std::nullopt;
-}
-
-// A ControlNet has copies of its model's first blocks, and layers of its own.
-bool is_controlnet(const TensorList& tensors, const std::string& prefix) {
-  return std::ranges::any_of(tensors, [&](const Tensor& tensor) {
-    return tensor.name().starts_with(prefix + "controlnet_") || tensor.name().starts_with(prefix + "input_hint_block");
-  });
+  for (const Architecture& architecture : all_architectures()) {
+    if (std::ranges::all_of(architecture.markers, exists)) return Detected{&architecture, prefix, false};
+    if (architecture.diffusers && std::ranges::all_of(architecture.diffusers->markers, exists))
+      return Detected{&architecture, prefix, true};
+  }
+  return std::nullopt;
 }
 
 std::string with_original_ending(std::string name, const Architecture& architecture) {
@@ -49,18 +63,9 @@ std::string with_original_ending(std::string name, const Architecture& architect
 std::vector<Detected> detect_all(const TensorList& tensors) {
   constexpr size_t kEnough = 4;  // Two are an error already.
   std::vector<Detected> found;
-  size_t candidates = 0;
-  const auto look_for = [&](const Architecture& architecture, const Names& markers, bool has_diffusers_names) {
-    for (const Tensor& tensor : tensors) {
-      const std::optional<std::string> prefix = prefix_of_markers(tensors, tensor.name(), markers);
-      if (!prefix || std::ranges::count(found, *prefix, &Detected::prefix) != 0) continue;
-      if (++candidates > kEnough) return;
-      if (!is_controlnet(tensors, *prefix)) found.push_back({&architecture, *prefix, has_diffusers_names});
-    }
-  };
-  for (const Architecture& architecture : all_architectures()) {
-    look_for(architecture, architecture.markers, false);
-    if (architecture.diffusers) look_for(architecture, architecture.diffusers->markers, true);
+  for (const std::string_view prefix : candidate_prefixes(tensors)) {
+    if (std::optional<Detected> model = detect_under(std::string(prefix), tensors)) found.push_back(std::move(*model));
+    if (found.size() == kEnough) break;
   }
   return found;
 }

@@ -11,7 +11,7 @@ struct Detected {
   bool has_diffusers_names;
 };
 
-// Returns each diffusion model among the tensors. A LoRA or a ControlNet is none.
+// Returns each diffusion model among the tensors. A LoRA or a ControlNet is none. It reads each name once.
 std::vector<Detected> detect_all(const TensorList& tensors);
 
 // Returns the only diffusion model among the tensors. Throws Error if there is none, or if there are several.

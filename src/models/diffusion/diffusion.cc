@@ -100,14 +100,23 @@ TensorList with_leading_axes(const TensorList& tensors) {
   return result;
 }
 
+// Returns the original names of the tensors that the model lacks, in order.
+std::vector<std::string> lacked_by(const Detected& model, const TensorList& tensors) {
+  const TensorList own = weights_of(model, tensors);
+  if (!model.has_diffusers_names) return missing_tensors(*model.architecture, own);
+  return missing_tensors(*model.architecture,
+                         to_original(*model.architecture->diffusers, own, {.allow_inexact = true}));
+}
+
 }  // namespace
 
-bool holds_whole_model(const TensorList& tensors) {
-  return std::ranges::any_of(detect_all(tensors), [&](const Detected& model) {
-    const TensorList own = weights_of(model, tensors);
-    const TensorList original =
-        model.has_diffusers_names ? to_original(*model.architecture->diffusers, own, {.allow_inexact = true}) : own;
-    return missing_tensors(*model.architecture, original).empty();
+bool keeps_model(const TensorList& before, const TensorList& after) {
+  const std::vector<Detected> originals = detect_all(before);
+  return std::ranges::any_of(detect_all(after), [&](const Detected& model) {
+    const std::vector<std::string> lacked = lacked_by(model, after);
+    return std::ranges::any_of(originals, [&](const Detected& original) {
+      return std::ranges::includes(lacked_by(original, before), lacked);
+    });
   });
 }
 

@@ -7,8 +7,8 @@
 
 namespace ferry::diffusion {
 
-// Whether the tensors hold a diffusion model that seems to have all of its layers.
-bool holds_whole_model(const TensorList& tensors);
+// Whether `after` holds a diffusion model, and that model lacks no tensor but those that it lacks in `before` too.
+bool keeps_model(const TensorList& before, const TensorList& after);
 
 // Whether the archive is a GGUF of a model that `write_folder` knows.
 bool has_diffusers_form(const Archive& file);

@@ -189,4 +189,12 @@ std::vector<std::string> missing_tensors(const Architecture& architecture, const
   return {missing.begin(), missing.end()};
 }
 
+bool has_each_kind_of_layer(const DiffusersForm& form, const TensorList& tensors) {
+  std::unordered_map<const Mapping*, bool> is_present;
+  for (const Link& link : links_of(form, tensors, &Section::original)) {
+    if (link.is_required) is_present[link.mapping] |= tensors.find(link.original) != nullptr;
+  }
+  return std::ranges::all_of(is_present, [](const auto& entry) { return entry.second; });
+}
+
 }  // namespace ferry::diffusion

@@ -17,8 +17,12 @@ TensorList to_diffusers(const DiffusersForm& form, const TensorList& tensors, co
 // Maps the name of each of diffusers' tensors to that of the original tensor which holds its values.
 std::unordered_map<std::string, std::string> original_names(const DiffusersForm& form, const TensorList& tensors);
 
-// Returns the tensors that a model with the original names certainly lacks. A relative of the architecture may do
-// without any layer, so a block's tensor counts only if another block has its counterpart.
+// Returns the sorted names of the tensors that a model with the original names seems to lack. A relative of the
+// architecture may do without any layer, so a block's tensor counts only if another block has its counterpart.
 std::vector<std::string> missing_tensors(const Architecture& architecture, const TensorList& tensors);
+
+// Whether a model with the original names has some tensor of each kind of layer that the form requires. If such a model
+// lacks a tensor, it is damaged. Any other may be a relative of the architecture, or a part that was saved on purpose.
+bool has_each_kind_of_layer(const DiffusersForm& form, const TensorList& tensors);
 
 }  // namespace ferry::diffusion

@@ -69,7 +69,7 @@ Settings sd3_settings(const TensorList& tensors) {
                            {"num_layers", json_count(layers)},
                            {"dual_attention_layers", json_counts(dual_layers)},
                            {"in_channels", json_count(dimension(tensors, kPatches, 4, 1))},
-                           {"out_channels", json_count(outputs / patch_size / patch_size)},
+                           {"out_channels", json_count(outputs / patch_size / patch_size), Setting::kImplied},
                            {"patch_size", json_count(patch_size)},
                            {"pos_embed_max_size", sd3_grid_size(tensors)},
                            {"sample_size", json_count(128), Setting::kHarmless},

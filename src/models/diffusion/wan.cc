@@ -78,7 +78,7 @@ Settings wan_settings(const TensorList& tensors) {
   keys.insert(keys.end(), {{"eps", json_real(1e-6F), Setting::kAssumed},
                            {"num_layers", json_count(layers)},
                            {"in_channels", json_count(shape[1])},
-                           {"out_channels", json_count(outputs / (shape[2] * shape[3] * shape[4]))},
+                           {"out_channels", json_count(outputs / (shape[2] * shape[3] * shape[4])), Setting::kImplied},
                            {"patch_size", json_counts({shape[2], shape[3], shape[4]})},
                            {"text_dim", size_or_null("text_embedding.0.weight", 2, 1)},
                            {"freq_dim", size_or_null("time_embedding.0.weight", 2, 1)},

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "encodings/ggml.h"
@@ -15,6 +16,7 @@
 #include "targets/gguf/diffusion_mixes.h"
 #include "targets/gguf/imatrix.h"
 #include "tensor/geometry.h"
+#include "transform/filter.h"
 #include "transform/metadata_edits.h"
 
 namespace ferry::gguf {
@@ -133,8 +135,7 @@ class DiffusionAssigner {
     if (type.is_quantized() && is_reshaped(tensor)) {
       std::vector<int32_t> shape;
       for (const uint64_t size : tensor.shape()) shape.push_back(static_cast<int32_t>(size));
-      const std::string key = std::string(kShapeKeyPrefix) + tensor.name();
-      if (!request_.model->contains(key)) keys.set(key, std::move(shape));  // The source may have reshaped it too.
+      keys.set(std::string(kShapeKeyPrefix) + tensor.name(), std::move(shape));
       tensor = tensor.reshape({tensor.size() / kReshapedRow, kReshapedRow});
     }
     if (rows_hold_whole_blocks(tensor.shape(), type)) {
@@ -198,23 +199,40 @@ class DiffusionAssigner {
   bool used_importance_ = false;
 };
 
-// Refuses a model that lacks tensors, and gives each scalar the one dimension that ComfyUI-GGUF needs.
-bool arrange_diffusion_model(std::vector<Tensor>& tensors, Metadata& /*metadata*/, const TypeOptions& options) {
-  const TensorList list = as_list(tensors);
-  const diffusion::Detected model = diffusion::detect_one(list);
-  const std::vector<std::string> missing =
-      model.has_diffusers_names ? std::vector<std::string>()
-                                : diffusion::missing_tensors(*model.architecture, diffusion::weights_of(model, list));
-  if (!missing.empty()) {
-    const bool has_five_axes = diffusion::is_listed({"patch_embedding.weight", "img_in.proj.weight"}, missing[0]);
-    inexact(options, "the {} model lacks {}, so nothing would load the output; {}", model.architecture->name,
-            quote_some(missing),
-            has_five_axes ? "ComfyUI-GGUF's convert.py leaves that out, and its fix_5d_tensors.py puts it back"
-                          : "--raw moves the tensors as they are");
+// Refuses a damaged model, and warns of one that lacks whole kinds of layers.
+void check_missing_tensors(const TensorList& tensors, const TypeOptions& options) {
+  const diffusion::Detected model = diffusion::detect_one(tensors);
+  if (model.has_diffusers_names) return;
+  const diffusion::Architecture& architecture = *model.architecture;
+  const TensorList weights = diffusion::weights_of(model, tensors);
+  const std::vector<std::string> missing = diffusion::missing_tensors(architecture, weights);
+  if (missing.empty()) return;
+  const std::string fault = fmt::format("the {} model lacks {}", architecture.name, quote_some(missing));
+  const std::string_view cure =
+      diffusion::is_listed({"patch_embedding.weight", "img_in.proj.weight"}, missing[0])
+          ? "ComfyUI-GGUF's convert.py leaves that out, and its fix_5d_tensors.py puts it back"
+          : "--raw moves the tensors as they are";
+  if (architecture.diffusers && diffusion::has_each_kind_of_layer(*architecture.diffusers, weights)) {
+    inexact(options, "{}, so nothing would load the output; {}", fault, cure);
+  } else {
+    warn(options.on_warning, "{}, so it is a variant or only a part, and may not load; {}", fault, cure);
   }
+}
+
+// The rules for types go by the real shapes, so a tensor that the source stores in another shape gets its own back,
+// unless it is quantized. A scalar gets the one dimension that ComfyUI-GGUF needs.
+bool arrange_diffusion_model(std::vector<Tensor>& tensors, Metadata& metadata, const TypeOptions& options) {
+  check_missing_tensors(as_list(tensors), options);
+  std::unordered_set<std::string> spent_keys;
   for (Tensor& tensor : tensors) {
+    const std::optional<Shape> real_shape = recorded_shape(metadata, tensor);
+    if (real_shape && !tensor.encoding().is_quantized()) {
+      tensor = tensor.reshape(*real_shape);
+      spent_keys.insert(std::string(kShapeKeyPrefix) + tensor.name());
+    }
     if (tensor.shape().empty()) tensor = tensor.reshape({1});
   }
+  metadata = without_keys(metadata, [&](std::string_view key) { return spent_keys.contains(std::string(key)); });
   return true;
 }
 
@@ -258,8 +276,10 @@ void finish_diffusion_model(OutputContents& output, const TypeRequest& request, 
 
 }  // namespace
 
-constexpr Target kDiffusionTarget{.arrange = arrange_diffusion_model, .finish = finish_diffusion_model};
-
-Assignment assign_diffusion_types(const TypeRequest& request) { return DiffusionAssigner(request).assign(); }
+constexpr Target kDiffusionTarget{
+    .arrange = arrange_diffusion_model,
+    .assign_all = [](const TypeRequest& request) { return DiffusionAssigner(request).assign(); },
+    .finish = finish_diffusion_model,
+};
 
 }  // namespace ferry::gguf

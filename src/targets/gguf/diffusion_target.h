@@ -6,10 +6,6 @@
 
 namespace ferry::gguf {
 
-// It takes the place of kTarget in the stage that assigns types.
 extern const Target kDiffusionTarget;
-
-// Gives each tensor of a diffusion model its type, whether or not the job has --quantize.
-Assignment assign_diffusion_types(const TypeRequest& request);
 
 }  // namespace ferry::gguf

@@ -141,6 +141,18 @@ def test_a_gguf_without_its_tensor_of_five_dimensions():
     assert "fix_5d_tensors.py" in error_of("convert", "raw.gguf", OUTPUT, "--quantize", "Q8_0")
 
 
+@pytest.mark.parametrize("options", [["--dtype", "bf16"], ["--quantize", "Q8_0", "--tensor-type", "patch=q8_0"]])
+def test_a_gguf_that_stores_five_dimensions_as_a_matrix(options):
+    name, weights = "patch_embedding.weight", cast(WAN, "f4")
+    writer = gguf.GGUFWriter("flat.gguf", "wan")
+    writer.add_array(f"comfy.gguf.orig_shape.{name}", WAN[name].shape)
+    for other, array in (weights | {name: weights[name].reshape(-1, 256)}).items():
+        writer.add_tensor(other, array)
+    finish(writer)
+    direct = convert(write_arrays(SOURCE, weights), OUTPUT, *options)
+    assert convert("flat.gguf", Path("b.gguf"), *options).read_bytes() == direct.read_bytes()
+
+
 def test_a_unet_is_reshaped_to_fit_the_blocks():
     shapes = {"input_blocks.0.0.weight": (320, 4, 3, 3), "out.2.weight": (4, 320, 3, 3), "odd.weight": (33, 65)}
     reshaped = {"input_blocks.4.1.transformer_blocks.0.attn2.to_k.weight": (64, 320), "conv.weight": (32, 32, 3, 3)}
@@ -201,11 +213,51 @@ def test_comfyuis_scaled_fp8(is_new):
     assert "scales a weight that is not quantized" in refusal_of(stored | {f"txt_in.{scale}": one * 2})
 
 
-@pytest.mark.parametrize("part", ["final_layer", "double_blocks.1.txt_mlp.2.weight", "time_in.in_layer.weight"])
-def test_a_model_that_lacks_tensors(part):
+@pytest.mark.parametrize("part", ["double_blocks.1.txt_mlp.2.weight", "time_in.in_layer.weight"])
+def test_a_damaged_model(part):
     assert f'lacks "{part}"' in refusal_of(without(FLUX, part))
-    convert(write_arrays(SOURCE, FLUX), OUTPUT)
-    assert "would lack tensors" in error_of("convert", OUTPUT, "b.gguf", "--exclude", f"{part}*")
+
+
+@pytest.mark.parametrize("part", ["final_layer", "double_blocks.1.txt_mlp.2.weight"])
+def test_a_job_that_drops_tensors(part):
+    for source in write_arrays(SOURCE, FLUX), convert(SOURCE, OUTPUT):
+        assert "would lack tensors" in error_of("convert", source, "b.gguf", "--exclude", f"{part}*")
+
+
+@pytest.mark.parametrize("options", [[], ["--include", "model.*"], ["--exclude", "vae.*"]])
+@pytest.mark.parametrize(
+    ("architecture", "tensors"),
+    [
+        (
+            "flux",
+            {
+                "double_blocks.0.img_attn.proj.weight": ((8, 256), "q4_k"),
+                "double_blocks.1.img_attn.qkv.weight": ((24, 256), "q5_k"),
+                "single_blocks.0.linear2.weight": ((8, 320), "f16"),
+                "txt_in.weight": ((8, 256), "f32"),
+            },
+        ),
+        ("sd3", {"joint_blocks.0.x_block.attn.qkv.weight": ((24, 256), "q5_k"), "pos_embed": ((1, 9, 256), "f32")}),
+        (
+            "wan",
+            {
+                "blocks.0.self_attn.norm_q.weight": ((256,), "f32"),
+                "blocks.0.self_attn.v.weight": ((8, 256), "q6_k"),
+                "blocks.1.ffn.0.weight": ((8, 256), "q4_k"),
+                "text_embedding.2.weight": ((8, 256), "f32"),
+                "head.modulation": ((1, 6, 256), "f32"),
+                "patch_embedding.weight": ((256, 16, 1, 2, 2), "f32"),
+            },
+        ),
+    ],
+)
+def test_a_file_with_only_some_layers(architecture, tensors, options):
+    weights = diffusion.random_weights({name: shape for name, (shape, _) in tensors.items()})
+    write_arrays(SOURCE, with_prefix("model.diffusion_model.", weights) | {"vae.w": np.ones(2)})
+    assert "a variant or only a part" in run("convert", SOURCE, OUTPUT, "--quantize", "Q4_K_M", *options).stderr
+    assert read_keys(OUTPUT)["general.architecture"] == architecture
+    stored = gguf.GGUFReader(OUTPUT).tensors
+    assert {t.name: (tuple(t.shape[::-1]), t.tensor_type.name.lower()) for t in stored} == tensors
 
 
 @pytest.mark.parametrize(
@@ -214,6 +266,8 @@ def test_a_model_that_lacks_tensors(part):
         (FLUX, ["--raw"]),
         (FLUX, ["--include", "double_blocks.0.*"]),
         (without(FLUX, "final_layer") | {"controlnet_blocks.0.weight": FLUX["txt_in.weight"]}, []),
+        (with_prefix("model.denoiser.", FLUX), []),
+        (with_prefix("subnet.", FLUX), []),
         ({name.replace(".weight", ".lora_down.weight"): array for name, array in FLUX.items()}, []),
     ],
 )
