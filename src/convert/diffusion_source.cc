@@ -36,15 +36,18 @@ void take_from_pipeline(Archive& source, bool to_gguf, const SourceOptions& opti
 }
 
 bool selects_diffusion_model(const Archive& source, const SourceOptions& options) {
-  if (options.raw || options.parts || diffusion::detect_all(source.tensors).empty()) return false;
-  if (options.include.empty() && options.exclude.empty()) return true;
+  if (options.raw || options.parts) return false;
+  const std::vector<diffusion::Detected> models = diffusion::detect_all(source.tensors);
+  if (models.empty() || (options.include.empty() && options.exclude.empty())) return !models.empty();
   NameFilter filter(options.include, options.exclude);
   TensorList selected;
   for (const Tensor& tensor : source.tensors) {
     if (filter.selects(tensor.name())) selected.add(tensor);
   }
-  return options.include.empty() ? !diffusion::detect_all(selected).empty()
-                                 : diffusion::keeps_model(source.tensors, selected);
+  if (!options.include.empty()) return diffusion::keeps_model(source.tensors, selected);
+  return std::ranges::any_of(selected, [&](const Tensor& tensor) {
+    return std::ranges::any_of(models, [&](const auto& model) { return diffusion::belongs_to(model, tensor.name()); });
+  });
 }
 
 void attach_diffusers_config(Archive& source, const SourceOptions& options) {

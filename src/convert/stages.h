@@ -64,7 +64,8 @@ Inputs open_adapter_and_base(Archive source, const FormatRow& to, bool to_folder
 // Throws unless the job writes a GGUF, since any other output would pass for a copy of the whole pipeline.
 void take_from_pipeline(Archive& source, bool to_gguf, const SourceOptions& options);
 
-// Whether --include and --exclude leave a diffusion model. If they leave only a part of one, that is taken to be meant.
+// Whether the job is about a diffusion model. It is not if --include takes only a part of one, which is taken to be
+// meant, or if --exclude leaves nothing of it.
 bool selects_diffusion_model(const Archive& source, const SourceOptions& options);
 
 // If the user named the weights file of a folder that diffusers saved, attaches that folder's config.json.

@@ -73,7 +73,7 @@ std::vector<Detected> detect_all(const TensorList& tensors) {
 Detected detect_one(const TensorList& tensors) {
   const std::vector<Detected> found = detect_all(tensors);
   if (found.empty())
-    fail<Error>("after the renaming, no loader would know the diffusion model; --raw moves the tensors as they are");
+    fail<Error>("the output would lack tensors by which a loader knows the model; --raw moves the tensors as they are");
   if (found.size() > 1) {
     fail<Error>("the source holds several diffusion models, under {} and {}; choose one with --include or --exclude",
                 quote(found[0].prefix), quote(found[1].prefix));

@@ -172,6 +172,8 @@ def test_a_checkpoint_with_other_components(prefix):
     assert 'left out: "text_encoders.*", "vae.*"' in run("convert", SOURCE, OUTPUT).stderr
     assert_holds(OUTPUT, WAN)
     assert_holds(convert(SOURCE, OUTPUT, "--include", "vae.*"), without(others, "t5"))
+    if prefix:
+        assert_holds(convert(SOURCE, OUTPUT, "--exclude", "model.*"), others)
 
 
 def test_comfyuis_names_for_the_norms_of_flux():
@@ -218,7 +220,7 @@ def test_a_damaged_model(part):
     assert f'lacks "{part}"' in refusal_of(without(FLUX, part))
 
 
-@pytest.mark.parametrize("part", ["final_layer", "double_blocks.1.txt_mlp.2.weight"])
+@pytest.mark.parametrize("part", ["final_layer", "double_blocks.1.txt_mlp.2.weight", "double_blocks.0.img_attn"])
 def test_a_job_that_drops_tensors(part):
     for source in write_arrays(SOURCE, FLUX), convert(SOURCE, OUTPUT):
         assert "would lack tensors" in error_of("convert", source, "b.gguf", "--exclude", f"{part}*")
