@@ -100,6 +100,10 @@ void add_convert(CLI::App& app, std::optional<Command>& chosen) {
   command.footer(R"(
   # Turn a Hugging Face model into a quantized GGUF for llama.cpp.
   tensorferry convert hf://Qwen/Qwen3-0.6B model.gguf --quantize Q4_K_M
+  # Write the model's vision tower too.
+  tensorferry convert gemma-3-4b-it/ model.gguf --mmproj mmproj.gguf
+  # Make an adapter for llama-cli --lora.
+  tensorferry convert adapter/ lora.gguf --base hf://Qwen/Qwen3-0.6B
   # See which type each tensor would get, and the size of the file.
   tensorferry convert bf16.gguf model.gguf --quantize IQ4_XS --dry-run
   # Take the model out of a training checkpoint.

@@ -31,8 +31,6 @@ bool translates_to(const Archive& source, const Archive& runtime) {
 models::Model read_partial_model(const Archive& source, const models::FolderChoice& choice,
                                  const models::Context& context, std::vector<Tensor>& unmatched) {
   if (is_runtime_model(source)) return row_of(source).model->read(source, context);
-  if (models::native::is_native(source))
-    return read_partial_model(models::native::as_folder(source, context), choice, context, unmatched);
   models::Context lenient = context;
   lenient.unmatched = &unmatched;
   models::Model model = models::read_folder(source, choice, lenient);
@@ -42,37 +40,36 @@ models::Model read_partial_model(const Archive& source, const models::FolderChoi
   return model;
 }
 
-// Returns the tensors that the mmproj of the folder `source` has.
-TensorList tower_tensors(const Archive& source, const models::Context& context, Pairing& pairing) {
-  if (models::native::is_native(source))
-    return tower_tensors(models::native::as_folder(source, context), context, pairing);
+// If `source` is a folder with a vision tower, replaces `own` with the tensors of its mmproj.
+void translate_tower(const Archive& source, TensorList& own, const models::Context& context, Pairing& pairing) {
+  if (is_runtime_model(source)) return;
   models::Model model =
       models::read_folder(source, {.with_tokenizer = tokenizers::has_tokenizer(source.attachments)}, context);
+  if (!models::has_known_tower(source, model, context.limits)) return;
   const models::Tower tower = models::read_tower(source, model, context);
   for (const models::Weight& weight : tower.weights) {
     for (const std::string& name : weight.gguf) {
       for (const Tensor& tensor : weight.tensors) pairing.old_names[name].push_back(tensor.name());
     }
   }
-  return models::write_mmproj(tower, model).tensors;
+  own = models::write_mmproj(tower, model).tensors;
 }
 
 // Replaces `own`, the tensors of `source`, with the tensors that a file like `runtime` would store for that model.
 // `other` holds the tensors of `runtime`, and some of them may be split to match.
 void translate_weights(const Archive& source, TensorList& own, const Archive& runtime, TensorList& other,
-                       Pairing& pairing) {
+                       Pairing& pairing, const WarningHandler& on_warning) {
   const ModelFormat& format = *row_of(runtime).model;
   const Limits limits;
   // Warnings are dropped. They would be about model settings that `format` cannot hold, and only tensors are compared.
   const WarningHandler quiet;
   const models::Context context{source.files.empty() ? "the model" : folder_of_source(source), limits, quiet, true};
-  if (llama_quantize::is_mmproj(runtime.metadata)) {
-    own = tower_tensors(source, context, pairing);
-    return;
-  }
+  const bool is_native = !is_runtime_model(source) && models::native::is_native(source);
+  const Archive folder = is_native ? models::native::as_folder(source, context) : source;
+  if (llama_quantize::is_mmproj(runtime.metadata)) return translate_tower(folder, own, context, pairing);
   std::vector<Tensor> unmatched;
   const models::FolderChoice choice{.with_tokenizer = false, .for_gemma_cpp = format.for_gemma_cpp, .like = &other};
-  models::Model model = read_partial_model(source, choice, context, unmatched);
+  models::Model model = read_partial_model(folder, choice, context, unmatched);
   model.tokenizer.reset();
   std::optional<TensorList> translated = format.comparable_tensors(model, other, context);
   if (!translated) return;
@@ -81,6 +78,10 @@ void translate_weights(const Archive& source, TensorList& own, const Archive& ru
     for (const std::string& name : format.tensor_names(weight)) {
       for (const Tensor& tensor : weight.tensors) pairing.old_names[name].push_back(tensor.name());
     }
+  }
+  if (!format.for_gemma_cpp && models::has_known_tower(folder, model, limits)) {
+    warn(on_warning, "only the text model is compared; to check the vision tower, compare the folder with its mmproj");
+    std::erase_if(unmatched, [&](const Tensor& one) { return model.tower_tensors.find(one.name()) != nullptr; });
   }
   for (const Tensor& stray : unmatched) {
     if (own.find(stray.name()) == nullptr) own.add(stray);
@@ -126,7 +127,7 @@ Pairing paired(const Archive& a, const Archive& b, const DiffOptions& options) {
     if (std::optional<TensorList> weights = diffusion::comparable_tensors(source, runtime)) {
       if (!renames) own = std::move(*weights);
     } else if (translates_to(source, runtime)) {
-      translate_weights(source, own, runtime, other, pairing);
+      translate_weights(source, own, runtime, other, pairing, options.on_warning);
     }
   };
   if (!options.raw) translate(a, first, b, second);

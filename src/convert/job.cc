@@ -74,6 +74,9 @@ std::optional<TypeOptions> check_mmproj(const FormatRow& output, const ConvertOp
   if (destination.empty()) fail<Wrong>("--mmproj is a second file, so the model too must be written to a path");
   check_output_path(options.mmproj);
   if (options.mmproj.ends_with('/')) fail<Wrong>("--mmproj takes the path of a file, and not of a folder");
+  const Quantizer& quantizer = *output.target->quantizer;
+  if (!options.mmproj_type.empty() && quantizer.advice_for(options.mmproj_type).empty())
+    fail<Wrong>("--mmproj-type takes a type such as F16, BF16, F32 or Q8_0, and not {}", quote(options.mmproj_type));
 
   ConvertOptions own{.quantize = options.mmproj_type, .pure = !options.mmproj_type.empty(), .dry_run = options.dry_run};
   const std::optional<QuantizeOptions> of_model = check_quantize(output, options);

@@ -69,9 +69,10 @@ Contents with_edits(Archive file, const Target& target, std::vector<MetadataEdit
   return {.archive = std::move(file), .layers = layers, .edits = std::move(edits)};
 }
 
-void warn_of_tower(const Archive& folder, bool has_audio, const ModelFormat& format, const models::Context& context) {
-  const bool can_convert = !format.for_gemma_cpp && models::has_known_tower(folder, context.limits);
-  warn(context.on_warning, "{}{}{}", models::kVisionLeftOut, has_audio ? " or the audio tower" : "",
+void warn_of_tower(const Archive& folder, const models::Model& model, const ModelFormat& format,
+                   const models::Context& context) {
+  const bool can_convert = !format.for_gemma_cpp && models::has_known_tower(folder, model, context.limits);
+  warn(context.on_warning, "{}{}{}", models::kVisionLeftOut, model.has_audio_tower ? " or the audio tower" : "",
        can_convert ? "; --mmproj FILE writes that too" : "");
 }
 
@@ -107,7 +108,7 @@ Translated from_folder(const Contents& contents, const FormatRow& to, const Tran
                         contents.layers, context.on_warning);
     std::erase_if(edits, is_for_tower);
   } else if (!model.tower_tensors.empty()) {
-    warn_of_tower(folder, model.has_audio_tower, format, context);
+    warn_of_tower(folder, model, format, context);
   }
   Archive file = format.write(std::move(model), folder.attachments, edits, context);
   warn_of_metadata(folder, format, context);

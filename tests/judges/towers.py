@@ -12,6 +12,7 @@ from judges import mtmd, tiny_models
 from judges.programs import run
 
 PROMPT = f"Look at this: {mtmd.MARKER} and say what it shows."
+LIMIT = 0.005  # How far the embeddings may differ, as a share of the largest.
 
 
 def picture(height, width):
@@ -48,28 +49,43 @@ def computed(folder, pixels, tokens, inputs_of):
     return fed["inputs_embeds"][0, np.array(tokens) < 0].numpy(), logits
 
 
+def _share(seen, embeddings):
+    """Returns the greatest difference of llama.cpp's embeddings, as a share of the largest value."""
+    theirs = seen["embeddings"][:, : embeddings.shape[1]]  # The embeddings for deeper layers may follow in each row.
+    return np.abs(theirs - embeddings).max() / np.abs(embeddings).max()
+
+
 def differences(pixels, inputs_of, mmproj="mmproj.gguf", folder="hf"):
     """Returns how far llama.cpp is from transformers: the embeddings relative to the largest, and the logits."""
     seen = mtmd.see("model.gguf", mmproj, pixels, PROMPT)
     embeddings, logits = computed(folder, pixels, seen["tokens"].tolist(), inputs_of)
-    theirs = seen["embeddings"][:, : embeddings.shape[1]]  # The embeddings for deeper layers may follow in each row.
-    return np.abs(theirs - embeddings).max() / np.abs(embeddings).max(), np.abs(seen["logits"] - logits).max()
+    return _share(seen, embeddings), np.abs(seen["logits"] - logits).max()
 
 
 def assert_sees_as_transformers(pixels, inputs_of, mmproj="mmproj.gguf", folder="hf"):
-    embeddings, logits = differences(pixels, inputs_of, mmproj, folder)
-    print(f"llama.cpp's embeddings differ by {embeddings:.1e} of the largest, and its logits by {logits:.1e}")
-    assert embeddings < 0.005
-    assert logits < tiny_models.TOLERANCE
+    """Returns the prompt's tokens, and what `computed` gives for them."""
+    seen = mtmd.see("model.gguf", mmproj, pixels, PROMPT)
+    tokens = seen["tokens"].tolist()
+    embeddings, logits = computed(folder, pixels, tokens, inputs_of)
+    share, distance = _share(seen, embeddings), np.abs(seen["logits"] - logits).max()
+    print(f"llama.cpp's embeddings differ by {share:.1e} of the largest, and its logits by {distance:.1e}")
+    assert share < LIMIT
+    assert distance < tiny_models.TOLERANCE
+    return tokens, (embeddings, logits)
 
 
-def assert_pair_there_and_back(pixels, inputs_of):
-    """Converts hf/ to model.gguf and mmproj.gguf, and those to back/, and runs each. Neither step may warn."""
+def assert_pair_there_and_back(pixels, inputs_of, *changes):
+    """Converts hf/ to model.gguf and mmproj.gguf, and those to back/, and runs each. Neither step may warn.
+
+    Each of `changes` must then spoil the mmproj's embeddings, as in `tiny_models.assert_matters`.
+    """
     assert run("convert", "hf", "model.gguf", "--mmproj", "mmproj.gguf", "--quiet").stderr == ""
-    assert_sees_as_transformers(pixels, inputs_of)
+    tokens, original = assert_sees_as_transformers(pixels, inputs_of)
+    for change in changes:
+        tiny_models.change_gguf(shutil.copy("mmproj.gguf", "broken.gguf"), change)
+        assert not _share(mtmd.see("model.gguf", "broken.gguf", pixels), original[0]) < LIMIT  # A NaN counts too.
     assert run("convert", "model.gguf", "back/", "--mmproj", "mmproj.gguf", "--quiet").stderr == ""
-    tokens = np.load("seen.npz")["tokens"].tolist()
-    original, back = (computed(folder, pixels, tokens, inputs_of) for folder in ("hf", "back"))
+    back = computed("back", pixels, tokens, inputs_of)
     print(f"the way back differs by {np.abs(original[1] - back[1]).max():.1e}")
     for expected, found in zip(original, back, strict=True):
         assert np.abs(expected - found).max() < 0.001
@@ -81,15 +97,6 @@ def assert_pair_there_and_back(pixels, inputs_of):
 def settings(path):
     keys = tiny_models.hyperparameters(path)
     return {key: value for key, value in keys.items() if ".tensorferry." not in key}
-
-
-def assert_matters_to_tower(pixels, inputs_of, *changes):
-    """Is to mmproj.gguf what `tiny_models.assert_matters` is to a model."""
-    assert changes
-    for change in changes:
-        tiny_models.change_gguf(shutil.copy("mmproj.gguf", "broken.gguf"), change)
-        embeddings, logits = differences(pixels, inputs_of, "broken.gguf")
-        assert not (embeddings < 0.01 and logits < 2 * tiny_models.TOLERANCE)  # A NaN counts as a difference.
 
 
 def write_json(name, contents, folder=Path("hf")):

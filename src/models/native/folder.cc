@@ -38,12 +38,7 @@ Archive as_folder(const Archive& source, const Context& context) {
 
   Archive folder = source;
   folder.tensors = folder_tensors(source.tensors, params, !repeats_embedding, context);
-  if (params.find("vision_encoder") != nullptr) {
-    config = with_tower_config(std::move(config), params);
-    // mistral-common has the settings of the image processor built in, and they are also transformers' defaults.
-    replace_file(folder.attachments,
-                 json_attachment("processor_config.json", json_object({{"image_processor", json_object()}})));
-  }
+  if (params.find("vision_encoder") != nullptr) config = with_tower_config(std::move(config), params);
   replace_file(folder.attachments, json_attachment(kConfigFile, config));
   // Transformer Engine saves the state of its FP8 training with each layer of Llama 4.
   std::erase_if(folder.skipped, [](const Skipped& entry) { return entry.name.ends_with("._extra_state"); });

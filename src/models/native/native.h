@@ -24,8 +24,8 @@ TensorList joined_slices(std::span<const TensorList> slices, const Config& param
 // from `slices` files of a set that has more.
 void check_no_slice_is_missing(const TensorList& tensors, const Config& params, size_t slices, std::string_view where);
 
-// Returns the source with transformers' names, layouts and config.json, and without its vision encoder. A tensor with
-// an unknown name keeps it, so that the family's check reports it. Calls `inexact` for each unknown setting.
+// Returns the source with transformers' names, layouts and config.json. A tensor with an unknown name keeps it, so that
+// the family's check reports it. Calls `inexact` for each unknown setting.
 Archive as_folder(const Archive& source, const Context& context);
 
 }  // namespace ferry::models::native

@@ -88,7 +88,7 @@ std::vector<TowerFamily> families() {
            .model_class = "Gemma3ForConditionalGeneration",
            .processor_class = "Gemma3Processor",
            .image_processor_class = "Gemma3ImageProcessor",
-           .wrapper = {R"({"mm_tokens_per_image": 256})",
+           .wrapper = {R"({"mm_tokens_per_image": 256, "image_token_index": 262144})",
                        {{"image_token_id", "image_token_index"},
                         {"boi_token_id", "boi_token_index"},
                         {"eoi_token_id", "eoi_token_index"}}},

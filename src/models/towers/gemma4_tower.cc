@@ -6,7 +6,6 @@
 #include "models/towers/gemma4_tower.h"
 
 #include "base/names.h"
-#include "models/rope.h"
 #include "models/vision/files.h"
 #include "models/vision/vit.h"
 #include "tensor/rearranged.h"
@@ -51,22 +50,18 @@ void position_keys(Keys& keys) {
     return config.set("rope_parameters",
                       json_object({{"rope_theta", json_real(kTheta)}, {"rope_type", json_text("default")}}));
   }
-  const Config parameters = rope_parameters(config);
-  const float theta = parameters.real("rope_theta").value_or(config.positive("rope_theta"));
-  if (theta != kTheta) inexact(keys, "the vision tower's rope_theta is {}, and llama.cpp takes {}", theta, kTheta);
-  if (const std::string type = rope_type(parameters); !type.empty() && type != "axial")
-    inexact(keys, "the vision tower's rope_type is {}, and llama.cpp does not scale its RoPE", quote(type));
+  vit_rope(keys, kTheta);
 }
 
 // llama.cpp's converter names no activation, although its models have GELU. Build 9222 then takes the quick GELU.
 void activation(TowerKeys& keys) {
   constexpr std::string_view kKey = "hidden_activation";
-  if (keys.to_gguf() || keys.vision.metadata().get<bool>("clip.use_silu") == true) {
+  const Metadata& metadata = keys.vision.metadata();
+  if (keys.to_gguf() || metadata.find(kKeptSettingsKey) != nullptr || metadata.get<bool>("clip.use_silu") == true) {
     vit_activation(keys, kKey);
   } else {
     keys.tower.config.set(kKey, json_text("gelu_pytorch_tanh"));
   }
-  keys.keep(keys.vision, {kKey});
 }
 
 // Both runtimes choose the number of a picture's tokens when they run, but llama.cpp takes no default from the mmproj.
@@ -96,7 +91,7 @@ void processor_keys(TowerKeys& keys) {
   for (const std::string_view key : {"patch_size", "pooling_kernel_size"})
     keys.processor.fixed_count(key, keys.tower.config.size(key));
   token_budget(keys);
-  keys.keep(keys.processor, {"feature_extractor", "video_processor", "audio_seq_length", "audio_ms_per_token"});
+  keys.keep(keys.processor, {"feature_extractor", kVideoProcessor, "audio_seq_length", "audio_ms_per_token"});
 }
 
 // Maps the settings of the language model that matter only for pictures. Of the released models, those without
@@ -224,7 +219,7 @@ Json processor_file(const Tower& tower) {
   Json file = json_object(
       {{"processor_class", json_text(family.processor_class)},
        {"feature_extractor", json_object({{"feature_extractor_type", json_text("Gemma4AudioFeatureExtractor")}})},
-       {"video_processor", video}});
+       {kVideoProcessor, video}});
   for (const Json& setting : tower.processor.stated().items) {
     const bool is_outer = file.find(setting.key) != nullptr || setting.key.starts_with("audio_");
     if (is_outer || setting.key == "image_seq_length") file.set(setting.key, setting);
@@ -274,10 +269,9 @@ std::vector<TowerFamily> families() {
            .wrapper = {},
            .vision = {R"({"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 16,
                "num_attention_heads": 12, "num_key_value_heads": 12, "head_dim": 64, "rms_norm_eps": 1e-6,
-               "hidden_activation": "gelu_pytorch_tanh", "rope_theta": 100, "pooling_kernel_size": 3, "patch_size": 16,
+               "hidden_activation": "gelu_pytorch_tanh", "pooling_kernel_size": 3, "patch_size": 16,
                "position_embedding_size": 10240})"},
-           .processor = {R"({"image_mean": 0, "image_std": 1, "resample": 3, "max_soft_tokens": 280, "patch_size": 16,
-               "pooling_kernel_size": 3})"},
+           .processor = {R"({"image_mean": 0, "image_std": 1, "resample": 3, "max_soft_tokens": 280})"},
            .tokens = {{"<|image>", "boi_token", "boi_token_id"},
                       {"<image|>", "eoi_token", "eoi_token_id"},
                       {"<|image|>", "image_token", "image_token_id"},

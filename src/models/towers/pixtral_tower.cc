@@ -1,7 +1,6 @@
 // The tower of Pixtral and of Mistral 3. Its layers are Llama's, with a RoPE over rows and columns. Mistral 3's
 // projector first merges squares of patches.
 #include "models/decoder.h"
-#include "models/rope.h"
 #include "models/vision/vit.h"
 
 namespace ferry::models::pixtral_tower {
@@ -11,14 +10,9 @@ constexpr float kEpsilon = 1e-5F;  // transformers has it built in.
 constexpr float kRopeBase = 1e4F;  // llama.cpp has it built in.
 constexpr std::string_view kBreakToken = "[IMG_BREAK]";
 
-void rope(Keys& vision) {
+void rope(const Keys& vision) {
   const Hyperparameters& config = vision.config();
-  const Config parameters = rope_parameters(config);
-  const std::string type = rope_type(parameters);
-  if (!type.empty() && type != "axial") inexact(vision, "llama.cpp has no rope_type {} in a tower", quote(type));
-  if (const std::optional<float> base = parameters.real("rope_theta"))
-    vision.config().set("rope_theta", json_real(*base));
-  vision.fixed_real("rope_theta", kRopeBase);
+  vit_rope(vision, kRopeBase);
   config.require(config.size("hidden_size") / config.size("num_attention_heads") % 4 == 0,
                  "a vision tower whose head size is not a multiple of 4");
 }
@@ -70,8 +64,8 @@ void common_keys(TowerKeys& keys, uint64_t merge_size) {
   vit_activation(keys);
   rope(vision);
   feature_layer(keys);
-  keys.wrapper.fixed("projector_hidden_act", {"gelu", "gelu_pytorch_tanh", "gelu_new", "gelu_fast"});
   keys.keep(keys.wrapper, {"projector_hidden_act"});
+  keys.wrapper.fixed("projector_hidden_act", {"gelu", "gelu_pytorch_tanh", "gelu_new", "gelu_fast"});
   keys.wrapper.flag_of_tensor("multimodal_projector_bias", "mm.1.bias");
   row_break(keys);
   processor_keys(keys, merge_size);
@@ -141,7 +135,7 @@ std::vector<TowerFamily> families() {
       .wrapper = {R"({"spatial_merge_size": 2, "vision_feature_layer": -1, "projector_hidden_act": "gelu"})",
                   {{"image_token_id", "image_token_index"}}},
       .vision = {R"({"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 16,
-          "image_size": 1024, "patch_size": 16, "hidden_act": "gelu", "num_channels": 3, "rope_theta": 1e4})"},
+          "image_size": 1024, "patch_size": 16, "hidden_act": "gelu", "num_channels": 3})"},
       .processor = {R"({"do_normalize": true, "image_mean": [0.48145466, 0.4578275, 0.40821073],
           "image_std": [0.26862954, 0.26130258, 0.27577711], "resample": 3, "image_break_token": "[IMG_BREAK]",
           "image_end_token": "[IMG_END]"})"},

@@ -19,7 +19,6 @@ constexpr uint64_t kFrames = 2;
 constexpr uint64_t kMergeSize = 2;
 constexpr uint64_t kMergedPatches = kMergeSize * kMergeSize;
 constexpr std::string_view kDeepStackIndexes = "deepstack_visual_indexes";
-constexpr std::string_view kVideoProcessor = "video_processor";
 
 Json json_count(uint64_t count) { return json_integer(static_cast<int64_t>(count)); }
 
@@ -68,17 +67,6 @@ void norm_epsilon(Keys& vision) {
     inexact(vision, "transformers takes {} for {}, which is {}", kEpsilon, quote(vision.full_name(kKey)), stored);
 }
 
-void rope_base(Keys& vision) {
-  const Config parameters = rope_parameters(vision.config());
-  const float built_in = Rope().theta;
-  const float theta =
-      parameters.real("rope_theta").value_or(vision.config().all().real("rope_theta").value_or(built_in));
-  if (theta != built_in)
-    inexact(vision, "the vision tower's rope_theta is {}, and llama.cpp takes {}", theta, built_in);
-  if (const std::string type = rope_type(parameters); !type.empty() && type != "axial")
-    inexact(vision, "the vision tower's rope_type is {}, and llama.cpp takes axial", quote(type));
-}
-
 // llama.cpp has its own limits on a picture's tokens, which its users change with --image-min-tokens and
 // --image-max-tokens. So the processor's limits on the pixels are only kept for the way back.
 void pixel_limits(TowerKeys& keys, uint64_t patch_size) {
@@ -99,46 +87,14 @@ void pixel_limits(TowerKeys& keys, uint64_t patch_size) {
 // The processor's class has Qwen2-VL's settings as its defaults. They do not fit Qwen3-VL's patches, so a folder of
 // such a model that states no patch_size gets the released settings.
 void add_processor_defaults(Hyperparameters& processor, uint64_t patch_size) {
-  constexpr std::string_view kQwen2 = R"({"patch_size": 14, "image_mean": [0.48145466, 0.4578275, 0.40821073],
+  constexpr std::string_view kQwen2 = R"({"image_mean": [0.48145466, 0.4578275, 0.40821073],
       "image_std": [0.26862954, 0.26130258, 0.27577711]})";
-  constexpr std::string_view kQwen3 = R"({"patch_size": 16, "image_mean": 0.5, "image_std": 0.5})";
+  constexpr std::string_view kQwen3 = R"({"image_mean": 0.5, "image_std": 0.5})";
   const bool is_qwen3 = patch_size == 16 && !processor.has("patch_size");
   const Json defaults = parse_json(is_qwen3 ? kQwen3 : kQwen2, "the defaults", {});
   for (const Json& member : defaults.items) {
     if (!processor.has(member.key)) processor.set(member.key, member);
   }
-}
-
-// llama.cpp takes no videos. Their known settings are kept for the way back, and any others could hold a local path.
-void video_processor(TowerKeys& keys) {
-  constexpr std::string_view kSettings[] = {"video_processor_type",
-                                            "size",
-                                            "min_pixels",
-                                            "max_pixels",
-                                            "patch_size",
-                                            "temporal_patch_size",
-                                            "merge_size",
-                                            "do_resize",
-                                            "resample",
-                                            "do_rescale",
-                                            "rescale_factor",
-                                            "do_normalize",
-                                            "image_mean",
-                                            "image_std",
-                                            "do_sample_frames",
-                                            "fps",
-                                            "num_frames",
-                                            "min_frames",
-                                            "max_frames",
-                                            "cap_pixels_per_frame",
-                                            "max_video_tokens"};
-  Hyperparameters& config = keys.processor.config();
-  if (config.has(kVideoProcessor)) {
-    Json settings = config.all().part(kVideoProcessor).json();
-    std::erase_if(settings.items, [&](const Json& member) { return std::ranges::count(kSettings, member.key) == 0; });
-    config.set(kVideoProcessor, std::move(settings));
-  }
-  keys.keep(keys.processor, {kVideoProcessor});
 }
 
 void image_processor(TowerKeys& keys) {
@@ -152,14 +108,14 @@ void image_processor(TowerKeys& keys) {
   // llama.cpp's filter is bilinear, and the released models' is bicubic.
   resizing(keys, {Resample::kBilinear, Resample::kBicubic});
   pixel_limits(keys, patch_size);
-  video_processor(keys);
+  keys.keep(processor, {kVideoProcessor});  // llama.cpp takes no videos.
 }
 
 void common_keys(TowerKeys& keys) {
   sizes(keys);
   vit_activation(keys);
   norm_epsilon(keys.vision);
-  rope_base(keys.vision);
+  vit_rope(keys.vision, Rope().theta);
   image_processor(keys);
   if (!keys.to_gguf()) keys.vision.config().set_count("out_hidden_size", keys.tower.projection_dim);
 }

@@ -9,6 +9,8 @@ namespace ferry::models {
 inline constexpr std::string_view kImageProcessorFile = "preprocessor_config.json";
 inline constexpr std::string_view kProcessorFile = "processor_config.json";
 inline constexpr std::string_view kVideoProcessorFile = "video_preprocessor_config.json";
+// The member of a processor's settings that has those for videos.
+inline constexpr std::string_view kVideoProcessor = "video_processor";
 
 inline constexpr const char* kProjectorKey = "clip.projector_type";
 // tensorferry's own key, which holds `TowerKeys::kept` as JSON.

@@ -1,8 +1,10 @@
 // Reads a Tower from a Hugging Face folder, or from an mmproj.
 #include <algorithm>
+#include <cctype>
 
 #include "base/names.h"
 #include "models/gguf/llama_quantize.h"
+#include "models/native/native.h"
 #include "models/vision/files.h"
 #include "models/vision/tower.h"
 #include "models/weight_checker.h"
@@ -14,12 +16,12 @@ bool lists(std::span<const std::string_view> names, std::string_view name) {
   return std::ranges::count(names, name) != 0;
 }
 
-const TowerFamily* tower_family_of(const Config& whole, const Model* model) {
+const TowerFamily* tower_family_of(const Config& whole, const Model& model) {
   const std::string vision_type = text_of(whole.part("vision_config").find("model_type"));
   for (const TowerFamily& family : all_tower_families()) {
     if (lists(family.model_types, text_of(whole.find("model_type"))) &&
         (vision_type.empty() || lists(family.vision_types, vision_type)) &&
-        (model == nullptr || lists(family.architectures, model->family->architecture)))
+        lists(family.architectures, model.family->architecture))
       return &family;
   }
   return nullptr;
@@ -29,7 +31,10 @@ const TowerFamily* tower_family_of(const Config& whole, const Model* model) {
 Config processor_settings(const Archive& folder, const Context& context) {
   const Config outer = Config::read(folder.attachments, kProcessorFile, context.limits);
   const bool is_nested = outer.find("image_processor") != nullptr;
-  if (!is_nested && !has_attachment(folder.attachments, kImageProcessorFile)) {
+  const auto has = [&](std::string_view name) { return has_attachment(folder.attachments, name); };
+  // Mistral releases models for mistral-common, which has the settings built in. They are transformers' defaults too.
+  const bool is_for_mistral_common = has(native::kParamsFile) || has(tokenizers::kTekkenFile);
+  if (!is_nested && !has(kImageProcessorFile) && !is_for_mistral_common) {
     inexact(
         context,
         "the folder has no {}, so the scaling of a picture's pixels is not known, and would be that of the released "
@@ -43,8 +48,8 @@ Config processor_settings(const Archive& folder, const Context& context) {
   std::erase_if(members.items, [](const Json& member) { return member.kind == Json::Kind::kNull; });
   settings = Config(std::move(members), settings.where());
   settings.add_defaults(outer.json());
-  if (outer.find("video_processor") == nullptr && has_attachment(folder.attachments, kVideoProcessorFile))
-    settings.set("video_processor", Config::read(folder.attachments, kVideoProcessorFile, context.limits).json());
+  if (outer.find(kVideoProcessor) == nullptr && has(kVideoProcessorFile))
+    settings.set(kVideoProcessor, Config::read(folder.attachments, kVideoProcessorFile, context.limits).json());
   settings.add_defaults(parse_json(R"({"do_resize": true, "do_rescale": true, "rescale_factor": 0.00392156862745098})",
                                    "the defaults", {}));
   return settings;
@@ -118,6 +123,27 @@ const TowerFamily& family_of_mmproj(const Archive& mmproj, const Model& model, c
                          quote(type), nearest_names(type, known));
 }
 
+bool is_plain_name(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+}
+
+// Removes all text from a setting, but for the names of classes, activations and sides, and returns whether anything is
+// left. Other text could take a local path or a secret into an mmproj, or bring an auto_map with code to run out of
+// one.
+bool strip_free_text(Json& setting) {
+  constexpr std::string_view kEndings[] = {"_type", "_act", "_activation", "_side"};
+  if (!is_plain_name(setting.key)) return false;
+  if (setting.kind == Json::Kind::kString) {
+    const auto ends_key = [&](std::string_view ending) { return setting.key.ends_with(ending); };
+    return std::ranges::any_of(kEndings, ends_key) && is_plain_name(setting.text);
+  }
+  if (setting.items.empty()) return true;
+  for (Json& item : std::exchange(setting.items, {})) {
+    if (strip_free_text(item)) setting.items.push_back(std::move(item));
+  }
+  return !setting.items.empty();
+}
+
 }  // namespace
 
 void TowerKeys::keep(Keys& keys, std::initializer_list<std::string_view> settings) {
@@ -126,13 +152,16 @@ void TowerKeys::keep(Keys& keys, std::initializer_list<std::string_view> setting
   Json members = found != nullptr ? *found : json_object();
   for (const std::string_view key : settings) {
     const Json* value = to_gguf() ? keys.config().find(key) : members.find(key);
-    if (value != nullptr) to_gguf() ? members.set(key, *value) : keys.config().set(key, *value);
+    if (value == nullptr) continue;
+    if (Json setting = *value; strip_free_text(setting))
+      to_gguf() ? members.set(key, std::move(setting)) : keys.config().set(key, std::move(setting));
   }
   kept.set(section, std::move(members));
 }
 
-bool has_known_tower(const Archive& folder, const Limits& limits) {
-  const TowerFamily* family = tower_family_of(Config::read(folder.attachments, kConfigFile, limits), nullptr);
+bool has_known_tower(const Archive& folder, const Model& model, const Limits& limits) {
+  if (model.tower_tensors.empty()) return false;
+  const TowerFamily* family = tower_family_of(Config::read(folder.attachments, kConfigFile, limits), model);
   return family != nullptr && family->weights != nullptr;  // A family without weights only says why it is refused.
 }
 
@@ -140,7 +169,7 @@ Tower read_tower(const Archive& folder, Model& model, const Context& context) {
   const Config whole = Config::read(folder.attachments, kConfigFile, context.limits);
   if (model.tower_tensors.empty())
     fail<FormatError>("{}: the model has no vision tower; leave out --mmproj", printable(context.where));
-  const TowerFamily* family = tower_family_of(whole, &model);
+  const TowerFamily* family = tower_family_of(whole, model);
   if (family == nullptr) {
     fail<UnsupportedError>("{}: tensorferry does not translate the vision tower of this {}; leave out --mmproj",
                            printable(context.where), quote(whole.text("model_type")));

@@ -73,13 +73,14 @@ struct TowerKeys {
   bool to_gguf() const { return vision.to_gguf(); }
   // Carries settings that llama.cpp has no key for through the mmproj, so that a new folder gets them back. `keys` is
   // one of the three members. A setting that the source lacks is left alone, so set what llama.cpp does first.
+  // Only numbers, flags and the names of classes and activations are carried.
   void keep(Keys& keys, std::initializer_list<std::string_view> settings);
 
   Json kept = json_object();  // Those settings, in an object for each of the three members.
 };
 
-// Whether config.json describes a tower that `read_tower` knows.
-bool has_known_tower(const Archive& folder, const Limits& limits);
+// Whether the folder from which `model` was read has a tower that `read_tower` knows.
+bool has_known_tower(const Archive& folder, const Model& model, const Limits& limits);
 
 // These two read the tower of `model`, which must have been read from the same folder or from the mmproj's own GGUF.
 Tower read_tower(const Archive& folder, Model& model, const Context& context);

@@ -1,8 +1,9 @@
 #include "models/vision/vit.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+
+#include "models/rope.h"
 
 namespace ferry::models {
 namespace {
@@ -72,12 +73,20 @@ Activation vit_activation(TowerKeys& keys, std::string_view key) {
     vision.fixed(key, {"quick_gelu"});
     return Activation::kQuickGelu;
   }
+  keys.keep(vision, {key});
   // The exact GELU is within 5e-4 of llama.cpp's, which is less than llama.cpp's own rounding to f16.
   is_silu ? vision.fixed(key, {"silu", "swish"})
           : vision.fixed(key, {"gelu_pytorch_tanh", "gelu_new", "gelu_fast", "gelu"});
-  keys.keep(vision, {key});
   if (keys.to_gguf()) keys.tower.keys.set(is_silu ? kSiluKey : kGeluKey, true);
   return is_silu ? Activation::kSilu : Activation::kGelu;
+}
+
+void vit_rope(const Keys& vision, float theta) {
+  const Config parameters = rope_parameters(vision.config());
+  const float stated = parameters.real("rope_theta").value_or(vision.config().all().real("rope_theta").value_or(theta));
+  if (stated != theta) inexact(vision, "the vision tower's rope_theta is {}, and llama.cpp takes {}", stated, theta);
+  if (const std::string type = rope_type(parameters); !type.empty() && type != "axial")
+    inexact(vision, "the vision tower's rope_type is {}, and llama.cpp does not scale its RoPE", quote(type));
 }
 
 void pixel_normalization(TowerKeys& keys) {

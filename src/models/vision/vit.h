@@ -13,6 +13,9 @@ enum class Activation : uint8_t { kGelu, kSilu, kQuickGelu };
 // Maps the activation that the vision_config has under `key`. llama.cpp's GELU is the approximation with tanh.
 Activation vit_activation(TowerKeys& keys, std::string_view key = "hidden_act");
 
+// Refuses a scaled RoPE, and another base than `theta`, which llama.cpp has built in and transformers takes by default.
+void vit_rope(const Keys& vision, float theta);
+
 // Maps how the image processor scales and normalizes pixels, and refuses the steps that llama.cpp lacks. llama.cpp
 // always divides by 255, and any other scaling is folded into the mean and the standard deviation.
 void pixel_normalization(TowerKeys& keys);

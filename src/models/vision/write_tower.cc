@@ -38,17 +38,22 @@ void add_processor_files(const Tower& tower, Archive& folder) {
   const TowerFamily& family = *tower.family;
   Json settings =
       joined(json_object({{"processor_class", json_text(family.processor_class)}}), tower.processor.stated());
+  // The video processor has a file of its own.
+  std::erase_if(settings.items, [](const Json& member) { return member.key == kVideoProcessor; });
   folder.attachments.push_back(json_attachment(kProcessorFile, settings));
   settings.set("image_processor_type", json_text(family.image_processor_class));
   folder.attachments.push_back(json_attachment(kImageProcessorFile, settings));
 }
 
 // A processor asks the tokenizer for its tokens by name, and reads the chat template from a file of its own.
-void prepare_tokenizer(const TowerFamily& family, const tokenizers::Tokenizer& tokenizer, Archive& folder,
+void prepare_tokenizer(const Tower& tower, const tokenizers::Tokenizer& tokenizer, Archive& folder,
                        const Limits& limits) {
   Json named = json_object();
-  for (const ImageToken& token : family.tokens) {
-    if (!token.name.empty() && tokenizer.find(token.text)) named.set(token.name, json_text(token.text));
+  for (const ImageToken& token : tower.family->tokens) {
+    if (token.name.empty()) continue;
+    // Many GGUFs of Gemma 3 end just before the picture's token. transformers gives a named token the next free id.
+    const bool is_next = integer_of(tower.wrapper.find(token.id_key)) == std::ssize(tokenizer.tokens);
+    if (is_next || tokenizer.find(token.text)) named.set(token.name, json_text(token.text));
   }
   Json settings = take_json(folder, tokenizers::kSettingsFile, limits);
   if (!named.items.empty()) settings.set("extra_special_tokens", std::move(named));
@@ -87,7 +92,7 @@ Archive write_folder(const Tower& tower, const Model& model, const Limits& limit
   }
   add_to_folder(tower, folder.tensors);
   add_processor_files(tower, folder);
-  if (model.tokenizer) prepare_tokenizer(family, *model.tokenizer, folder, limits);
+  if (model.tokenizer) prepare_tokenizer(tower, *model.tokenizer, folder, limits);
   Json config = wrapper_config(tower, take_json(folder, kConfigFile, limits));
   if (family.finish_folder != nullptr) family.finish_folder(tower, folder, config);
   folder.attachments.push_back(json_attachment(kConfigFile, config));

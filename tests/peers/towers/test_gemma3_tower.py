@@ -20,10 +20,11 @@ VISION |= {"image_size": 56, "patch_size": 7, "vision_use_head": False}
 PROCESSOR = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.5]}
 
 
-def write_gemma(vision=VISION, image_tokens=4, processor=PROCESSOR, **saving):
+def write_gemma(vision=VISION, image_tokens=4, processor=PROCESSOR, vocab_size=608, **saving):
     """Saves a model in hf/, and returns a picture that needs no resizing."""
     ids = {"boi_token_index": 600, "eoi_token_index": 601, "image_token_index": 602}
-    model = random_wrapper("Gemma3", TEXT, vision_config=vision, mm_tokens_per_image=image_tokens, **ids)
+    text = TEXT | {"vocab_size": vocab_size}
+    model = random_wrapper("Gemma3", text, vision_config=vision, mm_tokens_per_image=image_tokens, **ids)
     save(model, "gemma.json", **saving)
     assert towers.add_special_tokens(list(TOKENS.values())) == list(ids.values())
     edit_json("hf/tokenizer_config.json", **TOKENS)
@@ -38,11 +39,20 @@ def token_types(ids, config):
 
 def test_there_and_back():
     pixels = write_gemma()
-    towers.assert_pair_there_and_back(pixels, token_types)
-    towers.assert_matters_to_tower(pixels, token_types, adding("mm.soft_emb_norm.weight", -1))
+    towers.assert_pair_there_and_back(pixels, token_types, adding("mm.soft_emb_norm.weight", -1))
     processor = transformers.AutoProcessor.from_pretrained("back")
     assert processor(text="<start_of_image>", images=pixels)["input_ids"][0].count(602) == 4
     assert processor.chat_template
+
+
+def test_a_vocabulary_that_ends_before_the_pictures_token():
+    """llama.cpp's converter cuts Gemma 3's vocabulary there."""
+    pixels = write_gemma(vocab_size=602)
+    run("convert", "hf", "model.gguf", "--mmproj", "mmproj.gguf")
+    run("convert", "model.gguf", "back/", "--mmproj", "mmproj.gguf")
+    inputs = transformers.AutoProcessor.from_pretrained("back")(pixels, "<start_of_image>", return_tensors="pt")
+    assert (inputs["input_ids"] == 602).sum() == 4
+    assert towers.load("back")(**inputs).logits.allclose(towers.load("hf")(**inputs).logits, atol=1e-4)
 
 
 @pytest.mark.parametrize("saving", [{}, {"save_original_format": False}])

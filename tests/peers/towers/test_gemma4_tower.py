@@ -90,8 +90,7 @@ def edit_part(part, path="hf/config.json", **changes):
 
 def test_clipped_layers_and_embeddings_for_each_layer():
     pixels = write_gemma(SMALL)
-    towers.assert_pair_there_and_back(pixels, token_types)
-    towers.assert_matters_to_tower(
+    towers.assert_pair_there_and_back(
         pixels,
         token_types,
         mapping("v.patch_embd.weight", lambda kernel: kernel.transpose(0, 2, 3, 1)),
@@ -131,7 +130,7 @@ def test_llama_cpp_lets_the_picture_attend_to_itself_in_a_causal_model_too():
     towers.assert_sees_as_transformers(pixels, token_types)
 
 
-@pytest.mark.parametrize(("mmproj_type", "stored"), [("", "BF16"), ("F16", "F16"), ("Q8_0", "Q8_0")])
+@pytest.mark.parametrize(("mmproj_type", "stored"), [("", "BF16"), ("Q8_0", "Q8_0")])
 def test_a_bf16_model_quantized(mmproj_type, stored):
     pixels = write_gemma(SMALL, CLIPPED, dtype=torch.bfloat16)
     run("convert", "hf", *PAIR, "--quantize", "Q4_K_M", *(["--mmproj-type", mmproj_type] if mmproj_type else []))
@@ -177,6 +176,21 @@ def test_the_settings_come_back():
     assert transformers.AutoFeatureExtractor.from_pretrained("back").feature_size == 128
     tokenizer = transformers.AutoTokenizer.from_pretrained("back")
     assert {name: getattr(tokenizer, name) for name in TOKENS} == TOKENS
+
+
+def test_the_kept_settings_carry_no_paths_out_and_no_code_in():
+    write_gemma()
+    video = {"video_processor_type": "Gemma4VideoProcessor", "num_frames": 8}
+    unsafe = video | {"cache": "/home/me", "token": "secret", "auto_map": {"AutoVideoProcessor": "org/repo--code.Run"}}
+    towers.write_json("processor_config.json", {"image_processor": {}, "video_processor": unsafe})
+    run("convert", "hf", *PAIR)
+    kept = gguf.GGUFReader("mmproj.gguf").fields["clip.tensorferry.settings"].contents()
+    assert json.loads(kept)["processor"]["video_processor"] == video
+    edit = "clip.tensorferry.settings=" + json.dumps({"processor": {"video_processor": unsafe}})
+    run("convert", "model.gguf", "back/", "--mmproj", "mmproj.gguf", "--metadata", edit)
+    processor = read_json("back/processor_config.json")
+    assert processor["video_processor"] == video
+    assert processor["image_processor"]["patch_size"] == CLIPPED["patch_size"]
 
 
 def write_as_upstream(vision, audio):

@@ -46,9 +46,8 @@ def with_breaks(ids, _):
 
 def test_mistral_small_3():
     pixels = write_model()
-    towers.assert_pair_there_and_back(pixels, with_breaks)
     changes = [unpairing("v.blk.0.attn_k.weight", 16), adding("v.token_embd.img_break", 1)]
-    towers.assert_matters_to_tower(pixels, with_breaks, *changes)
+    towers.assert_pair_there_and_back(pixels, with_breaks, *changes)
     assert weights_of("back").keys() == weights_of("hf").keys()
     assert read_json("back/processor_config.json")["spatial_merge_size"] == 2
 
@@ -95,6 +94,16 @@ def test_the_native_layout_gives_the_same_tower():
     assert read_tensors(Path("native-mmproj.gguf")) == read_tensors(Path("mmproj.gguf"))
     assert towers.settings("native-mmproj.gguf") == towers.settings("mmproj.gguf")
     run("diff", "native", "mmproj.gguf")
+
+
+def test_a_folder_for_mistral_common_needs_no_processor():
+    """Mistral Small 3.2 is released so."""
+    write_model()
+    run("convert", "hf", "model.gguf", "--mmproj", "mmproj.gguf")
+    Path("hf/preprocessor_config.json").unlink()
+    towers.write_json("params.json", {})
+    run("convert", "hf", "model.gguf", "--mmproj", "bare.gguf")
+    assert towers.settings("bare.gguf") == towers.settings("mmproj.gguf")
 
 
 def test_what_llama_cpp_cannot_follow_is_refused():

@@ -115,9 +115,8 @@ def test_other_windows_with_a_square_mlp(full):
 
 def test_the_windows_the_frames_and_the_sections_matter():
     pixels = write("Qwen2_5_VL")
-    run("convert", "hf", *PAIR)
     changes = [setting("clip.vision.n_wa_pattern", 4), setting("v.patch_embd.weight.1", 0)]
-    towers.assert_matters_to_tower(pixels, token_types, *changes)
+    towers.assert_pair_there_and_back(pixels, token_types, *changes)
     rewritten({"rope.dimension_sections": [8, 0, 0, 0]}).replace("model.gguf")
     assert towers.differences(pixels, token_types)[1] > 2 * TOLERANCE
 
@@ -202,6 +201,7 @@ def test_the_video_processor_comes_back(is_nested):
     run("convert", "hf", *PAIR)
     run("convert", "model.gguf", "back/", "--mmproj", "mmproj.gguf")
     assert read_json("back/video_preprocessor_config.json") == video
+    assert "video_processor" not in read_json("back/processor_config.json")
 
 
 def refusal(path, changes, part=None, reason=inexact_cause):

@@ -98,7 +98,7 @@ def test_a_dry_run_lists_the_tower_and_writes_nothing():
         ("hf model.gguf --mmproj hf/model.safetensors", 1, "will not be overwritten"),
         ("hf model.gguf --mmproj absent/mmproj.gguf", 1, "No such file"),
         ("hf model.gguf --mmproj mmproj.gguf --raw", 2, "--raw"),
-        ("hf model.gguf --mmproj mmproj.gguf --mmproj-type Q9", 2, "Q9"),
+        ("hf model.gguf --mmproj mmproj.gguf --mmproj-type Q9", 2, "--mmproj-type takes"),
         ("hf model.gguf --mmproj-type F16", 2, "--mmproj-type"),
         ("hf model.sbs --mmproj mmproj.gguf", 2, "goes to GGUF"),
         ("hf copy/ --mmproj mmproj.gguf", 2, "goes to GGUF"),
@@ -174,6 +174,33 @@ def test_the_way_back_needs_the_model_s_own_mmproj():
     assert "n_wa_pattern" in inexact_cause(
         MODEL, "back/", "--mmproj", MMPROJ, "--metadata", "clip.vision.n_wa_pattern=2"
     )
+
+
+def test_diff_compares_the_folder_with_each_file_of_the_pair():
+    run("convert", *PAIR)
+    assert "only the text model is compared" in run("diff", "hf", MODEL).stderr
+    run("diff", MMPROJ, "hf")
+    run("convert", MODEL, "text/")
+    assert "v.patch_embd.weight" in ferry.diff("text", MMPROJ).only_in_b
+    edit_weights({"stray.weight": np.ones(3, "f4")})
+    assert json.loads(run("diff", "hf", MODEL, "--json", status=3).stdout)["only_in_a"] == ["stray.weight"]
+
+
+def test_an_mmproj_alone_says_how_to_get_a_model():
+    run("convert", *PAIR)
+    assert "give this file as --mmproj" in run("convert", MMPROJ, "tower/").stderr
+    assert run("convert", MMPROJ, "raw/", "--raw", "--quiet").stderr == ""
+
+
+def test_the_option_is_not_offered_for_a_tower_that_does_not_go_with_the_text_model():
+    edit_json(model_type="mistral3", vision_config={"model_type": "pixtral"})
+    assert "--mmproj" not in run("convert", "hf", MODEL).stderr
+
+
+def test_the_activation_that_llama_cpp_runs_wins_over_the_kept_one():
+    run("convert", *PAIR, "--metadata", "clip.use_gelu=false", "--metadata", "clip.use_silu=true")
+    run("convert", MODEL, "back/", "--mmproj", MMPROJ)
+    assert read_json("back/config.json")["vision_config"]["hidden_act"] == "silu"
 
 
 def test_a_private_mmproj_makes_the_folder_private():
