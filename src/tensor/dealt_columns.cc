@@ -4,16 +4,14 @@
 #include <deque>
 #include <mutex>
 
+#include "tensor/held.h"
 #include "tensor/runs.h"
-#include "tensor/views.h"
 
 namespace ferry {
 namespace {
 
 constexpr uint64_t kValuesOfPass = 2 << 20;
 constexpr size_t kPassesKept = 4;
-
-using DealtValues = std::shared_ptr<const std::vector<float>>;
 
 // The views that one pass over a matrix serves: `taken` of all `count`, from the index `first` on.
 struct DealingPass {
@@ -23,7 +21,7 @@ struct DealingPass {
   uint64_t taken;
 
   // Returns the views' values, one view after another.
-  DealtValues run(const ReadContext& context) const {
+  HeldFloats run(const ReadContext& context) const {
     const uint64_t columns = matrix.shape()[1];
     const uint64_t size = matrix.size() / count;
     const uint64_t step = std::max<uint64_t>((64 << 10) / columns, 1) * columns;
@@ -43,25 +41,12 @@ struct DealingPass {
   }
 };
 
-class DealtReader final : public TensorReader {
- public:
-  DealtReader(DealtValues values, uint64_t start) : values_(std::move(values)), start_(start) {}
-
-  void read(const Box& box, std::span<std::byte> out) override {
-    std::ranges::copy(std::as_bytes(std::span(*values_).subspan(start_ + box.start[0], box.shape[0])), out.begin());
-  }
-
- private:
-  DealtValues values_;
-  uint64_t start_;
-};
-
 }  // namespace
 
 struct ColumnDealer::Cache {
-  using Entry = std::pair<std::shared_ptr<const DealingPass>, DealtValues>;
+  using Entry = std::pair<std::shared_ptr<const DealingPass>, HeldFloats>;
 
-  DealtValues values_of(const std::shared_ptr<const DealingPass>& pass, const ReadContext& context) {
+  HeldFloats values_of(const std::shared_ptr<const DealingPass>& pass, const ReadContext& context) {
     const std::lock_guard lock(mutex);
     if (const auto found = std::ranges::find(newest, pass, &Entry::first); found != newest.end()) return found->second;
     if (newest.size() == kPassesKept) newest.pop_front();
@@ -77,16 +62,14 @@ ColumnDealer::ColumnDealer() : cache_(std::make_shared<Cache>()) {}
 std::vector<Tensor> ColumnDealer::deal(const Tensor& matrix, uint64_t count) const {
   const uint64_t size = matrix.size() / count;
   const uint64_t per_pass = std::max<uint64_t>(kValuesOfPass / size, 1);
+  const Shape shape = {matrix.shape()[0], matrix.shape()[1] / count};
   std::vector<Tensor> views;
   std::shared_ptr<const DealingPass> pass;
   for (uint64_t i = 0; i < count; ++i) {
     if (i % per_pass == 0)
       pass = std::make_shared<DealingPass>(DealingPass{matrix, count, i, std::min(per_pass, count - i)});
-    const auto open = [cache = cache_, pass, start = i % per_pass * size](const ReadContext& context) {
-      return std::make_unique<DealtReader>(cache->values_of(pass, context), start);
-    };
-    const TensorDataPtr flat = computed_data({size}, DType::kF32, open);
-    views.emplace_back(matrix.name(), reshape_view(flat, {matrix.shape()[0], matrix.shape()[1] / count}));
+    const auto values = [cache = cache_, pass](const ReadContext& context) { return cache->values_of(pass, context); };
+    views.emplace_back(matrix.name(), held_view(shape, i % per_pass * size, values));
   }
   return views;
 }

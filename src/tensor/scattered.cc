@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "tensor/held.h"
 #include "tensor/runs.h"
-#include "tensor/views.h"
 
 namespace ferry {
 namespace {
@@ -30,32 +30,17 @@ void add_scattered(const Scattered& piece, const MatrixStrides& to, float* sum) 
   }
 }
 
-class ScatteredReader final : public TensorReader {
- public:
-  ScatteredReader(const Shape& shape, size_t axis, std::span<const Scattered> pieces, const Poll& poll)
-      : sum_(element_count(shape)) {
-    for (const Scattered& piece : pieces) {
-      if (poll) poll();
-      add_scattered(piece, {shape, axis}, sum_.data());
-    }
-  }
-
-  void read(const Box& box, std::span<std::byte> out) override {
-    std::ranges::copy(std::as_bytes(std::span(sum_).subspan(box.start[0], box.shape[0])), out.begin());
-  }
-
- private:
-  std::vector<float> sum_;
-};
-
 }  // namespace
 
 TensorDataPtr scattered_view(const Shape& shape, size_t axis, std::vector<Scattered> pieces) {
-  const auto shared = std::make_shared<const std::vector<Scattered>>(std::move(pieces));
-  const auto open = [=](const ReadContext& context) {
-    return std::make_unique<ScatteredReader>(shape, axis, *shared, context.poll);
-  };
-  return reshape_view(computed_data({element_count(shape)}, DType::kF32, open), shape);
+  return held_view(shape, 0, [shape, axis, pieces = std::move(pieces)](const ReadContext& context) {
+    const auto sum = std::make_shared<std::vector<float>>(element_count(shape));
+    for (const Scattered& piece : pieces) {
+      if (context.poll) context.poll();
+      add_scattered(piece, {shape, axis}, sum->data());
+    }
+    return HeldFloats(sum);
+  });
 }
 
 bool is_all_zero(const Tensor& tensor) {
