@@ -18,17 +18,21 @@ namespace {
 // The files of the base's folder that the output must not replace. A GGUF there may be an earlier output.
 constexpr std::string_view kFilesOfBase[] = {"*.safetensors", "*.bin", "*.pt", "*.pth", "*.json", "*.model", "*.jinja"};
 
+bool is_factor(const Tensor& tensor) { return tensor.name().find(".lora_") != std::string::npos; }
+
 // Whether the adapter holds whole weights, which may only be copies of the base's.
 bool has_whole_weights(const Archive& adapter) {
-  return !lora::is_gguf_adapter(adapter) && std::ranges::any_of(adapter.tensors, [](const Tensor& tensor) {
-    return tensor.name().find(".lora_") == std::string::npos;
-  });
+  return !lora::is_gguf_adapter(adapter) && !std::ranges::all_of(adapter.tensors, is_factor);
 }
 
-// Returns the tensors of a folder, or none if it has no weights that can be opened.
+// Returns the tensors of the base's folder, or none if they cannot be opened. Some trainers save the base's config.json
+// in the adapter's folder, whose tensors are not the base's.
 TensorList weights_if_any(const Place& folder, const OpenOptions& options) try {
-  return open_place(folder, options).tensors;
-} catch (const FormatError&) {
+  TensorList tensors = open_place(folder, options).tensors;
+  return std::ranges::any_of(tensors, is_factor) ? TensorList() : std::move(tensors);
+} catch (const Error&) {
+  return {};
+} catch (const std::system_error&) {
   return {};
 }
 

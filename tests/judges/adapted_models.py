@@ -96,7 +96,7 @@ LATENT_ATTENTION = ["q_proj", "q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_
 NOT_APPLIED = dict.fromkeys(["deepseek2", "deepseek3", "glm4moelite"], LATENT_ATTENTION)
 NOT_APPLIED |= {"glm4": ["o_proj", "down_proj"], "glm4moe": ["o_proj", "mlp.down_proj", "shared_experts.down_proj"]}
 NOT_APPLIED |= {"gemma4": ["per_layer_model_projection"], "nemotronmoe": ["latent_proj"]}
-WRAPPERS = ["Gemma3", "Llama4", "Mistral3", *MULTIMODAL]
+WRAPPERS = ["Gemma3", "Gemma4", "Llama4", "Mistral3", *MULTIMODAL]
 ROUTERS = r"\.(gate|router|router\.proj)\.weight$"
 
 
@@ -159,7 +159,7 @@ def logits_with_adapter(base, adapter):
 
 def adapt_everything(model, name, **settings):
     """Adapts each linear layer, router and stack of experts to which llama.cpp applies an adapter in that family."""
-    skipped = [*NOT_APPLIED.get(name, []), "lm_head", "vision", "visual", "multi_modal"]
+    skipped = [*NOT_APPLIED.get(name.lower(), []), "lm_head", "vision", "visual", "multi_modal"]
     skipped.append("mixer.out_proj")  # PEFT refuses to adapt this layer of Nemotron-H.
     matrices = [key for key, values in model.named_parameters() if values.dim() > 1]
     matrices = [key for key in matrices if not any(word in key for word in skipped)]

@@ -1,8 +1,10 @@
 """Adapters translated with --base, which llama.cpp must apply as PEFT does."""
 
 import copy
+import os
 import re
 from pathlib import Path
+from unittest.mock import patch
 
 import gguf
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import torch
 
 import tensorferry as ferry
+from judges import llama_cpp
 from judges.adapted_encoders import last_outputs
 from judges.adapted_models import (
     ENCODERS,
@@ -25,9 +28,11 @@ from judges.adapted_models import (
     write_encoder,
     write_multimodal,
 )
+from judges.adapters import write_gguf
+from judges.arrays import gaussian
 from judges.programs import convert, error_of, run, run_peer
 from judges.rewritten_ggufs import arrays_of, rewritten, with_fused_experts, with_fused_qkv
-from judges.tiny_models import TOLERANCE, assert_runs_as, logits
+from judges.tiny_models import PROMPT, SIZES, TOLERANCE, assert_runs_as, logits, random_model, save
 
 BASE, LORA = Path("base.gguf"), Path("lora.gguf")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -56,6 +61,50 @@ def test_layers_that_llama_cpp_does_not_adapt(name):
         if modules := [key for key, _ in model.named_modules() if key.endswith(word)]:
             adapt(copy.deepcopy(model), target_modules=rf"({'|'.join(modules)})")
             assert re.search(f"(ignores|aborts on) .*{word}.*--lora", refusal())
+
+
+def run_with_update_of(names):
+    """Returns llama.cpp's logits with random updates of these tensors of the base, or None if it aborts."""
+    base, tensors = ferry.open(BASE), {}
+    for name in names:
+        *outer, rows, columns = base[name].shape
+        a, b = ((rows, 2), (columns, 2)) if "token_embd" in name else ((*outer, 2, columns), (*outer, rows, 2))
+        tensors |= {f"{name}.lora_a": gaussian(*a), f"{name}.lora_b": gaussian(*b)}
+    adapter = write_gguf(tensors, base.metadata["general.architecture"])
+    try:
+        with patch.dict(os.environ, GGML_NO_BACKTRACE="1"):  # A backtrace takes seconds.
+            return logits_with_adapter(BASE, adapter)[1]
+    except AssertionError as error:
+        if "GGML_ASSERT" not in str(error):
+            raise
+        return None
+
+
+@pytest.mark.parametrize(
+    ("name", "ignored", "fatal"),
+    [
+        ("deepseek3", r"attn_(q|k|v|kv)_[ab](_mqa)?\.|^output\.", []),
+        ("gemma4", r"^per_layer_(model_proj|token_embd)", ["token_embd"]),
+        ("nemotronmoe", r"ffn_latent|conv1d\.weight", []),
+        ("glm4moe", None, ["blk.0.attn_output", "blk.0.ffn_down", "blk.1.ffn_down_shexp"]),
+    ],
+)
+def test_llama_cpp_does_what_the_refusals_say(name, ignored, fatal):
+    write_base(name)
+    tensors = list(ferry.open(convert("hf", BASE)))
+    if ignored:
+        found = run_with_update_of([tensor for tensor in tensors if re.search(ignored, tensor)])
+        assert np.abs(found - llama_cpp.last_logits(BASE, PROMPT)[1]).max() < 1e-5
+    for tensor in fatal:
+        assert run_with_update_of([f"{tensor}.weight"]) is None
+
+
+def test_the_embedding_of_a_classifier():
+    model = random_model("Qwen3ForSequenceClassification", SIZES | {"head_dim": 16, "pad_token_id": 0})
+    convert(save(model, "qwen2"), BASE)
+    assert run_with_update_of(["token_embd.weight"]) is None
+    adapt(model, target_modules=["embed_tokens"])
+    assert "aborts" in refusal()
 
 
 @pytest.mark.parametrize(

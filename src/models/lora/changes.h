@@ -18,9 +18,8 @@ struct Factors {
 
 // The updates of a stack's matrices, by their index. A single matrix has the index 0.
 using Products = std::map<uint64_t, std::vector<Factors>>;
-inline constexpr uint64_t kLargestStack = 1 << 14;  // Bounds the plan, which has a view for each matrix of a stack.
-inline constexpr uint64_t kMostHeldValues = 1
-                                            << 27;  // Bounds a factor, or trained rows, that a reader holds in memory.
+inline constexpr uint64_t kLargestStack = 1 << 14;    // Bounds the plan, which has a view for each matrix of a stack.
+inline constexpr uint64_t kMostHeldValues = 1 << 27;  // Bounds a factor, or trained rows, held in memory.
 inline constexpr uint64_t kHighestRank = 1 << 14;
 
 // Everything that an adapter holds for one weight of the base model.

@@ -35,8 +35,8 @@ void FactorSum::add(const std::string& name, Term term) {
 }
 
 std::vector<Scattered> FactorSum::left(double scale) const {
-  constexpr double kRounding =
-      2e-7;  // Two scales that differ only by their rounding to f32 leave the values as they are.
+  // Two scales that differ only by their rounding to f32 leave the values as they are.
+  constexpr double kRounding = 2e-7;
   std::vector<Scattered> pieces = left_;
   for (Scattered& piece : pieces) {
     const double ratio = piece.factor / scale;

@@ -36,13 +36,15 @@ std::string_view obstacle_in_llama_cpp(const models::Model& model, std::string_v
   const auto matches = [&](const GraphTensors& row) {
     return glob_matches(row.architecture, architecture) && glob_matches(row.names, name);
   };
-  if (std::ranges::any_of(kIgnoredInGraphs, matches)) return "llama.cpp ignores an adapter's update of";
+  // A reranker scores with cls.output, which is a copy of two rows of its head.
+  const bool is_idle_head = name == models::kGgufHead && model.pooling.mode == models::Pooling::Mode::kRank;
+  if (is_idle_head || std::ranges::any_of(kIgnoredInGraphs, matches)) return "llama.cpp ignores an adapter's update of";
   if (std::ranges::any_of(kFatalInGraphs, matches)) return "llama.cpp aborts on an adapter's update of";
   if (name == models::kGgufEmbedding && architecture.starts_with("t5"))
     return "T5 has several modules for its embedding, and llama.cpp cannot tell them apart in an update of";
   // A tied head is the embedding's tensor, so llama.cpp would take the embedding's factors for the head's too.
   if (name == models::kGgufEmbedding && !model.has_head() && !is_encoder(architecture))
-    return "the base's head is tied to its embedding, so llama.cpp aborts on an update of";
+    return "the base has no head but one tied to its embedding, so llama.cpp aborts on an update of";
   return "";
 }
 

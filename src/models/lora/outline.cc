@@ -1,6 +1,7 @@
 #include "models/lora/outline.h"
 
 #include "base/fail.h"
+#include "models/classifier.h"
 #include "models/hf/reader.h"
 #include "models/keys.h"
 #include "models/lora/base_model.h"
@@ -44,7 +45,8 @@ models::Model outline_of_config(const Config& whole, const Limits& limits) {
   const TensorList released = released_names(model, family.body);
   models::WeightList list = models::list_weights(family, model.config, {.folder = &released}, family.body);
   model.weights = std::move(list.weights);
-  if (!list.needs_head && (model.config.flag("tie_word_embeddings") || is_headless_class(class_of(whole))))
+  const bool is_headless = is_headless_class(class_of(whole)) || models::is_classifier(model.config);
+  if (!list.needs_head && (is_headless || model.config.flag("tie_word_embeddings")))
     std::erase_if(model.weights, [](const models::Weight& weight) { return weight.gguf[0] == models::kGgufHead; });
   return model;
 }

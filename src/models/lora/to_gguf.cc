@@ -129,13 +129,14 @@ class GgufWriter {
     const Tensor& whole = *change.whole();
     const std::string& embedding = model_.weights[0].folder[0].name;
     const bool has_tokens = name == embedding || models::is_head(name);
+    const bool is_frozen = has_tokens && !change.replacement;
     const std::string& own = has_tokens && slots_.find(name) == nullptr ? embedding : name;
     const Tensor* original = originals.find(own);
     if (has_tokens && whole.shape() != slots_.find(own)->shape()) {
       refuse("a GGUF adapter cannot resize the vocabulary, and this one has another shape than its base for", name);
     } else if (original != nullptr && !original->encoding().is_quantized()) {
-      if (!is_copy_of(whole, *original)) refuse(kWholeWeights, name);
-    } else if (has_tokens && !change.replacement) {
+      if (!is_copy_of(whole, *original)) refuse(is_frozen ? kOtherBase : kWholeWeights, name);
+    } else if (is_frozen) {
       return false;
     } else {
       refuse(has_tokens ? kWholeEmbeddings : kWholeWeights, name);
@@ -285,6 +286,7 @@ class GgufWriter {
     llama_quantize::relabel(metadata, llama_quantize::kAllF32);
   }
 
+  static constexpr std::string_view kOtherBase = "the adapter was trained on a base with other values in";
   static constexpr std::string_view kWholeWeights =
       "a GGUF adapter cannot hold trained weights or biases, as from modules_to_save, and this one has";
   static constexpr std::string_view kWholeEmbeddings =

@@ -1,5 +1,6 @@
 """Translating an adapter to GGUF with --base. tests/peers has llama.cpp and PEFT judge the results."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -160,9 +161,43 @@ def test_copies_of_the_embedding():
     assert "--exclude" in refusal(base="config")
     translate("--exclude", "*embed_tokens*", base="config")
     write_peft(EMBEDDING | {"model.embed_tokens.base_layer.weight": embedding * 2})
-    assert "embed_tokens" in refusal()
+    assert 'other values in "model.embed_tokens.weight"' in refusal()
     write_peft(pair() | {"lm_head.weight": gaussian(610, 64)})
     assert "resize the vocabulary" in refusal(base="config")
+
+
+@pytest.mark.parametrize("content", [None, b"", b"version https://git-lfs.github.com/spec/v1\n"])
+def test_a_base_whose_weights_cannot_be_opened(content):
+    write_peft(EMBEDDING | {"model.embed_tokens.base_layer.weight": gaussian(608, 64)})
+    expected = translate(base=only_config()).read_bytes()
+    weights = Path("config/model.safetensors")
+    weights.symlink_to("nowhere") if content is None else weights.write_bytes(content)
+    assert translate(base="config").read_bytes() == expected
+
+
+def test_the_adapters_own_weights_are_not_taken_for_the_bases():
+    write_peft(pair() | {"lm_head.weight": gaussian(608, 64)})
+    shutil.copy(f"{only_config()}/config.json", "adapter")
+    assert "lm_head.weight" in refusal(base="adapter")
+
+
+def test_the_head_of_a_reranker():
+    write_peft(pair() | pair("lm_head", 608))
+    write_folder("qwen3", tie_word_embeddings=False)
+    Path("hf/1_LogitScore").mkdir()
+    edit_json("hf/1_LogitScore/config.json", true_token_id=77, false_token_id=78)
+    modules = {"": "Transformer", "1_LogitScore": "LogitScore"}
+    listed = [{"path": path, "type": f"sentence_transformers.{kind}"} for path, kind in modules.items()]
+    Path("hf/modules.json").write_text(json.dumps(listed))
+    assert 'ignores an adapter\'s update of "lm_head.weight"' in refusal(base=convert("hf", BASE, "--allow-inexact"))
+
+
+def test_a_weight_with_a_separate_scale():
+    write_peft(pair() | pair(QUERY.replace("1", "0")))
+    source = ferry.open(convert(write_folder(), Path("model.gguf")))
+    ferry.save(BASE, dict(source) | {"blk.1.attn_q.scale": gaussian(1)}, metadata=source.metadata)
+    assert "separate scale" in inexact_cause("adapter", LORA, "--base", BASE)
+    assert set(ferry.load(LORA)) == {"blk.0.attn_q.weight.lora_a", "blk.0.attn_q.weight.lora_b"}
 
 
 @pytest.mark.parametrize(
