@@ -36,6 +36,7 @@ struct TranslateOptions : StageOptions {
   bool keep_split;
   bool may_keep_parts;  // As in TransformOptions.
   bool writes_mmproj;
+  std::optional<DType> dtype;  // For the Dense modules, which a folder keeps in files of their own.
 };
 
 struct WriteOptions : StageOptions {

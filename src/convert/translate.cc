@@ -4,11 +4,13 @@
 
 #include "base/fail.h"
 #include "convert/stages.h"
+#include "encodings/spec.h"
 #include "io/config_file.h"
 #include "models/diffusion/diffusion.h"
 #include "models/gguf_keys.h"
 #include "models/vision/tower.h"
 #include "tensor/archive_details.h"
+#include "tensor/values.h"
 #include "transform/filter.h"
 #include "transform/metadata_edits.h"
 
@@ -116,16 +118,25 @@ Translated from_folder(const Contents& contents, const FormatRow& to, const Tran
           std::move(mmproj)};
 }
 
+void cast_dense_modules(models::Model& model, DType dtype) {
+  for (models::Dense& module : model.dense) {
+    module.weight = cast(module.weight, dtype);
+    if (module.bias) module.bias = cast(*module.bias, dtype);
+  }
+}
+
 // When the output is a folder, the edits name keys of the source, so they are applied before the model is read.
-Archive to_folder(Archive file, std::optional<Archive> mmproj, const FormatRow& from, std::vector<MetadataEdit> edits,
+Archive to_folder(Archive file, std::optional<Archive> mmproj, const FormatRow& from, const TranslateOptions& options,
                   const models::Context& context) {
   const ModelFormat& format = *from.model;
+  std::vector<MetadataEdit> edits = options.metadata;
   if (mmproj) {
     apply_edits(mmproj->metadata, typed_for(*from.target, mmproj->metadata, edits_where(edits, is_for_tower), {}));
     std::erase_if(edits, is_for_tower);
   }
   apply_edits(file.metadata, typed_for(*from.target, file.metadata, std::move(edits), {}));
   models::Model model = format.read(file, context);
+  if (options.dtype && is_floating(*options.dtype)) cast_dense_modules(model, *options.dtype);
   Archive folder = mmproj ? models::write_folder(models::read_mmproj(*mmproj, model, context), model, context.limits)
                           : models::write_folder(model);
   for (const auto& [key, value] : file.metadata) {
@@ -190,8 +201,29 @@ Translated translate(Contents contents, const Inputs& inputs, const TranslateOpt
   const std::string where = source.files.empty() ? "the source"
                             : is_folder          ? folder_of_source(source)
                                                  : source.files[0];
+<<<<<<< ours
   Translated result =
       translated(contents, inputs, options, {where, options.limits, options.on_warning, options.allow_inexact});
+=======
+  const models::Context context{where, options.limits, options.on_warning, options.allow_inexact};
+  Translated result{{{}, contents.layers}};
+  if (is_folder) {
+    result = from_folder(contents, route.to, options, context);
+  } else if (route.translation == Translation::kFromDiffusionModel) {
+    result.model = with_edits(diffusion::write_gguf(source, context), *route.to.target, options.metadata,
+                              contents.layers, options.on_warning);
+  } else if (route.translation == Translation::kToDiffusersFolder) {
+    result.model.archive = to_diffusers_folder(source, options.metadata, context);
+  } else if (route.translation == Translation::kAdapter) {
+    result.model = with_edits(translate_adapter(source, *inputs.base, route, options), *route.to.target,
+                              options.metadata, contents.layers, options.on_warning);
+  } else {
+    result.model.archive = to_folder(source, inputs.mmproj, route.from, options, context);
+    // A family may repack a runtime's blocks as a checkpoint's quantized layers, which the source did not have.
+    if (has_quantized_layers(result.model.archive))
+      result.model.layers = options.may_keep_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
+  }
+>>>>>>> theirs
   add_as_input(result.model.archive, source);
   if (inputs.mmproj) add_as_input(result.model.archive, *inputs.mmproj);
   if (result.mmproj) add_as_input(result.mmproj->archive, source);

@@ -159,6 +159,13 @@ Place find_own_weights(const ModelFolder& model, const std::vector<std::string>&
   if (std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".distcp"); })) {
     fail<UnsupportedError>("{}: {}", where, pytorch::kDistributedAdvice);
   }
+  if (std::ranges::count(names, kModulesFile) != 0 && std::ranges::count(names, kConfigFile) == 0) {
+    fail<UnsupportedError>(
+        "{}: this model of sentence-transformers has its weights in subfolders, as a Router has, and only a "
+        "Transformer "
+        "in the model's own folder is read; a subfolder converts alone, without the other modules",
+        where);
+  }
   if (!folder.list()) fail_as_unlisted(folder);
   std::vector<std::string> models = names_in(folder);
   if (models.empty() && !folder.is_local())

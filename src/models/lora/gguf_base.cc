@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "models/checkpoint_names.h"
+#include "models/hf/modules.h"
 #include "models/lora/base_model.h"
 #include "models/lora/gguf.h"
 #include "models/lora/gguf_tokenizer.h"
@@ -97,6 +98,9 @@ Archive merged_into_gguf(const Archive& base, const Archive& adapter, const Merg
   refuse_other_task(folder, result);
 
   TensorList changed = changed_tensors(model, base, folder, result);
+  const models::Context context{"the adapter", options.limits, options.on_warning, options.allow_inexact};
+  for (const Tensor& dense : models::dense_tensors_trained_with(adapter.attachments, model, context))
+    changed.add(dense);
   const std::string_view architecture = model.family->architecture;
   const Tensor* new_head = model.has_head() ? nullptr : result.tensors.find(models::kHead);
   if (new_head != nullptr && takes_own_head(architecture)) {

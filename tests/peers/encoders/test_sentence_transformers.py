@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from sentence_transformers.sentence_transformer.modules import Normalize
@@ -116,6 +117,34 @@ def test_a_dense_module_must_fit_its_config():
     assert "in_features" in error_of("convert", "hf", "model.gguf")
     edit_json("hf/2_Dense/config.json", out_features=2**30)
     assert "out_features" in error_of("convert", "hf", "model.gguf")
+
+
+def test_the_dtype_reaches_the_dense_modules():
+    write("lfm2", "mean", dense(64, 24, bias=True))
+    run("convert", convert("hf", Path("model.gguf")), "back/", "--dtype", "f16")
+    for name, values in weights_of("hf/2_Dense").items():
+        assert weights_of("back/2_Dense")[name].tobytes() == values.astype("f2").tobytes()
+
+
+def test_dense_modules_that_were_trained_with_an_adapter():
+    write("lfm2", "mean", dense(64, 24, bias=True))
+    model = load("hf")
+    model.add_adapter(LoraConfig(r=4, target_modules=["q_proj"], init_lora_weights=False))
+    for values in model[2].parameters():
+        values.data += 0.3 * torch.randn_like(values)
+    model.save("adapter", create_model_card=False)
+    for base in ("hf", convert("hf", Path("base.gguf"))):
+        assert difference(convert(base, Path("merged.gguf"), "--lora", "adapter"), model) < TOLERANCE
+    assert "2_Dense" in error_of("convert", "adapter", "lora.gguf", "--base", "hf")
+    assert "Dense" in inexact_cause(convert("base", Path("bare.gguf")), "lacking.gguf", "--lora", "adapter")
+    edit_json("adapter/1_Pooling/config.json", pooling_mode="cls")
+    assert "pooling" in inexact_cause("base.gguf", "other.gguf", "--lora", "adapter")
+
+
+def test_a_router_of_whole_models_is_refused():
+    steps = [modules.Transformer(str(write_base(*BASES["qwen3"]))), modules.Pooling(64)]
+    SentenceTransformer(modules=[modules.Router.for_query_document(steps, steps)]).save("hf", create_model_card=False)
+    assert "Router" in error_of("convert", "hf", "model.gguf")
 
 
 def test_a_dense_bias_comes_back_in_its_type():
