@@ -9,7 +9,6 @@
 #include "engine/fill.h"
 #include "engine/losses.h"
 #include "io/paths.h"
-#include "models/gguf/llama_quantize.h"
 #include "tensor/archive_details.h"
 
 namespace ferry {
@@ -21,11 +20,6 @@ Plan plan_conversion(const Archive& opened, const Job& job) {
   Archive source = std::move(inputs.source);
   const std::optional<Archive>& adapter = inputs.adapter;
   const Route& route = inputs.route;
-  if (job.to_folder() && !job.source.raw && route.to.model == nullptr && llama_quantize::is_mmproj(source.metadata)) {
-    warn(job.plan.on_warning,
-         "an mmproj alone is not translated, so its tensors keep their names and get no config; for a folder that "
-         "transformers loads, convert the model's GGUF and give this file as --mmproj");
-  }
   const bool merges_late = adapter && merges_after_translation(*adapter, route);
 
   bool must_decode = false;

@@ -9,10 +9,12 @@
 #include "io/sources.h"
 #include "models/diffusion/config.h"
 #include "models/diffusion/diffusion.h"
+#include "models/gguf/llama_quantize.h"
 #include "models/lora/lora.h"
 #include "models/native/native.h"
 #include "open/folder.h"
 #include "remote/locate.h"
+#include "tensor/value.h"
 #include "tensorferry/detail/frontend.h"
 
 namespace ferry {
@@ -100,8 +102,24 @@ Translation translation_to_runtime(Archive& source, const FormatRow& to, const S
   return Translation::kFromFolder;
 }
 
+// An mmproj and a GGUF adapter are translated only together with their model.
+void warn_of_lone_part(const Archive& source, const SourceOptions& options) {
+  const Value* type = source.metadata.find("general.type");
+  if (llama_quantize::is_mmproj(source.metadata)) {
+    if (!options.mmproj.empty()) fail<std::invalid_argument>("the source is an mmproj; swap it with the model's GGUF");
+    warn(options.on_warning,
+         "an mmproj alone is not translated, so its tensors keep their names and get no config; for a folder that "
+         "transformers loads, convert the model's GGUF and give this file as --mmproj");
+  } else if (type != nullptr && as_text(*type) == "adapter") {
+    warn(options.on_warning,
+         "an adapter alone is not translated, so its tensors keep their names and get no config; for a folder that "
+         "PEFT loads, name its model with --base");
+  }
+}
+
 Translation translation_to_folder(const Archive& source, const SourceOptions& options) {
   if (is_runtime_model(source)) return Translation::kToFolder;
+  warn_of_lone_part(source, options);
   const bool is_diffusion = diffusion::has_diffusers_form(source) && selects_diffusion_model(source, options);
   return is_diffusion ? Translation::kToDiffusersFolder : Translation::kNone;
 }

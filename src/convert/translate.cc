@@ -30,7 +30,11 @@ std::optional<models::Pooling::Mode> pooling_given_in(std::span<const MetadataEd
   for (const MetadataEdit& edit : edits) {
     if (!edit.key.ends_with(fmt::format(".{}", models::kPoolingKey))) continue;
     const auto number = parse_number<uint8_t>(edit.value ? edit.value->to_json() : edit.text);
-    if (number && *number <= static_cast<uint8_t>(models::Pooling::Mode::kRank)) mode = models::Pooling::Mode{*number};
+    if (!number || *number > static_cast<uint8_t>(models::Pooling::Mode::kRank)) {
+      fail<std::invalid_argument>(
+          "metadata key {} takes 0 (none), 1 (mean), 2 (first token), 3 (last token) or 4 (rank)", quote(edit.key));
+    }
+    mode = models::Pooling::Mode{*number};
   }
   return mode;
 }
@@ -162,7 +166,7 @@ Translated translated(const Contents& contents, const Inputs& inputs, const Tran
   switch (route.translation) {
     case Translation::kFromFolder: return from_folder(contents, route.to, options, context);
     case Translation::kToFolder: {
-      Contents folder{to_folder(source, inputs.mmproj, route.from, options.metadata, context), contents.layers};
+      Contents folder{to_folder(source, inputs.mmproj, route.from, options, context), contents.layers};
       // A family may repack a runtime's blocks as a checkpoint's quantized layers, which the source did not have.
       if (has_quantized_layers(folder.archive))
         folder.layers = options.may_keep_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
@@ -201,29 +205,8 @@ Translated translate(Contents contents, const Inputs& inputs, const TranslateOpt
   const std::string where = source.files.empty() ? "the source"
                             : is_folder          ? folder_of_source(source)
                                                  : source.files[0];
-<<<<<<< ours
   Translated result =
       translated(contents, inputs, options, {where, options.limits, options.on_warning, options.allow_inexact});
-=======
-  const models::Context context{where, options.limits, options.on_warning, options.allow_inexact};
-  Translated result{{{}, contents.layers}};
-  if (is_folder) {
-    result = from_folder(contents, route.to, options, context);
-  } else if (route.translation == Translation::kFromDiffusionModel) {
-    result.model = with_edits(diffusion::write_gguf(source, context), *route.to.target, options.metadata,
-                              contents.layers, options.on_warning);
-  } else if (route.translation == Translation::kToDiffusersFolder) {
-    result.model.archive = to_diffusers_folder(source, options.metadata, context);
-  } else if (route.translation == Translation::kAdapter) {
-    result.model = with_edits(translate_adapter(source, *inputs.base, route, options), *route.to.target,
-                              options.metadata, contents.layers, options.on_warning);
-  } else {
-    result.model.archive = to_folder(source, inputs.mmproj, route.from, options, context);
-    // A family may repack a runtime's blocks as a checkpoint's quantized layers, which the source did not have.
-    if (has_quantized_layers(result.model.archive))
-      result.model.layers = options.may_keep_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
-  }
->>>>>>> theirs
   add_as_input(result.model.archive, source);
   if (inputs.mmproj) add_as_input(result.model.archive, *inputs.mmproj);
   if (result.mmproj) add_as_input(result.mmproj->archive, source);

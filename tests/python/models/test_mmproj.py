@@ -165,6 +165,7 @@ def test_no_number_in_a_config_crashes(value):
 def test_the_way_back_needs_the_model_s_own_mmproj():
     run("convert", *PAIR)
     assert "no vision tower" in error_of("convert", MODEL, "back/", "--mmproj", MODEL)
+    assert "swap" in error_of("convert", MMPROJ, "back/", "--mmproj", MODEL, status=2)
     run("convert", write_folder("llama", Path("llama")), "llama.gguf")
     assert "does not go with a llama" in error_of("convert", "llama.gguf", "back/", "--mmproj", MMPROJ)
     run("convert", write_folder("gemma3", Path("wider"), hidden_size=96), "wider.gguf")
