@@ -49,7 +49,7 @@ PlanOptions check_plan_options(const FormatRow& output, const ConvertOptions& op
   return plan;
 }
 
-void check_base(const ConvertOptions& options) {
+void check_base(const ConvertOptions& options, const std::string& destination) {
   check_path(options.base);
   if (options.base.empty()) return;
   if (!options.lora.empty()) fail<Wrong>("--base keeps an adapter apart and --lora merges one, so give only one");
@@ -58,6 +58,8 @@ void check_base(const ConvertOptions& options) {
   if (options.max_shard_size != 0) fail<Wrong>("nothing loads the shards of an adapter, so leave out --max-shard-size");
   if (options.dtype && std::ranges::count(std::array{DType::kF32, DType::kF16, DType::kBF16}, *options.dtype) == 0)
     fail<Wrong>("an adapter's --dtype is f32, f16 or bf16");
+  if (destination.ends_with('/') && !options.quantize.empty())
+    fail<Wrong>("PEFT loads no quantized adapter, so leave out --quantize; --dtype bf16 makes it smaller");
 }
 
 // Returns the options for the types of the mmproj, if the job writes one.
@@ -106,7 +108,7 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
   }
   check_path(options.lora);
   if (!options.lora.empty() && options.parts) fail<Wrong>("--lora merges into whole weights, so leave out --parts");
-  check_base(options);
+  check_base(options, destination);
   if (is_edited(options.metadata, "")) fail<Wrong>("--metadata needs a key");
 
   const bool selects = !options.include.empty() || !options.exclude.empty();

@@ -14,7 +14,6 @@
 #include "models/native/native.h"
 #include "open/folder.h"
 #include "remote/locate.h"
-#include "tensor/value.h"
 #include "tensorferry/detail/frontend.h"
 
 namespace ferry {
@@ -104,13 +103,12 @@ Translation translation_to_runtime(Archive& source, const FormatRow& to, const S
 
 // An mmproj and a GGUF adapter are translated only together with their model.
 void warn_of_lone_part(const Archive& source, const SourceOptions& options) {
-  const Value* type = source.metadata.find("general.type");
   if (llama_quantize::is_mmproj(source.metadata)) {
     if (!options.mmproj.empty()) fail<std::invalid_argument>("the source is an mmproj; swap it with the model's GGUF");
     warn(options.on_warning,
          "an mmproj alone is not translated, so its tensors keep their names and get no config; for a folder that "
          "transformers loads, convert the model's GGUF and give this file as --mmproj");
-  } else if (type != nullptr && as_text(*type) == "adapter") {
+  } else if (lora::is_gguf_adapter(source) && source.metadata.contains("adapter.type")) {
     warn(options.on_warning,
          "an adapter alone is not translated, so its tensors keep their names and get no config; for a folder that "
          "PEFT loads, name its model with --base");

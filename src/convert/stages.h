@@ -129,8 +129,7 @@ struct Translated {
 Translated translate(Contents contents, const Inputs& inputs, const TranslateOptions& options);
 
 // Returns the adapter in the output's form. It is defined in translate_adapter.cc.
-Archive translate_adapter(const Archive& adapter, const Archive& base, const Route& route,
-                          const TranslateOptions& options);
+Archive translate_adapter(const Archive& adapter, const Archive& base, const TranslateOptions& options);
 
 // ---- Assign types (assign_types.cc)
 

@@ -154,11 +154,6 @@ Archive to_folder(Archive file, std::optional<Archive> mmproj, const FormatRow& 
   return folder;
 }
 
-Archive to_diffusers_folder(Archive file, std::span<const MetadataEdit> edits, const models::Context& context) {
-  apply_edits(file.metadata, edits);
-  return diffusion::write_folder(file, context);
-}
-
 Translated translated(const Contents& contents, const Inputs& inputs, const TranslateOptions& options,
                       const models::Context& context) {
   const Route& route = inputs.route;
@@ -172,15 +167,19 @@ Translated translated(const Contents& contents, const Inputs& inputs, const Tran
         folder.layers = options.may_keep_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
       return {std::move(folder)};
     }
-    case Translation::kToDiffusersFolder:
-      return {{to_diffusers_folder(source, options.metadata, context), contents.layers}};
-    default: {
-      Archive file = route.translation == Translation::kAdapter
-                         ? translate_adapter(source, *inputs.base, route, options)
-                         : diffusion::write_gguf(source, context);
-      return {with_edits(std::move(file), *route.to.target, options.metadata, contents.layers, options.on_warning)};
-    }
+    default: break;
   }
+  const auto translation_of = [&](const Archive& archive) {
+    if (route.translation == Translation::kAdapter) return translate_adapter(archive, *inputs.base, options);
+    const bool is_back = route.translation == Translation::kToDiffusersFolder;
+    return is_back ? diffusion::write_folder(archive, context) : diffusion::write_gguf(archive, context);
+  };
+  if (route.to.model != nullptr)
+    return {
+        with_edits(translation_of(source), *route.to.target, options.metadata, contents.layers, options.on_warning)};
+  Archive edited = source;
+  apply_edits(edited.metadata, options.metadata);
+  return {{translation_of(edited), contents.layers}};
 }
 
 // Records that the tensors of `result` are read from the files of `input`.

@@ -101,8 +101,7 @@ Inputs open_adapter_and_base(Archive source, const FormatRow& to, bool to_folder
   return {.source = std::move(adapter), .adapter = {}, .route = route, .base = std::move(base)};
 }
 
-Archive translate_adapter(const Archive& adapter, const Archive& base, const Route& /*route*/,
-                          const TranslateOptions& options) {
+Archive translate_adapter(const Archive& adapter, const Archive& base, const TranslateOptions& options) {
   const models::Context context{adapter.files.empty() ? "the source" : adapter.files[0], options.limits,
                                 options.on_warning, options.allow_inexact};
   Archive result = lora::is_gguf_adapter(adapter) ? lora::as_peft_adapter(adapter, base, context)

@@ -156,8 +156,9 @@ std::optional<std::string> rerank_template_from(std::string_view chat_template, 
 std::string chat_template_from(std::string_view rerank_template) {
   std::string text = replace_all(replace_all(replace_all(rerank_template, "\\", "\\\\"), "'", "\\'"), "\n", "\\n");
   for (const auto& [mark, role] : {std::pair(kQueryMark, "query"), std::pair(kDocumentMark, "document")}) {
-    const std::string content = fmt::format("(messages | selectattr('role', 'eq', '{}') | first).content", role);
-    text = replace_all(text, mark, "' }}{{ " + content + " }}{{ '");
+    text = replace_all(
+        text, mark,
+        replace_all("' }}{{ (messages | selectattr('role', 'eq', 'ROLE') | first).content }}{{ '", "ROLE", role));
   }
   return "{{ '" + text + "' }}";
 }

@@ -32,7 +32,8 @@ std::string shared_architecture(const Metadata& base, const Metadata& adapter) {
   const std::optional<std::string> architecture = base.get<std::string>(gguf_keys::kArchitecture);
   if (!architecture) {
     fail<UnsupportedError>(
-        "a GGUF adapter has the tensor names of a GGUF model, so the source or the output must be such a model");
+        "a GGUF adapter has the tensor names of a GGUF model, so the source or the output must be such a model; "
+        "or convert the adapter to a folder first, with --base");
   }
   check_architecture(adapter, *architecture);
   return *architecture;

@@ -88,7 +88,8 @@ class GgufWriter {
     check_unmatched();
     for (const models::Weight& weight : model_.weights) add_updates(weight);
     for (const auto& [reason, names] : refused_)
-      inexact(context_, "{} {}; merge the adapter into its base with --lora instead", reason, quote_some(names));
+      inexact(context_, "{} {}; --lora merges those into the base, but a GGUF adapter would lack them", reason,
+              quote_some(names));
     if (!idle_.empty()) warn(context_.on_warning, "these updates are zero, and are left out: {}", quote_some(idle_));
     if (updates_.empty()) fail<FormatError>("the adapter has no low-rank update that llama.cpp would apply");
 

@@ -257,7 +257,7 @@ void qwen3_5_keys(TowerKeys& keys) {
 Module visual_with_patch_embedding(const Module& root, std::string_view usual_prefix) {
   const uint64_t hidden_size = root.config().size("hidden_size");
   const uint64_t side = root.config().size("patch_size");
-  const Module visual = root.holder_of("patch_embed.proj.", usual_prefix);
+  Module visual = root.holder_of("patch_embed.proj.", usual_prefix);
   const std::vector<std::string> frames = {"v.patch_embd.weight", "v.patch_embd.weight.1"};
   const Transform as_kernel = reshape({hidden_size, 3, side, side});
   if (root.in_folder("vision_tower.patch_embed.proj.weight")) {  // MLX uses this name, and has the channels last.

@@ -84,7 +84,7 @@ bool has_known_tower(const Archive& folder, const Model& model, const Limits& li
 
 // These two read the tower of `model`, which must have been read from the same folder or from the mmproj's own GGUF.
 Tower read_tower(const Archive& folder, Model& model, const Context& context);
-Tower read_mmproj(const Archive& mmproj, Model& model, const Context& context);
+Tower read_mmproj(const Archive& mmproj, Model& model, const Context& of_model);
 
 Archive write_mmproj(const Tower& tower, const Model& model);
 // Returns the folder of the whole multimodal model.
