@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "base/base64.h"
 #include "base/fail.h"
+#include "codecs/base64.h"
 #include "tokenizers/pre_tokenizers.h"
 #include "tokenizers/token_index.h"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/base64.h"
 #include "base/fail.h"
+#include "codecs/base64.h"
 #include "tokenizers/pipeline.h"
 #include "tokenizers/pre_tokenizers.h"
 

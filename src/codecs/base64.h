@@ -7,7 +7,7 @@
 
 namespace ferry {
 
-// Returns nothing unless all of `text` is padded base64.
+// Returns nothing unless `text` is padded base64. Whitespace in it is skipped.
 std::optional<std::string> from_base64(std::string_view text);
 std::string to_base64(std::string_view bytes);
 
