@@ -14,6 +14,7 @@ struct UnsupportedHead {
   std::string_view task;
 };
 constexpr UnsupportedHead kUnsupportedHeads[] = {
+    {"T5ForSequenceClassification", "sequence classification"},
     {"ForMaskedLM", "masked language modeling"},
     {"ForPreTraining", "pre-training"},
     {"ForNextSentencePrediction", "next sentence prediction"},
@@ -23,6 +24,10 @@ constexpr UnsupportedHead kUnsupportedHeads[] = {
     {"ForCausalLM", "causal language modeling"},
     {"LMHeadModel", "causal language modeling"},
 };
+
+bool is_embedder(const Model& model) {
+  return model.pooling.mode != Pooling::Mode::kNone && model.pooling.mode != Pooling::Mode::kRank;
+}
 
 // Returns those of `heads` of which the folder has a tensor.
 std::vector<std::string_view> heads_in_folder(const Keys& keys, std::span<const std::string_view> heads) {
@@ -42,7 +47,11 @@ std::vector<std::string_view> heads_in_folder(const Keys& keys, std::span<const 
   return found;
 }
 
+}  // namespace
+
 void refuse_unsupported_head(Keys& keys, std::span<const std::string_view> heads) {
+  const std::vector<std::string_view> present = heads_in_folder(keys, heads);
+  if (present.empty() || is_embedder(keys.model())) return;
   const std::span<const Json> classes = keys.config().list("architectures");
   const std::string_view name = classes.empty() ? "" : trimmed(classes[0].text);
   const auto* found =
@@ -50,14 +59,12 @@ void refuse_unsupported_head(Keys& keys, std::span<const std::string_view> heads
   const bool is_named = found != std::end(kUnsupportedHeads);
   if (!is_named && !name.empty()) return;  // A bare model ignores any head in its checkpoint.
   std::string options;
-  for (const std::string_view head : heads) options += fmt::format(" --exclude '{}*'", head);
+  for (const std::string_view head : present) options += fmt::format(" --exclude '{}*'", head);
   inexact(keys, "llama.cpp cannot run {}, so the output is only the encoder, as it is with{}",
           is_named ? fmt::format("the head for {} of a {}", found->task, printable(name))
                    : "a head whose class the config does not name",
           options);
 }
-
-}  // namespace
 
 uint64_t encoder_sizes(Keys& keys, std::string_view mlp_size) {
   const Hyperparameters& config = keys.config();
@@ -91,11 +98,8 @@ void gelu_activation(Keys& keys, std::string_view key) {
 }
 
 bool encoder_head(Keys& keys, std::span<const std::string_view> heads) {
-  const std::vector<std::string_view> present = heads_in_folder(keys, heads);
-  const bool is_embedder =
-      keys.model().pooling.mode != Pooling::Mode::kNone && keys.model().pooling.mode != Pooling::Mode::kRank;
-  if (!is_embedder && !present.empty()) refuse_unsupported_head(keys, present);
-  if (!is_embedder && present.empty() && is_classifier(keys.config()) &&
+  refuse_unsupported_head(keys, heads);
+  if (!is_embedder(keys.model()) && is_classifier(keys.config()) && heads_in_folder(keys, heads).empty() &&
       keys.in_folder(keys.model().family->embedding)) {
     warn(keys.context().on_warning, "the classifier's tensors are absent, so the output is only the encoder");
     forget_classifier(keys.config());

@@ -1,4 +1,4 @@
-// The keys and the weights that BERT, its relatives and ModernBERT share.
+// The keys and the weights that the encoders share.
 #pragma once
 
 #include "models/keys.h"
@@ -13,10 +13,10 @@ uint64_t encoder_sizes(Keys& keys, std::string_view mlp_size = "intermediate_siz
 // with tanh, which differs from the exact function by less than 5e-4.
 void gelu_activation(Keys& keys, std::string_view key);
 
-// Decides what becomes of the head that a checkpoint has on its encoder, and returns whether the model is a sequence
-// classifier. `heads` are the prefixes of the tensors that the family's heads have.
-//
-// llama.cpp runs no other head, so any other is refused, unless the model never uses it.
+// Refuses a folder that has a head that llama.cpp cannot run, unless the model never uses it. `heads` are the prefixes
+// of the tensors that the family's heads have.
+void refuse_unsupported_head(Keys& keys, std::span<const std::string_view> heads);
+// Does the same for a family that has sequence classifiers, and returns whether the model is one.
 bool encoder_head(Keys& keys, std::span<const std::string_view> heads);
 // Leaves out those tensors of `heads` that are no weights of the model.
 void leave_out_heads(const Module& model, std::span<const std::string_view> heads);

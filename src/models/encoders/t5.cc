@@ -12,7 +12,9 @@
 
 #include "base/bytes.h"
 #include "models/checkpoint_names.h"
+#include "models/classifier.h"
 #include "models/decoder.h"
+#include "models/encoders/encoder.h"
 #include "models/weight_checker.h"
 #include "tensor/values.h"
 #include "tensor/views.h"
@@ -30,6 +32,7 @@ constexpr std::string_view kLastNorm = "decoder.final_layer_norm.weight";
 // A folder may have the embedding under any of these names, or under several.
 constexpr std::string_view kEmbeddings[] = {"shared.weight", "encoder.embed_tokens.weight",
                                             "decoder.embed_tokens.weight"};
+constexpr std::string_view kHeads[] = {"classification_head.", "classifier.", "qa_outputs."};
 
 bool is_umt5(const Hyperparameters& config) { return config.text("model_type") == "umt5"; }
 
@@ -122,6 +125,9 @@ void shared_keys(Keys& keys) {
 void encoder_keys(Keys& keys) {
   shared_keys(keys);
   Hyperparameters& config = keys.config();
+  refuse_unsupported_head(keys, kHeads);
+  forget_classifier(config);
+  if (keys.model().pooling.mode == Pooling::Mode::kRank) keys.model().pooling = {};
   keys.fixed_flag("is_decoder", false);
   keys.ignore({"attention.causal", "decoder_block_count", "decoder_start_token_id"});
   config.find("is_causal");  // It has no effect on an encoder.
@@ -391,6 +397,7 @@ void encoder_weights(const Module& model) {
   embedding(body, std::span(kEmbeddings).subspan(body.in_folder(kEmbeddings[1]) ? 1 : 0, 1));
   encoder(body, 0);
   for (const std::string_view unused : {kHead, kGgufHead}) model.leave_out_all(unused, "");
+  for (const std::string_view head : kHeads) model.leave_out_all(head, "");
   if (body.in_folder(kLastNorm))
     body.child("decoder.").leave_out("the model is used as an encoder, so its decoder is left out");
 }
@@ -401,15 +408,17 @@ void finish_folder(TensorList& /*tensors*/, Json& config) {
                 [](const Json& item) { return item.kind == Json::Kind::kNull || item.key == kOddValuesKey; });
 }
 
+// Of a model with a head that llama.cpp lacks, only the encoder is of use.
 bool is_whole(const Hyperparameters& config) {
   const std::span<const Json> classes = config.list("architectures");
-  return classes.empty() || !trimmed(classes[0].text).ends_with("EncoderModel");
+  const std::string_view name = classes.empty() ? "" : trimmed(classes[0].text);
+  return !name.ends_with("EncoderModel") && !name.ends_with("Classification") && !name.ends_with("QuestionAnswering");
 }
 
 struct Relative {
   std::string_view model_type;
   std::vector<std::string_view> classes;
-  std::string_view encoder_class;
+  std::vector<std::string_view> encoder_classes;
   std::string_view defaults;
 };
 
@@ -423,9 +432,18 @@ std::vector<Family> families() {
       "num_layers": 8, "num_heads": 6, "relative_attention_num_buckets": 32, "layer_norm_epsilon": 1e-6,
       "feed_forward_proj": "gated-gelu"})";
   const Relative relatives[] = {
-      {"t5", {"T5ForConditionalGeneration", "T5WithLMHeadModel", "T5Model"}, "T5EncoderModel", kT5Defaults},
-      {"mt5", {"MT5ForConditionalGeneration", "MT5Model"}, "MT5EncoderModel", kMt5Defaults},
-      {"umt5", {"UMT5ForConditionalGeneration", "UMT5Model"}, "UMT5EncoderModel", kMt5Defaults},
+      {"t5",
+       {"T5ForConditionalGeneration", "T5WithLMHeadModel", "T5Model"},
+       {"T5EncoderModel", "T5ForSequenceClassification", "T5ForTokenClassification", "T5ForQuestionAnswering"},
+       kT5Defaults},
+      {"mt5",
+       {"MT5ForConditionalGeneration", "MT5Model"},
+       {"MT5EncoderModel", "MT5ForSequenceClassification", "MT5ForTokenClassification", "MT5ForQuestionAnswering"},
+       kMt5Defaults},
+      {"umt5",
+       {"UMT5ForConditionalGeneration", "UMT5Model"},
+       {"UMT5EncoderModel", "UMT5ForSequenceClassification", "UMT5ForTokenClassification", "UMT5ForQuestionAnswering"},
+       kMt5Defaults},
   };
   std::vector<Family> list;
   for (const Relative& relative : relatives) {
@@ -446,7 +464,7 @@ std::vector<Family> families() {
                   .takes_config = is_whole,
                   .finish_folder = finish_folder};
     list.push_back(family);
-    family.classes = {relative.encoder_class};
+    family.classes = relative.encoder_classes;
     family.architecture = kEncoder;
     family.generates = false;
     family.keys = encoder_keys;

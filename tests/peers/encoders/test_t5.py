@@ -327,8 +327,25 @@ def test_variants_are_refused():
         ("num_heads", 0),
     ]:
         assert key in error_with({key: value})
-    for task in ["SequenceClassification", "TokenClassification", "QuestionAnswering"]:
-        assert f"T5For{task}" in error_with({"architectures": [f"T5For{task}"]})
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "words"),
+    [
+        ("T5", "SequenceClassification", "sequence classification"),
+        ("MT5", "TokenClassification", "token classification"),
+        ("UMT5", "QuestionAnswering", "question answering"),
+    ],
+)
+def test_other_heads_are_refused(family, task, words):
+    model = random_model(f"{family}For{task}", SIZES)
+    save(model, "t5")
+    cause = inexact_cause("hf", "lenient.gguf")
+    assert words in cause
+    convert("hf", MODEL, *cause[cause.index("--exclude") :].replace("'", "").split())
+    run("diff", "lenient.gguf", MODEL)
+    run("convert", MODEL, "back/")
+    assert read_json("back/config.json")["architectures"] == [f"{family}EncoderModel"]
 
 
 @pytest.mark.parametrize(
