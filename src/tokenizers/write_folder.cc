@@ -65,14 +65,9 @@ std::pair<std::string_view, std::optional<std::string>> native_file(const Tokeni
   return {is_t5s ? kT5PiecesFile : kSentencePieceFile, sentencepiece_file(tokenizer, tokenizer.base_size())};
 }
 
-// RoBERTa's positions start at 2, so its table has 514 rows for 512 tokens. A BERT with the same tokenizer has 512.
-uint32_t longest_input(const Tokenizer& tokenizer, uint32_t context) {
-  return tokenizer.add_sep_token && context > 2 && context % 8 == 2 ? context - 2 : context;
-}
-
 Json settings_of(const Tokenizer& tokenizer, uint32_t context) {
   Json settings = json_object({{"tokenizer_class", json_text("PreTrainedTokenizerFast")},
-                               {"model_max_length", json_integer(longest_input(tokenizer, context))},
+                               {"model_max_length", json_integer(context)},
                                {"model_input_names", json_array({json_text("input_ids"), json_text("attention_mask")})},
                                {"clean_up_tokenization_spaces", json_flag(false)},
                                {"add_bos_token", json_flag(tokenizer.add_bos_token)},

@@ -2,11 +2,12 @@
 // have learned positions, and a LayerNorm after each residual sum.
 //
 // RoBERTa differs from BERT in where its positions start, and in the names of its classifier. DistilBERT has other
-// names throughout, and no token types.
+// names throughout, and no token types. A BERT cross-encoder gets an extra layer, which bert_type_layer.h describes.
 #include <algorithm>
 
 #include "models/classifier.h"
 #include "models/encoders/bert_transforms.h"
+#include "models/encoders/bert_type_layer.h"
 #include "models/encoders/encoder.h"
 #include "models/hf/modules.h"
 #include "tokenizers/tokenizer.h"
@@ -16,9 +17,10 @@ namespace {
 
 constexpr const char* kTypeCountKey = "tokenizer.ggml.token_type_count";
 constexpr const char* kPadKey = "tokenizer.ggml.padding_token_id";
-// Marks a GGUF whose tensors have been through `types_by_position`.
-constexpr const char* kTypesKey = "general.tensorferry.token_types";
-constexpr std::string_view kTypesByPosition = "by_position";
+// RoBERTa's pad_token_id decides its positions, and the tokenizer may have another.
+constexpr const char* kConfigPadKey = "general.tensorferry.pad_token_id";
+// The id of [SEP] in a model that has a type layer. The config carries it to the weights under the same key.
+constexpr std::string_view kSeparatorKey = "tensorferry.type_layer_separator";
 
 constexpr std::string_view kEmbedding = "embeddings.word_embeddings.weight";
 constexpr std::string_view kPositions = "embeddings.position_embeddings.weight";
@@ -26,9 +28,9 @@ constexpr std::string_view kTypes = "embeddings.token_type_embeddings.weight";
 constexpr std::string_view kGgufPositions = "position_embd.weight";
 constexpr std::string_view kGgufTypes = "token_types.weight";
 
-// `keys` passes these two numbers on in the config, and `finish_folder` removes them.
-constexpr std::string_view kQueryPositionsKey = "_query_positions";
-constexpr std::string_view kPaddingIndexKey = "_padding_idx";
+// The number of RoBERTa's positions that a GGUF lacks. It is in the config only if the source is a GGUF, and
+// max_position_embeddings is then the longest input, until `finish_folder` adds the two.
+constexpr std::string_view kSkippedKey = "tensorferry.skipped_positions";
 
 constexpr std::string_view kBertHeads[] = {"cls.", "classifier.", "qa_outputs."};
 constexpr std::string_view kRobertaHeads[] = {"lm_head.", "classifier.", "qa_outputs."};
@@ -77,7 +79,8 @@ bool has_pair_types(const Keys& keys) {
   if (const std::span<const Json> inputs = settings.list("model_input_names"); !inputs.empty())
     return std::ranges::count(inputs, "token_type_ids", &Json::text) != 0;
   const std::string name = tokenizer_class(keys);
-  return name.empty() || name.starts_with("bert") || name.starts_with("electra");
+  if (name.empty()) return keys.model().family->model_type() == "bert";
+  return name.starts_with("bert") || name.starts_with("electra");
 }
 
 // Whether sentence-transformers has saved the model as a cross-encoder, whose input is always a pair of texts. The
@@ -87,59 +90,93 @@ bool is_cross_encoder(const Keys& keys) {
          text_of(keys.folder_file(kSentenceModelFile).find("model_type")) == "crossencoder";
 }
 
-void token_types_to_gguf(Keys& keys, bool takes_pairs) {
+// Returns the id of [SEP]. The tokenizer is read only after the weights, so `check_separator` confirms the result.
+uint64_t separator_id(const Keys& keys) {
+  constexpr uint64_t kInGooglesVocabularies = 102;
+  const std::string named = tokenizers::token_in(keys.folder_file(tokenizers::kSettingsFile).find("sep_token"));
+  const Config tokenizer = keys.folder_file(tokenizers::kJsonFile);
+  for (const Json& token : tokenizer.list("added_tokens")) {
+    if (tokenizers::token_in(&token) == (named.empty() ? "[SEP]" : named))
+      return Config(token, tokenizer.where()).count("id").value_or(kInGooglesVocabularies);
+  }
+  return kInGooglesVocabularies;
+}
+
+void check_separator(const Model& model, const Context& /*context*/) {
+  if (!model.config.has(kSeparatorKey) || model.tokenizer->ids[tokenizers::kEos] == model.config.count(kSeparatorKey))
+    return;
+  fail<UnsupportedError>(
+      "a BERT cross-encoder needs its sep_token among the added_tokens of {}; save the tokenizer again",
+      tokenizers::kJsonFile);
+}
+
+bool has_room_for_type_layer(const Hyperparameters& config) {
+  const uint64_t hidden_size = config.size("hidden_size");
+  const uint64_t heads = config.size("num_attention_heads");
+  return config.size("type_vocab_size") == 2 && hidden_size >= kLeastSizeForTypeLayer && heads >= 2 &&
+         hidden_size / heads >= 2;
+}
+
+void token_types_to_gguf(Keys& keys) {
   Hyperparameters& config = keys.config();
-  const uint64_t types = config.size("type_vocab_size");
-  const bool is_by_position =
-      takes_pairs && is_classifier(config) && types == 2 && config.size("max_position_embeddings") > kQueryPositions;
-  config.set_count(kQueryPositionsKey, is_by_position ? kQueryPositions : 0);
-  keys.model().keys.set(kTypeCountKey, static_cast<uint32_t>(types + config.count(kQueryPositionsKey)));
-  if (!is_by_position) return;
-  keys.model().keys.set(kTypesKey, std::string(kTypesByPosition));
-  warn(keys.context().on_warning,
-       "llama.cpp cannot give the query and the document their own token types, so its scores differ from "
-       "transformers'; the output guesses each token's type from its position, which suits queries of about 3 to 8 "
-       "tokens");
+  uint64_t rows = config.size("type_vocab_size");
+  config.set(kSeparatorKey, Json());
+  if (is_classifier(config) && has_pair_types(keys)) {
+    if (keys.model().family->model_type() == "bert" && is_cross_encoder(keys) && has_room_for_type_layer(config)) {
+      config.set_count(kSeparatorKey, std::min(separator_id(keys), config.size("vocab_size") - 1));
+      keys.count(kSeparatorKey, kSeparatorKey);
+      keys.set_count("block_count", config.layers() + 1);
+      rows = type_rows_with_layer(config.size("max_position_embeddings"));
+      warn(keys.context().on_warning,
+           "llama.cpp has no token types, so an extra first layer finds them; it takes 5 of the embedding's {} "
+           "channels, so the scores differ slightly from transformers'",
+           config.size("hidden_size"));
+    } else {
+      warn(keys.context().on_warning,
+           "llama.cpp gives every token the type 0, so a single text scores rightly, but a pair does not");
+    }
+  }
+  keys.model().keys.set(kTypeCountKey, static_cast<uint32_t>(rows));
 }
 
 void token_types_from_gguf(Keys& keys) {
   Hyperparameters& config = keys.config();
-  // The tensor decides. ggml does not count the axis of a single row.
-  const Tensor* types = keys.find_tensor(kGgufTypes);
-  const uint64_t rows = types == nullptr ? 2 : types->shape().size() == 2 ? types->shape()[0] : 1;
-  config.set_count("type_vocab_size", rows);
-  const std::optional<std::string> form = keys.metadata().get<std::string>(kTypesKey);
-  if (!form) return;
-  if (form != kTypesByPosition || rows <= 2 || rows - 2 >= config.size("max_position_embeddings"))
-    fail<FormatError>("metadata key {} is {}, which does not fit tensor {}", quote(kTypesKey), quote(*form),
-                      quote(kGgufTypes));
+  if (keys.find(kSeparatorKey) == nullptr) {
+    // The tensor decides. ggml does not count the axis of a single row.
+    const Tensor* types = keys.find_tensor(kGgufTypes);
+    return config.set_count("type_vocab_size", types == nullptr             ? 2
+                                               : types->shape().size() == 2 ? types->shape()[0]
+                                                                            : 1);
+  }
   config.set_count("type_vocab_size", 2);
-  config.set_count(kQueryPositionsKey, rows - 2);
+  if (keys.count(kSeparatorKey, kSeparatorKey) >= config.size("vocab_size") || config.layers() == 1 ||
+      !has_room_for_type_layer(config) || config.has(kSkippedKey))
+    fail<FormatError>("{}: metadata key {} does not fit the model", printable(keys.context().where),
+                      quote(keys.full_name(kSeparatorKey)));
+  config.set_count("num_hidden_layers", config.layers() - 1);
   config.set("sentence_transformers", json_object());
 }
 
 void bert_keys(Keys& keys) {
   layer_keys(keys);
   keys.size("max_position_embeddings", "context_length");
-  const bool takes_pairs = keys.to_gguf() && is_cross_encoder(keys) && has_pair_types(keys);
   const bool classifies = encoder_head(keys, kBertHeads);
-  keys.to_gguf() ? token_types_to_gguf(keys, takes_pairs) : token_types_from_gguf(keys);
-  if (!classifies) return;
-  const WarningHandler& on_warning = keys.context().on_warning;
-  if (keys.from_gguf() && keys.find_tensor("cls.weight") == nullptr) {
-    warn(on_warning,
+  keys.to_gguf() ? token_types_to_gguf(keys) : token_types_from_gguf(keys);
+  if (classifies && keys.from_gguf() && keys.find_tensor("cls.weight") == nullptr) {
+    warn(keys.context().on_warning,
          "the classifier has no pooler, which llama.cpp's converter drops, so the folder scores as llama.cpp does with "
          "this file, and not as the original model");
   }
-  if (keys.to_gguf() && has_pair_types(keys) && keys.config().count(kQueryPositionsKey) == 0)
-    warn(on_warning, "llama.cpp gives every token the type 0, so a single text scores rightly, but a pair does not");
 }
 
-// RoBERTa's first token has the position pad_token_id + 1. Its tokenizer gives both texts of a pair the type 0.
+// RoBERTa's first token has the position pad_token_id + 1.
 void roberta_keys(Keys& keys) {
   Hyperparameters& config = keys.config();
   layer_keys(keys);
-  if (keys.from_gguf()) config.set_count("pad_token_id", keys.metadata().get<uint32_t>(kPadKey).value_or(1));
+  if (keys.from_gguf()) {
+    const uint32_t of_tokenizer = keys.metadata().get<uint32_t>(kPadKey).value_or(1);
+    config.set_count("pad_token_id", keys.metadata().get<uint32_t>(kConfigPadKey).value_or(of_tokenizer));
+  }
   if (!config.has("pad_token_id") || config.count("pad_token_id") >= config.size("vocab_size"))
     config.refuse("pad_token_id", "the id of a token");
   const uint64_t skipped = config.count("pad_token_id") + 1;
@@ -147,18 +184,21 @@ void roberta_keys(Keys& keys) {
     const uint64_t rows = config.size("max_position_embeddings");
     config.require(rows > skipped, fmt::format("{} positions, which start only after the pad_token_id", rows));
     keys.set_count("context_length", rows - skipped);
+    keys.model().keys.set(kConfigPadKey, static_cast<uint32_t>(skipped - 1));
   } else {
-    config.set_count("max_position_embeddings", keys.get_size("context_length") + skipped);
-    config.set_count(kPaddingIndexKey, skipped - 1);
+    keys.size("max_position_embeddings", "context_length");
+    config.set_count(kSkippedKey, skipped);
   }
   encoder_head(keys, kRobertaHeads);
-  keys.to_gguf() ? token_types_to_gguf(keys, false) : token_types_from_gguf(keys);
+  keys.to_gguf() ? token_types_to_gguf(keys) : token_types_from_gguf(keys);
 }
 
 // transformers does not count a token with the config's pad_token_id, wherever it stands.
 void check_padding(const Model& model, const Context& context) {
   const uint64_t id = model.config.count("pad_token_id");
-  if (model.tokenizer->ids[tokenizers::kBos] == id || model.tokenizer->ids[tokenizers::kEos] == id)
+  const tokenizers::Tokenizer& tokenizer = *model.tokenizer;
+  if ((tokenizer.add_bos_token && tokenizer.ids[tokenizers::kBos] == id) ||
+      (tokenizer.add_eos_token && tokenizer.ids[tokenizers::kEos] == id))
     inexact(context, "the pad_token_id {} is in every text, where transformers gives it no position but llama.cpp does",
             id);
 }
@@ -202,10 +242,20 @@ void query_key_value(const Module& layer, const LayerNames& names) {
   }
 }
 
-void norm_and_layers(const Module& model, std::string_view folder, const LayerNames& names, uint64_t mlp_size) {
+// Whether the model has a type layer. A folder that is compared with another converter's GGUF goes without.
+bool has_type_layer(const Module& model) {
+  const bool gguf_lacks_it =
+      model.in_gguf(kGgufEmbedding) && !model.in_gguf(fmt::format("blk.{}.ffn_up.weight", model.config().layers()));
+  return model.config().has(kSeparatorKey) && !(gguf_lacks_it && model.in_folder(kEmbedding));
+}
+
+// `first` is the number of layers that GGUF has before the model's own.
+void norm_and_layers(const Module& model, std::string_view folder, const LayerNames& names, uint64_t mlp_size,
+                     uint64_t first = 0) {
   const uint64_t hidden_size = model.config().size("hidden_size");
-  model.layer_norm("embeddings.LayerNorm", "token_embd_norm", hidden_size);
-  for (const Module& layer : model.layers(folder)) {
+  model.layer_norm("embeddings.LayerNorm", first == 0 ? "token_embd_norm" : "blk.0.layer_output_norm", hidden_size);
+  for (uint64_t index = 0; index < model.config().layers(); ++index) {
+    const Module layer = model.child(fmt::format("{}{}.", folder, index), fmt::format("blk.{}.", first + index));
     query_key_value(layer, names);
     layer.linear(names.output, "attn_output", hidden_size, hidden_size, true);
     layer.layer_norm(names.attention_norm, "attn_output_norm", hidden_size);
@@ -216,7 +266,7 @@ void norm_and_layers(const Module& model, std::string_view folder, const LayerNa
 }
 
 Shape shape_of_positions(const Hyperparameters& config) {
-  return {config.size("max_position_embeddings"), config.size("hidden_size")};
+  return {config.size("max_position_embeddings") + config.count(kSkippedKey), config.size("hidden_size")};
 }
 
 // `transforms` act on the positions.
@@ -230,17 +280,31 @@ void positions_and_types(const Module& model, Transforms transforms) {
   if (model.in_gguf(kGgufPositions) && !model.in_gguf(kGgufTypes) && !model.in_folder(kTypes)) {
     gguf.pop_back();
     transforms.push_back(without_token_types());
-  } else if (const uint64_t count = config.count(kQueryPositionsKey); count != 0) {
-    transforms.push_back(types_by_position(count));
   }
   model.add_group({positions, types}, std::move(gguf), std::move(transforms));
 }
 
-// Adds the weights that BERT and RoBERTa share, but the embedding.
-void encoder_weights(const Module& model, Transforms positions) {
+void embeddings_with_type_layer(const Module& model) {
   const Hyperparameters& config = model.config();
-  positions_and_types(model, std::move(positions));
-  norm_and_layers(model, "encoder.layer.", kBertLayer, config.size("intermediate_size"));
+  const uint64_t hidden_size = config.size("hidden_size");
+  const uint64_t head_dim = hidden_size / config.size("num_attention_heads");
+  model.add_group({{std::string(kEmbedding), {config.size("vocab_size"), hidden_size}},
+                   {std::string(kPositions), shape_of_positions(config)},
+                   {std::string(kTypes), {2, hidden_size}}},
+                  type_layer_names(),
+                  {with_type_layer(config.count(kSeparatorKey), head_dim, config.size("intermediate_size"))});
+}
+
+// Adds the weights that BERT and RoBERTa share. `decoder` is as in `encoder_embedding`.
+void encoder_weights(const Module& model, std::string_view decoder, Transforms positions) {
+  const Hyperparameters& config = model.config();
+  if (has_type_layer(model)) {
+    embeddings_with_type_layer(model);
+  } else {
+    encoder_embedding(model, kEmbedding, decoder);
+    positions_and_types(model, std::move(positions));
+  }
+  norm_and_layers(model, "encoder.layer.", kBertLayer, config.size("intermediate_size"), has_type_layer(model) ? 1 : 0);
   model.child("pooler.").leave_out("");
   // `keys` has refused the settings that these tensors come with.
   if (config.text("position_embedding_type").starts_with("relative")) model.leave_out_all("distance_embedding.", "");
@@ -265,8 +329,7 @@ void classifier_without_pooler(const Module& model) {
 }
 
 void bert_weights(const Module& model) {
-  encoder_embedding(model, kEmbedding, "cls.predictions.decoder.weight");
-  encoder_weights(model, {});
+  encoder_weights(model, "cls.predictions.decoder.weight", {});
   leave_out_heads(model, kBertHeads);
   if (!is_classifier(model.config())) return;
   if (model.in_gguf("cls.output.weight") && !model.in_gguf("cls.weight") && !model.in_folder("pooler.dense.weight"))
@@ -275,8 +338,7 @@ void bert_weights(const Module& model) {
 }
 
 void roberta_weights(const Module& model) {
-  encoder_embedding(model, kEmbedding, "lm_head.decoder.weight");
-  encoder_weights(model, {skip_positions(model.config().count("pad_token_id") + 1)});
+  encoder_weights(model, "lm_head.decoder.weight", {skip_positions(model.config().count("pad_token_id") + 1)});
   leave_out_heads(model, kRobertaHeads);
   if (is_classifier(model.config())) classifier(model.root(), "classifier.dense", "classifier.out_proj");
 }
@@ -292,10 +354,13 @@ void distilbert_weights(const Module& model) {
 
 void finish_folder(TensorList& tensors, Json& config) {
   unwrap_bare_encoder(tensors, config);
-  // RoBERTa's positions depend on this id, so it must not be lost if there is no tokenizer.
-  if (const Json* id = config.find(kPaddingIndexKey)) config.set("pad_token_id", *id);
+  if (const std::optional<int64_t> skipped = integer_of(config.find(kSkippedKey))) {
+    const int64_t longest = integer_of(config.find("max_position_embeddings")).value_or(0);
+    config.set("max_position_embeddings", json_integer(longest + *skipped));
+    config.set("pad_token_id", json_integer(*skipped - 1));
+  }
   std::erase_if(config.items,
-                [](const Json& member) { return member.key == kPaddingIndexKey || member.key == kQueryPositionsKey; });
+                [](const Json& member) { return member.key == kSkippedKey || member.key == kSeparatorKey; });
 }
 
 // ---- Families
@@ -316,7 +381,8 @@ Family bert_family() {
           .keys = bert_keys,
           .weights = bert_weights,
           .takes_gguf = [](const Metadata& metadata) { return type_of_gguf(metadata) == "bert"; },
-          .finish_folder = finish_folder};
+          .finish_folder = finish_folder,
+          .check_tokenizer = check_separator};
 }
 
 Family roberta_family() {

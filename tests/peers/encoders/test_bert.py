@@ -1,5 +1,6 @@
 """BERT, RoBERTa, XLM-RoBERTa, CamemBERT and DistilBERT, as embedders and as classifiers."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,10 @@ from safetensors.torch import load_file
 from sentence_transformers import CrossEncoder
 
 from judges import encoders
+from judges.arrays import assert_identical
 from judges.folders import edit_json, edit_weights, inexact_cause, read_json, weights_of
 from judges.gguf_changes import mapping, setting
-from judges.programs import convert, error_of, run
+from judges.programs import convert, error_of, run, run_peer
 from judges.refusals import error_with, inexact_cause_with
 from judges.released_forms import store_as
 from judges.rewritten_ggufs import arrays_of, rewritten, with_fused_qkv
@@ -35,6 +37,7 @@ ROBERTA = {"type_vocab_size": 1, "layer_norm_eps": 1e-5}
 DISTILBERT = {"hidden_dim": 80, "intermediate_size": None}
 OTHER_SHAPE = {"hidden_size": 45, "num_attention_heads": 3, "num_hidden_layers": 3, "layer_norm_eps": 0.01}
 CROSS_ENCODER = {"num_labels": 1, "sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
+WIDE = {"hidden_size": 128, "intermediate_size": 32}  # A narrower cross-encoder gets no type layer.
 LABELS = {"0": "against", "1": "neutral", "2": "for"}
 
 
@@ -79,37 +82,70 @@ def test_classifier_there_and_back(name, tokenizer, settings, inputs):
     assert_matters(setting("cls.bias", 1), expected, inputs)
 
 
-def test_a_cross_encoder_gets_its_token_types_by_position():
-    write_encoder("BertForSequenceClassification", "wordpiece", CROSS_ENCODER)
-    assert "token types" in run("convert", "hf", "model.gguf").stderr
-    model = transformers.BertForSequenceClassification.from_pretrained("hf")
-    tokens = transformers.AutoTokenizer.from_pretrained("hf")(*PAIRS[0], return_tensors="pt").input_ids
-    first, second = model.bert.embeddings.token_type_embeddings.weight
-    shares = ((torch.arange(tokens.shape[1]) - 3) / 8).clamp(0, 1)[:, None]
-    with torch.no_grad():
-        expected = model(inputs_embeds=model.get_input_embeddings()(tokens) + shares * (second - first)).logits
-    assert difference("model.gguf", expected.numpy(), PAIRS[:1]) < TOLERANCE
-    assert_matters(mapping("token_types.weight", lambda rows: np.roll(rows, -1, 0)), expected.numpy(), PAIRS[:1])
+def write_cross_encoder(settings=CROSS_ENCODER):
+    """Writes a model whose embeddings hold nothing in the channels that the type layer takes, so it loses nothing."""
+    write_encoder("BertForSequenceClassification", "wordpiece", WIDE | settings)
+    tables = {name: array.copy() for name, array in weights_of().items() if name.endswith("_embeddings.weight")}
+    for table in tables.values():
+        size = table.shape[1]
+        taken = np.isin(np.arange(size), [0, 1, 2, size // 2, size - 1])
+        table[:] = np.where(taken, 0, table - table[:, ~taken].mean(1, keepdims=True))
+    edit_weights(tables)
 
-    run("convert", "model.gguf", "back/")
-    assert {name: array.tobytes() for name, array in weights_of("back").items()} == {
-        name: array.tobytes() for name, array in weights_of().items()
-    }
-    assert np.array_equal(outputs("back", PAIRS), outputs("hf", PAIRS))
-    run("diff", "hf", "model.gguf")
-    run("diff", convert("back", Path("again.gguf")), "model.gguf")
-    assert "token_types" in error_of("convert", "model.gguf", "x/", "--metadata", "general.tensorferry.token_types=x")
+
+@pytest.mark.parametrize("shape", [{}, {"hidden_size": 130, "num_attention_heads": 2, "max_position_embeddings": 600}])
+def test_a_cross_encoder_gets_its_token_types_from_an_extra_layer(shape):
+    write_cross_encoder(CROSS_ENCODER | shape)
+    assert "extra first layer" in run("convert", "hf", "model.gguf").stderr
+    inputs = [*PAIRS, (TEXT, "no"), ("a", "b"), TEXT]
+    expected = assert_there_and_back(inputs)
+    assert_identical(weights_of("back"), weights_of())
+    assert "tensorferry" not in Path("back/config.json").read_text()
+    assert_matters(setting("blk.0.attn_q.weight", 0), expected, inputs)
+
+
+def test_the_type_layer_in_other_types():
+    write_cross_encoder(CROSS_ENCODER | {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1})
+    store_as()
+    run("convert", convert("hf", Path("model.gguf")), "back/")
+    assert arrays_of()["blk.0.attn_output.weight"].nbytes == 2 * 256 * 256
+    assert_identical(weights_of("back"), weights_of())
+    ours = convert("hf", Path("ours.gguf"), "--quantize", "Q4_K_M")
+    run_peer("llama-quantize", "model.gguf", "theirs.gguf", "Q4_K_M", 1)
+    assert ours.read_bytes() == Path("theirs.gguf").read_bytes()
 
 
 def test_a_cross_encoder_is_known_by_its_modules():
-    write_encoder("BertForSequenceClassification", "wordpiece", {"num_labels": 1})
+    write_cross_encoder({"num_labels": 1})
+    plain = convert("hf", Path("plain.gguf"))
     CrossEncoder("hf").save_pretrained("saved")
     edit_json("saved/config.json", sentence_transformers=None)
-    assert "from its position" in run("convert", "saved", "model.gguf").stderr
+    assert "extra first layer" in run("convert", "saved", "model.gguf").stderr
+    run("diff", "saved", plain)
+
+
+def test_a_narrow_cross_encoder_keeps_type_0():
+    write_encoder("BertForSequenceClassification", "wordpiece", CROSS_ENCODER)
+    assert "a pair does not" in run("convert", "hf", "model.gguf").stderr
+
+
+def test_the_type_layer_needs_the_separators_id():
+    write_cross_encoder()
+    convert("hf", Path("model.gguf"))
+    for key, value in [("tensorferry.type_layer_separator", 608), ("block_count", 1), ("attention.head_count", 1)]:
+        change_gguf(shutil.copy("model.gguf", "broken.gguf"), setting(f"bert.{key}", value))
+        assert "broken.gguf" in error_of("convert", "broken.gguf", "back/")
+    Path("hf/tokenizer.json").unlink()
+    assert "sep_token" in error_of("convert", "hf", "model.gguf", "--allow-inexact")
+
+
+def test_a_roberta_with_berts_tokenizer_has_token_types():
+    write_encoder("RobertaForSequenceClassification", "wordpiece", WIDE | CROSS_ENCODER | {"pad_token_id": 0})
+    assert "a pair does not" in run("convert", "hf", "model.gguf").stderr
 
 
 def test_a_cross_encoder_whose_tokenizer_has_no_types_is_exact():
-    write_encoder("BertForSequenceClassification", "xlm-roberta", CROSS_ENCODER)
+    write_encoder("BertForSequenceClassification", "xlm-roberta", WIDE | CROSS_ENCODER)
     assert_there_and_back(PAIRS)
     assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
 
@@ -216,17 +252,26 @@ def test_another_converters_reranker():
     run("diff", "back", path, "--include", "token_embd.weight")
 
 
-def test_robertas_positions_come_back_without_a_tokenizer():
-    write_encoder("RobertaModel", "roberta", ROBERTA)
-    run("convert", convert("hf", Path("model.gguf"), "--metadata", "tokenizer.ggml.model=none"), "back/")
+@pytest.mark.parametrize("options", [[], ["--metadata", "tokenizer.ggml.model=none"]])
+def test_robertas_positions_come_back_whatever_the_tokenizer_pads_with(options):
+    write_encoder("RobertaModel", "roberta", ROBERTA | {"pad_token_id": 4})
+    edit_json("hf/tokenizer_config.json", model_max_length=None)
+    run("convert", convert("hf", Path("model.gguf"), *options), "back/")
     config = read_json("back/config.json")
-    assert (config["pad_token_id"], config["max_position_embeddings"]) == (1, 160)
-    assert not [key for key in config if key.startswith("_")]
+    assert (config["pad_token_id"], config["max_position_embeddings"]) == (4, 160)
+    assert not [key for key in config if "tensorferry" in key]
+    assert options or read_json("back/tokenizer_config.json")["model_max_length"] == 155
+
+
+def test_the_pad_token_id_may_be_an_eos_that_no_text_gets():
+    write_encoder("RobertaModel", "gpt-2", ROBERTA | {"max_position_embeddings": 700})
+    edit_json(pad_token_id=transformers.AutoTokenizer.from_pretrained("hf").eos_token_id)
+    convert("hf", Path("model.gguf"))
 
 
 def test_a_gguf_with_impossible_numbers():
     write_encoder("RobertaModel", "roberta", ROBERTA)
-    for key in ("tokenizer.ggml.padding_token_id", "bert.context_length", "bert.attention.head_count"):
+    for key in ("general.tensorferry.pad_token_id", "bert.context_length", "bert.attention.head_count"):
         change_gguf(convert("hf", Path("model.gguf")), setting(key, 2**31 - 1))
         assert "model.gguf" in error_of("convert", "model.gguf", "back/")
 
@@ -244,9 +289,5 @@ def test_llama_cpp_gets_positions_and_types_in_f32():
     write_encoder("BertModel", "wordpiece", {})
     arrays = arrays_of(convert("hf", Path("model.gguf"), "--dtype", "f16"))
     types = [arrays[f"{name}.weight"].dtype for name in ("token_embd", "position_embd", "token_types")]
-    assert types == [
-        "f2",
-        "f4",
-        "f4",
-    ]
+    assert types == ["f2", "f4", "f4"]
     assert difference("model.gguf", outputs("hf")) < 0.05

@@ -39,6 +39,12 @@ SEARCHES = {
         "The 2005 film of Pride and Prejudice was directed by Joe Wright.",
         "Charlotte Bronte wrote Jane Eyre under the pen name Currer Bell.",
     ],
+    "In a relational database, why would adding an index make inserts slower even though it makes reads faster?": [
+        "A B-tree index lets the database find rows without scanning the table.",
+        "Each insert must also update every index on the table, so more indexes mean slower writes.",
+        "Speed reading courses promise to double your pace.",
+        "Bulk loads are faster if you drop the indexes first and rebuild them afterwards.",
+    ],
 }
 
 
@@ -70,6 +76,8 @@ def test_a_reranker():
     pairs = [(query, passage) for query, passages in SEARCHES.items() for passage in passages]
     expected = CrossEncoder(folder).predict(pairs)
     scores = encoders.scores(convert(folder, Path("model.gguf")), pairs)
+    quantized = encoders.scores(convert(folder, Path("small.gguf"), "--quantize", "Q4_K_M"), pairs)
+    assert max(np.abs(theirs[:, 0] - expected).mean() for theirs in (scores, quantized)) < 0.4
     print(scores.reshape(len(SEARCHES), -1), expected.reshape(len(SEARCHES), -1), sep="\n")
     assert np.array_equal(scores.reshape(len(SEARCHES), -1).argsort(), expected.reshape(len(SEARCHES), -1).argsort())
     run("convert", "model.gguf", "back/")

@@ -116,8 +116,8 @@ def test_sentencepieces_file_comes_back(kind, name):
     assert (len(back), back.encode([*TEXTS, " ﬁ  ½ "])) == (len(original), original.encode([*TEXTS, " ﬁ  ½ "]))
 
 
-@pytest.mark.parametrize(("metadata", "longest"), [({}, 128), (NO_PIPELINE, 512)])
-def test_robertas_longest_input_comes_back(metadata, longest):
+@pytest.mark.parametrize(("metadata", "longest"), [({}, 128), (NO_PIPELINE, 514)])
+def test_the_longest_input_comes_back(metadata, longest):
     write("roberta", model_max_length=128)
     edit_json(max_position_embeddings=514)
     converted(metadata=metadata)
