@@ -5,6 +5,7 @@
 #include "base/names.h"
 #include "convert/stages.h"
 #include "io/config_file.h"
+#include "models/hf/modules.h"
 #include "models/lora/lora.h"
 #include "models/lora/translate.h"
 #include "open/diagnose.h"
@@ -36,6 +37,15 @@ TensorList weights_if_any(const Place& folder, const OpenOptions& options) try {
   return {};
 }
 
+// A BERT cross-encoder has an extra layer in GGUF, and two more files tell whether a BERT classifier is one.
+void add_files_of_classifier(const Place& folder, const Limits& limits, Archive& base) {
+  const Config config = Config::read(base.attachments, kConfigFile, limits);
+  if (std::ranges::count(config.list("architectures"), "BertForSequenceClassification", &Json::text) == 0) return;
+  for (const std::string_view name : {models::kSentenceModelFile, tokenizers::kSettingsFile}) {
+    if ((folder / name).is_file()) base.attachments.push_back({std::string(name), opener_of(folder / name)});
+  }
+}
+
 Archive base_from_config(const Place& config, const Archive& adapter, const OpenOptions& options) {
   if (config.is_local() && !config.is_file()) {
     fail<FormatError>("{}: there is no such file; --base takes a model's folder, its {} or its GGUF",
@@ -43,6 +53,7 @@ Archive base_from_config(const Place& config, const Archive& adapter, const Open
   }
   Archive base;
   base.attachments = {{std::string(kConfigFile), opener_of(config)}};
+  add_files_of_classifier(config.parent(), options.limits, base);
   if (!config.is_local()) return base;
   base.files = {config.full_name()};
   if (config.file_name() != kConfigFile) return base;

@@ -36,12 +36,12 @@ TensorList released_names(const models::Model& model, std::string_view body) {
   return names;
 }
 
-models::Model outline_of_config(const Config& whole, const Limits& limits) {
+models::Model outline_of_config(const Config& whole, std::span<const Attachment> files, const Limits& limits) {
   const WarningHandler quiet;
   const models::Context context{whole.where(), limits, quiet, true};
   const models::Family& family = models::family_of(whole, {}, context);
   models::Model model(family, models::text_config_of(whole));
-  models::Keys(model, context, true).map_all();
+  models::Keys(model, context, true, nullptr, files).map_all();
   const TensorList released = released_names(model, family.body);
   models::WeightList list = models::list_weights(family, model.config, {.folder = &released}, family.body);
   model.weights = std::move(list.weights);
@@ -83,7 +83,7 @@ Tensor placeholder(std::string name, Shape shape) {
 Outline::Outline(const Archive& base, const Limits& limits)
     : base_(base),
       whole_(Config::read(base.attachments, kConfigFile, limits)),
-      model_(is_gguf() ? outline_of_gguf(base, limits) : outline_of_config(whole_, limits)),
+      model_(is_gguf() ? outline_of_gguf(base, limits) : outline_of_config(whole_, base.attachments, limits)),
       class_(class_of_base(whole_, model_)) {}
 
 std::string Outline::body_in_memory() const {

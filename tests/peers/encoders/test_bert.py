@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
@@ -291,3 +292,15 @@ def test_llama_cpp_gets_positions_and_types_in_f32():
     types = [arrays[f"{name}.weight"].dtype for name in ("token_embd", "position_embd", "token_types")]
     assert types == ["f2", "f4", "f4"]
     assert difference("model.gguf", outputs("hf")) < 0.05
+
+
+def test_an_adapter_follows_a_cross_encoders_layers():
+    write_cross_encoder({"num_labels": 1})
+    CrossEncoder("hf").save_pretrained("saved")
+    model = transformers.AutoModelForSequenceClassification.from_pretrained("saved")
+    adapted = peft.get_peft_model(model, peft.LoraConfig(target_modules=["value"], init_lora_weights=False))
+    adapted.save_pretrained("adapter")
+    adapted.merge_and_unload().save_pretrained("hf")
+    base, expected = convert("saved", Path("base.gguf")), outputs("hf", PAIRS)
+    for adapter in ["adapter", convert("adapter", Path("lora.gguf"), "--base", "saved")]:
+        assert difference(convert(base, Path("model.gguf"), "--lora", adapter), expected, PAIRS) < TOLERANCE
