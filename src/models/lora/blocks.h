@@ -23,7 +23,7 @@ struct MatrixIndex {
   size_t tensor;
   uint64_t matrix;
 
-  auto operator<=>(const MatrixIndex&) const = default;
+  auto operator<=>(const MatrixIndex&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 is mistaken.
 };
 
 // Some rows of a matrix in GGUF, which all come from one matrix of the folder.
