@@ -4,14 +4,38 @@
 #include <deque>
 #include <mutex>
 
-#include "tensor/held.h"
 #include "tensor/runs.h"
+#include "tensor/views.h"
 
 namespace ferry {
 namespace {
 
 constexpr uint64_t kValuesOfPass = 2 << 20;
 constexpr size_t kPassesKept = 4;
+
+using HeldFloats = std::shared_ptr<const std::vector<float>>;
+
+class HeldReader final : public TensorReader {
+ public:
+  HeldReader(HeldFloats values, uint64_t first) : values_(std::move(values)), first_(first) {}
+
+  void read(const Box& box, std::span<std::byte> out) override {
+    std::ranges::copy(std::as_bytes(std::span(*values_).subspan(first_ + box.start[0], box.shape[0])), out.begin());
+  }
+
+ private:
+  HeldFloats values_;
+  uint64_t first_;
+};
+
+// Returns an f32 tensor of the values from the index `first` on. Each reader calls `values` once, as it is opened.
+TensorDataPtr held_view(const Shape& shape, uint64_t first,
+                        std::function<HeldFloats(const ReadContext& context)> values) {
+  auto open = [first, values = std::move(values)](const ReadContext& context) {
+    return std::make_unique<HeldReader>(values(context), first);
+  };
+  return reshape_view(computed_data({element_count(shape)}, DType::kF32, std::move(open)), shape);
+}
 
 // The views that one pass over a matrix serves: `taken` of all `count`, from the index `first` on.
 struct DealingPass {

@@ -31,7 +31,7 @@ struct Scattered {
 };
 
 // Returns the f32 sum of the pieces, each multiplied by its factor. Their maps lead to the result's `axis`, and the
-// caller checks that all pieces fit. A reader holds the whole result in memory.
+// caller checks that all pieces fit.
 TensorDataPtr scattered_view(const Shape& shape, size_t axis, std::vector<Scattered> pieces);
 
 // Whether all values of a tensor of floats are zero. It stops at the first that is not.

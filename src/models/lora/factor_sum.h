@@ -41,7 +41,7 @@ using FactorSums = std::map<uint64_t, FactorSum>;
 // All matrices of a stack get the highest rank among them.
 uint64_t rank_of(const FactorSums& sums);
 
-// Does what `scattered_view` does, after checking that the factor is small enough to be held in memory.
+// Does what `scattered_view` does, after checking that the factor has a plausible size.
 Tensor factor_from(const std::string& name, const Shape& shape, size_t axis, std::vector<Scattered> pieces);
 
 }  // namespace ferry::lora

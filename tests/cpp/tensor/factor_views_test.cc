@@ -41,6 +41,13 @@ TEST(ScatteredViews, AreThoseOfAPlainLoop) {
     EXPECT_TRUE(view.to_vector<float>() == expected) << axis;
     const std::vector<float> part = view.reshape({view.size()}).slice({{31, 40}}).to_vector<float>();
     EXPECT_TRUE(std::equal(part.begin(), part.end(), expected.begin() + 31)) << axis;
+    for (uint64_t row = 0; row + 3 <= shape[0]; ++row) {
+      for (uint64_t column = 0; column + 2 <= shape[1]; ++column) {
+        const Tensor whole = Tensor::from_vector("w", shape, expected);
+        EXPECT_TRUE(view.slice({{row, 3}, {column, 2}}).to_vector<float>() ==
+                    whole.slice({{row, 3}, {column, 2}}).to_vector<float>());
+      }
+    }
   }
 }
 

@@ -11,7 +11,7 @@ import tensorferry as ferry
 from judges.adapters import as_gguf_tensors, write_mlx, write_peft
 from judges.arrays import assert_identical, gaussian
 from judges.folders import config_of, edit_json, inexact_cause, weights_of, write_adapter, write_folder
-from judges.programs import convert, error_of, run
+from judges.programs import convert, error_of, peak_memory, run
 
 BASE, LORA = Path("base.gguf"), Path("lora.gguf")
 QUERY = "model.layers.1.self_attn.q_proj"
@@ -262,3 +262,16 @@ def test_a_wrong_base_or_source():
     assert "--base" in error_of("convert", "adapter", LORA)
     with pytest.raises(ValueError, match="only one"):
         ferry.convert("adapter", LORA, base="hf", lora="adapter")
+
+
+def test_large_factors_are_not_held_in_memory():
+    rows, rank = 100_000, 64
+    embedding = {"model.embed_tokens.lora_embedding_A": gaussian(rank, rows)}
+    embedding |= {"model.embed_tokens.lora_embedding_B": gaussian(64, rank)}
+    write_peft(embedding | pair("lm_head", rows, 64, rank), r=rank, lora_alpha=rank)
+    base = only_config(vocab_size=rows)
+    assert peak_memory("convert", "adapter", LORA, "--base", base, "--threads", 2) < 64 << 20
+    assert np.array_equal(
+        ferry.load(LORA)["token_embd.weight.lora_a"].T, embedding["model.embed_tokens.lora_embedding_A"]
+    )
+    assert peak_memory("convert", LORA, "back/", "--base", base, "--threads", 2) < 64 << 20
