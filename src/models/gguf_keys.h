@@ -11,6 +11,8 @@ namespace ferry::gguf_keys {
 
 inline constexpr std::string_view kArchitecture = "general.architecture";
 inline constexpr std::string_view kName = "general.name";
+// Marks a BERT that has the extra layer of encoders/bert_type_layer.h, and an adapter for such a model.
+inline constexpr std::string_view kTypeLayer = "bert.tensorferry.type_layer_separator";
 
 // Returns the type of a key, as in `Value::type_name`, or nothing if llama.cpp and gguf-py do not know the key. A
 // hyperparameter is known under any architecture's prefix. Some hyperparameters hold either one number or an array with

@@ -9,6 +9,7 @@
 #include "models/encoders/bert_transforms.h"
 #include "models/encoders/bert_type_layer.h"
 #include "models/encoders/encoder.h"
+#include "models/gguf_keys.h"
 #include "models/hf/modules.h"
 #include "tokenizers/tokenizer.h"
 
@@ -20,7 +21,7 @@ constexpr const char* kPadKey = "tokenizer.ggml.padding_token_id";
 // RoBERTa's pad_token_id decides its positions, and the tokenizer may have another.
 constexpr const char* kConfigPadKey = "general.tensorferry.pad_token_id";
 // The id of [SEP] in a model that has a type layer. The config carries it to the weights under the same key.
-constexpr std::string_view kSeparatorKey = "tensorferry.type_layer_separator";
+constexpr std::string_view kSeparatorKey = gguf_keys::kTypeLayer.substr(std::string_view("bert.").size());
 
 constexpr std::string_view kEmbedding = "embeddings.word_embeddings.weight";
 constexpr std::string_view kPositions = "embeddings.position_embeddings.weight";
@@ -93,11 +94,18 @@ bool is_cross_encoder(const Keys& keys) {
 // Returns the id of [SEP]. The tokenizer is read only after the weights, so `check_separator` confirms the result.
 uint64_t separator_id(const Keys& keys) {
   constexpr uint64_t kInGooglesVocabularies = 102;
-  const std::string named = tokenizers::token_in(keys.folder_file(tokenizers::kSettingsFile).find("sep_token"));
+  const Config settings = keys.folder_file(tokenizers::kSettingsFile);
+  const std::string named = tokenizers::token_in(settings.find("sep_token"));
+  const auto is_it = [&](const Json& token) {
+    return tokenizers::token_in(&token) == (named.empty() ? "[SEP]" : named);
+  };
   const Config tokenizer = keys.folder_file(tokenizers::kJsonFile);
   for (const Json& token : tokenizer.list("added_tokens")) {
-    if (tokenizers::token_in(&token) == (named.empty() ? "[SEP]" : named))
-      return Config(token, tokenizer.where()).count("id").value_or(kInGooglesVocabularies);
+    if (is_it(token)) return Config(token, tokenizer.where()).count("id").value_or(kInGooglesVocabularies);
+  }
+  const Config by_id = settings.part("added_tokens_decoder");
+  for (const Json& token : by_id.json().items) {
+    if (is_it(token)) return parse_number<uint32_t>(token.key).value_or(kInGooglesVocabularies);
   }
   return kInGooglesVocabularies;
 }

@@ -14,8 +14,9 @@
 // The value of both heads is m[j]. The output matrix turns the first into the difference between the types, and the
 // second into the true embedding of [SEP]. The attention's norm then clears the five channels, and the MLP is zero.
 //
-// The layer survives quantization. No block of a matrix has more than one large weight, and the position, the marker
-// and the balance lie far apart, so that each sets the scale of its own block when llama.cpp quantizes the activations.
+// The layer survives quantization to any type that has a code for 0. No block of a matrix has more than one large
+// weight, and the position, the marker and the balance lie far apart, so that each sets the scale of its own block when
+// llama.cpp quantizes the activations.
 #include "models/encoders/bert_type_layer.h"
 
 #include <algorithm>

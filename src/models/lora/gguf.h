@@ -14,7 +14,7 @@ inline constexpr std::string_view kAlphaKey = "adapter.lora.alpha";
 inline constexpr std::string_view kInvocationKey = "adapter.alora.invocation_tokens";
 
 void check_is_lora(const Metadata& adapter);
-void check_architecture(const Metadata& adapter, std::string_view of_base);
+void check_architecture(const Metadata& adapter, std::string_view of_base, const Metadata& base_keys);
 float read_alpha(const Metadata& adapter);
 // Groups the adapter's factors and norms by the names of the tensors that they change.
 Changes pairs_in(const TensorList& adapter);

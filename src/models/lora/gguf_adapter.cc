@@ -35,7 +35,7 @@ std::string shared_architecture(const Metadata& base, const Metadata& adapter) {
         "a GGUF adapter has the tensor names of a GGUF model, so the source or the output must be such a model; "
         "or convert the adapter to a folder first, with --base");
   }
-  check_architecture(adapter, *architecture);
+  check_architecture(adapter, *architecture, base);
   return *architecture;
 }
 
@@ -108,10 +108,15 @@ void check_is_lora(const Metadata& adapter) {
     fail<UnsupportedError>("tensorferry cannot read an adapter whose adapter.type is {}", quote(text("adapter.type")));
 }
 
-void check_architecture(const Metadata& adapter, std::string_view of_base) {
+void check_architecture(const Metadata& adapter, std::string_view of_base, const Metadata& base_keys) {
   const std::string own = adapter.get<std::string>(gguf_keys::kArchitecture).value_or("");
   if (own != of_base)
     fail<FormatError>("the adapter is for the architecture {}, and the model has {}", quote(own), quote(of_base));
+  if (adapter.contains(gguf_keys::kTypeLayer) != base_keys.contains(gguf_keys::kTypeLayer)) {
+    fail<FormatError>(
+        "only one of the adapter and its base counts a cross-encoder's extra first layer, so their layers do not "
+        "match; make the adapter again, with this model in --base");
+  }
 }
 
 float read_alpha(const Metadata& adapter) {

@@ -277,6 +277,8 @@ class GgufWriter {
     if (!described.name.empty()) metadata.set(std::string(gguf_keys::kName), described.name);
     for (const auto& [key, value] : described.about) metadata.set(key, value);
     metadata.set(std::string(kAlphaKey), alpha);
+    if (const Value* mark = model_.keys.find(gguf_keys::kTypeLayer))
+      metadata.set(std::string(gguf_keys::kTypeLayer), *mark);
     if (std::vector<uint32_t> tokens = settings_.invocation_tokens(model_.config.size("vocab_size")); !tokens.empty()) {
       metadata.set(std::string(kInvocationKey), std::move(tokens));
       warn(context_.on_warning,

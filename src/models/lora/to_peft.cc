@@ -43,7 +43,7 @@ class PeftWriter {
         family_(*outline_.model().family),
         alpha_(read_alpha(adapter.metadata)),
         pairs_(pairs_in(adapter.tensors)) {
-    check_architecture(adapter.metadata, family_.architecture);
+    check_architecture(adapter.metadata, family_.architecture, outline_.model().keys);
   }
 
   Archive write() {

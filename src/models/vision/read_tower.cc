@@ -28,12 +28,13 @@ const TowerFamily* tower_family_of(const Config& whole, const Model& model) {
 }
 
 // Returns the settings of the image processor, together with those of the processor around it.
-Config processor_settings(const Archive& folder, const Context& context) {
+Config processor_settings(const Archive& folder, const TowerFamily& family, const Context& context) {
   const Config outer = Config::read(folder.attachments, kProcessorFile, context.limits);
   const bool is_nested = outer.find("image_processor") != nullptr;
   const auto has = [&](std::string_view name) { return has_attachment(folder.attachments, name); };
   // Mistral releases models for mistral-common, which has the settings built in. They are transformers' defaults too.
-  const bool is_for_mistral_common = has(native::kParamsFile) || has(tokenizers::kTekkenFile);
+  const bool is_for_mistral_common =
+      family.projector_type == "pixtral" && (has(native::kParamsFile) || has(tokenizers::kTekkenFile));
   if (!is_nested && !has(kImageProcessorFile) && !is_for_mistral_common) {
     inexact(
         context,
@@ -177,7 +178,7 @@ Tower read_tower(const Archive& folder, Model& model, const Context& context) {
   Tower tower{Network({whole.part("vision_config"), family->vision}),
               family,
               {whole, family->wrapper},
-              {processor_settings(folder, context), family->processor},
+              {processor_settings(folder, *family, context), family->processor},
               model.config.size("hidden_size")};
   check_image_tokens(folder, *family, context);
   map_tower_keys(tower, Keys(tower, model, context, nullptr, &model.tower_tensors));

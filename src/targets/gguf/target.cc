@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/fail.h"
+#include "encodings/ggml.h"
 #include "formats/gguf/gguf.h"
 #include "models/gguf/llama_quantize.h"
 #include "models/gguf_keys.h"
@@ -74,9 +75,22 @@ Metadata with_edits_last(const Metadata& metadata, std::span<const MetadataEdit>
   return ordered;
 }
 
+// The extra layer of a cross-encoder needs exact zeros in the embedding of [SEP], and the IQ4 types have no code for 0.
+void check_type_layer(const OutputContents& output, const TypeOptions& options) {
+  if (!output.metadata.contains(gguf_keys::kTypeLayer)) return;
+  for (const OutputTensor& tensor : output.tensors) {
+    if (tensor.name() == models::kGgufEmbedding && (tensor.encoding == kIQ4_NL || tensor.encoding == kIQ4_XS)) {
+      inexact(options,
+              "a cross-encoder's extra layer miscomputes with an embedding in {}; give --token-embedding-type q4_0",
+              tensor.encoding.name());
+    }
+  }
+}
+
 void finish(OutputContents& output, const TypeRequest& request, const Assignment* quantized) {
   // Other programs use GGUF files that ggml does not load, so a conversion from GGUF to GGUF is not checked.
   if (!request.is_same_format) check_ggml_loads(output.tensors, request);
+  if (quantized != nullptr) check_type_layer(output, request.options);
   const auto is_kept = [&](const Tensor& tensor) { return is_repacked(tensor, request); };
   const bool has_repacked_experts = quantized == nullptr && std::ranges::any_of(request.tensors, is_kept);
   if (quantized == nullptr && !request.options.dtype && !has_repacked_experts) return;

@@ -114,6 +114,7 @@ def test_the_type_layer_in_other_types():
     ours = convert("hf", Path("ours.gguf"), "--quantize", "Q4_K_M")
     run_peer("llama-quantize", "model.gguf", "theirs.gguf", "Q4_K_M", 1)
     assert ours.read_bytes() == Path("theirs.gguf").read_bytes()
+    assert "iq4_nl" in inexact_cause("hf", "pure.gguf", "--quantize", "IQ4_NL", "--pure")
 
 
 def test_a_cross_encoder_is_known_by_its_modules():
@@ -138,6 +139,10 @@ def test_the_type_layer_needs_the_separators_id():
         assert "broken.gguf" in error_of("convert", "broken.gguf", "back/")
     Path("hf/tokenizer.json").unlink()
     assert "sep_token" in error_of("convert", "hf", "model.gguf", "--allow-inexact")
+    key = "bert.tensorferry.type_layer_separator"
+    separator = hyperparameters(Path("model.gguf"))[key]
+    edit_json("hf/tokenizer_config.json", added_tokens_decoder={separator: {"content": "[SEP]", "special": True}})
+    assert hyperparameters(convert("hf", Path("again.gguf")))[key] == separator
 
 
 def test_a_roberta_with_berts_tokenizer_has_token_types():
@@ -304,3 +309,6 @@ def test_an_adapter_follows_a_cross_encoders_layers():
     base, expected = convert("saved", Path("base.gguf")), outputs("hf", PAIRS)
     for adapter in ["adapter", convert("adapter", Path("lora.gguf"), "--base", "saved")]:
         assert difference(convert(base, Path("model.gguf"), "--lora", adapter), expected, PAIRS) < TOLERANCE
+    run("convert", "lora.gguf", "peft/", "--base", base)
+    unmarked = convert("adapter", Path("unmarked.gguf"), "--base", "hf")
+    assert "extra first layer" in error_of("convert", base, "merged.gguf", "--lora", unmarked)

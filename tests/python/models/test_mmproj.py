@@ -144,7 +144,7 @@ def test_a_processor_that_llama_cpp_cannot_follow_is_refused(setting, is_nested)
 def test_a_folder_must_say_how_pixels_are_scaled_and_mark_pictures_as_llama_cpp_does():
     edit_json("hf/tokenizer_config.json", boi_token="<img>")
     assert "boi_token" in inexact_cause("hf", "a.gguf", "--mmproj", MMPROJ)
-    Path("hf/preprocessor_config.json").unlink()
+    Path("hf/preprocessor_config.json").rename("hf/params.json")  # That file stands in for it only in Mistral's models.
     assert "preprocessor_config.json" in inexact_cause("hf", "b.gguf", "--mmproj", MMPROJ)
 
 
