@@ -57,7 +57,10 @@ void expect_to_read_its_gguf(const Family& family) {
   const Model back = models::read_gguf(models::write_gguf(model, kLenient), kLenient);
   EXPECT_EQ(back.family->architecture, family.architecture);
   EXPECT_EQ(gguf_shapes_of(back), gguf_shapes_of(model));
-  const Model again = with_placeholders(*back.family, back.config.stated().dump());
+  Json config = back.config.stated();
+  TensorList no_tensors;
+  if (back.family->finish_folder != nullptr) back.family->finish_folder(no_tensors, config);
+  const Model again = with_placeholders(*back.family, config.dump());
   for (const auto& [key, value] : model.keys) EXPECT_EQ(again.keys.at(key).to_json(), value.to_json()) << key;
 }
 
