@@ -142,7 +142,8 @@ void run_model(std::string_view input) {
     const Archive adapter = open_place(folder / "adapter", kOpening);
     ConvertOptions apart = planning;
     apart.base = path_of(folder / (is_gguf ? "model.gguf" : kConfigFile));
-    attempt([&] { convert(adapter, "lora.gguf", apart); });
+    // A folder that has a model beside the adapter is opened again by its path, which a bundle does not have.
+    if (!lora::has_own_adapter(adapter)) attempt([&] { convert(adapter, "lora.gguf", apart); });
     model = lora::merged(model, adapter, {true, kLimits, kOpening.on_warning});
     exercise(model);
   }

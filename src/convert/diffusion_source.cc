@@ -7,6 +7,7 @@
 #include "models/diffusion/diffusion.h"
 #include "open/folder.h"
 #include "remote/locate.h"
+#include "tensorferry/detail/frontend.h"
 #include "transform/filter.h"
 
 namespace ferry {

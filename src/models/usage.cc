@@ -12,7 +12,7 @@ enum class Type : uint8_t {
   kTexts,  // An object of strings. GGUF holds its JSON.
 };
 
-struct Setting {
+struct Setting {  // NOLINT(clang-analyzer-optin.performance.Padding): the table reads best in this order.
   Part part;
   std::string_view name;
   Type type;

@@ -1,6 +1,7 @@
 #include "tensor/scattered.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "tensor/runs.h"
 #include "tensor/transposed.h"

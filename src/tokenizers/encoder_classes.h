@@ -10,7 +10,7 @@ inline constexpr std::string_view kBertClass = "BertTokenizer";
 inline constexpr std::string_view kT5Class = "T5Tokenizer";
 inline constexpr std::string_view kXlmRobertaClass = "XLMRobertaTokenizer";
 
-struct EncoderClass {
+struct EncoderClass {  // NOLINT(clang-analyzer-optin.performance.Padding): the table reads best in this order.
   std::string_view name;
   Kind kind;
   // The default texts of the special tokens, indexed by Role. The BOS and the EOS are put around each text.

@@ -13,8 +13,8 @@ void token_count(TowerKeys& keys, uint64_t patches_per_side) {
   Hyperparameters& wrapper = keys.wrapper.config();
   const uint64_t square = keys.to_gguf() ? patches_per_side / static_cast<uint64_t>(std::sqrt(wrapper.size(kKey)))
                                          : keys.vision.get_size(kSquareKey, 4);
-  wrapper.require(square != 0 && patches_per_side % square == 0,
-                  "a number of image tokens that does not divide the patches");
+  if (square == 0 || patches_per_side % square != 0)
+    wrapper.refuse(kKey, "the square of a number that divides the patches of a picture's side");
   const uint64_t tokens = (patches_per_side / square) * (patches_per_side / square);
   keys.to_gguf() ? keys.vision.set_count(kSquareKey, square) : wrapper.set_count(kKey, tokens);
   // transformers' model fails if the processor makes room for another number of tokens.
