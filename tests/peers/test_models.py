@@ -12,7 +12,7 @@ from huggingface_hub import snapshot_download
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-from judges import llama_cpp, vocabularies
+from judges import encoders, llama_cpp, vocabularies
 from judges.folders import edit_json
 from judges.gguf_files import read_tensors
 from judges.programs import convert, peak_memory, run, run_peer
@@ -55,10 +55,8 @@ def test_an_embedding_model_gives_its_vector(mode):
     Path("hf/modules.json").write_text('[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]')
     Path("hf/1_Pooling").mkdir()
     edit_json("hf/1_Pooling/config.json", pooling_mode=mode)
-    flags = ["-p", TEXTS[0], "--embd-normalize", "-1", "--embd-output-format", "array", "--log-verbosity", "0"]
-    said = run_peer("llama-embedding", "-m", convert("hf", Path("model.gguf")), *flags)
+    [vector] = encoders.embeddings(convert("hf", Path("model.gguf")), TEXTS[:1])
     states = model.model(torch.tensor(vocabularies.token_ids(Path("hf"), TEXTS[:1]))).last_hidden_state[0].detach()
-    vector = json.loads(said[said.index("[[") : said.index("]]") + 2])[0]
     np.testing.assert_allclose(vector, states.mean(0) if mode == "mean" else states[-1], atol=0.02)
 
 
