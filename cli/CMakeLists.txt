@@ -5,8 +5,9 @@ endforeach()
 configure_file(completions/scripts.h.in completion_scripts.h @ONLY)
 
 # Everything but Core ML's benchmark route. The tests link these objects a second time, with a stand-in for Core ML.
-add_library(tensorferry_commands OBJECT
-  main.cc arguments.cc completion.cc handoff.cc handoff_routes.cc help.cc process.cc progress_bar.cc)
+file(GLOB commands CONFIGURE_DEPENDS *.cc)
+list(FILTER commands EXCLUDE REGEX coreml[^/]*$)
+add_library(tensorferry_commands OBJECT ${commands})
 target_include_directories(tensorferry_commands PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tensorferry_commands PUBLIC tensorferry::tensorferry fmt::fmt PRIVATE CLI11::CLI11)
 target_compile_options(tensorferry_commands PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <new>
-#include <utility>
 
 #include "arguments.h"
+#include "convert_command.h"
 #include "handoff.h"
 #include "process.h"
 #include "progress_bar.h"
@@ -19,32 +19,9 @@ constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
 constexpr int kDifferent = 3;
 
-void print_warning(const std::string& message) { print_message(fmt::format("warning: {}\n", message)); }
-
 int print_error(std::string_view message, int status) {
   print_message(fmt::format("error: {}\n", message));
   return status;
-}
-
-std::string summary(const Report& report, const Convert& command, double seconds) {
-  const bool is_folder = command.destination.ends_with('/');
-  const bool wrote_mmproj = !is_folder && !command.options.mmproj.empty();
-  const size_t files = report.files.size() - (wrote_mmproj ? 1 : 0);
-  std::string where = printable(command.destination);
-  if (files > 1) where = fmt::format("{} ({} files)", is_folder ? where : printable(report.files.back().path), files);
-  if (wrote_mmproj) where += " and " + printable(command.options.mmproj);
-  return fmt::format("wrote {}: {} in {:.2f} s\n", where, describe_totals(report), seconds);
-}
-
-// Returns `options` with the callbacks that print warnings and draw the progress bar.
-template <class Options>
-Options shown_on(ProgressBar& bar, Options options) {
-  options.on_warning = [&bar](const std::string& message) {
-    bar.clear();
-    print_warning(message);
-  };
-  options.on_progress = [&bar](const Progress& progress) { bar.update(progress); };
-  return options;
 }
 
 Archive open_with(const std::string& source, OpenOptions options, bool reads_all = false) {
@@ -122,28 +99,7 @@ int run(const ShowCommand& command) {
 }
 
 int run(const Convert& command) {
-  ProgressBar bar(!command.quiet);
-  bool writing = false;
-  ConvertOptions options = shown_on(bar, command.options);
-  options.on_progress = [&](const Progress& progress) {
-    // Until the writing starts there is nothing to clean up, so a signal may simply end the process.
-    if (!std::exchange(writing, true)) defer_interrupts();
-    throw_if_interrupted();
-    bar.update(progress);
-  };
-
-  const Report report = convert(command.source, command.destination, options);
-  bar.clear();
-  std::string fallbacks = describe_fallbacks(report);
-  if (!fallbacks.empty()) fallbacks = fmt::format("fallbacks, for rows that do not fit: {}\n", fallbacks);
-  const std::string errors = options.report ? describe_errors(report) : "";
-  if (options.dry_run) {
-    print_output(fmt::format("{}\n{}{}would write {}\n{}", describe(report), errors, errors.empty() ? "" : "\n",
-                             describe_totals(report), fallbacks));
-    return 0;
-  }
-  print_output(errors);
-  if (!command.quiet) print_message(summary(report, command, bar.elapsed_seconds()) + fallbacks);
+  run_convert(command);
   return 0;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <string_view>
 
 namespace ferry::cli {
@@ -31,5 +32,7 @@ void print_output(std::string_view text);
 
 // Writes to standard error. A failure is ignored, as there is nowhere to report it.
 void print_message(std::string_view text);
+
+inline void print_warning(const std::string& message) { print_message("warning: " + message + "\n"); }
 
 }  // namespace ferry::cli

@@ -4,6 +4,8 @@
 
 #include <chrono>
 
+#include "process.h"
+
 namespace ferry::cli {
 
 // One line on standard error, redrawn in place. It appears only on a terminal, and only after the job's first 0.1 s.
@@ -24,5 +26,16 @@ class ProgressBar {
   bool visible_ = false;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
+
+// Returns `options` with the callbacks that print warnings and draw the progress bar.
+template <class Options>
+Options shown_on(ProgressBar& bar, Options options) {
+  options.on_warning = [&bar](const std::string& message) {
+    bar.clear();
+    print_warning(message);
+  };
+  options.on_progress = [&bar](const Progress& progress) { bar.update(progress); };
+  return options;
+}
 
 }  // namespace ferry::cli

@@ -32,6 +32,12 @@ struct MetadataEdit {
   std::optional<Value> value = {};
 };
 
+/// Sets a metadata key to the contents of a text file. `key` may end in ":TYPE", with a type as in MetadataEdit.
+struct MetadataFile {
+  std::string key;
+  std::string path;
+};
+
 /// Gives a type, such as "q8_0", to the tensors whose names contain a match of `pattern`, a case-insensitive regular
 /// expression.
 struct TensorType {
@@ -168,6 +174,14 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   /// If set, the source is an adapter for the model at this path or URL, and it is translated between PEFT's form and
   /// llama.cpp's. The model's weights are not read.
   std::string base = {};
+
+  /// Globs for the metadata keys to leave out. A key that another option sets is still written.
+  std::vector<std::string> remove_metadata = {};
+  std::vector<MetadataFile> metadata_file = {};
+  /// The path of a file that holds the model's new chat template.
+  std::string chat_template = {};
+  /// The layers to remove from a model, counted from 0. The remaining layers are renumbered.
+  std::vector<uint32_t> prune_layers = {};
 };
 
 /// What a conversion wrote, or what a dry run would write.

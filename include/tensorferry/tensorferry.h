@@ -19,6 +19,7 @@
 #include "tensorferry/diff.h"
 #include "tensorferry/divided.h"
 #include "tensorferry/dlpack.h"
+#include "tensorferry/edit.h"
 #include "tensorferry/encoding.h"
 #include "tensorferry/error.h"
 #include "tensorferry/io.h"

@@ -81,6 +81,10 @@ class WriteKeywords(TypedDict, total=False):
     compress: bool
     raw: bool
     lora: Path | None
+    prune_layers: str | Iterable[int] | None
+    remove_metadata: Globs
+    metadata_file: Mapping[str, Path] | None
+    chat_template: Path | None
     parts: bool
     compression: str | None
     compression_level: int | None

@@ -52,6 +52,7 @@ void add_options(const ConvertOptions& options, const std::string& destination, 
   }
   for (const MetadataEdit& edit : options.metadata)
     print.add(edit.key, edit.text, edit.type, edit.value ? edit.value->type_name() + edit.value->to_json() : "");
+  for (const uint32_t layer : options.prune_layers) print.add(layer);
   const CogOptions& cog = options.cog;
   print.add(options.dtype ? dtype_name(*options.dtype) : "", options.quantize, options.pure, options.double_quant,
             options.compress, options.raw, options.allow_inexact, options.verify, cog.compression,

@@ -141,7 +141,7 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
           .source = {opening, options.lora, options.mmproj, options.base, options.raw, options.include, options.exclude,
                      is_edited(options.metadata, gguf_keys::kArchitecture)},
           .transform = {common, options.include, options.exclude, Renaming(options), may_strip, casts, may_keep_parts,
-                        rounds_merged_once, checks_model},
+                        rounds_merged_once, checks_model, options.prune_layers},
           .translate = {common, options.metadata, options.keep_split, may_keep_parts, mmproj_types.has_value(),
                         options.dtype},
           .types = {common, options.dtype, check_quantize(output, options), options.parts, options.quantization_config,

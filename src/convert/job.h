@@ -29,6 +29,7 @@ struct TransformOptions : StageOptions {
   bool may_keep_parts;      // The output can hold quantized layers as they are stored, and no option changes a type.
   bool rounds_merged_once;  // Weights with a merged adapter stay f32, because a later stage rounds them.
   bool checks_model;        // Tensors or the count of layers may change, and neither --raw nor --parts is given.
+  std::vector<uint32_t> prune_layers;
 };
 
 struct TranslateOptions : StageOptions {

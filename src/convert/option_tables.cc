@@ -38,13 +38,13 @@ double parse_tolerance(std::string_view text) {
   return value;
 }
 
-std::vector<uint32_t> parse_band_list(std::string_view text) {
-  std::vector<uint32_t> bands;
+std::vector<uint32_t> parse_index_list(std::string_view text) {
+  std::vector<uint32_t> indexes;
   for (size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
     end = text.find(',', start);
-    bands.push_back(parse_count<uint32_t, 0>(text.substr(start, end - start)));
+    indexes.push_back(parse_count<uint32_t, 0>(text.substr(start, end - start)));
   }
-  return bands;
+  return indexes;
 }
 
 // An unset shell variable gives an empty value, which the library would take for an absent option.
@@ -193,6 +193,8 @@ void add_model_rows(OptionTableBuilder& table, ConvertOptions& options) {
                  "The GGUF for the vision tower: written beside a GGUF model, or read on the way to a folder");
   table.add_text("mmproj_type", "TYPE", options.mmproj_type,
                  "The type of the tower's matrices, such as F16 or Q8_0 (default: not quantized)");
+  table.add_value("prune_layers", "N,N", options.prune_layers, parse_index_list,
+                  "Remove these layers, counted from 0, and renumber the rest");
   table.add_switch("raw", options.raw,
                    "Move only the tensors, and do not translate a model between a Hugging Face folder and GGUF or SBS");
 }
@@ -272,7 +274,7 @@ OptionTable option_table(ShowOptions& options) {
   OptionTableBuilder table;
   table.group("Drawing");
   table.add_text("png", "FILE", options.png, "Write a heat map, or a stretched preview of a raster");
-  table.add_value("bands", "R,G,B", options.bands, parse_band_list,
+  table.add_value("bands", "R,G,B", options.bands, parse_index_list,
                   "The three bands of a raster's preview, counted from 0, or one band for grey");
   add_threads_row(table, options.threads);
   return table.finish();

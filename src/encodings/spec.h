@@ -73,6 +73,11 @@ struct EncodingSpec {
   EncodeWeighted encode_weighted = nullptr;
 };
 
+// Whether values can be given this encoding only with an importance matrix.
+inline bool needs_importance(Encoding encoding) {
+  return encoding.spec().encode == nullptr && encoding.spec().encode_weighted != nullptr;
+}
+
 inline bool is_floating(Encoding encoding) { return encoding.spec().kind == Kind::kFloat || encoding.is_quantized(); }
 
 inline bool is_complex(Encoding encoding) { return encoding.spec().kind == Kind::kComplex; }
