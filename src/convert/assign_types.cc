@@ -136,6 +136,7 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
                             .tensors = tensors,
                             .model = is_model ? &output.metadata : nullptr,
                             .edits = contents.edits,
+                            .pruning = contents.pruning,
                             .is_translated = route.translates_for_runtime(),
                             .is_same_format = route.is_same_format(),
                             .to_folder = route.to_folder,
@@ -161,6 +162,7 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
     keep_nodata_apart(output, options);
   }
   if (target.finish != nullptr) target.finish(output, request, keeps_parts || options.quantize ? &assignment : nullptr);
+  contents.pruning.update(output.metadata);
   output.attachments = config.attachments(assignment.quantization_config);
   return output;
 }

@@ -34,6 +34,7 @@ Plan plan_conversion(const Archive& opened, const Job& job) {
       translate(transform(std::move(source), route, job.transform, must_decode), inputs, job.translate);
   if (merges_late) contents = merge_into_translated(std::move(contents), *adapter, route, job.transform);
   check_model_still_loads(unchanged, contents, route, job.transform);
+  prune_layers(contents, route, job.transform);
   OutputContents output = assign_types(contents, route, job.types);
   const std::string_view stem = route.translation == Translation::kAdapter
                                     ? "adapter_model"

@@ -93,6 +93,8 @@ struct Contents {
   std::unordered_set<const TensorData*> packed_codes = {};
   // The user's metadata edits that are still to be applied.
   std::vector<MetadataEdit> edits = {};
+  // What --prune-layers has left to the stage that assigns types.
+  Pruning pruning = {};
 };
 
 // Whether the adapter has the tensor names of the translated model, so that it must be merged after the translation.
@@ -116,6 +118,9 @@ Contents transform(Archive source, const Route& route, const TransformOptions& o
 // `source` that the model needs. It is defined in model_check.cc.
 void check_model_still_loads(const Archive& source, const Contents& contents, const Route& route,
                              const TransformOptions& options);
+
+// Removes the layers of --prune-layers from a model that has the output's form, so it is called after `translate`.
+void prune_layers(Contents& model, const Route& route, const TransformOptions& options);
 
 // ---- Translate (translate.cc)
 

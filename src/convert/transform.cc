@@ -141,6 +141,10 @@ bool keeps_quantized_layers(const Archive& base, const Archive& merged) {
          });
 }
 
+void prune_layers(Contents& /*model*/, const Route& route, const TransformOptions& options) {
+  if (!options.prune_layers.empty()) fail<UnsupportedError>("layers cannot be pruned in {}", route.to.format->name);
+}
+
 Contents transform(Archive source, const Route& route, const TransformOptions& options, bool must_decode) {
   using enum QuantizedLayers;
   const QuantizedLayers layers = !has_quantized_layers(source)            ? kNone

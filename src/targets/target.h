@@ -10,6 +10,7 @@
 #include "models/model.h"
 #include "plan/layout.h"
 #include "targets/quantize_options.h"
+#include "transform/pruning.h"
 
 namespace ferry {
 
@@ -32,6 +33,7 @@ struct TypeRequest {
   std::span<const Tensor> tensors;
   const Metadata* model;                // The output's metadata if the tensors are a model, and otherwise null.
   std::span<const MetadataEdit> edits;  // The keys that the user sets.
+  const Pruning& pruning;               // `model` still describes the layers that were there before it.
   bool is_translated;                   // The tensors were translated from a folder or a diffusion model.
   bool is_same_format;                  // The source has the output's format.
   bool to_folder;

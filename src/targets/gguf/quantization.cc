@@ -114,7 +114,8 @@ class MixAssigner {
   std::shared_ptr<const Importance> importance_for(const Tensor& tensor, Encoding type) {
     const Role role = role_of(tensor.name());
     const bool is_weighted = type.spec().encode_weighted != nullptr;
-    if (const auto found = imatrix_.entries.find(tensor.name()); found != imatrix_.entries.end()) {
+    const auto found = imatrix_.entries.find(request_.pruning.former_name(tensor.name()));
+    if (found != imatrix_.entries.end()) {
       // llama-quantize ignores an embedding's entry of the wrong length, which older files have.
       if (!is_model_ || role != Role::kEmbedding || found->second->fits(tensor.shape())) {
         found->second->check(tensor);
