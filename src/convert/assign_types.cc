@@ -20,11 +20,6 @@
 namespace ferry {
 namespace {
 
-// Whether the tensor bounds the inputs or the outputs of a linear layer. Such a bound is infinite if it clips nothing.
-bool is_clipping_bound(const Tensor& tensor) {
-  return tensor.size() == 1 && (tensor.name().ends_with("put_min") || tensor.name().ends_with("put_max"));
-}
-
 // Maps a stored type and a wider output type to the names of the tensors that were widened from the one to the other.
 using Widenings = std::map<std::pair<std::string_view, std::string_view>, std::vector<std::string>>;
 
@@ -81,7 +76,8 @@ std::vector<OutputTensor> all_outputs(std::span<std::vector<OutputTensor>> assig
     if (i < assigned.size()) std::ranges::move(assigned[i], std::back_inserter(all));
     if (all.size() == first) all.push_back({tensor, plain_encoding(tensor, request, contents, route, widenings)});
     for (OutputTensor& output : std::span(all).subspan(first)) {
-      if (!can_transcode(output.source.encoding(), output.encoding)) {
+      // The quantizer has already dealt with a tensor that lacks the importance which its type needs.
+      if (!can_transcode(output.source.encoding(), needs_importance(output.encoding) ? DType::kF32 : output.encoding)) {
         fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
                                quote(tensor.name()), tensor.encoding().name(), output.encoding.name());
       }
@@ -92,8 +88,7 @@ std::vector<OutputTensor> all_outputs(std::span<std::vector<OutputTensor>> assig
       }
       // Repacking checks the scales itself, which is much faster than decoding the values.
       output.pass_options.must_be_finite = request.model != nullptr && options.quantize &&
-                                           is_floating(tensor.encoding()) && !is_clipping_bound(tensor) &&
-                                           !is_repacked(tensor, request);
+                                           is_floating(tensor.encoding()) && !is_repacked(tensor, request);
       output.pass_options.measure = options.report;
       if (options.keep_split)
         output.source_shard = static_cast<size_t>(std::ranges::upper_bound(shard_starts, i) - shard_starts.begin());
@@ -123,9 +118,10 @@ void warn_of_quantized_source(const TypeRequest& request, std::span<const std::v
 }  // namespace
 
 OutputContents assign_types(const Contents& contents, const Route& route, const TypeOptions& options) {
+  const bool quantizes = options.quantize && !options.quantize->only_copy;
   // A plain copy from GGUF to GGUF keeps every type.
-  const bool is_diffusion = route.writes_diffusion_gguf &&
-                            (!route.is_same_format() || options.quantize || options.dtype || route.merges_adapter);
+  const bool is_diffusion =
+      route.writes_diffusion_gguf && (!route.is_same_format() || quantizes || options.dtype || route.merges_adapter);
   const Target& target = is_diffusion ? *route.to.diffusion_target : *route.to.target;
   const ConfigUpdate config(contents, route, options);
   OutputContents output{{}, config.metadata()};
@@ -153,7 +149,7 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
   } else if (options.quantize) {
     assignment = target.quantizer->assign(request, *options.quantize);
   }
-  if (options.quantize && request.is_translated && !options.quantize->allow_requantize && !route.merges_adapter)
+  if (quantizes && request.is_translated && !options.quantize->allow_requantize && !route.merges_adapter)
     warn_of_quantized_source(request, assignment.outputs);
   output.tensors = all_outputs(assignment.outputs, request, contents, route);
 

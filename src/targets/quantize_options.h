@@ -57,6 +57,7 @@ struct QuantizeOptions {
   bool leave_output_tensor;
   bool double_quant;
   bool dry_run;
+  bool only_copy = false;  // The name is GGUF's COPY, which changes no type.
 };
 
 // Throws std::invalid_argument for an option that lacks another option which it depends on.

@@ -93,11 +93,11 @@ def test_the_report_gives_each_error_worst_first():
     assert not OUT.exists()
 
 
-@pytest.mark.parametrize("options", ["IQ2_XS", "iq3_m", "IQ1_S", "Q4_K_M --tensor-type up=iq3_xxs"])
-def test_the_grid_types_are_named_as_missing(options):
+@pytest.mark.parametrize("options", ["NVFP4", "q2_0", "Q4_K_M --tensor-type up=q8_k"])
+def test_a_type_with_no_encoder_is_named_as_such(options):
     message = refusal(*options.split(), status=2).lower()
-    assert "iq1, iq2 and iq3 are only read" in message
-    assert "iq4_xs" in message
+    assert "that type is only read" in message
+    assert "iq2_xxs" in message
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])

@@ -44,6 +44,7 @@ enum FileType : uint8_t {
   kMostlyTQ1_0 = 36,
   kMostlyTQ2_0 = 37,
   kMostlyMXFP4_MOE = 38,
+  kMostlyNVFP4 = 39,
   kMostlyQ1_0 = 40,
 };
 
@@ -56,6 +57,15 @@ bool is_mmproj(const Metadata& metadata);
 
 // Whether llama-quantize changes the tensor's type. It leaves norms, biases, routers and other small tensors alone.
 bool is_quantizable(const Tensor& tensor);
+
+// Whether llama-quantize leaves the tensor alone in this model's architecture, although `is_quantizable` holds for it.
+bool is_kept_in(const Metadata& model, std::string_view name);
+
+// Whether the tensor bounds the inputs or the outputs of a linear layer. Such a bound is infinite if it clips nothing.
+bool is_clipping_bound(const Tensor& tensor);
+
+// Whether any of `parts` occurs in a tensor's name.
+bool contains_any(std::string_view name, std::span<const std::string_view> parts);
 
 // Returns the tensor in the shape that ggml writes: with no leading axes of size 1, but with at least one axis.
 Tensor with_ggml_shape(const Tensor& tensor);
@@ -76,5 +86,9 @@ FileType plain_file_type(std::span<const Tensor> tensors);
 // Sets general.file_type and general.quantization_version, if the file is a model or already has general.file_type.
 // With no `file_type`, removes general.file_type instead.
 void relabel(Metadata& metadata, std::optional<FileType> file_type);
+
+// Sets the same two keys as llama-quantize's COPY does. A model keeps its general.file_type. If it has none, it gets
+// llama.cpp's guess from `tensors`, with the bit that marks a guess.
+void relabel_copy(Metadata& metadata, std::span<const Tensor> tensors);
 
 }  // namespace ferry::llama_quantize

@@ -15,6 +15,7 @@
 #include "models/diffusion/layouts.h"
 #include "targets/gguf/diffusion_mixes.h"
 #include "targets/gguf/imatrix.h"
+#include "targets/gguf/missing_importance.h"
 #include "tensor/geometry.h"
 #include "transform/filter.h"
 #include "transform/metadata_edits.h"
@@ -31,6 +32,15 @@ constexpr Encoding kDiffusionBlocks[] = {kQ8_0, kQ5_1, kQ5_0, kQ4_1, kQ4_0,   kQ
 bool has_decoder(Encoding type) {
   return type == DType::kF32 || type == DType::kF16 || type == DType::kBF16 ||
          std::ranges::count(kDiffusionBlocks, type) != 0;
+}
+
+bool quantizes_diffusion_model(const TypeOptions& options) { return options.quantize && !options.quantize->only_copy; }
+
+// Whether the tensor is to be encoded in a type that needs an entry in the importance matrix, and has none.
+bool lacks_needed_entry(const OutputTensor& tensor, const TypeOptions& options) {
+  return quantizes_diffusion_model(options) && tensor.encoding != tensor.source.encoding() &&
+         tensor.pass_options.importance == nullptr &&
+         llama_quantize::requires_importance(llama_quantize::find_mix(options.quantize->name), tensor.encoding);
 }
 
 TensorList as_list(std::span<const Tensor> tensors) {
@@ -60,7 +70,7 @@ class DiffusionAssigner {
   Assignment assign() {
     Assignment result;
     for (const Tensor& tensor : request_.tensors) result.outputs.push_back({{tensor, unquantized_type(tensor)}});
-    if (options_.quantize) quantize(*options_.quantize, result);
+    if (quantizes_diffusion_model(options_)) quantize(*options_.quantize, result);
     return result;
   }
 
@@ -124,7 +134,7 @@ class DiffusionAssigner {
         type = quantize.pure ? mix.base : types[i];
       if (!type) continue;
       give_type(*outputs[i], *type, result.keys);
-      weigh(*outputs[i], imatrix, mix.needs_importance && outputs[i]->encoding == mix.base);
+      weigh(*outputs[i], imatrix);
     }
     patterns.warn_of_unmatched(options_.on_warning);
     warn_of_result(quantize, imatrix);
@@ -150,7 +160,7 @@ class DiffusionAssigner {
   }
 
   // stable-diffusion.cpp's importance matrices have the names of an all-in-one checkpoint.
-  void weigh(OutputTensor& output, const Imatrix& imatrix, bool is_needed) {
+  void weigh(OutputTensor& output, const Imatrix& imatrix) {
     if (output.encoding.spec().encode_weighted == nullptr || output.encoding == output.source.encoding()) return;
     auto found = imatrix.entries.find(output.name());
     if (found == imatrix.entries.end()) found = imatrix.entries.find("model.diffusion_model." + output.name());
@@ -158,10 +168,7 @@ class DiffusionAssigner {
       found->second->check(output.source);
       output.pass_options.importance = found->second;
       used_importance_ = true;
-    } else if (is_needed && !options_.quantize->dry_run) {
-      fail<Error>("{} needs an importance matrix for {}; give --imatrix one that has it, or choose Q2_K",
-                  options_.quantize->name, quote(output.name()));
-    } else {
+    } else if (!lacks_needed_entry(output, options_)) {
       without_importance_.push_back(output.name());
     }
   }
@@ -253,7 +260,7 @@ void check_diffusion_types(std::span<const OutputTensor> tensors, const TypeOpti
 }
 
 llama_quantize::FileType diffusion_file_type(std::span<const OutputTensor> tensors, const TypeOptions& options) {
-  if (options.quantize) return llama_quantize::find_mix(options.quantize->name).file_type;
+  if (quantizes_diffusion_model(options)) return llama_quantize::find_mix(options.quantize->name).file_type;
   std::map<llama_quantize::FileType, uint64_t> values;
   for (const OutputTensor& tensor : tensors) {
     const llama_quantize::Mix* mix = llama_quantize::plain_mix(tensor.encoding.dtype());
@@ -264,6 +271,11 @@ llama_quantize::FileType diffusion_file_type(std::span<const OutputTensor> tenso
 
 void finish_diffusion_model(OutputContents& output, const TypeRequest& request, const Assignment* assignment) {
   check_diffusion_types(output.tensors, request.options);
+  // This comes second, so that nobody computes an importance matrix for a type that the loaders refuse.
+  std::vector<OutputTensor> lacking;
+  std::ranges::copy_if(output.tensors, std::back_inserter(lacking),
+                       [&](const OutputTensor& tensor) { return lacks_needed_entry(tensor, request.options); });
+  refuse_missing_importance(lacking, request);
   Metadata& metadata = output.metadata;
   const llama_quantize::FileType file_type = diffusion_file_type(output.tensors, request.options);
   metadata.set("general.file_type", uint32_t{file_type});  // `relabel` changes only a file that has this key.

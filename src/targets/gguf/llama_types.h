@@ -3,13 +3,15 @@
 
 #include <span>
 
-#include "targets/gguf/llama_mixes.h"
+#include "targets/gguf/llama_rules.h"
 #include "tensorferry/archive.h"
 
 namespace ferry::llama_quantize {
 
 // Returns the role that a tensor's name implies. A fused attention matrix, such as attn_qkv, gets Role::kValue.
 Role role_of(std::string_view name);
+
+bool is_head_or_embedding(std::string_view name);
 
 // Whether the model has no output.weight, so that its embedding is also its head.
 bool has_tied_head(std::span<const Tensor> tensors);

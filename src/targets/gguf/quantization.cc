@@ -5,6 +5,8 @@
 // 2. In a model, the mix gives the remaining matrices their types (llama_types.h). Other sources get the base type.
 // 3. If the tensor's rows are not whole blocks of that type, a model's tensor falls back to a type with smaller blocks,
 //    and any other tensor is not quantized.
+//
+// A job whose types need entries that the importance matrix lacks is refused once all types are known.
 #include <algorithm>
 #include <map>
 
@@ -12,6 +14,7 @@
 #include "encodings/spec.h"
 #include "targets/gguf/imatrix.h"
 #include "targets/gguf/llama_types.h"
+#include "targets/gguf/missing_importance.h"
 #include "targets/gguf/target.h"
 #include "targets/repacked.h"
 #include "tensor/geometry.h"
@@ -33,7 +36,8 @@ class MixAssigner {
         patterns_(quantize.patterns),
         imatrix_(open_imatrix(quantize.imatrix, request.options)),
         is_model_(request.model != nullptr),
-        is_tied_(llama_quantize::has_tied_head(request.tensors)) {}
+        is_tied_(llama_quantize::has_tied_head(request.tensors)),
+        base_(is_model_ ? mix_.base : llama_quantize::loose_type(mix_)) {}
 
   Assignment assign() {
     const std::span<const Tensor> tensors = request_.tensors;
@@ -49,6 +53,7 @@ class MixAssigner {
     Assignment result{.outputs = {}, .keys = keys_of(imatrix_)};
     for (size_t i = 0; i < tensors.size(); ++i)
       result.outputs.push_back(types[i] ? output_for(tensors[i], *types[i]) : std::vector<OutputTensor>());
+    refuse_missing_importance(lacking_importance_, request_);
     warn_of_tensors();
     warn_of_idle_options();
     return result;
@@ -63,7 +68,8 @@ class MixAssigner {
   bool is_candidate(const Tensor& tensor) const {
     if (!is_floating(tensor.encoding())) return false;
     if (quantize_.leave_output_tensor && role_of(tensor.name()) == Role::kHead) return false;
-    return is_model_ ? llama_quantize::is_quantizable(tensor) : tensor.shape().size() >= 2;
+    if (!is_model_) return tensor.shape().size() >= 2;
+    return llama_quantize::is_quantizable(tensor) && !llama_quantize::is_kept_in(*request_.model, tensor.name());
   }
 
   std::optional<Encoding> type_for_role(Role role) {
@@ -76,12 +82,12 @@ class MixAssigner {
   std::optional<Encoding> type_without_mix(const Tensor& tensor) {
     const Role role = role_of(tensor.name());
     if (const auto type = type_for_role(role)) return type;
-    if (!is_model_) return patterns_.match(tensor.name()).value_or(mix_.base);
+    if (!is_model_) return patterns_.match(tensor.name()).value_or(base_);
     if (is_repacked(tensor, request_) && !quantize_.pure) {
       const std::optional<Encoding> named = is_uniform() ? std::nullopt : patterns_.match(tensor.name());
       return named.value_or(tensor.encoding());
     }
-    if (is_uniform()) return mix_.base;
+    if (is_uniform()) return base_;
     if (const auto type = patterns_.match(tensor.name())) return type;
     return role == Role::kEmbedding && is_tied_ ? type_for_role(Role::kHead) : std::nullopt;
   }
@@ -103,7 +109,7 @@ class MixAssigner {
       used_dtype_ = used_dtype_ || !fits;
     }
     assigned_any_ = true;
-    used_base_ = used_base_ || wanted == mix_.base;
+    used_base_ = used_base_ || wanted == base_;
     if (tensor.encoding() != output.encoding) {
       check_requantizing(tensor, output.encoding, request_);
       output.pass_options.importance = importance_for(tensor, output.encoding);
@@ -111,13 +117,19 @@ class MixAssigner {
     return {output};
   }
 
+  // Some types have no encoder without importance. In a model's layers, llama-quantize demands it for more types.
+  bool needs_entry(const Tensor& tensor, Encoding type) const {
+    return needs_importance(type) || (is_model_ && !llama_quantize::is_head_or_embedding(tensor.name()) &&
+                                      llama_quantize::requires_importance(mix_, type));
+  }
+
   std::shared_ptr<const Importance> importance_for(const Tensor& tensor, Encoding type) {
-    const Role role = role_of(tensor.name());
     const bool is_weighted = type.spec().encode_weighted != nullptr;
-    const auto found = imatrix_.entries.find(request_.pruning.former_name(tensor.name()));
-    if (found != imatrix_.entries.end()) {
+    const bool is_needed = needs_entry(tensor, type);
+    if (const auto found = imatrix_.entries.find(tensor.name()); found != imatrix_.entries.end()) {
       // llama-quantize ignores an embedding's entry of the wrong length, which older files have.
-      if (!is_model_ || role != Role::kEmbedding || found->second->fits(tensor.shape())) {
+      const bool may_ignore = is_model_ && role_of(tensor.name()) == Role::kEmbedding && !is_needed;
+      if (!may_ignore || found->second->fits(tensor.shape())) {
         found->second->check(tensor);
         used_importance_ = used_importance_ || is_weighted;
         return is_weighted ? found->second : nullptr;
@@ -125,23 +137,17 @@ class MixAssigner {
       warn(on_warning_, "the importance matrix has the wrong length for {}, which is quantized without it",
            quote(tensor.name()));
     }
-    // The head and the embedding seldom have an entry, so they get no warning.
-    if (!is_weighted || role == Role::kHead || role == Role::kEmbedding) return nullptr;
-    const bool is_needed = is_model_ && mix_.needs_importance && type == mix_.base;
-    (is_needed ? needing_importance_ : without_importance_).push_back(tensor.name());
-    if (is_needed && !quantize_.dry_run) throw Error(lack_of_importance());  // A dry run can still give the size.
+    if (is_needed) {
+      lacking_importance_.push_back({tensor, type});
+    } else if (is_weighted && !llama_quantize::is_head_or_embedding(tensor.name())) {
+      without_importance_.push_back(tensor.name());  // The head and the embedding seldom have an entry.
+    }
     return nullptr;
-  }
-
-  std::string lack_of_importance() const {
-    return fmt::format("{} needs an importance matrix for {}; give --imatrix one that has {}, or choose Q2_K",
-                       mix_.name, quote_some(needing_importance_), needing_importance_.size() == 1 ? "it" : "them");
   }
 
   // Warns about tensors that are not quantized, or that are quantized without an entry in the importance matrix.
   void warn_of_tensors() const {
     for (const auto& [reason, names] : unfit_) warn(on_warning_, "not quantized, as {}: {}", reason, quote_some(names));
-    if (!needing_importance_.empty()) warn(on_warning_, "this job would fail: {}", lack_of_importance());
     if (has_imatrix() && !without_importance_.empty()) {
       warn(on_warning_, "the importance matrix has no entry for these, which are quantized without one: {}",
            quote_some(without_importance_));
@@ -175,7 +181,7 @@ class MixAssigner {
       warn(on_warning_, "--quantize found no tensor to quantize");
     } else if (!used_base_ && patterns_.empty()) {
       warn(on_warning_, "{} gives no tensor of this source the type {}; --pure gives it to all", mix_.name,
-           mix_.base.name());
+           base_.name());
     }
   }
 
@@ -187,11 +193,12 @@ class MixAssigner {
   const Imatrix imatrix_;
   const bool is_model_;
   const bool is_tied_;
+  const Encoding base_;
+  std::vector<OutputTensor> lacking_importance_;
 
   // The remaining members are only for the warnings.
   std::map<std::string, std::vector<std::string>> unfit_;  // The tensors whose rows fit no block, by the reason.
   std::vector<std::string> without_importance_;
-  std::vector<std::string> needing_importance_;
   bool met_head_ = false;
   bool met_embedding_ = false;
   bool assigned_any_ = false;
@@ -199,6 +206,16 @@ class MixAssigner {
   bool used_dtype_ = false;
   bool used_importance_ = false;
 };
+
+// COPY ignores the options that choose types. Like llama-quantize, it still records the importance matrix.
+Assignment assign_copy(const TypeRequest& request, const QuantizeOptions& quantize) {
+  const Imatrix imatrix = open_imatrix(quantize.imatrix, request.options);
+  if (quantize.pure || !quantize.patterns.empty() || quantize.output_tensor_type || quantize.token_embedding_type ||
+      !imatrix.entries.empty()) {
+    warn(request.options.on_warning, "COPY changes no tensor, whatever types or importance matrix the options give");
+  }
+  return {.outputs = {}, .keys = keys_of(imatrix)};
+}
 
 std::vector<std::string> mix_names() {
   std::vector<std::string> names;
@@ -209,16 +226,22 @@ std::vector<std::string> mix_names() {
 std::string advice_for(std::string_view name) {
   const llama_quantize::Mix* mix = llama_quantize::mix_named(name);
   if (mix == nullptr) return {};
+  if (mix->only_copy) return "llama-quantize's COPY; write a .gguf, or leave out --quantize to copy";
   return mix->base.is_quantized() ? fmt::format("{}; write a .gguf", mix->name)
                                   : "a mix; write a .gguf, or use --dtype";
 }
 
 QuantizeOptions check_mix(const ConvertOptions& options) {
-  return {options, llama_quantize::find_mix(options.quantize).base, llama_quantize::find_type};
+  const llama_quantize::Mix& mix = llama_quantize::find_mix(options.quantize);
+  if (mix.only_copy && options.dtype)
+    fail<std::invalid_argument>("--quantize COPY keeps every type and --dtype changes them, so give only one");
+  QuantizeOptions quantize(options, mix.base, llama_quantize::find_type);
+  quantize.only_copy = mix.only_copy;
+  return quantize;
 }
 
 Assignment assign_mix(const TypeRequest& request, const QuantizeOptions& quantize) {
-  return MixAssigner(request, quantize).assign();
+  return quantize.only_copy ? assign_copy(request, quantize) : MixAssigner(request, quantize).assign();
 }
 
 }  // namespace

@@ -75,29 +75,56 @@ Metadata with_edits_last(const Metadata& metadata, std::span<const MetadataEdit>
   return ordered;
 }
 
-// The extra layer of a cross-encoder needs exact zeros in the embedding of [SEP], and the IQ4 types have no code for 0.
+// The extra layer of a cross-encoder needs exact zeros in the embedding of [SEP], and small values in place of the
+// zeros of its own attention. The IQ4 types have no code for 0, and the types of fewer bits have none that is near it.
 void check_type_layer(const OutputContents& output, const TypeOptions& options) {
   if (!output.metadata.contains(gguf_keys::kTypeLayer)) return;
+  constexpr Encoding kFarFromZero[] = {kQ1_0, kIQ1_S, kIQ1_M, kIQ2_XXS, kIQ2_XS, kIQ2_S, kIQ3_XXS, kIQ3_S};
+  std::vector<std::string> names;
   for (const OutputTensor& tensor : output.tensors) {
-    if (tensor.name() == models::kGgufEmbedding && (tensor.encoding == kIQ4_NL || tensor.encoding == kIQ4_XS)) {
+    const bool is_far = std::ranges::count(kFarFromZero, tensor.encoding) != 0;
+    const bool lacks_zero = is_far || tensor.encoding == kIQ4_NL || tensor.encoding == kIQ4_XS;
+    if (tensor.name() == models::kGgufEmbedding && lacks_zero) {
       inexact(options,
               "a cross-encoder's extra layer miscomputes with an embedding in {}; give --token-embedding-type q4_0",
               tensor.encoding.name());
     }
+    if (tensor.name().starts_with("blk.0.attn_") && is_far) names.push_back(tensor.name());
   }
+  if (names.empty()) return;
+  inexact(options,
+          "a cross-encoder's extra layer miscomputes in a type with no code for 0, as {} would have; give "
+          "--tensor-type blk.0.attn=q4_0, without --pure",
+          quote_some(names));
+}
+
+// Sets general.file_type and general.quantization_version. Returns false if the job leaves them as they are.
+bool set_type_keys(Metadata& metadata, const TypeRequest& request) {
+  const TypeOptions& options = request.options;
+  const bool copies = options.quantize && options.quantize->only_copy;
+  const auto is_kept = [&](const Tensor& tensor) { return is_repacked(tensor, request); };
+  if ((!options.quantize || copies) && std::ranges::any_of(request.tensors, is_kept)) {
+    llama_quantize::relabel(metadata, llama_quantize::kMostlyMXFP4_MOE);
+  } else if (copies) {
+    if (request.model != nullptr) llama_quantize::relabel_copy(metadata, request.tensors);
+  } else if (options.quantize || options.dtype) {
+    const llama_quantize::Mix* mix = mix_of(options);
+    llama_quantize::relabel(metadata, mix != nullptr ? std::optional(mix->file_type) : std::nullopt);
+  } else {
+    return false;
+  }
+  return true;
 }
 
 void finish(OutputContents& output, const TypeRequest& request, const Assignment* quantized) {
   // Other programs use GGUF files that ggml does not load, so a conversion from GGUF to GGUF is not checked.
   if (!request.is_same_format) check_ggml_loads(output.tensors, request);
   if (quantized != nullptr) check_type_layer(output, request.options);
-  const auto is_kept = [&](const Tensor& tensor) { return is_repacked(tensor, request); };
-  const bool has_repacked_experts = quantized == nullptr && std::ranges::any_of(request.tensors, is_kept);
-  if (quantized == nullptr && !request.options.dtype && !has_repacked_experts) return;
+  for (OutputTensor& tensor : output.tensors) {
+    if (llama_quantize::is_clipping_bound(tensor.source)) tensor.pass_options.must_be_finite = false;
+  }
   Metadata& metadata = output.metadata;
-  const llama_quantize::Mix* mix =
-      has_repacked_experts ? llama_quantize::mix_named("MXFP4_MOE") : mix_of(request.options);
-  llama_quantize::relabel(metadata, mix != nullptr ? std::optional(mix->file_type) : std::nullopt);
+  if (!set_type_keys(metadata, request)) return;
   for (const std::string_view key : kSplitKeys) metadata.erase(key);
   if (quantized != nullptr) {
     apply_edits(metadata, request.edits);
