@@ -5,8 +5,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)  # nanobind's own sources are not ours to
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_DOMAIN tensorferry NB_SUPPRESS_WARNINGS
-  src/arrays.cc src/checks.cc src/gil.cc src/jobs.cc src/module.cc src/rasters.cc src/sbs.cc src/sources.cc
-  src/translate.cc)
+  src/arrays.cc src/checks.cc src/edit.cc src/gil.cc src/jobs.cc src/module.cc src/rasters.cc src/sbs.cc
+  src/sources.cc src/translate.cc)
 target_link_libraries(_core PRIVATE tensorferry::tensorferry)
 set_target_properties(_core PROPERTIES EXPORT_COMPILE_COMMANDS ON)
 compile_in_batches(_core 5)

@@ -25,6 +25,7 @@ struct SourceHandle {
 void bind_arrays(nb::module_& module);
 void bind_sources(nb::module_& module);
 void bind_jobs(nb::module_& module);
+void bind_edit(nb::module_& module);
 void bind_checks(nb::module_& module);
 void bind_rasters(nb::module_& module);
 void bind_sbs(nb::module_& module);

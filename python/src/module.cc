@@ -83,6 +83,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_arrays(module);
   bind_sources(module);
   bind_jobs(module);
+  bind_edit(module);
   bind_checks(module);
   bind_rasters(module);
   bind_sbs(module);

@@ -99,7 +99,9 @@ void set_option(const OptionRow& row, nb::handle value) try {
     if (!row.add_pair || nb::isinstance<nb::str>(item)) {
       row.set(text_from(item));
     } else if (nb::len(item) == 2) {
-      row.add_pair(text_from(item[0]), text_from(item[1]));
+      const auto as_path = nb::module_::import_("os").attr("fsdecode");
+      row.add_pair(text_from(item[0]),
+                   text_from(row.placeholder.ends_with("=FILE") ? as_path(item[1]) : nb::object(item[1])));
     } else {
       throw std::invalid_argument("an item is neither a pair nor two texts with = between them");
     }

@@ -19,6 +19,7 @@ from tensorferry._checks import Diff, TensorDiff, Verification, VerifiedTensor, 
 from tensorferry._convert import ConvertedTensor, Difference, Report, convert, save
 from tensorferry._core import Array
 from tensorferry._devices import cuda_device_count, release_device_caches
+from tensorferry._edit import Change, EditReport, edit
 from tensorferry._errors import (
     ConversionWarning,
     DeviceError,
@@ -41,6 +42,7 @@ __version__ = _core.version()
 __all__ = [
     "Archive",
     "Array",
+    "Change",
     "ControlPoint",
     "ConversionWarning",
     "ConvertedTensor",
@@ -48,6 +50,7 @@ __all__ = [
     "DeviceMemoryError",
     "Diff",
     "Difference",
+    "EditReport",
     "Error",
     "FormatError",
     "Histogram",
@@ -69,6 +72,7 @@ __all__ = [
     "cuda_device_count",
     "dequantize",
     "diff",
+    "edit",
     "load",
     "open",
     "open_raster",

@@ -155,6 +155,9 @@ def load(
 def convert(
     archive: Archive, destination: str | None, options: Options, on_progress: _Progress
 ) -> tuple[_Report, bytes]: ...
+def edit(
+    path: str, keywords: _Keywords, edits: list[MetadataEdit], limits: object, on_progress: _Progress
+) -> tuple[str, dict[str, tuple[Any, Any]], int, int, str]: ...
 def convert_placeholders() -> dict[str, str]: ...
 def diff(
     a: Archive, b: Archive, keywords: _Keywords, on_progress: _Progress, /

@@ -9,6 +9,14 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#ifdef __APPLE__
+#include <copyfile.h>
+#include <sys/clonefile.h>
+#elif defined(__linux__)
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/xattr.h>
+#endif
 
 #include <algorithm>
 #include <cerrno>
@@ -128,6 +136,17 @@ std::optional<File> File::create_unnamed([[maybe_unused]] const std::string& fol
   return std::nullopt;
 }
 
+std::optional<File> File::create_clone([[maybe_unused]] const File& original, [[maybe_unused]] const std::string& path,
+                                       [[maybe_unused]] const std::string& label) {
+#ifdef __APPLE__
+  if (::fclonefileat(original.descriptor_, AT_FDCWD, path.c_str(), 0) != 0) return std::nullopt;
+  const int descriptor = retry_interrupted([&] { return ::open(path.c_str(), O_RDWR | O_CLOEXEC); });
+  if (descriptor >= 0) return File(descriptor, label);
+  ::unlink(path.c_str());
+#endif
+  return std::nullopt;
+}
+
 File::File(File&& other) noexcept
     : descriptor_(std::exchange(other.descriptor_, -1)), label_(std::move(other.label_)) {}
 
@@ -142,6 +161,8 @@ File::~File() {
 }
 
 bool File::is_regular() const { return S_ISREG(status_of(descriptor_, label_).st_mode); }
+
+uint64_t File::link_count() const { return status_of(descriptor_, label_).st_nlink; }
 
 FileState File::state() const {
   const struct stat status = status_of(descriptor_, label_);
@@ -198,9 +219,10 @@ void File::write(uint64_t offset, std::span<const std::byte> bytes) const {
   }
 }
 
-void File::allocate([[maybe_unused]] uint64_t size) const {
+void File::allocate([[maybe_unused]] uint64_t size, [[maybe_unused]] uint64_t offset) const {
 #ifdef __linux__
-  if (retry_interrupted([&] { return ::fallocate(descriptor_, 0, 0, static_cast<off_t>(size)); }) == 0) return;
+  const auto claim = [&] { return ::fallocate(descriptor_, 0, static_cast<off_t>(offset), static_cast<off_t>(size)); };
+  if (retry_interrupted(claim) == 0) return;
   const int error = errno;
   if (error == ENOSPC || error == EDQUOT || error == EFBIG) {
     fail_system({error, std::generic_category()}, fmt::format("write {} to", format_size(size)), label_);
@@ -226,6 +248,46 @@ void File::sync() const {
   if (retry_interrupted([&] { return ::fsync(descriptor_); }) != 0) fail_errno("write", label_);
 }
 
+std::pair<uint64_t, uint64_t> File::next_data(uint64_t offset, uint64_t end) const {
+  const off_t data = ::lseek(descriptor_, static_cast<off_t>(offset), SEEK_DATA);
+  if (data < 0) return {errno == ENXIO ? end : offset, end};
+  const off_t hole = ::lseek(descriptor_, data, SEEK_HOLE);
+  return {std::min(static_cast<uint64_t>(data), end), hole > data ? std::min(static_cast<uint64_t>(hole), end) : end};
+}
+
+// A true error, such as a full disk, shows again when the caller writes the rest itself.
+uint64_t File::copy_from([[maybe_unused]] const File& source, [[maybe_unused]] uint64_t from,
+                         [[maybe_unused]] uint64_t to, [[maybe_unused]] uint64_t size) const {
+  uint64_t done = 0;
+#ifdef __linux__
+  auto in = static_cast<loff_t>(from);
+  auto out = static_cast<loff_t>(to);
+  while (done < size) {
+    const ssize_t count = retry_interrupted(
+        [&] { return ::copy_file_range(source.descriptor_, &in, descriptor_, &out, size - done, 0); });
+    if (count <= 0) break;
+    done += static_cast<uint64_t>(count);
+  }
+#endif
+  return done;
+}
+
+bool File::share_rest_of([[maybe_unused]] const File& source, [[maybe_unused]] uint64_t from,
+                         [[maybe_unused]] uint64_t to) const {
+#ifdef FICLONERANGE
+  const file_clone_range range{.src_fd = source.descriptor_, .src_offset = from, .src_length = 0, .dest_offset = to};
+  return retry_interrupted([&] { return ::ioctl(descriptor_, FICLONERANGE, &range); }) == 0;
+#else
+  return false;
+#endif
+}
+
+void File::drop_cache([[maybe_unused]] uint64_t offset, [[maybe_unused]] uint64_t size) const {
+#ifdef POSIX_FADV_DONTNEED
+  ::posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_DONTNEED);
+#endif
+}
+
 bool File::link(const std::string& path) const {
   if (::linkat(AT_FDCWD, descriptor_path(descriptor_).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) {
     return true;
@@ -241,6 +303,25 @@ void File::copy_access_from(const std::string& path) const {
   [[maybe_unused]] const bool owned = ::fchown(descriptor_, status.st_uid, status.st_gid) == 0 ||
                                       ::fchown(descriptor_, static_cast<uid_t>(-1), status.st_gid) == 0;
   ::fchmod(descriptor_, status.st_mode & 0777);
+}
+
+void File::copy_attributes_from([[maybe_unused]] const File& source) const {
+#ifdef __APPLE__
+  ::fcopyfile(source.descriptor_, descriptor_, nullptr, COPYFILE_XATTR | COPYFILE_ACL);
+#elif defined(__linux__)
+  constexpr size_t kLargest = 64 << 10;                    // Linux's limit for a value, and for the list of names.
+  ::fremovexattr(descriptor_, "system.posix_acl_access");  // A new file inherits one from its folder.
+  std::string names(kLargest, '\0');
+  std::string value(kLargest, '\0');
+  names.resize(static_cast<size_t>(std::max<ssize_t>(::flistxattr(source.descriptor_, names.data(), kLargest), 0)));
+  for (size_t start = 0; start < names.size();) {
+    const std::string name(&names[start]);
+    start += name.size() + 1;
+    if (name == "security.ima" || name == "security.evm") continue;  // These vouch for the old contents.
+    const ssize_t size = ::fgetxattr(source.descriptor_, name.c_str(), value.data(), kLargest);
+    if (size >= 0) ::fsetxattr(descriptor_, name.c_str(), value.data(), static_cast<size_t>(size), 0);
+  }
+#endif
 }
 
 bool File::try_lock() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }

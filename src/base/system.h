@@ -67,6 +67,8 @@ class File {
   static File create(const std::string& path, const std::string& label, Withheld withheld = 0);
   // Creates a nameless file (O_TMPFILE), which vanishes with the process. Returns nullopt where that is unsupported.
   static std::optional<File> create_unnamed(const std::string& folder, const std::string& label, Withheld withheld = 0);
+  // Creates a file that shares all of `original`'s extents. Returns nullopt except on macOS's APFS.
+  static std::optional<File> create_clone(const File& original, const std::string& path, const std::string& label);
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
@@ -74,6 +76,7 @@ class File {
 
   const std::string& label() const { return label_; }
   bool is_regular() const;
+  uint64_t link_count() const;
   FileState state() const;
   // Returns a state that any later write is sure to change. File times come from a clock that ticks only every few
   // milliseconds, so for a file that was written just now, this waits for the next tick.
@@ -87,16 +90,28 @@ class File {
   // Maps a range as writable copy-on-write memory. `offset` must be a multiple of the page size.
   Pages map(uint64_t offset, uint64_t size) const;
   // Claims the disk space now, if the file system can: writes are then faster, and a full disk shows at once.
-  void allocate(uint64_t size) const;
+  void allocate(uint64_t size, uint64_t offset = 0) const;
   void truncate(uint64_t size) const;
   // Starts to write a range back to the disk, so that `sync` has less to wait for.
   void start_sync(uint64_t offset, uint64_t size) const;
   void sync() const;
 
+  // Returns the start and the end of the first range in [offset, end) that is no hole, or `end` twice if there is none.
+  // It moves the descriptor's position.
+  std::pair<uint64_t, uint64_t> next_data(uint64_t offset, uint64_t end) const;
+  // Has the kernel copy a range of `source` to the offset `to`. Returns less than `size` where it cannot do that.
+  uint64_t copy_from(const File& source, uint64_t from, uint64_t to, uint64_t size) const;
+  // Shares the extents from `from` to the end of `source`, at the offset `to`. Returns false if the file system cannot.
+  bool share_rest_of(const File& source, uint64_t from, uint64_t to) const;
+  // Frees the memory that caches a range, unless a process has it mapped.
+  void drop_cache(uint64_t offset, uint64_t size) const;
+
   // Gives a nameless file the name `path`. Returns false if `path` exists.
   bool link(const std::string& path) const;
   // Gives this file the permissions, and if allowed the owner, of the file at `path`.
   void copy_access_from(const std::string& path) const;
+  // Gives this file the extended attributes and the access control list of `source`, as far as that is allowed.
+  void copy_attributes_from(const File& source) const;
   // Takes an exclusive lock, which ends with this object or the process. Returns false if the file is locked already.
   bool try_lock() const;
 

@@ -62,9 +62,32 @@ void check_base(const ConvertOptions& options, const std::string& destination) {
     fail<Wrong>("PEFT loads no quantized adapter, so leave out --quantize; --dtype bf16 makes it smaller");
 }
 
-// Returns the options for the types of the mmproj, if the job writes one.
+UserMetadata check_metadata(const FormatRow& output, const ConvertOptions& options) {
+  if (!options.chat_template.empty() && output.editor == nullptr)
+    fail<Wrong>("{} has no place for a chat template; --chat-template is for GGUF and folders", output.format->name);
+  return read_user_metadata({.metadata = options.metadata,
+                             .remove_metadata = options.remove_metadata,
+                             .metadata_file = options.metadata_file,
+                             .chat_template = options.chat_template,
+                             .allow_inexact = options.allow_inexact,
+                             .limits = options.limits,
+                             .on_warning = options.on_warning});
+}
+
+// Returns the keys with which the job may label a runtime's file after its types are assigned.
+std::vector<std::string> later_keys(const FormatRow& output, const ConvertOptions& options) {
+  if (output.model == nullptr) return {};
+  std::vector<std::string> keys{"general.file_type", "general.quantization_version"};
+  if (options.imatrix.empty() && options.importance.empty()) return keys;
+  for (const char* name : {"file", "dataset", "entries_count", "chunks_count"})
+    keys.push_back(fmt::format("quantize.imatrix.{}", name));
+  return keys;
+}
+
+// Returns the options for the types of the mmproj, if the job writes one. `of_model` is the model's --quantize.
 std::optional<TypeOptions> check_mmproj(const FormatRow& output, const ConvertOptions& options,
-                                        const std::string& destination) {
+                                        const std::string& destination,
+                                        const std::optional<QuantizeOptions>& of_model) {
   check_path(options.mmproj);
   const bool writes = !options.mmproj.empty() && !destination.ends_with('/');
   if (!options.mmproj_type.empty() && !writes) fail<Wrong>("--mmproj-type is for a job that writes an --mmproj");
@@ -81,7 +104,6 @@ std::optional<TypeOptions> check_mmproj(const FormatRow& output, const ConvertOp
     fail<Wrong>("--mmproj-type takes a type such as F16, BF16, F32 or Q8_0, and not {}", quote(options.mmproj_type));
 
   ConvertOptions own{.quantize = options.mmproj_type, .pure = !options.mmproj_type.empty(), .dry_run = options.dry_run};
-  const std::optional<QuantizeOptions> of_model = check_quantize(output, options);
   const bool follows_model = own.quantize.empty() && of_model && !of_model->base_type.is_quantized();
   if (follows_model) own.quantize = options.quantize;
   return TypeOptions{{options.limits, options.on_warning, options.allow_inexact},
@@ -109,13 +131,16 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
   check_path(options.lora);
   if (!options.lora.empty() && options.parts) fail<Wrong>("--lora merges into whole weights, so leave out --parts");
   check_base(options, destination);
-  if (is_edited(options.metadata, "")) fail<Wrong>("--metadata needs a key");
+  const std::optional<QuantizeOptions> quantize = check_quantize(output, options);
+  const UserMetadata metadata = check_metadata(output, options);
+  std::vector<std::string> input_files = metadata.files;
+  input_files.insert(input_files.end(), {options.imatrix, options.tensor_type_file});
 
   const bool selects = !options.include.empty() || !options.exclude.empty();
   const bool may_strip = !options.strip_prefix.empty() || !options.rename_regex.empty() ||
                          std::ranges::count(options.rename, "", &Rename::to) != 0;
-  const bool counts_layers = std::ranges::any_of(
-      options.metadata, [](const MetadataEdit& edit) { return edit.key.ends_with(".block_count"); });
+  const bool counts_layers =
+      std::ranges::any_of(metadata.edits, [](const MetadataEdit& edit) { return edit.key.ends_with(".block_count"); });
   const bool checks_model = (selects || may_strip || counts_layers || !options.rename.empty()) && !options.raw &&
                             !options.parts && options.base.empty();
   const bool casts = options.dtype.has_value();
@@ -126,7 +151,7 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
   // checkpoint such as nf4, which records the dtype of the unquantized model, so the merge must keep that dtype.
   const bool rounds_merged_once = casts || (quantizes && !holds_parts);
 
-  const std::optional<TypeOptions> mmproj_types = check_mmproj(output, options, destination);
+  const std::optional<TypeOptions> mmproj_types = check_mmproj(output, options, destination, quantize);
   const StageOptions common{options.limits, options.on_warning, options.allow_inexact};
   const OpenOptions opening{.limits = options.limits,
                             .on_warning = options.on_warning,
@@ -139,16 +164,16 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
   return {.format = output,
           .destination = destination,
           .source = {opening, options.lora, options.mmproj, options.base, options.raw, options.include, options.exclude,
-                     is_edited(options.metadata, gguf_keys::kArchitecture)},
+                     is_edited(metadata.edits, gguf_keys::kArchitecture)},
           .transform = {common, options.include, options.exclude, Renaming(options), may_strip, casts, may_keep_parts,
                         rounds_merged_once, checks_model, options.prune_layers},
-          .translate = {common, options.metadata, options.keep_split, may_keep_parts, mmproj_types.has_value(),
-                        options.dtype},
-          .types = {common, options.dtype, check_quantize(output, options), options.parts, options.quantization_config,
-                    options.keep_split, options.report, options.threads, options.on_progress},
+          .translate = {common, metadata, later_keys(output, options), !options.raw && !options.parts, checks_model,
+                        options.keep_split, may_keep_parts, mmproj_types.has_value(), options.dtype},
+          .types = {common, options.dtype, quantize, options.parts, options.quantization_config, options.keep_split,
+                    options.report, options.threads, options.on_progress},
           .plan = check_plan_options(output, options, common),
           .write = {common, options.threads, options.verify, options.report, options.dry_run, options.sync,
-                    options.on_progress, std::vector{options.imatrix, options.tensor_type_file}},
+                    options.on_progress, std::move(input_files)},
           .mmproj_types = mmproj_types};
 }
 

@@ -1,6 +1,7 @@
 // A Job is ConvertOptions after checking, divided into a part for each stage. Nothing changes a Job once it is made.
 #pragma once
 
+#include "convert/user_metadata.h"
 #include "open/formats.h"
 #include "targets/target.h"
 #include "transform/renaming.h"
@@ -33,7 +34,10 @@ struct TransformOptions : StageOptions {
 };
 
 struct TranslateOptions : StageOptions {
-  std::vector<MetadataEdit> metadata;
+  UserMetadata metadata;
+  std::vector<std::string> later_keys;  // The keys with which a later stage may label the output's types.
+  bool checks_keys;                     // Changed keys must fit the tensors, as neither --raw nor --parts is given.
+  bool checks_model;                    // As in TransformOptions.
   bool keep_split;
   bool may_keep_parts;  // As in TransformOptions.
   bool writes_mmproj;
@@ -65,7 +69,8 @@ struct Job {
   bool to_folder() const { return destination.ends_with('/'); }
 };
 
-// Throws std::invalid_argument for whatever is wrong with the options, before any source is opened.
+// Throws std::invalid_argument for whatever is wrong with the options, before any source is opened. It reads the files
+// of --metadata-file and --chat-template.
 Job check_job(const ConvertOptions& options, const std::string& destination);
 
 // Throws std::invalid_argument unless `destination` is a local path.

@@ -9,6 +9,7 @@
 #include "tensorferry/detail/frontend.h"
 #include "tensorferry/detail/options.h"
 #include "tensorferry/diff.h"
+#include "tensorferry/edit.h"
 #include "tensorferry/show.h"
 #include "tensorferry/verify.h"
 
@@ -142,6 +143,18 @@ void add_renaming_rows(OptionTableBuilder& table, std::string_view heading, Opti
 }
 
 template <class Options>
+void add_metadata_rows(OptionTableBuilder& table, Options& options) {
+  table.group("Metadata");
+  table.add_pairs("metadata", "KEY[:TYPE]=VALUE", options.metadata, OptionTableBuilder::kAtFirst,
+                  "Set a metadata key. A token's id may be given as the token's text");
+  table.add_pairs("metadata_file", "KEY[:TYPE]=FILE", options.metadata_file, OptionTableBuilder::kAtFirst,
+                  "Set a key to the contents of a text file, with an array as JSON");
+  table.add_list("remove_metadata", "GLOB", options.remove_metadata, "Remove the keys that match");
+  table.add_text("chat_template", "FILE", options.chat_template,
+                 "Take the chat template from a .jinja file, a tokenizer_config.json, a model's folder or a GGUF");
+}
+
+template <class Options>
 void add_source_rows(OptionTableBuilder& table, Options& options) {
   table.group("Reading the source");
   table.add_switch("parts", options.parts,
@@ -159,7 +172,9 @@ void add_type_rows(OptionTableBuilder& table, ConvertOptions& options) {
   table.group("Types (by default, every value is kept exactly)");
   table.add_value("dtype", "DTYPE", options.dtype, parse_dtype, "Cast floating and quantized tensors",
                   {"f64", "f32", "f16", "bf16", "f8_e4m3", "f8_e5m2", "f8_e4m3fnuz", "f8_e5m2fnuz", "c64", "c128"});
-  OptionRow& quantize = table.add_text("quantize", "TYPE", options.quantize, "Quantize to one of these types:");
+  OptionRow& quantize =
+      table.add_text("quantize", "TYPE", options.quantize,
+                     "Quantize to one of these types, or to several, separated by commas, if DST has {quant} in it:");
   for (const char* format : {"gguf", "safetensors", "sbs"}) {
     const Choices names = quantize_names(format);
     quantize.help += fmt::format("\nFor .{}: {}", format, fmt::join(names, ", "));
@@ -203,7 +218,6 @@ void add_output_rows(OptionTableBuilder& table, ConvertOptions& options) {
   table.group("Writing the output");
   table.add_text("to", "FORMAT", options.to, "The format, whatever DST ends in",
                  {"safetensors", "gguf", "sbs", "npz", "npy", "tiff"});
-  table.add_pairs("metadata", "KEY[:TYPE]=VALUE", options.metadata, OptionTableBuilder::kAtFirst, "Set a metadata key");
   table.add_value("max_shard_size", "SIZE", options.max_shard_size, parse_nonzero_size,
                   "Split the output into shards, for example of 5GB");
   table.add_switch("keep_split", options.keep_split, "Split the output as the source is split");
@@ -241,9 +255,22 @@ OptionTable option_table(ConvertOptions& options) {
   add_source_rows(table, options);
   table.add_switch("verify", options.verify, "Do not check the source's checksums");
   add_model_rows(table, options);
+  add_metadata_rows(table, options);
   add_output_rows(table, options);
   add_cog_rows(table, options.cog);
   add_threads_row(table, options.threads);
+  return table.finish();
+}
+
+OptionTable option_table(EditOptions& options) {
+  OptionTableBuilder table;
+  add_metadata_rows(table, options);
+  table.group("Writing the file");
+  table.add_switch("pad_header", options.pad_header,
+                   "Add a key of spaces to a GGUF where that lets XFS or Btrfs share the tensors and copy nothing");
+  table.add_switch("allow_inexact", options.allow_inexact,
+                   "Make the edit even if the model will not load or will be misread, and say why");
+  table.add_switch("dry_run", options.dry_run, "Print what would change, and write nothing");
   return table.finish();
 }
 

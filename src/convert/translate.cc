@@ -29,7 +29,7 @@ std::optional<models::Pooling::Mode> pooling_given_in(std::span<const MetadataEd
   std::optional<models::Pooling::Mode> mode;
   for (const MetadataEdit& edit : edits) {
     if (!edit.key.ends_with(fmt::format(".{}", models::kPoolingKey))) continue;
-    const auto number = parse_number<uint8_t>(edit.value ? edit.value->to_json() : edit.text);
+    const auto number = parse_number<uint8_t>(trimmed(edit.value ? edit.value->to_json() : edit.text));
     if (!number || *number > static_cast<uint8_t>(models::Pooling::Mode::kRank)) {
       fail<std::invalid_argument>(
           "metadata key {} takes 0 (none), 1 (mean), 2 (first token), 3 (last token) or 4 (rank)", quote(edit.key));
@@ -67,13 +67,54 @@ std::vector<MetadataEdit> edits_where(std::vector<MetadataEdit> edits, Predicate
   return edits;
 }
 
-// Returns a file that a translation made, with the edits that are still to be applied to it.
-Contents with_edits(Archive file, const Target& target, std::vector<MetadataEdit> edits, QuantizedLayers layers,
-                    const WarningHandler& on_warning) {
-  edits = typed_for(target, file.metadata, std::move(edits), on_warning);
-  fit_to_translated_keys(file.metadata, edits);
-  return {.archive = std::move(file), .layers = layers, .edits = std::move(edits)};
-}
+// Makes the user's changes to the keys and the chat templates of a job's files.
+class OutputEditor {
+ public:
+  OutputEditor(const Route& route, const TranslateOptions& options)
+      : route_(route), options_(options), keys_(options.metadata, options) {}
+
+  // Returns an output that is not translated, with the edits that are still to be applied to it.
+  Contents copied(Contents contents) {
+    Archive& file = contents.archive;
+    // `check_model_still_loads` compares the keys with the tensors if it runs. Decoded layers need no keys.
+    const bool checks = options_.checks_keys && !options_.checks_model && contents.layers != QuantizedLayers::kDecoded;
+    const bool has_template_keys = !route_.to_folder || route_.to.model != nullptr;
+    contents.edits = keys_.prepare(
+        file.metadata,
+        {route_.to, typed_for(*route_.to.target, file.metadata, options_.metadata.edits, options_.on_warning),
+         checks ? &file.tensors : nullptr, has_template_keys, options_.later_keys});
+    if (route_.to_folder) replace_templates(file);
+    return contents;
+  }
+
+  // Does the same for a runtime's file that a translation made. An mmproj takes no chat template.
+  Contents translated(Archive file, std::vector<MetadataEdit> edits, QuantizedLayers layers, bool is_mmproj = false) {
+    edits = typed_for(*route_.to.target, file.metadata, std::move(edits), options_.on_warning);
+    fit_to_translated_keys(file.metadata, edits);
+    edits = keys_.prepare(file.metadata, {route_.to, std::move(edits), &file.tensors, !is_mmproj, options_.later_keys});
+    return {.archive = std::move(file), .layers = layers, .edits = std::move(edits)};
+  }
+
+  // On the way to a folder, the options name keys of the source. Reading the model then judges the new values.
+  void apply_to_source(Archive& file, std::vector<MetadataEdit> edits, bool takes_templates) {
+    if (route_.from.target != nullptr) edits = typed_for(*route_.from.target, file.metadata, std::move(edits), {});
+    apply_edits(file.metadata, edits);
+    edits = keys_.prepare(file.metadata, {route_.from, std::move(edits), &file.tensors, takes_templates});
+    apply_edits(file.metadata, edits);
+  }
+
+  void replace_templates(Archive& folder) const {
+    const ChatTemplates& templates = options_.metadata.templates;
+    if (!templates.empty()) replace_template_files(templates, folder.attachments, options_.limits);
+  }
+
+  void warn_of_unmatched() const { keys_.warn_of_unmatched(); }
+
+ private:
+  const Route& route_;
+  const TranslateOptions& options_;
+  KeyEditor keys_;
+};
 
 void warn_of_tower(const Archive& folder, const models::Model& model, const ModelFormat& format,
                    const models::Context& context) {
@@ -94,10 +135,11 @@ void warn_of_metadata(const Archive& folder, const ModelFormat& format, const mo
 }
 
 Translated from_folder(const Contents& contents, const FormatRow& to, const TranslateOptions& options,
-                       const models::Context& context) {
-  const Archive& folder = contents.archive;
+                       OutputEditor& editor, const models::Context& context) {
+  Archive folder = contents.archive;
+  editor.replace_templates(folder);  // The template decides some of the tokenizer's keys too.
   const ModelFormat& format = *to.model;
-  std::vector<MetadataEdit> edits = options.metadata;
+  std::vector<MetadataEdit> edits = options.metadata.edits;
   const models::FolderChoice choice{
       .with_tokenizer =
           std::ranges::count(tokenizers::kNoVocabulary, name_given_for(edits, tokenizers::kModelKey)) == 0,
@@ -109,17 +151,17 @@ Translated from_folder(const Contents& contents, const FormatRow& to, const Tran
   std::optional<Contents> mmproj;
   if (options.writes_mmproj) {
     const auto is_shared = [](const MetadataEdit& edit) { return gguf_keys::is_description(edit.key); };
-    mmproj = with_edits(models::write_mmproj(models::read_tower(folder, model, context), model), *to.target,
-                        edits_where(edits, [&](const auto& edit) { return is_for_tower(edit) || is_shared(edit); }),
-                        contents.layers, context.on_warning);
+    mmproj =
+        editor.translated(models::write_mmproj(models::read_tower(folder, model, context), model),
+                          edits_where(edits, [&](const auto& edit) { return is_for_tower(edit) || is_shared(edit); }),
+                          contents.layers, true);
     std::erase_if(edits, is_for_tower);
   } else if (!model.tower_tensors.empty()) {
     warn_of_tower(folder, model, format, context);
   }
   Archive file = format.write(std::move(model), folder.attachments, edits, context);
   warn_of_metadata(folder, format, context);
-  return {with_edits(std::move(file), *to.target, std::move(edits), contents.layers, context.on_warning),
-          std::move(mmproj)};
+  return {editor.translated(std::move(file), std::move(edits), contents.layers), std::move(mmproj)};
 }
 
 void cast_dense_modules(models::Model& model, DType dtype) {
@@ -129,16 +171,15 @@ void cast_dense_modules(models::Model& model, DType dtype) {
   }
 }
 
-// When the output is a folder, the edits name keys of the source, so they are applied before the model is read.
 Archive to_folder(Archive file, std::optional<Archive> mmproj, const FormatRow& from, const TranslateOptions& options,
-                  const models::Context& context) {
+                  OutputEditor& editor, const models::Context& context) {
   const ModelFormat& format = *from.model;
-  std::vector<MetadataEdit> edits = options.metadata;
+  std::vector<MetadataEdit> edits = options.metadata.edits;
   if (mmproj) {
-    apply_edits(mmproj->metadata, typed_for(*from.target, mmproj->metadata, edits_where(edits, is_for_tower), {}));
+    editor.apply_to_source(*mmproj, edits_where(edits, is_for_tower), false);
     std::erase_if(edits, is_for_tower);
   }
-  apply_edits(file.metadata, typed_for(*from.target, file.metadata, std::move(edits), {}));
+  editor.apply_to_source(file, std::move(edits), true);
   models::Model model = format.read(file, context);
   if (options.dtype && is_floating(*options.dtype)) cast_dense_modules(model, *options.dtype);
   Archive folder = mmproj ? models::write_folder(models::read_mmproj(*mmproj, model, context), model, context.limits)
@@ -150,18 +191,19 @@ Archive to_folder(Archive file, std::optional<Archive> mmproj, const FormatRow& 
     const bool is_rewritten = model.tokenizer && tokenizers::is_tokenizer_file(other.name);
     if (!is_rewritten && !has_attachment(folder.attachments, other.name)) folder.attachments.push_back(other);
   }
+  if (!model.tokenizer) editor.replace_templates(folder);
   folder.unread_files = file.unread_files;
   return folder;
 }
 
 Translated translated(const Contents& contents, const Inputs& inputs, const TranslateOptions& options,
-                      const models::Context& context) {
+                      OutputEditor& editor, const models::Context& context) {
   const Route& route = inputs.route;
   const Archive& source = contents.archive;
   switch (route.translation) {
-    case Translation::kFromFolder: return from_folder(contents, route.to, options, context);
+    case Translation::kFromFolder: return from_folder(contents, route.to, options, editor, context);
     case Translation::kToFolder: {
-      Contents folder{to_folder(source, inputs.mmproj, route.from, options, context), contents.layers};
+      Contents folder{to_folder(source, inputs.mmproj, route.from, options, editor, context), contents.layers};
       // A family may repack a runtime's blocks as a checkpoint's quantized layers, which the source did not have.
       if (has_quantized_layers(folder.archive))
         folder.layers = options.may_keep_parts ? QuantizedLayers::kKept : QuantizedLayers::kDecoded;
@@ -174,12 +216,13 @@ Translated translated(const Contents& contents, const Inputs& inputs, const Tran
     const bool is_back = route.translation == Translation::kToDiffusersFolder;
     return is_back ? diffusion::write_folder(archive, context) : diffusion::write_gguf(archive, context);
   };
-  if (route.to.model != nullptr)
-    return {
-        with_edits(translation_of(source), *route.to.target, options.metadata, contents.layers, options.on_warning)};
+  const std::vector<MetadataEdit>& edits = options.metadata.edits;
+  if (route.to.model != nullptr) return {editor.translated(translation_of(source), edits, contents.layers)};
   Archive edited = source;
-  apply_edits(edited.metadata, options.metadata);
-  return {{translation_of(edited), contents.layers}};
+  editor.apply_to_source(edited, edits, false);
+  Archive folder = translation_of(edited);
+  editor.replace_templates(folder);
+  return {{std::move(folder), contents.layers}};
 }
 
 // Records that the tensors of `result` are read from the files of `input`.
@@ -193,9 +236,11 @@ void add_as_input(Archive& result, const Archive& input) {
 Translated translate(Contents contents, const Inputs& inputs, const TranslateOptions& options) {
   const Route& route = inputs.route;
   const Archive& source = contents.archive;
+  OutputEditor editor(route, options);
   if (route.translation == Translation::kNone) {
-    contents.edits = typed_for(*route.to.target, source.metadata, options.metadata, options.on_warning);
-    return {std::move(contents)};
+    Contents copied = editor.copied(std::move(contents));
+    editor.warn_of_unmatched();
+    return {std::move(copied)};
   }
   if (options.keep_split)
     fail<std::invalid_argument>("a model's tensors change, so it cannot --keep-split; give --max-shard-size");
@@ -205,7 +250,8 @@ Translated translate(Contents contents, const Inputs& inputs, const TranslateOpt
                             : is_folder          ? folder_of_source(source)
                                                  : source.files[0];
   Translated result =
-      translated(contents, inputs, options, {where, options.limits, options.on_warning, options.allow_inexact});
+      translated(contents, inputs, options, editor, {where, options.limits, options.on_warning, options.allow_inexact});
+  editor.warn_of_unmatched();
   add_as_input(result.model.archive, source);
   if (inputs.mmproj) add_as_input(result.model.archive, *inputs.mmproj);
   if (result.mmproj) add_as_input(result.mmproj->archive, source);

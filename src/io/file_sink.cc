@@ -62,6 +62,11 @@ File FileSink::create(const std::string& label, const Options& options) {
       return std::move(*unnamed);
   }
   temporary_path_ = temporary_path_in(folder_of(path_));
+  if (options.clone_of != nullptr) {
+    std::optional<File> clone = File::create_clone(*options.clone_of, temporary_path_, label);
+    is_clone_ = clone.has_value();
+    if (clone) return std::move(*clone);
+  }
   return File::create(temporary_path_, label, options.withheld);
 }
 

@@ -17,6 +17,8 @@ class FileSink final : public Sink {
     bool allow_unnamed = true;
     std::string label = {};  // The name for messages, if that is not the path.
     Withheld withheld = 0;   // Permission bits to clear. A file that replaces another keeps the old permissions.
+    const File* clone_of =
+        nullptr;  // The file starts as a clone of this one, where the system clones only whole files.
   };
 
   FileSink(const std::string& path, const Options& options);
@@ -30,12 +32,16 @@ class FileSink final : public Sink {
   void flush() override;
   void commit() override;
 
+  const File& file() const { return file_; }
+  bool is_clone() const { return is_clone_; }
+
  private:
   File create(const std::string& label, const Options& options);
 
   std::string path_;
   std::string temporary_path_;  // Empty while the file has no name, and after the commit.
   bool sync_;
+  bool is_clone_ = false;
   File file_;
 };
 

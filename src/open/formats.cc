@@ -14,7 +14,9 @@
 #include "io/sources.h"
 #include "open/diagnose.h"
 #include "targets/gguf/diffusion_target.h"
+#include "targets/gguf/editor.h"
 #include "targets/gguf/target.h"
+#include "targets/safetensors/editor.h"
 #include "targets/safetensors/target.h"
 #include "targets/sbs/target.h"
 #include "targets/tiff/target.h"
@@ -59,6 +61,7 @@ constexpr FormatRow kRows[] = {
      .target = &gguf::kTarget,
      .model = &gguf::kModelFormat,
      .diffusion_target = &gguf::kDiffusionTarget,
+     .editor = &gguf::kEditor,
      .before_export = gguf::drop_shape_keys},
     {.format = &sbs::kFormat,
      .target = &sbs::kTarget,
@@ -79,7 +82,10 @@ constexpr FormatRow kRows[] = {
      .is_raster = true,
      .is_nameless = true,
      .stores_shape_as = tiff_stores},
-    {.format = &safetensors::kFormat, .target = &safetensors::kTarget, .is_checkpoint = true},
+    {.format = &safetensors::kFormat,
+     .target = &safetensors::kTarget,
+     .editor = &safetensors::kEditor,
+     .is_checkpoint = true},
     {.format = &kZip},
     {.format = &shard_index::kFormat},
     {.format = &coreml::kFormat, .is_foreign = is_foreign_protobuf},

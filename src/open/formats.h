@@ -6,6 +6,7 @@
 
 namespace ferry {
 
+struct Editor;
 struct ModelFormat;
 struct Target;
 
@@ -14,6 +15,7 @@ struct FormatRow {
   const Target* target = nullptr;                   // Null for a format that is only read.
   const ModelFormat* model = nullptr;               // Null unless it is a runtime's format for whole models.
   const Target* diffusion_target = nullptr;         // Takes the place of `target` for a diffusion model's types.
+  const Editor* editor = nullptr;                   // Null unless `edit` takes the format.
   std::span<const std::string_view> synonyms = {};  // Other file extensions and --to values for the format.
 
   // Whether a file is of an unsupported format that this format's `probe` would wrongly accept, as Core ML's does ONNX.

@@ -8,7 +8,6 @@
 namespace ferry::tokenizers {
 namespace {
 
-constexpr std::string_view kKey = "tokenizer.chat_template";
 constexpr std::string_view kExtension = ".jinja";
 
 // Reads "chat_template", which is a string, a list of {name, template} objects, or an object that maps names to
@@ -62,12 +61,20 @@ std::vector<ChatTemplate> read_templates(const FolderRequest& request, const Con
   return templates;
 }
 
+Json templates_json(std::span<const ChatTemplate> templates) {
+  if (templates.size() == 1 && templates[0].name == "default") return json_text(templates[0].text);
+  Json list = json_array();
+  for (const auto& [name, text] : templates)
+    list.items.push_back(json_object({{"name", json_text(name)}, {"template", json_text(text)}}));
+  return list;
+}
+
 std::vector<ChatTemplate> read_templates(const Metadata& metadata) {
   std::vector<ChatTemplate> templates;
   for (const auto& [key, value] : metadata) {
-    if (key == kKey) templates.insert(templates.begin(), {"default", metadata.require<std::string>(key)});
-    if (key.starts_with(std::string(kKey) + '.'))
-      templates.push_back({key.substr(kKey.size() + 1), metadata.require<std::string>(key)});
+    if (key == kTemplateKey) templates.insert(templates.begin(), {"default", metadata.require<std::string>(key)});
+    if (key.starts_with(std::string(kTemplateKey) + '.'))
+      templates.push_back({key.substr(kTemplateKey.size() + 1), metadata.require<std::string>(key)});
   }
   return templates;
 }
@@ -76,9 +83,10 @@ void write_templates(std::span<const ChatTemplate> templates, Metadata& metadata
   std::vector<std::string> names;
   for (const ChatTemplate& one : templates) {
     if (one.name != "default") names.push_back(one.name);
-    metadata.set(one.name == "default" ? std::string(kKey) : fmt::format("{}.{}", kKey, one.name), one.text);
+    metadata.set(one.name == "default" ? std::string(kTemplateKey) : fmt::format("{}.{}", kTemplateKey, one.name),
+                 one.text);
   }
-  if (!names.empty()) metadata.set("tokenizer.chat_templates", std::move(names));
+  if (!names.empty()) metadata.set(std::string(kTemplateNamesKey), std::move(names));
 }
 
 }  // namespace ferry::tokenizers

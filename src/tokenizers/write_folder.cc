@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "tokenizers/chat_templates.h"
 #include "tokenizers/encoder_classes.h"
 #include "tokenizers/pipeline.h"
 #include "tokenizers/sentencepiece.h"
@@ -9,15 +10,6 @@
 
 namespace ferry::tokenizers {
 namespace {
-
-Json templates_of(const Tokenizer& tokenizer) {
-  if (tokenizer.templates.size() == 1 && tokenizer.templates[0].name == "default")
-    return json_text(tokenizer.templates[0].text);
-  Json list = json_array();
-  for (const auto& [name, text] : tokenizer.templates)
-    list.items.push_back(json_object({{"name", json_text(name)}, {"template", json_text(text)}}));
-  return list;
-}
 
 // Completes the settings of a tokenizer that puts tokens around each text, as the encoders' do.
 void add_encoder_settings(const Tokenizer& tokenizer, Json& settings) {
@@ -86,7 +78,7 @@ Json settings_of(const Tokenizer& tokenizer, uint32_t context) {
     added.items.back().key = std::to_string(id);
   }
   settings.set("added_tokens_decoder", std::move(added));
-  if (!tokenizer.templates.empty()) settings.set("chat_template", templates_of(tokenizer));
+  if (!tokenizer.templates.empty()) settings.set("chat_template", templates_json(tokenizer.templates));
   return settings;
 }
 

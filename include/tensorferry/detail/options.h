@@ -14,6 +14,7 @@ namespace ferry {
 
 struct ConvertOptions;
 struct DiffOptions;
+struct EditOptions;
 struct Limits;
 struct OpenOptions;
 struct ShowOptions;
@@ -46,6 +47,7 @@ using OptionTable = std::vector<OptionRow>;
 
 // The rows point into the argument, which must outlive them.
 OptionTable option_table(ConvertOptions& options);
+OptionTable option_table(EditOptions& options);
 OptionTable option_table(DiffOptions& options);
 OptionTable option_table(VerifyOptions& options);
 OptionTable option_table(ShowOptions& options);

@@ -4,6 +4,7 @@
 #include "base/arithmetic.h"
 #include "base/limits.h"
 #include "encodings/spec.h"
+#include "formats/gguf/edit.h"
 #include "formats/gguf/gguf.h"
 #include "tensor/archive_details.h"
 #include "tensor/geometry.h"
@@ -189,6 +190,20 @@ void merge_splits(const OpenContext& context, Archive& archive, uint64_t count) 
 }
 
 }  // namespace
+
+HeaderMap map_header(const Source& source, const Limits& limits) {
+  Cursor in(source, kMagic.size());
+  read_version(in);
+  const auto tensor_count = in.number<uint64_t>("the GGUF header");
+  const auto key_count = in.number<uint64_t>("the GGUF header");
+  std::vector<uint64_t> key_starts{in.position()};
+  for (uint64_t i = 0; i < key_count; ++i) {
+    read_value(in, read_string(in, "the name of a key"), limits);
+    key_starts.push_back(in.position());
+  }
+  for (uint64_t i = 0; i < tensor_count; ++i) read_tensor_info(in, source);
+  return {in.big_endian(), std::move(key_starts), in.position()};
+}
 
 Archive open(const OpenContext& context) {
   Archive archive = open_file(context);

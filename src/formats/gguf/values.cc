@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/limits.h"
+#include "formats/gguf/edit.h"
 #include "formats/gguf/gguf.h"
 #include "tensor/value.h"
 
@@ -76,26 +77,46 @@ class ValueReader {
   uint64_t depth_ = 0;
 };
 
-template <class T>
-void write_item(std::string& out, const T& item) {
-  if constexpr (kIsVector<T>) {
-    using Item = typename T::value_type;
-    put<uint32_t>(out, code_of<Item>());
-    put<uint64_t>(out, item.size());
-    for (size_t i = 0; i < item.size(); ++i) write_item<Item>(out, item[i]);
-  } else if constexpr (std::is_same_v<T, Value>) {
+class ValueWriter {
+ public:
+  ValueWriter(std::string& out, bool big_endian) : out_(out), big_endian_(big_endian) {}
+
+  // Writes a type code, then the value.
+  void typed(const Value& value) {
     std::visit(
-        [&]<class Inner>(const Inner& inner) {
-          if constexpr (!kIsVector<Inner>) throw std::invalid_argument("an array of Values may hold only arrays");
-          write_item(out, inner);
+        [&]<class T>(const T& stored) {
+          item<uint32_t>(code_of<T>());
+          item(stored);
         },
-        item.variant());
-  } else if constexpr (std::is_same_v<T, std::string>) {
-    write_string(out, item);
-  } else {
-    put<T>(out, item);
+        value.variant());
   }
-}
+
+  template <class T>
+  void item(const T& value) {
+    if constexpr (kIsVector<T>) {
+      using Item = typename T::value_type;
+      item<uint32_t>(code_of<Item>());
+      item<uint64_t>(value.size());
+      for (size_t i = 0; i < value.size(); ++i) item<Item>(value[i]);
+    } else if constexpr (std::is_same_v<T, Value>) {
+      std::visit(
+          [&]<class Inner>(const Inner& inner) {
+            if constexpr (!kIsVector<Inner>) throw std::invalid_argument("an array of Values may hold only arrays");
+            item(inner);
+          },
+          value.variant());
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      item<uint64_t>(value.size());
+      out_ += value;
+    } else {
+      put<T>(out_, big_endian_ ? byte_swapped(value) : value);
+    }
+  }
+
+ private:
+  std::string& out_;
+  bool big_endian_;
+};
 
 }  // namespace
 
@@ -112,13 +133,12 @@ Value read_value(Cursor& in, std::string_view key, const Limits& limits) {
   return ValueReader(in, key, limits).typed(false);
 }
 
-void write_value(std::string& out, const Value& value) {
-  std::visit(
-      [&]<class T>(const T& item) {
-        put<uint32_t>(out, code_of<T>());
-        write_item(out, item);
-      },
-      value.variant());
+void write_value(std::string& out, const Value& value) { ValueWriter(out, false).typed(value); }
+
+void write_entry(std::string& out, const std::string& key, const Value& value, bool big_endian) {
+  ValueWriter writer(out, big_endian);
+  writer.item(key);
+  writer.typed(value);
 }
 
 }  // namespace ferry::gguf

@@ -16,7 +16,6 @@ namespace ferry::safetensors {
 namespace {
 
 constexpr std::string_view kExtension = ".safetensors";
-constexpr uint64_t kLargestHeader = 100'000'000;  // The official reader's limit.
 
 std::string literal(std::string_view text) { return json_string(text, JsonEscapes::kRequired); }
 
@@ -29,16 +28,9 @@ bool is_text(const Value& value) {
 
 // Returns the JSON of the header's first member, "__metadata__", or "" if there is no metadata.
 std::string metadata_member(const Metadata& metadata, const PlanOptions& options) {
+  check_is_text(metadata, options);
   std::map<std::string_view, std::string> members;
-  std::vector<std::string> altered;
-  for (const auto& [key, value] : metadata) {
-    members[key] = literal(key) + ':' + literal(as_text(value));
-    if (!is_utf8(key) || !is_text(value)) altered.push_back(key);
-  }
-  if (!altered.empty()) {
-    inexact(options, "safetensors holds only UTF-8, so other bytes become U+FFFD in the metadata {}",
-            quote_some(altered));
-  }
+  for (const auto& [key, value] : metadata) members[key] = literal(key) + ':' + literal(as_text(value));
   std::string out;
   for (const auto& [key, member] : members) (out += out.empty() ? literal(kMetadataKey) + ":{" : ",") += member;
   return out.empty() ? out : out + '}';
@@ -100,6 +92,17 @@ std::string index_of(const std::vector<OutputFile>& shards) {
 }
 
 }  // namespace
+
+void check_is_text(const Metadata& metadata, const StageOptions& options) {
+  std::vector<std::string> altered;
+  for (const auto& [key, value] : metadata) {
+    if (!is_utf8(key) || !is_text(value)) altered.push_back(key);
+  }
+  if (!altered.empty()) {
+    inexact(options, "safetensors holds only UTF-8, so other bytes become U+FFFD in the metadata {}",
+            quote_some(altered));
+  }
+}
 
 std::vector<OutputFile> plan(PlanRequest request) {
   const auto metadata = std::make_shared<const std::string>(metadata_member(request.metadata, request.options));

@@ -37,6 +37,21 @@ std::optional<std::string> wanted_type(const Metadata& metadata, const std::stri
   return own == "str" || own.ends_with("[]") != known->ends_with("[]") ? *known : own;
 }
 
+// Returns the id of the token whose text an edit of a key such as tokenizer.ggml.eos_token_id gives in place of an id.
+std::optional<uint32_t> token_named_by(const Metadata& metadata, const std::string& key, std::string_view text) {
+  const Value* list = metadata.find("tokenizer.ggml.tokens");
+  const auto* tokens = list != nullptr ? list->get_if<std::vector<std::string>>() : nullptr;
+  const bool takes_token = key.starts_with("tokenizer.ggml.") && key.ends_with("_token_id");
+  if (tokens == nullptr || !takes_token || trimmed(text).find_first_not_of("+-.0123456789") == std::string_view::npos)
+    return std::nullopt;
+  for (const std::string_view spelling : {text, trimmed(text)}) {
+    const auto found = std::ranges::find(*tokens, spelling);
+    if (found != tokens->end()) return static_cast<uint32_t>(found - tokens->begin());
+  }
+  fail<std::invalid_argument>("metadata key {}: {} is neither an id nor a token of the vocabulary", quote(key),
+                              quote(text));
+}
+
 // Gives each edit of a well-known key the type that llama.cpp reads, unless the edit names a type. Throws
 // std::invalid_argument for a value that does not fit.
 void give_gguf_types(const Metadata& metadata, std::vector<MetadataEdit>& edits) {
@@ -44,6 +59,10 @@ void give_gguf_types(const Metadata& metadata, std::vector<MetadataEdit>& edits)
   for (MetadataEdit& edit : edits) {
     if (!edit.type.empty() && !edit.value) continue;
     std::string text = edit.value ? as_text(*edit.value) : edit.text;
+    if (const std::optional<uint32_t> id = token_named_by(metadata, edit.key, text)) {
+      edit = {edit.key, std::to_string(*id)};
+      text = edit.text;
+    }
     const std::optional<std::string> type = wanted_type(metadata, edit.key, text);
     if (!type || (edit.value && edit.value->type_name() == *type)) continue;
     // A float that is a whole number serves as a count.
@@ -129,7 +148,8 @@ void type_edits(const Metadata& metadata, std::vector<MetadataEdit>& edits, cons
   const std::string prefix = as_text(*architecture) + '.';
   for (const MetadataEdit& edit : edits) {
     const bool is_text = !edit.value && edit.type.empty() && metadata.find(edit.key) == nullptr;
-    const bool is_number = parse_number<double>(edit.text) || edit.text == "true" || edit.text == "false";
+    const std::string_view text = trimmed(edit.text);
+    const bool is_number = parse_number<double>(text) || text == "true" || text == "false";
     if (is_text && is_number && (edit.key.starts_with(prefix) || edit.key.starts_with("tokenizer.ggml.")))
       warn(on_warning, "the key {} is unknown, so it is a string; KEY:u32=VALUE gives a type", quote(edit.key));
   }

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "targets/editor.h"
+
+namespace ferry::gguf {
+
+extern const Editor kEditor;
+
+}  // namespace ferry::gguf
