@@ -70,7 +70,7 @@ Metadata with_edits_last(const Metadata& metadata, std::span<const MetadataEdit>
   for (const MetadataEdit& edit : edits) last_edits[edit.key] = &edit;
   Metadata ordered = without_keys(metadata, [&](std::string_view key) { return last_edits.contains(key); });
   for (const MetadataEdit& edit : edits) {
-    if (last_edits[edit.key] == &edit) ordered.set(edit.key, metadata.at(edit.key));
+    if (last_edits[edit.key] == &edit && metadata.contains(edit.key)) ordered.set(edit.key, metadata.at(edit.key));
   }
   return ordered;
 }
