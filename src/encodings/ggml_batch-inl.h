@@ -40,10 +40,18 @@ class Blocks {
   // Returns a writer for the block that lies `index` blocks further on in each lane.
   HWY_INLINE Blocks operator[](size_t index) const { return {first_ + index, overflowed_}; }
 
+  // Returns one lane's block, for the fields that `put` and `pack` cannot write.
+  HWY_INLINE Block& of_lane(size_t lane) const { return first_[lane * kPerLane]; }
+
+  // Rounds a scale to f16. If it overflows, the batch fails.
+  HWY_INLINE Halves to_half(Floats value) const {
+    overflowed_ = hn::Or(overflowed_, hn::Not(hn::Abs(value) < splat(kHalfOverflow)));
+    return round_to_half(value);
+  }
+
   // Stores `value` as an f16, and returns the rounded value.
   HWY_INLINE Floats put(Half Block::*field, Floats value) const {
-    overflowed_ = hn::Or(overflowed_, hn::Not(hn::Abs(value) < splat(kHalfOverflow)));
-    const Halves half = round_to_half(value);
+    const Halves half = to_half(value);
     put_word<2>(address_of(field), half.bits);
     return half.value;
   }
@@ -144,7 +152,7 @@ HWY_INLINE Outcome encode_batches(const float* in, size_t count, std::byte* out,
       largest = load_batch(padded, values);
     }
     if (largest >= kInfinityBits) return {.fault = Fault::kNotFinite};
-    if (requires { &Block::scale; } && std::bit_cast<float>(largest) >= kBeyondAnyScale) {
+    if (!requires { &Block::exponent; } && std::bit_cast<float>(largest) >= kBeyondAnyScale) {
       return {.fault = Fault::kScaleOverflow};
     }
 
@@ -241,6 +249,11 @@ void weigh_by_squares(const Floats* values, Blocks<Block> out) {
   Floats weights[Block::kValues];
   for (size_t i = 0; i < Block::kValues; ++i) weights[i] = values[i] * values[i];
   Encoder(values, weights, out);
+}
+
+// Returns the code of a group's scale in the IQ1, IQ2 and IQ3 types, where code c stands for (2 * c + 1) * `unit`.
+HWY_INLINE Ints odd_multiple_code(Floats scale, Floats unit, int top) {
+  return nearest_int(splat(0.5F) * (splat(1) / unit * scale - splat(1)), 0, top);
 }
 
 // These two functions are for the encoders that round directly, with no search. If 1 / scale overflows, ggml casts a

@@ -20,6 +20,7 @@ struct Unaligned {
   uint8_t bytes[sizeof(T)];
 
   T get() const { return load<T>(bytes); }
+  void set(uint32_t value) { store(bytes, static_cast<T>(value)); }
 };
 
 struct Half {
@@ -164,6 +165,9 @@ struct BlockQ6_K : BlockOf<256> {
 // In the grid types, an index picks eight values (four in IQ3) from a table in ggml_tables.h. Where only seven signs
 // are stored, the eighth makes the number of minus signs even. The IQ1 types store no signs for the values. Instead
 // they add a "shift" of +1/8 or -1/8 to each table value.
+
+// Returns the scale of a group in these types, from the block's scale and the group's code.
+inline float odd_multiple(float scale, uint32_t code) { return scale * static_cast<float>(2 * code + 1); }
 
 struct BlockIQ1_S : BlockOf<256> {
   Half scale;

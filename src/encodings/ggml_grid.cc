@@ -1,4 +1,4 @@
-// Decoders for ggml's grid blocks: IQ1, IQ2 and IQ3.
+// ggml's IQ2 and IQ3 blocks, in which the magnitudes of eight or four values are a point of a grid.
 #include "encodings/ggml.h"
 #include "encodings/ggml_blocks.h"
 #include "encodings/ggml_tables.h"
@@ -9,7 +9,9 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "encodings/ggml_batch-inl.h"
 #include "kernels/codes-inl.h"
+#include "kernels/grid_search-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferry::HWY_NAMESPACE {
@@ -23,37 +25,6 @@ HWY_INLINE uint32_t with_parity(uint32_t sevens) {
 HWY_INLINE Codes signed_by(Codes magnitudes, uint32_t signs) {
   const Codes negative = spread_bits(signs);
   return hn::Sub(hn::Xor(magnitudes, negative), negative);
-}
-
-HWY_INLINE float odd_multiple(float scale, uint32_t code) { return scale * static_cast<float>(2 * code + 1); }
-
-// Writes 16 IQ1 values from the grid entries `first` and `second`. Before scaling, 1/8 (ggml's IQ1S_DELTA) is added to
-// value i, or subtracted if bit i of `down` is set.
-HWY_INLINE void store_iq1(float* out, uint32_t first, uint32_t second, uint32_t down, float scale) {
-  const Codes eighths = hn::ShiftLeft<3>(codes_from(kIq1Grid[first], kIq1Grid[second]));
-  store_scaled(out, hn::Add(eighths, hn::Or(spread_bits(down), all_codes(1))), scale * 0.125F);
-}
-
-FERRY_BLOCK_DECODER(decode_iq1_s, BlockIQ1_S) {
-  const float scale = block.scale.get();
-  for (size_t i = 0; i < 16; ++i) {
-    const uint32_t group = block.groups[i / 2].get();
-    const uint32_t high = group >> (i % 2 * 6);
-    store_iq1(out + 16 * i, block.indexes[2 * i] | (high & 7) << 8, block.indexes[2 * i + 1] | (high >> 3 & 7) << 8,
-              (group >> 15) * 0xFFFF, odd_multiple(scale, group >> 12 & 7));
-  }
-}
-
-FERRY_BLOCK_DECODER(decode_iq1_m, BlockIQ1_M) {
-  uint32_t scale_bits = 0;
-  for (size_t i = 0; i < 4; ++i) scale_bits |= uint32_t{block.groups[i].get()} >> 12 << (4 * i);
-  const float scale = half_to_float(static_cast<uint16_t>(scale_bits));
-  for (size_t i = 0; i < 16; ++i) {
-    const uint32_t high = block.high_bits[i];
-    store_iq1(out + 16 * i, block.indexes[2 * i] | (high & 7) << 8, block.indexes[2 * i + 1] | (high >> 4 & 7) << 8,
-              (high >> 3 & 1) * 0xFF | (high >> 7) * 0xFF00,
-              odd_multiple(scale, block.groups[i / 4].get() >> (i % 4 * 3) & 7));
-  }
 }
 
 HWY_INLINE void store_iq2(float* out, uint64_t first, uint64_t second, uint32_t signs, float scale,
@@ -118,6 +89,153 @@ FERRY_BLOCK_DECODER(decode_iq3_s, BlockIQ3_S) {
   }
 }
 
+constexpr GridRules kIq2XxsRules{8, 32, 6, 0.1F, true, kNegligible, Reround::kAll, true};
+constexpr GridRules kIq2XsRules{8, 16, 9, 0.1F, true, kNegligible};
+constexpr GridRules kIq2SRules{8, 16, 9, 0.1F, false, 1e-8F};
+constexpr GridRules kIq3XxsRules{4, 32, 15, 0.2F, true, 1e-8F};
+constexpr GridRules kIq3SRules{
+    4, 32, 9, 0.2F, false, std::numeric_limits<float>::denorm_min(), Reround::kAllIfAnyMoved};
+
+// Fits one block in each lane and writes its scale. It then gives each lane's other fields, for a type to pack.
+template <GridRules Rules>
+class GridFields {
+ public:
+  // ggml multiplies the block's scale by `correction`, which it found by experiment.
+  template <class Block>
+  HWY_INLINE GridFields(const Grid& grid, const Floats* values, const Floats* weights, float correction,
+                        Blocks<Block> out)
+      : grid_(grid) {
+    Floats scales[kGroups];
+    for (size_t i = 0; i < kGroups; ++i) {
+      GridSearch<Rules>::fit_group(grid, values + i * Rules.group_size, weights + i * Rules.group_size, i, fit_);
+      scales[i] = fit_.scales.load(i);
+    }
+    const Floats largest = largest_magnitude(scales, kGroups);
+    const Floats unit = largest / splat(31);
+    for (size_t i = 0; i < kGroups; ++i) codes_.store(i, odd_multiple_code(scales[i], unit, 15));
+    for (size_t lane = 0; lane < kLanes; ++lane) out.of_lane(lane) = {};
+    out.put(&Block::scale, unit * splat(correction));
+    largest_.store(0, largest);
+  }
+
+  HWY_INLINE bool has_scale(size_t lane) const { return largest_(0, lane) != 0; }
+  HWY_INLINE bool is_skipped(size_t group, size_t lane) const { return fit_.skipped(group, lane) != 0; }
+  HWY_INLINE uint32_t index(size_t point, size_t lane) const {
+    return grid_.index(fit_.points[point / kPoints](point % kPoints, lane));
+  }
+  // Returns the signs of values 8 * i to 8 * i + 7.
+  HWY_INLINE uint32_t signs(size_t i, size_t lane) const { return static_cast<uint32_t>(fit_.signs(i, lane)); }
+
+  // Returns the scale codes of groups 2 * i and 2 * i + 1.
+  HWY_INLINE uint8_t code_pair(size_t i, size_t lane) const {
+    return static_cast<uint8_t>(codes_(2 * i, lane) | codes_(2 * i + 1, lane) << 4);
+  }
+
+  // Returns the word in which the XXS types keep the signs and the scale code of 32 values.
+  HWY_INLINE uint32_t signs_and_code(size_t group, size_t lane) const {
+    auto word = static_cast<uint32_t>(codes_(group, lane));
+    for (size_t i = 4; i-- > 0;) word = word << 7 | signs(4 * group + i, lane);
+    return word;
+  }
+
+ private:
+  static constexpr size_t kGroups = kLaneValues / Rules.group_size;
+  static constexpr size_t kPoints = Rules.group_size / Rules.dimensions;
+
+  const Grid& grid_;
+  typename GridSearch<Rules>::Fit fit_;
+  LaneArray<int32_t, kGroups> codes_;
+  LaneArray<float, 1> largest_;
+};
+
+void search_iq2_xxs(const Floats* values, const Floats* weights, Blocks<BlockIQ2_XXS> out) {
+  const GridFields<kIq2XxsRules> fields(grid_of<kIq2XxsGrid, 2>(), values, weights, 1, out);
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    if (!fields.has_scale(lane)) continue;
+    auto& groups = out.of_lane(lane).groups;
+    for (size_t i = 0; i < 32; ++i) groups[i / 4].indexes[i % 4] = static_cast<uint8_t>(fields.index(i, lane));
+    for (size_t i = 0; i < 8; ++i) groups[i].signs_and_scale.set(fields.signs_and_code(i, lane));
+  }
+}
+
+void search_iq2_xs(const Floats* values, const Floats* weights, Blocks<BlockIQ2_XS> out) {
+  const GridFields<kIq2XsRules> fields(grid_of<kIq2XsGrid, 2>(), values, weights, 1, out);
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    if (!fields.has_scale(lane)) continue;
+    BlockIQ2_XS& block = out.of_lane(lane);
+    for (size_t i = 0; i < 32; ++i) block.entries[i].set(fields.index(i, lane) | fields.signs(i, lane) << 9);
+    for (size_t i = 0; i < 8; ++i) block.groups[i] = fields.code_pair(i, lane);
+  }
+}
+
+void search_iq2_s(const Floats* values, const Floats* weights, Blocks<BlockIQ2_S> out) {
+  const GridFields<kIq2SRules> fields(grid_of<kIq2SGrid, 1>(), values, weights, 0.9875F, out);
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    BlockIQ2_S& block = out.of_lane(lane);
+    for (size_t i = 0; i < 8; ++i) {
+      uint32_t high_bits = 0;
+      for (size_t k = 0; k < 4; ++k) {
+        const uint32_t index = fields.index(4 * i + k, lane);
+        block.indexes[4 * i + k] = static_cast<uint8_t>(index);
+        high_bits |= index >> 8 << 2 * k;
+      }
+      block.high_bits[i] = static_cast<uint8_t>(high_bits);
+      block.groups[i] = fields.code_pair(i, lane);
+    }
+    for (size_t i = 0; i < 16; ++i) block.signs[i].set(fields.signs(2 * i, lane) | fields.signs(2 * i + 1, lane) << 8);
+  }
+}
+
+void search_iq2_s_unweighted(const Floats* values, Blocks<BlockIQ2_S> out) {
+  const Floats sigma2 = sum_of_squares(values, kLaneValues) * splat(2.0F / kLaneValues);
+  Floats weights[kLaneValues];
+  for (size_t i = 0; i < kLaneValues; ++i) weights[i] = splat(0.25F) * sigma2 + values[i] * values[i];
+  search_iq2_s(values, weights, out);
+}
+
+void search_iq3_xxs(const Floats* values, const Floats* weights, Blocks<BlockIQ3_XXS> out) {
+  const GridFields<kIq3XxsRules> fields(grid_of<kIq3XxsGrid, 2>(), values, weights, 1.0125F, out);
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    if (!fields.has_scale(lane)) continue;
+    BlockIQ3_XXS& block = out.of_lane(lane);
+    for (size_t i = 0; i < 64; ++i) block.indexes[i] = static_cast<uint8_t>(fields.index(i, lane));
+    for (size_t i = 0; i < 8; ++i) block.signs_and_scale[i].set(fields.signs_and_code(i, lane));
+  }
+}
+
+void search_iq3_s(const Floats* values, const Floats* weights, Blocks<BlockIQ3_S> out) {
+  const GridFields<kIq3SRules> fields(grid_of<kIq3SGrid, 3>(), values, weights, 1.033F, out);
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    BlockIQ3_S& block = out.of_lane(lane);
+    // ggml leaves no room for the indexes and signs of a group of zeros, so those of later groups move forward.
+    for (size_t group = 0, place = 0; group < 8; ++group) {
+      if (fields.is_skipped(group, lane)) continue;
+      uint32_t high_bits = 0;
+      for (size_t k = 0; k < 8; ++k) {
+        const uint32_t index = fields.index(8 * group + k, lane);
+        block.indexes[8 * place + k] = static_cast<uint8_t>(index);
+        high_bits |= index >> 8 << k;
+      }
+      block.high_bits[group] = static_cast<uint8_t>(high_bits);
+      for (size_t k = 0; k < 2; ++k) {
+        const size_t first = 4 * group + 2 * k;
+        block.signs[2 * place + k].set(fields.signs(first, lane) | fields.signs(first + 1, lane) << 8);
+      }
+      ++place;
+    }
+    for (size_t i = 0; i < 4; ++i) block.groups[i] = fields.code_pair(i, lane);
+  }
+}
+
+FERRY_ENCODER(encode_iq2_s, BlockIQ2_S, search_iq2_s_unweighted);
+FERRY_ENCODER(encode_iq3_xxs, BlockIQ3_XXS, weigh_by_squares<BlockIQ3_XXS, search_iq3_xxs>);
+FERRY_ENCODER(encode_iq3_s, BlockIQ3_S, weigh_by_squares<BlockIQ3_S, search_iq3_s>);
+FERRY_WEIGHTED_ENCODER(encode_iq2_xxs_weighted, BlockIQ2_XXS, Sigma2::kOfBlock, search_iq2_xxs);
+FERRY_WEIGHTED_ENCODER(encode_iq2_xs_weighted, BlockIQ2_XS, Sigma2::kOfBlock, search_iq2_xs);
+FERRY_WEIGHTED_ENCODER(encode_iq2_s_weighted, BlockIQ2_S, Sigma2::kTwiceOfBlock, search_iq2_s);
+FERRY_WEIGHTED_ENCODER(encode_iq3_xxs_weighted, BlockIQ3_XXS, Sigma2::kTwiceOfBlock, search_iq3_xxs);
+FERRY_WEIGHTED_ENCODER(encode_iq3_s_weighted, BlockIQ3_S, Sigma2::kTwiceOfBlock, search_iq3_s);
+
 }  // namespace
 }  // namespace ferry::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -125,21 +243,30 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ferry {
 
-FERRY_DISPATCH(decode_iq1_s);
-FERRY_DISPATCH(decode_iq1_m);
 FERRY_DISPATCH(decode_iq2_xxs);
 FERRY_DISPATCH(decode_iq2_xs);
 FERRY_DISPATCH(decode_iq2_s);
 FERRY_DISPATCH(decode_iq3_xxs);
 FERRY_DISPATCH(decode_iq3_s);
+FERRY_DISPATCH(encode_iq2_s);
+FERRY_DISPATCH(encode_iq3_xxs);
+FERRY_DISPATCH(encode_iq3_s);
+FERRY_DISPATCH(encode_iq2_xxs_weighted);
+FERRY_DISPATCH(encode_iq2_xs_weighted);
+FERRY_DISPATCH(encode_iq2_s_weighted);
+FERRY_DISPATCH(encode_iq3_xxs_weighted);
+FERRY_DISPATCH(encode_iq3_s_weighted);
 
-constexpr EncodingSpec kIQ1_S = block_spec<BlockIQ1_S>("iq1_s", decode_iq1_s, {}, {0, 2, 1}, {34, 2, 8});
-constexpr EncodingSpec kIQ1_M = block_spec<BlockIQ1_M>("iq1_m", decode_iq1_m, {}, {48, 2, 4});
-constexpr EncodingSpec kIQ2_XXS = block_spec<BlockIQ2_XXS>("iq2_xxs", decode_iq2_xxs, {}, {0, 2, 1}, {2, 4, 16});
-constexpr EncodingSpec kIQ2_XS = block_spec<BlockIQ2_XS>("iq2_xs", decode_iq2_xs, {}, {0, 2, 33});
-constexpr EncodingSpec kIQ2_S = block_spec<BlockIQ2_S>("iq2_s", decode_iq2_s, {}, {0, 2, 1});
-constexpr EncodingSpec kIQ3_XXS = block_spec<BlockIQ3_XXS>("iq3_xxs", decode_iq3_xxs, {}, {0, 2, 1}, {66, 4, 8});
-constexpr EncodingSpec kIQ3_S = block_spec<BlockIQ3_S>("iq3_s", decode_iq3_s, {}, {0, 2, 1});
+constexpr EncodingSpec kIQ2_XXS =
+    block_spec<BlockIQ2_XXS>("iq2_xxs", decode_iq2_xxs, {nullptr, encode_iq2_xxs_weighted}, {0, 2, 1}, {2, 4, 16});
+constexpr EncodingSpec kIQ2_XS =
+    block_spec<BlockIQ2_XS>("iq2_xs", decode_iq2_xs, {nullptr, encode_iq2_xs_weighted}, {0, 2, 33});
+constexpr EncodingSpec kIQ2_S =
+    block_spec<BlockIQ2_S>("iq2_s", decode_iq2_s, {encode_iq2_s, encode_iq2_s_weighted}, {0, 2, 1});
+constexpr EncodingSpec kIQ3_XXS = block_spec<BlockIQ3_XXS>(
+    "iq3_xxs", decode_iq3_xxs, {encode_iq3_xxs, encode_iq3_xxs_weighted}, {0, 2, 1}, {66, 4, 8});
+constexpr EncodingSpec kIQ3_S =
+    block_spec<BlockIQ3_S>("iq3_s", decode_iq3_s, {encode_iq3_s, encode_iq3_s_weighted}, {0, 2, 1});
 
 }  // namespace ferry
 #endif

@@ -155,6 +155,19 @@ void round_bytes(const Floats* values, Blocks<BlockQ8_0> out) {
   out.pack<8, 1>(&BlockQ8_0::codes, codes);
 }
 
+// Q1_0 keeps each value's sign, and the block's mean magnitude.
+void round_to_signs(const Floats* values, Blocks<BlockQ1_0> out) {
+  Floats sum = splat(0);
+  Ints is_positive[BlockQ1_0::kValues];
+  for (size_t i = 0; i < BlockQ1_0::kValues; ++i) {
+    sum = sum + hn::Abs(values[i]);
+    is_positive[i] = hn::And(minus_one_if(values[i] >= splat(0)), ints(1));
+  }
+  out.put(&BlockQ1_0::scale, sum / splat(BlockQ1_0::kValues));
+  out.pack<1, 1>(&BlockQ1_0::bits, is_positive);
+}
+
+FERRY_ENCODER(encode_q1_0, BlockQ1_0, round_to_signs);
 FERRY_ENCODER(encode_q4_0, BlockQ4_0, round_symmetric);
 FERRY_ENCODER(encode_q5_0, BlockQ5_0, round_symmetric);
 FERRY_ENCODER(encode_q4_1, BlockQ4_1, round_offset);
@@ -181,6 +194,7 @@ FERRY_DISPATCH(decode_q5_1);
 FERRY_DISPATCH(decode_q8_0);
 FERRY_DISPATCH(decode_q8_1);
 FERRY_DISPATCH(decode_q8_k);
+FERRY_DISPATCH(encode_q1_0);
 FERRY_DISPATCH(encode_q4_0);
 FERRY_DISPATCH(encode_q4_1);
 FERRY_DISPATCH(encode_q5_0);
@@ -191,7 +205,7 @@ FERRY_DISPATCH(encode_q4_1_weighted);
 FERRY_DISPATCH(encode_q5_0_weighted);
 FERRY_DISPATCH(encode_q5_1_weighted);
 
-constexpr EncodingSpec kQ1_0 = block_spec<BlockQ1_0>("q1_0", decode_q1_0, {}, {0, 2, 1});
+constexpr EncodingSpec kQ1_0 = block_spec<BlockQ1_0>("q1_0", decode_q1_0, {encode_q1_0}, {0, 2, 1});
 constexpr EncodingSpec kQ2_0 = block_spec<BlockQ2_0>("q2_0", decode_q2_0, {}, {0, 2, 1});
 constexpr EncodingSpec kQ4_0 =
     block_spec<BlockQ4_0>("q4_0", decode_q4_0, {encode_q4_0, encode_q4_0_weighted}, {0, 2, 1});

@@ -44,7 +44,8 @@ bool can_transcode(Encoding from, Encoding to) {
   if (is_folded(from)) return can_transcode(DType::kF32, to);
   if (from == to) return from != kUnknownEncoding;
   if (is_complex(from) || is_complex(to)) return is_complex(from) && is_complex(to);
-  return (is_arithmetic(from) || from.spec().decode != nullptr) && (is_arithmetic(to) || to.spec().encode != nullptr);
+  return (is_arithmetic(from) || from.spec().decode != nullptr) &&
+         (is_arithmetic(to) || to.spec().encode != nullptr || needs_importance(to));
 }
 
 Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding to, std::byte* out) {
@@ -55,6 +56,7 @@ Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding t
   if (is_complex(from)) return cast_arithmetic(real_dtype(from.dtype()), in, 2 * count, real_dtype(to.dtype()), out);
   if (is_arithmetic(from) && is_arithmetic(to)) return cast_arithmetic(from.dtype(), in, count, to.dtype(), out);
 
+  if (needs_importance(to)) fail<std::invalid_argument>("{} needs an importance matrix", to.name());
   if (from == DType::kF32) return to.spec().encode(reinterpret_cast<const float*>(in), count, out);
 
   const uint64_t in_step = from.nbytes(kStep);

@@ -53,6 +53,7 @@ struct Correlation {
 class BestScale {
  public:
   HWY_INLINE explicit BestScale(const Correlation& first) : scale_(first.scale()), gain_(scale_ * first.product) {}
+  HWY_INLINE BestScale(Floats scale, Floats gain) : scale_(scale), gain_(gain) {}
 
   // Returns the lanes in which this candidate is the best so far.
   HWY_INLINE Mask offer(const Correlation& sums) {

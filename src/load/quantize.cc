@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "encodings/sbs.h"
+#include "encodings/transcode.h"
 #include "load/memory.h"
 #include "tensor/views.h"
 
@@ -19,7 +20,9 @@ Encoding block_type(Encoding encoding) {
 Array quantize(const Tensor& tensor, Encoding as, const std::optional<Tensor>& importance, const ReadOptions& options) {
   as = block_type(as);
   OutputTensor output{tensor, as};
-  if (as.spec().encode == nullptr) fail<std::invalid_argument>("{} is only read, as it has no encoder", as.name());
+  if (!can_transcode(DType::kF32, as)) fail<std::invalid_argument>("{} is only read, as it has no encoder", as.name());
+  if (needs_importance(as) && !importance && as != tensor.encoding())
+    fail<std::invalid_argument>("{} needs an importance for each column of tensor {}", as.name(), quote(tensor.name()));
   if (as == tensor.encoding() && tensor.scale() != 1) output.source = {tensor.name(), decoded_view(tensor.data())};
   check_conversion(tensor, as);
   if (!is_floating(tensor.encoding())) {

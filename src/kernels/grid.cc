@@ -1,0 +1,93 @@
+// ggml sorts the whole grid for every point, which takes seconds. Here a squared distance is the sum of those of the
+// point's two halves, which are tabulated once. It fits in a byte, so memchr finds the grid points at each distance.
+#include "kernels/grid.h"
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <set>
+#include <stdexcept>
+
+#include "base/arithmetic.h"
+
+namespace ferry {
+namespace {
+
+std::vector<uint16_t> points_of(std::span<const std::byte> entries, size_t dimensions) {
+  const std::span values(reinterpret_cast<const int8_t*>(entries.data()), entries.size());
+  const std::set<int8_t> levels(values.begin(), values.end());
+  std::vector<uint16_t> points(values.size() / dimensions);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const auto level = std::distance(levels.begin(), levels.find(values[i]));
+    points[i / dimensions] |=
+        static_cast<uint16_t>(level << bits_per_level(dimensions) * static_cast<int>(i % dimensions));
+  }
+  return points;
+}
+
+// One half of a point, in its place within the point, and its squared distance from that half of each grid point.
+struct HalfPoint {
+  uint32_t bits;
+  std::vector<uint8_t> distances;
+};
+
+// Returns every possible first half of a point, or every possible second half.
+std::vector<HalfPoint> half_points(std::span<const uint16_t> grid, size_t dimensions, size_t half) {
+  const int width = bits_per_level(dimensions);
+  std::vector<HalfPoint> halves = {{0, std::vector<uint8_t>(grid.size())}};
+  for (size_t i = half * dimensions / 2; i < (half + 1) * dimensions / 2; ++i) {
+    const int shift = width * static_cast<int>(i);
+    std::vector<HalfPoint> longer;
+    for (const HalfPoint& start : halves) {
+      for (int level = 0; level <= top_level(dimensions); ++level) {
+        HalfPoint& next = longer.emplace_back(start);
+        next.bits |= static_cast<uint32_t>(level << shift);
+        std::ranges::transform(grid, start.distances, next.distances.begin(), [=](uint16_t point, uint8_t so_far) {
+          const int step = (point >> shift & ((1 << width) - 1)) - level;
+          return static_cast<uint8_t>(so_far + step * step);
+        });
+      }
+    }
+    halves = std::move(longer);
+  }
+  return halves;
+}
+
+// Calls `take` with the position of each byte that equals `wanted`, and returns whether there was any.
+template <class Take>
+bool for_each_equal(std::span<const uint8_t> bytes, int wanted, Take take) {
+  size_t next = 0;
+  while (const void* found = std::memchr(bytes.data() + next, wanted, bytes.size() - next)) {
+    next = static_cast<size_t>(static_cast<const uint8_t*>(found) - bytes.data());
+    take(next++);
+  }
+  return next != 0;
+}
+
+}  // namespace
+
+Grid::Grid(std::span<const uint32_t> entries, int distances) : Grid(std::as_bytes(entries), 4, distances) {}
+Grid::Grid(std::span<const uint64_t> entries, int distances) : Grid(std::as_bytes(entries), 8, distances) {}
+
+Grid::Grid(std::span<const std::byte> entries, size_t dimensions, int distances)
+    : slots_(size_t{1} << bits_per_level(dimensions) * static_cast<int>(dimensions)) {
+  const std::vector<uint16_t> grid = points_of(entries, dimensions);
+  const std::vector<HalfPoint> first_halves = half_points(grid, dimensions, 0);
+  std::vector<uint8_t> squares(grid.size());
+  for (const HalfPoint& second : half_points(grid, dimensions, 1)) {
+    for (const HalfPoint& first : first_halves) {
+      std::ranges::transform(first.distances, second.distances, squares.begin(), std::plus<uint8_t>());
+      uint32_t& own = slots_[first.bits | second.bits];
+      if (for_each_equal(squares, 0, [&](size_t index) { own = static_cast<uint32_t>(index << 8); })) continue;
+
+      const size_t start = neighbours_.size();
+      for (int square = 1, found = 0; found < distances; ++square)
+        found += for_each_equal(squares, square, [&](size_t index) { neighbours_.push_back(grid[index]); });
+      neighbours_.resize(round_up(neighbours_.size(), kChunk), kPadding);
+      if (neighbours_.size() - start > kMostNeighbours) throw std::logic_error("a point has too many neighbours");
+      own = static_cast<uint32_t>(start << 8 | (neighbours_.size() - start) / kChunk);
+    }
+  }
+}
+
+}  // namespace ferry
