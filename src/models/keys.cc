@@ -57,7 +57,8 @@ Keys::Keys(Network& tower, Model& model, const Context& context, const Archive* 
       context_(context),
       folder_(tensors),
       gguf_(mmproj),
-      prefix_("clip.vision.") {}
+      prefix_("clip.vision."),
+      is_tower_(true) {}
 
 Keys Keys::with(Hyperparameters& config) const {
   Keys other = *this;
@@ -251,6 +252,11 @@ void Keys::refuse_other_settings() {
   }
 }
 
+// A tower's keys are listed under their full names, and a text model's without their architecture.
+bool Keys::is_known(std::string_view key) const {
+  return is_tower_ ? gguf_keys::type_of(key, "").has_value() : gguf_keys::is_hyperparameter(key.substr(prefix_.size()));
+}
+
 // Keys that llama.cpp does not know are ignored.
 void Keys::refuse_other_keys() const {
   constexpr std::string_view kHarmless[] = {"attention.layer_norm_epsilon", "tensor_data_layout"};
@@ -258,9 +264,7 @@ void Keys::refuse_other_keys() const {
   for (const auto& [key, value] : metadata()) {
     if (!key.starts_with(prefix_)) continue;
     const std::string_view name = std::string_view(key).substr(prefix_.size());
-    const bool is_known =
-        &network_ == &model_ ? gguf_keys::is_hyperparameter(name) : gguf_keys::type_of(key, "").has_value();
-    if (is_known && !record_->named.contains(name) && std::ranges::count(kHarmless, name) == 0 &&
+    if (is_known(key) && !record_->named.contains(name) && std::ranges::count(kHarmless, name) == 0 &&
         !is_neutral(name, value, config()))
       others.push_back(key);
   }

@@ -99,6 +99,8 @@ class Keys : public Leniency {
   bool in_folder(std::string_view name) const { return folder_tensor(name) != nullptr; }
   // Returns that tensor, or null.
   const Tensor* folder_tensor(std::string_view name) const;
+  // Returns the files beside config.json, of which there are none unless the source is a folder.
+  std::span<const Attachment> folder_files() const { return files_; }
   // Reads a JSON file beside config.json. The result is empty unless the source is a folder that has the file.
   Config folder_file(std::string_view name) const { return Config::read(files_, name, context_.limits); }
   // These two are for hyperparameters that GGUF stores as a tensor, such as RoPE's frequency factors. `get_vector`
@@ -114,6 +116,8 @@ class Keys : public Leniency {
  private:
   void refuse_variant(std::string_view key, std::string_view runs_with) const;
   void refuse_other_settings();
+  // Whether llama.cpp reads this key, which has the prefix.
+  bool is_known(std::string_view key) const;
 
   struct Record {
     std::set<std::string, std::less<>> named;
@@ -128,6 +132,7 @@ class Keys : public Leniency {
   std::span<const Attachment> files_;
   const Archive* gguf_;
   std::string prefix_;
+  bool is_tower_ = false;
   std::shared_ptr<Record> record_ = std::make_shared<Record>();
 };
 
