@@ -73,9 +73,10 @@ void token_budget(TowerKeys& keys) {
   keys.keep(keys.wrapper, {"vision_soft_tokens_per_image"});
   const uint64_t tokens = processor.size("max_soft_tokens");
   if (keys.to_gguf() && tokens != kUsualTokens) {
-    warn(keys.vision.context().on_warning,
-         "the processor's max_soft_tokens is {0}, so run llama.cpp with --image-min-tokens {1} --image-max-tokens {0}",
-         tokens, tokens * 9 / 10);
+    inexact(keys.vision,
+            "the processor's max_soft_tokens is {0}, which no mmproj can say, so llama.cpp gives a picture up to {2} "
+            "tokens unless it runs with --image-min-tokens {1} --image-max-tokens {0}",
+            tokens, tokens * 9 / 10, kUsualTokens);
   }
 }
 

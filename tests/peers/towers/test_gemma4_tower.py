@@ -162,7 +162,7 @@ def test_the_settings_come_back():
     write_gemma(DENSE | {"use_bidirectional_attention": None}, processor={"max_soft_tokens": 560}, dtype=torch.bfloat16)
     video = {"video_processor_type": "Gemma4VideoProcessor", "num_frames": 8}
     edit_json("hf/processor_config.json", video_processor=video, audio_seq_length=100)
-    assert "--image-max-tokens 560" in run("convert", "hf", *PAIR).stderr
+    assert "--image-max-tokens 560" in inexact_cause("hf", *PAIR)
     run("convert", "model.gguf", "back/", "--mmproj", "mmproj.gguf")
     run("diff", "hf", "back")
     assert {name: a.dtype for name, a in weights_of("back").items()} == {n: a.dtype for n, a in weights_of().items()}
