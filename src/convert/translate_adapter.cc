@@ -5,6 +5,7 @@
 #include "base/names.h"
 #include "convert/stages.h"
 #include "io/config_file.h"
+#include "models/gguf_keys.h"
 #include "models/hf/modules.h"
 #include "models/lora/lora.h"
 #include "models/lora/translate.h"
@@ -37,13 +38,17 @@ TensorList weights_if_any(const Place& folder, const OpenOptions& options) try {
   return {};
 }
 
-// A BERT cross-encoder has an extra layer in GGUF, and two more files tell whether a BERT classifier is one.
+void attach_if_there(const Place& folder, std::initializer_list<std::string_view> names, Archive& base) {
+  for (const std::string_view name : names) {
+    if ((folder / name).is_file()) base.attachments.push_back({std::string(name), opener_of(folder / name)});
+  }
+}
+
+// A BERT classifier may have an extra layer in GGUF, and two more files tell whether it does.
 void add_files_of_classifier(const Place& folder, const Limits& limits, Archive& base) {
   const Config config = Config::read(base.attachments, kConfigFile, limits);
   if (std::ranges::count(config.list("architectures"), "BertForSequenceClassification", &Json::text) == 0) return;
-  for (const std::string_view name : {models::kSentenceModelFile, tokenizers::kSettingsFile}) {
-    if ((folder / name).is_file()) base.attachments.push_back({std::string(name), opener_of(folder / name)});
-  }
+  attach_if_there(folder, {models::kSentenceModelFile, tokenizers::kSettingsFile}, base);
 }
 
 Archive base_from_config(const Place& config, const Archive& adapter, const OpenOptions& options) {
@@ -54,7 +59,10 @@ Archive base_from_config(const Place& config, const Archive& adapter, const Open
   Archive base;
   base.attachments = {{std::string(kConfigFile), opener_of(config)}};
   add_files_of_classifier(config.parent(), options.limits, base);
+  // The name, the modules and the model card tell a reranker from a chat model.
+  base.metadata.set(std::string(gguf_keys::kName), model_name({.files = {config.full_name()}}));
   if (!config.is_local()) return base;
+  attach_if_there(config.parent(), {kModulesFile, "README.md"}, base);
   base.files = {config.full_name()};
   if (config.file_name() != kConfigFile) return base;
   const Place folder = config.parent();

@@ -110,8 +110,9 @@ uint64_t label_count(const Hyperparameters& config) {
   return count;
 }
 
-void classifier_output(const Module& module, std::string_view name, bool has_bias) {
-  module.linear(name, kGgufClassifier, label_count(module.config()), module.config().size("hidden_size"), has_bias);
+void classifier_output(const Module& module, std::string_view name, bool has_bias, const Transforms& transforms) {
+  const Hyperparameters& config = module.config();
+  module.linear(name, kGgufClassifier, label_count(config), config.size("hidden_size"), has_bias, transforms);
 }
 
 }  // namespace ferry::models

@@ -24,6 +24,6 @@ void forget_classifier(Hyperparameters& config);
 // Returns a classifier's number of labels.
 uint64_t label_count(const Hyperparameters& config);
 // Adds a classifier's last linear layer, which is `name` in `module`. The module must have no prefix in GGUF.
-void classifier_output(const Module& module, std::string_view name, bool has_bias);
+void classifier_output(const Module& module, std::string_view name, bool has_bias, const Transforms& transforms = {});
 
 }  // namespace ferry::models

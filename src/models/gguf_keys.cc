@@ -83,7 +83,7 @@ constexpr Group kWholeKeys[] = {
      "clip.has_audio_encoder clip.has_llava_projector clip.has_vision_encoder clip.use_gelu clip.use_silu "
      "diffusion.shift_logits general.tensorferry.dense_as_head general.tensorferry.do_lower_case "
      "general.tensorferry.normalizes general.tensorferry.rope_interleave "
-     "general.tensorferry.yarn_truncates tokenizer.ggml.add_bos_token "
+     "general.tensorferry.single_texts general.tensorferry.yarn_truncates tokenizer.ggml.add_bos_token "
      "tokenizer.ggml.add_eos_token tokenizer.ggml.add_padding_token tokenizer.ggml.add_sep_token "
      "tokenizer.ggml.add_space_prefix tokenizer.ggml.add_unknown_token tokenizer.ggml.remove_extra_whitespaces "
      "tokenizer.ggml.normalizer.lowercase tokenizer.ggml.normalizer.strip_accents"},

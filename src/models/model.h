@@ -28,7 +28,8 @@ struct Model : Network {
       : Network({std::move(its_config), its_family}), family(&its_family), generates(its_family.generates) {}
 
   const Family* family;
-  bool generates;  // False for a model that produces embeddings or scores instead of text.
+  bool generates;                   // False for a model that produces embeddings or scores instead of text.
+  bool takes_single_texts = false;  // Whether the user has said that a classifier is never given a pair of texts.
   std::string name;
   Metadata about;  // The licence and the other `general.` keys that describe the model.
   std::optional<tokenizers::Tokenizer> tokenizer;
@@ -47,6 +48,9 @@ inline bool is_causal_in(const Hyperparameters& config) { return !config.has("is
 
 // tensorferry's own key, which tells apart families that share an architecture, such as Mistral and Llama.
 inline constexpr const char* kFamilyKey = "general.tensorferry.model_type";
+
+// The key with which the user says that a classifier needs no token types.
+inline constexpr const char* kSingleTextsKey = "general.tensorferry.single_texts";
 
 // The first token of an encoder-decoder's answer. The value in generation_config.json overrules that in config.json.
 inline constexpr std::string_view kStartTokenKey = "decoder_start_token_id";
@@ -83,6 +87,7 @@ struct FolderChoice {
   const TensorList* like = nullptr;
   // The user's value for <architecture>.pooling_type. It tells whether the model is an embedder or a reranker.
   std::optional<Pooling::Mode> pooling = {};
+  bool takes_single_texts = false;  // The user's value for kSingleTextsKey.
 };
 
 // Each reader checks every tensor against the config. Readers and writers call `inexact` for whatever

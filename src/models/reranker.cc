@@ -21,10 +21,7 @@ std::string labels_key_of(const Model& model) {
 
 std::string pooling_key_of(const Model& model) { return fmt::format("{}.{}", model.family->architecture, kPoolingKey); }
 
-Tensor above_zeros(const Tensor& row) {
-  const Tensor zeros = Tensor::from_vector("zeros", row.shape(), std::vector<float>(row.size()));
-  return concatenated({row, cast(zeros, row.dtype())}, 0);
-}
+Tensor above_zeros(const Tensor& row) { return concatenated({row, zeros_like(row)}, 0); }
 
 void pad_single_label(Model& model) {
   auto labels = model.keys.require<std::vector<std::string>>(labels_key_of(model));

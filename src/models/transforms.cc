@@ -66,6 +66,12 @@ Tensors cut_along(const Tensor& tensor, size_t axis, std::span<const uint64_t> l
 
 }  // namespace
 
+Tensor zeros_like(const Tensor& tensor) {
+  static constexpr uint64_t kZeros[2] = {};
+  return Tensor::from_strided("zeros", tensor.dtype(), tensor.shape(), kZeros,
+                              std::vector<int64_t>(tensor.shape().size(), 0));
+}
+
 Transform reshape(Shape shape) {
   const auto apply = [shape = std::move(shape)](const Tensor& tensor) {
     require_fit(checked_nbytes(shape, DType::kU8) == tensor.size(), tensor);

@@ -28,6 +28,9 @@ struct Transform {
 };
 using Transforms = std::vector<Transform>;
 
+// Returns zeros of a tensor's shape and type, which take no memory.
+Tensor zeros_like(const Tensor& tensor);
+
 // ---- These transforms change each tensor of the list separately.
 
 Transform reshape(Shape shape);

@@ -161,10 +161,11 @@ void Module::norm(std::string_view folder, std::string_view gguf, uint64_t size,
   add(fmt::format("{}.weight", folder), fmt::format("{}.weight", gguf), {size}, std::move(transforms));
 }
 
-void Module::layer_norm(std::string_view folder, std::string_view gguf, uint64_t size) const {
+void Module::layer_norm(std::string_view folder, std::string_view gguf, uint64_t size,
+                        const Transforms& transforms) const {
   const bool is_old = in_folder(fmt::format("{}.gamma", folder));
-  add(fmt::format("{}.{}", folder, is_old ? "gamma" : "weight"), fmt::format("{}.weight", gguf), {size});
-  add(fmt::format("{}.{}", folder, is_old ? "beta" : "bias"), fmt::format("{}.bias", gguf), {size});
+  add(fmt::format("{}.{}", folder, is_old ? "gamma" : "weight"), fmt::format("{}.weight", gguf), {size}, transforms);
+  add(fmt::format("{}.{}", folder, is_old ? "beta" : "bias"), fmt::format("{}.bias", gguf), {size}, transforms);
 }
 
 void Module::embedding() const {

@@ -115,7 +115,8 @@ class Module {
   // Adds the vector "<name>.weight".
   void norm(std::string_view folder, std::string_view gguf, uint64_t size, Transforms transforms = {}) const;
   // Adds the vectors "<name>.weight" and "<name>.bias", which old checkpoints of BERT call gamma and beta.
-  void layer_norm(std::string_view folder, std::string_view gguf, uint64_t size) const;
+  void layer_norm(std::string_view folder, std::string_view gguf, uint64_t size,
+                  const Transforms& transforms = {}) const;
 
   // Adds the token embedding, which must be the model's first weight.
   void embedding() const;

@@ -2,9 +2,11 @@
 // have learned positions, and a LayerNorm after each residual sum.
 //
 // RoBERTa differs from BERT in where its positions start, and in the names of its classifier. DistilBERT has other
-// names throughout, and no token types. A BERT cross-encoder gets an extra layer, which bert_type_layer.h describes.
+// names throughout, and no token types. A BERT classifier that may be given pairs of texts gets an extra layer, which
+// bert_type_layer.h describes.
 #include <algorithm>
 
+#include "base/names.h"
 #include "models/classifier.h"
 #include "models/encoders/bert_transforms.h"
 #include "models/encoders/bert_type_layer.h"
@@ -84,85 +86,116 @@ bool has_pair_types(const Keys& keys) {
   return name.starts_with("bert") || name.starts_with("electra");
 }
 
-// Whether sentence-transformers has saved the model as a cross-encoder, whose input is always a pair of texts. The
-// head does not tell, since a classifier of single texts may have one label too.
+// Whether sentence-transformers has saved the model as a cross-encoder, whose input is always a pair of texts.
 bool is_cross_encoder(const Keys& keys) {
   return keys.config().has("sbert_ce_default_activation_function") || keys.config().has("sentence_transformers") ||
          text_of(keys.folder_file(kSentenceModelFile).find("model_type")) == "crossencoder";
 }
 
-// Returns the id of [SEP]. The tokenizer is read only after the weights, so `check_separator` confirms the result.
-uint64_t separator_id(const Keys& keys) {
-  constexpr uint64_t kInGooglesVocabularies = 102;
-  const Config settings = keys.folder_file(tokenizers::kSettingsFile);
-  const std::string named = tokenizers::token_in(settings.find("sep_token"));
-  const auto is_it = [&](const Json& token) {
-    return tokenizers::token_in(&token) == (named.empty() ? "[SEP]" : named);
+// Whether the labels show a task on single texts: they are sentiments or stars, or a text may have several of them.
+// Nothing else in a folder tells such a task from reranking, entailment or paraphrase, whose labels may be anything.
+bool has_labels_of_single_texts(const Hyperparameters& config) {
+  constexpr std::string_view kSentiments[] = {"*positive", "*negative", "neutral", "pos",
+                                              "neg",       "neu",       "? star",  "? stars"};
+  const auto is_sentiment = [&](const Json& label) {
+    const std::string name = lower_case(label.text);
+    return std::ranges::any_of(kSentiments, [&](std::string_view glob) { return glob_matches(glob, name); });
   };
-  const Config tokenizer = keys.folder_file(tokenizers::kJsonFile);
-  for (const Json& token : tokenizer.list("added_tokens")) {
-    if (is_it(token)) return Config(token, tokenizer.where()).count("id").value_or(kInGooglesVocabularies);
-  }
-  const Config by_id = settings.part("added_tokens_decoder");
-  for (const Json& token : by_id.json().items) {
-    if (is_it(token)) return parse_number<uint32_t>(token.key).value_or(kInGooglesVocabularies);
-  }
-  return kInGooglesVocabularies;
+  if (label_count(config) == 1) return false;
+  const Json* labels = config.find("id2label");
+  return config.text("problem_type") == "multi_label_classification" ||
+         (labels != nullptr && std::ranges::all_of(labels->items, is_sentiment));
 }
 
-void check_separator(const Model& model, const Context& /*context*/) {
-  if (!model.config.has(kSeparatorKey) || model.tokenizer->ids[tokenizers::kEos] == model.config.count(kSeparatorKey))
-    return;
-  fail<UnsupportedError>(
-      "a BERT cross-encoder needs its sep_token among the added_tokens of {}; save the tokenizer again",
-      tokenizers::kJsonFile);
+bool needs_token_types(const Keys& keys) {
+  return is_classifier(keys.config()) && !keys.model().takes_single_texts && has_pair_types(keys) &&
+         (is_cross_encoder(keys) || !has_labels_of_single_texts(keys.config()));
+}
+
+// Returns the id of the token that ends each text. The tokenizer's faults are reported when it is read for the output.
+std::optional<uint64_t> separator_id(const Keys& keys) try {
+  const Hyperparameters& config = keys.config();
+  if (!tokenizers::has_tokenizer(keys.folder_files())) return std::nullopt;
+  const WarningHandler quiet;
+  const auto size = static_cast<uint32_t>(config.size("vocab_size"));
+  const std::string_view usual_class = keys.model().family->tokenizer_class;
+  return tokenizers::read_folder(
+             {keys.folder_files(), config.all(), size, usual_class, "", keys.context().limits, quiet, true})
+      .ids[tokenizers::kEos];
+} catch (const FormatError&) {
+  if (!keys.allow_inexact) throw;  // A comparison goes on without the tokenizer.
+  return std::nullopt;
 }
 
 bool has_room_for_type_layer(const Hyperparameters& config) {
   const uint64_t hidden_size = config.size("hidden_size");
-  const uint64_t heads = config.size("num_attention_heads");
-  return config.size("type_vocab_size") == 2 && hidden_size >= kLeastSizeForTypeLayer && heads >= 2 &&
-         hidden_size / heads >= 2;
+  return fits_type_layer(hidden_size, hidden_size / config.size("num_attention_heads"),
+                         config.size("intermediate_size"));
+}
+
+void add_type_layer_keys(Keys& keys) {
+  constexpr uint64_t kInGooglesVocabularies = 102;
+  Hyperparameters& config = keys.config();
+  const std::optional<uint64_t> separator = separator_id(keys);
+  const uint64_t id = std::min(separator.value_or(kInGooglesVocabularies), config.size("vocab_size") - 1);
+  if (!separator) {
+    inexact(
+        keys,
+        "the token types of a pair follow from its [SEP], whose id no tokenizer gives, so it is taken to be {}; copy "
+        "the model's tokenizer into the folder, or for single texts give --metadata {}=true",
+        id, kSingleTextsKey);
+  }
+  config.set_count(kSeparatorKey, id);
+  keys.count(kSeparatorKey, kSeparatorKey);
+  keys.set_count("block_count", config.layers() + 1);
+  keys.set_count("embedding_length", 2 * config.size("hidden_size"));
+  for (const std::string_view key : {"attention.head_count", "attention.head_count_kv"})
+    keys.set_count(key, 2 * config.size("num_attention_heads"));
+  warn(keys.context().on_warning,
+       "llama.cpp has no token types, so the GGUF has an extra first layer that finds them, and twice the hidden size; "
+       "for single texts, --metadata {}=true gives a smaller and faster file",
+       kSingleTextsKey);
 }
 
 void token_types_to_gguf(Keys& keys) {
   Hyperparameters& config = keys.config();
-  uint64_t rows = config.size("type_vocab_size");
   config.set(kSeparatorKey, Json());
-  if (is_classifier(config) && has_pair_types(keys)) {
-    if (keys.model().family->model_type() == "bert" && is_cross_encoder(keys) && has_room_for_type_layer(config)) {
-      config.set_count(kSeparatorKey, std::min(separator_id(keys), config.size("vocab_size") - 1));
-      keys.count(kSeparatorKey, kSeparatorKey);
-      keys.set_count("block_count", config.layers() + 1);
-      rows = type_rows_with_layer(config.size("max_position_embeddings"));
-      warn(keys.context().on_warning,
-           "llama.cpp has no token types, so an extra first layer finds them; it takes 5 of the embedding's {} "
-           "channels, so the scores differ slightly from transformers'",
-           config.size("hidden_size"));
+  if (needs_token_types(keys)) {
+    const bool is_bert = keys.model().family->model_type() == "bert";
+    if (is_bert && has_room_for_type_layer(config)) {
+      add_type_layer_keys(keys);
     } else {
-      warn(keys.context().on_warning,
-           "llama.cpp gives every token the type 0, so a single text scores rightly, but a pair does not");
+      inexact(keys,
+              "llama.cpp gives every token the type 0, so a pair of texts scores wrongly, and {} cannot get the extra "
+              "layer that finds the types; for single texts, give --metadata {}=true",
+              is_bert ? "so small a model" : "a RoBERTa", kSingleTextsKey);
     }
   }
+  const uint64_t rows = config.size("type_vocab_size") + (config.has(kSeparatorKey) ? 1 : 0);
   keys.model().keys.set(kTypeCountKey, static_cast<uint32_t>(rows));
 }
 
 void token_types_from_gguf(Keys& keys) {
   Hyperparameters& config = keys.config();
-  if (keys.find(kSeparatorKey) == nullptr) {
-    // The tensor decides. ggml does not count the axis of a single row.
-    const Tensor* types = keys.find_tensor(kGgufTypes);
-    return config.set_count("type_vocab_size", types == nullptr             ? 2
-                                               : types->shape().size() == 2 ? types->shape()[0]
-                                                                            : 1);
-  }
-  config.set_count("type_vocab_size", 2);
-  if (keys.count(kSeparatorKey, kSeparatorKey) >= config.size("vocab_size") || config.layers() == 1 ||
-      !has_room_for_type_layer(config) || config.has(kSkippedKey))
-    fail<FormatError>("{}: metadata key {} does not fit the model", printable(keys.context().where),
-                      quote(keys.full_name(kSeparatorKey)));
+  // The tensor decides. ggml does not count the axis of a single row.
+  const Tensor* types = keys.find_tensor(kGgufTypes);
+  const uint64_t rows = types == nullptr ? 2 : types->shape().size() == 2 ? types->shape()[0] : 1;
+  if (keys.find(kSeparatorKey) == nullptr) return config.set_count("type_vocab_size", rows);
+
+  const auto require = [&](bool fits) {
+    if (!fits) {
+      fail<FormatError>("{}: metadata key {} does not fit the model", printable(keys.context().where),
+                        quote(keys.full_name(kSeparatorKey)));
+    }
+  };
+  require(keys.count(kSeparatorKey, kSeparatorKey) < config.size("vocab_size") && rows > 2 && config.layers() > 1 &&
+          config.size("num_attention_heads") % 2 == 0 && !config.has(kSkippedKey));
+  config.set_count("type_vocab_size", rows - 1);
   config.set_count("num_hidden_layers", config.layers() - 1);
-  config.set("sentence_transformers", json_object());
+  for (const std::string_view key : {"hidden_size", "num_attention_heads"}) config.set_count(key, config.size(key) / 2);
+  require(has_room_for_type_layer(config));
+  // Without this mark, the folder would not get the layer again.
+  if (has_labels_of_single_texts(config)) config.set("sentence_transformers", json_object());
 }
 
 void bert_keys(Keys& keys) {
@@ -201,14 +234,25 @@ void roberta_keys(Keys& keys) {
   keys.to_gguf() ? token_types_to_gguf(keys) : token_types_from_gguf(keys);
 }
 
+// Whether a text that names no special token may have this one. Byte-level BPE has no use for an unknown token, and
+// WordPiece splits the brackets of "[unused0]" off.
+bool is_in_plain_texts(const tokenizers::Tokenizer& tokenizer, uint64_t id) {
+  if (tokenizer.ids[tokenizers::kUnk] == id) return tokenizer.kind != tokenizers::Kind::kByteLevel;
+  const tokenizers::Token& token = tokenizer.tokens.at(id);
+  const bool is_ordinary = token.type == tokenizers::TokenType::kNormal || token.type == tokenizers::TokenType::kByte;
+  return is_ordinary && !token.text.starts_with("[unused");
+}
+
 // transformers does not count a token with the config's pad_token_id, wherever it stands.
 void check_padding(const Model& model, const Context& context) {
   const uint64_t id = model.config.count("pad_token_id");
   const tokenizers::Tokenizer& tokenizer = *model.tokenizer;
-  if ((tokenizer.add_bos_token && tokenizer.ids[tokenizers::kBos] == id) ||
-      (tokenizer.add_eos_token && tokenizer.ids[tokenizers::kEos] == id))
-    inexact(context, "the pad_token_id {} is in every text, where transformers gives it no position but llama.cpp does",
-            id);
+  const bool is_in_every_text = (tokenizer.add_bos_token && tokenizer.ids[tokenizers::kBos] == id) ||
+                                (tokenizer.add_eos_token && tokenizer.ids[tokenizers::kEos] == id);
+  if (!is_in_every_text && !is_in_plain_texts(tokenizer, id)) return;
+  inexact(context,
+          "the pad_token_id {} is {}, which is in {}, where transformers gives it no position but llama.cpp does", id,
+          quote(tokenizer.tokens.at(id).text), is_in_every_text ? "every text" : "ordinary texts");
 }
 
 void distilbert_keys(Keys& keys) {
@@ -218,7 +262,7 @@ void distilbert_keys(Keys& keys) {
   if (keys.to_gguf()) keys.model().keys.set(kTypeCountKey, uint32_t{1});  // llama.cpp needs the key even so.
   if (encoder_head(keys, kDistilBertHeads)) {
     inexact(keys, "DistilBERT's classifier has a ReLU, where llama.cpp applies tanh, so the scores differ{}",
-            keys.to_gguf() ? "; --exclude '*classifier.*' gives the encoder alone" : "");
+            keys.to_gguf() ? "; --metadata bert.pooling_type=0 gives the encoder alone" : "");
   }
 }
 
@@ -234,22 +278,6 @@ constexpr LayerNames kBertLayer = {
 constexpr LayerNames kDistilBertLayer = {"attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin",
                                          "sa_layer_norm",   "ffn.lin1",        "ffn.lin2",        "output_layer_norm"};
 
-void query_key_value(const Module& layer, const LayerNames& names) {
-  const uint64_t size = layer.config().size("hidden_size");
-  if (!layer.in_gguf("attn_qkv.weight")) {
-    layer.linear(names.query, "attn_q", size, size, true);
-    layer.linear(names.key, "attn_k", size, size, true);
-    layer.linear(names.value, "attn_v", size, size, true);
-    return;
-  }
-  for (const auto& [part, shape] : {Slot{"weight", {size, size}}, Slot{"bias", {size}}}) {
-    std::vector<Slot> slots;
-    for (const std::string_view name : {names.query, names.key, names.value})
-      slots.push_back({fmt::format("{}.{}", name, part), shape});
-    layer.add_group(std::move(slots), {fmt::format("attn_qkv.{}", part)}, {concatenate(0)});
-  }
-}
-
 // Whether the model has a type layer. A folder that is compared with another converter's GGUF goes without.
 bool has_type_layer(const Module& model) {
   const bool gguf_lacks_it =
@@ -257,19 +285,57 @@ bool has_type_layer(const Module& model) {
   return model.config().has(kSeparatorKey) && !(gguf_lacks_it && model.in_folder(kEmbedding));
 }
 
-// `first` is the number of layers that GGUF has before the model's own.
-void norm_and_layers(const Module& model, std::string_view folder, const LayerNames& names, uint64_t mlp_size,
-                     uint64_t first = 0) {
+// The transforms of each kind of weight. They are empty unless the model has a type layer, which doubles its width.
+struct Widening {
+  explicit Widening(const Module& model) {
+    if (!has_type_layer(model)) return;
+    using enum Added;
+    norm = {doubled(kCopy, kNothing)};
+    square = {doubled(kZeros, kZeros)};
+    attention_output = {doubled(kCopy, kZeros)};
+    input = {doubled(kNothing, kZeros)};
+    output = {doubled(kCopy, kNothing)};
+  }
+
+  Transforms norm;
+  Transforms square;  // For the queries, the keys, the values and the pooler.
+  Transforms attention_output;
+  Transforms input;   // For a layer that reads the hidden state, and whose result has another size.
+  Transforms output;  // For a layer that takes another size, and adds to the hidden state.
+};
+
+void query_key_value(const Module& layer, const LayerNames& names, const Transforms& transforms) {
+  const uint64_t size = layer.config().size("hidden_size");
+  if (!layer.in_gguf("attn_qkv.weight")) {
+    layer.linear(names.query, "attn_q", size, size, true, transforms);
+    layer.linear(names.key, "attn_k", size, size, true, transforms);
+    layer.linear(names.value, "attn_v", size, size, true, transforms);
+    return;
+  }
+  for (const auto& [part, shape] : {Slot{"weight", {size, size}}, Slot{"bias", {size}}}) {
+    std::vector<Slot> slots;
+    for (const std::string_view name : {names.query, names.key, names.value})
+      slots.push_back({fmt::format("{}.{}", name, part), shape});
+    Transforms fused = transforms;
+    fused.push_back(concatenate(0));
+    layer.add_group(std::move(slots), {fmt::format("attn_qkv.{}", part)}, std::move(fused));
+  }
+}
+
+void norm_and_layers(const Module& model, std::string_view folder, const LayerNames& names, uint64_t mlp_size) {
   const uint64_t hidden_size = model.config().size("hidden_size");
-  model.layer_norm("embeddings.LayerNorm", first == 0 ? "token_embd_norm" : "blk.0.layer_output_norm", hidden_size);
+  const uint64_t first = has_type_layer(model) ? 1 : 0;
+  const Widening wide(model);
+  model.layer_norm("embeddings.LayerNorm", first == 0 ? "token_embd_norm" : "blk.0.layer_output_norm", hidden_size,
+                   wide.norm);
   for (uint64_t index = 0; index < model.config().layers(); ++index) {
     const Module layer = model.child(fmt::format("{}{}.", folder, index), fmt::format("blk.{}.", first + index));
-    query_key_value(layer, names);
-    layer.linear(names.output, "attn_output", hidden_size, hidden_size, true);
-    layer.layer_norm(names.attention_norm, "attn_output_norm", hidden_size);
-    layer.linear(names.up, "ffn_up", mlp_size, hidden_size, true);
-    layer.linear(names.down, "ffn_down", hidden_size, mlp_size, true);
-    layer.layer_norm(names.output_norm, "layer_output_norm", hidden_size);
+    query_key_value(layer, names, wide.square);
+    layer.linear(names.output, "attn_output", hidden_size, hidden_size, true, wide.attention_output);
+    layer.layer_norm(names.attention_norm, "attn_output_norm", hidden_size, wide.norm);
+    layer.linear(names.up, "ffn_up", mlp_size, hidden_size, true, wide.input);
+    layer.linear(names.down, "ffn_down", hidden_size, mlp_size, true, wide.output);
+    layer.layer_norm(names.output_norm, "layer_output_norm", hidden_size, wide.norm);
   }
 }
 
@@ -298,7 +364,7 @@ void embeddings_with_type_layer(const Module& model) {
   const uint64_t head_dim = hidden_size / config.size("num_attention_heads");
   model.add_group({{std::string(kEmbedding), {config.size("vocab_size"), hidden_size}},
                    {std::string(kPositions), shape_of_positions(config)},
-                   {std::string(kTypes), {2, hidden_size}}},
+                   {std::string(kTypes), {config.size("type_vocab_size"), hidden_size}}},
                   type_layer_names(),
                   {with_type_layer(config.count(kSeparatorKey), head_dim, config.size("intermediate_size"))});
 }
@@ -312,7 +378,7 @@ void encoder_weights(const Module& model, std::string_view decoder, Transforms p
     encoder_embedding(model, kEmbedding, decoder);
     positions_and_types(model, std::move(positions));
   }
-  norm_and_layers(model, "encoder.layer.", kBertLayer, config.size("intermediate_size"), has_type_layer(model) ? 1 : 0);
+  norm_and_layers(model, "encoder.layer.", kBertLayer, config.size("intermediate_size"));
   model.child("pooler.").leave_out("");
   // `keys` has refused the settings that these tensors come with.
   if (config.text("position_embedding_type").starts_with("relative")) model.leave_out_all("distance_embedding.", "");
@@ -322,8 +388,9 @@ void encoder_weights(const Module& model, std::string_view decoder, Transforms p
 // Adds a head that is a linear layer, tanh and the output. `dense` is the name of the first in `holder`.
 void classifier(const Module& holder, std::string_view dense, std::string_view output) {
   const uint64_t hidden_size = holder.config().size("hidden_size");
-  holder.linear(dense, "cls", hidden_size, hidden_size, true);
-  classifier_output(holder.root(), output, true);
+  const Widening wide(holder);
+  holder.linear(dense, "cls", hidden_size, hidden_size, true, wide.square);
+  classifier_output(holder.root(), output, true, wide.input);
 }
 
 void classifier_without_pooler(const Module& model) {
@@ -389,8 +456,7 @@ Family bert_family() {
           .keys = bert_keys,
           .weights = bert_weights,
           .takes_gguf = [](const Metadata& metadata) { return type_of_gguf(metadata) == "bert"; },
-          .finish_folder = finish_folder,
-          .check_tokenizer = check_separator};
+          .finish_folder = finish_folder};
 }
 
 Family roberta_family() {

@@ -101,7 +101,10 @@ bool encoder_head(Keys& keys, std::span<const std::string_view> heads) {
   refuse_unsupported_head(keys, heads);
   if (!is_embedder(keys.model()) && is_classifier(keys.config()) && heads_in_folder(keys, heads).empty() &&
       keys.in_folder(keys.model().family->embedding)) {
-    warn(keys.context().on_warning, "the classifier's tensors are absent, so the output is only the encoder");
+    inexact(keys,
+            "the config names a classifier, but its tensors are absent, so the output is only the encoder, as it is "
+            "with --metadata {}=0",
+            keys.full_name(kPoolingKey));
     forget_classifier(keys.config());
     keys.model().pooling = {};
   }

@@ -36,12 +36,6 @@ constexpr std::string_view kHeads[] = {"classification_head.", "classifier.", "q
 
 bool is_umt5(const Hyperparameters& config) { return config.text("model_type") == "umt5"; }
 
-Tensor zeros_like(const Tensor& tensor) {
-  static constexpr uint64_t kZeros[2] = {};
-  return Tensor::from_strided("zeros", tensor.dtype(), tensor.shape(), kZeros,
-                              std::vector<int64_t>(tensor.shape().size(), 0));
-}
-
 void become(Model& model, std::string_view model_type, std::string_view architecture) {
   model.family = &*std::ranges::find_if(all_families(), [&](const Family& family) {
     return family.model_type() == model_type && family.architecture == architecture;

@@ -22,6 +22,13 @@ Pooling pooling_of(const Modules& modules, const FolderChoice& choice, const Hyp
   return given.gives_vector() && !modules.pooling.gives_vector() && !is_classifier(config) ? given : modules.pooling;
 }
 
+// An encoder's classifier serves only the pooling "rank", so with any other the user asks for the bare model.
+void drop_unwanted_classifier(const FolderChoice& choice, Model& model) {
+  const bool ranks = choice.pooling.value_or(Pooling::Mode::kRank) == Pooling::Mode::kRank;
+  if (!ranks && !model.family->generates && is_classifier(model.config))
+    model.config.set("architectures", json_array({json_text(model.family->classes[0])}));
+}
+
 Metadata read_sampling(const Config& generation) {
   Metadata sampling;
   for (const auto& [key, gguf] : kSamplingKeys) {
@@ -58,6 +65,8 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
 
   // A family's keys and weights depend on whether the model pools or generates.
   Model model(family, text_config_of(whole));
+  model.takes_single_texts = choice.takes_single_texts;
+  drop_unwanted_classifier(choice, model);
   model.pooling = pooling_of(modules, choice, model.config);
   model.generates = family.generates && !is_bare(whole) && model.pooling.mode == Pooling::Mode::kNone;
   if (const Json* start = generation.find(kStartTokenKey)) model.config.set(kStartTokenKey, *start);

@@ -117,13 +117,23 @@ void add_rerank_template(const Modules& modules, bool is_named, Model& model, co
 
 }  // namespace
 
+bool describes_reranker(const Archive& folder, std::string_view name, const Model& model, const Limits& limits) {
+  if (!has_softmax_head(*model.family)) return false;
+  const WarningHandler quiet;
+  const Context context{model.config.all().where(), limits, quiet, true};
+  Model described(*model.family, model.config.all());
+  return std::ranges::any_of(read_description(folder, name, described, context), names_qwen3_reranker) ||
+         read_modules(folder.attachments, context).logit_score.has_value();
+}
+
 void read_reranker(const Archive& source, const FolderChoice& choice, const Modules& modules,
                    std::span<const std::string> names, Model& model, const Context& context) {
   if (!has_softmax_head(*model.family)) {
-    if (modules.logit_score) {
-      warn(context.on_warning,
-           "llama.cpp cannot rerank with a {} model, so take the LogitScore from the output's logits",
-           model.family->architecture);
+    if (modules.logit_score && choice.pooling != Pooling::Mode::kNone) {
+      inexact(context,
+              "llama.cpp cannot apply a LogitScore module to a {0} model, so the output is a language model and no "
+              "reranker, as it is with --metadata {0}.{1}=0",
+              model.family->architecture, kPoolingKey);
     }
     return;
   }

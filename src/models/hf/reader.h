@@ -24,6 +24,10 @@ std::vector<std::string> read_description(const Archive& source, std::string_vie
 void read_reranker(const Archive& source, const FolderChoice& choice, const Modules& modules,
                    std::span<const std::string> names, Model& model, const Context& context);
 
+// Whether a folder's modules, its model card or `name` say that `model` is a reranker which answers "yes" or "no". The
+// folder needs no weights and no tokenizer.
+bool describes_reranker(const Archive& folder, std::string_view name, const Model& model, const Limits& limits);
+
 tokenizers::Tokenizer read_tokenizer(const Archive& source, const FolderChoice& choice, const Model& model,
                                      const Context& context);
 

@@ -54,6 +54,17 @@ bool is_filler(const Tensor& tensor) {
   return is_all_zero(tensor.slice(std::vector<Range>(tensor.shape().size(), {0, 1})));
 }
 
+// Returns a matrix of labels without the rows and the columns of zeros that a transform has added after its own.
+Tensor without_padding(const Tensor& labels) {
+  const Shape& shape = labels.shape();
+  if (shape.size() != 2 || !is_all_zero(labels.slice({{shape[0] - 1, 1}, {shape[1] - 1, 1}}))) return labels;
+  const auto count_own = [](const Tensor& line) {
+    const std::vector<uint64_t> values = line.to_vector<uint64_t>();
+    return static_cast<uint64_t>(std::ranges::find(values, 0U) - values.begin());
+  };
+  return labels.slice({{0, count_own(labels.slice({{0, shape[0]}, {0, 1}}))}, {0, count_own(labels.slice({{0, 1}}))}});
+}
+
 class Tracer {
  public:
   explicit Tracer(const models::Weight& weight) : weight_(weight) {}
@@ -63,7 +74,8 @@ class Tracer {
     for (size_t i = 0; i < stored.size(); ++i) {
       if (is_filler(stored[i])) continue;
       // A transform that computes values gives floats.
-      if (stored[i].encoding() != DType::kU64 || stored[i].shape().size() > 3 || !trace_stack(stored[i], i))
+      if (stored[i].encoding() != DType::kU64 || stored[i].shape().size() > 3 ||
+          !trace_stack(without_padding(stored[i]), i))
         return std::nullopt;
     }
     return std::move(blocks_);

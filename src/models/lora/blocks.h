@@ -31,7 +31,8 @@ struct Block {
   MatrixIndex gguf;
   MatrixIndex folder;
   bool is_transposed;  // Whether those rows are columns in the folder.
-  // These lead from the folder's indexes to the rows and the columns in GGUF.
+  // These lead from the folder's indexes to the rows and the columns in GGUF. An index leads to several rows if GGUF
+  // repeats them, and none leads to a row or a column of padding.
   IndexMap rows;
   IndexMap columns;
 };

@@ -189,10 +189,22 @@ class GgufWriter {
             quote_some(tower));
   }
 
+  // A reranker has the config of a chat model, so the other files of the base or of the adapter must tell it.
+  bool has_reranker_as_base() const {
+    if (outline_.is_gguf()) return false;
+    const Config settings = Config::read(adapter_.attachments, kSettingsFile, context_.limits);
+    return models::describes_reranker(base_, base_.metadata.get<std::string>(gguf_keys::kName).value_or(""), model_,
+                                      context_.limits) ||
+           models::describes_reranker(adapter_, text_of(settings.find("base_model_name_or_path")), model_,
+                                      context_.limits);
+  }
+
   // Returns why llama.cpp would not apply an update of the weight, or "".
   std::string_view obstacle_to(const models::Weight& weight) const {
     for (const std::string& name : weight.gguf) {
       if (const std::string_view obstacle = obstacle_in_llama_cpp(model_, name); !obstacle.empty()) return obstacle;
+      if (name == models::kGgufHead && has_reranker_as_base())
+        return "the base is a reranker (if it is not, give its GGUF in --base), so llama.cpp ignores an update of";
       if (outline_.is_gguf() && has_separate_scale(base_.tensors, name, model_.family->architecture))
         return "the base has a separate scale, by which llama.cpp would also multiply the update of";
     }

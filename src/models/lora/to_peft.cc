@@ -2,6 +2,7 @@
 // embedding is among the target_modules, a router or a stack of experts among the target_parameters, and a trained norm
 // among the modules_to_save.
 #include <algorithm>
+#include <set>
 
 #include "base/fail.h"
 #include "models/hf/transformers.h"
@@ -34,6 +35,16 @@ struct PeftUpdate {
   // Returns the name by which the config selects this update.
   std::string target() const { return is_parameter ? slot.name : module(); }
 };
+
+// Leaves out the runs that lead to a second copy of some rows, whose update would count twice.
+IndexMap without_copies(const IndexMap& map) {
+  std::set<uint32_t> starts;
+  std::vector<IndexRun> runs;
+  for (const IndexRun& run : *map) {
+    if (starts.insert(run.from).second) runs.push_back(run);
+  }
+  return runs.size() == map->size() ? map : std::make_shared<const std::vector<IndexRun>>(std::move(runs));
+}
 
 class PeftWriter {
  public:
@@ -101,7 +112,7 @@ class PeftWriter {
       const auto found = products.find(block.gguf.tensor);
       if (found == products.end()) continue;
       const auto& [a, b, scale] = found->second.at(block.gguf.matrix)[0];
-      Term term{{b, 0, block.rows, true}, {a, 1, block.columns, true}, scale};
+      Term term{{b, 0, without_copies(block.rows), true}, {a, 1, block.columns, true}, scale};
       if (block.is_transposed != is_transposed) std::swap(term.left, term.right);
       sums[block.folder.tensor][block.folder.matrix].add(weight.gguf[block.gguf.tensor], std::move(term));
     }

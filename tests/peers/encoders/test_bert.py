@@ -38,8 +38,9 @@ ROBERTA = {"type_vocab_size": 1, "layer_norm_eps": 1e-5}
 DISTILBERT = {"hidden_dim": 80, "intermediate_size": None}
 OTHER_SHAPE = {"hidden_size": 45, "num_attention_heads": 3, "num_hidden_layers": 3, "layer_norm_eps": 0.01}
 CROSS_ENCODER = {"num_labels": 1, "sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
-WIDE = {"hidden_size": 128, "intermediate_size": 32}  # A narrower cross-encoder gets no type layer.
-LABELS = {"0": "against", "1": "neutral", "2": "for"}
+SENTIMENTS = {"0": "Negative", "1": "neutral", "2": "very positive"}
+ENTAILMENTS = {"0": "contradiction", "1": "neutral", "2": "entailment"}
+TEXTS_AND_PAIRS = [*PAIRS, (TEXT, "no"), ("a", "b"), TEXT]
 
 
 @pytest.mark.parametrize(
@@ -66,8 +67,8 @@ def test_encoder_there_and_back(name, tokenizer, settings):
 @pytest.mark.parametrize(
     ("name", "tokenizer", "settings", "inputs"),
     [
-        ("Bert", "wordpiece", {"id2label": LABELS}, [TEXT, "no"]),
-        ("Bert", "wordpiece", {"num_labels": 1}, [TEXT, "no"]),
+        ("Bert", "wordpiece", {"id2label": SENTIMENTS}, [TEXT, "no"]),
+        ("Bert", "wordpiece", {"num_labels": 1}, TEXTS_AND_PAIRS),
         ("Roberta", "roberta", ROBERTA, PAIRS),
         ("XLMRoberta", "xlm-roberta", ROBERTA | {"num_labels": 1}, PAIRS),
     ],
@@ -79,79 +80,95 @@ def test_classifier_there_and_back(name, tokenizer, settings, inputs):
     assert hyperparameters("model.gguf")["bert.classifier.output_labels"] == list(labels.values())
     assert transformers.AutoConfig.from_pretrained("back").id2label == labels
     assert weights_of("back").keys() == weights_of().keys()
-    assert ("a pair does not" in run("convert", "hf", "model.gguf").stderr) == (name == "Bert")
     assert_matters(setting("cls.bias", 1), expected, inputs)
 
 
-def write_cross_encoder(settings=CROSS_ENCODER):
-    """Writes a model whose embeddings hold nothing in the channels that the type layer takes, so it loses nothing."""
-    write_encoder("BertForSequenceClassification", "wordpiece", WIDE | settings)
-    tables = {name: array.copy() for name, array in weights_of().items() if name.endswith("_embeddings.weight")}
-    for table in tables.values():
-        size = table.shape[1]
-        taken = np.isin(np.arange(size), [0, 1, 2, size // 2, size - 1])
-        table[:] = np.where(taken, 0, table - table[:, ~taken].mean(1, keepdims=True))
-    edit_weights(tables)
+def write_classifier(settings=CROSS_ENCODER):
+    write_encoder("BertForSequenceClassification", "wordpiece", settings)
 
 
-@pytest.mark.parametrize("shape", [{}, {"hidden_size": 130, "num_attention_heads": 2, "max_position_embeddings": 600}])
-def test_a_cross_encoder_gets_its_token_types_from_an_extra_layer(shape):
-    write_cross_encoder(CROSS_ENCODER | shape)
+def has_type_layer(*options):
+    return "bert.tensorferry.type_layer_separator" in hyperparameters(convert("hf", Path("model.gguf"), *options))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        CROSS_ENCODER,
+        {"id2label": ENTAILMENTS, "type_vocab_size": 5, "max_position_embeddings": 600} | OTHER_SHAPE,
+        {"num_labels": 1, "hidden_size": 32, "num_attention_heads": 1, "intermediate_size": 10},
+    ],
+)
+def test_a_classifier_gets_its_token_types_from_an_extra_layer(settings):
+    write_classifier(settings)
     assert "extra first layer" in run("convert", "hf", "model.gguf").stderr
-    inputs = [*PAIRS, (TEXT, "no"), ("a", "b"), TEXT]
-    expected = assert_there_and_back(inputs)
+    expected = assert_there_and_back(TEXTS_AND_PAIRS)
+    assert difference("model.gguf", expected, TEXTS_AND_PAIRS) < 3e-3
     assert_identical(weights_of("back"), weights_of())
     assert "tensorferry" not in Path("back/config.json").read_text()
-    assert_matters(setting("blk.0.attn_q.weight", 0), expected, inputs)
+    assert_matters(setting("blk.0.attn_q.weight", 0), expected, TEXTS_AND_PAIRS)
 
 
 def test_the_type_layer_in_other_types():
-    write_cross_encoder(CROSS_ENCODER | {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1})
+    write_classifier(CROSS_ENCODER | {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1})
     store_as()
     run("convert", convert("hf", Path("model.gguf")), "back/")
     assert arrays_of()["blk.0.attn_output.weight"].nbytes == 2 * 256 * 256
     assert_identical(weights_of("back"), weights_of())
+    assert difference(convert("hf", Path("q8.gguf"), "--quantize", "Q8_0"), outputs("hf", PAIRS), PAIRS) < 0.1
     ours = convert("hf", Path("ours.gguf"), "--quantize", "Q4_K_M")
     run_peer("llama-quantize", "model.gguf", "theirs.gguf", "Q4_K_M", 1)
     assert ours.read_bytes() == Path("theirs.gguf").read_bytes()
+    run("diff", "hf", convert(ours, "decoded/"), "--atol", "0.2")
     assert "iq4_nl" in inexact_cause("hf", "pure.gguf", "--quantize", "IQ4_NL", "--pure")
 
 
-def test_a_cross_encoder_is_known_by_its_modules():
-    write_cross_encoder({"num_labels": 1})
-    plain = convert("hf", Path("plain.gguf"))
+def test_only_labels_for_single_texts_go_without_the_type_layer():
+    write_classifier({"num_labels": 2})
+    assert has_type_layer()
+    edit_json(problem_type="multi_label_classification")
+    assert not has_type_layer()
+    edit_json(problem_type=None, id2label={"0": "positive", "1": "duplicate"})
+    assert has_type_layer()
+    edit_json(id2label={"0": "1 star", "1": "2 stars"})
+    assert not has_type_layer()
+    plain = shutil.copy("model.gguf", "plain.gguf")
+
     CrossEncoder("hf").save_pretrained("saved")
     edit_json("saved/config.json", sentence_transformers=None)
     assert "extra first layer" in run("convert", "saved", "model.gguf").stderr
+    assert "extra first layer" in run("convert", convert("model.gguf", "back/"), "again.gguf").stderr
     run("diff", "saved", plain)
 
 
-def test_a_narrow_cross_encoder_keeps_type_0():
-    write_encoder("BertForSequenceClassification", "wordpiece", CROSS_ENCODER)
-    assert "a pair does not" in run("convert", "hf", "model.gguf").stderr
+@pytest.mark.parametrize(
+    ("name", "settings"), [("Bert", {"intermediate_size": 9}), ("Roberta", {"pad_token_id": 0})], ids=["toy", "roberta"]
+)
+def test_a_classifier_that_cannot_get_the_type_layer(name, settings):
+    write_encoder(f"{name}ForSequenceClassification", "wordpiece", {"num_labels": 1} | settings)
+    assert "type 0" in inexact_cause("hf", "model.gguf")
+    assert difference("model.gguf", outputs("hf"), [TEXT]) < TOLERANCE
 
 
 def test_the_type_layer_needs_the_separators_id():
-    write_cross_encoder()
+    write_classifier()
     convert("hf", Path("model.gguf"))
     for key, value in [("tensorferry.type_layer_separator", 608), ("block_count", 1), ("attention.head_count", 1)]:
         change_gguf(shutil.copy("model.gguf", "broken.gguf"), setting(f"bert.{key}", value))
         assert "broken.gguf" in error_of("convert", "broken.gguf", "back/")
+    separator = transformers.AutoTokenizer.from_pretrained("hf").sep_token_id
+    assert separator != 102
     Path("hf/tokenizer.json").unlink()
-    assert "sep_token" in error_of("convert", "hf", "model.gguf", "--allow-inexact")
-    key = "bert.tensorferry.type_layer_separator"
-    separator = hyperparameters(Path("model.gguf"))[key]
-    edit_json("hf/tokenizer_config.json", added_tokens_decoder={separator: {"content": "[SEP]", "special": True}})
-    assert hyperparameters(convert("hf", Path("again.gguf")))[key] == separator
-
-
-def test_a_roberta_with_berts_tokenizer_has_token_types():
-    write_encoder("RobertaForSequenceClassification", "wordpiece", WIDE | CROSS_ENCODER | {"pad_token_id": 0})
-    assert "a pair does not" in run("convert", "hf", "model.gguf").stderr
+    without_tokenizer = ["--metadata", "tokenizer.ggml.model=none"]
+    for options in ([], without_tokenizer):
+        keys = hyperparameters(convert("hf", Path("again.gguf"), *options))
+        assert keys["bert.tensorferry.type_layer_separator"] == separator
+    Path("hf/vocab.txt").unlink()
+    assert "[SEP]" in inexact_cause("hf", "guessed.gguf", *without_tokenizer)
 
 
 def test_a_cross_encoder_whose_tokenizer_has_no_types_is_exact():
-    write_encoder("BertForSequenceClassification", "xlm-roberta", WIDE | CROSS_ENCODER)
+    write_encoder("BertForSequenceClassification", "xlm-roberta", CROSS_ENCODER)
     assert_there_and_back(PAIRS)
     assert run("convert", "hf", "model.gguf", "--quiet").stderr == ""
 
@@ -191,8 +208,19 @@ def test_distilberts_classifier_is_refused():
     write_encoder("DistilBertForSequenceClassification", "wordpiece", DISTILBERT)
     assert "ReLU" in inexact_cause("hf", "model.gguf")
     assert "ReLU" in inexact_cause("model.gguf", "lenient/")
-    assert "only the encoder" in run("convert", "hf", "model.gguf", "--exclude", "*classifier.*").stderr
+    assert run("convert", "hf", "model.gguf", "--quiet", "--metadata", "bert.pooling_type=0").stderr == ""
     assert_runs_and_comes_back("model.gguf", outputs("hf", bare=True))
+
+
+def test_a_classifier_without_its_tensors_is_refused():
+    write_classifier()
+    expected = outputs("hf", bare=True).mean(0)
+    as_embedder = ["--metadata", "bert.pooling_type=1"]
+    whole = convert("hf", Path("whole.gguf"), *as_embedder)
+    assert np.abs(encoders.embeddings(whole, [TEXT]) - expected).max() < TOLERANCE
+    edit_weights({"classifier.weight": None, "classifier.bias": None})
+    assert "bert.pooling_type=0" in inexact_cause("hf", "model.gguf")
+    assert convert("hf", Path("model.gguf"), *as_embedder).read_bytes() == whole.read_bytes()
 
 
 def test_an_old_checkpoint():
@@ -249,7 +277,7 @@ def test_another_converters_encoder(name, tokenizer, settings, comes_back_as):
 
 def test_another_converters_reranker():
     """It has neither labels nor a pooling_type, and if it is a BERT, no pooler."""
-    write_encoder("BertForSequenceClassification", "wordpiece", {"num_labels": 1})
+    write_classifier({"num_labels": 1, "type_vocab_size": 1})
     head = arrays_of(convert("hf", Path("model.gguf")))["cls.output.weight"][0]
     tensors = {"cls.weight": None, "cls.bias": None, "cls.output.weight": head}
     path = rewritten({"pooling_type": None, "classifier.output_labels": None}, tensors)
@@ -260,19 +288,27 @@ def test_another_converters_reranker():
 
 @pytest.mark.parametrize("options", [[], ["--metadata", "tokenizer.ggml.model=none"]])
 def test_robertas_positions_come_back_whatever_the_tokenizer_pads_with(options):
-    write_encoder("RobertaModel", "roberta", ROBERTA | {"pad_token_id": 4})
+    write_encoder("RobertaModel", "roberta", ROBERTA | {"pad_token_id": 3})
     edit_json("hf/tokenizer_config.json", model_max_length=None)
     run("convert", convert("hf", Path("model.gguf"), *options), "back/")
     config = read_json("back/config.json")
-    assert (config["pad_token_id"], config["max_position_embeddings"]) == (4, 160)
+    assert (config["pad_token_id"], config["max_position_embeddings"]) == (3, 160)
     assert not [key for key in config if "tensorferry" in key]
-    assert options or read_json("back/tokenizer_config.json")["model_max_length"] == 155
+    assert options or read_json("back/tokenizer_config.json")["model_max_length"] == 156
 
 
 def test_the_pad_token_id_may_be_an_eos_that_no_text_gets():
     write_encoder("RobertaModel", "gpt-2", ROBERTA | {"max_position_embeddings": 700})
     edit_json(pad_token_id=transformers.AutoTokenizer.from_pretrained("hf").eos_token_id)
     convert("hf", Path("model.gguf"))
+
+
+def test_the_pad_token_id_must_be_in_no_ordinary_text():
+    write_encoder("RobertaModel", "wordpiece", ROBERTA | {"pad_token_id": 0, "max_position_embeddings": 700})
+    tokenizer = transformers.AutoTokenizer.from_pretrained("hf")
+    for token in ("the", "[UNK]"):
+        edit_json(pad_token_id=tokenizer.convert_tokens_to_ids(token))
+        assert f'"{token}", which is in ordinary texts' in inexact_cause("hf", f"{len(token)}.gguf")
 
 
 def test_a_gguf_with_impossible_numbers():
@@ -299,16 +335,19 @@ def test_llama_cpp_gets_positions_and_types_in_f32():
     assert difference("model.gguf", outputs("hf")) < 0.05
 
 
-def test_an_adapter_follows_a_cross_encoders_layers():
-    write_cross_encoder({"num_labels": 1})
-    CrossEncoder("hf").save_pretrained("saved")
-    model = transformers.AutoModelForSequenceClassification.from_pretrained("saved")
-    adapted = peft.get_peft_model(model, peft.LoraConfig(target_modules=["value"], init_lora_weights=False))
+def test_an_adapter_follows_the_type_layer():
+    write_classifier({"num_labels": 1})
+    saved = Path("hf").rename("saved")
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(saved)
+    config = peft.LoraConfig(target_modules=r".*layer.*\.(query|value|dense)", init_lora_weights=False)
+    adapted = peft.get_peft_model(model, config)
     adapted.save_pretrained("adapter")
-    adapted.merge_and_unload().save_pretrained("hf")
-    base, expected = convert("saved", Path("base.gguf")), outputs("hf", PAIRS)
-    for adapter in ["adapter", convert("adapter", Path("lora.gguf"), "--base", "saved")]:
+    adapted.merge_and_unload().save_pretrained(shutil.copytree(saved, "hf"))
+    base, expected = convert(saved, Path("base.gguf")), outputs("hf", PAIRS)
+    assert difference(base, expected, PAIRS) > 2 * TOLERANCE
+    lora = convert("adapter", Path("lora.gguf"), "--base", saved)
+    for adapter in ["adapter", lora, convert(lora, "peft/", "--base", base)]:
         assert difference(convert(base, Path("model.gguf"), "--lora", adapter), expected, PAIRS) < TOLERANCE
-    run("convert", "lora.gguf", "peft/", "--base", base)
-    unmarked = convert("adapter", Path("unmarked.gguf"), "--base", "hf")
-    assert "extra first layer" in error_of("convert", base, "merged.gguf", "--lora", unmarked)
+    edit_json(id2label={"0": "negative", "1": "positive"})
+    narrow = convert("adapter", Path("narrow.gguf"), "--base", "hf")
+    assert "extra first layer" in error_of("convert", base, "merged.gguf", "--lora", narrow)

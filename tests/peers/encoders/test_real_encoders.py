@@ -77,7 +77,8 @@ def test_a_reranker():
     expected = CrossEncoder(folder).predict(pairs)
     scores = encoders.scores(convert(folder, Path("model.gguf")), pairs)
     quantized = encoders.scores(convert(folder, Path("small.gguf"), "--quantize", "Q4_K_M"), pairs)
-    assert max(np.abs(theirs[:, 0] - expected).mean() for theirs in (scores, quantized)) < 0.4
+    assert np.abs(scores[:, 0] - expected).max() < 0.03
+    assert np.abs(quantized[:, 0] - expected).mean() < 0.4
     print(scores.reshape(len(SEARCHES), -1), expected.reshape(len(SEARCHES), -1), sep="\n")
     assert np.array_equal(scores.reshape(len(SEARCHES), -1).argsort(), expected.reshape(len(SEARCHES), -1).argsort())
     run("convert", "model.gguf", "back/")

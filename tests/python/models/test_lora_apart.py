@@ -149,6 +149,37 @@ def test_single_experts_of_different_ranks():
     assert ferry.load(LORA)["blk.0.ffn_gate_exps.weight.lora_a"].shape == (3, 5, 64)
 
 
+LOGIT_SCORE = json.dumps([{"type": "sentence_transformers.cross_encoder.modules.logit_score.LogitScore"}])
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("hf/modules.json", LOGIT_SCORE),
+        ("hf/README.md", "# Qwen3-Reranker-8B\n"),
+        ("adapter/modules.json", LOGIT_SCORE),
+        ("adapter/README.md", "---\nbase_model: Qwen/Qwen3-Reranker-8B\n---\n"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_the_head_of_a_reranker_is_known_without_its_gguf(file, text):
+    write_folder("qwen3", tie_word_embeddings=False)
+    write_peft(pair() | pair("lm_head", 608))
+    assert "output.weight.lora_a" in ferry.load(translate(output=Path("chat.gguf")))
+    Path(file).write_text(text)
+    assert "is a reranker" in inexact_cause("adapter", LORA, "--base", "hf")
+    assert "output.weight.lora_a" not in ferry.load(LORA)
+
+
+def test_the_head_of_a_reranker_is_known_by_the_bases_name(web):
+    shutil.copytree(write_folder("qwen3", tie_word_embeddings=False), "Qwen3-Reranker-8B")
+    write_peft(pair() | pair("lm_head", 608))
+    for base in ["Qwen3-Reranker-8B", f"{web.url}/Qwen3-Reranker-8B/config.json"]:
+        assert "is a reranker" in refusal(base=base)
+    edit_json("adapter/adapter_config.json", base_model_name_or_path="Qwen/Qwen3-Reranker-8B")
+    assert "is a reranker" in refusal()
+
+
 def test_copies_of_the_embedding():
     embedding = weights_of(write_folder())["model.embed_tokens.weight"]
     write_peft(EMBEDDING | {"model.embed_tokens.base_layer.weight": embedding.astype("f4")})

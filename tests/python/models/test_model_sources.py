@@ -192,12 +192,13 @@ def test_pooling_that_llama_cpp_does_not_have(pooling, more, word):
     assert word in run("convert", "hf", OUT, "--allow-inexact").stderr
 
 
-def test_a_reranker_that_llama_cpp_cannot_rank_with_keeps_its_logits():
+def test_a_reranker_that_llama_cpp_cannot_rank_with_is_refused():
     write_folder("qwen2")
     kinds = ("base.modules.transformer.Transformer", "cross_encoder.modules.logit_score.LogitScore")
     Path("hf/modules.json").write_text(json.dumps([{"type": f"sentence_transformers.{kind}"} for kind in kinds]))
-    assert "LogitScore" in run("convert", "hf", OUT).stderr
+    assert "LogitScore" in inexact_cause("hf", OUT)
     assert "qwen2.pooling_type" not in read_keys(OUT)
+    assert run("convert", "hf", OUT, "--quiet", "--metadata", "qwen2.pooling_type=0").stderr == ""
 
 
 @pytest.mark.parametrize(
