@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from judges.arrays import gaussian
-from judges.gguf_files import read_keys, read_tensors
+from judges.gguf_files import finish, read_keys, read_tensors
 from judges.models import random_importance, write_imatrix, write_model
 from judges.programs import convert, error_of, inspect, peak_memory, run
 
@@ -106,7 +106,10 @@ def test_a_type_with_no_encoder_is_named_as_such(options):
     [
         (V, "Q4_K_M"),
         (V, "IQ4_NL"),
+        (V, "IQ3_S"),
+        (V, "Q1_0"),
         (V, "F16"),
+        (V, "COPY"),
         ("output_norm.weight", "Q8_0"),
         ("output.weight", "Q8_0 --leave-output-tensor"),
     ],
@@ -117,7 +120,7 @@ def test_a_weight_that_is_not_finite_stops_the_job(name, options, value):
     assert f'"{name}" holds a NaN or an infinity' in refusal(*options.split())
 
 
-@pytest.mark.parametrize("mix", ["Q4_K_M", "Q4_1", "TQ2_0", "IQ4_XS", "F16"])
+@pytest.mark.parametrize("mix", ["Q4_K_M", "Q4_1", "TQ2_0", "IQ4_XS", "IQ3_S", "Q1_0", "F16"])
 def test_a_weight_that_is_too_large_stops_the_job(mix):
     write_model(IN, rows=4)
     poke(V, 9e8)
@@ -168,6 +171,115 @@ def test_the_importance_matrix_is_recorded_and_its_gaps_are_named():
     assert V in refusal("Q2_K_S", "--imatrix", path)
     assert "--imatrix" in refusal("Q2_K_S")
     assert "would fail" in quantize("Q2_K_S", "--imatrix", path, "--dry-run").stderr
+
+
+@pytest.mark.parametrize(
+    ("mix", "count"),
+    [("IQ1_S", 18), ("IQ1_M", 18), ("IQ2_XXS", 18), ("IQ2_S", 15), ("IQ2_M", 15), ("IQ3_XXS", 12), ("Q2_K_S", 21)],
+)
+def test_a_missing_importance_matrix_is_refused_with_all_its_tensors(mix, count):
+    write_model(IN, layers=3, rows=2)
+    poke("output.weight", np.nan)  # This tensor is written first, so any work would stop at it.
+    message = refusal(mix)
+    assert f"{mix} needs an importance matrix for {count} tensors" in message
+    assert '"blk.0.attn_q.weight"' in message
+    assert f"and {count - 6} more" in message
+    assert "give one with --imatrix" in message
+    assert refusal(mix, "--dry-run", "--report") == message
+    assert refusal(mix, "--allow-inexact") == message
+
+    plan = quantize(mix, "--dry-run")
+    assert f"would fail: {mix} needs an importance matrix for {count} tensors" in plan.stderr
+    assert "bits per weight" in plan.stdout
+    assert not OUT.exists()
+
+
+def test_gaps_in_the_importance_matrix_are_refused_where_the_type_needs_it():
+    importance = random_importance(write_model(IN, rows=2))
+    whole = write_imatrix(Path("whole.gguf"), importance)
+    del importance["blk.1.ffn_up.weight"], importance["blk.1.attn_output.weight"], importance[V]
+    path = write_imatrix(Path("imatrix.gguf"), importance)
+    message = refusal("IQ1_S", "--imatrix", path)
+    assert '2 tensors in iq1_s or iq2_xxs: "blk.1.attn_output.weight", "blk.1.ffn_up.weight"; ' in message
+    assert "--tensor-type" in message
+    assert V in quantize("IQ1_S", "--imatrix", path, "--tensor-type", "1.(ffn_up|attn_output)=q4_k").stderr
+    OUT.unlink()
+    assert "--include-weights" in refusal("IQ2_XS", "--imatrix", whole, "--include-weights", "attn")
+    assert "for 12 tensors" in refusal("IQ2_XS", "--imatrix", whole, "--exclude-weights", "blk")
+
+
+@pytest.mark.parametrize("encoding", ["iq1_s", "iq2_xxs", "iq2_xs"])
+def test_the_head_and_the_embedding_need_an_entry_for_a_type_with_no_other_encoder(encoding):
+    importance = random_importance(write_model(IN, rows=2))
+    flags = ["--imatrix", write_imatrix(Path("imatrix.dat"), importance)]
+    message = refusal(encoding, "--pure", *flags)
+    assert '"output.weight", "token_embd.weight"; ' in message
+    assert "--token-embedding-type" in message
+    assert '"output.weight"' in refusal("Q4_0", "--output-tensor-type", encoding)
+    assert '"token_embd.weight"' in refusal("Q4_0", "--token-embedding-type", encoding, *flags)
+
+    write_imatrix(Path("imatrix.dat"), importance | {"token_embd.weight": np.ones((1, 255), "f4")})
+    assert "255 values" in refusal("Q4_0", "--token-embedding-type", encoding, *flags)
+    write_imatrix(Path("imatrix.dat"), importance | {"token_embd.weight": np.ones((1, 256), "f4")})
+    quantize("Q4_0", "--token-embedding-type", encoding, *flags)
+    assert types()["token_embd.weight"] == encoding
+
+
+def test_loose_tensors_get_the_named_type_and_need_importance_only_where_the_encoder_does():
+    save_file({"w": gaussian(2, 256), "output.weight": gaussian(2, 256)}, ST)
+    for name in ["iq1_m", "iq2_s", "iq3_xxs", "iq3_s", "q1_0"]:
+        assert "warning" not in quantize(name, source=ST).stderr
+        assert set(types().values()) == {name}
+    for name in ["iq1_s", "iq2_xxs", "iq2_xs"]:
+        assert f"2 tensors in {name}" in error_of("convert", ST, "other.gguf", "--quantize", name)
+
+
+def test_q1_0_falls_back_where_llama_quantize_stops():
+    write_model(IN, width=320, rows=2)
+    quantize("Q1_0")
+    assert (types()[V], types()["blk.0.ffn_down.weight"]) == ("q4_0", "q1_0")
+
+
+def write_newer_model(architecture, shapes):
+    writer = gguf.GGUFWriter(IN, architecture)
+    writer.add_block_count(1)
+    for name, shape in shapes.items():
+        writer.add_tensor(name, gaussian(*shape, 256))
+    finish(writer)
+
+
+@pytest.mark.parametrize("architecture", ["glm5-next", "glm-dsa"])
+def test_newer_architectures_keep_their_small_tensors(architecture):
+    kept = ["blk.0.indexer.q_proj.weight", "blk.0.indexer.k_proj.weight", "a.rvq.codebook.weight"]
+    in_glm5 = ["blk.0.hc_attn_fn.weight", "blk.0.indexer.proj.weight", "blk.0.ssm_beta.weight"]
+    query = "blk.0.attn_q_a.weight"
+    write_newer_model(architecture, dict.fromkeys([*kept, *in_glm5, query, V], (2,)))
+    quantize("Q4_0")
+    expected = dict.fromkeys([*in_glm5, query, V], "q4_0") | dict.fromkeys(kept, "f32")
+    if architecture == "glm5-next":
+        expected |= dict.fromkeys(in_glm5, "f32") | {query: "q8_0"}
+    assert types() == expected
+
+
+@pytest.mark.parametrize(("architecture", "attention"), [("bailingmoe3", "q8_0"), ("deepseek2", "mxfp4")])
+def test_which_stacks_of_matrices_count_as_experts(architecture, attention):
+    write_newer_model(architecture, {"blk.0.attn_k_b.weight": (2, 2), "blk.0.ffn_up_exps.weight": (2, 2)})
+    quantize("MXFP4_MOE")
+    assert types() == {"blk.0.attn_k_b.weight": attention, "blk.0.ffn_up_exps.weight": "mxfp4"}
+
+
+def test_copy_changes_no_tensor():
+    write_model(IN, rows=2)
+    assert "warning" not in quantize("copy").stderr
+    assert read_tensors(OUT) == read_tensors(IN)
+    assert "COPY changes no tensor" in quantize("COPY", "--tensor-type", "attn=q4_0").stderr
+    assert read_tensors(OUT) == read_tensors(IN)
+    assert "--dtype" in refusal("COPY", "--dtype", "f16", status=2)
+    assert "leave out --quantize" in error_of("convert", IN, ST, "--quantize", "COPY", status=2)
+
+    save_file({"w": gaussian(2, 256), "mask": np.full(2, -np.inf, "f2")}, ST)
+    quantize("COPY", source=ST)
+    assert OUT.read_bytes() == convert(ST, Path("plain.gguf")).read_bytes()
 
 
 def test_importance_gives_the_same_bytes_however_the_rows_are_stored():

@@ -13,6 +13,8 @@ from judges.gguf_files import finish
 
 Shapes = dict[str, tuple[int, ...]]
 Importance = Mapping[str, NDArray[np.float32]]
+LEGACY_CALLS = 7
+"""The divisor of each entry in the older form of an importance matrix."""
 
 
 def layer_shapes(architecture: str, width: int, hidden: int, kv_width: int, experts: int) -> Shapes:
@@ -109,7 +111,8 @@ def write_imatrix(path: Path, sums: Importance, dataset: str = "wiki.txt") -> Pa
     if path.suffix == ".dat":
         data = struct.pack("<i", len(sums))
         for name, values in sums.items():
-            data += struct.pack(f"<i{len(name)}sii", len(name), name.encode(), 7, values.size) + values.tobytes()
+            data += struct.pack(f"<i{len(name)}sii", len(name), name.encode(), LEGACY_CALLS, values.size)
+            data += values.tobytes()
         path.write_bytes(data + struct.pack("<ii", 5, len(dataset.encode())) + dataset.encode())
         return path
 

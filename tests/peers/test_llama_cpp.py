@@ -3,11 +3,13 @@
 import filecmp
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from judges.gguf_files import read_tensors
+from judges.gguf_files import read_keys, read_tensors
 from judges.models import random_importance, write_imatrix, write_model
-from judges.programs import convert, run, run_peer
+from judges.programs import convert, error_of, run, run_peer
+from judges.quantize_library import Job, listed_types, quantize_all, write_importance
 
 OURS, THEIRS = Path("ours.gguf"), Path("theirs.gguf")
 
@@ -17,10 +19,9 @@ def model():
     return write_model(Path("model.gguf"), layers=11)
 
 
-MIXES = (
-    "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K IQ4_NL IQ4_XS "
-    "TQ1_0 TQ2_0 MXFP4_MOE F16"
-)
+# ggml builds tables before it writes these, so they are judged through its library, which does that once for all jobs.
+GRID_MIXES = [name for name in listed_types() if name.startswith(("IQ1", "IQ2", "IQ3"))]
+ALIASES = ["Q3_K", "Q4_K", "Q5_K"]
 MODELS = {
     "llama": {"layers": 17},
     "llama, grouped and tied": {"layers": 9, "heads": 8, "tied": True},
@@ -38,24 +39,101 @@ MODELS = {
 }
 
 
+def assert_equal_files(theirs_path, label):
+    if not filecmp.cmp(OURS, theirs_path, shallow=False):
+        ours, theirs = read_tensors(OURS), read_tensors(theirs_path)
+        different = {name: (ours[name][0], theirs[name][0]) for name in theirs if ours[name] != theirs[name]}
+        pytest.fail(f"{label}: {different or 'the headers differ'}")
+    OURS.unlink()
+
+
 def assert_same_file(source, mix, *flags):
     run_peer("llama-quantize", *flags, source, THEIRS, mix, 2)
     convert(source, OURS, "--quantize", mix, *flags)
-    if not filecmp.cmp(OURS, THEIRS, shallow=False):
-        ours, theirs = read_tensors(OURS), read_tensors(THEIRS)
-        different = {name: (ours[name][0], theirs[name][0]) for name in theirs if ours[name] != theirs[name]}
-        pytest.fail(f"{mix} {flags}: {different or 'the headers differ'}")
-    OURS.unlink()
+    assert_equal_files(THEIRS, f"{mix} {flags}")
+
+
+def write_shape(kind, path="model.gguf"):
+    return write_model(Path(path), **{"rows": 5, **MODELS[kind]})
+
+
+def test_every_listed_name_and_number_is_taken():
+    source = write_model(Path("model.gguf"), layers=1, rows=2)
+    flags = ["--imatrix", write_importance(source)]
+    assert {"Q1_0", "MXFP4_MOE", "IQ2_M", "F32", "COPY"} <= listed_types().keys()
+    for name, number in listed_types().items():
+        by_name = convert(source, OURS, "--quantize", name.lower(), *flags).read_bytes()
+        if number is not None:
+            assert read_keys(OURS)["general.file_type"] == number
+            assert convert(source, OURS, "--quantize", number, *flags).read_bytes() == by_name
 
 
 @pytest.mark.parametrize("imatrix", [None, "imatrix.gguf"])
 @pytest.mark.parametrize("kind", MODELS)
 def test_every_mix_gives_llama_quantizes_file(kind, imatrix):
-    source = write_model(Path("model.gguf"), **{"rows": 5, **MODELS[kind]})
+    source = write_shape(kind)
     flags = ["--imatrix", write_imatrix(Path(imatrix), random_importance(source))] if imatrix else []
-    for mix in MIXES.split():
-        if imatrix or mix != "Q2_K_S":
+    refused = [] if imatrix else ["Q2_K_S"]
+    if MODELS[kind].get("width", 256) % 128:
+        refused.append("Q1_0")  # llama-quantize has no fallback for it.
+    for mix in listed_types():
+        if mix not in GRID_MIXES + ALIASES + refused:
             assert_same_file(source, mix, *flags)
+
+
+def grid_option_jobs(source, imatrix):
+    types = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "q1_0"]
+    unweighted = [name for name in types if name not in ("iq1_s", "iq2_xxs", "iq2_xs")]  # ggml aborts on those.
+    outer = {"output_tensor_type": "q8_0", "token_embedding_type": "q8_0"}
+    jobs = [Job(source, mix, imatrix, pure=True, **outer) for mix in GRID_MIXES]
+    jobs += [Job(source, mix, imatrix, pure=True) for mix in ("IQ1_M", "IQ2_M", "IQ3_XXS", "IQ3_XS", "Q1_0")]
+    jobs += [Job(source, "Q4_0", output_tensor_type=name) for name in unweighted]
+    jobs += [Job(source, "Q4_0", token_embedding_type=name) for name in unweighted]
+    for matrix in (imatrix, None):
+        jobs += [Job(source, "Q4_0", matrix, tensor_types=(("ffn_up", name),)) for name in types]
+    # A tensor that a pattern matches is not counted, which shifts the rules for the later ones.
+    jobs += [Job(source, mix, imatrix, tensor_types=((r"blk\.[01]\.ffn", "q4_0"),)) for mix in GRID_MIXES]
+    # With these overrides, IQ3_XXS needs no importance matrix, and shows the rules that it has for that case.
+    return [*jobs, Job(source, "IQ3_XXS", tensor_types=(("attn_[qk]|ffn_(up|gate)", "iq3_s"),))]
+
+
+def test_every_grid_mix_gives_llama_quantizes_file_or_its_refusal():
+    jobs = []
+    for index, kind in enumerate(MODELS):
+        source = write_shape(kind, f"model-{index}.gguf")
+        jobs += [Job(source, mix, imatrix) for imatrix in (write_importance(source), None) for mix in GRID_MIXES]
+    for name, shape in {"tied": {"tied": True}, "experts": {"experts": 4}}.items():
+        source = write_model(Path(f"{name}.gguf"), layers=9, rows=2, **shape)
+        jobs += grid_option_jobs(source, write_importance(source))
+
+    for job, theirs in zip(jobs, quantize_all(jobs), strict=True):
+        arguments = ["convert", job.source, OURS, "--quantize", job.mix, *job.flags()]
+        if theirs is None:
+            assert not job.imatrix, job
+            assert "needs an importance matrix" in error_of(*arguments), job
+        else:
+            run(*arguments)
+            assert_equal_files(theirs, job)
+
+
+@pytest.mark.parametrize(("mix", "form"), [("IQ2_XXS", "gguf"), ("IQ2_XXS", "dat"), ("IQ3_M", "dat")])
+def test_experts_that_were_never_used(mix, form):
+    """The GGUF form gives the second expert a count of zero. The older form has only its zeros."""
+    source = write_model(Path("model.gguf"), layers=2, rows=3, experts=4)
+    sums = random_importance(source)
+    for name in filter(lambda name: "_exps" in name, sums):
+        sums[name][1] = np.float32(0)
+    assert_same_file(source, mix, "--imatrix", write_imatrix(Path(f"imatrix.{form}"), sums))
+
+
+@pytest.mark.parametrize("mix", ["BF16", "Q8_0", "Q4_K_M", "MXFP4_MOE", "Q1_0"])
+def test_copy_keeps_the_file_type_or_guesses_it_as_llama_quantize_does(mix):
+    source = convert(write_model(Path("model.gguf"), rows=2, experts=4), Path("q.gguf"), "--quantize", mix)
+    assert_same_file(source, "COPY", "--pure", "--token-embedding-type", "q4_0")
+    key = b"general.file_type"
+    source.write_bytes(source.read_bytes().replace(key, key.upper()))
+    assert_same_file(source, "COPY")
+    assert read_keys(THEIRS)["general.file_type"] >= 1024
 
 
 @pytest.mark.parametrize(
@@ -115,6 +193,7 @@ def test_keeping_the_split_gives_llama_quantizes_files():
     for part in (1, 2, 3):
         assert filecmp.cmp(f"ours-0000{part}-of-00003.gguf", f"theirs-0000{part}-of-00003.gguf", shallow=False)
     assert_same_file("in-00001-of-00003.gguf", "Q4_K_M")
+    assert_same_file("in-00001-of-00003.gguf", "COPY")
 
 
 @pytest.mark.parametrize("dtype", ["F32", "F16", "BF16"])

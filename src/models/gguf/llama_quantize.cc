@@ -51,6 +51,9 @@ constexpr std::string_view kKeptParts[] = {
     "indexer.q_proj.weight",
     "a.rvq.codebook",
     "mm.a.code_embd",
+    // The branches of llama.cpp that run DeepSeek-V4.1 multiply by these element by element, which needs floats.
+    "engram_q.weight",
+    "engram_k.weight",
     // llama-quantize does quantize this one, and llama.cpp then aborts when it transposes Gemma 3's.
     "mm.input_projection",
 };

@@ -124,15 +124,24 @@ def test_an_importance_matrix(prefix):
     assert "needs an importance matrix" in refusal_of(FLUX, "--quantize", "Q2_K_S")
 
 
-@pytest.mark.parametrize("options", [["--quantize", "TQ1_0"], ["--quantize", "MXFP4"], ["--dtype", "f64"]])
+@pytest.mark.parametrize(
+    "options", [*(["--quantize", mix] for mix in ["TQ1_0", "MXFP4", "Q1_0", "IQ3_S", "IQ2_XS"]), ["--dtype", "f64"]]
+)
 def test_a_type_that_the_loaders_lack(options):
     assert "diffusers refuses a file with" in refusal_of(FLUX, *options)
+
+
+def test_a_type_that_needs_importance_is_refused_even_if_inexact_is_allowed():
+    message = error_of("convert", write_arrays(SOURCE, FLUX), OUTPUT, "--quantize", "IQ2_XS", "--allow-inexact")
+    assert "needs an importance matrix" in message
 
 
 def test_an_unquantized_gguf_gets_the_same_types():
     direct = convert(write_arrays(SOURCE, WAN), Path("direct.gguf"), "--quantize", "Q5_K_M")
     assert convert(convert(SOURCE, OUTPUT), Path("b.gguf"), "--quantize", "Q5_K_M").read_bytes() == direct.read_bytes()
     assert convert(direct, Path("copy.gguf")).read_bytes() == direct.read_bytes()
+    assert convert(direct, Path("copy.gguf"), "--quantize", "COPY").read_bytes() == direct.read_bytes()
+    assert convert(SOURCE, Path("copy.gguf"), "--quantize", "COPY").read_bytes() == OUTPUT.read_bytes()
     assert "--allow-requantize" in error_of("convert", direct, OUTPUT, "--quantize", "Q4_0")
 
 
