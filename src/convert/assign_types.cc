@@ -76,8 +76,7 @@ std::vector<OutputTensor> all_outputs(std::span<std::vector<OutputTensor>> assig
     if (i < assigned.size()) std::ranges::move(assigned[i], std::back_inserter(all));
     if (all.size() == first) all.push_back({tensor, plain_encoding(tensor, request, contents, route, widenings)});
     for (OutputTensor& output : std::span(all).subspan(first)) {
-      // The quantizer has already dealt with a tensor that lacks the importance which its type needs.
-      if (!can_transcode(output.source.encoding(), needs_importance(output.encoding) ? DType::kF32 : output.encoding)) {
+      if (!can_transcode(output.source.encoding(), output.encoding)) {
         fail<UnsupportedError>("tensor {} is {}, which cannot be converted to {}; leave it out with --exclude",
                                quote(tensor.name()), tensor.encoding().name(), output.encoding.name());
       }

@@ -121,6 +121,11 @@ def test_the_type_layer_in_other_types():
     assert ours.read_bytes() == Path("theirs.gguf").read_bytes()
     run("diff", "hf", convert(ours, "decoded/"), "--atol", "0.2")
     assert "iq4_nl" in inexact_cause("hf", "pure.gguf", "--quantize", "IQ4_NL", "--pure")
+    assert "embedding in q1_0" in inexact_cause(
+        "hf", "binary.gguf", "--quantize", "Q4_0", "--token-embedding-type=q1_0"
+    )
+    assert '"blk.0.attn_q.weight"' in inexact_cause("hf", "grid.gguf", "--quantize", "IQ3_S")
+    run("convert", "hf", "cured.gguf", "--quantize", "IQ3_S", "--tensor-type", "blk.0.attn=q4_0")
 
 
 def test_only_labels_for_single_texts_go_without_the_type_layer():

@@ -53,6 +53,15 @@ def test_importance_lowers_the_error_where_it_counts(encoding):
     assert read_tensors(Path("w.gguf"))["w"] == (encoding, weighted.tobytes())
 
 
+@pytest.mark.parametrize("encoding", ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "q1_0"])
+@pytest.mark.filterwarnings("ignore:--imatrix changes no tensor")
+def test_a_saved_tensor_gets_the_blocks_of_its_array(encoding):
+    values, importance = gaussian(3, 4, 512), np.exp(gaussian(3, 512, seed=1))
+    ferry.save("w.gguf", {"w": values}, quantize=encoding, imatrix={"w": importance})
+    blocks = b"".join(ferry.quantize(values[i], encoding, importance[i]).tobytes() for i in range(3))
+    assert read_tensors(Path("w.gguf"))["w"] == (encoding, blocks)
+
+
 def test_empty_arrays_stay_empty():
     assert ferry.quantize(np.zeros((0, 256), "f4"), "q4_k", np.ones(256)).shape == (0, 144)
     assert ferry.dequantize(np.zeros((3, 0), "u1"), "q4_k").shape == (3, 0)
@@ -61,7 +70,9 @@ def test_empty_arrays_stay_empty():
 def test_bad_arguments_say_what_is_wrong():
     values = gaussian(2, 256)
     for error, cause, call in [
-        (ValueError, "only read", lambda: ferry.quantize(values, "iq2_xs")),
+        (ValueError, "only read", lambda: ferry.quantize(values, "nvfp4")),
+        (ValueError, "needs an importance", lambda: ferry.quantize(values, "iq2_xs")),
+        (ferry.Error, '1 tensor in iq1_s: "w"', lambda: ferry.save("w.gguf", {"w": values}, quantize="IQ1_S")),
         (ValueError, "is a dtype", lambda: ferry.quantize(values, "f16")),
         (ferry.UnsupportedError, "multiple of 256", lambda: ferry.quantize(values[:, :32], "q4_k")),
         (ferry.UnsupportedError, "multiple of 32", lambda: ferry.quantize(1.0, "q8_0")),
