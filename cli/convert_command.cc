@@ -11,14 +11,41 @@
 namespace ferry::cli {
 namespace {
 
-std::string summary(const Report& report, const Convert& command, double seconds) {
-  const bool is_folder = command.destination.ends_with('/');
-  const bool wrote_mmproj = !is_folder && !command.options.mmproj.empty();
-  const size_t files = report.files.size() - (wrote_mmproj ? 1 : 0);
-  std::string where = printable(command.destination);
-  if (files > 1) where = fmt::format("{} ({} files)", is_folder ? where : printable(report.files.back().path), files);
-  if (wrote_mmproj) where += " and " + printable(command.options.mmproj);
-  return fmt::format("wrote {}: {} in {:.2f} s\n", where, describe_totals(report), seconds);
+std::string fallbacks_line(const Report& report) {
+  const std::string fallbacks = describe_fallbacks(report);
+  return fallbacks.empty() ? "" : fmt::format("fallbacks, for rows that do not fit: {}\n", fallbacks);
+}
+
+// Names the files of a single conversion, or of a member of a set.
+std::string paths_of(const Report& report, bool may_have_mmproj) {
+  const bool is_folder = report.destination.ends_with('/');
+  const bool has_mmproj = may_have_mmproj && !is_folder;
+  const size_t files = report.files.size() - (has_mmproj ? 1 : 0);
+  std::string paths = printable(report.destination);
+  if (files > 1) paths = fmt::format("{} ({} files)", is_folder ? paths : printable(report.files.back().path), files);
+  return has_mmproj ? paths + " and " + printable(report.files[0].path) : paths;
+}
+
+// Returns a line for each member of a set, and for the mmproj if they share one.
+std::string member_lines(const Report& report, const ConvertOptions& options, std::string_view verb) {
+  const bool shares_mmproj = !report.tensors.empty();
+  std::string lines;
+  for (const Report& member : report.members) {
+    const std::string fallbacks = fallbacks_line(member);
+    lines += fmt::format("{} {}: {}\n{}{}", verb, paths_of(member, !options.mmproj.empty() && !shares_mmproj),
+                         describe_totals(member), fallbacks.empty() ? "" : "  ", fallbacks);
+  }
+  if (!shares_mmproj) return lines;
+  const Report mmproj{report.format, report.tensors, {report.files[0]}};
+  return lines + fmt::format("{} {}: {}\n", verb, printable(report.files[0].path), describe_totals(mmproj));
+}
+
+std::string summary(const Report& report, const ConvertOptions& options, double seconds) {
+  const std::string_view verb = options.dry_run ? "would write" : "wrote";
+  const std::string totals = describe_totals(report) + (options.dry_run ? "" : fmt::format(" in {:.2f} s", seconds));
+  if (report.members.size() > 1) return fmt::format("{}{} {}\n", member_lines(report, options, verb), verb, totals);
+  const std::string paths = options.dry_run ? "" : paths_of(report, !options.mmproj.empty()) + ": ";
+  return fmt::format("{} {}{}\n{}", verb, paths, totals, fallbacks_line(report));
 }
 
 }  // namespace
@@ -36,16 +63,14 @@ void run_convert(const Convert& command) {
 
   const Report report = convert(command.source, command.destination, options);
   bar.clear();
-  std::string fallbacks = describe_fallbacks(report);
-  if (!fallbacks.empty()) fallbacks = fmt::format("fallbacks, for rows that do not fit: {}\n", fallbacks);
   const std::string errors = options.report ? describe_errors(report) : "";
+  const std::string last_lines = summary(report, options, bar.elapsed_seconds());
   if (options.dry_run) {
-    print_output(fmt::format("{}\n{}{}would write {}\n{}", describe(report), errors, errors.empty() ? "" : "\n",
-                             describe_totals(report), fallbacks));
+    print_output(fmt::format("{}\n{}{}{}", describe(report), errors, errors.empty() ? "" : "\n", last_lines));
     return;
   }
   print_output(errors);
-  if (!command.quiet) print_message(summary(report, command, bar.elapsed_seconds()) + fallbacks);
+  if (!command.quiet) print_message(last_lines);
 }
 
 }  // namespace ferry::cli

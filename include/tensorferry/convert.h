@@ -89,7 +89,8 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   std::optional<DType> dtype = {};
 
   /// For GGUF, one of llama-quantize's names, such as "Q4_K_M"; for SBS, "sfp", "nuq" or "i8"; for safetensors, "nf4"
-  /// or "fp8". The options down to `leave_output_tensor` are llama-quantize's.
+  /// or "fp8". Several names, separated by commas, ask for a set of outputs; see `convert`. The options down to
+  /// `leave_output_tensor` are llama-quantize's.
   std::string quantize = {};
   bool pure = false;
   bool allow_requantize = false;
@@ -216,6 +217,14 @@ struct Report {
   std::vector<Entry> tensors;
   std::vector<File> files;
 
+  /// The canonical spelling of the option `quantize`, such as "Q4_K_M". It is empty for a set.
+  std::string quantize = {};
+  /// The path that was written, with "{quant}" replaced. For a set, it is the path as it was given.
+  std::string destination = {};
+  /// If the destination has "{quant}" in it, the report of each name in the option `quantize`, in their order. For a
+  /// set, `files` lists the files of all members, and `tensors` has only those of an mmproj that the members share.
+  std::vector<Report> members = {};
+
   /// Returns the average over all of the tensors, or 0 if they have no elements.
   double bits_per_weight() const;
 };
@@ -224,6 +233,10 @@ struct Report {
 ///
 /// The destination appears whole or not at all: after an exception or a kill, what was there before is still there.
 /// Memory use is a few MiB for each thread, whatever the size of the tensors.
+///
+/// Each "{quant}" in `destination` stands for the name in the option `quantize`, and missing folders from there on are
+/// created. With several names, the job writes a set: for each name, the bytes that a job with that name alone writes.
+/// The source is read once, and no member appears until all are written.
 Report convert(const Archive& source, const std::string& destination, const ConvertOptions& options = {});
 
 /// Opens the path or URL `source`, and then converts it in the same way.

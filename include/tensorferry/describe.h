@@ -26,10 +26,12 @@ std::string describe_json(const Archive& archive);
 /// Returns the contents of `describe` as HTML tables for a notebook. Each table ends after 500 rows.
 std::string describe_html(const Archive& archive);
 
-/// Returns what `tensorferry convert --dry-run` prints: each tensor and each file.
+/// Returns what `tensorferry convert --dry-run` prints: each tensor and each file. A set has a column of
+/// types for each member.
 std::string describe(const Report& report);
 
-/// Returns what `tensorferry convert --report` prints: each tensor's error, the largest relative error first.
+/// Returns what `tensorferry convert --report` prints: each tensor's error, the largest relative error first. A set
+/// has a table for each member.
 std::string describe_errors(const Report& report);
 
 /// These return what `tensorferry diff`, `verify` and `show` print, without and with `--json`.

@@ -66,7 +66,8 @@ nb::tuple report_to_python(const Report& report) {
   }
   nb::dict files;
   for (const Report::File& file : report.files) files[to_python(file.path)] = file.size;
-  return nb::make_tuple(report.format, tensors, files, report.bits_per_weight(), fallbacks, errors);
+  return nb::make_tuple(report.format, tensors, files, report.bits_per_weight(), fallbacks, errors,
+                        to_python(report.quantize), list_of(report.members, report_to_python));
 }
 
 // Returns the fields of the report, and the output's bytes if there is no destination.

@@ -6,18 +6,20 @@ import difflib
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, overload
 
 from tensorferry import _cluster, _core, _metadata
 from tensorferry._archive import Archive, QuantizationConfig, origin_of
-from tensorferry._arguments import DTypeLike, Globs, Pairs, Path, Progress, progress_callback
+from tensorferry._arguments import DTypeLike, Globs, Pairs, Path, Progress, progress_callback, type_name
 from tensorferry._limits import Limits
 from tensorferry._origin import Source
 from tensorferry._tensor import as_archive, as_core
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+Quantize = str | Iterable[str] | None
 
 
 class Difference(NamedTuple):
@@ -50,10 +52,16 @@ class Report:
     """Maps each tensor whose rows do not fill the blocks of its chosen type, and so got another, to the chosen type."""
     errors: dict[str, Difference]
     """With `report=True`, the error of each tensor that changes its encoding, largest relative error first."""
+    quantize: str | None = None
+    """The canonical spelling of the keyword `quantize`, such as "Q4_K_M". It is None for a set."""
+    members: dict[str, Report] = field(default_factory=dict)
+    """If `dst` has "{quant}" in it, the report of each name in `quantize`. For a set, `files` has the files of all
+    members, and the fields about tensors describe only an mmproj that the members share."""
 
     def __repr__(self) -> str:
         size = _core.format_size(sum(self.files.values()))
-        return f"<tensorferry.Report {self.format}, {len(self.tensors)} tensors, {size}>"
+        contents = ", ".join(self.members) if len(self.members) > 1 else f"{len(self.tensors)} tensors"
+        return f"<tensorferry.Report {self.format}, {contents}, {size}>"
 
 
 class WriteKeywords(TypedDict, total=False):
@@ -113,6 +121,15 @@ class ConvertKeywords(WriteKeywords, total=False):
     client: Any
 
 
+def _as_one_text(quantize: Any) -> Any:
+    """Joins a collection of names with commas. A single name, number or enum is returned unchanged."""
+    if isinstance(quantize, str | bytes) or not isinstance(quantize, Iterable):
+        return quantize
+    if not (text := ",".join(map(type_name, quantize))):
+        raise ValueError("quantize is empty; give None for no quantization")
+    return text
+
+
 class Options:
     """The keywords of `convert` and `save`, in the form that the extension reads.
 
@@ -132,6 +149,7 @@ class Options:
         ):
             if keywords.get(name) is not None and not keywords[name]:
                 raise ValueError(f"{name} is empty; give None for no {what}")
+        keywords["quantize"] = _as_one_text(keywords.get("quantize"))
         arrays = keywords.pop("imatrix") if isinstance(keywords.get("imatrix"), Mapping) else {}
         self.importance = [as_core(name, array) for name, array in arrays.items()]
         metadata = keywords.pop("metadata", None) or {}
@@ -149,13 +167,20 @@ def _write(archive: _core.Archive, dst: Path | None, options: Options) -> Report
 
 
 def _as_report(report: Any) -> Report:
-    format_name, tensors, files, bits_per_weight, fallbacks, errors = report
+    format_name, tensors, files, bits_per_weight, fallbacks, errors, quantize, members = report
     worst_first = sorted(
         ((name, Difference(*error)) for name, error in errors.items()),
         key=lambda item: -math.inf if math.isnan(item[1].relative) else -item[1].relative,
     )
     return Report(
-        format_name, list(map(ConvertedTensor._make, tensors)), files, bits_per_weight, fallbacks, dict(worst_first)
+        format_name,
+        list(map(ConvertedTensor._make, tensors)),
+        files,
+        bits_per_weight,
+        fallbacks,
+        dict(worst_first),
+        quantize or None,
+        {str(member.quantize): member for member in map(_as_report, members)},
     )
 
 
@@ -164,7 +189,7 @@ def convert(
     src: Source | Archive,
     dst: Path,
     dtype: DTypeLike = ...,
-    quantize: str | None = ...,
+    quantize: Quantize = ...,
     **options: Unpack[ConvertKeywords],
 ) -> Report: ...
 @overload
@@ -172,11 +197,11 @@ def convert(
     src: Source | Archive,
     dst: None = ...,
     dtype: DTypeLike = ...,
-    quantize: str | None = ...,
+    quantize: Quantize = ...,
     **options: Unpack[ConvertKeywords],
 ) -> bytes: ...
 def convert(
-    src: Source | Archive, dst: Path | None = None, dtype: DTypeLike = None, quantize: str | None = None, **options: Any
+    src: Source | Archive, dst: Path | None = None, dtype: DTypeLike = None, quantize: Quantize = None, **options: Any
 ) -> Report | bytes:
     """Writes `src` in the format that `dst` ends in, in constant memory. `dst` appears whole or not at all.
 
@@ -185,6 +210,9 @@ def convert(
     A folder with a config.json that goes to GGUF or SBS, and a GGUF model that goes to a folder, are translated as
     models, with their configs and tokenizers, unless `raw`. `lora` is an adapter to merge: a folder or a GGUF.
     `mmproj` is the GGUF for a vision tower. With `base`, `src` is an adapter for that model, and stays an adapter.
+
+    `quantize` may be several names, as a list or separated by commas, if `dst` has "{quant}" in it. Each name then gets
+    its own output, from one read of `src`, and its own report in `Report.members`.
 
     Every flag of `tensorferry convert --help` is a keyword, such as `max_shard_size="5GB"` for --max-shard-size, and
     `verify=False` for --no-verify. A repeatable flag takes one value or several. A flag of the form A=B, such as
@@ -196,7 +224,8 @@ def convert(
     written. With `allow_inexact`, the output is written, and a warning describes each difference.
 
     `client` is a `distributed.Client` whose workers share a file system with this process. Each output shard is then a
-    task, and the bytes are the same. If the job fails or is killed, running it again skips the finished shards.
+    task, and the bytes are the same. If the job fails or is killed, running it again skips the finished shards. It
+    takes one name in `quantize`, and no "{quant}".
     """
     parts, config = options.get("parts", False), options.pop("quantization_config", None)
     client = options.pop("client", None)
@@ -215,7 +244,7 @@ def save(
     tensors: Mapping[str, Any],
     metadata: Mapping[str, Any] | None = ...,
     dtype: DTypeLike = ...,
-    quantize: str | None = ...,
+    quantize: Quantize = ...,
     **options: Unpack[WriteKeywords],
 ) -> Report: ...
 @overload
@@ -224,7 +253,7 @@ def save(
     tensors: Mapping[str, Any],
     metadata: Mapping[str, Any] | None = ...,
     dtype: DTypeLike = ...,
-    quantize: str | None = ...,
+    quantize: Quantize = ...,
     **options: Unpack[WriteKeywords],
 ) -> bytes: ...
 def save(
@@ -232,7 +261,7 @@ def save(
     tensors: Mapping[str, Any],
     metadata: Mapping[str, Any] | None = None,
     dtype: DTypeLike = None,
-    quantize: str | None = None,
+    quantize: Quantize = None,
     **options: Any,
 ) -> Report | bytes:
     """Writes arrays in the format that `dst` ends in, straight from their own memory.

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/workers.h"
-#include "engine/fill.h"
+#include "convert/delivery.h"
+#include "convert/read_once.h"
 #include "engine/losses.h"
 #include "io/paths.h"
 #include "tensor/archive_details.h"
@@ -14,8 +14,16 @@
 namespace ferry {
 namespace {
 
-// Runs every stage but the last. stages.h describes each.
-Plan plan_conversion(const Archive& opened, const Job& job) {
+// The result of the stages that come before "assign types", and so do not depend on the name in --quantize.
+struct Untyped {
+  Route route;
+  Contents model;
+  std::optional<Contents> mmproj;
+  std::string_view folder_stem;
+};
+
+// stages.h describes each stage.
+Untyped run_shared_stages(const Archive& opened, const Job& job) {
   Inputs inputs = open_inputs(opened, job.format, job.to_folder(), job.source);
   Archive source = std::move(inputs.source);
   const std::optional<Archive>& adapter = inputs.adapter;
@@ -35,19 +43,44 @@ Plan plan_conversion(const Archive& opened, const Job& job) {
   if (merges_late) contents = merge_into_translated(std::move(contents), *adapter, route, job.transform);
   check_model_still_loads(unchanged, contents, route, job.transform);
   prune_layers(contents, route, job.transform);
-  OutputContents output = assign_types(contents, route, job.types);
   const std::string_view stem = route.translation == Translation::kAdapter
                                     ? "adapter_model"
                                     : folder_stem(opened, route.translation != Translation::kNone);
-  Plan plan =
-      plan_files(std::move(output), std::move(contents.archive), *job.format.format, job.destination, stem, job.plan);
-  if (route.writes_diffusion_gguf && plan.files.size() > plan.attachment_count + 1)
-    inexact(job.plan, "ComfyUI-GGUF and diffusers load no split GGUF; leave out --max-shard-size");
-  if (!mmproj) return plan;
-  PlanOptions one_file = job.plan;
+  return {route, std::move(contents), std::move(mmproj), stem};
+}
+
+// Returns a copy of the archive without its list of tensors, which may be long, and which a plan does not need.
+Archive without_tensors(Archive& archive) {
+  TensorList tensors = std::exchange(archive.tensors, {});
+  Archive rest = archive;
+  archive.tensors = std::move(tensors);
+  return rest;
+}
+
+template <class Options>
+Options with_handler(Options options, const WarningHandler& on_warning) {
+  options.on_warning = on_warning;
+  return options;
+}
+
+Plan plan_model(Untyped& untyped, const Job& job, const WarningHandler& on_warning) {
+  const PlanOptions options = with_handler(job.plan, on_warning);
+  OutputContents output = assign_types(untyped.model, untyped.route, with_handler(job.types, on_warning));
+  Plan plan = plan_files(std::move(output), without_tensors(untyped.model.archive), *job.format.format, job.destination,
+                         untyped.folder_stem, options);
+  refuse_split_diffusion_model(plan, untyped.route, options);
+  plan.report.destination = job.destination;
+  return plan;
+}
+
+Plan plan_mmproj(Untyped& untyped, const Job& job, const WarningHandler& on_warning) {
+  Contents& mmproj = untyped.mmproj.value();
+  PlanOptions one_file = with_handler(job.plan, on_warning);
   one_file.max_shard_size = 0;  // llama.cpp loads no shards of an mmproj.
-  add_mmproj(plan, plan_files(assign_types(*mmproj, route, *job.mmproj_types), mmproj->archive, *job.format.format,
-                              job.source.mmproj, "", one_file));
+  OutputContents output = assign_types(mmproj, untyped.route, with_handler(job.mmproj_types.value(), on_warning));
+  Plan plan = plan_files(std::move(output), without_tensors(mmproj.archive), *job.format.format, job.source.mmproj, "",
+                         one_file);
+  plan.has_mmproj = true;
   return plan;
 }
 
@@ -70,11 +103,42 @@ Conversion::Errors errors_of(const Layout& layout, const FillResult& result) {
   return errors;
 }
 
-Report convert_to_path(const Archive& source, Job job) {
-  Conversion conversion(source, std::move(job));
-  conversion.check_destination();
-  conversion.job().write.dry_run ? conversion.dry_run() : conversion.write_files();
-  return conversion.report();
+// Links, or a ".." after {quant}, may lead different paths to one file.
+void check_paths_differ(std::span<const Conversion> conversions) {
+  std::unordered_map<std::string, const std::string*> paths;
+  for (const Conversion& conversion : conversions) {
+    for (const Report::File& file : conversion.report().files) {
+      if (const auto [other, is_new] = paths.emplace(real_path(file.path), &file.path); !is_new) {
+        fail<std::invalid_argument>(
+            "the set would write both {} and {}, which are one file; give each a path of its own",
+            quote(*other->second), quote(file.path));
+      }
+    }
+  }
+}
+
+Report report_of(std::span<Conversion> conversions, const JobSet& set) {
+  if (set.members.size() == 1) {
+    Report report = conversions[0].take_report();
+    if (!set.pattern.empty()) report.members = {report};
+    return report;
+  }
+  Report report = set.mmproj_owner ? conversions[0].take_report() : Report();
+  report.format = set.members[0].job.format.format->name;
+  report.destination = set.pattern;
+  for (Conversion& conversion : conversions.last(set.members.size())) {
+    const Report& member = report.members.emplace_back(conversion.take_report());
+    report.files.insert(report.files.end(), member.files.begin(), member.files.end());
+  }
+  return report;
+}
+
+Report convert_to_paths(const Archive& source, const JobSet& set) {
+  std::vector<Conversion> conversions = plan_conversions(source, set);
+  for (const Conversion& conversion : conversions) conversion.check_destination();
+  if (conversions.size() > 1) check_paths_differ(conversions);
+  set.members[0].job.write.dry_run ? measure_only(conversions) : write_files(conversions);
+  return report_of(conversions, set);
 }
 
 }  // namespace
@@ -82,54 +146,91 @@ Report convert_to_path(const Archive& source, Job job) {
 Report convert(const std::string& source, const std::string& destination, const ConvertOptions& options) {
   check_output_path(destination);
   const PollScope scope(options.poll);
-  const Job job = check_job(options, destination);
-  return convert_to_path(open(source, job.source), job);
+  const JobSet set = check_job_set(options, destination);
+  return convert_to_paths(open(source, set.members[0].job.source), set);
 }
 
 Report convert(const Archive& source, const std::string& destination, const ConvertOptions& options) {
   check_output_path(destination);
   const PollScope scope(options.poll);
-  return convert_to_path(source, check_job(options, destination));
+  return convert_to_paths(source, check_job_set(options, destination));
 }
 
 Report convert(const Archive& source, Sink& destination, const ConvertOptions& options) {
   if (options.max_shard_size != 0 || options.keep_split)
     throw std::invalid_argument("a Sink takes one file, so it cannot have shards");
   const PollScope scope(options.poll);
-  Conversion conversion(source, check_job(options, ""));
-  options.dry_run ? conversion.dry_run() : conversion.write_to(destination);
-  return conversion.report();
+  std::vector<Conversion> conversions = plan_conversions(source, check_job_set(options, ""));
+  options.dry_run ? measure_only(conversions) : write_to(conversions[0], destination);
+  return conversions[0].take_report();
 }
 
-Conversion::Conversion(const Archive& source, Job job)
-    : original_(source), job_(std::move(job)), plan_(plan_conversion(source, job_)), privacy_(plan_.source) {
-  for (const OutputFile& file : files()) total_ = saturating_add(total_, file.layout.data_size());
-  for (size_t i = 0; job_.write.report && i < report().tensors.size(); ++i)
-    positions_.emplace(report().tensors[i].name, i);
+std::vector<Conversion> plan_conversions(const Archive& source, const JobSet& set) {
+  const bool has_several = set.members.size() > 1;
+  const Job& first = set.members[0].job;
+  Untyped untyped = run_shared_stages(source, first);
+  if (has_several) share_attachments(untyped.model.archive);
+  // The one exception to sharing is an adapter, which COPY merges into the stored types and other names into f32.
+  std::optional<Untyped> merged_otherwise;
+  const auto untyped_for = [&](const Job& job) -> Untyped& {
+    if (!untyped.route.merges_adapter || job.transform.rounds_merged_once == first.transform.rounds_merged_once)
+      return untyped;
+    if (merged_otherwise) return *merged_otherwise;
+    Job other = first;
+    other.transform.rounds_merged_once = job.transform.rounds_merged_once;
+    return merged_otherwise.emplace(run_shared_stages(source, other));
+  };
+
+  std::vector<Plan> plans;
+  for_each_member(set, [&](const SetMember& member, const WarningHandler& on_warning) {
+    Untyped& own = untyped_for(member.job);
+    Plan& plan = plans.emplace_back(plan_model(own, member.job, on_warning));
+    plan.report.quantize = member.name;
+    if (own.mmproj && !set.mmproj_owner) add_mmproj(plan, plan_mmproj(own, member.job, on_warning));
+    if (has_several) share_importance(plans);
+  });
+  if (has_several) share_sources_of_layers(plans);
+
+  std::vector<Conversion> conversions;
+  conversions.reserve(plans.size() + 1);
+  if (set.mmproj_owner) {
+    const SetMember& owner = set.members[*set.mmproj_owner];
+    conversions.emplace_back(source, owner, plan_mmproj(untyped_for(owner.job), owner.job, owner.job.plan.on_warning));
+  }
+  for (size_t i = 0; i < plans.size(); ++i) conversions.emplace_back(source, set.members[i], std::move(plans[i]));
+  return conversions;
 }
+
+Conversion::Conversion(const Archive& source, const SetMember& member, Plan plan)
+    : original_(source), job_(member.job), folders_(member.folders), plan_(std::move(plan)), privacy_(plan_.source) {}
 
 void Conversion::check_destination() const {
-  if (job_.to_folder()) check_folder_destination(job_.destination);
+  const std::vector<std::string> missing = missing_folders(folders_);
+  const auto has_folder = [&](const std::string& path) {
+    return std::ranges::none_of(missing, [&](const std::string& folder) { return path.starts_with(folder + '/'); });
+  };
+  if (job_.to_folder() && has_folder(job_.destination)) check_folder_destination(job_.destination);
   const ProtectedFiles protected_files = inputs();
   protected_files.refuse(job_.destination);
   for (const Report::File& file : report().files) {
     protected_files.refuse(file.path);
-    if (!job_.to_folder()) check_replaceable(file.path);
+    if (!job_.to_folder() && has_folder(file.path)) check_replaceable(file.path);
   }
   if (const auto check = job_.format.target->check_destination; check != nullptr && !job_.to_folder())
     check(files()[0].layout, job_.destination, job_.plan);
 }
 
-void Conversion::supersede(const std::function<void()>& commit) const {
-  if (job_.to_folder()) return commit();
+Superseded Conversion::superseded() const {
+  const std::span own_files = std::span(report().files).subspan(plan_.has_mmproj ? 1 : 0);
+  if (job_.to_folder() || own_files.empty()) return {};
   ProtectedFiles protected_files = inputs();
   protected_files.add(details_of(original_).origins, "the source");
-  const std::span own_files = std::span(report().files).subspan(plan_.has_mmproj ? 1 : 0);
-  superseded_by(own_files, job_.destination, plan_.stem, *job_.format.format, protected_files).remove_around(commit);
+  return superseded_by(own_files, job_.destination, plan_.stem, *job_.format.format, protected_files);
 }
 
 bool Conversion::has_mmproj_apart() const {
-  return plan_.has_mmproj && !same_file(folder_of(job_.source.mmproj), folder_of(job_.destination));
+  return plan_.has_mmproj &&
+         (files().size() == 1 || !same_file(folder_of(job_.source.mmproj), folder_of(job_.destination)));
 }
 
 void Conversion::prepare(Staging& staging) const {
@@ -137,82 +238,29 @@ void Conversion::prepare(Staging& staging) const {
   if (plan_.has_mmproj) staging.always_switch();
 }
 
-void Conversion::write_files() {
-  progress(0);
-  if (!has_mmproj_apart()) return write_from(0, [this](const Commit& commit) { supersede(commit); });
-
-  // No rename spans two folders. So the mmproj is committed when all is written, and is taken back if the model's
-  // commit then fails.
-  const std::string path = follow_links(job_.source.mmproj);
-  FileSink mmproj(job_.source.mmproj, {.sync = job_.write.sync, .withheld = withheld(0)});
-  fill_and_report(0, &mmproj);
-  write_from(1, [&](const Commit& commit) {
-    Superseded old;
-    if (path_exists(path)) old.overriding = {path};
-    old.remove_around([&] {
-      mmproj.commit();
-      try {
-        supersede(commit);
-      } catch (...) {
-        remove_tree(path);
-        throw;
-      }
-    });
-  });
+Conversion::Written Conversion::accept(size_t index, const FillResult& result, const WarningHandler& on_warning) const {
+  const Layout& layout = files()[index].layout;
+  refuse_lost_values(layout, result, {job_.write.allow_inexact, on_warning});
+  return {result.size, job_.write.report ? errors_of(layout, result) : Errors()};
 }
 
-void Conversion::write_from(size_t first, const std::function<void(const Commit&)>& run_commit) {
-  if (!job_.to_folder() && files().size() == first + 1) {
-    FileSink sink(job_.destination, {.sync = job_.write.sync, .withheld = withheld(first)});
-    fill_and_report(first, &sink);
-    return run_commit([&] { sink.commit(); });
+void Conversion::record(size_t index, const Written& written) {
+  Report& report = plan_.report;
+  report.files[index].size = written.size;
+  if (positions_.empty() && !written.errors.empty()) {
+    for (size_t i = 0; i < report.tensors.size(); ++i) positions_.emplace(report.tensors[i].name, i);
   }
-  const bool replaces =
-      (!job_.to_folder() && path_exists(job_.destination)) ||
-      std::ranges::any_of(report().files, [](const Report::File& file) { return path_exists(file.path); });
-  Staging staging(job_.destination, staging_kind(), job_.write.sync || replaces);
-  prepare(staging);
-  for (size_t i = first; i < files().size(); ++i) {
-    const std::unique_ptr<Sink> sink = staging.add(files()[i].name, withheld(i));
-    fill_and_report(i, sink.get());
-    sink->commit();
-  }
-  run_commit([&] { staging.commit(); });
-}
-
-void Conversion::write_to(Sink& sink) {
-  fill_and_report(0, &sink);
-  sink.commit();
-}
-
-void Conversion::dry_run() {
-  for (size_t i = 0; job_.write.report && i < files().size(); ++i) fill_and_report(i, nullptr);
-}
-
-void Conversion::fill_and_report(size_t index, Sink* sink) {
-  const auto on_progress = [this](uint64_t done) { progress(done); };
-  const Written written = fill_file(index, sink, on_progress, job_.write.on_warning);
-  plan_.report.files[index].size = written.size;
-  for (const auto& [name, error] : written.errors) plan_.report.tensors[positions_.at(name)].error = error;
-  done_ += files()[index].layout.data_size();
-  progress(0);
+  for (const auto& [name, error] : written.errors) report.tensors[positions_.at(name)].error = error;
 }
 
 Conversion::Written Conversion::fill_file(size_t index, Sink* sink, std::function<void(uint64_t done)> on_progress,
                                           const WarningHandler& on_warning) const {
-  const WriteOptions& options = job_.write;
   DiscardingSink discarding;
   Sink& output = sink != nullptr ? *sink : discarding;
-  const Layout& layout = files()[index].layout;
-  const FillResult result = fill(
-      layout, output, {.threads = options.threads, .on_progress = std::move(on_progress), .verify = options.verify});
-  refuse_lost_values(layout, result, {options.allow_inexact, on_warning});
+  const FillOptions options{job_.write.threads, std::move(on_progress), job_.write.verify};
+  Written written = accept(index, fill(files()[index].layout, output, options), on_warning);
   output.flush();
-  return {result.size, options.report ? errors_of(layout, result) : Errors()};
-}
-
-void Conversion::progress(uint64_t done_in_file) const {
-  if (job_.write.on_progress) job_.write.on_progress({done_ + done_in_file, total_});
+  return written;
 }
 
 }  // namespace ferry

@@ -53,6 +53,23 @@ std::string_view folder_stem(const Archive& source, bool may_translate) {
 
 bool may_have_shards(std::string_view stem) { return stem != "adapter_model" && stem != "open_clip_model"; }
 
+std::string real_path(const std::string& path) {
+  return fs::weakly_canonical(fs::absolute(follow_links(path))).string();
+}
+
+std::vector<std::string> missing_folders(std::span<const std::string> folders) {
+  std::vector<std::string> missing;
+  for (const std::string& folder : folders) {
+    if (is_folder(folder)) continue;
+    std::error_code absent;
+    if (fs::exists(fs::symlink_status(folder, absent)))
+      fail_system(make_error_code(std::errc::not_a_directory), "write to", folder);
+    if (missing.empty() || !folder.starts_with(missing.back() + '/')) check_replaceable(folder);
+    missing.push_back(folder);
+  }
+  return missing;
+}
+
 ProtectedFiles inputs_of(const Archive& source, const Archive& original, std::span<const std::string> option_files) {
   ProtectedFiles inputs;
   inputs.add(option_files, "an input of this job");

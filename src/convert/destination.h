@@ -19,6 +19,13 @@ std::string_view folder_stem(const Archive& source, bool may_translate = true);
 // Whether the library that loads weights named `stem` can also load them from shards with an index.
 bool may_have_shards(std::string_view stem);
 
+// Returns the absolute path, with no links in it, of the file that writing to `path` replaces or creates.
+std::string real_path(const std::string& path);
+
+// Returns those of `folders` that do not exist. Throws if one of them could not be created. The list has each folder
+// after its parent, if it has that.
+std::vector<std::string> missing_folders(std::span<const std::string> folders);
+
 // Returns the files that a job reads, and so must not overwrite: those of its source, its adapter and its options.
 // `source` is the archive after all stages, and `original` is the archive as it was opened.
 ProtectedFiles inputs_of(const Archive& source, const Archive& original, std::span<const std::string> option_files);

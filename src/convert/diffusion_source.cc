@@ -1,7 +1,8 @@
-// The part of the first stage that is about diffusion models.
+// The parts of the stages that are about diffusion models.
 #include <algorithm>
 
 #include "base/fail.h"
+#include "convert/conversion.h"
 #include "convert/stages.h"
 #include "io/paths.h"
 #include "models/diffusion/diffusion.h"
@@ -57,6 +58,11 @@ void attach_diffusers_config(Archive& source, const SourceOptions& options) {
   const Place config = file.parent() / kConfigFile;
   if (file.file_name().starts_with("diffusion_pytorch_model") && config.is_file())
     source.attachments.push_back({std::string(kConfigFile), opener_of(config)});
+}
+
+void refuse_split_diffusion_model(const Plan& plan, const Route& route, const PlanOptions& options) {
+  if (route.writes_diffusion_gguf && plan.files.size() > plan.attachment_count + 1)
+    inexact(options, "ComfyUI-GGUF and diffusers load no split GGUF; leave out --max-shard-size");
 }
 
 }  // namespace ferry

@@ -29,7 +29,7 @@ void add_archive(const Archive& archive, Fingerprint& print) {
 }
 
 // Adds the options that affect the bytes of the output. The other options matter only through the planned files, which
-// `add_plan` adds.
+// `add_plan` adds, or through `add_metadata`.
 void add_options(const ConvertOptions& options, const std::string& destination, Fingerprint& print) {
   const OpenOptions opening{options.limits};
   for (const std::string& path : {options.imatrix, options.tensor_type_file}) {
@@ -42,7 +42,7 @@ void add_options(const ConvertOptions& options, const std::string& destination, 
   if (!options.lora.empty()) add_archive(open_adapter(options.lora, opening), print);
   if (!options.mmproj.empty() && destination.ends_with('/')) add_archive(open(options.mmproj, opening), print);
   for (const auto* texts : {&options.include, &options.exclude, &options.include_weights, &options.exclude_weights,
-                            &options.strip_prefix}) {
+                            &options.strip_prefix, &options.remove_metadata}) {
     print.add(texts->size());
     for (const std::string& text : *texts) print.add(text);
   }
@@ -50,14 +50,20 @@ void add_options(const ConvertOptions& options, const std::string& destination, 
     print.add(renames->size());
     for (const Rename& rename : *renames) print.add(rename.from, rename.to);
   }
-  for (const MetadataEdit& edit : options.metadata)
-    print.add(edit.key, edit.text, edit.type, edit.value ? edit.value->type_name() + edit.value->to_json() : "");
   for (const uint32_t layer : options.prune_layers) print.add(layer);
   const CogOptions& cog = options.cog;
   print.add(options.dtype ? dtype_name(*options.dtype) : "", options.quantize, options.pure, options.double_quant,
             options.compress, options.raw, options.allow_inexact, options.verify, cog.compression,
             cog.compression_level.value_or(0), cog.predictor.value_or(0), cog.tile_size.value_or(0),
             cog.overviews.value_or(UINT32_MAX), cog.resampling ? static_cast<int>(*cog.resampling) : -1, cog.bigtiff);
+}
+
+// The files that the metadata comes from have been read, so their contents stand in for their versions.
+void add_metadata(const UserMetadata& metadata, Fingerprint& print) {
+  print.add(metadata.edits.size(), metadata.templates.size());
+  for (const MetadataEdit& edit : metadata.edits)
+    print.add(edit.key, edit.text, edit.type, edit.value ? edit.value->type_name() + edit.value->to_json() : "");
+  for (const auto& [name, text] : metadata.templates) print.add(name, text);
 }
 
 void add_plan(const Conversion& conversion, Fingerprint& print) {
@@ -80,12 +86,14 @@ std::optional<uint64_t> finished_size(const SharedStaging& shared, const OutputF
 
 struct DividedConversion::State {
   State(Archive archive, const std::string& destination, const ConvertOptions& options)
-      : source(std::move(archive)), conversion(source, check_job(options, destination)) {
+      : source(std::move(archive)),
+        conversion(std::move(plan_conversions(source, check_job_set(options, destination)).front())) {
     if (conversion.has_mmproj_apart())
       throw std::invalid_argument("in a divided conversion, the mmproj must go into the model's folder");
     fingerprint.add(version());
     add_archive(source, fingerprint);
     add_options(options, destination, fingerprint);
+    add_metadata(conversion.job().translate.metadata, fingerprint);
     add_plan(conversion, fingerprint);
   }
 
@@ -101,6 +109,10 @@ DividedConversion::DividedConversion(const Archive& source, const std::string& d
                                      const ConvertOptions& options) {
   check_output_path(destination);
   if (options.dry_run) throw std::invalid_argument("a dry run writes no parts; use convert for it");
+  if (asks_for_set(options, destination)) {
+    throw std::invalid_argument(
+        "a conversion on a cluster writes one type, so it takes no set and no {quant}; run one for each type");
+  }
   const PollScope scope(options.poll);
   state_ = std::make_unique<State>(source, destination, options);
 }
@@ -173,7 +185,7 @@ Report DividedConversion::commit() {
     report.files[i].size = conversion.fill_file(i, sink.get(), {}, {}).size;
     sink->commit();
   }
-  conversion.supersede([&] { state_->staging->commit(); });
+  conversion.superseded().remove_around([&] { state_->staging->commit(); });
   state_->staging.reset();
   return report;
 }

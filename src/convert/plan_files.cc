@@ -103,9 +103,8 @@ Plan plan_files(OutputContents output, Archive source, const Format& format, con
 
 void add_mmproj(Plan& plan, Plan mmproj) {
   const Report::File& file = mmproj.report.files[0];
-  const auto place_of = [](const std::string& path) { return fs::weakly_canonical(fs::absolute(follow_links(path))); };
   for (const Report::File& other : plan.report.files) {
-    if (place_of(other.path) == place_of(file.path))
+    if (real_path(other.path) == real_path(file.path))
       fail<std::invalid_argument>("--mmproj needs a path of its own, and the model goes to {}", quote(other.path));
   }
   plan.files.insert(plan.files.begin(), std::move(mmproj.files[0]));

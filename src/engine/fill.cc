@@ -1,6 +1,7 @@
-// Every offset in a file follows from the shapes, so tensors can be written in any order. Each tensor is a Pass, which
-// cuts it into pieces. Workers claim pieces in file order; a worker reads its piece, converts it and writes it at its
-// offset. The gaps, which hold the headers, are written last. Three cases constrain the order:
+// Every offset in a file follows from the shapes, so tensors can be written in any order, and to any number of files at
+// once. Each tensor is a Pass, which cuts it into pieces. Workers claim pieces in the order of the files; a worker
+// reads its piece, converts it to each encoding that some file wants, and writes it at its offset in each file. The
+// gaps, which hold the headers, are written last. Three cases constrain the order:
 //
 // - A sequential tensor, such as a deflated zip member, is held by one worker while it reads. The other workers go on
 //   to later tensors, so several such tensors stream at once.
@@ -16,28 +17,69 @@
 #include <deque>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "base/workers.h"
 #include "codecs/crc.h"
+#include "engine/readings.h"
 #include "tensor/pass.h"
 
 namespace ferry {
 namespace {
 
+// A file that is being written.
+struct FileInWork {
+  explicit FileInWork(const FillFile& file) : request(file), layout(file.layout), unfinished(layout.tensors.size()) {}
+
+  const FillFile& request;
+  const Layout& layout;
+  std::atomic<size_t> unfinished;  // Counts tensors.
+  Sink* sink = nullptr;            // Null until the file is opened.
+  bool is_closed = false;
+  std::vector<Placed> placed;
+  std::vector<PassResult> results;
+  // These three are for compressed pieces, and the filler's mutex guards them.
+  uint64_t claimed = 0;
+  uint64_t appended = 0;
+  uint64_t end = 0;
+};
+
+// A tensor of a file, and the target of the pass whose bytes it gets.
+struct Recipient {
+  FileInWork* file;
+  size_t index;
+  size_t target;
+
+  const OutputTensor& tensor() const { return file->layout.tensors[index]; }
+  Placed& placed() const { return file->placed[index]; }
+};
+
+// Returns the distinct targets that the recipients need, and tells each recipient which of them is its own.
+std::vector<PassTarget> merge_targets(std::span<Recipient> recipients) {
+  std::vector<PassTarget> targets;
+  for (Recipient& recipient : recipients) {
+    PassTarget own = target_of(recipient.tensor());
+    const auto same = std::ranges::find_if(targets, std::bind_front(have_same_result, std::cref(own)));
+    recipient.target = static_cast<size_t>(same - targets.begin());
+    if (same == targets.end()) targets.push_back(std::move(own));
+  }
+  return targets;
+}
+
 // A tensor that is being written.
 struct Task {
-  // `offset` is the tensor's place in the file. It is empty if the pieces are appended in order.
-  Task(size_t position, const OutputTensor& output, std::optional<uint64_t> offset)
-      : index(position),
-        pass(output.source, output.encoding, offset ? Pass::Order::kAny : Pass::Order::kRowMajor, output.pass_options) {
-    if (offset) pass.align_to(*offset);
+  explicit Task(std::vector<Recipient> all)
+      : recipients(std::move(all)),
+        pass(merge_targets(recipients), first().file->layout.compress ? Pass::Order::kRowMajor : Pass::Order::kAny) {
+    if (!first().file->layout.compress) pass.align_to(first().placed().offset);
     unfinished = pass.pieces();
   }
 
-  const size_t index;
+  // A task has no other recipient if its bytes are compressed, get a checksum, or go to memory or an outlet.
+  const Recipient& first() const { return recipients[0]; }
+
+  std::vector<Recipient> recipients;
   Pass pass;
   std::atomic<uint64_t> unfinished;
   std::atomic<uint32_t> crc = 0;
@@ -51,37 +93,58 @@ struct Claim {
   std::shared_ptr<Task> task;
   uint64_t piece;
   uint64_t count;
-  uint64_t turn;  // The claim's position among all claims, which is the order of compressed pieces.
+  uint64_t turn;  // The claim's position among the claims of its file, which is the order of compressed pieces.
 };
 
 class Filler {
  public:
-  Filler(const Layout& layout, Sink& sink, const FillOptions& options, bool is_remote)
-      : layout_(layout),
-        sink_(sink),
-        options_(options),
-        is_remote_(is_remote),
-        placed_(layout.place()),
-        results_(placed_.size()) {
-    for (size_t i = 0; i < placed_.size(); ++i) {
-      const OutputTensor& tensor = layout.tensors[i];
-      tensor.is_dependent ? dependents_[tensor.part_of.get()].push_back(i) : ready_.push_back(i);
+  Filler(std::span<const FillFile> files, const FillOptions& options)
+      : options_(options),
+        files_(files.begin(), files.end()),
+        unopened_(files.size()),
+        readings_(plan_readings(files)),
+        ahead_(std::exchange(readings_.remote, {})) {}
+
+  void run() {
+    const Poll report = [this] { progress_(done_); };
+    if (!readings_.ready.empty()) {
+      start_next_task();
+      run_workers(worker_count(options_.threads, useful_workers()), report, [this](const Poll& poll) { work(poll); });
+    }
+    for (FileInWork& file : files_) {
+      if (file.sink == nullptr) open(file);
+      if (!file.is_closed) close(file, report);
     }
   }
 
-  FillResult run() {
+ private:
+  uint64_t useful_workers() const {
     constexpr uint64_t kWorthAThread = 256 << 10;
-    if (!layout_.compress) sink_.reserve(layout_.size());
     uint64_t bytes = 0;
-    for (const OutputTensor& tensor : layout_.tensors)
-      bytes = saturating_add(bytes, std::max(tensor.nbytes(), tensor.source.nbytes()));
-    const uint64_t useful = bytes / kWorthAThread + placed_.size() / 64 + 1;
-    run_workers(
-        worker_count(options_.threads, useful), [this] { progress_(done_); }, [this](const Poll& poll) { work(poll); });
-    return {layout_.gap_bytes ? write_gaps() : layout_.size(), std::move(results_)};
+    uint64_t tensors = 0;
+    for (const FileInWork& file : files_) {
+      tensors += file.layout.tensors.size();
+      for (const OutputTensor& tensor : file.layout.tensors)
+        bytes = saturating_add(bytes, std::max(tensor.nbytes(), tensor.source.nbytes()));
+    }
+    return bytes / kWorthAThread + tensors / 64 + 1;
   }
 
- private:
+  void open(FileInWork& file) {
+    file.placed = file.layout.place();
+    file.results.resize(file.placed.size());
+    file.sink = &file.request.open();
+    if (!file.layout.compress) file.sink->reserve(file.layout.size());
+    --unopened_;
+  }
+
+  static void close(FileInWork& file, const Poll& poll) {
+    const uint64_t size = file.layout.gap_bytes ? write_gaps(file, poll) : file.layout.size();
+    file.is_closed = true;
+    file.placed = std::vector<Placed>();
+    file.request.close({size, std::move(file.results)});
+  }
+
   void work(const Poll& poll) {
     const std::unique_ptr<Outlet> outlet = options_.outlet ? options_.outlet() : nullptr;
     while (std::optional<Claim> claim = next_claim(poll)) {
@@ -106,10 +169,21 @@ class Filler {
   // read-ahead.
   uint64_t pieces_per_claim(const Task& task) const {
     constexpr uint64_t kSeveralHugePages = 8 << 20;
-    if ((!options_.memory && !options_.outlet) || is_remote_ || task.pass.sequential() || task.pass.quantizes())
+    if ((!options_.memory && !options_.outlet) || !ahead_.empty() || task.pass.sequential() || task.pass.quantizes())
       return 1;
-    const uint64_t piece_bytes = layout_.tensors[task.index].nbytes() / task.pass.pieces() + 1;
+    const uint64_t piece_bytes = task.first().tensor().nbytes() / task.pass.pieces() + 1;
     return std::min(ceil_div(kSeveralHugePages, piece_bytes), task.pass.pieces() - task.next_piece);
+  }
+
+  void start_next_task() {
+    std::vector<Recipient> recipients;
+    for (const Slot& slot : readings_.ready.front()) {
+      FileInWork& file = files_[slot.file];
+      if (file.sink == nullptr) open(file);
+      recipients.push_back({&file, slot.tensor, 0});
+    }
+    open_.push_back(std::make_shared<Task>(std::move(recipients)));
+    readings_.ready.pop_front();
   }
 
   std::optional<Claim> next_claim(const Poll& poll) {
@@ -117,18 +191,16 @@ class Filler {
     std::unique_lock lock(mutex_);
     while (true) {
       if (const auto free = std::ranges::find(open_, false, &Task::held); free != open_.end()) {
-        Claim claim{*free, (*free)->next_piece, pieces_per_claim(**free), claimed_++};
+        Claim claim{*free, (*free)->next_piece, pieces_per_claim(**free), (*free)->first().file->claimed++};
         claim.task->next_piece += claim.count;
         claim.task->held = claim.piece == 0 || claim.task->pass.sequential();
         if (claim.task->next_piece == claim.task->pass.pieces()) open_.erase(free);
         return claim;
       }
-      if (!ready_.empty() && (open_.empty() || !layout_.compress)) {
-        const size_t next = ready_.front();
-        const auto offset = layout_.compress ? std::nullopt : std::optional(placed_[next].offset);
-        open_.push_back(std::make_shared<Task>(next, layout_.tensors[next], offset));
-        ready_.pop_front();
-      } else if (open_.empty() && dependents_.empty()) {
+      const std::list<Reading>& ready = readings_.ready;
+      if (!ready.empty() && (open_.empty() || !files_[ready.front()[0].file].layout.compress)) {
+        start_next_task();
+      } else if (open_.empty() && readings_.dependents.empty()) {
         return std::nullopt;
       } else {
         wait(lock, poll);
@@ -147,7 +219,7 @@ class Filler {
     try {
       if (!task.given_up) return process(claim, outlet, poll);
     } catch (const Error& error) {
-      Observer* observer = layout_.tensors[task.index].pass_options.observer.get();
+      Observer* observer = task.first().tensor().pass_options.observer.get();
       if (observer == nullptr || !observer->forgives(error)) throw;
       task.given_up = true;
     }
@@ -160,104 +232,133 @@ class Filler {
     const bool sequential = task.pass.sequential();
     if (claim.piece == 0 && !sequential) release(task);
 
-    const uint64_t nbytes = layout_.tensors[task.index].nbytes();
+    const Recipient& first = task.first();
+    const Layout& layout = first.file->layout;
     std::string compressed;
-    const auto emit = [&](uint64_t offset, std::span<const std::byte> bytes) {
-      if (layout_.checksums) task.crc ^= crc32_share(crc32_of(bytes), nbytes - offset - bytes.size());
-      if (layout_.compress) {
-        compressed = layout_.compress(bytes);
+    const auto emit = [&](size_t target, uint64_t offset, std::span<const std::byte> bytes) {
+      if (layout.checksums) task.crc ^= crc32_share(crc32_of(bytes), first.tensor().nbytes() - offset - bytes.size());
+      if (layout.compress) {
+        compressed = layout.compress(bytes);
       } else if (outlet != nullptr) {
-        outlet->send(task.index, offset, bytes);
+        outlet->send(first.index, offset, bytes);
       } else {
-        sink_.write(placed_[task.index].offset + offset, bytes);
+        write(task, target, offset, bytes);
       }
     };
     const auto after_read = [&] {
       if (sequential) release(task);
     };
     const auto room = [outlet](uint64_t size) { return outlet != nullptr ? outlet->room(size) : nullptr; };
-    done_ +=
-        task.pass.run(claim.piece, {options_.memory ? options_.memory(task.index) : nullptr, emit, after_read, room});
-    if (layout_.compress) sink_.write(take_room(claim, compressed.size(), poll), bytes_of(compressed));
+    const uint64_t values =
+        task.pass.run(claim.piece, {options_.memory ? options_.memory(first.index) : nullptr, emit, after_read, room});
+    for (const Recipient& recipient : task.recipients) done_ += recipient.tensor().encoding.nbytes(values);
+    if (layout.compress) first.file->sink->write(take_room(claim, compressed.size(), poll), bytes_of(compressed));
+    if (--task.unfinished == 0) finish(task, poll);
+  }
 
-    if (--task.unfinished == 0) {
-      results_[task.index] = task.pass.finish(options_.verify, poll);
-      placed_[task.index].crc = task.crc;
-      placed_[task.index].scale = results_[task.index].scale;
-      if (const OutputTensor& tensor = layout_.tensors[task.index]; tensor.part_of) start_dependents(*tensor.part_of);
+  static void write(const Task& task, size_t target, uint64_t offset, std::span<const std::byte> bytes) {
+    for (const Recipient& recipient : task.recipients) {
+      if (recipient.target == target) recipient.file->sink->write(recipient.placed().offset + offset, bytes);
+    }
+  }
+
+  void finish(Task& task, const Poll& poll) {
+    task.pass.finish(options_.verify, poll);
+    if (const auto& whole = task.first().tensor().part_of) start_dependents(*whole);
+    for (const Recipient& recipient : task.recipients) {
+      FileInWork& file = *recipient.file;
+      file.results[recipient.index] = task.pass.result(recipient.target);
+      recipient.placed().crc = task.crc;
+      recipient.placed().scale = file.results[recipient.index].scale;
+      // The last files are closed one at a time, after the workers, so that only one header is in memory.
+      if (--file.unfinished == 0 && unopened_ != 0) close(file, poll);
     }
   }
 
   // Dependent parts go before all other tensors, so that the temporary data that they are made from is soon freed.
   void start_dependents(const MultipartTensor& whole) {
     const std::lock_guard lock(mutex_);
-    if (const auto waiting = dependents_.extract(&whole))
-      ready_.insert(ready_.begin(), waiting.mapped().begin(), waiting.mapped().end());
+    if (const auto waiting = readings_.dependents.extract(&whole))
+      readings_.ready.splice(readings_.ready.begin(), waiting.mapped());
     changed_.notify_all();
   }
 
   // Waits until all earlier compressed pieces have their places in the file, and returns the offset for this piece.
   uint64_t take_room(const Claim& claim, uint64_t size, const Poll& poll) {
+    const Recipient& recipient = claim.task->first();
+    FileInWork& file = *recipient.file;
     std::unique_lock lock(mutex_);
-    while (appended_ != claim.turn) wait(lock, poll);
-    Placed& placed = placed_[claim.task->index];
+    while (file.appended != claim.turn) wait(lock, poll);
+    Placed& placed = recipient.placed();
     if (claim.piece == 0) {
-      end_ += layout_.gap_size(claim.task->index, end_);
-      placed.offset = end_;
+      file.end += file.layout.gap_size(recipient.index, file.end);
+      placed.offset = file.end;
     }
-    end_ += size;
-    placed.size = end_ - placed.offset;
-    ++appended_;
+    file.end += size;
+    placed.size = file.end - placed.offset;
+    ++file.appended;
     changed_.notify_all();
-    return end_ - size;
+    return file.end - size;
   }
 
   // Returns the size of the file.
-  uint64_t write_gaps() {
+  static uint64_t write_gaps(const FileInWork& file, const Poll& poll) {
     constexpr uint64_t kMostZeros = 1 << 20;
     uint64_t offset = 0;
-    for (size_t i = 0; i <= placed_.size(); ++i) {
-      std::string bytes = layout_.gap_bytes(i, placed_);
-      const uint64_t end = offset + std::max<uint64_t>(layout_.gap_size(i, offset), bytes.size());
-      for (; offset < end; bytes.clear()) {
-        progress_(done_);
-        bytes.resize(std::min(end - offset, bytes.size() + kMostZeros), '\0');
-        sink_.write(offset, bytes_of(bytes));
-        offset += bytes.size();
-      }
-      if (i < placed_.size()) offset += placed_[i].size;
+    const auto append = [&](const std::string& bytes) {
+      poll();
+      file.sink->write(offset, bytes_of(bytes));
+      offset += bytes.size();
+    };
+    for (size_t i = 0; i <= file.placed.size(); ++i) {
+      const uint64_t end = offset + file.layout.gap_size(i, offset);
+      if (const std::string bytes = file.layout.gap_bytes(i, file.placed); !bytes.empty()) append(bytes);
+      while (offset < end) append(std::string(std::min(end - offset, kMostZeros), '\0'));
+      if (i < file.placed.size()) offset += file.placed[i].size;
     }
     return offset;
   }
 
-  const Layout& layout_;
-  Sink& sink_;
   const FillOptions& options_;
-  const bool is_remote_;
-  std::vector<Placed> placed_;
-  std::vector<PassResult> results_;
+  std::deque<FileInWork> files_;
+  std::atomic<size_t> unopened_;
 
   ThrottledProgress progress_{options_.on_progress};
   std::atomic<uint64_t> done_ = 0;
 
-  std::mutex mutex_;  // Guards all the members below.
+  std::mutex mutex_;  // Guards the next three members, and the opening of files.
   std::condition_variable changed_;
   std::vector<std::shared_ptr<Task>> open_;  // The tensors that still have unclaimed pieces.
-  std::deque<size_t> ready_;                 // The tensors that may be opened next.
-  std::unordered_map<const MultipartTensor*, std::vector<size_t>> dependents_;
-  uint64_t claimed_ = 0;
-  uint64_t appended_ = 0;
-  uint64_t end_ = 0;
+  Readings readings_;                        // The tensors that have not been started.
+
+  const ReadAhead ahead_;
 };
 
 }  // namespace
 
+void fill(std::span<const FillFile> files, const FillOptions& options) {
+  uint64_t done_before = 0;
+  FillOptions step = options;
+  step.on_progress = [&](uint64_t done) {
+    if (options.on_progress) options.on_progress(done_before + done);
+  };
+  std::vector<FillFile> together;
+  for (const FillFile& file : files) {
+    if (file.layout.pack) {
+      file.close(stage_and_pack(file.layout, file.open(), step));
+      done_before += file.layout.data_size();
+    } else {
+      together.push_back(file);
+    }
+  }
+  Filler(together, step).run();
+}
+
 FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options) {
-  if (layout.pack) return stage_and_pack(layout, sink, options);
-  ReadList reads;
-  for (const OutputTensor& tensor : layout.tensors) tensor.list_reads(reads);
-  const ReadAhead ahead(reads);
-  return Filler(layout, sink, options, !ahead.empty()).run();
+  FillResult result;
+  const FillFile file{layout, [&]() -> Sink& { return sink; }, [&](FillResult own) { result = std::move(own); }};
+  fill({&file, 1}, options);
+  return result;
 }
 
 }  // namespace ferry

@@ -1,4 +1,4 @@
-// The engine fills in a Layout on all threads, in constant memory.
+// The engine fills in the Layouts of one or more files on all threads, in constant memory.
 #pragma once
 
 #include <chrono>
@@ -34,6 +34,7 @@ struct FillOptions {
   // job.
   std::function<void(uint64_t done)> on_progress = {};
   bool verify = true;
+  // The last two options are only for a single layout.
   // If set, returns the address of the memory that receives tensor `index`, which is then not written to the sink.
   std::function<std::byte*(size_t index)> memory = {};
   // If set, each worker calls this once, and sends its pieces to the returned Outlet instead of the sink.
@@ -52,8 +53,22 @@ struct FillResult {
   std::vector<PassResult> tensors;
 };
 
-// Writes every byte of the file to `sink`, and leaves the commit to the caller. The first exception on any thread stops
-// the others, and is thrown from here. The bytes do not depend on the number of threads.
+// One of several files that are filled together. Either function may run on any thread. A file is opened just before
+// its first tensor is written, and finished files are closed while others wait, so a job needs few file descriptors.
+struct FillFile {
+  const Layout& layout;
+  std::function<Sink&()> open;
+  // Runs when every byte of the file has been written.
+  std::function<void(FillResult result)> close;
+};
+
+// Writes every byte of the files, and leaves the commits to the caller. The first exception on any thread stops the
+// others, and is thrown from here. The bytes do not depend on the number of threads, or on the other files.
+//
+// A tensor that several files have under one name is read once, and is encoded once for each of its encodings.
+void fill(std::span<const FillFile> files, const FillOptions& options);
+
+// Fills a single file. Only the sink's `write` is called on other threads.
 FillResult fill(const Layout& layout, Sink& sink, const FillOptions& options);
 
 // Does the work of `fill` for a layout that has `pack`. A tensor that needs decoding or a cast goes through a temporary

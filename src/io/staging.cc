@@ -153,7 +153,7 @@ void Staging::withhold(Withheld withheld) {
     fs::permissions(staged_, static_cast<fs::perms>(withheld), fs::perm_options::remove, ignored);
 }
 
-std::unique_ptr<Sink> Staging::add(const std::string& name, Withheld withheld) {
+void Staging::declare(const std::string& name) {
   const std::string top = name.substr(0, name.find('/'));
   if (top == name || std::ranges::count(names_, top) == 0) names_.push_back(top);
   if (top != name) {
@@ -161,6 +161,9 @@ std::unique_ptr<Sink> Staging::add(const std::string& name, Withheld withheld) {
     fs::create_directories(folder_of(staged_ / name), error);
     if (error) fail_system(error, "create", folder_of(target_ / name));
   }
+}
+
+std::unique_ptr<Sink> Staging::start(const std::string& name, Withheld withheld) const {
   return std::make_unique<FileSink>(
       (staged_ / name).string(),
       FileSink::Options{.sync = sync_, .label = (target_ / name).string(), .withheld = withheld});

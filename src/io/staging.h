@@ -36,7 +36,13 @@ class Staging {
   // Clears these permission bits on the output folder, if the folder is new.
   void withhold(Withheld withheld);
   // Starts a file, whose sink the caller must commit. With Kind::kFolder, `name` may have subfolders.
-  std::unique_ptr<Sink> add(const std::string& name, Withheld withheld = 0);
+  std::unique_ptr<Sink> add(const std::string& name, Withheld withheld = 0) {
+    declare(name);
+    return start(name, withheld);
+  }
+  // These are the two halves of `add`. The files may be started in any order, and from any thread.
+  void declare(const std::string& name);
+  std::unique_ptr<Sink> start(const std::string& name, Withheld withheld) const;
   // Registers a file that a SharedStaging has already written.
   void add_finished(const std::string& name);
   // Makes `commit` switch the files at one instant even if they replace none. It is for files that each open alone.

@@ -18,6 +18,8 @@ struct MultipartTensor {
   Encoding encoding;
   // Returns the quantization error once the parts are written. It is null for parts that are only copied.
   std::function<Deviation()> deviation = {};
+  // Makes the parts read the values of `source` from another tensor. It is null for parts that are only copied.
+  std::function<void(Tensor same_values)> read_from = {};
 };
 
 struct OutputTensor {

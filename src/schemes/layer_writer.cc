@@ -14,6 +14,7 @@ class LayerState {
       : source_(std::move(source)), scale_count_(scale_count), unopened_(parts) {}
 
   const Tensor& source() const { return source_; }
+  void read_from(Tensor source) { source_ = std::move(source); }
 
   // Each part's reader calls this once. The scales are kept from when the first part opens until the last one closes.
   std::shared_ptr<Spill> borrow_scales() {
@@ -85,7 +86,8 @@ std::vector<OutputTensor> layer_outputs(const Tensor& source, Encoding encoding,
                                         std::vector<PartSpec> parts) {
   const auto state = std::make_shared<LayerState>(source, scale_count, parts.size());
   const auto whole = std::make_shared<const MultipartTensor>(
-      MultipartTensor{source, encoding, [state] { return state->deviation(); }});
+      MultipartTensor{source, encoding, std::bind_front(&LayerState::deviation, state),
+                      std::bind_front(&LayerState::read_from, state)});
   std::vector<OutputTensor> outputs;
   for (PartSpec& part : parts) {
     std::string name = source.name() + std::string(part.suffix);

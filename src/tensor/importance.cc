@@ -27,6 +27,7 @@ void Importance::check(const Tensor& tensor) const {
         count_of(size(), "value"), format_shape(shape_), quote(tensor.name()), format_shape(shape),
         matrix_count(shape) == 1 ? with_commas(columns) : format_shape({matrix_count(shape), columns}));
   }
+  if (has_valid_values_) return;
   constexpr float kLargest = 1e18F;  // Larger values could overflow the sums in the encoders' searches.
   std::vector<float> row(size() == 0 ? 0 : shape.back());
   for (uint64_t matrix = 0; matrix * row.size() < size(); ++matrix) {
@@ -37,6 +38,7 @@ void Importance::check(const Tensor& tensor) const {
                   *bad, quote(tensor.name()), kLargest);
     }
   }
+  has_valid_values_ = true;
 }
 
 void Importance::read(uint64_t matrix, std::span<float> out) const {

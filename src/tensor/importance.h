@@ -1,6 +1,7 @@
 // How much each column of a tensor matters, for the encoders that take an importance matrix.
 #pragma once
 
+#include <atomic>
 #include <span>
 #include <vector>
 
@@ -29,6 +30,7 @@ class Importance {
   Shape shape_;
   Tensor sums_;  // Flat.
   std::vector<float> counts_;
+  mutable std::atomic<bool> has_valid_values_ = false;  // Saves reading the values for each further `check`.
 };
 
 }  // namespace ferry

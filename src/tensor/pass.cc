@@ -5,12 +5,15 @@
 //
 // `run` reads one piece, shows it to the observer, converts it, and writes each contiguous run of it to the output. It
 // avoids a copy where it can, by reading from the source's own memory and by converting straight into the caller's.
+// Several targets take turns at one piece, and share its decoded values and one output buffer. So the memory of a pass
+// does not depend on their number.
 #include "tensor/pass.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
@@ -22,18 +25,10 @@
 namespace ferry {
 namespace {
 
-// The size of a piece, measured in whichever of the source and target encodings takes more bytes. A piece with several
+// The size of a piece, measured in whichever of its encodings takes the most bytes. A piece with several
 // axes is a tile, and is larger so that each of its contiguous runs is still worth a system call.
 constexpr uint64_t kPieceBytes = 512 << 10;
 constexpr uint64_t kTileBytes = 4 << 20;
-
-uint64_t values_in(uint64_t bytes, Encoding a, Encoding b) {
-  return std::bit_floor(
-      bytes * std::min<uint64_t>(a.block_values() * 64 / a.block_bytes(), b.block_values() * 64 / b.block_bytes()) /
-      64);
-}
-
-uint64_t common_block(Encoding a, Encoding b) { return std::lcm(a.block_values(), b.block_values()); }
 
 void check_box(const Tensor& tensor, const Box& box, uint64_t block) {
   const Shape& shape = tensor.shape();
@@ -55,10 +50,38 @@ const std::byte* aligned_view(const TensorReader& reader, const Box& box) {
   return reinterpret_cast<uintptr_t>(bytes) % alignof(double) == 0 ? bytes : nullptr;
 }
 
-// Returns the data that a pass reads: the stored elements, or the decoded values if they must be multiplied by a scale.
-TensorDataPtr values_of(const Tensor& tensor, Encoding target) {
-  check_conversion(tensor, target);
-  return tensor.scale() == 1 || target == tensor.encoding() ? tensor.data() : decoded_view(tensor.data());
+// Whether a pass reads the decoded values in place of the stored elements. It does if they must be multiplied by a
+// scale. It also does for an importance matrix, which needs pieces of whole rows, if the blocks run across rows.
+bool reads_decoded(const PassTarget& target) {
+  const Tensor& tensor = *target.tensor;
+  return (tensor.scale() != 1 && target.encoding != tensor.encoding()) ||
+         (target.options.importance && spans_rows(tensor.data()->encoding()));
+}
+
+TensorDataPtr data_to_read(std::span<const PassTarget> targets) {
+  for (const PassTarget& target : targets) check_conversion(*target.tensor, target.encoding);
+  const TensorDataPtr& stored = targets[0].tensor->data();
+  return reads_decoded(targets[0]) ? decoded_view(stored) : stored;
+}
+
+// Encodes whole rows with the target's importance matrix. `first` is the index in the tensor of the first value.
+Outcome encode_rows(const PassTarget& target, uint64_t first, uint64_t count, const float* values, std::byte* out) {
+  const Shape& shape = target.tensor->shape();
+  const uint64_t columns = shape.back();
+  const uint64_t matrix_rows = shape.size() < 2 ? 1 : shape[shape.size() - 2];
+  const Scratch room(columns * sizeof(float));
+  auto* importance = reinterpret_cast<float*>(room.bytes().data());
+
+  Outcome outcome;
+  for (uint64_t done = 0; done < count && outcome.fault == Fault::kNone;) {
+    const uint64_t row = (first + done) / columns;
+    const uint64_t rows = std::min((count - done) / columns, matrix_rows - row % matrix_rows);
+    target.options.importance->read(row / matrix_rows % matrix_count(shape), {importance, columns});
+    outcome = target.encoding.spec().encode_weighted({values + done, rows, columns, importance},
+                                                     out + target.encoding.nbytes(done));
+    done += rows * columns;
+  }
+  return outcome;
 }
 
 }  // namespace
@@ -77,78 +100,145 @@ void check_conversion(const Tensor& tensor, Encoding target) {
 
 void check_decodable(const Tensor& tensor) { check_conversion(tensor, widest_dtype(tensor.encoding())); }
 
-Pass::Pass(const Tensor& tensor, Encoding target, Order order, PassOptions options)
-    : tensor_(tensor), data_(values_of(tensor, target)), target_(target), options_(std::move(options)) {
-  // An importance matrix needs pieces of whole rows, which blocks that run across rows cannot give.
-  if (options_.importance && spans_rows(data_->encoding())) data_ = decoded_view(data_);
-  cut_whole();
-  if (tensor.size() == 0) options_.importance = nullptr;
-  if (order == Order::kRowMajor || observes_in_order() || options_.importance || spans_rows(target_)) put_in_order();
-  if (options_.importance) {
-    Shape piece = (*grid_)[0].shape;
-    piece.back() = round_up(piece.back(), tensor.shape().back());
-    grid_ = PieceGrid(grid_->box(), piece);
+bool can_share_pass(const PassTarget& a, const PassTarget& b) {
+  return !a.options.observer && !b.options.observer && reads_decoded(a) == reads_decoded(b) &&
+         are_same_elements(*a.tensor->data(), *b.tensor->data());
+}
+
+bool have_same_result(const PassTarget& a, const PassTarget& b) {
+  const auto settings = [](const PassTarget& target) {
+    const PassOptions& options = target.options;
+    return std::tie(target.encoding, options.importance, options.must_be_finite, options.measure, options.may_scale);
+  };
+  return settings(a) == settings(b) && (!a.options.importance || a.tensor->shape() == b.tensor->shape());
+}
+
+Pass::Pass(std::vector<PassTarget> targets, Order order)
+    : targets_(std::move(targets)), tallies_(targets_.size()), data_(data_to_read(targets_)) {
+  uint64_t row = 0;  // A multiple of the row length of each target that has an importance matrix.
+  for (PassTarget& target : targets_) {
+    if (tensor().size() == 0) target.options.importance = nullptr;
+    if (target.options.importance) row = std::lcm(std::max<uint64_t>(row, 1), target.tensor->shape().back());
   }
+  cut_whole();
+  if (order == Order::kRowMajor || observes_in_order() || row != 0 || has_target_that_spans_rows()) put_in_order();
+  if (row != 0) cut_into_rows(std::lcm(row, common_block()));
 }
 
 Pass::Pass(const Tensor& tensor, Encoding target, const Box& box)
-    : tensor_(tensor), data_(values_of(tensor, target)), target_(target) {
+    : targets_{{&tensor, target}}, tallies_(1), data_(data_to_read(targets_)) {
   const bool whole = box.shape == tensor.shape();
   if (!whole && spans_rows(data_->encoding()) && target != tensor.encoding()) data_ = decoded_view(data_);
-  check_box(tensor, box, common_block(data_->encoding(), target));
+  check_box(tensor, box, common_block());
   whole ? cut_whole() : cut(box);
-  if (whole && spans_rows(target_)) put_in_order();
+  if (whole && spans_rows(target)) put_in_order();
+}
+
+bool Pass::quantizes() const {
+  return std::ranges::any_of(targets_, [this](const PassTarget& target) { return quantizes(target); });
+}
+
+bool Pass::chooses_scale(const PassTarget& target) const {
+  return target.options.may_scale && quantizes(target) && target.encoding.spec().largest != 0;
+}
+
+bool Pass::decodes_first() const {
+  const Encoding stored = data_->encoding();
+  if (stored == DType::kF32) return false;
+  const auto is_weighted = [](const PassTarget& target) { return target.options.importance != nullptr; };
+  const auto converts = [&](const PassTarget& target) { return target.encoding != stored; };
+  return std::ranges::any_of(targets_, is_weighted) ||
+         (stored.spec().decode != nullptr && std::ranges::count_if(targets_, converts) > 1);
+}
+
+bool Pass::has_target_that_spans_rows() const {
+  return std::ranges::any_of(targets_, spans_rows, &PassTarget::encoding);
+}
+
+uint64_t Pass::common_block() const {
+  uint64_t block = data_->encoding().block_values();
+  for (const PassTarget& target : targets_) block = std::lcm(block, target.encoding.block_values());
+  return block;
+}
+
+uint64_t Pass::values_in(uint64_t bytes) const {
+  const auto values_in_64_bytes = [](Encoding type) { return uint64_t{type.block_values()} * 64 / type.block_bytes(); };
+  uint64_t fewest = values_in_64_bytes(data_->encoding());
+  for (const PassTarget& target : targets_) fewest = std::min(fewest, values_in_64_bytes(target.encoding));
+  // Several targets read the decoded values in turn, so those should stay in the cache.
+  if (targets_.size() > 1 && decodes_first()) fewest = std::min(fewest, values_in_64_bytes(DType::kF32));
+  return std::bit_floor(bytes * fewest / 64);
+}
+
+void Pass::cut(const Box& box) {
+  Shape piece = data_->piece_shape(box.shape, values_in(box.shape.size() > 1 ? kTileBytes : kPieceBytes));
+  if (!piece.empty()) piece.back() = round_up(piece.back(), common_block());
+  grid_.emplace(box, std::move(piece));
+}
+
+void Pass::cut_whole() {
+  const auto suits_all = [this](const TensorDataPtr& data) {
+    return std::ranges::all_of(targets_, [&](const PassTarget& target) {
+      return data->shape() == target.tensor->shape() || can_hold_shape(target.encoding, data->shape());
+    });
+  };
+  if (const TensorDataPtr simpler = simplest(data_); simpler->shape().size() == 1 || suits_all(simpler)) {
+    data_ = simpler;
+  } else if (!suits_all(data_)) {
+    data_ = flat_view(data_);
+  }
+  cut(whole_box(data_->shape()));
+}
+
+void Pass::cut_flat() {
+  if (!reorders_) data_ = flat_view(data_);  // Otherwise `open` makes a flat copy.
+  grid_.emplace(whole_box({tensor().size()}), Shape{values_in(kPieceBytes)});
 }
 
 void Pass::put_in_order() {
   reorders_ = pieces() > 1 && !is_one_run(grid_->box().shape, (*grid_)[0].shape);
-  if (!reorders_ && !spans_rows(target_)) return;
-  if (!reorders_) data_ = flat_view(data_);
-  grid_.emplace(whole_box({tensor_.size()}), Shape{values_in(kPieceBytes, data_->encoding(), target_)});
+  if (reorders_ || has_target_that_spans_rows()) cut_flat();
 }
 
-void Pass::cut_whole() {
-  const TensorDataPtr simpler = simplest(data_);
-  if (simpler->shape().size() == 1 || can_hold_shape(target_, simpler->shape())) data_ = simpler;
-  cut(whole_box(data_->shape()));
-}
-
-void Pass::cut(const Box& box) {
-  const uint64_t bytes = box.shape.size() > 1 ? kTileBytes : kPieceBytes;
-  Shape piece = data_->piece_shape(box.shape, values_in(bytes, data_->encoding(), target_));
-  if (!piece.empty()) piece.back() = round_up(piece.back(), common_block(data_->encoding(), target_));
-  grid_.emplace(box, std::move(piece));
+void Pass::cut_into_rows(uint64_t row) {
+  if (grid_->box().shape.back() % row != 0) cut_flat();
+  Shape piece = (*grid_)[0].shape;
+  piece.back() = round_up(piece.back(), row);
+  grid_ = PieceGrid(grid_->box(), piece);
 }
 
 void Pass::align_to(uint64_t offset) {
-  if (grid_->box().shape.size() != 1 || pieces() == 1 || options_.importance || data_->fixed_pieces()) return;
+  const auto is_weighted = [](const PassTarget& target) { return target.options.importance != nullptr; };
+  if (grid_->box().shape.size() != 1 || pieces() == 1 || data_->fixed_pieces()) return;
+  if (std::ranges::any_of(targets_, is_weighted)) return;
+  const Encoding type = targets_[0].encoding;
   const Shape piece = (*grid_)[0].shape;
-  const uint64_t block = common_block(data_->encoding(), target_);
-  const uint64_t past = offset % target_.nbytes(piece[0]);
-  if (past % target_.nbytes(block) == 0) grid_ = PieceGrid(grid_->box(), piece, past / target_.nbytes(block) * block);
+  const uint64_t block = common_block();
+  const uint64_t past = offset % type.nbytes(piece[0]);
+  if (past % type.nbytes(block) == 0) grid_ = PieceGrid(grid_->box(), piece, past / type.nbytes(block) * block);
 }
 
 void Pass::open(const Poll& poll) {
-  if (reorders_) data_ = row_major_copy(Tensor(tensor_.name(), data_), poll);
-  const bool scales = options_.may_scale && quantizes() && target_.spec().largest != 0;
+  if (reorders_) data_ = row_major_copy(Tensor(tensor().name(), data_), poll);
+  const bool scales = std::ranges::any_of(targets_, [this](const PassTarget& target) { return chooses_scale(target); });
   ReadList remote;
   if (scales) list_all_reads(*data_, remote);
   const bool shares_reader = !remote.empty() && !sequential();
-  if (scales && !shares_reader) choose_scale(*data_->open({poll}), poll);
+  if (scales && !shares_reader) choose_scales(*data_->open({poll}), poll);
   const auto on_doubt = [this](std::string_view doubt) {
     const std::lock_guard lock(doubt_mutex_);
     doubt_ = std::max(doubt_, doubt);  // The greatest text wins, so the order of the pieces does not matter.
   };
   reader_ = data_->open({.poll = poll, .within = grid_->box(), .on_doubt = on_doubt, .twice = shares_reader});
-  if (shares_reader) choose_scale(*reader_, poll);
-  if (options_.observer) options_.observer->start(poll);
+  if (shares_reader) choose_scales(*reader_, poll);
+  if (observer() != nullptr) observer()->start(poll);
 }
 
-// Sets `scale_` from the tensor's largest magnitude. Finding that costs an extra read of the whole tensor.
-void Pass::choose_scale(TensorReader& reader, const Poll& poll) {
+// Sets the targets' scales from the tensor's largest magnitude. Finding that costs an extra read of the whole tensor.
+void Pass::choose_scales(TensorReader& reader, const Poll& poll) {
   const Encoding stored = data_->encoding();
   float peak = 0;
-  for (uint64_t piece = 0; piece < pieces(); ++piece) {
+  for (uint64_t piece = 0; piece < pieces() && std::isfinite(peak); ++piece) {
     if (poll) poll();
     const Box box = (*grid_)[piece];
     const uint64_t count = element_count(box.shape);
@@ -156,9 +246,12 @@ void Pass::choose_scale(TensorReader& reader, const Poll& poll) {
     const Scratch buffer(in == nullptr ? stored.nbytes(count) : 0);
     if (in == nullptr) reader.read(box, buffer.bytes());
     peak = std::max(peak_of(stored, in == nullptr ? buffer.bytes().data() : in, count), peak);
-    if (!std::isfinite(peak)) throw_if_fault(Fault::kNotFinite, tensor_.name(), target_);
   }
-  scale_ = scale_for(peak, target_);
+  for (size_t i = 0; i < targets_.size(); ++i) {
+    if (!chooses_scale(targets_[i])) continue;
+    if (!std::isfinite(peak)) throw_if_fault(Fault::kNotFinite, tensor().name(), targets_[i].encoding);
+    tallies_[i].scale = scale_for(peak, targets_[i].encoding);
+  }
 }
 
 uint64_t Pass::run(uint64_t piece, const Output& output) {
@@ -166,91 +259,93 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
   Box placed = box;
   for (size_t axis = 0; axis < box.start.size(); ++axis) placed.start[axis] -= grid_->box().start[axis];
   const Shape& whole = grid_->box().shape;
+  const uint64_t first = flat_index(whole, placed.start);
   const uint64_t values = element_count(box.shape);
   const Encoding stored = data_->encoding();
+  uint64_t largest = 0;
+  for (const PassTarget& target : targets_) largest = std::max(largest, target.encoding.nbytes(values));
 
   // If the piece is one aligned run of the caller's memory, it is converted straight into that memory.
-  std::byte* direct = nullptr;
-  if (output.memory != nullptr && is_one_run(whole, box.shape) &&
-      reinterpret_cast<uintptr_t>(output.memory) % alignof(double) == 0) {
-    for_each_run(whole, placed,
-                 [&](uint64_t first, uint64_t /*count*/) { direct = output.memory + target_.nbytes(first); });
-  }
-  std::byte* const given = direct == nullptr && output.room ? output.room(target_.nbytes(values)) : direct;
-  const Scratch buffer(given == nullptr ? target_.nbytes(values) : 0);
-  std::span<std::byte> result = given == nullptr ? buffer.bytes() : std::span(given, target_.nbytes(values));
+  const bool is_direct = output.memory != nullptr && values != 0 && is_one_run(whole, box.shape) &&
+                         reinterpret_cast<uintptr_t>(output.memory) % alignof(double) == 0;
+  std::byte* const given = is_direct     ? output.memory + targets_[0].encoding.nbytes(first)
+                           : output.room ? output.room(largest)
+                                         : nullptr;
+  const Scratch buffer(given == nullptr ? largest : 0);
+  std::byte* const out = given == nullptr ? buffer.bytes().data() : given;
 
-  const std::byte* in = stored == target_ ? nullptr : aligned_view(*reader_, box);
-  const Scratch input(stored == target_ || in != nullptr ? 0 : stored.nbytes(values));
+  const bool only_copies = targets_.size() == 1 && stored == targets_[0].encoding;
+  const std::byte* in = only_copies ? nullptr : aligned_view(*reader_, box);
+  const Scratch elements(only_copies || in != nullptr ? 0 : stored.nbytes(values));
   if (in == nullptr) {
-    const std::span<std::byte> room = stored == target_ ? result : input.bytes();
+    const std::span<std::byte> room = only_copies ? std::span(out, largest) : elements.bytes();
     reader_->read(box, room);
     in = room.data();
   }
-  if (options_.observer) options_.observer->see({piece, whole, placed, {stored, in, data_->scale()}});
+  if (observer() != nullptr) observer()->see({piece, whole, placed, {stored, in, data_->scale()}});
   if (output.after_read) output.after_read();
-  convert(piece, flat_index(whole, placed.start), values, in, result.data());
 
-  if (direct == nullptr) {
-    for_each_run(whole, placed, [&](uint64_t first, uint64_t count) {
-      const std::span<const std::byte> bytes = result.first(target_.nbytes(count));
-      result = result.subspan(bytes.size());
-      if (output.memory == nullptr) return output.emit(target_.nbytes(first), bytes);
-      std::ranges::copy(bytes, output.memory + target_.nbytes(first));
+  const bool decodes = decodes_first();
+  const Scratch floats(decodes ? values * sizeof(float) : 0);
+  if (decodes) transcode(stored, in, values, DType::kF32, floats.bytes().data());
+  const Input input{piece, first, values, in, decodes ? floats.bytes().data() : stored == DType::kF32 ? in : nullptr};
+  for (size_t i = 0; i < targets_.size(); ++i) {
+    if (i != 0) poll_this_thread();
+    const std::byte* next = convert(i, input, out);
+    if (is_direct) break;
+    const Encoding type = targets_[i].encoding;
+    for_each_run(whole, placed, [&](uint64_t start, uint64_t count) {
+      const std::span bytes(next, type.nbytes(count));
+      next += bytes.size();
+      if (output.memory == nullptr) return output.emit(i, type.nbytes(start), bytes);
+      std::ranges::copy(bytes, output.memory + type.nbytes(start));
     });
   }
-  return target_.nbytes(values);
+  return values;
 }
 
-void Pass::convert(uint64_t piece, uint64_t first, uint64_t count, const std::byte* in, std::byte* out) {
+const std::byte* Pass::convert(size_t index, const Input& input, std::byte* out) {
+  const PassTarget& target = targets_[index];
+  const PassOptions& options = target.options;
+  Tally& tally = tallies_[index];
   const Encoding stored = data_->encoding();
+  const Encoding type = target.encoding;
+  const uint64_t count = input.count;
   // A quantizing encoder finds NaNs and infinities itself, so only the other conversions are checked here.
-  if (options_.must_be_finite && !quantizes() && !all_finite(stored, in, count)) {
+  if (options.must_be_finite && !quantizes(target) && !all_finite(stored, input.elements, count)) {
     fail<Error>("tensor {} holds a NaN or an infinity, which would break the model; repair it, or download it again",
-                quote(tensor_.name()));
+                quote(tensor().name()));
   }
-  if (stored == target_) return;
+  if (stored == type) return input.elements;
 
-  const uint64_t columns = options_.importance ? tensor_.shape().back() : 0;
-  const Outcome outcome = columns != 0  ? encode_rows(first / columns, count / columns, in, out)
-                          : scale_ != 1 ? encode_scaled(stored, in, count, scale_, target_, out)
-                                        : transcode(stored, in, count, target_, out);
-  throw_if_fault(outcome.fault, tensor_.name(), target_);
-  if (options_.must_be_finite && outcome.overflows != 0) {
+  // Integers and f64 have no decoder. They are cast directly, since f32 would round them twice.
+  const bool from_floats = input.floats != nullptr && stored.spec().decode != nullptr;
+  const Encoding from = from_floats ? DType::kF32 : stored;
+  const std::byte* const in = from_floats ? input.floats : input.elements;
+  const Outcome outcome =
+      options.importance ? encode_rows(target, input.first, count, reinterpret_cast<const float*>(input.floats), out)
+      : tally.scale != 1 ? encode_scaled(from, in, count, tally.scale, type, out)
+                         : transcode(from, in, count, type, out);
+  throw_if_fault(outcome.fault, tensor().name(), type);
+  if (options.must_be_finite && outcome.overflows != 0) {
     fail<Error>("tensor {} has values too large for {}; use bf16 or f32, with --quantize or, for a fallback, --dtype",
-                quote(tensor_.name()), target_.name());
+                quote(tensor().name()), type.name());
   }
-  overflows_ += outcome.overflows;
-  underflows_ += outcome.underflows;
-  if (options_.measure) deviation_.add(piece, compare({stored, in}, {target_, out, scale_}, count));
+  tally.overflows += outcome.overflows;
+  tally.underflows += outcome.underflows;
+  if (options.measure) tally.deviation.add(input.piece, compare({from, in}, {type, out, tally.scale}, count));
+  return out;
 }
 
-Outcome Pass::encode_rows(uint64_t first_row, uint64_t count, const std::byte* in, std::byte* out) const {
-  const Shape& shape = tensor_.shape();
-  const uint64_t columns = shape.back();
-  const uint64_t matrix_rows = shape.size() < 2 ? 1 : shape[shape.size() - 2];
-  const Scratch floats((count + 1) * columns * sizeof(float));
-  auto* importance = reinterpret_cast<float*>(floats.bytes().data());
-  float* values = importance + columns;
-  transcode(data_->encoding(), in, count * columns, DType::kF32, reinterpret_cast<std::byte*>(values));
-
-  Outcome outcome;
-  for (uint64_t done = 0; done < count && outcome.fault == Fault::kNone;) {
-    const uint64_t row = first_row + done;
-    const uint64_t rows = std::min(count - done, matrix_rows - row % matrix_rows);
-    options_.importance->read(row / matrix_rows % matrix_count(shape), {importance, columns});
-    outcome = target_.spec().encode_weighted({values + done * columns, rows, columns, importance},
-                                             out + target_.nbytes(done * columns));
-    done += rows;
-  }
-  return outcome;
-}
-
-PassResult Pass::finish(bool verify, const Poll& poll) {
+void Pass::finish(bool verify, const Poll& poll) {
   if (verify) reader_->verify(poll);
   reader_.reset();
-  if (options_.observer) options_.observer->finish(poll);
-  return {overflows_, underflows_, deviation_.total(), scale_ * data_->scale(), doubt_};
+  if (observer() != nullptr) observer()->finish(poll);
+}
+
+PassResult Pass::result(size_t target) const {
+  const Tally& tally = tallies_[target];
+  return {tally.overflows, tally.underflows, tally.deviation.total(), tally.scale * data_->scale(), doubt_};
 }
 
 }  // namespace ferry

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/ordered_sum.h"
 #include "encodings/compare.h"
@@ -47,8 +48,21 @@ struct PassResult {
   std::string_view doubt = {};  // The warning that ReadContext::on_doubt received, if any.
 };
 
-// Reads a tensor, or a box of it, in pieces of bounded size, and converts each piece to an encoding. The pieces depend
-// only on the tensor and the encodings, and never on the number of threads.
+// One of the results of a pass: a tensor in an encoding. `tensor` must outlive the pass.
+struct PassTarget {
+  const Tensor* tensor;
+  Encoding encoding;
+  PassOptions options = {};
+};
+
+// Whether one pass can serve both targets. Their tensors must have the same elements, but may differ in shape.
+bool can_share_pass(const PassTarget& a, const PassTarget& b);
+
+// Whether two targets that can share a pass get the same bytes and the same PassResult from it.
+bool have_same_result(const PassTarget& a, const PassTarget& b);
+
+// Reads a tensor, or a box of it, in pieces of bounded size, and converts each piece to one or more encodings. The
+// pieces depend only on the tensor and the encodings, and never on the number of threads.
 //
 // Call `open`, then `run` for each piece, then `finish`. Any threads may call `run`, but if the pass is `sequential`,
 // the pieces must be read in order and one at a time.
@@ -59,62 +73,94 @@ class Pass {
     kRowMajor,  // Each piece is one contiguous run of the output, right after the previous piece.
   };
 
+  // `memory` and `room` are only for a pass with one target.
   struct Output {
     // The start of the whole row-major output, if the output is in memory.
     std::byte* memory = nullptr;
-    // If `memory` is null, this receives each run of converted bytes, with its offset in the output.
-    std::function<void(uint64_t offset, std::span<const std::byte> bytes)> emit = {};
+    // If `memory` is null, this receives each run of a target's converted bytes, with its offset in that output.
+    std::function<void(size_t target, uint64_t offset, std::span<const std::byte> bytes)> emit = {};
     // Runs as soon as the piece has been read, and before it is converted.
     std::function<void()> after_read = {};
     // May lend a buffer, aligned to 64 bytes, in which to build the bytes for `emit`. It returns null to decline.
     std::function<std::byte*(uint64_t size)> room = {};
   };
 
-  // Throws UnsupportedError if there is no such conversion, and std::invalid_argument for a bad box.
-  Pass(const Tensor& tensor, Encoding target, Order order, PassOptions options = {});
+  // Throws UnsupportedError if there is no such conversion, and std::invalid_argument for a bad box. All of `targets`
+  // must be able to share a pass.
+  Pass(std::vector<PassTarget> targets, Order order);
+  Pass(const Tensor& tensor, Encoding target, Order order) : Pass({{&tensor, target}}, order) {}
   Pass(const Tensor& tensor, Encoding target, const Box& box);
 
-  // Tells the pass that its output starts at `offset` in a file. Where blocks allow, the borders of the pieces move to
-  // file offsets that are multiples of the piece size. The operating system's page cache then holds each piece as one
-  // unit, which makes writing faster.
+  // Tells the pass that its first target starts at `offset` in a file. Where blocks allow, the borders of the pieces
+  // move to file offsets that are multiples of the piece size. The operating system's page cache then holds each piece
+  // as one unit, which makes writing faster.
   void align_to(uint64_t offset);
 
   uint64_t pieces() const { return grid_->count(); }
   bool sequential() const { return data_->sequential() || observes_in_order(); }
   // Whether `open` first copies the tensor into row-major order.
   bool reorders() const { return reorders_; }
-  bool quantizes() const { return target_.is_quantized() && target_ != data_->encoding(); }
+  bool quantizes() const;
 
   void open(const Poll& poll);
-  // Returns the size of the converted piece.
+  // Returns the number of values in the piece. Between two targets, it calls `poll_this_thread`.
   uint64_t run(uint64_t piece, const Output& output);
   // With `verify`, checks the checksum of the whole tensor, even if only a box of it was read.
-  PassResult finish(bool verify, const Poll& poll);
+  void finish(bool verify, const Poll& poll);
+  // Call this after `finish`.
+  PassResult result(size_t target = 0) const;
 
  private:
-  bool observes_in_order() const { return options_.observer && options_.observer->in_order(); }
+  // What the pass learns about a target while it runs.
+  struct Tally {
+    float scale = 1;
+    std::atomic<uint64_t> overflows = 0;
+    std::atomic<uint64_t> underflows = 0;
+    OrderedSum<Deviation> deviation;
+  };
+  // A piece that has been read.
+  struct Input {
+    uint64_t piece;
+    uint64_t first;  // The index of the piece's first value.
+    uint64_t count;
+    const std::byte* elements;
+    const std::byte* floats;  // The elements as f32, or null if no target needs them ahead of its own conversion.
+  };
+
+  const Tensor& tensor() const { return *targets_[0].tensor; }
+  Observer* observer() const { return targets_[0].options.observer.get(); }
+  bool observes_in_order() const { return observer() != nullptr && observer()->in_order(); }
+  bool quantizes(const PassTarget& target) const {
+    return target.encoding.is_quantized() && target.encoding != data_->encoding();
+  }
+  bool chooses_scale(const PassTarget& target) const;
+  // Whether each piece is decoded to f32 before the targets see it.
+  bool decodes_first() const;
+  bool has_target_that_spans_rows() const;
+  // Returns the least number of values that are whole blocks of the source and of every target.
+  uint64_t common_block() const;
+  // Returns a power of two of values that take at most `bytes` in every encoding that the pass handles.
+  uint64_t values_in(uint64_t bytes) const;
+
   void cut(const Box& box);
   void cut_whole();
-  // Makes each piece one run of the output, and a whole number of blocks if the target's blocks run across rows.
+  void cut_flat();
+  // Makes each piece one run of the output, and a whole number of blocks if a target's blocks run across rows.
   void put_in_order();
-  void choose_scale(TensorReader& reader, const Poll& poll);
-  // `first` is the index of the piece's first value.
-  void convert(uint64_t piece, uint64_t first, uint64_t count, const std::byte* in, std::byte* out);
-  Outcome encode_rows(uint64_t first_row, uint64_t count, const std::byte* in, std::byte* out) const;
+  // Makes each piece, which is one run already, a multiple of `row` values.
+  void cut_into_rows(uint64_t row);
+  void choose_scales(TensorReader& reader, const Poll& poll);
+  // Returns the target's bytes for the piece, which are either at `out` or the piece's own elements.
+  const std::byte* convert(size_t index, const Input& input, std::byte* out);
 
-  const Tensor& tensor_;
+  std::vector<PassTarget> targets_;
+  std::vector<Tally> tallies_;
   std::shared_ptr<const TensorData> data_;
-  Encoding target_;
-  PassOptions options_;
   bool reorders_ = false;
-  float scale_ = 1;
   std::optional<PieceGrid> grid_;
   std::unique_ptr<TensorReader> reader_;
-  std::atomic<uint64_t> overflows_ = 0;
-  std::atomic<uint64_t> underflows_ = 0;
   std::mutex doubt_mutex_;
   std::string_view doubt_;
-  OrderedSum<Deviation> deviation_;
 };
 
 }  // namespace ferry

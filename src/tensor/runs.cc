@@ -13,10 +13,13 @@ TensorDataPtr row_major_copy(const Tensor& tensor, const Poll& poll) {
   const Encoding stored = tensor.data()->encoding();
   const auto spill = std::make_shared<Spill>(stored.nbytes(tensor.size()));
   Pass copy(tensor, stored, Pass::Order::kAny);
+  const auto write = [&](size_t /*target*/, uint64_t offset, std::span<const std::byte> bytes) {
+    spill->write(offset, bytes);
+  };
   copy.open(poll);
   for (uint64_t piece = 0; piece < copy.pieces(); ++piece) {
     if (poll) poll();
-    copy.run(piece, {.emit = [&](uint64_t offset, std::span<const std::byte> bytes) { spill->write(offset, bytes); }});
+    copy.run(piece, {.emit = write});
   }
   copy.finish(true, poll);
   return strided_data({tensor.size()}, stored, {.extent = plain_extent(spill), .scale = tensor.scale()});

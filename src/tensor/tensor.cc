@@ -154,7 +154,8 @@ uint64_t Tensor::read(const Box& box, Encoding as, std::span<std::byte> out) con
   const ReadAhead ahead(reads);
   pass.open({});
   for (uint64_t piece = 0; piece < pass.pieces(); ++piece) pass.run(piece, {.memory = out.data()});
-  return pass.finish(true, {}).overflows;
+  pass.finish(true, {});
+  return pass.result().overflows;
 }
 
 }  // namespace ferry

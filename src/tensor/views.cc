@@ -167,7 +167,17 @@ class SliceView final : public View {
 
 class ReshapeView : public View {
  public:
-  ReshapeView(const TensorDataPtr& whole, Shape shape) : View(whole, std::move(shape), whole->encoding()) {}
+  // `whole` is `origin`, or a form of it that is cheaper to read.
+  ReshapeView(const TensorDataPtr& whole, Shape shape, TensorDataPtr origin)
+      : View(whole, std::move(shape), whole->encoding()), origin_(std::move(origin)) {
+    if (const auto* view = dynamic_cast<const ReshapeView*>(origin_.get())) origin_ = view->origin_;
+  }
+
+  // Returns the data that `data` is reshaped from, through any number of views, or else `data` itself.
+  static const TensorData& origin_of(const TensorData& data) {
+    const auto* view = dynamic_cast<const ReshapeView*>(&data);
+    return view != nullptr ? *view->origin_ : data;
+  }
 
   float scale() const override { return base()->scale(); }
   TensorDataPtr simplified() const override { return base(); }
@@ -215,12 +225,14 @@ class ReshapeView : public View {
     }
     return box;
   }
+
+  TensorDataPtr origin_;
 };
 
 // A flat view that does not simplify back to its base, for a base that is as cheap to read in runs as in any other box.
 class RunsView final : public ReshapeView {
  public:
-  explicit RunsView(const TensorDataPtr& whole) : ReshapeView(whole, {element_count(whole->shape())}) {}
+  explicit RunsView(const TensorDataPtr& whole) : ReshapeView(whole, {element_count(whole->shape())}, whole) {}
 
   TensorDataPtr simplified() const override { return nullptr; }
 };
@@ -339,7 +351,15 @@ TensorDataPtr decoded_view(const TensorDataPtr& base) {
 }
 
 TensorDataPtr reshape_view(const TensorDataPtr& base, Shape shape) {
-  return shape == base->shape() ? base : std::make_shared<ReshapeView>(simplest(base), std::move(shape));
+  return shape == base->shape() ? base : std::make_shared<ReshapeView>(simplest(base), std::move(shape), base);
+}
+
+bool are_same_elements(const TensorData& a, const TensorData& b) {
+  if (&ReshapeView::origin_of(a) == &ReshapeView::origin_of(b)) return true;
+  const std::optional<Location> here = a.location();
+  const std::optional<Location> there = b.location();
+  return here && there && here->source == there->source && here->offset == there->offset &&
+         a.encoding() == b.encoding() && a.scale() == b.scale() && element_count(a.shape()) == element_count(b.shape());
 }
 
 TensorDataPtr folded_view(const TensorDataPtr& values, Folded folded) {

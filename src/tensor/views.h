@@ -20,6 +20,10 @@ TensorDataPtr decoded_view(const TensorDataPtr& base);
 
 TensorDataPtr reshape_view(const TensorDataPtr& base, Shape shape);
 
+// Whether two tensors are known to have the same elements in the same order, because they are reshaped from the same
+// data or lie at the same place in a source. It reads nothing.
+bool are_same_elements(const TensorData& a, const TensorData& b);
+
 // Attaches a Folded description to `values`, which must be as cheap to read in row-major runs as in any other box.
 TensorDataPtr folded_view(const TensorDataPtr& values, Folded folded);
 

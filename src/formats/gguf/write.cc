@@ -27,27 +27,49 @@ uint32_t settle_alignment(Metadata& metadata) {
   return static_cast<uint32_t>(alignment);
 }
 
-Layout plan_file(std::vector<OutputTensor> tensors, const Metadata& metadata, uint32_t alignment) {
+// Returns the start of a file, up to its table of tensors.
+std::string keys_and_values(const Metadata& metadata, uint64_t tensor_count, size_t capacity) {
   std::string header(kMagic);
+  header.reserve(capacity);
   put<uint32_t>(header, kVersion);
-  put<uint64_t>(header, tensors.size());
+  put<uint64_t>(header, tensor_count);
   put<uint64_t>(header, metadata.size());
   for (const auto& [key, value] : metadata) {
     write_string(header, key);
     write_value(header, value);
   }
+  return header;
+}
 
+std::string tensor_table(std::span<const OutputTensor> tensors, uint32_t alignment) {
+  std::string table;
   uint64_t offset = 0;
   for (const OutputTensor& tensor : tensors) {
     const Shape& shape = tensor.source.shape();
-    write_string(header, tensor.name());
-    put<uint32_t>(header, static_cast<uint32_t>(shape.size()));
-    for (size_t axis = shape.size(); axis-- > 0;) put<uint64_t>(header, shape[axis]);
-    put<uint32_t>(header, row_for(types(), tensor.encoding)->code);
-    put<uint64_t>(header, offset);
+    write_string(table, tensor.name());
+    put<uint32_t>(table, static_cast<uint32_t>(shape.size()));
+    for (size_t axis = shape.size(); axis-- > 0;) put<uint64_t>(table, shape[axis]);
+    put<uint32_t>(table, row_for(types(), tensor.encoding)->code);
+    put<uint64_t>(table, offset);
     offset += round_up(tensor.nbytes(), alignment);
   }
-  return layout_with_header(std::move(header), std::move(tensors), alignment);
+  return table;
+}
+
+// The layout keeps the metadata and not its bytes. A vocabulary takes megabytes, and the files of a set share its
+// values.
+Layout plan_file(std::vector<OutputTensor> tensors, const Metadata& metadata, uint32_t alignment) {
+  std::string table = tensor_table(tensors, alignment);
+  const size_t size = keys_and_values(metadata, tensors.size(), 0).size() + table.size();
+  Layout layout;
+  layout.tensors = std::move(tensors);
+  layout.gap_size = [size, alignment](size_t index, uint64_t offset) {
+    return index == 0 ? round_up(size, alignment) : padding_for(offset, alignment);
+  };
+  layout.gap_bytes = [metadata, table = std::move(table), size](size_t index, std::span<const Placed> placed) {
+    return index == 0 ? keys_and_values(metadata, placed.size(), size) + table : std::string();
+  };
+  return layout;
 }
 
 }  // namespace
