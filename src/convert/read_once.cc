@@ -5,11 +5,31 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/scratch.h"
+#include "io/spill.h"
 #include "tensor/runs.h"
 #include "tensor/views.h"
 
 namespace ferry {
 namespace {
+
+// Unlike `row_major_copy`, this passes on any doubt that the tensor's reader has about the values.
+TensorDataPtr temporary_copy(const Tensor& tensor, const ReadContext& context) {
+  constexpr uint64_t kStep = 256 << 10;
+  const RunReader reader(tensor, {.poll = context.poll, .on_doubt = context.on_doubt},
+                         {.keeps_blocks = true, .in_order = true});
+  const Encoding stored = reader.encoding();
+  const auto spill = std::make_shared<Spill>(stored.nbytes(tensor.size()));
+  const Scratch buffer(stored.nbytes(kStep));
+  for (uint64_t first = 0; first < tensor.size(); first += kStep) {
+    poll_this_thread();
+    const uint64_t count = std::min(kStep, tensor.size() - first);
+    reader.read_elements(first, count, buffer.bytes().data());
+    spill->write(stored.nbytes(first), buffer.bytes().first(stored.nbytes(count)));
+  }
+  reader.verify(context.poll);
+  return Tensor(tensor.name(), stored, {tensor.size()}, spill).data();
+}
 
 template <class Visit>
 void for_each_output(std::span<Plan> plans, Visit visit) {
@@ -28,8 +48,8 @@ class CopiedOnce final : public TensorData {
   std::unique_ptr<TensorReader> open(const ReadContext& context) const override {
     std::unique_lock lock(mutex_, std::defer_lock);
     while (!lock.try_lock_for(std::chrono::milliseconds(20))) poll_this_thread();
-    if (readers_left_ == 0) return std::make_unique<Reader>(row_major_copy(original_, context.poll), context);
-    if (!copy_) copy_ = row_major_copy(original_, context.poll);
+    if (readers_left_ == 0) return std::make_unique<Reader>(temporary_copy(original_, context), context);
+    if (!copy_) copy_ = temporary_copy(original_, context);
     return std::make_unique<Reader>(--readers_left_ == 0 ? std::move(copy_) : copy_, context);
   }
   void list_reads(const Box& /*box*/, ReadList& reads) const override { list_all_reads(*original_.data(), reads); }

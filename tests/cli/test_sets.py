@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from judges import diffusion
+from judges import checkpoints, diffusion
 from judges.arrays import gaussian
 from judges.folders import write_adapter, write_folder, write_multimodal
 from judges.models import random_importance, write_imatrix, write_model
@@ -202,6 +202,15 @@ def test_a_set_downloads_no_more_than_one_member_does(web, kind, pattern, names)
     options = [option.removeprefix(f"{web.url}/") for option in options]
     run("convert", source, f"local/{pattern}", "--quantize", names, *options)
     assert tree("all") == tree("local")
+
+
+def test_a_doubt_about_a_remote_checkpoint_reaches_the_user_of_a_set(web):
+    layer = checkpoints.trained_gptq(256, 256, v2=True)
+    layer.config["checkpoint_format"] = "gptq"
+    layer.write()
+    options = ["--allow-requantize", "--allow-inexact"]
+    result = assert_as_own_runs(f"{web.url}/model/", "{quant}.safetensors", "nf4,fp8", *options)
+    assert result.stderr.count("centred on 0 only as v2") == 1
 
 
 @pytest.mark.parametrize(("pattern", "names"), [("{quant}.gguf", SIX), ("{quant}.safetensors", "nf4,fp8")])
