@@ -89,12 +89,12 @@ FERRY_BLOCK_DECODER(decode_iq3_s, BlockIQ3_S) {
   }
 }
 
-constexpr GridRules kIq2XxsRules{8, 32, 6, 0.1F, true, kNegligible, Reround::kAll, true};
-constexpr GridRules kIq2XsRules{8, 16, 9, 0.1F, true, kNegligible};
-constexpr GridRules kIq2SRules{8, 16, 9, 0.1F, false, 1e-8F};
-constexpr GridRules kIq3XxsRules{4, 32, 15, 0.2F, true, 1e-8F};
+constexpr GridRules kIq2XxsRules{8, 32, 2, 6, 0.1F, true, kNegligible, Reround::kAll, true};
+constexpr GridRules kIq2XsRules{8, 16, 2, 9, 0.1F, true, kNegligible};
+constexpr GridRules kIq2SRules{8, 16, 1, 9, 0.1F, false, 1e-8F};
+constexpr GridRules kIq3XxsRules{4, 32, 2, 15, 0.2F, true, 1e-8F};
 constexpr GridRules kIq3SRules{
-    4, 32, 9, 0.2F, false, std::numeric_limits<float>::denorm_min(), Reround::kAllIfAnyMoved};
+    4, 32, 3, 9, 0.2F, false, std::numeric_limits<float>::denorm_min(), Reround::kAllIfAnyMoved};
 
 // Fits one block in each lane and writes its scale. It then gives each lane's other fields, for a type to pack.
 template <GridRules Rules>
@@ -149,7 +149,7 @@ class GridFields {
 };
 
 void search_iq2_xxs(const Floats* values, const Floats* weights, Blocks<BlockIQ2_XXS> out) {
-  const GridFields<kIq2XxsRules> fields(grid_of<kIq2XxsGrid, 2>(), values, weights, 1, out);
+  const GridFields<kIq2XxsRules> fields(grid_of<kIq2XxsGrid, kIq2XxsRules.distances>(), values, weights, 1, out);
   for (size_t lane = 0; lane < kLanes; ++lane) {
     if (!fields.has_scale(lane)) continue;
     auto& groups = out.of_lane(lane).groups;
@@ -159,7 +159,7 @@ void search_iq2_xxs(const Floats* values, const Floats* weights, Blocks<BlockIQ2
 }
 
 void search_iq2_xs(const Floats* values, const Floats* weights, Blocks<BlockIQ2_XS> out) {
-  const GridFields<kIq2XsRules> fields(grid_of<kIq2XsGrid, 2>(), values, weights, 1, out);
+  const GridFields<kIq2XsRules> fields(grid_of<kIq2XsGrid, kIq2XsRules.distances>(), values, weights, 1, out);
   for (size_t lane = 0; lane < kLanes; ++lane) {
     if (!fields.has_scale(lane)) continue;
     BlockIQ2_XS& block = out.of_lane(lane);
@@ -169,7 +169,7 @@ void search_iq2_xs(const Floats* values, const Floats* weights, Blocks<BlockIQ2_
 }
 
 void search_iq2_s(const Floats* values, const Floats* weights, Blocks<BlockIQ2_S> out) {
-  const GridFields<kIq2SRules> fields(grid_of<kIq2SGrid, 1>(), values, weights, 0.9875F, out);
+  const GridFields<kIq2SRules> fields(grid_of<kIq2SGrid, kIq2SRules.distances>(), values, weights, 0.9875F, out);
   for (size_t lane = 0; lane < kLanes; ++lane) {
     BlockIQ2_S& block = out.of_lane(lane);
     for (size_t i = 0; i < 8; ++i) {
@@ -194,7 +194,7 @@ void search_iq2_s_unweighted(const Floats* values, Blocks<BlockIQ2_S> out) {
 }
 
 void search_iq3_xxs(const Floats* values, const Floats* weights, Blocks<BlockIQ3_XXS> out) {
-  const GridFields<kIq3XxsRules> fields(grid_of<kIq3XxsGrid, 2>(), values, weights, 1.0125F, out);
+  const GridFields<kIq3XxsRules> fields(grid_of<kIq3XxsGrid, kIq3XxsRules.distances>(), values, weights, 1.0125F, out);
   for (size_t lane = 0; lane < kLanes; ++lane) {
     if (!fields.has_scale(lane)) continue;
     BlockIQ3_XXS& block = out.of_lane(lane);
@@ -204,7 +204,7 @@ void search_iq3_xxs(const Floats* values, const Floats* weights, Blocks<BlockIQ3
 }
 
 void search_iq3_s(const Floats* values, const Floats* weights, Blocks<BlockIQ3_S> out) {
-  const GridFields<kIq3SRules> fields(grid_of<kIq3SGrid, 3>(), values, weights, 1.033F, out);
+  const GridFields<kIq3SRules> fields(grid_of<kIq3SGrid, kIq3SRules.distances>(), values, weights, 1.033F, out);
   for (size_t lane = 0; lane < kLanes; ++lane) {
     BlockIQ3_S& block = out.of_lane(lane);
     // ggml leaves no room for the indexes and signs of a group of zeros, so those of later groups move forward.

@@ -3,6 +3,8 @@
 #include "kernels/grid.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 #include <functional>
 #include <set>
@@ -64,30 +66,65 @@ bool for_each_equal(std::span<const uint8_t> bytes, int wanted, Take take) {
   return next != 0;
 }
 
+// Returns a bit for each step of one level that leads from `from` to `to`. One neighbour shields another if its steps
+// are a subset of the other's.
+uint32_t steps_between(uint32_t from, uint32_t to, size_t dimensions) {
+  const int width = bits_per_level(dimensions);
+  uint32_t steps = 0;
+  for (size_t i = 0; i < dimensions; ++i, from >>= width, to >>= width) {
+    const uint32_t mask = (1U << width) - 1;
+    steps = steps << top_level(dimensions) | (((1U << (from & mask)) - 1) ^ ((1U << (to & mask)) - 1));
+  }
+  return steps;
+}
+
+// A neighbour that is only one step beyond another stays a contender, since the two tie if that value is halfway.
+std::vector<uint16_t> contenders_among(std::span<const uint16_t> neighbours, uint32_t point, size_t dimensions) {
+  std::vector<uint16_t> contenders;
+  std::vector<uint32_t> shields;
+  for (const uint16_t neighbour : neighbours) {
+    const uint32_t steps = steps_between(point, neighbour, dimensions);
+    const auto is_shield = [&](uint32_t own) { return (own & ~steps) == 0 && !std::has_single_bit(own ^ steps); };
+    if (std::ranges::any_of(shields, is_shield)) continue;
+    contenders.push_back(neighbour);
+    shields.push_back(steps);
+  }
+  return contenders;
+}
+
 }  // namespace
 
 Grid::Grid(std::span<const uint32_t> entries, int distances) : Grid(std::as_bytes(entries), 4, distances) {}
 Grid::Grid(std::span<const uint64_t> entries, int distances) : Grid(std::as_bytes(entries), 8, distances) {}
 
 Grid::Grid(std::span<const std::byte> entries, size_t dimensions, int distances)
-    : slots_(size_t{1} << bits_per_level(dimensions) * static_cast<int>(dimensions)) {
+    : neighbours_(static_cast<size_t>(not_a_point(dimensions)) + 1), contenders_(neighbours_.size()) {
   const std::vector<uint16_t> grid = points_of(entries, dimensions);
   const std::vector<HalfPoint> first_halves = half_points(grid, dimensions, 0);
   std::vector<uint8_t> squares(grid.size());
   for (const HalfPoint& second : half_points(grid, dimensions, 1)) {
     for (const HalfPoint& first : first_halves) {
       std::ranges::transform(first.distances, second.distances, squares.begin(), std::plus<uint8_t>());
-      uint32_t& own = slots_[first.bits | second.bits];
-      if (for_each_equal(squares, 0, [&](size_t index) { own = static_cast<uint32_t>(index << 8); })) continue;
+      const uint32_t point = first.bits | second.bits;
+      if (for_each_equal(squares, 0, [&](size_t index) { neighbours_[point] = {index, 0}; })) continue;
 
-      const size_t start = neighbours_.size();
+      std::vector<uint16_t> nearest;
       for (int square = 1, found = 0; found < distances; ++square)
-        found += for_each_equal(squares, square, [&](size_t index) { neighbours_.push_back(grid[index]); });
-      neighbours_.resize(round_up(neighbours_.size(), kChunk), kPadding);
-      if (neighbours_.size() - start > kMostNeighbours) throw std::logic_error("a point has too many neighbours");
-      own = static_cast<uint32_t>(start << 8 | (neighbours_.size() - start) / kChunk);
+        found += for_each_equal(squares, square, [&](size_t index) { nearest.push_back(grid[index]); });
+      neighbours_[point] = add_list(nearest);
+      const std::vector<uint16_t> contenders = contenders_among(nearest, point, dimensions);
+      contenders_[point] = contenders.size() == nearest.size() ? neighbours_[point] : add_list(contenders);
     }
   }
+  contenders_.back() = add_list(std::array{grid[0], grid[0]});
+}
+
+Grid::List Grid::add_list(std::span<const uint16_t> points) {
+  if (points.size() > kMostNeighbours) throw std::logic_error("a point has too many neighbours");
+  const List list(points_.size(), points.size());
+  points_.insert(points_.end(), points.begin(), points.end());
+  points_.resize(round_up(points_.size(), kChunk), kPadding);
+  return list;
 }
 
 }  // namespace ferry

@@ -27,8 +27,9 @@ enum class Reround : uint8_t { kMoved, kAllIfAnyMoved, kAll };
 struct GridRules {
   size_t dimensions;
   size_t group_size;
-  int steps;   // There are this many candidates on either side of the central one.
-  float step;  // This is how far apart the candidates map the peak.
+  int distances;  // As for a Grid.
+  int steps;      // There are this many candidates on either side of the central one.
+  float step;     // This is how far apart the candidates map the peak.
   bool has_even_signs;
   float negligible;  // A group whose peak is below this bound is skipped.
   Reround reround = Reround::kMoved;
@@ -94,7 +95,7 @@ class GridSearch {
     }
 
     // A skipped group is searched as zeros, which are on every grid.
-    GridGroup<kSize> group;
+    GridGroup<kDimensions, kSize> group;
     for (size_t i = 0; i < kSize; ++i) {
       group.values.store(i, hn::IfThenZeroElse(skipped, magnitudes[i]));
       group.weights.store(i, weights[i]);
@@ -127,32 +128,26 @@ class GridSearch {
     return numerators;
   }();
 
-  static HWY_INLINE Ints point_under(Floats multiplier, const GridGroup<kSize>& group, size_t point) {
-    return round_to_point<kDimensions>(
-        [&](size_t i) HWY_ATTR { return multiplier * group.values.load(point * kDimensions + i) * splat(0.5F); });
-  }
-
   // Finds the points, and returns their scale. If no candidate fits at all, the scale stays `first_scale`.
-  static HWY_INLINE Floats search(const Grid& grid, const GridGroup<kSize>& group, Floats peak, Floats first_scale,
-                                  Points& points) {
-    const GridSweep<kDimensions, kSize, kCandidates> sweep(grid, group, kNumerators.data(), peak);
+  static HWY_INLINE Floats search(const Grid& grid, const GridGroup<kDimensions, kSize>& group, Floats peak,
+                                  Floats first_scale, Points& points) {
+    const GridSweep<kDimensions, kSize, Grid::shields(Rules.distances)> sweep(grid, group, kNumerators, peak);
     BestScale best(first_scale, splat(0));
     LaneArray<int32_t, 1> chosen;
     chosen.store(0, sweep.offer_to(best));
-    LaneArray<float, 1> numerators;
+    LaneArray<float, 1> multiplier;
     for (size_t lane = 0; lane < kLanes; ++lane) {
       const auto candidate = static_cast<size_t>(std::max(chosen(0, lane), 0));
-      numerators(0, lane) = kNumerators[candidate];
+      multiplier(0, lane) = sweep.multiplier(lane, candidate);
       for (size_t i = 0; i < kPoints; ++i) points(i, lane) = chosen(0, lane) < 0 ? 0 : sweep.point(i, lane, candidate);
     }
 
     const Mask has_fit = hn::RebindMask(kFloats, chosen.load(0) > ints(-1));
-    const Floats multiplier = numerators.load(0) / peak;
     Mask moved[kPoints];
     Mask any_moved = Rules.reround == Reround::kAll ? hn::FirstN(kFloats, kLanes) : hn::FirstN(kFloats, 0);
     if constexpr (Rules.reround == Reround::kAllIfAnyMoved) any_moved = hn::Not(has_fit);
     for (size_t i = 0; i < kPoints; ++i) {
-      moved[i] = hn::And(has_fit, hn::RebindMask(kFloats, points.load(i) != point_under(multiplier, group, i)));
+      moved[i] = hn::And(has_fit, hn::RebindMask(kFloats, points.load(i) != group.round(i, multiplier.load(0))));
       any_moved = hn::Or(any_moved, moved[i]);
     }
 
@@ -161,16 +156,13 @@ class GridSearch {
     const Floats inverse = splat(1) / scale;
     for (size_t i = 0; i < kPoints; ++i) {
       const Mask again = Rules.reround == Reround::kMoved ? hn::And(refits, moved[i]) : refits;
-      points.store(i, choose(again, point_under(inverse, group, i), points.load(i)));
+      points.store(i, choose(again, group.round(i, inverse), points.load(i)));
     }
     move_to_grid<kDimensions>(
         grid, group.values, group.root_weights, scale, [](size_t, size_t) { return kOddNumbers; }, points);
 
     auto sums = Correlation::zero();
-    for (size_t i = 0; i < kSize; ++i) {
-      const Floats level = level_of<kDimensions>(points.load(i / kDimensions), i % kDimensions);
-      sums.add(group.weights.load(i), group.weights.load(i) * group.values.load(i), level + level + splat(1));
-    }
+    for (size_t i = 0; i < kPoints; ++i) group.add_to(sums, i, points.load(i));
     return choose(hn::And(refits, sums.square > splat(0)), sums.product / sums.square, scale);
   }
 };

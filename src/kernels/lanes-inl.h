@@ -103,6 +103,23 @@ HWY_INLINE Floats sum_of_squares(const Floats* values, size_t count) {
   return sum;
 }
 
+// Holds `Count` vectors in memory, where single lanes can be reached too.
+template <class T, size_t Count>
+struct LaneArray {
+  HWY_ALIGN T items[Count * kLanes];
+
+  HWY_INLINE auto load(size_t i) const { return hn::Load(kTag, items + i * kLanes); }
+  template <class Vector>
+  HWY_INLINE void store(size_t i, Vector vector) {
+    hn::Store(vector, kTag, items + i * kLanes);
+  }
+  HWY_INLINE T& operator()(size_t i, size_t lane) { return items[i * kLanes + lane]; }
+  HWY_INLINE const T& operator()(size_t i, size_t lane) const { return items[i * kLanes + lane]; }
+
+ private:
+  static constexpr hn::Rebind<T, decltype(kFloats)> kTag{};
+};
+
 // Values rounded to f16: their bit patterns, and the same values as f32.
 struct Halves {
   Ints bits;

@@ -56,12 +56,22 @@ struct LevelValues {
 // The numbers of IQ2 and IQ3, which are the odd ones.
 inline constexpr LevelValues kOddNumbers{2, 1};
 
+// Returns the number that level `i` of each lane's point stands for.
+template <size_t Dimensions, class Points>
+HWY_INLINE auto number_of(Points points, size_t i, LevelValues numbers) {
+  const hn::DFromV<Points> tag;
+  const hn::Rebind<float, decltype(tag)> floats;
+  const int one = 1 << bits_per_level(Dimensions) * static_cast<int>(i);
+  const auto in_place = hn::ConvertTo(floats, hn::And(points, hn::Set(tag, (one << bits_per_level(Dimensions)) - one)));
+  return hn::MulAdd(in_place, hn::Set(floats, numbers.step / static_cast<float>(one)), hn::Set(floats, numbers.first));
+}
+
 // Returns the neighbour of `point` with the least sum of weight * (scale * number - value)^2, and the first of them if
 // several tie. Consecutive values, and consecutive weights, are kLanes floats apart.
 template <size_t Dimensions>
 HWY_NOINLINE int32_t best_neighbour(const Grid& grid, int32_t point, const float* values, const float* weights,
                                     float scale, LevelValues numbers) {
-  const std::span<const uint16_t> neighbours = grid.neighbours(point);
+  const std::span<const uint16_t> neighbours = grid[grid.neighbours(point)];
   NarrowFloats least = narrow(std::numeric_limits<float>::max());
   NarrowInts position = hn::Iota(kNarrowInts, 0);
   NarrowInts best = narrow_ints(0);
@@ -70,8 +80,7 @@ HWY_NOINLINE int32_t best_neighbour(const Grid& grid, int32_t point, const float
     NarrowFloats error = narrow(0);
 #pragma GCC unroll 8
     for (size_t i = 0; i < Dimensions; ++i) {
-      const NarrowFloats number =
-          hn::MulAdd(level_of<Dimensions>(points, i), narrow(numbers.step), narrow(numbers.first));
+      const NarrowFloats number = number_of<Dimensions>(points, i, numbers);
       const NarrowFloats miss = narrow(scale) * number - narrow(values[i * kLanes]);
       const NarrowFloats term = narrow(weights[i * kLanes]) * miss * miss;
       error = i == 0 ? term : error + term;
@@ -86,23 +95,6 @@ HWY_NOINLINE int32_t best_neighbour(const Grid& grid, int32_t point, const float
   return neighbours[static_cast<size_t>(hn::GetLane(earliest))];
 }
 
-// `Count` vectors of the kind that has a block in each lane, held in memory so that single lanes can be reached too.
-template <class T, size_t Count>
-struct LaneArray {
-  HWY_ALIGN T items[Count * kLanes];
-
-  HWY_INLINE auto load(size_t i) const { return hn::Load(kTag, items + i * kLanes); }
-  template <class Vector>
-  HWY_INLINE void store(size_t i, Vector vector) {
-    hn::Store(vector, kTag, items + i * kLanes);
-  }
-  HWY_INLINE T& operator()(size_t i, size_t lane) { return items[i * kLanes + lane]; }
-  HWY_INLINE const T& operator()(size_t i, size_t lane) const { return items[i * kLanes + lane]; }
-
- private:
-  static constexpr hn::Rebind<T, decltype(kFloats)> kTag{};
-};
-
 // Replaces each point that is off the grid with its best neighbour. `numbers(i, lane)` gives point i's LevelValues.
 template <size_t Dimensions, size_t Size, class Numbers>
 HWY_INLINE void move_to_grid(const Grid& grid, const LaneArray<float, Size>& values,
@@ -115,7 +107,7 @@ HWY_INLINE void move_to_grid(const Grid& grid, const LaneArray<float, Size>& val
   size_t count = 0;
   for (size_t at = 0; at < std::size(off_grid); ++at) {
     off_grid[count] = at;
-    count += grid.chunks(points.items[at]) != 0;
+    count += !grid.has(points.items[at]);
   }
   for (const size_t at : std::span(off_grid, count)) {
     const size_t i = at / kLanes;
