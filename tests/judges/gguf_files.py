@@ -47,7 +47,9 @@ BLOCKS = {
 }
 
 WEIGHTED = ["q4_0", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
-ENCODERS = [*WEIGHTED, "q8_0", "tq1_0", "tq2_0", "mxfp4"]
+WEIGHTED += ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
+ONLY_WEIGHTED = ["iq1_s", "iq2_xxs", "iq2_xs"]
+ENCODERS = [*(name for name in WEIGHTED if name not in ONLY_WEIGHTED), "q1_0", "q8_0", "tq1_0", "tq2_0", "mxfp4"]
 
 
 def string(text: str | bytes, order: str = "<") -> bytes:

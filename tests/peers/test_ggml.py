@@ -90,6 +90,17 @@ def test_encoders_give_ggmls_bytes_on_real_weights(encoding, weighted):
     assert_gives_ggmls_bytes(encoding, tensors, weighted)
 
 
+@pytest.mark.parametrize("encoding", ["iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"])
+def test_grid_encoders_follow_ggmls_rounding_errors_where_values_lie_halfway(encoding):
+    """In about one such block of 500, ggml picks a neighbour that could not win in real numbers."""
+    scales = np.repeat(np.exp(gaussian(96, 32, seed=1)), 32, axis=1)
+    tensors = {
+        f"up to {top}": (np.round(np.clip(gaussian(96, 1024, seed=top) * top / 2.2, -top, top)) * scales).astype("f4")
+        for top in range(2, 16)
+    }
+    assert_gives_ggmls_bytes(encoding, tensors, True)
+
+
 def test_mxfp4_rounds_the_logarithm_as_ggml_does_below_each_power_of_two():
     peaks = ((np.arange(1, 256, dtype="u4") << 23)[:, None] - np.arange(1, 65, dtype="u4")).view("f4").reshape(-1, 1)
     assert_gives_ggmls_bytes("mxfp4", {"w": peaks * np.linspace(-1, 1, 32, dtype="f4")}, False)

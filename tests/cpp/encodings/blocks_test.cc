@@ -1,10 +1,12 @@
 // Compares ggml's block kernels with their scalar versions. tests/peers compares the kernels with ggml itself.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
 #include <limits>
 
 #include "encodings/spec.h"
+#include "encodings/transcode.h"
 #include "formats/gguf/gguf.h"
 #include "scalar_blocks.h"
 #include "support.h"
@@ -20,7 +22,7 @@ bool is_ggml_block(Encoding encoding) { return encoding.is_quantized() && gguf::
 std::vector<Encoding> encoders() {
   std::vector<Encoding> found;
   for (const Encoding encoding : all_encodings()) {
-    if (is_ggml_block(encoding) && encoding.spec().encode != nullptr) found.push_back(encoding);
+    if (is_ggml_block(encoding) && can_transcode(DType::kF32, encoding)) found.push_back(encoding);
   }
   return found;
 }
@@ -59,6 +61,7 @@ TEST_P(Blocks, EncodeAsTheScalarEncodersDo) {
     const Tensor importance_tensor = Tensor::from_vector("importance", {kMatrices, columns}, importance);
     for (const std::vector<float>& values : {gaussian(count, 1), awkward_weights(count)}) {
       for (const bool given : {false, true}) {
+        if (!given && needs_importance(encoding)) continue;
         const Array bytes = quantize(Tensor::from_vector("w", {kMatrices, kRows, columns}, values), encoding,
                                      given ? std::optional(importance_tensor) : std::nullopt);
         ASSERT_EQ(bytes.shape(), (Shape{kMatrices, kRows, encoding.nbytes(columns)}));
@@ -76,6 +79,22 @@ TEST_P(Blocks, EncodeAsTheScalarEncodersDo) {
   }
 }
 
+// The IQ2 and IQ3 encoders skip neighbours that cannot win in real numbers. With small whole values and equal
+// importances, many values lie halfway between two levels, and many neighbours tie but for rounding.
+TEST_P(Blocks, GridEncodersBreakTiesAsTheScalarEncodersDo) {
+  constexpr size_t kCount = size_t{32} * 256;
+  std::vector<float> values = gaussian(kCount, 6);
+  for (size_t i = 0; i < kCount; ++i) values[i] = std::round(std::clamp(3 * values[i], -6.0F, 6.0F)) * 0.037F;
+  std::vector<float> importance(kCount, 1);
+  for (size_t i = kCount / 2; i < kCount; i += 3) importance[i] = 0;
+  for (const char* name : {"iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"}) {
+    const Encoding encoding = Encoding::parse(name);
+    const Array bytes = quantize(Tensor::from_vector("w", {1, kCount}, values), encoding,
+                                 Tensor::from_vector("importance", {kCount}, importance));
+    EXPECT_TRUE(std::ranges::equal(bytes.values<uint8_t>(), scalar_encode(encoding, values, importance))) << name;
+  }
+}
+
 TEST_P(Blocks, EncodersRefuseWhatTheyCannotStore) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   const Tensor ones = Tensor::from_vector("importance", {256}, std::vector<float>(256, 1));
@@ -86,6 +105,7 @@ TEST_P(Blocks, EncodersRefuseWhatTheyCannotStore) {
         values[position] = bad;
         if (std::isfinite(bad) && encoding.name() == "mxfp4") continue;  // MXFP4's scale has the range of f32.
         for (const auto& importance : {std::optional<Tensor>(), std::optional(ones)}) {
+          if (!importance && needs_importance(encoding)) continue;
           const auto message = message_of<Error>([&] {
             quantize(Tensor::from_vector("odd", {3, 256}, values), encoding, importance);
           });

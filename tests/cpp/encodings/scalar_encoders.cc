@@ -4,60 +4,11 @@
 #include <map>
 
 #include "scalar_blocks.h"
+#include "scalar_job.h"
 #include "scalar_searches.h"
 
 namespace ferry::test {
 namespace {
-
-using Floats = std::vector<float>;
-
-float mean_square(Values values) {
-  return sum_over(values.size(), [&](size_t i) { return values[i] * values[i]; }) / static_cast<float>(values.size());
-}
-
-// One block to encode.
-struct Job {
-  Values values;
-  Values importance;  // This is empty without an importance matrix.
-  float row_mean_square;
-  uint8_t* out;
-
-  Floats weights(float spread) const {
-    Floats result;
-    for (size_t i = 0; i < values.size(); ++i) {
-      const float square = values[i] * values[i];
-      result.push_back(importance.empty() ? square : importance[i] * std::sqrt(spread + square));
-    }
-    return result;
-  }
-
-  float twice_mean_square() const {
-    return sum_over(values.size(), [&](size_t i) { return values[i] * values[i]; }) /
-           static_cast<float>(values.size() >> 1);
-  }
-
-  // Sets `width` bits of byte `offset`, from bit `shift`.
-  void put(size_t offset, size_t shift, int width, int bits) const {
-    out[offset] |= static_cast<uint8_t>((bits & ((1 << width) - 1)) << shift);
-  }
-  void put_pair(size_t offset, size_t i, int bits) const {
-    put(offset + i / 128 * 32 + i % 32, i % 128 / 32 * 2, 2, bits);
-  }
-};
-
-// Stores the nearest f16, found by bisection, and returns its value.
-float put_half(float value, uint8_t* out) {
-  uint32_t code = 0;
-  for (uint32_t bit = 0x4000; bit != 0; bit >>= 1) {
-    if ((code | bit) < 0x7C00 && scalar_half(code | bit) <= std::abs(value)) code |= bit;
-  }
-  const double past_middle = std::abs(double{value}) - (double{scalar_half(code)} + double{scalar_half(code + 1)}) / 2;
-  if (past_middle > 0 || (past_middle == 0 && code % 2 == 1)) ++code;
-  if (std::signbit(value)) code |= 0x8000;
-  out[0] = static_cast<uint8_t>(code);
-  out[1] = static_cast<uint8_t>(code >> 8);
-  return scalar_half(code);
-}
 
 // Returns `code(value, 1 / scale)` for each value. If the inverse overflows, every code is 0.
 template <class Code>
@@ -66,6 +17,11 @@ std::vector<int> codes_under(float scale, Values values, Code code) {
   std::vector<int> codes;
   for (const float value : values) codes.push_back(std::isfinite(inverse) ? static_cast<int>(code(value, inverse)) : 0);
   return codes;
+}
+
+void q1_0(const Job& job) {
+  put_half(sum_over(128, [&](size_t i) { return std::abs(job.values[i]); }) / 128, job.out);
+  for (size_t i = 0; i < 128; ++i) job.put(2 + i / 8, i % 8, 1, job.values[i] >= 0 ? 1 : 0);
 }
 
 void four_or_five_bits(const Job& job, int bits, bool has_offset) {
@@ -312,6 +268,14 @@ std::vector<uint8_t> scalar_encode(Encoding encoding, Values row, Values importa
       {"q4_k", [](const Job& job) { q4_or_q5_k(job, 4); }},
       {"q5_k", [](const Job& job) { q4_or_q5_k(job, 5); }},
       {"q6_k", q6_k},
+      {"q1_0", q1_0},
+      {"iq1_s", iq1_s},
+      {"iq1_m", iq1_m},
+      {"iq2_xxs", iq2_xxs},
+      {"iq2_xs", iq2_xs},
+      {"iq2_s", iq2_s},
+      {"iq3_xxs", iq3_xxs},
+      {"iq3_s", iq3_s},
       {"iq4_nl", iq4},
       {"iq4_xs", iq4},
       {"mxfp4", mxfp4},
