@@ -10,6 +10,9 @@ from html import escape
 HEADLINES = {
     "quantize": "Quantize to Q4_K_M",
     "quantize-iq4": "Quantize to IQ4_XS",
+    "quantize-iq3": "Quantize to IQ3_XXS",
+    "quantize-iq2": "Quantize to IQ2_M",
+    "quantize-iq1": "Quantize to IQ1_M",
     "dequantize": "Q4_K_M to bf16",
     "npz": "NPZ to safetensors",
     "load": "Load into NumPy",

@@ -17,15 +17,13 @@ from safetensors.numpy import load_file, save_file
 import checkpoints
 import checks
 import core_ml
+import quantizing
 import rasters
 import remote
 import sbs
 import tensorferry as ferry
 import whole_models
-from judges import ggml
-from judges.gguf_files import ENCODERS, WEIGHTED
-from judges.models import random_importance, write_imatrix, write_model
-from judges.programs import BUILD, convert, peak_memory, peak_memory_of_load, run, run_peer
+from judges.programs import BUILD, convert, peak_memory, peak_memory_of_load, run
 from measure import (
     MIB,
     OURS,
@@ -37,7 +35,6 @@ from measure import (
     report,
     report_memory,
     weights,
-    write_only,
 )
 
 
@@ -84,81 +81,6 @@ def load(folder: Path) -> None:
     report_memory("load, memory beyond the result", peak_memory_of_load(source, threads=THREADS) - 1024 * MIB)
 
 
-def llama(folder: Path) -> Path:
-    return write_model(folder / "bf16.gguf", width=1024, hidden=3584, layers=8, heads=16, kv_heads=4, vocab=16384)
-
-
-def against_llama_quantize(row: str, source: Path, ours: list[str], theirs: list[str], bar: float | None) -> None:
-    """Races a conversion. `ours` is tensorferry's options. `theirs` is llama-quantize's options and then its type."""
-    output = source.with_name("out.gguf")
-    os.sync()
-    contenders: Contenders = {
-        OURS: partial(convert, source, output, *ours, "--threads", THREADS),
-        "llama-quantize": partial(run_peer, "llama-quantize", *theirs[:-1], source, output, theirs[-1], THREADS),
-    }
-    report(row, race_to_file(contenders, output, runs=3 if "--quantize" in ours else 7), bar)
-    assert filecmp.cmp(output, convert(source, source.with_name("ours.gguf"), *ours), shallow=False)
-
-
-def dequantize(folder: Path) -> None:
-    """Converts a Llama of 142 M weights from Q4_K_M to bf16."""
-    source = folder / "q4_k_m.gguf"
-    run_peer("llama-quantize", llama(folder), source, "Q4_K_M")
-    against_llama_quantize("dequantize", source, ["--dtype", "bf16"], ["--allow-requantize", "BF16"], 5)
-
-    output = folder / "out.gguf"
-    size = output.stat().st_size
-    floor = race_to_file({"floor": partial(write_only, output, size)}, output)["floor"]
-    print(f"dequantize, writing {size / 1e6:.0f} MB and nothing else: {floor:.3f} s")
-
-
-def quantize_llama(row: str, source: Path, mix: str, bar: float | None, *flags: str) -> None:
-    # llama-quantize records the matrix's whole path, and the two files are compared.
-    path = ["--metadata", f"quantize.imatrix.file={flags[-1][:127]}"] if "--imatrix" in flags else []
-    against_llama_quantize(row, source, ["--quantize", mix, *flags, *path], [*flags, mix], bar)
-    peak = peak_memory("convert", source, source.with_name("out.gguf"), "--quantize", mix, *flags, "--threads", THREADS)
-    report_memory(f"{row}, memory", peak)
-
-
-def quantize(folder: Path) -> None:
-    """Quantizes a Llama of 142 M weights from bf16 to Q4_K_M."""
-    quantize_llama("quantize", llama(folder), "Q4_K_M", 12 if "avx512" in run("--version").stdout else 6)
-
-
-def quantize_imatrix(folder: Path) -> None:
-    """Quantizes a Llama of 142 M weights to Q4_K_M, with an importance matrix."""
-    source = llama(folder)
-    imatrix = write_imatrix(folder / "imatrix.gguf", random_importance(source))
-    quantize_llama("quantize-imatrix", source, "Q4_K_M", None, "--imatrix", str(imatrix))
-
-
-def quantize_iq4(folder: Path) -> None:
-    """Quantizes a Llama of 142 M weights to IQ4_XS."""
-    quantize_llama("quantize-iq4", llama(folder), "IQ4_XS", 10)
-
-
-def encoders(_: Path) -> None:
-    """Encodes Gaussian weights in memory on one thread: 4 M of them, or 64 M for an encoder that does no search."""
-    many = weights(16384, 4096)
-    copy = many.size / race({"copy": many.copy})["copy"]
-    print(f"encoders, copying the weights and nothing else: {copy / 1e6:.0f} M weights/s")
-    columns = np.random.default_rng(1).lognormal(0, 2, 4096).astype(np.float32)
-    for encoding in ENCODERS:
-        for importance in [None, columns] if encoding in WEIGHTED else [None]:
-            searches = importance is not None or encoding.endswith("_k") or encoding.startswith("iq")
-            values = many[:1024] if searches else many
-            ours = partial(ferry.quantize, values, encoding, importance, threads=1)
-            theirs = partial(ggml.quantize, encoding, values, importance)
-            rate, peer = (values.size / seconds for seconds in race({OURS: ours, "ggml": theirs}).values())
-            print(
-                f"encode {encoding}{'' if importance is None else ' with importance'}: {rate / peer:.1f}x "
-                f"(bar 4x, or as fast as copying: {'met' if rate >= min(4 * peer, copy) else 'MISSED'}); "
-                f"{OURS} {rate / 1e6:.0f}, ggml_quantize_chunk {peer / 1e6:.1f} M weights/s",
-                flush=True,
-            )
-            assert np.array_equal(ours().ravel(), theirs())
-
-
 def memory(folder: Path) -> None:
     """Measures peak resident memory on two threads, for one tensor of 1 GiB and of 10 GiB. Needs 25 GB of disk."""
     # Rounding leaves few distinct values, so that deflating them takes a reasonable time.
@@ -194,12 +116,8 @@ ROWS: dict[str, Callable[[Path], None]] = {
         npz,
         checkpoint,
         load,
-        dequantize,
-        quantize,
-        quantize_imatrix,
-        quantize_iq4,
+        *quantizing.ROWS,
         *whole_models.ROWS,
-        encoders,
         *checkpoints.ROWS,
         *rasters.ROWS,
         *remote.ROWS,

@@ -12,7 +12,8 @@ def quantize(array: Any, encoding: str, importance: Any = None, *, threads: int 
     """Returns the blocks that ggml makes of `array`, as a uint8 array whose last axis is the bytes of a row.
 
     `array` is anything that `save` takes, and `encoding` a block type such as "q4_k". `importance` says how much each
-    column matters: its shape is (columns,) or, for a stack of matrices, (matrices, columns).
+    column matters: its shape is (columns,) or, for a stack of matrices, (matrices, columns). "iq1_s", "iq2_xxs" and
+    "iq2_xs" need it.
 
     `encoding` may also be SBS's "sfp", "nuq" or "i8", with no scale. If the blocks run across rows, the result has one
     axis.

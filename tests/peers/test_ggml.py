@@ -72,7 +72,7 @@ def assert_gives_ggmls_bytes(encoding, tensors, weighted):
 
 @pytest.mark.parametrize(("encoding", "weighted"), CASES)
 def test_encoders_give_ggmls_bytes_on_awkward_weights(encoding, weighted):
-    columns = 768 if BLOCKS[encoding].values == 256 else 736
+    columns = 736 if BLOCKS[encoding].values == 32 else 768
     tensors = {
         f"{kind} {magnitude}": (shape(gaussian(13, columns, seed=seed)) * magnitude).astype("f4")
         for kind, shape in KINDS.items()

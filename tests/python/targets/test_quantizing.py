@@ -46,7 +46,7 @@ def test_blocks_decode_as_in_gguf_py(encoding):
 @pytest.mark.parametrize("encoding", WEIGHTED)
 def test_importance_lowers_the_error_where_it_counts(encoding):
     values, importance = gaussian(64, 512), np.exp(2 * gaussian(512, seed=1))
-    plain, weighted = (ferry.quantize(values, encoding, columns) for columns in (None, importance))
+    plain, weighted = (ferry.quantize(values, encoding, columns) for columns in (np.ones_like(importance), importance))
     errors = [np.sum(importance * (ferry.dequantize(blocks, encoding) - values) ** 2) for blocks in (weighted, plain)]
     assert errors[0] < 0.9 * errors[1]
     ferry.save("w.gguf", {"w": values}, quantize=encoding, imatrix={"w": importance})
