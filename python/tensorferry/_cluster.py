@@ -112,10 +112,10 @@ def convert(client: Any, origin: ArchiveOrigin, dst: Any, keywords: dict[str, An
             outcomes = _run(client, job, sizes, advance)
         for message in (message for messages, _ in outcomes for message in messages):
             warn(message)
-        format_name, tensors, files, bits_per_weight, fallbacks, _, *rest = conversion.commit()
+        format_name, tensors, files, bits_per_weight, fallbacks, _, quantize, members = conversion.commit()
     finally:
         conversion.abandon()
     folder = os.path.dirname(given)
     files = {os.path.join(folder, os.path.basename(path)): size for path, size in files.items()}
     errors = {name: error for _, errors in outcomes for name, error in errors.items()}
-    return format_name, tensors, files, bits_per_weight, fallbacks, errors, *rest
+    return format_name, tensors, files, bits_per_weight, fallbacks, errors, quantize, members
