@@ -34,7 +34,7 @@ def test_arrays_get_gguf_pys_blocks(encoding, shape, dtype, order):
     assert np.array_equal(blocks, expected)
 
 
-@pytest.mark.parametrize("encoding", ENCODERS)
+@pytest.mark.parametrize("encoding", [name for name in ENCODERS if name != "q1_0"])  # gguf-py has no Q1_0.
 def test_blocks_decode_as_in_gguf_py(encoding):
     blocks = ferry.quantize(gaussian(3, 5, 512), encoding.upper())
     expected = gguf.dequantize(blocks, ggml_type(encoding))
