@@ -9,6 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from judges.arrays import gaussian
+from judges.folders import write_folder
 from judges.gguf_files import finish, read_keys, read_tensors
 from judges.models import random_importance, write_imatrix, write_model
 from judges.programs import convert, error_of, inspect, peak_memory, run
@@ -280,6 +281,13 @@ def test_copy_changes_no_tensor():
     save_file({"w": gaussian(2, 256), "mask": np.full(2, -np.inf, "f2")}, ST)
     quantize("COPY", source=ST)
     assert OUT.read_bytes() == convert(ST, Path("plain.gguf")).read_bytes()
+
+
+def test_copy_gives_a_folder_the_types_of_a_plain_conversion():
+    write_folder()
+    quantize("COPY", source="hf")
+    plain = convert("hf", Path("plain.gguf"))
+    assert (read_tensors(OUT), read_keys(OUT)) == (read_tensors(plain), read_keys(plain))
 
 
 def test_importance_gives_the_same_bytes_however_the_rows_are_stored():
