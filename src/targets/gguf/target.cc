@@ -76,7 +76,7 @@ Metadata with_edits_last(const Metadata& metadata, std::span<const MetadataEdit>
 }
 
 // The extra layer of a cross-encoder needs exact zeros in the embedding of [SEP], and small values in place of the
-// zeros of its own attention. The IQ4 types have no code for 0, and the types of fewer bits have none that is near it.
+// zeros of its own matrices. The IQ4 types have no code for 0, and the types of fewer bits have none that is near it.
 void check_type_layer(const OutputContents& output, const TypeOptions& options) {
   if (!output.metadata.contains(gguf_keys::kTypeLayer)) return;
   constexpr Encoding kFarFromZero[] = {kQ1_0, kIQ1_S, kIQ1_M, kIQ2_XXS, kIQ2_XS, kIQ2_S, kIQ3_XXS, kIQ3_S};
@@ -89,12 +89,12 @@ void check_type_layer(const OutputContents& output, const TypeOptions& options) 
               "a cross-encoder's extra layer miscomputes with an embedding in {}; give --token-embedding-type q4_0",
               tensor.encoding.name());
     }
-    if (tensor.name().starts_with("blk.0.attn_") && is_far) names.push_back(tensor.name());
+    if (tensor.name().starts_with("blk.0.") && is_far) names.push_back(tensor.name());
   }
   if (names.empty()) return;
   inexact(options,
           "a cross-encoder's extra layer miscomputes in a type with no code for 0, as {} would have; give "
-          "--tensor-type blk.0.attn=q4_0, without --pure",
+          "--tensor-type blk.0.=q4_0, without --pure",
           quote_some(names));
 }
 

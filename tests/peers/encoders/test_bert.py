@@ -125,7 +125,7 @@ def test_the_type_layer_in_other_types():
         "hf", "binary.gguf", "--quantize", "Q4_0", "--token-embedding-type=q1_0"
     )
     assert '"blk.0.attn_q.weight"' in inexact_cause("hf", "grid.gguf", "--quantize", "IQ3_S")
-    run("convert", "hf", "cured.gguf", "--quantize", "IQ3_S", "--tensor-type", "blk.0.attn=q4_0")
+    run("convert", "hf", "cured.gguf", "--quantize", "IQ3_S", "--tensor-type", "blk.0.=q4_0")
 
 
 def test_only_labels_for_single_texts_go_without_the_type_layer():

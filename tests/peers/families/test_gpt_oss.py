@@ -176,7 +176,7 @@ def test_a_scale_of_255_is_refused():
     assert "scale 255" in inexact_cause("model.gguf", "back/")
 
 
-@pytest.mark.parametrize("mix", ["Q4_K_M", "MXFP4_MOE"])
+@pytest.mark.parametrize("mix", ["Q4_K_M", "MXFP4_MOE", "COPY"])
 def test_a_mix_leaves_mxfp4_alone(mix):
     write_mxfp4(**WIDE)
     assert run("convert", "hf", "ours.gguf", "--quantize", mix, "--quiet").stderr == ""
