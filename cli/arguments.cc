@@ -11,6 +11,7 @@
 
 #include "completion.h"
 #include "help.h"
+#include "quantize_command.h"
 
 namespace ferry::cli {
 namespace {
@@ -100,6 +101,8 @@ void add_convert(CLI::App& app, std::optional<Command>& chosen) {
   command.footer(R"(
   # Turn a Hugging Face model into a quantized GGUF for llama.cpp.
   tensorferry convert hf://Qwen/Qwen3-0.6B model.gguf --quantize Q4_K_M
+  # Make a whole set of quants, reading the model once.
+  tensorferry convert model/ 'm-{quant}.gguf' --quantize Q4_K_M,Q5_K_M,Q8_0
   # Write the model's vision tower too.
   tensorferry convert gemma-3-4b-it/ model.gguf --mmproj mmproj.gguf
   # Make an adapter for llama-cli --lora.
@@ -113,6 +116,69 @@ void add_convert(CLI::App& app, std::optional<Command>& chosen) {
   tensorferry convert model-gptq/ plain/ --dtype bf16 --max-shard-size 5GB
   # Make a Cloud-Optimized GeoTIFF.
   tensorferry convert scene.tif cog.tif --compression zstd
+)");
+}
+
+// Adds IN [OUT] TYPE [THREADS]. As in llama-quantize, the second argument is OUT unless it is a type.
+void add_quantize_arguments(CLI::App& command, QuantizeCommand& quantize) {
+  add_path(command, "IN", quantize.source);
+  const auto take_out = [&command, &quantize](const std::string& path) {
+    if (command.count("TYPE") == 0) fail_as_no_type(path);
+    quantize.destination = path;
+  };
+  CLI::Option* out = command.add_option_function<std::string>(
+      "OUT", take_out,
+      "The GGUF to write, whatever it ends in (default: ggml-model-TYPE.gguf beside the file IN, inside the folder IN, "
+      "or here for a URL)");
+  const CLI::Option* type = add_value(command, "TYPE", type_argument_help(), [&quantize](const std::string& word) {
+                              quantize.types = parse_type_argument(word);
+                            })->required();
+  add_value(command, "THREADS", "The number of threads, or 0 for all processors (the default)",
+            [&quantize](const std::string& word) { quantize.options.threads = parse_threads_argument(word); });
+  // CLI11 offers a word to each unfilled positional argument in turn, until one's check passes.
+  command.validate_positionals();
+  out->check([out, type](const std::string& word) {
+    return out->count() == 0 && (type->count() != 0 || is_type_argument(word)) ? "it is not OUT" : "";
+  });
+}
+
+void add_quantize(CLI::App& app, std::optional<Command>& chosen) {
+  auto [command, quantize] =
+      add_command<QuantizeCommand>(app, "quantize", "Quantize a model, with llama-quantize's command line", chosen);
+  add_quantize_arguments(command, quantize);
+  add_options(command, quantize_option_table(quantize.options));
+  add_switch(command, "-q,--quiet", quantize.quiet, "Print only warnings and errors", "General");
+  add_options(command, option_table(quantize.options.limits));
+  // llama-quantize takes its flags in order, and lets a repeated flag replace its value.
+  for (CLI::Option* option : command.get_options()) {
+    if (option->nonpositional() && option->get_items_expected_max() > 0) option->trigger_on_parse();
+  }
+  command.footer(R"(
+  tensorferry quantize model-bf16.gguf model-Q4_K_M.gguf Q4_K_M
+  # Use an importance matrix, and 8 threads.
+  tensorferry quantize --imatrix imatrix.gguf bf16.gguf small.gguf IQ3_XXS 8
+  # See the size, and write nothing.
+  tensorferry quantize --dry-run bf16.gguf Q5_K_M
+  # Start from a Hugging Face model, with no GGUF in between.
+  tensorferry quantize hf://Qwen/Qwen3-0.6B model.gguf Q8_0
+  # Remove two layers, and change nothing else.
+  tensorferry quantize --prune-layers 20,21 model.gguf pruned.gguf COPY
+)");
+}
+
+void add_edit(CLI::App& app, std::optional<Command>& chosen) {
+  auto [command, edit] =
+      add_command<EditCommand>(app, "edit", "Set or remove metadata in a GGUF or safetensors file", chosen);
+  add_path(command, "FILE", edit.path, "A local file, which is replaced in one step. Its tensors keep their bytes");
+  add_options(command, option_table(edit.options));
+  add_switch(command, "-q,--quiet", edit.quiet, "Print only warnings and errors", "General");
+  add_options(command, option_table(edit.options.limits));
+  command.footer(R"(
+  tensorferry edit model.gguf --metadata general.name='My model'
+  tensorferry edit model.gguf --chat-template chat_template.jinja
+  # See what would change, and write nothing.
+  tensorferry edit model.gguf --remove-metadata 'quantize.*' --dry-run
+  tensorferry edit lora.safetensors --metadata-file description=notes.txt
 )");
 }
 
@@ -202,12 +268,15 @@ Command parse_arguments(int argc, const char* const* argv) {
   app.set_version_flag("--version", version_text, "Print the version and the SIMD target in use")->group("General");
   app.require_subcommand(0, 1);
   std::optional<Command> chosen;
-  for (const auto add : {add_inspect, add_convert, add_diff, add_verify, add_show, add_bench, add_completions})
+  for (const auto add :
+       {add_inspect, add_convert, add_quantize, add_edit, add_diff, add_verify, add_show, add_bench, add_completions})
     add(app, chosen);
   app.footer(R"(
   tensorferry inspect model.gguf
   tensorferry convert checkpoint.pt weights.safetensors
   tensorferry convert hf://Qwen/Qwen3-0.6B model.gguf --quantize Q4_K_M
+  tensorferry quantize model-bf16.gguf model-Q8_0.gguf Q8_0
+  tensorferry edit model.gguf --chat-template chat_template.jinja
   tensorferry convert --help
 
 Exit status: 0 done, 1 the job failed, 2 wrong usage, 3 diff found a difference.
@@ -227,12 +296,14 @@ Exit status: 0 done, 1 the job failed, 2 wrong usage, 3 diff found a difference.
   } catch (const CLI::ParseError& error) {
     throw std::invalid_argument(printable(hide_secrets(usage_error(app, error.what()), {argv, argv + argc})));
   } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(hide_secrets(error.what(), {argv, argv + argc}));
+    // The value of a mistyped flag is taken for a positional argument, which may then be what fails.
+    const std::string mistyped = printable(mistyped_word(app));
+    throw std::invalid_argument(hide_secrets(mistyped.empty() ? error.what() : mistyped, {argv, argv + argc}));
   }
   if (chosen) return *chosen;
-  throw std::invalid_argument(usage_error(app, app.got_subcommand("bench")
-                                                   ? "name the benchmark, handoff"
-                                                   : "name a command: inspect, convert, diff, verify or show"));
+  throw std::invalid_argument(usage_error(
+      app, app.got_subcommand("bench") ? "name the benchmark, handoff"
+                                       : "name a command: inspect, convert, quantize, edit, diff, verify or show"));
 }
 
 }  // namespace ferry::cli

@@ -6,6 +6,9 @@
 #include <string>
 #include <variant>
 
+#include "edit_command.h"
+#include "quantize_command.h"
+
 namespace ferry::cli {
 
 struct Inspect {
@@ -56,7 +59,8 @@ struct Print {
   std::string text;
 };
 
-using Command = std::variant<Inspect, Convert, DiffCommand, VerifyCommand, ShowCommand, BenchHandoff, Print>;
+using Command = std::variant<Inspect, Convert, QuantizeCommand, EditCommand, DiffCommand, VerifyCommand, ShowCommand,
+                             BenchHandoff, Print>;
 
 // Throws std::invalid_argument for wrong usage.
 Command parse_arguments(int argc, const char* const* argv);

@@ -3,12 +3,14 @@
 #include <fmt/core.h>
 #include <tensorferry/detail/frontend.h>
 #include <tensorferry/detail/options.h>
+#include <tensorferry/detail/quantize_types.h>
 #include <tensorferry/tensorferry.h>
 
 #include <CLI/App.hpp>
 #include <algorithm>
 
 #include "completion_scripts.h"
+#include "quantize_command.h"
 
 namespace ferry::cli {
 namespace {
@@ -38,6 +40,16 @@ Words tensors_in(const std::string& path) {
   return names;
 }
 
+// Returns the types if the word to complete may be the TYPE of `quantize`. The second argument is more often OUT, so an
+// empty word there is left to the shell.
+Words types_after(const Words& positionals, const std::string& typed) {
+  const bool may_be_type =
+      positionals.size() == 1 ? !typed.empty() : positionals.size() == 2 && !is_type_argument(positionals[1]);
+  Words names;
+  if (may_be_type) std::ranges::transform(quantize_types(), std::back_inserter(names), &QuantizeType::name);
+  return names;
+}
+
 bool takes_value(const CLI::App& command, const std::string& word) {
   const CLI::Option* option = word.starts_with('-') ? command.get_option_no_throw(word) : nullptr;
   return option != nullptr && option->get_items_expected_max() > 0;
@@ -64,6 +76,7 @@ Words candidates(const CLI::App& app, const Words& before, const std::string& ty
     return words;
   }
   if (command->get_name() == "show" && positionals.size() == 1) return tensors_in(positionals[0]);
+  if (command->get_name() == "quantize") return types_after(positionals, typed);
   if (command->get_name() == "completions") return {"bash", "zsh", "fish"};
   for (const CLI::App* inner : command->get_subcommands({})) words.push_back(inner->get_name());
   return words;

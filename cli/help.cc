@@ -103,10 +103,14 @@ std::string help_text(const CLI::App& app) {
   return fmt::format("{}\nExamples:{}", text, command.get_footer());
 }
 
+std::string mistyped_word(const CLI::App& app) {
+  std::string message = unknown_word(app);
+  return message.empty() && !app.get_subcommands().empty() ? mistyped_word(*app.get_subcommands().front()) : message;
+}
+
 std::string usage_error(const CLI::App& app, const std::string& parser_message) {
-  if (std::string message = unknown_word(app); !message.empty()) return message;
-  if (!app.get_subcommands().empty()) return usage_error(*app.get_subcommands().front(), parser_message);
-  return fmt::format("{}; see {} --help", parser_message, full_name(app));
+  if (std::string message = mistyped_word(app); !message.empty()) return message;
+  return fmt::format("{}; see {} --help", parser_message, full_name(innermost_command(app)));
 }
 
 }  // namespace ferry::cli

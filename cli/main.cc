@@ -8,9 +8,11 @@
 
 #include "arguments.h"
 #include "convert_command.h"
+#include "edit_command.h"
 #include "handoff.h"
 #include "process.h"
 #include "progress_bar.h"
+#include "quantize_command.h"
 
 namespace ferry::cli {
 namespace {
@@ -100,6 +102,16 @@ int run(const ShowCommand& command) {
 
 int run(const Convert& command) {
   run_convert(command);
+  return 0;
+}
+
+int run(const QuantizeCommand& command) {
+  run_quantize(command);
+  return 0;
+}
+
+int run(const EditCommand& command) {
+  run_edit(command);
   return 0;
 }
 

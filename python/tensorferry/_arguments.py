@@ -44,6 +44,10 @@ def thread_count(threads: int | None) -> int:
     return min(operator.index(threads or 0), 1 << 16)
 
 
+def _index_list(indexes: Iterable[int] | int) -> str:
+    return ",".join(map(str, map(operator.index, indexes if isinstance(indexes, Iterable) else [indexes])))
+
+
 # Maps an option's placeholder in --help to the function that turns a Python value into command-line text.
 _AS_TEXT: dict[str, Callable[[Any], str | None]] = {
     "DTYPE": dtype_name,
@@ -53,7 +57,8 @@ _AS_TEXT: dict[str, Callable[[Any], str | None]] = {
     "N": lambda count: str(count if count is True else operator.index(count)),
     "X": lambda number: repr(float(number)),
     "SIZE": lambda size: str(size or ""),
-    "R,G,B": lambda bands: ",".join(map(str, map(operator.index, bands if isinstance(bands, Iterable) else [bands]))),
+    "R,G,B": _index_list,
+    "N,N": lambda layers: layers if isinstance(layers, str) else _index_list(layers),
 }
 
 

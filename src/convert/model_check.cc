@@ -142,10 +142,11 @@ void check_model_still_loads(const Archive& source, const Contents& contents, co
   for (const Tensor& tensor : contents.archive.tensors) {
     if (!companions.contains(tensor.data().get())) result.tensors.add(tensor);
   }
-  apply_edits(result.metadata, contents.edits);
+  // With --prune-layers, the user's hyperparameters describe the pruned model, and the tensors are not yet pruned.
+  if (options.prune_layers.empty()) apply_edits(result.metadata, contents.edits);
   const std::string fault = why_no_model(result, format, options.limits);
   if (fault.empty()) return (is_file ? check_head : check_prefix)(source.tensors, result.tensors, options);
-  const char* pruning = is_file ? "; to prune layers, also set --metadata ARCHITECTURE.block_count=N" : "";
+  const char* pruning = "; --prune-layers removes whole layers";
   if (why_no_model(source, format, options.limits).empty()) return inexact(options, "{}{}", fault, pruning);
 
   const uint64_t layers = layer_count(result, options.limits);

@@ -1,10 +1,11 @@
-// The second stage of a conversion: it merges an adapter, and selects and renames tensors.
+// The second stage of a conversion: it merges an adapter, selects and renames tensors, and prunes layers.
 #include <algorithm>
 
 #include "base/fail.h"
 #include "convert/stages.h"
 #include "encodings/folded.h"
 #include "io/config_file.h"
+#include "models/gguf/llama_quantize.h"
 #include "models/hf/transformers.h"
 #include "models/lora/gguf.h"
 #include "models/lora/lora.h"
@@ -14,6 +15,8 @@
 #include "tensorferry/load.h"
 #include "transform/credentials.h"
 #include "transform/filter.h"
+#include "transform/metadata_edits.h"
+#include "transform/prune_layers.h"
 
 namespace ferry {
 namespace {
@@ -141,8 +144,21 @@ bool keeps_quantized_layers(const Archive& base, const Archive& merged) {
          });
 }
 
-void prune_layers(Contents& /*model*/, const Route& route, const TransformOptions& options) {
-  if (!options.prune_layers.empty()) fail<UnsupportedError>("layers cannot be pruned in {}", route.to.format->name);
+void prune_layers(Contents& model, const Route& route, const TransformOptions& options) {
+  if (options.prune_layers.empty()) return;
+  if (route.to.model != nullptr && route.to.model->for_gemma_cpp)
+    fail<UnsupportedError>("gemma.cpp runs only whole models, so SBS takes no --prune-layers");
+  Metadata edited = model.archive.metadata;
+  apply_edits(edited, model.edits);
+  if (llama_quantize::is_model(edited)) {
+    model.pruning = prune_gguf(model.archive, edited, options.prune_layers, options);
+  } else if (has_attachment(model.archive.attachments, kConfigFile)) {
+    prune_folder(model.archive, options.prune_layers, model.layers != QuantizedLayers::kDecoded, options);
+  } else {
+    fail<UnsupportedError>(
+        "--prune-layers needs a model with layers: a GGUF that has a block_count, or a folder that has a {}",
+        kConfigFile);
+  }
 }
 
 Contents transform(Archive source, const Route& route, const TransformOptions& options, bool must_decode) {

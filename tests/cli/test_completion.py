@@ -42,7 +42,7 @@ def offered(*words):
 
 
 def test_what_is_offered():
-    assert offered("") == ["inspect", "convert", "diff", "verify", "show", "bench", "completions"]
+    assert offered("") == ["inspect", "convert", "quantize", "edit", "diff", "verify", "show", "bench", "completions"]
     assert offered("diff", "a", "--r") == ["--rtol", "--rename", "--rename-regex", "--raw"]
     assert offered("convert", "--dtype", "b") == ["bf16"]
     assert offered("convert", "--dtype=b") == ["--dtype=bf16"]
@@ -50,6 +50,15 @@ def test_what_is_offered():
     assert offered("bench", "") == ["handoff"]
     assert offered("convert", "mod") == offered("show", "absent", "") == offered("show", "--png", "") == []
     assert "bash, zsh or fish" in error_of("completions", "csh", status=2)
+
+
+def test_quantize_offers_types_where_one_may_stand():
+    assert offered("quantize", "in.gguf", "Q4_K") == ["Q4_K_S", "Q4_K", "Q4_K_M"]
+    assert offered("quantize", "--imatrix", "i.dat", "in.gguf", "out.gguf", "CO") == ["COPY"]
+    assert offered("quantize", "--ov") == ["--override-kv"]
+    assert offered("quantize", "") == offered("quantize", "in.gguf", "") == offered("quantize", "in", "Q4_0", "") == []
+    for name in offered("quantize", "in.gguf", "out.gguf", ""):
+        assert "No such file" in error_of("quantize", "absent", name)
 
 
 @pytest.mark.parametrize("flag", ["--dtype", "--quantize", "--to", "--compression", "--resampling"])

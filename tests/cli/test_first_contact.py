@@ -11,7 +11,8 @@ import pytest
 
 from judges.programs import PROGRAM, error_of, run
 
-COMMANDS = ["", "inspect", "convert", "diff", "verify", "show", "bench", "bench handoff", "completions"]
+COMMANDS = ["", "inspect", "convert", "quantize", "edit", "diff", "verify", "show"]
+COMMANDS += ["bench", "bench handoff", "completions"]
 
 
 def help_of(command):
@@ -29,7 +30,7 @@ def test_help_has_usage_examples_and_every_flag_within_80_columns(command):
     assert sorted(re.findall(r"^  (?:-\w, )?(--[\w-]+)", text, re.MULTILINE)) == sorted(flags)
 
 
-@pytest.mark.parametrize("command", COMMANDS[:6])
+@pytest.mark.parametrize("command", COMMANDS[:-3])
 def test_the_examples_fail_only_for_want_of_their_files(command):
     examples = re.findall("^  tensorferry (.*)", help_of(command).replace("\\\n", ""), re.MULTILINE)
     assert len(examples) >= 2
@@ -69,6 +70,14 @@ def test_converts_help_groups_its_options_and_lists_the_types_of_each_format():
         ("frobnicate", 'unknown command "frobnicate"; see tensorferry --help'),
         ("inspect a --frobnicate", 'unknown option "--frobnicate"; see tensorferry inspect --help'),
         ("convert a", "DST is required; see tensorferry convert --help"),
+        ("quantise a Q4_0", "did you mean quantize?"),
+        ("quantize a", "TYPE is required; see tensorferry quantize --help"),
+        ("quantize a b.gguf", '"b.gguf" is not a type, such as Q4_K_M; see tensorferry quantize --help'),
+        ("quantize a q4km", '"q4km" is not a type; did you mean Q4_K_M?'),
+        ("quantize a b.gguf Q8_0,Q5_KM", '"Q5_KM" is not a type; did you mean Q5_K_M?'),
+        ("quantize a Q4_0 Q8_0", "for several types, write Q4_K_M,Q8_0"),
+        ("quantize a b Q4_0 2 3", "not expected: 3"),
+        ("quantize --imatix i a Q4_0", 'unknown option "--imatix"; did you mean --imatrix?'),
         ("inspect a b", "not expected: b; see tensorferry inspect --help"),
     ],
 )
@@ -78,7 +87,7 @@ def test_a_mistyped_word_gets_a_suggestion_only_if_one_is_close(arguments, messa
 
 def test_a_mistyped_word_shows_no_secret():
     url = "https://me:SECRET@localhost/a?signature=SECRET"
-    for arguments in [url], ["inspect", "a", f"--sorce={url}"], ["inspect", "a", url]:
+    for arguments in [url], ["inspect", "a", f"--sorce={url}"], ["inspect", "a", url], ["quantize", "a", url]:
         assert "SECRET" not in error_of(*arguments, status=2)
 
 
