@@ -126,7 +126,8 @@ class MixAssigner {
   std::shared_ptr<const Importance> importance_for(const Tensor& tensor, Encoding type) {
     const bool is_weighted = type.spec().encode_weighted != nullptr;
     const bool is_needed = needs_entry(tensor, type);
-    if (const auto found = imatrix_.entries.find(tensor.name()); found != imatrix_.entries.end()) {
+    const auto found = imatrix_.entries.find(request_.pruning.former_name(tensor.name()));
+    if (found != imatrix_.entries.end()) {
       // llama-quantize ignores an embedding's entry of the wrong length, which older files have.
       const bool may_ignore = is_model_ && role_of(tensor.name()) == Role::kEmbedding && !is_needed;
       if (!may_ignore || found->second->fits(tensor.shape())) {
