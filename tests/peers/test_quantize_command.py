@@ -74,9 +74,9 @@ SPLIT = "split-00001-of-00003.gguf"
         "--override-kv general.name=str:a=b:c --override-kv general.url=str: --override-kv x=str:1 in.gguf COPY",
         "--override-kv llama.context_length=int:64 --override-kv x=int:1 --override-kv llama.context_length=int:32 "
         "--imatrix imatrix.gguf in.gguf Q4_0",
-        "--override-kv general.sampling.top_k=int:5 --override-kv general.sampling.temp=float:.6 in.gguf Q8_0",
+        "--override-kv general.version=int:5 --override-kv general.sampling.temp=float:.6 in.gguf Q8_0",
         "--override-kv general.file_type=int:3 --override-kv general.tags=str:x in.gguf Q8_0",
-        "--override-kv llama.attention.head_count_kv=int:1 in.gguf Q2_K",
+        "--override-kv llama.expert_used_count=int:1 moe.gguf Q2_K",
         "--prune-layers 11,9 --prune-layers '10, 9' in.gguf Q4_K_M",
         "moe.gguf 38",
     ],
@@ -125,14 +125,22 @@ def test_pruning_gives_llama_quantizes_types_keys_and_importance_to_the_right_la
 def test_an_override_that_would_break_the_model_gets_the_type_that_llama_cpp_reads():
     tiny_models.write_model("Llama", "llama-bpe", {})
     overrides = ["llama.rope.freq_base=int:500000", "llama.context_length=float:256", "general.name=int:5"]
-    overrides += ["below=int:-3", "above=int:5000000000"]
+    overrides += ["below=int:-3", "above=int:5000000000", "general.sampling.top_k=int:5"]
     run("quantize", *(f"--override-kv={text}" for text in overrides), "hf", "out.gguf", "F32")
     keys = read_keys(Path("out.gguf"))
-    assert [keys[text.partition("=")[0]] for text in overrides] == [500000, 256, "5", -3, 5000000000]
+    assert [keys[text.partition("=")[0]] for text in overrides] == [500000, 256, "5", -3, 5000000000, 5]
     assert len(llama_cpp.last_logits("out.gguf", "Hello")[1]) == 608
     assert "llama.context_length" in error_of(
         "quantize", "--override-kv", "llama.context_length=int:-1", "out.gguf", "COPY", status=2
     )
+
+
+def test_an_override_steers_the_mix_but_must_fit_the_tensors(inputs):
+    words = ["--override-kv", "llama.attention.head_count_kv=int:1", inputs / "in.gguf"]
+    run_peer("llama-quantize", *words, "theirs.gguf", "Q2_K")
+    assert "head_count_kv" in error_of("quantize", *words, "ours.gguf", "Q2_K")
+    run("quantize", *words, "ours.gguf", "Q2_K", "--allow-inexact")
+    assert Path("ours.gguf").read_bytes() == Path("theirs.gguf").read_bytes()
 
 
 def test_a_folder_gets_its_output_inside_and_can_be_quantized_again():
