@@ -69,3 +69,19 @@ def test_each_file_of_type_rules_must_exist(model):
     for first, second in ("absent", "rules"), ("rules", "absent"):
         said = error_of("quantize", "--tensor-type-file", first, "--tensor-type-file", second, model, "Q4_0")
         assert "absent: No such file" in said
+
+
+@pytest.mark.parametrize(
+    ("arguments", "names"),
+    [
+        ("q4_0,7", ["models/ggml-model-Q4_0.gguf", "models/ggml-model-Q8_0.gguf"]),
+        ("{quant}.bin Q4_0,Q8_0 1", ["Q4_0.bin", "Q8_0.bin"]),
+        ("m-{quant} Q4_0,Q8_0 --keep-split", ["m-Q4_0-00001-of-00001.gguf", "m-Q8_0-00001-of-00001.gguf"]),
+    ],
+)
+def test_several_types_make_a_set(model, arguments, names):
+    run("quantize", model, *arguments.split(), "--prune-layers", "0")
+    flags = ["--prune-layers", "0", *(word for word in arguments.split() if word.startswith("--"))]
+    for name, mix in zip(names, ["Q4_0", "Q8_0"], strict=True):
+        alone = convert(model, Path("alone.gguf"), "--quantize", mix, *flags)
+        assert Path(name).read_bytes() == alone.read_bytes()
