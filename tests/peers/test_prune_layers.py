@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from judges.folders import edit_json, inexact_cause, read_json
+from judges.gguf_files import read_tensors
 from judges.mtp_layers import add_qwen_mtp
 from judges.programs import convert, run, run_peer
 from judges.qwen_models import EXPERTS, HYBRID, MULTIMODAL, SHARED_EXPERT
@@ -192,3 +194,23 @@ def test_one_step_from_a_folder_gives_llama_quantizes_file():
     run_peer("llama-quantize", "--prune-layers", "7,8", convert("hf", Path("whole.gguf")), "theirs.gguf", "Q4_K_M")
     run("quantize", "--prune-layers", "7,8", "hf", OUT, "Q4_K_M")
     assert OUT.read_bytes() == Path("theirs.gguf").read_bytes()
+
+
+@pytest.mark.parametrize("family", ["Gemma4", "Lfm2Moe"])
+def test_a_quantized_file_keeps_its_blocks(family):
+    write(family)
+    quantized = convert("hf", Path("q8.gguf"), "--quantize", "Q8_0")
+    assert read_tensors(convert(quantized, OUT, "--prune-layers", "1")) == read_tensors(
+        convert("hf", Path("direct.gguf"), "--prune-layers", "1", "--quantize", "Q8_0")
+    )
+
+
+def test_an_encoder_and_a_model_with_other_names_for_its_keys():
+    tokens = torch.tensor([range(3, 40)])
+    for name, layers in ("BertModel", "encoder.layer"), ("GPT2Model", "h"):
+        model = random_model(name, SIZES | TOKENS | {"num_hidden_layers": 4})
+        model.save_pretrained(name)
+        run("convert", name, f"pruned-{name}/", "--prune-layers", "1")
+        del model.get_submodule(layers)[1]
+        pruned = load(f"pruned-{name}", type(model))
+        assert torch.allclose(pruned(tokens, use_cache=False)[0], model(tokens, use_cache=False)[0], atol=1e-4)
