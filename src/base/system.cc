@@ -8,13 +8,16 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 #ifdef __APPLE__
 #include <copyfile.h>
 #include <sys/clonefile.h>
 #elif defined(__linux__)
 #include <linux/fs.h>
+#include <linux/magic.h>
 #include <sys/ioctl.h>
+#include <sys/vfs.h>
 #include <sys/xattr.h>
 #endif
 
@@ -282,10 +285,20 @@ bool File::share_rest_of([[maybe_unused]] const File& source, [[maybe_unused]] u
 #endif
 }
 
-void File::drop_cache([[maybe_unused]] uint64_t offset, [[maybe_unused]] uint64_t size) const {
-#ifdef POSIX_FADV_DONTNEED
-  ::posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_DONTNEED);
+bool File::bypass_cache([[maybe_unused]] bool bypass) const {
+#ifdef __linux__
+  struct statfs system = {};
+  if (::fstatfs(descriptor_, &system) != 0 || (system.f_type != EXT4_SUPER_MAGIC && system.f_type != XFS_SUPER_MAGIC))
+    return false;
+  return ::fcntl(descriptor_, F_SETFL, bypass ? O_DIRECT : 0) == 0;
+#else
+  return false;
 #endif
+}
+
+uint64_t File::free_space() const {
+  struct statvfs system = {};
+  return ::fstatvfs(descriptor_, &system) == 0 ? uint64_t{system.f_bfree} * system.f_frsize : 0;
 }
 
 bool File::link(const std::string& path) const {
@@ -319,7 +332,8 @@ void File::copy_attributes_from([[maybe_unused]] const File& source) const {
     start += name.size() + 1;
     if (name == "security.ima" || name == "security.evm") continue;  // These vouch for the old contents.
     const ssize_t size = ::fgetxattr(source.descriptor_, name.c_str(), value.data(), kLargest);
-    if (size >= 0) ::fsetxattr(descriptor_, name.c_str(), value.data(), static_cast<size_t>(size), 0);
+    if (size < 0 || ::fsetxattr(descriptor_, name.c_str(), value.data(), static_cast<size_t>(size), 0) == 0) continue;
+    if (errno == ENOSPC || errno == EDQUOT || errno == EIO) fail_errno("write", label_);
   }
 #endif
 }

@@ -103,8 +103,11 @@ class File {
   uint64_t copy_from(const File& source, uint64_t from, uint64_t to, uint64_t size) const;
   // Shares the extents from `from` to the end of `source`, at the offset `to`. Returns false if the file system cannot.
   bool share_rest_of(const File& source, uint64_t from, uint64_t to) const;
-  // Frees the memory that caches a range, unless a process has it mapped.
-  void drop_cache(uint64_t offset, uint64_t size) const;
+  // Makes writes go straight to the disk, for which their offsets, sizes and memory must be aligned, or undoes that.
+  // Returns false, and does nothing, on a file system where that is not known to be faster.
+  bool bypass_cache(bool bypass) const;
+  // Returns how many more bytes the file's file system has room for.
+  uint64_t free_space() const;
 
   // Gives a nameless file the name `path`. Returns false if `path` exists.
   bool link(const std::string& path) const;

@@ -1,13 +1,22 @@
-// The kept bytes take the cheapest way that the system has. If they move by whole blocks, the file system is asked to
-// share their extents. Otherwise the kernel copies them, or failing that a buffer does. Each copied piece is sent to
-// the disk at once, so the final flush has little left to wait for.
+// The kept bytes take the cheapest way that the system has:
+//
+// 1. If they move by whole blocks, the file system is asked to share their extents.
+// 2. A long run is written straight to a local disk. It has to be flushed anyway, so the page cache would only add a
+//    copy, and push other files out of memory.
+// 3. The kernel copies the rest, which a file server can do by itself, or failing that a buffer does. Each piece is
+// sent
+//    to the disk at once, so the final flush has little left to wait for.
 #include "io/replace_head.h"
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <thread>
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
 #include "base/fail.h"
+#include "base/workers.h"
 #include "io/file_sink.h"
 
 namespace ferry {
@@ -36,30 +45,74 @@ class TailCopier {
   }
 
  private:
+  static constexpr uint64_t kPieceSize = 4 << 20;
+
   uint64_t moved(uint64_t offset) const { return head_.new_end + (offset - head_.old_end); }
 
-  void copy_extent(uint64_t offset, uint64_t end) {
-    constexpr uint64_t kPieceSize = 8 << 20;
-    to_.allocate(end - offset, moved(offset));
+  void copy_extent(uint64_t start, uint64_t end) {
+    constexpr uint64_t kWorthBypassing = 64 << 20;
+    claim_space(start, end);
+    if (end - start < kWorthBypassing) return copy_cached(start, end);
+    const uint64_t first = start + padding_for(moved(start), kPieceSize);
+    const uint64_t last = end - moved(end) % kPieceSize;
+    copy_cached(start, first);
+    if (!to_.bypass_cache(true)) return copy_cached(first, end);
+    copy_direct(first, last);
+    to_.bypass_cache(false);
+    copy_cached(last, end);
+  }
+
+  // A full disk shows here, before the copy. It is no error while the file system is still freeing a deleted file, such
+  // as the one that an earlier edit replaced.
+  void claim_space(uint64_t start, uint64_t end) const {
+    while (true) {
+      try {
+        return to_.allocate(end - start, moved(start));
+      } catch (const std::system_error& error) {
+        if (error.code() != std::errc::no_space_on_device) throw;
+        const uint64_t before = to_.free_space();
+        std::this_thread::sleep_for(std::chrono::milliseconds(500));
+        if (to_.free_space() < before + kPieceSize) throw;
+      }
+      on_piece_(start);
+    }
+  }
+
+  void copy_cached(uint64_t offset, uint64_t end) {
     while (offset < end) {
       // A piece ends at a page of the new file, since a write to a page that is on its way to the disk would wait.
       const uint64_t size = std::min(end - offset, kPieceSize - moved(offset) % kPieceSize);
       const uint64_t by_kernel = to_.copy_from(from_, offset, moved(offset), size);
-      copy_through_buffer(offset + by_kernel, offset + size);
+      buffer_.resize(size - by_kernel);
+      copy_through(writable_bytes_of(buffer_), offset + by_kernel);
       to_.start_sync(moved(offset), size);
       offset += size;
       on_piece_(offset);
     }
   }
 
-  void copy_through_buffer(uint64_t offset, uint64_t end) {
-    constexpr uint64_t kBufferSize = 1 << 20;
-    for (; offset < end; offset += buffer_.size()) {
-      buffer_.resize(std::min(end - offset, kBufferSize));
-      if (from_.read(offset, writable_bytes_of(buffer_)) != buffer_.size())
-        fail<TruncatedError>("{}: truncated while it was being edited", printable(from_.label()));
-      to_.write(moved(offset), bytes_of(buffer_));
-    }
+  // The range is whole pieces of the new file. Each write waits for the disk, so it takes several threads to keep the
+  // disk busy.
+  void copy_direct(uint64_t start, uint64_t end) const {
+    constexpr unsigned kWriters = 3;
+    constexpr uint64_t kHugePage = 2 << 20;
+    std::atomic<uint64_t> next = start;
+    std::atomic<uint64_t> done = start;
+    const auto copy_pieces = [&](const Poll& poll) {
+      const Pages buffer = Pages::allocate(kPieceSize, kHugePage);
+      for (uint64_t offset = 0; (offset = next.fetch_add(kPieceSize)) < end; done += kPieceSize) {
+        poll();
+        copy_through({buffer.data(), kPieceSize}, offset);
+      }
+    };
+    const Poll report = [&] { on_piece_(done); };
+    run_workers(kWriters, report, copy_pieces);
+  }
+
+  void copy_through(std::span<std::byte> buffer, uint64_t offset) const {
+    if (from_.read(offset, buffer) != buffer.size())
+      fail<TruncatedError>("{}: truncated while it was being edited", printable(from_.label()));
+    to_.write(moved(offset), buffer);
   }
 
   const File& from_;
