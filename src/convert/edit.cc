@@ -58,8 +58,9 @@ void check_may_replace(const std::string& path, const OriginalFile& original, co
         printable(path), target == path ? "is" : "links to");
   }
   check_replaceable(path);
-  if (const uint64_t others = original.link_count() - 1; others != 0 && original.link_count() != 0)
-    warn(on_warning, "{} has {}, where the old metadata stays", printable(path), count_of(others, "other hard link"));
+  if (const uint64_t links = original.link_count(); links > 1)
+    warn(on_warning, "{} has {}, where the old metadata stays", printable(path),
+         count_of(links - 1, "other hard link"));
 }
 
 // Returns the tensors of all files of a split model. The keys can be edited without the other files, though.
@@ -75,7 +76,7 @@ Metadata edited_keys(const std::string& path, const Archive& file, const FormatR
   if (row.target->type_edits != nullptr) row.target->type_edits(file.metadata, edits, options.on_warning);
   const TensorList tensors = tensors_of_model(path, file, options.limits);
   OutputContents output{{}, file.metadata};
-  edits = editor.prepare(output.metadata, {row, std::move(edits), &tensors});
+  edits = editor.prepare(output.metadata, {row, std::move(edits), tensors});
   apply_edits(output.metadata, edits);
   describe_chosen_image(output, false, edits);  // A new coordinate system supersedes the keys of the old one.
   return std::move(output.metadata);

@@ -76,13 +76,17 @@ class OutputEditor {
   // Returns an output that is not translated, with the edits that are still to be applied to it.
   Contents copied(Contents contents) {
     Archive& file = contents.archive;
-    // `check_model_still_loads` compares the keys with the tensors if it runs. Decoded layers need no keys.
-    const bool checks = options_.checks_keys && !options_.checks_model && contents.layers != QuantizedLayers::kDecoded;
-    const bool has_template_keys = !route_.to_folder || route_.to.model != nullptr;
-    contents.edits = keys_.prepare(
-        file.metadata,
-        {route_.to, typed_for(*route_.to.target, file.metadata, options_.metadata.edits, options_.on_warning),
-         checks ? &file.tensors : nullptr, has_template_keys, options_.later_keys});
+    const bool is_runtimes = route_.to.model != nullptr;
+    // `check_model_still_loads` compares a runtime's keys with the tensors if it runs. Decoded layers need no keys.
+    const bool must_fit =
+        options_.checks_keys && (is_runtimes ? !options_.checks_model : contents.layers != QuantizedLayers::kDecoded);
+    auto edits = typed_for(*route_.to.target, file.metadata, options_.metadata.edits, options_.on_warning);
+    contents.edits = keys_.prepare(file.metadata, {.format = route_.to,
+                                                   .edits = std::move(edits),
+                                                   .tensors = file.tensors,
+                                                   .must_fit = must_fit,
+                                                   .takes_templates = is_runtimes || !route_.to_folder,
+                                                   .later_keys = options_.later_keys});
     if (route_.to_folder) replace_templates(file);
     return contents;
   }
@@ -91,7 +95,11 @@ class OutputEditor {
   Contents translated(Archive file, std::vector<MetadataEdit> edits, QuantizedLayers layers, bool is_mmproj = false) {
     edits = typed_for(*route_.to.target, file.metadata, std::move(edits), options_.on_warning);
     fit_to_translated_keys(file.metadata, edits);
-    edits = keys_.prepare(file.metadata, {route_.to, std::move(edits), &file.tensors, !is_mmproj, options_.later_keys});
+    edits = keys_.prepare(file.metadata, {.format = route_.to,
+                                          .edits = std::move(edits),
+                                          .tensors = file.tensors,
+                                          .takes_templates = !is_mmproj,
+                                          .later_keys = options_.later_keys});
     return {.archive = std::move(file), .layers = layers, .edits = std::move(edits)};
   }
 
@@ -99,7 +107,10 @@ class OutputEditor {
   void apply_to_source(Archive& file, std::vector<MetadataEdit> edits, bool takes_templates) {
     if (route_.from.target != nullptr) edits = typed_for(*route_.from.target, file.metadata, std::move(edits), {});
     apply_edits(file.metadata, edits);
-    edits = keys_.prepare(file.metadata, {route_.from, std::move(edits), &file.tensors, takes_templates});
+    edits = keys_.prepare(file.metadata, {.format = route_.from,
+                                          .edits = std::move(edits),
+                                          .tensors = file.tensors,
+                                          .takes_templates = takes_templates});
     apply_edits(file.metadata, edits);
   }
 

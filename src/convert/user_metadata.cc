@@ -16,7 +16,7 @@ namespace {
 MetadataEdit edit_from_file(const MetadataFile& file, const OpenOptions& opening) {
   if (file.path.empty()) fail<std::invalid_argument>("--metadata-file needs a file for the key {}", quote(file.key));
   const size_t colon = file.key.rfind(':');
-  return {file.key.substr(0, colon), read_text(*open_source(file.path, opening), opening.limits),
+  return {file.key.substr(0, colon), read_text(*remote::locate(file.path, opening).open(), opening.limits),
           colon == std::string::npos ? "" : file.key.substr(colon + 1)};
 }
 
@@ -75,7 +75,7 @@ std::vector<MetadataEdit> KeyEditor::prepare(Metadata& metadata, Request request
 
   Metadata after = metadata;
   apply_edits(after, edits);
-  const std::optional<MetadataEdit> list = relisted_templates(before, after);
+  const std::optional<MetadataEdit> list = relisted_templates(before, after, sets_templates);
   if (list && !is_edited(edits, list->key)) {
     apply_edits(after, {&*list, 1});
     edits.push_back(*list);
@@ -87,7 +87,7 @@ std::vector<MetadataEdit> KeyEditor::prepare(Metadata& metadata, Request request
 void KeyEditor::check(const Metadata& before, const Metadata& after, const Request& request) const {
   const std::vector<EditReport::Change> changes = changes_between(before, after);
   if (request.format.editor != nullptr)
-    return request.format.editor->check({before, after, changes, request.tensors, options_});
+    return request.format.editor->check({before, after, changes, request.tensors, request.must_fit, options_});
   const auto removed = std::ranges::find_if(changes, [](const EditReport::Change& change) { return !change.after; });
   if (request.format.model != nullptr && removed != changes.end()) {
     inexact(options_, "in {}, the key {} is a part of the model's config, which would have a default in its place",

@@ -29,8 +29,9 @@ class KeyEditor {
   struct Request {
     const FormatRow& format;
     std::vector<MetadataEdit> edits;  // Those of the user's edits that are for this file, with their types.
-    const TensorList* tensors;        // As in KeyChanges.
-    bool takes_templates = true;      // The chat templates become keys of this file.
+    const TensorList& tensors;
+    bool must_fit = true;                          // As in KeyChanges.
+    bool takes_templates = true;                   // The chat templates become keys of this file.
     std::span<const std::string> later_keys = {};  // Keys that a later stage may add, and that the globs apply to.
   };
 

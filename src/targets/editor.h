@@ -14,8 +14,8 @@ struct KeyChanges {
   const Metadata& before;
   const Metadata& after;
   std::span<const EditReport::Change> changes;
-  // The tensors that the keys describe. It is null if the keys need not fit them, or if another stage checks that.
-  const TensorList* tensors;
+  const TensorList& tensors;
+  bool must_fit;  // False if the keys need not fit the tensors, or if another stage checks that they do.
   const StageOptions& options;
 };
 

@@ -21,6 +21,9 @@ std::vector<ChatTemplate> templates_in(const Config& settings) {
   std::vector<ChatTemplate> templates;
   for (const Json& item : value->items) {
     const Config entry(item, settings.where());
+    if (!item.key.empty() && item.kind == Json::Kind::kNull) continue;
+    if (!item.key.empty() && item.kind != Json::Kind::kString)
+      settings.refuse("chat_template", "a string for each name");
     templates.push_back(item.key.empty() ? ChatTemplate{entry.text("name"), entry.text("template")}
                                          : ChatTemplate{item.key, item.text});
     if (templates.back().name.empty()) settings.refuse("chat_template", "a string, or a list of names and templates");

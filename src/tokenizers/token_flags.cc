@@ -10,12 +10,6 @@ namespace {
 constexpr const char* kModelNameKey = "general.name";
 constexpr std::string_view kPhi3Unstripped[] = {"<unk>", "<s>", "<|endoftext|>"};
 
-// Whether a model's name has "phi-3" or "phi3" in it, in any case.
-bool says_phi3(std::string_view name) {
-  const std::string lower = lower_case(name);
-  return lower.find("phi-3") != std::string::npos || lower.find("phi3") != std::string::npos;
-}
-
 // Returns the name with each "Phi-3" and "Phi3" spelled as "Phi 3".
 std::string without_phi3(std::string_view name) {
   const std::string lower = lower_case(name);
@@ -48,6 +42,11 @@ bool strips_as_phi3(const Tokenizer& tokenizer) {
 }
 
 }  // namespace
+
+bool says_phi3(std::string_view name) {
+  const std::string lower = lower_case(name);
+  return lower.find("phi-3") != std::string::npos || lower.find("phi3") != std::string::npos;
+}
 
 void check_token_flags(const Tokenizer& tokenizer, int matter, const Leniency& leniency) {
   const bool as_phi3 = strips_as_phi3(tokenizer);

@@ -8,6 +8,9 @@
 
 namespace ferry::tokenizers {
 
+// Whether a model's name has "phi-3" or "phi3" in it, in any case.
+bool says_phi3(std::string_view name);
+
 // Calls `inexact` if llama.cpp would not follow a token's flags. `matter` has the flags that change this tokenizer's
 // results.
 void check_token_flags(const Tokenizer& tokenizer, int matter, const Leniency& leniency);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include "base/fail.h"
 #include "models/reranker.h"
@@ -106,10 +107,13 @@ void replace_template_keys(const ChatTemplates& templates, Metadata& metadata, s
   for (const auto& [key, value] : keys) edits.push_back({.key = key, .text = {}, .value = value});
 }
 
-std::optional<MetadataEdit> relisted_templates(const Metadata& before, const Metadata& after) {
+std::optional<MetadataEdit> relisted_templates(const Metadata& before, const Metadata& after, bool are_replaced) {
   std::vector<std::string> names = template_names_in(after);
-  if (names == template_names_in(before)) return std::nullopt;
+  if (!are_replaced && names == template_names_in(before)) return std::nullopt;
   const std::string key(tokenizers::kTemplateNamesKey);
+  const auto* listed = after.contains(key) ? after.at(key).get_if<std::vector<std::string>>() : nullptr;
+  const auto sorted = [](const std::vector<std::string>& list) { return std::multiset(list.begin(), list.end()); };
+  if (listed != nullptr && sorted(*listed) == sorted(names)) return std::nullopt;
   return names.empty() ? removal_of(key) : MetadataEdit{.key = key, .text = {}, .value = std::move(names)};
 }
 

@@ -20,8 +20,9 @@ void check_templates(const ChatTemplates& templates, const std::string& where, c
 // Removes from `metadata` the templates that the new ones supersede, and appends the edits that set the new ones.
 void replace_template_keys(const ChatTemplates& templates, Metadata& metadata, std::vector<MetadataEdit>& edits);
 
-// Returns the edit that keeps the list of named templates true to the keys `after`, if the named ones have changed.
-std::optional<MetadataEdit> relisted_templates(const Metadata& before, const Metadata& after);
+// Returns the edit that makes the list of named templates true to the keys `after`. Unless `are_replaced` is set, the
+// list is left alone if the same templates were there `before`.
+std::optional<MetadataEdit> relisted_templates(const Metadata& before, const Metadata& after, bool are_replaced);
 
 // Replaces the templates in a Hugging Face folder's files, wherever some version of transformers looks for them.
 void replace_template_files(const ChatTemplates& templates, std::vector<Attachment>& files, const Limits& limits);

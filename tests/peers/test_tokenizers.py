@@ -209,7 +209,7 @@ def test_llama_cpp_strips_phi_3s_spaces_by_the_name():
     text = "<|user|>\nHi<|end|>\n<|assistant|>\n"
     assert read_keys(convert("tuned", OUT))["general.name"].endswith("tuned (Phi-3)")
     assert llama_cpp.token_ids(OUT, text) == original.encode(text).ids
-    renamed = convert(OUT, Path("renamed.gguf"), "--metadata", "general.name=mine")
+    renamed = convert(OUT, Path("renamed.gguf"), "--metadata", "general.name=mine", "--allow-inexact")
     assert llama_cpp.token_ids(renamed, text) != original.encode(text).ids
 
 

@@ -12,7 +12,10 @@
 #include "models/gguf/llama_quantize.h"
 #include "models/gguf_keys.h"
 #include "models/model.h"
+#include "models/reranker.h"
 #include "tensor/value.h"
+#include "tokenizers/chat_templates.h"
+#include "tokenizers/token_flags.h"
 
 namespace ferry::gguf {
 namespace {
@@ -38,7 +41,7 @@ constexpr std::string_view kPreTokenizerNames =
 constexpr std::string_view kShapeParameters[] = {"*block_count",
                                                  "*embedding_length*",
                                                  "*feed_forward_length",
-                                                 "attention.head_count*",
+                                                 "*attention.head_count*",
                                                  "attention.key_length*",
                                                  "attention.value_length*",
                                                  "attention.*_lora_rank",
@@ -112,7 +115,8 @@ class KeyChecker {
     }
     if (!is_runnable_) return;
     check_vocabulary();
-    if (keys_.tensors != nullptr && llama_quantize::is_model(keys_.before)) check_shapes();
+    check_model_name();
+    if (keys_.must_fit) check_shapes();
   }
 
  private:
@@ -124,18 +128,20 @@ class KeyChecker {
     if (!keys_.after.contains(gguf_keys::kArchitecture)) {
       inexact(keys_.options, "no runtime loads a GGUF without {}; --metadata keeps a key that a glob matches",
               gguf_keys::kArchitecture);
-    } else if (has_key_under(keys_.before, old_prefix) && !has_key_under(keys_.after, prefix_)) {
-      inexact(keys_.options, "the model would not load: its hyperparameters' keys start with {}, and none with {}",
+    } else if (llama_quantize::is_model(keys_.before)
+                   ? !llama_quantize::is_model(keys_.after)
+                   : has_key_under(keys_.before, old_prefix) && !has_key_under(keys_.after, prefix_)) {
+      inexact(keys_.options, "the model would not load: its hyperparameters' keys start with {}, and not with {}",
               quote(old_prefix), quote(prefix_));
     }
   }
 
   bool is_needed(const std::string& key, const Value& value) const {
     if (key == kPaddingKey) return false;
-    if (key.starts_with(kShapeKeyPrefix))
-      return keys_.tensors != nullptr && keys_.tensors->find(key.substr(kShapeKeyPrefix.size())) != nullptr;
+    if (key.starts_with(kShapeKeyPrefix)) return keys_.tensors.find(key.substr(kShapeKeyPrefix.size())) != nullptr;
     if (key.find(".tensorferry.") != std::string::npos) return true;
     if (!is_runnable_) return false;
+    if (key == fmt::format("{}.{}", tokenizers::kTemplateKey, models::kRerankTemplate)) return true;
     if (key == "general.type") return as_text(value) != "model";
     if (key.starts_with(kVocabularyPrefix) && (key.ends_with(".padding_token_id") || has_no_vocabulary())) return false;
     // An unknown key that is no string is probably a hyperparameter of a newer llama.cpp.
@@ -163,8 +169,8 @@ class KeyChecker {
     if (change.before && std::ranges::any_of(kLayoutRecords, ends_key))
       inexact(keys_.options, "the key {} records how the tensors were made, so they would be misread",
               quote(change.key));
-    if (!change.key.starts_with(kShapeKeyPrefix) || keys_.tensors == nullptr) return;
-    const Tensor* tensor = keys_.tensors->find(change.key.substr(kShapeKeyPrefix.size()));
+    if (!change.key.starts_with(kShapeKeyPrefix)) return;
+    const Tensor* tensor = keys_.tensors.find(change.key.substr(kShapeKeyPrefix.size()));
     if (tensor != nullptr && !recorded_shape(keys_.after, *tensor)) {
       inexact(keys_.options, "the key {} would not be a shape for the {} of its tensor", quote(change.key),
               count_of(tensor->size(), "value"));
@@ -192,13 +198,11 @@ class KeyChecker {
   void check_name(const KeyChange& change, std::string_view names) const {
     const std::string name = as_text(*change.after);
     if (name.find(' ') == std::string::npos && names.find(' ' + name + ' ') != std::string_view::npos) return;
-    std::vector<std::string> known;
+    NearestName nearest(name);
     for (size_t start = 1, end = 0; start < names.size(); start = end + 1) {
       end = names.find(' ', start);
-      known.emplace_back(names.substr(start, end - start));
+      nearest.consider(names.substr(start, end - start));
     }
-    NearestName nearest(name);
-    for (const std::string& one : known) nearest.consider(one);
     inexact(keys_.options, "llama.cpp build 9222 loads no model whose {} is {}{}", printable(change.key), quote(name),
             nearest.hint());
   }
@@ -247,8 +251,16 @@ class KeyChecker {
     if (has_changed(kTokensKey)) check_tokens(*size);
   }
 
+  void check_model_name() const {
+    const bool was_phi3 = tokenizers::says_phi3(text_under(keys_.before, gguf_keys::kName));
+    if (was_phi3 == tokenizers::says_phi3(text_under(keys_.after, gguf_keys::kName))) return;
+    if (!keys_.after.contains(kTokensKey)) return;
+    inexact(keys_.options, "llama.cpp tokenizes as Phi-3 does if {} has \"phi-3\" or \"phi3\" in it, so {}",
+            gguf_keys::kName, was_phi3 ? "the new name needs that too" : "write \"Phi 3\" for another model");
+  }
+
   void check_tokens(uint64_t size) const {
-    const Tensor* embedding = keys_.tensors != nullptr ? keys_.tensors->find(models::kGgufEmbedding) : nullptr;
+    const Tensor* embedding = keys_.must_fit ? keys_.tensors.find(models::kGgufEmbedding) : nullptr;
     if (embedding != nullptr && embedding->shape().size() == 2 && embedding->shape()[0] != size) {
       inexact(keys_.options, "the model would not load: it would have {}, and its embedding has {}",
               count_of(size, "token"), count_of(embedding->shape()[0], "row"));
@@ -262,12 +274,14 @@ class KeyChecker {
       inexact(keys_.options, "llama.cpp aborts on a repeated token, as {} is", quote(*repeat));
   }
 
-  // Whether the old keys count the layers that the tensors have, and give the embedding's width.
+  // Whether the old keys count the layers that the tensors have, and give the embedding's width. An mmproj's are
+  // taken on trust.
   bool was_whole() const {
+    if (llama_quantize::is_mmproj(keys_.before)) return true;
     std::unordered_set<int> layers;
-    for (const Tensor& tensor : *keys_.tensors) layers.insert(llama_quantize::block_of(tensor.name()));
+    for (const Tensor& tensor : keys_.tensors) layers.insert(llama_quantize::block_of(tensor.name()));
     layers.erase(-1);
-    const Tensor* embedding = keys_.tensors->find(models::kGgufEmbedding);
+    const Tensor* embedding = keys_.tensors.find(models::kGgufEmbedding);
     return as_count(llama_quantize::block_count(keys_.before)) == layers.size() && embedding != nullptr &&
            !embedding->shape().empty() &&
            as_count(keys_.before.find(prefix_ + "embedding_length")) == embedding->shape().back();
@@ -285,8 +299,8 @@ class KeyChecker {
         reshaping.push_back(change.key);
     }
     if (!has_hyperparameters) return;
-    const auto old_misfits = misfits_of(keys_.before, *keys_.tensors, keys_.options.limits);
-    const auto misfits = misfits_of(keys_.after, *keys_.tensors, keys_.options.limits);
+    const auto old_misfits = misfits_of(keys_.before, keys_.tensors, keys_.options.limits);
+    const auto misfits = misfits_of(keys_.after, keys_.tensors, keys_.options.limits);
     const bool fitted = old_misfits && old_misfits->empty();
     const bool fits = misfits && misfits->empty();
     if (fits && !fitted) return;  // The edit repairs the file.

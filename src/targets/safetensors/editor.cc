@@ -2,6 +2,7 @@
 #include "targets/safetensors/editor.h"
 
 #include "base/fail.h"
+#include "base/names.h"
 #include "formats/safetensors/edit.h"
 #include "io/config_file.h"
 #include "io/paths.h"
@@ -17,7 +18,7 @@ namespace {
 constexpr std::string_view kAdapterSettingsKey = "lora_adapter_metadata";
 
 void check_settings(const KeyChanges& keys) {
-  if (keys.tensors == nullptr) return;
+  if (!keys.must_fit) return;
   for (const EditReport::Change& change : keys.changes) {
     if (change.before && (schemes::is_settings_metadata(change.key) || change.key == kAdapterSettingsKey))
       inexact(keys.options, "the key {} says what the tensors mean, so they may be misread if it changes",
@@ -37,6 +38,8 @@ NewHead edit_header(const HeaderRequest& request, Metadata& after) {
   for (const auto& [key, value] : Metadata(after)) {
     if (value.get_if<std::string>() == nullptr) after.set(key, as_text(value));
   }
+  if (glob_matches("*-[0-9]*-of-[0-9]*.safetensors", request.path))
+    warn(request.options.on_warning, "each shard has metadata of its own, and only this shard's is edited");
   const std::string folder = folder_of(request.path) + '/';
   if (path_exists(folder + std::string(kConfigFile))) keep_framework(request, after);
   if (path_exists(folder + std::string(tokenizers::kSettingsFile)) &&

@@ -213,7 +213,7 @@ def test_a_damaged_vocabulary(model, word):
     ],
 )
 def test_a_gguf_that_does_not_fit(edit, word):
-    source = convert(convert(write_folder(), OUT), Path("edited.gguf"), "--raw", "--metadata", edit)
+    source = convert(convert(write_folder(), OUT), Path("edited.gguf"), "--raw", "--metadata", edit, "--allow-inexact")
     assert word in refusal(source=source, destination="back/")
 
 

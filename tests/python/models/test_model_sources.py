@@ -96,9 +96,9 @@ def test_known_keys_take_their_own_types(source, from_python):
 def test_a_known_key_takes_no_other_value_unless_its_type_is_given():
     write_model(Path("in.gguf"), rows=2)
     assert "u32" in error_of("convert", "in.gguf", OUT, "--metadata", "llama.pooling_type=mean", status=2)
-    assert (
-        read_keys(convert("in.gguf", OUT, "--metadata", "llama.pooling_type:str=mean"))["llama.pooling_type"] == "mean"
-    )
+    as_text = ["--metadata", "llama.pooling_type:str=mean"]
+    assert "refuses it as str" in error_of("convert", "in.gguf", OUT, *as_text)
+    assert read_keys(convert("in.gguf", OUT, *as_text, "--allow-inexact"))["llama.pooling_type"] == "mean"
     assert "KEY:u32=VALUE" in run("convert", "in.gguf", OUT, "--metadata", "llama.unheard_of=5").stderr
     assert (
         ferry.open(convert("in.gguf", Path("a.safetensors"), "--metadata", "a.block_count=+1")).metadata[
