@@ -16,6 +16,15 @@ auto run_check(const nb::dict& keywords, nb::handle on_progress, Job job) {
   return without_gil([&] { return job(options); });
 }
 
+nb::tuple metadata_entry_to_python(const Diff::MetadataEntry& entry) {
+  const auto value = [](const std::optional<Value>& one) { return one ? value_to_python(*one) : nb::none(); };
+  const nb::list changes = list_of(entry.changes, [](const Diff::Change& change) {
+    return nb::make_tuple(change.start_a, change.count_a, change.start_b, change.count_b);
+  });
+  return nb::make_tuple(to_python(entry.key), text_or_none(entry.file), text_or_none(entry.type_a),
+                        text_or_none(entry.type_b), value(entry.a), value(entry.b), entry.hidden, changes);
+}
+
 nb::tuple run_diff(const Archive& a, const Archive& b, const nb::dict& keywords, nb::handle on_progress) {
   const Diff result =
       run_check<DiffOptions>(keywords, on_progress, [&](const DiffOptions& options) { return diff(a, b, options); });
@@ -27,7 +36,8 @@ nb::tuple run_diff(const Archive& a, const Archive& b, const nb::dict& keywords,
                           entry.encoding_a.name(), entry.encoding_b.name());
   });
   return nb::make_tuple(result.equal(), to_python(result.only_in_a), to_python(result.only_in_b), tensors,
-                        to_python(result.skipped), describe(result));
+                        to_python(result.skipped), list_of(result.metadata, metadata_entry_to_python),
+                        to_python(result.metadata_skipped), describe(result));
 }
 
 nb::tuple run_verify(const Archive& archive, bool sha256, const nb::dict& keywords, nb::handle on_progress) {

@@ -33,11 +33,38 @@ class TensorDiff(NamedTuple):
     encoding_b: str
 
 
+class MetadataChange(NamedTuple):
+    """A run of an array's items, or of a text's lines, that B has in place of a run of A's. The starts count from 0."""
+
+    start_a: int
+    count_a: int
+    start_b: int
+    count_b: int
+
+
+class MetadataDiff(NamedTuple):
+    """A key that only one side has, or whose two values differ. A side that lacks the key has the type None.
+
+    `file` names the folder's file that has the key, such as "config.json", and `key` is empty if the entry is about
+    that whole file. If a value looks like a credential, `hidden` is true and both values are None.
+    """
+
+    key: str
+    file: str | None
+    type_a: str | None
+    type_b: str | None
+    a: Any
+    b: Any
+    hidden: bool
+    changes: list[MetadataChange]
+
+
 @dataclass(frozen=True, repr=False)
 class Diff:
     """The result of `diff`. It prints as `tensorferry diff` does.
 
     `tensors` is sorted with the worst mismatch first. `skipped` gives the reason for each entry that was not compared.
+    `metadata` lists the keys that differ, which do not affect `equal`, and `metadata_skipped` those not compared.
     """
 
     equal: bool
@@ -46,6 +73,8 @@ class Diff:
     tensors: list[TensorDiff]
     skipped: dict[str, str]
     text: str = field(compare=False)
+    metadata: list[MetadataDiff] = field(default_factory=list)
+    metadata_skipped: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return self.text.rstrip()
@@ -121,14 +150,14 @@ def diff(
     progress: Progress = None,
     limits: Limits | None = None,
 ) -> Diff:
-    """Compares the decoded values of two files, of any formats, in constant memory.
+    """Compares the decoded values of two files, of any formats, in constant memory, and lists differing metadata.
 
     `a` and `b` may each be a source, an Archive, a Raster, a dict of arrays, or one array or lazy Tensor.
 
     Two values differ if |a - b| > atol + rtol * |b|. NaN equals NaN, -0 equals +0, and metadata does not count. A
     Hugging Face model that is compared with a GGUF or SBS model is first translated to that format's names and layout,
     unless `raw` is true. `strip_prefix`, `rename` and `rename_regex` apply to the names of `a`. A glob may match a
-    tensor's name in the result, or its name in its source.
+    tensor's name in the result, or its name in its source. The globs also pick metadata keys and a folder's files.
     """
     opened = [
         archive_of(src, limits, parts, quantization_config, not include and not exclude, allow_inexact)
@@ -138,8 +167,10 @@ def diff(
     renaming = {"strip_prefix": strip_prefix, "rename": rename, "rename_regex": rename_regex}
     with progress_callback(progress) as on_progress:
         fields = _core.diff(opened[0], opened[1], keywords | renaming, on_progress)
-    equal, only_in_a, only_in_b, tensors, skipped, text = fields
-    return Diff(equal, only_in_a, only_in_b, list(map(TensorDiff._make, tensors)), skipped, text)
+    equal, only_in_a, only_in_b, tensors, skipped, keys, metadata_skipped, text = fields
+    metadata = [MetadataDiff._make([*rest, list(map(MetadataChange._make, changes))]) for *rest, changes in keys]
+    compared = list(map(TensorDiff._make, tensors))
+    return Diff(equal, only_in_a, only_in_b, compared, skipped, text, metadata, metadata_skipped)
 
 
 def verify(

@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "base/scratch.h"
+#include "checks/metadata_diff.h"
 #include "checks/pairing.h"
 #include "load/memory.h"
 #include "open/formats.h"
@@ -149,7 +150,7 @@ bool Diff::equal() const {
 Diff diff(const Archive& a, const Archive& b, const DiffOptions& options) {
   check_tolerances(options);
   const Renaming renaming(options);
-  Pairing pairing = paired(a, b, options);
+  Pairing pairing = paired(a, b, renaming, options);
   const std::unordered_set<std::string> as_bytes = pair_skipped_bytes(a, b, renaming, pairing);
   const TensorList& first = pairing.a;
   const TensorList& second = pairing.b;
@@ -176,7 +177,8 @@ Diff diff(const Archive& a, const Archive& b, const DiffOptions& options) {
     const bool sees_a = cost_of_runs(own) >= cost_of_runs(*match);
     const Tensor& other = sees_a ? *match : own;
     list_all_reads(*other.data(), other_reads);
-    const Tolerance tolerance = as_bytes.contains(own.name()) ? Tolerance{0, 0} : Tolerance{options.atol, options.rtol};
+    const bool is_bytes = as_bytes.contains(own.name()) || pairing.as_bytes.contains(own.name());
+    const Tolerance tolerance = is_bytes ? Tolerance{0, 0} : Tolerance{options.atol, options.rtol};
     observed.emplace_back(sees_a ? own : *match,
                           std::make_shared<Comparer>(other, sees_a, tolerance, result.tensors.back()));
   }
@@ -193,6 +195,8 @@ Diff diff(const Archive& a, const Archive& b, const DiffOptions& options) {
   add_skipped(selected_skips(a), b, !renaming.empty(), result, result.only_in_a);
   add_skipped(selected_skips(b), a, !renaming.empty(), result, result.only_in_b);
   std::erase_if(result.skipped, [&](const Skipped& entry) { return first.find(entry.name) != nullptr; });
+  compare_metadata(a, b, pairing, names, result);
+  pairing.keys.reset();
   names.warn_of_unmatched(options.on_warning);
   if (result.tensors.empty() && !result.equal() && !options.raw && is_runtime_model(a) != is_runtime_model(b))
     warn(options.on_warning,

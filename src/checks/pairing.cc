@@ -1,12 +1,19 @@
 #include "checks/pairing.h"
 
 #include <algorithm>
+#include <functional>
 
+#include "base/fail.h"
+#include "base/names.h"
+#include "checks/attached_weights.h"
 #include "convert/stages.h"
 #include "formats/tiff/parts.h"
 #include "io/config_file.h"
+#include "models/dense.h"
 #include "models/diffusion/diffusion.h"
 #include "models/gguf/llama_quantize.h"
+#include "models/gguf_keys.h"
+#include "models/hf/modules.h"
 #include "models/native/native.h"
 #include "models/vision/tower.h"
 #include "tensor/views.h"
@@ -40,51 +47,142 @@ models::Model read_partial_model(const Archive& source, const models::FolderChoi
   return model;
 }
 
-// If `source` is a folder with a vision tower, replaces `own` with the tensors of its mmproj.
-void translate_tower(const Archive& source, TensorList& own, const models::Context& context, Pairing& pairing) {
-  if (is_runtime_model(source)) return;
-  models::Model model =
-      models::read_folder(source, {.with_tokenizer = tokenizers::has_tokenizer(source.attachments)}, context);
-  if (!models::has_known_tower(source, model, context.limits)) return;
-  const models::Tower tower = models::read_tower(source, model, context);
-  for (const models::Weight& weight : tower.weights) {
-    for (const std::string& name : weight.gguf) {
+// One of the two archives, with its parts of the Pairing.
+struct PairedSide {
+  const Archive& archive;
+  TensorList& tensors;
+  std::unordered_set<std::string>& weight_files;
+  Metadata TranslatedKeys::*keys;
+  // The attachments whose weights, if they have any, are not among `tensors` yet.
+  std::vector<Attachment> files = archive.attachments;
+};
+
+template <class NamesOf>
+void add_old_names(std::span<const models::Weight> weights, NamesOf names_of, Pairing& pairing) {
+  for (const models::Weight& weight : weights) {
+    for (const std::string& name : names_of(weight)) {
       for (const Tensor& tensor : weight.tensors) pairing.old_names[name].push_back(tensor.name());
     }
   }
-  own = models::write_mmproj(tower, model).tensors;
 }
 
-// Replaces `own`, the tensors of `source`, with the tensors that a file like `runtime` would store for that model.
-// `other` holds the tensors of `runtime`, and some of them may be split to match.
-void translate_weights(const Archive& source, TensorList& own, const Archive& runtime, TensorList& other,
-                       Pairing& pairing, const WarningHandler& on_warning) {
-  const ModelFormat& format = *row_of(runtime).model;
+// Whether a GGUF's key tells llama.cpp how to run the model. The others describe the model to people, or tell how the
+// file was made, and no two converters agree on them.
+bool affects_running(std::string_view key) {
+  if (key == gguf_keys::kArchitecture || key.starts_with("general.sampling.")) return true;
+  return !key.starts_with("general.") && !key.starts_with("quantize.") && !key.starts_with("split.");
+}
+
+// Pairs `translated`, the keys that the folder of `own` would have as a GGUF, with those of `runtime`.
+void pair_keys(const Metadata& translated, const PairedSide& own, const PairedSide& runtime,
+               std::vector<Skipped> skipped, Pairing& pairing) {
+  const auto is_left_out = [&](std::string_view key) {
+    return !affects_running(key) ||
+           std::ranges::any_of(skipped, [&](const Skipped& entry) { return glob_matches(entry.name, key); });
+  };
+  TranslatedKeys& keys = pairing.keys.emplace();
+  keys.*own.keys = without_keys(translated, is_left_out);
+  keys.*runtime.keys = without_keys(runtime.archive.metadata, is_left_out);
+  keys.skipped = std::move(skipped);
+}
+
+// Returns the keys that `convert` would write for the folder. Returns nothing, and sets `reason`, if it would fail.
+std::optional<Metadata> gguf_keys_of(const Archive& folder, models::FolderChoice choice, const models::Context& context,
+                                     std::string& reason) try {
+  std::vector<Tensor> unmatched;
+  choice.folder_name = model_name(folder);
+  return models::write_gguf(read_partial_model(folder, choice, context, unmatched), context).metadata;
+} catch (const Error& error) {
+  reason = error.what();
+  return std::nullopt;
+}
+
+// The weights can be compared without a tokenizer or a model card, so a fault in those only leaves keys out.
+void translate_keys(const Archive& folder, const PairedSide& own, const PairedSide& runtime,
+                    const models::Context& context, Pairing& pairing) {
+  std::string reason = "the folder has no tokenizer";
+  models::FolderChoice choice{.like = &runtime.tensors};
+  if (tokenizers::has_tokenizer(folder.attachments)) {
+    if (const std::optional<Metadata> keys = gguf_keys_of(folder, choice, context, reason))
+      return pair_keys(*keys, own, runtime, {}, pairing);
+  }
+  choice.with_tokenizer = false;
+  const std::optional<Metadata> keys = gguf_keys_of(folder, choice, context, reason);
+  if (keys) return pair_keys(*keys, own, runtime, {{"tokenizer.*", reason}}, pairing);
+  pairing.keys = {.a = {}, .b = {}, .skipped = {{kAllKeys, reason}}};
+}
+
+// If `folder` has a vision tower, replaces the tensors of `own` with those of its mmproj.
+void translate_tower(const Archive& folder, PairedSide& own, const PairedSide& runtime, const models::Context& context,
+                     Pairing& pairing) {
+  if (is_runtime_model(folder)) return;
+  models::Model model =
+      models::read_folder(folder, {.with_tokenizer = tokenizers::has_tokenizer(folder.attachments)}, context);
+  if (!models::has_known_tower(folder, model, context.limits)) return;
+  const models::Tower tower = models::read_tower(folder, model, context);
+  add_old_names(tower.weights, std::mem_fn(&models::Weight::gguf), pairing);
+  const Archive mmproj = models::write_mmproj(tower, model);
+  own.tensors = mmproj.tensors;
+  own.files.clear();
+  pair_keys(mmproj.metadata, own, runtime, {}, pairing);
+}
+
+// Whether the folder has Dense modules that its GGUF has no place for. `model` lacks those that llama.cpp never
+// applies.
+bool loses_dense_modules(const Archive& folder, models::Model model, const models::Context& context) {
+  if (model.dense.empty()) return !models::read_modules(folder.attachments, context).dense.empty();
+  models::add_dense_layers(model, context);
+  return !model.dense.empty();
+}
+
+// Replaces the tensors of `own` with those that a file like `runtime` would store for that model. Some tensors of
+// `runtime` may be split to match.
+void translate_weights(PairedSide& own, const PairedSide& runtime, Pairing& pairing, const WarningHandler& on_warning) {
+  const Archive& source = own.archive;
+  const ModelFormat& format = *row_of(runtime.archive).model;
   const Limits limits;
-  // Warnings are dropped. They would be about model settings that `format` cannot hold, and only tensors are compared.
+  // Warnings are dropped. They would be about model settings that `format` cannot hold, so neither side has them.
   const WarningHandler quiet;
   const models::Context context{source.files.empty() ? "the model" : folder_of_source(source), limits, quiet, true};
   const bool is_native = !is_runtime_model(source) && models::native::is_native(source);
   const Archive folder = is_native ? models::native::as_folder(source, context) : source;
-  if (llama_quantize::is_mmproj(runtime.metadata)) return translate_tower(folder, own, context, pairing);
+  if (llama_quantize::is_mmproj(runtime.archive.metadata))
+    return translate_tower(folder, own, runtime, context, pairing);
   std::vector<Tensor> unmatched;
-  const models::FolderChoice choice{.with_tokenizer = false, .for_gemma_cpp = format.for_gemma_cpp, .like = &other};
+  const models::FolderChoice choice{
+      .with_tokenizer = false, .for_gemma_cpp = format.for_gemma_cpp, .like = &runtime.tensors};
   models::Model model = read_partial_model(folder, choice, context, unmatched);
   model.tokenizer.reset();
-  std::optional<TensorList> translated = format.comparable_tensors(model, other, context);
+  std::optional<TensorList> translated = format.comparable_tensors(model, runtime.tensors, context);
   if (!translated) return;
-  own = std::move(*translated);
-  for (const models::Weight& weight : model.weights) {
-    for (const std::string& name : format.tensor_names(weight)) {
-      for (const Tensor& tensor : weight.tensors) pairing.old_names[name].push_back(tensor.name());
-    }
-  }
+  own.tensors = std::move(*translated);
+  add_old_names(model.weights, format.tensor_names, pairing);
+  if (!loses_dense_modules(folder, model, context))
+    std::erase_if(own.files, [](const Attachment& file) { return file.name.find('/') != std::string::npos; });
   if (!format.for_gemma_cpp && models::has_known_tower(folder, model, limits)) {
     warn(on_warning, "only the text model is compared; to check the vision tower, compare the folder with its mmproj");
     std::erase_if(unmatched, [&](const Tensor& one) { return model.tower_tensors.find(one.name()) != nullptr; });
   }
   for (const Tensor& stray : unmatched) {
-    if (own.find(stray.name()) == nullptr) own.add(stray);
+    if (own.tensors.find(stray.name()) == nullptr) own.tensors.add(stray);
+  }
+  if (!format.for_gemma_cpp && is_runtime_model(runtime.archive))
+    translate_keys(folder, own, runtime, context, pairing);
+}
+
+// Adds the weights of the side's further files to its tensors. A file that `exclude` names is not opened.
+void add_attached_weights(PairedSide& side, std::span<const std::string> exclude, Pairing& pairing) {
+  NameFilter names({}, exclude);
+  std::erase_if(side.files, [&](const Attachment& file) { return !names.selects(file.name); });
+  for (const AttachedWeights& weights : open_attached_weights(side.files)) {
+    if (!weights.holds_settings) side.weight_files.insert(weights.file);
+    if (weights.is_bytes) pairing.as_bytes.insert(weights.file);
+    for (const Tensor& tensor : weights.tensors) {
+      if (side.tensors.find(tensor.name()) != nullptr)
+        fail<Error>("{} and another file both have the tensor {}", quote(weights.file), quote(tensor.name()));
+      side.tensors.add(tensor);
+      pairing.old_names[tensor.name()].push_back(weights.file);
+    }
   }
 }
 
@@ -118,21 +216,24 @@ void take_shapes(TensorList& own, const FormatRow& format, const TensorList& oth
 
 }  // namespace
 
-Pairing paired(const Archive& a, const Archive& b, const DiffOptions& options) {
+Pairing paired(const Archive& a, const Archive& b, const Renaming& renaming, const DiffOptions& options) {
   Pairing pairing{a.tensors, b.tensors};
   TensorList& first = pairing.a;
   TensorList& second = pairing.b;
-  const bool renames = !Renaming(options).empty();  // The user's renaming then pairs a diffusion model's tensors.
-  const auto translate = [&](const Archive& source, TensorList& own, const Archive& runtime, TensorList& other) {
-    if (std::optional<TensorList> weights = diffusion::comparable_tensors(source, runtime)) {
-      if (!renames) own = std::move(*weights);
-    } else if (translates_to(source, runtime)) {
-      translate_weights(source, own, runtime, other, pairing, options.on_warning);
+  PairedSide side_a{a, first, pairing.weight_files_a, &TranslatedKeys::a};
+  PairedSide side_b{b, second, pairing.weight_files_b, &TranslatedKeys::b};
+  const auto translate = [&](PairedSide& own, const PairedSide& runtime) {
+    if (std::optional<TensorList> weights = diffusion::comparable_tensors(own.archive, runtime.archive)) {
+      // The user's renaming, if there is one, pairs a diffusion model's tensors instead.
+      if (renaming.empty()) own.tensors = std::move(*weights);
+    } else if (translates_to(own.archive, runtime.archive)) {
+      translate_weights(own, runtime, pairing, options.on_warning);
     }
   };
-  if (!options.raw) translate(a, first, b, second);
-  if (!options.raw) translate(b, second, a, first);
-  if (const Renaming renaming(options); !renaming.empty()) {
+  if (!options.raw) translate(side_a, side_b);
+  if (!options.raw) translate(side_b, side_a);
+  for (PairedSide* side : {&side_a, &side_b}) add_attached_weights(*side, options.exclude, pairing);
+  if (!renaming.empty()) {
     const TensorList before = std::exchange(first, renaming.apply(first, options.on_warning));
     auto old = before.begin();
     for (const Tensor& tensor : first) pairing.old_names[tensor.name()].push_back((old++)->name());

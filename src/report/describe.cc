@@ -11,8 +11,8 @@
 #include "open/formats.h"
 #include "report/json_text.h"
 #include "report/table.h"
+#include "report/value_text.h"
 #include "tensor/data.h"
-#include "tensor/value.h"
 
 namespace ferry {
 namespace {
@@ -51,29 +51,6 @@ Table describe_encodings(const Archive& archive) {
                format_size(totals.nbytes), totals.bits_per_weight(), kind.second});
   }
   return table;
-}
-
-template <class T>
-std::string shortened(const T& value) {
-  constexpr size_t kMostCharacters = 60;
-  constexpr size_t kMostItems = 6;
-  if constexpr (std::is_same_v<T, std::string>) {
-    const std::string_view shown = first_code_points(value, kMostCharacters);
-    return shown.size() == value.size() ? json_string(value)
-                                        : fmt::format("{}... ({})", json_string(shown), format_size(value.size()));
-  } else if constexpr (kIsVector<T>) {
-    std::string items;
-    size_t shown = 0;
-    for (; shown < std::min(value.size(), kMostItems) && items.size() < kMostCharacters; ++shown) {
-      items += (shown == 0 ? "" : ", ") + shortened<typename T::value_type>(value[shown]);
-    }
-    return shown == value.size() ? '[' + items + ']'
-                                 : fmt::format("[{}, ...] ({})", items, count_of(value.size(), "item"));
-  } else if constexpr (std::is_same_v<T, Value>) {
-    return std::visit([](const auto& inner) { return shortened(inner); }, value.variant());
-  } else {
-    return Value(value).to_json();
-  }
 }
 
 Table describe_metadata(const Metadata& metadata, bool all) {

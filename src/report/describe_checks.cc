@@ -4,6 +4,8 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "report/describe_metadata_diff.h"
+#include "report/findings.h"
 #include "report/json_text.h"
 #include "report/table.h"
 #include "tensor/geometry.h"
@@ -14,18 +16,11 @@
 namespace ferry {
 namespace {
 
-// Returns a section with a row for each item that is `wanted`. Without `all`, it has only the first few rows.
+// Works as `findings` does, with one row for each item.
 template <class List, class Wanted, class Cells>
 std::string section(std::string_view title, Table table, const List& items, bool all, Wanted wanted, Cells cells_of) {
-  constexpr uint64_t kMostShown = 20;
-  uint64_t count = 0;
-  for (const auto& item : items) {
-    if (wanted(item) && (++count <= kMostShown || all)) table.add(cells_of(item));
-  }
-  std::string out = table.section(title);
-  if (count > kMostShown && !all)
-    out += fmt::format("  and {} more; --all lists them\n", with_commas(count - kMostShown));
-  return out;
+  return findings(title, std::move(table), items, all, wanted,
+                  [&](const auto& item, Table& rows) { rows.add(cells_of(item)); });
 }
 
 constexpr auto kEach = [](const auto& /*item*/) { return true; };
@@ -44,8 +39,9 @@ std::string headline(const Diff& diff) {
   const uint64_t count = diff.tensors.size();
   if (diff.equal()) {
     const bool exact = std::ranges::none_of(diff.tensors, is_inexact);
-    return fmt::format("equal: {}, {}{}\n", count_of(count, "tensor"), exact ? "exactly" : "within the tolerances",
-                       diff.skipped.empty() ? "" : fmt::format("; {} not compared", with_commas(diff.skipped.size())));
+    return fmt::format("equal: {}, {}{}{}\n", count_of(count, "tensor"), exact ? "exactly" : "within the tolerances",
+                       diff.skipped.empty() ? "" : fmt::format("; {} not compared", with_commas(diff.skipped.size())),
+                       diff.metadata.empty() ? "" : "; but the metadata differ");
   }
   const auto equal = static_cast<uint64_t>(std::ranges::count_if(diff.tensors, &Diff::Entry::equal));
   std::string out = fmt::format("different: {} of {}", with_commas(count - equal), count_of(count, "shared tensor"));
@@ -114,7 +110,9 @@ std::string describe(const Diff& diff, const DescribeOptions& options) {
          names_section("Only in B", diff.only_in_b, options.all) +
          section("Shapes", Table("lll", {"name", "A", "B"}), diff.tensors, options.all, has_two_shapes, shapes) +
          section("Errors, worst first", errors, diff.tensors, options.all, has_errors, error_cells) +
-         section("Not compared", Table("ll"), diff.skipped, options.all, kEach, reason_cells);
+         section("Not compared", Table("ll"), diff.skipped, options.all, kEach, reason_cells) +
+         describe_metadata_diff(diff, options.all) +
+         section("Metadata not compared", Table("ll"), diff.metadata_skipped, options.all, kEach, reason_cells);
 }
 
 std::string describe_json(const Diff& diff) {
@@ -123,7 +121,9 @@ std::string describe_json(const Diff& diff) {
                     {"only_in_a", json_lines(diff.only_in_a, "[]", name)},
                     {"only_in_b", json_lines(diff.only_in_b, "[]", name)},
                     {"tensors", json_lines(diff.tensors, "[]", json_entry)},
-                    {"skipped", json_skipped(diff.skipped)}});
+                    {"skipped", json_skipped(diff.skipped)},
+                    {"metadata", json_lines(diff.metadata, "[]", json_metadata_entry)},
+                    {"metadata_skipped", json_skipped(diff.metadata_skipped)}});
 }
 
 std::string describe(const Verification& verification, const DescribeOptions& options) {

@@ -1,5 +1,6 @@
 // Tests diff, verify and show from C++. tests/python checks their numbers against NumPy.
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/differences.h"
 #include "support.h"
@@ -81,6 +82,23 @@ TEST(Checks, CanBeCancelled) {
   EXPECT_THROW(diff(archive, archive, {.on_progress = cancel}), Cancel);
   EXPECT_THROW(verify(archive, {.on_progress = cancel}), Cancel);
   EXPECT_THROW(show(archive, "1", {.on_progress = cancel}), Cancel);
+}
+
+TEST(Checks, DiffListsMetadataAndStaysEqual) {
+  Archive a = weights();
+  Archive b = a;
+  for (Archive* archive : {&a, &b}) archive->metadata.set("nan", std::nan(""));
+  a.metadata.set("count", 7U);
+  b.metadata.set("count", 7);
+  a.metadata.set("template", std::string("one\nthree\n"));
+  b.metadata.set("template", std::string("one\ntwo\nthree\n"));
+  b.metadata.set("added", true);
+  const Diff result = diff(a, b);
+  EXPECT_TRUE(result.equal());
+  ASSERT_EQ(result.metadata.size(), 3U);
+  EXPECT_EQ(result.metadata[0].type_a + result.metadata[0].type_b, "u32i32");
+  EXPECT_TRUE(result.metadata[1].changes == std::vector({Diff::Change{1, 0, 1, 1}}));
+  EXPECT_TRUE(result.metadata[2].only_in_b() && result.metadata[2].b == Value(true));
 }
 
 TEST(Filter, KeepsWhatProtectsTheSource) {
