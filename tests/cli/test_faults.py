@@ -170,3 +170,21 @@ def test_links_among_the_old_shards_stay_as_they_were():
         assert result.returncode == 0 or os.readlink(OUT / first) == "../blob"
         if not call:
             break
+
+
+@pytest.mark.parametrize("name", ["x.gguf", "x.safetensors"])
+@pytest.mark.parametrize("kind", ["read", "write", "kill"])
+def test_a_fault_at_each_step_of_an_edit_leaves_a_whole_file(name, kind):
+    OUT.mkdir()
+    run("convert", write_arrays(Path("in.safetensors"), {"w": gaussian(300, 256)}), path := OUT / name)
+    old, arguments = path.read_bytes(), ["edit", path, "--metadata", f"name={'x' * 100}"]
+    run(*arguments)
+    new = path.read_bytes()
+    for at in itertools.count():
+        path.write_bytes(old)
+        result, call = faulty(kind, at, *arguments)
+        assert path.read_bytes() in {0: [new], 1: [old], -9: [old, new]}[result.returncode], call
+        assert kind == "kill" or list(OUT.iterdir()) == [path]
+        if not call:
+            break
+    assert at > 2

@@ -152,6 +152,7 @@ def test_a_safetensors_header_keeps_its_order_and_its_unknown_fields():
         ferry.edit(SAFETENSORS, {"b": "\udcff"})
 
 
+@pytest.mark.filterwarnings("ignore:only a folder can carry")
 def test_a_quantized_checkpoint_stays_as_it_is_stored():
     ferry.convert(write_folder(hidden_size=128, intermediate_size=128), SAFETENSORS, quantize="fp8")
     keys, tensors = contents(SAFETENSORS)
