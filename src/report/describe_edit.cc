@@ -1,4 +1,5 @@
 #include "base/fail.h"
+#include "report/value_text.h"
 #include "tensorferry/edit.h"
 
 namespace ferry {
@@ -8,7 +9,7 @@ std::string describe(const EditReport& report) {
   for (const auto& [key, before, after] : report.changes) {
     const bool is_retyped = before && after && before->type_name() != after->type_name();
     const auto shown = [&](const Value& value, bool with_type) {
-      return (with_type ? value.type_name() + ' ' : "") + std::string(first_code_points(value.to_json(), 60));
+      return (with_type ? value.type_name() + ' ' : "") + shortened(value);
     };
     const char* verb = !before ? "add   " : !after ? "remove" : "change";
     lines += fmt::format("{} {}: {}{}{}\n", verb, printable(key), before ? shown(*before, true) : "",
