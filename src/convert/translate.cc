@@ -10,6 +10,7 @@
 #include "models/gguf_keys.h"
 #include "models/vision/tower.h"
 #include "tensor/archive_details.h"
+#include "tensor/value.h"
 #include "tensor/values.h"
 #include "transform/filter.h"
 #include "transform/metadata_edits.h"
@@ -37,6 +38,16 @@ std::optional<models::Pooling::Mode> pooling_given_in(std::span<const MetadataEd
     mode = models::Pooling::Mode{*number};
   }
   return mode;
+}
+
+bool is_set_to_true(std::span<const MetadataEdit> edits, std::string_view key) {
+  bool is_true = false;
+  for (const MetadataEdit& edit : edits) {
+    if (edit.key != key) continue;
+    const std::string word = lower_case(trimmed(edit.value ? as_text(*edit.value) : edit.text));
+    is_true = word == "true" || word == "1";
+  }
+  return is_true;
 }
 
 std::vector<MetadataEdit> typed_for(const Target& target, const Metadata& metadata, std::vector<MetadataEdit> edits,
@@ -157,7 +168,8 @@ Translated from_folder(const Contents& contents, const FormatRow& to, const Tran
       .pre_tokenizer = name_given_for(edits, tokenizers::kPreTokenizerKey),
       .for_gemma_cpp = format.for_gemma_cpp,
       .folder_name = model_name(folder),
-      .pooling = pooling_given_in(edits)};
+      .pooling = pooling_given_in(edits),
+      .takes_single_texts = is_set_to_true(edits, models::kSingleTextsKey)};
   models::Model model = models::read_folder(folder, choice, context);
   std::optional<Contents> mmproj;
   if (options.writes_mmproj) {

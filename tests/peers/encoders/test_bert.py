@@ -41,6 +41,7 @@ CROSS_ENCODER = {"num_labels": 1, "sbert_ce_default_activation_function": "torch
 SENTIMENTS = {"0": "Negative", "1": "neutral", "2": "very positive"}
 ENTAILMENTS = {"0": "contradiction", "1": "neutral", "2": "entailment"}
 TEXTS_AND_PAIRS = [*PAIRS, (TEXT, "no"), ("a", "b"), TEXT]
+SINGLE_TEXTS = ["--metadata", "general.tensorferry.single_texts=true"]
 
 
 @pytest.mark.parametrize(
@@ -153,6 +154,15 @@ def test_a_classifier_that_cannot_get_the_type_layer(name, settings):
     write_encoder(f"{name}ForSequenceClassification", "wordpiece", {"num_labels": 1} | settings)
     assert "type 0" in inexact_cause("hf", "model.gguf")
     assert difference("model.gguf", outputs("hf"), [TEXT]) < TOLERANCE
+
+
+def test_the_user_may_say_that_a_classifier_takes_single_texts():
+    write_classifier()
+    assert run("convert", "hf", "model.gguf", "--quiet", *SINGLE_TEXTS).stderr == ""
+    assert hyperparameters("model.gguf")["bert.embedding_length"] == 64
+    assert_runs_and_comes_back("model.gguf", outputs("hf"), [TEXT])
+    run("diff", "hf", "model.gguf")
+    assert has_type_layer("--metadata", "general.tensorferry.single_texts=false")
 
 
 def test_the_type_layer_needs_the_separators_id():
