@@ -101,7 +101,7 @@ bool may_have_any_type(std::string_view key) {
   constexpr std::string_view kTyped[] = {"general.alignment", "general.architecture", "general.file_type",
                                          "general.name"};
   return key.starts_with("general.") && !key.starts_with("general.tensorferry.") &&
-         !key.starts_with("general.sampling.") && std::ranges::count(kTyped, key) == 0;
+         std::ranges::count(kTyped, key) == 0;
 }
 
 // Parses KEY=TYPE:VALUE. The key gets the type that llama-quantize gives it, unless llama.cpp needs another.

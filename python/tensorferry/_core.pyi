@@ -129,7 +129,9 @@ class SbsWriter:
 _Progress = Callable[[int, int], object] | None
 _Keywords = dict[str, Any]
 _Entry = tuple[str, tuple[int, ...], str, str, int]
-_Report = tuple[str, list[_Entry], dict[str, int], float, dict[str, str], dict[str, tuple[float, float, float]]]
+_Report = tuple[
+    str, list[_Entry], dict[str, int], float, dict[str, str], dict[str, tuple[float, float, float]], str, list[Any]
+]
 
 def buffer_source(buffer: object, /) -> Source: ...
 def descriptor_source(descriptor: int, name: str, /) -> Source: ...
@@ -161,7 +163,7 @@ def edit(
 def convert_placeholders() -> dict[str, str]: ...
 def diff(
     a: Archive, b: Archive, keywords: _Keywords, on_progress: _Progress, /
-) -> tuple[bool, list[str], list[str], list[Any], dict[str, str], str]: ...
+) -> tuple[bool, list[str], list[str], list[Any], dict[str, str], list[Any], dict[str, str], str]: ...
 def verify(
     archive: Archive, sha256: bool, keywords: _Keywords, on_progress: _Progress, /
 ) -> tuple[bool, str | None, str | None, list[Any], dict[str, str], str]: ...

@@ -187,7 +187,6 @@ std::vector<Conversion> plan_conversions(const Archive& source, const JobSet& se
     Plan& plan = plans.emplace_back(plan_model(own, member.job, on_warning));
     plan.report.quantize = member.name;
     if (own.mmproj && !set.mmproj_owner) add_mmproj(plan, plan_mmproj(own, member.job, on_warning));
-    if (has_several) share_importance(plans);
   });
   if (has_several) share_sources_of_layers(plans);
 

@@ -144,7 +144,7 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
   const bool checks_model = (selects || may_strip || counts_layers || !options.rename.empty()) && !options.raw &&
                             !options.parts && options.base.empty();
   const bool casts = options.dtype.has_value();
-  const bool quantizes = !options.quantize.empty();
+  const bool quantizes = quantize && !quantize->only_copy;
   const bool holds_parts = output.target->keep_parts != nullptr;
   const bool may_keep_parts = holds_parts && !casts && !quantizes;
   // Weights with a merged adapter stay f32 if a later stage rounds them anyway. The exception is quantizing to a

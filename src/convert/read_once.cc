@@ -31,13 +31,6 @@ TensorDataPtr temporary_copy(const Tensor& tensor, const ReadContext& context) {
   return Tensor(tensor.name(), stored, {tensor.size()}, spill).data();
 }
 
-template <class Visit>
-void for_each_output(std::span<Plan> plans, Visit visit) {
-  for (Plan& plan : plans) {
-    for (OutputFile& file : plan.files) std::ranges::for_each(file.layout.tensors, visit);
-  }
-}
-
 // A flat form of a tensor, whose first reader copies it to temporary storage. The copy lasts until a given number of
 // readers have used it. Any further reader makes a copy of its own.
 class CopiedOnce final : public TensorData {
@@ -119,19 +112,15 @@ void share_attachments(Archive& source) {
   }
 }
 
-void share_importance(std::span<Plan> plans) {
-  std::unordered_map<std::string_view, std::shared_ptr<const Importance>> by_name;
-  for_each_output(plans, [&](OutputTensor& output) {
-    std::shared_ptr<const Importance>& own = output.pass_options.importance;
-    if (own) own = by_name.emplace(output.name(), own).first->second;
-  });
-}
-
 void share_sources_of_layers(std::span<Plan> plans) {
   std::unordered_map<std::string, std::vector<OutputTensor*>> by_name;
-  for_each_output(plans, [&](OutputTensor& output) {
-    if (!output.is_dependent) by_name[output.name()].push_back(&output);
-  });
+  for (Plan& plan : plans) {
+    for (OutputFile& file : plan.files) {
+      for (OutputTensor& output : file.layout.tensors) {
+        if (!output.is_dependent) by_name[output.name()].push_back(&output);
+      }
+    }
+  }
   for (const auto& [name, outputs] : by_name) share_copy(outputs);
 }
 

@@ -11,9 +11,6 @@ namespace ferry {
 // Makes each attachment give one Source to all who have it open at the same time.
 void share_attachments(Archive& source);
 
-// Gives a tensor the same Importance in every plan, so that the engine sees which encodings are the same.
-void share_importance(std::span<Plan> plans);
-
 // The encoder of a layer such as NF4 reads its source itself. If that source is remote or compressed, and
 // another plan reads it too, this makes them both read a temporary copy.
 void share_sources_of_layers(std::span<Plan> plans);

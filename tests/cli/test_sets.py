@@ -173,6 +173,7 @@ def test_one_mmproj_for_all_or_one_for_each():
     [
         ("gguf", "m-{quant}.gguf", f"COPY,{SIX}"),
         ("folder", "m-{quant}.gguf", SIX),
+        ("imatrix", "m-{quant}.gguf", "Q8_0,Q4_K_S,Q4_K_M"),
         ("adapter", "m-{quant}.gguf", "Q4_0,F16,Q8_0"),
         ("npz", "m-{quant}.gguf", "Q4_0,F16,Q8_0"),
         ("gguf", "m-{quant}.sbs", "sfp,nuq"),
@@ -183,12 +184,14 @@ def test_one_mmproj_for_all_or_one_for_each():
 def test_a_set_downloads_no_more_than_one_member_does(web, kind, pattern, names):
     # Each source is larger than what the reader of a URL keeps in its cache.
     options = ["--raw", "--exclude", "blk.*", "--rename", ".weight="] * pattern.endswith(".sbs")
-    if kind == "gguf":
+    if kind in ("gguf", "imatrix"):
         source = write_model(Path("model.gguf"), vocab=32768)
     elif kind == "npz":
         np.savez_compressed(source := "in.npz", **{f"w{i}": gaussian(1024, 2048, seed=i) for i in range(4)})
     else:
         source = f"{write_folder(hidden_size=512, intermediate_size=5632)}/"
+    if kind == "imatrix":
+        options += ["--imatrix", f"{web.url}/{write_imatrix(Path('imatrix.gguf'), random_importance(source))}"]
     if kind == "adapter":
         options += ["--lora", f"{web.url}/{write_adapter()}/"]
     costs = []

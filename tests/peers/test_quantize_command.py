@@ -74,7 +74,7 @@ SPLIT = "split-00001-of-00003.gguf"
         "--override-kv general.name=str:a=b:c --override-kv general.url=str: --override-kv x=str:1 in.gguf COPY",
         "--override-kv llama.context_length=int:64 --override-kv x=int:1 --override-kv llama.context_length=int:32 "
         "--imatrix imatrix.gguf in.gguf Q4_0",
-        "--override-kv general.version=int:5 --override-kv general.sampling.temp=float:.6 in.gguf Q8_0",
+        "--override-kv general.sampling.top_k=int:5 --override-kv general.sampling.temp=float:.6 in.gguf Q8_0",
         "--override-kv general.file_type=int:3 --override-kv general.tags=str:x in.gguf Q8_0",
         "--override-kv llama.expert_used_count=int:1 moe.gguf Q2_K",
         "--prune-layers 11,9 --prune-layers '10, 9' in.gguf Q4_K_M",

@@ -188,7 +188,8 @@ class KeyChecker {
     const std::optional<std::string> wanted = gguf_keys::type_of(key, type.ends_with("[]") ? "[" : "");
     const bool is_foreign =
         !key.starts_with(prefix_) && gguf_keys::is_hyperparameter(std::string_view(key).substr(key.find('.') + 1));
-    const bool is_unread = (gguf_keys::is_description(key) && key != gguf_keys::kName) || key == kAlignmentKey;
+    const bool is_unread = (gguf_keys::is_description(key) && key != gguf_keys::kName) || key == kAlignmentKey ||
+                           key.starts_with("general.sampling.");
     if (!wanted || *wanted == type || (type == "u32[]" && *wanted == "i32[]") || is_foreign || is_unread) return true;
     inexact(keys_.options, "llama.cpp reads the key {} as {}, and refuses it as {}; leave out the type", quote(key),
             *wanted, type);

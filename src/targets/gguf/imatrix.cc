@@ -87,9 +87,7 @@ std::string recorded_name(std::string_view path) {
   return std::string(text.substr(0, size));
 }
 
-}  // namespace
-
-Imatrix open_imatrix(const ImatrixOptions& options, const StageOptions& stage) {
+Imatrix open_all_entries(const ImatrixOptions& options, const StageOptions& stage) {
   Imatrix imatrix;
   imatrix.path = without_secrets(options.path);
   if (!options.path.empty()) {
@@ -101,7 +99,14 @@ Imatrix open_imatrix(const ImatrixOptions& options, const StageOptions& stage) {
     }
   }
   for (const Tensor& tensor : options.entries) imatrix.entries[tensor.name()] = std::make_shared<Importance>(tensor);
+  return imatrix;
+}
 
+}  // namespace
+
+Imatrix open_imatrix(const ImatrixOptions& options, const StageOptions& stage) {
+  if (!*options.opened) *options.opened = std::make_shared<const Imatrix>(open_all_entries(options, stage));
+  Imatrix imatrix = **options.opened;
   for (const auto* parts : {&options.include, &options.exclude}) {
     for (const std::string& part : *parts) {
       if (std::ranges::none_of(imatrix.entries,

@@ -438,3 +438,9 @@ def test_new_rows_of_the_embedding_need_their_tokens():
     assert (
         ferry.open(ferry.convert("hf", to="gguf", lora="adapter")).metadata["tokenizer.ggml.tokens"][608] == "<image>"
     )
+
+
+def test_copy_keeps_the_dtype_of_merged_weights():
+    write_adapter(write_folder())
+    copied = convert("hf", Path("copied.gguf"), "--lora", "adapter", "--quantize", "COPY")
+    assert read_tensors(copied) == read_tensors(convert("hf", Path("plain.gguf"), "--lora", "adapter"))
