@@ -17,10 +17,12 @@ from safetensors.numpy import load_file, save_file
 import checkpoints
 import checks
 import core_ml
+import edit
 import quantizing
 import rasters
 import remote
 import sbs
+import sets
 import tensorferry as ferry
 import whole_models
 from judges.programs import BUILD, convert, peak_memory, peak_memory_of_load, run
@@ -117,6 +119,8 @@ ROWS: dict[str, Callable[[Path], None]] = {
         checkpoint,
         load,
         *quantizing.ROWS,
+        *sets.ROWS,
+        edit.edit,
         *whole_models.ROWS,
         *checkpoints.ROWS,
         *rasters.ROWS,

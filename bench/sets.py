@@ -4,18 +4,19 @@ import filecmp
 import os
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from judges.models import write_model
 from judges.programs import convert, peak_memory
 from measure import OURS, THREADS, race, report, report_memory
+from quantizing import llama
 
 SIX = ("Q3_K_M", "Q4_K_S", "Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0")
 
 
 def set_of_six(folder: Path) -> None:
     """Quantizes the `quantize` row's Llama to six mixes, in one command and in six."""
-    source = write_model(folder / "bf16.gguf", width=1024, hidden=3584, layers=8, heads=16, kv_heads=4, vocab=16384)
-    together = [source, folder / "set-{quant}.gguf", "--quantize", ",".join(SIX), "--threads", THREADS]
+    source = llama(folder)
+    together: list[Any] = [source, folder / "set-{quant}.gguf", "--quantize", ",".join(SIX), "--threads", THREADS]
 
     def six_runs() -> None:
         for name in SIX:

@@ -184,11 +184,11 @@ void add_edit(CLI::App& app, std::optional<Command>& chosen) {
 
 void add_diff(CLI::App& app, std::optional<Command>& chosen) {
   auto [command, diff] = add_command<DiffCommand>(
-      app, "diff", "Compare the values of two files of any formats; the exit status is 3 if they differ", chosen);
+      app, "diff", "Compare the values and metadata of two files; the exit status is 3 if the values differ", chosen);
   add_path(command, "A", diff.a);
   add_path(command, "B", diff.b, "The file to compare with A, in any of the same forms");
-  add_switch(command, "--json", diff.json, "Print JSON, with every tensor");
-  add_switch(command, "--all", diff.describe.all, "List every tensor, and not just the worst");
+  add_switch(command, "--json", diff.json, "Print JSON, with every tensor and every key that differs");
+  add_switch(command, "--all", diff.describe.all, "List every tensor and every change of the metadata");
   add_check_options(command, diff, option_table(diff.options));
   command.footer(R"(
   # See what quantizing did to each tensor, worst first.

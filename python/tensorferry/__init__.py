@@ -15,7 +15,16 @@ import os as _os
 from tensorferry import _core
 from tensorferry import sbs as sbs
 from tensorferry._archive import Archive, load, open
-from tensorferry._checks import Diff, MetadataChange, MetadataDiff, TensorDiff, Verification, VerifiedTensor, diff, verify
+from tensorferry._checks import (
+    Diff,
+    MetadataChange,
+    MetadataDiff,
+    TensorDiff,
+    Verification,
+    VerifiedTensor,
+    diff,
+    verify,
+)
 from tensorferry._convert import ConvertedTensor, Difference, Report, convert, save
 from tensorferry._core import Array
 from tensorferry._devices import cuda_device_count, release_device_caches

@@ -2,8 +2,8 @@
 //
 //   open -> transform -> translate -> assign types -> plan -> fill
 //
-// Each stage has a file of its own, and takes only its own part of the Job. `plan_conversion` in conversion.cc runs the
-// first five, which work on lazy tensors and write nothing. `Conversion` then fills the planned files.
+// Each stage has a file of its own, and takes only its own part of the Job. `plan_conversions` in conversion.cc runs
+// the first five, which work on lazy tensors and write nothing. delivery.cc then fills the planned files.
 #pragma once
 
 #include <unordered_set>
