@@ -1,10 +1,7 @@
 """The benchmark of `tensorferry edit`."""
 
-import contextlib
-import ctypes
 import os
 import subprocess
-import time
 from itertools import count
 from pathlib import Path
 
@@ -30,12 +27,6 @@ def write_large_model(path: Path, mib: int) -> np.ndarray:
     return values
 
 
-def adopt_orphans(adopt: bool) -> None:
-    """Makes this process the parent of the child in which `edit` frees the old file, so that it can be waited for."""
-    set_child_subreaper = 36
-    ctypes.CDLL(None).prctl(set_child_subreaper, int(adopt), 0, 0, 0)
-
-
 def edit(folder: Path, mib: int = 10 * 1024) -> None:
     """Gives a GGUF of 10 GiB a longer chat template, which moves its tensors. Needs 22 GB of disk."""
     model, copy = folder / "model.gguf", folder / "copy.gguf"
@@ -49,24 +40,15 @@ def edit(folder: Path, mib: int = 10 * 1024) -> None:
         subprocess.check_call(["cp", model, copy])
         subprocess.check_call(["sync"])
 
-    freeing: list[float] = []
-
-    def tidy() -> None:
-        start = time.perf_counter()
-        with contextlib.suppress(ChildProcessError):
-            os.wait()
-            freeing.append(time.perf_counter() - start)
+    def tidy_and_warm() -> None:
         copy.unlink(missing_ok=True)
         os.sync()
+        subprocess.check_call(["cat", model], stdout=subprocess.DEVNULL)  # An edited file is not in the page cache.
 
-    adopt_orphans(True)
     contenders: Contenders = {OURS: lambda: run(*arguments()), "cp and sync": copy_and_sync}
-    report("edit", race(contenders, runs=3 if mib > 1024 else 9, before_each=tidy), 1)
-    tidy()
+    report("edit", race(contenders, runs=3, before_each=tidy_and_warm), 1)
+    copy.unlink()
     report_memory("edit, memory", peak_memory(*arguments()))
-    tidy()
-    adopt_orphans(False)
-    print(f"edit, freeing the old file after the command has ended: {np.median(freeing):.3f} s")
     tensors = gguf.GGUFReader(model).tensors
     assert len(tensors) == mib // TENSOR_MIB
     assert all(np.array_equal(tensor.data, values) for tensor in tensors)

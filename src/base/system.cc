@@ -8,7 +8,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 #ifdef __APPLE__
 #include <copyfile.h>
@@ -296,9 +295,10 @@ bool File::bypass_cache([[maybe_unused]] bool bypass) const {
 #endif
 }
 
-uint64_t File::free_space() const {
-  struct statvfs system = {};
-  return ::fstatvfs(descriptor_, &system) == 0 ? uint64_t{system.f_bfree} * system.f_frsize : 0;
+void File::drop_cache([[maybe_unused]] uint64_t offset, [[maybe_unused]] uint64_t size) const {
+#ifdef __linux__
+  ::posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_DONTNEED);
+#endif
 }
 
 bool File::link(const std::string& path) const {

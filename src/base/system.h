@@ -106,8 +106,8 @@ class File {
   // Makes writes go straight to the disk, for which their offsets, sizes and memory must be aligned, or undoes that.
   // Returns false, and does nothing, on a file system where that is not known to be faster.
   bool bypass_cache(bool bypass) const;
-  // Returns how many more bytes the file's file system has room for.
-  uint64_t free_space() const;
+  // Advises the system that this range will not be read again.
+  void drop_cache(uint64_t offset, uint64_t size) const;
 
   // Gives a nameless file the name `path`. Returns false if `path` exists.
   bool link(const std::string& path) const;

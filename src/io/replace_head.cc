@@ -4,14 +4,11 @@
 // 2. A long run is written straight to a local disk. It has to be flushed anyway, so the page cache would only add a
 //    copy, and push other files out of memory.
 // 3. The kernel copies the rest, which a file server can do by itself, or failing that a buffer does. Each piece is
-// sent
-//    to the disk at once, so the final flush has little left to wait for.
+//    sent to the disk at once, so the final flush has little left to wait for.
 #include "io/replace_head.h"
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
-#include <thread>
 
 #include "base/arithmetic.h"
 #include "base/bytes.h"
@@ -51,7 +48,7 @@ class TailCopier {
 
   void copy_extent(uint64_t start, uint64_t end) {
     constexpr uint64_t kWorthBypassing = 64 << 20;
-    claim_space(start, end);
+    to_.allocate(end - start, moved(start));
     if (end - start < kWorthBypassing) return copy_cached(start, end);
     const uint64_t first = start + padding_for(moved(start), kPieceSize);
     const uint64_t last = end - moved(end) % kPieceSize;
@@ -60,22 +57,6 @@ class TailCopier {
     copy_direct(first, last);
     to_.bypass_cache(false);
     copy_cached(last, end);
-  }
-
-  // A full disk shows here, before the copy. It is no error while the file system is still freeing a deleted file, such
-  // as the one that an earlier edit replaced.
-  void claim_space(uint64_t start, uint64_t end) const {
-    while (true) {
-      try {
-        return to_.allocate(end - start, moved(start));
-      } catch (const std::system_error& error) {
-        if (error.code() != std::errc::no_space_on_device) throw;
-        const uint64_t before = to_.free_space();
-        std::this_thread::sleep_for(std::chrono::milliseconds(500));
-        if (to_.free_space() < before + kPieceSize) throw;
-      }
-      on_piece_(start);
-    }
   }
 
   void copy_cached(uint64_t offset, uint64_t end) {
@@ -92,9 +73,10 @@ class TailCopier {
   }
 
   // The range is whole pieces of the new file. Each write waits for the disk, so it takes several threads to keep the
-  // disk busy.
+  // disk busy. Meanwhile they free the old file's cached pages, which would otherwise delay its deletion.
   void copy_direct(uint64_t start, uint64_t end) const {
     constexpr unsigned kWriters = 3;
+    constexpr uint64_t kLag = 8 * kPieceSize;  // No writer still needs what lies this far back.
     constexpr uint64_t kHugePage = 2 << 20;
     std::atomic<uint64_t> next = start;
     std::atomic<uint64_t> done = start;
@@ -103,6 +85,7 @@ class TailCopier {
       for (uint64_t offset = 0; (offset = next.fetch_add(kPieceSize)) < end; done += kPieceSize) {
         poll();
         copy_through({buffer.data(), kPieceSize}, offset);
+        if (offset >= kLag) from_.drop_cache(offset - kLag - offset % kPieceSize, kPieceSize);
       }
     };
     const Poll report = [&] { on_piece_(done); };
