@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <system_error>
+#include <stdexcept>
 
 #include "base/fail.h"
 #include "base/names.h"
@@ -150,22 +150,13 @@ class MetadataComparer {
     }
   }
 
-  // A file that cannot be opened, such as a broken link, must not change the result of comparing the tensors.
-  std::shared_ptr<const Source> open_or_skip(const Attachment& file) {
-    try {
-      return file.open();
-    } catch (const Error& error) {
-      result_.metadata_skipped.push_back({file.name, error.what()});
-    } catch (const std::system_error& error) {
-      result_.metadata_skipped.push_back({file.name, error.code().message()});
-    }
-    return nullptr;
-  }
-
-  void compare_attachments(const Attachment& a, const Attachment& b) {
-    const std::shared_ptr<const Source> own = open_or_skip(a);
-    const std::shared_ptr<const Source> other = own ? open_or_skip(b) : nullptr;
-    if (other && !have_same_bytes(*own, *other)) compare_contents(a.name, *own, *other);
+  // A file that cannot be read, such as a broken link, must not change the result of comparing the tensors.
+  void compare_attachments(const Attachment& a, const Attachment& b) try {
+    const std::shared_ptr<const Source> own = a.open();
+    const std::shared_ptr<const Source> other = b.open();
+    if (!have_same_bytes(*own, *other)) compare_contents(a.name, *own, *other);
+  } catch (const std::runtime_error& error) {
+    result_.metadata_skipped.push_back({a.name, error.what()});
   }
 
   // Lists the differences of two files whose bytes differ.

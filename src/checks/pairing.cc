@@ -22,6 +22,8 @@
 namespace ferry {
 namespace {
 
+constexpr const char* kTokenizerKeys = "tokenizer.*";
+
 // Whether `source` is a model that must be translated to the names and layouts of `runtime`, a GGUF or SBS file, before
 // the two are compared.
 bool translates_to(const Archive& source, const Archive& runtime) {
@@ -92,23 +94,32 @@ std::optional<Metadata> gguf_keys_of(const Archive& folder, models::FolderChoice
   std::vector<Tensor> unmatched;
   choice.folder_name = model_name(folder);
   return models::write_gguf(read_partial_model(folder, choice, context, unmatched), context).metadata;
-} catch (const Error& error) {
+} catch (const std::runtime_error& error) {  // An Error, or a file that cannot be read.
   reason = error.what();
   return std::nullopt;
 }
 
+// Whether the globs may select one of the tokenizer's keys. If not, the tokenizer, which can be large, is not read.
+bool may_select_tokenizer(const DiffOptions& options) {
+  const auto may_match = [](std::string_view glob) {
+    const std::string_view start = glob.substr(0, glob.find_first_of("*?["));
+    return start.starts_with("tokenizer.") || std::string_view("tokenizer.").starts_with(start);
+  };
+  return NameFilter({}, options.exclude).selects(kTokenizerKeys) &&
+         (options.include.empty() || std::ranges::any_of(options.include, may_match));
+}
+
 // The weights can be compared without a tokenizer or a model card, so a fault in those only leaves keys out.
-void translate_keys(const Archive& folder, const PairedSide& own, const PairedSide& runtime,
-                    const models::Context& context, Pairing& pairing) {
+void translate_keys(const Archive& folder, models::FolderChoice choice, const PairedSide& own,
+                    const PairedSide& runtime, const models::Context& context, Pairing& pairing) {
   std::string reason = "the folder has no tokenizer";
-  models::FolderChoice choice{.like = &runtime.tensors};
-  if (tokenizers::has_tokenizer(folder.attachments)) {
+  if (choice.with_tokenizer && tokenizers::has_tokenizer(folder.attachments)) {
     if (const std::optional<Metadata> keys = gguf_keys_of(folder, choice, context, reason))
       return pair_keys(*keys, own, runtime, {}, pairing);
   }
   choice.with_tokenizer = false;
   const std::optional<Metadata> keys = gguf_keys_of(folder, choice, context, reason);
-  if (keys) return pair_keys(*keys, own, runtime, {{"tokenizer.*", reason}}, pairing);
+  if (keys) return pair_keys(*keys, own, runtime, {{kTokenizerKeys, reason}}, pairing);
   pairing.keys = {.a = {}, .b = {}, .skipped = {{kAllKeys, reason}}};
 }
 
@@ -135,9 +146,17 @@ bool loses_dense_modules(const Archive& folder, models::Model model, const model
   return !model.dense.empty();
 }
 
+// A BERT classifier is translated with the extra layer only if its GGUF has that, whatever its tokenizer files say.
+models::TypeLayerChoice type_layer_of(const Archive& runtime) {
+  const Value* value = runtime.metadata.find(gguf_keys::kTypeLayer);
+  const uint32_t* separator = value != nullptr ? value->get_if<uint32_t>() : nullptr;
+  return {.single_texts = value == nullptr,
+          .separator = separator != nullptr ? std::optional(*separator) : std::nullopt};
+}
+
 // Replaces the tensors of `own` with those that a file like `runtime` would store for that model. Some tensors of
 // `runtime` may be split to match.
-void translate_weights(PairedSide& own, const PairedSide& runtime, Pairing& pairing, const WarningHandler& on_warning) {
+void translate_weights(PairedSide& own, const PairedSide& runtime, Pairing& pairing, const DiffOptions& options) {
   const Archive& source = own.archive;
   const ModelFormat& format = *row_of(runtime.archive).model;
   const Limits limits;
@@ -149,8 +168,10 @@ void translate_weights(PairedSide& own, const PairedSide& runtime, Pairing& pair
   if (llama_quantize::is_mmproj(runtime.archive.metadata))
     return translate_tower(folder, own, runtime, context, pairing);
   std::vector<Tensor> unmatched;
-  const models::FolderChoice choice{
-      .with_tokenizer = false, .for_gemma_cpp = format.for_gemma_cpp, .like = &runtime.tensors};
+  models::FolderChoice choice{.with_tokenizer = false,
+                              .for_gemma_cpp = format.for_gemma_cpp,
+                              .like = &runtime.tensors,
+                              .type_layer = type_layer_of(runtime.archive)};
   models::Model model = read_partial_model(folder, choice, context, unmatched);
   model.tokenizer.reset();
   std::optional<TensorList> translated = format.comparable_tensors(model, runtime.tensors, context);
@@ -160,14 +181,16 @@ void translate_weights(PairedSide& own, const PairedSide& runtime, Pairing& pair
   if (!loses_dense_modules(folder, model, context))
     std::erase_if(own.files, [](const Attachment& file) { return file.name.find('/') != std::string::npos; });
   if (!format.for_gemma_cpp && models::has_known_tower(folder, model, limits)) {
-    warn(on_warning, "only the text model is compared; to check the vision tower, compare the folder with its mmproj");
+    warn(options.on_warning,
+         "only the text model is compared; to check the vision tower, compare the folder with its mmproj");
     std::erase_if(unmatched, [&](const Tensor& one) { return model.tower_tensors.find(one.name()) != nullptr; });
   }
   for (const Tensor& stray : unmatched) {
     if (own.tensors.find(stray.name()) == nullptr) own.tensors.add(stray);
   }
-  if (!format.for_gemma_cpp && is_runtime_model(runtime.archive))
-    translate_keys(folder, own, runtime, context, pairing);
+  if (format.for_gemma_cpp || !is_runtime_model(runtime.archive)) return;
+  choice.with_tokenizer = may_select_tokenizer(options);
+  translate_keys(folder, choice, own, runtime, context, pairing);
 }
 
 // Adds the weights of the side's further files to its tensors. A file that `exclude` names is not opened.
@@ -227,7 +250,7 @@ Pairing paired(const Archive& a, const Archive& b, const Renaming& renaming, con
       // The user's renaming, if there is one, pairs a diffusion model's tensors instead.
       if (renaming.empty()) own.tensors = std::move(*weights);
     } else if (translates_to(own.archive, runtime.archive)) {
-      translate_weights(own, runtime, pairing, options.on_warning);
+      translate_weights(own, runtime, pairing, options);
     }
   };
   if (!options.raw) translate(side_a, side_b);

@@ -40,8 +40,8 @@ std::optional<models::Pooling::Mode> pooling_given_in(std::span<const MetadataEd
   return mode;
 }
 
-bool is_set_to_true(std::span<const MetadataEdit> edits, std::string_view key) {
-  bool is_true = false;
+std::optional<bool> flag_given_for(std::span<const MetadataEdit> edits, std::string_view key) {
+  std::optional<bool> is_true;
   for (const MetadataEdit& edit : edits) {
     if (edit.key != key) continue;
     const std::string word = lower_case(trimmed(edit.value ? as_text(*edit.value) : edit.text));
@@ -169,7 +169,7 @@ Translated from_folder(const Contents& contents, const FormatRow& to, const Tran
       .for_gemma_cpp = format.for_gemma_cpp,
       .folder_name = model_name(folder),
       .pooling = pooling_given_in(edits),
-      .takes_single_texts = is_set_to_true(edits, models::kSingleTextsKey)};
+      .type_layer = {.single_texts = flag_given_for(edits, models::kSingleTextsKey)}};
   models::Model model = models::read_folder(folder, choice, context);
   std::optional<Contents> mmproj;
   if (options.writes_mmproj) {

@@ -22,14 +22,20 @@ struct Network {
   DType dtype = DType::kF32;  // The float type of a GGUF's matrices. It is f32 if they are quantized or mixed.
 };
 
+// Settles whether a BERT classifier gets the layer of encoders/bert_type_layer.h. The folder decides what is unset.
+struct TypeLayerChoice {
+  std::optional<bool> single_texts = {};   // The user's value for kSingleTextsKey.
+  std::optional<uint32_t> separator = {};  // If set, the layer is added, with this as the id of [SEP].
+};
+
 // Among a model's weights, the embedding comes first. A tied head is absent, unless llama.cpp needs it.
 struct Model : Network {
   Model(const Family& its_family, Config its_config)
       : Network({std::move(its_config), its_family}), family(&its_family), generates(its_family.generates) {}
 
   const Family* family;
-  bool generates;                   // False for a model that produces embeddings or scores instead of text.
-  bool takes_single_texts = false;  // Whether the user has said that a classifier is never given a pair of texts.
+  bool generates;  // False for a model that produces embeddings or scores instead of text.
+  TypeLayerChoice type_layer;
   std::string name;
   Metadata about;  // The licence and the other `general.` keys that describe the model.
   std::optional<tokenizers::Tokenizer> tokenizer;
@@ -87,7 +93,7 @@ struct FolderChoice {
   const TensorList* like = nullptr;
   // The user's value for <architecture>.pooling_type. It tells whether the model is an embedder or a reranker.
   std::optional<Pooling::Mode> pooling = {};
-  bool takes_single_texts = false;  // The user's value for kSingleTextsKey.
+  TypeLayerChoice type_layer = {};
 };
 
 // Each reader checks every tensor against the config. Readers and writers call `inexact` for whatever

@@ -108,13 +108,21 @@ bool has_labels_of_single_texts(const Hyperparameters& config) {
 }
 
 bool needs_token_types(const Keys& keys) {
-  return is_classifier(keys.config()) && !keys.model().takes_single_texts && has_pair_types(keys) &&
-         (is_cross_encoder(keys) || !has_labels_of_single_texts(keys.config()));
+  const TypeLayerChoice& choice = keys.model().type_layer;
+  if (!is_classifier(keys.config())) return false;
+  if (choice.separator) return true;
+  if (choice.single_texts == true || !has_pair_types(keys)) return false;
+  if (choice.single_texts == false || is_cross_encoder(keys) || !has_labels_of_single_texts(keys.config())) return true;
+  warn(keys.context().on_warning,
+       "by its labels, the classifier takes single texts; if it takes pairs, give --metadata {}=false",
+       kSingleTextsKey);
+  return false;
 }
 
 // Returns the id of the token that ends each text. The tokenizer's faults are reported when it is read for the output.
 std::optional<uint64_t> separator_id(const Keys& keys) try {
   const Hyperparameters& config = keys.config();
+  if (const std::optional<uint32_t> given = keys.model().type_layer.separator) return given;
   if (!tokenizers::has_tokenizer(keys.folder_files())) return std::nullopt;
   const WarningHandler quiet;
   const auto size = static_cast<uint32_t>(config.size("vocab_size"));
@@ -122,8 +130,8 @@ std::optional<uint64_t> separator_id(const Keys& keys) try {
   return tokenizers::read_folder(
              {keys.folder_files(), config.all(), size, usual_class, "", keys.context().limits, quiet, true})
       .ids[tokenizers::kEos];
-} catch (const FormatError&) {
-  if (!keys.allow_inexact) throw;  // A comparison goes on without the tokenizer.
+} catch (const Error&) {
+  if (!keys.allow_inexact) throw;
   return std::nullopt;
 }
 
@@ -278,12 +286,7 @@ constexpr LayerNames kBertLayer = {
 constexpr LayerNames kDistilBertLayer = {"attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin",
                                          "sa_layer_norm",   "ffn.lin1",        "ffn.lin2",        "output_layer_norm"};
 
-// Whether the model has a type layer. A folder that is compared with another converter's GGUF goes without.
-bool has_type_layer(const Module& model) {
-  const bool gguf_lacks_it =
-      model.in_gguf(kGgufEmbedding) && !model.in_gguf(fmt::format("blk.{}.ffn_up.weight", model.config().layers()));
-  return model.config().has(kSeparatorKey) && !(gguf_lacks_it && model.in_folder(kEmbedding));
-}
+bool has_type_layer(const Module& model) { return model.config().has(kSeparatorKey); }
 
 // The transforms of each kind of weight. They are empty unless the model has a type layer, which doubles its width.
 struct Widening {

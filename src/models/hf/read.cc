@@ -65,7 +65,7 @@ Model read_folder(const Archive& source, const FolderChoice& choice, const Conte
 
   // A family's keys and weights depend on whether the model pools or generates.
   Model model(family, text_config_of(whole));
-  model.takes_single_texts = choice.takes_single_texts;
+  model.type_layer = choice.type_layer;
   drop_unwanted_classifier(choice, model);
   model.pooling = pooling_of(modules, choice, model.config);
   model.generates = family.generates && !is_bare(whole) && model.pooling.mode == Pooling::Mode::kNone;

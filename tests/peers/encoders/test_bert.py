@@ -137,6 +137,9 @@ def test_only_labels_for_single_texts_go_without_the_type_layer():
     edit_json(problem_type=None, id2label={"0": "positive", "1": "duplicate"})
     assert has_type_layer()
     edit_json(id2label={"0": "1 star", "1": "2 stars"})
+    assert has_type_layer("--metadata", "general.tensorferry.single_texts=false")
+    assert "metadata" not in run("diff", "hf", "model.gguf").stdout
+    assert "single_texts=false" in run("convert", "hf", "model.gguf").stderr
     assert not has_type_layer()
     plain = shutil.copy("model.gguf", "plain.gguf")
 
@@ -161,8 +164,7 @@ def test_the_user_may_say_that_a_classifier_takes_single_texts():
     assert run("convert", "hf", "model.gguf", "--quiet", *SINGLE_TEXTS).stderr == ""
     assert hyperparameters("model.gguf")["bert.embedding_length"] == 64
     assert_runs_and_comes_back("model.gguf", outputs("hf"), [TEXT])
-    run("diff", "hf", "model.gguf")
-    assert has_type_layer("--metadata", "general.tensorferry.single_texts=false")
+    assert "metadata" not in run("diff", "hf", "model.gguf").stdout
 
 
 def test_the_type_layer_needs_the_separators_id():
@@ -180,6 +182,10 @@ def test_the_type_layer_needs_the_separators_id():
         assert keys["bert.tensorferry.type_layer_separator"] == separator
     Path("hf/vocab.txt").unlink()
     assert "[SEP]" in inexact_cause("hf", "guessed.gguf", *without_tokenizer)
+    run("diff", "hf", "model.gguf")
+    for damage in ("{", '{"model": {"type": "Unknown"}}'):
+        Path("hf/tokenizer.json").write_text(damage)
+        run("diff", "hf", "model.gguf")
 
 
 def test_a_cross_encoder_whose_tokenizer_has_no_types_is_exact():

@@ -19,6 +19,7 @@ from judges.arrays import gaussian
 from judges.folders import FAMILIES, edit_json, read_json, write_folder, write_multimodal
 from judges.programs import convert, error_of, peak_memory, run
 from judges.safetensors_files import write_arrays
+from judges.vocabularies import write_large_tokenizer
 
 W = {"w": gaussian(2, 32)}
 HUB_TOKEN = "hf_" + "aB" * 17
@@ -262,6 +263,27 @@ def test_a_gguf_that_is_behind_its_folder():
     assert text_of("hf", model).startswith("equal")
 
 
+@pytest.mark.parametrize(("name", "skipped"), [("tokenizer.json", "tokenizer.*"), ("README.md", "all keys")])
+def test_a_broken_link_only_leaves_keys_out(name, skipped):
+    model = convert(write_folder(), Path("model.gguf"))
+    Path("hf", name).unlink(missing_ok=True)
+    Path("hf", name).symlink_to("nowhere")
+    result = ferry.diff("hf", model)
+    assert (result.equal, list(result.metadata_skipped)) == (True, [skipped])
+
+
+def test_the_tokenizer_is_read_only_if_its_keys_may_be_selected():
+    write_large_tokenizer(write_folder(tokenizer="none", vocab_size=64_000, hidden_size=32), 64_000)
+    files = "hf", convert("hf", Path("model.gguf"), "--metadata", "tokenizer.chat_template=x")
+    for include in ("*t*", ["blk.*", "tokenizer.chat_template"]):
+        assert list(found(*files, include=include)) == ["tokenizer.chat_template"]
+    whole = peak_memory("diff", *files, "--threads", 2)
+    for glob in ("--exclude=tokenizer.*", "--include=blk.*"):
+        said = run("diff", *files, glob)
+        assert (said.stdout.count("\n"), said.stderr) == (1, "")
+        assert peak_memory("diff", *files, glob, "--threads", 2) < whole - (10 << 20)
+
+
 def test_a_folder_against_its_mmproj():
     convert(write_multimodal(), Path("model.gguf"), "--mmproj", "mmproj.gguf")
     assert not found("hf", "mmproj.gguf")
@@ -322,12 +344,14 @@ def test_other_files_of_any_kind_leave_the_exit_status_alone():
     b = {"chat_template.jinja": "a\nc\n", "tokenizer.model": b"\0\2", "bad.json": "[" * 5000, "crowd.json": "[]"}
     files = folders(a | {"notes.txt": ""}, b)
     Path("b/notes.txt").symlink_to("nowhere")
-    assert rows_of(*files)[3:] == [
+    *rows, skipped = rows_of(*files)[3:]
+    assert rows == [
         *("bad.json A 1 byte", "B 5,000 bytes", r'chat_template.jinja A line 2: "b\n"', r'B line 2: "c\n"'),
         *(f"crowd.json A {len(crowd):,} bytes", "B 2 bytes"),
         "tokenizer.model 2 bytes on each side, with different contents",
-        *("", "Metadata not compared", "notes.txt No such file or directory"),
+        *("", "Metadata not compared"),
     ]
+    assert skipped.endswith("b/notes.txt: No such file or directory")
 
 
 def test_the_weights_of_dense_modules_are_compared():
