@@ -17,8 +17,8 @@ class FileSink final : public Sink {
     bool allow_unnamed = true;
     std::string label = {};  // The name for messages, if that is not the path.
     Withheld withheld = 0;   // Permission bits to clear. A file that replaces another keeps the old permissions.
-    const File* clone_of =
-        nullptr;  // The file starts as a clone of this one, where the system clones only whole files.
+    // The file starts as a clone of this one, where the system clones only whole files.
+    const File* clone_of = nullptr;
   };
 
   FileSink(const std::string& path, const Options& options);

@@ -24,8 +24,7 @@ std::string without_phi3(std::string_view name) {
 }
 
 bool has_phi3_tokens(const Tokenizer& tokenizer) {
-  const auto has = [&](std::string_view text) { return tokenizer.find(text).has_value(); };
-  return std::ranges::all_of(kPhi3Unstripped, has) && has("</s>");
+  return std::ranges::all_of(kPhi3Tokens, [&](std::string_view text) { return tokenizer.find(text).has_value(); });
 }
 
 bool is_stripped_in_phi3(const Token& token) {

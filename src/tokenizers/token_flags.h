@@ -8,6 +8,9 @@
 
 namespace ferry::tokenizers {
 
+// The tokens that llama.cpp needs of a model that is named for Phi-3.
+inline constexpr std::string_view kPhi3Tokens[] = {"<unk>", "<s>", "<|endoftext|>", "</s>"};
+
 // Whether a model's name has "phi-3" or "phi3" in it, in any case.
 bool says_phi3(std::string_view name);
 

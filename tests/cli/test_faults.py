@@ -179,12 +179,15 @@ def test_a_fault_at_each_step_of_an_edit_leaves_a_whole_file(name, kind):
     run("convert", write_arrays(Path("in.safetensors"), {"w": gaussian(300, 256)}), path := OUT / name)
     old, arguments = path.read_bytes(), ["edit", path, "--metadata", f"name={'x' * 100}"]
     run(*arguments)
-    new = path.read_bytes()
+    new, survived = path.read_bytes(), []
     for at in itertools.count():
         path.write_bytes(old)
         result, call = faulty(kind, at, *arguments)
         assert path.read_bytes() in {0: [new], 1: [old], -9: [old, new]}[result.returncode], call
         assert kind == "kill" or list(OUT.iterdir()) == [path]
+        survived += [call] * (result.returncode == 0)
         if not call:
             break
     assert at > 2
+    # A buffer takes over wherever the kernel's copy stops. A file system that shares extents has less to copy.
+    assert kind != "write" or "copy_file_range" in survived

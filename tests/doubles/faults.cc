@@ -1,12 +1,14 @@
 // When this library is preloaded into a program, it makes one file call fail, or kills the program at that call.
 //
 // FAULT_KIND is "read", "write" or "kill", and FAULT_AT is the number of the call, from 0. "write" and "kill" count
-// every call that helps to make the output. The name of the chosen call goes to standard error.
+// every call that helps to make the output. The name of the chosen call goes to standard error. The kernel copies only
+// a little at each call, so that a copy can fail part of the way.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
@@ -44,6 +46,9 @@ ssize_t pread(int file, void* out, size_t size, off_t at) {
 }
 ssize_t pwrite(int file, const void* in, size_t size, off_t at) {
   return pass_on<ssize_t>("pwrite", false, file, in, size, at);
+}
+ssize_t copy_file_range(int from, off64_t* in, int to, off64_t* out, size_t size, unsigned flags) {
+  return pass_on<ssize_t>("copy_file_range", false, from, in, to, out, std::min<size_t>(size, 100'001), flags);
 }
 int fallocate(int file, int mode, off_t at, off_t size) {
   return pass_on<int>("fallocate", false, file, mode, at, size);

@@ -45,6 +45,27 @@ def test_llama_cpp_computes_the_same_with_the_new_template(config, is_split):
     assert libllama.Llama(path, vocab_only=True).template("tool_use") == b"{{ tools }}"
 
 
+def test_llama_cpp_computes_the_same_without_keys_that_have_their_defaults():
+    ferry.convert(write_folder(head_dim=16, num_key_value_heads=4), MODEL)
+    _, expected = llama_cpp.last_logits(MODEL, "Hello")
+    globs = ["llama.rope.*", "llama.attention.*_length", "*.head_count_kv", "*.vocab_size", "*.add_?os_token"]
+    assert len(ferry.edit(MODEL, remove_metadata=globs).changes) == 8
+    assert np.array_equal(llama_cpp.last_logits(MODEL, "Hello")[1], expected)
+
+
+def test_a_model_with_no_vocabulary_needs_its_size():
+    ferry.convert(write_folder(), MODEL, remove_metadata="llama.vocab_size")
+    keys = {"tokenizer.ggml.model": "none"}
+    with pytest.raises(ferry.InexactError, match="vocab_size=608"):
+        ferry.edit(MODEL, keys)
+    ferry.edit(MODEL, keys | {"llama.vocab_size": 608}, remove_metadata="tokenizer.*")
+    command = [PEERS / "bin/llama-bench", "-m", MODEL, "-p", "2", "-n", "0", "-r", "1", "-t", "1"]
+    assert subprocess.run(command, capture_output=True, check=False).returncode == 0
+    with pytest.warns(ferry.ConversionWarning, match="vocab_size=608"):
+        ferry.edit(MODEL, {"llama.vocab_size": 4}, allow_inexact=True)
+    assert subprocess.run(command, capture_output=True, check=False).returncode != 0
+
+
 def test_the_keys_are_those_of_gguf_pys_script(config):
     ferry.convert(write_folder(), MODEL, metadata={"general.url": "x"})
     flags = ["--general-name", "Mine", "--chat-template-config", config, "--remove-metadata", "general.url"]
@@ -69,6 +90,7 @@ def test_what_is_refused_would_not_load_and_what_is_done_loads():
         {"metadata": {"tokenizer.ggml.pre": "llama-bpe\n"}},
         {"metadata": {"general.name": "phi3"}},
         {"metadata": {"nested": [[1]]}},
+        {"remove_metadata": "llama.attention.key_length"},
     ]:
         with pytest.raises(ferry.InexactError):
             ferry.edit(shutil.copy("whole.gguf", MODEL), **options)

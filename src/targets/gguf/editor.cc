@@ -1,5 +1,6 @@
 // Refuses the changes to a GGUF's keys after which llama.cpp would not load the model, or would silently run it with
-// defaults. Only the changed keys are judged, so a file that has a fault already can be edited, and repaired.
+// defaults. Only the changed keys are judged, so a file that has a fault already can be edited, and repaired. In a GGUF
+// that llama.cpp could not run anyway, only the keys that record how the tensors are arranged are judged.
 #include "targets/gguf/editor.h"
 
 #include <algorithm>
@@ -76,8 +77,57 @@ std::optional<uint64_t> length_under(const Metadata& metadata, std::string_view 
       value->variant());
 }
 
-bool has_key_under(const Metadata& metadata, const std::string& prefix) {
-  return std::ranges::any_of(metadata, [&](const Metadata::Entry& entry) { return entry.first.starts_with(prefix); });
+bool is_layout_record(std::string_view key) {
+  return std::ranges::any_of(kLayoutRecords, [&](std::string_view ending) { return key.ends_with(ending); });
+}
+
+// Whether the file has what llama.cpp needs of every model. A vocabulary alone has no tensors, and the first file of a
+// split model may have any.
+bool is_loadable_model(const Metadata& metadata, const TensorList& tensors) {
+  const std::string prefix = text_under(metadata, gguf_keys::kArchitecture) + '.';
+  const auto has = [&](const char* name) { return metadata.contains(prefix + name); };
+  const bool has_keys = has("block_count") && has("context_length") && has("embedding_length") &&
+                        (has("attention.layer_norm_rms_epsilon") || has("attention.layer_norm_epsilon")) &&
+                        metadata.contains(tokenizers::kModelKey);
+  const auto is_in_layer = [](const Tensor& tensor) { return tensor.name().find("blk.") != std::string::npos; };
+  const bool has_weights = tensors.find(models::kGgufEmbedding) != nullptr && std::ranges::any_of(tensors, is_in_layer);
+  return has_keys && (has_weights || tensors.size() == 0 || as_count(metadata.find(kSplitCountKey)).value_or(0) > 1);
+}
+
+// Whether the file is a model, a tower, an adapter or an importance matrix of llama.cpp's.
+bool is_runnable(const Metadata& metadata, const TensorList& tensors) {
+  return is_loadable_model(metadata, tensors) || llama_quantize::is_mmproj(metadata) ||
+         metadata.contains("adapter.type") || metadata.contains("imatrix.chunk_count");
+}
+
+// Returns the value that llama.cpp gives a hyperparameter whose key is absent, if that is the same for every
+// architecture. `name` lacks the architecture's prefix.
+std::optional<uint64_t> default_of(const Metadata& metadata, const std::string& prefix, std::string_view name) {
+  if (name == "rope.freq_base") return 10'000;
+  if (name == "vocab_size") return length_under(metadata, kTokensKey);
+  const auto count = [&](const char* other) { return as_count(metadata.find(prefix + other)); };
+  const uint64_t heads = count("attention.head_count").value_or(0);
+  if (heads == 0) return std::nullopt;
+  const uint64_t head_size = count("embedding_length").value_or(0) / heads;
+  if (name == "attention.head_count_kv") return heads;
+  if (name == "attention.key_length" || name == "attention.value_length") return head_size;
+  if (name == "rope.dimension_count") return count("attention.key_length").value_or(head_size);
+  return std::nullopt;
+}
+
+// Whether a kind of tokenizer declares a model that takes token ids and no text.
+bool is_no_vocabulary(std::string_view kind) { return std::ranges::count(tokenizers::kNoVocabulary, kind) != 0; }
+
+// Whether a tokenizer of this kind needs a key that has this value. `name` lacks kVocabularyPrefix. The flags and the
+// other tokens' ids are settings, which the user may leave to llama.cpp.
+bool tokenizer_needs(std::string_view kind, std::string_view name, const Value& value) {
+  if (is_no_vocabulary(kind)) return name == "token_type_count";
+  if (name == "pre") return kind == "gpt2" && as_text(value) != "default";
+  if (name == "merges") return kind != "llama";
+  if (name == "scores") return kind != "gpt2";
+  if (name == "bos_token_id") return kind != "llama" || as_count(&value) != 1U;
+  if (name == "eos_token_id") return kind != "llama" || as_count(&value) != 2U;
+  return name == "model" || name == "tokens" || name.starts_with("token_type") || name == "precompiled_charsmap";
 }
 
 // Returns the names of the tensors that do not fit the keys, or nothing if the model is not of a known family.
@@ -102,19 +152,18 @@ class KeyChecker {
   explicit KeyChecker(const KeyChanges& keys)
       : keys_(keys),
         prefix_(text_under(keys.after, gguf_keys::kArchitecture) + '.'),
-        is_runnable_(llama_quantize::is_model(keys.before) || llama_quantize::is_mmproj(keys.before) ||
-                     keys.before.contains("adapter.type") || keys.before.contains("imatrix.chunk_count")) {}
+        is_runnable_(is_runnable(keys.before, keys.tensors) || is_runnable(keys.after, keys.tensors)) {}
 
   void run() const {
+    for (const KeyChange& change : keys_.changes) check_records(change);
+    if (!is_runnable_) return;
     check_architecture();
     check_removals();
     for (const KeyChange& change : keys_.changes) {
-      if (!change.after) continue;
-      check_records(change);
-      if (keys_.after.contains(gguf_keys::kArchitecture) && has_right_type(change)) check_value(change);
+      if (change.after && has_right_type(change)) check_value(change);
     }
-    if (!is_runnable_) return;
     check_vocabulary();
+    check_vocabulary_size();
     check_model_name();
     if (keys_.must_fit) check_shapes();
   }
@@ -128,51 +177,54 @@ class KeyChecker {
     if (!keys_.after.contains(gguf_keys::kArchitecture)) {
       inexact(keys_.options, "no runtime loads a GGUF without {}; --metadata keeps a key that a glob matches",
               gguf_keys::kArchitecture);
-    } else if (llama_quantize::is_model(keys_.before)
-                   ? !llama_quantize::is_model(keys_.after)
-                   : has_key_under(keys_.before, old_prefix) && !has_key_under(keys_.after, prefix_)) {
+    } else if (!is_runnable(keys_.after, keys_.tensors)) {
       inexact(keys_.options, "the model would not load: its hyperparameters' keys start with {}, and not with {}",
               quote(old_prefix), quote(prefix_));
     }
   }
 
-  bool is_needed(const std::string& key, const Value& value) const {
-    if (key == kPaddingKey) return false;
-    if (key.starts_with(kShapeKeyPrefix)) return keys_.tensors.find(key.substr(kShapeKeyPrefix.size())) != nullptr;
-    if (key.find(".tensorferry.") != std::string::npos) return true;
-    if (!is_runnable_) return false;
-    if (key == fmt::format("{}.{}", tokenizers::kTemplateKey, models::kRerankTemplate)) return true;
-    if (key == "general.type") return as_text(value) != "model";
-    if (key.starts_with(kVocabularyPrefix) && (key.ends_with(".padding_token_id") || has_no_vocabulary())) return false;
+  // `has_known_keys` says that the model is of a known family, which reads no keys but those that have a known type.
+  bool needs_hyperparameter(const std::string& key, const Value& value, bool has_known_keys) const {
+    const std::string_view name = std::string_view(key).substr(prefix_.size());
+    if (name.starts_with("rope.scal") || name == "tensor_data_layout") return false;
+    if (const std::optional<uint64_t> fallback = default_of(keys_.after, prefix_, name))
+      return parse_number<double>(as_text(value)) != static_cast<double>(*fallback);
+    if (gguf_keys::type_of(key, "")) return true;
     // An unknown key that is no string is probably a hyperparameter of a newer llama.cpp.
-    const bool is_read = gguf_keys::type_of(key, "") || value.get_if<std::string>() == nullptr || key.ends_with("type");
-    return is_read && (key.starts_with(prefix_) || key.starts_with(kVocabularyPrefix) || key.starts_with("adapter.") ||
-                       key.starts_with("imatrix."));
+    return !has_known_keys && (value.get_if<std::string>() == nullptr || key.ends_with("type"));
   }
 
-  // Whether the keys declare a model that takes token ids and no text.
-  bool has_no_vocabulary() const {
-    return std::ranges::count(tokenizers::kNoVocabulary, text_under(keys_.after, tokenizers::kModelKey)) != 0;
+  bool is_needed(const std::string& key, const Value& value, bool has_known_keys) const {
+    if (key == fmt::format("{}.{}", tokenizers::kTemplateKey, models::kRerankTemplate)) return true;
+    if (key == "general.type") return as_text(value) != "model";
+    if (key.starts_with(prefix_)) return needs_hyperparameter(key, value, has_known_keys);
+    if (key.starts_with(kVocabularyPrefix)) {
+      return tokenizer_needs(text_under(keys_.after, tokenizers::kModelKey),
+                             std::string_view(key).substr(kVocabularyPrefix.size()), value);
+    }
+    return key == "adapter.type" ||
+           ((key.starts_with("adapter.") || key.starts_with("imatrix.")) && gguf_keys::type_of(key, ""));
   }
 
   void check_removals() const {
+    if (std::ranges::all_of(keys_.changes, [](const KeyChange& change) { return change.after.has_value(); })) return;
+    const bool has_known_keys = misfits_of(keys_.before, keys_.tensors, keys_.options.limits).has_value();
     std::vector<std::string> needed;
     for (const KeyChange& change : keys_.changes) {
-      if (!change.after && is_needed(change.key, *change.before)) needed.push_back(change.key);
+      if (!change.after && is_needed(change.key, *change.before, has_known_keys)) needed.push_back(change.key);
     }
     if (!needed.empty())
       inexact(keys_.options, "the model may not load, or may compute something else, without {}", quote_some(needed));
   }
 
   void check_records(const KeyChange& change) const {
-    const auto ends_key = [&](std::string_view ending) { return change.key.ends_with(ending); };
-    if (change.before && std::ranges::any_of(kLayoutRecords, ends_key))
+    if (change.before && is_layout_record(change.key))
       inexact(keys_.options, "the key {} records how the tensors were made, so they would be misread",
               quote(change.key));
     if (!change.key.starts_with(kShapeKeyPrefix)) return;
     const Tensor* tensor = keys_.tensors.find(change.key.substr(kShapeKeyPrefix.size()));
-    if (tensor != nullptr && !recorded_shape(keys_.after, *tensor)) {
-      inexact(keys_.options, "the key {} would not be a shape for the {} of its tensor", quote(change.key),
+    if (tensor != nullptr && (!change.after || !recorded_shape(keys_.after, *tensor))) {
+      inexact(keys_.options, "the key {} would no longer give a shape to the {} of its tensor", quote(change.key),
               count_of(tensor->size(), "value"));
     }
   }
@@ -181,7 +233,7 @@ class KeyChecker {
     const std::string& key = change.key;
     const std::string type = change.after->type_name();
     if (change.before && change.before->type_name() == type) return true;
-    if (type == "array[]" && is_runnable_) {
+    if (type == "array[]") {
       inexact(keys_.options, "the model would not load: llama.cpp reads no array of arrays, as {} is", quote(key));
       return false;
     }
@@ -189,7 +241,8 @@ class KeyChecker {
     const bool is_foreign =
         !key.starts_with(prefix_) && gguf_keys::is_hyperparameter(std::string_view(key).substr(key.find('.') + 1));
     const bool is_unread = (gguf_keys::is_description(key) && key != gguf_keys::kName) || key == kAlignmentKey ||
-                           key.starts_with("general.sampling.");
+                           key == "general.quantization_version" || key.starts_with("general.sampling.") ||
+                           key.starts_with("quantize.");
     if (!wanted || *wanted == type || (type == "u32[]" && *wanted == "i32[]") || is_foreign || is_unread) return true;
     inexact(keys_.options, "llama.cpp reads the key {} as {}, and refuses it as {}; leave out the type", quote(key),
             *wanted, type);
@@ -212,7 +265,6 @@ class KeyChecker {
     const std::string& key = change.key;
     if (key.starts_with(kVocabularyPrefix) && (key.ends_with("_token_id") || key.ends_with("_token_ids")))
       check_token_ids(key);
-    if (!is_runnable_) return;
     const std::string kind = text_under(keys_.after, tokenizers::kModelKey);
     if (key == tokenizers::kModelKey) check_name(change, kTokenizerKinds);
     if (key == tokenizers::kPreTokenizerKey && kind == "gpt2") check_name(change, kPreTokenizerNames);
@@ -252,19 +304,39 @@ class KeyChecker {
     if (has_changed(kTokensKey)) check_tokens(*size);
   }
 
+  // A model that has no vocabulary takes its number of tokens from a hyperparameter.
+  void check_vocabulary_size() const {
+    const std::string key = prefix_ + "vocab_size";
+    const std::optional<uint64_t> rows = embedding_rows();
+    if (!rows || !is_no_vocabulary(text_under(keys_.after, tokenizers::kModelKey))) return;
+    if ((has_changed(key) || has_changed(tokenizers::kModelKey)) && as_count(keys_.after.find(key)) != rows)
+      inexact(keys_.options, "the model would not load: with no vocabulary, it needs {}={}", printable(key), *rows);
+  }
+
+  // Returns nothing if the keys need not fit the embedding.
+  std::optional<uint64_t> embedding_rows() const {
+    const Tensor* embedding = keys_.must_fit ? keys_.tensors.find(models::kGgufEmbedding) : nullptr;
+    if (embedding == nullptr || embedding->shape().size() != 2) return std::nullopt;
+    return embedding->shape()[0];
+  }
+
   void check_model_name() const {
     const bool was_phi3 = tokenizers::says_phi3(text_under(keys_.before, gguf_keys::kName));
     if (was_phi3 == tokenizers::says_phi3(text_under(keys_.after, gguf_keys::kName))) return;
-    if (!keys_.after.contains(kTokensKey)) return;
+    const Value* list = keys_.after.find(kTokensKey);
+    const auto* tokens = list != nullptr ? list->get_if<std::vector<std::string>>() : nullptr;
+    if (tokens == nullptr) return;
+    // Under such a name, a model that lacks one of Phi-3's tokens does not load, so another name repairs it.
+    const auto is_missing = [&](std::string_view token) { return std::ranges::count(*tokens, token) == 0; };
+    if (was_phi3 && std::ranges::any_of(tokenizers::kPhi3Tokens, is_missing)) return;
     inexact(keys_.options, "llama.cpp tokenizes as Phi-3 does if {} has \"phi-3\" or \"phi3\" in it, so {}",
             gguf_keys::kName, was_phi3 ? "the new name needs that too" : "write \"Phi 3\" for another model");
   }
 
   void check_tokens(uint64_t size) const {
-    const Tensor* embedding = keys_.must_fit ? keys_.tensors.find(models::kGgufEmbedding) : nullptr;
-    if (embedding != nullptr && embedding->shape().size() == 2 && embedding->shape()[0] != size) {
+    if (const std::optional<uint64_t> rows = embedding_rows(); rows && *rows != size) {
       inexact(keys_.options, "the model would not load: it would have {}, and its embedding has {}",
-              count_of(size, "token"), count_of(embedding->shape()[0], "row"));
+              count_of(size, "token"), count_of(*rows, "row"));
     }
     const auto* tokens = keys_.after.at(kTokensKey).get_if<std::vector<std::string>>();
     if (tokens == nullptr) return;
@@ -316,7 +388,7 @@ class KeyChecker {
 
   const KeyChanges& keys_;
   std::string prefix_;  // The architecture after the changes, and a dot.
-  bool is_runnable_;    // The file is a model, a tower, an adapter or an importance matrix of llama.cpp's.
+  bool is_runnable_;    // Before or after the changes.
 };
 
 }  // namespace

@@ -311,7 +311,7 @@ def test_holes_stay_holes(path):
 def test_data_of_several_pieces(count):
     values = np.arange(count, dtype="i4")
     ferry.save(GGUF, {"w": values})
-    for length in (77, 77 + 4096):
+    for length in (77, 77 + 4096, 5):  # The data moves on by a part of a page, then by a whole one, and then back.
         ferry.edit(GGUF, {"name": "x" * length})
         assert read_tensors(GGUF)["w"][1] == values.tobytes()
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
@@ -156,7 +157,8 @@ def test_the_output_never_replaces_a_file_that_an_option_names(option):
     ("options", "words"),
     [
         ({"remove_metadata": "general.*"}, "without general.architecture"),
-        ({"remove_metadata": "llama.rope.*"}, "rope.freq_base"),
+        ({"remove_metadata": "llama.attention.*_length"}, "key_length"),
+        ({"remove_metadata": "tokenizer.ggml.*_token_id"}, "eos_token_id"),
         ({"remove_metadata": "tokenizer.ggml.merges"}, "merges"),
         ({"metadata": {"general.architecture": "qwen2"}}, 'not with "qwen2."'),
         ({"metadata": {"general.name": "Better than Phi-3"}}, "tokenizes as Phi-3"),
@@ -178,11 +180,46 @@ def test_a_change_that_breaks_the_model_is_refused(change, options, words):
     assert not OUT.exists() or OUT.read_bytes() == MODEL.read_bytes()
 
 
+def test_optional_keys_are_removed(change):
+    globs = ["tokenizer.ggml.add_*", "*.tensorferry.*", "llama.rope.*", "llama.vocab_size"]
+    kept = {name for name in read_keys(MODEL) if not any(fnmatch(name, glob) for glob in globs)}
+    assert set(change(remove_metadata=globs)) == kept
+
+
+def test_a_key_that_was_added_can_be_removed():
+    ferry.convert(write_folder(), MODEL)
+    original = MODEL.read_bytes()
+    added = {"llama.mine": 1, "llama.rope.scaling.type": "linear", "llama.rope.scaling.factor": 2}
+    added |= {"tokenizer.ggml.eot_token_id": 3, "tokenizer.ggml.mine": True}
+    ferry.edit(MODEL, added)
+    ferry.edit(MODEL, remove_metadata=list(added))
+    assert MODEL.read_bytes() == original
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"remove_metadata": "*"},
+        {"remove_metadata": ["llama.context_length", "tokenizer.*"]},
+        {"metadata": {"general.architecture": "mine", "general.name": "phi3", "nested": [[1]]}},
+        {"metadata": {"llama.embedding_length": 2, "tokenizer.ggml.model": "mine", "tokenizer.ggml.eos_token_id": 9}},
+    ],
+)
+def test_any_key_of_a_gguf_that_is_no_model_may_change(options):
+    keys = {"general.architecture": "llama", "llama.block_count": 1, "llama.context_length": 8}
+    keys |= {"llama.embedding_length": 4, "tokenizer.ggml.model": "llama", "tokenizer.ggml.tokens": ["a", "b"]}
+    ferry.save(MODEL, {name: np.ones((2, 4), "f4") for name in ("token_embd.weight", "blk.0.attn_q.weight")}, keys)
+    ferry.convert(MODEL, OUT, **options)
+    assert ferry.edit(MODEL, **options).changes
+    assert read_keys(MODEL) == read_keys(OUT)
+
+
 def test_a_broken_model_can_be_made_on_purpose_and_repaired():
     ferry.convert(write_folder(), MODEL)
     original = MODEL.read_bytes()
-    for name, wrong in {"llama.block_count": 5, "llama.attention.head_count": 2, "tokenizer.ggml.pre": "lama"}.items():
-        with pytest.warns(ferry.ConversionWarning, match="load"):
+    faults = {"llama.block_count": 5, "llama.attention.head_count": 2, "tokenizer.ggml.pre": "lama"}
+    for name, wrong in (faults | {"general.name": "Delphi-3"}).items():
+        with pytest.warns(ferry.ConversionWarning, match="load|Phi-3"):
             before = ferry.edit(MODEL, {name: wrong}, allow_inexact=True).changes[name].before
         ferry.edit(MODEL, {name: before})
         assert MODEL.read_bytes() == original
@@ -248,7 +285,8 @@ def test_a_folder_keeps_no_old_template():
 
 
 def test_on_the_way_to_a_folder_the_options_name_the_ggufs_keys():
-    ferry.convert(write_folder(), MODEL, metadata={"general.license": "mit", "general.url": "x"})
+    keys = {"general.license": "mit", "general.url": "x", "llama.rope.freq_base": 500_000}
+    ferry.convert(write_folder(), MODEL, metadata=keys)
     ferry.convert(MODEL, "out/", remove_metadata=["general.url", KEY], metadata_file={"a": written("a", "b")})
     assert {"general.license", "a"} == {"general.license", "general.url", "a"} & set(ferry.open("out").metadata)
     assert "chat_template" not in read_json("out/tokenizer_config.json")
