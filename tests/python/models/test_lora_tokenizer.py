@@ -82,7 +82,7 @@ def test_the_adapters_templates_replace_all_of_the_bases():
     edit_json(SETTINGS, chat_template=None)
     assert changed_keys() == {}
     edit_json(SETTINGS, chat_template="new")
-    assert changed_keys() == {"chat_template": "new", "chat_template.tool_use": None}
+    assert changed_keys() == {"chat_template": "new", "chat_template.tool_use": None, "chat_templates": None}
 
 
 def test_the_bos_stays_unless_the_adapter_turns_it_off():
