@@ -13,6 +13,7 @@
 #include <filesystem>
 #include <fstream>
 #include <sstream>
+#include <stdexcept>
 #include <system_error>
 #include <utility>
 
@@ -174,9 +175,13 @@ std::string split_destination(const Convert& job, const std::string& first_type)
   trial.dry_run = true;
   trial.report = false;
   if (convert(job.source, single, trial).files.size() == 1) return single;
-  // Shards replace a file that has the destination's name, and llama-quantize leaves STEM.gguf alone.
+  // STEM and STEM.gguf give the same shards. Those replace a file that has the destination's name, which
+  // llama-quantize leaves alone, so the destination is the name that no file has.
   std::error_code ignored;
-  return std::filesystem::is_regular_file(stem, ignored) || stem.ends_with(kGgufEnding) ? job.destination : stem;
+  if (!stem.ends_with(kGgufEnding) && !std::filesystem::is_regular_file(stem, ignored)) return stem;
+  stem += kGgufEnding;
+  if (!std::filesystem::is_regular_file(stem, ignored)) return stem;
+  throw std::runtime_error(fmt::format("the shards would replace {}; move it, or choose another OUT", stem));
 }
 
 }  // namespace
@@ -248,8 +253,10 @@ std::string type_argument_help() {
 }
 
 void run_quantize(const QuantizeCommand& command) {
+  // Scripts give /dev/null as the OUT of a dry run, which llama-quantize does not look at.
+  const bool has_out = command.destination && !(command.options.dry_run && command.destination == "/dev/null");
   Convert job{.source = command.source,
-              .destination = command.destination ? *command.destination : default_destination(command),
+              .destination = has_out ? *command.destination : default_destination(command),
               .quiet = command.quiet,
               .options = command.options};
   if (job.destination.empty() || job.destination.ends_with('/')) fail_as_not(job.destination, "the path of a file");

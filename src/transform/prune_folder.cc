@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "io/config_file.h"
+#include "models/families/qwen_multimodal.h"
 #include "models/hf/reader.h"
 #include "models/native/native.h"
 #include "schemes/settings.h"
@@ -268,6 +269,16 @@ void check_quantization_config(const Archive& model, const Config& whole, std::s
     inexact(options, "the quantization config names layers by their old numbers; --dtype bf16 decodes the weights");
 }
 
+// Qwen3-VL adds one of a picture's embeddings to the output of each of its first layers.
+void check_deepstack(const Config& whole, const KeptLayers& kept, const StageOptions& options) {
+  if (whole.find("vision_config") == nullptr) return;
+  const uint64_t first = models::qwen::deepstack_mergers(whole.part("vision_config")).size();
+  if (kept.count_below(first) != first) {
+    inexact(options, "DeepStack adds a picture's embeddings to the first {}, so those must stay",
+            count_of(first, "layer"));
+  }
+}
+
 void replace_attachment(Archive& model, std::string_view name, const Json& contents) {
   *std::ranges::find(model.attachments, name, &Attachment::name) = json_attachment(name, contents);
 }
@@ -292,6 +303,7 @@ void prune_folder(Archive& model, std::span<const uint32_t> layers, bool stays_q
   const KeptLayers kept(layers_in(config, family), layers);
   const std::string prefix = prefix_of_layers(model.tensors, kept.old_count());
   if (stays_quantized) check_quantization_config(model, whole, prefix, options);
+  if (family.model_type().starts_with("qwen3_vl")) check_deepstack(whole, kept, options);
   Json changes = ConfigPruner(config, family, kept, options).changes();
   // A config may also have a key under its usual name, which wins over the family's own name.
   for (const auto& [usual, own] : family.aliases) {

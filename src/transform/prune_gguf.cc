@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "models/families/qwen_multimodal.h"
 #include "models/gguf_keys.h"
 #include "tensor/value.h"
 #include "transform/filter.h"
@@ -115,6 +116,7 @@ class GgufPruner {
     }
     check_kinds_of_layers();
     check_needed_layers();
+    check_deepstack();
     check_layer_count();
     keep_defaults();
     result_.keys.set(key("block_count"), static_cast<uint32_t>(kept_.new_count()));
@@ -134,14 +136,14 @@ class GgufPruner {
   // Returns a hyperparameter of the whole model.
   std::optional<uint64_t> count(std::string_view name) const { return as_count(model_.metadata.find(key(name))); }
 
-  bool is_set_by_user(std::string_view name) const {
-    const Value* stored = model_.metadata.find(key(name));
-    const Value* wanted = edited_.find(key(name));
+  bool is_set_by_user(const std::string& whole_key) const {
+    const Value* stored = model_.metadata.find(whole_key);
+    const Value* wanted = edited_.find(whole_key);
     return stored != nullptr && wanted != nullptr ? *stored != *wanted : stored != wanted;
   }
 
   void set_count(std::string_view name, uint64_t value) {
-    if (!is_set_by_user(name) && count(name) != value) result_.keys.set(key(name), static_cast<uint32_t>(value));
+    if (!is_set_by_user(key(name)) && count(name) != value) result_.keys.set(key(name), static_cast<uint32_t>(value));
   }
 
   // Returns an array of integers or flags. The result is empty if the key is absent, or is no such array.
@@ -173,8 +175,7 @@ class GgufPruner {
       const auto pick = [this, &name = name]<class T>(const T& items) {
         if constexpr (kIsVector<T>) {
           // An array of the user's that has an item for each kept layer is ready.
-          const bool is_ready = items.size() == kept_.new_count() && model_.metadata.find(name) != nullptr &&
-                                model_.metadata.at(name) != edited_.at(name);
+          const bool is_ready = items.size() == kept_.new_count() && is_set_by_user(name);
           if (!is_ready && (items.size() == kept_.old_count() || items.size() == main_layers_))
             result_.keys.set(name, kept_.pick(items));
         }
@@ -203,7 +204,7 @@ class GgufPruner {
   // Finds a period that gives each kept layer the trait that it had.
   void update_period(const LayerPattern& pattern) {
     const LayerTrait& trait = pattern.trait;
-    if (is_set_by_user(trait.key)) return;
+    if (is_set_by_user(key(trait.key))) return;
     const uint64_t period = count(trait.key).value_or(pattern.period);
     const std::vector<bool> before = every_nth(main_layers_, period, pattern.phase);
     const std::vector<bool> after = kept_.pick(before);
@@ -260,6 +261,16 @@ class GgufPruner {
         !(kept_.has(first_shared - 1) && kept_.has(first_shared - 2))) {
       inexact(options_, "the layers from {} on use the keys and values of the two before, so those must stay",
               first_shared);
+    }
+  }
+
+  // Qwen3-VL adds one of a picture's embeddings to the output of each of its first layers. llama.cpp aborts if the last
+  // layer is one of those.
+  void check_deepstack() const {
+    const uint64_t first = as_count(edited_.find(key(models::qwen::kDeepStackKey))).value_or(0);
+    if (kept_.count_below(first) != first || kept_.new_count() <= first) {
+      inexact(options_, "DeepStack adds a picture's embeddings to the first {}, so those must stay, and one more",
+              count_of(first, "layer"));
     }
   }
 

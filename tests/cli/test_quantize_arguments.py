@@ -64,6 +64,16 @@ def test_the_input_is_not_replaced(model):
     assert model.read_bytes() == before
 
 
+def test_shards_replace_no_file_that_has_their_stem(model):
+    run("convert", model, "split.gguf", "--max-shard-size", "10kB")
+    first = min(Path().glob("split-*"))
+    kept = [Path("out"), Path("out.gguf")]
+    for path in kept:
+        path.write_text("mine")
+    assert "would replace out.gguf" in error_of("quantize", "--keep-split", first, "out", "Q4_0")
+    assert [path.read_text() for path in kept] == ["mine", "mine"]
+
+
 def test_each_file_of_type_rules_must_exist(model):
     Path("rules").write_text("attn_q=q8_0")
     for first, second in ("absent", "rules"), ("rules", "absent"):

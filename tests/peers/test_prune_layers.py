@@ -189,6 +189,16 @@ def test_a_multimodal_model_keeps_its_tower_and_can_lose_its_draft_layer():
         assert hyperparameters(OUT)["qwen35.nextn_predict_layers"] == draft_layers
 
 
+def test_qwen3_vl_keeps_the_layers_that_get_a_pictures_embeddings():
+    text, tower = MULTIMODAL["Qwen3VL"]
+    model = random_wrapper("Qwen3VL", text | {"num_hidden_layers": 4}, vision_config=tower)
+    save(model, "qwen2")
+    for destination, layers in (OUT, "1"), ("pruned/", "1"), ("short.gguf", "2,3"):
+        assert "first 2 layers" in inexact_cause("hf", destination, "--prune-layers", layers)
+    run("convert", "hf", "short/", "--prune-layers", "2,3")
+    assert_runs_as(skipping(model, "2"), convert("hf", OUT, "--prune-layers", "2"))
+
+
 def test_one_step_from_a_folder_gives_llama_quantizes_file():
     write("Llama", hidden_size=256, intermediate_size=256, num_hidden_layers=9)
     run_peer("llama-quantize", "--prune-layers", "7,8", convert("hf", Path("whole.gguf")), "theirs.gguf", "Q4_K_M")

@@ -106,6 +106,12 @@ def test_the_users_keys_describe_the_pruned_model():
     assert [keys[f"deepseek2.{edit.partition('=')[0]}"] for edit in edits] == [4, 1, [9, 8, 7, 6]]
 
 
+def test_a_new_array_of_the_users_is_not_taken_for_one_of_the_main_layers():
+    write_gguf("glm4moe", 4, {"nextn_predict_layers": 1})
+    keys = read_keys(convert(IN, OUT, "--prune-layers", "0", "--metadata=glm4moe.swiglu_clamp_exp=[1,2,3]"))
+    assert keys["glm4moe.swiglu_clamp_exp"] == [1, 2, 3]
+
+
 def test_a_quantized_folder_stays_quantized_unless_its_config_names_layers():
     write_folder(num_hidden_layers=3)
     run("convert", "hf", "nf4/", "--quantize", "nf4")
