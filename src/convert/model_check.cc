@@ -39,6 +39,16 @@ uint64_t layer_count(const Archive& model, const Limits& limits) try {
   return 0;
 }
 
+// Undoes the edits of the keys that may count or list a model's layers.
+void restore_layer_keys(const Metadata& original, Metadata& edited) {
+  constexpr std::string_view kParts[] = {"block_count", "layer", "pattern", "interval"};
+  for (const auto& [key, value] : Metadata(edited)) {
+    if (!llama_quantize::contains_any(key, kParts) && !value.type_name().ends_with("[]")) continue;
+    const Value* before = original.find(key);
+    before != nullptr ? edited.set(key, *before) : edited.erase(key);
+  }
+}
+
 // A tensor's name, split at its layer number.
 struct LayerName {
   std::string layer;    // Such as "model.layers.3".
@@ -142,11 +152,12 @@ void check_model_still_loads(const Archive& source, const Contents& contents, co
   for (const Tensor& tensor : contents.archive.tensors) {
     if (!companions.contains(tensor.data().get())) result.tensors.add(tensor);
   }
+  apply_edits(result.metadata, contents.edits);
   // With --prune-layers, the user's hyperparameters describe the pruned model, and the tensors are not yet pruned.
-  if (options.prune_layers.empty()) apply_edits(result.metadata, contents.edits);
+  if (!options.prune_layers.empty()) restore_layer_keys(contents.archive.metadata, result.metadata);
   const std::string fault = why_no_model(result, format, options.limits);
   if (fault.empty()) return (is_file ? check_head : check_prefix)(source.tensors, result.tensors, options);
-  const char* pruning = "; --prune-layers removes whole layers";
+  const char* pruning = options.prune_layers.empty() ? "; --prune-layers removes whole layers" : "";
   if (why_no_model(source, format, options.limits).empty()) return inexact(options, "{}{}", fault, pruning);
 
   const uint64_t layers = layer_count(result, options.limits);

@@ -106,6 +106,13 @@ def test_the_users_keys_describe_the_pruned_model():
     assert [keys[f"deepseek2.{edit.partition('=')[0]}"] for edit in edits] == [4, 1, [9, 8, 7, 6]]
 
 
+def test_the_users_other_keys_must_still_fit_the_tensors():
+    write_folder(num_hidden_layers=3)
+    flags = ["--prune-layers", "1", "--metadata", "llama.block_count=2"]
+    convert(convert("hf", IN), Path("fitting.gguf"), *flags)
+    assert "would not load" in inexact_cause(IN, OUT, *flags, "--metadata", "llama.feed_forward_length=7")
+
+
 def test_a_new_array_of_the_users_is_not_taken_for_one_of_the_main_layers():
     write_gguf("glm4moe", 4, {"nextn_predict_layers": 1})
     keys = read_keys(convert(IN, OUT, "--prune-layers", "0", "--metadata=glm4moe.swiglu_clamp_exp=[1,2,3]"))
