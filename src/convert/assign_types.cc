@@ -116,7 +116,8 @@ void warn_of_quantized_source(const TypeRequest& request, std::span<const std::v
 
 }  // namespace
 
-OutputContents assign_types(const Contents& contents, const Route& route, const TypeOptions& options) {
+OutputContents assign_types(const Contents& contents, const Route& route, const Imatrix& imatrix,
+                            const TypeOptions& options) {
   const bool quantizes = options.quantize && !options.quantize->only_copy;
   // A plain copy from GGUF to GGUF keeps every type.
   const bool is_diffusion =
@@ -132,6 +133,7 @@ OutputContents assign_types(const Contents& contents, const Route& route, const 
                             .model = is_model ? &output.metadata : nullptr,
                             .edits = contents.edits,
                             .pruning = contents.pruning,
+                            .imatrix = imatrix,
                             .is_translated = route.translates_for_runtime(),
                             .is_same_format = route.is_same_format(),
                             .to_folder = route.to_folder,

@@ -9,6 +9,7 @@
 #include "convert/read_once.h"
 #include "engine/losses.h"
 #include "io/paths.h"
+#include "targets/gguf/imatrix.h"
 #include "tensor/archive_details.h"
 
 namespace ferry {
@@ -63,9 +64,9 @@ Options with_handler(Options options, const WarningHandler& on_warning) {
   return options;
 }
 
-Plan plan_model(Untyped& untyped, const Job& job, const WarningHandler& on_warning) {
+Plan plan_model(Untyped& untyped, const Imatrix& imatrix, const Job& job, const WarningHandler& on_warning) {
   const PlanOptions options = with_handler(job.plan, on_warning);
-  OutputContents output = assign_types(untyped.model, untyped.route, with_handler(job.types, on_warning));
+  OutputContents output = assign_types(untyped.model, untyped.route, imatrix, with_handler(job.types, on_warning));
   Plan plan = plan_files(std::move(output), without_tensors(untyped.model.archive), *job.format.format, job.destination,
                          untyped.folder_stem, options);
   refuse_split_diffusion_model(plan, untyped.route, options);
@@ -77,11 +78,18 @@ Plan plan_mmproj(Untyped& untyped, const Job& job, const WarningHandler& on_warn
   Contents& mmproj = untyped.mmproj.value();
   PlanOptions one_file = with_handler(job.plan, on_warning);
   one_file.max_shard_size = 0;  // llama.cpp loads no shards of an mmproj.
-  OutputContents output = assign_types(mmproj, untyped.route, with_handler(job.mmproj_types.value(), on_warning));
+  OutputContents output =
+      assign_types(mmproj, untyped.route, Imatrix(), with_handler(job.mmproj_types.value(), on_warning));
   Plan plan = plan_files(std::move(output), without_tensors(mmproj.archive), *job.format.format, job.source.mmproj, "",
                          one_file);
   plan.has_mmproj = true;
   return plan;
+}
+
+bool uses_importance(const Plan& plan) {
+  const auto is_weighted = [](const OutputTensor& tensor) { return tensor.pass_options.importance != nullptr; };
+  return std::ranges::any_of(
+      plan.files, [&](const OutputFile& file) { return std::ranges::any_of(file.layout.tensors, is_weighted); });
 }
 
 Report::Difference difference_of(const Deviation& deviation, uint64_t count) {
@@ -181,13 +189,18 @@ std::vector<Conversion> plan_conversions(const Archive& source, const JobSet& se
     return merged_otherwise.emplace(run_shared_stages(source, other));
   };
 
+  // The members share the entries of one importance matrix, which is how the engine sees that their encodings agree.
+  const TypeOptions& types = first.types;
+  const Imatrix imatrix = types.quantize ? open_imatrix(types.quantize->imatrix, types) : Imatrix();
   std::vector<Plan> plans;
   for_each_member(set, [&](const SetMember& member, const WarningHandler& on_warning) {
     Untyped& own = untyped_for(member.job);
-    Plan& plan = plans.emplace_back(plan_model(own, member.job, on_warning));
+    Plan& plan = plans.emplace_back(plan_model(own, imatrix, member.job, on_warning));
     plan.report.quantize = member.name;
     if (own.mmproj && !set.mmproj_owner) add_mmproj(plan, plan_mmproj(own, member.job, on_warning));
   });
+  if (!imatrix.entries.empty() && std::ranges::none_of(plans, uses_importance))
+    warn(types.on_warning, "--imatrix changes no tensor: none that it has an entry for gets a type that uses one");
   if (has_several) share_sources_of_layers(plans);
 
   std::vector<Conversion> conversions;

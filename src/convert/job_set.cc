@@ -89,12 +89,6 @@ WarningHandler without_repeats(WarningHandler handler) {
   };
 }
 
-// With one importance matrix for all, the engine also sees which members give a tensor the same encoding.
-void share_inputs(const Job& first, Job& job) {
-  job.write.input_files = first.write.input_files;
-  job.types.quantize.value().imatrix = first.types.quantize.value().imatrix;
-}
-
 // An mmproj takes the type of a model that is F16, BF16 or F32. A set's mmproj does so only if it has no other member.
 size_t mmproj_owner_among(std::span<const SetMember> members) {
   const auto is_quantized = [](const SetMember& member) {
@@ -133,14 +127,8 @@ struct SetWarning {
 void give_warnings(std::span<const SetWarning> warnings, const JobSet& set) {
   const WarningHandler& handler = set.members[0].job.plan.on_warning;
   for (const auto& [message, members] : warnings) {
-    // An importance matrix is given for the members that use it, so it is idle only if it is idle in all.
-    const bool is_about_idle_imatrix =
-        message.starts_with("--imatrix changes no") || message.starts_with("COPY changes no");
-    if (members.size() == set.members.size()) {
-      warn(handler, "{}", message);
-    } else if (!is_about_idle_imatrix) {
-      warn(handler, "{}", about(fmt::format("{}", fmt::join(members, ", ")), message));
-    }
+    const bool is_about_all = members.size() == set.members.size();
+    warn(handler, "{}", is_about_all ? message : about(fmt::format("{}", fmt::join(members, ", ")), message));
   }
 }
 
@@ -179,7 +167,7 @@ JobSet check_job_set(const ConvertOptions& options, const std::string& destinati
     // Only the first member's job is translated, so only it needs the contents of the files with metadata.
     own.metadata_file.clear();
     own.chat_template.clear();
-    share_inputs(set.members[0].job, set.members.back().job);
+    set.members.back().job.write.input_files = set.members[0].job.write.input_files;
   }
   if (names.size() > 1 && set.members[0].job.mmproj_types && !has_own_mmproj)
     set.mmproj_owner = mmproj_owner_among(set.members);

@@ -139,7 +139,8 @@ Archive translate_adapter(const Archive& adapter, const Archive& base, const Tra
 // ---- Assign types (assign_types.cc)
 
 // Gives every tensor its output encoding, and makes the metadata and config.json agree with those encodings.
-OutputContents assign_types(const Contents& contents, const Route& route, const TypeOptions& options);
+OutputContents assign_types(const Contents& contents, const Route& route, const Imatrix& imatrix,
+                            const TypeOptions& options);
 
 // ---- Plan (plan_files.cc)
 

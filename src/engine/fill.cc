@@ -15,6 +15,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <optional>
 
@@ -45,41 +46,24 @@ struct FileInWork {
   uint64_t end = 0;
 };
 
-// A tensor of a file, and the target of the pass whose bytes it gets.
-struct Recipient {
-  FileInWork* file;
-  size_t index;
-  size_t target;
-
-  const OutputTensor& tensor() const { return file->layout.tensors[index]; }
-  Placed& placed() const { return file->placed[index]; }
-};
-
-// Returns the distinct targets that the recipients need, and tells each recipient which of them is its own.
-std::vector<PassTarget> merge_targets(std::span<Recipient> recipients) {
-  std::vector<PassTarget> targets;
-  for (Recipient& recipient : recipients) {
-    PassTarget own = target_of(recipient.tensor());
-    const auto same = std::ranges::find_if(targets, std::bind_front(have_same_result, std::cref(own)));
-    recipient.target = static_cast<size_t>(same - targets.begin());
-    if (same == targets.end()) targets.push_back(std::move(own));
-  }
-  return targets;
-}
-
-// A tensor that is being written.
+// A tensor that is being written. It has several slots only if its bytes go to sinks as they are, with no compression,
+// checksum, memory or outlet.
 struct Task {
-  explicit Task(std::vector<Recipient> all)
-      : recipients(std::move(all)),
-        pass(merge_targets(recipients), first().file->layout.compress ? Pass::Order::kRowMajor : Pass::Order::kAny) {
-    if (!first().file->layout.compress) pass.align_to(first().placed().offset);
+  Task(Reading all, std::vector<PassTarget> targets, FileInWork& first_file)
+      : slots(all),
+        file(first_file),
+        index(all[0].tensor),
+        pass(std::move(targets), file.layout.compress ? Pass::Order::kRowMajor : Pass::Order::kAny) {
+    if (!file.layout.compress) pass.align_to(file.placed[index].offset);
     unfinished = pass.pieces();
   }
 
-  // A task has no other recipient if its bytes are compressed, get a checksum, or go to memory or an outlet.
-  const Recipient& first() const { return recipients[0]; }
+  const OutputTensor& tensor() const { return file.layout.tensors[index]; }
 
-  std::vector<Recipient> recipients;
+  const Reading slots;
+  // These two are those of the first slot.
+  FileInWork& file;
+  const size_t index;
   Pass pass;
   std::atomic<uint64_t> unfinished;
   std::atomic<uint32_t> crc = 0;
@@ -100,6 +84,7 @@ class Filler {
  public:
   Filler(std::span<const FillFile> files, const FillOptions& options)
       : options_(options),
+        requests_(files),
         files_(files.begin(), files.end()),
         unopened_(files.size()),
         readings_(plan_readings(files)),
@@ -171,18 +156,16 @@ class Filler {
     constexpr uint64_t kSeveralHugePages = 8 << 20;
     if ((!options_.memory && !options_.outlet) || !ahead_.empty() || task.pass.sequential() || task.pass.quantizes())
       return 1;
-    const uint64_t piece_bytes = task.first().tensor().nbytes() / task.pass.pieces() + 1;
+    const uint64_t piece_bytes = task.tensor().nbytes() / task.pass.pieces() + 1;
     return std::min(ceil_div(kSeveralHugePages, piece_bytes), task.pass.pieces() - task.next_piece);
   }
 
   void start_next_task() {
-    std::vector<Recipient> recipients;
-    for (const Slot& slot : readings_.ready.front()) {
-      FileInWork& file = files_[slot.file];
-      if (file.sink == nullptr) open(file);
-      recipients.push_back({&file, slot.tensor, 0});
+    const Reading reading = readings_.ready.front();
+    for (const Slot& slot : reading) {
+      if (files_[slot.file].sink == nullptr) open(files_[slot.file]);
     }
-    open_.push_back(std::make_shared<Task>(std::move(recipients)));
+    open_.push_back(std::make_shared<Task>(reading, merge_targets(requests_, reading), files_[reading[0].file]));
     readings_.ready.pop_front();
   }
 
@@ -191,13 +174,13 @@ class Filler {
     std::unique_lock lock(mutex_);
     while (true) {
       if (const auto free = std::ranges::find(open_, false, &Task::held); free != open_.end()) {
-        Claim claim{*free, (*free)->next_piece, pieces_per_claim(**free), (*free)->first().file->claimed++};
+        Claim claim{*free, (*free)->next_piece, pieces_per_claim(**free), (*free)->file.claimed++};
         claim.task->next_piece += claim.count;
         claim.task->held = claim.piece == 0 || claim.task->pass.sequential();
         if (claim.task->next_piece == claim.task->pass.pieces()) open_.erase(free);
         return claim;
       }
-      const std::list<Reading>& ready = readings_.ready;
+      const std::deque<Reading>& ready = readings_.ready;
       if (!ready.empty() && (open_.empty() || !files_[ready.front()[0].file].layout.compress)) {
         start_next_task();
       } else if (open_.empty() && readings_.dependents.empty()) {
@@ -219,7 +202,7 @@ class Filler {
     try {
       if (!task.given_up) return process(claim, outlet, poll);
     } catch (const Error& error) {
-      Observer* observer = task.first().tensor().pass_options.observer.get();
+      Observer* observer = task.tensor().pass_options.observer.get();
       if (observer == nullptr || !observer->forgives(error)) throw;
       task.given_up = true;
     }
@@ -232,15 +215,14 @@ class Filler {
     const bool sequential = task.pass.sequential();
     if (claim.piece == 0 && !sequential) release(task);
 
-    const Recipient& first = task.first();
-    const Layout& layout = first.file->layout;
+    const Layout& layout = task.file.layout;
     std::string compressed;
     const auto emit = [&](size_t target, uint64_t offset, std::span<const std::byte> bytes) {
-      if (layout.checksums) task.crc ^= crc32_share(crc32_of(bytes), first.tensor().nbytes() - offset - bytes.size());
+      if (layout.checksums) task.crc ^= crc32_share(crc32_of(bytes), task.tensor().nbytes() - offset - bytes.size());
       if (layout.compress) {
         compressed = layout.compress(bytes);
       } else if (outlet != nullptr) {
-        outlet->send(first.index, offset, bytes);
+        outlet->send(task.index, offset, bytes);
       } else {
         write(task, target, offset, bytes);
       }
@@ -249,27 +231,29 @@ class Filler {
       if (sequential) release(task);
     };
     const auto room = [outlet](uint64_t size) { return outlet != nullptr ? outlet->room(size) : nullptr; };
-    const uint64_t values =
-        task.pass.run(claim.piece, {options_.memory ? options_.memory(first.index) : nullptr, emit, after_read, room});
-    for (const Recipient& recipient : task.recipients) done_ += recipient.tensor().encoding.nbytes(values);
-    if (layout.compress) first.file->sink->write(take_room(claim, compressed.size(), poll), bytes_of(compressed));
+    std::byte* const memory = options_.memory ? options_.memory(task.index) : nullptr;
+    // A std::function that holds a reference allocates nothing.
+    const uint64_t values = task.pass.run(claim.piece, {memory, std::cref(emit), std::cref(after_read), room});
+    for (const Slot& slot : task.slots) done_ += files_[slot.file].layout.tensors[slot.tensor].encoding.nbytes(values);
+    if (layout.compress) task.file.sink->write(take_room(claim, compressed.size(), poll), bytes_of(compressed));
     if (--task.unfinished == 0) finish(task, poll);
   }
 
-  static void write(const Task& task, size_t target, uint64_t offset, std::span<const std::byte> bytes) {
-    for (const Recipient& recipient : task.recipients) {
-      if (recipient.target == target) recipient.file->sink->write(recipient.placed().offset + offset, bytes);
+  void write(const Task& task, size_t target, uint64_t offset, std::span<const std::byte> bytes) const {
+    for (const Slot& slot : task.slots) {
+      const FileInWork& file = files_[slot.file];
+      if (slot.target == target) file.sink->write(file.placed[slot.tensor].offset + offset, bytes);
     }
   }
 
   void finish(Task& task, const Poll& poll) {
     task.pass.finish(options_.verify, poll);
-    if (const auto& whole = task.first().tensor().part_of) start_dependents(*whole);
-    for (const Recipient& recipient : task.recipients) {
-      FileInWork& file = *recipient.file;
-      file.results[recipient.index] = task.pass.result(recipient.target);
-      recipient.placed().crc = task.crc;
-      recipient.placed().scale = file.results[recipient.index].scale;
+    if (const auto& whole = task.tensor().part_of) start_dependents(*whole);
+    for (const Slot& slot : task.slots) {
+      FileInWork& file = files_[slot.file];
+      file.results[slot.tensor] = task.pass.result(slot.target);
+      file.placed[slot.tensor].crc = task.crc;
+      file.placed[slot.tensor].scale = file.results[slot.tensor].scale;
       // The last files are closed one at a time, after the workers, so that only one header is in memory.
       if (--file.unfinished == 0 && unopened_ != 0) close(file, poll);
     }
@@ -279,19 +263,18 @@ class Filler {
   void start_dependents(const MultipartTensor& whole) {
     const std::lock_guard lock(mutex_);
     if (const auto waiting = readings_.dependents.extract(&whole))
-      readings_.ready.splice(readings_.ready.begin(), waiting.mapped());
+      readings_.ready.insert(readings_.ready.begin(), waiting.mapped().begin(), waiting.mapped().end());
     changed_.notify_all();
   }
 
   // Waits until all earlier compressed pieces have their places in the file, and returns the offset for this piece.
   uint64_t take_room(const Claim& claim, uint64_t size, const Poll& poll) {
-    const Recipient& recipient = claim.task->first();
-    FileInWork& file = *recipient.file;
+    FileInWork& file = claim.task->file;
     std::unique_lock lock(mutex_);
     while (file.appended != claim.turn) wait(lock, poll);
-    Placed& placed = recipient.placed();
+    Placed& placed = file.placed[claim.task->index];
     if (claim.piece == 0) {
-      file.end += file.layout.gap_size(recipient.index, file.end);
+      file.end += file.layout.gap_size(claim.task->index, file.end);
       placed.offset = file.end;
     }
     file.end += size;
@@ -320,6 +303,7 @@ class Filler {
   }
 
   const FillOptions& options_;
+  const std::span<const FillFile> requests_;
   std::deque<FileInWork> files_;
   std::atomic<size_t> unopened_;
 

@@ -1,7 +1,6 @@
 // --quantize and the options that depend on it, parsed and checked.
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "base/name_pattern.h"
@@ -33,15 +32,11 @@ class TypePatterns {
   std::vector<Pattern> patterns_;
 };
 
-struct Imatrix;
-
 struct ImatrixOptions {
   std::string path;
   std::vector<Tensor> entries;  // These replace or add to the file's entries.
   std::vector<std::string> include;
   std::vector<std::string> exclude;
-  // Keeps all the entries once they are opened. Copies of these options share it, and so open the file only once.
-  std::shared_ptr<std::shared_ptr<const Imatrix>> opened = std::make_shared<std::shared_ptr<const Imatrix>>();
 };
 
 // Members with no comment mean what they mean in ConvertOptions.

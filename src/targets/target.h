@@ -14,6 +14,8 @@
 
 namespace ferry {
 
+struct Imatrix;
+
 // The options of the stage that assigns types. Those with no comment mean what they mean in ConvertOptions.
 struct TypeOptions : StageOptions {
   std::optional<DType> dtype;
@@ -34,6 +36,7 @@ struct TypeRequest {
   const Metadata* model;                // The output's metadata if the tensors are a model, and otherwise null.
   std::span<const MetadataEdit> edits;  // The keys that the user sets.
   const Pruning& pruning;               // `model` still describes the layers that were there before it.
+  const Imatrix& imatrix;               // It has no entries if the job has no importance matrix.
   bool is_translated;                   // The tensors were translated from a folder or a diffusion model.
   bool is_same_format;                  // The source has the output's format.
   bool to_folder;

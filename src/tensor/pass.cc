@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <tuple>
 
@@ -43,6 +44,14 @@ void check_box(const Tensor& tensor, const Box& box, uint64_t block) {
       (shape.back() % block != 0 || box.start.back() % block != 0 || box.shape.back() % block != 0)) {
     refuse(fmt::format("does not fall on the {}-value blocks of", block));
   }
+}
+
+// Returns `box` with its start counted from `origin`, or nothing if that is `box` itself.
+std::optional<Box> relative_to(const Shape& origin, const Box& box) {
+  if (std::ranges::all_of(origin, std::logical_not())) return std::nullopt;
+  Box moved = box;
+  for (size_t axis = 0; axis < origin.size(); ++axis) moved.start[axis] -= origin[axis];
+  return moved;
 }
 
 const std::byte* aligned_view(const TensorReader& reader, const Box& box) {
@@ -256,8 +265,8 @@ void Pass::choose_scales(TensorReader& reader, const Poll& poll) {
 
 uint64_t Pass::run(uint64_t piece, const Output& output) {
   const Box box = (*grid_)[piece];
-  Box placed = box;
-  for (size_t axis = 0; axis < box.start.size(); ++axis) placed.start[axis] -= grid_->box().start[axis];
+  const std::optional<Box> moved = relative_to(grid_->box().start, box);
+  const Box& placed = moved ? *moved : box;
   const Shape& whole = grid_->box().shape;
   const uint64_t first = flat_index(whole, placed.start);
   const uint64_t values = element_count(box.shape);

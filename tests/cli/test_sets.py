@@ -81,6 +81,12 @@ def test_random_sets(seed):
     assert_as_own_runs(model, "m-{quant}.gguf", ",".join(names), *options)
 
 
+def test_pruned_layers_keep_their_importance_in_every_member():
+    model = write_model(Path("model.gguf"), layers=3)
+    imatrix = write_imatrix(Path("imatrix.gguf"), random_importance(model))
+    assert_as_own_runs(model, "m-{quant}.gguf", "COPY,IQ3_XXS,Q4_K_S,Q4_K_M", "--imatrix", imatrix, "--prune-layers", 0)
+
+
 def test_members_that_order_and_shape_their_tensors_differently():
     model = write_model(Path("model.gguf"), "bert")  # It has a tensor of shape [1, 1, 256].
     assert_as_own_runs(model, "m-{quant}.gguf", "COPY,F16,Q4_K_M")
@@ -100,6 +106,11 @@ def test_transposed_and_compressed_storage(dtype):
     for save in (np.savez, np.savez_compressed):
         save("in.npz", **arrays)
         assert_as_own_runs("in.npz", "m-{quant}.gguf", "Q4_K_M,BF16,Q8_0,F32", "--allow-inexact")
+
+
+def test_casts_through_shared_floats_keep_every_bit_pattern():
+    write_arrays(Path("in.safetensors"), {"w": np.arange(1 << 16, dtype="u2").view("f2").reshape(256, 256)})
+    assert_as_own_runs("in.safetensors", "m-{quant}.gguf", "BF16,F32,F16")
 
 
 def test_a_folder_with_an_adapter():
@@ -294,8 +305,11 @@ def test_each_warning_is_given_once(model, imatrix):
         return warnings_in(run("convert", model, "m-{quant}.gguf", "--quantize", names, *options))
 
     assert warnings("Q8_0,Q4_K_M,F16,COPY", "--imatrix", imatrix) == []
-    [idle] = warnings("Q8_0,F16", "--imatrix", imatrix)
-    assert "--imatrix changes no tensor" in idle
+    for names in ("Q8_0,F16", "Q8_0,COPY", "COPY"):
+        [idle] = warnings(names, "--imatrix", imatrix)
+        assert idle.startswith("warning: --imatrix changes no tensor")
+    [ignored] = warnings("Q4_0,COPY", "--imatrix", imatrix, "--tensor-type", "ffn_up=q5_0")
+    assert ignored.startswith("warning: COPY changes no tensor")
     unmatched, glob = sorted(warnings("Q8_0,Q4_0", "--tensor-type", "nothing=q4_0", "--exclude", "nothing"))[::-1]
     assert ("nothing" in unmatched, "nothing" in glob, "Q8_0" in unmatched + glob) == (True, True, False)
     [partial] = warnings("Q8_0,Q4_0,Q6_K", "--imatrix", imatrix, "--exclude-weights", "ffn_up")

@@ -125,7 +125,7 @@ class DiffusionAssigner {
       outputs.push_back(output.data());
     }
     const std::vector<Encoding> types = diffusion_mix_types(mix, names);
-    const Imatrix imatrix = open_imatrix(quantize.imatrix, options_);
+    const Imatrix& imatrix = request_.imatrix;
     result.keys = keys_of(imatrix);
     TypePatterns patterns = quantize.patterns;
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -167,7 +167,6 @@ class DiffusionAssigner {
     if (found != imatrix.entries.end() && (!architecture().reshapes || found->second->fits(output.source.shape()))) {
       found->second->check(output.source);
       output.pass_options.importance = found->second;
-      used_importance_ = true;
     } else if (!lacks_needed_entry(output, options_)) {
       without_importance_.push_back(output.name());
     }
@@ -186,8 +185,6 @@ class DiffusionAssigner {
     if (!imatrix.entries.empty() && !without_importance_.empty()) {
       warn(on_warning, "the importance matrix has no entry for these, which are quantized without one: {}",
            quote_some(without_importance_));
-    } else if (!imatrix.entries.empty() && !used_importance_) {
-      warn(on_warning, "--imatrix changes no tensor: none that it has an entry for gets a type that uses one");
     }
     if (quantize.output_tensor_type || quantize.token_embedding_type || quantize.leave_output_tensor)
       warn(on_warning, "a diffusion model has no output tensor or token embedding; --tensor-type names any matrix");
@@ -203,7 +200,6 @@ class DiffusionAssigner {
   std::vector<std::string> without_importance_;
   uint64_t unfit_ = 0;
   bool fits_any_ = false;
-  bool used_importance_ = false;
 };
 
 // Refuses a damaged model, and warns of one that lacks whole kinds of layers.

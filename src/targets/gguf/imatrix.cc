@@ -105,8 +105,7 @@ Imatrix open_all_entries(const ImatrixOptions& options, const StageOptions& stag
 }  // namespace
 
 Imatrix open_imatrix(const ImatrixOptions& options, const StageOptions& stage) {
-  if (!*options.opened) *options.opened = std::make_shared<const Imatrix>(open_all_entries(options, stage));
-  Imatrix imatrix = **options.opened;
+  Imatrix imatrix = open_all_entries(options, stage);
   for (const auto* parts : {&options.include, &options.exclude}) {
     for (const std::string& part : *parts) {
       if (std::ranges::none_of(imatrix.entries,

@@ -34,7 +34,7 @@ class MixAssigner {
         on_warning_(request.options.on_warning),
         mix_(llama_quantize::find_mix(quantize.name)),
         patterns_(quantize.patterns),
-        imatrix_(open_imatrix(quantize.imatrix, request.options)),
+        imatrix_(request.imatrix),
         is_model_(request.model != nullptr),
         is_tied_(llama_quantize::has_tied_head(request.tensors)),
         base_(is_model_ ? mix_.base : llama_quantize::loose_type(mix_)) {}
@@ -132,7 +132,6 @@ class MixAssigner {
       const bool may_ignore = is_model_ && role_of(tensor.name()) == Role::kEmbedding && !is_needed;
       if (!may_ignore || found->second->fits(tensor.shape())) {
         found->second->check(tensor);
-        used_importance_ = used_importance_ || is_weighted;
         return is_weighted ? found->second : nullptr;
       }
       warn(on_warning_, "the importance matrix has the wrong length for {}, which is quantized without it",
@@ -152,8 +151,6 @@ class MixAssigner {
     if (has_imatrix() && !without_importance_.empty()) {
       warn(on_warning_, "the importance matrix has no entry for these, which are quantized without one: {}",
            quote_some(without_importance_));
-    } else if (has_imatrix() && !used_importance_) {
-      warn(on_warning_, "--imatrix changes no tensor: none that it has an entry for gets a type that uses one");
     }
   }
 
@@ -191,7 +188,7 @@ class MixAssigner {
   const WarningHandler& on_warning_;
   const llama_quantize::Mix& mix_;
   TypePatterns patterns_;
-  const Imatrix imatrix_;
+  const Imatrix& imatrix_;
   const bool is_model_;
   const bool is_tied_;
   const Encoding base_;
@@ -205,17 +202,13 @@ class MixAssigner {
   bool assigned_any_ = false;
   bool used_base_ = false;
   bool used_dtype_ = false;
-  bool used_importance_ = false;
 };
 
 // COPY ignores the options that choose types. Like llama-quantize, it still records the importance matrix.
 Assignment assign_copy(const TypeRequest& request, const QuantizeOptions& quantize) {
-  const Imatrix imatrix = open_imatrix(quantize.imatrix, request.options);
-  if (quantize.pure || !quantize.patterns.empty() || quantize.output_tensor_type || quantize.token_embedding_type ||
-      !imatrix.entries.empty()) {
-    warn(request.options.on_warning, "COPY changes no tensor, whatever types or importance matrix the options give");
-  }
-  return {.outputs = {}, .keys = keys_of(imatrix)};
+  if (quantize.pure || !quantize.patterns.empty() || quantize.output_tensor_type || quantize.token_embedding_type)
+    warn(request.options.on_warning, "COPY changes no tensor, whatever types the options give");
+  return {.outputs = {}, .keys = keys_of(request.imatrix)};
 }
 
 std::vector<std::string> mix_names() {
