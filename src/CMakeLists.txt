@@ -32,8 +32,12 @@ if(APPLE)
 endif()
 
 # The kernels need 128-bit vectors of a size that is known when compiling. So the fallback is Highway's emulated target,
-# which it avoids on g++ 12.2 for a bug in an operation that we do not use, and Arm runs NEON.
+# which it avoids on g++ 12.2 for a bug in an operation that we do not use, and Arm runs NEON. Bit 26 is NEON_BF16 in
+# Highway 1.2 and later, into which g++ cannot inline the kernels' implicit constructors, and SVE2 before that.
 set(disabled_targets "HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  string(APPEND disabled_targets "|(1LL<<26)")
+endif()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT TENSORFERRY_ALL_SIMD_TARGETS)
   string(APPEND disabled_targets "|HWY_SSE4|HWY_AVX3|HWY_AVX3_DL")
   target_compile_options(tensorferry PRIVATE -mssse3)  # With this baseline, Highway leaves out its emulated target.

@@ -1,4 +1,6 @@
 // ggml's IQ2 and IQ3 blocks, in which the magnitudes of eight or four values are a point of a grid.
+#include <limits>
+
 #include "encodings/ggml.h"
 #include "encodings/ggml_blocks.h"
 #include "encodings/ggml_tables.h"
@@ -89,12 +91,44 @@ FERRY_BLOCK_DECODER(decode_iq3_s, BlockIQ3_S) {
   }
 }
 
-constexpr GridRules kIq2XxsRules{8, 32, 2, 6, 0.1F, true, kNegligible, Reround::kAll, true};
-constexpr GridRules kIq2XsRules{8, 16, 2, 9, 0.1F, true, kNegligible};
-constexpr GridRules kIq2SRules{8, 16, 1, 9, 0.1F, false, 1e-8F};
-constexpr GridRules kIq3XxsRules{4, 32, 2, 15, 0.2F, true, 1e-8F};
-constexpr GridRules kIq3SRules{
-    4, 32, 3, 9, 0.2F, false, std::numeric_limits<float>::denorm_min(), Reround::kAllIfAnyMoved};
+constexpr GridRules kIq2XxsRules{.dimensions = 8,
+                                 .group_size = 32,
+                                 .distances = 2,
+                                 .steps = 6,
+                                 .step = 0.1F,
+                                 .has_even_signs = true,
+                                 .negligible = kNegligible,
+                                 .reround = Reround::kAll,
+                                 .fits_peak = true};
+constexpr GridRules kIq2XsRules{.dimensions = 8,
+                                .group_size = 16,
+                                .distances = 2,
+                                .steps = 9,
+                                .step = 0.1F,
+                                .has_even_signs = true,
+                                .negligible = kNegligible};
+constexpr GridRules kIq2SRules{.dimensions = 8,
+                               .group_size = 16,
+                               .distances = 1,
+                               .steps = 9,
+                               .step = 0.1F,
+                               .has_even_signs = false,
+                               .negligible = 1e-8F};
+constexpr GridRules kIq3XxsRules{.dimensions = 4,
+                                 .group_size = 32,
+                                 .distances = 2,
+                                 .steps = 15,
+                                 .step = 0.2F,
+                                 .has_even_signs = true,
+                                 .negligible = 1e-8F};
+constexpr GridRules kIq3SRules{.dimensions = 4,
+                               .group_size = 32,
+                               .distances = 3,
+                               .steps = 9,
+                               .step = 0.2F,
+                               .has_even_signs = false,
+                               .negligible = std::numeric_limits<float>::denorm_min(),
+                               .reround = Reround::kAllIfAnyMoved};
 
 // Fits one block in each lane and writes its scale. It then gives each lane's other fields, for a type to pack.
 template <GridRules Rules>

@@ -66,8 +66,8 @@ bool for_each_equal(std::span<const uint8_t> bytes, int wanted, Take take) {
   return next != 0;
 }
 
-// Returns a bit for each step of one level that leads from `from` to `to`. One neighbour shields another if its steps
-// are a subset of the other's.
+// Returns a bit for each step of one level that leads from `from` to `to`. Each level is written in unary, so XOR
+// gives the steps. One neighbour lies between the point and another if its steps are a subset of the other's.
 uint32_t steps_between(uint32_t from, uint32_t to, size_t dimensions) {
   const int width = bits_per_level(dimensions);
   uint32_t steps = 0;

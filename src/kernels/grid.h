@@ -1,12 +1,14 @@
 // The codebooks of ggml's IQ1, IQ2 and IQ3 types, with the lists of neighbours that their encoders search.
 //
-// A *point* is four levels from 0 to 7, or eight levels from 0 to 2, packed into 16 bits with the first level lowest.
-// A *grid* is the subset of the points that a type can store. When rounding gives a point that is off the grid, ggml
-// takes the best of that point's *neighbours*. These are the grid points at the few smallest distances from it.
+// A *point* is four levels from 0 to 7, or eight levels from 0 to 2: one level for each *dimension*, which is a
+// position among that many consecutive values. The levels are packed into 16 bits, with the first lowest. A *grid* is
+// the subset of the points that a type can store. When rounding gives a point that is off the grid, ggml takes the best
+// of that point's *neighbours*. These are the grid points at the few smallest distances from it.
 //
 // The values that were rounded are nearest to the point's own levels. So if one neighbour lies between the point and a
-// second neighbour in every dimension, it is at least as good as the second under any weights. The *contenders* are the
-// neighbours that no other shields in this way. They are two thirds of the list in IQ3, and a quarter in IQ2_XS.
+// second neighbour in every dimension, it is at least as good as the second under any weights. If the two are also more
+// than one step apart, the first *shields* the second. The *contenders* are the neighbours that no other shields. They
+// are about two thirds of the list in IQ3, and a quarter in IQ2_XS.
 #pragma once
 
 #include <cstddef>
@@ -47,7 +49,7 @@ class Grid {
   // Whether a grid has fewer contenders than neighbours. Neighbours at one distance cannot shield each other.
   static constexpr bool shields(int distances) { return distances > 1; }
 
-  // Returns a number that is no point. Its contenders are one point twice, so that they always tie.
+  // Returns a number that is no point. Its contenders are one point twice, and that tie leaves it undecided.
   static constexpr int32_t not_a_point(size_t dimensions) { return dimensions == 4 ? 0x1000 : 0xAAAB; }
 
   bool has(int32_t point) const { return neighbours(point).size() == 0; }

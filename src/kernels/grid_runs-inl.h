@@ -44,9 +44,10 @@ struct SweptPoints {
 
   LaneArray<float, Size> weights;
   LaneArray<float, Size> weighted_values;
-  // A point's lines are raised by its floor, which is at least the sum of w * (s - x)^2 / 4s under every candidate.
-  // That makes the scores positive, so that they compare as integers. And no term of a score, or of ggml's error, is
-  // more than a few times floor + score, so the rounding errors of two neighbours stay below 2^-16 of that sum.
+  // A point's lines are raised by its floor, which is at least the common term that they leave out: the sum of
+  // w * (s - x)^2 / 4s, under any candidate. That makes the scores positive, so that they compare as integers. And no
+  // term of a score, or of ggml's error, is more than a few times floor + score, so the rounding errors of two
+  // neighbours stay below 2^-16 of that sum.
   LaneArray<float, Size / Dimensions> floors;
 
   HWY_INLINE const float* scales_at(size_t position) const { return scales + position % (kLanes * kStride); }
@@ -97,8 +98,9 @@ class RunMover {
  private:
   static constexpr size_t kMostRuns = Swept::kRows * Swept::kStride;
 
-  // Runs are queued by their length and that of their lists, so that the loops over both are predictable. The first two
-  // queues have the runs that are on the grid. A queue is a list that is linked through `next_runs_`.
+  // Runs are queued by their length and that of their lists, so that the loops over both are predictable. Queues 0 and
+  // 1 have the runs that are on the grid, 2 and 3 those with up to four contenders, 4 and 5 up to eight, and so on. The
+  // odd queues have the runs that are longer than a vector. A queue is a list that is linked through `next_runs_`.
   static constexpr size_t kQueues = 10;
   static constexpr uint16_t kNoRun = 0xFFFF;
 
@@ -114,7 +116,7 @@ class RunMover {
       uint64_t starts = static_cast<uint32_t>(swept_.starts.items[row]);
       size_t next = count;
       count += hwy::PopCount(starts);
-      starts |= uint64_t{0xFF} << Swept::kStride;
+      starts |= uint64_t{0xFF} << Swept::kStride;  // These bits stand for the excess, and keep `starts` nonzero.
       do {
 #pragma GCC unroll 8
         for (size_t k = 0; k < 8; ++k, starts &= starts - 1)

@@ -1,8 +1,7 @@
 // Fits a group of values to a grid of magnitudes, with a sign for each value, as ggml's IQ2 and IQ3 encoders do. There
 // is a group in each SIMD lane (see lanes-inl.h). The five types share the steps, and differ only in a GridRules:
 //
-// 1. The signs are taken off. Some types store only seven signs of eight, and so may have to give one value a wrong
-// sign.
+// 1. The signs are taken off. Some types store only seven signs of eight, so one value may have to get the wrong one.
 // 2. A sweep tries candidate scales around the one that maps the group's peak to the top level (grid_sweep-inl.h).
 // 3. Some points are rounded again under the best scale, and the scale is fitted to them once more.
 #if defined(FERRY_KERNELS_GRID_SEARCH_INL_H) == defined(HWY_TARGET_TOGGLE)

@@ -124,10 +124,13 @@ class GridSweep {
       square = square + own * value * value;
       magnitude = hn::Max(magnitude, hn::Abs(value));
     }
+    // The floor follows from (s - x)^2 / 4s <= (s + x^2 / s) / 2.
     const Floats scaled_weight = weight / multipliers_.load(0);
     const Floats floor = (scaled_weight + square * largest_multiplier) * splat(0.51F) + splat(kTiny);
     swept_.floors.store(point, floor);
 
+    // A value that is d levels from halfway adds 2 * w * s * d to the gap between the scores. For a safe value, that is
+    // at least 2^-17 * (floor + 32 * scaled_weight), which bounds ggml's rounding errors for any two points.
     const Floats tolerance = (floor + splat(32) * scaled_weight) * largest_multiplier * splat(0x1p-18F);
     const Mask cannot_wrap = magnitude * largest_multiplier < splat(0x1p20F);
     for (size_t i = 0; i < Dimensions; ++i) {
@@ -141,16 +144,16 @@ class GridSweep {
     prepare_point(point, limits);
     // Small values are raised to where they still get level 0 under every candidate, so that no level is negative.
     const Floats least = splat(0.5F) / multipliers_.load(0);
-    Floats halves[Dimensions];
+    Floats half_values[Dimensions];
     for (size_t i = 0; i < Dimensions; ++i)
-      halves[i] = hn::Max(group_.values.load(point * Dimensions + i), least) * splat(0.5F);
+      half_values[i] = hn::Max(group_.values.load(point * Dimensions + i), least) * splat(0.5F);
 
     Ints previous = ints(-1);
     Ints starts = ints(0);
     for (size_t first = 0; first < swept_.candidates; first += 4) {
       Floats quad[4];
       for (size_t k = 0; k < 4; ++k) {
-        const Ints own = round_if_safe(halves, limits, multipliers_.load(first + k));
+        const Ints own = round_if_safe(half_values, limits, multipliers_.load(first + k));
         starts = hn::Or(starts, hn::IfThenZeroElse(own == previous, ints(static_cast<int>(1U << (first + k)))));
         previous = own;
         quad[k] = from_bits(own);
@@ -160,13 +163,13 @@ class GridSweep {
     swept_.starts.store(point, starts);
   }
 
-  // Returns the point of the values, given as their halves, or Grid::not_a_point if two of them are not safe.
-  static HWY_INLINE Ints round_if_safe(const Floats* halves, const Floats* limits, Floats multiplier) {
+  // Returns the point of the values, which are given halved, or Grid::not_a_point if two of them are not safe.
+  static HWY_INLINE Ints round_if_safe(const Floats* half_values, const Floats* limits, Floats multiplier) {
     Floats point = splat(0);
     Ints safe = ints(0);
 #pragma GCC unroll 8
     for (size_t i = 0; i < Dimensions; ++i) {
-      const Floats unrounded = hn::Min(multiplier * halves[i] - splat(0.5F), splat(top_level(Dimensions)));
+      const Floats unrounded = hn::Min(multiplier * half_values[i] - splat(0.5F), splat(top_level(Dimensions)));
       const Floats level = hn::Round(unrounded);
       point = hn::MulAdd(level, splat(static_cast<float>(1 << bits_per_level(Dimensions) * i)), point);
       safe = safe - minus_one_if(hn::Abs(unrounded - level) < limits[i]);

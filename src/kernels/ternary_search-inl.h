@@ -194,7 +194,8 @@ HWY_NOINLINE void fit_ternary(const Grid& grid, const Floats* values, const Floa
   for (size_t point = 0; point < fit.kPoints; ++point) {
     Ints levels = ints(0);
     for (size_t i = 8; i-- > 0;) levels = hn::ShiftLeft<2>(levels) + best.level_at(sorted.ranks.load(point * 8 + i));
-    fit.points.store(point, hn::AndNot(minus_one_if(skipped), choose(mirrored, ints(0xAAAA) - levels, levels)));
+    constexpr int kAllTwos = 0xAAAA;
+    fit.points.store(point, hn::AndNot(minus_one_if(skipped), choose(mirrored, ints(kAllTwos) - levels, levels)));
     const Mask is_down = hn::RebindMask(kFloats, hn::TestBit(shifts, ints(point < fit.kPoints / 2 ? 2 : 1)));
     fit.lowest.store(point, choose(is_down, splat(-1 - kIq1Shift), splat(-1 + kIq1Shift)));
   }
