@@ -60,7 +60,7 @@ std::string unknown_word(const CLI::App& command) {
     for (const CLI::Option* option : command.get_options())
       known.insert(known.end(), option->get_lnames().begin(), option->get_lnames().end());
     const std::string typed = dashes == 0 ? without_secrets(word) : word.substr(0, word.find('='));
-    const std::string meant = closest_match(typed.substr(dashes), known);
+    const std::string meant = typed == "--override-kv" ? "metadata" : closest_match(typed.substr(dashes), known);
     const bool meant_flag = command.get_option_no_throw("--" + meant) != nullptr;
     const std::string advice = meant.empty() ? fmt::format("see {} --help", full_name(command))
                                              : fmt::format("did you mean {}{}?", meant_flag ? "--" : "", meant);
@@ -110,6 +110,8 @@ std::string mistyped_word(const CLI::App& app) {
 
 std::string usage_error(const CLI::App& app, const std::string& parser_message) {
   if (std::string message = mistyped_word(app); !message.empty()) return message;
+  const size_t repeated = parser_message.find(": At Most 1 required");
+  if (repeated != std::string::npos) return parser_message.substr(0, repeated) + " may be given only once";
   return fmt::format("{}; see {} --help", parser_message, full_name(innermost_command(app)));
 }
 

@@ -6,7 +6,6 @@
 #include <tensorferry/tensorferry.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cerrno>
 #include <cmath>
 #include <cstdlib>
@@ -53,15 +52,6 @@ std::vector<std::string> split_at_commas(const std::string& text) {
   std::istringstream stream(text + ',');
   for (std::string item; std::getline(stream, item, ',');) items.push_back(item);
   return items;
-}
-
-// Returns the text in lower case, without the underscores and dashes that people misplace in a type's name.
-std::string letters_and_digits(std::string_view text) {
-  std::string kept;
-  for (const char c : text) {
-    if (c != '_' && c != '-') kept += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  }
-  return kept;
 }
 
 std::optional<int64_t> whole_number(const std::string& text) {
@@ -158,7 +148,7 @@ void join_layer_lists(OptionRow& row, std::vector<uint32_t>& layers) {
 // Returns llama-quantize's name for the output. It is beside a file, inside a folder, and for a URL in the working
 // directory.
 std::string default_destination(const QuantizeCommand& command) {
-  const std::string name = fmt::format("ggml-model-{}.gguf", command.types.size() == 1 ? command.types[0] : "{quant}");
+  std::string name = fmt::format("ggml-model-{}.gguf", command.types.size() == 1 ? command.types[0] : "{quant}");
   if (is_url(command.source)) return name;
   const std::filesystem::path source(command.source);
   std::error_code ignored;
@@ -235,13 +225,13 @@ void fail_as_no_type(const std::string& word) {
   const std::vector<std::string> items = split_at_commas(without_secrets(word));
   const auto unknown = std::ranges::find(items, "", quantize_type_name);
   const std::string& wrong = unknown != items.end() ? *unknown : items.front();
-  const std::vector<QuantizeType> types = quantize_types();
-  std::vector<std::string> spellings;
-  for (const QuantizeType& type : types) spellings.push_back(letters_and_digits(type.name));
-  const auto nearest = std::ranges::find(spellings, closest_match(letters_and_digits(wrong), spellings));
-  const std::string meant = nearest != spellings.end() ? (types.begin() + (nearest - spellings.begin()))->name : "";
+  const std::string meant = quantize_type_like(wrong, 2);
   fail_as_not(wrong, meant.empty() ? "a type, such as Q4_K_M; see tensorferry quantize --help"
                                    : fmt::format("a type; did you mean {}?", meant));
+}
+
+void check_out_argument(const std::string& word) {
+  if (!quantize_type_like(word, 0).empty()) fail_as_no_type(word);
 }
 
 std::string type_argument_help() {

@@ -32,6 +32,9 @@ unsigned parse_threads_argument(const std::string& word);
 // Throws the std::invalid_argument for a command line whose last positional argument, `word`, is no type.
 [[noreturn]] void fail_as_no_type(const std::string& word);
 
+// Throws if OUT is a misspelled type. In "in.gguf Q4_KM 8", the number of threads would be taken for TYPE.
+void check_out_argument(const std::string& word);
+
 // Returns the help for TYPE, which lists the names and their numbers.
 std::string type_argument_help();
 

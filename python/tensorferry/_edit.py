@@ -40,6 +40,8 @@ class EditReport:
 
 
 def _edits_for(path: str, metadata: Mapping[str, Any], limits: Limits) -> list[_core.MetadataEdit]:
+    if nones := [key for key, value in metadata.items() if value is None]:
+        raise TypeError(f"the value for metadata key {nones[0]!r} is None; remove_metadata removes a key")
     archive = _core.Archive()
     if os.path.isfile(path) and not all(isinstance(value, str) for value in metadata.values()):
         # An existing key keeps its type. A file that does not open is left for the edit itself to judge.

@@ -1,5 +1,6 @@
 """Quantizing arrays in memory."""
 
+import os
 from typing import Any
 
 from tensorferry import _core, _frameworks
@@ -18,6 +19,8 @@ def quantize(array: Any, encoding: str, importance: Any = None, *, threads: int 
     `encoding` may also be SBS's "sfp", "nuq" or "i8", with no scale. If the blocks run across rows, the result has one
     axis.
     """
+    if isinstance(array, str | os.PathLike):
+        raise TypeError("quantize takes an array; for a file, call convert(src, dst, quantize=...)")
     columns = None if importance is None else as_core("importance", importance)
     return _frameworks.to_numpy(
         _core.quantize(as_core("array", array), type_name(encoding), columns, thread_count(threads))

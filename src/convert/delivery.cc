@@ -29,13 +29,13 @@ void fill_files(std::span<const FileToFill> files, const WriteOptions& options, 
   };
   std::vector<Result> results(files.size());
   std::vector<FillFile> requests;
-  for (size_t i = 0; i < files.size(); ++i) {
-    const auto close = [&file = files[i], &result = results[i]](const FillResult& filled) {
+  for (const auto& file : files) {
+    const auto close = [&file, &result = results[requests.size()]](const FillResult& filled) {
       const auto keep = [&](const std::string& message) { result.warnings.push_back(message); };
       result.written = file.conversion.accept(file.index, filled, keep);
       file.close();
     };
-    requests.push_back({files[i].conversion.files()[files[i].index].layout, files[i].open, close});
+    requests.push_back({file.conversion.files()[file.index].layout, file.open, close});
   }
   const auto progress = [&](uint64_t done) {
     if (options.on_progress) options.on_progress({done, total});

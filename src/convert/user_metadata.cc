@@ -27,6 +27,9 @@ bool is_gguf_file(const Place& place) {
 }
 
 ChatTemplates templates_at(const std::string& path, const OpenOptions& opening) {
+  if (path.find("{{") != std::string::npos || path.find("{%") != std::string::npos)
+    fail<std::invalid_argument>("--chat-template takes a file; give a template's text to --metadata as {}",
+                                tokenizers::kTemplateKey);
   const Place place = remote::locate(path, opening);
   ChatTemplates templates = is_gguf_file(place)
                                 ? tokenizers::read_templates(gguf::open({place.open(), opening, "", nullptr}).metadata)
@@ -42,6 +45,9 @@ UserMetadata read_user_metadata(const EditOptions& options) {
       .limits = options.limits, .on_warning = options.on_warning, .allow_inexact = options.allow_inexact};
   UserMetadata user{.edits = options.metadata, .removals = options.remove_metadata};
   if (is_edited(user.edits, "")) fail<std::invalid_argument>("--metadata needs a key");
+  const std::string text = text_given_for(user.edits, tokenizers::kTemplateKey);
+  if ((text.ends_with(".jinja") || text.ends_with(".json")) && text.find('{') == std::string::npos)
+    fail<std::invalid_argument>("{} is a file's name, and no chat template; give it to --chat-template", quote(text));
   for (const MetadataFile& file : options.metadata_file) {
     const std::string& key = user.edits.emplace_back(edit_from_file(file, opening)).key;
     if (key.empty()) fail<std::invalid_argument>("--metadata-file needs a key");

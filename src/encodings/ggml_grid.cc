@@ -1,4 +1,5 @@
 // ggml's IQ2 and IQ3 blocks, in which the magnitudes of eight or four values are a point of a grid.
+#include <algorithm>
 #include <limits>
 
 #include "encodings/ggml.h"
@@ -291,6 +292,32 @@ FERRY_DISPATCH(encode_iq2_s_weighted);
 FERRY_DISPATCH(encode_iq3_xxs_weighted);
 FERRY_DISPATCH(encode_iq3_s_weighted);
 
+namespace {
+
+// Adds to `outcome` the IQ3_S blocks in which a group of zeros comes before other values, which `search_iq3_s` then
+// moves forward, as ggml does.
+Outcome with_damaged_blocks(Outcome outcome, const float* values, size_t count) {
+  const auto are_zeros = [](const float* begin, const float* end) {
+    return std::all_of(begin, end, [](float value) { return value == 0; });
+  };
+  for (const float* block = values; block < values + count; block += 256) {
+    const float* group = block;
+    while (group < block + 256 && !are_zeros(group, group + 32)) group += 32;
+    if (!are_zeros(group, block + 256)) ++outcome.damaged_blocks;
+  }
+  return outcome;
+}
+
+constexpr Encoders kIq3SEncoders{[](const float* in, size_t count, std::byte* out) {
+                                   return with_damaged_blocks(encode_iq3_s(in, count, out), in, count);
+                                 },
+                                 [](const WeightedRows& rows, std::byte* out) {
+                                   return with_damaged_blocks(encode_iq3_s_weighted(rows, out), rows.values,
+                                                              rows.count * rows.columns);
+                                 }};
+
+}  // namespace
+
 constexpr EncodingSpec kIQ2_XXS =
     block_spec<BlockIQ2_XXS>("iq2_xxs", decode_iq2_xxs, {nullptr, encode_iq2_xxs_weighted}, {0, 2, 1}, {2, 4, 16});
 constexpr EncodingSpec kIQ2_XS =
@@ -299,8 +326,7 @@ constexpr EncodingSpec kIQ2_S =
     block_spec<BlockIQ2_S>("iq2_s", decode_iq2_s, {encode_iq2_s, encode_iq2_s_weighted}, {0, 2, 1});
 constexpr EncodingSpec kIQ3_XXS = block_spec<BlockIQ3_XXS>(
     "iq3_xxs", decode_iq3_xxs, {encode_iq3_xxs, encode_iq3_xxs_weighted}, {0, 2, 1}, {66, 4, 8});
-constexpr EncodingSpec kIQ3_S =
-    block_spec<BlockIQ3_S>("iq3_s", decode_iq3_s, {encode_iq3_s, encode_iq3_s_weighted}, {0, 2, 1});
+constexpr EncodingSpec kIQ3_S = block_spec<BlockIQ3_S>("iq3_s", decode_iq3_s, kIq3SEncoders, {0, 2, 1});
 
 }  // namespace ferry
 #endif

@@ -21,9 +21,12 @@ struct Outcome {
   // Counts nonzero values that became zero because they are below the encoding's smallest magnitude. It does not count
   // values that were rounded to zero because larger values in their block made its scale coarse.
   uint64_t underflows = 0;
+  // Counts the blocks that a fault of ggml's own encoder, whose bytes are reproduced, has damaged. See ggml_grid.cc.
+  uint64_t damaged_blocks = 0;
 
   void operator+=(const Outcome& next) {
-    *this = {overflows + next.overflows, next.fault, underflows + next.underflows};
+    *this = {overflows + next.overflows, next.fault, underflows + next.underflows,
+             damaged_blocks + next.damaged_blocks};
   }
 };
 

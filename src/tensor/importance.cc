@@ -28,7 +28,7 @@ void Importance::check(const Tensor& tensor) const {
         matrix_count(shape) == 1 ? with_commas(columns) : format_shape({matrix_count(shape), columns}));
   }
   if (has_valid_values_) return;
-  constexpr float kLargest = 1e18F;  // Larger values could overflow the sums in the encoders' searches.
+  constexpr float kLargest = 1e18F;  // Larger values could make the sums in the encoders' searches NaN.
   std::vector<float> row(size() == 0 ? 0 : shape.back());
   for (uint64_t matrix = 0; matrix * row.size() < size(); ++matrix) {
     read(matrix, row);

@@ -86,8 +86,8 @@ Outcome encode_rows(const PassTarget& target, uint64_t first, uint64_t count, co
     const uint64_t row = (first + done) / columns;
     const uint64_t rows = std::min((count - done) / columns, matrix_rows - row % matrix_rows);
     target.options.importance->read(row / matrix_rows % matrix_count(shape), {importance, columns});
-    outcome = target.encoding.spec().encode_weighted({values + done, rows, columns, importance},
-                                                     out + target.encoding.nbytes(done));
+    outcome += target.encoding.spec().encode_weighted({values + done, rows, columns, importance},
+                                                      out + target.encoding.nbytes(done));
     done += rows * columns;
   }
   return outcome;
@@ -342,6 +342,7 @@ const std::byte* Pass::convert(size_t index, const Input& input, std::byte* out)
   }
   tally.overflows += outcome.overflows;
   tally.underflows += outcome.underflows;
+  tally.damaged_blocks += outcome.damaged_blocks;
   if (options.measure) tally.deviation.add(input.piece, compare({from, in}, {type, out, tally.scale}, count));
   return out;
 }
@@ -354,7 +355,9 @@ void Pass::finish(bool verify, const Poll& poll) {
 
 PassResult Pass::result(size_t target) const {
   const Tally& tally = tallies_[target];
-  return {tally.overflows, tally.underflows, tally.deviation.total(), tally.scale * data_->scale(), doubt_};
+  return {
+      tally.overflows, tally.underflows, tally.damaged_blocks, tally.deviation.total(), tally.scale * data_->scale(),
+      doubt_};
 }
 
 }  // namespace ferry

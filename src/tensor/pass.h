@@ -43,6 +43,7 @@ struct PassOptions {
 struct PassResult {
   uint64_t overflows = 0;
   uint64_t underflows = 0;
+  uint64_t damaged_blocks = 0;
   Deviation deviation = {};     // Set only under PassOptions::measure.
   float scale = 1;              // The output's scale: newly chosen, or the source's if blocks were copied.
   std::string_view doubt = {};  // The warning that ReadContext::on_doubt received, if any.
@@ -116,6 +117,7 @@ class Pass {
     float scale = 1;
     std::atomic<uint64_t> overflows = 0;
     std::atomic<uint64_t> underflows = 0;
+    std::atomic<uint64_t> damaged_blocks = 0;
     OrderedSum<Deviation> deviation;
   };
   // A piece that has been read.

@@ -70,7 +70,7 @@ T parse_as(std::string_view text) {
   }
   if (!value) {
     fail<std::invalid_argument>("{} is not a value of type {}{}", quote(text), name_of_type<T>(),
-                                kIsVector<T> ? "; write an array as JSON, like [1, 2]" : "");
+                                kIsVector<T> ? "; write an array as JSON, like [1, 2] or [\"a\", \"b\"]" : "");
   }
   return std::move(*value);
 }

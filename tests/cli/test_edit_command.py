@@ -49,3 +49,14 @@ def test_running_out_of_room_loses_nothing():
 def test_memory_does_not_grow_with_the_tensors():
     large = write_arrays(Path("large.safetensors"), {"w": gaussian(1024, 1024).repeat(20, axis=0)})
     assert peak_memory("edit", large, *CHANGE) < peak_memory("edit", "m.safetensors", *CHANGE) + (16 << 20)
+
+
+def test_it_shows_where_a_long_text_changes():
+    run("edit", FILE, "--metadata", f"name={'é' * 200} old end")
+    said = run("edit", FILE, "--metadata", f"name={'é' * 200} new end", "--dry-run").stdout
+    assert said.startswith(f'change name: str "...{"é" * 10} old end" -> "...{"é" * 10} new end"')
+
+
+def test_a_misspelled_key_gets_a_suggestion():
+    run("edit", FILE, "--metadata", "general.architecture=llama", "--metadata", "llama.context_length=8")
+    assert 'did you mean "llama.context_length"?' in run("edit", FILE, "--metadata", "llama.context_lenght=9").stderr

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import os
 import random
+import re
 import shutil
 import subprocess
 import time
@@ -112,6 +113,9 @@ def test_each_read_fails(kind, command):
         result, call = faulty("read", at, *arguments)
         if not call:
             break
+        if command == "diff" and result.returncode == 0:  # A file that holds only metadata does not change the status.
+            assert re.search("not compared.*Input/output error", result.stdout, re.DOTALL), at
+            continue
         assert (result.returncode, result.stdout) == (1, ""), at
         assert "Input/output error" in result.stderr
         assert snapshot() == before

@@ -367,3 +367,21 @@ def test_keeping_the_split_of_safetensors():
     run("convert", "first", "second/", "--keep-split", "--dtype", "f16", "--exclude", "a", "--rename", "c=z")
     shards = sorted(Path("second").glob("*.safetensors"))
     assert [sorted(load_file(shard)) for shard in shards] == [["b"], ["d", "z"], ["e"]]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_iq3_s_names_the_tensors_that_ggmls_encoder_damages(weighted):
+    tensors = {name: gaussian(2, 512) for name in ("early", "late", "whole")}
+    tensors["early"][0, 32:64] = tensors["late"][0, 192:256] = tensors["whole"][0] = 0
+    save_file(tensors, ST)
+    importance = {name: np.full((1, 512), 7, "f4") for name in tensors}
+    options = ["--imatrix", write_imatrix(Path("imatrix.gguf"), importance)] * weighted
+    assert re.search(r'iq3_s misplaces .* to "early"\n', quantize("IQ3_S", *options, source=ST).stderr)
+
+
+def test_an_importance_matrix_from_before_pruning_gets_a_warning():
+    write_model(IN)
+    options = ["Q4_0", "--imatrix", write_imatrix(Path("imatrix.gguf"), random_importance(IN))]
+    assert "more layers" not in quantize(*options, "--prune-layers", 0).stderr
+    pruned = convert(IN, Path("pruned.gguf"), "--prune-layers", 0)
+    assert "has more layers than the model's" in quantize(*options, source=pruned).stderr

@@ -21,4 +21,8 @@ std::vector<QuantizeType> quantize_types();
 // Returns an empty string for any other word.
 std::string quantize_type_name(std::string_view word);
 
+// Returns the name that `word` misspells by at most `mistakes` letters, besides case, underscores and dashes. Returns
+// an empty string if there is none.
+std::string quantize_type_like(std::string_view word, size_t mistakes);
+
 }  // namespace ferry

@@ -138,8 +138,8 @@ std::optional<std::vector<std::string>> misfits_of(const Metadata& metadata, con
   std::vector<Tensor> unmatched;
   const WarningHandler quiet;
   models::read_gguf(file, {"", limits, quiet, true, &unmatched});
-  std::vector<std::string> names;
-  for (const Tensor& tensor : unmatched) names.push_back(tensor.name());
+  std::vector<std::string> names(unmatched.size());
+  std::ranges::transform(unmatched, names.begin(), &Tensor::name);
   return names;
 } catch (const Error&) {
   return std::nullopt;

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/fail.h"
+#include "base/names.h"
 #include "formats/gguf/gguf.h"
 #include "models/gguf/llama_quantize.h"
 #include "models/gguf_keys.h"
@@ -150,8 +151,15 @@ void type_edits(const Metadata& metadata, std::vector<MetadataEdit>& edits, cons
     const bool is_text = !edit.value && edit.type.empty() && metadata.find(edit.key) == nullptr;
     const std::string_view text = trimmed(edit.text);
     const bool is_number = parse_number<double>(text) || text == "true" || text == "false";
-    if (is_text && is_number && (edit.key.starts_with(prefix) || edit.key.starts_with("tokenizer.ggml.")))
-      warn(on_warning, "the key {} is unknown, so it is a string; KEY:u32=VALUE gives a type", quote(edit.key));
+    const bool is_for_llama_cpp = edit.key.starts_with(prefix) || edit.key.starts_with("tokenizer.ggml.");
+    if (!is_text || !is_for_llama_cpp) continue;
+    NearestName nearest(edit.key);
+    for (const auto& [key, value] : metadata) nearest.consider(key);
+    const bool is_close = nearest.distance() <= 3;
+    if (is_number || is_close) {
+      warn(on_warning, "the key {} is unknown, so it is a string; {}", quote(edit.key),
+           is_close ? fmt::format("did you mean {}?", quote(nearest.name())) : "KEY:u32=VALUE gives a type");
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/names.h"
 #include "encodings/ggml.h"
 
 namespace ferry::llama_quantize {
@@ -83,13 +84,33 @@ const Mix* mix_named(std::string_view name) {
   return nullptr;
 }
 
+const Mix* mix_like(std::string_view word, size_t mistakes) {
+  const auto bare = [](std::string_view name) { return replace_all(replace_all(lower_case(name), "_", ""), "-", ""); };
+  const std::string wanted = bare(word);
+  const Mix* best = nullptr;
+  for (const Mix& mix : mixes()) {
+    // A name starts with its number of bits, which is seldom the mistake.
+    const std::string own = bare(mix.name);
+    if (own.substr(0, 2) != wanted.substr(0, 2)) continue;
+    NearestName nearest(wanted);
+    nearest.consider(own);
+    if (nearest.distance() > mistakes) continue;
+    mistakes = nearest.distance();
+    best = &mix;
+  }
+  return best;
+}
+
 std::span<const Mix> all_mixes() { return mixes(); }
 
 const Mix& find_mix(std::string_view name) {
   if (const Mix* mix = mix_named(name)) return *mix;
   std::string names;
   for (const Mix& mix : mixes()) (names += names.empty() ? "" : ", ") += mix.name;
-  fail<std::invalid_argument>("--quantize takes {}, and not {}{}", names, quote(name), only_read_note(name));
+  const std::string_view note = only_read_note(name);
+  const Mix* meant = note.empty() ? mix_like(name, 2) : nullptr;
+  fail<std::invalid_argument>("--quantize takes {}, and not {}{}", names, quote(name),
+                              meant != nullptr ? fmt::format("; did you mean {}?", meant->name) : std::string(note));
 }
 
 const Mix* plain_mix(DType dtype) {

@@ -9,6 +9,7 @@
 // A job whose types need entries that the importance matrix lacks is refused once all types are known.
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/fail.h"
 #include "encodings/spec.h"
@@ -18,6 +19,7 @@
 #include "targets/gguf/target.h"
 #include "targets/repacked.h"
 #include "tensor/geometry.h"
+#include "tensor/value.h"
 #include "tensorferry/detail/frontend.h"
 
 namespace ferry::gguf {
@@ -151,6 +153,16 @@ class MixAssigner {
     if (has_imatrix() && !without_importance_.empty()) {
       warn(on_warning_, "the importance matrix has no entry for these, which are quantized without one: {}",
            quote_some(without_importance_));
+    }
+    const auto layers = is_model_ ? as_count(llama_quantize::block_count(*request_.model)) : std::nullopt;
+    const auto is_beyond = [&](const auto& entry) {
+      return std::cmp_greater_equal(llama_quantize::block_of(entry.first), *layers);
+    };
+    if (layers && std::ranges::any_of(imatrix_.entries, is_beyond)) {
+      warn(on_warning_,
+           "the importance matrix has more layers than the model's {}; if others than the last were pruned since it "
+           "was made, give the whole model and --prune-layers, so that each layer gets its own entries",
+           *layers);
     }
   }
 

@@ -25,4 +25,9 @@ std::string quantize_type_name(std::string_view word) {
   return {};
 }
 
+std::string quantize_type_like(std::string_view word, size_t mistakes) {
+  const llama_quantize::Mix* mix = llama_quantize::mix_like(word, mistakes);
+  return mix != nullptr ? std::string(mix->name) : "";
+}
+
 }  // namespace ferry
