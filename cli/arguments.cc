@@ -124,7 +124,7 @@ void add_quantize_arguments(CLI::App& command, QuantizeCommand& quantize) {
   add_path(command, "IN", quantize.source);
   const auto take_out = [&command, &quantize](const std::string& path) {
     if (command.count("TYPE") == 0) fail_as_no_type(path);
-    if (command.count("THREADS") == 0) check_out_argument(path);
+    if (command.count("THREADS") == 0) check_out_argument(path, command.get_option("TYPE")->results().front());
     quantize.destination = path;
   };
   CLI::Option* out = command.add_option_function<std::string>(

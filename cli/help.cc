@@ -60,7 +60,7 @@ std::string unknown_word(const CLI::App& command) {
     for (const CLI::Option* option : command.get_options())
       known.insert(known.end(), option->get_lnames().begin(), option->get_lnames().end());
     const std::string typed = dashes == 0 ? without_secrets(word) : word.substr(0, word.find('='));
-    const std::string meant = typed == "--override-kv" ? "metadata" : closest_match(typed.substr(dashes), known);
+    const std::string meant = closest_match(typed == "--override-kv" ? "metadata" : typed.substr(dashes), known);
     const bool meant_flag = command.get_option_no_throw("--" + meant) != nullptr;
     const std::string advice = meant.empty() ? fmt::format("see {} --help", full_name(command))
                                              : fmt::format("did you mean {}{}?", meant_flag ? "--" : "", meant);

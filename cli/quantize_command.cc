@@ -6,11 +6,9 @@
 #include <tensorferry/tensorferry.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <sstream>
 #include <stdexcept>
 #include <system_error>
@@ -115,12 +113,10 @@ OptionRow& row_of(OptionTable& table, std::string_view keyword) {
 // llama-quantize tries the rules of --tensor-type and of its files in the order of the command line, but the library
 // takes one file, and tries it last. So a file that another of these flags follows is read here.
 void keep_order_of_type_rules(OptionTable& table, ConvertOptions& options) {
-  const auto read_earlier_file = [&options, add_rule = row_of(table, "tensor_type").set] {
+  const auto read_earlier_file = [&options] {
     const std::string path = std::exchange(options.tensor_type_file, "");
     if (path.empty()) return;
-    std::ifstream file(path);
-    for (std::string rule; file >> rule;) add_rule(rule);
-    if (!file.eof()) throw std::system_error(errno, std::generic_category(), without_secrets(path));
+    for (const TensorType& rule : read_tensor_types(path, {options.limits})) options.tensor_type.push_back(rule);
   };
   for (const std::string_view keyword : {"tensor_type", "tensor_type_file"}) {
     OptionRow& row = row_of(table, keyword);
@@ -225,13 +221,14 @@ void fail_as_no_type(const std::string& word) {
   const std::vector<std::string> items = split_at_commas(without_secrets(word));
   const auto unknown = std::ranges::find(items, "", quantize_type_name);
   const std::string& wrong = unknown != items.end() ? *unknown : items.front();
-  const std::string meant = quantize_type_like(wrong, 2);
+  const std::string meant = quantize_type_like(wrong);
   fail_as_not(wrong, meant.empty() ? "a type, such as Q4_K_M; see tensorferry quantize --help"
                                    : fmt::format("a type; did you mean {}?", meant));
 }
 
-void check_out_argument(const std::string& word) {
-  if (!quantize_type_like(word, 0).empty()) fail_as_no_type(word);
+void check_out_argument(const std::string& out, const std::string& type) {
+  const bool is_bare = out.find_first_of("./") == std::string::npos;
+  if (is_bare && whole_number(type) && !quantize_type_like(out).empty()) fail_as_no_type(out);
 }
 
 std::string type_argument_help() {

@@ -33,7 +33,7 @@ unsigned parse_threads_argument(const std::string& word);
 [[noreturn]] void fail_as_no_type(const std::string& word);
 
 // Throws if OUT is a misspelled type. In "in.gguf Q4_KM 8", the number of threads would be taken for TYPE.
-void check_out_argument(const std::string& word);
+void check_out_argument(const std::string& out, const std::string& type);
 
 // Returns the help for TYPE, which lists the names and their numbers.
 std::string type_argument_help();

@@ -10,6 +10,7 @@
 #include "io/paths.h"
 #include "remote/locate.h"
 #include "targets/target.h"
+#include "tensorferry/detail/quantize_types.h"
 
 namespace ferry {
 namespace {
@@ -23,13 +24,9 @@ std::optional<Encoding> type_if_given(std::string_view flag, const std::string& 
 std::vector<TensorType> tensor_types(const ConvertOptions& options) {
   std::vector<TensorType> types = options.tensor_type;
   if (options.tensor_type_file.empty()) return types;
-  const auto file = remote::locate(options.tensor_type_file, {options.limits, options.on_warning}).open();
-  std::istringstream words(text_file_as_utf8(read_whole(*file, options.limits)));
-  for (std::string word; words >> word;) {
-    const size_t equals = word.rfind('=');
-    if (equals == std::string::npos) fail_in<std::invalid_argument>(*file, "{} is not PATTERN=TYPE", quote(word));
-    types.push_back({word.substr(0, equals), word.substr(equals + 1)});
-  }
+  const std::vector<TensorType> more =
+      read_tensor_types(options.tensor_type_file, {options.limits, options.on_warning});
+  types.insert(types.end(), more.begin(), more.end());
   return types;
 }
 
@@ -54,6 +51,18 @@ std::array<DependentFlag, 7> dependent_flags(const ConvertOptions& options) {
 }
 
 }  // namespace
+
+std::vector<TensorType> read_tensor_types(const std::string& path, const OpenOptions& options) {
+  std::vector<TensorType> types;
+  const auto file = remote::locate(path, options).open();
+  std::istringstream words(text_file_as_utf8(read_whole(*file, options.limits)));
+  for (std::string word; words >> word;) {
+    const size_t equals = word.rfind('=');
+    if (equals == std::string::npos) fail_in<std::invalid_argument>(*file, "{} is not PATTERN=TYPE", quote(word));
+    types.push_back({word.substr(0, equals), word.substr(equals + 1)});
+  }
+  return types;
+}
 
 TypePatterns::TypePatterns(const ConvertOptions& options, FindType find) {
   for (const TensorType& item : tensor_types(options)) {

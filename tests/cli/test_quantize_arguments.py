@@ -95,3 +95,17 @@ def test_several_types_make_a_set(model, arguments, names):
     for name, mix in zip(names, ["Q4_0", "Q8_0"], strict=True):
         alone = convert(model, Path("alone.gguf"), "--quantize", mix, *flags)
         assert Path(name).read_bytes() == alone.read_bytes()
+
+
+def test_out_may_be_named_like_a_type(model):
+    run("quantize", model, "q4km", "Q4_K_M")
+    run("quantize", model, "./Q4_KM", "15")
+    assert Path("q4km").read_bytes() == Path("Q4_KM").read_bytes()
+
+
+def test_every_file_of_type_rules_may_be_saved_as_on_windows(model):
+    Path("first").write_text("attn_q=q8_0\r\n", encoding="utf-16")
+    Path("second").write_text("attn_=q5_0\r\n", encoding="utf-8-sig")
+    run("quantize", "--tensor-type-file", "first", "--tensor-type-file", "second", model, "out.gguf", "Q4_0")
+    rules = ["--tensor-type", "attn_q=q8_0", "--tensor-type", "attn_=q5_0"]
+    assert Path("out.gguf").read_bytes() == convert(model, Path("own.gguf"), "--quantize", "Q4_0", *rules).read_bytes()

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorferry/convert.h"
+
 namespace ferry {
 
 struct QuantizeType {
@@ -21,8 +23,10 @@ std::vector<QuantizeType> quantize_types();
 // Returns an empty string for any other word.
 std::string quantize_type_name(std::string_view word);
 
-// Returns the name that `word` misspells by at most `mistakes` letters, besides case, underscores and dashes. Returns
-// an empty string if there is none.
-std::string quantize_type_like(std::string_view word, size_t mistakes);
+// Returns the name that `word` seems to misspell, or an empty string.
+std::string quantize_type_like(std::string_view word);
+
+// Returns the rules in a file for --tensor-type-file, which is given by its path or URL.
+std::vector<TensorType> read_tensor_types(const std::string& path, const OpenOptions& options);
 
 }  // namespace ferry

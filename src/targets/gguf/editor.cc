@@ -91,7 +91,7 @@ bool is_loadable_model(const Metadata& metadata, const TensorList& tensors) {
                         metadata.contains(tokenizers::kModelKey);
   const auto is_in_layer = [](const Tensor& tensor) { return tensor.name().find("blk.") != std::string::npos; };
   const bool has_weights = tensors.find(models::kGgufEmbedding) != nullptr && std::ranges::any_of(tensors, is_in_layer);
-  return has_keys && (has_weights || tensors.size() == 0 || as_count(metadata.find(kSplitCountKey)).value_or(0) > 1);
+  return has_keys && (has_weights || tensors.empty() || as_count(metadata.find(kSplitCountKey)).value_or(0) > 1);
 }
 
 // Whether the file is a model, a tower, an adapter or an importance matrix of llama.cpp's.

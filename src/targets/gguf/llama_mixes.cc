@@ -84,14 +84,16 @@ const Mix* mix_named(std::string_view name) {
   return nullptr;
 }
 
-const Mix* mix_like(std::string_view word, size_t mistakes) {
+const Mix* mix_like(std::string_view word) {
+  if (!only_read_note(word).empty()) return nullptr;
   const auto bare = [](std::string_view name) { return replace_all(replace_all(lower_case(name), "_", ""), "-", ""); };
   const std::string wanted = bare(word);
   const Mix* best = nullptr;
+  size_t mistakes = 2;
   for (const Mix& mix : mixes()) {
-    // A name starts with its number of bits, which is seldom the mistake.
+    // A name's first digit is its number of bits, which is seldom the mistake.
     const std::string own = bare(mix.name);
-    if (own.substr(0, 2) != wanted.substr(0, 2)) continue;
+    if (!wanted.starts_with(own.substr(0, own.find_first_of("12345678") + 1))) continue;
     NearestName nearest(wanted);
     nearest.consider(own);
     if (nearest.distance() > mistakes) continue;
@@ -107,10 +109,10 @@ const Mix& find_mix(std::string_view name) {
   if (const Mix* mix = mix_named(name)) return *mix;
   std::string names;
   for (const Mix& mix : mixes()) (names += names.empty() ? "" : ", ") += mix.name;
-  const std::string_view note = only_read_note(name);
-  const Mix* meant = note.empty() ? mix_like(name, 2) : nullptr;
-  fail<std::invalid_argument>("--quantize takes {}, and not {}{}", names, quote(name),
-                              meant != nullptr ? fmt::format("; did you mean {}?", meant->name) : std::string(note));
+  const Mix* meant = mix_like(name);
+  fail<std::invalid_argument>(
+      "--quantize takes {}, and not {}{}", names, quote(name),
+      meant != nullptr ? fmt::format("; did you mean {}?", meant->name) : std::string(only_read_note(name)));
 }
 
 const Mix* plain_mix(DType dtype) {

@@ -23,10 +23,10 @@ std::span<const Mix> all_mixes();
 
 // Returns the mix with that name, alias or file type number, in any case, or null.
 const Mix* mix_named(std::string_view name);
-// Returns the mix whose name differs least from `word`, by at most `mistakes` letters, or null.
-const Mix* mix_like(std::string_view word, size_t mistakes);
 // Does the same, but throws std::invalid_argument, with the valid names, if there is no such mix.
 const Mix& find_mix(std::string_view name);
+// Returns the mix whose name `word` misspells by at most two letters, besides case, underscores and dashes, or null.
+const Mix* mix_like(std::string_view word);
 
 // Returns the mix whose matrices are all `dtype`, or null.
 const Mix* plain_mix(DType dtype);

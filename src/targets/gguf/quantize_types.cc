@@ -25,8 +25,8 @@ std::string quantize_type_name(std::string_view word) {
   return {};
 }
 
-std::string quantize_type_like(std::string_view word, size_t mistakes) {
-  const llama_quantize::Mix* mix = llama_quantize::mix_like(word, mistakes);
+std::string quantize_type_like(std::string_view word) {
+  const llama_quantize::Mix* mix = llama_quantize::mix_like(word);
   return mix != nullptr ? std::string(mix->name) : "";
 }
 
