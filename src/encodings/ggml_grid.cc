@@ -132,7 +132,7 @@ constexpr GridRules kIq3SRules{.dimensions = 4,
                                .reround = Reround::kAllIfAnyMoved};
 
 // Fits one block in each lane and writes its scale. It then gives each lane's other fields, for a type to pack.
-template <GridRules Rules>
+template <const GridRules& Rules>
 class GridFields {
  public:
   // ggml multiplies the block's scale by `correction`, which it found by experiment.

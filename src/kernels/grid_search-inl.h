@@ -70,7 +70,8 @@ HWY_INLINE Ints take_signs(const Floats* values, const Floats* weights, Floats* 
   return hn::Xor(signs, flipped);
 }
 
-template <GridRules Rules>
+// The rules are a reference, since clang 14 miscompiles a float within a template argument.
+template <const GridRules& Rules>
 class GridSearch {
  public:
   using Fit = GridFit<Rules.dimensions, Rules.group_size>;

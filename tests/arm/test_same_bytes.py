@@ -44,7 +44,7 @@ def test_each_mix(mix):
         "--imatrix",
         write_imatrix(Path("imatrix.gguf"), random_importance(model)),
     )
-    if mix != "Q2_K_S":  # It needs the matrix.
+    if not mix.startswith(("Q2_K_S", "IQ1", "IQ2", "IQ3_X")):  # These need the matrix.
         assert_same("convert", model, "out.gguf", "--quantize", mix)
 
 
