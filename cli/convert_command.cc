@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 #include <tensorferry/detail/frontend.h>
 
-#include <utility>
-
 #include "process.h"
 #include "progress_bar.h"
 
@@ -52,15 +50,7 @@ std::string summary(const Report& report, const ConvertOptions& options, double 
 
 void run_convert(const Convert& command) {
   ProgressBar bar(!command.quiet);
-  bool writing = false;
-  ConvertOptions options = shown_on(bar, command.options);
-  options.on_progress = [&](const Progress& progress) {
-    // Until the writing starts there is nothing to clean up, so a signal may simply end the process.
-    if (!std::exchange(writing, true)) defer_interrupts();
-    throw_if_interrupted();
-    bar.update(progress);
-  };
-
+  const ConvertOptions options = interruptible_on(bar, command.options);
   const Report report = convert(command.source, command.destination, options);
   bar.clear();
   const std::string errors = options.report ? describe_errors(report) : "";

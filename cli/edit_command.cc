@@ -4,7 +4,6 @@
 #include <tensorferry/text.h>
 
 #include <stdexcept>
-#include <utility>
 
 #include "process.h"
 #include "progress_bar.h"
@@ -27,18 +26,12 @@ std::string summary_of_edit(const EditReport& report, const EditCommand& command
 
 void run_edit(const EditCommand& command) {
   ProgressBar bar(!command.quiet);
-  EditOptions options = shown_on(bar, command.options);
+  const EditOptions options = interruptible_on(bar, command.options);
   if (options.metadata.empty() && options.remove_metadata.empty() && options.metadata_file.empty() &&
       options.chat_template.empty()) {
     throw std::invalid_argument(
         "say what to change, with --metadata, --remove-metadata, --metadata-file or --chat-template");
   }
-  bool writing = false;
-  options.on_progress = [&](const Progress& progress) {
-    if (!std::exchange(writing, true)) defer_interrupts();
-    throw_if_interrupted();
-    bar.update(progress);
-  };
 
   const EditReport report = edit(command.path, options);
   bar.clear();

@@ -3,6 +3,8 @@
 #include <tensorferry/convert.h>
 
 #include <chrono>
+#include <memory>
+#include <utility>
 
 #include "process.h"
 
@@ -35,6 +37,21 @@ Options shown_on(ProgressBar& bar, Options options) {
     print_warning(message);
   };
   options.on_progress = [&bar](const Progress& progress) { bar.update(progress); };
+  return options;
+}
+
+// Does what `shown_on` does, for a job that writes files. A signal makes its progress callback throw, so that the job
+// can clean up.
+template <class Options>
+Options interruptible_on(ProgressBar& bar, const Options& given) {
+  Options options = shown_on(bar, given);
+  // The library copies the callback, and all copies must share the flag.
+  options.on_progress = [&bar, writing = std::make_shared<bool>(false)](const Progress& progress) {
+    // Until the writing starts there is nothing to clean up, so a signal may simply end the process.
+    if (!std::exchange(*writing, true)) defer_interrupts();
+    throw_if_interrupted();
+    bar.update(progress);
+  };
   return options;
 }
 
