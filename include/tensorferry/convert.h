@@ -183,6 +183,13 @@ struct ConvertOptions {  // NOLINT(clang-analyzer-optin.performance.Padding): pr
   std::string chat_template = {};
   /// The layers to remove from a model, counted from 0. The remaining layers are renumbered.
   std::vector<uint32_t> prune_layers = {};
+
+  /// The path or URL of a file that `tensorferry-calibrate` made for this model. With it, each weight's rounding error
+  /// is made up for by the weights that are rounded later. The file serves as the importance matrix too.
+  std::string calibration = {};
+  /// A size, as "4.5GB", "4.25bpw" or a number of bytes. Each tensor of a GGUF model gets the type that makes the
+  /// expected loss of the whole least, and the output is no larger than the size. It takes the place of `quantize`.
+  std::string fit = {};
 };
 
 /// What a conversion wrote, or what a dry run would write.
@@ -205,6 +212,18 @@ struct Report {
     std::optional<Encoding> fallback_from = {};
     /// Set if the option `report` is on and the tensor changes its encoding.
     std::optional<Difference> error = {};
+    /// Set if the option `fit` measured the tensor. It is the KL divergence that the type `to` is expected to add, in
+    /// nats for each token. Without a calibration, only the ratios between these numbers mean anything.
+    std::optional<double> expected_loss = {};
+  };
+  /// How the option `fit` chose the types.
+  struct Fit {
+    /// The most bytes that the model's files may have together.
+    uint64_t limit = 0;
+    /// What the choice rests on: "calibration", "imatrix" or "weights".
+    std::string basis;
+    /// The choice, as the lines of a `tensor_type_file`.
+    std::vector<std::string> tensor_types;
   };
   struct File {
     /// The path is empty if the destination is a Sink.
@@ -224,6 +243,8 @@ struct Report {
   /// If the destination has "{quant}" in it, the report of each name in the option `quantize`, in their order. For a
   /// set, `files` lists the files of all members, and `tensors` has only those of an mmproj that the members share.
   std::vector<Report> members = {};
+  /// Set if the option `fit` chose the types.
+  std::optional<Fit> fit = {};
 
   /// Returns the average over all of the tensors, or 0 if they have no elements.
   double bits_per_weight() const;

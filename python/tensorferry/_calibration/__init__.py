@@ -1,0 +1,1 @@
+"""Calibration, which runs a model in transformers. Only this package needs the extra `tensorferry[calibrate]`."""
