@@ -180,6 +180,7 @@ OptionTable quantize_option_table(ConvertOptions& options) {
   row_of(all, "keep_split").help = "Split the output as IN is split, into OUT-00001-of-0000N.gguf and so on";
   row_of(all, "dtype").help = "The type of a matrix whose rows fit no block (default: f16)";
   row_of(all, "dtype").group = row_of(all, "to").group;
+  row_of(all, "calibration").group = row_of(all, "to").group;
 
   OptionTable table;
   for (const std::string_view keyword : kLlamaKeywords) table.push_back(row_of(all, keyword));
@@ -250,7 +251,8 @@ void run_quantize(const QuantizeCommand& command) {
   ConvertOptions& options = job.options;
   options.to = "gguf";
   options.quantize = fmt::to_string(fmt::join(command.types, ","));
-  if (options.imatrix.empty() && !(options.include_weights.empty() && options.exclude_weights.empty())) {
+  if (options.imatrix.empty() && options.calibration.empty() &&
+      !(options.include_weights.empty() && options.exclude_weights.empty())) {
     print_warning("--include-weights and --exclude-weights have no effect without --imatrix");
     options.include_weights.clear();
     options.exclude_weights.clear();

@@ -70,6 +70,7 @@ class WriteKeywords(TypedDict, total=False):
     pure: bool
     allow_requantize: bool
     imatrix: Path | Mapping[str, Any] | None
+    calibration: Path | None
     include_weights: str | Iterable[str] | None
     exclude_weights: str | Iterable[str] | None
     tensor_type: Pairs
@@ -143,6 +144,7 @@ class Options:
             raise TypeError(f"unexpected keyword argument {unknown[0]!r}{hint}")
         for name, what in (
             ("imatrix", "importance matrix"),
+            ("calibration", "calibration"),
             ("lora", "adapter"),
             ("mmproj", "tower"),
             ("base", "base"),

@@ -199,8 +199,10 @@ std::vector<Conversion> plan_conversions(const Archive& source, const JobSet& se
     plan.report.quantize = member.name;
     if (own.mmproj && !set.mmproj_owner) add_mmproj(plan, plan_mmproj(own, member.job, on_warning));
   });
-  if (!imatrix.entries.empty() && std::ranges::none_of(plans, uses_importance))
-    warn(types.on_warning, "--imatrix changes no tensor: none that it has an entry for gets a type that uses one");
+  if (!imatrix.entries.empty() && std::ranges::none_of(plans, uses_importance)) {
+    warn(types.on_warning, "{} changes no tensor: none that it has an entry for gets a type that uses one",
+         types.quantize.value().imatrix.is_calibration ? "--calibration" : "--imatrix");
+  }
   if (has_several) share_sources_of_layers(plans);
 
   std::vector<Conversion> conversions;

@@ -32,9 +32,10 @@ void add_archive(const Archive& archive, Fingerprint& print) {
 // `add_plan` adds, or through `add_metadata`.
 void add_options(const ConvertOptions& options, const std::string& destination, Fingerprint& print) {
   const OpenOptions opening{options.limits};
-  for (const std::string& path : {options.imatrix, options.tensor_type_file}) {
+  for (const std::string& path : {options.imatrix, options.calibration, options.tensor_type_file}) {
     if (!path.empty()) print.add_version(open_source(path, opening)->version());
   }
+  print.add(options.calibration.empty());  // One file gives different bytes as --imatrix and as --calibration.
   for (const Tensor& entry : options.importance) {
     print.add(entry.name());
     print.add_bytes(std::as_bytes(std::span<const float>(entry.to_vector<float>())));

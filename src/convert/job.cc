@@ -78,7 +78,7 @@ UserMetadata check_metadata(const FormatRow& output, const ConvertOptions& optio
 std::vector<std::string> later_keys(const FormatRow& output, const ConvertOptions& options) {
   if (output.model == nullptr) return {};
   std::vector<std::string> keys{"general.file_type", "general.quantization_version"};
-  if (options.imatrix.empty() && options.importance.empty()) return keys;
+  if (options.imatrix.empty() && options.importance.empty() && options.calibration.empty()) return keys;
   for (const char* name : {"file", "dataset", "entries_count", "chunks_count"})
     keys.push_back(fmt::format("quantize.imatrix.{}", name));
   return keys;
@@ -134,7 +134,7 @@ Job check_job(const ConvertOptions& options, const std::string& destination) {
   const std::optional<QuantizeOptions> quantize = check_quantize(output, options);
   const UserMetadata metadata = check_metadata(output, options);
   std::vector<std::string> input_files = metadata.files;
-  input_files.insert(input_files.end(), {options.imatrix, options.tensor_type_file});
+  input_files.insert(input_files.end(), {options.imatrix, options.calibration, options.tensor_type_file});
 
   const bool selects = !options.include.empty() || !options.exclude.empty();
   const bool may_strip = !options.strip_prefix.empty() || !options.rename_regex.empty() ||

@@ -181,6 +181,8 @@ void add_type_rows(OptionTableBuilder& table, ConvertOptions& options) {
     quantize.choices.insert(quantize.choices.end(), names.begin(), names.end());
   }
   table.add_switch("double_quant", options.double_quant, "With nf4, quantize the scales too");
+  table.add_text("calibration", "FILE", options.calibration,
+                 "For GGUF, round with error feedback from this file of tensorferry-calibrate, in place of --imatrix");
 
   table.group("Quantizing, with the flags of llama-quantize");
   table.add_switch("pure", options.pure, "Give every matrix of a model the same type");

@@ -34,15 +34,22 @@ bool has_importance_matrix(const ConvertOptions& options) {
   return !options.imatrix.empty() || !options.importance.empty();
 }
 
+ImatrixOptions imatrix_options(const ConvertOptions& options) {
+  const bool is_calibration = !options.calibration.empty();
+  return {is_calibration ? options.calibration : options.imatrix, options.importance, options.include_weights,
+          options.exclude_weights, is_calibration};
+}
+
 struct DependentFlag {
   std::string_view flag;
   bool is_given;
   bool is_gguf_only = false;
 };
 
-std::array<DependentFlag, 7> dependent_flags(const ConvertOptions& options) {
+std::array<DependentFlag, 8> dependent_flags(const ConvertOptions& options) {
   return {{{"--pure", options.pure},
            {"--imatrix", has_importance_matrix(options), true},
+           {"--calibration", !options.calibration.empty(), true},
            {"--tensor-type", !options.tensor_type.empty()},
            {"--tensor-type-file", !options.tensor_type_file.empty()},
            {"--output-tensor-type", !options.output_tensor_type.empty(), true},
@@ -97,7 +104,7 @@ QuantizeOptions::QuantizeOptions(const ConvertOptions& options, Encoding base, F
       patterns(options, find),
       tensor_type_file(options.tensor_type_file),
       has_tensor_type(!options.tensor_type.empty()),
-      imatrix{options.imatrix, options.importance, options.include_weights, options.exclude_weights},
+      imatrix(imatrix_options(options)),
       pure(options.pure),
       allow_requantize(options.allow_requantize),
       leave_output_tensor(options.leave_output_tensor),
@@ -106,13 +113,18 @@ QuantizeOptions::QuantizeOptions(const ConvertOptions& options, Encoding base, F
 
 void check_quantize_dependencies(const ConvertOptions& options) {
   for (const DependentFlag& option : dependent_flags(options)) {
-    if (option.is_given && options.quantize.empty()) fail<std::invalid_argument>("{} needs --quantize", option.flag);
+    if (option.is_given && options.quantize.empty() && options.fit.empty())
+      fail<std::invalid_argument>("{} needs --quantize{}", option.flag, option.flag == "--pure" ? "" : " or --fit");
   }
   if (options.double_quant && lower_case(options.quantize) != kNf4.name)
     fail<std::invalid_argument>("--double-quant needs --quantize nf4");
-  if (!has_importance_matrix(options) && !(options.include_weights.empty() && options.exclude_weights.empty()))
-    fail<std::invalid_argument>("--include-weights and --exclude-weights need --imatrix");
+  if (has_importance_matrix(options) && !options.calibration.empty())
+    fail<std::invalid_argument>("--calibration serves as the importance matrix too, so leave out --imatrix");
+  const bool selects_entries = !options.include_weights.empty() || !options.exclude_weights.empty();
+  if (selects_entries && !has_importance_matrix(options) && options.calibration.empty())
+    fail<std::invalid_argument>("--include-weights and --exclude-weights need --imatrix or --calibration");
   check_path(options.imatrix);
+  check_path(options.calibration);
   check_path(options.tensor_type_file);
 }
 

@@ -37,6 +37,7 @@ struct ImatrixOptions {
   std::vector<Tensor> entries;  // These replace or add to the file's entries.
   std::vector<std::string> include;
   std::vector<std::string> exclude;
+  bool is_calibration = false;  // `path` is that of --calibration, and there are no `entries`.
 };
 
 // Members with no comment mean what they mean in ConvertOptions.
