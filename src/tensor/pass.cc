@@ -297,10 +297,12 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
   const bool decodes = decodes_first();
   const Scratch floats(decodes ? values * sizeof(float) : 0);
   if (decodes) transcode(stored, in, values, DType::kF32, floats.bytes().data());
-  const Input input{piece, first, values, in, decodes ? floats.bytes().data() : stored == DType::kF32 ? in : nullptr};
+  const Input input{first, values, in, decodes ? floats.bytes().data() : stored == DType::kF32 ? in : nullptr};
   for (size_t i = 0; i < targets_.size(); ++i) {
     if (i != 0) poll_this_thread();
-    const std::byte* next = convert(i, input, out);
+    Deviation deviation;
+    const std::byte* next = convert(i, input, out, deviation);
+    if (targets_[i].options.measure) tallies_[i].deviation.add(piece, deviation);
     if (is_direct) break;
     const Encoding type = targets_[i].encoding;
     for_each_run(whole, placed, [&](uint64_t start, uint64_t count) {
@@ -313,7 +315,7 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
   return values;
 }
 
-const std::byte* Pass::convert(size_t index, const Input& input, std::byte* out) {
+const std::byte* Pass::convert(size_t index, const Input& input, std::byte* out, Deviation& deviation) {
   const PassTarget& target = targets_[index];
   const PassOptions& options = target.options;
   Tally& tally = tallies_[index];
@@ -343,7 +345,7 @@ const std::byte* Pass::convert(size_t index, const Input& input, std::byte* out)
   tally.overflows += outcome.overflows;
   tally.underflows += outcome.underflows;
   tally.damaged_blocks += outcome.damaged_blocks;
-  if (options.measure) tally.deviation.add(input.piece, compare({from, in}, {type, out, tally.scale}, count));
+  if (options.measure) deviation += compare({from, in}, {type, out, tally.scale}, count);
   return out;
 }
 

@@ -18,6 +18,8 @@
 
 namespace ferry {
 
+class Moments;
+
 // Throws UnsupportedError unless the tensor can be read in that encoding.
 void check_conversion(const Tensor& tensor, Encoding target);
 
@@ -29,6 +31,9 @@ struct PassOptions {
   // The importance matrix. If it is set, each piece consists of whole rows. The caller must have checked it against the
   // tensor, and may set it only for an encoding that takes one.
   std::shared_ptr<const Importance> importance = {};
+  // A calibration's moments. If they are set, the tensor is encoded with error feedback, and `importance` must be null.
+  // They must have the tensor's shape, and the encoding must be one that `takes_feedback`.
+  std::shared_ptr<const Moments> moments = {};
   // Whether to throw Error for a NaN or an infinity, be it in the source or the result of a cast.
   bool must_be_finite = false;
   // Whether to compare the converted values with the originals.
@@ -120,16 +125,17 @@ class Pass {
     std::atomic<uint64_t> damaged_blocks = 0;
     OrderedSum<Deviation> deviation;
   };
-  // A piece that has been read.
+  // A piece that has been read, or some whole rows of it.
   struct Input {
-    uint64_t piece;
-    uint64_t first;  // The index of the piece's first value.
+    uint64_t first;  // The index of the first value.
     uint64_t count;
     const std::byte* elements;
     const std::byte* floats;  // The elements as f32, or null if no target needs them ahead of its own conversion.
   };
 
   const Tensor& tensor() const { return *targets_[0].tensor; }
+  // Returns the moments of the targets that have some, or null.
+  const Moments* moments() const;
   Observer* observer() const { return targets_[0].options.observer.get(); }
   bool observes_in_order() const { return observer() != nullptr && observer()->in_order(); }
   bool quantizes(const PassTarget& target) const {
@@ -151,9 +157,13 @@ class Pass {
   void put_in_order();
   // Makes each piece, which is one run already, a multiple of `row` values.
   void cut_into_rows(uint64_t row);
+  // Makes each piece some whole rows of one matrix. The grid then has three axes, whereas the data is flat.
+  void cut_for_feedback();
   void choose_scales(TensorReader& reader, const Poll& poll);
-  // Returns the target's bytes for the piece, which are either at `out` or the piece's own elements.
-  const std::byte* convert(size_t index, const Input& input, std::byte* out);
+  uint64_t run_with_feedback(uint64_t piece, const Output& output);
+  // Returns the target's bytes for the input, which are either at `out` or the input's own elements. If the target is
+  // measured, this adds to `deviation`.
+  const std::byte* convert(size_t index, const Input& input, std::byte* out, Deviation& deviation);
 
   std::vector<PassTarget> targets_;
   std::vector<Tally> tallies_;
@@ -161,6 +171,7 @@ class Pass {
   bool reorders_ = false;
   std::optional<PieceGrid> grid_;
   std::unique_ptr<TensorReader> reader_;
+  std::shared_ptr<const void> open_moments_;
   std::mutex doubt_mutex_;
   std::string_view doubt_;
 };
