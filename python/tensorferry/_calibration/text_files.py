@@ -1,0 +1,189 @@
+"""Reads any part of a file of text or of JSON records, without reading the rest."""
+
+import bisect
+import codecs
+import json
+import os
+import re
+import shutil
+import tempfile
+from array import array
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tensorferry._calibration.records import record_text
+from tensorferry._errors import FormatError, LimitError
+
+_BLOCK = 1 << 16
+_LONGEST_RECORD = 1 << 26
+_CUT_REACH = 128  # A cut moves forward by at most this much to fall between lines or words.
+_BETWEEN_VALUES = re.compile(r"[ \t\r\n,]*")
+
+
+def _cut(text: str, position: int) -> int:
+    """Returns the first start of a line near `position`, or else the first end of a word, or else `position`."""
+    if 0 < position < len(text):
+        for mark, skip in (("\n", 1), (" ", 0)):
+            if (found := text.find(mark, position, position + _CUT_REACH)) >= 0:
+                return found + skip
+    return position
+
+
+class TextFile:
+    """A file of plain text. It is open only during a call, so there may be thousands."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self.name = name
+        self.size = path.stat().st_size
+        self._path = path
+
+    def text(self, begin: int, end: int) -> str:
+        """Returns the text that lies at about these bytes. The texts of adjoining ranges adjoin."""
+        with self._path.open("rb") as file:
+            text = self._decode(file, self._boundary(file, begin), self._boundary(file, end))
+        return text.replace("\r\n", "\n").replace("\r", "\n")
+
+    def _boundary(self, file: BinaryIO, position: int) -> int:
+        if position == 0:
+            return 0
+        file.seek(position - 1)
+        near = file.read(_CUT_REACH)
+        cut = _cut(near.decode("latin-1"), 1)
+        while cut < len(near) and near[cut] & 0xC0 == 0x80:  # These bytes continue a character.
+            cut += 1
+        return position - 1 + cut
+
+    def _decode(self, file: BinaryIO, begin: int, end: int) -> str:
+        file.seek(begin)
+        data = file.read(max(end - begin, 0))
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            position = end - len(error.object) + error.start
+            raise FormatError(f"{self._place(file, position)}: this is not UTF-8 text; save it as UTF-8") from None
+        if "\0" in text:
+            place = self._place(file, begin + data.index(0))
+            raise FormatError(f"{place}: this is not UTF-8 text, for it holds a zero byte; save it as UTF-8")
+        return text
+
+    def _place(self, file: BinaryIO, position: int) -> str:
+        file.seek(0)
+        blocks = (file.read(min(_BLOCK, position - first)) for first in range(0, position, _BLOCK))
+        line = 1 + sum(block.count(b"\n") for block in blocks)
+        return f"{self.name}: line {line}"
+
+
+class _JsonLines(TextFile):
+    """A file with a record on each line. A record's text counts as spread evenly over the record's bytes."""
+
+    def __init__(self, name: str, path: Path, tokenizer: Any) -> None:
+        super().__init__(name, path)
+        self._tokenizer = tokenizer
+
+    def text(self, begin: int, end: int) -> str:
+        parts = []
+        with self._path.open("rb") as file:
+            for first, last in self._records(file, begin):
+                if first >= end:
+                    break
+                text = self._record_text(file, first, last)
+                start, stop = (len(text) * (min(max(at, first), last) - first) // (last - first) for at in (begin, end))
+                parts.append(text[_cut(text, start) : _cut(text, stop)])
+        return "".join(parts)
+
+    def _records(self, file: BinaryIO, position: int) -> Iterator[tuple[int, int]]:
+        """Yields the byte range of the record at `position`, and of each that follows."""
+        first = position
+        while first > 0 and position - first <= _LONGEST_RECORD:
+            start = file.seek(max(first - _BLOCK, 0))
+            found = file.read(first - start).rfind(b"\n")
+            first = start + found + 1
+            if found >= 0:
+                break
+        while True:
+            file.seek(first)
+            length = len(file.readline(_LONGEST_RECORD + 1))
+            if length > _LONGEST_RECORD:
+                raise self._too_long(file, first)
+            if not length:
+                return
+            yield first, first + length
+            first += length
+
+    def _too_long(self, file: BinaryIO, position: int) -> LimitError:
+        return LimitError(f"{self._place(file, position)}: a record is longer than {_LONGEST_RECORD >> 20} MiB")
+
+    def _record_text(self, file: BinaryIO, first: int, last: int) -> str:
+        source = self._decode(file, first, last)
+        if not source.strip():
+            return ""
+        try:
+            text = record_text(json.loads(source), self._tokenizer)
+        except json.JSONDecodeError as error:
+            raise FormatError(f"{self._place(file, first)}: this is not JSON ({error.msg})") from None
+        except (ValueError, RecursionError) as error:
+            raise FormatError(f"{self._place(file, first)}: {error}") from None
+        # JSON can spell half of a surrogate pair, which scraped text often has and no tokenizer takes.
+        return text.encode(errors="replace").decode()
+
+
+class _JsonValues(_JsonLines):
+    """A file with a list of records, or with records that follow each other and may each span lines."""
+
+    def __init__(self, name: str, path: Path, tokenizer: Any, first: int, *, is_list: bool) -> None:
+        super().__init__(name, path, tokenizer)
+        self._firsts, self._lasts = array("q"), array("q")
+        with path.open("rb") as file:
+            self._index(file, first, is_list)
+
+    def _records(self, file: BinaryIO, position: int) -> Iterator[tuple[int, int]]:
+        for index in range(bisect.bisect_right(self._lasts, position), len(self._lasts)):
+            yield self._firsts[index], self._lasts[index]
+
+    def _index(self, file: BinaryIO, position: int, is_list: bool) -> None:
+        """Finds each record's bytes. JSON's syntax is ASCII, so Latin-1 parses alike and keeps the bytes' offsets."""
+        decoder, length = json.JSONDecoder(), 16 * _BLOCK
+        while True:
+            file.seek(position)
+            window = file.read(length).decode("latin-1")
+            is_last, at = len(window) < length, 0
+            try:
+                while (at := _BETWEEN_VALUES.match(window, at).end()) < len(window):  # type: ignore[union-attr]
+                    if is_list and window[at] == "]":
+                        at, is_list = at + 1, False
+                        continue
+                    end = decoder.raw_decode(window, at)[1]
+                    self._firsts.append(position + at)
+                    self._lasts.append(position + end)
+                    at = end
+            except json.JSONDecodeError as error:
+                if is_last or (length >= _LONGEST_RECORD and error.pos < length // 2 and at < error.pos < 0):
+                    place = self._place(file, position + error.pos)
+                    raise FormatError(f"{place}: this is not JSON ({error.msg})") from None
+                if at == 0 and length >= _LONGEST_RECORD:
+                    raise self._too_long(file, position) from None
+            if is_last:
+                break
+            position, length = position + at, length if at else 4 * length
+        if is_list:
+            raise FormatError(f"{self._place(file, self.size)}: the file ends inside its list of records")
+
+
+def open_text(path: str | os.PathLike[str], tokenizer: Any, scratch: Path) -> TextFile:
+    """Opens a file as its suffix says. What comes through a pipe is first copied into the folder `scratch`."""
+    name, source = os.fspath(path), Path(path)
+    suffix = source.suffix.lower()
+    if not source.is_file():
+        with source.open("rb") as pipe, tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
+            shutil.copyfileobj(pipe, copy)
+        source = Path(copy.name)
+    if suffix in (".jsonl", ".ndjson"):
+        return _JsonLines(name, source, tokenizer)
+    if suffix != ".json":
+        return TextFile(name, source)
+    with source.open("rb") as file:
+        head = file.read(_BLOCK)
+    first = len(head) - len(head.removeprefix(codecs.BOM_UTF8).lstrip())
+    is_list = head[first : first + 1] == b"["
+    return _JsonValues(name, source, tokenizer, first + is_list, is_list=is_list)
