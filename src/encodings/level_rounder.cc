@@ -84,6 +84,12 @@ class GroupSearch {
         least_loss_(splat(std::numeric_limits<float>::infinity())),
         best_{splat(0), splat(0)} {
     for (size_t i = 0; i < type.group_size; ++i) best_levels_[i] = best_residuals_[i] = splat(0);
+    if (!refits()) return;
+    for (size_t i = 0; i < kStripColumns; ++i) signal_[i] = targets[i];
+    for (size_t i = 0; i < kStripColumns; ++i) {
+      for (size_t later = i + 1; later < kStripColumns; ++later)
+        signal_[later] = signal_[later] + signal_[i] * splat(order.shares[later][i]);
+    }
   }
 
   // Returns false if no candidate has a finite loss.
@@ -107,6 +113,35 @@ class GroupSearch {
   HWY_INLINE Floats residual(size_t i) const { return best_residuals_[i]; }
 
  private:
+  // Whether each candidate's scale is fitted again to its levels, by least squares. That matters where one column
+  // outweighs all others, since the scale then moves until that column is exact. It needs a scale that is free.
+  HWY_INLINE bool refits() const { return type_.highest_multiple == 0 && type_.levels != Levels::kAffine; }
+
+  // Scaling the rounded values by 1 + c takes c * (signal - residual) from each residual.
+  HWY_INLINE void refit(const Floats (&residuals)[kStripColumns][kTrials], Line* lines, Floats* losses) const {
+    for (size_t first = 0; first < kTrials; first += 4) {
+      Floats products[4] = {splat(0), splat(0), splat(0), splat(0)};
+      Floats squares[4] = {splat(0), splat(0), splat(0), splat(0)};
+      for (size_t i = 0; i < kStripColumns; ++i) {
+        for (size_t k = 0; k < 4; ++k) {
+          const Floats kept = signal_[i] - residuals[i][first + k];
+          const Floats weighted = kept * splat(order_.weights[i]);
+          products[k] = products[k] + weighted * residuals[i][first + k];
+          squares[k] = squares[k] + weighted * kept;
+        }
+      }
+      for (size_t k = 0; k < 4; ++k) {
+        Line& line = lines[first + k];
+        const Floats scale = round_to_half(line.scale + line.scale * products[k] * inverse_of(squares[k])).value;
+        const Floats change = (scale - line.scale) * inverse_of(line.scale);
+        const Floats gain = change * (products[k] + products[k] - change * squares[k]);
+        const Mask helps = hn::And(gain > splat(0), hn::Abs(change) < splat(0.5F));
+        line.scale = choose(helps, scale, line.scale);
+        losses[first + k] = losses[first + k] - hn::IfThenElseZero(helps, gain);
+      }
+    }
+  }
+
   HWY_INLINE Line candidate(size_t index) const {
     const LevelType::Search& search = type_.search;
     const auto along = [&](size_t part, size_t whole) {
@@ -138,7 +173,7 @@ class GroupSearch {
   }
 
   template <Levels Kind>
-  HWY_NOINLINE void try_lines(const Line* lines) {
+  HWY_NOINLINE void try_lines(Line* lines) {
     const size_t size = type_.group_size;
     const Floats lowest = splat_int(type_.lowest);
     const Floats highest = splat_int(type_.highest);
@@ -168,6 +203,7 @@ class GroupSearch {
         losses[k] = losses[k] + residual * residual * weight;
       }
     }
+    if (refits()) refit(residuals, lines, losses);
 
     Mask wins[kTrials];
     for (size_t k = 0; k < kTrials; ++k) {
@@ -194,6 +230,7 @@ class GroupSearch {
   const Extremes extremes_;
   Floats least_loss_;
   Line best_;
+  Floats signal_[kStripColumns];  // The residuals if all values were rounded to 0. Set only if the search refits.
   Floats best_levels_[kStripColumns];
   Floats best_residuals_[kStripColumns];  // Kept only if another group follows in the strip.
 };

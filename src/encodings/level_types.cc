@@ -88,18 +88,18 @@ using enum LevelType::Levels;
 // The searches and the headroom were chosen by the loss on real weights and moments. Q8_0 leaves out the level -128,
 // which ggml's dot products cannot negate.
 constexpr LevelType kLevelTypes[] = {
-    {&kQ4_0, kSymmetric, -8, 7, 32, 0, 0, 0, {16, 7.0F, 9.4F}, 1, pack_as<BlockQ4_0>},
-    {&kQ5_0, kSymmetric, -16, 15, 32, 0, 0, 0, {16, 14.4F, 17.2F}, 1, pack_as<BlockQ5_0>},
+    {&kQ4_0, kSymmetric, -8, 7, 32, 0, 0, 0, {16, 6.8F, 9.2F}, 1, pack_as<BlockQ4_0>},
+    {&kQ5_0, kSymmetric, -16, 15, 32, 0, 0, 0, {16, 13.8F, 17}, 1, pack_as<BlockQ5_0>},
     {&kQ8_0, kSymmetric, -127, 127, 32, 0, 0, 0, {8, 120, 127.4F}, 1, pack_as<BlockQ8_0>},
-    {&kQ4_1, kAffine, 0, 15, 32, 0, 0, 0, {24, -0.5F, 0.7F}, 1, pack_as<BlockQ4_1>},
-    {&kQ5_1, kAffine, 0, 31, 32, 0, 0, 0, {24, -0.7F, 0.6F}, 1, pack_as<BlockQ5_1>},
+    {&kQ4_1, kAffine, 0, 15, 32, 0, 0, 0, {24, -0.7F, 0.6F}, 1, pack_as<BlockQ4_1>},
+    {&kQ5_1, kAffine, 0, 31, 32, 0, 0, 0, {24, -1, 0.5F}, 1, pack_as<BlockQ5_1>},
     {&kIQ4_NL, kIq4, 0, 15, 32, 0, 0, 0, {16, 100, 145}, 1, pack_as<BlockIQ4_NL>},
     {&kIQ4_XS, kIq4, 0, 15, 32, -32, 31, 0, {16, 100, 145}, 1.1F, pack_as<BlockIQ4_XS>},
-    {&kQ2_K, kAffine, 0, 3, 16, 0, 15, 80, {24, -0.2F, 0.8F}, 1.1F, pack_as<BlockQ2_K>},
+    {&kQ2_K, kAffine, 0, 3, 16, 0, 15, 80, {24, -0.2F, 0.8F}, 1, pack_as<BlockQ2_K>},
     {&kQ3_K, kSymmetric, -4, 3, 16, -32, 31, 108, {16, 3.2F, 5.2F}, 1.1F, pack_as<BlockQ3_K>},
-    {&kQ4_K, kAffine, 0, 15, 32, 0, 63, 0, {24, -0.5F, 0.7F}, 1.1F, pack_as<BlockQ4_K>},
-    {&kQ5_K, kAffine, 0, 31, 32, 0, 63, 0, {24, -0.7F, 0.6F}, 1.1F, pack_as<BlockQ5_K>},
-    {&kQ6_K, kSymmetric, -32, 31, 16, -128, 127, 208, {16, 28, 32.6F}, 1.1F, pack_as<BlockQ6_K>},
+    {&kQ4_K, kAffine, 0, 15, 32, 0, 63, 0, {24, -0.7F, 0.6F}, 1.1F, pack_as<BlockQ4_K>},
+    {&kQ5_K, kAffine, 0, 31, 32, 0, 63, 0, {24, -1, 0.5F}, 1.1F, pack_as<BlockQ5_K>},
+    {&kQ6_K, kSymmetric, -32, 31, 16, -128, 127, 208, {16, 26, 32.6F}, 1.1F, pack_as<BlockQ6_K>},
 };
 
 }  // namespace

@@ -93,9 +93,8 @@ class _MatrixSums:
             # Outlying columns are damped less, because their correlations are the most reliable and the most useful.
             noise = len(moments) / (4 * max(self.tokens, 1))
             doubt = 8 / max(self.tokens, 1)
-            damping = (
-                0.002 * diagonal + noise * diagonal.clamp(max=10 * typical) + (0.15 + doubt * (1 + noise)) * typical
-            )
+            floor = (0.25 + doubt * (1 + noise)) * typical
+            damping = 0.001 * diagonal + noise * diagonal.clamp(max=10 * typical) + floor
             strips = diagonal.reshape(-1, STRIP).amax(1).argsort(descending=True, stable=True)
             order = (strips[:, None] * STRIP + torch.arange(STRIP, device=strips.device)).flatten()
             factors = _factor(moments, damping, order, STRIP)
@@ -201,9 +200,9 @@ class WeightMoments:
             moments = sums / total
             diagonal = moments.diagonal()
             order = diagonal.argsort(descending=True, stable=True)
-            factors = _factor(moments, (0.3 + noise) * diagonal + 0.02 * _typical(diagonal), order, TILE)
+            factors = _factor(moments, (0.4 + noise) * diagonal + 0.02 * _typical(diagonal), order, TILE)
             orders.append(order)
-            diagonals.append(factors.diagonal.diagonal(0, 1, 2).flatten()[order.argsort()] / (1.3 + noise))
+            diagonals.append(factors.diagonal.diagonal(0, 1, 2).flatten()[order.argsort()] / (1.4 + noise))
             feedback.append(factors.feedback.bfloat16())
         return result | {
             "out_order": torch.cat(orders).int(),
