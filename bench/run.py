@@ -14,10 +14,12 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+import calibrated
 import checkpoints
 import checks
 import core_ml
 import edit
+import quality
 import quantizing
 import rasters
 import remote
@@ -131,16 +133,25 @@ ROWS: dict[str, Callable[[Path], None]] = {
         memory,
     )
 }
+LONG_ROWS: dict[str, Callable[[argparse.Namespace], None]] = {
+    row.__name__.replace("_", "-"): row for row in (quality.quality, *calibrated.ROWS)
+}
+"""These run only when they are named, and keep their steps in build/bench."""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(ROWS)}; by default, all")
-    names = parser.parse_args().names or list(ROWS)
-    if unknown := set(names) - set(ROWS):
-        parser.error(f"there is no benchmark {min(unknown)}; there are {', '.join(ROWS)}")
+    known = ", ".join([*ROWS, *LONG_ROWS])
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {known}; by default, all but the last three")
+    quality.add_options(parser)
+    options = parser.parse_args()
+    if unknown := set(options.names) - {*ROWS, *LONG_ROWS}:
+        parser.error(f"there is no benchmark {min(unknown)}; there are {known}")
     print(run("--version").stdout, end="")
-    for name in names:
+    for name in options.names or ROWS:
+        if name in LONG_ROWS:
+            LONG_ROWS[name](options)
+            continue
         with tempfile.TemporaryDirectory(dir=BUILD) as folder:
             ROWS[name](Path(folder))
 
