@@ -1,6 +1,7 @@
 """Turns text and chats into a model's tokens, in the same way for text that is read and text that is sampled."""
 
 import datetime
+from pathlib import Path
 from typing import Any
 
 Message = dict[str, Any]
@@ -14,10 +15,17 @@ def encode(text: str, tokenizer: Any) -> list[int]:
     return list(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
 
+def _is_bare_model(tokenizer: Any) -> bool:
+    """Tells whether only a tokenizer.model says how texts start. Its GGUF then adds a BOS, but transformers may not."""
+    file = Path(tokenizer.init_kwargs.get("vocab_file") or "")
+    is_alone = file.suffix == ".model" and not file.with_name("tokenizer.json").exists()
+    return is_alone and "add_bos_token" not in tokenizer.init_kwargs
+
+
 def start_tokens(tokenizer: Any) -> list[int]:
-    """Returns the BOS token if the tokenizer starts each text with it, as llama.cpp then does too, or else nothing."""
+    """Returns the BOS token if llama.cpp starts each text with it, or else nothing."""
     bos = tokenizer.bos_token_id
-    return [bos] if bos is not None and tokenizer("a")["input_ids"][0] == bos else []
+    return [bos] if bos is not None and (tokenizer("a")["input_ids"][0] == bos or _is_bare_model(tokenizer)) else []
 
 
 def plain_chat(messages: list[Message], *, awaits_reply: bool = False) -> str:

@@ -49,7 +49,9 @@ def _exchange(record: dict[str, Any]) -> list[Message] | None:
     prompt = prompts[0]
     if isinstance(record.get("instruction"), str):
         prompt = "\n\n".join(_content(part) for part in _present(record, ("instruction", "input", "context")) if part)
-    return _turns("user", prompt) + _turns("assistant", replies[0] if replies else None)
+    reply = _turns("assistant", replies[0] if replies else None)
+    # Sets of preferences often give the whole chat as the reply.
+    return reply if reply and reply[0]["role"] in ("system", "user") else _turns("user", prompt) + reply
 
 
 def _chat_text(messages: list[Message], record: dict[str, Any], tokenizer: Any) -> str:
@@ -62,7 +64,10 @@ def _chat_text(messages: list[Message], record: dict[str, Any], tokenizer: Any) 
 
 
 def record_text(record: Any, tokenizer: Any) -> str:
-    """Returns a record's text, ended so that another can follow. Raises ValueError if it has no known form."""
+    """Returns a record's text, ended so that another can follow. Raises ValueError if it has no known form.
+
+    A chat goes through the template of `tokenizer`, which may be None.
+    """
     if isinstance(record, str):
         record = {"text": record}
     elif isinstance(record, list):

@@ -10,6 +10,7 @@ import itertools
 import random
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,11 +19,12 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from tensorferry._calibration.openings import OPENINGS, Kind, balanced_kinds
 from tensorferry._calibration.prompts import encode, plain_chat, start_tokens, templated_chat
-from tensorferry._errors import Error
+from tensorferry._errors import Error, UnsupportedError
 
 _LONGEST_PIECE = 256
 _MOST_ROWS = 256
-_LEAST_CACHE_BUDGET = 1 << 30
+_LEAST_CACHE_BUDGET = 3 << 29
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # The name varies with the model and with transformers.
 # Tokens that are this much less likely than the best are not drawn. They derail small models into nonsense.
 _MIN_P = 0.001
 # Real text repeats itself, and attention must be calibrated on that. So a loop is broken only once the same run of
@@ -33,11 +35,12 @@ _DRAW_BLOCK = 256
 
 
 class _Openings:
-    """The openings as tokens, each at most `most` long."""
+    """The openings as tokens, each at most `most` long besides its BOS."""
 
     def __init__(self, tokenizer: Any, most: int, rng: random.Random) -> None:
         self._tokenizer, self._most = tokenizer, most
-        self._tokens = {kind: [self._encode(kind, text) for text in texts] for kind, texts in OPENINGS.items()}
+        start = start_tokens(tokenizer)
+        self._tokens = {kind: [start + self._encode(kind, text) for text in texts] for kind, texts in OPENINGS.items()}
         self._turns = {kind: itertools.cycle(rng.sample(each, len(each))) for kind, each in self._tokens.items()}
 
     def next_of(self, kind: Kind) -> list[int]:
@@ -65,29 +68,29 @@ class _Piece:
     def __init__(self, opening: list[int], reopen: Callable[[random.Random], list[int]], seed: int) -> None:
         self.tokens: list[int] = []
         self.rng = random.Random(seed)
-        self.given = deque(opening)
+        self._given = deque(opening)
         self._reopen = reopen
         self._followers: dict[tuple[int, ...], Counter[int]] = {}
 
     def looping_tokens(self) -> list[int]:
-        followers = self._followers.get(tuple(self.tokens[1 - _LOOP_LENGTH :]), {})
+        followers = self._followers.get(tuple(self.tokens[1 - _LOOP_LENGTH :]), Counter())
         return [token for token, count in followers.items() if count >= _LOOP_TURNS]
 
     def advance(self, drawn: int, end_tokens: set[int]) -> int:
         """Appends and returns the next token of the opening if there is one, or else `drawn`."""
-        token = self.given.popleft() if self.given else drawn
-        if token == drawn and token in end_tokens and not self.given:
-            self.given.extend(self._reopen(self.rng))
+        if not self._given and drawn in end_tokens:
+            self._given.extend([drawn, *self._reopen(self.rng)])
+        token = self._given.popleft() if self._given else drawn
         self._followers.setdefault(tuple(self.tokens[1 - _LOOP_LENGTH :]), Counter())[token] += 1
         self.tokens.append(token)
         return token
 
 
-class _ReservedLayer(DynamicLayer):
+class _ReservedLayer(DynamicLayer):  # type: ignore[misc, unused-ignore]
     """Replaces a layer of a cache, and grows in place up to `length` tokens. The usual layer is copied at each step."""
 
     def __init__(self, layer: Any, length: int) -> None:
-        vars(self).update(vars(layer), is_sliding=layer.is_sliding)
+        self.__dict__.update(vars(layer), is_sliding=layer.is_sliding)
         self._filled = 0
         self._stores = [old.new_empty((*old.shape[:2], length, old.shape[3])) for old in (layer.keys, layer.values)]
         self.update(layer.keys, layer.values)
@@ -113,17 +116,23 @@ class _Decoder:
         self.cache: dict[str, Any] = {}
 
     def logits(self, tokens: list[int]) -> Tensor:
-        inputs = torch.tensor(tokens, device=self._device)[:, None]
-        output = self._model(input_ids=inputs, use_cache=True, **self.cache)
-        is_first = not self.cache
-        self.cache = {key: output[key] for key in ("past_key_values", "cache_params") if key in output}
+        """Feeds each row its token, and returns the row's logits for the next one."""
+        inputs, is_first = torch.tensor(tokens, device=self._device)[:, None], not self.cache
+        with torch.no_grad():
+            output = self._model(input_ids=inputs, use_cache=True, **self.cache)
+        self.cache = {name: value for name, value in output.items() if name in _CACHE_NAMES}
+        if not self.cache:
+            raise UnsupportedError("this model keeps no cache, so text cannot be sampled from it; use --text")
         if is_first:
-            layers = getattr(self.cache.get("past_key_values"), "layers", [])
-            for index, layer in enumerate(layers):
-                if _ReservedLayer.can_replace(layer, self._length):
-                    layers[index] = _ReservedLayer(layer, self._length)
+            self._reserve()
         logits: Tensor = output.logits[:, -1]
         return logits
+
+    def _reserve(self) -> None:
+        layers = getattr(next(iter(self.cache.values())), "layers", [])
+        for index, layer in enumerate(layers):
+            if _ReservedLayer.can_replace(layer, self._length):
+                layers[index] = _ReservedLayer(layer, self._length)
 
 
 def _pick(weights: Tensor, uniforms: Tensor) -> Tensor:
@@ -163,16 +172,30 @@ def _tensors_in(value: Any, depth: int = 5) -> Iterator[Tensor]:
 
 
 def _most_rows(model: Any, device: torch.device, length: int) -> int:
-    """Returns how many rows have a cache of at most 1 GiB, or of a quarter of the weights if that is more."""
+    """Returns how many rows have a cache of at most 1.5 GiB, or of a quarter of the weights if that is more."""
     decoder = _Decoder(model, device, length)
     decoder.logits([0])
-    decoder.logits([0])
-    row = sum(tensor.untyped_storage().nbytes() for tensor in _tensors_in(decoder.cache))
+    storages = [tensor.untyped_storage() for tensor in _tensors_in(decoder.cache)]
+    row = sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
     budget = max(_LEAST_CACHE_BUDGET, sum(weight.nbytes for weight in model.parameters()) // 4)
+    if device.type == "cuda":
+        budget = min(budget, torch.cuda.mem_get_info(device)[0] // 2)
     return int(min(max(budget // max(row, 1), 1), _MOST_ROWS))
 
 
-@torch.no_grad()
+def _grow(pieces: list[_Piece], model: Any, tokenizer: Any, device: torch.device, length: int) -> Iterator[int]:
+    """Samples the pieces up to `length` tokens, and yields how many tokens each step has added."""
+    ends, vocabulary = _end_tokens(model, tokenizer), max(tokenizer.get_vocab().values()) + 1
+    batches = -(-len(pieces) // _most_rows(model, device, length))
+    for batch in (pieces[index::batches] for index in range(batches)):
+        decoder, drawn = _Decoder(model, device, length), [0] * len(batch)
+        for step in range(1, length + 1):
+            fed = [piece.advance(token, ends) for piece, token in zip(batch, drawn, strict=True)]
+            if step < length:
+                drawn = _draw(decoder.logits(fed)[:, :vocabulary], batch)
+            yield len(batch)
+
+
 def sample_sequences(
     model: Any,
     tokenizer: Any,
@@ -183,26 +206,21 @@ def sample_sequences(
     device: torch.device,
     on_progress: Callable[[int, int], None],
 ) -> Tensor:
-    """Returns `tokens // context` sequences, as int64 [sequences, context] on the CPU. `model` is on `device`."""
+    """Returns `tokens // context` sequences, as int64 [sequences, context] on the CPU.
+
+    `model` is a causal language model of transformers, on `device`. `on_progress` gets the numbers of tokens that are
+    done and that are wanted.
+    """
     start, gap, rng = start_tokens(tokenizer), encode("\n\n", tokenizer), random.Random(seed)
     count, joined = max(tokens // context, 1), -(-context // _LONGEST_PIECE)
     length = -(-context // joined)
     openings = _Openings(tokenizer, max(length // 2, 1), rng)
-    ends, vocabulary = _end_tokens(model, tokenizer), max(tokenizer.get_vocab().values()) + 1
     pieces = [
-        _Piece(start + openings.next_of(kind), lambda r, k=kind: start + openings.any_of(k, r), rng.getrandbits(64))
+        _Piece(openings.next_of(kind), partial(openings.any_of, kind), rng.getrandbits(64))
         for kind in itertools.islice(balanced_kinds(), count * joined)
     ]
-    batches = -(-len(pieces) // _most_rows(model, device, length))
-    done = 0
-    for batch in (pieces[index::batches] for index in range(batches)):
-        decoder, drawn = _Decoder(model, device, length), [0] * len(batch)
-        for step in range(length):
-            fed = [piece.advance(token, ends) for piece, token in zip(batch, drawn, strict=True)]
-            if step + 1 < length:
-                drawn = _draw(decoder.logits(fed)[:, :vocabulary], batch)
-            done += len(batch)
-            on_progress(done * context // (joined * length), count * context)
+    for done in itertools.accumulate(_grow(pieces, model, tokenizer, device, length)):
+        on_progress(done * context // (joined * length), count * context)
     sequences = []
     for first in range(0, len(pieces), joined):
         later = [gap + piece.tokens[len(start) :] for piece in pieces[first + 1 : first + joined]]

@@ -10,6 +10,7 @@ import random
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from tensorferry._errors import Error
 
 LEAST_TOKENS = 2048
 _SHORTEST_EXCERPT = 128
+_CHECKED_BYTES = 1 << 24  # This much is checked besides the excerpts, so a fault in a small file shows with any seed.
 _PHRASE = 8  # A token counts as a repeat if it ends a run of this many that has come before.
 _ADVICE = "give more text, or leave out --text to sample text from the model itself"
 
@@ -55,6 +57,12 @@ def _share_out(supplies: list[_Supply], total: int, length: int, rng: random.Ran
     return parts
 
 
+def _joined(parts: list[list[int]], length: int) -> list[int]:
+    """Joins the parts' whole sequences of `length` and then their rests, so that only the last sequences have seams."""
+    cuts = [(part, len(part) // length * length) for part in parts]
+    return list(chain(*(part[:cut] for part, cut in cuts), *(part[cut:] for part, cut in cuts)))
+
+
 def _excerpt(file: TextFile, tokenizer: Any, begin: int, end: int, place: float, count: int) -> list[int]:
     """Returns `count` tokens from between two bytes. `place`, from 0 to 1, says where to start."""
     span = 6 * count + 256
@@ -67,15 +75,15 @@ def _excerpt(file: TextFile, tokenizer: Any, begin: int, end: int, place: float,
 
 
 def _excerpts(file: TextFile, tokenizer: Any, length: int, seed: int, count: int) -> list[int]:
-    """Returns `count` tokens from all over a file, in the file's order."""
+    """Returns `count` tokens from all over a file, or the whole file if it has no more."""
     if file.size <= 8 * count and len(whole := encode(file.text(0, file.size), tokenizer)) <= count:
         return whole
-    rng, stretches = random.Random(seed), -(-count // length)
+    rng, stretches = random.Random(seed), max(count // length, 1)
     edges = [file.size * index // stretches for index in range(stretches + 1)]
     supplies: list[_Supply] = [
         partial(_excerpt, file, tokenizer, edges[index], edges[index + 1], rng.random()) for index in range(stretches)
     ]
-    return [token for part in _share_out(supplies, count, length, rng) for token in part]
+    return _joined(_share_out(supplies, count, length, rng), length)
 
 
 def _check_amount(tokens: list[int], wanted: int, length: int, files: list[TextFile]) -> None:
@@ -104,11 +112,10 @@ def read_sequences(
     with tempfile.TemporaryDirectory() as scratch:
         unique = {os.path.realpath(path): path for path in paths}
         files = [open_text(path, tokenizer, Path(scratch)) for path in unique.values()]
+        for file in files:
+            file.check(_CHECKED_BYTES // len(files))
         supplies: list[_Supply] = [partial(_excerpts, file, tokenizer, length, rng.getrandbits(64)) for file in files]
-        parts = _share_out(supplies, wanted, length, rng)
-    # What does not fill a sequence goes last, so that each of the other sequences comes from one file.
-    taken = [token for part in parts for token in part[: len(part) // length * length]]
-    taken += [token for part in parts for token in part[len(part) // length * length :]]
+        taken = _joined(_share_out(supplies, wanted, length, rng), length)
     _check_amount(taken, wanted, length, files)
     taken += taken[: -len(taken) % length]  # The text's beginning completes the last sequence.
     return torch.tensor([start + taken[first : first + length] for first in range(0, len(taken), length)])

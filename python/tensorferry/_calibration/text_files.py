@@ -18,7 +18,8 @@ from tensorferry._errors import FormatError, LimitError
 _BLOCK = 1 << 16
 _LONGEST_RECORD = 1 << 26
 _CUT_REACH = 128  # A cut moves forward by at most this much to fall between lines or words.
-_BETWEEN_VALUES = re.compile(r"[ \t\r\n,]*")
+_VALUE_START = re.compile(r"[^ \t\r\n,]")
+_NOT_TEXT = "this is not UTF-8 text; unpack or export it, or save it again, as plain text or JSON Lines in UTF-8"
 
 
 def _cut(text: str, position: int) -> int:
@@ -44,6 +45,10 @@ class TextFile:
             text = self._decode(file, self._boundary(file, begin), self._boundary(file, end))
         return text.replace("\r\n", "\n").replace("\r", "\n")
 
+    def check(self, end: int) -> None:
+        """Raises FormatError for the first fault before about this byte."""
+        self.text(0, min(end, self.size))
+
     def _boundary(self, file: BinaryIO, position: int) -> int:
         if position == 0:
             return 0
@@ -61,10 +66,9 @@ class TextFile:
             text = data.decode("utf-8-sig")
         except UnicodeDecodeError as error:
             position = end - len(error.object) + error.start
-            raise FormatError(f"{self._place(file, position)}: this is not UTF-8 text; save it as UTF-8") from None
+            raise FormatError(f"{self._place(file, position)}: {_NOT_TEXT}") from None
         if "\0" in text:
-            place = self._place(file, begin + data.index(0))
-            raise FormatError(f"{place}: this is not UTF-8 text, for it holds a zero byte; save it as UTF-8")
+            raise FormatError(f"{self._place(file, begin + data.index(0))}: {_NOT_TEXT}")
         return text
 
     def _place(self, file: BinaryIO, position: int) -> str:
@@ -87,10 +91,17 @@ class _JsonLines(TextFile):
             for first, last in self._records(file, begin):
                 if first >= end:
                     break
-                text = self._record_text(file, first, last)
+                text = self._record_text(file, first, last, self._tokenizer)
                 start, stop = (len(text) * (min(max(at, first), last) - first) // (last - first) for at in (begin, end))
                 parts.append(text[_cut(text, start) : _cut(text, stop)])
         return "".join(parts)
+
+    def check(self, end: int) -> None:
+        with self._path.open("rb") as file:
+            for first, last in self._records(file, 0):
+                if first > end:
+                    break
+                self._record_text(file, first, last, None)
 
     def _records(self, file: BinaryIO, position: int) -> Iterator[tuple[int, int]]:
         """Yields the byte range of the record at `position`, and of each that follows."""
@@ -114,14 +125,17 @@ class _JsonLines(TextFile):
     def _too_long(self, file: BinaryIO, position: int) -> LimitError:
         return LimitError(f"{self._place(file, position)}: a record is longer than {_LONGEST_RECORD >> 20} MiB")
 
-    def _record_text(self, file: BinaryIO, first: int, last: int) -> str:
+    def _not_json(self, file: BinaryIO, position: int, error: json.JSONDecodeError) -> FormatError:
+        return FormatError(f"{self._place(file, position)}: this is not JSON ({error.msg.removesuffix(' at')})")
+
+    def _record_text(self, file: BinaryIO, first: int, last: int, tokenizer: Any) -> str:
         source = self._decode(file, first, last)
         if not source.strip():
             return ""
         try:
-            text = record_text(json.loads(source), self._tokenizer)
+            text = record_text(json.loads(source), tokenizer)
         except json.JSONDecodeError as error:
-            raise FormatError(f"{self._place(file, first)}: this is not JSON ({error.msg})") from None
+            raise self._not_json(file, first, error) from None
         except (ValueError, RecursionError) as error:
             raise FormatError(f"{self._place(file, first)}: {error}") from None
         # JSON can spell half of a surrogate pair, which scraped text often has and no tokenizer takes.
@@ -131,59 +145,77 @@ class _JsonLines(TextFile):
 class _JsonValues(_JsonLines):
     """A file with a list of records, or with records that follow each other and may each span lines."""
 
-    def __init__(self, name: str, path: Path, tokenizer: Any, first: int, *, is_list: bool) -> None:
+    def __init__(self, name: str, path: Path, tokenizer: Any) -> None:
         super().__init__(name, path, tokenizer)
         self._firsts, self._lasts = array("q"), array("q")
+        TextFile(name, path).check(_BLOCK)
         with path.open("rb") as file:
-            self._index(file, first, is_list)
+            head = file.read(_BLOCK)
+            position = len(head) - len(head.removeprefix(codecs.BOM_UTF8).lstrip())
+            self._is_in_list = head.startswith(b"[", position)
+            self._index(file, position + self._is_in_list)
 
     def _records(self, file: BinaryIO, position: int) -> Iterator[tuple[int, int]]:
         for index in range(bisect.bisect_right(self._lasts, position), len(self._lasts)):
             yield self._firsts[index], self._lasts[index]
 
-    def _index(self, file: BinaryIO, position: int, is_list: bool) -> None:
-        """Finds each record's bytes. JSON's syntax is ASCII, so Latin-1 parses alike and keeps the bytes' offsets."""
-        decoder, length = json.JSONDecoder(), 16 * _BLOCK
-        while True:
-            file.seek(position)
-            window = file.read(length).decode("latin-1")
-            is_last, at = len(window) < length, 0
-            try:
-                while (at := _BETWEEN_VALUES.match(window, at).end()) < len(window):  # type: ignore[union-attr]
-                    if is_list and window[at] == "]":
-                        at, is_list = at + 1, False
-                        continue
-                    end = decoder.raw_decode(window, at)[1]
-                    self._firsts.append(position + at)
-                    self._lasts.append(position + end)
-                    at = end
-            except json.JSONDecodeError as error:
-                if is_last or (length >= _LONGEST_RECORD and error.pos < length // 2 and at < error.pos < 0):
-                    place = self._place(file, position + error.pos)
-                    raise FormatError(f"{place}: this is not JSON ({error.msg})") from None
-                if at == 0 and length >= _LONGEST_RECORD:
-                    raise self._too_long(file, position) from None
-            if is_last:
-                break
-            position, length = position + at, length if at else 4 * length
-        if is_list:
+    def _index(self, file: BinaryIO, position: int) -> None:
+        """Finds each record's bytes, in one pass that holds only a window of the file."""
+        length = _BLOCK
+        while position < self.size:
+            if length > _LONGEST_RECORD:
+                raise self._too_long(file, position)
+            used = self._index_window(file, position, length)
+            position, length = position + used, length if used else 2 * length
+        if self._is_in_list:
             raise FormatError(f"{self._place(file, self.size)}: the file ends inside its list of records")
+
+    def _index_window(self, file: BinaryIO, position: int, length: int) -> int:
+        """Notes the whole records among `length` bytes, and returns how many bytes that has used."""
+        file.seek(position)
+        # JSON's syntax is ASCII, so the bytes parse alike as Latin-1, in which offsets count bytes.
+        window, decoder, end = file.read(length).decode("latin-1"), json.JSONDecoder(), 0
+        while found := _VALUE_START.search(window, end):
+            if self._is_in_list and found[0] == "]":
+                end, self._is_in_list = found.end(), False
+                continue
+            try:
+                end = decoder.raw_decode(window, found.start())[1]
+            except json.JSONDecodeError as error:
+                is_cut = error.msg.startswith("Unterminated") or error.pos > length - _CUT_REACH
+                if is_cut and position + length < self.size:
+                    return found.start()
+                raise self._not_json(file, position + error.pos, error) from None
+            except (ValueError, RecursionError) as error:
+                raise FormatError(f"{self._place(file, position + found.start())}: {error}") from None
+            self._firsts.append(position + found.start())
+            self._lasts.append(position + end)
+        return len(window)
+
+
+def _starts_with_records(path: Path) -> bool:
+    """Tells whether each of a file's first lines is a JSON object in a form that `record_text` knows."""
+    with path.open("rb") as file:
+        if not file.read(4).removeprefix(codecs.BOM_UTF8).startswith(b"{"):
+            return False
+        file.seek(0)
+        lines = [file.readline(_LONGEST_RECORD) for _ in range(3)]
+    try:
+        for line in filter(bytes.strip, lines):
+            record_text(json.loads(line), None)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def open_text(path: str | os.PathLike[str], tokenizer: Any, scratch: Path) -> TextFile:
-    """Opens a file as its suffix says. What comes through a pipe is first copied into the folder `scratch`."""
+    """Opens a file of any of the forms. What comes through a pipe is first copied into the folder `scratch`."""
     name, source = os.fspath(path), Path(path)
     suffix = source.suffix.lower()
     if not source.is_file():
         with source.open("rb") as pipe, tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
             shutil.copyfileobj(pipe, copy)
         source = Path(copy.name)
-    if suffix in (".jsonl", ".ndjson"):
+    if suffix in (".jsonl", ".ndjson") or _starts_with_records(source):
         return _JsonLines(name, source, tokenizer)
-    if suffix != ".json":
-        return TextFile(name, source)
-    with source.open("rb") as file:
-        head = file.read(_BLOCK)
-    first = len(head) - len(head.removeprefix(codecs.BOM_UTF8).lstrip())
-    is_list = head[first : first + 1] == b"["
-    return _JsonValues(name, source, tokenizer, first + is_list, is_list=is_list)
+    return _JsonValues(name, source, tokenizer) if suffix == ".json" else TextFile(name, source)
