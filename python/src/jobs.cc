@@ -1,5 +1,6 @@
 // Opening, reading, quantizing and converting. Each call releases the GIL, and stops on Ctrl-C.
 #include <tensorferry/detail/frontend.h>
+#include <tensorferry/detail/gguf_view.h>
 #include "callbacks.h"
 
 namespace ferry::python {
@@ -149,6 +150,11 @@ void bind_jobs(nb::module_& module) {
     return placeholders;
   });
   module.def("convert", run_convert, "archive"_a, "destination"_a.none(), "options"_a, "on_progress"_a.none());
+  // Translates the folder's model as if its tensors were those of `stand_ins`.
+  module.def("gguf_view", [](Archive folder, const Archive& stand_ins) {
+    folder.tensors = stand_ins.tensors;
+    return without_gil([&] { return gguf_view(folder); });
+  });
 
   module.def(
       "read",

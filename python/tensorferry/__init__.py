@@ -15,6 +15,8 @@ import os as _os
 from tensorferry import _core
 from tensorferry import sbs as sbs
 from tensorferry._archive import Archive, load, open
+from tensorferry._calibration.api import calibrate
+from tensorferry._calibration.request import CalibrationReport
 from tensorferry._checks import (
     Diff,
     MetadataChange,
@@ -51,6 +53,7 @@ __version__ = _core.version()
 __all__ = [
     "Archive",
     "Array",
+    "CalibrationReport",
     "Change",
     "ControlPoint",
     "ConversionWarning",
@@ -79,6 +82,7 @@ __all__ = [
     "UnsupportedError",
     "Verification",
     "VerifiedTensor",
+    "calibrate",
     "convert",
     "cuda_device_count",
     "dequantize",

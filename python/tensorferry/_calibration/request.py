@@ -1,0 +1,86 @@
+"""What a calibration is asked to do and what it reports, and the checks that need no PyTorch."""
+
+import contextlib
+import errno
+import os
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tensorferry import _core
+from tensorferry._calibration.checkpoint import GgufView
+
+DEFAULT_CONTEXT = 512
+_LEAST_TOKENS = 16384
+_TOKENS_FOR_AN_EXPERT = 2048
+_MOST_TOKENS_FOR_EXPERTS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Request:
+    destination: str
+    texts: list[str]
+    tokens: int
+    context: int
+    device: str | None
+    threads: int | None
+    seed: int
+    save_text: str | None
+
+
+@dataclass(frozen=True)
+class CalibrationReport:
+    """What `calibrate` wrote: the file's size, the tokens that were run, and the GGUF's weights that have moments."""
+
+    nbytes: int
+    tokens: int
+    context: int
+    weights: list[str] = field(repr=False)
+    device: str
+
+
+def default_tokens(gguf: GgufView) -> int:
+    for_experts = _TOKENS_FOR_AN_EXPERT * gguf.setting("expert_count", 0) // (gguf.setting("expert_used_count") or 1)
+    return int(max(_LEAST_TOKENS, 16 * gguf.setting("embedding_length"), min(for_experts, _MOST_TOKENS_FOR_EXPERTS)))
+
+
+def checked_context(gguf: GgufView, context: int | None) -> int:
+    limit: int = gguf.setting("context_length")
+    if context is not None and context > limit:
+        raise ValueError(f"--context is {context}, but the model takes at most {limit} tokens")
+    return context or min(DEFAULT_CONTEXT, limit)
+
+
+def check_output(path: str, inputs: Sequence[str]) -> None:
+    """Refuses a path that cannot be written, or whose file is an input."""
+    if not path or path == "-" or _core.is_url(path):
+        raise ValueError(f"an output must be a local file, not {_core.without_secrets(path)!r}")
+    if path.endswith("/") or os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    with contextlib.suppress(FileNotFoundError):
+        status = os.stat(path)  # It also fails for a name that is too long.
+        if any(os.path.samestat(status, os.stat(other)) for other in inputs):
+            raise ValueError(f"{path!r} is an input, which the output would replace")
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError(f"{path!r} is not a regular file")
+        if not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    try:
+        tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+@contextlib.contextmanager
+def staged_text(path: str, text: str, sources: Sequence[str]) -> Iterator[None]:
+    """Writes a file that appears if the context ends without an error. It is no more readable than `sources`."""
+    path, mode = os.path.realpath(path), 0o666
+    for source in sources:
+        mode &= os.stat(source).st_mode | 0o600
+    with tempfile.TemporaryDirectory(prefix=".tensorferry-", dir=os.path.dirname(path)) as folder:
+        staged = os.path.join(folder, "text")
+        with open(os.open(staged, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+            file.write(text.encode())
+        yield
+        os.replace(staged, path)
