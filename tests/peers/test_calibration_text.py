@@ -126,6 +126,11 @@ def test_files_from_windows_read_alike(name):
     assert torch.equal(read(name, tokens=100_000), expected)
 
 
+def test_a_list_of_records_may_be_named_jsonl():
+    expected = read(write("a.json", lines(500)))
+    assert torch.equal(read(Path("a.json").rename("a.jsonl")), expected)
+
+
 def test_records_are_recognized_in_a_pipe():
     data = Path(write("a.jsonl", lines(500))).read_bytes()
     os.mkfifo("pipe")
@@ -167,7 +172,7 @@ def test_chats_go_through_the_template_or_else_become_transcripts(record):
     [
         ("a.txt", b"one\ntwo\ncaf\xe9\n", "line 3: this is not UTF-8"),
         ("a.txt", b"\xef\xbb\xbfone\n\xff", "line 2: this is not UTF-8"),
-        ("a.txt", "one".encode("utf-16-le"), "line 1: this is not UTF-8"),
+        ("a.txt", "one".encode("utf-16-le"), "line 1: a zero byte shows that this is not UTF-8"),
         ("a.jsonl", b'{"text": "a"}\n\n{"text": "b\n', "line 3: this is not JSON"),
         ("a.jsonl", b'{"text": "a"}\n{"body": "b"}\n', 'line 2: a record needs "text".*has \\["body"\\]'),
         ("a.jsonl", b'{"text": 5}\n', "line 1: a record's text must be a string"),
@@ -251,9 +256,9 @@ def test_sampling_depends_on_the_seed_and_not_on_the_batches(monkeypatch):
     assert not torch.equal(sample(model, seed=1), sequences)
     rows = []
     model.lm_head.register_forward_hook(lambda _, __, output: rows.append(len(output)))
-    monkeypatch.setattr(sampling, "_LEAST_CACHE_BUDGET", 3 * 64 * (2 * 2 * 32 * 8))  # This holds three rows.
+    monkeypatch.setattr(sampling, "_LEAST_CACHE_BUDGET", 5 * 64 * (2 * 2 * 32 * 8))  # This holds five rows.
     assert torch.equal(sample(model), sequences)
-    assert max(rows) == 3
+    assert max(rows) == 4  # The eight pieces make two equal batches.
 
 
 @pytest.mark.parametrize(("kind", "has_bos"), [("gpt-2", False), ("llama-bpe", True)])

@@ -68,7 +68,7 @@ class TextFile:
             position = end - len(error.object) + error.start
             raise FormatError(f"{self._place(file, position)}: {_NOT_TEXT}") from None
         if "\0" in text:
-            raise FormatError(f"{self._place(file, begin + data.index(0))}: {_NOT_TEXT}")
+            raise FormatError(f"{self._place(file, begin + data.index(0))}: a zero byte shows that {_NOT_TEXT}")
         return text
 
     def _place(self, file: BinaryIO, position: int) -> str:
@@ -149,10 +149,9 @@ class _JsonValues(_JsonLines):
         super().__init__(name, path, tokenizer)
         self._firsts, self._lasts = array("q"), array("q")
         TextFile(name, path).check(_BLOCK)
+        position, mark = _first_mark(path)
+        self._is_in_list = mark == b"["
         with path.open("rb") as file:
-            head = file.read(_BLOCK)
-            position = len(head) - len(head.removeprefix(codecs.BOM_UTF8).lstrip())
-            self._is_in_list = head.startswith(b"[", position)
             self._index(file, position + self._is_in_list)
 
     def _records(self, file: BinaryIO, position: int) -> Iterator[tuple[int, int]]:
@@ -193,12 +192,17 @@ class _JsonValues(_JsonLines):
         return len(window)
 
 
-def _starts_with_records(path: Path) -> bool:
-    """Tells whether each of a file's first lines is a JSON object in a form that `record_text` knows."""
+def _first_mark(path: Path) -> tuple[int, bytes]:
+    """Returns the offset of the first byte that is neither white space nor a byte order mark, and that byte."""
     with path.open("rb") as file:
-        if not file.read(4).removeprefix(codecs.BOM_UTF8).startswith(b"{"):
-            return False
-        file.seek(0)
+        head = file.read(_BLOCK)
+    rest = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    return len(head) - len(rest), rest[:1]
+
+
+def _starts_with_records(path: Path) -> bool:
+    """Tells whether each of a file's first lines is a record in a form that `record_text` knows."""
+    with path.open("rb") as file:
         lines = [file.readline(_LONGEST_RECORD) for _ in range(3)]
     try:
         for line in filter(bytes.strip, lines):
@@ -216,6 +220,10 @@ def open_text(path: str | os.PathLike[str], tokenizer: Any, scratch: Path) -> Te
         with source.open("rb") as pipe, tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
             shutil.copyfileobj(pipe, copy)
         source = Path(copy.name)
-    if suffix in (".jsonl", ".ndjson") or _starts_with_records(source):
+    mark = _first_mark(source)[1]
+    if suffix in (".jsonl", ".ndjson"):
+        is_list = mark == b"[" and not _starts_with_records(source)
+        return (_JsonValues if is_list else _JsonLines)(name, source, tokenizer)
+    if mark == b"{" and _starts_with_records(source):
         return _JsonLines(name, source, tokenizer)
     return _JsonValues(name, source, tokenizer) if suffix == ".json" else TextFile(name, source)
