@@ -13,6 +13,10 @@ CONTEXT = 512
 PERPLEXITY = PEERS / "bin/llama-perplexity"
 SETTINGS = ["-c", CONTEXT, "-b", CONTEXT, "--flash-attn", "on", "--fit", "off", "--no-warmup", "--no-escape"]
 """They shorten a run, and give the same divergence as the defaults."""
+OWN_KERNELS = ["-ub", 16]
+"""conda-forge's llama.cpp multiplies batches of 32 or more in f32, with MKL. Smaller ones go through ggml's own
+kernels, which round a matrix's input to 8 bits, as CPU builds without BLAS always do. This build has them only for
+SSE3, and they take 20 times as long."""
 
 
 def perplexity(model: Path, logits: Path, *options: object) -> str:
@@ -32,10 +36,13 @@ def parse_divergence(output: str, chunks: int) -> Result | None:
 class Judge:
     """Judges the quantizations of one model on the first `tokens` tokens of one text."""
 
-    def __init__(self, store: Path, source: Path, source_digest: str, text: Path, tokens: int) -> None:
+    def __init__(
+        self, store: Path, source: Path, source_digest: str, text: Path, tokens: int, own_kernels: bool
+    ) -> None:
         self.store, self.source, self.text, self.most_chunks = store, source, text, tokens // CONTEXT
         self.inputs = [source_digest, digest(text), self.most_chunks, digest(PERPLEXITY), SETTINGS]
         self.reference = Step(store, "reference", self.inputs)
+        self.kernels = OWN_KERNELS if own_kernels else []
         self.logits = self.reference.folder / "logits.bin"
 
     def prepare(self) -> int:
@@ -52,7 +59,7 @@ class Judge:
         return int(self.reference.result(record, self.logits.name)["chunks"])
 
     def step(self, model_digest: str) -> Step:
-        return Step(self.store / "divergences", "divergence", model_digest, self.inputs)
+        return Step(self.store / "divergences", "divergence", model_digest, self.inputs, self.kernels)
 
     def divergence(self, model: Path, model_digest: str) -> Result:
         """Returns the mean and its standard error. `model` need not exist if a file with its digest has been judged."""
@@ -60,7 +67,7 @@ class Judge:
         def measure(_: Path) -> Result:
             # llama.cpp's logger loses the lines that its thread has not printed by the exit, mostly for tiny models.
             for _attempt in range(20):
-                output = perplexity(model, self.logits, "--kl-divergence")
+                output = perplexity(model, self.logits, "--kl-divergence", *self.kernels)
                 if result := parse_divergence(output, self.prepare()):
                     return result
             sys.exit(f"llama-perplexity gave no divergence for {model}:\n{output[-1000:]}")

@@ -17,7 +17,6 @@ from subjects import MODELS, QUANTIZE, Subject, full_name, progress
 from texts import TEXTS, text_file
 
 PEER = "llama-quantize"
-RESULTS = STORE / "quality.json"
 KINDS = {
     "types": "the same types, with a calibration",
     "fit": "the same size, with a calibration",
@@ -154,18 +153,22 @@ def print_table(name: str, model: Result) -> None:
     print("", *(f"| {' | '.join(row)} |" for row in rows), "", sep="\n", flush=True)
 
 
-def record(name: str, model: Result) -> Result:
-    """Adds a model's results to RESULTS. Its earlier comparisons stay only if they had the same inputs."""
-    models = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+def results_file(options: argparse.Namespace) -> Path:
+    return STORE / ("quality-own-kernels.json" if options.own_kernels else "quality.json")
+
+
+def record(file: Path, name: str, model: Result) -> Result:
+    """Adds a model's results to the file. Its earlier comparisons stay only if they had the same inputs."""
+    models = json.loads(file.read_text()) if file.exists() else {}
     if name in models and models[name]["inputs"] == model["inputs"]:
         model["comparisons"] = models[name]["comparisons"] | model["comparisons"]
-    write_json(RESULTS, models | {name: model})
+    write_json(file, models | {name: model})
     return model
 
 
 def measure(subject: Subject, texts: Mapping[str, Path], options: argparse.Namespace) -> None:
     judges = {
-        name: Judge(subject.store, subject.source, subject.source_digest, file, options.tokens)
+        name: Judge(subject.store, subject.source, subject.source_digest, file, options.tokens, options.own_kernels)
         for name, file in texts.items()
     }
     progress(f"{subject.name}: the unquantized model's logits")
@@ -186,7 +189,7 @@ def measure(subject: Subject, texts: Mapping[str, Path], options: argparse.Names
     model: Result = {"calibration": subject.calibration[1], "imatrix": subject.imatrix[1], "tokens": tokens}
     model["inputs"] = [digest(PROGRAM), subject.calibration[1]["sha256"], {t: j.inputs for t, j in judges.items()}]
     model["comparisons"] = {str(c): compare(c, own[c].summary(judges), peers[c].summary(judges)) for c in peers}
-    print_table(subject.name, record(subject.name, model))
+    print_table(subject.name, record(results_file(options), subject.name, model))
 
 
 def quality(options: argparse.Namespace) -> None:
@@ -195,7 +198,7 @@ def quality(options: argparse.Namespace) -> None:
     for model in options.model or MODELS:
         measure(Subject(model, options.calibrate_with), texts, options)
     if not options.stop_after:
-        print(f"quality: the figures are in {RESULTS}")
+        print(f"quality: the figures are in {results_file(options)}")
 
 
 def named_text(argument: str) -> tuple[str, Path]:
@@ -225,4 +228,5 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help=f"replaces the comparisons that have bars; KIND is one of {', '.join(KINDS)}",
     )
     option("--more", action="store_true", help=f"adds {', '.join(map(str, MORE))}")
+    option("--own-kernels", action="store_true", help="judges with ggml's kernels, which round inputs, instead of MKL")
     option("--stop-after", choices=["reference", "peer"], help="only prepares a later run")

@@ -101,8 +101,7 @@ class Panel:
         """Writes each mix's name above and to the right of its point, and higher if another name is there."""
         taken: list[tuple[float, float]] = []
         for point in sorted(points, key=lambda point: point.divergence):
-            x = min(self.x(point.megabytes) + 2, self.left + self.width - 7 * len(point.mix) - 3)
-            y = self.y(point.divergence) - 7
+            x, y = self.x(point.megabytes) - 2, self.y(point.divergence) - 7
             y = min([y, *(other_y - 11 for other_x, other_y in taken if abs(other_x - x) < 46)])
             taken.append((x, y))
             yield label(x, y, point.mix, f'font-size="10" fill="{GREY}"')
@@ -120,7 +119,9 @@ def row(name: str, model: Any, top: int) -> Iterator[str]:
     turned = f'{CENTRED} transform="translate(17 {top + PANEL_HEIGHT / 2}) rotate(-90)"'
     yield label(0, 0, "KL divergence", turned)
     for column, text in enumerate(texts):
-        panel = Panel(LEFT + column * (width + GAP), top, width, (smallest - margin, largest + margin), divergences)
+        panel = Panel(
+            LEFT + column * (width + GAP), top, width, (smallest - margin, largest + 2.4 * margin), divergences
+        )
         yield label(panel.left, top - 7, f"{name}, {text}", BOLD)
         yield label(panel.left + width / 2, top + PANEL_HEIGHT + 29, "File size, MB", CENTRED)
         yield from panel.axes()

@@ -4,11 +4,11 @@ import hashlib
 import json
 import os
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
 from typing import Any, TypedDict
 
 from judges.programs import BUILD, ROOT
@@ -58,23 +58,24 @@ class Step:
         return result
 
 
-def execute(*command: object, cwd: Path | None = None, threads: int = THREADS) -> tuple[str, Cost]:
+def execute(
+    *command: object, cwd: Path | None = None, threads: int = THREADS, on_line: Callable[[str], object] | None = None
+) -> tuple[str, Cost]:
     """Runs a program with OpenMP and MKL held to `threads`, and returns what it printed and what it cost."""
     environment = {**os.environ, "PYTHONPATH": str(ROOT / "python")}
     environment |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-    words = [str(word) for word in command]
+    words, output = [str(word) for word in command], ""
     with tempfile.NamedTemporaryFile("r") as peak:
-        start = time.perf_counter()
-        process = subprocess.run(
-            ["/usr/bin/time", "-f", "%M", "-o", peak.name, *words],
-            cwd=cwd,
-            env=environment,
-            capture_output=True,
-            check=False,
-        )
+        timed, start = ["/usr/bin/time", "-f", "%M", "-o", peak.name, *words], time.perf_counter()
+        with Popen(
+            timed, cwd=cwd, env=environment, stdout=PIPE, stderr=STDOUT, encoding="utf-8", errors="replace"
+        ) as run:
+            for line in run.stdout or ():
+                output += line
+                if on_line:
+                    on_line(line.strip())
         seconds = time.perf_counter() - start
-        output = (process.stderr + process.stdout).decode(errors="replace")
-        assert process.returncode == 0, f"{' '.join(words)} failed:\n{output[-2000:]}"
+        assert run.returncode == 0, f"{' '.join(words)} failed:\n{output[-2000:]}"
         return output, {"seconds": seconds, "peak_memory": int(peak.read()) * 1024}
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 
 from divergence import CONTEXT
@@ -68,20 +69,25 @@ class Subject:
     def source_digest(self) -> str:
         return digest(self.source)
 
+    def calibrate(self, folder: Path) -> Result:
+        """Returns the cost, and the part of the time that sampling took, which the lines of progress show."""
+        lines: list[tuple[float, str]] = []
+
+        def note(line: str) -> None:
+            lines.append((time.perf_counter(), line))
+            progress(f"{self.name}: {line}")
+
+        command = [sys.executable, "-m", "tensorferry._calibration", self.folder, folder / "calibration.gguf"]
+        _, cost = execute(*command, "--save-text", folder / "text.txt", *self.calibration_options, on_line=note)
+        sampling = sum(end - start for (start, line), (end, _) in pairwise(lines) if line.startswith("sampling"))
+        return {**cost, "sampling_seconds": sampling}
+
     @cached_property
     def calibration(self) -> tuple[Path, Result]:
         """The file, and its cost and facts. The text that it was made from is beside it, as text.txt."""
 
-        def calibrate(folder: Path) -> Result:
-            progress(f"{self.name}: calibrating")
-            command = [sys.executable, "-m", "tensorferry._calibration", self.folder, folder / "calibration.gguf"]
-            start = time.time()
-            output, cost = execute(*command, "--save-text", folder / "text.txt", *self.calibration_options)
-            (folder / "log.txt").write_text(output)
-            return {**cost, "seconds_until_text": (folder / "text.txt").stat().st_mtime - start}
-
         step = Step(self.store, "calibration", self.identity, self.calibration_options)
-        result = step.result(calibrate, "calibration.gguf", "text.txt")
+        result = step.result(self.calibrate, "calibration.gguf", "text.txt")
         file = step.folder / "calibration.gguf"
         return file, result | facts_of(file)
 
@@ -96,9 +102,7 @@ class Subject:
             progress(f"{self.name}: running llama-imatrix")
             # Tokenized again, the text may be a little shorter. Its beginning then completes the last chunk.
             (folder / "text.txt").write_bytes(text.read_bytes() * 2)
-            output, cost = execute(IMATRIX, "-m", self.source, "-f", "text.txt", *settings, cwd=folder)
-            (folder / "log.txt").write_text(output)
-            return dict(cost)
+            return dict(execute(IMATRIX, "-m", self.source, "-f", "text.txt", *settings, cwd=folder)[1])
 
         step = Step(self.store, "imatrix", self.source_digest, digest(text), digest(IMATRIX), settings)
         result = step.result(collect, "imatrix.gguf")
@@ -118,7 +122,7 @@ class Subject:
         ours, theirs = self.calibration[1], self.imatrix[1]
         print(
             f"{row}: calibrating on {ours['tokens']:,} tokens takes {describe(ours)} "
-            f"({ours['seconds_until_text']:.1f} s until it has its text) and writes {ours['bytes'] / MIB:.1f} MiB; "
+            f"({ours['sampling_seconds']:.1f} s to sample them) and writes {ours['bytes'] / MIB:.1f} MiB; "
             f"llama-imatrix on {theirs['tokens']:,} takes {describe(theirs)} "
             f"and writes {theirs['bytes'] / MIB:.1f} MiB",
             flush=True,
