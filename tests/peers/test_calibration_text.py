@@ -261,6 +261,12 @@ def test_sampling_depends_on_the_seed_and_not_on_the_batches(monkeypatch):
     assert max(rows) == 4  # The eight pieces make two equal batches.
 
 
+def test_the_budget_also_bounds_a_cache_that_is_not_reserved(monkeypatch):
+    monkeypatch.setattr(sampling, "_LEAST_CACHE_BUDGET", 1 << 20)
+    model = tiny_models.random_model("MistralForCausalLM", tiny_models.SIZES | {"sliding_window": 256})
+    assert sampling._most_rows(model, CPU, 256) in (7, 8)  # A row takes 128 KiB.
+
+
 @pytest.mark.parametrize(("kind", "has_bos"), [("gpt-2", False), ("llama-bpe", True)])
 def test_sequences_are_joined_from_pieces_and_progress_reaches_its_total(kind, has_bos):
     progress = []

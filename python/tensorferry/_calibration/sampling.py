@@ -23,7 +23,9 @@ from tensorferry._errors import Error, UnsupportedError
 
 _LONGEST_PIECE = 256
 _MOST_ROWS = 256
+# The cache may take a quarter as much memory as the weights, within these bounds.
 _LEAST_CACHE_BUDGET = 3 << 29
+_MOST_CACHE_BUDGET = 4 << 30
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # The name varies with the model and with transformers.
 # Tokens that are this much less likely than the best are not drawn. They derail small models into nonsense.
 _MIN_P = 0.001
@@ -172,12 +174,15 @@ def _tensors_in(value: Any, depth: int = 5) -> Iterator[Tensor]:
 
 
 def _most_rows(model: Any, device: torch.device, length: int) -> int:
-    """Returns how many rows have a cache of at most 1.5 GiB, or of a quarter of the weights if that is more."""
-    decoder = _Decoder(model, device, length)
-    decoder.logits([0])
-    storages = [tensor.untyped_storage() for tensor in _tensors_in(decoder.cache)]
-    row = sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
-    budget = max(_LEAST_CACHE_BUDGET, sum(weight.nbytes for weight in model.parameters()) // 4)
+    """Returns how many rows' caches fit the budget. A cache's size is found from its growth over two tokens."""
+    decoder, sizes = _Decoder(model, device, length), []
+    for _ in range(2):
+        decoder.logits([0])
+        storages = [tensor.untyped_storage() for tensor in _tensors_in(decoder.cache)]
+        sizes.append(sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values()))
+    row = sizes[0] + max(sizes[1] - sizes[0], 0) * length
+    weights = sum(weight.nbytes for weight in model.parameters())
+    budget = min(max(weights // 4, _LEAST_CACHE_BUDGET), _MOST_CACHE_BUDGET)
     if device.type == "cuda":
         budget = min(budget, torch.cuda.mem_get_info(device)[0] // 2)
     return int(min(max(budget // max(row, 1), 1), _MOST_ROWS))
