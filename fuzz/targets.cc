@@ -156,7 +156,24 @@ void run_model(std::string_view input) {
   attempt<std::invalid_argument>([&] { convert(model, is_gguf ? "out/" : "out.gguf", pair); });
 }
 
+// The model has the shape of the seeds' weight. Its values may differ from theirs, which `allow_inexact` lets pass.
+void run_calibration(std::string_view input) {
+  Archive model;
+  model.metadata.set("general.architecture", std::string("llama"));
+  model.metadata.set("llama.block_count", uint32_t{1});
+  std::vector<float> values(size_t{48} * 96);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i % 37) - 18;
+  model.tensors.add(Tensor::from_vector("blk.0.ffn_down.weight", {48, 96}, std::move(values)));
+  ConvertOptions options{.quantize = "Q4_0", .to = "gguf", .threads = 1, .limits = kLimits};
+  options.on_warning = check_printable;
+  options.allow_inexact = true;
+  options.calibration = path_to(input);
+  MemorySink sink;
+  convert(model, sink, options);
+}
+
 void run_imatrix(std::string_view input) {
+  attempt([&] { run_calibration(input); });
   Archive weights;
   for (const char* name : {"w", "blk.0.attn_q.weight", "blk.0.ffn_up.weight"})
     weights.tensors.add(Tensor::from_vector(name, {1, 256}, std::vector(256, 0.5F)));

@@ -7,6 +7,9 @@
 // avoids a copy where it can, by reading from the source's own memory and by converting straight into the caller's.
 // Several targets take turns at one piece, and share its decoded values and one output buffer. So the memory of a pass
 // does not depend on their number.
+//
+// Error feedback needs hundreds of rows at once. If a target has moments, a piece is therefore many times the usual
+// size, and only its stored elements are held. It is read, and converted for any other targets, in slices of rows.
 #include "tensor/pass.h"
 
 #include <algorithm>
@@ -20,6 +23,7 @@
 #include "base/fail.h"
 #include "base/scratch.h"
 #include "encodings/transcode.h"
+#include "tensor/moments.h"
 #include "tensor/runs.h"
 #include "tensor/views.h"
 
@@ -60,11 +64,11 @@ const std::byte* aligned_view(const TensorReader& reader, const Box& box) {
 }
 
 // Whether a pass reads the decoded values in place of the stored elements. It does if they must be multiplied by a
-// scale. It also does for an importance matrix, which needs pieces of whole rows, if the blocks run across rows.
+// scale. It also does for importance and for moments, which need pieces of whole rows, if the blocks run across rows.
 bool reads_decoded(const PassTarget& target) {
   const Tensor& tensor = *target.tensor;
   return (tensor.scale() != 1 && target.encoding != tensor.encoding()) ||
-         (target.options.importance && spans_rows(tensor.data()->encoding()));
+         ((target.options.importance || target.options.moments) && spans_rows(tensor.data()->encoding()));
 }
 
 TensorDataPtr data_to_read(std::span<const PassTarget> targets) {
@@ -93,6 +97,27 @@ Outcome encode_rows(const PassTarget& target, uint64_t first, uint64_t count, co
   return outcome;
 }
 
+// Encodes a piece of whole rows with error feedback. `first` is the index in the tensor of the first value.
+Outcome encode_with_moments(const PassTarget& target, uint64_t first, uint64_t count, const Values& piece,
+                            std::byte* out) {
+  const Moments& moments = *target.options.moments;
+  const uint64_t columns = moments.columns();
+  const auto read_row = [&](size_t row, float* values) {
+    transcode(piece.encoding, piece.from(row * columns).bytes, columns, DType::kF32,
+              reinterpret_cast<std::byte*>(values));
+  };
+  const uint64_t row = first / columns;
+  return moments.encode_span(target.encoding, row / moments.rows(), row % moments.rows(), count / columns, read_row,
+                             out);
+}
+
+// Whether `other` can be converted in the pieces that the moments of `target` call for, if it has any.
+bool suits_moments_of(const PassTarget& target, const PassTarget& other) {
+  const std::shared_ptr<const Moments>& moments = target.options.moments;
+  return !moments || (other.tensor->shape() == target.tensor->shape() && !spans_rows(other.encoding) &&
+                      (!other.options.moments || other.options.moments == moments));
+}
+
 }  // namespace
 
 void check_conversion(const Tensor& tensor, Encoding target) {
@@ -110,14 +135,15 @@ void check_conversion(const Tensor& tensor, Encoding target) {
 void check_decodable(const Tensor& tensor) { check_conversion(tensor, widest_dtype(tensor.encoding())); }
 
 bool can_share_pass(const PassTarget& a, const PassTarget& b) {
-  return !a.options.observer && !b.options.observer && reads_decoded(a) == reads_decoded(b) &&
-         are_same_elements(*a.tensor->data(), *b.tensor->data());
+  return !a.options.observer && !b.options.observer && reads_decoded(a) == reads_decoded(b) && suits_moments_of(a, b) &&
+         suits_moments_of(b, a) && are_same_elements(*a.tensor->data(), *b.tensor->data());
 }
 
 bool have_same_result(const PassTarget& a, const PassTarget& b) {
   const auto settings = [](const PassTarget& target) {
     const PassOptions& options = target.options;
-    return std::tie(target.encoding, options.importance, options.must_be_finite, options.measure, options.may_scale);
+    return std::tie(target.encoding, options.importance, options.moments, options.must_be_finite, options.measure,
+                    options.may_scale);
   };
   return settings(a) == settings(b) && (!a.options.importance || a.tensor->shape() == b.tensor->shape());
 }
@@ -130,6 +156,10 @@ Pass::Pass(std::vector<PassTarget> targets, Order order)
     if (target.options.importance) row = std::lcm(std::max<uint64_t>(row, 1), target.tensor->shape().back());
   }
   cut_whole();
+  if (moments() != nullptr) {
+    cut_for_feedback();
+    return;
+  }
   if (order == Order::kRowMajor || observes_in_order() || row != 0 || has_target_that_spans_rows()) put_in_order();
   if (row != 0) cut_into_rows(std::lcm(row, common_block()));
 }
@@ -141,6 +171,13 @@ Pass::Pass(const Tensor& tensor, Encoding target, const Box& box)
   check_box(tensor, box, common_block());
   whole ? cut_whole() : cut(box);
   if (whole && spans_rows(target)) put_in_order();
+}
+
+const Moments* Pass::moments() const {
+  for (const PassTarget& target : targets_) {
+    if (target.options.moments) return target.options.moments.get();
+  }
+  return nullptr;
 }
 
 bool Pass::quantizes() const {
@@ -216,6 +253,13 @@ void Pass::cut_into_rows(uint64_t row) {
   grid_ = PieceGrid(grid_->box(), piece);
 }
 
+void Pass::cut_for_feedback() {
+  put_in_order();
+  cut_flat();
+  const Moments& own = *moments();
+  grid_.emplace(whole_box({own.matrices(), own.rows(), own.columns()}), Shape{1, own.piece_rows(), own.columns()});
+}
+
 void Pass::align_to(uint64_t offset) {
   const auto is_weighted = [](const PassTarget& target) { return target.options.importance != nullptr; };
   if (grid_->box().shape.size() != 1 || pieces() == 1 || data_->fixed_pieces()) return;
@@ -238,7 +282,9 @@ void Pass::open(const Poll& poll) {
     const std::lock_guard lock(doubt_mutex_);
     doubt_ = std::max(doubt_, doubt);  // The greatest text wins, so the order of the pieces does not matter.
   };
-  reader_ = data_->open({.poll = poll, .within = grid_->box(), .on_doubt = on_doubt, .twice = shares_reader});
+  const Box within = moments() != nullptr ? whole_box(data_->shape()) : grid_->box();
+  if (moments() != nullptr) open_moments_ = moments()->open(poll);
+  reader_ = data_->open({.poll = poll, .within = within, .on_doubt = on_doubt, .twice = shares_reader});
   if (shares_reader) choose_scales(*reader_, poll);
   if (observer() != nullptr) observer()->start(poll);
 }
@@ -264,6 +310,7 @@ void Pass::choose_scales(TensorReader& reader, const Poll& poll) {
 }
 
 uint64_t Pass::run(uint64_t piece, const Output& output) {
+  if (moments() != nullptr) return run_with_feedback(piece, output);
   const Box box = (*grid_)[piece];
   const std::optional<Box> moved = relative_to(grid_->box().start, box);
   const Box& placed = moved ? *moved : box;
@@ -315,6 +362,40 @@ uint64_t Pass::run(uint64_t piece, const Output& output) {
   return values;
 }
 
+uint64_t Pass::run_with_feedback(uint64_t piece, const Output& output) {
+  const Box box = (*grid_)[piece];
+  const uint64_t first = flat_index(grid_->box().shape, box.start);
+  const uint64_t values = element_count(box.shape);
+  const uint64_t slice = round_up(kPieceBytes / sizeof(float), box.shape.back());
+  const Encoding stored = data_->encoding();
+
+  const Scratch elements(stored.nbytes(values));
+  for (uint64_t done = 0; done < values; done += slice) {
+    const uint64_t count = std::min(slice, values - done);
+    reader_->read({{first + done}, {count}}, elements.bytes().subspan(stored.nbytes(done), stored.nbytes(count)));
+  }
+  if (output.after_read) output.after_read();
+
+  for (size_t i = 0; i < targets_.size(); ++i) {
+    const PassOptions& options = targets_[i].options;
+    const Encoding type = targets_[i].encoding;
+    const uint64_t step = options.moments ? values : slice;
+    Deviation deviation;
+    for (uint64_t done = 0; done < values; done += step) {
+      poll_this_thread();
+      const uint64_t count = std::min(step, values - done);
+      const std::byte* in = elements.bytes().data() + stored.nbytes(done);
+      const Scratch out(type.nbytes(count));
+      const Scratch floats(options.importance ? count * sizeof(float) : 0);
+      if (options.importance) transcode(stored, in, count, DType::kF32, floats.bytes().data());
+      const Input input{first + done, count, in, options.importance ? floats.bytes().data() : nullptr};
+      output.emit(i, type.nbytes(input.first), {convert(i, input, out.bytes().data(), deviation), type.nbytes(count)});
+    }
+    if (options.measure) tallies_[i].deviation.add(piece, deviation);
+  }
+  return values;
+}
+
 const std::byte* Pass::convert(size_t index, const Input& input, std::byte* out, Deviation& deviation) {
   const PassTarget& target = targets_[index];
   const PassOptions& options = target.options;
@@ -334,9 +415,10 @@ const std::byte* Pass::convert(size_t index, const Input& input, std::byte* out,
   const Encoding from = from_floats ? DType::kF32 : stored;
   const std::byte* const in = from_floats ? input.floats : input.elements;
   const Outcome outcome =
-      options.importance ? encode_rows(target, input.first, count, reinterpret_cast<const float*>(input.floats), out)
-      : tally.scale != 1 ? encode_scaled(from, in, count, tally.scale, type, out)
-                         : transcode(from, in, count, type, out);
+      options.moments      ? encode_with_moments(target, input.first, count, {from, in}, out)
+      : options.importance ? encode_rows(target, input.first, count, reinterpret_cast<const float*>(input.floats), out)
+      : tally.scale != 1   ? encode_scaled(from, in, count, tally.scale, type, out)
+                           : transcode(from, in, count, type, out);
   throw_if_fault(outcome.fault, tensor().name(), type);
   if (options.must_be_finite && outcome.overflows != 0) {
     fail<Error>("tensor {} has values too large for {}; use bf16 or f32, with --quantize or, for a fallback, --dtype",
@@ -352,6 +434,7 @@ const std::byte* Pass::convert(size_t index, const Input& input, std::byte* out,
 void Pass::finish(bool verify, const Poll& poll) {
   if (verify) reader_->verify(poll);
   reader_.reset();
+  open_moments_.reset();
   if (observer() != nullptr) observer()->finish(poll);
 }
 

@@ -32,7 +32,8 @@ struct PassOptions {
   // tensor, and may set it only for an encoding that takes one.
   std::shared_ptr<const Importance> importance = {};
   // A calibration's moments. If they are set, the tensor is encoded with error feedback, and `importance` must be null.
-  // They must have the tensor's shape, and the encoding must be one that `takes_feedback`.
+  // They must have the tensor's shape, and the encoding must be one that `takes_feedback`. Such a pass has no observer
+  // and no scale, and gives all its bytes to `Output::emit`.
   std::shared_ptr<const Moments> moments = {};
   // Whether to throw Error for a NaN or an infinity, be it in the source or the result of a cast.
   bool must_be_finite = false;

@@ -7,6 +7,8 @@
 #include "formats/gguf/gguf.h"
 #include "io/cursor.h"
 #include "io/sources.h"
+#include "targets/gguf/calibration.h"
+#include "tensor/data.h"
 #include "tensor/value.h"
 #include "tensorferry/detail/frontend.h"
 
@@ -18,6 +20,11 @@ namespace {
 void read_gguf(const Source& source, const Archive& archive, Imatrix& imatrix) {
   constexpr std::string_view kSums = ".in_sum2";
   constexpr std::string_view kCounts = ".counts";
+  ReadList reads;
+  for (const Tensor& tensor : archive.tensors) {
+    if (tensor.name().ends_with(kCounts)) list_all_reads(*tensor.data(), reads);
+  }
+  const ReadAhead ahead(reads);
   for (const Tensor& tensor : archive.tensors) {
     const bool is_sums = tensor.name().ends_with(kSums);
     if (!is_sums && !tensor.name().ends_with(kCounts)) continue;
@@ -33,7 +40,7 @@ void read_gguf(const Source& source, const Archive& archive, Imatrix& imatrix) {
     }
     imatrix.entries[name] = std::make_shared<Importance>(tensor, other->to_vector<float>());
   }
-  if (imatrix.entries.empty()) {
+  if (imatrix.empty()) {
     fail_in(source, "this GGUF is not an importance matrix, as it has no tensor NAME{}; llama-imatrix makes one",
             kSums);
   }
@@ -93,12 +100,18 @@ Imatrix open_all_entries(const ImatrixOptions& options, const StageOptions& stag
   if (!options.path.empty()) {
     const auto source = open_source(options.path, {stage.limits, stage.on_warning});
     if (source->size() >= gguf::kMagic.size() && read_string(*source, 0, gguf::kMagic.size()) == gguf::kMagic) {
-      read_gguf(*source, open(source, {stage.limits, stage.on_warning}), imatrix);
+      const Archive archive = open(source, {stage.limits, stage.on_warning});
+      if (options.is_calibration) gguf::read_calibration(source, archive, imatrix);
+      read_gguf(*source, archive, imatrix);
     } else {
+      if (options.is_calibration) gguf::refuse_as_calibration(*source);
       read_legacy(source, stage.limits, imatrix);
     }
   }
-  for (const Tensor& tensor : options.entries) imatrix.entries[tensor.name()] = std::make_shared<Importance>(tensor);
+  for (const Tensor& tensor : options.entries) {
+    imatrix.entries[tensor.name()] = std::make_shared<Importance>(tensor);
+    imatrix.moments.erase(tensor.name());
+  }
   return imatrix;
 }
 
@@ -108,19 +121,20 @@ Imatrix open_imatrix(const ImatrixOptions& options, const StageOptions& stage) {
   Imatrix imatrix = open_all_entries(options, stage);
   for (const auto* parts : {&options.include, &options.exclude}) {
     for (const std::string& part : *parts) {
-      if (std::ranges::none_of(imatrix.entries,
-                               [&](const auto& entry) { return entry.first.find(part) != std::string::npos; })) {
+      const auto has_part = [&](const auto& entry) { return entry.first.find(part) != std::string::npos; };
+      if (std::ranges::none_of(imatrix.entries, has_part) && std::ranges::none_of(imatrix.moments, has_part))
         warn(stage.on_warning, "no entry of the importance matrix has {} in its name", quote(part));
-      }
     }
   }
-  const bool had_entries = !imatrix.entries.empty();
-  std::erase_if(imatrix.entries, [&](const auto& entry) {
+  const bool had_entries = !imatrix.empty();
+  const auto is_dropped = [&](const auto& entry) {
     const auto in_name = [&](const std::string& part) { return entry.first.find(part) != std::string::npos; };
     return std::ranges::any_of(options.exclude, in_name) ||
            (!options.include.empty() && std::ranges::none_of(options.include, in_name));
-  });
-  if (had_entries && imatrix.entries.empty()) {
+  };
+  std::erase_if(imatrix.entries, is_dropped);
+  std::erase_if(imatrix.moments, is_dropped);
+  if (had_entries && imatrix.empty()) {
     warn(stage.on_warning, "--include-weights and --exclude-weights leave nothing of the importance matrix");
   }
   return imatrix;
@@ -128,7 +142,7 @@ Imatrix open_imatrix(const ImatrixOptions& options, const StageOptions& stage) {
 
 Metadata keys_of(const Imatrix& imatrix) {
   Metadata keys;
-  if (imatrix.entries.empty()) return keys;
+  if (imatrix.empty()) return keys;
   if (!imatrix.path.empty()) keys.set("quantize.imatrix.file", recorded_name(imatrix.path));
   if (imatrix.dataset) keys.set("quantize.imatrix.dataset", recorded_name(*imatrix.dataset));
   keys.set("quantize.imatrix.entries_count", static_cast<uint32_t>(imatrix.entries.size()));

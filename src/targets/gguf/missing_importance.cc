@@ -20,6 +20,10 @@ std::string importance_cure(std::span<const OutputTensor> lacking, const TypeReq
   if (!std::ranges::all_of(lacking, is_outer)) {
     if (imatrix.path.empty() && imatrix.entries.empty()) {
       cures.emplace_back("give one with --imatrix (llama-imatrix makes it), or choose Q2_K or IQ3_S, which need none");
+    } else if (imatrix.is_calibration) {
+      cures.emplace_back(imatrix.include.empty() && imatrix.exclude.empty()
+                             ? "the calibration lacks them, so choose another type there with --tensor-type"
+                             : "keep --include-weights and --exclude-weights from dropping them");
     } else if (imatrix.include.empty() && imatrix.exclude.empty()) {
       cures.emplace_back("give --imatrix one that has those entries, or choose another type there with --tensor-type");
     } else {

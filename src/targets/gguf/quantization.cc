@@ -13,6 +13,7 @@
 
 #include "base/fail.h"
 #include "encodings/spec.h"
+#include "targets/gguf/calibration.h"
 #include "targets/gguf/imatrix.h"
 #include "targets/gguf/llama_types.h"
 #include "targets/gguf/missing_importance.h"
@@ -114,7 +115,10 @@ class MixAssigner {
     used_base_ = used_base_ || wanted == base_;
     if (tensor.encoding() != output.encoding) {
       check_requantizing(tensor, output.encoding, request_);
-      output.pass_options.importance = importance_for(tensor, output.encoding);
+      Weighting weighting = weighting_for(tensor, output.encoding, request_);
+      if (!weighting.importance && !weighting.moments) note_lack_of_importance(tensor, output.encoding);
+      output.pass_options.importance = std::move(weighting.importance);
+      output.pass_options.moments = std::move(weighting.moments);
     }
     return {output};
   }
@@ -125,26 +129,19 @@ class MixAssigner {
                                       llama_quantize::requires_importance(mix_, type));
   }
 
-  std::shared_ptr<const Importance> importance_for(const Tensor& tensor, Encoding type) {
-    const bool is_weighted = type.spec().encode_weighted != nullptr;
-    const bool is_needed = needs_entry(tensor, type);
+  // Keeps a tensor that is encoded with neither importance nor moments for the refusal or the warning that it is due.
+  void note_lack_of_importance(const Tensor& tensor, Encoding type) {
     const auto found = imatrix_.entries.find(request_.pruning.former_name(tensor.name()));
     if (found != imatrix_.entries.end()) {
-      // llama-quantize ignores an embedding's entry of the wrong length, which older files have.
-      const bool may_ignore = is_model_ && role_of(tensor.name()) == Role::kEmbedding && !is_needed;
-      if (!may_ignore || found->second->fits(tensor.shape())) {
-        found->second->check(tensor);
-        return is_weighted ? found->second : nullptr;
-      }
+      if (found->second->fits(tensor.shape())) return;
       warn(on_warning_, "the importance matrix has the wrong length for {}, which is quantized without it",
            quote(tensor.name()));
     }
-    if (is_needed) {
+    if (needs_entry(tensor, type)) {
       lacking_importance_.push_back({tensor, type});
-    } else if (is_weighted && !llama_quantize::is_head_or_embedding(tensor.name())) {
+    } else if (type.spec().encode_weighted != nullptr && !llama_quantize::is_head_or_embedding(tensor.name())) {
       without_importance_.push_back(tensor.name());  // The head and the embedding seldom have an entry.
     }
-    return nullptr;
   }
 
   // Warns about tensors that are not quantized, or that are quantized without an entry in the importance matrix.
@@ -247,6 +244,7 @@ QuantizeOptions check_mix(const ConvertOptions& options) {
 }
 
 Assignment assign_mix(const TypeRequest& request, const QuantizeOptions& quantize) {
+  check_calibration(request);
   return quantize.only_copy ? assign_copy(request, quantize) : MixAssigner(request, quantize).assign();
 }
 
