@@ -10,7 +10,7 @@ def labels_of(logits, uniforms):
 
 
 def plain_pass(model, tokens, uniforms):
-    """Returns the weight, the inputs and the output's gradients of each linear module, and the embedding's gradients."""
+    """Returns each linear module's weight, inputs and output's gradients, and the embedding's gradients."""
     seen, lookups = [], []
 
     def note(module, args, output):

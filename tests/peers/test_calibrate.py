@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import weakref
 from collections import namedtuple
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from judges.folders import edit_json, edit_weights, weights_of
 from judges.gguf_files import read_tensors
 from judges.programs import convert, run_peer, run_python
 from judges.tiny_models import SIZES, load, random_model, random_wrapper, save
-from tensorferry._calibration import command, job, passes
+from tensorferry._calibration import command, job, passes, recorder, streaming
 
 S, F = "sliding_attention", "full_attention"
 GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
@@ -175,6 +176,26 @@ def test_a_model_too_large_to_keep_gives_the_same_text_and_like_moments(monkeypa
     assert 0 < np.abs(streamed / kept - 1).max() < 0.02
 
 
+def test_only_one_layers_matrices_and_moments_are_alive(monkeypatch):
+    matrices, moments, counts = weakref.WeakValueDictionary(), weakref.WeakValueDictionary(), []
+
+    def watching(function, alive):
+        def watched(*args, **kwargs):
+            result = function(*args, **kwargs)
+            if getattr(result, "ndim", 2) > 1:
+                alive[id(result)] = result
+            counts.append((len(matrices), len(moments)))
+            return result
+
+        return watched
+
+    write("Llama", num_hidden_layers=6)
+    monkeypatch.setattr(streaming, "read_stored", watching(streaming.read_stored, matrices))
+    monkeypatch.setattr(recorder, "WeightMoments", watching(recorder.WeightMoments, moments))
+    ferry.calibrate("hf", "calibration", write_text(), **SMALL)
+    assert np.max(counts, 0).tolist() == [7, 7 + 1]  # The embedding's moments are kept from the head to the end.
+
+
 @pytest.mark.parametrize("zeroed", ["nothing", "o_proj", "w1", "embed_tokens", "lm_head", "weight"])
 def test_singular_moments_are_finite(zeroed):
     write("Mixtral", num_local_experts=8)
@@ -288,7 +309,7 @@ def test_other_models_are_refused(refusal):
     save(random_model("OPTForCausalLM", SIZES | {"ffn_dim": 32}), "gpt-2", Path("opt"))
     assert "OPTForCausalLM" in refusal("opt", "out")
     save(random_model("LlamaModel", SIZES), "llama-bpe", Path("headless"))
-    assert "head" in refusal("headless", "out") or "embedder" in refusal("headless", "out")
+    assert "head" in refusal("headless", "out")
 
 
 def test_weights_that_are_not_finite_are_refused(refusal):
@@ -321,7 +342,6 @@ def test_the_folders_code_is_never_run():
 
 
 def test_torch_is_needed_only_to_calibrate():
-    write("Llama")
     code = """
 import runpy, sys, tensorferry
 assert "torch" not in sys.modules

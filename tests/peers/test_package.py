@@ -60,6 +60,8 @@ def test_the_wheel_of_the_source_distribution_stands_alone(packages, weights):
         assert outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libz"}
     assert list(site.glob("tensorferry-*.dist-info/licenses/libisal*"))
     assert subprocess.check_output(["venv/bin/tensorferry", "--version"], text=True) == run("--version").stdout
+    without_extra = subprocess.run(["venv/bin/tensorferry-calibrate", "model", "out"], capture_output=True, text=True)
+    assert (without_extra.returncode, "tensorferry[calibrate]" in without_extra.stderr) == (1, True)
     subprocess.check_call(["venv/bin/tensorferry", "convert", weights, "model.gguf", "--quantize", "Q8_0", "--raw"])
     code = f"""
 import importlib.resources, tensorferry as ferry

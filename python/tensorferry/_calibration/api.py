@@ -36,7 +36,6 @@ def _downloaded(url: str) -> str:
     owner, name, *subfolder = [*url.removeprefix("hf://").strip("/").split("/"), ""]
     if not url.startswith("hf://") or not name:
         raise UnsupportedError("MODEL must be a folder or hf://owner/name; `tensorferry convert URL model/` makes one")
-    _require_extra()
     from huggingface_hub import snapshot_download
 
     with open_archive(url) as archive:
@@ -75,6 +74,7 @@ def calibrate(
 
     `progress` is True for a line on standard error, or a function of the phase's name, the work done and the total.
     """
+    _require_extra()
     _check_numbers(tokens=(tokens, 1), context=(context, 2), threads=(threads, 1), seed=(seed, 0))
     texts = [os.fsdecode(path) for path in ([text] if isinstance(text, str | os.PathLike) else text or ())]
     outputs = [os.fsdecode(path) for path in (dst, save_text) if path is not None]
@@ -99,7 +99,6 @@ def calibrate(
         seed=seed,
         save_text=None if save_text is None else outputs[1],
     )
-    _require_extra()
     with progress_callback(None if quiet else progress) as on_progress:
         on_progress("loading the model", 0, 0)
         from tensorferry._calibration.job import run

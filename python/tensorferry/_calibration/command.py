@@ -1,6 +1,8 @@
 """The command `tensorferry-calibrate`."""
 
 import argparse
+import ctypes
+import platform
 import signal
 import sys
 import warnings
@@ -32,6 +34,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _reuse_freed_memory() -> None:
+    """Stops glibc from returning each freed activation to the system, which would have to clear its pages again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 1 << 29)
+        mallopt(mmap_threshold, 1 << 27)
+
+
 def _say(kind: str, message: object) -> None:
     print(f"{_NAME}: {kind}: {message}", file=sys.stderr)
 
@@ -39,6 +49,7 @@ def _say(kind: str, message: object) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 if the job failed, 2 for wrong usage, and 130 after Ctrl-C."""
     options = _parser().parse_args(arguments)
+    _reuse_freed_memory()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)

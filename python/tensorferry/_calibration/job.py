@@ -3,13 +3,13 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from tensorferry import _core
 from tensorferry._calibration.checkpoint import Checkpoint, GgufView
+from tensorferry._calibration.devices import pick_device, torch_settings
 from tensorferry._calibration.loading import load_tokenizer, quiet_transformers
 from tensorferry._calibration.output import CalibrationFile, most_file_size
 from tensorferry._calibration.passes import Runner
@@ -18,46 +18,13 @@ from tensorferry._calibration.request import CalibrationReport, Request, staged_
 from tensorferry._calibration.sampling import sample_sequences
 from tensorferry._calibration.scratch import ScratchFile
 from tensorferry._calibration.text import read_sequences, text_of
-from tensorferry._errors import DeviceError, DeviceMemoryError, Error
+from tensorferry._errors import Error
 
 _CHECKED_TOKENS = 16
 # Sampling calls the whole model for each token, so it keeps this many bytes of weights on a CPU, and rereads the rest.
 _SAMPLING_BYTES = 2 << 30
 # Activations that would take more than this many bytes as f32 are stored as bf16, which such models were trained in.
 _MOST_EXACT_BYTES = 8 << 30
-
-
-def _device(name: str | None) -> torch.device:
-    if name is None:
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        raise ValueError(f"--device takes a device of PyTorch, such as cpu, cuda or cuda:1, not {name!r}") from None
-    try:
-        torch.ones(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise DeviceError(f"PyTorch cannot use the device {name!r}: {str(error).splitlines()[0]}") from error
-    return device
-
-
-@contextlib.contextmanager
-def _torch_settings(threads: int | None) -> Iterator[None]:
-    """Sets what calibration depends on, whatever the caller has set, and restores that afterwards."""
-    old_threads, old_dtype = torch.get_num_threads(), torch.get_default_dtype()
-    flushed = bool(torch.tensor(1e-38, dtype=torch.float32) / 16 == 0)
-    torch.set_flush_denormal(True)
-    torch.set_num_threads(threads or old_threads)
-    torch.set_default_dtype(torch.float32)
-    try:
-        with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng([]), quiet_transformers():
-            yield
-    except torch.OutOfMemoryError as error:
-        raise DeviceMemoryError("the device's memory is full; try a shorter --context, or --device cpu") from error
-    finally:
-        torch.set_flush_denormal(flushed)
-        torch.set_num_threads(old_threads)
-        torch.set_default_dtype(old_dtype)
 
 
 def _batch_tokens(gguf: GgufView, device: torch.device) -> int:
@@ -86,7 +53,11 @@ def _plan_disk(gguf: GgufView, tokens: int, folder: str) -> torch.dtype:
 
 def _sample(runner: Runner, tokenizer: object, request: Request, device: torch.device, report: OnProgress) -> Tensor:
     room = torch.cuda.mem_get_info(device)[0] * 2 // 3 if device.type == "cuda" else _SAMPLING_BYTES
-    report("sampling text", 0, request.tokens)
+
+    def on_progress(done: int, total: int) -> None:
+        report("sampling text", done, total)
+
+    on_progress(0, request.tokens)
     with runner.weights.keeping(room):
         return sample_sequences(
             runner.model,
@@ -95,14 +66,14 @@ def _sample(runner: Runner, tokenizer: object, request: Request, device: torch.d
             context=request.context,
             seed=request.seed,
             device=device,
-            on_progress=lambda done, total: report("sampling text", done, total),
+            on_progress=on_progress,
         )
 
 
 def run(checkpoint: Checkpoint, request: Request, on_progress: OnProgress) -> CalibrationReport:
     gguf, folder = checkpoint.gguf, os.path.dirname(os.path.realpath(request.destination))
-    with _torch_settings(request.threads), contextlib.ExitStack() as files:
-        device = _device(request.device)
+    with torch_settings(request.threads), quiet_transformers(), contextlib.ExitStack() as files:
+        device = pick_device(request.device)
         tokenizer = load_tokenizer(checkpoint)
         sequences = None
         if request.texts:

@@ -54,7 +54,8 @@ def _load_config(folder: str) -> Any:
         # Kimi K2, for one, has a model_type of its own but names a class that transformers has.
         for name in settings.get("architectures") or ():
             if hasattr(transformers, name):
-                return getattr(transformers, name).config_class.from_dict(settings)
+                config_class = getattr(transformers, name).config_class
+                return config_class.from_dict(settings | {"model_type": config_class.model_type})
     return transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
 
 

@@ -11,7 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,7 @@ from tensorferry._calibration.deferred import Deferred
 from tensorferry._calibration.streaming import deferred_matrices, embedding_table, read_stored
 from tensorferry._errors import UnsupportedError
 
-Index = slice | Tensor
+Index: TypeAlias = slice | Tensor
 
 # An address has three fields, each of which f32 holds exactly: the tensor's number, the row and the column.
 _FIELD_SHIFTS = (45, 21, 0)
