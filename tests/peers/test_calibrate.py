@@ -146,6 +146,42 @@ def test_llama_quantize_takes_it_as_an_importance_matrix():
     assert ours != read_tensors(convert("hf", Path("unweighted.gguf"), "--quantize", "Q4_K_M"))
 
 
+def divergence(model, tokens, *options):
+    """Returns the mean KL divergence of the model from its copy in Q4_0."""
+    shutil.rmtree("decoded", ignore_errors=True)
+    convert(convert("hf", Path("q.gguf"), "--quantize", "Q4_0", "--pure", *options), "decoded/", "--dtype", "f32")
+    with torch.no_grad():
+        exact, rounded = (each(tokens).logits.log_softmax(-1) for each in (model, load("decoded")))
+    return float((exact.exp() * (exact - rounded)).sum(-1).mean())
+
+
+@pytest.mark.parametrize("family", ["Llama", "GPT2", "Mixtral"])
+def test_it_lowers_the_divergence_on_other_text(family):
+    model = write(family)
+    ferry.calibrate("hf", "calibration", write_text(), tokens=4096, context=64, threads=1)
+    other = transformers.AutoTokenizer.from_pretrained("hf")("\n".join(vocabularies.CORPUS[1000:1400])).input_ids
+    tokens = torch.tensor(other[:2048]).view(-1, 64)
+    ours, theirs = (divergence(model, tokens, flag, "calibration") for flag in ("--calibration", "--imatrix"))
+    print(ours, theirs)
+    assert ours < 0.9 * theirs
+
+
+def test_rarely_used_experts_get_no_worse():
+    """Each expert's error is measured on inputs that the calibration has not seen."""
+    write("Mixtral", num_local_experts=64, num_hidden_layers=1)
+    counts = calibrate_on(torch.arange(64).view(2, 32))["blk.0.ffn_up_exps.weight.counts"].ravel()
+    assert {0, 1, 2} <= set(counts)
+    exact = ferry.load(convert("hf", Path("exact.gguf")))
+    calibrated, plain = (
+        ferry.load(convert("hf", Path(f"{len(options)}.gguf"), "--quantize", "Q4_0", "--pure", *options))
+        for options in (["--calibration", "calibration"], [])
+    )
+    for name in (f"blk.0.ffn_{part}_exps.weight" for part in ("gate", "up", "down")):
+        ours, theirs = (((each[name] - exact[name]) ** 2).sum((1, 2)) for each in (calibrated, plain))
+        print(name, [(count, (ours / theirs)[counts == count].mean().round(3)) for count in sorted(set(counts))])
+        assert (ours / theirs)[counts <= 2].max() < 1
+
+
 @pytest.mark.parametrize("has_text", [False, True])
 def test_the_seed_decides_the_file(has_text):
     write("Llama")
@@ -288,6 +324,7 @@ def test_wrong_paths_and_options_are_refused(refusal):
     assert "cannot use the device" in refusal("hf", "out", "--device", "cuda:99")
     for destination in ("hf/model.safetensors", "hf/tokenizer.json", "link", "text.txt"):
         assert "is an input" in refusal("hf", destination, "--text", "text.txt", status=2)
+    assert "a file of the model" in refusal("hf", "hf/adapter_model.safetensors", status=2)
     assert "different files" in refusal("hf", "out", "--save-text", "./out", status=2)
     assert "at most 512" in refusal("hf", "out", "--context", "513", status=2)
     assert "at least 1" in refusal("hf", "out", "--tokens", "0", status=2)
@@ -310,6 +347,14 @@ def test_other_models_are_refused(refusal):
     assert "OPTForCausalLM" in refusal("opt", "out")
     save(random_model("LlamaModel", SIZES), "llama-bpe", Path("headless"))
     assert "head" in refusal("headless", "out")
+
+
+@pytest.mark.parametrize("family", ["Llama", "GPT2", "Gemma2"])
+def test_a_folder_without_a_tokenizer_is_refused(family, refusal):
+    write(family)
+    for path in Path("hf").glob("*token*"):
+        path.unlink()
+    assert "tokenizer" in refusal("hf", "out")
 
 
 def test_weights_that_are_not_finite_are_refused(refusal):

@@ -11,7 +11,14 @@ from tensorferry._archive import open as open_archive
 from tensorferry._arguments import Path
 from tensorferry._calibration.checkpoint import Checkpoint
 from tensorferry._calibration.progress import OnProgress, progress_callback
-from tensorferry._calibration.request import CalibrationReport, Request, check_output, checked_context, default_tokens
+from tensorferry._calibration.request import (
+    CalibrationReport,
+    Request,
+    check_apart_from_model,
+    check_output,
+    checked_context,
+    default_tokens,
+)
 from tensorferry._errors import RemoteError, UnsupportedError
 
 _INSTALL = "install it with: pip install 'tensorferry[calibrate]'"
@@ -31,21 +38,27 @@ def _check_numbers(**numbers: tuple[int | None, int]) -> None:
             raise ValueError(f"--{name} is too large")
 
 
-def _downloaded(url: str) -> str:
+def _downloaded(url: str, shows_progress: bool) -> str:
     """Returns the folder of a model in huggingface_hub's cache, since calibration reads the weights several times."""
     owner, name, *subfolder = [*url.removeprefix("hf://").strip("/").split("/"), ""]
     if not url.startswith("hf://") or not name:
         raise UnsupportedError("MODEL must be a folder or hf://owner/name; `tensorferry convert URL model/` makes one")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, utils
 
     with open_archive(url) as archive:
         files = [*map(os.path.basename, archive._origin.files), *archive.attachments, "*.index.json"]
     name, _, revision = name.partition("@")
     wanted = [os.path.join(*subfolder, file) for file in files]
+    hides_bars = not shows_progress and not utils.are_progress_bars_disabled()
     try:
+        if hides_bars:
+            utils.disable_progress_bars()
         snapshot = snapshot_download(f"{owner}/{name}", revision=revision or None, allow_patterns=wanted)
     except Exception as error:
         raise RemoteError(f"cannot download {url!r}: {str(error).partition(chr(10))[0]}") from error
+    finally:
+        if hides_bars:
+            utils.enable_progress_bars()
     return os.path.join(snapshot, *subfolder)
 
 
@@ -86,9 +99,10 @@ def calibrate(
         check_output(path, texts)
 
     source = os.fsdecode(model_folder)
-    checkpoint = Checkpoint(_downloaded(source) if _core.is_url(source) else source)
+    checkpoint = Checkpoint(_downloaded(source, progress is True and not quiet) if _core.is_url(source) else source)
     for path in outputs:
         check_output(path, checkpoint.files)
+        check_apart_from_model(path, checkpoint.folder)
     request = Request(
         destination=outputs[0],
         texts=texts,

@@ -17,7 +17,7 @@ def _fault_of(device: torch.device) -> str | None:
         moments.add(ones, ones, ones)
         moments.tensors(1)
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
-        cause = str(error).partition("\n")[0]
+        cause = str(error).partition("\n")[0].partition(". ")[0]
         return f"PyTorch cannot use the device {str(device)!r}: {cause}"
     return None
 

@@ -1,6 +1,7 @@
 """Makes a checkpoint's model and tokenizer in transformers. No code from the model's folder is ever run."""
 
 import contextlib
+import textwrap
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from tensorferry._calibration.checkpoint import Checkpoint
 from tensorferry._calibration.deferred import Deferred
 from tensorferry._errors import Error, UnsupportedError
 
+_LEAST_VOCABULARY = 16
 _LOCAL: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 
 
@@ -39,13 +41,17 @@ def blaming_transformers(task: str) -> Iterator[None]:
     except (Error, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        cause = textwrap.shorten(str(error), 300) or type(error).__name__
         raise UnsupportedError(f"transformers {transformers.__version__} cannot {task}: {cause!r}") from error
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Any:
     with blaming_transformers("load the model's tokenizer"):
-        return transformers.AutoTokenizer.from_pretrained(checkpoint.folder, **_LOCAL)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder, **_LOCAL)
+    # For some families, transformers makes up a tokenizer of only special tokens if the folder has none.
+    if len(tokenizer) - len(tokenizer.added_tokens_decoder) < _LEAST_VOCABULARY:
+        raise UnsupportedError("the model's folder has no tokenizer, which calibration needs")
+    return tokenizer
 
 
 def _load_config(folder: str) -> Any:

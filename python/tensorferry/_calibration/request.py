@@ -72,6 +72,13 @@ def check_output(path: str, inputs: Sequence[str]) -> None:
         raise OSError(error.errno, error.strerror, path) from None
 
 
+def check_apart_from_model(path: str, folder: str) -> None:
+    """Refuses a file that readers would take for a part of the model. Any other may lie in the model's folder."""
+    is_inside = os.path.samefile(os.path.dirname(os.path.realpath(path)), folder)
+    if is_inside and path.endswith((".safetensors", ".bin", ".pt", ".pth", ".json", ".jinja", ".model")):
+        raise ValueError(f"{path!r} would pass for a file of the model; give it another name or folder")
+
+
 @contextlib.contextmanager
 def staged_text(path: str, text: str, sources: Sequence[str]) -> Iterator[None]:
     """Writes a file that appears if the context ends without an error. It is no more readable than `sources`."""
