@@ -162,12 +162,11 @@ def test_it_lowers_the_divergence_on_other_text(family):
     other = transformers.AutoTokenizer.from_pretrained("hf")("\n".join(vocabularies.CORPUS[1000:1400])).input_ids
     tokens = torch.tensor(other[:2048]).view(-1, 64)
     ours, theirs = (divergence(model, tokens, flag, "calibration") for flag in ("--calibration", "--imatrix"))
-    print(ours, theirs)
     assert ours < 0.9 * theirs
 
 
 def test_rarely_used_experts_get_no_worse():
-    """Each expert's error is measured on inputs that the calibration has not seen."""
+    """The plain squared error stands for inputs that the calibration has not seen."""
     write("Mixtral", num_local_experts=64, num_hidden_layers=1)
     counts = calibrate_on(torch.arange(64).view(2, 32))["blk.0.ffn_up_exps.weight.counts"].ravel()
     assert {0, 1, 2} <= set(counts)
@@ -178,7 +177,6 @@ def test_rarely_used_experts_get_no_worse():
     )
     for name in (f"blk.0.ffn_{part}_exps.weight" for part in ("gate", "up", "down")):
         ours, theirs = (((each[name] - exact[name]) ** 2).sum((1, 2)) for each in (calibrated, plain))
-        print(name, [(count, (ours / theirs)[counts == count].mean().round(3)) for count in sorted(set(counts))])
         assert (ours / theirs)[counts <= 2].max() < 1
 
 

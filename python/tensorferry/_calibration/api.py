@@ -43,22 +43,23 @@ def _downloaded(url: str, shows_progress: bool) -> str:
     owner, name, *subfolder = [*url.removeprefix("hf://").strip("/").split("/"), ""]
     if not url.startswith("hf://") or not name:
         raise UnsupportedError("MODEL must be a folder or hf://owner/name; `tensorferry convert URL model/` makes one")
-    from huggingface_hub import snapshot_download, utils
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
     with open_archive(url) as archive:
         files = [*map(os.path.basename, archive._origin.files), *archive.attachments, "*.index.json"]
     name, _, revision = name.partition("@")
     wanted = [os.path.join(*subfolder, file) for file in files]
-    hides_bars = not shows_progress and not utils.are_progress_bars_disabled()
+    hides_bars = not shows_progress and not are_progress_bars_disabled()
     try:
         if hides_bars:
-            utils.disable_progress_bars()
+            disable_progress_bars()
         snapshot = snapshot_download(f"{owner}/{name}", revision=revision or None, allow_patterns=wanted)
     except Exception as error:
         raise RemoteError(f"cannot download {url!r}: {str(error).partition(chr(10))[0]}") from error
     finally:
         if hides_bars:
-            utils.enable_progress_bars()
+            enable_progress_bars()
     return os.path.join(snapshot, *subfolder)
 
 
