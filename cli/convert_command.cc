@@ -1,6 +1,6 @@
 #include "convert_command.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tensorferry/detail/frontend.h>
 
 #include "process.h"
@@ -12,6 +12,19 @@ namespace {
 std::string fallbacks_line(const Report& report) {
   const std::string fallbacks = describe_fallbacks(report);
   return fallbacks.empty() ? "" : fmt::format("fallbacks, for rows that do not fit: {}\n", fallbacks);
+}
+
+// Says what the choice of --fit rests on. The expected losses are absolute only with a calibration.
+std::string fit_line(const Report& report) {
+  if (!report.fit) return "";
+  const std::string& basis = report.fit->basis;
+  std::string line = fmt::format("fitted to {} bytes, nearest to {}, ", report.fit->limit, report.quantize);
+  if (basis == "imatrix") return line + "by the importance matrix (--calibration does better)\n";
+  if (basis == "weights") return line + "by the weights alone (--calibration or --imatrix does better)\n";
+  double loss = 0;
+  for (const Report::Entry& tensor : report.tensors) loss += tensor.expected_loss.value_or(0);
+  return line +
+         fmt::format("by the calibration, which expects a KL divergence of {:.3g} from the fitted tensors\n", loss);
 }
 
 // Names the files of a single conversion, or of a member of a set.
@@ -43,7 +56,7 @@ std::string summary(const Report& report, const ConvertOptions& options, double 
   const std::string totals = describe_totals(report) + (options.dry_run ? "" : fmt::format(" in {:.2f} s", seconds));
   if (report.members.size() > 1) return fmt::format("{}{} {}\n", member_lines(report, options, verb), verb, totals);
   const std::string paths = options.dry_run ? "" : paths_of(report, !options.mmproj.empty()) + ": ";
-  return fmt::format("{} {}{}\n{}", verb, paths, totals, fallbacks_line(report));
+  return fmt::format("{} {}{}\n{}{}", verb, paths, totals, fallbacks_line(report), fit_line(report));
 }
 
 }  // namespace
@@ -56,7 +69,12 @@ void run_convert(const Convert& command) {
   const std::string errors = options.report ? describe_errors(report) : "";
   const std::string last_lines = summary(report, options, bar.elapsed_seconds());
   if (options.dry_run) {
-    print_output(fmt::format("{}\n{}{}{}", describe(report), errors, errors.empty() ? "" : "\n", last_lines));
+    const std::string plan =
+        fmt::format("{}\n{}{}{}", describe(report), errors, errors.empty() ? "" : "\n", last_lines);
+    if (!report.fit) return print_output(plan);
+    // Standard output has only the rules, so that it can be saved as a --tensor-type-file.
+    print_output(fmt::format("{}\n", fmt::join(report.fit->tensor_types, "\n")));
+    print_message(command.quiet ? errors : plan);
     return;
   }
   print_output(errors);

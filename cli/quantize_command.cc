@@ -38,8 +38,8 @@ constexpr std::string_view kLlamaKeywords[] = {"allow_requantize",
                                                "dry_run"};
 constexpr std::string_view kLlamaHeading = "The flags of llama-quantize";
 
-// TYPE takes the place of the first two, and the rest are for other formats.
-constexpr std::string_view kUnsuitedKeywords[] = {"quantize", "to", "double_quant", "compress", "parts"};
+// TYPE takes the place of the first three, and the rest are for other formats.
+constexpr std::string_view kUnsuitedKeywords[] = {"quantize", "fit", "to", "double_quant", "compress", "parts"};
 
 [[noreturn]] void fail_as_not(const std::string& word, std::string_view wanted) {
   throw std::invalid_argument(fmt::format("\"{}\" is not {}", printable(word), wanted));

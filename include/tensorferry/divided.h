@@ -39,6 +39,10 @@ class DividedConversion {
   DividedConversion(const DividedConversion&) = delete;
   DividedConversion& operator=(const DividedConversion&) = delete;
 
+  /// Returns what a dry run would report. With the option `fit`, each process measures the model anew, unless the rules
+  /// of `plan().fit` from one of them are given to the others as `tensor_type`.
+  const Report& plan() const;
+
   /// Locks the destination until `commit` or `abandon`. The parts of an earlier run are kept only if the options, the
   /// library and the source's `version` are unchanged, and that `version` is not empty.
   std::vector<Part> begin();

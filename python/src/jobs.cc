@@ -55,6 +55,15 @@ nb::tuple difference_to_python(const Report::Difference& error) {
   return nb::make_tuple(error.rmse, error.relative, error.max_abs);
 }
 
+nb::object fit_to_python(const Report& report) {
+  if (!report.fit) return nb::none();
+  nb::dict losses;
+  for (const Report::Entry& entry : report.tensors) {
+    if (entry.expected_loss) losses[to_python(entry.name)] = *entry.expected_loss;
+  }
+  return nb::make_tuple(report.fit->limit, report.fit->basis, to_python(report.fit->tensor_types), losses);
+}
+
 nb::tuple report_to_python(const Report& report) {
   nb::list tensors;
   nb::dict fallbacks;
@@ -68,7 +77,7 @@ nb::tuple report_to_python(const Report& report) {
   nb::dict files;
   for (const Report::File& file : report.files) files[to_python(file.path)] = file.size;
   return nb::make_tuple(report.format, tensors, files, report.bits_per_weight(), fallbacks, errors,
-                        to_python(report.quantize), list_of(report.members, report_to_python));
+                        to_python(report.quantize), list_of(report.members, report_to_python), fit_to_python(report));
 }
 
 // Returns the fields of the report, and the output's bytes if there is no destination.
@@ -96,6 +105,7 @@ void bind_divided(nb::module_& module) {
              const std::string path = text_from(destination);
              without_gil([&] { new (self) DividedConversion(archive, path, options); });
            })
+      .def("fit", [](const DividedConversion& self) { return fit_to_python(self.plan()); })
       .def("begin",
            [](DividedConversion& self) {
              return list_of(without_gil([&] { return self.begin(); }), [](const DividedConversion::Part& part) {

@@ -27,7 +27,7 @@ from tensorferry._checks import (
     diff,
     verify,
 )
-from tensorferry._convert import ConvertedTensor, Difference, Report, convert, save
+from tensorferry._convert import ConvertedTensor, Difference, Fit, Report, convert, save
 from tensorferry._core import Array
 from tensorferry._devices import cuda_device_count, release_device_caches
 from tensorferry._edit import Change, EditReport, edit
@@ -64,6 +64,7 @@ __all__ = [
     "Difference",
     "EditReport",
     "Error",
+    "Fit",
     "FormatError",
     "Histogram",
     "InexactError",

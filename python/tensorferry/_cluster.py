@@ -99,6 +99,8 @@ def convert(client: Any, origin: ArchiveOrigin, dst: Any, keywords: dict[str, An
         total = sum(nbytes for _, nbytes, _ in parts)
         done = total - sum(sizes.values())
         keywords |= {"progress": None, "threads": keywords.get("threads") or _threads_per_task(client, len(sizes))}
+        if fit := conversion.fit():
+            keywords["tensor_type"] = fit[2]  # With every type set, the workers measure nothing.
         job = _Job(uuid.uuid4().hex, import_module("cloudpickle").dumps((origin, destination, keywords, make_options)))
         with progress_callback(options.progress) as on_progress:
 
@@ -112,10 +114,10 @@ def convert(client: Any, origin: ArchiveOrigin, dst: Any, keywords: dict[str, An
             outcomes = _run(client, job, sizes, advance)
         for message in (message for messages, _ in outcomes for message in messages):
             warn(message)
-        format_name, tensors, files, bits_per_weight, fallbacks, _, quantize, members = conversion.commit()
+        format_name, tensors, files, bits_per_weight, fallbacks, _, quantize, members, fit = conversion.commit()
     finally:
         conversion.abandon()
     folder = os.path.dirname(given)
     files = {os.path.join(folder, os.path.basename(path)): size for path, size in files.items()}
     errors = {name: error for _, errors in outcomes for name, error in errors.items()}
-    return format_name, tensors, files, bits_per_weight, fallbacks, errors, quantize, members
+    return format_name, tensors, files, bits_per_weight, fallbacks, errors, quantize, members, fit

@@ -40,6 +40,19 @@ class ConvertedTensor(NamedTuple):
     nbytes: int
 
 
+class Fit(NamedTuple):
+    """How the keyword `fit` chose the types."""
+
+    limit: int
+    """The most bytes that the files may have together."""
+    basis: str
+    """What the choice rests on: "calibration", "imatrix" or "weights"."""
+    tensor_types: list[str]
+    """The choice, as rules for `tensor_type`, or as the lines of a `tensor_type_file`."""
+    expected_losses: dict[str, float]
+    """The KL divergence that each fitted tensor is expected to add. Without a calibration, only ratios matter."""
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """What a conversion wrote, or what a dry run would write. `files` gives the size of each path."""
@@ -57,6 +70,8 @@ class Report:
     members: dict[str, Report] = field(default_factory=dict)
     """If `dst` has "{quant}" in it, the report of each name in `quantize`. For a set, `files` has the files of all
     members, and the fields about tensors describe only an mmproj that the members share."""
+    fit: Fit | None = None
+    """Set if the keyword `fit` chose the types. `quantize` is then the nearest mix."""
 
     def __repr__(self) -> str:
         size = _core.format_size(sum(self.files.values()))
@@ -71,6 +86,7 @@ class WriteKeywords(TypedDict, total=False):
     allow_requantize: bool
     imatrix: Path | Mapping[str, Any] | None
     calibration: Path | None
+    fit: int | str | None
     include_weights: str | Iterable[str] | None
     exclude_weights: str | Iterable[str] | None
     tensor_type: Pairs
@@ -145,6 +161,7 @@ class Options:
         for name, what in (
             ("imatrix", "importance matrix"),
             ("calibration", "calibration"),
+            ("fit", "limit on the size"),
             ("lora", "adapter"),
             ("mmproj", "tower"),
             ("base", "base"),
@@ -169,7 +186,7 @@ def _write(archive: _core.Archive, dst: Path | None, options: Options) -> Report
 
 
 def _as_report(report: Any) -> Report:
-    format_name, tensors, files, bits_per_weight, fallbacks, errors, quantize, members = report
+    format_name, tensors, files, bits_per_weight, fallbacks, errors, quantize, members, fit = report
     worst_first = sorted(
         ((name, Difference(*error)) for name, error in errors.items()),
         key=lambda item: -math.inf if math.isnan(item[1].relative) else -item[1].relative,
@@ -183,6 +200,7 @@ def _as_report(report: Any) -> Report:
         dict(worst_first),
         quantize or None,
         {str(member.quantize): member for member in map(_as_report, members)},
+        None if fit is None else Fit(*fit),
     )
 
 
@@ -215,6 +233,9 @@ def convert(
 
     `quantize` may be several names, as a list or separated by commas, if `dst` has "{quant}" in it. Each name then gets
     its own output, from one read of `src`, and its own report in `Report.members`.
+
+    `fit` takes the place of `quantize` for a GGUF model. It is a size, as "4.5GB", "4.25bpw" or a number of bytes,
+    within which each tensor gets the best type. `calibration` is the path of a file that `calibrate` made.
 
     Every flag of `tensorferry convert --help` is a keyword, such as `max_shard_size="5GB"` for --max-shard-size, and
     `verify=False` for --no-verify. A repeatable flag takes one value or several. A flag of the form A=B, such as

@@ -109,6 +109,7 @@ class MetadataEdit: ...
 
 class DividedConversion:
     def __init__(self, archive: Archive, destination: str, options: Options, leads: bool, /) -> None: ...
+    def fit(self) -> _Fit | None: ...
     def begin(self) -> list[tuple[int, int, bool]]: ...
     def write(self, index: int, /) -> tuple[list[str], dict[str, tuple[float, float, float]]]: ...
     def commit(self) -> _Report: ...
@@ -129,8 +130,18 @@ class SbsWriter:
 _Progress = Callable[[int, int], object] | None
 _Keywords = dict[str, Any]
 _Entry = tuple[str, tuple[int, ...], str, str, int]
+_Errors = dict[str, tuple[float, float, float]]
+_Fit = tuple[int, str, list[str], dict[str, float]]
 _Report = tuple[
-    str, list[_Entry], dict[str, int], float, dict[str, str], dict[str, tuple[float, float, float]], str, list[Any]
+    str,
+    list[_Entry],
+    dict[str, int],
+    float,
+    dict[str, str],
+    dict[str, tuple[float, float, float]],
+    str,
+    list[Any],
+    _Fit | None,
 ]
 
 def buffer_source(buffer: object, /) -> Source: ...

@@ -114,32 +114,56 @@ void warn_of_quantized_source(const TypeRequest& request, std::span<const std::v
        quote_some({schemes.begin(), schemes.end()}));
 }
 
+bool changes_types(const TypeOptions& options) { return options.quantize && !options.quantize->only_copy; }
+
+const Target& target_for(const Route& route, const TypeOptions& options) {
+  // A plain copy from GGUF to GGUF keeps every type.
+  const bool is_diffusion = route.writes_diffusion_gguf && (!route.is_same_format() || changes_types(options) ||
+                                                            options.dtype || route.merges_adapter);
+  return is_diffusion ? *route.to.diffusion_target : *route.to.target;
+}
+
+// Arranges the tensors into `tensors` and sets `metadata`. The request refers to both.
+TypeRequest make_request(const Contents& contents, const Route& route, const Imatrix& imatrix,
+                         const TypeOptions& options, const ConfigUpdate& config, std::vector<Tensor>& tensors,
+                         Metadata& metadata) {
+  const Target& target = target_for(route, options);
+  metadata = config.metadata();
+  apply_edits(metadata, contents.edits);
+  tensors.assign(contents.archive.tensors.begin(), contents.archive.tensors.end());
+  const bool is_model = target.arrange != nullptr && target.arrange(tensors, metadata, options);
+  return {.options = options,
+          .tensors = tensors,
+          .model = is_model ? &metadata : nullptr,
+          .edits = contents.edits,
+          .pruning = contents.pruning,
+          .imatrix = imatrix,
+          .is_translated = route.translates_for_runtime(),
+          .is_same_format = route.is_same_format(),
+          .to_folder = route.to_folder,
+          .config = config.json(),
+          .writes_config = config.writes_config(),
+          .writes_settings = config.writes_settings()};
+}
+
 }  // namespace
+
+void with_type_request(const Contents& contents, const Route& route, const Imatrix& imatrix, const TypeOptions& options,
+                       const std::function<void(const TypeRequest&)>& use) {
+  const ConfigUpdate config(contents, route, options);
+  std::vector<Tensor> tensors;
+  Metadata metadata;
+  use(make_request(contents, route, imatrix, options, config, tensors, metadata));
+}
 
 OutputContents assign_types(const Contents& contents, const Route& route, const Imatrix& imatrix,
                             const TypeOptions& options) {
-  const bool quantizes = options.quantize && !options.quantize->only_copy;
-  // A plain copy from GGUF to GGUF keeps every type.
-  const bool is_diffusion =
-      route.writes_diffusion_gguf && (!route.is_same_format() || quantizes || options.dtype || route.merges_adapter);
-  const Target& target = is_diffusion ? *route.to.diffusion_target : *route.to.target;
+  const bool quantizes = changes_types(options);
+  const Target& target = target_for(route, options);
   const ConfigUpdate config(contents, route, options);
-  OutputContents output{{}, config.metadata()};
-  apply_edits(output.metadata, contents.edits);
-  std::vector<Tensor> tensors(contents.archive.tensors.begin(), contents.archive.tensors.end());
-  const bool is_model = target.arrange != nullptr && target.arrange(tensors, output.metadata, options);
-  const TypeRequest request{.options = options,
-                            .tensors = tensors,
-                            .model = is_model ? &output.metadata : nullptr,
-                            .edits = contents.edits,
-                            .pruning = contents.pruning,
-                            .imatrix = imatrix,
-                            .is_translated = route.translates_for_runtime(),
-                            .is_same_format = route.is_same_format(),
-                            .to_folder = route.to_folder,
-                            .config = config.json(),
-                            .writes_config = config.writes_config(),
-                            .writes_settings = config.writes_settings()};
+  OutputContents output;
+  std::vector<Tensor> tensors;
+  const TypeRequest request = make_request(contents, route, imatrix, options, config, tensors, output.metadata);
 
   const bool keeps_parts = contents.layers == QuantizedLayers::kKept;
   Assignment assignment;

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/workers.h"
 #include "convert/delivery.h"
+#include "convert/fit.h"
 #include "convert/read_once.h"
 #include "engine/losses.h"
 #include "io/paths.h"
@@ -64,9 +65,10 @@ Options with_handler(Options options, const WarningHandler& on_warning) {
   return options;
 }
 
-Plan plan_model(Untyped& untyped, const Imatrix& imatrix, const Job& job, const WarningHandler& on_warning) {
+Plan plan_model(Untyped& untyped, const Imatrix& imatrix, const Job& job, const TypeOptions& types,
+                const WarningHandler& on_warning) {
   const PlanOptions options = with_handler(job.plan, on_warning);
-  OutputContents output = assign_types(untyped.model, untyped.route, imatrix, with_handler(job.types, on_warning));
+  OutputContents output = assign_types(untyped.model, untyped.route, imatrix, with_handler(types, on_warning));
   Plan plan = plan_files(std::move(output), without_tensors(untyped.model.archive), *job.format.format, job.destination,
                          untyped.folder_stem, options);
   refuse_split_diffusion_model(plan, untyped.route, options);
@@ -86,8 +88,16 @@ Plan plan_mmproj(Untyped& untyped, const Job& job, const WarningHandler& on_warn
   return plan;
 }
 
+FitChoice fit_model(Untyped& untyped, const Imatrix& imatrix, const Job& job) {
+  const uint64_t mmproj_size = untyped.mmproj ? plan_mmproj(untyped, job, {}).report.files[0].size : 0;
+  return choose_fit(untyped.model, untyped.route, imatrix, job, mmproj_size,
+                    [&](const TypeOptions& types) { return plan_model(untyped, imatrix, job, types, {}).report; });
+}
+
 bool uses_importance(const Plan& plan) {
-  const auto is_weighted = [](const OutputTensor& tensor) { return tensor.pass_options.importance != nullptr; };
+  const auto is_weighted = [](const OutputTensor& tensor) {
+    return tensor.pass_options.importance || tensor.pass_options.moments;
+  };
   return std::ranges::any_of(
       plan.files, [&](const OutputFile& file) { return std::ranges::any_of(file.layout.tensors, is_weighted); });
 }
@@ -192,14 +202,18 @@ std::vector<Conversion> plan_conversions(const Archive& source, const JobSet& se
   // The members share the entries of one importance matrix, which is how the engine sees that their encodings agree.
   const TypeOptions& types = first.types;
   const Imatrix imatrix = types.quantize ? open_imatrix(types.quantize->imatrix, types) : Imatrix();
+  std::optional<FitChoice> fit;
+  if (types.quantize && types.quantize->fit) fit = fit_model(untyped, imatrix, first);
   std::vector<Plan> plans;
   for_each_member(set, [&](const SetMember& member, const WarningHandler& on_warning) {
     Untyped& own = untyped_for(member.job);
-    Plan& plan = plans.emplace_back(plan_model(own, imatrix, member.job, on_warning));
+    Plan& plan =
+        plans.emplace_back(plan_model(own, imatrix, member.job, fit ? fit->types : member.job.types, on_warning));
     plan.report.quantize = member.name;
+    if (fit) fit->enter_in(plan.report);
     if (own.mmproj && !set.mmproj_owner) add_mmproj(plan, plan_mmproj(own, member.job, on_warning));
   });
-  if (!imatrix.entries.empty() && std::ranges::none_of(plans, uses_importance)) {
+  if (!imatrix.empty() && !fit && std::ranges::none_of(plans, uses_importance)) {
     warn(types.on_warning, "{} changes no tensor: none that it has an entry for gets a type that uses one",
          types.quantize.value().imatrix.is_calibration ? "--calibration" : "--imatrix");
   }
@@ -207,6 +221,12 @@ std::vector<Conversion> plan_conversions(const Archive& source, const JobSet& se
 
   std::vector<Conversion> conversions;
   conversions.reserve(plans.size() + 1);
+  if (fit) {
+    SetMember member = set.members[0];
+    member.job.write.on_progress = fit->later_progress();
+    conversions.emplace_back(source, member, std::move(plans[0]));
+    return conversions;
+  }
   if (set.mmproj_owner) {
     const SetMember& owner = set.members[*set.mmproj_owner];
     conversions.emplace_back(source, owner, plan_mmproj(untyped_for(owner.job), owner.job, owner.job.plan.on_warning));

@@ -53,8 +53,8 @@ void add_options(const ConvertOptions& options, const std::string& destination, 
   }
   for (const uint32_t layer : options.prune_layers) print.add(layer);
   const CogOptions& cog = options.cog;
-  print.add(options.dtype ? dtype_name(*options.dtype) : "", options.quantize, options.pure, options.double_quant,
-            options.compress, options.raw, options.allow_inexact, options.verify, cog.compression,
+  print.add(options.dtype ? dtype_name(*options.dtype) : "", options.quantize, options.fit, options.pure,
+            options.double_quant, options.compress, options.raw, options.allow_inexact, options.verify, cog.compression,
             cog.compression_level.value_or(0), cog.predictor.value_or(0), cog.tile_size.value_or(0),
             cog.overviews.value_or(UINT32_MAX), cog.resampling ? static_cast<int>(*cog.resampling) : -1, cog.bigtiff);
 }
@@ -119,6 +119,8 @@ DividedConversion::DividedConversion(const Archive& source, const std::string& d
 }
 
 DividedConversion::~DividedConversion() = default;
+
+const Report& DividedConversion::plan() const { return state_->conversion.report(); }
 
 std::vector<DividedConversion::Part> DividedConversion::begin() {
   const Conversion& conversion = state_->conversion;

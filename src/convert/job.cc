@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "io/paths.h"
 #include "models/gguf_keys.h"
+#include "targets/gguf/target.h"
 #include "tensorferry/detail/frontend.h"
 #include "transform/metadata_edits.h"
 #include "transform/whole_file_dtype.h"
@@ -16,8 +17,22 @@ namespace {
 
 using Wrong = std::invalid_argument;
 
+QuantizeOptions check_fit(const FormatRow& output, ConvertOptions options) {
+  const FitSize size = FitSize::parse(options.fit);
+  if (output.target != &gguf::kTarget) fail<Wrong>("--fit is for GGUF, not {}", output.format->name);
+  const char* rival = !options.quantize.empty() ? "--quantize" : options.pure ? "--pure" : "--dtype";
+  if (!options.quantize.empty() || options.pure || options.dtype)
+    fail<Wrong>("--fit chooses the types, so leave out {}; --tensor-type can set some of them", rival);
+  if (!options.base.empty()) fail<Wrong>("--fit is for a whole model, and --base writes an adapter");
+  options.quantize = "Q8_0";
+  QuantizeOptions quantize = output.target->quantizer->check(options);
+  quantize.fit = size;
+  return quantize;
+}
+
 std::optional<QuantizeOptions> check_quantize(const FormatRow& output, const ConvertOptions& options) {
   check_quantize_dependencies(options);
+  if (!options.fit.empty()) return check_fit(output, options);
   if (options.quantize.empty()) return std::nullopt;
   const Quantizer* own = output.target->quantizer;
   if (own != nullptr && !own->advice_for(options.quantize).empty()) return own->check(options);

@@ -144,6 +144,9 @@ JobSet check_job_set(const ConvertOptions& options, const std::string& destinati
     const Job job = check_job(options, destination);
     return {{{canonical_name(job.format, options.quantize), job}}};
   }
+  if (!options.fit.empty()) {
+    fail<std::invalid_argument>("--fit writes one model, so it takes no --quantize, and no {} in a path", kPlaceholder);
+  }
   if (options.quantize.empty()) {
     fail<std::invalid_argument>("{} in {} stands for a name of --quantize; give one, or take it out of the path",
                                 kPlaceholder, quote(has_placeholder(destination) ? destination : options.mmproj));

@@ -181,6 +181,9 @@ void add_type_rows(OptionTableBuilder& table, ConvertOptions& options) {
     quantize.choices.insert(quantize.choices.end(), names.begin(), names.end());
   }
   table.add_switch("double_quant", options.double_quant, "With nf4, quantize the scales too");
+  table.add_text(
+      "fit", "SIZE", options.fit,
+      "For a GGUF model, choose the best types within a size such as 4.5GB or 4.25bpw, in place of --quantize");
   table.add_text("calibration", "FILE", options.calibration,
                  "For GGUF, round with error feedback from this file of tensorferry-calibrate, in place of --imatrix");
 

@@ -142,6 +142,10 @@ Archive translate_adapter(const Archive& adapter, const Archive& base, const Tra
 OutputContents assign_types(const Contents& contents, const Route& route, const Imatrix& imatrix,
                             const TypeOptions& options);
 
+// Calls `use` with the request that `assign_types` would give the target. fit.h chooses types from it.
+void with_type_request(const Contents& contents, const Route& route, const Imatrix& imatrix, const TypeOptions& options,
+                       const std::function<void(const TypeRequest&)>& use);
+
 // ---- Plan (plan_files.cc)
 
 struct Plan {

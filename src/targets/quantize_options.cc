@@ -3,6 +3,7 @@
 #include <array>
 #include <sstream>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "encodings/folded.h"
 #include "encodings/sbs.h"
@@ -80,6 +81,7 @@ TypePatterns::TypePatterns(const ConvertOptions& options, FindType find) {
 }
 
 std::optional<Encoding> TypePatterns::match(const std::string& name) {
+  if (const auto found = names_.find(name); found != names_.end()) return found->second;
   for (Pattern& pattern : patterns_) {
     if (!pattern.regex.is_in(name)) continue;
     pattern.has_matched = true;
@@ -94,6 +96,29 @@ void TypePatterns::warn_of_unmatched(const WarningHandler& on_warning) const {
     if (!pattern.has_matched) texts.push_back(pattern.text);
   }
   if (!texts.empty()) warn(on_warning, "--tensor-type gave no tensor its type with {}", quote_some(texts));
+}
+
+FitSize FitSize::parse(std::string_view text) {
+  const std::string lower = lower_case(trimmed(text));
+  const size_t number_end = std::min(lower.find_first_not_of("0123456789."), lower.size());
+  const std::string number = lower.substr(0, number_end);
+  const std::string_view unit = trimmed(std::string_view(lower).substr(number_end));
+  const bool has_fraction = number.find_first_of("123456789", number.find('.')) != std::string::npos;
+  if (has_fraction && (unit.empty() || unit == "b"))
+    fail<std::invalid_argument>("--fit {} needs a unit, as in {}GB or {}bpw", quote(text), number, number);
+  try {
+    const FitSize size{parse_size(unit == "bpw" ? number + "M" : lower), unit == "bpw"};
+    if (size.amount != 0) return size;
+  } catch (const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch): the message below has all the forms.
+  }
+  fail<std::invalid_argument>(
+      "--fit takes a size above 0, such as 4.5GB, 800MiB, 4.25bpw or a number of bytes, and not {}", quote(text));
+}
+
+uint64_t FitSize::bytes_for(uint64_t weights) const {
+  constexpr uint64_t kPerByte = 8'000'000;
+  return saturating_add(saturating_mul(weights / kPerByte, amount),
+                        saturating_mul(weights % kPerByte, amount) / kPerByte);
 }
 
 QuantizeOptions::QuantizeOptions(const ConvertOptions& options, Encoding base, FindType find)

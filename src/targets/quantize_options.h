@@ -1,6 +1,7 @@
 // --quantize and the options that depend on it, parsed and checked.
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
 #include "base/name_pattern.h"
@@ -17,7 +18,9 @@ class TypePatterns {
  public:
   TypePatterns(const ConvertOptions& options, FindType find);
 
-  bool empty() const { return patterns_.empty(); }
+  bool empty() const { return patterns_.empty() && names_.empty(); }
+  // Gives a type to the tensor of exactly that name, ahead of all patterns.
+  void add_name(const std::string& name, Encoding type) { names_.insert_or_assign(name, type); }
   // Returns the type of the first pattern that is found in the name.
   std::optional<Encoding> match(const std::string& name);
   void warn_of_unmatched(const WarningHandler& on_warning) const;
@@ -30,6 +33,18 @@ class TypePatterns {
     bool has_matched = false;
   };
   std::vector<Pattern> patterns_;
+  std::unordered_map<std::string, Encoding> names_;
+};
+
+// The value of --fit.
+struct FitSize {
+  // Throws std::invalid_argument.
+  static FitSize parse(std::string_view text);
+  // Returns the size of that many weights. It is only for a size that `is_per_weight`.
+  uint64_t bytes_for(uint64_t weights) const;
+
+  uint64_t amount;  // In bytes, or else in millionths of a bit for each weight.
+  bool is_per_weight;
 };
 
 struct ImatrixOptions {
@@ -59,6 +74,10 @@ struct QuantizeOptions {
   bool double_quant;
   bool dry_run;
   bool only_copy = false;  // The name is GGUF's COPY, which changes no type.
+  // With --fit, `name` is a mix under which `patterns` apply, and those get a type for every tensor. The output is
+  // labelled as `fitted_mix`.
+  std::optional<FitSize> fit;
+  std::string fitted_mix;
 };
 
 // Throws std::invalid_argument for an option that lacks another option which it depends on.

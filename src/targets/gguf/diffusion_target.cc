@@ -13,6 +13,7 @@
 #include "encodings/ggml.h"
 #include "formats/gguf/gguf.h"
 #include "models/diffusion/layouts.h"
+#include "targets/gguf/calibration.h"
 #include "targets/gguf/diffusion_mixes.h"
 #include "targets/gguf/imatrix.h"
 #include "targets/gguf/missing_importance.h"
@@ -68,6 +69,7 @@ class DiffusionAssigner {
   }
 
   Assignment assign() {
+    check_calibration(request_);
     Assignment result;
     for (const Tensor& tensor : request_.tensors) result.outputs.push_back({{tensor, unquantized_type(tensor)}});
     if (quantizes_diffusion_model(options_)) quantize(*options_.quantize, result);

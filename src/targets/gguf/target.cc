@@ -17,8 +17,10 @@
 namespace ferry::gguf {
 namespace {
 
-// Returns the mix that --quantize names, or else the mix whose matrices are all the --dtype, or else null.
+// Returns the mix that --fit came nearest to, or that --quantize names, or whose matrices are all the --dtype, or null.
 const llama_quantize::Mix* mix_of(const TypeOptions& options) {
+  if (options.quantize && !options.quantize->fitted_mix.empty())
+    return &llama_quantize::find_mix(options.quantize->fitted_mix);
   if (options.quantize) return &llama_quantize::find_mix(options.quantize->name);
   return options.dtype ? llama_quantize::plain_mix(*options.dtype) : nullptr;
 }
