@@ -130,7 +130,6 @@ class SbsWriter:
 _Progress = Callable[[int, int], object] | None
 _Keywords = dict[str, Any]
 _Entry = tuple[str, tuple[int, ...], str, str, int]
-_Errors = dict[str, tuple[float, float, float]]
 _Fit = tuple[int, str, list[str], dict[str, float]]
 _Report = tuple[
     str,

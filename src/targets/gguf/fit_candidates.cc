@@ -24,14 +24,15 @@ struct FitType {
   double usual_error;
 };
 
-// The ternary types and mxfp4 are left out. They are for models that were trained in them.
+// The ternary types and mxfp4 are left out. They are for models that were trained in them. bf16 is listed with the
+// error of f16 so that both are measured, as many weights in f32 have been widened from it.
 std::span<const FitType> fit_types() {
   static const FitType types[] = {
       {kIQ1_S, 0.22},       {kIQ1_M, 0.19},   {kIQ2_XXS, 0.12},  {kIQ2_XS, 0.09},   {kIQ2_S, 0.07},
       {kQ2_K, 0.075},       {kIQ3_XXS, 0.04}, {kQ3_K, 0.022},    {kIQ3_S, 0.024},   {kIQ4_XS, 0.0059},
       {kQ4_0, 0.0068},      {kQ4_K, 0.005},   {kIQ4_NL, 0.0057}, {kQ4_1, 0.005},    {kQ5_K, 0.0013},
       {kQ5_0, 0.0017},      {kQ5_1, 0.0012},  {kQ6_K, 0.00031},  {kQ8_0, 0.000028}, {DType::kF16, 4e-8},
-      {DType::kBF16, 3e-6},
+      {DType::kBF16, 4e-8},
   };
   return types;
 }

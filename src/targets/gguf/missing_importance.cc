@@ -53,8 +53,9 @@ void refuse_missing_importance(std::span<const OutputTensor> lacking, const Type
   const TypeOptions& options = request.options;
   const QuantizeOptions& quantize = options.quantize.value();
   const std::string fault = fmt::format("{} needs an importance matrix for {} in {}: {}; {}",
-                                        llama_quantize::find_mix(quantize.name).name, count_of(names.size(), "tensor"),
-                                        fmt::join(types, " or "), quote_some(names), importance_cure(lacking, request));
+                                        quantize.fit ? "--fit" : llama_quantize::find_mix(quantize.name).name,
+                                        count_of(names.size(), "tensor"), fmt::join(types, " or "), quote_some(names),
+                                        importance_cure(lacking, request));
   if (!quantize.dry_run || options.report) throw Error(fault);
   warn(options.on_warning, "this job would fail: {}", fault);
 }

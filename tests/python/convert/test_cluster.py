@@ -73,6 +73,7 @@ def assert_as_on_one_machine(client, source, name, **options):
         ("m.safetensors", {"max_shard_size": "200KB", "metadata": {"a": 1}}),
         ("m.gguf", {"max_shard_size": 100_000, "quantize": "Q4_K_M", "lora": "adapter"}),
         ("m.gguf", {"quantize": "IQ4_XS", "imatrix": {"blk.0.ffn_up.weight": np.arange(1, 257, dtype="f4")}}),
+        ("m.gguf", {"max_shard_size": 100_000, "fit": "5bpw", "tensor_type": {"attn_v": "q8_0"}}),
         ("m.npz", {"compress": True, "include": "*.0.*"}),
     ],
 )
