@@ -71,7 +71,7 @@ class Recorder(TorchFunctionMode):
         if not (routes := self._routes_of(matrix)) or not inputs.numel():
             return None
         rows = inputs.reshape(-1, inputs.shape[-1])
-        outputs: Tensor = _Product.apply(rows, matrix, lambda *args: self._add(routes, *args))  # type: ignore[no-untyped-call]
+        outputs: Tensor = _Product.apply(rows, matrix, lambda *args: self._add(routes, *args))
         return (outputs if bias is None else outputs.add_(bias)).view(*inputs.shape[:-1], len(matrix))
 
     def _routes_of(self, matrix: Tensor) -> list[Route]:

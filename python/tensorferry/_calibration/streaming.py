@@ -131,7 +131,7 @@ class StreamedWeights:
             flat = tokens.flatten()
             rows = tables[0][flat.cpu()].to(self._device, torch.float32).requires_grad_(torch.is_grad_enabled())
             if rows.requires_grad and (on_lookup := self.on_lookup):
-                rows.register_hook(lambda gradients: on_lookup(name, flat, gradients))  # type: ignore[no-untyped-call]
+                rows.register_hook(lambda gradients: on_lookup(name, flat, gradients))
             self._set(name, rows)
             try:
                 return forward(torch.arange(len(flat), device=self._device).view(tokens.shape))
