@@ -53,7 +53,7 @@ class Judge:
             with self.logits.open("rb") as file:
                 header = file.read(20)  # A magic, then the sizes of the context and the vocabulary, and the chunks.
             if len(header) < 20:
-                sys.exit(f"llama-perplexity could not use {self.text}:\n{output[-500:]}")
+                sys.exit(f"llama-perplexity could not use {self.text}; it needs {2 * CONTEXT} tokens\n{output[-500:]}")
             return {"chunks": struct.unpack("<8s3i", header)[3]}
 
         return int(self.reference.result(record, self.logits.name)["chunks"])
