@@ -115,7 +115,7 @@ Outcome encode_with_moments(const PassTarget& target, uint64_t first, uint64_t c
 bool suits_moments_of(const PassTarget& target, const PassTarget& other) {
   const std::shared_ptr<const Moments>& moments = target.options.moments;
   return !moments || (other.tensor->shape() == target.tensor->shape() && !spans_rows(other.encoding) &&
-                      (!other.options.moments || other.options.moments == moments));
+                      !other.options.importance && (!other.options.moments || other.options.moments == moments));
 }
 
 }  // namespace
@@ -386,9 +386,7 @@ uint64_t Pass::run_with_feedback(uint64_t piece, const Output& output) {
       const uint64_t count = std::min(step, values - done);
       const std::byte* in = elements.bytes().data() + stored.nbytes(done);
       const Scratch out(type.nbytes(count));
-      const Scratch floats(options.importance ? count * sizeof(float) : 0);
-      if (options.importance) transcode(stored, in, count, DType::kF32, floats.bytes().data());
-      const Input input{first + done, count, in, options.importance ? floats.bytes().data() : nullptr};
+      const Input input{first + done, count, in, nullptr};
       output.emit(i, type.nbytes(input.first), {convert(i, input, out.bytes().data(), deviation), type.nbytes(count)});
     }
     if (options.measure) tallies_[i].deviation.add(piece, deviation);

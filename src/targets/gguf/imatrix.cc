@@ -108,10 +108,7 @@ Imatrix open_all_entries(const ImatrixOptions& options, const StageOptions& stag
       read_legacy(source, stage.limits, imatrix);
     }
   }
-  for (const Tensor& tensor : options.entries) {
-    imatrix.entries[tensor.name()] = std::make_shared<Importance>(tensor);
-    imatrix.moments.erase(tensor.name());
-  }
+  for (const Tensor& tensor : options.entries) imatrix.entries[tensor.name()] = std::make_shared<Importance>(tensor);
   return imatrix;
 }
 

@@ -15,6 +15,7 @@ from distributed import Client, LocalCluster
 import tensorferry as ferry
 from judges import checkpoints, rasters
 from judges.arrays import gaussian
+from judges.calibrations import write_calibration
 from judges.folders import write_adapter, write_folder
 from judges.mock_server import Reply
 from judges.programs import ROOT, run
@@ -82,6 +83,13 @@ def test_the_bytes_are_those_of_one_machine(client, name, options):
     assert_as_on_one_machine(client, "hf", name, **options)
     if name != "out/":
         assert_as_on_one_machine(client, "hf", name, **options)  # Over the old output.
+
+
+def test_every_worker_uses_the_calibration(client):
+    ferry.convert(write_folder(), "whole.gguf")
+    write_calibration(Path("calibration.gguf"), Path("whole.gguf"))
+    options = {"quantize": "Q4_0", "calibration": "calibration.gguf", "max_shard_size": 50_000, "report": True}
+    assert_as_on_one_machine(client, "hf", "m.gguf", **options)
 
 
 def test_progress_and_warnings_reach_the_caller(client):
