@@ -34,6 +34,6 @@ class StripRounder {
 
 // Each of these returns null for a type that it does not know.
 std::unique_ptr<StripRounder> level_rounder(Encoding encoding);  // The types that round each value on its own.
-std::unique_ptr<StripRounder> grid_rounder(Encoding encoding);   // IQ2 and IQ3, which round several values together.
+std::unique_ptr<StripRounder> grid_rounder(Encoding encoding);   // IQ1 to IQ3, which round several values together.
 
 }  // namespace ferry
