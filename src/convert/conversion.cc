@@ -9,6 +9,7 @@
 #include "convert/fit.h"
 #include "convert/read_once.h"
 #include "engine/losses.h"
+#include "io/file_sink.h"
 #include "io/paths.h"
 #include "targets/gguf/imatrix.h"
 #include "tensor/archive_details.h"
@@ -89,6 +90,8 @@ Plan plan_mmproj(Untyped& untyped, const Job& job, const WarningHandler& on_warn
 }
 
 FitChoice fit_model(Untyped& untyped, const Imatrix& imatrix, const Job& job) {
+  // Measuring may take minutes, so the commonest faults of a destination are found before it.
+  if (!job.destination.empty() && !job.to_folder()) check_replaceable(job.destination);
   const uint64_t mmproj_size = untyped.mmproj ? plan_mmproj(untyped, job, {}).report.files[0].size : 0;
   return choose_fit(untyped.model, untyped.route, imatrix, job, mmproj_size,
                     [&](const TypeOptions& types) { return plan_model(untyped, imatrix, job, types, {}).report; });

@@ -12,6 +12,7 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
+#include "base/pages.h"
 #include "base/scratch.h"
 #include "encodings/transcode.h"
 #include "tensor/runs.h"
@@ -24,6 +25,9 @@ constexpr uint64_t kMostSampledRows = 256;
 constexpr uint64_t kMostSampledValues = 1 << 18;
 constexpr uint64_t kPooledForEachSampled = 4;
 constexpr uint64_t kMostSampledMatrices = 16;
+// A few huge activations of a few tokens can make up nearly all of a matrix's importance, and would hide the errors
+// that all other tokens meet. So the unweighted relative error has this share in the result.
+constexpr double kUnweightedShare = 0.25;
 
 struct Draw {
   uint64_t index;
@@ -128,22 +132,27 @@ class RowSample {
     const std::vector<Draw> pool = draw_stratified(shape.rows, kPooledForEachSampled * count,
                                                    [&](uint64_t row) { return sensitivity(row, false); });
     const ReadAhead ahead(reads_of_rows(subject.tensor, matrix * shape.rows, pool));
-    values_.resize(pool.size() * columns_);
+    memory_ = allocate_blocks(std::array{pool.size() * columns_ * uint64_t{sizeof(float)}})[0];
+    values_ = {reinterpret_cast<float*>(memory_.get()), pool.size() * columns_};
     std::vector<double> sizes;
+    double plain_squares = 0;
     for (const Draw& row : pool) {
       poll_this_thread();
       const std::span<float> values = values_of(sizes.size());
       reader.read_floats((matrix * shape.rows + row.index) * shape.length, columns_, values.data());
       const double squares = weighted_squares(values, {});
       if (!std::isfinite(squares)) throw_if_fault(Fault::kNotFinite, subject.tensor.name(), DType::kF32);
+      plain_squares += row.weight * squares;
       squares_ += row.weight * (importance_.empty() ? squares : weighted_squares(values, importance_));
       sizes.push_back(row.weight * sensitivity(row.index, false) * squares);
     }
+    const double even = plain_squares > 0 ? squares_ / plain_squares : 0;
+    for (float& value : importance_) value += static_cast<float>(kUnweightedShare * (even - value));
     for (const auto& [place, weight] : draw_stratified(pool.size(), count, [&](uint64_t i) { return sizes[i]; })) {
       if (place != rows_.size()) std::ranges::copy(values_of(place), values_of(rows_.size()).begin());
       rows_.push_back({pool[place].index, pool[place].weight * weight});
     }
-    values_.resize(rows_.size() * columns_);
+    values_ = values_.first(rows_.size() * columns_);
   }
 
   // These two are estimates for the whole matrix.
@@ -165,7 +174,7 @@ class RowSample {
   }
 
  private:
-  std::span<float> values_of(size_t place) { return std::span(values_).subspan(place * columns_, columns_); }
+  std::span<float> values_of(size_t place) const { return values_.subspan(place * columns_, columns_); }
   double sensitivity(uint64_t row, bool with_feedback) const {
     return subject_.moments ? sensitivities_[with_feedback ? 1 : 0][row] : 1;
   }
@@ -207,7 +216,8 @@ class RowSample {
   std::array<std::vector<float>, 2> sensitivities_;  // Without and with feedback among the rows.
   std::vector<float> importance_;
   std::vector<Draw> rows_;
-  std::vector<float> values_;
+  std::shared_ptr<std::byte> memory_;  // Unlike the heap's, it goes back to the system before the conversion starts.
+  std::span<float> values_;
   double squares_ = 0;
 };
 
@@ -244,6 +254,20 @@ std::vector<double> run_trials(const TrialSubject& subject, std::span<const Tria
   const double divisor = subject.moments ? 2 : squares > 0 ? squares : 1;
   for (double& loss : losses) loss /= divisor;
   return losses;
+}
+
+double sampled_mean_square(const Tensor& tensor) {
+  const TrialSubject subject{tensor};
+  const SampleShape shape(subject, false);
+  const RowSample sample(subject, shape, RunReader(tensor, {.poll = poll_this_thread}), 0);
+  return sample.squares() / static_cast<double>(shape.rows * shape.columns);
+}
+
+double squared_length_after_norm(const Tensor& weights) {
+  std::vector<float> values(std::min(weights.size(), kMostSampledValues));
+  RunReader(weights, {.poll = poll_this_thread}).read_floats(0, values.size(), values.data());
+  for (float& value : values) value *= value;
+  return std::sqrt(static_cast<double>(values.size()) * weighted_squares(values, {}));
 }
 
 }  // namespace ferry

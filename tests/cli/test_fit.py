@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from judges import diffusion
 from judges.arrays import gaussian
 from judges.calibrations import (
     calibration_parts,
@@ -99,6 +100,13 @@ def test_each_form_of_the_least_size_works(basis):
         assert bits_of("blk.0.ffn_up.weight") < (3 if basis == "weights" else 2)
 
 
+def test_the_sources_shards_are_kept_and_counted():
+    convert(write_model(IN, rows=8), Path("split.gguf"), "--max-shard-size", "30kB")
+    shards = sorted(Path().glob("split-*"))
+    assert 29_000 < fit(30_000, "--keep-split", source=shards[0]) <= 30_000
+    assert len(list(Path().glob("out-*"))) == len(shards) > 1
+
+
 def test_units():
     write_model(IN, rows=32)
     weights = inspect(IN)["parameters"]
@@ -160,7 +168,7 @@ def test_the_file_type_is_that_of_the_mix_of_the_same_size(mix, number):
 
 @pytest.mark.parametrize("experts", [0, 6])
 def test_the_true_loss_falls_with_the_size_and_is_as_expected(experts):
-    write_model(IN, layers=1, experts=experts, rows=96 if experts else None, hidden=256)
+    write_model(IN, layers=1, experts=experts, rows=96 if experts else 256, hidden=256)
     moments = write_calibration(CALIBRATION, IN)
     losses = []
     for bits in 3, 3.5, 4, 4.5, 5, 6:
@@ -295,9 +303,11 @@ def test_wrong_usage(destination, options, cause):
     assert cause in refusal("1GB", *options.split(), status=2, destination=destination)
 
 
-def test_loose_tensors_and_the_calibration_of_another_model_are_refused():
+def test_what_is_no_language_model_and_the_calibration_of_another_model_are_refused():
     save_file({"w": gaussian(32, 256)}, "in.safetensors")
     assert "language models" in refusal("1GB", source="in.safetensors")
+    save_file(diffusion.random_weights(diffusion.flux()), "in.safetensors")
+    assert "diffusion model" in refusal("1GB", source="in.safetensors")
     write_calibration(CALIBRATION, write_model(Path("other.gguf"), rows=16))
     write_model(IN, rows=32)
     assert "calibration" in refusal("5bpw", "--calibration", CALIBRATION)

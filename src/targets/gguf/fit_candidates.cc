@@ -69,7 +69,7 @@ class CandidateFinder {
 
   FitTensor describe(const Tensor& tensor) const {
     const Encoding exact = exact_type_of(tensor);
-    FitTensor result{{tensor}, {}, priors_.of(tensor)};
+    FitTensor result{{tensor}, {}, 0};
     if (!is_held_by_its_blocks(tensor, request_)) {
       result.subject = {tensor, weighting_for(tensor, kQ4_0, request_).importance, moments_of(tensor, request_)};
       for (const auto& [type, usual_error] : fit_types()) {
@@ -79,8 +79,9 @@ class CandidateFinder {
           result.candidates.push_back({{type, importance, moments}, size_in(tensor, type), usual_error});
       }
     }
+    if (!result.candidates.empty() && !result.subject.moments)
+      result.prior = priors_.of(tensor) * (request_.imatrix.moments.empty() ? 1 : kCautionWithoutMoments);
     result.candidates.push_back({{exact}, size_in(tensor, exact), 0});
-    if (!request_.imatrix.moments.empty()) result.prior *= kCautionWithoutMoments;
     return result;
   }
 

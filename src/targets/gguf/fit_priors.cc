@@ -5,15 +5,20 @@
 #include "targets/gguf/fit_priors.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/names.h"
+#include "engine/trials.h"
 #include "targets/gguf/llama_types.h"
 
 namespace ferry::gguf {
 namespace {
 
 constexpr double kPriorOfLayers = 8;
-constexpr double kPriorOfHead = 3;
+// The head's prior is computed. These are its bounds, and its value for a model with no final norm to compute it from.
+constexpr double kLeastPriorOfHead = 1;
+constexpr double kUsualPriorOfHead = 3;
+constexpr double kMostPriorOfHead = 1000;
 constexpr double kPriorOfEmbedding = 0.4;
 
 constexpr double kQueryShare = 0.05;
@@ -41,16 +46,32 @@ constexpr std::pair<std::string_view, double> kRoleShares[] = {
 // The first and the last layers are the most sensitive.
 double depth_factor(int layer, int layers) { return layer == 0 || layer == layers - 1 ? 1.5 : 1; }
 
-// An encoder has no head, and says so by its attention.
-bool is_causal(const Metadata& model) {
-  const Value* causal = model.find(model.require<std::string>("general.architecture") + ".attention.causal");
-  return causal == nullptr || causal->get_if<bool>() == nullptr || *causal->get_if<bool>();
+template <class T>
+T hyperparameter_or(const Metadata& model, const char* key, T otherwise) {
+  const Value* value = model.find(model.require<std::string>("general.architecture") + key);
+  return value != nullptr && value->get_if<T>() != nullptr ? *value->get_if<T>() : otherwise;
+}
+
+// The head's errors go straight into the logits, where noise adds half its variance to the divergence. That variance
+// differs a hundredfold between models, with the magnitudes of the head's weights and inputs.
+double prior_of_head(const Tensor& head, const TypeRequest& request) {
+  const auto norm = std::ranges::find(request.tensors, "output_norm.weight", &Tensor::name);
+  if (norm == request.tensors.end() || !is_floating(norm->encoding()) || norm->size() != head.shape().back())
+    return kUsualPriorOfHead;
+  // Some architectures multiply by the scale and others divide by it, always to make the logits smaller.
+  const double given = hyperparameter_or(*request.model, ".logit_scale", 1.0F);
+  const double scale = given > 1 ? 1 / given : given > 0 ? given : 1;
+  const double prior = scale * scale * sampled_mean_square(head) * squared_length_after_norm(*norm) / 2;
+  return std::isnan(prior) ? kUsualPriorOfHead : std::clamp(prior, kLeastPriorOfHead, kMostPriorOfHead);
 }
 
 }  // namespace
 
+// An encoder has no head, and says so by its attention.
 FitPriors::FitPriors(const TypeRequest& request)
-    : embedding_is_head_(llama_quantize::has_tied_head(request.tensors) && is_causal(*request.model)) {
+    : request_(request),
+      embedding_is_head_(llama_quantize::has_tied_head(request.tensors) &&
+                         hyperparameter_or(*request.model, ".attention.causal", true)) {
   int last = 0;
   for (const Tensor& tensor : request.tensors) {
     names_.insert(tensor.name());
@@ -61,8 +82,8 @@ FitPriors::FitPriors(const TypeRequest& request)
 
 double FitPriors::of(const Tensor& tensor) const {
   const std::string& name = tensor.name();
-  if (name == "output.weight") return kPriorOfHead;
-  if (name == "token_embd.weight" && embedding_is_head_) return kPriorOfHead + kPriorOfEmbedding;
+  if (name == "output.weight") return prior_of_head(tensor, request_);
+  if (name == "token_embd.weight" && embedding_is_head_) return prior_of_head(tensor, request_) + kPriorOfEmbedding;
   if (llama_quantize::is_head_or_embedding(name)) return kPriorOfEmbedding;
   const int layer = llama_quantize::block_of(name);
   const double of_layer = kPriorOfLayers / layers_ * (layer < 0 ? 1 : depth_factor(layer, layers_));

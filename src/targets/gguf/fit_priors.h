@@ -13,12 +13,14 @@ class FitPriors {
   // The request must be a model's, and outlive this object.
   explicit FitPriors(const TypeRequest& request);
 
-  // Returns the KL divergence that the tensor is expected to add, divided by its relative squared error.
+  // Returns the KL divergence that the tensor is expected to add, divided by its relative squared error. The tensor
+  // must have values. For the head, this reads some of them.
   double of(const Tensor& tensor) const;
 
  private:
   double share_in_layer(const std::string& name) const;
 
+  const TypeRequest& request_;
   std::set<std::string_view> names_;
   int layers_ = 1;
   bool embedding_is_head_;

@@ -191,6 +191,13 @@ def test_a_mix_leaves_mxfp4_alone(mix):
     assert_runs_as(load_mxfp4("back"), decoded_by_llama_cpp("ours.gguf"))
 
 
+def test_fit_leaves_mxfp4_alone_unless_it_may_requantize():
+    write_mxfp4(**WIDE)
+    assert experts_in(convert("hf", Path("fit.gguf"), "--fit", "5bpw")) == ggml_experts()
+    assert "--allow-requantize" in run("convert", "hf", "fit.gguf", "--fit", "3.5bpw", status=1).stderr
+    assert experts_in(convert("hf", Path("fit.gguf"), "--fit", "3.5bpw", "--allow-requantize")) != ggml_experts()
+
+
 def test_mxfp4_changes_only_if_its_type_is_named():
     write_mxfp4()
     assert experts_in(convert("hf", Path("dtype.gguf"), "--dtype", "f16")) == ggml_experts()
