@@ -2,6 +2,9 @@
 // belongs to the matrix's role, and the layers divide a fixed total among them. That is what carries over to other
 // shapes: a matrix that is small for its role, such as the values of grouped attention or a shared expert, is cheap to
 // improve, and a stack of experts is costly.
+//
+// The shares are near the medians of calibrations of GPT-2 and SmolLM2-135M. They lean toward the values and ffn_down,
+// which llama.cpp's mixes favour in larger models.
 #include "targets/gguf/fit_priors.h"
 
 #include <algorithm>
@@ -14,18 +17,18 @@
 namespace ferry::gguf {
 namespace {
 
-constexpr double kPriorOfLayers = 8;
+constexpr double kPriorOfLayers = 10;
 // The head's prior is computed. These are its bounds, and its value for a model with no final norm to compute it from.
 constexpr double kLeastPriorOfHead = 1;
 constexpr double kUsualPriorOfHead = 3;
 constexpr double kMostPriorOfHead = 1000;
 constexpr double kPriorOfEmbedding = 0.4;
 
-constexpr double kQueryShare = 0.05;
-constexpr double kKeyShare = 0.06;
-constexpr double kValueShare = 0.2;
-constexpr double kGateShare = 0.14;
-constexpr double kUpShare = 0.19;
+constexpr double kQueryShare = 0.06;
+constexpr double kKeyShare = 0.08;
+constexpr double kValueShare = 0.18;
+constexpr double kGateShare = 0.16;
+constexpr double kUpShare = 0.2;
 // A role that is not listed, such as those of a state-space layer, is taken to be among the more sensitive.
 constexpr double kOtherShare = 0.25;
 
@@ -36,15 +39,21 @@ constexpr std::pair<std::string_view, double> kRoleShares[] = {
     {"attn_q", kQueryShare},
     {"attn_k", kKeyShare},
     {"attn_v", kValueShare},
-    {"attn_output", 0.12},
+    {"attn_output", 0.08},
     {"ffn_gate_up", kGateShare + kUpShare},
     {"ffn_gate", kGateShare},
     {"ffn_up", kUpShare},
     {"ffn_down", 0.24},
 };
 
-// The first and the last layers are the most sensitive.
-double depth_factor(int layer, int layers) { return layer == 0 || layer == layers - 1 ? 1.5 : 1; }
+// The feed-forward networks at both ends of a model make and remove its huge activations, and can be a hundred times
+// as sensitive as the rest. Which of them do varies, so all get a little more.
+double depth_factor(std::string_view name, int layer, int layers) {
+  const bool is_early = layer < (layers + 9) / 10;
+  if (name.find(".ffn_") == std::string_view::npos) return is_early && name.ends_with("attn_output.weight") ? 2 : 1;
+  const int later = layers - 1 - layer;
+  return later == 0 ? 6 : later < (layers + 9) / 10 ? 3 : is_early ? 1.7 : 1;
+}
 
 template <class T>
 T hyperparameter_or(const Metadata& model, const char* key, T otherwise) {
@@ -86,7 +95,7 @@ double FitPriors::of(const Tensor& tensor) const {
   if (name == "token_embd.weight" && embedding_is_head_) return prior_of_head(tensor, request_) + kPriorOfEmbedding;
   if (llama_quantize::is_head_or_embedding(name)) return kPriorOfEmbedding;
   const int layer = llama_quantize::block_of(name);
-  const double of_layer = kPriorOfLayers / layers_ * (layer < 0 ? 1 : depth_factor(layer, layers_));
+  const double of_layer = kPriorOfLayers / layers_ * (layer < 0 ? 1 : depth_factor(name, layer, layers_));
   return of_layer * share_in_layer(name);
 }
 
