@@ -1,6 +1,7 @@
 """tensorferry-calibrate on tiny models, judged by llama-imatrix and by a plain backward pass."""
 
 import json
+import logging
 import os
 import shutil
 import weakref
@@ -18,7 +19,7 @@ from judges.folders import edit_json, edit_weights, weights_of
 from judges.gguf_files import read_tensors
 from judges.programs import convert, run_peer, run_python
 from judges.tiny_models import SIZES, load, random_model, random_wrapper, save
-from tensorferry._calibration import command, job, passes, recorder, streaming
+from tensorferry._calibration import command, job, moments, passes, recorder, streaming
 
 S, F = "sliding_attention", "full_attention"
 GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 16}
@@ -109,18 +110,28 @@ def test_the_importance_is_llama_imatrixs(calibrated):
         assert np.linalg.norm(ours.ravel() - expected.ravel()) < 0.02 * np.linalg.norm(expected), name
 
 
+def weighted_sums(inputs, gradients):
+    return inputs.T @ (inputs * (gradients**2).sum(1, keepdims=True))
+
+
 def test_the_moments_are_those_of_a_plain_backward_pass(calibrated):
     generator, tensors = torch.Generator().manual_seed(0), calibrated.tensors
     uniforms = torch.cat([torch.rand(4, 64, generator=generator) for _ in range(2)])
     seen, lookups = plain_moments.plain_pass(calibrated.model, calibrated.tokens, uniforms)
     compared = 0
     for name, stored in ferry.load(calibrated.folder / "model.gguf").items():
+        if stored.ndim == 3 and "_exps" in name and stored.shape[2] % 32 == 0:
+            expert = tensors[f"{name}.counts"].argmax()
+            inputs, gradients = plain_moments.in_order_of(stored[expert], seen)
+            plain_moments.assert_proportional_off_diagonal(
+                plain_moments.stored_input_moments(tensors, name, expert), weighted_sums(inputs, gradients) / 512
+            )
         if stored.ndim != 2 or stored.shape[1] % 32:
             continue
         found, expected = plain_moments.in_order_of(stored, seen), 0
         if found:
             inputs, gradients = found
-            expected = inputs.T @ (inputs * (gradients**2).sum(1, keepdims=True))
+            expected = weighted_sums(inputs, gradients)
         if name == "token_embd.weight":
             expected = expected + (lookups.T @ lookups).numpy()
         elif found and len(stored) > 1:
@@ -133,6 +144,32 @@ def test_the_moments_are_those_of_a_plain_backward_pass(calibrated):
         assert np.array_equal(tensors[f"{name}.sample"], stored[len(stored) // 2, :256])
         compared += 1
     assert compared >= 9
+
+
+@pytest.mark.parametrize("magnitude", [1e-10, 1, 1e14])
+def test_each_span_of_columns_and_of_rows_is_factored(magnitude, monkeypatch):
+    monkeypatch.setattr(moments, "WIDEST_SPAN", 96)
+    monkeypatch.setattr(moments, "MOST_SPAN_ROWS", 48)
+    rng, sums = np.random.default_rng(0), moments.WeightMoments(1, 80, 160, torch.device("cpu"))
+    inputs, gradients = (rng.normal(size=(4096, 8)) @ rng.normal(size=(8, size)) for size in (160, 80))
+    inputs *= magnitude
+    sums.add(*(torch.tensor(array).float() for array in (inputs, gradients, 0 * inputs)))
+    tensors = {f"w.{suffix}": tensor.double().numpy() for suffix, tensor in sums.tensors(4096).items()}
+    tensors |= {name: tensors[name].astype(int) for name in ("w.spans", "w.in_order", "w.out_order")}
+    assert tensors["w.spans"].tolist() == [3, 48]
+    expected = weighted_sums(inputs, gradients) / 4096
+    expected[:96, 96:] = expected[96:, :96] = 0
+    plain_moments.assert_proportional_off_diagonal(plain_moments.stored_input_moments(tensors, "w"), expected)
+
+    blocks = iter(tensors["w.out_feedback"])
+    for first, size in ((0, 48), (48, 32)):
+        rows = first + tensors["w.out_order"][first : first + size]
+        exact = gradients[:, rows].T @ gradients[:, rows] / (gradients**2).sum()
+        damped = exact + np.diag(0.4 * exact.diagonal() + 0.02 * np.median(exact.diagonal()))
+        inverse = np.linalg.inv(plain_moments.unit_upper(blocks, size, 16))
+        rest = inverse @ damped @ inverse.T
+        assert np.allclose(rest.diagonal() / 1.4, tensors["w.out_moments"][rows], 0.02, 0)
+        assert np.abs(rest[:16, 16:]).max() < 0.02 * np.abs(damped[:16, 16:]).max()
 
 
 def test_llama_quantize_takes_it_as_an_importance_matrix():
@@ -163,6 +200,18 @@ def test_it_lowers_the_divergence_on_other_text(family):
     tokens = torch.tensor(other[:2048]).view(-1, 64)
     ours, theirs = (divergence(model, tokens, flag, "calibration") for flag in ("--calibration", "--imatrix"))
     assert ours < 0.9 * theirs
+
+
+def test_a_narrow_model_gains_from_a_short_text():
+    model, tokenizer = write("Llama"), transformers.AutoTokenizer.from_pretrained("hf")
+    Path("short.txt").write_text(tokenizer.decode(tokenizer(write_text().read_text()).input_ids[1:560]))
+    assert ferry.calibrate("hf", "calibration", "short.txt", context=64, threads=1).tokens < 700
+    tokens = torch.tensor(tokenizer("\n".join(vocabularies.CORPUS[1000:1400])).input_ids[:2048]).view(-1, 64)
+    ours, theirs = (divergence(model, tokens, flag, "calibration") for flag in ("--calibration", "--imatrix"))
+    assert ours < 0.9 * theirs
+    Path("short.txt").write_text(Path("short.txt").read_text()[:300])
+    with pytest.raises(ferry.Error, match="needs 512"):
+        ferry.calibrate("hf", "calibration", "short.txt", context=64)
 
 
 def test_rarely_used_experts_get_no_worse():
@@ -211,21 +260,21 @@ def test_a_model_too_large_to_keep_gives_the_same_text_and_like_moments(monkeypa
 
 
 def test_only_one_layers_matrices_and_moments_are_alive(monkeypatch):
-    matrices, moments, counts = weakref.WeakValueDictionary(), weakref.WeakValueDictionary(), []
+    matrices, sums, counts = weakref.WeakValueDictionary(), weakref.WeakValueDictionary(), []
 
     def watching(function, alive):
         def watched(*args, **kwargs):
             result = function(*args, **kwargs)
             if getattr(result, "ndim", 2) > 1:
                 alive[id(result)] = result
-            counts.append((len(matrices), len(moments)))
+            counts.append((len(matrices), len(sums)))
             return result
 
         return watched
 
     write("Llama", num_hidden_layers=6)
     monkeypatch.setattr(streaming, "read_stored", watching(streaming.read_stored, matrices))
-    monkeypatch.setattr(recorder, "WeightMoments", watching(recorder.WeightMoments, moments))
+    monkeypatch.setattr(recorder, "WeightMoments", watching(recorder.WeightMoments, sums))
     ferry.calibrate("hf", "calibration", write_text(), **SMALL)
     assert np.max(counts, 0).tolist() == [7, 7 + 1]  # The embedding's moments are kept from the head to the end.
 
@@ -291,6 +340,13 @@ def test_the_command_writes_the_functions_file(capsys):
     assert {os.stat(path).st_mode & 0o777 for path in ("calibration", "used.txt")} == {0o600}
 
 
+def test_the_command_hides_the_logs_of_other_packages(caplog, monkeypatch):
+    monkeypatch.setattr(command, "calibrate", lambda **_: logging.getLogger("other").warning("hidden"))
+    assert command.main(["hf", "out", "--quiet"]) == 0
+    logging.getLogger("other").warning("shown")
+    assert caplog.messages == ["shown"]
+
+
 @pytest.fixture
 def refusal(capsys, monkeypatch):
     """Gives a function that runs the command, checks that it fails before the long work, and returns its message."""
@@ -353,6 +409,18 @@ def test_a_folder_without_a_tokenizer_is_refused(family, refusal):
     for path in Path("hf").glob("*token*"):
         path.unlink()
     assert "tokenizer" in refusal("hf", "out")
+
+
+@pytest.mark.parametrize("has_text", [False, True])
+def test_a_tokenizer_with_more_tokens_than_the_model_is_refused(has_text):
+    write("Llama", vocab_size=128)
+    with pytest.raises(ferry.Error, match="the model has only 128 tokens"):
+        ferry.calibrate("hf", "calibration", write_text() if has_text else None, **SMALL)
+
+
+def test_an_empty_list_of_texts_is_refused():
+    with pytest.raises(ValueError, match="names no file"):
+        ferry.calibrate("hf", "calibration", text=[])
 
 
 def test_weights_that_are_not_finite_are_refused(refusal):

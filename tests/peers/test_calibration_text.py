@@ -12,6 +12,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import tokenizers
 import torch
 import transformers
 from hypothesis import given
@@ -53,7 +54,7 @@ def write(name, texts):
 
 
 def read(*paths, tokenizer=None, tokens=4096, context=128, seed=0):
-    return read_sequences(paths, tokenizer or tokenizer_of(), tokens=tokens, context=context, seed=seed)
+    return read_sequences(paths, tokenizer or tokenizer_of(), tokens=tokens, least=2048, context=context, seed=seed)
 
 
 def numbers_in(sequences, mark="a"):
@@ -289,6 +290,13 @@ def test_tokens_are_drawn_with_the_models_probabilities():
         sampling._draw(logits.expand(4000, -1), [sampling._Piece([], None, seed) for seed in range(4000)])
     )
     assert {token: count / 4000 for token, count in counts.items()} == pytest.approx(chances, abs=0.025)
+
+
+def test_a_tokenizer_may_lack_letters():
+    digits = tokenizers.Tokenizer(tokenizers.models.BPE({str(digit): digit for digit in range(10)}, []))
+    Path("a.txt").write_text("".join(random.Random(0).choices("0123456789", k=5000)))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=digits, bos_token="<s>")
+    assert read("a.txt", tokenizer=tokenizer).shape == (32, 128)
 
 
 def test_a_model_that_loops_is_made_to_go_on():

@@ -91,6 +91,8 @@ def calibrate(
     _require_extra()
     _check_numbers(tokens=(tokens, 1), context=(context, 2), threads=(threads, 1), seed=(seed, 0))
     texts = [os.fsdecode(path) for path in ([text] if isinstance(text, str | os.PathLike) else text or ())]
+    if text is not None and not texts:
+        raise ValueError("`text` names no file; give None to sample text from the model")
     outputs = [os.fsdecode(path) for path in (dst, save_text) if path is not None]
     if len(set(map(os.path.realpath, outputs))) < len(outputs):
         raise ValueError("--save-text and the calibration need different files")

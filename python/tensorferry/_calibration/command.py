@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import logging
 import platform
 import signal
 import sys
@@ -50,6 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 if the job failed, 2 for wrong usage, and 130 after Ctrl-C."""
     options = _parser().parse_args(arguments)
     _reuse_freed_memory()
+    logging.disable(logging.WARNING)  # transformers imports optional packages, such as torchao, that log as they load.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
@@ -60,6 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         has_path = isinstance(error, OSError) and error.filename is not None
         _say("error", f"{error.filename!r}: {error.strerror}" if has_path else str(error) or "out of memory")  # type: ignore[union-attr]
         return 2 if isinstance(error, ValueError) else 1
+    finally:
+        logging.disable(logging.NOTSET)
     if not options.quiet:
         size = _core.format_size(report.nbytes)
         print(f"{options.dst}: {len(report.weights)} weights, {report.tokens} tokens, {size}", file=sys.stderr)

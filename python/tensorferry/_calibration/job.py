@@ -14,7 +14,7 @@ from tensorferry._calibration.loading import load_tokenizer, quiet_transformers
 from tensorferry._calibration.output import CalibrationFile, most_file_size
 from tensorferry._calibration.passes import Runner
 from tensorferry._calibration.progress import OnProgress
-from tensorferry._calibration.request import CalibrationReport, Request, staged_text
+from tensorferry._calibration.request import CalibrationReport, Request, least_tokens, staged_text
 from tensorferry._calibration.sampling import sample_sequences
 from tensorferry._calibration.scratch import ScratchFile
 from tensorferry._calibration.text import read_sequences, text_of
@@ -77,8 +77,9 @@ def run(checkpoint: Checkpoint, request: Request, on_progress: OnProgress) -> Ca
         tokenizer = load_tokenizer(checkpoint)
         sequences = None
         if request.texts:
+            least = least_tokens(gguf)
             sequences = read_sequences(
-                request.texts, tokenizer, tokens=request.tokens, context=request.context, seed=request.seed
+                request.texts, tokenizer, tokens=request.tokens, least=least, context=request.context, seed=request.seed
             )
         stored_dtype = _plan_disk(gguf, request.tokens if sequences is None else sequences.numel(), folder)
         activations, results = (files.enter_context(contextlib.closing(ScratchFile(folder))) for _ in range(2))
@@ -87,8 +88,6 @@ def run(checkpoint: Checkpoint, request: Request, on_progress: OnProgress) -> Ca
 
         if sequences is None:
             sequences = _sample(runner, tokenizer, request, device, on_progress)
-        if (largest := int(sequences.max())) >= runner.vocabulary_size:
-            raise Error(f"the text has token {largest}, but the model has only {runner.vocabulary_size} tokens")
         output = CalibrationFile(gguf, results, *sequences.shape)
         batches = sequences.split(max(1, _batch_tokens(gguf, device) // sequences.shape[1]))
         for weight, moments in runner.moments(batches, request.seed, activations, stored_dtype, on_progress):

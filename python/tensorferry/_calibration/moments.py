@@ -4,6 +4,7 @@ docs/calibration-file.md defines H, G, strips and spans, and the tensors that `W
 constants of the damping were chosen by the loss on other kinds of text than the calibration's.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -41,8 +42,8 @@ class _SpanSums:
             for first in range(0, len(sums), panel):
                 sums[first : first + panel, first:].addmm_(part[:, first : first + panel].T, part[:, first:])
 
-    def matrices(self) -> list[Tensor]:
-        return [sums.triu() + sums.triu(1).T for sums in self._sums]
+    def matrices(self) -> Iterator[Tensor]:
+        return (sums.triu() + sums.triu(1).T for sums in self._sums)
 
 
 @dataclass
@@ -178,8 +179,8 @@ class WeightMoments:
 
     def _column_tensors(self, all_tokens: int) -> dict[str, Tensor]:
         # An expert that saw no token is taken to matter as much as one that saw a single ordinary token.
-        seen = [sums for sums in self._matrices if sums.tokens and sums.inputs is not None]
-        per_token = [_typical(sums.inputs.matrices()[0].diagonal()) / sums.tokens for sums in seen if sums.inputs]
+        seen = [(sums.inputs, sums.tokens) for sums in self._matrices if sums.tokens and sums.inputs is not None]
+        per_token = [_typical(next(inputs.matrices()).diagonal()) / tokens for inputs, tokens in seen]
         prior = _typical(torch.stack(per_token) / all_tokens if per_token else self._rounding * 0)
         orders, diagonals, feedback = zip(*(s.column_factors(all_tokens, prior) for s in self._matrices), strict=True)
         result = {"in_order": torch.stack(orders).int(), "in_moments": torch.stack(diagonals)}

@@ -40,19 +40,19 @@ class Runner:
         head = next(name for name, module in self.model.named_modules() if module is self.model.get_output_embeddings())
         if f"{head}.weight" in missing:
             raise UnsupportedError("the model has no head that predicts tokens, which calibration needs")
-        self.routes = find_routes(self.model, checkpoint, device)
-        prefix, layers = find_layers(self.model, self.routes)
+        self._routes = find_routes(self.model, checkpoint, device)
+        prefix, layers = find_layers(self.model, self._routes)
         # A vision tower is never run, so its weights may be missing.
         if lacking := sorted(name for name in missing if name.startswith(prefix.rpartition(".")[0])):
             raise UnsupportedError(f"transformers does not find the model's weight {lacking[0]!r} in the folder")
         self.weights = StreamedWeights(self.model, layers, checkpoint, device)
         self._split = SplitModel(self.model, list(layers))
-        self.vocabulary_size: int = len(self.model.get_input_embeddings().weight)
-        self._chunk = max(128, _MOST_LOGITS // self.vocabulary_size)
+        self._vocabulary_size: int = len(self.model.get_input_embeddings().weight)
+        self._chunk = max(128, _MOST_LOGITS // self._vocabulary_size)
 
     def check(self, length: int, scratch: ScratchFile) -> None:
         """Refuses a model that computes something else layer by layer than in one call."""
-        tokens = torch.randint(self.vocabulary_size, (1, length), generator=torch.Generator().manual_seed(0))
+        tokens = torch.randint(self._vocabulary_size, (1, length), generator=torch.Generator().manual_seed(0))
         tokens = tokens.to(self._device)
         with blaming_transformers("run the model"):
             expected = self._split.ordinary_logits(tokens)[0]
@@ -75,10 +75,10 @@ class Runner:
         """Yields each weight's moments as soon as they are complete. Activations are kept in `stored_dtype`."""
         values, gradients = (TensorStore(scratch, dtype, self._device) for dtype in (stored_dtype, torch.float32))
         sweep = Sweep(self._split, [tokens.to(self._device) for tokens in batches], values, gradients)
-        recorder = Recorder(self.routes, self.weights, self._gguf, self._device)
+        recorder = Recorder(self._routes, self.weights, self._gguf, self._device)
         generator = torch.Generator().manual_seed(seed)
         layers, layer_cost = range(len(self._split.layers)), self._layer_cost()
-        head_cost = _HEAD_COST * self.vocabulary_size * self._gguf.setting("embedding_length")
+        head_cost = _HEAD_COST * self._vocabulary_size * self._gguf.setting("embedding_length")
         done, total = 0, len(batches) * (len(layers) * layer_cost * (1 + _BACKWARD_COST) + head_cost)
 
         def each_batch(phase: str, cost: int, step: Callable[..., None], *layer: int) -> None:

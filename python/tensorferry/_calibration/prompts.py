@@ -25,7 +25,7 @@ def _is_bare_model(tokenizer: Any) -> bool:
 def start_tokens(tokenizer: Any) -> list[int]:
     """Returns the BOS token if llama.cpp starts each text with it, or else nothing."""
     bos = tokenizer.bos_token_id
-    return [bos] if bos is not None and (tokenizer("a")["input_ids"][0] == bos or _is_bare_model(tokenizer)) else []
+    return [bos] if tokenizer("a")["input_ids"][:1] == [bos] or (bos is not None and _is_bare_model(tokenizer)) else []
 
 
 def plain_chat(messages: list[Message], *, awaits_reply: bool = False) -> str:

@@ -12,7 +12,7 @@ from tensorferry import _core
 from tensorferry._calibration.checkpoint import GgufView
 
 DEFAULT_CONTEXT = 512
-_LEAST_TOKENS = 16384
+_DEFAULT_TOKENS = 16384
 _TOKENS_FOR_AN_EXPERT = 2048
 _MOST_TOKENS_FOR_EXPERTS = 1 << 17
 
@@ -42,7 +42,12 @@ class CalibrationReport:
 
 def default_tokens(gguf: GgufView) -> int:
     for_experts = _TOKENS_FOR_AN_EXPERT * gguf.setting("expert_count", 0) // (gguf.setting("expert_used_count") or 1)
-    return int(max(_LEAST_TOKENS, 16 * gguf.setting("embedding_length"), min(for_experts, _MOST_TOKENS_FOR_EXPERTS)))
+    return int(max(_DEFAULT_TOKENS, 16 * gguf.setting("embedding_length"), min(for_experts, _MOST_TOKENS_FOR_EXPERTS)))
+
+
+def least_tokens(gguf: GgufView) -> int:
+    """Returns how much text is enough. Moments need several tokens for each column, so a narrow model needs fewer."""
+    return int(min(max(4 * gguf.setting("embedding_length"), 512), 2048))
 
 
 def checked_context(gguf: GgufView, context: int | None) -> int:

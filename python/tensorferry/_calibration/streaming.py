@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tensorferry._calibration.checkpoint import Checkpoint
 from tensorferry._calibration.deferred import Deferred
+from tensorferry._errors import Error
 
 OnLookup = Callable[[str, Tensor, Tensor], None]
 
@@ -129,6 +130,8 @@ class StreamedWeights:
             if not tables:
                 tables.append(embedding_table(self._checkpoint, self._matrices[name]))
             flat = tokens.flatten()
+            if (largest := int(flat.max())) >= len(tables[0]):
+                raise Error(f"the tokenizer gives token {largest}, but the model has only {len(tables[0])} tokens")
             rows = tables[0][flat.cpu()].to(self._device, torch.float32).requires_grad_(torch.is_grad_enabled())
             if rows.requires_grad and (on_lookup := self.on_lookup):
                 rows.register_hook(lambda gradients: on_lookup(name, flat, gradients))

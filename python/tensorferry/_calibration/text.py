@@ -20,7 +20,6 @@ from tensorferry._calibration.prompts import encode, start_tokens
 from tensorferry._calibration.text_files import TextFile, open_text
 from tensorferry._errors import Error
 
-LEAST_TOKENS = 2048
 _SHORTEST_EXCERPT = 128
 _CHECKED_BYTES = 1 << 24  # This much is checked besides the excerpts, so a fault in a small file shows with any seed.
 _PHRASE = 8  # A token counts as a repeat if it ends a run of this many that has come before.
@@ -86,13 +85,13 @@ def _excerpts(file: TextFile, tokenizer: Any, length: int, seed: int, count: int
     return _joined(_share_out(supplies, count, length, rng), length)
 
 
-def _check_amount(tokens: list[int], wanted: int, length: int, files: list[TextFile]) -> None:
+def _check_amount(tokens: list[int], wanted: int, enough: int, length: int, files: list[TextFile]) -> None:
     subject = f"{files[0].name} holds" if len(files) == 1 else f"the {len(files)} files of text hold"
-    least = max(min(LEAST_TOKENS, wanted), length)
+    least = max(min(enough, wanted), length)
     if len(tokens) < least:
         raise Error(f"too little text: {subject} {len(tokens):,} tokens, and calibration needs {least:,}; {_ADVICE}")
     fresh = len(set(zip(*(tokens[shift:] for shift in range(_PHRASE)), strict=False)))
-    if fresh < min(LEAST_TOKENS * 3 // 4, wanted // 4):
+    if fresh < min(enough * 3 // 4, wanted // 4):
         raise Error(
             f"too little text: {subject} the same passages over and over, so that only {fresh:,} of the "
             f"{len(tokens):,} tokens read are new, and calibration needs about {least:,}; {_ADVICE}"
@@ -100,11 +99,11 @@ def _check_amount(tokens: list[int], wanted: int, length: int, files: list[TextF
 
 
 def read_sequences(
-    paths: Sequence[str | os.PathLike[str]], tokenizer: Any, *, tokens: int, context: int, seed: int
+    paths: Sequence[str | os.PathLike[str]], tokenizer: Any, *, tokens: int, least: int, context: int, seed: int
 ) -> torch.Tensor:
     """Returns `tokens // context` sequences, as int64 [sequences, context], or fewer if the files hold less.
 
-    Raises FormatError for a file that is not text, and Error if there is too little.
+    Raises FormatError for a file that is not text, and Error if more is wanted and the files lack `least` tokens.
     """
     start, rng = start_tokens(tokenizer), random.Random(seed)
     length = context - len(start)
@@ -116,7 +115,7 @@ def read_sequences(
             file.check(_CHECKED_BYTES // len(files))
         supplies: list[_Supply] = [partial(_excerpts, file, tokenizer, length, rng.getrandbits(64)) for file in files]
         taken = _joined(_share_out(supplies, wanted, length, rng), length)
-    _check_amount(taken, wanted, length, files)
+    _check_amount(taken, wanted, least, length, files)
     taken += taken[: -len(taken) % length]  # The text's beginning completes the last sequence.
     return torch.tensor([start + taken[first : first + length] for first in range(0, len(taken), length)])
 
