@@ -51,7 +51,7 @@ set_source_files_properties(base/name_pattern.cc PROPERTIES
 set_source_files_properties(codecs/deflate.cc codecs/zstd.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 set(searches encodings/ggml_grid.cc encodings/ggml_iq1.cc encodings/ggml_k.cc encodings/ggml_linear.cc encodings/ggml_lookup.cc
-  encodings/grid_rounder.cc encodings/level_rounder.cc)
+  feedback/grid_rounder.cc feedback/level_rounder.cc)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # These keep vectors in structs, and g++ compiles implicit constructors for the baseline, where Highway's NEON ones
   # cannot be inlined. They call for none of the extension's instructions.

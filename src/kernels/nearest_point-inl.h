@@ -24,8 +24,8 @@ template <size_t Dimensions>
 class NearestPoint {
  public:
   // Returns the point that is nearest to `values`, and writes the values of its levels to `found`. Distances are told
-  // apart to 1/4,000 of their range, or better. `weights` must not be negative, and no
-  // weighted square may overflow.
+  // apart to 1/4,000 of their range, or better. `weights` must not be negative, and no weighted square may
+  // overflow.
   static HWY_NOINLINE Ints find(const Codebook& codebook, const Floats* values, const float* weights, Floats* found) {
     const float* levels = codebook.levels().data();
     Ints keys[Dimensions][kLevels];

@@ -8,6 +8,7 @@
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "encodings/values.h"
+#include "feedback/exact_rows.h"
 #include "kernels/magnitude.h"
 #include "tensor/data.h"
 
@@ -33,6 +34,29 @@ bool is_permutation_of_indexes(std::span<const int32_t> order) {
     is_seen[static_cast<size_t>(index)] = true;
   }
   return true;
+}
+
+// Whether no entry of a block of D is larger than its two variances allow, with a margin for rounding.
+bool has_possible_covariances(std::span<const float> block) {
+  bool is_possible = true;
+  for (size_t i = 0; i < kStripColumns; ++i) {
+    const double limit = 1.1 * block[i * (kStripColumns + 1)];
+    for (size_t j = 0; j < kStripColumns; ++j) {
+      const double entry = block[i * kStripColumns + j];
+      is_possible &= entry * entry <= limit * block[j * (kStripColumns + 1)];
+    }
+  }
+  return is_possible;
+}
+
+float peak_of_rows(const FeedbackRows& rows) {
+  std::vector<float> values(rows.columns);
+  float peak = 0;
+  for (size_t row = 0; row < rows.count; ++row) {
+    rows.read_row(row, values.data());
+    peak = std::max(peak, largest_magnitude(values.data(), values.size()));
+  }
+  return peak;
 }
 
 }  // namespace
@@ -114,6 +138,7 @@ class Moments::Readers {
     for (size_t i = 0; i < kStripBlock; i += kStripColumns + 1) {
       if (diagonal[i] < 0) moments_.refuse(in_moments_.suffix, "has a negative variance");
     }
+    if (!has_possible_covariances(diagonal)) moments_.refuse(in_moments_.suffix, "has a correlation beyond 1");
     const uint64_t first = matrix * blocks_before(strips(), span) + blocks_before(position, span);
     read_feedback(in_feedback_, first * kStripBlock, feedback.first(position % span * kStripBlock));
   }
@@ -218,14 +243,24 @@ Outcome Moments::encode_span(Encoding encoding, uint64_t matrix, uint64_t first_
   std::vector<int32_t> order;
   FeedbackRows rows = opened->rows_of(matrix, count, read_row, order);
   rows.row_factors = {row_order, row_feedback};
-  return encode_with_feedback(encoding, rows, out);
+  return encode(encoding, rows, out);
 }
 
 Outcome Moments::encode_apart(Encoding encoding, uint64_t matrix, size_t count, const ReadRow& read_row,
                               std::byte* out) const {
   const std::shared_ptr<const Readers> opened = readers(poll_this_thread);
   std::vector<int32_t> order;
-  return encode_with_feedback(encoding, opened->rows_of(matrix, count, read_row, order), out);
+  return encode(encoding, opened->rows_of(matrix, count, read_row, order), out);
+}
+
+Outcome Moments::encode(Encoding encoding, const FeedbackRows& rows, std::byte* out) const {
+  if (encode_if_exact(encoding, rows, out)) return {};
+  const Outcome outcome = encode_with_feedback(encoding, rows, out);
+  // Every type stores many times this much, so the weights are not to blame.
+  constexpr float kModestWeight = 1024;
+  if (outcome.fault == Fault::kScaleOverflow && peak_of_rows(rows) < kModestWeight)
+    refuse("*", "has factors that make the rounding errors overflow");
+  return outcome;
 }
 
 void Moments::weigh_errors(uint64_t matrix, const ReadRow& read_errors, std::span<double> out) const {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/workers.h"
-#include "encodings/feedback.h"
+#include "feedback/feedback.h"
 #include "tensorferry/tensor.h"
 
 namespace ferry {
@@ -39,7 +39,8 @@ class Moments {
   // file are copied to temporary storage. Without this, each call downloads them.
   std::shared_ptr<const void> open(const Poll& poll) const { return readers(poll); }
 
-  // Encodes `count` rows of a matrix, from `first_row` on. If `span_rows` is not 0, they must be one whole span.
+  // Encodes `count` rows of a matrix, from `first_row` on. If `span_rows` is not 0, they must be one whole span. Rows
+  // that the encoding already holds are encoded without feedback, here and in `encode_apart`.
   Outcome encode_span(Encoding encoding, uint64_t matrix, uint64_t first_row, size_t count, const ReadRow& read_row,
                       std::byte* out) const;
   // Encodes any `count` rows of a matrix, with no feedback among them.
@@ -64,6 +65,7 @@ class Moments {
   void read_spans(const FindPart& find);
 
   std::shared_ptr<const Readers> readers(const Poll& poll) const;
+  Outcome encode(Encoding encoding, const FeedbackRows& rows, std::byte* out) const;
   // Reads `count` values of a part that has no negative ones.
   std::vector<float> read_amounts(const Tensor& part, uint64_t first, uint64_t count) const;
 

@@ -9,6 +9,7 @@ import pytest
 
 from judges import gguf_files, rasters
 from judges.arrays import gaussian, random_bits
+from judges.calibrations import write_calibration
 from judges.checkpoints import SCHEMES
 from judges.folders import write_adapter, write_folder
 from judges.models import random_importance, write_imatrix, write_model
@@ -46,6 +47,14 @@ def test_each_mix(mix):
     )
     if not mix.startswith(("Q2_K_S", "IQ1", "IQ2", "IQ3_X")):  # These need the matrix.
         assert_same("convert", model, "out.gguf", "--quantize", mix)
+
+
+@pytest.mark.parametrize("encoding", [*gguf_files.WEIGHTED, "q8_0"])
+def test_error_feedback(encoding):
+    model, calibration = write_model(Path("model.gguf"), layers=1, vocab=19, rows=32), Path("calibration.gguf")
+    write_calibration(calibration, model, span_strips=6)
+    options = ["--quantize", "Q4_0", "--tensor-type", f"blk={encoding}", "--calibration", calibration]
+    assert_same("convert", model, "out.gguf", *options)
 
 
 @pytest.mark.parametrize(

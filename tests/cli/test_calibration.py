@@ -58,10 +58,12 @@ def refusal(source, *options, mix="Q4_0", calibration=CALIBRATION):
     return message
 
 
-def write_weights(path, weights, layers=1):
+def write_weights(path, weights, layers=1, drafting_layers=0):
     """Writes a Llama that has only the given matrices, in their own dtypes."""
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(layers)
+    if drafting_layers:
+        writer.add_nextn_predict_layers(drafting_layers)
     for name, weight in weights.items():
         writer.add_tensor(name, weight[0])
     finish(writer)
@@ -103,6 +105,47 @@ def test_each_expert_is_rounded_by_its_own_moments(rows, span_strips):
     (ratios,) = loss_ratios(model, moments, "--quantize", "Q4_K", "--pure").values()
     assert ratios.shape == (3,)
     assert ratios.max() < 0.7
+
+
+def rounded_to(encoding, weight):
+    if encoding == "ternary":
+        return np.sign(weight) * (abs(weight) > 0.5) / np.float32(32)
+    kind = gguf.GGMLQuantizationType[encoding]
+    return gguf.dequantize(gguf.quantize(weight, kind), kind)
+
+
+@pytest.mark.parametrize(
+    ("trained", "mix"),
+    [*((name, name) for name in ("Q4_0", "Q4_1", "Q8_0")), *(("ternary", name) for name in ("Q2_K", "Q3_K", "Q4_K"))],
+)
+def test_weights_that_a_type_holds_stay_exact(trained, mix):
+    """The second span's last row is not held, so that span still gets feedback."""
+    ordinary = np.random.default_rng(0).standard_normal((1, 64, 512), "f4")
+    weight = rounded_to(trained, ordinary)
+    weight[0, -1] = ordinary[0, -1]
+    model = write_weights("model.gguf", {DOWN: weight})
+    moments = write_calibration(CALIBRATION, model, span_rows=32)[DOWN]
+    calibrated(model, "--pure", mix=mix)
+    errors = (matrices_of(OUT)[DOWN] - weight)[0]
+    assert np.std(errors[:32]) < (1e-2 if trained == "ternary" else 1e-3) * np.std(weight[0, :32])
+    plain = matrices_of(convert(model, OUT, "--quantize", mix, "--pure", "--imatrix", CALIBRATION))[DOWN] - weight
+    assert errors[-1] @ moments.inputs[0] @ errors[-1] < 0.5 * plain[0, -1] @ moments.inputs[0] @ plain[0, -1]
+
+
+@pytest.mark.parametrize("mix", ["Q4_0", "Q2_K", "Q4_K", "IQ4_XS"])
+def test_zero_rows_pruning_and_uneven_blocks_still_gain(mix):
+    random = np.random.default_rng(0)
+    factors = {
+        "attn_q": np.arange(64)[:, None] % 2,
+        "attn_k": random.random((64, 512)) < 0.1,
+        "ffn_up": random.lognormal(0, 2, (64, 1)),
+        "ffn_gate": random.lognormal(0, 2, 16).repeat(32),
+    }
+    values = random.standard_normal((1, 64, 512))
+    model = write_weights("model.gguf", {f"blk.0.{n}.weight": (values * f).astype("f4") for n, f in factors.items()})
+    ratios = loss_ratios(model, write_calibration(CALIBRATION, model), "--quantize", mix, "--pure")
+    assert len(ratios) == 4
+    assert max(ratios.values()) < 0.5
 
 
 @pytest.mark.parametrize("mix", ["Q4_0", "Q3_K_M", "IQ4_XS", "IQ3_XXS"])
@@ -265,6 +308,19 @@ def test_loose_tensors_are_refused():
     assert "a calibration is for a language model" in refusal("loose.npz")
 
 
+def test_only_the_layers_that_draft_tokens_may_lack_moments():
+    first, last = np.random.default_rng(0).standard_normal((2, 1, 32, 256), "f4")
+    write_calibration(CALIBRATION, write_weights("trunk.gguf", {DOWN: first}))
+    expected = calibrated("trunk.gguf", "--pure")[DOWN]
+    weights = {DOWN: first, "blk.1.ffn_down.weight": last}
+    model = write_weights("model.gguf", weights, layers=2, drafting_layers=1)
+    result = run("convert", model, OUT, "--quantize", "Q4_K_M", "--pure", *CALIBRATED)
+    assert "blk.1.ffn_down.weight" in result.stderr
+    assert read_tensors(OUT)[DOWN] == expected
+    longer = write_weights("longer.gguf", weights, layers=3, drafting_layers=1)
+    assert "it has 1 layer, and this model has 3" in refusal(longer)
+
+
 def test_pruned_layers_keep_their_moments():
     model = small_model(layers=3, rows=32)
     write_calibration(CALIBRATION, model, span_strips=2)
@@ -342,6 +398,7 @@ def with_value(index, value):
         ("in_moments", lambda part: part[:, 1:], "must be f32 [1, 3, 32, 32]"),
         ("in_moments", with_value(-2, np.inf), "has the value inf"),
         ("in_moments", with_value(-1, -1), "negative variance"),
+        *(("in_moments", with_value(index, 1e3), "correlation beyond 1") for index in (1, -2)),
         ("in_feedback", with_value(-1, np.nan), "has the value nan"),
         ("in_feedback", with_value(0, 1e30), "has the value 1"),
         ("in_feedback", lambda part: part.astype("f2"), "must be bf16"),
@@ -359,6 +416,18 @@ def test_a_damaged_calibration_is_named(suffix, change, fault):
     message = refusal(model)
     assert f'{CALIBRATION}: the calibration is damaged: tensor "{name}" ' in message
     assert fault in message
+
+
+@pytest.mark.parametrize("mix", ["Q4_0", "Q4_K"])
+def test_an_overflow_is_blamed_on_the_factors_only_if_the_weights_are_modest(mix):
+    weight = np.random.default_rng(0).standard_normal((1, 32, 256), "f4")
+    parts = identity_parts(DOWN, weight, 8, 32)
+    parts[f"{DOWN}.in_feedback"][:] = 4e9
+    write_parts(CALIBRATION, parts)
+    assert "the calibration is damaged" in refusal(write_weights("model.gguf", {DOWN: weight}), "--pure", mix=mix)
+    weight[0, 0, 0] = 1e9
+    write_parts(CALIBRATION, identity_parts(DOWN, weight, 8, 32))
+    assert "has values too large" in refusal(write_weights("model.gguf", {DOWN: weight}), "--pure", mix=mix)
 
 
 def test_a_truncated_calibration_is_refused(model):

@@ -13,6 +13,7 @@ LAYERS = [
     ["base"],
     ["io", "kernels", "codecs"],
     ["encodings", "remote"],
+    ["feedback"],
     ["tensor"],
     ["containers", "plan", "raster", "survey", "tokenizers"],
     ["formats/*", "schemes", "engine", "devices/*", "models"],

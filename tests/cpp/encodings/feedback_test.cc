@@ -1,13 +1,13 @@
 // Tests error feedback on made-up factors. tests/peers tests it on the moments of models.
-#include "encodings/feedback.h"
+#include "feedback/feedback.h"
 
 #include <algorithm>
 #include <bit>
 #include <limits>
 #include <numeric>
 
-#include "encodings/level_order.h"
-#include "encodings/level_types.h"
+#include "feedback/level_order.h"
+#include "feedback/level_types.h"
 #include "scalar_feedback.h"
 #include "support.h"
 

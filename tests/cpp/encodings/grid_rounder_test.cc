@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "encodings/ggml_tables.h"
-#include "encodings/grid_types.h"
-#include "encodings/strip_rounder.h"
+#include "feedback/grid_types.h"
+#include "feedback/strip_rounder.h"
 #include "kernels/minifloat.h"
 #include "support.h"
 

@@ -7,8 +7,8 @@
 #include <limits>
 
 #include "encodings/ggml_tables.h"
-#include "encodings/level_order.h"
-#include "encodings/level_types.h"
+#include "feedback/level_order.h"
+#include "feedback/level_types.h"
 #include "scalar_job.h"
 
 namespace ferry::test {

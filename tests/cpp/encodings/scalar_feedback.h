@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "encodings/feedback.h"
+#include "feedback/feedback.h"
 
 namespace ferry::test {
 

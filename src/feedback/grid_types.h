@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "encodings/grid_metric.h"
+#include "feedback/grid_metric.h"
 #include "kernels/codebook.h"
 
 namespace ferry {

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "encodings/feedback.h"
+#include "feedback/feedback.h"
 
 namespace ferry {
 

@@ -1,4 +1,4 @@
-#include "encodings/level_order.h"
+#include "feedback/level_order.h"
 
 #include <algorithm>
 #include <numeric>

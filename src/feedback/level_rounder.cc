@@ -7,14 +7,14 @@
 #include <limits>
 
 #include "base/bytes.h"
-#include "encodings/level_order.h"
-#include "encodings/level_types.h"
-#include "encodings/strip_rounder.h"
+#include "feedback/level_order.h"
+#include "feedback/level_types.h"
+#include "feedback/strip_rounder.h"
 #include "kernels/dispatch.h"
 #include "kernels/minifloat.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "encodings/level_rounder.cc"
+#define HWY_TARGET_INCLUDE "feedback/level_rounder.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

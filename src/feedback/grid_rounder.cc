@@ -7,13 +7,13 @@
 #include <algorithm>
 #include <limits>
 
-#include "encodings/grid_types.h"
-#include "encodings/strip_rounder.h"
+#include "feedback/grid_types.h"
+#include "feedback/strip_rounder.h"
 #include "kernels/dispatch.h"
 #include "kernels/minifloat.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "encodings/grid_rounder.cc"
+#define HWY_TARGET_INCLUDE "feedback/grid_rounder.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

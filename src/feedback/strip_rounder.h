@@ -5,7 +5,7 @@
 #include <array>
 #include <memory>
 
-#include "encodings/feedback.h"
+#include "feedback/feedback.h"
 
 namespace ferry {
 

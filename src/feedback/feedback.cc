@@ -9,7 +9,7 @@
 // The weights are held tile by tile, with their strips in the order of rounding, and each is replaced by its error once
 // it is rounded. Every sum runs in a fixed order with no fused operations, and a SIMD lane is a row, so the bytes do
 // not depend on the CPU.
-#include "encodings/feedback.h"
+#include "feedback/feedback.h"
 
 #include <algorithm>
 #include <bit>
@@ -20,11 +20,11 @@
 #include "base/arithmetic.h"
 #include "base/scratch.h"
 #include "base/workers.h"
-#include "encodings/strip_rounder.h"
+#include "feedback/strip_rounder.h"
 #include "kernels/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "encodings/feedback.cc"
+#define HWY_TARGET_INCLUDE "feedback/feedback.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

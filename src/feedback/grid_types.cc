@@ -1,4 +1,4 @@
-#include "encodings/grid_types.h"
+#include "feedback/grid_types.h"
 
 #include "base/bytes.h"
 #include "encodings/ggml.h"

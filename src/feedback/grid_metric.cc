@@ -1,4 +1,4 @@
-#include "encodings/grid_metric.h"
+#include "feedback/grid_metric.h"
 
 #include <algorithm>
 #include <array>

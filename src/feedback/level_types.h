@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "encodings/feedback.h"
+#include "feedback/feedback.h"
 
 namespace ferry {
 

@@ -1,5 +1,5 @@
 // The layouts of the blocks are in ggml_blocks.h.
-#include "encodings/level_types.h"
+#include "feedback/level_types.h"
 
 #include <algorithm>
 

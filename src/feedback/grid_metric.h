@@ -1,7 +1,7 @@
 // A strip's matrix D, prepared for rounding the strip one octet at a time. An octet is eight neighbouring columns.
 #pragma once
 
-#include "encodings/feedback.h"
+#include "feedback/feedback.h"
 
 namespace ferry {
 
