@@ -157,7 +157,7 @@ void run_model(std::string_view input) {
 }
 
 // The model has the shape of the seeds' weight. Its values may differ from theirs, which `allow_inexact` lets pass.
-void run_calibration(std::string_view input) {
+void run_calibration(const std::string& path) {
   Archive model;
   model.metadata.set("general.architecture", std::string("llama"));
   model.metadata.set("llama.block_count", uint32_t{1});
@@ -167,20 +167,21 @@ void run_calibration(std::string_view input) {
   ConvertOptions options{.quantize = "Q4_0", .to = "gguf", .threads = 1, .limits = kLimits};
   options.on_warning = check_printable;
   options.allow_inexact = true;
-  options.calibration = path_to(input);
+  options.calibration = path;
   MemorySink sink;
   convert(model, sink, options);
 }
 
 void run_imatrix(std::string_view input) {
-  attempt([&] { run_calibration(input); });
+  const std::string path = path_to(input);
+  attempt([&] { run_calibration(path); });
   Archive weights;
   for (const char* name : {"w", "blk.0.attn_q.weight", "blk.0.ffn_up.weight"})
     weights.tensors.add(Tensor::from_vector(name, {1, 256}, std::vector(256, 0.5F)));
   MemorySink sink;
   convert(weights, sink,
           {.quantize = "Q4_0",
-           .imatrix = path_to(input),
+           .imatrix = path,
            .to = "gguf",
            .threads = 1,
            .limits = kLimits,
