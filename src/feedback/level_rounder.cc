@@ -5,6 +5,7 @@
 // with the least loss wins. Only scales that the block can store are tried.
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "base/bytes.h"
 #include "feedback/level_order.h"
@@ -27,6 +28,7 @@ namespace {
 using Levels = LevelType::Levels;
 
 constexpr size_t kTrials = 8;  // The number of candidates that are tried together.
+constexpr size_t kExactCandidates = 32;
 
 // A scale and an offset, or the two units of a block of 256.
 struct Line {
@@ -94,9 +96,12 @@ class GroupSearch {
 
   // Returns false if no candidate has a finite loss.
   HWY_INLINE bool run() {
-    for (size_t start = 0; start < type_.search.count; start += kTrials) {
+    const size_t usual = type_.search.count;
+    const size_t count = usual + (has_ruling_column() ? kExactCandidates : 0);
+    for (size_t start = 0; start < count; start += kTrials) {
       Line lines[kTrials];
-      for (size_t k = 0; k < kTrials; ++k) lines[k] = storable(candidate(start + k));
+      for (size_t k = 0; k < kTrials; ++k)
+        lines[k] = storable(start < usual ? candidate(start + k) : exact_candidate(start + k - usual));
       if (type_.levels == Levels::kIq4) {
         try_lines<Levels::kIq4>(lines);
       } else if (type_.levels == Levels::kAffine) {
@@ -113,8 +118,7 @@ class GroupSearch {
   HWY_INLINE Floats residual(size_t i) const { return best_residuals_[i]; }
 
  private:
-  // Whether each candidate's scale is fitted again to its levels, by least squares. That matters where one column
-  // outweighs all others, since the scale then moves until that column is exact. It needs a scale that is free.
+  // Whether each candidate's scale is fitted again to its levels, by least squares. That needs a scale that is free.
   HWY_INLINE bool refits() const { return type_.highest_multiple == 0 && type_.levels != Levels::kAffine; }
 
   // Scaling the rounded values by 1 + c takes c * (signal - residual) from each residual.
@@ -159,6 +163,26 @@ class GroupSearch {
     // IQ4's two sides reach nearly as far, so every other candidate puts the peak on the side of the highest level.
     const float side = type_.levels == Levels::kIq4 && index % 2 == 1 ? 113.0F / 127 : -1;
     return {extremes_.peak() * splat(1 / (side * along(index, search.count))), splat(0)};
+  }
+
+  // Whether the group's first column outweighs all the others together, as one with massive activations does. It may
+  // then pay to round the others coarsely, or to clip them. A type with an offset can meet that column without either.
+  HWY_INLINE bool has_ruling_column() const {
+    const float* weights = order_.weights + first_;
+    return type_.levels != Levels::kAffine &&
+           weights[0] > std::accumulate(weights + 1, weights + type_.group_size, 0.0F);
+  }
+
+  // Returns a scale that puts the first column exactly on a level. The scales range from about twice the usual one to
+  // a third of it.
+  HWY_INLINE Line exact_candidate(size_t index) const {
+    const float part = static_cast<float>(index) / kExactCandidates;
+    const Floats usual = targets_[0] * inverse_of(candidate(type_.search.count / 2).scale);
+    const Floats wanted = usual * splat(0.5F + 2.5F * part * part);
+    const Floats level = type_.levels == Levels::kIq4
+                             ? level_of(nearest_code(wanted))
+                             : whole_within(wanted, splat_int(type_.lowest), splat_int(type_.highest));
+    return {targets_[0] / choose(level == splat(0), choose(wanted < splat(0), splat(-1), splat(1)), level), splat(0)};
   }
 
   // A scale that is too large for f16 stays too large, and is found when it is stored.

@@ -33,6 +33,7 @@ std::vector<float> strip_moments(uint64_t seed) {
     const float shared = random[a] * random[b] + random[32 + a] * random[32 + b] + (a == b ? 0.5F : 0);
     moments[i] = shared * std::exp((random[64 + a] + random[64 + b]) / 2);
   }
+  if (seed % 3 == 0) moments[seed % 32 * 33] *= 1000;  // A column with massive activations.
   return moments;
 }
 

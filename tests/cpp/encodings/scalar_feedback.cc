@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "encodings/ggml_tables.h"
 #include "feedback/level_order.h"
@@ -57,7 +58,7 @@ Line units_of(const LevelType& type, const float* block) {
   return {unit(widest / ((type.search.first + type.search.last) / 2)), 0};
 }
 
-Line candidate(const LevelType& type, const Range& range, size_t index, Line units) {
+Line candidate(const LevelType& type, const Range& range, size_t index) {
   const auto [count, first, last] = type.search;
   const auto along = [from = first, to = last, end = static_cast<float>(count - 1)](size_t i) {
     return from + (to - from) * static_cast<float>(i) / end;
@@ -70,6 +71,10 @@ Line candidate(const LevelType& type, const Range& range, size_t index, Line uni
   } else {
     line.scale = range.peak() * (1 / ((type.levels == kIq4 && index % 2 == 1 ? 113.0F / 127 : -1) * along(index)));
   }
+  return line;
+}
+
+Line storable(const LevelType& type, Line line, Line units) {
   if (type.highest_multiple == 0) return {as_half(line.scale), as_half(line.offset)};
   return {units.scale * whole(line.scale * reciprocal(units.scale), type.lowest_multiple, type.highest_multiple),
           units.offset * whole(line.offset * reciprocal(units.offset), type.lowest_multiple, type.highest_multiple)};
@@ -80,6 +85,22 @@ float nearest_level(const LevelType& type, float value) {
   size_t code = 0;
   while (code < 15 && value >= static_cast<float>(kIq4Levels[code] + kIq4Levels[code + 1]) / 2) ++code;
   return kIq4Levels[code];
+}
+
+// `targets` and `weights` start at the group's first column.
+std::vector<Line> candidates(const LevelType& type, const float* targets, const float* weights) {
+  std::vector<Line> lines;
+  for (size_t i = 0; i < type.search.count; ++i) lines.push_back(candidate(type, Range(targets, type.group_size), i));
+  if (type.levels == kAffine || weights[0] <= std::accumulate(weights + 1, weights + type.group_size, 0.0F))
+    return lines;
+  const float usual = targets[0] * reciprocal(lines[lines.size() / 2].scale);
+  for (int i = 0; i < 32; ++i) {
+    const float part = static_cast<float>(i) / 32;
+    const float wanted = usual * (0.5F + 2.5F * part * part);
+    const float level = nearest_level(type, wanted);
+    lines.push_back({targets[0] / (level != 0 ? level : wanted < 0 ? -1.0F : 1.0F), 0});
+  }
+  return lines;
 }
 
 // One group rounded under one line. The arrays are indexed by the place in the order of rounding.
@@ -127,9 +148,8 @@ Strip round_strip(const LevelType& type, const LevelOrder& order, const Strip& w
   for (size_t i = 0; i < kStripColumns; ++i) targets[i] = wanted[order.columns[i]];
   for (size_t first = 0; first < kStripColumns; first += type.group_size) {
     Trial best{.line = {}, .loss = std::numeric_limits<float>::infinity()};
-    for (size_t index = 0; index < type.search.count; ++index) {
-      const Line line = candidate(type, Range(&targets[first], type.group_size), index, units);
-      Trial trial = try_line(type, order, targets, first, line);
+    for (const Line line : candidates(type, &targets[first], order.weights + first)) {
+      Trial trial = try_line(type, order, targets, first, storable(type, line, units));
       if (type.highest_multiple == 0 && type.levels != kAffine) refit(type, order, targets, trial);
       if (trial.loss < best.loss) best = trial;
     }
