@@ -45,13 +45,6 @@ constexpr std::string_view kUnsuitedKeywords[] = {"quantize", "fit", "to", "doub
   throw std::invalid_argument(fmt::format("\"{}\" is not {}", printable(word), wanted));
 }
 
-std::vector<std::string> split_at_commas(const std::string& text) {
-  std::vector<std::string> items;
-  std::istringstream stream(text + ',');
-  for (std::string item; std::getline(stream, item, ',');) items.push_back(item);
-  return items;
-}
-
 std::optional<int64_t> whole_number(const std::string& text) {
   std::istringstream stream(text);
   int64_t number = 0;

@@ -76,7 +76,8 @@ struct CogOptions {
   bool operator==(const CogOptions&) const = default;
 };
 
-/// A job's progress, in bytes of the output's tensor data before any compression.
+/// A job's progress, in bytes of the output's tensor data before any compression. With the option `fit`, the measuring
+/// counts as the first quarter, and `total` is an estimate until the writing starts.
 struct Progress {
   uint64_t done = 0;
   uint64_t total = 0;
@@ -218,7 +219,7 @@ struct Report {
   };
   /// How the option `fit` chose the types.
   struct Fit {
-    /// The most bytes that the model's files may have together.
+    /// The most bytes that the job's files may have together, an mmproj too.
     uint64_t limit = 0;
     /// What the choice rests on: "calibration", "imatrix" or "weights".
     std::string basis;
@@ -236,7 +237,8 @@ struct Report {
   std::vector<Entry> tensors;
   std::vector<File> files;
 
-  /// The canonical spelling of the option `quantize`, such as "Q4_K_M". It is empty for a set.
+  /// The canonical spelling of the option `quantize`, such as "Q4_K_M". It is empty for a set. With the option `fit`,
+  /// it is the nearest mix.
   std::string quantize = {};
   /// The path that was written, with "{quant}" replaced. For a set, it is the path as it was given.
   std::string destination = {};

@@ -154,11 +154,9 @@ FitChoice choose_fit(const Contents& model, const Route& route, const Imatrix& i
   quiet.on_warning = {};
   std::optional<FitChoice> choice;
   with_type_request(model, route, imatrix, quiet, [&](const TypeRequest& request) {
-    if (route.writes_diffusion_gguf || request.model == nullptr || llama_quantize::is_mmproj(*request.model)) {
-      fail<UnsupportedError>("--fit is for language models, and {}; choose a type with --quantize",
-                             route.writes_diffusion_gguf ? "this is a diffusion model"
-                             : request.model != nullptr  ? "this is an mmproj"
-                                                         : "these tensors are no model with a block_count");
+    if (route.writes_diffusion_gguf || (request.model != nullptr && llama_quantize::is_mmproj(*request.model))) {
+      fail<UnsupportedError>("--fit cannot tell which tensors of {} matter most; choose a type with --quantize",
+                             route.writes_diffusion_gguf ? "a diffusion model" : "an mmproj");
     }
     choice = Fitter(request, job, mmproj_size, plan_trial).choose();
   });

@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "base/names.h"
 #include "encodings/folded.h"
+#include "tensorferry/detail/options.h"
 
 namespace ferry {
 namespace {
@@ -24,9 +25,8 @@ bool has_mmproj_pattern(const ConvertOptions& options, const std::string& destin
 
 std::vector<std::string> split_names(std::string_view list) {
   std::vector<std::string> names;
-  for (size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
-    end = list.find(',', start);
-    names.emplace_back(trimmed(list.substr(start, end - start)));
+  for (const std::string& item : split_at_commas(list)) {
+    names.emplace_back(trimmed(item));
     if (names.back().empty())
       fail<std::invalid_argument>("name {} in --quantize {} is empty", names.size(), quote(list));
   }

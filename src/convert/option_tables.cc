@@ -41,10 +41,7 @@ double parse_tolerance(std::string_view text) {
 
 std::vector<uint32_t> parse_index_list(std::string_view text) {
   std::vector<uint32_t> indexes;
-  for (size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
-    end = text.find(',', start);
-    indexes.push_back(parse_count<uint32_t, 0>(text.substr(start, end - start)));
-  }
+  for (const std::string& item : split_at_commas(text)) indexes.push_back(parse_count<uint32_t, 0>(item));
   return indexes;
 }
 
@@ -348,6 +345,15 @@ std::string closest_match(std::string_view typed, const std::vector<std::string>
   }
   // Up to about a third of the letters may be wrong.
   return nearest.distance() <= (word.size() + 2) / 3 ? std::string(nearest.name()) : "";
+}
+
+std::vector<std::string> split_at_commas(std::string_view text) {
+  std::vector<std::string> items;
+  for (size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
+    end = text.find(',', start);
+    items.emplace_back(text.substr(start, end - start));
+  }
+  return items;
 }
 
 }  // namespace ferry

@@ -1,10 +1,12 @@
 #include "targets/quantize_options.h"
 
+#include <algorithm>
 #include <array>
 #include <sstream>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
+#include "base/names.h"
 #include "encodings/folded.h"
 #include "encodings/sbs.h"
 #include "io/config_file.h"
@@ -29,6 +31,16 @@ std::vector<TensorType> tensor_types(const ConvertOptions& options) {
       read_tensor_types(options.tensor_type_file, {options.limits, options.on_warning});
   types.insert(types.end(), more.begin(), more.end());
   return types;
+}
+
+// A file of rules may have one like ^blk\.0\.attn_q\.weight$ for each of thousands of tensors. To search each name with
+// each regular expression would then take minutes.
+std::optional<std::string> whole_name_of(std::string_view pattern) {
+  if (!pattern.starts_with('^') || !pattern.ends_with('$')) return std::nullopt;
+  const std::string body = lower_case(pattern.substr(1, pattern.size() - 2));
+  const auto is_plain = [](char c) { return c == '_' || is_digit(c) || (c >= 'a' && c <= 'z'); };
+  if (!std::ranges::all_of(replace_all(body, "\\.", ""), is_plain)) return std::nullopt;
+  return replace_all(body, "\\.", ".");
 }
 
 bool has_importance_matrix(const ConvertOptions& options) {
@@ -76,14 +88,16 @@ TypePatterns::TypePatterns(const ConvertOptions& options, FindType find) {
   for (const TensorType& item : tensor_types(options)) {
     const std::optional<Encoding> type = type_if_given("--tensor-type", item.type, find);
     if (item.pattern.empty() || !type) fail<std::invalid_argument>("--tensor-type needs a pattern and a type");
-    patterns_.push_back({item.pattern, NamePattern("--tensor-type", item.pattern, NamePattern::Case::kAny), *type});
+    patterns_.push_back({item.pattern, NamePattern("--tensor-type", item.pattern, NamePattern::Case::kAny),
+                         whole_name_of(item.pattern), *type});
   }
 }
 
 std::optional<Encoding> TypePatterns::match(const std::string& name) {
   if (const auto found = names_.find(name); found != names_.end()) return found->second;
+  const std::string lower = lower_case(name);
   for (Pattern& pattern : patterns_) {
-    if (!pattern.regex.is_in(name)) continue;
+    if (pattern.whole_name ? *pattern.whole_name != lower : !pattern.regex.is_in(name)) continue;
     pattern.has_matched = true;
     return pattern.type;
   }

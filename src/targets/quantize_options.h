@@ -29,6 +29,7 @@ class TypePatterns {
   struct Pattern {
     std::string text;
     NamePattern regex;
+    std::optional<std::string> whole_name;  // It is set, in lower case, if the pattern matches only that name.
     Encoding type;
     bool has_matched = false;
   };

@@ -159,11 +159,34 @@ def test_a_dry_run_prints_rules_that_give_the_same_file(basis):
     assert read_tensors(Path("again.gguf")) == read_tensors(OUT)
 
 
+def test_the_nearest_mix_replays_a_choice_that_quantizes_few_tensors():
+    write_model(IN, rows=8)
+    plan = run("convert", IN, OUT, "--fit", fit("1GB") - 3000, "--dry-run")
+    RULES.write_text(plan.stdout)
+    convert(IN, OUT, "--quantize", re.search(r"nearest to (\w+)", plan.stderr)[1], "--tensor-type-file", RULES)
+    assert f"({OUT.stat().st_size} bytes)" in plan.stderr
+
+
+def test_rules_for_whole_names_keep_their_order_and_ignore_case():
+    write_model(IN, rows=2)
+    rules = [r"0\.attn_v=q4_0", r"^blk\.0\.attn_v\.weight$=q4_1", r"^BLK\.1\.attn_v\.weight$=q5_0", r"^blk\.0$=q2_k"]
+    RULES.write_text(" ".join([*rules, r"^blk.0.attn_k.weight$=q5_1", "attn=q6_k"]))
+    convert(IN, OUT, "--quantize", "Q8_0", "--tensor-type-file", RULES)
+    names = "blk.0.attn_v.weight", V, "blk.0.attn_k.weight", "blk.0.attn_q.weight"
+    assert [types()[name] for name in names] == ["q4_0", "q5_0", "q5_1", "q6_k"]
+
+
 @pytest.mark.parametrize(("mix", "number"), [("Q3_K_M", 12), ("Q4_K_M", 15), ("Q6_K", 18), ("Q8_0", 7)])
 def test_the_file_type_is_that_of_the_mix_of_the_same_size(mix, number):
     write_model(IN, layers=8, rows=8)
     fit(convert(IN, Path("mix.gguf"), "--quantize", mix).stat().st_size)
     assert read_keys(OUT)["general.file_type"] == number
+
+
+def test_a_model_with_no_two_bit_tensor_is_not_labelled_q2_k():
+    write_model(IN, layers=1, rows=4, vocab=256, tied=True)  # The mix Q2_K would give this large embedding six bits.
+    fit("1GB", "--tensor-type", "blk=q3_k", "--token-embedding-type", "q4_k")
+    assert read_keys(OUT)["general.file_type"] in (11, 12)
 
 
 @pytest.mark.parametrize("experts", [0, 6])
@@ -303,9 +326,24 @@ def test_wrong_usage(destination, options, cause):
     assert cause in refusal("1GB", *options.split(), status=2, destination=destination)
 
 
-def test_what_is_no_language_model_and_the_calibration_of_another_model_are_refused():
-    save_file({"w": gaussian(32, 256)}, "in.safetensors")
-    assert "language models" in refusal("1GB", source="in.safetensors")
+@pytest.mark.parametrize("options", [[], ["--metadata", "general.alignment=1024"]])
+def test_matrices_that_are_no_model_are_fitted_and_replayed(options):
+    source = Path("in.safetensors")
+    matrices = {"a": gaussian(32, 256), "b.weight": gaussian(2, 9, 96), "odd": gaussian(5, 7), "row": gaussian(1, 256)}
+    others = {"bias": gaussian(256), "ids": np.arange(64, dtype="i4").reshape(2, 32), "none": np.zeros((3, 0), "f4")}
+    save_file(matrices | others, source)
+    least, most = least_size(*options, source=source), fit("1GB", *options, source=source)
+    run("diff", source, OUT)
+    assert fit(least, *options, source=source) == least
+    assert [types()[name] for name in ("a", "bias", "ids")] == ["q2_k", "f32", "i32"]
+    for size in np.random.default_rng(0).integers(least, most, 6):
+        assert fit(size, *options, source=source) <= size
+    RULES.write_text(run("convert", source, OUT, "--fit", size, "--dry-run", *options).stdout)
+    again = convert(source, Path("again.gguf"), "--quantize", "Q8_0", "--tensor-type-file", RULES, *options)
+    assert again.read_bytes() == OUT.read_bytes()
+
+
+def test_a_diffusion_model_and_the_calibration_of_another_model_are_refused():
     save_file(diffusion.random_weights(diffusion.flux()), "in.safetensors")
     assert "diffusion model" in refusal("1GB", source="in.safetensors")
     write_calibration(CALIBRATION, write_model(Path("other.gguf"), rows=16))

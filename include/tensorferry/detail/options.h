@@ -57,4 +57,7 @@ OptionTable option_table(Limits& limits);
 // Returns the candidate that `typed` most likely abbreviates or misspells, or an empty string if none is close.
 std::string closest_match(std::string_view typed, const std::vector<std::string>& candidates);
 
+// Returns the items of an option's value, the empty ones too. There is always at least one.
+std::vector<std::string> split_at_commas(std::string_view text);
+
 }  // namespace ferry

@@ -48,6 +48,12 @@ Encoding exact_type_of(const Tensor& tensor) {
   return DType::kF32;
 }
 
+// Other tensors than a model's may have another alignment, which the planning of the files then makes up for.
+uint64_t alignment_of(const TypeRequest& request) {
+  const Value* given = request.model != nullptr ? request.model->find(kAlignmentKey) : nullptr;
+  return std::max<uint64_t>(as_count(given).value_or(kDefaultAlignment), 1);
+}
+
 class CandidateFinder {
  public:
   explicit CandidateFinder(const TypeRequest& request)
@@ -55,8 +61,8 @@ class CandidateFinder {
         quantize_(request.options.quantize.value()),
         patterns_(quantize_.patterns),
         priors_(request),
-        is_tied_(llama_quantize::has_tied_head(request.tensors)),
-        alignment_(std::max<uint64_t>(as_count(request.model->find(kAlignmentKey)).value_or(kDefaultAlignment), 1)) {}
+        is_tied_(request.model != nullptr && llama_quantize::has_tied_head(request.tensors)),
+        alignment_(alignment_of(request)) {}
 
   bool is_pinned(const Tensor& tensor) {
     using llama_quantize::Role;
@@ -99,7 +105,8 @@ class CandidateFinder {
 
   // A cross-encoder's extra layer needs a code for 0, which the IQ types lack.
   bool spoils_type_layer(const Tensor& tensor, Encoding type) const {
-    return request_.model->contains(gguf_keys::kTypeLayer) && type.name().starts_with("iq") &&
+    return request_.model != nullptr && request_.model->contains(gguf_keys::kTypeLayer) &&
+           type.name().starts_with("iq") &&
            (llama_quantize::is_head_or_embedding(tensor.name()) || llama_quantize::block_of(tensor.name()) == 0);
   }
 
@@ -114,8 +121,9 @@ class CandidateFinder {
 }  // namespace
 
 bool is_typed_by_mix(const Tensor& tensor, const TypeRequest& request) {
-  return is_floating(tensor.encoding()) && llama_quantize::is_quantizable(tensor) &&
-         !llama_quantize::is_kept_in(*request.model, tensor.name());
+  if (!is_floating(tensor.encoding())) return false;
+  if (request.model == nullptr) return tensor.shape().size() >= 2;
+  return llama_quantize::is_quantizable(tensor) && !llama_quantize::is_kept_in(*request.model, tensor.name());
 }
 
 bool is_held_by_its_blocks(const Tensor& tensor, const TypeRequest& request) {

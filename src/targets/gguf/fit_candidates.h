@@ -23,13 +23,13 @@ struct FitTensor {
   double prior;
 };
 
-// Whether a mix gives the tensor of the request's model a type.
+// Whether --quantize would give the request's tensor a type.
 bool is_typed_by_mix(const Tensor& tensor, const TypeRequest& request);
 
 // Whether the tensor may keep only its stored type, for lack of --allow-requantize.
 bool is_held_by_its_blocks(const Tensor& tensor, const TypeRequest& request);
 
-// Returns the tensors of the request's model whose types no option sets.
+// Returns the request's tensors whose types no option sets.
 std::vector<FitTensor> tensors_to_fit(const TypeRequest& request);
 
 }  // namespace ferry::gguf

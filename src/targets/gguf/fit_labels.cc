@@ -14,9 +14,9 @@ namespace ferry::gguf {
 namespace {
 
 constexpr std::string_view kCommonMixes[] = {"Q4_K_M", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q8_0",
-                                             "Q6_K",   "Q3_K_M", "Q3_K_L", "Q3_K_S", "Q2_K"};
-constexpr std::string_view kSpecialMixes[] = {"MXFP4_MOE", "IQ4_XS", "IQ3_M", "IQ3_XXS", "IQ2_M", "IQ2_XS",
-                                              "IQ2_XXS",   "IQ1_M",  "IQ1_S", "F16",     "BF16",  "F32"};
+                                             "Q6_K",   "Q3_K_M", "Q3_K_L", "Q3_K_S"};
+constexpr std::string_view kSpecialMixes[] = {"MXFP4_MOE", "IQ4_XS", "IQ3_M", "IQ3_XXS", "Q2_K", "IQ2_M", "IQ2_XS",
+                                              "IQ2_XXS",   "IQ1_M",  "IQ1_S", "F16",     "BF16", "F32"};
 
 std::vector<size_t> typed_by_mix(const TypeRequest& request) {
   std::vector<size_t> indexes;
@@ -27,13 +27,15 @@ std::vector<size_t> typed_by_mix(const TypeRequest& request) {
 }
 
 double size_in_mix(const llama_quantize::Mix& mix, const TypeRequest& request, std::span<const size_t> typed) {
+  const bool is_model = request.model != nullptr;
+  const Encoding base = is_model ? mix.base : llama_quantize::loose_type(mix);
   std::vector<std::optional<Encoding>> types(request.tensors.size());
-  if (mix.base.is_quantized())
+  if (is_model && base.is_quantized())
     llama_quantize::apply_mix(mix, *request.model, request.tensors, typed, !request.imatrix.empty(), types);
   double size = 0;
   for (const size_t i : typed) {
     const Tensor& tensor = request.tensors[i];
-    Encoding type = types[i].value_or(mix.base);
+    Encoding type = types[i].value_or(base);
     while (!rows_hold_whole_blocks(tensor.shape(), type))
       type = llama_quantize::fallback_for(type).value_or(DType::kF16);
     size += static_cast<double>(type.nbytes(tensor.size()));
@@ -58,8 +60,10 @@ std::string nearest_mix(const TypeRequest& request, std::span<const Report::Entr
   double size = 0;
   for (const size_t i : typed) size += static_cast<double>(entries[i].nbytes);
   std::vector<std::string_view> names(std::begin(kCommonMixes), std::end(kCommonMixes));
+  const bool quantizes = std::ranges::any_of(typed, [&](size_t i) { return entries[i].to.is_quantized(); });
   for (const std::string_view name : kSpecialMixes) {
     const Encoding base = llama_quantize::find_mix(name).base;
+    if (quantizes && !base.is_quantized()) continue;  // Such a mix would ignore the rules of a replay.
     // A special mix wins a tie, as when no row fits a block and every mix comes to F16.
     if (std::ranges::any_of(typed, [&](size_t i) { return entries[i].to == base; })) names.insert(names.begin(), name);
   }

@@ -56,8 +56,9 @@ double depth_factor(std::string_view name, int layer, int layers) {
 }
 
 template <class T>
-T hyperparameter_or(const Metadata& model, const char* key, T otherwise) {
-  const Value* value = model.find(model.require<std::string>("general.architecture") + key);
+T hyperparameter_or(const Metadata* model, const char* key, T otherwise) {
+  if (model == nullptr) return otherwise;
+  const Value* value = model->find(model->require<std::string>("general.architecture") + key);
   return value != nullptr && value->get_if<T>() != nullptr ? *value->get_if<T>() : otherwise;
 }
 
@@ -68,7 +69,7 @@ double prior_of_head(const Tensor& head, const TypeRequest& request) {
   if (norm == request.tensors.end() || !is_floating(norm->encoding()) || norm->size() != head.shape().back())
     return kUsualPriorOfHead;
   // Some architectures multiply by the scale and others divide by it, always to make the logits smaller.
-  const double given = hyperparameter_or(*request.model, ".logit_scale", 1.0F);
+  const double given = hyperparameter_or(request.model, ".logit_scale", 1.0F);
   const double scale = given > 1 ? 1 / given : given > 0 ? given : 1;
   const double prior = scale * scale * sampled_mean_square(head) * squared_length_after_norm(*norm) / 2;
   return std::isnan(prior) ? kUsualPriorOfHead : std::clamp(prior, kLeastPriorOfHead, kMostPriorOfHead);
@@ -80,7 +81,7 @@ double prior_of_head(const Tensor& head, const TypeRequest& request) {
 FitPriors::FitPriors(const TypeRequest& request)
     : request_(request),
       embedding_is_head_(llama_quantize::has_tied_head(request.tensors) &&
-                         hyperparameter_or(*request.model, ".attention.causal", true)) {
+                         hyperparameter_or(request.model, ".attention.causal", true)) {
   int last = 0;
   for (const Tensor& tensor : request.tensors) {
     names_.insert(tensor.name());

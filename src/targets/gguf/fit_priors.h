@@ -10,7 +10,7 @@ namespace ferry::gguf {
 
 class FitPriors {
  public:
-  // The request must be a model's, and outlive this object.
+  // The request must outlive this object.
   explicit FitPriors(const TypeRequest& request);
 
   // Returns the KL divergence that the tensor is expected to add, divided by its relative squared error. The tensor

@@ -52,3 +52,11 @@ def test_a_url_gets_the_choice_of_the_local_folder(web):
     write_folder(hidden_size=256, intermediate_size=512)
     local, remote = (ferry.convert(f"{root}/hf/", OUT, fit="5bpw", dry_run=True) for root in (".", web.url))
     assert local.fit == remote.fit
+
+
+def test_a_remote_calibration_gives_the_choice_of_the_local_one(web):
+    write_calibration(Path("calibration"), write_model(IN, rows=32))
+    local, remote = (
+        ferry.convert(IN, OUT, fit="5bpw", calibration=f"{root}/calibration", dry_run=True) for root in (".", web.url)
+    )
+    assert local.fit == remote.fit
