@@ -381,7 +381,9 @@ def test_wrong_paths_and_options_are_refused(refusal):
     assert "a file of the model" in refusal("hf", "hf/adapter_model.safetensors", status=2)
     assert "different files" in refusal("hf", "out", "--save-text", "./out", status=2)
     assert "at most 512" in refusal("hf", "out", "--context", "513", status=2)
-    assert "at least 1" in refusal("hf", "out", "--tokens", "0", status=2)
+    assert "at least 512" in refusal("hf", "out", "--tokens", "100", status=2)
+    ferry.save("precious.gguf", {"w": np.ones(4, np.float32)})
+    assert "no calibration" in refusal("hf", "precious.gguf", status=2)
     assert "a device of PyTorch" in refusal("hf", "out", "--device", "gpu", status=2)
 
 

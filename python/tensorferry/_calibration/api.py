@@ -12,10 +12,12 @@ from tensorferry._arguments import Path
 from tensorferry._calibration.checkpoint import Checkpoint
 from tensorferry._calibration.progress import OnProgress, progress_callback
 from tensorferry._calibration.request import (
+    FEWEST_TOKENS,
     CalibrationReport,
     Request,
     check_apart_from_model,
     check_output,
+    check_replaces_no_weights,
     checked_context,
     default_tokens,
 )
@@ -82,14 +84,14 @@ def calibrate(
     It needs the extra `tensorferry[calibrate]`. `model_folder` is a Hugging Face folder, or "hf://owner/name". `dst`
     appears whole or not at all, and scratch data goes on its disk. The file also serves as an importance matrix.
 
-    `text` is a file or several. Without it, text is sampled from the model. `tokens` is how many are run, in sequences
-    of `context`. `save_text` is a file for the text that was used. `device` is one of PyTorch's, by default a GPU if
-    there is one. On one CPU, the same `seed` and `threads` give the same file.
+    `text` is the path of a file, or several. Without it, text is sampled from the model. `tokens` is how many are run,
+    in sequences of `context`. `save_text` is a file for the text that was used. `device` is one of PyTorch's, by
+    default a GPU if there is one. On one CPU, the same `seed` and `threads` give the same file.
 
     `progress` is True for a line on standard error, or a function of the phase's name, the work done and the total.
     """
     _require_extra()
-    _check_numbers(tokens=(tokens, 1), context=(context, 2), threads=(threads, 1), seed=(seed, 0))
+    _check_numbers(tokens=(tokens, FEWEST_TOKENS), context=(context, 2), threads=(threads, 1), seed=(seed, 0))
     texts = [os.fsdecode(path) for path in ([text] if isinstance(text, str | os.PathLike) else text or ())]
     if text is not None and not texts:
         raise ValueError("`text` names no file; give None to sample text from the model")
@@ -106,6 +108,7 @@ def calibrate(
     for path in outputs:
         check_output(path, checkpoint.files)
         check_apart_from_model(path, checkpoint.folder)
+        check_replaces_no_weights(path)
     request = Request(
         destination=outputs[0],
         texts=texts,

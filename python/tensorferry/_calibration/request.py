@@ -9,9 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tensorferry import _core
+from tensorferry._archive import open as open_archive
 from tensorferry._calibration.checkpoint import GgufView
+from tensorferry._errors import Error
 
 DEFAULT_CONTEXT = 512
+FEWEST_TOKENS = 512
 _DEFAULT_TOKENS = 16384
 _TOKENS_FOR_AN_EXPERT = 2048
 _MOST_TOKENS_FOR_EXPERTS = 1 << 17
@@ -47,7 +50,7 @@ def default_tokens(gguf: GgufView) -> int:
 
 def least_tokens(gguf: GgufView) -> int:
     """Returns how much text is enough. Moments need several tokens for each column, so a narrow model needs fewer."""
-    return int(min(max(4 * gguf.setting("embedding_length"), 512), 2048))
+    return int(min(max(4 * gguf.setting("embedding_length"), FEWEST_TOKENS), 2048))
 
 
 def checked_context(gguf: GgufView, context: int | None) -> int:
@@ -55,6 +58,13 @@ def checked_context(gguf: GgufView, context: int | None) -> int:
     if context is not None and context > limit:
         raise ValueError(f"--context is {context}, but the model takes at most {limit} tokens")
     return context or min(DEFAULT_CONTEXT, limit)
+
+
+def check_replaces_no_weights(path: str) -> None:
+    """Refuses a file that has tensors, unless it is a calibration or an importance matrix."""
+    with contextlib.suppress(Error, OSError), open_archive(path) as archive:
+        if archive.metadata.get("general.type") != "imatrix":
+            raise ValueError(f"{path!r} holds tensors that are no calibration; give another path, or delete that file")
 
 
 def check_output(path: str, inputs: Sequence[str]) -> None:
