@@ -279,6 +279,8 @@ Command parse_arguments(int argc, const char* const* argv) {
   tensorferry quantize model-bf16.gguf model-Q8_0.gguf Q8_0
   tensorferry edit model.gguf --chat-template chat_template.jinja
   tensorferry convert --help
+  # With the Python package's extra "calibrate", for convert's --calibration:
+  tensorferry-calibrate model/ calibration
 
 Exit status: 0 done, 1 the job failed, 2 wrong usage, 3 diff found a difference.
 )");

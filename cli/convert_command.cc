@@ -18,13 +18,16 @@ std::string fallbacks_line(const Report& report) {
 std::string fit_line(const Report& report) {
   if (!report.fit) return "";
   const std::string& basis = report.fit->basis;
-  std::string line = fmt::format("fitted to {} bytes, nearest to {}, ", report.fit->limit, report.quantize);
+  std::string line = fmt::format("fitted within {} bytes, nearest in size to {}, ", report.fit->limit, report.quantize);
   if (basis == "imatrix") return line + "by the importance matrix (--calibration does better)\n";
   if (basis == "weights") return line + "by the weights alone (--calibration or --imatrix does better)\n";
   double loss = 0;
   for (const Report::Entry& tensor : report.tensors) loss += tensor.expected_loss.value_or(0);
+  if (loss == 0) return line + "by the calibration\n";  // Every type was given, or is exact.
   return line +
-         fmt::format("by the calibration, which expects a KL divergence of {:.3g} from the fitted tensors\n", loss);
+         fmt::format(
+             "by the calibration, which expects the fitted tensors to add a KL divergence of {:.3g} to the source's\n",
+             loss);
 }
 
 // Names the files of a single conversion, or of a member of a set.

@@ -112,7 +112,7 @@ def test_units():
     weights = inspect(IN)["parameters"]
     sizes = {"100kB": 100_000, "0.1M": 100_000, "100 KiB": 102_400, "4.25BPW": weights * 17 // 32, "99000.0": 99_000}
     for text, size in sizes.items():
-        assert f"fitted to {size} bytes" in run("convert", IN, OUT, "--fit", text).stderr
+        assert f"fitted within {size} bytes" in run("convert", IN, OUT, "--fit", text).stderr
         assert OUT.stat().st_size <= size
 
 
@@ -153,7 +153,7 @@ def test_a_dry_run_prints_rules_that_give_the_same_file(basis):
     RULES.write_text(plan.stdout)
     fitted = convert(IN, OUT, "--fit", "5.5bpw", "--output-tensor-type", "q5_1", *options).read_bytes()
     assert f"({len(fitted)} bytes)" in plan.stderr
-    for same in ["--fit", "5.5bpw"], ["--quantize", re.search(r"nearest to (\w+)", plan.stderr)[1]]:
+    for same in ["--fit", "5.5bpw"], ["--quantize", re.search(r"nearest in size to (\w+)", plan.stderr)[1]]:
         assert convert(IN, Path("again.gguf"), *same, "--tensor-type-file", RULES, *options).read_bytes() == fitted
     convert(IN, Path("again.gguf"), "--quantize", "Q4_0", "--tensor-type-file", RULES, *options)
     assert read_tensors(Path("again.gguf")) == read_tensors(OUT)
@@ -163,7 +163,7 @@ def test_the_nearest_mix_replays_a_choice_that_quantizes_few_tensors():
     write_model(IN, rows=8)
     plan = run("convert", IN, OUT, "--fit", fit("1GB") - 3000, "--dry-run")
     RULES.write_text(plan.stdout)
-    convert(IN, OUT, "--quantize", re.search(r"nearest to (\w+)", plan.stderr)[1], "--tensor-type-file", RULES)
+    convert(IN, OUT, "--quantize", re.search(r"nearest in size to (\w+)", plan.stderr)[1], "--tensor-type-file", RULES)
     assert f"({OUT.stat().st_size} bytes)" in plan.stderr
 
 

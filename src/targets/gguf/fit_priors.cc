@@ -63,7 +63,9 @@ T hyperparameter_or(const Metadata* model, const char* key, T otherwise) {
 }
 
 // The head's errors go straight into the logits, where noise adds half its variance to the divergence. That variance
-// differs a hundredfold between models, with the magnitudes of the head's weights and inputs.
+// differs a hundredfold between models, with the magnitudes of the head's weights and inputs. The prior is twice the
+// estimate, because a few huge inputs, which the weights do not show, can make it that much too low, as they do for
+// GPT-2.
 double prior_of_head(const Tensor& head, const TypeRequest& request) {
   const auto norm = std::ranges::find(request.tensors, "output_norm.weight", &Tensor::name);
   if (norm == request.tensors.end() || !is_floating(norm->encoding()) || norm->size() != head.shape().back())
@@ -71,7 +73,7 @@ double prior_of_head(const Tensor& head, const TypeRequest& request) {
   // Some architectures multiply by the scale and others divide by it, always to make the logits smaller.
   const double given = hyperparameter_or(request.model, ".logit_scale", 1.0F);
   const double scale = given > 1 ? 1 / given : given > 0 ? given : 1;
-  const double prior = scale * scale * sampled_mean_square(head) * squared_length_after_norm(*norm) / 2;
+  const double prior = scale * scale * sampled_mean_square(head) * squared_length_after_norm(*norm);
   return std::isnan(prior) ? kUsualPriorOfHead : std::clamp(prior, kLeastPriorOfHead, kMostPriorOfHead);
 }
 

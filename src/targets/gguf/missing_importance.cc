@@ -19,7 +19,9 @@ std::string importance_cure(std::span<const OutputTensor> lacking, const TypeReq
   std::vector<std::string_view> cures;
   if (!std::ranges::all_of(lacking, is_outer)) {
     if (imatrix.path.empty() && imatrix.entries.empty()) {
-      cures.emplace_back("give one with --imatrix (llama-imatrix makes it), or choose Q2_K or IQ3_S, which need none");
+      cures.emplace_back(
+          "give one with --imatrix (llama-imatrix makes it) or --calibration, or choose Q2_K or IQ3_S, which need "
+          "none");
     } else if (imatrix.is_calibration) {
       cures.emplace_back(imatrix.include.empty() && imatrix.exclude.empty()
                              ? "the calibration lacks them, so choose another type there with --tensor-type"
