@@ -58,8 +58,8 @@ void pack_strip(const StripCodes& strip, size_t index, Block& block) {
   const auto put = [&](int multiple, uint8_t* firsts, size_t nibble_shift) {
     const auto stored = static_cast<uint8_t>(multiple);
     if (index < 4) return deposit<6, 0, 1>(&stored, 0, firsts + index);
-    deposit<4, 0, 1>(&stored, nibble_shift, block.groups.nibbles.bytes + index - 4);
-    deposit<2, 4, 1>(&stored, 6, firsts + index - 4);
+    deposit<4, 0, 1>(&stored, nibble_shift, &block.groups.nibbles.bytes[index - 4]);
+    deposit<2, 4, 1>(&stored, 6, &firsts[index - 4]);
   };
   put(strip.scales[0], block.groups.first_scales.bytes, 0);
   put(strip.minimums[0], block.groups.first_minimums.bytes, 4);
