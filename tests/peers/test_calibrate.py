@@ -76,7 +76,7 @@ def calibrate_on(tokens, folder="hf", destination="calibration"):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(job, "sample_sequences", lambda *_, **__: tokens)
         patch.setattr(job, "_batch_tokens", lambda *_: tokens.numel() // 2)
-        ferry.calibrate(folder, destination, tokens=tokens.numel(), context=tokens.shape[1], threads=1)
+        ferry.calibrate(folder, destination, context=tokens.shape[1], threads=1)
     return ferry.load(destination)
 
 
