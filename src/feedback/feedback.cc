@@ -12,7 +12,6 @@
 #include "feedback/feedback.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <vector>
@@ -20,8 +19,12 @@
 #include "base/arithmetic.h"
 #include "base/scratch.h"
 #include "base/workers.h"
+#include "feedback/grid_types.h"
+#include "feedback/level_types.h"
 #include "feedback/strip_rounder.h"
 #include "kernels/dispatch.h"
+#include "kernels/magnitude.h"
+#include "kernels/minifloat.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "feedback/feedback.cc"
@@ -98,14 +101,13 @@ class FloatScratch {
 };
 
 void widen_bf16(std::span<const uint16_t> in, float* out) {
-  for (size_t i = 0; i < in.size(); ++i) out[i] = std::bit_cast<float>(uint32_t{in[i]} << 16);
+  widen(kBfloat16, std::as_bytes(in).data(), in.size(), out);
 }
 
 Fault fault_among(const float* values, size_t count) {
-  int32_t largest = 0;
-  for (size_t i = 0; i < count; ++i) largest = std::max(largest, std::bit_cast<int32_t>(values[i]) & 0x7FFFFFFF);
-  if (largest >= 0x7F800000) return Fault::kNotFinite;
-  return std::bit_cast<float>(largest) >= 0x1p30F ? Fault::kScaleOverflow : Fault::kNone;
+  const float largest = largest_magnitude(values, count);
+  if (!std::isfinite(largest)) return Fault::kNotFinite;
+  return largest >= 0x1p30F ? Fault::kScaleOverflow : Fault::kNone;
 }
 
 // Holds the rows in tiles, and computes each strip's values plus the feedback from the earlier strips of its span.
@@ -279,7 +281,9 @@ class FeedbackEncoder {
 
 }  // namespace
 
-bool takes_feedback(Encoding encoding) { return rounder_for(encoding) != nullptr; }
+bool takes_feedback(Encoding encoding) {
+  return find_level_type(encoding) != nullptr || find_grid_type(encoding) != nullptr;
+}
 
 Outcome encode_with_feedback(Encoding encoding, const FeedbackRows& rows, std::byte* out) {
   return {.fault = FeedbackEncoder(encoding, rows, out).run()};
