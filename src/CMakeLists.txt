@@ -5,6 +5,8 @@ list(TRANSFORM control_folders APPEND /*.cc OUTPUT_VARIABLE control_globs)
 file(GLOB_RECURSE control_sources CONFIGURE_DEPENDS ${control_globs})
 list(FILTER control_sources EXCLUDE REGEX /targets/tiff/)  # It checks pixels against the nodata value.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+keep_this_platform(control_sources)
+keep_this_platform(sources)
 list(REMOVE_ITEM sources ${control_sources})
 
 add_library(tensorferry_control OBJECT ${control_sources})
@@ -22,13 +24,14 @@ foreach(target tensorferry tensorferry_control)
       $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
   target_include_directories(${target} SYSTEM PRIVATE ${TENSORFERRY_protozero_INCLUDE_DIR} ${TENSORFERRY_curl_INCLUDE_DIR})
   compile_by_folder(${target})
+  link_system_libraries(${target})
 endforeach()
 target_sources(tensorferry PRIVATE $<TARGET_OBJECTS:tensorferry_control>)
 
 include(CudaKernels)
-if(APPLE)
+if(TENSORFERRY_COREML)
   target_sources(tensorferry PRIVATE devices/coreml/bridge.mm)
-  target_link_libraries(tensorferry PUBLIC "-framework CoreML" "-framework Foundation" iconv)
+  target_link_libraries(tensorferry PUBLIC "-framework CoreML" "-framework Foundation")
 endif()
 
 # The kernels need 128-bit vectors of a size that is known when compiling. So the fallback is Highway's emulated target,

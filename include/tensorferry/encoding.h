@@ -3,6 +3,7 @@
 
 #include <complex>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 
@@ -86,6 +87,9 @@ class Encoding {
   /// Returns the size of that many values, which must fill whole blocks. Only nuq and sbs_i8, whose blocks run across
   /// rows, may end in a short block.
   uint64_t nbytes(uint64_t values) const;
+
+  /// The value of ggml's `enum ggml_type` for this encoding, as a GGUF stores it. It is empty if ggml has no such type.
+  std::optional<int> ggml_type() const;
 
   /// For the library's own use.
   const EncodingSpec& spec() const { return *spec_; }

@@ -68,6 +68,10 @@ class Tensor {
   static Tensor from_strided(std::string name, DType dtype, Shape shape, const void* first,
                              std::vector<int64_t> strides, std::shared_ptr<const void> owner = {});
 
+  /// Joins tensors along `axis`, lazily. They must agree in every other dimension. The result keeps their encoding if
+  /// they share one and its blocks stay whole. Throws std::invalid_argument if they cannot be joined.
+  static Tensor concatenate(std::string name, const std::vector<Tensor>& parts, size_t axis = 0);
+
   const std::string& name() const { return name_; }
   const Shape& shape() const;
   Encoding encoding() const;
@@ -84,6 +88,15 @@ class Tensor {
 
   /// The result is empty unless the tensor is a layer of a quantized checkpoint that can be decoded.
   std::optional<Scheme> scheme() const;
+
+  /// The same as `encoding().ggml_type()`.
+  std::optional<int> ggml_type() const { return encoding().ggml_type(); }
+
+  /// Where the tensor's `nbytes()` bytes start in `file()`. It is empty unless they lie there in one run, row-major,
+  /// little-endian and uncompressed, so that a program can read or map them itself.
+  std::optional<uint64_t> file_offset() const;
+  /// The path or URL of the file, or of the shard, that `file_offset()` counts in. It is "" if there is no such offset.
+  std::string file() const;
 
   Tensor renamed(std::string name) const { return {std::move(name), data_}; }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "tensorferry/text.h"
@@ -22,7 +23,7 @@ struct CodePoint {
 CodePoint first_code_point(std::string_view text);
 bool is_utf8(std::string_view text);
 
-// Converts text with iconv. From the first byte that is not valid in `encoding`, the rest is returned unchanged.
+// Converts text from an encoding that iconv names. From the first byte that is not valid in `encoding`, the rest is returned unchanged.
 std::string to_utf8(std::string bytes, const char* encoding);
 // Returns a text file's contents as UTF-8 with no byte-order mark. A file with UTF-16's mark is converted.
 std::string text_file_as_utf8(std::string bytes);
@@ -55,13 +56,21 @@ std::string lower_case(std::string_view text);
 std::string_view trimmed(std::string_view text);
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
+// Does what `parse_number` does for a float or a double.
+template <class T>
+std::optional<T> parse_float(std::string_view text, std::chars_format format = std::chars_format::general);
+
 // Returns nullopt unless all of `text` is a number that T can hold. `format` is std::from_chars' base or chars_format.
 template <class T, class... Format>
 std::optional<T> parse_number(std::string_view text, Format... format) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, format...);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
+  if constexpr (std::is_floating_point_v<T>) {
+    return parse_float<T>(text, format...);
+  } else {
+    T value{};
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, format...);
+    if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+    return value;
+  }
 }
 
 // Parses a decimal number as parse_number does, or a hexadecimal one as C writes it: "-0x1.8p+1".

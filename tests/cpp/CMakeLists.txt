@@ -1,4 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+keep_this_platform(sources)
 add_executable(unit_tests ${sources})
 target_include_directories(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/src .)
 target_link_libraries(unit_tests PRIVATE tensorferry::tensorferry fmt::fmt GTest::gtest_main)

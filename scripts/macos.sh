@@ -1,0 +1,1 @@
+# Compiles for macOS on Linux, for ./dev.

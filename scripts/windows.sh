@@ -1,0 +1,1 @@
+# Builds for Windows on Debian, and tests under Wine, for ./dev.
