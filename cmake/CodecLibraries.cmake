@@ -31,3 +31,10 @@ tensorferry_find_codec(Lerc Lerc_c_api.h liblerc-dev liblerc)
 tensorferry_find_codec(png png.h libpng-dev libpng)
 tensorferry_find_codec(nettle nettle/sha2.h nettle-dev nettle)
 tensorferry_find_codec(yaml yaml.h libyaml-dev libyaml)
+if(WIN32)  # Windows has no libcurl to load at run time, so a static one that uses Schannel is linked.
+  tensorferry_find_codec(curl curl/curl.h libcurl4-openssl-dev curl)
+  if(TARGET tensorferry::curl)
+    set_target_properties(tensorferry::curl PROPERTIES
+      INTERFACE_COMPILE_DEFINITIONS CURL_STATICLIB INTERFACE_LINK_LIBRARIES "bcrypt;crypt32;secur32;ws2_32")
+  endif()
+endif()

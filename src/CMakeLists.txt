@@ -41,7 +41,7 @@ set(disabled_targets "HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   string(APPEND disabled_targets "|(1LL<<26)")
 endif()
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT TENSORFERRY_ALL_SIMD_TARGETS)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$" AND NOT TENSORFERRY_ALL_SIMD_TARGETS)
   string(APPEND disabled_targets "|HWY_SSE4|HWY_AVX3|HWY_AVX3_DL")
   target_compile_options(tensorferry PRIVATE -mssse3)  # With this baseline, Highway leaves out its emulated target.
 endif()

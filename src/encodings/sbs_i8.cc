@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "encodings/sbs.h"
 #include "kernels/dispatch.h"
+#include "kernels/fused.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "encodings/sbs_i8.cc"
@@ -99,7 +100,7 @@ HWY_INLINE bool write_head(float low, float high, std::byte* out, Mapping& mappi
   const float factor = std::min(255 / (high == low ? 1 : high - low), kLargestFactor);
   const uint16_t step = to_bf16(1 / factor);
   // Compilers fuse this multiply-add in gemma.cpp too. Adding 0 turns -0 into +0.
-  const uint16_t zero = to_bf16(std::trunc(std::fma(-factor, low, -128.0F)) + 0.0F);
+  const uint16_t zero = to_bf16(std::trunc(fused_multiply_add(-factor, low, -128.0F)) + 0.0F);
   store(out, step);
   store(out + offsetof(Group, zero), zero);
   mapping = {from_bf16(to_bf16(factor)), from_bf16(zero)};

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "kernels/fused.h"
 #include "kernels/magnitude.h"
 
 namespace ferry {
@@ -37,8 +38,8 @@ const std::array<float, 256>& nested_values() {
     for (const float power : {1e-6F, 1e-5F, 1e-4F, 1e-3F, 1e-2F, 1e-1F, 1.0F}) {
       const float step = (1 - 0.1F) / static_cast<float>(steps);
       const auto border = [&](int k) {
-        return k < (steps + 1) / 2 ? std::fma(step, static_cast<float>(k), 0.1F)
-                                   : std::fma(-step, static_cast<float>(steps - k), 1.0F);
+        return k < (steps + 1) / 2 ? fused_multiply_add(step, static_cast<float>(k), 0.1F)
+                                   : fused_multiply_add(-step, static_cast<float>(steps - k), 1.0F);
       };
       for (int k = 0; k < steps; ++k, filled += 2) {
         values[filled] = power * ((border(k) + border(k + 1)) / 2);

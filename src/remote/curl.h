@@ -1,10 +1,10 @@
-// The functions of libcurl, which is loaded only when the first URL is opened: loading takes longer than a small job.
+// The functions of libcurl, which starts only when the first URL is opened: loading it takes longer than a small job.
 #pragma once
 
 #include <curl/curl.h>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "remote/curl_library.h"
 
 namespace ferry::remote {
 
@@ -18,23 +18,8 @@ class Curl {
     void* address;
   };
 
-  static SharedLibrary find_library() {
-#ifdef __APPLE__
-    SharedLibrary library("libcurl.4.dylib");
-#else
-    SharedLibrary library("libcurl.so.4");
-    if (!library.failure().empty()) {
-      if (SharedLibrary other("libcurl-gnutls.so.4"); other.failure().empty()) return other;
-    }
-#endif
-    if (!library.failure().empty())
-      fail<UnsupportedError>("URLs need libcurl ({}); install it, as with `apt-get install libcurl4`",
-                             library.failure());
-    return library;
-  }
-
-  Symbol find(const char* name) const {
-    if (void* address = library_.find(name)) return {address};
+  static Symbol find(const char* name) {
+    if (void* address = curl_function(name)) return {address};
     fail<UnsupportedError>("URLs need a libcurl that has {}", name);
   }
 
@@ -43,8 +28,6 @@ class Curl {
     if (const CURLcode code = start(CURL_GLOBAL_DEFAULT); code != CURLE_OK)
       fail<RemoteError>("libcurl cannot start: {}", describe(code));
   }
-
-  SharedLibrary library_ = find_library();
 
  public:
   // Loads libcurl on the first call. Throws UnsupportedError if it is not installed.

@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "encodings/sbs.h"
+#include "kernels/fused.h"
 #include "kernels/magnitude.h"
 #include "support.h"
 
@@ -45,8 +46,8 @@ float scalar_value(Encoding encoding, const Bytes& bytes, size_t i) {
     return scalar_sfp(group[std::to_integer<int>(group[16 + i % 256 / 2] >> (i % 2 * 4)) & 15]);
   }
   const std::byte* group = &bytes[i / 128 * 132];
-  return std::fma(bf16_at(group), static_cast<float>(load<int8_t>(group + 4 + i % 128)),
-                  -bf16_at(group + 2) * bf16_at(group));
+  return fused_multiply_add(bf16_at(group), static_cast<float>(load<int8_t>(group + 4 + i % 128)),
+                            -bf16_at(group + 2) * bf16_at(group));
 }
 
 Bytes scalar_to_i8(std::span<const float> values) {
@@ -55,12 +56,13 @@ Bytes scalar_to_i8(std::span<const float> values) {
     const std::span<const float> group = values.first(std::min<size_t>(128, values.size()));
     const auto [low, high] = std::ranges::minmax(group);
     const float factor = std::min(255 / (high == low ? 1 : high - low), 0x1.FEp127F);
-    const float zero = rounded_to_bf16(std::trunc(std::fma(-factor, low, -128.0F)));
+    const float zero = rounded_to_bf16(std::trunc(fused_multiply_add(-factor, low, -128.0F)));
     for (const float field : {rounded_to_bf16(1 / factor), zero}) {
       for (const int shift : {16, 24}) bytes.push_back(static_cast<std::byte>(std::bit_cast<uint32_t>(field) >> shift));
     }
     for (const float value : group) {
-      const float code = std::clamp(std::nearbyint(std::fma(rounded_to_bf16(factor), value, zero)), -128.0F, 127.0F);
+      const float code =
+          std::clamp(std::nearbyint(fused_multiply_add(rounded_to_bf16(factor), value, zero)), -128.0F, 127.0F);
       bytes.push_back(static_cast<std::byte>(static_cast<int>(code)));
     }
   }
