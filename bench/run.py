@@ -19,6 +19,7 @@ import checkpoints
 import checks
 import core_ml
 import edit
+import engines
 import quality
 import quantizing
 import rasters
@@ -120,6 +121,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
         npz,
         checkpoint,
         load,
+        engines.engines,
         *quantizing.ROWS,
         *sets.ROWS,
         edit.edit,

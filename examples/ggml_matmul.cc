@@ -1,5 +1,9 @@
-// Loads a matrix of a GGUF into a ggml backend's buffer, with its quantized blocks untouched, and multiplies by it
-// there.
+// Loads a matrix of a GGUF for ggml, with its quantized blocks untouched, and multiplies a vector by it there.
+//
+//     ggml_matmul MODEL MATRIX[,MATRIX...] VECTOR [copy|map [RANK RANKS]]
+//
+// Several matrices are fused into one. With `map`, ggml computes from a mapping of the file where it can. With a rank,
+// only that rank's columns are loaded, so the products of all ranks add up to the whole product.
 #include <ggml-alloc.h>
 #include <ggml-backend.h>
 #include <ggml-cpp.h>
@@ -7,7 +11,9 @@
 #include <tensorferry/tensorferry.h>
 
 #include <iostream>
+#include <sstream>
 #include <string>
+#include <vector>
 
 namespace {
 
@@ -19,9 +25,10 @@ ggml_context_ptr new_context() {
 // A ferry::Backend for any of ggml's backends. It uploads through ggml_backend_tensor_set.
 class GgmlBackend final : public ferry::Backend {
  public:
-  explicit GgmlBackend(ggml_backend_t backend) : backend_(backend) {}
+  GgmlBackend(ggml_backend_t backend, bool maps) : backend_(backend), maps_(maps) {}
 
   uint64_t alignment() const override { return ggml_backend_get_alignment(backend_); }
+  uint64_t mapping_alignment() const override { return maps_ ? alignment() : 0; }
 
   ferry::Allocation allocate(uint64_t size) override {
     // ggml uploads to tensors, so one tensor of bytes covers the whole buffer.
@@ -38,46 +45,69 @@ class GgmlBackend final : public ferry::Backend {
 
  private:
   ggml_backend_t backend_;
+  bool maps_;
   ggml_context_ptr context_ = new_context();
   ggml_tensor* whole_ = nullptr;
 };
 
-// ggml's names for types are the same as tensorferry's, except that ggml writes the K of "q4_K" in upper case.
-ggml_type type_of(ferry::Encoding encoding) {
-  std::string name(encoding.name());
-  if (name.ends_with("_k")) name.back() = 'K';
-  for (int code = 0; code < GGML_TYPE_COUNT; ++code) {
-    const char* known = ggml_type_name(static_cast<ggml_type>(code));
-    if (known != nullptr && name == known) return static_cast<ggml_type>(code);
+// Gives ggml the loaded weights as its own tensors.
+class GgmlWeights {
+ public:
+  explicit GgmlWeights(ferry::Weights weights) : weights_(std::move(weights)) {
+    for (const ferry::WeightBuffer& buffer : weights_.buffers()) {
+      const ferry::Allocation& memory = buffer.allocation;
+      if (buffer.is_mapped()) wrappers_.emplace_back(ggml_backend_cpu_buffer_from_ptr(memory.address, buffer.size));
+      buffers_.push_back(buffer.is_mapped() ? wrappers_.back().get()
+                                            : static_cast<ggml_backend_buffer_t>(memory.owner.get()));
+    }
   }
-  throw std::runtime_error("ggml has no type " + name);
-}
 
-ggml_tensor* place(ggml_context* context, const ferry::Weights& weights, const ferry::Weight& weight) {
-  const std::vector<int64_t> dimensions(weight.shape.rbegin(), weight.shape.rend());
-  ggml_tensor* tensor =
-      ggml_new_tensor(context, type_of(weight.encoding), static_cast<int>(dimensions.size()), dimensions.data());
-  ggml_backend_tensor_alloc(static_cast<ggml_backend_buffer_t>(weights.allocation().owner.get()), tensor,
-                            weights.data(weight));
-  return tensor;
+  ggml_tensor* place(ggml_context* context, const ferry::Weight& weight) const {
+    const int type = weight.encoding.ggml_type().value_or(GGML_TYPE_COUNT);
+    if (type >= GGML_TYPE_COUNT) throw std::runtime_error("ggml has no type " + std::string(weight.encoding.name()));
+    const std::vector<int64_t> dimensions(weight.shape.rbegin(), weight.shape.rend());
+    ggml_tensor* tensor =
+        ggml_new_tensor(context, static_cast<ggml_type>(type), static_cast<int>(dimensions.size()), dimensions.data());
+    ggml_backend_tensor_alloc(buffers_[weights_.buffer_index(weight)], tensor, weights_.data(weight));
+    std::cerr << weight.name << (weights_.is_mapped(weight) ? " is mapped\n" : " is copied\n");
+    return tensor;
+  }
+
+ private:
+  ferry::Weights weights_;
+  std::vector<ggml_backend_buffer_ptr> wrappers_;
+  std::vector<ggml_backend_buffer_t> buffers_;
+};
+
+std::vector<ferry::WeightPart> parts_named(const std::string& names) {
+  std::vector<ferry::WeightPart> parts;
+  std::istringstream list(names);
+  for (std::string name; std::getline(list, name, ',');) parts.push_back({name});
+  return parts;
 }
 
 }  // namespace
 
 // Prints the product of the matrix and the vector, one number to a line.
 int main(int argc, char** argv) try {
-  if (argc != 4) throw std::invalid_argument("usage: ggml_matmul MODEL MATRIX VECTOR");
+  if (argc != 4 && argc != 5 && argc != 7)
+    throw std::invalid_argument("usage: ggml_matmul MODEL MATRIX[,MATRIX...] VECTOR [copy|map [RANK RANKS]]");
   const ggml_backend_ptr backend(ggml_backend_cpu_init());
-  GgmlBackend destination(backend.get());
+  GgmlBackend destination(backend.get(), argc > 4 && argv[4] == std::string("map"));
+  const uint64_t rank = argc == 7 ? std::stoull(argv[5]) : 0;
+  const uint64_t ranks = argc == 7 ? std::stoull(argv[6]) : 1;
 
   ferry::WeightLoader loader(ferry::open(argv[1]));
-  const ferry::Weight matrix = loader.require(argv[2]);
-  const ferry::Weight vector = loader.require(argv[3], {.as = ferry::DType::kF32, .shape = {{matrix.shape.back()}}});
-  const ferry::Weights weights = loader.load(destination);
+  const ferry::Weight matrix = loader.concatenate(argv[2], parts_named(argv[2]), 0,
+                                                  {.shard = ferry::Shard{.axis = 1, .rank = rank, .ranks = ranks}});
+  const ferry::Shard share{.axis = loader.archive().at(argv[3]).shape().size() - 1, .rank = rank, .ranks = ranks};
+  const ferry::Weight vector =
+      loader.require(argv[3], {.as = ferry::DType::kF32, .shape = {{matrix.shape.back()}}, .shard = share});
+  const GgmlWeights weights(loader.load(destination));
 
   const ggml_context_ptr context = new_context();
   ggml_tensor* product =
-      ggml_mul_mat(context.get(), place(context.get(), weights, matrix), place(context.get(), weights, vector));
+      ggml_mul_mat(context.get(), weights.place(context.get(), matrix), weights.place(context.get(), vector));
   ggml_cgraph* graph = ggml_new_graph(context.get());
   ggml_build_forward_expand(graph, product);
   const ggml_backend_buffer_ptr results(ggml_backend_alloc_ctx_tensors(context.get(), backend.get()));

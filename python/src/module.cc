@@ -12,6 +12,9 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("encoding", [](const Tensor& tensor) { return tensor.encoding().name(); })
       .def_prop_ro("nbytes", &Tensor::nbytes)
       .def_prop_ro("scale", &Tensor::scale)
+      .def_prop_ro("ggml_type", &Tensor::ggml_type)
+      .def_prop_ro("file_offset", &Tensor::file_offset)
+      .def_prop_ro("file", [](const Tensor& tensor) { return to_python(tensor.file()); })
       .def_prop_ro("scheme",
                    [](const Tensor& tensor) -> nb::object {
                      const std::optional<Scheme> scheme = tensor.scheme();

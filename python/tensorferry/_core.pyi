@@ -47,6 +47,9 @@ class Tensor:
     encoding: str
     nbytes: int
     scale: float
+    ggml_type: int | None
+    file_offset: int | None
+    file: str
     scheme: tuple[int, int, str] | None
     def renamed(self, name: str, /) -> Tensor: ...
     def reshape(self, shape: Sequence[int], /) -> Tensor: ...

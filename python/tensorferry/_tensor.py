@@ -108,6 +108,24 @@ class Tensor:
         return self._core.scale
 
     @property
+    def ggml_type(self) -> int | None:
+        """The value of ggml's `enum ggml_type` for the encoding, or None if ggml has no such type."""
+        return self._core.ggml_type
+
+    @property
+    def file_offset(self) -> int | None:
+        """Where the tensor's `nbytes` bytes start in `file`.
+
+        It is None unless they lie there in one run, row-major, little-endian and uncompressed.
+        """
+        return self._core.file_offset
+
+    @property
+    def file(self) -> str | None:
+        """The path or URL of the file, or of the shard, that `file_offset` counts in. None if there is no offset."""
+        return self._core.file or None
+
+    @property
     def scheme(self) -> Scheme | None:
         """None unless the tensor is a layer of a quantized checkpoint that can be decoded."""
         scheme = self._core.scheme

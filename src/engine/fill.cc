@@ -232,6 +232,7 @@ class Filler {
     };
     const auto room = [outlet](uint64_t size) { return outlet != nullptr ? outlet->room(size) : nullptr; };
     std::byte* const memory = options_.memory ? options_.memory(task.index) : nullptr;
+    if (outlet != nullptr) outlet->expect(task.index);
     // A std::function that holds a reference allocates nothing.
     const uint64_t values = task.pass.run(claim.piece, {memory, std::cref(emit), std::cref(after_read), room});
     for (const Slot& slot : task.slots) done_ += files_[slot.file].layout.tensors[slot.tensor].encoding.nbytes(values);

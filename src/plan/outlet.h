@@ -12,6 +12,8 @@ class Outlet {
  public:
   virtual ~Outlet() = default;
 
+  // Announces that the next piece belongs to the layout's tensor number `tensor`.
+  virtual void expect(size_t /*tensor*/) {}
   // Lends memory, aligned to 64 bytes, in which the next piece can be made and sent with no copy. May return null.
   virtual std::byte* room(uint64_t /*size*/) { return nullptr; }
   // Delivers `bytes`, which belong at byte `offset` of the layout's tensor number `tensor`, in its output encoding.

@@ -160,6 +160,27 @@ std::string json_details(const Tensor& tensor) {
   return tensor.scale() == 1 ? "" : ", \"scale\": " + Value(tensor.scale()).to_json();
 }
 
+// Returns the length of the folder, with its slash, that holds the files of all tensors.
+size_t common_folder_length(const TensorList& tensors) {
+  std::optional<std::string> shared;
+  for (const Tensor& tensor : tensors) {
+    const std::string file = tensor.file();
+    if (file.empty()) continue;
+    if (!shared) shared = file;
+    shared->erase(std::ranges::mismatch(*shared, file).in1, shared->end());
+  }
+  return shared.value_or("").rfind('/') + 1;
+}
+
+// Returns the JSON members that tell an engine the tensor's type and place, each after a comma.
+std::string json_storage(const Tensor& tensor, size_t folder_length) {
+  std::string out;
+  if (const std::optional<int> type = tensor.ggml_type()) out += fmt::format(R"(, "ggml_type": {})", *type);
+  if (const std::optional<uint64_t> offset = tensor.file_offset())
+    out += fmt::format(R"(, "file": {}, "file_offset": {})", json_string(tensor.file().substr(folder_length)), *offset);
+  return out;
+}
+
 Totals totals_of(const Archive& archive) {
   Totals totals;
   for (const Tensor& tensor : archive.tensors) totals.add(tensor);
@@ -223,12 +244,12 @@ std::string describe_json(const Archive& archive) {
   const auto type = [](const Metadata::Entry& item) {
     return json_string(item.first) + ": " + json_string(item.second.type_name());
   };
-  const auto tensor = [](const Tensor& item) {
+  const auto tensor = [folder_length = common_folder_length(archive.tensors)](const Tensor& item) {
     const bool known = item.encoding() != kUnknownEncoding;
-    return fmt::format(R"({{"name": {}, "shape": {}, "dtype": {}, "encoding": "{}", "nbytes": {}{}}})",
-                       json_string(item.name()), format_shape(item.shape()),
-                       known ? json_string(dtype_name(item.dtype())) : "null", item.encoding().name(),
-                       known ? std::to_string(item.nbytes()) : "null", json_details(item));
+    return fmt::format(
+        R"({{"name": {}, "shape": {}, "dtype": {}, "encoding": "{}", "nbytes": {}{}{}}})", json_string(item.name()),
+        format_shape(item.shape()), known ? json_string(dtype_name(item.dtype())) : "null", item.encoding().name(),
+        known ? std::to_string(item.nbytes()) : "null", json_details(item), json_storage(item, folder_length));
   };
   const auto attachment = [](const Attachment& item) { return json_string(item.name); };
   return json_root({{"format", json_string(archive.format)},

@@ -9,6 +9,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "base/arithmetic.h"
+#include "base/fail.h"
 #include "base/scratch.h"
 #include "tensor/runs.h"
 #include "tensor/values.h"
@@ -148,6 +150,30 @@ Tensor interleaved(std::string name, std::vector<Tensor> parts, uint64_t run, Sh
     return RunOfPart{index % count, index / count * run + position % run, run - position % run};
   };
   return rearranged(std::move(name), {std::move(parts), run, place_of}, std::move(shape));
+}
+
+Shape joined_shape(std::string_view name, std::span<const NamedShape> parts, size_t axis) {
+  if (parts.empty()) fail<std::invalid_argument>("{} has no parts to join", quote(name));
+  const NamedShape& first = parts[0];
+  if (axis >= first.shape.size()) {
+    fail<std::invalid_argument>("{} cannot be joined along axis {}, since {} has shape {}", quote(name), axis,
+                                quote(first.name), format_shape(first.shape));
+  }
+  Shape shape = first.shape;
+  uint64_t length = 0;
+  for (const NamedShape& part : parts) {
+    if (part.shape.size() == shape.size()) shape[axis] = part.shape[axis];
+    if (part.shape != shape) {
+      fail<std::invalid_argument>("{} cannot be joined along axis {}, since {} has shape {} and {} has {}", quote(name),
+                                  axis, quote(first.name), format_shape(first.shape), quote(part.name),
+                                  format_shape(part.shape));
+    }
+    length = saturating_add(length, shape[axis]);
+  }
+  shape[axis] = length;
+  if (!checked_nbytes(shape, DType::kU8))
+    fail<std::invalid_argument>("{} would have the impossible shape {}", quote(name), format_shape(shape));
+  return shape;
 }
 
 Tensor concatenated(std::vector<Tensor> parts, size_t axis) {

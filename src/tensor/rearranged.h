@@ -12,6 +12,15 @@ namespace ferry {
 // Takes `run` values from each part in turn, until the parts are used up. All parts must have the same size.
 Tensor interleaved(std::string name, std::vector<Tensor> parts, uint64_t run, Shape shape);
 
+struct NamedShape {
+  std::string_view name;
+  Shape shape;
+};
+
+// Returns the shape of the parts once they are joined along `axis`. Throws std::invalid_argument, which calls the
+// result `name`, if they cannot be joined.
+Shape joined_shape(std::string_view name, std::span<const NamedShape> parts, size_t axis);
+
 // Joins the parts along `axis`, under the name of the first. Their other dimensions must be equal.
 Tensor concatenated(std::vector<Tensor> parts, size_t axis);
 

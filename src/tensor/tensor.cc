@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "encodings/spec.h"
 #include "tensor/pass.h"
+#include "tensor/rearranged.h"
 #include "tensor/strided.h"
 #include "tensor/views.h"
 
@@ -39,6 +40,18 @@ bool lies_inside(const Range& range, uint64_t size) {
   const auto step = static_cast<uint64_t>(range.step);
   const uint64_t reach = saturating_mul(range.count - 1, range.step < 0 ? 0 - step : step);
   return range.step != 0 && range.start < size && reach <= (range.step < 0 ? range.start : size - 1 - range.start);
+}
+
+bool is_exact_in_f32(Encoding encoding) {
+  return encoding == DType::kF32 || is_folded(encoding) || (is_floating(encoding) && encoding.spec().decode != nullptr);
+}
+
+// Returns where the tensor lies in a file. Only a whole file or URL has a version: memory has none, and neither has a
+// source that is assembled from other bytes, in which an offset would mean nothing to the caller.
+std::optional<Location> location_in_file(const Tensor& tensor) {
+  if (tensor.size() == 0 || tensor.scale() != 1 || tensor.data()->folded()) return std::nullopt;
+  const std::optional<Location> location = tensor.data()->location();
+  return location && !location->source->version().empty() ? location : std::nullopt;
 }
 
 }  // namespace
@@ -96,6 +109,25 @@ Tensor Tensor::from_strided(std::string name, DType dtype, Shape shape, const vo
                                        std::move(strides), std::move(owner))};
 }
 
+Tensor Tensor::concatenate(std::string name, const std::vector<Tensor>& parts, size_t axis) {
+  std::vector<NamedShape> shapes;
+  for (const Tensor& part : parts) {
+    check_conversion(part, part.data_->encoding());
+    shapes.push_back({part.name(), part.shape()});
+  }
+  joined_shape(name, shapes, axis);
+  if (parts.size() == 1) return parts[0].renamed(std::move(name));
+  // Parts of different encodings are joined as f32, which must hold all of their values.
+  const Tensor& first = parts[0];
+  for (const Tensor& part : parts) {
+    if (part.encoding() == first.encoding() || (is_exact_in_f32(first.encoding()) && is_exact_in_f32(part.encoding())))
+      continue;
+    fail<std::invalid_argument>("{} cannot be joined, since {} is {} and {} is {}", quote(name), quote(first.name()),
+                                first.encoding().name(), quote(part.name()), part.encoding().name());
+  }
+  return concatenated(parts, axis).renamed(std::move(name));
+}
+
 Tensor Tensor::slice(std::vector<Range> ranges) const {
   check_conversion(*this, data_->encoding());
   while (ranges.size() < shape().size()) ranges.push_back({0, shape()[ranges.size()]});
@@ -136,6 +168,16 @@ uint64_t Tensor::nbytes() const {
 std::optional<Scheme> Tensor::scheme() const {
   const std::shared_ptr<const StoredLayer> layer = stored_layer(*this);
   return layer ? layer->scheme : std::nullopt;
+}
+
+std::optional<uint64_t> Tensor::file_offset() const {
+  const std::optional<Location> location = location_in_file(*this);
+  return location ? std::optional(location->offset) : std::nullopt;
+}
+
+std::string Tensor::file() const {
+  const std::optional<Location> location = location_in_file(*this);
+  return location ? location->source->name() : "";
 }
 
 float Tensor::scale() const { return data_->scale(); }

@@ -65,7 +65,7 @@ Shape shape_of(const std::vector<Range>& ranges) {
 // Whether a slice whose last axis takes the range `last` can keep the encoding of `whole`, and need not be decoded.
 bool keeps_blocks(const TensorData& whole, const Range& last) {
   const uint64_t block = whole.encoding().block_values();
-  if (whole.scale() != 1 || !rows_hold_whole_blocks(whole.shape(), whole.encoding())) return false;
+  if (!rows_hold_whole_blocks(whole.shape(), whole.encoding())) return false;
   return block == 1 || (last.step == 1 && last.start % block == 0 && last.count % block == 0);
 }
 
@@ -324,15 +324,14 @@ std::optional<Range> as_one_run(const Shape& shape, const std::vector<Range>& ra
   return run;
 }
 
-}  // namespace
-
-TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges) {
-  if (ranges.empty()) return base;
+void normalize(std::vector<Range>& ranges) {
   for (Range& range : ranges) {
     if (range.count <= 1) range = {range.count == 0 ? 0 : range.start, range.count, 1};
   }
-  if (TensorDataPtr own = base->sliced(ranges)) return own;
-  if (!keeps_blocks(*base, ranges.back())) return slice_view(decoded_view(base), std::move(ranges));
+}
+
+// Returns a slice that falls on block boundaries.
+TensorDataPtr block_slice(const TensorDataPtr& base, std::vector<Range> ranges) {
   // A contiguous slice becomes one range of the flat base, so it is as cheap to read as the base, and can be mapped.
   const std::optional<Range> run = as_one_run(base->shape(), ranges);
   const TensorDataPtr flat = simplest(base);
@@ -340,6 +339,29 @@ TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges) {
     return reshape_view(std::make_shared<SliceView>(flat, std::vector{*run}), shape_of(ranges));
   }
   return std::make_shared<SliceView>(base, std::move(ranges));
+}
+
+}  // namespace
+
+TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges) {
+  if (ranges.empty()) return base;
+  normalize(ranges);
+  if (TensorDataPtr own = base->sliced(ranges)) return own;
+  if (base->scale() != 1 || !keeps_blocks(*base, ranges.back()))
+    return slice_view(decoded_view(base), std::move(ranges));
+  return block_slice(base, std::move(ranges));
+}
+
+TensorDataPtr stored_slice_view(const TensorDataPtr& base, std::vector<Range> ranges) {
+  normalize(ranges);
+  if (keeps_blocks(*base, ranges.back()))
+    return base->scale() == 1 ? slice_view(base, std::move(ranges)) : block_slice(base, std::move(ranges));
+  // Blocks that run across rows stay whole in a contiguous slice that starts at a block, and ends at one or at the end.
+  const std::optional<Range> run = as_one_run(base->shape(), ranges);
+  const uint64_t block = base->encoding().block_values();
+  if (!run || !spans_rows(base->encoding()) || run->start % block != 0) return nullptr;
+  if (run->count % block != 0 && run->start + run->count != element_count(base->shape())) return nullptr;
+  return reshape_view(std::make_shared<SliceView>(flat_view(base), std::vector{*run}), shape_of(ranges));
 }
 
 TensorDataPtr flat_view(const TensorDataPtr& base) {

@@ -12,6 +12,9 @@ namespace ferry {
 // the decoded f32 values.
 TensorDataPtr slice_view(const TensorDataPtr& base, std::vector<Range> ranges);
 
+// Returns a slice of the stored elements, without the scale of `base`, or null if the slice cuts through blocks.
+TensorDataPtr stored_slice_view(const TensorDataPtr& base, std::vector<Range> ranges);
+
 // Returns a one-dimensional view of the same elements, in row-major order.
 TensorDataPtr flat_view(const TensorDataPtr& base);
 

@@ -114,9 +114,9 @@ def test_blocks_decode_as_in_gguf_py(encoding):
 def test_blocks_are_listed_and_copied(encoding):
     data = random_blocks(IN, encoding, 4)
     shape = [2, 2 * BLOCKS[encoding].values]
-    assert inspect(IN)["tensors"] == [
-        {"name": "w", "shape": shape, "dtype": "f32", "encoding": encoding, "nbytes": data.size}
-    ]
+    (listed,) = inspect(IN)["tensors"]
+    assert listed.items() >= {"name": "w", "shape": shape, "dtype": "f32", "encoding": encoding}.items()
+    assert (listed["nbytes"], listed["ggml_type"]) == (data.size, BLOCKS[encoding].code)
     assert convert(IN, OUT).read_bytes() == IN.read_bytes()
 
 

@@ -177,6 +177,52 @@ TEST_F(Uploads, FillTheWeightLoadersOneAllocation) {
   EXPECT_THROW(loader.load(host_backend(), {.device = kGpu}), std::invalid_argument);
 }
 
+// Requests weights for two GPUs and the host, of which some are tied, joined or sliced, and checks what arrives.
+void expect_split_model(const ReadOptions& options, const std::function<Bytes(int, const void*, uint64_t)>& download) {
+  const std::unique_ptr<Backend> gpus[] = {cuda_backend(0), cuda_backend(1)};
+  const Shard columns{.axis = 1, .rank = 1, .ranks = 2};
+  const auto ask = [&](WeightLoader& loader, Backend* first, Backend* second) {
+    return std::vector{
+        loader.require("matrix", {.backend = first}),
+        loader.require("matrix", {.backend = second}),
+        loader.require("matrix"),
+        loader.require("q4_k", {.as = DType::kF16, .shard = Shard{.ranks = 2}, .backend = second}),
+        loader.require("q4_k", {.as = DType::kBF16, .backend = first}),
+        loader.require("q4_k", {.as = DType::kBF16}),
+        loader.concatenate("rows", {{"q4_k"}, {"matrix"}}, 0, {.as = DType::kF32, .shard = columns, .backend = first}),
+        loader.concatenate("columns", {{"matrix", {{0, 8}}}, {"q4_k"}}, 1, {.as = DType::kF32, .backend = second}),
+    };
+  };
+  WeightLoader loader(mixed_model());
+  WeightLoader on_host(loader.archive());
+  const std::vector<Weight> asked = ask(loader, gpus[0].get(), gpus[1].get());
+  const std::vector<Weight> plain = ask(on_host, nullptr, nullptr);
+  const Weights loaded = loader.load(host_backend(), options);
+  const Weights expected = on_host.load();
+  ASSERT_EQ(loaded.buffers().size(), 3U);
+  for (size_t i = 0; i < asked.size(); ++i) {
+    const auto bytes_at = [&](const void* address) {
+      return Bytes(static_cast<const std::byte*>(address), static_cast<const std::byte*>(address) + asked[i].nbytes);
+    };
+    const Device device = loaded.buffer(asked[i]).allocation.device;
+    const void* address = loaded.data(asked[i]);
+    const Bytes actual = device.is_cpu() ? bytes_at(address) : download(device.index, address, asked[i].nbytes);
+    EXPECT_TRUE(actual == bytes_at(expected.data(plain[i]))) << i;
+  }
+}
+
+TEST_F(Uploads, SplitAModelBetweenGpusAndTheHost) {
+  const auto download = [](int gpu, const void* address, uint64_t size) {
+    return seen_on(cuda::Context(gpu), nullptr, address, size);
+  };
+  expect_split_model({.threads = 3}, download);
+  expect_split_model({.gpu_decode = false}, download);
+  expect_split_model({.device = Device::cuda(1), .stream = CudaStream()}, download);
+  EXPECT_THROW(expect_split_model({.stream = CudaStream()}, download), std::invalid_argument);
+  expect_clean();
+  fail_each_call([&] { expect_split_model({.threads = 1}, download); });
+}
+
 TEST_F(Uploads, StopWritingToABackendsOwnMemoryBeforeTheyThrow) {
   struct Arena final : Backend {
     Array memory = Array::allocate(DType::kU8, {1 << 20}, kGpu);

@@ -1,7 +1,6 @@
-"""JAX and MLX, DLPack's own header, and ggml as the weight loader's backend."""
+"""JAX and MLX, and DLPack's own header."""
 
 import subprocess
-from pathlib import Path
 
 import jax
 import ml_dtypes
@@ -11,8 +10,7 @@ import pytest
 
 import tensorferry as ferry
 from judges.arrays import assert_identical, gaussian
-from judges.models import write_model
-from judges.programs import BUILD, PEERS, ROOT, run_peer
+from judges.programs import PEERS, ROOT
 
 VALUES = np.abs(gaussian(3, 4)) * 9
 TENSORS = {
@@ -84,16 +82,3 @@ def test_our_dlpack_layout_is_the_real_headers():
     source += "".join(f"static_assert({check});\n" for check in checks)
     command = ["c++", "-std=c++20", "-fsyntax-only", f"-I{ROOT}/include", "-xc++", "-"]
     assert subprocess.run(command, input=source, text=True, check=False).returncode == 0
-
-
-@pytest.mark.parametrize("matrix", ["blk.0.ffn_up.weight", "output.weight"])
-def test_the_ggml_example_multiplies(matrix):
-    run_peer("llama-quantize", write_model(Path("m.gguf")), "q.gguf", "Q4_K_M")
-    printed = subprocess.check_output(
-        [BUILD / "examples/ggml_matmul", "q.gguf", matrix, "output_norm.weight"], text=True
-    )
-    weights = ferry.load("q.gguf")
-    # ggml rounds the vector to eight bits.
-    np.testing.assert_allclose(
-        np.array(printed.split(), "f4"), weights[matrix] @ weights["output_norm.weight"], atol=0.005
-    )
