@@ -260,7 +260,7 @@ std::string hide_secrets(std::string message, std::span<const char* const> argum
 
 }  // namespace
 
-Command parse_arguments(int argc, const char* const* argv) {
+Command parse_arguments(const std::vector<std::string>& arguments) {
   CLI::App app(
       "Moves tensors between safetensors, NumPy, PyTorch, GGUF, SBS, Core ML and GeoTIFF files: exactly, in constant "
       "memory",
@@ -268,6 +268,7 @@ Command parse_arguments(int argc, const char* const* argv) {
   const auto version_text = [] { return fmt::format("tensorferry {} ({})\n", version(), simd_target()); };
   app.set_version_flag("--version", version_text, "Print the version and the SIMD target in use")->group("General");
   app.require_subcommand(0, 1);
+  app.allow_windows_style_options(false);  // "/models/a.gguf" is a path on Windows too.
   std::optional<Command> chosen;
   for (const auto add :
        {add_inspect, add_convert, add_quantize, add_edit, add_diff, add_verify, add_show, add_bench, add_completions})
@@ -284,24 +285,26 @@ Command parse_arguments(int argc, const char* const* argv) {
 
 Exit status: 0 done, 1 the job failed, 2 wrong usage, 3 diff found a difference.
 )");
-  if (argc > 1 && argv[1] == kCompleteCommand) return Print{complete(app, {argv + 2, argv + argc})};
-  std::vector<const char*> words(argv, argv + argc);
-  if (argc > 1 && argv[1] == std::string_view("help")) {
+  const std::string_view first = arguments.size() > 1 ? arguments[1] : std::string_view();
+  if (first == kCompleteCommand) return Print{complete(app, {arguments.begin() + 2, arguments.end()})};
+  std::vector<const char*> words(arguments.size());
+  std::ranges::transform(arguments, words.begin(), [](const std::string& word) { return word.c_str(); });
+  if (first == "help") {
     words.erase(words.begin() + 1);
     words.push_back("--help");
   }
   try {
-    app.parse(argc, words.data());
+    app.parse(static_cast<int>(words.size()), words.data());
   } catch (const CLI::CallForHelp&) {
     return Print{help_text(app)};
   } catch (const CLI::CallForVersion& text) {
     return Print{text.what()};
   } catch (const CLI::ParseError& error) {
-    throw std::invalid_argument(printable(hide_secrets(usage_error(app, error.what()), {argv, argv + argc})));
+    throw std::invalid_argument(printable(hide_secrets(usage_error(app, error.what()), arguments)));
   } catch (const std::invalid_argument& error) {
     // The value of a mistyped flag is taken for a positional argument, which may then be what fails.
     const std::string mistyped = printable(mistyped_word(app));
-    throw std::invalid_argument(hide_secrets(mistyped.empty() ? error.what() : mistyped, {argv, argv + argc}));
+    throw std::invalid_argument(hide_secrets(mistyped.empty() ? error.what() : mistyped, arguments));
   }
   if (chosen) return *chosen;
   throw std::invalid_argument(usage_error(

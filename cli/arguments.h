@@ -63,6 +63,6 @@ using Command = std::variant<Inspect, Convert, QuantizeCommand, EditCommand, Dif
                              BenchHandoff, Print>;
 
 // Throws std::invalid_argument for wrong usage.
-Command parse_arguments(int argc, const char* const* argv);
+Command parse_arguments(const std::vector<std::string>& arguments);
 
 }  // namespace ferry::cli

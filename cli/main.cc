@@ -120,7 +120,7 @@ int run_program(int argc, const char* const* argv) {
     prepare_process();
     if (const char* target = std::getenv("TENSORFERRY_SIMD"); target != nullptr && *target != '\0')
       set_simd_target(target);
-    return std::visit([](const auto& command) { return run(command); }, parse_arguments(argc, argv));
+    return std::visit([](const auto& command) { return run(command); }, parse_arguments(program_arguments(argc, argv)));
   } catch (const Interrupted& interrupted) {
     print_message("interrupted; nothing was written\n");
     die_by(interrupted);

@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 #include <tensorferry/detail/frontend.h>
+#include <tensorferry/detail/paths.h>
 #include <tensorferry/detail/quantize_types.h>
 #include <tensorferry/tensorferry.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <filesystem>
 #include <sstream>
 #include <stdexcept>
 #include <system_error>
@@ -139,9 +139,8 @@ void join_layer_lists(OptionRow& row, std::vector<uint32_t>& layers) {
 std::string default_destination(const QuantizeCommand& command) {
   std::string name = fmt::format("ggml-model-{}.gguf", command.types.size() == 1 ? command.types[0] : "{quant}");
   if (is_url(command.source)) return name;
-  const std::filesystem::path source(command.source);
-  std::error_code ignored;
-  return ((std::filesystem::is_directory(source, ignored) ? source : source.parent_path()) / name).string();
+  const std::string source = portable_path(command.source);
+  return join_path(is_folder(source) ? source : parent_path(source), name);
 }
 
 // With --keep-split, llama-quantize numbers even a single file, which the library would write under its plain name.
@@ -156,10 +155,9 @@ std::string split_destination(const Convert& job, const std::string& first_type)
   if (convert(job.source, single, trial).files.size() == 1) return single;
   // STEM and STEM.gguf give the same shards. Those replace a file that has the destination's name, which
   // llama-quantize leaves alone, so the destination is the name that no file has.
-  std::error_code ignored;
-  if (!stem.ends_with(kGgufEnding) && !std::filesystem::is_regular_file(stem, ignored)) return stem;
+  if (!stem.ends_with(kGgufEnding) && !is_regular_file(stem)) return stem;
   stem += kGgufEnding;
-  if (!std::filesystem::is_regular_file(stem, ignored)) return stem;
+  if (!is_regular_file(stem)) return stem;
   throw std::runtime_error(fmt::format("the shards would replace {}; move it, or choose another OUT", stem));
 }
 
@@ -221,7 +219,7 @@ void fail_as_no_type(const std::string& word) {
 }
 
 void check_out_argument(const std::string& out, const std::string& type) {
-  const bool is_bare = out.find_first_of("./") == std::string::npos;
+  const bool is_bare = portable_path(out).find_first_of("./") == std::string::npos;
   if (is_bare && whole_number(type) && !quantize_type_like(out).empty()) fail_as_no_type(out);
 }
 
@@ -235,12 +233,13 @@ std::string type_argument_help() {
 
 void run_quantize(const QuantizeCommand& command) {
   // Scripts give /dev/null as the OUT of a dry run, which llama-quantize does not look at.
-  const bool has_out = command.destination && !(command.options.dry_run && command.destination == "/dev/null");
+  const bool has_out = command.destination && !(command.options.dry_run && is_null_device(*command.destination));
   Convert job{.source = command.source,
               .destination = has_out ? *command.destination : default_destination(command),
               .quiet = command.quiet,
               .options = command.options};
-  if (job.destination.empty() || job.destination.ends_with('/')) fail_as_not(job.destination, "the path of a file");
+  if (job.destination.empty() || portable_path(job.destination).ends_with('/'))
+    fail_as_not(job.destination, "the path of a file");
   ConvertOptions& options = job.options;
   options.to = "gguf";
   options.quantize = fmt::to_string(fmt::join(command.types, ","));

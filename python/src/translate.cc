@@ -62,7 +62,8 @@ void raise_own(const char* name, const std::exception& error) {
 
 // OSError picks its subclass, such as FileNotFoundError, from the error number.
 void raise_system(const std::system_error& error) {
-  PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), to_python(error.what())).ptr());
+  PyErr_SetObject(PyExc_OSError,
+                  nb::make_tuple(error.code().default_error_condition().value(), to_python(error.what())).ptr());
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) try {

@@ -5,6 +5,8 @@
 #include <new>
 #include <vector>
 
+#include "base/system.h"
+
 namespace ferry {
 namespace {
 
@@ -20,12 +22,22 @@ struct Buffer {
 };
 
 // Local variables are destroyed in reverse order, so the buffers in use are always the first `depth` of the stack.
-thread_local std::vector<Buffer> stack;
+thread_local std::vector<Buffer>* thread_stack = nullptr;
 thread_local size_t depth = 0;
+
+std::vector<Buffer>& buffer_stack() {
+  if (thread_stack == nullptr) {
+    const auto stack = std::make_shared<std::vector<Buffer>>();
+    keep_until_thread_ends(stack);
+    thread_stack = stack.get();
+  }
+  return *thread_stack;
+}
 
 }  // namespace
 
 Scratch::Scratch(size_t size) : size_(size) {
+  std::vector<Buffer>& stack = buffer_stack();
   if (depth == stack.size()) stack.emplace_back();
   Buffer& buffer = stack[depth];
   if (!buffer.data || buffer.capacity < size) {

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <span>
 
 namespace ferry {
 
+// A file descriptor, or on Windows a SOCKET.
+using Socket = intptr_t;
+
 struct SocketEvents {
-  int socket;
+  Socket socket;
   bool readable;  // An error on the socket sets both flags.
   bool writable;
 };
@@ -25,7 +29,8 @@ class SocketWaiter {
   void wake() const;
 
  private:
-  int pipe_[2] = {-1, -1};
+  // A byte that is written to the second end wakes the thread that polls the first.
+  Socket ends_[2] = {-1, -1};
 };
 
 // Blocks SIGPIPE for the calling thread, so that a write to a closed socket only returns an error.

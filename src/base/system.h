@@ -1,8 +1,10 @@
-// The system calls that std::filesystem lacks, except for sockets. Failures throw std::system_error with the path.
+// The system layer's open files, memory and process. It is implemented in the subfolders posix/, linux/, macos/ and
+// windows/, as file_system.h and sockets.h are. Failures throw std::system_error with the path.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -16,6 +18,8 @@ namespace ferry {
 [[noreturn]] void fail_system(std::error_code code, std::string_view action, std::string_view path);
 
 size_t page_size();
+// The offset at which a file is mapped must be a multiple of this.
+size_t mapping_alignment();
 
 // Asks the system to allocate fresh memory's pages in one call, which costs less than a page fault for each.
 void prefault(std::span<std::byte> memory);
@@ -24,7 +28,7 @@ void prefault(std::span<std::byte> memory);
 class Pages {
  public:
   Pages() = default;
-  Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Pages(Pages&& other) noexcept : bytes_(std::exchange(other.bytes_, {})), region_(std::move(other.region_)) {}
   ~Pages();
 
   // Maps anonymous memory, in huge pages if the system gives them. Throws std::bad_alloc.
@@ -36,9 +40,11 @@ class Pages {
 
  private:
   friend class File;
-  explicit Pages(std::span<std::byte> bytes) : bytes_(bytes) {}
+  Pages(std::span<std::byte> bytes, std::shared_ptr<void> region) : bytes_(bytes), region_(std::move(region)) {}
+  void prefer_huge_pages(size_t size) const;
 
   std::span<std::byte> bytes_;
+  std::shared_ptr<void> region_;  // Windows releases addresses only as a whole region, which its parts share.
 };
 
 // A file's device and inode. All links to one file have the same FileId.
@@ -53,7 +59,10 @@ struct FileState {
   bool operator==(const FileState&) const = default;
 };
 
-// Permission bits to clear on a new file, in addition to those that the umask clears.
+// Returns the earliest modification time that a write could give a file now.
+int64_t file_clock();
+
+// Permission bits to clear on a new file, in addition to those that the umask clears. Windows has none.
 using Withheld = uint32_t;
 inline constexpr Withheld kOwnerOnly = 0077;
 
@@ -65,7 +74,7 @@ class File {
   static File duplicate(int descriptor, const std::string& label);
   // Creates a file, which must not exist yet. Messages call it `label`.
   static File create(const std::string& path, const std::string& label, Withheld withheld = 0);
-  // Creates a nameless file (O_TMPFILE), which vanishes with the process. Returns nullopt where that is unsupported.
+  // Creates a file that vanishes with the process unless `link` names it. Returns nullopt where that is unsupported.
   static std::optional<File> create_unnamed(const std::string& folder, const std::string& label, Withheld withheld = 0);
   // Creates a file that shares all of `original`'s extents. Returns nullopt except on macOS's APFS.
   static std::optional<File> create_clone(const File& original, const std::string& path, const std::string& label);
@@ -73,6 +82,10 @@ class File {
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
   ~File();
+
+  // Closes the file on Windows, where an open file may keep others from opening or replacing it. Any lock stays, and
+  // only the destructor may be called afterwards.
+  void release_for_rename();
 
   const std::string& label() const { return label_; }
   bool is_regular() const;
@@ -87,7 +100,7 @@ class File {
   // Returns less than `out.size()` only at the end of the file.
   size_t read(uint64_t offset, std::span<std::byte> out) const;
   void write(uint64_t offset, std::span<const std::byte> bytes) const;
-  // Maps a range as writable copy-on-write memory. `offset` must be a multiple of the page size.
+  // Maps a range as writable copy-on-write memory. `offset` must be a multiple of `mapping_alignment()`.
   Pages map(uint64_t offset, uint64_t size) const;
   // Claims the disk space now, if the file system can: writes are then faster, and a full disk shows at once.
   void allocate(uint64_t size, uint64_t offset = 0) const;
@@ -116,13 +129,17 @@ class File {
   // Gives this file the extended attributes and the access control list of `source`, as far as that is allowed.
   void copy_attributes_from(const File& source) const;
   // Takes an exclusive lock, which ends with this object or the process. Returns false if the file is locked already.
-  bool try_lock() const;
+  bool try_lock();
 
  private:
-  File(int descriptor, std::string label) : descriptor_(descriptor), label_(std::move(label)) {}
+  static constexpr intptr_t kClosed = -1;
 
-  int descriptor_;
+  File(intptr_t handle, std::string label) : handle_(handle), label_(std::move(label)) {}
+  int descriptor() const { return static_cast<int>(handle_); }
+
+  intptr_t handle_;  // A file descriptor, or on Windows a HANDLE.
   std::string label_;
+  std::shared_ptr<void> lock_;  // On Windows, a lock is an object of its own.
 };
 
 // A library that is loaded at run time, and never unloaded.
@@ -140,20 +157,12 @@ class SharedLibrary {
   std::string failure_;
 };
 
+// These return the file names of NVIDIA's libraries on this system.
+const char* cuda_driver_name();
+const char* nvtiff_name();
+
 // Returns "" if the variable is not set.
 std::string environment_variable(const char* name);
-
-// Returns nullopt if there is no such file.
-std::optional<FileId> identify(const std::string& path);
-
-// Returns the permission bits to clear on a copy of a file or folder, so that nobody can read the copy who cannot read
-// the original. Returns 0 if there is no such file.
-Withheld withheld_from_copy_of(const std::string& path);
-
-bool is_writable(const std::string& path);
-
-// Makes the folder's entries durable, if its permissions and file system allow.
-void sync_folder(const std::string& path);
 
 // Returns how many processors this process may use, given its affinity mask and its container's CPU quota.
 unsigned usable_processors();
@@ -163,5 +172,9 @@ uint32_t random_number();
 
 // Registers handlers for fork: `before` runs first, and `after` runs afterwards in both the parent and the child.
 void around_fork(void (*before)(), void (*after)());
+
+// Releases `object` when the calling thread ends. Use this in place of a thread_local with a destructor, which MinGW
+// runs only after it has freed the variable's memory.
+void keep_until_thread_ends(std::shared_ptr<void> object);
 
 }  // namespace ferry

@@ -4,7 +4,6 @@
 #include "convert/delivery.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
@@ -155,11 +154,11 @@ class StagedDelivery final : public Delivery {
 
   // Returns the new folder, or else the entries that the commit puts into an existing one.
   std::vector<std::string> paths() const {
-    const std::filesystem::path folder = std::filesystem::path(conversion_.job().destination).parent_path();
-    if (conversion_.job().to_folder() && !is_folder(folder.string())) return {follow_links(folder.string())};
+    const std::string folder = parent_path(conversion_.job().destination);
+    if (conversion_.job().to_folder() && !is_folder(folder)) return {follow_links(folder)};
     std::vector<std::string> entries;
     for (const OutputFile& file : std::span(conversion_.files()).subspan(first_))
-      entries.push_back((folder / file.name.substr(0, file.name.find('/'))).string());
+      entries.push_back(join_path(folder, file.name.substr(0, file.name.find('/'))));
     return entries;
   }
 

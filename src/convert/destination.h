@@ -2,8 +2,6 @@
 // earlier output it removes, and who may read the result.
 #pragma once
 
-#include <filesystem>
-
 #include "base/system.h"
 #include "io/file_sink.h"
 #include "io/superseded.h"
@@ -47,7 +45,7 @@ class Privacy {
   Withheld of_folder() const;
 
  private:
-  std::filesystem::path folder_;  // Empty unless the source is a local folder.
+  std::string folder_;  // Empty unless the source is a local folder.
   Withheld weights_ = 0;
 };
 

@@ -2,8 +2,7 @@
 // version, the options and the plan. Workers write files into a staging folder of that name, so a worker that outlives
 // its job cannot add to another job's output. The leader then moves all files into place.
 #include "tensorferry/divided.h"
-
-#include <filesystem>
+#include "io/paths.h"
 
 #include "base/fail.h"
 #include "base/workers.h"
@@ -17,7 +16,7 @@ namespace {
 
 void add_archive(const Archive& archive, Fingerprint& print) {
   print.add_version(archive.version);
-  for (const std::string& file : archive.files) print.add(std::filesystem::path(file).lexically_normal().string());
+  for (const std::string& file : archive.files) print.add(normal_path(file));
   for (const Tensor& tensor : archive.tensors)
     print.add(tensor.name(), format_shape(tensor.shape()), tensor.encoding().name());
   for (const Attachment& file : archive.attachments) {

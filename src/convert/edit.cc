@@ -82,14 +82,10 @@ Metadata edited_keys(const std::string& path, const Archive& file, const FormatR
   return std::move(output.metadata);
 }
 
-}  // namespace
-
-EditReport edit(const std::string& path, const EditOptions& options) {
-  check_edited_path(path);
+// Returns the changes and the new header. The file is closed again by then.
+std::pair<EditReport, NewHead> plan_edit(const std::string& path, const UserMetadata& user,
+                                         const EditOptions& options) {
   const StageOptions common{options.limits, options.on_warning, options.allow_inexact};
-  const UserMetadata user = read_user_metadata(options);
-
-  const OriginalFile original(path);
   const std::shared_ptr<const Source> source = file_source(path);
   const FormatRow& row = editable_format(*source);
   const OpenOptions opening{
@@ -98,9 +94,18 @@ EditReport edit(const std::string& path, const EditOptions& options) {
 
   KeyEditor editor(user, common);
   Metadata after = edited_keys(path, file, row, user, editor, common);
-  const NewHead head = row.editor->edit_header({path, *source, file.metadata, options.pad_header, common}, after);
+  NewHead head = row.editor->edit_header({path, *source, file.metadata, options.pad_header, common}, after);
   editor.warn_of_unmatched();
-  EditReport report{std::string(row.format->name), changes_between(file.metadata, after), source->size()};
+  return {{std::string(row.format->name), changes_between(file.metadata, after), source->size()}, std::move(head)};
+}
+
+}  // namespace
+
+EditReport edit(const std::string& path, const EditOptions& options) {
+  check_edited_path(path);
+  const UserMetadata user = read_user_metadata(options);
+  OriginalFile original(path);
+  auto [report, head] = plan_edit(path, user, options);
   if (report.changes.empty()) return report;
 
   check_may_replace(path, original, options.on_warning);

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "base/file_system.h"
 #include "base/names.h"
 #include "encodings/folded.h"
 #include "tensorferry/detail/options.h"
@@ -139,7 +140,9 @@ bool asks_for_set(const ConvertOptions& options, const std::string& destination)
          has_mmproj_pattern(options, destination);
 }
 
-JobSet check_job_set(const ConvertOptions& options, const std::string& destination) {
+JobSet check_job_set(ConvertOptions options, std::string destination) {
+  destination = portable_path(destination);
+  options.mmproj = portable_path(options.mmproj);
   if (!asks_for_set(options, destination)) {
     const Job job = check_job(options, destination);
     return {{{canonical_name(job.format, options.quantize), job}}};

@@ -29,7 +29,7 @@ struct JobSet {
 bool asks_for_set(const ConvertOptions& options, const std::string& destination);
 
 // Does for every member what `check_job` does for one. It also refuses an empty or repeated name.
-JobSet check_job_set(const ConvertOptions& options, const std::string& destination);
+JobSet check_job_set(ConvertOptions options, std::string destination);
 
 // Runs a stage for each member, with a handler for that member's warnings. If there are several members, an error names
 // the one that it is about, and each warning is given once, with the members that it applies to.

@@ -1,6 +1,5 @@
 // The first stage of a conversion: it gathers the inputs, and decides whether the source is translated as a model.
 #include <algorithm>
-#include <filesystem>
 
 #include "base/fail.h"
 #include "convert/bare_weights.h"
@@ -19,14 +18,12 @@
 namespace ferry {
 namespace {
 
-namespace fs = std::filesystem;
-
 // Refuses to merge a folder's own adapter into weights that may include it already. People upload merged weights with
 // the adapter left in the folder, and the sign of that is an adapter whose config names another model as its base.
 void check_is_not_merged(const Archive& source, const OpenOptions& options) {
   const std::string base =
       Config::read(source.attachments, lora::kSettingsFile, options.limits).text("base_model_name_or_path");
-  const std::string name = (fs::path(base) / "").parent_path().filename().string();
+  const std::string name = file_name_of(parent_path(join_path(portable_path(base), "")));
   if (base.empty() || name == "." || name == model_name(source) || same_file(base, folder_of_source(source))) return;
   inexact(options,
           "the folder's adapter was made for {}, so the weights beside it may have it merged already, and would get it "
@@ -66,10 +63,10 @@ Archive native_as_folder(const Archive& source, const SourceOptions& options) {
 // it gives each card tells that README.md from any other.
 void attach_card_of_run(Archive& source) {
   constexpr std::string_view kCard = "README.md";
-  const fs::path folder = folder_of_source(source);
-  if (!folder.filename().string().starts_with("checkpoint-") || has_attachment(source.attachments, kCard)) return;
-  const std::string path = (folder.parent_path() / kCard).string();
-  if (is_url(folder.string()) || !path_exists(path) || is_folder(path)) return;
+  const std::string folder = folder_of_source(source);
+  if (!file_name_of(folder).starts_with("checkpoint-") || has_attachment(source.attachments, kCard)) return;
+  const std::string path = join_path(parent_path(folder), kCard);
+  if (is_url(folder) || !path_exists(path) || is_folder(path)) return;
   const OpenSource open_card = opener_of(remote::locate(path, {}));
   const std::shared_ptr<const Source> card = open_card();
   if (read_string(*card, 0, std::min<uint64_t>(card->size(), 4096)).find("generated_from_trainer") != std::string::npos)
@@ -78,8 +75,7 @@ void attach_card_of_run(Archive& source) {
 
 // Refuses a folder that diffusers saved for any model but a diffusion model that the job has recognised.
 void refuse_other_diffusers_model(const Archive& source, const SourceOptions& options) {
-  if (source.files.empty() || !fs::path(source.files[0]).filename().string().starts_with("diffusion_pytorch_model"))
-    return;
+  if (source.files.empty() || !file_name_of(source.files[0]).starts_with("diffusion_pytorch_model")) return;
   const Config config = Config::read(source.attachments, kConfigFile, options.limits);
   if (config.find(diffusion::kClassKey) == nullptr) return;
   fail<UnsupportedError>(
@@ -173,21 +169,20 @@ Inputs open_inputs(Archive source, const FormatRow& to, bool to_folder, const So
 std::string folder_of_source(const Archive& source) {
   if (source.files.empty()) return {};
   const std::string& file = source.files[0];
-  return is_url(file) ? file.substr(0, file.rfind('/')) : fs::path(file).lexically_normal().parent_path().string();
+  return is_url(file) ? file.substr(0, file.rfind('/')) : parent_path(normal_path(file));
 }
 
 std::string model_name(const Archive& source) {
-  fs::path folder = folder_of_source(source);
+  std::string folder = folder_of_source(source);
   // Meta's repositories have the native layout in this subfolder.
-  if (folder.filename() == "original" && has_attachment(source.attachments, models::native::kParamsFile))
-    folder = folder.parent_path();
-  if (const std::string name = folder.filename().string(); folder.string().starts_with("hf://"))
-    return name.substr(0, name.find('@'));
+  if (file_name_of(folder) == "original" && has_attachment(source.attachments, models::native::kParamsFile))
+    folder = parent_path(folder);
+  if (const std::string name = file_name_of(folder); folder.starts_with("hf://")) return name.substr(0, name.find('@'));
   // The Hugging Face cache keeps a repository's files in "models--owner--name/snapshots/hash".
-  const std::string cached = folder.parent_path().parent_path().filename().string();
-  const std::string name = folder.parent_path().filename() == "snapshots" && cached.starts_with("models--")
+  const std::string cached = file_name_of(parent_path(parent_path(folder)));
+  const std::string name = file_name_of(parent_path(folder)) == "snapshots" && cached.starts_with("models--")
                                ? cached.substr(cached.rfind("--") + 2)
-                               : folder.filename().string();
+                               : file_name_of(folder);
   return is_utf8(name) ? name : "";
 }
 

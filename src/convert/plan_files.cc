@@ -1,7 +1,6 @@
 // The fifth stage of a conversion. The format lays out the files that hold tensors. An attachment is planned as a file
 // that holds one tensor of bytes, so that the engine copies it like any other.
 #include <algorithm>
-#include <filesystem>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
@@ -13,8 +12,6 @@
 
 namespace ferry {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Returns the report's entry for each tensor. A quantized layer that is written as several tensors, such as codes and
 // scales, gets one entry.
@@ -74,7 +71,7 @@ Plan plan_files(OutputContents output, Archive source, const Format& format, con
                 std::string_view folder_stem, const PlanOptions& options) {
   const bool to_folder = destination.ends_with('/');
   const std::string extension = fmt::format(".{}", format.name);
-  const std::string name = to_folder ? std::string(folder_stem) + extension : fs::path(destination).filename().string();
+  const std::string name = to_folder ? std::string(folder_stem) + extension : file_name_of(destination);
   std::string stem = name.substr(0, name.size() - (lower_case(name).ends_with(extension) ? extension.size() : 0));
   Report report{std::string(format.name), report_entries(output.tensors), {}};
 
@@ -93,7 +90,7 @@ Plan plan_files(OutputContents output, Archive source, const Format& format, con
   for (const OutputFile& file : files) {
     const bool is_alone = !to_folder && files.size() == 1;
     report.files.push_back(
-        {is_alone ? destination : (fs::path(destination).parent_path() / file.name).string(), file.layout.size()});
+        {is_alone ? destination : join_path(parent_path(destination), file.name), file.layout.size()});
     size = saturating_add(size, report.files.back().size);
   }
   if (const uint64_t stored_size = details_of(source).stored_size; stored_size != 0)

@@ -1,28 +1,28 @@
 #include "io/file_sink.h"
 
-#include <filesystem>
-
 #include "base/fail.h"
 #include "io/paths.h"
 
 namespace ferry {
 
-namespace fs = std::filesystem;
-
 void check_replaceable(const std::string& path) {
   const auto refuse = [&](std::errc reason) { fail_system(make_error_code(reason), "write", path); };
-  std::error_code error;
-  const fs::file_type type = fs::status(path, error).type();
-  if (type == fs::file_type::not_found) {
+  const PathStatus status = path_status(path);
+  if (!is_valid_name(file_name_of(portable_path(path)))) {
+    fail<Error>("this system allows no file to be named {}; choose another name",
+                quote(file_name_of(portable_path(path))));
+  } else if (status.kind == PathKind::kAbsent) {
     if (!is_folder(folder_of(follow_links(path)))) refuse(std::errc::no_such_file_or_directory);
-  } else if (error) {
-    fail_system(error, "write", path);
-  } else if (type == fs::file_type::directory) {
+  } else if (status.error) {
+    fail_system(status.error, "write", path);
+  } else if (status.kind == PathKind::kFolder) {
     refuse(std::errc::is_a_directory);
-  } else if (type != fs::file_type::regular) {
+  } else if (status.kind != PathKind::kFile) {
     fail<Error>("{} is not a regular file; the output is written at offsets, so it needs one", printable(path));
   } else if (!is_writable(path)) {
     refuse(std::errc::permission_denied);
+  } else if (const std::error_code in_use = check_in_use(follow_links(path))) {
+    fail_system(in_use, "replace", path);
   }
 }
 
@@ -51,8 +51,8 @@ FileSink::FileSink(const std::string& path, const Options& options)
 }
 
 FileSink::~FileSink() {
-  std::error_code ignored;
-  if (!temporary_path_.empty()) fs::remove(temporary_path_, ignored);
+  file_.release_for_rename();
+  if (!temporary_path_.empty()) try_remove(temporary_path_);
 }
 
 File FileSink::create(const std::string& label, const Options& options) {
@@ -82,15 +82,14 @@ void FileSink::flush() {
 }
 
 void FileSink::commit() {
-  if (!temporary_path_.empty() || !file_.link(path_)) {
-    // Only a rename replaces a file atomically, so a nameless file first gets a temporary name.
-    if (temporary_path_.empty()) {
-      temporary_path_ = temporary_path_in(folder_of(path_));
-      file_.link(temporary_path_);
-    }
-    rename_path(temporary_path_, path_);
-    temporary_path_.clear();
+  // Only a rename replaces a file atomically, so a nameless file whose path is taken first gets a temporary name.
+  if (temporary_path_.empty() && !file_.link(path_)) {
+    temporary_path_ = temporary_path_in(folder_of(path_));
+    file_.link(temporary_path_);
   }
+  file_.release_for_rename();
+  if (!temporary_path_.empty()) rename_path(temporary_path_, path_);
+  temporary_path_.clear();
   if (sync_) sync_folder(folder_of(path_));
 }
 

@@ -58,7 +58,8 @@ class ProtectedFiles {
   std::map<FileId, std::string_view> roles_;
 };
 
-// Throws unless a FileSink could write `path`: the folder must exist, and any file there must be regular and writable.
+// Throws unless a FileSink could write `path`: the folder must exist, and any file there must be regular, writable
+// and free to be replaced.
 void check_replaceable(const std::string& path);
 
 }  // namespace ferry

@@ -1,9 +1,8 @@
 // A local file as a Source. After every read, the file's size and modification time are checked again, so that a file
 // which another program rewrites gives an error, and never a mixture of old and new values.
-#include <filesystem>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "base/file_system.h"
 #include "tensorferry/io.h"
 
 namespace ferry {
@@ -18,7 +17,7 @@ class FileSource final : public Source {
                                 "not a regular file; save the data to a file first, since it is read at offsets");
     }
     if (!path.empty() && file.is_near_descriptor_limit()) {
-      path_ = std::filesystem::absolute(path).string();
+      path_ = absolute_path(path);
     } else {
       file_ = std::move(file);
     }
@@ -40,7 +39,7 @@ class FileSource final : public Source {
   }
 
   std::shared_ptr<std::byte> map(uint64_t offset, uint64_t size) const override {
-    const uint64_t lead = offset % page_size();
+    const uint64_t lead = offset % mapping_alignment();
     std::shared_ptr<Pages> pages;
     with_file([&](const File& file) { pages = std::make_shared<Pages>(file.map(offset - lead, lead + size)); });
     return {pages, pages->data() + lead};

@@ -5,30 +5,30 @@
 
 #include "base/fail.h"
 #include "base/names.h"
-#include "base/system.h"
 
 namespace ferry {
 
-namespace fs = std::filesystem;
-
 std::string folder_of(const std::string& path) {
-  const fs::path parent = fs::path(path).parent_path();
-  return parent.empty() ? "." : parent.string();
+  const std::string parent = parent_path(portable_path(path));
+  return parent.empty() ? "." : parent;
 }
 
-std::string follow_links(std::string path) {
+// std::filesystem gets only the last slash of the root, since under MinGW it takes no network share for a root.
+std::string normal_path(std::string_view path) {
+  const size_t drive = std::max<size_t>(root_length(path), 1) - 1;
+  return std::string(path.substr(0, drive)) +
+         std::filesystem::path(path.substr(drive)).lexically_normal().generic_string();
+}
+
+std::string follow_links(const std::string& path) {
   constexpr int kMostLinks = 40;
+  std::string reached = portable_path(path);
   for (int i = 0; i < kMostLinks; ++i) {
-    std::error_code not_a_link;
-    const fs::path target = fs::read_symlink(path, not_a_link);
-    if (not_a_link) return path;
-    path = (fs::path(path).parent_path() / target).string();
+    std::string target;
+    if (read_symlink(reached, target)) return reached;
+    reached = join_path(parent_path(reached), target);
   }
-  fail_system(make_error_code(std::errc::too_many_symbolic_link_levels), "follow", path);
-}
-
-std::string temporary_path_in(const std::string& folder) {
-  return (fs::path(folder) / fmt::format(".tensorferry-{:08x}{:08x}.tmp", random_number(), random_number())).string();
+  fail_system(make_error_code(std::errc::too_many_symbolic_link_levels), "follow", reached);
 }
 
 void check_path(const std::string& path) {
@@ -39,41 +39,44 @@ std::optional<std::string> path_inside(const std::string& start, std::string_vie
   const std::string path = replace_all(written, "\\", "/");
   const bool absolute = path.starts_with('/') || (path.size() > 2 && path.substr(1, 2) == ":/");
   if (path.empty() || absolute || path.find('\0') != std::string::npos) return std::nullopt;
-  const fs::path normal = fs::path(start + path).lexically_normal();
-  return *normal.begin() == ".." ? std::nullopt : std::optional(normal.string());
+  for (size_t first = 0, end = 0; end != std::string::npos; first = end + 1) {
+    end = path.find('/', first);
+    if (!is_valid_name(std::string_view(path).substr(first, end - first))) return std::nullopt;
+  }
+  const std::string normal = normal_path(start + path);
+  return normal == ".." || normal.starts_with("../") ? std::nullopt : std::optional(normal);
 }
 
-bool path_exists(const std::string& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
-bool is_folder(const std::string& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
+bool path_exists(const std::string& path) { return !path_status(path).error; }
 
 bool same_file(const std::string& a, const std::string& b) { return identify(a) && identify(a) == identify(b); }
 
+PathKind entry_kind(const std::string& path) {
+  const PathStatus status = path_status(path, Links::kKeep);
+  if (status.kind == PathKind::kUnknown) fail_system(status.error, "examine", path);
+  return status.kind;
+}
+
+bool create_folder(const std::string& path) {
+  const std::error_code error = make_folder(path);
+  if (error && !(error == std::errc::file_exists && is_folder(path))) fail_system(error, "create", path);
+  return !error;
+}
+
 void rename_path(const std::string& from, const std::string& to) {
-  std::error_code error;
-  fs::rename(from, to, error);
-  if (error) fail_system(error, "create", to);
+  if (const std::error_code error = try_rename(from, to)) fail_system(error, "create", to);
 }
 
 void remove_tree(const std::string& path) {
-  std::error_code error;
-  fs::remove_all(path, error);
-  if (error) fail_system(error, "remove", path);
+  if (const std::error_code error = try_remove_tree(path)) fail_system(error, "remove", path);
 }
 
 std::vector<std::string> list_folder(const std::string& folder) {
   std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    names.push_back(entry->path().filename().string());
-  }
+  const std::error_code error = visit_folder(folder, [&](std::string_view name) {
+    names.emplace_back(name);
+    return true;
+  });
   if (error) fail_system(error, "list", folder);
   std::ranges::sort(names);
   return names;

@@ -1,7 +1,6 @@
 #include "io/place.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "io/paths.h"
 
@@ -21,10 +20,10 @@ class FileSystem final : public Store {
 
 }  // namespace
 
-Place::Place(std::string path) : Place(std::make_shared<FileSystem>(), std::move(path)) {}
+Place::Place(std::string_view path) : Place(std::make_shared<FileSystem>(), portable_path(path)) {}
 
 bool Place::is_local() const { return dynamic_cast<const FileSystem*>(store_.get()) != nullptr; }
-std::string Place::full_name() const { return is_local() ? std::filesystem::absolute(path_).string() : name(); }
+std::string Place::full_name() const { return is_local() ? absolute_path(path_) : name(); }
 std::string Place::file_name() const { return path_.substr(path_.rfind('/') + 1); }
 
 Place Place::parent() const { return {store_, path_.substr(0, path_.rfind('/') + 1)}; }

@@ -33,7 +33,7 @@ class Store {
 class Place {
  public:
   // Makes a place in the local file system.
-  explicit Place(std::string path);
+  explicit Place(std::string_view path);
   Place(std::shared_ptr<const Store> store, std::string path) : store_(std::move(store)), path_(std::move(path)) {}
 
   bool is_local() const;

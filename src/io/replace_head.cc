@@ -112,8 +112,7 @@ void OriginalFile::check_unchanged() const {
     fail<Error>("{}: another program has changed the file, so this edit was not made; run it again", printable(path_));
 }
 
-uint64_t OriginalFile::replace_head(const NewHead& head,
-                                    const std::function<void(uint64_t, uint64_t)>& on_progress) const {
+uint64_t OriginalFile::replace_head(const NewHead& head, const std::function<void(uint64_t, uint64_t)>& on_progress) {
   // Without the lock, two edits could both pass the last check, and the later rename would undo the earlier one.
   if (!file_.try_lock())
     fail<Error>("{}: another program has locked the file, so this edit was not made; run it again", printable(path_));
@@ -134,6 +133,7 @@ uint64_t OriginalFile::replace_head(const NewHead& head,
   output.copy_access_from(path_);  // A long copy leaves time for a chmod.
   sink.flush();
   on_piece(state_.size);
+  file_.release_for_rename();
   sink.commit();
   return shared;
 }

@@ -30,8 +30,9 @@ class OriginalFile {
 
   // Replaces the file with one that has the same rest, holes, permissions and extended attributes. Returns how many
   // bytes the two share on the disk. Throws Error if the file has changed since it was opened. `on_progress` gets the
-  // number of kept bytes that are done and their total, and may throw to cancel.
-  uint64_t replace_head(const NewHead& head, const std::function<void(uint64_t, uint64_t)>& on_progress) const;
+  // number of kept bytes that are done and their total, and may throw to cancel. This must be the last call, and the
+  // caller must have closed the file everywhere else, since Windows may refuse to replace an open file.
+  uint64_t replace_head(const NewHead& head, const std::function<void(uint64_t, uint64_t)>& on_progress);
 
  private:
   void check_unchanged() const;

@@ -12,8 +12,8 @@ namespace {
 constexpr uint64_t kPieceBytes = 1 << 20;
 
 File create_spill_file() {
-  std::string folder = environment_variable("TMPDIR");
-  if (folder.empty()) folder = is_writable("/var/tmp") ? "/var/tmp" : "/tmp";
+  std::string folder = portable_path(environment_variable("TMPDIR"));
+  if (folder.empty()) folder = temporary_folder();
   const std::string label = fmt::format("a temporary file in {} (TMPDIR chooses the folder)", folder);
   if (std::optional<File> unnamed = File::create_unnamed(folder, label, kOwnerOnly)) return std::move(*unnamed);
 

@@ -4,51 +4,56 @@
 
 #include "base/fail.h"
 #include "io/file_sink.h"
+#include "io/move_in_turn.h"
 #include "io/paths.h"
 #include "io/switch.h"
 
 namespace ferry {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::string_view kSuffix = ".partial";
 // This file marks a staging folder as ours, and so as safe to empty.
 constexpr std::string_view kMarker = ".tensorferry";
 
-fs::path target_folder(std::string destination) {
-  while (destination.size() > 1 && destination.ends_with('/')) destination.pop_back();
+std::string target_folder(std::string destination) {
+  while (destination.size() > root_length(destination) && destination.ends_with('/')) destination.pop_back();
   return follow_links(destination);
 }
 
-// Returns whether a folder must be filled from a staging folder inside it. A mount point or the working folder cannot
-// be replaced by a rename, and a read-only parent has no room for a staging folder.
-bool must_fill_in_place(const fs::path& folder) {
+// Returns whether a folder must be filled from a staging folder inside it. A rename cannot replace a drive, a mount
+// point or a working folder, and a read-only parent has no room for a staging folder.
+bool must_fill_in_place(const std::string& folder) {
   if (!is_folder(folder)) return false;
-  const std::string parent = (folder / "..").string();
+  const std::string parent = join_path(folder, "..");
   const auto device_of = [](const std::string& path) { return File::open(path).state().id.first; };
-  return path_exists(folder / kSuffix) || folder.filename() == "." || same_file(folder, ".") || !is_writable(parent) ||
-         device_of(folder.string()) != device_of(parent);
+  return path_exists(join_path(folder, kSuffix)) || file_name_of(folder) == "." || same_file(folder, ".") ||
+         same_file(folder, parent) || !is_writable(parent) || device_of(folder) != device_of(parent) ||
+         check_in_use(folder);
 }
 
-bool is_free_or_ours(const fs::path& folder) {
-  std::error_code absent;
-  const fs::file_type type = fs::symlink_status(folder, absent).type();
-  if (absent && type != fs::file_type::not_found) fail_system(absent, "examine", folder.string());
-  return absent || (type == fs::file_type::directory && (path_exists(folder / kMarker) || list_folder(folder).empty()));
+bool is_free_or_ours(const std::string& folder) {
+  const PathKind kind = entry_kind(folder);
+  return kind == PathKind::kAbsent ||
+         (kind == PathKind::kFolder && (path_exists(join_path(folder, kMarker)) || list_folder(folder).empty()));
 }
 
 // Chooses the staging folder's path. If something of the user's already has the usual name, a number is appended.
-fs::path staging_folder(const std::string& destination, Staging::Kind kind) {
-  const fs::path base = kind == Staging::Kind::kFolder ? target_folder(destination) : fs::path(destination);
-  const std::string usual =
-      (kind == Staging::Kind::kFolder && must_fill_in_place(base) ? base / "" : base).string() + std::string(kSuffix);
+std::string staging_folder(const std::string& destination, Staging::Kind kind) {
+  const std::string base = kind == Staging::Kind::kFolder ? target_folder(destination) : destination;
+  const bool is_inside = kind == Staging::Kind::kFolder && must_fill_in_place(base);
+  const std::string usual = is_inside ? join_path(base, kSuffix) : base + std::string(kSuffix);
   std::string folder = usual;
   for (int number = 2; !is_free_or_ours(folder); ++number) folder = usual + std::to_string(number);
   return folder;
 }
 
-fs::path job_folder_in(const fs::path& staged, const std::string& job) { return staged / ("." + job); }
+std::string job_folder_in(const std::string& staged, const std::string& job) { return join_path(staged, "." + job); }
+
+// Completes or undoes whatever replacement of files was left unfinished.
+void settle_files(const std::string& staged, const std::string& target) {
+  settle_switch(staged, target);
+  restore_old_files(staged, target);
+}
 
 class MovingSink final : public Sink {
  public:
@@ -77,68 +82,61 @@ SharedStaging::SharedStaging(const std::string& destination, Staging::Kind kind,
 bool SharedStaging::exists() const { return is_folder(job_folder_); }
 
 std::optional<uint64_t> SharedStaging::size_of(const std::string& name) const {
-  std::error_code absent;
-  const uint64_t size = fs::file_size(staged_ / name, absent);
-  return absent ? std::nullopt : std::optional(size);
+  const PathStatus status = path_status(join_path(staged_, name));
+  return status.kind == PathKind::kFile ? std::optional(status.size) : std::nullopt;
 }
 
 std::unique_ptr<Sink> SharedStaging::add(const std::string& name, Withheld withheld) const {
-  return std::make_unique<MovingSink>(temporary_path_in(job_folder_), (staged_ / name).string(), withheld);
+  return std::make_unique<MovingSink>(temporary_path_in(job_folder_), join_path(staged_, name), withheld);
 }
 
 void check_folder_destination(const std::string& destination) {
-  const fs::path folder = target_folder(destination);
+  const std::string folder = target_folder(destination);
   if (!path_exists(folder)) {
-    check_replaceable(folder.string());
+    check_replaceable(folder);
   } else if (std::ranges::any_of(list_folder(folder), [](const std::string& name) { return name != kSuffix; })) {
     fail<Error>("the folder {} is not empty; choose another, or remove it first", printable(destination));
   }
 }
 
 Staging::Staging(const std::string& destination, Kind kind, bool sync, const std::optional<Shared>& shared)
-    : target_(kind == Kind::kFolder ? target_folder(destination) : fs::path(folder_of(destination))),
+    : target_(kind == Kind::kFolder ? target_folder(destination) : folder_of(destination)),
       staged_(staging_folder(destination, kind)),
-      job_folder_(shared ? job_folder_in(staged_, shared->job) : fs::path()),
-      moves_whole_(kind == Kind::kFolder && staged_.parent_path() != target_),
+      job_folder_(shared ? job_folder_in(staged_, shared->job) : ""),
+      moves_whole_(kind == Kind::kFolder && parent_path(staged_) != target_),
       sync_(sync) {
-  std::error_code error;
-  const bool is_new = fs::create_directory(staged_, error);
-  if (error) fail_system(error, "create", staged_.string());
-
-  lock_ = File::open(staged_.string());
+  const bool is_new = create_folder(staged_);
+  lock_ = File::open(staged_);
   if (!lock_->try_lock()) fail<Error>("another process is writing {}", printable(destination));
-  if (!is_new) settle_switch(staged_, target_);
+  if (!is_new) settle_files(staged_, target_);
   if (shared && shared->resumes && is_folder(job_folder_)) return;
   empty();
-  if (const std::string marker = (staged_ / kMarker).string(); !path_exists(marker)) File::create(marker, marker);
-  if (shared && !fs::create_directory(job_folder_, error)) fail_system(error, "create", job_folder_.string());
+  if (const std::string marker = join_path(staged_, kMarker); !path_exists(marker)) File::create(marker, marker);
+  if (shared) create_folder(job_folder_);
 }
 
 // Folders are removed before files, so that a worker of an old job cannot move another file out of its job folder.
 void Staging::empty() {
   for (const bool folders : {true, false}) {
     for (const std::string& name : list_folder(staged_)) {
-      if (name != kMarker && is_folder(staged_ / name) == folders) remove_tree(staged_ / name);
+      const std::string path = join_path(staged_, name);
+      if (name != kMarker && is_folder(path) == folders) remove_tree(path);
     }
   }
 }
 
 Staging::~Staging() {
-  std::error_code ignored;
   if (moved_ || !settle()) return;
   // A shared job's finished files stay for the next run. The marker and the job folder make two entries, so any further
   // entry is a finished file.
   int entries = 0;
-  if (!job_folder_.empty() && is_folder(job_folder_)) {
-    for (fs::directory_iterator entry(staged_, ignored); !ignored && entry != fs::directory_iterator();
-         entry.increment(ignored))
-      ++entries;
-  }
-  if (entries <= 2) fs::remove_all(staged_, ignored);
+  if (!job_folder_.empty() && is_folder(job_folder_))
+    visit_folder(staged_, [&](std::string_view /*name*/) { return ++entries <= 2; });
+  if (entries <= 2) try_remove_tree(staged_);
 }
 
 bool Staging::settle() noexcept try {
-  if (unsettled_) settle_switch(staged_, target_);
+  if (unsettled_) settle_files(staged_, target_);
   unsettled_ = false;
   return true;
 } catch (const std::exception&) {
@@ -148,25 +146,20 @@ bool Staging::settle() noexcept try {
 void Staging::add_finished(const std::string& name) { names_.push_back(name); }
 
 void Staging::withhold(Withheld withheld) {
-  std::error_code ignored;  // Some file systems have no permissions.
-  if (moves_whole_ && withheld != 0)
-    fs::permissions(staged_, static_cast<fs::perms>(withheld), fs::perm_options::remove, ignored);
+  if (moves_whole_) withhold_permissions(staged_, withheld);
 }
 
 void Staging::declare(const std::string& name) {
   const std::string top = name.substr(0, name.find('/'));
   if (top == name || std::ranges::count(names_, top) == 0) names_.push_back(top);
-  if (top != name) {
-    std::error_code error;
-    fs::create_directories(folder_of(staged_ / name), error);
-    if (error) fail_system(error, "create", folder_of(target_ / name));
-  }
+  for (size_t slash = name.find('/'); slash != std::string::npos; slash = name.find('/', slash + 1))
+    create_folder(join_path(staged_, name.substr(0, slash)));
 }
 
 std::unique_ptr<Sink> Staging::start(const std::string& name, Withheld withheld) const {
   return std::make_unique<FileSink>(
-      (staged_ / name).string(),
-      FileSink::Options{.sync = sync_, .label = (target_ / name).string(), .withheld = withheld});
+      join_path(staged_, name),
+      FileSink::Options{.sync = sync_, .label = join_path(target_, name), .withheld = withheld});
 }
 
 void Staging::commit() {
@@ -174,46 +167,30 @@ void Staging::commit() {
   try {
     moves_whole_ ? move_folder() : move_files();
   } catch (...) {
-    std::error_code ignored;
     // Restores the job folder, because the next run resumes only if that folder exists.
-    if (!job_folder_.empty()) fs::create_directory(job_folder_, ignored);
+    if (!job_folder_.empty()) make_folder(job_folder_);
     throw;
   }
-  if (sync_) sync_folder(moves_whole_ ? folder_of(target_) : target_.string());
+  if (sync_) sync_folder(moves_whole_ ? folder_of(target_) : target_);
 }
 
 void Staging::move_folder() {
-  std::error_code absent;
-  if (const fs::file_status old = fs::status(target_, absent); !absent)
-    fs::permissions(staged_, old.permissions(), absent);
+  if (is_folder(target_)) copy_permissions(target_, staged_);
   rename_path(staged_, target_);
-  fs::remove(target_ / kMarker, absent);
+  try_remove(join_path(target_, kMarker));
   moved_ = true;
 }
 
 void Staging::move_files() {
-  std::vector<std::pair<fs::path, fs::path>> moves;
+  unsettled_ = always_switches_;
   for (const std::string& name : names_) {
-    if (!path_exists(target_ / name)) continue;
-    if (names_.size() > 1) moves.emplace_back(target_ / name, staged_ / (name + ".old"));
-    if (path_exists(staged_ / name)) File::open((staged_ / name).string()).copy_access_from((target_ / name).string());
+    const std::string old = join_path(target_, name);
+    if (!path_exists(old)) continue;
+    unsettled_ = unsettled_ || names_.size() > 1;
+    if (path_exists(join_path(staged_, name))) copy_permissions(old, join_path(staged_, name));
   }
-  unsettled_ = always_switches_ || !moves.empty();
-  if (unsettled_ && switch_files(staged_, target_, names_)) {
-    settle();  // Even if settling fails, the destination's links already lead to the new files.
-    return;
-  }
-  std::reverse(moves.begin(), moves.end());
-  for (const std::string& name : names_) moves.emplace_back(staged_ / name, target_ / name);
-
-  size_t done = 0;
-  try {
-    for (; done < moves.size(); ++done) rename_path(moves[done].first, moves[done].second);
-  } catch (...) {
-    std::error_code ignored;
-    while (done-- > 0) fs::rename(moves[done].second, moves[done].first, ignored);
-    throw;
-  }
+  if (!unsettled_ || !switch_files(staged_, target_, names_)) move_in_turn(staged_, target_, names_);
+  settle();  // Even if settling fails, the destination's names already lead to the new files.
 }
 
 }  // namespace ferry

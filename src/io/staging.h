@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,9 +13,8 @@ namespace ferry {
 // Writes an output of several files atomically. They gather in `<destination>.partial/`, and move into place on commit.
 //
 // A new folder moves whole, in one rename. Files that replace other files are switched at one instant through symbolic
-// links (see switch.h). If no file is replaced, or links are unsupported, the files move one by one. Readers start from
-// the file that was added last, such as a shard index. Its old version is moved away first and its new version arrives
-// last, so a reader cannot open a mixture of old and new files.
+// links (see switch.h). If no file is replaced, or links are unsupported, the files move one by one (see
+// move_in_turn.h). Readers start from the file that was added last, such as a shard index.
 class Staging {
  public:
   enum class Kind : uint8_t { kFolder, kSiblings };
@@ -53,12 +51,12 @@ class Staging {
   void empty();
   void move_folder();
   void move_files();
-  // Completes or undoes a switch of files. Returns false if the destination may still link into the staging folder.
+  // Completes or undoes a switch of files. Returns false if the destination may still need the staging folder.
   bool settle() noexcept;
 
-  std::filesystem::path target_;  // The folder that will hold the files.
-  std::filesystem::path staged_;
-  std::filesystem::path job_folder_;  // Empty unless the job is shared.
+  std::string target_;  // The folder that will hold the files.
+  std::string staged_;
+  std::string job_folder_;  // Empty unless the job is shared.
   bool moves_whole_;
   bool sync_;
   bool always_switches_ = false;
@@ -75,7 +73,7 @@ class SharedStaging {
  public:
   SharedStaging(const std::string& destination, Staging::Kind kind, const std::string& job);
 
-  std::string folder() const { return staged_.string(); }
+  std::string folder() const { return staged_; }
   // Returns whether the staging folder belongs to this job, whether or not the job is still running.
   bool exists() const;
   // Returns a finished file's size, or nullopt if the file is not finished.
@@ -84,8 +82,8 @@ class SharedStaging {
   std::unique_ptr<Sink> add(const std::string& name, Withheld withheld) const;
 
  private:
-  std::filesystem::path staged_;
-  std::filesystem::path job_folder_;
+  std::string staged_;
+  std::string job_folder_;
 };
 
 // Throws unless `destination` is an empty folder, or a folder can be created there.

@@ -1,13 +1,10 @@
 #include "io/superseded.h"
 
-#include <filesystem>
-
 #include "io/paths.h"
 
 namespace ferry {
 
 void Superseded::remove_around(const std::function<void()>& commit) const {
-  std::error_code ignored;
   std::vector<std::string> hidden;
   try {
     for (const std::string& path : overriding) {
@@ -17,10 +14,10 @@ void Superseded::remove_around(const std::function<void()>& commit) const {
     }
     commit();
   } catch (...) {
-    for (size_t i = 0; i < hidden.size(); ++i) std::filesystem::rename(hidden[i], overriding[i], ignored);
+    for (size_t i = 0; i < hidden.size(); ++i) try_rename(hidden[i], overriding[i]);
     throw;
   }
-  for (const std::string& path : hidden) std::filesystem::remove(path, ignored);
+  for (const std::string& path : hidden) try_remove(path);
   for (const std::string& path : replaced) remove_tree(path);
 }
 

@@ -6,7 +6,6 @@
 // new, so killing the process loses nothing.
 #pragma once
 
-#include <filesystem>
 #include <span>
 #include <string>
 
@@ -15,11 +14,10 @@ namespace ferry {
 // Switches `names` in `target` to the new files in its subfolder `staged`. Returns false, leaving the names alone, if a
 // new file is missing or links are unsupported. After an exception, the names lead to the old files. Always call
 // `settle_switch` next.
-bool switch_files(const std::filesystem::path& staged, const std::filesystem::path& target,
-                  std::span<const std::string> names);
+bool switch_files(const std::string& staged, const std::string& target, std::span<const std::string> names);
 
 // Replaces any links that a switch left in `target` with the files that they lead to. If this throws, `staged` must not
 // be removed.
-void settle_switch(const std::filesystem::path& staged, const std::filesystem::path& target);
+void settle_switch(const std::string& staged, const std::string& target);
 
 }  // namespace ferry

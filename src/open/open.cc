@@ -1,7 +1,5 @@
 #include "open/open.h"
 
-#include <filesystem>
-
 #include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/limits.h"
@@ -163,9 +161,7 @@ class Opener {
 
 std::optional<Place> place_of(const Source& source) {
   const std::string path = source.name();
-  std::error_code error;
-  if (source.is_remote() || source.version().empty() || !std::filesystem::is_regular_file(path, error))
-    return std::nullopt;
+  if (source.is_remote() || source.version().empty() || !is_regular_file(path)) return std::nullopt;
   return file_source(path)->version() == source.version() ? std::optional(Place(path)) : std::nullopt;
 }
 

@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/system.h"
-#include "io/place.h"
+#include "base/file_system.h"
 #include "remote/environment.h"
 #include "tensorferry/runtime.h"
 
@@ -23,7 +22,7 @@ std::chrono::milliseconds timeout_from_environment() {
 }
 
 // libcurl opens a CA bundle by its path later, when the working folder may have changed.
-std::string absolute_path(const std::string& path) { return path.empty() ? path : Place(path).full_name(); }
+std::string absolute_if_given(const std::string& path) { return path.empty() ? path : absolute_path(path); }
 
 }  // namespace
 
@@ -44,13 +43,13 @@ Access::Access(Credentials credentials, Advice advice, const std::string& own_bu
                       : first_variable({"http_proxy", "all_proxy", "ALL_PROXY"})),
       https_proxy_(first_variable({"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"})),
       no_proxy_(first_variable({"no_proxy", "NO_PROXY"})) {
-  if (!own_bundle.empty()) ca_locations_.push_back({absolute_path(own_bundle), ""});
+  if (!own_bundle.empty()) ca_locations_.push_back({absolute_if_given(own_bundle), ""});
   for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
-    const std::string bundle = absolute_path(path_variable({name}, ""));
+    const std::string bundle = absolute_if_given(path_variable({name}, ""));
     if (!bundle.empty() && std::ranges::count(ca_locations_, bundle, &CaLocation::bundle) == 0)
       ca_locations_.push_back({bundle, ""});
   }
-  if (const std::string folder = absolute_path(path_variable({"SSL_CERT_DIR"}, "")); !folder.empty())
+  if (const std::string folder = absolute_if_given(path_variable({"SSL_CERT_DIR"}, "")); !folder.empty())
     ca_locations_.push_back({"", folder});
   if (ca_locations_.empty()) ca_locations_.emplace_back();
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "base/file_system.h"
 #include "io/config_file.h"
 #include "io/place.h"
 
@@ -24,13 +24,13 @@ bool means_yes(std::string_view text) {
 bool is_on(std::initializer_list<const char*> names) { return means_yes(first_variable(names)); }
 
 std::string path_variable(std::initializer_list<const char*> names, std::string_view otherwise) {
-  std::string path = first_variable(names);
+  std::string path = portable_path(first_variable(names));
   if (path.empty()) path = otherwise;
-  return path == "~" || path.starts_with("~/") ? environment_variable("HOME") + path.substr(1) : path;
+  return path == "~" || path.starts_with("~/") ? home_folder() + path.substr(1) : path;
 }
 
 std::string read_settings_file(const std::string& path, const Limits& limits) {
-  if (!Place(path).is_file() || path == "/dev/null") return {};
+  if (!Place(path).is_file() || is_null_device(path)) return {};
   return text_file_as_utf8(read_whole(*file_source(path), limits));
 }
 

@@ -1,10 +1,10 @@
 #include "remote/hub_cache.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/names.h"
 #include "io/config_file.h"
+#include "io/paths.h"
 #include "io/place.h"
 #include "remote/environment.h"
 
@@ -35,6 +35,18 @@ bool affects_the_result(std::string_view path) {
       "*.imd"};
   const auto matches = [lower = lower_case(path)](std::string_view pattern) { return glob_matches(pattern, lower); };
   return !matches("*.index.*") && std::ranges::any_of(kPatterns, matches);
+}
+
+// Adds the paths of all files under `root + folder`, from `root`. Links to folders are left out.
+void add_files_under(const std::string& root, const std::string& folder, std::vector<std::string>& paths) {
+  for (const std::string& name : list_folder(root + folder)) {
+    const std::string path = folder + name;
+    if (!is_folder(root + path)) {
+      paths.push_back(path);
+    } else if (entry_kind(root + path) == PathKind::kFolder) {
+      add_files_under(root, path + '/', paths);
+    }
+  }
 }
 
 }  // namespace
@@ -73,9 +85,7 @@ bool HubCache::has_tree(const std::string& commit) const { return Place(tree_pat
 std::vector<std::string> HubCache::files_of(const std::string& commit, const Leniency& leniency) const {
   const std::string snapshot = path_of(commit, "");
   std::vector<std::string> paths;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(snapshot)) {
-    if (!entry.is_directory()) paths.push_back(entry.path().string().substr(snapshot.size()));
-  }
+  add_files_under(snapshot, "", paths);
   std::ranges::sort(paths);
   if (!has_tree(commit)) return paths;
 

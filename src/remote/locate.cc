@@ -21,17 +21,19 @@ bool is_ours(std::string_view scheme) {
 }
 
 // Repairs "https:/host/file", which is what pathlib makes of a URL. Returns "" for any other text.
-std::string with_slash_restored(std::string_view text) {
+std::string with_slash_restored(std::string_view given) {
+  std::string text = portable_path(given);
   const size_t colon = text.find(":/");
   if (colon == text.npos || !is_ours(lower_case(text.substr(0, colon))) || text.substr(colon).starts_with("://"))
     return {};
-  return std::string(text).insert(colon + 1, "/");
+  return text.insert(colon + 1, "/");
 }
 
 }  // namespace
 
 // An existing local file wins over a URL of the same spelling, except for http, https, hf and s3 URLs.
 bool is_url(std::string_view path) {
+  if (root_length(path) != 0) return false;  // "C://models" is a path on Windows.
   const std::string scheme = remote::scheme_of(unindented(path));
   if (is_ours(scheme)) return true;
   if (!with_slash_restored(path).empty()) return !path_exists(std::string(path.substr(0, path.find('/'))));

@@ -103,7 +103,8 @@ void Network::run() {
     const Clock::duration idle = step();
     events.clear();
     for (const auto& [socket, watch] : watched_)
-      events.push_back({socket, (watch.what & CURL_POLL_IN) != 0, (watch.what & CURL_POLL_OUT) != 0});
+      events.push_back(
+          {static_cast<Socket>(socket), (watch.what & CURL_POLL_IN) != 0, (watch.what & CURL_POLL_OUT) != 0});
 
     lock.lock();
     moved_.notify_all();
@@ -122,11 +123,11 @@ void Network::serve(std::span<const SocketEvents> events) {
   int running = 0;
   const auto act = [&](const SocketEvents& event) {
     const int mask = (event.readable ? CURL_CSELECT_IN : 0) | (event.writable ? CURL_CSELECT_OUT : 0);
-    curl_.multi_act(multi_, event.socket, mask, &running);
+    curl_.multi_act(multi_, static_cast<curl_socket_t>(event.socket), mask, &running);
   };
   std::map<CURL*, const SocketEvents*> ready;
   for (const SocketEvents& event : events) {
-    const auto watch = watched_.find(event.socket);
+    const auto watch = watched_.find(static_cast<curl_socket_t>(event.socket));
     if (watch == watched_.end() || !(event.readable || event.writable)) continue;
     if (event.writable || !ready.emplace(watch->second.handle, &event).second) act(event);
   }

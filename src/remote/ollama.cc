@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/file_system.h"
 #include "base/names.h"
 #include "io/config_file.h"
 #include "io/paths.h"
@@ -39,7 +40,8 @@ std::vector<std::string> steps_of(std::string_view name) {
 // Returns the folders to search: OLLAMA_MODELS if it is set, or else the user's store and then the Linux service's.
 std::vector<std::string> stores() {
   const std::string own = path_variable({"OLLAMA_MODELS"}, "~/.ollama/models");
-  if (!first_variable({"OLLAMA_MODELS"}).empty()) return {own};
+  const bool has_drives = absolute_path("/") != "/";
+  if (!first_variable({"OLLAMA_MODELS"}).empty() || has_drives) return {own};
   return {own, "/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama"};
 }
 

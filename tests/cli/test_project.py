@@ -11,6 +11,7 @@ from judges.programs import BUILD, ROOT, check_installation
 # formats/ that no line names, and a format's own subfolders count as a part of it.
 LAYERS = [
     ["base"],
+    ["base/*"],
     ["io", "kernels", "codecs"],
     ["encodings", "remote"],
     ["feedback"],
@@ -56,6 +57,18 @@ def test_the_layers_include_only_downwards():
         own, other = unit_of(path.relative_to(source)), unit_of(name)
         if (source / name).exists() and other != own:
             assert LEVELS[line_of(other)] < LEVELS[line_of(own)], f"{path.relative_to(source)} includes {name}"
+
+
+def test_only_the_system_layer_knows_the_system():
+    macros = re.compile(r"^ *# *(?:el)?if.*\b(?:_WIN32|_WIN64|_MSC_VER|__MINGW\w*|__APPLE__|__linux__)\b", re.MULTILINE)
+    headers = re.compile(r"(sys/.*|unistd|fcntl|dlfcn|poll|pthread|windows|winsock2|io)\.h|filesystem|fstream")
+    for folder in ("src", "cli", "c", "python/src"):
+        for path, name in includes(folder):
+            if path.parent.name in ("posix", "linux", "macos", "windows"):
+                continue
+            assert not macros.search(path.read_text()), path
+            # That file uses std::filesystem only on the text of a path.
+            assert not headers.fullmatch(name) or path == ROOT / "src/io/paths.cc", f"{path} includes {name}"
 
 
 def test_no_folder_of_the_source_has_over_45_files():

@@ -57,7 +57,7 @@ struct Driver {
   // Returns a message such as "invalid argument (CUDA error 1)".
   std::string describe(int result) const;
 
-  SharedLibrary library{"libcuda.so.1"};
+  SharedLibrary library{cuda_driver_name()};
 
   Function<unsigned> init{library, "cuInit"};
   Function<int, const char**> error_string{library, "cuGetErrorString"};

@@ -37,7 +37,7 @@ struct Image {
 // nvTIFF's functions. The decode parameters are left at their defaults, which select the whole first image, with its
 // samples interleaved and unchanged.
 struct Api {
-  SharedLibrary library{"libnvtiff.so.0"};
+  SharedLibrary library{nvtiff_name()};
 
   Function<int, int*> get_property{library, "nvtiffGetProperty"};
   Function<nvtiffDecoder**, CudaStream> create_decoder{library, "nvtiffDecoderCreateSimple"};

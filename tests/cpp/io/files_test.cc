@@ -1,8 +1,10 @@
 #include <filesystem>
 #include <fstream>
+#include <random>
 
 #include "base/bytes.h"
 #include "io/file_sink.h"
+#include "io/move_in_turn.h"
 #include "io/paths.h"
 #include "io/sources.h"
 #include "io/staging.h"
@@ -19,7 +21,7 @@ class Files : public testing::Test {
   void SetUp() override { fs::create_directory(folder_); }
   void TearDown() override { fs::remove_all(folder_); }
 
-  std::string path(std::string_view name) const { return (folder_ / name).string(); }
+  std::string path(std::string_view name) const { return join_path(folder_, name); }
   Names names() const { return list_folder(folder_); }
   std::string contents(std::string_view name) const {
     const auto source = file_source(path(name));
@@ -32,7 +34,7 @@ class Files : public testing::Test {
   }
 
  private:
-  fs::path folder_ = temporary_path_in(fs::temp_directory_path());
+  std::string folder_ = temporary_path_in(temporary_folder());
 };
 
 TEST_F(Files, AreReplacedOnlyOnCommit) {
@@ -82,6 +84,49 @@ TEST_F(Files, StagedBesideOthersAreRolledBackIfAMoveFails) {
   }
   EXPECT_EQ(names(), (Names{"a", "b"}));
   EXPECT_EQ(contents("a") + contents("b"), "old aold b");
+}
+
+// Each count of moves stands for a kill after that many.
+TEST_F(Files, ThatWereMovedAsideComeBackInTheNextJob) {
+  const std::vector<std::pair<std::string, std::string>> moves = {{"index", "set.partial/.aside/index/index"},
+                                                                  {"a", "set.partial/.aside/index/a"},
+                                                                  {"set.partial/a", "a"},
+                                                                  {"set.partial/index", "index"}};
+  for (size_t count = 0; count <= moves.size(); ++count) {
+    fs::create_directories(path("set.partial/.aside/index"));
+    for (const std::string name : {"a", "index", ".tensorferry"}) std::ofstream(path("set.partial/" + name)) << "new ";
+    for (const std::string name : {"a", "index"}) std::ofstream(path(name)) << "old ";
+    for (size_t i = 0; i < count; ++i) rename_path(path(moves[i].first), path(moves[i].second));
+    { const Staging next(path("set"), Staging::Kind::kSiblings, false); }
+    EXPECT_EQ(names(), (Names{"a", "index"}));
+    EXPECT_EQ(contents("a") + contents("index"), count == moves.size() ? "new new " : "old old ") << count;
+  }
+}
+
+TEST_F(Files, AreMovedInTurnWithoutLinks) {
+  create_folder(path("staged"));
+  for (const std::string name : {"a", "b", "index"}) std::ofstream(path("staged/" + name)) << "new ";
+  for (const std::string name : {"a", "index"}) std::ofstream(path(name)) << "old ";
+  move_in_turn(path("staged"), path(""), Names{"a", "b", "index"});
+  EXPECT_EQ(contents("staged/.aside/index/a") + contents("staged/.aside/index/index"), "old old ");
+  restore_old_files(path("staged"), path(""));
+  EXPECT_EQ(contents("a") + contents("b") + contents("index"), "new new new ");
+  EXPECT_TRUE(list_folder(path("staged")).empty());
+}
+
+TEST(Paths, AreSplitAndJoinedAsStdFilesystemDoes) {
+  constexpr std::string_view kParts[] = {"a", "b.c", ".", "..", "/", "/"};
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 2000; ++trial) {
+    std::string text;
+    for (size_t count = random() % 7; count > 0; --count) text += kParts[random() % std::size(kParts)];
+    if (text.find("//") != std::string::npos) continue;  // On Windows it may start a network share.
+    const fs::path expected(text);
+    EXPECT_EQ(parent_path(text), expected.parent_path().generic_string()) << text;
+    EXPECT_EQ(file_name_of(text), expected.filename().generic_string()) << text;
+    EXPECT_EQ(normal_path(text), expected.lexically_normal().generic_string()) << text;
+    EXPECT_EQ(join_path(text, "x"), (expected / "x").generic_string()) << text;
+  }
 }
 
 TEST_F(Files, BeingStagedAreSafeFromASecondJob) {

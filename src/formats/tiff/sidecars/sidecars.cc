@@ -1,7 +1,6 @@
 #include "formats/tiff/sidecars/sidecars.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/limits.h"
 #include "base/text.h"
@@ -11,8 +10,6 @@
 
 namespace ferry::tiff {
 namespace {
-
-namespace fs = std::filesystem;
 
 std::string upper_case(std::string text) {
   for (char& c : text) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
@@ -25,22 +22,19 @@ std::string upper_case(std::string text) {
 // opening a million small TIFFs in one folder does not start a listing for each.
 std::optional<std::vector<std::string>> names_starting_with(const std::string& folder, const std::string& stem) {
   constexpr size_t kMostListed = 1000;
-  thread_local std::optional<fs::path> large_folder;
-  std::error_code error;
-  const fs::path absolute = fs::absolute(folder, error);
-  if (large_folder == absolute) return std::nullopt;
+  thread_local size_t large_folder_hash = 0;
+  const size_t hash = std::hash<std::string>()(absolute_path(folder));
+  if (hash == large_folder_hash) return std::nullopt;
   const std::string start = lower_case(stem);
   std::vector<std::string> names;
   size_t count = 0;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    if (++count > kMostListed) {
-      large_folder = absolute;
-      return std::nullopt;
-    }
-    const std::string_view path = entry->path().native();
-    const std::string_view name = path.substr(path.rfind('/') + 1);
+  const std::error_code error = visit_folder(folder, [&](std::string_view name) {
     if (lower_case(name.substr(0, start.size())) == start) names.emplace_back(name);
+    return ++count <= kMostListed;
+  });
+  if (count > kMostListed) {
+    large_folder_hash = hash;
+    return std::nullopt;
   }
   std::ranges::sort(names);
   return error ? std::nullopt : std::optional(names);

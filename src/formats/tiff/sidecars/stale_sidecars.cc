@@ -1,6 +1,5 @@
 // Handles the sidecars that already exist where a TIFF is about to be written.
 #include <algorithm>
-#include <filesystem>
 
 #include "base/text.h"
 #include "formats/tiff/cog.h"
@@ -14,32 +13,39 @@
 namespace ferry::tiff {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::string_view kTiffExtensions[] = {".tif", ".tiff", ".TIF", ".TIFF"};
 constexpr std::string_view kSidecarExtensions[] = {".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".xml", ".aux",
                                                    ".rrd", ".rpb",  ".rpc",   ".imd", ".prj", ".ovr", ".msk"};
 
+// Splits a file name before its last dot. A dot that starts the name is part of the stem.
+std::pair<std::string, std::string> split_extension(const std::string& name) {
+  const size_t dot = name.rfind('.');
+  const size_t end = dot == 0 || dot == std::string::npos ? name.size() : dot;
+  return {name.substr(0, end), name.substr(end)};
+}
+
 // Whether another file has the TIFF's stem in any letter case, as "scene.png" does, and so may own "scene.wld".
 // `only_tiffs` counts only other TIFFs, for sidecars such as "scene.tfw" that only a TIFF can own.
-bool has_namesake(const fs::path& tiff, bool only_tiffs) {
-  const fs::path folder = folder_of(tiff);
-  const std::string stem = tiff.stem().string();
-  std::optional<std::vector<std::string>> names = names_starting_with(folder.string(), stem);
+bool has_namesake(const std::string& tiff, bool only_tiffs) {
+  const std::string folder = folder_of(tiff);
+  const std::string own_name = Place(tiff).file_name();
+  const std::string stem = split_extension(own_name).first;
+  std::optional<std::vector<std::string>> names = names_starting_with(folder, stem);
   if (!names && only_tiffs) {
     return std::ranges::any_of(kTiffExtensions, [&](std::string_view extension) {
-      const fs::path other = fs::path(tiff).replace_extension(extension);
+      const std::string other = join_path(folder, stem + std::string(extension));
       return path_exists(other) && !same_file(other, tiff);
     });
   }
   if (!names) names = list_folder(folder);
-  const bool is_listed = std::ranges::count(*names, tiff.filename().string()) != 0;
-  return std::ranges::any_of(*names, [&](const fs::path& name) {
-    if (lower_case(name.stem().string()) != lower_case(stem) || name == tiff.filename()) return false;
-    const std::string extension = lower_case(name.extension().string());
+  const bool is_listed = std::ranges::count(*names, own_name) != 0;
+  return std::ranges::any_of(*names, [&](const std::string& name) {
+    const auto [other_stem, extension] = split_extension(lower_case(name));
+    if (other_stem != lower_case(stem) || name == own_name) return false;
     const bool may_own = only_tiffs ? std::ranges::count(kTiffExtensions, extension) != 0
                                     : std::ranges::count(kSidecarExtensions, extension) == 0;
-    return may_own && !is_folder(folder / name) && (is_listed || !same_file(folder / name, tiff));
+    const std::string other = join_path(folder, name);
+    return may_own && !is_folder(other) && (is_listed || !same_file(other, tiff));
   });
 }
 

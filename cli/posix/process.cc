@@ -19,6 +19,8 @@ std::atomic<int> pending_signal = 0;
 
 }  // namespace
 
+std::vector<std::string> program_arguments(int argc, const char* const* argv) { return {argv, argv + argc}; }
+
 void prepare_process() {
   // If a standard stream is closed, the output file could get its file descriptor, and messages would go into that
   // file.
