@@ -300,11 +300,11 @@ Exit status: 0 done, 1 the job failed, 2 wrong usage, 3 diff found a difference.
   } catch (const CLI::CallForVersion& text) {
     return Print{text.what()};
   } catch (const CLI::ParseError& error) {
-    throw std::invalid_argument(printable(hide_secrets(usage_error(app, error.what()), arguments)));
+    throw std::invalid_argument(printable(hide_secrets(usage_error(app, error.what()), words)));
   } catch (const std::invalid_argument& error) {
     // The value of a mistyped flag is taken for a positional argument, which may then be what fails.
     const std::string mistyped = printable(mistyped_word(app));
-    throw std::invalid_argument(hide_secrets(mistyped.empty() ? error.what() : mistyped, arguments));
+    throw std::invalid_argument(hide_secrets(mistyped.empty() ? error.what() : mistyped, words));
   }
   if (chosen) return *chosen;
   throw std::invalid_argument(usage_error(
