@@ -67,6 +67,11 @@ void Access::apply(const Url& url, size_t ca_index, RequestOptions& options) con
   // each connection.
   options.set(CURLOPT_CAPATH, folder.empty() ? nullptr : folder.c_str());
 
+  // Schannel would otherwise refuse a certificate whose list of revocations is missing or out of reach, as behind many
+  // proxies. The other TLS libraries do not look for that list.
+  for (const CURLoption option : {CURLOPT_SSL_OPTIONS, CURLOPT_PROXY_SSL_OPTIONS})
+    options.set(option, static_cast<long>(CURLSSLOPT_REVOKE_BEST_EFFORT));
+
   options.add_header("Accept-Encoding: identity");
   if (url.origin() != credentials_.origin) return;
   for (const std::string& header : credentials_.headers) options.add_header(header);

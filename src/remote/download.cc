@@ -62,7 +62,7 @@ std::string describe(CURL* handle, CURLcode code) {
     return fmt::format("the proxy answered {}", Response{static_cast<int>(number), {}, {}}.status_text());
   Curl::get().get_info(handle, CURLINFO_OS_ERRNO, &number);
   return Curl::get().describe(code) +
-         (number == 0 ? "" : fmt::format(" ({})", std::generic_category().message(static_cast<int>(number))));
+         (number == 0 ? "" : fmt::format(" ({})", std::system_category().message(static_cast<int>(number))));
 }
 
 // Returns the seconds until a spent quota is renewed, from the hub's `RateLimit: "api";r=0;t=55`, or else Retry-After.
