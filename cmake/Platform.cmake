@@ -25,7 +25,7 @@ endfunction()
 
 function(link_system_libraries target)
   if(WIN32)
-    target_link_libraries(${target} PRIVATE advapi32 iconv shell32 ws2_32)
+    target_link_libraries(${target} PRIVATE advapi32 shell32 ws2_32)
   elseif(APPLE)
     target_link_libraries(${target} PRIVATE iconv)
   endif()

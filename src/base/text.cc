@@ -1,15 +1,12 @@
 #include "base/text.h"
 
 #include <fmt/format.h>
-#include <iconv.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
-#include "base/system.h"
 
 namespace ferry {
 
@@ -41,19 +38,6 @@ bool is_utf8(std::string_view text) {
     text.remove_prefix(next.length);
   }
   return true;
-}
-
-std::string to_utf8(std::string bytes, const char* encoding) {
-  iconv_t converter = ::iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(converter) == -1) fail_system({errno, std::generic_category()}, "decode", encoding);
-  std::string text(3 * bytes.size(), '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  size_t in_left = bytes.size();
-  size_t out_left = text.size();
-  ::iconv(converter, &in, &in_left, &out, &out_left);
-  ::iconv_close(converter);
-  return std::string(text.data(), out).append(in, in_left);
 }
 
 std::string text_file_as_utf8(std::string bytes) {

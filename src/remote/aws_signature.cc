@@ -2,7 +2,7 @@
 // then signed with a key that a chain of HMACs derives from the secret and the scope.
 #include "remote/aws_signature.h"
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 
 #include <algorithm>
 #include <map>
@@ -38,9 +38,7 @@ std::string canonical_query(std::string_view query) {
 }  // namespace
 
 std::vector<std::string> AwsSigner::headers_for(const Url& url, std::time_t now) const {
-  std::tm utc = {};
-  std::string time = "YYYYMMDDTHHMMSSZ";
-  std::strftime(time.data(), time.size() + 1, "%Y%m%dT%H%M%SZ", ::gmtime_r(&now, &utc));
+  const std::string time = fmt::format("{:%Y%m%dT%H%M%SZ}", fmt::gmtime(now));
   const std::string day = time.substr(0, time.find('T'));
   const std::string body_hash = hash_of("");
   std::map<std::string_view, std::string> headers = {
