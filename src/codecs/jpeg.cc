@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <climits>
 #include <csetjmp>
 #include <cstdio>
 // libjpeg's headers must come after <cstdio>, and in this order.
@@ -66,7 +68,9 @@ class JpegDecoder final : public ChunkDecoder {
  private:
   void read_header(std::span<const std::byte> bytes, boolean needs_image) {
     guarded([&] {
-      jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+      // On Windows libjpeg takes at most 4 GiB, and reports a longer stream as cut short.
+      const auto size = static_cast<unsigned long>(std::min<uint64_t>(bytes.size(), ULONG_MAX));
+      jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(bytes.data()), size);
       jpeg_read_header(&jpeg_, needs_image);
     });
   }
