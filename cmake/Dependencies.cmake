@@ -41,3 +41,8 @@ if(missing_debian AND APPLE)
 elseif(missing_debian)
   message(FATAL_ERROR "Libraries are missing. Install them with:\n  sudo apt-get install${missing_debian}")
 endif()
+
+# Debian 12's fmt declares format in core.h, and join in format.h. In later versions, ranges.h brings both.
+if(fmt_VERSION VERSION_GREATER_EQUAL 11)
+  set_property(TARGET fmt::fmt APPEND PROPERTY INTERFACE_COMPILE_OPTIONS "SHELL:-include fmt/ranges.h")
+endif()
