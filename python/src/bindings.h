@@ -30,6 +30,9 @@ void bind_checks(nb::module_& module);
 void bind_rasters(nb::module_& module);
 void bind_sbs(nb::module_& module);
 
+// Does what file_source does, for a descriptor of Python's. Each system has its own definition.
+std::shared_ptr<const Source> descriptor_source(int descriptor, const std::string& name);
+
 // Translates the library's exceptions to the classes in tensorferry._errors, or to Python's built-in ones.
 void register_errors();
 

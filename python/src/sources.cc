@@ -38,8 +38,9 @@ void bind_sources(nb::module_& module) {
     const std::span bytes(static_cast<const std::byte*>(buffer->view().buf), static_cast<size_t>(buffer->view().len));
     return SourceHandle{memory_source(bytes, buffer)};
   });
-  module.def("descriptor_source",
-             [](int descriptor, nb::handle name) { return SourceHandle{file_source(descriptor, text_from(name))}; });
+  module.def("descriptor_source", [](int descriptor, nb::handle name) {
+    return SourceHandle{descriptor_source(descriptor, text_from(name))};
+  });
   module.def("callback_source", [](nb::handle name, uint64_t size, nb::callable read) {
     return SourceHandle{make_shared_with_gil<const CallbackSource>(text_from(name), size, std::move(read))};
   });

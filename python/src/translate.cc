@@ -137,7 +137,7 @@ nb::str to_python(std::string_view text) {
 
 std::string text_from(nb::handle text) {
   if (!nb::isinstance<nb::str>(text))
-    throw nb::type_error((std::string("expected a str, not ") + Py_TYPE(text.ptr())->tp_name).c_str());
+    throw nb::type_error(nb::str("expected a str, not {}").format(nb::inst_name(text)).c_str());
   const auto encoded = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
   if (!encoded.is_valid()) throw nb::python_error();
   return {encoded.c_str(), encoded.size()};

@@ -13,7 +13,7 @@ from typing import Any
 from tensorferry import _core
 from tensorferry._arguments import progress_callback
 from tensorferry._errors import warn
-from tensorferry._origin import ArchiveOrigin, anchored
+from tensorferry._origin import ArchiveOrigin, anchored, names_a_folder
 
 _Outcome = tuple[list[str], dict[str, tuple[float, float, float]]]
 _PATH_OPTIONS = {name for name, placeholder in _core.convert_placeholders().items() if placeholder in ("FILE", "PATH")}
@@ -89,7 +89,7 @@ def convert(client: Any, origin: ArchiveOrigin, dst: Any, keywords: dict[str, An
     if dst is None or not origin.by_path:
         raise ValueError("with client, src is a path or a URL and dst is a path, so that the workers can reach them")
     given = os.fsdecode(dst)
-    destination = anchored(given) + "/" * given.endswith("/") if given not in ("", "-") else given
+    destination = anchored(given) + "/" * names_a_folder(given) if given not in ("", "-") else given
     keywords = {name: _portable(name, value) for name, value in keywords.items()}
     options = make_options(origin.opened, **keywords)
     conversion = _core.DividedConversion(origin.opened, destination, options, True)

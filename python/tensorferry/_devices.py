@@ -75,6 +75,8 @@ def with_room(read: Callable[[], _Result]) -> _Result:
 @functools.cache
 def load_nvtiff_wheel() -> None:
     """Loads nvTIFF from its pip wheel, which the dynamic loader does not search, so the extension finds it by name."""
+    if sys.platform != "linux":
+        return
     with contextlib.suppress(OSError):
         ctypes.CDLL(_NVTIFF, os.RTLD_NOLOAD)
         return

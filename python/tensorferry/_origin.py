@@ -5,6 +5,7 @@ import io
 import mmap
 import os
 import shutil
+import stat
 import tempfile
 import threading
 import warnings
@@ -66,10 +67,11 @@ def _spooled(stream: Any, owner: object) -> IO[bytes]:
 
 
 _readers: weakref.WeakSet[_SeekingReader] = weakref.WeakSet()
-os.register_at_fork(
-    before=lambda: list(map(_SeekingReader.before_fork, list(_readers))),
-    after_in_child=lambda: list(map(_SeekingReader.after_fork, list(_readers))),
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: list(map(_SeekingReader.before_fork, list(_readers))),
+        after_in_child=lambda: list(map(_SeekingReader.after_fork, list(_readers))),
+    )
 
 
 def _plain_descriptor(file: Any) -> int | None:
@@ -77,6 +79,19 @@ def _plain_descriptor(file: Any) -> int | None:
     file = file.file if isinstance(file, tempfile._TemporaryFileWrapper) else file
     raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file
     return raw.fileno() if type(raw) is io.FileIO and raw.readable() and raw.seekable() else None
+
+
+def _is_stream(file: Any) -> bool:
+    """Tells whether a file object can be read only from start to end. On Windows, a pipe claims that it can seek."""
+    if not hasattr(file, "seek") or not getattr(file, "seekable", lambda: True)():
+        return True
+    descriptor = _plain_descriptor(file)
+    return descriptor is not None and stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+
+
+def names_a_folder(path: str) -> bool:
+    """Tells whether a path ends in a slash, or on Windows in a backslash."""
+    return path.endswith(("/", os.sep))
 
 
 def anchored(path: str | os.PathLike[str]) -> str:
@@ -143,7 +158,7 @@ class Origin(Generic[_Opened]):
 
     def _source_for(self, file: Any) -> _core.Source:
         name = file.name if isinstance(getattr(file, "name", None), str) else "<file>"
-        if not hasattr(file, "seek") or not getattr(file, "seekable", lambda: True)():
+        if _is_stream(file):
             file = _spooled(file, self)
         descriptor = _plain_descriptor(file)
         if descriptor is None:

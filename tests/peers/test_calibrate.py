@@ -14,7 +14,7 @@ import torch
 import transformers
 
 import tensorferry as ferry
-from judges import llama_cpp, plain_moments, qwen_models, vocabularies
+from judges import llama_cpp, plain_moments, posix_only, qwen_models, vocabularies
 from judges.folders import edit_json, edit_weights, weights_of
 from judges.gguf_files import read_tensors
 from judges.programs import convert, run_peer, run_python
@@ -230,11 +230,12 @@ def test_rarely_used_experts_get_no_worse():
 
 
 @pytest.mark.parametrize("has_text", [False, True])
-def test_the_seed_decides_the_file(has_text):
+def test_the_seed_decides_the_file(has_text, monkeypatch):
     write("Llama")
     text = [write_text().absolute()] if has_text else None
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         report = ferry.calibrate("hf", name, text, seed=seed, **SMALL)
+        posix_only.remove(monkeypatch)  # The later runs have only what Windows has.
     assert Path("a").read_bytes() == Path("b").read_bytes() != Path("c").read_bytes()
     assert (report.nbytes, report.tokens, len(report.weights)) == (Path("c").stat().st_size, 512, 15)
     assert os.getcwd().encode() not in Path("a").read_bytes()

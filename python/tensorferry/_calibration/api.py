@@ -3,6 +3,7 @@
 import importlib.util
 import operator
 import os
+import posixpath
 from collections.abc import Iterable
 from typing import Any
 
@@ -51,7 +52,7 @@ def _downloaded(url: str, shows_progress: bool) -> str:
     with open_archive(url) as archive:
         files = [*map(os.path.basename, archive._origin.files), *archive.attachments, "*.index.json"]
     name, _, revision = name.partition("@")
-    wanted = [os.path.join(*subfolder, file) for file in files]
+    wanted = [posixpath.join(*subfolder, file) for file in files]
     hides_bars = not shows_progress and not are_progress_bars_disabled()
     try:
         if hides_bars:

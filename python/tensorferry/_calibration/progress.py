@@ -20,6 +20,7 @@ class _Display:
     def __init__(self) -> None:
         self._is_terminal = sys.stderr.isatty()
         self._phase = ""
+        self._width = 0
         self._started = self._shown = time.monotonic()
 
     def __call__(self, phase: str, done: int, total: int) -> None:
@@ -32,11 +33,13 @@ class _Display:
         line = f"{phase}: {100 * done // total}%" if total else phase
         if 0 < done < total and now - self._started > 2:
             line += f", {_duration((now - self._started) * (total - done) / done)} left"
-        print(f"\r{line}\x1b[K" if self._is_terminal else f"{line}\n", end="", file=sys.stderr, flush=True)
+        # Spaces erase the last line, since a console of Windows may not understand escape sequences.
+        self._width = max(self._width, len(line))
+        print(f"\r{line:{self._width}}" if self._is_terminal else f"{line}\n", end="", file=sys.stderr, flush=True)
 
     def close(self) -> None:
         if self._is_terminal and self._phase:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            print(f"\r{' ' * self._width}\r", end="", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -12,10 +13,12 @@ from tensorferry import _core
 from tensorferry._archive import open as open_archive
 from tensorferry._calibration.checkpoint import GgufView
 from tensorferry._errors import Error
+from tensorferry._origin import names_a_folder
 
 DEFAULT_CONTEXT = 512
 FEWEST_TOKENS = 512
 _DEFAULT_TOKENS = 16384
+_MODEL_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".json", ".jinja", ".model")
 _TOKENS_FOR_AN_EXPERT = 2048
 _MOST_TOKENS_FOR_EXPERTS = 1 << 17
 
@@ -71,7 +74,7 @@ def check_output(path: str, inputs: Sequence[str]) -> None:
     """Refuses a path that cannot be written, or whose file is an input."""
     if not path or path == "-" or _core.is_url(path):
         raise ValueError(f"an output must be a local file, not {_core.without_secrets(path)!r}")
-    if path.endswith("/") or os.path.isdir(path):
+    if names_a_folder(path) or os.path.isdir(path):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     with contextlib.suppress(FileNotFoundError):
         status = os.stat(path)  # It also fails for a name that is too long.
@@ -81,8 +84,11 @@ def check_output(path: str, inputs: Sequence[str]) -> None:
             raise ValueError(f"{path!r} is not a regular file")
         if not os.access(path, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    # On Windows, tempfile takes a refusal for a name that is in use, and tries other names for hours.
+    trial = os.path.join(os.path.dirname(os.path.realpath(path)), f".tensorferry-{uuid.uuid4().hex}")
     try:
-        tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+        open(trial, "xb").close()
+        os.remove(trial)
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
 
@@ -90,7 +96,7 @@ def check_output(path: str, inputs: Sequence[str]) -> None:
 def check_apart_from_model(path: str, folder: str) -> None:
     """Refuses a file that readers would take for a part of the model. Any other may lie in the model's folder."""
     is_inside = os.path.samefile(os.path.dirname(os.path.realpath(path)), folder)
-    if is_inside and path.endswith((".safetensors", ".bin", ".pt", ".pth", ".json", ".jinja", ".model")):
+    if is_inside and os.path.normcase(path).endswith(_MODEL_SUFFIXES):
         raise ValueError(f"{path!r} would pass for a file of the model; give it another name or folder")
 
 

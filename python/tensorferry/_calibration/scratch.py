@@ -1,8 +1,9 @@
-"""Scratch space on the destination's disk. The files have no names, so not even a kill leaves one behind."""
+"""Scratch space on the destination's disk. The system deletes the files, so not even a kill leaves one behind."""
 
 import io
 import os
 import tempfile
+import threading
 from collections.abc import Hashable
 from typing import Any
 
@@ -13,21 +14,25 @@ from torch import Tensor
 class ScratchFile:
     def __init__(self, folder: str) -> None:
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+        self._lock = threading.Lock()  # The threads that write the output share the file's position.
         self.size = 0
 
     def write(self, offset: int, data: Any) -> None:
         rest = memoryview(data)
         self.size = max(self.size, offset + len(rest))
-        while rest:
-            count = os.pwrite(self._file.fileno(), rest[: 1 << 30], offset)
-            rest, offset = rest[count:], offset + count
+        with self._lock:
+            self._file.seek(offset)
+            while rest:
+                rest = rest[self._file.write(rest[: 1 << 30]) :]
 
     def read_into(self, offset: int, buffer: Any) -> None:
         rest = memoryview(buffer)
-        while rest:
-            if not (count := os.preadv(self._file.fileno(), [rest[: 1 << 30]], offset)):
-                raise OSError("a scratch file has lost its end")
-            rest, offset = rest[count:], offset + count
+        with self._lock:
+            self._file.seek(offset)
+            while rest:
+                if not (count := self._file.readinto(rest[: 1 << 30])):
+                    raise OSError("a scratch file has lost its end")
+                rest = rest[count:]
 
     def append(self, data: bytes) -> io.RawIOBase:
         """Adds `data` at the end, and returns a file object that reads it back."""
