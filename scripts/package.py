@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+HEADER_PACKAGES = ["libcli11-dev", "libprotozero-dev", "nlohmann-json3-dev"]
 
 
 def run_module(*command: object, **variables: str) -> None:
@@ -50,18 +51,39 @@ def build_wheel(sdist: Path, work: Path) -> Path:
         CMAKE_BUILD_PARALLEL_LEVEL=jobs,
         **cache,
     )
-    run_module("auditwheel", "repair", "-w", work / "repaired", only(work, "*.whl"))
+    run_module("auditwheel", "repair", "--zip-compression-level=0", "-w", work / "repaired", only(work, "*.whl"))
     return only(work / "repaired", "*.whl")
 
 
-def add_licences(wheel: Path, work: Path, folder: Path) -> None:
-    """Those of the libraries that it now holds, as their Debian packages state them."""
+def restore_program(contents: Path) -> None:
+    """Puts the program back in place of the Python script by which auditwheel starts it.
+
+    The way from bin/ to site-packages depends on the Python that installs the wheel, and the way to the wheel's data
+    does not. So the program gets its own copy of the libraries there. `pip install --target` drops a folder named lib.
+    """
+    data = only(contents, "*.data")
+    program = (contents / "tensorferry.scripts/tensorferry").replace(data / "scripts/tensorferry")
+    (contents / "tensorferry.scripts").rmdir()
+    shutil.copytree(contents / "tensorferry.libs", data / "data/libexec/tensorferry")
+    # The second folder serves an installer that links to the unpacked wheel, as uv can.
+    folders = "$ORIGIN/../libexec/tensorferry:$ORIGIN/../data/libexec/tensorferry"
+    patchelf = Path(sys.executable).with_name("patchelf")
+    subprocess.check_call([patchelf, "--force-rpath", "--set-rpath", folders, program])
+
+
+def add_licences(contents: Path) -> None:
+    """Adds those of the libraries that the wheel holds, as their Debian packages state them."""
+    names = [re.sub(r"-[0-9a-f]{8}(?=\.)", "", library.name) for library in (contents / "tensorferry.libs").iterdir()]
+    owners = subprocess.check_output(["dpkg-query", "--search", *(f"*/{name}" for name in names)], text=True)
+    for package in [line.partition(":")[0] for line in owners.splitlines()] + HEADER_PACKAGES:
+        shutil.copy(f"/usr/share/doc/{package}/copyright", only(contents, "*.dist-info") / "licenses" / package)
+
+
+def finish_wheel(wheel: Path, work: Path, folder: Path) -> None:
     run_module("wheel", "unpack", "-d", work / "unpacked", wheel)
     contents = only(work / "unpacked", "*")
-    for library in (contents / "tensorferry.libs").iterdir():
-        name = re.sub(r"-[0-9a-f]{8}(?=\.)", "", library.name)
-        package = subprocess.check_output(["dpkg-query", "--search", f"*/{name}"], text=True).partition(":")[0]
-        shutil.copy(f"/usr/share/doc/{package}/copyright", only(contents, "*.dist-info") / "licenses" / package)
+    restore_program(contents)
+    add_licences(contents)
     run_module("wheel", "pack", "-d", folder, contents)
 
 
@@ -72,7 +94,7 @@ def main() -> None:
         work = Path(temporary)
         run_module("build", "--sdist", "-o", work / "source", ROOT)
         sdist = Path(shutil.copy(only(work / "source", "*.tar.gz"), folder))
-        add_licences(build_wheel(sdist, work), work, folder)
+        finish_wheel(build_wheel(sdist, work), work, folder)
         subprocess.check_call(["cpack", "-B", work / "debian"], cwd=ROOT / "build")
         for package in (work / "debian").glob("*.deb"):
             shutil.copy(package, folder)

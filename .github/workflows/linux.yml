@@ -1,5 +1,10 @@
 name: Linux
-on: [push, pull_request, workflow_dispatch]
+on:
+  push:
+    branches: ["**"]
+  pull_request:
+  workflow_dispatch:
+  workflow_call: # For a tag, the release's workflow calls this one.
 
 permissions:
   contents: read
@@ -13,18 +18,26 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        runner: [ubuntu-24.04]
-        commands: ["demo, test, fuzz 0", "test-peers, test-servers", "lint, analyze", test-sanitize-all, test-threads, test-arm]
         include:
+          - {runner: ubuntu-24.04, commands: "demo, test, fuzz 0"}
+          - {runner: ubuntu-24.04, commands: "test-peers, test-servers", conda: true}
+          - {runner: ubuntu-24.04, commands: "lint, analyze", conda: true}
+          - {runner: ubuntu-24.04, commands: test-sanitize-all}
+          - {runner: ubuntu-24.04, commands: test-threads}
+          - {runner: ubuntu-24.04, commands: test-arm}
+          - {runner: ubuntu-24.04, commands: test-windows, conda: true}
+          - {runner: ubuntu-24.04, commands: test-small, conda: true}
+          - {runner: ubuntu-24.04, commands: compile-macos}
           - {runner: ubuntu-24.04-arm, commands: "demo, test"}
     env:
       TENSORFERRY_WERROR: "ON"
     steps:
       - run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates curl git zstd
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
+        with: {persist-credentials: false}
       - uses: mamba-org/setup-micromamba@v2
-        if: contains(matrix.commands, 'peers')
-      - uses: actions/cache@v4
+        if: matrix.conda
+      - uses: actions/cache@v5
         with:
           path: ~/.cache/ccache
           key: ccache-${{ strategy.job-index }}-${{ github.sha }}
@@ -35,11 +48,13 @@ jobs:
         run: tr , '\n' <<<"$COMMANDS" | xargs -L1 ./dev
 
   packages:
+    if: github.workflow == 'Linux' # The release's workflow makes its own.
     runs-on: ubuntu-24.04
     container: debian:12
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
+        with: {persist-credentials: false}
       - run: ./dev package
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with: {name: packages, path: build/dist}

@@ -1,6 +1,8 @@
 """The packages as a user installs them, and real weights in transformers."""
 
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ import tensorferry as ferry
 from judges.programs import PEERS, ROOT, check_installation, run
 
 MODEL = "distilbert/distilgpt2"
+PIP = [sys.executable, "-m", "pip", "--quiet"]
 
 
 @pytest.fixture(scope="module")
@@ -49,16 +52,12 @@ def test_the_debian_packages_hold_the_program_and_the_library(packages):
 
 def test_the_wheel_of_the_source_distribution_stands_alone(packages, weights):
     (wheel,) = packages.glob("*manylinux*.whl")
-    subprocess.check_call(["python3", "-m", "venv", "venv"])
-    subprocess.check_call(["venv/bin/pip", "install", "--quiet", f"{wheel}[xarray]"])
-    (site,) = Path("venv/lib").glob("*/site-packages")
-    for binary in (next(site.glob("tensorferry/_core*.so")), site / "tensorferry.scripts/tensorferry"):
-        lines = subprocess.check_output(["ldd", binary], text=True).splitlines()
-        outside = {
-            line.split()[0].partition(".so")[0] for line in lines if "=>" in line and "tensorferry.libs" not in line
-        }
-        assert outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libz"}
-    assert list(site.glob("tensorferry-*.dist-info/licenses/libisal*"))
+    subprocess.check_call(["python3", "-m", "venv", "--without-pip", "venv"])
+    subprocess.check_call([*PIP, "--python", "venv/bin/python", "install", "--no-compile", f"{wheel}[xarray]"])
+    # It also checks that the program is native, and that nothing needs a library from outside the wheel.
+    subprocess.check_call(["venv/bin/python", ROOT / "scripts/release/smoke_test.py"])
+    licences = {path.name for path in Path("venv/lib").glob("*/site-packages/tensorferry-*.dist-info/licenses/*")}
+    assert licences >= {"LICENSE", "NOTICE", "libisal2", "libcli11-dev", "nanobind", "robin-map"}
     assert subprocess.check_output(["venv/bin/tensorferry", "--version"], text=True) == run("--version").stdout
     without_extra = subprocess.run(["venv/bin/tensorferry-calibrate", "model", "out"], capture_output=True, text=True)
     assert (without_extra.returncode, "tensorferry[calibrate]" in without_extra.stderr) == (1, True)
@@ -76,3 +75,12 @@ assert ours.keys() == original.keys()
 print(max(abs(ours[name] - array).max() / abs(array).max() for name, array in original.items()))
 """
     assert 0 < float(subprocess.check_output(["venv/bin/python", "-c", code])) < 0.01
+
+
+@pytest.mark.parametrize("place", [["--user"], ["--target", "home"]])
+def test_the_program_finds_its_libraries_wherever_pip_puts_it(packages, place):
+    (wheel,) = packages.glob("*manylinux*.whl")
+    environment = {**os.environ, "PYTHONUSERBASE": os.path.abspath("home")}
+    subprocess.check_call([*PIP, "install", "--no-deps", "--no-compile", *place, wheel], env=environment)
+    Path("link").symlink_to("home/bin/tensorferry")  # As pipx and uv expose it.
+    assert subprocess.check_output(["./link", "--version"], text=True) == run("--version").stdout
