@@ -20,7 +20,7 @@ std::string deflate_with(std::span<const std::byte> bytes, int strategy) {
   if (deflateInit2(&stream, kLevel, Z_DEFLATED, -MAX_WBITS, kMemoryLevel, strategy) != Z_OK) throw std::bad_alloc();
   const std::unique_ptr<z_stream, decltype(&deflateEnd)> cleanup(&stream, deflateEnd);
 
-  std::string out(deflateBound(&stream, bytes.size()) + kFlushBytes, '\0');
+  std::string out(deflateBound(&stream, static_cast<uInt>(bytes.size())) + kFlushBytes, '\0');
   stream.next_in = reinterpret_cast<const Bytef*>(bytes.data());
   stream.avail_in = static_cast<uInt>(bytes.size());
   stream.next_out = reinterpret_cast<Bytef*>(out.data());
