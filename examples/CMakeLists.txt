@@ -10,6 +10,14 @@ foreach(example write_model tensor_ranges)
   target_link_libraries(${example} PRIVATE tensorferry::tensorferry)
 endforeach()
 
+# The project's own build declares the C example only for clang-tidy; the tests build it from an installation.
+if(TARGET tensorferry::c AND (PROJECT_IS_TOP_LEVEL OR NOT CMAKE_CROSSCOMPILING))
+  enable_language(C)
+  add_executable(load_model load_model.c)
+  target_link_libraries(load_model PRIVATE tensorferry::c)
+  set_target_properties(load_model PROPERTIES C_STANDARD 99 EXCLUDE_FROM_ALL $<NOT:$<BOOL:${PROJECT_IS_TOP_LEVEL}>>)
+endif()
+
 # GGML_ROOT is a prefix in which ggml is installed, such as conda-forge's llama.cpp.
 if(GGML_ROOT)
   find_library(GGML_BASE ggml-base PATHS ${GGML_ROOT}/lib NO_DEFAULT_PATH NO_CACHE REQUIRED)

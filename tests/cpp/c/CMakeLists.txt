@@ -1,0 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(c_api_tests OBJECT ${sources})
+target_include_directories(c_api_tests PRIVATE ..)
+target_link_libraries(c_api_tests PRIVATE tensorferry::tensorferry GTest::gtest)
+target_compile_options(c_api_tests PRIVATE -O0)
+compile_in_batches(c_api_tests 0)
