@@ -78,11 +78,11 @@ def test_no_folder_of_the_source_has_over_45_files():
 
 def test_public_headers_include_only_each_other_and_the_standard_library():
     for path, name in includes("include"):
-        assert name.startswith("tensorferry/") or re.fullmatch("[a-z_]+", name), f"{path} includes {name}"
+        assert name.startswith("tensorferry/") or re.fullmatch("[a-z_]+|stdint.h", name), f"{path} includes {name}"
 
 
 def test_the_programs_use_only_public_headers():
-    for folder in ("cli", "python", "examples", "bench"):
+    for folder in ("c", "cli", "python", "examples", "bench"):
         for path, name in includes(folder):
             assert not (ROOT / "src" / name).exists(), f"{path} includes {name}"
 
