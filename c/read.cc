@@ -35,8 +35,20 @@ void check_size(uint64_t size, uint64_t needed, std::string_view argument) {
   if (size != needed) refuse(argument, fmt::format("is {}, but must be {}", size, needed));
 }
 
+// Whether a read is so small, such as one row, that starting the engine would take longer than the read itself, and
+// needs nothing that only the engine gives.
+bool is_quick(const Tensor& tensor, const ReadOptions& options) {
+  constexpr uint64_t kMostValues = 1 << 16;
+  return tensor.size() <= kMostValues && options.device.is_cpu() && !options.stream && options.verify &&
+         !options.on_warning && !options.on_progress;
+}
+
 void read_into(const Tensor& tensor, Encoding as, std::span<std::byte> buffer, std::string_view size_argument,
                const ReadOptions& options) {
+  if (is_quick(tensor, options)) {
+    tensor.read(as, buffer);
+    return;
+  }
   Archive archive;
   archive.tensors.add(tensor);
   WeightLoader loader(std::move(archive));

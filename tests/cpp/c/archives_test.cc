@@ -113,6 +113,23 @@ TEST(CReading, ABufferHasTheExactSizeAndAnyAlignment) {
   EXPECT_EQ(ferry_tensor_read_box(tensor, &nothing, 65, nullptr, nullptr, 0, nullptr, nullptr), FERRY_ERROR_ARGUMENT);
 }
 
+TEST(CReading, CallbacksChangeNoResult) {
+  const CTensor tensor = tensor_named(open_small_gguf(), "b");
+  auto watched = sized<ferry_read_options>();
+  watched.on_progress = [](void*, uint64_t, uint64_t) {};
+  for (const char* dtype : {"f64", "f16", "bf16", "i32", "u8", "c64", "f8_e5m2"}) {
+    uint64_t size = 0;
+    ASSERT_OK(ferry_encoding_nbytes(dtype, 128, &size, nullptr));
+    Bytes plain(size + 2);
+    Bytes other(size + 2);
+    for (const uint64_t given : {size + 1, size}) {
+      const ferry_status status = ferry_tensor_read(tensor, dtype, &plain[1], given, nullptr, nullptr);
+      EXPECT_EQ(ferry_tensor_read(tensor, dtype, &other[1], given, &watched, nullptr), status) << dtype;
+      EXPECT_TRUE(status != FERRY_OK || plain == other) << dtype;
+    }
+  }
+}
+
 TEST(CReading, AnOverflowIsAWarningAndAnAbsentDeviceAnError) {
   std::vector<std::string> warnings;
   auto options = sized<ferry_read_options>();
