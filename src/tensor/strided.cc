@@ -18,6 +18,7 @@
 #include "encodings/spec.h"
 #include "io/spill.h"
 #include "kernels/reorder.h"
+#include "tensor/whole_file.h"
 
 namespace ferry {
 namespace {
@@ -143,10 +144,31 @@ class StridedReader final : public TensorReader {
     first_rows.shape[rank - 2] = 1;
     for_each_run(shape, first_rows, [&](uint64_t first, uint64_t count) {
       const uint64_t size = encoding.nbytes(count) * box.shape[rank - 2];
-      extent_->read_rows(storage_.offset + encoding.nbytes(first), encoding.nbytes(count),
-                         encoding.nbytes(shape.back()), out.first(size));
+      read_rows(storage_.offset + encoding.nbytes(first), encoding.nbytes(count), encoding.nbytes(shape.back()),
+                out.first(size));
       out = out.subspan(size);
     });
+  }
+
+  // A system call costs about as much as copying 10 KiB from the page cache. So a file's short rows are read many at a
+  // time, with the gaps between them.
+  void read_rows(uint64_t offset, uint64_t width, uint64_t pitch, std::span<std::byte> out) const {
+    constexpr uint64_t kWidestPitch = 12 << 10;
+    constexpr uint64_t kBytesAtOnce = 256 << 10;
+    if (pitch > kWidestPitch || !is_in_local_file()) return extent_->read_rows(offset, width, pitch, out);
+    const Scratch stored(kBytesAtOnce);
+    while (!out.empty()) {
+      const uint64_t rows = std::min<uint64_t>(kBytesAtOnce / pitch, out.size() / width);
+      extent_->read(offset, stored.bytes().first((rows - 1) * pitch + width));
+      for (uint64_t row = 0; row < rows; ++row) std::copy_n(&stored.bytes()[row * pitch], width, &out[row * width]);
+      out = out.subspan(rows * width);
+      offset += rows * pitch;
+    }
+  }
+
+  bool is_in_local_file() const {
+    const std::optional<Location> location = storage_.extent->location();
+    return location && !location->source->is_remote() && is_whole_file(*location->source);
   }
 
   // Reads the box's runs end to end in the storage's own order, and then rearranges them.

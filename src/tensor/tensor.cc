@@ -7,6 +7,7 @@
 #include "tensor/rearranged.h"
 #include "tensor/strided.h"
 #include "tensor/views.h"
+#include "tensor/whole_file.h"
 
 namespace ferry {
 namespace {
@@ -46,12 +47,10 @@ bool is_exact_in_f32(Encoding encoding) {
   return encoding == DType::kF32 || is_folded(encoding) || (is_floating(encoding) && encoding.spec().decode != nullptr);
 }
 
-// Returns where the tensor lies in a file. Only a whole file or URL has a version: memory has none, and neither has a
-// source that is assembled from other bytes, in which an offset would mean nothing to the caller.
 std::optional<Location> location_in_file(const Tensor& tensor) {
   if (tensor.size() == 0 || tensor.scale() != 1 || tensor.data()->folded()) return std::nullopt;
   const std::optional<Location> location = tensor.data()->location();
-  return location && !location->source->version().empty() ? location : std::nullopt;
+  return location && is_whole_file(*location->source) ? location : std::nullopt;
 }
 
 }  // namespace

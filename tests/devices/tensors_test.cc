@@ -178,7 +178,7 @@ TEST_F(Uploads, FillTheWeightLoadersOneAllocation) {
 }
 
 // Requests weights for two GPUs and the host, of which some are tied, joined or sliced, and checks what arrives.
-void expect_split_model(const ReadOptions& options, const std::function<Bytes(int, const void*, uint64_t)>& download) {
+void expect_split_model(const ReadOptions& options, const std::function<Bytes(int, void*, uint64_t)>& download) {
   const std::unique_ptr<Backend> gpus[] = {cuda_backend(0), cuda_backend(1)};
   const Shard columns{.axis = 1, .rank = 1, .ranks = 2};
   const auto ask = [&](WeightLoader& loader, Backend* first, Backend* second) {
@@ -205,7 +205,7 @@ void expect_split_model(const ReadOptions& options, const std::function<Bytes(in
       return Bytes(static_cast<const std::byte*>(address), static_cast<const std::byte*>(address) + asked[i].nbytes);
     };
     const Device device = loaded.buffer(asked[i]).allocation.device;
-    const void* address = loaded.data(asked[i]);
+    void* address = loaded.data(asked[i]);
     const Bytes actual = device.is_cpu() ? bytes_at(address) : download(device.index, address, asked[i].nbytes);
     EXPECT_TRUE(actual == bytes_at(expected.data(plain[i]))) << i;
   }
@@ -220,7 +220,10 @@ TEST_F(Uploads, SplitAModelBetweenGpusAndTheHost) {
   expect_split_model({.device = Device::cuda(1), .stream = CudaStream()}, download);
   EXPECT_THROW(expect_split_model({.stream = CudaStream()}, download), std::invalid_argument);
   expect_clean();
-  fail_each_call([&] { expect_split_model({.threads = 1}, download); });
+  const auto download_or_throw = [](int gpu, void* address, uint64_t size) {
+    return bytes_in(Array(DType::kU8, {size}, static_cast<std::byte*>(address), nullptr, Device::cuda(gpu)));
+  };
+  fail_each_call([&] { expect_split_model({.threads = 1}, download_or_throw); });
 }
 
 TEST_F(Uploads, StopWritingToABackendsOwnMemoryBeforeTheyThrow) {

@@ -585,6 +585,24 @@ TEST_F(MappedWeights, AreAlignedForTheirTypeAndAsAsked) {
   EXPECT_FALSE(in_memory.archive().at("0").file_offset());
 }
 
+TEST_F(MappedWeights, LeaveColumnsToBeReadFromTheFileAtAnyPitch) {
+  Archive model;
+  for (const uint64_t columns : {3U, 1000U, 3072U, 3073U})
+    model.tensors.add(seeded_tensor(std::to_string(columns), {2, 70, columns}, DType::kF32, columns));
+  for (const char* format : {"gguf", "npz"}) {
+    WeightLoader loader(written(write_to_memory(model, {.to = format})));
+    const WeightRequest last{.shard = Shard{.axis = 2, .rank = 2, .ranks = 3, .uneven = true}};
+    std::vector<Weight> asked;
+    for (const Tensor& tensor : model.tensors) asked.push_back(loader.require(tensor.name(), last));
+    const Weights weights = loader.load(*mapped_backend());
+    for (const Weight& weight : asked) {
+      const Tensor& whole = model.at(weight.name);
+      const Tensor expected = whole.slice({{0, 2}, {0, 70}, last.shard->range(whole.shape()[2])});
+      EXPECT_TRUE(loaded_bytes(weights, weight) == stored_bytes(expected)) << format << ' ' << weight.name;
+    }
+  }
+}
+
 TEST_F(MappedWeights, HaveTheirChecksumsCheckedUnlessThatIsOff) {
   Bytes bytes =
       write_to_memory(archive_with({Tensor::from_vector("w", {9000}, std::vector<uint8_t>(9000))}), {.to = "npz"});

@@ -29,8 +29,8 @@ def test_the_bytes_lie_at_the_offset(kind):
     for listed in inspect(path)["tensors"]:
         tensor = archive[listed["name"]]
         assert (listed["file"], listed["file_offset"]) == (Path(tensor.file).name, tensor.file_offset)
-        for view in [tensor, tensor[1:], tensor[None], tensor[1:][1:2], *([tensor[2, 32:]] * (tensor.ndim == 2))]:
-            if view.encoding == tensor.encoding:
+        for view in [tensor, tensor[1:], tensor[None], tensor[1:][1:2], tensor[2:3][..., 32:]]:
+            if view.size and view.encoding == tensor.encoding:
                 assert bytes_at(view) == np.asarray(view.raw()).tobytes()
         assert all(map(has_no_place, [tensor[::2], tensor[::-1], tensor[:0]]))
     if "a" in archive:
