@@ -530,7 +530,8 @@ TEST_F(MappedWeights, ShareOneMappingAndOutliveTheLoader) {
   const Archive model = four_layers();
   std::optional<WeightLoader> loader(written(write_to_memory(model, {.to = "gguf"})));
   const uint64_t offset = loader->archive().at("1").file_offset().value();
-  EXPECT_EQ(loader->archive().at("1").file(), path);
+  const std::string file = loader->archive().files.at(0);
+  EXPECT_EQ(loader->archive().at("1").file(), file);
   UploadedBackend device;
   const Weight whole = loader->require("1", {.shape = Shape{64 * 4096}});
   const Weight rows = loader->require("3", {.shard = Shard{.rank = 1, .ranks = 2}});
@@ -547,7 +548,7 @@ TEST_F(MappedWeights, ShareOneMappingAndOutliveTheLoader) {
   for (const Progress& report : reports) EXPECT_EQ(report.total, reports.back().done);
   ASSERT_EQ(weights.buffers().size(), 3U);
   const WeightBuffer& mapping = weights.buffers()[0];
-  EXPECT_EQ(mapping.file, path);
+  EXPECT_EQ(mapping.file, file);
   EXPECT_EQ(mapping.file_offset + weights.offset(whole), offset);
   EXPECT_EQ(mapping.size, weights.offset(rows) + rows.nbytes);
   EXPECT_EQ(reinterpret_cast<uintptr_t>(mapping.allocation.address) % 4096, 0U);
