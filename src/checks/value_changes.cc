@@ -8,6 +8,7 @@
 #include <functional>
 #include <span>
 
+#include "base/wide_double.h"
 #include "report/value_text.h"
 #include "tensor/value.h"
 
@@ -123,11 +124,11 @@ Changes changed_items(const std::vector<T>& a, const std::vector<T>& b) {
 }
 
 // Returns a function that gives the items of an array of numbers, or an empty function for any other value.
-std::function<long double(size_t)> numbers_in(const Value& value) {
-  const auto reader = []<class T>(const T& items) -> std::function<long double(size_t)> {
+std::function<ExactNumber(size_t)> numbers_in(const Value& value) {
+  const auto reader = []<class T>(const T& items) -> std::function<ExactNumber(size_t)> {
     if constexpr (kIsVector<T>) {
       if constexpr (std::is_arithmetic_v<typename T::value_type>)
-        return [&items](size_t i) { return static_cast<long double>(items[i]); };
+        return [&items](size_t i) { return exact_number<typename T::value_type>(items[i]); };
     }
     return nullptr;
   };
@@ -141,7 +142,9 @@ Changes changed_numbers(const Value& a, const Value& b) {
   if (!size_a || !size_b) return {};
   const auto own = numbers_in(a);
   const auto other = numbers_in(b);
-  return changes_by_index(*size_a, *size_b, [&](size_t i) { return own && other && same_contents(own(i), other(i)); });
+  return changes_by_index(*size_a, *size_b, [&](size_t i) {
+    return own && other && same_contents(own(i).rounded, other(i).rounded) && own(i).rest == other(i).rest;
+  });
 }
 
 }  // namespace

@@ -1,8 +1,10 @@
 #include "encodings/compare.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <complex>
+#include <span>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -24,10 +26,8 @@ struct Exact {
 template <class T>
 Exact exact(T value) {
   if constexpr (std::is_integral_v<T>) {
-    const T low = value & 0x7FF;  // The other 53 bits fit in an f64 exactly.
-    const auto high = static_cast<double>(value - low);
-    const double real = high + static_cast<double>(low);
-    return {real, 0, static_cast<double>(low) - (real - high)};
+    const ExactNumber number = exact_number(value);
+    return {number.rounded, 0, number.rest};
   } else {
     return {std::real(value), std::imag(value), 0};
   }
@@ -51,18 +51,49 @@ std::vector<Exact> decode_exactly(const Values& values, size_t count) {
   return out;
 }
 
-long double magnitude(long double real, long double imaginary) {
+double magnitude(double real, double imaginary) {
   return imaginary == 0 ? std::abs(real) : std::hypot(real, imaginary);
 }
 
-long double dot(const Exact& x, const Exact& y) {
-  return static_cast<long double>(x.real) * y.real + static_cast<long double>(x.imaginary) * y.imaginary;
+template <class Sum>
+struct Squares {
+  Sum errors = 0;
+  Sum a = 0;
+  Sum b = 0;
+  Sum products = 0;
+
+  void add(Sum x, Sum y, Sum rest) {
+    const Sum error = (x - y) + rest;
+    errors += error * error;
+    a += x * x;
+    b += y * y;
+    products += x * y;
+  }
+};
+
+// Sets the sums of `deviation` from the pairs in which both values are finite.
+template <class Sum>
+void sum_squares(std::span<const Exact> xs, std::span<const Exact> ys, Deviation& deviation) {
+  Squares<Sum> squares;
+  for (size_t i = 0; i < xs.size(); ++i) {
+    const Exact& x = xs[i];
+    const Exact& y = ys[i];
+    if (!x.is_finite() || !y.is_finite()) continue;
+    squares.add(x.real, y.real, x.rest - y.rest);
+    if (x.imaginary != 0 || y.imaginary != 0) squares.add(x.imaginary, y.imaginary, 0);
+  }
+  deviation.squared_errors = squares.errors;
+  deviation.squared_a = squares.a;
+  deviation.squared_b = squares.b;
+  deviation.products = squares.products;
 }
 
 Deviation compare_any(const Values& a, const Values& b, size_t count, const Tolerance& tolerance) {
   const std::vector<Exact> xs = decode_exactly(a, count);
   const std::vector<Exact> ys = decode_exactly(b, count);
   Deviation sums;
+  double peak_a = 0;
+  double peak_b = 0;
   for (size_t i = 0; i < count; ++i) {
     const Exact& x = xs[i];
     const Exact& y = ys[i];
@@ -72,19 +103,16 @@ Deviation compare_any(const Values& a, const Values& b, size_t count, const Tole
       sums.lost += x.is_finite() ? 1U : 0U;
       continue;
     }
-    const long double error = magnitude((static_cast<long double>(x.real) - y.real) + (x.rest - y.rest),
-                                        static_cast<long double>(x.imaginary) - y.imaginary);
-    const auto rounded = static_cast<double>(error);
+    const double error = magnitude((x.real - y.real) + (x.rest - y.rest), x.imaginary - y.imaginary);
+    const double size = std::min(magnitude(y.real, y.imaginary), DBL_MAX);
     ++sums.finite;
-    sums.beyond +=
-        rounded > tolerance.absolute + tolerance.relative * static_cast<double>(magnitude(y.real, y.imaginary)) ? 1U
-                                                                                                                : 0U;
-    sums.squared_errors += error * error;
-    sums.squared_a += dot(x, x);
-    sums.squared_b += dot(y, y);
-    sums.products += dot(x, y);
-    sums.largest_error = std::max(sums.largest_error, rounded);
+    sums.beyond += error > tolerance.absolute + tolerance.relative * size ? 1U : 0U;
+    sums.largest_error = std::max(sums.largest_error, error);
+    peak_a = std::max({peak_a, std::abs(x.real), std::abs(x.imaginary)});
+    peak_b = std::max(peak_b, size);
   }
+  const bool doubles_do = squares_fit(peak_a) && squares_fit(peak_b) && squares_fit(sums.largest_error);
+  doubles_do ? sum_squares<double>(xs, ys, sums) : sum_squares<WideDouble>(xs, ys, sums);
   return sums;
 }
 
@@ -118,17 +146,17 @@ void Deviation::operator+=(const Deviation& other) {
 }
 
 double Deviation::rmse(uint64_t count) const {
-  return squared_errors == 0 ? 0 : static_cast<double>(std::sqrt(squared_errors / static_cast<long double>(count)));
+  return squared_errors.is_zero() ? 0 : static_cast<double>((squared_errors / static_cast<double>(count)).sqrt());
 }
 
 double Deviation::relative() const {
-  return squared_errors == 0 ? 0 : static_cast<double>(std::sqrt(squared_errors / squared_a));
+  return squared_errors.is_zero() ? 0 : static_cast<double>((squared_errors / squared_a).sqrt());
 }
 
 double Deviation::cosine() const {
-  if (squared_errors == 0) return 1;
-  if (squared_a == 0 || squared_b == 0) return 0;
-  return std::clamp(static_cast<double>(products / (std::sqrt(squared_a) * std::sqrt(squared_b))), -1.0, 1.0);
+  if (squared_errors.is_zero()) return 1;
+  if (squared_a.is_zero() || squared_b.is_zero()) return 0;
+  return std::clamp(static_cast<double>(products / (squared_a * squared_b).sqrt()), -1.0, 1.0);
 }
 
 Deviation compare(const Values& a, const Values& b, uint64_t count, const Tolerance& tolerance) {

@@ -1,6 +1,7 @@
 // Measures how far a run of values, b, is from another run, a.
 #pragma once
 
+#include "base/wide_double.h"
 #include "encodings/values.h"
 
 namespace ferry {
@@ -13,13 +14,13 @@ struct Tolerance {
 
 struct Deviation {
   // The members from `finite` to `largest_error` cover only the pairs in which both values are finite. The sums are
-  // long doubles because squares of f64 values can overflow an f64.
+  // wide because squares of f64 values can overflow an f64.
   uint64_t finite = 0;
   uint64_t beyond = 0;  // Counts the pairs that differ by more than the tolerance.
-  long double squared_errors = 0;
-  long double squared_a = 0;
-  long double squared_b = 0;
-  long double products = 0;
+  WideDouble squared_errors = 0;
+  WideDouble squared_a = 0;
+  WideDouble squared_b = 0;
+  WideDouble products = 0;
   double largest_error = 0;
   uint64_t unlike = 0;  // Counts the pairs with a non-finite value, except two NaNs or two equal infinities.
   uint64_t lost = 0;    // Counts the pairs in which a is finite and b is not.

@@ -81,9 +81,7 @@ Statistics::Statistics(std::span<const double> values, bool are_integers)
   min_ = fold(values, min_, itself, [](double a, double b) { return std::min(a, b); });
   max_ = fold(values, max_, itself, [](double a, double b) { return std::max(a, b); });
   zeros_ = static_cast<uint64_t>(sum_of<double>(values, [](double value) { return value == 0 ? 1.0 : 0.0; }));
-  const double peak = std::max(-min_, max_);
-  const bool squares_fit = peak < 1e100 && (peak > 1e-100 || peak == 0);
-  squares_fit ? find_moments<double>(values) : find_moments<long double>(values);
+  squares_fit(std::max(-min_, max_)) ? find_moments<double>(values) : find_moments<WideDouble>(values);
   histogram_.cover(min_, max_, least_exponent_);
   histogram_.count(values);
 }
@@ -92,18 +90,29 @@ template <class Sum>
 void Statistics::find_moments(std::span<const double> values) {
   // The first value is subtracted from every value, so that the sum of large, nearly equal values keeps its precision.
   const Sum origin = values[0];
-  const Sum offset = sum_of<Sum>(values, [origin](Sum value) { return value - origin; }) / static_cast<Sum>(count_);
-  mean_ = static_cast<long double>(origin) + offset;
+  const Sum offset = sum_of<Sum>(values, [origin](Sum value) { return value - origin; }) / static_cast<double>(count_);
+  mean_ = origin;
+  move_mean(offset);
   squares_ = sum_of<Sum>(values, [=](Sum value) { return (value - origin - offset) * (value - origin - offset); });
+}
+
+// Knuth's TwoSum finds the rounding error of the addition.
+void Statistics::move_mean(WideDouble step) {
+  const WideDouble sum = mean_ + step;
+  const WideDouble taken = sum - mean_;
+  mean_rest_ += (mean_ - (sum - taken)) + (step - taken);
+  mean_ = sum;
 }
 
 // The moments combine as in Chan, Golub and LeVeque's pairwise algorithm.
 void Statistics::operator+=(const Statistics& other) {
   if (other.count_ == 0) return;
-  const long double share = static_cast<long double>(other.count_) / static_cast<long double>(count_ + other.count_);
-  const long double step = other.mean_ - mean_;
-  squares_ += other.squares_ + step * step * share * static_cast<long double>(count_);
-  mean_ += step * share;
+  const double share = static_cast<double>(other.count_) / static_cast<double>(count_ + other.count_);
+  const WideDouble step = other.mean_ - mean_;
+  const WideDouble step_rest = other.mean_rest_ - mean_rest_;
+  squares_ += other.squares_ + (step + step_rest) * (step + step_rest) * share * static_cast<double>(count_);
+  move_mean(step * share);
+  move_mean(step_rest * share);
   count_ += other.count_;
   zeros_ += other.zeros_;
   least_exponent_ = other.least_exponent_;
@@ -120,8 +129,8 @@ void Statistics::report(Summary& summary) const {
   summary.zeros = zeros_;
   summary.min = count_ == 0 ? NAN : min_;
   summary.max = count_ == 0 ? NAN : max_;
-  summary.mean = count_ == 0 ? NAN : static_cast<double>(mean_);
-  summary.std = count_ == 0 ? NAN : static_cast<double>(std::sqrt(squares_ / static_cast<long double>(count_)));
+  summary.mean = count_ == 0 ? NAN : static_cast<double>(mean_ + mean_rest_);
+  summary.std = count_ == 0 ? NAN : static_cast<double>((squares_ / static_cast<double>(count_)).sqrt());
   summary.histogram = histogram_.result();
 }
 

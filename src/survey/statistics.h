@@ -5,6 +5,7 @@
 #include <cmath>
 #include <span>
 
+#include "base/wide_double.h"
 #include "tensorferry/show.h"
 
 namespace ferry::survey {
@@ -42,13 +43,17 @@ class Statistics {
  private:
   template <class Sum>
   void find_moments(std::span<const double> values);
+  void move_mean(WideDouble step);
 
   uint64_t count_ = 0;
   uint64_t zeros_ = 0;
   double min_ = HUGE_VAL;
   double max_ = -HUGE_VAL;
-  long double mean_ = 0;
-  long double squares_ = 0;  // The sum of squared distances from the mean.
+  // The mean is the sum of these two. The second keeps what rounding takes from the first, since the means of runs of
+  // large, nearly equal values differ only there.
+  WideDouble mean_;
+  WideDouble mean_rest_;
+  WideDouble squares_;  // The sum of squared distances from the mean.
   int least_exponent_ = 0;
   Histogram histogram_;
 };
