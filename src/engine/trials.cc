@@ -86,7 +86,7 @@ struct SampleShape {
   // matrix that is drawn.
   uint64_t sampled_rows() const {
     const uint64_t most = std::clamp<uint64_t>(kMostSampledValues / columns, 1, kMostSampledRows);
-    const uint64_t wanted = matrices > 1 ? kTileRows : std::max(rows / kRowsForEachSampled, 2 * kTileRows);
+    const uint64_t wanted = matrices > 1 ? kTileRows : std::max<uint64_t>(rows / kRowsForEachSampled, 2 * kTileRows);
     const uint64_t count = std::min(wanted, 2 * most >= kTileRows ? std::max<uint64_t>(most, kTileRows) : most);
     return count < kTileRows ? count : count / kTileRows * kTileRows;
   }

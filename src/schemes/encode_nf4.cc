@@ -69,7 +69,7 @@ class Nf4Layer {
         centred_scales(inputs, first, std::min(box.shape[0] * kNestedBlock, blocks_ - first));
     first = 0;
     for (float& peak : floats_in(out)) {
-      peak = largest_magnitude(&scales[first], std::min(kNestedBlock, scales.size() - first));
+      peak = largest_magnitude(&scales[first], std::min<size_t>(kNestedBlock, scales.size() - first));
       first += kNestedBlock;
     }
   }

@@ -176,7 +176,7 @@ bool merge_alike(const Tokenizer& pieces, const Tokenizer& json) {
         !json.tokens[id].text.empty())
       scores.emplace_back(json.tokens[id].score, pieces.tokens[id].score);
   }
-  std::ranges::sort(scores, {}, &std::pair<float, float>::first);
+  std::ranges::stable_sort(scores, {}, &std::pair<float, float>::first);
   return std::ranges::is_sorted(scores, {}, &std::pair<float, float>::second);
 }
 

@@ -1,7 +1,7 @@
 #include "transform/credentials.h"
 
 #include <algorithm>
-#include <cctype>
+#include <locale>
 
 #include "base/names.h"
 #include "base/text.h"
@@ -10,7 +10,7 @@
 namespace ferry {
 namespace {
 
-bool is_alphanumeric(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0; }
+bool is_alphanumeric(char c) { return std::isalnum(c, std::locale::classic()); }
 
 // Hugging Face's access tokens are "hf_" and 34 letters.
 bool has_hub_token(std::string_view text) {

@@ -172,12 +172,12 @@ class GgufPruner {
   void update_arrays() {
     for (const auto& [name, value] : edited_) {
       if (!(name.starts_with(key("")) || name.starts_with("xielu.")) || lists_no_layers(name)) continue;
-      const auto pick = [this, &name = name]<class T>(const T& items) {
+      const auto pick = [this, &array_name = name]<class T>(const T& items) {
         if constexpr (kIsVector<T>) {
           // An array of the user's that has an item for each kept layer is ready.
-          const bool is_ready = items.size() == kept_.new_count() && is_set_by_user(name);
+          const bool is_ready = items.size() == kept_.new_count() && is_set_by_user(array_name);
           if (!is_ready && (items.size() == kept_.old_count() || items.size() == main_layers_))
-            result_.keys.set(name, kept_.pick(items));
+            result_.keys.set(array_name, kept_.pick(items));
         }
       };
       std::visit(pick, value.variant());

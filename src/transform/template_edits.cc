@@ -1,7 +1,7 @@
 #include "transform/template_edits.h"
 
 #include <algorithm>
-#include <cctype>
+#include <locale>
 #include <set>
 
 #include "base/fail.h"
@@ -82,7 +82,9 @@ void check_templates(const ChatTemplates& templates, const std::string& where, c
   std::unordered_set<std::string_view> names;
   for (const auto& [name, text] : templates) {
     // A name becomes a file's name in a folder.
-    const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.'; };
+    const auto is_plain = [](char c) {
+      return std::isalnum(c, std::locale::classic()) || c == '_' || c == '-' || c == '.';
+    };
     if (name.empty() || !std::ranges::all_of(name, is_plain))
       fail<FormatError>("{}: the template name {} may have only letters, digits and _-.", printable(where),
                         quote(name));

@@ -1,6 +1,7 @@
 // A model card is a folder's README.md, which starts with YAML between two lines of "---". Trainers write the cards,
 // and they put local paths where a repository's name belongs. No such path goes into the GGUF, which may be published.
 #include <algorithm>
+#include <locale>
 
 #include "base/names.h"
 #include "base/yaml.h"
@@ -57,7 +58,7 @@ std::vector<std::string> texts_in(const Json& fields, std::string_view key) {
 // Whether the text is "name" or "owner/name", as the hub allows them.
 bool is_repository(std::string_view text) {
   const auto is_allowed = [](char c) {
-    return is_digit(c) || std::isalpha(c & 0xFF) != 0 || std::string_view("-_./").find(c) != std::string_view::npos;
+    return std::isalnum(c, std::locale::classic()) || std::string_view("-_./").find(c) != std::string_view::npos;
   };
   return !text.empty() && std::ranges::all_of(text, is_allowed) && std::ranges::count(text, '/') <= 1 &&
          !text.starts_with('.') && !text.starts_with('/') && !text.ends_with('/');

@@ -247,9 +247,9 @@ std::vector<Attachment> merge_tokenizers(const TokenizerMerge& merge, Json& conf
     // A config may differ from its tokenizer on purpose, so an id changes only if the adapter changed or moved the
     // token.
     const Json* old = find_in_config(config, key);
-    const auto was_moved = [&, &text = text] {
+    const auto was_moved = [&, &token = text] {
       return has_tokenizer && old != nullptr && old->as_unsigned() != id &&
-             TokenIds(merge.base, texts, options.limits).of(text).value_or(*id) != id;
+             TokenIds(merge.base, texts, options.limits).of(token).value_or(*id) != id;
     };
     if (role == "eos_token") {
       if (has_tokenizer) set_eos(number, config, generation_file != files.end() ? &generation : nullptr);

@@ -1,6 +1,6 @@
 // Reads a Tower from a Hugging Face folder, or from an mmproj.
 #include <algorithm>
-#include <cctype>
+#include <locale>
 
 #include "base/names.h"
 #include "models/gguf/llama_quantize.h"
@@ -125,7 +125,7 @@ const TowerFamily& family_of_mmproj(const Archive& mmproj, const Model& model, c
 }
 
 bool is_plain_name(std::string_view text) {
-  return std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+  return std::ranges::all_of(text, [](char c) { return std::isalnum(c, std::locale::classic()) || c == '_'; });
 }
 
 // Removes all text from a setting, but for the names of classes, activations and sides, and returns whether anything is

@@ -5,8 +5,8 @@
 #include "formats/tiff/geo/wkt.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
+#include <locale>
 #include <vector>
 
 #include "base/text.h"
@@ -117,7 +117,7 @@ WktNode unit_node(const WktNode& system, std::string_view keyword) {
 
 std::string letters_and_digits(std::string_view text) {
   std::string kept = lower_case(text);
-  std::erase_if(kept, [](char c) { return std::isalnum(static_cast<unsigned char>(c)) == 0; });
+  std::erase_if(kept, [](char c) { return !std::isalnum(c, std::locale::classic()); });
   return kept;
 }
 
