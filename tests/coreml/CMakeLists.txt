@@ -1,5 +1,7 @@
 # On Apple's systems the bridge is in the library. Elsewhere it is built here, on clang, GNUstep and a stand-in.
-if(NOT APPLE)
+if(APPLE AND NOT TENSORFERRY_COREML)
+  return()
+elseif(NOT APPLE)
   find_program(TENSORFERRY_CLANG clang++)
   find_path(TENSORFERRY_GNUSTEP_INCLUDE_DIR Foundation/Foundation.h PATH_SUFFIXES GNUstep)
   find_library(TENSORFERRY_BLOCKS_LIBRARY BlocksRuntime)
