@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
@@ -17,6 +18,17 @@ namespace {
 
 std::atomic<int> pending_signal = 0;
 
+// On macOS the hard limit is usually infinite, which setrlimit may refuse as a soft limit. It accepts OPEN_MAX.
+void raise_limit_on_open_files() {
+  constexpr rlim_t kOpenMax = 10240;
+  rlimit old = {};
+  if (::getrlimit(RLIMIT_NOFILE, &old) != 0) return;
+  for (const rlim_t wanted : {old.rlim_max, std::min(old.rlim_max, kOpenMax)}) {
+    const rlimit raised = {wanted, old.rlim_max};
+    if (wanted <= old.rlim_cur || ::setrlimit(RLIMIT_NOFILE, &raised) == 0) return;
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> program_arguments(int argc, const char* const* argv) { return {argv, argv + argc}; }
@@ -27,11 +39,7 @@ void prepare_process() {
   for (int stream = 0; stream <= STDERR_FILENO; ++stream) {
     if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
   }
-  rlimit files = {};
-  if (::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &files);
-  }
+  raise_limit_on_open_files();
   std::signal(SIGXFSZ, SIG_IGN);
 }
 

@@ -1,6 +1,7 @@
 #include "io/file_sink.h"
 
 #include "base/fail.h"
+#include "base/unfinished.h"
 #include "io/paths.h"
 
 namespace ferry {
@@ -61,7 +62,7 @@ File FileSink::create(const std::string& label, const Options& options) {
     if (std::optional<File> unnamed = File::create_unnamed(folder_of(path_), label, options.withheld))
       return std::move(*unnamed);
   }
-  temporary_path_ = temporary_path_in(folder_of(path_));
+  temporary_path_ = unfinished_path_in(folder_of(path_));
   if (options.clone_of != nullptr) {
     std::optional<File> clone = File::create_clone(*options.clone_of, temporary_path_, label);
     is_clone_ = clone.has_value();

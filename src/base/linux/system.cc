@@ -15,7 +15,9 @@
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
+#include "base/file_system.h"
 #include "base/posix/calls.h"
+#include "base/unfinished.h"
 
 namespace ferry {
 namespace {
@@ -25,6 +27,10 @@ std::string descriptor_path(int descriptor) { return "/proc/self/fd/" + std::to_
 }  // namespace
 
 timespec modification_time(const struct stat& status) { return status.st_mtim; }
+
+std::optional<gid_t> group_of_new_files() { return ::getegid(); }
+
+std::string unfinished_path_in(const std::string& folder) { return temporary_path_in(folder); }
 
 int64_t file_clock() {
   timespec now = {};
@@ -62,6 +68,13 @@ void File::allocate(uint64_t size, uint64_t offset) const {
   if (error == ENOSPC || error == EDQUOT || error == EFBIG) {
     fail_system({error, std::generic_category()}, fmt::format("write {} to", format_size(size)), label_);
   }
+}
+
+std::pair<uint64_t, uint64_t> File::next_data(uint64_t offset, uint64_t end) const {
+  const off_t data = ::lseek(descriptor(), static_cast<off_t>(offset), SEEK_DATA);
+  if (data < 0) return {errno == ENXIO ? end : offset, end};
+  const off_t hole = ::lseek(descriptor(), data, SEEK_HOLE);
+  return {std::min(static_cast<uint64_t>(data), end), hole > data ? std::min(static_cast<uint64_t>(hole), end) : end};
 }
 
 void File::start_sync(uint64_t offset, uint64_t size) const {

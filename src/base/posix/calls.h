@@ -30,4 +30,7 @@ inline int64_t nanoseconds_of(const timespec& time) {
 // The two systems have different names for this member of `status`.
 timespec modification_time(const struct stat& status);
 
+// Returns nullopt where a new file takes the group of its folder.
+std::optional<gid_t> group_of_new_files();
+
 }  // namespace ferry

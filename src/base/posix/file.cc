@@ -1,7 +1,6 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -59,10 +58,9 @@ FileState File::state() const {
 
 // The system gives out the lowest free descriptor, so this file's descriptor shows how many are in use.
 bool File::is_near_descriptor_limit() const {
-  constexpr rlim_t kReserve = 256;
-  rlimit limit = {};
-  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-         static_cast<rlim_t>(descriptor()) >= limit.rlim_cur - std::min(limit.rlim_cur / 2, kReserve);
+  constexpr int kReserve = 256;
+  const int limit = ::getdtablesize();  // On macOS, this heeds kern.maxfilesperproc as well as RLIMIT_NOFILE.
+  return descriptor() >= limit - std::min(limit / 2, kReserve);
 }
 
 size_t File::read(uint64_t offset, std::span<std::byte> out) const {
@@ -101,13 +99,6 @@ Pages File::map(uint64_t offset, uint64_t size) const {
 void File::truncate(uint64_t size) const {
   if (retry_interrupted([&] { return ::ftruncate(descriptor(), static_cast<off_t>(size)); }) != 0)
     fail_errno("write", label_);
-}
-
-std::pair<uint64_t, uint64_t> File::next_data(uint64_t offset, uint64_t end) const {
-  const off_t data = ::lseek(descriptor(), static_cast<off_t>(offset), SEEK_DATA);
-  if (data < 0) return {errno == ENXIO ? end : offset, end};
-  const off_t hole = ::lseek(descriptor(), data, SEEK_HOLE);
-  return {std::min(static_cast<uint64_t>(data), end), hole > data ? std::min(static_cast<uint64_t>(hole), end) : end};
 }
 
 void File::copy_access_from(const std::string& path) const {

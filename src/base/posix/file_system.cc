@@ -6,6 +6,8 @@
 
 #include <filesystem>
 
+#include "base/posix/calls.h"
+
 namespace ferry {
 namespace {
 
@@ -102,9 +104,11 @@ Withheld withheld_from_copy_of(const std::string& path) {
   struct stat status = {};
   if (::stat(path.c_str(), &status) != 0) return 0;
   const bool others_read = (status.st_mode & S_IROTH) != 0;
-  // A copy gets this process's group. If the original has a different group, the members of ours count as "others" for
-  // the original, so they may read the copy only if others may read the original.
-  const bool group_reads = status.st_gid == ::getegid() ? (status.st_mode & S_IRGRP) != 0 : others_read;
+  const bool own_group_reads = (status.st_mode & S_IRGRP) != 0;
+  // If the copy gets another group than the original's, its members count as "others" for the original, so they may
+  // read the copy only if others may read the original.
+  const std::optional<gid_t> group = group_of_new_files();
+  const bool group_reads = group == status.st_gid ? own_group_reads : others_read && (group || own_group_reads);
   return (group_reads ? 0U : S_IRWXG) | (others_read ? 0U : S_IRWXO);
 }
 
@@ -123,11 +127,10 @@ void copy_permissions(const std::string& from, const std::string& to) {
   }
 }
 
-void sync_folder(const std::string& path) {
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  ::fsync(descriptor);
-  ::close(descriptor);
+void sync_folder(const std::string& path) try {
+  File::open(path).sync();
+} catch (const std::system_error&) {
+  // Some folders cannot be read, and some file systems sync only files.
 }
 
 }  // namespace ferry

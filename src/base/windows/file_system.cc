@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/text.h"
+#include "base/unfinished.h"
 #include "base/windows/win32.h"
 
 namespace ferry {
@@ -106,6 +107,8 @@ std::string canonical_path(const std::string& path) {
 }
 
 std::string home_folder() { return portable_path(environment_variable("USERPROFILE")); }
+
+std::string unfinished_path_in(const std::string& folder) { return temporary_path_in(folder); }
 
 std::string temporary_folder() {
   return portable_path(from_wide(read_text([](wchar_t* text, DWORD size) { return ::GetTempPathW(size, text); })));
