@@ -49,6 +49,7 @@ void restore_old_files(const std::string& staged, const std::string& target) {
   for (const std::string& entry : list_folder(root)) {
     if (entry_kind(join_path(target, entry)) != PathKind::kAbsent) continue;
     const std::string aside = join_path(root, entry);
+    if (!is_folder(aside)) continue;  // On some disks, macOS keeps a folder's attributes in a file beside it.
     std::vector<std::string> names = list_folder(aside);
     std::ranges::stable_partition(names, [&](const std::string& name) { return name != entry; });
     for (const std::string& name : names) rename_path(join_path(aside, name), join_path(target, name));

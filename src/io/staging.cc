@@ -1,6 +1,7 @@
 #include "io/staging.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/fail.h"
 #include "io/file_sink.h"
@@ -20,15 +21,20 @@ std::string target_folder(std::string destination) {
   return follow_links(destination);
 }
 
+// The Finder and Explorer make these files by themselves, and do not show them.
+bool is_desktop_litter(const std::string& name) {
+  return name == ".DS_Store" || name.starts_with("._") || name == "desktop.ini" || name == "Thumbs.db";
+}
+
 // Returns whether a folder must be filled from a staging folder inside it. A rename cannot replace a drive, a mount
-// point or a working folder, and a read-only parent has no room for a staging folder.
+// point, a working folder or a folder with hidden files in it, and a read-only parent has no room for a staging folder.
 bool must_fill_in_place(const std::string& folder) {
   if (!is_folder(folder)) return false;
   const std::string parent = join_path(folder, "..");
   const auto device_of = [](const std::string& path) { return File::open(path).state().id.first; };
   return path_exists(join_path(folder, kSuffix)) || file_name_of(folder) == "." || same_file(folder, ".") ||
          same_file(folder, parent) || !is_writable(parent) || device_of(folder) != device_of(parent) ||
-         check_in_use(folder);
+         check_in_use(folder) || std::ranges::any_of(list_folder(folder), is_desktop_litter);
 }
 
 bool is_free_or_ours(const std::string& folder) {
@@ -53,6 +59,22 @@ std::string job_folder_in(const std::string& staged, const std::string& job) { r
 void settle_files(const std::string& staged, const std::string& target) {
   settle_switch(staged, target);
   restore_old_files(staged, target);
+}
+
+// Throws if the file system has taken two names for one, as macOS and Windows do for those that differ only in case.
+// Only names that look alike are compared, since not every file system gives each file an id of its own.
+void check_distinct(const std::string& folder, std::span<const std::string> names) {
+  std::map<std::pair<FileId, std::string>, std::string_view> seen;
+  for (const std::string& name : names) {
+    const std::optional<FileId> id = identify(join_path(folder, name));
+    if (!id) continue;
+    const bool is_ascii = std::ranges::none_of(name, [](char c) { return (c & 0x80) != 0; });
+    const std::string_view first = seen.try_emplace({*id, is_ascii ? lower_case(name) : ""}, name).first->second;
+    if (first != name) {
+      fail<Error>("the output has files named {} and {}, which this disk cannot tell apart; write it to another disk",
+                  quote(first), quote(name));
+    }
+  }
 }
 
 class MovingSink final : public Sink {
@@ -92,9 +114,10 @@ std::unique_ptr<Sink> SharedStaging::add(const std::string& name, Withheld withh
 
 void check_folder_destination(const std::string& destination) {
   const std::string folder = target_folder(destination);
+  const auto is_content = [](const std::string& name) { return name != kSuffix && !is_desktop_litter(name); };
   if (!path_exists(folder)) {
     check_replaceable(folder);
-  } else if (std::ranges::any_of(list_folder(folder), [](const std::string& name) { return name != kSuffix; })) {
+  } else if (std::ranges::any_of(list_folder(folder), is_content)) {
     fail<Error>("the folder {} is not empty; choose another, or remove it first", printable(destination));
   }
 }
@@ -143,13 +166,17 @@ bool Staging::settle() noexcept try {
   return false;
 }
 
-void Staging::add_finished(const std::string& name) { names_.push_back(name); }
+void Staging::add_finished(const std::string& name) {
+  names_.push_back(name);
+  files_.push_back(name);
+}
 
 void Staging::withhold(Withheld withheld) {
   if (moves_whole_) withhold_permissions(staged_, withheld);
 }
 
 void Staging::declare(const std::string& name) {
+  files_.push_back(name);
   const std::string top = name.substr(0, name.find('/'));
   if (top == name || std::ranges::count(names_, top) == 0) names_.push_back(top);
   for (size_t slash = name.find('/'); slash != std::string::npos; slash = name.find('/', slash + 1))
@@ -163,6 +190,7 @@ std::unique_ptr<Sink> Staging::start(const std::string& name, Withheld withheld)
 }
 
 void Staging::commit() {
+  check_distinct(staged_, files_);
   if (!job_folder_.empty()) remove_tree(job_folder_);
   try {
     moves_whole_ ? move_folder() : move_files();
@@ -176,6 +204,7 @@ void Staging::commit() {
 
 void Staging::move_folder() {
   if (is_folder(target_)) copy_permissions(target_, staged_);
+  try_remove(join_path(target_, ".DS_Store"));  // The Finder may have shown the empty folder meanwhile.
   rename_path(staged_, target_);
   try_remove(join_path(target_, kMarker));
   moved_ = true;

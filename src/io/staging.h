@@ -64,6 +64,7 @@ class Staging {
   bool unsettled_ = false;
   std::optional<File> lock_;
   std::vector<std::string> names_;  // The top-level files and subfolders, in the order in which they were added.
+  std::vector<std::string> files_;  // Every file, by its path in the folder.
 };
 
 // A worker's view of a shared Staging. Each file is written in a subfolder that is named after the job, and is renamed

@@ -127,9 +127,7 @@ void copy_permissions(const std::string& from, const std::string& to) {
   }
 }
 
-void sync_folder(const std::string& path) try {
-  File::open(path).sync();
-} catch (const std::system_error&) {
+void sync_folder(const std::string& path) try { File::open(path).sync(); } catch (const std::system_error&) {
   // Some folders cannot be read, and some file systems sync only files.
 }
 

@@ -129,6 +129,31 @@ TEST(Paths, AreSplitAndJoinedAsStdFilesystemDoes) {
   }
 }
 
+TEST_F(Files, OfTheFinderLeaveAFolderEmpty) {
+  create_folder(path("out"));
+  std::ofstream(path("out/.DS_Store")) << "view";
+  check_folder_destination(path("out/"));
+  {
+    Staging staging(path("out/"), Staging::Kind::kFolder, false);
+    write(*staging.add("a"), "new");
+    staging.commit();
+  }
+  EXPECT_EQ(list_folder(path("out")), (Names{".DS_Store", "a"}));
+  EXPECT_THROW(check_folder_destination(path("out/")), Error);
+}
+
+TEST_F(Files, ThatTheDiskCannotTellApartAreRefused) {
+  {
+    Staging staging(path("out/"), Staging::Kind::kFolder, false);
+    write(*staging.add("README.md"), "one");
+    staging.declare("readme.md");
+    // Where case matters, a link stands for the second spelling.
+    make_hard_link(path("out.partial/README.md"), path("out.partial/readme.md"));
+    EXPECT_THROW(staging.commit(), Error);
+  }
+  EXPECT_EQ(names(), Names{});
+}
+
 TEST_F(Files, BeingStagedAreSafeFromASecondJob) {
   Staging first(path("out/"), Staging::Kind::kFolder, false);
   write(*first.add("a"), "first");
