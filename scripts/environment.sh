@@ -125,10 +125,14 @@ need_bundle_python() {
 
 build_folder() { if [ "$1" = dev ]; then echo build; else echo "build/$1"; fi; }
 
-# configure PRESET
-configure() {
+need_libraries() {
   need_packages g++ cmake ninja-build ccache "${libraries[@]}"
   [ -n "$(compgen -G '/usr/include/*/curl/curl.h')" ] || need_packages libcurl4-openssl-dev # Its other flavours conflict.
+}
+
+# configure PRESET
+configure() {
+  need_libraries
   local options=(-DTENSORFERRY_WERROR="${TENSORFERRY_WERROR:-OFF}")
   if [ "$1" = dev ] && [ -x "$python" ] && "$python" -c 'import nanobind' 2>/dev/null; then
     options+=(-DTENSORFERRY_PYTHON=ON -DPython_EXECUTABLE="$python")

@@ -38,7 +38,7 @@ endif()
 # which it avoids on g++ 12.2 for a bug in an operation that we do not use, and Arm runs NEON. Bit 26 is NEON_BF16 in
 # Highway 1.2 and later, into which g++ cannot inline the kernels' implicit constructors, and SVE2 before that.
 set(disabled_targets "HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   string(APPEND disabled_targets "|(1LL<<26)")
 endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$" AND NOT TENSORFERRY_ALL_SIMD_TARGETS)
