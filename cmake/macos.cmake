@@ -19,7 +19,8 @@ foreach(kind EXE SHARED MODULE)
 endforeach()
 
 include(${root}/libraries/architecture.cmake)
-set(CMAKE_FIND_ROOT_PATH ${root}/libraries)
+cmake_path(SET venv NORMALIZE ${root}/../venv)  # It has nanobind.
+set(CMAKE_FIND_ROOT_PATH ${root}/libraries ${venv})
 set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
 foreach(kind LIBRARY INCLUDE PACKAGE)
   set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
