@@ -61,6 +61,7 @@ void Access::apply(const Url& url, size_t ca_index, RequestOptions& options) con
   options.set(CURLOPT_NOPROXY, no_proxy_.c_str());
 
   const auto& [bundle, folder] = ca_locations_[ca_index];
+  if (bundle.empty()) trust_only_system_authorities(options.handle());
   if (!bundle.empty()) options.set(CURLOPT_PROXY_CAINFO, bundle.c_str());
   if (!bundle.empty() || !folder.empty()) options.set(CURLOPT_CAINFO, bundle.empty() ? nullptr : bundle.c_str());
   // This turns off libcurl's default CA folder. Given both a folder and a bundle, libcurl parses the bundle again for

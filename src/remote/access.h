@@ -37,6 +37,7 @@ class RequestOptions {
     Curl::get().set_option(handle_, option, value);
   }
   void add_header(const std::string& line);
+  CURL* handle() const { return handle_; }
 
  private:
   CURL* handle_;

@@ -7,4 +7,8 @@ namespace ferry::remote {
 // libcurl.
 void* curl_function(const char* name);
 
+// Takes the easy handle of a request that has no bundle of certificates. Where libcurl may not verify the server
+// itself, an untrusted one ends the request with CURLE_ABORTED_BY_CALLBACK.
+void trust_only_system_authorities(void* request);
+
 }  // namespace ferry::remote

@@ -142,6 +142,7 @@ class Download::Attempts final : public Exchange {
 
   Delay finish(CURL* handle, CURLcode code) override {
     if (attempt_.error) std::rethrow_exception(attempt_.error);
+    if (code == CURLE_ABORTED_BY_CALLBACK) code = CURLE_PEER_FAILED_VERIFICATION;  // See curl_library.h.
     const Response& response = attempt_.response;
     const bool answered = code == CURLE_OK || !response.body.empty();
     if (answered && response.is_redirect()) return follow();

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from judges import diffusion, rasters, sidecars, wine
+from judges import diffusion, rasters, wine
 from judges.arrays import gaussian, random_bits
 from judges.calibrations import write_calibration
 from judges.folders import FAMILIES, write_folder, write_multimodal
@@ -162,7 +162,7 @@ class TestWindows(SameBytes):
         assert wine.error_of("convert", source, "out.npy") == run("convert", source, "out.npy", status=1).stderr
 
     def test_sidecars(self):
-        sidecars.write_plain("in.tif")
+        Path("in.tif").write_bytes(rasters.one_strip(2, 3, bytes(6)))
         Path("in.tfw").write_bytes(b"0.1\r\n0\r\n0\r\n-0.1\r\n1e-3\r\n47.05\r\n")
         self.assert_same("convert", "in.tif", "out.tif")
         self.assert_same("inspect", "out.tif", "--json")

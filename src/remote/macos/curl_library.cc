@@ -11,4 +11,6 @@ void* curl_function(const char* name) {
   return library.find(name);
 }
 
+void trust_only_system_authorities(void* /*request*/) {}
+
 }  // namespace ferry::remote

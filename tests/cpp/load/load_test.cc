@@ -59,7 +59,7 @@ TEST(Load, GivesAlignedArraysAndLeavesIntegersAlone) {
 }
 
 TEST(Map, IsPrivateAndOutlivesTheFile) {
-  const std::string path = temporary_path_in(std::filesystem::temp_directory_path());
+  const std::string path = temporary_path_in(temporary_folder());
   convert(small_model(), path, {.to = "gguf"});
   std::optional<Archive> archive = open(path);
   std::filesystem::remove(path);
