@@ -26,8 +26,11 @@ test_windows() {
   build dev tensorferry_cli
   build windows
   start_wine
-  run_sharded wine build/windows/tests/cpp/unit_tests.exe
-  "$python" -m pytest tests/windows --numprocesses=logical "$@"
+  # Debian's Wine now and then fails to start, if Linux has put its heap at an address that Windows reserves.
+  local fixed_addresses=(setarch --addr-no-randomize)
+  "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
+  run_sharded "${fixed_addresses[@]}" wine build/windows/tests/cpp/unit_tests.exe
+  "${fixed_addresses[@]}" "$python" -m pytest tests/windows --numprocesses=logical "$@"
 }
 
 package_windows() {

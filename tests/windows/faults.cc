@@ -1,7 +1,8 @@
-// When this file is linked into the program, it makes one call of Windows fail, or kills the program at that call.
+// When this file is linked into the program, it makes one call of Windows fail, or stops there to be killed.
 //
 // FAULT_KIND is "read", "write" or "kill", and FAULT_AT is the number of the call, from 0. "write" and "kill" count
-// every call that helps to make the output. The name of the chosen call goes to standard error.
+// every call that helps to make the output. The name of the chosen call goes to standard error. The test does the
+// killing, since Wine can deadlock in a process that terminates itself.
 #include <windows.h>
 
 #include <atomic>
@@ -16,10 +17,14 @@ bool strikes(const char* name) {
   static const int at = std::atoi(std::getenv("FAULT_AT"));
   static std::atomic<int> calls = 0;
   const bool reads = std::string_view(name) == "ReadFile";
-  if (reads != (kind == "read") || calls++ != at) return false;
-  std::fprintf(stderr, "fault in %s;", name);
-  std::fflush(stderr);
-  if (kind == "kill") ::TerminateProcess(::GetCurrentProcess(), 9);
+  if (reads != (kind == "read")) return false;
+  const int call = calls++;
+  if (call == at) {
+    std::fprintf(stderr, "fault in %s\n", name);
+    std::fflush(stderr);
+  }
+  if (call >= at && kind == "kill") ::Sleep(INFINITE);
+  if (call != at) return false;
   ::SetLastError(reads ? ERROR_CRC : ERROR_DISK_FULL);
   return true;
 }

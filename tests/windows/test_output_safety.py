@@ -62,7 +62,14 @@ def each_fault(kind, job):
         reset()
         fault = {"FAULT_KIND": kind, "FAULT_AT": str(at)}
         faulty = wine.WINDOWS_BUILD / "tests/windows/faulty.exe"
-        status, _, message = wine.finish(wine.start(*job.split(), exe=faulty, env=fault))
+        process = wine.start(*job.split(), exe=faulty, env=fault, bufsize=0)
+        message = next((line.decode() for line in process.stderr if b"fault in" in line), "")
+        if message and kind == "kill":
+            process.kill()
+            process.wait()
+            wine.run("--version")  # Meanwhile Wine's server closes the files of the dead process.
+        status, _, rest = wine.finish(process)
+        message += rest
         if "fault in" not in message:
             assert (status, at > 1) == (0, True), message
             return
