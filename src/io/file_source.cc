@@ -41,7 +41,11 @@ class FileSource final : public Source {
   std::shared_ptr<std::byte> map(uint64_t offset, uint64_t size) const override {
     const uint64_t lead = offset % mapping_alignment();
     std::shared_ptr<Pages> pages;
-    with_file([&](const File& file) { pages = std::make_shared<Pages>(file.map(offset - lead, lead + size)); });
+    with_file([&](const File& file) {
+      // Windows refuses to map past the end, with an error that does not say so.
+      if (const uint64_t size_now = file.state().size; size_now < offset + size) fail_shrunk(size_now);
+      pages = std::make_shared<Pages>(file.map(offset - lead, lead + size));
+    });
     return {pages, pages->data() + lead};
   }
 

@@ -41,6 +41,7 @@ TEST_F(Files, AreReplacedOnlyOnCommit) {
   for (const bool allow_unnamed : {true, false}) {
     std::ofstream(path("out")) << "old";
     fs::permissions(path("out"), fs::perms::owner_read | fs::perms::owner_write);
+    const fs::perms permissions = fs::status(path("out")).permissions();
     FileSink(path("out"), {.allow_unnamed = allow_unnamed}).write(0, bytes_of("abandoned"));
     EXPECT_EQ(contents("out"), "old");
     EXPECT_EQ(names(), Names{"out"});
@@ -49,7 +50,7 @@ TEST_F(Files, AreReplacedOnlyOnCommit) {
     write(sink, "new");
     EXPECT_EQ(contents("out"), "new");
     EXPECT_EQ(names(), Names{"out"});
-    EXPECT_EQ(fs::status(path("out")).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+    EXPECT_EQ(fs::status(path("out")).permissions(), permissions);
   }
 }
 
