@@ -156,7 +156,9 @@ Json json_integer(int64_t number) { return {Json::Kind::kNumber, "", std::to_str
 Json json_array(std::vector<Json> items) { return {Json::Kind::kArray, "", "", std::move(items)}; }
 
 Json json_real(float number) {
-  const std::string text = fmt::format("{}", number);
+  std::string text = fmt::format("{}", number);
+  // Some versions of fmt give a float an exponent from 1e7 on, but all wait until 1e16 for a double.
+  if (text.find('+') != std::string::npos) text = fmt::format("{}", parse_number<double>(text).value_or(0));
   return {Json::Kind::kNumber, "", text.find_first_of(".e") == std::string::npos ? text + ".0" : text, {}};
 }
 

@@ -35,6 +35,8 @@ void append_json(std::string& out, const T& value) {
   } else if constexpr (std::is_floating_point_v<T>) {
     if (!std::isfinite(value)) {
       out += std::isnan(value) ? R"("NaN")" : value > 0 ? R"("Infinity")" : R"("-Infinity")";
+    } else if constexpr (std::is_same_v<T, float>) {
+      out += json_real(value).text;
     } else {
       const std::string digits = fmt::format("{}", value);
       out += digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;

@@ -90,6 +90,13 @@ TEST(MetadataKeys, KeepTheirOrder) {
   EXPECT_THROW(metadata.at("c"), std::out_of_range);
 }
 
+TEST(Json, SpellsAnF32AlikeWithAnyVersionOfFmt) {
+  EXPECT_EQ(json_real(1e7F).text, "10000000.0");
+  EXPECT_EQ(json_real(-0x1p30F).text, "-1073741800.0");
+  EXPECT_EQ(json_real(1e16F).text, "1e+16");
+  EXPECT_EQ(json_real(1e-5F).text, "1e-05");
+}
+
 TEST(Text, FloatsAreParsedWholeOrNotAtAll) {
   EXPECT_EQ(parse_number<double>("-1.5e-3"), -1.5e-3);
   EXPECT_EQ(parse_number<float>("1e-45"), 0x1p-149F);
