@@ -21,7 +21,10 @@ test_windows_python() {
     --toolchain "$PWD/cmake/mingw.cmake" -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)" \
     -DPython_EXECUTABLE="$python" -DWINDOWS_PYTHON="$windows_python" -DTENSORFERRY_BUILD="$PWD/build/windows" >/dev/null
   ninja -C build/windows-extension -j "$(getconf _NPROCESSORS_ONLN)"
-  # NumPy needs Microsoft's own C runtime, which comes with that Python. Python takes its streams only as pipes.
+  # These tests need /proc, GNU time, fork or kill.
+  local for_posix="a_view_never_changes or handles_survive or ctrl_c or needs_only_the_size or forked or leaks or it_streams"
+  # NumPy needs Microsoft's own C runtime, which comes with that Python. The tests write text without naming its encoding.
   WINEDLLOVERRIDES="$WINEDLLOVERRIDES;ucrtbase=n,b" TENSORFERRY_PROGRAM=$(winepath -w build/windows/tensorferry.exe) \
-    wine "$windows_python/python.exe" -m pytest @scripts/wine_python/tests.txt "$@" </dev/null 2>&1 | cat
+    PYTHONUTF8=1 wine "$windows_python/python.exe" -m pytest @scripts/wine_python/tests.txt -k "not ($for_posix)" "$@" \
+    </dev/null 2>&1 | cat
 }

@@ -11,12 +11,13 @@ NAMES = {
     "mmap": "MADV_SEQUENTIAL MADV_WILLNEED MAP_PRIVATE MAP_SHARED PROT_READ PROT_WRITE",
     "signal": "SIGALRM SIGBUS SIGHUP SIGKILL SIGPIPE SIGQUIT alarm pthread_sigmask setitimer",
 }
+# On Linux, shutil and tempfile need these. On Windows they do the same work in other ways.
+KEPT = {"O_NONBLOCK", "O_TMPFILE", "statvfs"}
 
 
 def remove(monkeypatch):
-    monkeypatch.setattr("tempfile._O_TMPFILE_WORKS", False)
     for module in MODULES:
         monkeypatch.setitem(sys.modules, module, None)
     for module, names in NAMES.items():
-        for name in names.split():
+        for name in set(names.split()) - KEPT:
             monkeypatch.delattr(importlib.import_module(module), name, raising=False)
