@@ -92,7 +92,7 @@ struct DividedConversion::State {
       throw std::invalid_argument("in a divided conversion, the mmproj must go into the model's folder");
     fingerprint.add(version());
     add_archive(source, fingerprint);
-    add_options(options, destination, fingerprint);
+    add_options(options, conversion.job().destination, fingerprint);
     add_metadata(conversion.job().translate.metadata, fingerprint);
     add_plan(conversion, fingerprint);
   }

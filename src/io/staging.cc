@@ -16,9 +16,15 @@ constexpr std::string_view kSuffix = ".partial";
 // This file marks a staging folder as ours, and so as safe to empty.
 constexpr std::string_view kMarker = ".tensorferry";
 
+// Returns the folder with no slash at its end, and its links followed. A link's own text may end in a slash too.
 std::string target_folder(std::string destination) {
-  while (destination.size() > root_length(destination) && destination.ends_with('/')) destination.pop_back();
-  return follow_links(destination);
+  constexpr int kMostLinks = 40;
+  const auto has_slash = [&] { return destination.size() > root_length(destination) && destination.ends_with('/'); };
+  for (int round = 0; round == 0 || (has_slash() && round < kMostLinks); ++round) {
+    while (has_slash()) destination.pop_back();
+    destination = follow_links(destination);
+  }
+  return destination;
 }
 
 // The Finder and Explorer make these files by themselves, and do not show them.
@@ -30,11 +36,13 @@ bool is_desktop_litter(const std::string& name) {
 // point, a working folder or a folder with hidden files in it, and a read-only parent has no room for a staging folder.
 bool must_fill_in_place(const std::string& folder) {
   if (!is_folder(folder)) return false;
+  // The workers of a divided job ask again, and must get the same answer while programs and their files come and go.
+  const bool has_begun_beside = path_exists(join_path(folder + std::string(kSuffix), kMarker));
   const std::string parent = join_path(folder, "..");
   const auto device_of = [](const std::string& path) { return File::open(path).state().id.first; };
   return path_exists(join_path(folder, kSuffix)) || file_name_of(folder) == "." || same_file(folder, ".") ||
          same_file(folder, parent) || !is_writable(parent) || device_of(folder) != device_of(parent) ||
-         check_in_use(folder) || std::ranges::any_of(list_folder(folder), is_desktop_litter);
+         (!has_begun_beside && (check_in_use(folder) || std::ranges::any_of(list_folder(folder), is_desktop_litter)));
 }
 
 bool is_free_or_ours(const std::string& folder) {
@@ -203,8 +211,12 @@ void Staging::commit() {
 }
 
 void Staging::move_folder() {
-  if (is_folder(target_)) copy_permissions(target_, staged_);
-  try_remove(join_path(target_, ".DS_Store"));  // The Finder may have shown the empty folder meanwhile.
+  if (is_folder(target_)) {
+    copy_permissions(target_, staged_);
+    for (const std::string& name : list_folder(target_)) {
+      if (is_desktop_litter(name)) try_remove(join_path(target_, name));  // The empty folder was shown meanwhile.
+    }
+  }
   rename_path(staged_, target_);
   try_remove(join_path(target_, kMarker));
   moved_ = true;

@@ -30,14 +30,18 @@ std::mutex& working() {
 
 std::atomic<bool> exiting = false;
 
+// The wait is limited, since Windows kills the other threads before it runs a DLL's exit handlers.
+void stop_network_at_exit() {
+  exiting = true;
+  const Clock::time_point deadline = Clock::now() + 2s;
+  while (!std::unique_lock(working(), std::try_to_lock) && Clock::now() < deadline) std::this_thread::sleep_for(1ms);
+}
+
 bool guard_forks_and_exit() {
   Curl::get();  // Loads libcurl first, so that its libraries' exit handlers run after ours.
   working();
   around_fork([] { working().lock(); }, [] { working().unlock(); });
-  return std::atexit([] {
-           const std::lock_guard lock(working());
-           exiting = true;
-         }) == 0;
+  return std::atexit(stop_network_at_exit) == 0;
 }
 
 }  // namespace

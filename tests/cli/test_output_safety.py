@@ -83,6 +83,14 @@ def test_a_signal_loses_nothing(slow, number, destination):
     assert snapshot() == before
 
 
+def test_a_folder_is_written_through_a_link_whose_text_ends_in_a_slash():
+    Path("real").mkdir()
+    os.symlink("real/", "link")
+    save_file({"w": gaussian(2, 32)}, "own.safetensors")
+    run("convert", "own.safetensors", "link/")
+    assert (Path("link").is_symlink(), os.listdir("real")) == (True, ["model.safetensors"])
+
+
 def test_the_next_run_removes_what_a_killed_one_staged(slow):
     with subprocess.Popen([PROGRAM, "convert", IN, "folder/", *slow]) as process:
         wait_until_writing(process)

@@ -73,6 +73,18 @@ bool set_deleted_on_close(HANDLE file, bool is_deleted) {
   return ::SetFileInformationByHandle(file, FileDispositionInfo, &disposition, sizeof disposition) != 0;
 }
 
+// Network shares and other drivers may refuse writes to a file that is marked for deletion, or never take the mark off.
+bool can_undo_deletion_in(const std::string& folder) {
+  const Handle opened = open_path(folder, FILE_READ_ATTRIBUTES);
+  wchar_t system[MAX_PATH + 1] = {};
+  FILE_REMOTE_PROTOCOL_INFO remote = {};
+  return opened &&
+         ::GetVolumeInformationByHandleW(opened.get(), nullptr, 0, nullptr, nullptr, nullptr, system,
+                                         std::size(system)) &&
+         (std::wstring_view(system) == L"NTFS" || std::wstring_view(system) == L"ReFS") &&
+         !::GetFileInformationByHandleEx(opened.get(), FileRemoteProtocolInfo, &remote, sizeof remote);
+}
+
 bool set_size(intptr_t handle, uint64_t size) {
   FILE_END_OF_FILE_INFO end = {};
   end.EndOfFile.QuadPart = static_cast<LONGLONG>(size);
@@ -110,6 +122,7 @@ File File::create(const std::string& path, const std::string& label, Withheld /*
 
 // The file has a name, but is marked for deletion. So nobody can open it, and Windows removes it even after a kill.
 std::optional<File> File::create_unnamed(const std::string& folder, const std::string& label, Withheld /*withheld*/) {
+  if (!can_undo_deletion_in(folder)) return std::nullopt;
   const std::string path = temporary_path_in(folder);
   Handle file = create_new(path, DELETE);
   if (!file) return std::nullopt;
@@ -149,7 +162,8 @@ uint64_t File::link_count() const { return info_of(handle_, label_).nNumberOfLin
 
 FileState File::state() const {
   const BY_HANDLE_FILE_INFORMATION info = info_of(handle_, label_);
-  return {id_of(info), join_halves(info.nFileSizeHigh, info.nFileSizeLow), nanoseconds_of(info.ftLastWriteTime)};
+  return {id_of(as_handle(handle_), info), join_halves(info.nFileSizeHigh, info.nFileSizeLow),
+          nanoseconds_of(info.ftLastWriteTime)};
 }
 
 bool File::is_near_descriptor_limit() const { return false; }

@@ -42,17 +42,17 @@ bool is_open_anywhere(const std::string& path) {
   return false;
 }
 
-// Virus scanners and the search indexer open each new file for a moment, so a refusal is believed only after a second
-// or so. `attempt` returns Windows' error code, or 0.
+// Virus scanners and the search indexer open each new file for a while, so a refusal is believed only after `seconds`.
+// `attempt` returns Windows' error code, or 0.
 template <class Attempt>
-DWORD with_patience(Attempt attempt) {
-  DWORD error = attempt();
-  for (DWORD pause = 1; pause <= 512 && (error == ERROR_SHARING_VIOLATION || error == ERROR_ACCESS_DENIED);
-       pause *= 2) {
+DWORD with_patience(unsigned seconds, Attempt attempt) {
+  const ULONGLONG deadline = ::GetTickCount64() + 1000ULL * seconds;
+  for (DWORD pause = 1;; pause = std::min<DWORD>(2 * pause, 250)) {
+    const DWORD error = attempt();
+    const bool may_pass = error == ERROR_SHARING_VIOLATION || error == ERROR_ACCESS_DENIED;
+    if (!may_pass || ::GetTickCount64() >= deadline) return error;
     ::Sleep(pause);
-    error = attempt();
   }
-  return error;
 }
 
 DWORD open_for_deletion(const std::string& path, Handle& file) {
@@ -134,7 +134,7 @@ std::optional<FileId> identify(const std::string& path) {
   const Handle file = open_path(path, FILE_READ_ATTRIBUTES);
   BY_HANDLE_FILE_INFORMATION info = {};
   if (!file || !::GetFileInformationByHandle(file.get(), &info)) return std::nullopt;
-  return id_of(info);
+  return id_of(file.get(), info);
 }
 
 bool is_writable(const std::string& path) {
@@ -142,7 +142,7 @@ bool is_writable(const std::string& path) {
 }
 
 std::error_code check_in_use(const std::string& path) {
-  return error_of(with_patience([&]() -> DWORD {
+  return error_of(with_patience(1, [&]() -> DWORD {
     Handle file;
     return open_for_deletion(path, file) == ERROR_SHARING_VIOLATION ? ERROR_SHARING_VIOLATION : ERROR_SUCCESS;
   }));
@@ -191,7 +191,8 @@ std::error_code try_rename(const std::string& from, const std::string& to) {
   if (replaces_folder) {
     if (const std::error_code error = try_remove(to)) return error;
   }
-  const DWORD error = with_patience([&] {
+  // A failure here loses a finished job, and any open file in a folder keeps that from being renamed.
+  const DWORD error = with_patience(is_folder(from) ? 30 : 5, [&] {
     Handle file;
     const DWORD refusal = open_for_deletion(from, file);
     return file ? rename_open(file.get(), to, true) : refusal;
@@ -202,7 +203,7 @@ std::error_code try_rename(const std::string& from, const std::string& to) {
 
 std::error_code try_remove(const std::string& path) {
   const std::wstring native = native_path(path);
-  const std::error_code error = error_of(with_patience([&]() -> DWORD {
+  const std::error_code error = error_of(with_patience(1, [&]() -> DWORD {
     const DWORD attributes = ::GetFileAttributesW(native.c_str());
     if (attributes == INVALID_FILE_ATTRIBUTES) return ::GetLastError();
     if ((attributes & FILE_ATTRIBUTE_READONLY) != 0)
@@ -232,7 +233,7 @@ Withheld withheld_from_copy_of(const std::string& /*path*/) { return 0; }
 void withhold_permissions(const std::string& /*path*/, Withheld /*withheld*/) {}
 
 void copy_permissions(const std::string& from, const std::string& to) {
-  if (const Handle file = open_path(to, WRITE_DAC)) copy_access_list(from, file.get());
+  if (const Handle file = open_path(to, READ_CONTROL | WRITE_DAC)) copy_access_list(from, file.get());
 }
 
 void sync_folder(const std::string& path) {

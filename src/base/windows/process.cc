@@ -17,24 +17,14 @@ SYSTEM_INFO system_info() {
   return info;
 }
 
-// A slot of fiber-local storage, whose list Windows deletes when a thread ends or the library is unloaded.
-class KeptObjects {
- public:
-  KeptObjects() : slot_(::FlsAlloc([](void* list) { delete static_cast<List*>(list); })) {}
-  ~KeptObjects() { ::FlsFree(slot_); }
-  KeptObjects(const KeptObjects&) = delete;
-  KeptObjects& operator=(const KeptObjects&) = delete;
+using KeptObjects = std::vector<std::shared_ptr<void>>;
 
-  void add(std::shared_ptr<void> object) const {
-    if (::FlsGetValue(slot_) == nullptr && !::FlsSetValue(slot_, new List)) throw std::bad_alloc();
-    static_cast<List*>(::FlsGetValue(slot_))->push_back(std::move(object));
-  }
-
- private:
-  using List = std::vector<std::shared_ptr<void>>;
-
-  DWORD slot_;
-};
+// Returns a slot of fiber-local storage, whose list Windows deletes when a thread ends. The slot is never freed, since
+// that would delete the lists of threads that still run.
+DWORD make_slot() {
+  keep_module_loaded();
+  return ::FlsAlloc([](void* list) { delete static_cast<KeptObjects*>(list); });
+}
 
 }  // namespace
 
@@ -96,8 +86,9 @@ int64_t process_id() { return ::GetCurrentProcessId(); }
 void around_fork(void (* /*before*/)(), void (* /*after*/)()) {}
 
 void keep_until_thread_ends(std::shared_ptr<void> object) {
-  static const KeptObjects kept;
-  kept.add(std::move(object));
+  static const DWORD slot = make_slot();
+  if (::FlsGetValue(slot) == nullptr && !::FlsSetValue(slot, new KeptObjects)) throw std::bad_alloc();
+  static_cast<KeptObjects*>(::FlsGetValue(slot))->push_back(std::move(object));
 }
 
 }  // namespace ferry

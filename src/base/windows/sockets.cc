@@ -10,11 +10,7 @@ namespace ferry {
 
 // WSAPoll takes only sockets, so both ends are one datagram socket on the loopback address that is connected to itself.
 SocketWaiter::SocketWaiter() {
-  // The thread that waits outlives every call, so a DLL that holds this code must stay loaded.
-  static const char kInThisModule = 0;
-  HMODULE module = nullptr;
-  ::GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, &kInThisModule, &module);
-
+  win32::keep_module_loaded();  // The thread that waits outlives every call.
   WSADATA library;
   if (const int error = ::WSAStartup(MAKEWORD(2, 2), &library); error != 0)
     fail_system(win32::error_of(static_cast<DWORD>(error)), "start", "Winsock");

@@ -1,5 +1,7 @@
 #include "base/windows/win32.h"
 
+#include <aclapi.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -113,13 +115,37 @@ DWORD rename_open(HANDLE file, const std::string& to, bool replaces) {
   return is_done ? ERROR_SUCCESS : ::GetLastError();
 }
 
+// A folder's new list also reaches the files that are in it already.
 void copy_access_list(const std::string& from, HANDLE file) {
   const Handle source = open_path(from, READ_CONTROL);
-  DWORD size = 0;
-  if (source) ::GetKernelObjectSecurity(source.get(), DACL_SECURITY_INFORMATION, nullptr, 0, &size);
-  std::vector<std::byte> descriptor(size);
-  if (size != 0 && ::GetKernelObjectSecurity(source.get(), DACL_SECURITY_INFORMATION, descriptor.data(), size, &size))
-    ::SetKernelObjectSecurity(file, DACL_SECURITY_INFORMATION, descriptor.data());
+  PACL list = nullptr;
+  PSECURITY_DESCRIPTOR descriptor = nullptr;
+  if (!source || ::GetSecurityInfo(source.get(), SE_FILE_OBJECT, DACL_SECURITY_INFORMATION, nullptr, nullptr, &list,
+                                   nullptr, &descriptor) != ERROR_SUCCESS)
+    return;
+  SECURITY_DESCRIPTOR_CONTROL control = 0;
+  DWORD revision = 0;
+  ::GetSecurityDescriptorControl(descriptor, &control, &revision);
+  const SECURITY_INFORMATION inheritance =
+      (control & SE_DACL_PROTECTED) != 0 ? PROTECTED_DACL_SECURITY_INFORMATION : UNPROTECTED_DACL_SECURITY_INFORMATION;
+  ::SetSecurityInfo(file, SE_FILE_OBJECT, DACL_SECURITY_INFORMATION | inheritance, nullptr, nullptr, list, nullptr);
+  ::LocalFree(descriptor);
+}
+
+// Some drivers, such as WebDAV's, give every file the same index. The file's name then stands in for it.
+FileId id_of(HANDLE file, const BY_HANDLE_FILE_INFORMATION& info) {
+  const uint64_t index = join_halves(info.nFileIndexHigh, info.nFileIndexLow);
+  if (index != 0 && index != UINT64_MAX) return {info.dwVolumeSerialNumber, index};
+  const std::wstring name = read_text([&](wchar_t* text, DWORD size) {
+    return ::GetFinalPathNameByHandleW(file, text, size, FILE_NAME_OPENED | VOLUME_NAME_NT);
+  });
+  return {info.dwVolumeSerialNumber, std::hash<std::string>()(lower_case(from_wide(name)))};
+}
+
+void keep_module_loaded() {
+  static const char kInThisModule = 0;
+  HMODULE module = nullptr;
+  ::GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, &kInThisModule, &module);
 }
 
 }  // namespace ferry::win32

@@ -51,13 +51,15 @@ Handle open_path(const std::string& path, DWORD access, DWORD flags = 0, DWORD d
 // Renames a file or folder that was opened with DELETE access. Returns Windows' error code, or 0.
 DWORD rename_open(HANDLE file, const std::string& to, bool replaces);
 
-// Gives `file`, which was opened with WRITE_DAC access, the access control list of `from`, if both have one.
+// Gives `file`, which was opened with READ_CONTROL and WRITE_DAC access, the access control list of `from`, if both
+// have one.
 void copy_access_list(const std::string& from, HANDLE file);
 
 inline uint64_t join_halves(DWORD high, DWORD low) { return uint64_t{high} << 32 | low; }
 
-inline FileId id_of(const BY_HANDLE_FILE_INFORMATION& info) {
-  return {info.dwVolumeSerialNumber, join_halves(info.nFileIndexHigh, info.nFileIndexLow)};
-}
+FileId id_of(HANDLE file, const BY_HANDLE_FILE_INFORMATION& info);
+
+// If this code is in a DLL, keeps that from being unloaded.
+void keep_module_loaded();
 
 }  // namespace ferry::win32
