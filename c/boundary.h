@@ -63,7 +63,7 @@ void check_flags(uint64_t flags, uint64_t known, std::string_view argument);
 
 template <class T>
 std::span<T> items_of(T* first, uint64_t count, std::string_view argument) {
-  check_count(first, count, sizeof(T), argument);
+  check_count(first, count, sizeof(T), argument);  // NOLINT(bugprone-sizeof-expression): items may be pointers.
   return {first, static_cast<size_t>(count)};
 }
 

@@ -103,9 +103,9 @@ ferry_status ferry_tensor_read_box(const ferry_tensor* tensor, const ferry_range
     const ferry::Encoding as = encoding_to_read(whole, encoding);
     const ferry::Tensor box = whole.slice(ranges_from(ranges, rank, "ranges"));
     if (as == whole.encoding() && box.encoding() != as) {
-      throw std::invalid_argument(
-          fmt::format("this box of tensor \"{}\" is not a run of {}'s own blocks, so it can be read only as a dtype",
-                      ferry::printable(whole.name()), as.name()));
+      throw std::invalid_argument(fmt::format(
+          "this box of tensor \"{}\" cannot stay in {}, because of its blocks or its scale; read it as a dtype",
+          ferry::printable(whole.name()), as.name()));
     }
     read_into(box, as, buffer_of(buffer, size, "buffer"), "size", read_options_from(options));
   });

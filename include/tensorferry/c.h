@@ -66,6 +66,7 @@ enum { FERRY_NUL_TERMINATED = -1 };
 
 /// Ends a loan to the library. It runs exactly once, on any thread: when the last handle that needs the loan is freed,
 /// or before the lending call returns if that fails. It may be null, and the loan must last as long all the same.
+/// The library cannot find one in a struct whose `struct_size` is wrong.
 typedef void (*ferry_release)(void* user_data);
 
 /// These three run only on the thread that called the library, and only during that call. Each may be null.
@@ -73,7 +74,8 @@ typedef void (*ferry_release)(void* user_data);
 typedef void (*ferry_on_warning)(void* user_data, const char* message);
 /// Progress counts bytes of tensor data. It is reported about every 50 ms, and at the end.
 typedef void (*ferry_on_progress)(void* user_data, uint64_t done, uint64_t total);
-/// Runs at least as often as progress is reported. Any result but 0 ends the call with FERRY_ERROR_CANCELLED.
+/// Runs often while headers are parsed, and whenever progress is due. Any result but 0 ends the call with
+/// FERRY_ERROR_CANCELLED.
 typedef int32_t (*ferry_should_cancel)(void* user_data);
 
 // ---- Errors ---------------------------------------------------------------------------------------------------------
@@ -243,7 +245,7 @@ FERRY_API uint64_t ferry_archive_tensor_count(const ferry_archive* archive);
 FERRY_API ferry_status ferry_archive_tensor_at(const ferry_archive* archive, uint64_t index, ferry_tensor** tensor,
                                                ferry_error** error);
 /// The message for FERRY_ERROR_NOT_FOUND suggests the nearest name, which takes a look at every name. With a null
-/// `error` that work is saved, here and in every other search.
+/// `error` that work is saved, here and in the searches for a key.
 FERRY_API ferry_status ferry_archive_find_tensor(const ferry_archive* archive, const char* name, int64_t name_length,
                                                  ferry_tensor** tensor, ferry_error** error);
 
@@ -415,7 +417,7 @@ typedef struct ferry_range {
 } ferry_range;
 
 /// Works as `ferry_tensor_read`, for a range along each of the first `rank` axes. Later axes are taken whole. Any box
-/// can be read as a dtype. To be read as stored, it must fall on the boundaries of blocks.
+/// can be read as a dtype. To be read as stored, it must fall on the boundaries of blocks, and the scale must be 1.
 FERRY_API ferry_status ferry_tensor_read_box(const ferry_tensor* tensor, const ferry_range* ranges, uint64_t rank,
                                              const char* encoding, void* buffer, uint64_t size,
                                              const ferry_read_options* options, ferry_error** error);
