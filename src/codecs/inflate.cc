@@ -28,21 +28,4 @@ Inflated inflate_into(inflate_state& state, std::span<std::byte> out,
   return {done};
 }
 
-Inflater::Inflater(const Source& source, uint64_t offset, uint64_t size)
-    : state_(std::make_unique_for_overwrite<inflate_state>()) {
-  isal_inflate_init(state_.get());
-  input_.start({.source = &source, .offset = offset, .size = size});
-}
-
-Inflater::~Inflater() = default;
-
-std::optional<size_t> Inflater::read(std::span<std::byte> out) {
-  const Inflated result = inflate_into(*state_, out, [this] {
-    // Reads start small and grow, because many zip members are opened only for their header.
-    piece_bytes_ = std::clamp<uint64_t>(4 * piece_bytes_, 1 << 10, 256 << 10);
-    return input_.next(piece_bytes_);
-  });
-  return result.fault == InflateFault::kNone ? std::optional(result.size) : std::nullopt;
-}
-
 }  // namespace ferry

@@ -7,7 +7,7 @@
 #include "base/fail.h"
 #include "base/scratch.h"
 #include "codecs/crc.h"
-#include "codecs/inflate.h"
+#include "codecs/inflater.h"
 #include "containers/zip.h"
 
 namespace ferry::zip {

@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/limits.h"
-#include "codecs/inflate.h"
+#include "codecs/inflater.h"
 #include "io/cursor.h"
 #include "io/sources.h"
 

@@ -11,7 +11,7 @@ namespace ferry {
 namespace {
 
 // This many values go through f32 at a time. It is a multiple of every encoder's batch, and fits the L1 cache.
-constexpr size_t kStep = 4096;
+constexpr size_t kStepValues = 4096;
 
 bool is_arithmetic(Encoding encoding) {
   return encoding == Encoding(encoding.dtype()) && is_arithmetic(encoding.dtype());
@@ -19,10 +19,10 @@ bool is_arithmetic(Encoding encoding) {
 
 bool is_f32(const EncodingSpec& spec) { return spec.kind == Kind::kFloat && spec.dtype == DType::kF32; }
 
-// Converts at most kStep values by way of f32. `from` is not f32, and at most one side is an arithmetic dtype.
+// Converts at most kStepValues values by way of f32. `from` is not f32, and at most one side is an arithmetic dtype.
 Outcome through_f32(const EncodingSpec& from, const std::byte* in, size_t count, const EncodingSpec& to,
                     std::byte* out) {
-  alignas(64) float buffer[kStep];
+  alignas(64) float buffer[kStepValues];
   float* floats = is_f32(to) ? reinterpret_cast<float*>(out) : buffer;
   if (from.decode != nullptr) {
     from.decode(in, count, floats);
@@ -59,11 +59,11 @@ Outcome transcode(Encoding from, const std::byte* in, uint64_t count, Encoding t
   if (needs_importance(to)) fail<std::invalid_argument>("{} needs an importance matrix", to.name());
   if (from == DType::kF32) return to.spec().encode(reinterpret_cast<const float*>(in), count, out);
 
-  const uint64_t in_step = from.nbytes(kStep);
-  const uint64_t out_step = to.nbytes(kStep);
+  const uint64_t in_step = from.nbytes(kStepValues);
+  const uint64_t out_step = to.nbytes(kStepValues);
   Outcome total;
-  for (uint64_t step = 0; step * kStep < count && total.fault == Fault::kNone; ++step) {
-    const size_t values = std::min<uint64_t>(kStep, count - step * kStep);
+  for (uint64_t step = 0; step * kStepValues < count && total.fault == Fault::kNone; ++step) {
+    const size_t values = std::min<uint64_t>(kStepValues, count - step * kStepValues);
     total += through_f32(from.spec(), in + step * in_step, values, to.spec(), out + step * out_step);
   }
   return total;
@@ -79,9 +79,9 @@ float scale_for(float peak, Encoding to) {
 Outcome encode_scaled(Encoding from, const std::byte* in, uint64_t count, float scale, Encoding to, std::byte* out) {
   const auto factor = static_cast<float>(1 / double{scale});
   Outcome outcome;
-  for (uint64_t first = 0; first < count && outcome.fault == Fault::kNone; first += kStep) {
-    const size_t size = std::min<uint64_t>(kStep, count - first);
-    alignas(64) float values[kStep];
+  for (uint64_t first = 0; first < count && outcome.fault == Fault::kNone; first += kStepValues) {
+    const size_t size = std::min<uint64_t>(kStepValues, count - first);
+    alignas(64) float values[kStepValues];
     transcode(from, in + from.nbytes(first), size, DType::kF32, reinterpret_cast<std::byte*>(values));
     multiply_within(values, size, factor, to.spec().largest);
     outcome += to.spec().encode(values, size, out + to.nbytes(first));

@@ -13,7 +13,7 @@
 namespace ferry {
 namespace {
 
-uint64_t possible_nbytes(DType dtype, const Shape& shape) {
+uint64_t array_nbytes(DType dtype, const Shape& shape) {
   const std::optional<uint64_t> nbytes = checked_nbytes(shape, dtype);
   if (!nbytes) fail<std::invalid_argument>("{} is not a possible shape for {}", format_shape(shape), dtype_name(dtype));
   return *nbytes;
@@ -22,14 +22,14 @@ uint64_t possible_nbytes(DType dtype, const Shape& shape) {
 }  // namespace
 
 Array Array::allocate(DType dtype, Shape shape, Device device) {
-  const uint64_t sizes[] = {possible_nbytes(dtype, shape)};
+  const uint64_t sizes[] = {array_nbytes(dtype, shape)};
   const std::shared_ptr<std::byte> block = allocate_on(device, sizes)[0];
   return {dtype, std::move(shape), block.get(), block, device};
 }
 
 Array::Array(DType dtype, Shape shape, std::byte* data, std::shared_ptr<void> owner, Device device)
     : dtype_(dtype), shape_(std::move(shape)), device_(device), data_(data), owner_(std::move(owner)) {
-  possible_nbytes(dtype_, shape_);
+  array_nbytes(dtype_, shape_);
 }
 
 uint64_t Array::size() const { return element_count(shape_); }

@@ -2,7 +2,7 @@
 
 #include "base/fail.h"
 #include "load/memory.h"
-#include "models/lora/lora.h"
+#include "models/lora/files.h"
 #include "tensor/archive_details.h"
 #include "tensorferry/detail/frontend.h"
 #include "transform/filter.h"

@@ -43,7 +43,7 @@ constexpr std::string_view kUnlikelyFiles[] = {"trainer_state.json", "*secret*",
 constexpr std::string_view kReferringFiles[] = {kConfigFile, kModulesFile, "*processor_config.json",
                                                 "tokenizer_config.json"};
 
-constexpr size_t kLongestName = 255;
+constexpr size_t kLongestFileName = 255;
 
 bool is_among(std::span<const std::string_view> patterns, std::string_view name) {
   const std::string lower = lower_case(name);
@@ -58,7 +58,7 @@ std::vector<std::string> quoted_names(std::string_view text) {
     for (size_t at = text.find(opening); at != std::string_view::npos; at = text.find(opening, at + 1)) {
       const std::string_view before = text.substr(0, at);
       if (before.ends_with("name_or_path\": ") || before.ends_with("name_or_path\":")) continue;
-      const std::string_view rest = text.substr(at + opening.size(), kLongestName + 2);
+      const std::string_view rest = text.substr(at + opening.size(), kLongestFileName + 2);
       const size_t end = rest.find_first_of("\"'/");
       if (end != std::string_view::npos && rest.substr(end + 1, 1) != ":") names.emplace_back(rest.substr(0, end));
     }
@@ -71,7 +71,7 @@ std::vector<std::string> local_imports(std::string_view code) {
   constexpr std::string_view kImport = "from .";
   std::vector<std::string> names;
   for (size_t at = code.find(kImport); at != std::string_view::npos; at = code.find(kImport, at + 1)) {
-    const std::string_view rest = code.substr(at + kImport.size(), kLongestName);
+    const std::string_view rest = code.substr(at + kImport.size(), kLongestFileName);
     names.emplace_back(rest.substr(0, rest.find_first_of(". ")));
   }
   return names;

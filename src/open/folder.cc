@@ -4,11 +4,11 @@
 
 #include "base/fail.h"
 #include "base/names.h"
-#include "formats/pytorch/pytorch.h"
+#include "formats/pytorch/detect.h"
 #include "io/config_file.h"
 #include "io/paths.h"
 #include "io/sources.h"
-#include "models/native/native.h"
+#include "models/native/slices.h"
 
 namespace ferry {
 namespace {

@@ -1,3 +1,4 @@
+// The rows of the registry, and the questions that only a conversion asks of them.
 #include "open/formats.h"
 
 #include <algorithm>
@@ -11,7 +12,6 @@
 #include "formats/sbs/sbs.h"
 #include "formats/shard_index/shard_index.h"
 #include "formats/tiff/tiff.h"
-#include "io/sources.h"
 #include "open/diagnose.h"
 #include "targets/gguf/diffusion_target.h"
 #include "targets/gguf/editor.h"
@@ -26,24 +26,9 @@
 namespace ferry {
 namespace {
 
-// A zip archive is either a PyTorch checkpoint or an NPZ. The returned Archive has that format's name, and not "zip".
-Archive open_zip(const OpenContext& context) {
-  const zip::Listing listing = zip::list_members(context.source, context.options);
-  if (listing.has_neighbours) {
-    const bool is_distributed = lower_case(context.file_name).ends_with(".distcp");
-    inexact(context.options, "{}: it holds several zip archives end to end, and only the last is read; {}",
-            printable(context.source->name()),
-            is_distributed ? pytorch::kDistributedAdvice : "save each to a file of its own");
-  }
-  return pytorch::is_checkpoint(listing) ? pytorch::open_zip(context, listing) : numpy::open_npz(context, listing);
-}
-
-constexpr Format kZip{.name = "zip", .probe = zip::starts_archive, .open = open_zip};
-constexpr Format kNoFormat{.name = ""};
 constexpr Target kPlainTarget;
 
 constexpr std::string_view kTiffSynonyms[] = {"tif", "geotiff", "cog"};
-constexpr std::string_view kNumpyBf16Note = "NumPy has no bf16: these are its untyped V2, read as bf16 by convention.";
 
 // These two are each a `FormatRow::stores_shape_as`. SBS stores only matrices, and its older files store no shapes at
 // all.
@@ -69,12 +54,12 @@ constexpr FormatRow kRows[] = {
      .after_open = sbs::restore_known_shapes,
      .stores_shape_as = sbs_stores,
      .name_separators = "_"},
-    {.format = &numpy::kNpy, .target = &kPlainTarget, .is_nameless = true, .bf16_note = kNumpyBf16Note},
+    {.format = &numpy::kNpy, .target = &kPlainTarget, .is_nameless = true, .bf16_note = numpy::kBf16Note},
     {.format = &numpy::kNpz,
      .target = &kPlainTarget,
      .after_open = [](Archive& archive) { edit_details(archive).skips_no_tensors = true; },
      .is_checkpoint = true,
-     .bf16_note = kNumpyBf16Note},
+     .bf16_note = numpy::kBf16Note},
     {.format = &pytorch::kLegacy, .is_checkpoint = true, .has_run_settings = true},
     {.format = &tiff::kFormat,
      .target = &tiff::kTarget,
@@ -86,7 +71,7 @@ constexpr FormatRow kRows[] = {
      .target = &safetensors::kTarget,
      .editor = &safetensors::kEditor,
      .is_checkpoint = true},
-    {.format = &kZip},
+    {.format = &kZipFormat},
     {.format = &shard_index::kFormat},
     {.format = &coreml::kFormat, .is_foreign = is_foreign_protobuf},
 };
@@ -95,24 +80,9 @@ constexpr FormatRow kRows[] = {
 
 std::span<const FormatRow> all_formats() { return kRows; }
 
-const FormatRow& row_of(const Archive& archive) {
-  static constexpr FormatRow kDefaults{.format = &kNoFormat};
-  const auto* row = std::ranges::find(kRows, archive.format, [](const FormatRow& one) { return one.format->name; });
-  return row != std::end(kRows) ? *row : kDefaults;
-}
-
 bool is_runtime_model(const Archive& archive) {
   const ModelFormat* model = row_of(archive).model;
   return model != nullptr && model->is_model != nullptr && model->is_model(archive);
-}
-
-const Format& detect_format(const Source& source, std::span<const FormatRow> candidates) {
-  const std::string head = read_string(source, 0, std::min<uint64_t>(source.size(), kProbeBytes));
-  for (const FormatRow& row : candidates) {
-    if (row.is_foreign != nullptr && row.is_foreign(head)) continue;
-    if (row.format->probe != nullptr && row.format->probe(head)) return *row.format;
-  }
-  fail_unrecognized(source, head);
 }
 
 const FormatRow& output_format(std::string_view to, std::string_view path) {

@@ -41,7 +41,10 @@ struct FormatRow {
   std::string_view bf16_note = {};
 };
 
-// The rows are in the order in which a file is probed.
+// Stands for every zip archive, until its list of members tells a PyTorch checkpoint from an NPZ.
+extern const Format kZipFormat;
+
+// The rows are in the order in which a file is probed. The small library has its own, in small/formats.cc.
 std::span<const FormatRow> all_formats();
 
 // Returns the row of the archive's format. An archive that did not come from `open` gets a row of defaults.

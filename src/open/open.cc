@@ -5,7 +5,7 @@
 #include "base/limits.h"
 #include "io/paths.h"
 #include "io/sources.h"
-#include "models/native/native.h"
+#include "models/native/slices.h"
 #include "open/diagnose.h"
 #include "open/fingerprint.h"
 #include "open/folder.h"

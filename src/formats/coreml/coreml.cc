@@ -3,32 +3,14 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/json.h"
 #include "base/limits.h"
 #include "base/names.h"
+#include "formats/coreml/detect.h"
 #include "formats/coreml/weights.h"
-#include "io/config_file.h"
-#include "io/paths.h"
 #include "io/sources.h"
 
 namespace ferry::coreml {
 namespace {
-
-bool probe(std::string_view head) { return starts_protobuf(head) || starts_text(head); }
-
-// Returns the path of a package's root model, or nothing if the file is not a Core ML manifest.
-std::optional<std::string> root_model_of(const Source& manifest, const Limits& limits) {
-  const Json root = parse_json(text_file_as_utf8(read_whole(manifest, limits)), manifest.name(), limits);
-  const Json* entries = root.find("itemInfoEntries");
-  const Json* id = root.find("rootModelIdentifier");
-  const Json* entry = entries != nullptr && id != nullptr ? entries->find(id->text) : nullptr;
-  const Json* path = entry != nullptr ? entry->find("path") : nullptr;
-  if (entries == nullptr && id == nullptr) return std::nullopt;
-  if (path == nullptr) fail_in(manifest, "the manifest does not give the path of its root model");
-  const std::optional<std::string> inside = path_inside("", path->text);
-  if (!inside) fail_in(manifest, "the model {} is not inside the package", quote(path->text));
-  return "Data/" + *inside;
-}
 
 constexpr std::string_view kNeuralNetwork = "model.espresso.net";
 
@@ -44,10 +26,6 @@ std::vector<std::string> stages_in(const Place& folder) {
       fail_as_missing((folder / wanted).name());
   }
   return names;
-}
-
-bool is_compiled(const Place& folder) {
-  return folder.is_folder() && ((folder / "model.mil").is_file() || (folder / "coremldata.bin").is_file());
 }
 
 // Returns the paths of a compiled model's programs. A pipeline has a folder for each stage, and a stage may itself be a
@@ -97,16 +75,8 @@ Archive open(const OpenContext& context) {
 
 // Returns the paths of the programs inside a folder, or none if the folder is not a Core ML model.
 std::vector<std::string> find_programs(const Place& root, const Limits& limits) {
-  if ((root / "Manifest.json").is_file() && (root / "Data/").is_folder()) {
-    if (auto path = root_model_of(*(root / "Manifest.json").open(), limits)) return {*path};
-  }
-  // Some downloads leave the manifest out.
-  for (const std::string usual : {"Data/com.apple.CoreML/", ""}) {
-    const bool may_be_there = usual.empty() || (root / "Data/").is_folder();
-    if (may_be_there && (root / usual / "model.mlmodel").is_file() && (root / usual / "weights/").is_folder())
-      return {usual + "model.mlmodel"};
-  }
-  return is_compiled(root) || is_compiled(root / "model0") ? find_compiled(root) : std::vector<std::string>();
+  if (std::optional<std::string> path = find_package_program(root, limits)) return {std::move(*path)};
+  return is_compiled_model(root) ? find_compiled(root) : std::vector<std::string>();
 }
 
 // Opens all programs of a model's folder as one archive. A compiled pipeline has several, each in its own subfolder.
@@ -134,6 +104,6 @@ std::optional<Archive> open_folder(const FolderContext& context) {
 
 }  // namespace
 
-constexpr Format kFormat{.name = "coreml", .probe = probe, .open = open, .open_folder = open_folder};
+constexpr Format kFormat{.name = "coreml", .probe = starts_program, .open = open, .open_folder = open_folder};
 
 }  // namespace ferry::coreml

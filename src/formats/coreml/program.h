@@ -96,12 +96,10 @@ using TakeFunction = std::function<void(const std::string& stage, const Function
 void skip_neural_network(Archive& archive, const std::string& stage);
 [[noreturn]] void fail_without_program(const Archive& archive, std::string_view where);
 
-bool starts_protobuf(std::string_view head);
 // Also adds the model's metadata, and its skipped stages, to `archive`.
 void parse_protobuf(std::string_view bytes, const Source& source, const OpenOptions& options, const TakeFunction& take,
                     Archive& archive);
 
-bool starts_text(std::string_view head);
 void parse_text(std::string_view text, const Source& source, const OpenOptions& options, const TakeFunction& take);
 
 }  // namespace ferry::coreml

@@ -165,11 +165,6 @@ Metadata metadata_of(Message message) {
 
 }  // namespace
 
-// A model starts with field 1, the specification's version, and then field 2, the description.
-bool starts_protobuf(std::string_view head) {
-  return head.size() > 3 && head[0] == 0x08 && head[1] > 0 && head[1] < 64 && head[2] == 0x12;
-}
-
 void parse_protobuf(std::string_view bytes, const Source& source, const OpenOptions& options, const TakeFunction& take,
                     Archive& archive) {
   try {

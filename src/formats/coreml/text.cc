@@ -188,11 +188,6 @@ class ConstantParser {
 
 }  // namespace
 
-bool starts_text(std::string_view head) {
-  const std::string text = text_file_as_utf8(std::string(head));
-  return trimmed(text).starts_with("program") && trimmed(trimmed(text).substr(7)).starts_with('(');
-}
-
 void parse_text(std::string_view text, const Source& source, const OpenOptions& options, const TakeFunction& take) {
   const std::string where = source.name();
   std::vector<Function> functions;

@@ -11,6 +11,8 @@ extern const Format kNpy;
 extern const Format kNpz;
 
 inline constexpr std::string_view kMemberSuffix = ".npy";
+inline constexpr std::string_view kBf16Note =
+    "NumPy has no bf16: these are its untyped V2, read as bf16 by convention.";
 
 Archive open_npy(const OpenContext& context);
 Archive open_npz(const OpenContext& context, const zip::Listing& listing);

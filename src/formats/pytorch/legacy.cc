@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/limits.h"
+#include "formats/pytorch/detect.h"
 #include "formats/pytorch/flatten.h"
 #include "formats/pytorch/pytorch.h"
 #include "io/sources.h"
@@ -16,11 +17,6 @@ struct Stored {
   StorageId id;
   std::optional<uint64_t> offset = {};  // Where the elements start in the file.
 };
-
-bool probe(std::string_view head) {
-  constexpr std::string_view kMagic = "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
-  return head.starts_with('\x80') && head.substr(0, 32).find(kMagic) != std::string_view::npos;
-}
 
 // Returns the storages by key, with their offsets. The first storage starts at `position`. The file gives only each
 // storage's count of elements, so their dtype comes from the persistent ids among `nodes`.
@@ -90,7 +86,8 @@ Archive open(const OpenContext& context) {
   for (const auto& [key, stored] : storages) {
     if (stored.offset) end = std::max(end, saturating_add(*stored.offset, stored.id.nbytes()));
   }
-  if (end < source.size() && probe(read_string(source, end, std::min<uint64_t>(source.size() - end, kProbeBytes)))) {
+  if (end < source.size() &&
+      starts_legacy(read_string(source, end, std::min<uint64_t>(source.size() - end, kProbeBytes)))) {
     inexact(context.options,
             "{}: it holds several checkpoints end to end, and only the first is read; save each to a file of its own",
             printable(where));
@@ -100,6 +97,6 @@ Archive open(const OpenContext& context) {
 
 }  // namespace
 
-constexpr Format kLegacy{.name = kName, .probe = probe, .open = open};
+constexpr Format kLegacy{.name = kName, .probe = starts_legacy, .open = open};
 
 }  // namespace ferry::pytorch

@@ -8,15 +8,8 @@ namespace ferry::pytorch {
 
 inline constexpr std::string_view kName = "pytorch";
 
-inline constexpr std::string_view kDistributedAdvice =
-    "a distributed checkpoint's .distcp files hold nameless pieces of tensors, which tensorferry does not put "
-    "together; "
-    "run `python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER out.pt`, and convert that file";
-
 // The format from before PyTorch 1.6, which is not a zip.
 extern const Format kLegacy;
-
-bool is_checkpoint(const zip::Listing& listing);
 
 // Opens the zip format. If the zip was cut short, throws a TruncatedError that names the first tensor that is lost.
 Archive open_zip(const OpenContext& context, const zip::Listing& listing);

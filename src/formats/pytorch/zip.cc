@@ -6,25 +6,13 @@
 
 #include "base/arithmetic.h"
 #include "base/limits.h"
+#include "formats/pytorch/detect.h"
 #include "formats/pytorch/flatten.h"
 #include "formats/pytorch/pytorch.h"
 #include "io/sources.h"
 
 namespace ferry::pytorch {
 namespace {
-
-constexpr std::string_view kPickle = "data.pkl";
-
-// Returns the data.pkl with the shortest path, or null. The root folder is not fixed: it is the name under which the
-// file was saved, and a tool that zips the file again may add or drop folders.
-const zip::Member* find_pickle(const zip::Listing& listing) {
-  const zip::Member* found = nullptr;
-  for (const zip::Member& member : listing.members) {
-    const bool matches = ('/' + member.name).ends_with(fmt::format("/{}", kPickle));
-    if (matches && (found == nullptr || member.name.size() < found->name.size())) found = &member;
-  }
-  return found;
-}
 
 class Checkpoint {
  public:
@@ -117,12 +105,6 @@ class Checkpoint {
 };
 
 }  // namespace
-
-bool is_checkpoint(const zip::Listing& listing) {
-  return find_pickle(listing) != nullptr && std::ranges::none_of(listing.members, [](const zip::Member& member) {
-           return lower_case(member.name).ends_with(".npy");
-         });
-}
 
 Archive open_zip(const OpenContext& context, const zip::Listing& listing) {
   const Checkpoint checkpoint(context, listing);

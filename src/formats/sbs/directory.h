@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
+#include "formats/sbs/detect.h"
 #include "plan/format.h"
 
 namespace ferry::sbs {
 
-inline constexpr std::string_view kMagic = "SBS\n";
 inline constexpr size_t kKeyBytes = 16;
 inline constexpr uint64_t kBlobAlignment = 256;
 inline constexpr size_t kMostBlobs = 16383;  // gemma.cpp's limit.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "encodings/sbs.h"
-#include "formats/sbs/directory.h"
+#include "formats/sbs/detect.h"
 
 namespace ferry::sbs {
 namespace {
@@ -30,7 +30,7 @@ const WeightType* type_of_prefix(char prefix) { return find_type(&WeightType::pr
 
 constexpr Format kFormat{
     .name = "sbs",
-    .probe = [](std::string_view head) { return head.starts_with(kMagic); },
+    .probe = starts_sbs,
     .open = open,
     .holds = [](Encoding encoding) { return type_of(encoding) != nullptr; },
     .plan = plan,

@@ -11,8 +11,6 @@
 namespace ferry::tiff {
 namespace {
 
-using namespace std::string_view_literals;
-
 template <class T>
 T value_at(const std::byte* at, bool big_endian) {
   return big_endian ? byte_swapped(load<T>(at)) : load<T>(at);
@@ -33,14 +31,6 @@ double number_at(const std::byte* at, Type type, bool big_endian) {
     case Type::kSignedLong8: return static_cast<double>(value_at<int64_t>(at, big_endian));
     default: return static_cast<double>(integer_at(at, type, big_endian));
   }
-}
-
-bool starts_tiff(std::string_view head) {
-  // A safetensors file starts with its header's length as a u64, whose low bytes can equal a TIFF signature. Four zero
-  // bytes and the JSON's '{' then follow, where a TIFF would have the nonzero offset of its first directory.
-  if (head.size() > 8 && head.substr(4, 5) == "\0\0\0\0{"sv) return false;
-  return head.starts_with("II*\0"sv) || head.starts_with("II+\0"sv) || head.starts_with("MM\0*"sv) ||
-         head.starts_with("MM\0+"sv);
 }
 
 size_t size_of(Type type) {

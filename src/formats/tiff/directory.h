@@ -86,6 +86,4 @@ class Directory {
   std::vector<Field> fields_;
 };
 
-bool starts_tiff(std::string_view head);
-
 }  // namespace ferry::tiff

@@ -2,6 +2,7 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "formats/tiff/cog.h"
+#include "formats/tiff/detect.h"
 #include "formats/tiff/pages.h"
 #include "formats/tiff/tiff.h"
 #include "raster/image_tensor.h"

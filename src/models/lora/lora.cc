@@ -390,20 +390,6 @@ class Merger {
 
 }  // namespace
 
-bool is_adapter_file(std::string_view name) {
-  return name == kSettingsFile || name == kMlxWeightsFile || name.starts_with("adapter_model.");
-}
-
-bool has_own_adapter(const Archive& source) {
-  const auto is_weights = [](std::string_view name) {
-    return name != kMlxWeightsFile && std::ranges::count(kWeightsFiles, name) != 0;
-  };
-  return !source.files.empty() && has_attachment(source.attachments, kSettingsFile) &&
-         has_attachment(source.attachments, kConfigFile) &&
-         (std::ranges::any_of(source.attachments, is_weights, &Attachment::name) ||
-          std::ranges::any_of(source.unread_files, is_weights));
-}
-
 void add_adapter_as_input(Archive& merged, const Archive& adapter) {
   merged.files.insert(merged.files.end(), adapter.files.begin(), adapter.files.end());
   if (uint64_t& size = edit_details(merged).stored_size; size != 0) size += details_of(adapter).stored_size;

@@ -1,6 +1,7 @@
 // Merging a LoRA adapter, as PEFT or MLX saves one, into the weights of any checkpoint. gguf.h builds on this for GGUF.
 #pragma once
 
+#include "models/lora/files.h"
 #include "tensorferry/archive.h"
 #include "tensorferry/open.h"
 
@@ -10,20 +11,8 @@ struct Model;
 
 namespace ferry::lora {
 
-inline constexpr std::string_view kSettingsFile = "adapter_config.json";
-inline constexpr std::string_view kMlxWeightsFile = "adapters.safetensors";
-// The file names of an adapter's weights, in the order in which they are looked for. All but MLX's are PEFT's.
-inline constexpr std::string_view kWeightsFiles[] = {"adapter_model.safetensors", "adapter_model.bin", kMlxWeightsFile};
-
-// Whether a file of a model's folder holds an adapter's config or weights.
-bool is_adapter_file(std::string_view name);
-
 // Whether the adapter has llama.cpp's form, and is for `with_gguf_adapter` in gguf.h.
 inline bool is_gguf_adapter(const Archive& adapter) { return adapter.format == "gguf"; }
-
-// Whether the model's folder holds a PEFT adapter as well as the model's own weights. transformers applies such an
-// adapter when it loads the folder.
-bool has_own_adapter(const Archive& source);
 
 struct MergeOptions {
   // Whether a merged weight is rounded to its old 16-bit type. If not, it stays f32, so that a later cast rounds only

@@ -4,21 +4,14 @@
 #pragma once
 
 #include "models/model.h"
+#include "models/native/slices.h"
 
 namespace ferry::models::native {
 
-inline constexpr std::string_view kParamsFile = "params.json";
 inline constexpr std::string_view kEmbedding = "tok_embeddings.weight";
 
 // Whether the source has a params.json and the native name for the embedding.
 bool is_native(const Archive& source);
-
-// Returns the contents of a params.json, which may be nested under "model".
-Config read_params(const Source& file, const Limits& limits);
-
-// Joins the slices of a model-parallel run, given in the order of their ranks, into tensors with the stored names.
-// Throws FormatError if a slice is missing, or if the slices do not belong together.
-TensorList joined_slices(std::span<const TensorList> slices, const Config& params, std::string_view where);
 
 // Throws FormatError if the first layer's queries are only a part of those that `params` describes. Such tensors come
 // from `slices` files of a set that has more.

@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/tiff/detect.h"
 #include "formats/tiff/directory.h"
 #include "io/paths.h"
 #include "io/sources.h"
