@@ -1,7 +1,10 @@
 # Compiles the GPU's kernels to an image that the library holds, and gives to the driver at run time. Nothing of the
 # toolkit is linked. Without nvcc the library has no kernels, and the CPU decodes whatever goes to a GPU.
+if(NOT TENSORFERRY_CUDA_KERNELS)
+  return()
+endif()
 find_program(TENSORFERRY_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
-if(NOT TENSORFERRY_CUDA_KERNELS OR NOT TENSORFERRY_NVCC OR NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+if(NOT TENSORFERRY_NVCC OR NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
   return()
 endif()
 

@@ -2,6 +2,8 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tensorferry)
 set(version_file ${PROJECT_BINARY_DIR}/tensorferryConfigVersion.cmake)
 write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
+set(config_file ${PROJECT_BINARY_DIR}/package/tensorferryConfig.cmake)
+configure_file(cmake/tensorferryConfig.cmake.in ${config_file} @ONLY)
 
 # The file finds its prefix from its own place, so the prefix can be chosen, or moved, after configuring.
 function(write_pkg_config_file path)
@@ -32,6 +34,8 @@ if(TARGET tensorferry_cli)
   install(FILES ${completions}.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d COMPONENT program)
   install(FILES README.md LICENSE NOTICE TYPE DOC COMPONENT program)
   install(DIRECTORY docs TYPE DOC COMPONENT program)
+else()
+  install(FILES LICENSE NOTICE TYPE DOC COMPONENT library)
 endif()
 
 install(TARGETS tensorferry EXPORT tensorferryTargets COMPONENT library)
@@ -47,5 +51,5 @@ install(DIRECTORY include/tensorferry TYPE INCLUDE COMPONENT library PATTERN det
 install(EXPORT tensorferryTargets NAMESPACE tensorferry:: DESTINATION ${package_dir} COMPONENT library)
 # The GPU bundle links its extension to the library where it was built.
 export(EXPORT tensorferryTargets NAMESPACE tensorferry:: FILE ${PROJECT_BINARY_DIR}/tensorferryTargets.cmake)
-install(FILES cmake/tensorferryConfig.cmake cmake/CodecLibraries.cmake ${version_file} DESTINATION ${package_dir}
+install(FILES ${config_file} cmake/CodecLibraries.cmake ${version_file} DESTINATION ${package_dir}
   COMPONENT library)

@@ -9,8 +9,8 @@ function(compile_in_batches target size)
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()
 
-# Compiles each folder of the current one, and each format's, as one unit. A file of Highway kernels stays alone, since
-# it includes itself once for each SIMD target.
+# Compiles each folder of the current one, and each format's, as one unit, unless a source's property TENSORFERRY_UNIT
+# names another. A file of Highway kernels stays alone, since it includes itself once for each SIMD target.
 function(compile_by_folder target)
   compile_in_batches(${target} 0)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
@@ -18,8 +18,12 @@ function(compile_by_folder target)
   foreach(source ${sources})
     file(STRINGS ${source} includes_itself REGEX "hwy/foreach_target.h" LIMIT_COUNT 1)
     file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
-    if(NOT includes_itself AND path MATCHES "^(formats/)?([a-z_]+)/")
-      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_2})
+    get_source_file_property(unit ${source} TENSORFERRY_UNIT)
+    if(NOT unit AND path MATCHES "^(formats/)?([a-z_]+)/")
+      set(unit ${CMAKE_MATCH_2})
+    endif()
+    if(unit AND NOT includes_itself)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${unit})
     endif()
   endforeach()
 endfunction()

@@ -1,10 +1,17 @@
-# These folders decide what a job does, and never loop over a tensor's values. A release compiles them with -O1, which
-# takes a third less time.
-set(control_folders convert models open remote report targets transform)
-list(TRANSFORM control_folders APPEND /*.cc OUTPUT_VARIABLE control_globs)
-file(GLOB_RECURSE control_sources CONFIGURE_DEPENDS ${control_globs})
-list(FILTER control_sources EXCLUDE REGEX /targets/tiff/)  # It checks pixels against the nodata value.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+if(TENSORFERRY_SMALL)
+  include(SmallLibrary)
+  find_small_sources(sources control_sources)
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)  # At -O1, g++ 12 raises it inside std::optional.
+else()
+  # These folders decide what a job does, and never loop over a tensor's values. A release compiles them with -O1,
+  # which takes a third less time.
+  set(control_folders convert models open remote report targets transform)
+  list(TRANSFORM control_folders APPEND /*.cc OUTPUT_VARIABLE control_globs)
+  file(GLOB_RECURSE control_sources CONFIGURE_DEPENDS ${control_globs})
+  list(FILTER control_sources EXCLUDE REGEX /targets/tiff/)  # It checks pixels against the nodata value.
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  list(FILTER sources EXCLUDE REGEX /src/small/[^/]+$)
+endif()
 keep_this_platform(control_sources)
 keep_this_platform(sources)
 list(REMOVE_ITEM sources ${control_sources})
@@ -19,10 +26,12 @@ foreach(target tensorferry tensorferry_control)
   target_include_directories(${target}
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
     PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  if(NOT TENSORFERRY_SMALL)
+    target_link_libraries(${target} PRIVATE ${tensorferry_codecs} pugixml::pugixml)
+    target_include_directories(${target} SYSTEM PRIVATE ${TENSORFERRY_protozero_INCLUDE_DIR} ${TENSORFERRY_curl_INCLUDE_DIR})
+  endif()
   target_link_libraries(${target}
-    PRIVATE hwy::hwy ${tensorferry_codecs} ZLIB::ZLIB fmt::fmt pugixml::pugixml Threads::Threads ${CMAKE_DL_LIBS}
-      $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-  target_include_directories(${target} SYSTEM PRIVATE ${TENSORFERRY_protozero_INCLUDE_DIR} ${TENSORFERRY_curl_INCLUDE_DIR})
+    PRIVATE hwy::hwy ZLIB::ZLIB fmt::fmt Threads::Threads ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
   compile_by_folder(${target})
   link_system_libraries(${target})
 endforeach()

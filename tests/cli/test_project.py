@@ -28,6 +28,7 @@ LAYERS = [
     ["open"],
     ["convert", "raster_io", "report"],
     ["checks"],
+    ["small"],
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
 
