@@ -1,5 +1,6 @@
 """The weight loader beside what an engine in Python does: safetensors' get_tensor and get_slice, and torch.cat."""
 
+import ctypes
 import statistics
 import subprocess
 import time
@@ -38,6 +39,8 @@ def with_peer(path: Path, job: str, ranks: int) -> tuple[float, int]:
     def checksum(tensors: list[Any], step: int) -> int:
         return sum(int(tensor.view(torch.int16).reshape(-1)[::step].sum()) for tensor in tensors)
 
+    # A real load gets new pages from the system, as our side does. So the peer must not reuse its last run's heap.
+    ctypes.CDLL(None).malloc_trim(0)
     start = time.perf_counter()
     loaded = []
     with safe_open(path, "pt") as file:

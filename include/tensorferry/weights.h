@@ -123,7 +123,7 @@ struct Weight {
 struct WeightBuffer {
   Allocation allocation = {};
   uint64_t size = 0;
-  /// The backend that allocated the memory. It is null for a mapping.
+  /// The backend that allocated the memory, which this pointer does not keep alive. It is null for a mapping.
   const Backend* backend = nullptr;
   /// For a mapping, the file's name, and the offset in it at which the mapping starts. A mapping starts at a page, and
   /// reaches to the end of the file's last mapped weight.

@@ -101,7 +101,10 @@ std::vector<PlacedRecipe> lay_out(std::vector<WantedWeight>& weights, std::vecto
 }
 
 // Reads nothing unless a container has a checksum, as a zip member does. `total` is that of the whole load's progress.
-void verify_mapped(const std::vector<const WeightRecipe*>& mapped, const ReadOptions& options, uint64_t total) {
+void verify_mapped(const std::vector<const WeightRecipe*>& mapped, std::string_view format, const ReadOptions& options,
+                   uint64_t total) {
+  // If there is nothing to read, waiting for other threads to start would take longer than the rest of the load.
+  const bool may_be_zip = format == "npz" || format == "pytorch";
   std::atomic<size_t> next = 0;
   std::atomic<uint64_t> done = 0;
   ThrottledProgress progress([&](uint64_t bytes) {
@@ -115,7 +118,7 @@ void verify_mapped(const std::vector<const WeightRecipe*>& mapped, const ReadOpt
     }
   };
   run_workers(
-      worker_count(options.threads, mapped.size()), [&] { progress(done); }, work);
+      worker_count(options.threads, may_be_zip ? mapped.size() : 1), [&] { progress(done); }, work);
 }
 
 }  // namespace
@@ -176,7 +179,8 @@ Weights WeightLoader::load(Backend& backend, const ReadOptions& options) const {
     if (memories[i].backend == &backend) weights.main_ = allocated[i];
   }
 
-  if (options.verify && !mapped.empty()) verify_mapped(mapped, options, mapped_bytes + bytes_to_fill(placed));
+  if (options.verify && !mapped.empty())
+    verify_mapped(mapped, archive_.format, options, mapped_bytes + bytes_to_fill(placed));
   fill_weights(memories, placed, options, mapped_bytes);
   for (const size_t index : wanted_by_slot) weights.places_.push_back(wanted[index].place.value_or(Weights::Place()));
   return weights;
