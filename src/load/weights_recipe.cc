@@ -118,27 +118,31 @@ Assembly join_parts(std::string_view name, std::vector<Assembly> parts, Joining 
 }
 
 Encoding shared_encoding(std::string_view name, const std::vector<Cutout>& cutouts) {
+  // An SBS file's f32 or bf16 with a scale is an encoding of its own, under the dtype's name.
+  const auto describe = [](const Tensor& tensor) {
+    return fmt::format("{} is {}{}", quote(tensor.name()), tensor.encoding().name(),
+                       tensor.scale() != 1 ? " with a scale" : "");
+  };
   const Tensor& first = *cutouts[0].stored;
   for (const Cutout& cutout : cutouts) {
     const Tensor& other = *cutout.stored;
     if (other.data()->encoding() == first.data()->encoding()) continue;
     fail<UnsupportedError>(
-        "weight {} cannot be joined as it is stored, since {} is {} and {} is {}; set `as` to one "
-        "encoding, or request the parts separately",
-        quote(name), quote(first.name()), first.encoding().name(), quote(other.name()), other.encoding().name());
+        "weight {} cannot be joined as it is stored, since {} and {}; set `as` to one encoding, or request the "
+        "parts separately",
+        quote(name), describe(first), describe(other));
   }
   return first.data()->encoding();
 }
 
-// Returns the scale that is left to the caller. A conversion applies a tensor's scale, and a copy does not. If that
-// would leave different scales, they are all applied where `may_apply` allows it.
-float shared_scale(std::string_view name, const std::vector<Cutout>& cutouts, Encoding encoding, bool may_apply) {
+// Returns the scale that is left to the caller. A conversion applies a tensor's scale, and a copy does not. Only
+// quantized tensors have scales, so a dtype leaves none.
+float shared_scale(std::string_view name, const std::vector<Cutout>& cutouts, Encoding encoding) {
   const auto left = [&](const Tensor& tensor) { return tensor.encoding() == encoding ? tensor.scale() : 1; };
   const Tensor& first = *cutouts[0].stored;
   for (const Cutout& cutout : cutouts) {
     const Tensor& other = *cutout.stored;
     if (&other == &first || left(other) == left(first)) continue;
-    if (may_apply) return 1;
     fail<UnsupportedError>(
         "weight {} cannot be joined as {}, since {} has the scale {} and {} has {}; set `as` to a "
         "dtype, or request the parts separately",
@@ -154,9 +158,8 @@ bool is_whole(const Cutout& cutout) {
 }
 
 // Returns the cutout as a tensor that a pass can convert to `encoding`. If it is stored so, its bytes stay as they are.
-Tensor tensor_of(const Cutout& cutout, Encoding encoding, bool applies_scale) {
-  const Tensor& own = *cutout.stored;
-  const Tensor stored = applies_scale ? Tensor(own.name(), decoded_view(own.data())) : own;
+Tensor tensor_of(const Cutout& cutout, Encoding encoding) {
+  const Tensor& stored = *cutout.stored;
   if (stored.data()->encoding() != encoding) {
     const Tensor slice = is_whole(cutout) ? stored : stored.slice(cutout.ranges);
     return can_hold_shape(encoding, slice.shape()) ? slice : slice.reshape({slice.size()});
@@ -191,18 +194,12 @@ std::optional<Scatter> scatter_for(const Box& box, const Shape& shape, Encoding 
   return on_blocks && (run % block == 0 || first + run == stride) ? std::optional(scatter) : std::nullopt;
 }
 
-std::vector<uint64_t> key_of(const Archive& archive, const Cutout& cutout, Encoding encoding, bool applies_scale) {
+std::vector<uint64_t> key_of(const Archive& archive, const Cutout& cutout, Encoding encoding) {
   std::vector<uint64_t> key = {static_cast<uint64_t>(cutout.stored - &*archive.tensors.begin())};
   for (const Range& range : cutout.ranges)
     key.insert(key.end(), {range.start, range.count, range.count == 1 ? 1 : static_cast<uint64_t>(range.step)});
-  key.insert(key.end(), {reinterpret_cast<uintptr_t>(&encoding.spec()), applies_scale ? 1U : 0U});
+  key.push_back(reinterpret_cast<uintptr_t>(&encoding.spec()));
   return key;
-}
-
-// The segment has no place yet.
-Segment segment_of(const Archive& archive, const Cutout& cutout, const WeightRecipe& recipe) {
-  const bool applies_scale = cutout.stored->scale() != 1 && recipe.scale == 1;
-  return {tensor_of(cutout, recipe.encoding, applies_scale), key_of(archive, cutout, recipe.encoding, applies_scale)};
 }
 
 void place_segment(std::string_view name, Segment& segment, const Box& box, const Shape& shape, Encoding encoding) {
@@ -214,6 +211,11 @@ void place_segment(std::string_view name, Segment& segment, const Box& box, cons
         quote(name), encoding.name(), quote(segment.tensor.name()), format_shape(box.shape), encoding.block_values());
   }
   check_conversion(segment.tensor, encoding);
+  if (needs_importance(encoding) && segment.tensor.encoding() != encoding) {
+    fail<UnsupportedError>(
+        "tensor {} cannot be loaded as {}, which needs an importance matrix; quantize the file first",
+        quote(segment.tensor.name()), encoding.name());
+  }
   segment.scatter = std::move(*scatter);
 }
 
@@ -268,13 +270,13 @@ WeightRecipe make_recipe(const Archive& archive, std::string_view name, const st
   }
   Assembly whole = joining ? join_parts(name, std::move(assemblies), *joining) : std::move(assemblies[0]);
   const Encoding encoding = request.as ? *request.as : shared_encoding(name, whole.cutouts);
-  const float scale = shared_scale(name, whole.cutouts, encoding, request.as && !encoding.is_quantized());
-  WeightRecipe recipe{request.shape.value_or(whole.shape), encoding, scale};
+  WeightRecipe recipe{request.shape.value_or(whole.shape), encoding, shared_scale(name, whole.cutouts, encoding)};
   const bool copies_dtype = !encoding.is_quantized() && whole.cutouts[0].stored->encoding() == encoding;
 
   // All parts are cut first, so that a cut inside a block is told as the cause, and not what follows from it.
   std::erase_if(whole.cutouts, [](const Cutout& cutout) { return element_count(cutout.place.shape) == 0; });
-  for (const Cutout& cutout : whole.cutouts) recipe.segments.push_back(segment_of(archive, cutout, recipe));
+  for (const Cutout& cutout : whole.cutouts)
+    recipe.segments.push_back({tensor_of(cutout, encoding), key_of(archive, cutout, encoding)});
   check_final_shape(name, recipe, whole.shape, copies_dtype);
   for (size_t i = 0; i < whole.cutouts.size(); ++i)
     place_segment(name, recipe.segments[i], whole.cutouts[i].place, whole.shape, encoding);

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "encodings/sbs.h"
 #include "io/read_ahead.h"
 #include "support.h"
 #include "tensor/geometry.h"
@@ -360,6 +361,14 @@ TEST(WeightCuts, ExplainWhatDoesNotFit) {
   EXPECT_EQ(loader.load().offset(nothing), 64U);
 }
 
+TEST(WeightRequests, RefuseAtOnceToQuantizeWithoutAnImportanceMatrix) {
+  const Encoding grid = Encoding::parse("iq2_xxs");
+  WeightLoader loader(archive_with(
+      {seeded_tensor("a", {256}, DType::kF32, 1), {"b", grid, {256}, memory_source(Bytes(grid.nbytes(256)))}}));
+  EXPECT_TRUE(contains(message_of<UnsupportedError>([&] { loader.require("a", {.as = grid}); }), "importance matrix"));
+  EXPECT_EQ(loader.require("b", {.as = grid}).encoding, grid);
+}
+
 TEST(WeightJoins, ConvertOnlyThePartsThatNeedIt) {
   const Archive archive =
       archive_with({{"a", q8_blocks(), {4, 64}, memory_source(Bytes(q8_blocks().nbytes(256), std::byte{3}))},
@@ -389,18 +398,17 @@ TEST(WeightJoins, KeepAScaleOnlyIfAllPartsHaveIt) {
   EXPECT_TRUE(contains(message_of<UnsupportedError>([&] { loader.concatenate("w", {{"a"}, {"c"}}); }), "the scale 3"));
 }
 
-TEST(WeightJoins, ApplyDifferentScalesForTheStoredDtypeToo) {
-  const Archive archive =
-      archive_with({seeded_tensor("a", {6}, DType::kF32, 1, 3), seeded_tensor("b", {6}, DType::kF32, 1)});
-  WeightLoader loader(archive);
-  const Weight alone = loader.require("a");
-  const Weight joined = loader.concatenate("w", {{"a"}, {"b"}}, 0, {.as = DType::kF32});
+TEST(WeightJoins, TellADtypeWithAScaleFromThePlainOne) {
+  const Tensor plain = seeded_tensor("plain", {6}, DType::kF32, 1);
+  const Storage storage{.extent = plain_extent(memory_source(stored_bytes(plain))), .scale = 2};
+  WeightLoader loader(archive_with({plain, {"scaled", strided_data({6}, kScaledF32, storage)}}));
+  const std::vector<WeightPart> parts = {{"plain"}, {"scaled"}};
+  EXPECT_TRUE(contains(message_of<UnsupportedError>([&] { loader.stack("w", parts); }), "is f32 with a scale"));
+  const Weight joined = loader.stack("w", parts, {.as = DType::kF32});
   const Weights weights = loader.load();
   const auto* values = static_cast<const float*>(weights.data(joined));
   EXPECT_EQ(joined.scale, 1);
-  for (int i = 0; i < 6; ++i) EXPECT_EQ(values[i], 3 * values[6 + i]);
-  EXPECT_EQ(loaded_bytes(weights, alone), stored_bytes(archive.at("b")));
-  EXPECT_THROW(loader.concatenate("w", {{"a"}, {"b"}}), UnsupportedError);
+  for (int i = 0; i < 6; ++i) EXPECT_EQ(values[6 + i], 2 * values[i]);
 }
 
 TEST(WeightJoins, KeepBlocksThatRunAcrossRows) {
@@ -562,6 +570,22 @@ TEST_F(MappedWeights, ShareOneMappingAndOutliveTheLoader) {
   }
   std::memset(weights.data(whole), 0, 64);
   EXPECT_TRUE(stored_bytes(open(path).at("1")) == stored_bytes(model.at("1")));
+}
+
+TEST_F(MappedWeights, EqualPlainSlicingAndConcatenation) {
+  int mapped = 0;
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    SCOPED_TRACE(seed);
+    const RandomWeight weight(seed);
+    const std::optional<Bytes> expected = weight.expected().bytes_as(weight.target);
+    if (!expected) continue;
+    WeightLoader loader(written(write_to_memory(archive_with(weight.tensors), {.to = "gguf"})));
+    const Weight asked = weight.ask(loader, nullptr);
+    const Weights weights = loader.load(*mapped_backend());
+    ASSERT_TRUE(loaded_bytes(weights, asked) == *expected);
+    mapped += weights.is_mapped(asked) ? 1 : 0;
+  }
+  EXPECT_GT(mapped, 2);
 }
 
 TEST_F(MappedWeights, AreAlignedForTheirTypeAndAsAsked) {
