@@ -15,10 +15,12 @@ namespace ferry::cli {
 namespace {
 
 std::atomic<int> pending_signal = 0;
+std::atomic<bool> are_interrupts_deferred = false;
 
-// Windows runs this on a thread of its own. Returning FALSE ends the process.
+// Windows runs this on a thread of its own. It ends the process itself, since Wine's default handler would give
+// the status 0.
 BOOL WINAPI on_console_event(DWORD event) {
-  if (pending_signal.exchange(SIGINT) != 0) return FALSE;
+  if (pending_signal.exchange(SIGINT) != 0 || !are_interrupts_deferred) die_by({SIGINT});
   // When the window is closed, the process ends as soon as this returns, or else after a few seconds.
   if (event != CTRL_C_EVENT && event != CTRL_BREAK_EVENT) ::Sleep(INFINITE);
   return TRUE;
@@ -67,10 +69,12 @@ std::vector<std::string> program_arguments(int /*argc*/, const char* const* /*ar
   return arguments;
 }
 
-// A drive with no disk in it then gives an error, and not a dialog box.
-void prepare_process() { ::SetErrorMode(SEM_FAILCRITICALERRORS); }
+void prepare_process() {
+  ::SetErrorMode(SEM_FAILCRITICALERRORS);  // A drive with no disk in it then gives an error, and not a dialog box.
+  ::SetConsoleCtrlHandler(on_console_event, TRUE);
+}
 
-void defer_interrupts() { [[maybe_unused]] static const BOOL is_set = ::SetConsoleCtrlHandler(on_console_event, TRUE); }
+void defer_interrupts() { are_interrupts_deferred = true; }
 
 void throw_if_interrupted() {
   if (pending_signal != 0) throw Interrupted{pending_signal};

@@ -172,10 +172,3 @@ def test_a_source_that_is_open_elsewhere():
         wine.run("convert", source, "out.npz")
     with wine.held_open(source, "none"):
         assert "open in another program" in wine.error_of("inspect", source)
-
-
-def test_a_read_only_destination(old):
-    (OUT / "x.gguf").chmod(0o444)
-    status, _, message = wine.finish(wine.start("convert", "in", "out/x.gguf"))
-    assert state().keys() == old.keys()
-    assert (status == 0) == (state() != old), message

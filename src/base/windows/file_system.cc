@@ -33,13 +33,13 @@ bool is_link(HANDLE file) {
          (tag.FileAttributes & FILE_ATTRIBUTE_REPARSE_POINT) != 0 && IsReparseTagNameSurrogate(tag.ReparseTag);
 }
 
-// Whether any program has the file open, or has mapped it.
-bool is_open_anywhere(const std::string& path) {
+// Whether the file's permissions would let it be replaced. If so, a refusal means that a program has it open or mapped.
+bool may_be_replaced(const std::string& path) {
   const std::wstring native = native_path(path);
   const HANDLE file = ::CreateFileW(native.c_str(), GENERIC_WRITE | DELETE, 0, nullptr, OPEN_EXISTING, 0, nullptr);
   if (file == INVALID_HANDLE_VALUE) return ::GetLastError() == ERROR_SHARING_VIOLATION;
   ::CloseHandle(file);
-  return false;
+  return true;
 }
 
 // Virus scanners and the search indexer open each new file for a while, so a refusal is believed only after `seconds`.
@@ -198,7 +198,7 @@ std::error_code try_rename(const std::string& from, const std::string& to) {
     return file ? rename_open(file.get(), to, true) : refusal;
   });
   if (error != ERROR_SUCCESS && replaces_folder) make_folder(to);
-  return error_of(error == ERROR_ACCESS_DENIED && is_open_anywhere(to) ? ERROR_SHARING_VIOLATION : error);
+  return error_of(error == ERROR_ACCESS_DENIED && may_be_replaced(to) ? ERROR_SHARING_VIOLATION : error);
 }
 
 std::error_code try_remove(const std::string& path) {

@@ -70,7 +70,8 @@ std::string from_wide(std::wstring_view text) {
 }
 
 std::wstring native_path(const std::string& path) {
-  const std::wstring given = to_wide(path);
+  std::wstring given = to_wide(path);
+  std::ranges::replace(given, L'/', L'\\');  // Wine would take a leading slash for the root of Linux.
   std::wstring full =
       read_text([&](wchar_t* text, DWORD size) { return ::GetFullPathNameW(given.c_str(), size, text, nullptr); });
   if (full.empty() || full.starts_with(LR"(\\?\)") || full.starts_with(LR"(\\.\)")) return full;
