@@ -4,6 +4,7 @@ import itertools
 import shutil
 import signal
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -137,6 +138,8 @@ def test_ctrl_c(output, old, web):
     web.answer = answer
     process = wine.start("convert", f"{web.url}/in.safetensors", *f"out/{output}".split())
     assert under_way.wait(60)
+    while state().keys() == old.keys() and process.poll() is None:
+        time.sleep(0.01)
     process.send_signal(signal.SIGINT)
     status, _, message = wine.finish(process)
     assert (status, message) == (0xC000013A & 0xFF, "")  # This is STATUS_CONTROL_C_EXIT, as Wine passes it on.

@@ -19,8 +19,6 @@ from judges.samples import SOURCES
 
 WINDOWS_OWN = {f"{name}.dll" for name in ("advapi32", "bcrypt", "crypt32", "secur32", "shell32", "ws2_32")}
 WINDOWS_OWN |= {"kernel32.dll", "msvcrt.dll"}
-    f"{name}.dll" for name in ("advapi32", "bcrypt", "crypt32", "kernel32", "msvcrt", "secur32", "shell32", "ws2_32")
-}
 NAME = "größe 模型 😀"
 
 
