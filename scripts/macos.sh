@@ -73,11 +73,12 @@ need_macos() {
 # Python or the C++ runtime.
 check_macos_symbols() {
   local program missing status=0
+  # In a mangled name, the namespace follows the marks for tables and qualifiers. "St" and "Sa" stand for std.
+  local namespaces='_Z(T[VTIS]|Th[n0-9]+_|Tv[n0-9_]+_)?N?K?(St|Sa|10__cxxabiv1|3fmt|3hwy|4pugi|7testing)'
+  local runtime='_Z(nw|na|dl|da|TI[a-z]$)|__(cxa|gxx|dynamic_cast)|iconv|_?Py|main$'
   for program in "$@"; do
     missing=$(llvm-nm -m --undefined-only "$program" | sed -n 's/.* _\([^ ]*\) (dynamically looked up)$/\1/p' |
-      grep -vxFf "$TENSORFERRY_MACOS/libraries/symbols.txt" | llvm-cxxfilt |
-      grep -vE '^([a-z -]+ (for|to) |[a-z_:<> ]+ )?(std|__cxxabiv1|fmt|hwy|pugi|testing)::' |
-      grep -vE '^(operator (new|delete)|typeinfo for [a-z ]+$|__(cxa|gxx|dynamic_cast)|iconv|_?Py|main$)') || true
+      grep -vxFf "$TENSORFERRY_MACOS/libraries/symbols.txt" | grep -vE "^($namespaces|$runtime)" | llvm-cxxfilt) || true
     [ -z "$missing" ] || { printf '%s lacks:\n%s\n' "$program" "$missing" >&2 && status=1; }
   done
   return "$status"

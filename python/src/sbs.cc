@@ -20,7 +20,7 @@ class SbsWriter {
  public:
   template <class Target>
   SbsWriter(const Target& target, unsigned threads)
-      : writer_(target, {threads, Callbacks::warn, callbacks_.progress()}) {}
+      : callbacks_(nb::none()), writer_(target, {threads, Callbacks::warn, callbacks_.progress()}) {}
 
   template <class Work>
   void run(Work work) {
