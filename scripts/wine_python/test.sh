@@ -21,7 +21,7 @@ test_windows_python() {
     --toolchain "$PWD/cmake/mingw.cmake" -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)" \
     -DPython_EXECUTABLE="$python" -DWINDOWS_PYTHON="$windows_python" -DTENSORFERRY_BUILD="$PWD/build/windows" >/dev/null
   ninja -C build/windows-extension -j "$(getconf _NPROCESSORS_ONLN)"
-  # These tests need /proc, GNU time, fork or kill.
+  # These tests need /proc, GNU time, fork or kill. tests.txt also leaves out long double, which is f64 on Windows.
   local for_posix="a_view_never_changes or handles_survive or ctrl_c or needs_only_the_size or forked or leaks or it_streams"
   # NumPy needs Microsoft's own C runtime, which comes with that Python. The tests write text without naming its encoding.
   WINEDLLOVERRIDES="$WINEDLLOVERRIDES;ucrtbase=n,b" TENSORFERRY_PROGRAM=$(winepath -w build/windows/tensorferry.exe) \
