@@ -42,7 +42,8 @@ def packages(tmp_path_factory):
 
 
 def test_the_debian_packages_hold_the_program_and_the_library(packages):
-    for name, needs in {"tensorferry": "libisal2", "libtensorferry-dev": "libisal-dev"}.items():
+    depends = {"tensorferry": "libisal2", "libtensorferry0": "libisal2", "libtensorferry-dev": "libtensorferry0 (="}
+    for name, needs in depends.items():
         (package,) = packages.glob(f"{name}_*.deb")
         assert needs in subprocess.check_output(["dpkg-deb", "--field", package, "Depends"], text=True)
         subprocess.check_call(["dpkg-deb", "--extract", package, "root"])
