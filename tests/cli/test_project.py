@@ -11,7 +11,6 @@ from judges.programs import BUILD, ROOT, check_installation
 # formats/ that no line names, and a format's own subfolders count as a part of it.
 LAYERS = [
     ["base"],
-    ["base/*"],
     ["io", "kernels", "codecs"],
     ["encodings", "remote"],
     ["feedback"],
@@ -31,11 +30,12 @@ LAYERS = [
     ["small"],
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
+PLATFORMS = ("posix", "linux", "macos", "windows")  # A subfolder for one system counts as a part of its parent.
 
 
 def unit_of(path):
     """Returns the folder that a path under src/ belongs to in LAYERS, such as "io" or "formats/tiff"."""
-    return "/".join(Path(path).parent.parts[:2])
+    return "/".join(part for part in Path(path).parent.parts[:2] if part not in PLATFORMS)
 
 
 def line_of(unit):
@@ -65,7 +65,7 @@ def test_only_the_system_layer_knows_the_system():
     headers = re.compile(r"(sys/.*|unistd|fcntl|dlfcn|poll|pthread|windows|winsock2|io)\.h|filesystem|fstream")
     for folder in ("src", "cli", "c", "python/src"):
         for path, name in includes(folder):
-            if path.parent.name in ("posix", "linux", "macos", "windows"):
+            if path.parent.name in PLATFORMS:
                 continue
             assert not macros.search(path.read_text()), path
             # That file uses std::filesystem only on the text of a path.
