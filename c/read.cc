@@ -57,9 +57,10 @@ void read_into(const Tensor& tensor, Encoding as, std::span<std::byte> buffer, s
   loader.load(backend, options);
 }
 
-// The tensor's own name for its encoding is not parsed: "fp8" is a checkpoint's scheme, but also spells a dtype.
+// Two kinds of encoding are spelled as a dtype is. A checkpoint's scheme "fp8" is not parsed, so that asking for its
+// stored bytes is refused. The "f32" or "bf16" of a tensor with a scale is parsed, so that the scale is applied.
 Encoding encoding_to_read(const Tensor& tensor, const char* name) {
-  if (name == nullptr || name == tensor.encoding().name()) return tensor.encoding();
+  if (name == nullptr || (name == tensor.encoding().name() && tensor.scale() == 1)) return tensor.encoding();
   const Encoding as = encoding_from(name, "encoding");
   if (as.is_quantized() && as != tensor.encoding()) {
     refuse("encoding", fmt::format("is {}, but the tensor is stored as {}; read it as a dtype, and use ferry_quantize",

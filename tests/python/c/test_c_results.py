@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.numpy import load, load_file, save_file
 
-from judges import checkpoints
+from judges import checkpoints, sbs_files
 from judges.arrays import NUMPY_DTYPES, assert_identical, gaussian, random_bits
 from judges.c_api import CALLBACKS, CONSTANTS, ApiError, call, find, new, read, settings, shape_of, take
 from judges.gguf_files import BLOCKS, finish, handmade, read_keys, read_tensors
@@ -201,6 +201,24 @@ def test_a_quantized_checkpoint_is_read_only_as_a_dtype_and_has_its_config():
     assert take(*call("archive_read_attachment", archive, name)) == Path("model/config.json").read_bytes()
     parts = call("open", "model", new("open_options", flags=CONSTANTS["OPEN_PARTS"]))
     assert call("archive_tensor_count", parts) == len(layer.parts)
+
+
+@pytest.mark.parametrize("encoding", ["f32", "bf16"])
+@pytest.mark.parametrize("flags", [0, CONSTANTS["READ_NO_VERIFY"]])
+def test_a_read_as_a_dtype_applies_the_scale_even_if_that_dtype_is_stored(encoding, flags):
+    def encoded(values):
+        return values.view("u4") if encoding == "f32" else (values.view("u4") >> 16).astype("u2")
+
+    values, options = np.arange(8, dtype="f4").reshape(2, 4), new("read_options", flags=flags)
+    stored, scaled = encoded(values), encoded(values / 2)
+    toc = sbs_files.toc({"w": sbs_files.Entry(encoding, values.shape, 0.5)})
+    Path("scaled.sbs").write_bytes(sbs_files.container({"w": stored.tobytes(), "toc": toc}))
+    tensor = find(call("open", "scaled.sbs", None), "w")
+    assert np.array_equal(read(tensor, stored.dtype, None, options), stored)
+    assert np.array_equal(read(tensor, stored.dtype, encoding, options), scaled)
+    row = np.empty_like(stored[1])
+    call("tensor_read_box", tensor, np.array([1, 1, 1], "i8"), 1, encoding, row, row.nbytes, options)
+    assert np.array_equal(row, scaled[1])
 
 
 def test_skipped_items_are_listed_and_make_a_conversion_inexact():
