@@ -6,7 +6,7 @@ set(config_file ${PROJECT_BINARY_DIR}/package/tensorferryConfig.cmake)
 configure_file(cmake/tensorferryConfig.cmake.in ${config_file} @ONLY)
 
 # The file finds its prefix from its own place, so the prefix can be chosen, or moved, after configuring.
-function(write_pkg_config_file path)
+function(install_pkg_config_file)
   if(IS_ABSOLUTE ${CMAKE_INSTALL_LIBDIR})
     set(pc_prefix ${CMAKE_INSTALL_PREFIX})
   else()
@@ -17,11 +17,24 @@ function(write_pkg_config_file path)
   set(pc_includedir "\${prefix}")
   cmake_path(APPEND pc_libdir ${CMAKE_INSTALL_LIBDIR})
   cmake_path(APPEND pc_includedir ${CMAKE_INSTALL_INCLUDEDIR})
-  # A program then finds the library under any prefix. The system's own prefix needs no help.
-  if(NOT WIN32 AND NOT CMAKE_INSTALL_PREFIX STREQUAL /usr)
+  set(folder ${PROJECT_BINARY_DIR}/pkgconfig)
+  configure_file(${PROJECT_SOURCE_DIR}/c/tensorferry.pc.in ${folder}/system/tensorferry.pc @ONLY)
+  if(NOT WIN32)
     set(pc_rpath " -Wl,-rpath,\${libdir}")
   endif()
-  configure_file(${PROJECT_SOURCE_DIR}/c/tensorferry.pc.in ${path} @ONLY)
+  configure_file(${PROJECT_SOURCE_DIR}/c/tensorferry.pc.in ${folder}/elsewhere/tensorferry.pc @ONLY)
+
+  # A program needs a run path under any prefix but the system's own. `cmake --install` may still change the prefix.
+  string(CONFIGURE [[
+    set(pc_file "@folder@/elsewhere/tensorferry.pc")
+    if(CMAKE_INSTALL_PREFIX STREQUAL "/usr")
+      set(pc_file "@folder@/system/tensorferry.pc")
+    endif()
+    set(pc_folder "${CMAKE_INSTALL_PREFIX}/")
+    cmake_path(APPEND pc_folder "@CMAKE_INSTALL_LIBDIR@" pkgconfig)
+    file(INSTALL "${pc_file}" DESTINATION "${pc_folder}")
+  ]] script @ONLY)
+  install(CODE "${script}" COMPONENT library)
 endfunction()
 
 if(TARGET tensorferry_cli)
@@ -44,8 +57,7 @@ if(TARGET tensorferry_c)
     LIBRARY COMPONENT runtime NAMELINK_COMPONENT library
     RUNTIME COMPONENT runtime
     ARCHIVE COMPONENT library)
-  write_pkg_config_file(${PROJECT_BINARY_DIR}/tensorferry.pc)
-  install(FILES ${PROJECT_BINARY_DIR}/tensorferry.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT library)
+  install_pkg_config_file()
 endif()
 install(DIRECTORY include/tensorferry TYPE INCLUDE COMPONENT library PATTERN detail EXCLUDE)
 install(EXPORT tensorferryTargets NAMESPACE tensorferry:: DESTINATION ${package_dir} COMPONENT library)

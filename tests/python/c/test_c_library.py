@@ -90,6 +90,14 @@ def test_the_c_example_builds_from_pkg_config_alone_and_is_clean_under_asan(pref
         assert (result.returncode, result.stderr.partition(":")[0]) == (1, f"FERRY_ERROR_{status}")
 
 
+@pytest.mark.parametrize(("chosen", "has_run_path"), [("/usr", False), ("/usr/local", True), ("/", True)])
+def test_the_prefix_that_is_chosen_when_installing_decides_the_run_path(chosen, has_run_path):
+    output_of(f"cmake --install {BUILD} --component library --prefix {chosen}", DESTDIR=Path("root").resolve())
+    (folder,) = Path(f"root{chosen}").glob("lib*/**/pkgconfig")
+    assert ("-rpath" in output_of("pkg-config --libs tensorferry", PKG_CONFIG_PATH=folder)) == has_run_path
+    shutil.rmtree("root")  # The static library is large.
+
+
 def test_the_recipes_of_the_docs_run(prefix):
     recipes = "".join(re.findall("^```c\n(.*?)^```", (ROOT / "docs/c.md").read_text(), re.MULTILINE | re.DOTALL))
     includes = "".join(re.findall("#include.*\n", recipes))
