@@ -18,9 +18,13 @@ constexpr uint64_t kLargestBlock = PTRDIFF_MAX;
 
 size_t size_of_struct(const void* theirs) { return static_cast<size_t>(*static_cast<const uint64_t*>(theirs)); }
 
+bool is_possible_size(size_t size, size_t alignment) {
+  return size >= kSizeMember && size <= kLargestStruct && size % alignment == 0;
+}
+
 size_t checked_size_of_struct(const void* theirs, size_t alignment, std::string_view argument) {
   const size_t size = size_of_struct(not_null(theirs, argument));
-  if (size < kSizeMember || size > kLargestStruct || size % alignment != 0)
+  if (!is_possible_size(size, alignment))
     refuse(argument, fmt::format("has a struct_size of {}; set it to the struct's sizeof", size));
   return size;
 }
@@ -73,8 +77,8 @@ Block copy_to_block(std::string_view text) {
   return block;
 }
 
-bool holds_member(const void* theirs, size_t end) noexcept {
-  return size_of_struct(theirs) >= end && size_of_struct(theirs) <= kLargestStruct;
+bool holds_member(const void* theirs, size_t alignment, size_t end) noexcept {
+  return is_possible_size(size_of_struct(theirs), alignment) && size_of_struct(theirs) >= end;
 }
 
 void copy_struct_in(const void* theirs, std::span<std::byte> ours, size_t alignment, std::string_view argument) {

@@ -88,7 +88,7 @@ Block new_block(uint64_t size);
 Block copy_to_block(std::string_view text);
 
 // Whether the caller's struct has a possible size, which covers the member that ends at the offset `end`.
-bool holds_member(const void* theirs, size_t end) noexcept;
+bool holds_member(const void* theirs, size_t alignment, size_t end) noexcept;
 
 // These take the caller's struct, which starts with its size, and our own version of it.
 void copy_struct_in(const void* theirs, std::span<std::byte> ours, size_t alignment, std::string_view argument);

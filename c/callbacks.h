@@ -33,7 +33,7 @@ class Loan {
 // Returns the loan that a struct with the members `release` and `user_data` makes, even if the struct is refused later.
 template <class Struct>
 Loan loan_of(const Struct* theirs) noexcept {
-  if (theirs == nullptr || !holds_member(theirs, offsetof(Struct, release) + sizeof(ferry_release)))
+  if (theirs == nullptr || !holds_member(theirs, alignof(Struct), offsetof(Struct, release) + sizeof(ferry_release)))
     return {nullptr, nullptr};
   return {theirs->release, theirs->user_data};
 }

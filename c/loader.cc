@@ -1,6 +1,9 @@
 // Requests weights, loads them, and says where they are.
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <deque>
+
 #include "backend.h"
 #include "callbacks.h"
 #include "encodings.h"
@@ -10,7 +13,8 @@ namespace ferry::c {
 
 // What a loader and its weights both need.
 struct Requests {
-  std::vector<Weight> weights;
+  // A deque keeps the names that the caller has been lent in place while more weights are requested.
+  std::deque<Weight> weights;
   std::set<std::shared_ptr<Backend>> backends;
 };
 
@@ -66,12 +70,19 @@ std::vector<WeightPart> parts_from(const ferry_weight_part* theirs, uint64_t cou
   std::vector<WeightPart> parts;
   for (const auto* next = reinterpret_cast<const std::byte*>(theirs); parts.size() < count;) {
     const ferry_weight_part given = struct_from(reinterpret_cast<const ferry_weight_part*>(next), "parts[i]");
+    if (given.struct_size != theirs->struct_size) refuse("parts", "has structs of different sizes");
     const int64_t length = given.name_length != 0 ? given.name_length : int64_t{FERRY_NUL_TERMINATED};
     parts.push_back({std::string(text_of(given.name, length, "parts[i].name")),
                      ranges_from(given.slice, given.slice_rank, "parts[i].slice"), shard_from(given.shard)});
     next += given.struct_size;
   }
   return parts;
+}
+
+// Whether the archive has none of the parts. A weight that has only some of them is an error even if it is optional.
+bool is_absent(const WeightLoader& loader, const std::vector<WeightPart>& parts) {
+  const auto is_present = [&](const WeightPart& part) { return loader.archive().tensors.find(part.name) != nullptr; };
+  return !parts.empty() && std::ranges::none_of(parts, is_present);
 }
 
 // Runs a function of the API that makes a request. `add` returns the weight, or nothing if it is absent and may be.
@@ -137,18 +148,22 @@ ferry_status ferry_loader_request(ferry_loader* loader, const char* name, int64_
 ferry_status ferry_loader_concatenate(ferry_loader* loader, const char* name, int64_t name_length,
                                       const ferry_weight_part* parts, uint64_t part_count, uint64_t axis,
                                       const ferry_weight_options* options, ferry_weight* weight, ferry_error** error) {
-  return request_weight(loader, options, weight, error, [&](const ferry::WeightRequest& request, bool /*is_optional*/) {
-    return loader->loader.concatenate(std::string(text_of(name, name_length, "name")), parts_from(parts, part_count),
-                                      axis, request);
+  return request_weight(loader, options, weight, error, [&](const ferry::WeightRequest& request, bool is_optional) {
+    const std::string own(text_of(name, name_length, "name"));
+    const std::vector<ferry::WeightPart> joined = parts_from(parts, part_count);
+    if (is_optional && is_absent(loader->loader, joined)) return std::optional<ferry::Weight>();
+    return std::optional(loader->loader.concatenate(own, joined, axis, request));
   });
 }
 
 ferry_status ferry_loader_stack(ferry_loader* loader, const char* name, int64_t name_length,
                                 const ferry_weight_part* parts, uint64_t part_count,
                                 const ferry_weight_options* options, ferry_weight* weight, ferry_error** error) {
-  return request_weight(loader, options, weight, error, [&](const ferry::WeightRequest& request, bool /*is_optional*/) {
-    return loader->loader.stack(std::string(text_of(name, name_length, "name")), parts_from(parts, part_count),
-                                request);
+  return request_weight(loader, options, weight, error, [&](const ferry::WeightRequest& request, bool is_optional) {
+    const std::string own(text_of(name, name_length, "name"));
+    const std::vector<ferry::WeightPart> stacked = parts_from(parts, part_count);
+    if (is_optional && is_absent(loader->loader, stacked)) return std::optional<ferry::Weight>();
+    return std::optional(loader->loader.stack(own, stacked, request));
   });
 }
 

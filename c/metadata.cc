@@ -1,7 +1,9 @@
 // Reads, makes and sets metadata values.
 #include <fmt/core.h>
 #include <tensorferry/error.h>
+#include <tensorferry/open.h>
 
+#include <algorithm>
 #include <cstring>
 #include <tuple>
 
@@ -98,6 +100,14 @@ const T& item_of_array(const Value& value, uint64_t index, std::string_view what
   const auto* items = value.get_if<std::vector<T>>();
   if (items == nullptr) throw FormatError(fmt::format("a value of type {} holds no {}", value.type_name(), what));
   return item_at(*items, index);
+}
+
+// Whether an array, counted with the arrays inside it, is more than `depth` deep.
+bool is_deeper_than(const Value& array, uint64_t depth) {
+  if (depth == 0) return true;
+  const auto* inner = array.get_if<std::vector<Value>>();
+  return inner != nullptr &&
+         std::ranges::any_of(*inner, [&](const Value& item) { return is_deeper_than(item, depth - 1); });
 }
 
 template <class Make>
@@ -243,6 +253,10 @@ ferry_status ferry_value_from_arrays(const ferry_value* const* arrays, uint64_t 
       if (value_info(checked(array, "arrays[i]")).is_array == 0) refuse("arrays[i]", "is not an array");
       items.push_back(array->value);
     }
-    return ferry::Value(std::move(items));
+    // Writing and freeing a value take room on the stack for each level.
+    ferry::Value nested(std::move(items));
+    if (const uint64_t most = ferry::Limits().max_nesting; is_deeper_than(nested, most))
+      refuse("arrays", fmt::format("would be nested more than {} deep", most));
+    return nested;
   });
 }

@@ -33,6 +33,8 @@
 /// Callbacks must return: no longjmp, panic or pthread_exit may leave them. A C++ exception from one ends the call with
 /// FERRY_ERROR_CALLBACK, or is dropped if the callback frees something. A pointer that a callback receives is valid
 /// only until it returns. A callback may call the library, but must not use or free what the running call works on.
+///
+/// Once it has opened a URL, the library may have a thread of its own, so a program must not unload it.
 #ifndef TENSORFERRY_C_H
 #define TENSORFERRY_C_H
 
@@ -270,7 +272,8 @@ typedef struct ferry_tensor_info {
   int64_t file_offset;
   /// The value of ggml's `enum ggml_type`, or -1 if ggml has no such type.
   int32_t ggml_type;
-  /// The factor by which the caller must multiply values that it reads as stored. It is 1 except in SBS files.
+  /// The factor by which the caller must multiply values that it reads as stored. It is 1 except in SBS files. A read
+  /// that names a dtype applies it, even if that is the name in `encoding`.
   float scale;
 } ferry_tensor_info;
 
@@ -357,7 +360,7 @@ typedef struct ferry_value_info {
 
 FERRY_API ferry_status ferry_value_get_info(const ferry_value* value, ferry_value_info* info, ferry_error** error);
 
-/// These two take constant time, and copy nothing. An item of another type gives FERRY_ERROR_FORMAT. `length` may be
+/// These two copy nothing but an array of bools. An item of another type gives FERRY_ERROR_FORMAT. `length` may be
 /// null.
 FERRY_API ferry_status ferry_value_string_at(const ferry_value* value, uint64_t index, const char** text,
                                              int64_t* length, ferry_error** error);
@@ -512,7 +515,7 @@ typedef struct ferry_shard {
 } ferry_shard;
 
 enum {
-  /// For `ferry_loader_request`: if there is no such tensor, the call succeeds and gives the weight 0.
+  /// If there is no such tensor, or not one of the parts to join, the call succeeds and gives the weight 0.
   FERRY_WEIGHT_OPTIONAL = 1
 };
 
@@ -549,7 +552,7 @@ FERRY_API ferry_status ferry_loader_request(ferry_loader* loader, const char* na
 typedef struct ferry_weight_part {
   uint64_t struct_size;
   const char* name;
-  /// By default, the name ends at its first NUL.
+  /// If this is 0, the name ends at its first NUL. So an empty name needs a terminator.
   int64_t name_length;
   const ferry_range* slice;
   uint64_t slice_rank;
@@ -586,6 +589,7 @@ typedef struct ferry_weight_info {
   void* data;
 } ferry_weight_info;
 
+/// The pointers in the info stay valid until the loader is freed, whatever is requested later.
 FERRY_API ferry_status ferry_loader_get_info(const ferry_loader* loader, ferry_weight weight, ferry_weight_info* info,
                                              ferry_error** error);
 
@@ -661,7 +665,8 @@ FERRY_API ferry_status ferry_tensor_to_legacy_dlpack(const ferry_tensor* tensor,
                                                      struct DLManagedTensor** managed, ferry_error** error);
 
 /// Makes a tensor that reads the memory of `managed`, on the CPU or a CUDA device and with any strides, without a copy.
-/// The call takes ownership of `managed`, even if it fails.
+/// The call takes ownership of `managed`, even if it fails. The memory must stay unchanged until its deleter runs. CUDA
+/// memory is read on the legacy default stream.
 FERRY_API ferry_status ferry_tensor_from_dlpack(const char* name, int64_t name_length,
                                                 struct DLManagedTensorVersioned* managed, ferry_tensor** tensor,
                                                 ferry_error** error);
@@ -700,7 +705,7 @@ FERRY_API ferry_status ferry_value_from_numbers(ferry_type item_type, const void
 /// Makes an array of strings. If `lengths` is null, each string ends at its first NUL.
 FERRY_API ferry_status ferry_value_from_strings(const char* const* texts, const int64_t* lengths, uint64_t count,
                                                 ferry_value** value, ferry_error** error);
-/// Makes an array of arrays.
+/// Makes an array of arrays, at most 256 deep.
 FERRY_API ferry_status ferry_value_from_arrays(const ferry_value* const* arrays, uint64_t count, ferry_value** value,
                                                ferry_error** error);
 
@@ -746,7 +751,7 @@ FERRY_API ferry_status ferry_convert(const char* source, const char* destination
 FERRY_API ferry_status ferry_archive_write(const ferry_archive* archive, const char* destination,
                                            const ferry_convert_options* options, char** report, ferry_error** error);
 
-/// Writes one file to new memory. The setting "to" names its format, as in "to=gguf".
+/// Writes one file to new memory. The setting "to" names its format, as in "to=gguf". A dry run gives null and 0.
 FERRY_API ferry_status ferry_archive_write_memory(const ferry_archive* archive, const ferry_convert_options* options,
                                                   void** bytes, uint64_t* size, char** report, ferry_error** error);
 

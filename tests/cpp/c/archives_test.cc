@@ -1,4 +1,5 @@
 // Listing, metadata, reading, quantizing, DLPack and converting through the C API.
+#include <cstdio>
 #include <cstring>
 #include <thread>
 
@@ -96,6 +97,24 @@ TEST(CMetadata, ValuesAreMadeFromNumbersAndArrays) {
   EXPECT_EQ(ferry_value_from_numbers(FERRY_TYPE_U8, truths, 0, 0, scalar.out(), nullptr), FERRY_ERROR_ARGUMENT);
   EXPECT_EQ(ferry_value_from_numbers(FERRY_TYPE_F64, truths, UINT64_MAX, 1, scalar.out(), nullptr),
             FERRY_ERROR_ARGUMENT);
+}
+
+TEST(CMetadata, ArraysAreNestedOnlyAsDeepAsAFileMayHaveThem) {
+  std::vector<CValue> levels(1);
+  ASSERT_OK(ferry_value_parse("u8[]", "[1]", -1, levels.back().out(), nullptr));
+  while (levels.size() <= 256) {
+    const ferry_value* inner = levels.back();
+    const ferry_status status = ferry_value_from_arrays(&inner, 1, levels.emplace_back().out(), nullptr);
+    ASSERT_EQ(status, levels.size() <= 256 ? FERRY_OK : FERRY_ERROR_ARGUMENT);
+  }
+  CArchive archive;
+  ASSERT_OK(ferry_archive_new(archive.out(), nullptr));
+  ASSERT_OK(ferry_archive_set_value(archive, "deep", -1, levels[255], nullptr));
+  const std::string path = testing::TempDir() + "tensorferry_deep.gguf";
+  ASSERT_OK(ferry_archive_write(archive, path.c_str(), nullptr, nullptr, nullptr));
+  EXPECT_OK(ferry_open(path.c_str(), nullptr, archive.out(), nullptr));
+  archive.reset();
+  std::remove(path.c_str());
 }
 
 TEST(CReading, ABufferHasTheExactSizeAndAnyAlignment) {

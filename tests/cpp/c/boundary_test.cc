@@ -131,6 +131,11 @@ TEST(CLoans, ARefusedCallEndsItsLoanOnce) {
   };
   for (const ferry_status status : statuses) EXPECT_EQ(status, FERRY_ERROR_ARGUMENT);
   EXPECT_EQ(releases, std::ssize(statuses));
+
+  // A struct whose size was never set may hold anything, so none of its callbacks runs.
+  ++reader.struct_size;
+  EXPECT_EQ(ferry_open_reader(&reader, nullptr, archive.out(), nullptr), FERRY_ERROR_ARGUMENT);
+  EXPECT_EQ(releases, std::ssize(statuses));
 }
 
 // A file of one large tensor, whose reads can be made to fail.

@@ -165,6 +165,39 @@ TEST(CLoader, PartsOfANewerCallerAreShardedAndJoined) {
   EXPECT_EQ(ferry_loader_request(loader, "a", -1, &options, &joined, nullptr), FERRY_ERROR_ARGUMENT);
 }
 
+TEST(CLoader, AnOptionalJoinedWeightHasAllOfItsPartsOrNone) {
+  const CLoader loader = small_loader();
+  auto options = sized<ferry_weight_options>();
+  options.flags = FERRY_WEIGHT_OPTIONAL;
+  ferry_weight_part parts[] = {sized<ferry_weight_part>(), sized<ferry_weight_part>()};
+  const auto expect = [&](const char* first, const char* second, ferry_status status, bool is_present) {
+    parts[0].name = first;
+    parts[1].name = second;
+    ferry_weight weight = 0;
+    EXPECT_EQ(ferry_loader_concatenate(loader, "w", -1, parts, 2, 0, &options, &weight, nullptr), status);
+    EXPECT_EQ(weight != 0, is_present);
+    EXPECT_EQ(ferry_loader_stack(loader, "w", -1, parts, 2, &options, &weight, nullptr), status);
+    EXPECT_EQ(weight != 0, is_present);
+  };
+  expect("a", "b", FERRY_OK, true);
+  expect("x", "y", FERRY_OK, false);
+  expect("x", "b", FERRY_ERROR_NOT_FOUND, false);
+  options.flags = 0;
+  expect("x", "y", FERRY_ERROR_NOT_FOUND, false);
+  parts[1].struct_size -= sizeof(uint64_t);
+  expect("a", "b", FERRY_ERROR_ARGUMENT, false);
+}
+
+TEST(CLoader, AnInfoStaysValidWhileMoreIsRequested) {
+  const CLoader loader = small_loader();
+  auto before = sized<ferry_weight_info>();
+  auto after = before;
+  ASSERT_OK(ferry_loader_get_info(loader, request(loader, "a"), &before, nullptr));
+  for (int i = 0; i < 100; ++i) request(loader, "b");
+  ASSERT_OK(ferry_loader_get_info(loader, 1, &after, nullptr));
+  EXPECT_TRUE(before.name == after.name && before.shape == after.shape);
+}
+
 TEST(CLoader, AnEncodingThatNeedsAnImportanceIsRefused) {
   const std::vector<float> values(256);
   const uint64_t shape[] = {1, 256};
