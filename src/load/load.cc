@@ -43,11 +43,7 @@ std::vector<std::pair<std::string, Array>> load(const Archive& archive, std::opt
 void refuse_partial_load(const Archive& archive, const std::vector<std::string>& include,
                          const std::vector<std::string>& exclude, bool allow_inexact,
                          const WarningHandler& on_warning) {
-  if (lora::has_own_adapter(archive)) {
-    inexact(Leniency{.allow_inexact = allow_inexact, .on_warning = on_warning},
-            "the model's folder has an adapter, which changes these weights; merge it with `convert`, or name the "
-            "weights' file to load them as they are");
-  }
+  lora::refuse_own_adapter(archive, {.allow_inexact = allow_inexact, .on_warning = on_warning});
   if (!allow_inexact && !details_of(archive).skips_no_tensors) refuse_skipped(archive, include, exclude);
 }
 

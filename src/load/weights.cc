@@ -11,6 +11,7 @@
 #include "engine/fill.h"
 #include "load/weights_fill.h"
 #include "load/weights_recipe.h"
+#include "models/lora/files.h"
 
 namespace ferry {
 namespace {
@@ -151,6 +152,7 @@ Weight WeightLoader::stack(std::string name, const std::vector<WeightPart>& part
 }
 
 Weights WeightLoader::load(Backend& backend, const ReadOptions& options) const {
+  lora::refuse_own_adapter(archive_, Leniency::of(options));
   std::vector<WantedWeight> wanted;
   std::vector<size_t> wanted_by_slot;
   std::map<std::pair<std::string, const Backend*>, size_t> index_of;

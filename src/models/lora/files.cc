@@ -20,4 +20,11 @@ bool has_own_adapter(const Archive& source) {
           std::ranges::any_of(source.unread_files, is_weights));
 }
 
+void refuse_own_adapter(const Archive& source, const Leniency& leniency) {
+  if (!has_own_adapter(source)) return;
+  inexact(leniency,
+          "the model's folder has an adapter, which changes these weights; merge it with `convert`, or name the "
+          "weights' file to load them as they are");
+}
+
 }  // namespace ferry::lora

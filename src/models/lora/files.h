@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "base/fail.h"
 #include "tensorferry/archive.h"
 
 namespace ferry::lora {
@@ -18,5 +19,8 @@ bool is_adapter_file(std::string_view name);
 // Whether the model's folder holds a PEFT adapter as well as the model's own weights. transformers applies such an
 // adapter when it loads the folder.
 bool has_own_adapter(const Archive& source);
+
+// Throws InexactError for such a folder. It is for jobs that load the weights as they are stored.
+void refuse_own_adapter(const Archive& source, const Leniency& leniency);
 
 }  // namespace ferry::lora

@@ -645,5 +645,15 @@ TEST_F(MappedWeights, AreRefusedIfTheFileChangedAfterItWasOpened) {
   EXPECT_THROW(loader.load(*mapped_backend()), Error);
 }
 
+TEST(WeightLoaderOfAFolder, RefusesToLeaveOutItsAdapter) {
+  Archive folder = archive_with({Tensor::from_vector<float>("w", {2}, {1, 2})});
+  folder.files = {"model.safetensors"};
+  folder.attachments = {{"config.json", {}}, {"adapter_config.json", {}}, {"adapter_model.safetensors", {}}};
+  WeightLoader loader(folder);
+  const Weight weight = loader.require("w");
+  EXPECT_THROW(loader.load(), InexactError);
+  EXPECT_EQ(static_cast<float*>(loader.load(host_backend(), {.allow_inexact = true}).data(weight))[1], 2);
+}
+
 }  // namespace
 }  // namespace ferry::test
