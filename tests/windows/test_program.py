@@ -99,6 +99,7 @@ def test_the_examples_build_against_the_installed_libraries():
 
     dll = Path(shutil.copy(prefix / "bin/libtensorferry.dll", "out"))
     assert wine.imports_of(dll) <= WINDOWS_OWN
-    assert dll.name in wine.imports_of("out/load_weights.exe")
-    assert "4 layers" in wine.run("model\\", ".\\again.gguf", "quantize=Q8_0", exe="out/load_weights.exe")
+    assert dll.name in wine.imports_of("out/load_model.exe")
+    loaded = wine.run("model\\", ".\\again.gguf", "quantize=Q8_0", exe="out/load_model.exe")
+    assert "model.norm.weight: f32, 2048 bytes, first value 1" in loaded
     programs.run("diff", "again.gguf", programs.convert("model", Path("expected.gguf"), "--quantize", "Q8_0"))
