@@ -23,7 +23,15 @@ if(TARGET hwy AND NOT TARGET hwy::hwy)
 endif()
 require_unless_present(hwy libhwy-dev highway)
 require_unless_present(ZLIB zlib1g-dev zlib)
-require_unless_present(fmt libfmt-dev fmt)
+# Debian 12's fmt declares format in core.h, and join in format.h. From version 11 on, ranges.h brings both.
+if(TARGET fmt::fmt)  # The embedding project's target has no version to test, and is not ours to change.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX,OBJCXX>:-include${CMAKE_CURRENT_LIST_DIR}/fmt_ranges.h>)
+else()
+  require(fmt libfmt-dev fmt)
+  if(fmt_VERSION VERSION_GREATER_EQUAL 11)
+    set_property(TARGET fmt::fmt APPEND PROPERTY INTERFACE_COMPILE_OPTIONS "SHELL:-include fmt/ranges.h")
+  endif()
+endif()
 require_unless_present(nlohmann_json nlohmann-json3-dev nlohmann-json)
 
 if(NOT TENSORFERRY_SMALL)
@@ -55,9 +63,4 @@ if(missing_debian AND APPLE)
   message(FATAL_ERROR "Libraries are missing. Install them with:\n  brew install${missing_brew}")
 elseif(missing_debian)
   message(FATAL_ERROR "Libraries are missing. Install them with:\n  sudo apt-get install${missing_debian}")
-endif()
-
-# Debian 12's fmt declares format in core.h, and join in format.h. In later versions, ranges.h brings both.
-if(fmt_VERSION VERSION_GREATER_EQUAL 11)
-  set_property(TARGET fmt::fmt APPEND PROPERTY INTERFACE_COMPILE_OPTIONS "SHELL:-include fmt/ranges.h")
 endif()

@@ -12,7 +12,7 @@ import pytest
 
 from judges import gguf_files, samples
 from judges.models import write_model
-from judges.programs import BUILD, ROOT, run_peer
+from judges.programs import BUILD, PEERS, ROOT, run_peer
 
 SMALL = BUILD / "small"
 ENGINE = ROOT / "tests/small/engine"
@@ -125,3 +125,15 @@ def test_an_engine_gets_nothing_but_the_library_and_its_flags_change_no_result(f
     np.savez("w.npz", w=samples.ARRAYS["a"], importance=np.ones(512, "f4"), odd=np.array([np.nan, np.inf, 1e-40], "f4"))
     for arguments in ([*blocks, "w.npz"], ["--quantize", "", "w.npz", *gguf_files.ENCODERS]):
         assert call("b/engine", *arguments).splitlines() == call(full, *arguments).splitlines()
+
+
+def test_an_engine_may_have_its_own_newer_fmt():
+    shutil.copytree(PEERS / "include/fmt", "own/fmt")
+    assert Path("own/fmt/base.h").is_file()  # It came with version 11, which moved `join` to another header.
+    options = [f"-DOWN_FMT={Path('own').resolve()}", "-DTENSORFERRY_UNITY=OFF", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+    assert "fmt" not in searches_of(ENGINE, *options)
+    commands = json.loads(Path("b/compile_commands.json").read_text())
+    [own] = [entry["command"] for entry in commands if entry["file"].endswith("transcript.cc")]
+    assert "-include" not in own
+    joins = next(entry for entry in commands if "fmt::join" in Path(entry["file"]).read_text())
+    subprocess.check_call(joins["command"] + " -fsyntax-only", shell=True, cwd=joins["directory"])

@@ -1,9 +1,14 @@
-# An engine that embeds the small library. It has its own JSON target, and flags that would change our results.
+# An engine that embeds the small library. It has targets of its own, and flags that would change our results.
 cmake_minimum_required(VERSION 3.22)
 project(engine LANGUAGES CXX)
 add_compile_options(-ffast-math -march=native)
 add_library(own_json INTERFACE)
 add_library(nlohmann_json::nlohmann_json ALIAS own_json)
+if(OWN_FMT)
+  add_library(own_fmt INTERFACE)
+  target_include_directories(own_fmt INTERFACE ${OWN_FMT})
+  add_library(fmt::fmt ALIAS own_fmt)
+endif()
 
 include(FetchContent)
 set(TENSORFERRY_SMALL ON)
