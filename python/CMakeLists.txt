@@ -9,6 +9,8 @@ find_package(nanobind CONFIG REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 
 if(WIN32)
   set(system windows)
+  # Before 3.12, Python's headers define this only for MSVC, and without it lay out their types for 32-bit Windows.
+  add_compile_definitions(MS_WIN64=)
 else()
   set(system posix)
 endif()

@@ -8,6 +8,8 @@
 
 #include <system_error>
 
+static_assert(SIZEOF_VOID_P == sizeof(void*), "Python's headers need MS_WIN64 to be defined");
+
 namespace ferry::python {
 
 std::shared_ptr<const Source> descriptor_source(int descriptor, const std::string& name) {
