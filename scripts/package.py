@@ -12,6 +12,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from windows_package import COMMON_LICENCES
+
 ROOT = Path(__file__).resolve().parent.parent
 HEADER_PACKAGES = ["libcli11-dev", "libprotozero-dev", "nlohmann-json3-dev"]
 
@@ -75,8 +77,11 @@ def add_licences(contents: Path) -> None:
     """Adds those of the libraries that the wheel holds, as their Debian packages state them."""
     names = [re.sub(r"-[0-9a-f]{8}(?=\.)", "", library.name) for library in (contents / "tensorferry.libs").iterdir()]
     owners = subprocess.check_output(["dpkg-query", "--search", *(f"*/{name}" for name in names)], text=True)
+    folder = only(contents, "*.dist-info") / "licenses"
     for package in [line.partition(":")[0] for line in owners.splitlines()] + HEADER_PACKAGES:
-        shutil.copy(f"/usr/share/doc/{package}/copyright", only(contents, "*.dist-info") / "licenses" / package)
+        shutil.copy(f"/usr/share/doc/{package}/copyright", folder / package)
+    for licence in COMMON_LICENCES:
+        shutil.copy(licence, folder)
 
 
 def finish_wheel(wheel: Path, work: Path, folder: Path) -> None:

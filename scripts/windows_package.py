@@ -11,6 +11,8 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# Debian's copyright files only point to these texts. Nettle's LGPL asks for a copy of the GPL too.
+COMMON_LICENCES = [Path("/usr/share/common-licenses", name) for name in ("Apache-2.0", "GPL-3", "LGPL-3")]
 
 
 def main() -> None:
@@ -24,7 +26,7 @@ def main() -> None:
         package.write(program, program.name)
         for document in [ROOT / "README.md", ROOT / "LICENSE", ROOT / "NOTICE", *sorted(ROOT.glob("docs/*.md"))]:
             package.write(document, document.relative_to(ROOT))
-        for licence in sorted(licences.iterdir()):
+        for licence in [*sorted(licences.iterdir()), *COMMON_LICENCES]:
             package.write(licence, f"licenses/{licence.name}")
     print(path)
 

@@ -29,6 +29,7 @@ prepare_windows() {
   done | xargs pacman --sync --needed --noconfirm
   cp "$MINGW_PREFIX"/lib/lib{isal,Lerc,deflate,jpeg,png,webp,yaml,nettle,lzma,z,zstd}.a "$prefix/lib"
   cp -r "$MINGW_PREFIX"/share/licenses/{crt,gcc-libs,winpthreads,zlib} "$prefix/licenses"
+  pacman --query | grep "^$MINGW_PACKAGE_PREFIX-" >"$prefix/licenses/msys2-packages.txt"
   export CC=gcc CXX=g++
   export MSYS=winsymlinks:lnk # Otherwise tar fails at a symbolic link that comes before its target.
 }
@@ -105,6 +106,7 @@ copy_licences() {
 
 rm -rf "$prefix"
 mkdir -p "$prefix"/{include,lib,licenses}
+cp scripts/release/libraries.txt "$prefix/licenses" # The LGPL asks for directions to Nettle's source.
 case $system in
   Linux) prepare_linux ;;
   Darwin) prepare_macos ;;

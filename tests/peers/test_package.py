@@ -58,7 +58,7 @@ def test_the_wheel_of_the_source_distribution_stands_alone(packages, weights):
     # It also checks that the program is native, and that nothing needs a library from outside the wheel.
     subprocess.check_call(["venv/bin/python", ROOT / "scripts/release/smoke_test.py"])
     licences = {path.name for path in Path("venv/lib").glob("*/site-packages/tensorferry-*.dist-info/licenses/*")}
-    assert licences >= {"LICENSE", "NOTICE", "libisal2", "libcli11-dev", "nanobind", "robin-map"}
+    assert licences >= {"LICENSE", "NOTICE", "libisal2", "libcli11-dev", "nanobind", "robin-map", "GPL-3", "LGPL-3"}
     assert subprocess.check_output(["venv/bin/tensorferry", "--version"], text=True) == run("--version").stdout
     without_extra = subprocess.run(["venv/bin/tensorferry-calibrate", "model", "out"], capture_output=True, text=True)
     assert (without_extra.returncode, "tensorferry[calibrate]" in without_extra.stderr) == (1, True)

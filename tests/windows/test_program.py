@@ -78,7 +78,7 @@ def test_the_package():
     with zipfile.ZipFile(f"dist/tensorferry-{version}-windows-x86_64.zip") as package:
         package.extractall("unpacked")
     assert {"README.md", "LICENSE", "NOTICE", "licenses"} < set(os.listdir("unpacked"))
-    assert {"curl.txt", "nettle.txt", "zlib.txt", "mingw-w64.txt"} < set(os.listdir("unpacked/licenses"))
+    assert {"curl.txt", "nettle.txt", "zlib.txt", "mingw-w64.txt", "LGPL-3"} < set(os.listdir("unpacked/licenses"))
     exe = Path("unpacked/tensorferry.exe")
     assert wine.imports_of(exe) <= WINDOWS_OWN
     assert version in wine.run("--version", exe=exe)
