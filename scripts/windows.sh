@@ -31,6 +31,7 @@ test_windows() {
   "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
   run_sharded "${fixed_addresses[@]}" wine build/windows/tests/cpp/unit_tests.exe
   "${fixed_addresses[@]}" "$python" -m pytest tests/windows --numprocesses=logical "$@"
+  [ $# -ne 0 ] || test_windows_python "${fixed_addresses[@]}"
 }
 
 package_windows() {

@@ -14,7 +14,7 @@ need_windows_python() {
   echo "$wanted" >"$windows_python/wanted.txt"
 }
 
-# test_windows_python [ARGS] needs the library in build/windows, and a Wine that has started. ARGS go to pytest.
+# test_windows_python [COMMAND...] needs the library in build/windows, and a Wine that has started. COMMAND runs wine.
 test_windows_python() {
   need_windows_python
   cmake -G Ninja -S scripts/wine_python -B build/windows-extension --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
@@ -25,6 +25,6 @@ test_windows_python() {
   local for_posix="a_view_never_changes or handles_survive or ctrl_c or needs_only_the_size or forked or leaks or it_streams"
   # NumPy needs Microsoft's own C runtime, which comes with that Python. The tests write text without naming its encoding.
   WINEDLLOVERRIDES="$WINEDLLOVERRIDES;ucrtbase=n,b" TENSORFERRY_PROGRAM=$(winepath -w build/windows/tensorferry.exe) \
-    PYTHONUTF8=1 wine "$windows_python/python.exe" -m pytest @scripts/wine_python/tests.txt -k "not ($for_posix)" "$@" \
+    PYTHONUTF8=1 "$@" wine "$windows_python/python.exe" -m pytest @scripts/wine_python/tests.txt -k "not ($for_posix)" \
     </dev/null 2>&1 | cat
 }
