@@ -36,7 +36,7 @@ build_library() {
   case $1 in
     curl) # With Schannel, HTTPS uses the system's TLS and certificates.
       mkdir lib/$host
-      CPPFLAGS=-DHTTP_ONLY make -C lib -f Makefile.mk libcurl.a ARCH=w64 CFG=-schannel-sspi-ipv6-unicode
+      CPPFLAGS="-DHTTP_ONLY -DCURL_STATICLIB" make -C lib -f Makefile.mk libcurl.a ARCH=w64 CFG=-schannel-sspi-ipv6-unicode
       put lib lib/libcurl.a
       put include/curl include/curl/*.h
       ;;

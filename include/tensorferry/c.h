@@ -403,8 +403,8 @@ typedef struct ferry_read_options {
 } ferry_read_options;
 
 /// Writes every element to `buffer`, row-major. With a null `encoding`, the bytes are those that are stored. With a
-/// dtype, the values are decoded or cast: floats round to nearest even, with a warning if one overflows, and a value
-/// that an integer type cannot hold is an error.
+/// dtype, the values are decoded or cast: floats round to nearest even, also to an integer type. A float that
+/// overflows gives a warning, and a value outside an integer type's range is an error.
 ///
 /// `size` must be exactly that of the result. `buffer` needs no alignment on the CPU. If the options name a GPU,
 /// `buffer` is in its memory, at a multiple of 16.

@@ -23,7 +23,7 @@ struct CodePoint {
 CodePoint first_code_point(std::string_view text);
 bool is_utf8(std::string_view text);
 
-// Converts text from an encoding that iconv names. From the first byte that is not valid in `encoding`, the rest is returned unchanged.
+// Converts text to UTF-8. From the first byte that is not valid in `encoding`, the rest is returned unchanged.
 std::string to_utf8(std::string bytes, const char* encoding);
 // Returns a text file's contents as UTF-8 with no byte-order mark. A file with UTF-16's mark is converted.
 std::string text_file_as_utf8(std::string bytes);

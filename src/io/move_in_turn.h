@@ -11,7 +11,7 @@
 
 namespace ferry {
 
-// Moves `names` from `staged` to its parent folder `target`. If a move fails, this takes the others back and throws.
+// Moves `names` from `staged` to the folder `target`. If a move fails, this takes the others back and throws.
 // Always call `restore_old_files` next.
 void move_in_turn(const std::string& staged, const std::string& target, std::span<const std::string> names);
 

@@ -212,10 +212,11 @@ void Staging::commit() {
 
 void Staging::move_folder() {
   if (is_folder(target_)) {
+    // A desktop may have put its files in the empty folder meanwhile. They stay, so the new files move in beside them.
+    const std::vector<std::string> present = list_folder(target_);
+    if (!present.empty() && std::ranges::all_of(present, is_desktop_litter))
+      return move_in_turn(staged_, target_, names_);
     copy_permissions(target_, staged_);
-    for (const std::string& name : list_folder(target_)) {
-      if (is_desktop_litter(name)) try_remove(join_path(target_, name));  // The empty folder was shown meanwhile.
-    }
   }
   rename_path(staged_, target_);
   try_remove(join_path(target_, kMarker));

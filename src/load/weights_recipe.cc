@@ -28,6 +28,7 @@ struct Cutout {
 struct Assembly {
   Shape shape;
   std::vector<Cutout> cutouts = {};
+  std::vector<uint64_t> units = {};  // How many units each section had, if the part was divided among ranks.
 };
 
 Range shard_range(const Shard& shard, uint64_t length, std::string_view what) {
@@ -53,6 +54,18 @@ Range shard_range(const Shard& shard, uint64_t length, std::string_view what) {
   }
   return {(shard.rank * each + std::min(shard.rank, extra)) * shard.granularity,
           (each + (shard.rank < extra ? 1 : 0)) * shard.granularity};
+}
+
+// Parts that one shard divides must stay paired, as query heads are with their key and value heads. An uneven division
+// keeps them so only if they have the same number of units. A part of one unit goes whole to every rank.
+void check_shares_pair_up(std::string_view name, const Shard& shard, std::vector<uint64_t> units) {
+  std::erase_if(units, [](uint64_t count) { return count <= 1; });
+  const auto is_uneven = [&](uint64_t count) { return count > shard.ranks && count % shard.ranks != 0; };
+  if (std::ranges::none_of(units, is_uneven) || std::ranges::min(units) == std::ranges::max(units)) return;
+  fail<std::invalid_argument>(
+      "the parts of {} have {} units, and uneven shares of those would not match one another; give each part a shard "
+      "of its own, with a granularity that gives all the same number of units",
+      quote(name), format_shape(units));
 }
 
 // Returns the rank's share of each section of a cutout, side by side.
@@ -82,7 +95,9 @@ Assembly shard_of(const Cutout& whole, const Shard& shard) {
     cutout.place.start[axis] = result.shape[axis];
     result.shape[axis] += share.count;
     section_start += length;
+    result.units.push_back(length / shard.granularity);
   }
+  check_shares_pair_up(whole.stored->name(), shard, result.units);
   return result;
 }
 
@@ -262,12 +277,15 @@ std::optional<Location> WeightRecipe::location() const {
 WeightRecipe make_recipe(const Archive& archive, std::string_view name, const std::vector<WeightPart>& parts,
                          std::optional<Joining> joining, const WeightRequest& request) {
   std::vector<Assembly> assemblies;
+  std::vector<uint64_t> units;
   for (const WeightPart& part : parts) {
     const Tensor& stored = archive.at(part.name);
     check_conversion(stored, stored.data()->encoding());
     assemblies.push_back(assemble_part(stored, part.slice.empty() ? request.slice : part.slice,
                                        part.shard ? part.shard : request.shard));
+    if (!part.shard) units.insert(units.end(), assemblies.back().units.begin(), assemblies.back().units.end());
   }
+  if (request.shard) check_shares_pair_up(name, *request.shard, units);
   Assembly whole = joining ? join_parts(name, std::move(assemblies), *joining) : std::move(assemblies[0]);
   const Encoding encoding = request.as ? *request.as : shared_encoding(name, whole.cutouts);
   WeightRecipe recipe{request.shape.value_or(whole.shape), encoding, shared_scale(name, whole.cutouts, encoding)};

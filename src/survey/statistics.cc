@@ -28,9 +28,9 @@ Result fold(std::span<const double> values, Result start, Term term, Join join) 
   return std::accumulate(parts.begin(), parts.end(), start, join);
 }
 
-template <class Sum, class Term>
-Sum sum_of(std::span<const double> values, Term term) {
-  return fold(values, Sum{0}, term, std::plus());
+template <class Term>
+double sum_of(std::span<const double> values, Term term) {
+  return fold(values, 0.0, term, std::plus());
 }
 
 }  // namespace
@@ -80,20 +80,25 @@ Statistics::Statistics(std::span<const double> values, bool are_integers)
   const auto itself = [](double value) { return value; };
   min_ = fold(values, min_, itself, [](double a, double b) { return std::min(a, b); });
   max_ = fold(values, max_, itself, [](double a, double b) { return std::max(a, b); });
-  zeros_ = static_cast<uint64_t>(sum_of<double>(values, [](double value) { return value == 0 ? 1.0 : 0.0; }));
-  squares_fit(std::max(-min_, max_)) ? find_moments<double>(values) : find_moments<WideDouble>(values);
+  zeros_ = static_cast<uint64_t>(sum_of(values, [](double value) { return value == 0 ? 1.0 : 0.0; }));
+  find_moments(values);
   histogram_.cover(min_, max_, least_exponent_);
   histogram_.count(values);
 }
 
-template <class Sum>
 void Statistics::find_moments(std::span<const double> values) {
+  // Huge or tiny values are scaled by a power of two, so that their squares neither overflow nor vanish.
+  const double peak = std::max(-min_, max_);
+  const double scale = squares_fit(peak) ? 1 : peak > 1 ? 0x1p-600 : 0x1p600;
   // The first value is subtracted from every value, so that the sum of large, nearly equal values keeps its precision.
-  const Sum origin = values[0];
-  const Sum offset = sum_of<Sum>(values, [origin](Sum value) { return value - origin; }) / static_cast<double>(count_);
-  mean_ = origin;
-  move_mean(offset);
-  squares_ = sum_of<Sum>(values, [=](Sum value) { return (value - origin - offset) * (value - origin - offset); });
+  const double origin = values[0] * scale;
+  const auto from_origin = [=](double value) { return value * scale - origin; };
+  const double offset = sum_of(values, from_origin) / static_cast<double>(count_);
+  const double squares =
+      sum_of(values, [=](double value) { return (from_origin(value) - offset) * (from_origin(value) - offset); });
+  mean_ = WideDouble(origin) / scale;
+  move_mean(WideDouble(offset) / scale);
+  squares_ = WideDouble(squares) / scale / scale;
 }
 
 // Knuth's TwoSum finds the rounding error of the addition.

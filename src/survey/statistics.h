@@ -41,7 +41,6 @@ class Statistics {
   void report(Summary& summary) const;
 
  private:
-  template <class Sum>
   void find_moments(std::span<const double> values);
   void move_mean(WideDouble step);
 

@@ -151,8 +151,10 @@ std::optional<T> Metadata::get(std::string_view key) const {
   const Value* value = find(key);
   if (value == nullptr) return std::nullopt;
   if (std::optional<T> result = converted_value<T>(*value)) return result;
-  fail<FormatError>("metadata key {} is the {} {}, which cannot be read as {}", quote(key), value->type_name(),
-                    first_code_points(value->to_json(), 60), name_of_type<T>());
+  const std::string json = value->to_json();
+  const std::string_view start = first_code_points(json, 60);
+  fail<FormatError>("metadata key {} is the {} {}{}, which cannot be read as {}", quote(key), value->type_name(), start,
+                    start.size() < json.size() ? "..." : "", name_of_type<T>());
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)

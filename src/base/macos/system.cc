@@ -36,7 +36,11 @@ std::optional<gid_t> group_of_new_files() { return std::nullopt; }
 
 std::string unfinished_path_in(const std::string& folder) {
   struct statfs system = {};
-  if (::statfs(folder.c_str(), &system) != 0 || (system.f_flags & MNT_LOCAL) == 0) return temporary_path_in(folder);
+  // A process id means nothing on a disk that another machine, even a virtual one, may be writing to.
+  constexpr std::string_view kOwnDisks[] = {"apfs", "hfs", "exfat", "msdos"};
+  if (::statfs(folder.c_str(), &system) != 0 ||
+      std::ranges::count(kOwnDisks, std::string_view(system.f_fstypename)) == 0)
+    return temporary_path_in(folder);
   // A process that writes many files to one folder lists it only once.
   static std::atomic<size_t> last_listed = 0;
   const size_t hash = std::hash<std::string>()(folder);

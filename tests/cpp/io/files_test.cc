@@ -155,6 +155,18 @@ TEST_F(Files, ThatTheDiskCannotTellApartAreRefused) {
   EXPECT_EQ(names(), Names{});
 }
 
+TEST_F(Files, ThatADesktopAddsToTheDestinationAreKept) {
+  create_folder(path("out"));
+  {
+    Staging staging(path("out/"), Staging::Kind::kFolder, false);
+    write(*staging.add("a"), "new");
+    std::ofstream(path("out/desktop.ini")) << "icon";
+    staging.commit();
+  }
+  EXPECT_EQ(contents("out/a") + contents("out/desktop.ini"), "newicon");
+  EXPECT_EQ(names(), Names{"out"});
+}
+
 TEST_F(Files, BeingStagedAreSafeFromASecondJob) {
   Staging first(path("out/"), Staging::Kind::kFolder, false);
   write(*first.add("a"), "first");

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "encodings/sbs.h"
 #include "io/read_ahead.h"
@@ -244,6 +245,19 @@ struct RandomWeight {
     return Picks::join(all, axis);
   }
 
+  // Whether the shard divides parts or sections of different lengths, and any of them unevenly.
+  bool has_unpaired_shares() const {
+    if (!request.shard) return false;
+    const Shard& shard = *request.shard;
+    std::set<uint64_t> units;
+    for (const Tensor& tensor : tensors) {
+      const uint64_t length = tensor.slice(request.slice).shape()[shard.axis];
+      for (const uint64_t part : shard.sections.empty() ? Shape{length} : shard.sections)
+        units.insert(part / shard.granularity);
+    }
+    return units.size() > 1 && std::ranges::any_of(units, [&](uint64_t count) { return count % shard.ranks != 0; });
+  }
+
   Weight ask(WeightLoader& loader, Backend* backend) const {
     WeightRequest own = request;
     own.backend = backend;
@@ -267,6 +281,10 @@ TEST(WeightCuts, EqualPlainSlicingAndConcatenationOrAreRefused) {
     const Picks expected = weight.expected();
     const std::optional<Bytes> bytes = expected.bytes_as(weight.target);
     WeightLoader loader(archive_with(weight.tensors));
+    if (weight.has_unpaired_shares()) {
+      EXPECT_TRUE(contains(message_of<std::invalid_argument>([&] { weight.ask(loader, nullptr); }), "would not match"));
+      continue;
+    }
     if (!bytes) {
       ++refused;
       EXPECT_TRUE(contains(message_of<UnsupportedError>([&] { weight.ask(loader, nullptr); }), "blocks"));
@@ -327,6 +345,16 @@ TEST(WeightCuts, DealHeadsAsAsked) {
   EXPECT_TRUE(contains(refusal({.granularity = 0}), "granularity"));
   EXPECT_TRUE(contains(refusal({.rank = 2, .ranks = 2}), "no rank 2"));
   EXPECT_TRUE(contains(refusal({.ranks = 0}), "no rank 0"));
+}
+
+TEST(WeightCuts, KeepQueryHeadsWithTheirKeyHeads) {
+  WeightLoader loader(
+      archive_with({seeded_tensor("q", {9 * 4, 8}, DType::kF32, 1), seeded_tensor("k", {3 * 4, 8}, DType::kF32, 2)}));
+  const Shard heads{.rank = 1, .ranks = 2, .granularity = 4, .uneven = true};
+  EXPECT_THROW(loader.concatenate("qk", {{"q"}, {"k"}}, 0, {.shard = heads}), std::invalid_argument);
+  Shard groups = heads;
+  groups.granularity = 3 * 4;
+  EXPECT_EQ(loader.concatenate("qk", {{"q", {}, groups}, {"k"}}, 0, {.shard = heads}).shape, (Shape{4 * 4, 8}));
 }
 
 TEST(WeightCuts, ExplainWhatDoesNotFit) {
