@@ -96,7 +96,8 @@ std::pair<EditReport, NewHead> plan_edit(const std::string& path, const UserMeta
   Metadata after = edited_keys(path, file, row, user, editor, common);
   NewHead head = row.editor->edit_header({path, *source, file.metadata, options.pad_header, common}, after);
   editor.warn_of_unmatched();
-  return {{std::string(row.format->name), changes_between(file.metadata, after), source->size()}, std::move(head)};
+  EditReport report{std::string(row.format->name), changes_between(file.metadata, after), source->size()};
+  return {std::move(report), std::move(head)};
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ void restore_old_files(const std::string& staged, const std::string& target) {
     const std::string aside = join_path(root, entry);
     if (!is_folder(aside)) continue;  // On some disks, macOS keeps a folder's attributes in a file beside it.
     std::vector<std::string> names = list_folder(aside);
-    std::ranges::stable_partition(names, [&](const std::string& name) { return name != entry; });
+    std::stable_partition(names.begin(), names.end(), [&](const std::string& name) { return name != entry; });
     for (const std::string& name : names) rename_path(join_path(aside, name), join_path(target, name));
   }
   remove_tree(root);

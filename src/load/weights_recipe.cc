@@ -119,6 +119,7 @@ void add_first_axis(Assembly& part) {
 Assembly join_parts(std::string_view name, std::vector<Assembly> parts, Joining joining) {
   if (joining.stacks) std::ranges::for_each(parts, add_first_axis);
   std::vector<NamedShape> shapes;
+  shapes.reserve(parts.size());
   for (const Assembly& part : parts) shapes.push_back({part.cutouts[0].stored->name(), part.shape});
   Assembly whole{joined_shape(name, shapes, joining.axis)};
   uint64_t start = 0;
