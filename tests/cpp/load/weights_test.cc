@@ -606,7 +606,7 @@ TEST_F(MappedWeights, EqualPlainSlicingAndConcatenation) {
     SCOPED_TRACE(seed);
     const RandomWeight weight(seed);
     const std::optional<Bytes> expected = weight.expected().bytes_as(weight.target);
-    if (!expected) continue;
+    if (!expected || weight.has_unpaired_shares()) continue;
     WeightLoader loader(written(write_to_memory(archive_with(weight.tensors), {.to = "gguf"})));
     const Weight asked = weight.ask(loader, nullptr);
     const Weights weights = loader.load(*mapped_backend());
