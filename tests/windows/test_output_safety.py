@@ -132,7 +132,7 @@ def test_ctrl_c(output, old, web):
     def answer(request):
         if request.range and request.range[1] > 8 << 20:
             under_way.set()
-            return replace(web.usual(request), cut=0, stalls=True)
+            return replace(web.usual(request), cut=1 << 20, stalls=True)  # The first answer holds the header too.
         return web.usual(request)
 
     web.answer = answer
@@ -142,7 +142,8 @@ def test_ctrl_c(output, old, web):
         time.sleep(0.01)
     process.send_signal(signal.SIGINT)
     status, _, message = wine.finish(process)
-    assert (status, message) == (0xC000013A & 0xFF, "")  # This is STATUS_CONTROL_C_EXIT, as Wine passes it on.
+    assert status == 0xC000013A & 0xFF  # This is STATUS_CONTROL_C_EXIT, as Wine passes it on.
+    assert message == "interrupted; nothing was written\n"
     assert state() == old
 
 
